@@ -1,0 +1,178 @@
+//! How a group hands out messages.
+
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Backoff, DEFAULT_GROUP};
+use crate::model::error::{Error, Result};
+use crate::model::limits;
+use crate::model::time::Time;
+
+/// Whether a message may be delivered twice, or lost.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub enum DeliveryMode {
+    /// A message is delivered until it is acked or dead-lettered.
+    #[default]
+    AtLeastOnce,
+    /// A message is settled, durably, before it is delivered.
+    AtMostOnce,
+}
+
+/// Which messages must wait for which.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub enum Order {
+    /// A key's next message waits until the one before is acked or dead-lettered.
+    #[default]
+    Key,
+    /// Every message waits for the one before. The topic must have one partition.
+    Total,
+    /// No message waits for another.
+    None,
+}
+
+/// A place in a partition.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub enum Position {
+    /// The oldest retained message.
+    #[default]
+    Earliest,
+    /// After the newest message.
+    Latest,
+    /// The first message at or after this offset.
+    Offset(u64),
+    /// The first message stored at or after this many milliseconds since the Unix epoch.
+    TimeMs(u64),
+}
+
+impl From<SystemTime> for Position {
+    fn from(time: SystemTime) -> Self {
+        Self::TimeMs(Time::from(time).0 / 1000)
+    }
+}
+
+/// Where a group's failed messages go.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Option<String>", into = "Option<String>")]
+#[non_exhaustive]
+pub enum DeadLetterTarget {
+    /// `<queue>.dlq` or `<topic>.<group>.dlq`. A group's settings, read back, give that name.
+    #[default]
+    Default,
+    /// This queue. If it is missing when first needed, it is made.
+    Queue(String),
+    /// Nowhere: they are dropped and counted.
+    Drop,
+}
+
+impl From<&str> for DeadLetterTarget {
+    fn from(queue: &str) -> Self {
+        Self::Queue(queue.to_owned())
+    }
+}
+
+impl From<Option<String>> for DeadLetterTarget {
+    fn from(queue: Option<String>) -> Self {
+        match queue {
+            None => Self::Drop,
+            Some(name) if name.is_empty() => Self::Default,
+            Some(name) => Self::Queue(name),
+        }
+    }
+}
+
+impl From<DeadLetterTarget> for Option<String> {
+    fn from(target: DeadLetterTarget) -> Self {
+        match target {
+            DeadLetterTarget::Drop => None,
+            DeadLetterTarget::Default => Some(String::new()),
+            DeadLetterTarget::Queue(name) => Some(name),
+        }
+    }
+}
+
+/// The settings of a group.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+#[non_exhaustive]
+#[must_use]
+pub struct GroupConfig {
+    /// How long a consumer may hold a message before it is handed out again.
+    pub lease_ms: u64,
+    /// The attempts that a message gets. `None` is unlimited.
+    pub max_attempts: Option<u32>,
+    /// A failure this long after a message's first attempt is its last.
+    pub max_retry_age_ms: Option<u64>,
+    /// How long a nacked message waits.
+    pub backoff: Backoff,
+    /// Where a message goes after its last attempt.
+    pub dead_letter: DeadLetterTarget,
+    /// Whether expired messages are dead-lettered too, and not only counted.
+    pub dead_letter_expired: bool,
+    /// At least once, or at most once.
+    pub delivery: DeliveryMode,
+    /// Which messages must wait for which.
+    pub order: Order,
+    /// The most messages leased at once, over all consumers and partitions.
+    pub max_in_flight: Option<u32>,
+    /// The most messages handed out in a second, over all consumers and partitions.
+    pub rate_per_sec: Option<f64>,
+    /// A paused group hands out nothing. Its leases can still be settled.
+    pub paused: bool,
+    /// Where a new group begins. To move a group that exists, seek it.
+    pub start: Position,
+}
+
+impl Default for GroupConfig {
+    fn default() -> Self {
+        Self {
+            lease_ms: 30_000,
+            max_attempts: Some(5),
+            max_retry_age_ms: None,
+            backoff: Backoff::default(),
+            dead_letter: DeadLetterTarget::Default,
+            dead_letter_expired: false,
+            delivery: DeliveryMode::AtLeastOnce,
+            order: Order::Key,
+            max_in_flight: None,
+            rate_per_sec: None,
+            paused: false,
+            start: Position::Earliest,
+        }
+    }
+}
+
+impl GroupConfig {
+    pub(crate) fn dead_letter_queue(&self) -> Option<&str> {
+        match &self.dead_letter {
+            DeadLetterTarget::Queue(name) => Some(name),
+            DeadLetterTarget::Default | DeadLetterTarget::Drop => None,
+        }
+    }
+
+    /// Checks the settings of `group` in `topic`, and gives the default dead-letter queue its name.
+    pub(crate) fn resolve(mut self, topic: &str, group: &str) -> Result<Self> {
+        limits::check_lease(self.lease_ms)?;
+        limits::check_range("maxAttempts", self.max_attempts.unwrap_or(1).into(), 1, u64::MAX)?;
+        limits::check_range("maxInFlight", self.max_in_flight.unwrap_or(1).into(), 1, u64::MAX)?;
+        limits::check_rate("ratePerSec", self.rate_per_sec)?;
+        self.backoff.check()?;
+        let default = if group == DEFAULT_GROUP { format!("{topic}.dlq") } else { format!("{topic}.{group}.dlq") };
+        match &self.dead_letter {
+            DeadLetterTarget::Default => self.dead_letter = DeadLetterTarget::Queue(default),
+            DeadLetterTarget::Queue(name) if name == topic => {
+                return Err(Error::invalid(format!("{topic:?} cannot be its own deadLetter queue; name another")));
+            }
+            // The default name may be longer than a name that is typed.
+            DeadLetterTarget::Queue(name) if *name != default => limits::check_name("deadLetter queue", name)?,
+            DeadLetterTarget::Queue(_) | DeadLetterTarget::Drop => {}
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,117 @@
+//! How a topic keeps its messages.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::error::Result;
+use crate::model::limits::{self, MAX_PARTITIONS};
+
+/// When a publish is confirmed, and so what it survives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub enum Durability {
+    /// Confirmed once in memory. Lost when the broker stops.
+    Memory,
+    /// Confirmed once written, and synced within 100 ms. Survives a killed process.
+    Write,
+    /// Confirmed once synced. Survives a power loss.
+    Fsync,
+}
+
+/// How long a topic keeps a message.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub enum Retention {
+    /// Until every group has settled it. While there is no group, it is kept.
+    #[default]
+    Acked,
+    /// By age and size alone, so that it can be read again.
+    Limits,
+}
+
+/// What a publish to a full topic does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub enum Overflow {
+    /// Waits for room.
+    #[default]
+    Block,
+    /// Fails at once.
+    Reject,
+    /// Drops the oldest message that is not in flight, and counts it.
+    DropOldest,
+}
+
+/// The settings of a topic.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+#[non_exhaustive]
+#[must_use]
+pub struct TopicConfig {
+    /// How many partitions share the topic's messages. It can grow, which moves keys, and cannot shrink.
+    pub partitions: u32,
+    /// `None` takes the broker's default: `Fsync` with a data directory, `Memory` without.
+    pub durability: Option<Durability>,
+    /// How long a message is kept.
+    pub retention: Retention,
+    /// Messages expire this long after they are stored.
+    pub max_age_ms: Option<u64>,
+    /// The most messages retained, over all partitions.
+    pub max_messages: Option<u64>,
+    /// The most bytes retained, over all partitions.
+    pub max_bytes: Option<u64>,
+    /// What a publish does when the topic is full.
+    pub overflow: Overflow,
+    /// A label that groups latency metrics.
+    pub tier: String,
+    /// How long a dedupe key is remembered.
+    pub dedupe_window_ms: u64,
+    /// The most messages accepted in a second, from all producers.
+    pub publish_rate_per_sec: Option<f64>,
+}
+
+impl Default for TopicConfig {
+    fn default() -> Self {
+        Self {
+            partitions: 1,
+            durability: None,
+            retention: Retention::Acked,
+            max_age_ms: None,
+            max_messages: None,
+            max_bytes: None,
+            overflow: Overflow::Block,
+            tier: "default".to_owned(),
+            dedupe_window_ms: 5 * 60_000,
+            publish_rate_per_sec: None,
+        }
+    }
+}
+
+impl TopicConfig {
+    /// The defaults of a stream: messages are kept for 7 days whether acked or not, and the oldest make room.
+    pub fn stream() -> Self {
+        Self {
+            retention: Retention::Limits,
+            max_age_ms: Some(7 * 24 * 3_600_000),
+            overflow: Overflow::DropOldest,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn is_durable(&self) -> bool {
+        self.durability != Some(Durability::Memory)
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        limits::check_range("partitions", self.partitions.into(), 1, MAX_PARTITIONS.into())?;
+        for (name, limit) in
+            [("maxAgeMs", self.max_age_ms), ("maxMessages", self.max_messages), ("maxBytes", self.max_bytes)]
+        {
+            limits::check_range(name, limit.unwrap_or(1), 1, u64::MAX)?;
+        }
+        limits::check_name("tier", &self.tier)?;
+        limits::check_rate("publishRatePerSec", self.publish_rate_per_sec)
+    }
+}

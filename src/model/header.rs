@@ -1,0 +1,115 @@
+//! Headers: ordered, typed and repeatable, so that what one protocol sends survives delivery through another.
+
+use bytes::Bytes;
+
+use super::codec::{Codec, Decoded, Malformed, Reader, put_bytes};
+use super::limits::MAX_HEADER_DEPTH;
+
+/// A header's name and value. A message may carry one name several times.
+pub type Header = (String, HeaderValue);
+
+/// The value of a header.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum HeaderValue {
+    /// No value.
+    Null,
+    /// True or false.
+    Bool(bool),
+    /// A whole number.
+    Int(i64),
+    /// A floating-point number.
+    Float(f64),
+    /// Text.
+    Text(String),
+    /// Any bytes.
+    Bytes(Bytes),
+    /// Values in order.
+    List(Vec<HeaderValue>),
+    /// Named values in order.
+    Table(Vec<Header>),
+}
+
+impl HeaderValue {
+    /// The value, if it is text.
+    pub fn as_str(&self) -> Option<&str> {
+        match self {
+            Self::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    /// Whether lists and tables nest no more than `levels` deep.
+    pub(crate) fn nests_within(&self, levels: usize) -> bool {
+        match self {
+            Self::List(values) => levels > 0 && values.iter().all(|value| value.nests_within(levels - 1)),
+            Self::Table(fields) => levels > 0 && fields.iter().all(|(_, value)| value.nests_within(levels - 1)),
+            _ => true,
+        }
+    }
+
+    fn get_within(input: &mut Reader<'_>, levels: usize) -> Decoded<Self> {
+        let inner = || levels.checked_sub(1).ok_or(Malformed("a header nests too deeply"));
+        Ok(match input.get::<u8>()? {
+            0 => Self::Null,
+            1 => Self::Bool(input.get()?),
+            2 => Self::Int(input.get()?),
+            3 => Self::Float(f64::from_le_bytes(input.array()?)),
+            4 => Self::Text(input.get()?),
+            5 => Self::Bytes(Bytes::copy_from_slice(input.bytes()?)),
+            6 => {
+                let values = (0..input.get::<u64>()?).map(|_| Self::get_within(input, inner()?));
+                Self::List(values.collect::<Decoded<_>>()?)
+            }
+            7 => {
+                let fields = (0..input.get::<u64>()?).map(|_| Ok((input.get()?, Self::get_within(input, inner()?)?)));
+                Self::Table(fields.collect::<Decoded<_>>()?)
+            }
+            _ => return Err(Malformed("unknown kind of header")),
+        })
+    }
+}
+
+impl Codec for HeaderValue {
+    fn put(&self, out: &mut Vec<u8>) {
+        fn tagged(tag: u8, value: &impl Codec, out: &mut Vec<u8>) {
+            out.push(tag);
+            value.put(out);
+        }
+        match self {
+            Self::Null => out.push(0),
+            Self::Bool(value) => tagged(1, value, out),
+            Self::Int(value) => tagged(2, value, out),
+            Self::Float(value) => {
+                out.push(3);
+                out.extend_from_slice(&value.to_le_bytes());
+            }
+            Self::Text(text) => tagged(4, text, out),
+            Self::Bytes(bytes) => {
+                out.push(5);
+                put_bytes(bytes, out);
+            }
+            Self::List(values) => tagged(6, values, out),
+            Self::Table(fields) => tagged(7, fields, out),
+        }
+    }
+
+    fn get(input: &mut Reader<'_>) -> Decoded<Self> {
+        Self::get_within(input, MAX_HEADER_DEPTH)
+    }
+}
+
+macro_rules! header_from {
+    ($($source:ty => $variant:ident),+ $(,)?) => {$(
+        impl From<$source> for HeaderValue {
+            fn from(value: $source) -> Self {
+                Self::$variant(value.into())
+            }
+        }
+    )+};
+}
+
+header_from!(
+    bool => Bool, i32 => Int, u32 => Int, i64 => Int, f64 => Float,
+    &str => Text, String => Text, Vec<u8> => Bytes, Bytes => Bytes,
+);

@@ -1,0 +1,82 @@
+//! The fixed limits. Going past one is a quick error that names it.
+
+use super::error::{Error, ErrorKind, Result};
+
+/// The largest message body.
+pub const MAX_BODY_BYTES: usize = 16 << 20;
+/// The most that one message's headers may take.
+pub const MAX_HEADERS_BYTES: usize = 64 << 10;
+/// How deeply lists and tables may nest in a header.
+pub const MAX_HEADER_DEPTH: usize = 32;
+/// The longest name, ordering key, dedupe key or tenant.
+pub const MAX_NAME_BYTES: usize = 255;
+/// The longest reason kept with a failure. A longer one is cut.
+pub const MAX_REASON_BYTES: usize = 1024;
+/// The most messages or receipts in one request.
+pub const MAX_BATCH_MESSAGES: usize = 1000;
+/// The largest request, and the most message bytes in one reply.
+pub const MAX_BATCH_BYTES: usize = 32 << 20;
+/// The longest delay or backoff: 365 days.
+pub const MAX_DELAY_MS: u64 = 365 * 24 * 3_600_000;
+/// The longest single lease: 12 hours. A lease can be extended for ever.
+pub const MAX_LEASE_MS: u64 = 12 * 3_600_000;
+/// The longest that a network request may wait for messages or for room.
+pub const MAX_WAIT_MS: u64 = 60_000;
+/// The most partitions in a topic.
+pub const MAX_PARTITIONS: u32 = 1024;
+
+pub(crate) fn check_size(what: &str, bytes: usize, limit: usize) -> Result<()> {
+    if bytes <= limit {
+        return Ok(());
+    }
+    let limit = match limit {
+        limit if limit >= 1 << 20 => format!("{} MiB", limit >> 20),
+        limit if limit >= 1 << 10 => format!("{} KiB", limit >> 10),
+        limit => format!("{limit} bytes"),
+    };
+    Err(Error::new(ErrorKind::TooLarge, format!("{what} is {bytes} bytes; the limit is {limit}")))
+}
+
+pub(crate) fn check_range(what: &str, value: u64, least: u64, most: u64) -> Result<()> {
+    if (least..=most).contains(&value) {
+        return Ok(());
+    }
+    let allowed = if most == u64::MAX { format!("at least {least}") } else { format!("from {least} to {most}") };
+    Err(Error::invalid(format!("{what} is {value}; it must be {allowed}")))
+}
+
+pub(crate) fn check_delay(what: &str, delay_ms: u64) -> Result<()> {
+    if delay_ms <= MAX_DELAY_MS {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("{what} is {delay_ms}; the limit is 365 days ({MAX_DELAY_MS} ms)")))
+}
+
+pub(crate) fn check_lease(lease_ms: u64) -> Result<()> {
+    if (1..=MAX_LEASE_MS).contains(&lease_ms) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("leaseMs is {lease_ms}; one lease lasts from 1 ms to 12 hours ({MAX_LEASE_MS} ms)")))
+}
+
+pub(crate) fn check_rate(what: &str, per_sec: Option<f64>) -> Result<()> {
+    match per_sec {
+        Some(rate) if !(rate.is_finite() && rate > 0.0) => {
+            Err(Error::invalid(format!("{what} is {rate}; it must be above 0, or left out for no limit")))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
+    match name.len() {
+        0 => Err(Error::invalid(format!("the {what} name is empty"))),
+        bytes if bytes > MAX_NAME_BYTES => {
+            Err(Error::invalid(format!("the {what} name is {bytes} bytes; the limit is {MAX_NAME_BYTES} bytes")))
+        }
+        _ if name.contains(char::is_control) => {
+            Err(Error::invalid(format!("the {what} name {name:?} holds a control character; remove it")))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,171 @@
+//! A message as a producer builds it.
+
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use smallvec::SmallVec;
+
+use super::header::{Header, HeaderValue};
+use super::time::{Time, to_ms};
+
+/// A message to publish.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let message = tolva::Message::new("resize photo 12")
+///     .ordering_key("user-7")
+///     .header("trace", "a41f")
+///     .delay(Duration::from_secs(30));
+/// ```
+#[derive(Clone, Debug, Default, PartialEq)]
+#[must_use]
+pub struct Message {
+    pub(crate) body: Body,
+    pub(crate) key: Option<SmallVec<[u8; 24]>>,
+    /// Boxed, so that a plain message stays small.
+    pub(crate) options: Option<Box<Options>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) enum Body {
+    #[default]
+    Null,
+    Bytes(Bytes),
+    Reference(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Options {
+    pub headers: Vec<Header>,
+    pub dedupe_key: Option<Vec<u8>>,
+    pub tenant: Option<String>,
+    pub priority: u8,
+    pub due: Option<Due>,
+    pub ttl_ms: Option<u64>,
+    pub timestamp: Option<Time>,
+    pub partition: Option<u32>,
+    pub sequence: Option<Sequence>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Due {
+    AfterMs(u64),
+    At(Time),
+}
+
+/// A producer's own numbering of its messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sequence {
+    pub producer: u64,
+    pub number: u64,
+}
+
+impl Message {
+    /// A message with this body.
+    pub fn new(body: impl IntoBody) -> Self {
+        Self { body: Body::Bytes(body.into_body()), key: None, options: None }
+    }
+
+    /// A message with no body at all, which is not the same as an empty one.
+    pub fn null() -> Self {
+        Self::default()
+    }
+
+    /// A message whose body is kept elsewhere. The reference is carried as text and never fetched.
+    pub fn body_ref(reference: impl Into<String>) -> Self {
+        Self { body: Body::Reference(reference.into()), key: None, options: None }
+    }
+
+    /// Messages with one key share a partition, and are handed out one at a time, in order.
+    pub fn ordering_key(mut self, key: impl AsRef<[u8]>) -> Self {
+        self.key = Some(SmallVec::from_slice(key.as_ref()));
+        self
+    }
+
+    /// Adds a header. A name may be added more than once.
+    pub fn header(self, name: impl Into<String>, value: impl Into<HeaderValue>) -> Self {
+        self.with(|options| options.headers.push((name.into(), value.into())))
+    }
+
+    /// A repeat of this key within the topic's dedupe window is not stored, and returns the first message's id.
+    pub fn dedupe_key(self, key: impl AsRef<[u8]>) -> Self {
+        self.with(|options| options.dedupe_key = Some(key.as_ref().to_vec()))
+    }
+
+    /// Tenants of one queue are served in turn, so that one's backlog does not hold up the others.
+    pub fn tenant(self, tenant: impl Into<String>) -> Self {
+        self.with(|options| options.tenant = Some(tenant.into()))
+    }
+
+    /// Higher priorities go out first. The default is 0.
+    pub fn priority(self, priority: u8) -> Self {
+        self.with(|options| options.priority = priority)
+    }
+
+    /// Holds the message back for this long after it is stored.
+    pub fn delay(self, delay: Duration) -> Self {
+        self.with(|options| options.due = Some(Due::AfterMs(to_ms(delay))))
+    }
+
+    /// Holds the message back until this time.
+    pub fn deliver_at(self, time: SystemTime) -> Self {
+        self.with(|options| options.due = Some(Due::At(time.into())))
+    }
+
+    /// The message expires this long after it becomes due.
+    pub fn ttl(self, ttl: Duration) -> Self {
+        self.with(|options| options.ttl_ms = Some(to_ms(ttl)))
+    }
+
+    /// The producer's own time for the message, carried along and not acted on.
+    pub fn timestamp(self, time: SystemTime) -> Self {
+        self.with(|options| options.timestamp = Some(time.into()))
+    }
+
+    /// Chooses the partition, in place of the ordering key's hash.
+    pub fn partition(self, partition: u32) -> Self {
+        self.with(|options| options.partition = Some(partition))
+    }
+
+    /// Numbers the message, which makes resending it harmless: a partition stores a producer's message only if its
+    /// number is above all that it has from that producer. A producer's messages without a key share a partition.
+    pub fn sequence(self, producer: u64, number: u64) -> Self {
+        self.with(|options| options.sequence = Some(Sequence { producer, number }))
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Options)) -> Self {
+        change(self.options.get_or_insert_default());
+        self
+    }
+}
+
+/// Text or bytes that can be a message's body. Owned values are taken as they are; borrowed ones are copied.
+pub trait IntoBody {
+    /// The body's bytes.
+    fn into_body(self) -> Bytes;
+}
+
+impl<T: AsRef<[u8]> + ?Sized> IntoBody for &T {
+    fn into_body(self) -> Bytes {
+        Bytes::copy_from_slice(self.as_ref())
+    }
+}
+
+impl<const N: usize> IntoBody for [u8; N] {
+    fn into_body(self) -> Bytes {
+        Bytes::copy_from_slice(&self)
+    }
+}
+
+macro_rules! owned_body {
+    ($($source:ty),+) => {$(
+        impl IntoBody for $source {
+            fn into_body(self) -> Bytes {
+                self.into()
+            }
+        }
+    )+};
+}
+
+owned_body!(Bytes, bytes::BytesMut, String, Vec<u8>, Box<[u8]>);

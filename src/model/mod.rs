@@ -1,0 +1,16 @@
+//! Plain types that every layer shares: ids, messages, settings, limits and errors.
+//!
+//! Nothing here does I/O, and nothing imports from the rest of the crate.
+
+pub mod codec;
+pub mod config;
+pub mod error;
+pub mod header;
+pub mod ids;
+pub mod limits;
+pub mod message;
+pub mod packed;
+pub mod receipt;
+pub mod stats;
+pub mod stored;
+pub mod time;

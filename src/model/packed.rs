@@ -1,0 +1,308 @@
+//! The one form in which a message travels through the broker and lies on disk.
+//!
+//! ```text
+//! length: u32 | flags: u8 | key length: u16 | key | [attributes length: u32 | attributes] | body
+//! ```
+//!
+//! Attributes are `tag, length, value` fields; a reader passes over tags that it does not know. A producer packs a
+//! message once, and from then on it is only copied and read in place.
+
+use smallvec::SmallVec;
+
+use super::codec::{Codec, Decoded, Malformed, Reader, codec_struct, put_bytes, utf8};
+use super::error::{Error, Result};
+use super::ids::{GroupId, MessageId};
+use super::limits::{self, MAX_BODY_BYTES, MAX_HEADER_DEPTH, MAX_HEADERS_BYTES, MAX_NAME_BYTES};
+use super::message::{Body, Due, Message, Options, Sequence};
+use super::time::{Time, to_ms};
+
+/// The bytes of a packed message that are framing, and do not count towards its size.
+pub const FRAMING_BYTES: usize = 7;
+
+pub const KEYED: u8 = 1;
+const NULL_BODY: u8 = 2;
+const BODY_REF: u8 = 4;
+pub const HAS_ATTRIBUTES: u8 = 8;
+
+mod tag {
+    pub const HEADERS: u8 = 1;
+    pub const DEDUPE_KEY: u8 = 2;
+    pub const TENANT: u8 = 3;
+    pub const PRIORITY: u8 = 4;
+    pub const DELAY_MS: u8 = 5;
+    pub const TTL_MS: u8 = 6;
+    pub const TIMESTAMP: u8 = 7;
+    pub const SEQUENCE: u8 = 8;
+    pub const ORIGIN: u8 = 9;
+    pub const DEAD_LETTER: u8 = 10;
+    pub const AUDIENCE: u8 = 11;
+}
+
+codec_struct!(Sequence { producer, number });
+
+/// Everything about a message but its key and body, read in place.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Attributes<'a> {
+    /// An encoded list of headers.
+    pub headers: Option<&'a [u8]>,
+    pub dedupe_key: Option<&'a [u8]>,
+    pub tenant: Option<&'a str>,
+    pub priority: Option<u8>,
+    pub delay_ms: Option<u64>,
+    pub ttl_ms: Option<u64>,
+    pub timestamp: Option<Time>,
+    pub sequence: Option<Sequence>,
+    /// The id and time of the first publish, once the message has been moved.
+    pub origin: Option<(MessageId, Time)>,
+    /// An encoded [`DeadLetter`](super::stored::DeadLetter).
+    pub dead_letter: Option<&'a [u8]>,
+    /// The only group that gets this message, which is a replay.
+    pub audience: Option<GroupId>,
+}
+
+impl<'a> Attributes<'a> {
+    fn parse(bytes: &'a [u8]) -> Decoded<Self> {
+        let (mut input, mut found) = (Reader(bytes), Self::default());
+        while !input.is_empty() {
+            let (tag, value) = (input.get::<u8>()?, input.bytes()?);
+            match tag {
+                tag::HEADERS => found.headers = Some(value),
+                tag::DEDUPE_KEY => found.dedupe_key = Some(value),
+                tag::TENANT => found.tenant = Some(utf8(value)?),
+                tag::PRIORITY => found.priority = Some(Reader(value).get()?),
+                tag::DELAY_MS => found.delay_ms = Some(Reader(value).get()?),
+                tag::TTL_MS => found.ttl_ms = Some(Reader(value).get()?),
+                tag::TIMESTAMP => found.timestamp = Some(Reader(value).get()?),
+                tag::SEQUENCE => found.sequence = Some(Reader(value).get()?),
+                tag::ORIGIN => found.origin = Some(Reader(value).get()?),
+                tag::DEAD_LETTER => found.dead_letter = Some(value),
+                tag::AUDIENCE => found.audience = Some(Reader(value).get()?),
+                _ => {}
+            }
+        }
+        Ok(found)
+    }
+
+    fn encode(&self) -> Vec<u8> {
+        fn raw(tag: u8, value: Option<&[u8]>, out: &mut Vec<u8>) {
+            if let Some(value) = value {
+                out.push(tag);
+                put_bytes(value, out);
+            }
+        }
+        fn short(tag: u8, value: Option<impl Codec>, out: &mut Vec<u8>) {
+            if let Some(value) = value {
+                out.extend([tag, 0]);
+                let start = out.len();
+                value.put(out);
+                // A few numbers take under 128 bytes, so their length is a one-byte varint.
+                out[start - 1] = (out.len() - start) as u8;
+            }
+        }
+        let mut out = Vec::with_capacity(64);
+        raw(tag::HEADERS, self.headers, &mut out);
+        raw(tag::DEDUPE_KEY, self.dedupe_key, &mut out);
+        raw(tag::TENANT, self.tenant.map(str::as_bytes), &mut out);
+        short(tag::PRIORITY, self.priority, &mut out);
+        short(tag::DELAY_MS, self.delay_ms, &mut out);
+        short(tag::TTL_MS, self.ttl_ms, &mut out);
+        short(tag::TIMESTAMP, self.timestamp, &mut out);
+        short(tag::SEQUENCE, self.sequence, &mut out);
+        short(tag::ORIGIN, self.origin, &mut out);
+        raw(tag::DEAD_LETTER, self.dead_letter, &mut out);
+        short(tag::AUDIENCE, self.audience, &mut out);
+        out
+    }
+
+    /// When a message stored at `stored_at` may first go out.
+    pub fn due(&self, stored_at: Time) -> Time {
+        self.delay_ms.map_or(Time::ZERO, |delay_ms| stored_at.plus_ms(delay_ms))
+    }
+
+    /// When a message stored at `stored_at` runs out of its own time to live.
+    pub fn expiry(&self, stored_at: Time) -> Time {
+        self.ttl_ms.map_or(Time::NEVER, |ttl_ms| self.due(stored_at).max(stored_at).plus_ms(ttl_ms))
+    }
+
+    /// Whether the message may go out sooner or later than its offset says.
+    pub fn is_out_of_turn(&self) -> bool {
+        self.priority.is_some() || self.tenant.is_some() || self.delay_ms.is_some()
+    }
+}
+
+/// One packed message whose lengths are known to be sound.
+#[derive(Clone, Copy)]
+pub struct Packed<'a>(&'a [u8]);
+
+impl<'a> Packed<'a> {
+    /// Splits the first message off `input`, checking it.
+    pub fn parse(input: &mut Reader<'a>) -> Decoded<Self> {
+        let length = u32::from_le_bytes(Reader(input.0).array()?);
+        let bytes = input.take(length as usize)?;
+        let mut parts = Reader(bytes);
+        let [.., flags, key_low, key_high] = parts.array::<FRAMING_BYTES>()?;
+        parts.take(usize::from(u16::from_le_bytes([key_low, key_high])))?;
+        if flags & HAS_ATTRIBUTES != 0 {
+            let length = u32::from_le_bytes(parts.array()?);
+            Attributes::parse(parts.take(length as usize)?)?;
+        }
+        if flags & BODY_REF != 0 && utf8(parts.0).is_err() {
+            return Err(Malformed("a body reference is not UTF-8"));
+        }
+        Ok(Self(bytes))
+    }
+
+    /// Wraps exactly one message that [`Packing`] wrote or [`Packed::parse`] accepted.
+    pub fn trusted(bytes: &'a [u8]) -> Self {
+        Self(bytes)
+    }
+
+    pub fn as_bytes(self) -> &'a [u8] {
+        self.0
+    }
+
+    /// What the message counts towards `maxBytes`: its key, attributes and body.
+    pub fn size(self) -> u32 {
+        (self.0.len() - FRAMING_BYTES) as u32
+    }
+
+    pub fn flags(self) -> u8 {
+        self.0[4]
+    }
+
+    fn key_end(self) -> usize {
+        FRAMING_BYTES + usize::from(u16::from_le_bytes([self.0[5], self.0[6]]))
+    }
+
+    pub fn key(self) -> Option<&'a [u8]> {
+        (self.flags() & KEYED != 0).then(|| &self.0[FRAMING_BYTES..self.key_end()])
+    }
+
+    fn attributes_and_body(self) -> (&'a [u8], &'a [u8]) {
+        let rest = &self.0[self.key_end()..];
+        match rest.split_first_chunk() {
+            Some((length, rest)) if self.flags() & HAS_ATTRIBUTES != 0 => {
+                rest.split_at(u32::from_le_bytes(*length) as usize)
+            }
+            _ => (&[], rest),
+        }
+    }
+
+    /// `None` for a plain message, which is how the hot path skips every feature that it does not use.
+    #[inline]
+    pub fn attributes(self) -> Option<Attributes<'a>> {
+        (self.flags() & HAS_ATTRIBUTES != 0)
+            .then(|| Attributes::parse(self.attributes_and_body().0).expect("checked when packed or parsed"))
+    }
+
+    pub fn body(self) -> Option<&'a [u8]> {
+        (self.flags() & (NULL_BODY | BODY_REF) == 0).then(|| self.attributes_and_body().1)
+    }
+
+    pub fn body_ref(self) -> Option<&'a str> {
+        (self.flags() & BODY_REF != 0).then(|| utf8(self.attributes_and_body().1).ok()).flatten()
+    }
+
+    /// The same key and body under other attributes.
+    pub fn repack(self, attributes: &Attributes<'_>) -> Packing<'a> {
+        let flags = self.flags() & (NULL_BODY | BODY_REF);
+        Packing::new(flags, self.key(), &attributes.encode(), self.attributes_and_body().1)
+    }
+}
+
+/// A checked message, ready to be copied into a batch. The body is borrowed, so that it is copied only once.
+pub struct Packing<'a> {
+    head: SmallVec<[u8; 64]>,
+    body: &'a [u8],
+}
+
+impl<'a> Packing<'a> {
+    /// Checks `message` against the limits. `wall_time` is asked only for a message scheduled at a time.
+    #[inline]
+    pub fn of(message: &'a Message, wall_time: impl FnOnce() -> Time) -> Result<Self> {
+        let (flags, body) = match &message.body {
+            Body::Null => (NULL_BODY, &[][..]),
+            Body::Bytes(bytes) => (0, &bytes[..]),
+            Body::Reference(text) => (BODY_REF, text.as_bytes()),
+        };
+        let key = message.key.as_deref();
+        limits::check_size("the message body", body.len(), MAX_BODY_BYTES)?;
+        limits::check_size("the ordering key", key.map_or(0, <[u8]>::len), MAX_NAME_BYTES)?;
+        Ok(match &message.options {
+            None => Self::new(flags, key, &[], body),
+            Some(options) => Self::new(flags, key, &encode_options(options, wall_time)?, body),
+        })
+    }
+
+    #[inline]
+    fn new(mut flags: u8, key: Option<&[u8]>, attributes: &[u8], body: &'a [u8]) -> Self {
+        let mut head = SmallVec::from_buf_and_len([0; 64], FRAMING_BYTES);
+        if let Some(key) = key {
+            flags |= KEYED;
+            head[5..7].copy_from_slice(&(key.len() as u16).to_le_bytes());
+            head.extend_from_slice(key);
+        }
+        if !attributes.is_empty() {
+            flags |= HAS_ATTRIBUTES;
+            head.extend_from_slice(&(attributes.len() as u32).to_le_bytes());
+            head.extend_from_slice(attributes);
+        }
+        let length = (head.len() + body.len()) as u32;
+        head[..4].copy_from_slice(&length.to_le_bytes());
+        head[4] = flags;
+        Self { head, body }
+    }
+
+    /// The bytes that [`Self::write_to`] adds.
+    pub fn packed_bytes(&self) -> usize {
+        self.head.len() + self.body.len()
+    }
+
+    /// The same as [`Packed::size`] will give.
+    pub fn size(&self) -> u64 {
+        (self.packed_bytes() - FRAMING_BYTES) as u64
+    }
+
+    #[inline]
+    pub fn write_to(&self, out: &mut Vec<u8>) {
+        out.reserve(self.packed_bytes());
+        out.extend_from_slice(&self.head);
+        out.extend_from_slice(self.body);
+    }
+}
+
+fn encode_options(options: &Options, wall_time: impl FnOnce() -> Time) -> Result<Vec<u8>> {
+    let mut headers = Vec::new();
+    if !options.headers.iter().all(|(_, value)| value.nests_within(MAX_HEADER_DEPTH)) {
+        return Err(Error::invalid(format!("a header nests deeper than the limit of {MAX_HEADER_DEPTH} levels")));
+    }
+    if !options.headers.is_empty() {
+        options.headers.put(&mut headers);
+    }
+    // A time becomes a delay here, so that it runs on the broker's steady clock from then on.
+    let delay_ms = match options.due {
+        None => 0,
+        Some(Due::AfterMs(delay_ms)) => delay_ms,
+        Some(Due::At(time)) => to_ms(time - wall_time()),
+    };
+    limits::check_size("the list of headers", headers.len(), MAX_HEADERS_BYTES)?;
+    limits::check_size("the dedupe key", options.dedupe_key.as_ref().map_or(0, Vec::len), MAX_NAME_BYTES)?;
+    limits::check_size("the tenant", options.tenant.as_ref().map_or(0, String::len), MAX_NAME_BYTES)?;
+    limits::check_delay("delayMs", delay_ms)?;
+    limits::check_range("ttlMs", options.ttl_ms.unwrap_or(1), 1, u64::MAX)?;
+    if options.dedupe_key.as_ref().is_some_and(Vec::is_empty) {
+        return Err(Error::invalid("the dedupe key is empty; give a key, or leave it out"));
+    }
+    let attributes = Attributes {
+        headers: (!headers.is_empty()).then_some(&headers),
+        dedupe_key: options.dedupe_key.as_deref(),
+        tenant: options.tenant.as_deref(),
+        priority: Some(options.priority).filter(|priority| *priority > 0),
+        delay_ms: Some(delay_ms).filter(|delay_ms| *delay_ms > 0),
+        ttl_ms: options.ttl_ms,
+        timestamp: options.timestamp,
+        sequence: options.sequence,
+        ..Attributes::default()
+    };
+    Ok(attributes.encode())
+}

@@ -1,0 +1,175 @@
+//! Receipts, and what a consumer can do with one.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use super::codec::{Codec, Reader, codec_struct};
+use super::error::{Error, Result};
+use super::ids::{Epoch, GroupId, Offset};
+use super::limits::{self, MAX_BATCH_MESSAGES, MAX_REASON_BYTES};
+use super::time::to_ms;
+
+/// Tells one lease of a message from every other. The epoch keeps leases that a crash forgot from being reissued.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Token {
+    pub epoch: Epoch,
+    pub serial: u32,
+}
+
+codec_struct!(Token { epoch, serial });
+
+/// The proof of a lease. It is good until the message is leased again, also across a restart.
+///
+/// It displays as, and parses from, an opaque string.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Receipt {
+    pub(crate) group: GroupId,
+    pub(crate) partition: u32,
+    pub(crate) offset: Offset,
+    pub(crate) token: Token,
+}
+
+codec_struct!(Receipt { group, partition, offset, token });
+
+impl fmt::Display for Receipt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut bytes = Vec::with_capacity(32);
+        self.put(&mut bytes);
+        // A mistyped receipt must never pass for another message's.
+        bytes.extend(crc_fast::crc32_iscsi(&bytes).to_le_bytes());
+        let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+        f.write_str(&digits.map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)])).collect::<String>())
+    }
+}
+
+impl FromStr for Receipt {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parse = || {
+            let digit = |byte: &u8| char::from(*byte).to_digit(16);
+            let pairs =
+                text.as_bytes().chunks(2).map(|pair| Some((digit(&pair[0])? << 4 | digit(pair.get(1)?)?) as u8));
+            let bytes: Vec<u8> = pairs.collect::<Option<_>>()?;
+            let (fields, checksum) = bytes.split_last_chunk()?;
+            (crc_fast::crc32_iscsi(fields) == u32::from_le_bytes(*checksum)).then(|| Reader(fields).get().ok())?
+        };
+        parse().ok_or_else(|| {
+            Error::invalid(format!("\"{text:.80}\" is not a receipt; use one exactly as a lease returned it"))
+        })
+    }
+}
+
+impl serde::Serialize for Receipt {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// How an attempt failed.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct Nack {
+    pub(crate) reason: Option<String>,
+    pub(crate) delay_ms: Option<u64>,
+    pub(crate) permanent: bool,
+}
+
+impl Nack {
+    /// A failure that is retried after the group's backoff.
+    pub fn retry() -> Self {
+        Self::default()
+    }
+
+    /// A failure that no retry would mend. The message is dead-lettered at once.
+    pub fn permanent() -> Self {
+        Self { permanent: true, ..Self::default() }
+    }
+
+    /// Why it failed. If this was the last attempt, the dead letter carries it.
+    pub fn reason(mut self, reason: impl Into<String>) -> Self {
+        let mut reason = reason.into();
+        reason.truncate(reason.floor_char_boundary(MAX_REASON_BYTES));
+        self.reason = Some(reason);
+        self
+    }
+
+    /// Retries after this long, in place of the backoff.
+    pub fn delay(mut self, delay: Duration) -> Self {
+        self.delay_ms = Some(to_ms(delay));
+        self
+    }
+}
+
+/// What a consumer says about a lease.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Ack,
+    Nack(Box<Nack>),
+    Release,
+    Extend { lease_ms: u64 },
+}
+
+impl Verdict {
+    pub fn check(&self) -> Result<()> {
+        match self {
+            Self::Nack(nack) => limits::check_delay("delayMs", nack.delay_ms.unwrap_or(0)),
+            Self::Extend { lease_ms } => limits::check_lease(*lease_ms),
+            Self::Ack | Self::Release => Ok(()),
+        }
+    }
+}
+
+/// What a lease of several messages asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct LeaseOptions {
+    pub(crate) max_messages: usize,
+    pub(crate) per_key: usize,
+    pub(crate) lease_ms: Option<u64>,
+}
+
+impl LeaseOptions {
+    /// Asks for up to `max_messages`, one per key, for the group's lease time.
+    pub fn new(max_messages: usize) -> Self {
+        Self { max_messages, per_key: 1, lease_ms: None }
+    }
+
+    /// Allows a run of up to this many messages of one key, in order. When one of a run fails, those after it go back
+    /// without using an attempt.
+    pub fn per_key(mut self, per_key: usize) -> Self {
+        self.per_key = per_key;
+        self
+    }
+
+    /// Leases for this long, in place of the group's setting.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.lease_ms = Some(to_ms(lease));
+        self
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        limits::check_range("maxMessages", self.max_messages as u64, 1, MAX_BATCH_MESSAGES as u64)?;
+        limits::check_range("perKey", self.per_key as u64, 1, MAX_BATCH_MESSAGES as u64)?;
+        self.lease_ms.map_or(Ok(()), limits::check_lease)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn receipt_survives_as_text_and_no_single_typo_passes() {
+        let token = Token { epoch: Epoch(3), serial: 70_000 };
+        let receipt = Receipt { group: GroupId(1 << 50), partition: 5, offset: Offset(12_345), token };
+        let text = receipt.to_string();
+        assert_eq!(text.parse(), Ok(receipt));
+        for at in 0..text.len() {
+            let typo = if &text[at..=at] == "0" { "1" } else { "0" };
+            assert!(format!("{}{typo}{}", &text[..at], &text[at + 1..]).parse::<Receipt>().is_err());
+            assert!(text[..at].parse::<Receipt>().is_err());
+        }
+    }
+}

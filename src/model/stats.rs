@@ -1,0 +1,96 @@
+//! What a topic or group reports about itself. Counters run from its creation and survive restarts.
+
+use serde::Serialize;
+
+/// The state of a group, or of a queue, over all its partitions.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct GroupStats {
+    /// Messages that are due and not leased, those waiting behind their key included.
+    pub visible: u64,
+    /// Messages under a lease.
+    pub in_flight: u64,
+    /// Messages waiting out a delay or a backoff.
+    pub delayed: u64,
+    /// Messages on their way to another queue. It stays above 0 while a dead-letter queue is full.
+    pub moving: u64,
+    /// Every message that the group has yet to settle: the sum of the four above.
+    pub lag: u64,
+    /// How long the oldest visible message has been due, or 0 if there is none.
+    pub oldest_visible_age_ms: u64,
+    /// Messages now in the group's dead-letter queue, or on their way there.
+    pub dead_letters: u64,
+    /// Counts messages acked.
+    pub acked: u64,
+    /// Counts failed attempts that were given another.
+    pub retries: u64,
+    /// Counts messages given up on, whether they were moved to a dead-letter queue or dropped for want of one.
+    pub dead_lettered: u64,
+    /// Counts messages that ran out of time before they were settled.
+    pub expired: u64,
+    /// Counts messages dropped by `dropOldest` before they were settled.
+    pub dropped: u64,
+    /// Counts messages purged or discarded.
+    pub purged: u64,
+    /// The state of the topic that the group reads.
+    #[serde(skip)]
+    pub topic: TopicStats,
+}
+
+/// The state of a topic over all its partitions.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct TopicStats {
+    /// Messages retained.
+    pub messages: u64,
+    /// The size of their keys, attributes and bodies.
+    pub bytes: u64,
+    /// What the topic now takes of the memory budget.
+    pub memory_bytes: u64,
+    /// Counts messages stored.
+    pub published: u64,
+    /// Counts messages removed for their age or for room, and not by being settled.
+    pub evicted: u64,
+    /// Producers now waiting for room.
+    pub blocked_producers: u64,
+    /// The ordering keys published to most in the last few minutes, busiest first.
+    pub hottest_keys: Vec<HotKey>,
+}
+
+/// A busy ordering key.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct HotKey {
+    /// The key, with any bytes that are not UTF-8 replaced.
+    pub key: String,
+    /// A lower bound on its recent messages. It halves every minute.
+    pub messages: u64,
+}
+
+/// The offsets that a partition holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct PartitionOffsets {
+    /// The partition.
+    pub partition: u32,
+    /// The oldest retained message's offset, or `end` if there is none.
+    pub start: u64,
+    /// One past the newest confirmed message's offset.
+    pub end: u64,
+}
+
+/// How far a group has come in a partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct GroupOffsets {
+    /// The partition.
+    pub partition: u32,
+    /// The group has settled every message below this offset.
+    pub committed: u64,
+    /// One past the newest confirmed message's offset.
+    pub end: u64,
+    /// The messages that the group has yet to settle.
+    pub lag: u64,
+}

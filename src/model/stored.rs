@@ -1,0 +1,265 @@
+//! A message as the broker holds it and hands it out.
+
+use std::fmt;
+use std::time::SystemTime;
+
+use bytes::Bytes;
+
+use super::codec::{Codec, Decoded, Reader};
+use super::header::{Header, HeaderValue};
+use super::ids::{GroupId, MessageId, Offset, PartitionId};
+use super::message::{Body, Message, Options};
+use super::packed::{Attributes, Packed};
+use super::time::Time;
+
+/// What a confirmed publish tells its producer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Published {
+    /// The message's id. For a duplicate, the first message's.
+    pub id: MessageId,
+    /// The partition that holds the message.
+    pub partition: u32,
+    /// The message's place in that partition.
+    pub offset: u64,
+    /// True if an earlier message had the same dedupe key or sequence, and this one was not stored.
+    pub duplicate: bool,
+}
+
+impl Published {
+    pub(crate) fn new(partition: PartitionId, offset: Offset, duplicate: bool) -> Self {
+        Self { id: MessageId { partition, offset }, partition: partition.index, offset: offset.0, duplicate }
+    }
+}
+
+/// A stored message. Cloning it shares its bytes.
+#[derive(Clone)]
+pub struct StoredMessage {
+    pub(crate) bytes: Bytes,
+    pub(crate) partition: PartitionId,
+    pub(crate) offset: Offset,
+    pub(crate) stored_at: Time,
+}
+
+impl StoredMessage {
+    pub(crate) fn packed(&self) -> Packed<'_> {
+        Packed::trusted(&self.bytes)
+    }
+
+    pub(crate) fn attributes(&self) -> Attributes<'_> {
+        self.packed().attributes().unwrap_or_default()
+    }
+
+    /// The id and time of the first publish, wherever the message has been moved since.
+    pub(crate) fn origin(&self) -> (MessageId, Time) {
+        let here = MessageId { partition: self.partition, offset: self.offset };
+        self.attributes().origin.unwrap_or((here, self.stored_at))
+    }
+
+    /// The id that the publish returned.
+    pub fn id(&self) -> MessageId {
+        self.origin().0
+    }
+
+    /// The partition that holds the message now.
+    pub fn partition(&self) -> u32 {
+        self.partition.index
+    }
+
+    /// The message's place in that partition.
+    pub fn offset(&self) -> u64 {
+        self.offset.0
+    }
+
+    /// When the broker first stored the message.
+    pub fn published_at(&self) -> SystemTime {
+        self.origin().1.into()
+    }
+
+    /// The body. It is empty if the message has a null body or a [`body_ref`](Self::body_ref).
+    pub fn body(&self) -> &[u8] {
+        self.packed().body().unwrap_or_default()
+    }
+
+    /// The body without a copy, or `None` if it is null or a reference.
+    pub fn body_bytes(&self) -> Option<Bytes> {
+        self.packed().body().map(|body| self.bytes.slice_ref(body))
+    }
+
+    /// The reference to a body kept elsewhere.
+    pub fn body_ref(&self) -> Option<&str> {
+        self.packed().body_ref()
+    }
+
+    /// The ordering key.
+    pub fn ordering_key(&self) -> Option<&[u8]> {
+        self.packed().key()
+    }
+
+    /// The dedupe key.
+    pub fn dedupe_key(&self) -> Option<&[u8]> {
+        self.attributes().dedupe_key
+    }
+
+    /// The tenant.
+    pub fn tenant(&self) -> Option<&str> {
+        self.attributes().tenant
+    }
+
+    /// The priority.
+    pub fn priority(&self) -> u8 {
+        self.attributes().priority.unwrap_or(0)
+    }
+
+    /// The time that the producer gave the message.
+    pub fn timestamp(&self) -> Option<SystemTime> {
+        self.attributes().timestamp.map(Into::into)
+    }
+
+    /// All headers, in the order that they were added.
+    pub fn headers(&self) -> Vec<Header> {
+        self.attributes().headers.and_then(|bytes| Reader(bytes).get().ok()).unwrap_or_default()
+    }
+
+    /// The first header of this name.
+    pub fn header(&self, name: &str) -> Option<HeaderValue> {
+        self.headers().into_iter().find(|(found, _)| found == name).map(|(_, value)| value)
+    }
+
+    /// Where and why the message failed, if it is a dead letter.
+    pub fn dead_letter(&self) -> Option<DeadLetter> {
+        self.attributes().dead_letter.and_then(|bytes| Reader(bytes).get().ok())
+    }
+
+    /// A new message with this one's body, ordering key, headers, tenant, priority and timestamp.
+    pub fn to_message(&self) -> Message {
+        let reference = || self.body_ref().map_or(Body::Null, |text| Body::Reference(text.to_owned()));
+        let options = self.packed().attributes().map(|attributes| Options {
+            headers: self.headers(),
+            tenant: attributes.tenant.map(str::to_owned),
+            priority: self.priority(),
+            timestamp: attributes.timestamp,
+            ..Options::default()
+        });
+        Message {
+            body: self.body_bytes().map_or_else(reference, Body::Bytes),
+            key: self.ordering_key().map(Into::into),
+            options: options.map(Box::new),
+        }
+    }
+}
+
+impl fmt::Debug for StoredMessage {
+    // The body is left out, so that logging a message cannot leak it.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("StoredMessage")
+            .field("id", &self.id())
+            .field("offset", &self.offset.0)
+            .field("body_bytes", &self.body().len())
+            .finish_non_exhaustive()
+    }
+}
+
+/// What a message gains when it is dead-lettered.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DeadLetter {
+    /// The topic or queue that it came from.
+    pub source: String,
+    /// The group that failed it.
+    pub group: String,
+    /// The last nack's reason, or what the broker saw: an expired lease, a used-up budget, expiry.
+    pub reason: String,
+    /// The attempts that it used.
+    pub attempts: u32,
+    /// When it was first handed out, if it ever was.
+    pub first_attempt_at: Option<SystemTime>,
+    /// When it was given up on.
+    pub dead_lettered_at: SystemTime,
+    /// Where a replay returns it to.
+    pub(crate) home: (PartitionId, GroupId),
+}
+
+impl Codec for DeadLetter {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.source.put(out);
+        self.group.put(out);
+        self.reason.put(out);
+        self.attempts.put(out);
+        self.first_attempt_at.map(Time::from).put(out);
+        Time::from(self.dead_lettered_at).put(out);
+        self.home.put(out);
+    }
+
+    fn get(input: &mut Reader<'_>) -> Decoded<Self> {
+        Ok(Self {
+            source: input.get()?,
+            group: input.get()?,
+            reason: input.get()?,
+            attempts: input.get()?,
+            first_attempt_at: input.get::<Option<Time>>()?.map(Into::into),
+            dead_lettered_at: input.get::<Time>()?.into(),
+            home: input.get()?,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, UNIX_EPOCH};
+
+    use super::*;
+    use crate::model::error::ErrorKind;
+    use crate::model::ids::TopicId;
+    use crate::model::limits::{MAX_BODY_BYTES, MAX_HEADER_DEPTH};
+    use crate::model::packed::Packing;
+
+    fn store(message: &Message) -> StoredMessage {
+        let mut bytes = Vec::new();
+        Packing::of(message, || Time::ZERO).unwrap().write_to(&mut bytes);
+        Packed::parse(&mut Reader(&bytes)).unwrap();
+        let partition = PartitionId { topic: TopicId(1), index: 0 };
+        StoredMessage { bytes: bytes.into(), partition, offset: Offset(3), stored_at: Time(9) }
+    }
+
+    #[test]
+    fn every_part_of_a_message_survives_packing() {
+        let table = HeaderValue::Table(vec![("list".into(), HeaderValue::List(vec![HeaderValue::Null, 1.5.into()]))]);
+        let message = Message::new([0, 255, 7])
+            .ordering_key([200, 0])
+            .tenant("acme")
+            .priority(9)
+            .timestamp(UNIX_EPOCH + Duration::from_millis(1234))
+            .header("again", -1)
+            .header("again", vec![1, 2])
+            .header("nested", table);
+        assert_eq!(store(&message).to_message(), message);
+    }
+
+    #[test]
+    fn null_empty_and_referenced_bodies_stay_apart() {
+        for message in
+            [Message::null(), Message::new(""), Message::body_ref("s3://b/k"), Message::null().ordering_key("")]
+        {
+            assert_eq!(store(&message).to_message(), message);
+        }
+    }
+
+    #[test]
+    fn each_limit_is_named() {
+        let deep = (0..=MAX_HEADER_DEPTH).fold(HeaderValue::Null, |inner, _| HeaderValue::List(vec![inner]));
+        let cases = [
+            (Message::new(vec![0; MAX_BODY_BYTES + 1]), ErrorKind::TooLarge, "16 MiB"),
+            (Message::null().ordering_key([0; 256]), ErrorKind::TooLarge, "255 bytes"),
+            (Message::null().dedupe_key([0; 256]), ErrorKind::TooLarge, "255 bytes"),
+            (Message::null().header("h", vec![0; 65_536]), ErrorKind::TooLarge, "64 KiB"),
+            (Message::null().header("h", deep), ErrorKind::Invalid, "32 levels"),
+            (Message::null().delay(Duration::from_secs(366 * 86_400)), ErrorKind::Invalid, "365 days"),
+        ];
+        for (message, kind, limit) in cases {
+            let error = Packing::of(&message, || Time::ZERO).err().unwrap();
+            assert_eq!(error.kind(), kind);
+            assert!(error.to_string().contains(limit), "{error}");
+        }
+    }
+}
