@@ -1,0 +1,191 @@
+//! The one place where a partition's durable state changes.
+
+use std::rc::Rc;
+
+use super::Partition;
+use super::block::Block;
+use super::evict::STRETCH;
+use super::group::Group;
+use super::ledger::Ledger;
+use super::offset_set::OffsetSet;
+use super::record::{Entry, Eviction, MoveId, Outcome, Record, Weighed};
+use crate::model::codec::{Decoded, Malformed};
+use crate::model::config::Retention;
+use crate::model::ids::{GroupId, Offset};
+use crate::model::packed::HAS_ATTRIBUTES;
+use crate::model::time::Time;
+
+impl Partition {
+    /// Applies a record read back from a journal, unless the snapshot already covers it.
+    pub fn replay(&mut self, entry: &Entry) -> Decoded<()> {
+        if entry.index <= self.index {
+            return Ok(());
+        }
+        if entry.index != self.index + 1 {
+            return Err(Malformed("records of a partition are missing before this one"));
+        }
+        if matches!(&entry.record, Record::Append { block, .. } if block.first < self.end) {
+            return Err(Malformed("an offset is given out twice"));
+        }
+        self.index = entry.index;
+        self.apply(&entry.record, entry.at);
+        Ok(())
+    }
+
+    pub(super) fn apply(&mut self, record: &Record, at: Time) {
+        self.logged_at = self.logged_at.max(at);
+        match record {
+            Record::Append { block, moved } => self.apply_append(block, *moved),
+            Record::Reserve { until } => self.reserved = *until,
+            Record::Retain { retention } => {
+                self.retention = *retention;
+                self.release_settled();
+            }
+            Record::AddGroup { group, from } => {
+                let mut ledger = Ledger::default();
+                ledger.open.extend_from(&self.retained, *from);
+                self.groups.push(Group::new(*group, ledger));
+                self.release_settled();
+            }
+            Record::RemoveGroup { group } => {
+                self.groups.retain(|kept| kept.id != *group);
+                self.release_settled();
+            }
+            Record::Lease { group, until, grants } => self.in_ledger(*group, |it| it.lease(grants, at, *until)),
+            Record::Extend { group, offset, until } => self.in_ledger(*group, |it| it.extend(*offset, *until)),
+            Record::Requeue { group, offset, due, why } => self.in_ledger(*group, |it| it.requeue(*offset, *due, *why)),
+            Record::Move { group, message, sequence, cause } => {
+                self.in_ledger(*group, |it| it.begin_move(*message, *sequence, at, cause));
+            }
+            Record::Settle { group, outcome, messages } => self.apply_settle(*group, *outcome, messages),
+            Record::Evict { cause, messages } => self.apply_evict(*cause, messages),
+            Record::Purge { group } => self.apply_purge(*group),
+            Record::Seek { group, to } => {
+                let mut open = OffsetSet::default();
+                open.extend_from(&self.retained, *to);
+                self.in_ledger(*group, |it| it.restart(open));
+                self.release_settled();
+            }
+        }
+    }
+
+    fn in_ledger(&mut self, group: GroupId, change: impl FnOnce(&mut Ledger)) {
+        if let Some(at) = self.find_group(group) {
+            change(&mut self.groups[at].ledger);
+        }
+    }
+
+    fn apply_append(&mut self, block: &Rc<Block>, moved: Option<MoveId>) {
+        let range = block.range();
+        self.end = range.end;
+        self.published += block.len();
+        self.retained.insert_range(range.clone());
+        self.retained_bytes += block.size();
+        self.ring.insert(block.clone());
+        self.sweeps.expect_old_age(self.age_limit(block.stored_at));
+        // Moved messages come in blocks of one audience.
+        let audience = moved.and_then(|_| block.packed(range.start).attributes()?.audience);
+        for group in self.groups.iter_mut().filter(|group| audience.is_none_or(|only| only == group.id)) {
+            group.ledger.open.insert_range(range.clone());
+        }
+        if let Some(MoveId { source, sequence }) = moved {
+            self.extras.get_or_insert_default().arrivals.insert(source, sequence);
+        }
+        if block.has_any(HAS_ATTRIBUTES) {
+            self.index_attributes(block, moved.is_some());
+        }
+    }
+
+    fn index_attributes(&mut self, block: &Block, is_moved: bool) {
+        for (offset, attributes) in block.iter().filter_map(|(offset, message)| Some((offset, message.attributes()?))) {
+            if attributes.is_out_of_turn() {
+                self.out_of_turn.insert_range(offset..offset.next());
+            }
+            if attributes.ttl_ms.is_some() {
+                let expiry = attributes.expiry(block.stored_at);
+                let earliest = self.extras.get_or_insert_default().expiries.entry(offset.0 / STRETCH).or_insert(expiry);
+                *earliest = expiry.min(*earliest);
+                self.sweeps.expect_expiry(expiry);
+            }
+            if let Some(key) = attributes.dedupe_key.filter(|_| !is_moved) {
+                self.extras.get_or_insert_default().dedupe.remember(key, offset, block.stored_at);
+            }
+            if let Some(sequence) = attributes.sequence {
+                self.extras.get_or_insert_default().sequences.remember(sequence, offset, block.stored_at);
+            }
+        }
+    }
+
+    fn apply_settle(&mut self, group: GroupId, outcome: Outcome, messages: &[Weighed]) {
+        self.in_ledger(group, |ledger| {
+            let closed = messages.iter().filter(|(offset, _)| ledger.close(*offset)).count();
+            ledger.count(outcome, closed as u64);
+        });
+        if self.retention == Retention::Acked {
+            self.release(messages);
+        }
+    }
+
+    fn apply_evict(&mut self, cause: Eviction, messages: &[Weighed]) {
+        for Group { ledger, .. } in &mut self.groups {
+            let mut close = |offset| !ledger.tried(offset).is_some_and(|it| it.is_moving()) && ledger.close(offset);
+            let closed = messages.iter().filter(|(offset, _)| close(*offset)).count() as u64;
+            match cause {
+                Eviction::Expired => ledger.counters.expired += closed,
+                Eviction::Overflow => ledger.counters.dropped += closed,
+            }
+        }
+        self.evicted += self.release(messages);
+    }
+
+    fn apply_purge(&mut self, only: Option<GroupId>) {
+        for Group { ledger, .. } in self.groups.iter_mut().filter(|group| only.is_none_or(|id| id == group.id)) {
+            let before = ledger.open.len();
+            ledger.restart(OffsetSet::default());
+            ledger.counters.purged += before.saturating_sub(ledger.open.len());
+        }
+        match only {
+            Some(_) => self.release_settled(),
+            None => self.retain_only_open(),
+        }
+    }
+
+    /// Lets go of those of `messages` that no group has open. Returns how many that is.
+    fn release(&mut self, messages: &[Weighed]) -> u64 {
+        let before = self.retained.len();
+        for &(offset, size) in messages {
+            if self.groups.iter().all(|group| !group.ledger.open.contains(offset)) && self.retained.remove(offset) {
+                self.retained_bytes = self.retained_bytes.saturating_sub(size.into());
+                self.out_of_turn.remove(offset);
+            }
+        }
+        if self.retained.is_empty() {
+            self.retained_bytes = 0;
+        }
+        self.ring.release(messages.iter().map(|(offset, _)| *offset), &self.retained);
+        before - self.retained.len()
+    }
+
+    fn release_settled(&mut self) {
+        if self.retention == Retention::Acked && !self.groups.is_empty() {
+            self.retain_only_open();
+        }
+    }
+
+    fn retain_only_open(&mut self) {
+        if self.groups.iter().any(|group| group.ledger.open.len() == self.retained.len()) {
+            return;
+        }
+        let mut open = OffsetSet::default();
+        self.groups.iter().for_each(|group| open.extend_from(&group.ledger.open, Offset::ZERO));
+        // The sizes of what goes are on disk, so what stays is taken to be of average size.
+        let share = u128::from(self.retained_bytes) * u128::from(open.len()) / u128::from(self.retained.len().max(1));
+        self.retained_bytes = share as u64;
+        let mut out_of_turn = OffsetSet::default();
+        for run in open.runs_in(Offset::ZERO..self.end) {
+            self.out_of_turn.runs_in(run).for_each(|run| out_of_turn.insert_range(run));
+        }
+        (self.retained, self.out_of_turn) = (open, out_of_turn);
+        self.ring.release_all(&self.retained);
+    }
+}

@@ -1,0 +1,114 @@
+//! A run of messages with consecutive offsets, stored at one time in one allocation.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use smallvec::SmallVec;
+
+use crate::model::codec::{Codec, Decoded, Malformed, Reader, put_bytes};
+use crate::model::ids::{Offset, PartitionId};
+use crate::model::packed::{FRAMING_BYTES, Packed};
+use crate::model::stored::StoredMessage;
+use crate::model::time::Time;
+
+/// What a resident block costs beyond its messages: its own fields, its place in the ring and allocator headers.
+const OVERHEAD_BYTES: usize = 224;
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Block {
+    pub first: Offset,
+    pub stored_at: Time,
+    bytes: Bytes,
+    /// Where each message ends in `bytes`. Never empty.
+    ends: SmallVec<[u32; 4]>,
+    /// The union of the messages' flags, so that a plain block is passed over without a look inside.
+    flags: u8,
+}
+
+impl Block {
+    /// Indexes one or more packed messages.
+    pub fn new(first: Offset, stored_at: Time, bytes: Bytes) -> Decoded<Self> {
+        let (mut input, mut ends, mut flags) = (Reader(&bytes), SmallVec::new(), 0);
+        loop {
+            flags |= Packed::parse(&mut input)?.flags();
+            ends.push((bytes.len() - input.0.len()) as u32);
+            if input.is_empty() {
+                break;
+            }
+        }
+        if first + ends.len() as u64 > Offset::LIMIT {
+            return Err(Malformed("an offset is too large"));
+        }
+        Ok(Self { first, stored_at, bytes, ends, flags })
+    }
+
+    pub fn len(&self) -> u64 {
+        self.ends.len() as u64
+    }
+
+    pub fn range(&self) -> Range<Offset> {
+        self.first..self.first + self.len()
+    }
+
+    pub fn has_any(&self, flag: u8) -> bool {
+        self.flags & flag != 0
+    }
+
+    /// The sum of the messages' sizes.
+    pub fn size(&self) -> u64 {
+        (self.bytes.len() - self.ends.len() * FRAMING_BYTES) as u64
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.bytes.len() + self.ends.len() * size_of::<u32>() + OVERHEAD_BYTES
+    }
+
+    /// Where the messages of `run`, which is not empty, lie in `bytes`.
+    #[inline]
+    fn span(&self, run: Range<Offset>) -> Range<usize> {
+        let start = ((run.start - self.first) as usize).checked_sub(1).map_or(0, |before| self.ends[before]);
+        start as usize..self.ends[(run.end - self.first) as usize - 1] as usize
+    }
+
+    #[inline]
+    pub fn packed(&self, offset: Offset) -> Packed<'_> {
+        Packed::trusted(&self.bytes[self.span(offset..offset.next())])
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Offset, Packed<'_>)> {
+        (0..self.len()).map(|index| (self.first + index, self.packed(self.first + index)))
+    }
+
+    #[inline]
+    pub fn message(&self, partition: PartitionId, offset: Offset) -> StoredMessage {
+        let bytes = self.bytes.slice(self.span(offset..offset.next()));
+        StoredMessage { bytes, partition, offset, stored_at: self.stored_at }
+    }
+
+    /// A block of the messages in `run` alone. It is a copy, so that it does not keep their neighbours in memory.
+    pub fn excerpt(&self, run: Range<Offset>) -> Self {
+        let bytes = Bytes::copy_from_slice(&self.bytes[self.span(run.clone())]);
+        Self::new(run.start, self.stored_at, bytes).expect("a run of sound messages is sound")
+    }
+}
+
+impl Codec for Block {
+    fn put(&self, out: &mut Vec<u8>) {
+        (self.first, self.stored_at).put(out);
+        put_bytes(&self.bytes, out);
+    }
+
+    fn get(input: &mut Reader<'_>) -> Decoded<Self> {
+        Self::new(input.get()?, input.get()?, Bytes::copy_from_slice(input.bytes()?))
+    }
+}
+
+impl Codec for std::rc::Rc<Block> {
+    fn put(&self, out: &mut Vec<u8>) {
+        Block::put(self, out);
+    }
+
+    fn get(input: &mut Reader<'_>) -> Decoded<Self> {
+        input.get().map(Self::new)
+    }
+}

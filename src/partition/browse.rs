@@ -1,0 +1,153 @@
+//! Looking without touching: reading by offset or time, peeking, and stats.
+
+use std::ops::Range;
+
+use super::{Partition, Stall};
+use crate::model::config::Position;
+use crate::model::ids::{GroupId, Offset};
+use crate::model::stats::{GroupOffsets, GroupStats, PartitionOffsets, TopicStats};
+use crate::model::stored::StoredMessage;
+use crate::model::time::Time;
+
+/// The most message bytes in one page, unless its first message alone is larger.
+const PAGE_BYTES: usize = 1 << 20;
+/// How many candidates of each kind the search for the oldest visible message looks at.
+const OLDEST_CANDIDATES: usize = 256;
+
+/// Some messages in offset order.
+#[derive(Debug, Default)]
+pub struct Page {
+    pub messages: Vec<StoredMessage>,
+    /// Where to read on from.
+    pub next: Offset,
+    /// Whether there was nothing at or after `next`.
+    pub is_last: bool,
+}
+
+/// The search for a position's offset. It keeps its progress when it has to wait for the disk.
+#[derive(Clone)]
+pub struct Search {
+    position: Position,
+    within: Range<Offset>,
+}
+
+impl Search {
+    pub fn new(position: Position) -> Self {
+        Self { position, within: Offset::ZERO..Offset::LIMIT }
+    }
+}
+
+impl Partition {
+    pub fn locate(&mut self, Search { position, within }: &mut Search) -> Result<Offset, Stall> {
+        let time = match *position {
+            Position::Earliest => return Ok(self.start()),
+            Position::Latest => return Ok(self.committed),
+            Position::Offset(offset) => return Ok(Offset(offset).min(self.committed)),
+            Position::TimeMs(ms) => Time::from_ms(ms),
+        };
+        // Times never fall as offsets rise, so the offsets can be bisected.
+        *within = within.start.max(self.start())..within.end.min(self.committed);
+        while within.start < within.end {
+            let middle = within.start + (within.end - within.start) / 2;
+            match self.retained.next_from(middle).filter(|offset| *offset < within.end) {
+                Some(offset) if self.ring.block(offset)?.stored_at < time => within.start = offset.next(),
+                _ => within.end = middle,
+            }
+        }
+        Ok(within.start)
+    }
+
+    fn start(&self) -> Offset {
+        self.retained.first().unwrap_or(self.committed).min(self.committed)
+    }
+
+    /// Reads up to `most` messages at or after `from`: those that `group` has yet to settle, or all that are retained.
+    pub fn read(&mut self, group: Option<GroupId>, from: Offset, most: usize) -> Result<Page, Stall> {
+        let ledger = group.map(|id| self.group_at(id)).map(|at| &self.groups[at].ledger);
+        let offsets = ledger.map_or(&self.retained, |ledger| &ledger.open).iter_from(from);
+        let (mut page, mut bytes) = (Page { next: from, ..Page::default() }, 0);
+        for (seen, offset) in offsets.take_while(|offset| *offset < self.committed).enumerate() {
+            let message = match self.ring.block(offset) {
+                Ok(block) if seen < most && bytes < PAGE_BYTES => block.message(self.id, offset),
+                Err(stall) if seen == 0 => return Err(stall),
+                _ => return Ok(page),
+            };
+            page.next = offset.next();
+            let is_moving = ledger.and_then(|ledger| ledger.tried(offset)).is_some_and(|tried| tried.is_moving());
+            if !is_moving && message.attributes().audience.is_none_or(|only| Some(only) == group) {
+                bytes += message.bytes.len();
+                page.messages.push(message);
+            }
+        }
+        Ok(Page { is_last: true, ..page })
+    }
+
+    pub fn has_messages_from(&self, from: Offset) -> bool {
+        self.retained.next_from(from).is_some_and(|offset| offset < self.committed)
+    }
+
+    pub fn offsets(&self) -> PartitionOffsets {
+        PartitionOffsets { partition: self.id.index, start: self.start().0, end: self.committed.0 }
+    }
+
+    pub fn group_offsets(&self, group: GroupId) -> GroupOffsets {
+        let open = &self.group(group).ledger.open;
+        GroupOffsets {
+            partition: self.id.index,
+            committed: open.first().unwrap_or(self.committed).min(self.committed).0,
+            end: self.committed.0,
+            lag: open.len() - open.count_in(self.committed..self.end),
+        }
+    }
+
+    pub fn topic_stats(&self, now: Time) -> TopicStats {
+        TopicStats {
+            messages: self.retained.len(),
+            bytes: self.retained_bytes,
+            published: self.published,
+            evicted: self.evicted,
+            hottest_keys: self.extras.as_ref().map(|extras| extras.hot_keys.report(now)).unwrap_or_default(),
+            ..TopicStats::default()
+        }
+    }
+
+    pub fn group_stats(&mut self, id: GroupId, now: Time) -> Result<GroupStats, Stall> {
+        let oldest = self.oldest_visible(id).map(|offset| self.message(offset)).transpose()?;
+        let due = oldest.map_or(now, |message| message.attributes().due(message.stored_at).max(message.stored_at));
+        let group = self.group(id);
+        let (counters, lag) = (group.ledger.counters, self.group_offsets(id).lag);
+        let (in_flight, moving) = (group.ledger.in_flight() as u64, group.ledger.moves().len() as u64);
+        let delayed = group.schedule.as_ref().map_or(0, |schedule| schedule.delayed() as u64);
+        Ok(GroupStats {
+            visible: lag.saturating_sub(in_flight + delayed + moving),
+            in_flight,
+            delayed,
+            moving,
+            lag,
+            oldest_visible_age_ms: (now - due).as_millis() as u64,
+            dead_letters: 0,
+            acked: counters.acked,
+            retries: counters.retries,
+            dead_lettered: counters.dead_lettered,
+            expired: counters.expired,
+            dropped: counters.dropped,
+            purged: counters.purged,
+            topic: self.topic_stats(now),
+        })
+    }
+
+    /// The lowest of a bounded number of candidates, so that its cost does not depend on the depth.
+    fn oldest_visible(&self, id: GroupId) -> Option<Offset> {
+        let group = self.group(id);
+        let first_fresh = |from| {
+            let is_fresh =
+                |offset: &Offset| group.ledger.tried(*offset).is_none() && !self.out_of_turn.contains(*offset);
+            group.ledger.open.iter_from(from).take(OLDEST_CANDIDATES).find(is_fresh)
+        };
+        let scheduled = group.schedule.iter().flat_map(|schedule| {
+            schedule.ready().heads().take(OLDEST_CANDIDATES).chain(first_fresh(schedule.cursor()))
+        });
+        let offered = group.offered.front().map(|grant| grant.offset);
+        scheduled.chain(first_fresh(Offset::ZERO)).chain(offered).min().filter(|offset| *offset < self.committed)
+    }
+}

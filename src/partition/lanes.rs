@@ -1,0 +1,102 @@
+//! The messages that may go out now, in the order that they should: by priority, then tenants in turn, then by age.
+
+use std::cmp::Reverse;
+
+use smallvec::SmallVec;
+
+use super::sorted_set::SortedSet;
+use crate::model::ids::Offset;
+
+const TENANT_BITS: u32 = 56;
+const TENANT_MASK: u64 = (1 << TENANT_BITS) - 1;
+
+/// A priority and a tenant's hash, packed so that higher priorities sort first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Lane(u64);
+
+impl Lane {
+    /// Priority 0 and no tenant.
+    pub const PLAIN: Self = Self(!TENANT_MASK);
+
+    pub fn new(priority: u8, tenant_hash: Option<u64>) -> Self {
+        let tenant = tenant_hash.map_or(0, |hash| (hash & TENANT_MASK).clamp(1, TENANT_MASK - 1));
+        Self(u64::from(u8::MAX - priority) << TENANT_BITS | tenant)
+    }
+
+    fn priority(self) -> Reverse<u8> {
+        Reverse(u8::MAX - (self.0 >> TENANT_BITS) as u8)
+    }
+
+    fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+}
+
+#[derive(Default)]
+pub struct Lanes {
+    ready: SortedSet<(Lane, Offset)>,
+    /// For each priority that has seen tenants, the lane served last.
+    turns: SmallVec<[Lane; 1]>,
+}
+
+impl Lanes {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.ready.is_empty()
+    }
+
+    pub fn len(&self) -> usize {
+        self.ready.len()
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.ready.memory_bytes()
+    }
+
+    /// Whether anything here has a priority or a tenant.
+    pub fn is_ranked(&self) -> bool {
+        [self.ready.first(), self.ready.last()].iter().flatten().any(|(lane, _)| *lane != Lane::PLAIN)
+    }
+
+    /// Whether a message here goes before every plain one.
+    pub fn outranks_plain(&self) -> bool {
+        self.ready.first().is_some_and(|(lane, _)| lane < Lane::PLAIN)
+    }
+
+    pub fn oldest_plain(&self) -> Option<Offset> {
+        self.ready.next_from((Lane::PLAIN, Offset::ZERO)).filter(|(lane, _)| *lane == Lane::PLAIN).map(|(_, at)| at)
+    }
+
+    /// The oldest message of each lane.
+    pub fn heads(&self) -> impl Iterator<Item = Offset> {
+        let after = |(lane, _): &(Lane, Offset)| self.ready.next_from((lane.next(), Offset::ZERO));
+        std::iter::successors(self.ready.first(), after).map(|(_, offset)| offset)
+    }
+
+    pub fn insert(&mut self, lane: Lane, offset: Offset) {
+        self.ready.insert((lane, offset));
+    }
+
+    pub fn remove(&mut self, lane: Lane, offset: Offset) {
+        self.ready.remove((lane, offset));
+    }
+
+    /// The message whose turn it is.
+    pub fn peek(&self) -> Option<(Lane, Offset)> {
+        let first = self.ready.first()?;
+        let is_peer = |lane: &Lane| lane.priority() == first.0.priority();
+        let next_in_turn = self.turns.iter().copied().find(is_peer);
+        let next_in_turn = next_in_turn.and_then(|served| self.ready.next_from((served.next(), Offset::ZERO)));
+        Some(next_in_turn.filter(|(lane, _)| is_peer(lane)).unwrap_or(first))
+    }
+
+    /// Takes out what [`Self::peek`] gave, and passes the turn on.
+    pub fn serve(&mut self, lane: Lane, offset: Offset) {
+        self.remove(lane, offset);
+        match self.turns.iter().position(|served| served.priority() == lane.priority()) {
+            Some(at) => self.turns[at] = lane,
+            None if self.is_ranked() => self.turns.push(lane),
+            None => {}
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! Handing messages out: as offers that become leases when they are claimed, or as leases at once.
+
+use super::record::{Grant, MoveCause, Outcome, Record};
+use super::schedule::{Schedule, Seat, Source};
+use super::{Partition, Stall, Turn};
+use crate::model::config::{DeliveryMode, GroupConfig};
+use crate::model::ids::{GroupId, Offset};
+use crate::model::limits::MAX_BATCH_BYTES;
+use crate::model::receipt::{LeaseOptions, Token};
+use crate::model::stored::StoredMessage;
+use crate::model::time::Time;
+
+/// A message on its way to a consumer, with the lease that it has or will have.
+#[derive(Clone, Debug)]
+pub struct Offer {
+    pub message: StoredMessage,
+    pub attempt: u32,
+    pub token: Token,
+}
+
+impl Offer {
+    fn grant(&self, seat: Seat, follows: bool) -> Grant {
+        let Self { message, token, .. } = self;
+        Grant { offset: message.offset, size: message.packed().size(), token: *token, follows, seat: Some(seat) }
+    }
+}
+
+impl Partition {
+    /// A group's schedule and what it reads from, unless the group has nothing open.
+    #[inline]
+    fn schedule(&mut self, at: usize) -> Option<(&mut Schedule, Source<'_>)> {
+        let group = &mut self.groups[at];
+        if group.ledger.open.is_empty() {
+            return None;
+        }
+        let schedule =
+            group.schedule.get_or_insert_with(|| Box::new(Schedule::new(group.config.order, self.boot.seed)));
+        let Self { ring, out_of_turn, committed, .. } = self;
+        Some((schedule, Source { ledger: &mut group.ledger, ring, out_of_turn, committed: *committed }))
+    }
+
+    /// Indexes what is new to a group. Nothing may be offered or leased until this succeeds.
+    pub fn catch_up(&mut self, group: GroupId, turn: &mut Turn) -> Result<(), Stall> {
+        self.schedule(self.group_at(group))
+            .map_or(Ok(()), |(schedule, mut source)| schedule.catch_up(&mut source, turn))
+    }
+
+    /// Makes a group's delayed messages ready as they come due.
+    pub fn promote(&mut self, group: GroupId, turn: &mut Turn) -> Result<(), Stall> {
+        self.schedule(self.group_at(group)).map_or(Ok(()), |(schedule, _)| schedule.promote(turn))
+    }
+
+    /// False only if a lease is sure to find nothing.
+    pub fn may_have_work(&mut self, group: GroupId) -> bool {
+        let at = self.group_at(group);
+        !self.groups[at].config.paused && self.schedule(at).is_some_and(|(it, source)| it.may_have_work(&source))
+    }
+
+    /// Whether priorities or tenants are in play, so that the next message may not be the oldest.
+    pub fn is_ranked(&self, group: GroupId) -> bool {
+        self.group(group).schedule.as_ref().is_some_and(|schedule| schedule.ready().is_ranked())
+    }
+
+    pub fn group_config(&self, group: GroupId) -> &GroupConfig {
+        &self.group(group).config
+    }
+
+    pub fn has_offers(&self, group: GroupId) -> bool {
+        !self.group(group).offered.is_empty()
+    }
+
+    /// How many of a group's messages are leased or on offer.
+    pub fn held(&self, group: GroupId) -> usize {
+        let group = self.group(group);
+        group.ledger.in_flight() + group.offered.len()
+    }
+
+    /// Adds up to `most` offers to `out`, stopping at `most_bytes`. What it added stands even if it then stalls.
+    pub fn offer(
+        &mut self,
+        group: GroupId,
+        (most, most_bytes): (usize, usize),
+        turn: &mut Turn,
+        out: &mut Vec<Offer>,
+    ) -> Result<(), Stall> {
+        let (at, mut bytes) = (self.group_at(group), 0);
+        for _ in 0..most {
+            let Some((offer, seat)) = self.take(at, turn)? else { break };
+            self.groups[at].offered.push_back(offer.grant(seat, false));
+            bytes += offer.message.bytes.len();
+            out.push(offer);
+            if bytes >= most_bytes {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// The oldest `count` offers were claimed, which starts their leases.
+    pub fn claim(&mut self, group: GroupId, count: usize, now: Time) {
+        if count > 0 {
+            let claimed = self.group_mut(group);
+            let (until, grants) = (now.plus_ms(claimed.config.lease_ms), claimed.offered.drain(..count).collect());
+            self.log(Record::Lease { group, until, grants }, now);
+        }
+    }
+
+    /// The offers that are still out were withdrawn unclaimed.
+    pub fn recall(&mut self, group: GroupId, now: Time) {
+        let group = self.group_mut(group);
+        while let Some(Grant { offset, seat, .. }) = group.offered.pop_front() {
+            group.reschedule(offset, seat, Time::ZERO, now);
+        }
+    }
+
+    /// Leases what it can of `options` into `out`, which starts empty. What it added stands even if it then stalls.
+    pub fn lease(
+        &mut self,
+        group: GroupId,
+        options: LeaseOptions,
+        turn: &mut Turn,
+        out: &mut Vec<Offer>,
+    ) -> Result<(), Stall> {
+        let at = self.group_at(group);
+        let config = self.groups[at].config.clone();
+        let (mut grants, mut bytes, mut outcome) = (Vec::new(), 0, Ok(()));
+        // A message may take half of a reply, so stopping at half keeps the reply within the whole.
+        while out.len() < options.max_messages && bytes < MAX_BATCH_BYTES / 2 {
+            let next = self.take(at, turn).inspect_err(|stall| outcome = Err(*stall));
+            let Ok(Some((head, seat))) = next else { break };
+            let room = options.per_key.min(options.max_messages - out.len()) - 1;
+            let followers = self.followers(at, &head, seat, room, turn);
+            for (place, (offer, seat)) in [(head, seat)].into_iter().chain(followers).enumerate() {
+                if bytes < MAX_BATCH_BYTES / 2 {
+                    bytes += offer.message.bytes.len();
+                    grants.push(offer.grant(seat, place > 0));
+                    out.push(offer);
+                }
+            }
+        }
+        if !grants.is_empty() {
+            let until = turn.now.plus_ms(options.lease_ms.unwrap_or(config.lease_ms));
+            self.log(Record::Lease { group, until, grants }, turn.now);
+        }
+        if config.delivery == DeliveryMode::AtMostOnce {
+            self.ack_all(at, out.iter().map(|offer| offer.message.offset), turn.now);
+        }
+        outcome
+    }
+
+    /// The next message that a group should get. Those that it must not get are disposed of on the way.
+    #[inline]
+    fn take(&mut self, at: usize, turn: &mut Turn) -> Result<Option<(Offer, Seat)>, Stall> {
+        while !self.groups[at].config.paused
+            && let Some((schedule, mut source)) = self.schedule(at)
+            && let Some((offset, seat)) = schedule.take(&mut source, turn)?
+        {
+            let token = Token { epoch: self.boot.epoch, serial: self.next_serial() as u32 };
+            let offer = self.offer_of(at, offset, token).expect("a schedule hands out only what is in the ring");
+            let Some(outcome) = self.bars(at, &offer.message, turn.now) else { return Ok(Some((offer, seat))) };
+            let (group, message) = (&mut self.groups[at], (offset, offer.message.packed().size()));
+            group.retire(offset, Some(seat), turn.now);
+            if outcome == Outcome::Expired && self.keeps_expired(at) {
+                self.begin_move(at, message, MoveCause::Expired, turn.now);
+            } else {
+                self.log(Record::Settle { group: self.groups[at].id, outcome, messages: vec![message] }, turn.now);
+            }
+            turn.spend()?;
+        }
+        Ok(None)
+    }
+
+    #[inline]
+    fn offer_of(&mut self, at: usize, offset: Offset, token: Token) -> Result<Offer, Stall> {
+        let attempts = self.groups[at].ledger.tried(offset).map_or(0, |tried| tried.attempts);
+        Ok(Offer { message: self.message(offset)?, attempt: attempts.saturating_add(1), token })
+    }
+
+    /// Why a group must not get a message, if it must not.
+    #[inline]
+    fn bars(&self, at: usize, message: &StoredMessage, now: Time) -> Option<Outcome> {
+        let attributes = message.packed().attributes();
+        if attributes.is_some_and(|it| it.audience.is_some_and(|only| only != self.groups[at].id)) {
+            return Some(Outcome::Skipped);
+        }
+        let expiry = attributes.map_or(Time::NEVER, |attributes| attributes.expiry(message.stored_at));
+        (now >= expiry.min(self.age_limit(message.stored_at))).then_some(Outcome::Expired)
+    }
+
+    /// Up to `most` messages that can go out in a run behind `head`.
+    fn followers(&mut self, at: usize, head: &Offer, seat: Seat, most: usize, turn: &mut Turn) -> Vec<(Offer, Seat)> {
+        let (Some(key), 1.., Some((schedule, mut source))) = (seat.key, most, self.schedule(at)) else {
+            return Vec::new();
+        };
+        let run = schedule.run_behind(key, most, &mut source, turn);
+        let follower = |waiter: super::keys::Waiter| {
+            let offer = self.offer_of(at, waiter.offset, head.token).ok()?;
+            self.bars(at, &offer.message, turn.now).is_none().then_some((offer, Seat { lane: waiter.lane, ..seat }))
+        };
+        run.into_iter().map_while(follower).collect()
+    }
+
+    #[inline]
+    pub(super) fn message(&mut self, offset: Offset) -> Result<StoredMessage, Stall> {
+        Ok(self.ring.block(offset)?.message(self.id, offset))
+    }
+}

@@ -1,0 +1,302 @@
+//! What a group owes: its unsettled offsets, and the attempts and leases of those that have been handed out.
+//!
+//! This is a group's durable state, and it changes only by records. A message that was never handed out costs it
+//! nothing beyond its place in `open`.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+
+use super::HashMap;
+use super::offset_set::OffsetSet;
+use super::record::{Grant, MoveCause, Outcome, Return, Weighed};
+use super::schedule::Seat;
+use crate::model::codec::{Codec, Decoded, Malformed, Reader, codec_enum, codec_struct};
+use crate::model::ids::Offset;
+use crate::model::receipt::Token;
+use crate::model::time::Time;
+
+/// A pending move's memory, with room for a typical reason.
+const MOVE_BYTES: usize = 192;
+
+#[derive(Default)]
+pub struct Ledger {
+    pub open: OffsetSet,
+    pub counters: Counters,
+    tries: HashMap<Offset, Try>,
+    /// No offset at or above this has a `Try`, which spares a fresh message the look-up.
+    tried_until: Offset,
+    in_flight: usize,
+    /// Every lease's deadline, among those of leases that have since ended or been extended.
+    deadlines: BinaryHeap<Reverse<(Time, Offset)>>,
+    /// The leased messages that follow another in a run.
+    followers: BTreeSet<(Token, Offset)>,
+    moves: BTreeMap<u64, PendingMove>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    pub acked: u64,
+    pub retries: u64,
+    pub dead_lettered: u64,
+    pub expired: u64,
+    pub dropped: u64,
+    pub purged: u64,
+}
+
+/// The history of an open message that has been handed out, or is being moved.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Try {
+    pub phase: Phase,
+    pub attempts: u32,
+    pub first_at: Time,
+    pub token: Token,
+    pub size: u32,
+    pub follows: bool,
+    /// An older receipt for it exists. Not durable.
+    pub is_contested: bool,
+    /// Set once the schedule has come across the message. Not durable.
+    pub seat: Option<Seat>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Leased { until: Time },
+    Waiting { due: Time },
+    Moving { sequence: u64 },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PendingMove {
+    pub offset: Offset,
+    pub at: Time,
+    pub cause: MoveCause,
+}
+
+impl Try {
+    fn untried(size: u32) -> Self {
+        let (phase, token) = (Phase::Waiting { due: Time::ZERO }, Token::default());
+        Self { phase, attempts: 0, first_at: Time::ZERO, token, size, follows: false, is_contested: false, seat: None }
+    }
+
+    pub fn is_leased(&self) -> bool {
+        matches!(self.phase, Phase::Leased { .. })
+    }
+
+    pub fn is_moving(&self) -> bool {
+        matches!(self.phase, Phase::Moving { .. })
+    }
+}
+
+impl Ledger {
+    #[inline]
+    pub fn tried(&self, offset: Offset) -> Option<&Try> {
+        if offset < self.tried_until { self.tries.get(&offset) } else { None }
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.in_flight
+    }
+
+    /// How many messages have been handed out and have come back.
+    pub fn waiting(&self) -> usize {
+        self.tries.len().saturating_sub(self.in_flight + self.moves.len())
+    }
+
+    pub fn moves(&self) -> &BTreeMap<u64, PendingMove> {
+        &self.moves
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.tries.allocation_size()
+            + self.deadlines.capacity() * size_of::<(Time, Offset)>()
+            + self.moves.len() * MOVE_BYTES
+    }
+
+    /// The leased messages after `offset` in the run that shares `token`.
+    pub fn followers_of(&self, token: Token, offset: Offset) -> Vec<Offset> {
+        self.followers.range((token, offset.next())..(token, Offset::LIMIT)).map(|(_, follower)| *follower).collect()
+    }
+
+    /// No lease ends before this.
+    pub fn next_deadline(&self) -> Time {
+        self.deadlines.peek().map_or(Time::NEVER, |Reverse((until, _))| *until)
+    }
+
+    /// Takes the next deadline. It gives the lease's offset if that lease is still on.
+    pub fn pop_deadline(&mut self) -> Option<Offset> {
+        let Reverse((until, offset)) = self.deadlines.pop()?;
+        (self.tried(offset)?.phase == Phase::Leased { until }).then_some(offset)
+    }
+
+    pub fn set_seat(&mut self, offset: Offset, seat: Seat) {
+        if let Some(tried) = self.tries.get_mut(&offset) {
+            tried.seat = Some(seat);
+        }
+    }
+
+    pub fn clear_seats(&mut self) {
+        self.tries.values_mut().for_each(|tried| tried.seat = None);
+    }
+
+    /// One past the last message that has been handed out and that the schedule has yet to come across.
+    pub fn unseated_until(&self) -> Offset {
+        let unseated = self.tries.iter().filter(|(_, tried)| tried.seat.is_none() && !tried.is_moving());
+        unseated.map(|(offset, _)| offset.next()).max().unwrap_or_default()
+    }
+
+    /// Removes a `Try` along with its place in every index.
+    #[inline]
+    fn take(&mut self, offset: Offset) -> Option<Try> {
+        let tried = if offset < self.tried_until { self.tries.remove(&offset)? } else { return None };
+        match tried.phase {
+            Phase::Leased { .. } => {
+                self.in_flight -= 1;
+                if tried.follows {
+                    self.followers.remove(&(tried.token, offset));
+                }
+            }
+            Phase::Moving { sequence } => drop(self.moves.remove(&sequence)),
+            Phase::Waiting { .. } => {}
+        }
+        Some(tried)
+    }
+
+    #[inline]
+    fn enter(&mut self, offset: Offset, tried: Try) {
+        if let Phase::Leased { until } = tried.phase {
+            self.in_flight += 1;
+            self.deadlines.push(Reverse((until, offset)));
+            if tried.follows {
+                self.followers.insert((tried.token, offset));
+            }
+        }
+        self.tried_until = self.tried_until.max(offset.next());
+        self.tries.insert(offset, tried);
+    }
+
+    pub fn lease(&mut self, grants: &[Grant], at: Time, until: Time) {
+        self.prune_deadlines();
+        for &Grant { offset, size, token, follows, seat } in grants {
+            if self.open.contains(offset) {
+                let earlier = self.take(offset);
+                let counted = earlier.filter(|earlier| earlier.attempts > 0);
+                let (attempts, first_at) = counted.map_or((1, at), |it| (it.attempts.saturating_add(1), it.first_at));
+                let (phase, is_contested) = (Phase::Leased { until }, earlier.is_some());
+                self.enter(offset, Try { phase, attempts, first_at, token, size, follows, is_contested, seat });
+            }
+        }
+    }
+
+    pub fn extend(&mut self, offset: Offset, until: Time) {
+        self.prune_deadlines();
+        if let Some(tried) = self.take(offset) {
+            self.enter(offset, Try { phase: Phase::Leased { until }, ..tried });
+        }
+    }
+
+    pub fn requeue(&mut self, offset: Offset, due: Time, why: Return) {
+        if let Some(tried) = self.take(offset) {
+            let attempts = tried.attempts.saturating_sub(u32::from(why == Return::Refund));
+            self.counters.retries += u64::from(why == Return::Retry);
+            self.enter(offset, Try { phase: Phase::Waiting { due }, attempts, ..tried });
+        }
+    }
+
+    pub fn begin_move(&mut self, (offset, size): Weighed, sequence: u64, at: Time, cause: &MoveCause) {
+        if self.open.contains(offset) {
+            let tried = self.take(offset).unwrap_or(Try::untried(size));
+            self.enter(offset, Try { phase: Phase::Moving { sequence }, seat: None, ..tried });
+            self.moves.insert(sequence, PendingMove { offset, at, cause: cause.clone() });
+            match cause {
+                MoveCause::Failed { .. } => self.counters.dead_lettered += 1,
+                MoveCause::Expired => self.counters.expired += 1,
+                MoveCause::Replay => {}
+            }
+        }
+    }
+
+    /// Returns whether the message was open.
+    #[inline]
+    pub fn close(&mut self, offset: Offset) -> bool {
+        self.take(offset);
+        self.open.remove(offset)
+    }
+
+    pub fn count(&mut self, outcome: Outcome, messages: u64) {
+        match outcome {
+            Outcome::Acked => self.counters.acked += messages,
+            Outcome::Expired => self.counters.expired += messages,
+            Outcome::Abandoned => self.counters.dead_lettered += messages,
+            Outcome::Discarded => self.counters.purged += messages,
+            Outcome::Moved | Outcome::Skipped => {}
+        }
+    }
+
+    /// Starts over with `open`. Moves carry on, since their target may already have the message.
+    pub fn restart(&mut self, open: OffsetSet) {
+        self.open = open;
+        self.tries.retain(|_, tried| tried.is_moving());
+        self.moves.values().for_each(|pending| self.open.insert_range(pending.offset..pending.offset.next()));
+        self.in_flight = 0;
+        self.deadlines.clear();
+        self.followers.clear();
+    }
+
+    /// An ack leaves its deadline behind. Clearing those out in bulk is cheaper than finding each.
+    fn prune_deadlines(&mut self) {
+        if self.in_flight == 0 {
+            self.deadlines.clear();
+        } else if self.deadlines.len() > 2 * self.in_flight + 256 {
+            let is_on =
+                |until, offset: &Offset| self.tries.get(offset).is_some_and(|it| it.phase == Phase::Leased { until });
+            self.deadlines.retain(|Reverse((until, offset))| is_on(*until, offset));
+        }
+    }
+
+    pub fn shrink(&mut self) {
+        self.prune_deadlines();
+        self.deadlines.shrink_to_fit();
+        self.tries.shrink_to_fit();
+        self.open.shrink();
+        if self.tries.is_empty() {
+            (self.followers, self.moves) = Default::default();
+        }
+    }
+}
+
+codec_struct!(Counters { acked, retries, dead_lettered, expired, dropped, purged });
+codec_struct!(PendingMove { offset, at, cause });
+codec_enum!(Phase { 0 => Leased { until }, 1 => Waiting { due }, 2 => Moving { sequence } });
+
+impl Codec for Ledger {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.open.put(out);
+        self.counters.put(out);
+        // Sorted, so that equal states give equal bytes.
+        let mut tries: Vec<_> = self.tries.iter().collect();
+        tries.sort_unstable_by_key(|(offset, _)| **offset);
+        (tries.len() as u64).put(out);
+        for (offset, Try { phase, attempts, first_at, token, size, follows, .. }) in tries {
+            ((*offset, *phase), ((*attempts, *first_at), (*token, (*size, *follows)))).put(out);
+            if let Phase::Moving { sequence } = phase {
+                self.moves[sequence].put(out);
+            }
+        }
+    }
+
+    fn get(input: &mut Reader<'_>) -> Decoded<Self> {
+        let mut ledger = Self { open: input.get()?, counters: input.get()?, ..Self::default() };
+        for _ in 0..input.get::<u64>()? {
+            let ((offset, phase), ((attempts, first_at), (token, (size, follows)))) = input.get()?;
+            if offset < ledger.tried_until || !ledger.open.contains(offset) {
+                return Err(Malformed("an attempt is out of order, or of a settled message"));
+            }
+            if let Phase::Moving { sequence } = phase {
+                ledger.moves.insert(sequence, input.get()?);
+            }
+            let is_contested = attempts > 1;
+            ledger.enter(offset, Try { phase, attempts, first_at, token, size, follows, is_contested, seat: None });
+        }
+        Ok(ledger)
+    }
+}

@@ -1,0 +1,351 @@
+//! The partition: a deterministic state machine that holds messages and hands them to groups.
+//!
+//! A command and a time go in; records and replies come out. It has no clock, I/O, async or unseeded randomness.
+//! Durable state changes only in [`Partition::apply`], which runs the same way live and in recovery. What a command
+//! cannot do at once, it reports as a [`Stall`] for its shard to mend before trying again.
+
+mod append;
+mod apply;
+mod block;
+mod browse;
+mod dedupe;
+mod evict;
+mod group;
+mod hot_keys;
+mod keys;
+mod lanes;
+mod lease;
+mod ledger;
+mod moves;
+mod offset_set;
+mod record;
+mod ring;
+mod schedule;
+mod sequences;
+mod settle;
+mod snapshot;
+mod sorted_set;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::hash::BuildHasher;
+use std::ops::Range;
+use std::sync::Arc;
+
+pub use append::Appended;
+pub use block::Block;
+pub use browse::{Page, Search};
+pub use dedupe::DedupeChunk;
+pub use evict::Excess;
+pub use lease::Offer;
+pub use moves::Move;
+pub use offset_set::OffsetSet;
+pub use record::{Entry, MoveCause, MoveId, Record};
+pub use settle::Settlement;
+pub use snapshot::Snapshot;
+
+use self::dedupe::Dedupe;
+use self::evict::Sweeps;
+use self::group::Group;
+use self::hot_keys::HotKeys;
+use self::record::MoveSource;
+use self::ring::Ring;
+use self::schedule::Schedule;
+use self::sequences::Sequences;
+use crate::model::config::{GroupConfig, Retention, TopicConfig};
+use crate::model::ids::{Epoch, GroupId, Offset, PartitionId};
+use crate::model::time::Time;
+
+/// For keys that no user chooses: offsets, and hashes that are already seeded.
+type HashMap<K, V> = hashbrown::HashMap<K, V, foldhash::fast::FixedState>;
+
+/// How long a mostly settled block may stay whole in memory.
+const REPACK_AFTER_MS: u64 = 50;
+/// How often a group that has no memory to read further looks again.
+const CRAMPED_RETRY_MS: u64 = 100;
+
+/// Why a command could not finish. It may be run again as it was.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stall {
+    /// It needs this message, which is only on disk.
+    Absent(Offset),
+    /// It touches a message that is on offer, so offers must be recalled first.
+    Offered,
+    /// It used up its turn.
+    Busy,
+    /// It waits for a message that has not been published yet.
+    Ahead,
+}
+
+/// The time and the allowance for one bounded piece of work.
+#[derive(Clone, Copy, Debug)]
+pub struct Turn {
+    pub now: Time,
+    /// How many more messages may be looked at.
+    pub fuel: u32,
+    /// Whether the memory budget has room for index entries.
+    pub has_memory: bool,
+    /// Whether a receiver is waiting, which is worth reading far ahead for.
+    pub is_awaited: bool,
+}
+
+impl Turn {
+    #[inline]
+    fn spend(&mut self) -> Result<(), Stall> {
+        self.fuel = self.fuel.checked_sub(1).ok_or(Stall::Busy)?;
+        Ok(())
+    }
+}
+
+/// What differs from one start of the broker to the next.
+#[derive(Clone, Copy, Debug)]
+pub struct Boot {
+    pub epoch: Epoch,
+    /// Seeds key hashes and jitter.
+    pub seed: u64,
+}
+
+/// A group as the catalog describes it to one partition.
+#[derive(Clone, Debug)]
+pub struct GroupSpec {
+    pub id: GroupId,
+    pub config: Arc<GroupConfig>,
+    /// Where the group begins, if it is new here.
+    pub from: Offset,
+}
+
+/// What only some partitions use. It is boxed so that the others do not pay for it.
+#[derive(Default)]
+struct Extras {
+    dedupe: Dedupe,
+    sequences: Sequences,
+    /// The last move taken from each source.
+    arrivals: BTreeMap<MoveSource, u64>,
+    /// For each stretch of offsets with a time to live, a time before which none of them expires.
+    expiries: BTreeMap<u64, Time>,
+    hot_keys: HotKeys,
+}
+
+pub struct Partition {
+    id: PartitionId,
+    config: Arc<TopicConfig>,
+    boot: Boot,
+
+    /// The index of the last record applied.
+    index: u64,
+    /// The time of the last record applied.
+    logged_at: Time,
+    retention: Retention,
+    /// The next offset to give out.
+    end: Offset,
+    reserved: Offset,
+    retained: OffsetSet,
+    retained_bytes: u64,
+    /// The retained messages that have a delay, a priority or a tenant.
+    out_of_turn: OffsetSet,
+    published: u64,
+    evicted: u64,
+    groups: Vec<Group>,
+    extras: Option<Box<Extras>>,
+
+    /// Messages below this are as durable as the topic promises, and only they may be seen.
+    committed: Offset,
+    ring: Ring,
+    sweeps: Sweeps,
+    repack_at: Time,
+    /// Numbers this boot's leases, moves and random draws.
+    serial: u64,
+    outbox: Vec<Entry>,
+}
+
+impl Partition {
+    pub fn new(id: PartitionId, config: Arc<TopicConfig>, boot: Boot) -> Self {
+        Self {
+            id,
+            config,
+            boot,
+            index: 0,
+            logged_at: Time::ZERO,
+            retention: Retention::Acked,
+            end: Offset::ZERO,
+            reserved: Offset::ZERO,
+            retained: OffsetSet::default(),
+            retained_bytes: 0,
+            out_of_turn: OffsetSet::default(),
+            published: 0,
+            evicted: 0,
+            groups: Vec::new(),
+            extras: None,
+            committed: Offset::ZERO,
+            ring: Ring::default(),
+            sweeps: Sweeps::default(),
+            repack_at: Time::NEVER,
+            serial: 0,
+            outbox: Vec::new(),
+        }
+    }
+
+    pub fn id(&self) -> PartitionId {
+        self.id
+    }
+
+    pub fn config(&self) -> &TopicConfig {
+        &self.config
+    }
+
+    pub fn end(&self) -> Offset {
+        self.end
+    }
+
+    pub fn logged_at(&self) -> Time {
+        self.logged_at
+    }
+
+    pub fn retained(&self) -> &OffsetSet {
+        &self.retained
+    }
+
+    pub fn retained_bytes(&self) -> u64 {
+        self.retained_bytes
+    }
+
+    /// Takes on the catalog's settings and groups. Offers must have been recalled.
+    pub fn configure(&mut self, config: Arc<TopicConfig>, groups: &[GroupSpec], now: Time) {
+        self.config = config;
+        self.sweeps.look_again();
+        self.groups.reserve_exact(groups.len().saturating_sub(self.groups.len()));
+        for spec in groups {
+            if self.find_group(spec.id).is_none() {
+                self.log(Record::AddGroup { group: spec.id, from: spec.from }, now);
+            }
+            let group = self.group_mut(spec.id);
+            if group.config.order != spec.config.order {
+                group.discard_schedule();
+            }
+            group.config = spec.config.clone();
+        }
+        while let Some(gone) = self.groups.iter().find(|group| groups.iter().all(|spec| spec.id != group.id)) {
+            self.log(Record::RemoveGroup { group: gone.id }, now);
+        }
+        if self.retention != self.config.retention {
+            self.log(Record::Retain { retention: self.config.retention }, now);
+        }
+    }
+
+    /// Makes the messages below `until` visible, now that they are as durable as the topic promises.
+    pub fn commit(&mut self, until: Offset) {
+        self.committed = self.committed.max(until);
+    }
+
+    /// The records made since the last call, for the journal.
+    pub fn drain_records(&mut self) -> impl Iterator<Item = Entry> {
+        self.outbox.drain(..)
+    }
+
+    /// Does what has come due: ends leases, expires messages, forgets dedupe keys.
+    pub fn tick(&mut self, turn: &mut Turn) -> Result<(), Stall> {
+        for at in 0..self.groups.len() {
+            self.expire_leases(at, turn)?;
+        }
+        if turn.now >= self.repack_at {
+            self.repack_at = Time::NEVER;
+            self.ring.repack(&self.retained);
+        } else if self.repack_at == Time::NEVER && self.ring.is_frayed() {
+            self.repack_at = turn.now.plus_ms(REPACK_AFTER_MS);
+        }
+        if let Some(extras) = &mut self.extras {
+            extras.dedupe.forget_older_than(self.config.dedupe_window_ms, turn)?;
+        }
+        self.sweep(turn)
+    }
+
+    /// When [`Self::tick`] or a group's schedule next has something to do. What is already due and was not done has
+    /// stalled, and goes on when the stall is mended.
+    pub fn next_deadline(&self, now: Time) -> Time {
+        let of_group = |group: &Group| {
+            let schedule = group.schedule.as_deref();
+            let retry = schedule.filter(|schedule| schedule.is_cramped()).map(|_| now.plus_ms(CRAMPED_RETRY_MS));
+            [Some(group.ledger.next_deadline()), schedule.map(Schedule::next_due), retry]
+        };
+        let dedupe = self.extras.as_ref().map(|extras| extras.dedupe.next_deadline(self.config.dedupe_window_ms));
+        let deadlines = self.groups.iter().flat_map(of_group).flatten().chain(dedupe).chain(self.sweeps.deadlines());
+        deadlines.filter(|deadline| *deadline > now).fold(self.repack_at, Time::min)
+    }
+
+    /// What the partition takes of the memory budget. Blocks that can be read back from disk are not in it.
+    pub fn memory_bytes(&self) -> usize {
+        let extras = self.extras.as_ref().map_or(0, |it| it.dedupe.memory_bytes() + it.sequences.memory_bytes());
+        self.ring.tail_bytes() + extras + self.groups.iter().map(Group::memory_bytes).sum::<usize>()
+    }
+
+    /// Gives back the spare capacity that a busy spell left behind.
+    pub fn shrink(&mut self) {
+        self.groups.iter_mut().for_each(Group::shrink);
+        self.retained.shrink();
+        self.out_of_turn.shrink();
+        self.ring.shrink();
+        self.outbox.shrink_to_fit();
+    }
+
+    pub fn ring(&self) -> &Ring {
+        &self.ring
+    }
+
+    /// Takes in blocks read back from disk.
+    pub fn load(&mut self, blocks: Vec<Block>) {
+        blocks.into_iter().for_each(|block| self.ring.load(block, &self.retained));
+    }
+
+    /// Notes that segments hold every retained message below `until`.
+    pub fn mark_stored(&mut self, until: Offset) {
+        self.ring.mark_stored(until);
+    }
+
+    /// Lets go of blocks in `range` that can be read back.
+    pub fn forget(&mut self, range: Range<Offset>) {
+        self.ring.forget(range);
+    }
+
+    /// Applies a record, and queues it for the journal unless the topic lives in memory.
+    fn log(&mut self, record: Record, now: Time) {
+        self.apply(&record, now);
+        if self.config.is_durable() || matches!(record, Record::Reserve { .. }) {
+            self.index += 1;
+            self.outbox.push(Entry { partition: self.id, index: self.index, epoch: self.boot.epoch, at: now, record });
+        }
+    }
+
+    fn find_group(&self, id: GroupId) -> Option<usize> {
+        self.groups.iter().position(|group| group.id == id)
+    }
+
+    pub fn has_group(&self, id: GroupId) -> bool {
+        self.find_group(id).is_some()
+    }
+
+    /// The place of a group that the caller knows to exist.
+    fn group_at(&self, id: GroupId) -> usize {
+        self.find_group(id).expect("the shard checks that a group exists")
+    }
+
+    fn group(&self, id: GroupId) -> &Group {
+        &self.groups[self.group_at(id)]
+    }
+
+    fn group_mut(&mut self, id: GroupId) -> &mut Group {
+        let at = self.group_at(id);
+        &mut self.groups[at]
+    }
+
+    fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    /// A seeded draw from 0..1.
+    fn chance(&mut self) -> f64 {
+        let bits = foldhash::quality::FixedState::with_seed(self.boot.seed).hash_one((self.id, self.next_serial()));
+        (bits >> 11) as f64 / (1_u64 << 53) as f64
+    }
+}

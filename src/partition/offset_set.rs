@@ -1,0 +1,270 @@
+//! A set of offsets that costs next to nothing for long runs, and a bit an offset where it is ragged.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use crate::model::codec::{Codec, Decoded, Malformed, Reader};
+use crate::model::ids::Offset;
+
+const WORDS: usize = 64;
+const PAGE: u64 = WORDS as u64 * 64;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct OffsetSet {
+    /// In rising order, and none is empty.
+    pages: VecDeque<Page>,
+    len: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Page {
+    number: u64,
+    count: u64,
+    /// `None` exactly when the page is full.
+    words: Option<Box<[u64; WORDS]>>,
+}
+
+/// The words that `bits` touches, each with the mask of its part.
+fn masks(bits: Range<u64>) -> impl Iterator<Item = (usize, u64)> {
+    (bits.start / 64..bits.end.div_ceil(64)).map(move |word| {
+        let (low, high) = (bits.start.saturating_sub(word * 64), (bits.end - word * 64).min(64));
+        (word as usize, (u64::MAX << low) & (u64::MAX >> (64 - high)))
+    })
+}
+
+impl Page {
+    fn word(&self, index: usize) -> u64 {
+        self.words.as_ref().map_or(u64::MAX, |words| words[index])
+    }
+
+    fn offset(&self, bit: u64) -> Offset {
+        Offset(self.number * PAGE + bit)
+    }
+
+    /// The part of `range` that lies in this page, as bits.
+    fn clip(&self, range: &Range<Offset>) -> Range<u64> {
+        let bit = |offset: Offset| offset.0.saturating_sub(self.number * PAGE).min(PAGE);
+        bit(range.start)..bit(range.end)
+    }
+
+    /// The first bit at or after `from` that equals `wanted`.
+    fn find(&self, from: u64, wanted: bool) -> Option<u64> {
+        let Some(words) = &self.words else { return wanted.then_some(from) };
+        masks(from..PAGE).find_map(|(index, mask)| {
+            let found = mask & if wanted { words[index] } else { !words[index] };
+            (found != 0).then(|| index as u64 * 64 + u64::from(found.trailing_zeros()))
+        })
+    }
+
+    fn fill(&mut self, bits: Range<u64>, value: bool) {
+        let words = self.words.get_or_insert_with(|| Box::new([u64::MAX; WORDS]));
+        for (index, mask) in masks(bits) {
+            self.count -= u64::from((words[index] & mask).count_ones());
+            words[index] &= !mask;
+            if value {
+                self.count += u64::from(mask.count_ones());
+                words[index] |= mask;
+            }
+        }
+        if self.count == PAGE {
+            self.words = None;
+        }
+    }
+}
+
+impl OffsetSet {
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The place of the page that holds `offset`, or where it would go.
+    #[inline]
+    fn locate(&self, offset: Offset) -> Result<usize, usize> {
+        let number = offset.0 / PAGE;
+        // Pages are nearly always consecutive, so the first guess is nearly always right.
+        let guess = self.pages.front().map_or(0, |first| number.wrapping_sub(first.number) as usize);
+        match self.pages.get(guess) {
+            Some(page) if page.number == number => Ok(guess),
+            _ => self.pages.binary_search_by_key(&number, |page| page.number),
+        }
+    }
+
+    fn pages_from(&self, offset: Offset) -> impl Iterator<Item = &Page> {
+        let (Ok(at) | Err(at)) = self.locate(offset);
+        self.pages.range(at..)
+    }
+
+    #[inline]
+    pub fn contains(&self, offset: Offset) -> bool {
+        let bit = offset.0 % PAGE;
+        self.locate(offset).is_ok_and(|at| self.pages[at].word(bit as usize / 64) >> (bit % 64) & 1 == 1)
+    }
+
+    pub fn first(&self) -> Option<Offset> {
+        self.next_from(Offset::ZERO)
+    }
+
+    /// The lowest member at or above `from`.
+    #[inline]
+    pub fn next_from(&self, from: Offset) -> Option<Offset> {
+        if self.contains(from) {
+            return Some(from);
+        }
+        let rest = from..Offset::LIMIT;
+        self.pages_from(from).find_map(|page| Some(page.offset(page.find(page.clip(&rest).start, true)?)))
+    }
+
+    /// The lowest offset in `range` that is not a member, or the range's end.
+    fn next_gap(&self, range: Range<Offset>) -> Offset {
+        let mut at = range.start;
+        for page in self.pages_from(at) {
+            if page.number != at.0 / PAGE || at >= range.end {
+                break;
+            }
+            at = page.offset(page.find(at.0 % PAGE, false).unwrap_or(PAGE));
+        }
+        at.min(range.end)
+    }
+
+    pub fn iter_from(&self, from: Offset) -> impl Iterator<Item = Offset> {
+        std::iter::successors(self.next_from(from), |offset| self.next_from(offset.next()))
+    }
+
+    /// The unbroken runs of members within `range`.
+    pub fn runs_in(&self, range: Range<Offset>) -> impl Iterator<Item = Range<Offset>> {
+        let run_from = move |from| {
+            let start = self.next_from(from).filter(|start| *start < range.end)?;
+            Some(start..self.next_gap(start..range.end))
+        };
+        std::iter::successors(run_from(range.start), move |run| run_from(run.end))
+    }
+
+    pub fn count_in(&self, range: Range<Offset>) -> u64 {
+        let count = |page: &Page| match page.clip(&range) {
+            Range { start: 0, end: PAGE } => page.count,
+            bits => masks(bits).map(|(index, mask)| u64::from((page.word(index) & mask).count_ones())).sum(),
+        };
+        self.pages_from(range.start).take_while(|page| page.offset(0) < range.end).map(count).sum()
+    }
+
+    pub fn insert_range(&mut self, range: Range<Offset>) {
+        let mut from = range.start;
+        while from < range.end {
+            let at = self.locate(from).unwrap_or_else(|at| {
+                self.pages.insert(at, Page { number: from.0 / PAGE, count: 0, words: Some(Box::new([0; WORDS])) });
+                at
+            });
+            let page = &mut self.pages[at];
+            self.len -= page.count;
+            page.fill(page.clip(&range), true);
+            self.len += page.count;
+            from = page.offset(PAGE);
+        }
+    }
+
+    /// Returns whether `offset` was a member.
+    #[inline]
+    pub fn remove(&mut self, offset: Offset) -> bool {
+        let Ok(at) = self.locate(offset) else { return false };
+        let page = &mut self.pages[at];
+        let (index, mask) = ((offset.0 % PAGE) as usize / 64, 1 << (offset.0 % 64));
+        if page.word(index) & mask == 0 {
+            return false;
+        }
+        page.words.get_or_insert_with(|| Box::new([u64::MAX; WORDS]))[index] &= !mask;
+        page.count -= 1;
+        self.len -= 1;
+        if page.count == 0 {
+            self.pages.remove(at);
+        }
+        true
+    }
+
+    /// Adds the members of `other` that lie at or above `from`.
+    pub fn extend_from(&mut self, other: &Self, from: Offset) {
+        other.runs_in(from..Offset::LIMIT).for_each(|run| self.insert_range(run));
+    }
+
+    pub fn shrink(&mut self) {
+        self.pages.shrink_to_fit();
+    }
+}
+
+/// Each page is its distance from the one before, then whether it is ragged. A ragged page has a mask of its words
+/// that are not empty, a mask of those that are full, and the rest of them in order.
+impl Codec for OffsetSet {
+    fn put(&self, out: &mut Vec<u8>) {
+        (self.pages.len() as u64).put(out);
+        let mut expected = 0;
+        for page in &self.pages {
+            (page.number - expected, page.words.is_some()).put(out);
+            expected = page.number + 1;
+            let Some(words) = &page.words else { continue };
+            let mask_of = |test: fn(u64) -> bool| (0..WORDS).map(|at| u64::from(test(words[at])) << at).sum::<u64>();
+            (mask_of(|word| word != 0), mask_of(|word| word == u64::MAX)).put(out);
+            out.extend(words.iter().filter(|word| ![0, u64::MAX].contains(word)).flat_map(|word| word.to_le_bytes()));
+        }
+    }
+
+    fn get(input: &mut Reader<'_>) -> Decoded<Self> {
+        let (mut set, mut expected) = (Self::default(), 0_u64);
+        for _ in 0..input.get::<u64>()? {
+            let (gap, ragged): (u64, bool) = input.get()?;
+            let mut page = Page { number: expected.saturating_add(gap), count: PAGE, words: None };
+            if ragged {
+                let (used, full): (u64, u64) = input.get()?;
+                let mut words = Box::new([0; WORDS]);
+                for at in (0..WORDS).filter(|at| used >> at & 1 == 1) {
+                    words[at] = if full >> at & 1 == 1 { u64::MAX } else { u64::from_le_bytes(input.array()?) };
+                }
+                page.count = words.iter().map(|word| u64::from(word.count_ones())).sum();
+                page.words = (page.count < PAGE).then_some(words);
+            }
+            if page.count == 0 || page.number >= Offset::LIMIT.0 / PAGE {
+                return Err(Malformed("a page of offsets is empty or out of range"));
+            }
+            expected = page.number + 1;
+            set.len += page.count;
+            set.pages.push_back(page);
+        }
+        Ok(set)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn agrees_with_a_plain_set() {
+        for seed in 0..20 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let (mut set, mut plain) = (OffsetSet::default(), BTreeSet::new());
+            for _ in 0..60 {
+                let start = Offset(rng.u64(..5 * PAGE));
+                let range = start..start + rng.u64(..[3, 200, 2 * PAGE][rng.clone().usize(..3)]);
+                let offsets = (range.start.0..range.end.0).map(Offset);
+                assert_eq!(set.count_in(range.clone()), plain.range(range.clone()).count() as u64, "seed {seed}");
+                assert_eq!(set.next_from(start), plain.range(start..).next().copied(), "seed {seed}");
+                let in_runs = set.runs_in(range.clone()).flat_map(|run| run.start.0..run.end.0).map(Offset);
+                assert!(in_runs.eq(plain.range(range.clone()).copied()), "seed {seed}");
+                if rng.bool() {
+                    set.insert_range(range);
+                    plain.extend(offsets);
+                } else {
+                    offsets.for_each(|offset| assert_eq!(set.remove(offset), plain.remove(&offset)));
+                }
+                assert_eq!(set.len(), plain.len() as u64);
+            }
+            let mut bytes = Vec::new();
+            set.put(&mut bytes);
+            assert_eq!(Reader(&bytes).get(), Ok(set), "seed {seed}");
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! The changes to a partition that outlive a restart.
+//!
+//! A record holds everything that applying it needs. Replay never reads a message body or a setting, so it gives the
+//! same state whatever has been reconfigured or compacted since.
+
+use std::rc::Rc;
+
+use super::block::Block;
+use super::schedule::Seat;
+use crate::model::codec::{Codec, Decoded, Reader, codec_enum, codec_struct};
+use crate::model::config::Retention;
+use crate::model::ids::{Epoch, GroupId, Offset, PartitionId};
+use crate::model::receipt::Token;
+use crate::model::time::Time;
+
+/// A record in its place in a partition's log.
+#[derive(Debug, PartialEq)]
+pub struct Entry {
+    pub partition: PartitionId,
+    /// Rises by one with each of the partition's records.
+    pub index: u64,
+    pub epoch: Epoch,
+    pub at: Time,
+    pub record: Record,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Record {
+    /// New messages. Moved ones name the last move among them, which makes a repeat harmless.
+    Append {
+        block: Rc<Block>,
+        moved: Option<MoveId>,
+    },
+    /// Offsets below `until` may be seen before they are synced, so recovery must not give them out again.
+    Reserve {
+        until: Offset,
+    },
+    Retain {
+        retention: Retention,
+    },
+    AddGroup {
+        group: GroupId,
+        from: Offset,
+    },
+    RemoveGroup {
+        group: GroupId,
+    },
+    Lease {
+        group: GroupId,
+        until: Time,
+        grants: Vec<Grant>,
+    },
+    Extend {
+        group: GroupId,
+        offset: Offset,
+        until: Time,
+    },
+    /// A message may go out again at `due`.
+    Requeue {
+        group: GroupId,
+        offset: Offset,
+        due: Time,
+        why: Return,
+    },
+    /// A group is done with messages.
+    Settle {
+        group: GroupId,
+        outcome: Outcome,
+        messages: Vec<Weighed>,
+    },
+    /// A group is to hand a message to another partition. A `Settle` follows once that has it.
+    Move {
+        group: GroupId,
+        message: Weighed,
+        sequence: u64,
+        cause: MoveCause,
+    },
+    /// Messages leave every group and the log, unsettled.
+    Evict {
+        cause: Eviction,
+        messages: Vec<Weighed>,
+    },
+    /// A group, or with `None` the whole partition, gives up all its messages.
+    Purge {
+        group: Option<GroupId>,
+    },
+    /// A group starts over with the retained messages at or above `to`.
+    Seek {
+        group: GroupId,
+        to: Offset,
+    },
+}
+
+/// A message's offset and size.
+pub type Weighed = (Offset, u32);
+
+/// One message of a lease.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Grant {
+    pub offset: Offset,
+    pub size: u32,
+    pub token: Token,
+    /// It comes after another message of its key in a run. A run shares one token.
+    pub follows: bool,
+    /// Not logged: the schedule that it belongs to is rebuilt after a restart.
+    pub seat: Option<Seat>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Return {
+    /// The attempt failed.
+    Retry,
+    /// The attempt does not count.
+    Refund,
+    /// No attempt was under way.
+    Reschedule,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Acked,
+    Expired,
+    /// Given up on, with no dead-letter queue to go to.
+    Abandoned,
+    Moved,
+    Discarded,
+    /// A replay that belongs to another group.
+    Skipped,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum MoveCause {
+    Failed { reason: String },
+    Expired,
+    Replay,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Eviction {
+    Expired,
+    Overflow,
+}
+
+/// Names a move. A source hands over its moves in the order of their sequences.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MoveId {
+    pub source: MoveSource,
+    pub sequence: u64,
+}
+
+/// A group, and the index of the partition that it moves messages out of.
+pub type MoveSource = (GroupId, u32);
+
+codec_struct!(Entry { partition, index, epoch, at, record });
+codec_struct!(MoveId { source, sequence });
+codec_enum!(Record {
+    1 => Append { block, moved },
+    2 => Reserve { until },
+    3 => Retain { retention },
+    4 => AddGroup { group, from },
+    5 => RemoveGroup { group },
+    6 => Lease { group, until, grants },
+    7 => Extend { group, offset, until },
+    8 => Requeue { group, offset, due, why },
+    9 => Settle { group, outcome, messages },
+    10 => Move { group, message, sequence, cause },
+    11 => Evict { cause, messages },
+    12 => Purge { group },
+    13 => Seek { group, to },
+});
+codec_enum!(Retention { 0 => Acked, 1 => Limits });
+codec_enum!(Return { 0 => Retry, 1 => Refund, 2 => Reschedule });
+codec_enum!(Outcome { 0 => Acked, 1 => Expired, 2 => Abandoned, 3 => Moved, 4 => Discarded, 5 => Skipped });
+codec_enum!(MoveCause { 0 => Failed { reason }, 1 => Expired, 2 => Replay });
+codec_enum!(Eviction { 0 => Expired, 1 => Overflow });
+
+impl Codec for Grant {
+    fn put(&self, out: &mut Vec<u8>) {
+        ((self.offset, self.size), (self.token, self.follows)).put(out);
+    }
+
+    fn get(input: &mut Reader<'_>) -> Decoded<Self> {
+        let ((offset, size), (token, follows)) = input.get()?;
+        Ok(Self { offset, size, token, follows, seat: None })
+    }
+}

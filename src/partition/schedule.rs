@@ -1,0 +1,325 @@
+//! Which message a group hands out next.
+//!
+//! A schedule is an index over the ledger and the log. It is not durable: it can be thrown away at any time, and is
+//! rebuilt by reading. Two positions do the reading:
+//!
+//! - The **cursor** goes through open messages in order, only as far as it must to find one that may go out. So a
+//!   plain or keyed backlog costs no memory until it is reached.
+//! - The **scout** runs ahead to the messages that are out of turn (delayed, prioritised or with a tenant) and passes
+//!   over the rest. If one has a key, the cursor is brought up to it, since only the cursor knows who comes before.
+
+use std::hash::BuildHasher;
+
+use foldhash::quality::FixedState;
+
+use super::keys::{KeyHash, Keys, Waiter};
+use super::lanes::{Lane, Lanes};
+use super::ledger::{Ledger, Phase};
+use super::offset_set::OffsetSet;
+use super::ring::Ring;
+use super::sorted_set::SortedSet;
+use super::{Stall, Turn};
+use crate::model::config::Order;
+use crate::model::ids::Offset;
+use crate::model::packed::Packed;
+use crate::model::time::Time;
+
+/// With no one waiting, the cursor stops once this many messages stand behind their keys.
+const SPECULATIVE_WAITERS: usize = 4096;
+/// How far the cursor reads ahead to fill a run of one key.
+const RUN_LOOKAHEAD: usize = 4096;
+/// The key that every message has under total order.
+const THE_ONE_KEY: KeyHash = KeyHash::MIN;
+
+/// Where a message stands in a schedule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Seat {
+    pub key: Option<KeyHash>,
+    pub lane: Lane,
+}
+
+/// What a schedule reads from.
+pub struct Source<'a> {
+    pub ledger: &'a mut Ledger,
+    pub ring: &'a mut Ring,
+    pub out_of_turn: &'a OffsetSet,
+    pub committed: Offset,
+}
+
+pub struct Schedule {
+    order: Order,
+    hasher: FixedState,
+    cursor: Offset,
+    scout: Offset,
+    /// Whether the schedule has come across every message that was handed out before it was made.
+    seated: bool,
+    /// Reading stopped because the memory budget has no room for another entry.
+    cramped: bool,
+    ready: Lanes,
+    /// Messages that wait only for their time.
+    delayed: SortedSet<Waiter>,
+    /// Messages that wait for their key and for their time too. Kept only so that they are counted as delayed.
+    delayed_behind_key: SortedSet<(Time, Offset)>,
+    keys: Keys,
+}
+
+impl Schedule {
+    pub fn new(order: Order, seed: u64) -> Self {
+        Self {
+            order,
+            hasher: FixedState::with_seed(seed),
+            cursor: Offset::ZERO,
+            scout: Offset::ZERO,
+            seated: false,
+            cramped: false,
+            ready: Lanes::default(),
+            delayed: SortedSet::default(),
+            delayed_behind_key: SortedSet::default(),
+            keys: Keys::default(),
+        }
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.ready.memory_bytes()
+            + self.delayed.memory_bytes()
+            + self.delayed_behind_key.memory_bytes()
+            + self.keys.memory_bytes()
+    }
+
+    pub fn delayed(&self) -> usize {
+        self.delayed.len() + self.delayed_behind_key.len()
+    }
+
+    pub fn ready(&self) -> &Lanes {
+        &self.ready
+    }
+
+    pub fn cursor(&self) -> Offset {
+        self.cursor
+    }
+
+    pub fn is_cramped(&self) -> bool {
+        self.cramped
+    }
+
+    pub fn next_due(&self) -> Time {
+        let behind_key = self.delayed_behind_key.first().map_or(Time::NEVER, |(due, _)| due);
+        self.delayed.first().map_or(Time::NEVER, |waiter| waiter.due).min(behind_key)
+    }
+
+    /// False only if [`Self::take`] is sure to find nothing.
+    pub fn may_have_work(&self, source: &Source<'_>) -> bool {
+        !self.ready.is_empty() || (!self.cramped && !self.is_totally_held() && self.unread(source).is_some())
+    }
+
+    fn is_totally_held(&self) -> bool {
+        self.order == Order::Total && self.keys.holder(THE_ONE_KEY).is_some()
+    }
+
+    #[inline]
+    fn unread(&self, source: &Source<'_>) -> Option<Offset> {
+        source.ledger.open.next_from(self.cursor).filter(|offset| *offset < source.committed)
+    }
+
+    #[inline]
+    fn key_of(&self, message: Packed<'_>) -> Option<KeyHash> {
+        match self.order {
+            Order::Key => message.key().map(|key| KeyHash::new(self.hasher.hash_one(key)).unwrap_or(KeyHash::MAX)),
+            Order::Total => Some(THE_ONE_KEY),
+            Order::None => None,
+        }
+    }
+
+    /// A message's seat, and the time at which it first comes due.
+    #[inline]
+    pub fn seat_of(&self, message: Packed<'_>, stored_at: Time) -> (Seat, Time) {
+        let (lane, due) = message.attributes().map_or((Lane::PLAIN, Time::ZERO), |attributes| {
+            let tenant = attributes.tenant.map(|tenant| self.hasher.hash_one(tenant));
+            (Lane::new(attributes.priority.unwrap_or(0), tenant), attributes.due(stored_at))
+        });
+        (Seat { key: self.key_of(message), lane }, due)
+    }
+
+    /// Brings the index up to date with the time and with new messages. Until it succeeds, nothing may be taken.
+    pub fn catch_up(&mut self, source: &mut Source<'_>, turn: &mut Turn) -> Result<(), Stall> {
+        self.cramped &= !turn.has_memory;
+        while self.order != Order::Total && !self.cramped {
+            let ahead = source.out_of_turn.next_from(self.scout.max(self.cursor));
+            let Some(offset) = ahead.filter(|offset| *offset < source.committed) else { break };
+            turn.spend()?;
+            if source.ledger.open.contains(offset) {
+                if self.key_of(source.ring.block(offset)?.packed(offset)).is_some() {
+                    self.read_until(offset.next(), source, turn)?;
+                } else if let Some(seat) = self.admit(offset, source, turn)? {
+                    self.ready.insert(seat.lane, offset);
+                }
+            }
+            if !self.cramped {
+                self.scout = offset.next();
+            }
+        }
+        if !self.seated {
+            self.read_until(source.ledger.unseated_until(), source, turn)?;
+            self.seated = true;
+        }
+        Ok(())
+    }
+
+    /// Moves messages whose time has come to the ready lanes.
+    pub fn promote(&mut self, turn: &mut Turn) -> Result<(), Stall> {
+        while let Some(waiter) = self.delayed.first().filter(|waiter| waiter.due <= turn.now) {
+            turn.spend()?;
+            self.delayed.remove(waiter);
+            self.ready.insert(waiter.lane, waiter.offset);
+        }
+        while let Some(entry) = self.delayed_behind_key.first().filter(|(due, _)| *due <= turn.now) {
+            turn.spend()?;
+            self.delayed_behind_key.remove(entry);
+        }
+        Ok(())
+    }
+
+    fn read_until(&mut self, until: Offset, source: &mut Source<'_>, turn: &mut Turn) -> Result<(), Stall> {
+        while let Some(offset) = self.unread(source).filter(|offset| *offset < until && !self.cramped) {
+            if let Some(seat) = self.read(offset, source, turn)? {
+                self.ready.insert(seat.lane, offset);
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves the cursor over `offset`. Returns the message's seat if it may go out now.
+    #[inline]
+    fn read(&mut self, offset: Offset, source: &mut Source<'_>, turn: &mut Turn) -> Result<Option<Seat>, Stall> {
+        turn.spend()?;
+        let scouted = offset < self.scout && source.out_of_turn.contains(offset);
+        let seat = if scouted { None } else { self.admit(offset, source, turn)? };
+        if !self.cramped {
+            self.cursor = offset.next();
+        }
+        Ok(seat)
+    }
+
+    /// Indexes a message for the first time. If it may go out now, that is left to the caller, who gets its seat.
+    #[inline]
+    fn admit(&mut self, offset: Offset, source: &mut Source<'_>, turn: &Turn) -> Result<Option<Seat>, Stall> {
+        let phase = source.ledger.tried(offset).map(|tried| tried.phase);
+        if let Some(Phase::Moving { .. }) = phase {
+            return Ok(None);
+        }
+        let block = source.ring.block(offset)?;
+        let (seat, first_due) = self.seat_of(block.packed(offset), block.stored_at);
+        if !turn.has_memory && phase.is_none() {
+            let must_wait = first_due > turn.now || seat.key.is_some_and(|key| self.keys.holder(key).is_some());
+            self.cramped = must_wait || self.ready.len() >= RUN_LOOKAHEAD;
+            if self.cramped {
+                return Ok(None);
+            }
+        }
+        let holds_key =
+            seat.key.is_none_or(|key| self.keys.join(key, Waiter { due: first_due, offset, lane: seat.lane }));
+        if phase.is_some() {
+            source.ledger.set_seat(offset, seat);
+        }
+        match due_in(phase, first_due) {
+            Some(due) if holds_key && due <= turn.now => return Ok(Some(seat)),
+            Some(due) => self.place(offset, seat, due, turn.now),
+            None => {}
+        }
+        Ok(None)
+    }
+
+    /// Takes out the message whose turn it is. It is in the ring, and it keeps its key until [`Self::retire`].
+    #[inline]
+    pub fn take(&mut self, source: &mut Source<'_>, turn: &mut Turn) -> Result<Option<(Offset, Seat)>, Stall> {
+        // The cursor may yet find a plain message that is older than any in the lanes.
+        while (self.ready.is_empty() || self.cursor_may_compete())
+            && !self.is_totally_held()
+            && !self.cramped
+            && (turn.is_awaited || self.keys.waiting() < SPECULATIVE_WAITERS)
+            && let Some(offset) = self.unread(source)
+        {
+            match self.read(offset, source, turn)? {
+                Some(seat) if self.ready.is_empty() => return Ok(Some((offset, seat))),
+                Some(seat) => self.ready.insert(seat.lane, offset),
+                None => {}
+            }
+        }
+        let Some((lane, offset)) = self.ready.peek() else { return Ok(None) };
+        let key = self.key_of(source.ring.block(offset)?.packed(offset));
+        self.ready.serve(lane, offset);
+        Ok(Some((offset, Seat { key, lane })))
+    }
+
+    fn cursor_may_compete(&self) -> bool {
+        !self.ready.outranks_plain() && self.ready.oldest_plain().is_none_or(|oldest| oldest >= self.cursor)
+    }
+
+    /// Up to `most` messages that could follow the holder of `key` in a run. They stay in line behind it.
+    pub fn run_behind(&mut self, key: KeyHash, most: usize, source: &mut Source<'_>, turn: &mut Turn) -> Vec<Waiter> {
+        while self.keys.behind(key).nth(most - 1).is_none()
+            && self.ready.len() + self.keys.waiting() < RUN_LOOKAHEAD
+            && !self.cramped
+            && let Some(offset) = self.unread(source)
+            && self.read_until(offset.next(), source, turn).is_ok()
+        {}
+        let ledger = &*source.ledger;
+        let is_due = |waiter: &Waiter| {
+            due_in(ledger.tried(waiter.offset).map(|tried| tried.phase), waiter.due).is_some_and(|due| due <= turn.now)
+        };
+        let pending = self.keys.behind(key).copied().filter(|waiter| is_pending(ledger, waiter.offset));
+        pending.take_while(is_due).take(most).collect()
+    }
+
+    /// True also for a message with no key.
+    #[inline]
+    pub fn holds_key(&self, offset: Offset, seat: Seat) -> bool {
+        seat.key.is_none_or(|key| self.keys.holder(key) == Some(offset))
+    }
+
+    /// Puts a message that the schedule knows where it waits for `due`.
+    pub fn place(&mut self, offset: Offset, seat: Seat, due: Time, now: Time) {
+        match (self.holds_key(offset, seat), due <= now) {
+            (true, true) => self.ready.insert(seat.lane, offset),
+            (true, false) => self.delayed.insert(Waiter { due, offset, lane: seat.lane }),
+            (false, false) => self.delayed_behind_key.insert((due, offset)),
+            (false, true) => {}
+        }
+    }
+
+    /// Undoes [`Self::place`].
+    pub fn lift(&mut self, offset: Offset, seat: Seat, due: Time) {
+        self.ready.remove(seat.lane, offset);
+        self.delayed.remove(Waiter { due, offset, lane: seat.lane });
+        self.delayed_behind_key.remove((due, offset));
+    }
+
+    /// Forgets a message that is in no lane, and passes its key to the next in line.
+    #[inline]
+    pub fn retire(&mut self, offset: Offset, seat: Seat, ledger: &Ledger, now: Time) {
+        let Some(key) = seat.key else { return };
+        let Some(heir) = self.keys.leave(key, offset, |offset| is_pending(ledger, offset)) else { return };
+        if let Some(due) = due_in(ledger.tried(heir.offset).map(|tried| tried.phase), heir.due) {
+            self.delayed_behind_key.remove((due, heir.offset));
+            self.place(heir.offset, Seat { key: Some(key), lane: heir.lane }, due, now);
+        }
+    }
+
+    pub fn shrink(&mut self) {
+        self.keys.shrink();
+    }
+}
+
+fn is_pending(ledger: &Ledger, offset: Offset) -> bool {
+    ledger.open.contains(offset) && !ledger.tried(offset).is_some_and(|tried| tried.is_moving())
+}
+
+/// When a message may go out, given what has become of it. `None` while it is leased or moving.
+#[inline]
+pub fn due_in(phase: Option<Phase>, first_due: Time) -> Option<Time> {
+    match phase {
+        None => Some(first_due),
+        Some(Phase::Waiting { due }) => Some(due),
+        Some(Phase::Leased { .. } | Phase::Moving { .. }) => None,
+    }
+}

@@ -1,0 +1,85 @@
+//! What each numbering producer has stored lately, which is how a resend is recognised.
+
+use std::collections::BTreeMap;
+
+use crate::model::codec::{Codec, Decoded, Malformed, Reader, codec_struct};
+use crate::model::ids::Offset;
+use crate::model::message::Sequence;
+use crate::model::time::Time;
+
+/// How many runs of consecutive numbers are remembered for each producer.
+const RUNS: usize = 256;
+/// A producer that stores nothing for a day is forgotten.
+const SILENCE_MS: u64 = 24 * 3_600_000;
+
+#[derive(Default)]
+pub struct Sequences {
+    producers: BTreeMap<u64, Producer>,
+    runs: usize,
+}
+
+#[derive(Clone)]
+struct Producer {
+    last_at: Time,
+    /// In rising order, and never empty.
+    runs: Vec<Run>,
+}
+
+/// Consecutive numbers that were given consecutive offsets.
+#[derive(Clone, Copy)]
+struct Run {
+    first: u64,
+    last: u64,
+    offset: Offset,
+}
+
+impl Sequences {
+    pub fn memory_bytes(&self) -> usize {
+        self.producers.len() * 128 + self.runs * 2 * size_of::<Run>()
+    }
+
+    /// `Some` if the number is not new, with its message's offset if that is still known.
+    pub fn repeat_of(&self, Sequence { producer, number }: Sequence) -> Option<Option<Offset>> {
+        let runs = &self.producers.get(&producer)?.runs;
+        let run = runs.get(runs.partition_point(|run| run.last < number))?;
+        Some(number.checked_sub(run.first).map(|within| run.offset + within))
+    }
+
+    pub fn remember(&mut self, Sequence { producer, number }: Sequence, offset: Offset, at: Time) {
+        if !self.producers.contains_key(&producer) && self.producers.len().is_power_of_two() {
+            self.producers.retain(|_, known| at < known.last_at.plus_ms(SILENCE_MS));
+            self.runs = self.producers.values().map(|known| known.runs.len()).sum();
+        }
+        let known = self.producers.entry(producer).or_insert(Producer { last_at: at, runs: Vec::new() });
+        known.last_at = at;
+        self.runs -= known.runs.len();
+        match known.runs.last_mut() {
+            Some(run) if run.last.checked_add(1) == Some(number) && run.offset + (number - run.first) == offset => {
+                run.last = number;
+            }
+            _ => known.runs.push(Run { first: number, last: number, offset }),
+        }
+        if known.runs.len() == 2 * RUNS {
+            known.runs.drain(..RUNS);
+        }
+        self.runs += known.runs.len();
+    }
+}
+
+codec_struct!(Producer { last_at, runs });
+codec_struct!(Run { first, last, offset });
+
+impl Codec for Sequences {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.producers.iter().map(|(id, known)| (*id, known.clone())).collect::<Vec<_>>().put(out);
+    }
+
+    fn get(input: &mut Reader<'_>) -> Decoded<Self> {
+        let producers: BTreeMap<u64, Producer> = input.get::<Vec<_>>()?.into_iter().collect();
+        let runs = || producers.values().flat_map(|known| &known.runs);
+        if runs().any(|run| run.last.checked_sub(run.first).is_none_or(|span| span > Offset::LIMIT.0)) {
+            return Err(Malformed("a run of sequence numbers is out of range"));
+        }
+        Ok(Self { runs: runs().count(), producers })
+    }
+}

@@ -1,0 +1,178 @@
+//! The end of a lease: an ack, a nack, a release, an extension, or its time running out.
+
+use super::ledger::{Phase, Try};
+use super::record::{MoveCause, Outcome, Record, Return, Weighed};
+use super::{Partition, Stall, Turn};
+use crate::model::ids::{GroupId, Offset};
+use crate::model::receipt::{Nack, Token, Verdict};
+use crate::model::time::Time;
+
+/// A consumer's word on one lease.
+#[derive(Clone, Debug)]
+pub struct Settlement {
+    pub offset: Offset,
+    pub token: Token,
+    pub verdict: Verdict,
+}
+
+impl Partition {
+    /// Whether `settlements` can only be applied with no offers out: one is about a message that may be on offer
+    /// again, or returns a message that should go out before those that are.
+    pub fn needs_recall(&self, group: GroupId, settlements: &[Settlement]) -> bool {
+        let group = self.group(group);
+        let is_plain_ack = |it: &Settlement| {
+            it.verdict == Verdict::Ack
+                && (group.ledger.waiting() == 0 || group.ledger.tried(it.offset).is_none_or(Try::is_leased))
+        };
+        !group.offered.is_empty() && !settlements.iter().all(is_plain_ack)
+    }
+
+    /// Applies `settlements` in order. Returns the places of those that were stale.
+    pub fn settle(&mut self, group: GroupId, settlements: &[Settlement], now: Time) -> Vec<u32> {
+        let at = self.group_at(group);
+        let (mut stale, mut acked) = (Vec::new(), Vec::with_capacity(settlements.len()));
+        for (place, Settlement { offset, token, verdict }) in (0..).zip(settlements) {
+            if *verdict != Verdict::Ack {
+                // Acks are logged together, and whatever comes after them must see them applied.
+                self.log_acks(at, std::mem::take(&mut acked), now);
+            }
+            let group = &self.groups[at];
+            let current = group.ledger.tried(*offset).filter(|tried| tried.token == *token && !tried.is_moving());
+            let accepted = match (current.copied(), verdict) {
+                (None, Verdict::Ack) => {
+                    *offset < self.end
+                        && !group.ledger.open.contains(*offset)
+                        && !group.was_settled_without(*offset, *token)
+                }
+                (None, _) => false,
+                (Some(tried), Verdict::Ack) => {
+                    self.ack(at, *offset, tried, &mut acked, now);
+                    true
+                }
+                (Some(tried), verdict) => self.send_back_or_extend(at, *offset, tried, verdict, now),
+            };
+            if !accepted {
+                stale.push(place);
+            }
+        }
+        self.log_acks(at, acked, now);
+        stale
+    }
+
+    /// Acks messages that were leased a moment ago, for a group that delivers at most once.
+    pub(super) fn ack_all(&mut self, at: usize, offsets: impl Iterator<Item = Offset>, now: Time) {
+        let mut acked = Vec::new();
+        for offset in offsets {
+            if let Some(&tried) = self.groups[at].ledger.tried(offset) {
+                self.ack(at, offset, tried, &mut acked, now);
+            }
+        }
+        self.log_acks(at, acked, now);
+    }
+
+    #[inline]
+    fn ack(&mut self, at: usize, offset: Offset, tried: Try, acked: &mut Vec<Weighed>, now: Time) {
+        let group = &mut self.groups[at];
+        if tried.is_contested {
+            group.bury(offset, Some(tried.token));
+        }
+        acked.push((offset, tried.size));
+        group.lift(offset, tried.seat, tried.phase);
+        let stood_in_line = !group.holds_key(offset, tried.seat);
+        group.retire(offset, tried.seat, now);
+        if stood_in_line {
+            // Until it is logged, the next ack could pass the key to it.
+            self.log_acks(at, std::mem::take(acked), now);
+        }
+    }
+
+    fn log_acks(&mut self, at: usize, messages: Vec<Weighed>, now: Time) {
+        if !messages.is_empty() {
+            self.log(Record::Settle { group: self.groups[at].id, outcome: Outcome::Acked, messages }, now);
+        }
+    }
+
+    /// Returns whether the verdict was accepted.
+    fn send_back_or_extend(&mut self, at: usize, offset: Offset, tried: Try, verdict: &Verdict, now: Time) -> bool {
+        match (verdict, tried.is_leased()) {
+            (Verdict::Nack(nack), true) => self.fail(at, offset, tried, nack, now),
+            (Verdict::Release, true) => {
+                self.return_followers(at, offset, tried, now);
+                self.requeue(at, offset, tried, Time::ZERO, Return::Refund, now);
+            }
+            // The lease has already ended, and has used its attempt or been refunded.
+            (Verdict::Nack(nack), false) if nack.permanent => self.give_up(at, offset, tried, reason_of(nack), now),
+            (Verdict::Nack(nack), false) if nack.delay_ms.is_some() => {
+                self.requeue(at, offset, tried, now.plus_ms(nack.delay_ms.unwrap_or(0)), Return::Reschedule, now);
+            }
+            // Leasing it again by itself would let it overtake the message that it followed.
+            (Verdict::Extend { .. }, false) if tried.follows => return false,
+            (Verdict::Extend { lease_ms }, _) => {
+                self.groups[at].lift(offset, tried.seat, tried.phase);
+                self.log(Record::Extend { group: self.groups[at].id, offset, until: now.plus_ms(*lease_ms) }, now);
+            }
+            (Verdict::Ack | Verdict::Nack(_) | Verdict::Release, _) => {}
+        }
+        true
+    }
+
+    pub(super) fn expire_leases(&mut self, at: usize, turn: &mut Turn) -> Result<(), Stall> {
+        while self.groups[at].ledger.next_deadline() <= turn.now {
+            turn.spend()?;
+            let ledger = &mut self.groups[at].ledger;
+            if let Some((offset, tried)) = ledger.pop_deadline().and_then(|it| Some((it, *ledger.tried(it)?))) {
+                let expired =
+                    Nack { reason: Some("the lease expired".to_owned()), delay_ms: Some(0), permanent: false };
+                self.fail(at, offset, tried, &expired, turn.now);
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends a live lease as a failed attempt.
+    fn fail(&mut self, at: usize, offset: Offset, tried: Try, nack: &Nack, now: Time) {
+        self.return_followers(at, offset, tried, now);
+        let config = self.groups[at].config.clone();
+        let out_of_attempts = config.max_attempts.is_some_and(|most| tried.attempts >= most);
+        let out_of_time = config.max_retry_age_ms.is_some_and(|most| now >= tried.first_at.plus_ms(most));
+        if nack.permanent || out_of_attempts || out_of_time {
+            return self.give_up(at, offset, tried, reason_of(nack), now);
+        }
+        let wait_ms = nack.delay_ms.unwrap_or_else(|| config.backoff.wait_ms(tried.attempts, self.chance()));
+        self.requeue(at, offset, tried, now.plus_ms(wait_ms), Return::Retry, now);
+    }
+
+    fn return_followers(&mut self, at: usize, offset: Offset, tried: Try, now: Time) {
+        for follower in self.groups[at].ledger.followers_of(tried.token, offset) {
+            if let Some(&tried) = self.groups[at].ledger.tried(follower) {
+                self.requeue(at, follower, tried, Time::ZERO, Return::Refund, now);
+            }
+        }
+    }
+
+    fn requeue(&mut self, at: usize, offset: Offset, tried: Try, due: Time, why: Return, now: Time) {
+        self.groups[at].lift(offset, tried.seat, tried.phase);
+        self.log(Record::Requeue { group: self.groups[at].id, offset, due, why }, now);
+        self.groups[at].reschedule(offset, tried.seat, due, now);
+    }
+
+    fn give_up(&mut self, at: usize, offset: Offset, tried: Try, reason: String, now: Time) {
+        debug_assert!(!matches!(tried.phase, Phase::Moving { .. }));
+        let group = &mut self.groups[at];
+        group.bury(offset, None);
+        group.lift(offset, tried.seat, tried.phase);
+        group.retire(offset, tried.seat, now);
+        if group.config.dead_letter_queue().is_some() {
+            self.begin_move(at, (offset, tried.size), MoveCause::Failed { reason }, now);
+        } else {
+            let record =
+                Record::Settle { group: group.id, outcome: Outcome::Abandoned, messages: vec![(offset, tried.size)] };
+            self.log(record, now);
+        }
+    }
+}
+
+fn reason_of(nack: &Nack) -> String {
+    let fallback = if nack.permanent { "nacked as a permanent failure" } else { "nacked with no retries left" };
+    nack.reason.clone().unwrap_or_else(|| fallback.to_owned())
+}

@@ -1,0 +1,126 @@
+//! An ordered set of small values, packed in chunks.
+//!
+//! Millions of delayed or prioritised messages have an entry here each. A `BTreeSet` filled in rising order leaves
+//! its nodes half empty, which would nearly double what they cost.
+
+use std::collections::{BTreeMap, VecDeque};
+
+const CHUNK: usize = 256;
+/// A chunk grows by this many slots at a time, which bounds its slack.
+const STEP: usize = 16;
+
+pub struct SortedSet<T> {
+    /// Each chunk is sorted and not empty, and lies under a key that is above the chunk before it and at most its own
+    /// first value.
+    chunks: BTreeMap<T, VecDeque<T>>,
+    len: usize,
+}
+
+impl<T> Default for SortedSet<T> {
+    fn default() -> Self {
+        Self { chunks: BTreeMap::new(), len: 0 }
+    }
+}
+
+impl<T: Ord + Copy> SortedSet<T> {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        (self.len + self.chunks.len() * (STEP + 4)) * size_of::<T>()
+    }
+
+    pub fn first(&self) -> Option<T> {
+        self.chunks.first_key_value()?.1.front().copied()
+    }
+
+    pub fn last(&self) -> Option<T> {
+        self.chunks.last_key_value()?.1.back().copied()
+    }
+
+    /// The lowest value at or above `from`.
+    pub fn next_from(&self, from: T) -> Option<T> {
+        let within = self.chunks.range(..=from).next_back();
+        let within = within.and_then(|(_, chunk)| chunk.get(chunk.partition_point(|value| *value < from)));
+        within.or_else(|| self.chunks.range(from..).next()?.1.front()).copied()
+    }
+
+    pub fn insert(&mut self, value: T) {
+        let Some((_, chunk)) = self.chunks.range_mut(..=value).next_back() else {
+            let first = self.chunks.first_entry().filter(|first| first.get().len() < CHUNK);
+            let mut chunk = first.map(|first| first.remove()).unwrap_or_default();
+            place(&mut chunk, 0, value);
+            self.chunks.insert(value, chunk);
+            self.len += 1;
+            return;
+        };
+        let Err(at) = chunk.binary_search(&value) else { return };
+        self.len += 1;
+        if chunk.len() < CHUNK {
+            return place(chunk, at, value);
+        }
+        // Splitting where a rising run is being added leaves the chunks behind it full.
+        let cut = at.max(CHUNK / 2);
+        let mut upper = chunk.split_off(cut);
+        if at < cut {
+            place(chunk, at, value);
+        } else {
+            place(&mut upper, 0, value);
+        }
+        chunk.shrink_to_fit();
+        self.chunks.insert(upper[0], upper);
+    }
+
+    pub fn remove(&mut self, value: T) {
+        let Some((&key, chunk)) = self.chunks.range_mut(..=value).next_back() else { return };
+        let Ok(at) = chunk.binary_search(&value) else { return };
+        chunk.remove(at);
+        self.len -= 1;
+        if chunk.is_empty() {
+            self.chunks.remove(&key);
+        } else if chunk.capacity() - chunk.len() > 4 * STEP {
+            chunk.shrink_to_fit();
+        }
+    }
+}
+
+fn place<T>(chunk: &mut VecDeque<T>, at: usize, value: T) {
+    if chunk.len() == chunk.capacity() {
+        chunk.reserve_exact(STEP);
+    }
+    chunk.insert(at, value);
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn agrees_with_a_plain_set() {
+        for seed in 0..10 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let (mut set, mut plain) = (SortedSet::default(), BTreeSet::new());
+            for step in 0..6000 {
+                let value = [rng.u32(..3000), step, 6000 - step][seed as usize % 3];
+                set.insert(value);
+                plain.insert(value);
+                let probe = rng.u32(..6000);
+                assert_eq!(set.next_from(probe), plain.range(probe..).next().copied(), "seed {seed}");
+                set.remove(probe);
+                plain.remove(&probe);
+                assert_eq!(
+                    (set.len(), set.first(), set.last()),
+                    (plain.len(), plain.first().copied(), plain.last().copied())
+                );
+            }
+        }
+    }
+}
