@@ -1,0 +1,177 @@
+//! The catalog on disk: a log of topics and groups, as JSON records in frames.
+//!
+//! A change is one appended frame. The whole file is rewritten at each start, which is also what commits that start's
+//! checkpoints, and whenever most of it is out of date.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::dir::{Dir, IO_BYTES};
+use super::disk::Open;
+use super::frame::{FrameBuffer, Kind};
+use super::log::{LogReader, LogWriter};
+use super::names::FileName;
+use crate::model::config::{GroupConfig, TopicConfig};
+use crate::model::error::Result;
+use crate::model::ids::{Epoch, GroupId, TopicId};
+
+/// The file is rewritten once it is this many times its length at the last rewrite, and at least `SLACK_BYTES`.
+const GROWTH: u64 = 4;
+const SLACK_BYTES: u64 = 1 << 20;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum CatalogRecord {
+    /// Makes a topic, or replaces its settings.
+    Topic(TopicRecord),
+    /// Makes a group, or replaces its settings.
+    Group(GroupRecord),
+    DeleteTopic {
+        id: TopicId,
+    },
+    DeleteGroup {
+        topic: TopicId,
+        id: GroupId,
+    },
+    /// Ends the rewritten part of the file, so that one cut short is noticed.
+    Generation(Generation),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TopicRecord {
+    pub id: TopicId,
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    pub namespace: Arc<str>,
+    pub name: Arc<str>,
+    pub config: Arc<TopicConfig>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GroupRecord {
+    pub topic: TopicId,
+    pub id: GroupId,
+    pub name: Arc<str>,
+    pub config: Arc<GroupConfig>,
+    /// The offset at which the group began in each partition. A partition that is not listed counts as 0.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub from: Vec<u64>,
+}
+
+/// Which checkpoints and journals are current.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Generation {
+    pub epoch: Epoch,
+    pub shards: u32,
+    pub salt: u64,
+    /// No topic has had this id or any above it, and likewise for groups.
+    pub next_topic: TopicId,
+    pub next_group: GroupId,
+}
+
+/// The catalog as it was read back.
+#[derive(Debug)]
+pub struct Catalog {
+    pub generation: Generation,
+    pub topics: BTreeMap<TopicId, (TopicRecord, Vec<GroupRecord>)>,
+}
+
+impl Catalog {
+    pub async fn read(dir: &Dir) -> Result<Self> {
+        let file = dir.open(FileName::Catalog, Open::Read).await?;
+        let mut reader = LogReader::new(&file, 0, file.length().await?);
+        let generation =
+            Generation { epoch: Epoch(0), shards: 0, salt: 0, next_topic: TopicId(0), next_group: GroupId(0) };
+        let (mut catalog, mut is_whole) = (Self { generation, topics: BTreeMap::new() }, false);
+        while let Some(frame) = reader.next().await? {
+            for record in serde_json::Deserializer::from_slice(frame.payload).into_iter() {
+                let record = record.map_err(|error| file.damaged(frame.position, error))?;
+                is_whole |= matches!(record, CatalogRecord::Generation(_));
+                catalog.apply(record);
+            }
+        }
+        if !is_whole {
+            return Err(file.damaged(reader.position(), "a frame fails its checksum, or the file is cut short"));
+        }
+        reader.check_tail().await?;
+        Ok(catalog)
+    }
+
+    pub fn apply(&mut self, record: CatalogRecord) {
+        let Generation { next_topic, next_group, .. } = &mut self.generation;
+        match record {
+            CatalogRecord::Topic(topic) => {
+                next_topic.0 = next_topic.0.max(topic.id.0.saturating_add(1));
+                let groups = self.topics.remove(&topic.id).map(|(_, groups)| groups).unwrap_or_default();
+                self.topics.insert(topic.id, (topic, groups));
+            }
+            CatalogRecord::Group(group) => {
+                next_group.0 = next_group.0.max(group.id.0.saturating_add(1));
+                if let Some((_, groups)) = self.topics.get_mut(&group.topic) {
+                    groups.retain(|known| known.id != group.id);
+                    groups.reserve_exact(1);
+                    groups.push(group);
+                }
+            }
+            CatalogRecord::DeleteTopic { id } => drop(self.topics.remove(&id)),
+            CatalogRecord::DeleteGroup { topic, id } => {
+                if let Some((_, groups)) = self.topics.get_mut(&topic) {
+                    groups.retain(|known| known.id != id);
+                }
+            }
+            CatalogRecord::Generation(generation) => self.generation = generation,
+        }
+    }
+}
+
+pub struct CatalogFile {
+    log: LogWriter,
+    rewritten_bytes: u64,
+}
+
+fn encode(record: &CatalogRecord, frame: &mut FrameBuffer) {
+    serde_json::to_writer(frame.out(), record).expect("catalog records are plain data");
+    frame.out().push(b'\n');
+}
+
+impl CatalogFile {
+    /// Replaces the catalog with `records`, whole or not at all.
+    pub async fn rewrite(
+        dir: &Dir,
+        records: impl Iterator<Item = CatalogRecord>,
+        generation: Generation,
+    ) -> Result<Self> {
+        let mut log = LogWriter::new(dir.open(FileName::NewCatalog, Open::Create).await?, 0);
+        let mut frame = FrameBuffer::default();
+        for record in records {
+            encode(&record, &mut frame);
+            if frame.payload_bytes() >= IO_BYTES / 16 {
+                log.write(Kind::Data, &mut frame).await?;
+                frame.clear();
+            }
+        }
+        encode(&CatalogRecord::Generation(generation), &mut frame);
+        log.write(Kind::Data, &mut frame).await?;
+        log.sync().await?;
+        dir.rename(FileName::NewCatalog, FileName::Catalog).await?;
+        dir.sync_names().await?;
+        Ok(Self { rewritten_bytes: log.position(), log })
+    }
+
+    /// Adds `records` durably, all or none.
+    pub async fn append(&mut self, records: &[CatalogRecord]) -> Result<()> {
+        let mut frame = FrameBuffer::default();
+        records.iter().for_each(|record| encode(record, &mut frame));
+        self.log.write(Kind::Data, &mut frame).await?;
+        self.log.sync().await?;
+        // The change stands without its seal.
+        self.log.seal().await.ok();
+        Ok(())
+    }
+
+    pub fn is_bloated(&self) -> bool {
+        self.log.position() > SLACK_BYTES.max(self.rewritten_bytes * GROWTH)
+    }
+}

@@ -1,0 +1,124 @@
+//! A shard's checkpoint: a snapshot of each of its partitions, and where in the journal to go on from.
+//!
+//! It is written under another name and renamed, so it takes effect whole or not at all. It is the only record of
+//! which segments exist and how long they are.
+
+use super::dir::{Dir, IO_BYTES};
+use super::disk::Open;
+use super::frame::{FrameBuffer, Kind};
+use super::journal::JournalPosition;
+use super::log::{LogReader, LogWriter};
+use super::names::FileName;
+use super::segment::Segment;
+use crate::model::codec::{Codec, Decoded, Malformed, Reader, put_bytes};
+use crate::model::error::Result;
+use crate::model::ids::{Epoch, Offset, PartitionId};
+use crate::partition::{Block, DedupeChunk, Snapshot};
+
+const PARTITION: u8 = 1;
+const BLOCK: u8 = 2;
+const DEDUPE: u8 = 3;
+
+/// All that a checkpoint keeps of one partition.
+pub struct Image {
+    pub partition: PartitionId,
+    /// Its tail is whatever was too small to be worth a segment.
+    pub snapshot: Snapshot,
+    pub segments: Vec<Segment>,
+    pub stored_until: Offset,
+}
+
+/// A piece of an [`Image`]. Blocks and dedupe keys belong to the partition before them.
+pub enum Part<'a> {
+    Partition { id: PartitionId, state: &'a [u8], segments: Vec<Segment>, stored_until: Offset },
+    Block(Block),
+    Dedupe(DedupeChunk),
+}
+
+pub struct CheckpointWriter {
+    log: LogWriter,
+    frame: FrameBuffer,
+}
+
+impl CheckpointWriter {
+    pub async fn create(dir: &Dir, epoch: Epoch, shard: u32) -> Result<Self> {
+        let file = dir.open(FileName::NewCheckpoint { epoch, shard }, Open::Create).await?;
+        Ok(Self { log: LogWriter::new(file, 0), frame: FrameBuffer::default() })
+    }
+
+    pub async fn add(&mut self, image: &Image) -> Result<()> {
+        let out = self.begin(PARTITION).await?;
+        (image.partition, image.stored_until).put(out);
+        image.segments.put(out);
+        put_bytes(&image.snapshot.state, out);
+        for block in &image.snapshot.tail {
+            block.put(self.begin(BLOCK).await?);
+        }
+        for chunk in &image.snapshot.dedupe {
+            chunk.put(self.begin(DEDUPE).await?);
+        }
+        Ok(())
+    }
+
+    async fn begin(&mut self, tag: u8) -> Result<&mut Vec<u8>> {
+        if self.frame.payload_bytes() >= IO_BYTES / 4 {
+            self.flush(Kind::Data).await?;
+        }
+        self.frame.out().push(tag);
+        Ok(self.frame.out())
+    }
+
+    async fn flush(&mut self, kind: Kind) -> Result<()> {
+        self.log.write(kind, &mut self.frame).await?;
+        self.frame.clear();
+        Ok(())
+    }
+
+    /// Puts the checkpoint in place, durably. Returns its length.
+    pub async fn commit(mut self, replay_from: JournalPosition) -> Result<u64> {
+        self.flush(Kind::Data).await?;
+        replay_from.put(self.frame.out());
+        self.flush(Kind::End).await?;
+        self.log.sync().await?;
+        let (dir, name) = (self.log.file().dir(), self.log.file().name());
+        // New segments must not be able to vanish once the checkpoint names them.
+        dir.sync_names().await?;
+        dir.rename(name, name.finished()).await?;
+        dir.sync_names().await?;
+        Ok(self.log.position())
+    }
+}
+
+/// Reads a shard's checkpoint. Returns where its journal goes on.
+pub async fn read(
+    dir: &Dir,
+    (epoch, shard): (Epoch, u32),
+    mut restore: impl FnMut(Part<'_>) -> Decoded<()>,
+) -> Result<JournalPosition> {
+    let file = dir.open(FileName::Checkpoint { epoch, shard }, Open::Read).await?;
+    let mut reader = LogReader::new(&file, 0, file.length().await?);
+    loop {
+        let frame = reader.expect().await?;
+        let damaged = |what| file.damaged(frame.position, what);
+        match frame.kind {
+            Kind::End => return Reader(frame.payload).get().map_err(damaged),
+            _ => read_parts(frame.payload, &mut restore).map_err(damaged)?,
+        }
+    }
+}
+
+pub fn read_parts(payload: &[u8], mut restore: impl FnMut(Part<'_>) -> Decoded<()>) -> Decoded<()> {
+    let mut input = Reader(payload);
+    while !input.is_empty() {
+        restore(match input.get()? {
+            PARTITION => {
+                let ((id, stored_until), segments) = input.get()?;
+                Part::Partition { id, stored_until, segments, state: input.bytes()? }
+            }
+            BLOCK => Part::Block(input.get()?),
+            DEDUPE => Part::Dedupe(input.get()?),
+            _ => return Err(Malformed("unknown kind of checkpoint part")),
+        })?;
+    }
+    Ok(())
+}

@@ -1,0 +1,169 @@
+//! A data directory: files by their typed names, with whole reads and writes and errors that say where.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::io;
+use std::rc::Rc;
+
+use rustix::io::Errno;
+
+use super::disk::{Disk, DiskFile, DiskSpace, Open};
+use super::frame::{ALIGNMENT, Identity};
+use super::names::FileName;
+use crate::model::error::{Error, ErrorKind, Result};
+
+/// The most that one call to the disk moves, which bounds the buffers that it needs.
+pub const IO_BYTES: usize = 1 << 20;
+
+#[derive(Clone)]
+pub struct Dir {
+    disk: Rc<dyn Disk>,
+    salt: u64,
+}
+
+pub struct File {
+    dir: Dir,
+    name: FileName,
+    identity: Identity,
+    handle: Box<dyn DiskFile>,
+}
+
+impl Dir {
+    pub fn new(disk: Rc<dyn Disk>) -> Self {
+        Self { disk, salt: 0 }
+    }
+
+    /// The same directory, with the salt from its catalog.
+    pub fn salted(&self, salt: u64) -> Self {
+        Self { disk: self.disk.clone(), salt }
+    }
+
+    fn place(&self, name: impl Display) -> String {
+        self.disk.path().join(name.to_string()).display().to_string()
+    }
+
+    pub fn damaged(&self, name: FileName, position: u64, what: impl Display) -> Error {
+        let message = format!(
+            "{} is damaged at byte {position}: {what}. Restore a backup, or run `tolva repair` to salvage the rest",
+            self.place(name)
+        );
+        Error::new(ErrorKind::Damaged, message)
+    }
+
+    pub fn too_new(&self, name: FileName, version: u16) -> Error {
+        let message =
+            format!("{} has format version {version}, which is newer than this Tolva; upgrade it", self.place(name));
+        Error::new(ErrorKind::Unsupported, message)
+    }
+
+    /// `DiskFull` and `Full` (no descriptors left) pass, and are worth trying again.
+    fn refused(&self, action: &str, name: impl Display, error: &io::Error) -> Error {
+        let kind = match error.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => ErrorKind::DiskFull,
+            _ if matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE)) => ErrorKind::Full,
+            _ => ErrorKind::Io,
+        };
+        Error::new(kind, format!("cannot {action} {}: {error}", self.place(name)))
+    }
+
+    /// The kernel may have dropped the data that it failed to sync, so another try would prove nothing.
+    fn sync_failed(&self, name: impl Display, error: &io::Error) -> Error {
+        let place = self.place(name);
+        let message =
+            format!("syncing {place} failed: {error}. Nothing more is confirmed; check the disk, then restart");
+        Error::new(ErrorKind::Failed, message)
+    }
+
+    pub async fn open(&self, name: FileName, how: Open) -> Result<File> {
+        match self.disk.open(&name.to_string(), how).await {
+            Ok(handle) => Ok(File { dir: self.clone(), name, identity: Identity::of(name, self.salt), handle }),
+            Err(error) if error.kind() == io::ErrorKind::NotFound && how != Open::Create => {
+                Err(self.damaged(name, 0, "the file is missing"))
+            }
+            Err(error) => Err(self.refused("open", name, &error)),
+        }
+    }
+
+    /// Tolva's own files, with their lengths.
+    pub async fn list(&self) -> Result<BTreeMap<FileName, u64>> {
+        let files = self.disk.list().await.map_err(|error| self.refused("list", "", &error))?;
+        Ok(files.into_iter().filter_map(|(name, length)| Some((FileName::parse(&name)?, length))).collect())
+    }
+
+    pub async fn rename(&self, from: FileName, to: FileName) -> Result<()> {
+        self.disk.rename(&from.to_string(), &to.to_string()).await.map_err(|error| self.refused("rename", from, &error))
+    }
+
+    /// Succeeds also if the file is already gone.
+    pub async fn remove(&self, name: FileName) -> Result<()> {
+        match self.disk.remove(&name.to_string()).await {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(self.refused("remove", name, &error)),
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn sync_names(&self) -> Result<()> {
+        self.disk.sync_names().await.map_err(|error| self.sync_failed("", &error))
+    }
+
+    pub async fn space(&self) -> Result<DiskSpace> {
+        self.disk.space().await.map_err(|error| self.refused("measure", "", &error))
+    }
+}
+
+impl File {
+    pub fn dir(&self) -> &Dir {
+        &self.dir
+    }
+
+    pub fn name(&self) -> FileName {
+        self.name
+    }
+
+    pub fn identity(&self) -> Identity {
+        self.identity
+    }
+
+    pub fn damaged(&self, position: u64, what: impl Display) -> Error {
+        self.dir.damaged(self.name, position, what)
+    }
+
+    /// Reads `length` bytes, or as many as the file has.
+    pub async fn read(&self, position: u64, length: usize) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        while bytes.len() < length && bytes.len().is_multiple_of(ALIGNMENT) {
+            let part = self.handle.read_at(position + bytes.len() as u64, (length - bytes.len()).min(IO_BYTES)).await;
+            match part.map_err(|error| self.dir.refused("read", self.name, &error))? {
+                part if part.is_empty() => break,
+                part if bytes.is_empty() => bytes = part,
+                part => bytes.extend_from_slice(&part),
+            }
+        }
+        Ok(bytes)
+    }
+
+    pub async fn write(&self, position: u64, bytes: &[u8]) -> Result<()> {
+        let mut done = 0;
+        while done < bytes.len() {
+            let part = &bytes[done..bytes.len().min(done + IO_BYTES)];
+            let refused = |error: &io::Error| self.dir.refused("write", self.name, error);
+            match self.handle.write_at(position + done as u64, part).await.map_err(|error| refused(&error))? {
+                written if written < ALIGNMENT => return Err(refused(&io::ErrorKind::StorageFull.into())),
+                written => done += written - written % ALIGNMENT,
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn allocate(&self, length: u64) -> Result<()> {
+        self.handle.allocate(length).await.map_err(|error| self.dir.refused("take space for", self.name, &error))
+    }
+
+    pub async fn length(&self) -> Result<u64> {
+        self.handle.length().await.map_err(|error| self.dir.refused("measure", self.name, &error))
+    }
+
+    pub async fn sync(&self) -> Result<()> {
+        self.handle.sync().await.map_err(|error| self.dir.sync_failed(self.name, &error))
+    }
+}

@@ -1,0 +1,146 @@
+//! The frame: the unit in which every file is written and checked.
+//!
+//! ```text
+//! 0  "TOLVA\0"   6  version: u16   8  kind: u32   12  payload length: u32   16  synced: u64
+//! 24  payload CRC-32C   28  header CRC-32C   32  payload, then zeros up to a multiple of 4096
+//! ```
+//!
+//! The header's checksum also covers the file's identity and the frame's position in it. So a frame left over in a
+//! recycled file, or written to the wrong place, does not pass.
+
+use crc_fast::crc32_iscsi as crc32c;
+
+use super::names::FileName;
+
+/// Frames start at multiples of this, so that no write shares a sector with data that is already synced.
+pub const ALIGNMENT: usize = 4096;
+pub const FORMAT_VERSION: u16 = 1;
+
+const MAGIC: &[u8; 6] = b"TOLVA\0";
+const HEADER_BYTES: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Data = 1,
+    /// Only witnesses that everything before it is synced. The next frame overwrites it.
+    Seal = 2,
+    /// The file is complete.
+    End = 3,
+}
+
+/// Stands for a file's name and its data directory.
+#[derive(Clone, Copy, Debug)]
+pub struct Identity(u32);
+
+impl Identity {
+    /// The salt is secret, so that no message body can pose as a frame. It is kept in the catalog, which has none.
+    pub fn of(name: FileName, salt: u64) -> Self {
+        let name = name.finished();
+        let salt = if name == FileName::Catalog { 0 } else { salt };
+        Self(crc32c(&[&salt.to_le_bytes(), name.to_string().as_bytes()].concat()))
+    }
+
+    fn checksum(self, position: u64, header: &[u8]) -> u32 {
+        let mut covered = [0; 40];
+        covered[..4].copy_from_slice(&self.0.to_le_bytes());
+        covered[4..12].copy_from_slice(&position.to_le_bytes());
+        covered[12..].copy_from_slice(&header[..28]);
+        crc32c(&covered)
+    }
+}
+
+/// A frame's header that has passed its checksum.
+#[derive(Clone, Copy, Debug)]
+pub struct Header {
+    pub kind: Kind,
+    /// The file was synced up to here before this frame was written.
+    pub synced: u64,
+    length: usize,
+    checksum: u32,
+}
+
+fn field<const N: usize>(header: &[u8], at: usize) -> [u8; N] {
+    header[at..at + N].try_into().expect("a field lies within the header")
+}
+
+/// The format version that a file's first bytes claim.
+pub fn claimed_version(bytes: &[u8]) -> Option<u16> {
+    Some(u16::from_le_bytes(*bytes.strip_prefix(MAGIC)?.first_chunk()?))
+}
+
+impl Header {
+    pub fn parse(bytes: &[u8], identity: Identity, position: u64) -> Option<Self> {
+        let header = bytes.get(..HEADER_BYTES).filter(|header| claimed_version(header) == Some(FORMAT_VERSION))?;
+        let word = |at| u32::from_le_bytes(field(header, at));
+        if identity.checksum(position, header) != word(28) {
+            return None;
+        }
+        let kind = [Kind::Data, Kind::Seal, Kind::End].into_iter().find(|kind| *kind as u32 == word(8))?;
+        Some(Self {
+            kind,
+            synced: u64::from_le_bytes(field(header, 16)),
+            length: word(12) as usize,
+            checksum: word(24),
+        })
+    }
+
+    /// The whole frame's length.
+    pub fn frame_bytes(&self) -> usize {
+        (HEADER_BYTES + self.length).next_multiple_of(ALIGNMENT)
+    }
+
+    /// The payload of the frame that starts `bytes`, if it is whole.
+    pub fn payload<'a>(&self, bytes: &'a [u8]) -> Option<&'a [u8]> {
+        bytes.get(HEADER_BYTES..HEADER_BYTES + self.length).filter(|payload| crc32c(payload) == self.checksum)
+    }
+}
+
+/// A frame being filled.
+pub struct FrameBuffer {
+    bytes: Vec<u8>,
+    /// Where the payload ends, once padding has been added.
+    payload_end: Option<usize>,
+}
+
+impl Default for FrameBuffer {
+    fn default() -> Self {
+        Self { bytes: vec![0; HEADER_BYTES], payload_end: None }
+    }
+}
+
+impl FrameBuffer {
+    /// The buffer to add the payload to.
+    pub fn out(&mut self) -> &mut Vec<u8> {
+        debug_assert!(self.payload_end.is_none(), "a finished frame is cleared before it is filled again");
+        &mut self.bytes
+    }
+
+    pub fn payload_bytes(&self) -> usize {
+        self.payload_end.unwrap_or(self.bytes.len()) - HEADER_BYTES
+    }
+
+    pub fn frame_bytes(&self) -> usize {
+        self.bytes.len().next_multiple_of(ALIGNMENT)
+    }
+
+    pub fn clear(&mut self) {
+        self.bytes.truncate(HEADER_BYTES);
+        self.payload_end = None;
+    }
+
+    /// The frame as it is to be written at `position`.
+    pub fn finish(&mut self, kind: Kind, identity: Identity, position: u64, synced: u64) -> &[u8] {
+        let end = *self.payload_end.get_or_insert(self.bytes.len());
+        self.bytes.resize(self.frame_bytes(), 0);
+        let (header, payload) = self.bytes[..end].split_at_mut(HEADER_BYTES);
+        header[..6].copy_from_slice(MAGIC);
+        header[6..8].copy_from_slice(&FORMAT_VERSION.to_le_bytes());
+        header[8..12].copy_from_slice(&(kind as u32).to_le_bytes());
+        header[12..16].copy_from_slice(&(payload.len() as u32).to_le_bytes());
+        header[16..24].copy_from_slice(&synced.to_le_bytes());
+        header[24..28].copy_from_slice(&crc32c(payload).to_le_bytes());
+        let checksum = identity.checksum(position, header);
+        header[28..].copy_from_slice(&checksum.to_le_bytes());
+        &self.bytes
+    }
+}

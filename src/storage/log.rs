@@ -1,0 +1,151 @@
+//! A file of frames, written and read from front to back.
+
+use super::dir::{File, IO_BYTES};
+use super::frame::{ALIGNMENT, FORMAT_VERSION, FrameBuffer, Header, Kind, claimed_version};
+use crate::model::error::{Error, Result};
+
+pub struct LogWriter {
+    file: File,
+    position: u64,
+    synced: u64,
+}
+
+impl LogWriter {
+    /// Writes from `position`. What lies before it is synced.
+    pub fn new(file: File, position: u64) -> Self {
+        Self { file, position, synced: position }
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// After a failure, the same frame or another can be written in its place.
+    pub async fn write(&mut self, kind: Kind, frame: &mut FrameBuffer) -> Result<()> {
+        let bytes = frame.finish(kind, self.file.identity(), self.position, self.synced);
+        self.file.write(self.position, bytes).await?;
+        if kind != Kind::Seal {
+            self.position += bytes.len() as u64;
+        }
+        Ok(())
+    }
+
+    pub async fn sync(&mut self) -> Result<()> {
+        self.file.sync().await?;
+        self.synced = self.position;
+        Ok(())
+    }
+
+    /// Leaves word that the last frame was synced, so that damage to it is not taken for a torn write.
+    pub async fn seal(&mut self) -> Result<()> {
+        self.write(Kind::Seal, &mut FrameBuffer::default()).await
+    }
+}
+
+pub struct Frame<'a> {
+    pub kind: Kind,
+    pub position: u64,
+    pub payload: &'a [u8],
+}
+
+pub struct LogReader<'a> {
+    file: &'a File,
+    position: u64,
+    limit: u64,
+    /// The file's bytes from `buffer_start` on.
+    buffer: Vec<u8>,
+    buffer_start: u64,
+}
+
+impl<'a> LogReader<'a> {
+    /// Reads the frames that lie between `position` and `limit`.
+    pub fn new(file: &'a File, position: u64, limit: u64) -> Self {
+        Self { file, position, limit, buffer: Vec::new(), buffer_start: position }
+    }
+
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// At least `length` bytes from `position`, if there are that many before the limit.
+    async fn bytes_at(&mut self, position: u64, length: usize) -> Result<&[u8]> {
+        let within = position.checked_sub(self.buffer_start).map(|at| at as usize);
+        if within.is_none_or(|at| at + length > self.buffer.len()) {
+            let wanted = self.limit.saturating_sub(position).min(length.max(IO_BYTES) as u64) as usize;
+            self.buffer = self.file.read(position, wanted.next_multiple_of(ALIGNMENT)).await?;
+            self.buffer_start = position;
+        }
+        Ok(&self.buffer[(position - self.buffer_start) as usize..])
+    }
+
+    async fn header_at(&mut self, position: u64) -> Result<Option<Header>> {
+        let file = self.file;
+        let bytes = self.bytes_at(position, ALIGNMENT).await?;
+        match claimed_version(bytes) {
+            Some(version) if position == 0 && version > FORMAT_VERSION => Err(file.dir().too_new(file.name(), version)),
+            _ => Ok(Header::parse(bytes, file.identity(), position)),
+        }
+    }
+
+    /// The next frame, or `None` if no whole one starts here.
+    pub async fn next(&mut self) -> Result<Option<Frame<'_>>> {
+        let position = self.position;
+        let Some(header) = self.header_at(position).await?.filter(|header| header.kind != Kind::Seal) else {
+            return Ok(None);
+        };
+        self.bytes_at(position, header.frame_bytes()).await?;
+        let Some(payload) = header.payload(&self.buffer[(position - self.buffer_start) as usize..]) else {
+            return Ok(None);
+        };
+        self.position += header.frame_bytes() as u64;
+        Ok(Some(Frame { kind: header.kind, position, payload }))
+    }
+
+    /// The next frame of a file that was synced whole, where anything else is damage.
+    pub async fn expect(&mut self) -> Result<Frame<'_>> {
+        let (file, position) = (self.file, self.position);
+        self.next().await?.ok_or_else(|| broken_frame(file, position))
+    }
+
+    /// Moves on to the next frame that has a sound header. Returns whether there is one.
+    pub async fn skip_damage(&mut self) -> Result<bool> {
+        for position in (self.position..self.limit).step_by(ALIGNMENT).skip(1) {
+            if self.header_at(position).await?.is_some() {
+                self.position = position;
+                return Ok(true);
+            }
+        }
+        self.position = self.limit;
+        Ok(false)
+    }
+
+    /// Decides why [`Self::next`] found no frame.
+    ///
+    /// | From here on                                        | Meaning                                |
+    /// |-----------------------------------------------------|----------------------------------------|
+    /// | no frame, or only a seal                            | the end of the log                     |
+    /// | frames, none written after this position was synced | a torn or reordered write: cut, logged |
+    /// | a frame written after this position was synced      | damage: an error                       |
+    pub async fn check_tail(mut self) -> Result<()> {
+        let end = self.position;
+        let mut is_torn = self.header_at(end).await?.is_some_and(|header| header.kind != Kind::Seal);
+        while self.skip_damage().await? {
+            is_torn = true;
+            if self.header_at(self.position).await?.is_some_and(|header| header.synced > end) {
+                return Err(broken_frame(self.file, end));
+            }
+        }
+        if is_torn {
+            tracing::warn!(file = %self.file.name(), position = end, "cut off a write that was never synced");
+        }
+        Ok(())
+    }
+}
+
+fn broken_frame(file: &File, position: u64) -> Error {
+    file.damaged(position, "a frame that was synced fails its checksum, or is cut short")
+}

@@ -1,0 +1,98 @@
+//! Rebuilding partitions from the last start's checkpoints and journals. It only reads.
+
+use std::collections::BTreeMap;
+
+use super::catalog::Generation;
+use super::checkpoint::{self, Part};
+use super::dir::Dir;
+use super::journal;
+use super::names::FileName;
+use super::segment::Segment;
+use crate::model::codec::{Decoded, Malformed};
+use crate::model::error::Result;
+use crate::model::ids::PartitionId;
+use crate::partition::{Entry, Partition, Record};
+
+/// Where recovery puts one partition.
+pub struct Recovered<'a> {
+    pub partition: &'a mut Partition,
+    pub segments: &'a mut Vec<Segment>,
+}
+
+/// Recovers `partitions`, which must be new, from the files of `shards`. What belongs to others is passed over.
+pub async fn recover(
+    dir: &Dir,
+    generation: Generation,
+    files: &BTreeMap<FileName, u64>,
+    shards: impl Iterator<Item = u32>,
+    partitions: &mut BTreeMap<PartitionId, Recovered<'_>>,
+) -> Result<()> {
+    for shard in shards {
+        let owner = (generation.epoch, shard);
+        let mut current = None;
+        let from = checkpoint::read(dir, owner, |part| restore(part, &mut current, generation, partitions)).await?;
+        journal::replay(
+            dir,
+            owner,
+            from,
+            |name| files.contains_key(&name),
+            |entry| replay(&entry, generation, partitions),
+        )
+        .await?;
+    }
+    for (id, Recovered { partition, segments }) in partitions {
+        // A segment whose messages have all been settled since may go missing without harm.
+        for segment in segments.iter().filter(|segment| !segment.is_dead(partition.retained())) {
+            match files.get(&segment.name(*id)) {
+                None => return Err(dir.damaged(segment.name(*id), 0, "the file is missing")),
+                Some(&length) if length < segment.length => {
+                    return Err(dir.damaged(segment.name(*id), length, "the file is cut short"));
+                }
+                Some(_) => {}
+            }
+        }
+        partition.resume();
+    }
+    Ok(())
+}
+
+pub fn restore(
+    part: Part<'_>,
+    current: &mut Option<PartitionId>,
+    generation: Generation,
+    partitions: &mut BTreeMap<PartitionId, Recovered<'_>>,
+) -> Decoded<()> {
+    if let Part::Partition { id, .. } = part {
+        check_issued(id.topic < generation.next_topic)?;
+        *current = Some(id);
+    }
+    let Some(recovered) = current.and_then(|id| partitions.get_mut(&id)) else { return Ok(()) };
+    match part {
+        Part::Partition { state, segments, stored_until, .. } => {
+            *recovered.segments = segments;
+            recovered.partition.mark_stored(stored_until);
+            recovered.partition.restore(state)
+        }
+        Part::Block(block) => recovered.partition.restore_block(block),
+        Part::Dedupe(chunk) => {
+            recovered.partition.restore_dedupe(&chunk);
+            Ok(())
+        }
+    }
+}
+
+fn replay(entry: &Entry, generation: Generation, partitions: &mut BTreeMap<PartitionId, Recovered<'_>>) -> Decoded<()> {
+    check_issued(entry.partition.topic < generation.next_topic)?;
+    if let Record::AddGroup { group, .. } = entry.record {
+        check_issued(group < generation.next_group)?;
+    }
+    partitions.get_mut(&entry.partition).map_or(Ok(()), |recovered| recovered.partition.replay(entry))
+}
+
+/// An id that the catalog no longer lists was deleted. One that it never issued means that the catalog lost its end.
+fn check_issued(was_issued: bool) -> Decoded<()> {
+    if was_issued {
+        return Ok(());
+    }
+    Err(Malformed("it names a topic or group that the file `catalog` has no record of, so that file is cut short"))
+}

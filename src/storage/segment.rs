@@ -1,0 +1,264 @@
+//! Segments: a partition's own files of messages, in offset order.
+//!
+//! A segment only grows, and only the length that a checkpoint records counts. Its messages are never changed:
+//! compaction copies the retained ones into a new segment.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::rc::Rc;
+
+use super::dir::{Dir, File};
+use super::disk::Open;
+use super::frame::{FrameBuffer, Kind};
+use super::index::Index;
+use super::log::{LogReader, LogWriter};
+use super::names::FileName;
+use crate::model::codec::{Codec, Decoded, Reader, codec_struct};
+use crate::model::error::{ErrorKind, Result};
+use crate::model::ids::{Epoch, Offset, PartitionId};
+use crate::partition::{Block, OffsetSet};
+
+/// A segment has at least this many frames when it is full, and a frame is no larger than `MAX_FRAME_BYTES`.
+const MIN_FRAMES: u64 = 16;
+const MAX_FRAME_BYTES: u64 = 256 << 10;
+const CACHED_INDEXES: usize = 256;
+/// A segment is compacted once no more than one in this many of its messages is retained.
+const SPARSE: u64 = 8;
+/// This many small segments in a row are merged.
+const CLUTTER: usize = 4;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Segment {
+    pub number: u64,
+    /// From its first message to one past its last. There may be gaps.
+    pub range: Range<Offset>,
+    pub messages: u64,
+    pub length: u64,
+}
+
+codec_struct!(Segment { number, range, messages, length });
+
+impl Segment {
+    pub fn name(&self, partition: PartitionId) -> FileName {
+        FileName::Segment { partition, number: self.number }
+    }
+
+    pub fn index_name(&self, partition: PartitionId) -> FileName {
+        FileName::Index { partition, number: self.number }
+    }
+
+    pub fn is_dead(&self, retained: &OffsetSet) -> bool {
+        retained.next_from(self.range.start).is_none_or(|offset| offset >= self.range.end)
+    }
+}
+
+/// Reads and writes the segments of one shard's partitions.
+pub struct Segments {
+    dir: Dir,
+    full_bytes: u64,
+    next_number: Cell<u64>,
+    /// The most recently used is last.
+    indexes: RefCell<VecDeque<(FileName, Index)>>,
+}
+
+impl Segments {
+    pub fn new(dir: Dir, epoch: Epoch, full_bytes: u64) -> Self {
+        Self { dir, full_bytes, next_number: Cell::new(u64::from(epoch.0) << 32), indexes: RefCell::default() }
+    }
+
+    fn frame_bytes(&self) -> u64 {
+        (self.full_bytes / MIN_FRAMES).min(MAX_FRAME_BYTES)
+    }
+
+    fn take_index(&self, name: FileName) -> Option<Index> {
+        let mut indexes = self.indexes.borrow_mut();
+        let at = indexes.iter().rposition(|(cached, _)| *cached == name)?;
+        indexes.remove(at).map(|(_, index)| index)
+    }
+
+    fn keep_index(&self, name: FileName, index: Index) {
+        self.take_index(name);
+        let mut indexes = self.indexes.borrow_mut();
+        if indexes.len() == CACHED_INDEXES {
+            indexes.pop_front();
+        }
+        indexes.push_back((name, index));
+    }
+
+    /// Adds `blocks` to the last of `segments` and to new ones, and syncs them. New files' names are not yet synced.
+    /// After a failure, `segments` still lists every file that was made.
+    pub async fn append(
+        &self,
+        partition: PartitionId,
+        segments: &mut Vec<Segment>,
+        mut blocks: &[Rc<Block>],
+    ) -> Result<()> {
+        while let Some(next) = blocks.first() {
+            if segments.last().is_none_or(|last| last.length >= self.full_bytes) {
+                let number = self.next_number.replace(self.next_number.get() + 1);
+                segments.push(Segment { number, range: next.first..next.first, messages: 0, length: 0 });
+            }
+            let last = segments.len() - 1;
+            segments[last] = self.fill(partition, segments[last].clone(), &mut blocks).await?;
+        }
+        Ok(())
+    }
+
+    async fn fill(&self, partition: PartitionId, mut segment: Segment, blocks: &mut &[Rc<Block>]) -> Result<Segment> {
+        let file = self.dir.open(segment.name(partition), if segment.length == 0 { Open::Create } else { Open::Write });
+        let (mut log, mut frame) = (LogWriter::new(file.await?, segment.length), FrameBuffer::default());
+        let mut written = Vec::new();
+        while let Some(first) = blocks.first().filter(|_| segment.length < self.full_bytes).map(|block| block.first) {
+            frame.clear();
+            while (frame.payload_bytes() as u64) < self.frame_bytes()
+                && let Some(block) = blocks.split_off_first()
+            {
+                block.put(frame.out());
+                (segment.range.end, segment.messages) = (block.range().end, segment.messages + block.len());
+            }
+            log.write(Kind::Data, &mut frame).await?;
+            written.push((first, segment.length..log.position()));
+            segment.length = log.position();
+        }
+        log.sync().await?;
+        let name = segment.index_name(partition);
+        let mut index = self.take_index(name).unwrap_or_default();
+        if written.first().is_some_and(|(_, frame)| frame.start == index.covered) {
+            written.into_iter().for_each(|(first, frame)| index.push(first, frame));
+            self.keep_index(name, index.clone());
+            if segment.length >= self.full_bytes {
+                index.write(&self.dir, name).await;
+            }
+        }
+        Ok(segment)
+    }
+
+    /// The blocks from the one that holds `offset` on, for about `bytes`.
+    pub async fn read(
+        &self,
+        partition: PartitionId,
+        segment: &Segment,
+        offset: Offset,
+        bytes: u64,
+    ) -> Result<Vec<Block>> {
+        let file = self.dir.open(segment.name(partition), Open::Read).await?;
+        let name = segment.index_name(partition);
+        let cached = self.take_index(name).inspect(|index| self.keep_index(name, index.clone()));
+        let hint = match cached {
+            Some(index) => index,
+            None => Index::read(&self.dir, name, segment.length).await,
+        };
+        let is_from_scratch = hint.covered == 0;
+        match self.read_by(hint, &file, (segment, name), offset, bytes).await {
+            Err(error) if error.kind() == ErrorKind::Damaged && !is_from_scratch => {
+                self.read_by(Index::default(), &file, (segment, name), offset, bytes).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn read_by(
+        &self,
+        mut index: Index,
+        file: &File,
+        (segment, index_name): (&Segment, FileName),
+        offset: Offset,
+        bytes: u64,
+    ) -> Result<Vec<Block>> {
+        let unindexed = segment.length.saturating_sub(index.covered);
+        if unindexed > 0 {
+            index.extend(file, segment.length).await?;
+        }
+        let span = index.span(offset, bytes);
+        if unindexed > self.full_bytes / MIN_FRAMES {
+            index.write(&self.dir, index_name).await;
+        }
+        self.keep_index(index_name, index);
+        let (mut reader, mut blocks) = (LogReader::new(file, span.start, span.end), Vec::new());
+        let holds_it = |blocks: &[Block]| blocks.iter().any(|block| block.range().contains(&offset));
+        while reader.position() < span.end {
+            match next_blocks(&mut reader, file).await {
+                Ok(more) => blocks.extend(more),
+                // Damage further on is for the read that needs it to report.
+                Err(error) if error.kind() == ErrorKind::Damaged && holds_it(&blocks) => break,
+                Err(error) => return Err(error),
+            }
+        }
+        if holds_it(&blocks) {
+            Ok(blocks)
+        } else {
+            Err(file.damaged(span.start, format!("offset {} is missing", offset.0)))
+        }
+    }
+
+    /// The first run of `segments` that is worth rewriting as one: each is small or mostly settled.
+    pub fn plan_compaction(&self, segments: &[Segment], retained: &OffsetSet) -> Option<Range<usize>> {
+        let small_bytes = self.full_bytes / MIN_FRAMES;
+        let (mut start, mut kept_bytes, mut reclaims) = (0, 0, false);
+        for (at, segment) in segments.iter().enumerate() {
+            let kept = retained.count_in(segment.range.clone());
+            let is_small = segment.length <= small_bytes;
+            let is_sparse = !is_small && kept * SPARSE <= segment.messages;
+            kept_bytes += segment.length * kept / segment.messages.max(1);
+            if (is_small || is_sparse) && kept_bytes <= self.full_bytes / 4 {
+                reclaims |= is_sparse;
+            } else if reclaims || at - start >= CLUTTER {
+                return Some(start..at);
+            } else {
+                (start, kept_bytes) = (at + 1, 0);
+            }
+        }
+        (reclaims || segments.len() - start >= CLUTTER).then_some(start..segments.len())
+    }
+
+    /// Copies what is retained of `run` into `compacted`, as [`Self::append`] does.
+    pub async fn compact(
+        &self,
+        partition: PartitionId,
+        run: &[Segment],
+        retained: &OffsetSet,
+        compacted: &mut Vec<Segment>,
+    ) -> Result<()> {
+        let (mut kept, mut kept_bytes) = (Vec::new(), 0);
+        for segment in run {
+            let mut from = segment.range.start;
+            while let Some(offset) = retained.next_from(from).filter(|offset| *offset < segment.range.end) {
+                for block in self.read(partition, segment, offset, self.frame_bytes()).await? {
+                    for part in retained.runs_in(block.first.max(from)..block.range().end) {
+                        let part = block.excerpt(part);
+                        kept_bytes += part.memory_bytes() as u64;
+                        kept.push(Rc::new(part));
+                    }
+                    from = from.max(block.range().end);
+                }
+                if kept_bytes >= self.frame_bytes() * 8 {
+                    self.append(partition, compacted, &std::mem::take(&mut kept)).await?;
+                    kept_bytes = 0;
+                }
+            }
+        }
+        self.append(partition, compacted, &kept).await
+    }
+
+    /// For a segment whose last append is to be written over.
+    pub fn forget_index(&self, partition: PartitionId, segment: &Segment) {
+        self.take_index(segment.index_name(partition));
+    }
+
+    pub async fn remove(&self, partition: PartitionId, segment: &Segment) -> Result<()> {
+        self.forget_index(partition, segment);
+        self.dir.remove(segment.name(partition)).await?;
+        self.dir.remove(segment.index_name(partition)).await
+    }
+}
+
+pub async fn next_blocks(reader: &mut LogReader<'_>, file: &File) -> Result<Vec<Block>> {
+    let frame = reader.expect().await?;
+    read_blocks(frame.payload).map_err(|what| file.damaged(frame.position, what))
+}
+
+pub fn read_blocks(payload: &[u8]) -> Decoded<Vec<Block>> {
+    let mut input = Reader(payload);
+    std::iter::from_fn(|| (!input.is_empty()).then(|| input.get())).collect()
+}
