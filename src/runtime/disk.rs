@@ -1,0 +1,162 @@
+//! A real directory, with its files read and written through io_uring.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use glommio::io::{BufferedFile, DmaFile, OpenOptions};
+use rustix::io::Errno;
+
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::storage::{Disk, DiskFile, DiskSpace, Io, Open};
+
+/// The sole right to a data directory. The kernel gives it up when the process ends, however it ends.
+pub struct DirLock {
+    path: PathBuf,
+    /// Kept open, so that syncing the directory never needs a new descriptor.
+    handle: File,
+}
+
+impl DirLock {
+    /// Makes the directory if it is missing, and locks it.
+    pub fn acquire(path: &Path) -> Result<Self> {
+        let refused = |error: io::Error| {
+            let advice = "choose a directory that this user can write to";
+            Error::new(ErrorKind::Io, format!("cannot use the data directory {}: {error}; {advice}", path.display()))
+        };
+        let path = std::path::absolute(path).map_err(refused)?;
+        let missing = path.ancestors().take_while(|ancestor| !ancestor.exists()).count();
+        fs::create_dir_all(&path).map_err(refused)?;
+        for parent in path.ancestors().skip(1).take(missing) {
+            File::open(parent).and_then(|parent| parent.sync_all()).map_err(refused)?;
+        }
+        let handle = File::open(&path).map_err(refused)?;
+        match handle.try_lock() {
+            Ok(()) => Ok(Self { path, handle }),
+            Err(TryLockError::Error(error)) => Err(refused(error)),
+            Err(TryLockError::WouldBlock) => {
+                let advice = "stop that broker, or choose another directory";
+                let message = format!("the data directory {} is locked by another broker; {advice}", path.display());
+                Err(Error::new(ErrorKind::Locked, message))
+            }
+        }
+    }
+
+    /// A child forked a moment ago shares the descriptor, and would hold the lock past a mere close.
+    pub fn release(&self) {
+        self.handle.unlock().ok();
+    }
+}
+
+pub struct UringDisk(pub Arc<DirLock>);
+
+impl UringDisk {
+    /// Work on names goes to the executor's blocking thread.
+    fn blocking<T: Send + 'static>(&self, work: impl FnOnce(&DirLock) -> io::Result<T> + Send + 'static) -> Io<'_, T> {
+        let dir = self.0.clone();
+        Box::pin(glommio::executor().spawn_blocking(move || work(&dir)))
+    }
+}
+
+/// Keeps the error number, which glommio's own conversion hides.
+fn plain(error: glommio::GlommioError<()>) -> io::Error {
+    error.raw_os_error().map_or_else(|| error.into(), io::Error::from_raw_os_error)
+}
+
+impl Disk for UringDisk {
+    fn path(&self) -> &Path {
+        &self.0.path
+    }
+
+    fn open<'a>(&'a self, name: &'a str, how: Open) -> Io<'a, Box<dyn DiskFile>> {
+        Box::pin(async move {
+            let (path, mut options) = (self.0.path.join(name), OpenOptions::new());
+            options
+                .read(true)
+                .write(how != Open::Read)
+                .create(how == Open::Create)
+                .truncate(how == Open::Create)
+                .mode(0o600);
+            match options.dma_open(&path).await.map_err(plain) {
+                Ok(file) => Ok(Box::new(file) as Box<dyn DiskFile>),
+                // The file system has no direct I/O.
+                Err(error) if Errno::from_io_error(&error) == Some(Errno::INVAL) => {
+                    Ok(Box::new(options.buffered_open(&path).await.map_err(plain)?) as Box<dyn DiskFile>)
+                }
+                Err(error) => Err(error),
+            }
+        })
+    }
+
+    fn list(&self) -> Io<'_, Vec<(String, u64)>> {
+        self.blocking(|dir| {
+            let describe =
+                |entry: fs::DirEntry| Ok((entry.file_name().to_string_lossy().into_owned(), entry.metadata()?.len()));
+            fs::read_dir(&dir.path)?.map(|entry| describe(entry?)).collect()
+        })
+    }
+
+    fn rename<'a>(&'a self, from: &'a str, to: &'a str) -> Io<'a, ()> {
+        let (from, to) = (self.0.path.join(from), self.0.path.join(to));
+        self.blocking(|_| fs::rename(from, to))
+    }
+
+    fn remove<'a>(&'a self, name: &'a str) -> Io<'a, ()> {
+        let path = self.0.path.join(name);
+        self.blocking(|_| fs::remove_file(path))
+    }
+
+    fn sync_names(&self) -> Io<'_, ()> {
+        self.blocking(|dir| dir.handle.sync_all())
+    }
+
+    fn space(&self) -> Io<'_, DiskSpace> {
+        self.blocking(|dir| {
+            let stats = rustix::fs::fstatvfs(&dir.handle)?;
+            Ok(DiskSpace { total_bytes: stats.f_blocks * stats.f_frsize, free_bytes: stats.f_bavail * stats.f_frsize })
+        })
+    }
+}
+
+macro_rules! disk_file {
+    ($file:ty, read: $read:ident, buffer: |$this:ident, $bytes:ident| $buffer:expr) => {
+        impl DiskFile for $file {
+            fn read_at(&self, position: u64, length: usize) -> Io<'_, Vec<u8>> {
+                Box::pin(async move { Ok(<$file>::$read(self, position, length).await.map_err(plain)?.to_vec()) })
+            }
+
+            fn write_at<'a>(&'a self, position: u64, $bytes: &'a [u8]) -> Io<'a, usize> {
+                let $this = self;
+                Box::pin(async move { <$file>::write_at($this, $buffer, position).await.map_err(plain) })
+            }
+
+            fn allocate(&self, length: u64) -> Io<'_, ()> {
+                Box::pin(async move {
+                    match self.pre_allocate(length, false).await.map_err(plain) {
+                        // The file system cannot promise space, but the file can still have its length.
+                        Err(error) if Errno::from_io_error(&error) == Some(Errno::OPNOTSUPP) => {
+                            self.truncate(length).await.map_err(plain)
+                        }
+                        outcome => outcome,
+                    }
+                })
+            }
+
+            fn length(&self) -> Io<'_, u64> {
+                Box::pin(async { self.file_size().await.map_err(plain) })
+            }
+
+            fn sync(&self) -> Io<'_, ()> {
+                Box::pin(async { self.fdatasync().await.map_err(plain) })
+            }
+        }
+    };
+}
+
+disk_file!(BufferedFile, read: read_at, buffer: |file, bytes| bytes.to_vec());
+disk_file!(DmaFile, read: read_at_aligned, buffer: |file, bytes| {
+    let mut buffer = file.alloc_dma_buffer(bytes.len());
+    buffer.as_bytes_mut().copy_from_slice(bytes);
+    buffer
+});

@@ -1,0 +1,36 @@
+//! The only module that names glommio: pinned executors, and their tasks, timers, files and sockets.
+//!
+//! The rest of the crate sees a [`Host`], a [`Clock`] and a [`Disk`](crate::storage::Disk), which is how the
+//! simulator can run the same code on one thread and a made-up time.
+
+mod clock;
+mod cores;
+mod disk;
+mod executor;
+#[cfg(feature = "server")]
+pub mod net;
+mod signal;
+mod timers;
+
+use std::time::Duration;
+
+pub use clock::{Clock, SystemClock};
+pub use cores::choose_cores;
+pub use disk::{DirLock, UringDisk};
+pub use executor::spawn_executor;
+use futures_util::future::LocalBoxFuture;
+pub use signal::Signal;
+
+pub type Task = LocalBoxFuture<'static, ()>;
+
+/// What a shard's tasks run on.
+pub trait Host {
+    /// Runs `task` until it ends or the executor stops, whichever is first.
+    fn spawn(&self, task: Task);
+
+    fn sleep(&self, span: Duration) -> Task;
+
+    /// Lets other tasks, I/O and other threads' wakes have a turn. Nothing preempts a task, so every loop that can
+    /// stay ready must await this now and then.
+    fn yield_now(&self) -> Task;
+}
