@@ -1,0 +1,67 @@
+//! Runs an async call to its end on the calling thread.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
+fn with_waker<T>(mut run: impl FnMut(&Waker) -> T) -> T {
+    fn new_waker() -> Waker {
+        Arc::new(Unpark(thread::current())).into()
+    }
+    thread_local!(static WAKER: Waker = new_waker());
+    // A handle may be used while the thread's locals are being destroyed.
+    WAKER.try_with(&mut run).unwrap_or_else(|_| run(&new_waker()))
+}
+
+#[inline]
+pub fn block_on<T>(future: impl Future<Output = T>) -> T {
+    let mut future = pin!(future);
+    with_waker(|waker| {
+        loop {
+            match future.as_mut().poll(&mut Context::from_waker(waker)) {
+                Poll::Ready(output) => return output,
+                Poll::Pending => thread::park(),
+            }
+        }
+    })
+}
+
+/// `None` if the time runs out, in which case the future is dropped.
+#[inline]
+pub fn block_on_for<T>(timeout: Duration, future: impl Future<Output = T>) -> Option<T> {
+    let (mut future, mut started) = (pin!(future), None);
+    with_waker(|waker| {
+        loop {
+            if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(waker)) {
+                return Some(output);
+            }
+            // The clock is read only once there is something to wait for.
+            let waited = started.get_or_insert_with(Instant::now).elapsed();
+            thread::park_timeout(timeout.checked_sub(waited).filter(|left| !left.is_zero())?);
+        }
+    })
+}
+
+/// Defines the blocking form of each async method.
+macro_rules! blocking_twins {
+    ($handle:ty { $($name:ident = $twin:ident($($argument:ident: $type:ty),*) -> $output:ty;)+ }) => {
+        impl $handle {$(
+            #[doc = concat!("The blocking form of [`", stringify!($twin), "`](Self::", stringify!($twin), ").")]
+            pub fn $name(&self, $($argument: $type),*) -> $output {
+                $crate::broker::blocking::block_on(self.$twin($($argument),*))
+            }
+        )+}
+    };
+}
+
+pub(super) use blocking_twins;

@@ -1,0 +1,180 @@
+//! The catalog's one writer. A change is checked, made durable, put into effect on the shards, and then answered.
+
+mod plan;
+
+use std::collections::BTreeSet;
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures_util::future::{Either, join_all, select};
+
+use self::plan::Plan;
+use super::directory::{Directory, Key, TopicCell, TopicState};
+use super::{Broker, Core, Topic};
+use crate::model::config::{GroupConfig, QueueConfig, TopicConfig};
+use crate::model::error::{ErrorKind, Result};
+use crate::model::ids::{GroupId, TopicId};
+use crate::partition::Boot;
+use crate::shard::{Call, Command, Shard};
+use crate::storage::{CatalogFile, CatalogRecord, Generation};
+
+/// The most changes that share one sync.
+const BATCH: usize = 256;
+
+/// Makes new settings of the current ones, or of none.
+pub type Edit<T> = Box<dyn FnOnce(Option<T>) -> Result<T> + Send>;
+
+pub enum Declaration {
+    Topic(Edit<TopicConfig>),
+    Queue(Edit<QueueConfig>),
+    Group { name: Arc<str>, existing: Option<GroupId>, edit: Edit<GroupConfig> },
+    NoGroup(GroupId),
+    NoTopic,
+}
+
+pub struct Change {
+    key: Key,
+    /// The topic that the caller has a handle to. One made since under the same name is not meant.
+    existing: Option<TopicId>,
+    declaration: Declaration,
+    reply: flume::Sender<Result<TopicCell>>,
+}
+
+impl Broker {
+    pub(super) async fn declare(
+        &self,
+        name: &str,
+        existing: Option<&Topic>,
+        declaration: Declaration,
+    ) -> Result<Topic> {
+        let (reply, answer) = flume::bounded(1);
+        let (key, existing) = ((self.namespace.clone(), name.into()), existing.map(Topic::id));
+        self.core.changes.send(Change { key, existing, declaration, reply }).ok();
+        match select(answer.recv_async(), pin!(self.core.shared.stopping())).await {
+            Either::Left((Ok(cell), _)) => Ok(Topic::new(self.clone(), cell?)),
+            _ => Err(self.core.shared.stop_reason()),
+        }
+    }
+}
+
+pub struct Writer {
+    pub shard: Rc<Shard>,
+    pub core: Arc<Core>,
+    pub file: Option<CatalogFile>,
+    pub generation: Generation,
+    pub boot: Boot,
+}
+
+impl Writer {
+    pub async fn run(mut self, inbox: flume::Receiver<Change>) {
+        let mut held_over = None;
+        loop {
+            let Ok(first) = (match held_over.take() {
+                Some(change) => Ok(change),
+                None => inbox.recv_async().await,
+            }) else {
+                return;
+            };
+            // Changes to different topics do not depend on each other, so they can be planned against one snapshot.
+            let (mut batch, mut keys) = (Vec::new(), BTreeSet::new());
+            for change in [first].into_iter().chain(inbox.try_iter()).take(BATCH) {
+                if !keys.insert(change.key.clone()) {
+                    held_over = Some(change);
+                    break;
+                }
+                batch.push(change);
+            }
+            if let Err(error) = self.apply(batch).await {
+                return self.core.shared.fail(&error);
+            }
+            self.shard.host().yield_now().await;
+        }
+    }
+
+    /// An error is one that the broker cannot go on after.
+    async fn apply(&mut self, batch: Vec<Change>) -> Result<()> {
+        let mut directory = Directory::clone(&self.core.directory.load());
+        let mut plans = Vec::new();
+        for Change { key, existing, declaration, reply } in batch {
+            let current = directory.get(&key.0, &key.1).cloned();
+            match self.plan(key, current, existing, declaration).await {
+                Ok(plan) => plans.push((plan, reply)),
+                Err(error) => drop(reply.send(Err(error))),
+            }
+        }
+        let records: Vec<_> = plans.iter().flat_map(|(plan, _)| plan.records.iter().cloned()).collect();
+        match self.store(&records).await {
+            Err(error) if error.kind() == ErrorKind::DiskFull => {
+                plans.into_iter().for_each(|(_, reply)| drop(reply.send(Err(error.clone()))));
+                return Ok(());
+            }
+            outcome => outcome?,
+        }
+        let mut in_effect = Vec::new();
+        let answers: Vec<_> =
+            plans.into_iter().map(|(plan, reply)| (self.enact(plan, &mut directory, &mut in_effect), reply)).collect();
+        self.core.directory.store(Arc::new(directory));
+        // A call that follows a change is answered after it, so a pause, for one, holds by the time that it returns.
+        join_all(in_effect.iter().map(|port| port.call(Call::default(), |_, _| Ok(())))).await;
+        answers.into_iter().for_each(|(cell, reply)| drop(reply.send(Ok(cell))));
+        self.compact().await
+    }
+
+    async fn store(&mut self, records: &[CatalogRecord]) -> Result<()> {
+        let Some(file) = self.file.as_mut().filter(|_| !records.is_empty()) else { return Ok(()) };
+        match file.append(records).await {
+            Err(error) if error.kind() == ErrorKind::DiskFull && self.shard.release_reserve(&error).await? => {
+                file.append(records).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn compact(&mut self) -> Result<()> {
+        let Some(dir) = self.shard.dir().filter(|_| self.file.as_ref().is_some_and(CatalogFile::is_bloated)) else {
+            return Ok(());
+        };
+        match CatalogFile::rewrite(dir, self.core.directory.load_full().records(), self.generation).await {
+            Ok(file) => self.file = Some(file),
+            // The old file is still good, and the next change tries again.
+            Err(error) if matches!(error.kind(), ErrorKind::DiskFull | ErrorKind::Full) => {
+                dir.remove(crate::storage::FileName::NewCatalog).await?;
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn enact(&self, plan: Plan, directory: &mut Directory, in_effect: &mut Vec<Arc<crate::shard::Port>>) -> TopicCell {
+        let (shared, boot) = (&self.core.shared, self.boot);
+        let current = plan.current.as_ref().map(|cell| cell.load_full());
+        match (plan.current, plan.topic) {
+            (Some(cell), _) if plan.records.is_empty() => cell,
+            (_, Some((topic, groups))) => {
+                let state = TopicState::new(shared, current.as_deref(), topic, groups);
+                state.configure_edges();
+                for spec in state.specs() {
+                    shared.send(spec.port.shard(), Command::Run(Box::new(move |shard| shard.install(spec, boot))));
+                }
+                in_effect.extend(state.ports.iter().cloned());
+                let gate = state.gate().clone();
+                let cell = directory.put(state);
+                // Blocked producers try again, and now see the new capacity.
+                gate.wake();
+                cell
+            }
+            (cell, None) => {
+                let cell = cell.expect("only a topic that exists is deleted");
+                let state = cell.load();
+                for port in state.ports.iter() {
+                    let id = port.id();
+                    shared.send(port.shard(), Command::Run(Box::new(move |shard| shard.remove(id))));
+                }
+                in_effect.extend(state.ports.iter().cloned());
+                directory.remove(&(state.record.namespace.clone(), state.record.name.clone()));
+                cell
+            }
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! Checks a change to the catalog, and works out its records. Nothing here has any effect but to use up ids.
+
+use std::sync::Arc;
+
+use futures_util::future::try_join_all;
+
+use super::{Declaration, Writer};
+use crate::broker::directory::{Key, TopicCell, TopicState};
+use crate::broker::queue::not_a_queue;
+use crate::broker::topic::locate;
+use crate::model::config::{
+    DEFAULT_GROUP, Durability, GroupConfig, Order, Position, QueueConfig, Retention, TopicConfig,
+};
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::ids::TopicId;
+use crate::model::limits;
+use crate::storage::{CatalogRecord, GroupRecord, TopicRecord};
+
+pub struct Plan {
+    pub current: Option<TopicCell>,
+    /// The topic and its groups afterwards. `None` if it is deleted.
+    pub topic: Option<(TopicRecord, Vec<GroupRecord>)>,
+    /// Empty if nothing changes.
+    pub records: Vec<CatalogRecord>,
+}
+
+impl Writer {
+    pub(super) async fn plan(
+        &mut self,
+        key: Key,
+        cell: Option<TopicCell>,
+        existing: Option<TopicId>,
+        declaration: Declaration,
+    ) -> Result<Plan> {
+        let current = cell.as_ref().map(|cell| cell.load_full());
+        let current = current.as_deref();
+        let gone = || Error::new(ErrorKind::NotFound, format!("{:?} has been deleted", key.1));
+        if existing.is_some() && existing != current.map(|state| state.record.id) {
+            return Err(gone());
+        }
+        let mut groups: Vec<_> =
+            current.iter().flat_map(|state| &state.groups).map(|(group, _)| group.clone()).collect();
+        let mut records = Vec::new();
+        let unchanged = || current.map(|state| TopicConfig::clone(&state.record.config)).ok_or_else(gone);
+        let (config, group) = match declaration {
+            Declaration::Topic(edit) => (edit(unchanged().ok())?, None),
+            Declaration::Queue(edit) => {
+                let QueueConfig { topic, group } = edit(current.map(queue_config).transpose()?)?;
+                if topic.retention != Retention::Acked {
+                    return Err(Error::invalid(
+                        "a queue's retention is always \"acked\"; for \"limits\", make a topic",
+                    ));
+                }
+                (topic, Some((Arc::from(DEFAULT_GROUP), group)))
+            }
+            Declaration::Group { name, existing, edit } => {
+                let found = groups.iter().find(|group| group.name == name);
+                if existing.is_some() && existing != found.map(|group| group.id) {
+                    return Err(Error::new(
+                        ErrorKind::NotFound,
+                        format!("group {name:?} of {:?} has been deleted", key.1),
+                    ));
+                }
+                (unchanged()?, Some((name, edit(found.map(|group| GroupConfig::clone(&group.config)))?)))
+            }
+            Declaration::NoGroup(id) => {
+                let deleted = groups.extract_if(.., |group| group.id == id);
+                records.extend(deleted.map(|group| CatalogRecord::DeleteGroup { topic: group.topic, id }));
+                (unchanged()?, None)
+            }
+            Declaration::NoTopic => {
+                let id = current.ok_or_else(gone)?.record.id;
+                return Ok(Plan { current: cell, topic: None, records: vec![CatalogRecord::DeleteTopic { id }] });
+            }
+        };
+
+        let topic = self.plan_topic(key, current, config)?;
+        if current.is_none_or(|state| state.record != topic) {
+            records.push(CatalogRecord::Topic(topic.clone()));
+        }
+        if let Some((name, config)) = group {
+            let at = groups.iter().position(|group| group.name == name);
+            let group = self.plan_group(&topic, current, at.map(|at| &groups[at]), name, config).await?;
+            if at.is_none_or(|at| groups[at] != group) {
+                records.push(CatalogRecord::Group(group.clone()));
+            }
+            match at {
+                Some(at) => groups[at] = group,
+                None => groups.push(group),
+            }
+        }
+        if let Some(total) =
+            groups.iter().find(|group| group.config.order == Order::Total && topic.config.partitions > 1)
+        {
+            let (group, count) = (&total.name, topic.config.partitions);
+            return Err(Error::invalid(format!(
+                "group {group:?} has order \"total\", which needs one partition and not {count}"
+            )));
+        }
+        Ok(Plan { current: cell, topic: Some((topic, groups)), records })
+    }
+
+    fn plan_topic(
+        &mut self,
+        (namespace, name): Key,
+        current: Option<&TopicState>,
+        mut config: TopicConfig,
+    ) -> Result<TopicRecord> {
+        let has_disk = self.file.is_some();
+        let default = if has_disk { Durability::Fsync } else { Durability::Memory };
+        config.durability = config.durability.or(current.and_then(|it| it.record.config.durability)).or(Some(default));
+        config.check()?;
+        if config.is_durable() && !has_disk {
+            return Err(Error::invalid(
+                "this broker has no data directory, so durability must be \"memory\"; give it one to keep messages",
+            ));
+        }
+        let Some(TopicState { record: old, .. }) = current else {
+            // A dead-letter queue's default name is made of two others, and may be longer than either is allowed to be.
+            let typed = name
+                .strip_suffix(".dlq")
+                .filter(|stem| stem.len() <= 2 * limits::MAX_NAME_BYTES + 1 && !stem.is_empty());
+            limits::check_name(
+                "topic or queue",
+                typed.map_or(&name, |stem| &stem[..stem.floor_char_boundary(limits::MAX_NAME_BYTES)]),
+            )?;
+            let id = self.generation.next_topic;
+            self.generation.next_topic.0 += 1;
+            return Ok(TopicRecord { id, namespace, name, config: Arc::new(config) });
+        };
+        let conflict =
+            |what: String| Err(Error::new(ErrorKind::Conflict, format!("{name:?} {what}; make a new one instead")));
+        if config.partitions < old.config.partitions {
+            return conflict(format!("has {} partitions and cannot have fewer", old.config.partitions));
+        }
+        if config.is_durable() != old.config.is_durable() {
+            return conflict("cannot change between durability \"memory\" and the others".to_owned());
+        }
+        if config.partitions > old.config.partitions {
+            tracing::warn!(topic = %name, "adding partitions moves keys: a key's new messages may overtake its old ones");
+        }
+        Ok(TopicRecord { config: Arc::new(config), ..old.clone() })
+    }
+
+    async fn plan_group(
+        &mut self,
+        topic: &TopicRecord,
+        state: Option<&TopicState>,
+        current: Option<&GroupRecord>,
+        name: Arc<str>,
+        config: GroupConfig,
+    ) -> Result<GroupRecord> {
+        let config = Arc::new(config.resolve(&topic.name, &name)?);
+        if let Some(current) = current {
+            return Ok(GroupRecord { config, ..current.clone() });
+        }
+        limits::check_name("group", &name)?;
+        let ports = state.iter().flat_map(|state| state.ports.iter()).filter(|_| config.start != Position::Earliest);
+        let from = try_join_all(ports.map(|port| locate(port, config.start)))
+            .await?
+            .into_iter()
+            .map(|offset| offset.0)
+            .collect();
+        let id = self.generation.next_group;
+        self.generation.next_group.0 += 1;
+        Ok(GroupRecord { topic: topic.id, id, name, config, from })
+    }
+}
+
+fn queue_config(state: &TopicState) -> Result<QueueConfig> {
+    let (group, _) = state.queue_group().ok_or_else(|| not_a_queue(&state.record.name))?;
+    Ok(QueueConfig { topic: TopicConfig::clone(&state.record.config), group: GroupConfig::clone(&group.config) })
+}

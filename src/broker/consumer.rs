@@ -1,0 +1,169 @@
+//! Receiving, and settling by receipt.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::blocking::{block_on, block_on_for};
+use super::confirm::Confirm;
+use super::{Delivery, Group};
+use crate::model::error::{Error, Result};
+use crate::model::receipt::{LeaseOptions, Nack, Receipt, Verdict};
+use crate::model::time::to_ms;
+use crate::partition::Settlement;
+use crate::shard::{Claim, DeliveryQueue, Leased, Patience};
+
+/// A lease that has this much already does not go on to other partitions.
+const TOP_UP_BELOW_BYTES: usize = 1 << 20;
+
+/// Receives a group's messages. Any number of consumers, on any threads, share them out.
+///
+/// The async calls work on any executor, and lose nothing when they are cancelled.
+#[derive(Clone, Debug)]
+pub struct Consumer {
+    group: Group,
+}
+
+impl Consumer {
+    pub(super) fn new(group: Group) -> Self {
+        Self { group }
+    }
+
+    fn queue(&self) -> &Arc<DeliveryQueue> {
+        self.group.delivery_queue()
+    }
+
+    /// Waits for the next message, and starts its lease.
+    #[inline]
+    pub fn recv(&self) -> Result<Delivery> {
+        block_on(self.recv_async())
+    }
+
+    /// The next message, or `None` if none can go out now.
+    pub fn try_recv(&self) -> Result<Option<Delivery>> {
+        block_on(self.try_recv_async())
+    }
+
+    /// The next message, or `None` if none comes within `timeout`.
+    #[inline]
+    pub fn recv_timeout(&self, timeout: Duration) -> Result<Option<Delivery>> {
+        if timeout.is_zero() { self.try_recv() } else { block_on_for(timeout, self.recv_async()).transpose() }
+    }
+
+    /// The async form of [`recv`](Self::recv).
+    #[inline]
+    pub async fn recv_async(&self) -> Result<Delivery> {
+        loop {
+            let mut receiver = self.queue().receiver();
+            if let Claim::Offer(offer) = poll_fn(|context| receiver.poll(context)).await? {
+                return Ok(Delivery::new(self.queue().clone(), offer, false));
+            }
+            if let Some(delivery) = Box::pin(self.request_one(Patience::Unlimited)).await? {
+                return Ok(delivery);
+            }
+        }
+    }
+
+    /// The async form of [`try_recv`](Self::try_recv). It waits only for the broker to look.
+    pub async fn try_recv_async(&self) -> Result<Option<Delivery>> {
+        match self.queue().try_claim() {
+            Some(offer) => Ok(Some(Delivery::new(self.queue().clone(), offer, false))),
+            None => self.request_one(Patience::Polling).await,
+        }
+    }
+
+    async fn request_one(&self, patience: Patience) -> Result<Option<Delivery>> {
+        Ok(self.queue().request(LeaseOptions::new(1), patience).await?.and_then(|leased| self.deliver(leased).next()))
+    }
+
+    /// Waits for at least one message, and leases as many as `options` allows and are there.
+    pub fn lease(&self, options: LeaseOptions) -> Result<Vec<Delivery>> {
+        block_on(self.lease_async(options))
+    }
+
+    /// Leases what can go out now, which may be nothing.
+    pub fn try_lease(&self, options: LeaseOptions) -> Result<Vec<Delivery>> {
+        block_on(self.try_lease_async(options))
+    }
+
+    /// Leases as [`lease`](Self::lease) does, or nothing if no message comes within `timeout`.
+    pub fn lease_timeout(&self, options: LeaseOptions, timeout: Duration) -> Result<Vec<Delivery>> {
+        match self.try_lease(options)? {
+            none if none.is_empty() => block_on_for(timeout, self.lease_async(options)).unwrap_or(Ok(none)),
+            deliveries => Ok(deliveries),
+        }
+    }
+
+    /// The async form of [`lease`](Self::lease).
+    pub async fn lease_async(&self, options: LeaseOptions) -> Result<Vec<Delivery>> {
+        loop {
+            let deliveries = self.gather(options, Patience::Unlimited).await?;
+            if !deliveries.is_empty() {
+                return Ok(deliveries);
+            }
+        }
+    }
+
+    /// The async form of [`try_lease`](Self::try_lease). It waits only for the broker to look.
+    pub async fn try_lease_async(&self, options: LeaseOptions) -> Result<Vec<Delivery>> {
+        self.gather(options, Patience::None).await
+    }
+
+    /// One partition answers a request, so filling a lease may take several. Until the last, all can still go back.
+    async fn gather(&self, mut options: LeaseOptions, patience: Patience) -> Result<Vec<Delivery>> {
+        options.check()?;
+        let (mut answers, mut bytes) = (Vec::new(), 0);
+        let mut next = self.queue().request(options, patience).await?;
+        while let Some(leased) = next.take() {
+            options.max_messages -= leased.len();
+            bytes += leased.bytes();
+            answers.push(leased);
+            if options.max_messages > 0 && bytes < TOP_UP_BELOW_BYTES {
+                // An error will still be there for the next call.
+                next = self.queue().request(options, Patience::None).await.ok().flatten();
+            }
+        }
+        Ok(answers.into_iter().flat_map(|leased| self.deliver(leased)).collect())
+    }
+
+    fn deliver(&self, leased: Leased) -> impl Iterator<Item = Delivery> {
+        let (offers, are_settled) = leased.take();
+        offers.into_iter().map(move |offer| Delivery::new(self.queue().clone(), offer, are_settled))
+    }
+
+    /// Acks by receipt. Acking twice is harmless.
+    pub fn ack(&self, receipt: Receipt) -> Result<Confirm<()>> {
+        self.settle(receipt, Verdict::Ack)
+    }
+
+    /// Nacks by receipt, as [`Delivery::nack_with`] does.
+    pub fn nack(&self, receipt: Receipt, nack: Nack) -> Result<Confirm<()>> {
+        self.settle(receipt, Verdict::Nack(Box::new(nack)))
+    }
+
+    /// Releases by receipt, as [`Delivery::release`] does.
+    pub fn release(&self, receipt: Receipt) -> Result<Confirm<()>> {
+        self.settle(receipt, Verdict::Release)
+    }
+
+    /// Extends by receipt, as [`Delivery::extend`] does.
+    pub fn extend(&self, receipt: Receipt, lease: Duration) -> Result<Confirm<()>> {
+        self.settle(receipt, Verdict::Extend { lease_ms: to_ms(lease) })
+    }
+
+    /// Whether `receipt` is one of this group's. A batch is checked this way before any of it is settled.
+    pub fn check(&self, receipt: Receipt) -> Result<()> {
+        if receipt.group == self.queue().group {
+            return Ok(());
+        }
+        let topic = self.group.topic().name();
+        Err(Error::invalid(format!("the receipt was not issued by {topic:?}; settle it where its message was leased")))
+    }
+
+    fn settle(&self, receipt: Receipt, verdict: Verdict) -> Result<Confirm<()>> {
+        self.check(receipt)?;
+        verdict.check()?;
+        let Receipt { partition, offset, token, .. } = receipt;
+        self.queue().settle(partition, Settlement { offset, token, verdict }).map(Confirm::new)
+    }
+}

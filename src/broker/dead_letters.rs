@@ -1,0 +1,198 @@
+//! A group's dead letters: listing them, sending them back, and discarding them.
+
+use std::collections::HashSet;
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::future::{Either, select, try_join_all};
+
+use super::blocking::blocking_twins;
+use super::paging::{self, Cursor, MessagePage};
+use super::{Group, Queue};
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::ids::{GroupId, MessageId, Offset};
+use crate::model::limits;
+use crate::model::stored::StoredMessage;
+use crate::model::time::Time;
+use crate::partition::{Partition, Stall};
+
+const BATCH: usize = 256;
+/// Moves take a few syncs. One that takes this long has found its target full.
+const MOVES_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a listing waits for dead letters that are on their way.
+const ARRIVALS_PATIENCE: Duration = Duration::from_secs(1);
+
+/// Which dead letters to replay or discard. The default is all that are there when the call starts.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Selection {
+    ids: Option<HashSet<MessageId>>,
+    max_messages: Option<u64>,
+    rate_per_sec: Option<f64>,
+}
+
+impl Selection {
+    /// Every dead letter.
+    pub fn all() -> Self {
+        Self::default()
+    }
+
+    /// Only the dead letters with these ids. An id that is not there is passed over.
+    pub fn ids(ids: impl IntoIterator<Item = MessageId>) -> Self {
+        Self { ids: Some(ids.into_iter().collect()), ..Self::default() }
+    }
+
+    /// No more than this many, oldest first.
+    pub fn max_messages(mut self, count: u64) -> Self {
+        self.max_messages = Some(count);
+        self
+    }
+
+    /// No faster than this. The call lasts until the last has gone.
+    pub fn rate_per_sec(mut self, rate: f64) -> Self {
+        self.rate_per_sec = Some(rate);
+        self
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fate {
+    Replay,
+    Discard,
+}
+
+/// Writes the audit line however the call ends, by cancellation too.
+struct Tally<'a> {
+    group: &'a Group,
+    fate: Fate,
+    count: u64,
+}
+
+impl Drop for Tally<'_> {
+    fn drop(&mut self) {
+        self.group.audit(if self.fate == Fate::Replay { "replay" } else { "discard" }, self.count);
+    }
+}
+
+impl Group {
+    /// Up to `max_messages` of the messages that this group has dead-lettered. It changes nothing.
+    pub async fn dead_letters_async(&self, from: Cursor, max_messages: usize) -> Result<MessagePage> {
+        paging::check_page_size(max_messages)?;
+        self.await_moves(ARRIVALS_PATIENCE).await?;
+        let Some(queue) = self.dead_letter_queue()? else { return Ok(MessagePage::default()) };
+        paging::browse(&queue.topic().state_owned().ports, queue.id(), from, max_messages, |letter| {
+            is_from(letter, self.id())
+        })
+        .await
+    }
+
+    /// Returns dead letters to this group and no other, with fresh attempts. Returns how many.
+    ///
+    /// Each is moved exactly once, so after a crash or a cancellation the call can simply be made again.
+    pub async fn replay_async(&self, selection: Selection) -> Result<u64> {
+        self.clear(selection, Fate::Replay).await
+    }
+
+    /// Drops dead letters for good. Returns how many.
+    pub async fn discard_dead_letters_async(&self, selection: Selection) -> Result<u64> {
+        self.clear(selection, Fate::Discard).await
+    }
+
+    fn dead_letter_queue(&self) -> Result<Option<Queue>> {
+        self.delivery_queue().check_exists()?;
+        match self.config().dead_letter_queue().map(|name| self.topic().broker().open_queue(name)).transpose() {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            found => found,
+        }
+    }
+
+    /// The depth of the dead-letter queue, once the `moving` messages that are on their way have arrived.
+    pub(super) async fn count_dead_letters(&self, moving: u64) -> Result<u64> {
+        // A queue that is full is not waited for: stats must stay quick when something is wrong.
+        let has_arrived = moving == 0 || self.await_moves(Duration::from_millis(50)).await?;
+        let mut count = if has_arrived { 0 } else { moving };
+        if let Ok(Some(queue)) = self.dead_letter_queue() {
+            let id = queue.id();
+            let depths = queue.topic().ask_all(queue.call(), move |partition, _| Ok(partition.staying(id))).await;
+            count += depths.unwrap_or_default().into_iter().sum::<u64>();
+        }
+        Ok(count)
+    }
+
+    /// Waits for the moves that are pending now. Returns whether they finished in time.
+    async fn await_moves(&self, patience: Duration) -> Result<bool> {
+        let (id, mut last) = (self.id(), None);
+        let has_moved = move |partition: &mut Partition, _| {
+            let last = *last.get_or_insert_with(|| partition.last_move(id));
+            if partition.has_moved_through(id, last) { Ok(()) } else { Err(Stall::Ahead) }
+        };
+        let moved: Vec<_> = self.topic().state().ports.iter().map(|port| port.call(self.call(), has_moved)).collect();
+        match select(pin!(try_join_all(moved)), pin!(self.topic().broker().shared().sleep(patience))).await {
+            Either::Left((outcome, _)) => outcome.map(|_| true),
+            Either::Right((outcome, _)) => outcome.map(|()| false),
+        }
+    }
+
+    async fn clear(&self, Selection { ids, max_messages, rate_per_sec }: Selection, fate: Fate) -> Result<u64> {
+        limits::check_range("maxMessages", max_messages.unwrap_or(1), 1, u64::MAX)?;
+        limits::check_rate("ratePerSec", rate_per_sec)?;
+        self.await_moves(ARRIVALS_PATIENCE).await?;
+        let mut tally = Tally { group: self, fate, count: 0 };
+        let Some(queue) = self.dead_letter_queue()? else { return Ok(0) };
+        let (shared, holder) = (self.topic().broker().shared(), queue.id());
+        let most = max_messages.unwrap_or(u64::MAX).min(ids.as_ref().map_or(u64::MAX, |ids| ids.len() as u64));
+        // Ten steps a second keep a rate smooth.
+        let (started, batch) =
+            (shared.now(), rate_per_sec.map_or(BATCH, |rate| ((rate / 10.0) as usize).clamp(1, BATCH)));
+        // What fails again and comes back meanwhile lies beyond these ends, so the call cannot go round for ever.
+        for offsets in queue.offsets_async().await? {
+            let (port, end) = (queue.topic().port(offsets.partition)?, Offset(offsets.end));
+            let is_chosen = |it: &StoredMessage| {
+                it.offset >= end || (is_from(it, self.id()) && ids.as_ref().is_none_or(|ids| ids.contains(&it.id())))
+            };
+            let mut from = Offset(offsets.committed);
+            while from < end && tally.count < most {
+                let mut page = paging::read_partition(
+                    &port,
+                    Some(holder),
+                    from,
+                    batch.min((most - tally.count) as usize),
+                    is_chosen,
+                )
+                .await?;
+                from = if page.is_last { end } else { page.next };
+                page.messages.retain(|letter| letter.offset < end);
+                if let Some(rate) = rate_per_sec.filter(|_| !page.messages.is_empty()) {
+                    let due: Time =
+                        started + Duration::try_from_secs_f64(tally.count as f64 / rate).unwrap_or(Duration::MAX);
+                    shared.sleep(due - shared.now()).await?;
+                }
+                let dispose = move |partition: &mut Partition, now| match fate {
+                    Fate::Replay => partition.replay_dead_letters(holder, &page.messages, now),
+                    Fate::Discard => partition.discard(holder, &page.messages, now),
+                };
+                tally.count += port.call(queue.upheaval(), dispose).await?;
+                if fate == Fate::Replay && !queue.await_moves(MOVES_PATIENCE).await? {
+                    let (topic, count) = (self.topic().name(), tally.count);
+                    let advice = "they go in as it makes room, and the rest are still dead letters";
+                    return Err(Error::new(
+                        ErrorKind::Full,
+                        format!("{topic:?} is full after {count} were replayed; {advice}"),
+                    ));
+                }
+            }
+        }
+        Ok(tally.count)
+    }
+}
+
+blocking_twins!(Group {
+    dead_letters = dead_letters_async(from: Cursor, max_messages: usize) -> Result<MessagePage>;
+    replay = replay_async(selection: Selection) -> Result<u64>;
+    discard_dead_letters = discard_dead_letters_async(selection: Selection) -> Result<u64>;
+});
+
+/// Several groups may share one dead-letter queue.
+fn is_from(letter: &StoredMessage, group: GroupId) -> bool {
+    letter.dead_letter().is_some_and(|dead| dead.home.1 == group)
+}

@@ -1,0 +1,125 @@
+//! The catalog in memory: snapshots that any thread reads without a lock, and that only the catalog's writer replaces.
+
+use std::ops::Bound;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+
+use crate::model::config::{DEFAULT_GROUP, Retention};
+use crate::model::ids::{GroupId, Offset, PartitionId};
+use crate::partition::GroupSpec;
+use crate::shard::{DeliveryQueue, Gate, Port, Shared, SlotSpec};
+use crate::storage::{CatalogRecord, GroupRecord, TopicRecord};
+
+/// A name space and a name.
+pub type Key = (Arc<str>, Arc<str>);
+
+/// Where a topic's handles find its current state.
+pub type TopicCell = Arc<ArcSwap<TopicState>>;
+
+/// A persistent map, so a change copies one path of it, however many topics there are.
+#[derive(Clone, Default)]
+pub struct Directory(rpds::RedBlackTreeMapSync<Key, TopicCell>);
+
+/// A topic's settings and groups, and the edges of its partitions.
+pub struct TopicState {
+    pub record: TopicRecord,
+    pub ports: Arc<[Arc<Port>]>,
+    pub groups: Vec<(GroupRecord, Arc<DeliveryQueue>)>,
+}
+
+impl Directory {
+    pub fn get(&self, namespace: &Arc<str>, name: &str) -> Option<&TopicCell> {
+        self.0.get(&(namespace.clone(), name.into()))
+    }
+
+    pub fn after(&self, namespace: &Arc<str>, name: &str) -> impl Iterator<Item = &TopicCell> {
+        let rest = self.0.range::<Key, _>((Bound::Excluded((namespace.clone(), name.into())), Bound::Unbounded));
+        rest.take_while(move |((space, _), _)| space == namespace).map(|(_, cell)| cell)
+    }
+
+    /// Adds a topic, or shows its handles its new state.
+    pub fn put(&mut self, state: TopicState) -> TopicCell {
+        let key = (state.record.namespace.clone(), state.record.name.clone());
+        if let Some(cell) = self.0.get(&key) {
+            cell.store(Arc::new(state));
+            return cell.clone();
+        }
+        let cell = Arc::new(ArcSwap::from_pointee(state));
+        self.0.insert_mut(key, cell.clone());
+        cell
+    }
+
+    pub fn remove(&mut self, key: &Key) {
+        self.0.remove_mut(key);
+    }
+
+    pub fn group_ids(&self) -> impl Iterator<Item = GroupId> {
+        self.0.values().flat_map(|cell| Vec::from_iter(cell.load().groups.iter().map(|(group, _)| group.id)))
+    }
+
+    /// Everything, as the catalog file holds it.
+    pub fn records(&self) -> impl Iterator<Item = CatalogRecord> {
+        self.0.values().flat_map(|cell| {
+            let state = cell.load();
+            let groups = state.groups.iter().map(|(group, _)| CatalogRecord::Group(group.clone()));
+            Vec::from_iter([CatalogRecord::Topic(state.record.clone())].into_iter().chain(groups))
+        })
+    }
+}
+
+impl TopicState {
+    /// The state that the records describe. It keeps the edges of the `current` one, and makes those that are new.
+    pub fn new(shared: &Arc<Shared>, current: Option<&Self>, record: TopicRecord, groups: Vec<GroupRecord>) -> Self {
+        let gate = current.map_or_else(
+            || Gate::new(shared.clone(), record.namespace.clone(), record.name.clone()),
+            |it| it.gate().clone(),
+        );
+        let port = |index| match current.and_then(|current| current.ports.get(index as usize)) {
+            Some(port) => port.clone(),
+            None => Port::new(PartitionId { topic: record.id, index }, gate.clone()),
+        };
+        let with_queue = |group: GroupRecord| {
+            let queue = current.and_then(|current| current.group_by_id(group.id)).map(|(_, queue)| queue.clone());
+            let queue = queue.unwrap_or_else(|| DeliveryQueue::new(group.id, group.name.clone(), gate.clone()));
+            (group, queue)
+        };
+        let (ports, groups) =
+            ((0..record.config.partitions).map(port).collect(), groups.into_iter().map(with_queue).collect());
+        Self { record, ports, groups }
+    }
+
+    pub fn gate(&self) -> &Arc<Gate> {
+        &self.ports[0].gate
+    }
+
+    pub fn group(&self, name: &str) -> Option<&(GroupRecord, Arc<DeliveryQueue>)> {
+        self.groups.iter().find(|(group, _)| *group.name == *name)
+    }
+
+    pub fn group_by_id(&self, id: GroupId) -> Option<&(GroupRecord, Arc<DeliveryQueue>)> {
+        self.groups.iter().find(|(group, _)| group.id == id)
+    }
+
+    /// The group that makes this topic a queue, if it is one.
+    pub fn queue_group(&self) -> Option<&(GroupRecord, Arc<DeliveryQueue>)> {
+        self.group(DEFAULT_GROUP).filter(|_| self.record.config.retention == Retention::Acked)
+    }
+
+    pub fn configure_edges(&self) {
+        self.gate().configure(&self.record.config);
+        self.groups.iter().for_each(|(group, queue)| queue.configure(&group.config, &self.ports));
+    }
+
+    /// What each partition's shard needs to know.
+    pub fn specs(&self) -> impl Iterator<Item = SlotSpec> {
+        self.ports.iter().enumerate().map(|(index, port)| {
+            let spec = |(group, queue): &(GroupRecord, Arc<DeliveryQueue>)| {
+                let from = Offset(group.from.get(index).copied().unwrap_or(0)).min(Offset::LIMIT);
+                (GroupSpec { id: group.id, config: group.config.clone(), from }, queue.clone())
+            };
+            let (config, groups) = (self.record.config.clone(), self.groups.iter().map(spec).collect());
+            SlotSpec { port: port.clone(), siblings: self.ports.clone(), config, groups }
+        })
+    }
+}

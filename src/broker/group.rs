@@ -1,0 +1,198 @@
+//! A group: its settings and stats, and what an operator does to it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::blocking::blocking_twins;
+use super::catalog::Declaration;
+use super::paging::{self, Cursor, MessagePage};
+use super::{Consumer, Topic};
+use crate::model::config::{GroupConfig, Position};
+use crate::model::error::Result;
+use crate::model::ids::GroupId;
+use crate::model::stats::{GroupOffsets, GroupStats};
+use crate::model::time::Time;
+use crate::partition::{Partition, Search, Stall};
+use crate::shard::{Call, DeliveryQueue, Need};
+use crate::storage::GroupRecord;
+
+/// One reader of a topic. It gets every message, and within it one consumer at a time holds a message.
+#[derive(Clone)]
+pub struct Group {
+    topic: Topic,
+    queue: Arc<DeliveryQueue>,
+    /// The settings to show once the group has been deleted.
+    first_seen: Arc<GroupConfig>,
+}
+
+impl Group {
+    pub(super) fn new(topic: Topic, (record, queue): &(GroupRecord, Arc<DeliveryQueue>)) -> Self {
+        Self { topic, queue: queue.clone(), first_seen: record.config.clone() }
+    }
+
+    /// The group's name.
+    pub fn name(&self) -> &str {
+        &self.queue.name
+    }
+
+    /// The topic that the group reads.
+    pub fn topic(&self) -> &Topic {
+        &self.topic
+    }
+
+    /// The group's current settings.
+    pub fn config(&self) -> GroupConfig {
+        GroupConfig::clone(
+            self.topic.state().group_by_id(self.id()).map_or(&self.first_seen, |(record, _)| &record.config),
+        )
+    }
+
+    /// A handle for receiving.
+    pub fn consumer(&self) -> Result<Consumer> {
+        self.queue.check_exists().map(|()| Consumer::new(self.clone()))
+    }
+
+    /// Replaces the settings of the live group. Start from [`config`](Self::config) to change only some.
+    pub async fn configure_async(&self, config: GroupConfig) -> Result<()> {
+        self.edit(|_| config).await
+    }
+
+    /// Hands out nothing more until [`resume`](Self::resume). Leases that are out can still be settled.
+    pub async fn pause_async(&self) -> Result<()> {
+        self.edit(|config| config.paused(true)).await
+    }
+
+    /// Ends a pause.
+    pub async fn resume_async(&self) -> Result<()> {
+        self.edit(|config| config.paused(false)).await
+    }
+
+    async fn edit(&self, edit: impl FnOnce(GroupConfig) -> GroupConfig + Send + 'static) -> Result<()> {
+        self.topic
+            .declare_group(self.name(), Some(self), |current| Ok(edit(current.unwrap_or_default())))
+            .await
+            .map(drop)
+    }
+
+    /// The group's stats. They cost the same at any depth.
+    pub async fn stats_async(&self) -> Result<GroupStats> {
+        let id = self.id();
+        let parts = self.topic.ask_all(self.call(), move |partition, now| partition.group_stats(id, now)).await?;
+        let mut sum = GroupStats {
+            topic: self.topic.sum_stats(parts.iter().map(|part| part.topic.clone())),
+            ..GroupStats::default()
+        };
+        for part in parts {
+            sum.visible += part.visible;
+            sum.in_flight += part.in_flight;
+            sum.delayed += part.delayed;
+            sum.moving += part.moving;
+            sum.lag += part.lag;
+            sum.oldest_visible_age_ms = sum.oldest_visible_age_ms.max(part.oldest_visible_age_ms);
+            sum.acked += part.acked;
+            sum.retries += part.retries;
+            sum.dead_lettered += part.dead_lettered;
+            sum.expired += part.expired;
+            sum.dropped += part.dropped;
+            sum.purged += part.purged;
+        }
+        sum.dead_letters = self.count_dead_letters(sum.moving).await?;
+        Ok(sum)
+    }
+
+    /// How far the group has come in each partition.
+    pub async fn offsets_async(&self) -> Result<Vec<GroupOffsets>> {
+        let id = self.id();
+        self.topic.ask_all(self.call(), move |partition, _| Ok(partition.group_offsets(id))).await
+    }
+
+    /// Up to `max_messages` that the group has yet to settle, leased and delayed ones too. It changes nothing.
+    pub async fn peek_async(&self, from: Cursor, max_messages: usize) -> Result<MessagePage> {
+        paging::browse(&self.topic.state_owned().ports, self.id(), from, max_messages, |_| true).await
+    }
+
+    /// Drops every message that the group has yet to settle, leased ones too. Returns how many.
+    pub async fn purge_async(&self) -> Result<u64> {
+        let id = self.id();
+        let purged = self
+            .topic
+            .ask_all(self.upheaval(), move |partition, now| Ok(partition.purge(Some(id), now)))
+            .await?
+            .into_iter()
+            .sum();
+        self.audit("purge", purged);
+        Ok(purged)
+    }
+
+    /// Has the group start over at `to` in every partition, back or forward. Its leases end, and attempts start afresh.
+    pub async fn seek_async(&self, to: Position) -> Result<()> {
+        let lag = self.topic.ask_all(self.upheaval(), self.seeker(to)).await?.into_iter().sum();
+        self.audit("seek", lag);
+        Ok(())
+    }
+
+    /// Seeks in one partition alone.
+    pub async fn seek_partition_async(&self, partition: u32, to: Position) -> Result<()> {
+        self.audit("seek", self.topic.port(partition)?.call(self.upheaval(), self.seeker(to)).await?);
+        Ok(())
+    }
+
+    /// A call that seeks, and gives the lag afterwards.
+    fn seeker(&self, to: Position) -> impl FnMut(&mut Partition, Time) -> Result<u64, Stall> + Clone + use<> {
+        let (id, mut search) = (self.id(), Search::new(to));
+        move |partition, now| {
+            let offset = partition.locate(&mut search)?;
+            partition.seek(id, offset, now);
+            Ok(partition.group_offsets(id).lag)
+        }
+    }
+
+    /// Deletes the group. Its consumers get [`ErrorKind::NotFound`](crate::ErrorKind::NotFound).
+    pub async fn delete_async(&self) -> Result<()> {
+        let lag = self.offsets_async().await?.iter().map(|offsets| offsets.lag).sum();
+        self.topic.broker().declare(self.topic.name(), Some(&self.topic), Declaration::NoGroup(self.id())).await?;
+        self.audit("delete", lag);
+        Ok(())
+    }
+
+    pub(super) fn id(&self) -> GroupId {
+        self.queue.group
+    }
+
+    #[inline]
+    pub(super) fn delivery_queue(&self) -> &Arc<DeliveryQueue> {
+        &self.queue
+    }
+
+    pub(super) fn call(&self) -> Call {
+        Call { group: Some(self.id()), ..Call::default() }
+    }
+
+    /// For a call that changes which messages the group has.
+    pub(super) fn upheaval(&self) -> Call {
+        Call { recalls: true, need: Need::Promised, ..self.call() }
+    }
+
+    pub(super) fn audit(&self, action: &str, messages: u64) {
+        self.topic.audit(action, Some(self.name()), messages);
+    }
+}
+
+blocking_twins!(Group {
+    configure = configure_async(config: GroupConfig) -> Result<()>;
+    pause = pause_async() -> Result<()>;
+    resume = resume_async() -> Result<()>;
+    stats = stats_async() -> Result<GroupStats>;
+    offsets = offsets_async() -> Result<Vec<GroupOffsets>>;
+    peek = peek_async(from: Cursor, max_messages: usize) -> Result<MessagePage>;
+    purge = purge_async() -> Result<u64>;
+    seek = seek_async(to: Position) -> Result<()>;
+    seek_partition = seek_partition_async(partition: u32, to: Position) -> Result<()>;
+    delete = delete_async() -> Result<()>;
+});
+
+impl fmt::Debug for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Group").field(&self.topic.name()).field(&self.name()).finish()
+    }
+}

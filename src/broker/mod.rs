@@ -1,0 +1,208 @@
+//! The handles that programs and front ends hold: broker, topics, queues, groups, producers and consumers.
+//!
+//! Each operation is written once, as an async function that runs on any executor. Its blocking form parks the
+//! calling thread on that same function.
+
+mod blocking;
+mod boot;
+mod builder;
+mod catalog;
+mod confirm;
+mod consumer;
+mod dead_letters;
+mod delivery;
+mod directory;
+mod group;
+mod mover;
+mod paging;
+mod producer;
+mod queue;
+mod routing;
+mod topic;
+
+use std::fmt;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::JoinHandle;
+
+use arc_swap::ArcSwap;
+pub use builder::BrokerBuilder;
+pub use confirm::Confirm;
+pub use consumer::Consumer;
+pub use dead_letters::Selection;
+pub use delivery::Delivery;
+pub use group::Group;
+pub use paging::{Cursor, MessagePage, ReadPage};
+pub use producer::Producer;
+pub use queue::Queue;
+pub use topic::Topic;
+
+use self::blocking::blocking_twins;
+use self::catalog::{Change, Declaration};
+use self::directory::Directory;
+use crate::model::config::{QueueConfig, TopicConfig};
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::runtime::DirLock;
+use crate::shard::Shared;
+
+/// A running broker.
+///
+/// Clones share it, and so does every topic, queue, producer and consumer made from it. It closes when the last of
+/// them is dropped, or on [`close`](Self::close).
+#[derive(Clone)]
+pub struct Broker {
+    core: Arc<Core>,
+    namespace: Arc<str>,
+    /// Tasks that run on the shards have none, since they cannot wait for their own threads.
+    threads: Option<Arc<Threads>>,
+}
+
+struct Core {
+    shared: Arc<Shared>,
+    directory: ArcSwap<Directory>,
+    changes: flume::Sender<Change>,
+}
+
+/// The shards' threads, and the lock that is held for as long as they run.
+struct Threads {
+    shared: Arc<Shared>,
+    running: Mutex<Vec<JoinHandle<()>>>,
+    lock: Option<Arc<DirLock>>,
+}
+
+impl Threads {
+    fn stop(&self) {
+        self.shared.close();
+        let mut threads = self.running.lock().unwrap_or_else(PoisonError::into_inner);
+        threads.drain(..).for_each(|thread| drop(thread.join()));
+        self.lock.iter().for_each(|lock| lock.release());
+    }
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+impl Broker {
+    /// Starts to describe a broker. With no data directory, everything is kept in memory.
+    pub fn builder() -> BrokerBuilder {
+        BrokerBuilder::default()
+    }
+
+    /// The same broker, seen through another name space. Names in different spaces never meet; the default is `""`.
+    pub fn namespace(&self, namespace: &str) -> Self {
+        Self { namespace: namespace.into(), ..self.clone() }
+    }
+
+    /// Creates a queue with `config`, or opens it as it is if it exists.
+    pub async fn queue_async(&self, name: &str, config: QueueConfig) -> Result<Queue> {
+        match self.open_queue(name) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                self.declare_queue(name, None, |current| Ok(current.unwrap_or(config))).await
+            }
+            opened => opened,
+        }
+    }
+
+    /// Creates a topic with `config`, or opens it as it is if it exists.
+    pub async fn topic_async(&self, name: &str, config: TopicConfig) -> Result<Topic> {
+        match self.open_topic(name) {
+            Err(_) => self.declare_topic(name, None, |current| Ok(current.unwrap_or(config))).await,
+            opened => opened,
+        }
+    }
+
+    /// Opens a queue that exists.
+    pub fn open_queue(&self, name: &str) -> Result<Queue> {
+        Queue::of(self.find(name).ok_or_else(|| missing("queue", name))?)
+    }
+
+    /// Opens a topic that exists. A queue is a topic too.
+    pub fn open_topic(&self, name: &str) -> Result<Topic> {
+        self.find(name).ok_or_else(|| missing("topic", name))
+    }
+
+    /// Up to `limit` topics whose names come after `after`, in order. Start with `""`.
+    pub fn topics(&self, after: &str, limit: usize) -> Vec<Topic> {
+        self.list(after, limit, Some)
+    }
+
+    /// Up to `limit` queues whose names come after `after`, in order. Start with `""`.
+    pub fn queues(&self, after: &str, limit: usize) -> Vec<Queue> {
+        self.list(after, limit, |topic| Queue::of(topic).ok())
+    }
+
+    /// Stops the broker once all that it has admitted is confirmed and synced. Calls then fail with `Closed`.
+    ///
+    /// It returns the fault if the broker had stopped on one. Leases stay as they are, and run out after the restart.
+    pub fn close(&self) -> Result<()> {
+        match &self.threads {
+            Some(threads) => threads.stop(),
+            None => self.core.shared.close(),
+        }
+        self.core.shared.failure().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Waits until the broker is closed or stops on a fault, and returns which.
+    pub async fn stopped_async(&self) -> Error {
+        self.core.shared.stopping().await;
+        self.core.shared.stop_reason()
+    }
+
+    fn find(&self, name: &str) -> Option<Topic> {
+        Some(Topic::new(self.clone(), self.core.directory.load().get(&self.namespace, name)?.clone()))
+    }
+
+    fn list<T>(&self, after: &str, limit: usize, pick: impl Fn(Topic) -> Option<T>) -> Vec<T> {
+        let directory = self.core.directory.load_full();
+        let topics = directory.after(&self.namespace, after).map(|cell| Topic::new(self.clone(), cell.clone()));
+        topics.filter_map(pick).take(limit).collect()
+    }
+
+    /// Creates a topic, or changes one, with the settings that `edit` makes of the current ones.
+    pub(crate) async fn declare_topic(
+        &self,
+        name: &str,
+        existing: Option<&Topic>,
+        edit: impl FnOnce(Option<TopicConfig>) -> Result<TopicConfig> + Send + 'static,
+    ) -> Result<Topic> {
+        self.declare(name, existing, Declaration::Topic(Box::new(edit))).await
+    }
+
+    /// Creates a queue, or changes one, with the settings that `edit` makes of the current ones.
+    pub(crate) async fn declare_queue(
+        &self,
+        name: &str,
+        existing: Option<&Topic>,
+        edit: impl FnOnce(Option<QueueConfig>) -> Result<QueueConfig> + Send + 'static,
+    ) -> Result<Queue> {
+        Queue::of(self.declare(name, existing, Declaration::Queue(Box::new(edit))).await?)
+    }
+
+    /// A handle for tasks that run on the shards.
+    #[cfg(feature = "server")]
+    pub(crate) fn borrowed(&self) -> Self {
+        Self { threads: None, ..self.clone() }
+    }
+
+    pub(crate) fn shared(&self) -> &Arc<Shared> {
+        &self.core.shared
+    }
+}
+
+blocking_twins!(Broker {
+    queue = queue_async(name: &str, config: QueueConfig) -> Result<Queue>;
+    topic = topic_async(name: &str, config: TopicConfig) -> Result<Topic>;
+    stopped = stopped_async() -> Error;
+});
+
+fn missing(what: &str, name: &str) -> Error {
+    Error::new(ErrorKind::NotFound, format!("there is no {what} named {name:?}"))
+}
+
+impl fmt::Debug for Broker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Broker").field("shards", &self.core.shared.shard_count()).finish_non_exhaustive()
+    }
+}

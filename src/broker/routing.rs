@@ -1,0 +1,41 @@
+//! Which partition a message goes to.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use crate::model::error::{Error, Result};
+use crate::model::message::Message;
+
+/// The chosen partition, or else the one that the message's identity leads to, so that its repeats meet it. A message
+/// with no identity takes the next in `turn`.
+#[inline]
+pub fn partition_for(message: &Message, partitions: u32, turn: &AtomicU32) -> Result<u32> {
+    let options = message.options.as_deref();
+    match options.and_then(|options| options.partition) {
+        Some(chosen) if chosen < partitions => return Ok(chosen),
+        Some(chosen) => return Err(no_such_partition(chosen, partitions)),
+        None if partitions == 1 => return Ok(0),
+        None => {}
+    }
+    let by_key = message.key.as_deref().or(options.and_then(|options| options.dedupe_key.as_deref())).map(murmur2);
+    let hash = by_key.or_else(|| Some(murmur2(&options?.sequence?.producer.to_le_bytes())));
+    Ok(hash.map_or_else(|| turn.fetch_add(1, Ordering::Relaxed), |hash| hash & 0x7fff_ffff) % partitions)
+}
+
+pub fn no_such_partition(partition: u32, partitions: u32) -> Error {
+    Error::invalid(format!("there is no partition {partition}; the topic has 0 to {}", partitions - 1))
+}
+
+/// MurmurHash2 with Kafka's seed, so that a key lands where Kafka's Java client would put it.
+fn murmur2(key: &[u8]) -> u32 {
+    const MIX: u32 = 0x5bd1_e995;
+    let (words, rest) = key.as_chunks();
+    let mut hash = words.iter().fold(0x9747_b28c ^ key.len() as u32, |hash, word| {
+        let word = u32::from_le_bytes(*word).wrapping_mul(MIX);
+        hash.wrapping_mul(MIX) ^ (word ^ word >> 24).wrapping_mul(MIX)
+    });
+    if !rest.is_empty() {
+        hash = (hash ^ rest.iter().rfold(0, |word, byte| word << 8 | u32::from(*byte))).wrapping_mul(MIX);
+    }
+    hash = (hash ^ hash >> 13).wrapping_mul(MIX);
+    hash ^ hash >> 15
+}

@@ -1,0 +1,55 @@
+//! Tolva is a thread-per-core message broker for Linux: work queues, pub/sub and streams on one engine.
+//!
+//! ```
+//! use tolva::{Broker, Message, QueueConfig};
+//!
+//! let broker = Broker::builder().open()?; // add `.data_dir("data")` to keep messages on disk
+//! let jobs = broker.queue("jobs", QueueConfig::default())?;
+//! jobs.producer().publish(Message::new("hello").ordering_key("user-7"))?;
+//!
+//! let delivery = jobs.consumer()?.recv()?;
+//! assert_eq!(delivery.body(), b"hello");
+//! delivery.ack()?;
+//! # Ok::<(), tolva::Error>(())
+//! ```
+//!
+//! Handles are `Send + Sync + Clone`. A call that can wait has an `_async` form, which works on any executor and
+//! loses nothing when it is cancelled.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `engine` | the embedded broker |
+//! | `server` | its network front ends |
+//! | `cli` (default) | the `tolva` binary |
+#![cfg_attr(not(feature = "engine"), expect(dead_code, reason = "only the engine uses all of the model"))]
+
+mod model;
+
+#[cfg(feature = "engine")]
+mod broker;
+#[cfg(feature = "engine")]
+mod partition;
+#[cfg(feature = "engine")]
+mod runtime;
+#[cfg(feature = "engine")]
+mod shard;
+#[cfg(feature = "engine")]
+mod storage;
+
+#[cfg(feature = "engine")]
+pub use broker::{
+    Broker, BrokerBuilder, Confirm, Consumer, Cursor, Delivery, Group, MessagePage, Producer, Queue, ReadPage,
+    Selection, Topic,
+};
+pub use model::config::{
+    Backoff, DeadLetterTarget, DeliveryMode, Durability, GroupConfig, Order, Overflow, Position, QueueConfig,
+    Retention, TopicConfig,
+};
+pub use model::error::{Error, ErrorKind, Result};
+pub use model::header::{Header, HeaderValue};
+pub use model::ids::MessageId;
+pub use model::limits;
+pub use model::message::{IntoBody, Message};
+pub use model::receipt::{LeaseOptions, Nack, Receipt};
+pub use model::stats::{GroupOffsets, GroupStats, HotKey, PartitionOffsets, TopicStats};
+pub use model::stored::{DeadLetter, Published, StoredMessage};

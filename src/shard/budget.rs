@@ -1,0 +1,82 @@
+//! The memory budget, and how topics share it.
+//!
+//! Any topic may grow until three quarters of the budget are in use. The last quarter is for topics that hold little:
+//! one may grow only while it holds under an eighth of what is free. So a flood stops well short of what others need.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+
+use super::gate::Gate;
+use super::promise::lock;
+
+/// With a data directory, this share of the budget is set aside for messages read back from disk.
+const CACHE_SHARE: usize = 8;
+
+pub struct Budget {
+    total: usize,
+    /// The total less the cache.
+    limit: usize,
+    used: AtomicUsize,
+    /// Topics whose producers wait for memory, which any other topic may free.
+    starved: Mutex<Vec<Weak<Gate>>>,
+    has_starved: AtomicBool,
+}
+
+impl Budget {
+    pub fn new(total: usize, has_disk: bool) -> Self {
+        let limit = total - if has_disk { total / CACHE_SHARE } else { 0 };
+        Self { total, limit, used: AtomicUsize::new(0), starved: Mutex::default(), has_starved: AtomicBool::new(false) }
+    }
+
+    pub fn total(&self) -> usize {
+        self.total
+    }
+
+    pub fn cache_bytes(&self) -> usize {
+        self.total - self.limit
+    }
+
+    fn admits(&self, used: usize, held: usize, wanted: usize) -> bool {
+        let free = self.limit.saturating_sub(used);
+        used + wanted <= self.limit / 4 * 3 || (wanted <= free && held <= free / 8)
+    }
+
+    /// Whether a topic that holds `held` may take `wanted` more.
+    pub fn has_room(&self, held: usize, wanted: usize) -> bool {
+        self.admits(self.used.load(Ordering::SeqCst), held, wanted)
+    }
+
+    /// Index entries may go on growing after publishers are held back, since they are what lets a backlog drain.
+    pub fn has_room_for_entries(&self) -> bool {
+        self.used.load(Ordering::Relaxed) < self.limit / 8 * 7
+    }
+
+    /// The most that one message may take.
+    pub fn largest_charge(&self) -> usize {
+        self.limit / 4 * 3
+    }
+
+    pub fn try_charge(&self, held: usize, wanted: usize) -> bool {
+        let charge = |used| self.admits(used, held, wanted).then_some(used + wanted);
+        self.used.fetch_update(Ordering::SeqCst, Ordering::SeqCst, charge).is_ok()
+    }
+
+    pub fn charge(&self, bytes: usize) {
+        self.used.fetch_add(bytes, Ordering::SeqCst);
+    }
+
+    pub fn release(&self, bytes: usize) {
+        self.used.fetch_sub(bytes, Ordering::SeqCst);
+        if self.has_starved.load(Ordering::SeqCst) {
+            let mut starved = lock(&self.starved);
+            starved.retain(|gate| gate.upgrade().is_some_and(|gate| !gate.relieve()));
+            self.has_starved.store(!starved.is_empty(), Ordering::SeqCst);
+        }
+    }
+
+    pub fn note_starved(&self, gate: &Arc<Gate>) {
+        let mut starved = lock(&self.starved);
+        starved.push(Arc::downgrade(gate));
+        self.has_starved.store(true, Ordering::SeqCst);
+    }
+}

@@ -1,0 +1,175 @@
+//! A shard: one core's partitions, and the loop that gives each a turn.
+//!
+//! Other threads reach a partition only through its edge: a [`Port`] for publishes and calls, a [`DeliveryQueue`] for
+//! each group, and the topic's [`Gate`] for admission. Whoever first leaves something at an edge sends the shard one
+//! note, and the shard then takes all that has gathered. No `RefCell` borrow here lives across an await.
+
+mod budget;
+mod checkpointer;
+mod delivery;
+mod feed;
+mod gate;
+mod journaller;
+mod loader;
+mod port;
+mod promise;
+mod rate;
+mod shared;
+mod slot;
+mod store;
+mod turn;
+mod visit;
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use budget::Budget;
+pub use delivery::{Claim, DeliveryQueue, Leased, Patience};
+pub use gate::{Gate, Refusal, Usage};
+pub use port::{Call, Port};
+pub use promise::Promise;
+pub use shared::{Command, Shared, Tuning};
+pub use slot::{Need, SlotSpec};
+pub use store::{Sizes, disk_full};
+
+use self::store::Store;
+
+use self::slot::Slot;
+use crate::model::error::Result;
+use crate::model::ids::{GroupId, PartitionId};
+use crate::model::time::Time;
+use crate::partition::{Boot, Partition};
+use crate::runtime::{Host, Signal, Task};
+use crate::storage::{Dir, FileName, Generation, Recovered};
+
+/// Makes the task that hands over a group's pending moves. It needs the catalog, which lies above the shard.
+pub type Mover = Box<dyn Fn(Arc<Port>, GroupId) -> Task>;
+
+pub struct Shard {
+    index: usize,
+    host: Rc<dyn Host>,
+    shared: Arc<Shared>,
+    /// The data directory, before its catalog has been read.
+    dir: Option<Dir>,
+    store: OnceCell<Store>,
+    mover: OnceCell<Mover>,
+    slots: RefCell<BTreeMap<PartitionId, Box<Slot>>>,
+    agenda: RefCell<Agenda>,
+    /// Wakes the loop from the shard's other tasks.
+    wake: Signal,
+}
+
+/// Which partitions need a visit, and when.
+#[derive(Default)]
+struct Agenda {
+    /// In the order that they are served. A slot is here at most once.
+    ready: VecDeque<PartitionId>,
+    timers: BTreeSet<(Time, PartitionId)>,
+    /// Those that wait for the journal to get on.
+    on_journal: Vec<PartitionId>,
+    /// No partition is visited until recovery is over.
+    is_serving: bool,
+    is_closing: bool,
+}
+
+impl Shard {
+    /// Runs shard number `index` until the broker closes or fails.
+    pub fn run(index: usize, host: Rc<dyn Host>, shared: Arc<Shared>, dir: Option<Dir>) -> Task {
+        let (store, mover, slots, agenda, wake) = Default::default();
+        let shard = Rc::new(Self { index, host, shared, dir, store, mover, slots, agenda, wake });
+        Box::pin(shard.turn_loop())
+    }
+
+    pub fn host(&self) -> &Rc<dyn Host> {
+        &self.host
+    }
+
+    pub fn dir(&self) -> Option<&Dir> {
+        self.dir.as_ref()
+    }
+
+    fn store(&self) -> Option<&Store> {
+        self.store.get()
+    }
+
+    /// Makes a partition, or gives an existing one new settings and groups.
+    pub fn install(&self, spec: SlotSpec, boot: Boot) {
+        let id = spec.port.id();
+        let mut slots = self.slots.borrow_mut();
+        let slot = slots.entry(id).or_insert_with(|| Slot::new(Partition::new(id, spec.config.clone(), boot), &spec));
+        self.configure(slot, spec);
+    }
+
+    /// Deletes a partition. Whoever waits on it is told.
+    pub fn remove(&self, id: PartitionId) {
+        if let Some(mut slot) = self.slots.borrow_mut().remove(&id) {
+            self.agenda.borrow_mut().timers.remove(&(slot.timer, id));
+            if let Some(store) = self.store() {
+                store.account(slot.resident, slot::Resident::default());
+                store.discard(id, std::mem::take(&mut slot.segments));
+            }
+        }
+    }
+
+    /// Rebuilds this shard's partitions from what the `old` generation left. It writes nothing.
+    pub async fn recover(
+        &self,
+        specs: Vec<SlotSpec>,
+        boot: Boot,
+        old: Generation,
+        files: &BTreeMap<FileName, u64>,
+    ) -> Result<()> {
+        let new_slot = |spec: &SlotSpec| Slot::new(Partition::new(spec.port.id(), spec.config.clone(), boot), spec);
+        let mut slots: Vec<_> = specs.iter().map(new_slot).collect();
+        if let Some(dir) = &self.dir {
+            // With as many shards as last time, every partition is where it was.
+            let is_unmoved = old.shards as usize == self.shared.shard_count();
+            let sources = (0..old.shards).filter(|source| !is_unmoved || *source as usize == self.index);
+            let recovered = slots.iter_mut().map(|slot| {
+                let Slot { partition, segments, .. } = &mut **slot;
+                (partition.id(), Recovered { partition, segments })
+            });
+            crate::storage::recover(&dir.salted(old.salt), old, files, sources, &mut recovered.collect()).await?;
+        }
+        self.shared.keep_time_after(slots.iter().map(|slot| slot.partition.logged_at()).max().unwrap_or_default());
+        // What this logs needs no journal, since the new generation's first checkpoint covers it.
+        for (mut slot, spec) in slots.into_iter().zip(specs) {
+            self.configure(&mut slot, spec);
+            self.slots.borrow_mut().insert(slot.partition.id(), slot);
+        }
+        Ok(())
+    }
+
+    /// Starts visiting partitions, once the new generation is committed.
+    pub fn serve(self: &Rc<Self>, mover: Mover) {
+        self.mover.get_or_init(|| mover);
+        self.agenda.borrow_mut().is_serving = true;
+        self.wake.raise();
+        if self.store().is_some() {
+            self.host.spawn(Box::pin(self.clone().keep_checkpointing()));
+        }
+    }
+
+    /// Puts a slot at the back of the line for a visit.
+    fn schedule(&self, slot: &mut Slot) {
+        if !std::mem::replace(&mut slot.is_scheduled, true) {
+            self.agenda.borrow_mut().ready.push_back(slot.partition.id());
+        }
+    }
+
+    /// Changes a slot from one of the shard's tasks, and has it visited. `None` if it has been deleted.
+    fn touch<T>(&self, id: PartitionId, change: impl FnOnce(&mut Slot) -> T) -> Option<T> {
+        let mut slots = self.slots.borrow_mut();
+        let slot = slots.get_mut(&id)?;
+        self.schedule(slot);
+        self.wake.raise();
+        Some(change(slot))
+    }
+
+    fn sleep(&self, span: Duration) -> Task {
+        self.host.sleep(span)
+    }
+}

@@ -1,0 +1,245 @@
+//! The way into a partition from any thread: a mailbox for publishes, and calls for everything rare.
+//!
+//! A producer packs its message straight into the mailbox's open batch. That batch becomes a block of the log as it
+//! is, and its messages share one promise.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+
+use super::gate::{Gate, Refusal, Usage};
+use super::promise::{Promise, Resolver, lock};
+use super::shared::Command;
+use super::slot::Need;
+use crate::model::error::{Error, Result};
+use crate::model::ids::{GroupId, PartitionId};
+use crate::model::packed::Packing;
+use crate::model::time::Time;
+use crate::partition::{Appended, Partition, Stall};
+
+/// A batch is also a partition's share of one round of its shard.
+const BATCH_BYTES: usize = 32 << 10;
+const BATCH_MESSAGES: u32 = 512;
+const MAILBOX_BATCHES: usize = 128;
+/// Memory is taken from the budget this much at a time, so that producers rarely touch its counter.
+const CREDIT_BYTES: usize = 8 << 10;
+
+pub struct Port {
+    id: PartitionId,
+    shard: usize,
+    pub gate: Arc<Gate>,
+    mailbox: Mutex<Mailbox>,
+}
+
+#[derive(Default)]
+struct Mailbox {
+    batches: VecDeque<Batch>,
+    /// An emptied buffer for the next batch.
+    spare: Vec<u8>,
+    /// Memory that is charged and not yet used.
+    credit: usize,
+    is_closed: bool,
+}
+
+pub struct Batch {
+    packed: Vec<u8>,
+    count: u32,
+    /// What the gate counts it as.
+    pub usage: Usage,
+    pub resolver: Resolver<Appended>,
+}
+
+/// How a call is to be run.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Call {
+    /// A group that must exist.
+    pub group: Option<GroupId>,
+    /// Whether offers must be recalled first.
+    pub recalls: bool,
+    /// How durable the partition's records must be before the answer goes out.
+    pub need: Need,
+}
+
+/// Sends a call's answer.
+pub type Answer = Box<dyn FnOnce() + Send>;
+/// Runs a call, or fails it. It is run again after a stall.
+type Work = Box<dyn FnMut(Result<(&mut Partition, Time)>) -> Result<Answer, Stall> + Send>;
+
+pub struct Errand {
+    pub call: Call,
+    pub work: Work,
+}
+
+impl Port {
+    pub fn new(id: PartitionId, gate: Arc<Gate>) -> Arc<Self> {
+        Arc::new(Self { id, shard: gate.shared.shard_of(id), gate, mailbox: Mutex::default() })
+    }
+
+    pub fn id(&self) -> PartitionId {
+        self.id
+    }
+
+    pub fn shard(&self) -> usize {
+        self.shard
+    }
+
+    /// Asks the shard to visit the partition.
+    pub fn ring(&self) {
+        self.gate.shared.send(self.shard, Command::Visit(self.id));
+    }
+
+    /// Adds a message for which the gate has `reserved` room. Returns its batch's promise, and its place in the batch.
+    #[inline]
+    pub fn post(&self, message: &Packing<'_>, reserved: Usage) -> Result<(Arc<Promise<Appended>>, u32), Refusal> {
+        let bytes = message.packed_bytes();
+        if bytes >= BATCH_BYTES {
+            return self.post_large(message, reserved);
+        }
+        let mut mailbox = lock(&self.mailbox);
+        let was_empty = mailbox.batches.is_empty();
+        let fits = |open: &Batch| open.count < BATCH_MESSAGES && open.packed.len() + bytes <= BATCH_BYTES;
+        let needs_batch = !mailbox.batches.back().is_some_and(fits);
+        if needs_batch || mailbox.is_closed {
+            self.check_open(&mailbox)?;
+        }
+        if mailbox.credit < bytes {
+            let charged = [bytes.max(CREDIT_BYTES), bytes].into_iter().find(|amount| self.gate.try_charge(*amount));
+            mailbox.credit += charged.ok_or(Refusal::Memory)?;
+        }
+        mailbox.credit -= bytes;
+        if needs_batch {
+            let packed = if was_empty { std::mem::take(&mut mailbox.spare) } else { Vec::with_capacity(BATCH_BYTES) };
+            self.begin_batch(&mut mailbox, packed);
+        }
+        let open = mailbox.batches.back_mut().expect("a batch is open");
+        message.write_to(&mut open.packed);
+        let ticket = open.count_in(Usage { memory: bytes, ..reserved });
+        drop(mailbox);
+        if was_empty {
+            self.ring();
+        }
+        Ok(ticket)
+    }
+
+    /// A large message is a batch by itself, and is copied with no lock held.
+    fn post_large(&self, message: &Packing<'_>, reserved: Usage) -> Result<(Arc<Promise<Appended>>, u32), Refusal> {
+        let charged = Usage { memory: message.packed_bytes(), ..Usage::default() };
+        self.check_open(&lock(&self.mailbox))?;
+        if !self.gate.try_charge(charged.memory) {
+            return Err(Refusal::Memory);
+        }
+        let mut packed = Vec::with_capacity(charged.memory);
+        message.write_to(&mut packed);
+        let mut mailbox = lock(&self.mailbox);
+        if mailbox.is_closed {
+            self.gate.replace(charged, Usage::default());
+            return Err(Refusal::Final(self.gate.end_reason()));
+        }
+        let ticket = self.begin_batch(&mut mailbox, packed).count_in(Usage { memory: charged.memory, ..reserved });
+        drop(mailbox);
+        self.ring();
+        Ok(ticket)
+    }
+
+    /// Fails once the topic is deleted or the broker has stopped.
+    pub fn check_exists(&self) -> Result<()> {
+        if lock(&self.mailbox).is_closed { Err(self.gate.end_reason()) } else { Ok(()) }
+    }
+
+    fn check_open(&self, mailbox: &Mailbox) -> Result<(), Refusal> {
+        if mailbox.is_closed {
+            return Err(Refusal::Final(self.gate.end_reason()));
+        }
+        if mailbox.batches.len() < MAILBOX_BATCHES { Ok(()) } else { Err(Refusal::Backlog) }
+    }
+
+    fn begin_batch<'a>(&self, mailbox: &'a mut Mailbox, packed: Vec<u8>) -> &'a mut Batch {
+        if let Some(full) = mailbox.batches.back_mut().filter(|full| !full.is_snug()) {
+            full.packed.shrink_to_fit();
+        }
+        let resolver = Resolver::new(self.gate.clone());
+        mailbox.batches.push_back_mut(Batch { packed, count: 0, usage: Usage::default(), resolver })
+    }
+
+    /// Takes the oldest batch and its messages, and says whether more wait. Spent `buffer`s go back through here.
+    pub(super) fn take(&self, buffer: &mut Vec<u8>) -> Option<(Batch, Bytes, bool)> {
+        let mut mailbox = lock(&self.mailbox);
+        let was_full = mailbox.batches.len() >= MAILBOX_BATCHES;
+        let mut batch = mailbox.batches.pop_front()?;
+        let has_more = !mailbox.batches.is_empty();
+        if !has_more {
+            batch.usage.memory += std::mem::take(&mut mailbox.credit);
+        }
+        if mailbox.spare.capacity() < buffer.capacity() {
+            std::mem::swap(&mut mailbox.spare, buffer);
+        }
+        drop(mailbox);
+        if was_full {
+            self.gate.wake();
+        }
+        // A block keeps its allocation for as long as it lives, so one with much slack is copied.
+        let messages = if batch.is_snug() {
+            std::mem::take(&mut batch.packed).into()
+        } else {
+            Bytes::copy_from_slice(&batch.packed)
+        };
+        if batch.packed.capacity() > buffer.capacity() {
+            *buffer = std::mem::take(&mut batch.packed);
+            buffer.clear();
+        }
+        Some((batch, messages, has_more))
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        lock(&self.mailbox).batches.is_empty()
+    }
+
+    pub(super) fn shrink(&self) {
+        let mut mailbox = lock(&self.mailbox);
+        mailbox.spare = Vec::new();
+        mailbox.batches.shrink_to_fit();
+    }
+
+    /// Refuses new messages. Those already in the mailbox stay.
+    pub(super) fn close(&self) {
+        lock(&self.mailbox).is_closed = true;
+        self.gate.wake();
+    }
+
+    /// Runs `work` on the partition. The call is sent at once, and takes effect whether or not it is awaited.
+    pub fn call<T, W>(&self, call: Call, mut work: W) -> impl Future<Output = Result<T>> + Send + use<T, W>
+    where
+        T: Send + 'static,
+        W: FnMut(&mut Partition, Time) -> Result<T, Stall> + Send + 'static,
+    {
+        let (reply, answer) = flume::bounded(1);
+        let work: Work = Box::new(move |input: Result<(&mut Partition, Time), Error>| {
+            let outcome = match input {
+                Ok((partition, now)) => match work(partition, now) {
+                    Err(Stall::Ahead) if reply.is_disconnected() => return Ok(Box::new(|| ()) as Answer),
+                    outcome => Ok(outcome?),
+                },
+                Err(error) => Err(error),
+            };
+            let reply = reply.clone();
+            Ok(Box::new(move || drop(reply.send(outcome))) as Answer)
+        });
+        self.gate.shared.send(self.shard, Command::Call(self.id, Errand { call, work }));
+        let gate = self.gate.clone();
+        async move { answer.recv_async().await.unwrap_or_else(|_| Err(gate.end_reason())) }
+    }
+}
+
+impl Batch {
+    fn is_snug(&self) -> bool {
+        self.packed.capacity() - self.packed.len() <= self.packed.len() / 32
+    }
+
+    #[inline]
+    fn count_in(&mut self, usage: Usage) -> (Arc<Promise<Appended>>, u32) {
+        self.usage += usage;
+        self.count += 1;
+        (self.resolver.promise(), self.count - 1)
+    }
+}

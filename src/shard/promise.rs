@@ -1,0 +1,68 @@
+//! One result that any number of threads can wait for. A whole batch shares one, so a confirm allocates nothing.
+
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::task::{Context, Poll, Waker};
+
+use smallvec::SmallVec;
+
+use super::gate::Gate;
+use crate::model::error::Result;
+
+/// Locks an edge. A panic has stopped the broker by the time that a lock is poisoned, and its callers must hear why.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub struct Promise<T> {
+    outcome: OnceLock<Result<T>>,
+    waiters: Mutex<SmallVec<[Waker; 2]>>,
+}
+
+/// The duty to keep a promise. Dropping it gives the reason that the topic has gone, so no waiter hangs.
+pub struct Resolver<T> {
+    promise: Arc<Promise<T>>,
+    gate: Arc<Gate>,
+}
+
+impl<T> Promise<T> {
+    pub fn ready(outcome: T) -> Arc<Self> {
+        Arc::new(Self { outcome: OnceLock::from(Ok(outcome)), waiters: Mutex::default() })
+    }
+
+    #[inline]
+    pub fn get(&self) -> Option<&Result<T>> {
+        self.outcome.get()
+    }
+
+    pub fn poll(&self, context: &Context<'_>) -> Poll<&Result<T>> {
+        if self.get().is_none() {
+            let mut waiters = lock(&self.waiters);
+            if !waiters.iter().any(|waiter| waiter.will_wake(context.waker())) {
+                waiters.push(context.waker().clone());
+            }
+        }
+        self.get().map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+impl<T> Resolver<T> {
+    pub fn new(gate: Arc<Gate>) -> Self {
+        Self { promise: Arc::new(Promise { outcome: OnceLock::new(), waiters: Mutex::default() }), gate }
+    }
+
+    pub fn promise(&self) -> Arc<Promise<T>> {
+        self.promise.clone()
+    }
+
+    pub fn resolve(self, outcome: Result<T>) {
+        self.promise.outcome.get_or_init(|| outcome);
+    }
+}
+
+impl<T> Drop for Resolver<T> {
+    fn drop(&mut self) {
+        self.promise.outcome.get_or_init(|| Err(self.gate.end_reason()));
+        let waiters = std::mem::take(&mut *lock(&self.promise.waiters));
+        waiters.into_iter().for_each(Waker::wake);
+    }
+}

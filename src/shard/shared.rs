@@ -1,0 +1,188 @@
+//! What every thread of one broker shares: the way to each shard, the time, the memory budget, and whether it runs.
+
+use std::rc::Rc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use futures_util::future::select;
+
+use super::Shard;
+use super::budget::Budget;
+use super::port::Errand;
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::ids::PartitionId;
+use crate::model::time::Time;
+use crate::runtime::Clock;
+
+/// A shard's inbox holds at most one `Visit` for each edge and one other command for each caller, so it is bounded
+/// although the channel is not.
+pub type Inbox = flume::Receiver<Command>;
+
+type Job = Box<dyn FnOnce(&Rc<Shard>) + Send>;
+
+pub enum Command {
+    /// Something waits at one of the partition's edges.
+    Visit(PartitionId),
+    Call(PartitionId, Errand),
+    Run(Job),
+    /// The broker has been closed, or has failed.
+    Stop,
+}
+
+/// Settings that trade one kind of performance for another, and change no promise.
+#[derive(Clone, Copy, Debug)]
+pub struct Tuning {
+    /// How long a shard with nothing to do keeps looking before it sleeps.
+    pub spin: Duration,
+    /// The length of a journal file. `None` fits it to the file system.
+    pub journal_bytes: Option<u64>,
+}
+
+struct Address {
+    sender: flume::Sender<Command>,
+    inbox: Inbox,
+    has_ended: AtomicBool,
+}
+
+pub struct Shared {
+    shards: Vec<Address>,
+    clock: Arc<dyn Clock>,
+    /// The broker's time when the clock's `elapsed` was zero.
+    time_base: AtomicU64,
+    pub budget: Budget,
+    pub tuning: Tuning,
+    /// Whether publishes to durable topics are refused for want of disk space.
+    pub(super) is_disk_full: AtomicBool,
+    is_closed: AtomicBool,
+    failure: OnceLock<Error>,
+    stopped: event_listener::Event,
+}
+
+impl Shared {
+    pub fn new(shards: usize, clock: Arc<dyn Clock>, budget: Budget, tuning: Tuning) -> Arc<Self> {
+        let address = |(sender, inbox)| Address { sender, inbox, has_ended: AtomicBool::new(false) };
+        let shards = (0..shards).map(|_| address(flume::unbounded())).collect();
+        let time_base = AtomicU64::new(clock.wall().0.saturating_sub(clock.elapsed().as_micros() as u64));
+        let (is_disk_full, is_closed, failure, stopped) = Default::default();
+        Arc::new(Self { shards, clock, time_base, budget, tuning, is_disk_full, is_closed, failure, stopped })
+    }
+
+    pub fn shard_count(&self) -> usize {
+        self.shards.len()
+    }
+
+    /// The shard that owns a partition. Consecutive topics, and a topic's partitions, go round the shards.
+    pub fn shard_of(&self, partition: PartitionId) -> usize {
+        ((partition.topic.0 + u64::from(partition.index)) % self.shards.len() as u64) as usize
+    }
+
+    /// The wall time at the start, carried on by the steady clock. So a jump of the wall clock moves no deadline.
+    pub fn now(&self) -> Time {
+        Time(self.time_base.load(Ordering::Relaxed)) + self.clock.elapsed()
+    }
+
+    pub fn wall_time(&self) -> Time {
+        self.clock.wall()
+    }
+
+    /// Keeps logged time from going back when the wall clock has.
+    pub(super) fn keep_time_after(&self, logged: Time) {
+        self.time_base.fetch_max(logged.0.saturating_sub(self.clock.elapsed().as_micros() as u64), Ordering::Relaxed);
+    }
+
+    /// A shard that has stopped drops the command, which its sender notices by the reply that never comes.
+    pub fn send(&self, shard: usize, command: Command) {
+        let address = &self.shards[shard];
+        address.sender.send(command).ok();
+        if address.has_ended.load(Ordering::SeqCst) {
+            address.inbox.drain().for_each(drop);
+        }
+    }
+
+    pub(super) fn inbox(&self, shard: usize) -> &Inbox {
+        &self.shards[shard].inbox
+    }
+
+    /// From now on, commands for the shard are dropped.
+    pub fn end(&self, shard: usize) {
+        self.shards[shard].has_ended.store(true, Ordering::SeqCst);
+        self.send(shard, Command::Stop);
+    }
+
+    /// Runs a task on a shard. It starts at once and runs to its end, whether or not the result is awaited.
+    pub fn run<T, F, Start>(
+        self: &Arc<Self>,
+        shard: usize,
+        start: Start,
+    ) -> impl Future<Output = Result<T>> + Send + use<T, F, Start>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + 'static,
+        Start: FnOnce(Rc<Shard>) -> F + Send + 'static,
+    {
+        let (reply, result) = flume::bounded(1);
+        let spawn = move |shard: &Rc<Shard>| {
+            let task = start(shard.clone());
+            shard.host.spawn(Box::pin(async move { drop(reply.send(task.await)) }));
+        };
+        self.send(shard, Command::Run(Box::new(spawn)));
+        let this = self.clone();
+        async move { result.recv_async().await.unwrap_or_else(|_| Err(this.stop_reason())) }
+    }
+
+    /// A timer that works on any executor, since a shard runs it.
+    pub async fn sleep(self: &Arc<Self>, span: Duration) -> Result<()> {
+        let (_wanted, cancelled) = flume::bounded::<()>(0);
+        self.run(0, move |shard| async move {
+            select(shard.sleep(span), cancelled.recv_async()).await;
+            Ok(())
+        })
+        .await
+    }
+
+    /// Has every shard finish what it was given, and stop.
+    pub fn close(&self) {
+        self.is_closed.store(true, Ordering::SeqCst);
+        self.announce_stop();
+    }
+
+    /// Has every shard stop at once, confirming nothing more.
+    pub fn fail(&self, cause: &Error) {
+        let message = format!("the broker has stopped: {cause}");
+        if self.failure.set(Error::new(ErrorKind::Failed, message)).is_ok() {
+            tracing::error!(%cause, "stopping the broker");
+            self.announce_stop();
+        }
+    }
+
+    fn announce_stop(&self) {
+        (0..self.shards.len()).for_each(|shard| self.send(shard, Command::Stop));
+        self.stopped.notify(usize::MAX);
+    }
+
+    pub fn failure(&self) -> Option<&Error> {
+        self.failure.get()
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.is_closed.load(Ordering::SeqCst) || self.failure().is_some()
+    }
+
+    /// Why a shard did not answer.
+    pub fn stop_reason(&self) -> Error {
+        self.failure().cloned().unwrap_or_else(|| Error::new(ErrorKind::Closed, "the broker is closed"))
+    }
+
+    /// Waits until the broker is closed or fails.
+    pub async fn stopping(&self) {
+        let stopped = self.stopped.listen();
+        if !self.is_stopping() {
+            stopped.await;
+        }
+    }
+
+    pub fn is_disk_full(&self) -> bool {
+        self.is_disk_full.load(Ordering::Relaxed)
+    }
+}

@@ -1,0 +1,169 @@
+//! A partition together with all that its shard keeps about it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::delivery::DeliveryQueue;
+use super::feed::Feed;
+use super::gate::Usage;
+use super::journaller::Ticket;
+use super::port::{Answer, Errand, Port};
+use super::promise::Resolver;
+use crate::model::config::TopicConfig;
+use crate::model::error::Error;
+use crate::model::ids::Offset;
+use crate::model::time::Time;
+use crate::partition::{Appended, GroupSpec, Partition};
+use crate::storage::Segment;
+
+/// A partition as the catalog describes it to its shard.
+pub struct SlotSpec {
+    pub port: Arc<Port>,
+    /// All the topic's partitions.
+    pub siblings: Arc<[Arc<Port>]>,
+    pub config: Arc<TopicConfig>,
+    pub groups: Vec<(GroupSpec, Arc<DeliveryQueue>)>,
+}
+
+/// How durable a partition's records must be before an answer goes out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Need {
+    #[default]
+    Nothing,
+    /// As durable as the topic promises.
+    Promised,
+    /// Synced, even where the topic promises only that they are written.
+    Synced,
+}
+
+/// An answer that may have to wait for the journal.
+pub enum Due {
+    /// With the batch's length in bytes.
+    Appended(Resolver<Appended>, Appended, usize),
+    Settled(Resolver<Vec<u32>>, Vec<u32>),
+    Answer(Answer),
+}
+
+/// The answers of one visit.
+#[derive(Default)]
+pub struct Outbox(pub Vec<(Need, Due)>);
+
+impl Outbox {
+    pub fn push(&mut self, need: Need, due: Due) {
+        self.0.push((need, due));
+    }
+}
+
+pub struct Awaiting {
+    pub ticket: Ticket,
+    pub needs_sync: bool,
+    /// The partition's end when this began to wait.
+    pub end: Offset,
+    pub due: Due,
+}
+
+/// The partition's messages in memory, as last counted.
+#[derive(Clone, Copy, Default)]
+pub struct Resident {
+    pub tail_bytes: usize,
+    pub cached_bytes: usize,
+}
+
+/// The state of reading back from segments. Only partitions with a backlog on disk have it.
+#[derive(Default)]
+pub struct Reading {
+    pub loading: SmallVec<[Offset; 4]>,
+    /// Once reading reaches the start of this range, its end is loaded ahead of need.
+    pub ahead: Option<std::ops::Range<Offset>>,
+    /// Offsets that could not be read, and why.
+    pub faults: Vec<(Offset, Error)>,
+}
+
+pub struct Slot {
+    pub partition: Partition,
+    pub port: Arc<Port>,
+    pub siblings: Arc<[Arc<Port>]>,
+    pub feeds: Vec<Feed>,
+    pub segments: Vec<Segment>,
+    pub reading: Option<Box<Reading>>,
+    /// Calls that have not run, or have stalled.
+    pub errands: Vec<Errand>,
+    /// In the order that they are answered.
+    pub awaiting: VecDeque<Awaiting>,
+    /// The journal batch that has the partition's latest record.
+    pub ticket: Ticket,
+    /// Offsets below this may be shown before they are synced.
+    pub safe_until: Offset,
+    /// The latest reservation of offsets, and the batch that has it.
+    pub reservation: (Offset, Ticket),
+    pub unconfirmed_bytes: usize,
+    /// What the gate and the store count the partition as.
+    pub usage: Usage,
+    pub resident: Resident,
+    pub timer: Time,
+    /// When to give back spare capacity, if the partition stays quiet.
+    pub shrink_at: Time,
+    pub is_scheduled: bool,
+    pub is_on_journal: bool,
+}
+
+impl Slot {
+    pub fn new(partition: Partition, spec: &SlotSpec) -> Box<Self> {
+        Box::new(Self {
+            partition,
+            port: spec.port.clone(),
+            siblings: spec.siblings.clone(),
+            feeds: Vec::new(),
+            segments: Vec::new(),
+            reading: None,
+            errands: Vec::new(),
+            awaiting: VecDeque::new(),
+            ticket: Ticket::default(),
+            safe_until: Offset::ZERO,
+            reservation: Default::default(),
+            unconfirmed_bytes: 0,
+            usage: Usage::default(),
+            resident: Resident::default(),
+            timer: Time::NEVER,
+            shrink_at: Time::NEVER,
+            is_scheduled: false,
+            is_on_journal: false,
+        })
+    }
+
+    pub fn recall_offers(&mut self, now: Time) {
+        self.feeds.iter_mut().for_each(|feed| feed.recall(&mut self.partition, now));
+    }
+
+    pub fn fault_at(reading: Option<&Reading>, offset: Offset) -> Option<Error> {
+        reading?.faults.iter().find(|(faulty, _)| *faulty == offset).map(|(_, fault)| fault.clone())
+    }
+
+    /// Refuses new publishes and settlements, and turns receivers away.
+    pub fn close_edges(&self) {
+        self.port.close();
+        self.feeds.iter().for_each(|feed| feed.queue.close());
+    }
+
+    pub fn shrink(&mut self) {
+        self.partition.shrink();
+        self.port.shrink();
+        self.feeds.iter().for_each(|feed| feed.queue.shrink(self.partition.id().index));
+        self.errands.shrink_to_fit();
+        self.awaiting.shrink_to_fit();
+    }
+}
+
+/// However a partition ends (deleted, closed, or lost in a panic), everyone who waits on it is told.
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.close_edges();
+        while let Some((batch, ..)) = self.port.take(&mut Vec::new()) {
+            self.usage += batch.usage;
+        }
+        self.feeds.iter().for_each(|feed| feed.queue.abandon(self.partition.id().index));
+        self.port.gate.replace(self.usage, Usage::default());
+    }
+}

@@ -1,0 +1,140 @@
+//! The shard's loop: take in commands, visit the partitions that are ready in turn, and let I/O happen.
+
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{Either, pending, select};
+
+use super::Shard;
+use super::feed::Scratch;
+use super::shared::{Command, Inbox};
+use crate::model::error::{Error, ErrorKind};
+use crate::model::ids::PartitionId;
+use crate::model::time::Time;
+
+/// The longest that the loop keeps the core from sockets, timers and the disk.
+const TURN: Duration = Duration::from_micros(100);
+/// The same bound in visits, for a clock that stands still while the shard works.
+const TURN_VISITS: usize = 256;
+
+/// Ends every partition when the loop ends, by a panic too.
+struct Teardown(Rc<Shard>);
+
+impl Drop for Teardown {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.0.shared.fail(&Error::new(ErrorKind::Failed, "a shard panicked"));
+        }
+        drop(self.0.slots.take());
+        self.0.shared.end(self.0.index);
+    }
+}
+
+impl Shard {
+    pub(super) async fn turn_loop(self: Rc<Self>) {
+        let (_teardown, inbox) = (Teardown(self.clone()), self.shared.inbox(self.index));
+        let mut scratch = Scratch::default();
+        let (mut turn_ends, mut visits) = (self.shared.now() + TURN, 0);
+        while self.shared.failure().is_none() {
+            let now = self.shared.now();
+            inbox.drain().for_each(|command| self.obey(command));
+            self.fire_timers(now);
+            let is_idle = !self.visit_next(&mut scratch, now);
+            visits += 1;
+            if is_idle && self.is_drained() {
+                return self.stop_storage().await;
+            }
+            let has_paused = is_idle && self.wait_for_work(inbox, now).await;
+            if has_paused || now >= turn_ends || visits == TURN_VISITS {
+                if !has_paused {
+                    self.host.yield_now().await;
+                }
+                (turn_ends, visits) = (self.shared.now() + TURN, 0);
+            }
+        }
+    }
+
+    fn obey(self: &Rc<Self>, command: Command) {
+        match command {
+            Command::Visit(id) => drop(self.slots.borrow_mut().get_mut(&id).map(|slot| self.schedule(slot))),
+            Command::Call(id, errand) => drop(self.touch(id, |slot| slot.errands.push(errand))),
+            Command::Run(start) => start(self),
+            Command::Stop => self.begin_closing(),
+        }
+    }
+
+    fn fire_timers(&self, now: Time) {
+        while let Some((_, id)) = self.pop_timer(now) {
+            if let Some(slot) = self.slots.borrow_mut().get_mut(&id) {
+                slot.timer = Time::NEVER;
+                self.schedule(slot);
+            }
+        }
+    }
+
+    fn pop_timer(&self, now: Time) -> Option<(Time, PartitionId)> {
+        let timers = &mut self.agenda.borrow_mut().timers;
+        if timers.first()?.0 <= now { timers.pop_first() } else { None }
+    }
+
+    /// Returns whether any partition was ready.
+    fn visit_next(self: &Rc<Self>, scratch: &mut Scratch, now: Time) -> bool {
+        let mut agenda = self.agenda.borrow_mut();
+        let next = if agenda.is_serving { agenda.ready.pop_front() } else { None };
+        drop(agenda);
+        let Some(id) = next else { return false };
+        if let Some(slot) = self.slots.borrow_mut().get_mut(&id) {
+            slot.is_scheduled = false;
+            self.visit(slot, scratch, now);
+        }
+        true
+    }
+
+    /// Returns whether it really waited, which gave everything else its turn.
+    async fn wait_for_work(self: &Rc<Self>, inbox: &Inbox, now: Time) -> bool {
+        if self.wake.raised().now_or_never().is_some() || self.spin(inbox, now) {
+            return false;
+        }
+        let next_timer = self.agenda.borrow().timers.first().map(|(at, _)| *at - now);
+        let timer = next_timer.map_or(Either::Left(pending()), |span| Either::Right(self.sleep(span)));
+        let mut work = pin!(select(inbox.recv_async(), select(self.wake.raised(), timer)));
+        let mut has_paused = false;
+        let woken_by = std::future::poll_fn(|context| {
+            let poll = work.poll_unpin(context);
+            has_paused |= poll.is_pending();
+            poll
+        });
+        if let Either::Left((Ok(command), _)) = woken_by.await {
+            self.obey(command);
+        }
+        has_paused
+    }
+
+    /// Looks for a command for a moment, which spares its sender the cost of a wake. Returns whether one came.
+    fn spin(&self, inbox: &Inbox, since: Time) -> bool {
+        let until = since + self.shared.tuning.spin;
+        while inbox.is_empty() {
+            if self.shared.now() >= until {
+                return false;
+            }
+            std::thread::yield_now();
+        }
+        true
+    }
+
+    fn begin_closing(&self) {
+        self.agenda.borrow_mut().is_closing = true;
+        for slot in self.slots.borrow_mut().values_mut() {
+            slot.close_edges();
+            self.schedule(slot);
+        }
+    }
+
+    /// Whether the shard is closing, and has answered all that it was given.
+    fn is_drained(&self) -> bool {
+        let agenda = self.agenda.borrow();
+        agenda.is_closing && (agenda.on_journal.is_empty() || !agenda.is_serving)
+    }
+}

@@ -1,0 +1,383 @@
+//! One visit to one partition: a bounded amount of each kind of work, in the order that keeps answers truthful.
+//!
+//! Consumers' settlements come first, so that they never wait behind publishes. Answers go out last, so that whoever
+//! hears of a publish or an ack finds the delivery queue already showing its effect.
+
+use std::rc::Rc;
+
+use super::Shard;
+use super::feed::{Feed, Scratch};
+use super::gate::Usage;
+use super::journaller::Ticket;
+use super::port::Errand;
+use super::slot::{Awaiting, Due, Need, Outbox, Resident, Slot, SlotSpec};
+use crate::model::config::{Durability, Overflow};
+use crate::model::error::{Error, ErrorKind};
+use crate::model::time::Time;
+use crate::partition::{Excess, Stall, Turn};
+
+/// How many messages each kind of work may look at in one visit.
+const FUEL: u32 = 1024;
+/// A partition takes in no more while this much waits for the journal. That keeps a flood from making every batch,
+/// and so every neighbour's confirm, slow.
+const MAX_UNCONFIRMED_BYTES: usize = 256 << 10;
+/// A topic that lives in memory and drops its oldest keeps this much of its share free.
+const DROP_MARGIN_BYTES: usize = 128 << 10;
+const QUIET_MS: u64 = 1000;
+/// How soon it drops more, while a producer still waits for memory.
+const DROP_AGAIN_MS: u64 = 1;
+
+/// What one visit carries from step to step.
+struct Visit<'a> {
+    shard: &'a Rc<Shard>,
+    slot: &'a mut Slot,
+    turn: Turn,
+    outbox: Outbox,
+    wake_at: Time,
+}
+
+impl Shard {
+    pub(super) fn visit(self: &Rc<Self>, slot: &mut Slot, scratch: &mut Scratch, now: Time) {
+        let (now, had_messages) = (now.max(slot.partition.logged_at()), slot.partition.retained().len());
+        let turn = Turn { now, fuel: FUEL, has_memory: self.shared.budget.has_room_for_entries(), is_awaited: false };
+        let outbox = std::mem::take(&mut scratch.outbox);
+        let mut visit = Visit { shard: self, slot, turn, outbox, wake_at: Time::NEVER };
+        let is_idle_visit = now >= visit.slot.shrink_at;
+
+        for feed in &mut visit.slot.feeds {
+            feed.collect(&mut visit.slot.partition, scratch, &mut visit.outbox, now);
+        }
+        visit.take_in(scratch);
+        visit.attempt(|slot, turn| slot.partition.tick(turn));
+        visit.make_room();
+        visit.file_answers();
+        visit.commit();
+        visit.run_errands();
+        visit.file_answers();
+        visit.commit();
+        visit.serve(scratch);
+        visit.file_answers();
+        visit.start_movers();
+
+        if is_idle_visit {
+            visit.slot.shrink();
+        }
+        visit.slot.shrink_at = if is_idle_visit { Time::NEVER } else { now.plus_ms(QUIET_MS) };
+        visit.account();
+        visit.send_answers();
+        self.tend_storage(visit.slot, had_messages);
+        visit.set_timer();
+        scratch.outbox = visit.outbox;
+    }
+
+    /// Gives a slot the catalog's settings and groups.
+    pub(super) fn configure(&self, slot: &mut Slot, spec: SlotSpec) {
+        let now = self.shared.now().max(slot.partition.logged_at());
+        slot.recall_offers(now);
+        let source = slot.partition.id().index;
+        for gone in slot.feeds.extract_if(.., |feed| spec.groups.iter().all(|(group, _)| group.id != feed.group())) {
+            gone.queue.close();
+            gone.queue.abandon(source);
+        }
+        slot.feeds.reserve_exact(spec.groups.len() - slot.feeds.len());
+        let (groups, queues): (Vec<_>, Vec<_>) = spec.groups.into_iter().unzip();
+        for queue in queues {
+            if slot.feeds.iter().all(|feed| feed.group() != queue.group) {
+                slot.feeds.push(Feed::new(queue));
+            }
+        }
+        slot.siblings = spec.siblings;
+        slot.partition.configure(spec.config, &groups, now);
+        self.journal_records(slot);
+        account(self, slot);
+        if self.agenda.borrow().is_closing {
+            slot.close_edges();
+        }
+        self.schedule(slot);
+        self.wake.raise();
+    }
+
+    pub(super) fn journal_records(&self, slot: &mut Slot) {
+        for entry in slot.partition.drain_records() {
+            if let Some(store) = self.store() {
+                slot.ticket = store.journal.append(&entry);
+            }
+        }
+    }
+
+    /// Has a slot visited when the journal next gets on.
+    fn await_journal(&self, slot: &mut Slot) {
+        if !std::mem::replace(&mut slot.is_on_journal, true) {
+            self.agenda.borrow_mut().on_journal.push(slot.partition.id());
+        }
+    }
+
+    fn has_matured(&self, awaiting: &Awaiting) -> bool {
+        self.store().is_none_or(|store| store.journal.has_reached(awaiting.ticket, awaiting.needs_sync))
+    }
+
+    /// Schedules the slots that the journal's progress lets go on.
+    pub(super) fn journal_progressed(&self) {
+        let waiting = std::mem::take(&mut self.agenda.borrow_mut().on_journal);
+        let mut slots = self.slots.borrow_mut();
+        for id in waiting {
+            let Some(slot) = slots.get_mut(&id) else { continue };
+            slot.is_on_journal = false;
+            if slot.awaiting.front().is_none_or(|first| self.has_matured(first)) {
+                self.schedule(slot);
+            } else {
+                self.await_journal(slot);
+            }
+        }
+        self.wake.raise();
+    }
+}
+
+/// Brings the gate's and the store's counts up to date.
+pub fn account(shard: &Shard, slot: &mut Slot) {
+    let partition = &slot.partition;
+    let usage = Usage {
+        messages: partition.retained().len(),
+        bytes: partition.retained_bytes(),
+        memory: partition.memory_bytes(),
+    };
+    slot.port.gate.replace(std::mem::replace(&mut slot.usage, usage), usage);
+    if let Some(store) = shard.store().filter(|_| partition.config().is_durable()) {
+        let resident =
+            Resident { tail_bytes: partition.ring().tail_bytes(), cached_bytes: partition.ring().cached_bytes() };
+        store.account(std::mem::replace(&mut slot.resident, resident), resident);
+    }
+}
+
+impl Visit<'_> {
+    fn account(&mut self) {
+        account(self.shard, self.slot);
+    }
+
+    /// Appends one batch from the mailbox.
+    fn take_in(&mut self, scratch: &mut Scratch) {
+        let is_durable = self.slot.partition.config().is_durable();
+        let is_backed_up = self.slot.unconfirmed_bytes >= MAX_UNCONFIRMED_BYTES
+            || (is_durable && self.shard.store().is_some_and(|store| store.journal.is_backed_up()));
+        if is_backed_up && !(is_durable && self.shard.shared.is_disk_full()) {
+            if !self.slot.port.is_empty() {
+                self.shard.await_journal(self.slot);
+            }
+            return;
+        }
+        let Some((batch, messages, has_more)) = self.slot.port.take(&mut scratch.batch) else { return };
+        self.slot.usage += batch.usage;
+        if has_more {
+            self.shard.schedule(self.slot);
+        }
+        if is_durable && self.shard.shared.is_disk_full() {
+            return batch.resolver.resolve(Err(super::store::disk_full()));
+        }
+        let bytes = messages.len();
+        let appended = self.slot.partition.append(messages, self.turn.now);
+        self.slot.unconfirmed_bytes += bytes;
+        self.outbox.push(Need::Promised, Due::Appended(batch.resolver, appended, bytes));
+    }
+
+    /// Runs `work`, recalling offers if they are in its way, and arranges for it to go on if it stalls.
+    fn attempt(&mut self, mut work: impl FnMut(&mut Slot, &mut Turn) -> Result<(), Stall>) {
+        let mut turn = self.turn;
+        let mut outcome = work(self.slot, &mut turn);
+        if outcome == Err(Stall::Offered) {
+            self.slot.recall_offers(turn.now);
+            outcome = work(self.slot, &mut turn);
+        }
+        if let Err(stall) = outcome {
+            self.mend(stall);
+        }
+    }
+
+    fn mend(&mut self, stall: Stall) {
+        match stall {
+            Stall::Absent(offset) => self.shard.load(self.slot, offset),
+            Stall::Busy | Stall::Offered => self.shard.schedule(self.slot),
+            Stall::Ahead => {}
+        }
+    }
+
+    /// Drops the oldest messages of a topic that overflows that way.
+    fn make_room(&mut self) {
+        if self.slot.partition.config().overflow != Overflow::DropOldest {
+            return;
+        }
+        self.account();
+        let (excess, is_own) = excess_of(self.slot);
+        if excess != Excess::default() {
+            self.attempt(|slot, turn| slot.partition.drop_oldest(excess_of(slot).0, turn));
+            self.account();
+        }
+        if !is_own && self.outbox.0.iter().any(|(_, due)| matches!(due, Due::Appended(..))) {
+            self.slot.siblings.iter().filter(|port| port.id() != self.slot.port.id()).for_each(|port| port.ring());
+        }
+        if excess != Excess::default()
+            && !self.slot.partition.config().is_durable()
+            && self.slot.port.gate.starved_of() > 0
+        {
+            self.wake_at = self.turn.now.plus_ms(DROP_AGAIN_MS);
+        }
+    }
+
+    fn run_errands(&mut self) {
+        for mut errand in std::mem::take(&mut self.slot.errands) {
+            let Errand { call, work } = &mut errand;
+            let is_missing = call.group.is_some_and(|group| !self.slot.partition.has_group(group));
+            if call.recalls {
+                self.slot.recall_offers(self.turn.now);
+                self.slot.reading.iter_mut().for_each(|reading| reading.faults.clear());
+                self.slot.feeds.iter().for_each(|feed| feed.queue.clear_fault());
+            }
+            let mut outcome = match is_missing {
+                true => work(Err(Error::new(ErrorKind::NotFound, "the group has been deleted"))),
+                false => work(Ok((&mut self.slot.partition, self.turn.now))),
+            };
+            if let Err(Stall::Absent(offset)) = outcome
+                && let Some(fault) = Slot::fault_at(self.slot.reading.as_deref(), offset)
+            {
+                outcome = work(Err(fault));
+            }
+            match outcome {
+                Ok(answer) => self.outbox.push(call.need, Due::Answer(answer)),
+                Err(stall) => {
+                    call.recalls = stall == Stall::Offered;
+                    self.mend(stall);
+                    self.slot.errands.push(errand);
+                }
+            }
+        }
+    }
+
+    fn serve(&mut self, scratch: &mut Scratch) {
+        for at in 0..self.slot.feeds.len() {
+            let Slot { feeds, partition, reading, .. } = &mut *self.slot;
+            let fault = |stall| {
+                if let Stall::Absent(offset) = stall { Slot::fault_at(reading.as_deref(), offset) } else { None }
+            };
+            let served = feeds[at].serve(partition, scratch, &mut self.outbox, self.turn, fault);
+            self.wake_at = self.wake_at.min(served.wake_at);
+            if let Some(stall) = served.stall {
+                self.mend(stall);
+            }
+        }
+    }
+
+    /// Journals the records made so far, and lines up the answers that must wait for them.
+    fn file_answers(&mut self) {
+        let is_unreserved = self.reserve_offsets();
+        let Self { shard, slot, .. } = self;
+        shard.journal_records(slot);
+        let (durability, end) = (slot.partition.config().durability, slot.partition.end());
+        for (need, due) in self.outbox.0.extract_if(.., |(need, _)| *need != Need::Nothing) {
+            let needs_sync = need == Need::Synced || durability == Some(Durability::Fsync) || is_unreserved;
+            let is_free = durability == Some(Durability::Memory) && !is_unreserved;
+            let ticket = if is_free { Ticket::default() } else { slot.ticket };
+            if let Some(store) = shard.store().filter(|_| needs_sync) {
+                store.journal.want_synced(ticket);
+            }
+            slot.awaiting.push_back(Awaiting { ticket, needs_sync, end, due });
+        }
+    }
+
+    /// Reserves offsets ahead for messages that are shown before they are synced. Returns whether the newest ones lie
+    /// beyond every reservation that is synced, and so must wait for a sync after all.
+    fn reserve_offsets(&mut self) -> bool {
+        let Self { shard, slot, .. } = self;
+        let is_shown_early = slot.partition.config().durability != Some(Durability::Fsync);
+        let Some(store) = shard.store().filter(|_| is_shown_early && slot.partition.has_uncommitted()) else {
+            return false;
+        };
+        if store.journal.has_reached(slot.reservation.1, true) {
+            slot.safe_until = slot.reservation.0;
+        }
+        if let Some(until) = slot.partition.reserve_offsets(self.turn.now) {
+            shard.journal_records(slot);
+            slot.reservation = (until, slot.ticket);
+        }
+        slot.partition.end() > slot.safe_until
+    }
+
+    /// Shows the messages that have become as durable as promised.
+    fn commit(&mut self) {
+        while let Some(awaiting) = self.slot.awaiting.pop_front_if(|first| self.shard.has_matured(first)) {
+            self.slot.partition.commit(awaiting.end);
+            if let Due::Appended(.., bytes) = awaiting.due {
+                self.slot.unconfirmed_bytes -= bytes;
+            }
+            self.outbox.push(Need::Nothing, awaiting.due);
+        }
+    }
+
+    fn send_answers(&mut self) {
+        for (_, due) in self.outbox.0.drain(..) {
+            match due {
+                Due::Appended(resolver, appended, _) => resolver.resolve(Ok(appended)),
+                Due::Settled(resolver, stale) => resolver.resolve(Ok(stale)),
+                Due::Answer(answer) => answer(),
+            }
+        }
+        match self.slot.awaiting.front() {
+            Some(first) if self.shard.has_matured(first) => self.shard.schedule(self.slot),
+            Some(_) => self.shard.await_journal(self.slot),
+            None => {}
+        }
+    }
+
+    fn start_movers(&mut self) {
+        let id = self.slot.partition.id();
+        for feed in self.slot.feeds.iter_mut().filter(|feed| !feed.is_moving) {
+            let group = feed.group();
+            if let Some(mover) = self.shard.mover.get().filter(|_| self.slot.partition.has_moves(group))
+                && !self.shard.shared.is_stopping()
+            {
+                feed.is_moving = true;
+                let (shard, moving) = (self.shard.clone(), mover(self.slot.port.clone(), group));
+                self.shard.host.spawn(Box::pin(async move {
+                    moving.await;
+                    shard.touch(id, |slot| {
+                        slot.feeds.iter_mut().filter(|it| it.group() == group).for_each(|it| it.is_moving = false)
+                    });
+                }));
+            }
+        }
+    }
+
+    /// A timer that is already set for sooner is left, since an early visit does no harm and moving it has a cost.
+    fn set_timer(&mut self) {
+        let Self { slot, turn, .. } = self;
+        let deadline = slot.partition.next_deadline(turn.now);
+        let wake_at = deadline.min(self.wake_at).min(slot.shrink_at);
+        if wake_at < slot.timer {
+            let (timers, id) = (&mut self.shard.agenda.borrow_mut().timers, slot.partition.id());
+            timers.remove(&(slot.timer, id));
+            timers.insert((wake_at, id));
+            slot.timer = wake_at;
+        }
+    }
+}
+
+/// What a `dropOldest` partition must drop, and whether that makes up all of its topic's excess.
+///
+/// A partition drops only what it holds beyond an even share, so a busy one does not empty a quiet one.
+fn excess_of(slot: &Slot) -> (Excess, bool) {
+    let (config, gate, partition) = (slot.partition.config(), &slot.port.gate, &slot.partition);
+    let total = gate.usage();
+    let over = |limit: Option<u64>, total: u64, counted: u64, own: u64| {
+        let Some(limit) = limit else { return (0, true) };
+        let excess = (total.saturating_sub(counted) + own).saturating_sub(limit);
+        let beyond_share = own.saturating_sub(limit / slot.siblings.len() as u64);
+        (excess.min(beyond_share), excess <= beyond_share)
+    };
+    let (messages, all_messages) =
+        over(config.max_messages, total.messages, slot.usage.messages, partition.retained().len());
+    let (mut bytes, all_bytes) = over(config.max_bytes, total.bytes, slot.usage.bytes, partition.retained_bytes());
+    if !config.is_durable() && !gate.has_memory_for(gate.starved_of().max(DROP_MARGIN_BYTES)) {
+        // The newest batch stays, or a topic that others have squeezed could deliver nothing.
+        let spare = partition.retained_bytes().saturating_sub(slot.unconfirmed_bytes as u64);
+        bytes = bytes.max(spare.min(DROP_MARGIN_BYTES as u64));
+    }
+    (Excess { messages, bytes }, all_messages && all_bytes)
+}
