@@ -27,6 +27,9 @@ mod model;
 
 #[cfg(feature = "engine")]
 mod broker;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals;
 #[cfg(feature = "engine")]
 mod partition;
 #[cfg(feature = "engine")]
@@ -53,3 +56,5 @@ pub use model::message::{IntoBody, Message};
 pub use model::receipt::{LeaseOptions, Nack, Receipt};
 pub use model::stats::{GroupOffsets, GroupStats, HotKey, PartitionOffsets, TopicStats};
 pub use model::stored::{DeadLetter, Published, StoredMessage};
+#[doc(hidden)]
+pub mod bench;

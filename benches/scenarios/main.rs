@@ -1,0 +1,35 @@
+//! Whole-broker scenarios that each measure one promise, through the public API.
+//!
+//! Run them all with `cargo bench --bench scenarios`, or some with `cargo bench --bench scenarios -- NAME...`.
+
+mod fairness;
+mod measure;
+mod memory;
+
+type Scenario = (&'static str, fn() -> tolva::Result<()>);
+
+const SCENARIOS: &[Scenario] = &[
+    ("flood", memory::flood),
+    ("idle", memory::idle),
+    ("neighbour", fairness::neighbour),
+    ("no-consumers", fairness::no_consumers),
+    ("due-at-once", fairness::due_at_once),
+];
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let wanted: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let names = || SCENARIOS.iter().map(|(name, _)| name.to_string());
+    if let [only] = &wanted[..] {
+        let known = || format!("no scenario is named {only}; there are {}", Vec::from_iter(names()).join(", "));
+        let (name, run) = SCENARIOS.iter().find(|(name, _)| name == only).ok_or_else(known)?;
+        println!("{name}");
+        return Ok(run()?);
+    }
+    // Each gets a process of its own, since peak memory is a figure of the whole process.
+    for name in if wanted.is_empty() { names().collect() } else { wanted } {
+        if !std::process::Command::new(std::env::current_exe()?).arg(&name).status()?.success() {
+            return Err(format!("{name} failed").into());
+        }
+    }
+    Ok(())
+}

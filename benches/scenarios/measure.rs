@@ -1,0 +1,102 @@
+//! What the scenarios share: brokers, background load, and readings of the process.
+
+use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use tempfile::TempDir;
+use tolva::{Message, Queue, Result};
+
+pub const MIB: u64 = 1 << 20;
+
+/// Under the build directory, since the system's temporary directory may be in memory.
+pub fn scratch_dir() -> TempDir {
+    tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).expect("the build directory can be written")
+}
+
+pub fn body(bytes: usize) -> Message {
+    Message::new(vec![b'x'; bytes])
+}
+
+fn status_mib(field: &str) -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").expect("Linux has /proc");
+    let kib = status.lines().find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
+    kib.expect("the field is there") >> 10
+}
+
+pub fn peak_mib() -> u64 {
+    status_mib("VmHWM:")
+}
+
+/// The share of one core that the process uses while `span` passes, in percent.
+pub fn cpu_percent_over(span: Duration) -> f64 {
+    let on_cpu = |task: std::fs::DirEntry| {
+        std::fs::read_to_string(task.path().join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok()
+    };
+    let total_ns =
+        || std::fs::read_dir("/proc/self/task").expect("Linux has /proc").flatten().filter_map(on_cpu).sum::<u64>();
+    let before = total_ns();
+    thread::sleep(span);
+    total_ns().saturating_sub(before) as f64 / span.as_nanos() as f64 * 100.0
+}
+
+pub struct Latencies(Vec<Duration>);
+
+impl fmt::Display for Latencies {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let at = |share: f64| self.0[((self.0.len() - 1) as f64 * share) as usize].as_micros();
+        write!(f, "p50 {} µs, p99 {} µs, max {} µs", at(0.5), at(0.99), at(1.0))
+    }
+}
+
+/// Times `call` once a millisecond while `goes_on`.
+pub fn probe(goes_on: impl Fn() -> bool, mut call: impl FnMut() -> Result<()>) -> Result<Latencies> {
+    let mut latencies = Vec::new();
+    while goes_on() {
+        thread::sleep(Duration::from_millis(1));
+        let started = Instant::now();
+        call()?;
+        latencies.push(started.elapsed());
+    }
+    latencies.sort();
+    Ok(Latencies(latencies))
+}
+
+/// Publish-to-confirm times of single messages to `queue`.
+pub fn probe_publishes(queue: &Queue, span: Duration) -> Result<Latencies> {
+    let (producer, message, started) = (queue.producer(), body(100), Instant::now());
+    probe(|| started.elapsed() < span, || producer.publish(&message).map(drop))
+}
+
+/// Repeats each of `steps` on a thread of its own for as long as `work` runs.
+pub fn alongside<T>(steps: &[&(dyn Fn() -> Result<()> + Sync)], work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let is_over = &AtomicBool::new(false);
+    thread::scope(|scope| {
+        for step in steps {
+            scope.spawn(move || {
+                while !is_over.load(Relaxed) {
+                    step().expect("background load goes on");
+                }
+            });
+        }
+        let outcome = work();
+        is_over.store(true, Relaxed);
+        outcome
+    })
+}
+
+/// A step that sends flat out, and is content to be held back.
+pub fn flooding(queue: &Queue) -> impl Fn() -> Result<()> + Sync + use<> {
+    let (producer, message) = (queue.producer(), body(100));
+    move || match producer.send_timeout(&message, Duration::from_millis(50)) {
+        Err(error) if error.kind() != tolva::ErrorKind::Full => Err(error),
+        _ => Ok(()),
+    }
+}
+
+/// A step that receives and acks.
+pub fn consuming(queue: &Queue) -> Result<impl Fn() -> Result<()> + Sync + use<>> {
+    let consumer = queue.consumer()?;
+    Ok(move || consumer.recv_timeout(Duration::from_millis(50))?.map_or(Ok(()), |delivery| delivery.ack().map(drop)))
+}

@@ -1,0 +1,3 @@
+//! Doors into private code, for this repository's benchmarks and fuzz targets. None of it is a stable interface.
+
+pub mod steps;
