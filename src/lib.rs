@@ -25,8 +25,13 @@
 
 mod model;
 
+#[cfg(feature = "cli")]
+mod bench;
 #[cfg(feature = "engine")]
 mod broker;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;
@@ -56,5 +61,3 @@ pub use model::message::{IntoBody, Message};
 pub use model::receipt::{LeaseOptions, Nack, Receipt};
 pub use model::stats::{GroupOffsets, GroupStats, HotKey, PartitionOffsets, TopicStats};
 pub use model::stored::{DeadLetter, Published, StoredMessage};
-#[doc(hidden)]
-pub mod bench;

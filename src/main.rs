@@ -1,0 +1,5 @@
+//! The `tolva` command.
+
+fn main() -> std::process::ExitCode {
+    tolva::cli::main()
+}
