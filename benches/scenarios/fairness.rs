@@ -10,11 +10,19 @@ use crate::measure::{alongside, consuming, flooding, probe, probe_publishes, scr
 const SPAN: Duration = Duration::from_secs(4);
 
 /// Runs `scenario` for each durability, on two queues of a broker with one shard.
-fn on_one_shard(scenario: impl Fn(Durability, Queue, Queue) -> Result<()>) -> Result<()> {
+///
+/// The clients get another core, so that the figures show the shard's scheduling and not the kernel's.
+fn on_one_shard(scenario: impl Fn(Durability, Queue, Queue) -> Result<()> + Sync) -> Result<()> {
     for durability in [Durability::Memory, Durability::Write, Durability::Fsync] {
         let (dir, config) = (scratch_dir(), QueueConfig::default().durability(durability));
-        let broker = Broker::builder().data_dir(dir.path()).cores([0]).open()?;
-        scenario(durability, broker.queue("quiet", config.clone())?, broker.queue("busy", config)?)?;
+        let cores = core_affinity::get_core_ids().expect("Linux says which cores there are");
+        let broker = Broker::builder().data_dir(dir.path()).cores([cores[0].id]).open()?;
+        let (quiet, busy) = (broker.queue("quiet", config.clone())?, broker.queue("busy", config)?);
+        let clients = || {
+            core_affinity::set_for_current(cores[cores.len() - 1]);
+            scenario(durability, quiet, busy)
+        };
+        std::thread::scope(|scope| scope.spawn(clients).join().expect("the scenario does not panic"))?;
     }
     Ok(())
 }

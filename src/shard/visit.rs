@@ -47,6 +47,8 @@ impl Shard {
         for feed in &mut visit.slot.feeds {
             feed.collect(&mut visit.slot.partition, scratch, &mut visit.outbox, now);
         }
+        // Before intake, or the batch whose confirm makes room would leave the mailbox waiting on an idle journal.
+        visit.commit();
         visit.take_in(scratch);
         visit.attempt(|slot, turn| slot.partition.tick(turn));
         visit.make_room();
