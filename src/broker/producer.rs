@@ -123,7 +123,8 @@ impl Producer {
             Err(refusal) => refusal,
         };
         self.topic.state().ports[0].check_exists()?;
-        if let Some(repeat) = self.find_repeat(message, &refusal).await? {
+        let is_hopeless = matches!(&refusal, Refusal::Final(error) if error.kind() != ErrorKind::DiskFull);
+        if !is_hopeless && let Some(repeat) = self.find_repeat(message).await? {
             return Ok(repeat);
         }
         let gate = self.topic.state().gate().clone();
@@ -152,11 +153,10 @@ impl Producer {
     }
 
     /// A repeat takes no room, so it succeeds even when the topic has none.
-    async fn find_repeat(&self, message: &Message, refusal: &Refusal) -> Result<Option<Confirm<Published>>> {
-        let is_hopeless = matches!(refusal, Refusal::Final(error) if error.kind() != ErrorKind::DiskFull);
+    pub(crate) async fn find_repeat(&self, message: &Message) -> Result<Option<Confirm<Published>>> {
         let state = self.topic.state_owned();
         let identity = message.options.as_ref().map(|options| (options.dedupe_key.clone(), options.sequence));
-        let Some((dedupe_key, sequence)) = identity.filter(|identity| *identity != (None, None) && !is_hopeless) else {
+        let Some((dedupe_key, sequence)) = identity.filter(|identity| *identity != (None, None)) else {
             return Ok(None);
         };
         let repeat = self.port_for(&state, message)?.call(
