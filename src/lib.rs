@@ -39,6 +39,8 @@ pub mod internals;
 mod partition;
 #[cfg(feature = "engine")]
 mod runtime;
+#[cfg(feature = "server")]
+pub mod server;
 #[cfg(feature = "engine")]
 mod shard;
 #[cfg(feature = "engine")]

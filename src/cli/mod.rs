@@ -1,6 +1,8 @@
 //! The `tolva` command line. Each command has a module, with its flags and a `run`.
 
 mod bench;
+mod serve;
+mod settings;
 mod units;
 
 use std::io::{self, Write};
@@ -20,12 +22,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Serve(serve::Serve),
     Bench(bench::Bench),
 }
 
 /// Runs the command that the process was given. It exits with 1 if that fails, and with 2 if it was mistyped.
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
+        Command::Serve(serve) => serve.run(),
         Command::Bench(bench) => bench.run(),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };

@@ -1,1 +1,157 @@
-//! x
+//! TCP on a shard's executor.
+//!
+//! An address is bound once, and every shard accepts from that one socket. glommio's own `bind` is never used: it sets
+//! `SO_REUSEPORT`, with which a second broker would silently take half of the first one's connections.
+
+use std::cell::RefCell;
+use std::io::{self, IoSlice};
+use std::net::SocketAddr;
+use std::os::fd::{FromRawFd, IntoRawFd};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+use futures_util::{AsyncRead, AsyncWrite, FutureExt};
+use glommio::net::{TcpListener, TcpStream};
+use socket2::{Domain, Socket, Type};
+
+use super::{Host, Task};
+
+/// The kernel lowers it to `net.core.somaxconn`.
+const BACKLOG: i32 = 4096;
+/// The kernel takes a killed process's io_uring apart in the background, and holds its port until that is done.
+const PORT_PATIENCE: Duration = Duration::from_secs(1);
+/// A connection lets the rest of its shard have a turn each time that it has moved this much.
+const TURN_BYTES: usize = 64 << 10;
+
+/// A listening socket that belongs to no executor yet. Connections wait in its backlog.
+#[derive(Debug)]
+pub struct BoundSocket {
+    socket: Socket,
+    address: SocketAddr,
+}
+
+impl BoundSocket {
+    /// Fails if anything else listens on `address`.
+    pub fn bind(address: SocketAddr) -> io::Result<Self> {
+        let started = Instant::now();
+        loop {
+            match Self::try_bind(address) {
+                Err(error) if error.kind() == io::ErrorKind::AddrInUse && started.elapsed() < PORT_PATIENCE => {
+                    std::thread::sleep(Duration::from_millis(5));
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn try_bind(mut address: SocketAddr) -> io::Result<Self> {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+        socket.set_reuse_address(true)?;
+        // Accepted sockets inherit it.
+        socket.set_tcp_nodelay(true)?;
+        socket.bind(&address.into())?;
+        socket.listen(BACKLOG)?;
+        address = socket.local_addr()?.as_socket().unwrap_or(address);
+        Ok(Self { socket, address })
+    }
+
+    /// The address, with the port that the kernel chose if 0 was asked for.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// The same socket, for another shard.
+    pub fn try_clone(&self) -> io::Result<Self> {
+        Ok(Self { socket: self.socket.try_clone()?, address: self.address })
+    }
+
+    /// Attaches the socket to the executor of the calling thread, which is `host`.
+    #[expect(unsafe_code, reason = "glommio adopts a socket in no other way")]
+    pub fn into_acceptor(self, host: Rc<dyn Host>) -> Acceptor {
+        // SAFETY: the descriptor is an open listening socket, and `into_raw_fd` gives up our ownership of it.
+        Acceptor { listener: unsafe { TcpListener::from_raw_fd(self.socket.into_raw_fd()) }, host }
+    }
+}
+
+/// One shard's end of a listening socket.
+pub struct Acceptor {
+    listener: TcpListener,
+    host: Rc<dyn Host>,
+}
+
+impl Acceptor {
+    pub async fn accept(&self) -> io::Result<Stream> {
+        // Under a flood of connections, this keeps the shard serving and leaves the other shards their share.
+        self.host.yield_now().await;
+        let socket = Rc::new(RefCell::new(self.listener.accept().await?));
+        Ok(Stream { socket, host: self.host.clone(), moved_bytes: 0, pause: None })
+    }
+}
+
+/// A connection. However fast its peer is, reading and writing it cannot starve the shard.
+pub struct Stream {
+    socket: Rc<RefCell<TcpStream>>,
+    host: Rc<dyn Host>,
+    moved_bytes: usize,
+    pause: Option<Task>,
+}
+
+/// The other end of a [`Stream`], as seen by code that neither reads nor writes it.
+pub struct Peer(Rc<RefCell<TcpStream>>);
+
+impl Stream {
+    pub fn peer(&self) -> Peer {
+        Peer(self.socket.clone())
+    }
+
+    fn poll_transfer(
+        &mut self,
+        context: &mut Context<'_>,
+        transfer: impl FnOnce(Pin<&mut TcpStream>, &mut Context<'_>) -> Poll<io::Result<usize>>,
+    ) -> Poll<io::Result<usize>> {
+        if self.moved_bytes >= TURN_BYTES {
+            ready!(self.pause.get_or_insert_with(|| self.host.yield_now()).poll_unpin(context));
+            (self.moved_bytes, self.pause) = (0, None);
+        }
+        let bytes = ready!(transfer(Pin::new(&mut self.socket.borrow_mut()), context))?;
+        self.moved_bytes += bytes;
+        Poll::Ready(Ok(bytes))
+    }
+}
+
+impl Peer {
+    /// Whether it has closed the connection. This asks the kernel, which knows before the reactor does.
+    pub fn has_left(&self) -> bool {
+        matches!(self.0.borrow().peek(&mut [0]).now_or_never(), Some(Ok(0) | Err(_)))
+    }
+}
+
+impl AsyncRead for Stream {
+    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
+        self.poll_transfer(context, |socket, context| socket.poll_read(context, buffer))
+    }
+}
+
+impl AsyncWrite for Stream {
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_transfer(context, |socket, context| socket.poll_write(context, bytes))
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_transfer(context, |socket, context| socket.poll_write_vectored(context, slices))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_close(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.socket.borrow_mut()).poll_close(context)
+    }
+}

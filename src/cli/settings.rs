@@ -1,0 +1,201 @@
+//! The server's settings. One struct is filled from flags and variables by clap, and from the TOML file by serde, and
+//! both read a value with the same parser.
+
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer};
+use tracing::level_filters::LevelFilter;
+
+use super::units;
+use crate::server::spelling;
+use crate::{Broker, BrokerBuilder, Error, Result};
+
+const DEFAULT_DATA_DIR: &str = "tolva-data";
+const DEFAULT_HTTP: &str = "127.0.0.1:7680";
+
+#[derive(clap::Args, Deserialize, Debug, Default, PartialEq)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// Where topics and messages are kept [default: ./tolva-data]
+    #[arg(long, env = "TOLVA_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+
+    /// The cores to run a shard on, such as 0,1 or 4-7 [default: all that the process may use]
+    #[arg(long, env = "TOLVA_CORES", value_name = "LIST")]
+    #[serde(deserialize_with = "as_typed")]
+    cores: Option<Cores>,
+
+    /// The memory budget for messages, indexes and requests [default: 512MiB]
+    #[arg(long, env = "TOLVA_MEMORY", value_name = "SIZE")]
+    #[serde(deserialize_with = "as_typed")]
+    memory: Option<Size>,
+
+    /// The address of the HTTP API; port 0 takes any that is free [default: 127.0.0.1:7680]
+    #[arg(long, env = "TOLVA_HTTP", value_name = "ADDR")]
+    #[serde(deserialize_with = "as_typed")]
+    http: Option<String>,
+
+    /// How long a shard with no work looks for more before it sleeps [default: 50us]
+    #[arg(long, env = "TOLVA_SPIN", value_name = "DURATION")]
+    #[serde(deserialize_with = "as_typed")]
+    spin: Option<Span>,
+
+    /// The length of each journal file [default: 16MiB, or less on a small file system]
+    #[arg(long, env = "TOLVA_JOURNAL_SIZE", value_name = "SIZE")]
+    #[serde(deserialize_with = "as_typed")]
+    journal_size: Option<Size>,
+
+    /// The least that is logged: error, warn, info, debug, trace or off [default: info]
+    #[arg(long, env = "TOLVA_LOG_LEVEL", value_name = "LEVEL")]
+    #[serde(deserialize_with = "as_typed")]
+    log_level: Option<LevelFilter>,
+}
+
+impl Settings {
+    pub fn read(path: &Path) -> Result<Self> {
+        let refused = |cause| Error::invalid(format!("cannot read the settings in {}: {cause}", path.display()));
+        let text = std::fs::read_to_string(path).map_err(|error| refused(error.to_string()))?;
+        Self::parse(&text).map_err(refused)
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        toml::from_str(text).map_err(|error| {
+            let cause = spelling::suggest(error.message()).unwrap_or_else(|| error.message().to_owned());
+            let Some(before) = error.span().and_then(|span| text.get(..span.start)) else { return cause };
+            let line = before.matches('\n').count();
+            format!("line {}, `{}`: {cause}", line + 1, text.lines().nth(line).unwrap_or_default().trim())
+        })
+    }
+
+    /// Each setting from `self` if it is there, and otherwise from `fallback`.
+    pub fn or(self, fallback: Self) -> Self {
+        Self {
+            data_dir: self.data_dir.or(fallback.data_dir),
+            cores: self.cores.or(fallback.cores),
+            memory: self.memory.or(fallback.memory),
+            http: self.http.or(fallback.http),
+            spin: self.spin.or(fallback.spin),
+            journal_size: self.journal_size.or(fallback.journal_size),
+            log_level: self.log_level.or(fallback.log_level),
+        }
+    }
+
+    pub fn data_dir(&self) -> &Path {
+        self.data_dir.as_deref().unwrap_or(Path::new(DEFAULT_DATA_DIR))
+    }
+
+    pub fn http(&self) -> &str {
+        self.http.as_deref().unwrap_or(DEFAULT_HTTP).trim()
+    }
+
+    pub fn log_level(&self) -> LevelFilter {
+        self.log_level.unwrap_or(LevelFilter::INFO)
+    }
+
+    pub fn broker(&self) -> BrokerBuilder {
+        let mut builder = Broker::builder().data_dir(self.data_dir());
+        if let Some(Cores(cores)) = &self.cores {
+            builder = builder.cores(cores.iter().copied());
+        }
+        if let Some(Size(bytes)) = self.memory {
+            builder = builder.memory_bytes(bytes);
+        }
+        if let Some(Span(spin)) = self.spin {
+            builder = builder.spin(spin);
+        }
+        if let Some(Size(bytes)) = self.journal_size {
+            builder = builder.journal_bytes(bytes);
+        }
+        builder
+    }
+}
+
+/// Reads a TOML value as if it had been typed after its flag.
+fn as_typed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(source: D) -> Result<Option<T>, D::Error> {
+    fn text_of(value: toml::Value) -> Option<String> {
+        match value {
+            toml::Value::String(text) => Some(text),
+            toml::Value::Integer(number) => Some(number.to_string()),
+            toml::Value::Array(items) => Some(items.into_iter().map(text_of).collect::<Option<Vec<_>>>()?.join(",")),
+            _ => None,
+        }
+    }
+    let text = text_of(toml::Value::deserialize(source)?);
+    let text =
+        text.ok_or_else(|| serde::de::Error::custom("write the value in quotes, as it would follow its flag"))?;
+    text.trim().parse().map(Some).map_err(serde::de::Error::custom)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Size(u64);
+
+impl FromStr for Size {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        units::size(text).map(Self)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Span(Duration);
+
+impl FromStr for Span {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        units::duration(text).map(Self)
+    }
+}
+
+/// A list in the notation of `taskset`.
+#[derive(Clone, Debug, PartialEq)]
+struct Cores(Vec<usize>);
+
+impl FromStr for Cores {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let range = |part: &str| {
+            let (first, last) = part.split_once('-').unwrap_or((part, part));
+            Some(first.trim().parse::<u16>().ok()?..=last.trim().parse().ok()?).filter(|range| !range.is_empty())
+        };
+        let ranges = text.split(',').map(range).collect::<Option<Vec<_>>>();
+        Ok(Self(ranges.ok_or("write cores as in 0,1 or 4-7")?.into_iter().flatten().map(usize::from).collect()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FILE: &str = "# A small machine\ncores = [0, \"2-3\"]\n\nmemory = \"1.5 GiB\"\nspin = 0\n";
+
+    #[test]
+    fn file_reads_values_as_flags_do() {
+        let (cores, memory, spin) = (Some(Cores(vec![0, 2, 3])), Some(Size(3 << 29)), Some(Span(Duration::ZERO)));
+        assert_eq!(Settings::parse(FILE), Ok(Settings { cores, memory, spin, ..Settings::default() }));
+    }
+
+    #[test]
+    fn file_saved_on_windows_reads_like_a_clean_one() {
+        assert_eq!(Settings::parse(&format!("\u{feff}{}", FILE.replace('\n', "\r\n"))), Settings::parse(FILE));
+    }
+
+    #[test]
+    fn mistakes_name_their_line_and_the_mend() {
+        for (line, mend) in [
+            ("data-dir = \"x\"", "did you mean \"data_dir\"?"),
+            ("cores = \"3-1\"", "0,1 or 4-7"),
+            ("memory = \"lots\"", "1.5GiB"),
+            ("memory = 1.5", "in quotes"),
+            ("spin = 50", "needs a unit"),
+        ] {
+            let error = Settings::parse(&format!("\n{line}\n")).unwrap_err();
+            assert!(error.starts_with(&format!("line 2, `{line}`")) && error.contains(mend), "{error}");
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! A routed request as its handler sees it: its input, and the topic or group that its path names.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use hyper::Method;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
+
+use super::input;
+use super::routes::Route;
+use crate::broker::{Broker, Group, Queue, Topic};
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::runtime::net::Peer;
+use crate::server::site::Site;
+
+const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// The names in a path. Those that the route does not have are empty.
+#[derive(Default)]
+pub struct Names<'a> {
+    /// The topic's or the queue's.
+    pub topic: Cow<'a, str>,
+    pub group: Cow<'a, str>,
+    pub is_queue: bool,
+}
+
+pub struct Call<'a> {
+    pub site: &'a Site,
+    pub peer: &'a Peer,
+    pub route: &'static Route,
+    pub names: Names<'a>,
+    pub query: &'a str,
+    pub body: Bytes,
+}
+
+impl Call<'_> {
+    /// The query of a GET, and the body of anything else. What is in the wrong place is refused and not ignored: a
+    /// discard that overlooked its `ids` would drop every dead letter.
+    pub fn input<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+        let misplaced = |here, there| {
+            let Route { method, path, .. } = self.route;
+            Err(Error::invalid(format!("{method} {path} takes no {here}; put its fields in the {there}")))
+        };
+        match self.route.method {
+            Method::GET if !matches!(self.body.trim_ascii(), b"" | b"{}") => misplaced("body", "query string"),
+            Method::GET => input::from_query(self.query),
+            _ if !self.query.is_empty() => misplaced("query string", "JSON body"),
+            _ => input::from_json(&self.body),
+        }
+    }
+
+    pub fn broker(&self) -> &Broker {
+        &self.site.broker
+    }
+
+    pub fn queue(&self) -> Result<Queue> {
+        self.broker().open_queue(&self.names.topic).map_err(|error| advise(error, &["queues", &self.names.topic]))
+    }
+
+    /// The topic, or the queue's topic.
+    pub fn topic(&self) -> Result<Topic> {
+        if self.names.is_queue {
+            return Ok(self.queue()?.topic().clone());
+        }
+        self.broker().open_topic(&self.names.topic).map_err(|error| advise(error, &["topics", &self.names.topic]))
+    }
+
+    /// The group, or the queue's one group.
+    pub fn group(&self) -> Result<Group> {
+        let Names { topic, group, is_queue } = &self.names;
+        if *is_queue {
+            return Ok(Group::clone(&*self.queue()?));
+        }
+        self.topic()?.open_group(group).map_err(|error| advise(error, &["topics", topic, "groups", group]))
+    }
+}
+
+/// Adds to a "not found" the request that would create what is missing.
+fn advise(error: Error, segments: &[&str]) -> Error {
+    if error.kind() != ErrorKind::NotFound {
+        return error;
+    }
+    let path = Vec::from_iter(segments.iter().map(|segment| utf8_percent_encode(segment, ESCAPED_IN_PATH).to_string()));
+    Error::new(ErrorKind::NotFound, format!("{error}; create it with PUT /v1/{}", path.join("/")))
+}

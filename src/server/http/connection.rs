@@ -1,0 +1,90 @@
+//! One connection, from its first request to its close.
+
+use std::cell::RefCell;
+use std::convert::Infallible;
+use std::io::{self, IoSlice};
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures_util::{AsyncRead, AsyncWrite, AsyncWriteExt, FutureExt};
+use hyper::rt::ReadBufCursor;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+
+use crate::runtime::net::Stream;
+use crate::server::site::Site;
+
+/// The most that a connection buffers, and so the limit of a request's head.
+const BUFFER_BYTES: usize = 64 << 10;
+const LINGER: Duration = Duration::from_secs(5);
+
+/// hyper drops a request's handler when its client disconnects, which is what withdraws a long poll.
+pub async fn serve(site: Rc<Site>, mut stream: Stream) {
+    let peer = stream.peer();
+    let service = service_fn(|request| super::answer(&site, &peer, request).map(Ok::<_, Infallible>));
+    let outcome = {
+        let io = Io(&mut stream);
+        let mut connection = pin!(http1::Builder::new().max_buf_size(BUFFER_BYTES).serve_connection(io, service));
+        match site.until_stopped(connection.as_mut()).await {
+            Some(outcome) => outcome,
+            None => {
+                connection.as_mut().graceful_shutdown();
+                connection.await
+            }
+        }
+    };
+    if let Err(error) = outcome {
+        tracing::debug!(%error, "an HTTP connection ended early");
+    }
+    // Closing on unread bytes resets the connection, and a client that is still sending would never see its refusal.
+    stream.close().await.ok();
+    site.wait(LINGER, Box::pin(futures_util::io::copy(stream, &mut futures_util::io::sink()))).await;
+}
+
+/// Fits a stream to hyper's own I/O traits.
+struct Io<S>(S);
+
+impl<S: AsyncRead + Unpin> hyper::rt::Read for Io<S> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        mut cursor: ReadBufCursor<'_>,
+    ) -> Poll<io::Result<()>> {
+        // hyper's buffer is uninitialized. Copying what came is cheaper than zeroing it all on each poll.
+        thread_local!(static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; BUFFER_BYTES]));
+        SCRATCH.with_borrow_mut(|scratch| {
+            let room = &mut scratch[..cursor.remaining().min(BUFFER_BYTES)];
+            let length = ready!(Pin::new(&mut self.0).poll_read(context, room))?;
+            cursor.put_slice(&room[..length]);
+            Poll::Ready(Ok(()))
+        })
+    }
+}
+
+impl<S: AsyncWrite + Unpin> hyper::rt::Write for Io<S> {
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write(context, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write_vectored(context, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_close(context)
+    }
+}

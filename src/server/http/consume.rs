@@ -1,0 +1,121 @@
+//! Leasing messages, and settling them by receipt.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::call::Call;
+use super::input::{self, Batch, Parsed, with};
+use super::message::MessageOut;
+use crate::broker::{Confirm, Consumer};
+use crate::model::error::{ErrorKind, Result};
+use crate::model::receipt::{LeaseOptions, Nack, Receipt};
+
+type Receipts = Batch<Parsed<Receipt>>;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Lease {
+    max_messages: Option<usize>,
+    lease_ms: Option<u64>,
+    wait_ms: Option<u64>,
+    per_key: Option<usize>,
+}
+
+#[derive(Serialize)]
+pub struct Leased {
+    messages: Vec<MessageOut>,
+}
+
+pub async fn lease(call: &Call<'_>, lease: Lease) -> Result<Leased> {
+    let (consumer, wait) = (call.group()?.consumer()?, input::wait(lease.wait_ms.unwrap_or(0))?);
+    let mut options = LeaseOptions::new(lease.max_messages.unwrap_or(1));
+    options = with(options, lease.per_key, LeaseOptions::per_key);
+    options = with(options, lease.lease_ms.map(Duration::from_millis), LeaseOptions::lease);
+
+    let mut deliveries = consumer.try_lease_async(options).await?;
+    if deliveries.is_empty() && !wait.is_zero() {
+        deliveries = call.site.wait(wait, consumer.lease_async(options)).await.transpose()?.unwrap_or_default();
+    }
+    // The client may have left so lately that this call has not been cancelled yet.
+    if !deliveries.is_empty() && call.peer.has_left() {
+        deliveries.drain(..).for_each(|delivery| drop(delivery.release()));
+    }
+    Ok(Leased { messages: deliveries.into_iter().map(MessageOut::from).collect() })
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settle {
+    receipts: Receipts,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Fail {
+    receipts: Receipts,
+    reason: Option<String>,
+    delay_ms: Option<u64>,
+    permanent: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Extend {
+    receipts: Receipts,
+    lease_ms: Option<u64>,
+}
+
+#[derive(Serialize)]
+pub struct Settled {
+    results: Vec<Status>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "status", rename_all = "camelCase")]
+enum Status {
+    Ok,
+    Stale,
+}
+
+pub async fn ack(call: &Call<'_>, Settle { receipts }: Settle) -> Result<Settled> {
+    settle(call, receipts, Consumer::ack).await
+}
+
+pub async fn release(call: &Call<'_>, Settle { receipts }: Settle) -> Result<Settled> {
+    settle(call, receipts, Consumer::release).await
+}
+
+pub async fn nack(call: &Call<'_>, Fail { receipts, reason, delay_ms, permanent }: Fail) -> Result<Settled> {
+    let mut nack = if permanent == Some(true) { Nack::permanent() } else { Nack::retry() };
+    nack = with(nack, reason, Nack::reason);
+    nack = with(nack, delay_ms.map(Duration::from_millis), Nack::delay);
+    settle(call, receipts, |consumer, receipt| consumer.nack(receipt, nack.clone())).await
+}
+
+pub async fn extend(call: &Call<'_>, Extend { receipts, lease_ms }: Extend) -> Result<Settled> {
+    let lease = Duration::from_millis(lease_ms.unwrap_or(call.group()?.config().lease_ms));
+    settle(call, receipts, |consumer, receipt| consumer.extend(receipt, lease)).await
+}
+
+/// Checks every receipt before it uses any, and sends every verdict before it waits, so that they share one sync.
+async fn settle(
+    call: &Call<'_>,
+    receipts: Receipts,
+    say: impl Fn(&Consumer, Receipt) -> Result<Confirm<()>>,
+) -> Result<Settled> {
+    let (consumer, receipts) = (call.group()?.consumer()?, receipts.within_limit("receipts")?);
+    for (index, Parsed(receipt)) in receipts.iter().enumerate() {
+        consumer.check(*receipt).map_err(|error| input::at("receipts", index, &error))?;
+    }
+    let confirms = receipts.into_iter().map(|Parsed(receipt)| say(&consumer, receipt)).collect::<Result<Vec<_>>>()?;
+    let mut results = Vec::with_capacity(confirms.len());
+    for confirm in confirms {
+        results.push(match confirm.await {
+            Ok(()) => Status::Ok,
+            Err(error) if error.kind() == ErrorKind::Stale => Status::Stale,
+            Err(error) => return Err(error),
+        });
+    }
+    Ok(Settled { results })
+}

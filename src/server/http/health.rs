@@ -1,0 +1,31 @@
+//! What a supervisor or a load balancer asks.
+
+use serde::{Deserialize, Serialize};
+
+use super::call::Call;
+use crate::model::error::{Error, ErrorKind, Result};
+
+/// Some probes add a query to get past caches, so this alone of all inputs allows unknown fields.
+#[derive(Deserialize)]
+pub struct Probe {}
+
+#[derive(Serialize)]
+pub struct Health {
+    status: &'static str,
+}
+
+pub async fn alive(_: &Call<'_>, _: Probe) -> Result<Health> {
+    Ok(Health { status: "ok" })
+}
+
+/// Ready means that every shard answers. A full disk leaves the broker ready, since consumers must reach it to mend that.
+pub async fn ready(call: &Call<'_>, _: Probe) -> Result<Health> {
+    if call.site.is_stopping() {
+        return Err(Error::new(ErrorKind::Closed, "the server is shutting down"));
+    }
+    let shared = call.broker().shared();
+    for shard in 0..shared.shard_count() {
+        shared.run(shard, |_| async { Ok(()) }).await?;
+    }
+    Ok(Health { status: "ok" })
+}

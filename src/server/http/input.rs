@@ -1,0 +1,126 @@
+//! Turns JSON and query strings into typed input, with errors that name the field at fault.
+
+use std::fmt::{self, Display};
+use std::marker::PhantomData;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::de::{IgnoredAny, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::limits::{self, MAX_BATCH_MESSAGES, MAX_WAIT_MS};
+use crate::server::spelling;
+
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// The input of a route that takes none.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Nothing {}
+
+/// An empty body reads as `{}`.
+pub fn from_json<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
+    let json = match body.strip_prefix(BYTE_ORDER_MARK).unwrap_or(body) {
+        blank if blank.trim_ascii().is_empty() => b"{}",
+        json => json,
+    };
+    // serde would fill a struct from an array too, field by field.
+    if !json.trim_ascii_start().starts_with(b"{") {
+        return Err(Error::invalid("the body is not a JSON object; it must be of the form {\"field\": value}"));
+    }
+    serde_json::from_slice(json).or_else(|error| {
+        if error.is_data() {
+            // Keeping track of the path costs time, so it is done only once there is an error to explain.
+            return explained(&mut serde_json::Deserializer::from_slice(json));
+        }
+        Err(Error::invalid(format!("the body is not valid JSON: {error}")))
+    })
+}
+
+pub fn from_query<'a, T: Deserialize<'a>>(query: &'a str) -> Result<T> {
+    explained(serde_urlencoded::Deserializer::new(form_urlencoded::parse(query.as_bytes())))
+}
+
+pub fn explained<'a, T: Deserialize<'a>>(source: impl Deserializer<'a>) -> Result<T> {
+    serde_path_to_error::deserialize(source).map_err(|error| {
+        let complaint = error.inner().to_string();
+        // A complaint can quote a whole value, which may be megabytes long.
+        let cause = spelling::suggest(&complaint).unwrap_or_else(|| format!("{complaint:.300}"));
+        match error.path().to_string() {
+            path if path == "." || cause.starts_with(&format!("unknown field {path:?}")) => Error::invalid(cause),
+            path => Error::invalid(format!("{path:.120}: {cause}")),
+        }
+    })
+}
+
+pub fn wait(wait_ms: u64) -> Result<Duration> {
+    limits::check_range("waitMs", wait_ms, 0, MAX_WAIT_MS).map(|()| Duration::from_millis(wait_ms))
+}
+
+/// Passes an optional field on to a builder.
+pub fn with<B, T>(builder: B, field: Option<T>, set: impl FnOnce(B, T) -> B) -> B {
+    match field {
+        Some(value) => set(builder, value),
+        None => builder,
+    }
+}
+
+/// Says which element of a list an error is about.
+pub fn at(list: &str, index: usize, error: &Error) -> Error {
+    Error::new(error.kind(), format!("{list}[{index}]: {error}"))
+}
+
+/// A value that travels as an opaque string: a receipt, an id or a cursor.
+pub struct Parsed<T>(pub T);
+
+impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Parsed<T> {
+    fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
+        String::deserialize(source)?.parse().map(Self).map_err(serde::de::Error::custom)
+    }
+}
+
+/// A list of up to [`MAX_BATCH_MESSAGES`]. Any more are counted and not kept, so a long list takes no memory.
+pub struct Batch<T> {
+    items: Vec<T>,
+    surplus: usize,
+}
+
+impl<T> Batch<T> {
+    pub fn within_limit(self, what: &str) -> Result<Vec<T>> {
+        if self.surplus == 0 {
+            return Ok(self.items);
+        }
+        let count = self.items.len() + self.surplus;
+        let message = format!("the request has {count} {what}; the limit is {MAX_BATCH_MESSAGES}, so split it");
+        Err(Error::new(ErrorKind::TooLarge, message))
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Batch<T> {
+    fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
+        source.deserialize_seq(BatchVisitor(PhantomData))
+    }
+}
+
+struct BatchVisitor<T>(PhantomData<T>);
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for BatchVisitor<T> {
+    type Value = Batch<T>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Batch<T>, A::Error> {
+        let mut batch = Batch { items: Vec::new(), surplus: 0 };
+        while batch.items.len() < MAX_BATCH_MESSAGES {
+            let Some(item) = list.next_element()? else { return Ok(batch) };
+            batch.items.push(item);
+        }
+        while list.next_element::<IgnoredAny>()?.is_some() {
+            batch.surplus += 1;
+        }
+        Ok(batch)
+    }
+}

@@ -1,0 +1,105 @@
+//! Looking at messages and offsets. Nothing here changes anything.
+
+use serde::{Deserialize, Serialize};
+
+use super::call::Call;
+use super::input::{self, Nothing, Parsed};
+use super::message::MessageOut;
+use crate::broker::{Cursor, MessagePage};
+use crate::model::config::Position;
+use crate::model::error::{Error, Result};
+use crate::model::stats::{GroupOffsets, PartitionOffsets};
+
+const DEFAULT_PAGE_MESSAGES: usize = 100;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Browse {
+    max_messages: Option<usize>,
+    after: Option<Parsed<Cursor>>,
+}
+
+impl Browse {
+    fn bounds(self) -> (Cursor, usize) {
+        let from = self.after.map(|Parsed(cursor)| cursor).unwrap_or_default();
+        (from, self.max_messages.unwrap_or(DEFAULT_PAGE_MESSAGES))
+    }
+}
+
+#[derive(Serialize)]
+pub struct Page {
+    messages: Vec<MessageOut>,
+    next: Option<String>,
+}
+
+impl From<MessagePage> for Page {
+    fn from(MessagePage { messages, next }: MessagePage) -> Self {
+        Self { messages: messages.into_iter().map(Into::into).collect(), next: next.as_ref().map(Cursor::to_string) }
+    }
+}
+
+pub async fn peek(call: &Call<'_>, browse: Browse) -> Result<Page> {
+    let (from, max_messages) = browse.bounds();
+    call.group()?.peek_async(from, max_messages).await.map(Page::from)
+}
+
+pub async fn dead_letters(call: &Call<'_>, browse: Browse) -> Result<Page> {
+    let (from, max_messages) = browse.bounds();
+    call.group()?.dead_letters_async(from, max_messages).await.map(Page::from)
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Read {
+    partition: Option<u32>,
+    offset: Option<u64>,
+    time_ms: Option<u64>,
+    from: Option<End>,
+    max_messages: Option<usize>,
+    wait_ms: Option<u64>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum End {
+    Earliest,
+    Latest,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Run {
+    messages: Vec<MessageOut>,
+    next_offset: u64,
+}
+
+pub async fn read(call: &Call<'_>, read: Read) -> Result<Run> {
+    let from = match (read.offset, read.time_ms, read.from) {
+        (None, None, None | Some(End::Earliest)) => Position::Earliest,
+        (None, None, Some(End::Latest)) => Position::Latest,
+        (Some(offset), None, None) => Position::Offset(offset),
+        (None, Some(time_ms), None) => Position::TimeMs(time_ms),
+        _ => return Err(Error::invalid("give only one of offset, timeMs and from")),
+    };
+    let (topic, wait) = (call.topic()?, input::wait(read.wait_ms.unwrap_or(0))?);
+    let (partition, max_messages) = (read.partition.unwrap_or(0), read.max_messages.unwrap_or(DEFAULT_PAGE_MESSAGES));
+    let mut page = topic.read_async(partition, from, max_messages).await?;
+    if page.messages.is_empty() && !wait.is_zero() {
+        let tail = topic.tail_async(partition, Position::Offset(page.next_offset), max_messages);
+        page = call.site.wait(wait, tail).await.unwrap_or(Ok(page))?;
+    }
+    Ok(Run { messages: page.messages.into_iter().map(Into::into).collect(), next_offset: page.next_offset })
+}
+
+#[derive(Serialize)]
+pub struct Offsets<T> {
+    partitions: Vec<T>,
+}
+
+pub async fn topic_offsets(call: &Call<'_>, _: Nothing) -> Result<Offsets<PartitionOffsets>> {
+    Ok(Offsets { partitions: call.topic()?.offsets_async().await? })
+}
+
+pub async fn group_offsets(call: &Call<'_>, _: Nothing) -> Result<Offsets<GroupOffsets>> {
+    Ok(Offsets { partitions: call.group()?.offsets_async().await? })
+}

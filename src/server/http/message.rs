@@ -1,0 +1,139 @@
+//! A stored message as JSON, the same whether it is leased, peeked at or read.
+
+use std::borrow::Cow;
+use std::time::SystemTime;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::{Serialize, Serializer};
+
+use super::headers;
+use crate::broker::Delivery;
+use crate::model::header::Header;
+use crate::model::ids::MessageId;
+use crate::model::receipt::Receipt;
+use crate::model::stored::{DeadLetter, StoredMessage};
+use crate::model::time::Time;
+
+/// It holds the message's bytes, and is taken apart only as it is written.
+pub struct MessageOut {
+    message: StoredMessage,
+    receipt: Option<Receipt>,
+    attempt: Option<u32>,
+}
+
+impl From<StoredMessage> for MessageOut {
+    fn from(message: StoredMessage) -> Self {
+        Self { message, receipt: None, attempt: None }
+    }
+}
+
+/// From here on, the lease is the client's to settle.
+impl From<Delivery> for MessageOut {
+    fn from(delivery: Delivery) -> Self {
+        let (message, attempt) = (delivery.message().clone(), Some(delivery.attempt()));
+        Self { message, attempt, receipt: Some(delivery.into_receipt()) }
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Fields<'a> {
+    id: MessageId,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    receipt: Option<Receipt>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    attempt: Option<u32>,
+    #[serde(flatten)]
+    body: Body<'a>,
+    #[serde(serialize_with = "headers::serialize")]
+    headers: Vec<Header>,
+    #[serde(flatten)]
+    key: Option<Key<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dedupe_key: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tenant: Option<&'a str>,
+    priority: u8,
+    partition: u32,
+    offset: u64,
+    published_at_ms: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    timestamp_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dead_letter: Option<Failed>,
+}
+
+#[derive(Serialize)]
+enum Body<'a> {
+    #[serde(rename = "body")]
+    Text(Option<&'a str>),
+    #[serde(rename = "bodyBase64")]
+    Binary(String),
+    #[serde(rename = "bodyRef")]
+    Reference(&'a str),
+}
+
+#[derive(Serialize)]
+enum Key<'a> {
+    #[serde(rename = "orderingKey")]
+    Text(&'a str),
+    #[serde(rename = "orderingKeyBase64")]
+    Binary(String),
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Failed {
+    source: String,
+    group: String,
+    reason: String,
+    attempts: u32,
+    first_attempt_at_ms: Option<u64>,
+    dead_lettered_at_ms: u64,
+}
+
+impl Serialize for MessageOut {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let Self { message, receipt, attempt } = self;
+        let body = match message.packed().body() {
+            Some(bytes) => as_text(bytes).map(Some).map_or_else(Body::Binary, Body::Text),
+            None => message.body_ref().map_or(Body::Text(None), Body::Reference),
+        };
+        let fields = Fields {
+            id: message.id(),
+            receipt: *receipt,
+            attempt: *attempt,
+            body,
+            headers: message.headers(),
+            key: message.ordering_key().map(|key| as_text(key).map_or_else(Key::Binary, Key::Text)),
+            dedupe_key: message.dedupe_key().map(String::from_utf8_lossy),
+            tenant: message.tenant(),
+            priority: message.priority(),
+            partition: message.partition(),
+            offset: message.offset(),
+            published_at_ms: unix_ms(message.published_at()),
+            timestamp_ms: message.timestamp().map(unix_ms),
+            dead_letter: message.dead_letter().map(Failed::from),
+        };
+        fields.serialize(out)
+    }
+}
+
+impl From<DeadLetter> for Failed {
+    fn from(
+        DeadLetter { source, group, reason, attempts, first_attempt_at, dead_lettered_at, .. }: DeadLetter,
+    ) -> Self {
+        let (first_attempt_at_ms, dead_lettered_at_ms) = (first_attempt_at.map(unix_ms), unix_ms(dead_lettered_at));
+        Self { source, group, reason, attempts, first_attempt_at_ms, dead_lettered_at_ms }
+    }
+}
+
+/// The bytes as text if they are UTF-8, and otherwise in base64.
+fn as_text(bytes: &[u8]) -> Result<&str, String> {
+    str::from_utf8(bytes).map_err(|_| BASE64_STANDARD.encode(bytes))
+}
+
+fn unix_ms(time: SystemTime) -> u64 {
+    Time::from(time).0 / 1000
+}

@@ -1,0 +1,188 @@
+//! Publishing one message, or a batch.
+
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
+
+use super::call::Call;
+use super::headers;
+use super::input::{self, Batch, with};
+use super::reply::Failure;
+use crate::broker::{Confirm, Producer};
+use crate::model::error::{Error, Result};
+use crate::model::message::Message;
+use crate::model::stored::Published;
+use crate::model::time::Time;
+use crate::server::memory::Charge;
+
+const DEFAULT_WAIT_MS: u64 = 5000;
+
+/// A message as a client writes it. Large fields borrow from the request.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a message such as {\"body\": \"hello\"}")]
+pub struct Draft<'a> {
+    #[serde(borrow, default, deserialize_with = "even_null")]
+    body: Option<&'a RawValue>,
+    body_base64: Option<String>,
+    body_ref: Option<String>,
+    #[serde(borrow)]
+    headers: Option<&'a RawValue>,
+    ordering_key: Option<String>,
+    ordering_key_base64: Option<String>,
+    dedupe_key: Option<String>,
+    tenant: Option<String>,
+    priority: Option<u8>,
+    delay_ms: Option<u64>,
+    deliver_at_ms: Option<u64>,
+    ttl_ms: Option<u64>,
+    timestamp_ms: Option<u64>,
+    partition: Option<u32>,
+    producer_id: Option<u64>,
+    sequence: Option<u64>,
+    wait_ms: Option<u64>,
+    /// Marks the request as a batch, to be read again as [`Drafts`].
+    messages: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Drafts<'a> {
+    #[serde(borrow)]
+    messages: Batch<Draft<'a>>,
+    wait_ms: Option<u64>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Outcome {
+    Stored(Published),
+    Failed(Failure),
+    Batch { results: Vec<Outcome> },
+}
+
+pub async fn publish(call: &Call<'_>, draft: Draft<'_>) -> Result<Outcome> {
+    let is_batch = draft.messages.is_some();
+    let (drafts, wait_ms) = if is_batch {
+        let Drafts { messages, wait_ms } = call.input()?;
+        (messages.within_limit("messages")?, wait_ms)
+    } else {
+        let wait_ms = draft.wait_ms;
+        (vec![Draft { wait_ms: None, ..draft }], wait_ms)
+    };
+    let (producer, wait) = (call.topic()?.producer(), input::wait(wait_ms.unwrap_or(DEFAULT_WAIT_MS))?);
+    let mut charge = Charge::new(call.site);
+    charge.grow(call.site, drafts.iter().filter_map(|draft| draft.headers).map(headers::parsed_bytes).sum()).await?;
+
+    let checked = drafts.into_iter().enumerate().map(|(index, draft)| {
+        let message = draft.into_message(&call.body).and_then(|message| producer.check(&message).map(|()| message));
+        message.map_err(|error| if is_batch { input::at("messages", index, &error) } else { error })
+    });
+    let messages = checked.collect::<Result<Vec<_>>>()?;
+    let mut results = Vec::with_capacity(messages.len());
+    for admitted in admit(call, &producer, &messages, wait).await {
+        results.push(async { admitted?.await }.await);
+    }
+    match &results[..] {
+        [Err(first), ..] if results.iter().all(Result::is_err) => Err(first.clone()),
+        [Ok(published)] if !is_batch => Ok(Outcome::Stored(*published)),
+        _ => Ok(Outcome::Batch { results: results.into_iter().map(Outcome::from).collect() }),
+    }
+}
+
+/// Admits messages in order, waiting for room for `wait` in all. After one is refused only duplicates succeed, so that
+/// sending the failures again keeps the order.
+async fn admit(
+    call: &Call<'_>,
+    producer: &Producer,
+    messages: &[Message],
+    wait: Duration,
+) -> Vec<Result<Confirm<Published>>> {
+    let mut admitted = Vec::with_capacity(messages.len());
+    let patiently = async {
+        for message in messages {
+            admitted.push(Ok(producer.send_async(message).await?));
+        }
+        Ok::<(), Error>(())
+    };
+    let mut refusal = call.site.wait(wait, patiently).await.and_then(Result::err);
+    for message in &messages[admitted.len()..] {
+        let outcome = match &refusal {
+            None => producer.try_send_async(message).await,
+            Some(refusal) => producer.find_repeat(message).await.and_then(|it| it.ok_or_else(|| refusal.clone())),
+        };
+        refusal = refusal.or_else(|| outcome.as_ref().err().cloned());
+        admitted.push(outcome);
+    }
+    admitted
+}
+
+impl From<Result<Published>> for Outcome {
+    fn from(result: Result<Published>) -> Self {
+        result.map_or_else(|error| Self::Failed(Failure::from(&error)), Self::Stored)
+    }
+}
+
+impl Draft<'_> {
+    /// `request` is what the draft borrows from.
+    fn into_message(self, request: &Bytes) -> Result<Message> {
+        if self.messages.is_some() || self.wait_ms.is_some() {
+            return Err(Error::invalid("messages and waitMs belong to the batch; move them out of the message"));
+        }
+        let mut message = match (self.body, self.body_base64, self.body_ref) {
+            (Some(json), None, None) => Message::new(body_of(json, request)?),
+            (None, Some(text), None) => Message::new(decode_base64("bodyBase64", &text)?),
+            (None, None, Some(reference)) => Message::body_ref(reference),
+            _ => return Err(Error::invalid("a message needs exactly one of body, bodyBase64 and bodyRef")),
+        };
+        message = match (self.ordering_key, self.ordering_key_base64) {
+            (Some(_), Some(_)) => return Err(Error::invalid("give orderingKey or orderingKeyBase64, and not both")),
+            (None, Some(text)) => message.ordering_key(decode_base64("orderingKeyBase64", &text)?),
+            (key, None) => with(message, key, Message::ordering_key),
+        };
+        message = match (self.producer_id, self.sequence) {
+            (Some(producer), Some(number)) => message.sequence(producer, number),
+            (None, None) => message,
+            _ => return Err(Error::invalid("producerId and sequence go together; give both or neither")),
+        };
+        if self.delay_ms.is_some() && self.deliver_at_ms.is_some() {
+            return Err(Error::invalid("give delayMs or deliverAtMs, and not both"));
+        }
+        for (name, value) in self.headers.map(headers::parse).transpose()?.unwrap_or_default() {
+            message = message.header(name, value);
+        }
+        let time = |unix_ms| Time::from_ms(unix_ms).into();
+        message = with(message, self.dedupe_key, Message::dedupe_key);
+        message = with(message, self.tenant, Message::tenant);
+        message = with(message, self.priority, Message::priority);
+        message = with(message, self.delay_ms.map(Duration::from_millis), Message::delay);
+        message = with(message, self.deliver_at_ms.map(time), Message::deliver_at);
+        message = with(message, self.ttl_ms.map(Duration::from_millis), Message::ttl);
+        message = with(message, self.timestamp_ms.map(time), Message::timestamp);
+        Ok(with(message, self.partition, Message::partition))
+    }
+}
+
+/// A string's content, or any other value's text. It is copied only if it has escapes.
+fn body_of(json: &RawValue, request: &Bytes) -> Result<Bytes> {
+    match json.get().as_bytes() {
+        [b'"', content @ .., b'"'] if !content.contains(&b'\\') => Ok(request.slice_ref(content)),
+        [b'"', ..] => serde_json::from_str::<String>(json.get())
+            .map(Bytes::from)
+            .map_err(|error| Error::invalid(format!("body is not valid text ({error}); send bytes as bodyBase64"))),
+        text => Ok(request.slice_ref(text)),
+    }
+}
+
+fn decode_base64(field: &str, text: &str) -> Result<Vec<u8>> {
+    BASE64_STANDARD.decode(text).map_err(|error| Error::invalid(format!("{field} is not base64: {error}")))
+}
+
+/// Tells `null` from a field that is left out.
+fn even_null<'de: 'a, 'a, D: Deserializer<'de>>(source: D) -> Result<Option<&'a RawValue>, D::Error> {
+    <&RawValue>::deserialize(source).map(Some)
+}

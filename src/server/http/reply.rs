@@ -1,0 +1,89 @@
+//! Replies, and the status that each error gets.
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
+use hyper::{Response, StatusCode};
+use serde::Serialize;
+
+use super::routes::Miss;
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::server::memory::Charge;
+use crate::server::site::Site;
+
+pub type Reply = Response<Full<Bytes>>;
+
+/// An error as JSON, be it a whole reply or one result in a batch.
+#[derive(Serialize)]
+pub struct Failure {
+    error: Problem,
+}
+
+#[derive(Serialize)]
+struct Problem {
+    code: &'static str,
+    message: String,
+}
+
+impl From<&Error> for Failure {
+    fn from(error: &Error) -> Self {
+        Self { error: Problem { code: error.kind().code(), message: error.to_string() } }
+    }
+}
+
+pub fn ok(site: &Site, value: &impl Serialize) -> Result<Reply> {
+    Ok(respond(StatusCode::OK, Charge::reply(site, encode(value)?)))
+}
+
+pub fn error(error: &Error) -> Reply {
+    let status = match error.kind() {
+        ErrorKind::Invalid => StatusCode::BAD_REQUEST,
+        ErrorKind::NotFound => StatusCode::NOT_FOUND,
+        ErrorKind::Timeout => StatusCode::REQUEST_TIMEOUT,
+        ErrorKind::Conflict | ErrorKind::Stale => StatusCode::CONFLICT,
+        ErrorKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        ErrorKind::Full | ErrorKind::RateLimited => StatusCode::TOO_MANY_REQUESTS,
+        ErrorKind::Closed | ErrorKind::Failed => StatusCode::SERVICE_UNAVAILABLE,
+        ErrorKind::DiskFull => StatusCode::INSUFFICIENT_STORAGE,
+        ErrorKind::Locked | ErrorKind::Unsupported | ErrorKind::Damaged | ErrorKind::Io => {
+            StatusCode::INTERNAL_SERVER_ERROR
+        }
+    };
+    let mut reply = fail(status, &error.into());
+    if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
+        reply.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
+    }
+    reply
+}
+
+pub fn miss(miss: &Miss) -> Reply {
+    match miss {
+        Miss::Path(cause) => error(cause),
+        Miss::Method { allowed } => {
+            let message = format!("this route does not take that method; use {allowed}");
+            let failure = Failure { error: Problem { code: "methodNotAllowed", message } };
+            let mut reply = fail(StatusCode::METHOD_NOT_ALLOWED, &failure);
+            reply.headers_mut().extend(HeaderValue::from_str(allowed).map(|allowed| (ALLOW, allowed)));
+            reply
+        }
+    }
+}
+
+fn fail(status: StatusCode, failure: &Failure) -> Reply {
+    respond(status, encode(failure).unwrap_or_default().into())
+}
+
+/// The final newline is for terminals.
+fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
+    let unwritable = |error| Error::new(ErrorKind::Io, format!("cannot write the reply as JSON: {error}"));
+    let mut json = serde_json::to_vec(value).map_err(unwritable)?;
+    json.push(b'\n');
+    Ok(json)
+}
+
+fn respond(status: StatusCode, json: Bytes) -> Reply {
+    let mut reply = Response::new(Full::new(json));
+    *reply.status_mut() = status;
+    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    reply
+}

@@ -1,0 +1,156 @@
+//! Every route, as one table, and finding a request's place in it.
+
+use std::borrow::Cow;
+
+use futures_util::future::LocalBoxFuture;
+use hyper::Method;
+use percent_encoding::percent_decode_str;
+
+use super::call::{Call, Names};
+use super::reply::{self, Reply};
+use super::{consume, health, inspect, manage, publish, settings};
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::server::spelling;
+
+pub struct Route {
+    pub method: Method,
+    /// A segment in braces stands for a name.
+    pub path: &'static str,
+    pub handler: for<'a> fn(&'a Call<'a>) -> LocalBoxFuture<'a, Result<Reply>>,
+}
+
+/// A handler takes the call and its typed input, and returns a typed output. Neither side of it touches HTTP.
+macro_rules! routes {
+    ($($method:ident $path:literal => $handler:path;)+) => {
+        &[$(Route {
+            method: Method::$method,
+            path: $path,
+            handler: |call| Box::pin(async { reply::ok(call.site, &$handler(call, call.input()?).await?) }),
+        }),+]
+    };
+}
+
+/// Searched in order, so the busiest routes come first.
+static ROUTES: &[Route] = routes! {
+    POST   "/v1/queues/{queue}/messages" => publish::publish;
+    POST   "/v1/queues/{queue}/lease" => consume::lease;
+    POST   "/v1/queues/{queue}/ack" => consume::ack;
+    POST   "/v1/topics/{topic}/messages" => publish::publish;
+    POST   "/v1/topics/{topic}/groups/{group}/lease" => consume::lease;
+    POST   "/v1/topics/{topic}/groups/{group}/ack" => consume::ack;
+
+    GET    "/v1/queues" => settings::list_queues;
+    PUT    "/v1/queues/{queue}" => settings::put_queue;
+    GET    "/v1/queues/{queue}" => settings::get_queue;
+    DELETE "/v1/queues/{queue}" => manage::delete_topic;
+    GET    "/v1/queues/{queue}/messages" => inspect::peek;
+    POST   "/v1/queues/{queue}/nack" => consume::nack;
+    POST   "/v1/queues/{queue}/release" => consume::release;
+    POST   "/v1/queues/{queue}/extend" => consume::extend;
+    POST   "/v1/queues/{queue}/purge" => manage::purge_group;
+    POST   "/v1/queues/{queue}/pause" => manage::pause;
+    POST   "/v1/queues/{queue}/resume" => manage::resume;
+    POST   "/v1/queues/{queue}/seek" => manage::seek;
+    GET    "/v1/queues/{queue}/offsets" => inspect::group_offsets;
+    GET    "/v1/queues/{queue}/dead-letters" => inspect::dead_letters;
+    DELETE "/v1/queues/{queue}/dead-letters" => manage::discard;
+    POST   "/v1/queues/{queue}/dead-letters/replay" => manage::replay;
+
+    GET    "/v1/topics" => settings::list_topics;
+    PUT    "/v1/topics/{topic}" => settings::put_topic;
+    GET    "/v1/topics/{topic}" => settings::get_topic;
+    DELETE "/v1/topics/{topic}" => manage::delete_topic;
+    GET    "/v1/topics/{topic}/messages" => inspect::read;
+    POST   "/v1/topics/{topic}/purge" => manage::purge_topic;
+    GET    "/v1/topics/{topic}/offsets" => inspect::topic_offsets;
+
+    GET    "/v1/topics/{topic}/groups" => settings::list_groups;
+    PUT    "/v1/topics/{topic}/groups/{group}" => settings::put_group;
+    GET    "/v1/topics/{topic}/groups/{group}" => settings::get_group;
+    DELETE "/v1/topics/{topic}/groups/{group}" => manage::delete_group;
+    GET    "/v1/topics/{topic}/groups/{group}/messages" => inspect::peek;
+    POST   "/v1/topics/{topic}/groups/{group}/nack" => consume::nack;
+    POST   "/v1/topics/{topic}/groups/{group}/release" => consume::release;
+    POST   "/v1/topics/{topic}/groups/{group}/extend" => consume::extend;
+    POST   "/v1/topics/{topic}/groups/{group}/purge" => manage::purge_group;
+    POST   "/v1/topics/{topic}/groups/{group}/pause" => manage::pause;
+    POST   "/v1/topics/{topic}/groups/{group}/resume" => manage::resume;
+    POST   "/v1/topics/{topic}/groups/{group}/seek" => manage::seek;
+    GET    "/v1/topics/{topic}/groups/{group}/offsets" => inspect::group_offsets;
+    GET    "/v1/topics/{topic}/groups/{group}/dead-letters" => inspect::dead_letters;
+    DELETE "/v1/topics/{topic}/groups/{group}/dead-letters" => manage::discard;
+    POST   "/v1/topics/{topic}/groups/{group}/dead-letters/replay" => manage::replay;
+
+    GET    "/healthz" => health::alive;
+    GET    "/readyz" => health::ready;
+};
+
+/// Why a request has no route.
+pub enum Miss {
+    Path(Error),
+    Method { allowed: String },
+}
+
+pub fn find<'a>(method: &Method, path: &'a str) -> Result<(&'static Route, Names<'a>), Miss> {
+    // hyper leaves the body out of the reply to a HEAD.
+    let method = if method == Method::HEAD { &Method::GET } else { method };
+    let path = path.strip_suffix('/').unwrap_or(path);
+    if let Some(route) = ROUTES.iter().find(|route| route.method == method && route.matches(path)) {
+        return Ok((route, route.names(path).map_err(Miss::Path)?));
+    }
+    let methods = Vec::from_iter(ROUTES.iter().filter(|route| route.matches(path)).map(|route| route.method.as_str()));
+    Err(if methods.is_empty() { Miss::Path(no_route(path)) } else { Miss::Method { allowed: methods.join(", ") } })
+}
+
+impl Route {
+    fn matches(&self, path: &str) -> bool {
+        let mut given = path.split('/');
+        let fits = |wanted: &str| given.next().is_some_and(|given| given == wanted || wanted.starts_with('{'));
+        self.path.split('/').all(fits) && given.next().is_none()
+    }
+
+    fn names<'a>(&self, path: &'a str) -> Result<Names<'a>> {
+        let mut names = Names::default();
+        for (wanted, given) in self.path.split('/').zip(path.split('/')) {
+            match wanted {
+                "{queue}" => (names.topic, names.is_queue) = (decode(given)?, true),
+                "{topic}" => names.topic = decode(given)?,
+                "{group}" => names.group = decode(given)?,
+                _ => {}
+            }
+        }
+        Ok(names)
+    }
+
+    /// Its path, with the names that `path` has in the same places.
+    fn filled_from(&self, path: &str) -> String {
+        let mut given = path.split('/');
+        let fill = |wanted: &'static str| given.next().filter(|_| wanted.starts_with('{')).unwrap_or(wanted);
+        Vec::from_iter(self.path.split('/').map(fill)).join("/")
+    }
+}
+
+fn decode(segment: &str) -> Result<Cow<'_, str>> {
+    let not_text = |_| Error::invalid(format!("the name \"{segment:.80}\" is not percent-encoded UTF-8"));
+    percent_decode_str(segment).decode_utf8().map_err(not_text)
+}
+
+fn no_route(path: &str) -> Error {
+    let path = &path[..path.floor_char_boundary(200)];
+    let versioned = if path.starts_with("/v1") { path.to_owned() } else { format!("/v1{path}") };
+    let candidates = Vec::from_iter(ROUTES.iter().map(|route| route.filled_from(&versioned)));
+    let guess = spelling::nearest(path, candidates.iter().map(String::as_str)).unwrap_or_default();
+    Error::new(ErrorKind::NotFound, format!("there is no route \"{path}\"; did you mean \"{guess}\"?"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_route_is_hidden_by_another() {
+        for route in ROUTES {
+            assert!(find(&route.method, route.path).is_ok_and(|(found, _)| std::ptr::eq(found, route)));
+        }
+    }
+}

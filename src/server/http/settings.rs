@@ -1,0 +1,210 @@
+//! Creating, changing, showing and listing queues, topics and groups.
+//!
+//! A PUT changes the settings that it names and leaves the rest. The change is worked out inside the catalog's writer,
+//! so two at once cannot undo each other.
+
+use futures_util::future::join_all;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+use super::call::Call;
+use super::input::{self, Nothing};
+use crate::broker::{Group, Queue, Topic};
+use crate::model::config::{GroupConfig, QueueConfig, TopicConfig};
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::limits;
+use crate::model::stats::{GroupStats, TopicStats};
+use crate::server::spelling;
+
+const MAX_SETTINGS_BYTES: usize = 64 << 10;
+const DEFAULT_PAGE_NAMES: usize = 100;
+const MAX_PAGE_NAMES: u64 = 1000;
+
+/// The settings that a PUT names.
+struct Patch(Map<String, Value>);
+
+impl Patch {
+    /// `template` has every setting that may be named.
+    fn parse(json: &RawValue, template: &impl Serialize) -> Result<Self> {
+        limits::check_size("the settings object", json.get().len(), MAX_SETTINGS_BYTES)?;
+        let (named, known): (Map<_, _>, _) = (input::from_json(json.get().as_bytes())?, fields_of(template));
+        if let Some(typed) = named.keys().find(|name| !known.contains_key(*name)) {
+            let known = Vec::from_iter(known.keys().map(String::as_str));
+            return Err(Error::invalid(spelling::unknown("field", typed, &known)));
+        }
+        Ok(Self(named))
+    }
+
+    /// Applies the part of the patch that `config` has fields for.
+    fn apply<T: Serialize + DeserializeOwned>(&self, config: &T) -> Result<T> {
+        let patched = |(name, current): (String, Value)| {
+            let value = self.0.get(&name).cloned().unwrap_or(current);
+            (name, value)
+        };
+        input::explained(fields_of(config).into_iter().map(patched).collect::<Value>())
+    }
+
+    /// A stream has defaults of its own.
+    fn new_topic(&self) -> TopicConfig {
+        let is_stream = self.0.get("retention").is_some_and(|retention| retention == "limits");
+        if is_stream { TopicConfig::stream() } else { TopicConfig::default() }
+    }
+}
+
+fn fields_of(config: &impl Serialize) -> Map<String, Value> {
+    match serde_json::to_value(config) {
+        Ok(Value::Object(fields)) => fields,
+        _ => Map::new(),
+    }
+}
+
+#[derive(Serialize)]
+pub struct Described<Config, Stats> {
+    name: String,
+    #[serde(flatten)]
+    config: Config,
+    stats: Stats,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    warnings: Vec<&'static str>,
+}
+
+#[derive(Serialize)]
+pub struct QueueStats {
+    #[serde(flatten)]
+    group: GroupStats,
+    #[serde(flatten)]
+    topic: TopicStats,
+}
+
+type QueueOut = Described<QueueConfig, QueueStats>;
+type TopicOut = Described<TopicConfig, TopicStats>;
+type GroupOut = Described<GroupConfig, GroupStats>;
+
+impl<Config, Stats> Described<Config, Stats> {
+    fn new(name: &str, config: Config, stats: Stats) -> Self {
+        Self { name: name.to_owned(), config, stats, warnings: Vec::new() }
+    }
+
+    fn warn_if_grown(mut self, partitions_before: Option<u32>, topic: &Topic) -> Self {
+        if partitions_before.is_some_and(|before| before < topic.config().partitions) {
+            self.warnings.push("adding partitions moves keys: a key's new messages may overtake its old ones");
+        }
+        self
+    }
+}
+
+async fn describe_queue(queue: &Queue) -> Result<QueueOut> {
+    let mut group = queue.stats_async().await?;
+    let topic = std::mem::take(&mut group.topic);
+    Ok(Described::new(queue.name(), queue.config(), QueueStats { group, topic }))
+}
+
+async fn describe_topic(topic: &Topic) -> Result<TopicOut> {
+    Ok(Described::new(topic.name(), topic.config(), topic.stats_async().await?))
+}
+
+async fn describe_group(group: &Group) -> Result<GroupOut> {
+    Ok(Described::new(group.name(), group.config(), group.stats_async().await?))
+}
+
+fn partitions(call: &Call<'_>) -> Option<u32> {
+    call.topic().ok().map(|topic| topic.config().partitions)
+}
+
+pub async fn put_queue(call: &Call<'_>, json: &RawValue) -> Result<QueueOut> {
+    let (patch, before) = (Patch::parse(json, &QueueConfig::default())?, partitions(call));
+    let edit = move |current: Option<QueueConfig>| {
+        let QueueConfig { topic, group } = current.unwrap_or_default();
+        Ok(QueueConfig { topic: patch.apply(&topic)?, group: patch.apply(&group)? })
+    };
+    let queue = call.broker().declare_queue(&call.names.topic, None, edit).await?;
+    Ok(describe_queue(&queue).await?.warn_if_grown(before, queue.topic()))
+}
+
+pub async fn put_topic(call: &Call<'_>, json: &RawValue) -> Result<TopicOut> {
+    let (patch, before) = (Patch::parse(json, &TopicConfig::default())?, partitions(call));
+    let edit = move |current: Option<TopicConfig>| patch.apply(&current.unwrap_or_else(|| patch.new_topic()));
+    let topic = call.broker().declare_topic(&call.names.topic, None, edit).await?;
+    Ok(describe_topic(&topic).await?.warn_if_grown(before, &topic))
+}
+
+pub async fn put_group(call: &Call<'_>, json: &RawValue) -> Result<GroupOut> {
+    let patch = Patch::parse(json, &GroupConfig::default())?;
+    let edit = move |current: Option<GroupConfig>| patch.apply(&current.unwrap_or_default());
+    describe_group(&call.topic()?.declare_group(&call.names.group, None, edit).await?).await
+}
+
+pub async fn get_queue(call: &Call<'_>, _: Nothing) -> Result<QueueOut> {
+    describe_queue(&call.queue()?).await
+}
+
+pub async fn get_topic(call: &Call<'_>, _: Nothing) -> Result<TopicOut> {
+    describe_topic(&call.topic()?).await
+}
+
+pub async fn get_group(call: &Call<'_>, _: Nothing) -> Result<GroupOut> {
+    describe_group(&call.group()?).await
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Paging {
+    after: String,
+    limit: usize,
+}
+
+impl Default for Paging {
+    fn default() -> Self {
+        Self { after: String::new(), limit: DEFAULT_PAGE_NAMES }
+    }
+}
+
+#[derive(Serialize)]
+pub struct List {
+    #[serde(flatten)]
+    items: Items,
+    next: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+enum Items {
+    Queues(Vec<QueueOut>),
+    Topics(Vec<TopicOut>),
+    Groups(Vec<GroupOut>),
+}
+
+impl Paging {
+    /// Describes a page of what `fetch` finds. It asks for one more than fits, to learn whether another page follows.
+    async fn page<Handle, Out>(
+        &self,
+        fetch: impl FnOnce(&str, usize) -> Vec<Handle>,
+        name: fn(&Handle) -> &str,
+        describe: impl AsyncFn(&Handle) -> Result<Out>,
+        wrap: fn(Vec<Out>) -> Items,
+    ) -> Result<List> {
+        limits::check_range("limit", self.limit as u64, 1, MAX_PAGE_NAMES)?;
+        let found = fetch(&self.after, self.limit + 1);
+        let next = (found.len() > self.limit).then(|| name(&found[self.limit - 1]).to_owned());
+        let mut described = join_all(found.iter().take(self.limit).map(|handle| describe(handle))).await;
+        // One that has just been deleted is simply not listed.
+        described.retain(|it| !it.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound));
+        Ok(List { items: wrap(described.into_iter().collect::<Result<_>>()?), next })
+    }
+}
+
+pub async fn list_queues(call: &Call<'_>, paging: Paging) -> Result<List> {
+    paging.page(|after, most| call.broker().queues(after, most), Queue::name, describe_queue, Items::Queues).await
+}
+
+pub async fn list_topics(call: &Call<'_>, paging: Paging) -> Result<List> {
+    paging.page(|after, most| call.broker().topics(after, most), Topic::name, describe_topic, Items::Topics).await
+}
+
+pub async fn list_groups(call: &Call<'_>, paging: Paging) -> Result<List> {
+    let groups = call.topic()?.groups().into_iter();
+    let fetch = |after: &str, most| groups.filter(|group| group.name() > after).take(most).collect();
+    paging.page(fetch, Group::name, describe_group, Items::Groups).await
+}

@@ -1,0 +1,106 @@
+//! Charges requests and replies to the memory budget while they pass through.
+//!
+//! Together they count as one more topic, so they can neither take all of the budget nor be shut out by a full queue.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::site::Site;
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::shard::Shared;
+
+/// A request up to this size is charged but never refused. A full batch of acks fits, and acks are what frees memory.
+const SMALL_BYTES: usize = 64 << 10;
+const ROOM_PATIENCE: Duration = Duration::from_secs(2);
+/// The budget wakes only topics, and large requests are too rare to teach it more.
+const ROOM_RETRY: Duration = Duration::from_millis(5);
+
+/// The account of all requests and replies.
+pub struct Transfers {
+    shared: Arc<Shared>,
+    held: AtomicUsize,
+}
+
+/// One request's or reply's part of the account. Dropping it gives the memory back.
+pub struct Charge {
+    transfers: Arc<Transfers>,
+    bytes: usize,
+}
+
+impl Transfers {
+    pub fn new(shared: Arc<Shared>) -> Self {
+        Self { shared, held: AtomicUsize::new(0) }
+    }
+}
+
+impl Charge {
+    pub fn new(site: &Site) -> Self {
+        Self { transfers: site.transfers.clone(), bytes: 0 }
+    }
+
+    /// Takes `bytes` more, before they are allocated. It waits a moment for room.
+    pub async fn grow(&mut self, site: &Site, bytes: usize) -> Result<()> {
+        let (budget, wanted) = (&self.transfers.shared.budget, self.bytes + bytes);
+        if wanted <= SMALL_BYTES {
+            self.force(bytes);
+            return Ok(());
+        }
+        let refused = |kind, why: &str, advice: &str| {
+            let total = budget.total() >> 20;
+            let cause = format!("the request needs {wanted} bytes, {why} the {total} MiB memory budget");
+            Error::new(kind, format!("{cause}; {advice}, or raise the budget"))
+        };
+        if wanted > budget.largest_charge() {
+            return Err(refused(ErrorKind::TooLarge, "too much for", "send less at once"));
+        }
+        let room = async {
+            while !budget.try_charge(self.transfers.held.load(Relaxed).saturating_sub(self.bytes), bytes) {
+                site.host.sleep(ROOM_RETRY).await;
+            }
+        };
+        let charged = site.wait(ROOM_PATIENCE, room).await;
+        charged.ok_or_else(|| refused(ErrorKind::Full, "more than is free of", "try again shortly"))?;
+        self.count(bytes);
+        Ok(())
+    }
+
+    /// Keeps a large reply charged until it has been written, so that slow readers hold publishers back.
+    pub fn reply(site: &Site, bytes: Vec<u8>) -> Bytes {
+        struct Charged(Vec<u8>, Charge);
+
+        impl AsRef<[u8]> for Charged {
+            fn as_ref(&self) -> &[u8] {
+                &self.0
+            }
+        }
+
+        if bytes.len() <= SMALL_BYTES {
+            return bytes.into();
+        }
+        let mut charged = Charged(bytes, Self::new(site));
+        charged.1.force(charged.0.len());
+        Bytes::from_owner(charged)
+    }
+
+    fn force(&mut self, bytes: usize) {
+        self.transfers.shared.budget.charge(bytes);
+        self.count(bytes);
+    }
+
+    fn count(&mut self, bytes: usize) {
+        self.transfers.held.fetch_add(bytes, Relaxed);
+        self.bytes += bytes;
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        if self.bytes > 0 {
+            self.transfers.held.fetch_sub(self.bytes, Relaxed);
+            self.transfers.shared.budget.release(self.bytes);
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! The network front ends, served by the broker's own shards.
+//!
+//! A front end translates between its protocol and the [`Broker`] handle, and holds no delivery logic. Every shard
+//! accepts on every listener, and a connection stays on the shard that accepted it.
+//!
+//! ```
+//! use tolva::Broker;
+//! use tolva::server::{FrontEnd, Listener, Server};
+//!
+//! let listener = Listener::bind(FrontEnd::Http, "127.0.0.1:0")?;
+//! println!("http://{}", listener.address());
+//! let broker = Broker::builder().open()?;
+//! let server = Server::start(&broker, vec![listener])?;
+//! // ...
+//! server.stop();
+//! broker.close()?;
+//! # Ok::<(), tolva::Error>(())
+//! ```
+
+mod http;
+mod listener;
+mod memory;
+mod site;
+pub(crate) mod spelling;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use listener::{FrontEnd, Listener};
+
+use self::memory::Transfers;
+use self::site::Site;
+use crate::broker::Broker;
+use crate::model::error::Result;
+
+/// How long a stop waits for requests that are under way.
+const GRACE: Duration = Duration::from_secs(5);
+
+/// Running front ends. Dropping it stops them too, but does not wait.
+#[derive(Debug)]
+#[must_use = "the front ends stop when it is dropped"]
+pub struct Server {
+    /// Nothing is ever sent on either channel: each speaks by disconnecting.
+    keep_running: flume::Sender<Infallible>,
+    sites: flume::Receiver<Infallible>,
+}
+
+impl Server {
+    /// Serves `broker` on `listeners`.
+    pub fn start(broker: &Broker, listeners: Vec<Listener>) -> Result<Self> {
+        let ((keep_running, stop), (alive, sites)) = (flume::bounded(0), flume::bounded(0));
+        let transfers = Arc::new(Transfers::new(broker.shared().clone()));
+        for index in 0..broker.shared().shard_count() {
+            let listeners = listeners.iter().map(Listener::try_clone).collect::<Result<Vec<_>>>()?;
+            let (handle, transfers, alive, stop) = (broker.borrowed(), transfers.clone(), alive.clone(), stop.clone());
+            drop(broker.shared().run(index, move |shard| async move {
+                let site = Site::new(handle, shard.host().clone(), transfers, alive);
+                listeners.into_iter().for_each(|listener| site.host.spawn(Box::pin(listener.serve(site.clone()))));
+                stop.recv_async().await.ok();
+                site.stop();
+                Ok(())
+            }));
+        }
+        Ok(Self { keep_running, sites })
+    }
+
+    /// Stops accepting, ends long polls, and waits up to 5 s for the requests that are under way. The broker runs on.
+    pub fn stop(self) {
+        drop(self.keep_running);
+        if self.sites.recv_timeout(GRACE) == Err(flume::RecvTimeoutError::Timeout) {
+            tracing::warn!("some requests were still under way after {GRACE:?}; they are cut off");
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! What the connections on one shard share, whatever their protocol.
+
+use std::cell::Cell;
+use std::convert::Infallible;
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use event_listener::Event;
+use futures_util::future::{Either, select};
+
+use super::memory::Transfers;
+use crate::broker::Broker;
+use crate::runtime::Host;
+
+pub struct Site {
+    pub broker: Broker,
+    pub host: Rc<dyn Host>,
+    pub transfers: Arc<Transfers>,
+    is_stopping: Cell<bool>,
+    stopped: Event,
+    /// Every listener and connection holds the site, so this is dropped when the last of them has ended.
+    _alive: flume::Sender<Infallible>,
+}
+
+impl Site {
+    pub fn new(
+        broker: Broker,
+        host: Rc<dyn Host>,
+        transfers: Arc<Transfers>,
+        alive: flume::Sender<Infallible>,
+    ) -> Rc<Self> {
+        Rc::new(Self { broker, host, transfers, is_stopping: Cell::new(false), stopped: Event::new(), _alive: alive })
+    }
+
+    pub fn stop(&self) {
+        self.is_stopping.set(true);
+        self.stopped.notify(usize::MAX);
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.is_stopping.get()
+    }
+
+    /// Runs `work` to its end, or drops it when the server stops.
+    pub async fn until_stopped<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        unless(work, async {
+            if !self.is_stopping() {
+                self.stopped.listen().await;
+            }
+        })
+        .await
+    }
+
+    /// Runs `work` to its end, or drops it after `span`.
+    pub async fn timeout<T>(&self, span: Duration, work: impl Future<Output = T>) -> Option<T> {
+        unless(work, async { self.host.sleep(span).await }).await
+    }
+
+    /// Waits on a client's behalf, as in a long poll: for at most `span`, and not past a stop.
+    pub async fn wait<T>(&self, span: Duration, work: impl Future<Output = T>) -> Option<T> {
+        unless(work, self.until_stopped(async { self.host.sleep(span).await })).await
+    }
+}
+
+/// `work` is polled first, so if it is ready at once, `interruption` never starts and costs nothing.
+async fn unless<T>(work: impl Future<Output = T>, interruption: impl Future) -> Option<T> {
+    match select(pin!(work), pin!(interruption)).await {
+        Either::Left((output, _)) => Some(output),
+        Either::Right(_) => None,
+    }
+}
