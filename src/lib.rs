@@ -63,3 +63,7 @@ pub use model::message::{IntoBody, Message};
 pub use model::receipt::{LeaseOptions, Nack, Receipt};
 pub use model::stats::{GroupOffsets, GroupStats, HotKey, PartitionOffsets, TopicStats};
 pub use model::stored::{DeadLetter, Published, StoredMessage};
+
+#[cfg(all(doctest, feature = "engine"))]
+#[doc = include_str!("../README.md")]
+struct Readme;

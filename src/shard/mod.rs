@@ -14,6 +14,7 @@ mod loader;
 mod port;
 mod promise;
 mod rate;
+mod share;
 mod shared;
 mod slot;
 mod store;

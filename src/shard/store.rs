@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use super::Shard;
 use super::journaller::Journal;
+use super::share::Shares;
 use super::slot::{Resident, Slot};
 use super::visit::account;
 use crate::model::error::{Error, ErrorKind, Result};
@@ -58,6 +59,7 @@ pub struct Store {
     pub(super) shard: u32,
     pub(super) sizes: Sizes,
     pub(super) journal: Journal,
+    pub(super) shares: Shares,
     pub(super) segments: Segments,
     pub(super) resident: Cell<Resident>,
     /// Stretches of messages that can be let go from memory, oldest first.
@@ -92,6 +94,7 @@ impl Store {
             epoch,
             shard: shard as u32,
             sizes,
+            shares: Shares::default(),
             resident: Cell::default(),
             cached: RefCell::default(),
             queued_loads: RefCell::default(),

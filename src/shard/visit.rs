@@ -11,16 +11,17 @@ use super::gate::Usage;
 use super::journaller::Ticket;
 use super::port::Errand;
 use super::slot::{Awaiting, Due, Need, Outbox, Resident, Slot, SlotSpec};
+use super::store::{Store, disk_full};
 use crate::model::config::{Durability, Overflow};
 use crate::model::error::{Error, ErrorKind};
 use crate::model::time::Time;
 use crate::partition::{Excess, Stall, Turn};
 
-/// How many messages each kind of work may look at in one visit.
+/// How many messages each kind of work may look at in one visit. It is more than a batch holds, so that delivery keeps
+/// up with intake.
 const FUEL: u32 = 1024;
-/// A partition takes in no more while this much waits for the journal. That keeps a flood from making every batch,
-/// and so every neighbour's confirm, slow.
-const MAX_UNCONFIRMED_BYTES: usize = 256 << 10;
+/// A batch under this size, with none before or behind it, is a quiet partition's.
+const QUIET_BATCH_BYTES: usize = 8 << 10;
 /// A topic that lives in memory and drops its oldest keeps this much of its share free.
 const DROP_MARGIN_BYTES: usize = 128 << 10;
 const QUIET_MS: u64 = 1000;
@@ -158,10 +159,13 @@ impl Visit<'_> {
 
     /// Appends one batch from the mailbox.
     fn take_in(&mut self, scratch: &mut Scratch) {
-        let is_durable = self.slot.partition.config().is_durable();
-        let is_backed_up = self.slot.unconfirmed_bytes >= MAX_UNCONFIRMED_BYTES
-            || (is_durable && self.shard.store().is_some_and(|store| store.journal.is_backed_up()));
-        if is_backed_up && !(is_durable && self.shard.shared.is_disk_full()) {
+        let (id, now) = (self.slot.partition.id(), self.turn.now);
+        let store = self.shard.store().filter(|_| self.slot.partition.config().is_durable());
+        let is_disk_full = store.is_some() && self.shard.shared.is_disk_full();
+        let is_backed_up = |store: &Store| {
+            store.journal.is_backed_up() || self.slot.unconfirmed_bytes >= store.shares.bytes_for(id, now)
+        };
+        if store.is_some_and(is_backed_up) && !is_disk_full {
             if !self.slot.port.is_empty() {
                 self.shard.await_journal(self.slot);
             }
@@ -172,11 +176,16 @@ impl Visit<'_> {
         if has_more {
             self.shard.schedule(self.slot);
         }
-        if is_durable && self.shard.shared.is_disk_full() {
-            return batch.resolver.resolve(Err(super::store::disk_full()));
+        if is_disk_full {
+            return batch.resolver.resolve(Err(disk_full()));
         }
         let bytes = messages.len();
-        let appended = self.slot.partition.append(messages, self.turn.now);
+        if let Some(store) =
+            store.filter(|_| !has_more && self.slot.unconfirmed_bytes == 0 && bytes < QUIET_BATCH_BYTES)
+        {
+            store.shares.note_quiet(id, now);
+        }
+        let appended = self.slot.partition.append(messages, now);
         self.slot.unconfirmed_bytes += bytes;
         self.outbox.push(Need::Promised, Due::Appended(batch.resolver, appended, bytes));
     }
