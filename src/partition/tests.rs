@@ -1,1 +1,0 @@
-//! The state machine on virtual time.

@@ -1,0 +1,57 @@
+//! Deep backlogs. Work is counted in messages looked at, so these hold on any machine.
+
+use super::rig::{GROUP, Rig};
+use crate::model::config::GroupConfig;
+use crate::model::message::Message;
+use crate::model::receipt::Verdict;
+
+const DEEP: usize = 100_000;
+
+fn flood(rig: &mut Rig, count: usize, message: &Message) {
+    (0..count / 500).for_each(|_| rig.publish(std::iter::repeat_n(message.clone(), 500)));
+}
+
+/// The work of publishing, leasing and acking one message, while `depth` others stand behind a leased one.
+fn work_beside_a_stuck_key(depth: usize) -> u64 {
+    let mut rig = Rig::queue(GroupConfig::default());
+    flood(&mut rig, depth, &Message::new("stuck").ordering_key("hot"));
+    rig.next().unwrap();
+    let mut pass = |body: &str| {
+        let before = rig.spent;
+        rig.publish([Message::new(body).ordering_key("other")]);
+        let lease = rig.next().expect("another key waits for nothing");
+        assert_eq!(lease.message.body(), body.as_bytes());
+        assert!(rig.say(&lease, Verdict::Ack));
+        assert!(rig.next().is_none());
+        rig.spent - before
+    };
+    assert!(pass("first") <= depth as u64, "each stuck message is looked at once");
+    pass("second")
+}
+
+#[test]
+fn another_key_passes_a_stuck_one_for_work_that_does_not_grow_with_its_backlog() {
+    assert_eq!([500, DEEP].map(work_beside_a_stuck_key), [1, 1]);
+}
+
+#[test]
+fn a_backlog_that_nothing_has_to_pass_costs_no_memory() {
+    let mut rig = Rig::queue(GroupConfig::default());
+    flood(&mut rig, DEEP, &Message::new("").ordering_key("hot"));
+    rig.checkpoint(true);
+    rig.next().unwrap();
+    assert!(rig.partition.memory_bytes() < 1024);
+    assert_eq!((rig.spent, rig.stats(GROUP).visible), (1, DEEP as u64 - 1));
+}
+
+#[test]
+fn a_second_tenant_is_served_next_after_the_first_has_queued_a_flood() {
+    let mut rig = Rig::queue(GroupConfig::default());
+    flood(&mut rig, DEEP, &Message::new("flood").tenant("large"));
+    rig.next().unwrap();
+    let before = rig.spent;
+    rig.publish([Message::new("one").tenant("small")]);
+    let next_two = [(); 2].map(|()| rig.next().unwrap().message.tenant().unwrap().to_owned());
+    assert_eq!(next_two, ["small", "large"]);
+    assert!(rig.spent - before <= 2);
+}

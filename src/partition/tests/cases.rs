@@ -1,0 +1,1 @@
+//! Single behaviours at the edges of the contract.

@@ -1,0 +1,249 @@
+//! Drives a partition as its shard would, with a clock and a disk that the test controls.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use crate::model::codec::{Codec, Reader};
+use crate::model::config::{GroupConfig, TopicConfig};
+use crate::model::ids::{Epoch, GroupId, Offset, PartitionId, TopicId};
+use crate::model::message::Message;
+use crate::model::packed::Packing;
+use crate::model::receipt::{LeaseOptions, Verdict};
+use crate::model::stats::GroupStats;
+use crate::model::time::Time;
+use crate::partition::{
+    Appended, Block, Boot, Entry, GroupSpec, Offer, Partition, Record, Settlement, Snapshot, Stall, Turn,
+};
+
+const ID: PartitionId = PartitionId { topic: TopicId(1), index: 0 };
+/// The group that a new rig has.
+pub const GROUP: GroupId = GroupId(1);
+
+pub struct Rig {
+    pub partition: Partition,
+    /// The time, and what each piece of work is allowed.
+    pub turn: Turn,
+    /// The fuel used so far, which is the number of messages looked at.
+    pub spent: u64,
+    pub topic: TopicConfig,
+    pub groups: Vec<GroupSpec>,
+    boot: Boot,
+    disk: Disk,
+}
+
+#[derive(Default)]
+struct Disk {
+    journal: Vec<Vec<u8>>,
+    /// How much of the journal a crash would leave.
+    synced: usize,
+    /// How much of it [`Rig::new_records`] has given out.
+    seen: usize,
+    checkpoint: Option<Snapshot>,
+    segments: Vec<Rc<Block>>,
+    stored_until: Offset,
+}
+
+fn encode(value: &impl Codec) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    value.put(&mut bytes);
+    bytes
+}
+
+fn decode<T: Codec>(bytes: &[u8]) -> T {
+    Reader(bytes).get().unwrap()
+}
+
+/// What recovery must bring back exactly, whether from a snapshot or from records.
+fn durable_state(partition: &Partition) -> impl PartialEq + std::fmt::Debug + use<> {
+    let ledgers: Vec<_> = partition.groups.iter().map(|group| (group.id, encode(&group.ledger))).collect();
+    let counts = (partition.index, partition.end, partition.retained_bytes, partition.published, partition.evicted);
+    (counts, encode(&partition.retained), encode(&partition.out_of_turn), ledgers)
+}
+
+impl Rig {
+    pub fn new(seed: u64, topic: TopicConfig, group: GroupConfig) -> Self {
+        let boot = Boot { epoch: Epoch(1), seed };
+        let now = Time::from_ms(1_000_000);
+        let mut rig = Self {
+            partition: Partition::new(ID, Arc::new(topic.clone()), boot),
+            turn: Turn { now, fuel: 1024, has_memory: true, is_awaited: true },
+            spent: 0,
+            topic,
+            groups: vec![GroupSpec { id: GROUP, config: Arc::new(group), from: Offset::ZERO }],
+            boot,
+            disk: Disk::default(),
+        };
+        rig.configure();
+        rig
+    }
+
+    /// A queue with these group settings.
+    pub fn queue(group: GroupConfig) -> Self {
+        Self::new(1, TopicConfig::default(), group)
+    }
+
+    pub fn now(&self) -> Time {
+        self.turn.now
+    }
+
+    pub fn wait_ms(&mut self, ms: u64) {
+        self.turn.now = self.turn.now.plus_ms(ms);
+    }
+
+    /// Puts `topic` and `groups` into effect.
+    pub fn configure(&mut self) {
+        self.recall_all();
+        self.partition.configure(Arc::new(self.topic.clone()), &self.groups, self.now());
+        self.sync();
+    }
+
+    pub fn recall_all(&mut self) {
+        let groups: Vec<_> = self.partition.groups.iter().map(|group| group.id).collect();
+        groups.into_iter().for_each(|group| self.partition.recall(group, self.turn.now));
+    }
+
+    /// Runs `work` until it finishes, mending each stall.
+    pub fn insist<T>(&mut self, mut work: impl FnMut(&mut Partition, &mut Turn) -> Result<T, Stall>) -> T {
+        for _ in 0..100_000 {
+            let mut turn = self.turn;
+            let outcome = work(&mut self.partition, &mut turn);
+            self.spent += u64::from(self.turn.fuel - turn.fuel);
+            match outcome {
+                Ok(value) => return value,
+                Err(Stall::Absent(offset)) => self.load(offset),
+                Err(Stall::Offered) => self.recall_all(),
+                Err(Stall::Busy | Stall::Ahead) => {}
+            }
+        }
+        panic!("the work stalls for ever");
+    }
+
+    /// Stores messages as one batch. They stay hidden until the next [`Self::sync`].
+    pub fn append(&mut self, messages: impl IntoIterator<Item = Message>) -> Appended {
+        let mut packed = Vec::new();
+        messages.into_iter().for_each(|message| Packing::of(&message, || Time::ZERO).unwrap().write_to(&mut packed));
+        self.partition.append(packed.into(), self.now())
+    }
+
+    pub fn publish(&mut self, messages: impl IntoIterator<Item = Message>) {
+        self.append(messages);
+        self.sync();
+    }
+
+    pub fn tick(&mut self) {
+        self.insist(Partition::tick);
+    }
+
+    /// What a visit does for a group before it hands anything out.
+    pub fn prepare(&mut self, group: GroupId) {
+        self.insist(|partition, turn| partition.promote(group, turn));
+        self.insist(|partition, turn| partition.catch_up(group, turn));
+    }
+
+    pub fn lease(&mut self, group: GroupId, options: LeaseOptions) -> Vec<Offer> {
+        self.prepare(group);
+        let mut leased = Vec::new();
+        self.insist(|partition, turn| {
+            let (mut part, max_messages) = (Vec::new(), options.max_messages - leased.len());
+            let outcome = partition.lease(group, LeaseOptions { max_messages, ..options }, turn, &mut part);
+            leased.append(&mut part);
+            outcome
+        });
+        leased
+    }
+
+    /// Leases one message of [`GROUP`], after whatever has come due.
+    pub fn next(&mut self) -> Option<Offer> {
+        self.tick();
+        self.lease(GROUP, LeaseOptions::new(1)).pop()
+    }
+
+    pub fn offer(&mut self, group: GroupId, most: usize) -> Vec<Offer> {
+        self.prepare(group);
+        let mut offers = Vec::new();
+        self.insist(|partition, turn| partition.offer(group, (most - offers.len(), usize::MAX), turn, &mut offers));
+        offers
+    }
+
+    /// Returns the places of the stale settlements.
+    pub fn settle(&mut self, group: GroupId, settlements: &[Settlement]) -> Vec<u32> {
+        if self.partition.needs_recall(group, settlements) {
+            self.partition.recall(group, self.now());
+        }
+        self.partition.settle(group, settlements, self.now())
+    }
+
+    /// Gives a verdict on a lease of [`GROUP`]. Returns whether the receipt was good.
+    pub fn say(&mut self, lease: &Offer, verdict: Verdict) -> bool {
+        self.settle(GROUP, &[Settlement { offset: lease.message.offset, token: lease.token, verdict }]).is_empty()
+    }
+
+    pub fn stats(&mut self, group: GroupId) -> GroupStats {
+        self.insist(|partition, turn| partition.group_stats(group, turn.now))
+    }
+
+    fn write(&mut self) {
+        self.disk.journal.extend(self.partition.drain_records().map(|entry| encode(&entry)));
+    }
+
+    /// The records made since the last call, as recovery would read them.
+    pub fn new_records(&mut self) -> Vec<Record> {
+        self.write();
+        let from = std::mem::replace(&mut self.disk.seen, self.disk.journal.len());
+        self.disk.journal[from..].iter().map(|bytes| decode::<Entry>(bytes).record).collect()
+    }
+
+    /// Makes everything so far safe from a crash, and so visible.
+    pub fn sync(&mut self) {
+        self.write();
+        self.disk.synced = self.disk.journal.len();
+        self.partition.commit(self.partition.end());
+    }
+
+    /// Takes a snapshot. Its messages go to a segment, or else stay in the snapshot.
+    pub fn checkpoint(&mut self, to_segment: bool) {
+        self.sync();
+        let mut snapshot = self.partition.snapshot();
+        if to_segment {
+            self.disk.segments.append(&mut snapshot.tail);
+            self.disk.stored_until = snapshot.end;
+            self.partition.mark_stored(snapshot.end);
+        }
+        self.disk.checkpoint = Some(snapshot);
+    }
+
+    fn load(&mut self, offset: Offset) {
+        let stored = self.disk.segments.iter().find(|block| block.range().contains(&offset));
+        self.partition.load(vec![decode(&encode(stored.expect("an absent message is in a segment")))]);
+    }
+
+    /// Whether no work can stall for the disk.
+    pub fn is_resident(&self) -> bool {
+        self.partition.retained().iter_from(Offset::ZERO).all(|offset| self.partition.ring().find(offset).is_some())
+    }
+
+    /// Stops cleanly and starts again, which must change nothing durable.
+    pub fn restart(&mut self) {
+        self.sync();
+        let before = durable_state(&self.partition);
+        self.crash();
+        assert_eq!(durable_state(&self.partition), before, "the snapshot and the records give another state");
+    }
+
+    /// Starts again from what was synced.
+    pub fn crash(&mut self) {
+        self.disk.journal.truncate(self.disk.synced);
+        self.disk.seen = self.disk.synced;
+        self.boot = Boot { epoch: Epoch(self.boot.epoch.0 + 1), seed: self.boot.seed + 1 };
+        self.partition = Partition::new(ID, Arc::new(self.topic.clone()), self.boot);
+        if let Some(snapshot) = &self.disk.checkpoint {
+            self.partition.mark_stored(self.disk.stored_until);
+            self.partition.restore(&snapshot.state).unwrap();
+            snapshot.tail.iter().for_each(|block| self.partition.restore_block(decode(&encode(block))).unwrap());
+            snapshot.dedupe.iter().for_each(|chunk| self.partition.restore_dedupe(&decode(&encode(chunk))));
+        }
+        self.disk.journal.iter().for_each(|bytes| self.partition.replay(&decode(bytes)).unwrap());
+        self.partition.resume();
+        self.configure();
+    }
+}
