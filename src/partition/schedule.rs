@@ -143,7 +143,7 @@ impl Schedule {
     /// Brings the index up to date with the time and with new messages. Until it succeeds, nothing may be taken.
     pub fn catch_up(&mut self, source: &mut Source<'_>, turn: &mut Turn) -> Result<(), Stall> {
         self.cramped &= !turn.has_memory;
-        while self.order != Order::Total && !self.cramped {
+        while !self.cramped {
             let ahead = source.out_of_turn.next_from(self.scout.max(self.cursor));
             let Some(offset) = ahead.filter(|offset| *offset < source.committed) else { break };
             turn.spend()?;
