@@ -217,6 +217,8 @@ impl Partition {
     /// Has a group start over at `to`. Its receipts become stale. Offers must have been recalled.
     pub fn seek(&mut self, group: GroupId, to: Offset, now: Time) {
         self.log(Record::Seek { group, to }, now);
-        self.group_mut(group).discard_schedule();
+        let group = self.group_mut(group);
+        group.discard_schedule();
+        group.forget_buried();
     }
 }

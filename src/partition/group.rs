@@ -96,6 +96,11 @@ impl Group {
         self.tombstones.push_back((offset, acked_by));
     }
 
+    /// After a seek, messages are settled afresh, and who settled them before says nothing.
+    pub fn forget_buried(&mut self) {
+        self.tombstones.clear();
+    }
+
     /// Whether a settled message is known to have ended under some other receipt.
     pub fn was_settled_without(&self, offset: Offset, token: Token) -> bool {
         self.tombstones.iter().rfind(|(buried, _)| *buried == offset).is_some_and(|(_, by)| *by != Some(token))

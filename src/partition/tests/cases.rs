@@ -18,3 +18,16 @@ fn a_delay_counts_as_delayed_under_total_order() {
     let stats = rig.stats(GROUP);
     assert_eq!((stats.delayed, stats.visible), (1, 1));
 }
+
+#[test]
+fn acking_twice_is_harmless_after_a_seek_back() {
+    let mut rig = Rig::new(1, TopicConfig::stream(), GroupConfig::default());
+    rig.publish([Message::new("again")]);
+    let first = rig.next().unwrap();
+    rig.say(&first, Verdict::Release);
+    let second = rig.next().unwrap();
+    rig.say(&second, Verdict::Ack);
+    rig.partition.seek(GROUP, Offset::ZERO, rig.now());
+    let third = rig.next().unwrap();
+    assert!(rig.say(&third, Verdict::Ack) && rig.say(&third, Verdict::Ack));
+}
