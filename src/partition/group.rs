@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, LazyLock};
 
 use super::Stall;
-use super::ledger::{Ledger, Phase};
+use super::ledger::{Ledger, Phase, Try};
 use super::record::Grant;
 use super::schedule::{Schedule, Seat, due_in};
 use crate::model::config::GroupConfig;
@@ -69,6 +69,11 @@ impl Group {
     #[inline]
     pub fn holds_key(&self, offset: Offset, seat: Option<Seat>) -> bool {
         self.schedule.as_ref().zip(seat).is_none_or(|(schedule, seat)| schedule.holds_key(offset, seat))
+    }
+
+    /// Whether a message that was handed out is sure to have none of its run before it.
+    pub fn is_first_of_key(&self, offset: Offset, tried: Try) -> bool {
+        !tried.follows || (tried.seat.is_some() && self.holds_key(offset, tried.seat))
     }
 
     /// Passes on the key of a message that waits nowhere.

@@ -106,7 +106,7 @@ impl Partition {
                 self.requeue(at, offset, tried, now.plus_ms(nack.delay_ms.unwrap_or(0)), Return::Reschedule, now);
             }
             // Leasing it again by itself would let it overtake the message that it followed.
-            (Verdict::Extend { .. }, false) if tried.follows => return false,
+            (Verdict::Extend { .. }, false) if !self.groups[at].is_first_of_key(offset, tried) => return false,
             (Verdict::Extend { lease_ms }, _) => {
                 self.groups[at].lift(offset, tried.seat, tried.phase);
                 self.log(Record::Extend { group: self.groups[at].id, offset, until: now.plus_ms(*lease_ms) }, now);

@@ -31,3 +31,17 @@ fn acking_twice_is_harmless_after_a_seek_back() {
     let third = rig.next().unwrap();
     assert!(rig.say(&third, Verdict::Ack) && rig.say(&third, Verdict::Ack));
 }
+
+#[test]
+fn an_expired_follower_can_be_extended_once_it_is_first_of_its_key() {
+    let mut rig = Rig::queue(GroupConfig::default());
+    rig.publish(["a", "b", "c"].map(|body| Message::new(body).ordering_key("k")));
+    let run = rig.lease(GROUP, LeaseOptions::new(3).per_key(3));
+    rig.say(&run[0], Verdict::Ack);
+    rig.wait_ms(30_000);
+    rig.tick();
+    let extend = Verdict::Extend { lease_ms: 1000 };
+    assert!(!rig.say(&run[2], extend.clone()), "it would overtake the one before");
+    assert!(rig.say(&run[1], extend));
+    assert!(rig.next().is_none());
+}
