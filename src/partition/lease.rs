@@ -33,8 +33,9 @@ impl Partition {
         if group.ledger.open.is_empty() {
             return None;
         }
-        let schedule =
-            group.schedule.get_or_insert_with(|| Box::new(Schedule::new(group.config.order, self.boot.seed)));
+        let schedule = group
+            .schedule
+            .get_or_insert_with(|| Box::new(Schedule::new(group.config.order, self.boot.seed, &group.ledger)));
         let Self { ring, out_of_turn, committed, .. } = self;
         Some((schedule, Source { ledger: &mut group.ledger, ring, out_of_turn, committed: *committed }))
     }

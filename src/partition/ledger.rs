@@ -138,10 +138,10 @@ impl Ledger {
         self.tries.values_mut().for_each(|tried| tried.seat = None);
     }
 
-    /// One past the last message that has been handed out and that the schedule has yet to come across.
-    pub fn unseated_until(&self) -> Offset {
-        let unseated = self.tries.iter().filter(|(_, tried)| tried.seat.is_none() && !tried.is_moving());
-        unseated.map(|(offset, _)| offset.next()).max().unwrap_or_default()
+    /// One past the last message that has been handed out and is still here.
+    pub fn handed_until(&self) -> Offset {
+        let handed = self.tries.iter().filter(|(_, tried)| !tried.is_moving());
+        handed.map(|(offset, _)| offset.next()).max().unwrap_or_default()
     }
 
     /// Removes a `Try` along with its place in every index.

@@ -51,9 +51,10 @@ pub struct Schedule {
     hasher: FixedState,
     cursor: Offset,
     scout: Offset,
-    /// Whether the schedule has come across every message that was handed out before it was made.
-    seated: bool,
-    /// Reading stopped because the memory budget has no room for another entry.
+    /// One past the last message that was handed out before the schedule was made.
+    handed_until: Offset,
+    /// The last read stopped at a message that there is no memory to index. Each visit and each take tries it again,
+    /// since it may need none by then.
     cramped: bool,
     ready: Lanes,
     /// Messages that wait only for their time.
@@ -64,13 +65,13 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(order: Order, seed: u64) -> Self {
+    pub fn new(order: Order, seed: u64, ledger: &Ledger) -> Self {
         Self {
             order,
             hasher: FixedState::with_seed(seed),
             cursor: Offset::ZERO,
             scout: Offset::ZERO,
-            seated: false,
+            handed_until: ledger.handed_until(),
             cramped: false,
             ready: Lanes::default(),
             delayed: SortedSet::default(),
@@ -140,12 +141,22 @@ impl Schedule {
         (Seat { key: self.key_of(message), lane }, due)
     }
 
-    /// Brings the index up to date with the time and with new messages. Until it succeeds, nothing may be taken.
+    /// Brings the index up to date with new messages, as far as memory allows. Until it succeeds, nothing may be taken.
     pub fn catch_up(&mut self, source: &mut Source<'_>, turn: &mut Turn) -> Result<(), Stall> {
-        self.cramped &= !turn.has_memory;
-        while !self.cramped {
-            let ahead = source.out_of_turn.next_from(self.scout.max(self.cursor));
-            let Some(offset) = ahead.filter(|offset| *offset < source.committed) else { break };
+        self.cramped = false;
+        self.scout_ahead(source, turn)?;
+        if self.cursor < self.handed_until {
+            self.read_until(self.handed_until, source, turn)?;
+        }
+        // Where these ran out of memory, the cursor may need none.
+        self.cramped = false;
+        Ok(())
+    }
+
+    fn scout_ahead(&mut self, source: &mut Source<'_>, turn: &mut Turn) -> Result<(), Stall> {
+        while let Some(offset) = source.out_of_turn.next_from(self.scout.max(self.cursor))
+            && offset < source.committed
+        {
             turn.spend()?;
             if source.ledger.open.contains(offset) {
                 if self.key_of(source.ring.block(offset)?.packed(offset)).is_some() {
@@ -154,13 +165,10 @@ impl Schedule {
                     self.ready.insert(seat.lane, offset);
                 }
             }
-            if !self.cramped {
-                self.scout = offset.next();
+            if self.cramped {
+                break;
             }
-        }
-        if !self.seated {
-            self.read_until(source.ledger.unseated_until(), source, turn)?;
-            self.seated = true;
+            self.scout = offset.next();
         }
         Ok(())
     }
@@ -232,6 +240,7 @@ impl Schedule {
     /// Takes out the message whose turn it is. It is in the ring, and it keeps its key until [`Self::retire`].
     #[inline]
     pub fn take(&mut self, source: &mut Source<'_>, turn: &mut Turn) -> Result<Option<(Offset, Seat)>, Stall> {
+        self.cramped = false;
         // The cursor may yet find a plain message that is older than any in the lanes.
         while (self.ready.is_empty() || self.cursor_may_compete())
             && !self.is_totally_held()

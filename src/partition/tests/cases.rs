@@ -45,3 +45,22 @@ fn an_expired_follower_can_be_extended_once_it_is_first_of_its_key() {
     assert!(rig.say(&run[1], extend));
     assert!(rig.next().is_none());
 }
+
+#[test]
+fn a_key_goes_on_once_it_is_free_though_memory_is_still_short() {
+    let mut rig = Rig::queue(GroupConfig::default());
+    rig.turn.has_memory = false;
+    rig.publish(["first", "second"].map(|body| Message::new(body).ordering_key("k")));
+    let first = rig.next().unwrap();
+    assert!(rig.next().is_none());
+    rig.say(&first, Verdict::Ack);
+    assert_eq!(rig.next().unwrap().message.body(), b"second");
+}
+
+#[test]
+fn a_delay_that_there_is_no_memory_to_index_holds_up_no_older_message() {
+    let mut rig = Rig::queue(GroupConfig::default());
+    rig.turn.has_memory = false;
+    rig.publish([Message::new("now"), Message::new("later").delay(HOUR)]);
+    assert_eq!(rig.next().unwrap().message.body(), b"now");
+}
