@@ -39,6 +39,12 @@ fn line_bytes(line: &VecDeque<Waiter>) -> usize {
     if line.capacity() == 0 { 0 } else { line.capacity() * size_of::<Waiter>() + 64 }
 }
 
+/// The spare slots that a line is given. Were lines to double, keys that fill evenly would all do so at once, and
+/// leap past the memory budget.
+fn slack(line: &VecDeque<Waiter>) -> usize {
+    (line.len() / 8).max(4)
+}
+
 impl Keys {
     /// How many messages wait behind a holder.
     pub fn waiting(&self) -> usize {
@@ -69,6 +75,9 @@ impl Keys {
             Entry::Occupied(held) => {
                 let line = held.into_mut().behind.get_or_insert_default();
                 self.waiting_bytes -= line_bytes(line);
+                if line.len() == line.capacity() {
+                    line.reserve_exact(slack(line));
+                }
                 line.push_back(waiter);
                 self.waiting_bytes += line_bytes(line);
                 self.waiting += 1;
@@ -88,8 +97,10 @@ impl Keys {
             let (count, bytes) = (line.len(), line_bytes(line));
             while line.pop_front_if(|next| next.offset == offset || !is_pending(next.offset)).is_some() {}
             heir = line.pop_front_if(|_| held);
-            if line.len() * 8 < line.capacity() {
-                line.shrink_to(line.len() * 2);
+            if line.is_empty() {
+                line.shrink_to_fit();
+            } else if line.capacity() > line.len() + 3 * slack(line) {
+                line.shrink_to(line.len() + slack(line));
             }
             self.waiting -= count - line.len();
             self.waiting_bytes -= bytes - line_bytes(line);

@@ -3,7 +3,7 @@
 use super::rig::{GROUP, Rig};
 use crate::model::config::GroupConfig;
 use crate::model::message::Message;
-use crate::model::receipt::Verdict;
+use crate::model::receipt::{LeaseOptions, Verdict};
 
 const DEEP: usize = 100_000;
 
@@ -54,4 +54,16 @@ fn a_second_tenant_is_served_next_after_the_first_has_queued_a_flood() {
     let next_two = [(); 2].map(|()| rig.next().unwrap().message.tenant().unwrap().to_owned());
     assert_eq!(next_two, ["small", "large"]);
     assert!(rig.spent - before <= 2);
+}
+
+#[test]
+fn the_index_of_keys_that_wait_grows_in_small_steps() {
+    let mut rig = Rig::queue(GroupConfig::default());
+    let mut index_bytes = Vec::new();
+    for _ in 0..600 {
+        rig.publish((0..50).map(|key| Message::new("").ordering_key([key])));
+        rig.lease(GROUP, LeaseOptions::new(50));
+        index_bytes.push(rig.partition.group(GROUP).memory_bytes());
+    }
+    assert!(index_bytes[100..].windows(2).all(|step| step[1] <= step[0] + step[0] / 8));
 }
