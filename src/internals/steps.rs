@@ -7,7 +7,7 @@ use crate::model::ids::{Epoch, GroupId, PartitionId, TopicId};
 use crate::model::packed::Packing;
 use crate::model::receipt::Verdict;
 use crate::model::time::Time;
-use crate::partition::{Boot, GroupSpec, Offer, Partition, Settlement, Turn};
+use crate::partition::{Boot, GroupSpec, Offer, Partition, Room, Settlement, Turn};
 use crate::{Durability, Message, TopicConfig};
 
 const GROUP: GroupId = GroupId(1);
@@ -46,7 +46,7 @@ impl Steps {
 
     /// Offers up to `most` messages and has them claimed. Returns how many.
     pub fn lease(&mut self, most: usize) -> usize {
-        let mut turn = Turn { now: NOW, fuel: u32::MAX, has_memory: true, is_awaited: true };
+        let mut turn = Turn { now: NOW, fuel: u32::MAX, room: Room::Ample, is_awaited: true };
         self.offers.clear();
         self.partition.catch_up(GROUP, &mut turn).expect("every message is in memory");
         self.partition

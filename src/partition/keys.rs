@@ -55,6 +55,10 @@ impl Keys {
         self.chains.allocation_size() + self.waiting_bytes
     }
 
+    pub fn waiting_bytes(&self) -> usize {
+        self.waiting_bytes
+    }
+
     pub fn holder(&self, key: KeyHash) -> Option<Offset> {
         self.chains.get(&key).map(|chain| chain.holder)
     }

@@ -35,6 +35,8 @@ impl Lane {
 #[derive(Default)]
 pub struct Lanes {
     ready: SortedSet<(Lane, Offset)>,
+    /// How many of them are plain.
+    plain: usize,
     /// For each priority that has seen tenants, the lane served last.
     turns: SmallVec<[Lane; 1]>,
 }
@@ -47,6 +49,10 @@ impl Lanes {
 
     pub fn len(&self) -> usize {
         self.ready.len()
+    }
+
+    pub fn plain(&self) -> usize {
+        self.plain
     }
 
     pub fn memory_bytes(&self) -> usize {
@@ -74,11 +80,11 @@ impl Lanes {
     }
 
     pub fn insert(&mut self, lane: Lane, offset: Offset) {
-        self.ready.insert((lane, offset));
+        self.plain += usize::from(self.ready.insert((lane, offset)) && lane == Lane::PLAIN);
     }
 
     pub fn remove(&mut self, lane: Lane, offset: Offset) {
-        self.ready.remove((lane, offset));
+        self.plain -= usize::from(self.ready.remove((lane, offset)) && lane == Lane::PLAIN);
     }
 
     /// The message whose turn it is.

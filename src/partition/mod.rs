@@ -78,14 +78,22 @@ pub enum Stall {
     Ahead,
 }
 
+/// What the memory budget lets a partition index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Room {
+    Ample,
+    /// The topic has passed over as many messages as it may. Delays, priorities and tenants are still indexed.
+    Narrow,
+    None,
+}
+
 /// The time and the allowance for one bounded piece of work.
 #[derive(Clone, Copy, Debug)]
 pub struct Turn {
     pub now: Time,
     /// How many more messages may be looked at.
     pub fuel: u32,
-    /// Whether the memory budget has room for index entries.
-    pub has_memory: bool,
+    pub room: Room,
     /// Whether a receiver is waiting, which is worth reading far ahead for.
     pub is_awaited: bool,
 }
@@ -277,6 +285,11 @@ impl Partition {
     pub fn memory_bytes(&self) -> usize {
         let extras = self.extras.as_ref().map_or(0, |it| it.dedupe.memory_bytes() + it.sequences.memory_bytes());
         self.ring.tail_bytes() + extras + self.groups.iter().map(Group::memory_bytes).sum::<usize>()
+    }
+
+    /// The part of that which is spent on messages that were passed over in the search for others.
+    pub fn passed_over_bytes(&self) -> usize {
+        self.groups.iter().filter_map(|group| group.schedule.as_deref()).map(Schedule::passed_over_bytes).sum()
     }
 
     /// Gives back the spare capacity that a busy spell left behind.

@@ -18,7 +18,7 @@ use super::ledger::{Ledger, Phase};
 use super::offset_set::OffsetSet;
 use super::ring::Ring;
 use super::sorted_set::SortedSet;
-use super::{Stall, Turn};
+use super::{Room, Stall, Turn};
 use crate::model::config::Order;
 use crate::model::ids::Offset;
 use crate::model::packed::Packed;
@@ -28,6 +28,11 @@ use crate::model::time::Time;
 const SPECULATIVE_WAITERS: usize = 4096;
 /// How far the cursor reads ahead to fill a run of one key.
 const RUN_LOOKAHEAD: usize = 4096;
+/// How many messages a group may pass over whatever its topic's other groups and partitions have, and how many may
+/// be ready when there is no room at all.
+const LEAST_PASSED_OVER: usize = 256;
+/// What a message costs in a lane, with an entry for its key.
+const READY_BYTES: usize = 64;
 /// The key that every message has under total order.
 const THE_ONE_KEY: KeyHash = KeyHash::MIN;
 
@@ -85,6 +90,10 @@ impl Schedule {
             + self.delayed.memory_bytes()
             + self.delayed_behind_key.memory_bytes()
             + self.keys.memory_bytes()
+    }
+
+    pub fn passed_over_bytes(&self) -> usize {
+        self.keys.waiting_bytes() + self.ready.plain() * READY_BYTES
     }
 
     pub fn delayed(&self) -> usize {
@@ -217,12 +226,9 @@ impl Schedule {
         }
         let block = source.ring.block(offset)?;
         let (seat, first_due) = self.seat_of(block.packed(offset), block.stored_at);
-        if !turn.has_memory && phase.is_none() {
-            let must_wait = first_due > turn.now || seat.key.is_some_and(|key| self.keys.holder(key).is_some());
-            self.cramped = must_wait || self.ready.len() >= RUN_LOOKAHEAD;
-            if self.cramped {
-                return Ok(None);
-            }
+        if turn.room != Room::Ample && phase.is_none() && !self.has_room_for(seat, first_due, turn) {
+            self.cramped = true;
+            return Ok(None);
         }
         let holds_key =
             seat.key.is_none_or(|key| self.keys.join(key, Waiter { due: first_due, offset, lane: seat.lane }));
@@ -235,6 +241,20 @@ impl Schedule {
             None => {}
         }
         Ok(None)
+    }
+
+    /// A message that can go out when little else can is always let in, so a backlog drains with no room at all.
+    fn has_room_for(&self, seat: Seat, due: Time, turn: &Turn) -> bool {
+        let is_narrow = turn.room == Room::Narrow;
+        if seat.key.is_some_and(|key| self.keys.holder(key).is_some()) {
+            is_narrow && self.keys.waiting() < LEAST_PASSED_OVER
+        } else if due > turn.now {
+            is_narrow
+        } else if is_narrow {
+            seat.lane != Lane::PLAIN || self.ready.plain() < LEAST_PASSED_OVER
+        } else {
+            self.ready.len() < LEAST_PASSED_OVER
+        }
     }
 
     /// Takes out the message whose turn it is. It is in the ring, and it keeps its key until [`Self::retire`].
@@ -290,8 +310,8 @@ impl Schedule {
     pub fn place(&mut self, offset: Offset, seat: Seat, due: Time, now: Time) {
         match (self.holds_key(offset, seat), due <= now) {
             (true, true) => self.ready.insert(seat.lane, offset),
-            (true, false) => self.delayed.insert(Waiter { due, offset, lane: seat.lane }),
-            (false, false) => self.delayed_behind_key.insert((due, offset)),
+            (true, false) => _ = self.delayed.insert(Waiter { due, offset, lane: seat.lane }),
+            (false, false) => _ = self.delayed_behind_key.insert((due, offset)),
             (false, true) => {}
         }
     }

@@ -51,19 +51,21 @@ impl<T: Ord + Copy> SortedSet<T> {
         within.or_else(|| self.chunks.range(from..).next()?.1.front()).copied()
     }
 
-    pub fn insert(&mut self, value: T) {
+    /// Returns whether the value is new.
+    pub fn insert(&mut self, value: T) -> bool {
         let Some((_, chunk)) = self.chunks.range_mut(..=value).next_back() else {
             let first = self.chunks.first_entry().filter(|first| first.get().len() < CHUNK);
             let mut chunk = first.map(|first| first.remove()).unwrap_or_default();
             place(&mut chunk, 0, value);
             self.chunks.insert(value, chunk);
             self.len += 1;
-            return;
+            return true;
         };
-        let Err(at) = chunk.binary_search(&value) else { return };
+        let Err(at) = chunk.binary_search(&value) else { return false };
         self.len += 1;
         if chunk.len() < CHUNK {
-            return place(chunk, at, value);
+            place(chunk, at, value);
+            return true;
         }
         // Splitting where a rising run is being added leaves the chunks behind it full.
         let cut = at.max(CHUNK / 2);
@@ -75,11 +77,13 @@ impl<T: Ord + Copy> SortedSet<T> {
         }
         chunk.shrink_to_fit();
         self.chunks.insert(upper[0], upper);
+        true
     }
 
-    pub fn remove(&mut self, value: T) {
-        let Some((&key, chunk)) = self.chunks.range_mut(..=value).next_back() else { return };
-        let Ok(at) = chunk.binary_search(&value) else { return };
+    /// Returns whether the value was there.
+    pub fn remove(&mut self, value: T) -> bool {
+        let Some((&key, chunk)) = self.chunks.range_mut(..=value).next_back() else { return false };
+        let Ok(at) = chunk.binary_search(&value) else { return false };
         chunk.remove(at);
         self.len -= 1;
         if chunk.is_empty() {
@@ -87,6 +91,7 @@ impl<T: Ord + Copy> SortedSet<T> {
         } else if chunk.capacity() - chunk.len() > 4 * STEP {
             chunk.shrink_to_fit();
         }
+        true
     }
 }
 
@@ -110,12 +115,10 @@ mod tests {
             let (mut set, mut plain) = (SortedSet::default(), BTreeSet::new());
             for step in 0..6000 {
                 let value = [rng.u32(..3000), step, 6000 - step][seed as usize % 3];
-                set.insert(value);
-                plain.insert(value);
+                assert_eq!(set.insert(value), plain.insert(value));
                 let probe = rng.u32(..6000);
                 assert_eq!(set.next_from(probe), plain.range(probe..).next().copied(), "seed {seed}");
-                set.remove(probe);
-                plain.remove(&probe);
+                assert_eq!(set.remove(probe), plain.remove(&probe));
                 assert_eq!(
                     (set.len(), set.first(), set.last()),
                     (plain.len(), plain.first().copied(), plain.last().copied())

@@ -8,9 +8,12 @@ use std::sync::{Arc, Mutex, Weak};
 
 use super::gate::Gate;
 use super::promise::lock;
+use crate::partition::Room;
 
 /// With a data directory, this share of the budget is set aside for messages read back from disk.
 const CACHE_SHARE: usize = 8;
+/// The share that one topic may spend on indexing messages that it passes over.
+const PASS_OVER_SHARE: usize = 4;
 
 pub struct Budget {
     total: usize,
@@ -47,8 +50,15 @@ impl Budget {
     }
 
     /// Index entries may go on growing after publishers are held back, since they are what lets a backlog drain.
-    pub fn has_room_for_entries(&self) -> bool {
-        self.used.load(Ordering::Relaxed) < self.limit / 8 * 7
+    /// Those for messages that are merely `passed_over` only make it drain sooner, and stop well before.
+    pub fn room_for_entries(&self, passed_over: usize) -> Room {
+        if self.used.load(Ordering::Relaxed) >= self.limit / 8 * 7 {
+            Room::None
+        } else if passed_over >= self.limit / PASS_OVER_SHARE {
+            Room::Narrow
+        } else {
+            Room::Ample
+        }
     }
 
     /// The most that one message may take.

@@ -14,6 +14,7 @@ use super::shared::Shared;
 use crate::model::config::TopicConfig;
 use crate::model::error::{Error, ErrorKind};
 use crate::model::time::Time;
+use crate::partition::Room;
 
 /// What a topic holds, or some part of it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,6 +22,8 @@ pub struct Usage {
     pub messages: u64,
     pub bytes: u64,
     pub memory: usize,
+    /// The part of `memory` that indexes messages passed over.
+    pub passed_over: usize,
 }
 
 impl std::ops::AddAssign for Usage {
@@ -28,6 +31,7 @@ impl std::ops::AddAssign for Usage {
         self.messages += more.messages;
         self.bytes += more.bytes;
         self.memory += more.memory;
+        self.passed_over += more.passed_over;
     }
 }
 
@@ -53,6 +57,7 @@ pub struct Gate {
     messages: AtomicU64,
     bytes: AtomicU64,
     memory: AtomicUsize,
+    passed_over: AtomicUsize,
     /// The most that a producer has been refused since memory last came free, or 0.
     starved_of: AtomicUsize,
     blocked: AtomicU64,
@@ -65,8 +70,20 @@ pub struct Blocked<'a>(&'a Gate);
 
 impl Gate {
     pub fn new(shared: Arc<Shared>, namespace: Arc<str>, name: Arc<str>) -> Arc<Self> {
-        let (messages, bytes, memory, starved_of, blocked, room, rate) = Default::default();
-        Arc::new(Self { shared, namespace, name, messages, bytes, memory, starved_of, blocked, room, rate })
+        let (messages, bytes, memory, passed_over, starved_of, blocked, room, rate) = Default::default();
+        Arc::new(Self {
+            shared,
+            namespace,
+            name,
+            messages,
+            bytes,
+            memory,
+            passed_over,
+            starved_of,
+            blocked,
+            room,
+            rate,
+        })
     }
 
     /// Why one of the topic's partitions did not answer.
@@ -78,7 +95,12 @@ impl Gate {
     }
 
     pub fn usage(&self) -> Usage {
-        Usage { messages: self.messages.load(SeqCst), bytes: self.bytes.load(SeqCst), memory: self.memory.load(SeqCst) }
+        let (messages, bytes) = (self.messages.load(SeqCst), self.bytes.load(SeqCst));
+        Usage { messages, bytes, memory: self.memory.load(SeqCst), passed_over: self.passed_over.load(SeqCst) }
+    }
+
+    pub fn room_for_entries(&self) -> Room {
+        self.shared.budget.room_for_entries(self.passed_over.load(SeqCst))
     }
 
     pub fn blocked_producers(&self) -> u64 {
@@ -113,7 +135,7 @@ impl Gate {
         let messages = take(&self.messages, config.max_messages, 1).map_err(Refusal::MaxMessages)?;
         let bytes = take(&self.bytes, config.max_bytes, size).map_err(Refusal::MaxBytes);
         let bytes = bytes.inspect_err(|_| self.unreserve(Usage { messages, ..Usage::default() }))?;
-        Ok(Usage { messages, bytes, memory: 0 })
+        Ok(Usage { messages, bytes, ..Usage::default() })
     }
 
     /// Gives back what [`Self::reserve`] took. It wakes no one, or a blocked producer would keep waking itself; the
@@ -139,6 +161,9 @@ impl Gate {
         self.messages.fetch_add(new.messages.wrapping_sub(old.messages), SeqCst);
         self.bytes.fetch_add(new.bytes.wrapping_sub(old.bytes), SeqCst);
         self.memory.fetch_add(new.memory.wrapping_sub(old.memory), SeqCst);
+        if new.passed_over != old.passed_over {
+            self.passed_over.fetch_add(new.passed_over.wrapping_sub(old.passed_over), SeqCst);
+        }
         match new.memory.checked_sub(old.memory) {
             Some(grown) => self.shared.budget.charge(grown),
             None => self.shared.budget.release(old.memory - new.memory),

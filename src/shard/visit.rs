@@ -40,7 +40,7 @@ struct Visit<'a> {
 impl Shard {
     pub(super) fn visit(self: &Rc<Self>, slot: &mut Slot, scratch: &mut Scratch, now: Time) {
         let (now, had_messages) = (now.max(slot.partition.logged_at()), slot.partition.retained().len());
-        let turn = Turn { now, fuel: FUEL, has_memory: self.shared.budget.has_room_for_entries(), is_awaited: false };
+        let turn = Turn { now, fuel: FUEL, room: slot.port.gate.room_for_entries(), is_awaited: false };
         let outbox = std::mem::take(&mut scratch.outbox);
         let mut visit = Visit { shard: self, slot, turn, outbox, wake_at: Time::NEVER };
         let is_idle_visit = now >= visit.slot.shrink_at;
@@ -143,6 +143,7 @@ pub fn account(shard: &Shard, slot: &mut Slot) {
         messages: partition.retained().len(),
         bytes: partition.retained_bytes(),
         memory: partition.memory_bytes(),
+        passed_over: partition.passed_over_bytes(),
     };
     slot.port.gate.replace(std::mem::replace(&mut slot.usage, usage), usage);
     if let Some(store) = shard.store().filter(|_| partition.config().is_durable()) {

@@ -4,6 +4,7 @@ use super::rig::{GROUP, Rig};
 use crate::model::config::GroupConfig;
 use crate::model::message::Message;
 use crate::model::receipt::{LeaseOptions, Verdict};
+use crate::partition::Room;
 
 const DEEP: usize = 100_000;
 
@@ -66,4 +67,16 @@ fn the_index_of_keys_that_wait_grows_in_small_steps() {
         index_bytes.push(rig.partition.group(GROUP).memory_bytes());
     }
     assert!(index_bytes[100..].windows(2).all(|step| step[1] <= step[0] + step[0] / 8));
+}
+
+#[test]
+fn a_topic_that_has_passed_over_its_share_passes_over_little_more() {
+    for backlog in [Message::new("").ordering_key("hot"), Message::new("")] {
+        let mut rig = Rig::queue(GroupConfig::default());
+        rig.turn.room = Room::Narrow;
+        flood(&mut rig, 10_000, &backlog);
+        rig.publish([Message::new("far ahead").ordering_key("other").priority(1)]);
+        assert_eq!(rig.next().unwrap().message.offset(), 0);
+        assert!((1..32 << 10).contains(&rig.partition.passed_over_bytes()));
+    }
 }

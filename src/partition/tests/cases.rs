@@ -7,6 +7,7 @@ use crate::model::config::{GroupConfig, Order, TopicConfig};
 use crate::model::ids::Offset;
 use crate::model::message::Message;
 use crate::model::receipt::{LeaseOptions, Verdict};
+use crate::partition::Room;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -49,7 +50,7 @@ fn an_expired_follower_can_be_extended_once_it_is_first_of_its_key() {
 #[test]
 fn a_key_goes_on_once_it_is_free_though_memory_is_still_short() {
     let mut rig = Rig::queue(GroupConfig::default());
-    rig.turn.has_memory = false;
+    rig.turn.room = Room::None;
     rig.publish(["first", "second"].map(|body| Message::new(body).ordering_key("k")));
     let first = rig.next().unwrap();
     assert!(rig.next().is_none());
@@ -60,7 +61,7 @@ fn a_key_goes_on_once_it_is_free_though_memory_is_still_short() {
 #[test]
 fn a_delay_that_there_is_no_memory_to_index_holds_up_no_older_message() {
     let mut rig = Rig::queue(GroupConfig::default());
-    rig.turn.has_memory = false;
+    rig.turn.room = Room::None;
     rig.publish([Message::new("now"), Message::new("later").delay(HOUR)]);
     assert_eq!(rig.next().unwrap().message.body(), b"now");
 }

@@ -12,7 +12,7 @@ use crate::model::receipt::{LeaseOptions, Verdict};
 use crate::model::stats::GroupStats;
 use crate::model::time::Time;
 use crate::partition::{
-    Appended, Block, Boot, Entry, GroupSpec, Offer, Partition, Record, Settlement, Snapshot, Stall, Turn,
+    Appended, Block, Boot, Entry, GroupSpec, Offer, Partition, Record, Room, Settlement, Snapshot, Stall, Turn,
 };
 
 const ID: PartitionId = PartitionId { topic: TopicId(1), index: 0 };
@@ -66,7 +66,7 @@ impl Rig {
         let now = Time::from_ms(1_000_000);
         let mut rig = Self {
             partition: Partition::new(ID, Arc::new(topic.clone()), boot),
-            turn: Turn { now, fuel: 1024, has_memory: true, is_awaited: true },
+            turn: Turn { now, fuel: 1024, room: Room::Ample, is_awaited: true },
             spent: 0,
             topic,
             groups: vec![GroupSpec { id: GROUP, config: Arc::new(group), from: Offset::ZERO }],
