@@ -140,16 +140,16 @@ impl Rig {
         self.insist(|partition, turn| partition.catch_up(group, turn));
     }
 
+    /// A lease that stalls after it has found something is answered with that.
     pub fn lease(&mut self, group: GroupId, options: LeaseOptions) -> Vec<Offer> {
         self.prepare(group);
-        let mut leased = Vec::new();
         self.insist(|partition, turn| {
-            let (mut part, max_messages) = (Vec::new(), options.max_messages - leased.len());
-            let outcome = partition.lease(group, LeaseOptions { max_messages, ..options }, turn, &mut part);
-            leased.append(&mut part);
-            outcome
-        });
-        leased
+            let mut leased = Vec::new();
+            match partition.lease(group, options, turn, &mut leased) {
+                Err(stall) if leased.is_empty() => Err(stall),
+                _ => Ok(leased),
+            }
+        })
     }
 
     /// Leases one message of [`GROUP`], after whatever has come due.

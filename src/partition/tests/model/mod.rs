@@ -1,0 +1,207 @@
+//! The contract, written as plainly as it can be: a map of messages and, for each group, a map of what it owes.
+//!
+//! It has no index and shares no logic with the partition; every question is answered by looking at every message.
+//! Where the contract leaves a choice (which tenant goes first, how soon an expired message is noticed), it is told what
+//! the partition chose, and checks that this was allowed.
+
+mod choice;
+mod group;
+
+use std::collections::BTreeMap;
+
+pub use choice::Rivals;
+pub use group::{Group, State};
+
+use crate::model::config::{GroupConfig, Position, Retention, TopicConfig};
+use crate::model::ids::{GroupId, Offset};
+use crate::model::time::Time;
+use crate::partition::record::{Eviction, Outcome};
+use crate::partition::{Excess, MoveCause, Record};
+
+/// All that the contract cares to know of a message.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Facts {
+    /// Its body, which no other message has.
+    pub number: u32,
+    pub key: Option<u8>,
+    pub tenant: Option<u8>,
+    pub priority: u8,
+    pub delay_ms: u64,
+    pub ttl_ms: Option<u64>,
+    pub dedupe_key: Option<u8>,
+    /// The group that a replay is for.
+    pub audience: Option<GroupId>,
+    pub size: u64,
+    pub stored_at: Time,
+}
+
+impl Facts {
+    pub fn due(&self) -> Time {
+        self.stored_at.plus_ms(self.delay_ms)
+    }
+
+    pub fn has_expired(&self, topic: &TopicConfig, now: Time) -> bool {
+        self.ttl_ms.is_some_and(|ttl| now >= self.due().plus_ms(ttl))
+            || topic.max_age_ms.is_some_and(|age| now >= self.stored_at.plus_ms(age))
+    }
+
+    pub fn is_for(&self, group: GroupId) -> bool {
+        self.audience.is_none_or(|only| only == group)
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Model {
+    pub topic: TopicConfig,
+    pub retained: BTreeMap<Offset, Facts>,
+    pub groups: BTreeMap<GroupId, Group>,
+    pub end: Offset,
+    pub committed: Offset,
+    pub evicted: u64,
+    /// Messages left in bulk, so the partition can only estimate the bytes of those that stay.
+    pub bytes_are_estimated: bool,
+    first_with_key: BTreeMap<u8, (Offset, Time)>,
+}
+
+impl Model {
+    pub fn group(&mut self, id: GroupId) -> &mut Group {
+        self.groups.get_mut(&id).unwrap()
+    }
+
+    /// Returns the offset that the producer is told, and whether the message was a repeat.
+    pub fn publish(&mut self, facts: Facts) -> (Offset, bool) {
+        let first = facts.dedupe_key.and_then(|key| self.first_with_key.get(&key));
+        if let Some((offset, _)) = first.filter(|(_, at)| facts.stored_at < at.plus_ms(self.topic.dedupe_window_ms)) {
+            return (*offset, true);
+        }
+        self.first_with_key.extend(facts.dedupe_key.map(|key| (key, (self.end, facts.stored_at))));
+        (self.store(facts), false)
+    }
+
+    /// Stores a message with no regard to its dedupe key, as a move does.
+    pub fn store(&mut self, facts: Facts) -> Offset {
+        let offset = self.end;
+        self.end = offset.next();
+        self.retained.insert(offset, facts);
+        self.groups.iter_mut().filter(|(id, _)| facts.is_for(**id)).for_each(|(_, group)| group.add(offset, facts));
+        offset
+    }
+
+    pub fn add_group(&mut self, id: GroupId, config: GroupConfig, from: Offset) {
+        self.groups.insert(id, Group::new(config));
+        self.seek(id, from);
+    }
+
+    pub fn seek(&mut self, id: GroupId, to: Offset) {
+        let group = self.groups.get_mut(&id).unwrap();
+        group.forget_all();
+        self.retained.range(to..).for_each(|(offset, facts)| group.add(*offset, *facts));
+        self.release_in_bulk();
+    }
+
+    /// Returns how many messages went.
+    pub fn purge(&mut self, only: Option<GroupId>) -> u64 {
+        let (before, mut purged) = (self.retained.len(), 0);
+        for (_, group) in self.groups.iter_mut().filter(|(id, _)| only.is_none_or(|only| only == **id)) {
+            purged = group.forget_all();
+            group.counts.purged += purged;
+        }
+        if only.is_some() {
+            self.release_in_bulk();
+            return purged;
+        }
+        self.keep_only_owed();
+        self.bytes_are_estimated = !self.retained.is_empty();
+        (before - self.retained.len()) as u64
+    }
+
+    /// Lets go of what every group has settled, if the topic keeps nothing more.
+    pub fn release(&mut self) {
+        if self.topic.retention == Retention::Acked && !self.groups.is_empty() {
+            self.keep_only_owed();
+        }
+        self.bytes_are_estimated &= !self.retained.is_empty();
+    }
+
+    pub fn release_in_bulk(&mut self) {
+        let before = self.retained.len();
+        self.release();
+        self.bytes_are_estimated |= (1..before).contains(&self.retained.len());
+    }
+
+    fn keep_only_owed(&mut self) {
+        self.retained.retain(|offset, _| self.groups.values().any(|group| group.owed.contains_key(offset)));
+    }
+
+    /// Whether some group has the message leased or on its way elsewhere.
+    pub fn is_held(&self, offset: Offset) -> bool {
+        self.groups.values().any(|group| group.owed.get(&offset).is_some_and(|it| !it.is_waiting()))
+    }
+
+    pub fn drop_oldest(&mut self, mut excess: Excess) {
+        while excess != Excess::default()
+            && let Some((&offset, facts)) = self.retained.iter().find(|(offset, _)| !self.is_held(**offset))
+        {
+            excess.messages = excess.messages.saturating_sub(1);
+            excess.bytes = excess.bytes.saturating_sub(facts.size);
+            for group in self.groups.values_mut() {
+                group.counts.dropped += u64::from(group.owed.remove(&offset).is_some());
+            }
+            self.evict(offset);
+        }
+    }
+
+    fn evict(&mut self, offset: Offset) {
+        self.retained.remove(&offset);
+        self.evicted += 1;
+    }
+
+    pub fn locate(&self, position: Position) -> Offset {
+        let first_since = |time| self.retained.iter().find(|(_, facts)| facts.stored_at >= time).map(|(at, _)| *at);
+        let found = match position {
+            Position::Earliest => first_since(Time::ZERO),
+            Position::Latest => None,
+            Position::Offset(offset) => Some(Offset(offset)),
+            Position::TimeMs(ms) => first_since(Time::from_ms(ms)),
+        };
+        found.map_or(self.committed, |offset| offset.min(self.committed))
+    }
+
+    /// Follows the partition where it disposes of a message by itself, once sure that it may.
+    pub fn witness(&mut self, record: &Record, now: Time) {
+        match record {
+            Record::Settle { group, outcome: Outcome::Skipped, messages } => {
+                for (offset, _) in messages {
+                    assert!(!self.retained[offset].is_for(*group), "{offset:?} was skipped by its own group");
+                    self.group(*group).skip(*offset);
+                }
+            }
+            Record::Settle { group, outcome: Outcome::Expired, messages } => {
+                messages.iter().for_each(|(offset, _)| self.expire(*group, *offset, false, now));
+            }
+            Record::Move { group, message: (offset, _), cause: MoveCause::Expired, .. } => {
+                self.expire(*group, *offset, true, now);
+            }
+            Record::Evict { cause: Eviction::Expired, messages } => {
+                messages.iter().for_each(|(offset, _)| self.expire_everywhere(*offset, now));
+            }
+            _ => {}
+        }
+    }
+
+    fn expire(&mut self, group: GroupId, offset: Offset, is_kept: bool, now: Time) {
+        assert!(self.retained[&offset].has_expired(&self.topic, now), "{offset:?} expired early");
+        self.group(group).expire(offset, is_kept);
+    }
+
+    fn expire_everywhere(&mut self, offset: Offset, now: Time) {
+        assert!(self.retained[&offset].has_expired(&self.topic, now), "{offset:?} was evicted early");
+        for group in self.groups.values_mut().filter(|group| group.owed.get(&offset).is_some_and(|it| !it.is_moving()))
+        {
+            group.expire(offset, false);
+        }
+        if !self.is_held(offset) {
+            self.evict(offset);
+        }
+    }
+}

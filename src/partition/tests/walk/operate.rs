@@ -1,0 +1,235 @@
+//! What producers, operators, the clock and the machine do.
+
+use std::sync::Arc;
+
+use super::Walk;
+use super::consume::AMPLE_FUEL;
+use crate::model::config::{GroupConfig, Position, TopicConfig};
+use crate::model::ids::{GroupId, Offset};
+use crate::model::packed::{Attributes, Packed, Packing};
+use crate::model::time::Time;
+use crate::partition::tests::model::{Facts, State};
+use crate::partition::{Excess, GroupSpec, MoveCause, MoveId, Room, Search};
+
+const MAX_GROUPS: usize = 3;
+
+impl Walk {
+    pub(super) fn publish(&mut self) {
+        let mut batch = Vec::from_iter((0..self.dice.pick(&[1, 1, 3, 9])).map(|_| self.dice.facts()));
+        let appended = self.rig.append(batch.iter().map(|facts| facts.to_message()));
+        for (place, facts) in (0..).zip(&mut batch) {
+            facts.size = Packing::of(&facts.to_message(), || Time::ZERO).unwrap().size();
+            facts.stored_at = self.rig.now();
+            let published = appended.published(place).unwrap();
+            assert_eq!((Offset(published.offset), published.duplicate), self.model.publish(*facts));
+        }
+        if !self.dice.one_in(4) {
+            self.sync();
+        }
+    }
+
+    pub(super) fn sync(&mut self) {
+        self.rig.sync();
+        self.follow();
+        self.model.committed = self.model.end;
+        self.synced = self.model.clone();
+    }
+
+    pub(super) fn wait(&mut self) {
+        self.rig.wait_ms(self.dice.pick(&[1, 9, 10, 10, 20, 50, 200]));
+        // A shard applies the verdicts that have gathered before it looks at the time.
+        if self.dice.rng.bool() {
+            self.tick();
+        }
+    }
+
+    /// A dead letter of another queue arrives, or a replay for one group.
+    pub(super) fn take_in_move(&mut self) {
+        let audience = self.any_group().filter(|_| self.dice.rng.bool());
+        let facts = Facts { audience, delay_ms: 0, ttl_ms: None, stored_at: self.rig.now(), ..self.dice.facts() };
+        let (mut first, mut moved) = (Vec::new(), Vec::new());
+        Packing::of(&facts.to_message(), || Time::ZERO).unwrap().write_to(&mut first);
+        let first = Packed::trusted(&first);
+        first.repack(&Attributes { audience, ..first.attributes().unwrap_or_default() }).write_to(&mut moved);
+        self.model.store(Facts { size: Packed::trusted(&moved).size().into(), ..facts });
+        let id = MoveId { source: (GroupId(0), 0), sequence: self.next_serial() };
+        self.rig.partition.accept_moves(id, moved.into(), self.rig.now());
+        self.sync();
+        if self.dice.one_in(4) {
+            self.restart();
+        }
+        assert_eq!(self.rig.partition.last_arrival(id.source), id.sequence, "a repeat of the move would be taken");
+    }
+
+    pub(super) fn finish_moves(&mut self) {
+        let Some(id) = self.any_group() else { return };
+        let most = self.dice.pick(&[1, 100]);
+        self.finish_moves_of(id, most);
+    }
+
+    pub(super) fn finish_moves_of(&mut self, id: GroupId, most: usize) {
+        self.sync();
+        let (moves, now) = (self.rig.insist(|partition, _| partition.pending_moves(id)), self.rig.now());
+        assert_eq!(moves.is_empty(), !self.model.group(id).owed.values().any(|owed| owed.is_moving()));
+        for moving in moves.iter().take(most) {
+            let state = match moving.cause {
+                MoveCause::Failed { .. } => State::Failed,
+                MoveCause::Expired => State::Expired,
+                MoveCause::Replay => State::Replaying,
+            };
+            let owed = self.model.group(id).at(moving.message.offset);
+            assert_eq!((state, moving.attempts), (owed.state, owed.attempts));
+            assert_eq!(moving.message.body(), owed.facts.body().as_bytes());
+            // A replay whose group has gone comes back.
+            if state == State::Replaying && self.dice.rng.bool() {
+                owed.state = State::Waiting { due: Time::ZERO };
+                self.recall();
+                self.model.group(id).turns.clear();
+                self.rig.partition.cancel_moves(id, &[moving.sequence], now);
+            } else {
+                self.model.group(id).owed.remove(&moving.message.offset);
+                self.rig.partition.finish_moves(id, &[moving.sequence], now);
+            }
+        }
+        self.model.release();
+    }
+
+    /// Replays or discards some messages, as if they were dead letters, which never have a delay.
+    pub(super) fn withdraw(&mut self) {
+        let Some(id) = self.any_group() else { return };
+        let from = self.any_offset();
+        let mut letters = self.rig.insist(|partition, _| partition.read(Some(id), from, 4)).messages;
+        letters.retain(|letter| letter.attributes().delay_ms.is_none());
+        let is_replay = self.dice.rng.bool();
+        let count = self.rig.insist(|partition, turn| match is_replay {
+            true => partition.replay_dead_letters(id, &letters, turn.now),
+            false => partition.discard(id, &letters, turn.now),
+        });
+        let group = self.model.group(id);
+        letters.retain(|letter| group.owed[&letter.offset].is_waiting());
+        assert_eq!(count, letters.len() as u64);
+        for letter in letters {
+            if is_replay {
+                group.at(letter.offset).state = State::Replaying;
+            } else {
+                group.owed.remove(&letter.offset);
+                group.counts.purged += 1;
+            }
+        }
+    }
+
+    pub(super) fn drop_oldest(&mut self) {
+        let excess = Excess { messages: self.dice.rng.u64(..4), bytes: self.dice.pick(&[0, 30]) };
+        if excess.bytes > 0 && self.model.bytes_are_estimated {
+            return;
+        }
+        let partition = &self.rig.partition;
+        let (messages, bytes) = (partition.retained().len(), partition.retained_bytes());
+        self.rig.insist(|partition, turn| {
+            let left = Excess {
+                messages: excess.messages.saturating_sub(messages - partition.retained().len()),
+                bytes: excess.bytes.saturating_sub(bytes - partition.retained_bytes()),
+            };
+            partition.drop_oldest(left, turn)
+        });
+        self.model.drop_oldest(excess);
+    }
+
+    pub(super) fn purge(&mut self) {
+        let only = self.any_group().filter(|_| !self.dice.one_in(3));
+        self.recall();
+        assert_eq!(self.rig.partition.purge(only, self.rig.now()), self.model.purge(only));
+    }
+
+    pub(super) fn seek(&mut self) {
+        let Some(id) = self.any_group() else { return };
+        let to = self.any_position();
+        self.recall();
+        self.rig.partition.seek(id, to, self.rig.now());
+        self.model.seek(id, to);
+    }
+
+    fn any_offset(&mut self) -> Offset {
+        Offset(self.model.end.0.saturating_sub(self.dice.rng.u64(..30)))
+    }
+
+    fn any_position(&mut self) -> Offset {
+        let lately = Position::TimeMs(self.rig.now().0 / 1000 - self.dice.span_ms());
+        let offset = Position::Offset(self.any_offset().0);
+        let position = self.dice.pick(&[Position::Earliest, Position::Latest, offset, lately]);
+        let mut search = Search::new(position);
+        let found = self.rig.insist(|partition, _| partition.locate(&mut search));
+        let first_from = |offset| self.model.retained.range(offset..).next().map(|(offset, _)| *offset);
+        assert_eq!(first_from(found), first_from(self.model.locate(position)), "{position:?}");
+        found
+    }
+
+    pub(super) fn change_group(&mut self) {
+        let Some(id) = self.any_group() else { return };
+        let config = self.dice.group();
+        self.set_group(id, config);
+    }
+
+    pub(super) fn set_group(&mut self, id: GroupId, config: GroupConfig) {
+        self.rig.groups.iter_mut().find(|spec| spec.id == id).unwrap().config = Arc::new(config.clone());
+        let group = self.model.group(id);
+        group.config = config;
+        group.turns.clear();
+        self.configure();
+    }
+
+    pub(super) fn change_topic(&mut self) {
+        // A longer dedupe window may or may not bring back keys that a shorter one had let go.
+        self.rig.topic = TopicConfig { dedupe_window_ms: self.rig.topic.dedupe_window_ms, ..self.dice.topic() };
+        self.model.topic = self.rig.topic.clone();
+        self.configure();
+    }
+
+    pub(super) fn add_or_remove_group(&mut self) {
+        let is_full = self.model.groups.len() == MAX_GROUPS;
+        if let Some(id) = self.any_group().filter(|_| is_full || self.dice.one_in(4)) {
+            self.rig.groups.retain(|spec| spec.id != id);
+            self.model.groups.remove(&id);
+        } else {
+            let (id, config, from) = (GroupId(self.next_serial()), self.dice.group(), self.any_position());
+            self.rig.groups.push(GroupSpec { id, config: Arc::new(config.clone()), from });
+            self.model.add_group(id, config, from);
+        }
+        self.configure();
+    }
+
+    fn configure(&mut self) {
+        self.rig.configure();
+        self.model.release_in_bulk();
+        self.sync();
+    }
+
+    pub(super) fn change_allowance(&mut self) {
+        self.rig.turn.fuel = self.dice.pick(&[2, 5, AMPLE_FUEL, AMPLE_FUEL]);
+        self.rig.turn.room = self.dice.pick(&[Room::Ample, Room::Ample, Room::Narrow, Room::None]);
+    }
+
+    pub(super) fn checkpoint(&mut self) {
+        self.rig.checkpoint(!self.dice.one_in(3));
+        self.sync();
+    }
+
+    pub(super) fn unload(&mut self) {
+        let from = if self.dice.rng.bool() { Offset::ZERO } else { self.any_offset() };
+        self.rig.partition.forget(from..Offset::LIMIT);
+        self.rig.partition.shrink();
+        self.model.groups.values_mut().filter(|group| group.owed.is_empty()).for_each(|group| group.turns.clear());
+    }
+
+    pub(super) fn restart(&mut self) {
+        self.sync();
+        self.rig.restart();
+        self.model.groups.values_mut().for_each(|group| group.restart());
+    }
+
+    pub(super) fn crash(&mut self) {
+        self.rig.crash();
+        self.model = self.synced.clone();
+        self.model.groups.values_mut().for_each(|group| group.restart());
+    }
+}
