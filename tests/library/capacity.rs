@@ -1,0 +1,103 @@
+//! A topic at its `maxMessages` or `maxBytes`.
+
+use std::thread;
+
+use tolva::{ErrorKind, Message, Overflow, QueueConfig};
+
+use crate::support::*;
+
+#[test]
+fn block_holds_a_producer_until_an_ack_makes_room() {
+    let (queue, producer, consumer) = jobs(QueueConfig::default().max_messages(2));
+    publish(&producer, numbered(2));
+    assert_fails(producer.try_send(Message::null()), ErrorKind::Full, "maxMessages");
+    assert_fails(producer.send_timeout(Message::null(), MOMENT), ErrorKind::Full, "maxMessages");
+    let blocked = thread::spawn(move || producer.publish(Message::new("2")));
+    eventually(|| queue.stats().unwrap().topic.blocked_producers == 1);
+    ack(next(&consumer));
+    eventually(|| blocked.is_finished());
+    assert_eq!(drain(&consumer), numbers(1..3));
+}
+
+#[test]
+fn many_blocked_producers_all_get_through_a_small_queue() {
+    let (queue, producer, consumer) = jobs(QueueConfig::default().partitions(3).max_messages(2).max_bytes(5));
+    thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| publish(&producer, numbered(200)));
+        }
+        (0..800).for_each(|_| ack(next(&consumer)));
+    });
+    let stats = queue.stats().unwrap();
+    assert_eq!((stats.acked, stats.dropped, stats.topic.published), (800, 0, 800));
+}
+
+#[test]
+fn reject_fails_at_once_when_all_partitions_together_are_full() {
+    let (queue, producer, consumer) =
+        jobs(QueueConfig::default().partitions(4).max_messages(5).overflow(Overflow::Reject));
+    publish(&producer, numbered(5));
+    assert_fails(producer.send(Message::null()), ErrorKind::Full, "maxMessages");
+    let delivery = next(&consumer);
+    assert_fails(producer.send(Message::null()), ErrorKind::Full, "maxMessages");
+    ack(delivery);
+    producer.publish(Message::null()).unwrap();
+    assert_eq!(queue.stats().unwrap().lag, 5);
+}
+
+#[test]
+fn max_bytes_counts_bodies_and_refuses_one_that_could_never_fit() {
+    let (_, producer, _) = jobs(QueueConfig::default().max_bytes(100));
+    assert_fails(producer.send(Message::new([0; 101])), ErrorKind::TooLarge, "maxBytes");
+    publish(&producer, [Message::new([0; 60]), Message::new([0; 40])]);
+    assert_fails(producer.try_send(Message::new([0; 1])), ErrorKind::Full, "maxBytes");
+}
+
+#[test]
+fn drop_oldest_spares_leased_messages_and_counts_the_rest() {
+    let (queue, producer, consumer) = jobs(QueueConfig::default().max_messages(3).overflow(Overflow::DropOldest));
+    producer.publish(Message::new("leased")).unwrap();
+    let leased = next(&consumer);
+    publish(&producer, numbered(10));
+    let stats = queue.stats().unwrap();
+    assert_eq!((stats.dropped, stats.topic.evicted, stats.in_flight), (8, 8, 1));
+    leased.release().unwrap().wait().unwrap();
+    assert_eq!(drain(&consumer), ["leased", "8", "9"]);
+}
+
+#[test]
+fn drop_oldest_does_not_let_a_busy_partition_empty_a_quiet_one() {
+    let config = QueueConfig::default().partitions(2).max_messages(10).overflow(Overflow::DropOldest);
+    let (queue, producer, _) = jobs(config);
+    let lags = || Vec::from_iter(queue.offsets().unwrap().iter().map(|partition| partition.lag));
+    publish(&producer, numbered(2).map(|message| message.partition(0)));
+    publish(&producer, numbered(100).map(|message| message.partition(1)));
+    eventually(|| lags() == [2, 8]);
+    publish(&producer, numbered(100).map(|message| message.partition(0)));
+    eventually(|| lags() == [5, 5]);
+}
+
+#[test]
+fn raising_the_capacity_or_purging_frees_a_blocked_producer() {
+    let (queue, producer, _) = jobs(QueueConfig::default().max_messages(1));
+    producer.publish(Message::null()).unwrap();
+    let ways: [&dyn Fn(); 2] =
+        [&|| queue.configure(queue.config().max_messages(2)).unwrap(), &|| assert_eq!(queue.purge(), Ok(2))];
+    for make_room in ways {
+        let producer = producer.clone();
+        let blocked = thread::spawn(move || producer.publish(Message::null()));
+        eventually(|| queue.stats().unwrap().topic.blocked_producers == 1);
+        make_room();
+        eventually(|| blocked.is_finished());
+        blocked.join().unwrap().unwrap();
+    }
+}
+
+#[test]
+fn lowering_the_capacity_drops_nothing() {
+    let (queue, producer, consumer) = jobs(QueueConfig::default());
+    publish(&producer, numbered(5));
+    queue.configure(queue.config().max_messages(2)).unwrap();
+    assert_fails(producer.try_send(Message::null()), ErrorKind::Full, "maxMessages");
+    assert_eq!(drain(&consumer), numbers(0..5));
+}

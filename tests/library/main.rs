@@ -1,0 +1,20 @@
+//! The embedded library through its public API, on real brokers.
+//!
+//! Tests wait on conditions. Where one looks at the clock, it checks only that something did not happen early, which
+//! no slow machine can break.
+
+mod asynchronous;
+mod capacity;
+mod dead_letters;
+mod durability;
+mod flow_limits;
+mod leases;
+mod log;
+mod memory_budget;
+mod messages;
+mod operating;
+mod ordering;
+mod stats;
+mod streams;
+mod support;
+mod topics;

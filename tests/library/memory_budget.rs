@@ -1,0 +1,86 @@
+//! Brokers with the smallest memory budget, and more work than fits in it.
+
+use tolva::{Broker, Durability, ErrorKind, Message, Overflow, Producer, QueueConfig, Selection};
+
+use crate::support::*;
+
+const BUDGET: u64 = 1 << 20;
+
+/// Publishes until the budget has no room even after a wait. Returns how many messages it took.
+fn fill(producer: &Producer, message: impl Fn(usize) -> Message) -> usize {
+    let send = |number| producer.send_timeout(message(number), 5 * MOMENT);
+    let confirms = Vec::from_iter((0..BUDGET as usize).map_while(|number| send(number).ok()));
+    confirms.iter().for_each(|confirm| assert!(confirm.wait().is_ok()));
+    confirms.len()
+}
+
+#[track_caller]
+fn assert_another_queue_goes_on(broker: &Broker) {
+    let quiet = broker.queue("quiet", QueueConfig::default()).unwrap();
+    publish(&quiet.producer(), numbered(20));
+    assert_eq!(drain(&quiet.consumer().unwrap()), numbers(0..20));
+}
+
+#[test]
+fn a_flood_is_held_back_within_the_budget_while_other_queues_go_on() {
+    let broker = builder().memory_bytes(BUDGET).open().unwrap();
+    let (queue, producer, consumer) = jobs_in(&broker, QueueConfig::default());
+    let accepted = fill(&producer, |_| Message::new([0; 1000]));
+    assert_fails(producer.try_send(Message::new([0; 100_000])), ErrorKind::Full, "memory budget");
+    assert!((BUDGET / 2..BUDGET).contains(&queue.stats().unwrap().topic.memory_bytes));
+    assert_another_queue_goes_on(&broker);
+    assert_eq!(drain(&consumer).len(), accepted);
+    publish(&producer, [Message::new([0; 100_000])]);
+}
+
+#[test]
+fn a_queue_whose_keyed_backlog_fills_the_budget_still_drains() {
+    let broker = builder().memory_bytes(BUDGET).open().unwrap();
+    let (_, producer, consumer) = jobs_in(&broker, QueueConfig::default());
+    let accepted = fill(&producer, |number| Message::null().ordering_key([(number % 200) as u8]));
+    assert_eq!(drain(&consumer).len(), accepted);
+}
+
+#[test]
+fn a_message_larger_than_the_budget_is_refused_and_not_waited_for() {
+    let (_, producer, _) = jobs_in(&builder().memory_bytes(BUDGET).open().unwrap(), QueueConfig::default());
+    assert_fails(producer.send(Message::new(vec![0; BUDGET as usize])), ErrorKind::TooLarge, "memory budget");
+}
+
+#[test]
+fn drop_oldest_makes_room_in_the_budget_too() {
+    let broker = builder().memory_bytes(BUDGET).open().unwrap();
+    let (queue, producer, consumer) = jobs_in(&broker, QueueConfig::default().overflow(Overflow::DropOldest));
+    publish(&producer, numbered(3000).map(|message| message.header("padding", vec![0_u8; 1000])));
+    let kept = drain(&consumer);
+    assert_eq!(kept.last().unwrap(), "2999");
+    assert_eq!(queue.stats().unwrap().dropped + kept.len() as u64, 3000);
+}
+
+#[test]
+fn a_durable_backlog_may_be_many_times_the_budget() {
+    let data = Data::new();
+    let broker = data.builder().memory_bytes(BUDGET).open().unwrap();
+    let (queue, producer, consumer) = jobs_in(&broker, QueueConfig::default().durability(Durability::Write));
+    publish(&producer, numbered(4000).map(|message| message.header("padding", vec![0_u8; 1000])));
+    assert!(queue.stats().unwrap().topic.memory_bytes < BUDGET);
+    assert_eq!(drain(&consumer), numbers(0..4000));
+}
+
+#[test]
+fn passing_over_a_keyed_backlog_leaves_room_for_moves_and_for_other_queues() {
+    let data = Data::new();
+    let broker = data.builder().memory_bytes(BUDGET).open().unwrap();
+    let (queue, producer, consumer) = jobs_in(&broker, QueueConfig::default().lease(HOUR));
+    publish(&producer, numbered(30_000).zip((0..50).cycle()).map(|(message, key)| message.ordering_key([key])));
+    let heads = [(); 50].map(|()| next(&consumer));
+    // With every key held, the search for one more message reads as far ahead as it may.
+    assert_nothing_goes_out(&consumer);
+    eventually(|| queue.stats().unwrap().topic.memory_bytes < BUDGET / 2);
+    assert_another_queue_goes_on(&broker);
+
+    heads.into_iter().for_each(|head| drop(head.release()));
+    fail(&queue, 3);
+    assert_eq!(queue.replay(Selection::all()), Ok(3));
+    assert_eq!(queue.stats().unwrap().lag, 30_000);
+}
