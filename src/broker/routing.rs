@@ -39,3 +39,22 @@ fn murmur2(key: &[u8]) -> u32 {
     hash = (hash ^ hash >> 13).wrapping_mul(MIX);
     hash ^ hash >> 15
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The values are those that Apache Kafka publishes for its own hash, as Java's signed integers.
+    #[test]
+    fn keys_hash_as_they_do_in_kafka() {
+        let hash = |key: &str| murmur2(key.as_bytes()).cast_signed();
+        assert_eq!(["21", "abc", "foobar"].map(hash), [-973_932_308, 479_470_107, -790_332_482]);
+        assert_eq!(hash("a-little-bit-long-string"), -985_981_536);
+        assert_eq!(hash("a-little-bit-longer-string"), -1_486_304_829);
+    }
+
+    #[test]
+    fn a_negative_hash_loses_its_sign_bit_as_it_does_in_kafka() {
+        assert_eq!(partition_for(&Message::null().ordering_key("foobar"), 50, &AtomicU32::new(0)), Ok(16));
+    }
+}
