@@ -2,6 +2,7 @@
 
 use std::ops::Bound;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 
 use arc_swap::ArcSwap;
 
@@ -26,6 +27,8 @@ pub struct TopicState {
     pub record: TopicRecord,
     pub ports: Arc<[Arc<Port>]>,
     pub groups: Vec<(GroupRecord, Arc<DeliveryQueue>)>,
+    /// Where the next producer starts its round of the partitions.
+    pub first_turn: AtomicU32,
 }
 
 impl Directory {
@@ -86,7 +89,7 @@ impl TopicState {
         };
         let (ports, groups) =
             ((0..record.config.partitions).map(port).collect(), groups.into_iter().map(with_queue).collect());
-        Self { record, ports, groups }
+        Self { record, ports, groups, first_turn: AtomicU32::new(0) }
     }
 
     pub fn gate(&self) -> &Arc<Gate> {

@@ -3,7 +3,7 @@
 use std::borrow::Borrow;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use futures_util::future::select;
@@ -38,7 +38,8 @@ enum Wait {
 
 impl Producer {
     pub(super) fn new(topic: Topic) -> Self {
-        Self { topic, turn: Arc::default() }
+        let turn = topic.state().first_turn.fetch_add(1, Ordering::Relaxed);
+        Self { topic, turn: Arc::new(turn.into()) }
     }
 
     /// Admits a message, waiting for room if the topic's `overflow` says so.
@@ -231,5 +232,17 @@ fn explain(refusal: Refusal, gate: &Gate) -> Error {
             let message = format!("{:?} has reached its publishRatePerSec; slow down, or raise it", gate.name);
             Error::new(ErrorKind::RateLimited, message)
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{Broker, Message, TopicConfig};
+
+    #[test]
+    fn producers_of_one_message_each_spread_over_the_partitions() {
+        let topic = Broker::builder().open().unwrap().topic("t", TopicConfig::default().partitions(3)).unwrap();
+        let partitions = [(); 4].map(|()| topic.producer().publish(Message::new("m")).unwrap().partition);
+        assert_eq!(partitions, [0, 1, 2, 0]);
     }
 }
