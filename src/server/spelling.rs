@@ -3,7 +3,7 @@
 /// Names are short. Anything longer is not a typo, and is not worth comparing.
 const LONGEST_TYPO_BYTES: usize = 512;
 
-/// The candidate that is most like `typed`. Case, `_` and `-` count for nothing.
+/// The first of the candidates that are most like `typed`. Case, `_` and `-` count for nothing.
 pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let plain = |name: &str| name.replace(['_', '-'], "").to_lowercase();
     let typed = plain(&typed[..typed.floor_char_boundary(LONGEST_TYPO_BYTES)]);
@@ -11,7 +11,7 @@ pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -
         let candidate = plain(candidate);
         // A part of a name, as `key` is of `orderingKey`, is a better clue than a few letters in common.
         let is_part = typed.len() > 2 && candidate.contains(&typed);
-        strsim::normalized_damerau_levenshtein(&typed, &candidate) + if is_part { 0.5 } else { 0.0 }
+        strsim::normalized_damerau_levenshtein(&typed, &candidate).max(if is_part { 0.7 } else { 0.0 })
     };
     let scored = candidates.into_iter().map(|candidate| (likeness(candidate), candidate));
     scored.reduce(|best, next| if next.0 > best.0 { next } else { best }).map(|(_, candidate)| candidate)
@@ -41,7 +41,7 @@ mod tests {
 
     #[test]
     fn typos_other_cases_and_parts_of_a_name_all_find_it() {
-        let fields = ["body", "bodyBase64", "orderingKey", "delayMs", "ttlMs"];
+        let fields = ["body", "bodyBase64", "orderingKey", "dedupeKey", "delayMs", "ttlMs"];
         for (typed, meant) in [
             ("boyd", "body"),
             ("ordering_key", "orderingKey"),

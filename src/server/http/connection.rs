@@ -25,8 +25,9 @@ pub async fn serve(site: Rc<Site>, mut stream: Stream) {
     let peer = stream.peer();
     let service = service_fn(|request| super::answer(&site, &peer, request).map(Ok::<_, Infallible>));
     let outcome = {
-        let io = Io(&mut stream);
-        let mut connection = pin!(http1::Builder::new().max_buf_size(BUFFER_BYTES).serve_connection(io, service));
+        let mut http = http1::Builder::new();
+        http.max_buf_size(BUFFER_BYTES).max_header_size(BUFFER_BYTES);
+        let mut connection = pin!(http.serve_connection(Io(&mut stream), service));
         match site.until_stopped(connection.as_mut()).await {
             Some(outcome) => outcome,
             None => {

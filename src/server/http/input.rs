@@ -46,12 +46,26 @@ pub fn explained<'a, T: Deserialize<'a>>(source: impl Deserializer<'a>) -> Resul
     serde_path_to_error::deserialize(source).map_err(|error| {
         let complaint = error.inner().to_string();
         // A complaint can quote a whole value, which may be megabytes long.
-        let cause = spelling::suggest(&complaint).unwrap_or_else(|| format!("{complaint:.300}"));
+        let cause = spelling::suggest(&complaint).unwrap_or_else(|| format!("{:.300}", plainly(&complaint)));
         match error.path().to_string() {
             path if path == "." || cause.starts_with(&format!("unknown field {path:?}")) => Error::invalid(cause),
             path => Error::invalid(format!("{path:.120}: {cause}")),
         }
     })
+}
+
+/// Drops the position, which the path says better, and Rust's names for types.
+fn plainly(complaint: &str) -> String {
+    const TYPES: [(&str, &str); 5] = [
+        ("expected u8", "expected a whole number from 0 to 255"),
+        ("expected u32", "expected a whole number from 0 to 4294967295"),
+        ("expected u64", "expected a whole number, 0 or more"),
+        ("expected usize", "expected a whole number, 0 or more"),
+        ("expected f64", "expected a number"),
+    ];
+    let complaint = complaint.rsplit_once(" at line ").map_or(complaint, |(cause, _)| cause);
+    let reworded = TYPES.iter().find_map(|(rust, plain)| Some(format!("{}{plain}", complaint.strip_suffix(rust)?)));
+    reworded.unwrap_or_else(|| complaint.to_owned())
 }
 
 pub fn wait(wait_ms: u64) -> Result<Duration> {

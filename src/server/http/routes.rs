@@ -94,7 +94,7 @@ pub enum Miss {
 pub fn find<'a>(method: &Method, path: &'a str) -> Result<(&'static Route, Names<'a>), Miss> {
     // hyper leaves the body out of the reply to a HEAD.
     let method = if method == Method::HEAD { &Method::GET } else { method };
-    let path = path.strip_suffix('/').unwrap_or(path);
+    let path = path.strip_suffix('/').filter(|rest| !rest.is_empty()).unwrap_or(path);
     if let Some(route) = ROUTES.iter().find(|route| route.method == method && route.matches(path)) {
         return Ok((route, route.names(path).map_err(Miss::Path)?));
     }

@@ -1,0 +1,82 @@
+//! Where settings come from, and what the server says when it cannot start.
+
+use std::process::Command;
+
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+use tempfile::TempDir;
+
+use crate::support::{Process, Server, assert_mentions, serve};
+
+const ANY_PORT: [&str; 2] = ["--http", "127.0.0.1:0"];
+
+#[track_caller]
+fn assert_refuses(command: &mut Command, exit_code: i32, parts: &[&str]) {
+    let mut process = Process::spawn(command);
+    assert_eq!(process.exit_code(), Some(exit_code));
+    assert_mentions(&process.log(), parts);
+}
+
+#[test]
+fn flags_beat_variables_which_beat_the_file() {
+    let directory = TempDir::new().unwrap();
+    let file = "\u{feff}data_dir = \"file\"\r\nhttp = \"127.0.0.1:0\"\r\n\r\njournal_size = \"256 KiB\"\r\n";
+    std::fs::write(directory.path().join("tolva.toml"), file).unwrap();
+    let check = |command: &mut Command, winner: &str| {
+        assert!(!directory.path().join(winner).exists());
+        Process::spawn(command).address("http");
+        assert!(directory.path().join(winner).exists());
+    };
+    let mut command = serve(directory.path());
+    check(command.args(["--config", "tolva.toml"]), "file");
+    check(command.env("TOLVA_DATA_DIR", "variable"), "variable");
+    check(command.args(["--data-dir", "flag"]), "flag");
+}
+
+#[test]
+fn wrong_settings_name_the_mend() {
+    let directory = TempDir::new().unwrap();
+    std::fs::write(directory.path().join("typo.toml"), "\nmemroy = \"1GiB\"\n").unwrap();
+    for (flags, mend) in [
+        (["--config", "typo.toml"], "did you mean \"memory\"?"),
+        (["--config", "missing.toml"], "missing.toml"),
+        (["--http", "7680"], "a host and a port"),
+        (["--cores", "60000"], "choose among"),
+        (["--memory", "1KiB"], "memory budget"),
+        (["--spin", "1s"], "spin"),
+        (["--journal-size", "1"], "journal length"),
+    ] {
+        assert_refuses(serve(directory.path()).env("TOLVA_HTTP", "127.0.0.1:0").args(flags), 2, &[mend]);
+    }
+}
+
+#[test]
+fn port_of_another_broker_is_not_shared() {
+    let (first, directory) = (Server::start(), TempDir::new().unwrap());
+    let address = first.address();
+    assert_refuses(serve(directory.path()).args(["--http", &address]), 1, &[&address, "already in use", "--http"]);
+    assert_eq!(directory.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn locked_data_directory_is_left_to_its_broker() {
+    let (first, directory) = (Server::start(), TempDir::new().unwrap());
+    let mut second = serve(directory.path());
+    second.args(ANY_PORT).arg("--data-dir").arg(first.data_dir());
+    assert_refuses(&mut second, 1, &["locked by another broker", "choose another directory"]);
+    first.get("/readyz").ok();
+}
+
+/// It forbids io_uring as Docker does. A filter binds the thread that installs it, and that thread's children.
+#[test]
+fn forbidden_io_uring_names_the_mend() {
+    const IO_URING_SETUP: i64 = 425;
+    let refusal = SeccompAction::Errno(rustix::io::Errno::PERM.raw_os_error() as u32);
+    let architecture = std::env::consts::ARCH.try_into().unwrap();
+    let filter = SeccompFilter::new([(IO_URING_SETUP, vec![])].into(), SeccompAction::Allow, refusal, architecture);
+    let confined = std::thread::spawn(move || {
+        seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
+        let directory = TempDir::new().unwrap();
+        assert_refuses(serve(directory.path()).args(ANY_PORT), 1, &["io_uring", "seccomp", "kernel.io_uring_disabled"]);
+    });
+    confined.join().unwrap();
+}

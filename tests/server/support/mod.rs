@@ -1,0 +1,34 @@
+//! A server process of a test's own, and clients for it.
+
+mod client;
+mod process;
+mod raw;
+
+use std::time::{Duration, Instant};
+
+pub use client::{Client, Resource, bodies, each};
+pub use process::{Process, Server, serve};
+pub use raw::RawConnection;
+
+/// Far longer than anything takes. Only a test that is failing waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Waits until `probe` finds something.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+#[track_caller]
+pub fn assert_mentions(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in: {text}");
+    }
+}
