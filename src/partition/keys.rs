@@ -64,8 +64,8 @@ impl Keys {
     }
 
     /// Those behind the holder, in order. Some may have been settled since they joined.
-    pub fn behind(&self, key: KeyHash) -> impl Iterator<Item = &Waiter> {
-        self.chains.get(&key).and_then(|chain| chain.behind.as_deref()).into_iter().flatten()
+    pub fn behind(&self, key: KeyHash) -> impl ExactSizeIterator<Item = &Waiter> {
+        self.chains.get(&key).and_then(|chain| chain.behind.as_deref()).map(VecDeque::iter).unwrap_or_default()
     }
 
     /// Puts a message last in line. Returns whether it holds the key.

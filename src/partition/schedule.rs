@@ -286,7 +286,11 @@ impl Schedule {
 
     /// Up to `most` messages that could follow the holder of `key` in a run. They stay in line behind it.
     pub fn run_behind(&mut self, key: KeyHash, most: usize, source: &mut Source<'_>, turn: &mut Turn) -> Vec<Waiter> {
-        while self.keys.behind(key).nth(most - 1).is_none()
+        // Some of those in line may have been settled since they joined it.
+        let standing = self.keys.behind(key).filter(|waiter| is_pending(source.ledger, waiter.offset));
+        let missing = most - standing.take(most).count();
+        let wanted = self.keys.behind(key).len() + missing;
+        while self.keys.behind(key).len() < wanted
             && self.ready.len() + self.keys.waiting() < RUN_LOOKAHEAD
             && !self.cramped
             && let Some(offset) = self.unread(source)

@@ -65,3 +65,16 @@ fn a_delay_that_there_is_no_memory_to_index_holds_up_no_older_message() {
     rig.publish([Message::new("now"), Message::new("later").delay(HOUR)]);
     assert_eq!(rig.next().unwrap().message.body(), b"now");
 }
+
+#[test]
+fn a_run_is_filled_past_a_message_that_expired_in_line() {
+    let mut rig = Rig::queue(GroupConfig::default());
+    let message = |body| Message::new(body).ordering_key("k");
+    let brief = message("brief").ttl(Duration::from_millis(5)).priority(1);
+    rig.publish([message("a"), message("b"), brief, message("c")]);
+    rig.prepare(GROUP);
+    rig.wait_ms(20);
+    rig.tick();
+    let run = rig.lease(GROUP, LeaseOptions::new(3).per_key(3));
+    assert_eq!(Vec::from_iter(run.iter().map(|offer| offer.message.body())), [b"a", b"b", b"c"]);
+}
