@@ -37,7 +37,7 @@ pub struct Lanes {
     ready: SortedSet<(Lane, Offset)>,
     /// How many of them are plain.
     plain: usize,
-    /// For each priority that has seen tenants, the lane served last.
+    /// For each priority that has seen tenants, the lane at which the search for the next turn begins.
     turns: SmallVec<[Lane; 1]>,
 }
 
@@ -92,14 +92,19 @@ impl Lanes {
         let first = self.ready.first()?;
         let is_peer = |lane: &Lane| lane.priority() == first.0.priority();
         let next_in_turn = self.turns.iter().copied().find(is_peer);
-        let next_in_turn = next_in_turn.and_then(|served| self.ready.next_from((served.next(), Offset::ZERO)));
+        let next_in_turn = next_in_turn.and_then(|from| self.ready.next_from((from, Offset::ZERO)));
         Some(next_in_turn.filter(|(lane, _)| is_peer(lane)).unwrap_or(first))
     }
 
     /// Takes out what [`Self::peek`] gave, and passes the turn on.
     pub fn serve(&mut self, lane: Lane, offset: Offset) {
         self.remove(lane, offset);
-        match self.turns.iter().position(|served| served.priority() == lane.priority()) {
+        self.give_turn_to(lane.next());
+    }
+
+    /// Makes it the turn of `lane`, or if that is empty, of the next of its priority.
+    pub fn give_turn_to(&mut self, lane: Lane) {
+        match self.turns.iter().position(|turn| turn.priority() == lane.priority()) {
             Some(at) => self.turns[at] = lane,
             None if self.is_ranked() => self.turns.push(lane),
             None => {}

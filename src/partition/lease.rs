@@ -109,8 +109,10 @@ impl Partition {
     /// The offers that are still out were withdrawn unclaimed.
     pub fn recall(&mut self, group: GroupId, now: Time) {
         let group = self.group_mut(group);
-        while let Some(Grant { offset, seat, .. }) = group.offered.pop_front() {
-            group.reschedule(offset, seat, Time::ZERO, now);
+        while let Some(Grant { offset, seat, .. }) = group.offered.pop_back() {
+            if let (Some(schedule), Some(seat)) = (&mut group.schedule, seat) {
+                schedule.put_back(offset, seat, now);
+            }
         }
     }
 

@@ -320,6 +320,12 @@ impl Schedule {
         }
     }
 
+    /// Undoes the last [`Self::take`], so that the message's tenant does not lose its turn.
+    pub fn put_back(&mut self, offset: Offset, seat: Seat, now: Time) {
+        self.place(offset, seat, Time::ZERO, now);
+        self.ready.give_turn_to(seat.lane);
+    }
+
     /// Undoes [`Self::place`].
     pub fn lift(&mut self, offset: Offset, seat: Seat, due: Time) {
         self.ready.remove(seat.lane, offset);

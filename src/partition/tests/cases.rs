@@ -78,3 +78,13 @@ fn a_run_is_filled_past_a_message_that_expired_in_line() {
     let run = rig.lease(GROUP, LeaseOptions::new(3).per_key(3));
     assert_eq!(Vec::from_iter(run.iter().map(|offer| offer.message.body())), [b"a", b"b", b"c"]);
 }
+
+#[test]
+fn a_tenant_whose_offer_is_recalled_keeps_its_turn() {
+    let mut rig = Rig::queue(GroupConfig::default());
+    rig.publish(["a", "b", "c", "a", "b", "c"].map(|tenant| Message::null().tenant(tenant)));
+    rig.next().unwrap();
+    let offers = rig.offer(GROUP, 2);
+    rig.recall_all();
+    assert_eq!(rig.next().unwrap().message.offset, offers[0].message.offset);
+}
