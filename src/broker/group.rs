@@ -16,6 +16,9 @@ use crate::partition::{Partition, Search, Stall};
 use crate::shard::{Call, DeliveryQueue, Need};
 use crate::storage::GroupRecord;
 
+/// How many turns stats wait for a partition that is still indexing its delays.
+const COUNTING_TURNS: u32 = 64;
+
 /// One reader of a topic. It gets every message, and within it one consumer at a time holds a message.
 #[derive(Clone)]
 pub struct Group {
@@ -76,8 +79,14 @@ impl Group {
 
     /// The group's stats. They cost the same at any depth.
     pub async fn stats_async(&self) -> Result<GroupStats> {
-        let id = self.id();
-        let parts = self.topic.ask_all(self.call(), move |partition, now| partition.group_stats(id, now)).await?;
+        let (id, mut turns) = (self.id(), 0..COUNTING_TURNS);
+        let stats = move |partition: &mut Partition, now| {
+            if turns.next().is_some() {
+                partition.count_delays(id, now)?;
+            }
+            partition.group_stats(id, now)
+        };
+        let parts = self.topic.ask_all(self.call(), stats).await?;
         let mut sum = GroupStats {
             topic: self.topic.sum_stats(parts.iter().map(|part| part.topic.clone())),
             ..GroupStats::default()

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Partition, Stall};
+use super::{Partition, Stall, Turn};
 use crate::model::config::Position;
 use crate::model::ids::{GroupId, Offset};
 use crate::model::stats::{GroupOffsets, GroupStats, PartitionOffsets, TopicStats};
@@ -13,6 +13,8 @@ use crate::model::time::Time;
 const PAGE_BYTES: usize = 1 << 20;
 /// How many candidates of each kind the search for the oldest visible message looks at.
 const OLDEST_CANDIDATES: usize = 256;
+/// How many messages one turn of [`Partition::count_delays`] looks at.
+const COUNTING_FUEL: u32 = 1024;
 
 /// Some messages in offset order.
 #[derive(Debug, Default)]
@@ -109,6 +111,13 @@ impl Partition {
             hottest_keys: self.extras.as_ref().map(|extras| extras.hot_keys.report(now)).unwrap_or_default(),
             ..TopicStats::default()
         }
+    }
+
+    /// Takes a turn at indexing a group's delays. Until that is done, as after a restart, they count as visible.
+    pub fn count_delays(&mut self, id: GroupId, now: Time) -> Result<(), Stall> {
+        let mut turn = Turn { now, fuel: COUNTING_FUEL, room: self.room, is_awaited: false };
+        self.promote(id, &mut turn)?;
+        self.catch_up(id, &mut turn)
     }
 
     pub fn group_stats(&mut self, id: GroupId, now: Time) -> Result<GroupStats, Stall> {

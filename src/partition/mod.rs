@@ -162,6 +162,8 @@ pub struct Partition {
     ring: Ring,
     sweeps: Sweeps,
     repack_at: Time,
+    /// What the last tick was allowed, for calls that index between ticks.
+    room: Room,
     /// Numbers this boot's leases, moves and random draws.
     serial: u64,
     outbox: Vec<Entry>,
@@ -189,6 +191,7 @@ impl Partition {
             ring: Ring::default(),
             sweeps: Sweeps::default(),
             repack_at: Time::NEVER,
+            room: Room::None,
             serial: 0,
             outbox: Vec::new(),
         }
@@ -253,6 +256,7 @@ impl Partition {
 
     /// Does what has come due: ends leases, expires messages, forgets dedupe keys.
     pub fn tick(&mut self, turn: &mut Turn) -> Result<(), Stall> {
+        self.room = turn.room;
         for at in 0..self.groups.len() {
             self.expire_leases(at, turn)?;
         }

@@ -89,13 +89,13 @@ fn a_delay_of_300_days_and_a_backoff_are_still_waited_out() {
     each_durability(|data, config| {
         let broker = data.open();
         let (_, producer, consumer) = jobs_in(&broker, config.clone());
-        // They are large, so that they go to a segment and must be read back to be counted.
-        let body = || Message::new(vec![0; 100_000]);
-        publish(&producer, [body(), body().delay(300 * 24 * HOUR), body().delay(300 * 24 * HOUR)]);
+        // They are large, so that they go to a segment and take several reads to count.
+        let large = Message::new(vec![0; 100_000]);
+        publish(&producer, [large.clone()].into_iter().chain(vec![large.delay(300 * 24 * HOUR); 20]));
         nack(next(&consumer), Nack::retry().delay(HOUR));
         let (queue, _, consumer) = jobs_in(&data.restart(broker), config);
         let stats = queue.stats().unwrap();
-        assert_eq!((stats.delayed, stats.visible), (3, 0));
+        assert_eq!((stats.delayed, stats.visible), (21, 0));
         assert_nothing_goes_out(&consumer);
     });
 }

@@ -53,7 +53,7 @@ impl Walk {
         if self.model.groups[&id].owed.range(self.model.committed..).any(|(_, owed)| owed.is_moving()) {
             self.sync();
         }
-        self.rig.prepare(id);
+        self.rig.insist(|partition, turn| partition.count_delays(id, turn.now));
         let (stats, now) = (self.rig.stats(id), self.rig.now());
         let mut expected = self.model.groups[&id].stats(self.model.committed, now);
         if !self.has_room() {
