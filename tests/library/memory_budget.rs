@@ -6,10 +6,17 @@ use crate::support::*;
 
 const BUDGET: u64 = 1 << 20;
 
-/// Publishes until the budget has no room even after a wait. Returns how many messages it took.
+/// Publishes until the budget has no room. Returns how many messages it took.
 fn fill(producer: &Producer, message: impl Fn(usize) -> Message) -> usize {
-    let send = |number| producer.send_timeout(message(number), 5 * MOMENT);
-    let confirms = Vec::from_iter((0..BUDGET as usize).map_while(|number| send(number).ok()));
+    let mut confirms = Vec::new();
+    loop {
+        match producer.try_send(message(confirms.len())) {
+            Ok(confirm) => confirms.push(confirm),
+            Err(error) if error.to_string().contains("memory budget") => break,
+            Err(error) => assert_eq!(error.kind(), ErrorKind::Full),
+        }
+        assert!(confirms.len() < BUDGET as usize, "the budget holds nothing back");
+    }
     confirms.iter().for_each(|confirm| assert!(confirm.wait().is_ok()));
     confirms.len()
 }
