@@ -58,7 +58,7 @@ fn repeated_header_comes_back_as_a_list() {
 
 #[test]
 fn largest_message_makes_the_round_trip() {
-    let server = Server::start();
+    let server = Server::start_with(&["--memory", "64MiB"]);
     let (queue, body) = (server.queue(json!({})), "x".repeat(16 << 20));
     queue.post("/messages", format!(r#"{{"body": "{body}"}}"#)).ok();
     assert!(bodies(&queue.lease_next()) == [body]);
