@@ -9,7 +9,7 @@ use super::confirm::Confirm;
 use super::{Delivery, Group};
 use crate::model::error::{Error, Result};
 use crate::model::receipt::{LeaseOptions, Nack, Receipt, Verdict};
-use crate::model::time::to_ms;
+use crate::model::time::{Time, to_ms};
 use crate::partition::Settlement;
 use crate::shard::{Claim, DeliveryQueue, Leased, Patience};
 
@@ -114,16 +114,24 @@ impl Consumer {
         options.check()?;
         let (mut answers, mut bytes) = (Vec::new(), 0);
         let mut next = self.queue().request(options, patience).await?;
+        let mut top_up_until = None;
         while let Some(leased) = next.take() {
             options.max_messages -= leased.len();
             bytes += leased.bytes();
             answers.push(leased);
-            if options.max_messages > 0 && bytes < TOP_UP_BELOW_BYTES {
+            if options.max_messages > 0 && bytes < TOP_UP_BELOW_BYTES && self.has_time(options, &mut top_up_until) {
                 // An error will still be there for the next call.
                 next = self.queue().request(options, Patience::None).await.ok().flatten();
             }
         }
         Ok(answers.into_iter().flat_map(|leased| self.deliver(leased)).collect())
+    }
+
+    /// The first messages' leases run while the rest are fetched, so that may take only a tenth of a lease.
+    fn has_time(&self, options: LeaseOptions, until: &mut Option<Time>) -> bool {
+        let now = self.group.topic().broker().shared().now();
+        now < *until
+            .get_or_insert_with(|| now.plus_ms(options.lease_ms.unwrap_or_else(|| self.group.lease_ms()).div_ceil(10)))
     }
 
     fn deliver(&self, leased: Leased) -> impl Iterator<Item = Delivery> {

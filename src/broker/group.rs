@@ -45,9 +45,15 @@ impl Group {
 
     /// The group's current settings.
     pub fn config(&self) -> GroupConfig {
-        GroupConfig::clone(
-            self.topic.state().group_by_id(self.id()).map_or(&self.first_seen, |(record, _)| &record.config),
-        )
+        self.with_config(GroupConfig::clone)
+    }
+
+    pub(super) fn lease_ms(&self) -> u64 {
+        self.with_config(|config| config.lease_ms)
+    }
+
+    fn with_config<T>(&self, read: impl FnOnce(&GroupConfig) -> T) -> T {
+        read(self.topic.state().group_by_id(self.id()).map_or(&self.first_seen, |(record, _)| &record.config))
     }
 
     /// A handle for receiving.
