@@ -156,14 +156,21 @@ impl Writer<'_> {
             }
             let is_due = journal.wanted.get() > journal.synced.get() || self.shard.shared.now() >= self.sync_by;
             if journal.written.get() > journal.synced.get() && (is_due || journal.is_closing.get()) {
-                self.file.sync().await?;
-                self.note_synced();
+                self.sync().await?;
             } else if round == 0 && journal.is_closing.get() {
                 return self.seal().await;
             } else if round == 0 {
                 self.rest().await?;
             }
         }
+    }
+
+    async fn sync(&mut self) -> Result<()> {
+        if self.sync_by != Time::NEVER {
+            self.file.sync().await?;
+            self.note_synced();
+        }
+        Ok(())
     }
 
     fn note_synced(&mut self) {
@@ -197,8 +204,12 @@ impl Writer<'_> {
         if !self.file.has_room_for(&batch) {
             self.move_to_next_file().await?;
         }
+        if self.file.write(&mut batch).await.is_err() {
+            // What was confirmed as written must not wait for its sync until the disk has room.
+            self.sync().await?;
+            self.shard.persevere(async || self.file.write(&mut batch).await).await?;
+        }
         self.sync_by = self.sync_by.min(self.shard.shared.now().plus_ms(LAZY_SYNC_MS));
-        self.shard.persevere(async || self.file.write(&mut batch).await).await?;
         self.is_sealed = false;
         journal.written.set(Ticket(journal.written.get().0 + 1));
         journal.position.set(self.file.position());
@@ -224,6 +235,9 @@ impl Writer<'_> {
 
     async fn move_to_next_file(&mut self) -> Result<()> {
         let next = self.next.take().unwrap_or_else(|| self.prepare_next_file());
+        if next.is_empty() {
+            self.sync().await?;
+        }
         let next = next.recv_async().await.map_err(|_| self.shard.shared.stop_reason())??;
         self.shard.persevere(async || self.file.end().await).await?;
         self.file = next;
