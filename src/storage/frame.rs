@@ -68,6 +68,13 @@ pub fn claimed_version(bytes: &[u8]) -> Option<u16> {
     Some(u16::from_le_bytes(*bytes.strip_prefix(MAGIC)?.first_chunk()?))
 }
 
+/// Whether a file's first header would be sound if it claimed this version, and so is not that of another.
+pub fn has_damaged_version(bytes: &[u8], identity: Identity) -> bool {
+    let Some(mut header) = bytes.first_chunk::<HEADER_BYTES>().copied() else { return true };
+    header[6..8].copy_from_slice(&FORMAT_VERSION.to_le_bytes());
+    Header::parse(&header, identity, 0).is_some()
+}
+
 impl Header {
     pub fn parse(bytes: &[u8], identity: Identity, position: u64) -> Option<Self> {
         let header = bytes.get(..HEADER_BYTES).filter(|header| claimed_version(header) == Some(FORMAT_VERSION))?;

@@ -1,7 +1,7 @@
 //! A file of frames, written and read from front to back.
 
 use super::dir::{File, IO_BYTES};
-use super::frame::{ALIGNMENT, FORMAT_VERSION, FrameBuffer, Header, Kind, claimed_version};
+use super::frame::{ALIGNMENT, FORMAT_VERSION, FrameBuffer, Header, Kind, claimed_version, has_damaged_version};
 use crate::model::error::{Error, Result};
 
 pub struct LogWriter {
@@ -86,7 +86,11 @@ impl<'a> LogReader<'a> {
         let file = self.file;
         let bytes = self.bytes_at(position, ALIGNMENT).await?;
         match claimed_version(bytes) {
-            Some(version) if position == 0 && version > FORMAT_VERSION => Err(file.dir().too_new(file.name(), version)),
+            Some(version)
+                if position == 0 && version > FORMAT_VERSION && !has_damaged_version(bytes, file.identity()) =>
+            {
+                Err(file.dir().too_new(file.name(), version))
+            }
             _ => Ok(Header::parse(bytes, file.identity(), position)),
         }
     }
