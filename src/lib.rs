@@ -43,6 +43,8 @@ mod runtime;
 pub mod server;
 #[cfg(feature = "engine")]
 mod shard;
+#[cfg(all(test, feature = "engine"))]
+mod sim;
 #[cfg(feature = "engine")]
 mod storage;
 

@@ -25,6 +25,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 
 use arc_swap::ArcSwap;
+#[cfg(test)]
+pub use boot::start;
 pub use builder::BrokerBuilder;
 pub use confirm::Confirm;
 pub use consumer::Consumer;

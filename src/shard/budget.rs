@@ -35,6 +35,11 @@ impl Budget {
         self.total
     }
 
+    #[cfg(test)]
+    pub fn used(&self) -> usize {
+        self.used.load(Ordering::SeqCst)
+    }
+
     pub fn cache_bytes(&self) -> usize {
         self.total - self.limit
     }
