@@ -51,8 +51,9 @@ impl Owed {
         matches!(self.state, State::Waiting { due } if due <= now)
     }
 
-    pub fn was_leased(&self) -> bool {
-        self.token.is_some()
+    /// Whether it has never been leased, nor come back from a move.
+    pub fn is_untouched(&self) -> bool {
+        self.token.is_none() && self.state == State::Waiting { due: self.facts.due() }
     }
 }
 

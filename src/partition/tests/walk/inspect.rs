@@ -75,7 +75,7 @@ impl Walk {
         let oldest_ms = visible.iter().map(|owed| (now - owed.facts.due()).as_millis() as u64).max().unwrap_or(0);
         assert!(age_ms <= oldest_ms, "no visible message is {age_ms} ms old");
         let is_plain = |facts: Facts| (facts.delay_ms, facts.priority, facts.tenant) == (0, 0, None);
-        if visible.iter().all(|owed| is_plain(owed.facts) && !owed.was_leased()) {
+        if visible.iter().all(|owed| is_plain(owed.facts) && owed.is_untouched()) {
             assert_eq!(age_ms, oldest_ms);
         }
     }
