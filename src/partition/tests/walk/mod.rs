@@ -1,6 +1,6 @@
 //! Random operations, each done to a partition and to the model, which must then agree.
 //!
-//! `TOLVA_SEEDS=100000` tries more seeds, and `TOLVA_SEED=17` runs one again and prints its steps.
+//! `TOLVA_WALKS=100000` tries more seeds, and `TOLVA_WALK=17` runs one again and prints its steps.
 
 mod consume;
 mod dice;
@@ -140,7 +140,7 @@ struct Blame(u64);
 impl Drop for Blame {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("run this walk again with TOLVA_SEED={}", self.0);
+            eprintln!("run this walk again with TOLVA_WALK={}", self.0);
         }
     }
 }
@@ -148,8 +148,8 @@ impl Drop for Blame {
 #[test]
 fn random_operations_keep_the_contract() {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect("a whole number"));
-    let only = number("TOLVA_SEED");
-    for seed in only.map_or(0..number("TOLVA_SEEDS").unwrap_or(SEEDS), |seed| seed..seed + 1) {
+    let only = number("TOLVA_WALK");
+    for seed in only.map_or(0..number("TOLVA_WALKS").unwrap_or(SEEDS), |seed| seed..seed + 1) {
         let _blame = Blame(seed);
         Walk::new(seed).run(only.is_some());
     }
