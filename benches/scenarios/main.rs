@@ -2,7 +2,9 @@
 //!
 //! Run them all with `cargo bench --bench scenarios`, or some with `cargo bench --bench scenarios -- NAME...`.
 
+mod backlog;
 mod fairness;
+mod footprint;
 mod measure;
 mod memory;
 
@@ -14,6 +16,13 @@ const SCENARIOS: &[Scenario] = &[
     ("neighbour", fairness::neighbour),
     ("no-consumers", fairness::no_consumers),
     ("due-at-once", fairness::due_at_once),
+    ("backlog-plain", || backlog::PLAIN.run()),
+    ("backlog-keyed", || backlog::KEYED.run()),
+    ("backlog-large", || backlog::LARGE.run()),
+    ("backlog-prioritised", || backlog::PRIORITISED.run()),
+    ("backlog-delayed", || backlog::DELAYED.run()),
+    ("stuck-message", footprint::stuck_message),
+    ("many-queues", footprint::many_queues),
 ];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {

@@ -1,5 +1,6 @@
 //! What the scenarios share: brokers, background load, and readings of the process.
 
+use std::borrow::Borrow;
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
@@ -27,6 +28,10 @@ fn status_mib(field: &str) -> u64 {
 
 pub fn peak_mib() -> u64 {
     status_mib("VmHWM:")
+}
+
+pub fn resident_mib() -> u64 {
+    status_mib("VmRSS:")
 }
 
 /// The share of one core that the process uses while `span` passes, in percent.
@@ -67,6 +72,15 @@ pub fn probe(goes_on: impl Fn() -> bool, mut call: impl FnMut() -> Result<()>) -
 pub fn probe_publishes(queue: &Queue, span: Duration) -> Result<Latencies> {
     let (producer, message, started) = (queue.producer(), body(100), Instant::now());
     probe(|| started.elapsed() < span, || producer.publish(&message).map(drop))
+}
+
+/// Sends `messages` without waiting between them, and then waits until all are confirmed.
+pub fn pipeline(queue: &Queue, messages: impl Iterator<Item = impl Borrow<Message>>) -> Result<()> {
+    let (producer, mut last) = (queue.producer(), None);
+    for message in messages {
+        last = Some(producer.send(message)?);
+    }
+    last.map_or(Ok(()), |confirm| confirm.wait().map(drop))
 }
 
 /// Repeats each of `steps` on a thread of its own for as long as `work` runs.

@@ -1,9 +1,11 @@
 //! The real binary, driven as its users drive it: over HTTP on loopback, with flags, and with signals.
 
 mod connections;
+mod crashes;
 mod dead_letters;
 mod delivery;
 mod errors;
+mod full_disk;
 mod lifecycle;
 mod publishing;
 mod settings;

@@ -1,0 +1,114 @@
+//! Backlogs far larger than memory: filling them, starting on them, and draining them.
+
+use std::path::Path;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use tolva::{Broker, Message, Queue, QueueConfig, Result};
+
+use crate::measure::{MIB, peak_mib, pipeline, scratch_dir};
+
+/// Tells a child process to fill a directory with this many messages, and then to die.
+const FILL: &str = "TOLVA_BENCH_FILL";
+
+pub struct Backlog {
+    messages: u64,
+    body_bytes: usize,
+    budget_mib: u64,
+    dress: fn(Message, u64) -> Message,
+    is_due: bool,
+}
+
+pub const PLAIN: Backlog =
+    Backlog { messages: 20_000_000, body_bytes: 100, budget_mib: 128, dress: |message, _| message, is_due: true };
+pub const KEYED: Backlog =
+    Backlog { dress: |message, number| message.ordering_key((scatter(number) % 1_000_000).to_le_bytes()), ..PLAIN };
+pub const LARGE: Backlog = Backlog { messages: 10 << 16, body_bytes: 16 << 10, ..PLAIN };
+pub const PRIORITISED: Backlog = Backlog {
+    messages: 5_000_000,
+    budget_mib: 256,
+    dress: |message, number| message.priority((number / 1000 % 9) as u8 + 1),
+    ..PLAIN
+};
+pub const DELAYED: Backlog = Backlog {
+    dress: |message, number| message.delay(Duration::from_secs(3600 + scatter(number) % 86_400)),
+    is_due: false,
+    ..PRIORITISED
+};
+
+fn scatter(number: u64) -> u64 {
+    number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 24
+}
+
+impl Backlog {
+    /// At a tenth of the size and then in full, since no cost may grow with the size.
+    pub fn run(&self) -> Result<()> {
+        if let Some((messages, dir)) = std::env::var(FILL).ok().as_deref().and_then(|it| it.split_once(' ')) {
+            return self.fill_and_die(Path::new(dir), messages.parse().expect("the parent wrote a number"));
+        }
+        for messages in [self.messages / 10, self.messages] {
+            println!("  {messages} messages of {} bytes, on a {} MiB budget", self.body_bytes, self.budget_mib);
+            let (dir, mut arguments) = (scratch_dir(), std::env::args());
+            let mut child = Command::new(arguments.next().expect("a program has a name"));
+            child.args(arguments).env(FILL, format!("{messages} {}", dir.path().display())).status().expect("it runs");
+            drop(self.restart(dir.path(), "a crash", messages)?);
+            let queue = self.restart(dir.path(), "a clean stop", messages)?;
+            if self.is_due {
+                self.drain(&queue, messages)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn open(&self, dir: &Path) -> Result<(Queue, Broker)> {
+        let broker = Broker::builder().data_dir(dir).memory_bytes(self.budget_mib * MIB).open()?;
+        Ok((broker.queue("backlog", QueueConfig::default())?, broker))
+    }
+
+    fn fill_and_die(&self, dir: &Path, messages: u64) -> Result<()> {
+        let ((queue, broker), body) = (self.open(dir)?, bytes::Bytes::from(vec![b'x'; self.body_bytes]));
+        // One on each shard, so that one of them is beside the backlog.
+        for name in ["neighbour-0", "neighbour-1"] {
+            broker.queue(name, QueueConfig::default())?;
+        }
+        let fifth = |at: u64| {
+            let (numbers, started) = (messages / 5 * at..messages / 5 * (at + 1), Instant::now());
+            pipeline(&queue, numbers.map(|number| (self.dress)(Message::new(body.clone()), number)))?;
+            Ok(format!("{:.0}", (messages / 5) as f64 / started.elapsed().as_secs_f64()))
+        };
+        let rates = (0..5).map(fifth).collect::<Result<Vec<_>>>()?.join(", ");
+        println!("    published, msg/s in each fifth: {rates}; peak RSS {} MiB", peak_mib());
+        rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL).expect("it may die");
+        Ok(())
+    }
+
+    fn restart(&self, dir: &Path, after: &str, messages: u64) -> Result<Queue> {
+        let started = Instant::now();
+        let (queue, broker) = self.open(dir)?;
+        for name in ["neighbour-0", "neighbour-1"] {
+            let neighbour = broker.open_queue(name)?;
+            neighbour.producer().publish(Message::new("ping"))?;
+            neighbour.consumer()?.recv()?.ack()?;
+        }
+        let neighbours_ms = started.elapsed().as_millis();
+        let first = queue.consumer()?.try_recv()?;
+        let backlog_ms = started.elapsed().as_millis();
+        assert_eq!((first.is_some(), queue.stats()?.lag), (self.is_due, messages));
+        first.map(|delivery| delivery.release()).transpose()?;
+        println!(
+            "    after {after}: other queues serve in {neighbours_ms} ms, this one in {backlog_ms} ms; peak RSS {} MiB",
+            peak_mib()
+        );
+        Ok(queue)
+    }
+
+    fn drain(&self, queue: &Queue, messages: u64) -> Result<()> {
+        let (consumer, started) = (queue.consumer()?, Instant::now());
+        (1..messages).try_for_each(|_| consumer.recv()?.ack().map(drop))?;
+        consumer.recv()?.ack()?.wait()?;
+        let rate = messages as f64 / started.elapsed().as_secs_f64();
+        assert_eq!(queue.stats()?.lag, 0);
+        println!("    drained at {rate:.0} msg/s; peak RSS {} MiB", peak_mib());
+        Ok(())
+    }
+}

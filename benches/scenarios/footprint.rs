@@ -1,0 +1,77 @@
+//! What a broker keeps when there is little to keep.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Resource, Rlimit, setrlimit};
+use tolva::{Broker, Message, QueueConfig, Result};
+
+use crate::measure::{MIB, body, cpu_percent_over, peak_mib, pipeline, resident_mib, scratch_dir};
+
+/// How many files end in `suffix`, and how many MiB they hold.
+fn files(dir: &Path, suffix: &str) -> (usize, u64) {
+    let entries = std::fs::read_dir(dir).expect("the directory is there").flatten();
+    let chosen = entries.filter(|entry| entry.file_name().to_string_lossy().ends_with(suffix));
+    let lengths = Vec::from_iter(chosen.filter_map(|entry| Some(entry.metadata().ok()?.len())));
+    (lengths.len(), lengths.iter().sum::<u64>() / MIB)
+}
+
+/// 5 GiB pass through a queue, in waves that go to disk before they are consumed, while one message stays unacked.
+pub fn stuck_message() -> Result<()> {
+    const WAVE: usize = 32 << 10;
+    let dir = scratch_dir();
+    let broker = Broker::builder().data_dir(dir.path()).memory_bytes(128 * MIB).open()?;
+    let queue = broker.queue("jobs", QueueConfig::default().lease(Duration::from_secs(3600)))?;
+    let consumer = queue.consumer()?;
+    queue.producer().publish(Message::new("stuck"))?;
+    let stuck = consumer.recv()?;
+    for _ in 0..10 {
+        pipeline(&queue, std::iter::repeat_n(&body(16 << 10), WAVE))?;
+        (0..WAVE).try_for_each(|_| consumer.recv()?.ack().map(drop))?;
+    }
+    std::thread::sleep(Duration::from_secs(3));
+    let [journals, segments, reserve, all] =
+        [".journal", ".segment", "reserve", ""].map(|kind| files(dir.path(), kind));
+    println!("  files and MiB: {journals:?} journals, {segments:?} segments, {reserve:?} reserve, {all:?} in all");
+    stuck.ack()?.wait()
+}
+
+pub fn many_queues() -> Result<()> {
+    const QUEUES: usize = 100_000;
+    setrlimit(Resource::Nofile, Rlimit { current: Some(1024), maximum: Some(1024) }).expect("a limit can be lowered");
+    let dir = scratch_dir();
+    let open = |what: &str| {
+        let started = Instant::now();
+        Broker::builder()
+            .data_dir(dir.path())
+            .open()
+            .inspect(|_| println!("  {what} starts in {:.0?}", started.elapsed()))
+    };
+    let report = |what: &str| {
+        std::thread::sleep(Duration::from_secs(3));
+        let cpu = cpu_percent_over(Duration::from_secs(3));
+        println!("  {what}: RSS {} MiB, at most {} MiB so far, {cpu:.3}% of a core", resident_mib(), peak_mib());
+    };
+    let (broker, started) = (open("an empty broker")?, Instant::now());
+    let on_each = |step: &(dyn Fn(&str) -> Result<()> + Sync)| {
+        std::thread::scope(|scope| {
+            let share = |first| move || (first..QUEUES).step_by(64).try_for_each(|at| step(&format!("queue-{at}")));
+            let threads = Vec::from_iter((0..64).map(|first| scope.spawn(share(first))));
+            threads.into_iter().try_for_each(|thread| thread.join().expect("no thread panics"))
+        })
+    };
+    on_each(&|name| broker.queue(name, QueueConfig::default()).map(drop))?;
+    println!("  {QUEUES} queues were made in {:.1?}", started.elapsed());
+    report("new");
+    on_each(&|name| {
+        let queue = broker.open_queue(name)?;
+        queue.producer().publish(body(100))?;
+        queue.consumer()?.recv()?.ack().map(drop)
+    })?;
+    report("each used once");
+    broker.close()?;
+    drop(broker);
+    let _broker = open("a broker with them all")?;
+    report("after a restart");
+    Ok(())
+}
