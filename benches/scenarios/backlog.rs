@@ -1,15 +1,11 @@
 //! Backlogs far larger than memory: filling them, starting on them, and draining them.
 
 use std::path::Path;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use tolva::{Broker, Message, Queue, QueueConfig, Result};
 
-use crate::measure::{MIB, peak_mib, pipeline, scratch_dir};
-
-/// Tells a child process to fill a directory with this many messages, and then to die.
-const FILL: &str = "TOLVA_BENCH_FILL";
+use crate::measure::{MIB, child_task, peak_mib, pipeline, run_child, scratch_dir};
 
 pub struct Backlog {
     messages: u64,
@@ -43,14 +39,13 @@ fn scatter(number: u64) -> u64 {
 impl Backlog {
     /// At a tenth of the size and then in full, since no cost may grow with the size.
     pub fn run(&self) -> Result<()> {
-        if let Some((messages, dir)) = std::env::var(FILL).ok().as_deref().and_then(|it| it.split_once(' ')) {
-            return self.fill_and_die(Path::new(dir), messages.parse().expect("the parent wrote a number"));
+        if let Some((dir, messages)) = child_task() {
+            return self.fill_and_die(&dir, messages);
         }
         for messages in [self.messages / 10, self.messages] {
             println!("  {messages} messages of {} bytes, on a {} MiB budget", self.body_bytes, self.budget_mib);
-            let (dir, mut arguments) = (scratch_dir(), std::env::args());
-            let mut child = Command::new(arguments.next().expect("a program has a name"));
-            child.args(arguments).env(FILL, format!("{messages} {}", dir.path().display())).status().expect("it runs");
+            let dir = scratch_dir();
+            run_child(dir.path(), messages);
             drop(self.restart(dir.path(), "a crash", messages)?);
             let queue = self.restart(dir.path(), "a clean stop", messages)?;
             if self.is_due {

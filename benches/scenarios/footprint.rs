@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use tolva::{Broker, Message, QueueConfig, Result};
 
-use crate::measure::{MIB, body, cpu_percent_over, peak_mib, pipeline, resident_mib, scratch_dir};
+use crate::measure::{
+    MIB, body, child_task, cpu_percent_over, peak_mib, pipeline, resident_mib, run_child, scratch_dir,
+};
 
 /// How many files end in `suffix`, and how many MiB they hold.
 fn files(dir: &Path, suffix: &str) -> (usize, u64) {
@@ -39,20 +41,20 @@ pub fn stuck_message() -> Result<()> {
 pub fn many_queues() -> Result<()> {
     const QUEUES: usize = 100_000;
     setrlimit(Resource::Nofile, Rlimit { current: Some(1024), maximum: Some(1024) }).expect("a limit can be lowered");
-    let dir = scratch_dir();
-    let open = |what: &str| {
+    let open = |dir: &Path, what: &str| {
         let started = Instant::now();
-        Broker::builder()
-            .data_dir(dir.path())
-            .open()
-            .inspect(|_| println!("  {what} starts in {:.0?}", started.elapsed()))
+        Broker::builder().data_dir(dir).open().inspect(|_| println!("  {what} starts in {:.0?}", started.elapsed()))
     };
     let report = |what: &str| {
         std::thread::sleep(Duration::from_secs(3));
         let cpu = cpu_percent_over(Duration::from_secs(3));
         println!("  {what}: RSS {} MiB, at most {} MiB so far, {cpu:.3}% of a core", resident_mib(), peak_mib());
     };
-    let (broker, started) = (open("an empty broker")?, Instant::now());
+    if let Some((dir, _)) = child_task() {
+        return open(&dir, "a broker with them all").map(|_broker| report("after a restart"));
+    }
+    let dir = scratch_dir();
+    let (broker, started) = (open(dir.path(), "an empty broker")?, Instant::now());
     let on_each = |step: &(dyn Fn(&str) -> Result<()> + Sync)| {
         std::thread::scope(|scope| {
             let share = |first| move || (first..QUEUES).step_by(64).try_for_each(|at| step(&format!("queue-{at}")));
@@ -70,8 +72,6 @@ pub fn many_queues() -> Result<()> {
     })?;
     report("each used once");
     broker.close()?;
-    drop(broker);
-    let _broker = open("a broker with them all")?;
-    report("after a restart");
+    run_child(dir.path(), QUEUES as u64);
     Ok(())
 }

@@ -2,6 +2,8 @@
 
 use std::borrow::Borrow;
 use std::fmt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -14,6 +16,20 @@ pub const MIB: u64 = 1 << 20;
 /// Under the build directory, since the system's temporary directory may be in memory.
 pub fn scratch_dir() -> TempDir {
     tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).expect("the build directory can be written")
+}
+
+const CHILD_TASK: &str = "TOLVA_BENCH_TASK";
+
+/// Runs the same scenario in a new process, to which [`child_task`] gives `dir` and `count`.
+pub fn run_child(dir: &Path, count: u64) {
+    let mut child = Command::new(std::env::current_exe().expect("Linux has /proc"));
+    child.args(std::env::args().skip(1)).env(CHILD_TASK, format!("{count} {}", dir.display()));
+    child.status().expect("the program can be run again");
+}
+
+pub fn child_task() -> Option<(PathBuf, u64)> {
+    let task = std::env::var(CHILD_TASK).ok()?;
+    task.split_once(' ').and_then(|(count, dir)| Some((dir.into(), count.parse().ok()?)))
 }
 
 pub fn body(bytes: usize) -> Message {

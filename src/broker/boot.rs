@@ -18,7 +18,7 @@ use crate::model::error::{ErrorKind, Result};
 use crate::model::ids::{Epoch, GroupId, TopicId};
 use crate::partition::Boot;
 use crate::shard::{Shard, Shared, Sizes, SlotSpec};
-use crate::storage::{Catalog, CatalogFile, Dir, FileName, Generation};
+use crate::storage::{Catalog, CatalogFile, Commons, Dir, FileName, Generation};
 
 type Files = BTreeMap<FileName, u64>;
 
@@ -76,7 +76,15 @@ async fn start_on(shard: &Rc<Shard>, shared: &Arc<Shared>, seed: u64) -> Result<
     };
     try_join_all((0..shared.shard_count()).map(serve)).await?;
     shard.host().spawn(Box::pin(
-        Writer { shard: shard.clone(), core: broker.core.clone(), file, generation: new, boot }.run(inbox),
+        Writer {
+            shard: shard.clone(),
+            core: broker.core.clone(),
+            file,
+            generation: new,
+            boot,
+            commons: Commons::default(),
+        }
+        .run(inbox),
     ));
     Ok(broker)
 }

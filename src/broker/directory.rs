@@ -26,7 +26,7 @@ pub struct Directory(rpds::RedBlackTreeMapSync<Key, TopicCell>);
 pub struct TopicState {
     pub record: TopicRecord,
     pub ports: Arc<[Arc<Port>]>,
-    pub groups: Vec<(GroupRecord, Arc<DeliveryQueue>)>,
+    pub groups: Box<[(GroupRecord, Arc<DeliveryQueue>)]>,
     /// Where the next producer starts its round of the partitions.
     pub first_turn: AtomicU32,
 }

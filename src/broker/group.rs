@@ -45,7 +45,7 @@ impl Group {
 
     /// The group's current settings.
     pub fn config(&self) -> GroupConfig {
-        self.with_config(GroupConfig::clone)
+        self.with_config(GroupConfig::clone).named(self.topic.name(), self.name())
     }
 
     pub(super) fn lease_ms(&self) -> u64 {

@@ -108,14 +108,16 @@ impl Producer {
         let (config, port) = (&*state.record.config, self.port_for(&state, message).map_err(Refusal::Final)?);
         let gate = &port.gate;
         let packing = Packing::of(message, || gate.shared.wall_time()).map_err(Refusal::Final)?;
-        let reserved = reserve(config, gate, &packing)?;
-        if config.publish_rate_per_sec.is_some() {
-            gate.take_token().inspect_err(|_| gate.unreserve(reserved))?;
+        let post = || {
+            let reserved = reserve(config, gate, &packing)?;
+            port.post(&packing, reserved).map(Confirm::new).inspect_err(|_| gate.unreserve(reserved))
+        };
+        if config.publish_rate_per_sec.is_none() {
+            return post();
         }
-        port.post(&packing, reserved).map(Confirm::new).inspect_err(|_| {
-            gate.unreserve(reserved);
-            gate.refund_token();
-        })
+        // The token comes first: room that was taken and given back for want of one would wake no one.
+        gate.take_token()?;
+        post().inspect_err(|_| gate.refund_token())
     }
 
     async fn admit(&self, message: &Message, wait: Wait) -> Result<Confirm<Published>> {

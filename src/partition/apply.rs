@@ -29,6 +29,10 @@ impl Partition {
         }
         self.index = entry.index;
         self.apply(&entry.record, entry.at);
+        // Or every queue that was used since the checkpoint would have its working memory at once.
+        if self.retained.is_empty() {
+            self.shrink();
+        }
         Ok(())
     }
 
@@ -185,7 +189,7 @@ impl Partition {
         for run in open.runs_in(Offset::ZERO..self.end) {
             self.out_of_turn.runs_in(run).for_each(|run| out_of_turn.insert_range(run));
         }
-        (self.retained, self.out_of_turn) = (open, out_of_turn);
+        (self.retained, *self.out_of_turn) = (open, out_of_turn);
         self.ring.release_all(&self.retained);
     }
 }

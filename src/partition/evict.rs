@@ -76,7 +76,7 @@ impl Partition {
 
     pub(super) fn keeps_expired(&self, at: usize) -> bool {
         let config = &self.groups[at].config;
-        config.dead_letter_expired && config.dead_letter_queue().is_some()
+        config.dead_letter_expired && config.keeps_dead_letters()
     }
 
     pub(super) fn sweep(&mut self, turn: &mut Turn) -> Result<(), Stall> {

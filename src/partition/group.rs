@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, LazyLock};
 
 use super::Stall;
+use super::lazy::Lazy;
 use super::ledger::{Ledger, Phase, Try};
 use super::record::Grant;
 use super::schedule::{Schedule, Seat, due_in};
@@ -26,15 +27,15 @@ pub struct Group {
     /// Made when there is something to schedule, so that an idle group stays small.
     pub schedule: Option<Box<Schedule>>,
     /// The leases that the offers now out would become, in the order that they are claimed.
-    pub offered: VecDeque<Grant>,
+    pub offered: Lazy<VecDeque<Grant>>,
     /// Recently settled messages that had more than one receipt, with the one that acked them, if any did.
-    tombstones: VecDeque<(Offset, Option<Token>)>,
+    tombstones: Lazy<VecDeque<(Offset, Option<Token>)>>,
 }
 
 impl Group {
     pub fn new(id: GroupId, ledger: Ledger) -> Self {
         let config = UNCONFIGURED.clone();
-        Self { id, config, ledger, schedule: None, offered: VecDeque::new(), tombstones: VecDeque::new() }
+        Self { id, config, ledger, schedule: None, offered: Lazy::default(), tombstones: Lazy::default() }
     }
 
     pub fn memory_bytes(&self) -> usize {
@@ -113,7 +114,7 @@ impl Group {
 
     pub fn shrink(&mut self) {
         self.ledger.shrink();
-        self.offered.shrink_to_fit();
+        self.offered.release_if(|offered| offered.is_empty());
         self.schedule.take_if(|_| self.ledger.open.is_empty());
         if let Some(schedule) = &mut self.schedule {
             schedule.shrink();

@@ -37,6 +37,8 @@ pub struct Lanes {
     ready: SortedSet<(Lane, Offset)>,
     /// How many of them are plain.
     plain: usize,
+    /// Counts insertions.
+    arrivals: u64,
     /// For each priority that has seen tenants, the lane at which the search for the next turn begins.
     turns: SmallVec<[Lane; 1]>,
 }
@@ -53,6 +55,10 @@ impl Lanes {
 
     pub fn plain(&self) -> usize {
         self.plain
+    }
+
+    pub fn arrivals(&self) -> u64 {
+        self.arrivals
     }
 
     pub fn memory_bytes(&self) -> usize {
@@ -80,6 +86,7 @@ impl Lanes {
     }
 
     pub fn insert(&mut self, lane: Lane, offset: Offset) {
+        self.arrivals += 1;
         self.plain += usize::from(self.ready.insert((lane, offset)) && lane == Lane::PLAIN);
     }
 

@@ -62,6 +62,11 @@ impl Partition {
         self.group(group).schedule.as_ref().is_some_and(|schedule| schedule.ready().is_ranked())
     }
 
+    /// Changes whenever a message may have become ready for a group.
+    pub fn arrivals(&self, group: GroupId) -> u64 {
+        self.committed.0 + self.group(group).schedule.as_ref().map_or(0, |schedule| schedule.ready().arrivals())
+    }
+
     pub fn group_config(&self, group: GroupId) -> &GroupConfig {
         &self.group(group).config
     }

@@ -6,7 +6,10 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
+use foldhash::fast::FixedState;
+
 use super::HashMap;
+use super::lazy::{Blank, Lazy};
 use super::offset_set::OffsetSet;
 use super::record::{Grant, MoveCause, Outcome, Return, Weighed};
 use super::schedule::Seat;
@@ -22,7 +25,13 @@ const MOVE_BYTES: usize = 192;
 pub struct Ledger {
     pub open: OffsetSet,
     pub counters: Counters,
-    tries: HashMap<Offset, Try>,
+    tries: Lazy<Tries>,
+}
+
+/// Every [`Try`], and the indexes over them.
+#[derive(Default)]
+struct Tries {
+    by_offset: HashMap<Offset, Try>,
     /// No offset at or above this has a `Try`, which spares a fresh message the look-up.
     tried_until: Offset,
     in_flight: usize,
@@ -31,6 +40,17 @@ pub struct Ledger {
     /// The leased messages that follow another in a run.
     followers: BTreeSet<(Token, Offset)>,
     moves: BTreeMap<u64, PendingMove>,
+}
+
+impl Blank for Tries {
+    const BLANK: &'static Self = &Self {
+        by_offset: HashMap::with_hasher(FixedState::with_seed(0)),
+        tried_until: Offset::ZERO,
+        in_flight: 0,
+        deadlines: BinaryHeap::new(),
+        followers: BTreeSet::new(),
+        moves: BTreeMap::new(),
+    };
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -90,72 +110,76 @@ impl Try {
 impl Ledger {
     #[inline]
     pub fn tried(&self, offset: Offset) -> Option<&Try> {
-        if offset < self.tried_until { self.tries.get(&offset) } else { None }
+        if offset < self.tries.tried_until { self.tries.by_offset.get(&offset) } else { None }
     }
 
     pub fn in_flight(&self) -> usize {
-        self.in_flight
+        self.tries.in_flight
     }
 
     /// How many messages have been handed out and have come back.
     pub fn waiting(&self) -> usize {
-        self.tries.len().saturating_sub(self.in_flight + self.moves.len())
+        self.tries.by_offset.len().saturating_sub(self.tries.in_flight + self.tries.moves.len())
     }
 
     pub fn moves(&self) -> &BTreeMap<u64, PendingMove> {
-        &self.moves
+        &self.tries.moves
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.tries.allocation_size()
-            + self.deadlines.capacity() * size_of::<(Time, Offset)>()
-            + self.moves.len() * MOVE_BYTES
+        self.tries.by_offset.allocation_size()
+            + self.tries.deadlines.capacity() * size_of::<(Time, Offset)>()
+            + self.tries.moves.len() * MOVE_BYTES
     }
 
     /// The leased messages after `offset` in the run that shares `token`.
     pub fn followers_of(&self, token: Token, offset: Offset) -> Vec<Offset> {
-        self.followers.range((token, offset.next())..(token, Offset::LIMIT)).map(|(_, follower)| *follower).collect()
+        self.tries
+            .followers
+            .range((token, offset.next())..(token, Offset::LIMIT))
+            .map(|(_, follower)| *follower)
+            .collect()
     }
 
     /// No lease ends before this.
     pub fn next_deadline(&self) -> Time {
-        self.deadlines.peek().map_or(Time::NEVER, |Reverse((until, _))| *until)
+        self.tries.deadlines.peek().map_or(Time::NEVER, |Reverse((until, _))| *until)
     }
 
     /// Takes the next deadline. It gives the lease's offset if that lease is still on.
     pub fn pop_deadline(&mut self) -> Option<Offset> {
-        let Reverse((until, offset)) = self.deadlines.pop()?;
+        let Reverse((until, offset)) = self.tries.deadlines.pop()?;
         (self.tried(offset)?.phase == Phase::Leased { until }).then_some(offset)
     }
 
     pub fn set_seat(&mut self, offset: Offset, seat: Seat) {
-        if let Some(tried) = self.tries.get_mut(&offset) {
+        if let Some(tried) = self.tries.by_offset.get_mut(&offset) {
             tried.seat = Some(seat);
         }
     }
 
     pub fn clear_seats(&mut self) {
-        self.tries.values_mut().for_each(|tried| tried.seat = None);
+        self.tries.by_offset.values_mut().for_each(|tried| tried.seat = None);
     }
 
     /// One past the last message that has been handed out and is still here.
     pub fn handed_until(&self) -> Offset {
-        let handed = self.tries.iter().filter(|(_, tried)| !tried.is_moving());
+        let handed = self.tries.by_offset.iter().filter(|(_, tried)| !tried.is_moving());
         handed.map(|(offset, _)| offset.next()).max().unwrap_or_default()
     }
 
     /// Removes a `Try` along with its place in every index.
     #[inline]
     fn take(&mut self, offset: Offset) -> Option<Try> {
-        let tried = if offset < self.tried_until { self.tries.remove(&offset)? } else { return None };
+        let tried = if offset < self.tries.tried_until { self.tries.by_offset.remove(&offset)? } else { return None };
         match tried.phase {
             Phase::Leased { .. } => {
-                self.in_flight -= 1;
+                self.tries.in_flight -= 1;
                 if tried.follows {
-                    self.followers.remove(&(tried.token, offset));
+                    self.tries.followers.remove(&(tried.token, offset));
                 }
             }
-            Phase::Moving { sequence } => drop(self.moves.remove(&sequence)),
+            Phase::Moving { sequence } => drop(self.tries.moves.remove(&sequence)),
             Phase::Waiting { .. } => {}
         }
         Some(tried)
@@ -164,18 +188,18 @@ impl Ledger {
     #[inline]
     fn enter(&mut self, offset: Offset, tried: Try) {
         if let Phase::Leased { until } = tried.phase {
-            self.in_flight += 1;
-            self.deadlines.push(Reverse((until, offset)));
+            self.tries.in_flight += 1;
+            self.tries.deadlines.push(Reverse((until, offset)));
             if tried.follows {
-                self.followers.insert((tried.token, offset));
+                self.tries.followers.insert((tried.token, offset));
             }
         }
-        self.tried_until = self.tried_until.max(offset.next());
-        self.tries.insert(offset, tried);
+        self.tries.tried_until = self.tries.tried_until.max(offset.next());
+        self.tries.by_offset.insert(offset, tried);
     }
 
     pub fn lease(&mut self, grants: &[Grant], at: Time, until: Time) {
-        self.prune_deadlines();
+        self.tries.prune_deadlines();
         for &Grant { offset, size, token, follows, seat } in grants {
             if self.open.contains(offset) {
                 let earlier = self.take(offset);
@@ -188,7 +212,7 @@ impl Ledger {
     }
 
     pub fn extend(&mut self, offset: Offset, until: Time) {
-        self.prune_deadlines();
+        self.tries.prune_deadlines();
         if let Some(tried) = self.take(offset) {
             self.enter(offset, Try { phase: Phase::Leased { until }, ..tried });
         }
@@ -206,7 +230,7 @@ impl Ledger {
         if self.open.contains(offset) {
             let tried = self.take(offset).unwrap_or(Try::untried(size));
             self.enter(offset, Try { phase: Phase::Moving { sequence }, seat: None, ..tried });
-            self.moves.insert(sequence, PendingMove { offset, at, cause: cause.clone() });
+            self.tries.moves.insert(sequence, PendingMove { offset, at, cause: cause.clone() });
             match cause {
                 MoveCause::Failed { .. } => self.counters.dead_lettered += 1,
                 MoveCause::Expired => self.counters.expired += 1,
@@ -235,31 +259,34 @@ impl Ledger {
     /// Starts over with `open`. Moves carry on, since their target may already have the message.
     pub fn restart(&mut self, open: OffsetSet) {
         self.open = open;
-        self.tries.retain(|_, tried| tried.is_moving());
-        self.moves.values().for_each(|pending| self.open.insert_range(pending.offset..pending.offset.next()));
-        self.in_flight = 0;
-        self.deadlines.clear();
-        self.followers.clear();
+        self.tries.by_offset.retain(|_, tried| tried.is_moving());
+        self.tries.moves.values().for_each(|pending| self.open.insert_range(pending.offset..pending.offset.next()));
+        self.tries.in_flight = 0;
+        self.tries.deadlines.clear();
+        self.tries.followers.clear();
     }
 
+    pub fn shrink(&mut self) {
+        self.open.shrink();
+        self.tries.release_if(|tries| {
+            tries.prune_deadlines();
+            tries.deadlines.shrink_to_fit();
+            tries.by_offset.shrink_to_fit();
+            tries.by_offset.is_empty()
+        });
+    }
+}
+
+impl Tries {
     /// An ack leaves its deadline behind. Clearing those out in bulk is cheaper than finding each.
     fn prune_deadlines(&mut self) {
         if self.in_flight == 0 {
             self.deadlines.clear();
         } else if self.deadlines.len() > 2 * self.in_flight + 256 {
-            let is_on =
-                |until, offset: &Offset| self.tries.get(offset).is_some_and(|it| it.phase == Phase::Leased { until });
+            let is_on = |until, offset: &Offset| {
+                self.by_offset.get(offset).is_some_and(|it| it.phase == Phase::Leased { until })
+            };
             self.deadlines.retain(|Reverse((until, offset))| is_on(*until, offset));
-        }
-    }
-
-    pub fn shrink(&mut self) {
-        self.prune_deadlines();
-        self.deadlines.shrink_to_fit();
-        self.tries.shrink_to_fit();
-        self.open.shrink();
-        if self.tries.is_empty() {
-            (self.followers, self.moves) = Default::default();
         }
     }
 }
@@ -273,13 +300,13 @@ impl Codec for Ledger {
         self.open.put(out);
         self.counters.put(out);
         // Sorted, so that equal states give equal bytes.
-        let mut tries: Vec<_> = self.tries.iter().collect();
+        let mut tries: Vec<_> = self.tries.by_offset.iter().collect();
         tries.sort_unstable_by_key(|(offset, _)| **offset);
         (tries.len() as u64).put(out);
         for (offset, Try { phase, attempts, first_at, token, size, follows, .. }) in tries {
             ((*offset, *phase), ((*attempts, *first_at), (*token, (*size, *follows)))).put(out);
             if let Phase::Moving { sequence } = phase {
-                self.moves[sequence].put(out);
+                self.tries.moves[sequence].put(out);
             }
         }
     }
@@ -288,11 +315,11 @@ impl Codec for Ledger {
         let mut ledger = Self { open: input.get()?, counters: input.get()?, ..Self::default() };
         for _ in 0..input.get::<u64>()? {
             let ((offset, phase), ((attempts, first_at), (token, (size, follows)))) = input.get()?;
-            if offset < ledger.tried_until || !ledger.open.contains(offset) {
+            if offset < ledger.tries.tried_until || !ledger.open.contains(offset) {
                 return Err(Malformed("an attempt is out of order, or of a settled message"));
             }
             if let Phase::Moving { sequence } = phase {
-                ledger.moves.insert(sequence, input.get()?);
+                ledger.tries.moves.insert(sequence, input.get()?);
             }
             let is_contested = attempts > 1;
             ledger.enter(offset, Try { phase, attempts, first_at, token, size, follows, is_contested, seat: None });

@@ -14,6 +14,7 @@ mod group;
 mod hot_keys;
 mod keys;
 mod lanes;
+mod lazy;
 mod lease;
 mod ledger;
 mod moves;
@@ -49,6 +50,7 @@ use self::dedupe::Dedupe;
 use self::evict::Sweeps;
 use self::group::Group;
 use self::hot_keys::HotKeys;
+use self::lazy::Lazy;
 use self::record::MoveSource;
 use self::ring::Ring;
 use self::schedule::Schedule;
@@ -64,6 +66,9 @@ type HashMap<K, V> = hashbrown::HashMap<K, V, foldhash::fast::FixedState>;
 const REPACK_AFTER_MS: u64 = 50;
 /// How often a group that has no memory to read further looks again.
 const CRAMPED_RETRY_MS: u64 = 100;
+
+/// What it costs to look at a message that lies far from the last one in memory.
+const JUMP_FUEL: u32 = 8;
 
 /// Why a command could not finish. It may be run again as it was.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -103,6 +108,11 @@ impl Turn {
     fn spend(&mut self) -> Result<(), Stall> {
         self.fuel = self.fuel.checked_sub(1).ok_or(Stall::Busy)?;
         Ok(())
+    }
+
+    #[inline]
+    fn spend_on_jump(&mut self) -> Result<(), Stall> {
+        self.spend().map(|()| self.fuel = self.fuel.saturating_sub(JUMP_FUEL - 1))
     }
 }
 
@@ -151,7 +161,7 @@ pub struct Partition {
     retained: OffsetSet,
     retained_bytes: u64,
     /// The retained messages that have a delay, a priority or a tenant.
-    out_of_turn: OffsetSet,
+    out_of_turn: Lazy<OffsetSet>,
     published: u64,
     evicted: u64,
     groups: Vec<Group>,
@@ -159,7 +169,7 @@ pub struct Partition {
 
     /// Messages below this are as durable as the topic promises, and only they may be seen.
     committed: Offset,
-    ring: Ring,
+    ring: Lazy<Ring>,
     sweeps: Sweeps,
     repack_at: Time,
     /// What the last tick was allowed, for calls that index between ticks.
@@ -182,13 +192,13 @@ impl Partition {
             reserved: Offset::ZERO,
             retained: OffsetSet::default(),
             retained_bytes: 0,
-            out_of_turn: OffsetSet::default(),
+            out_of_turn: Lazy::default(),
             published: 0,
             evicted: 0,
             groups: Vec::new(),
             extras: None,
             committed: Offset::ZERO,
-            ring: Ring::default(),
+            ring: Lazy::default(),
             sweeps: Sweeps::default(),
             repack_at: Time::NEVER,
             room: Room::None,
@@ -300,8 +310,8 @@ impl Partition {
     pub fn shrink(&mut self) {
         self.groups.iter_mut().for_each(Group::shrink);
         self.retained.shrink();
-        self.out_of_turn.shrink();
-        self.ring.shrink();
+        self.out_of_turn.release_if(|offsets| offsets.is_empty());
+        self.ring.release_if(Ring::shrink);
         self.outbox.shrink_to_fit();
     }
 
@@ -316,7 +326,9 @@ impl Partition {
 
     /// Notes that segments hold every retained message below `until`.
     pub fn mark_stored(&mut self, until: Offset) {
-        self.ring.mark_stored(until);
+        if until > self.ring.stored_until() {
+            self.ring.mark_stored(until);
+        }
     }
 
     /// Lets go of blocks in `range` that can be read back.

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use super::lazy::Blank;
 use crate::model::codec::{Codec, Decoded, Malformed, Reader};
 use crate::model::ids::Offset;
 
@@ -70,6 +71,10 @@ impl Page {
             self.words = None;
         }
     }
+}
+
+impl Blank for OffsetSet {
+    const BLANK: &'static Self = &Self { pages: VecDeque::new(), len: 0 };
 }
 
 impl OffsetSet {

@@ -9,6 +9,7 @@ use std::rc::Rc;
 
 use super::Stall;
 use super::block::Block;
+use super::lazy::Blank;
 use super::offset_set::OffsetSet;
 use crate::model::ids::Offset;
 
@@ -48,9 +49,15 @@ impl Ring {
         self.blocks.range(..=offset).next_back().map(|(_, block)| block).filter(|block| offset < block.range().end)
     }
 
+    /// Whether `offset` is in the block last looked at, and so cheap to get.
+    #[inline]
+    pub fn is_at(&self, offset: Offset) -> bool {
+        self.recent.as_ref().is_some_and(|block| block.range().contains(&offset))
+    }
+
     #[inline]
     pub fn block(&mut self, offset: Offset) -> Result<&Block, Stall> {
-        if !self.recent.as_ref().is_some_and(|block| block.range().contains(&offset)) {
+        if !self.is_at(offset) {
             self.recent = self.find(offset).cloned();
         }
         self.recent.as_deref().ok_or(Stall::Absent(offset))
@@ -139,7 +146,6 @@ impl Ring {
 
     /// Notes that segments now hold everything below `until`, which is a block boundary.
     pub fn mark_stored(&mut self, until: Offset) {
-        let until = until.max(self.stored_until);
         let bytes: usize = self.blocks.range(self.stored_until..until).map(|(_, block)| block.memory_bytes()).sum();
         self.tail_bytes -= bytes;
         self.cached_bytes += bytes;
@@ -154,10 +160,23 @@ impl Ring {
         }
     }
 
-    pub fn shrink(&mut self) {
+    /// Returns whether that leaves it blank.
+    pub fn shrink(&mut self) -> bool {
         // An emptied tree keeps its root node.
         if self.blocks.is_empty() {
             *self = Self { stored_until: self.stored_until, ..Self::default() };
         }
+        self.blocks.is_empty() && self.stored_until == Offset::ZERO
     }
+}
+
+impl Blank for Ring {
+    const BLANK: &'static Self = &Self {
+        blocks: BTreeMap::new(),
+        recent: None,
+        frayed: BTreeSet::new(),
+        stored_until: Offset::ZERO,
+        tail_bytes: 0,
+        cached_bytes: 0,
+    };
 }

@@ -185,7 +185,7 @@ impl Schedule {
     /// Moves messages whose time has come to the ready lanes.
     pub fn promote(&mut self, turn: &mut Turn) -> Result<(), Stall> {
         while let Some(waiter) = self.delayed.first().filter(|waiter| waiter.due <= turn.now) {
-            turn.spend()?;
+            turn.spend_on_jump()?;
             self.delayed.remove(waiter);
             self.ready.insert(waiter.lane, waiter.offset);
         }
@@ -275,6 +275,9 @@ impl Schedule {
             }
         }
         let Some((lane, offset)) = self.ready.peek() else { return Ok(None) };
+        if source.out_of_turn.contains(offset) && !source.ring.is_at(offset) {
+            turn.spend_on_jump()?;
+        }
         let key = self.key_of(source.ring.block(offset)?.packed(offset));
         self.ready.serve(lane, offset);
         Ok(Some((offset, Seat { key, lane })))

@@ -162,7 +162,7 @@ impl Partition {
         group.bury(offset, None);
         group.lift(offset, tried.seat, tried.phase);
         group.retire(offset, tried.seat, now);
-        if group.config.dead_letter_queue().is_some() {
+        if group.config.keeps_dead_letters() {
             self.begin_move(at, (offset, tried.size), MoveCause::Failed { reason }, now);
         } else {
             let record =

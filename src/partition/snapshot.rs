@@ -54,7 +54,8 @@ impl Partition {
         }
         (self.retention, self.end) = input.get()?;
         (self.retained_bytes, (self.published, self.evicted)) = input.get()?;
-        (self.retained, self.out_of_turn) = input.get()?;
+        (self.retained, *self.out_of_turn) = input.get()?;
+        self.out_of_turn.release_if(|offsets| offsets.is_empty());
         self.groups = input.get::<Vec<_>>()?.into_iter().map(|(id, ledger)| Group::new(id, ledger)).collect();
         self.groups.shrink_to_fit();
         if input.get()? {

@@ -38,6 +38,8 @@ pub struct Feed {
     demand: Demand,
     /// Credit to give back with the next report.
     unspent: usize,
+    /// The group's arrivals when its offers were made, if they were chosen by rank.
+    ranked_at: Option<u64>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -65,6 +67,7 @@ impl Feed {
             active_until: Time::ZERO,
             demand: Demand::default(),
             unspent: 0,
+            ranked_at: None,
         }
     }
 
@@ -119,7 +122,9 @@ impl Feed {
         let promoted = partition.promote(group, &mut turn.clone());
         turn.is_awaited = self.demand.has_requests || self.demand.unserved > self.demand.offers;
         let mut gave = false;
-        let given = partition.catch_up(group, &mut turn).and_then(|()| {
+        // What is not indexed yet may outrank what is on offer.
+        let indexed = partition.catch_up(group, &mut turn).inspect_err(|_| self.recall(partition, turn.now));
+        let given = indexed.and_then(|()| {
             self.answer_requests(partition, outbox, &mut turn, &mut gave)?;
             self.top_up(partition, &mut scratch.offers, &mut turn)
         });
@@ -177,8 +182,14 @@ impl Feed {
         if !is_active || partition.group_config(group).delivery == DeliveryMode::AtMostOnce {
             return Ok(());
         }
-        // Under ranks or limits an offer made early could be the wrong one, or hold credit that is wanted elsewhere.
-        let is_strict = self.demand.is_limited || partition.is_ranked(group);
+        // Under ranks, offers are right only until another message becomes ready.
+        if (self.ranked_at.is_some() || partition.is_ranked(group)) && self.ranked_at != Some(partition.arrivals(group))
+        {
+            self.recall(partition, turn.now);
+            (self.depth, self.ranked_at) = (MIN_DEPTH, None);
+        }
+        // Under limits, an offer made early would hold credit that is wanted elsewhere.
+        let is_strict = self.demand.is_limited;
         if is_strict && self.demand.offers > self.demand.unserved {
             self.recall(partition, turn.now);
         }
@@ -191,7 +202,9 @@ impl Feed {
         if self.demand.is_limited {
             wanted = self.queue.take_credit(partition.id().index, wanted, turn.now);
         }
+        let is_ranked = self.ranked_at.is_some() || partition.is_ranked(group);
         let outcome = partition.offer(group, (wanted, room), turn, offers);
+        self.ranked_at = is_ranked.then(|| partition.arrivals(group));
         self.unspent += wanted - offers.len();
         if self.demand.offers == 0 && !offers.is_empty() && self.demand.waiting > 0 {
             self.active_until = turn.now.plus_ms(IDLE_OFFERS_MS);

@@ -127,7 +127,7 @@ impl Slot {
             usage: Usage::default(),
             resident: Resident::default(),
             timer: Time::NEVER,
-            shrink_at: Time::NEVER,
+            shrink_at: Time::ZERO,
             is_scheduled: false,
             is_on_journal: false,
         })

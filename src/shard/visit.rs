@@ -24,7 +24,8 @@ const FUEL: u32 = 1024;
 const QUIET_BATCH_BYTES: usize = 8 << 10;
 /// A topic that lives in memory and drops its oldest keeps this much of its share free.
 const DROP_MARGIN_BYTES: usize = 128 << 10;
-const QUIET_MS: u64 = 1000;
+/// A partition gives back its spare capacity after this long without a visit.
+const QUIET_MS: u64 = 250;
 /// How soon it drops more, while a producer still waits for memory.
 const DROP_AGAIN_MS: u64 = 1;
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::commons::Commons;
 use super::dir::{Dir, IO_BYTES};
 use super::disk::Open;
 use super::frame::{FrameBuffer, Kind};
@@ -85,10 +86,15 @@ impl Catalog {
         let generation =
             Generation { epoch: Epoch(0), shards: 0, salt: 0, next_topic: TopicId(0), next_group: GroupId(0) };
         let (mut catalog, mut is_whole) = (Self { generation, topics: BTreeMap::new() }, false);
+        let mut commons = Commons::default();
         while let Some(frame) = reader.next().await? {
             for record in serde_json::Deserializer::from_slice(frame.payload).into_iter() {
-                let record = record.map_err(|error| file.damaged(frame.position, error))?;
-                is_whole |= matches!(record, CatalogRecord::Generation(_));
+                let mut record = record.map_err(|error| file.damaged(frame.position, error))?;
+                match &mut record {
+                    CatalogRecord::Topic(topic) => commons.share_topic(topic),
+                    CatalogRecord::Group(group) => commons.share_group(group),
+                    other => is_whole |= matches!(other, CatalogRecord::Generation(_)),
+                }
                 catalog.apply(record);
             }
         }

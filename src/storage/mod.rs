@@ -4,6 +4,7 @@
 
 mod catalog;
 mod checkpoint;
+mod commons;
 mod dir;
 mod disk;
 mod frame;
@@ -16,6 +17,7 @@ mod segment;
 
 pub use catalog::{Catalog, CatalogFile, CatalogRecord, Generation, GroupRecord, TopicRecord};
 pub use checkpoint::{CheckpointWriter, Image};
+pub use commons::Commons;
 pub use dir::Dir;
 pub use disk::{Disk, DiskFile, DiskSpace, Io, Open};
 pub use frame::{ALIGNMENT, FrameBuffer};

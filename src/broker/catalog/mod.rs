@@ -17,7 +17,7 @@ use crate::model::error::{ErrorKind, Result};
 use crate::model::ids::{GroupId, TopicId};
 use crate::partition::Boot;
 use crate::shard::{Call, Command, Shard};
-use crate::storage::{CatalogFile, CatalogRecord, Generation};
+use crate::storage::{CatalogFile, CatalogRecord, Commons, Generation};
 
 /// The most changes that share one sync.
 const BATCH: usize = 256;
@@ -64,6 +64,7 @@ pub struct Writer {
     pub file: Option<CatalogFile>,
     pub generation: Generation,
     pub boot: Boot,
+    pub commons: Commons,
 }
 
 impl Writer {
@@ -146,12 +147,19 @@ impl Writer {
         Ok(())
     }
 
-    fn enact(&self, plan: Plan, directory: &mut Directory, in_effect: &mut Vec<Arc<crate::shard::Port>>) -> TopicCell {
+    fn enact(
+        &mut self,
+        plan: Plan,
+        directory: &mut Directory,
+        in_effect: &mut Vec<Arc<crate::shard::Port>>,
+    ) -> TopicCell {
         let (shared, boot) = (&self.core.shared, self.boot);
         let current = plan.current.as_ref().map(|cell| cell.load_full());
         match (plan.current, plan.topic) {
             (Some(cell), _) if plan.records.is_empty() => cell,
-            (_, Some((topic, groups))) => {
+            (_, Some((mut topic, mut groups))) => {
+                self.commons.share_topic(&mut topic);
+                groups.iter_mut().for_each(|group| self.commons.share_group(group));
                 let state = TopicState::new(shared, current.as_deref(), topic, groups);
                 state.configure_edges();
                 for spec in state.specs() {

@@ -150,7 +150,7 @@ impl Writer {
         name: Arc<str>,
         config: GroupConfig,
     ) -> Result<GroupRecord> {
-        let config = Arc::new(config.resolve(&topic.name, &name)?);
+        let config = Arc::new(config.checked(&topic.name, &name)?);
         if let Some(current) = current {
             return Ok(GroupRecord { config, ..current.clone() });
         }

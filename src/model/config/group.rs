@@ -156,23 +156,39 @@ impl GroupConfig {
         }
     }
 
-    /// Checks the settings of `group` in `topic`, and gives the default dead-letter queue its name.
-    pub(crate) fn resolve(mut self, topic: &str, group: &str) -> Result<Self> {
+    pub(crate) fn keeps_dead_letters(&self) -> bool {
+        self.dead_letter != DeadLetterTarget::Drop
+    }
+
+    /// The settings as they are read back, with the default dead-letter queue under its name.
+    pub(crate) fn named(mut self, topic: &str, group: &str) -> Self {
+        if self.dead_letter == DeadLetterTarget::Default {
+            self.dead_letter = DeadLetterTarget::Queue(default_dead_letter_queue(topic, group));
+        }
+        self
+    }
+
+    /// Checks the settings of `group` in `topic`, and undoes [`Self::named`], so that many groups can share them.
+    pub(crate) fn checked(mut self, topic: &str, group: &str) -> Result<Self> {
         limits::check_lease(self.lease_ms)?;
         limits::check_range("maxAttempts", self.max_attempts.unwrap_or(1).into(), 1, u64::MAX)?;
         limits::check_range("maxInFlight", self.max_in_flight.unwrap_or(1).into(), 1, u64::MAX)?;
         limits::check_rate("ratePerSec", self.rate_per_sec)?;
         self.backoff.check()?;
-        let default = if group == DEFAULT_GROUP { format!("{topic}.dlq") } else { format!("{topic}.{group}.dlq") };
-        match &self.dead_letter {
-            DeadLetterTarget::Default => self.dead_letter = DeadLetterTarget::Queue(default),
-            DeadLetterTarget::Queue(name) if name == topic => {
+        match self.dead_letter_queue() {
+            Some(name) if name == default_dead_letter_queue(topic, group) => {
+                self.dead_letter = DeadLetterTarget::Default
+            }
+            Some(name) if name == topic => {
                 return Err(Error::invalid(format!("{topic:?} cannot be its own deadLetter queue; name another")));
             }
-            // The default name may be longer than a name that is typed.
-            DeadLetterTarget::Queue(name) if *name != default => limits::check_name("deadLetter queue", name)?,
-            DeadLetterTarget::Queue(_) | DeadLetterTarget::Drop => {}
+            Some(name) => limits::check_name("deadLetter queue", name)?,
+            None => {}
         }
         Ok(self)
     }
+}
+
+fn default_dead_letter_queue(topic: &str, group: &str) -> String {
+    if group == DEFAULT_GROUP { format!("{topic}.dlq") } else { format!("{topic}.{group}.dlq") }
 }

@@ -54,7 +54,7 @@ fn a_second_tenant_is_served_next_after_the_first_has_queued_a_flood() {
     rig.publish([Message::new("one").tenant("small")]);
     let next_two = [(); 2].map(|()| rig.next().unwrap().message.tenant().unwrap().to_owned());
     assert_eq!(next_two, ["small", "large"]);
-    assert!(rig.spent - before <= 2);
+    assert!(rig.spent - before <= 1 + 2 * u64::from(crate::partition::JUMP_FUEL));
 }
 
 #[test]

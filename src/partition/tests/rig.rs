@@ -57,7 +57,7 @@ fn decode<T: Codec>(bytes: &[u8]) -> T {
 fn durable_state(partition: &Partition) -> impl PartialEq + std::fmt::Debug + use<> {
     let ledgers: Vec<_> = partition.groups.iter().map(|group| (group.id, encode(&group.ledger))).collect();
     let counts = (partition.index, partition.end, partition.retained_bytes, partition.published, partition.evicted);
-    (counts, encode(&partition.retained), encode(&partition.out_of_turn), ledgers)
+    (counts, encode(&partition.retained), encode(&*partition.out_of_turn), ledgers)
 }
 
 impl Rig {

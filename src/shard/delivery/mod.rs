@@ -9,19 +9,21 @@
 //! This file has the state and the one rule for whom to wake. `receive` is the consumers' side, `supply` the shards'.
 
 mod receive;
+mod stowage;
 mod supply;
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::task::Waker;
 
 pub use receive::{Claim, Leased, Patience};
 use smallvec::SmallVec;
 pub use supply::{Collected, Report, Supply};
 
+use self::stowage::{Locked, Stowage};
 use super::gate::Gate;
 use super::port::Port;
-use super::promise::{Resolver, lock};
+use super::promise::Resolver;
 use super::rate::Bucket;
 use crate::model::config::{DeliveryMode, GroupConfig};
 use crate::model::error::{Error, ErrorKind};
@@ -37,7 +39,7 @@ pub struct DeliveryQueue {
     pub group: GroupId,
     pub name: Arc<str>,
     gate: Arc<Gate>,
-    state: Mutex<State>,
+    state: Stowage,
 }
 
 #[derive(Default)]
@@ -112,7 +114,7 @@ struct Wakes {
 
 impl Wakes {
     #[inline]
-    fn fire(self, state: MutexGuard<'_, State>) {
+    fn fire(self, state: Locked<'_>) {
         drop(state);
         self.ports.iter().for_each(|port| port.ring());
         self.sleeper.into_iter().for_each(Waker::wake);
@@ -121,15 +123,18 @@ impl Wakes {
 
 impl DeliveryQueue {
     pub fn new(group: GroupId, name: Arc<str>, gate: Arc<Gate>) -> Arc<Self> {
-        Arc::new(Self { group, name, gate, state: Mutex::default() })
+        Arc::new(Self { group, name, gate, state: Stowage::new() })
     }
 
     /// Takes on the group's settings, and any partitions that are new.
-    pub fn configure(&self, config: &GroupConfig, ports: &[Arc<Port>]) {
-        let mut state = lock(&self.state);
-        let known = state.sources.len();
-        state.sources.reserve_exact(ports.len() - known);
-        state.sources.extend(ports[known..].iter().cloned().map(Source::new));
+    pub fn configure(&self, config: &GroupConfig, ports: &Arc<[Arc<Port>]>) {
+        self.state.set_ports(ports);
+        let is_plain = config.max_in_flight.is_none()
+            && config.rate_per_sec.is_none()
+            && config.delivery == DeliveryMode::AtLeastOnce;
+        let Some(mut state) = (if is_plain { self.state.lock_if_in_use() } else { Some(self.state.lock()) }) else {
+            return;
+        };
         let rate = Bucket::reconfigured(state.limits.as_ref().and_then(|limits| limits.rate), config.rate_per_sec);
         let max_in_flight = config.max_in_flight.map(|most| most as usize);
         let limits = Limits { max_in_flight, rate, throttled_until: None };
@@ -140,7 +145,7 @@ impl DeliveryQueue {
 
     /// Turns every receiver away. Settlements that are already here stay for their partitions.
     pub fn close(&self) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.is_closed = true;
         let requests = std::mem::take(&mut state.requests);
         wake_everyone(state);
@@ -149,7 +154,7 @@ impl DeliveryQueue {
 
     /// Fails once the group is deleted or the broker has stopped.
     pub fn check_exists(&self) -> Result<(), Error> {
-        if lock(&self.state).is_closed { Err(self.end_reason()) } else { Ok(()) }
+        if self.state.lock_if_in_use().is_some_and(|state| state.is_closed) { Err(self.end_reason()) } else { Ok(()) }
     }
 
     /// Why the queue is closed.
@@ -166,7 +171,7 @@ impl DeliveryQueue {
     }
 }
 
-fn wake_everyone(mut state: MutexGuard<'_, State>) {
+fn wake_everyone(mut state: Locked<'_>) {
     let sleepers = std::mem::take(&mut state.sleepers);
     state.woken += sleepers.len();
     drop(state);
@@ -174,10 +179,9 @@ fn wake_everyone(mut state: MutexGuard<'_, State>) {
 }
 
 impl Source {
-    fn new(port: Arc<Port>) -> Self {
+    fn new(port: Arc<Port>, working_since: u64) -> Self {
         let (offers, settlements, resolver) = Default::default();
         let (offer_bytes, claimed, held, is_in_line) = Default::default();
-        // Until its first visit, nothing is known of what the partition holds.
         Self {
             port,
             offers,
@@ -188,7 +192,7 @@ impl Source {
             held,
             is_in_line,
             rung_at: NEVER,
-            working_since: 0,
+            working_since,
         }
     }
 }

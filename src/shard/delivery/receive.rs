@@ -7,7 +7,7 @@ use super::{DeliveryQueue, Request, State, Wakes};
 use crate::model::error::{Error, Result};
 use crate::model::receipt::{LeaseOptions, Verdict};
 use crate::partition::{Offer, Settlement};
-use crate::shard::promise::{Promise, Resolver, lock};
+use crate::shard::promise::{Promise, Resolver};
 
 /// Whether a request waits for a message to turn up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,7 +75,7 @@ impl DeliveryQueue {
 
     /// Claims an offer if one is here.
     pub fn try_claim(&self) -> Option<Offer> {
-        let (mut state, mut wakes) = (lock(&self.state), Wakes::default());
+        let (mut state, mut wakes) = (self.state.lock(), Wakes::default());
         let offer = state.claim(&mut wakes);
         wakes.fire(state);
         offer
@@ -89,7 +89,7 @@ impl DeliveryQueue {
     pub async fn request(self: &Arc<Self>, options: LeaseOptions, patience: Patience) -> Result<Option<Leased>> {
         let (reply, answer) = flume::bounded(1);
         let _withdrawal = {
-            let mut state = lock(&self.state);
+            let mut state = self.state.lock();
             if state.is_closed {
                 return Err(self.end_reason());
             }
@@ -110,14 +110,14 @@ impl DeliveryQueue {
         };
         match answer.recv_async().await {
             Ok(leased) => Ok(Some(leased)),
-            Err(_) => self.check_serving(&lock(&self.state)).map(|()| None),
+            Err(_) => self.check_serving(&self.state.lock()).map(|()| None),
         }
     }
 
     /// Passes a verdict on to its partition. Returns the promise of its batch, and its place in that batch.
     #[inline]
     pub fn settle(&self, partition: u32, settlement: Settlement) -> Result<(Arc<Promise<Vec<u32>>>, u32)> {
-        let (mut state, mut wakes) = (lock(&self.state), Wakes::default());
+        let (mut state, mut wakes) = (self.state.lock(), Wakes::default());
         if state.is_closed {
             return Err(self.end_reason());
         }
@@ -140,7 +140,7 @@ struct Withdrawal<'a> {
 
 impl Drop for Withdrawal<'_> {
     fn drop(&mut self) {
-        let mut state = lock(&self.queue.state);
+        let mut state = self.queue.state.lock();
         if let Ok(at) = state.requests.binary_search_by_key(&self.id, |request| request.id) {
             state.requests.remove(at);
         }
@@ -150,7 +150,7 @@ impl Drop for Withdrawal<'_> {
 impl Receiver<'_> {
     #[inline]
     pub fn poll(&mut self, context: &Context<'_>) -> Poll<Result<Claim>> {
-        let (mut state, mut wakes) = (lock(&self.queue.state), Wakes::default());
+        let (mut state, mut wakes) = (self.queue.state.lock(), Wakes::default());
         if let Some(id) = self.id.take() {
             state.stop_sleeping(id);
         }
@@ -176,7 +176,7 @@ impl Drop for Receiver<'_> {
     #[inline]
     fn drop(&mut self) {
         if let Some(id) = self.id {
-            let mut state = lock(&self.queue.state);
+            let mut state = self.queue.state.lock();
             state.stop_sleeping(id);
             // If it had been woken, another must take its place.
             state.dispatch().fire(state);
@@ -200,7 +200,7 @@ impl Leased {
 
     /// Keeps at-most-once messages for the next receiver.
     fn orphan(&mut self) {
-        let mut state = lock(&self.queue.state);
+        let mut state = self.queue.state.lock();
         state.offers += self.offers.len();
         state.orphans.extend(self.offers.drain(..));
         // Turned away, they ask again and find the orphans.

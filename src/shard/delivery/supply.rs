@@ -6,7 +6,7 @@ use super::{DeliveryQueue, Leased, NEVER, Request, State, wake_everyone};
 use crate::model::error::Error;
 use crate::model::time::Time;
 use crate::partition::{Offer, Settlement};
-use crate::shard::promise::{Resolver, lock};
+use crate::shard::promise::Resolver;
 
 /// What consumers have done since the last visit, and what they want.
 pub struct Collected {
@@ -64,7 +64,7 @@ impl State {
 impl DeliveryQueue {
     /// Swaps the settlements that have gathered into `settlements`, which must be empty.
     pub fn collect(&self, source: u32, settlements: &mut Vec<Settlement>, now: Time) -> Collected {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         if let Some(limits) = &mut state.limits {
             limits.throttled_until.take_if(|until| *until <= now);
         }
@@ -89,7 +89,7 @@ impl DeliveryQueue {
 
     /// Withdraws a source's offers. Returns how many were claimed first, and how many were withdrawn.
     pub fn recall(&self, source: u32) -> (usize, usize) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         let own = &mut state.sources[source as usize];
         let (claimed, offers) = (std::mem::take(&mut own.claimed), std::mem::take(&mut own.offers));
         own.offer_bytes = 0;
@@ -107,12 +107,12 @@ impl DeliveryQueue {
 
     /// Credit for up to `wanted` offers under the group's limits.
     pub fn take_credit(&self, source: u32, wanted: usize, now: Time) -> usize {
-        lock(&self.state).grant(source, wanted, now)
+        self.state.lock().grant(source, wanted, now)
     }
 
     /// The oldest request, with the credit that it may use, if it is this source's turn.
     pub fn take_request(&self, source: u32, now: Time) -> Option<(Request, usize)> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         let wanted = state.requests.front()?.options.max_messages;
         let credit = Some(state.grant(source, wanted, now)).filter(|credit| *credit > 0)?;
         Some((state.requests.pop_front()?, credit))
@@ -120,7 +120,7 @@ impl DeliveryQueue {
 
     /// Returns a request that the source had nothing for.
     pub fn put_back(&self, request: Request) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         if !state.is_closed && !request.reply.is_disconnected() {
             let at = state.requests.partition_point(|earlier| earlier.id < request.id);
             state.requests.insert(at, request);
@@ -141,7 +141,7 @@ impl DeliveryQueue {
     /// Adds `offers` and says where the source stands. Returns when the rate limit next lets a message through, if a
     /// receiver is waiting for that.
     pub fn report(&self, source: u32, offers: &mut Vec<Offer>, report: Report) -> Option<Time> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         let State { sources, stocked, in_line, .. } = &mut *state;
         let own = &mut sources[source as usize];
         let (added, was_held) = (offers.len(), std::mem::replace(&mut own.held, report.held));
@@ -171,7 +171,7 @@ impl DeliveryQueue {
         if let Supply::Failed(fault) = report.supply {
             state.fault = Some(fault);
             wake_everyone(state);
-            state = lock(&self.state);
+            state = self.state.lock();
         }
         state.dispatch().fire(state);
         throttled_until
@@ -179,21 +179,22 @@ impl DeliveryQueue {
 
     /// Lets receivers try again after a purge, seek or change that may have got past a fault.
     pub fn clear_fault(&self) {
-        lock(&self.state).fault = None;
+        self.state.lock().fault = None;
     }
 
     pub fn shrink(&self, source: u32) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.sleepers.shrink_to_fit();
         state.requests.shrink_to_fit();
         let own = &mut state.sources[source as usize];
         own.offers.shrink_to_fit();
         own.settlements.shrink_to_fit();
+        state.stow_if_idle();
     }
 
     /// Fails the settlements that a source will never apply.
     pub fn abandon(&self, source: u32) {
-        let resolver = lock(&self.state).sources[source as usize].resolver.take();
+        let resolver = self.state.lock().sources[source as usize].resolver.take();
         if let Some(resolver) = resolver {
             resolver.resolve(Err(self.end_reason()));
         }

@@ -1,0 +1,40 @@
+//! A field that takes one word for as long as it is blank, since a broker may hold 100,000 idle partitions.
+
+use std::collections::VecDeque;
+use std::ops::{Deref, DerefMut};
+
+pub trait Blank: Default + 'static {
+    /// Equal to the default.
+    const BLANK: &'static Self;
+}
+
+impl<T: 'static> Blank for VecDeque<T> {
+    const BLANK: &'static Self = &Self::new();
+}
+
+/// It reads as blank until it is first written.
+#[derive(Default)]
+pub struct Lazy<T>(Option<Box<T>>);
+
+impl<T> Lazy<T> {
+    /// Makes it blank again if `is_spent`.
+    pub fn release_if(&mut self, is_spent: impl FnOnce(&mut T) -> bool) {
+        self.0.take_if(|value| is_spent(value));
+    }
+}
+
+impl<T: Blank> Deref for Lazy<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        self.0.as_deref().unwrap_or(T::BLANK)
+    }
+}
+
+impl<T: Blank> DerefMut for Lazy<T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        self.0.get_or_insert_default()
+    }
+}
