@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use futures_util::{StreamExt, TryStreamExt, stream};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use tolva::{Broker, Message, QueueConfig, Result};
 
@@ -38,6 +39,13 @@ pub fn stuck_message() -> Result<()> {
     stuck.ack()?.wait()
 }
 
+/// Runs `step` on each of `count` names, 64 at a time.
+fn on_each(count: usize, step: impl AsyncFn(&str) -> Result<()>) -> Result<()> {
+    let step = &step;
+    let steps = stream::iter(0..count).map(|at| async move { step(&format!("queue-{at}")).await }).buffer_unordered(64);
+    tokio::runtime::Builder::new_current_thread().build().expect("it needs nothing").block_on(steps.try_collect())
+}
+
 pub fn many_queues() -> Result<()> {
     const QUEUES: usize = 100_000;
     setrlimit(Resource::Nofile, Rlimit { current: Some(1024), maximum: Some(1024) }).expect("a limit can be lowered");
@@ -55,20 +63,13 @@ pub fn many_queues() -> Result<()> {
     }
     let dir = scratch_dir();
     let (broker, started) = (open(dir.path(), "an empty broker")?, Instant::now());
-    let on_each = |step: &(dyn Fn(&str) -> Result<()> + Sync)| {
-        std::thread::scope(|scope| {
-            let share = |first| move || (first..QUEUES).step_by(64).try_for_each(|at| step(&format!("queue-{at}")));
-            let threads = Vec::from_iter((0..64).map(|first| scope.spawn(share(first))));
-            threads.into_iter().try_for_each(|thread| thread.join().expect("no thread panics"))
-        })
-    };
-    on_each(&|name| broker.queue(name, QueueConfig::default()).map(drop))?;
+    on_each(QUEUES, async |name| broker.queue_async(name, QueueConfig::default()).await.map(drop))?;
     println!("  {QUEUES} queues were made in {:.1?}", started.elapsed());
     report("new");
-    on_each(&|name| {
+    on_each(QUEUES, async |name| {
         let queue = broker.open_queue(name)?;
-        queue.producer().publish(body(100))?;
-        queue.consumer()?.recv()?.ack().map(drop)
+        queue.producer().publish_async(body(100)).await?;
+        queue.consumer()?.recv_async().await?.ack().map(drop)
     })?;
     report("each used once");
     broker.close()?;

@@ -41,6 +41,7 @@ pub struct Lanes {
     arrivals: u64,
     /// For each priority that has seen tenants, the lane at which the search for the next turn begins.
     turns: SmallVec<[Lane; 1]>,
+    pub last_leased: Option<Lane>,
 }
 
 impl Lanes {
@@ -109,8 +110,13 @@ impl Lanes {
         self.give_turn_to(lane.next());
     }
 
+    /// Undoes [`Self::serve`]. A lane that went twice in a row for want of another does not go first again.
+    pub fn give_back_turn(&mut self, lane: Lane) {
+        self.give_turn_to(if self.last_leased == Some(lane) { lane.next() } else { lane });
+    }
+
     /// Makes it the turn of `lane`, or if that is empty, of the next of its priority.
-    pub fn give_turn_to(&mut self, lane: Lane) {
+    fn give_turn_to(&mut self, lane: Lane) {
         match self.turns.iter().position(|turn| turn.priority() == lane.priority()) {
             Some(at) => self.turns[at] = lane,
             None if self.is_ranked() => self.turns.push(lane),

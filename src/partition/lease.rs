@@ -107,8 +107,16 @@ impl Partition {
         if count > 0 {
             let claimed = self.group_mut(group);
             let (until, grants) = (now.plus_ms(claimed.config.lease_ms), claimed.offered.drain(..count).collect());
-            self.log(Record::Lease { group, until, grants }, now);
+            self.log_lease(group, until, grants, now);
         }
+    }
+
+    fn log_lease(&mut self, group: GroupId, until: Time, grants: Vec<Grant>, now: Time) {
+        let last = grants.iter().rfind(|grant| !grant.follows).and_then(|grant| grant.seat);
+        if let Some((schedule, seat)) = self.group_mut(group).schedule.as_mut().zip(last) {
+            schedule.note_leased(seat.lane);
+        }
+        self.log(Record::Lease { group, until, grants }, now);
     }
 
     /// The offers that are still out were withdrawn unclaimed.
@@ -148,7 +156,7 @@ impl Partition {
         }
         if !grants.is_empty() {
             let until = turn.now.plus_ms(options.lease_ms.unwrap_or(config.lease_ms));
-            self.log(Record::Lease { group, until, grants }, turn.now);
+            self.log_lease(group, until, grants, turn.now);
         }
         if config.delivery == DeliveryMode::AtMostOnce {
             self.ack_all(at, out.iter().map(|offer| offer.message.offset), turn.now);

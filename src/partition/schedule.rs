@@ -326,7 +326,12 @@ impl Schedule {
     /// Undoes the last [`Self::take`], so that the message's tenant does not lose its turn.
     pub fn put_back(&mut self, offset: Offset, seat: Seat, now: Time) {
         self.place(offset, seat, Time::ZERO, now);
-        self.ready.give_turn_to(seat.lane);
+        self.ready.give_back_turn(seat.lane);
+    }
+
+    /// Notes that what was taken from `lane` has gone out for good.
+    pub fn note_leased(&mut self, lane: Lane) {
+        self.ready.last_leased = Some(lane);
     }
 
     /// Undoes [`Self::place`].
