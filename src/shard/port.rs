@@ -69,6 +69,7 @@ type Work = Box<dyn FnMut(Result<(&mut Partition, Time)>) -> Result<Answer, Stal
 pub struct Errand {
     pub call: Call,
     pub work: Work,
+    pub has_stalled: bool,
 }
 
 impl Port {
@@ -225,7 +226,7 @@ impl Port {
             let reply = reply.clone();
             Ok(Box::new(move || drop(reply.send(outcome))) as Answer)
         });
-        self.gate.shared.send(self.shard, Command::Call(self.id, Errand { call, work }));
+        self.gate.shared.send(self.shard, Command::Call(self.id, Errand { call, work, has_stalled: false }));
         let gate = self.gate.clone();
         async move { answer.recv_async().await.unwrap_or_else(|_| Err(gate.end_reason())) }
     }

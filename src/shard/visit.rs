@@ -237,10 +237,13 @@ impl Visit<'_> {
 
     fn run_errands(&mut self) {
         for mut errand in std::mem::take(&mut self.slot.errands) {
-            let Errand { call, work } = &mut errand;
+            let Errand { call, work, has_stalled } = &mut errand;
             let is_missing = call.group.is_some_and(|group| !self.slot.partition.has_group(group));
             if call.recalls {
                 self.slot.recall_offers(self.turn.now);
+            }
+            // Only once, or a call that itself needs a damaged message would read it for ever.
+            if call.recalls && !*has_stalled {
                 self.slot.reading.iter_mut().for_each(|reading| reading.faults.clear());
                 self.slot.feeds.iter().for_each(|feed| feed.queue.clear_fault());
             }
@@ -256,7 +259,9 @@ impl Visit<'_> {
             match outcome {
                 Ok(answer) => self.outbox.push(call.need, Due::Answer(answer)),
                 Err(stall) => {
-                    call.recalls = stall == Stall::Offered;
+                    // Offers are made again while it waits.
+                    call.recalls |= stall == Stall::Offered;
+                    *has_stalled = true;
                     self.mend(stall);
                     self.slot.errands.push(errand);
                 }

@@ -80,6 +80,20 @@ fn a_seek_goes_back_or_forward_and_ends_the_groups_leases() {
 }
 
 #[test]
+fn a_seek_by_time_that_must_read_the_disk_leaves_a_busy_consumer_nothing_from_before() {
+    let data = Data::new();
+    let broker = data.open();
+    let topic = broker.topic("events", TopicConfig::stream()).unwrap();
+    publish(&topic.producer(), numbered(2000).map(|message| message.header("padding", vec![0_u8; 2000])));
+
+    let group = data.restart(broker).open_topic("events").unwrap().group("reader", GroupConfig::default()).unwrap();
+    let consumer = group.consumer().unwrap();
+    ack(next(&consumer));
+    group.seek((SystemTime::now() + HOUR).into()).unwrap();
+    assert_nothing_goes_out(&consumer);
+}
+
+#[test]
 fn a_stream_keeps_the_newest_that_fit_and_counts_what_a_group_missed() {
     let topic = stream_of(0, TopicConfig::stream().max_messages(3));
     let slow = topic.group("slow", GroupConfig::default()).unwrap();
