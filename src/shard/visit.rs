@@ -91,7 +91,9 @@ impl Shard {
             }
         }
         slot.siblings = spec.siblings;
+        let had_messages = slot.partition.retained().len();
         slot.partition.configure(spec.config, &groups, now);
+        self.note_garbage(slot, had_messages);
         self.journal_records(slot);
         account(self, slot);
         if self.agenda.borrow().is_closing {
@@ -99,6 +101,14 @@ impl Shard {
         }
         self.schedule(slot);
         self.wake.raise();
+    }
+
+    /// A change of groups or retention lets messages go outside any visit, so no visit would notice.
+    fn note_garbage(&self, slot: &Slot, had_messages: u64) {
+        if let Some(store) = self.store().filter(|_| slot.partition.retained().len() < had_messages) {
+            store.untidy.borrow_mut().insert(slot.partition.id());
+            store.chores.raise();
+        }
     }
 
     pub(super) fn journal_records(&self, slot: &mut Slot) {

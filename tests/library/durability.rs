@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use tolva::{
-    Backoff, DeliveryMode, Durability, ErrorKind, LeaseOptions, Message, Nack, QueueConfig, Selection, TopicConfig,
+    Backoff, DeliveryMode, Durability, ErrorKind, GroupConfig, LeaseOptions, Message, Nack, Position, QueueConfig,
+    Selection, TopicConfig,
 };
 
 use crate::support::*;
@@ -176,4 +177,19 @@ fn a_data_directory_serves_one_broker_at_a_time() {
     assert_eq!(data.builder().open().unwrap_err().kind(), ErrorKind::Locked);
     drop(first);
     data.builder().open().unwrap();
+}
+
+#[test]
+fn deleting_the_last_group_that_needs_a_backlog_frees_its_files() {
+    let data = Data::new();
+    let broker = data.open();
+    let topic = broker.topic("events", TopicConfig::default()).unwrap();
+    topic.group("abandoned", GroupConfig::default()).unwrap();
+    publish(&topic.producer(), (0..100).map(|_| Message::new(vec![0; 1000])));
+
+    let topic = data.restart(broker).open_topic("events").unwrap();
+    topic.group("current", GroupConfig::default().start(Position::Latest)).unwrap();
+    assert!(data.segment_files() > 0);
+    topic.open_group("abandoned").unwrap().delete().unwrap();
+    eventually(|| data.segment_files() == 0);
 }

@@ -53,6 +53,11 @@ impl Data {
         self.builder().open().unwrap()
     }
 
+    pub fn segment_files(&self) -> usize {
+        let paths = std::fs::read_dir(self.0.path()).unwrap().map(|entry| entry.unwrap().path());
+        paths.filter(|path| path.extension().is_some_and(|extension| extension == "segment")).count()
+    }
+
     pub fn restart(&self, broker: Broker) -> Broker {
         broker.close().unwrap();
         self.open()
