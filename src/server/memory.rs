@@ -10,6 +10,7 @@ use bytes::Bytes;
 
 use super::site::Site;
 use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::stored::StoredMessage;
 use crate::shard::Shared;
 
 /// A request up to this size is charged but never refused. A full batch of acks fits, and acks are what frees memory.
@@ -17,11 +18,15 @@ const SMALL_BYTES: usize = 64 << 10;
 const ROOM_PATIENCE: Duration = Duration::from_secs(2);
 /// The budget wakes only topics, and large requests are too rare to teach it more.
 const ROOM_RETRY: Duration = Duration::from_millis(5);
+/// The share of the budget that replies may hold while their clients read them.
+const REPLY_SHARE: usize = 4;
 
 /// The account of all requests and replies.
 pub struct Transfers {
     shared: Arc<Shared>,
     held: AtomicUsize,
+    /// The part of that which is replies. Only they hold back a lease, so it never waits behind blocked publishes.
+    unread: AtomicUsize,
 }
 
 /// One request's or reply's part of the account. Dropping it gives the memory back.
@@ -32,8 +37,31 @@ pub struct Charge {
 
 impl Transfers {
     pub fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, held: AtomicUsize::new(0) }
+        Self { shared, held: AtomicUsize::new(0), unread: AtomicUsize::new(0) }
     }
+
+    fn has_room_for_replies(&self) -> bool {
+        self.unread.load(Relaxed) < self.shared.budget.total() / REPLY_SHARE
+    }
+
+    /// Whether a reply with `messages` may be made now. If not, let them go and [`await_readers`].
+    pub fn can_reply_with<'a>(&self, messages: impl IntoIterator<Item = &'a StoredMessage>) -> bool {
+        self.has_room_for_replies() || messages.into_iter().map(|it| it.bytes.len()).sum::<usize>() <= SMALL_BYTES
+    }
+}
+
+/// Waits a moment for clients to read their replies.
+pub async fn await_readers(site: &Site) -> Result<()> {
+    let room = async {
+        while !site.transfers.has_room_for_replies() {
+            site.host.sleep(ROOM_RETRY).await;
+        }
+    };
+    site.wait(ROOM_PATIENCE, room).await.ok_or_else(|| {
+        let total = site.transfers.shared.budget.total() >> 20;
+        let cause = format!("replies that have not been read yet fill their share of the {total} MiB memory budget");
+        Error::new(ErrorKind::Full, format!("{cause}; try again shortly, ask for fewer messages, or raise the budget"))
+    })
 }
 
 impl Charge {
@@ -77,11 +105,18 @@ impl Charge {
             }
         }
 
+        impl Drop for Charged {
+            fn drop(&mut self) {
+                self.1.transfers.unread.fetch_sub(self.0.len(), Relaxed);
+            }
+        }
+
         if bytes.len() <= SMALL_BYTES {
             return bytes.into();
         }
         let mut charged = Charged(bytes, Self::new(site));
         charged.1.force(charged.0.len());
+        site.transfers.unread.fetch_add(charged.0.len(), Relaxed);
         Bytes::from_owner(charged)
     }
 

@@ -67,6 +67,27 @@ fn uploads_share_the_memory_budget_and_give_it_back() {
 }
 
 #[test]
+fn unread_replies_hold_back_large_ones_and_cost_a_lease_no_attempt() {
+    let server = Server::start_with(&["--memory", "32MiB"]);
+    let (queue, small) = (server.queue(json!({})), server.create("/v1/queues/small", json!({})));
+    small.publish_all(&["small replies go on"]);
+    // In JSON it is six times as long, which is more than sockets buffer.
+    queue.publish(json!({"bodyBase64": "AAAA".repeat(1 << 20)}));
+    let mut stalled = RawConnection::open(&server);
+    stalled.write("GET /v1/queues/jobs/messages HTTP/1.1\r\n\r\n");
+    stalled.await_reply();
+
+    let lease = || RawConnection::begin(&server, "POST", "/v1/queues/jobs/lease", "{}");
+    let peek = RawConnection::begin(&server, "GET", "/v1/queues/jobs/messages", "");
+    for mut refused in [lease(), peek] {
+        refused.response().fails(429, "full", &["not been read"]);
+    }
+    assert_eq!(bodies(&small.lease_all()), ["small replies go on"]);
+    stalled.response().ok();
+    assert_eq!(lease().response().ok()["messages"][0]["attempt"], 1);
+}
+
+#[test]
 fn garbage_and_half_sent_requests_harm_no_one_else() {
     let server = Server::start();
     let queue = server.queue(json!({}));

@@ -1,15 +1,17 @@
 //! Leasing messages, and settling them by receipt.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
 use super::call::Call;
 use super::input::{self, Batch, Parsed, with};
 use super::message::MessageOut;
-use crate::broker::{Confirm, Consumer};
+use crate::broker::{Confirm, Consumer, Delivery};
+use crate::model::config::DeliveryMode;
 use crate::model::error::{ErrorKind, Result};
 use crate::model::receipt::{LeaseOptions, Nack, Receipt};
+use crate::server::memory::await_readers;
 
 type Receipts = Batch<Parsed<Receipt>>;
 
@@ -33,15 +35,30 @@ pub async fn lease(call: &Call<'_>, lease: Lease) -> Result<Leased> {
     options = with(options, lease.per_key, LeaseOptions::per_key);
     options = with(options, lease.lease_ms.map(Duration::from_millis), LeaseOptions::lease);
 
-    let mut deliveries = consumer.try_lease_async(options).await?;
-    if deliveries.is_empty() && !wait.is_zero() {
-        deliveries = call.site.wait(wait, consumer.lease_async(options)).await.transpose()?.unwrap_or_default();
+    let until = Instant::now() + wait;
+    loop {
+        let mut deliveries = consumer.try_lease_async(options).await?;
+        if deliveries.is_empty() && !wait.is_zero() {
+            let left = until.saturating_duration_since(Instant::now());
+            deliveries = call.site.wait(left, consumer.lease_async(options)).await.transpose()?.unwrap_or_default();
+        }
+        // The client may have left so lately that this call has not been cancelled yet.
+        if !deliveries.is_empty() && call.peer.has_left() {
+            give_back(std::mem::take(&mut deliveries));
+        }
+        // What is delivered at most once is settled already, and cannot go back.
+        if call.site.transfers.can_reply_with(deliveries.iter().map(Delivery::message))
+            || call.group()?.config().delivery == DeliveryMode::AtMostOnce
+        {
+            return Ok(Leased { messages: deliveries.into_iter().map(MessageOut::from).collect() });
+        }
+        give_back(deliveries);
+        await_readers(call.site).await?;
     }
-    // The client may have left so lately that this call has not been cancelled yet.
-    if !deliveries.is_empty() && call.peer.has_left() {
-        deliveries.drain(..).for_each(|delivery| drop(delivery.release()));
-    }
-    Ok(Leased { messages: deliveries.into_iter().map(MessageOut::from).collect() })
+}
+
+fn give_back(deliveries: Vec<Delivery>) {
+    deliveries.into_iter().for_each(|delivery| drop(delivery.release()));
 }
 
 #[derive(Deserialize)]

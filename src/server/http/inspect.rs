@@ -9,6 +9,8 @@ use crate::broker::{Cursor, MessagePage};
 use crate::model::config::Position;
 use crate::model::error::{Error, Result};
 use crate::model::stats::{GroupOffsets, PartitionOffsets};
+use crate::model::stored::StoredMessage;
+use crate::server::memory::await_readers;
 
 const DEFAULT_PAGE_MESSAGES: usize = 100;
 
@@ -40,12 +42,28 @@ impl From<MessagePage> for Page {
 
 pub async fn peek(call: &Call<'_>, browse: Browse) -> Result<Page> {
     let (from, max_messages) = browse.bounds();
-    call.group()?.peek_async(from, max_messages).await.map(Page::from)
+    let peek = async || call.group()?.peek_async(from, max_messages).await;
+    within_budget(call, peek, |page| &page.messages).await.map(Page::from)
 }
 
 pub async fn dead_letters(call: &Call<'_>, browse: Browse) -> Result<Page> {
     let (from, max_messages) = browse.bounds();
-    call.group()?.dead_letters_async(from, max_messages).await.map(Page::from)
+    let list = async || call.group()?.dead_letters_async(from, max_messages).await;
+    within_budget(call, list, |page| &page.messages).await.map(Page::from)
+}
+
+/// Fetches a page once there is memory to reply with it. It holds no messages while it waits.
+async fn within_budget<P>(
+    call: &Call<'_>,
+    fetch: impl AsyncFn() -> Result<P>,
+    messages: impl Fn(&P) -> &[StoredMessage],
+) -> Result<P> {
+    loop {
+        if let Some(page) = Some(fetch().await?).filter(|page| call.site.transfers.can_reply_with(messages(page))) {
+            return Ok(page);
+        }
+        await_readers(call.site).await?;
+    }
 }
 
 #[derive(Deserialize)]
@@ -87,6 +105,12 @@ pub async fn read(call: &Call<'_>, read: Read) -> Result<Run> {
     if page.messages.is_empty() && !wait.is_zero() {
         let tail = topic.tail_async(partition, Position::Offset(page.next_offset), max_messages);
         page = call.site.wait(wait, tail).await.unwrap_or(Ok(page))?;
+    }
+    if let Some(first) = page.messages.first().filter(|_| !call.site.transfers.can_reply_with(&page.messages)) {
+        let from = Position::Offset(first.offset());
+        drop(page);
+        let read = async || topic.read_async(partition, from, max_messages).await;
+        page = within_budget(call, read, |page| &page.messages).await?;
     }
     Ok(Run { messages: page.messages.into_iter().map(Into::into).collect(), next_offset: page.next_offset })
 }

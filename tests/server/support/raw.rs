@@ -29,6 +29,11 @@ impl RawConnection {
         self.0.get_mut().write_all(bytes.as_ref()).unwrap();
     }
 
+    /// Waits for the start of a reply, and leaves the rest unread.
+    pub fn await_reply(&mut self) {
+        self.0.fill_buf().unwrap();
+    }
+
     pub fn response(&mut self) -> Response {
         let mut lines = self.0.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty());
         let status = lines.next().expect("the server has hung up").split(' ').nth(1).unwrap().parse().unwrap();
