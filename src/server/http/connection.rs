@@ -13,12 +13,15 @@ use hyper::rt::ReadBufCursor;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 
+use crate::runtime::Task;
 use crate::runtime::net::Stream;
 use crate::server::site::Site;
 
 /// The most that a connection buffers, and so the limit of a request's head.
 const BUFFER_BYTES: usize = 64 << 10;
 const LINGER: Duration = Duration::from_secs(5);
+/// A reply holds memory until it is read, so a client that takes none of it for this long is dropped.
+const WRITE_PATIENCE: Duration = Duration::from_secs(60);
 
 /// hyper drops a request's handler when its client disconnects, which is what withdraws a long poll.
 pub async fn serve(site: Rc<Site>, mut stream: Stream) {
@@ -27,7 +30,8 @@ pub async fn serve(site: Rc<Site>, mut stream: Stream) {
     let outcome = {
         let mut http = http1::Builder::new();
         http.max_buf_size(BUFFER_BYTES).max_header_size(BUFFER_BYTES);
-        let mut connection = pin!(http.serve_connection(Io(&mut stream), service));
+        let io = Io { stream: &mut stream, patience: &|| site.host.sleep(WRITE_PATIENCE), stall: None };
+        let mut connection = pin!(http.serve_connection(io, service));
         match site.until_stopped(connection.as_mut()).await {
             Some(outcome) => outcome,
             None => {
@@ -45,9 +49,24 @@ pub async fn serve(site: Rc<Site>, mut stream: Stream) {
 }
 
 /// Fits a stream to hyper's own I/O traits.
-struct Io<S>(S);
+struct Io<'a, S> {
+    stream: S,
+    patience: &'a dyn Fn() -> Task,
+    /// Runs from when a write first has to wait.
+    stall: Option<Task>,
+}
 
-impl<S: AsyncRead + Unpin> hyper::rt::Read for Io<S> {
+impl<S> Io<'_, S> {
+    fn watch(&mut self, write: Poll<io::Result<usize>>, context: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        if write.is_pending() {
+            ready!(self.stall.get_or_insert_with(self.patience).poll_unpin(context));
+        }
+        self.stall = None;
+        if write.is_ready() { write } else { Poll::Ready(Err(io::ErrorKind::TimedOut.into())) }
+    }
+}
+
+impl<S: AsyncRead + Unpin> hyper::rt::Read for Io<'_, S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -57,16 +76,17 @@ impl<S: AsyncRead + Unpin> hyper::rt::Read for Io<S> {
         thread_local!(static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; BUFFER_BYTES]));
         SCRATCH.with_borrow_mut(|scratch| {
             let room = &mut scratch[..cursor.remaining().min(BUFFER_BYTES)];
-            let length = ready!(Pin::new(&mut self.0).poll_read(context, room))?;
+            let length = ready!(Pin::new(&mut self.stream).poll_read(context, room))?;
             cursor.put_slice(&room[..length]);
             Poll::Ready(Ok(()))
         })
     }
 }
 
-impl<S: AsyncWrite + Unpin> hyper::rt::Write for Io<S> {
+impl<S: AsyncWrite + Unpin> hyper::rt::Write for Io<'_, S> {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(context, bytes)
+        let write = Pin::new(&mut self.stream).poll_write(context, bytes);
+        self.watch(write, context)
     }
 
     fn poll_write_vectored(
@@ -74,7 +94,8 @@ impl<S: AsyncWrite + Unpin> hyper::rt::Write for Io<S> {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write_vectored(context, slices)
+        let write = Pin::new(&mut self.stream).poll_write_vectored(context, slices);
+        self.watch(write, context)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -82,10 +103,29 @@ impl<S: AsyncWrite + Unpin> hyper::rt::Write for Io<S> {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(context)
+        Pin::new(&mut self.stream).poll_flush(context)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_close(context)
+        Pin::new(&mut self.stream).poll_close(context)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::task::Waker;
+
+    use super::*;
+
+    #[test]
+    fn only_a_write_that_outwaits_its_patience_fails() {
+        let context = &mut Context::from_waker(Waker::noop());
+        let mut patient = Io { stream: (), patience: &|| Box::pin(std::future::pending()), stall: None };
+        assert!(patient.watch(Poll::Pending, context).is_pending());
+        assert!(matches!(patient.watch(Poll::Ready(Ok(1)), context), Poll::Ready(Ok(1))) && patient.stall.is_none());
+
+        let mut hasty = Io { stream: (), patience: &|| Box::pin(async {}), stall: None };
+        assert!(matches!(hasty.watch(Poll::Ready(Ok(1)), context), Poll::Ready(Ok(1))));
+        assert!(matches!(hasty.watch(Poll::Pending, context), Poll::Ready(Err(_))));
     }
 }
