@@ -88,6 +88,14 @@ fn oversized_body_is_refused_with_its_limit() {
 }
 
 #[test]
+fn message_that_can_never_fit_beside_its_request_is_not_told_to_retry() {
+    let server = Server::start_with(&["--memory", "8MiB"]);
+    let queue = server.queue(json!({}));
+    queue.post("/messages", json!({"body": "x".repeat(4 << 20)})).fails(413, "tooLarge", &["8 MiB memory budget"]);
+    queue.publish(json!({"body": "x".repeat(3 << 20)}));
+}
+
+#[test]
 fn every_other_limit_is_named() {
     let server = Server::start();
     let queue = server.queue(json!({}));

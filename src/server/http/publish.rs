@@ -14,8 +14,8 @@ use super::headers;
 use super::input::{self, Batch, with};
 use super::reply::Failure;
 use crate::broker::{Confirm, Producer};
-use crate::model::error::{Error, Result};
-use crate::model::message::Message;
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::message::{Body, Message};
 use crate::model::stored::Published;
 use crate::model::time::Time;
 use crate::server::memory::Charge;
@@ -83,6 +83,7 @@ pub async fn publish(call: &Call<'_>, draft: Draft<'_>) -> Result<Outcome> {
         message.map_err(|error| if is_batch { input::at("messages", index, &error) } else { error })
     });
     let messages = checked.collect::<Result<Vec<_>>>()?;
+    check_fit(call, &messages)?;
     let mut results = Vec::with_capacity(messages.len());
     for admitted in admit(call, &producer, &messages, wait).await {
         results.push(async { admitted?.await }.await);
@@ -92,6 +93,19 @@ pub async fn publish(call: &Call<'_>, draft: Draft<'_>) -> Result<Outcome> {
         [Ok(published)] if !is_batch => Ok(Outcome::Stored(*published)),
         _ => Ok(Outcome::Batch { results: results.into_iter().map(Outcome::from).collect() }),
     }
+}
+
+/// The request stays charged while its messages are stored, so waiting cannot help one that does not fit beside it.
+fn check_fit(call: &Call<'_>, messages: &[Message]) -> Result<()> {
+    let body_bytes = |message: &Message| if let Body::Bytes(bytes) = &message.body { bytes.len() } else { 0 };
+    let largest = messages.iter().map(body_bytes).max().unwrap_or(0);
+    let (budget, needed) = (&call.broker().shared().budget, call.body.len() + largest);
+    if needed <= budget.total() - budget.cache_bytes() {
+        return Ok(());
+    }
+    let cause = format!("the request and a copy of its largest message need {needed} bytes");
+    let limit = format!("too much for the {} MiB memory budget", budget.total() >> 20);
+    Err(Error::new(ErrorKind::TooLarge, format!("{cause}, {limit}; send less at once, or raise the budget")))
 }
 
 /// Admits messages in order, waiting for room for `wait` in all. After one is refused only duplicates succeed, so that
