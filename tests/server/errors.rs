@@ -26,6 +26,12 @@ fn malformed_json_is_refused() {
 }
 
 #[test]
+fn number_in_place_of_a_choice_is_not_called_malformed() {
+    let server = Server::start();
+    server.queue(json!({})).post("/seek", json!({"to": 5})).fails(400, "invalid", &["to: ", "one of its choices"]);
+}
+
+#[test]
 fn byte_order_mark_and_crlf_are_not_malformed() {
     let server = Server::start();
     assert_eq!(server.queue(json!({})).post("/messages", "\u{feff}{\r\n\"body\": 1\r\n}\r\n").ok()["offset"], 0);

@@ -13,6 +13,7 @@ use crate::model::limits::{self, MAX_BATCH_MESSAGES, MAX_WAIT_MS};
 use crate::server::spelling;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+const NOT_A_CHOICE: &str = "expected value";
 
 /// The input of a route that takes none.
 #[derive(Deserialize)]
@@ -30,7 +31,10 @@ pub fn from_json<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
         return Err(Error::invalid("the body is not a JSON object; it must be of the form {\"field\": value}"));
     }
     serde_json::from_slice(json).or_else(|error| {
-        if error.is_data() {
+        // serde_json reports a number in place of an enum as bad syntax.
+        let is_misfit =
+            error.to_string().starts_with(NOT_A_CHOICE) && serde_json::from_slice::<IgnoredAny>(json).is_ok();
+        if error.is_data() || is_misfit {
             // Keeping track of the path costs time, so it is done only once there is an error to explain.
             return explained(&mut serde_json::Deserializer::from_slice(json));
         }
@@ -56,7 +60,8 @@ pub fn explained<'a, T: Deserialize<'a>>(source: impl Deserializer<'a>) -> Resul
 
 /// Drops the position, which the path says better, and Rust's names for types.
 fn plainly(complaint: &str) -> String {
-    const TYPES: [(&str, &str); 5] = [
+    const TYPES: [(&str, &str); 6] = [
+        (NOT_A_CHOICE, "expected one of its choices, as a string or as an object of one field"),
         ("expected u8", "expected a whole number from 0 to 255"),
         ("expected u32", "expected a whole number from 0 to 4294967295"),
         ("expected u64", "expected a whole number, 0 or more"),
