@@ -78,6 +78,7 @@ fn wrong_route_or_method_points_to_the_right_one() {
     let server = Server::start();
     server.send("POST", "/v1/queue/jobs/lease", "{}").fails(404, "notFound", &["\"/v1/queues/jobs/lease\"?"]);
     server.get("/queues/jobs").fails(404, "notFound", &["\"/v1/queues/jobs\"?"]);
+    server.send("POST", "/v1/topics/t/lease", "{}").fails(404, "notFound", &["\"/v1/topics/t/groups/{group}/lease\"?"]);
     let refusal = server.send("PATCH", "/v1/queues/jobs", "{}");
     refusal.fails(405, "methodNotAllowed", &["PUT, GET, DELETE"]);
     assert_eq!(refusal.headers["allow"], "PUT, GET, DELETE");

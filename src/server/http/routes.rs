@@ -139,7 +139,11 @@ fn no_route(path: &str) -> Error {
     let path = &path[..path.floor_char_boundary(200)];
     let versioned = if path.starts_with("/v1") { path.to_owned() } else { format!("/v1{path}") };
     let candidates = Vec::from_iter(ROUTES.iter().map(|route| route.filled_from(&versioned)));
-    let guess = spelling::nearest(path, candidates.iter().map(String::as_str)).unwrap_or_default();
+    // A group's route asked of its topic is no misspelling, and the nearest one to "lease" there is "purge".
+    let of_group = versioned.rsplit_once('/').map(|(topic, last)| format!("{topic}/groups/{{group}}/{last}"));
+    let of_group = of_group.filter(|path| ROUTES.iter().any(|route| route.matches(path)));
+    let nearest = || spelling::nearest(path, candidates.iter().map(String::as_str));
+    let guess = of_group.as_deref().or_else(nearest).unwrap_or_default();
     Error::new(ErrorKind::NotFound, format!("there is no route \"{path}\"; did you mean \"{guess}\"?"))
 }
 
