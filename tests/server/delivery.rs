@@ -122,7 +122,10 @@ fn higher_priority_goes_first_and_then_tenants_take_turns() {
     let mut messages = Vec::from(["a1", "a2", "a3", "b1"].map(|body| json!({"body": body, "tenant": &body[..1]})));
     messages.push(json!({"body": "urgent", "priority": 9}));
     queue.publish(json!({"messages": messages}));
-    assert_eq!(bodies(&queue.lease_all()), ["urgent", "a1", "b1", "a2", "a3"]);
+    let mut leased = bodies(&queue.lease_all());
+    // Which tenant has the first turn differs from one start to the next.
+    leased[1..3].sort_by_key(ToString::to_string);
+    assert_eq!(leased, ["urgent", "a1", "b1", "a2", "a3"]);
 }
 
 #[test]
