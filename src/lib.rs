@@ -32,7 +32,7 @@ mod broker;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
-#[cfg(feature = "internals")]
+#[cfg(any(feature = "internals", all(test, feature = "engine")))]
 #[doc(hidden)]
 pub mod internals;
 #[cfg(feature = "engine")]
@@ -50,8 +50,8 @@ mod storage;
 
 #[cfg(feature = "engine")]
 pub use broker::{
-    Broker, BrokerBuilder, Confirm, Consumer, Cursor, Delivery, Group, MessagePage, Producer, Queue, ReadPage,
-    Selection, Topic,
+    Backup, Broker, BrokerBuilder, Confirm, Consumer, Cursor, Delivery, Group, MessagePage, Producer, Queue, ReadPage,
+    Selection, Topic, restore,
 };
 pub use model::config::{
     Backoff, DeadLetterTarget, DeliveryMode, Durability, GroupConfig, Order, Overflow, Position, QueueConfig,
@@ -65,6 +65,8 @@ pub use model::message::{IntoBody, Message};
 pub use model::receipt::{LeaseOptions, Nack, Receipt};
 pub use model::stats::{GroupOffsets, GroupStats, HotKey, PartitionOffsets, TopicStats};
 pub use model::stored::{DeadLetter, Published, StoredMessage};
+#[cfg(feature = "engine")]
+pub use storage::Progress;
 
 #[cfg(all(doctest, feature = "engine"))]
 #[doc = include_str!("../README.md")]

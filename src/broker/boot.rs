@@ -118,7 +118,7 @@ async fn commit_generation(
 ) -> Result<CatalogFile> {
     // The reserve is what makes room for the new generation on a full disk. The rest is what a failed start left.
     for name in
-        dir.list().await?.into_keys().filter(|name| *name == FileName::Reserve || epoch_of(*name) == Some(new.epoch))
+        dir.list().await?.into_keys().filter(|name| *name == FileName::Reserve || name.epoch() == Some(new.epoch))
     {
         dir.remove(name).await?;
     }
@@ -136,7 +136,7 @@ async fn commit_generation(
     let file = CatalogFile::rewrite(dir, directory.records(), new).await?;
 
     for name in dir.list().await?.into_keys() {
-        if name != FileName::Catalog && epoch_of(name) != Some(new.epoch) && !in_use.contains(&name) {
+        if name != FileName::Catalog && name.epoch() != Some(new.epoch) && !in_use.contains(&name) {
             dir.remove(name).await?;
         }
     }
@@ -146,11 +146,4 @@ async fn commit_generation(
     }
     dir.sync_names().await?;
     Ok(file)
-}
-
-fn epoch_of(name: FileName) -> Option<Epoch> {
-    match name.finished() {
-        FileName::Journal { epoch, .. } | FileName::Checkpoint { epoch, .. } => Some(epoch),
-        _ => None,
-    }
 }

@@ -7,8 +7,7 @@ use std::sync::atomic::AtomicU32;
 use arc_swap::ArcSwap;
 
 use crate::model::config::{DEFAULT_GROUP, Retention};
-use crate::model::ids::{GroupId, Offset, PartitionId};
-use crate::partition::GroupSpec;
+use crate::model::ids::{GroupId, PartitionId, TopicId};
 use crate::shard::{DeliveryQueue, Gate, Port, Shared, SlotSpec};
 use crate::storage::{CatalogRecord, GroupRecord, TopicRecord};
 
@@ -55,6 +54,10 @@ impl Directory {
 
     pub fn remove(&mut self, key: &Key) {
         self.0.remove_mut(key);
+    }
+
+    pub fn topic_ids(&self) -> impl Iterator<Item = TopicId> {
+        self.0.values().map(|cell| cell.load().record.id)
     }
 
     pub fn group_ids(&self) -> impl Iterator<Item = GroupId> {
@@ -117,10 +120,7 @@ impl TopicState {
     /// What each partition's shard needs to know.
     pub fn specs(&self) -> impl Iterator<Item = SlotSpec> {
         self.ports.iter().enumerate().map(|(index, port)| {
-            let spec = |(group, queue): &(GroupRecord, Arc<DeliveryQueue>)| {
-                let from = Offset(group.from.get(index).copied().unwrap_or(0)).min(Offset::LIMIT);
-                (GroupSpec { id: group.id, config: group.config.clone(), from }, queue.clone())
-            };
+            let spec = |(group, queue): &(GroupRecord, Arc<DeliveryQueue>)| (group.spec(index), queue.clone());
             let (config, groups) = (self.record.config.clone(), self.groups.iter().map(spec).collect());
             SlotSpec { port: port.clone(), siblings: self.ports.clone(), config, groups }
         })

@@ -3,6 +3,7 @@
 //! Each operation is written once, as an async function that runs on any executor. Its blocking form parks the
 //! calling thread on that same function.
 
+mod backup;
 mod blocking;
 mod boot;
 mod builder;
@@ -17,6 +18,7 @@ mod mover;
 mod paging;
 mod producer;
 mod queue;
+mod restore;
 mod routing;
 mod topic;
 
@@ -25,6 +27,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 
 use arc_swap::ArcSwap;
+pub use backup::Backup;
 #[cfg(test)]
 pub use boot::start;
 pub use builder::BrokerBuilder;
@@ -36,10 +39,11 @@ pub use group::Group;
 pub use paging::{Cursor, MessagePage, ReadPage};
 pub use producer::Producer;
 pub use queue::Queue;
+pub use restore::restore;
 pub use topic::Topic;
 
 use self::blocking::blocking_twins;
-use self::catalog::{Change, Declaration};
+use self::catalog::{Declaration, Request};
 use self::directory::Directory;
 use crate::model::config::{QueueConfig, TopicConfig};
 use crate::model::error::{Error, ErrorKind, Result};
@@ -61,7 +65,7 @@ pub struct Broker {
 struct Core {
     shared: Arc<Shared>,
     directory: ArcSwap<Directory>,
-    changes: flume::Sender<Change>,
+    changes: flume::Sender<Request>,
 }
 
 /// The shards' threads, and the lock that is held for as long as they run.

@@ -1,11 +1,16 @@
 //! The `tolva` command line. Each command has a module, with its flags and a `run`.
 
+mod backup;
 mod bench;
+mod check;
+mod findings;
+mod progress;
 mod serve;
 mod settings;
 mod units;
 
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -24,17 +29,34 @@ struct Cli {
 enum Command {
     Serve(serve::Serve),
     Bench(bench::Bench),
+    Backup(backup::Backup),
+    Restore(backup::Restore),
+    Check(check::Check),
+    Repair(check::Repair),
 }
 
 /// Runs the command that the process was given. It exits with 1 if that fails, and with 2 if it was mistyped.
 pub fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
-        Command::Serve(serve) => serve.run(),
-        Command::Bench(bench) => bench.run(),
-    };
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
-    writeln!(io::stderr(), "error: {error}").ok();
-    ExitCode::from(if error.kind() == ErrorKind::Invalid { 2 } else { 1 })
+    run(Cli::parse().command).unwrap_or_else(|error| {
+        writeln!(io::stderr(), "error: {error}").ok();
+        ExitCode::from(if error.kind() == ErrorKind::Invalid { 2 } else { 1 })
+    })
+}
+
+fn run(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Serve(serve) => serve.run()?,
+        Command::Bench(bench) => bench.run()?,
+        Command::Backup(backup) => backup.run()?,
+        Command::Restore(restore) => restore.run()?,
+        Command::Check(check) => return check.run(),
+        Command::Repair(repair) => repair.run()?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn cannot(action: &str, path: &Path, error: io::Error) -> Error {
+    Error::new(ErrorKind::Io, format!("cannot {action} {}: {error}", path.display()))
 }
 
 /// Prints a line. A reader that has had enough, such as `head`, is no error.

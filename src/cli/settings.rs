@@ -54,6 +54,14 @@ pub struct Settings {
     log_level: Option<LevelFilter>,
 }
 
+/// The data directory of a command that works on one without a broker.
+#[derive(clap::Args)]
+pub struct DataDir {
+    /// Where topics and messages are kept
+    #[arg(long = "data-dir", env = "TOLVA_DATA_DIR", value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
+    pub path: PathBuf,
+}
+
 impl Settings {
     pub fn read(path: &Path) -> Result<Self> {
         let refused = |cause| Error::invalid(format!("cannot read the settings in {}: {cause}", path.display()));

@@ -155,7 +155,7 @@ impl Partition {
     }
 
     /// Lets go of those of `messages` that no group has open. Returns how many that is.
-    fn release(&mut self, messages: &[Weighed]) -> u64 {
+    pub(super) fn release(&mut self, messages: &[Weighed]) -> u64 {
         let before = self.retained.len();
         for &(offset, size) in messages {
             if self.groups.iter().all(|group| !group.ledger.open.contains(offset)) && self.retained.remove(offset) {

@@ -21,6 +21,7 @@ mod moves;
 mod offset_set;
 mod record;
 mod ring;
+mod salvage;
 mod schedule;
 mod sequences;
 mod settle;

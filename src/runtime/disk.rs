@@ -43,6 +43,25 @@ impl DirLock {
         }
     }
 
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) fn list(&self) -> io::Result<Vec<(String, u64)>> {
+        let describe =
+            |entry: fs::DirEntry| Ok((entry.file_name().to_string_lossy().into_owned(), entry.metadata()?.len()));
+        fs::read_dir(&self.path)?.map(|entry| describe(entry?)).collect()
+    }
+
+    pub(super) fn sync(&self) -> io::Result<()> {
+        self.handle.sync_all()
+    }
+
+    pub(super) fn space(&self) -> io::Result<DiskSpace> {
+        let stats = rustix::fs::fstatvfs(&self.handle)?;
+        Ok(DiskSpace { total_bytes: stats.f_blocks * stats.f_frsize, free_bytes: stats.f_bavail * stats.f_frsize })
+    }
+
     /// A child forked a moment ago shares the descriptor, and would hold the lock past a mere close.
     pub fn release(&self) {
         self.handle.unlock().ok();
@@ -90,11 +109,7 @@ impl Disk for UringDisk {
     }
 
     fn list(&self) -> Io<'_, Vec<(String, u64)>> {
-        self.blocking(|dir| {
-            let describe =
-                |entry: fs::DirEntry| Ok((entry.file_name().to_string_lossy().into_owned(), entry.metadata()?.len()));
-            fs::read_dir(&dir.path)?.map(|entry| describe(entry?)).collect()
-        })
+        self.blocking(DirLock::list)
     }
 
     fn rename<'a>(&'a self, from: &'a str, to: &'a str) -> Io<'a, ()> {
@@ -108,14 +123,11 @@ impl Disk for UringDisk {
     }
 
     fn sync_names(&self) -> Io<'_, ()> {
-        self.blocking(|dir| dir.handle.sync_all())
+        self.blocking(DirLock::sync)
     }
 
     fn space(&self) -> Io<'_, DiskSpace> {
-        self.blocking(|dir| {
-            let stats = rustix::fs::fstatvfs(&dir.handle)?;
-            Ok(DiskSpace { total_bytes: stats.f_blocks * stats.f_frsize, free_bytes: stats.f_bavail * stats.f_frsize })
-        })
+        self.blocking(DirLock::space)
     }
 }
 

@@ -9,6 +9,7 @@ mod disk;
 mod executor;
 #[cfg(feature = "server")]
 pub mod net;
+mod plain_disk;
 mod signal;
 mod timers;
 
@@ -19,6 +20,7 @@ pub use cores::choose_cores;
 pub use disk::{DirLock, UringDisk};
 pub use executor::spawn_executor;
 use futures_util::future::LocalBoxFuture;
+pub use plain_disk::PlainDisk;
 pub use signal::Signal;
 
 pub type Task = LocalBoxFuture<'static, ()>;

@@ -72,6 +72,9 @@ impl Shard {
             store.dir.remove(surplus).await?;
         }
         while let Some((partition, segment)) = { store.garbage.borrow_mut().pop() } {
+            if store.pins.spare(partition, &segment) {
+                continue;
+            }
             while store.being_read.borrow().contains(&segment.number) {
                 self.sleep(Duration::from_millis(1)).await;
             }
@@ -110,7 +113,8 @@ impl Shard {
         // The larger a checkpoint is, the more journal must pass before the next, which bounds what they cost.
         let spacing = length / store.sizes.journal_bytes;
         let name = |number| FileName::Journal { epoch: store.epoch, shard: store.shard, number };
-        let needless = (store.first_journal.replace(from.number)..from.number).map(name).collect();
+        let first_needed = store.pins.first_journal().min(from.number);
+        let needless = (store.first_journal.replace(first_needed)..first_needed).map(name).collect();
         store.journal.checkpointed(needless, from.number + UNCHECKPOINTED_FILES + spacing);
         store.checkpoint_at_file.set(from.number + 1 + spacing);
         store.wants_checkpoint.set(store.resident.get().tail_bytes > store.sizes.resident_bytes);

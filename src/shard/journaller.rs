@@ -45,6 +45,8 @@ pub struct Journal {
     stop_at_file: Cell<u64>,
     /// Files that no checkpoint needs any more.
     recyclable: RefCell<Vec<FileName>>,
+    /// No further batch is written meanwhile.
+    is_held: Cell<bool>,
     is_closing: Cell<bool>,
     work: Signal,
     closed: Signal,
@@ -100,6 +102,11 @@ impl Journal {
         let mut recyclable = self.recyclable.borrow_mut();
         let kept = recyclable.len().min(2);
         recyclable.split_off(kept)
+    }
+
+    pub fn set_held(&self, is_held: bool) {
+        self.is_held.set(is_held);
+        self.work.raise();
     }
 
     /// Waits until all that was appended is synced.
@@ -200,6 +207,9 @@ impl Writer<'_> {
 
     async fn write_oldest(&mut self) -> Result<()> {
         let journal = &self.store.journal;
+        while journal.is_held.get() && !journal.is_closing.get() {
+            journal.work.raised().await;
+        }
         let mut batch = journal.pending.borrow_mut().pop_front().expect("only this task takes batches");
         if !self.file.has_room_for(&batch) {
             self.move_to_next_file().await?;

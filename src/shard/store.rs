@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use super::Shard;
 use super::journaller::Journal;
+use super::pin::Pins;
 use super::share::Shares;
 use super::slot::{Resident, Slot};
 use super::visit::account;
@@ -70,6 +71,7 @@ pub struct Store {
     pub(super) being_read: RefCell<Vec<u64>>,
     /// Segments to delete after the next checkpoint, which will not name them.
     pub(super) garbage: RefCell<Vec<(PartitionId, Segment)>>,
+    pub(super) pins: Pins,
     /// Partitions with segments that have lost messages since they were last looked at.
     pub(super) untidy: RefCell<BTreeSet<PartitionId>>,
     /// The first journal file that recovery would read, and the first that calls for a new checkpoint.
@@ -101,6 +103,7 @@ impl Store {
             loaders: Cell::new(0),
             being_read: RefCell::default(),
             garbage: RefCell::default(),
+            pins: Pins::default(),
             untidy: RefCell::default(),
             first_journal: Cell::new(0),
             checkpoint_at_file: Cell::new(1),

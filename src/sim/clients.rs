@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use futures_util::future::{Either, select};
 
+use super::backups::Saved;
 use super::disk::SimDisk;
 use super::executor::Sim;
 use super::history::{self, History, Reader, Sent, Serial};
@@ -31,6 +32,15 @@ pub struct Scene {
     pub excuses: RefCell<Vec<ErrorKind>>,
     /// Leases that were left running, to be acked later, perhaps to another broker.
     pub kept_receipts: RefCell<Vec<(Reader, Serial, Receipt)>>,
+    /// The backup to restore once the run is over.
+    pub saved: RefCell<Option<Saved>>,
+}
+
+impl Scene {
+    pub fn new(sim: &Sim, disk: &SimDisk, plans: Rc<[TopicPlan]>, history: History) -> Rc<Self> {
+        let (sim, disk, (excuses, kept_receipts, saved)) = (sim.clone(), disk.clone(), Default::default());
+        Rc::new(Self { sim, disk, plans, history: history.into(), excuses, kept_receipts, saved })
+    }
 }
 
 /// The clients of one broker.
@@ -51,7 +61,7 @@ impl std::ops::Deref for Clients {
 
 impl Clients {
     /// Repeats `step` for as long as the broker lives.
-    fn keep(self: &Rc<Self>, mut step: impl AsyncFnMut(&Self) -> Result<()> + 'static) {
+    pub fn keep(self: &Rc<Self>, mut step: impl AsyncFnMut(&Self) -> Result<()> + 'static) {
         let this = self.clone();
         self.sim.spawn(Box::pin(async move {
             loop {
@@ -86,6 +96,7 @@ impl Clients {
         }
         if !self.is_draining {
             self.keep(async |this| this.churn_catalog().await);
+            self.keep(async |this| this.back_up().await);
         }
     }
 
@@ -247,6 +258,7 @@ impl Clients {
         self.sim.pause(100_000).await;
         let name = format!("scratch-{}", self.sim.pick(&[0, 1, 2]));
         self.history.borrow_mut().scratch_queues.remove(&name);
+        self.history.borrow_mut().scratch_changes += 1;
         if let Ok(queue) = self.broker.open_queue(&name) {
             queue.delete_async().await?;
             self.history.borrow_mut().scratch_queues.insert(name, false);
@@ -266,6 +278,7 @@ impl Clients {
     /// Waits until every group has settled everything, checks that nothing was lost, and deletes every topic.
     pub async fn drain(self: Rc<Self>) -> Result<()> {
         self.clone().start().await;
+        let slow_backup = self.broker.backup_async().await?;
         for (at, plan) in self.plans.iter().enumerate() {
             let topic = self.broker.open_topic(&plan.name)?;
             // A disk that was full has room again, so this must get through.
@@ -296,7 +309,7 @@ impl Clients {
         for topic in self.broker.topics("", usize::MAX) {
             topic.delete_async().await?;
         }
-        Ok(())
+        self.finish_or_abandon(slow_backup).await
     }
 
     async fn check_stream(&self, at: usize, topic: &Topic) -> Result<()> {

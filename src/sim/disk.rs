@@ -204,6 +204,14 @@ impl Drive {
         Some(Flip { inode, number, sound, flipped })
     }
 
+    /// Deletes some file, durably.
+    pub fn lose_a_file(&self) {
+        let names = &mut *self.names.borrow_mut();
+        let name = self.sim.rng().choice(names.current.keys()).cloned();
+        names.change(Relink { from: name, to: None });
+        names.sync(u64::MAX, true);
+    }
+
     /// An operation takes effect at some moment between its start and its end.
     async fn operate<T>(&self, effect: impl FnOnce() -> T) -> T {
         self.sim.pause(self.latency_us).await;

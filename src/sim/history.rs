@@ -25,6 +25,7 @@ struct Moment {
     at: Duration,
 }
 
+#[derive(Clone)]
 pub struct Sent {
     pub topic: usize,
     pub key: Option<u32>,
@@ -34,6 +35,7 @@ pub struct Sent {
     pub delay: Duration,
 }
 
+#[derive(Clone)]
 struct Trace {
     sent: Sent,
     due: Moment,
@@ -54,6 +56,7 @@ struct Handling {
     nacked: Option<(u32, Moment)>,
 }
 
+#[derive(Clone)]
 pub struct History {
     sim: Sim,
     plans: Rc<[TopicPlan]>,
@@ -64,6 +67,7 @@ pub struct History {
     ended: Vec<(Duration, bool)>,
     /// Whether each scratch queue is known to exist or known not to. One in doubt is left out.
     pub scratch_queues: BTreeMap<String, bool>,
+    pub scratch_changes: u64,
 }
 
 pub fn body(serial: Serial, length: usize) -> Vec<u8> {
@@ -74,8 +78,8 @@ pub fn body(serial: Serial, length: usize) -> Vec<u8> {
 
 impl History {
     pub fn new(sim: &Sim, plans: Rc<[TopicPlan]>) -> Self {
-        let (messages, by_key, by_offset, ended, scratch_queues) = Default::default();
-        Self { sim: sim.clone(), plans, messages, by_key, by_offset, ended, scratch_queues }
+        let (messages, by_key, by_offset, ended, scratch_queues, scratch_changes) = Default::default();
+        Self { sim: sim.clone(), plans, messages, by_key, by_offset, ended, scratch_queues, scratch_changes }
     }
 
     fn after(&self, span: Duration) -> Moment {
@@ -93,6 +97,22 @@ impl History {
     /// Until a broker has started again, what the last one left unsynced can still be lost.
     pub fn lose_unsynced_writes(&mut self) {
         self.ended.last_mut().into_iter().for_each(|(_, is_lossy)| *is_lossy = true);
+    }
+
+    /// Makes this the history of a backup that was asked for now, and had been cut by `later`. What clients did in
+    /// between may be in it or not.
+    pub fn end_in_backup(&mut self, later: &Self) {
+        for trace in &later.messages[self.messages.len()..] {
+            self.send(trace.sent.clone());
+        }
+        for (trace, later) in self.messages.iter_mut().zip(&later.messages) {
+            trace.due = later.due;
+            trace.by_group.iter_mut().zip(&later.by_group).for_each(|(it, later)| it.is_ack_sent = later.is_ack_sent);
+        }
+        if self.scratch_changes != later.scratch_changes {
+            self.scratch_queues.clear();
+        }
+        self.end_life();
     }
 
     /// Whether what a topic confirmed at some moment must still be so.

@@ -1,15 +1,16 @@
 //! One seed's run: the broker starts, serves and dies several times on one disk, and at last drains in peace.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::backups::Saved;
 use super::clients::{Clients, Scene};
 use super::disk::{Flip, SimDisk};
 use super::executor::Sim;
 use super::history::History;
-use super::{Tally, plan};
+use super::{Tally, backups, plan};
 use crate::runtime::Host;
 use crate::shard::{Budget, Shard, Shared, Tuning};
 use crate::storage::Dir;
@@ -17,12 +18,16 @@ use crate::{Broker, ErrorKind, Result};
 
 /// What a batch of seeds must meet at least once, or it proves less than it claims.
 pub const EVENTS: &[&str] = &[
+    "a backup during a move",
+    "a backup that outlived its segments",
     "a change of cores",
     "a clean stop",
     "a clock jump",
     "a death during a change of cores",
     "a death during a checkpoint",
     "a death during a move",
+    "a death during a repair",
+    "a death during a restore",
     "a death during recovery",
     "a failed sync",
     "a full disk",
@@ -35,6 +40,7 @@ pub const EVENTS: &[&str] = &[
     "a start refused for damage",
     "a start with segments",
     "a torn write",
+    "an abandoned backup",
     "an ack by a kept receipt",
 ];
 
@@ -70,15 +76,14 @@ pub fn run(seed: u64, is_replay: bool) -> Tally {
     let sim = Sim::new(seed, is_replay);
     let plans: Rc<[_]> = plan::choose(&sim).into();
     sim.narrate(format_args!("{plans:?}"));
-    let (history, excuses, kept_receipts) =
-        (History::new(&sim, plans.clone()).into(), Default::default(), RefCell::default());
     let (disk, memory_bytes, shards) = (SimDisk::new(&sim), sim.pick(&[1, 2, 16]) << 20, sim.pick(&[1, 2, 3]));
-    let scene = Rc::new(Scene { sim: sim.clone(), disk: disk.clone(), plans, history, excuses, kept_receipts });
+    let scene = Scene::new(&sim, &disk, plans.clone(), History::new(&sim, plans));
     let mut run = Run { scene, sim, disk, memory_bytes, shards, flip: None };
     for _ in 0..run.sim.pick(&[3, 6, 9]) {
         run.live();
     }
     run.drain();
+    run.scene.saved.take().into_iter().for_each(|saved| run.restore(saved));
     run.sim.tally()
 }
 
@@ -226,6 +231,20 @@ impl Run {
         if self.sim.one_in(6) {
             self.sim.jump_wall_clock();
         }
+    }
+
+    /// A backup must keep every promise that was made before it, on another disk and any number of cores.
+    fn restore(&mut self, Saved { archive, history, .. }: Saved) {
+        self.sim.kill();
+        let repaired = backups::restore(&self.sim, &archive);
+        backups::damage_and_repair(&self.sim, &repaired);
+        self.disk = repaired;
+        self.boot(&self.spawn(self.shards)).expect("no fuse is set").expect("a repaired broker starts");
+        self.sim.kill();
+
+        (self.disk, self.shards) = (backups::restore(&self.sim, &archive), self.sim.pick(&[1, 2, 3]));
+        self.scene = Scene::new(&self.sim, &self.disk, self.scene.plans.clone(), history);
+        self.drain();
     }
 
     /// With every fault gone, all that was confirmed must come out, and all disk and memory must come back.

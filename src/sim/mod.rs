@@ -5,6 +5,7 @@
 //!
 //! `TOLVA_SEEDS=0..10000 cargo test --release --lib sim` runs a long batch, and `TOLVA_SEEDS=42` replays one seed.
 
+mod backups;
 mod clients;
 mod disk;
 mod executor;

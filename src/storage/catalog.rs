@@ -9,18 +9,25 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::commons::Commons;
-use super::dir::{Dir, IO_BYTES};
+use super::dir::{Dir, File, IO_BYTES};
 use super::disk::Open;
 use super::frame::{FrameBuffer, Kind};
 use super::log::{LogReader, LogWriter};
 use super::names::FileName;
 use crate::model::config::{GroupConfig, TopicConfig};
 use crate::model::error::Result;
-use crate::model::ids::{Epoch, GroupId, TopicId};
+use crate::model::ids::{Epoch, GroupId, Offset, TopicId};
+use crate::model::limits::MAX_PARTITIONS;
+use crate::partition::GroupSpec;
 
 /// The file is rewritten once it is this many times its length at the last rewrite, and at least `SLACK_BYTES`.
 const GROWTH: u64 = 4;
 const SLACK_BYTES: u64 = 1 << 20;
+
+/// Far beyond what a broker reaches, and far enough from overflow that none of them needs checked arithmetic.
+pub const MAX_ID: u64 = 1 << 62;
+pub const MAX_EPOCH: u32 = 1 << 31;
+pub const MAX_SHARDS: u32 = 1 << 13;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
@@ -60,8 +67,16 @@ pub struct GroupRecord {
     pub from: Vec<u64>,
 }
 
+impl GroupRecord {
+    /// The group as the topic's partition number `index` needs to know it.
+    pub fn spec(&self, index: usize) -> GroupSpec {
+        let from = Offset(self.from.get(index).copied().unwrap_or(0)).min(Offset::LIMIT);
+        GroupSpec { id: self.id, config: self.config.clone(), from }
+    }
+}
+
 /// Which checkpoints and journals are current.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Generation {
     pub epoch: Epoch,
@@ -73,7 +88,7 @@ pub struct Generation {
 }
 
 /// The catalog as it was read back.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Catalog {
     pub generation: Generation,
     pub topics: BTreeMap<TopicId, (TopicRecord, Vec<GroupRecord>)>,
@@ -81,28 +96,48 @@ pub struct Catalog {
 
 impl Catalog {
     pub async fn read(dir: &Dir) -> Result<Self> {
-        let file = dir.open(FileName::Catalog, Open::Read).await?;
-        let mut reader = LogReader::new(&file, 0, file.length().await?);
-        let generation =
-            Generation { epoch: Epoch(0), shards: 0, salt: 0, next_topic: TopicId(0), next_group: GroupId(0) };
-        let (mut catalog, mut is_whole) = (Self { generation, topics: BTreeMap::new() }, false);
-        let mut commons = Commons::default();
-        while let Some(frame) = reader.next().await? {
-            for record in serde_json::Deserializer::from_slice(frame.payload).into_iter() {
-                let mut record = record.map_err(|error| file.damaged(frame.position, error))?;
-                match &mut record {
-                    CatalogRecord::Topic(topic) => commons.share_topic(topic),
-                    CatalogRecord::Group(group) => commons.share_group(group),
-                    other => is_whole |= matches!(other, CatalogRecord::Generation(_)),
+        let mut catalog = Self::default();
+        catalog.load(&dir.open(FileName::Catalog, Open::Read).await?).await?;
+        Ok(catalog)
+    }
+
+    /// Applies a file's records. Returns whether its generation was among them, which only damage prevents.
+    pub async fn load(&mut self, file: &File) -> Result<bool> {
+        let mut reader = LogReader::new(file, 0, file.length().await?);
+        let (mut is_whole, mut commons, faults) = (false, Commons::default(), file.dir().fault_count());
+        loop {
+            while let Some(frame) = reader.next().await? {
+                for record in serde_json::Deserializer::from_slice(frame.payload).into_iter() {
+                    match record {
+                        Ok(mut record) if is_in_range(&record) => {
+                            match &mut record {
+                                CatalogRecord::Topic(topic) => commons.share_topic(topic),
+                                CatalogRecord::Group(group) => commons.share_group(group),
+                                other => is_whole |= matches!(other, CatalogRecord::Generation(_)),
+                            }
+                            self.apply(record);
+                        }
+                        Ok(_) => file.report(frame.position, "a record has a number that is out of range")?,
+                        Err(error) => file.report(frame.position, error)?,
+                    }
                 }
-                catalog.apply(record);
+            }
+            let end = reader.position();
+            let has_more = if is_whole { reader.check_tail().await? } else { reader.skip_damage().await? };
+            if !is_whole && (has_more || file.dir().fault_count() == faults) {
+                file.report(end, "a frame fails its checksum, or the file is cut short")?;
+            }
+            if !has_more {
+                return Ok(is_whole);
             }
         }
-        if !is_whole {
-            return Err(file.damaged(reader.position(), "a frame fails its checksum, or the file is cut short"));
-        }
-        reader.check_tail().await?;
-        Ok(catalog)
+    }
+
+    /// Every topic and group, as the file holds them.
+    pub fn records(&self) -> impl Iterator<Item = CatalogRecord> {
+        self.topics.values().flat_map(|(topic, groups)| {
+            [CatalogRecord::Topic(topic.clone())].into_iter().chain(groups.iter().cloned().map(CatalogRecord::Group))
+        })
     }
 
     pub fn apply(&mut self, record: CatalogRecord) {
@@ -129,6 +164,18 @@ impl Catalog {
             }
             CatalogRecord::Generation(generation) => self.generation = generation,
         }
+    }
+}
+
+/// Whether the numbers that a start counts on, or counts up from, are ones that a broker can have written.
+fn is_in_range(record: &CatalogRecord) -> bool {
+    match record {
+        CatalogRecord::Topic(topic) => topic.id.0 < MAX_ID && (1..=MAX_PARTITIONS).contains(&topic.config.partitions),
+        CatalogRecord::Group(group) => group.id.0 < MAX_ID,
+        CatalogRecord::Generation(Generation { epoch, shards, next_topic, next_group, .. }) => {
+            epoch.0 <= MAX_EPOCH && *shards <= MAX_SHARDS && next_topic.0.max(next_group.0) <= MAX_ID
+        }
+        CatalogRecord::DeleteTopic { .. } | CatalogRecord::DeleteGroup { .. } => true,
     }
 }
 
@@ -175,6 +222,10 @@ impl CatalogFile {
         // The change stands without its seal.
         self.log.seal().await.ok();
         Ok(())
+    }
+
+    pub fn length(&self) -> u64 {
+        self.log.position()
     }
 
     pub fn is_bloated(&self) -> bool {

@@ -3,7 +3,7 @@
 //! It is written under another name and renamed, so it takes effect whole or not at all. It is the only record of
 //! which segments exist and how long they are.
 
-use super::dir::{Dir, IO_BYTES};
+use super::dir::{Dir, File, IO_BYTES};
 use super::disk::Open;
 use super::frame::{FrameBuffer, Kind};
 use super::journal::JournalPosition;
@@ -89,20 +89,24 @@ impl CheckpointWriter {
     }
 }
 
-/// Reads a shard's checkpoint. Returns where its journal goes on.
-pub async fn read(
-    dir: &Dir,
-    (epoch, shard): (Epoch, u32),
-    mut restore: impl FnMut(Part<'_>) -> Decoded<()>,
-) -> Result<JournalPosition> {
-    let file = dir.open(FileName::Checkpoint { epoch, shard }, Open::Read).await?;
-    let mut reader = LogReader::new(&file, 0, file.length().await?);
+/// Reads a shard's checkpoint. Returns where its journal goes on, unless that was reported as lost.
+pub async fn read(file: &File, mut restore: impl FnMut(Part<'_>) -> Decoded<()>) -> Result<Option<JournalPosition>> {
+    let mut reader = LogReader::new(file, 0, file.length().await?);
     loop {
-        let frame = reader.expect().await?;
-        let damaged = |what| file.damaged(frame.position, what);
-        match frame.kind {
-            Kind::End => return Reader(frame.payload).get().map_err(damaged),
-            _ => read_parts(frame.payload, &mut restore).map_err(damaged)?,
+        let Some(frame) = reader.next().await? else {
+            if reader.report_damage().await? {
+                continue;
+            }
+            return Ok(None);
+        };
+        let outcome = match frame.kind {
+            Kind::End => Reader(frame.payload).get().map(Some),
+            _ => read_parts(frame.payload, &mut restore).map(|()| None),
+        };
+        match outcome {
+            Ok(None) => {}
+            Ok(replay_from) => return Ok(replay_from),
+            Err(what) => file.report(frame.position, what)?,
         }
     }
 }

@@ -1,5 +1,9 @@
 //! A data directory: files by their typed names, with whole reads and writes and errors that say where.
+//!
+//! Readers [report](Dir::report) the damage that they find. That ends a recovery, while a lenient directory notes it
+//! and lets them go on, so the same readers serve a start, a check and a repair.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io;
@@ -15,10 +19,22 @@ use crate::model::error::{Error, ErrorKind, Result};
 /// The most that one call to the disk moves, which bounds the buffers that it needs.
 pub const IO_BYTES: usize = 1 << 20;
 
+const MISSING: &str = "the file is missing";
+
 #[derive(Clone)]
 pub struct Dir {
     disk: Rc<dyn Disk>,
     salt: u64,
+    /// Only a lenient directory has them.
+    faults: Option<Rc<RefCell<Vec<Fault>>>>,
+}
+
+/// Damage, and where it is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
+    pub file: FileName,
+    pub position: u64,
+    pub what: String,
 }
 
 pub struct File {
@@ -30,12 +46,32 @@ pub struct File {
 
 impl Dir {
     pub fn new(disk: Rc<dyn Disk>) -> Self {
-        Self { disk, salt: 0 }
+        Self { disk, salt: 0, faults: None }
     }
 
     /// The same directory, with the salt from its catalog.
     pub fn salted(&self, salt: u64) -> Self {
-        Self { disk: self.disk.clone(), salt }
+        Self { salt, ..self.clone() }
+    }
+
+    /// The same directory, with a list of faults of its own that starts empty.
+    pub fn lenient(&self) -> Self {
+        Self { faults: Some(Rc::default()), ..self.clone() }
+    }
+
+    /// Fails, unless the directory is lenient.
+    pub fn report(&self, file: FileName, position: u64, what: impl Display) -> Result<()> {
+        let faults = self.faults.as_ref().ok_or_else(|| self.damaged(file, position, &what))?;
+        faults.borrow_mut().push(Fault { file, position, what: what.to_string() });
+        Ok(())
+    }
+
+    pub fn fault_count(&self) -> usize {
+        self.faults.as_ref().map_or(0, |faults| faults.borrow().len())
+    }
+
+    pub fn take_faults(&self) -> Vec<Fault> {
+        self.faults.as_ref().map(|faults| faults.take()).unwrap_or_default()
     }
 
     fn place(&self, name: impl Display) -> String {
@@ -78,9 +114,17 @@ impl Dir {
         match self.disk.open(&name.to_string(), how).await {
             Ok(handle) => Ok(File { dir: self.clone(), name, identity: Identity::of(name, self.salt), handle }),
             Err(error) if error.kind() == io::ErrorKind::NotFound && how != Open::Create => {
-                Err(self.damaged(name, 0, "the file is missing"))
+                Err(self.damaged(name, 0, MISSING))
             }
             Err(error) => Err(self.refused("open", name, &error)),
+        }
+    }
+
+    /// Opens a file for reading, or reports that it is missing.
+    pub async fn find(&self, name: FileName) -> Result<Option<File>> {
+        match self.open(name, Open::Read).await {
+            Err(error) if error.kind() == ErrorKind::Damaged => self.report(name, 0, MISSING).map(|()| None),
+            opened => opened.map(Some),
         }
     }
 
@@ -126,6 +170,10 @@ impl File {
 
     pub fn damaged(&self, position: u64, what: impl Display) -> Error {
         self.dir.damaged(self.name, position, what)
+    }
+
+    pub fn report(&self, position: u64, what: impl Display) -> Result<()> {
+        self.dir.report(self.name, position, what)
     }
 
     /// Reads `length` bytes, or as many as the file has.

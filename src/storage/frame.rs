@@ -17,7 +17,7 @@ pub const ALIGNMENT: usize = 4096;
 pub const FORMAT_VERSION: u16 = 1;
 
 const MAGIC: &[u8; 6] = b"TOLVA\0";
-const HEADER_BYTES: usize = 32;
+pub const HEADER_BYTES: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -73,6 +73,25 @@ pub fn has_damaged_version(bytes: &[u8], identity: Identity) -> bool {
     let Some(mut header) = bytes.first_chunk::<HEADER_BYTES>().copied() else { return true };
     header[6..8].copy_from_slice(&FORMAT_VERSION.to_le_bytes());
     Header::parse(&header, identity, 0).is_some()
+}
+
+/// A salt under which the header that starts a file would be sound, for when the catalog's is lost.
+///
+/// A CRC is linear, so each bit of the salt flips a fixed set of the checksum's bits, and 32 of them can give any
+/// checksum. The salt that is found stands for the true one in every file, since a CRC keeps only 32 bits of either.
+pub fn fitting_salt(bytes: &[u8], name: FileName) -> Option<u64> {
+    let header = bytes.get(..HEADER_BYTES).filter(|header| claimed_version(header) == Some(FORMAT_VERSION))?;
+    let checksum = |salt| Identity::of(name, salt).checksum(0, header);
+    // Gaussian elimination. Each row is a change of checksum, and the salt that makes it.
+    let reduce = |rows: &[(u32, u64)], start: (u32, u64)| {
+        rows.iter().fold(start, |(change, salt), row| (change, salt).min((change ^ row.0, salt ^ row.1)))
+    };
+    let mut rows = Vec::new();
+    for salt in (0..32).map(|bit| 1 << bit) {
+        rows.push(reduce(&rows, (checksum(salt) ^ checksum(0), salt)));
+    }
+    let (left, salt) = reduce(&rows, (u32::from_le_bytes(field(header, 28)) ^ checksum(0), 0));
+    (left == 0).then_some(salt)
 }
 
 impl Header {

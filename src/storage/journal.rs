@@ -3,7 +3,9 @@
 //! A file starts with a frame that gives its length, and ends with an `End` frame if the chain goes on. The next file
 //! is durable before that frame is written, so a missing file or a short one can be told from a crash.
 
-use super::dir::Dir;
+use std::collections::BTreeMap;
+
+use super::dir::{Dir, File};
 use super::disk::Open;
 use super::frame::{ALIGNMENT, FrameBuffer, Kind};
 use super::log::{LogReader, LogWriter};
@@ -14,7 +16,7 @@ use crate::model::ids::Epoch;
 use crate::partition::Entry;
 
 /// Where a file's first batch goes.
-const FIRST_BATCH: u64 = ALIGNMENT as u64;
+pub const FIRST_BATCH: u64 = ALIGNMENT as u64;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct JournalPosition {
@@ -85,36 +87,80 @@ impl JournalFile {
     }
 }
 
+/// The numbers of a shard's journal files, in order.
+pub fn numbers(files: &BTreeMap<FileName, u64>, (epoch, shard): (Epoch, u32)) -> Vec<u64> {
+    let name = |number| FileName::Journal { epoch, shard, number };
+    let number =
+        |(name, _): (&FileName, _)| if let FileName::Journal { number, .. } = name { Some(*number) } else { None };
+    files.range(name(0)..name(u64::MAX)).filter_map(number).collect()
+}
+
 /// Reads a shard's journal from `from` to its end.
 pub async fn replay(
     dir: &Dir,
     (epoch, shard): (Epoch, u32),
     mut from: JournalPosition,
-    exists: impl Fn(FileName) -> bool,
+    files: &BTreeMap<FileName, u64>,
     mut apply: impl FnMut(Entry) -> Decoded<()>,
 ) -> Result<()> {
-    let name = |number| FileName::Journal { epoch, shard, number };
-    'files: loop {
-        let file = dir.open(name(from.number), Open::Read).await?;
-        let length = file.length().await?;
-        let capacity = Reader(LogReader::new(&file, 0, FIRST_BATCH).expect().await?.payload).get::<u64>();
-        if !capacity.is_ok_and(|capacity| length >= capacity.max(from.byte)) {
-            return Err(file.damaged(length, "the file is cut short"));
-        }
-        let mut reader = LogReader::new(&file, from.byte, length);
-        while let Some(frame) = reader.next().await? {
-            if frame.kind == Kind::End {
-                from = JournalPosition { number: from.number + 1, byte: FIRST_BATCH };
-                continue 'files;
+    let (name, numbers) = (|number| FileName::Journal { epoch, shard, number }, numbers(files, (epoch, shard)));
+    loop {
+        let later = numbers.iter().copied().find(|number| *number > from.number);
+        let next = match dir.find(name(from.number)).await? {
+            Some(file) => {
+                let is_whole = if let Some(later) = later { has_batches(dir, name(later)).await? } else { false };
+                let goes_on = replay_file(&file, from.byte, is_whole, &mut apply).await? || is_whole;
+                from.number.checked_add(1).filter(|_| goes_on)
             }
-            read_batch(frame.payload, &mut apply).map_err(|what| file.damaged(frame.position, what))?;
-        }
-        let end = reader.position();
-        if exists(name(from.number + 1)) && has_batches(dir, name(from.number + 1)).await? {
-            return Err(file.damaged(end, "the journal breaks off here, and yet goes on in the next file"));
-        }
-        return reader.check_tail().await;
+            None => later,
+        };
+        let Some(number) = next else { return Ok(()) };
+        from = JournalPosition { number, byte: FIRST_BATCH };
     }
+}
+
+/// Reads one file, which `is_whole` if a later one has been written to. Returns whether it has its `End` frame.
+pub async fn replay_file(
+    file: &File,
+    from: u64,
+    is_whole: bool,
+    mut apply: impl FnMut(Entry) -> Decoded<()>,
+) -> Result<bool> {
+    let length = file.length().await?;
+    let mut head = LogReader::new(file, 0, FIRST_BATCH);
+    let capacity = head.next().await?.and_then(|frame| Reader(frame.payload).get::<u64>().ok());
+    let is_short = length < capacity.unwrap_or(FIRST_BATCH).max(from);
+    let mut reader = LogReader::new(file, from, length);
+    let has_ended = loop {
+        match reader.next().await? {
+            Some(frame) if frame.kind == Kind::End => break true,
+            Some(frame) => {
+                // One partition's trouble must not cost the others their records.
+                let mut applied = Ok(());
+                let decoded = read_batch(frame.payload, |entry| {
+                    applied = applied.and(apply(entry));
+                    Ok(())
+                });
+                applied.and(decoded).or_else(|what| file.report(frame.position, what))?;
+            }
+            None => {
+                let has_more = match is_whole && !is_short {
+                    true => reader.report_damage().await?,
+                    false => reader.check_tail().await?,
+                };
+                if !has_more {
+                    break false;
+                }
+            }
+        }
+    };
+    // Reported last, since what they put in doubt is whatever came after the records that were read.
+    if is_short {
+        file.report(length, "the file is cut short")?;
+    } else if capacity.is_none() {
+        file.report(0, "the frame that gives the file's length fails its checksum")?;
+    }
+    Ok(has_ended)
 }
 
 pub fn read_batch(payload: &[u8], mut apply: impl FnMut(Entry) -> Decoded<()>) -> Decoded<()> {
@@ -125,7 +171,7 @@ pub fn read_batch(payload: &[u8], mut apply: impl FnMut(Entry) -> Decoded<()>) -
     Ok(())
 }
 
-async fn has_batches(dir: &Dir, name: FileName) -> Result<bool> {
+pub async fn has_batches(dir: &Dir, name: FileName) -> Result<bool> {
     let file = dir.open(name, Open::Read).await?;
     LogReader::new(&file, 0, file.length().await?).skip_damage().await
 }

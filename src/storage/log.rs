@@ -1,8 +1,12 @@
 //! A file of frames, written and read from front to back.
 
 use super::dir::{File, IO_BYTES};
-use super::frame::{ALIGNMENT, FORMAT_VERSION, FrameBuffer, Header, Kind, claimed_version, has_damaged_version};
-use crate::model::error::{Error, Result};
+use super::frame::{
+    ALIGNMENT, FORMAT_VERSION, FrameBuffer, HEADER_BYTES, Header, Kind, claimed_version, has_damaged_version,
+};
+use crate::model::error::Result;
+
+const BROKEN_FRAME: &str = "a frame that was synced fails its checksum, or is cut short";
 
 pub struct LogWriter {
     file: File,
@@ -50,6 +54,8 @@ pub struct Frame<'a> {
     pub kind: Kind,
     pub position: u64,
     pub payload: &'a [u8],
+    /// The frame as it is on disk, without its padding.
+    pub bytes: &'a [u8],
 }
 
 pub struct LogReader<'a> {
@@ -102,17 +108,22 @@ impl<'a> LogReader<'a> {
             return Ok(None);
         };
         self.bytes_at(position, header.frame_bytes()).await?;
-        let Some(payload) = header.payload(&self.buffer[(position - self.buffer_start) as usize..]) else {
-            return Ok(None);
-        };
+        let bytes = &self.buffer[(position - self.buffer_start) as usize..];
+        let Some(payload) = header.payload(bytes) else { return Ok(None) };
         self.position += header.frame_bytes() as u64;
-        Ok(Some(Frame { kind: header.kind, position, payload }))
+        Ok(Some(Frame { kind: header.kind, position, payload, bytes: &bytes[..HEADER_BYTES + payload.len()] }))
     }
 
     /// The next frame of a file that was synced whole, where anything else is damage.
     pub async fn expect(&mut self) -> Result<Frame<'_>> {
         let (file, position) = (self.file, self.position);
-        self.next().await?.ok_or_else(|| broken_frame(file, position))
+        self.next().await?.ok_or_else(|| file.damaged(position, BROKEN_FRAME))
+    }
+
+    /// Reports that [`Self::next`] found no frame where one was synced, and moves on as [`Self::skip_damage`] does.
+    pub async fn report_damage(&mut self) -> Result<bool> {
+        self.file.report(self.position, BROKEN_FRAME)?;
+        self.skip_damage().await
     }
 
     /// Moves on to the next frame that has a sound header. Returns whether there is one.
@@ -127,29 +138,26 @@ impl<'a> LogReader<'a> {
         Ok(false)
     }
 
-    /// Decides why [`Self::next`] found no frame.
+    /// Decides why [`Self::next`] found no frame. Returns whether there is more to read, beyond damage.
     ///
     /// | From here on                                        | Meaning                                |
     /// |-----------------------------------------------------|----------------------------------------|
     /// | no frame, or only a seal                            | the end of the log                     |
     /// | frames, none written after this position was synced | a torn or reordered write: cut, logged |
-    /// | a frame written after this position was synced      | damage: an error                       |
-    pub async fn check_tail(mut self) -> Result<()> {
+    /// | a frame written after this position was synced      | damage: reported                       |
+    pub async fn check_tail(&mut self) -> Result<bool> {
         let end = self.position;
         let mut is_torn = self.header_at(end).await?.is_some_and(|header| header.kind != Kind::Seal);
         while self.skip_damage().await? {
             is_torn = true;
             if self.header_at(self.position).await?.is_some_and(|header| header.synced > end) {
-                return Err(broken_frame(self.file, end));
+                self.position = end;
+                return self.report_damage().await;
             }
         }
         if is_torn {
             tracing::warn!(file = %self.file.name(), position = end, "cut off a write that was never synced");
         }
-        Ok(())
+        Ok(false)
     }
-}
-
-fn broken_frame(file: &File, position: u64) -> Error {
-    file.damaged(position, "a frame that was synced fails its checksum, or is cut short")
 }

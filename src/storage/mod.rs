@@ -2,6 +2,8 @@
 //!
 //! Everything here goes through the [`Disk`] trait, and decides nothing about when to write: that is the shard's job.
 
+mod archive;
+mod backup;
 mod catalog;
 mod checkpoint;
 mod commons;
@@ -13,8 +15,15 @@ mod journal;
 mod log;
 mod names;
 mod recovery;
+mod restore;
+#[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "the library only checks what it restores"))]
+pub mod salvage;
 mod segment;
 
+#[cfg(any(feature = "cli", feature = "internals", test))]
+pub use archive::ArchiveReader;
+pub use archive::Progress;
+pub use backup::{Cut, Sources};
 pub use catalog::{Catalog, CatalogFile, CatalogRecord, Generation, GroupRecord, TopicRecord};
 pub use checkpoint::{CheckpointWriter, Image};
 pub use commons::Commons;
@@ -24,4 +33,14 @@ pub use frame::{ALIGNMENT, FrameBuffer};
 pub use journal::{JournalFile, JournalPosition};
 pub use names::FileName;
 pub use recovery::{Recovered, recover};
+pub use restore::restore;
 pub use segment::{Segment, Segments};
+
+/// What the fuzz targets need to get past checksums.
+#[cfg(any(feature = "internals", test))]
+pub mod parsers {
+    pub use super::archive::ArchiveWriter;
+    #[cfg(test)]
+    pub use super::frame::Header;
+    pub use super::frame::{Identity, Kind};
+}

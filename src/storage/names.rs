@@ -9,6 +9,8 @@ pub enum FileName {
     Catalog,
     /// A catalog being written, to be renamed when it is whole.
     NewCatalog,
+    /// The catalog of a restore that has not finished.
+    RestoredCatalog,
     /// Space held back for the day that the disk is full.
     Reserve,
     Journal {
@@ -45,6 +47,7 @@ impl FileName {
         let name = match (kind, &fields[..]) {
             ("catalog", _) => Self::Catalog,
             ("new", ["catalog"]) => Self::NewCatalog,
+            ("restoring", ["catalog"]) => Self::RestoredCatalog,
             ("reserve", _) => Self::Reserve,
             ("journal", [epoch, shard, number]) => Self::Journal {
                 epoch: Epoch(epoch.parse().ok()?),
@@ -71,9 +74,17 @@ impl FileName {
     /// The name that the file has once it is in use.
     pub fn finished(self) -> Self {
         match self {
-            Self::NewCatalog => Self::Catalog,
+            Self::NewCatalog | Self::RestoredCatalog => Self::Catalog,
             Self::NewCheckpoint { epoch, shard } => Self::Checkpoint { epoch, shard },
             name => name,
+        }
+    }
+
+    /// The generation that a journal or a checkpoint belongs to.
+    pub fn epoch(self) -> Option<Epoch> {
+        match self.finished() {
+            Self::Journal { epoch, .. } | Self::Checkpoint { epoch, .. } => Some(epoch),
+            _ => None,
         }
     }
 }
@@ -83,6 +94,7 @@ impl fmt::Display for FileName {
         match self {
             Self::Catalog => write!(f, "catalog"),
             Self::NewCatalog => write!(f, "catalog.new"),
+            Self::RestoredCatalog => write!(f, "catalog.restoring"),
             Self::Reserve => write!(f, "reserve"),
             Self::Journal { epoch, shard, number } => write!(f, "{}-{shard}-{number}.journal", epoch.0),
             Self::Checkpoint { epoch, shard } => write!(f, "{}-{shard}.checkpoint", epoch.0),
@@ -107,6 +119,7 @@ mod tests {
         for name in [
             FileName::Catalog,
             FileName::NewCatalog,
+            FileName::RestoredCatalog,
             FileName::Reserve,
             FileName::Journal { epoch, shard: 1, number: 20 },
             FileName::Checkpoint { epoch, shard: 1 },

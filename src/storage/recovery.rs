@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::catalog::Generation;
 use super::checkpoint::{self, Part};
 use super::dir::Dir;
+use super::disk::Open;
 use super::journal;
 use super::names::FileName;
 use super::segment::Segment;
@@ -19,6 +20,23 @@ pub struct Recovered<'a> {
     pub segments: &'a mut Vec<Segment>,
 }
 
+impl Recovered<'_> {
+    pub fn restore(&mut self, part: Part<'_>) -> Decoded<()> {
+        match part {
+            Part::Partition { state, segments, stored_until, .. } => {
+                *self.segments = segments;
+                self.partition.mark_stored(stored_until);
+                self.partition.restore(state)
+            }
+            Part::Block(block) => self.partition.restore_block(block),
+            Part::Dedupe(chunk) => {
+                self.partition.restore_dedupe(&chunk);
+                Ok(())
+            }
+        }
+    }
+}
+
 /// Recovers `partitions`, which must be new, from the files of `shards`. What belongs to others is passed over.
 pub async fn recover(
     dir: &Dir,
@@ -28,17 +46,11 @@ pub async fn recover(
     partitions: &mut BTreeMap<PartitionId, Recovered<'_>>,
 ) -> Result<()> {
     for shard in shards {
-        let owner = (generation.epoch, shard);
-        let mut current = None;
-        let from = checkpoint::read(dir, owner, |part| restore(part, &mut current, generation, partitions)).await?;
-        journal::replay(
-            dir,
-            owner,
-            from,
-            |name| files.contains_key(&name),
-            |entry| replay(&entry, generation, partitions),
-        )
-        .await?;
+        let (epoch, mut current) = (generation.epoch, None);
+        let file = dir.open(FileName::Checkpoint { epoch, shard }, Open::Read).await?;
+        if let Some(from) = checkpoint::read(&file, |part| restore(part, &mut current, generation, partitions)).await? {
+            journal::replay(dir, (epoch, shard), from, files, |entry| replay(&entry, generation, partitions)).await?;
+        }
     }
     for (id, Recovered { partition, segments }) in partitions {
         // A segment whose messages have all been settled since may go missing without harm.
@@ -56,7 +68,7 @@ pub async fn recover(
     Ok(())
 }
 
-pub fn restore(
+fn restore(
     part: Part<'_>,
     current: &mut Option<PartitionId>,
     generation: Generation,
@@ -66,19 +78,7 @@ pub fn restore(
         check_issued(id.topic < generation.next_topic)?;
         *current = Some(id);
     }
-    let Some(recovered) = current.and_then(|id| partitions.get_mut(&id)) else { return Ok(()) };
-    match part {
-        Part::Partition { state, segments, stored_until, .. } => {
-            *recovered.segments = segments;
-            recovered.partition.mark_stored(stored_until);
-            recovered.partition.restore(state)
-        }
-        Part::Block(block) => recovered.partition.restore_block(block),
-        Part::Dedupe(chunk) => {
-            recovered.partition.restore_dedupe(&chunk);
-            Ok(())
-        }
-    }
+    current.and_then(|id| partitions.get_mut(&id)).map_or(Ok(()), |recovered| recovered.restore(part))
 }
 
 fn replay(entry: &Entry, generation: Generation, partitions: &mut BTreeMap<PartitionId, Recovered<'_>>) -> Decoded<()> {

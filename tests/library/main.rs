@@ -4,6 +4,7 @@
 //! no slow machine can break.
 
 mod asynchronous;
+mod backup;
 mod capacity;
 mod dead_letters;
 mod durability;

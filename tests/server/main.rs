@@ -1,5 +1,6 @@
 //! The real binary, driven as its users drive it: over HTTP on loopback, with flags, and with signals.
 
+mod backup;
 mod connections;
 mod crashes;
 mod dead_letters;
@@ -8,6 +9,7 @@ mod errors;
 mod full_disk;
 mod lifecycle;
 mod publishing;
+mod repair;
 mod settings;
 mod start_up;
 mod streams;

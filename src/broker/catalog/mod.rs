@@ -33,6 +33,18 @@ pub enum Declaration {
     NoTopic,
 }
 
+pub enum Request {
+    Change(Change),
+    Pause(flume::Sender<Paused>),
+}
+
+/// The catalog does not change until this is dropped.
+pub struct Paused {
+    pub generation: Generation,
+    pub file_bytes: u64,
+    _resume: flume::Sender<()>,
+}
+
 pub struct Change {
     key: Key,
     /// The topic that the caller has a handle to. One made since under the same name is not meant.
@@ -50,11 +62,18 @@ impl Broker {
     ) -> Result<Topic> {
         let (reply, answer) = flume::bounded(1);
         let (key, existing) = ((self.namespace.clone(), name.into()), existing.map(Topic::id));
-        self.core.changes.send(Change { key, existing, declaration, reply }).ok();
+        self.core.changes.send(Request::Change(Change { key, existing, declaration, reply })).ok();
         match select(answer.recv_async(), pin!(self.core.shared.stopping())).await {
             Either::Left((Ok(cell), _)) => Ok(Topic::new(self.clone(), cell?)),
             _ => Err(self.core.shared.stop_reason()),
         }
+    }
+
+    /// Waits for the changes under way to take effect, and holds back the rest.
+    pub(super) async fn pause_catalog(&self) -> Result<Paused> {
+        let (reply, answer) = flume::bounded(1);
+        self.core.changes.send(Request::Pause(reply)).ok();
+        answer.recv_async().await.map_err(|_| self.core.shared.stop_reason())
     }
 }
 
@@ -68,29 +87,42 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub async fn run(mut self, inbox: flume::Receiver<Change>) {
+    pub async fn run(mut self, inbox: flume::Receiver<Request>) {
         let mut held_over = None;
         loop {
             let Ok(first) = (match held_over.take() {
-                Some(change) => Ok(change),
+                Some(request) => Ok(request),
                 None => inbox.recv_async().await,
             }) else {
                 return;
             };
+            if let Request::Pause(reply) = first {
+                self.pause(reply).await;
+                continue;
+            }
             // Changes to different topics do not depend on each other, so they can be planned against one snapshot.
             let (mut batch, mut keys) = (Vec::new(), BTreeSet::new());
-            for change in [first].into_iter().chain(inbox.try_iter()).take(BATCH) {
-                if !keys.insert(change.key.clone()) {
-                    held_over = Some(change);
-                    break;
+            for request in [first].into_iter().chain(inbox.try_iter()).take(BATCH) {
+                match request {
+                    Request::Change(change) if keys.insert(change.key.clone()) => batch.push(change),
+                    request => {
+                        held_over = Some(request);
+                        break;
+                    }
                 }
-                batch.push(change);
             }
             if let Err(error) = self.apply(batch).await {
                 return self.core.shared.fail(&error);
             }
             self.shard.host().yield_now().await;
         }
+    }
+
+    async fn pause(&self, reply: flume::Sender<Paused>) {
+        let ((_resume, resumed), file_bytes) = (flume::bounded(0), self.file.as_ref().map_or(0, CatalogFile::length));
+        reply.send(Paused { generation: self.generation, file_bytes, _resume }).ok();
+        drop(reply);
+        resumed.recv_async().await.ok();
     }
 
     /// An error is one that the broker cannot go on after.

@@ -2,6 +2,7 @@
 //!
 //! Every request takes one path, through [`answer`]: find its route in the table, read its body, run its handler.
 
+mod backup;
 mod body;
 mod call;
 mod connection;

@@ -1,7 +1,9 @@
 //! Replies, and the status that each error gets.
 
 use bytes::Bytes;
-use http_body_util::Full;
+use futures_util::stream::LocalBoxStream;
+use http_body_util::{Either, Full, StreamBody};
+use hyper::body::Frame;
 use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
 use hyper::{Response, StatusCode};
 use serde::Serialize;
@@ -11,7 +13,8 @@ use crate::model::error::{Error, ErrorKind, Result};
 use crate::server::memory::Charge;
 use crate::server::site::Site;
 
-pub type Reply = Response<Full<Bytes>>;
+/// Whole, or streamed.
+pub type Reply = Response<Either<Full<Bytes>, StreamBody<LocalBoxStream<'static, Result<Frame<Bytes>>>>>>;
 
 /// An error as JSON, be it a whole reply or one result in a batch.
 #[derive(Serialize)]
@@ -82,7 +85,7 @@ fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
 }
 
 fn respond(status: StatusCode, json: Bytes) -> Reply {
-    let mut reply = Response::new(Full::new(json));
+    let mut reply = Response::new(Either::Left(Full::new(json)));
     *reply.status_mut() = status;
     reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     reply

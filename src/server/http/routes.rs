@@ -8,7 +8,7 @@ use percent_encoding::percent_decode_str;
 
 use super::call::{Call, Names};
 use super::reply::{self, Reply};
-use super::{consume, health, inspect, manage, publish, settings};
+use super::{backup, consume, health, inspect, manage, publish, settings};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::server::spelling;
 
@@ -19,14 +19,17 @@ pub struct Route {
     pub handler: for<'a> fn(&'a Call<'a>) -> LocalBoxFuture<'a, Result<Reply>>,
 }
 
-/// A handler takes the call and its typed input, and returns a typed output. Neither side of it touches HTTP.
+/// A handler takes the call and its typed input, and returns a typed output. Neither side of it touches HTTP, unless
+/// it is marked `raw`: then it takes the call alone, and makes its own reply.
 macro_rules! routes {
-    ($($method:ident $path:literal => $handler:path;)+) => {
-        &[$(Route {
-            method: Method::$method,
-            path: $path,
-            handler: |call| Box::pin(async { reply::ok(call.site, &$handler(call, call.input()?).await?) }),
-        }),+]
+    ($($method:ident $path:literal => $handler:path $(, $raw:ident)?;)+) => {
+        &[$(Route { method: Method::$method, path: $path, handler: routes!(@$($raw)? $handler) }),+]
+    };
+    (@raw $handler:path) => {
+        |call| Box::pin($handler(call))
+    };
+    (@$handler:path) => {
+        |call| Box::pin(async { reply::ok(call.site, &$handler(call, call.input()?).await?) })
     };
 }
 
@@ -81,6 +84,7 @@ static ROUTES: &[Route] = routes! {
     DELETE "/v1/topics/{topic}/groups/{group}/dead-letters" => manage::discard;
     POST   "/v1/topics/{topic}/groups/{group}/dead-letters/replay" => manage::replay;
 
+    GET    "/v1/backup" => backup::download, raw;
     GET    "/healthz" => health::alive;
     GET    "/readyz" => health::ready;
 };

@@ -3,12 +3,14 @@
 mod client;
 mod process;
 mod raw;
+mod tool;
 
 use std::time::{Duration, Instant};
 
 pub use client::{Client, Resource, bodies, each};
 pub use process::{Process, Server, serve};
 pub use raw::RawConnection;
+pub use tool::{files_in, tolva};
 
 /// Far longer than anything takes. Only a test that is failing waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(30);

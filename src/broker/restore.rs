@@ -1,0 +1,37 @@
+//! Making a data directory out of a backup. It needs no broker, and no io_uring.
+
+use std::fs;
+use std::io::{BufReader, Read};
+use std::path::Path;
+
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::runtime::PlainDisk;
+use crate::storage::{self, FileName, Progress};
+
+/// Unpacks a [`Backup`](crate::Backup) into `data_dir`, which must be empty or missing, then verifies and syncs it.
+///
+/// If it fails, the directory is left as it was. If it is killed, no broker will start there, and it can be run again.
+pub fn restore(archive: impl Read, data_dir: impl AsRef<Path>, progress: impl FnMut(Progress)) -> Result<()> {
+    let path = data_dir.as_ref();
+    let is_new = !path.exists();
+    let outcome = PlainDisk::run(path, async |dir| {
+        check_empty(path)?;
+        storage::restore(dir, BufReader::new(archive), progress).await
+    });
+    if outcome.is_err() && is_new {
+        fs::remove_dir(path).ok();
+    }
+    outcome
+}
+
+/// What an unfinished restore left does not count, nor does the `lost+found` of a new file system.
+fn check_empty(path: &Path) -> Result<()> {
+    let is_unfinished = path.join(FileName::RestoredCatalog.to_string()).exists();
+    let counts = |name: &String| name != "lost+found" && !(is_unfinished && FileName::parse(name).is_some());
+    let entries = fs::read_dir(path).into_iter().flatten().flatten();
+    entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).find(counts).map_or(Ok(()), |name| {
+        let message =
+            format!("{} is not empty: it has {name:?}. Restore into an empty or a new directory", path.display());
+        Err(Error::new(ErrorKind::Conflict, message))
+    })
+}

@@ -1,0 +1,161 @@
+//! What a check or a repair found, for people and as JSON.
+
+use std::fmt::{self, Display, Formatter};
+use std::ops::Range;
+
+use indicatif::HumanCount;
+use serde::Serialize;
+
+use crate::model::ids::Offset;
+use crate::storage::salvage::Survey;
+
+/// People get this many of a partition's ranges, and JSON has them all.
+const SHOWN_RANGES: usize = 8;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Findings {
+    pub sound: bool,
+    topics: usize,
+    messages: u64,
+    faults: Vec<Fault>,
+    losses: Vec<Loss>,
+    made_up_names: Vec<Name>,
+    /// Where a repair has kept the files that it replaced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub originals: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Fault {
+    file: String,
+    position: u64,
+    problem: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Loss {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    namespace: String,
+    topic: String,
+    partition: u32,
+    gone: Vec<Offsets>,
+    maybe_gone: Vec<Offsets>,
+    may_repeat: bool,
+}
+
+/// With no `last`, it has no end.
+#[derive(Serialize)]
+struct Offsets {
+    first: u64,
+    last: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct Name {
+    topic: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    group: Option<String>,
+}
+
+impl Findings {
+    pub fn of(survey: &Survey) -> Self {
+        let offsets = |run: &Range<Offset>| Offsets { first: run.start.0, last: Some(run.end.0 - 1) };
+        let faults = survey.faults.iter().map(|fault| Fault {
+            file: fault.file.to_string(),
+            position: fault.position,
+            problem: fault.what.clone(),
+        });
+        let losses = survey.losses().map(|(topic, partition, loss)| {
+            let endless = loss.unknown_from.map(|first| Offsets { first: first.0, last: None });
+            Loss {
+                namespace: topic.namespace.to_string(),
+                topic: topic.name.to_string(),
+                partition,
+                gone: loss.gone.iter().map(offsets).collect(),
+                maybe_gone: loss.unknown.iter().map(offsets).chain(endless).collect(),
+                may_repeat: loss.may_repeat,
+            }
+        });
+        let names = survey.made_up.iter();
+        let names =
+            names.map(|(topic, group)| Name { topic: topic.to_string(), group: group.as_deref().map(Into::into) });
+        Self {
+            sound: survey.faults.is_empty(),
+            topics: survey.topic_count(),
+            messages: survey.message_count(),
+            faults: faults.collect(),
+            losses: losses.collect(),
+            made_up_names: names.collect(),
+            originals: None,
+        }
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("findings are plain data")
+    }
+}
+
+fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
+}
+
+impl Display for Findings {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        for Fault { file, position, problem } in &self.faults {
+            writeln!(f, "{file}, at byte {position}: {problem}")?;
+        }
+        if self.faults.iter().any(|fault| fault.file == "catalog") {
+            writeln!(f, "the catalog is damaged: settings may be old or the defaults, and empty topics may be gone")?;
+        }
+        for Name { topic, group } in &self.made_up_names {
+            match group {
+                Some(group) => writeln!(f, "a group of {topic:?} has lost its name, and gets {group:?}")?,
+                None => writeln!(f, "a topic has lost its name, and gets {topic:?}")?,
+            }
+        }
+        self.losses.iter().try_for_each(|loss| loss.fmt(f))?;
+        let contents = format!("{} in {}", counted(self.messages, "message"), counted(self.topics as u64, "topic"));
+        let faults = counted(self.faults.len() as u64, "fault");
+        match &self.originals {
+            _ if self.sound => write!(f, "sound: {contents}"),
+            None => {
+                write!(f, "damaged: {faults}. Restore a backup, or run `tolva repair`, which would keep {contents}")
+            }
+            Some(folder) => {
+                write!(f, "repaired {faults}, and kept {contents}. The originals and this list are in {folder}")
+            }
+        }
+    }
+}
+
+impl Display for Loss {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let space = if self.namespace.is_empty() { String::new() } else { format!(" in {:?}", self.namespace) };
+        writeln!(f, "topic {:?}{space}, partition {}:", self.topic, self.partition)?;
+        for (verdict, ranges) in [("gone", &self.gone), ("gone, if there were any", &self.maybe_gone)] {
+            let mut shown = Vec::from_iter(ranges.iter().take(SHOWN_RANGES).map(Offsets::to_string));
+            shown.extend(
+                (ranges.len() > SHOWN_RANGES).then(|| format!("and {} more in --json", ranges.len() - SHOWN_RANGES)),
+            );
+            if !shown.is_empty() {
+                writeln!(f, "  {verdict}: offsets {}", shown.join(", "))?;
+            }
+        }
+        if self.may_repeat {
+            writeln!(f, "  acks may be lost, so messages may come again")?;
+        }
+        Ok(())
+    }
+}
+
+impl Display for Offsets {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self.last {
+            Some(last) if last == self.first => write!(f, "{last}"),
+            Some(last) => write!(f, "{} to {last}", self.first),
+            None => write!(f, "{} and up", self.first),
+        }
+    }
+}

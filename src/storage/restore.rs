@@ -1,0 +1,86 @@
+//! Unpacking a backup into an empty directory, whole or not at all.
+//!
+//! The catalog is made first, under a name that marks the restore as unfinished, and renamed last. Until then no
+//! broker starts on the directory, and another restore may clear it.
+
+use std::collections::BTreeSet;
+use std::io::Read;
+
+use super::archive::{ArchiveReader, Progress, Record};
+use super::dir::{Dir, Fault, File};
+use super::disk::Open;
+use super::frame::ALIGNMENT;
+use super::names::FileName;
+use super::salvage::Survey;
+use crate::model::error::{Error, ErrorKind, Result};
+
+/// Each byte is written and then checked, and both count in `progress`.
+pub async fn restore(dir: &Dir, archive: impl Read, mut progress: impl FnMut(Progress)) -> Result<()> {
+    let files = dir.list().await?;
+    let is_unfinished = files.contains_key(&FileName::RestoredCatalog) && !files.contains_key(&FileName::Catalog);
+    if !files.is_empty() && !is_unfinished {
+        let message = "the directory holds a broker's data; restore into an empty or a new one";
+        return Err(Error::new(ErrorKind::Conflict, message));
+    }
+    let archive = ArchiveReader::open(archive)?;
+    clear(dir).await?;
+    let mut halfway = |before: u64, it: Progress| {
+        let done_bytes = (it.total_bytes * before).saturating_add(it.done_bytes) / 2;
+        progress(Progress { done_bytes, ..it });
+    };
+    let fill = async {
+        unpack(dir, archive, |it| halfway(0, it)).await?;
+        let survey = Survey::of_catalog(dir, FileName::RestoredCatalog, &mut |it| halfway(1, it)).await?;
+        survey.faults.first().map_or(Ok(()), |Fault { file, position, what }| {
+            let file = file.finished();
+            let message = format!("the backup's {file} is damaged at byte {position}: {what}. Use another backup");
+            Err(Error::new(ErrorKind::Damaged, message))
+        })
+    };
+    if let Err(error) = fill.await {
+        // If this fails too, what is left is still marked as unfinished.
+        clear(dir).await.ok();
+        return Err(error);
+    }
+    dir.sync_names().await?;
+    dir.rename(FileName::RestoredCatalog, FileName::Catalog).await?;
+    dir.sync_names().await
+}
+
+/// The mark goes last.
+async fn clear(dir: &Dir) -> Result<()> {
+    for name in dir.list().await?.into_keys().filter(|name| *name != FileName::RestoredCatalog) {
+        dir.remove(name).await?;
+    }
+    dir.sync_names().await?;
+    dir.remove(FileName::RestoredCatalog).await
+}
+
+async fn unpack(dir: &Dir, mut archive: ArchiveReader<impl Read>, mut progress: impl FnMut(Progress)) -> Result<()> {
+    dir.open(FileName::RestoredCatalog, Open::Create).await?;
+    dir.sync_names().await?;
+    let (mut current, mut names, mut padded) = (None::<File>, BTreeSet::new(), Vec::new());
+    loop {
+        let (record, reached) = archive.next()?;
+        if let Some(finished) = current.take_if(|_| !matches!(record, Record::Data { .. })) {
+            finished.sync().await?;
+        }
+        match record {
+            Record::Begin { .. } => {}
+            Record::File { name, .. } if !names.insert(name) => {
+                return Err(Error::new(ErrorKind::Damaged, format!("the backup has {name} twice. Use another backup")));
+            }
+            Record::File { name, length } => {
+                let name = if name == FileName::Catalog { FileName::RestoredCatalog } else { name };
+                current.insert(dir.open(name, Open::Create).await?).allocate(length).await?;
+            }
+            Record::Data { position, bytes } => {
+                bytes.clone_into(&mut padded);
+                padded.resize(bytes.len().next_multiple_of(ALIGNMENT), 0);
+                current.as_ref().expect("the reader has seen a file").write(position, &padded).await?;
+            }
+            Record::End => return Ok(()),
+        }
+        progress(reached);
+    }
+}

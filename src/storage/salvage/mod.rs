@@ -1,0 +1,81 @@
+//! Checking and repairing a data directory that no broker has open.
+//!
+//! A [`Survey`] reads everything that recovery would, with the same readers, and the segments besides. It goes on past
+//! damage and changes nothing. A check reports what it found, and a [`Repair`] writes that out as a new generation.
+
+mod catalog;
+mod remains;
+mod repair;
+mod segments;
+mod survey;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+#[cfg(any(feature = "cli", feature = "internals", test))]
+pub use repair::Repair;
+
+use self::remains::Remains;
+use super::catalog::Catalog;
+use super::dir::{Dir, Fault};
+use super::names::FileName;
+use crate::model::config::TopicConfig;
+use crate::model::ids::{Offset, PartitionId};
+use crate::partition::GroupSpec;
+
+/// All that can be read of a data directory.
+pub struct Survey {
+    /// In the order that they were found. A sound directory has none.
+    pub faults: Vec<Fault>,
+    /// The names given to topics and groups whose own are lost: a topic's, and its group's if it is about one.
+    pub made_up: Vec<(Arc<str>, Option<Arc<str>>)>,
+    dir: Dir,
+    files: BTreeMap<FileName, u64>,
+    catalog: Catalog,
+    partitions: BTreeMap<PartitionId, Remains>,
+}
+
+/// What damage has cost one partition.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Loss {
+    /// Messages that were retained, and that no file has.
+    pub gone: Vec<Range<Offset>>,
+    /// Offsets that no record is left of. Any messages that had them and were not yet settled are gone.
+    pub unknown: Vec<Range<Offset>>,
+    /// The same holds from this offset on.
+    pub unknown_from: Option<Offset>,
+    /// Acks or dedupe keys may be lost, so messages may come again.
+    pub may_repeat: bool,
+}
+
+impl Survey {
+    pub fn topic_count(&self) -> usize {
+        self.catalog.topics.len()
+    }
+
+    /// The retained messages that are really there.
+    pub fn message_count(&self) -> u64 {
+        self.partitions.values().map(Remains::message_count).sum()
+    }
+
+    /// Each loss, with its topic and its partition's index. A topic that lives in memory has nothing to lose.
+    pub fn losses(&self) -> impl Iterator<Item = (&super::TopicRecord, u32, &Loss)> {
+        let all = self.partitions.iter().map(|(id, it)| (&self.catalog.topics[&id.topic].0, id.index, &it.loss));
+        all.filter(|(topic, _, loss)| topic.config.is_durable() && **loss != Loss::default())
+    }
+
+    /// What the catalog says of a partition, or the defaults if it says nothing.
+    fn settings(&self, id: PartitionId) -> (Arc<TopicConfig>, Vec<GroupSpec>) {
+        let Some((topic, groups)) = self.catalog.topics.get(&id.topic) else { return Default::default() };
+        (topic.config.clone(), groups.iter().map(|group| group.spec(id.index as usize)).collect())
+    }
+
+    fn remains(&mut self, id: PartitionId) -> &mut Remains {
+        if !self.partitions.contains_key(&id) {
+            let (config, groups) = self.settings(id);
+            self.partitions.insert(id, Remains::new(id, config, groups));
+        }
+        self.partitions.get_mut(&id).expect("it has just been made")
+    }
+}

@@ -1,0 +1,93 @@
+//! What is left of one partition, and the account of what is not.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::Loss;
+use crate::model::config::{Retention, TopicConfig};
+use crate::model::ids::{Epoch, Offset, PartitionId};
+use crate::partition::{Boot, Entry, GroupSpec, Partition, Record};
+use crate::storage::segment::Segment;
+
+/// Beyond this many, a partition's unknown ranges are listed as one.
+const MAX_UNKNOWN_RANGES: usize = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Basis {
+    /// It began after the checkpoint, unless that is damaged.
+    Nothing,
+    Snapshot,
+    /// Its snapshot is lost, and its messages were found by reading its segments.
+    Segments,
+}
+
+pub struct Remains {
+    pub partition: Partition,
+    /// Its groups, as the catalog has them.
+    groups: Vec<GroupSpec>,
+    pub basis: Basis,
+    pub segments: Vec<Segment>,
+    /// The segments, by number, that cannot be used as they are.
+    pub unusable: Vec<u64>,
+    /// The shard whose files have it, and how many breaks that shard's journal had when it was last heard of.
+    pub last_heard: Option<(u32, usize)>,
+    /// Set once records may be missing, to the retention until then.
+    doubted: Option<Retention>,
+    pub loss: Loss,
+}
+
+impl Remains {
+    pub fn new(id: PartitionId, config: Arc<TopicConfig>, groups: Vec<GroupSpec>) -> Self {
+        let partition = Partition::new(id, config, Boot { epoch: Epoch(0), seed: 0 });
+        let (segments, unusable, last_heard, doubted, loss) = Default::default();
+        Self { partition, groups, basis: Basis::Nothing, segments, unusable, last_heard, doubted, loss }
+    }
+
+    pub fn retention(&self) -> Retention {
+        self.doubted.unwrap_or(self.partition.retention())
+    }
+
+    pub fn is_doubted(&self) -> bool {
+        self.doubted.is_some()
+    }
+
+    pub fn message_count(&self) -> u64 {
+        self.partition.retained().len() - self.loss.gone.iter().map(|run| run.end - run.start).sum::<u64>()
+    }
+
+    /// Notes that any number of records may be missing at this point.
+    pub fn doubt(&mut self) {
+        self.doubted = Some(self.retention());
+        self.partition.expect_anything(&self.groups);
+        (self.loss.unknown_from, self.loss.may_repeat) = (Some(self.partition.end()), true);
+    }
+
+    /// Notes that nothing is known of the offsets from the end up to `until`.
+    pub fn pass_over(&mut self, until: Offset) {
+        let (unknown, run): (_, Range<Offset>) = (&mut self.loss.unknown, self.partition.end()..until);
+        match unknown.get_mut(MAX_UNKNOWN_RANGES - 1) {
+            _ if run.is_empty() => {}
+            Some(last) => last.end = until,
+            None => unknown.push(run),
+        }
+    }
+
+    /// Returns false if the record is the first sign that others are missing.
+    pub fn replay(&mut self, entry: &Entry) -> bool {
+        let was_whole = !self.is_doubted();
+        if was_whole && self.partition.replay(entry).is_ok() {
+            return true;
+        }
+        if was_whole || self.partition.has_gap_before(entry) {
+            self.doubt();
+        }
+        // Offsets only rise, so this one bounds those that the missing records gave out.
+        if let Record::Append { block, .. } = &entry.record
+            && self.loss.unknown_from.take().is_some()
+        {
+            self.pass_over(block.first);
+        }
+        self.partition.salvage(entry, self.basis == Basis::Segments);
+        !was_whole
+    }
+}

@@ -1,0 +1,94 @@
+//! Writing out what a survey found as a new generation, as a start does.
+//!
+//! Only new files are written, and one rename of the catalog commits them. Before that, a repair that is interrupted
+//! has changed nothing that counts, and the next one finds the same.
+
+use std::collections::BTreeSet;
+
+use super::Survey;
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::ids::{Epoch, GroupId, Offset, TopicId};
+use crate::model::time::Time;
+use crate::storage::catalog::{CatalogFile, Generation, MAX_EPOCH};
+use crate::storage::checkpoint::{CheckpointWriter, Image};
+use crate::storage::journal::JournalFile;
+use crate::storage::names::FileName;
+use crate::storage::segment::Segments;
+
+/// The next start makes files of the sizes that it wants.
+const JOURNAL_BYTES: u64 = 64 << 10;
+const SEGMENT_BYTES: u64 = 64 << 20;
+/// Where a partition's end is unknown, its offsets go on from at least this far beyond the last that is known.
+const LEAST_SKIP: u64 = 1 << 24;
+
+/// A new generation that is written, and not yet committed.
+pub struct Repair {
+    survey: Survey,
+    generation: Generation,
+    replaced: Vec<FileName>,
+}
+
+impl Repair {
+    pub async fn prepare(mut survey: Survey, now: Time) -> Result<Self> {
+        let (dir, old, epoch) = (survey.dir.clone(), survey.catalog.generation, survey.unused_epoch()?);
+        // It is there to make room at a time like this, and the next start makes another.
+        dir.remove(FileName::Reserve).await?;
+        let journal = JournalFile::create(&dir, (epoch, 0, 0), JOURNAL_BYTES, None).await?;
+        let segments = Segments::new(dir.clone(), epoch, SEGMENT_BYTES);
+        let (mut checkpoint, mut in_use) = (CheckpointWriter::create(&dir, epoch, 0).await?, BTreeSet::new());
+        for (id, remains) in &mut survey.partitions {
+            remains.loss.gone.iter().for_each(|run| remains.partition.write_off(run.clone()));
+            remains.copy_unusable(&dir, &segments).await?;
+            let partition = &mut remains.partition;
+            partition.resume();
+            if remains.loss.unknown_from.is_some() {
+                // Nothing may be left to tell how far it had got, even by an earlier repair. Time has got further.
+                partition.skip_to((partition.end() + LEAST_SKIP).max(Offset(now.0)).min(Offset::LIMIT));
+            }
+            in_use.extend(remains.segments.iter().flat_map(|segment| [segment.name(*id), segment.index_name(*id)]));
+            let (snapshot, stored_until) = (partition.snapshot(), partition.ring().stored_until());
+            let segments = std::mem::take(&mut remains.segments);
+            checkpoint.add(&Image { partition: *id, snapshot, segments, stored_until }).await?;
+        }
+        checkpoint.commit(journal.position()).await?;
+
+        // Ids start from the time, so it lies beyond those whose records are lost.
+        let (next_topic, next_group) = (old.next_topic.max(TopicId(now.0)), old.next_group.max(GroupId(now.0)));
+        let generation = Generation { epoch, shards: 1, next_topic, next_group, ..old };
+        let is_replaced = |name: &FileName| *name != FileName::Reserve && !in_use.contains(name);
+        Ok(Self { replaced: survey.files.keys().copied().filter(is_replaced).collect(), survey, generation })
+    }
+
+    /// The files that committing deletes or replaces.
+    pub fn replaced(&self) -> &[FileName] {
+        &self.replaced
+    }
+
+    pub async fn commit(self) -> Result<()> {
+        let dir = &self.survey.dir;
+        // An old one may have been linked to for keeping, and must not be written over.
+        dir.remove(FileName::NewCatalog).await?;
+        CatalogFile::rewrite(dir, self.survey.catalog.records(), self.generation).await?;
+        for name in self.replaced.into_iter().filter(|name| *name != FileName::Catalog) {
+            dir.remove(name).await?;
+        }
+        dir.sync_names().await
+    }
+}
+
+impl Survey {
+    /// An epoch that no file has, so that nothing is written over. A segment has its epoch in its number.
+    fn unused_epoch(&self) -> Result<Epoch> {
+        let epochs = self.files.keys().filter_map(|name| match name {
+            FileName::Segment { number, .. } | FileName::Index { number, .. } => Some(Epoch((number >> 32) as u32)),
+            name => name.epoch(),
+        });
+        match epochs.fold(self.catalog.generation.epoch, Epoch::max) {
+            Epoch(newest) if newest < MAX_EPOCH => Ok(Epoch(newest + 1)),
+            Epoch(newest) => {
+                let message = format!("a file is of generation {newest}, which no broker reaches; move it out");
+                Err(Error::new(ErrorKind::Unsupported, message))
+            }
+        }
+    }
+}

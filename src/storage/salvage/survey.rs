@@ -1,0 +1,261 @@
+//! The order of a survey: catalog, checkpoints, journals, segments, and what damage to each puts in doubt.
+//!
+//! | Lost                  | What is done                                                                       |
+//! |-----------------------|------------------------------------------------------------------------------------|
+//! | records of a catalog  | whatever the other files have is kept, under made-up names                         |
+//! | a snapshot            | the partition is rebuilt from its segments, and from every journal that is left    |
+//! | frames of a journal   | partitions go on after the gap; one that is not heard of again has an unknown end  |
+//! | frames of a segment   | exactly the retained messages in them are gone                                     |
+
+use std::collections::BTreeMap;
+
+use super::Survey;
+use super::catalog::infer_generation;
+use super::remains::{Basis, Remains};
+use crate::model::codec::{Decoded, Malformed};
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::ids::{GroupId, PartitionId};
+use crate::model::limits::MAX_PARTITIONS;
+use crate::partition::{Entry, Record};
+use crate::storage::archive::Progress;
+use crate::storage::catalog::{Catalog, MAX_ID};
+use crate::storage::checkpoint::{self, Part};
+use crate::storage::dir::Dir;
+use crate::storage::journal::{self, FIRST_BATCH, JournalPosition};
+use crate::storage::names::FileName;
+use crate::storage::recovery::Recovered;
+
+/// A survey under way.
+struct Surveyor<'a> {
+    found: Survey,
+    /// What the catalog does not list may be lost, and not deleted.
+    is_catalog_damaged: bool,
+    /// A partition without a snapshot may have lost it.
+    are_snapshots_lost: bool,
+    progress: Progress,
+    on_progress: &'a mut dyn FnMut(Progress),
+}
+
+impl Survey {
+    pub async fn of(dir: &Dir, on_progress: &mut dyn FnMut(Progress)) -> Result<Self> {
+        let files = dir.list().await?;
+        if files.keys().all(|name| *name == FileName::NewCatalog) {
+            let message = "the directory has none of Tolva's files; name the one that the broker was given";
+            return Err(Error::new(ErrorKind::NotFound, message));
+        }
+        if files.contains_key(&FileName::RestoredCatalog) && !files.contains_key(&FileName::Catalog) {
+            let message = "the directory holds a restore that did not finish; run `tolva restore` again";
+            return Err(Error::new(ErrorKind::Conflict, message));
+        }
+        Self::of_catalog(dir, FileName::Catalog, on_progress).await
+    }
+
+    pub async fn of_catalog(dir: &Dir, name: FileName, on_progress: &mut dyn FnMut(Progress)) -> Result<Self> {
+        let (dir, files, mut catalog) = (dir.lenient(), dir.list().await?, Catalog::default());
+        let has_generation = if let Some(file) = dir.find(name).await? { catalog.load(&file).await? } else { false };
+        if !has_generation {
+            catalog.generation = infer_generation(&dir, &files, catalog.generation).await?;
+        }
+        let total_bytes = files.iter().filter(|(name, _)| **name != FileName::Reserve).map(|(_, length)| length).sum();
+        let (is_catalog_damaged, dir) = (dir.fault_count() > 0, dir.salted(catalog.generation.salt));
+        let found = Self { faults: Vec::new(), made_up: Vec::new(), dir, files, catalog, partitions: BTreeMap::new() };
+        // With no generation, all the files of the last shard could be missing unnoticed.
+        let (are_snapshots_lost, progress) = (!has_generation, Progress { done_bytes: 0, total_bytes });
+        Surveyor { found, is_catalog_damaged, are_snapshots_lost, progress, on_progress }.run().await
+    }
+}
+
+impl Surveyor<'_> {
+    async fn run(mut self) -> Result<Survey> {
+        let (dir, mut starts) = (self.found.dir.clone(), Vec::new());
+        for shard in 0..self.found.catalog.generation.shards {
+            starts.push(self.read_checkpoint(shard).await?);
+        }
+        if self.are_snapshots_lost {
+            self.adopt_segments().await?;
+        }
+        let mut breaks = Vec::new();
+        for (shard, from) in (0..).zip(starts) {
+            breaks.push(self.read_journal(shard, from).await?);
+        }
+        let groups = self.found.partitions.values().flat_map(|it| it.partition.group_ids());
+        if let Some(newest) = groups.max() {
+            self.meet_group(newest).or_else(|what| dir.report(FileName::Catalog, 0, what))?;
+        }
+        if self.is_catalog_damaged {
+            self.found.complete_catalog();
+        }
+        self.doubt_the_unheard(&breaks);
+        self.verify().await?;
+        self.advance(u64::MAX);
+        Ok(Survey { faults: dir.take_faults(), ..self.found })
+    }
+
+    fn advance(&mut self, bytes: u64) {
+        self.progress.done_bytes = self.progress.done_bytes.saturating_add(bytes).min(self.progress.total_bytes);
+        (self.on_progress)(self.progress);
+    }
+
+    fn note_short_catalog(&mut self) {
+        if !std::mem::replace(&mut self.is_catalog_damaged, true) {
+            let length = self.found.files.get(&FileName::Catalog).copied().unwrap_or(0);
+            let what = "it has no record of a topic, partition or group that other files have, so it is cut short";
+            self.found.dir.report(FileName::Catalog, length, what).ok();
+        }
+    }
+
+    fn meet_group(&mut self, id: GroupId) -> Decoded<()> {
+        if id.0 >= MAX_ID - 1 {
+            return Err(Malformed("a group's id is out of range"));
+        }
+        if id >= self.found.catalog.generation.next_group {
+            self.note_short_catalog();
+            self.found.catalog.generation.next_group = GroupId(id.0 + 1);
+        }
+        Ok(())
+    }
+
+    /// A partition that some file names. `None` if it has been deleted.
+    fn meet(&mut self, id: PartitionId) -> Decoded<Option<&mut Remains>> {
+        if id.topic.0 >= MAX_ID || id.index >= MAX_PARTITIONS {
+            return Err(Malformed("a partition's id is out of range"));
+        }
+        let Catalog { generation, topics } = &mut self.found.catalog;
+        let count = topics.get(&id.topic).map(|(topic, _)| topic.config.partitions);
+        if id.topic >= generation.next_topic || count.is_some_and(|count| id.index >= count) {
+            generation.next_topic.0 = generation.next_topic.0.max(id.topic.0 + 1);
+            self.note_short_catalog();
+        }
+        Ok((count.is_some() || self.is_catalog_damaged).then(|| self.found.remains(id)))
+    }
+
+    /// Returns where the shard's journal goes on, if that is known.
+    async fn read_checkpoint(&mut self, shard: u32) -> Result<Option<JournalPosition>> {
+        let (dir, epoch) = (self.found.dir.clone(), self.found.catalog.generation.epoch);
+        let Some(file) = dir.find(FileName::Checkpoint { epoch, shard }).await? else {
+            self.are_snapshots_lost = true;
+            return Ok(None);
+        };
+        // The partition that parts belong to, and the faults by then. After another, they could be anyone's.
+        let (mut current, faults) = (None, dir.fault_count());
+        let from = checkpoint::read(&file, |part| {
+            if let Part::Partition { id, .. } = part {
+                if self.found.partitions.contains_key(&id) {
+                    return Err(Malformed("a partition has two snapshots"));
+                }
+                current = self.meet(id)?.map(|_| (id, dir.fault_count()));
+            }
+            let Some((id, _)) = current.filter(|(_, faults)| *faults == dir.fault_count()) else { return Ok(()) };
+            let (remains, is_state) = (self.found.remains(id), matches!(part, Part::Partition { .. }));
+            (remains.basis, remains.last_heard) = (Basis::Snapshot, Some((shard, 0)));
+            let restored =
+                Recovered { partition: &mut remains.partition, segments: &mut remains.segments }.restore(part);
+            if is_state && restored.is_err() {
+                self.found.partitions.remove(&id);
+            }
+            restored
+        });
+        let from = from.await?;
+        self.are_snapshots_lost |= dir.fault_count() > faults;
+        self.advance(file.length().await?);
+        Ok(from)
+    }
+
+    async fn adopt_segments(&mut self) -> Result<()> {
+        let mut files = BTreeMap::<PartitionId, Vec<_>>::new();
+        for (name, length) in &self.found.files {
+            if let FileName::Segment { partition, number } = name {
+                files.entry(*partition).or_default().push((*number, *length));
+            }
+        }
+        let dir = self.found.dir.clone();
+        for (id, files) in files {
+            if let Ok(Some(remains)) = self.meet(id)
+                && remains.basis == Basis::Nothing
+            {
+                remains.adopt_segments(&dir, files).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns how many breaks the shard's journal has: places where records may be missing.
+    async fn read_journal(&mut self, shard: u32, from: Option<JournalPosition>) -> Result<usize> {
+        let (dir, epoch) = (self.found.dir.clone(), self.found.catalog.generation.epoch);
+        let name = |number| FileName::Journal { epoch, shard, number };
+        let numbers = journal::numbers(&self.found.files, (epoch, shard));
+        let files = BTreeMap::from_iter(numbers.iter().map(|number| (name(*number), self.found.files[&name(*number)])));
+        // With no word from the checkpoint, the chain is taken to be the newest files that are numbered in a row.
+        let newest_run = numbers.chunk_by(|older, newer| older + 1 == *newer).next_back().map_or(0, |run| run[0]);
+        let start = from.unwrap_or(JournalPosition { number: newest_run, byte: FIRST_BATCH });
+        if self.are_snapshots_lost {
+            // Files that wait to be reused still have records that the lost snapshots covered.
+            for number in numbers.iter().filter(|number| **number <= start.number) {
+                let Some(file) = dir.lenient().find(name(*number)).await? else { continue };
+                journal::replay_file(&file, FIRST_BATCH, false, |entry| self.replay_old(&entry)).await?;
+            }
+        }
+        let (faults, unplaced) = (dir.fault_count(), usize::from(from.is_none()));
+        let breaks = || dir.fault_count() - faults + unplaced;
+        journal::replay(&dir, (epoch, shard), start, &files, |entry| self.replay(&entry, (shard, breaks()))).await?;
+        self.advance(files.values().sum());
+        Ok(breaks())
+    }
+
+    /// Such a record proves nothing about what came after it, so its partition does not count as heard of.
+    fn replay_old(&mut self, entry: &Entry) -> Decoded<()> {
+        if let Some(remains) = self.meet(entry.partition)?.filter(|remains| remains.basis != Basis::Snapshot) {
+            remains.replay(entry);
+        }
+        Ok(())
+    }
+
+    fn replay(&mut self, entry: &Entry, heard: (u32, usize)) -> Decoded<()> {
+        if let Record::AddGroup { group, .. } = entry.record {
+            self.meet_group(group)?;
+        }
+        let is_explained = self.are_snapshots_lost || heard.1 > 0;
+        let Some(remains) = self.meet(entry.partition)? else { return Ok(()) };
+        remains.last_heard = Some(heard);
+        if remains.replay(entry) || is_explained {
+            return Ok(());
+        }
+        Err(Malformed("records of a partition are missing before this one, or contradict it"))
+    }
+
+    /// A break in a journal puts in doubt every partition that was not heard of after it.
+    fn doubt_the_unheard(&mut self, breaks: &[usize]) {
+        let is_any_lost = self.are_snapshots_lost || breaks.iter().any(|count| *count > 0);
+        let counts = self.found.catalog.topics.values().map(|(topic, _)| (topic.id, topic.config.partitions));
+        for (topic, count) in Vec::from_iter(counts.filter(|_| is_any_lost)) {
+            for index in 0..count {
+                let remains = self.found.remains(PartitionId { topic, index });
+                if remains.last_heard.is_none_or(|(shard, seen)| seen < breaks[shard as usize]) {
+                    remains.doubt();
+                }
+            }
+        }
+    }
+
+    async fn verify(&mut self) -> Result<()> {
+        let (dir, epoch) = (self.found.dir.clone(), self.found.catalog.generation.epoch);
+        let mut partitions = std::mem::take(&mut self.found.partitions);
+        for (id, remains) in &mut partitions {
+            if remains.is_doubted() {
+                // It has kept every message meanwhile, and those that are settled are no loss.
+                let ((config, groups), now) = (self.found.settings(*id), remains.partition.logged_at());
+                remains.partition.configure(config, &groups, now);
+            }
+            remains.verify(&dir, |bytes| self.advance(bytes)).await?;
+            if let Some(run) =
+                remains.loss.gone.first().filter(|_| remains.unusable.is_empty() && !self.are_snapshots_lost)
+            {
+                let shard = remains.last_heard.map_or(0, |(shard, _)| shard);
+                let what = format!("offset {} of partition {:x}-{} is in no file", run.start.0, id.topic.0, id.index);
+                dir.report(FileName::Checkpoint { epoch, shard }, 0, what)?;
+            }
+        }
+        self.found.partitions = partitions;
+        Ok(())
+    }
+}

@@ -1,0 +1,55 @@
+//! Backing up a running broker, and restoring it elsewhere.
+
+use std::io::Read;
+
+use tempfile::TempDir;
+use tolva::{Durability, ErrorKind, Message, Progress, QueueConfig};
+
+use crate::support::{Data, broker, builder, jobs_in, publish};
+
+#[test]
+fn backup_is_of_the_instant_that_it_was_asked_for() {
+    let data = Data::new();
+    let original = data.open();
+    let (jobs, producer, consumer) = jobs_in(&original, QueueConfig::default());
+    let cache = original.queue("cache", QueueConfig::default().durability(Durability::Memory)).unwrap();
+    publish(&cache.producer(), [Message::new("fleeting")]);
+    publish(&producer, (0..40).map(|number| Message::new(vec![number; 100_000])));
+    consumer.recv().unwrap().ack().unwrap().wait().unwrap();
+
+    let (mut backup, mut archive) = (original.backup().unwrap(), Vec::new());
+    publish(&producer, (0..20).map(|_| Message::new(vec![0; 100_000])));
+    jobs.delete().unwrap();
+    backup.read_to_end(&mut archive).unwrap();
+    assert_eq!(backup.progress().done_bytes, backup.progress().total_bytes);
+
+    let (directory, mut last) = (TempDir::new().unwrap(), Progress::default());
+    let on_progress =
+        |progress: Progress| assert!(std::mem::replace(&mut last, progress).done_bytes <= progress.done_bytes);
+    tolva::restore(&archive[..], directory.path(), on_progress).unwrap();
+    assert_eq!(last, backup.progress());
+    let restored = builder().data_dir(directory.path()).journal_bytes(256 << 10).open().unwrap();
+    let (jobs, _, consumer) = jobs_in(&restored, QueueConfig::default());
+    assert_eq!((jobs.stats().unwrap().lag, restored.open_queue("cache").unwrap().stats().unwrap().lag), (39, 0));
+    for number in 1..40 {
+        let delivery = consumer.recv().unwrap();
+        assert!(delivery.body() == [number; 100_000]);
+        delivery.ack().unwrap();
+    }
+}
+
+#[test]
+fn backups_are_few_at_a_time_and_end_with_their_broker() {
+    let data = Data::new();
+    let original = data.open();
+    publish(&jobs_in(&original, QueueConfig::default()).1, (0..40).map(|_| Message::new(vec![0; 100_000])));
+    let mut backups = Vec::from_iter((0..4).map(|_| original.backup().unwrap()));
+    assert_eq!(original.backup().unwrap_err().kind(), ErrorKind::Full);
+    original.close().unwrap();
+    assert!(backups[0].read_to_end(&mut Vec::new()).unwrap_err().to_string().contains("closed"));
+}
+
+#[test]
+fn broker_in_memory_has_nothing_to_back_up() {
+    assert_eq!(broker().backup().unwrap_err().kind(), ErrorKind::Conflict);
+}
