@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = tolva_fuzz::BASE.names(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    tolva_fuzz::BASE.names(input);
+});
