@@ -122,10 +122,10 @@ async fn commit_generation(
     {
         dir.remove(name).await?;
     }
-    let sizes = Sizes::fit(dir.space().await?, shared);
+    let space = dir.space().await?;
     let groups: Arc<BTreeSet<GroupId>> = Arc::new(directory.group_ids().collect());
     let start_storage = |index| {
-        let groups = groups.clone();
+        let (groups, sizes) = (groups.clone(), Sizes::fit(space, shared, index));
         shared.run(
             index,
             move |shard| async move { shard.start_storage(new, sizes, |group| groups.contains(&group)).await },

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::blocking::block_on;
+use super::tuning::{CoreTuning, Wishes};
 use super::{Broker, Threads, boot};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::limits;
@@ -15,7 +16,6 @@ use crate::shard::{Budget, Shard, Shared, Tuning};
 use crate::storage::Dir;
 
 const MIN_MEMORY_BYTES: u64 = 1 << 20;
-const MAX_SPIN: Duration = Duration::from_millis(10);
 
 /// The settings of a broker that has not started yet.
 #[derive(Clone, Debug)]
@@ -24,13 +24,20 @@ pub struct BrokerBuilder {
     data_dir: Option<PathBuf>,
     cores: Option<Vec<usize>>,
     memory_bytes: u64,
-    tuning: Tuning,
+    tuning: Wishes,
+}
+
+/// What a builder's settings come to on this machine.
+pub(crate) struct Layout {
+    pub cores: Vec<usize>,
+    /// One for each core.
+    pub tunings: Vec<Tuning>,
+    pub memory_bytes: u64,
 }
 
 impl Default for BrokerBuilder {
     fn default() -> Self {
-        let tuning = Tuning { spin: Duration::from_micros(50), journal_bytes: None };
-        Self { data_dir: None, cores: None, memory_bytes: 512 << 20, tuning }
+        Self { data_dir: None, cores: None, memory_bytes: 512 << 20, tuning: Wishes::default() }
     }
 }
 
@@ -54,35 +61,55 @@ impl BrokerBuilder {
     }
 
     /// How long a shard that has run out of work looks for more before it sleeps, giving way to any other thread that
-    /// wants the core. Longer lowers latency and uses more CPU under light load. The default is 50 µs.
+    /// wants the core. Longer lowers latency and uses more CPU under light load. The default is 50 µs, and the
+    /// most is 10 ms.
     pub fn spin(mut self, spin: Duration) -> Self {
-        self.tuning.spin = spin;
+        self.tuning.common.spin = Some(spin);
+        self
+    }
+
+    /// The most that a partition takes in before the next has its turn, from 1 KiB to 256 KiB. The default is 32 KiB.
+    /// Smaller batches shorten a quiet topic's wait beside a flood, and larger ones cost less for each message.
+    pub fn batch_bytes(mut self, bytes: u64) -> Self {
+        self.tuning.common.batch_bytes = Some(bytes);
+        self
+    }
+
+    /// How much of its newest durable messages each shard keeps in memory before it moves them to segments, and how
+    /// much it keeps of those read back. By default the shards share an eighth of the memory budget, and they may be
+    /// given up to a quarter.
+    pub fn ring_bytes(mut self, bytes: u64) -> Self {
+        self.tuning.common.ring_bytes = Some(bytes);
         self
     }
 
     /// The length of each journal file; a segment is four times as long. The default is 16 MiB, or less on a small
     /// file system. Longer files mean fewer checkpoints, and a longer recovery.
     pub fn journal_bytes(mut self, bytes: u64) -> Self {
-        self.tuning.journal_bytes = Some(bytes);
+        self.tuning.common.journal_bytes = Some(bytes);
         self
+    }
+
+    /// Gives the shard on `core` settings of its own, over those of the broker and of any earlier call.
+    pub fn tune_core(mut self, core: usize, tuning: CoreTuning) -> Self {
+        self.tuning.per_core.push((core, tuning));
+        self
+    }
+
+    /// Checks the settings, and starts nothing.
+    pub(crate) fn layout(&self) -> Result<Layout> {
+        limits::check_range("the memory budget in bytes", self.memory_bytes, MIN_MEMORY_BYTES, usize::MAX as u64)?;
+        let cores = choose_cores(self.cores.as_deref())?;
+        Ok(Layout { tunings: self.tuning.grant(&cores, self.memory_bytes)?, cores, memory_bytes: self.memory_bytes })
     }
 
     /// Starts the shards, and recovers what the data directory holds.
     pub fn open(self) -> Result<Broker> {
-        limits::check_range("the memory budget in bytes", self.memory_bytes, MIN_MEMORY_BYTES, usize::MAX as u64)?;
-        limits::check_range(
-            "the spin in microseconds",
-            self.tuning.spin.as_micros() as u64,
-            0,
-            MAX_SPIN.as_micros() as u64,
-        )?;
-        if let Some(bytes) = self.tuning.journal_bytes {
-            limits::check_range("the journal length in bytes", bytes, 64 << 10, 1 << 30)?;
-        }
-        let cores = choose_cores(self.cores.as_deref())?;
+        let Layout { cores, tunings, memory_bytes } = self.layout()?;
         let lock = self.data_dir.as_deref().map(DirLock::acquire).transpose()?.map(Arc::new);
-        let budget = Budget::new(self.memory_bytes as usize, lock.is_some());
-        let shared = Shared::new(cores.len(), Arc::new(SystemClock::default()), budget, self.tuning);
+        let cache_bytes = if lock.is_some() { tunings.iter().map(|it| it.ring_bytes).sum() } else { 0 };
+        let budget = Budget::new(memory_bytes as usize, cache_bytes);
+        let shared = Shared::new(tunings, Arc::new(SystemClock::default()), budget);
         // Made first, so that an error further on stops the threads that have started.
         let mut threads = Threads { shared: shared.clone(), running: Mutex::default(), lock: lock.clone() };
         for (index, core) in cores.into_iter().enumerate() {

@@ -21,6 +21,7 @@ mod queue;
 mod restore;
 mod routing;
 mod topic;
+mod tuning;
 
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -41,6 +42,7 @@ pub use producer::Producer;
 pub use queue::Queue;
 pub use restore::restore;
 pub use topic::Topic;
+pub use tuning::CoreTuning;
 
 use self::blocking::blocking_twins;
 use self::catalog::{Declaration, Request};

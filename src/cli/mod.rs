@@ -7,6 +7,7 @@ mod findings;
 mod progress;
 mod serve;
 mod settings;
+mod tuning;
 mod units;
 
 use std::io::{self, Write};

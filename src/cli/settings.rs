@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer};
 use tracing::level_filters::LevelFilter;
 
+use super::tuning::{self, Override};
 use super::units;
 use crate::server::spelling;
 use crate::{Broker, BrokerBuilder, Error, Result};
@@ -43,10 +44,25 @@ pub struct Settings {
     #[serde(deserialize_with = "as_typed")]
     spin: Option<Span>,
 
+    /// The most that a partition takes in before the next has its turn [default: 32KiB]
+    #[arg(long, env = "TOLVA_BATCH_SIZE", value_name = "SIZE")]
+    #[serde(deserialize_with = "as_typed")]
+    batch_size: Option<Size>,
+
+    /// How much of its newest durable messages each shard keeps in memory [default: an eighth of the budget, shared]
+    #[arg(long, env = "TOLVA_RING_SIZE", value_name = "SIZE")]
+    #[serde(deserialize_with = "as_typed")]
+    ring_size: Option<Size>,
+
     /// The length of each journal file [default: 16MiB, or less on a small file system]
     #[arg(long, env = "TOLVA_JOURNAL_SIZE", value_name = "SIZE")]
     #[serde(deserialize_with = "as_typed")]
     journal_size: Option<Size>,
+
+    /// A core's own spin, batch_size, ring_size or journal_size, as in 3:spin=5ms,batch_size=8KiB; may be repeated
+    #[arg(long, env = "TOLVA_CORE", value_name = "CORES:SETTINGS", value_delimiter = ';')]
+    #[serde(deserialize_with = "tuning::tables")]
+    core: Vec<Override>,
 
     /// The least that is logged: error, warn, info, debug, trace or off [default: info]
     #[arg(long, env = "TOLVA_LOG_LEVEL", value_name = "LEVEL")]
@@ -71,7 +87,7 @@ impl Settings {
 
     fn parse(text: &str) -> Result<Self, String> {
         toml::from_str(text).map_err(|error| {
-            let cause = spelling::suggest(error.message()).unwrap_or_else(|| error.message().to_owned());
+            let cause = cause_of(&error);
             let Some(before) = error.span().and_then(|span| text.get(..span.start)) else { return cause };
             let line = before.matches('\n').count();
             format!("line {}, `{}`: {cause}", line + 1, text.lines().nth(line).unwrap_or_default().trim())
@@ -86,7 +102,10 @@ impl Settings {
             memory: self.memory.or(fallback.memory),
             http: self.http.or(fallback.http),
             spin: self.spin.or(fallback.spin),
+            batch_size: self.batch_size.or(fallback.batch_size),
+            ring_size: self.ring_size.or(fallback.ring_size),
             journal_size: self.journal_size.or(fallback.journal_size),
+            core: [fallback.core, self.core].concat(),
             log_level: self.log_level.or(fallback.log_level),
         }
     }
@@ -114,15 +133,28 @@ impl Settings {
         if let Some(Span(spin)) = self.spin {
             builder = builder.spin(spin);
         }
+        if let Some(Size(bytes)) = self.batch_size {
+            builder = builder.batch_bytes(bytes);
+        }
+        if let Some(Size(bytes)) = self.ring_size {
+            builder = builder.ring_bytes(bytes);
+        }
         if let Some(Size(bytes)) = self.journal_size {
             builder = builder.journal_bytes(bytes);
+        }
+        for Override { cores, knobs } in &self.core {
+            builder = cores.0.iter().fold(builder, |builder, core| builder.tune_core(*core, (*knobs).into()));
         }
         builder
     }
 }
 
+pub fn cause_of(error: &toml::de::Error) -> String {
+    spelling::suggest(error.message()).unwrap_or_else(|| error.message().to_owned())
+}
+
 /// Reads a TOML value as if it had been typed after its flag.
-fn as_typed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(source: D) -> Result<Option<T>, D::Error> {
+pub fn as_typed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(source: D) -> Result<Option<T>, D::Error> {
     fn text_of(value: toml::Value) -> Option<String> {
         match value {
             toml::Value::String(text) => Some(text),
@@ -138,7 +170,7 @@ fn as_typed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(source: D) -> R
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Size(u64);
+pub struct Size(pub u64);
 
 impl FromStr for Size {
     type Err = String;
@@ -149,7 +181,7 @@ impl FromStr for Size {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Span(Duration);
+pub struct Span(pub Duration);
 
 impl FromStr for Span {
     type Err = String;
@@ -160,8 +192,17 @@ impl FromStr for Span {
 }
 
 /// A list in the notation of `taskset`.
-#[derive(Clone, Debug, PartialEq)]
-struct Cores(Vec<usize>);
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Cores(pub Vec<usize>);
+
+impl TryFrom<String> for Cores {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
 
 impl FromStr for Cores {
     type Err = &'static str;
@@ -194,6 +235,14 @@ mod tests {
     }
 
     #[test]
+    fn flag_for_a_core_follows_its_table_which_follows_that_of_its_range() {
+        let file = Settings::parse("[core.2]\nspin = 0\n[core.2-3]\nspin = \"1ms\"\nring_size = \"1 MiB\"\n").unwrap();
+        let typed = ["2,3: spin = 1ms, ring-size=1MiB", "2:spin=0", "3:batch_size=8KiB"].map(|it| it.parse().unwrap());
+        let flags = Settings { core: typed[2..].to_vec(), ..Settings::default() };
+        assert_eq!(flags.or(file).core, typed);
+    }
+
+    #[test]
     fn mistakes_name_their_line_and_the_mend() {
         for (line, mend) in [
             ("data-dir = \"x\"", "did you mean \"data_dir\"?"),
@@ -201,6 +250,10 @@ mod tests {
             ("memory = \"lots\"", "1.5GiB"),
             ("memory = 1.5", "in quotes"),
             ("spin = 50", "needs a unit"),
+            ("core = 3", "`cores` chooses the cores"),
+            ("[core.first]", "0,1 or 4-7"),
+            ("core.3 = \"5ms\"", "such as [core.3]"),
+            ("core.3.ring = 1", "did you mean \"ring_size\"?"),
         ] {
             let error = Settings::parse(&format!("\n{line}\n")).unwrap_err();
             assert!(error.starts_with(&format!("line 2, `{line}`")) && error.contains(mend), "{error}");

@@ -10,8 +10,6 @@ use super::gate::Gate;
 use super::promise::lock;
 use crate::partition::Room;
 
-/// With a data directory, this share of the budget is set aside for messages read back from disk.
-const CACHE_SHARE: usize = 8;
 /// The share that one topic may spend on indexing messages that it passes over.
 const PASS_OVER_SHARE: usize = 4;
 
@@ -26,8 +24,9 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub fn new(total: usize, has_disk: bool) -> Self {
-        let limit = total - if has_disk { total / CACHE_SHARE } else { 0 };
+    /// `cache_bytes` of the total are set aside for messages read back from disk.
+    pub fn new(total: usize, cache_bytes: usize) -> Self {
+        let limit = total - cache_bytes;
         Self { total, limit, used: AtomicUsize::new(0), starved: Mutex::default(), has_starved: AtomicBool::new(false) }
     }
 

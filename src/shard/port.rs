@@ -18,9 +18,9 @@ use crate::model::packed::Packing;
 use crate::model::time::Time;
 use crate::partition::{Appended, Partition, Stall};
 
-/// A batch is also a partition's share of one round of its shard.
-const BATCH_BYTES: usize = 32 << 10;
-const BATCH_MESSAGES: u32 = 512;
+/// The default. A batch is also a partition's share of one round of its shard.
+pub const BATCH_BYTES: usize = 32 << 10;
+pub(super) const BATCH_MESSAGES: u32 = 512;
 const MAILBOX_BATCHES: usize = 128;
 /// Memory is taken from the budget this much at a time, so that producers rarely touch its counter.
 const CREDIT_BYTES: usize = 8 << 10;
@@ -28,6 +28,7 @@ const CREDIT_BYTES: usize = 8 << 10;
 pub struct Port {
     id: PartitionId,
     shard: usize,
+    batch_bytes: usize,
     pub gate: Arc<Gate>,
     mailbox: Mutex<Mailbox>,
 }
@@ -74,7 +75,14 @@ pub struct Errand {
 
 impl Port {
     pub fn new(id: PartitionId, gate: Arc<Gate>) -> Arc<Self> {
-        Arc::new(Self { id, shard: gate.shared.shard_of(id), gate, mailbox: Mutex::default() })
+        let shard = gate.shared.shard_of(id);
+        Arc::new(Self {
+            id,
+            shard,
+            batch_bytes: gate.shared.tunings[shard].batch_bytes,
+            gate,
+            mailbox: Mutex::default(),
+        })
     }
 
     pub fn id(&self) -> PartitionId {
@@ -94,12 +102,12 @@ impl Port {
     #[inline]
     pub fn post(&self, message: &Packing<'_>, reserved: Usage) -> Result<(Arc<Promise<Appended>>, u32), Refusal> {
         let bytes = message.packed_bytes();
-        if bytes >= BATCH_BYTES {
+        if bytes >= self.batch_bytes {
             return self.post_large(message, reserved);
         }
         let mut mailbox = lock(&self.mailbox);
         let was_empty = mailbox.batches.is_empty();
-        let fits = |open: &Batch| open.count < BATCH_MESSAGES && open.packed.len() + bytes <= BATCH_BYTES;
+        let fits = |open: &Batch| open.count < BATCH_MESSAGES && open.packed.len() + bytes <= self.batch_bytes;
         let needs_batch = !mailbox.batches.back().is_some_and(fits);
         if needs_batch || mailbox.is_closed {
             self.check_open(&mailbox)?;
@@ -110,7 +118,8 @@ impl Port {
         }
         mailbox.credit -= bytes;
         if needs_batch {
-            let packed = if was_empty { std::mem::take(&mut mailbox.spare) } else { Vec::with_capacity(BATCH_BYTES) };
+            let packed =
+                if was_empty { std::mem::take(&mut mailbox.spare) } else { Vec::with_capacity(self.batch_bytes) };
             self.begin_batch(&mut mailbox, packed);
         }
         let open = mailbox.batches.back_mut().expect("a batch is open");

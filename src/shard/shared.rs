@@ -30,11 +30,15 @@ pub enum Command {
     Stop,
 }
 
-/// Settings that trade one kind of performance for another, and change no promise.
-#[derive(Clone, Copy, Debug)]
+/// One shard's settings that trade one kind of performance for another, and change no promise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tuning {
     /// How long a shard with nothing to do keeps looking before it sleeps.
     pub spin: Duration,
+    /// The most that a mailbox gathers in one batch.
+    pub batch_bytes: usize,
+    /// Becomes [`Sizes::resident_bytes`](super::Sizes::resident_bytes).
+    pub ring_bytes: usize,
     /// The length of a journal file. `None` fits it to the file system.
     pub journal_bytes: Option<u64>,
 }
@@ -51,7 +55,8 @@ pub struct Shared {
     /// The broker's time when the clock's `elapsed` was zero.
     time_base: AtomicU64,
     pub budget: Budget,
-    pub tuning: Tuning,
+    /// One for each shard.
+    pub tunings: Vec<Tuning>,
     /// Whether publishes to durable topics are refused for want of disk space.
     pub(super) is_disk_full: AtomicBool,
     is_closed: AtomicBool,
@@ -60,12 +65,12 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(shards: usize, clock: Arc<dyn Clock>, budget: Budget, tuning: Tuning) -> Arc<Self> {
+    pub fn new(tunings: Vec<Tuning>, clock: Arc<dyn Clock>, budget: Budget) -> Arc<Self> {
         let address = |(sender, inbox)| Address { sender, inbox, has_ended: AtomicBool::new(false) };
-        let shards = (0..shards).map(|_| address(flume::unbounded())).collect();
+        let shards = tunings.iter().map(|_| address(flume::unbounded())).collect();
         let time_base = AtomicU64::new(clock.wall().0.saturating_sub(clock.elapsed().as_micros() as u64));
         let (is_disk_full, is_closed, failure, stopped) = Default::default();
-        Arc::new(Self { shards, clock, time_base, budget, tuning, is_disk_full, is_closed, failure, stopped })
+        Arc::new(Self { shards, clock, time_base, budget, tunings, is_disk_full, is_closed, failure, stopped })
     }
 
     pub fn shard_count(&self) -> usize {

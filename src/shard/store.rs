@@ -41,15 +41,17 @@ pub struct Sizes {
 
 impl Sizes {
     /// Journals and the reserve together take at most an eighth of a small file system.
-    pub fn fit(space: DiskSpace, shared: &super::Shared) -> Self {
+    pub fn fit(space: DiskSpace, shared: &super::Shared, shard: usize) -> Self {
         let shards = shared.shard_count() as u64;
         let fitting = (space.total_bytes / 64 / shards).clamp(MIN_JOURNAL_BYTES, MAX_JOURNAL_BYTES);
-        let journal_bytes = shared.tuning.journal_bytes.unwrap_or(fitting).next_multiple_of(ALIGNMENT as u64);
+        let journal_of =
+            |tuning: &super::Tuning| tuning.journal_bytes.unwrap_or(fitting).next_multiple_of(ALIGNMENT as u64);
+        let journal_bytes = journal_of(&shared.tunings[shard]);
         Self {
             journal_bytes,
             segment_bytes: journal_bytes * 4,
-            reserve_bytes: journal_bytes * (UNCHECKPOINTED_FILES + 1) * shards,
-            resident_bytes: shared.budget.cache_bytes() / shards as usize,
+            reserve_bytes: shared.tunings.iter().map(journal_of).sum::<u64>() * (UNCHECKPOINTED_FILES + 1),
+            resident_bytes: shared.tunings[shard].ring_bytes,
         }
     }
 }

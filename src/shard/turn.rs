@@ -114,7 +114,7 @@ impl Shard {
 
     /// Looks for a command for a moment, which spares its sender the cost of a wake. Returns whether one came.
     fn spin(&self, inbox: &Inbox, since: Time) -> bool {
-        let until = since + self.shared.tuning.spin;
+        let until = since + self.shared.tunings[self.index].spin;
         while inbox.is_empty() {
             if self.shared.now() >= until {
                 return false;

@@ -9,7 +9,7 @@ use super::Shard;
 use super::feed::{Feed, Scratch};
 use super::gate::Usage;
 use super::journaller::Ticket;
-use super::port::Errand;
+use super::port::{BATCH_MESSAGES, Errand};
 use super::slot::{Awaiting, Due, Need, Outbox, Resident, Slot, SlotSpec};
 use super::store::{Store, disk_full};
 use crate::model::config::{Durability, Overflow};
@@ -19,7 +19,7 @@ use crate::partition::{Excess, Stall, Turn};
 
 /// How many messages each kind of work may look at in one visit. It is more than a batch holds, so that delivery keeps
 /// up with intake.
-const FUEL: u32 = 1024;
+const FUEL: u32 = 2 * BATCH_MESSAGES;
 /// A batch under this size, with none before or behind it, is a quiet partition's.
 const QUIET_BATCH_BYTES: usize = 8 << 10;
 /// A topic that lives in memory and drops its oldest keeps this much of its share free.

@@ -93,8 +93,15 @@ impl Run {
     }
 
     fn spawn(&self, shards: usize) -> Process {
-        let tuning = Tuning { spin: Duration::ZERO, journal_bytes: Some(self.sim.pick(&[64, 64, 256]) << 10) };
-        let shared = Shared::new(shards, self.sim.clock(), Budget::new(self.memory_bytes, true), tuning);
+        let ring_bytes = self.memory_bytes / 8 / shards;
+        let tuning = |_| Tuning {
+            spin: Duration::ZERO,
+            batch_bytes: self.sim.pick(&[1, 32, 32, 256]) << 10,
+            ring_bytes,
+            journal_bytes: Some(self.sim.pick(&[64, 64, 256]) << 10),
+        };
+        let budget = Budget::new(self.memory_bytes, ring_bytes * shards);
+        let shared = Shared::new((0..shards).map(tuning).collect(), self.sim.clock(), budget);
         let running = Rc::new(Cell::new(shards));
         for index in 0..shards {
             let dir = Dir::new(Rc::new(self.disk.clone()));

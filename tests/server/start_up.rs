@@ -43,6 +43,9 @@ fn wrong_settings_name_the_mend() {
         (["--cores", "60000"], "choose among"),
         (["--memory", "1KiB"], "memory budget"),
         (["--spin", "1s"], "spin"),
+        (["--batch-size", "1MiB"], "batch size"),
+        (["--ring-size", "200MiB"], "a quarter of the memory budget"),
+        (["--core", "60000:spin=1ms"], "runs no shard"),
         (["--journal-size", "1"], "journal length"),
     ] {
         assert_refuses(serve(directory.path()).env("TOLVA_HTTP", "127.0.0.1:0").args(flags), 2, &[mend]);
