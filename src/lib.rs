@@ -50,8 +50,8 @@ mod storage;
 
 #[cfg(feature = "engine")]
 pub use broker::{
-    Backup, Broker, BrokerBuilder, Confirm, Consumer, CoreTuning, Cursor, Delivery, Group, MessagePage, Producer, Queue,
-    ReadPage, Selection, Topic, restore,
+    Backup, Broker, BrokerBuilder, Confirm, Consumer, CoreTuning, Cursor, Delivery, Group, MessagePage, Producer,
+    Queue, ReadPage, Selection, Topic, restore,
 };
 pub use model::config::{
     Backoff, DeadLetterTarget, DeliveryMode, Durability, GroupConfig, Order, Overflow, Position, QueueConfig,

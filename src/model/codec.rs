@@ -53,6 +53,12 @@ pub fn utf8(bytes: &[u8]) -> Decoded<&str> {
     str::from_utf8(bytes).map_err(|_| Malformed("text is not UTF-8"))
 }
 
+/// Caps counts that were read back, far above any real one, so that counting on from them cannot overflow.
+#[cfg(feature = "engine")]
+pub fn cap_counts<const N: usize>(counts: [&mut u64; N]) {
+    counts.into_iter().for_each(|count| *count = Offset::LIMIT.0.min(*count));
+}
+
 pub fn put_bytes(bytes: &[u8], out: &mut Vec<u8>) {
     (bytes.len() as u64).put(out);
     out.extend_from_slice(bytes);

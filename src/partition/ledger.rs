@@ -13,7 +13,7 @@ use super::lazy::{Blank, Lazy};
 use super::offset_set::OffsetSet;
 use super::record::{Grant, MoveCause, Outcome, Return, Weighed};
 use super::schedule::Seat;
-use crate::model::codec::{Codec, Decoded, Malformed, Reader, codec_enum, codec_struct};
+use crate::model::codec::{Codec, Decoded, Malformed, Reader, cap_counts, codec_enum, codec_struct};
 use crate::model::ids::Offset;
 use crate::model::receipt::Token;
 use crate::model::time::Time;
@@ -313,6 +313,8 @@ impl Codec for Ledger {
 
     fn get(input: &mut Reader<'_>) -> Decoded<Self> {
         let mut ledger = Self { open: input.get()?, counters: input.get()?, ..Self::default() };
+        let Counters { acked, retries, dead_lettered, expired, dropped, purged } = &mut ledger.counters;
+        cap_counts([acked, retries, dead_lettered, expired, dropped, purged]);
         for _ in 0..input.get::<u64>()? {
             let ((offset, phase), ((attempts, first_at), (token, (size, follows)))) = input.get()?;
             if offset < ledger.tries.tried_until || !ledger.open.contains(offset) {

@@ -43,7 +43,8 @@ impl Partition {
     /// Applies as much of a record as is safe after [`Self::expect_anything`]. `is_ahead` says that the partition has
     /// adopted messages that may be newer than the record.
     pub fn salvage(&mut self, entry: &Entry, is_ahead: bool) {
-        if entry.index <= self.index {
+        // No partition has had so many records, and counting on from there could overflow.
+        if entry.index <= self.index || entry.index > Offset::LIMIT.0 {
             return;
         }
         self.index = entry.index;

@@ -4,9 +4,10 @@ use std::rc::Rc;
 
 use super::block::Block;
 use super::dedupe::DedupeChunk;
+use super::evict::STRETCH;
 use super::group::Group;
 use super::{Extras, Partition};
-use crate::model::codec::{Codec, Decoded, Malformed, Reader};
+use crate::model::codec::{Codec, Decoded, Malformed, Reader, cap_counts};
 use crate::model::ids::Offset;
 
 pub struct Snapshot {
@@ -49,17 +50,22 @@ impl Partition {
     pub fn restore(&mut self, state: &[u8]) -> Decoded<()> {
         let mut input = Reader(state);
         ((self.index, self.logged_at), self.reserved) = input.get()?;
+        cap_counts([&mut self.index]);
         if input.is_empty() {
             return Ok(());
         }
         (self.retention, self.end) = input.get()?;
         (self.retained_bytes, (self.published, self.evicted)) = input.get()?;
+        cap_counts([&mut self.retained_bytes, &mut self.published, &mut self.evicted]);
         (self.retained, *self.out_of_turn) = input.get()?;
         self.out_of_turn.release_if(|offsets| offsets.is_empty());
         self.groups = input.get::<Vec<_>>()?.into_iter().map(|(id, ledger)| Group::new(id, ledger)).collect();
         self.groups.shrink_to_fit();
         if input.get()? {
             let (sequences, (arrivals, expiries)): (_, (Vec<_>, Vec<_>)) = input.get()?;
+            if expiries.iter().any(|(stretch, _)| *stretch > Offset::LIMIT.0 / STRETCH) {
+                return Err(Malformed("an offset is too large"));
+            }
             let (arrivals, expiries) = (arrivals.into_iter().collect(), expiries.into_iter().collect());
             self.extras = Some(Box::new(Extras { sequences, arrivals, expiries, ..Extras::default() }));
         }

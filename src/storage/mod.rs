@@ -40,7 +40,5 @@ pub use segment::{Segment, Segments};
 #[cfg(any(feature = "internals", test))]
 pub mod parsers {
     pub use super::archive::ArchiveWriter;
-    #[cfg(test)]
-    pub use super::frame::Header;
-    pub use super::frame::{Identity, Kind};
+    pub use super::frame::{Header, Identity, Kind};
 }

@@ -14,9 +14,10 @@ use std::rc::Rc;
 use futures_util::FutureExt;
 
 use self::memory::{Files, MemoryDisk};
-use crate::model::codec::Reader;
-use crate::storage::parsers::{ArchiveWriter, Identity, Kind};
-use crate::storage::{ALIGNMENT, ArchiveReader, Catalog, FileName, FrameBuffer, restore};
+use crate::model::codec::{Reader, put_bytes};
+use crate::model::ids::{Offset, PartitionId};
+use crate::storage::parsers::{ArchiveWriter, Header, Identity, Kind};
+use crate::storage::{ALIGNMENT, ArchiveReader, Catalog, FileName, FrameBuffer, Segment, restore};
 
 /// A data directory to start from.
 pub struct Base {
@@ -48,6 +49,16 @@ impl Base {
         let mut input = Reader(input);
         let end = input.bytes().unwrap_or_default();
         self.examine_with(self.first("checkpoint"), 0, &[(Kind::Data, input.0), (Kind::End, end)])
+    }
+
+    /// The input is the state in a checkpoint's first snapshot.
+    pub fn snapshot(&self, input: &[u8]) -> bool {
+        let (parts, end) = (self.payloads("checkpoint", Kind::Data, 0), self.payloads("checkpoint", Kind::End, 0));
+        let [before, _, after] = split_at_state(&parts);
+        let mut parts = before.to_vec();
+        put_bytes(input, &mut parts);
+        parts.extend(after);
+        self.examine_with(self.first("checkpoint"), 0, &[(Kind::Data, &parts), (Kind::End, &end)])
     }
 
     /// The input is a journal's entries, which are replayed.
@@ -124,6 +135,17 @@ impl Base {
         name.and_then(|name| FileName::parse(name)).expect("the backup has a file of each kind")
     }
 
+    /// The payloads of a file's frames of one kind, from `position` on.
+    fn payloads(&self, file: &str, kind: Kind, position: usize) -> Vec<u8> {
+        let name = self.first(file);
+        let bytes = &self.files[&name.to_string()];
+        let payload_at = |at: usize| {
+            let header = Header::parse(&bytes[at..], Identity::of(name, self.salt), at as u64)?;
+            header.payload(&bytes[at..]).filter(|_| header.kind == kind)
+        };
+        Vec::from_iter((position..bytes.len()).step_by(ALIGNMENT).filter_map(payload_at)).concat()
+    }
+
     fn frame(&self, name: FileName, position: usize, (kind, payload): (Kind, &[u8]), synced: u64) -> Vec<u8> {
         let mut frame = FrameBuffer::default();
         frame.out().extend_from_slice(payload);
@@ -140,6 +162,13 @@ impl Base {
         bytes.resize(length.max(bytes.len()), 0);
         examine(files)
     }
+}
+
+/// A checkpoint's parts up to the first snapshot's state, that state, and the rest.
+fn split_at_state(parts: &[u8]) -> [&[u8]; 3] {
+    let mut rest = Reader(parts);
+    rest.get::<(u8, ((PartitionId, Offset), Vec<Segment>))>().expect("a checkpoint starts with a partition");
+    [&parts[..parts.len() - rest.0.len()], rest.bytes().expect("it has been verified"), rest.0]
 }
 
 fn examine(files: Files) -> bool {

@@ -8,16 +8,15 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::{Base, Identity, Kind};
+use super::{Base, Kind, split_at_state};
 use crate::model::codec::{Codec, put_bytes};
 use crate::model::ids::Offset;
 use crate::storage::ALIGNMENT;
-use crate::storage::parsers::Header;
 use crate::{Broker, Durability, GroupConfig, LeaseOptions, Message, Position, QueueConfig, Selection, TopicConfig};
 
 type Target = fn(&Base, &[u8]) -> bool;
 
-const TARGETS: [(&str, Target); 8] = [
+const TARGETS: [(&str, Target); 9] = [
     ("archive", Base::archive),
     ("catalog", Base::catalog),
     ("checkpoint", Base::checkpoint),
@@ -26,6 +25,7 @@ const TARGETS: [(&str, Target); 8] = [
     ("journal", Base::journal),
     ("names", Base::names),
     ("segment", Base::segment),
+    ("snapshot", Base::snapshot),
 ];
 const MUTATIONS: u64 = 200;
 
@@ -98,15 +98,7 @@ fn write_seeds() {
     broker.backup().unwrap().read_to_end(&mut archive).unwrap();
 
     let base = Base::of(&archive);
-    let payloads = |file: &str, kind: Kind, from: usize| {
-        let name = base.first(file);
-        let bytes = &base.files[&name.to_string()];
-        let payload_at = |at: usize| {
-            let header = Header::parse(&bytes[at..], Identity::of(name, base.salt), at as u64)?;
-            header.payload(&bytes[at..]).filter(|_| header.kind == kind)
-        };
-        Vec::from_iter((from..bytes.len()).step_by(ALIGNMENT).filter_map(payload_at)).concat()
-    };
+    let payloads = |file, kind, position| base.payloads(file, kind, position);
     let (mut checkpoint, mut index, mut records, mut rest) = (Vec::new(), Vec::new(), Vec::new(), &archive[10..]);
     put_bytes(&payloads("checkpoint", Kind::End, 0), &mut checkpoint);
     checkpoint.extend(payloads("checkpoint", Kind::Data, 0));
@@ -116,7 +108,8 @@ fn write_seeds() {
     }
     let (catalog, segment) = (payloads("catalog", Kind::Data, 0), payloads("segment", Kind::Data, 0));
     let (journal, name) = (payloads("journal", Kind::Data, ALIGNMENT), base.first("journal").to_string());
-    let inputs = [records, catalog, checkpoint, vec![4, 0, 0, 40, 0, 0], index, journal, name.into(), segment];
+    let state = split_at_state(&payloads("checkpoint", Kind::Data, 0))[1].to_vec();
+    let inputs = [records, catalog, checkpoint, vec![4, 0, 0, 40, 0, 0], index, journal, name.into(), segment, state];
     for ((target, _), input) in TARGETS.into_iter().zip(inputs) {
         fs::create_dir_all(seeds().join(target)).unwrap();
         fs::write(seeds().join(target).join("real"), input).unwrap();

@@ -78,10 +78,6 @@ impl Surveyor<'_> {
         for (shard, from) in (0..).zip(starts) {
             breaks.push(self.read_journal(shard, from).await?);
         }
-        let groups = self.found.partitions.values().flat_map(|it| it.partition.group_ids());
-        if let Some(newest) = groups.max() {
-            self.meet_group(newest).or_else(|what| dir.report(FileName::Catalog, 0, what))?;
-        }
         if self.is_catalog_damaged {
             self.found.complete_catalog();
         }
@@ -150,6 +146,8 @@ impl Surveyor<'_> {
             (remains.basis, remains.last_heard) = (Basis::Snapshot, Some((shard, 0)));
             let restored =
                 Recovered { partition: &mut remains.partition, segments: &mut remains.segments }.restore(part);
+            let newest_group = remains.partition.group_ids().max().filter(|_| is_state);
+            let restored = restored.and_then(|()| newest_group.map_or(Ok(()), |group| self.meet_group(group)));
             if is_state && restored.is_err() {
                 self.found.partitions.remove(&id);
             }
