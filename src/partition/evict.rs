@@ -154,11 +154,13 @@ impl Partition {
         ahead.find(|(_, earliest)| **earliest <= now).map(|(stretch, _)| *stretch)
     }
 
-    /// Drops the oldest messages until `excess` is made up.
-    pub fn drop_oldest(&mut self, mut excess: Excess, turn: &mut Turn) -> Result<(), Stall> {
+    /// Drops the oldest messages below `end` until `excess` is made up.
+    pub fn drop_oldest(&mut self, mut excess: Excess, end: Offset, turn: &mut Turn) -> Result<(), Stall> {
         self.evicting(Eviction::Overflow, turn, |this, turn, evicted| {
             let mut from = Offset::ZERO;
-            while let Some(offset) = this.retained.next_from(from).filter(|_| excess != Excess::default()) {
+            while let Some(offset) =
+                this.retained.next_from(from).filter(|next| *next < end && excess != Excess::default())
+            {
                 from = offset.next();
                 if this.is_held(offset) {
                     continue;

@@ -11,6 +11,7 @@ mod feed;
 mod gate;
 mod journaller;
 mod loader;
+mod overflow;
 mod pin;
 mod port;
 mod promise;

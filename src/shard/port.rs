@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 use bytes::Bytes;
 
 use super::gate::{Gate, Refusal, Usage};
+use super::overflow::Standing;
 use super::promise::{Promise, Resolver, lock};
 use super::shared::Command;
 use super::slot::Need;
@@ -30,6 +31,7 @@ pub struct Port {
     shard: usize,
     batch_bytes: usize,
     pub gate: Arc<Gate>,
+    pub(super) standing: Standing,
     mailbox: Mutex<Mailbox>,
 }
 
@@ -81,6 +83,7 @@ impl Port {
             shard,
             batch_bytes: gate.shared.tunings[shard].batch_bytes,
             gate,
+            standing: Standing::default(),
             mailbox: Mutex::default(),
         })
     }

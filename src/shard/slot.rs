@@ -9,6 +9,7 @@ use super::delivery::DeliveryQueue;
 use super::feed::Feed;
 use super::gate::Usage;
 use super::journaller::Ticket;
+use super::overflow::LastArrival;
 use super::port::{Answer, Errand, Port};
 use super::promise::Resolver;
 use crate::model::config::TopicConfig;
@@ -102,6 +103,7 @@ pub struct Slot {
     /// What the gate and the store count the partition as.
     pub usage: Usage,
     pub resident: Resident,
+    pub last_arrival: LastArrival,
     pub timer: Time,
     /// When to give back spare capacity, if the partition stays quiet.
     pub shrink_at: Time,
@@ -126,6 +128,7 @@ impl Slot {
             unconfirmed_bytes: 0,
             usage: Usage::default(),
             resident: Resident::default(),
+            last_arrival: LastArrival::default(),
             timer: Time::NEVER,
             shrink_at: Time::ZERO,
             is_scheduled: false,

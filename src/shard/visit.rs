@@ -12,30 +12,26 @@ use super::journaller::Ticket;
 use super::port::{BATCH_MESSAGES, Errand};
 use super::slot::{Awaiting, Due, Need, Outbox, Resident, Slot, SlotSpec};
 use super::store::{Store, disk_full};
-use crate::model::config::{Durability, Overflow};
+use crate::model::config::Durability;
 use crate::model::error::{Error, ErrorKind};
 use crate::model::time::Time;
-use crate::partition::{Excess, Stall, Turn};
+use crate::partition::{Stall, Turn};
 
 /// How many messages each kind of work may look at in one visit. It is more than a batch holds, so that delivery keeps
 /// up with intake.
 const FUEL: u32 = 2 * BATCH_MESSAGES;
 /// A batch under this size, with none before or behind it, is a quiet partition's.
 const QUIET_BATCH_BYTES: usize = 8 << 10;
-/// A topic that lives in memory and drops its oldest keeps this much of its share free.
-const DROP_MARGIN_BYTES: usize = 128 << 10;
 /// A partition gives back its spare capacity after this long without a visit.
 const QUIET_MS: u64 = 250;
-/// How soon it drops more, while a producer still waits for memory.
-const DROP_AGAIN_MS: u64 = 1;
 
 /// What one visit carries from step to step.
-struct Visit<'a> {
-    shard: &'a Rc<Shard>,
-    slot: &'a mut Slot,
-    turn: Turn,
+pub(super) struct Visit<'a> {
+    pub shard: &'a Rc<Shard>,
+    pub slot: &'a mut Slot,
+    pub turn: Turn,
     outbox: Outbox,
-    wake_at: Time,
+    pub wake_at: Time,
 }
 
 impl Shard {
@@ -165,7 +161,7 @@ pub fn account(shard: &Shard, slot: &mut Slot) {
 }
 
 impl Visit<'_> {
-    fn account(&mut self) {
+    pub fn account(&mut self) {
         account(self.shard, self.slot);
     }
 
@@ -203,7 +199,7 @@ impl Visit<'_> {
     }
 
     /// Runs `work`, recalling offers if they are in its way, and arranges for it to go on if it stalls.
-    fn attempt(&mut self, mut work: impl FnMut(&mut Slot, &mut Turn) -> Result<(), Stall>) {
+    pub fn attempt(&mut self, mut work: impl FnMut(&mut Slot, &mut Turn) -> Result<(), Stall>) {
         let mut turn = self.turn;
         let mut outcome = work(self.slot, &mut turn);
         if outcome == Err(Stall::Offered) {
@@ -220,28 +216,6 @@ impl Visit<'_> {
             Stall::Absent(offset) => self.shard.load(self.slot, offset),
             Stall::Busy | Stall::Offered => self.shard.schedule(self.slot),
             Stall::Ahead => {}
-        }
-    }
-
-    /// Drops the oldest messages of a topic that overflows that way.
-    fn make_room(&mut self) {
-        if self.slot.partition.config().overflow != Overflow::DropOldest {
-            return;
-        }
-        self.account();
-        let (excess, is_own) = excess_of(self.slot);
-        if excess != Excess::default() {
-            self.attempt(|slot, turn| slot.partition.drop_oldest(excess_of(slot).0, turn));
-            self.account();
-        }
-        if !is_own && self.outbox.0.iter().any(|(_, due)| matches!(due, Due::Appended(..))) {
-            self.slot.siblings.iter().filter(|port| port.id() != self.slot.port.id()).for_each(|port| port.ring());
-        }
-        if excess != Excess::default()
-            && !self.slot.partition.config().is_durable()
-            && self.slot.port.gate.starved_of() > 0
-        {
-            self.wake_at = self.turn.now.plus_ms(DROP_AGAIN_MS);
         }
     }
 
@@ -385,27 +359,4 @@ impl Visit<'_> {
             slot.timer = wake_at;
         }
     }
-}
-
-/// What a `dropOldest` partition must drop, and whether that makes up all of its topic's excess.
-///
-/// A partition drops only what it holds beyond an even share, so a busy one does not empty a quiet one.
-fn excess_of(slot: &Slot) -> (Excess, bool) {
-    let (config, gate, partition) = (slot.partition.config(), &slot.port.gate, &slot.partition);
-    let total = gate.usage();
-    let over = |limit: Option<u64>, total: u64, counted: u64, own: u64| {
-        let Some(limit) = limit else { return (0, true) };
-        let excess = (total.saturating_sub(counted) + own).saturating_sub(limit);
-        let beyond_share = own.saturating_sub(limit / slot.siblings.len() as u64);
-        (excess.min(beyond_share), excess <= beyond_share)
-    };
-    let (messages, all_messages) =
-        over(config.max_messages, total.messages, slot.usage.messages, partition.retained().len());
-    let (mut bytes, all_bytes) = over(config.max_bytes, total.bytes, slot.usage.bytes, partition.retained_bytes());
-    if !config.is_durable() && !gate.has_memory_for(gate.starved_of().max(DROP_MARGIN_BYTES)) {
-        // The newest batch stays, or a topic that others have squeezed could deliver nothing.
-        let spare = partition.retained_bytes().saturating_sub(slot.unconfirmed_bytes as u64);
-        bytes = bytes.max(spare.min(DROP_MARGIN_BYTES as u64));
-    }
-    (Excess { messages, bytes }, all_messages && all_bytes)
 }

@@ -78,6 +78,33 @@ fn drop_oldest_does_not_let_a_busy_partition_empty_a_quiet_one() {
 }
 
 #[test]
+fn drop_oldest_keeps_the_newest_when_a_share_is_less_than_a_message() {
+    let config = QueueConfig::default().partitions(4).overflow(Overflow::DropOldest);
+    for config in [config.clone().max_messages(2), config.max_bytes(5)] {
+        let (queue, producer, consumer) = jobs(config);
+        for (number, partition) in (10..).zip([0, 1, 2, 3, 3, 0, 2, 1]) {
+            publish(&producer, [Message::new(number.to_string()).partition(partition)]);
+            eventually(|| queue.stats().unwrap().lag <= 2);
+        }
+        let mut kept = drain(&consumer);
+        kept.sort();
+        assert_eq!((kept, queue.stats().unwrap().dropped), (numbers(16..18), 6));
+    }
+}
+
+#[test]
+fn drop_oldest_passes_over_a_partition_whose_messages_are_all_leased() {
+    let (queue, producer, consumer) =
+        jobs(QueueConfig::default().partitions(3).max_messages(2).overflow(Overflow::DropOldest));
+    publish(&producer, [Message::new("leased").partition(0)]);
+    let _leased = next(&consumer);
+    publish(&producer, [Message::new("older").partition(1)]);
+    publish(&producer, [Message::new("newest").partition(2)]);
+    eventually(|| queue.stats().unwrap().dropped == 1);
+    assert_eq!(drain(&consumer), ["newest"]);
+}
+
+#[test]
 fn raising_the_capacity_or_purging_frees_a_blocked_producer() {
     let (queue, producer, _) = jobs(QueueConfig::default().max_messages(1));
     producer.publish(Message::null()).unwrap();

@@ -130,7 +130,7 @@ impl Walk {
                 messages: excess.messages.saturating_sub(messages - partition.retained().len()),
                 bytes: excess.bytes.saturating_sub(bytes - partition.retained_bytes()),
             };
-            partition.drop_oldest(left, turn)
+            partition.drop_oldest(left, partition.end(), turn)
         });
         self.model.drop_oldest(excess);
     }
