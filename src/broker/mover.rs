@@ -165,6 +165,9 @@ async fn send(group: &Group, source: &Port, target: &Target, moves: &[Move]) -> 
 
 fn take_room(state: &TopicState, message: &Packing<'_>) -> Result<Usage, Refusal> {
     let (gate, memory) = (state.gate(), message.packed_bytes());
+    if state.record.config.is_durable() && memory > gate.shared.budget.largest_charge() {
+        return overdraw(state, message);
+    }
     let reserved = producer::reserve(&state.record.config, gate, message)?;
     if gate.try_charge(memory) {
         return Ok(Usage { memory, ..reserved });
@@ -172,6 +175,19 @@ fn take_room(state: &TopicState, message: &Packing<'_>) -> Result<Usage, Refusal
     gate.unreserve(reserved);
     producer::starve(state, memory);
     Err(Refusal::Memory)
+}
+
+/// Takes room for a message that was stored under a larger budget, and would wait for ever under this one. The budget
+/// is overdrawn by one such message at a time, and only until the checkpoint that its size brings on.
+fn overdraw(state: &TopicState, message: &Packing<'_>) -> Result<Usage, Refusal> {
+    let (gate, memory) = (state.gate(), message.packed_bytes());
+    if !gate.has_memory_for(1) {
+        producer::starve(state, 1);
+        return Err(Refusal::Memory);
+    }
+    let reserved = producer::reserve_whatever_the_budget(&state.record.config, gate, message)?;
+    gate.replace(Usage::default(), Usage { memory, ..Usage::default() });
+    Ok(Usage { memory, ..reserved })
 }
 
 /// The message as its target stores it. It keeps its id, and sheds its delay, its time to live and its sequence.

@@ -95,7 +95,9 @@ impl Producer {
     pub fn check(&self, message: &Message) -> Result<()> {
         let state = self.topic.state();
         routing::partition_for(message, state.ports.len() as u32, &AtomicU32::new(0))?;
-        check_fit(&state.record.config, state.gate(), &Packing::of(message, || state.gate().shared.wall_time())?)
+        let packing = Packing::of(message, || state.gate().shared.wall_time())?;
+        check_budget(state.gate(), &packing)?;
+        check_capacity(&state.record.config, state.gate(), &packing)
     }
 
     fn port_for<'a>(&self, state: &'a TopicState, message: &Message) -> Result<&'a Arc<Port>> {
@@ -178,7 +180,17 @@ impl Producer {
 /// Takes room under the topic's capacity for one message.
 #[inline]
 pub(super) fn reserve(config: &TopicConfig, gate: &Gate, message: &Packing<'_>) -> Result<Usage, Refusal> {
-    check_fit(config, gate, message).map_err(Refusal::Final)?;
+    check_budget(gate, message).map_err(Refusal::Final)?;
+    reserve_whatever_the_budget(config, gate, message)
+}
+
+#[inline]
+pub(super) fn reserve_whatever_the_budget(
+    config: &TopicConfig,
+    gate: &Gate,
+    message: &Packing<'_>,
+) -> Result<Usage, Refusal> {
+    check_capacity(config, gate, message).map_err(Refusal::Final)?;
     if config.is_durable() && gate.shared.is_disk_full() {
         return Err(Refusal::Final(disk_full()));
     }
@@ -187,19 +199,27 @@ pub(super) fn reserve(config: &TopicConfig, gate: &Gate, message: &Packing<'_>) 
 
 /// Refuses a message that even an empty topic would have no room for.
 #[inline]
-fn check_fit(config: &TopicConfig, gate: &Gate, message: &Packing<'_>) -> Result<()> {
-    let too_large = |limit: String| {
-        Err(Error::new(ErrorKind::TooLarge, format!("the message is {} bytes, {limit}", message.size())))
-    };
+fn check_capacity(config: &TopicConfig, gate: &Gate, message: &Packing<'_>) -> Result<()> {
     match config.max_bytes {
         Some(most) if message.size() > most => {
-            too_large(format!("and {:?} holds at most {most} (maxBytes)", gate.name))
-        }
-        _ if message.packed_bytes() > gate.shared.budget.largest_charge() => {
-            too_large(format!("too much for a memory budget of {} bytes; raise the budget", gate.shared.budget.total()))
+            Err(too_large(message, format!("and {:?} holds at most {most} (maxBytes)", gate.name)))
         }
         _ => Ok(()),
     }
+}
+
+/// Refuses a message that even an idle broker would have no memory for.
+#[inline]
+fn check_budget(gate: &Gate, message: &Packing<'_>) -> Result<()> {
+    let budget = &gate.shared.budget;
+    if message.packed_bytes() <= budget.largest_charge() {
+        return Ok(());
+    }
+    Err(too_large(message, format!("too much for a memory budget of {} bytes; raise the budget", budget.total())))
+}
+
+fn too_large(message: &Packing<'_>, limit: String) -> Error {
+    Error::new(ErrorKind::TooLarge, format!("the message is {} bytes, {limit}", message.size()))
 }
 
 /// Has the topic's partitions free what memory they can, by a checkpoint or by dropping their oldest.

@@ -91,3 +91,18 @@ fn passing_over_a_keyed_backlog_leaves_room_for_moves_and_for_other_queues() {
     assert_eq!(queue.replay(Selection::all()), Ok(3));
     assert_eq!(queue.stats().unwrap().lag, 30_000);
 }
+
+#[test]
+fn messages_stored_under_a_larger_budget_are_still_dead_lettered_and_replayed() {
+    let (data, sizes) = (Data::new(), [2 * BUDGET as usize, BUDGET as usize, 10]);
+    let broker = data.open();
+    publish(&jobs_in(&broker, QueueConfig::default()).1, sizes.map(|size| Message::new(vec![b'x'; size])));
+    broker.close().unwrap();
+
+    let broker = data.builder().memory_bytes(BUDGET).open().unwrap();
+    let queue = broker.open_queue("jobs").unwrap();
+    fail(&queue, 3);
+    assert_eq!(queue.replay(Selection::all()), Ok(3));
+    assert_eq!(Vec::from_iter(drain(&queue.consumer().unwrap()).iter().map(String::len)), sizes);
+    assert_another_queue_goes_on(&broker);
+}
