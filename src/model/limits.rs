@@ -74,9 +74,13 @@ pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
         bytes if bytes > MAX_NAME_BYTES => {
             Err(Error::invalid(format!("the {what} name is {bytes} bytes; the limit is {MAX_NAME_BYTES} bytes")))
         }
-        _ if name.contains(char::is_control) => {
-            Err(Error::invalid(format!("the {what} name {name:?} holds a control character; remove it")))
-        }
-        _ => Ok(()),
+        _ => check_printable(what, name),
     }
+}
+
+pub(crate) fn check_printable(what: &str, name: &str) -> Result<()> {
+    if name.contains(char::is_control) {
+        return Err(Error::invalid(format!("the {what} name {name:?} holds a control character; remove it")));
+    }
+    Ok(())
 }

@@ -152,3 +152,29 @@ fn a_full_dead_letter_queue_loses_nothing_and_holds_up_no_other_message() {
 fn a_queue_cannot_be_its_own_dead_letter_queue() {
     assert_fails(broker().queue("jobs", QueueConfig::default().dead_letter("jobs")), ErrorKind::Invalid, "its own");
 }
+
+#[test]
+fn a_topic_that_is_not_a_queue_is_refused_as_a_dead_letter_queue() {
+    let broker = broker();
+    let (queue, ..) = jobs_in(&broker, QueueConfig::default().dead_letter("later"));
+    for name in ["events", "new.dlq", "later"] {
+        broker.topic(name, TopicConfig::default()).unwrap();
+    }
+    assert_fails(
+        queue.configure(queue.config().dead_letter("events")),
+        ErrorKind::Conflict,
+        "name a queue in deadLetter",
+    );
+    assert_fails(broker.queue("new", QueueConfig::default()), ErrorKind::Conflict, "\"new.dlq\" is a topic");
+    // A topic that took the name afterwards does not stand in the way of other changes.
+    assert_eq!(queue.configure(queue.config().max_in_flight(1)), Ok(()));
+}
+
+#[test]
+fn a_dead_letter_queue_may_have_a_long_name_but_no_control_character_in_it() {
+    let (broker, long) = (broker(), "n".repeat(300));
+    let make = |name: String| broker.queue(&name, QueueConfig::default());
+    assert!(make(format!("{long}.dlq")).is_ok());
+    assert_fails(make(format!("{long}\n.dlq")), ErrorKind::Invalid, "control character");
+    assert_fails(make(format!("{long}{long}.dlq")), ErrorKind::Invalid, "255 bytes");
+}

@@ -116,14 +116,7 @@ impl Writer {
             ));
         }
         let Some(TopicState { record: old, .. }) = current else {
-            // A dead-letter queue's default name is made of two others, and may be longer than either is allowed to be.
-            let typed = name
-                .strip_suffix(".dlq")
-                .filter(|stem| stem.len() <= 2 * limits::MAX_NAME_BYTES + 1 && !stem.is_empty());
-            limits::check_name(
-                "topic or queue",
-                typed.map_or(&name, |stem| &stem[..stem.floor_char_boundary(limits::MAX_NAME_BYTES)]),
-            )?;
+            check_topic_name(&name)?;
             let id = self.generation.next_topic;
             self.generation.next_topic.0 += 1;
             return Ok(TopicRecord { id, namespace, name, config: Arc::new(config) });
@@ -151,6 +144,9 @@ impl Writer {
         config: GroupConfig,
     ) -> Result<GroupRecord> {
         let config = Arc::new(config.checked(&topic.name, &name)?);
+        if current.is_none_or(|current| current.config.dead_letter != config.dead_letter) {
+            self.check_dead_letter(topic, &GroupConfig::clone(&config).named(&topic.name, &name))?;
+        }
         if let Some(current) = current {
             return Ok(GroupRecord { config, ..current.clone() });
         }
@@ -164,6 +160,26 @@ impl Writer {
         let id = self.generation.next_group;
         self.generation.next_group.0 += 1;
         Ok(GroupRecord { topic: topic.id, id, name, config, from })
+    }
+
+    /// A dead-letter queue that is missing is made on first use, but a topic of that name would be in its way.
+    fn check_dead_letter(&self, topic: &TopicRecord, config: &GroupConfig) -> Result<()> {
+        let Some(name) = config.dead_letter_queue() else { return Ok(()) };
+        let directory = self.core.directory.load();
+        if directory.get(&topic.namespace, name).is_none_or(|cell| cell.load().queue_group().is_some()) {
+            return Ok(());
+        }
+        let message =
+            format!("{name:?} is a topic and not a queue, so it cannot hold dead letters; name a queue in deadLetter");
+        Err(Error::new(ErrorKind::Conflict, message))
+    }
+}
+
+/// A dead-letter queue's default name is made of two others, and may be longer than either is allowed to be.
+fn check_topic_name(name: &str) -> Result<()> {
+    match name.strip_suffix(".dlq") {
+        Some(stem) if stem.len() <= 2 * limits::MAX_NAME_BYTES + 1 => limits::check_printable("topic or queue", name),
+        _ => limits::check_name("topic or queue", name),
     }
 }
 
