@@ -280,15 +280,15 @@ fn encode_options(options: &Options, wall_time: impl FnOnce() -> Time) -> Result
         options.headers.put(&mut headers);
     }
     // A time becomes a delay here, so that it runs on the broker's steady clock from then on.
-    let delay_ms = match options.due {
-        None => 0,
-        Some(Due::AfterMs(delay_ms)) => delay_ms,
-        Some(Due::At(time)) => to_ms(time - wall_time()),
+    let (delay_ms, given_as) = match options.due {
+        None => (0, "delayMs"),
+        Some(Due::AfterMs(delay_ms)) => (delay_ms, "delayMs"),
+        Some(Due::At(time)) => (to_ms(time - wall_time()), "the wait in ms until deliverAtMs"),
     };
     limits::check_size("the list of headers", headers.len(), MAX_HEADERS_BYTES)?;
     limits::check_size("the dedupe key", options.dedupe_key.as_ref().map_or(0, Vec::len), MAX_NAME_BYTES)?;
     limits::check_size("the tenant", options.tenant.as_ref().map_or(0, String::len), MAX_NAME_BYTES)?;
-    limits::check_delay("delayMs", delay_ms)?;
+    limits::check_delay(given_as, delay_ms)?;
     limits::check_range("ttlMs", options.ttl_ms.unwrap_or(1), 1, u64::MAX)?;
     if options.dedupe_key.as_ref().is_some_and(Vec::is_empty) {
         return Err(Error::invalid("the dedupe key is empty; give a key, or leave it out"));

@@ -116,6 +116,7 @@ fn every_other_limit_is_named() {
     for (route, request, limit) in [
         ("/messages", json!({"body": "", "delayMs": u64::MAX}), "365 days"),
         ("/messages", json!({"body": "", "deliverAtMs": u64::MAX}), "365 days"),
+        ("/messages", json!({"body": "", "deliverAtMs": 1_u64 << 50}), "until deliverAtMs"),
         ("/messages", json!({"body": "", "priority": 256}), "from 0 to 255"),
         ("/lease", json!({"maxMessages": 1001}), "from 1 to 1000"),
         ("/lease", json!({"leaseMs": u64::MAX}), "12 hours"),
