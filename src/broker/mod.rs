@@ -32,6 +32,8 @@ pub use backup::Backup;
 #[cfg(test)]
 pub use boot::start;
 pub use builder::BrokerBuilder;
+#[cfg(feature = "cli")]
+pub(crate) use builder::Layout;
 pub use confirm::Confirm;
 pub use consumer::Consumer;
 pub use dead_letters::Selection;

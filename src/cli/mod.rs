@@ -3,6 +3,7 @@
 mod backup;
 mod bench;
 mod check;
+mod doctor;
 mod findings;
 mod progress;
 mod serve;
@@ -30,6 +31,7 @@ struct Cli {
 enum Command {
     Serve(serve::Serve),
     Bench(bench::Bench),
+    Doctor(doctor::Doctor),
     Backup(backup::Backup),
     Restore(backup::Restore),
     Check(check::Check),
@@ -48,6 +50,7 @@ fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Serve(serve) => serve.run()?,
         Command::Bench(bench) => bench.run()?,
+        Command::Doctor(doctor) => return doctor.run(),
         Command::Backup(backup) => backup.run()?,
         Command::Restore(restore) => restore.run()?,
         Command::Check(check) => return check.run(),

@@ -27,10 +27,7 @@ pub struct Serve {
 
 impl Serve {
     pub fn run(self) -> Result<()> {
-        let settings = match &self.config {
-            Some(path) => self.settings.or(Settings::read(path)?),
-            None => self.settings,
-        };
+        let settings = self.settings.or_file(self.config.as_deref())?;
         start_logging(settings.log_level());
         // Ports come first, so that one that is taken is found out before a long recovery.
         let listeners = vec![Listener::bind(FrontEnd::Http, settings.http())?];

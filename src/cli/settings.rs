@@ -79,7 +79,12 @@ pub struct DataDir {
 }
 
 impl Settings {
-    pub fn read(path: &Path) -> Result<Self> {
+    /// Each setting from `self` if it is there, and otherwise from the file, if there is one.
+    pub fn or_file(self, path: Option<&Path>) -> Result<Self> {
+        Ok(self.or(path.map(Self::read).transpose()?.unwrap_or_default()))
+    }
+
+    fn read(path: &Path) -> Result<Self> {
         let refused = |cause| Error::invalid(format!("cannot read the settings in {}: {cause}", path.display()));
         let text = std::fs::read_to_string(path).map_err(|error| refused(error.to_string()))?;
         Self::parse(&text).map_err(refused)
@@ -95,7 +100,7 @@ impl Settings {
     }
 
     /// Each setting from `self` if it is there, and otherwise from `fallback`.
-    pub fn or(self, fallback: Self) -> Self {
+    fn or(self, fallback: Self) -> Self {
         Self {
             data_dir: self.data_dir.or(fallback.data_dir),
             cores: self.cores.or(fallback.cores),

@@ -115,10 +115,11 @@ pub fn spawn_executor(
 fn cannot_start(cause: &str) -> Error {
     let message = format!(
         "cannot set up io_uring, which Tolva needs: {cause}\n\
-         - In Docker, the default seccomp profile forbids it: run with `--security-opt seccomp=unconfined`, or with a \
-         profile that allows io_uring_setup, io_uring_enter and io_uring_register.\n\
+         - In Docker, the default seccomp profile forbids it: run with `--security-opt seccomp=tuning/seccomp.json`, or \
+         another profile that allows io_uring_setup, io_uring_enter and io_uring_register.\n\
          - On a host, check that `sysctl kernel.io_uring_disabled` is 0 and that Linux is 5.8 or newer.\n\
-         - If memory or descriptors ran out, raise `ulimit -l` or `ulimit -n`."
+         - If memory or descriptors ran out, raise `ulimit -l` or `ulimit -n`.\n\
+         `tolva doctor` tells which it is."
     );
     Error::new(ErrorKind::Unsupported, message)
 }

@@ -2,10 +2,9 @@
 
 use std::process::Command;
 
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use tempfile::TempDir;
 
-use crate::support::{Process, Server, assert_mentions, serve};
+use crate::support::{Process, Server, assert_mentions, serve, without_io_uring};
 
 const ANY_PORT: [&str; 2] = ["--http", "127.0.0.1:0"];
 
@@ -69,17 +68,8 @@ fn locked_data_directory_is_left_to_its_broker() {
     first.get("/readyz").ok();
 }
 
-/// It forbids io_uring as Docker does. A filter binds the thread that installs it, and that thread's children.
 #[test]
 fn forbidden_io_uring_names_the_mend() {
-    const IO_URING_SETUP: i64 = 425;
-    let refusal = SeccompAction::Errno(rustix::io::Errno::PERM.raw_os_error() as u32);
-    let architecture = std::env::consts::ARCH.try_into().unwrap();
-    let filter = SeccompFilter::new([(IO_URING_SETUP, vec![])].into(), SeccompAction::Allow, refusal, architecture);
-    let confined = std::thread::spawn(move || {
-        seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
-        let directory = TempDir::new().unwrap();
-        assert_refuses(serve(directory.path()).args(ANY_PORT), 1, &["io_uring", "seccomp", "kernel.io_uring_disabled"]);
-    });
-    confined.join().unwrap();
+    let (directory, mends) = (TempDir::new().unwrap(), ["io_uring", "seccomp", "kernel.io_uring_disabled"]);
+    without_io_uring(|| assert_refuses(serve(directory.path()).args(ANY_PORT), 1, &mends));
 }

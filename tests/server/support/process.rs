@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
 use rustix::process::{Pid, Signal, kill_process};
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use tempfile::{NamedTempFile, TempDir};
 
 use super::{Client, eventually};
@@ -14,6 +15,19 @@ pub fn serve(directory: &Path) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tolva"));
     command.arg("serve").current_dir(directory).env_clear();
     command
+}
+
+/// Forbids io_uring as Docker does. A filter binds the thread that installs it, and that thread's children.
+pub fn without_io_uring<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    const IO_URING_SETUP: i64 = 425;
+    let refusal = SeccompAction::Errno(rustix::io::Errno::PERM.raw_os_error() as u32);
+    let architecture = std::env::consts::ARCH.try_into().unwrap();
+    let filter = SeccompFilter::new([(IO_URING_SETUP, vec![])].into(), SeccompAction::Allow, refusal, architecture);
+    let confined = || {
+        seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
+        work()
+    };
+    std::thread::scope(|scope| scope.spawn(confined).join().unwrap())
 }
 
 /// A child process and its log. Dropping it kills it.

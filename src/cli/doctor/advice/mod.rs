@@ -1,0 +1,225 @@
+//! Judges readings, and says what to change. Nothing here looks at the machine.
+
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use serde::Serialize;
+
+use super::disk::{Disk, Medium};
+use super::readings::Readings;
+
+const OLDEST_KERNEL: (u32, u32) = (5, 8);
+/// Room for ten thousand connections, and for the segments that are being read and written.
+const AMPLE_DESCRIPTORS: u64 = 16_384;
+/// With less, an executor refuses to start.
+const LEAST_MEMLOCK_BYTES: u64 = 512 << 10;
+/// Each of a shard's three io_uring instances registers its 1 MiB of buffers, and some kernels count the queues too.
+const SHARD_MEMLOCK_BYTES: u64 = 4 << 20;
+/// What the process may take beyond its budget: so much in all, and so much for each shard.
+const OVERHEAD_BYTES: u64 = 64 << 20;
+const SHARD_OVERHEAD_BYTES: u64 = 16 << 20;
+/// A spin this long keeps a core busy under even a light load.
+const LONG_SPIN: Duration = Duration::from_millis(1);
+const AMPLE_FREE_BYTES: u64 = 1 << 30;
+const SLOW_SYNC: Duration = Duration::from_millis(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(into = "&str")]
+pub enum Status {
+    Ok,
+    /// The broker runs, but slower or less safely than it could.
+    Warn,
+    /// The broker cannot run.
+    Fail,
+}
+
+impl Status {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Warn => "warn",
+            Self::Fail => "fail",
+        }
+    }
+}
+
+impl From<Status> for &str {
+    fn from(status: Status) -> Self {
+        status.name()
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub check: &'static str,
+    pub status: Status,
+    pub found: String,
+    pub advice: Option<String>,
+}
+
+impl Finding {
+    fn new(check: &'static str, found: impl ToString) -> Self {
+        Self { check, status: Status::Ok, found: found.to_string(), advice: None }
+    }
+
+    fn warn(self, advice: impl Into<String>) -> Self {
+        Self { status: Status::Warn, advice: Some(advice.into()), ..self }
+    }
+
+    fn fail(self, advice: impl Into<String>) -> Self {
+        Self { status: Status::Fail, ..self.warn(advice) }
+    }
+}
+
+pub fn judge(it: &Readings) -> Vec<Finding> {
+    let checks = [kernel, io_uring, descriptors, memlock, governor, cpu_quota, memory, data_dir];
+    let of_disk = it.disk.iter().flat_map(|disk| [free_space(disk), sync_time(disk)]);
+    checks.iter().map(|check| check(it)).chain(of_disk).collect()
+}
+
+fn kernel(it: &Readings) -> Finding {
+    let finding = Finding::new("kernel", format!("Linux {}", it.kernel_release));
+    let mut numbers = it.kernel_release.split(|c: char| !c.is_ascii_digit()).map_while(|part| part.parse().ok());
+    match numbers.next().zip(numbers.next()) {
+        Some(version) if version < OLDEST_KERNEL => finding.fail("Move to Linux 5.8 or newer."),
+        _ => finding,
+    }
+}
+
+fn io_uring(it: &Readings) -> Finding {
+    let Err(cause) = &it.io_uring else { return Finding::new("io_uring", "works") };
+    Finding::new("io_uring", cause).fail(match it.io_uring_disabled {
+        _ if lacks_memlock(it) => "Raise the memlock limit.",
+        Some(1) => {
+            "It is kept for one group. Add this user to the group in the sysctl kernel.io_uring_group, or run \
+             `sysctl kernel.io_uring_disabled=0`."
+        }
+        Some(2..) => "It is turned off. Run `sysctl kernel.io_uring_disabled=0`.",
+        _ if it.has_seccomp_filter => {
+            "A seccomp filter is in force, and Docker's default one forbids io_uring. Run the container with \
+             `--security-opt seccomp=tuning/seccomp.json`; under systemd, allow @aio in SystemCallFilter."
+        }
+        _ => "Check that the kernel is built with CONFIG_IO_URING, and that SELinux or AppArmor allows it.",
+    })
+}
+
+fn descriptors(it: &Readings) -> Finding {
+    let finding = Finding::new("descriptors", it.descriptors.map_or("unlimited".to_owned(), |most| most.to_string()));
+    match it.descriptors {
+        Some(..AMPLE_DESCRIPTORS) => finding.warn(
+            "Each connection takes one. Raise the limit with `ulimit -n 65536`, LimitNOFILE=65536 under systemd, or \
+             `--ulimit nofile=65536` in Docker.",
+        ),
+        _ => finding,
+    }
+}
+
+fn lacks_memlock(it: &Readings) -> bool {
+    it.memlock_bytes.is_some_and(|bytes| bytes < LEAST_MEMLOCK_BYTES)
+}
+
+fn memlock(it: &Readings) -> Finding {
+    let Some(bytes) = it.memlock_bytes else { return Finding::new("memlock", "unlimited") };
+    let (finding, wanted) = (Finding::new("memlock", ByteSize(bytes)), it.shards * SHARD_MEMLOCK_BYTES);
+    let mend = format!(
+        "Raise the limit with `ulimit -l {}`, LimitMEMLOCK={wanted} under systemd, or `--ulimit memlock={wanted}` in \
+         Docker.",
+        wanted >> 10
+    );
+    if lacks_memlock(it) {
+        finding.fail(format!("A shard cannot start with so little. {mend}"))
+    } else if bytes < wanted && !it.may_lock_any_memory {
+        finding.warn(format!("Each shard locks up to 4 MiB for io_uring. {mend}"))
+    } else {
+        finding
+    }
+}
+
+fn governor(it: &Readings) -> Finding {
+    if it.governors.is_empty() {
+        return Finding::new("governor", "none: this system does not set the cores' speed");
+    }
+    let finding = Finding::new("governor", Vec::from_iter(it.governors.iter().map(String::as_str)).join(", "));
+    if it.governors.iter().all(|governor| governor == "performance") {
+        return finding;
+    }
+    finding.warn("A core that has slowed down answers late. Run `cpupower frequency-set -g performance`.")
+}
+
+fn cpu_quota(it: &Readings) -> Finding {
+    let Some(cpus) = it.cgroup.cpus else { return Finding::new("cpu_quota", "none") };
+    let finding = Finding::new("cpu_quota", format!("{cpus:.2} CPUs for {}", shards(it)));
+    if cpus < it.shards as f64 {
+        let fewer =
+            if cpus >= 1.0 { format!(", or give --cores no more than {}", cpus.floor()) } else { String::new() };
+        finding.warn(format!("Shards stall whenever the quota runs out. Raise it to {}{fewer}.", it.shards))
+    } else if it.longest_spin >= LONG_SPIN && cpus < it.shards as f64 + 1.0 {
+        finding.warn("Spinning shards use up the quota, and then stall. Lower --spin, or set a cpuset and no quota.")
+    } else {
+        finding
+    }
+}
+
+fn memory(it: &Readings) -> Finding {
+    let overhead = OVERHEAD_BYTES + it.shards * SHARD_OVERHEAD_BYTES;
+    let peak = it.budget_bytes.saturating_add(overhead);
+    let needs = format!("a budget of {} on {} takes up to {}", ByteSize(it.budget_bytes), shards(it), ByteSize(peak));
+    let limits = [(it.cgroup.memory_bytes, "the cgroup"), (it.installed_bytes, "the machine")];
+    let Some((limit, owner)) = limits.into_iter().filter_map(|(bytes, owner)| Some((bytes?, owner))).min() else {
+        return Finding::new("memory", needs);
+    };
+    let finding = Finding::new("memory", format!("{needs}; {owner} has {}", ByteSize(limit)));
+    if peak <= limit {
+        return finding;
+    }
+    let lower = match limit.saturating_sub(overhead) >> 20 {
+        0 => String::new(),
+        mib => format!(", or set --memory {mib}MiB"),
+    };
+    finding.warn(format!("The kernel may kill the broker as its budget fills. Give {owner} {}{lower}.", ByteSize(peak)))
+}
+
+fn data_dir(it: &Readings) -> Finding {
+    let path = it.data_dir.display();
+    let disk = match &it.disk {
+        Ok(disk) => disk,
+        Err(cause) => {
+            return Finding::new("data_dir", format!("cannot write to {path}: {cause}"))
+                .fail("Set --data-dir to a directory that this user can write to.");
+        }
+    };
+    let finding = Finding::new("data_dir", format!("{path}, on {}", disk.file_system));
+    match disk.medium {
+        Medium::Local => finding,
+        Medium::Memory => finding.warn("It is in memory, so a reboot loses every message. Set --data-dir on a disk."),
+        Medium::Overlay => finding.warn("It goes when the container is removed. Mount a volume there."),
+        Medium::Remote => finding.warn("Its syncs and locks are only as good as its server's. Use a local disk."),
+    }
+}
+
+fn free_space(disk: &Disk) -> Finding {
+    let finding = Finding::new("free_space", ByteSize(disk.free_bytes));
+    if disk.free_bytes >= AMPLE_FREE_BYTES {
+        return finding;
+    }
+    finding.warn("Publishes are refused while the disk is full. Make room, or cap each topic with maxBytes.")
+}
+
+fn sync_time(disk: &Disk) -> Finding {
+    let (median_us, slowest_us) = (disk.median_sync.as_micros(), disk.slowest_sync.as_micros());
+    let finding = Finding::new("sync_time", format!("{median_us} µs at the median, and {slowest_us} µs at most"));
+    if disk.median_sync < SLOW_SYNC {
+        return finding;
+    }
+    finding.warn(
+        "Each confirm under durability \"fsync\" waits for a sync. Use a faster disk, keep many publishes in flight, or \
+         use \"write\" for topics that can lose their last 100 ms to a power cut.",
+    )
+}
+
+fn shards(it: &Readings) -> String {
+    if it.shards == 1 { "1 shard".to_owned() } else { format!("{} shards", it.shards) }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,78 @@
+//! What the machine says of itself. Nothing here passes judgement.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustix::process::{Resource, getrlimit};
+use rustix::thread::CapabilitySet;
+
+use super::cgroup::Cgroup;
+use super::disk::Disk;
+use crate::broker::Layout;
+use crate::runtime::spawn_executor;
+
+/// A limit of `None` is unlimited.
+#[derive(Clone, Debug)]
+pub struct Readings {
+    pub shards: u64,
+    pub budget_bytes: u64,
+    pub longest_spin: Duration,
+    pub kernel_release: String,
+    /// Whether an executor started, and if not, why.
+    pub io_uring: Result<(), String>,
+    /// The sysctl `kernel.io_uring_disabled`, which Linux has had since 6.6.
+    pub io_uring_disabled: Option<u8>,
+    pub has_seccomp_filter: bool,
+    pub descriptors: Option<u64>,
+    pub memlock_bytes: Option<u64>,
+    /// With `CAP_IPC_LOCK`, the kernel does not hold the process to `memlock_bytes`.
+    pub may_lock_any_memory: bool,
+    /// Those of the shards' cores. A virtual machine usually has none.
+    pub governors: BTreeSet<String>,
+    pub cgroup: Cgroup,
+    pub installed_bytes: Option<u64>,
+    pub data_dir: PathBuf,
+    pub disk: Result<Disk, String>,
+}
+
+impl Readings {
+    pub fn take(Layout { cores, tunings, memory_bytes }: Layout, data_dir: &Path) -> Self {
+        let governor = |core| read(format!("/sys/devices/system/cpu/cpu{core}/cpufreq/scaling_governor"));
+        let capabilities = rustix::thread::capabilities(None);
+        Self {
+            shards: cores.len() as u64,
+            budget_bytes: memory_bytes,
+            longest_spin: tunings.iter().map(|tuning| tuning.spin).max().unwrap_or_default(),
+            kernel_release: rustix::system::uname().release().to_string_lossy().into_owned(),
+            io_uring: start_executor(cores[0]),
+            io_uring_disabled: read("/proc/sys/kernel/io_uring_disabled").and_then(|text| text.parse().ok()),
+            has_seccomp_filter: number_in("/proc/self/status", "Seccomp:") == Some(2),
+            descriptors: getrlimit(Resource::Nofile).current,
+            memlock_bytes: getrlimit(Resource::Memlock).current,
+            may_lock_any_memory: capabilities.is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK)),
+            governors: cores.iter().filter_map(governor).collect(),
+            cgroup: Cgroup::read(Path::new("/sys/fs/cgroup"), &read("/proc/self/cgroup").unwrap_or_default()),
+            installed_bytes: number_in("/proc/meminfo", "MemTotal:").map(|kib| kib << 10),
+            data_dir: data_dir.to_owned(),
+            disk: Disk::probe(data_dir).map_err(|error| error.to_string()),
+        }
+    }
+}
+
+/// The same start that a shard makes, so that whatever would stop one shows here.
+fn start_executor(core: usize) -> Result<(), String> {
+    let thread = spawn_executor(core, |_| Box::pin(async {}), |_| ());
+    // The lines after the first list every mend, and the other readings tell which of them applies.
+    let thread = thread.map_err(|error| error.to_string().lines().next().unwrap_or_default().to_owned())?;
+    thread.join().map_err(|_| "the executor panicked".to_owned())
+}
+
+pub fn read(path: impl AsRef<Path>) -> Option<String> {
+    std::fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
+}
+
+/// The number that follows `label` in one of the kernel's tables.
+fn number_in(path: &str, label: &str) -> Option<u64> {
+    read(path)?.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next()?.parse().ok())
+}
