@@ -39,6 +39,7 @@ impl Budget {
         self.used.load(Ordering::SeqCst)
     }
 
+    #[cfg(feature = "server")]
     pub fn cache_bytes(&self) -> usize {
         self.total - self.limit
     }
