@@ -20,18 +20,26 @@
 //! |---|---|
 //! | `engine` | the embedded broker |
 //! | `server` | its network front ends |
+//! | `client` | the [`client`] of a server, which needs neither the engine nor io_uring |
 //! | `cli` (default) | the `tolva` binary |
-#![cfg_attr(not(feature = "engine"), expect(dead_code, reason = "only the engine uses all of the model"))]
+#![cfg_attr(
+    not(feature = "cli"),
+    allow(dead_code, unused_macros, unused_imports, reason = "each feature uses a part of what they share")
+)]
 
 mod model;
 
 #[cfg(feature = "cli")]
 mod bench;
+#[cfg(any(feature = "engine", feature = "client"))]
+mod blocking;
 #[cfg(feature = "engine")]
 mod broker;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+#[cfg(feature = "client")]
+pub mod client;
 #[cfg(any(feature = "internals", all(test, feature = "engine")))]
 #[doc(hidden)]
 pub mod internals;
@@ -47,12 +55,11 @@ mod shard;
 mod sim;
 #[cfg(feature = "engine")]
 mod storage;
+#[cfg(any(feature = "client", feature = "server"))]
+mod wire;
 
 #[cfg(feature = "engine")]
-pub use broker::{
-    Backup, Broker, BrokerBuilder, Confirm, Consumer, CoreTuning, Cursor, Delivery, Group, MessagePage, Producer,
-    Queue, ReadPage, Selection, Topic, restore,
-};
+pub use broker::{Backup, Broker, BrokerBuilder, Confirm, Consumer, CoreTuning, Delivery, Group, Producer, Queue, Topic, restore};
 pub use model::config::{
     Backoff, DeadLetterTarget, DeliveryMode, Durability, GroupConfig, Order, Overflow, Position, QueueConfig,
     Retention, TopicConfig,
@@ -62,7 +69,9 @@ pub use model::header::{Header, HeaderValue};
 pub use model::ids::MessageId;
 pub use model::limits;
 pub use model::message::{IntoBody, Message};
+pub use model::page::{Cursor, MessagePage, ReadPage};
 pub use model::receipt::{LeaseOptions, Nack, Receipt};
+pub use model::selection::Selection;
 pub use model::stats::{GroupOffsets, GroupStats, HotKey, PartitionOffsets, TopicStats};
 pub use model::stored::{DeadLetter, Published, StoredMessage};
 #[cfg(feature = "engine")]

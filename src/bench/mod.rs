@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 pub use report::Report;
 pub use stamp::STAMP_BYTES;
-pub use target::{Target, bare_channels, queues};
+pub use target::{Target, bare_channels, queues, remote_queues};
 
 use self::audit::KeyOrder;
 use crate::Result;

@@ -1,11 +1,13 @@
 //! What a load runs against: a queue, or a bare channel that shows what the same threads could do with no broker.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 
 use super::Load;
-use crate::{Broker, Confirm, Consumer, Delivery, Durability, Message, Producer, Published, QueueConfig, Result};
+use crate::client::{self, ClientBuilder};
+use crate::model::outcome::Confirmed;
+use crate::{Broker, Consumer, Durability, Message, Producer, Published, QueueConfig, Result};
 
 /// A result that may not have come yet.
 pub trait Pending {
@@ -26,41 +28,61 @@ pub trait Target: Sync {
     fn ack(received: Self::Received) -> Result<Self::Acked>;
 }
 
-pub struct Queue(Producer, Consumer);
+pub struct Embedded(Producer, Consumer);
 
-pub fn queues(broker: &Broker, load: &Load, durability: Durability) -> Result<Vec<Queue>> {
+pub fn queues(broker: &Broker, load: &Load, durability: Durability) -> Result<Vec<Embedded>> {
     let open = |topic| {
         let queue = broker.queue(&format!("bench-{topic}"), QueueConfig::default().durability(durability))?;
-        Ok(Queue(queue.producer(), queue.consumer()?))
+        Ok(Embedded(queue.producer(), queue.consumer()?))
     };
     (0..load.topics).map(open).collect()
 }
 
-impl Target for Queue {
-    type Received = Delivery;
-    type Sent = Confirm<Published>;
-    type Acked = Confirm<()>;
+/// A queue of the run's own on a server, with one connection for its producers and one for its consumers.
+pub struct Remote(client::Producer, client::Consumer, client::Queue);
 
-    fn send(&self, body: Vec<u8>, key: Option<&[u8]>) -> Result<Self::Sent> {
-        self.0.send(key.into_iter().fold(Message::new(body), Message::ordering_key))
-    }
+pub fn remote_queues(clients: &ClientBuilder, load: &Load, durability: Durability) -> Result<Vec<Remote>> {
+    let run = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
+    let open = |topic| {
+        let name = format!("bench-{run:x}-{topic}");
+        let queue = clients.clone().connect()?.queue(&name, QueueConfig::default().durability(durability))?;
+        Ok(Remote(queue.producer(), clients.clone().connect()?.open_queue(&name)?.consumer()?, queue))
+    };
+    (0..load.topics).map(open).collect()
+}
 
-    fn receive(&self, timeout: Duration) -> Result<Option<Delivery>> {
-        self.1.recv_timeout(timeout)
-    }
-
-    fn body(delivery: &Delivery) -> &[u8] {
-        delivery.body()
-    }
-
-    fn ack(delivery: Delivery) -> Result<Self::Acked> {
-        delivery.ack()
+impl Drop for Remote {
+    fn drop(&mut self) {
+        self.2.delete().ok();
     }
 }
 
-macro_rules! pending_confirm {
-    ($($outcome:ty),+) => {$(
-        impl Pending for Confirm<$outcome> {
+/// The embedded API and the client's have one shape.
+macro_rules! queue_target {
+    ($target:ty, $($api:ident)::+) => {
+        impl Target for $target {
+            type Received = $($api)::+::Delivery;
+            type Sent = $($api)::+::Confirm<Published>;
+            type Acked = $($api)::+::Confirm<()>;
+
+            fn send(&self, body: Vec<u8>, key: Option<&[u8]>) -> Result<Self::Sent> {
+                self.0.send(key.into_iter().fold(Message::new(body), Message::ordering_key))
+            }
+
+            fn receive(&self, timeout: Duration) -> Result<Option<Self::Received>> {
+                self.1.recv_timeout(timeout)
+            }
+
+            fn body(delivery: &Self::Received) -> &[u8] {
+                delivery.body()
+            }
+
+            fn ack(delivery: Self::Received) -> Result<Self::Acked> {
+                delivery.ack()
+            }
+        }
+
+        impl<T: Confirmed> Pending for $($api)::+::Confirm<T> {
             fn has_come(&self) -> Result<bool> {
                 Ok(self.try_wait().transpose()?.is_some())
             }
@@ -70,10 +92,11 @@ macro_rules! pending_confirm {
                 self.has_come()
             }
         }
-    )+};
+    };
 }
 
-pending_confirm!(Published, ());
+queue_target!(Embedded, crate);
+queue_target!(Remote, crate::client);
 
 pub struct Channel(flume::Sender<Bytes>, flume::Receiver<Bytes>);
 

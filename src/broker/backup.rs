@@ -11,7 +11,7 @@ use bytes::{Buf, Bytes};
 use futures_util::future::{Either, select};
 
 use super::Broker;
-use super::blocking::blocking_twins;
+use crate::blocking::blocking_twins;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::shard::{Pin, Shard};
 use crate::storage::{Cut, Dir, FileName, Open, Progress, Sources};

@@ -6,9 +6,9 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::blocking::block_on;
 use super::tuning::{CoreTuning, Wishes};
 use super::{Broker, Threads, boot};
+use crate::blocking::block_on;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::limits;
 use crate::runtime::{DirLock, SystemClock, UringDisk, choose_cores, spawn_executor};

@@ -7,47 +7,18 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use super::blocking::{block_on, block_on_for};
-use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::stored::Published;
-use crate::partition::Appended;
+use crate::blocking::{block_on, block_on_for};
+use crate::model::error::{Error, Result};
+use crate::model::outcome::{Confirmed, no_confirm};
 use crate::shard::Promise;
 
 /// A result that is on its way. [`wait`](Self::wait) for it, `.await` it, or drop it: the operation goes on regardless.
 ///
-/// A publish confirms with [`Published`]. An ack, nack, release or extension confirms with `()`, or fails with
-/// [`ErrorKind::Stale`].
+/// A publish confirms with [`Published`](crate::Published). An ack, nack, release or extension confirms with `()`, or fails with
+/// [`ErrorKind::Stale`](crate::ErrorKind::Stale).
 pub struct Confirm<T: Confirmed> {
     batch: Arc<Promise<T::Batch>>,
     place: u32,
-}
-
-/// What can be read off the outcome of a batch. It cannot be named outside the crate, so it cannot be implemented.
-pub trait Confirmed: Sized {
-    type Batch: Send + Sync;
-
-    fn at(batch: &Self::Batch, place: u32) -> Result<Self>;
-}
-
-impl Confirmed for Published {
-    type Batch = Appended;
-
-    #[inline]
-    fn at(batch: &Appended, place: u32) -> Result<Self> {
-        batch.published(place)
-    }
-}
-
-impl Confirmed for () {
-    /// The places of the stale settlements.
-    type Batch = Vec<u32>;
-
-    fn at(stale: &Vec<u32>, place: u32) -> Result<()> {
-        if stale.binary_search(&place).is_err() {
-            return Ok(());
-        }
-        Err(Error::new(ErrorKind::Stale, "the receipt is stale: its message has been leased again, or is gone"))
-    }
 }
 
 impl<T: Confirmed> Confirm<T> {
@@ -65,6 +36,12 @@ impl<T: Confirmed> Confirm<T> {
         self.batch.poll(context).map(|outcome| self.read(outcome))
     }
 
+    /// The outcome of the whole batch that this is part of.
+    #[cfg(feature = "server")]
+    pub(crate) async fn whole_batch(&self) -> Result<&T::Batch> {
+        poll_fn(|context| self.batch.poll(context)).await.as_ref().map_err(Error::clone)
+    }
+
     /// The result, if it has come.
     #[inline]
     pub fn try_wait(&self) -> Option<Result<T>> {
@@ -76,14 +53,9 @@ impl<T: Confirmed> Confirm<T> {
         block_on(poll_fn(|context| self.poll_outcome(context)))
     }
 
-    /// Blocks for at most `timeout`. After [`ErrorKind::Timeout`], the result can be waited for again.
+    /// Blocks for at most `timeout`. After [`ErrorKind::Timeout`](crate::ErrorKind::Timeout), the result can be waited for again.
     pub fn wait_timeout(&self, timeout: Duration) -> Result<T> {
-        block_on_for(timeout, poll_fn(|context| self.poll_outcome(context))).unwrap_or_else(|| {
-            Err(Error::new(
-                ErrorKind::Timeout,
-                format!("no confirm came in {timeout:?}; the operation may still take effect"),
-            ))
-        })
+        block_on_for(timeout, poll_fn(|context| self.poll_outcome(context))).unwrap_or_else(|| Err(no_confirm(timeout)))
     }
 }
 

@@ -4,9 +4,9 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::blocking::{block_on, block_on_for};
 use super::confirm::Confirm;
 use super::{Delivery, Group};
+use crate::blocking::{block_on, block_on_for};
 use crate::model::error::{Error, Result};
 use crate::model::receipt::{LeaseOptions, Nack, Receipt, Verdict};
 use crate::model::time::{Time, to_ms};
@@ -119,7 +119,10 @@ impl Consumer {
             options.max_messages -= leased.len();
             bytes += leased.bytes();
             answers.push(leased);
-            if options.max_messages > 0 && bytes < TOP_UP_BELOW_BYTES && self.has_time(options, &mut top_up_until) {
+            if options.max_messages > 0
+                && bytes < TOP_UP_BELOW_BYTES.min(options.enough_bytes)
+                && self.has_time(options, &mut top_up_until)
+            {
                 // An error will still be there for the next call.
                 next = self.queue().request(options, Patience::None).await.ok().flatten();
             }
@@ -168,7 +171,7 @@ impl Consumer {
         Err(Error::invalid(format!("the receipt was not issued by {topic:?}; settle it where its message was leased")))
     }
 
-    fn settle(&self, receipt: Receipt, verdict: Verdict) -> Result<Confirm<()>> {
+    pub(crate) fn settle(&self, receipt: Receipt, verdict: Verdict) -> Result<Confirm<()>> {
         self.check(receipt)?;
         verdict.check()?;
         let Receipt { partition, offset, token, .. } = receipt;

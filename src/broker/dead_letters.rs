@@ -1,17 +1,18 @@
 //! A group's dead letters: listing them, sending them back, and discarding them.
 
-use std::collections::HashSet;
 use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::future::{Either, select, try_join_all};
 
-use super::blocking::blocking_twins;
-use super::paging::{self, Cursor, MessagePage};
+use super::paging;
 use super::{Group, Queue};
+use crate::blocking::blocking_twins;
 use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::ids::{GroupId, MessageId, Offset};
+use crate::model::ids::{GroupId, Offset};
 use crate::model::limits;
+use crate::model::page::{Cursor, MessagePage};
+use crate::model::selection::Selection;
 use crate::model::stored::StoredMessage;
 use crate::model::time::Time;
 use crate::partition::{Partition, Stall};
@@ -21,39 +22,6 @@ const BATCH: usize = 256;
 const MOVES_PATIENCE: Duration = Duration::from_secs(5);
 /// How long a listing waits for dead letters that are on their way.
 const ARRIVALS_PATIENCE: Duration = Duration::from_secs(1);
-
-/// Which dead letters to replay or discard. The default is all that are there when the call starts.
-#[derive(Clone, Debug, Default)]
-#[must_use]
-pub struct Selection {
-    ids: Option<HashSet<MessageId>>,
-    max_messages: Option<u64>,
-    rate_per_sec: Option<f64>,
-}
-
-impl Selection {
-    /// Every dead letter.
-    pub fn all() -> Self {
-        Self::default()
-    }
-
-    /// Only the dead letters with these ids. An id that is not there is passed over.
-    pub fn ids(ids: impl IntoIterator<Item = MessageId>) -> Self {
-        Self { ids: Some(ids.into_iter().collect()), ..Self::default() }
-    }
-
-    /// No more than this many, oldest first.
-    pub fn max_messages(mut self, count: u64) -> Self {
-        self.max_messages = Some(count);
-        self
-    }
-
-    /// No faster than this. The call lasts until the last has gone.
-    pub fn rate_per_sec(mut self, rate: f64) -> Self {
-        self.rate_per_sec = Some(rate);
-        self
-    }
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Fate {

@@ -45,6 +45,12 @@ impl Delivery {
         Receipt { group: self.queue.group, partition: message.partition.index, offset: message.offset, token: *token }
     }
 
+    /// Whether it came settled, as it does from a group that delivers at most once.
+    #[cfg(feature = "server")]
+    pub(crate) fn is_settled(&self) -> bool {
+        self.is_settled
+    }
+
     /// Leaves the lease running, to be settled by receipt through a [`Consumer`](crate::Consumer).
     pub fn into_receipt(mut self) -> Receipt {
         self.is_settled = true;
@@ -108,7 +114,7 @@ impl Drop for Delivery {
     fn drop(&mut self) {
         if !self.is_settled {
             // If the broker has stopped, the lease runs out by itself.
-            self.say(Verdict::Nack(Box::new(Nack::retry().reason("the consumer dropped it without settling it")))).ok();
+            self.say(Verdict::Nack(Box::new(Nack::dropped()))).ok();
         }
     }
 }

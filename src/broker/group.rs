@@ -3,13 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::blocking::blocking_twins;
 use super::catalog::Declaration;
-use super::paging::{self, Cursor, MessagePage};
+use super::paging;
 use super::{Consumer, Topic};
+use crate::blocking::blocking_twins;
 use crate::model::config::{GroupConfig, Position};
 use crate::model::error::Result;
 use crate::model::ids::GroupId;
+use crate::model::page::{Cursor, MessagePage};
 use crate::model::stats::{GroupOffsets, GroupStats};
 use crate::model::time::Time;
 use crate::partition::{Partition, Search, Stall};
@@ -48,7 +49,7 @@ impl Group {
         self.with_config(GroupConfig::clone).named(self.topic.name(), self.name())
     }
 
-    pub(super) fn lease_ms(&self) -> u64 {
+    pub(crate) fn lease_ms(&self) -> u64 {
         self.with_config(|config| config.lease_ms)
     }
 
@@ -170,7 +171,7 @@ impl Group {
         Ok(())
     }
 
-    pub(super) fn id(&self) -> GroupId {
+    pub(crate) fn id(&self) -> GroupId {
         self.queue.group
     }
 

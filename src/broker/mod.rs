@@ -3,8 +3,8 @@
 //! Each operation is written once, as an async function that runs on any executor. Its blocking form parks the
 //! calling thread on that same function.
 
+mod admission;
 mod backup;
-mod blocking;
 mod boot;
 mod builder;
 mod catalog;
@@ -15,11 +15,12 @@ mod delivery;
 mod directory;
 mod group;
 mod mover;
+#[cfg(feature = "server")]
+mod packed_run;
 mod paging;
 mod producer;
 mod queue;
 mod restore;
-mod routing;
 mod topic;
 mod tuning;
 
@@ -36,19 +37,19 @@ pub use builder::BrokerBuilder;
 pub(crate) use builder::Layout;
 pub use confirm::Confirm;
 pub use consumer::Consumer;
-pub use dead_letters::Selection;
 pub use delivery::Delivery;
 pub use group::Group;
-pub use paging::{Cursor, MessagePage, ReadPage};
+#[cfg(feature = "server")]
+pub(crate) use packed_run::PackedRun;
 pub use producer::Producer;
 pub use queue::Queue;
 pub use restore::restore;
 pub use topic::Topic;
 pub use tuning::CoreTuning;
 
-use self::blocking::blocking_twins;
 use self::catalog::{Declaration, Request};
 use self::directory::Directory;
+use crate::blocking::blocking_twins;
 use crate::model::config::{QueueConfig, TopicConfig};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::runtime::DirLock;

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures_util::future::select;
 
 use super::directory::TopicState;
-use super::{Broker, Group, Topic, producer};
+use super::{Broker, Group, Topic, admission};
 use crate::model::codec::Codec;
 use crate::model::config::{DeadLetterTarget, QueueConfig};
 use crate::model::error::{ErrorKind, Result};
@@ -168,12 +168,12 @@ fn take_room(state: &TopicState, message: &Packing<'_>) -> Result<Usage, Refusal
     if state.record.config.is_durable() && memory > gate.shared.budget.largest_charge() {
         return overdraw(state, message);
     }
-    let reserved = producer::reserve(&state.record.config, gate, message)?;
+    let reserved = admission::reserve(&state.record.config, gate, memory)?;
     if gate.try_charge(memory) {
         return Ok(Usage { memory, ..reserved });
     }
     gate.unreserve(reserved);
-    producer::starve(state, memory);
+    admission::starve(state, memory);
     Err(Refusal::Memory)
 }
 
@@ -182,10 +182,10 @@ fn take_room(state: &TopicState, message: &Packing<'_>) -> Result<Usage, Refusal
 fn overdraw(state: &TopicState, message: &Packing<'_>) -> Result<Usage, Refusal> {
     let (gate, memory) = (state.gate(), message.packed_bytes());
     if !gate.has_memory_for(1) {
-        producer::starve(state, 1);
+        admission::starve(state, 1);
         return Err(Refusal::Memory);
     }
-    let reserved = producer::reserve_whatever_the_budget(&state.record.config, gate, message)?;
+    let reserved = admission::reserve_whatever_the_budget(&state.record.config, gate, message.packed_bytes())?;
     gate.replace(Usage::default(), Usage { memory, ..Usage::default() });
     Ok(Usage { memory, ..reserved })
 }

@@ -1,65 +1,17 @@
 //! Looking through messages a page at a time, without consuming them.
 
-use std::fmt;
-use std::str::FromStr;
 use std::sync::Arc;
 
-use crate::model::error::{Error, Result};
+use crate::model::error::Result;
 use crate::model::ids::{GroupId, Offset};
 use crate::model::limits::{self, MAX_BATCH_BYTES, MAX_BATCH_MESSAGES};
+use crate::model::page::{Cursor, MessagePage};
 use crate::model::stored::StoredMessage;
 use crate::partition::Page;
 use crate::shard::{Call, Port};
 
 /// A page ends once it has this much. One more message then keeps it within the limit of a reply.
 const PAGE_BYTES: usize = MAX_BATCH_BYTES / 4;
-
-/// Where a page starts. The default is the beginning.
-///
-/// It displays as, and parses from, an opaque string.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Cursor {
-    partition: u32,
-    offset: Offset,
-}
-
-/// Messages of a group, partition by partition and oldest first.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct MessagePage {
-    /// The messages.
-    pub messages: Vec<StoredMessage>,
-    /// Where the next page starts, unless this was the last.
-    pub next: Option<Cursor>,
-}
-
-/// Messages of one partition, in order.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct ReadPage {
-    /// The messages.
-    pub messages: Vec<StoredMessage>,
-    /// The offset to read on from.
-    pub next_offset: u64,
-}
-
-impl fmt::Display for Cursor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.partition, self.offset.0)
-    }
-}
-
-impl FromStr for Cursor {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let parse = |(partition, offset): (&str, &str)| {
-            Some(Self { partition: partition.parse().ok()?, offset: Offset(offset.parse().ok()?).min(Offset::LIMIT) })
-        };
-        let invalid = || Error::invalid(format!("\"{text:.80}\" is not a cursor; use the `next` of the page before"));
-        text.split_once('-').and_then(parse).ok_or_else(invalid)
-    }
-}
 
 pub fn check_page_size(max_messages: usize) -> Result<()> {
     limits::check_range("maxMessages", max_messages as u64, 1, MAX_BATCH_MESSAGES as u64)

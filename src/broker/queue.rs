@@ -2,8 +2,8 @@
 
 use std::ops::Deref;
 
-use super::blocking::blocking_twins;
 use super::{Group, Producer, Topic};
+use crate::blocking::blocking_twins;
 use crate::model::config::QueueConfig;
 use crate::model::error::{Error, ErrorKind, Result};
 

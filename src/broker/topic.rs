@@ -6,14 +6,16 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 
-use super::blocking::{block_on_for, blocking_twins};
 use super::catalog::Declaration;
 use super::directory::{TopicCell, TopicState};
-use super::paging::{self, ReadPage};
-use super::{Broker, Group, Producer, routing};
+use super::paging;
+use super::{Broker, Group, Producer};
+use crate::blocking::{block_on_for, blocking_twins};
 use crate::model::config::{GroupConfig, Position, TopicConfig};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::{Offset, TopicId};
+use crate::model::page::ReadPage;
+use crate::model::routing;
 use crate::model::stats::{PartitionOffsets, TopicStats};
 use crate::model::time::Time;
 use crate::partition::{Partition, Search, Stall};
@@ -165,11 +167,11 @@ impl Topic {
         self.broker.declare(&self.name, Some(self), declaration).await?.open_group(name)
     }
 
-    pub(super) fn broker(&self) -> &Broker {
+    pub(crate) fn broker(&self) -> &Broker {
         &self.broker
     }
 
-    pub(super) fn id(&self) -> TopicId {
+    pub(crate) fn id(&self) -> TopicId {
         self.state().record.id
     }
 
@@ -181,6 +183,13 @@ impl Topic {
 
     pub(super) fn state_owned(&self) -> Arc<TopicState> {
         self.cell.load_full()
+    }
+
+    /// How many partitions there are, and the shard that owns the first.
+    #[cfg(feature = "server")]
+    pub(crate) fn layout(&self) -> (u32, usize) {
+        let ports = &self.state().ports;
+        (ports.len() as u32, ports[0].shard())
     }
 
     pub(super) fn port(&self, partition: u32) -> Result<Arc<Port>> {

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::{print, units};
 use crate::bench::{self, Load, Report, STAMP_BYTES, Target};
+use crate::client::{Client, ClientBuilder, DEFAULT_URL};
 use crate::{Broker, Durability, Error, ErrorKind, Result, limits};
 
 const MAX_THREADS: u64 = 4096;
@@ -25,6 +26,12 @@ pub struct Bench {
     /// Where the broker runs.
     #[arg(default_value = "embedded")]
     mode: Mode,
+    /// The server, for `network`.
+    #[arg(long, env = "TOLVA_URL", default_value = DEFAULT_URL)]
+    url: String,
+    /// Hold every connection on this shard, for `network` [default: each moves to its topic's]
+    #[arg(long, value_name = "N")]
+    shard: Option<u32>,
     /// Threads that publish.
     #[arg(long, value_name = "N", default_value = "16", value_parser = units::count::<usize>)]
     producers: usize,
@@ -76,6 +83,8 @@ pub struct Bench {
 enum Mode {
     /// In this process, through the library.
     Embedded,
+    /// A running server, over the native protocol. Each topic gets two connections, and is deleted afterwards.
+    Network,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -101,6 +110,7 @@ impl Bench {
         let report = match (self.baseline, self.mode) {
             (Some(Baseline::Flume), _) => on_flume()?,
             (None, Mode::Embedded) => self.on_embedded(&load)?,
+            (None, Mode::Network) => self.on_network(&load)?,
         };
         let outcome = Outcome { report, baseline: self.compare.then(on_flume).transpose()? };
         print(if self.json {
@@ -127,8 +137,18 @@ impl Bench {
         Ok(Load { producers, consumers, topics, size, keys, rate, window, warm_up, duration })
     }
 
+    fn durability(&self) -> Durability {
+        serde_json::from_value(self.durability.to_lowercase().into()).expect("clap checked it")
+    }
+
+    fn on_network(&self, load: &Load) -> Result<Report> {
+        let clients =
+            self.shard.into_iter().fold(Client::builder(&self.url).prefetch(load.window), ClientBuilder::shard);
+        measure("tolva", load, &bench::remote_queues(&clients, load, self.durability())?)
+    }
+
     fn on_embedded(&self, load: &Load) -> Result<Report> {
-        let durability = serde_json::from_value(self.durability.to_lowercase().into()).expect("clap checked it");
+        let durability = self.durability();
         let data = (durability != Durability::Memory).then(|| self.scratch_dir()).transpose()?;
         let builder = data.iter().fold(Broker::builder(), |builder, data| builder.data_dir(data.path()));
         let broker = self.cores.iter().fold(builder, |builder, cores| builder.cores(cores.clone())).open()?;

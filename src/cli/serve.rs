@@ -9,7 +9,7 @@ use signal_hook::low_level::signal_name;
 use tracing::level_filters::LevelFilter;
 
 use super::settings::Settings;
-use crate::server::{FrontEnd, Listener, Server};
+use crate::server::{Listener, Server};
 use crate::{Broker, Error, ErrorKind, Result};
 
 /// Run the broker.
@@ -30,9 +30,9 @@ impl Serve {
         let settings = self.settings.or_file(self.config.as_deref())?;
         start_logging(settings.log_level());
         // Ports come first, so that one that is taken is found out before a long recovery.
-        let listeners = vec![Listener::bind(FrontEnd::Http, settings.http())?];
-        let urls = Vec::from_iter(listeners.iter().map(|it| format!("{}://{}", it.front_end(), it.address())));
-        if listeners.iter().any(|listener| !listener.address().ip().is_loopback()) {
+        let listeners = settings.listeners()?;
+        let urls = Vec::from_iter(listeners.iter().map(Listener::url));
+        if listeners.iter().filter_map(Listener::address).any(|address| !address.ip().is_loopback()) {
             tracing::warn!("listening beyond loopback: whoever can connect can read and delete every queue");
         }
         let broker = settings.broker().open()?;

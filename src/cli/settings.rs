@@ -11,11 +11,12 @@ use tracing::level_filters::LevelFilter;
 
 use super::tuning::{self, Override};
 use super::units;
-use crate::server::spelling;
+use crate::server::{FrontEnd, Listener, spelling};
 use crate::{Broker, BrokerBuilder, Error, Result};
 
 const DEFAULT_DATA_DIR: &str = "tolva-data";
 const DEFAULT_HTTP: &str = "127.0.0.1:7680";
+const DEFAULT_NATIVE: &str = "127.0.0.1:7681";
 
 #[derive(clap::Args, Deserialize, Debug, Default, PartialEq)]
 #[serde(default, deny_unknown_fields)]
@@ -38,6 +39,15 @@ pub struct Settings {
     #[arg(long, env = "TOLVA_HTTP", value_name = "ADDR")]
     #[serde(deserialize_with = "as_typed")]
     http: Option<String>,
+
+    /// The address of the native protocol [default: 127.0.0.1:7681]
+    #[arg(long, env = "TOLVA_NATIVE", value_name = "ADDR")]
+    #[serde(deserialize_with = "as_typed")]
+    native: Option<String>,
+
+    /// A Unix socket to speak the native protocol on as well
+    #[arg(long, env = "TOLVA_UNIX", value_name = "PATH")]
+    unix: Option<PathBuf>,
 
     /// How long a shard with no work looks for more before it sleeps [default: 50us]
     #[arg(long, env = "TOLVA_SPIN", value_name = "DURATION")]
@@ -106,6 +116,8 @@ impl Settings {
             cores: self.cores.or(fallback.cores),
             memory: self.memory.or(fallback.memory),
             http: self.http.or(fallback.http),
+            native: self.native.or(fallback.native),
+            unix: self.unix.or(fallback.unix),
             spin: self.spin.or(fallback.spin),
             batch_size: self.batch_size.or(fallback.batch_size),
             ring_size: self.ring_size.or(fallback.ring_size),
@@ -119,8 +131,12 @@ impl Settings {
         self.data_dir.as_deref().unwrap_or(Path::new(DEFAULT_DATA_DIR))
     }
 
-    pub fn http(&self) -> &str {
-        self.http.as_deref().unwrap_or(DEFAULT_HTTP).trim()
+    pub fn listeners(&self) -> Result<Vec<Listener>> {
+        let tcp = [(FrontEnd::Http, &self.http, DEFAULT_HTTP), (FrontEnd::Native, &self.native, DEFAULT_NATIVE)];
+        let tcp = tcp
+            .into_iter()
+            .map(|(it, address, default)| Listener::bind(it, address.as_deref().unwrap_or(default).trim()));
+        tcp.chain(self.unix.iter().map(|path| Listener::bind_unix(FrontEnd::Native, path))).collect()
     }
 
     pub fn log_level(&self) -> LevelFilter {

@@ -80,7 +80,6 @@ macro_rules! codec_struct {
 }
 
 /// Implements [`Codec`] for an enum as a tag byte and the variant's fields. Tags are never reused.
-#[cfg(feature = "engine")]
 macro_rules! codec_enum {
     ($name:ty { $($tag:literal => $variant:ident $({ $($field:ident),+ })?),+ $(,)? }) => {
         impl $crate::model::codec::Codec for $name {
@@ -103,7 +102,6 @@ macro_rules! codec_enum {
     };
 }
 
-#[cfg(feature = "engine")]
 pub(crate) use codec_enum;
 pub(crate) use codec_struct;
 

@@ -47,29 +47,49 @@ pub enum ErrorKind {
     Damaged,
     /// The operating system refused an operation.
     Io,
+    /// The server cannot be reached. An operation that was under way may have taken effect.
+    Unreachable,
 }
 
-impl ErrorKind {
-    /// The stable name under which this kind travels over a network.
-    pub fn code(self) -> &'static str {
-        match self {
-            Self::Invalid => "invalid",
-            Self::TooLarge => "tooLarge",
-            Self::NotFound => "notFound",
-            Self::Conflict => "conflict",
-            Self::Full => "full",
-            Self::RateLimited => "rateLimited",
-            Self::Stale => "stale",
-            Self::Timeout => "timeout",
-            Self::DiskFull => "diskFull",
-            Self::Closed => "closed",
-            Self::Failed => "failed",
-            Self::Locked => "locked",
-            Self::Unsupported => "unsupported",
-            Self::Damaged => "damaged",
-            Self::Io => "io",
+macro_rules! codes {
+    ($($kind:ident = $code:literal,)+) => {
+        impl ErrorKind {
+            /// The stable name under which this kind travels over a network.
+            pub fn code(self) -> &'static str {
+                match self {
+                    $(Self::$kind => $code,)+
+                }
+            }
+
+            /// A code from a later version counts as `Failed`.
+            #[cfg(any(feature = "client", feature = "server"))]
+            pub(crate) fn from_code(code: &str) -> Self {
+                match code {
+                    $($code => Self::$kind,)+
+                    _ => Self::Failed,
+                }
+            }
         }
-    }
+    };
+}
+
+codes! {
+    Invalid = "invalid",
+    TooLarge = "tooLarge",
+    NotFound = "notFound",
+    Conflict = "conflict",
+    Full = "full",
+    RateLimited = "rateLimited",
+    Stale = "stale",
+    Timeout = "timeout",
+    DiskFull = "diskFull",
+    Closed = "closed",
+    Failed = "failed",
+    Locked = "locked",
+    Unsupported = "unsupported",
+    Damaged = "damaged",
+    Io = "io",
+    Unreachable = "unreachable",
 }
 
 impl Error {

@@ -22,6 +22,8 @@ pub const MAX_DELAY_MS: u64 = 365 * 24 * 3_600_000;
 pub const MAX_LEASE_MS: u64 = 12 * 3_600_000;
 /// The longest that a network request may wait for messages or for room.
 pub const MAX_WAIT_MS: u64 = 60_000;
+/// How long a partition knows a native client's resent messages for what they are: 15 minutes.
+pub const RESEND_WINDOW_MS: u64 = 15 * 60_000;
 /// The most partitions in a topic.
 pub const MAX_PARTITIONS: u32 = 1024;
 

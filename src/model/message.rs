@@ -61,6 +61,12 @@ pub struct Sequence {
     pub number: u64,
 }
 
+impl Sequence {
+    pub fn plus(self, count: u64) -> Self {
+        Self { number: self.number.saturating_add(count), ..self }
+    }
+}
+
 impl Message {
     /// A message with this body.
     pub fn new(body: impl IntoBody) -> Self {

@@ -114,6 +114,18 @@ impl<'a> Attributes<'a> {
         out
     }
 
+    fn check(&self) -> Result<()> {
+        limits::check_size("the list of headers", self.headers.map_or(0, <[u8]>::len), MAX_HEADERS_BYTES)?;
+        limits::check_size("the dedupe key", self.dedupe_key.map_or(0, <[u8]>::len), MAX_NAME_BYTES)?;
+        limits::check_size("the tenant", self.tenant.map_or(0, str::len), MAX_NAME_BYTES)?;
+        limits::check_delay("delayMs", self.delay_ms.unwrap_or(0))?;
+        limits::check_range("ttlMs", self.ttl_ms.unwrap_or(1), 1, u64::MAX)?;
+        if self.dedupe_key.is_some_and(<[u8]>::is_empty) {
+            return Err(Error::invalid("the dedupe key is empty; give a key, or leave it out"));
+        }
+        Ok(())
+    }
+
     /// When a message stored at `stored_at` may first go out.
     pub fn due(&self, stored_at: Time) -> Time {
         self.delay_ms.map_or(Time::ZERO, |delay_ms| stored_at.plus_ms(delay_ms))
@@ -150,6 +162,30 @@ impl<'a> Packed<'a> {
             return Err(Malformed("a body reference is not UTF-8"));
         }
         Ok(Self(bytes))
+    }
+
+    /// Checks that a client may publish this: it is within the limits, and has nothing that only a broker adds.
+    #[cfg(feature = "server")]
+    pub fn check(self) -> Result<()> {
+        let (attributes, body) = self.attributes_and_body();
+        check_key_and_body(&self.0[FRAMING_BYTES..self.key_end()], body)?;
+        if self.flags() & !(KEYED | NULL_BODY | BODY_REF | HAS_ATTRIBUTES) != 0 {
+            return Err(Error::invalid("a message has an unknown flag"));
+        }
+        let Some(parsed) = self.attributes() else { return Ok(()) };
+        parsed.check()?;
+        let own = Attributes { origin: None, dead_letter: None, audience: None, ..parsed };
+        let are_headers_sound = own.headers.is_none_or(|it| Reader(it).get::<Vec<super::header::Header>>().is_ok());
+        if are_headers_sound && own.encode() == attributes {
+            return Ok(());
+        }
+        Err(Error::invalid("a message's attributes must be well formed, have tags from 1 to 8, and be in their order"))
+    }
+
+    /// The messages that lie one after another in `bytes`, all of which are known to be sound.
+    #[cfg(any(feature = "client", feature = "server"))]
+    pub fn split(mut bytes: &'a [u8]) -> impl Iterator<Item = Self> {
+        std::iter::from_fn(move || bytes.split_off(..u32::from_le_bytes(*bytes.first_chunk()?) as usize).map(Self))
     }
 
     /// Wraps exactly one message that [`Packing`] wrote or [`Packed::parse`] accepted.
@@ -226,8 +262,7 @@ impl<'a> Packing<'a> {
             Body::Reference(text) => (BODY_REF, text.as_bytes()),
         };
         let key = message.key.as_deref();
-        limits::check_size("the message body", body.len(), MAX_BODY_BYTES)?;
-        limits::check_size("the ordering key", key.map_or(0, <[u8]>::len), MAX_NAME_BYTES)?;
+        check_key_and_body(key.unwrap_or_default(), body)?;
         Ok(match &message.options {
             None => Self::new(flags, key, &[], body),
             Some(options) => Self::new(flags, key, &encode_options(options, wall_time)?, body),
@@ -258,17 +293,18 @@ impl<'a> Packing<'a> {
         self.head.len() + self.body.len()
     }
 
-    /// The same as [`Packed::size`] will give.
-    pub fn size(&self) -> u64 {
-        (self.packed_bytes() - FRAMING_BYTES) as u64
-    }
-
     #[inline]
     pub fn write_to(&self, out: &mut Vec<u8>) {
         out.reserve(self.packed_bytes());
         out.extend_from_slice(&self.head);
         out.extend_from_slice(self.body);
     }
+}
+
+#[inline]
+fn check_key_and_body(key: &[u8], body: &[u8]) -> Result<()> {
+    limits::check_size("the message body", body.len(), MAX_BODY_BYTES)?;
+    limits::check_size("the ordering key", key.len(), MAX_NAME_BYTES)
 }
 
 fn encode_options(options: &Options, wall_time: impl FnOnce() -> Time) -> Result<Vec<u8>> {
@@ -285,14 +321,7 @@ fn encode_options(options: &Options, wall_time: impl FnOnce() -> Time) -> Result
         Some(Due::AfterMs(delay_ms)) => (delay_ms, "delayMs"),
         Some(Due::At(time)) => (to_ms(time - wall_time()), "the wait in ms until deliverAtMs"),
     };
-    limits::check_size("the list of headers", headers.len(), MAX_HEADERS_BYTES)?;
-    limits::check_size("the dedupe key", options.dedupe_key.as_ref().map_or(0, Vec::len), MAX_NAME_BYTES)?;
-    limits::check_size("the tenant", options.tenant.as_ref().map_or(0, String::len), MAX_NAME_BYTES)?;
     limits::check_delay(given_as, delay_ms)?;
-    limits::check_range("ttlMs", options.ttl_ms.unwrap_or(1), 1, u64::MAX)?;
-    if options.dedupe_key.as_ref().is_some_and(Vec::is_empty) {
-        return Err(Error::invalid("the dedupe key is empty; give a key, or leave it out"));
-    }
     let attributes = Attributes {
         headers: (!headers.is_empty()).then_some(&headers),
         dedupe_key: options.dedupe_key.as_deref(),
@@ -304,5 +333,5 @@ fn encode_options(options: &Options, wall_time: impl FnOnce() -> Time) -> Result
         sequence: options.sequence,
         ..Attributes::default()
     };
-    Ok(attributes.encode())
+    attributes.check().map(|()| attributes.encode())
 }

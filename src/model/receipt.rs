@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::codec::{Codec, Reader, codec_struct};
 use super::error::{Error, Result};
 use super::ids::{Epoch, GroupId, Offset};
-use super::limits::{self, MAX_BATCH_MESSAGES, MAX_REASON_BYTES};
+use super::limits::{self, MAX_BATCH_BYTES, MAX_BATCH_MESSAGES, MAX_REASON_BYTES};
 use super::time::to_ms;
 
 /// Tells one lease of a message from every other. The epoch keeps leases that a crash forgot from being reissued.
@@ -87,6 +87,10 @@ impl Nack {
         Self { permanent: true, ..Self::default() }
     }
 
+    pub(crate) fn dropped() -> Self {
+        Self::retry().reason("the consumer dropped it without settling it")
+    }
+
     /// Why it failed. If this was the last attempt, the dead letter carries it.
     pub fn reason(mut self, reason: impl Into<String>) -> Self {
         let mut reason = reason.into();
@@ -128,12 +132,15 @@ pub struct LeaseOptions {
     pub(crate) max_messages: usize,
     pub(crate) per_key: usize,
     pub(crate) lease_ms: Option<u64>,
+    /// No more is added once there is this much.
+    pub(crate) enough_bytes: usize,
 }
 
 impl LeaseOptions {
     /// Asks for up to `max_messages`, one per key, for the group's lease time.
     pub fn new(max_messages: usize) -> Self {
-        Self { max_messages, per_key: 1, lease_ms: None }
+        // A message may take half of a reply, so stopping at half keeps the reply within the whole.
+        Self { max_messages, per_key: 1, lease_ms: None, enough_bytes: MAX_BATCH_BYTES / 2 }
     }
 
     /// Allows a run of up to this many messages of one key, in order. When one of a run fails, those after it go back

@@ -1,9 +1,9 @@
 //! What a topic or group reports about itself. Counters run from its creation and survive restarts.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// The state of a group, or of a queue, over all its partitions.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct GroupStats {
@@ -39,7 +39,7 @@ pub struct GroupStats {
 }
 
 /// The state of a topic over all its partitions.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct TopicStats {
@@ -60,7 +60,7 @@ pub struct TopicStats {
 }
 
 /// A busy ordering key.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct HotKey {
     /// The key, with any bytes that are not UTF-8 replaced.
@@ -70,7 +70,7 @@ pub struct HotKey {
 }
 
 /// The offsets that a partition holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct PartitionOffsets {
     /// The partition.
@@ -82,7 +82,7 @@ pub struct PartitionOffsets {
 }
 
 /// How far a group has come in a partition.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct GroupOffsets {
     /// The partition.

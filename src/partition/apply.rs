@@ -12,6 +12,7 @@ use super::record::{Entry, Eviction, MoveId, Outcome, Record, Weighed};
 use crate::model::codec::{Decoded, Malformed};
 use crate::model::config::Retention;
 use crate::model::ids::{GroupId, Offset};
+use crate::model::limits::RESEND_WINDOW_MS;
 use crate::model::packed::HAS_ATTRIBUTES;
 use crate::model::time::Time;
 
@@ -39,7 +40,13 @@ impl Partition {
     pub(super) fn apply(&mut self, record: &Record, at: Time) {
         self.logged_at = self.logged_at.max(at);
         match record {
-            Record::Append { block, moved } => self.apply_append(block, *moved),
+            Record::Append { block, moved, numbered } => {
+                self.apply_append(block, *moved);
+                if let Some(first) = *numbered {
+                    let keep_until = block.stored_at.plus_ms(RESEND_WINDOW_MS);
+                    self.extras.get_or_insert_default().sequences.remember(first, block.range(), (at, keep_until));
+                }
+            }
             Record::Reserve { until } => self.reserved = *until,
             Record::Retain { retention } => {
                 self.retention = *retention;
@@ -115,7 +122,7 @@ impl Partition {
                 self.extras.get_or_insert_default().dedupe.remember(key, offset, block.stored_at);
             }
             if let Some(sequence) = attributes.sequence {
-                self.extras.get_or_insert_default().sequences.remember(sequence, offset, block.stored_at);
+                self.extras.get_or_insert_default().sequences.remember_one(sequence, offset, block.stored_at);
             }
         }
     }

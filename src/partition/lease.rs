@@ -5,7 +5,6 @@ use super::schedule::{Schedule, Seat, Source};
 use super::{Partition, Stall, Turn};
 use crate::model::config::{DeliveryMode, GroupConfig};
 use crate::model::ids::{GroupId, Offset};
-use crate::model::limits::MAX_BATCH_BYTES;
 use crate::model::receipt::{LeaseOptions, Token};
 use crate::model::stored::StoredMessage;
 use crate::model::time::Time;
@@ -140,14 +139,13 @@ impl Partition {
         let at = self.group_at(group);
         let config = self.groups[at].config.clone();
         let (mut grants, mut bytes, mut outcome) = (Vec::new(), 0, Ok(()));
-        // A message may take half of a reply, so stopping at half keeps the reply within the whole.
-        while out.len() < options.max_messages && bytes < MAX_BATCH_BYTES / 2 {
+        while out.len() < options.max_messages && bytes < options.enough_bytes {
             let next = self.take(at, turn).inspect_err(|stall| outcome = Err(*stall));
             let Ok(Some((head, seat))) = next else { break };
             let room = options.per_key.min(options.max_messages - out.len()) - 1;
             let followers = self.followers(at, &head, seat, room, turn);
             for (place, (offer, seat)) in [(head, seat)].into_iter().chain(followers).enumerate() {
-                if bytes < MAX_BATCH_BYTES / 2 {
+                if bytes < options.enough_bytes {
                     bytes += offer.message.bytes.len();
                     grants.push(offer.grant(seat, place > 0));
                     out.push(offer);

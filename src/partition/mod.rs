@@ -35,7 +35,6 @@ use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub use append::Appended;
 pub use block::Block;
 pub use browse::{Page, Search};
 pub use dedupe::DedupeChunk;

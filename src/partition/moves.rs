@@ -87,7 +87,7 @@ impl Partition {
     /// Stores moved messages of one audience, all newer than [`Self::last_arrival`] and ending with `last`.
     pub fn accept_moves(&mut self, last: MoveId, packed: Bytes, now: Time) {
         let block = Block::new(self.end, now, packed).expect("movers pack sound messages");
-        self.log(Record::Append { block: Rc::new(block), moved: Some(last) }, now);
+        self.log(Record::Append { block: Rc::new(block), moved: Some(last), numbered: None }, now);
     }
 
     /// Forgets the moves taken from sources that no longer exist.

@@ -10,6 +10,7 @@ use super::schedule::Seat;
 use crate::model::codec::{Codec, Decoded, Reader, codec_enum, codec_struct};
 use crate::model::config::Retention;
 use crate::model::ids::{Epoch, GroupId, Offset, PartitionId};
+use crate::model::message::Sequence;
 use crate::model::receipt::Token;
 use crate::model::time::Time;
 
@@ -30,6 +31,8 @@ pub enum Record {
     Append {
         block: Rc<Block>,
         moved: Option<MoveId>,
+        /// The first message's number, if a producer numbered them all in a row.
+        numbered: Option<Sequence>,
     },
     /// Offsets below `until` may be seen before they are synced, so recovery must not give them out again.
     Reserve {
@@ -154,7 +157,7 @@ pub type MoveSource = (GroupId, u32);
 codec_struct!(Entry { partition, index, epoch, at, record });
 codec_struct!(MoveId { source, sequence });
 codec_enum!(Record {
-    1 => Append { block, moved },
+    1 => Append { block, moved, numbered },
     2 => Reserve { until },
     3 => Retain { retention },
     4 => AddGroup { group, from },

@@ -1,6 +1,7 @@
 //! What each numbering producer has stored lately, which is how a resend is recognised.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use crate::model::codec::{Codec, Decoded, Malformed, Reader, codec_struct};
 use crate::model::ids::Offset;
@@ -9,7 +10,7 @@ use crate::model::time::Time;
 
 /// How many runs of consecutive numbers are remembered for each producer.
 const RUNS: usize = 256;
-/// A producer that stores nothing for a day is forgotten.
+/// A producer whose messages carry their own numbers is forgotten once it has stored nothing for a day.
 const SILENCE_MS: u64 = 24 * 3_600_000;
 
 #[derive(Default)]
@@ -20,7 +21,7 @@ pub struct Sequences {
 
 #[derive(Clone)]
 struct Producer {
-    last_at: Time,
+    keep_until: Time,
     /// In rising order, and never empty.
     runs: Vec<Run>,
 }
@@ -45,19 +46,32 @@ impl Sequences {
         Some(number.checked_sub(run.first).map(|within| run.offset + within))
     }
 
-    pub fn remember(&mut self, Sequence { producer, number }: Sequence, offset: Offset, at: Time) {
-        if !self.producers.contains_key(&producer) && self.producers.len().is_power_of_two() {
-            self.producers.retain(|_, known| at < known.last_at.plus_ms(SILENCE_MS));
+    /// For a message that carries its own number.
+    pub fn remember_one(&mut self, sequence: Sequence, offset: Offset, now: Time) {
+        self.remember(sequence, offset..offset.next(), (now, now.plus_ms(SILENCE_MS)));
+    }
+
+    /// Notes that the numbers from `first` on were given `offsets`.
+    pub fn remember(&mut self, first: Sequence, offsets: Range<Offset>, (now, keep_until): (Time, Time)) {
+        if !self.producers.contains_key(&first.producer) && self.producers.len().is_power_of_two() {
+            self.producers.retain(|_, known| now < known.keep_until);
             self.runs = self.producers.values().map(|known| known.runs.len()).sum();
         }
-        let known = self.producers.entry(producer).or_insert(Producer { last_at: at, runs: Vec::new() });
-        known.last_at = at;
+        let known = self.producers.entry(first.producer).or_insert(Producer { keep_until, runs: Vec::new() });
+        known.keep_until = keep_until.max(known.keep_until);
         self.runs -= known.runs.len();
+        let new = Run {
+            first: first.number,
+            last: first.plus(offsets.end - offsets.start - 1).number,
+            offset: offsets.start,
+        };
         match known.runs.last_mut() {
-            Some(run) if run.last.checked_add(1) == Some(number) && run.offset + (number - run.first) == offset => {
-                run.last = number;
+            Some(run)
+                if run.last.checked_add(1) == Some(new.first) && run.offset + (new.first - run.first) == new.offset =>
+            {
+                run.last = new.last;
             }
-            _ => known.runs.push(Run { first: number, last: number, offset }),
+            _ => known.runs.push(new),
         }
         if known.runs.len() == 2 * RUNS {
             known.runs.drain(..RUNS);
@@ -66,7 +80,7 @@ impl Sequences {
     }
 }
 
-codec_struct!(Producer { last_at, runs });
+codec_struct!(Producer { keep_until, runs });
 codec_struct!(Run { first, last, offset });
 
 impl Codec for Sequences {

@@ -1,4 +1,4 @@
-//! TCP on a shard's executor.
+//! TCP and Unix sockets on a shard's executor.
 //!
 //! An address is bound once, and every shard accepts from that one socket. glommio's own `bind` is never used: it sets
 //! `SO_REUSEPORT`, with which a second broker would silently take half of the first one's connections.
@@ -6,7 +6,10 @@
 use std::cell::RefCell;
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
-use std::os::fd::{FromRawFd, IntoRawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
+use std::os::unix::fs::FileTypeExt;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
@@ -14,7 +17,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::{AsyncRead, AsyncWrite, FutureExt};
 use glommio::net::{TcpListener, TcpStream};
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::{Host, Task};
 
@@ -24,12 +27,14 @@ const BACKLOG: i32 = 4096;
 const PORT_PATIENCE: Duration = Duration::from_secs(1);
 /// A connection lets the rest of its shard have a turn each time that it has moved this much.
 const TURN_BYTES: usize = 64 << 10;
+/// The most that one read brings.
+pub const READ_BYTES: usize = 64 << 10;
 
 /// A listening socket that belongs to no executor yet. Connections wait in its backlog.
 #[derive(Debug)]
 pub struct BoundSocket {
     socket: Socket,
-    address: SocketAddr,
+    address: SockAddr,
 }
 
 impl BoundSocket {
@@ -46,25 +51,38 @@ impl BoundSocket {
         }
     }
 
-    fn try_bind(mut address: SocketAddr) -> io::Result<Self> {
+    fn try_bind(address: SocketAddr) -> io::Result<Self> {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
         socket.set_reuse_address(true)?;
         // Accepted sockets inherit it.
         socket.set_tcp_nodelay(true)?;
         socket.bind(&address.into())?;
         socket.listen(BACKLOG)?;
-        address = socket.local_addr()?.as_socket().unwrap_or(address);
+        Ok(Self { address: socket.local_addr()?, socket })
+    }
+
+    /// Takes over a socket file that nothing listens on, as a killed server leaves one.
+    pub fn bind_unix(path: &Path) -> io::Result<Self> {
+        let is_left_over =
+            || UnixStream::connect(path).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused);
+        let (started, address) = (Instant::now(), SockAddr::unix(path)?);
+        while path.symlink_metadata().is_ok_and(|it| it.file_type().is_socket()) && started.elapsed() < PORT_PATIENCE {
+            if is_left_over() { std::fs::remove_file(path)? } else { std::thread::sleep(PORT_PATIENCE / 20) }
+        }
+        let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
+        socket.bind(&address)?;
+        socket.listen(BACKLOG)?;
         Ok(Self { socket, address })
     }
 
     /// The address, with the port that the kernel chose if 0 was asked for.
-    pub fn address(&self) -> SocketAddr {
-        self.address
+    pub fn address(&self) -> &SockAddr {
+        &self.address
     }
 
     /// The same socket, for another shard.
     pub fn try_clone(&self) -> io::Result<Self> {
-        Ok(Self { socket: self.socket.try_clone()?, address: self.address })
+        Ok(Self { socket: self.socket.try_clone()?, address: self.address.clone() })
     }
 
     /// Attaches the socket to the executor of the calling thread, which is `host`.
@@ -85,8 +103,7 @@ impl Acceptor {
     pub async fn accept(&self) -> io::Result<Stream> {
         // Under a flood of connections, this keeps the shard serving and leaves the other shards their share.
         self.host.yield_now().await;
-        let socket = Rc::new(RefCell::new(self.listener.accept().await?));
-        Ok(Stream { socket, host: self.host.clone(), moved_bytes: 0, pause: None })
+        Ok(Stream::new(Rc::new(RefCell::new(self.listener.accept().await?)), self.host.clone()))
     }
 }
 
@@ -101,7 +118,52 @@ pub struct Stream {
 /// The other end of a [`Stream`], as seen by code that neither reads nor writes it.
 pub struct Peer(Rc<RefCell<TcpStream>>);
 
+/// A connection on its way to another shard.
+pub struct Detached(OwnedFd);
+
+impl Detached {
+    #[expect(unsafe_code, reason = "glommio adopts a socket in no other way")]
+    pub fn attach(self, host: Rc<dyn Host>) -> Stream {
+        // SAFETY: the descriptor is an open stream socket, and `into_raw_fd` gives up our ownership of it.
+        Stream::new(Rc::new(RefCell::new(unsafe { TcpStream::from_raw_fd(self.0.into_raw_fd()) })), host)
+    }
+}
+
+/// One clone may read while another writes.
+impl Clone for Stream {
+    fn clone(&self) -> Self {
+        Self::new(self.socket.clone(), self.host.clone())
+    }
+}
+
 impl Stream {
+    fn new(socket: Rc<RefCell<TcpStream>>, host: Rc<dyn Host>) -> Self {
+        Self { socket, host, moved_bytes: 0, pause: None }
+    }
+
+    /// The same connection, for another executor. This one must not be used again.
+    #[expect(unsafe_code, reason = "glommio lends only the raw descriptor")]
+    pub fn detach(&self) -> io::Result<Detached> {
+        let socket = self.socket.borrow();
+        // SAFETY: `socket` keeps the descriptor open for as long as it is borrowed.
+        unsafe { BorrowedFd::borrow_raw(socket.as_raw_fd()) }.try_clone_to_owned().map(Detached)
+    }
+
+    /// Reads up to `most` bytes into a buffer that the whole shard shares, so that a waiting connection needs none.
+    pub fn poll_read_with(
+        &mut self,
+        context: &mut Context<'_>,
+        most: usize,
+        take: impl FnOnce(&[u8]),
+    ) -> Poll<io::Result<usize>> {
+        thread_local!(static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_BYTES]));
+        SCRATCH.with_borrow_mut(|scratch| {
+            let length = ready!(Pin::new(self).poll_read(context, &mut scratch[..most.min(READ_BYTES)]))?;
+            take(&scratch[..length]);
+            Poll::Ready(Ok(length))
+        })
+    }
+
     pub fn peer(&self) -> Peer {
         Peer(self.socket.clone())
     }

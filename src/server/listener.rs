@@ -3,11 +3,12 @@
 use std::fmt;
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::http;
 use super::site::Site;
+use super::{http, native};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::runtime::Task;
 use crate::runtime::net::{BoundSocket, Stream};
@@ -21,21 +22,25 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 pub enum FrontEnd {
     /// JSON over HTTP/1.1.
     Http,
+    /// Tolva's own binary protocol.
+    Native,
 }
 
 impl FrontEnd {
     fn serve(self, site: Rc<Site>, stream: Stream) -> Task {
         match self {
             Self::Http => Box::pin(http::serve(site, stream)),
+            Self::Native => Box::pin(native::serve(site, stream)),
         }
     }
 }
 
-/// Its URL scheme, which is also the name of its setting.
+/// The name of its setting.
 impl fmt::Display for FrontEnd {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Http => "http",
+            Self::Native => "native",
         })
     }
 }
@@ -70,14 +75,33 @@ impl Listener {
         Ok(Self { front_end, socket })
     }
 
+    /// Binds a Unix socket. Who may connect is decided by the permissions of the file and its directory.
+    pub fn bind_unix(front_end: FrontEnd, path: impl AsRef<Path>) -> Result<Self> {
+        let socket = BoundSocket::bind_unix(path.as_ref()).map_err(|error| {
+            let advice =
+                "choose a path of under 108 bytes that is not in use, in a directory that this user can write to";
+            Error::new(ErrorKind::Io, format!("cannot listen on {}: {error}; {advice}", path.as_ref().display()))
+        })?;
+        Ok(Self { front_end, socket })
+    }
+
     /// The protocol that is spoken here.
     pub fn front_end(&self) -> FrontEnd {
         self.front_end
     }
 
-    /// The address, with the port that was chosen if 0 was asked for.
-    pub fn address(&self) -> SocketAddr {
-        self.socket.address()
+    /// The address, with the port that was chosen if 0 was asked for. A Unix socket has none.
+    pub fn address(&self) -> Option<SocketAddr> {
+        self.socket.address().as_socket()
+    }
+
+    /// What a client connects to.
+    pub fn url(&self) -> String {
+        match (self.address(), self.front_end) {
+            (Some(address), FrontEnd::Native) => format!("tolva://{address}"),
+            (Some(address), front_end) => format!("{front_end}://{address}"),
+            (None, _) => format!("unix:{}", self.socket.address().as_pathname().unwrap_or(Path::new("")).display()),
+        }
     }
 
     pub(super) fn try_clone(&self) -> Result<Self> {

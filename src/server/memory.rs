@@ -14,7 +14,7 @@ use crate::model::stored::StoredMessage;
 use crate::shard::Shared;
 
 /// A request up to this size is charged but never refused. A full batch of acks fits, and acks are what frees memory.
-const SMALL_BYTES: usize = 64 << 10;
+pub const SMALL_BYTES: usize = 64 << 10;
 const ROOM_PATIENCE: Duration = Duration::from_secs(2);
 /// The budget wakes only topics, and large requests are too rare to teach it more.
 const ROOM_RETRY: Duration = Duration::from_millis(5);
@@ -95,6 +95,35 @@ impl Charge {
         Ok(())
     }
 
+    /// Takes `bytes` more if they are free now.
+    pub fn try_grow(&mut self, bytes: usize) -> bool {
+        let is_charged = self.transfers.shared.budget.try_charge(self.transfers.held.load(Relaxed), bytes);
+        if is_charged {
+            self.count(bytes);
+        }
+        is_charged
+    }
+
+    /// Makes it at least `bytes`, if that is little or is free now.
+    pub fn try_cover(&mut self, bytes: usize) -> bool {
+        let more = bytes.saturating_sub(self.bytes);
+        if bytes <= SMALL_BYTES {
+            self.force(more);
+        }
+        self.bytes >= bytes || self.try_grow(more)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn release(&mut self) {
+        if let bytes @ 1.. = std::mem::take(&mut self.bytes) {
+            self.transfers.held.fetch_sub(bytes, Relaxed);
+            self.transfers.shared.budget.release(bytes);
+        }
+    }
+
     /// Keeps a large reply charged until it has been written, so that slow readers hold publishers back.
     pub fn reply(site: &Site, bytes: Vec<u8>) -> Bytes {
         struct Charged(Vec<u8>, Charge);
@@ -133,9 +162,6 @@ impl Charge {
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        if self.bytes > 0 {
-            self.transfers.held.fetch_sub(self.bytes, Relaxed);
-            self.transfers.shared.budget.release(self.bytes);
-        }
+        self.release();
     }
 }

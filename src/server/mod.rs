@@ -1,14 +1,14 @@
 //! The network front ends, served by the broker's own shards.
 //!
 //! A front end translates between its protocol and the [`Broker`] handle, and holds no delivery logic. Every shard
-//! accepts on every listener, and a connection stays on the shard that accepted it.
+//! accepts on every listener, and a native connection may move once, to the shard of the first topic that it opens.
 //!
 //! ```
 //! use tolva::Broker;
 //! use tolva::server::{FrontEnd, Listener, Server};
 //!
 //! let listener = Listener::bind(FrontEnd::Http, "127.0.0.1:0")?;
-//! println!("http://{}", listener.address());
+//! println!("{}", listener.url());
 //! let broker = Broker::builder().open()?;
 //! let server = Server::start(&broker, vec![listener])?;
 //! // ...
@@ -20,6 +20,7 @@
 mod http;
 mod listener;
 mod memory;
+mod native;
 mod site;
 pub(crate) mod spelling;
 
@@ -27,10 +28,11 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::{Either, select};
 pub use listener::{FrontEnd, Listener};
 
 use self::memory::Transfers;
-use self::site::Site;
+use self::site::{Commons, Site};
 use crate::broker::Broker;
 use crate::model::error::Result;
 
@@ -51,13 +53,18 @@ impl Server {
     pub fn start(broker: &Broker, listeners: Vec<Listener>) -> Result<Self> {
         let ((keep_running, stop), (alive, sites)) = (flume::bounded(0), flume::bounded(0));
         let transfers = Arc::new(Transfers::new(broker.shared().clone()));
-        for index in 0..broker.shared().shard_count() {
+        let (doors, arrivals): (Vec<_>, Vec<_>) =
+            (0..broker.shared().shard_count()).map(|_| flume::unbounded()).unzip();
+        let commons = Commons { broker: broker.borrowed(), transfers, sites: doors.into(), alive };
+        for (index, arrivals) in arrivals.into_iter().enumerate() {
             let listeners = listeners.iter().map(Listener::try_clone).collect::<Result<Vec<_>>>()?;
-            let (handle, transfers, alive, stop) = (broker.borrowed(), transfers.clone(), alive.clone(), stop.clone());
+            let (commons, stop) = (commons.clone(), stop.clone());
             drop(broker.shared().run(index, move |shard| async move {
-                let site = Site::new(handle, shard.host().clone(), transfers, alive);
+                let site = Site::new(index, shard.host().clone(), commons);
                 listeners.into_iter().for_each(|listener| site.host.spawn(Box::pin(listener.serve(site.clone()))));
-                stop.recv_async().await.ok();
+                while let Either::Left((Ok(arrival), _)) = select(arrivals.recv_async(), stop.recv_async()).await {
+                    site.host.spawn(arrival(site.clone()));
+                }
                 site.stop();
                 Ok(())
             }));

@@ -12,12 +12,26 @@ use futures_util::future::{Either, select};
 
 use super::memory::Transfers;
 use crate::broker::Broker;
-use crate::runtime::Host;
+use crate::runtime::{Host, Task};
+
+/// A connection that comes from another shard.
+pub type Arrival = Box<dyn FnOnce(Rc<Site>) -> Task + Send>;
+
+/// What every site of a server gets.
+#[derive(Clone)]
+pub struct Commons {
+    pub broker: Broker,
+    pub transfers: Arc<Transfers>,
+    pub sites: Arc<[flume::Sender<Arrival>]>,
+    pub alive: flume::Sender<Infallible>,
+}
 
 pub struct Site {
+    pub shard: usize,
     pub broker: Broker,
     pub host: Rc<dyn Host>,
     pub transfers: Arc<Transfers>,
+    sites: Arc<[flume::Sender<Arrival>]>,
     is_stopping: Cell<bool>,
     stopped: Event,
     /// Every listener and connection holds the site, so this is dropped when the last of them has ended.
@@ -25,13 +39,14 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn new(
-        broker: Broker,
-        host: Rc<dyn Host>,
-        transfers: Arc<Transfers>,
-        alive: flume::Sender<Infallible>,
-    ) -> Rc<Self> {
-        Rc::new(Self { broker, host, transfers, is_stopping: Cell::new(false), stopped: Event::new(), _alive: alive })
+    pub fn new(shard: usize, host: Rc<dyn Host>, Commons { broker, transfers, sites, alive }: Commons) -> Rc<Self> {
+        let (is_stopping, stopped) = Default::default();
+        Rc::new(Self { shard, broker, host, transfers, sites, is_stopping, stopped, _alive: alive })
+    }
+
+    /// Has another shard's site run a connection.
+    pub fn hand_to(&self, shard: usize, start: impl FnOnce(Rc<Self>) -> Task + Send + 'static) {
+        self.sites[shard].send(Box::new(start)).ok();
     }
 
     pub fn stop(&self) {

@@ -119,8 +119,8 @@ impl Gate {
         taken.map(drop).map_err(|until| Refusal::Rate { until })
     }
 
-    pub fn refund_token(&self) {
-        lock(&self.rate).iter_mut().for_each(|bucket| bucket.refund(1));
+    pub fn refund_tokens(&self, count: usize) {
+        lock(&self.rate).iter_mut().for_each(|bucket| bucket.refund(count));
     }
 
     /// Takes room for one message of `size` under the limits that are set.

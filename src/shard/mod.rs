@@ -33,7 +33,7 @@ pub use budget::Budget;
 pub use delivery::{Claim, DeliveryQueue, Leased, Patience};
 pub use gate::{Gate, Refusal, Usage};
 pub use pin::Pin;
-pub use port::{BATCH_BYTES, Call, Port};
+pub use port::{BATCH_BYTES, BATCH_MESSAGES, Call, Port};
 pub use promise::Promise;
 pub use shared::{Command, Shared, Tuning};
 pub use slot::{Need, SlotSpec};

@@ -15,13 +15,15 @@ use super::shared::Command;
 use super::slot::Need;
 use crate::model::error::{Error, Result};
 use crate::model::ids::{GroupId, PartitionId};
+use crate::model::message::Sequence;
+use crate::model::outcome::Appended;
 use crate::model::packed::Packing;
 use crate::model::time::Time;
-use crate::partition::{Appended, Partition, Stall};
+use crate::partition::{Partition, Stall};
 
 /// The default. A batch is also a partition's share of one round of its shard.
 pub const BATCH_BYTES: usize = 32 << 10;
-pub(super) const BATCH_MESSAGES: u32 = 512;
+pub const BATCH_MESSAGES: u32 = 512;
 const MAILBOX_BATCHES: usize = 128;
 /// Memory is taken from the budget this much at a time, so that producers rarely touch its counter.
 const CREDIT_BYTES: usize = 8 << 10;
@@ -29,7 +31,7 @@ const CREDIT_BYTES: usize = 8 << 10;
 pub struct Port {
     id: PartitionId,
     shard: usize,
-    batch_bytes: usize,
+    pub batch_bytes: usize,
     pub gate: Arc<Gate>,
     pub(super) standing: Standing,
     mailbox: Mutex<Mailbox>,
@@ -48,6 +50,8 @@ struct Mailbox {
 pub struct Batch {
     packed: Vec<u8>,
     count: u32,
+    /// The first message's number, if the batch came whole from a producer that numbers them.
+    pub numbered: Option<Sequence>,
     /// What the gate counts it as.
     pub usage: Usage,
     pub resolver: Resolver<Appended>,
@@ -106,11 +110,18 @@ impl Port {
     pub fn post(&self, message: &Packing<'_>, reserved: Usage) -> Result<(Arc<Promise<Appended>>, u32), Refusal> {
         let bytes = message.packed_bytes();
         if bytes >= self.batch_bytes {
-            return self.post_large(message, reserved);
+            let pack = || {
+                let mut packed = Vec::new();
+                message.write_to(&mut packed);
+                packed
+            };
+            return Ok((self.post_whole((bytes, None), reserved, pack)?, 0));
         }
         let mut mailbox = lock(&self.mailbox);
         let was_empty = mailbox.batches.is_empty();
-        let fits = |open: &Batch| open.count < BATCH_MESSAGES && open.packed.len() + bytes <= self.batch_bytes;
+        let fits = |open: &Batch| {
+            open.numbered.is_none() && open.count < BATCH_MESSAGES && open.packed.len() + bytes <= self.batch_bytes
+        };
         let needs_batch = !mailbox.batches.back().is_some_and(fits);
         if needs_batch || mailbox.is_closed {
             self.check_open(&mailbox)?;
@@ -135,24 +146,33 @@ impl Port {
         Ok(ticket)
     }
 
-    /// A large message is a batch by itself, and is copied with no lock held.
-    fn post_large(&self, message: &Packing<'_>, reserved: Usage) -> Result<(Arc<Promise<Appended>>, u32), Refusal> {
-        let charged = Usage { memory: message.packed_bytes(), ..Usage::default() };
+    /// Adds a batch of `bytes` that `pack` makes with no lock held: one large message, or messages that came packed.
+    /// Returns its promise.
+    pub fn post_whole(
+        &self,
+        (bytes, numbered): (usize, Option<Sequence>),
+        reserved: Usage,
+        pack: impl FnOnce() -> Vec<u8>,
+    ) -> Result<Arc<Promise<Appended>>, Refusal> {
         self.check_open(&lock(&self.mailbox))?;
-        if !self.gate.try_charge(charged.memory) {
+        if !self.gate.try_charge(bytes) {
             return Err(Refusal::Memory);
         }
-        let mut packed = Vec::with_capacity(charged.memory);
-        message.write_to(&mut packed);
+        let packed = pack();
         let mut mailbox = lock(&self.mailbox);
         if mailbox.is_closed {
-            self.gate.replace(charged, Usage::default());
+            self.gate.replace(Usage { memory: bytes, ..Usage::default() }, Usage::default());
             return Err(Refusal::Final(self.gate.end_reason()));
         }
-        let ticket = self.begin_batch(&mut mailbox, packed).count_in(Usage { memory: charged.memory, ..reserved });
+        let was_empty = mailbox.batches.is_empty();
+        let batch = self.begin_batch(&mut mailbox, packed);
+        (batch.numbered, batch.usage) = (numbered, Usage { memory: bytes, ..reserved });
+        let promise = batch.resolver.promise();
         drop(mailbox);
-        self.ring();
-        Ok(ticket)
+        if was_empty {
+            self.ring();
+        }
+        Ok(promise)
     }
 
     /// Fails once the topic is deleted or the broker has stopped.
@@ -172,7 +192,7 @@ impl Port {
             full.packed.shrink_to_fit();
         }
         let resolver = Resolver::new(self.gate.clone());
-        mailbox.batches.push_back_mut(Batch { packed, count: 0, usage: Usage::default(), resolver })
+        mailbox.batches.push_back_mut(Batch { packed, count: 0, numbered: None, usage: Usage::default(), resolver })
     }
 
     /// Takes the oldest batch and its messages, and says whether more wait. Spent `buffer`s go back through here.

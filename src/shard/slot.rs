@@ -15,8 +15,9 @@ use super::promise::Resolver;
 use crate::model::config::TopicConfig;
 use crate::model::error::Error;
 use crate::model::ids::Offset;
+use crate::model::outcome::Appended;
 use crate::model::time::Time;
-use crate::partition::{Appended, GroupSpec, Partition};
+use crate::partition::{GroupSpec, Partition};
 use crate::storage::Segment;
 
 /// A partition as the catalog describes it to its shard.

@@ -94,10 +94,13 @@ impl Shard {
 
     /// Returns whether it really waited, which gave everything else its turn.
     async fn wait_for_work(self: &Rc<Self>, inbox: &Inbox, now: Time) -> bool {
-        if self.wake.raised().now_or_never().is_some() || self.spin(inbox, now) {
+        if self.wake.raised().now_or_never().is_some() || !inbox.is_empty() {
             return false;
         }
-        let next_timer = self.agenda.borrow().timers.first().map(|(at, _)| *at - now);
+        if self.spin(inbox, now).await {
+            return true;
+        }
+        let next_timer = Some(self.next_timer()).filter(|at| *at != Time::NEVER).map(|at| at - self.shared.now());
         let timer = next_timer.map_or(Either::Left(pending()), |span| Either::Right(self.sleep(span)));
         let mut work = pin!(select(inbox.recv_async(), select(self.wake.raised(), timer)));
         let mut has_paused = false;
@@ -112,16 +115,23 @@ impl Shard {
         has_paused
     }
 
-    /// Looks for a command for a moment, which spares its sender the cost of a wake. Returns whether one came.
-    fn spin(&self, inbox: &Inbox, since: Time) -> bool {
-        let until = since + self.shared.tunings[self.index].spin;
-        while inbox.is_empty() {
-            if self.shared.now() >= until {
-                return false;
+    /// Looks for work for a moment, which spares whoever brings it the cost of a wake. Sockets, the disk, the shard's
+    /// other tasks and other threads all have their turn meanwhile. Returns whether there is work.
+    async fn spin(&self, inbox: &Inbox, since: Time) -> bool {
+        let until = (since + self.shared.tunings[self.index].spin).min(self.next_timer());
+        let has_work = || !inbox.is_empty() || self.wake.raised().now_or_never().is_some();
+        while self.shared.now() < until {
+            self.host.yield_now().await;
+            if has_work() {
+                return true;
             }
             std::thread::yield_now();
         }
-        true
+        false
+    }
+
+    fn next_timer(&self) -> Time {
+        self.agenda.borrow().timers.first().map_or(Time::NEVER, |(at, _)| *at)
     }
 
     fn begin_closing(&self) {

@@ -193,7 +193,7 @@ impl Visit<'_> {
         {
             store.shares.note_quiet(id, now);
         }
-        let appended = self.slot.partition.append(messages, now);
+        let appended = self.slot.partition.append(messages, batch.numbered, now);
         self.slot.unconfirmed_bytes += bytes;
         self.outbox.push(Need::Promised, Due::Appended(batch.resolver, appended, bytes));
     }

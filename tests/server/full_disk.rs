@@ -10,8 +10,7 @@ use crate::support::{Client, Process, each, eventually};
 #[ignore = "it mounts a small file system, which needs `unshare` and user name spaces"]
 fn full_disk_refuses_publishes_lets_consumers_drain_and_recovers_by_itself() {
     let mount_point = tempfile::tempdir().unwrap();
-    let script =
-        r#"mount -t tmpfs -o size=24m tmpfs "$1" && exec "$0" serve --data-dir "$1" --http 127.0.0.1:0 --memory 8MiB"#;
+    let script = r#"mount -t tmpfs -o size=24m tmpfs "$1" && exec "$0" serve --data-dir "$1" --http 127.0.0.1:0 --native 127.0.0.1:0 --memory 8MiB"#;
     let mut command = Command::new("unshare");
     command
         .args(["--map-root-user", "--mount", "sh", "-c", script, env!("CARGO_BIN_EXE_tolva")])

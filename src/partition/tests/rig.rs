@@ -122,7 +122,7 @@ impl Rig {
     pub fn append(&mut self, messages: impl IntoIterator<Item = Message>) -> Appended {
         let mut packed = Vec::new();
         messages.into_iter().for_each(|message| Packing::of(&message, || Time::ZERO).unwrap().write_to(&mut packed));
-        self.partition.append(packed.into(), self.now())
+        self.partition.append(packed.into(), None, self.now())
     }
 
     pub fn publish(&mut self, messages: impl IntoIterator<Item = Message>) {

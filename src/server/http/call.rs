@@ -27,6 +27,8 @@ pub struct Names<'a> {
 
 pub struct Call<'a> {
     pub site: &'a Site,
+    /// In the caller's name space.
+    pub broker: &'a Broker,
     pub peer: &'a Peer,
     pub route: &'static Route,
     pub names: Names<'a>,
@@ -51,7 +53,7 @@ impl Call<'_> {
     }
 
     pub fn broker(&self) -> &Broker {
-        &self.site.broker
+        self.broker
     }
 
     pub fn queue(&self) -> Result<Queue> {

@@ -1,6 +1,5 @@
 //! One connection, from its first request to its close.
 
-use std::cell::RefCell;
 use std::convert::Infallible;
 use std::io::{self, IoSlice};
 use std::pin::{Pin, pin};
@@ -8,7 +7,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use futures_util::{AsyncRead, AsyncWrite, AsyncWriteExt, FutureExt};
+use futures_util::{AsyncWrite, AsyncWriteExt, FutureExt};
 use hyper::rt::ReadBufCursor;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -66,20 +65,13 @@ impl<S> Io<'_, S> {
     }
 }
 
-impl<S: AsyncRead + Unpin> hyper::rt::Read for Io<'_, S> {
+impl hyper::rt::Read for Io<'_, &mut Stream> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         mut cursor: ReadBufCursor<'_>,
     ) -> Poll<io::Result<()>> {
-        // hyper's buffer is uninitialized. Copying what came is cheaper than zeroing it all on each poll.
-        thread_local!(static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; BUFFER_BYTES]));
-        SCRATCH.with_borrow_mut(|scratch| {
-            let room = &mut scratch[..cursor.remaining().min(BUFFER_BYTES)];
-            let length = ready!(Pin::new(&mut self.stream).poll_read(context, room))?;
-            cursor.put_slice(&room[..length]);
-            Poll::Ready(Ok(()))
-        })
+        self.stream.poll_read_with(context, cursor.remaining(), |bytes| cursor.put_slice(bytes)).map_ok(drop)
     }
 }
 

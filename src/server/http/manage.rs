@@ -5,10 +5,10 @@ use serde::{Deserialize, Serialize};
 use super::call::Call;
 use super::input::{Batch, Nothing, Parsed, with};
 use super::inspect::{self, Offsets};
-use crate::broker::Selection;
 use crate::model::config::Position;
 use crate::model::error::Result;
 use crate::model::ids::MessageId;
+use crate::model::selection::Selection;
 use crate::model::stats::GroupOffsets;
 
 /// An object of one field, such as `{"purged": 12}`.

@@ -18,14 +18,20 @@ mod reply;
 mod routes;
 mod settings;
 
+use bytes::Bytes;
 pub use connection::serve;
+use http_body_util::BodyExt;
 use hyper::Request;
 use hyper::body::{Body, Incoming};
 use hyper::header::{CONNECTION, HeaderValue};
 
 use self::call::Call;
 use self::reply::Reply;
+use self::routes::Miss;
 use super::site::Site;
+use crate::broker::Broker;
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::limits::MAX_BATCH_BYTES;
 use crate::runtime::net::Peer;
 
 async fn answer(site: &Site, peer: &Peer, request: Request<Incoming>) -> Reply {
@@ -38,8 +44,28 @@ async fn answer(site: &Site, peer: &Peer, request: Request<Incoming>) -> Reply {
         Ok(read) => read,
         Err(error) => return before_body(reply::error(&error), &incoming),
     };
-    let call = Call { site, peer, route, names, query: head.uri.query().unwrap_or(""), body };
+    let call = Call { site, broker: &site.broker, peer, route, names, query: head.uri.query().unwrap_or(""), body };
     (route.handler)(&call).await.unwrap_or_else(|error| reply::error(&error))
+}
+
+/// Runs a route for another front end, and returns its JSON.
+pub async fn answer_embedded(
+    (site, broker, peer): (&Site, &Broker, &Peer),
+    method: &str,
+    target: &str,
+    body: Bytes,
+) -> Result<Bytes> {
+    let (path, query) = target.split_once('?').unwrap_or((target, ""));
+    let method = method.parse().map_err(|_| Error::invalid("the method must be one of GET, PUT, POST and DELETE"))?;
+    let (route, names) = routes::find(&method, path).map_err(|miss| match miss {
+        Miss::Path(error) => error,
+        Miss::Method { allowed } => Error::invalid(format!("this route does not take that method; use {allowed}")),
+    })?;
+    let reply = (route.handler)(&Call { site, broker, peer, route, names, query, body }).await?.into_body();
+    if reply.size_hint().exact().is_none_or(|bytes| bytes > MAX_BATCH_BYTES as u64) {
+        return Err(Error::new(ErrorKind::TooLarge, "the reply is a stream, or is over 32 MiB; ask for it over HTTP"));
+    }
+    Ok(reply.collect().await.map(|whole| whole.to_bytes()).unwrap_or_default())
 }
 
 /// A connection with an unread body cannot be used again, and the client must be told before it tries.

@@ -46,7 +46,7 @@ pub fn error(error: &Error) -> Reply {
         ErrorKind::Conflict | ErrorKind::Stale => StatusCode::CONFLICT,
         ErrorKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         ErrorKind::Full | ErrorKind::RateLimited => StatusCode::TOO_MANY_REQUESTS,
-        ErrorKind::Closed | ErrorKind::Failed => StatusCode::SERVICE_UNAVAILABLE,
+        ErrorKind::Closed | ErrorKind::Failed | ErrorKind::Unreachable => StatusCode::SERVICE_UNAVAILABLE,
         ErrorKind::DiskFull => StatusCode::INSUFFICIENT_STORAGE,
         ErrorKind::Locked | ErrorKind::Unsupported | ErrorKind::Damaged | ErrorKind::Io => {
             StatusCode::INTERNAL_SERVER_ERROR

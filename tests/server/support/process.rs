@@ -10,10 +10,10 @@ use tempfile::{NamedTempFile, TempDir};
 
 use super::{Client, eventually};
 
-/// `tolva serve` in `directory`, with none of the caller's variables.
+/// `tolva serve` in `directory`, with none of the caller's variables, and the native protocol on any free port.
 pub fn serve(directory: &Path) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tolva"));
-    command.arg("serve").current_dir(directory).env_clear();
+    command.arg("serve").current_dir(directory).env_clear().env("TOLVA_NATIVE", "127.0.0.1:0");
     command
 }
 

@@ -58,10 +58,10 @@ macro_rules! blocking_twins {
         impl $handle {$(
             #[doc = concat!("The blocking form of [`", stringify!($twin), "`](Self::", stringify!($twin), ").")]
             pub fn $name(&self, $($argument: $type),*) -> $output {
-                $crate::broker::blocking::block_on(self.$twin($($argument),*))
+                $crate::blocking::block_on(self.$twin($($argument),*))
             }
         )+}
     };
 }
 
-pub(super) use blocking_twins;
+pub(crate) use blocking_twins;

@@ -1,0 +1,95 @@
+//! Where a server is, and opening a socket to it.
+
+use std::fmt;
+use std::io;
+use std::net::{TcpStream, ToSocketAddrs};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use socket2::Socket;
+
+use crate::model::error::{Error, Result};
+
+const DEFAULT_PORT: u16 = 7681;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Address {
+    Tcp { host: String, port: u16 },
+    Unix(PathBuf),
+}
+
+impl FromStr for Address {
+    type Err = Error;
+
+    fn from_str(url: &str) -> Result<Self> {
+        let wrong = |advice: &str| Error::invalid(format!("{url:?} is not the URL of a Tolva server; {advice}"));
+        let shapes = || wrong("write it as tolva://host:7681 or unix:/path");
+        if let Some(path) = url.trim().strip_prefix("unix:").map(|path| path.strip_prefix("//").unwrap_or(path)) {
+            return if path.is_empty() { Err(shapes()) } else { Ok(Self::Unix(path.into())) };
+        }
+        let (scheme, rest) = url.trim().split_once("://").unwrap_or(("tolva", url.trim()));
+        match scheme.to_ascii_lowercase().as_str() {
+            "tolva" | "tcp" => {}
+            "http" | "https" => {
+                return Err(wrong("give the native address, such as tolva://127.0.0.1:7681, and not HTTP's"));
+            }
+            _ => return Err(shapes()),
+        }
+        let rest = rest.strip_suffix('/').unwrap_or(rest);
+        let (host, port) = match rest.rsplit_once(':').filter(|_| !rest.ends_with(']')) {
+            Some((host, port)) => (host, port.parse().map_err(|_| shapes())?),
+            None => (rest, DEFAULT_PORT),
+        };
+        let host = host.trim_start_matches('[').trim_end_matches(']').to_owned();
+        if host.is_empty() || host.contains(['/', '@', ' ']) { Err(shapes()) } else { Ok(Self::Tcp { host, port }) }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp { host, port } if host.contains(':') => write!(f, "tolva://[{host}]:{port}"),
+            Self::Tcp { host, port } => write!(f, "tolva://{host}:{port}"),
+            Self::Unix(path) => write!(f, "unix:{}", path.display()),
+        }
+    }
+}
+
+impl Address {
+    /// The name is looked up each time, since a server that comes back may be somewhere else.
+    pub fn connect(&self, timeout: Duration) -> io::Result<Socket> {
+        let (host, port) = match self {
+            Self::Unix(path) => return UnixStream::connect(path).map(Socket::from),
+            Self::Tcp { host, port } => (host.as_str(), *port),
+        };
+        let mut outcome = Err(io::ErrorKind::NotFound.into());
+        for address in (host, port).to_socket_addrs()? {
+            outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, timeout));
+        }
+        outcome.and_then(|stream| stream.set_nodelay(true).map(|()| stream.into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn urls_read_as_people_write_them() {
+        for (typed, meant) in [
+            (" TOLVA://box:1/ ", "tolva://box:1"),
+            ("box", "tolva://box:7681"),
+            ("tcp://10.0.0.1:2", "tolva://10.0.0.1:2"),
+            ("[::1]", "tolva://[::1]:7681"),
+            ("[::1]:3", "tolva://[::1]:3"),
+            ("unix:///run/t.sock", "unix:/run/t.sock"),
+        ] {
+            assert_eq!(typed.parse::<Address>().unwrap().to_string(), meant);
+        }
+        for wrong in ["", "unix:", "box:x", "box:70000", "amqp://box", "http://box:7680", "box/path"] {
+            assert!(wrong.parse::<Address>().is_err(), "{wrong}");
+        }
+    }
+}

@@ -1,0 +1,268 @@
+//! Receiving and settling over a connection.
+
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::link::{Channel, Leased};
+use super::{Client, Confirm};
+use crate::blocking::{block_on, block_on_for};
+use crate::model::error::Result;
+use crate::model::limits::MAX_WAIT_MS;
+use crate::model::receipt::{LeaseOptions, Nack, Receipt, Verdict};
+use crate::model::stored::StoredMessage;
+use crate::model::time::to_ms;
+
+/// Receives a group's messages. Any number of consumers, on any threads, share them out.
+///
+/// The `recv` calls have messages pushed ahead of need, and the `lease` calls ask for them. Either way a lease starts at
+/// the server, and is tied to the connection: if that is lost, the message goes back and uses an attempt. The async
+/// calls lose nothing when they are cancelled.
+#[derive(Clone)]
+pub struct Consumer(Arc<(Client, Channel)>);
+
+/// Counts a receiver as waiting for as long as it lives.
+struct Waiting<'a> {
+    consumer: &'a Consumer,
+    /// How often the channel had failed when it began.
+    failures: u64,
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.consumer.client().link().state().stop_waiting(self.consumer.channel().id);
+    }
+}
+
+impl Consumer {
+    pub(super) fn new(client: Client, topic: &str, group: &str) -> Self {
+        let channel = client.link().state().inlet_for(topic, group);
+        Self(Arc::new((client, channel)))
+    }
+
+    fn client(&self) -> &Client {
+        &self.0.0
+    }
+
+    fn channel(&self) -> &Channel {
+        &self.0.1
+    }
+
+    /// Waits for the next message.
+    #[inline]
+    pub fn recv(&self) -> Result<Delivery> {
+        self.take_pushed().map_or_else(|| block_on(self.recv_async()), Ok)
+    }
+
+    /// The next message, or `None` if the server has none that can go out now.
+    pub fn try_recv(&self) -> Result<Option<Delivery>> {
+        block_on(self.try_recv_async())
+    }
+
+    /// The next message, or `None` if none comes within `timeout`.
+    #[inline]
+    pub fn recv_timeout(&self, timeout: Duration) -> Result<Option<Delivery>> {
+        match self.take_pushed() {
+            None if timeout.is_zero() => self.try_recv(),
+            None => block_on_for(timeout, self.recv_async()).transpose(),
+            pushed => Ok(pushed),
+        }
+    }
+
+    /// The async form of [`recv`](Self::recv).
+    pub async fn recv_async(&self) -> Result<Delivery> {
+        if let Some(delivery) = self.take_pushed() {
+            return Ok(delivery);
+        }
+        let (link, id) = (self.client().link(), self.channel().id);
+        let waiting = Waiting { consumer: self, failures: link.change(|state| state.start_waiting(id))? };
+        loop {
+            let arrival = self.channel().event.listen();
+            match link.change(|state| state.take_awaited(id, waiting.failures))? {
+                Some(leased) => return Ok(self.deliver(leased)),
+                None => link.flush_if_unanswerable(),
+            }
+            arrival.await;
+        }
+    }
+
+    /// The async form of [`try_recv`](Self::try_recv).
+    pub async fn try_recv_async(&self) -> Result<Option<Delivery>> {
+        match self.take_pushed() {
+            None => Ok(self.pull(LeaseOptions::new(1), 0).await?.pop()),
+            pushed => Ok(pushed),
+        }
+    }
+
+    #[inline]
+    fn take_pushed(&self) -> Option<Delivery> {
+        self.client().link().change(|state| state.take_pushed(self.channel().id)).map(|leased| self.deliver(leased))
+    }
+
+    /// Waits for at least one message, and leases as many as `options` allows and are there.
+    pub fn lease(&self, options: LeaseOptions) -> Result<Vec<Delivery>> {
+        block_on(self.lease_async(options))
+    }
+
+    /// Leases what can go out now, which may be nothing.
+    pub fn try_lease(&self, options: LeaseOptions) -> Result<Vec<Delivery>> {
+        block_on(self.try_lease_async(options))
+    }
+
+    /// Leases as [`lease`](Self::lease) does, or nothing if no message comes within `timeout`.
+    pub fn lease_timeout(&self, options: LeaseOptions, timeout: Duration) -> Result<Vec<Delivery>> {
+        block_on(self.lease_within(options, timeout))
+    }
+
+    /// The async form of [`lease`](Self::lease).
+    pub async fn lease_async(&self, options: LeaseOptions) -> Result<Vec<Delivery>> {
+        self.lease_within(options, Duration::MAX).await
+    }
+
+    /// The async form of [`try_lease`](Self::try_lease).
+    pub async fn try_lease_async(&self, options: LeaseOptions) -> Result<Vec<Delivery>> {
+        self.pull(options, 0).await
+    }
+
+    async fn lease_within(&self, options: LeaseOptions, timeout: Duration) -> Result<Vec<Delivery>> {
+        let started = Instant::now();
+        loop {
+            let deliveries =
+                self.pull(options, to_ms(timeout.saturating_sub(started.elapsed())).min(MAX_WAIT_MS)).await?;
+            if !deliveries.is_empty() || started.elapsed() >= timeout {
+                return Ok(deliveries);
+            }
+        }
+    }
+
+    async fn pull(&self, options: LeaseOptions, wait_ms: u64) -> Result<Vec<Delivery>> {
+        options.check()?;
+        let leased = self.client().link().pull(self.channel().id, options, wait_ms).await?;
+        Ok(leased.into_iter().map(|leased| self.deliver(leased)).collect())
+    }
+
+    #[inline]
+    fn deliver(&self, leased: Leased) -> Delivery {
+        Delivery { consumer: self.clone(), leased }
+    }
+
+    /// Acks by receipt. Acking twice is harmless.
+    pub fn ack(&self, receipt: Receipt) -> Result<Confirm<()>> {
+        self.settle(receipt, Verdict::Ack)
+    }
+
+    /// Nacks by receipt, as [`Delivery::nack_with`] does.
+    pub fn nack(&self, receipt: Receipt, nack: Nack) -> Result<Confirm<()>> {
+        self.settle(receipt, Verdict::Nack(Box::new(nack)))
+    }
+
+    /// Releases by receipt, as [`Delivery::release`] does.
+    pub fn release(&self, receipt: Receipt) -> Result<Confirm<()>> {
+        self.settle(receipt, Verdict::Release)
+    }
+
+    /// Extends by receipt, as [`Delivery::extend`] does.
+    pub fn extend(&self, receipt: Receipt, lease: Duration) -> Result<Confirm<()>> {
+        self.settle(receipt, Verdict::Extend { lease_ms: to_ms(lease) })
+    }
+
+    #[inline]
+    fn settle(&self, receipt: Receipt, verdict: Verdict) -> Result<Confirm<()>> {
+        verdict.check()?;
+        self.client().link().change(|state| state.settle(self.channel().id, receipt, verdict))
+    }
+}
+
+impl fmt::Debug for Consumer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Consumer").finish_non_exhaustive()
+    }
+}
+
+/// A leased message. It dereferences to the [`StoredMessage`].
+///
+/// Each way to settle it returns at once, with a [`Confirm`] to wait on or ignore. Dropping it unsettled, as in a
+/// panic, is a nack.
+pub struct Delivery {
+    consumer: Consumer,
+    leased: Leased,
+}
+
+impl Delivery {
+    /// The message.
+    pub fn message(&self) -> &StoredMessage {
+        &self.leased.message
+    }
+
+    /// Which attempt this is, counted from 1.
+    pub fn attempt(&self) -> u32 {
+        self.leased.attempt
+    }
+
+    /// The receipt for this lease.
+    pub fn receipt(&self) -> Receipt {
+        self.leased.receipt
+    }
+
+    /// Leaves the lease running, to be settled by receipt through a [`Consumer`].
+    pub fn into_receipt(mut self) -> Receipt {
+        self.leased.is_settled = true;
+        self.receipt()
+    }
+
+    /// The message is done with.
+    #[inline]
+    pub fn ack(self) -> Result<Confirm<()>> {
+        self.finish(Verdict::Ack)
+    }
+
+    /// The attempt failed. The message is retried after the group's backoff, or dead-lettered if that was its last.
+    pub fn nack(self) -> Result<Confirm<()>> {
+        self.nack_with(Nack::retry())
+    }
+
+    /// A nack with a reason or a delay of its own, or a permanent one.
+    pub fn nack_with(self, nack: Nack) -> Result<Confirm<()>> {
+        self.finish(Verdict::Nack(Box::new(nack)))
+    }
+
+    /// Gives the message back at once, without using an attempt.
+    pub fn release(self) -> Result<Confirm<()>> {
+        self.finish(Verdict::Release)
+    }
+
+    /// Has the lease end `lease` from now.
+    pub fn extend(&self, lease: Duration) -> Result<Confirm<()>> {
+        self.consumer.extend(self.receipt(), lease)
+    }
+
+    #[inline]
+    fn finish(mut self, verdict: Verdict) -> Result<Confirm<()>> {
+        self.consumer.settle(self.receipt(), verdict).inspect(|_| self.leased.is_settled = true)
+    }
+}
+
+impl Deref for Delivery {
+    type Target = StoredMessage;
+
+    fn deref(&self) -> &StoredMessage {
+        self.message()
+    }
+}
+
+impl Drop for Delivery {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.leased.is_settled {
+            // If the server is out of reach, it has taken the message back by itself.
+            self.consumer.nack(self.receipt(), Nack::dropped()).ok();
+        }
+    }
+}
+
+impl fmt::Debug for Delivery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Delivery").field("message", self.message()).field("attempt", &self.attempt()).finish()
+    }
+}

@@ -1,0 +1,200 @@
+//! A group on a server, and a queue, which is a topic and its one group.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::{Client, Consumer, Producer, Topic, escape, path, read, read_config};
+use crate::blocking::blocking_twins;
+use crate::model::config::{DEFAULT_GROUP, GroupConfig, Position, QueueConfig};
+use crate::model::error::Result;
+use crate::model::page::{Cursor, MessagePage};
+use crate::model::selection::Selection;
+use crate::model::stats::{GroupOffsets, GroupStats};
+use crate::wire::Source;
+
+/// One reader of a topic. It gets every message, and within it one consumer at a time holds a message.
+#[derive(Clone, Debug)]
+pub struct Group {
+    topic: Topic,
+    name: Arc<str>,
+}
+
+impl Group {
+    pub(super) fn new(topic: Topic, name: &str) -> Self {
+        Self { topic, name: name.into() }
+    }
+
+    /// The group's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The topic that the group reads.
+    pub fn topic(&self) -> &Topic {
+        &self.topic
+    }
+
+    /// A handle for receiving.
+    pub fn consumer(&self) -> Result<Consumer> {
+        self.client().link().state().check_usable()?;
+        Ok(Consumer::new(self.client().clone(), self.topic.name(), &self.name))
+    }
+
+    /// The group's current settings.
+    pub async fn config_async(&self) -> Result<GroupConfig> {
+        read_config(&self.client().get(&self.path("")).await?)
+    }
+
+    /// Replaces the settings of the live group. Start from [`config`](Self::config) to change only some.
+    pub async fn configure_async(&self, config: GroupConfig) -> Result<()> {
+        self.client().put(&self.path(""), &config).await.map(drop)
+    }
+
+    /// Hands out nothing more until [`resume`](Self::resume). Messages that clients have fetched ahead stay with them.
+    pub async fn pause_async(&self) -> Result<()> {
+        self.post("/pause", Value::Null).await.map(drop)
+    }
+
+    /// Ends a pause.
+    pub async fn resume_async(&self) -> Result<()> {
+        self.post("/resume", Value::Null).await.map(drop)
+    }
+
+    /// The group's stats.
+    pub async fn stats_async(&self) -> Result<GroupStats> {
+        let stats = read(&self.client().get(&self.path("")).await?["stats"])?;
+        Ok(GroupStats { topic: self.topic.stats_async().await?, ..stats })
+    }
+
+    /// How far the group has come in each partition.
+    pub async fn offsets_async(&self) -> Result<Vec<GroupOffsets>> {
+        read(&self.client().get(&self.path("/offsets")).await?["partitions"])
+    }
+
+    /// Up to `max_messages` that the group has yet to settle, leased and delayed ones too. It changes nothing.
+    pub async fn peek_async(&self, from: Cursor, max_messages: usize) -> Result<MessagePage> {
+        self.topic.browse(Source::Unsettled { group: self.name.to_string(), from }, max_messages).await
+    }
+
+    /// Drops every message that the group has yet to settle, leased ones too. Returns how many.
+    pub async fn purge_async(&self) -> Result<u64> {
+        read(&self.post("/purge", Value::Null).await?["purged"])
+    }
+
+    /// Has the group start over at `to` in every partition, back or forward.
+    pub async fn seek_async(&self, to: Position) -> Result<()> {
+        self.post("/seek", json!({"to": to})).await.map(drop)
+    }
+
+    /// Seeks in one partition alone.
+    pub async fn seek_partition_async(&self, partition: u32, to: Position) -> Result<()> {
+        self.post("/seek", json!({"to": to, "partition": partition})).await.map(drop)
+    }
+
+    /// Up to `max_messages` of the messages that this group has dead-lettered. It changes nothing.
+    pub async fn dead_letters_async(&self, from: Cursor, max_messages: usize) -> Result<MessagePage> {
+        self.topic.browse(Source::DeadLetters { group: self.name.to_string(), from }, max_messages).await
+    }
+
+    /// Returns dead letters to this group and no other, with fresh attempts. Returns how many.
+    pub async fn replay_async(&self, selection: Selection) -> Result<u64> {
+        read(&self.post("/dead-letters/replay", json_of(selection)).await?["replayed"])
+    }
+
+    /// Drops dead letters for good. Returns how many.
+    pub async fn discard_dead_letters_async(&self, selection: Selection) -> Result<u64> {
+        read(&self.client().call_async("DELETE", &self.path("/dead-letters"), &json_of(selection)).await?["discarded"])
+    }
+
+    /// Deletes the group.
+    pub async fn delete_async(&self) -> Result<()> {
+        self.client().call_async("DELETE", &self.path(""), &Value::Null).await.map(drop)
+    }
+
+    fn client(&self) -> &Client {
+        &self.topic.client
+    }
+
+    pub(super) fn path(&self, route: &str) -> String {
+        self.topic.path(&format!("/groups/{}{route}", escape(&self.name)))
+    }
+
+    async fn post(&self, route: &str, body: Value) -> Result<Value> {
+        self.client().call_async("POST", &self.path(route), &body).await
+    }
+}
+
+fn json_of(Selection { ids, max_messages, rate_per_sec }: Selection) -> Value {
+    // JSON has no infinity, and would turn it into no limit at all. The server refuses 0 with the same words.
+    let rate_per_sec = rate_per_sec.map(|rate| if rate.is_finite() { rate } else { 0.0 });
+    json!({"ids": ids, "maxMessages": max_messages, "ratePerSec": rate_per_sec})
+}
+
+blocking_twins!(Group {
+    config = config_async() -> Result<GroupConfig>;
+    configure = configure_async(config: GroupConfig) -> Result<()>;
+    pause = pause_async() -> Result<()>;
+    resume = resume_async() -> Result<()>;
+    stats = stats_async() -> Result<GroupStats>;
+    offsets = offsets_async() -> Result<Vec<GroupOffsets>>;
+    peek = peek_async(from: Cursor, max_messages: usize) -> Result<MessagePage>;
+    purge = purge_async() -> Result<u64>;
+    seek = seek_async(to: Position) -> Result<()>;
+    seek_partition = seek_partition_async(partition: u32, to: Position) -> Result<()>;
+    dead_letters = dead_letters_async(from: Cursor, max_messages: usize) -> Result<MessagePage>;
+    replay = replay_async(selection: Selection) -> Result<u64>;
+    discard_dead_letters = discard_dead_letters_async(selection: Selection) -> Result<u64>;
+    delete = delete_async() -> Result<()>;
+});
+
+/// A work queue. It dereferences to its one [`Group`], which has [`consumer`](Group::consumer) and the rest.
+#[derive(Clone, Debug)]
+pub struct Queue(Group);
+
+impl Queue {
+    pub(super) fn described(client: &Client, name: &str, described: &Value) -> Result<Self> {
+        Ok(Self(Group::new(Topic::described(client, name, described)?, DEFAULT_GROUP)))
+    }
+
+    /// The queue's name.
+    pub fn name(&self) -> &str {
+        self.topic.name()
+    }
+
+    /// A handle for publishing.
+    pub fn producer(&self) -> Producer {
+        self.topic.producer()
+    }
+
+    /// The queue's current settings.
+    pub async fn config_async(&self) -> Result<QueueConfig> {
+        let described = self.client().get(&path("queues", self.name())).await?;
+        Ok(QueueConfig { topic: read_config(&described)?, group: read_config(&described)? })
+    }
+
+    /// Replaces the settings of the live queue. Start from [`config`](Self::config) to change only some.
+    pub async fn configure_async(&self, config: QueueConfig) -> Result<()> {
+        self.client().put(&path("queues", self.name()), &config).await.map(drop)
+    }
+
+    /// Deletes the queue and its messages. Its dead-letter queue stays.
+    pub async fn delete_async(&self) -> Result<()> {
+        self.topic.delete_async().await
+    }
+}
+
+blocking_twins!(Queue {
+    config = config_async() -> Result<QueueConfig>;
+    configure = configure_async(config: QueueConfig) -> Result<()>;
+    delete = delete_async() -> Result<()>;
+});
+
+impl Deref for Queue {
+    type Target = Group;
+
+    fn deref(&self) -> &Group {
+        &self.0
+    }
+}

@@ -1,0 +1,123 @@
+//! A consumer's channel: the messages fetched ahead, and how many more to ask for.
+//!
+//! A fetched message's lease is running, and no other consumer can have it. So the depth follows recent demand, and
+//! what demand no longer covers goes back.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use event_listener::Event;
+
+use crate::model::error::Error;
+use crate::model::receipt::Receipt;
+use crate::model::stored::StoredMessage;
+use crate::wire::{Id, Operation, Request};
+
+const MAX_FETCHED_BYTES: usize = 4 << 20;
+/// Fetched messages go back when they have seemed more than this many ticks' worth for that many ticks in a row.
+const SURPLUS_TICKS: usize = 4;
+
+pub struct Leased {
+    pub message: StoredMessage,
+    pub receipt: Receipt,
+    pub attempt: u32,
+    pub is_settled: bool,
+}
+
+#[derive(Default)]
+pub struct Inlet {
+    pub names: (String, String),
+    pub arrival: Arc<Event>,
+    /// Whether the server has been asked to open it on this connection.
+    is_open: bool,
+    pub fetched: VecDeque<Leased>,
+    pub waiting: usize,
+    /// How many pushed messages have come on this connection, and how many may.
+    pushed: u64,
+    limit: u64,
+    /// How many were taken in this tick and in the last.
+    taken: [usize; 2],
+    surplus_ticks: usize,
+    /// The most to fetch ahead: the client's setting, and what the latest messages' size and kind allow.
+    pub prefetch: usize,
+    affordable: usize,
+    /// How often it has failed, and the last reason.
+    pub failures: (u64, Option<Error>),
+}
+
+impl Inlet {
+    pub fn new(names: (String, String), prefetch: usize) -> Self {
+        Self { names, prefetch, ..Self::default() }
+    }
+
+    pub fn open(&mut self, id: Id, out: &mut Vec<u8>) {
+        if !std::mem::replace(&mut self.is_open, true) {
+            let (topic, group) = self.names.clone();
+            Request::OpenConsumer { topic, group }.put_frame(id, out);
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.is_open
+    }
+
+    pub fn closed(&mut self) {
+        (self.is_open, self.pushed, self.limit) = (false, 0, 0);
+    }
+
+    #[inline]
+    pub fn take(&mut self) -> Option<Leased> {
+        self.fetched.pop_front().inspect(|_| self.taken[0] += 1)
+    }
+
+    pub fn accept_pushed(&mut self, leased: Vec<Leased>) {
+        let bytes: usize = leased.iter().map(|it| it.message.bytes.len()).sum();
+        // What is delivered at most once could never go back.
+        let can_go_back = leased.first().is_some_and(|it| !it.is_settled);
+        self.affordable = if can_go_back { MAX_FETCHED_BYTES * leased.len() / bytes } else { 0 };
+        self.pushed += leased.len() as u64;
+        self.fetched.extend(leased);
+    }
+
+    #[inline]
+    fn depth(&self) -> usize {
+        self.taken[0].max(self.taken[1]).saturating_sub(1).min(self.prefetch).min(self.affordable)
+    }
+
+    #[inline]
+    fn wanted_limit(&self) -> u64 {
+        self.pushed + (self.waiting + self.depth()).saturating_sub(self.fetched.len()) as u64
+    }
+
+    /// Credit goes in steps of a quarter of the depth, unless a receiver would otherwise wait for nothing.
+    #[inline]
+    pub fn wants_credit(&self) -> bool {
+        let is_starving = self.fetched.len() as u64 + self.limit < self.waiting as u64 + self.pushed;
+        is_starving || self.wanted_limit() > self.limit + self.depth() as u64 / 4
+    }
+
+    /// Tells the server how much to push, be that more or less than before.
+    pub fn set_credit(&mut self, id: Id, out: &mut Vec<u8>) {
+        if self.wanted_limit() != self.limit.max(self.pushed) {
+            self.open(id, out);
+            self.limit = self.wanted_limit();
+            Request::Credit { limit: self.limit }.put_frame(id, out);
+        }
+    }
+
+    /// Returns whether more has been fetched, or may be, than its consumers are taking.
+    pub fn tick(&mut self) -> bool {
+        self.taken = [0, self.taken[0]];
+        let ahead = (self.fetched.len() + self.limit.saturating_sub(self.pushed) as usize).saturating_sub(self.waiting);
+        self.surplus_ticks = if ahead > self.taken[1] * SURPLUS_TICKS { self.surplus_ticks + 1 } else { 0 };
+        self.surplus_ticks >= SURPLUS_TICKS
+    }
+
+    /// Takes out the fetched messages that can go back, and starts again from no depth.
+    pub fn shed(&mut self) -> Vec<Leased> {
+        (self.taken, self.surplus_ticks) = ([0, 0], 0);
+        let (settled, live): (Vec<_>, _) = self.fetched.drain(..).partition(|it| it.is_settled);
+        self.fetched = settled.into();
+        live
+    }
+}

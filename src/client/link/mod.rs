@@ -1,0 +1,228 @@
+//! The connection behind a client: its state under one lock, and the two threads that keep it going.
+//!
+//! A caller that finds the connection quiet writes to the socket itself, so a lone message waits for no other thread.
+//! When calls come thick and fast they only add to the state, and the writer thread sends what has gathered every
+//! 100 µs or so. The reader thread takes in replies, and makes the connection anew when it is lost.
+
+mod inlet;
+mod outlet;
+mod reader;
+mod state;
+mod writer;
+
+use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+use bytes::Bytes;
+use event_listener::Event;
+pub use inlet::Leased;
+
+use self::state::{Answer, State};
+use self::writer::Manner;
+use super::address::Address;
+use super::unexpected;
+use crate::blocking::block_on_for;
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::receipt::LeaseOptions;
+use crate::wire::{Id, Reply, Request};
+
+/// How long dropping a client waits for what is unconfirmed.
+const DROP_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub namespace: String,
+    pub heartbeat: Duration,
+    pub patience: Duration,
+    pub prefetch: usize,
+    pub shard: Option<u32>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let (heartbeat, patience) = (Duration::from_secs(5), Duration::from_secs(60));
+        Self { namespace: String::new(), heartbeat, patience, prefetch: 1000, shard: None }
+    }
+}
+
+/// A producer's or consumer's hold on its channel, which stays open while there is one.
+#[derive(Clone)]
+pub struct Channel {
+    pub id: Id,
+    /// Tells of room in the window, or of messages.
+    pub event: Arc<Event>,
+}
+
+pub struct Link {
+    pub address: Address,
+    pub settings: Settings,
+    state: Mutex<State>,
+    writer: OnceLock<Thread>,
+}
+
+/// What handles hold. The threads do not, so the link closes with the last handle.
+pub struct Owner(pub Arc<Link>);
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.0.close(DROP_PATIENCE).ok();
+    }
+}
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The state under its lock. Whoever it has to wake is woken once the lock is free.
+pub struct Locked<'a>(Option<MutexGuard<'a, State>>);
+
+impl Deref for Locked<'_> {
+    type Target = State;
+
+    #[inline]
+    fn deref(&self) -> &State {
+        self.0.as_ref().expect("it is held until it is dropped")
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut State {
+        self.0.as_mut().expect("it is held until it is dropped")
+    }
+}
+
+impl Drop for Locked<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.wakes.is_empty() {
+            let wakes = std::mem::take(&mut self.wakes);
+            self.0 = None;
+            wakes.fire();
+        }
+    }
+}
+
+/// A call's wait for its answer. Dropping it cancels the call, and gives back any messages that it has brought.
+struct Pending<'a> {
+    link: &'a Link,
+    id: Id,
+    answer: flume::Receiver<Result<Answer>>,
+}
+
+impl Drop for Pending<'_> {
+    fn drop(&mut self) {
+        self.link.change(|state| {
+            state.cancel(self.id);
+            if let Ok(Ok(Answer::Leased(channel, leased))) = self.answer.try_recv() {
+                state.give_back(channel, leased);
+            }
+        });
+    }
+}
+
+impl Link {
+    pub async fn open(address: Address, settings: Settings) -> Result<Owner> {
+        let new = |link: &_| {
+            let state = Mutex::new(State::new(std::sync::Weak::clone(link), settings.prefetch));
+            Self { address, settings, state, writer: OnceLock::new() }
+        };
+        let (owner, (connected, first_attempt)) = (Owner(Arc::new_cyclic(new)), flume::bounded(1));
+        let (writing, reading) = (owner.0.clone(), owner.0.clone());
+        let writer = spawn("tolva-write", move || writing.keep_writing())?;
+        owner.0.writer.get_or_init(|| writer);
+        spawn("tolva-read", move || reading.keep_connected(connected))?;
+        first_attempt.recv_async().await.unwrap_or_else(|_| Err(closed())).map(|()| owner)
+    }
+
+    #[inline]
+    pub fn state(&self) -> Locked<'_> {
+        Locked(Some(lock(&self.state)))
+    }
+
+    /// Changes the state, and sees to it that whatever that leaves to send is sent.
+    #[inline]
+    pub fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state();
+        let output = change(&mut state);
+        if state.has_unsent() && self.is_time_to_flush(&mut state) {
+            self.flush(state, Manner::Hurried);
+        }
+        output
+    }
+
+    /// For a caller that is about to wait. If a reply is on its way, that will flush, and more will have gathered.
+    pub fn flush_if_unanswerable(&self) {
+        let state = self.state();
+        if !state.pace.expects_reply {
+            self.flush(state, Manner::Hurried);
+        }
+    }
+
+    /// A call that `is_repeatable` is sent again after a lost connection.
+    pub async fn call(&self, request: &Request, rest: &[u8], is_repeatable: bool) -> Result<(Reply, Bytes)> {
+        match self.ask(|state| state.call(request, rest, is_repeatable)).await? {
+            Answer::Frame(reply, rest) => Ok((reply, rest)),
+            Answer::Leased(..) => Err(unexpected("it has messages that were not asked for")),
+        }
+    }
+
+    pub async fn pull(&self, channel: Id, options: LeaseOptions, wait_ms: u64) -> Result<Vec<Leased>> {
+        match self.ask(|state| state.pull(channel, options, wait_ms)).await? {
+            Answer::Leased(_, leased) => Ok(leased),
+            Answer::Frame(..) => Err(unexpected("it is not a delivery")),
+        }
+    }
+
+    async fn ask(
+        &self,
+        start: impl FnOnce(&mut State) -> Result<(Id, flume::Receiver<Result<Answer>>)>,
+    ) -> Result<Answer> {
+        let (id, answer) = self.change(start)?;
+        let pending = Pending { link: self, id, answer };
+        self.flush_if_unanswerable();
+        pending.answer.recv_async().await.unwrap_or_else(|_| Err(closed()))
+    }
+
+    pub fn close(&self, patience: Duration) -> Result<()> {
+        let unconfirmed =
+            || Error::new(ErrorKind::Unreachable, format!("{} has not confirmed all that was sent", self.address));
+        let outcome = block_on_for(patience, self.wind_down()).unwrap_or_else(|| Err(unconfirmed()));
+        self.state().close(&outcome.clone().err().unwrap_or_else(closed));
+        self.wake_writer();
+        outcome
+    }
+
+    async fn wind_down(&self) -> Result<()> {
+        if self.change(State::stop_fetching) {
+            // Whatever was pushed before the server heard of that comes before this answer.
+            self.call(&Request::Ping, &[], false).await.ok();
+        }
+        let (_, given_up) = self.change(|state| (state.release_fetched(), state.times_given_up));
+        loop {
+            let progress = {
+                let state = self.state();
+                if state.is_all_confirmed() {
+                    return if state.times_given_up == given_up { Ok(()) } else { state.check_usable() };
+                }
+                state.progress.listen()
+            };
+            progress.await;
+        }
+    }
+
+    fn wake_writer(&self) {
+        self.writer.get().inspect(|writer| writer.unpark());
+    }
+}
+
+fn closed() -> Error {
+    Error::new(ErrorKind::Closed, "the client is closed")
+}
+
+fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> Result<Thread> {
+    let spawned = thread::Builder::new().name(name.to_owned()).spawn(run).map(|handle| handle.thread().clone());
+    spawned.map_err(|error| Error::new(ErrorKind::Io, format!("cannot start the client's thread: {error}")))
+}

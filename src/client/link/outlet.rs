@@ -1,0 +1,191 @@
+//! A producer's channel: its messages from when they are taken until they are answered.
+//!
+//! Each partition's messages are numbered in a row. That is how the server knows one that is sent again.
+
+use std::collections::VecDeque;
+use std::sync::atomic::AtomicU32;
+use std::sync::{Arc, Weak};
+use std::task::Waker;
+
+use event_listener::Event;
+
+use super::Link;
+use crate::client::confirm::{Answers, Confirm};
+use crate::client::unexpected;
+use crate::model::error::{Error, Result};
+use crate::model::ids::TopicId;
+use crate::model::message::Message;
+use crate::model::outcome::Appended;
+use crate::model::packed::{Packed, Packing};
+use crate::model::routing;
+use crate::model::stored::Published;
+use crate::wire::{Id, Operation, Request};
+
+/// A batch of this size becomes a block of the server's log with no further copy.
+const BATCH_BYTES: usize = 32 << 10;
+const BATCH_MESSAGES: u32 = 512;
+/// The server remembers the offsets of at least 256 batches of a partition, and must know every one that is resent.
+const MAX_BATCHES: usize = 200;
+
+pub struct Outlet {
+    pub topic: String,
+    pub room: Arc<Event>,
+    /// Whether the server has been asked to open it on this connection.
+    is_open: bool,
+    /// The server had no memory for it, so it rests until the next tick.
+    pub is_resting: bool,
+    /// Both are as the server last said.
+    pub topic_id: TopicId,
+    pub partitions: u32,
+    turn: AtomicU32,
+    lanes: Vec<Lane>,
+    /// The partitions that have batches to send, oldest first.
+    unsent: VecDeque<u32>,
+    /// The number that a new lane starts from.
+    first_number: u64,
+    /// Of all unanswered messages, and of those that have been sent.
+    held_bytes: usize,
+    sent_bytes: usize,
+}
+
+struct Lane {
+    next_number: u64,
+    batches: VecDeque<Batch>,
+    /// How many of them have been sent on this connection.
+    sent: usize,
+}
+
+struct Batch {
+    packed: Vec<u8>,
+    count: u32,
+    first_number: u64,
+    /// Where the first message that has no answer starts.
+    start: usize,
+    answers: Arc<Answers<Appended>>,
+}
+
+impl Outlet {
+    pub fn new(topic: &str, partitions: u32, first_number: u64) -> Self {
+        let (room, is_open, is_resting, lanes, unsent, held_bytes, sent_bytes) = Default::default();
+        let (topic, topic_id, turn) = (topic.to_owned(), TopicId(0), AtomicU32::new(super::state::random() as u32));
+        Self {
+            topic,
+            room,
+            is_open,
+            is_resting,
+            topic_id,
+            partitions,
+            turn,
+            lanes,
+            unsent,
+            first_number,
+            held_bytes,
+            sent_bytes,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.held_bytes == 0
+    }
+
+    /// Above every number that it has used.
+    pub fn next_number(&self) -> u64 {
+        self.lanes.iter().map(|lane| lane.next_number).fold(self.first_number, u64::max)
+    }
+
+    /// `None` if the window is full.
+    #[inline]
+    pub fn take(
+        &mut self,
+        (message, packing): (&Message, &Packing<'_>),
+        window_bytes: usize,
+        link: &Weak<Link>,
+    ) -> Result<Option<Confirm<Published>>> {
+        let partition = routing::partition_for(message, self.partitions, &self.turn)?;
+        if self.lanes.len() <= partition as usize {
+            let lane = || Lane { next_number: self.first_number, batches: VecDeque::new(), sent: 0 };
+            self.lanes.resize_with(partition as usize + 1, lane);
+        }
+        let lane = &mut self.lanes[partition as usize];
+        let is_all_sent = lane.sent == lane.batches.len();
+        let fits = |open: &Batch| open.count < BATCH_MESSAGES && open.packed.len() < BATCH_BYTES;
+        let needs_batch = is_all_sent || !lane.batches.back().is_some_and(fits);
+        if self.held_bytes >= window_bytes || (needs_batch && lane.batches.len() >= MAX_BATCHES) {
+            return Ok(None);
+        }
+        if is_all_sent {
+            self.unsent.push_back(partition);
+        }
+        if needs_batch {
+            let (first_number, answers) = (lane.next_number, Answers::new(link.clone()));
+            lane.batches.push_back(Batch { packed: Vec::new(), count: 0, first_number, start: 0, answers });
+        }
+        let batch = lane.batches.back_mut().expect("a batch is open");
+        packing.write_to(&mut batch.packed);
+        (batch.count, lane.next_number) = (batch.count + 1, lane.next_number + 1);
+        self.held_bytes += packing.packed_bytes();
+        Ok(Some(Confirm { answers: batch.answers.clone(), place: batch.count - 1 }))
+    }
+
+    /// Adds the frames that its credit allows. Returns whether there were any.
+    pub fn fill(&mut self, (id, producer): (Id, u64), window_bytes: usize, out: &mut Vec<u8>) -> bool {
+        let before = out.len();
+        while let Some(&partition) = self.unsent.front().filter(|_| self.sent_bytes < window_bytes && !self.is_resting)
+        {
+            if !std::mem::replace(&mut self.is_open, true) {
+                Request::OpenProducer { topic: self.topic.clone(), producer }.put_frame(id, out);
+            }
+            let lane = &mut self.lanes[partition as usize];
+            let Batch { packed, count, first_number, start, answers } = &lane.batches[lane.sent];
+            let (sequence, count) = (first_number + u64::from(answers.answered()), count - answers.answered());
+            Request::Publish { partition, sequence, count }
+                .put_frame_with(id, out, |out| out.extend_from_slice(&packed[*start..]));
+            self.sent_bytes += packed.len() - start;
+            lane.sent += 1;
+            self.unsent.pop_front_if(|_| lane.sent == lane.batches.len());
+        }
+        out.len() > before
+    }
+
+    pub fn has_unsent(&self) -> bool {
+        !self.unsent.is_empty()
+    }
+
+    /// Takes the answer to a partition's oldest `count` messages.
+    pub fn answer(
+        &mut self,
+        partition: u32,
+        count: u32,
+        outcome: Result<Appended>,
+        to_wake: &mut Vec<Waker>,
+    ) -> Result<()> {
+        let lane = self.lanes.get_mut(partition as usize).filter(|lane| lane.sent > 0);
+        let lane = lane.ok_or_else(|| unexpected("it confirms what was not sent"))?;
+        let batch = &mut lane.batches[0];
+        let left = (batch.count - batch.answers.answered()).checked_sub(count);
+        let bytes = match left.ok_or_else(|| unexpected("it confirms more than was sent"))? {
+            0 => batch.packed.len() - batch.start,
+            _ => Packed::split(&batch.packed[batch.start..]).take(count as usize).map(|it| it.as_bytes().len()).sum(),
+        };
+        batch.answers.add(count, outcome, to_wake);
+        batch.start += bytes;
+        lane.sent -= usize::from(lane.batches.pop_front_if(|batch| batch.start == batch.packed.len()).is_some());
+        (self.held_bytes, self.sent_bytes) = (self.held_bytes - bytes, self.sent_bytes - bytes);
+        Ok(())
+    }
+
+    /// The channel has closed, so all that has no answer must be sent again.
+    pub fn rewind(&mut self) {
+        self.lanes.iter_mut().for_each(|lane| lane.sent = 0);
+        self.unsent = (0..).zip(&self.lanes).filter(|(_, lane)| !lane.batches.is_empty()).map(|(at, _)| at).collect();
+        (self.is_open, self.sent_bytes) = (false, 0);
+    }
+
+    pub fn fail(&mut self, error: &Error, to_wake: &mut Vec<Waker>) {
+        for Batch { count, answers, .. } in self.lanes.iter_mut().flat_map(|lane| lane.batches.drain(..)) {
+            answers.add(count - answers.answered(), Err(error.clone()), to_wake);
+        }
+        self.held_bytes = 0;
+        self.rewind();
+    }
+}

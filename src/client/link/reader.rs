@@ -1,0 +1,153 @@
+//! Making the connection, reading it, and making it again.
+
+use std::io::{self, Read, Write};
+use std::net::Shutdown;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::{Bytes, BytesMut};
+use socket2::Socket;
+
+use super::Link;
+use super::state::Terms;
+use super::writer::Manner;
+use crate::client::unexpected;
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::time::to_ms;
+use crate::wire::{self, Head, MISSED_HEARTBEATS, Operation, Reply, Request};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const FIRST_RETRY: Duration = Duration::from_millis(20);
+const SLOWEST_RETRY: Duration = Duration::from_secs(1);
+/// A delivered message keeps the buffer that it came in.
+const BUFFER_BYTES: usize = 128 << 10;
+const LEAST_READ_BYTES: usize = 4 << 10;
+
+struct Frames {
+    socket: Arc<Socket>,
+    /// What has come, and then room for more.
+    buffer: BytesMut,
+    filled: usize,
+}
+
+impl Frames {
+    /// The next frame, if all of it has come.
+    fn take(&mut self) -> Result<Option<(Head<Reply>, Bytes)>> {
+        let Some(length) = self.next_length()?.filter(|length| *length <= self.filled) else { return Ok(None) };
+        let frame = self.buffer.split_to(length).freeze();
+        self.filled -= length;
+        let head = Head::parse(&frame).map_err(unexpected)?;
+        let rest = frame.slice(head.rest_at..);
+        Ok(Some((head, rest)))
+    }
+
+    fn next_length(&self) -> Result<Option<usize>> {
+        wire::frame_bytes(&self.buffer[..self.filled]).map_err(unexpected)
+    }
+
+    fn read(&mut self) -> io::Result<()> {
+        let wanted = self.next_length().ok().flatten().unwrap_or(0).max(self.filled + LEAST_READ_BYTES);
+        if self.buffer.len() < wanted {
+            self.buffer.truncate(self.filled);
+            self.buffer.resize(wanted.max(BUFFER_BYTES), 0);
+        }
+        match (&*self.socket).read(&mut self.buffer[self.filled..]) {
+            Ok(0) => return Err(io::Error::other("the server closed the connection")),
+            Ok(length) => self.filled += length,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                return Err(io::Error::other("the server has gone silent"));
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+}
+
+impl Link {
+    pub(super) fn keep_connected(&self, first_attempt: flume::Sender<Result<()>>) {
+        let mut attempt = self.connect();
+        first_attempt.send(attempt.as_ref().map(drop).map_err(Error::clone)).ok();
+        while let Ok(mut frames) = attempt {
+            let Err(cause) = self.read_replies(&mut frames);
+            frames.socket.shutdown(Shutdown::Both).ok();
+            self.state().disconnect(&cause);
+            attempt = self.reconnect(cause);
+        }
+    }
+
+    /// Fails only once the client is closed.
+    fn reconnect(&self, mut cause: Error) -> Result<Frames> {
+        let (lost_at, mut pause) = (Instant::now(), FIRST_RETRY);
+        while !self.state().is_closed() {
+            if pause == FIRST_RETRY {
+                tracing::warn!(%cause, "connecting again");
+            }
+            if lost_at.elapsed() >= self.settings.patience {
+                self.state().give_up(&cause);
+            }
+            // Clients that lost one server at one moment should not all come back at another.
+            std::thread::sleep(pause.mul_f64(0.5 + (super::state::random() % 512) as f64 / 1024.0));
+            pause = SLOWEST_RETRY.min(pause * 2);
+            match self.connect() {
+                Ok(frames) => return Ok(frames),
+                Err(error) => cause = Error::new(ErrorKind::Unreachable, error.to_string()),
+            }
+        }
+        Err(cause)
+    }
+
+    fn unreachable(&self, cause: &io::Error) -> Error {
+        let advice = "check that `tolva serve` runs there";
+        Error::new(ErrorKind::Unreachable, format!("cannot reach {}: {cause}; {advice}", self.address))
+    }
+
+    fn connect(&self) -> Result<Frames> {
+        let lost = |error: io::Error| self.unreachable(&error);
+        let socket = Arc::new(self.address.connect(CONNECT_TIMEOUT).map_err(lost)?);
+        let (heartbeat_ms, namespace) = (to_ms(self.settings.heartbeat), self.settings.namespace.clone());
+        let mut hello = wire::MAGIC.to_vec();
+        Request::Hello { version: wire::VERSION, heartbeat_ms, namespace, shard: self.settings.shard }
+            .put_frame(0, &mut hello);
+        socket.set_read_timeout(Some(CONNECT_TIMEOUT)).and_then(|()| (&*socket).write_all(&hello)).map_err(lost)?;
+
+        let mut frames = Frames { socket: socket.clone(), buffer: BytesMut::new(), filled: 0 };
+        let stranger = || {
+            let advice = "give the native address, which has port 7681 by default, and not HTTP's";
+            Error::new(
+                ErrorKind::Unsupported,
+                format!("{} does not speak Tolva's native protocol; {advice}", self.address),
+            )
+        };
+        let greeting = loop {
+            match frames.take().map_err(|_| stranger())? {
+                Some((head, _)) => break head.operation,
+                None => frames.read().map_err(lost)?,
+            }
+        };
+        let terms = match greeting {
+            Some(Reply::Welcome { version: wire::VERSION, heartbeat_ms, window_bytes }) => {
+                Terms { heartbeat: Duration::from_millis(heartbeat_ms.max(1)), window_bytes: window_bytes as usize }
+            }
+            Some(Reply::Failed { error }) => return Err(error),
+            _ => return Err(stranger()),
+        };
+        socket.set_read_timeout(Some(terms.heartbeat.saturating_mul(MISSED_HEARTBEATS))).map_err(lost)?;
+        let mut state = self.state();
+        state.connect(socket, terms)?;
+        self.flush(state, Manner::Hurried);
+        Ok(frames)
+    }
+
+    fn read_replies(&self, frames: &mut Frames) -> Result<std::convert::Infallible> {
+        loop {
+            let mut state = self.state();
+            while let Some((head, rest)) = frames.take()? {
+                state.receive(head, rest)?;
+            }
+            state.pace.expects_reply = false;
+            self.flush(state, Manner::Hurried);
+            frames.read().map_err(|error| self.unreachable(&error))?;
+        }
+    }
+}

@@ -1,0 +1,342 @@
+//! All that a client has asked for and not yet been answered, which is all that a new connection must ask again.
+
+mod consuming;
+mod receiving;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::hash::{BuildHasher, RandomState};
+use std::net::Shutdown;
+use std::sync::{Arc, Weak};
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use event_listener::Event;
+use socket2::Socket;
+
+use self::consuming::Settling;
+use super::inlet::{Inlet, Leased};
+use super::outlet::Outlet;
+use super::writer::{Pace, Pen};
+use super::{Channel, Link, closed};
+use crate::client::Confirm;
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::message::Message;
+use crate::model::packed::Packing;
+use crate::model::stored::Published;
+use crate::wire::{Id, Operation, Reply, Request};
+
+/// How often the channels that no handle holds are closed.
+const SWEEP: Duration = Duration::from_secs(10);
+
+/// What the handshake has settled.
+#[derive(Clone, Copy, Default)]
+pub struct Terms {
+    pub heartbeat: Duration,
+    pub window_bytes: usize,
+}
+
+#[derive(Default)]
+enum Status {
+    #[default]
+    Connecting,
+    Connected(Arc<Socket>),
+    /// Still connecting, but calls no longer wait for it.
+    GivenUp(Error),
+    Closed,
+}
+
+pub enum Answer {
+    Frame(Reply, Bytes),
+    /// From this channel.
+    Leased(Id, Vec<Leased>),
+}
+
+struct Call {
+    /// Kept if it may be sent again.
+    frame: Option<Vec<u8>>,
+    is_repeatable: bool,
+    /// The consumer's channel that must be open first.
+    channel: Option<Id>,
+    answer: flume::Sender<Result<Answer>>,
+}
+
+#[derive(Default)]
+pub struct Wakes {
+    wakers: Vec<Waker>,
+    events: Vec<(Arc<Event>, usize)>,
+}
+
+impl Wakes {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.wakers.is_empty() && self.events.is_empty()
+    }
+
+    pub fn fire(self) {
+        self.events.into_iter().for_each(|(event, count)| _ = event.notify(count));
+        self.wakers.into_iter().for_each(Waker::wake);
+    }
+}
+
+#[derive(Default)]
+pub struct State {
+    link: Weak<Link>,
+    status: Status,
+    terms: Terms,
+    pub pen: Option<Pen>,
+    pub pace: Pace,
+    pub wakes: Wakes,
+    /// Tells a client that is closing of each answer.
+    pub progress: Arc<Event>,
+    pub times_given_up: u64,
+
+    /// Frames that are ready to go.
+    out: Vec<u8>,
+    /// The channels that may have more to add to them.
+    stirred: BTreeSet<Id>,
+    /// Roughly how much all that comes to.
+    pub gathered_bytes: usize,
+
+    last_id: Id,
+    /// By topic, and for a consumer's, by group.
+    channels: HashMap<(String, Option<String>), Id>,
+    outlets: BTreeMap<Id, Outlet>,
+    inlets: BTreeMap<Id, Inlet>,
+    calls: BTreeMap<Id, Call>,
+    /// The settlements that are gathering into one frame, and those that have been framed.
+    gathering: BTreeMap<Id, Settling>,
+    settling: BTreeMap<Id, Settling>,
+
+    /// Names this client to every partition, whose numbers must never start over.
+    producer: u64,
+    first_number: u64,
+    prefetch: usize,
+    next_ping: Option<Instant>,
+    next_sweep: Option<Instant>,
+}
+
+pub fn random() -> u64 {
+    RandomState::new().hash_one(std::process::id())
+}
+
+impl State {
+    pub fn new(link: Weak<Link>, prefetch: usize) -> Self {
+        Self { link, prefetch, producer: random(), ..Self::default() }
+    }
+
+    #[inline]
+    pub fn check_usable(&self) -> Result<()> {
+        match &self.status {
+            Status::Connecting | Status::Connected(_) => Ok(()),
+            Status::GivenUp(cause) => Err(cause.clone()),
+            Status::Closed => Err(closed()),
+        }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        matches!(self.status, Status::Closed)
+    }
+
+    pub fn is_current(&self, socket: &Arc<Socket>) -> bool {
+        matches!(&self.status, Status::Connected(current) if Arc::ptr_eq(current, socket))
+    }
+
+    pub fn is_all_confirmed(&self) -> bool {
+        self.gathering.is_empty() && self.settling.is_empty() && self.outlets.values().all(Outlet::is_empty)
+    }
+
+    fn next_id(&mut self) -> Id {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    fn channel_id(&mut self, topic: &str, group: Option<&str>) -> Id {
+        let fresh = self.next_id();
+        *self.channels.entry((topic.to_owned(), group.map(str::to_owned))).or_insert(fresh)
+    }
+
+    pub fn outlet_for(&mut self, topic: &str, partitions: u32) -> Channel {
+        let id = self.channel_id(topic, None);
+        let outlet = self.outlets.entry(id).or_insert_with(|| Outlet::new(topic, partitions, self.first_number));
+        outlet.partitions = outlet.partitions.max(partitions);
+        Channel { id, event: outlet.room.clone() }
+    }
+
+    #[inline]
+    pub fn publish(&mut self, id: Id, message: &Message, packing: &Packing<'_>) -> Result<Option<Confirm<Published>>> {
+        self.check_usable()?;
+        let outlet = self.outlets.get_mut(&id).expect("a handle keeps its channel");
+        if !outlet.has_unsent() {
+            self.stirred.insert(id);
+        }
+        let confirm = outlet.take((message, packing), self.terms.window_bytes, &self.link)?;
+        self.gathered_bytes += confirm.as_ref().map_or(0, |_| packing.packed_bytes());
+        Ok(confirm)
+    }
+
+    pub fn call(
+        &mut self,
+        request: &Request,
+        rest: &[u8],
+        is_repeatable: bool,
+    ) -> Result<(Id, flume::Receiver<Result<Answer>>)> {
+        self.check_usable()?;
+        let (id, (answer, receiver), mut frame) = (self.next_id(), flume::bounded(1), Vec::new());
+        request.put_frame_with(id, &mut frame, |out| out.extend_from_slice(rest));
+        let channel = if let Request::Pull { channel, .. } = request { Some(*channel) } else { None };
+        self.enqueue(channel, &frame);
+        // With no connection it has not been sent, and so can be.
+        let is_kept = is_repeatable || !matches!(self.status, Status::Connected(_));
+        self.calls.insert(id, Call { frame: is_kept.then_some(frame), is_repeatable, channel, answer });
+        Ok((id, receiver))
+    }
+
+    fn enqueue(&mut self, channel: Option<Id>, frame: &[u8]) {
+        if let Some((id, inlet)) = channel.and_then(|id| Some((id, self.inlets.get_mut(&id)?))) {
+            inlet.open(id, &mut self.out);
+        }
+        self.out.extend_from_slice(frame);
+    }
+
+    pub fn cancel(&mut self, id: Id) {
+        if self.calls.remove(&id).is_some() {
+            Request::Close.put_frame(id, &mut self.out);
+        }
+    }
+
+    #[inline]
+    pub fn has_unsent(&self) -> bool {
+        !self.stirred.is_empty() || !self.out.is_empty()
+    }
+
+    /// Moves all that may be sent into `out`.
+    pub fn fill(&mut self, out: &mut Vec<u8>) {
+        let stirred = std::mem::take(&mut self.stirred);
+        for &id in &stirred {
+            self.frame_settlements(id);
+            if let Some(inlet) = self.inlets.get_mut(&id).filter(|inlet| inlet.wants_credit()) {
+                inlet.set_credit(id, &mut self.out);
+            }
+        }
+        out.append(&mut self.out);
+        for id in stirred {
+            let has_sent =
+                self.outlets.get_mut(&id).is_some_and(|it| it.fill((id, self.producer), self.terms.window_bytes, out));
+            self.pace.expects_reply |= has_sent;
+        }
+        self.gathered_bytes = 0;
+    }
+
+    pub fn tick(&mut self, now: Instant) {
+        for (id, outlet) in self.outlets.iter_mut().filter(|(_, outlet)| outlet.is_resting) {
+            outlet.is_resting = false;
+            self.stirred.insert(*id);
+        }
+        self.tick_inlets();
+        let is_due = |next: &mut Option<Instant>, every| {
+            let is_due = next.take_if(|next| *next <= now).is_some();
+            next.get_or_insert(now + every);
+            is_due
+        };
+        if is_due(&mut self.next_ping, self.terms.heartbeat / 2)
+            && !std::mem::take(&mut self.pace.has_written)
+            && self.pen.is_some()
+        {
+            Request::Ping.put_frame(0, &mut self.out);
+        }
+        if is_due(&mut self.next_sweep, SWEEP) {
+            self.close_unheld_channels();
+        }
+    }
+
+    fn close_unheld_channels(&mut self) {
+        let is_settled = self.gathering.is_empty() && self.settling.is_empty();
+        self.channels.retain(|_, id| {
+            let is_unheld = |event: &Arc<Event>| Arc::strong_count(event) == 1;
+            let outlet = self.outlets.get(id).filter(|it| is_unheld(&it.room) && it.is_empty());
+            let inlet = self.inlets.get(id).filter(|it| is_unheld(&it.arrival) && it.fetched.is_empty() && is_settled);
+            if outlet.is_none() && inlet.is_none() {
+                return true;
+            }
+            self.first_number = self.outlets.remove(id).map_or(0, |it| it.next_number()).max(self.first_number);
+            self.inlets.remove(id);
+            Request::Close.put_frame(*id, &mut self.out);
+            false
+        });
+    }
+
+    /// Starts on a new connection, by asking again for all that has no answer.
+    pub fn connect(&mut self, socket: Arc<Socket>, terms: Terms) -> Result<()> {
+        if self.is_closed() {
+            return Err(closed());
+        }
+        (self.pen, self.status, self.terms) = (Some(Pen::new(socket.clone())), Status::Connected(socket), terms);
+        self.out.clear();
+        self.outlets.values_mut().for_each(Outlet::rewind);
+        self.inlets.values_mut().for_each(Inlet::closed);
+        self.stirred.extend(self.channels.values());
+        self.resend_settlements();
+        let mut calls = std::mem::take(&mut self.calls);
+        for call in calls.values_mut() {
+            call.frame.iter().for_each(|frame| self.enqueue(call.channel, frame));
+            call.frame.take_if(|_| !call.is_repeatable);
+        }
+        self.calls = calls;
+        Ok(())
+    }
+
+    pub fn disconnect(&mut self, cause: &Error) {
+        if self.is_closed() {
+            return;
+        }
+        (self.status, self.pen) = (Status::Connecting, None);
+        let in_doubt = Error::new(ErrorKind::Unreachable, format!("{cause}. The call may have taken effect"));
+        for (_, call) in self.calls.extract_if(.., |_, call| call.frame.is_none()) {
+            call.answer.send(Err(in_doubt.clone())).ok();
+        }
+        // A server that lives has taken them back already, and one that was killed would let their leases run out.
+        self.release_fetched();
+    }
+
+    pub fn give_up(&mut self, cause: &Error) {
+        if matches!(self.status, Status::Connecting) {
+            let cause = Error::new(ErrorKind::Unreachable, cause.to_string());
+            self.fail_all(&cause);
+            (self.status, self.times_given_up) = (Status::GivenUp(cause), self.times_given_up + 1);
+        }
+    }
+
+    /// `cause` is what goes to whoever still waits.
+    pub fn close(&mut self, cause: &Error) {
+        if let Status::Connected(socket) = std::mem::replace(&mut self.status, Status::Closed) {
+            socket.shutdown(Shutdown::Both).ok();
+        }
+        self.pen = None;
+        self.fail_all(cause);
+    }
+
+    fn fail_all(&mut self, cause: &Error) {
+        Vec::from_iter(self.gathering.keys().copied()).into_iter().for_each(|id| self.frame_settlements(id));
+        let ids = self.channels.values().chain(self.calls.keys()).chain(self.settling.keys());
+        Vec::from_iter(ids.copied()).into_iter().for_each(|id| self.fail(id, cause));
+        self.wakes.events.push((self.progress.clone(), usize::MAX));
+    }
+
+    /// Ends whatever has this id.
+    fn fail(&mut self, id: Id, error: &Error) {
+        if let Some(outlet) = self.outlets.get_mut(&id) {
+            outlet.fail(error, &mut self.wakes.wakers);
+            self.wakes.events.push((outlet.room.clone(), usize::MAX));
+        } else if let Some(inlet) = self.inlets.get_mut(&id) {
+            inlet.closed();
+            inlet.shed();
+            inlet.failures = (inlet.failures.0 + 1, Some(error.clone()));
+            self.wakes.events.push((inlet.arrival.clone(), usize::MAX));
+        } else if let Some(call) = self.calls.remove(&id) {
+            call.answer.send(Err(error.clone())).ok();
+        } else if let Some(settling) = self.settling.remove(&id) {
+            settling.answer(Err(error.clone()), &mut self.wakes.wakers);
+        }
+    }
+}

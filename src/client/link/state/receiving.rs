@@ -1,0 +1,95 @@
+//! What each of the server's frames does to the state.
+
+use bytes::Bytes;
+
+use super::{Answer, State};
+use crate::client::link::inlet::Leased;
+use crate::client::unexpected;
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::ids::{GroupId, PartitionId, TopicId};
+use crate::model::outcome::Appended;
+use crate::model::receipt::Receipt;
+use crate::wire::{self, Head, Id, Reply};
+
+impl State {
+    /// An error ends the connection.
+    pub fn receive(&mut self, Head { id, operation, .. }: Head<Reply>, rest: Bytes) -> Result<()> {
+        match operation {
+            _ if self.is_closed() => return self.check_usable(),
+            None | Some(Reply::Heartbeat | Reply::Welcome { .. }) => {}
+            Some(Reply::Failed { error }) if id == 0 => return Err(error),
+            Some(Reply::Failed { error }) => {
+                match self.outlets.get_mut(&id).filter(|_| error.kind() == ErrorKind::Full) {
+                    Some(outlet) => {
+                        outlet.rewind();
+                        outlet.is_resting = true;
+                    }
+                    None => self.fail(id, &error),
+                }
+            }
+            Some(Reply::Elsewhere { url }) => {
+                self.fail(id, &Error::new(ErrorKind::Unsupported, format!("it is served by {url}; connect to that")));
+            }
+            Some(Reply::ProducerOpened { topic, partitions }) => {
+                if let Some(outlet) = self.outlets.get_mut(&id) {
+                    (outlet.topic_id, outlet.partitions) = (topic, partitions.max(1));
+                }
+            }
+            Some(Reply::Stored { partition: index, count, first, repeats }) => {
+                let stored = |topic| Ok(Appended { partition: PartitionId { topic, index }, first, repeats });
+                self.confirm(id, (index, count), stored)?;
+            }
+            Some(Reply::Refused { partition, count, error }) => self.confirm(id, (partition, count), |_| Err(error))?,
+            Some(Reply::Deliver { channel, topic, group, are_settled }) => {
+                self.deliver(id, channel, read_leased((topic, group), are_settled, &rest)?);
+            }
+            Some(Reply::Settled { stale }) => {
+                self.settling
+                    .remove(&id)
+                    .into_iter()
+                    .for_each(|it| it.answer(Ok(stale.clone()), &mut self.wakes.wakers));
+            }
+            Some(reply @ (Reply::Done | Reply::Page { .. })) => {
+                self.calls.remove(&id).and_then(|call| call.answer.send(Ok(Answer::Frame(reply, rest))).ok());
+            }
+        }
+        if self.progress.total_listeners() > 0 {
+            self.wakes.events.push((self.progress.clone(), usize::MAX));
+        }
+        Ok(())
+    }
+
+    fn confirm(
+        &mut self,
+        id: Id,
+        (partition, count): (u32, u32),
+        outcome: impl FnOnce(TopicId) -> Result<Appended>,
+    ) -> Result<()> {
+        let Some(outlet) = self.outlets.get_mut(&id) else { return Ok(()) };
+        outlet.answer(partition, count, outcome(outlet.topic_id), &mut self.wakes.wakers)?;
+        if outlet.has_unsent() {
+            self.stirred.insert(id);
+        }
+        self.wakes.events.push((outlet.room.clone(), usize::MAX));
+        Ok(())
+    }
+
+    fn deliver(&mut self, id: Id, channel: Id, leased: Vec<Leased>) {
+        if let Some(inlet) = self.inlets.get_mut(&id) {
+            inlet.accept_pushed(leased);
+            self.wakes.events.push((inlet.arrival.clone(), inlet.fetched.len()));
+        } else if let Some(call) = self.calls.remove(&id) {
+            call.answer.send(Ok(Answer::Leased(channel, leased))).ok();
+        } else {
+            self.give_back(channel, leased);
+        }
+    }
+}
+
+fn read_leased((topic, group): (TopicId, GroupId), is_settled: bool, rest: &Bytes) -> Result<Vec<Leased>> {
+    let leased = wire::read_leased(topic, rest).map_err(unexpected)?.into_iter().map(|((token, attempt), message)| {
+        let receipt = Receipt { group, partition: message.partition.index, offset: message.offset, token };
+        Leased { message, receipt, attempt, is_settled }
+    });
+    Ok(leased.collect())
+}

@@ -1,0 +1,250 @@
+//! The client of a Tolva server, over the native protocol. It is shaped like the embedded API.
+//!
+//! ```no_run
+//! use tolva::client::Client;
+//! use tolva::{Message, QueueConfig};
+//!
+//! let client = Client::connect("tolva://127.0.0.1:7681")?;
+//! let jobs = client.queue("jobs", QueueConfig::default())?;
+//! jobs.producer().publish(Message::new("hello"))?;
+//!
+//! let delivery = jobs.consumer()?.recv()?;
+//! delivery.ack()?.wait()?;
+//! # Ok::<(), tolva::Error>(())
+//! ```
+//!
+//! A client is one connection and two threads of its own, so its async calls work on any executor. It gathers calls
+//! into batches by itself. When the connection is lost it connects again, and sends again what was not confirmed,
+//! which stores nothing twice.
+
+mod address;
+mod confirm;
+mod consumer;
+mod group;
+mod link;
+mod producer;
+mod topic;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use confirm::Confirm;
+pub use consumer::{Consumer, Delivery};
+pub use group::{Group, Queue};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+pub use producer::Producer;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+pub use topic::Topic;
+
+use self::link::{Link, Owner, Settings};
+use crate::blocking::{block_on, blocking_twins};
+use crate::model::config::{QueueConfig, TopicConfig};
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::limits::{self, MAX_BATCH_BYTES, RESEND_WINDOW_MS};
+use crate::model::time::to_ms;
+use crate::wire::Request;
+
+/// Where a server listens unless it is told otherwise.
+pub const DEFAULT_URL: &str = "tolva://127.0.0.1:7681";
+
+/// A connection to a server.
+///
+/// Clones share it, and so does every handle made from it. It closes when the last of them is dropped, which waits up to
+/// 5 s for what has not been confirmed, or on [`close`](Self::close).
+#[derive(Clone)]
+pub struct Client(Arc<Owner>);
+
+/// The settings of a client that has not connected yet.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ClientBuilder {
+    url: String,
+    settings: Settings,
+}
+
+impl ClientBuilder {
+    /// Works in this name space, and not in the default one.
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.settings.namespace = namespace.into();
+        self
+    }
+
+    /// How often each side shows that it is alive. Three that are missed end the connection. The default is 5 s.
+    pub fn heartbeat(mut self, interval: Duration) -> Self {
+        self.settings.heartbeat = interval;
+        self
+    }
+
+    /// How long calls wait for a lost connection to come back before they fail with [`ErrorKind::Unreachable`]. The
+    /// client goes on trying after that. The default is 60 s, and the most is 10 minutes.
+    pub fn patience(mut self, patience: Duration) -> Self {
+        self.settings.patience = patience;
+        self
+    }
+
+    /// The most messages that are fetched ahead of a group's `recv` calls. The default is 1,000.
+    ///
+    /// Within that, the client fetches what its consumers would take in about 50 ms, and releases what they leave.
+    pub fn prefetch(mut self, messages: usize) -> Self {
+        self.settings.prefetch = messages;
+        self
+    }
+
+    /// Holds the connection on this shard. By default it moves to that of the first queue that it uses.
+    pub fn shard(mut self, shard: u32) -> Self {
+        self.settings.shard = Some(shard);
+        self
+    }
+
+    /// Connects. This first attempt is not repeated, so a wrong address is found out at once.
+    pub async fn connect_async(self) -> Result<Client> {
+        let patience_ms = to_ms(self.settings.patience);
+        limits::check_range("the patience in milliseconds", patience_ms, 0, RESEND_WINDOW_MS / 3 * 2)?;
+        Ok(Client(Arc::new(Link::open(self.url.parse()?, self.settings).await?)))
+    }
+
+    /// The blocking form of [`connect_async`](Self::connect_async).
+    pub fn connect(self) -> Result<Client> {
+        block_on(self.connect_async())
+    }
+}
+
+impl Client {
+    /// Starts to describe a client of `url`: `tolva://host:port`, `host:port`, `host` or `unix:/path`.
+    pub fn builder(url: &str) -> ClientBuilder {
+        ClientBuilder { url: url.to_owned(), settings: Settings::default() }
+    }
+
+    /// Connects with the default settings.
+    pub fn connect(url: &str) -> Result<Self> {
+        Self::builder(url).connect()
+    }
+
+    /// The async form of [`connect`](Self::connect).
+    pub async fn connect_async(url: &str) -> Result<Self> {
+        Self::builder(url).connect_async().await
+    }
+
+    /// Creates a queue with `config`, or opens it as it is if it exists.
+    pub async fn queue_async(&self, name: &str, config: QueueConfig) -> Result<Queue> {
+        Queue::described(self, name, &self.get_or_create(&path("queues", name), &config).await?)
+    }
+
+    /// Creates a topic with `config`, or opens it as it is if it exists.
+    pub async fn topic_async(&self, name: &str, config: TopicConfig) -> Result<Topic> {
+        Topic::described(self, name, &self.get_or_create(&path("topics", name), &config).await?)
+    }
+
+    /// Opens a queue that exists.
+    pub async fn open_queue_async(&self, name: &str) -> Result<Queue> {
+        Queue::described(self, name, &self.get(&path("queues", name)).await?)
+    }
+
+    /// Opens a topic that exists. A queue is a topic too.
+    pub async fn open_topic_async(&self, name: &str) -> Result<Topic> {
+        Topic::described(self, name, &self.get(&path("topics", name)).await?)
+    }
+
+    /// Up to `limit` queues whose names come after `after`, in order. Start with `""`.
+    pub async fn queues_async(&self, after: &str, limit: usize) -> Result<Vec<Queue>> {
+        self.list("queues", (after, limit), Queue::described).await
+    }
+
+    /// Up to `limit` topics whose names come after `after`, in order. Start with `""`.
+    pub async fn topics_async(&self, after: &str, limit: usize) -> Result<Vec<Topic>> {
+        self.list("topics", (after, limit), Topic::described).await
+    }
+
+    /// Runs any route of the HTTP API over this connection, as in `call("GET", "/v1/queues", &Value::Null)`.
+    ///
+    /// A `GET` or a `PUT` is sent again after a lost connection. Others then fail with [`ErrorKind::Unreachable`].
+    pub async fn call_async(&self, method: &str, path: &str, body: &Value) -> Result<Value> {
+        let body = if body.is_null() { String::new() } else { body.to_string() };
+        limits::check_size("the request", path.len() + body.len(), MAX_BATCH_BYTES)?;
+        let request = Request::Call { method: method.to_owned(), path: path.to_owned() };
+        let (_, json) = self.link().call(&request, body.as_bytes(), matches!(method, "GET" | "PUT")).await?;
+        serde_json::from_slice(&json).map_err(unexpected)
+    }
+
+    /// Gives back the messages that were fetched ahead, waits until all that was sent is confirmed, and disconnects.
+    /// Leases that are still held go back, and use an attempt.
+    ///
+    /// It fails if the server could not be reached, and so something may be unconfirmed.
+    pub fn close(&self) -> Result<()> {
+        self.link().close(self.link().settings.patience.max(Duration::from_secs(1)))
+    }
+
+    fn link(&self) -> &Arc<Link> {
+        &self.0.0
+    }
+
+    async fn get(&self, path: &str) -> Result<Value> {
+        self.call_async("GET", path, &Value::Null).await
+    }
+
+    async fn put(&self, path: &str, config: &impl Serialize) -> Result<Value> {
+        self.call_async("PUT", path, &serde_json::to_value(config).map_err(|it| Error::invalid(it.to_string()))?).await
+    }
+
+    async fn get_or_create(&self, path: &str, config: &impl Serialize) -> Result<Value> {
+        match self.get(path).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => self.put(path, config).await,
+            found => found,
+        }
+    }
+
+    async fn list<T>(
+        &self,
+        kind: &str,
+        (after, limit): (&str, usize),
+        open: fn(&Self, &str, &Value) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let page = self.get(&format!("/v1/{kind}?after={}&limit={limit}", escape(after))).await?;
+        let items: Vec<Value> = read(&page[kind])?;
+        items.iter().map(|item| open(self, &read::<String>(&item["name"])?, item)).collect()
+    }
+}
+
+blocking_twins!(Client {
+    queue = queue_async(name: &str, config: QueueConfig) -> Result<Queue>;
+    topic = topic_async(name: &str, config: TopicConfig) -> Result<Topic>;
+    open_queue = open_queue_async(name: &str) -> Result<Queue>;
+    open_topic = open_topic_async(name: &str) -> Result<Topic>;
+    queues = queues_async(after: &str, limit: usize) -> Result<Vec<Queue>>;
+    topics = topics_async(after: &str, limit: usize) -> Result<Vec<Topic>>;
+    call = call_async(method: &str, path: &str, body: &Value) -> Result<Value>;
+});
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Client").field(&self.link().address).finish()
+    }
+}
+
+pub(crate) fn escape(name: &str) -> impl fmt::Display {
+    utf8_percent_encode(name, NON_ALPHANUMERIC)
+}
+
+fn path(kind: &str, name: &str) -> String {
+    format!("/v1/{kind}/{}", escape(name))
+}
+
+fn unexpected(what: impl fmt::Display) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("the server's reply cannot be read: {what}; check both sides' versions"))
+}
+
+fn read<T: DeserializeOwned>(json: &Value) -> Result<T> {
+    T::deserialize(json).map_err(unexpected)
+}
+
+/// Reads the settings that this version knows out of a description, which has more.
+fn read_config<T: Default + Serialize + DeserializeOwned>(described: &Value) -> Result<T> {
+    let mut known = serde_json::to_value(T::default()).map_err(unexpected)?;
+    for (name, value) in known.as_object_mut().into_iter().flatten() {
+        described.get(name).inspect(|given| value.clone_from(given));
+    }
+    read(&known)
+}

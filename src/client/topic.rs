@@ -1,0 +1,171 @@
+//! A topic on a server: its settings, its groups, and reading it without a group.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+use super::{Client, Group, Producer, path, read, read_config, unexpected};
+use crate::blocking::{block_on, blocking_twins};
+use crate::model::config::{GroupConfig, Position, TopicConfig};
+use crate::model::error::Result;
+use crate::model::limits::MAX_WAIT_MS;
+use crate::model::page::{MessagePage, ReadPage};
+use crate::model::stats::{PartitionOffsets, TopicStats};
+use crate::model::time::to_ms;
+use crate::wire::{self, Reply, Request, Source};
+
+/// A named set of partitions. Each of its groups gets every message.
+///
+/// A handle stands for the name, so it goes on working if the topic is deleted and made again.
+#[derive(Clone, Debug)]
+pub struct Topic {
+    pub(super) client: Client,
+    name: Arc<str>,
+    /// As last seen. A producer's channel hears of changes.
+    partitions: u32,
+}
+
+impl Topic {
+    pub(super) fn described(client: &Client, name: &str, described: &Value) -> Result<Self> {
+        Ok(Self {
+            client: client.clone(),
+            name: name.into(),
+            partitions: read::<u32>(&described["partitions"])?.max(1),
+        })
+    }
+
+    /// The topic's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// A handle for publishing.
+    pub fn producer(&self) -> Producer {
+        Producer::new(self.client.clone(), &self.name, self.partitions)
+    }
+
+    /// The topic's current settings.
+    pub async fn config_async(&self) -> Result<TopicConfig> {
+        read_config(&self.client.get(&self.path("")).await?)
+    }
+
+    /// Replaces the settings of the live topic. Start from [`config`](Self::config) to change only some.
+    pub async fn configure_async(&self, config: TopicConfig) -> Result<()> {
+        self.client.put(&self.path(""), &config).await.map(drop)
+    }
+
+    /// Creates a group with `config`, or opens it as it is if it exists.
+    pub async fn group_async(&self, name: &str, config: GroupConfig) -> Result<Group> {
+        let group = Group::new(self.clone(), name);
+        self.client.get_or_create(&group.path(""), &config).await.map(|_| group)
+    }
+
+    /// Opens a group that exists.
+    pub async fn open_group_async(&self, name: &str) -> Result<Group> {
+        let group = Group::new(self.clone(), name);
+        self.client.get(&group.path("")).await.map(|_| group)
+    }
+
+    /// All the topic's groups, by name.
+    pub async fn groups_async(&self) -> Result<Vec<Group>> {
+        let (mut groups, mut after) = (Vec::new(), Some(String::new()));
+        while let Some(name) = after {
+            let page = self.client.get(&self.path(&format!("/groups?after={}", super::escape(&name)))).await?;
+            for described in read::<Vec<Value>>(&page["groups"])? {
+                groups.push(Group::new(self.clone(), &read::<String>(&described["name"])?));
+            }
+            after = read(&page["next"])?;
+        }
+        Ok(groups)
+    }
+
+    /// The topic's stats.
+    pub async fn stats_async(&self) -> Result<TopicStats> {
+        read(&self.client.get(&self.path("")).await?["stats"])
+    }
+
+    /// The offsets that each partition holds.
+    pub async fn offsets_async(&self) -> Result<Vec<PartitionOffsets>> {
+        read(&self.client.get(&self.path("/offsets")).await?["partitions"])
+    }
+
+    /// Reads up to `max_messages` of what a partition retains from `from` on. It needs no group, and changes nothing.
+    pub async fn read_async(&self, partition: u32, from: Position, max_messages: usize) -> Result<ReadPage> {
+        self.read_within(partition, from, max_messages, Duration::ZERO).await
+    }
+
+    /// Reads as [`read_async`](Self::read_async) does, but waits until there is at least one message.
+    pub async fn tail_async(&self, partition: u32, from: Position, max_messages: usize) -> Result<ReadPage> {
+        self.read_within(partition, from, max_messages, Duration::MAX).await
+    }
+
+    /// Reads as [`tail`](Self::tail) does, but gives an empty page if no message comes within `timeout`.
+    pub fn tail_timeout(
+        &self,
+        partition: u32,
+        from: Position,
+        max_messages: usize,
+        timeout: Duration,
+    ) -> Result<ReadPage> {
+        block_on(self.read_within(partition, from, max_messages, timeout))
+    }
+
+    /// The first read does not wait, so that `from` becomes an offset before a lost connection can move it.
+    async fn read_within(
+        &self,
+        partition: u32,
+        mut from: Position,
+        most: usize,
+        timeout: Duration,
+    ) -> Result<ReadPage> {
+        let (started, mut wait_ms) = (Instant::now(), 0);
+        loop {
+            let MessagePage { messages, next } =
+                self.browse(Source::Partition { partition, from, wait_ms }, most).await?;
+            let next_offset = next.ok_or_else(|| unexpected("a page has no next offset"))?.offset.0;
+            wait_ms = to_ms(timeout.saturating_sub(started.elapsed())).min(MAX_WAIT_MS);
+            if !messages.is_empty() || wait_ms == 0 {
+                return Ok(ReadPage { messages, next_offset });
+            }
+            from = Position::Offset(next_offset);
+        }
+    }
+
+    /// Drops every message, for every group, leased ones too. Returns how many.
+    pub async fn purge_async(&self) -> Result<u64> {
+        read(&self.client.call_async("POST", &self.path("/purge"), &Value::Null).await?["purged"])
+    }
+
+    /// Deletes the topic, its groups and its messages.
+    pub async fn delete_async(&self) -> Result<()> {
+        self.client.call_async("DELETE", &self.path(""), &Value::Null).await.map(drop)
+    }
+
+    pub(super) fn path(&self, route: &str) -> String {
+        path("topics", &self.name) + route
+    }
+
+    pub(super) async fn browse(&self, source: Source, max_messages: usize) -> Result<MessagePage> {
+        let max_messages = max_messages.try_into().unwrap_or(u32::MAX);
+        let request = Request::Browse { topic: self.name.to_string(), source, max_messages };
+        let (Reply::Page { topic, next }, rest) = self.client.link().call(&request, &[], true).await? else {
+            return Err(unexpected("it is not a page"));
+        };
+        Ok(MessagePage { messages: wire::read_stored(topic, &rest).map_err(unexpected)?, next })
+    }
+}
+
+blocking_twins!(Topic {
+    config = config_async() -> Result<TopicConfig>;
+    configure = configure_async(config: TopicConfig) -> Result<()>;
+    group = group_async(name: &str, config: GroupConfig) -> Result<Group>;
+    open_group = open_group_async(name: &str) -> Result<Group>;
+    groups = groups_async() -> Result<Vec<Group>>;
+    stats = stats_async() -> Result<TopicStats>;
+    offsets = offsets_async() -> Result<Vec<PartitionOffsets>>;
+    read = read_async(partition: u32, from: Position, max_messages: usize) -> Result<ReadPage>;
+    tail = tail_async(partition: u32, from: Position, max_messages: usize) -> Result<ReadPage>;
+    purge = purge_async() -> Result<u64>;
+    delete = delete_async() -> Result<()>;
+});

@@ -1,0 +1,66 @@
+//! What a batch of publishes or settlements came to, and how one of them reads its own result off that.
+
+use super::error::{Error, ErrorKind, Result};
+use super::ids::{Offset, PartitionId};
+use super::stored::Published;
+
+/// What became of a batch.
+#[derive(Clone, Debug)]
+pub struct Appended {
+    pub partition: PartitionId,
+    pub first: Offset,
+    /// The batch's repeats by their place in it, each with the first message's offset if that is still known.
+    pub repeats: Vec<(u32, Option<Offset>)>,
+}
+
+impl Appended {
+    /// A batch of one message, which repeated the one at `first`.
+    pub fn repeat(partition: PartitionId, first: Offset) -> Self {
+        Self { partition, first, repeats: vec![(0, Some(first))] }
+    }
+
+    /// The outcome for the message at `place` in the batch.
+    #[inline]
+    pub fn published(&self, place: u32) -> Result<Published> {
+        match self.repeats.binary_search_by_key(&place, |(place, _)| *place) {
+            Err(earlier) => Ok(Published::new(self.partition, self.first + (u64::from(place) - earlier as u64), false)),
+            Ok(at) => self.repeats[at].1.map(|first| Published::new(self.partition, first, true)).ok_or_else(|| {
+                let advice = "the sequence number is below this producer's latest, and is not one of its recent ones; \
+                              the message was not stored";
+                Error::new(ErrorKind::Conflict, advice)
+            }),
+        }
+    }
+}
+
+/// What can be read off the outcome of a batch. It cannot be named outside the crate, so it cannot be implemented.
+pub trait Confirmed: Sized {
+    type Batch: Send + Sync;
+
+    fn at(batch: &Self::Batch, place: u32) -> Result<Self>;
+}
+
+impl Confirmed for Published {
+    type Batch = Appended;
+
+    #[inline]
+    fn at(batch: &Appended, place: u32) -> Result<Self> {
+        batch.published(place)
+    }
+}
+
+impl Confirmed for () {
+    /// The places of the stale settlements.
+    type Batch = Vec<u32>;
+
+    fn at(stale: &Vec<u32>, place: u32) -> Result<()> {
+        if stale.binary_search(&place).is_err() {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::Stale, "the receipt is stale: its message has been leased again, or is gone"))
+    }
+}
+
+pub fn no_confirm(timeout: std::time::Duration) -> Error {
+    Error::new(ErrorKind::Timeout, format!("no confirm came in {timeout:?}; the operation may still take effect"))
+}

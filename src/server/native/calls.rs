@@ -1,0 +1,61 @@
+//! What is neither publishing nor consuming: the HTTP API's routes, and looking at messages in their binary form.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::session::Session;
+use crate::broker::Topic;
+use crate::model::config::Position;
+use crate::model::error::Result;
+use crate::model::ids::Offset;
+use crate::model::limits::{self, MAX_WAIT_MS};
+use crate::model::page::{Cursor, MessagePage};
+use crate::server::http;
+use crate::server::memory::{Charge, await_readers};
+use crate::wire::{self, Id, Reply, Source};
+
+/// Settings, stats and every operator's action are specified once, as routes.
+pub async fn call(session: Rc<Session>, id: Id, (method, path): (String, String), body: Vec<u8>) -> Result<()> {
+    let mut charge = Charge::new(&session.site);
+    charge.grow(&session.site, body.len()).await?;
+    session.output.room_for_bulk().await;
+    let json =
+        http::answer_embedded((&session.site, &session.broker, &session.peer), &method, &path, body.into()).await?;
+    session.output.send_with(id, &Reply::Done, |out| out.extend_from_slice(&json));
+    Ok(())
+}
+
+pub async fn browse(session: Rc<Session>, id: Id, topic: Topic, source: Source, max_messages: u32) -> Result<()> {
+    loop {
+        session.output.room_for_bulk().await;
+        let MessagePage { messages, next } = look(&session, &topic, &source, max_messages as usize).await?;
+        if session.site.transfers.can_reply_with(&messages) {
+            // Dead letters lie in a topic of their own.
+            let topic = messages.first().map_or_else(|| topic.id(), |message| message.partition.topic);
+            let put = |out: &mut Vec<u8>| messages.iter().for_each(|message| wire::put_stored(message, out));
+            session.output.send_with(id, &Reply::Page { topic, next }, put);
+            return Ok(());
+        }
+        drop(messages);
+        await_readers(&session.site).await?;
+    }
+}
+
+async fn look(session: &Session, topic: &Topic, source: &Source, most: usize) -> Result<MessagePage> {
+    match *source {
+        Source::Unsettled { ref group, from } => topic.open_group(group)?.peek_async(from, most).await,
+        Source::DeadLetters { ref group, from } => topic.open_group(group)?.dead_letters_async(from, most).await,
+        Source::Partition { partition, from, wait_ms } => {
+            limits::check_range("waitMs", wait_ms, 0, MAX_WAIT_MS)?;
+            let mut page = topic.read_async(partition, from, most).await?;
+            if page.messages.is_empty() && wait_ms > 0 {
+                let tail = topic.tail_async(partition, Position::Offset(page.next_offset), most);
+                page = session.site.wait(Duration::from_millis(wait_ms), tail).await.unwrap_or(Ok(page))?;
+            }
+            Ok(MessagePage {
+                messages: page.messages,
+                next: Some(Cursor { partition, offset: Offset(page.next_offset) }),
+            })
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! A consumer's channel: messages pushed under credit or pulled, their settlement, and their return if it is lost.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use hashbrown::HashMap;
+
+use super::session::{Role, Session};
+use crate::broker::{Consumer, Delivery, Group};
+use crate::model::error::{ErrorKind, Result};
+use crate::model::ids::{GroupId, Offset};
+use crate::model::limits::{self, MAX_BATCH_MESSAGES, MAX_WAIT_MS};
+use crate::model::receipt::{LeaseOptions, Nack, Token, Verdict};
+use crate::model::time::Time;
+use crate::runtime::Signal;
+use crate::server::memory::await_readers;
+use crate::wire::{self, Id, Lease, Reply};
+
+/// A push stays under what a reply may take without being charged, unless its one message is larger.
+const PUSH_BYTES: usize = 48 << 10;
+const PULL_BYTES: usize = 4 << 20;
+/// A channel that holds this many leases gets no more until it settles some, or they run out.
+const MAX_LEASES: usize = 1 << 16;
+const LEASES_RETRY: Duration = Duration::from_millis(100);
+
+pub struct Subscription {
+    id: Id,
+    group: Group,
+    consumer: Consumer,
+    /// How many messages may have been pushed in all, and how many have.
+    limit: Cell<u64>,
+    pushed: Cell<u64>,
+    credited: Signal,
+    /// The leases that are tied to the connection, and when each ends.
+    leases: RefCell<HashMap<(u32, Offset), (Token, Time), foldhash::fast::FixedState>>,
+}
+
+impl Subscription {
+    pub fn open(session: &Rc<Session>, id: Id, group: Group) -> Result<()> {
+        let (limit, pushed, credited, leases) = Default::default();
+        let this = Rc::new(Self { id, consumer: group.consumer()?, group, limit, pushed, credited, leases });
+        session.start(id, Role::Consumer(this.clone()), this.push(session.clone()))
+    }
+
+    pub fn set_limit(&self, limit: u64) {
+        self.limit.set(limit);
+        self.credited.raise();
+    }
+
+    fn credit(&self) -> usize {
+        self.limit.get().saturating_sub(self.pushed.get()).min(MAX_BATCH_MESSAGES as u64) as usize
+    }
+
+    async fn push(self: Rc<Self>, session: Rc<Session>) -> Result<()> {
+        loop {
+            while self.credit() == 0 {
+                self.credited.raised().await;
+            }
+            self.await_room(&session).await;
+            let options = LeaseOptions { enough_bytes: PUSH_BYTES, ..LeaseOptions::new(self.credit().max(1)) };
+            let mut deliveries = self.consumer.lease_async(options).await?;
+            // The client may have lowered its limit meanwhile.
+            if !are_settled(&deliveries) {
+                give_back(deliveries.split_off(self.credit().min(deliveries.len())));
+            }
+            let count = deliveries.len() as u64;
+            if count > 0 && self.deliver(&session, self.id, deliveries, None).await {
+                self.pushed.update(|pushed| pushed + count);
+            }
+        }
+    }
+
+    pub async fn pull(self: Rc<Self>, session: Rc<Session>, id: Id, options: LeaseOptions, wait_ms: u64) -> Result<()> {
+        limits::check_range("waitMs", wait_ms, 0, MAX_WAIT_MS)?;
+        let (options, shared) = (LeaseOptions { enough_bytes: PULL_BYTES, ..options }, session.broker.shared());
+        let until = shared.now().plus_ms(wait_ms);
+        loop {
+            self.await_room(&session).await;
+            let mut deliveries = self.consumer.try_lease_async(options).await?;
+            if deliveries.is_empty() && shared.now() < until {
+                let waited = session.site.wait(until - shared.now(), self.consumer.lease_async(options)).await;
+                deliveries = waited.transpose()?.unwrap_or_default();
+            }
+            if self.deliver(&session, id, deliveries, options.lease_ms).await {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn await_room(&self, session: &Session) {
+        while self.leases.borrow().len() >= MAX_LEASES {
+            session.site.host.sleep(LEASES_RETRY).await;
+            let now = session.broker.shared().now();
+            self.leases.borrow_mut().retain(|_, (_, until)| now < *until);
+        }
+        session.output.room_for_bulk().await;
+    }
+
+    /// Returns false if there was no memory for the reply, and the messages have gone back.
+    async fn deliver(&self, session: &Session, id: Id, deliveries: Vec<Delivery>, lease_ms: Option<u64>) -> bool {
+        let are_settled = are_settled(&deliveries);
+        if !are_settled && !session.site.transfers.can_reply_with(deliveries.iter().map(Delivery::message)) {
+            give_back(deliveries);
+            await_readers(&session.site).await.ok();
+            return false;
+        }
+        let (topic, group) = (self.group.topic().id(), self.group.id());
+        let until = session.broker.shared().now().plus_ms(lease_ms.unwrap_or_else(|| self.group.lease_ms()));
+        let mut leases = self.leases.borrow_mut();
+        session.output.send_with(id, &Reply::Deliver { channel: self.id, topic, group, are_settled }, |out| {
+            out.reserve(deliveries.iter().map(|delivery| delivery.bytes.len() + 32).sum());
+            for delivery in deliveries {
+                wire::put_leased(delivery.message(), delivery.receipt().token, delivery.attempt(), out);
+                let receipt = delivery.into_receipt();
+                if !are_settled {
+                    leases.insert((receipt.partition, receipt.offset), (receipt.token, until));
+                }
+            }
+        });
+        true
+    }
+
+    /// Passes the verdict on at once. The future gives the reply.
+    pub fn settle(
+        &self,
+        group: GroupId,
+        verdict: Verdict,
+        leases: &[Lease],
+    ) -> Result<impl Future<Output = Result<Reply>> + use<>> {
+        limits::check_range("the number of leases", leases.len() as u64, 0, MAX_BATCH_MESSAGES as u64)?;
+        let settle = |lease: &Lease| self.consumer.settle(lease.receipt(group), verdict.clone());
+        let confirms = leases.iter().map(settle).collect::<Result<Vec<_>>>()?;
+        let mut tied = self.leases.borrow_mut();
+        for Lease { partition, offset, token } in leases {
+            match (tied.entry((*partition, *offset)), &verdict) {
+                (hashbrown::hash_map::Entry::Occupied(held), _) if held.get().0 != *token => {}
+                (hashbrown::hash_map::Entry::Occupied(mut held), Verdict::Extend { lease_ms }) => {
+                    held.get_mut().1 = self.group.topic().broker().shared().now().plus_ms(*lease_ms);
+                }
+                (hashbrown::hash_map::Entry::Occupied(held), _) => drop(held.remove()),
+                _ => {}
+            }
+        }
+        Ok(async move {
+            let mut stale = Vec::new();
+            for (place, confirm) in (0..).zip(confirms) {
+                match confirm.await {
+                    Err(error) if error.kind() == ErrorKind::Stale => stale.push(place),
+                    outcome => outcome?,
+                }
+            }
+            Ok(Reply::Settled { stale })
+        })
+    }
+
+    /// A lost connection uses an attempt, since its client may have died of the message. A stopping server does not.
+    pub fn return_leases(&self, is_blameless: bool) {
+        let nack = Nack::retry().delay(Duration::ZERO).reason("its consumer's connection closed");
+        let verdict = if is_blameless { Verdict::Release } else { Verdict::Nack(Box::new(nack)) };
+        let mut leases = Vec::from_iter(self.leases.take());
+        // The first of a run goes first, so that those behind it use no attempt.
+        leases.sort_unstable_by_key(|(place, _)| *place);
+        for ((partition, offset), (token, _)) in leases {
+            self.consumer.settle(Lease { partition, offset, token }.receipt(self.group.id()), verdict.clone()).ok();
+        }
+    }
+}
+
+fn are_settled(deliveries: &[Delivery]) -> bool {
+    deliveries.first().is_some_and(Delivery::is_settled)
+}
+
+fn give_back(deliveries: Vec<Delivery>) {
+    deliveries.into_iter().for_each(|delivery| drop(delivery.release()));
+}

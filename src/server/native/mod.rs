@@ -1,0 +1,132 @@
+//! The native front end: the binary protocol of [`crate::wire`].
+//!
+//! A connection has one task that reads, writes and keeps time, and one more for each channel and each call that has to
+//! wait. The reader never waits for a topic, so an ack is never held up behind a blocked publish.
+
+mod calls;
+mod consuming;
+mod input;
+mod output;
+mod publishing;
+mod session;
+
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::AsyncWriteExt;
+use futures_util::future::select;
+
+use self::input::Input;
+use self::output::Output;
+use self::session::{End, Session};
+use super::site::Site;
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::limits;
+use crate::runtime::net::Stream;
+use crate::wire::{self, Head, Reply, Request};
+
+const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
+/// How long a connection that is ending may take to send what it has left.
+const FAREWELL_PATIENCE: Duration = Duration::from_secs(1);
+const MIN_HEARTBEAT_MS: u64 = 100;
+const MAX_HEARTBEAT_MS: u64 = 300_000;
+
+/// What a handshake has settled.
+#[derive(Clone)]
+struct Terms {
+    namespace: String,
+    heartbeat: Duration,
+    /// Whether the connection may still move to the shard of the first topic that it opens.
+    may_move: bool,
+}
+
+/// What goes with a connection to another shard.
+struct Luggage {
+    terms: Terms,
+    unread: Vec<u8>,
+    unsent: Vec<u8>,
+}
+
+pub async fn serve(site: Rc<Site>, stream: Stream) {
+    let (mut input, mut unsent) = (Input::new(&site, stream.clone(), Vec::new()), Vec::new());
+    match site.wait(HANDSHAKE_PATIENCE, greet(&site, &mut input, &mut unsent)).await {
+        Some(Ok((terms, shard))) => go_to(shard, site, stream, Luggage { terms, unread: input.into_unread(), unsent }),
+        Some(Err(error)) => {
+            let output = Output::new(&site, Vec::new());
+            output.send(0, &Reply::Failed { error });
+            say_farewell(&site, &output, stream).await;
+        }
+        None => {}
+    }
+}
+
+/// Returns the shard that the connection belongs on.
+async fn greet(site: &Site, input: &mut Input, unsent: &mut Vec<u8>) -> Result<(Terms, usize)> {
+    input.expect_magic().await?;
+    let Head { operation: Some(Request::Hello { version: 1.., heartbeat_ms, namespace, shard }), .. } =
+        input.next(site).await?.head
+    else {
+        return Err(Error::invalid("a connection must start with a hello, of version 1 or later"));
+    };
+    if !namespace.is_empty() {
+        limits::check_name("name space", &namespace)?;
+    }
+    let shards = site.broker.shared().shard_count() as u64;
+    limits::check_range("the shard", shard.unwrap_or(0).into(), 0, shards - 1)?;
+    let (heartbeat_ms, may_move) = (heartbeat_ms.clamp(MIN_HEARTBEAT_MS, MAX_HEARTBEAT_MS), shard.is_none());
+    let (shard, window_bytes) = (shard.unwrap_or(site.shard as u32), publishing::WINDOW_BYTES as u64);
+    wire::Operation::put_frame(&Reply::Welcome { version: wire::VERSION, heartbeat_ms, window_bytes }, 0, unsent);
+    Ok((Terms { namespace, heartbeat: Duration::from_millis(heartbeat_ms), may_move }, shard as usize))
+}
+
+fn go_to(shard: usize, site: Rc<Site>, stream: Stream, luggage: Luggage) {
+    // With no descriptor to spare it stays, which only costs it speed.
+    match (shard != site.shard).then(|| stream.detach().ok()).flatten() {
+        Some(socket) => site.hand_to(shard, move |site| {
+            let stream = socket.attach(site.host.clone());
+            Box::pin(run(site, stream, luggage))
+        }),
+        None => site.host.clone().spawn(Box::pin(run(site, stream, luggage))),
+    }
+}
+
+async fn run(site: Rc<Site>, stream: Stream, Luggage { terms, unread, unsent }: Luggage) {
+    let session = Session::new(site.clone(), Output::new(&site, unsent), stream.peer(), terms.clone());
+    let mut input = Input::new(&site, stream.clone(), unread);
+    let life = input.life();
+    let end = {
+        let (reading, writing) = (pin!(session.read(&mut input)), pin!(session.output.write(stream.clone())));
+        let (watching, aborted) = (pin!(session.keep_time(&life)), pin!(session.aborted()));
+        let lost = select(writing, select(watching, aborted));
+        match site.until_stopped(select(reading, lost)).await {
+            Some(futures_util::future::Either::Left((end, _))) => end,
+            Some(_) => End::Lost,
+            None => End::Stopping,
+        }
+    };
+    session.finish(&end);
+    match end {
+        End::Move { shard } => {
+            let (terms, unread) = (Terms { may_move: false, ..terms }, input.into_unread());
+            go_to(shard, site, stream, Luggage { terms, unread, unsent: session.output.take_unsent() });
+        }
+        End::Fault(error) if error.kind() != ErrorKind::Unreachable => {
+            tracing::debug!(%error, "a native connection ended early");
+            session.output.send(0, &Reply::Failed { error });
+            say_farewell(&site, &session.output, stream).await;
+        }
+        End::Stopping => say_farewell(&site, &session.output, stream).await,
+        End::Fault(_) | End::Lost => {}
+    }
+}
+
+/// Closing on unread bytes resets the connection, and the client would never see why it was closed.
+async fn say_farewell(site: &Site, output: &Output, mut stream: Stream) {
+    let farewell = async {
+        stream.write_all(&output.take_unsent()).await?;
+        stream.close().await?;
+        futures_util::io::copy(stream, &mut futures_util::io::sink()).await
+    };
+    site.timeout(FAREWELL_PATIENCE, Box::pin(farewell)).await;
+}

@@ -1,0 +1,111 @@
+//! A connection's replies. They gather while the shard works, and go out in one write when it next yields.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use bytes::{Buf, Bytes};
+use event_listener::Event;
+use futures_util::AsyncWriteExt;
+
+use crate::runtime::Signal;
+use crate::runtime::net::Stream;
+use crate::server::memory::{Charge, SMALL_BYTES};
+use crate::server::site::Site;
+use crate::wire::{Id, Operation, Reply};
+
+/// With this much unsent, no more messages are added.
+const BULK_BYTES: usize = 128 << 10;
+
+pub struct Output {
+    site: Rc<Site>,
+    /// Oldest first. The large ones are charged to the budget.
+    chunks: RefCell<VecDeque<Bytes>>,
+    open: RefCell<Vec<u8>>,
+    /// Counts the bytes that have been added, and those that have been sent.
+    added: Cell<usize>,
+    sent: Cell<usize>,
+    work: Signal,
+    progress: Event,
+}
+
+impl Output {
+    pub fn new(site: &Rc<Site>, unsent: Vec<u8>) -> Self {
+        let (chunks, sent, work, progress) = Default::default();
+        Self {
+            site: site.clone(),
+            chunks,
+            added: Cell::new(unsent.len()),
+            open: RefCell::new(unsent),
+            sent,
+            work,
+            progress,
+        }
+    }
+
+    pub fn send(&self, id: Id, reply: &Reply) {
+        self.send_with(id, reply, |_| ());
+    }
+
+    pub fn send_with(&self, id: Id, reply: &Reply, put_rest: impl FnOnce(&mut Vec<u8>)) {
+        let mut open = self.open.borrow_mut();
+        let before = open.len();
+        reply.put_frame_with(id, &mut open, put_rest);
+        self.added.update(|added| added + open.len() - before);
+        if open.len() > SMALL_BYTES {
+            self.chunks.borrow_mut().push_back(Charge::reply(&self.site, std::mem::take(&mut open)));
+        }
+        self.work.raise();
+    }
+
+    pub fn sent_bytes(&self) -> usize {
+        self.sent.get()
+    }
+
+    pub fn unsent_bytes(&self) -> usize {
+        self.added.get() - self.sent.get()
+    }
+
+    pub fn takes_bulk(&self) -> bool {
+        self.unsent_bytes() < BULK_BYTES
+    }
+
+    pub async fn room_for_bulk(&self) {
+        self.drained_below(BULK_BYTES).await;
+    }
+
+    pub async fn drained_below(&self, bytes: usize) {
+        while self.unsent_bytes() >= bytes {
+            self.progress.listen().await;
+        }
+    }
+
+    /// Writes until that fails. Cancelling it loses nothing.
+    pub async fn write(&self, mut stream: Stream) {
+        loop {
+            let Some(chunk) = self.oldest_chunk() else {
+                self.work.raised().await;
+                continue;
+            };
+            let Ok(length @ 1..) = stream.write(&chunk).await else { return };
+            let mut chunks = self.chunks.borrow_mut();
+            chunks[0].advance(length);
+            chunks.pop_front_if(|chunk| chunk.is_empty());
+            self.sent.update(|sent| sent + length);
+            self.progress.notify(usize::MAX);
+        }
+    }
+
+    fn oldest_chunk(&self) -> Option<Bytes> {
+        let mut chunks = self.chunks.borrow_mut();
+        if chunks.is_empty() && self.unsent_bytes() > 0 {
+            chunks.push_back(self.open.take().into());
+        }
+        chunks.front().cloned()
+    }
+
+    pub fn take_unsent(&self) -> Vec<u8> {
+        self.sent.set(self.added.get());
+        self.chunks.take().into_iter().flatten().chain(self.open.take()).collect()
+    }
+}

@@ -1,0 +1,127 @@
+//! A producer's channel: frames are admitted in order as there is room, and answered in the same order.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use futures_util::future::try_join;
+
+use super::session::{Role, Session};
+use crate::broker::{Confirm, PackedRun, Topic};
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::message::Sequence;
+use crate::model::outcome::Appended;
+use crate::model::stored::Published;
+use crate::server::memory::Charge;
+use crate::wire::{Id, Reply};
+
+/// A channel's credit: it may send while it has less than this unanswered.
+pub const WINDOW_BYTES: usize = 2 << 20;
+/// What a frame that waits is charged beyond its messages.
+const FRAME_BYTES: usize = 256;
+
+pub struct Pipeline {
+    producer: u64,
+    frames: flume::Sender<Waiting>,
+    unanswered_bytes: Rc<Cell<usize>>,
+}
+
+/// A frame that has not been admitted.
+struct Waiting {
+    partition: u32,
+    count: u32,
+    bytes: usize,
+    run: Result<PackedRun>,
+    _charge: Charge,
+}
+
+/// Messages that have not been answered.
+struct Admitted {
+    partition: u32,
+    count: u32,
+    /// The credit that their answer gives back.
+    bytes: usize,
+    confirm: Result<Confirm<Published>>,
+}
+
+impl Pipeline {
+    pub fn open(session: &Rc<Session>, id: Id, topic: Topic, producer: u64) -> Result<()> {
+        let ((frames, waiting), (admitted, unanswered)) = (flume::unbounded(), flume::unbounded());
+        let pipeline = Self { producer, frames, unanswered_bytes: Rc::default() };
+        let answering = answer(session.clone(), id, topic.clone(), unanswered, pipeline.unanswered_bytes.clone());
+        let work = async move { try_join(admit(topic, waiting, admitted), answering).await.map(drop) };
+        session.start(id, Role::Producer(Rc::new(pipeline)), work)
+    }
+
+    /// An error ends the channel. If it is `Full`, the client opens it again and resends.
+    pub fn push(
+        &self,
+        session: &Session,
+        (partition, number, count): (u32, u64, u32),
+        packed: Result<Vec<u8>>,
+    ) -> Result<()> {
+        if self.unanswered_bytes.get() >= WINDOW_BYTES {
+            return Err(Error::invalid(format!("the channel has sent beyond its credit of {WINDOW_BYTES} bytes")));
+        }
+        let packed = match packed {
+            Err(error) if error.kind() == ErrorKind::Full => return Err(error),
+            packed => packed,
+        };
+        let (bytes, mut charge) = (packed.as_ref().map_or(0, Vec::len), Charge::new(&session.site));
+        // The first frame is about to be charged to its topic, which might have no room for it twice.
+        if self.unanswered_bytes.get() > 0 && !charge.try_grow(bytes + FRAME_BYTES) {
+            return Err(Error::new(
+                ErrorKind::Full,
+                "there is no memory to hold these messages; open the channel again",
+            ));
+        }
+        let first = Sequence { producer: self.producer, number };
+        let run = packed.and_then(|packed| PackedRun::new(partition, first, (count, packed)));
+        // Every frame takes some credit, so that empty ones cannot gather without end.
+        let bytes = bytes.max(1);
+        self.unanswered_bytes.update(|unanswered| unanswered + bytes);
+        self.frames.send(Waiting { partition, count, bytes, run, _charge: charge }).ok();
+        Ok(())
+    }
+}
+
+async fn admit(topic: Topic, waiting: flume::Receiver<Waiting>, admitted: flume::Sender<Admitted>) -> Result<()> {
+    while let Ok(Waiting { partition, count, bytes, run, _charge }) = waiting.recv_async().await {
+        let pass_on = |count, bytes, confirm| drop(admitted.send(Admitted { partition, count, bytes, confirm }));
+        match run {
+            Err(error) => pass_on(count, bytes, Err(error)),
+            Ok(mut run) => {
+                while let left @ 1.. = run.bytes_left() {
+                    let (count, confirm) = run.send(&topic).await;
+                    pass_on(count, left - run.bytes_left(), confirm);
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn answer(
+    session: Rc<Session>,
+    id: Id,
+    topic: Topic,
+    unanswered: flume::Receiver<Admitted>,
+    unanswered_bytes: Rc<Cell<usize>>,
+) -> Result<()> {
+    let mut told = 0;
+    loop {
+        let (partitions, _) = topic.layout();
+        if std::mem::replace(&mut told, partitions) != partitions {
+            session.output.send(id, &Reply::ProducerOpened { topic: topic.id(), partitions });
+        }
+        let Ok(Admitted { partition, count, bytes, confirm }) = unanswered.recv_async().await else { return Ok(()) };
+        let reply = match async { confirm?.whole_batch().await.cloned() }.await {
+            Ok(Appended { first, repeats, .. }) => Reply::Stored { partition, count, first, repeats },
+            Err(error) if error.kind() == ErrorKind::NotFound || session.broker.shared().is_stopping() => {
+                return Err(error);
+            }
+            Err(error) => Reply::Refused { partition, count, error },
+        };
+        unanswered_bytes.update(|unanswered| unanswered - bytes);
+        session.output.send(id, &reply);
+    }
+}

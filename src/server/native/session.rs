@@ -1,0 +1,240 @@
+//! One connection's channels and calls, and what each frame does to them.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use futures_util::FutureExt;
+use futures_util::future::{AbortHandle, abortable};
+
+use super::consuming::Subscription;
+use super::input::{Frame, Input};
+use super::output::Output;
+use super::publishing::Pipeline;
+use super::{Terms, calls};
+use crate::broker::{Broker, Topic};
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::runtime::Signal;
+use crate::runtime::net::Peer;
+use crate::server::memory::Charge;
+use crate::server::site::Site;
+use crate::wire::{Head, Id, MISSED_HEARTBEATS, Reply, Request};
+
+/// What a channel or a waiting call is charged.
+const TASK_BYTES: usize = 2 << 10;
+/// With this much unsent, the client is not reading, and is not read either.
+const UNREAD_BYTES: usize = 40 << 20;
+/// The same for small replies alone, which no wait for room holds back.
+const UNANSWERED_FRAMES: u32 = 16 << 10;
+/// How many frames are handled between turns for the rest of the shard.
+const TURN_FRAMES: u32 = 128;
+
+pub enum End {
+    Move { shard: usize },
+    Fault(Error),
+    Lost,
+    Stopping,
+}
+
+#[derive(Clone)]
+pub enum Role {
+    Producer(Rc<Pipeline>),
+    Consumer(Rc<Subscription>),
+    Call,
+}
+
+/// A channel or a call. Dropping it ends its task.
+struct Tenant {
+    role: Role,
+    task: AbortHandle,
+}
+
+impl Drop for Tenant {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+pub struct Session {
+    pub site: Rc<Site>,
+    /// In the connection's name space.
+    pub broker: Broker,
+    pub output: Output,
+    pub peer: Peer,
+    terms: Terms,
+    tenants: RefCell<BTreeMap<Id, Tenant>>,
+    charge: RefCell<Charge>,
+    abort: Signal,
+}
+
+impl Session {
+    pub fn new(site: Rc<Site>, output: Output, peer: Peer, terms: Terms) -> Rc<Self> {
+        let (broker, charge) = (site.broker.namespace(&terms.namespace), RefCell::new(Charge::new(&site)));
+        Rc::new(Self {
+            site,
+            broker,
+            output,
+            peer,
+            terms,
+            tenants: RefCell::default(),
+            charge,
+            abort: Signal::default(),
+        })
+    }
+
+    pub async fn read(self: &Rc<Self>, input: &mut Input) -> End {
+        let (mut may_move, mut unanswered) = (self.terms.may_move, 0);
+        loop {
+            for _ in 0..TURN_FRAMES {
+                let frame = match input.next(&self.site).await {
+                    Ok(frame) => frame,
+                    Err(error) => return End::Fault(error),
+                };
+                if let Some(Request::OpenProducer { topic, .. } | Request::OpenConsumer { topic, .. }) =
+                    &frame.head.operation
+                    && std::mem::take(&mut may_move)
+                    && let Some(shard) = self.better_shard_for(topic)
+                {
+                    input.put_back();
+                    return End::Move { shard };
+                }
+                let id = frame.head.id;
+                if let Err(error) = self.handle(frame) {
+                    self.fail(id, error);
+                }
+            }
+            unanswered = if self.output.takes_bulk() { 0 } else { unanswered + TURN_FRAMES };
+            if unanswered >= UNANSWERED_FRAMES || self.output.unsent_bytes() >= UNREAD_BYTES {
+                self.output.room_for_bulk().await;
+            }
+            self.site.host.yield_now().await;
+        }
+    }
+
+    /// On its partition's own shard, a connection makes no hop between cores.
+    fn better_shard_for(&self, topic: &str) -> Option<usize> {
+        let (1, shard) = self.broker.open_topic(topic).ok()?.layout() else { return None };
+        (shard != self.site.shard && self.tenants.borrow().is_empty()).then_some(shard)
+    }
+
+    fn handle(self: &Rc<Self>, Frame { head: Head { id, operation, .. }, rest }: Frame) -> Result<()> {
+        let unknown = || Error::new(ErrorKind::Unsupported, "this server does not know that operation; upgrade it");
+        match operation.ok_or_else(unknown)? {
+            Request::Hello { .. } => return Err(Error::invalid("the connection has had its hello")),
+            Request::Ping if id == 0 => {}
+            Request::Ping => self.output.send(id, &Reply::Done),
+            Request::Close => self.close(id),
+            Request::OpenProducer { topic, producer } => Pipeline::open(self, id, self.topic(&topic)?, producer)?,
+            Request::OpenConsumer { topic, group } => {
+                Subscription::open(self, id, self.topic(&topic)?.open_group(&group)?)?
+            }
+            // These two may have been sent before the client heard that their channel had failed.
+            Request::Publish { partition, sequence, count } => {
+                if let Some(Role::Producer(pipeline)) = self.role(id) {
+                    pipeline.push(self, (partition, sequence, count), rest)?;
+                }
+            }
+            Request::Credit { limit } => drop(self.subscription(id).map(|it| it.set_limit(limit))),
+            Request::Pull { channel, options, wait_ms } => {
+                self.start(id, Role::Call, self.subscription(channel)?.pull(self.clone(), id, options, wait_ms))?;
+            }
+            Request::Settle { channel, group, verdict, leases } => {
+                let settling = self.subscription(channel)?.settle(group, verdict, &leases)?;
+                let session = self.clone();
+                // It is never refused for want of memory, since it is what frees memory.
+                self.spawn(id, Role::Call, async move { settling.await.map(|reply| session.output.send(id, &reply)) });
+            }
+            Request::Call { method, path } => {
+                self.start(id, Role::Call, calls::call(self.clone(), id, (method, path), rest?))?
+            }
+            Request::Browse { topic, source, max_messages } => {
+                self.start(id, Role::Call, calls::browse(self.clone(), id, self.topic(&topic)?, source, max_messages))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn topic(&self, name: &str) -> Result<Topic> {
+        self.broker.open_topic(name)
+    }
+
+    fn role(&self, id: Id) -> Option<Role> {
+        self.tenants.borrow().get(&id).map(|tenant| tenant.role.clone())
+    }
+
+    fn subscription(&self, id: Id) -> Result<Rc<Subscription>> {
+        let Some(Role::Consumer(subscription)) = self.role(id) else {
+            return Err(Error::new(ErrorKind::NotFound, "the consumer's channel is not open; its group may be gone"));
+        };
+        Ok(subscription)
+    }
+
+    /// Runs `work` under `id`, in place of whatever had that id. An error that it ends with goes to the client.
+    pub fn start(self: &Rc<Self>, id: Id, role: Role, work: impl Future<Output = Result<()>> + 'static) -> Result<()> {
+        let wanted = (self.tenants.borrow().len() + 1) * TASK_BYTES;
+        if !self.charge.borrow_mut().try_cover(wanted) {
+            let advice =
+                "there is no memory for more channels and calls on this connection; close some, or raise the budget";
+            return Err(Error::new(ErrorKind::Full, advice));
+        }
+        self.spawn(id, role, work);
+        Ok(())
+    }
+
+    fn spawn(self: &Rc<Self>, id: Id, role: Role, work: impl Future<Output = Result<()>> + 'static) {
+        let session = self.clone();
+        let (work, task) = abortable(work.map(move |outcome| match outcome {
+            Ok(()) => session.close(id),
+            Err(error) => session.fail(id, error),
+        }));
+        self.tenants.borrow_mut().insert(id, Tenant { role, task });
+        self.site.host.spawn(Box::pin(work.map(drop)));
+    }
+
+    fn close(&self, id: Id) {
+        self.tenants.borrow_mut().remove(&id);
+    }
+
+    /// A broker that is stopping cannot say what became of an operation. The client learns that from the next one.
+    fn fail(&self, id: Id, error: Error) {
+        self.close(id);
+        if self.broker.shared().is_stopping() {
+            self.abort.raise()
+        } else {
+            self.output.send(id, &Reply::Failed { error })
+        }
+    }
+
+    pub async fn aborted(&self) {
+        self.abort.raised().await;
+    }
+
+    /// Sends heartbeats. Returns when the client has gone quiet, or has stopped reading.
+    pub async fn keep_time(&self, life: &Cell<u64>) {
+        let (mut silent, mut stuck) = (0, 0);
+        while silent < MISSED_HEARTBEATS && stuck < MISSED_HEARTBEATS {
+            let (heard, sent, was_waiting) = (life.get(), self.output.sent_bytes(), self.output.unsent_bytes() > 0);
+            self.site.host.sleep(self.terms.heartbeat).await;
+            let has_sent = self.output.sent_bytes() > sent;
+            // A client that is working through a backlog of replies may not be read meanwhile.
+            silent = if life.get() > heard || (was_waiting && has_sent && !self.output.takes_bulk()) {
+                0
+            } else {
+                silent + 1
+            };
+            stuck = if was_waiting && !has_sent { stuck + 1 } else { 0 };
+            if !has_sent {
+                self.output.send(0, &Reply::Heartbeat);
+            }
+        }
+    }
+
+    /// Ends every task, and returns the connection's leases.
+    pub fn finish(&self, end: &End) {
+        for tenant in self.tenants.take().into_values() {
+            if let Role::Consumer(subscription) = &tenant.role {
+                subscription.return_leases(matches!(end, End::Stopping));
+            }
+        }
+    }
+}
