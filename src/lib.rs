@@ -59,7 +59,9 @@ mod storage;
 mod wire;
 
 #[cfg(feature = "engine")]
-pub use broker::{Backup, Broker, BrokerBuilder, Confirm, Consumer, CoreTuning, Delivery, Group, Producer, Queue, Topic, restore};
+pub use broker::{
+    Backup, Broker, BrokerBuilder, Confirm, Consumer, CoreTuning, Delivery, Group, Producer, Queue, Topic, restore,
+};
 pub use model::config::{
     Backoff, DeadLetterTarget, DeliveryMode, Durability, GroupConfig, Order, Overflow, Position, QueueConfig,
     Retention, TopicConfig,

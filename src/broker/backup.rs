@@ -130,7 +130,7 @@ impl Backup {
 /// The blocking form of [`chunk_async`](Self::chunk_async). An error wraps an [`Error`].
 impl io::Read for Backup {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        super::blocking::block_on(self.fill()).map_err(io::Error::other)?;
+        crate::blocking::block_on(self.fill()).map_err(io::Error::other)?;
         let count = buffer.len().min(self.unread.len());
         self.unread.copy_to_slice(&mut buffer[..count]);
         Ok(count)

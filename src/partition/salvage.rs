@@ -61,7 +61,7 @@ impl Partition {
     /// Takes on messages found in a segment that no snapshot lists. They start at or after the end.
     pub fn adopt(&mut self, block: Block) {
         let (range, now) = (block.range(), block.stored_at);
-        self.apply(&Record::Append { block: Rc::new(block), moved: None }, now);
+        self.apply(&Record::Append { block: Rc::new(block), moved: None, numbered: None }, now);
         self.ring.mark_stored(range.end);
         self.ring.forget(range);
         if let Some(extras) = &mut self.extras {

@@ -1,6 +1,7 @@
 //! The real binary, driven as its users drive it: over HTTP on loopback, with flags, and with signals.
 
 mod backup;
+mod client;
 mod connections;
 mod crashes;
 mod dead_letters;
@@ -10,7 +11,9 @@ mod errors;
 mod full_disk;
 mod lifecycle;
 mod publishing;
+mod reconnecting;
 mod repair;
+mod rude_clients;
 mod settings;
 mod start_up;
 mod streams;

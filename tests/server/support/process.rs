@@ -7,6 +7,7 @@ use std::process::{Child, Command};
 use rustix::process::{Pid, Signal, kill_process};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use tempfile::{NamedTempFile, TempDir};
+use tolva::client::ClientBuilder;
 
 use super::{Client, eventually};
 
@@ -95,6 +96,11 @@ impl Server {
         command.env("TOLVA_HTTP", "127.0.0.1:0").env("TOLVA_JOURNAL_SIZE", "256KiB").args(flags);
         let mut process = Process::spawn(&mut command);
         Self { client: Client::new(process.address("http")), process, command, directory }
+    }
+
+    /// A client of the native protocol.
+    pub fn native(&mut self) -> ClientBuilder {
+        tolva::client::Client::builder(&self.process.address("tolva"))
     }
 
     pub fn data_dir(&self) -> PathBuf {
