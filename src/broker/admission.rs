@@ -99,16 +99,16 @@ pub fn reserve(config: &TopicConfig, gate: &Gate, packed_bytes: usize) -> Result
 }
 
 #[inline]
-pub fn reserve_whatever_the_budget(
-    config: &TopicConfig,
-    gate: &Gate,
-    packed_bytes: usize,
-) -> Result<Usage, Refusal> {
+pub fn reserve_whatever_the_budget(config: &TopicConfig, gate: &Gate, packed_bytes: usize) -> Result<Usage, Refusal> {
     check_capacity(config, gate, packed_bytes).map_err(Refusal::Final)?;
     if config.is_durable() && gate.shared.is_disk_full() {
         return Err(Refusal::Final(disk_full()));
     }
-    if config.overflow == Overflow::DropOldest { Ok(Usage::default()) } else { gate.reserve(config, size_of_packed(packed_bytes)) }
+    if config.overflow == Overflow::DropOldest {
+        Ok(Usage::default())
+    } else {
+        gate.reserve(config, size_of_packed(packed_bytes))
+    }
 }
 
 /// Refuses a message that even an empty topic would have no room for.

@@ -7,12 +7,13 @@ use crate::model::codec::{Codec, Reader};
 use crate::model::config::{GroupConfig, TopicConfig};
 use crate::model::ids::{Epoch, GroupId, Offset, PartitionId, TopicId};
 use crate::model::message::Message;
+use crate::model::outcome::Appended;
 use crate::model::packed::Packing;
 use crate::model::receipt::{LeaseOptions, Verdict};
 use crate::model::stats::GroupStats;
 use crate::model::time::Time;
 use crate::partition::{
-    Appended, Block, Boot, Entry, GroupSpec, Offer, Partition, Record, Room, Settlement, Snapshot, Stall, Turn,
+    Block, Boot, Entry, GroupSpec, Offer, Partition, Record, Room, Settlement, Snapshot, Stall, Turn,
 };
 
 const ID: PartitionId = PartitionId { topic: TopicId(1), index: 0 };

@@ -16,7 +16,7 @@ impl Walk {
         let Some(id) = self.any_group() else { return };
         let lease_ms = self.dice.one_in(4).then(|| self.dice.span_ms());
         let (max_messages, per_key) = (self.dice.pick(&[1, 1, 3, 8]), self.dice.pick(&[1, 1, 3]));
-        self.lease_from(id, LeaseOptions { max_messages, per_key, lease_ms });
+        self.lease_from(id, LeaseOptions { per_key, lease_ms, ..LeaseOptions::new(max_messages) });
     }
 
     fn lease_from(&mut self, id: GroupId, options: LeaseOptions) -> Vec<Offer> {
