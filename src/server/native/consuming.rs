@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use hashbrown::HashMap;
+use hashbrown::hash_map::Entry;
 
 use super::session::{Role, Session};
 use crate::broker::{Consumer, Delivery, Group};
@@ -24,6 +25,9 @@ const PULL_BYTES: usize = 4 << 20;
 const MAX_LEASES: usize = 1 << 16;
 const LEASES_RETRY: Duration = Duration::from_millis(100);
 
+/// By partition and offset: the token of each lease that is tied to the connection, and when it ends.
+type TiedLeases = HashMap<(u32, Offset), (Token, Time), foldhash::fast::FixedState>;
+
 pub struct Subscription {
     id: Id,
     group: Group,
@@ -32,8 +36,7 @@ pub struct Subscription {
     limit: Cell<u64>,
     pushed: Cell<u64>,
     credited: Signal,
-    /// The leases that are tied to the connection, and when each ends.
-    leases: RefCell<HashMap<(u32, Offset), (Token, Time), foldhash::fast::FixedState>>,
+    leases: RefCell<TiedLeases>,
 }
 
 impl Subscription {
@@ -134,11 +137,11 @@ impl Subscription {
         let mut tied = self.leases.borrow_mut();
         for Lease { partition, offset, token } in leases {
             match (tied.entry((*partition, *offset)), &verdict) {
-                (hashbrown::hash_map::Entry::Occupied(held), _) if held.get().0 != *token => {}
-                (hashbrown::hash_map::Entry::Occupied(mut held), Verdict::Extend { lease_ms }) => {
+                (Entry::Occupied(held), _) if held.get().0 != *token => {}
+                (Entry::Occupied(mut held), Verdict::Extend { lease_ms }) => {
                     held.get_mut().1 = self.group.topic().broker().shared().now().plus_ms(*lease_ms);
                 }
-                (hashbrown::hash_map::Entry::Occupied(held), _) => drop(held.remove()),
+                (Entry::Occupied(held), _) => drop(held.remove()),
                 _ => {}
             }
         }

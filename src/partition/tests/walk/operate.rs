@@ -18,7 +18,8 @@ impl Walk {
         let mut batch = Vec::from_iter((0..self.dice.pick(&[1, 1, 3, 9])).map(|_| self.dice.facts()));
         let appended = self.rig.append(batch.iter().map(|facts| facts.to_message()));
         for (place, facts) in (0..).zip(&mut batch) {
-            facts.size = Packing::of(&facts.to_message(), || Time::ZERO).unwrap().size();
+            facts.size = (Packing::of(&facts.to_message(), || Time::ZERO).unwrap().packed_bytes()
+                - crate::model::packed::FRAMING_BYTES) as u64;
             facts.stored_at = self.rig.now();
             let published = appended.published(place).unwrap();
             assert_eq!((Offset(published.offset), published.duplicate), self.model.publish(*facts));
