@@ -30,6 +30,7 @@
 mod model;
 
 #[cfg(feature = "cli")]
+#[doc(hidden)]
 mod bench;
 #[cfg(any(feature = "engine", feature = "client"))]
 mod blocking;

@@ -4,6 +4,8 @@
 
 mod audit;
 mod consume;
+mod interval_log;
+mod plot;
 mod produce;
 mod report;
 mod stamp;
@@ -11,11 +13,13 @@ mod target;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
-pub use report::Report;
+pub use interval_log::interval_log;
+pub use plot::percentile_plot;
+pub use report::{Percentiles, Report};
 pub use stamp::STAMP_BYTES;
-pub use target::{Target, bare_channels, queues, remote_queues};
+pub use target::{Pending, Target, bare_channels, queues, remote_queues};
 
 use self::audit::KeyOrder;
 use crate::Result;
@@ -81,6 +85,7 @@ impl Run<'_> {
 
 /// Runs `load` with one of `targets` for each topic. `progress` is told the time and the messages received so far.
 pub fn run(load: &Load, targets: &[impl Target], mut progress: impl FnMut(Duration, u64)) -> Result<Report> {
+    let measured_from = SystemTime::now() + load.warm_up;
     let run = &Run {
         load,
         started: Instant::now(),
@@ -102,7 +107,7 @@ pub fn run(load: &Load, targets: &[impl Target], mut progress: impl FnMut(Durati
         let produced = join(producers);
         run.wait_until_received(produced.iter().flatten().map(|producer| producer.sent).sum());
         run.is_over.store(true, Relaxed);
-        Ok(Report::new(load, produced?, join(consumers)?))
+        Ok(Report::new(load, measured_from, produced?, join(consumers)?))
     })
 }
 

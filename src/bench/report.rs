@@ -1,6 +1,7 @@
 //! What a run measured, as JSON or as a table.
 
 use std::fmt;
+use std::time::{Duration, SystemTime};
 
 use hdrhistogram::Histogram;
 use serde::Serialize;
@@ -29,17 +30,19 @@ impl Latencies {
 /// Microseconds.
 #[derive(Debug, Serialize)]
 pub struct Percentiles {
-    p50: f64,
-    p99: f64,
-    p999: f64,
-    max: f64,
+    pub p50: f64,
+    pub p99: f64,
+    pub p999: f64,
+    pub max: f64,
+    #[serde(skip)]
+    pub(super) nanoseconds: Histogram<u64>,
 }
 
 impl Percentiles {
     fn of<'a>(threads: impl Iterator<Item = &'a Latencies>) -> Self {
         let all = threads.fold(Latencies::default().0, |all, thread| all + &thread.0);
         let at = |quantile| all.value_at_quantile(quantile) as f64 / 1000.0;
-        Self { p50: at(0.5), p99: at(0.99), p999: at(0.999), max: at(1.0) }
+        Self { p50: at(0.5), p99: at(0.99), p999: at(0.999), max: at(1.0), nanoseconds: all }
     }
 }
 
@@ -58,12 +61,28 @@ pub struct Report {
     publish_us: Percentiles,
     confirm_us: Percentiles,
     receive_us: Percentiles,
-    end_to_end_us: Percentiles,
+    pub end_to_end_us: Percentiles,
     scheduled_us: Percentiles,
+    #[serde(skip)]
+    pub(super) measured_from: SystemTime,
+    #[serde(skip)]
+    pub(super) duration: Duration,
+}
+
+/// One of a report's latencies, with its name for programs and its name for people.
+pub(super) struct Series<'a> {
+    pub tag: &'static str,
+    pub label: &'static str,
+    pub percentiles: &'a Percentiles,
 }
 
 impl Report {
-    pub(super) fn new(load: &Load, producers: Vec<Produced>, consumers: Vec<Consumed>) -> Self {
+    pub(super) fn new(
+        load: &Load,
+        measured_from: SystemTime,
+        producers: Vec<Produced>,
+        consumers: Vec<Consumed>,
+    ) -> Self {
         let mut seen = vec![Seen::default(); producers.len()];
         for consumer in &consumers {
             seen.iter_mut().zip(&consumer.seen).for_each(|(all, own)| all.merge(own));
@@ -82,7 +101,25 @@ impl Report {
             receive_us: Percentiles::of(consumers.iter().map(|it| &it.receive)),
             end_to_end_us: Percentiles::of(consumers.iter().map(|it| &it.end_to_end)),
             scheduled_us: Percentiles::of(consumers.iter().map(|it| &it.scheduled)),
+            measured_from,
+            duration: load.duration,
         }
+    }
+
+    /// Whether every message arrived once, and in order.
+    pub fn is_faultless(&self) -> bool {
+        (self.lost, self.duplicates, self.out_of_order) == (0, 0, 0)
+    }
+
+    pub(super) fn series(&self) -> [Series<'_>; 5] {
+        [
+            ("publish", "publish call", &self.publish_us),
+            ("confirm", "publish to confirm", &self.confirm_us),
+            ("receive", "receive call", &self.receive_us),
+            ("endToEnd", "publish to receive", &self.end_to_end_us),
+            ("scheduled", "due to receive", &self.scheduled_us),
+        ]
+        .map(|(tag, label, percentiles)| Series { tag, label, percentiles })
     }
 }
 
@@ -99,14 +136,8 @@ impl fmt::Display for Report {
             count(self.out_of_order)
         )?;
         write!(f, "{:<20}{:>11}{:>11}{:>11}{:>11}", "µs", "p50", "p99", "p99.9", "max")?;
-        for (name, Percentiles { p50, p99, p999, max }) in [
-            ("publish call", &self.publish_us),
-            ("publish to confirm", &self.confirm_us),
-            ("receive call", &self.receive_us),
-            ("publish to receive", &self.end_to_end_us),
-            ("due to receive", &self.scheduled_us),
-        ] {
-            write!(f, "\n{name:<20}{p50:>11.1}{p99:>11.1}{p999:>11.1}{max:>11.1}")?;
+        for Series { label, percentiles: Percentiles { p50, p99, p999, max, .. }, .. } in self.series() {
+            write!(f, "\n{label:<20}{p50:>11.1}{p99:>11.1}{p999:>11.1}{max:>11.1}")?;
         }
         Ok(())
     }

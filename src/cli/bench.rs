@@ -1,6 +1,6 @@
 //! `tolva bench`: the flags of a load, and how its report is shown.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
@@ -74,6 +74,12 @@ pub struct Bench {
     /// Where a durable run keeps its files, in a directory that it makes and removes.
     #[arg(long, value_name = "DIR", default_value = ".")]
     data_dir: PathBuf,
+    /// Write the latencies as an HdrHistogram log: a tagged interval for each, in nanoseconds.
+    #[arg(long, value_name = "FILE")]
+    hdr_log: Option<PathBuf>,
+    /// Draw the latencies by percentile, as SVG.
+    #[arg(long, value_name = "FILE")]
+    plot: Option<PathBuf>,
     /// Print one JSON object.
     #[arg(long)]
     json: bool,
@@ -118,10 +124,16 @@ impl Bench {
         } else {
             outcome.table()
         })?;
-        match outcome.report {
-            Report { lost: 0, duplicates: 0, out_of_order: 0, .. } => Ok(()),
-            _ => Err(Error::new(ErrorKind::Failed, "messages were lost, repeated or out of order")),
+        if let Some(path) = &self.hdr_log {
+            save("--hdr-log", path, bench::interval_log(&outcome.report))?;
         }
+        if let Some(path) = &self.plot {
+            save("--plot", path, bench::percentile_plot(&outcome.report))?;
+        }
+        if !outcome.report.is_faultless() {
+            return Err(Error::new(ErrorKind::Failed, "messages were lost, repeated or out of order"));
+        }
+        Ok(())
     }
 
     fn load(&self) -> Result<Load> {
@@ -161,13 +173,16 @@ impl Bench {
         let parent = &self.data_dir;
         let made =
             std::fs::create_dir_all(parent).and_then(|()| tempfile::TempDir::with_prefix_in("tolva-bench-", parent));
-        made.map_err(|error| {
-            Error::new(
-                ErrorKind::Io,
-                format!("cannot write to {}: {error}; choose another --data-dir", parent.display()),
-            )
-        })
+        made.map_err(|error| unwritable("--data-dir", parent, error))
     }
+}
+
+fn save(flag: &str, path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    std::fs::write(path, content).map_err(|error| unwritable(flag, path, error))
+}
+
+fn unwritable(flag: &str, path: &Path, error: std::io::Error) -> Error {
+    Error::new(ErrorKind::Io, format!("cannot write to {}: {error}; choose another {flag}", path.display()))
 }
 
 /// The bar goes to standard error, and only if that is a terminal.

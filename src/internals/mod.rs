@@ -3,3 +3,9 @@
 pub mod fuzz;
 #[cfg(feature = "internals")]
 pub mod steps;
+
+/// The load generator behind `tolva bench`.
+#[cfg(feature = "cli")]
+pub mod load {
+    pub use crate::bench::{Load, Pending, Percentiles, Report, Target, remote_queues, run};
+}
