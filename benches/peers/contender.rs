@@ -1,0 +1,113 @@
+//! The brokers that are compared, and the promise that each makes when it confirms.
+
+use std::io;
+use std::process::Command;
+
+use clap::ValueEnum;
+use tolva::Durability;
+use tolva::client::Client;
+use tolva::internals::load;
+
+use crate::job::{Job, Measured, Runner, WINDOW};
+use crate::process::Server;
+use crate::{Outcome, nats, rabbitmq, redis};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Broker {
+    Tolva,
+    Redis,
+    Nats,
+    Rabbitmq,
+}
+
+impl Broker {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Tolva => "Tolva",
+            Self::Redis => "Redis",
+            Self::Nats => "NATS",
+            Self::Rabbitmq => "RabbitMQ",
+        }
+    }
+
+    /// Fails, with advice, if it is not installed.
+    pub fn version(self) -> io::Result<String> {
+        match self {
+            Self::Tolva => Ok(env!("CARGO_PKG_VERSION").to_owned()),
+            Self::Redis => redis::version(),
+            Self::Nats => nats::version(),
+            Self::Rabbitmq => rabbitmq::version(),
+        }
+    }
+}
+
+/// Contenders are compared only within a class.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Class {
+    Synced,
+    Unsynced,
+}
+
+impl Class {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Synced => "Synced, then confirmed",
+            Self::Unsynced => "Confirmed unsynced",
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Contender {
+    pub broker: Broker,
+    pub setting: &'static str,
+    /// The nearest of Tolva's levels.
+    durability: Durability,
+}
+
+pub const CONTENDERS: [Contender; 9] = [
+    Contender { broker: Broker::Tolva, setting: "fsync", durability: Durability::Fsync },
+    Contender { broker: Broker::Redis, setting: "appendfsync always", durability: Durability::Fsync },
+    Contender { broker: Broker::Nats, setting: "sync_interval always", durability: Durability::Fsync },
+    Contender { broker: Broker::Rabbitmq, setting: "quorum", durability: Durability::Fsync },
+    Contender { broker: Broker::Tolva, setting: "memory", durability: Durability::Memory },
+    Contender { broker: Broker::Tolva, setting: "write", durability: Durability::Write },
+    Contender { broker: Broker::Redis, setting: "no AOF", durability: Durability::Memory },
+    Contender { broker: Broker::Nats, setting: "file storage", durability: Durability::Write },
+    Contender { broker: Broker::Rabbitmq, setting: "classic", durability: Durability::Memory },
+];
+
+impl Contender {
+    pub fn class(self) -> Class {
+        if self.durability == Durability::Fsync { Class::Synced } else { Class::Unsynced }
+    }
+
+    pub fn name(self) -> String {
+        format!("{}, {}", self.broker.name(), self.setting)
+    }
+
+    /// Runs `job` on a server that is started for it, and is gone afterwards.
+    pub fn measure(self, job: Job, runner: &Runner) -> Outcome<Measured> {
+        let mut server = Server::new()?;
+        let driver = match self.broker {
+            Broker::Tolva => return self.measure_tolva(&mut server, job, runner),
+            Broker::Redis => redis::start(&mut server, self.class())?,
+            Broker::Nats => nats::start(&mut server, self.class())?,
+            Broker::Rabbitmq => rabbitmq::start(&mut server, self.class())?,
+        };
+        runner.measure(self, job, &server, driver)
+    }
+
+    fn measure_tolva(self, server: &mut Server, job: Job, runner: &Runner) -> Outcome<Measured> {
+        let address = format!("127.0.0.1:{}", server.port);
+        let mut command = Command::new(env!("CARGO_BIN_EXE_tolva"));
+        command.env_clear().args(["serve", "--http", "127.0.0.1:0", "--native", &address]);
+        if job == Job::Paced {
+            command.args(["--config", concat!(env!("CARGO_MANIFEST_DIR"), "/tuning/low-latency.toml")]);
+        }
+        server.spawn(&mut command, server.port)?;
+        let clients = Client::builder(&address).prefetch(WINDOW);
+        let queue = load::remote_queues(&clients, &job.load(runner.duration), self.durability)?.remove(0);
+        runner.measure(self, job, server, queue)
+    }
+}

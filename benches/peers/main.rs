@@ -1,0 +1,123 @@
+//! Tolva against Redis streams, NATS JetStream and RabbitMQ, one at a time on loopback, at the same jobs.
+//!
+//! ```text
+//! cargo bench --features internals --bench peers
+//! cargo bench --features internals --bench peers -- --peers tolva,redis --jobs 100B --duration 1s
+//! ```
+//!
+//! Each job has one queue, one producer and one consumer, which are the threads of `tolva bench`, with its checks.
+
+mod chart;
+mod contender;
+mod driver;
+mod job;
+mod nats;
+mod process;
+mod rabbitmq;
+mod redis;
+mod tables;
+mod wire;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Parser;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use indicatif::HumanCount;
+
+use crate::contender::{Broker, CONTENDERS, Class, Contender};
+use crate::job::{Job, Measured, Runner};
+
+type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
+
+const JOBS: [(&str, Job); 4] = [
+    ("100B", Job::FlatOut { size: 100 }),
+    ("1KiB", Job::FlatOut { size: 1 << 10 }),
+    ("16KiB", Job::FlatOut { size: 16 << 10 }),
+    ("latency", Job::Paced),
+];
+
+/// Compare Tolva with the peers that are on PATH.
+#[derive(Parser)]
+struct Options {
+    /// The brokers to run.
+    #[arg(long, value_delimiter = ',', default_value = "tolva,redis,nats,rabbitmq")]
+    peers: Vec<Broker>,
+    /// Sizes to run flat out, and the paced run.
+    #[arg(long, value_delimiter = ',', default_values = JOBS.map(|(name, _)| name), value_parser = job_parser())]
+    jobs: Vec<Job>,
+    /// Whether a broker syncs before it confirms.
+    #[arg(long, value_delimiter = ',', default_value = "synced,unsynced")]
+    classes: Vec<Class>,
+    /// How long to measure each job.
+    #[arg(long, default_value = "3s", value_parser = humantime::parse_duration)]
+    duration: Duration,
+    /// Where to draw the chart [default: docs/peers.svg, unless something was left out]
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+    /// `cargo bench` passes this, and `cargo test` does not.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn job_parser() -> impl TypedValueParser<Value = Job> {
+    let named = |name: String| JOBS.iter().find(|job| job.0 == name).expect("clap checked it").1;
+    PossibleValuesParser::new(JOBS.map(|(name, _)| name)).map(named)
+}
+
+fn main() -> ExitCode {
+    if !std::env::args().any(|argument| argument == "--bench") {
+        return ExitCode::SUCCESS;
+    }
+    match Options::parse().compare() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+impl Options {
+    fn compare(&self) -> Outcome<()> {
+        let runner = Runner::new(self.duration)?;
+        let mut contenders = CONTENDERS.to_vec();
+        contenders.retain(|it| self.peers.contains(&it.broker) && self.classes.contains(&it.class()));
+        let is_whole = contenders.len() == CONTENDERS.len() && self.jobs.len() == JOBS.len();
+        let mut versions = Vec::new();
+        for &broker in &self.peers {
+            let version = broker.version().map_err(|error| format!("{error}; or leave it out of --peers"))?;
+            if broker == Broker::Nats && !nats::can_sync(&version) {
+                println!("NATS {version} cannot sync before it confirms, so it has no synced rows.\n");
+                contenders.retain(|it| (it.broker, it.class()) != (broker, Class::Synced));
+            }
+            versions.push(format!("{} {version}", broker.name()));
+        }
+        let results = self.measure(&contenders, &runner)?;
+        let cores = std::thread::available_parallelism()?;
+        let caption =
+            format!("{}. One producer and one consumer, sharing {cores} cores with the broker.", versions.join(", "));
+        println!("{caption} Each figure is of {:?}.", self.duration);
+        tables::print(&results, &self.classes, &self.jobs);
+        let readme_chart = is_whole.then(|| concat!(env!("CARGO_MANIFEST_DIR"), "/docs/peers.svg").into());
+        if let Some(path) = self.chart.clone().or(readme_chart) {
+            std::fs::write(&path, chart::draw(&results, &self.classes, &self.jobs, &caption)?)?;
+            eprintln!("\nThe chart is in {}", path.display());
+        }
+        Ok(())
+    }
+
+    fn measure(&self, contenders: &[Contender], runner: &Runner) -> Outcome<Vec<Measured>> {
+        let mut results = Vec::new();
+        for contender in contenders {
+            for &job in &self.jobs {
+                eprint!("{}, {}: ", contender.name(), job.title());
+                let measured = contender.measure(job, runner)?;
+                eprintln!("{} msg/s", HumanCount(measured.report.msg_per_sec));
+                results.push(measured);
+            }
+        }
+        Ok(results)
+    }
+}

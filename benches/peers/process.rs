@@ -1,0 +1,118 @@
+//! A broker's processes and directory: starting them, reading their CPU time, and ending them.
+
+use std::fs::{self, File};
+use std::io;
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, waitpid};
+use tempfile::TempDir;
+
+const START_LIMIT: Duration = Duration::from_secs(60);
+
+/// Dropping it ends the processes, and then removes the directory.
+pub struct Server {
+    /// Where it listens, on loopback.
+    pub port: u16,
+    children: Vec<Child>,
+    directory: TempDir,
+}
+
+impl Server {
+    /// The directory is under the build's, since the system's temporary one may be in memory, where a sync is free.
+    pub fn new() -> io::Result<Self> {
+        // Orphans then pass to this process, which can wait for them to end.
+        set_child_subreaper(Some(getpid()))?;
+        let directory = TempDir::with_prefix_in("peers-", env!("CARGO_TARGET_TMPDIR"))?;
+        Ok(Self { port: free_port()?, children: Vec::new(), directory })
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    /// Runs `command` in the directory, and waits until it listens on `port`.
+    pub fn spawn(&mut self, command: &mut Command, port: u16) -> io::Result<()> {
+        let log = File::options().create(true).append(true).open(self.path("log"))?;
+        command.current_dir(&self.directory).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+        let (child, started) = (self.children.push_mut(command.spawn()?), Instant::now());
+        while TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_err() {
+            if child.try_wait()?.is_some() || started.elapsed() > START_LIMIT {
+                let (program, log) = (command.get_program().display(), fs::read_to_string(self.path("log"))?);
+                return Err(io::Error::other(format!("{program} did not start:\n{log}")));
+            }
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        Ok(())
+    }
+
+    /// In user and kernel mode, over all its processes.
+    pub fn cpu_time(&self) -> Duration {
+        let ticks: u64 = self.processes().iter().map(|process| process.cpu_ticks).sum();
+        Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64)
+    }
+
+    /// The children and their descendants, each after its parent.
+    fn processes(&self) -> Vec<Process> {
+        let entries = fs::read_dir("/proc").expect("Linux has /proc").flatten();
+        let all = Vec::from_iter(entries.filter_map(|entry| Process::read(&entry.path())));
+        let is_child =
+            |it: &&Process| it.parent == std::process::id() && self.children.iter().any(|child| child.id() == it.id);
+        let mut family = Vec::from_iter(all.iter().filter(is_child).copied());
+        let mut searched = 0;
+        while let Some(&Process { id, .. }) = family.get(searched) {
+            family.extend(all.iter().filter(|it| it.parent == id));
+            searched += 1;
+        }
+        family
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        for pid in self.processes().iter().filter_map(|process| Pid::from_raw(process.id as i32)) {
+            kill_process(pid, Signal::KILL).ok();
+            waitpid(Some(pid), WaitOptions::empty()).ok();
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Process {
+    id: u32,
+    parent: u32,
+    /// Its own, and that of its children that have ended.
+    cpu_ticks: u64,
+}
+
+impl Process {
+    fn read(directory: &Path) -> Option<Self> {
+        let id = directory.file_name()?.to_str()?.parse().ok()?;
+        let stat = fs::read_to_string(directory.join("stat")).ok()?;
+        // proc_pid_stat(5) numbers the fields from 1. The second is a name, which may hold anything.
+        let fields = Vec::from_iter(stat.rsplit_once(") ")?.1.split(' '));
+        let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
+        Some(Self { id, parent: field(4)? as u32, cpu_ticks: (14..=17).map(field).sum::<Option<u64>>()? })
+    }
+}
+
+pub fn free_port() -> io::Result<u16> {
+    Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port())
+}
+
+/// Looks for `name` on PATH. If it is missing, the error passes on how to `install` it.
+pub fn find(name: &str, install: &str) -> io::Result<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let found = std::env::split_paths(&path).map(|directory| directory.join(name)).find(|file| file.is_file());
+    std::path::absolute(found.ok_or_else(|| io::Error::other(format!("{name} is not on PATH; {install}")))?)
+}
+
+/// The first thing like 1.2.3 that `command` prints.
+pub fn version(command: &mut Command) -> io::Result<String> {
+    let output = command.output()?;
+    let text = String::from_utf8_lossy(&output.stdout);
+    let found = text.split(|it: char| !it.is_ascii_digit() && it != '.').find(|word| word.split('.').count() == 3);
+    found.map(str::to_owned).ok_or_else(|| io::Error::other(format!("{command:?} gave no version: {output:?}")))
+}
