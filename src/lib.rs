@@ -58,6 +58,8 @@ mod sim;
 mod storage;
 #[cfg(any(feature = "client", feature = "server"))]
 mod wire;
+#[cfg(any(feature = "engine", feature = "client"))]
+mod worker;
 
 #[cfg(feature = "engine")]
 pub use broker::{
@@ -79,6 +81,8 @@ pub use model::stats::{GroupOffsets, GroupStats, HotKey, PartitionOffsets, Topic
 pub use model::stored::{DeadLetter, Published, StoredMessage};
 #[cfg(feature = "engine")]
 pub use storage::Progress;
+#[cfg(any(feature = "engine", feature = "client"))]
+pub use worker::{Failure, Job, Worker};
 
 #[cfg(all(doctest, feature = "engine"))]
 #[doc = include_str!("../README.md")]

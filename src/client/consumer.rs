@@ -168,7 +168,7 @@ impl Consumer {
     }
 
     #[inline]
-    fn settle(&self, receipt: Receipt, verdict: Verdict) -> Result<Confirm<()>> {
+    pub(crate) fn settle(&self, receipt: Receipt, verdict: Verdict) -> Result<Confirm<()>> {
         verdict.check()?;
         self.client().link().change(|state| state.settle(self.channel().id, receipt, verdict))
     }

@@ -19,3 +19,4 @@ mod stats;
 mod streams;
 mod support;
 mod topics;
+mod worker;

@@ -1,8 +1,8 @@
 //! The client while its server dies, hangs and comes back.
 
 use std::collections::BTreeSet;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rustix::process::Signal;
@@ -104,4 +104,35 @@ fn calls_fail_once_patience_runs_out_and_work_again_when_the_server_is_back() {
     assert_eq!(queue.stats().unwrap_err().kind(), ErrorKind::Unreachable);
     server.restart();
     assert_eq!(eventually("the connection", || queue.producer().publish(Message::null()).ok()).offset, 0);
+}
+
+#[test]
+fn kills_under_a_producer_and_a_worker_lose_nothing_and_store_nothing_twice() {
+    let (mut server, clients) = server();
+    let queue = clients.clone().connect().unwrap().queue("jobs", QueueConfig::default().max_attempts(None)).unwrap();
+    // With no patience, each outage reaches the worker as an error.
+    let worker = clients.patience(Duration::ZERO).connect().unwrap().open_queue("jobs").unwrap().worker();
+    let (worker, handled) = (worker.concurrency(4), Arc::new(Mutex::new(BTreeSet::new())));
+    let working = std::thread::spawn({
+        let (worker, handled) = (worker.clone(), handled.clone());
+        move || {
+            worker.run(|job| {
+                handled.lock().unwrap().insert(number_in(job.body()));
+                Ok(())
+            })
+        }
+    });
+    let producing = std::thread::spawn({
+        let producer = queue.producer();
+        move || (0..900_u64).try_for_each(|number| producer.publish(Message::new(number.to_le_bytes())).map(drop))
+    });
+    for count in [100, 300, 500] {
+        eventually("progress", || (handled.lock().unwrap().len() >= count).then_some(()));
+        server.crash_and_restart();
+    }
+    producing.join().unwrap().unwrap();
+    let stats = eventually("the last ack", || queue.stats().ok().filter(|stats| stats.lag == 0));
+    worker.stop();
+    working.join().unwrap().unwrap();
+    assert_eq!((handled.lock().unwrap().len(), stats.acked, stats.topic.published), (900, 900, 900));
 }

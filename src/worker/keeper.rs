@@ -1,0 +1,96 @@
+//! The thread that renews leases, whatever the handlers or their executor are doing. Its tick is the lanes' timer.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use event_listener::{Event, EventListener};
+use flume::RecvTimeoutError;
+use futures_util::future::BoxFuture;
+
+use super::no_thread;
+use super::source::Source;
+use crate::model::error::Result;
+use crate::model::receipt::{Nack, Receipt, Verdict};
+use crate::model::time::to_ms;
+
+const TICK: Duration = Duration::from_millis(100);
+/// A shorter lease could run out between ticks on a busy machine.
+pub const MIN_LEASE: Duration = Duration::from_secs(1);
+
+/// Dropping it ends the thread.
+pub struct Keeper {
+    shared: Arc<Shared>,
+    _alive: flume::Sender<Infallible>,
+}
+
+struct Shared {
+    source: Arc<dyn Source>,
+    /// Each lease's length, and when it last began.
+    leases: Mutex<HashMap<Receipt, (Duration, Instant)>>,
+    ticked: Event,
+}
+
+/// A lease that is being renewed. Dropping it unsettled is a nack.
+pub struct Kept<'a> {
+    shared: &'a Shared,
+    receipt: Receipt,
+}
+
+impl Keeper {
+    pub fn start(source: Arc<dyn Source>) -> Result<Self> {
+        let shared = Arc::new(Shared { source, leases: Mutex::default(), ticked: Event::new() });
+        let ((alive, ended), keeping) = (flume::bounded(0), shared.clone());
+        let keep = move || {
+            while ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
+                keeping.renew();
+                keeping.ticked.notify(usize::MAX);
+            }
+        };
+        thread::Builder::new().name("tolva-keep".into()).spawn(keep).map_err(no_thread)?;
+        Ok(Self { shared, _alive: alive })
+    }
+
+    pub fn keep(&self, receipt: Receipt, time: Duration) -> Kept<'_> {
+        self.shared.leases().insert(receipt, (time, Instant::now()));
+        Kept { shared: &self.shared, receipt }
+    }
+
+    pub fn tick(&self) -> EventListener {
+        self.shared.ticked.listen()
+    }
+}
+
+impl Shared {
+    fn leases(&self) -> MutexGuard<'_, HashMap<Receipt, (Duration, Instant)>> {
+        self.leases.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// It holds the lock throughout, since an extension that came after a nack would lease the message anew.
+    fn renew(&self) {
+        for (receipt, (time, began)) in self.leases().iter_mut() {
+            if began.elapsed() >= *time / 3 {
+                *began = Instant::now();
+                // If this one fails there is time for another.
+                drop(self.source.settle(*receipt, Verdict::Extend { lease_ms: to_ms(*time) }));
+            }
+        }
+    }
+}
+
+impl Kept<'_> {
+    pub fn settle(self, verdict: Verdict) -> BoxFuture<'static, Result<()>> {
+        self.shared.leases().remove(&self.receipt);
+        self.shared.source.settle(self.receipt, verdict)
+    }
+}
+
+impl Drop for Kept<'_> {
+    fn drop(&mut self) {
+        if self.shared.leases().remove(&self.receipt).is_some() {
+            drop(self.shared.source.settle(self.receipt, Verdict::Nack(Box::new(Nack::dropped()))));
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! One handler's loop: get past the breaker, lease, handle, settle.
+
+use std::collections::VecDeque;
+use std::panic::AssertUnwindSafe;
+use std::pin::pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use futures_util::future::{Either, select};
+
+use super::breaker::{Breaker, Pass};
+use super::keeper::{Keeper, Kept, MIN_LEASE};
+use super::source::Source;
+use super::{Failure, Job, Worker};
+use crate::model::error::{ErrorKind, Result};
+use crate::model::receipt::Verdict;
+
+/// A lane goes on to its next message before the last one's outcome is confirmed, but no further ahead than this.
+const MAX_UNCONFIRMED: usize = 64;
+
+/// What the lanes of one run share.
+pub struct Run<'a> {
+    worker: &'a Worker,
+    source: Arc<dyn Source>,
+    keeper: Keeper,
+    breaker: Mutex<Breaker>,
+}
+
+impl<'a> Run<'a> {
+    pub fn start(worker: &'a Worker, source: Arc<dyn Source>) -> Result<Self> {
+        Ok(Self { worker, keeper: Keeper::start(source.clone())?, source, breaker: worker.breaker.clone().into() })
+    }
+
+    pub async fn lane<F: Future<Output = Result<(), Failure>>>(&self, handler: &impl Fn(Job) -> F) -> Result<()> {
+        let (mut lease_time, mut confirms, mut outcome) = (None, VecDeque::new(), Ok(()));
+        while let Some(pass) = self.pass().await {
+            match self.unless_barred(pass, self.lease(&mut lease_time)).await {
+                Ok(Some((job, lease))) => {
+                    let handled = AssertUnwindSafe(async { handler(job).await }).catch_unwind().await;
+                    let failure = handled.unwrap_or_else(|panic| Err(Failure::of_panic(panic))).err();
+                    let verdict = failure.map_or(Verdict::Ack, |failure| failure.0);
+                    self.record(pass, Some(&verdict));
+                    confirms.push_back(lease.settle(verdict));
+                }
+                Ok(None) => self.record(pass, None),
+                Err(error) if matches!(error.kind(), ErrorKind::Unreachable | ErrorKind::Full) => {
+                    self.record(pass, None);
+                    self.keeper.tick().await;
+                }
+                Err(error) => {
+                    outcome = Err(error);
+                    self.worker.stop();
+                }
+            }
+            while let Some(confirmed) = confirms.front_mut().and_then(|confirm| confirm.now_or_never()) {
+                confirms.pop_front();
+                report(confirmed);
+            }
+            if confirms.len() >= MAX_UNCONFIRMED
+                && let Some(oldest) = confirms.pop_front()
+            {
+                report(oldest.await);
+            }
+        }
+        for confirm in confirms {
+            report(confirm.await);
+        }
+        outcome
+    }
+
+    /// Waits for leave to take a message. `None` means that the worker has stopped.
+    async fn pass(&self) -> Option<Pass> {
+        while !self.worker.is_stopped() {
+            if let Some(pass) = self.breaker().admit(Instant::now()) {
+                return Some(pass);
+            }
+            self.keeper.tick().await;
+        }
+        None
+    }
+
+    async fn lease(&self, known_time: &mut Option<Duration>) -> Result<Option<(Job, Kept<'_>)>> {
+        let time = match *known_time {
+            Some(time) => time,
+            None => *known_time.insert(self.source.lease_time().await?.max(MIN_LEASE)),
+        };
+        Ok(self.source.lease(time).await?.map(|(job, receipt)| (job, self.keeper.keep(receipt, time))))
+    }
+
+    /// Gives up waiting for a message when the worker stops or the breaker opens.
+    async fn unless_barred<T>(&self, pass: Pass, lease: impl Future<Output = Result<Option<T>>>) -> Result<Option<T>> {
+        let barred = async {
+            loop {
+                let changed = self.worker.control.changed.listen();
+                if self.worker.is_stopped() || (pass == Pass::Ordinary && self.breaker().is_open()) {
+                    return;
+                }
+                changed.await;
+            }
+        };
+        match select(pin!(barred), pin!(lease)).await {
+            Either::Left(_) => Ok(None),
+            Either::Right((leased, _)) => leased,
+        }
+    }
+
+    fn record(&self, pass: Pass, verdict: Option<&Verdict>) {
+        let mut breaker = self.breaker();
+        let was_open = breaker.is_open();
+        breaker.record(pass, verdict, Instant::now());
+        let is_open = breaker.is_open();
+        drop(breaker);
+        if is_open && !was_open {
+            tracing::warn!("too many failures in a row; pausing, and then trying one message at a time");
+            self.worker.control.changed.notify(usize::MAX);
+        } else if was_open && !is_open {
+            tracing::info!("a message has succeeded; the pause is over");
+        }
+    }
+
+    fn breaker(&self) -> MutexGuard<'_, Breaker> {
+        self.breaker.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn report(confirmed: Result<()>) {
+    if let Err(error) = confirmed {
+        tracing::warn!(%error, "a message's outcome was not recorded, so it may be handled again");
+    }
+}

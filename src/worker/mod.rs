@@ -1,0 +1,135 @@
+//! Runs a handler over a group's messages, embedded or through a client, and does the rest of a consumer's work.
+//!
+//! A run is some lanes, each of which leases a message, handles it and settles it, and one keeper thread, which renews
+//! their leases. A lane is a future: the blocking form gives each a thread, and the async form polls them all.
+
+mod breaker;
+mod job;
+mod keeper;
+mod lane;
+mod source;
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use event_listener::Event;
+use futures_util::future::join_all;
+pub use job::{Failure, Job};
+
+use self::breaker::Breaker;
+use self::lane::Run;
+use self::source::Source;
+use crate::blocking::block_on;
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::limits;
+
+const MAX_CONCURRENCY: u64 = 1000;
+
+/// Calls a handler for each message of a queue or group, whose `worker` method makes one.
+///
+/// A message is acked when its handler returns `Ok`, and nacked when it returns a [`Failure`] or panics. Its lease is
+/// renewed for as long as the handler runs. A server that is out of reach is waited for.
+///
+/// ```
+/// use tolva::{Broker, Message, QueueConfig};
+///
+/// let jobs = Broker::builder().open()?.queue("jobs", QueueConfig::default())?;
+/// jobs.producer().publish(Message::new("12"))?;
+///
+/// let worker = jobs.worker().concurrency(4);
+/// worker.run(|job| {
+///     println!("resizing photo {}", str::from_utf8(job.body())?);
+///     worker.stop();
+///     Ok(())
+/// })?;
+/// # Ok::<(), tolva::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use = "a worker does nothing until it is run"]
+pub struct Worker {
+    open: Arc<dyn Fn() -> Result<Arc<dyn Source>> + Send + Sync>,
+    concurrency: usize,
+    breaker: Breaker,
+    control: Arc<Control>,
+}
+
+/// What a worker's clones share.
+#[derive(Default)]
+struct Control {
+    is_stopped: AtomicBool,
+    /// Tells of a stop, and of a breaker that opens.
+    changed: Event,
+}
+
+impl Worker {
+    fn new(open: impl Fn() -> Result<Arc<dyn Source>> + Send + Sync + 'static) -> Self {
+        let breaker = Breaker::new(Some(10), Duration::from_secs(5));
+        Self { open: Arc::new(open), concurrency: 1, breaker, control: Arc::default() }
+    }
+
+    /// How many messages are handled at once, from 1, which is the default, to 1,000.
+    pub fn concurrency(mut self, handlers: usize) -> Self {
+        self.concurrency = handlers;
+        self
+    }
+
+    /// After this many transient `failures` in a row, takes no message for `pause`. Then it tries one, whose success
+    /// ends the pause and whose failure repeats it. The default is 10 and 5 s, and `None` never pauses.
+    pub fn breaker(mut self, failures: impl Into<Option<u32>>, pause: Duration) -> Self {
+        self.breaker = Breaker::new(failures.into(), pause);
+        self
+    }
+
+    /// Calls `handler` on threads of its own, until [`stop`](Self::stop) or an error that waiting cannot mend, such as
+    /// a deleted queue. Either way it returns once the running handlers have ended and their outcomes are confirmed.
+    pub fn run(&self, handler: impl Fn(Job) -> Result<(), Failure> + Sync) -> Result<()> {
+        let (run, handler) = (self.start()?, &handler);
+        let lane = || block_on(run.lane(&|job| async move { handler(job) }));
+        thread::scope(|scope| {
+            let spawn = |_| thread::Builder::new().name("tolva-work".into()).spawn_scoped(scope, lane);
+            let lanes: Result<Vec<_>, _> = (0..self.concurrency).map(spawn).collect();
+            let lanes = lanes.inspect_err(|_| self.stop()).map_err(no_thread)?;
+            lanes.into_iter().try_for_each(|lane| lane.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })
+    }
+
+    /// The async form of [`run`](Self::run), for any executor. The handlers share the task that awaits it, so one
+    /// with much to compute should spawn that. Cancelling it drops the running handlers, which nacks their messages.
+    pub async fn run_async<F>(&self, handler: impl Fn(Job) -> F) -> Result<()>
+    where
+        F: Future<Output = Result<(), Failure>>,
+    {
+        let run = self.start()?;
+        let lanes = Vec::from_iter((0..self.concurrency).map(|_| run.lane(&handler)));
+        join_all(lanes).await.into_iter().collect()
+    }
+
+    /// Has this worker and its clones take no more messages, for good. It does not wait, so a handler may call it.
+    pub fn stop(&self) {
+        self.control.is_stopped.store(true, Ordering::SeqCst);
+        self.control.changed.notify(usize::MAX);
+    }
+
+    fn is_stopped(&self) -> bool {
+        self.control.is_stopped.load(Ordering::SeqCst)
+    }
+
+    fn start(&self) -> Result<Run<'_>> {
+        limits::check_range("the concurrency", self.concurrency as u64, 1, MAX_CONCURRENCY)?;
+        self.breaker.check()?;
+        Run::start(self, (self.open)()?)
+    }
+}
+
+impl fmt::Debug for Worker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Worker").field("concurrency", &self.concurrency).finish_non_exhaustive()
+    }
+}
+
+fn no_thread(error: std::io::Error) -> Error {
+    Error::new(ErrorKind::Io, format!("cannot start a worker's thread: {error}; lower its concurrency"))
+}

@@ -1,0 +1,58 @@
+//! The embedded consumer and the client's, behind one trait.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+
+use super::{Job, Worker};
+use crate::model::error::Result;
+use crate::model::receipt::{LeaseOptions, Receipt, Verdict};
+
+pub trait Source: Send + Sync {
+    /// The group's setting.
+    fn lease_time(&self) -> BoxFuture<'_, Result<Duration>>;
+
+    /// Waits for one message. Nothing is fetched ahead, so a worker that is busy, paused or stopped holds none idle.
+    fn lease(&self, time: Duration) -> BoxFuture<'_, Result<Option<(Job, Receipt)>>>;
+
+    /// Passes the verdict on at once. The future is its confirm.
+    fn settle(&self, receipt: Receipt, verdict: Verdict) -> BoxFuture<'static, Result<()>>;
+}
+
+macro_rules! source {
+    ($side:ident, $group:ident => $config:expr) => {
+        impl crate::$side::Group {
+            /// A worker that calls a handler for each of the group's messages.
+            pub fn worker(&self) -> Worker {
+                let group = self.clone();
+                Worker::new(move || Ok(Arc::new((group.clone(), group.consumer()?))))
+            }
+        }
+
+        impl Source for (crate::$side::Group, crate::$side::Consumer) {
+            fn lease_time(&self) -> BoxFuture<'_, Result<Duration>> {
+                let $group = &self.0;
+                Box::pin(async move { Ok(Duration::from_millis($config.lease_ms)) })
+            }
+
+            fn lease(&self, time: Duration) -> BoxFuture<'_, Result<Option<(Job, Receipt)>>> {
+                Box::pin(async move {
+                    let delivery = self.1.lease_async(LeaseOptions::new(1).lease(time)).await?.pop();
+                    Ok(delivery
+                        .map(|it| (Job { message: it.message().clone(), attempt: it.attempt() }, it.into_receipt())))
+                })
+            }
+
+            fn settle(&self, receipt: Receipt, verdict: Verdict) -> BoxFuture<'static, Result<()>> {
+                let confirm = self.1.settle(receipt, verdict);
+                Box::pin(async { confirm?.await })
+            }
+        }
+    };
+}
+
+#[cfg(feature = "engine")]
+source!(broker, group => group.config());
+#[cfg(feature = "client")]
+source!(client, group => group.config_async().await?);
