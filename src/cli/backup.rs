@@ -3,33 +3,24 @@
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use indicatif::HumanBytes;
-use serde_json::{Value, json};
+use serde_json::json;
 use tempfile::NamedTempFile;
-use ureq::Agent;
-use ureq::http::Uri;
 
+use super::remote::{Remote, http_get};
 use super::settings::DataDir;
 use super::{cannot, print, progress};
 use crate::storage::ArchiveReader;
 use crate::{Error, ErrorKind, Result};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
 const BUFFER_BYTES: usize = 256 << 10;
 
 /// Save a running broker's topics, messages and acks to a file, as they are at one instant.
 #[derive(clap::Args)]
 pub struct Backup {
-    /// The server's HTTP address
-    #[arg(long, env = "TOLVA_URL", default_value = "http://127.0.0.1:7680", value_parser = http_url)]
-    url: String,
-
-    /// Print the result as JSON
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    remote: Remote,
 
     /// Where to save it, or - for standard output. A file is replaced only by a backup that is whole
     file: PathBuf,
@@ -43,15 +34,6 @@ pub struct Restore {
 
     #[command(flatten)]
     data_dir: DataDir,
-}
-
-fn http_url(text: &str) -> Result<String, &'static str> {
-    match text.parse::<Uri>() {
-        Ok(url) if url.scheme_str() == Some("http") && url.query().is_none() => {
-            Ok(text.trim_end_matches('/').to_owned())
-        }
-        _ => Err("give the server's HTTP address, such as http://127.0.0.1:7680"),
-    }
 }
 
 impl Backup {
@@ -72,44 +54,26 @@ impl Backup {
         partial.as_file().sync_all().map_err(failed)?;
         partial.persist(path).map_err(|error| failed(error.error))?;
         File::open(folder).and_then(|folder| folder.sync_all()).map_err(failed)?;
-        match self.json {
-            true => print(json!({"file": path.to_string_lossy(), "bytes": bytes})),
-            false => print(format_args!("saved {} to {}", HumanBytes(bytes), path.display())),
-        }
+        let saved = || format!("saved {} to {}", HumanBytes(bytes), path.display());
+        self.remote.report(&json!({"file": path.to_string_lossy(), "bytes": bytes}), saved)
     }
 
     /// Checks the archive as it passes. Returns its length.
     fn download(&self, out: impl Write) -> Result<u64> {
-        let mut tee = Tee { from: self.request()?, to: out, bytes: 0, write_error: None };
+        let url = self.remote.http_url()?;
+        let mut tee = Tee { from: http_get(&url, "/v1/backup")?.into_reader(), to: out, bytes: 0, write_error: None };
         let archive = ArchiveReader::open(BufReader::with_capacity(BUFFER_BYTES, &mut tee));
         let outcome = archive.and_then(|archive| archive.verify(progress::bar("backing up")));
         match (tee.write_error.map_or_else(|| tee.to.flush(), Err), outcome) {
             (Err(error), _) => Err(cannot("write", &self.file, error)),
             (_, Err(error)) if error.kind() != ErrorKind::Unsupported => {
-                let (url, bytes) = (&self.url, tee.bytes);
+                let bytes = tee.bytes;
                 let message =
                     format!("what {url} sent is not a whole backup, after {bytes} bytes; see the server's log");
                 Err(Error::new(error.kind(), message))
             }
             (_, outcome) => outcome.map(|()| tee.bytes),
         }
-    }
-
-    fn request(&self) -> Result<impl Read + use<>> {
-        // A proxy that is set for the internet should not see a broker's data.
-        let config = Agent::config_builder().proxy(None).http_status_as_error(false).max_redirects(0);
-        let config = config.timeout_connect(Some(CONNECT_TIMEOUT)).timeout_recv_response(Some(ANSWER_TIMEOUT));
-        let url = &self.url;
-        let response = Agent::from(config.build()).get(format!("{url}/v1/backup")).call().map_err(|error| {
-            Error::new(ErrorKind::Io, format!("cannot reach {url}: {error}; start `tolva serve`, or give its --url"))
-        })?;
-        let (status, mut body) = (response.status(), response.into_body());
-        if status.is_success() {
-            return Ok(body.into_reader());
-        }
-        let reply: Value = serde_json::from_slice(&body.read_to_vec().unwrap_or_default()).unwrap_or_default();
-        let reason = reply["error"]["message"].as_str().unwrap_or("it does not seem to be a Tolva server");
-        Err(Error::new(ErrorKind::Io, format!("{url} answered {status}: {reason}")))
     }
 }
 

@@ -3,25 +3,43 @@
 mod backup;
 mod bench;
 mod check;
+mod completions;
+mod config;
+mod dlq;
 mod doctor;
+mod exit;
 mod findings;
+mod group;
+mod lines;
+mod output;
 mod progress;
+mod queue;
+mod recv;
+mod remote;
+mod resource;
+mod send;
 mod serve;
 mod settings;
+mod table;
+mod tail;
+mod top;
+mod topic;
 mod tuning;
 mod units;
+mod work;
 
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use self::output::{note, print};
 use crate::{Error, ErrorKind, Result};
 
 /// A thread-per-core message broker: work queues, pub/sub and streams.
 #[derive(Parser)]
-#[command(name = "tolva", version, max_term_width = 120)]
+#[command(name = "tolva", version, max_term_width = 120, after_help = exit::CODES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -30,18 +48,36 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Serve(serve::Serve),
+    #[command(flatten)]
+    Client(Box<ClientCommand>),
     Bench(bench::Bench),
     Doctor(doctor::Doctor),
-    Backup(backup::Backup),
     Restore(backup::Restore),
     Check(check::Check),
     Repair(check::Repair),
+    Completions(completions::Completions),
+}
+
+// Those that talk to a running server.
+#[derive(Subcommand)]
+enum ClientCommand {
+    Send(send::Send),
+    Recv(recv::Recv),
+    Work(work::Work),
+    Tail(tail::Tail),
+    Queue(queue::Queue),
+    Topic(topic::Topic),
+    Group(group::Group),
+    Dlq(dlq::Dlq),
+    Top(top::Top),
+    Backup(backup::Backup),
 }
 
 /// Runs the command that the process was given. It exits with 1 if that fails, and with 2 if it was mistyped.
+/// A client command tells more failures apart.
 pub fn main() -> ExitCode {
     run(Cli::parse().command).unwrap_or_else(|error| {
-        writeln!(io::stderr(), "error: {error}").ok();
+        note(format_args!("error: {error}"));
         ExitCode::from(if error.kind() == ErrorKind::Invalid { 2 } else { 1 })
     })
 }
@@ -49,12 +85,29 @@ pub fn main() -> ExitCode {
 fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Serve(serve) => serve.run()?,
+        Command::Client(command) => return Ok(run_client(*command).unwrap_or_else(exit::failed)),
         Command::Bench(bench) => bench.run()?,
         Command::Doctor(doctor) => return doctor.run(),
-        Command::Backup(backup) => backup.run()?,
         Command::Restore(restore) => restore.run()?,
         Command::Check(check) => return check.run(),
         Command::Repair(repair) => repair.run()?,
+        Command::Completions(completions) => completions.run()?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn run_client(command: ClientCommand) -> Result<ExitCode> {
+    match command {
+        ClientCommand::Send(send) => send.run()?,
+        ClientCommand::Recv(recv) => return recv.run(),
+        ClientCommand::Work(work) => work.run()?,
+        ClientCommand::Tail(tail) => tail.run()?,
+        ClientCommand::Queue(queue) => queue.run()?,
+        ClientCommand::Topic(topic) => topic.run()?,
+        ClientCommand::Group(group) => group.run()?,
+        ClientCommand::Dlq(dlq) => dlq.run()?,
+        ClientCommand::Top(top) => top.run()?,
+        ClientCommand::Backup(backup) => backup.run()?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -63,12 +116,12 @@ fn cannot(action: &str, path: &Path, error: io::Error) -> Error {
     Error::new(ErrorKind::Io, format!("cannot {action} {}: {error}", path.display()))
 }
 
-/// Prints a line. A reader that has had enough, such as `head`, is no error.
-fn print(text: impl std::fmt::Display) -> Result<()> {
-    match writeln!(io::stdout(), "{text}") {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Error::new(ErrorKind::Io, format!("cannot write to standard output: {error}")))
-        }
-        _ => Ok(()),
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn flags_are_consistent() {
+        super::Cli::command().debug_assert();
     }
 }

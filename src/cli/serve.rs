@@ -37,8 +37,7 @@ impl Serve {
         }
         let broker = settings.broker().open()?;
         // Until here a signal simply kills the process, which recovery is as safe against as it is against a crash.
-        let signals = Signals::new([SIGTERM, SIGINT])
-            .map_err(|error| Error::new(ErrorKind::Io, format!("cannot handle signals: {error}")))?;
+        let signals = stop_signals()?;
         let server = Server::start(&broker, listeners)?;
         let (version, shards) = (env!("CARGO_PKG_VERSION"), broker.shared().shard_count());
         tracing::info!(version, shards, data_dir = %settings.data_dir().display(), "the broker is open");
@@ -64,7 +63,12 @@ fn wait_for_end(broker: &Broker, mut signals: Signals) {
     }
 }
 
-fn start_logging(level: LevelFilter) {
+pub fn stop_signals() -> Result<Signals> {
+    Signals::new([SIGTERM, SIGINT])
+        .map_err(|error| Error::new(ErrorKind::Io, format!("cannot handle signals: {error}")))
+}
+
+pub fn start_logging(level: LevelFilter) {
     let wants_colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty());
     let log = tracing_subscriber::fmt().with_writer(io::stderr).with_ansi(wants_colour).with_max_level(level);
     // Reporting a failed write would panic, so a closed log pipe would take the broker down with it.

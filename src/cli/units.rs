@@ -1,6 +1,8 @@
-//! Durations, sizes and counts, as people type them.
+//! Durations, sizes, counts, rates and times, as people type them.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
+
+use crate::Position;
 
 pub fn duration(text: &str) -> Result<Duration, String> {
     let text = text.trim().to_lowercase();
@@ -27,6 +29,47 @@ pub fn count<T: TryFrom<u64>>(text: &str) -> Result<T, String> {
     T::try_from(count).map_err(|_| "the number is too large".to_owned())
 }
 
+/// A number a second: `0.5`, `100/s` or `10k`.
+pub fn rate(text: &str) -> Result<f64, String> {
+    let text = text.trim().trim_end_matches("/s");
+    let rate = text.parse().ok().or_else(|| count::<u32>(text).ok().map(f64::from));
+    rate.filter(|rate| rate.is_finite() && *rate > 0.0)
+        .ok_or_else(|| "write a rate above 0, as in 0.5, 100/s or 10k".into())
+}
+
+/// A time must name its zone, since a guess could be hours out.
+pub fn time(text: &str) -> Result<SystemTime, String> {
+    let parse = || {
+        let text = text.trim().to_uppercase();
+        let (clock, zone) = text.split_at(text.rfind(['Z', '+', '-'])?);
+        let clock = humantime::parse_rfc3339_weak(clock.trim_end()).ok()?;
+        if zone == "Z" {
+            return Some(clock);
+        }
+        let (hours, minutes) = zone[1..].split_at_checked(2)?;
+        let (hours, minutes): (u8, u8) = (hours.parse().ok()?, minutes.trim_start_matches(':').parse().ok()?);
+        let shift = Duration::from_mins(u64::from(hours) * 60 + u64::from(minutes));
+        if zone.starts_with('+') { clock.checked_sub(shift) } else { clock.checked_add(shift) }
+    };
+    parse().ok_or_else(|| "write a time with its zone, as in 2030-01-31T09:00:00Z or 2030-01-31T10:00:00+01:00".into())
+}
+
+pub fn position(text: &str) -> Result<Position, String> {
+    let text = text.trim().to_lowercase();
+    if let Some(span) = text.strip_suffix("ago") {
+        return Ok(SystemTime::now().checked_sub(duration(span)?).map_or(Position::Earliest, Position::from));
+    }
+    match text.as_str() {
+        "earliest" => Ok(Position::Earliest),
+        "latest" => Ok(Position::Latest),
+        "0" => Ok(Position::Offset(0)),
+        _ if text.contains(':') => time(&text).map(Position::from),
+        _ => count(&text).map(Position::Offset).map_err(|_| {
+            "write earliest, latest, an offset, a time such as 2030-01-31T09:00:00Z, or as in \"10m ago\"".into()
+        }),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -38,6 +81,16 @@ mod tests {
         }
         assert!(duration("30").unwrap_err().contains("30s or 30ms"));
         assert!(duration("soon").is_err());
+    }
+
+    #[test]
+    fn positions_read_as_typed() {
+        for text in ["1970-01-02T00:00:00Z", "1970-01-02 01:30:00+01:30", "1970-01-01 19:00:00 -0500"] {
+            assert_eq!(position(text), Ok(Position::TimeMs(86_400_000)), "{text}");
+        }
+        assert_eq!([position("Latest"), position("1,200")], [Ok(Position::Latest), Ok(Position::Offset(1200))]);
+        assert!(matches!(position("10 min ago"), Ok(Position::TimeMs(_))));
+        assert!(position("1970-01-02 00:00:00").unwrap_err().contains("zone"));
     }
 
     #[test]

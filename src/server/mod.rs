@@ -31,6 +31,9 @@ use std::time::Duration;
 use futures_util::future::{Either, select};
 pub use listener::{FrontEnd, Listener};
 
+use self::http::Listeners;
+#[cfg(feature = "cli")]
+pub(crate) use self::http::MessageOut;
 use self::memory::Transfers;
 use self::site::{Commons, Site};
 use crate::broker::Broker;
@@ -55,7 +58,9 @@ impl Server {
         let transfers = Arc::new(Transfers::new(broker.shared().clone()));
         let (doors, arrivals): (Vec<_>, Vec<_>) =
             (0..broker.shared().shard_count()).map(|_| flume::unbounded()).unzip();
-        let commons = Commons { broker: broker.borrowed(), transfers, sites: doors.into(), alive };
+        let described = Arc::new(Listeners::of(&listeners));
+        let commons =
+            Commons { broker: broker.borrowed(), transfers, listeners: described, sites: doors.into(), alive };
         for (index, arrivals) in arrivals.into_iter().enumerate() {
             let listeners = listeners.iter().map(Listener::try_clone).collect::<Result<Vec<_>>>()?;
             let (commons, stop) = (commons.clone(), stop.clone());

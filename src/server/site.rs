@@ -10,6 +10,7 @@ use std::time::Duration;
 use event_listener::Event;
 use futures_util::future::{Either, select};
 
+use super::http::Listeners;
 use super::memory::Transfers;
 use crate::broker::Broker;
 use crate::runtime::{Host, Task};
@@ -22,6 +23,7 @@ pub type Arrival = Box<dyn FnOnce(Rc<Site>) -> Task + Send>;
 pub struct Commons {
     pub broker: Broker,
     pub transfers: Arc<Transfers>,
+    pub listeners: Arc<Listeners>,
     pub sites: Arc<[flume::Sender<Arrival>]>,
     pub alive: flume::Sender<Infallible>,
 }
@@ -31,6 +33,7 @@ pub struct Site {
     pub broker: Broker,
     pub host: Rc<dyn Host>,
     pub transfers: Arc<Transfers>,
+    pub listeners: Arc<Listeners>,
     sites: Arc<[flume::Sender<Arrival>]>,
     is_stopping: Cell<bool>,
     stopped: Event,
@@ -39,9 +42,13 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn new(shard: usize, host: Rc<dyn Host>, Commons { broker, transfers, sites, alive }: Commons) -> Rc<Self> {
+    pub fn new(
+        shard: usize,
+        host: Rc<dyn Host>,
+        Commons { broker, transfers, listeners, sites, alive }: Commons,
+    ) -> Rc<Self> {
         let (is_stopping, stopped) = Default::default();
-        Rc::new(Self { shard, broker, host, transfers, sites, is_stopping, stopped, _alive: alive })
+        Rc::new(Self { shard, broker, host, transfers, listeners, sites, is_stopping, stopped, _alive: alive })
     }
 
     /// Has another shard's site run a connection.

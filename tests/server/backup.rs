@@ -148,5 +148,5 @@ fn download_that_is_cut_short_keeps_the_older_backup() {
     tolva(directory.path(), &["backup", "--url", &url, "saved"]).exits(1, &["not a whole backup"]);
     server.join().unwrap();
     assert!(files_in(directory.path()) == [("saved".to_owned(), archive)].into());
-    tolva(directory.path(), &["backup", "--url", "localhost", "saved"]).exits(2, &["http://127.0.0.1:7680"]);
+    tolva(directory.path(), &["backup", "--url", "ftp://", "saved"]).exits(2, &["tolva://host:7681"]);
 }

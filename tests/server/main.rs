@@ -3,6 +3,7 @@
 mod backup;
 mod bench;
 mod client;
+mod commands;
 mod connections;
 mod crashes;
 mod dead_letters;

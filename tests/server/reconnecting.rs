@@ -109,7 +109,8 @@ fn calls_fail_once_patience_runs_out_and_work_again_when_the_server_is_back() {
 #[test]
 fn kills_under_a_producer_and_a_worker_lose_nothing_and_store_nothing_twice() {
     let (mut server, clients) = server();
-    let queue = clients.clone().connect().unwrap().queue("jobs", QueueConfig::default().max_attempts(None)).unwrap();
+    let config = QueueConfig::default().lease(Duration::from_secs(1)).max_attempts(None);
+    let queue = clients.clone().connect().unwrap().queue("jobs", config).unwrap();
     // With no patience, each outage reaches the worker as an error.
     let worker = clients.patience(Duration::ZERO).connect().unwrap().open_queue("jobs").unwrap().worker();
     let (worker, handled) = (worker.concurrency(4), Arc::new(Mutex::new(BTreeSet::new())));

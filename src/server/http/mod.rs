@@ -11,6 +11,7 @@ mod headers;
 mod health;
 mod input;
 mod inspect;
+mod listeners;
 mod manage;
 mod message;
 mod publish;
@@ -26,6 +27,9 @@ use hyper::body::{Body, Incoming};
 use hyper::header::{CONNECTION, HeaderValue};
 
 use self::call::Call;
+pub use self::listeners::Listeners;
+#[cfg(feature = "cli")]
+pub use self::message::MessageOut;
 use self::reply::Reply;
 use self::routes::Miss;
 use super::site::Site;

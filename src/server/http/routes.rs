@@ -8,7 +8,7 @@ use percent_encoding::percent_decode_str;
 
 use super::call::{Call, Names};
 use super::reply::{self, Reply};
-use super::{backup, consume, health, inspect, manage, publish, settings};
+use super::{backup, consume, health, inspect, listeners, manage, publish, settings};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::server::spelling;
 
@@ -85,6 +85,7 @@ static ROUTES: &[Route] = routes! {
     POST   "/v1/topics/{topic}/groups/{group}/dead-letters/replay" => manage::replay;
 
     GET    "/v1/backup" => backup::download, raw;
+    GET    "/v1/listeners" => listeners::list;
     GET    "/healthz" => health::alive;
     GET    "/readyz" => health::ready;
 };

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 pub use client::{Client, Resource, bodies, each};
 pub use process::{Process, Server, serve, without_io_uring};
 pub use raw::RawConnection;
-pub use tool::{files_in, tolva};
+pub use tool::{Ran, command, files_in, finish, tolva};
 
 /// Far longer than anything takes. Only a test that is failing waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(30);

@@ -18,8 +18,17 @@ pub struct Ran {
 
 /// Runs it in `directory`, with none of the caller's variables.
 pub fn tolva(directory: &Path, arguments: &[&str]) -> Ran {
-    let output = Command::new(env!("CARGO_BIN_EXE_tolva")).args(arguments).current_dir(directory).env_clear().output();
-    let (output, text) = (output.unwrap(), |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned());
+    finish(command(directory, arguments))
+}
+
+pub fn command(directory: &Path, arguments: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tolva"));
+    command.args(arguments).current_dir(directory).env_clear();
+    command
+}
+
+pub fn finish(mut command: Command) -> Ran {
+    let (output, text) = (command.output().unwrap(), |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned());
     Ran { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
 }
 

@@ -1,0 +1,102 @@
+//! Writing to people and to pipes. What came from a message or a name never reaches a terminal as a control code.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+
+use serde_json::Value;
+
+use crate::server::MessageOut;
+use crate::{Error, ErrorKind, Result, StoredMessage};
+
+/// Prints a line. A reader that has had enough, such as `head`, is no error.
+pub fn print(text: impl Display) -> Result<()> {
+    write(format!("{text}\n").as_bytes()).map(drop)
+}
+
+/// Returns false if the reader has gone.
+pub fn write(bytes: &[u8]) -> Result<bool> {
+    let mut out = io::stdout().lock();
+    match out.write_all(bytes).and_then(|()| out.flush()) {
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        Err(error) => Err(Error::new(ErrorKind::Io, format!("cannot write to standard output: {error}"))),
+    }
+}
+
+/// Prints a line on standard error.
+pub fn note(text: impl Display) {
+    io::stderr().write_all((escaped(&text.to_string(), &['\n']) + "\n").as_bytes()).ok();
+}
+
+/// Control codes, and the marks that reorder the text around them.
+fn is_unsafe(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+fn replace_unsafe(text: &str, replacement: impl Fn(char) -> String) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        if is_unsafe(character) { safe += &replacement(character) } else { safe.push(character) }
+    }
+    safe
+}
+
+pub fn escaped(text: &str, allowed: &[char]) -> String {
+    replace_unsafe(text, |it| if allowed.contains(&it) { it.into() } else { it.escape_default().collect() })
+}
+
+/// JSON itself escapes only the first 32 control codes.
+pub fn json_line(json: &Value) -> String {
+    replace_unsafe(&json.to_string(), |it| format!("\\u{:04x}", u32::from(it)))
+}
+
+/// As the HTTP API gives it.
+pub fn message_json(message: &StoredMessage) -> Value {
+    serde_json::json!(MessageOut::from(message.clone()))
+}
+
+/// How `recv` and `tail` print a message. A pipe or a file gets a body's exact bytes.
+pub struct MessageFormat {
+    is_json: bool,
+    is_raw: bool,
+    is_terminal: bool,
+}
+
+impl MessageFormat {
+    pub fn new(is_json: bool, is_raw: bool) -> Self {
+        Self { is_json, is_raw, is_terminal: io::stdout().is_terminal() }
+    }
+
+    /// Returns false if the reader has gone.
+    pub fn write(&self, message: &StoredMessage, attempt: Option<u32>) -> Result<bool> {
+        if self.is_json {
+            let mut json = message_json(message);
+            attempt.inspect(|attempt| json["attempt"] = (*attempt).into());
+            return write((json_line(&json) + "\n").as_bytes());
+        }
+        let body = message.body_ref().map_or(message.body(), str::as_bytes);
+        match self.is_terminal {
+            true => write((escaped(&String::from_utf8_lossy(body), &['\n', '\t']) + "\n").as_bytes()),
+            false if self.is_raw => write(body),
+            false => write(&[body, b"\n"].concat()),
+        }
+    }
+}
+
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_codes_are_spelled_out() {
+        let hostile = "é\x1b[2J\u{9b}\u{202e}\x7f\r\n";
+        assert_eq!(escaped(hostile, &['\n']), "é\\u{1b}[2J\\u{9b}\\u{202e}\\u{7f}\\r\n");
+        let line = json_line(&hostile.into());
+        assert!(!line.contains(is_unsafe));
+        assert_eq!(serde_json::from_str::<String>(&line).unwrap(), hostile);
+    }
+}

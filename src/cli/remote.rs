@@ -1,0 +1,133 @@
+//! Reaching a server. Either of its URLs serves every command: the server says where its other listeners are.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use serde_json::Value;
+use ureq::http::Uri;
+use ureq::{Agent, Body};
+
+use super::exit;
+use super::output::{json_line, print};
+use crate::client::{Client, ClientBuilder, DEFAULT_URL, Group};
+use crate::{Error, ErrorKind, Result};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
+const LISTENERS: &str = "/v1/listeners";
+
+#[derive(clap::Args)]
+pub struct Remote {
+    /// The server, as tolva://HOST:PORT, unix:PATH or http://HOST:PORT
+    #[arg(long, global = true, env = "TOLVA_URL", default_value = DEFAULT_URL, display_order = 900)]
+    pub url: String,
+
+    /// Print JSON, one value a line
+    #[arg(long, global = true, display_order = 901)]
+    pub json: bool,
+}
+
+// What a command consumes from.
+#[derive(clap::Args)]
+pub struct Source {
+    /// The queue, or the topic if --group is given
+    pub queue: String,
+
+    /// A group of that topic
+    #[arg(short, long)]
+    pub group: Option<String>,
+}
+
+impl Source {
+    pub fn open(&self, client: &Client) -> Result<Group> {
+        match &self.group {
+            Some(group) => client.open_topic(&self.queue)?.open_group(group),
+            None => client.open_queue(&self.queue).map(|queue| Group::clone(&queue)).map_err(exit::suggest_group),
+        }
+    }
+}
+
+impl Remote {
+    pub fn connect(&self) -> Result<Client> {
+        self.connect_with(|client| client)
+    }
+
+    pub fn connect_with(&self, adjust: impl FnOnce(ClientBuilder) -> ClientBuilder) -> Result<Client> {
+        let Some(http) = self.as_http() else { return adjust(Client::builder(&self.url)).connect() };
+        let listeners = listeners_at(http)?;
+        let native = self.find(&listeners, "tolva")?;
+        let client = adjust(Client::builder(&native)).connect()?;
+        self.check_same(&listeners, &client.call("GET", LISTENERS, &Value::Null)?, &native).map(|()| client)
+    }
+
+    pub fn http_url(&self) -> Result<String> {
+        if let Some(http) = self.as_http() {
+            return Ok(http.to_owned());
+        }
+        let listeners = self.connect()?.call("GET", LISTENERS, &Value::Null)?;
+        let http = self.find(&listeners, "http")?;
+        self.check_same(&listeners, &listeners_at(&http)?, &http).map(|()| http)
+    }
+
+    /// Prints the outcome for a script or for a person.
+    pub fn report(&self, json: &Value, text: impl FnOnce() -> String) -> Result<()> {
+        print(if self.json { json_line(json) } else { text() })
+    }
+
+    fn as_http(&self) -> Option<&str> {
+        let url = self.url.trim().trim_end_matches('/');
+        url.split_once("://").is_some_and(|(scheme, _)| scheme.eq_ignore_ascii_case("http")).then_some(url)
+    }
+
+    /// The server's listener for `scheme`, as it is reached from here.
+    fn find(&self, listeners: &Value, scheme: &str) -> Result<String> {
+        let mut urls = listeners["urls"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        let bound = urls.find_map(|url| url.strip_prefix(scheme)?.strip_prefix("://")?.parse::<SocketAddr>().ok());
+        let missing = || Error::new(ErrorKind::Unsupported, format!("{} has no {scheme}:// listener", self.url));
+        let (bound, given) = (bound.ok_or_else(missing)?, self.url.trim());
+        let is_local_view = bound.ip().is_unspecified() || bound.ip().is_loopback();
+        let given = given.parse::<Uri>().ok().filter(|_| is_local_view && !given.starts_with("unix:"));
+        Ok(match given.as_ref().and_then(Uri::host) {
+            Some(host) => format!("{scheme}://{host}:{}", bound.port()),
+            None => format!("{scheme}://{bound}"),
+        })
+    }
+
+    fn check_same(&self, given: &Value, found: &Value, found_url: &str) -> Result<()> {
+        if given["instance"] == found["instance"] {
+            return Ok(());
+        }
+        let message = format!(
+            "{} says that it is also at {found_url}, but another server is; if its ports are forwarded, give the \
+             other one as --url",
+            self.url
+        );
+        Err(Error::new(ErrorKind::Unreachable, message))
+    }
+}
+
+fn listeners_at(url: &str) -> Result<Value> {
+    json_in(http_get(url, LISTENERS)?)
+        .ok_or_else(|| Error::new(ErrorKind::Io, format!("{url} does not seem to be a Tolva server; check --url")))
+}
+
+fn json_in(mut body: Body) -> Option<Value> {
+    serde_json::from_slice(&body.read_to_vec().ok()?).ok()
+}
+
+pub fn http_get(url: &str, path: &str) -> Result<Body> {
+    // A proxy that is set for the internet should not see a broker's data.
+    let config = Agent::config_builder().proxy(None).http_status_as_error(false).max_redirects(0);
+    let config = config.timeout_connect(Some(CONNECT_TIMEOUT)).timeout_recv_response(Some(ANSWER_TIMEOUT));
+    let response = Agent::from(config.build()).get(format!("{url}{path}")).call().map_err(|error| {
+        let message = format!("cannot reach {url}: {error}; start `tolva serve`, or give its --url");
+        Error::new(ErrorKind::Unreachable, message)
+    })?;
+    let (status, body) = (response.status(), response.into_body());
+    if status.is_success() {
+        return Ok(body);
+    }
+    let reply = json_in(body).unwrap_or_default();
+    let reason = reply["error"]["message"].as_str().unwrap_or("it does not seem to be a Tolva server");
+    Err(Error::new(ErrorKind::Io, format!("{url} answered {status}: {reason}")))
+}

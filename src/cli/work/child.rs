@@ -1,0 +1,111 @@
+//! The process that handles a message: what it is given, and keeping track of those that run.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitStatus};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use super::Work;
+use crate::Job;
+use crate::cli::output::message_json;
+use crate::model::config::DEFAULT_GROUP;
+
+const HEADER_PREFIX: &str = "TOLVA_HEADER_";
+
+pub fn command(work: &Work, job: &Job) -> io::Result<Command> {
+    let mut command = Command::new(&work.command[0]);
+    // In a group of its own, it is spared the Ctrl-C that asks the worker to finish up.
+    command.args(&work.command[1..]).stdin(body_file(job)?).process_group(0);
+    if work.remote.json {
+        command.stdout(io::stderr());
+    }
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_bytes().starts_with(HEADER_PREFIX.as_bytes())) {
+        command.env_remove(name);
+    }
+    for (name, value) in variables(work, job) {
+        // No variable can hold a NUL. One that is absent must not be inherited from an outer worker.
+        match value.filter(|value| !value.contains(&0)) {
+            Some(value) => command.env(name, OsStr::from_bytes(&value)),
+            None => command.env_remove(name),
+        };
+    }
+    Ok(command)
+}
+
+/// Unlike a pipe, it is whole even if the worker dies, and holds no one up if it is never read.
+fn body_file(job: &Job) -> io::Result<File> {
+    let mut file = File::from(memfd_create("tolva-body", MemfdFlags::CLOEXEC)?);
+    file.write_all(job.body())?;
+    file.rewind().map(|()| file)
+}
+
+fn variables(work: &Work, job: &Job) -> Vec<(String, Option<Vec<u8>>)> {
+    let (text, headers) = (|value: &dyn ToString| Some(value.to_string().into_bytes()), &message_json(job)["headers"]);
+    let fixed = [
+        ("URL", text(&work.remote.url)),
+        ("QUEUE", text(&work.source.queue)),
+        ("GROUP", text(&work.source.group.as_deref().unwrap_or(DEFAULT_GROUP))),
+        ("MESSAGE_ID", text(&job.id())),
+        ("ATTEMPT", text(&job.attempt())),
+        ("PARTITION", text(&job.partition())),
+        ("OFFSET", text(&job.offset())),
+        ("PRIORITY", text(&job.priority())),
+        ("ORDERING_KEY", job.ordering_key().map(Vec::from)),
+        ("TENANT", job.tenant().map(Vec::from)),
+        ("BODY_REF", job.body_ref().map(Vec::from)),
+        ("HEADERS", text(headers)),
+    ];
+    let each_header = headers.as_object().into_iter().flatten().map(|(name, value)| {
+        let name = name.replace(|it: char| !it.is_ascii_alphanumeric(), "_").to_ascii_uppercase();
+        (format!("{HEADER_PREFIX}{name}"), value.as_str().map(Vec::from).or_else(|| text(value)))
+    });
+    fixed.into_iter().map(|(name, value)| (format!("TOLVA_{name}"), value)).chain(each_header).collect()
+}
+
+pub struct Children(Mutex<State>);
+
+struct State {
+    running: Vec<Pid>,
+    last_ended: Instant,
+}
+
+impl Children {
+    pub fn new() -> Self {
+        Self(Mutex::new(State { running: Vec::new(), last_ended: Instant::now() }))
+    }
+
+    pub fn run(&self, mut command: Command) -> io::Result<ExitStatus> {
+        let mut state = self.state();
+        let mut child = command.spawn()?;
+        let pid = Pid::from_child(&child);
+        state.running.push(pid);
+        drop(state);
+        let (status, mut state) = (child.wait(), self.state());
+        state.running.retain(|other| *other != pid);
+        state.last_ended = Instant::now();
+        status
+    }
+
+    /// `None` while one is running.
+    pub fn idle_for(&self) -> Option<Duration> {
+        let state = self.state();
+        state.running.is_empty().then(|| state.last_ended.elapsed())
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        for pid in &self.state().running {
+            kill_process_group(*pid, signal).ok();
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

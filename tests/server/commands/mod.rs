@@ -1,0 +1,67 @@
+//! The client commands against the real server.
+
+mod managing;
+mod messages;
+mod working;
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::support::{Ran, Server, command, finish};
+
+/// A server with a queue named `jobs`, and a directory to run commands in.
+struct Shell {
+    server: Server,
+    url: String,
+    directory: TempDir,
+}
+
+impl Shell {
+    fn new() -> Self {
+        let mut server = Server::start_with(&["--unix", "t.sock"]);
+        let url = format!("tolva://{}", server.process.address("tolva"));
+        let shell = Self { server, url, directory: TempDir::new().unwrap() };
+        shell.run("queue create jobs --backoff 0 --max-attempts 2").exits(0, &["created queue \"jobs\""]);
+        shell
+    }
+
+    /// `line` is split at spaces.
+    fn command(&self, line: &str) -> Command {
+        let mut command = command(self.directory.path(), &Vec::from_iter(line.split(' ')));
+        command.env("TOLVA_URL", &self.url).env("PATH", "/usr/bin:/bin");
+        command
+    }
+
+    fn run(&self, line: &str) -> Ran {
+        finish(self.command(line))
+    }
+
+    fn pipe(&self, input: impl AsRef<[u8]>, line: &str) -> Ran {
+        let mut command = self.command(line);
+        self.write("input", input);
+        command.stdin(fs::File::open(self.directory.path().join("input")).unwrap());
+        finish(command)
+    }
+
+    #[track_caller]
+    fn output(&self, line: &str) -> String {
+        let ran = self.run(line);
+        ran.exits(0, &[]);
+        ran.stdout
+    }
+
+    fn stats(&self) -> Value {
+        self.run("queue show jobs --json").json()["stats"].take()
+    }
+
+    fn write(&self, file: &str, content: impl AsRef<[u8]>) {
+        fs::write(self.directory.path().join(file), content).unwrap();
+    }
+
+    fn read(&self, file: &str) -> Option<String> {
+        fs::read_to_string(self.directory.path().join(file)).ok()
+    }
+}
