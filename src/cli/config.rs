@@ -1,4 +1,4 @@
-//! A topic's and a group's settings as flags. They serialize as the body of a PUT, which has only those that were given.
+//! A topic's and a group's settings as flags. Those that are given serialize as the body of a PUT.
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::Serialize;
@@ -12,7 +12,9 @@ type Parsed = Result<Value, String>;
 
 /// Defines a set of flags. Each has its help, its field in the API, and how it is read.
 macro_rules! flags {
-    ($flags:ident, $heading:literal { $(#[doc = $help:literal] $name:ident = $field:literal, $shape:literal, $parser:expr;)+ }) => {
+    ($flags:ident, $heading:literal {$(
+        #[doc = $help:literal] $name:ident = $field:literal, $shape:literal, $parser:expr;
+    )+}) => {
         #[derive(clap::Args, Serialize)]
         #[command(next_help_heading = $heading)]
         pub struct $flags {$(

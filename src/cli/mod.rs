@@ -49,7 +49,7 @@ struct Cli {
 enum Command {
     Serve(serve::Serve),
     #[command(flatten)]
-    Client(Box<ClientCommand>),
+    Client(ClientCommand),
     Bench(bench::Bench),
     Doctor(doctor::Doctor),
     Restore(backup::Restore),
@@ -61,13 +61,13 @@ enum Command {
 // Those that talk to a running server.
 #[derive(Subcommand)]
 enum ClientCommand {
-    Send(send::Send),
+    Send(Box<send::Send>),
     Recv(recv::Recv),
     Work(work::Work),
     Tail(tail::Tail),
-    Queue(queue::Queue),
-    Topic(topic::Topic),
-    Group(group::Group),
+    Queue(Box<queue::Queue>),
+    Topic(Box<topic::Topic>),
+    Group(Box<group::Group>),
     Dlq(dlq::Dlq),
     Top(top::Top),
     Backup(backup::Backup),
@@ -85,7 +85,7 @@ pub fn main() -> ExitCode {
 fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Serve(serve) => serve.run()?,
-        Command::Client(command) => return Ok(run_client(*command).unwrap_or_else(exit::failed)),
+        Command::Client(command) => return Ok(run_client(command).unwrap_or_else(exit::failed)),
         Command::Bench(bench) => bench.run()?,
         Command::Doctor(doctor) => return doctor.run(),
         Command::Restore(restore) => restore.run()?,

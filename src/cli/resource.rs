@@ -8,7 +8,7 @@ use super::output::{counted, note};
 use super::remote::Remote;
 use super::table::{self, Column, table};
 use super::units;
-use crate::client::{Client, escape};
+use crate::client::{Client, check_named, escape};
 use crate::limits::MAX_BATCH_MESSAGES;
 use crate::{Error, ErrorKind, Result};
 
@@ -95,6 +95,7 @@ impl<'a> Resource<'a> {
     }
 
     pub fn call(&self, method: &str, route: &str, body: &Value) -> Result<Value> {
+        check_named(&self.path)?;
         self.client.call(method, &format!("{}{route}", self.path), body)
     }
 

@@ -17,7 +17,8 @@ pub struct Tail {
     /// The topic. A queue shows only what has not been acked first
     topic: String,
 
-    /// Where to start: earliest, latest, an offset, a time, or as in "10m ago" [default: latest; earliest with --no-follow]
+    /// Where to start: earliest, latest, an offset, a time, or as in "10m ago"
+    /// [default: latest; earliest with --no-follow]
     #[arg(long, value_name = "POSITION", value_parser = units::position)]
     from: Option<Position>,
 

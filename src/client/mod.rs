@@ -182,6 +182,7 @@ impl Client {
     }
 
     async fn get(&self, path: &str) -> Result<Value> {
+        check_named(path)?;
         self.call_async("GET", path, &Value::Null).await
     }
 
@@ -230,6 +231,11 @@ pub(crate) fn escape(name: &str) -> impl fmt::Display {
 
 fn path(kind: &str, name: &str) -> String {
     format!("/v1/{kind}/{}", escape(name))
+}
+
+/// A path that ends in an empty name would be taken for that of a list.
+pub(crate) fn check_named(path: &str) -> Result<()> {
+    if path.ends_with('/') { Err(Error::invalid("the name is empty")) } else { Ok(()) }
 }
 
 fn unexpected(what: impl fmt::Display) -> Error {

@@ -34,7 +34,8 @@ pub struct Work {
     concurrency: usize,
 
     /// The exit codes that dead-letter a message at once
-    #[arg(long, default_value = "65", value_name = "CODES", value_delimiter = ',', value_parser = clap::value_parser!(i32).range(1..256))]
+    #[arg(long, default_value = "65", value_name = "CODES", value_delimiter = ',')]
+    #[arg(value_parser = clap::value_parser!(i32).range(1..256))]
     permanent: Vec<i32>,
 
     /// Pause after this many retryable failures in a row; 0 never does

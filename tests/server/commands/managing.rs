@@ -65,6 +65,9 @@ fn errors_name_the_mend_and_have_codes_of_their_own() {
     for line in ["send it's x", "recv it's", "work it's -- true", "dlq list it's", "queue set it's --lease 1s"] {
         shell.run(line).exits(3, &[r"`tolva queue create 'it'\''s'`"]);
     }
+    for line in ["queue create ", "recv ", "recv jobs -g "] {
+        shell.run(line).exits(2, &["the name is empty"]);
+    }
     shell.run("tail events").exits(3, &["`tolva topic create events`"]);
     shell.run("topic create events").exits(0, &[]);
     shell.run("recv events").exits(2, &["--group"]);
