@@ -171,10 +171,38 @@ impl Consumer {
         Err(Error::invalid(format!("the receipt was not issued by {topic:?}; settle it where its message was leased")))
     }
 
-    pub(crate) fn settle(&self, receipt: Receipt, verdict: Verdict) -> Result<Confirm<()>> {
+    /// Gives one verdict on `receipts`, at once. The future gives the places of those that were stale.
+    #[cfg(feature = "server")]
+    pub(crate) fn settle_all(
+        &self,
+        receipts: &[Receipt],
+        verdict: &Verdict,
+    ) -> Result<impl Future<Output = Result<Vec<u32>>> + use<>> {
+        verdict.check()?;
+        receipts.iter().try_for_each(|receipt| self.check(*receipt))?;
+        let settlement = |it: &Receipt| Settlement { offset: it.offset, token: it.token, verdict: verdict.clone() };
+        let settle = |run: &[Receipt]| {
+            Ok((self.queue().settle(run[0].partition, run.iter().map(settlement))?, run.len() as u32))
+        };
+        let runs =
+            receipts.chunk_by(|one, next| one.partition == next.partition).map(settle).collect::<Result<Vec<_>>>()?;
+        Ok(async move {
+            let (mut stale, mut done) = (Vec::new(), 0);
+            for ((batch, first), count) in runs {
+                let of_batch = poll_fn(|context| batch.poll(context)).await.as_ref().map_err(Error::clone)?;
+                stale.extend(
+                    of_batch.iter().filter(|at| (first..first + count).contains(at)).map(|at| done + at - first),
+                );
+                done += count;
+            }
+            Ok(stale)
+        })
+    }
+
+    fn settle(&self, receipt: Receipt, verdict: Verdict) -> Result<Confirm<()>> {
         self.check(receipt)?;
         verdict.check()?;
         let Receipt { partition, offset, token, .. } = receipt;
-        self.queue().settle(partition, Settlement { offset, token, verdict }).map(Confirm::new)
+        self.queue().settle(partition, [Settlement { offset, token, verdict }]).map(Confirm::new)
     }
 }

@@ -97,7 +97,7 @@ impl Delivery {
     fn say(&self, verdict: Verdict) -> Result<Confirm<()>> {
         let Offer { message, token, .. } = &self.offer;
         let settlement = Settlement { offset: message.offset, token: *token, verdict };
-        self.queue.settle(message.partition.index, settlement).map(Confirm::new)
+        self.queue.settle(message.partition.index, [settlement]).map(Confirm::new)
     }
 }
 

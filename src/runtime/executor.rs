@@ -28,6 +28,7 @@ struct Executor {
     /// glommio never drops a detached task, so each is also held here, to be dropped at the end.
     tasks: Rc<RefCell<BTreeMap<u64, TaskSlot>>>,
     next_task: Cell<u64>,
+    polls: Rc<Cell<u64>>,
     on_panic: Rc<dyn Fn(&str)>,
 }
 
@@ -54,7 +55,7 @@ impl Host for Executor {
         let (id, slot) =
             (self.next_task.replace(self.next_task.get() + 1), Rc::new(RefCell::new(Some(self.guard(task)))));
         self.tasks.borrow_mut().insert(id, slot.clone());
-        let tasks = self.tasks.clone();
+        let (tasks, polls) = (self.tasks.clone(), self.polls.clone());
         let mut is_first_poll = true;
         let run = poll_fn(move |context| {
             // glommio polls a new task at once, inside its spawner, who may be holding a borrow.
@@ -62,6 +63,7 @@ impl Host for Executor {
                 context.waker().wake_by_ref();
                 return Poll::Pending;
             }
+            polls.update(|polls| polls + 1);
             std::task::ready!(slot.borrow_mut().as_mut().map_or(Poll::Ready(()), |task| task.poll_unpin(context)));
             tasks.borrow_mut().remove(&id);
             Poll::Ready(())
@@ -76,6 +78,10 @@ impl Host for Executor {
 
     fn yield_now(&self) -> Task {
         Box::pin(self.timers.clone().yield_now())
+    }
+
+    fn polls(&self) -> u64 {
+        self.polls.get()
     }
 }
 
@@ -97,8 +103,8 @@ pub fn spawn_executor(
         started.send(glommio.as_ref().map(drop).map_err(Error::clone)).ok();
         let Ok(glommio) = glommio else { return };
         glommio.run(async {
-            let (timers, tasks) = Default::default();
-            let host = Rc::new(Executor { timers, tasks, next_task: Cell::new(0), on_panic: Rc::new(on_panic) });
+            let (timers, tasks, next_task, polls) = Default::default();
+            let host = Rc::new(Executor { timers, tasks, next_task, polls, on_panic: Rc::new(on_panic) });
             host.spawn(Box::pin(host.timers.clone().drive_sleepers()));
             host.spawn(Box::pin(host.timers.clone().drive_yielders()));
             host.guard(main(host.clone())).await;

@@ -21,7 +21,7 @@ pub use disk::{DirLock, UringDisk};
 pub use executor::spawn_executor;
 use futures_util::future::LocalBoxFuture;
 pub use plain_disk::PlainDisk;
-pub use signal::Signal;
+pub use signal::{Signal, go_to_the_back};
 
 pub type Task = LocalBoxFuture<'static, ()>;
 
@@ -35,4 +35,7 @@ pub trait Host {
     /// Lets other tasks, I/O and other threads' wakes have a turn. Nothing preempts a task, so every loop that can
     /// stay ready must await this now and then.
     fn yield_now(&self) -> Task;
+
+    /// Counts the times that any task has been run.
+    fn polls(&self) -> u64;
 }

@@ -26,7 +26,7 @@ const BACKLOG: i32 = 4096;
 /// The kernel takes a killed process's io_uring apart in the background, and holds its port until that is done.
 const PORT_PATIENCE: Duration = Duration::from_secs(1);
 /// A connection lets the rest of its shard have a turn each time that it has moved this much.
-const TURN_BYTES: usize = 64 << 10;
+const TURN_BYTES: usize = 256 << 10;
 /// The most that one read brings.
 pub const READ_BYTES: usize = 64 << 10;
 

@@ -1,4 +1,4 @@
-//! Wakes one task from another on the same executor.
+//! How the tasks of one executor wake each other, and give way.
 
 use std::cell::Cell;
 use std::future::poll_fn;
@@ -28,4 +28,17 @@ impl Signal {
             Poll::Pending
         })
     }
+}
+
+/// Lets the tasks that are ready run, with no pass of the reactor.
+pub async fn go_to_the_back() {
+    let mut has_gone = false;
+    poll_fn(|context| {
+        if std::mem::replace(&mut has_gone, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }

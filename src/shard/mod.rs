@@ -113,6 +113,7 @@ impl Shard {
             self.agenda.borrow_mut().timers.remove(&(slot.timer, id));
             if let Some(store) = self.store() {
                 store.account(slot.resident, slot::Resident::default());
+                store.shares.forget(id);
                 store.discard(id, std::mem::take(&mut slot.segments));
             }
         }

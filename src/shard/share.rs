@@ -27,6 +27,11 @@ impl Shares {
         self.last.set(Some((partition, now)));
     }
 
+    /// For a partition that has turned out to be busy, or is gone.
+    pub fn forget(&self, partition: PartitionId) {
+        self.last.update(|last| last.filter(|(last, _)| *last != partition));
+    }
+
     pub fn bytes_for(&self, partition: PartitionId, now: Time) -> usize {
         if now < self.neighbour_at(partition).plus_ms(REMEMBER_MS) { BESIDE_QUIET_BYTES } else { ALONE_BYTES }
     }
@@ -52,5 +57,8 @@ mod tests {
         shares.note_quiet(flood, at(103));
         assert_eq!(shares.bytes_for(flood, at(110)), BESIDE_QUIET_BYTES);
         assert_eq!(shares.bytes_for(flood, at(111)), ALONE_BYTES);
+        shares.note_quiet(quiet, at(200));
+        shares.forget(quiet);
+        assert_eq!(shares.bytes_for(flood, at(200)), ALONE_BYTES);
     }
 }

@@ -13,11 +13,14 @@ use super::shared::{Command, Inbox};
 use crate::model::error::{Error, ErrorKind};
 use crate::model::ids::PartitionId;
 use crate::model::time::Time;
+use crate::runtime::go_to_the_back;
 
 /// The longest that the loop keeps the core from sockets, timers and the disk.
 const TURN: Duration = Duration::from_micros(100);
 /// The same bound in visits, for a clock that stands still while the shard works.
 const TURN_VISITS: usize = 256;
+/// The most tasks that wake one another between a socket and a partition.
+const WAKE_CHAIN: usize = 4;
 
 /// Ends every partition when the loop ends, by a panic too.
 struct Teardown(Rc<Shard>);
@@ -122,8 +125,16 @@ impl Shard {
         let has_work = || !inbox.is_empty() || self.wake.raised().now_or_never().is_some();
         while self.shared.now() < until {
             self.host.yield_now().await;
-            if has_work() {
-                return true;
+            // What the reactor has woken may wake more, and only the last of them brings the work.
+            for _ in 0..WAKE_CHAIN {
+                let polls = self.host.polls();
+                if has_work() {
+                    return true;
+                }
+                go_to_the_back().await;
+                if self.host.polls() == polls {
+                    break;
+                }
             }
             std::thread::yield_now();
         }

@@ -188,10 +188,12 @@ impl Visit<'_> {
             return batch.resolver.resolve(Err(disk_full()));
         }
         let bytes = messages.len();
-        if let Some(store) =
-            store.filter(|_| !has_more && self.slot.unconfirmed_bytes == 0 && bytes < QUIET_BATCH_BYTES)
-        {
-            store.shares.note_quiet(id, now);
+        match store {
+            Some(store) if has_more => store.shares.forget(id),
+            Some(store) if self.slot.unconfirmed_bytes == 0 && bytes < QUIET_BATCH_BYTES => {
+                store.shares.note_quiet(id, now)
+            }
+            _ => {}
         }
         let appended = self.slot.partition.append(messages, batch.numbered, now);
         self.slot.unconfirmed_bytes += bytes;
@@ -314,6 +316,8 @@ impl Visit<'_> {
     }
 
     fn send_answers(&mut self) {
+        // A consumer that waits for a message hears before its producer does.
+        self.outbox.0.sort_by_key(|(_, due)| !matches!(due, Due::Answer(_)));
         for (_, due) in self.outbox.0.drain(..) {
             match due {
                 Due::Appended(resolver, appended, _) => resolver.resolve(Ok(appended)),

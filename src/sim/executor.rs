@@ -207,6 +207,11 @@ impl Host for Sim {
     fn yield_now(&self) -> Task {
         self.pause(50)
     }
+
+    /// Only a shard that spins asks, and the time stands for them well enough: it moves as tasks are run.
+    fn polls(&self) -> u64 {
+        self.now().as_micros() as u64
+    }
 }
 
 /// One shard's share of the simulator. Its tasks end when its main task does, as on a real executor.
@@ -240,6 +245,10 @@ impl Host for Core {
 
     fn yield_now(&self) -> Task {
         self.sim.yield_now()
+    }
+
+    fn polls(&self) -> u64 {
+        self.sim.polls()
     }
 }
 

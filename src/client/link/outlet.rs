@@ -118,7 +118,9 @@ impl Outlet {
         }
         if needs_batch {
             let (first_number, answers) = (lane.next_number, Answers::new(link.clone()));
-            lane.batches.push_back(Batch { packed: Vec::new(), count: 0, first_number, start: 0, answers });
+            // Behind a full batch, the next is likely to fill too.
+            let packed = Vec::with_capacity(if is_all_sent { 0 } else { BATCH_BYTES + packing.packed_bytes() });
+            lane.batches.push_back(Batch { packed, count: 0, first_number, start: 0, answers });
         }
         let batch = lane.batches.back_mut().expect("a batch is open");
         packing.write_to(&mut batch.packed);

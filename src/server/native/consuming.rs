@@ -9,7 +9,7 @@ use hashbrown::hash_map::Entry;
 
 use super::session::{Role, Session};
 use crate::broker::{Consumer, Delivery, Group};
-use crate::model::error::{ErrorKind, Result};
+use crate::model::error::Result;
 use crate::model::ids::{GroupId, Offset};
 use crate::model::limits::{self, MAX_BATCH_MESSAGES, MAX_WAIT_MS};
 use crate::model::receipt::{LeaseOptions, Nack, Token, Verdict};
@@ -18,8 +18,8 @@ use crate::runtime::Signal;
 use crate::server::memory::await_readers;
 use crate::wire::{self, Id, Lease, Reply};
 
-/// A push stays under what a reply may take without being charged, unless its one message is larger.
-const PUSH_BYTES: usize = 48 << 10;
+/// A channel gets one push a turn, which must be more than a producer can bring in one.
+const PUSH_BYTES: usize = 512 << 10;
 const PULL_BYTES: usize = 4 << 20;
 /// A channel that holds this many leases gets no more until it settles some, or they run out.
 const MAX_LEASES: usize = 1 << 16;
@@ -132,8 +132,8 @@ impl Subscription {
         leases: &[Lease],
     ) -> Result<impl Future<Output = Result<Reply>> + use<>> {
         limits::check_range("the number of leases", leases.len() as u64, 0, MAX_BATCH_MESSAGES as u64)?;
-        let settle = |lease: &Lease| self.consumer.settle(lease.receipt(group), verdict.clone());
-        let confirms = leases.iter().map(settle).collect::<Result<Vec<_>>>()?;
+        let settling =
+            self.consumer.settle_all(&Vec::from_iter(leases.iter().map(|it| it.receipt(group))), &verdict)?;
         let mut tied = self.leases.borrow_mut();
         for Lease { partition, offset, token } in leases {
             match (tied.entry((*partition, *offset)), &verdict) {
@@ -145,28 +145,18 @@ impl Subscription {
                 _ => {}
             }
         }
-        Ok(async move {
-            let mut stale = Vec::new();
-            for (place, confirm) in (0..).zip(confirms) {
-                match confirm.await {
-                    Err(error) if error.kind() == ErrorKind::Stale => stale.push(place),
-                    outcome => outcome?,
-                }
-            }
-            Ok(Reply::Settled { stale })
-        })
+        Ok(async move { settling.await.map(|stale| Reply::Settled { stale }) })
     }
 
     /// A lost connection uses an attempt, since its client may have died of the message. A stopping server does not.
     pub fn return_leases(&self, is_blameless: bool) {
         let nack = Nack::retry().delay(Duration::ZERO).reason("its consumer's connection closed");
         let verdict = if is_blameless { Verdict::Release } else { Verdict::Nack(Box::new(nack)) };
-        let mut leases = Vec::from_iter(self.leases.take());
+        let receipt = |((partition, offset), (token, _))| Lease { partition, offset, token }.receipt(self.group.id());
+        let mut receipts = Vec::from_iter(self.leases.take().into_iter().map(receipt));
         // The first of a run goes first, so that those behind it use no attempt.
-        leases.sort_unstable_by_key(|(place, _)| *place);
-        for ((partition, offset), (token, _)) in leases {
-            self.consumer.settle(Lease { partition, offset, token }.receipt(self.group.id()), verdict.clone()).ok();
-        }
+        receipts.sort_unstable_by_key(|receipt| (receipt.partition, receipt.offset));
+        self.consumer.settle_all(&receipts, &verdict).ok();
     }
 }
 

@@ -15,7 +15,7 @@ use crate::server::site::Site;
 use crate::wire::{Id, Operation, Reply};
 
 /// With this much unsent, no more messages are added.
-const BULK_BYTES: usize = 128 << 10;
+const BULK_BYTES: usize = 512 << 10;
 
 pub struct Output {
     site: Rc<Site>,

@@ -11,6 +11,7 @@ use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::message::Sequence;
 use crate::model::outcome::Appended;
 use crate::model::stored::Published;
+use crate::runtime::go_to_the_back;
 use crate::server::memory::Charge;
 use crate::wire::{Id, Reply};
 
@@ -121,6 +122,8 @@ async fn answer(
             }
             Err(error) => Reply::Refused { partition, count, error },
         };
+        // Each write takes some microseconds, so a consumer that is getting the message has its own go first.
+        go_to_the_back().await;
         unanswered_bytes.update(|unanswered| unanswered - bytes);
         session.output.send(id, &reply);
     }

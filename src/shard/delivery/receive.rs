@@ -114,9 +114,13 @@ impl DeliveryQueue {
         }
     }
 
-    /// Passes a verdict on to its partition. Returns the promise of its batch, and its place in that batch.
+    /// Passes verdicts on to their partition. Returns the promise of their batch, and the first one's place in it.
     #[inline]
-    pub fn settle(&self, partition: u32, settlement: Settlement) -> Result<(Arc<Promise<Vec<u32>>>, u32)> {
+    pub fn settle(
+        &self,
+        partition: u32,
+        settlements: impl IntoIterator<Item = Settlement>,
+    ) -> Result<(Arc<Promise<Vec<u32>>>, u32)> {
         let (mut state, mut wakes) = (self.state.lock(), Wakes::default());
         if state.is_closed {
             return Err(self.end_reason());
@@ -125,7 +129,7 @@ impl DeliveryQueue {
         let source = source.ok_or_else(|| Error::invalid("the receipt names a partition that does not exist"))?;
         let promise = source.resolver.get_or_insert_with(|| Resolver::new(self.gate.clone())).promise();
         let place = source.settlements.len() as u32;
-        source.settlements.push(settlement);
+        source.settlements.extend(settlements);
         state.ring(partition, &mut wakes);
         wakes.fire(state);
         Ok((promise, place))
@@ -217,7 +221,7 @@ impl Drop for Leased {
         }
         for Offer { message, token, .. } in self.offers.drain(..) {
             let release = Settlement { offset: message.offset, token, verdict: Verdict::Release };
-            self.queue.settle(message.partition.index, release).ok();
+            self.queue.settle(message.partition.index, [release]).ok();
         }
     }
 }
