@@ -7,6 +7,7 @@ mod fairness;
 mod footprint;
 mod measure;
 mod memory;
+mod network;
 
 type Scenario = (&'static str, fn() -> tolva::Result<()>);
 
@@ -23,6 +24,8 @@ const SCENARIOS: &[Scenario] = &[
     ("backlog-delayed", || backlog::DELAYED.run()),
     ("stuck-message", footprint::stuck_message),
     ("many-queues", footprint::many_queues),
+    ("cross-shard", network::cross_shard),
+    ("crowd", network::crowd),
 ];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {

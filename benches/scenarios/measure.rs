@@ -36,18 +36,18 @@ pub fn body(bytes: usize) -> Message {
     Message::new(vec![b'x'; bytes])
 }
 
-fn status_mib(field: &str) -> u64 {
-    let status = std::fs::read_to_string("/proc/self/status").expect("Linux has /proc");
+pub fn status_mib(process: u32, field: &str) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).expect("Linux has /proc");
     let kib = status.lines().find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
     kib.expect("the field is there") >> 10
 }
 
 pub fn peak_mib() -> u64 {
-    status_mib("VmHWM:")
+    status_mib(std::process::id(), "VmHWM:")
 }
 
 pub fn resident_mib() -> u64 {
-    status_mib("VmRSS:")
+    status_mib(std::process::id(), "VmRSS:")
 }
 
 /// The share of one core that the process uses while `span` passes, in percent.

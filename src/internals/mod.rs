@@ -9,3 +9,5 @@ pub mod steps;
 pub mod load {
     pub use crate::bench::{Load, Pending, Percentiles, Report, Target, remote_queues, run};
 }
+#[cfg(feature = "client")]
+pub mod wire;

@@ -165,7 +165,6 @@ impl<'a> Packed<'a> {
     }
 
     /// Checks that a client may publish this: it is within the limits, and has nothing that only a broker adds.
-    #[cfg(feature = "server")]
     pub fn check(self) -> Result<()> {
         let (attributes, body) = self.attributes_and_body();
         check_key_and_body(&self.0[FRAMING_BYTES..self.key_end()], body)?;
