@@ -38,7 +38,7 @@ fn decode<T: Operation + PartialEq + std::fmt::Debug>(frame: &Bytes) -> Option<(
 }
 
 fn look_at(message: &StoredMessage) {
-    std::hint::black_box((message.to_message(), message.id(), message.published_at(), message.dead_letter()));
+    _ = std::hint::black_box((message.to_message(), message.id(), message.published_at(), message.dead_letter()));
 }
 
 #[cfg(test)]
