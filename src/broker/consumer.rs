@@ -199,7 +199,7 @@ impl Consumer {
         })
     }
 
-    fn settle(&self, receipt: Receipt, verdict: Verdict) -> Result<Confirm<()>> {
+    pub(crate) fn settle(&self, receipt: Receipt, verdict: Verdict) -> Result<Confirm<()>> {
         self.check(receipt)?;
         verdict.check()?;
         let Receipt { partition, offset, token, .. } = receipt;
