@@ -86,28 +86,28 @@ impl Contender {
         format!("{}, {}", self.broker.name(), self.setting)
     }
 
-    /// Runs `job` on a server that is started for it, and is gone afterwards.
-    pub fn measure(self, job: Job, runner: &Runner) -> Outcome<Measured> {
-        let mut server = Server::new()?;
+    /// Runs `jobs`, which are all paced or all flat out, on a server that is started for them and is gone afterwards.
+    pub fn measure(self, jobs: &[Job], runner: &Runner) -> Outcome<Vec<Measured>> {
+        let server = Server::new()?;
         let driver = match self.broker {
-            Broker::Tolva => return self.measure_tolva(&mut server, job, runner),
-            Broker::Redis => redis::start(&mut server, self.class())?,
-            Broker::Nats => nats::start(&mut server, self.class())?,
-            Broker::Rabbitmq => rabbitmq::start(&mut server, self.class())?,
+            Broker::Tolva => return self.measure_tolva(&server, jobs, runner),
+            Broker::Redis => redis::start(&server, self.class())?,
+            Broker::Nats => nats::start(&server, self.class())?,
+            Broker::Rabbitmq => rabbitmq::start(&server, self.class())?,
         };
-        runner.measure(self, job, &server, driver)
+        runner.measure(self, jobs, &server, driver)
     }
 
-    fn measure_tolva(self, server: &mut Server, job: Job, runner: &Runner) -> Outcome<Measured> {
+    fn measure_tolva(self, server: &Server, jobs: &[Job], runner: &Runner) -> Outcome<Vec<Measured>> {
         let address = format!("127.0.0.1:{}", server.port);
         let mut command = Command::new(env!("CARGO_BIN_EXE_tolva"));
         command.env_clear().args(["serve", "--http", "127.0.0.1:0", "--native", &address]);
-        if job == Job::Paced {
+        if jobs.contains(&Job::Paced) {
             command.args(["--config", concat!(env!("CARGO_MANIFEST_DIR"), "/tuning/low-latency.toml")]);
         }
         server.spawn(&mut command, server.port)?;
         let clients = Client::builder(&address).prefetch(WINDOW);
-        let queue = load::remote_queues(&clients, &job.load(runner.duration), self.durability)?.remove(0);
-        runner.measure(self, job, server, queue)
+        let queue = load::remote_queues(&clients, &jobs[0].load(runner.duration), self.durability)?.remove(0);
+        runner.measure(self, jobs, server, queue)
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use indicatif::HumanCount;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tolva::internals::load::{self, Load, Report, Target};
 use tolva::{Error, ErrorKind, Result};
@@ -39,7 +40,7 @@ impl Job {
         match self {
             Self::FlatOut { size } if size % 1024 == 0 => format!("{} KiB", size / 1024),
             Self::FlatOut { size } => format!("{size} B"),
-            Self::Paced => format!("{PACED_SIZE} B at {} msg/s", indicatif::HumanCount(PACED_RATE)),
+            Self::Paced => format!("{PACED_SIZE} B at {} msg/s", HumanCount(PACED_RATE)),
         }
     }
 }
@@ -67,18 +68,29 @@ impl Runner {
         Ok(Self { duration, is_interrupted })
     }
 
-    pub fn measure(&self, contender: Contender, job: Job, server: &Server, target: impl Target) -> Outcome<Measured> {
+    pub fn measure(
+        &self,
+        contender: Contender,
+        jobs: &[Job],
+        server: &Server,
+        target: impl Target,
+    ) -> Outcome<Vec<Measured>> {
         let targets = [Steady::new(target, self.is_interrupted.clone())];
-        let run = |duration| -> Outcome<Report> {
+        let run = |job: Job, duration| -> Outcome<Report> {
             let report = load::run(&job.load(duration), &targets, |_, _| ())?;
             if report.is_faultless() { Ok(report) } else { Err(format!("the checks failed:\n{report}").into()) }
         };
-        // The warm-up is a run of its own, so that the CPU time below is that of a known number of messages.
-        run(self.duration / 6)?;
-        let cpu_before = server.cpu_time();
-        let report = run(self.duration)?;
-        let cpu_us = server.cpu_time().saturating_sub(cpu_before).as_micros() as f64;
-        Ok(Measured { contender, job, cpu_us_per_message: cpu_us / report.acked as f64, report })
+        let measure = |&job: &Job| {
+            eprint!("{}, {}: ", contender.name(), job.title());
+            // The warm-up is a run of its own, so that the CPU time below is that of a known number of messages.
+            run(job, self.duration / 6)?;
+            let cpu_before = server.cpu_time();
+            let report = run(job, self.duration)?;
+            let cpu_us = server.cpu_time().saturating_sub(cpu_before).as_micros() as f64;
+            eprintln!("{} msg/s", HumanCount(report.msg_per_sec));
+            Ok(Measured { contender, job, cpu_us_per_message: cpu_us / report.acked as f64, report })
+        };
+        jobs.iter().map(measure).collect()
     }
 }
 

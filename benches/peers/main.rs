@@ -24,7 +24,6 @@ use std::time::Duration;
 
 use clap::Parser;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use indicatif::HumanCount;
 
 use crate::contender::{Broker, CONTENDERS, Class, Contender};
 use crate::job::{Job, Measured, Runner};
@@ -111,11 +110,8 @@ impl Options {
     fn measure(&self, contenders: &[Contender], runner: &Runner) -> Outcome<Vec<Measured>> {
         let mut results = Vec::new();
         for contender in contenders {
-            for &job in &self.jobs {
-                eprint!("{}, {}: ", contender.name(), job.title());
-                let measured = contender.measure(job, runner)?;
-                eprintln!("{} msg/s", HumanCount(measured.report.msg_per_sec));
-                results.push(measured);
+            for jobs in self.jobs.chunk_by(|a, b| ![a, b].contains(&&Job::Paced)) {
+                results.extend(contender.measure(jobs, runner)?);
             }
         }
         Ok(results)

@@ -1,6 +1,6 @@
-//! NATS JetStream: pipelined publishes to a stream on file, and a push consumer whose acks are cumulative.
+//! NATS JetStream: pipelined publishes to a work queue on file, and a push consumer whose acks are written in batches.
 //!
-//! The stream's retention is `interest`. Like `workqueue` it removes what is acked, but it needs no ack per message.
+//! A work queue needs an ack for each message. Retention by `interest` allows cumulative acks, but measured slower.
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
@@ -28,24 +28,25 @@ pub fn can_sync(version: &str) -> bool {
     version.split('.').map(|part| part.parse().unwrap_or(0)).ge([2, 10])
 }
 
-pub fn start(server: &mut Server, class: Class) -> io::Result<Driver> {
+pub fn start(server: &Server, class: Class) -> io::Result<Driver> {
     let sync = if class == Class::Synced { "sync_interval: always" } else { "" };
     let config = format!("listen: \"127.0.0.1:{}\"\njetstream {{\nstore_dir: data\n{sync}\n}}\n", server.port);
     std::fs::write(server.path("nats.conf"), config)?;
     server.spawn(program()?.args(["--config", "nats.conf"]), server.port)?;
     let mut publisher = Connection::subscribed_to("r", server.port)?;
-    let stream = json!({"name": "q", "subjects": ["q"], "storage": "file", "retention": "interest"});
+    let stream = json!({"name": "q", "subjects": ["q"], "storage": "file", "retention": "workqueue"});
     publisher.request("STREAM.CREATE.q", &stream)?;
     let subscriber = Connection::subscribed_to("d", server.port)?;
-    let config = json!({"durable_name": "c", "deliver_subject": "d", "ack_policy": "all", "max_ack_pending": WINDOW});
+    let config =
+        json!({"durable_name": "c", "deliver_subject": "d", "ack_policy": "explicit", "max_ack_pending": WINDOW});
     publisher.request("CONSUMER.DURABLE.CREATE.q.c", &json!({"stream_name": "q", "config": config}))?;
     Ok(Driver::new(publisher, subscriber))
 }
 
 struct Connection {
     wire: Wire,
-    /// Of the last message. It is where that message's ack goes.
-    reply_subject: String,
+    /// The ack of each message that was delivered, ready to send.
+    acks: Vec<u8>,
 }
 
 impl Connection {
@@ -54,7 +55,7 @@ impl Connection {
         let _info = wire.line()?;
         write!(wire.output, "CONNECT {}\r\nSUB {subject} 1\r\n", json!({"verbose": false, "pedantic": false}))?;
         wire.output.flush()?;
-        Ok(Self { wire, reply_subject: String::new() })
+        Ok(Self { wire, acks: Vec::new() })
     }
 
     /// Waits up to `timeout` for a message, and gives `each` the body of all that have come.
@@ -65,7 +66,9 @@ impl Connection {
             let mut words = line.split_ascii_whitespace();
             match (words.next(), words.next_back().map(str::parse)) {
                 (Some("MSG"), Some(Ok(length))) => {
-                    words.nth(2).unwrap_or_default().clone_into(&mut self.reply_subject);
+                    if let Some(reply_subject) = words.nth(2) {
+                        write!(self.acks, "PUB {reply_subject} 0\r\n\r\n")?;
+                    }
                     each(self.wire.payload(length, b"\r\n")?)?;
                     has_read = true;
                 }
@@ -119,6 +122,6 @@ impl Subscriber for Connection {
     }
 
     fn ack(&mut self) -> io::Result<()> {
-        write!(self.wire.output, "PUB {} 0\r\n\r\n", self.reply_subject)
+        self.wire.put(&[&std::mem::take(&mut self.acks)])
     }
 }

@@ -1,10 +1,12 @@
 //! A broker's processes and directory: starting them, reading their CPU time, and ending them.
+//!
+//! One server runs at a time, so its processes are all the descendants of this one, orphans included.
 
 use std::fs::{self, File};
 use std::io;
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, waitpid};
@@ -16,7 +18,6 @@ const START_LIMIT: Duration = Duration::from_secs(60);
 pub struct Server {
     /// Where it listens, on loopback.
     pub port: u16,
-    children: Vec<Child>,
     directory: TempDir,
 }
 
@@ -26,7 +27,7 @@ impl Server {
         // Orphans then pass to this process, which can wait for them to end.
         set_child_subreaper(Some(getpid()))?;
         let directory = TempDir::with_prefix_in("peers-", env!("CARGO_TARGET_TMPDIR"))?;
-        Ok(Self { port: free_port()?, children: Vec::new(), directory })
+        Ok(Self { port: free_port()?, directory })
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -34,10 +35,10 @@ impl Server {
     }
 
     /// Runs `command` in the directory, and waits until it listens on `port`.
-    pub fn spawn(&mut self, command: &mut Command, port: u16) -> io::Result<()> {
+    pub fn spawn(&self, command: &mut Command, port: u16) -> io::Result<()> {
         let log = File::options().create(true).append(true).open(self.path("log"))?;
         command.current_dir(&self.directory).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
-        let (child, started) = (self.children.push_mut(command.spawn()?), Instant::now());
+        let (mut child, started) = (command.spawn()?, Instant::now());
         while TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_err() {
             if child.try_wait()?.is_some() || started.elapsed() > START_LIMIT {
                 let (program, log) = (command.get_program().display(), fs::read_to_string(self.path("log"))?);
@@ -50,29 +51,29 @@ impl Server {
 
     /// In user and kernel mode, over all its processes.
     pub fn cpu_time(&self) -> Duration {
-        let ticks: u64 = self.processes().iter().map(|process| process.cpu_ticks).sum();
+        let ticks: u64 = descendants().iter().map(|process| process.cpu_ticks).sum();
         Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64)
     }
+}
 
-    /// The children and their descendants, each after its parent.
-    fn processes(&self) -> Vec<Process> {
-        let entries = fs::read_dir("/proc").expect("Linux has /proc").flatten();
-        let all = Vec::from_iter(entries.filter_map(|entry| Process::read(&entry.path())));
-        let is_child =
-            |it: &&Process| it.parent == std::process::id() && self.children.iter().any(|child| child.id() == it.id);
-        let mut family = Vec::from_iter(all.iter().filter(is_child).copied());
-        let mut searched = 0;
-        while let Some(&Process { id, .. }) = family.get(searched) {
-            family.extend(all.iter().filter(|it| it.parent == id));
-            searched += 1;
-        }
-        family
+/// Each comes after its parent.
+fn descendants() -> Vec<Process> {
+    let entries = fs::read_dir("/proc").expect("Linux has /proc").flatten();
+    let all = Vec::from_iter(entries.filter_map(|entry| Process::read(&entry.path())));
+    let children_of = |id| all.iter().filter(move |it| it.parent == id).copied();
+    let mut family = Vec::from_iter(children_of(std::process::id()));
+    let mut searched = 0;
+    while let Some(&Process { id, .. }) = family.get(searched) {
+        family.extend(children_of(id));
+        searched += 1;
     }
+    family
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        for pid in self.processes().iter().filter_map(|process| Pid::from_raw(process.id as i32)) {
+        // The list is read anew each time, in case a process has forked meanwhile.
+        while let Some(pid) = descendants().first().and_then(|child| Pid::from_raw(child.id as i32)) {
             kill_process(pid, Signal::KILL).ok();
             waitpid(Some(pid), WaitOptions::empty()).ok();
         }

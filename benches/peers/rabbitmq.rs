@@ -43,6 +43,10 @@ const NO_FLAGS: &[u8] = &[0];
 const QUEUE: &[u8] = b"\x01q";
 const CONSUMER: &[u8] = b"\x01c";
 
+/// Keeps Erlang's distribution port on loopback, and the socket that its syslog client opens even when unused.
+const ERLANG_FLAGS: &str =
+    "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1} -syslog protocol {rfc3164,udp,[{ip,{127,0,0,1}}]}";
+
 fn program(name: &str) -> io::Result<Command> {
     let install = "install the package rabbitmq-server; with Debian's, put /usr/lib/rabbitmq/bin first on PATH";
     process::find(name, install).map(Command::new)
@@ -51,8 +55,8 @@ fn program(name: &str) -> io::Result<Command> {
 /// From a server's greeting, because `rabbitmqctl version` leaves a port mapper running.
 pub fn version() -> io::Result<String> {
     const KEY: &[u8] = b"\x07versionS\0\0\0";
-    let mut server = Server::new()?;
-    launch(&mut server)?;
+    let server = Server::new()?;
+    launch(&server)?;
     let (_, greeting) = Connection::greeted(server.port, Class::Unsynced)?;
     let value = greeting.windows(KEY.len()).position(|key| key == KEY).and_then(|start| {
         let (length, rest) = greeting[start + KEY.len()..].split_first()?;
@@ -61,7 +65,7 @@ pub fn version() -> io::Result<String> {
     value.map(str::to_owned).ok_or_else(|| unexpected(&greeting))
 }
 
-pub fn start(server: &mut Server, class: Class) -> io::Result<Driver> {
+pub fn start(server: &Server, class: Class) -> io::Result<Driver> {
     launch(server)?;
     let mut publisher = Connection::open(server.port, class)?;
     let kind = long(if class == Class::Synced { b"quorum" } else { b"classic" });
@@ -74,7 +78,7 @@ pub fn start(server: &mut Server, class: Class) -> io::Result<Driver> {
     Ok(Driver::new(publisher, subscriber))
 }
 
-fn launch(server: &mut Server) -> io::Result<()> {
+fn launch(server: &Server) -> io::Result<()> {
     let mut command = program("rabbitmq-server")?;
     // Left to itself, Erlang starts a port mapper that listens everywhere and outlives it.
     let epmd_port = free_port()?;
@@ -95,7 +99,7 @@ fn launch(server: &mut Server) -> io::Result<()> {
         .envs(paths.map(|(variable, name)| (variable, server.path(name))))
         .env("RABBITMQ_NODENAME", "peers@localhost")
         .env("RABBITMQ_DIST_PORT", free_port()?.to_string())
-        .env("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}");
+        .env("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", ERLANG_FLAGS);
     server.spawn(&mut command, server.port)
 }
 

@@ -19,7 +19,7 @@ pub fn version() -> io::Result<String> {
     process::version(program()?.arg("--version"))
 }
 
-pub fn start(server: &mut Server, class: Class) -> io::Result<Driver> {
+pub fn start(server: &Server, class: Class) -> io::Result<Driver> {
     let mut command = program()?;
     // Snapshots and rewrites of the log are off, which spares Redis their forks.
     command.args(["--bind", "127.0.0.1", "--port", &server.port.to_string(), "--save", ""]);
