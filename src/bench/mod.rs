@@ -17,9 +17,13 @@ use std::time::{Duration, Instant, SystemTime};
 
 pub use interval_log::interval_log;
 pub use plot::percentile_plot;
-pub use report::{Percentiles, Report};
+#[cfg(feature = "internals")]
+pub use report::Percentiles;
+pub use report::Report;
 pub use stamp::STAMP_BYTES;
-pub use target::{Pending, Target, bare_channels, queues, remote_queues};
+#[cfg(feature = "internals")]
+pub use target::Pending;
+pub use target::{Target, bare_channels, queues, remote_queues};
 
 use self::audit::KeyOrder;
 use crate::Result;

@@ -3,11 +3,11 @@
 pub mod fuzz;
 #[cfg(feature = "internals")]
 pub mod steps;
+#[cfg(feature = "client")]
+pub mod wire;
 
 /// The load generator behind `tolva bench`.
-#[cfg(feature = "cli")]
+#[cfg(all(feature = "cli", feature = "internals"))]
 pub mod load {
     pub use crate::bench::{Load, Pending, Percentiles, Report, Target, remote_queues, run};
 }
-#[cfg(feature = "client")]
-pub mod wire;

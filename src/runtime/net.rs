@@ -28,7 +28,7 @@ const PORT_PATIENCE: Duration = Duration::from_secs(1);
 /// A connection lets the rest of its shard have a turn each time that it has moved this much.
 const TURN_BYTES: usize = 256 << 10;
 /// The most that one read brings.
-pub const READ_BYTES: usize = 64 << 10;
+pub const READ_BYTES: usize = 256 << 10;
 
 /// A listening socket that belongs to no executor yet. Connections wait in its backlog.
 #[derive(Debug)]

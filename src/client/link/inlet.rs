@@ -84,6 +84,10 @@ impl Inlet {
         self.taken[0].max(self.taken[1]).saturating_sub(1).min(self.prefetch).min(self.affordable)
     }
 
+    pub fn is_deep(&self) -> bool {
+        self.depth() >= 128
+    }
+
     #[inline]
     fn wanted_limit(&self) -> u64 {
         self.pushed + (self.waiting + self.depth()).saturating_sub(self.fetched.len()) as u64

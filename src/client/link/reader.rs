@@ -1,5 +1,6 @@
 //! Making the connection, reading it, and making it again.
 
+use std::collections::VecDeque;
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::sync::Arc;
@@ -20,7 +21,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_RETRY: Duration = Duration::from_millis(20);
 const SLOWEST_RETRY: Duration = Duration::from_secs(1);
 /// A delivered message keeps the buffer that it came in.
-const BUFFER_BYTES: usize = 128 << 10;
+const BUFFER_BYTES: usize = 1 << 20;
+const SPENT_BUFFERS: usize = 4;
 const LEAST_READ_BYTES: usize = 4 << 10;
 
 struct Frames {
@@ -28,6 +30,7 @@ struct Frames {
     /// What has come, and then room for more.
     buffer: BytesMut,
     filled: usize,
+    spent: VecDeque<BytesMut>,
 }
 
 impl Frames {
@@ -45,11 +48,25 @@ impl Frames {
         wire::frame_bytes(&self.buffer[..self.filled]).map_err(unexpected)
     }
 
+    /// A buffer is used again once its messages have been dropped, since fresh memory costs a page fault for each 4 KiB.
+    fn renew_buffer(&mut self, bytes: usize) {
+        let free =
+            self.spent.iter_mut().position(|spent| spent.try_reclaim(bytes)).and_then(|at| self.spent.remove(at));
+        let mut buffer = free.unwrap_or_else(|| BytesMut::with_capacity(bytes));
+        buffer.extend_from_slice(&self.buffer[..self.filled]);
+        buffer.resize(bytes, 0);
+        let mut spent = std::mem::replace(&mut self.buffer, buffer);
+        if bytes == BUFFER_BYTES {
+            spent.clear();
+            self.spent.push_front(spent);
+        }
+        self.spent.truncate(if bytes == BUFFER_BYTES { SPENT_BUFFERS } else { 0 });
+    }
+
     fn read(&mut self) -> io::Result<()> {
         let wanted = self.next_length().ok().flatten().unwrap_or(0).max(self.filled + LEAST_READ_BYTES);
         if self.buffer.len() < wanted {
-            self.buffer.truncate(self.filled);
-            self.buffer.resize(wanted.max(BUFFER_BYTES), 0);
+            self.renew_buffer(wanted.max(BUFFER_BYTES));
         }
         match (&*self.socket).read(&mut self.buffer[self.filled..]) {
             Ok(0) => return Err(io::Error::other("the server closed the connection")),
@@ -111,7 +128,7 @@ impl Link {
             .put_frame(0, &mut hello);
         socket.set_read_timeout(Some(CONNECT_TIMEOUT)).and_then(|()| (&*socket).write_all(&hello)).map_err(lost)?;
 
-        let mut frames = Frames { socket: socket.clone(), buffer: BytesMut::new(), filled: 0 };
+        let mut frames = Frames { socket: socket.clone(), buffer: BytesMut::new(), filled: 0, spent: VecDeque::new() };
         let stranger = || {
             let advice = "give the native address, which has port 7681 by default, and not HTTP's";
             Error::new(

@@ -17,7 +17,7 @@ const BURST: u32 = 4;
 /// The kernel adds its timer slack, which is as much again.
 const GATHER: Duration = Duration::from_micros(50);
 /// With this much gathered, there is nothing to gain by waiting for more.
-const ENOUGH_BYTES: usize = 32 << 10;
+pub const ENOUGH_BYTES: usize = 128 << 10;
 const KEPT_BUFFER_BYTES: usize = 256 << 10;
 const TICK: Duration = Duration::from_millis(50);
 

@@ -7,6 +7,7 @@ use super::{Answer, State, Status};
 use crate::client::confirm::{Answers, Confirm};
 use crate::client::link::Channel;
 use crate::client::link::inlet::{Inlet, Leased};
+use crate::client::link::writer::ENOUGH_BYTES;
 use crate::model::error::Result;
 use crate::model::ids::GroupId;
 use crate::model::limits::MAX_BATCH_MESSAGES;
@@ -48,9 +49,17 @@ impl State {
         let inlet = self.inlet(id);
         let leased = inlet.take();
         if leased.is_some() && inlet.waiting == 0 && inlet.wants_credit() {
-            self.stirred.insert(id);
+            self.ask_for_more(id);
         }
         leased
+    }
+
+    /// The server idles while credit waits, so a good step of it is not held back to gather more.
+    fn ask_for_more(&mut self, id: Id) {
+        self.stirred.insert(id);
+        if self.inlet(id).is_deep() {
+            self.gathered_bytes = ENOUGH_BYTES;
+        }
     }
 
     /// Returns how often the channel has failed so far.
@@ -75,7 +84,7 @@ impl State {
             return Err(error.clone());
         }
         if inlet.wants_credit() {
-            self.stirred.insert(id);
+            self.ask_for_more(id);
         }
         Ok(None)
     }
