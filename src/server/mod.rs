@@ -65,6 +65,7 @@ impl Server {
             let listeners = listeners.iter().map(Listener::try_clone).collect::<Result<Vec<_>>>()?;
             let (commons, stop) = (commons.clone(), stop.clone());
             drop(broker.shared().run(index, move |shard| async move {
+                shard.has_sockets.set(true);
                 let site = Site::new(index, shard.host().clone(), commons);
                 listeners.into_iter().for_each(|listener| site.host.spawn(Box::pin(listener.serve(site.clone()))));
                 while let Either::Left((Ok(arrival), _)) = select(arrivals.recv_async(), stop.recv_async()).await {

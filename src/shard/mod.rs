@@ -23,7 +23,7 @@ mod store;
 mod turn;
 mod visit;
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -64,6 +64,7 @@ pub struct Shard {
     agenda: RefCell<Agenda>,
     /// Wakes the loop from the shard's other tasks.
     wake: Signal,
+    pub has_sockets: Cell<bool>,
 }
 
 /// Which partitions need a visit, and when.
@@ -82,8 +83,8 @@ struct Agenda {
 impl Shard {
     /// Runs shard number `index` until the broker closes or fails.
     pub fn run(index: usize, host: Rc<dyn Host>, shared: Arc<Shared>, dir: Option<Dir>) -> Task {
-        let (store, mover, slots, agenda, wake) = Default::default();
-        let shard = Rc::new(Self { index, host, shared, dir, store, mover, slots, agenda, wake });
+        let (store, mover, slots, agenda, wake, has_sockets) = Default::default();
+        let shard = Rc::new(Self { index, host, shared, dir, store, mover, slots, agenda, wake, has_sockets });
         Box::pin(shard.turn_loop())
     }
 

@@ -101,7 +101,7 @@ impl Shard {
             return false;
         }
         if self.spin(inbox, now).await {
-            return true;
+            return self.has_io();
         }
         let next_timer = Some(self.next_timer()).filter(|at| *at != Time::NEVER).map(|at| at - self.shared.now());
         let timer = next_timer.map_or(Either::Left(pending()), |span| Either::Right(self.sleep(span)));
@@ -124,7 +124,9 @@ impl Shard {
         let until = (since + self.shared.tunings[self.index].spin).min(self.next_timer());
         let has_work = || !inbox.is_empty() || self.wake.raised().now_or_never().is_some();
         while self.shared.now() < until {
-            self.host.yield_now().await;
+            if self.has_io() {
+                self.host.yield_now().await;
+            }
             // What the reactor has woken may wake more, and only the last of them brings the work.
             for _ in 0..WAKE_CHAIN {
                 let polls = self.host.polls();
@@ -139,6 +141,11 @@ impl Shard {
             std::thread::yield_now();
         }
         false
+    }
+
+    /// A pass of the reactor takes two system calls, which are wasted where there is neither a disk nor a socket.
+    fn has_io(&self) -> bool {
+        self.dir.is_some() || self.has_sockets.get()
     }
 
     fn next_timer(&self) -> Time {

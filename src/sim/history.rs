@@ -199,10 +199,13 @@ impl History {
             let handling = &self.messages[other].by_group[group];
             // A crash may undo an ack that was not confirmed, and so bring back a message after its successor.
             let has_gone_out = handling.delivered.is_some_and(|it| it.life == self.ended.len());
+            // The ack of a message that `write` durability has lost succeeds, and says nothing of its key.
             let is_in_order = match other.cmp(&serial) {
                 std::cmp::Ordering::Less => handling.is_ack_sent || !self.is_owed(other),
                 std::cmp::Ordering::Equal => true,
-                std::cmp::Ordering::Greater => !has_gone_out && !self.binds(topic, handling.acked),
+                std::cmp::Ordering::Greater => {
+                    !(has_gone_out || (self.is_owed(other) && self.binds(topic, handling.acked)))
+                }
             };
             assert!(is_in_order, "messages {serial} and {other} of one key are out of order");
         }
