@@ -67,7 +67,7 @@ impl Backlog {
             broker.queue(name, QueueConfig::default())?;
         }
         let fifth = |at: u64| {
-            let (numbers, started) = (messages / 5 * at..messages / 5 * (at + 1), Instant::now());
+            let (numbers, started) = (messages * at / 5..messages * (at + 1) / 5, Instant::now());
             pipeline(&queue, numbers.map(|number| (self.dress)(Message::new(body.clone()), number)))?;
             Ok(format!("{:.0}", (messages / 5) as f64 / started.elapsed().as_secs_f64()))
         };
