@@ -16,7 +16,7 @@ use super::Shard;
 use super::slot::Slot;
 use super::store::{Store, UNCHECKPOINTED_FILES};
 use super::visit::account;
-use crate::model::error::{ErrorKind, Result};
+use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::PartitionId;
 use crate::storage::{CheckpointWriter, FileName, Image, Segment};
 
@@ -40,13 +40,7 @@ impl Shard {
                 || tidy_at.take_if(|at| *at <= now).is_some_and(|_| self.is_worth_tidying(store))
             {
                 if let Err(error) = self.persevere(async || self.checkpoint_and_clean(store).await).await {
-                    // Every record is still in the journal, so a checkpoint that a close cuts short loses nothing.
-                    let is_harmless =
-                        self.shared.is_stopping() && matches!(error.kind(), ErrorKind::DiskFull | ErrorKind::Full);
-                    return if is_harmless {
-                    } else {
-                        self.shared.fail(&error)
-                    };
+                    return self.give_up_checkpointing(store, &error);
                 }
             } else if let Some(at) = tidy_at {
                 select(store.chores.raised(), self.sleep(at - now)).await;
@@ -54,6 +48,15 @@ impl Shard {
                 store.chores.raised().await;
             }
         }
+    }
+
+    fn give_up_checkpointing(&self, store: &Store, error: &Error) {
+        if !(self.shared.is_stopping() && matches!(error.kind(), ErrorKind::DiskFull | ErrorKind::Full)) {
+            return self.shared.fail(error);
+        }
+        // Every record is still in the journal, so a close loses nothing by it. But what is left to answer must not wait.
+        store.journal.checkpointed(Vec::new(), u64::MAX);
+        self.journal_progressed();
     }
 
     fn is_worth_tidying(&self, store: &Store) -> bool {

@@ -46,6 +46,11 @@ fn every_promise_holds_through_every_fault() {
 }
 
 #[test]
+fn close_finishes_when_a_full_disk_has_ended_the_checkpoints() {
+    assert!(lives::run(8183, false).contains_key("a full disk"));
+}
+
+#[test]
 fn seed_replays_exactly() {
     assert_eq!(lives::run(7, false), lives::run(7, false));
 }
