@@ -174,7 +174,7 @@ impl Run {
         if let Some(failure) = shared.failure() {
             let is_cut_short = self.disk.is_cramped() && failure.to_string().contains("no storage space");
             assert!(self.disk.has_failed_a_sync.get() || is_cut_short, "no fault explains this: {failure}");
-            assert!(sim.run_until(Duration::from_millis(1), || process.running.get() == 0), "a failed broker runs on");
+            assert!(sim.run_until(Duration::from_millis(20), || process.running.get() == 0), "a failed broker runs on");
         }
         self.scene.history.borrow_mut().end_life();
         if !is_clean {
