@@ -207,7 +207,8 @@ impl Writer<'_> {
 
     async fn write_oldest(&mut self) -> Result<()> {
         let journal = &self.store.journal;
-        while journal.is_held.get() && !journal.is_closing.get() {
+        // Whoever holds it may end before this shard does, and could then never let go.
+        while journal.is_held.get() && !self.shard.shared.is_stopping() {
             journal.work.raised().await;
         }
         let mut batch = journal.pending.borrow_mut().pop_front().expect("only this task takes batches");

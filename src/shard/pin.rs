@@ -80,11 +80,12 @@ impl Pin {
             Ok(())
         })
         .await?;
-        self.everywhere(|store| {
+        let measured = self.everywhere(|store| {
             store.journal.set_held(false);
             Ok(store.journal.position())
-        })
-        .await
+        });
+        // A stop lets the journals go early.
+        measured.await.and_then(|cut| if self.shared.is_stopping() { Err(self.shared.stop_reason()) } else { Ok(cut) })
     }
 
     /// Lets go of everything but `segments`.

@@ -154,6 +154,7 @@ impl Shard {
 
     fn begin_closing(&self) {
         self.agenda.borrow_mut().is_closing = true;
+        self.store().inspect(|store| store.journal.set_held(false));
         for slot in self.slots.borrow_mut().values_mut() {
             slot.close_edges();
             self.schedule(slot);

@@ -168,12 +168,12 @@ impl Clients {
     async fn await_confirm(&self, serial: Serial, confirm: Result<Confirm<Published>>) {
         let mut confirming = pin!(async { confirm?.await });
         let outcome = loop {
-            let fuse = self.disk.fuse.get();
+            let operations = self.disk.operations.get();
             if let Either::Left((outcome, _)) = select(&mut confirming, self.sim.sleep(LONGEST_LULL)).await {
                 break outcome;
             }
             let was_ever_full = self.excuses.borrow().contains(&ErrorKind::DiskFull);
-            assert!(was_ever_full || self.disk.fuse.get() != fuse, "message {serial} was left waiting");
+            assert!(was_ever_full || self.disk.operations.get() > operations, "message {serial} was left waiting");
         };
         if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::DiskFull) {
             self.history.borrow_mut().refuse(serial);

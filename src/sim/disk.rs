@@ -104,6 +104,7 @@ pub struct Drive {
     pub has_failed_a_sync: Cell<bool>,
     /// Counts the operations that changed anything.
     pub changes: Cell<u64>,
+    pub operations: Cell<u64>,
 }
 
 impl std::ops::Deref for SimDisk {
@@ -136,10 +137,20 @@ fn replace_page(inode: &Inode, number: u64, old: &Page, new: &Page) {
 
 impl SimDisk {
     pub fn new(sim: &Sim) -> Self {
-        let (names, has_failed_a_sync, changes) = Default::default();
+        let (names, has_failed_a_sync, changes, operations) = Default::default();
         let [capacity, fuse, good_syncs] = [TOTAL_BYTES, u64::MAX, u64::MAX].map(Cell::new);
         let (sim, latency_us) = (sim.clone(), sim.pick(&[20, 200, 1000]));
-        Self(Rc::new(Drive { sim, names, latency_us, capacity, fuse, good_syncs, has_failed_a_sync, changes }))
+        Self(Rc::new(Drive {
+            sim,
+            names,
+            latency_us,
+            capacity,
+            fuse,
+            good_syncs,
+            has_failed_a_sync,
+            changes,
+            operations,
+        }))
     }
 }
 
@@ -216,6 +227,7 @@ impl Drive {
     async fn operate<T>(&self, effect: impl FnOnce() -> T) -> T {
         self.sim.pause(self.latency_us).await;
         let output = effect();
+        self.operations.update(|operations| operations + 1);
         self.fuse.update(|fuse| fuse.saturating_sub(1));
         self.sim.pause(self.latency_us).await;
         output

@@ -46,8 +46,8 @@ fn every_promise_holds_through_every_fault() {
 }
 
 #[test]
-fn close_finishes_when_a_full_disk_has_ended_the_checkpoints() {
-    assert!(lives::run(8183, false).contains_key("a full disk"));
+fn close_finishes_while_a_backup_holds_the_journals() {
+    assert!(lives::run(1895, false).contains_key("a clean stop"));
 }
 
 #[test]
