@@ -83,10 +83,10 @@ fn restarts_under_a_producer_and_a_consumer_lose_nothing_and_store_nothing_twice
 #[test]
 fn server_that_hangs_is_noticed_by_its_heartbeats_and_a_resend_is_known_for_one() {
     let (server, clients) = server();
-    let clients = clients.heartbeat(Duration::from_millis(100));
+    let clients = clients.heartbeat(Duration::from_millis(500));
     let queue = clients.connect().unwrap().queue("jobs", QueueConfig::default()).unwrap();
     queue.producer().publish(Message::null()).unwrap();
-    server.process.signal(Signal::STOP);
+    server.process.freeze();
     let confirm = queue.producer().send(Message::null()).unwrap();
     assert_eq!(queue.purge().unwrap_err().kind(), ErrorKind::Unreachable);
     server.process.signal(Signal::CONT);
