@@ -109,6 +109,8 @@ pub fn spawn_executor(
             host.spawn(Box::pin(host.timers.clone().drive_yielders()));
             host.guard(main(host.clone())).await;
             host.drop_tasks();
+            // A rename that was under way must end before the directory is unlocked. The blocking thread works in order.
+            glommio::executor().spawn_blocking(|| ()).await;
         });
     };
     let thread = std::thread::Builder::new().name(format!("tolva-{core}")).spawn(run);
