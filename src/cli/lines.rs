@@ -1,26 +1,21 @@
 //! Text read a line at a time, as any editor may have saved it: with any line ending, byte order mark or blank lines.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 
-use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
+use encoding_rs_io::DecodeReaderBytes;
 
 use crate::limits::MAX_BODY_BYTES;
 use crate::model::error::Result;
+use crate::server::text;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// All of a file, or of standard input.
 pub fn read_text(path: Option<&Path>) -> Result<String> {
-    let read = |input: &mut dyn Read| {
-        io::read_to_string(DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(input))
-    };
     match path.filter(|path| *path != Path::new("-")) {
-        Some(path) => {
-            File::open(path).and_then(|mut file| read(&mut file)).map_err(|error| super::cannot("read", path, error))
-        }
-        None => read(&mut io::stdin()).map_err(|error| super::cannot("read", Path::new("standard input"), error)),
+        Some(path) => text::read_file(path).map_err(|error| super::cannot("read", path, error)),
+        None => text::read(io::stdin()).map_err(|error| super::cannot("read", Path::new("standard input"), error)),
     }
 }
 

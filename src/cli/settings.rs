@@ -14,7 +14,7 @@ use tracing::level_filters::LevelFilter;
 use super::logging::LogFormat;
 use super::tuning::{self, Override};
 use super::units;
-use crate::server::{FrontEnd, Listener, Server, ServerBuilder, Tls, Users, spelling};
+use crate::server::{FrontEnd, Listener, Server, ServerBuilder, Tls, Users, spelling, text};
 use crate::{Broker, BrokerBuilder, Error, Result};
 
 const DEFAULT_DATA_DIR: &str = "tolva-data";
@@ -167,7 +167,7 @@ impl Settings {
 
     fn read(path: &Path) -> Result<Self> {
         let refused = |cause| Error::invalid(format!("cannot read the settings in {}: {cause}", path.display()));
-        let text = std::fs::read_to_string(path).map_err(|error| refused(error.to_string()))?;
+        let text = text::read_file(path).map_err(|error| refused(error.to_string()))?;
         Self::parse(&text).map_err(refused)
     }
 

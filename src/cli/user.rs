@@ -14,7 +14,7 @@ use super::cannot;
 use super::output::{json_line, note, print};
 use super::table::{Column, table};
 use crate::model::hex;
-use crate::server::{Users, digest_of};
+use crate::server::{Users, digest_of, text};
 use crate::{Error, ErrorKind, Result};
 
 const COLUMNS: &[Column] = &[
@@ -60,7 +60,7 @@ enum Action {
         #[command(flatten)]
         keeping: Keeping,
     },
-    /// Remove a user
+    /// Remove a user, unless it is the last
     #[command(alias = "rm", alias = "delete")]
     Remove { name: String },
     /// List the users and their rights
@@ -99,9 +99,7 @@ impl User {
             Action::Add { name, grants, keeping } => (name, self.edit(|users| add(users, name, grants, keeping))?),
             Action::Set { name, grants } => (name, self.edit(|users| grants.write(find(users, name)?).map(|()| None))?),
             Action::Rotate { name, keeping } => (name, self.edit(|users| keeping.renew(find(users, name)?).map(Some))?),
-            Action::Remove { name } => {
-                (name, self.edit(|users| place_of(users, name).map(|at| drop(users.remove(at))).map(|()| None))?)
-            }
+            Action::Remove { name } => (name, self.edit(|users| remove(users, name).map(|()| None))?),
         };
         let shown_once = if secret.is_some() { " The secret is shown only this once." } else { "" };
         note(format_args!("Wrote {}; send a running server SIGHUP.{shown_once}", self.users.display()));
@@ -113,7 +111,7 @@ impl User {
     }
 
     fn list(&self) -> Result<()> {
-        let users = Users::read(&self.users)?;
+        let users = Users::read_even_if_empty(&self.users)?;
         let mut rights = Vec::from_iter(users.all().map(|user| &user.rights));
         rights.sort_by_key(|it| &it.user);
         let rows = Vec::from_iter(rights.iter().map(|it| {
@@ -128,9 +126,9 @@ impl User {
         let path = fs::canonicalize(&self.users).or_else(|_| std::path::absolute(&self.users)).map_err(unwritable)?;
         let directory =
             File::open(path.parent().unwrap_or(&path)).and_then(|it| it.lock().map(|()| it)).map_err(unwritable)?;
-        let text = match fs::read_to_string(&path) {
+        let text = match text::read_file(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
-            text => Users::read(&self.users).and(text.map_err(unwritable))?,
+            text => Users::read_even_if_empty(&self.users).and(text.map_err(unwritable))?,
         };
         let by_hand = || {
             Error::invalid(format!("{} does not list its users as [[user]] tables; edit it by hand", path.display()))
@@ -181,6 +179,20 @@ fn add(users: &mut ArrayOfTables, name: &str, grants: &Grants, keeping: &Keeping
     grants.write(&mut user)?;
     users.push(user);
     Ok(Some(secret))
+}
+
+/// A server refuses a file with no users, so it would go on accepting the last one.
+fn remove(users: &mut ArrayOfTables, name: &str) -> Result<()> {
+    let at = place_of(users, name)?;
+    if users.len() == 1 {
+        let advice = "add another user first, or end this one's access with `tolva user rotate`";
+        return Err(Error::new(
+            ErrorKind::Conflict,
+            format!("{name:?} is the last user, and a server needs one; {advice}"),
+        ));
+    }
+    users.remove(at);
+    Ok(())
 }
 
 impl Grants {

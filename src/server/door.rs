@@ -74,6 +74,9 @@ impl Door {
             let cause = "the server was started without users, and its connections have no names; restart it with them";
             return Err(Error::new(ErrorKind::Conflict, cause));
         }
+        if users.is_empty() {
+            return Err(Error::invalid("there are no users in the new set, so nobody could connect"));
+        }
         let mut new = Arc::default();
         let old = self.users.rcu(|old| {
             let mut users = users.clone();

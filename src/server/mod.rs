@@ -35,6 +35,7 @@ pub(crate) mod spelling;
 pub(crate) mod sqs;
 #[cfg(all(test, feature = "cli", feature = "schemas"))]
 mod tests;
+pub(crate) mod text;
 mod tls;
 mod users;
 mod waiting;
@@ -89,6 +90,8 @@ impl Server {
     }
 
     /// Replaces the users of a server that has some. One that is removed or changed loses its connections.
+    ///
+    /// An empty set is refused, and the old one stays in force.
     pub fn set_users(&self, users: &Users) -> Result<()> {
         self.door.replace_users(users)
     }

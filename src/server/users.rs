@@ -13,7 +13,7 @@ use ring::digest::{SHA256, digest};
 use subtle::ConstantTimeEq;
 use toml::{Table, Value};
 
-use super::spelling;
+use super::{spelling, text};
 use crate::model::error::{Error, Result};
 use crate::model::rights::Rights;
 use crate::model::{hex, limits};
@@ -43,13 +43,27 @@ pub fn digest_of(secret: &[u8]) -> Digest {
     digest(&SHA256, secret).as_ref().try_into().expect("SHA-256 has 32 bytes")
 }
 
+fn unusable(path: &Path, cause: impl fmt::Display) -> Error {
+    Error::invalid(format!("cannot read the users in {}: {cause}", path.display()))
+}
+
 impl Users {
-    /// Reads a users file.
+    /// Reads a users file, in UTF-8 or in UTF-16 with a byte order mark.
+    ///
+    /// A file with no users is an error. It would lock everyone out, and it is what a failed copy leaves behind.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
-        let refused = |cause: &dyn fmt::Display| {
-            Error::invalid(format!("cannot read the users in {}: {cause}", path.as_ref().display()))
-        };
-        Self::parse(&std::fs::read_to_string(&path).map_err(|error| refused(&error))?).map_err(|error| refused(&error))
+        let path = path.as_ref();
+        let users = Self::read_even_if_empty(path)?;
+        if users.is_empty() {
+            return Err(unusable(path, "it has no users, so nobody could connect; add one with `tolva user add`"));
+        }
+        Ok(users)
+    }
+
+    /// For editing the file, which starts out empty.
+    pub(crate) fn read_even_if_empty(path: &Path) -> Result<Self> {
+        let text = text::read_file(path).map_err(|error| unusable(path, error))?;
+        Self::parse(&text).map_err(|error| unusable(path, error))
     }
 
     /// Reads the text of one: `[[user]]` tables with `name`, `secret` or `secret_sha256`, and the lists of patterns
@@ -75,6 +89,10 @@ impl Users {
             }
         }
         Ok(users)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.by_name.is_empty()
     }
 
     pub(crate) fn all(&self) -> impl Iterator<Item = &Arc<User>> {

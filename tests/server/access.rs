@@ -6,6 +6,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 use serde_json::json;
 use tempfile::TempDir;
+use tolva::server::Users;
 use tolva::{ErrorKind, Message};
 
 use crate::support::{
@@ -107,6 +108,67 @@ fn revoked_user_loses_its_connections_and_others_keep_theirs() {
     });
     staying.producer().publish(Message::null()).unwrap();
     assert!([&leaver, &stayer, "a private body"].iter().all(|private| !log.contains(*private)), "{log}");
+}
+
+#[test]
+fn reloading_a_file_with_no_users_keeps_the_old_ones() {
+    let mut guarded = Guarded::start();
+    let secret = guarded.change("add shop --admin jobs");
+    let connected = guarded.server.native().credentials("shop", &secret).patience(Duration::ZERO).connect().unwrap();
+    let refusals = || guarded.server.process.log().matches("it has no users").count();
+    for (before, text) in ["", "\u{feff}\r\n", "# [[user]]\n", "user = []"].into_iter().enumerate() {
+        std::fs::write(guarded.directory.path().join("users.toml"), text).unwrap();
+        guarded.server.process.signal(Signal::HUP);
+        eventually("the refusal", || (refusals() > before).then_some(()));
+        guarded.root.get("/v1/queues").ok();
+        connected.queues("", 1).unwrap();
+        assert_eq!(guarded.server.get("/v1/queues").status, 401);
+    }
+}
+
+#[test]
+fn server_does_not_start_with_an_empty_users_file_and_the_last_user_stays() {
+    let directory = TempDir::new().unwrap();
+    std::fs::write(directory.path().join("users.toml"), "").unwrap();
+    let mut process = Process::spawn(serve(directory.path()).args(["--http", "127.0.0.1:0", "--users", "users.toml"]));
+    assert_eq!(process.exit_code(), Some(2));
+    assert_mentions(&process.log(), &["users.toml", "it has no users", "tolva user add"]);
+
+    user_command(&directory, "add only --admin *").exits(0, &[]);
+    user_command(&directory, "remove only").exits(1, &["last user", "rotate"]);
+    user_command(&directory, "list").exits(0, &["only"]);
+}
+
+#[test]
+fn embedded_server_refuses_an_empty_set_of_users() {
+    let broker = tolva::Broker::builder().open().unwrap();
+    let users = Users::parse("[[user]]\nname = 'a'\nsecret = 's'").unwrap();
+    let server = tolva::server::Server::builder().users(users).start(&broker, Vec::new()).unwrap();
+    assert_eq!(server.set_users(&Users::default()).unwrap_err().kind(), ErrorKind::Invalid);
+}
+
+#[test]
+fn users_and_settings_saved_as_utf_16_or_with_a_byte_order_mark_are_read() {
+    let encodings: [fn(&str) -> Vec<u8>; 3] = [
+        |text| text.into(),
+        |text| text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        |text| text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+    ];
+    for encode in encodings {
+        let directory = TempDir::new().unwrap();
+        let save = |name: &str, text: &str| {
+            let path = directory.path().join(name);
+            std::fs::write(&path, encode(&format!("\u{feff}{text}\r\n"))).unwrap();
+            path.to_str().unwrap().to_owned()
+        };
+        let users = save("users.toml", "[[user]]\r\nname = 'zoë'\r\nsecret = 's'");
+        let server = Server::start_with(&["--config", &save("tolva.toml", &format!("users = '{users}'"))]);
+        assert_eq!(server.get("/v1/queues").status, 401);
+        server.with("authorization", "Bearer s").get("/v1/queues").ok();
+
+        user_command(&directory, "add app --admin *").exits(0, &[]);
+        assert_eq!(each(&user_command(&directory, "list --json").json()["users"], "name"), ["app", "zoë"]);
+    }
 }
 
 #[test]
