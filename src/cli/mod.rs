@@ -26,6 +26,7 @@ mod schema;
 mod send;
 mod serve;
 mod settings;
+mod sink;
 mod table;
 mod tail;
 mod top;

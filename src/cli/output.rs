@@ -22,9 +22,13 @@ pub fn write(bytes: &[u8]) -> Result<bool> {
     let mut out = io::stdout().lock();
     match out.write_all(bytes).and_then(|()| out.flush()) {
         Ok(()) => Ok(true),
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
-        Err(error) => Err(Error::new(ErrorKind::Io, format!("cannot write to standard output: {error}"))),
+        Err(error) if matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) => Ok(false),
+        Err(error) => Err(unwritable(error)),
     }
+}
+
+pub fn unwritable(cause: impl Display) -> Error {
+    Error::new(ErrorKind::Io, format!("cannot write to standard output: {cause}"))
 }
 
 /// Prints a line on standard error.
@@ -80,20 +84,25 @@ impl MessageFormat {
         Self { is_json, is_raw, is_terminal: io::stdout().is_terminal() }
     }
 
-    /// Returns false if the reader has gone.
-    pub fn write(&self, message: &StoredMessage, attempt: Option<u32>) -> Result<bool> {
+    pub fn render(&self, message: &StoredMessage, attempt: Option<u32>) -> Vec<u8> {
         if self.is_json {
             let mut json = message_json(message);
             attempt.inspect(|attempt| json["attempt"] = (*attempt).into());
-            return write((json_line(&json) + "\n").as_bytes());
+            return (json_line(&json) + "\n").into_bytes();
         }
         let body = message.body_ref().map_or(message.body(), str::as_bytes);
         match self.is_terminal {
-            true => write((escaped(&String::from_utf8_lossy(body), &['\n', '\t']) + "\n").as_bytes()),
-            false if self.is_raw => write(body),
-            false => write(&[body, b"\n"].concat()),
+            true => (escaped_bytes(body) + "\n").into_bytes(),
+            false if self.is_raw => body.to_vec(),
+            false => [body, b"\n"].concat(),
         }
     }
+}
+
+/// Bytes that are not UTF-8 are shown as `\xff`, because the terminal may have the only copy of an acked message.
+fn escaped_bytes(bytes: &[u8]) -> String {
+    let chunks = bytes.utf8_chunks();
+    chunks.map(|chunk| format!("{}{}", escaped(chunk.valid(), &['\n', '\t']), chunk.invalid().escape_ascii())).collect()
 }
 
 pub fn counted(count: u64, noun: &str) -> String {
@@ -111,5 +120,10 @@ mod tests {
         let line = json_line(&hostile.into());
         assert!(!line.contains(is_unsafe));
         assert_eq!(serde_json::from_str::<String>(&line).unwrap(), hostile);
+    }
+
+    #[test]
+    fn bytes_that_are_not_text_are_spelled_out() {
+        assert_eq!(escaped_bytes(b"\xc3\xa9\xff\x9b\x07\n"), "é\\xff\\x9b\\u{7}\n");
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
-use super::output::MessageFormat;
+use super::output::{MessageFormat, write};
 use super::remote::Remote;
 use super::units;
 use crate::blocking::block_on_for;
@@ -67,7 +67,7 @@ impl Tail {
             let page = page?;
             for message in &page.messages {
                 left -= 1;
-                if !format.write(message, None)? || left == 0 {
+                if !write(&format.render(message, None))? || left == 0 {
                     return Ok(());
                 }
             }

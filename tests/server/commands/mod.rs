@@ -2,6 +2,7 @@
 
 mod managing;
 mod messages;
+mod pipes;
 mod routing;
 #[cfg(feature = "schemas")]
 mod schemas;
