@@ -87,6 +87,11 @@ pub struct Settings {
     #[arg(long, env = "TOLVA_INSECURE", value_name = "YES|NO", num_args = 0..=1, default_missing_value = "yes", require_equals = true, value_parser = BoolishValueParser::new())]
     insecure: Option<bool>,
 
+    /// Declare that the data directory is on an encrypted disk, so that a server with users accepts SQS's encryption attributes
+    #[arg(long, env = "TOLVA_DISK_ENCRYPTED", value_name = "YES|NO", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, default_missing_value = "yes", require_equals = true)]
+    disk_encrypted: Option<bool>,
+
     /// A PEM file with the server's certificate and its chain. Every TCP listener then speaks TLS alone
     #[arg(long, env = "TOLVA_TLS_CERT", value_name = "FILE")]
     tls_cert: Option<PathBuf>,
@@ -196,6 +201,7 @@ impl Settings {
             unix: self.unix.or(fallback.unix),
             users: self.users.or(fallback.users),
             insecure: self.insecure.or(fallback.insecure),
+            disk_encrypted: self.disk_encrypted.or(fallback.disk_encrypted),
             tls_cert: self.tls_cert.or(fallback.tls_cert),
             tls_key: self.tls_key.or(fallback.tls_key),
             max_connections: self.max_connections.or(fallback.max_connections),
@@ -247,6 +253,7 @@ impl Settings {
 
     pub fn server(&self) -> Result<ServerBuilder> {
         let mut builder = Server::builder().insecure(self.insecure == Some(true));
+        builder = builder.disk_encrypted(self.disk_encrypted == Some(true));
         builder = self.users()?.into_iter().fold(builder, ServerBuilder::users);
         builder = self.allow_host.iter().map(|host| host.trim()).fold(builder, ServerBuilder::allow_host);
         builder = self.kafka_advertise.iter().map(|it| it.trim()).fold(builder, ServerBuilder::kafka_advertise);

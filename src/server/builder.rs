@@ -6,7 +6,7 @@ use arc_swap::ArcSwapOption;
 use rustix::process::{Resource, getrlimit};
 
 use super::door::{Counts, Door};
-use super::{Listener, Server, Users, kafka};
+use super::{Listener, Server, Users, kafka, sqs};
 use crate::broker::Broker;
 use crate::model::error::{Error, Result};
 use crate::model::limits;
@@ -22,6 +22,7 @@ const DESCRIPTORS_PER_SHARD: usize = 96;
 pub struct ServerBuilder {
     users: Option<Users>,
     is_insecure: bool,
+    is_disk_encrypted: bool,
     allowed_hosts: Vec<String>,
     max_connections: Option<usize>,
     handshake_timeout: Duration,
@@ -31,9 +32,16 @@ pub struct ServerBuilder {
 
 impl Default for ServerBuilder {
     fn default() -> Self {
-        let (users, is_insecure, allowed_hosts, max_connections, kafka) = Default::default();
-        let (handshake_timeout, idle_timeout) = (Duration::from_secs(10), Duration::from_secs(120));
-        Self { users, is_insecure, allowed_hosts, max_connections, handshake_timeout, idle_timeout, kafka }
+        Self {
+            users: None,
+            is_insecure: false,
+            is_disk_encrypted: false,
+            allowed_hosts: Vec::new(),
+            max_connections: None,
+            handshake_timeout: Duration::from_secs(10),
+            idle_timeout: Duration::from_secs(120),
+            kafka: kafka::Settings::default(),
+        }
     }
 }
 
@@ -46,6 +54,13 @@ impl ServerBuilder {
     /// Allows listening beyond loopback with no users, so that whoever can connect can read and delete everything.
     pub fn insecure(self, is_insecure: bool) -> Self {
         Self { is_insecure, ..self }
+    }
+
+    /// Declares that the data directory is on an encrypted disk. Tolva itself encrypts nothing that it stores.
+    ///
+    /// Without this, a server with users refuses SQS's encryption attributes.
+    pub fn disk_encrypted(self, is_disk_encrypted: bool) -> Self {
+        Self { is_disk_encrypted, ..self }
     }
 
     /// Trusts a name in a request's `Host` and `Origin`: this server's own, or that of a proxy in front of it.
@@ -112,6 +127,7 @@ impl ServerBuilder {
         }
         let door = Door {
             users: ArcSwapOption::from_pointee(self.users),
+            is_disk_encrypted: self.is_disk_encrypted,
             allowed_hosts: self.allowed_hosts,
             max_connections: self.max_connections.unwrap_or_else(|| fitting_connections(broker)),
             handshake_timeout: self.handshake_timeout,
@@ -119,6 +135,7 @@ impl ServerBuilder {
             kafka: self.kafka,
             counts: Counts::default(),
         };
+        sqs::Protection::of(&door).warn_of_stored_claims(broker);
         Server::run(broker, listeners, door.into())
     }
 }

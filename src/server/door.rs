@@ -18,6 +18,8 @@ const REFUSAL_SEATS: usize = 32;
 pub struct Door {
     /// With none, anyone may do anything.
     pub users: ArcSwapOption<Users>,
+    /// The operator's word, since the server cannot tell.
+    pub is_disk_encrypted: bool,
     pub allowed_hosts: Vec<String>,
     pub max_connections: usize,
     pub handshake_timeout: Duration,

@@ -8,6 +8,8 @@ use serde_json::{Value, json};
 
 use super::call::{Call, is_fifo, name_in_arn};
 use super::fault::{Code, Fault, Outcome};
+use super::policy;
+use super::protection::Protection;
 use crate::broker::Queue;
 use crate::model::config::{Backoff, DeadLetterTarget, QueueConfig, TopicConfig};
 use crate::model::stats::GroupStats;
@@ -117,7 +119,19 @@ fn unknown(name: &str) -> Fault {
 
 /// Checks the attributes that a request would give `queue`.
 pub fn changes(call: &Call<'_>, queue: &str, attributes: &Attributes) -> Outcome<Vec<Change>> {
-    attributes.iter().map(|(name, value)| change(call, queue, name, value)).collect()
+    let protection = Protection::of(&call.site().door);
+    let checked = |(name, value): (&String, &String)| {
+        let change = change(call, queue, name, value)?;
+        protection.check(&change).map(|()| change)
+    };
+    attributes.iter().map(checked).collect()
+}
+
+/// A queue's settings as SQS may report them.
+pub fn reported_config(call: &Call<'_>, queue: &Queue) -> QueueConfig {
+    let mut config = queue.config();
+    Protection::of(&call.site().door).hide_false_claims(&mut config.topic.labels);
+    config
 }
 
 fn change(call: &Call<'_>, queue: &str, name: &str, value: &str) -> Outcome<Change> {
@@ -139,9 +153,7 @@ fn change(call: &Call<'_>, queue: &str, name: &str, value: &str) -> Outcome<Chan
         "SqsManagedSseEnabled" => one_of(&["true", "false"])?,
         "KmsMasterKeyId" => value.to_owned(),
         "Policy" | "RedriveAllowPolicy" if value.is_empty() => String::new(),
-        "Policy" => {
-            serde_json::from_str(value).ok().filter(Value::is_object).map(|_| value.to_owned()).ok_or_else(invalid)?
-        }
+        "Policy" => policy::parse(value).map(|_| value.to_owned()).ok_or_else(invalid)?,
         "RedriveAllowPolicy" => allowed_sources(value).map(|_| value.to_owned())?,
         "FifoQueue" if is_fifo(queue) => one_of(&["true"])?,
         "ContentBasedDeduplication" if is_fifo(queue) => one_of(&["true", "false"])?,
@@ -210,22 +222,24 @@ pub async fn read(call: &Call<'_>, queue: &Queue, wanted: &[String]) -> Outcome<
     let is_wanted = |name: &str| wanted.iter().any(|it| it == name || it == "All");
     let needs_stats = NAMES.iter().any(|name| name.starts_with("Approximate") && is_wanted(name));
     let stats = if needs_stats { queue.stats_async().await? } else { GroupStats::default() };
-    let (QueueConfig { topic, group }, created) = (queue.config(), queue.topic().created_at().0 / 1_000_000);
+    let QueueConfig { topic, group } = reported_config(call, queue);
+    let created = queue.topic().created_at().0 / 1_000_000;
     let numbers = [
         ("ApproximateNumberOfMessages", stats.visible),
         ("ApproximateNumberOfMessagesNotVisible", stats.in_flight),
         ("ApproximateNumberOfMessagesDelayed", stats.delayed),
         ("CreatedTimestamp", created),
         ("LastModifiedTimestamp", created),
-        ("MessageRetentionPeriod", topic.max_age_ms.map_or(MAX_RETENTION_SECS, |ms| ms / 1000)),
         ("VisibilityTimeout", group.lease_ms / 1000),
     ];
+    // SQS has no value for "unlimited". A number would be false, and a tool that wrote it back would set a limit.
+    let retention = topic.max_age_ms.map(|ms| ("MessageRetentionPeriod", ms / 1000));
     let redrive = group.dead_letter_queue().zip(group.max_attempts).map(|(target, receives)| {
         ("RedrivePolicy", json!({"deadLetterTargetArn": call.arn_of(target), "maxReceiveCount": receives}).to_string())
     });
     let defaults = DEFAULTS.iter().chain(FIFO_DEFAULTS.iter().filter(|_| is_fifo(queue.name())));
     let labels = NAMES.into_iter().filter_map(|name| Some((name, label(&topic, name)?.to_owned())));
-    let all = (numbers.into_iter().map(|(name, number)| (name, number.to_string())))
+    let all = (numbers.into_iter().chain(retention).map(|(name, number)| (name, number.to_string())))
         .chain(defaults.map(|(name, value)| (*name, value.to_string())))
         .chain([("QueueArn", call.arn_of(queue.name()))])
         .chain(redrive)

@@ -17,6 +17,7 @@ use serde_json::{Value, json};
 use super::call::{Call, is_fifo, name_in_arn};
 use super::fault::{Code, Fault, Outcome};
 use super::input::{required, within};
+use super::move_back::{MoveBack, held_back};
 use super::queues;
 use crate::blocking::lock;
 use crate::broker::{Broker, Queue};
@@ -25,7 +26,6 @@ use crate::model::ids::GroupId;
 use crate::model::page::Cursor;
 use crate::model::receipt::LeaseOptions;
 use crate::model::rights::Right;
-use crate::model::selection::Selection;
 use crate::model::transaction::Transaction;
 use crate::server::site::Site;
 
@@ -198,10 +198,14 @@ impl Mover {
 
     /// It moves no more than were there at its start, so what fails again does not go round for ever.
     async fn move_all(&self) -> Result<()> {
-        let (started, mut from, mut outcome) = (self.broker.shared().now(), Some(Cursor::default()), Ok(()));
+        let started = self.broker.shared().now();
+        let mut from = Some(Cursor::default());
+        let mut move_back = MoveBack::new(&self.broker, &self.source);
         loop {
             let Task { status, moved, to_move, max_number_of_messages_per_second: rate, .. } = lock(&self.task).clone();
-            let Some(cursor) = from.filter(|_| status == Status::Running && moved < to_move) else { return outcome };
+            let Some(cursor) = from.filter(|_| status == Status::Running && moved < to_move) else {
+                return move_back.outcome(status == Status::Running && moved < to_move);
+            };
             let due = started + rate.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(moved as f64 / rate as f64));
             if due > self.broker.shared().now() {
                 self.site.host.sleep(due - self.broker.shared().now()).await;
@@ -212,7 +216,7 @@ impl Mover {
                 Some(destination) => {
                     self.forward(destination, most).await.map(|count| (count, from.filter(|_| count > 0)))?
                 }
-                None => self.send_home(cursor, most, &mut outcome).await?,
+                None => move_back.step(cursor, most).await?,
             };
             lock(&self.task).moved += count;
             from = next;
@@ -224,7 +228,7 @@ impl Mover {
         let deliveries =
             consumer.try_lease_async(LeaseOptions::new(most).per_key(most).lease(Duration::from_secs(60))).await?;
         if deliveries.is_empty() && self.source.stats_async().await?.visible > 0 {
-            return Err(Error::invalid("Messages are held back, such as by one of their group that is in flight."));
+            return Err(held_back());
         }
         let mut transaction = Transaction::new();
         for delivery in &deliveries {
@@ -238,27 +242,5 @@ impl Mover {
             return Err(error);
         }
         Ok(receipts.len() as u64)
-    }
-
-    /// Replays a page of letters. Returns how many went, and where the next page starts.
-    ///
-    /// A letter that cannot go home stays, and fails `outcome`, but does not hold up the rest.
-    async fn send_home(&self, from: Cursor, most: usize, outcome: &mut Result<()>) -> Result<(u64, Option<Cursor>)> {
-        let (page, mut by_home, mut count) =
-            (self.source.peek_async(from, most).await?, BTreeMap::<_, Vec<_>>::new(), 0);
-        let homeless = || Err(Error::invalid("CouldNotDetermineMessageSource"));
-        for letter in &page.messages {
-            match letter.dead_letter() {
-                Some(dead) => by_home.entry((dead.source, dead.group)).or_default().push(letter.id()),
-                None => *outcome = homeless(),
-            }
-        }
-        for ((topic, group), ids) in by_home {
-            match self.broker.open_topic(&topic).and_then(|topic| topic.open_group(&group)) {
-                Ok(home) => count += home.replay_from(&self.source, Selection::ids(ids)).await?,
-                Err(_) => *outcome = homeless(),
-            }
-        }
-        Ok((count, page.next))
     }
 }

@@ -95,7 +95,29 @@ fn one_or_many(values: impl Iterator<Item = String>) -> Value {
     if values.len() == 1 { values.remove(0).into() } else { values.into() }
 }
 
-/// A policy that is left with no statement is removed.
+/// A policy is any JSON object.
+pub fn parse(text: &str) -> Option<Value> {
+    serde_json::from_str(text).ok().filter(Value::is_object)
+}
+
+/// A policy may have a list of statements, or a single one.
+pub fn take_statements(policy: &mut Value) -> Vec<Value> {
+    match policy["Statement"].take() {
+        Value::Array(statements) => statements,
+        Value::Null => Vec::new(),
+        one => vec![one],
+    }
+}
+
+/// A policy with no statement is the empty text, which removes the attribute.
+pub fn to_text(mut policy: Value, statements: Vec<Value>) -> String {
+    if statements.is_empty() {
+        return String::new();
+    }
+    policy["Statement"] = statements.into();
+    policy.to_string()
+}
+
 async fn edit_statements(
     call: &Call<'_>,
     queue: &Queue,
@@ -104,16 +126,10 @@ async fn edit_statements(
     let (blank, now) =
         (json!({"Version": "2008-10-17", "Id": format!("{}/SQSDefaultPolicy", call.arn_of(queue.name()))}), call.now());
     let edit = move |config: &mut QueueConfig| {
-        let stored = attributes::label(&config.topic, "Policy").and_then(|text| serde_json::from_str(text).ok());
-        let mut policy = stored.filter(Value::is_object).unwrap_or(blank);
-        let mut statements = match policy["Statement"].take() {
-            Value::Array(statements) => statements,
-            Value::Null => Vec::new(),
-            one => vec![one],
-        };
+        let mut policy = attributes::label(&config.topic, "Policy").and_then(parse).unwrap_or(blank);
+        let mut statements = take_statements(&mut policy);
         change(&mut statements)?;
-        policy["Statement"] = statements.into();
-        let text = if policy["Statement"] == json!([]) { String::new() } else { policy.to_string() };
+        let text = to_text(policy, statements);
         [Change::Label("Policy".to_owned(), text), queues::touch(now)].iter().for_each(|change| change.apply(config));
         Ok(())
     };

@@ -84,8 +84,9 @@ pub async fn create(call: &Call<'_>, input: Input) -> Outcome<Value> {
     }
     let exists = |cause: String| Fault::new(Code::QueueNameExists, cause);
     let queue = call.broker.queue_async(name, config).await;
-    let current =
-        queue.map_err(|it| if it.kind() == ErrorKind::Conflict { exists(it.to_string()) } else { it.into() })?.config();
+    let queue =
+        queue.map_err(|it| if it.kind() == ErrorKind::Conflict { exists(it.to_string()) } else { it.into() })?;
+    let current = attributes::reported_config(call, &queue);
     let differs = |change: &Change| {
         let mut changed = current.clone();
         change.apply(&mut changed);

@@ -167,3 +167,45 @@ fn tags_and_labels_leave_what_front_ends_keep_alone() {
     assert_eq!(sqs.on("q", "ListQueueTags", json!({})).ok(), json!({"Tags": {"team": "a"}}));
     assert_eq!(code(&sqs.on("q", "TagQueue", json!({"Tags": {"amqp:x": "2"}}))), "InvalidParameterValue");
 }
+
+#[test]
+fn queue_that_keeps_messages_for_ever_reports_no_retention_period() {
+    let sqs = Sqs::start();
+    sqs.server.create("/v1/queues/q", json!({}));
+    let attributes = || sqs.on("q", "GetQueueAttributes", json!({"AttributeNames": ["All"]})).ok()["Attributes"].take();
+    assert_eq!(attributes().get("MessageRetentionPeriod"), None);
+    sqs.on("q", "SetQueueAttributes", json!({"Attributes": {"MessageRetentionPeriod": "60"}})).ok();
+    assert_eq!(attributes()["MessageRetentionPeriod"], "60");
+}
+
+#[test]
+fn move_back_keeps_the_order_of_a_group_whose_first_letter_is_in_flight() {
+    let sqs = Sqs::start();
+    let source = sqs.server.create("/v1/queues/q.fifo", json!({"deadLetter": "dead"}));
+    for body in ["a1", "b1", "a2", "b2", "a3"] {
+        source.post("/messages", json!({"body": body, "orderingKey": &body[..1]})).ok();
+        source.settle("/nack", &source.lease_all(), json!({"permanent": true}));
+    }
+    source.await_stat("moving", 0);
+    let in_flight = sqs.on("dead", "ReceiveMessage", json!({})).ok()["Messages"][0].take();
+    assert_eq!(in_flight["Body"], "a1");
+    let returned = || crate::support::each(&source.get("/messages").ok()["messages"], "body");
+
+    sqs.call("StartMessageMoveTask", json!({"SourceArn": arn("dead")})).ok();
+    assert!(await_task(&sqs, "FAILED")["FailureReason"].as_str().unwrap().contains("held back"));
+    assert_eq!(returned(), ["b1", "b2"]);
+
+    sqs.hide("dead", &in_flight, 0).ok();
+    sqs.call("StartMessageMoveTask", json!({"SourceArn": arn("dead")})).ok();
+    assert_eq!(await_task(&sqs, "COMPLETED")["ApproximateNumberOfMessagesMoved"], 3);
+    assert_eq!(returned(), ["b1", "b2", "a1", "a2", "a3"]);
+}
+
+#[test]
+fn move_back_does_not_report_success_for_letters_of_a_queue_that_was_created_again() {
+    let sqs = with_dead_letters(&["one"], 2);
+    sqs.server.send("DELETE", "/v1/queues/one", "").ok();
+    sqs.create("one", redrive("dead", 1));
+    sqs.call("StartMessageMoveTask", json!({"SourceArn": arn("dead")})).ok();
+    assert_eq!(await_task(&sqs, "FAILED")["FailureReason"], "CouldNotDetermineMessageSource");
+}
