@@ -25,7 +25,6 @@ use crate::model::stored::DeadLetter;
 use crate::partition::{Move, MoveCause, MoveId};
 use crate::shard::{Call, Need, Port, Refusal, Usage};
 
-const DEAD_LETTER_AGE: Duration = Duration::from_secs(14 * 86_400);
 /// How long a move that is held up waits before it looks at the settings again.
 const RETRY: Duration = Duration::from_millis(500);
 
@@ -155,8 +154,7 @@ async fn open_dead_letter_queue(group: &Group, name: &str) -> Result<Topic> {
     if let Ok(topic) = broker.open_topic(name) {
         return Ok(topic);
     }
-    let mut config =
-        QueueConfig::default().max_age(DEAD_LETTER_AGE).max_attempts(None).dead_letter(DeadLetterTarget::Drop);
+    let mut config = QueueConfig::default().max_attempts(None).dead_letter(DeadLetterTarget::Drop);
     config.topic.durability = group.topic().config().durability;
     Ok(broker.queue_async(name, config).await?.topic().clone())
 }

@@ -25,7 +25,7 @@ fn the_last_attempt_makes_a_dead_letter_that_keeps_its_message_and_tells_its_sto
     assert_eq!((&*story.source, &*story.group, &*story.reason, story.attempts), ("jobs", "default", "failure 3", 3));
     assert!([letter.published_at(), story.first_attempt_at.unwrap(), story.dead_lettered_at].is_sorted());
     let config = broker.open_queue("jobs.dlq").unwrap().config();
-    assert_eq!((config.topic.max_age_ms, config.group.max_attempts), (Some(14 * 86_400_000), None));
+    assert_eq!((config.topic.max_age_ms, config.group.max_attempts), (None, None));
 }
 
 #[test]
