@@ -11,7 +11,7 @@ use super::{Broker, Threads, boot};
 use crate::blocking::block_on;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::limits;
-use crate::runtime::{DirLock, SystemClock, UringDisk, choose_cores, spawn_executor};
+use crate::runtime::{DirAccess, DirLock, SystemClock, UringDisk, choose_cores, spawn_executor};
 use crate::shard::{Budget, Shard, Shared, Tuning};
 use crate::storage::Dir;
 
@@ -106,7 +106,8 @@ impl BrokerBuilder {
     /// Starts the shards, and recovers what the data directory holds.
     pub fn open(self) -> Result<Broker> {
         let Layout { cores, tunings, memory_bytes } = self.layout()?;
-        let lock = self.data_dir.as_deref().map(DirLock::acquire).transpose()?.map(Arc::new);
+        let lock = self.data_dir.as_deref().map(|path| DirLock::acquire(path, DirAccess::Write));
+        let lock = lock.transpose()?.map(Arc::new);
         let cache_bytes = if lock.is_some() { tunings.iter().map(|it| it.ring_bytes).sum() } else { 0 };
         let budget = Budget::new(memory_bytes as usize, cache_bytes);
         let shared = Shared::new(tunings, Arc::new(SystemClock::default()), budget);

@@ -5,7 +5,7 @@ use std::io::{BufReader, Read};
 use std::path::Path;
 
 use crate::model::error::{Error, ErrorKind, Result};
-use crate::runtime::PlainDisk;
+use crate::runtime::{DirAccess, LOCK_FILE, PlainDisk};
 use crate::storage::{self, FileName, Progress};
 
 /// Unpacks a [`Backup`](crate::Backup) into `data_dir`, which must be empty or missing, then verifies and syncs it.
@@ -14,9 +14,17 @@ use crate::storage::{self, FileName, Progress};
 pub fn restore(archive: impl Read, data_dir: impl AsRef<Path>, progress: impl FnMut(Progress)) -> Result<()> {
     let path = data_dir.as_ref();
     let is_new = !path.exists();
-    let outcome = PlainDisk::run(path, async |dir| {
-        check_empty(path)?;
-        storage::restore(dir, BufReader::new(archive), progress).await
+    let had_lock_file = path.join(LOCK_FILE).exists();
+    let outcome = PlainDisk::run(path, DirAccess::Write, async |dir| {
+        let restored = async {
+            check_empty(path)?;
+            storage::restore(dir, BufReader::new(archive), progress).await
+        };
+        restored.await.inspect_err(|_| {
+            if !had_lock_file {
+                fs::remove_file(path.join(LOCK_FILE)).ok();
+            }
+        })
     });
     if outcome.is_err() && is_new {
         fs::remove_dir(path).ok();
@@ -24,10 +32,12 @@ pub fn restore(archive: impl Read, data_dir: impl AsRef<Path>, progress: impl Fn
     outcome
 }
 
-/// What an unfinished restore left does not count, nor does the `lost+found` of a new file system.
+/// What an unfinished restore left does not count, nor do the lock file and the `lost+found` of a new file system.
 fn check_empty(path: &Path) -> Result<()> {
     let is_unfinished = path.join(FileName::RestoredCatalog.to_string()).exists();
-    let counts = |name: &String| name != "lost+found" && !(is_unfinished && FileName::parse(name).is_some());
+    let counts = |name: &String| {
+        name != "lost+found" && name != LOCK_FILE && !(is_unfinished && FileName::parse(name).is_some())
+    };
     let entries = fs::read_dir(path).into_iter().flatten().flatten();
     entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).find(counts).map_or(Ok(()), |name| {
         let message =

@@ -10,7 +10,7 @@ use super::findings::Findings;
 use super::output::json_line;
 use super::settings::DataDir;
 use super::{cannot, print, progress};
-use crate::runtime::PlainDisk;
+use crate::runtime::{DirAccess, PlainDisk};
 use crate::storage::salvage::{self, Survey};
 use crate::storage::{Dir, FileName};
 use crate::{Error, ErrorKind, Result};
@@ -49,13 +49,16 @@ pub struct Repair {
 
 impl Flags {
     /// Runs `work` on a survey, with the directory locked.
-    fn survey<T>(&self, work: impl AsyncFnOnce(Survey) -> Result<T>) -> Result<T> {
+    fn survey<T>(&self, access: DirAccess, work: impl AsyncFnOnce(Survey) -> Result<T>) -> Result<T> {
         let path = &self.data_dir.path;
         if !path.is_dir() {
             let message = format!("there is no directory {}; name the broker's with --data-dir", path.display());
             return Err(Error::new(ErrorKind::NotFound, message));
         }
-        PlainDisk::run(path, async |dir: &Dir| {
+        // A directory that was named by mistake gets no lock file.
+        let is_ours = |entry: fs::DirEntry| entry.file_name().to_str().and_then(FileName::parse).is_some();
+        let has_data = fs::read_dir(path).into_iter().flatten().flatten().any(is_ours);
+        PlainDisk::run(path, if has_data { access } else { DirAccess::Read }, async |dir: &Dir| {
             let survey = Survey::of(dir, &mut progress::bar("checking")).await?;
             work(survey).await
         })
@@ -68,7 +71,7 @@ impl Flags {
 
 impl Check {
     pub fn run(self) -> Result<ExitCode> {
-        let findings = self.flags.survey(async |survey| Ok(Findings::of(&survey)))?;
+        let findings = self.flags.survey(DirAccess::Read, async |survey| Ok(Findings::of(&survey)))?;
         self.flags.print(&findings)?;
         Ok(if findings.sound { ExitCode::SUCCESS } else { ExitCode::from(DAMAGED) })
     }
@@ -77,7 +80,7 @@ impl Check {
 impl Repair {
     pub fn run(self) -> Result<()> {
         let path = &self.flags.data_dir.path;
-        let findings = self.flags.survey(async |survey| {
+        let findings = self.flags.survey(DirAccess::Write, async |survey| {
             let mut findings = Findings::of(&survey);
             if !findings.sound {
                 let repair = salvage::Repair::prepare(survey, SystemTime::now().into()).await?;

@@ -1,73 +1,16 @@
 //! A real directory, with its files read and written through io_uring.
 
-use std::fs::{self, File, TryLockError};
+use std::fs;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use glommio::io::{BufferedFile, DmaFile, OpenOptions};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
-use crate::model::error::{Error, ErrorKind, Result};
+use super::DirLock;
 use crate::storage::{Disk, DiskFile, DiskSpace, Io, Open};
-
-/// The sole right to a data directory. The kernel gives it up when the process ends, however it ends.
-pub struct DirLock {
-    path: PathBuf,
-    /// Kept open, so that syncing the directory never needs a new descriptor.
-    handle: File,
-}
-
-impl DirLock {
-    /// Makes the directory if it is missing, and locks it.
-    pub fn acquire(path: &Path) -> Result<Self> {
-        let refused = |error: io::Error| {
-            let advice = "choose a directory that this user can write to";
-            Error::new(ErrorKind::Io, format!("cannot use the data directory {}: {error}; {advice}", path.display()))
-        };
-        let path = std::path::absolute(path).map_err(refused)?;
-        let missing = path.ancestors().take_while(|ancestor| !ancestor.exists()).count();
-        fs::create_dir_all(&path).map_err(refused)?;
-        for parent in path.ancestors().skip(1).take(missing) {
-            File::open(parent).and_then(|parent| parent.sync_all()).map_err(refused)?;
-        }
-        let handle = File::open(&path).map_err(refused)?;
-        match handle.try_lock() {
-            Ok(()) => Ok(Self { path, handle }),
-            Err(TryLockError::Error(error)) => Err(refused(error)),
-            Err(TryLockError::WouldBlock) => {
-                let advice = "stop that broker, or choose another directory";
-                let message = format!("the data directory {} is locked by another broker; {advice}", path.display());
-                Err(Error::new(ErrorKind::Locked, message))
-            }
-        }
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
-    pub(super) fn list(&self) -> io::Result<Vec<(String, u64)>> {
-        let describe =
-            |entry: fs::DirEntry| Ok((entry.file_name().to_string_lossy().into_owned(), entry.metadata()?.len()));
-        fs::read_dir(&self.path)?.map(|entry| describe(entry?)).collect()
-    }
-
-    pub(super) fn sync(&self) -> io::Result<()> {
-        self.handle.sync_all()
-    }
-
-    pub(super) fn space(&self) -> io::Result<DiskSpace> {
-        let stats = rustix::fs::fstatvfs(&self.handle)?;
-        Ok(DiskSpace { total_bytes: stats.f_blocks * stats.f_frsize, free_bytes: stats.f_bavail * stats.f_frsize })
-    }
-
-    /// A child forked a moment ago shares the descriptor, and would hold the lock past a mere close.
-    pub fn release(&self) {
-        self.handle.unlock().ok();
-    }
-}
 
 pub struct UringDisk(pub Arc<DirLock>);
 
@@ -92,12 +35,12 @@ fn plain(error: glommio::GlommioError<()>) -> io::Error {
 
 impl Disk for UringDisk {
     fn path(&self) -> &Path {
-        &self.0.path
+        self.0.path()
     }
 
     fn open<'a>(&'a self, name: &'a str, how: Open) -> Io<'a, Box<dyn DiskFile>> {
         Box::pin(async move {
-            let (path, mut options) = (self.0.path.join(name), OpenOptions::new());
+            let (path, mut options) = (self.path().join(name), OpenOptions::new());
             options
                 .read(true)
                 .write(how != Open::Read)
@@ -121,12 +64,12 @@ impl Disk for UringDisk {
     }
 
     fn rename<'a>(&'a self, from: &'a str, to: &'a str) -> Io<'a, ()> {
-        let (from, to) = (self.0.path.join(from), self.0.path.join(to));
+        let (from, to) = (self.path().join(from), self.path().join(to));
         self.blocking(|_| fs::rename(from, to))
     }
 
     fn remove<'a>(&'a self, name: &'a str) -> Io<'a, ()> {
-        let path = self.0.path.join(name);
+        let path = self.path().join(name);
         self.blocking(|_| fs::remove_file(path))
     }
 

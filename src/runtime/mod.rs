@@ -5,6 +5,7 @@
 
 mod clock;
 mod cores;
+mod dir_lock;
 mod disk;
 mod executor;
 mod load;
@@ -20,7 +21,8 @@ use std::time::Duration;
 
 pub use clock::{Clock, SystemClock};
 pub use cores::choose_cores;
-pub use disk::{DirLock, UringDisk};
+pub use dir_lock::{DirAccess, DirLock, LOCK_FILE};
+pub use disk::UringDisk;
 pub use executor::spawn_executor;
 use futures_util::future::LocalBoxFuture;
 pub use load::Load;

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use futures_util::FutureExt;
 use rustix::io::Errno;
 
-use super::DirLock;
+use super::{DirAccess, DirLock};
 use crate::model::error::Result;
 use crate::storage::{ALIGNMENT, Dir, Disk, DiskFile, DiskSpace, Io, Open};
 
@@ -18,8 +18,8 @@ pub struct PlainDisk(DirLock);
 
 impl PlainDisk {
     /// Locks the directory at `path`, which is made if it is missing, and runs `work` on it.
-    pub fn run<T>(path: &Path, work: impl AsyncFnOnce(&Dir) -> Result<T>) -> Result<T> {
-        let dir = Dir::new(Rc::new(Self(DirLock::acquire(path)?)));
+    pub fn run<T>(path: &Path, access: DirAccess, work: impl AsyncFnOnce(&Dir) -> Result<T>) -> Result<T> {
+        let dir = Dir::new(Rc::new(Self(DirLock::acquire(path, access)?)));
         work(&dir).now_or_never().expect("every call to this disk has finished when it returns")
     }
 }

@@ -90,7 +90,7 @@ impl Copy {
         assert_eq!(check.json()["losses"], report["losses"]);
         let (after, kept) = (files_in(&self.data()), report["originals"].as_str().map(|it| self.0.path().join(it)));
         let kept = kept.map(|folder| files_in(&folder)).unwrap_or_default();
-        for (name, bytes) in before.iter().filter(|(name, _)| *name != "reserve") {
+        for (name, bytes) in before.iter().filter(|(name, _)| *name != "reserve" && *name != "lock") {
             assert!([&after, &kept].iter().any(|files| files.get(name) == Some(bytes)), "{name} was not kept");
         }
         tolva(self.0.path(), &["check"]).exits(0, &["sound"]);
@@ -151,7 +151,7 @@ fn audit(broker: &Broker, report: &Value) {
 fn damage_each_file(damage: impl Fn(&Copy, &str, &mut Rng)) {
     let mut damaged_kinds = BTreeSet::new();
     for seed in 0..std::env::var("TOLVA_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap()) {
-        for (number, name) in (0..).zip(ORIGINAL.files.keys().filter(|name| *name != "reserve")) {
+        for (number, name) in (0..).zip(ORIGINAL.files.keys().filter(|name| *name != "reserve" && *name != "lock")) {
             let copy = Copy::new();
             println!("round {seed}: {name}");
             damage(&copy, name, &mut Rng::with_seed(seed << 16 | number));

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::support::{Process, Server, assert_mentions, serve, without_io_uring};
+use crate::support::{Process, Server, assert_mentions, serve, tolva, without_io_uring};
 
 const ANY_PORT: [&str; 2] = ["--http", "127.0.0.1:0"];
 
@@ -66,6 +66,24 @@ fn locked_data_directory_is_left_to_its_broker() {
     second.args(ANY_PORT).arg("--data-dir").arg(first.data_dir());
     assert_refuses(&mut second, 1, &["locked by another broker", "choose another directory"]);
     first.get("/readyz").ok();
+}
+
+/// Two NFS mounts are two directories to `flock`, and share only their regular files, as hard links do.
+#[test]
+fn directory_that_shares_only_its_files_with_a_broker_is_locked() {
+    let first = Server::start();
+    let other_mount = TempDir::new().unwrap();
+    for file in first.data_dir().read_dir().unwrap().map(Result::unwrap) {
+        std::fs::hard_link(file.path(), other_mount.path().join(file.file_name())).unwrap();
+    }
+    assert_refuses(
+        serve(other_mount.path()).args(ANY_PORT).args(["--data-dir", "."]),
+        1,
+        &["locked by another broker"],
+    );
+    for command in ["check", "repair"] {
+        tolva(other_mount.path(), &[command, "--data-dir", "."]).exits(1, &["locked by another broker"]);
+    }
 }
 
 #[test]

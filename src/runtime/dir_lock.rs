@@ -1,0 +1,107 @@
+//! The lock on a data directory.
+//!
+//! There are two locks, both `flock`. One is on the directory itself, so it cannot be lost by deleting a file. The other
+//! is on a regular file that is open for writing, which is the only kind that NFS shares between hosts. The kernel
+//! releases both when the process ends, however it ends.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::storage::DiskSpace;
+
+pub const LOCK_FILE: &str = "lock";
+
+/// What the holder of a lock will do in the directory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum DirAccess {
+    /// Creates nothing, so it works on a read-only copy.
+    #[cfg(feature = "cli")]
+    Read,
+    Write,
+}
+
+pub struct DirLock {
+    path: PathBuf,
+    /// Kept open, so that syncing the directory never needs a new descriptor.
+    directory: File,
+    /// A reader has none if no writer has ever made the file.
+    lock_file: Option<File>,
+}
+
+impl DirLock {
+    /// Creates the directory if it is missing, and locks it.
+    pub fn acquire(path: &Path, access: DirAccess) -> Result<Self> {
+        Self::try_acquire(path, access).map_err(|error| match error {
+            TryLockError::WouldBlock => {
+                let advice = "stop that broker, or choose another directory";
+                let message = format!("the data directory {} is locked by another broker; {advice}", path.display());
+                Error::new(ErrorKind::Locked, message)
+            }
+            TryLockError::Error(error) => {
+                let advice = "choose a directory that this user can write to";
+                let message = format!("cannot use the data directory {}: {error}; {advice}", path.display());
+                Error::new(ErrorKind::Io, message)
+            }
+        })
+    }
+
+    fn try_acquire(path: &Path, access: DirAccess) -> Result<Self, TryLockError> {
+        let path = std::path::absolute(path).map_err(TryLockError::Error)?;
+        let directory = create_directory(&path).map_err(TryLockError::Error)?;
+        directory.try_lock()?;
+        let lock_file = open_lock_file(&path, access).map_err(TryLockError::Error)?;
+        match &lock_file {
+            Some(file) if access == DirAccess::Write => file.try_lock()?,
+            Some(file) => file.try_lock_shared()?,
+            None => {}
+        }
+        Ok(Self { path, directory, lock_file })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) fn list(&self) -> io::Result<Vec<(String, u64)>> {
+        let describe =
+            |entry: fs::DirEntry| Ok((entry.file_name().to_string_lossy().into_owned(), entry.metadata()?.len()));
+        fs::read_dir(&self.path)?.map(|entry| describe(entry?)).collect()
+    }
+
+    pub(super) fn sync(&self) -> io::Result<()> {
+        self.directory.sync_all()
+    }
+
+    pub(super) fn space(&self) -> io::Result<DiskSpace> {
+        let stats = rustix::fs::fstatvfs(&self.directory)?;
+        Ok(DiskSpace { total_bytes: stats.f_blocks * stats.f_frsize, free_bytes: stats.f_bavail * stats.f_frsize })
+    }
+
+    /// A child forked a moment ago shares the descriptors, and would hold the locks past a mere close.
+    pub fn release(&self) {
+        for file in self.lock_file.iter().chain([&self.directory]) {
+            file.unlock().ok();
+        }
+    }
+}
+
+/// Opens the directory, and first creates it and its parents durably if they are missing.
+fn create_directory(path: &Path) -> io::Result<File> {
+    let missing = path.ancestors().take_while(|ancestor| !ancestor.exists()).count();
+    fs::create_dir_all(path)?;
+    for parent in path.ancestors().skip(1).take(missing) {
+        File::open(parent)?.sync_all()?;
+    }
+    File::open(path)
+}
+
+fn open_lock_file(directory: &Path, access: DirAccess) -> io::Result<Option<File>> {
+    let is_writer = access == DirAccess::Write;
+    match File::options().read(true).write(is_writer).create(is_writer).mode(0o600).open(directory.join(LOCK_FILE)) {
+        Err(error) if !is_writer && error.kind() == io::ErrorKind::NotFound => Ok(None),
+        opened => opened.map(Some),
+    }
+}
