@@ -7,7 +7,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::output::escaped;
+use super::output::{counted, escaped};
 use super::remote::Remote;
 use super::resource::Consent;
 use super::table::{Column, table};
@@ -75,7 +75,7 @@ struct Source {
     #[arg(long, value_parser = format)]
     format: Option<SchemaFormat>,
 
-    /// How it must agree with the version before: backward, forward, full or none
+    /// How it must agree with every earlier version: backward, forward, full or none
     #[arg(short, long, default_value = "backward", value_parser = choice::<Compatibility>)]
     compatibility: Compatibility,
 
@@ -154,7 +154,11 @@ impl Schema {
             }
             Action::Delete { version, consent, .. } => {
                 let which = version.map_or("every schema version".to_owned(), |it| format!("schema version {it}"));
-                consent.ask(&format!("Delete {which} of {name:?}"))?;
+                let asked = match version {
+                    Some(_) => which.clone(),
+                    None => counted(topic.schemas()?.len() as u64, "schema version"),
+                };
+                consent.ask(&format!("Delete {asked} of {name:?}"))?;
                 version.map_or_else(|| topic.delete_schemas(), |version| topic.delete_schema(version))?;
                 remote.report(&json!({"deleted": true}), || format!("deleted {which} of {name:?}"))
             }

@@ -24,7 +24,7 @@ pub struct Schema {
     /// For Protobuf, the message that a body holds. The default is the file's first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
-    /// How it must agree with the version before it.
+    /// How it must agree with the topic's earlier versions.
     #[serde(default)]
     pub compatibility: Compatibility,
 }
@@ -55,16 +55,16 @@ pub enum SchemaFormat {
     Protobuf,
 }
 
-/// How a new version of a schema must agree with the one before it.
+/// How a new version of a schema must agree with the earlier versions that its topic keeps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub enum Compatibility {
-    /// The new version can read what the old one wrote, so consumers upgrade first.
+    /// The new version can read what the earlier ones wrote, so consumers upgrade first.
     #[default]
     Backward,
-    /// The old version can read what the new one writes, so producers upgrade first.
+    /// The earlier versions can read what the new one writes, so producers upgrade first.
     Forward,
     /// Both.
     Full,

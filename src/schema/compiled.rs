@@ -47,4 +47,16 @@ impl Compiled {
             _ => Err(Fault::new("their formats differ")),
         }
     }
+
+    /// Checks that, as the successor of `newest`, this schema gives no new meaning to what `earlier` wrote. It finds
+    /// what [`can_read`](Self::can_read) cannot, since that does not know the order of versions.
+    pub fn keeps_meaning(&self, earlier: &Self, newest: &Self) -> Verdict {
+        match (self, earlier, newest) {
+            (Self::Avro(new), Self::Avro(earlier), Self::Avro(newest)) => new.keeps_meaning(earlier, newest),
+            (Self::Protobuf(new), Self::Protobuf(earlier), Self::Protobuf(newest)) => {
+                new.keeps_meaning(earlier, newest)
+            }
+            _ => Ok(()),
+        }
+    }
 }

@@ -16,6 +16,10 @@ impl Compiled {
         match *self {}
     }
 
+    pub fn keeps_meaning(&self, _: &Self, _: &Self) -> Verdict {
+        match *self {}
+    }
+
     pub fn can_read(&self, _: &Self) -> Verdict {
         match *self {}
     }

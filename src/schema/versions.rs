@@ -5,11 +5,12 @@ use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
+use super::compatibility;
 use super::compiled::Compiled;
 use super::fault::{Fault, Finding};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::limits::{self, MAX_SCHEMA_BYTES, MAX_SCHEMA_VERSIONS};
-use crate::model::schema::{Compatibility, Schema, SchemaVersion};
+use crate::model::schema::{Schema, SchemaVersion};
 
 /// One pointer, since most topics have none.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -84,7 +85,7 @@ impl Schemas {
         };
         let next = Version { source: SchemaVersion { version, schema }, compiled: OnceLock::new() };
         next.compiled()?;
-        newest.map_or(Ok(()), |newest| next.check_follows(topic, newest))?;
+        compatibility::check(topic, &next, self.kept())?;
         Ok(Arc::new(next))
     }
 
@@ -109,7 +110,7 @@ impl Version {
         self.source.version
     }
 
-    fn compiled(&self) -> Result<&Compiled> {
+    pub(super) fn compiled(&self) -> Result<&Compiled> {
         // The parsers are other people's, and a text that makes one panic must not take the broker with it.
         let compile = || {
             let schema = &self.source.schema;
@@ -126,29 +127,6 @@ impl Version {
         }
         let Schema { format, text, message, .. } = &self.source.schema;
         (format, message) == (&other.format, &other.message) && lines(text).eq(lines(&other.text))
-    }
-
-    fn check_follows(&self, topic: &str, old: &Self) -> Result<()> {
-        let backward = ("backward", (self, "the new schema"), (old, "the old one"));
-        let forward = ("forward", (old, "the old schema"), (self, "the new one"));
-        let directions = match self.source.schema.compatibility {
-            Compatibility::Backward => &[backward][..],
-            Compatibility::Forward => &[forward],
-            Compatibility::Full => &[backward, forward],
-            Compatibility::None => &[],
-        };
-        for (direction, (reader, reader_is), (writer, writer_is)) in directions {
-            reader.compiled()?.can_read(writer.compiled()?).map_err(|fault| {
-                let verdict = if fault.finding == Finding::Misfit { "is not" } else { "cannot be shown to be" };
-                let message = format!(
-                    "the schema {verdict} {direction} compatible with version {} of {topic:?}: {fault} (the reader is \
-                     {reader_is}, and the writer {writer_is}); change it, or add it with compatibility \"none\"",
-                    old.number()
-                );
-                Error::new(ErrorKind::Conflict, message)
-            })?;
-        }
-        Ok(())
     }
 }
 

@@ -9,7 +9,9 @@ mod resolution;
 
 use std::collections::BTreeSet;
 
-use super::fault::Verdict;
+use jsonschema::json::cmp;
+
+use super::fault::{Fault, Verdict};
 
 /// A place in [`Avro::types`]. Named types may refer to each other in a circle.
 type Id = usize;
@@ -37,7 +39,7 @@ enum Shape {
     Bytes,
     String,
     Fixed(usize),
-    Enum { symbols: BTreeSet<String>, has_default: bool },
+    Enum { symbols: BTreeSet<String>, default: Option<serde_json::Value> },
     Array(Id),
     Map(Id),
     Union(Vec<Id>),
@@ -66,7 +68,27 @@ impl Avro {
     }
 
     pub fn can_read(&self, writer: &Self) -> Verdict {
-        resolution::check(&self.types, &writer.types)
+        resolution::check(&self.types, &writer.types).map(drop)
+    }
+
+    /// Checks that this schema and `newest` read a datum of `earlier` with the same defaults.
+    pub fn keeps_meaning(&self, earlier: &Self, newest: &Self) -> Verdict {
+        let new = resolution::check(&self.types, &earlier.types);
+        let current = resolution::check(&newest.types, &earlier.types);
+        // Where either cannot read such a datum, there are no two readings to differ.
+        let (Ok(new), Ok(current)) = (new, current) else { return Ok(()) };
+        for (place, new) in &new {
+            if let Some(current) = current.get(place).filter(|current| !cmp::equal(current, new)) {
+                return Err(Fault::new(format_args!(
+                    "{}.{} of that version is read as the default {:.80} now, and would be read as {:.80}",
+                    earlier.types[place.of].names[0],
+                    place.name,
+                    current.to_string(),
+                    new.to_string(),
+                )));
+            }
+        }
+        Ok(())
     }
 }
 

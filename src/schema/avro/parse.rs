@@ -104,7 +104,10 @@ impl Table {
             }
             Schema::Enum(it) => {
                 self.name(id, &it.name, &it.aliases)?;
-                Shape::Enum { symbols: it.symbols.iter().cloned().collect(), has_default: it.default.is_some() }
+                Shape::Enum {
+                    symbols: it.symbols.iter().cloned().collect(),
+                    default: it.default.clone().map(Value::from),
+                }
             }
             Schema::Array(array) => Shape::Array(self.add(&array.items)?),
             Schema::Map(map) => Shape::Map(self.add(&map.types)?),

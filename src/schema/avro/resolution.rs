@@ -1,24 +1,42 @@
-//! The specification's rules of schema resolution, asked of every datum that the writer can write.
+//! The specification's rules of schema resolution, asked of every datum that the writer can write. Changes
+//! that resolve, but give a value another meaning, are refused too.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use serde_json::Value;
 
 use super::{Field, Id, Shape, Type};
 use crate::schema::budget::Budget;
 use crate::schema::fault::{Fault, Verdict};
 
-pub fn check(reader: &[Type], writer: &[Type]) -> Verdict {
-    Resolution { reader, writer, budget: &Budget::new(), seen: HashSet::new() }.resolve(0, 0)
+/// A field that a record of the writer lacks, or a symbol of the writer's enum that the reader lacks.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place<'a> {
+    /// The writer's record or enum.
+    pub of: Id,
+    pub name: &'a str,
 }
 
-struct Resolution<'a> {
+/// The defaults that the reader supplies.
+pub type Defaults<'a> = BTreeMap<Place<'a>, &'a Value>;
+
+pub fn check<'a>(reader: &'a [Type], writer: &'a [Type]) -> Verdict<Defaults<'a>> {
+    let mut defaults = Defaults::new();
+    Resolution { reader, writer, budget: &Budget::new(), seen: HashSet::new(), defaults: &mut defaults }
+        .resolve(0, 0)?;
+    Ok(defaults)
+}
+
+struct Resolution<'a, 'walk> {
     reader: &'a [Type],
     writer: &'a [Type],
-    budget: &'a Budget,
+    budget: &'walk Budget,
     /// The first fault ends the walk, so each of these pairs has passed or is still being looked at.
     seen: HashSet<(Id, Id)>,
+    defaults: &'walk mut Defaults<'a>,
 }
 
-impl Resolution<'_> {
+impl<'a> Resolution<'a, '_> {
     fn resolve(&mut self, reader_id: Id, writer_id: Id) -> Verdict {
         let (reader, writer, budget) = (&self.reader[reader_id], &self.writer[writer_id], self.budget);
         budget.spend(4)?;
@@ -38,29 +56,45 @@ impl Resolution<'_> {
             (Shape::Array(reads), Shape::Array(writes)) | (Shape::Map(reads), Shape::Map(writes)) => {
                 budget.nested(|| self.resolve(*reads, *writes)).map_err(|fault| fault.at('*'))
             }
-            (Shape::Record(reads), Shape::Record(writes)) => budget.nested(|| self.resolve_fields(reads, writes)),
-            (Shape::Enum { symbols: reads, has_default: false }, Shape::Enum { symbols: writes, .. }) => {
+            (Shape::Record(reads), Shape::Record(writes)) => {
+                budget.nested(|| self.resolve_fields(reads, writes, writer_id))
+            }
+            (Shape::Enum { symbols: reads, default }, Shape::Enum { symbols: writes, .. }) => {
                 budget.spend(reads.len() + writes.len())?;
-                match writes.difference(reads).next() {
-                    Some(symbol) => Err(Fault::new(format_args!("the reader's enum has no {symbol}, and no default"))),
-                    None => Ok(()),
+                for symbol in writes.difference(reads) {
+                    let unknown = || Fault::new(format_args!("the reader's enum has no {symbol}, and no default"));
+                    self.defaults.insert(Place { of: writer_id, name: symbol }, default.as_ref().ok_or_else(unknown)?);
                 }
+                Ok(())
             }
             _ => Ok(()),
         }
     }
 
-    fn resolve_fields(&mut self, reads: &[Field], writes: &[Field]) -> Verdict {
-        self.budget.spend(4 * writes.len())?;
-        let written: HashMap<_, _> = writes.iter().map(|field| (&field.name, field.of)).collect();
+    fn resolve_fields(&mut self, reads: &'a [Field], writes: &'a [Field], writer_id: Id) -> Verdict {
+        self.budget.spend(4 * (reads.len() + writes.len()))?;
+        let read: HashSet<_> = reads.iter().map(|field| &field.name).collect();
+        let written: HashMap<_, _> = writes.iter().map(|field| (&field.name, field)).collect();
         for Field { name, aliases, of, default } in reads {
-            self.budget.spend(4 * (1 + aliases.len()))?;
-            let outcome = match [name].into_iter().chain(aliases).find_map(|name| written.get(name)) {
-                Some(writes) => self.resolve(*of, *writes),
-                None if default.is_some() => Ok(()),
-                None => Err(Fault::new("the writer lacks the field, and the reader has no default or alias for it")),
-            };
-            outcome.map_err(|fault| fault.at(name))?;
+            let namesake = written.get(name);
+            let shared_aliases = namesake.map_or(&[][..], |field| &field.aliases);
+            self.budget.spend(aliases.len() * (4 + shared_aliases.len()))?;
+            let aliased =
+                aliases.iter().filter(|it| *it != name && !shared_aliases.contains(it)).find_map(|it| written.get(it));
+            // Some libraries apply an alias before they match names, and others after.
+            if let Some(other) = aliased.filter(|other| namesake.is_some() || read.contains(&other.name)) {
+                let reason =
+                    format!("its alias {} names a field that is still in use, so readers differ on it", other.name);
+                return Err(Fault::new(reason).at(name));
+            }
+            match (namesake.or(aliased), default) {
+                (Some(writes), _) => self.resolve(*of, writes.of).map_err(|fault| fault.at(name))?,
+                (None, Some(default)) => _ = self.defaults.insert(Place { of: writer_id, name }, default),
+                (None, None) => {
+                    let reason = "the writer lacks the field, and the reader has no default or alias for it";
+                    return Err(Fault::new(reason).at(name));
+                }
+            }
         }
         Ok(())
     }
@@ -80,9 +114,10 @@ impl Resolution<'_> {
         let shapes_match = match (&reader.shape, &writer.shape) {
             (Shape::Long | Shape::Float | Shape::Double, Shape::Int)
             | (Shape::Float | Shape::Double, Shape::Long)
-            | (Shape::Double, Shape::Float)
-            | (Shape::Bytes, Shape::String)
-            | (Shape::String, Shape::Bytes) => true,
+            | (Shape::Double, Shape::Float) => true,
+            // The bytes of a logical type, such as a decimal, are not text.
+            (Shape::Bytes, Shape::String) => reader.meaning.is_none(),
+            (Shape::String, Shape::Bytes) => writer.meaning.is_none(),
             (Shape::Fixed(reads), Shape::Fixed(writes)) => reads == writes,
             (reads, writes) => std::mem::discriminant(reads) == std::mem::discriminant(writes),
         };

@@ -29,7 +29,7 @@ pub struct Rates {
 }
 
 impl Rates {
-    pub fn of(Graph { nodes }: &Graph) -> Verdict<Self> {
+    pub fn of(Graph { nodes, .. }: &Graph) -> Verdict<Self> {
         let mut reaches = vec![None; nodes.len()];
         let mut widest = 0;
         for id in 0..nodes.len() {

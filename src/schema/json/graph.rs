@@ -1,13 +1,15 @@
-//! A schema as a graph of subschemas, in the words of draft 2020-12, with references resolved and annotations dropped.
+//! A schema as a graph of subschemas, in the words of draft 2020-12, with references resolved. Of the annotations, only
+//! `default` is kept.
 //!
 //! It is built before the library has checked the schema, so it passes over what is malformed.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use jsonschema::Draft;
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
 
+use crate::schema::budget::Budget;
 use crate::schema::fault::{Fault, Verdict};
 
 const OF_ONE_SCHEMA: &[&str] = &[
@@ -54,6 +56,8 @@ pub type Id = usize;
 pub struct Graph {
     /// The schema itself is the first.
     pub nodes: Vec<Node>,
+    /// Each node's `default`. It is no keyword of the node, since it does not limit values.
+    pub defaults: Vec<Option<Value>>,
 }
 
 /// A subschema's keywords. `true` has none, and `false` is an empty `enum`.
@@ -111,7 +115,20 @@ impl Graph {
         while let Some(&(source, is_embedded)) = builder.reached.get(nodes.len()) {
             nodes.push(builder.node(source, is_embedded)?);
         }
-        Ok(Self { nodes })
+        let defaults = builder.reached.iter().map(|(source, _)| source.get("default").cloned()).collect();
+        Ok(Self { nodes, defaults })
+    }
+
+    /// The `default` of the first of these subschemas that has one, itself or through `$ref` and `allOf`.
+    pub fn default_of(&self, mut pending: VecDeque<Id>, budget: &Budget) -> Verdict<Option<&Value>> {
+        while let Some(id) = pending.pop_front() {
+            budget.spend(1)?;
+            if let Some(default) = &self.defaults[id] {
+                return Ok(Some(default));
+            }
+            pending.extend(self.nodes[id].subschemas("$ref").chain(self.nodes[id].subschemas("allOf")));
+        }
+        Ok(None)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Whether the reader's schema takes every value that the writer's does.
+//! Whether the reader's schema takes every value that the writer's does, with the same defaults for what is left out.
 //!
 //! The writer's is split into cases, and each keyword of the reader's must follow from each case. A keyword that cannot
 //! be reasoned about, such as `pattern` or `not`, passes only if the writer has the very same one.
@@ -25,12 +25,12 @@ const GROUPS: &[&[&str]] = &[
 
 pub fn check(reader: &Graph, writer: &Graph) -> Verdict {
     let assumed = RefCell::default();
-    Inclusion { reader: &reader.nodes, writer: &writer.nodes, budget: Budget::new(), assumed }.includes(0, vec![0])
+    Inclusion { reader, writer, budget: Budget::new(), assumed }.includes(0, vec![0])
 }
 
 struct Inclusion<'a> {
-    reader: &'a [Node],
-    writer: &'a [Node],
+    reader: &'a Graph,
+    writer: &'a Graph,
     budget: Budget,
     /// The questions that are open. A recursive schema meets one again further into the value, where it holds.
     assumed: RefCell<HashSet<(Id, Vec<Id>)>>,
@@ -65,7 +65,7 @@ impl<'a> Inclusion<'a> {
         mut choices: Vec<&'a Argument>,
         judge: &dyn Fn(&Case<'_>) -> Verdict,
     ) -> Verdict {
-        while let Some(part) = pending.pop().map(|id| &self.writer[id]) {
+        while let Some(part) = pending.pop().map(|id| &self.writer.nodes[id]) {
             self.budget.spend(4)?;
             pending.extend(part.subschemas("$ref").chain(part.subschemas("allOf")));
             choices.extend(["anyOf", "oneOf"].iter().filter_map(|keyword| part.0.get(keyword)));
@@ -94,7 +94,7 @@ impl<'a> Inclusion<'a> {
     }
 
     fn takes(&self, id: Id, case: &Case<'_>) -> Verdict {
-        let reader = &self.reader[id];
+        let reader = &self.reader.nodes[id];
         self.budget.spend(4 * (1 + reader.0.len()) * (1 + case.parts.len()))?;
         if self.leaves_out(reader, case)? {
             return Err(Fault::new(format_args!("the writer may send {case}, and the reader does not take it")));
@@ -162,13 +162,35 @@ impl<'a> Inclusion<'a> {
             .flat_map(|part| part.named("properties").keys().map(String::as_str).chain(part.required()));
         let is_listed = case.sends_only_what_it_declares();
         for name in BTreeSet::from_iter(declared.keys().map(String::as_str).chain(of_writer)) {
-            let is_sent = self.requires(case, name)? || !is_listed || case.declares(name);
+            let is_required = self.requires(case, name)?;
+            let is_sent = is_required || !is_listed || case.declares(name);
             if let Some(reads) = declared.get(name).copied().or(rest).filter(|_| is_sent) {
                 self.includes(reads, case.property(Some(name))).map_err(|fault| fault.at(name))?;
+                if !is_required {
+                    self.defaults(reads, case.property(Some(name))).map_err(|fault| fault.at(name))?;
+                }
             }
         }
         // Here the reader would refuse messages that the topic has taken, so the writer's silence counts for nothing.
         rest.map_or(Ok(()), |rest| self.includes(rest, case.property(None)).map_err(|fault| fault.at('*')))
+    }
+
+    /// For a property that the writer may leave out. A side that states no default agrees with any.
+    fn defaults(&self, reader: Id, writers: Vec<Id>) -> Verdict {
+        let reads = self.reader.default_of([reader].into(), &self.budget)?;
+        let writes = self.writer.default_of(writers.into(), &self.budget)?;
+        match reads.zip(writes) {
+            Some((reads, writes)) if !self.are_equal(reads, writes)? => Err(Fault::new(format_args!(
+                "the writer's default is {:.80}, and the reader's is {:.80}",
+                writes.to_string(),
+                reads.to_string()
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    fn are_equal(&self, one: &Value, other: &Value) -> Verdict<bool> {
+        self.budget.spend(1 + size_steps(one) / 8).map(|()| cmp::equal(one, other))
     }
 
     fn items(&self, reader: &Node, case: &Case<'_>) -> Verdict {
@@ -214,7 +236,7 @@ impl<'a> Inclusion<'a> {
 
     /// Whether the reader's subschema is known to take no value of the case.
     fn is_apart(&self, id: Id, case: &Case<'_>) -> Verdict<bool> {
-        let reader = &self.reader[id];
+        let reader = &self.reader.nodes[id];
         self.budget.spend(4)?;
         if self.leaves_out(reader, case)? {
             return Ok(true);
@@ -259,8 +281,15 @@ impl<'a> Inclusion<'a> {
         let mut seen = HashSet::new();
         while let Some((reader, writer)) = pairs.pop() {
             self.budget.spend(4)?;
-            if seen.insert((reader, writer)) && !self.are_alike(&self.reader[reader], &self.writer[writer], &mut pairs)
+            if !seen.insert((reader, writer)) {
+                continue;
+            }
+            if let (Some(reads), Some(writes)) = (&self.reader.defaults[reader], &self.writer.defaults[writer])
+                && !self.are_equal(reads, writes)?
             {
+                return Ok(false);
+            }
+            if !self.are_alike(&self.reader.nodes[reader], &self.writer.nodes[writer], &mut pairs) {
                 return Ok(false);
             }
         }

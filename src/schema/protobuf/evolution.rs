@@ -3,8 +3,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Field, Id, Kind, Message};
-use crate::schema::budget::Budget;
+use super::{Enum, Field, Id, Kind, Message};
+use crate::schema::budget::{BYTES_PER_STEP, Budget};
 use crate::schema::fault::{Fault, Verdict};
 
 pub fn check(reader: &[Message], writer: &[Message]) -> Verdict {
@@ -24,26 +24,42 @@ impl Evolution<'_> {
         if !self.seen.insert((reader, writer)) {
             return Ok(());
         }
-        let (reader, writer) = (&self.reader[reader], &self.writer[writer]);
-        self.budget.spend(4 * (1 + reader.fields.len() + writer.fields.len()))?;
+        let reader = &self.reader[reader];
+        let writer = &self.writer[writer];
+        self.budget.spend(reader.steps() + writer.steps())?;
+        // A Timestamp and a Duration have the same fields. The wrappers share a file, and are compared by their fields.
+        if reader.well_known_file.as_ref().zip(writer.well_known_file.as_ref()).is_some_and(|(one, other)| one != other)
+        {
+            return Err(Fault::new(format_args!("the writer has {}, and the reader has {}", writer.name, reader.name)));
+        }
         if let Some(number) = reader.required.iter().find(|it| writer.required.binary_search(it).is_err()) {
             let fault = Fault::new("the reader requires it, and the writer may leave it out");
             return Err(fault.at(&reader.fields[number].name));
         }
-        let numbers: HashMap<_, _> = writer.fields.iter().map(|(number, field)| (&field.name, number)).collect();
+        let numbers: HashMap<_, _> = writer.members().map(|(number, field)| (&field.name, number)).collect();
         // For each oneof of the reader, the writer's oneof that its fields come from.
         let mut sources = HashMap::new();
-        for (number, reads) in &reader.fields {
+        for (number, reads) in reader.members() {
             let fault = |reason: &str| Err(Fault::new(reason).at(&reads.name));
             if let Some(other) = numbers.get(&reads.name).filter(|other| **other != number) {
                 return fault(&format!("the reader numbers it {number}, and the writer {other}"));
             }
-            let Some(writes) = writer.fields.get(number) else { continue };
+            let Some(writes) = writer.member(*number) else {
+                self.budget.spend(writer.extension_ranges.len())?;
+                if reader.fields.contains_key(number) && writer.extension_ranges.iter().any(|it| it.contains(number)) {
+                    let reason = "the writer leaves its number to extensions, which may be of any type";
+                    return Err(Fault::undecided(reason).at(&reads.name));
+                }
+                continue;
+            };
             let earlier = reads.oneof.and_then(|oneof| sources.insert(oneof, writes.oneof));
             if earlier.is_some_and(|earlier| earlier.is_none() || earlier != writes.oneof) {
                 return fault("the reader has it in a oneof with a field that the writer may set beside it");
             }
             self.field(reads, writes).map_err(|fault| fault.at(&reads.name))?;
+            if !writes.is_repeated && writer.required.binary_search(number).is_err() {
+                self.defaults(reads, writes).map_err(|fault| fault.at(&reads.name))?;
+            }
         }
         Ok(())
     }
@@ -52,18 +68,23 @@ impl Evolution<'_> {
         if writes.is_repeated && !reads.is_repeated {
             return Err(Fault::new("the writer may repeat it, and the reader keeps only one"));
         }
+        if reads.is_map && writes.is_repeated && !writes.is_map {
+            return Err(Fault::new("the writer may repeat a key, and the reader's map keeps only one entry for it"));
+        }
+        if let (Some(reads), Some(writes)) = (reads.kind.as_enum(), writes.kind.as_enum()) {
+            self.enum_names(reads, writes)?;
+        }
         match (&reads.kind, &writes.kind) {
             (Kind::Message(reads), Kind::Message(writes)) | (Kind::Group(reads), Kind::Group(writes)) => {
                 self.budget.nested(|| self.message(*reads, *writes))
             }
             (Kind::ClosedEnum(reads), Kind::ClosedEnum(writes)) => {
-                self.budget.spend(reads.len() + writes.len())?;
-                let unknown = writes.difference(reads).next();
+                let unknown = writes.numbers.difference(&reads.numbers).next();
                 unknown.map_or(Ok(()), |value| Err(Fault::new(format_args!("the reader's enum has no value {value}"))))
             }
             (
-                Kind::Int32 | Kind::Int64 | Kind::OpenEnum,
-                Kind::Bool | Kind::Int32 | Kind::OpenEnum | Kind::ClosedEnum(_),
+                Kind::Int32 | Kind::Int64 | Kind::OpenEnum(_),
+                Kind::Bool | Kind::Int32 | Kind::OpenEnum(_) | Kind::ClosedEnum(_),
             )
             | (Kind::Uint32 | Kind::Uint64, Kind::Bool)
             | (Kind::Int64 | Kind::Uint64, Kind::Uint32)
@@ -74,5 +95,28 @@ impl Evolution<'_> {
                 Err(Fault::new(format_args!("the writer has {}, and the reader has {}", writes.name(), reads.name())))
             }
         }
+    }
+
+    /// A value may be renamed, but a name that both sides have must stand for one number.
+    fn enum_names(&self, reads: &Enum, writes: &Enum) -> Verdict {
+        self.budget.spend(reads.by_name.len() + writes.by_name.len())?;
+        for (name, number) in &reads.by_name {
+            if let Some(other) = writes.by_name.get(name).filter(|other| *other != number) {
+                return Err(Fault::new(format_args!(
+                    "the reader's enum numbers {name} {number}, and the writer's {other}"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// For a field that the writer may leave out. Defaults are not sent, so each side uses its own.
+    fn defaults(&self, reads: &Field, writes: &Field) -> Verdict {
+        self.budget.spend(reads.default.as_ref().map_or(0, String::len) / BYTES_PER_STEP)?;
+        if reads.default == writes.default {
+            return Ok(());
+        }
+        let [reads, writes] = [reads, writes].map(|field| field.default.as_deref().unwrap_or("zero or empty"));
+        Err(Fault::new(format_args!("the writer's default is {writes:.80}, and the reader's is {reads:.80}")))
     }
 }

@@ -5,12 +5,14 @@
 
 mod evolution;
 mod parse;
+mod reuse;
 mod wire;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
-use super::fault::Verdict;
+use super::fault::{Fault, Verdict};
 
 /// A place in [`Protobuf::messages`].
 type Id = usize;
@@ -18,20 +20,42 @@ type Id = usize;
 pub struct Protobuf {
     /// The one that a body holds is the first.
     messages: Vec<Message>,
+    /// The file's top-level messages, if the schema names none and so means the first of them.
+    candidates: Vec<String>,
 }
 
+#[derive(Default)]
 struct Message {
+    name: String,
     fields: BTreeMap<u32, Field>,
     /// The numbers of the required fields, in order.
     required: Vec<u32>,
+    reserved: Vec<Range<u32>>,
+    /// The extensions that the file declares. Versions are compared by them, and bodies are not checked against them.
+    extensions: BTreeMap<u32, Field>,
+    extension_ranges: Vec<Range<u32>>,
+    /// For a well-known type, the file that defines it.
+    well_known_file: Option<String>,
 }
 
 struct Field {
     name: String,
     kind: Kind,
     is_repeated: bool,
+    is_map: bool,
     /// The index of its `oneof`.
     oneof: Option<i32>,
+    /// What the field means when it is left out, unless that is zero or empty. A value has one spelling in all types
+    /// that can read each other.
+    default: Option<String>,
+}
+
+#[derive(PartialEq)]
+struct Enum {
+    /// Aliases share a number.
+    by_name: BTreeMap<String, i32>,
+    numbers: BTreeSet<i32>,
+    reserved: Vec<RangeInclusive<i32>>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -52,15 +76,15 @@ enum Kind {
     String,
     Bytes,
     /// A `proto3` enum, which takes any `int32`.
-    OpenEnum,
-    ClosedEnum(Arc<BTreeSet<i32>>),
+    OpenEnum(Arc<Enum>),
+    ClosedEnum(Arc<Enum>),
     Message(Id),
     Group(Id),
 }
 
 impl Protobuf {
     pub fn new(text: &str, message: Option<&str>) -> Verdict<Self> {
-        parse::messages(text, message).map(|messages| Self { messages })
+        parse::schema(text, message)
     }
 
     pub fn check(&self, body: &[u8]) -> Verdict {
@@ -73,9 +97,44 @@ impl Protobuf {
     pub fn can_read(&self, writer: &Self) -> Verdict {
         evolution::check(&self.messages, &writer.messages)
     }
+
+    /// Checks that, as the successor of `newest`, this schema gives no new meaning to what `earlier` has defined.
+    pub fn keeps_meaning(&self, earlier: &Self, newest: &Self) -> Verdict {
+        let root = &self.messages[0].name;
+        let newest_root = &newest.messages[0].name;
+        if root != newest_root && self.candidates.contains(newest_root) {
+            let fault = Fault::new(format_args!("a body holds {newest_root}, and the file's first message is {root}"));
+            return Err(fault.advise("name the message that a body holds"));
+        }
+        reuse::check(&self.messages, &earlier.messages, &newest.messages)
+    }
+}
+
+impl Message {
+    /// Its fields, and then its extensions.
+    fn members(&self) -> impl Iterator<Item = (&u32, &Field)> {
+        self.fields.iter().chain(&self.extensions)
+    }
+
+    fn member(&self, number: u32) -> Option<&Field> {
+        self.fields.get(&number).or_else(|| self.extensions.get(&number))
+    }
+
+    /// What it costs to go through its members once.
+    fn steps(&self) -> usize {
+        4 * (1 + self.fields.len() + self.extensions.len())
+    }
 }
 
 impl Kind {
+    fn as_enum(&self) -> Option<&Enum> {
+        if let Self::OpenEnum(values) | Self::ClosedEnum(values) = self { Some(values) } else { None }
+    }
+
+    fn as_message(&self) -> Option<Id> {
+        if let Self::Message(id) | Self::Group(id) = self { Some(*id) } else { None }
+    }
+
     fn name(&self) -> &'static str {
         match self {
             Self::Bool => "bool",
@@ -93,7 +152,7 @@ impl Kind {
             Self::Double => "double",
             Self::String => "string",
             Self::Bytes => "bytes",
-            Self::OpenEnum => "open enum",
+            Self::OpenEnum(_) => "open enum",
             Self::ClosedEnum(_) => "closed enum",
             Self::Message(_) => "message",
             Self::Group(_) => "group",

@@ -4,27 +4,28 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use prost_reflect::prost_types::{DescriptorProto, EnumDescriptorProto, FileDescriptorProto};
-use prost_reflect::{EnumDescriptor, FieldDescriptor, FileDescriptor, MessageDescriptor, Syntax};
+use prost_reflect::{
+    EnumDescriptor, ExtensionDescriptor, FieldDescriptor, FileDescriptor, MessageDescriptor, Syntax, Value,
+};
 use protox::Compiler;
 use protox::file::{File, FileResolver, GoogleFileResolver};
 
-use super::{Field, Id, Kind, Message};
+use super::{Enum, Field, Id, Kind, Message, Protobuf};
 use crate::model::limits::MAX_NAME_BYTES;
 use crate::schema::fault::{Fault, Verdict};
 
 const FILE_NAME: &str = "schema.proto";
 
-pub fn messages(text: &str, chosen: Option<&str>) -> Verdict<Vec<Message>> {
+pub fn schema(text: &str, chosen: Option<&str>) -> Verdict<Protobuf> {
+    let file = compile(text)?;
     let mut table = Table::default();
-    table.id_of(root(&compile(text)?, chosen)?);
+    table.id_of(root(&file, chosen)?);
     let mut messages = Vec::new();
     while let Some(descriptor) = table.reached.get(messages.len()).cloned() {
-        let fields = descriptor.fields().map(|field| (field.number(), table.field(&field))).collect();
-        let mut required = Vec::from_iter(descriptor.fields().filter(|it| it.is_required()).map(|it| it.number()));
-        required.sort_unstable();
-        messages.push(Message { fields, required });
+        messages.push(table.message(&descriptor));
     }
-    Ok(messages)
+    let candidates = file.messages().filter(|_| chosen.is_none()).map(|it| it.name().to_owned()).collect();
+    Ok(Protobuf { messages, candidates })
 }
 
 /// The schema itself, and the well-known types that are built into the library. It never opens a file.
@@ -46,15 +47,32 @@ fn compile(text: &str) -> Verdict<FileDescriptor> {
         return Err(Fault::new(format_args!("it imports {import:?}, and files are never read; copy in what it needs")));
     }
     trim_file(&mut file)?;
-    let mut compiler = Compiler::with_file_resolver(Sources(File::from_file_descriptor_proto(file)));
-    let pool = compiler.open_file(FILE_NAME).map_err(fault)?.descriptor_pool();
-    Ok(pool.get_file_by_name(FILE_NAME).expect("the file has just been compiled"))
+    let link = |file| {
+        let mut compiler = Compiler::with_file_resolver(Sources(File::from_file_descriptor_proto(file)));
+        let pool = compiler.open_file(FILE_NAME).map_err(fault)?.descriptor_pool();
+        Ok(pool.get_file_by_name(FILE_NAME).expect("the file has just been compiled"))
+    };
+    // Checking a body needs no extension, so one that does not compile leaves the schema usable.
+    link(file.clone()).or_else(|_| {
+        file.extension.clear();
+        drop_extensions(&mut file.message_type);
+        link(file)
+    })
+}
+
+fn drop_extensions(messages: &mut [DescriptorProto]) {
+    for message in messages {
+        message.extension.clear();
+        drop_extensions(&mut message.nested_type);
+    }
 }
 
 /// Drops what has no bearing on the encoding. Options above all: their values nest without limit, and the library
 /// reads them by recursion.
 fn trim_file(file: &mut FileDescriptorProto) -> Verdict {
-    (file.options, file.service, file.extension) = Default::default();
+    file.options = None;
+    file.service.clear();
+    file.extension.iter_mut().for_each(|field| field.options = None);
     let scope_bytes = file.package().len();
     trim_types(&mut file.message_type, &mut file.enum_type, scope_bytes)
 }
@@ -73,9 +91,8 @@ fn trim_types(messages: &mut [DescriptorProto], enums: &mut [EnumDescriptorProto
         });
     }
     for it in messages {
-        it.extension.clear();
         it.options.iter_mut().for_each(|options| options.uninterpreted_option.clear());
-        it.field.iter_mut().for_each(|field| field.options = None);
+        it.field.iter_mut().chain(&mut it.extension).for_each(|field| field.options = None);
         it.oneof_decl.iter_mut().for_each(|oneof| oneof.options = None);
         it.extension_range.iter_mut().for_each(|range| range.options = None);
         let scope_bytes = scope_bytes + 1 + it.name().len();
@@ -109,17 +126,57 @@ impl Table {
         })
     }
 
-    fn kind_of(&mut self, it: &EnumDescriptor) -> Kind {
-        let kind = || match it.parent_file().syntax() {
-            Syntax::Proto2 => Kind::ClosedEnum(Arc::new(it.values().map(|value| value.number()).collect())),
-            _ => Kind::OpenEnum,
+    fn message(&mut self, message: &MessageDescriptor) -> Message {
+        let mut required = Vec::from_iter(message.fields().filter(|it| it.is_required()).map(|it| it.number()));
+        required.sort_unstable();
+        Message {
+            name: message.name().to_owned(),
+            fields: message.fields().map(|field| (field.number(), self.field(&field))).collect(),
+            required,
+            reserved: message.reserved_ranges().collect(),
+            extensions: message.extensions().map(|field| (field.number(), self.extension(&field))).collect(),
+            extension_ranges: message.extension_ranges().collect(),
+            well_known_file: Some(message.parent_file().name().to_owned()).filter(|name| name != FILE_NAME),
+        }
+    }
+
+    fn field(&mut self, field: &FieldDescriptor) -> Field {
+        Field {
+            name: field.name().to_owned(),
+            kind: self.kind(field.kind(), field.is_group()),
+            is_repeated: field.is_list() || field.is_map(),
+            is_map: field.is_map(),
+            oneof: field.field_descriptor_proto().oneof_index,
+            default: spell_default(&field.default_value()),
+        }
+    }
+
+    fn extension(&mut self, field: &ExtensionDescriptor) -> Field {
+        Field {
+            name: format!("[{}]", field.full_name()),
+            kind: self.kind(field.kind(), field.is_group()),
+            is_repeated: field.is_list(),
+            is_map: false,
+            oneof: None,
+            default: spell_default(&field.default_value()),
+        }
+    }
+
+    fn enum_kind(&mut self, it: &EnumDescriptor) -> Kind {
+        let kind = || {
+            let values = Arc::new(Enum {
+                by_name: it.values().map(|value| (value.name().to_owned(), value.number())).collect(),
+                numbers: it.values().map(|value| value.number()).collect(),
+                reserved: it.reserved_ranges().collect(),
+            });
+            if it.parent_file().syntax() == Syntax::Proto2 { Kind::ClosedEnum(values) } else { Kind::OpenEnum(values) }
         };
         self.enums.entry(it.full_name().to_owned()).or_insert_with(kind).clone()
     }
 
-    fn field(&mut self, field: &FieldDescriptor) -> Field {
+    fn kind(&mut self, declared: prost_reflect::Kind, is_group: bool) -> Kind {
         use prost_reflect::Kind as Declared;
-        let kind = match field.kind() {
+        match declared {
             Declared::Bool => Kind::Bool,
             Declared::Int32 => Kind::Int32,
             Declared::Int64 => Kind::Int64,
@@ -135,11 +192,27 @@ impl Table {
             Declared::Double => Kind::Double,
             Declared::String => Kind::String,
             Declared::Bytes => Kind::Bytes,
-            Declared::Enum(it) => self.kind_of(&it),
-            Declared::Message(it) if field.is_group() => Kind::Group(self.id_of(it)),
+            Declared::Enum(it) => self.enum_kind(&it),
+            Declared::Message(it) if is_group => Kind::Group(self.id_of(it)),
             Declared::Message(it) => Kind::Message(self.id_of(it)),
-        };
-        let oneof = field.field_descriptor_proto().oneof_index;
-        Field { name: field.name().to_owned(), kind, is_repeated: field.is_list() || field.is_map(), oneof }
+        }
     }
+}
+
+/// See [`Field::default`].
+fn spell_default(value: &Value) -> Option<String> {
+    let quoted = |bytes: &[u8]| format!("\"{}\"", bytes.escape_ascii());
+    let spelling = match value {
+        Value::Bool(flag) => u8::from(*flag).to_string(),
+        Value::I32(number) | Value::EnumNumber(number) => number.to_string(),
+        Value::I64(number) => number.to_string(),
+        Value::U32(number) => number.to_string(),
+        Value::U64(number) => number.to_string(),
+        Value::F32(number) => number.to_string(),
+        Value::F64(number) => number.to_string(),
+        Value::String(text) => quoted(text.as_bytes()),
+        Value::Bytes(bytes) => quoted(bytes),
+        Value::Message(_) | Value::List(_) | Value::Map(_) => return None,
+    };
+    Some(spelling).filter(|spelling| !matches!(spelling.as_str(), "0" | "\"\""))
 }

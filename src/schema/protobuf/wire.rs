@@ -67,8 +67,8 @@ impl Wire<'_> {
         let is_in_range = match kind {
             Kind::Bool => varint(input)? <= 1,
             Kind::Uint32 | Kind::Sint32 => u32::try_from(varint(input)?).is_ok(),
-            Kind::Int32 | Kind::OpenEnum => int32(input)?.is_some(),
-            Kind::ClosedEnum(values) => int32(input)?.is_some_and(|value| values.contains(&value)),
+            Kind::Int32 | Kind::OpenEnum(_) => int32(input)?.is_some(),
+            Kind::ClosedEnum(values) => int32(input)?.is_some_and(|value| values.numbers.contains(&value)),
             Kind::String => {
                 let text = delimited(input)?;
                 self.budget.spend(text.len() / BYTES_PER_STEP)?;
@@ -89,10 +89,7 @@ impl Wire<'_> {
             WireType::ThirtyTwoBit => take(input, 4).map(drop),
             WireType::SixtyFourBit => take(input, 8).map(drop),
             WireType::LengthDelimited => delimited(input).map(drop),
-            WireType::StartGroup => {
-                let unknown = Message { fields: Default::default(), required: Vec::new() };
-                self.budget.nested(|| self.message(&unknown, input, Some(number)))
-            }
+            WireType::StartGroup => self.budget.nested(|| self.message(&Message::default(), input, Some(number))),
             WireType::EndGroup => Err(Fault::new("a group ends that has not begun")),
         }
     }

@@ -111,6 +111,8 @@ fn changes() {
         let defining = json!({"name": first, "type": ["null", record("S", &[field("a", kind)])], "default": null});
         of(&[defining, field("again", "S")])
     };
+    let defaulted = |name, default| json!({"name": name, "type": "int", "default": default});
+    let aliased = |name, alias| json!({"name": name, "type": "int", "aliases": [alias]});
     let cases = [
         ("field added with a default", of(&[]), of(&[json!({"name": "a", "type": "int", "default": 1})]), Yes, Yes),
         ("null is a default", of(&[]), of(&[json!({"name": "a", "type": ["null", "int"], "default": null})]), Yes, Yes),
@@ -134,6 +136,11 @@ fn changes() {
         ("unit changed", time("millis"), time("micros"), No("millis"), No("micros")),
         ("logical type added", json!("long"), time("millis"), Yes, Yes),
         ("scale changed", money(2), money(3), No("decimal(9, 2)"), No("decimal(9, 3)")),
+        ("text read as a decimal", json!("string"), money(2), No("decimal"), No("decimal")),
+        ("default that is never used changed", of(&[defaulted("a", 1)]), of(&[defaulted("a", 2)]), Yes, Yes),
+        ("alias of a field that was beside it", of(&[a(), field("b", "int")]), of(&[aliased("b", "a")]), No("at /b: its alias a"), No("at /a")),
+        ("name reused beside its alias", of(&[a()]), of(&[defaulted("a", 0), aliased("b", "a")]), No("at /b: its alias a"), Yes),
+        ("alias kept", of(&[a(), aliased("b", "a")]), of(&[a(), aliased("b", "a"), defaulted("c", 0)]), Yes, Yes),
         ("items widened", json!({"type": "array", "items": "int"}), json!({"type": "array", "items": "long"}), Yes, No("at /*")),
         ("recursive type widened", list("int"), list("long"), Yes, No("at /a")),
         ("changed behind a name", reused("x", "long"), reused("y", "int"), No("at /again/a"), Yes),

@@ -110,6 +110,25 @@ fn changes_to_structure() {
 }
 
 #[test]
+#[rustfmt::skip]
+fn changes_to_defaults() {
+    let holding = |property: Value| json!({"type": "object", "properties": {"a": property}});
+    let with_default = |default: f64| holding(json!({"default": default}));
+    let required = |default| and(with_default(default), "required", json!(["a"]));
+    let behind_a_ref = |default| and(holding(json!({"$ref": "#/$defs/a"})), "$defs", json!({"a": {"default": default}}));
+    let listed = |default| json!({"type": "array", "items": {"anyOf": [with_default(default), {"type": "null"}]}});
+    let beside_patterns = |schema| and(schema, "patternProperties", json!({"^x": true}));
+    assert_changes(&[
+        ("changed", with_default(1.5), with_default(2.5), No("at /a: the writer's default is 1.5, and the reader's is 2.5"), No("default")),
+        ("changed behind a $ref", behind_a_ref(1), behind_a_ref(2), No("at /a"), No("at /a")),
+        ("changed in a list", listed(1.5), listed(2.5), No("at /*/a"), No("at /*/a")),
+        ("moved and respelled", with_default(1.0), behind_a_ref(1), Yes, Yes),
+        ("stated", beside_patterns(holding(json!({}))), beside_patterns(with_default(1.5)), Yes, Yes),
+        ("changed where it is never used", required(1.5), required(2.5), Yes, Yes),
+    ]);
+}
+
+#[test]
 fn comparison_that_would_take_too_long_is_refused() {
     let choice = json!({"anyOf": [{"minimum": 1}, {"minimum": 2}]});
     let (old, new) = (json!({"allOf": vec![choice; 50]}), json!({"minimum": 0}));

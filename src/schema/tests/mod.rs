@@ -1,6 +1,7 @@
 //! Tables of cases for each format: bodies, changes, and what must not hold up or bring down a shard.
 
 mod avro;
+mod histories;
 mod json_bodies;
 mod json_changes;
 mod protobuf;

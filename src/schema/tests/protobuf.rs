@@ -1,4 +1,4 @@
-use super::Judged::{No, Yes};
+use super::Judged::{No, Unknown, Yes};
 use super::{assert_body, assert_change, assert_survives_damage, assert_unusable, with};
 use crate::Schema;
 
@@ -8,7 +8,7 @@ fn proto2(fields: &str) -> Schema {
     Schema::protobuf(format!("syntax = \"proto2\"; message M {{ {fields} }}"))
 }
 
-fn proto3(fields: &str) -> Schema {
+pub fn proto3(fields: &str) -> Schema {
     Schema::protobuf(format!("syntax = \"proto3\"; message M {{ {fields} }}"))
 }
 
@@ -119,4 +119,69 @@ fn changes() {
     for (name, syntax, old, new, backward, forward) in cases {
         assert_change(name, (syntax(old), syntax(new)), backward, forward);
     }
+}
+
+#[test]
+#[rustfmt::skip]
+fn changes_that_parse_and_alter_meaning_are_refused() {
+    let of = |values| format!("optional E e = 1; enum E {{ {values} }}");
+    let with_default = |kind, default| format!("optional {kind} a = 1 [default = {default}];");
+    let extended = |kind| format!("extensions 9; message N {{ extend M {{ optional {kind} x = 9; }} }}");
+    let entries = "repeated E m = 1; message E { string key = 1; bool value = 2; }";
+    let cases: [(_, Syntax, &str, &str, _, _); _] = [
+        ("open enum's numbers swapped", proto3, &of("Z = 0; A = 1; B = 2;"), &of("Z = 0; B = 1; A = 2;"), No("at /e: the reader's enum numbers A 2"), No("numbers A 1")),
+        ("closed enum's numbers swapped", proto2, &of("Z = 0; A = 1; B = 2;"), &of("Z = 0; A = 2; B = 1;"), No("numbers A 2"), No("numbers A 1")),
+        ("value inserted", proto3, &of("Z = 0; A = 1;"), &of("Z = 0; N = 1; A = 2;"), No("numbers A"), No("numbers A")),
+        ("value renamed", proto3, &of("Z = 0; A = 1;"), &of("Z = 0; B = 1;"), Yes, Yes),
+        ("alias added", proto3, &of("Z = 0;"), &of("option allow_alias = true; Z = 0; Y = 0;"), Yes, Yes),
+        ("first value changed", proto2, &of("A = 1; B = 2;"), &of("B = 2; A = 1;"), No("the writer's default is 1, and the reader's is 2"), No("default")),
+        ("first value stated", proto2, &of("A = 1; B = 2;"), "optional E e = 1 [default = A]; enum E { B = 2; A = 1; }", Yes, Yes),
+        ("default changed", proto2, &with_default("int32", "1"), &with_default("int32", "2"), No("at /a: the writer's default is 1"), No("default is 2")),
+        ("text default changed", proto2, &with_default("string", "'EUR'"), &with_default("string", "'USD'"), No("EUR"), No("USD")),
+        ("default added", proto2, "optional bool a = 1;", &with_default("bool", "true"), No("default is zero or empty"), No("default")),
+        ("zero default stated", proto2, "optional double a = 1;", &with_default("double", "0.0"), Yes, Yes),
+        ("default respelled and widened", proto2, &with_default("int32", "16"), &with_default("int64", "0x10"), Yes, No("int64")),
+        ("default kept as bytes", proto2, &with_default("string", "'é'"), &with_default("bytes", "'é'"), Yes, No("bytes")),
+        ("default of a field that was always sent", proto2, "required int32 a = 1;", &with_default("int32", "5"), Yes, No("requires")),
+        ("reserved number used", proto3, "reserved 2 to max;", "bool a = 7;", No("at /a: that version reserves the number 7"), No("reserves")),
+        ("reserved enum number used", proto3, &of("Z = 0; reserved 1;"), &of("Z = 0; A = 1;"), No("A has the number 1"), No("reserves")),
+        ("number reserved", proto3, "bool a = 1;", "reserved 1;", Yes, Yes),
+        ("list made a map", proto3, entries, "map<string, bool> m = 1;", No("may repeat a key"), Yes),
+        ("extension's type changed", proto2, &extended("int32"), &extended("sint32"), No("at /[M.N.x]"), No("sint32")),
+        ("extension made a field", proto2, &extended("int32"), "optional int32 x = 9;", Yes, Yes),
+        ("extension declared", proto2, "extensions 9;", &extended("int32"), Yes, Yes),
+        ("extensions' number taken", proto2, "extensions 9;", "optional int32 x = 9;", Unknown("extensions"), Yes),
+    ];
+    for (name, syntax, old, new, backward, forward) in cases {
+        assert_change(name, (syntax(old), syntax(new)), backward, forward);
+    }
+}
+
+#[test]
+fn well_known_type_is_not_read_as_another() {
+    let holding = |file: &str, name: &str| {
+        let import = format!("import 'google/protobuf/{file}.proto';");
+        Schema::protobuf(format!("syntax = 'proto3'; {import} message M {{ google.protobuf.{name} a = 1; }}"))
+    };
+    let time = (holding("timestamp", "Timestamp"), holding("duration", "Duration"));
+    assert_change("time", time, No("the writer has Timestamp, and the reader has Duration"), No("Duration"));
+    let widened = (holding("wrappers", "Int32Value"), holding("wrappers", "Int64Value"));
+    assert_change("wrapper widened", widened, Yes, No("at /a/value"));
+}
+
+#[test]
+fn message_added_at_the_top_of_the_file_does_not_become_the_body_unnoticed() {
+    let old = Schema::protobuf("message Order { optional int32 id = 1; }");
+    let new = Schema::protobuf("message Line { optional int32 count = 1; } message Order { optional int32 id = 1; }");
+    let unnamed = No("a body holds Order, and the file's first message is Line");
+    assert_change("unnamed", (old.clone(), new.clone()), unnamed, unnamed);
+    assert_change("named", (old.clone(), new.message("Order")), Yes, Yes);
+    assert_change("renamed", (old, Schema::protobuf("message Sale { optional int32 id = 1; }")), Yes, Yes);
+}
+
+#[test]
+fn extension_that_does_not_compile_leaves_the_schema_usable() {
+    let schemas = with(proto2("required bool a = 1; extend Missing { optional bool b = 2; }"));
+    assert_body(&schemas, b"\x08\x01", "");
+    assert_body(&schemas, b"", "at /a");
 }

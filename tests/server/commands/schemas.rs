@@ -27,6 +27,21 @@ fn schema_is_added_enforced_shown_and_deleted() {
 }
 
 #[test]
+fn protobuf_change_that_alters_meaning_is_refused() {
+    let shell = Shell::new();
+    let add = |members: &str, values: &str| {
+        let text = format!("message Job {{ optional State state = 1; {members} }} enum State {{ NEW = 0; {values} }}");
+        shell.pipe(&text, "schema add jobs - --format protobuf")
+    };
+    let values = "PAID = 1; LOST = 2;";
+    add("optional int32 tries = 2 [default = 3];", values).exits(0, &["version 1"]);
+    add("optional int32 tries = 2 [default = 3];", "LOST = 1; PAID = 2;").exits(1, &["at /state", "numbers LOST 1"]);
+    add("optional int32 tries = 2 [default = 5];", values).exits(1, &["at /tries", "default is 3"]);
+    add("reserved 2;", values).exits(0, &["version 2"]);
+    add("optional string note = 2;", values).exits(1, &["at /note", "reserves the number 2"]);
+}
+
+#[test]
 fn file_is_read_however_it_was_saved() {
     let (shell, text) = (Shell::new(), "// é\r\nmessage Job { required int32 id = 1; }\r\n");
     let marked = format!("\u{feff}{text}");

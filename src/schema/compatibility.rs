@@ -1,0 +1,95 @@
+//! Compares a new version with every version that a topic keeps, since a producer may publish under any of them. Schema
+//! registries call this transitive compatibility.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::compiled::Compiled;
+use super::fault::{Fault, Finding, Verdict};
+use super::versions::Version;
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::schema::Compatibility;
+
+#[derive(Clone, Copy)]
+enum Direction {
+    Backward,
+    Forward,
+}
+
+/// Checks that `new` is as compatible as it says with the `kept` versions, which come oldest first.
+pub fn check(topic: &str, new: &Version, kept: &[Arc<Version>]) -> Result<()> {
+    let directions = match new.source.schema.compatibility {
+        Compatibility::Backward => &[Direction::Backward][..],
+        Compatibility::Forward => &[Direction::Forward],
+        Compatibility::Full => &[Direction::Backward, Direction::Forward],
+        Compatibility::None => return Ok(()),
+    };
+    let Some(newest) = kept.last() else { return Ok(()) };
+    let is_unchecked = |version: &&Arc<Version>| version.source.schema.compatibility == Compatibility::None;
+    let last_unchecked = kept.iter().rfind(is_unchecked).map_or(0, |version| version.number());
+    for earlier in kept.iter().rev() {
+        for &direction in directions {
+            // The user has accepted this break already. To report it again would make every later version need "none".
+            if earlier.number() < last_unchecked && direction.compare(newest.compiled()?, earlier.compiled()?).is_err()
+            {
+                continue;
+            }
+            let refusal = Refusal { topic, direction, earlier, newest };
+            let compared = direction.compare(new.compiled()?, earlier.compiled()?);
+            compared.map_err(|fault| refusal.error(&fault, direction.roles()))?;
+            let kept_meaning = new.compiled()?.keeps_meaning(earlier.compiled()?, newest.compiled()?);
+            kept_meaning.map_err(|fault| refusal.error(&fault, ""))?;
+        }
+    }
+    Ok(())
+}
+
+impl Direction {
+    fn compare(self, later: &Compiled, earlier: &Compiled) -> Verdict {
+        match self {
+            Self::Backward => later.can_read(earlier),
+            Self::Forward => earlier.can_read(later),
+        }
+    }
+
+    fn roles(self) -> &'static str {
+        match self {
+            Self::Backward => " (the reader is the new schema, and the writer the old one)",
+            Self::Forward => " (the reader is the old schema, and the writer the new one)",
+        }
+    }
+}
+
+impl fmt::Display for Direction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Backward => "backward",
+            Self::Forward => "forward",
+        })
+    }
+}
+
+/// What the error for a failed comparison names.
+struct Refusal<'a> {
+    topic: &'a str,
+    direction: Direction,
+    earlier: &'a Version,
+    newest: &'a Version,
+}
+
+impl Refusal<'_> {
+    fn error(&self, fault: &Fault, roles: &str) -> Error {
+        let Self { topic, direction, earlier, newest } = self;
+        let verdict = if fault.finding == Finding::Misfit { "is not" } else { "cannot be shown to be" };
+        let number = earlier.number();
+        let deletion = match number == newest.number() {
+            true => String::new(),
+            false => format!("delete version {number} if no producer, consumer or stored message uses it, "),
+        };
+        let message = format!(
+            "the schema {verdict} {direction} compatible with version {number} of {topic:?}: {fault}{roles}; change it, \
+             {deletion}or add it with compatibility \"none\""
+        );
+        Error::new(ErrorKind::Conflict, message)
+    }
+}
