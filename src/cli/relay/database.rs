@@ -20,6 +20,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const SILENCE: Duration = Duration::from_secs(30);
 
 /// It displays as its hosts and its name.
+#[derive(Clone)]
 pub struct Database {
     config: Config,
     tls: Tls,
@@ -60,6 +61,10 @@ impl Database {
         Ok(Self { config, tls })
     }
 
+    pub fn application_name(&self) -> Option<&str> {
+        self.config.get_application_name()
+    }
+
     pub fn connect(&self) -> Result<postgres::Client> {
         self.config.connect(self.tls.connector()?).map_err(|error| {
             let cause = cause(&error);
@@ -67,7 +72,16 @@ impl Database {
                 Some(&SqlState::INVALID_PASSWORD) => "check the user, and the password in the URL or in PGPASSWORD",
                 _ if cause.contains("password missing") => "set PGPASSWORD",
                 _ if cause.contains("not valid for name") => "connect by a name that the certificate has",
-                _ if cause.contains("certificate") => "give the server's CA as sslrootcert=FILE in the URL",
+                _ if cause.contains("UnsupportedCertVersion") || cause.contains("CaUsedAsEndEntity") => {
+                    "give the server a certificate that has a subject alternative name and is not a CA's, or use \
+                     sslmode=verify-ca with its issuer as sslrootcert=FILE"
+                }
+                _ if cause.to_lowercase().contains("expired") && cause.contains("certificate") => {
+                    "renew the server's certificate"
+                }
+                _ if cause.contains("certificate") => {
+                    "give the server's CA, and any intermediate ones, as sslrootcert=FILE in the URL"
+                }
                 _ if cause.contains("TLS") => "set up TLS on the server, or add sslmode=disable to go without",
                 _ => "check the URL, and that PostgreSQL takes connections there",
             };

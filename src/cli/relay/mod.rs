@@ -8,9 +8,18 @@
 //!   overtaken, and a crash leaves at most one row of a key in doubt.
 //! - A row's dedupe key never changes, so whoever sends it again stores nothing. That, and not the lock, is what makes
 //!   two relays safe.
+//!
+//! They hold only if the relay has a session of its own, and can see and delete every row. It checks both, and stops
+//! if either is not so.
 
+mod access;
+mod certificate;
 mod database;
+mod encoding;
+mod failure;
+mod headers;
 mod outbox;
+mod pooler;
 mod publisher;
 mod pump;
 mod row;
@@ -44,6 +53,9 @@ const BROKER_PATIENCE: Duration = Duration::from_mins(10);
 /// Publish the rows of a PostgreSQL outbox table, and delete each once it is confirmed.
 ///
 /// Create the table with `tolva relay --ddl | psql`. Of several relays on one table, one works and the others stand by.
+///
+/// It stops with the cause if row-level security, a trigger or a rule keeps it from reading or deleting every row, or
+/// if it is connected through a pooler in transaction mode.
 ///
 /// SIGINT or SIGTERM stops it once what it has sent is confirmed and deleted. A second one stops it at once.
 #[derive(clap::Args)]
@@ -81,7 +93,7 @@ impl Relay {
         start_logging(LevelFilter::INFO, LogFormat::Text);
         let database = Database::new(self.database.as_deref().unwrap_or_default(), std::env::var_os("PGPASSWORD"))?;
         let location = Location { database, table: self.table, takeover: self.takeover };
-        let outbox = location.open()?;
+        let outbox = location.open().map_err(|failure| location.explain(&failure))?;
         let publisher = Publisher::new(self.remote.connect_with(|client| client.patience(BROKER_PATIENCE))?);
         // Each look also tells PostgreSQL that this relay is alive.
         let poll = self.poll.min(self.takeover / 3);

@@ -1,20 +1,24 @@
-//! A session on the outbox table, and all the SQL that it runs.
+//! A session on the outbox table, and the SQL that reads and changes its rows.
 //!
 //! The lock is the session's own. So a statement that succeeds shows that it was still held when that was sent.
 
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use postgres::Statement;
 use postgres::error::SqlState;
 use postgres::fallible_iterator::FallibleIterator;
 use postgres::types::Type;
+use postgres::{GenericClient, Statement};
 
+use super::access::{Access, Deletes};
 use super::database::{Database, cause};
-use super::row::{Row, RowId};
+use super::encoding::{Encoding, stored_bytes};
+use super::failure::{Failure, Outcome};
+use super::pooler;
+use super::row::{Row, RowId, StoredRow};
 use super::table::{CHANNEL_PREFIX, Table};
 use crate::limits::MAX_BODY_BYTES;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind};
 
 const BATCH_ROWS: usize = 2000;
 /// A batch ends with the row that takes it past this.
@@ -27,8 +31,6 @@ const LOCK_CLASS: i32 = i32::from_be_bytes(*b"tolv");
 const PLANNING: &str =
     "SET enable_seqscan = off; SET enable_sort = off; SET jit = off; SET plan_cache_mode = force_custom_plan";
 
-type Outcome<T> = Result<T, postgres::Error>;
-
 /// All that it takes to open a session.
 pub struct Location {
     pub database: Database,
@@ -38,21 +40,33 @@ pub struct Location {
 
 pub struct Outbox {
     session: postgres::Client,
-    oid: u32,
+    access: Access,
+    encoding: Encoding,
     takeover: Duration,
     /// The session cannot time out before this.
     alive_until: Instant,
     read: Statement,
     delete: Statement,
     hold: Statement,
+    count: Statement,
 }
 
 impl Location {
-    pub fn open(&self) -> Result<Outbox> {
-        Outbox::prepare(self.database.connect()?, self).map_err(|error| self.failed(&error))
+    pub fn open(&self) -> Outcome<Outbox> {
+        let mut session = self.database.connect().map_err(Failure::Connect)?;
+        pooler::check(&mut session, &self.database)?;
+        Outbox::prepare(session, self)
     }
 
-    pub fn failed(&self, error: &postgres::Error) -> Error {
+    pub fn explain(&self, failure: &Failure) -> Error {
+        let error = match failure {
+            Failure::Connect(error) => return error.clone(),
+            Failure::Replaced => return Error::new(ErrorKind::Io, format!("{self} has been replaced")),
+            Failure::Misconfigured(cause) => {
+                return Error::new(ErrorKind::Conflict, format!("cannot use {self}: {cause}"));
+            }
+            Failure::Sql(error) => error,
+        };
         let (kind, advice) = match error.code() {
             Some(&SqlState::UNDEFINED_TABLE | &SqlState::INVALID_SCHEMA_NAME) => {
                 (ErrorKind::NotFound, "; check --table, or create it with the SQL from `tolva relay --ddl`")
@@ -76,14 +90,40 @@ impl Outbox {
     fn prepare(mut session: postgres::Client, Location { table, takeover, .. }: &Location) -> Outcome<Self> {
         // A relay that hangs is either idle, or has left a reply unread.
         let ms = takeover.as_millis();
-        session.batch_execute(&format!("SET idle_session_timeout = {ms}; SET tcp_user_timeout = {ms}; {PLANNING}"))?;
-        let oid = session.query_one("SELECT $1::text::regclass::oid", &[&table.to_string()])?.try_get(0)?;
+        session.batch_execute(&format!(
+            "SET idle_session_timeout = {ms}; SET idle_in_transaction_session_timeout = {ms};
+             SET tcp_user_timeout = {ms}; {PLANNING}"
+        ))?;
+        let access = Access::prepare(&mut session, table)?;
+        access.check(&mut session)?;
+        let read = Self::prepare_read(&mut session, table)?;
+        let these_rows = "id = ANY($1) AND uid::text = ANY($2)";
+        let delete = session.prepare(&format!("DELETE FROM {table} WHERE {these_rows}"))?;
+        let hold = session.prepare(&format!(
+            "UPDATE {table}
+             SET attempts = attempts + 1, error = ($3::text[])[array_position($1, id)],
+                 retry_at = now() + least(0.25 * 2 ^ least(attempts, 7), 30) * interval '1 second'
+             WHERE {these_rows}"
+        ))?;
+        let count = session.prepare(&format!("SELECT count(*) FROM {table} WHERE {these_rows}"))?;
+        let encoding = Encoding::of(&mut session)?;
+        let alive_until = Instant::now();
+        let mut outbox =
+            Self { session, access, encoding, takeover: *takeover, alive_until, read, delete, hold, count };
+        // Privileges are checked only when a statement runs, and a row that cannot be deleted must not be published.
+        outbox.delete(&[])?;
+        outbox.hold(&[])?;
+        Ok(outbox)
+    }
+
+    fn prepare_read(session: &mut postgres::Client, table: &Table) -> Outcome<Statement> {
         let is_binary = *session.prepare(&format!("SELECT body FROM {table}"))?.columns()[0].type_() == Type::BYTEA;
         let body = if is_binary { "body" } else { "body::text" };
-        let bytes = if is_binary { "body" } else { "convert_to(body, 'UTF8')" };
-        let read = session.prepare(&format!(
-            "SELECT id, uid::text, topic, ordering_key, headers, size,
-                    CASE WHEN size <= {MAX_BODY_BYTES} THEN {bytes} END
+        let body_bytes = if is_binary { "body".to_owned() } else { stored_bytes("body") };
+        let texts = ["topic", "ordering_key", "headers"].map(|it| format!("{} AS {it}", stored_bytes(it))).join(", ");
+        Ok(session.prepare(&format!(
+            "SELECT id, uid::text, {texts}, size, {is_binary} AS is_binary,
+                    CASE WHEN size <= {MAX_BODY_BYTES} THEN {body_bytes} END AS body
              FROM (
                  SELECT *, sum(size::bigint + coalesce(octet_length(headers), 0))
                            OVER (ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before
@@ -100,28 +140,15 @@ impl Outbox {
                  ) ready
              ) summed
              WHERE coalesce(before, 0) < {BATCH_BYTES} ORDER BY id"
-        ))?;
-        let these_rows = "id = ANY($1) AND uid::text = ANY($2)";
-        let delete = session.prepare(&format!("DELETE FROM {table} WHERE {these_rows}"))?;
-        let hold = session.prepare(&format!(
-            "UPDATE {table}
-             SET attempts = attempts + 1, error = ($3::text[])[array_position($1, id)],
-                 retry_at = now() + least(0.25 * 2 ^ least(attempts, 7), 30) * interval '1 second'
-             WHERE {these_rows}"
-        ))?;
-        let mut outbox = Self { session, oid, takeover: *takeover, alive_until: Instant::now(), read, delete, hold };
-        // Privileges are checked only when a statement runs, and a row that cannot be deleted must not be published.
-        outbox.delete(&[])?;
-        outbox.hold(&[])?;
-        Ok(outbox)
+        ))?)
     }
 
     /// Takes the table's lock unless another relay has it, and then listens for new rows.
     pub fn try_lock(&mut self) -> Outcome<bool> {
-        let key = (LOCK_CLASS, self.oid.cast_signed());
+        let key = (LOCK_CLASS, self.access.oid().cast_signed());
         let is_taken = self.session.query_one("SELECT pg_try_advisory_lock($1, $2)", &[&key.0, &key.1])?.try_get(0)?;
         if is_taken {
-            self.session.batch_execute(&format!("LISTEN {CHANNEL_PREFIX}{}", self.oid))?;
+            self.session.batch_execute(&format!("LISTEN {CHANNEL_PREFIX}{}", self.access.oid()))?;
         }
         Ok(is_taken)
     }
@@ -137,9 +164,27 @@ impl Outbox {
 
     /// The oldest rows that may go, in order: none of `except_topics`, and none of a key that is held.
     pub fn read(&mut self, except_topics: &[&str]) -> Outcome<Vec<Row>> {
+        let deletes = self.access.check(&mut self.session)?;
         // This read will see whatever they tell of.
         self.session.notifications().iter().count()?;
-        self.session.query(&self.read, &[&except_topics])?.iter().map(Row::read).collect()
+        let stored = self.session.query(&self.read, &[&except_topics])?;
+        let mut stored = stored.iter().map(StoredRow::read).collect::<Result<Vec<_>, _>>()?;
+        self.encoding.convert(&mut self.session, stored.iter_mut().flat_map(StoredRow::texts))?;
+        let rows = Vec::from_iter(stored.into_iter().map(Row::from));
+        if deletes == Deletes::Intercepted && !rows.is_empty() {
+            self.try_deleting(&rows)?;
+        }
+        Ok(rows)
+    }
+
+    /// Fails unless a DELETE, which is rolled back, removes all of these. A row that would stay must not be published.
+    fn try_deleting(&mut self, rows: &[Row]) -> Outcome<()> {
+        let (ids, uids) = columns(rows.iter().map(|row| &row.id));
+        let mut trial = self.session.transaction()?;
+        trial.execute(&self.delete, &[&ids, &uids])?;
+        let left = count(&mut trial, &self.count, &ids, &uids)?;
+        trial.rollback()?;
+        if left == 0 { Ok(()) } else { Err(skips_rows("DELETE leaves rows in the table")) }
     }
 
     /// Whether rows have been announced since the last read, or are within `timeout`.
@@ -151,7 +196,11 @@ impl Outbox {
 
     pub fn delete(&mut self, rows: &[RowId]) -> Outcome<()> {
         let (ids, uids) = columns(rows.iter());
-        self.session.execute(&self.delete, &[&ids, &uids]).map(drop)
+        let deleted = self.session.execute(&self.delete, &[&ids, &uids])?;
+        if deleted < rows.len() as u64 && self.recount(&ids, &uids)? > 0 {
+            return Err(skips_rows("DELETE leaves rows in the table"));
+        }
+        Ok(())
     }
 
     /// Notes why each was refused, and holds it and its key back for a while that doubles with each refusal.
@@ -160,8 +209,27 @@ impl Outbox {
         // A reason may quote the body. Only ASCII without NUL fits every database's encoding.
         let fitted = |it: char| if it.is_ascii() && it != '\0' { it.into() } else { it.escape_default().to_string() };
         let errors = refused.iter().map(|(_, reason)| String::from_iter(reason.chars().map(fitted)));
-        self.session.execute(&self.hold, &[&ids, &uids, &Vec::from_iter(errors)]).map(drop)
+        let updated = self.session.execute(&self.hold, &[&ids, &uids, &Vec::from_iter(errors)])?;
+        if updated < refused.len() as u64 && self.recount(&ids, &uids)? > updated {
+            return Err(skips_rows("UPDATE leaves rows unchanged"));
+        }
+        Ok(())
     }
+
+    /// How many of these the table has, after a statement has missed some. It is no fault if someone has deleted them.
+    fn recount(&mut self, ids: &[i64], uids: &[&str]) -> Outcome<u64> {
+        // A new policy may hide them from the count too.
+        self.access.check(&mut self.session)?;
+        count(&mut self.session, &self.count, ids, uids)
+    }
+}
+
+fn count(session: &mut impl GenericClient, statement: &Statement, ids: &[i64], uids: &[&str]) -> Outcome<u64> {
+    Ok(session.query_one(statement, &[&ids, &uids])?.try_get::<_, i64>(0)?.cast_unsigned())
+}
+
+fn skips_rows(symptom: &str) -> Failure {
+    Failure::Misconfigured(format!("{symptom}; remove the trigger or rule that cancels it"))
 }
 
 fn columns<'a>(rows: impl Iterator<Item = &'a RowId>) -> (Vec<i64>, Vec<&'a str>) {

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::failure::{Failure, Outcome};
 use super::outbox::{Location, Outbox};
 use super::publisher::{Outcomes, Publisher};
 use super::row;
@@ -32,15 +33,16 @@ impl Pump {
         Self { location, publisher, poll, is_stopping, published: 0, reconnect_pause: TICK }
     }
 
-    /// Runs until it is stopped, and returns how many rows it has published.
+    /// Runs until it is stopped or finds the database misconfigured. Returns how many rows it has published.
     pub fn run(mut self, outbox: Outbox) -> Result<u64> {
         let mut session = Ok(outbox);
         loop {
-            session = session.and_then(|mut outbox| {
-                self.work(&mut outbox).map(|()| outbox).map_err(|error| self.location.failed(&error))
-            });
-            let Some(error) = session.as_ref().err().filter(|_| !self.is_stopping()) else { break };
-            tracing::warn!("{error}; connecting again");
+            session = session.and_then(|mut outbox| self.work(&mut outbox).map(|()| outbox));
+            let Err(failure) = &session else { break };
+            if self.is_stopping() || matches!(failure, Failure::Misconfigured(_)) {
+                break;
+            }
+            tracing::warn!("{}; connecting again", self.location.explain(failure));
             self.rest(self.reconnect_pause);
             self.reconnect_pause = SLOWEST_RECONNECT.min(self.reconnect_pause * 2);
             session = self.location.open();
@@ -49,7 +51,7 @@ impl Pump {
     }
 
     /// Succeeds only once it is stopped.
-    fn work(&mut self, outbox: &mut Outbox) -> Result<(), postgres::Error> {
+    fn work(&mut self, outbox: &mut Outbox) -> Outcome<()> {
         self.wait_for_lock(outbox)?;
         while !self.is_stopping() {
             self.catch_up(outbox)?;
@@ -67,7 +69,7 @@ impl Pump {
         Ok(())
     }
 
-    fn wait_for_lock(&mut self, outbox: &mut Outbox) -> Result<(), postgres::Error> {
+    fn wait_for_lock(&mut self, outbox: &mut Outbox) -> Outcome<()> {
         let mut is_standing_by = false;
         while !self.is_stopping() {
             // What an earlier session left unrecorded does not wait for the lock, or its holder would send it again.
@@ -84,13 +86,13 @@ impl Pump {
         Ok(())
     }
 
-    fn catch_up(&mut self, outbox: &mut Outbox) -> Result<(), postgres::Error> {
+    fn catch_up(&mut self, outbox: &mut Outbox) -> Outcome<()> {
         self.publisher.outcomes.catch_up();
         record(&mut self.publisher.outcomes, outbox).map(|deleted| self.published += deleted)
     }
 
     /// Returns after `poll` at the latest, since a NOTIFY can be lost and a held row comes due without one.
-    fn wait_for_work(&mut self, outbox: &mut Outbox) -> Result<(), postgres::Error> {
+    fn wait_for_work(&mut self, outbox: &mut Outbox) -> Outcome<()> {
         let started = Instant::now();
         while let Some(left) = self.poll.checked_sub(started.elapsed()) {
             if outbox.wait_for_rows(left.min(TICK))? || self.publisher.outcomes.catch_up() || self.is_stopping() {
@@ -100,19 +102,28 @@ impl Pump {
         Ok(())
     }
 
-    fn finish(self, session: Result<Outbox>) -> Result<u64> {
+    fn finish(self, session: Outcome<Outbox>) -> Result<u64> {
+        let misconfiguration = match &session {
+            Err(failure @ Failure::Misconfigured(_)) => Some(self.location.explain(failure)),
+            _ => None,
+        };
         let (mut outcomes, unconfirmed) = self.publisher.close();
-        let mut attempt = |outbox: Result<Outbox>| record(&mut outcomes, &mut outbox.ok()?).ok();
+        let mut attempt = |outbox: Outcome<Outbox>| record(&mut outcomes, &mut outbox.ok()?).ok();
         // The session may have timed out while the last confirms were waited for.
         let deleted = attempt(session).or_else(|| attempt(self.location.open())).unwrap_or(0);
-        match unconfirmed + outcomes.confirmed.len() {
-            0 => Ok(self.published + deleted),
-            in_doubt => {
-                let rows = counted(in_doubt as u64, "row");
-                let advice = "start a relay within the topics' dedupe window, and none will be stored twice";
-                let message = format!("stopped with {rows} sent and not deleted; {advice}");
-                Err(Error::new(ErrorKind::Unreachable, message))
+        let in_doubt = unconfirmed + outcomes.confirmed.len();
+        if in_doubt == 0 {
+            return misconfiguration.map_or(Ok(self.published + deleted), Err);
+        }
+        let rows = counted(in_doubt as u64, "row");
+        let advice = "start a relay within the topics' dedupe window, and none will be stored twice";
+        let message = format!("stopped with {rows} sent and not deleted; {advice}");
+        match misconfiguration {
+            Some(error) => {
+                tracing::warn!("{message}");
+                Err(error)
             }
+            None => Err(Error::new(ErrorKind::Unreachable, message)),
         }
     }
 
@@ -129,7 +140,7 @@ impl Pump {
 }
 
 /// Tells the table what became of its rows, and returns how many are done. What it could not tell is kept.
-fn record(Outcomes { confirmed, refused, .. }: &mut Outcomes, outbox: &mut Outbox) -> Result<u64, postgres::Error> {
+fn record(Outcomes { confirmed, refused, .. }: &mut Outcomes, outbox: &mut Outbox) -> Outcome<u64> {
     if !refused.is_empty() {
         outbox.hold(refused)?;
         for (row, reason) in refused.iter().take(LOGGED_REFUSALS) {

@@ -2,10 +2,10 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use serde_json::{Map, Value};
-
+use super::encoding::Text;
+use super::headers;
 use crate::limits::{MAX_BODY_BYTES, check_size};
-use crate::{Error, Header, HeaderValue, Message, Result};
+use crate::{Error, Message, Result};
 
 /// Names a row for good. After a restore or a failover, its `id` alone may be another row's.
 #[derive(Clone)]
@@ -24,22 +24,85 @@ pub struct Row {
 /// Rows that must be stored one after the other. It is never empty.
 pub type Lane = VecDeque<Row>;
 
-impl Row {
+/// A row as the table stores it.
+pub struct StoredRow {
+    id: RowId,
+    topic: Text,
+    ordering_key: Option<Text>,
+    headers: Option<Text>,
+    body_bytes: usize,
+    body: Body,
+}
+
+enum Body {
+    /// It is null, or too large to have been read.
+    Absent,
+    Binary(Vec<u8>),
+    Text(Text),
+}
+
+impl StoredRow {
     /// From the columns that the outbox reads.
     pub fn read(columns: &postgres::Row) -> Result<Self, postgres::Error> {
-        let id = RowId { id: columns.try_get(0)?, uid: columns.try_get(1)? };
-        let (topic, ordering_key): (_, Option<String>) = (columns.try_get(2)?, columns.try_get(3)?);
-        let (headers, body_bytes, body): (_, i32, Option<Vec<u8>>) =
-            (columns.try_get(4)?, columns.try_get(5)?, columns.try_get(6)?);
-        let headers = check_size("the body", body_bytes as usize, MAX_BODY_BYTES).and_then(|()| parse_headers(headers));
-        let message = headers.map(|headers| {
-            let message = body.map_or_else(Message::null, Message::new).dedupe_key(format!("{}:{}", id.id, id.uid));
-            let message = ordering_key.iter().fold(message, Message::ordering_key);
-            headers.into_iter().fold(message, |message, (name, value)| message.header(name, value))
-        });
-        Ok(Self { id, topic, ordering_key, message })
+        let text = |column| columns.try_get::<_, Option<Vec<u8>>>(column).map(|bytes| bytes.map(Text::new));
+        let body = match columns.try_get::<_, Option<Vec<u8>>>("body")? {
+            None => Body::Absent,
+            Some(bytes) if columns.try_get("is_binary")? => Body::Binary(bytes),
+            Some(bytes) => Body::Text(Text::new(bytes)),
+        };
+        Ok(Self {
+            id: RowId { id: columns.try_get("id")?, uid: columns.try_get("uid")? },
+            topic: Text::new(columns.try_get("topic")?),
+            ordering_key: text("ordering_key")?,
+            headers: text("headers")?,
+            body_bytes: columns.try_get::<_, i32>("size")? as usize,
+            body,
+        })
     }
 
+    /// Its values that must be converted to UTF-8 before it becomes a [`Row`].
+    pub fn texts(&mut self) -> impl Iterator<Item = &mut Text> {
+        let body = if let Body::Text(text) = &mut self.body { Some(text) } else { None };
+        [Some(&mut self.topic), self.ordering_key.as_mut(), self.headers.as_mut(), body].into_iter().flatten()
+    }
+
+    fn into_message(self) -> Result<Message> {
+        let utf8 = |column: &str, text: Text| {
+            let advice = "correct it, or use a bytea body for binary data";
+            text.into_utf8()
+                .ok_or_else(|| Error::invalid(format!("the {column} column has bytes with no UTF-8 form; {advice}")))
+        };
+        utf8("topic", self.topic)?;
+        check_size("the body", self.body_bytes, MAX_BODY_BYTES)?;
+        let mut message = match self.body {
+            Body::Absent => Message::null(),
+            Body::Binary(bytes) => Message::new(bytes),
+            Body::Text(text) => Message::new(utf8("body", text)?),
+        };
+        if let Some(key) = self.ordering_key {
+            message = message.ordering_key(utf8("ordering_key", key)?);
+        }
+        if let Some(json) = self.headers {
+            for (name, value) in headers::parse(&utf8("headers", json)?)? {
+                message = message.header(name, value);
+            }
+        }
+        Ok(message.dedupe_key(format!("{}:{}", self.id.id, self.id.uid)))
+    }
+}
+
+impl From<StoredRow> for Row {
+    fn from(stored: StoredRow) -> Self {
+        Self {
+            id: stored.id.clone(),
+            topic: stored.topic.to_string_lossy(),
+            ordering_key: stored.ordering_key.as_ref().map(Text::to_string_lossy),
+            message: stored.into_message(),
+        }
+    }
+}
+
+impl Row {
     pub fn message(&self) -> Result<&Message> {
         self.message.as_ref().map_err(Error::clone)
     }
@@ -59,33 +122,4 @@ pub fn into_lanes(rows: Vec<Row>) -> Vec<Lane> {
         }
     }
     lanes
-}
-
-fn parse_headers(json: Option<&str>) -> Result<Vec<Header>> {
-    match json.map_or(Ok(Value::Null), serde_json::from_str) {
-        Ok(Value::Null) => Ok(Vec::new()),
-        Ok(Value::Object(fields)) => Ok(named_values(fields)),
-        Ok(_) => Err(Error::invalid("headers must be an object, such as {\"trace\": \"a41f\"}")),
-        Err(error) => Err(Error::invalid(format!("headers: {error}"))),
-    }
-}
-
-fn named_values(fields: Map<String, Value>) -> Vec<Header> {
-    fields.into_iter().map(|(name, value)| (name, header_value(value))).collect()
-}
-
-fn header_value(json: Value) -> HeaderValue {
-    match json {
-        Value::Null => HeaderValue::Null,
-        Value::Bool(value) => value.into(),
-        Value::Number(number) => match (number.as_i64(), number.as_f64().filter(|_| number.is_f64())) {
-            (Some(whole), _) => whole.into(),
-            (None, Some(float)) => float.into(),
-            // A float would lose its last digits.
-            (None, None) => number.to_string().into(),
-        },
-        Value::String(text) => text.into(),
-        Value::Array(values) => HeaderValue::List(values.into_iter().map(header_value).collect()),
-        Value::Object(fields) => HeaderValue::Table(named_values(fields)),
-    }
 }

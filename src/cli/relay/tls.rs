@@ -12,14 +12,17 @@ use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::certificate::BasicCertificate;
 use crate::{Error, Result, tls};
 
+#[derive(Clone)]
 pub struct Tls {
     negotiation: SslMode,
     check: Check,
 }
 
 /// What the server's certificate must show.
+#[derive(Clone)]
 enum Check {
     Nothing,
     /// That a CA in this file issued it.
@@ -94,10 +97,14 @@ impl ServerCertVerifier for AnyName {
         _ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        if let Some(roots) = &self.roots {
-            let certificate = ParsedCertificate::try_from(certificate)?;
-            verify_server_cert_signed_by_trust_anchor(&certificate, roots, intermediates, now, self.algorithms.all)?;
-        }
+        let Some(roots) = &self.roots else { return Ok(ServerCertVerified::assertion()) };
+        let by_chain = ParsedCertificate::try_from(certificate).and_then(|parsed| {
+            verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, self.algorithms.all)
+        });
+        by_chain.or_else(|error| match BasicCertificate::parse(certificate) {
+            Some(basic) => basic.check_issuer(&roots.roots, now, &self.algorithms),
+            None => Err(error),
+        })?;
         Ok(ServerCertVerified::assertion())
     }
 
@@ -107,7 +114,10 @@ impl ServerCertVerifier for AnyName {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+        match BasicCertificate::parse(certificate) {
+            Some(basic) => basic.verify_tls12_signature(message, signature, &self.algorithms),
+            None => verify_tls12_signature(message, certificate, signature, &self.algorithms),
+        }
     }
 
     fn verify_tls13_signature(
@@ -116,7 +126,10 @@ impl ServerCertVerifier for AnyName {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        match BasicCertificate::parse(certificate) {
+            Some(basic) => basic.verify_tls13_signature(message, signature, &self.algorithms),
+            None => verify_tls13_signature(message, certificate, signature, &self.algorithms),
+        }
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -1,8 +1,12 @@
 //! `tolva relay` between a real PostgreSQL and a real broker. Run it with `tests/interop/run postgres`.
 
+mod access;
+mod certificates;
 mod connecting;
 mod crashes;
+mod encodings;
 mod outages;
+mod poolers;
 mod refusals;
 mod rig;
 mod rows;

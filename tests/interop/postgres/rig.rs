@@ -31,9 +31,13 @@ pub struct Rig {
 impl Rig {
     /// With an empty table, `outbox`.
     pub fn new() -> Self {
+        Self::with_encoding("UTF8")
+    }
+
+    pub fn with_encoding(encoding: &str) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let database = format!("test_{}", COUNT.fetch_add(1, Ordering::Relaxed));
-        administer(&format!("CREATE DATABASE {database}"));
+        administer(&format!("CREATE DATABASE {database} TEMPLATE template0 ENCODING '{encoding}'"));
         let url = format!("{}/{database}", from_suite("DATABASE_URL").rsplit_once('/').unwrap().0);
         let server = Server::start_with(&["--unix", "t.sock"]);
         let broker_url = format!("unix:{}", server.data_dir().with_file_name("t.sock").display());
@@ -76,6 +80,11 @@ impl Rig {
         let relay = self.spawn_relay(flags);
         logs(&relay, "relaying");
         relay
+    }
+
+    /// The ids of the rows that the outbox holds.
+    pub fn left(&mut self) -> Vec<i64> {
+        self.sql.query_one("SELECT ARRAY(SELECT id FROM outbox ORDER BY id)", &[]).unwrap().get(0)
     }
 
     /// Commits these, each a topic, a key and a body, at once.
@@ -124,6 +133,13 @@ pub fn insert(session: &mut impl GenericClient, (topic, key, body): (&str, &str,
 #[track_caller]
 pub fn logs(process: &Process, text: &str) {
     eventually(text, || process.log().contains(text).then_some(()));
+}
+
+/// Waits for a relay to stop by itself, and asserts that its log has each of `parts`.
+#[track_caller]
+pub fn assert_stops(mut relay: Process, parts: &[&str]) {
+    assert_eq!(relay.exit_code(), Some(1));
+    support::assert_mentions(&relay.log(), parts);
 }
 
 /// All that a topic holds, partition by partition.

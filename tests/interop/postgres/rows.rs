@@ -27,6 +27,20 @@ fn a_row_becomes_a_message_with_its_key_and_typed_headers() {
 }
 
 #[test]
+fn a_number_in_a_header_keeps_its_digits() {
+    let mut rig = Rig::new();
+    let events = rig.topic("events", TopicConfig::default());
+    let headers = r#"{"ids": [-123456789012345678901234567890], "ratio": 0.21291890726713458}"#;
+    rig.run(&format!("INSERT INTO outbox (topic, headers) VALUES ('events', '{headers}')"));
+    let _relay = rig.relay(&[]);
+    rig.wait_until_left(&[]);
+
+    let message = &messages(&events)[0];
+    assert_eq!(message.header("ids"), Some(HeaderValue::List(vec!["-123456789012345678901234567890".into()])));
+    assert_eq!(message.header("ratio"), Some(0.212_918_907_267_134_58.into()));
+}
+
+#[test]
 fn tables_of_any_body_type_share_a_topic_though_their_ids_are_the_same() {
     let mut rig = Rig::new();
     let events = rig.topic("events", TopicConfig::default());

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# `tolva relay` against a real PostgreSQL.
+# `tolva relay` against a real PostgreSQL, and through a real PgBouncer.
 #
 #   tests/interop/run postgres                       the tests, and the outbox example
 #   tests/interop/run postgres FILTER...             some of the tests
@@ -7,6 +7,8 @@
 
 # shellcheck source=tests/interop/postgres/cluster.sh
 source tests/interop/postgres/cluster.sh
+# shellcheck source=tests/interop/postgres/pgbouncer.sh
+source tests/interop/postgres/pgbouncer.sh
 
 sql() {
     "$postgres_bin/psql" --no-psqlrc --quiet --set ON_ERROR_STOP=1 "$DATABASE_URL" "$@"
@@ -40,6 +42,7 @@ if [ "${1:-}" = rate ]; then
 else
     # No test crashes the database.
     start_postgres "fsync = off"
+    use_pgbouncer
     cargo test --locked --test postgres -- "$@"
     [ $# != 0 ] || cargo run --locked --quiet --example outbox
 fi

@@ -1,0 +1,23 @@
+//! Why work on a database session has ended.
+
+use crate::Error;
+
+pub type Outcome<T> = Result<T, Failure>;
+
+pub enum Failure {
+    /// No session could be opened. The relay tries again.
+    Connect(Error),
+    /// A statement failed, or the session was lost. The relay connects again.
+    Sql(postgres::Error),
+    /// The table's name has passed to another table, which has its own lock. The relay connects again.
+    Replaced,
+    /// The database is set up so that the relay would miss rows, repeat them, or disturb other clients. The relay stops.
+    /// The text has the cause and the fix.
+    Misconfigured(String),
+}
+
+impl From<postgres::Error> for Failure {
+    fn from(error: postgres::Error) -> Self {
+        Self::Sql(error)
+    }
+}

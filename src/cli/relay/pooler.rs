@@ -1,0 +1,75 @@
+//! Detects a pooler that shares PostgreSQL's sessions between its clients, as PgBouncer does in transaction mode.
+//!
+//! The relay's lock, settings and LISTEN would stay on such sessions for other clients to find. So this check comes
+//! first, and uses only queries that leave nothing behind. A pooler does not report its mode, so the check observes it:
+//! a connection that has a session of its own always reaches that session, and no other connection does.
+
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use postgres::{Client, SimpleQueryMessage, SimpleQueryRow};
+
+use super::database::Database;
+use super::failure::{Failure, Outcome};
+
+/// One would do for a single pooler. Behind a load balancer, one of them must reach the relay's own pooler.
+const PROBES: usize = 24;
+/// A pooler in session mode that has no session to spare keeps a probe waiting.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Fails if `connection` has no PostgreSQL session of its own.
+pub fn check(connection: &mut Client, database: &Database) -> Outcome<()> {
+    if is_direct(connection, database)? {
+        return Ok(());
+    }
+    let own = session_id(connection)?;
+    for _ in 0..PROBES {
+        let other = probe(database);
+        if other.as_ref() == Some(&own) || session_id(connection)? != own {
+            return Err(shared_session());
+        }
+        if other.is_none() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+pub fn shared_session() -> Failure {
+    let cause = "a pooler in transaction or statement mode shares the relay's session with other clients";
+    Failure::Misconfigured(format!("{cause}; connect to PostgreSQL directly, or through a pool in session mode"))
+}
+
+/// Whether PostgreSQL has read this connection's own startup message. A pooler sends its own, and then uses SET.
+fn is_direct(connection: &mut Client, database: &Database) -> Outcome<bool> {
+    let sql = "SELECT setting FROM pg_settings WHERE name = 'application_name' AND source = 'client'";
+    Ok(first_row(connection, sql)?.is_some_and(|row| row.get(0) == database.application_name()))
+}
+
+/// The session that a new connection reaches, or `None` if it reaches none in time.
+fn probe(database: &Database) -> Option<String> {
+    let database = database.clone();
+    let (sender, receiver) = mpsc::channel();
+    // The driver cannot abandon a query. The thread ends when the pooler answers or closes the connection.
+    thread::spawn(move || {
+        let session = database.connect().ok().and_then(|mut connection| session_id(&mut connection).ok());
+        sender.send(session).ok();
+    });
+    receiver.recv_timeout(PROBE_TIMEOUT).ok().flatten()
+}
+
+/// The start time tells apart the servers of a URL that has several hosts.
+fn session_id(connection: &mut Client) -> Outcome<String> {
+    let row =
+        first_row(connection, "SELECT pg_backend_pid() || ' ' || extract(epoch FROM pg_postmaster_start_time())")?;
+    Ok(row.as_ref().and_then(|row| row.get(0)).unwrap_or_default().to_owned())
+}
+
+/// By the simple protocol, since a prepared statement would stay on the session.
+fn first_row(connection: &mut Client, sql: &str) -> Outcome<Option<SimpleQueryRow>> {
+    Ok(connection.simple_query(sql)?.into_iter().find_map(|message| match message {
+        SimpleQueryMessage::Row(row) => Some(row),
+        _ => None,
+    }))
+}
