@@ -87,8 +87,8 @@ impl Refusal<'_> {
             false => format!("delete version {number} if no producer, consumer or stored message uses it, "),
         };
         let message = format!(
-            "the schema {verdict} {direction} compatible with version {number} of {topic:?}: {fault}{roles}; change it, \
-             {deletion}or add it with compatibility \"none\""
+            "the schema {verdict} {direction} compatible with version {number} of {topic:?}: {fault}{roles}; change \
+             it, {deletion}or add it with compatibility \"none\""
         );
         Error::new(ErrorKind::Conflict, message)
     }

@@ -8,7 +8,7 @@ use super::failure::{Failure, Outcome};
 use super::pooler;
 use super::table::Table;
 
-/// The policies that apply to the current role, and for each of their two expressions whether it is the constant `true`.
+/// The policies that apply to the current role, and whether each of their expressions is the constant `true`.
 /// Role 0 is PUBLIC. A policy with no WITH CHECK uses its USING in that place.
 const POLICIES: &str = "
     SELECT polname::text AS name, polcmd::text AS command, polpermissive AS is_permissive,
@@ -16,7 +16,8 @@ const POLICIES: &str = "
            pg_get_expr(coalesce(polwithcheck, polqual), polrelid) = 'true' AS with_check
     FROM pg_policy
     WHERE polrelid = $1
-      AND EXISTS (SELECT FROM unnest(polroles) role WHERE CASE role WHEN 0 THEN true ELSE pg_has_role(role, 'USAGE') END)";
+      AND EXISTS (SELECT FROM unnest(polroles) role
+                  WHERE CASE role WHEN 0 THEN true ELSE pg_has_role(role, 'USAGE') END)";
 
 /// An expression that a row must pass for one of the relay's statements to work on it.
 struct Requirement {
@@ -57,7 +58,8 @@ impl Access {
         let status = session.prepare(&format!(
             "SELECT oid, pg_backend_pid() AS pid, row_security_active(oid) AS has_row_security,
                     relkind = 'v'
-                    OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = class.oid AND tgtype & 8 <> 0 AND tgtype & 66 <> 0)
+                    OR EXISTS (SELECT FROM pg_trigger
+                               WHERE tgrelid = class.oid AND tgtype & 8 <> 0 AND tgtype & 66 <> 0)
                     OR EXISTS (SELECT FROM pg_rewrite WHERE ev_class = class.oid AND ev_type = '4') AS is_intercepted
              FROM pg_class class WHERE oid = {name}::regclass"
         ))?;

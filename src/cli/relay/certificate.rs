@@ -1,5 +1,5 @@
-//! Server certificates that libpq accepts and rustls cannot check. PostgreSQL's manual makes both kinds: X.509 version 1,
-//! and self-signed with the CA flag.
+//! Server certificates that libpq accepts and rustls cannot check. PostgreSQL's manual makes both kinds: X.509
+//! version 1, and self-signed with the CA flag.
 //!
 //! No chain is built and no name is checked here. The issuer must itself be one of the trusted certificates.
 

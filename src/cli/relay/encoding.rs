@@ -1,7 +1,7 @@
 //! Converts the text of rows from the database's encoding to UTF-8.
 //!
-//! If PostgreSQL converted it as part of a read, one invalid byte would fail the whole read. So a read returns the bytes
-//! as they are stored, and a value that cannot be converted affects only its own row.
+//! If PostgreSQL converted it as part of a read, one invalid byte would fail the whole read. So a read returns the
+//! bytes as they are stored, and a value that cannot be converted affects only its own row.
 
 use postgres::Client;
 use postgres::error::SqlState;

@@ -4,7 +4,7 @@
 //! first, and uses only queries that leave nothing behind. A pooler does not report its mode, so the check observes it:
 //! a connection that has a session of its own always reaches that session, and no other connection does.
 
-use std::sync::mpsc;
+use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use super::failure::{Failure, Outcome};
 /// One would do for a single pooler. Behind a load balancer, one of them must reach the relay's own pooler.
 const PROBES: usize = 24;
 /// A pooler in session mode that has no session to spare keeps a probe waiting.
-const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Fails if `connection` has no PostgreSQL session of its own.
 pub fn check(connection: &mut Client, database: &Database) -> Outcome<()> {
@@ -24,13 +24,19 @@ pub fn check(connection: &mut Client, database: &Database) -> Outcome<()> {
         return Ok(());
     }
     let own = session_id(connection)?;
+    let mut is_probing = true;
     for _ in 0..PROBES {
-        let other = probe(database);
-        if other.as_ref() == Some(&own) || session_id(connection)? != own {
+        let probe = is_probing.then(|| start_probe(database));
+        let answer = || probe.as_ref()?.recv_timeout(PROBE_TIMEOUT).ok();
+        let early = answer();
+        if session_id(connection)? != own {
             return Err(shared_session());
         }
-        if other.is_none() {
-            break;
+        // A busy pooler in transaction mode serves its clients in turn, so it has served the probe by now.
+        match early.or_else(answer) {
+            Some(other) if other == own => return Err(shared_session()),
+            Some(_) => {}
+            None => is_probing = false,
         }
     }
     Ok(())
@@ -47,16 +53,17 @@ fn is_direct(connection: &mut Client, database: &Database) -> Outcome<bool> {
     Ok(first_row(connection, sql)?.is_some_and(|row| row.get(0) == database.application_name()))
 }
 
-/// The session that a new connection reaches, or `None` if it reaches none in time.
-fn probe(database: &Database) -> Option<String> {
+/// Opens a new connection, and sends the session that it reaches, if any.
+fn start_probe(database: &Database) -> Receiver<String> {
     let database = database.clone();
     let (sender, receiver) = mpsc::channel();
     // The driver cannot abandon a query. The thread ends when the pooler answers or closes the connection.
     thread::spawn(move || {
-        let session = database.connect().ok().and_then(|mut connection| session_id(&mut connection).ok());
-        sender.send(session).ok();
+        if let Some(session) = database.connect().ok().and_then(|mut connection| session_id(&mut connection).ok()) {
+            sender.send(session).ok();
+        }
     });
-    receiver.recv_timeout(PROBE_TIMEOUT).ok().flatten()
+    receiver
 }
 
 /// The start time tells apart the servers of a URL that has several hosts.

@@ -73,10 +73,9 @@ impl Avro {
 
     /// Checks that this schema and `newest` read a datum of `earlier` with the same defaults.
     pub fn keeps_meaning(&self, earlier: &Self, newest: &Self) -> Verdict {
-        let new = resolution::check(&self.types, &earlier.types);
-        let current = resolution::check(&newest.types, &earlier.types);
         // Where either cannot read such a datum, there are no two readings to differ.
-        let (Ok(new), Ok(current)) = (new, current) else { return Ok(()) };
+        let Ok(new) = resolution::check(&self.types, &earlier.types) else { return Ok(()) };
+        let Ok(current) = resolution::check(&newest.types, &earlier.types) else { return Ok(()) };
         for (place, new) in &new {
             if let Some(current) = current.get(place).filter(|current| !cmp::equal(current, new)) {
                 return Err(Fault::new(format_args!(

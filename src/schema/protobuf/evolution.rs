@@ -116,7 +116,8 @@ impl Evolution<'_> {
         if reads.default == writes.default {
             return Ok(());
         }
-        let [reads, writes] = [reads, writes].map(|field| field.default.as_deref().unwrap_or("zero or empty"));
+        let reads = reads.default.as_deref().unwrap_or("zero or empty");
+        let writes = writes.default.as_deref().unwrap_or("zero or empty");
         Err(Fault::new(format_args!("the writer's default is {writes:.80}, and the reader's is {reads:.80}")))
     }
 }

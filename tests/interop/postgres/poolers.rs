@@ -105,6 +105,22 @@ fn transaction_pooling_is_detected_when_connections_are_spread_over_two_poolers(
 }
 
 #[test]
+fn transaction_pooling_is_detected_when_another_client_keeps_the_pool_busy() {
+    let mut rig = Rig::new();
+    let pooler = PgBouncer::start(&rig, "pool_mode = transaction\nmax_db_connections = 1");
+    let relay_url = pooler.url();
+    let mut client = postgres::Client::connect(&relay_url, NoTls).unwrap();
+    // Each query outlasts the relay's first wait for a probe. The loop ends when the pooler does.
+    let load = std::thread::spawn(move || while client.batch_execute("SELECT pg_sleep(2.5)").is_ok() {});
+    rig.wait_until(
+        "EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep')",
+    );
+    assert_stops(Process::spawn(&mut rig.command(&[&relay_url])), &["pooler", "session mode"]);
+    drop(pooler);
+    load.join().unwrap();
+}
+
+#[test]
 fn the_relay_works_through_a_pooler_in_session_mode_even_if_it_gets_the_only_session() {
     for limit in ["", "max_db_connections = 1", "max_client_conn = 1"] {
         let mut rig = Rig::new();
