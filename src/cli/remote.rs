@@ -84,7 +84,14 @@ impl Remote {
         }
         let listeners = self.connect()?.call("GET", LISTENERS, &Value::Null)?;
         let http = self.find(&listeners, "http")?;
-        self.check_same(&listeners, &self.listeners_at(&http)?, &http).map(|()| http)
+        let found = self.listeners_at(&http).map_err(|error| match error.kind() {
+            // A socket's path gives no host name, and a certificate is seldom made for the address that is bound.
+            ErrorKind::Unreachable if self.url().starts_with("unix:") && has_tls(&http) => {
+                Error::new(error.kind(), format!("{error} as https://HOST:PORT, with a name that its certificate has"))
+            }
+            _ => error,
+        })?;
+        self.check_same(&listeners, &found, &http).map(|()| http)
     }
 
     /// Prints the outcome for a script or for a person.
@@ -108,6 +115,12 @@ impl Remote {
         });
         let missing = || Error::new(ErrorKind::Unsupported, format!("{} has no {scheme}:// listener", self.url()));
         let ((scheme, bound), given) = (bound.ok_or_else(missing)?, self.url());
+        // A proxy may add TLS to one listener alone. The other would get the credentials and the messages in the clear.
+        if has_tls(given) && !has_tls(scheme) {
+            let advice = "give an address that reaches it with TLS as --url, or start the server with --tls-cert";
+            let message = format!("{given} has TLS, but this command needs the {scheme}:// listener, which has none");
+            return Err(Error::new(ErrorKind::Unreachable, format!("{message}; {advice}")));
+        }
         let is_local_view = bound.ip().is_unspecified() || bound.ip().is_loopback();
         let given = given.parse::<Uri>().ok().filter(|_| is_local_view && !given.starts_with("unix:"));
         Ok(match given.as_ref().and_then(Uri::host) {
@@ -159,7 +172,7 @@ impl Remote {
     fn agent(&self, url: &str) -> Result<Agent> {
         // A proxy that is set for the internet should not see a broker's data.
         let mut config = Agent::config_builder().proxy(None).http_status_as_error(false).max_redirects(0);
-        if url.to_ascii_lowercase().starts_with("https:") {
+        if has_tls(url) {
             let roots = tls::authorities(self.login.ca_file.as_deref())?;
             let roots = RootCerts::from(roots.iter().map(|root| Certificate::from_der(root).to_owned()));
             config = config.tls_config(
@@ -170,6 +183,43 @@ impl Remote {
     }
 }
 
+/// Takes a URL, or its scheme alone.
+fn has_tls(url: &str) -> bool {
+    let scheme = url.split_once("://").map_or(url, |(scheme, _)| scheme);
+    ["https", "tolvas"].iter().any(|secure| scheme.eq_ignore_ascii_case(secure))
+}
+
 fn json_in(mut body: Body) -> Option<Value> {
     serde_json::from_slice(&body.read_to_vec().ok()?).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, Command, FromArgMatches};
+    use serde_json::json;
+
+    use super::*;
+
+    fn find(given: &str, bound: &str, scheme: &str) -> Result<String> {
+        let matches = Remote::augment_args(Command::new("tolva")).get_matches_from(["tolva", "--url", given]);
+        Remote::from_arg_matches(&matches).unwrap().find(&json!({"urls": [bound]}), scheme)
+    }
+
+    #[test]
+    fn url_with_tls_never_leads_to_a_listener_without_it() {
+        for (given, bound, scheme) in [
+            ("HTTPS://broker.example", "tolva://0.0.0.0:7681", "tolva"),
+            ("tolvas://broker.example:1", "http://127.0.0.1:7680", "http"),
+        ] {
+            assert!(find(given, bound, scheme).unwrap_err().to_string().contains("which has none"));
+        }
+        assert_eq!(
+            find("https://broker.example", "tolvas://0.0.0.0:7681", "tolva").unwrap(),
+            "tolvas://broker.example:7681"
+        );
+        assert_eq!(
+            find("http://broker.example", "tolva://0.0.0.0:7681", "tolva").unwrap(),
+            "tolva://broker.example:7681"
+        );
+    }
 }

@@ -105,3 +105,11 @@ fn handshake_that_never_comes_is_dropped_and_wrong_files_stop_the_start() {
         assert_mentions(&refused.log(), &[cause]);
     }
 }
+
+#[test]
+fn backup_through_a_unix_socket_says_which_url_to_give_if_the_certificate_is_refused() {
+    let (directory, mut process) = start(&["--unix", "t.sock"]);
+    process.address("https");
+    let ran = tolva(directory.path(), &["backup", "saved", "--url", "unix:t.sock"]);
+    ran.exits(4, &["--url as https://HOST:PORT"]);
+}
