@@ -23,6 +23,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} refuses publishes because its disk is full."
 
+      # It has no `for`: expiry is paused for only ten minutes.
+      - alert: TolvaClockLeap
+        expr: tolva_clock_leap_seconds > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The clock of {{ $labels.instance }} has leapt {{ $value | humanizeDuration }} forward."
+
       # Producers are held back from about two thirds.
       - alert: TolvaMemoryHigh
         expr: tolva_memory_used_bytes / tolva_memory_budget_bytes > 0.6

@@ -81,6 +81,10 @@ impl Broker {
         })
     }
 
+    pub(super) fn has_everywhere(&self, right: Right) -> bool {
+        self.access.0.as_deref().is_none_or(|rights| rights.may_enter(&self.namespace) && rights.has_for_all(right))
+    }
+
     /// For what holds every message of every name space.
     pub(super) fn require_everything(&self) -> Result<()> {
         self.check(|rights| {

@@ -11,15 +11,15 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use futures_util::future::try_join_all;
 
-use super::catalog::Writer;
+use super::catalog::{ClockWatcher, Writer};
 use super::directory::{Directory, TopicState};
 use super::transactions::{self, Registry};
 use super::{Broker, Core, mover};
 use crate::model::error::{ErrorKind, Result};
 use crate::model::ids::{Epoch, GroupId, TopicId};
 use crate::partition::Boot;
-use crate::shard::{Shard, Shared, Sizes, SlotSpec};
-use crate::storage::{Catalog, CatalogFile, Commons, Dir, FileName, Generation};
+use crate::shard::{Recovery, Shard, Shared, Sizes};
+use crate::storage::{Catalog, CatalogFile, Commons, Dir, FileName, FreshIds, Generation};
 
 type Files = BTreeMap<FileName, u64>;
 
@@ -31,20 +31,27 @@ pub fn start(shared: &Arc<Shared>, seed: u64) -> impl Future<Output = Result<Bro
 
 async fn start_on(shard: &Rc<Shard>, shared: &Arc<Shared>, seed: u64) -> Result<Broker> {
     // Ids start from the time, so that another broker's, or a wiped directory's, are not given out again.
-    let first_id = shared.wall_time().0;
+    let first_id = shared.clock.wall_time().0;
     let blank = Generation {
         epoch: Epoch(0),
         shards: 0,
         salt: seed,
         next_topic: TopicId(first_id),
         next_group: GroupId(first_id),
+        is_restored: false,
     };
-    let (catalog, files) = match shard.dir() {
+    let (mut catalog, files) = match shard.dir() {
         Some(dir) => read_catalog(dir, blank).await?,
         None => (Catalog { generation: blank, ..Catalog::default() }, Files::new()),
     };
+    let slash_namespace = catalog.migrate_slash_namespace();
+    let fresh_ids = catalog.generation.is_restored.then(|| FreshIds::at(shared.clock.wall_time(), &catalog));
+    if let Some(fresh_ids) = fresh_ids {
+        fresh_ids.apply_to(&mut catalog);
+    }
     let old = catalog.generation;
-    let new = Generation { epoch: Epoch(old.epoch.0 + 1), shards: shared.shard_count() as u32, ..old };
+    let new =
+        Generation { epoch: Epoch(old.epoch.0 + 1), shards: shared.shard_count() as u32, is_restored: false, ..old };
     let boot = Boot { epoch: new.epoch, seed: seed.rotate_left(32) ^ old.salt };
 
     let (mut directory, mut specs) =
@@ -55,14 +62,16 @@ async fn start_on(shard: &Rc<Shard>, shared: &Arc<Shared>, seed: u64) -> Result<
         state.specs().for_each(|spec| specs[spec.port.shard()].push(spec));
         directory.put(state);
     }
-    let files = Arc::new(files);
-    try_join_all(
-        specs.into_iter().enumerate().map(|(index, specs)| recover(shared, index, specs, boot, (old, files.clone()))),
-    )
-    .await?;
+    let recovery = Arc::new(Recovery { boot, old, files, fresh_ids, slash_namespace });
+    let recover = |(index, specs)| {
+        let recovery = recovery.clone();
+        shared.run(index, move |shard| async move { shard.recover(specs, &recovery).await })
+    };
+    let logged_times = try_join_all(specs.into_iter().enumerate().map(recover)).await?;
+    let clock = ClockWatcher::start(shared, catalog.clock, logged_times).await?;
 
     let file = match shard.dir() {
-        Some(dir) => Some(commit_generation(shard, shared, dir, &directory, new).await?),
+        Some(dir) => Some(commit_generation(shard, shared, dir, &directory, &clock, new).await?),
         None => None,
     };
     let (changes, inbox) = flume::unbounded();
@@ -85,6 +94,7 @@ async fn start_on(shard: &Rc<Shard>, shared: &Arc<Shared>, seed: u64) -> Result<
             generation: new,
             boot,
             commons: Commons::default(),
+            clock,
             deletions: 0,
         }
         .run(inbox),
@@ -103,21 +113,12 @@ async fn read_catalog(dir: &Dir, blank: Generation) -> Result<(Catalog, Files)> 
     Ok((Catalog { generation: blank, ..Catalog::default() }, files))
 }
 
-fn recover(
-    shared: &Arc<Shared>,
-    index: usize,
-    specs: Vec<SlotSpec>,
-    boot: Boot,
-    (old, files): (Generation, Arc<Files>),
-) -> impl Future<Output = Result<()>> {
-    shared.run(index, move |shard| async move { shard.recover(specs, boot, old, &files).await })
-}
-
 async fn commit_generation(
     shard: &Rc<Shard>,
     shared: &Arc<Shared>,
     dir: &Dir,
     directory: &Directory,
+    clock: &ClockWatcher,
     new: Generation,
 ) -> Result<CatalogFile> {
     // The reserve is what makes room for the new generation on a full disk. The rest is what a failed start left.
@@ -137,7 +138,7 @@ async fn commit_generation(
     };
     let in_use: BTreeSet<FileName> =
         try_join_all((0..shared.shard_count()).map(start_storage)).await?.into_iter().flatten().collect();
-    let file = CatalogFile::rewrite(dir, directory.records(), new).await?;
+    let file = CatalogFile::rewrite(dir, directory.records().chain([clock.record()]), new).await?;
 
     for name in dir.list().await?.into_keys() {
         if name != FileName::Catalog && name.epoch() != Some(new.epoch) && !in_use.contains(&name) {

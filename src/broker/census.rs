@@ -15,11 +15,13 @@ use super::Broker;
 use super::directory::{Directory, Key, TopicState};
 use super::transactions::NAMESPACE as INTERNAL_NAMESPACE;
 use crate::model::error::Result;
+use crate::model::ids::GroupId;
 use crate::model::stats::{GroupStats, TopicStats};
 use crate::model::time::Time;
-use crate::partition::Partition;
+use crate::partition::{Partition, Stall};
 use crate::runtime::Host;
 use crate::shard::{Call, Shard};
+use crate::storage::GroupRecord;
 
 /// How many topics, or how many partitions' groups, are looked at before the core's other work has its turn.
 const STEP: usize = 128;
@@ -124,13 +126,19 @@ async fn count_on(shard: Rc<Shard>, index: usize, page: Arc<[Arc<TopicState>]>) 
 async fn learn_ages(page: &[Arc<TopicState>], counts: &[Count]) {
     let ageless = page.iter().zip(counts).flat_map(|(state, count)| count.ageless.iter().map(move |at| (state, *at)));
     let ask = |(state, (partition, group)): (&Arc<TopicState>, (usize, usize))| {
-        let id = state.groups[group].0.id;
-        state.ports[partition]
-            .call(Call { group: Some(id), ..Call::default() }, move |it, now| it.oldest_visible_age_ms(id, now))
+        let record = &state.groups[group].0;
+        let id = record.id;
+        let age_ms = age_reader(record);
+        let call = Call { group: Some(id).filter(|_| !record.is_position()), ..Call::default() };
+        state.ports[partition].call(call, move |it, now| age_ms(it, id, now))
     };
     for batch in Vec::from_iter(ageless).chunks(STEP) {
         join_all(batch.iter().copied().map(ask)).await;
     }
+}
+
+fn age_reader(group: &GroupRecord) -> fn(&mut Partition, GroupId, Time) -> Result<u64, Stall> {
+    if group.is_position() { Partition::position_age_ms } else { Partition::oldest_visible_age_ms }
 }
 
 impl Count {
@@ -139,9 +147,10 @@ impl Count {
         count.groups.resize_with(state.groups.len(), GroupStats::default);
         for (at, (group, _)) in state.groups.iter().enumerate() {
             // The catalog's page may be a moment older or newer than the partition.
-            if partition.has_group(group.id) {
-                count.groups[at] = partition.group_counts(group.id);
-                match partition.oldest_visible_age_ms(group.id, now) {
+            if group.is_position() || partition.has_group(group.id) {
+                let counts = if group.is_position() { Partition::position_counts } else { Partition::group_counts };
+                count.groups[at] = counts(partition, group.id);
+                match age_reader(group)(partition, group.id, now) {
                     Ok(age_ms) => count.groups[at].oldest_visible_age_ms = age_ms,
                     Err(_) => count.ageless.push((partition.id().index as usize, at)),
                 }

@@ -207,3 +207,28 @@ impl Consumer {
         self.queue().settle(partition, [Settlement { offset, token, verdict }]).map(Confirm::new)
     }
 }
+
+/// How a consumer's connection or channel ended.
+#[cfg(feature = "server")]
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Disconnect {
+    /// The client closed it, or the server did for a reason of its own.
+    Clean,
+    /// The client may have died of a message.
+    Lost,
+}
+
+#[cfg(feature = "server")]
+impl Consumer {
+    /// Returns the deliveries that a client left unsettled, given oldest first.
+    ///
+    /// A client that was lost had plausibly started on the oldest, so that one uses an attempt and can become a dead
+    /// letter. The others may only have been prefetched, and use none.
+    pub(crate) fn return_unsettled(&self, receipts: &[Receipt], disconnect: Disconnect) {
+        let (failed, untouched) = receipts.split_at(usize::from(disconnect == Disconnect::Lost).min(receipts.len()));
+        let nack = Nack::retry().delay(Duration::ZERO).reason("its consumer's connection was lost");
+        // These fail only if the queue or the broker has gone, and the leases with it.
+        self.settle_all(failed, &Verdict::Nack(nack.into())).ok();
+        self.settle_all(untouched, &Verdict::Release).ok();
+    }
+}

@@ -50,9 +50,13 @@ impl Group {
         paging::check_page_size(max_messages)?;
         self.await_arrivals().await?;
         let Some(queue) = self.dead_letter_queue()? else { return Ok(MessagePage::default()) };
-        paging::browse(&queue.topic().state_owned().ports, queue.id(), from, max_messages, |letter| {
-            is_from(letter, self.id())
-        })
+        paging::browse(
+            &queue.topic().state_owned().ports,
+            paging::Unsettled::By(queue.id()),
+            from,
+            max_messages,
+            |letter| is_from(letter, self.id()),
+        )
         .await
     }
 
@@ -109,6 +113,9 @@ impl Group {
 
     /// Waits for the moves that are pending now. Returns whether they finished in time.
     async fn await_moves(&self, patience: Duration) -> Result<bool> {
+        if self.is_position() {
+            return Ok(true);
+        }
         let (id, mut last) = (self.id(), None);
         let has_moved = move |partition: &mut Partition, _| {
             let last = *last.get_or_insert_with(|| partition.last_move(id));

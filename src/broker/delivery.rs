@@ -9,7 +9,7 @@ use super::confirm::Confirm;
 use crate::model::error::Result;
 use crate::model::receipt::{Nack, Receipt, Verdict};
 use crate::model::stored::StoredMessage;
-use crate::model::time::{Time, to_ms};
+use crate::model::time::{WallTime, to_ms};
 use crate::partition::{Offer, Settlement};
 use crate::shard::DeliveryQueue;
 
@@ -39,7 +39,12 @@ impl Delivery {
         self.offer.attempt
     }
 
-    pub(crate) fn first_attempt_at(&self) -> Time {
+    pub(crate) fn is_redelivery(&self) -> bool {
+        self.offer.is_redelivery
+    }
+
+    #[cfg(feature = "server")]
+    pub(crate) fn first_attempt_at(&self) -> WallTime {
         self.offer.first_at
     }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU32;
 use arc_swap::ArcSwap;
 
 use crate::model::config::{DEFAULT_GROUP, Retention};
-use crate::model::ids::{GroupId, PartitionId, TopicId};
+use crate::model::ids::{GroupId, Offset, PartitionId, TopicId};
 use crate::router::Router;
 use crate::shard::{DeliveryQueue, Gate, Port, Shared, SlotSpec};
 use crate::storage::{CatalogRecord, GroupRecord, TopicRecord};
@@ -144,7 +144,8 @@ impl TopicState {
         self.ports.iter().enumerate().map(|(index, port)| {
             let spec = |(group, queue): &(GroupRecord, Arc<DeliveryQueue>)| (group.spec(index), queue.clone());
             let (config, groups) = (self.record.config.clone(), self.groups.iter().map(spec).collect());
-            SlotSpec { port: port.clone(), siblings: self.ports.clone(), config, groups }
+            let first_offset = Offset(self.record.first_offset_of_new_partitions).min(Offset::LIMIT);
+            SlotSpec { port: port.clone(), siblings: self.ports.clone(), config, first_offset, groups }
         })
     }
 }

@@ -4,12 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::catalog::Declaration;
-use super::paging;
+use super::paging::{self, Unsettled};
 use super::{Consumer, Topic};
 use crate::blocking::blocking_twins;
 use crate::model::config::{GroupConfig, Position};
-use crate::model::error::Result;
-use crate::model::ids::GroupId;
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::ids::{GroupId, Offset};
 use crate::model::page::{Cursor, MessagePage};
 use crate::model::rights::Right;
 use crate::model::stats::{GroupOffsets, GroupStats};
@@ -28,11 +28,17 @@ pub struct Group {
     queue: Arc<DeliveryQueue>,
     /// The settings to show once the group has been deleted.
     first_seen: Arc<GroupConfig>,
+    is_position: bool,
 }
 
 impl Group {
     pub(super) fn new(topic: Topic, (record, queue): &(GroupRecord, Arc<DeliveryQueue>)) -> Self {
-        Self { topic, queue: queue.clone(), first_seen: record.config.clone() }
+        Self { topic, queue: queue.clone(), first_seen: record.config.clone(), is_position: record.is_position() }
+    }
+
+    /// Whether the group is only a stored position in each partition, as a Kafka consumer group's is.
+    pub(crate) fn is_position(&self) -> bool {
+        self.is_position
     }
 
     /// The group's name.
@@ -61,6 +67,12 @@ impl Group {
     /// A handle for receiving.
     pub fn consumer(&self) -> Result<Consumer> {
         self.topic.require(Right::Consume)?;
+        if self.is_position {
+            return Err(Error::invalid(format!(
+                "group {:?} holds a Kafka consumer group's offsets, and hands out nothing; create another group",
+                self.name()
+            )));
+        }
         self.queue.check_exists().map(|()| Consumer::new(self.clone()))
     }
 
@@ -89,13 +101,19 @@ impl Group {
     /// The group's stats. They cost the same at any depth.
     pub async fn stats_async(&self) -> Result<GroupStats> {
         let (id, mut turns) = (self.id(), 0..COUNTING_TURNS);
+        let is_position = self.is_position;
         let stats = move |partition: &mut Partition, now| {
+            if is_position {
+                let oldest_visible_age_ms = partition.position_age_ms(id, now)?;
+                let topic = partition.topic_stats(now);
+                return Ok(GroupStats { oldest_visible_age_ms, topic, ..partition.position_counts(id) });
+            }
             if turns.next().is_some() {
                 partition.count_delays(id, now)?;
             }
             partition.group_stats(id, now)
         };
-        let parts = self.topic.ask_all(self.call(), stats).await?;
+        let parts = self.topic.ask_all(self.call_for_either_kind(self.call())?, stats).await?;
         let mut sum = GroupStats::default();
         parts.into_iter().for_each(|part| sum.absorb(part));
         sum.topic = self.topic.sum_stats([sum.topic]);
@@ -117,25 +135,36 @@ impl Group {
     /// How far the group has come in each partition.
     pub async fn offsets_async(&self) -> Result<Vec<GroupOffsets>> {
         let id = self.id();
-        self.topic.ask_all(self.call(), move |partition, _| Ok(partition.group_offsets(id))).await
+        let offsets_of = if self.is_position { Partition::position_offsets } else { Partition::group_offsets };
+        self.topic
+            .ask_all(self.call_for_either_kind(self.call())?, move |partition, _| Ok(offsets_of(partition, id)))
+            .await
     }
 
     /// Up to `max_messages` that the group has yet to settle, leased and delayed ones too. It changes nothing.
     pub async fn peek_async(&self, from: Cursor, max_messages: usize) -> Result<MessagePage> {
         self.topic.require(Right::Consume)?;
-        paging::browse(&self.topic.state_owned().ports, self.id(), from, max_messages, |_| true).await
+        let unsettled = match self.is_position {
+            true => Unsettled::From(self.offsets_async().await?.iter().map(|it| Offset(it.committed)).collect()),
+            false => Unsettled::By(self.id()),
+        };
+        paging::browse(&self.topic.state_owned().ports, unsettled, from, max_messages, |_| true).await
     }
 
     /// Drops every message that the group has yet to settle, leased ones too. Returns how many.
     pub async fn purge_async(&self) -> Result<u64> {
         self.topic.require(Right::Admin)?;
         let id = self.id();
-        let purged = self
-            .topic
-            .ask_all(self.upheaval(), move |partition, now| Ok(partition.purge(Some(id), now)))
-            .await?
-            .into_iter()
-            .sum();
+        let is_position = self.is_position;
+        let purge = move |partition: &mut Partition, now| {
+            if !is_position {
+                return Ok(partition.purge(Some(id), now));
+            }
+            let lag = partition.position_offsets(id).lag;
+            partition.seek_position(id, partition.committed(), now);
+            Ok(lag)
+        };
+        let purged = self.topic.ask_all(self.call_for_either_kind(self.upheaval())?, purge).await?.into_iter().sum();
         self.audit("purge", purged);
         Ok(purged)
     }
@@ -152,7 +181,8 @@ impl Group {
     /// Has the group start over at `to` in every partition, back or forward. Its leases end, and attempts start afresh.
     pub async fn seek_async(&self, to: Position) -> Result<()> {
         self.topic.require(Right::Admin)?;
-        let lag = self.topic.ask_all(self.upheaval(), self.seeker(to)).await?.into_iter().sum();
+        let lag =
+            self.topic.ask_all(self.call_for_either_kind(self.upheaval())?, self.seeker(to)).await?.into_iter().sum();
         self.audit("seek", lag);
         Ok(())
     }
@@ -160,21 +190,29 @@ impl Group {
     /// Seeks in one partition alone.
     pub async fn seek_partition_async(&self, partition: u32, to: Position) -> Result<()> {
         self.topic.require(Right::Admin)?;
-        self.audit("seek", self.topic.port(partition)?.call(self.upheaval(), self.seeker(to)).await?);
+        self.audit(
+            "seek",
+            self.topic.port(partition)?.call(self.call_for_either_kind(self.upheaval())?, self.seeker(to)).await?,
+        );
         Ok(())
     }
 
     /// A call that seeks, and gives the lag afterwards.
     fn seeker(&self, to: Position) -> impl FnMut(&mut Partition, Time) -> Result<u64, Stall> + Clone + use<> {
         let (id, mut search) = (self.id(), Search::new(to));
+        let is_position = self.is_position;
         move |partition, now| {
             let offset = partition.locate(&mut search)?;
+            if is_position {
+                partition.seek_position(id, offset, now);
+                return Ok(partition.position_offsets(id).lag);
+            }
             partition.seek(id, offset, now);
             Ok(partition.group_offsets(id).lag)
         }
     }
 
-    /// Deletes the group. Its consumers get [`ErrorKind::NotFound`](crate::ErrorKind::NotFound).
+    /// Deletes the group. Its consumers get [`ErrorKind::NotFound`].
     pub async fn delete_async(&self) -> Result<()> {
         let lag = self.offsets_async().await?.iter().map(|offsets| offsets.lag).sum();
         self.topic.broker().declare(self.topic.name(), Some(&self.topic), Declaration::NoGroup(self.id())).await?;
@@ -198,6 +236,17 @@ impl Group {
     /// For a call that changes which messages the group has.
     pub(super) fn upheaval(&self) -> Call {
         Call { recalls: true, need: Need::Promised, ..self.call() }
+    }
+
+    /// A partition knows only of its ordinary groups, so the catalog is asked whether a position still exists.
+    fn call_for_either_kind(&self, call: Call) -> Result<Call> {
+        if !self.is_position {
+            return Ok(call);
+        }
+        match self.topic.state().group_by_id(self.id()) {
+            Some(_) => Ok(Call { group: None, recalls: false, ..call }),
+            None => Err(Error::new(ErrorKind::NotFound, "the group has been deleted")),
+        }
     }
 
     pub(super) fn audit(&self, action: &str, messages: u64) {

@@ -1,4 +1,4 @@
-//! A partition used as a log, by readers that keep their own places: whole batches in, runs of bytes out, and bookmarks.
+//! A partition used as a log, by readers that keep their own places: whole batches in, and runs of bytes out.
 
 use std::time::Duration;
 
@@ -6,14 +6,15 @@ use super::admission::{self, Wait};
 use super::directory::TopicState;
 use super::topic::locate;
 use super::{Confirm, Pace, Topic};
-use crate::model::config::{DeadLetterTarget, GroupConfig, Position, Retention};
+use crate::model::config::Position;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::Offset;
 use crate::model::message::{EpochSequence, Numbering};
 use crate::model::packed::Packed;
 use crate::model::rights::Right;
 use crate::model::stored::Published;
-use crate::partition::{Bookmark, Stretch};
+use crate::model::time::WallTime;
+use crate::partition::{Search, Stretch};
 use crate::shard::{Call, Need, Port, Refusal, Usage};
 
 /// A batch may be this many seconds' worth of a topic's publish rate, and no more, or its producer would give up first.
@@ -101,6 +102,15 @@ impl Topic {
         locate(&*self.port(partition)?, position).await
     }
 
+    /// The first message whose producer's timestamp is at or after `time_ms`, and that timestamp.
+    pub(crate) async fn find_event_time(&self, partition: u32, time_ms: u64) -> Result<Option<(Offset, WallTime)>> {
+        self.require(Right::Consume)?;
+        let mut search = Search::by_event_time(time_ms);
+        self.port(partition)?
+            .call(Call::default(), move |it, _| it.find_time(&mut search, WallTime::from_ms(time_ms)))
+            .await
+    }
+
     /// Drops the messages below `end` that are not leased. Returns where the partition starts now.
     pub(crate) async fn trim(&self, partition: u32, end: u64) -> Result<Offset> {
         self.require(Right::Admin)?;
@@ -112,26 +122,6 @@ impl Topic {
         let (start, dropped) = trimming.await?;
         self.audit("trim", None, dropped);
         Ok(Offset(start))
-    }
-
-    /// Has a group go on from the bookmark, as a seek does. It takes only the right to consume, and makes the group
-    /// if need be, so the caller must name groups in a way of its own.
-    pub(crate) async fn set_bookmark(&self, group: &str, partition: u32, bookmark: Bookmark) -> Result<()> {
-        self.require(Right::Consume)?;
-        let config = GroupConfig::default().dead_letter(DeadLetterTarget::Drop);
-        // Where groups decide what is kept, making one is an operator's business.
-        let maker =
-            if self.shared_config().retention == Retention::Limits { self.unrestricted() } else { self.clone() };
-        let group = maker.group_async(group, config).await?;
-        let id = group.id();
-        self.port(partition)?.tell(group.upheaval(), move |it, now| it.set_bookmark(id, bookmark.clone(), now)).await
-    }
-
-    pub(crate) async fn bookmark(&self, group: &str, partition: u32) -> Result<Option<Bookmark>> {
-        self.require(Right::Consume)?;
-        let Ok(group) = self.open_group(group) else { return Ok(None) };
-        let id = group.id();
-        self.port(partition)?.call(group.call(), move |it, _| Ok(it.bookmark(id))).await
     }
 }
 

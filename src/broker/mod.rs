@@ -25,6 +25,8 @@ mod onward;
 #[cfg(feature = "server")]
 mod packed_run;
 mod paging;
+#[cfg(feature = "server")]
+mod positions;
 mod producer;
 mod queue;
 mod restore;
@@ -50,6 +52,8 @@ pub(crate) use builder::Layout;
 pub(crate) use census::{GroupReading, TopicReading};
 pub use confirm::Confirm;
 pub use consumer::Consumer;
+#[cfg(feature = "server")]
+pub(crate) use consumer::Disconnect;
 pub use delivery::Delivery;
 pub use exchange::Exchange;
 pub use group::Group;
@@ -126,13 +130,14 @@ impl Broker {
         BrokerBuilder::default()
     }
 
-    /// The same broker, seen through another name space. Names in different spaces never meet; the default is `""`.
+    /// The same broker, seen through another name space. Names in different spaces never meet; the default is `""`,
+    /// which can also be written `"/"`.
     pub fn namespace(&self, namespace: &str) -> Result<Self> {
         limits::check_namespace(namespace).map(|()| self.within(namespace))
     }
 
     pub(crate) fn within(&self, namespace: &str) -> Self {
-        Self { namespace: namespace.into(), ..self.clone() }
+        Self { namespace: limits::canonical_namespace(namespace).into(), ..self.clone() }
     }
 
     /// Creates a queue with `config`, or opens it as it is if it exists.
@@ -219,6 +224,11 @@ impl Broker {
         edit: impl FnOnce(Option<QueueConfig>) -> Result<QueueConfig> + Send + 'static,
     ) -> Result<Queue> {
         Queue::of(self.declare(name, existing, Declaration::Queue(Box::new(edit))).await?)
+    }
+
+    /// A handle for the namespace that holds the broker's own topics, and that no client can name.
+    pub(crate) fn internal(&self) -> Self {
+        self.unrestricted().within(transactions::NAMESPACE)
     }
 
     /// A handle for tasks that run on the shards.

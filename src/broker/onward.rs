@@ -5,7 +5,7 @@ use crate::model::config::DeadLetterExchange;
 use crate::model::death::{Death, DeathCause, Deaths};
 use crate::model::header::Header;
 use crate::model::message::Via;
-use crate::model::time::Time;
+use crate::model::time::WallTime;
 
 /// What routing needs to know of a message that its group has given up on.
 pub struct Departure<'a> {
@@ -13,7 +13,7 @@ pub struct Departure<'a> {
     pub headers: &'a [Header],
     pub deaths: Deaths,
     pub cause: DeathCause,
-    pub at: Time,
+    pub at: WallTime,
 }
 
 pub struct Onward {
@@ -55,7 +55,7 @@ impl Group {
         mut message: crate::Message,
     ) -> Vec<super::Confirm<crate::Published>> {
         let Some(exchange) = self.config().dead_letter_exchange else { return Vec::new() };
-        let (options, at) = (message.options.get_or_insert_default(), self.topic().broker().shared().now());
+        let (options, at) = (message.options.get_or_insert_default(), self.topic().broker().shared().clock.wall_time());
         let (via, deaths, cause) = (options.via.take(), Deaths::default(), DeathCause::Overflow);
         let Onward { topics, via, deaths } =
             self.onward(&exchange, Departure { via, headers: &options.headers, deaths, cause, at });

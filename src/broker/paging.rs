@@ -43,10 +43,17 @@ pub async fn read_partition(
     Ok(page)
 }
 
-/// A page of the messages that `group` has yet to settle and that `keep` accepts.
+/// Which messages a group has yet to settle.
+pub enum Unsettled {
+    By(GroupId),
+    /// In each partition, all that are retained from an offset on.
+    From(Vec<Offset>),
+}
+
+/// A page of the messages that a group has yet to settle and that `keep` accepts.
 pub async fn browse(
     ports: &[Arc<Port>],
-    group: GroupId,
+    unsettled: Unsettled,
     mut from: Cursor,
     most: usize,
     keep: impl Fn(&StoredMessage) -> bool,
@@ -59,7 +66,11 @@ pub async fn browse(
         {
             return Ok(MessagePage { messages, next: Some(from) });
         }
-        let page = read_partition(port, Some(group), from.offset, most - messages.len(), &keep).await?;
+        let (group, first) = match &unsettled {
+            Unsettled::By(group) => (Some(*group), Offset::ZERO),
+            Unsettled::From(offsets) => (None, offsets.get(from.partition as usize).copied().unwrap_or_default()),
+        };
+        let page = read_partition(port, group, from.offset.max(first), most - messages.len(), &keep).await?;
         messages.extend(page.messages);
         from = if page.is_last {
             Cursor { partition: from.partition + 1, offset: Offset::ZERO }

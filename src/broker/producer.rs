@@ -126,7 +126,7 @@ impl Producer {
         {
             return Ok(repeat);
         }
-        let bytes = Packing::of(message, || self.topic.broker().shared().wall_time())?.packed_bytes();
+        let bytes = Packing::of(message, || self.topic.broker().shared().clock.wall_time())?.packed_bytes();
         admission::insist(&self.topic, (refusal, bytes), wait, || self.admit_now(message)).await
     }
 

@@ -28,7 +28,7 @@ impl TopicState {
     /// schema's version.
     #[inline]
     pub fn pack<'a>(&self, message: &'a Message) -> Result<Packing<'a>> {
-        let packing = Packing::of(message, || self.gate().shared.wall_time())?;
+        let packing = Packing::of(message, || self.gate().shared.clock.wall_time())?;
         self.check_and_stamp(packing, message.options.as_ref().and_then(|options| options.schema_version))
     }
 
@@ -56,7 +56,7 @@ impl TopicState {
 impl Topic {
     /// Adds a version of the topic's schema, and returns its number. From then on, a body must fit it.
     ///
-    /// It fails with [`ErrorKind::Conflict`] unless it is as compatible with the newest version as it says. Adding the
+    /// It fails with [`ErrorKind::Conflict`] unless it is as compatible with the topic's versions as it says. Adding the
     /// newest one again changes nothing, so a program can do this at each start.
     pub async fn add_schema_async(&self, schema: Schema) -> Result<u32> {
         self.require(Right::Admin)?;

@@ -20,9 +20,10 @@ impl Broker {
         let used_bytes = shared.budget.used() + caches.into_iter().sum::<usize>();
         Ok(BrokerStats {
             version: env!("CARGO_PKG_VERSION").to_owned(),
-            uptime_ms: shared.uptime().as_millis() as u64,
+            uptime_ms: shared.clock.uptime().as_millis() as u64,
             memory: MemoryStats { used_bytes: used_bytes as u64, budget_bytes: shared.budget.total() as u64 },
             disk_full: shared.is_disk_full(),
+            clock_leap_ms: shared.clock.leap_ms(),
             shards,
         })
     }

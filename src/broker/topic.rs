@@ -18,7 +18,7 @@ use crate::model::page::ReadPage;
 use crate::model::rights::Right;
 use crate::model::routing;
 use crate::model::stats::{PartitionOffsets, TopicStats};
-use crate::model::time::Time;
+use crate::model::time::{Time, WallTime};
 use crate::partition::{Partition, Search, Stall};
 use crate::shard::{Call, Need, Port};
 
@@ -204,8 +204,8 @@ impl Topic {
         self.state().record.config.clone()
     }
 
-    pub(crate) fn created_at(&self) -> Time {
-        Time::from_ms(self.state().record.created_at_ms)
+    pub(crate) fn created_at(&self) -> WallTime {
+        WallTime::from_ms(self.state().record.created_at_ms)
     }
 
     pub(crate) fn id(&self) -> TopicId {

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 use super::output::counted;
 use super::remote::Remote;
@@ -17,8 +17,13 @@ use crate::model::error::{Error, Result};
 use crate::model::time::to_ms;
 use crate::model::transaction::check_id;
 
-const COLUMNS: &[Column] =
-    &[("ID", "/transactionId"), ("PREPARED", "/sinceMs"), ("PUBLISHES TO", "/publishesTo"), ("ACKS ON", "/acksOn")];
+const COLUMNS: &[Column] = &[
+    ("ID", "/transactionId"),
+    ("USER", "/user"),
+    ("PREPARED", "/sinceMs"),
+    ("PUBLISHES TO", "/publishesTo"),
+    ("ACKS ON", "/acksOn"),
+];
 
 /// Ack and publish atomically, and commit or roll back what is prepared.
 #[derive(clap::Args)]
@@ -52,14 +57,22 @@ enum Action {
         check_back: Option<String>,
     },
     /// Have a prepared transaction take effect
-    Commit { id: String },
+    Commit(Named),
     /// Drop a prepared transaction
-    Rollback { id: String },
+    Rollback(Named),
     /// Show what has become of a transaction
-    Show { id: String },
+    Show(Named),
     /// List the transactions that are prepared
     #[command(alias = "ls")]
     List,
+}
+
+#[derive(clap::Args)]
+struct Named {
+    id: String,
+    /// For an admin: the user whose transaction is meant, if several users have used the id
+    #[arg(long, value_name = "USER")]
+    owner: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -112,10 +125,15 @@ impl Transaction {
                 request.check_back_queue = check_back.clone().or(request.check_back_queue);
                 submit("PUT", &path(id, "")?, request)?
             }
-            Action::Commit { id } => client.call("POST", &path(id, "/commit")?, &Value::Null)?,
-            Action::Rollback { id } => client.call("POST", &path(id, "/rollback")?, &Value::Null)?,
-            Action::Show { id } => {
-                let status = client.call("GET", &path(id, "")?, &Value::Null)?;
+            Action::Commit(Named { id, owner }) => {
+                client.call("POST", &path(id, "/commit")?, &json!({"user": owner}))?
+            }
+            Action::Rollback(Named { id, owner }) => {
+                client.call("POST", &path(id, "/rollback")?, &json!({"user": owner}))?
+            }
+            Action::Show(Named { id, owner }) => {
+                let query = owner.as_ref().map(|owner| format!("?user={}", escape(owner))).unwrap_or_default();
+                let status = client.call("GET", &path(id, &query)?, &Value::Null)?;
                 return self.remote.report(&status, || table::fields(&status));
             }
             Action::List => return resource::list(&self.remote, &client, ("/v1", "transactions"), COLUMNS),

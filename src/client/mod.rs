@@ -197,7 +197,7 @@ impl Client {
     }
 
     /// Gives back the messages that were fetched ahead, waits until all that was sent is confirmed, and disconnects.
-    /// Leases that are still held go back, and use an attempt.
+    /// Leases that are still held go back, and use no attempt.
     ///
     /// It fails if the server could not be reached, and so something may be unconfirmed.
     pub fn close(&self) -> Result<()> {

@@ -10,8 +10,8 @@ use crate::model::schema::{Schema, SchemaVersion};
 impl Topic {
     /// Adds a version of the topic's schema, and returns its number. From then on, a body must fit it.
     ///
-    /// It fails with [`ErrorKind::Conflict`](crate::ErrorKind::Conflict) unless it is as compatible with the newest
-    /// version as it says. Adding the newest one again changes nothing, so a program can do this at each start.
+    /// It fails with [`ErrorKind::Conflict`](crate::ErrorKind::Conflict) unless it is as compatible with the topic's
+    /// versions as it says. Adding the newest one again changes nothing, so a program can do this at each start.
     pub async fn add_schema_async(&self, schema: Schema) -> Result<u32> {
         read(&self.client.call_async("POST", &self.path("/schemas"), &json!(schema)).await?["version"])
     }

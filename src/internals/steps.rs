@@ -17,7 +17,7 @@ const NOW: Time = Time(1);
 pub fn pack(messages: &[Message], batch: &mut Vec<u8>) {
     batch.clear();
     for message in messages {
-        Packing::of(message, || NOW).expect("the message is within the limits").write_to(batch);
+        Packing::of(message, Default::default).expect("the message is within the limits").write_to(batch);
     }
 }
 
@@ -34,7 +34,11 @@ impl Steps {
         let config = Arc::new(TopicConfig::default().durability(durability));
         let (id, boot) = (PartitionId { topic: TopicId(1), index: 0 }, Boot { epoch: Epoch(1), seed: 1 });
         let mut partition = Partition::new(id, config.clone(), boot);
-        partition.configure(config, &[GroupSpec { id: GROUP, config: Arc::default(), from: Default::default() }], NOW);
+        partition.configure(
+            config,
+            &[GroupSpec { id: GROUP, config: Arc::default(), from: Default::default(), is_position: false }],
+            NOW,
+        );
         Self { partition, offers: Vec::new(), journal: Vec::new() }
     }
 

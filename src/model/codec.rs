@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use super::ids::{Epoch, GroupId, MessageId, Offset, PartitionId, TopicId};
-use super::time::Time;
+use super::time::{Time, WallOffset, WallTime};
 
 /// Bytes that do not decode, and what was wrong with them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -308,3 +308,7 @@ mod tests {
         assert!(Reader(&out).bytes().is_err());
     }
 }
+codec_struct!(WallTime { 0 });
+codec_struct!(WallOffset { 0 });
+#[cfg(feature = "engine")]
+codec_struct!(super::time::ClockReading { time, wall_offset });

@@ -1,7 +1,7 @@
 //! The history of a message that has been dead-lettered through exchanges, which may lead it round and round.
 
 use super::codec::{codec_enum, codec_struct};
-use super::time::Time;
+use super::time::WallTime;
 
 /// A message that has failed in more ways than this forgets the one that it has not met for longest.
 const MAX_DEATHS: usize = 64;
@@ -23,7 +23,7 @@ pub struct Death {
     pub count: u64,
     pub latest_exchange: String,
     /// This and the rest are of the first time.
-    pub at: Time,
+    pub at: WallTime,
     pub exchange: String,
     pub routing_key: String,
 }

@@ -98,6 +98,13 @@ pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
     }
 }
 
+/// The other name of the default namespace, which is AMQP's for its default virtual host.
+pub(crate) const DEFAULT_NAMESPACE_ALIAS: &str = "/";
+
+pub(crate) fn canonical_namespace(namespace: &str) -> &str {
+    if namespace == DEFAULT_NAMESPACE_ALIAS { "" } else { namespace }
+}
+
 pub(crate) fn check_namespace(namespace: &str) -> Result<()> {
     if namespace.is_empty() { Ok(()) } else { check_name("name space", namespace) }
 }

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::death::Deaths;
 use super::header::{Header, HeaderValue};
-use super::time::{Time, to_ms};
+use super::time::{WallTime, to_ms};
 
 /// A message to publish.
 ///
@@ -44,7 +44,7 @@ pub(crate) struct Options {
     pub priority: u8,
     pub due: Option<Due>,
     pub ttl_ms: Option<u64>,
-    pub timestamp: Option<Time>,
+    pub timestamp: Option<WallTime>,
     pub partition: Option<u32>,
     pub sequence: Option<Sequence>,
     pub schema_version: Option<u32>,
@@ -63,7 +63,7 @@ pub(crate) struct Via {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Due {
     AfterMs(u64),
-    At(Time),
+    At(WallTime),
 }
 
 /// A producer's own numbering of its messages.
@@ -217,3 +217,11 @@ macro_rules! owned_body {
 }
 
 owned_body!(Bytes, bytes::BytesMut, String, Vec<u8>, Box<[u8]>);
+
+#[cfg(feature = "server")]
+impl Message {
+    #[inline]
+    pub(crate) fn is_delayed(&self) -> bool {
+        self.options.as_ref().is_some_and(|options| matches!(options.due, Some(Due::AfterMs(1..) | Due::At(_))))
+    }
+}

@@ -2,6 +2,8 @@
 //!
 //! Nothing here does I/O, and nothing imports from the rest of the crate.
 
+#[cfg(feature = "engine")]
+pub mod clock;
 pub mod codec;
 pub mod config;
 pub mod death;

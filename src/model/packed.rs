@@ -17,7 +17,7 @@ use super::header::Header;
 use super::ids::{GroupId, MessageId};
 use super::limits::{self, MAX_BODY_BYTES, MAX_HEADER_DEPTH, MAX_HEADERS_BYTES, MAX_NAME_BYTES};
 use super::message::{Body, Due, Message, Options, Sequence};
-use super::time::{Time, to_ms};
+use super::time::{Time, WallTime, to_ms};
 
 /// The bytes of a packed message that are framing, and do not count towards its size.
 pub const FRAMING_BYTES: usize = 7;
@@ -58,10 +58,10 @@ pub struct Attributes<'a> {
     pub priority: Option<u8>,
     pub delay_ms: Option<u64>,
     pub ttl_ms: Option<u64>,
-    pub timestamp: Option<Time>,
+    pub timestamp: Option<WallTime>,
     pub sequence: Option<Sequence>,
     /// The id and time of the first publish, once the message has been moved.
-    pub origin: Option<(MessageId, Time)>,
+    pub origin: Option<(MessageId, WallTime)>,
     /// An encoded [`DeadLetter`](super::stored::DeadLetter).
     pub dead_letter: Option<&'a [u8]>,
     /// The only group that gets this message, which is a replay.
@@ -174,6 +174,11 @@ impl<'a> Attributes<'a> {
     /// When a message stored at `stored_at` runs out of its own time to live.
     pub fn expiry(&self, stored_at: Time) -> Time {
         self.ttl_ms.map_or(Time::NEVER, |ttl_ms| self.due(stored_at).max(stored_at).plus_ms(ttl_ms))
+    }
+
+    /// The producer's timestamp, or else the time of the first publish. `wall_time` is when it was stored here.
+    pub fn event_time(&self, wall_time: WallTime) -> WallTime {
+        self.timestamp.or(self.origin.map(|(_, time)| time)).unwrap_or(wall_time)
     }
 
     /// Whether the message may go out sooner or later than its offset says.
@@ -324,7 +329,7 @@ pub struct Packing<'a> {
 impl<'a> Packing<'a> {
     /// Checks `message` against the limits. `wall_time` is asked only for a message scheduled at a time.
     #[inline]
-    pub fn of(message: &'a Message, wall_time: impl FnOnce() -> Time) -> Result<Self> {
+    pub fn of(message: &'a Message, wall_time: impl FnOnce() -> WallTime) -> Result<Self> {
         let (flags, body) = match &message.body {
             Body::Null => (NULL_BODY, &[][..]),
             Body::Bytes(bytes) => (0, &bytes[..]),
@@ -411,7 +416,7 @@ fn check_key_and_body(key: &[u8], body: &[u8]) -> Result<()> {
     limits::check_size("the ordering key", key.len(), MAX_NAME_BYTES)
 }
 
-fn encode_options(options: &Options, wall_time: impl FnOnce() -> Time) -> Result<Vec<u8>> {
+fn encode_options(options: &Options, wall_time: impl FnOnce() -> WallTime) -> Result<Vec<u8>> {
     let (mut headers, mut deaths) = (Vec::new(), Vec::new());
     if !options.headers.iter().all(|(_, value)| value.nests_within(MAX_HEADER_DEPTH)) {
         return Err(Error::invalid(format!("a header nests deeper than the limit of {MAX_HEADER_DEPTH} levels")));

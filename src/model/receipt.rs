@@ -77,6 +77,8 @@ pub struct Nack {
     pub(crate) reason: Option<String>,
     pub(crate) delay_ms: Option<u64>,
     pub(crate) permanent: bool,
+    /// It only ends the lease early, so later messages of its run whose leases were extended keep them.
+    pub(crate) is_timeout: bool,
 }
 
 impl Nack {
@@ -146,6 +148,8 @@ pub struct LeaseOptions {
     pub(crate) lease_ms: Option<u64>,
     /// The leases never run out, but end when the broker stops. Their holder must be in this process.
     pub(crate) is_endless: bool,
+    /// A message that comes back waits behind those that were already waiting, and does not take its old place.
+    pub(crate) requeues_at_back: bool,
     /// No more is added once there is this much.
     pub(crate) enough_bytes: usize,
 }
@@ -154,7 +158,14 @@ impl LeaseOptions {
     /// Asks for up to `max_messages`, one per key, for the group's lease time.
     pub fn new(max_messages: usize) -> Self {
         // A message may take half of a reply, so stopping at half keeps the reply within the whole.
-        Self { max_messages, per_key: 1, lease_ms: None, is_endless: false, enough_bytes: MAX_BATCH_BYTES / 2 }
+        Self {
+            max_messages,
+            per_key: 1,
+            lease_ms: None,
+            is_endless: false,
+            requeues_at_back: false,
+            enough_bytes: MAX_BATCH_BYTES / 2,
+        }
     }
 
     /// Allows a run of up to this many messages of one key, in order. When one of a run fails, those after it go back

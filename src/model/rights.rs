@@ -49,7 +49,7 @@ impl Rights {
     }
 
     pub fn may_enter(&self, namespace: &str) -> bool {
-        self.namespaces.iter().any(|pattern| matches(pattern, namespace))
+        self.namespaces.iter().any(|pattern| matches(super::limits::canonical_namespace(pattern), namespace))
     }
 
     pub fn has(&self, right: Right, name: &str) -> bool {

@@ -148,6 +148,8 @@ pub struct BrokerStats {
     pub memory: MemoryStats,
     /// Whether publishes to durable topics are refused for want of disk space.
     pub disk_full: bool,
+    /// How far the wall clock has leapt forward, for as long as that pauses expiry. Otherwise 0.
+    pub clock_leap_ms: u64,
     /// One for each core.
     pub shards: Vec<ShardStats>,
 }

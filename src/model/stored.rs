@@ -10,7 +10,7 @@ use super::header::{Header, HeaderValue};
 use super::ids::{GroupId, MessageId, Offset, PartitionId};
 use super::message::Message;
 use super::packed::{Attributes, Packed};
-use super::time::Time;
+use super::time::{Time, WallTime};
 
 /// What a confirmed publish tells its producer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -39,7 +39,10 @@ pub struct StoredMessage {
     pub(crate) bytes: Bytes,
     pub(crate) partition: PartitionId,
     pub(crate) offset: Offset,
+    /// The broker's time when it was stored here. A client is not told this, and has zero.
     pub(crate) stored_at: Time,
+    /// The wall clock at that moment.
+    pub(crate) wall_time: WallTime,
 }
 
 impl StoredMessage {
@@ -52,9 +55,9 @@ impl StoredMessage {
     }
 
     /// The id and time of the first publish, wherever the message has been moved since.
-    pub(crate) fn origin(&self) -> (MessageId, Time) {
+    pub(crate) fn origin(&self) -> (MessageId, WallTime) {
         let here = MessageId { partition: self.partition, offset: self.offset };
-        self.attributes().origin.unwrap_or((here, self.stored_at))
+        self.attributes().origin.unwrap_or((here, self.wall_time))
     }
 
     /// The id that the publish returned.
@@ -195,8 +198,8 @@ impl Codec for DeadLetter {
         self.group.put(out);
         self.reason.put(out);
         self.attempts.put(out);
-        self.first_attempt_at.map(Time::from).put(out);
-        Time::from(self.dead_lettered_at).put(out);
+        self.first_attempt_at.map(WallTime::from).put(out);
+        WallTime::from(self.dead_lettered_at).put(out);
         self.home.put(out);
     }
 
@@ -206,8 +209,8 @@ impl Codec for DeadLetter {
             group: input.get()?,
             reason: input.get()?,
             attempts: input.get()?,
-            first_attempt_at: input.get::<Option<Time>>()?.map(Into::into),
-            dead_lettered_at: input.get::<Time>()?.into(),
+            first_attempt_at: input.get::<Option<WallTime>>()?.map(Into::into),
+            dead_lettered_at: input.get::<WallTime>()?.into(),
             home: input.get()?,
         })
     }
@@ -225,10 +228,10 @@ mod tests {
 
     fn store(message: &Message) -> StoredMessage {
         let mut bytes = Vec::new();
-        Packing::of(message, || Time::ZERO).unwrap().write_to(&mut bytes);
+        Packing::of(message, WallTime::default).unwrap().write_to(&mut bytes);
         Packed::parse(&mut Reader(&bytes)).unwrap();
         let partition = PartitionId { topic: TopicId(1), index: 0 };
-        StoredMessage { bytes: bytes.into(), partition, offset: Offset(3), stored_at: Time(9) }
+        StoredMessage { bytes: bytes.into(), partition, offset: Offset(3), stored_at: Time(9), wall_time: WallTime(9) }
     }
 
     #[test]
@@ -266,7 +269,7 @@ mod tests {
             (Message::null().delay(Duration::from_secs(366 * 86_400)), ErrorKind::Invalid, "365 days"),
         ];
         for (message, kind, limit) in cases {
-            let error = Packing::of(&message, || Time::ZERO).err().unwrap();
+            let error = Packing::of(&message, WallTime::default).err().unwrap();
             assert_eq!(error.kind(), kind);
             assert!(error.to_string().contains(limit), "{error}");
         }

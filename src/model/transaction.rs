@@ -120,6 +120,9 @@ pub struct TransactionStatus {
     /// The id that its caller gave it.
     #[serde(rename = "transactionId")]
     pub id: Option<String>,
+    /// The user that the id belongs to, on a server that has users.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
     /// How far it has come.
     pub state: TransactionState,
     /// Since when, in milliseconds after the Unix epoch.

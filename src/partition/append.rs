@@ -25,7 +25,7 @@ impl Partition {
     /// `numbered` is the first one's number, if their producer numbered them in a row. That makes a resend harmless at
     /// no cost for each message.
     pub fn append(&mut self, packed: Bytes, numbered: Option<Sequence>, now: Time) -> Appended {
-        let batch = Block::new(self.end, now, packed).expect("producers pack sound messages");
+        let batch = Block::new(self.end, self.stamp(now), packed).expect("producers pack sound messages");
         let (first, repeats) = (self.end, self.look_over(&batch, numbered));
         if repeats.is_empty() {
             self.log(Record::Append { block: Rc::new(batch), moved: None, numbered }, now);
@@ -93,7 +93,7 @@ impl Partition {
     /// The offset of the message that used this dedupe key within the window.
     fn first_with(&self, dedupe_key: &[u8], now: Time) -> Option<Offset> {
         let (offset, stored_at) = self.extras.as_ref()?.dedupe.find(dedupe_key)?;
-        (now < stored_at.plus_ms(self.config.dedupe_window_ms)).then_some(offset)
+        (now < self.aging.backdate(stored_at).plus_ms(self.config.dedupe_window_ms)).then_some(offset)
     }
 
     /// What the publish of a message so identified would return, if it is a repeat. This needs no room in the topic.
@@ -121,10 +121,11 @@ impl Partition {
     }
 
     /// Ends recovery: skips the offsets that a reader may have seen and a crash erased, and shows what survived.
-    /// Leases that were tied to the last start run out.
+    /// Leases that were tied to the last start end.
     pub fn resume(&mut self) {
         self.end = self.end.max(self.reserved);
         self.committed = self.end;
         self.groups.iter_mut().for_each(|group| group.ledger.untie());
+        self.reset_delay_index();
     }
 }

@@ -4,10 +4,10 @@ use std::rc::Rc;
 
 use super::Partition;
 use super::block::Block;
-use super::evict::STRETCH;
 use super::group::Group;
 use super::ledger::Ledger;
 use super::offset_set::OffsetSet;
+use super::positions::StoredPosition;
 use super::record::{Entry, Eviction, MoveId, Outcome, Record, Weighed};
 use crate::model::codec::{Decoded, Malformed};
 use crate::model::config::Retention;
@@ -60,7 +60,6 @@ impl Partition {
             }
             Record::RemoveGroup { group } => {
                 self.groups.retain(|kept| kept.id != *group);
-                self.extras.iter_mut().for_each(|extras| _ = extras.bookmarks.remove(group));
                 self.release_settled();
             }
             Record::Lease { group, until, grants } => self.in_ledger(*group, |it| it.lease(grants, at, *until)),
@@ -74,7 +73,10 @@ impl Partition {
             Record::Purge { group } => self.apply_purge(*group),
             Record::Clear { group } => self.apply_clear(*group),
             Record::Mark { group, bookmark } => {
-                _ = self.extras.get_or_insert_default().bookmarks.insert(*group, bookmark.clone())
+                self.extras.get_or_insert_default().positions.set(*group, Some(bookmark.to_position(at)));
+            }
+            Record::SetPosition { group, position } => {
+                self.extras.get_or_insert_default().positions.set(*group, position.clone());
             }
             Record::Pledge { pledge } => self.apply_pledge(pledge),
             Record::KeepPledge { attempt, placement, remembers } => {
@@ -83,14 +85,16 @@ impl Partition {
             Record::DropPledge { attempt } => self.apply_drop_pledge(*attempt),
             Record::FileCase { case } => self.apply_case(case),
             Record::DropCase { key } => self.apply_drop_case(key),
+            Record::SetWallOffset { wall_offset } => self.apply_wall_offset(*wall_offset, at),
             Record::Seek { group, to } => {
                 let mut open = OffsetSet::default();
                 open.extend_from(&self.retained, *to);
                 self.in_ledger(*group, |it| it.restart(open));
-                self.extras
-                    .iter_mut()
-                    .filter_map(|extras| extras.bookmarks.get_mut(group))
-                    .for_each(|it| it.offset = *to);
+                // In format 1, a position belonged to an ordinary group and moved with it.
+                if let Some(position) = self.position(*group).cloned() {
+                    let moved = StoredPosition { offset: to.0.cast_signed(), ..position };
+                    self.extras.get_or_insert_default().positions.set(*group, Some(moved));
+                }
                 self.release_settled();
             }
         }
@@ -109,6 +113,9 @@ impl Partition {
         self.retained.insert_range(range.clone());
         self.retained_bytes += block.size();
         self.ring.insert(block.clone());
+        if let Some(delays) = &mut self.delays {
+            delays.append(range.clone());
+        }
         self.sweeps.expect_old_age(self.age_limit(block.stored_at));
         // Moved messages come in blocks of one audience.
         let audience = moved.and_then(|_| block.packed(range.start).attributes()?.audience);
@@ -120,19 +127,24 @@ impl Partition {
         }
         if block.has_any(HAS_ATTRIBUTES) {
             self.index_attributes(block, moved.is_some());
+        } else {
+            self.time_index.add(range.start, block.wall_time(), block.wall_time(), &self.retained);
         }
     }
 
     fn index_attributes(&mut self, block: &Block, is_moved: bool) {
-        for (offset, attributes) in block.iter().filter_map(|(offset, message)| Some((offset, message.attributes()?))) {
+        let wall_time = block.wall_time();
+        for (offset, message) in block.iter() {
+            let attributes = message.attributes().unwrap_or_default();
+            self.time_index.add(offset, wall_time, attributes.event_time(wall_time), &self.retained);
             if attributes.is_out_of_turn() {
                 self.out_of_turn.insert_range(offset..offset.next());
             }
+            if let Some(delay_ms) = attributes.delay_ms {
+                self.index_delay((offset, message.size()), block.stored_at, delay_ms);
+            }
             if attributes.ttl_ms.is_some() {
-                let expiry = attributes.expiry(block.stored_at);
-                let earliest = self.extras.get_or_insert_default().expiries.entry(offset.0 / STRETCH).or_insert(expiry);
-                *earliest = expiry.min(*earliest);
-                self.sweeps.expect_expiry(expiry);
+                self.watch_expiry(offset, attributes.expiry(block.stored_at));
             }
             if let Some(key) = attributes.dedupe_key.filter(|_| !is_moved) {
                 self.extras.get_or_insert_default().dedupe.remember(key, offset, block.stored_at);
@@ -196,7 +208,11 @@ impl Partition {
         for &(offset, size) in messages {
             if self.groups.iter().all(|group| !group.ledger.open.contains(offset)) && self.retained.remove(offset) {
                 self.retained_bytes = self.retained_bytes.saturating_sub(size.into());
+                self.removed_until = self.removed_until.max(offset.next());
                 self.out_of_turn.remove(offset);
+                if let Some(delays) = &mut self.delays {
+                    delays.remove((offset, size));
+                }
             }
         }
         if self.retained.is_empty() {
@@ -225,7 +241,12 @@ impl Partition {
         for run in open.runs_in(Offset::ZERO..self.end) {
             self.out_of_turn.runs_in(run).for_each(|run| out_of_turn.insert_range(run));
         }
+        let retained_until = self.retained.runs_in(Offset::ZERO..self.end).last().map_or(Offset::ZERO, |run| run.end);
+        self.removed_until = self.removed_until.max(retained_until);
         (self.retained, *self.out_of_turn) = (open, out_of_turn);
         self.ring.release_all(&self.retained);
+        if let Some(delays) = &mut self.delays {
+            delays.retain(&self.retained);
+        }
     }
 }

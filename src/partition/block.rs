@@ -9,7 +9,7 @@ use crate::model::codec::{Codec, Decoded, Malformed, Reader, put_bytes};
 use crate::model::ids::{Offset, PartitionId};
 use crate::model::packed::{FRAMING_BYTES, Packed};
 use crate::model::stored::StoredMessage;
-use crate::model::time::Time;
+use crate::model::time::{ClockReading, Time, WallOffset, WallTime};
 
 /// What a resident block costs beyond its messages: its own fields, its place in the ring and allocator headers.
 const OVERHEAD_BYTES: usize = 224;
@@ -18,6 +18,7 @@ const OVERHEAD_BYTES: usize = 224;
 pub struct Block {
     pub first: Offset,
     pub stored_at: Time,
+    wall_offset: WallOffset,
     bytes: Bytes,
     /// Where each message ends in `bytes`. Never empty.
     ends: SmallVec<[u32; 4]>,
@@ -27,7 +28,7 @@ pub struct Block {
 
 impl Block {
     /// Indexes one or more packed messages.
-    pub fn new(first: Offset, stored_at: Time, bytes: Bytes) -> Decoded<Self> {
+    pub fn new(first: Offset, stored: ClockReading, bytes: Bytes) -> Decoded<Self> {
         let (mut input, mut ends, mut flags) = (Reader(&bytes), SmallVec::new(), 0);
         loop {
             flags |= Packed::parse(&mut input)?.flags();
@@ -39,7 +40,17 @@ impl Block {
         if first + ends.len() as u64 > Offset::LIMIT {
             return Err(Malformed("an offset is too large"));
         }
-        Ok(Self { first, stored_at, bytes, ends, flags })
+        Ok(Self { first, stored_at: stored.time, wall_offset: stored.wall_offset, bytes, ends, flags })
+    }
+
+    pub fn stored(&self) -> ClockReading {
+        ClockReading { time: self.stored_at, wall_offset: self.wall_offset }
+    }
+
+    /// What the wall clock said when it was stored.
+    #[inline]
+    pub fn wall_time(&self) -> WallTime {
+        self.stored_at + self.wall_offset
     }
 
     pub fn len(&self) -> u64 {
@@ -82,7 +93,7 @@ impl Block {
     #[inline]
     pub fn message(&self, partition: PartitionId, offset: Offset) -> StoredMessage {
         let bytes = self.bytes.slice(self.span(offset..offset.next()));
-        StoredMessage { bytes, partition, offset, stored_at: self.stored_at }
+        StoredMessage { bytes, partition, offset, stored_at: self.stored_at, wall_time: self.wall_time() }
     }
 
     pub fn bytes_of(&self, run: Range<Offset>) -> Bytes {
@@ -90,8 +101,8 @@ impl Block {
     }
 
     /// The same messages at other offsets, unless those are too large.
-    pub fn moved_to(&self, first: Offset, stored_at: Time) -> Option<Self> {
-        Self::new(first, stored_at, self.bytes.clone()).ok()
+    pub fn moved_to(&self, first: Offset, stored: ClockReading) -> Option<Self> {
+        Self::new(first, stored, self.bytes.clone()).ok()
     }
 
     /// The runs that are left when the messages at the places of `repeats` are taken out.
@@ -116,17 +127,27 @@ impl Block {
     /// A block of the messages in `run` alone. It is a copy, so that it does not keep their neighbours in memory.
     pub fn excerpt(&self, run: Range<Offset>) -> Self {
         let bytes = Bytes::copy_from_slice(&self.bytes[self.span(run.clone())]);
-        Self::new(run.start, self.stored_at, bytes).expect("a run of sound messages is sound")
+        Self::new(run.start, self.stored(), bytes).expect("a run of sound messages is sound")
     }
 }
 
+/// A block is never empty, so empty bytes can mark that a wall offset follows. Without the mark, the offset is zero.
 impl Codec for Block {
     fn put(&self, out: &mut Vec<u8>) {
         (self.first, self.stored_at).put(out);
+        if self.wall_offset != WallOffset::default() {
+            put_bytes(&[], out);
+            self.wall_offset.put(out);
+        }
         put_bytes(&self.bytes, out);
     }
 
     fn get(input: &mut Reader<'_>) -> Decoded<Self> {
-        Self::new(input.get()?, input.get()?, Bytes::copy_from_slice(input.bytes()?))
+        let (first, time) = input.get()?;
+        let (wall_offset, bytes) = match input.bytes()? {
+            [] => (input.get()?, input.bytes()?),
+            bytes => (WallOffset::default(), bytes),
+        };
+        Self::new(first, ClockReading { time, wall_offset }, Bytes::copy_from_slice(bytes))
     }
 }

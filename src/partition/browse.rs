@@ -1,9 +1,6 @@
-//! Looking without touching: reading by offset or time, peeking, and stats.
-
-use std::ops::Range;
+//! Looking without touching: reading by offset, peeking, and stats.
 
 use super::{Partition, Stall, Turn};
-use crate::model::config::Position;
 use crate::model::ids::{GroupId, Offset};
 use crate::model::stats::{GroupOffsets, GroupStats, PartitionOffsets, TopicStats};
 use crate::model::stored::StoredMessage;
@@ -26,39 +23,7 @@ pub struct Page {
     pub is_last: bool,
 }
 
-/// The search for a position's offset. It keeps its progress when it has to wait for the disk.
-#[derive(Clone)]
-pub struct Search {
-    position: Position,
-    within: Range<Offset>,
-}
-
-impl Search {
-    pub fn new(position: Position) -> Self {
-        Self { position, within: Offset::ZERO..Offset::LIMIT }
-    }
-}
-
 impl Partition {
-    pub fn locate(&mut self, Search { position, within }: &mut Search) -> Result<Offset, Stall> {
-        let time = match *position {
-            Position::Earliest => return Ok(self.start()),
-            Position::Latest => return Ok(self.committed),
-            Position::Offset(offset) => return Ok(Offset(offset).min(self.committed)),
-            Position::TimeMs(ms) => Time::from_ms(ms),
-        };
-        // Times never fall as offsets rise, so the offsets can be bisected.
-        *within = within.start.max(self.start())..within.end.min(self.committed);
-        while within.start < within.end {
-            let middle = within.start + (within.end - within.start) / 2;
-            match self.retained.next_from(middle).filter(|offset| *offset < within.end) {
-                Some(offset) if self.ring.block(offset)?.stored_at < time => within.start = offset.next(),
-                _ => within.end = middle,
-            }
-        }
-        Ok(within.start)
-    }
-
     pub(super) fn start(&self) -> Offset {
         self.retained.first().unwrap_or(self.committed).min(self.committed)
     }
@@ -169,7 +134,12 @@ impl Partition {
             group.ledger.open.iter_from(from).take(OLDEST_CANDIDATES).find(is_fresh)
         };
         let scheduled = group.schedule.iter().flat_map(|schedule| {
-            schedule.ready().heads().take(OLDEST_CANDIDATES).chain(first_fresh(schedule.cursor()))
+            schedule
+                .ready()
+                .heads()
+                .take(OLDEST_CANDIDATES)
+                .chain(first_fresh(schedule.cursor()))
+                .chain(schedule.first_requeued().map(|first| first.offset))
         });
         let offered = group.offered.front().map(|grant| grant.offset);
         scheduled.chain(first_fresh(Offset::ZERO)).chain(offered).min().filter(|offset| *offset < self.committed)

@@ -7,19 +7,31 @@ use std::sync::Arc;
 
 use super::pledges::Attempt;
 use super::record::Record;
-use super::{Partition, Stall, Turn};
-use crate::model::codec::{codec_enum, codec_struct};
+use super::{Extras, Partition, Stall, Turn};
+use crate::model::codec::{Codec, Decoded, Reader, codec_enum, codec_struct};
 use crate::model::ids::{MessageId, PartitionId};
 use crate::model::limits::TRANSACTION_WINDOW_MS;
-use crate::model::time::Time;
+use crate::model::time::{ClockReading, Time, WallOffset};
 
 /// What a case costs beyond its lists and names.
 const OVERHEAD_BYTES: usize = 384;
 /// Closed cases are forgotten a second's worth at a time.
 const CLEARING_LAG_MS: u64 = 1000;
 
-/// A name space and a transaction's id.
-pub type CaseKey = Arc<(String, String)>;
+/// Marks the fields that format 2 added to a case. It stands where the stage would, and is no stage's tag.
+const EXTENSION_TAG: u8 = u8::MAX;
+
+/// What tells transactions apart. Those that share an id sort together.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TransactionKey {
+    pub namespace: String,
+    pub id: String,
+    /// The user that the id belongs to, which is empty for a caller that has not logged in. It is `None` for a
+    /// transaction with no id, and for one that format 1 stored.
+    pub owner: Option<String>,
+}
+
+pub type CaseKey = Arc<TransactionKey>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Case {
@@ -30,7 +42,9 @@ pub struct Case {
     pub holders: Vec<u32>,
     pub stage: Stage,
     /// When it reached that stage.
-    pub since: Time,
+    pub since: ClockReading,
+    /// The user who decided it in its owner's place, if one did.
+    pub decided_by: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -65,7 +79,9 @@ pub struct Cases {
 impl Case {
     fn memory_bytes(&self) -> usize {
         let parties: usize = self.parties.iter().map(|party| size_of::<Party>() + party.topic.len()).sum();
-        OVERHEAD_BYTES + self.key.0.len() + self.key.1.len() + parties + self.holders.len() * 40
+        let TransactionKey { namespace, id, owner } = &*self.key;
+        let names = namespace.len() + id.len() + owner.iter().chain(&self.decided_by).map(String::len).sum::<usize>();
+        OVERHEAD_BYTES + names + parties + self.holders.len() * 40
     }
 }
 
@@ -84,11 +100,11 @@ impl Cases {
         match case.stage {
             Stage::Prepared { check_at, .. } => {
                 self.check_at.insert((check_at, case.key.clone()));
-                self.prepared_at.insert((case.since, case.key.clone()));
+                self.prepared_at.insert((case.since.time, case.key.clone()));
             }
             Stage::Decided { .. } => {}
             Stage::Closed { .. } => {
-                self.closed_at.insert((case.since, case.key.clone()));
+                self.closed_at.insert((case.since.time, case.key.clone()));
                 return drop(self.closed.insert(case.key.clone(), case));
             }
         }
@@ -98,10 +114,10 @@ impl Cases {
     pub fn remove(&mut self, key: &CaseKey) {
         let Some(case) = self.open.remove(key).or_else(|| self.closed.remove(key)) else { return };
         self.memory_bytes -= case.memory_bytes();
-        self.closed_at.remove(&(case.since, key.clone()));
+        self.closed_at.remove(&(case.since.time, key.clone()));
         if let Stage::Prepared { check_at, .. } = case.stage {
             self.check_at.remove(&(check_at, key.clone()));
-            self.prepared_at.remove(&(case.since, key.clone()));
+            self.prepared_at.remove(&(case.since.time, key.clone()));
         }
     }
 
@@ -125,6 +141,29 @@ impl Partition {
         &mut self.extras.get_or_insert_default().cases
     }
 
+    /// Every user's case with the namespace and id of `key`.
+    pub fn cases_with_id<'a>(&'a mut self, key: &'a TransactionKey) -> impl Iterator<Item = &'a Arc<Case>> {
+        let first = Arc::new(TransactionKey { owner: None, ..key.clone() });
+        let Cases { open, closed, .. } = self.cases();
+        [open, closed].into_iter().flat_map(move |cases| {
+            let from_first = cases.range(first.clone()..).map(|(_, case)| case);
+            from_first.take_while(|case| case.key.namespace == key.namespace && case.key.id == key.id)
+        })
+    }
+
+    /// Moves the cases of one namespace to another. It logs nothing, so it is for a start, before its first checkpoint.
+    pub fn rename_namespace(&mut self, from: &str, to: &str) {
+        let Some(Extras { cases, .. }) = self.extras.as_deref_mut() else { return };
+        for case in Vec::from_iter(cases.all().filter(|case| case.key.namespace == from).cloned()) {
+            cases.remove(&case.key);
+            let mut key = TransactionKey { namespace: to.to_owned(), ..TransactionKey::clone(&case.key) };
+            if cases.open.contains_key(&key) || cases.closed.contains_key(&key) {
+                key.owner = Some(String::new());
+            }
+            cases.insert(Arc::new(Case { key: Arc::new(key), ..Case::clone(&case) }));
+        }
+    }
+
     /// Takes the sole right to work on an id, until [`Self::leave_case`]. Returns its case, if it has one.
     pub fn enter_case(&mut self, key: &CaseKey) -> Result<Option<Arc<Case>>, Stall> {
         let cases = self.cases();
@@ -146,9 +185,9 @@ impl Partition {
         self.log(Record::DropCase { key }, now);
     }
 
-    /// The cases that are not closed, from the first key above `after`.
-    pub fn open_cases(&mut self, after: &CaseKey) -> impl Iterator<Item = Arc<Case>> {
-        self.cases().open.range(after.clone()..).filter(move |(key, _)| *key != after).map(|(_, case)| case.clone())
+    /// The cases that are not closed, from the key `first` on.
+    pub fn open_cases(&mut self, first: &CaseKey) -> impl Iterator<Item = Arc<Case>> {
+        self.cases().open.range(first.clone()..).map(|(_, case)| case.clone())
     }
 
     /// The prepared cases, by when they are to be checked back on.
@@ -172,6 +211,46 @@ impl Partition {
     }
 }
 
-codec_struct!(Case { key, attempt, parties, holders, stage, since });
+/// The owner is stored with the case. Only a transaction that has none is ever dropped by its key.
+impl Codec for TransactionKey {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.namespace.put(out);
+        self.id.put(out);
+    }
+
+    fn get(input: &mut Reader<'_>) -> Decoded<Self> {
+        Ok(Self { namespace: input.get()?, id: input.get()?, owner: None })
+    }
+}
+
+impl Codec for Case {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.key.put(out);
+        self.attempt.put(out);
+        self.parties.put(out);
+        self.holders.put(out);
+        EXTENSION_TAG.put(out);
+        self.key.owner.put(out);
+        self.decided_by.put(out);
+        self.since.wall_offset.put(out);
+        self.stage.put(out);
+        self.since.time.put(out);
+    }
+
+    fn get(input: &mut Reader<'_>) -> Decoded<Self> {
+        let mut key: TransactionKey = input.get()?;
+        let (attempt, (parties, holders)) = input.get()?;
+        let mut decided_by = None;
+        let mut wall_offset = WallOffset::default();
+        if let Some(rest) = input.0.strip_prefix(&[EXTENSION_TAG]) {
+            input.0 = rest;
+            (key.owner, (decided_by, wall_offset)) = input.get()?;
+        }
+        let (stage, time) = input.get()?;
+        let since = ClockReading { time, wall_offset };
+        Ok(Self { key: Arc::new(key), attempt, parties, holders, stage, since, decided_by })
+    }
+}
+
 codec_struct!(Party { topic, partition, has_acks });
 codec_enum!(Stage { 0 => Prepared { check_at, queue }, 1 => Decided { commits }, 2 => Closed { commits, results } });

@@ -1,10 +1,11 @@
-//! Taking out messages that no one settled: for their age, for room, or on request.
+//! Taking out messages that no one settled: for their age, or on request.
 //!
 //! A message that is leased or being moved is never evicted. Its turn comes when it is back.
 
 use super::record::{Eviction, MoveCause, Record, Weighed};
 use super::{Partition, Stall, Turn};
 use crate::model::ids::{GroupId, Offset};
+use crate::model::packed::Attributes;
 use crate::model::stored::StoredMessage;
 use crate::model::time::Time;
 
@@ -14,13 +15,8 @@ pub const STRETCH: u64 = 1024;
 const SWEEP_GAP_MS: u64 = 10;
 /// When to look again at an expired message that was leased.
 const HELD_RETRY_MS: u64 = 250;
-
-/// How far a partition is over what it may hold.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Excess {
-    pub messages: u64,
-    pub bytes: u64,
-}
+/// How many messages one turn of [`Partition::trim`] looks at.
+const TRIMMING_FUEL: u32 = 1024;
 
 #[derive(Default)]
 pub struct Sweeps {
@@ -54,8 +50,13 @@ impl Sweeps {
         *self = Self::default();
     }
 
-    pub fn expect_expiry(&mut self, at: Time) {
-        self.by_ttl.starts_at = self.by_ttl.starts_at.min(at);
+    fn expect_expiry(&mut self, offset: Offset, at: Time) {
+        let sweep = &mut self.by_ttl;
+        sweep.starts_at = sweep.starts_at.min(at);
+        // A sweep that is part of the way through this stretch is about to replace its time.
+        if offset < sweep.from && offset.0 / STRETCH == sweep.from.0 / STRETCH {
+            sweep.earliest = sweep.earliest.min(at);
+        }
     }
 
     pub fn expect_old_age(&mut self, at: Time) {
@@ -68,10 +69,27 @@ impl Sweeps {
 }
 
 impl Partition {
-    /// When a message stored at `stored_at` is too old for the topic.
+    /// The earliest that a message stored at `stored_at` can be too old for the topic.
     #[inline]
     pub(super) fn age_limit(&self, stored_at: Time) -> Time {
-        self.config.max_age_ms.map_or(Time::NEVER, |age_ms| stored_at.plus_ms(age_ms))
+        self.config.max_age_ms.map_or(Time::NEVER, |age_ms| self.aging.backdate(stored_at).plus_ms(age_ms))
+    }
+
+    /// When a message expires, by its own time to live or by the topic's age limit. Both count from when it is due.
+    #[inline]
+    pub(super) fn expiry(&self, attributes: Option<&Attributes<'_>>, stored_at: Time) -> Time {
+        let by_age = self.age_limit(stored_at);
+        attributes.map_or(by_age, |attributes| {
+            let by_ttl = attributes.expiry(self.aging.backdate(stored_at));
+            by_ttl.min(by_age.plus_ms(attributes.delay_ms.unwrap_or(0)))
+        })
+    }
+
+    /// Has the sweep by time to live look at a message again at `expiry`.
+    pub(super) fn watch_expiry(&mut self, offset: Offset, expiry: Time) {
+        let earliest = self.extras.get_or_insert_default().expiries.entry(offset.0 / STRETCH).or_insert(expiry);
+        *earliest = expiry.min(*earliest);
+        self.sweeps.expect_expiry(offset, expiry);
     }
 
     /// The move that a group makes of a message that is evicted, if it dead-letters those.
@@ -84,14 +102,10 @@ impl Partition {
         (is_wanted && config.keeps_dead_letters()).then_some(cause)
     }
 
-    /// The messages that count towards the topic's capacity, and their size.
-    pub fn load_on_capacity(&self) -> (u64, u64) {
-        let held = self.groups.iter().filter(|_| !self.config.counts_leased).map(|group| group.ledger.held()).max();
-        let (messages, bytes) = held.unwrap_or_default();
-        (self.retained.len().saturating_sub(messages), self.retained_bytes.saturating_sub(bytes))
-    }
-
     pub(super) fn sweep(&mut self, turn: &mut Turn) -> Result<(), Stall> {
+        if self.aging.is_expiry_paused() {
+            return Ok(());
+        }
         if turn.now >= self.sweeps.by_age.starts_at {
             self.evicting(Eviction::Expired, turn, Self::sweep_by_age)?;
         }
@@ -102,7 +116,7 @@ impl Partition {
     }
 
     /// Runs `walk`, and logs what it chose to evict even if it stalls.
-    fn evicting(
+    pub(super) fn evicting(
         &mut self,
         cause: Eviction,
         turn: &mut Turn,
@@ -116,6 +130,7 @@ impl Partition {
         outcome
     }
 
+    /// Passes over each message once. One that is delayed or held is left to the sweep by time to live.
     fn sweep_by_age(&mut self, turn: &mut Turn, evicted: &mut Vec<Weighed>) -> Result<(), Stall> {
         let mut next = Time::NEVER;
         while let Some(offset) = self.config.max_age_ms.and(self.retained.next_from(self.sweeps.by_age.from)) {
@@ -125,13 +140,24 @@ impl Partition {
                 next = self.age_limit(message.stored_at);
                 break;
             }
-            if !self.evict(&message, Eviction::Expired, turn.now, evicted)? {
-                self.sweeps.by_age.earliest = turn.now.plus_ms(HELD_RETRY_MS);
+            match self.expire_if_due(&message, turn.now, evicted)? {
+                Time::NEVER => {}
+                look_again_at => self.watch_expiry(offset, look_again_at),
             }
             self.sweeps.by_age.from = offset.next();
         }
-        self.sweeps.by_age = Sweep::at(next.min(self.sweeps.by_age.earliest).max(turn.now.plus_ms(SWEEP_GAP_MS)));
+        self.sweeps.by_age.starts_at = next.max(turn.now.plus_ms(SWEEP_GAP_MS));
         Ok(())
+    }
+
+    /// Evicts a message if it has expired. Returns when to look at it again.
+    fn expire_if_due(&mut self, message: &StoredMessage, now: Time, evicted: &mut Vec<Weighed>) -> Result<Time, Stall> {
+        let expiry = self.expiry(message.packed().attributes().as_ref(), message.stored_at);
+        if expiry > now {
+            return Ok(expiry);
+        }
+        let is_gone = self.evict(message, Eviction::Expired, now, evicted)?;
+        Ok(if is_gone { Time::NEVER } else { now.plus_ms(HELD_RETRY_MS) })
     }
 
     fn sweep_by_ttl(&mut self, turn: &mut Turn, evicted: &mut Vec<Weighed>) -> Result<(), Stall> {
@@ -141,11 +167,9 @@ impl Partition {
             while let Some(offset) = next(self).filter(|offset| *offset < end) {
                 turn.spend()?;
                 let message = self.message(offset)?;
-                let mut expiry = message.attributes().expiry(message.stored_at);
-                if expiry <= turn.now {
-                    let is_gone = self.evict(&message, Eviction::Expired, turn.now, evicted)?;
-                    expiry = if is_gone { Time::NEVER } else { turn.now.plus_ms(HELD_RETRY_MS) };
-                }
+                // The sweep by age is sure to come to a message that has nothing of its own to expire by.
+                let is_watched = offset < self.sweeps.by_age.from || message.attributes().ttl_ms.is_some();
+                let expiry = if is_watched { self.expire_if_due(&message, turn.now, evicted)? } else { Time::NEVER };
                 let sweep = &mut self.sweeps.by_ttl;
                 (sweep.from, sweep.earliest) = (offset.next(), sweep.earliest.min(expiry));
             }
@@ -166,33 +190,29 @@ impl Partition {
         ahead.find(|(_, earliest)| **earliest <= now).map(|(stretch, _)| *stretch)
     }
 
-    /// Drops the oldest messages below `end` until `excess` is made up.
-    pub fn drop_oldest(&mut self, mut excess: Excess, end: Offset, turn: &mut Turn) -> Result<(), Stall> {
-        self.evicting(Eviction::Overflow, turn, |this, turn, evicted| {
+    /// Drops the messages below `end` that are not held, whether or not they are due. Offers must have been recalled.
+    pub fn trim(&mut self, end: Offset, now: Time) -> Result<(), Stall> {
+        let mut turn = Turn { now, fuel: TRIMMING_FUEL, room: self.room, is_awaited: false };
+        self.evicting(Eviction::Overflow, &mut turn, |this, turn, evicted| {
             let mut from = Offset::ZERO;
-            while let Some(offset) =
-                this.retained.next_from(from).filter(|next| *next < end && excess != Excess::default())
-            {
+            while let Some(offset) = this.retained.next_from(from).filter(|next| *next < end) {
                 from = offset.next();
-                if this.is_held(offset) {
-                    continue;
+                if !this.is_held(offset) {
+                    turn.spend()?;
+                    let message = this.message(offset)?;
+                    this.evict(&message, Eviction::Overflow, turn.now, evicted)?;
                 }
-                turn.spend()?;
-                let message = this.message(offset)?;
-                this.evict(&message, Eviction::Overflow, turn.now, evicted)?;
-                excess.messages = excess.messages.saturating_sub(1);
-                excess.bytes = excess.bytes.saturating_sub(message.packed().size().into());
             }
             Ok(())
         })
     }
 
-    fn is_held(&self, offset: Offset) -> bool {
+    pub(super) fn is_held(&self, offset: Offset) -> bool {
         self.groups.iter().any(|group| group.ledger.tried(offset).is_some_and(|it| it.is_held()))
     }
 
     /// Takes a message out of every schedule and adds it to `evicted`, unless it is held.
-    fn evict(
+    pub(super) fn evict(
         &mut self,
         message: &StoredMessage,
         cause: Eviction,
@@ -208,7 +228,7 @@ impl Partition {
         let mut is_moving = false;
         for at in 0..self.groups.len() {
             if self.groups[at].ledger.open.contains(offset) {
-                self.groups[at].unschedule(message, now);
+                self.groups[at].unschedule(message, &self.aging, now);
                 if let Some(cause) = self.move_for(at, cause) {
                     self.begin_move(at, (offset, size), cause, now);
                     is_moving = true;

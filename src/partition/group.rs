@@ -8,6 +8,7 @@ use super::lazy::Lazy;
 use super::ledger::{Ledger, Phase, Try};
 use super::record::Grant;
 use super::schedule::{Schedule, Seat, due_in};
+use crate::model::clock::Aging;
 use crate::model::config::GroupConfig;
 use crate::model::ids::{GroupId, Offset};
 use crate::model::receipt::Token;
@@ -56,8 +57,11 @@ impl Group {
     }
 
     /// Tells the schedule that a message which was handed out waits until `due`.
-    pub fn reschedule(&mut self, offset: Offset, seat: Option<Seat>, due: Time, now: Time) {
-        if let (Some(schedule), Some(seat)) = (&mut self.schedule, seat) {
+    pub fn reschedule(&mut self, offset: Offset, tried: Try, due: Time, committed: Offset, now: Time) {
+        let (Some(schedule), Some(seat)) = (&mut self.schedule, tried.seat) else { return };
+        if tried.requeues_at_back && due <= now && schedule.holds_key(offset, seat) {
+            schedule.send_to_back(offset, seat, committed);
+        } else {
             schedule.place(offset, seat, due, now);
         }
     }
@@ -88,9 +92,9 @@ impl Group {
     }
 
     /// Takes a message that is neither held nor offered out of the schedule, whether or not that has reached it.
-    pub fn unschedule(&mut self, message: &StoredMessage, now: Time) {
+    pub fn unschedule(&mut self, message: &StoredMessage, aging: &Aging, now: Time) {
         let Some(schedule) = &mut self.schedule else { return };
-        let (seat, first_due) = schedule.seat_of(message.packed(), message.stored_at);
+        let (seat, first_due) = schedule.seat_of(message.packed(), aging.backdate(message.stored_at));
         if let Some(due) = due_in(self.ledger.tried(message.offset).map(|tried| tried.phase), first_due) {
             schedule.lift(message.offset, seat, due);
             schedule.retire(message.offset, seat, &self.ledger, now);

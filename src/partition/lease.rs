@@ -9,7 +9,7 @@ use crate::model::config::{DeliveryMode, GroupConfig};
 use crate::model::ids::{GroupId, Offset};
 use crate::model::receipt::{LeaseOptions, Token};
 use crate::model::stored::StoredMessage;
-use crate::model::time::Time;
+use crate::model::time::{Time, WallTime};
 
 /// The most that a lease makes room for ahead, since keys or its size in bytes may cut it short.
 const RESERVED_OFFERS: usize = 512;
@@ -19,15 +19,24 @@ const RESERVED_OFFERS: usize = 512;
 pub struct Offer {
     pub message: StoredMessage,
     pub attempt: u32,
+    /// Whether it has been handed out before, which may have used no attempt.
+    pub is_redelivery: bool,
     /// When the first attempt began, which for that one is when it was offered.
-    pub first_at: Time,
+    pub first_at: WallTime,
     pub token: Token,
 }
 
 impl Offer {
     fn grant(&self, seat: Seat, follows: bool) -> Grant {
         let Self { message, token, .. } = self;
-        Grant { offset: message.offset, size: message.packed().size(), token: *token, follows, seat: Some(seat) }
+        Grant {
+            offset: message.offset,
+            size: message.packed().size(),
+            token: *token,
+            follows,
+            seat: Some(seat),
+            requeues_at_back: false,
+        }
     }
 }
 
@@ -48,8 +57,8 @@ impl Partition {
         }
         let schedule =
             group.schedule.get_or_insert_with(|| Box::new(Schedule::new(&group.config, self.boot.seed, &group.ledger)));
-        let Self { ring, out_of_turn, committed, .. } = self;
-        Some((schedule, Source { ledger: &mut group.ledger, ring, out_of_turn, committed: *committed }))
+        let Self { ring, out_of_turn, committed, aging, .. } = self;
+        Some((schedule, Source { ledger: &mut group.ledger, ring, out_of_turn, aging, committed: *committed }))
     }
 
     /// Indexes what is new to a group. Nothing may be offered or leased until this succeeds.
@@ -76,7 +85,7 @@ impl Partition {
 
     /// Changes whenever a message may have become ready for a group.
     pub fn arrivals(&self, group: GroupId) -> u64 {
-        self.committed.0 + self.group(group).schedule.as_ref().map_or(0, |schedule| schedule.ready().arrivals())
+        self.committed.0 + self.group(group).schedule.as_ref().map_or(0, |schedule| schedule.arrivals())
     }
 
     pub fn group_config(&self, group: GroupId) -> &GroupConfig {
@@ -150,15 +159,20 @@ impl Partition {
     /// When a message could first go out, if it is in memory.
     pub(super) fn first_due(&self, offset: Offset) -> Option<Time> {
         let block = self.ring.find(offset)?;
-        let delayed_until = block.packed(offset).attributes().map(|attributes| attributes.due(block.stored_at));
-        Some(delayed_until.unwrap_or_default().max(block.stored_at))
+        let stored_at = self.aging.backdate(block.stored_at);
+        let delayed_until = block.packed(offset).attributes().map(|attributes| attributes.due(stored_at));
+        Some(delayed_until.unwrap_or_default().max(stored_at))
     }
 
     /// The offers that are still out were withdrawn unclaimed.
     pub fn recall(&mut self, group: GroupId, now: Time) {
+        let offered_until = self.committed;
         let group = self.group_mut(group);
         while let Some(Grant { offset, seat, .. }) = group.offered.pop_back() {
-            if let (Some(schedule), Some(seat)) = (&mut group.schedule, seat) {
+            let (Some(schedule), Some(seat)) = (&mut group.schedule, seat) else { continue };
+            if group.ledger.tried(offset).is_some_and(|tried| tried.requeues_at_back) {
+                schedule.send_to_back(offset, seat, offered_until);
+            } else {
                 schedule.put_back(offset, seat, now);
             }
         }
@@ -186,7 +200,7 @@ impl Partition {
             for (place, (offer, seat)) in [(head, seat)].into_iter().chain(followers).enumerate() {
                 if bytes < options.enough_bytes {
                     bytes += offer.message.bytes.len();
-                    grants.push(offer.grant(seat, place > 0));
+                    grants.push(Grant { requeues_at_back: options.requeues_at_back, ..offer.grant(seat, place > 0) });
                     out.push(offer);
                 }
             }
@@ -230,9 +244,17 @@ impl Partition {
 
     #[inline]
     fn offer_of(&mut self, at: usize, offset: Offset, token: Token, now: Time) -> Result<Offer, Stall> {
-        let earlier = self.groups[at].ledger.tried(offset).filter(|tried| tried.attempts > 0);
+        let tried = self.groups[at].ledger.tried(offset);
+        let is_redelivery = tried.is_some();
+        let earlier = tried.filter(|tried| tried.attempts > 0);
         let (attempts, first_at) = earlier.map_or((0, now), |tried| (tried.attempts, tried.first_at));
-        Ok(Offer { message: self.message(offset)?, attempt: attempts.saturating_add(1), first_at, token })
+        Ok(Offer {
+            message: self.message(offset)?,
+            attempt: attempts.saturating_add(1),
+            is_redelivery,
+            first_at: self.wall_time(first_at),
+            token,
+        })
     }
 
     /// Why a group must not get a message, if it must not.
@@ -242,8 +264,8 @@ impl Partition {
         if attributes.is_some_and(|it| it.audience.is_some_and(|only| only != self.groups[at].id)) {
             return Some(Outcome::Skipped);
         }
-        let expiry = attributes.map_or(Time::NEVER, |attributes| attributes.expiry(message.stored_at));
-        (now >= expiry.min(self.age_limit(message.stored_at))).then_some(Outcome::Expired)
+        let is_expired = now >= self.expiry(attributes.as_ref(), message.stored_at) && !self.aging.is_expiry_paused();
+        is_expired.then_some(Outcome::Expired)
     }
 
     /// Up to `most` messages that can go out in a run behind `head`.

@@ -81,6 +81,8 @@ pub struct Try {
     pub is_pinned: bool,
     /// Set once the schedule has come across the message. Not durable.
     pub seat: Option<Seat>,
+    /// Its last lease asked for that. Not durable.
+    pub requeues_at_back: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,6 +112,7 @@ impl Try {
             is_contested: false,
             is_pinned: false,
             seat: None,
+            requeues_at_back: false,
         }
     }
 
@@ -247,7 +250,7 @@ impl Ledger {
 
     pub fn lease(&mut self, grants: &[Grant], at: Time, until: Time) {
         self.tries.prune_deadlines();
-        for &Grant { offset, size, token, follows, seat } in grants {
+        for &Grant { offset, size, token, follows, seat, requeues_at_back } in grants {
             if self.open.contains(offset) {
                 let earlier = self.take(offset);
                 let counted = earlier.filter(|earlier| earlier.attempts > 0);
@@ -255,7 +258,18 @@ impl Ledger {
                 let (phase, is_contested) = (Phase::Leased { until }, earlier.is_some());
                 self.enter(
                     offset,
-                    Try { phase, attempts, first_at, token, size, follows, is_contested, is_pinned: false, seat },
+                    Try {
+                        phase,
+                        attempts,
+                        first_at,
+                        token,
+                        size,
+                        follows,
+                        is_contested,
+                        is_pinned: false,
+                        seat,
+                        requeues_at_back,
+                    },
                 );
             }
         }
@@ -268,14 +282,22 @@ impl Ledger {
         }
     }
 
-    /// Has the leases with no end run out.
+    /// Returns the messages whose leases had no end. The broker's stop ended those, so they use no attempt.
     pub fn untie(&mut self) {
         let tied = self.tries().filter(|(_, tried)| tried.phase == Phase::Leased { until: Time::NEVER });
-        Vec::from_iter(tied.map(|(offset, _)| *offset)).into_iter().for_each(|offset| self.extend(offset, Time::ZERO));
+        for offset in Vec::from_iter(tied.map(|(offset, _)| *offset)) {
+            self.requeue(offset, Time::ZERO, Return::Refund);
+        }
     }
 
     fn tries(&self) -> impl Iterator<Item = (&Offset, &Try)> {
         self.tries.by_offset.iter()
+    }
+
+    pub fn sorted_tries(&self) -> Vec<(Offset, &Try)> {
+        let mut tries = Vec::from_iter(self.tries().map(|(offset, tried)| (*offset, tried)));
+        tries.sort_unstable_by_key(|(offset, _)| *offset);
+        tries
     }
 
     pub fn requeue(&mut self, offset: Offset, due: Time, why: Return) {
@@ -369,11 +391,10 @@ impl Codec for Ledger {
         self.open.put(out);
         self.counters.put(out);
         // Sorted, so that equal states give equal bytes.
-        let mut tries: Vec<_> = self.tries.by_offset.iter().collect();
-        tries.sort_unstable_by_key(|(offset, _)| **offset);
+        let tries = self.sorted_tries();
         (tries.len() as u64).put(out);
         for (offset, Try { phase, attempts, first_at, token, size, follows, .. }) in tries {
-            ((*offset, *phase), ((*attempts, *first_at), (*token, (*size, *follows)))).put(out);
+            ((offset, *phase), ((*attempts, *first_at), (*token, (*size, *follows)))).put(out);
             if let Phase::Moving { sequence } = phase {
                 self.tries.moves[sequence].put(out);
             }
@@ -395,7 +416,7 @@ impl Codec for Ledger {
             let is_contested = attempts > 1;
             ledger.enter(
                 offset,
-                Try { phase, attempts, first_at, token, size, follows, is_contested, is_pinned: false, seat: None },
+                Try { phase, attempts, first_at, token, size, follows, is_contested, ..Try::untried(size) },
             );
         }
         Ok(ledger)

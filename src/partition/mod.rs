@@ -9,6 +9,7 @@ mod apply;
 mod block;
 mod browse;
 mod cases;
+mod clock;
 mod dedupe;
 mod evict;
 mod group;
@@ -21,8 +22,11 @@ mod ledger;
 mod log;
 mod moves;
 mod offset_set;
+mod overflow;
 mod pledges;
+mod positions;
 mod record;
+mod requeued;
 mod ring;
 mod salvage;
 mod schedule;
@@ -32,6 +36,7 @@ mod snapshot;
 mod sorted_set;
 #[cfg(test)]
 mod tests;
+mod time_index;
 
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
@@ -39,18 +44,20 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub use block::Block;
-pub use browse::{Page, Search};
-pub use cases::{Case, CaseKey, Party, Stage};
+pub use browse::Page;
+pub use cases::{Case, CaseKey, Party, Stage, TransactionKey};
 pub use dedupe::DedupeChunk;
-pub use evict::Excess;
 pub use lease::Offer;
-pub use log::{Bookmark, Run, Stretch};
+pub use log::{Run, Stretch};
 pub use moves::Move;
 pub use offset_set::OffsetSet;
+pub use overflow::Excess;
 pub use pledges::{Attempt, Pledge};
+pub use positions::{Positions, StoredPosition};
 pub use record::{Entry, MoveCause, MoveId, Record};
 pub use settle::Settlement;
 pub use snapshot::Snapshot;
+pub use time_index::{Search, TimeIndex};
 
 use self::cases::Cases;
 use self::dedupe::Dedupe;
@@ -59,14 +66,16 @@ use self::group::Group;
 use self::hot_keys::HotKeys;
 use self::lazy::Lazy;
 use self::lease::LeaseWait;
+use self::overflow::DelayIndex;
 use self::pledges::Pledges;
 use self::record::MoveSource;
 use self::ring::Ring;
 use self::schedule::Schedule;
 use self::sequences::Sequences;
+use crate::model::clock::Aging;
 use crate::model::config::{GroupConfig, Retention, TopicConfig};
 use crate::model::ids::{Epoch, GroupId, Offset, PartitionId};
-use crate::model::time::Time;
+use crate::model::time::{ClockReading, Time};
 
 /// For keys that no user chooses: offsets, and hashes that are already seeded.
 type HashMap<K, V> = hashbrown::HashMap<K, V, foldhash::fast::FixedState>;
@@ -140,6 +149,8 @@ pub struct GroupSpec {
     pub config: Arc<GroupConfig>,
     /// Where the group begins, if it is new here.
     pub from: Offset,
+    /// It has only a stored position, and no messages of its own.
+    pub is_position: bool,
 }
 
 /// What only some partitions use. It is boxed so that the others do not pay for it.
@@ -154,26 +165,32 @@ struct Extras {
     hot_keys: HotKeys,
     pledges: Pledges,
     cases: Cases,
-    bookmarks: BTreeMap<GroupId, Bookmark>,
+    positions: Positions,
 }
 
 pub struct Partition {
     id: PartitionId,
     config: Arc<TopicConfig>,
+    aging: Aging,
     boot: Boot,
 
     /// The index of the last record applied.
     index: u64,
     /// The time of the last record applied.
     logged_at: Time,
+    /// The wall offset that messages are stamped by, and when it was set.
+    clock: ClockReading,
     retention: Retention,
     /// The next offset to give out.
     end: Offset,
     reserved: Offset,
     retained: OffsetSet,
     retained_bytes: u64,
+    /// No message at or above this has been removed.
+    removed_until: Offset,
     /// The retained messages that have a delay, a priority or a tenant.
     out_of_turn: Lazy<OffsetSet>,
+    time_index: TimeIndex,
     published: u64,
     evicted: u64,
     groups: Vec<Group>,
@@ -183,6 +200,7 @@ pub struct Partition {
     committed: Offset,
     ring: Lazy<Ring>,
     sweeps: Sweeps,
+    delays: Option<Box<DelayIndex>>,
     repack_at: Time,
     /// What the last tick was allowed, for calls that index between ticks.
     room: Room,
@@ -197,15 +215,19 @@ impl Partition {
         Self {
             id,
             config,
+            aging: Aging::default(),
             boot,
             index: 0,
             logged_at: Time::ZERO,
+            clock: ClockReading::default(),
             retention: Retention::Acked,
             end: Offset::ZERO,
             reserved: Offset::ZERO,
             retained: OffsetSet::default(),
             retained_bytes: 0,
+            removed_until: Offset::ZERO,
             out_of_turn: Lazy::default(),
+            time_index: TimeIndex::default(),
             published: 0,
             evicted: 0,
             groups: Vec::new(),
@@ -213,6 +235,7 @@ impl Partition {
             committed: Offset::ZERO,
             ring: Lazy::default(),
             sweeps: Sweeps::default(),
+            delays: None,
             repack_at: Time::NEVER,
             room: Room::None,
             serial: 0,
@@ -251,10 +274,15 @@ impl Partition {
 
     /// Takes on the catalog's settings and groups. Offers must have been recalled.
     pub fn configure(&mut self, config: Arc<TopicConfig>, groups: &[GroupSpec], now: Time) {
-        self.config = config;
+        let old_config = std::mem::replace(&mut self.config, config);
+        if old_config.drops_for_room() != self.config.drops_for_room() {
+            self.reset_delay_index();
+        }
         self.sweeps.look_again();
+        self.drop_other_positions(groups, now);
+        let groups = Vec::from_iter(groups.iter().filter(|spec| !spec.is_position));
         self.groups.reserve_exact(groups.len().saturating_sub(self.groups.len()));
-        for spec in groups {
+        for spec in &groups {
             if self.find_group(spec.id).is_none() {
                 self.log(Record::AddGroup { group: spec.id, from: spec.from }, now);
             }
@@ -299,6 +327,7 @@ impl Partition {
             extras.dedupe.forget_older_than(self.config.dedupe_window_ms, turn)?;
             extras.cases.forget_old(turn)?;
         }
+        self.update_delay_index(turn)?;
         self.sweep(turn)
     }
 
@@ -319,6 +348,7 @@ impl Partition {
         };
         let extras = self.extras.as_deref().into_iter().flat_map(of_extras);
         let deadlines = self.groups.iter().flat_map(of_group).flatten().chain(extras).chain(self.sweeps.deadlines());
+        let deadlines = deadlines.chain(self.delays.as_deref().map(DelayIndex::next_deadline));
         deadlines.filter(|deadline| *deadline > now).fold(self.repack_at, Time::min)
     }
 
@@ -328,11 +358,12 @@ impl Partition {
             it.dedupe.memory_bytes()
                 + it.sequences.memory_bytes()
                 + it.cases.memory_bytes()
-                + it.bookmarks.values().map(|mark| 64 + mark.note.len()).sum::<usize>()
+                + it.positions.memory_bytes()
         });
         self.ring.tail_bytes()
             + self.pledged().memory
             + extras
+            + self.delays.as_deref().map_or(0, DelayIndex::memory_bytes)
             + self.groups.iter().map(Group::memory_bytes).sum::<usize>()
     }
 
@@ -346,6 +377,8 @@ impl Partition {
         self.groups.iter_mut().for_each(Group::shrink);
         self.retained.shrink();
         self.out_of_turn.release_if(|offsets| offsets.is_empty());
+        self.shrink_delay_index();
+        self.time_index.shrink(&self.retained);
         self.ring.release_if(Ring::shrink);
         self.outbox.shrink_to_fit();
     }
@@ -374,7 +407,7 @@ impl Partition {
     /// Applies a record, and queues it for the journal unless the topic lives in memory.
     fn log(&mut self, record: Record, now: Time) {
         self.apply(&record, now);
-        if self.config.is_durable() || matches!(record, Record::Reserve { .. }) {
+        if self.config.is_durable() || matches!(record, Record::Reserve { .. } | Record::SetWallOffset { .. }) {
             self.index += 1;
             self.outbox.push(Entry { partition: self.id, index: self.index, epoch: self.boot.epoch, at: now, record });
         }

@@ -12,7 +12,7 @@ use super::record::{MoveCause, MoveId, MoveSource, Outcome, Record, Return, Weig
 use super::{Partition, Stall};
 use crate::model::ids::{GroupId, Offset};
 use crate::model::stored::StoredMessage;
-use crate::model::time::Time;
+use crate::model::time::{Time, WallTime};
 
 /// A boot's moves are numbered above every earlier boot's, even those that a crash forgot.
 const SERIAL_BITS: u32 = 44;
@@ -26,8 +26,8 @@ pub struct Move {
     pub message: StoredMessage,
     pub cause: MoveCause,
     pub attempts: u32,
-    pub first_attempt_at: Option<Time>,
-    pub decided_at: Time,
+    pub first_attempt_at: Option<WallTime>,
+    pub decided_at: WallTime,
 }
 
 impl Partition {
@@ -72,8 +72,8 @@ impl Partition {
                 message,
                 cause: pending.cause.clone(),
                 attempts: tried.map_or(0, |tried| tried.attempts),
-                first_attempt_at: tried.map(|tried| tried.first_at),
-                decided_at: pending.at,
+                first_attempt_at: tried.map(|tried| self.wall_time(tried.first_at)),
+                decided_at: self.wall_time(pending.at),
             });
         }
         Ok(moves)
@@ -86,7 +86,7 @@ impl Partition {
 
     /// Stores moved messages of one audience, all newer than [`Self::last_arrival`] and ending with `last`.
     pub fn accept_moves(&mut self, last: MoveId, packed: Bytes, now: Time) {
-        let block = Block::new(self.end, now, packed).expect("movers pack sound messages");
+        let block = Block::new(self.end, self.stamp(now), packed).expect("movers pack sound messages");
         self.log(Record::Append { block: Rc::new(block), moved: Some(last), numbered: None }, now);
     }
 
@@ -142,7 +142,7 @@ impl Partition {
         }
         for message in messages {
             if self.is_idle_in(at, message.offset) {
-                self.groups[at].unschedule(message, now);
+                self.groups[at].unschedule(message, &self.aging, now);
                 dispose(self, at, (message.offset, message.packed().size()));
                 count += 1;
             }

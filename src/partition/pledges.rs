@@ -116,7 +116,7 @@ impl Partition {
             self.log(Record::Extend { group, offset, until: now }, now);
         }
         let messages = (!packed.is_empty())
-            .then(|| Block::new(Offset::ZERO, now, packed).expect("transactions pack sound messages"));
+            .then(|| Block::new(Offset::ZERO, self.stamp(now), packed).expect("transactions pack sound messages"));
         self.log(
             Record::Pledge { pledge: Rc::new(Pledge { attempt, messages, acks: acks.to_vec(), kept: None }) },
             now,
@@ -133,7 +133,7 @@ impl Partition {
     }
 
     fn keep(&mut self, pledge: &Pledge, remembers: bool, now: Time) -> Placement {
-        let batch = pledge.messages.as_ref().and_then(|messages| messages.moved_to(self.end, now));
+        let batch = pledge.messages.as_ref().and_then(|messages| messages.moved_to(self.end, self.stamp(now)));
         let placement =
             Placement { first: self.end, repeats: batch.map(|batch| self.look_over(&batch, None)).unwrap_or_default() };
         let pinned = Vec::from_iter(pledge.acks.iter().filter_map(|it| Some((*it, self.pinned(it)?))));
@@ -191,7 +191,7 @@ impl Partition {
         let Some(pledge) = self.extras.as_mut().and_then(|extras| extras.pledges.remove(attempt)) else { return };
         // A repair may have found the messages in a segment already.
         let messages = pledge.messages.as_ref().filter(|_| placement.first >= self.end);
-        if let Some(batch) = messages.and_then(|messages| messages.moved_to(placement.first, at)) {
+        if let Some(batch) = messages.and_then(|messages| messages.moved_to(placement.first, self.stamp(at))) {
             let mut next = placement.first;
             for run in batch.runs_between(&placement.repeats).flat_map(|run| batch.pieces(run, BLOCK_BYTES)) {
                 let mut block = batch.excerpt(run);

@@ -8,15 +8,15 @@ use std::sync::Arc;
 
 use super::block::Block;
 use super::cases::{Case, CaseKey};
-use super::log::Bookmark;
 use super::pledges::{Attempt, Placement, Pledge};
+use super::positions::{Bookmark, StoredPosition};
 use super::schedule::Seat;
 use crate::model::codec::{Codec, Decoded, Reader, codec_enum, codec_struct};
 use crate::model::config::Retention;
 use crate::model::ids::{Epoch, GroupId, Offset, PartitionId};
 use crate::model::message::Sequence;
 use crate::model::receipt::Token;
-use crate::model::time::Time;
+use crate::model::time::{Time, WallOffset};
 
 /// A record in its place in a partition's log.
 #[derive(Debug, PartialEq)]
@@ -100,6 +100,7 @@ pub enum Record {
         group: GroupId,
         to: Offset,
     },
+    /// Only format 1 wrote this.
     Mark {
         group: GroupId,
         bookmark: Bookmark,
@@ -123,6 +124,15 @@ pub enum Record {
     DropCase {
         key: CaseKey,
     },
+    /// The wall clock has been set, and messages are stamped by the new offset from now on.
+    SetWallOffset {
+        wall_offset: WallOffset,
+    },
+    /// With `None`, the position is forgotten.
+    SetPosition {
+        group: GroupId,
+        position: Option<StoredPosition>,
+    },
 }
 
 /// A message's offset and size.
@@ -138,6 +148,8 @@ pub struct Grant {
     pub follows: bool,
     /// Not logged: the schedule that it belongs to is rebuilt after a restart.
     pub seat: Option<Seat>,
+    /// Not logged either, since it is about the place in that schedule.
+    pub requeues_at_back: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -215,6 +227,8 @@ codec_enum!(Record {
     18 => DropCase { key },
     19 => Clear { group },
     20 => Mark { group, bookmark },
+    21 => SetWallOffset { wall_offset },
+    22 => SetPosition { group, position },
 });
 codec_enum!(Retention { 0 => Acked, 1 => Limits });
 codec_enum!(Return { 0 => Retry, 1 => Refund, 2 => Reschedule });
@@ -229,6 +243,6 @@ impl Codec for Grant {
 
     fn get(input: &mut Reader<'_>) -> Decoded<Self> {
         let ((offset, size), (token, follows)) = input.get()?;
-        Ok(Self { offset, size, token, follows, seat: None })
+        Ok(Self { offset, size, token, follows, seat: None, requeues_at_back: false })
     }
 }

@@ -1,4 +1,4 @@
-//! Carrying on where some of a partition's records or messages are lost. Only a check or a repair does this.
+//! Carrying on where some of a partition's records or messages are lost. A check, a repair and a restore do this.
 //!
 //! Every choice errs towards keeping a message and delivering it again.
 
@@ -12,6 +12,10 @@ use super::record::{Entry, Record};
 use super::{GroupSpec, Partition, Room, Turn};
 use crate::model::config::Retention;
 use crate::model::ids::{GroupId, Offset};
+use crate::model::time::Time;
+
+/// About three days of publishing at the greatest rate.
+const LEAST_SKIP: u64 = 1 << 40;
 
 impl Partition {
     pub fn group_ids(&self) -> impl Iterator<Item = GroupId> {
@@ -31,7 +35,7 @@ impl Partition {
     /// keeps every message until it is next configured.
     pub fn expect_anything(&mut self, groups: &[GroupSpec]) {
         self.retention = Retention::Limits;
-        for GroupSpec { id, from, .. } in groups {
+        for GroupSpec { id, from, .. } in groups.iter().filter(|spec| !spec.is_position) {
             if !self.has_group(*id) {
                 let mut ledger = Ledger::default();
                 ledger.open.extend_from(&self.retained, *from);
@@ -81,9 +85,24 @@ impl Partition {
         }
     }
 
-    /// Gives out no offset below `offset` from now on.
-    pub fn skip_to(&mut self, offset: Offset) {
+    /// Goes on from `fresh`, since offsets beyond the end may have been given out.
+    pub fn skip_past_unknown_end(&mut self, fresh: Offset) {
+        // An earlier skip by a clock that was ahead has passed `fresh`. What is added still grows with the time.
+        let beyond_end = self.end + (LEAST_SKIP + fresh.0 % LEAST_SKIP);
+        self.skip_to(if fresh > self.end { fresh } else { beyond_end.min(Offset::LIMIT) });
+    }
+
+    /// Gives out no offset below `offset` from now on. It must have nothing uncommitted.
+    fn skip_to(&mut self, offset: Offset) {
         self.reserved = self.reserved.max(offset);
         self.resume();
+    }
+
+    /// The same for a partition that has just been created, which logs it.
+    pub fn start_at(&mut self, offset: Offset, now: Time) {
+        if offset > self.end {
+            self.log(Record::Reserve { until: offset }, now);
+            self.resume();
+        }
     }
 }

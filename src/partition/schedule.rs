@@ -16,9 +16,11 @@ use super::keys::{KeyHash, Keys, Waiter};
 use super::lanes::{Lane, Lanes};
 use super::ledger::{Ledger, Phase};
 use super::offset_set::OffsetSet;
+use super::requeued::{Requeued, RequeuedLine};
 use super::ring::Ring;
 use super::sorted_set::SortedSet;
 use super::{Room, Stall, Turn};
+use crate::model::clock::Aging;
 use crate::model::config::{GroupConfig, Order};
 use crate::model::ids::Offset;
 use crate::model::packed::Packed;
@@ -48,6 +50,7 @@ pub struct Source<'a> {
     pub ledger: &'a mut Ledger,
     pub ring: &'a mut Ring,
     pub out_of_turn: &'a OffsetSet,
+    pub aging: &'a Aging,
     pub committed: Offset,
 }
 
@@ -68,6 +71,7 @@ pub struct Schedule {
     /// Messages that wait for their key and for their time too. Kept only so that they are counted as delayed.
     delayed_behind_key: SortedSet<(Time, Offset)>,
     keys: Keys,
+    requeued: Option<Box<RequeuedLine>>,
 }
 
 impl Schedule {
@@ -84,6 +88,7 @@ impl Schedule {
             delayed: SortedSet::default(),
             delayed_behind_key: SortedSet::default(),
             keys: Keys::default(),
+            requeued: None,
         }
     }
 
@@ -92,6 +97,7 @@ impl Schedule {
             + self.delayed.memory_bytes()
             + self.delayed_behind_key.memory_bytes()
             + self.keys.memory_bytes()
+            + self.requeued.as_deref().map_or(0, RequeuedLine::memory_bytes)
     }
 
     pub fn passed_over_bytes(&self) -> usize {
@@ -104,6 +110,15 @@ impl Schedule {
 
     pub fn ready(&self) -> &Lanes {
         &self.ready
+    }
+
+    pub fn first_requeued(&self) -> Option<Requeued> {
+        self.requeued.as_ref()?.first()
+    }
+
+    /// Counts the messages that have become ready.
+    pub fn arrivals(&self) -> u64 {
+        self.ready.arrivals() + self.requeued.as_deref().map_or(0, RequeuedLine::arrivals)
     }
 
     pub fn cursor(&self) -> Offset {
@@ -121,7 +136,9 @@ impl Schedule {
 
     /// False only if [`Self::take`] is sure to find nothing.
     pub fn may_have_work(&self, source: &Source<'_>) -> bool {
-        !self.ready.is_empty() || (!self.cramped && !self.is_totally_held() && self.unread(source).is_some())
+        !self.ready.is_empty()
+            || self.first_requeued().is_some()
+            || (!self.cramped && !self.is_totally_held() && self.unread(source).is_some())
     }
 
     fn is_totally_held(&self) -> bool {
@@ -227,7 +244,7 @@ impl Schedule {
             return Ok(None);
         }
         let block = source.ring.block(offset)?;
-        let (seat, first_due) = self.seat_of(block.packed(offset), block.stored_at);
+        let (seat, first_due) = self.seat_of(block.packed(offset), source.aging.backdate(block.stored_at));
         if turn.room != Room::Ample && phase.is_none() && !self.has_room_for(seat, first_due, turn) {
             self.cramped = true;
             return Ok(None);
@@ -262,6 +279,21 @@ impl Schedule {
     /// Takes out the message whose turn it is. It is in the ring, and it keeps its key until [`Self::retire`].
     #[inline]
     pub fn take(&mut self, source: &mut Source<'_>, turn: &mut Turn) -> Result<Option<(Offset, Seat)>, Stall> {
+        let Some(first) = self.first_requeued() else { return self.take_in_order(source, turn) };
+        let next = self.take_in_order(source, turn)?;
+        let requeued = self.requeued.as_mut().expect("it has a first");
+        match next {
+            Some((offset, _)) if requeued.lets_pass(offset) => return Ok(next),
+            Some((offset, seat)) => self.put_back(offset, seat, turn.now),
+            None => {}
+        }
+        source.ring.block(first.offset)?;
+        self.lift(first.offset, first.seat, Time::ZERO);
+        Ok(Some((first.offset, first.seat)))
+    }
+
+    #[inline]
+    fn take_in_order(&mut self, source: &mut Source<'_>, turn: &mut Turn) -> Result<Option<(Offset, Seat)>, Stall> {
         self.cramped = false;
         // The cursor may yet find a plain message that is older than any in the lanes.
         while (self.ready.is_empty() || self.cursor_may_compete())
@@ -325,6 +357,11 @@ impl Schedule {
         }
     }
 
+    /// Has a message that is due, and holds its key, wait behind the messages below `behind`.
+    pub fn send_to_back(&mut self, offset: Offset, seat: Seat, behind: Offset) {
+        self.requeued.get_or_insert_default().push(offset, seat, behind);
+    }
+
     /// Undoes the last [`Self::take`], so that the message's tenant does not lose its turn.
     pub fn put_back(&mut self, offset: Offset, seat: Seat, now: Time) {
         self.place(offset, seat, Time::ZERO, now);
@@ -339,6 +376,9 @@ impl Schedule {
     /// Undoes [`Self::place`].
     pub fn lift(&mut self, offset: Offset, seat: Seat, due: Time) {
         self.ready.remove(seat.lane, offset);
+        if let Some(requeued) = &mut self.requeued {
+            requeued.remove(offset);
+        }
         self.delayed.remove(Waiter { due, offset, lane: seat.lane });
         self.delayed_behind_key.remove((due, offset));
     }
@@ -356,6 +396,7 @@ impl Schedule {
 
     pub fn shrink(&mut self) {
         self.keys.shrink();
+        self.requeued.iter_mut().for_each(|requeued| requeued.shrink());
     }
 }
 

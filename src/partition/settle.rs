@@ -99,7 +99,7 @@ impl Partition {
         match (verdict, tried.is_leased()) {
             (Verdict::Nack(nack), true) => self.fail(at, offset, tried, nack, now),
             (Verdict::Release, true) => {
-                self.return_followers(at, offset, tried, now);
+                self.return_followers(at, offset, tried, Time::NEVER, now);
                 self.requeue(at, offset, tried, Time::ZERO, Return::Refund, now);
             }
             // The lease has already ended, and has used its attempt or been refunded.
@@ -123,8 +123,12 @@ impl Partition {
             turn.spend()?;
             let ledger = &mut self.groups[at].ledger;
             if let Some((offset, tried)) = ledger.pop_deadline().and_then(|it| Some((it, *ledger.tried(it)?))) {
-                let expired =
-                    Nack { reason: Some("the lease expired".to_owned()), delay_ms: Some(0), permanent: false };
+                let expired = Nack {
+                    reason: Some("the lease expired".to_owned()),
+                    delay_ms: Some(0),
+                    permanent: false,
+                    is_timeout: true,
+                };
                 self.fail(at, offset, tried, &expired, turn.now);
             }
         }
@@ -133,10 +137,15 @@ impl Partition {
 
     /// Ends a live lease as a failed attempt.
     fn fail(&mut self, at: usize, offset: Offset, tried: Try, nack: &Nack, now: Time) {
-        self.return_followers(at, offset, tried, now);
+        let spare_after = match tried.phase {
+            Phase::Leased { until } if nack.is_timeout => until.max(now),
+            _ => Time::NEVER,
+        };
+        self.return_followers(at, offset, tried, spare_after, now);
         let config = self.groups[at].config.clone();
         let out_of_attempts = config.max_attempts.is_some_and(|most| tried.attempts >= most);
-        let out_of_time = config.max_retry_age_ms.is_some_and(|most| now >= tried.first_at.plus_ms(most));
+        let out_of_time =
+            config.max_retry_age_ms.is_some_and(|most| now >= self.aging.backdate(tried.first_at).plus_ms(most));
         if nack.permanent || out_of_attempts || out_of_time {
             return self.give_up(at, offset, tried, nack, now);
         }
@@ -144,9 +153,12 @@ impl Partition {
         self.requeue(at, offset, tried, now.plus_ms(wait_ms), Return::Retry, now);
     }
 
-    fn return_followers(&mut self, at: usize, offset: Offset, tried: Try, now: Time) {
+    /// Returns the rest of a run, except for the messages whose leases last beyond `spare_after`.
+    fn return_followers(&mut self, at: usize, offset: Offset, tried: Try, spare_after: Time, now: Time) {
         for follower in self.groups[at].ledger.followers_of(tried.token, offset) {
-            if let Some(&tried) = self.groups[at].ledger.current(follower, tried.token) {
+            if let Some(&tried) = self.groups[at].ledger.current(follower, tried.token)
+                && !matches!(tried.phase, Phase::Leased { until } if until > spare_after)
+            {
                 self.requeue(at, follower, tried, Time::ZERO, Return::Refund, now);
             }
         }
@@ -155,7 +167,7 @@ impl Partition {
     fn requeue(&mut self, at: usize, offset: Offset, tried: Try, due: Time, why: Return, now: Time) {
         self.groups[at].lift(offset, tried.seat, tried.phase);
         self.log(Record::Requeue { group: self.groups[at].id, offset, due, why }, now);
-        self.groups[at].reschedule(offset, tried.seat, due, now);
+        self.groups[at].reschedule(offset, tried, due, self.committed, now);
     }
 
     fn give_up(&mut self, at: usize, offset: Offset, tried: Try, nack: &Nack, now: Time) {

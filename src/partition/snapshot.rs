@@ -9,14 +9,24 @@ use super::dedupe::DedupeChunk;
 use super::evict::STRETCH;
 use super::group::Group;
 use super::pledges::Pledge;
-use super::{Extras, Partition};
+use super::positions::{Bookmark, Positions};
+use super::{Extras, Partition, TimeIndex};
 use crate::model::codec::{Codec, Decoded, Malformed, Reader, cap_counts};
-use crate::model::ids::Offset;
+use crate::model::config::Durability;
+use crate::model::ids::{GroupId, Offset};
+use crate::model::time::{ClockReading, WallTime};
 
 #[derive(Default)]
 pub struct Snapshot {
-    /// Everything but messages, dedupe keys and transactions.
+    /// Everything that no other field has.
     pub state: Vec<u8>,
+    /// `None` if the wall clock has never been set.
+    pub clock: Option<ClockReading>,
+    /// `None` if no message is retained.
+    pub time_index: Option<TimeIndex>,
+    /// `None` if there has never been a message.
+    pub removed_until: Option<Offset>,
+    pub positions: Option<Positions>,
     /// The retained messages that no segment holds yet.
     pub tail: Vec<Rc<Block>>,
     pub dedupe: Vec<DedupeChunk>,
@@ -30,8 +40,9 @@ impl Partition {
     pub fn snapshot(&self) -> Snapshot {
         let mut state = Vec::new();
         ((self.index, self.logged_at), self.reserved).put(&mut state);
+        let clock = Some(self.clock).filter(|clock| *clock != ClockReading::default());
         if !self.config.is_durable() {
-            return Snapshot { state, end: self.end, ..Snapshot::default() };
+            return Snapshot { state, clock, end: self.end, ..Snapshot::default() };
         }
         (self.retention, self.end).put(&mut state);
         (self.retained_bytes, (self.published, self.evicted)).put(&mut state);
@@ -47,14 +58,25 @@ impl Partition {
             extras.sequences.put(&mut state);
             Vec::from_iter(extras.arrivals.clone()).put(&mut state);
             Vec::from_iter(extras.expiries.clone()).put(&mut state);
-            if !extras.bookmarks.is_empty() {
-                Vec::from_iter(extras.bookmarks.clone()).put(&mut state);
-            }
         }
         let dedupe = self.extras.as_ref().map(|extras| extras.dedupe.chunks()).unwrap_or_default();
         let pledges = self.extras.iter().flat_map(|extras| extras.pledges.all().cloned()).collect();
         let cases = self.extras.iter().flat_map(|extras| extras.cases.all().cloned()).collect();
-        Snapshot { state, tail: self.ring.tail(&self.retained), dedupe, pledges, cases, end: self.end }
+        let time_index = (!self.retained.is_empty()).then(|| self.time_index.clone());
+        let removed_until = (self.end > Offset::ZERO).then_some(self.removed_until);
+        let positions = self.extras.as_ref().map(|extras| &extras.positions).filter(|it| !it.is_empty()).cloned();
+        Snapshot {
+            state,
+            clock,
+            time_index,
+            removed_until,
+            positions,
+            tail: self.ring.tail(&self.retained),
+            dedupe,
+            pledges,
+            cases,
+            end: self.end,
+        }
     }
 
     /// Takes on a snapshot's `state`. The partition must be new.
@@ -69,6 +91,13 @@ impl Partition {
         (self.retained_bytes, (self.published, self.evicted)) = input.get()?;
         cap_counts([&mut self.retained_bytes, &mut self.published, &mut self.evicted]);
         (self.retained, *self.out_of_turn) = input.get()?;
+        if !self.retained.is_empty() {
+            self.time_index = TimeIndex::unindexed(WallTime(self.logged_at.0));
+        }
+        // Format 1 did not store this. Only a topic that is not synced skipped offsets there.
+        if self.config.durability == Some(Durability::Fsync) {
+            self.removed_until = self.retained.first().unwrap_or(self.end);
+        }
         self.out_of_turn.release_if(|offsets| offsets.is_empty());
         self.groups = input.get::<Vec<_>>()?.into_iter().map(|(id, ledger)| Group::new(id, ledger)).collect();
         self.groups.shrink_to_fit();
@@ -78,8 +107,13 @@ impl Partition {
                 return Err(Malformed("an offset is too large"));
             }
             let (arrivals, expiries) = (arrivals.into_iter().collect(), expiries.into_iter().collect());
-            let bookmarks = if input.is_empty() { Vec::new() } else { input.get()? }.into_iter().collect();
-            self.extras = Some(Box::new(Extras { sequences, arrivals, expiries, bookmarks, ..Extras::default() }));
+            // Only format 1 has positions here.
+            let bookmarks: Vec<(GroupId, Bookmark)> = if input.is_empty() { Vec::new() } else { input.get()? };
+            let mut positions = Positions::default();
+            for (group, bookmark) in bookmarks {
+                positions.set(group, Some(bookmark.to_position(self.logged_at)));
+            }
+            self.extras = Some(Box::new(Extras { sequences, arrivals, expiries, positions, ..Extras::default() }));
         }
         if input.is_empty() { Ok(()) } else { Err(Malformed("a partition's state goes on past its end")) }
     }

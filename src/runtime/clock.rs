@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::model::time::Time;
+use crate::model::time::WallTime;
 
 pub trait Clock: Send + Sync {
     /// The calendar time, which may jump either way.
-    fn wall(&self) -> Time;
+    fn wall(&self) -> WallTime;
 
     /// The time since some fixed moment, which never jumps.
     fn elapsed(&self) -> Duration;
@@ -21,7 +21,7 @@ impl Default for SystemClock {
 }
 
 impl Clock for SystemClock {
-    fn wall(&self) -> Time {
+    fn wall(&self) -> WallTime {
         SystemTime::now().into()
     }
 

@@ -126,6 +126,9 @@ impl Server {
                 if has_amqp && index == 0 {
                     amqp::resume(&site);
                 }
+                if index == 0 && listeners.iter().any(|listener| listener.front_end() == FrontEnd::Kafka) {
+                    site.host.spawn(Box::pin(kafka::expire_offsets(site.clone())));
+                }
                 listeners.into_iter().for_each(|listener| site.host.spawn(Box::pin(listener.serve(site.clone()))));
                 while let Either::Left((Ok(arrival), _)) = select(arrivals.recv_async(), stop.recv_async()).await {
                     site.host.spawn(arrival(site.clone()));

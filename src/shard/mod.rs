@@ -6,6 +6,7 @@
 
 mod budget;
 mod checkpointer;
+mod clock;
 mod delivery;
 mod feed;
 mod gate;
@@ -47,12 +48,14 @@ use self::store::Store;
 
 use self::latency::Latencies;
 use self::slot::Slot;
+use crate::model::clock::Aging;
 use crate::model::error::Result;
 use crate::model::ids::{GroupId, PartitionId};
-use crate::model::time::Time;
+use crate::model::limits::DEFAULT_NAMESPACE_ALIAS;
+use crate::model::time::{ClockReading, Time};
 use crate::partition::{Attempt, Boot, Partition};
 use crate::runtime::{Host, Load, Signal, Task};
-use crate::storage::{Dir, FileName, Generation, Recovered};
+use crate::storage::{Dir, FileName, FreshIds, Generation, Recovered};
 
 /// Makes the task that hands over a group's pending moves. It needs the catalog, which lies above the shard.
 pub type Mover = Box<dyn Fn(Arc<Port>, GroupId) -> Task>;
@@ -75,6 +78,25 @@ pub struct Shard {
     /// The sum of what its slots are counted as.
     memory_bytes: Cell<usize>,
     latencies: RefCell<Latencies>,
+    aging: RefCell<Aging>,
+}
+
+/// What every shard needs to know at a start.
+pub struct Recovery {
+    pub boot: Boot,
+    pub old: Generation,
+    pub files: BTreeMap<FileName, u64>,
+    /// Where offsets go on from, at the first start after a restore.
+    pub fresh_ids: Option<FreshIds>,
+    /// Where the transactions that format 1 stored in the namespace `/` belong now.
+    pub slash_namespace: Arc<str>,
+}
+
+/// What a shard's recovered partitions know of the time.
+pub struct LoggedTimes {
+    pub last_record: Time,
+    /// The last change of the wall offset.
+    pub last_step: ClockReading,
 }
 
 /// Which partitions need a visit, and when.
@@ -108,6 +130,7 @@ impl Shard {
             load,
             memory_bytes,
             latencies,
+            aging: RefCell::default(),
         });
         Box::pin(shard.turn_loop())
     }
@@ -145,14 +168,9 @@ impl Shard {
         }
     }
 
-    /// Rebuilds this shard's partitions from what the `old` generation left. It writes nothing.
-    pub async fn recover(
-        &self,
-        specs: Vec<SlotSpec>,
-        boot: Boot,
-        old: Generation,
-        files: &BTreeMap<FileName, u64>,
-    ) -> Result<()> {
+    /// Rebuilds this shard's partitions from what the last generation left. It writes nothing.
+    pub async fn recover(&self, specs: Vec<SlotSpec>, recovery: &Recovery) -> Result<LoggedTimes> {
+        let Recovery { boot, old, ref files, .. } = *recovery;
         let new_slot = |spec: &SlotSpec| Slot::new(Partition::new(spec.port.id(), spec.config.clone(), boot), spec);
         let mut slots: Vec<_> = specs.iter().map(new_slot).collect();
         if let Some(dir) = &self.dir {
@@ -165,13 +183,21 @@ impl Shard {
             });
             crate::storage::recover(&dir.salted(old.salt), old, files, sources, &mut recovered.collect()).await?;
         }
-        self.shared.keep_time_after(slots.iter().map(|slot| slot.partition.logged_at()).max().unwrap_or_default());
+        let partitions = || slots.iter().map(|slot| &slot.partition);
+        let times = LoggedTimes {
+            last_record: partitions().map(Partition::logged_at).max().unwrap_or_default(),
+            last_step: partitions().map(Partition::clock).max_by_key(|clock| clock.time).unwrap_or_default(),
+        };
         // What this logs needs no journal, since the new generation's first checkpoint covers it.
         for (mut slot, spec) in slots.into_iter().zip(specs) {
+            if let Some(fresh) = recovery.fresh_ids {
+                slot.partition.skip_past_unknown_end(fresh.offset());
+            }
+            slot.partition.rename_namespace(DEFAULT_NAMESPACE_ALIAS, &recovery.slash_namespace);
             self.configure(&mut slot, spec);
             self.slots.borrow_mut().insert(slot.partition.id(), slot);
         }
-        Ok(())
+        Ok(times)
     }
 
     /// Starts visiting partitions, once the new generation is committed.

@@ -1,7 +1,7 @@
 //! What every thread of one broker shares: the way to each shard, the time, the memory budget, and whether it runs.
 
 use std::rc::Rc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use futures_util::future::select;
 
 use super::Shard;
 use super::budget::Budget;
+use super::clock::BrokerClock;
 use super::latency::Tiers;
 use super::port::Errand;
 use crate::model::error::{Error, ErrorKind, Result};
@@ -53,9 +54,7 @@ struct Address {
 
 pub struct Shared {
     shards: Vec<Address>,
-    clock: Arc<dyn Clock>,
-    /// The broker's time when the clock's `elapsed` was zero.
-    time_base: AtomicU64,
+    pub clock: BrokerClock,
     pub budget: Budget,
     /// One for each shard.
     pub tunings: Vec<Tuning>,
@@ -71,9 +70,9 @@ impl Shared {
     pub fn new(tunings: Vec<Tuning>, clock: Arc<dyn Clock>, budget: Budget) -> Arc<Self> {
         let address = |(sender, inbox)| Address { sender, inbox, has_ended: AtomicBool::new(false) };
         let shards = tunings.iter().map(|_| address(flume::unbounded())).collect();
-        let time_base = AtomicU64::new(clock.wall().0.saturating_sub(clock.elapsed().as_micros() as u64));
+        let clock = BrokerClock::new(clock);
         let (tiers, is_disk_full, is_closed, failure, stopped) = Default::default();
-        Arc::new(Self { shards, clock, time_base, budget, tunings, tiers, is_disk_full, is_closed, failure, stopped })
+        Arc::new(Self { shards, clock, budget, tunings, tiers, is_disk_full, is_closed, failure, stopped })
     }
 
     pub fn shard_count(&self) -> usize {
@@ -85,26 +84,9 @@ impl Shared {
         ((partition.topic.0 + u64::from(partition.index)) % self.shards.len() as u64) as usize
     }
 
-    /// The wall time at the start, carried on by the steady clock. So a jump of the wall clock moves no deadline.
+    #[inline]
     pub fn now(&self) -> Time {
-        self.started_at() + self.clock.elapsed()
-    }
-
-    pub fn started_at(&self) -> Time {
-        Time(self.time_base.load(Ordering::Relaxed))
-    }
-
-    pub fn uptime(&self) -> Duration {
-        self.clock.elapsed()
-    }
-
-    pub fn wall_time(&self) -> Time {
-        self.clock.wall()
-    }
-
-    /// Keeps logged time from going back when the wall clock has.
-    pub(super) fn keep_time_after(&self, logged: Time) {
-        self.time_base.fetch_max(logged.0.saturating_sub(self.clock.elapsed().as_micros() as u64), Ordering::Relaxed);
+        self.clock.now()
     }
 
     /// A shard that has stopped drops the command, which its sender notices by the reply that never comes.

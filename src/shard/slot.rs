@@ -27,6 +27,8 @@ pub struct SlotSpec {
     /// All the topic's partitions.
     pub siblings: Arc<[Arc<Port>]>,
     pub config: Arc<TopicConfig>,
+    /// Where the partition begins, if it is new.
+    pub first_offset: Offset,
     pub groups: Vec<(GroupSpec, Arc<DeliveryQueue>)>,
 }
 

@@ -60,7 +60,7 @@ impl Shard {
         }
     }
 
-    /// The clock leaps during recovery, if the wall clock has gone back.
+    /// The broker's time is set during recovery, which is no work.
     fn note_step(&self, started: Time) {
         if self.agenda.borrow().is_serving {
             self.load.update(|load| load + Load::of_step(self.shared.now() - started));

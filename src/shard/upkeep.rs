@@ -4,8 +4,9 @@ use super::Shard;
 use super::feed::Feed;
 use super::gate::Usage;
 use super::slot::{Awaiting, Resident, Slot, SlotSpec};
+use crate::model::clock::Aging;
 use crate::model::config::Overflow;
-use crate::model::ids::GroupId;
+use crate::model::ids::{GroupId, Offset};
 
 impl Shard {
     /// A partition remembers the last dead letter that it has had from each group, for as long as that group exists.
@@ -13,17 +14,37 @@ impl Shard {
         self.slots.borrow_mut().values_mut().for_each(|slot| slot.partition.forget_sources(&group_exists));
     }
 
+    /// Changes how every partition measures ages.
+    pub fn set_aging(&self, aging: Aging) {
+        let is_serving = self.agenda.borrow().is_serving;
+        for slot in self.slots.borrow_mut().values_mut() {
+            if is_serving {
+                let now = self.shared.now();
+                slot.recall_offers(now);
+                slot.partition.change_aging(&aging, now);
+                self.journal_records(slot);
+            } else {
+                slot.partition.set_aging(&aging);
+            }
+            self.schedule(slot);
+        }
+        self.aging.replace(aging);
+        self.wake.raise();
+    }
+
     /// Gives a slot the catalog's settings and groups.
     pub(super) fn configure(&self, slot: &mut Slot, spec: SlotSpec) {
         let now = self.shared.now().max(slot.partition.logged_at());
         slot.recall_offers(now);
         let source = slot.partition.id().index;
-        for gone in slot.feeds.extract_if(.., |feed| spec.groups.iter().all(|(group, _)| group.id != feed.group())) {
+        let (groups, mut queues): (Vec<_>, Vec<_>) = spec.groups.into_iter().unzip();
+        let mut is_position = groups.iter().map(|group| group.is_position);
+        queues.retain(|_| is_position.next() == Some(false));
+        for gone in slot.feeds.extract_if(.., |feed| queues.iter().all(|queue| queue.group != feed.group())) {
             gone.queue.close();
             gone.queue.abandon(source);
         }
-        slot.feeds.reserve_exact(spec.groups.len() - slot.feeds.len());
-        let (groups, queues): (Vec<_>, Vec<_>) = spec.groups.into_iter().unzip();
+        slot.feeds.reserve_exact(queues.len() - slot.feeds.len());
         for queue in queues {
             if slot.feeds.iter().all(|feed| feed.group() != queue.group) {
                 slot.feeds.push(Feed::new(queue));
@@ -32,6 +53,10 @@ impl Shard {
         slot.siblings = spec.siblings;
         slot.tier = self.shared.tiers.find_or_add(&spec.config.tier);
         let had_messages = slot.partition.retained().len();
+        if slot.partition.end() == Offset::ZERO {
+            slot.partition.start_at(spec.first_offset, now);
+        }
+        slot.partition.set_aging(&self.aging.borrow());
         slot.partition.configure(spec.config, &groups, now);
         self.note_garbage(slot, had_messages);
         self.journal_records(slot);

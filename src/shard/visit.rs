@@ -38,6 +38,7 @@ pub(super) struct Visit<'a> {
 impl Shard {
     pub(super) fn visit(self: &Rc<Self>, slot: &mut Slot, scratch: &mut Scratch, now: Time) {
         let (now, had_messages) = (now.max(slot.partition.logged_at()), slot.partition.retained().len());
+        slot.partition.set_clock(self.shared.clock.reading_at(now));
         let turn = Turn { now, fuel: FUEL, room: slot.port.gate.room_for_entries(), is_awaited: false };
         let outbox = std::mem::take(&mut scratch.outbox);
         let mut visit = Visit { shard: self, slot, turn, outbox, wake_at: Time::NEVER };

@@ -7,7 +7,7 @@ use super::clients::Clients;
 use super::disk::SimDisk;
 use super::executor::Sim;
 use super::history::History;
-use crate::model::time::Time;
+use crate::model::time::WallTime;
 use crate::runtime::Host;
 use crate::storage::salvage::{Repair, Survey};
 use crate::storage::{self, ArchiveReader, Dir};
@@ -28,7 +28,10 @@ impl Clients {
         self.sim.pause(300_000).await;
         let was_moving = self.await_move().await?;
         let mut history = self.history.borrow().clone();
-        let mut backup = self.broker.backup_async().await?;
+        self.is_starting_backup.set(true);
+        let backup = self.broker.backup_async().await;
+        self.is_starting_backup.set(false);
+        let mut backup = backup?;
         history.end_in_backup(&self.history.borrow());
         let mut archive = Vec::new();
         while let Some(chunk) = backup.chunk_async().await? {
@@ -114,7 +117,7 @@ pub fn damage_and_repair(sim: &Sim, disk: &SimDisk) {
     };
     let repair = async |dir| {
         let survey = Survey::of(&dir, &mut drop).await?;
-        if survey.faults.is_empty() { Ok(()) } else { Repair::prepare(survey, Time(1 << 50)).await?.commit().await }
+        if survey.faults.is_empty() { Ok(()) } else { Repair::prepare(survey, WallTime(1 << 50)).await?.commit().await }
     };
     if sim.one_in(2) {
         disk.lose_a_file();

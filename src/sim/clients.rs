@@ -1,6 +1,6 @@
 //! Producers, consumers and an operator. They use the public API alone, and tell the history all that they see.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::pin::pin;
 use std::rc::Rc;
@@ -35,12 +35,15 @@ pub struct Scene {
     pub kept_receipts: RefCell<Vec<(Reader, Serial, Receipt)>>,
     /// The backup to restore once the run is over.
     pub saved: RefCell<Option<Saved>>,
+    /// Whether a backup has been asked for and has yet to begin. It holds the journals for part of that time.
+    pub is_starting_backup: Cell<bool>,
 }
 
 impl Scene {
     pub fn new(sim: &Sim, disk: &SimDisk, plans: Rc<[TopicPlan]>, history: History) -> Rc<Self> {
-        let (sim, disk, (excuses, kept_receipts, saved)) = (sim.clone(), disk.clone(), Default::default());
-        Rc::new(Self { sim, disk, plans, history: history.into(), excuses, kept_receipts, saved })
+        let (sim, disk, (excuses, kept_receipts, saved, is_starting_backup)) =
+            (sim.clone(), disk.clone(), Default::default());
+        Rc::new(Self { sim, disk, plans, history: history.into(), excuses, kept_receipts, saved, is_starting_backup })
     }
 }
 
@@ -99,6 +102,7 @@ impl Clients {
             self.keep(async |this| this.churn_catalog().await);
             self.keep(async |this| this.back_up().await);
         }
+        self.start_delaying();
         self.start_transacting().await;
     }
 
@@ -285,10 +289,14 @@ impl Clients {
             let topic = self.broker.open_topic(&plan.name)?;
             // A disk that was full has room again, so this must get through.
             let last = self.invent(at, 0);
-            while let Err(error) = topic.producer().publish_async(self.message(last)).await {
-                assert_eq!(error.kind(), ErrorKind::DiskFull);
+            let published = loop {
+                match topic.producer().publish_async(self.message(last)).await {
+                    Ok(published) => break published,
+                    Err(error) => assert_eq!(error.kind(), ErrorKind::DiskFull),
+                }
                 self.sim.pause(200_000).await;
-            }
+            };
+            self.history.borrow_mut().confirm(last, published);
             self.resend(at, &topic).await;
             for (group, handle) in topic.groups().into_iter().enumerate() {
                 // A replay is in one place or the other at any moment, but the two are not looked at in one moment.
@@ -307,6 +315,7 @@ impl Clients {
                 assert_eq!(topic.stats_async().await?.messages, 0, "settled messages are retained");
             }
         }
+        self.audit_reminders().await?;
         self.audit_books().await?;
         self.excuses.borrow_mut().push(ErrorKind::NotFound);
         for topic in self.broker.topics("", usize::MAX) {
@@ -326,7 +335,7 @@ impl Clients {
                 from = Position::Offset(page.next_offset);
                 messages.extend(page.messages);
             }
-            assert!(messages.is_sorted_by_key(|message| message.published_at()), "logged time went back");
+            assert!(messages.is_sorted_by_key(|message| message.stored_at), "logged time went back");
             retained.extend(self.history.borrow().check_distinct(at, &messages));
         }
         self.history.borrow().check_stream(at, &retained);

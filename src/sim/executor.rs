@@ -15,7 +15,7 @@ use futures_util::FutureExt;
 use futures_util::future::{AbortHandle, abortable};
 
 use super::Tally;
-use crate::model::time::Time;
+use crate::model::time::WallTime;
 use crate::runtime::{Clock, Host, Task};
 
 /// A day in 2027.
@@ -25,11 +25,12 @@ const FIRST_WALL_US: i64 = 1_800_000_000_000_000;
 pub struct SimClock {
     elapsed_us: AtomicU64,
     wall_skew_us: AtomicI64,
+    steps: AtomicU64,
 }
 
 impl Clock for SimClock {
-    fn wall(&self) -> Time {
-        Time((FIRST_WALL_US + self.wall_skew_us.load(Relaxed)).cast_unsigned()) + self.elapsed()
+    fn wall(&self) -> WallTime {
+        WallTime((FIRST_WALL_US + self.wall_skew_us.load(Relaxed)).cast_unsigned() + self.elapsed_us.load(Relaxed))
     }
 
     fn elapsed(&self) -> Duration {
@@ -123,11 +124,28 @@ impl Sim {
         self.0.clock.elapsed()
     }
 
-    /// Sets the wall clock up to three hours ahead or back.
+    /// Sets the wall clock: a few hours either way, years either way, or right again.
     pub fn jump_wall_clock(&self) {
         const HOUR_US: i64 = 3_600_000_000;
-        self.0.clock.wall_skew_us.fetch_add(self.rng().i64(-3 * HOUR_US..3 * HOUR_US), Relaxed);
-        self.note("a clock jump");
+        let old_skew_us = self.0.clock.wall_skew_us.load(Relaxed);
+        let skew_us = match self.pick(&[0, 0, 1, 2, 3, 3]) {
+            0 => old_skew_us + self.rng().i64(-3 * HOUR_US..3 * HOUR_US),
+            1 => 3650 * 24 * HOUR_US,
+            2 => 1000 * HOUR_US - FIRST_WALL_US,
+            _ => 0,
+        };
+        self.0.clock.wall_skew_us.store(skew_us, Relaxed);
+        self.0.clock.steps.fetch_add(1, Relaxed);
+        match (skew_us - old_skew_us) / HOUR_US {
+            25.. => self.note("a leap of the clock forward"),
+            ..-24 => self.note("a leap of the clock back"),
+            _ => self.note("a clock jump"),
+        }
+    }
+
+    /// How often the wall clock has been set, and what it says.
+    pub fn read_wall_clock(&self) -> (u64, WallTime) {
+        (self.0.clock.steps.load(Relaxed), self.0.clock.wall())
     }
 
     fn next_id(&self) -> u64 {

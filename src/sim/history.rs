@@ -1,18 +1,24 @@
 //! All that clients have done and been told, and the checks of each new thing that they see against it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::delays::DelayedMessages;
 use super::executor::Sim;
 use super::plan::{LEASE, TopicPlan};
 use super::transactions::Promises;
+use crate::model::time::WallTime;
 use crate::{Durability, MessageId, Published, StoredMessage};
 
 /// What `write` durability may lose with the power.
 const UNSYNCED_WINDOW: Duration = Duration::from_millis(100);
 /// A lease of several messages starts before the last of them is read from disk.
 const LEASE_SLACK: Duration = Duration::from_millis(50);
+
+/// The broker takes a smaller step of the wall clock for none.
+const STAMP_SLACK_US: u64 = 20_000;
 
 /// A message's number, with which its body starts.
 pub type Serial = usize;
@@ -40,6 +46,10 @@ pub struct Sent {
 struct Trace {
     sent: Sent,
     due: Moment,
+    /// How often the wall clock had been set when it was sent, and what it said.
+    wall_clock: (u64, WallTime),
+    /// The times that it can be stamped with, if the wall clock was not set before it was confirmed.
+    stamps: Option<RangeInclusive<WallTime>>,
     confirmed: Option<Moment>,
     is_refused: bool,
     id: Option<MessageId>,
@@ -70,6 +80,9 @@ pub struct History {
     pub scratch_queues: BTreeMap<String, bool>,
     pub scratch_changes: u64,
     pub transactions: Promises,
+    pub delayed: DelayedMessages,
+    /// After a restore: the ids that other brokers have given out, and the first message that was sent to this one.
+    restored: Option<(BTreeSet<MessageId>, Serial)>,
 }
 
 pub fn body(serial: Serial, length: usize) -> Vec<u8> {
@@ -91,6 +104,8 @@ impl History {
             scratch_queues,
             scratch_changes,
             transactions,
+            delayed: DelayedMessages::default(),
+            restored: None,
         }
     }
 
@@ -100,6 +115,21 @@ impl History {
 
     fn now(&self) -> Moment {
         self.after(Duration::ZERO)
+    }
+
+    pub fn life(&self) -> usize {
+        self.ended.len()
+    }
+
+    /// Every id that this broker, and those before its restore, have given out.
+    pub fn ids(&self) -> BTreeSet<MessageId> {
+        let earlier = self.restored.iter().flat_map(|(ids, _)| ids.iter().copied());
+        self.messages.iter().filter_map(|trace| trace.id).chain(earlier).collect()
+    }
+
+    /// Has every message from now on get an id that is not among `ids`.
+    pub fn restore_after(&mut self, ids: BTreeSet<MessageId>) {
+        self.restored = Some((ids, self.messages.len()));
     }
 
     pub fn end_life(&mut self) {
@@ -121,6 +151,7 @@ impl History {
             trace.due = later.due;
             trace.by_group.iter_mut().zip(&later.by_group).for_each(|(it, later)| it.is_ack_sent = later.is_ack_sent);
         }
+        self.delayed.allow_for(&later.delayed);
         self.transactions.allow_for(&later.transactions);
         if self.scratch_changes != later.scratch_changes {
             self.scratch_queues.clear();
@@ -145,7 +176,16 @@ impl History {
         let (serial, due) = (self.messages.len(), self.after(sent.delay));
         sent.key.inspect(|key| self.by_key.entry((sent.topic, *key)).or_default().push(serial));
         let by_group = vec![Handling::default(); self.plans[sent.topic].groups.len()];
-        self.messages.push(Trace { sent, due, confirmed: None, is_refused: false, id: None, by_group });
+        self.messages.push(Trace {
+            sent,
+            due,
+            wall_clock: self.sim.read_wall_clock(),
+            stamps: None,
+            confirmed: None,
+            is_refused: false,
+            id: None,
+            by_group,
+        });
         serial
     }
 
@@ -167,6 +207,12 @@ impl History {
     pub fn confirm(&mut self, serial: Serial, published: Published) {
         self.identify(serial, published.id, (published.partition, published.offset));
         self.messages[serial].confirmed = Some(self.now());
+        let trace = &mut self.messages[serial];
+        let ((steps_then, sent_at), (steps_now, confirmed_at)) = (trace.wall_clock, self.sim.read_wall_clock());
+        // A resend may be a duplicate of a message that was sent before the backup that this history comes from.
+        if steps_then == steps_now && !published.duplicate {
+            trace.stamps = Some(WallTime(sent_at.0 - STAMP_SLACK_US)..=WallTime(confirmed_at.0 + STAMP_SLACK_US));
+        }
         self.sim.note(if published.duplicate { "a resend that was a duplicate" } else { "a confirmed publish" });
     }
 
@@ -175,6 +221,10 @@ impl History {
         let trace = &mut self.messages[serial];
         assert!(!trace.is_refused, "message {serial} was refused, and is there");
         assert_eq!(*trace.id.get_or_insert(id), id, "message {serial} has two ids");
+        if let Some((ids, _)) = self.restored.as_ref().filter(|(_, first)| serial >= *first) {
+            assert!(!ids.contains(&id), "message {serial} has an id that was given out before the restore");
+            self.sim.note("a publish after a restore");
+        }
         let holder = *self.by_offset.entry((trace.sent.topic, partition, offset)).or_insert(serial);
         assert_eq!(holder, serial, "offset {offset} of partition {partition} was given out twice");
     }
@@ -182,7 +232,9 @@ impl History {
     /// Checks that a message is one that was sent to `topic`, byte for byte.
     pub fn recognise(&self, topic: usize, message: &StoredMessage) -> Serial {
         let serial = Serial::from_le_bytes(*message.body().first_chunk().expect("a body starts with its serial"));
-        let sent = &self.messages.get(serial).expect("the message was sent").sent;
+        let Trace { sent, stamps, .. } = self.messages.get(serial).expect("the message was sent");
+        let is_stamped_right = stamps.as_ref().is_none_or(|stamps| stamps.contains(&message.published_at().into()));
+        assert!(is_stamped_right, "message {serial} is not stamped by the wall clock");
         assert!(sent.topic == topic && message.body() == body(serial, sent.length), "message {serial} has changed");
         serial
     }

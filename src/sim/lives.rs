@@ -24,6 +24,7 @@ pub const EVENTS: &[&str] = &[
     "a change of cores",
     "a clean stop",
     "a clock jump",
+    "a close during the start of a backup",
     "a committed transaction",
     "a death during a change of cores",
     "a death during a checkpoint",
@@ -31,9 +32,14 @@ pub const EVENTS: &[&str] = &[
     "a death during a repair",
     "a death during a restore",
     "a death during recovery",
+    "a delayed message that expired",
+    "a delayed message that was dropped",
     "a failed sync",
     "a full disk",
+    "a leap of the clock back",
+    "a leap of the clock forward",
     "a power loss",
+    "a publish after a restore",
     "a publish refused by a full disk",
     "a replayed dead letter",
     "a resend that was a duplicate",
@@ -82,6 +88,9 @@ pub fn run(seed: u64, is_replay: bool) -> Tally {
     sim.narrate(format_args!("{plans:?}"));
     let (disk, memory_bytes, shards) = (SimDisk::new(&sim), sim.pick(&[1, 2, 16]) << 20, sim.pick(&[1, 2, 3]));
     let scene = Scene::new(&sim, &disk, plans.clone(), History::new(&sim, plans));
+    if sim.one_in(6) {
+        sim.jump_wall_clock();
+    }
     let mut run = Run { scene, sim, disk, memory_bytes, shards, flip: None };
     for _ in 0..run.sim.pick(&[3, 6, 9]) {
         run.live();
@@ -175,7 +184,7 @@ impl Run {
         self.disk.fuse.set(sim.rng().u64(1..operations));
         sim.run_until(Duration::from_millis(1500), || self.disk.fuse.get() == 0 || shared.failure().is_some());
 
-        let is_clean = shared.failure().is_none() && sim.one_in(3) && self.close(process);
+        let is_clean = shared.failure().is_none() && sim.one_in(3) && self.close_soon(process);
         if let Some(failure) = shared.failure() {
             let is_cut_short = self.disk.is_cramped() && failure.to_string().contains("no storage space");
             assert!(self.disk.has_failed_a_sync.get() || is_cut_short, "no fault explains this: {failure}");
@@ -216,6 +225,20 @@ impl Run {
         }));
     }
 
+    /// Closes the broker at once, or a few steps into a backup.
+    fn close_soon(&self, process: &Process) -> bool {
+        self.scene.is_starting_backup.set(false);
+        if self.sim.one_in(2) && self.disk.good_syncs.get() > u64::MAX / 2 {
+            let steps_left = Cell::new(self.sim.rng().u32(..24));
+            let has_begun =
+                || self.scene.is_starting_backup.get() && steps_left.replace(steps_left.get().saturating_sub(1)) == 0;
+            if self.sim.run_until(Duration::from_millis(400), has_begun) {
+                self.sim.note("a close during the start of a backup");
+            }
+        }
+        self.close(process)
+    }
+
     /// Returns whether the broker stopped with no fault.
     fn close(&self, process: &Process) -> bool {
         self.excuse(ErrorKind::Closed);
@@ -254,9 +277,15 @@ impl Run {
         self.boot(&self.spawn(self.shards)).expect("no fuse is set").expect("a repaired broker starts");
         self.sim.kill();
 
-        (self.disk, self.shards) = (backups::restore(&self.sim, &archive), self.sim.pick(&[1, 2, 3]));
-        self.scene = Scene::new(&self.sim, &self.disk, self.scene.plans.clone(), history);
-        self.drain();
+        // A second restore of the same backup must not repeat the ids of the first either.
+        for _ in 0..self.sim.pick(&[1, 1, 2]) {
+            (self.disk, self.shards) = (backups::restore(&self.sim, &archive), self.sim.pick(&[1, 2, 3]));
+            let mut history = history.clone();
+            history.restore_after(self.scene.history.borrow().ids());
+            self.scene = Scene::new(&self.sim, &self.disk, self.scene.plans.clone(), history);
+            self.drain();
+            self.sim.kill();
+        }
     }
 
     /// With every fault gone, all that was confirmed must come out, and all disk and memory must come back.

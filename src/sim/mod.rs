@@ -7,6 +7,7 @@
 
 mod backups;
 mod clients;
+mod delays;
 mod disk;
 mod executor;
 mod history;
@@ -48,11 +49,6 @@ fn every_promise_holds_through_every_fault() {
     }
     println!("{total:#?}");
     assert!(!is_quick || missed(&total).is_empty(), "the quick batch never met {:?}", missed(&total));
-}
-
-#[test]
-fn close_finishes_while_a_backup_holds_the_journals() {
-    assert!(lives::run(1895, false).contains_key("a clean stop"));
 }
 
 #[test]

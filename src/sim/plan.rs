@@ -6,6 +6,8 @@ use super::executor::Sim;
 use crate::{Backoff, Durability, GroupConfig, Retention, TopicConfig};
 
 pub const LEASE: Duration = Duration::from_millis(100);
+/// Longer than any run, and than the clock's small jumps together. Only a leap that is believed could use it up.
+const MONTH: Duration = Duration::from_secs(30 * 86_400);
 
 #[derive(Debug)]
 pub struct TopicPlan {
@@ -43,11 +45,9 @@ pub fn choose(sim: &Sim) -> Vec<TopicPlan> {
 fn choose_topic(sim: &Sim, number: usize) -> TopicPlan {
     use Durability::{Fsync, Memory, Write};
     let durability = sim.pick(&[Fsync, Fsync, Fsync, Write, Write, Memory]);
-    let mut config = TopicConfig::default()
-        .partitions(sim.pick(&[1, 1, 2, 3]))
-        .durability(durability)
-        // Longer than any jump of the clock.
-        .dedupe_window(Duration::from_secs(30 * 86_400));
+    let mut config =
+        TopicConfig::default().partitions(sim.pick(&[1, 1, 2, 3])).durability(durability).dedupe_window(MONTH);
+    config.max_age_ms = sim.one_in(2).then_some(MONTH.as_millis() as u64);
     if durability != Memory && sim.one_in(4) {
         config.retention = Retention::Limits;
     } else if sim.one_in(4) {

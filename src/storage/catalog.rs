@@ -14,6 +14,7 @@ use super::disk::Open;
 use super::frame::{FrameBuffer, Kind};
 use super::log::{LogReader, LogWriter};
 use super::names::FileName;
+use crate::model::clock::ClockState;
 use crate::model::config::{GroupConfig, TopicConfig};
 use crate::model::error::Result;
 use crate::model::ids::{Epoch, GroupId, Offset, TopicId};
@@ -56,6 +57,8 @@ pub enum CatalogRecord {
         version: u32,
     },
     Exchange(ExchangeRecord),
+    /// Replaces the one before.
+    Clock(ClockState),
     /// Ends the rewritten part of the file, so that one cut short is noticed.
     Generation(Generation),
 }
@@ -69,6 +72,9 @@ pub struct TopicRecord {
     pub name: Arc<str>,
     #[serde(default)]
     pub created_at_ms: u64,
+    /// Not zero after a restore or a repair, when the topic may once have had more partitions than it has now.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub first_offset_of_new_partitions: u64,
     pub config: Arc<TopicConfig>,
     /// On disk each version is a record of its own, so that a change of settings does not write them again.
     #[serde(skip)]
@@ -95,13 +101,21 @@ pub struct GroupRecord {
     /// The offset at which the group began in each partition. A partition that is not listed counts as 0.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub from: Vec<u64>,
+    /// Whether it has only a stored position in each partition. Format 1 does not say.
+    #[serde(default, rename = "isPosition")]
+    pub is_position: Option<bool>,
 }
 
 impl GroupRecord {
+    /// In format 1, a Kafka commit made an ordinary group, which can be told by its name and settings.
+    pub fn is_position(&self) -> bool {
+        self.is_position.unwrap_or_else(|| self.name.starts_with("kafka:") && !self.config.keeps_dead_letters())
+    }
+
     /// The group as the topic's partition number `index` needs to know it.
     pub fn spec(&self, index: usize) -> GroupSpec {
         let from = Offset(self.from.get(index).copied().unwrap_or(0)).min(Offset::LIMIT);
-        GroupSpec { id: self.id, config: self.config.clone(), from }
+        GroupSpec { id: self.id, config: self.config.clone(), from, is_position: self.is_position() }
     }
 }
 
@@ -115,6 +129,13 @@ pub struct Generation {
     /// No topic has had this id or any above it, and likewise for groups.
     pub next_topic: TopicId,
     pub next_group: GroupId,
+    /// It comes from a backup, and the next start must pass over the ids that the original has given out since.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_restored: bool,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 /// The catalog as it was read back.
@@ -123,6 +144,7 @@ pub struct Catalog {
     pub generation: Generation,
     pub topics: BTreeMap<TopicId, (TopicRecord, Vec<GroupRecord>)>,
     pub router: Router,
+    pub clock: ClockState,
 }
 
 impl Catalog {
@@ -170,7 +192,9 @@ impl Catalog {
             .topics
             .values()
             .flat_map(|(topic, groups)| topic.records().chain(groups.iter().cloned().map(CatalogRecord::Group)));
-        topics.chain(self.router.records().map(CatalogRecord::Exchange))
+        topics
+            .chain(self.router.records().map(CatalogRecord::Exchange))
+            .chain([CatalogRecord::Clock(self.clock.clone())])
     }
 
     pub fn apply(&mut self, record: CatalogRecord) {
@@ -208,6 +232,7 @@ impl Catalog {
                 self.topics.entry(topic).and_modify(|(topic, _)| topic.schemas.remove(version));
             }
             CatalogRecord::Exchange(record) => self.router.apply(record),
+            CatalogRecord::Clock(clock) => self.clock = clock,
             CatalogRecord::Generation(new) => {
                 // An id that a record has is taken, whatever this one says.
                 let (next_topic, next_group) = (new.next_topic.max(*next_topic), new.next_group.max(*next_group));
@@ -228,6 +253,7 @@ fn is_in_range(record: &CatalogRecord) -> bool {
         CatalogRecord::Exchange(ExchangeRecord { change: ExchangeChange::Bind(binding), .. }) => {
             binding.check().is_ok()
         }
+        CatalogRecord::Clock(clock) => clock.latest().time.0 <= MAX_ID,
         CatalogRecord::Schema { .. } | CatalogRecord::DeleteSchema { .. } => true,
         CatalogRecord::DeleteTopic { .. } | CatalogRecord::DeleteGroup { .. } | CatalogRecord::Exchange(_) => true,
     }

@@ -16,13 +16,18 @@ use super::segment::Segment;
 use crate::model::codec::{Codec, Decoded, Malformed, Reader, put_bytes};
 use crate::model::error::Result;
 use crate::model::ids::{Epoch, Offset, PartitionId};
-use crate::partition::{Block, Case, DedupeChunk, Pledge, Snapshot};
+use crate::model::time::ClockReading;
+use crate::partition::{Block, Case, DedupeChunk, Pledge, Positions, Snapshot, TimeIndex};
 
 const PARTITION: u8 = 1;
 const BLOCK: u8 = 2;
 const DEDUPE: u8 = 3;
 const PLEDGE: u8 = 4;
 const CASE: u8 = 5;
+const CLOCK: u8 = 6;
+const TIME_INDEX: u8 = 7;
+const REMOVED_UNTIL: u8 = 8;
+const POSITIONS: u8 = 9;
 
 /// All that a checkpoint keeps of one partition.
 pub struct Image {
@@ -40,6 +45,10 @@ pub enum Part<'a> {
     Dedupe(DedupeChunk),
     Pledge(Rc<Pledge>),
     Case(Arc<Case>),
+    Clock(ClockReading),
+    TimeIndex(TimeIndex),
+    RemovedUntil(Offset),
+    Positions(Positions),
 }
 
 pub struct CheckpointWriter {
@@ -58,6 +67,18 @@ impl CheckpointWriter {
         (image.partition, image.stored_until).put(out);
         image.segments.put(out);
         put_bytes(&image.snapshot.state, out);
+        if let Some(clock) = &image.snapshot.clock {
+            clock.put(self.begin(CLOCK).await?);
+        }
+        if let Some(time_index) = &image.snapshot.time_index {
+            time_index.put(self.begin(TIME_INDEX).await?);
+        }
+        if let Some(removed_until) = &image.snapshot.removed_until {
+            removed_until.put(self.begin(REMOVED_UNTIL).await?);
+        }
+        if let Some(positions) = &image.snapshot.positions {
+            positions.put(self.begin(POSITIONS).await?);
+        }
         for block in &image.snapshot.tail {
             block.put(self.begin(BLOCK).await?);
         }
@@ -136,6 +157,10 @@ pub fn read_parts(payload: &[u8], mut restore: impl FnMut(Part<'_>) -> Decoded<(
             DEDUPE => Part::Dedupe(input.get()?),
             PLEDGE => Part::Pledge(input.get()?),
             CASE => Part::Case(input.get()?),
+            CLOCK => Part::Clock(input.get()?),
+            TIME_INDEX => Part::TimeIndex(input.get()?),
+            REMOVED_UNTIL => Part::RemovedUntil(input.get()?),
+            POSITIONS => Part::Positions(input.get()?),
             _ => return Err(Malformed("unknown kind of checkpoint part")),
         })?;
     }

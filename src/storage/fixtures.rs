@@ -108,6 +108,10 @@ impl Census {
             Part::Dedupe(_) => 3,
             Part::Pledge(_) => 4,
             Part::Case(_) => 5,
+            Part::Clock(_) => 6,
+            Part::TimeIndex(_) => 7,
+            Part::RemovedUntil(_) => 8,
+            Part::Positions(_) => 9,
         };
         self.note_tag("checkpoint part", tag, |tag| knows_tag(read_parts(&[tag], |_| Ok(()))));
     }

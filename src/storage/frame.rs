@@ -8,13 +8,17 @@
 //! The header's checksum also covers the file's identity and the frame's position in it. So a frame left over in a
 //! recycled file, or written to the wrong place, does not pass.
 
+use std::ops::RangeInclusive;
+
 use crc_fast::crc32_iscsi as crc32c;
 
 use super::names::FileName;
 
 /// Frames start at multiples of this, so that no write shares a sector with data that is already synced.
 pub const ALIGNMENT: usize = 4096;
-pub const FORMAT_VERSION: u16 = 1;
+pub const FORMAT_VERSION: u16 = 2;
+/// Each version only adds to the one before. A segment that is appended to after an upgrade has frames of both.
+const READABLE_VERSIONS: RangeInclusive<u16> = 1..=FORMAT_VERSION;
 
 const MAGIC: &[u8; 6] = b"TOLVA\0";
 pub const HEADER_BYTES: usize = 32;
@@ -68,11 +72,18 @@ pub fn claimed_version(bytes: &[u8]) -> Option<u16> {
     Some(u16::from_le_bytes(*bytes.strip_prefix(MAGIC)?.first_chunk()?))
 }
 
-/// Whether a file's first header would be sound if it claimed this version, and so is not that of another.
+/// Whether a file's first header would be sound if it claimed a readable version, and so is not that of another.
 pub fn has_damaged_version(bytes: &[u8], identity: Identity) -> bool {
     let Some(mut header) = bytes.first_chunk::<HEADER_BYTES>().copied() else { return true };
-    header[6..8].copy_from_slice(&FORMAT_VERSION.to_le_bytes());
-    Header::parse(&header, identity, 0).is_some()
+    READABLE_VERSIONS.into_iter().any(|version| {
+        header[6..8].copy_from_slice(&version.to_le_bytes());
+        Header::parse(&header, identity, 0).is_some()
+    })
+}
+
+fn readable_header(bytes: &[u8]) -> Option<&[u8]> {
+    let header = bytes.get(..HEADER_BYTES)?;
+    READABLE_VERSIONS.contains(&claimed_version(header)?).then_some(header)
 }
 
 /// A salt under which the header that starts a file would be sound, for when the catalog's is lost.
@@ -80,7 +91,7 @@ pub fn has_damaged_version(bytes: &[u8], identity: Identity) -> bool {
 /// A CRC is linear, so each bit of the salt flips a fixed set of the checksum's bits, and 32 of them can give any
 /// checksum. The salt that is found stands for the true one in every file, since a CRC keeps only 32 bits of either.
 pub fn fitting_salt(bytes: &[u8], name: FileName) -> Option<u64> {
-    let header = bytes.get(..HEADER_BYTES).filter(|header| claimed_version(header) == Some(FORMAT_VERSION))?;
+    let header = readable_header(bytes)?;
     let checksum = |salt| Identity::of(name, salt).checksum(0, header);
     // Gaussian elimination. Each row is a change of checksum, and the salt that makes it.
     let reduce = |rows: &[(u32, u64)], start: (u32, u64)| {
@@ -96,7 +107,7 @@ pub fn fitting_salt(bytes: &[u8], name: FileName) -> Option<u64> {
 
 impl Header {
     pub fn parse(bytes: &[u8], identity: Identity, position: u64) -> Option<Self> {
-        let header = bytes.get(..HEADER_BYTES).filter(|header| claimed_version(header) == Some(FORMAT_VERSION))?;
+        let header = readable_header(bytes)?;
         let word = |at| u32::from_le_bytes(field(header, at));
         if identity.checksum(position, header) != word(28) {
             return None;

@@ -32,6 +32,10 @@ impl Recovered<'_> {
             Part::Dedupe(chunk) => self.partition.restore_dedupe(&chunk),
             Part::Pledge(pledge) => self.partition.apply_pledge(&pledge),
             Part::Case(case) => self.partition.apply_case(&case),
+            Part::Clock(clock) => self.partition.restore_clock(clock),
+            Part::TimeIndex(index) => self.partition.restore_time_index(index),
+            Part::RemovedUntil(offset) => self.partition.restore_removed_until(offset),
+            Part::Positions(positions) => self.partition.restore_positions(positions),
         }
         Ok(())
     }

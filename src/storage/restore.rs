@@ -1,12 +1,13 @@
 //! Unpacking a backup into an empty directory, whole or not at all.
 //!
-//! The catalog is made first, under a name that marks the restore as unfinished, and renamed last. Until then no
-//! broker starts on the directory, and another restore may clear it.
+//! The catalog is unpacked first, under a name that marks the restore as unfinished, and written under its own name
+//! last. Until then no broker starts on the directory, and another restore may clear it.
 
 use std::collections::BTreeSet;
 use std::io::Read;
 
 use super::archive::{ArchiveReader, Progress, Record};
+use super::catalog::{CatalogFile, Generation};
 use super::dir::{Dir, Fault, File};
 use super::disk::Open;
 use super::frame::ALIGNMENT;
@@ -31,24 +32,28 @@ pub async fn restore(dir: &Dir, archive: impl Read, mut progress: impl FnMut(Pro
     let fill = async {
         unpack(dir, archive, |it| halfway(0, it)).await?;
         let survey = Survey::of_catalog(dir, FileName::RestoredCatalog, &mut |it| halfway(1, it)).await?;
-        survey.faults.first().map_or(Ok(()), |Fault { file, position, what }| {
+        if let Some(Fault { file, position, what }) = survey.faults.first() {
             let file = file.finished();
             let message = format!("the backup's {file} is damaged at byte {position}: {what}. Use another backup");
-            Err(Error::new(ErrorKind::Damaged, message))
-        })
+            return Err(Error::new(ErrorKind::Damaged, message));
+        }
+        dir.sync_names().await?;
+        let catalog = survey.catalog();
+        CatalogFile::rewrite(dir, catalog.records(), Generation { is_restored: true, ..catalog.generation }).await
     };
     if let Err(error) = fill.await {
         // If this fails too, what is left is still marked as unfinished.
         clear(dir).await.ok();
         return Err(error);
     }
-    dir.sync_names().await?;
-    dir.rename(FileName::RestoredCatalog, FileName::Catalog).await?;
+    dir.remove(FileName::RestoredCatalog).await?;
     dir.sync_names().await
 }
 
-/// The mark goes last.
+/// A committed catalog goes first, and the mark last.
 async fn clear(dir: &Dir) -> Result<()> {
+    dir.remove(FileName::Catalog).await?;
+    dir.sync_names().await?;
     for name in dir.list().await?.into_keys().filter(|name| *name != FileName::RestoredCatalog) {
         dir.remove(name).await?;
     }

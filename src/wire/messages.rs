@@ -12,6 +12,7 @@ use crate::model::message::Message;
 use crate::model::packed::{Packed, Packing};
 use crate::model::receipt::Token;
 use crate::model::stored::StoredMessage;
+use crate::model::time::Time;
 
 /// A message for the server to route: its chosen partition if it has one, and its packed form.
 pub fn put_message(message: &Message, out: &mut Vec<u8>) -> Result<()> {
@@ -35,7 +36,7 @@ pub fn read_messages(rest: &Bytes) -> Result<Vec<Message>> {
 }
 
 pub fn put_stored(message: &StoredMessage, out: &mut Vec<u8>) {
-    ((message.partition.index, message.offset), message.stored_at).put(out);
+    ((message.partition.index, message.offset), message.wall_time).put(out);
     out.extend_from_slice(&message.bytes);
 }
 
@@ -60,7 +61,7 @@ fn read_all<T>(rest: &[u8], mut get: impl FnMut(&mut Reader<'_>) -> Decoded<T>) 
 }
 
 fn get_stored(topic: TopicId, rest: &Bytes, input: &mut Reader<'_>) -> Decoded<StoredMessage> {
-    let ((index, offset), stored_at) = input.get()?;
+    let ((index, offset), wall_time) = input.get()?;
     let bytes = rest.slice_ref(Packed::parse(input)?.as_bytes());
-    Ok(StoredMessage { bytes, partition: PartitionId { topic, index }, offset, stored_at })
+    Ok(StoredMessage { bytes, partition: PartitionId { topic, index }, offset, stored_at: Time::ZERO, wall_time })
 }

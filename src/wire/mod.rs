@@ -76,6 +76,8 @@ pub enum Request {
     },
     /// Ends a channel, or cancels a call.
     Close,
+    /// The client is about to close the connection. The leases that it holds go back, and use no attempt.
+    Goodbye,
     /// A route of the HTTP API. The rest is its body.
     Call {
         method: String,
@@ -165,6 +167,7 @@ codec_enum!(Request {
     11 => Browse { topic, source, max_messages },
     12 => Transact { id, check_back, acks, topics },
     13 => Route { exchange, routing_keys, wait_ms },
+    14 => Goodbye,
 });
 
 codec_enum!(Reply {
@@ -202,7 +205,7 @@ pub trait Operation: Codec {
 }
 
 impl Operation for Request {
-    const LAST: u8 = 13;
+    const LAST: u8 = 14;
 }
 
 impl Operation for Reply {

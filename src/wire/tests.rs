@@ -34,6 +34,7 @@ fn requests() -> Vec<Request> {
             topics: vec!["out".into()],
         },
         Request::Route { exchange: "orders".into(), routing_keys: vec!["eu.paid".into()], wait_ms: 9 },
+        Request::Goodbye,
     ]
 }
 

@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use tempfile::TempDir;
-use tolva::{Durability, ErrorKind, Message, Progress, QueueConfig};
+use tolva::{Broker, Durability, ErrorKind, Message, Progress, Published, QueueConfig, TopicConfig};
 
 use crate::support::{Data, broker, builder, jobs_in, publish};
 
@@ -52,4 +52,37 @@ fn backups_are_few_at_a_time_and_end_with_their_broker() {
 #[test]
 fn broker_in_memory_has_nothing_to_back_up() {
     assert_eq!(broker().backup().unwrap_err().kind(), ErrorKind::Conflict);
+}
+
+#[test]
+fn no_restore_gives_out_an_id_or_an_offset_again() {
+    /// Publishes to a partition that the backup has, to one that is added later, and to a topic that is.
+    fn publish_everywhere(broker: &Broker) -> [Published; 3] {
+        let events = broker.topic("events", TopicConfig::stream()).unwrap();
+        events.configure(events.config().partitions(2)).unwrap();
+        let [old, added] =
+            [0, 1].map(|partition| events.producer().publish(Message::null().partition(partition)).unwrap());
+        [old, added, jobs_in(broker, QueueConfig::default()).1.publish(Message::null()).unwrap()]
+    }
+
+    let data = Data::new();
+    let original = data.open();
+    original.topic("events", TopicConfig::stream()).unwrap().producer().publish(Message::null()).unwrap();
+    let mut archive = Vec::new();
+    original.backup().unwrap().read_to_end(&mut archive).unwrap();
+    let mut before = publish_everywhere(&original);
+    for _ in 0..2 {
+        let directory = TempDir::new().unwrap();
+        tolva::restore(&archive[..], directory.path(), drop).unwrap();
+        let open = || builder().data_dir(directory.path()).journal_bytes(256 << 10).open().unwrap();
+        let after = publish_everywhere(&open());
+        assert!(
+            after[0].offset > before[0].offset && after[1].offset > before[1].offset && after[2].id != before[2].id
+        );
+        assert!(after[0].offset < 1 << 53, "JSON readers would round it");
+
+        // Only the first start skips.
+        before = publish_everywhere(&open());
+        assert_eq!([before[0].offset, before[1].offset], [after[0].offset + 1, after[1].offset + 1]);
+    }
 }

@@ -1,6 +1,7 @@
 //! A topic at its `maxMessages` or `maxBytes`.
 
 use std::thread;
+use std::time::Instant;
 
 use tolva::{ErrorKind, Message, Overflow, QueueConfig};
 
@@ -127,4 +128,40 @@ fn lowering_the_capacity_drops_nothing() {
     queue.configure(queue.config().max_messages(2)).unwrap();
     assert_fails(producer.try_send(Message::null()), ErrorKind::Full, "maxMessages");
     assert_eq!(drain(&consumer), numbers(0..5));
+}
+
+#[test]
+fn drop_oldest_spares_what_is_not_yet_due_and_gives_it_no_room() {
+    let data = Data::new();
+    let config = QueueConfig::default().max_messages(2).overflow(Overflow::DropOldest);
+    let mut broker = data.open();
+    publish(&jobs_in(&broker, config.clone()).1, (0..5).map(|_| Message::new("later").delay(HOUR)));
+    for _ in 0..2 {
+        let (queue, producer, consumer) = jobs_in(&broker, config.clone());
+        publish(&producer, numbered(3));
+        eventually(|| queue.stats().unwrap().visible == 2);
+        assert_eq!((drain(&consumer), queue.stats().unwrap().delayed), (numbers(1..3), 5));
+        broker = data.restart(broker);
+    }
+}
+
+#[test]
+fn drop_oldest_counts_a_delayed_message_as_old_as_it_has_been_due() {
+    let (queue, producer, consumer) = jobs(QueueConfig::default().max_messages(2).overflow(Overflow::DropOldest));
+    publish(&producer, [Message::new("newest").delay(10 * MOMENT), Message::new("oldest"), Message::new("older")]);
+    eventually(|| queue.stats().unwrap().dropped == 1);
+    assert_eq!(drain(&consumer), ["newest", "older"]);
+}
+
+#[test]
+fn age_limit_counts_from_when_a_message_is_due() {
+    let (queue, producer, _) = jobs(QueueConfig::default().max_age(MOMENT));
+    let started = Instant::now();
+    publish(
+        &producer,
+        [Message::new("later").delay(HOUR), Message::new("soon").delay(3 * MOMENT), Message::new("now")],
+    );
+    eventually(|| queue.stats().unwrap().expired == 2);
+    assert!(started.elapsed() >= 4 * MOMENT);
+    assert_eq!(queue.stats().unwrap().delayed, 1);
 }

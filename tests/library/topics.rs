@@ -80,3 +80,10 @@ fn names_are_listed_in_order_and_never_meet_across_name_spaces() {
 fn name_space_is_checked_as_any_other_name() {
     assert_eq!(broker().namespace("\0").err().map(|error| error.kind()), Some(ErrorKind::Invalid));
 }
+
+#[test]
+fn slash_is_the_default_namespace() {
+    let broker = broker();
+    publish(&jobs_in(&broker.namespace("/").unwrap(), QueueConfig::default()).1, numbered(1));
+    assert_eq!(drain(&broker.open_queue("jobs").unwrap().consumer().unwrap()), ["0"]);
+}

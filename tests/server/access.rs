@@ -346,3 +346,50 @@ fn pull_without_the_right_to_consume_says_so() {
     let consumer = client.open_queue("jobs").unwrap().consumer().unwrap();
     assert_eq!(consumer.try_recv().unwrap_err().kind(), tolva::ErrorKind::Forbidden);
 }
+
+#[test]
+fn transaction_id_belongs_to_its_user_and_an_admin_can_decide_one_in_doubt() {
+    let mut guarded = Guarded::start();
+    let jobs = guarded.root.queue(json!({}));
+    let [alice, bob] = ["alice", "bob"].map(|name| guarded.user(&format!("{name} --publish *")));
+    let publishes = json!([{"queue": "jobs", "messages": [{"body": "x"}]}]);
+    alice.send("POST", "/v1/transactions", json!({"transactionId": "order-17"})).ok();
+    let run =
+        || bob.send("POST", "/v1/transactions", json!({"transactionId": "order-17", "publishes": publishes})).ok();
+    assert_eq!([&run()["duplicate"], &run()["duplicate"]], [false, true]);
+    assert_eq!(jobs.stat("lag"), 1);
+
+    // Neither a rollback that comes first nor one that comes later touches another user's transaction.
+    alice.send("POST", "/v1/transactions/late/rollback", "").ok();
+    for (user, id) in [(&bob, "late"), (&bob, "both"), (&alice, "both"), (&bob, "one")] {
+        user.send("PUT", &format!("/v1/transactions/{id}"), json!({"publishes": publishes})).ok();
+    }
+    alice.get("/v1/transactions/one").fails(404, "notFound", &[]);
+    alice.send("POST", "/v1/transactions/one/rollback", "").ok();
+    guarded.server.crash_and_restart();
+
+    let root = &guarded.root;
+    assert_eq!(each(&alice.get("/v1/transactions").ok()["transactions"], "transactionId"), ["both"]);
+    let first_page = root.get("/v1/transactions?limit=1").ok();
+    assert_eq!(
+        (each(&first_page["transactions"], "user"), &first_page["next"]),
+        (vec![json!("alice"), json!("bob")], &json!("both"))
+    );
+    for is_repeat in [false, true] {
+        let decided = root.send("POST", "/v1/transactions/one/commit", "").ok();
+        assert_eq!((&decided["user"], &decided["duplicate"]), (&json!("bob"), &json!(is_repeat)));
+    }
+    root.send("POST", "/v1/transactions/both/commit", "").fails(409, "conflict", &["alice", "bob"]);
+    root.send("POST", "/v1/transactions/both/rollback", json!({"user": "alice"})).ok();
+    assert_eq!(alice.get("/v1/transactions/both").ok()["state"], "rolledBack");
+    assert_eq!(bob.get("/v1/transactions/both").ok()["state"], "prepared");
+    root.get("/v1/transactions/order-17").fails(404, "notFound", &[]);
+    assert_eq!(jobs.stat("lag"), 2);
+}
+
+#[test]
+fn slash_among_a_users_namespaces_is_the_default_one() {
+    let guarded = Guarded::start();
+    guarded.user("app --admin * --namespace /").queue(json!({}));
+    guarded.root.get("/v1/queues/jobs").ok();
+}

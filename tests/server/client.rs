@@ -175,13 +175,31 @@ fn messages_fetched_ahead_go_back_with_no_attempt_used_when_their_consumer_stops
 }
 
 #[test]
-fn held_lease_returns_when_its_connection_closes_and_uses_an_attempt() {
+fn held_lease_returns_when_its_connection_closes_and_uses_no_attempt() {
     let (mut server, client, queue) = jobs(QueueConfig::default().lease(Duration::from_secs(3600)));
     publish_numbers(&queue, 1);
     queue.consumer().unwrap().recv().unwrap().into_receipt();
     client.close().unwrap();
     let other = server.native().connect().unwrap().open_queue("jobs").unwrap().consumer().unwrap();
-    assert_eq!(other.recv_timeout(PATIENCE).unwrap().unwrap().attempt(), 2);
+    assert_eq!(other.recv_timeout(PATIENCE).unwrap().unwrap().attempt(), 1);
+}
+
+#[test]
+fn consumer_that_keeps_dying_dead_letters_only_its_oldest_message() {
+    let (mut server, _client, queue) = jobs(QueueConfig::default().lease(Duration::from_secs(3600)));
+    publish_numbers(&queue, 200);
+    for _ in 0..5 {
+        let client = server.native().connect().unwrap();
+        let dying = std::thread::spawn(move || {
+            let consumer = client.open_queue("jobs").unwrap().consumer().unwrap();
+            (0..200).for_each(|_| _ = consumer.recv_timeout(PATIENCE).unwrap().unwrap().into_receipt());
+            std::panic::resume_unwind(Box::new("the first message kills its consumer"));
+        });
+        assert!(dying.join().unwrap_err().is::<&str>());
+        eventually("the leases to return", || (queue.stats().unwrap().in_flight == 0).then_some(()));
+    }
+    let stats = queue.stats().unwrap();
+    assert_eq!((stats.dead_lettered, stats.retries, stats.visible), (1, 4, 199));
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod amqp;
 mod backup;
 mod bench;
 mod client;
+mod clock;
 mod commands;
 mod connections;
 mod crashes;

@@ -1,5 +1,6 @@
 //! The catalog's one writer. A change is checked, made durable, put into effect on the shards, and then answered.
 
+mod clock;
 mod exchanges;
 mod plan;
 mod schemas;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 use futures_util::future::{Either, join_all, select};
 
+pub use self::clock::ClockWatcher;
 use self::exchanges::Rewiring;
 pub use self::exchanges::Wiring;
 use self::plan::Plan;
@@ -37,8 +39,18 @@ pub type Edit<T> = Box<dyn FnOnce(Option<T>) -> Result<T> + Send>;
 pub enum Declaration {
     Topic(Edit<TopicConfig>),
     Queue(Edit<QueueConfig>),
-    Group { name: Arc<str>, existing: Option<GroupId>, edit: Edit<GroupConfig> },
+    Group {
+        name: Arc<str>,
+        existing: Option<GroupId>,
+        edit: Edit<GroupConfig>,
+    },
     Schemas(SchemaChange),
+    /// A group that is only a stored position. An ordinary group of that name becomes one.
+    #[cfg(feature = "server")]
+    Position(Arc<str>),
+    /// Deletes such a group, unless a partition has a position for it.
+    #[cfg(feature = "server")]
+    NoUnusedPosition(GroupId),
     NoGroup(GroupId),
     NoTopic,
 }
@@ -104,6 +116,7 @@ pub struct Writer {
     pub generation: Generation,
     pub boot: Boot,
     pub commons: Commons,
+    pub clock: ClockWatcher,
     /// Since the last sweep.
     pub deletions: usize,
 }
@@ -112,11 +125,20 @@ impl Writer {
     pub async fn run(mut self, inbox: flume::Receiver<Request>) {
         let mut held_over = None;
         loop {
-            let Ok(first) = (match held_over.take() {
-                Some(request) => Ok(request),
-                None => inbox.recv_async().await,
-            }) else {
-                return;
+            let until_check = self.clock.next_check() - self.core.shared.now();
+            if until_check.is_zero() {
+                match self.check_clock().await {
+                    Ok(()) => continue,
+                    Err(error) => return self.core.shared.fail(&error),
+                }
+            }
+            let first = match held_over.take() {
+                Some(request) => request,
+                None => match select(inbox.recv_async(), self.shard.host().sleep(until_check)).await {
+                    Either::Left((Ok(request), _)) => request,
+                    Either::Left((Err(_), _)) => return,
+                    Either::Right(_) => continue,
+                },
             };
             if let Request::Pause(reply) = first {
                 self.pause(reply).await;
@@ -214,7 +236,8 @@ impl Writer {
         let Some(dir) = self.shard.dir().filter(|_| self.file.as_ref().is_some_and(CatalogFile::is_bloated)) else {
             return Ok(());
         };
-        match CatalogFile::rewrite(dir, self.core.directory.load_full().records(), self.generation).await {
+        let directory = self.core.directory.load_full();
+        match CatalogFile::rewrite(dir, directory.records().chain([self.clock.record()]), self.generation).await {
             Ok(file) => self.file = Some(file),
             // The old file is still good, and the next change tries again.
             Err(error) if matches!(error.kind(), ErrorKind::DiskFull | ErrorKind::Full) => {

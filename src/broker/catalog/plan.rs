@@ -10,7 +10,8 @@ use crate::broker::directory::{Key, TopicCell, TopicState};
 use crate::broker::queue::not_a_queue;
 use crate::broker::topic::locate;
 use crate::model::config::{
-    DEFAULT_GROUP, DeadLetterTarget, Durability, GroupConfig, Order, Position, QueueConfig, Retention, TopicConfig,
+    AMQP_QUEUE_TYPE_LABEL, DEFAULT_GROUP, DeadLetterTarget, Durability, GroupConfig, Order, Position, QueueConfig,
+    Retention, TopicConfig,
 };
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::TopicId;
@@ -63,6 +64,23 @@ impl Writer {
                     ));
                 }
                 (unchanged()?, Some((name, edit(found.map(|group| GroupConfig::clone(&group.config)))?)))
+            }
+            #[cfg(feature = "server")]
+            Declaration::Position(name) => {
+                let topic = current.ok_or_else(gone)?.record.clone();
+                let records = self.plan_position(&topic, &mut groups, name);
+                return Ok(Plan { current: cell, topic: Some((topic, groups)), records });
+            }
+            #[cfg(feature = "server")]
+            Declaration::NoUnusedPosition(id) => {
+                let ports = current.iter().flat_map(|state| state.ports.iter());
+                let in_use =
+                    ports.map(|port| port.call(Default::default(), move |it, _| Ok(it.position(id).is_some())));
+                if !try_join_all(in_use).await?.contains(&true) {
+                    let deleted = groups.extract_if(.., |group| group.id == id);
+                    records.extend(deleted.map(|group| CatalogRecord::DeleteGroup { topic: group.topic, id }));
+                }
+                (unchanged()?, None)
             }
             Declaration::NoGroup(id) => {
                 let deleted = groups.extract_if(.., |group| group.id == id);
@@ -144,12 +162,13 @@ impl Writer {
             check_topic_name(&name)?;
             let id = self.generation.next_topic;
             self.generation.next_topic.0 += 1;
-            let created_at_ms = self.core.shared.now().0 / 1000;
+            let created_at_ms = self.core.shared.clock.wall_time().as_ms();
             return Ok(TopicRecord {
                 id,
                 namespace,
                 name,
                 created_at_ms,
+                first_offset_of_new_partitions: 0,
                 config: Arc::new(config),
                 schemas: Default::default(),
             });
@@ -181,12 +200,18 @@ impl Writer {
         if had_exchange && !config.keeps_dead_letters() {
             config.dead_letter = DeadLetterTarget::Default;
         }
+        // RabbitMQ sends expired and dropped messages to the exchange too, however the queue came to have it.
+        let is_new_exchange = current.is_some() && !had_exchange && config.dead_letter_exchange.is_some();
+        if is_new_exchange && &*name == DEFAULT_GROUP && topic.config.labels.contains_key(AMQP_QUEUE_TYPE_LABEL) {
+            config.dead_letter_expired = true;
+            config.dead_letter_dropped |= !topic.config.counts_leased;
+        }
         let config = Arc::new(config.checked(&topic.name, &name)?);
         if current.is_none_or(|current| current.config.dead_letter != config.dead_letter) {
             self.check_dead_letter(topic, &GroupConfig::clone(&config).named(&topic.name, &name))?;
         }
         if let Some(current) = current {
-            return Ok(GroupRecord { config, ..current.clone() });
+            return Ok(GroupRecord { config, is_position: Some(current.is_position()), ..current.clone() });
         }
         limits::check_name("group", &name)?;
         let ports = state.iter().flat_map(|state| state.ports.iter()).filter(|_| config.start != Position::Earliest);
@@ -197,7 +222,29 @@ impl Writer {
             .collect();
         let id = self.generation.next_group;
         self.generation.next_group.0 += 1;
-        Ok(GroupRecord { topic: topic.id, id, name, config, from })
+        Ok(GroupRecord { topic: topic.id, id, name, config, from, is_position: Some(false) })
+    }
+
+    #[cfg(feature = "server")]
+    fn plan_position(
+        &mut self,
+        topic: &TopicRecord,
+        groups: &mut Vec<GroupRecord>,
+        name: Arc<str>,
+    ) -> Vec<CatalogRecord> {
+        let current = groups.iter().position(|group| group.name == name);
+        if current.is_some_and(|at| groups[at].is_position()) {
+            return Vec::new();
+        }
+        let id = current.map(|at| groups.remove(at).id).unwrap_or_else(|| {
+            let id = self.generation.next_group;
+            self.generation.next_group.0 += 1;
+            id
+        });
+        let config = Arc::new(GroupConfig::default().dead_letter(DeadLetterTarget::Drop));
+        let group = GroupRecord { topic: topic.id, id, name, config, from: Vec::new(), is_position: Some(true) };
+        groups.push(group.clone());
+        vec![CatalogRecord::Group(group)]
     }
 
     /// A dead-letter queue that is missing is made on first use, but a topic of that name would be in its way.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::{join_all, try_join_all};
 
+use super::ownership::{self, Scope};
 use super::pledging;
 use crate::broker::Broker;
 use crate::model::config::TopicConfig;
@@ -12,7 +13,7 @@ use crate::model::ids::MessageId;
 use crate::model::outcome::Appended;
 use crate::model::rights::Right;
 use crate::model::transaction::Transaction;
-use crate::partition::{Attempt, Case, CaseKey, Party, Stage};
+use crate::partition::{Attempt, Case, CaseKey, Party, Stage, TransactionKey};
 use crate::shard::{Call, Need, Port};
 
 /// A client cannot name it, since a control character is allowed in no name.
@@ -28,61 +29,43 @@ const SYNCED: Call = Call { group: None, recalls: false, need: Need::Synced };
 pub struct Coordinator {
     /// In the transaction's name space.
     pub broker: Broker,
+    /// The caller's own, until [`Self::with_case`] has found which transaction is meant.
     pub key: CaseKey,
+    scope: Scope,
     port: Arc<Port>,
     attempt: Attempt,
 }
 
 /// Every coordinating partition. There is none before the first transaction.
 pub fn ports(broker: &Broker) -> Vec<Arc<Port>> {
-    broker
-        .unrestricted()
-        .within(NAMESPACE)
-        .open_topic(TOPIC)
-        .map(|topic| topic.state().ports.to_vec())
-        .unwrap_or_default()
-}
-
-/// Whoever looks at a transaction, or decides it, must have the rights that making it took.
-pub fn require_share_in(broker: &Broker, case: &Case) -> Result<()> {
-    let is_allowed = |(at, party): (u32, &Party)| {
-        let has = |right| broker.require(right, &party.topic).is_ok();
-        (!party.has_acks || has(Right::Consume)) && (has(Right::Publish) || !case.holders.contains(&at))
-    };
-    if (0..).zip(&case.parties).all(is_allowed) {
-        return Ok(());
-    }
-    Err(Error::new(
-        ErrorKind::Forbidden,
-        format!("transaction {:?} touches a topic that this user has no right to", case.key.1),
-    ))
+    broker.internal().open_topic(TOPIC).map(|topic| topic.state().ports.to_vec()).unwrap_or_default()
 }
 
 pub fn id_in(key: &CaseKey) -> Option<&str> {
-    Some(key.1.as_str()).filter(|id| !id.starts_with(NO_ID))
+    Some(key.id.as_str()).filter(|id| !id.starts_with(NO_ID))
 }
 
 impl Coordinator {
-    pub async fn of(broker: &Broker, id: Option<&str>) -> Result<Self> {
-        broker
-            .require_somewhere(Right::Publish)
-            .or_else(|error| broker.require_somewhere(Right::Consume).map_err(|_| error))?;
-        let topic = broker
-            .unrestricted()
-            .within(NAMESPACE)
-            .topic_async(TOPIC, TopicConfig::default().partitions(PARTITIONS))
-            .await?;
+    pub async fn of(broker: &Broker, id: Option<&str>, scope: Scope) -> Result<Self> {
+        let may_decide = !matches!(scope, Scope::Own) && broker.require_somewhere(Right::Admin).is_ok();
+        if !may_decide && broker.require_somewhere(Right::Consume).is_err() {
+            broker.require_somewhere(Right::Publish)?;
+        }
+        let topic = broker.internal().topic_async(TOPIC, TopicConfig::default().partitions(PARTITIONS)).await?;
         let attempt @ Attempt { epoch, serial } = broker.core.transactions.next_attempt(broker.epoch());
+        let owner = id.map(|_| ownership::owner_name(broker).to_owned());
         let id = id.map_or_else(|| format!("{NO_ID}{}-{serial}", epoch.0), str::to_owned);
         // The hash is part of the format on disk.
         let port = topic.port(crc_fast::crc32_iscsi(id.as_bytes()) % PARTITIONS)?;
-        Ok(Self { broker: broker.borrowed(), key: Arc::new((broker.namespace.to_string(), id)), port, attempt })
+        let key = Arc::new(TransactionKey { namespace: broker.namespace.to_string(), id, owner });
+        Ok(Self { broker: broker.borrowed(), key, scope, port, attempt })
     }
 
     pub fn at(broker: &Broker, port: Arc<Port>, key: CaseKey) -> Self {
         Self {
-            broker: broker.within(&key.0),
+            broker: broker.within(&key.namespace),
             key,
+            scope: Scope::Exact,
             port,
             attempt: broker.core.transactions.next_attempt(broker.epoch()),
         }
@@ -90,15 +73,23 @@ impl Coordinator {
 
     /// Runs `work` on the id's case, with no one else at work on it. It runs on a shard, so that no caller can leave
     /// it half done.
-    pub fn with_case<T, W>(self, work: W) -> impl Future<Output = Result<T>> + Send + use<T, W>
+    pub fn with_case<T, W>(mut self, work: W) -> impl Future<Output = Result<T>> + Send + use<T, W>
     where
         T: Send + 'static,
         W: AsyncFnOnce(Self, Option<Arc<Case>>) -> Result<T> + Send + 'static,
     {
         self.broker.shared().clone().run(self.port.shard(), move |_| async move {
-            let (port, entering, leaving) = (self.port.clone(), self.key.clone(), self.key.clone());
-            let known = port.call(Call::default(), move |partition, _| partition.enter_case(&entering)).await?;
-            let allowed = known.as_ref().map_or(Ok(()), |case| require_share_in(&self.broker, case));
+            let port = self.port.clone();
+            let Self { broker: caller, key: own, scope, .. } = self.clone();
+            let entering = port.call(Call::default(), move |partition, _| {
+                match ownership::resolve(&caller, &own, &scope, partition.cases_with_id(&own)) {
+                    Ok(key) => partition.enter_case(&key).map(|known| Ok((key, known))),
+                    Err(error) => Ok(Err(error)),
+                }
+            });
+            let (leaving, known) = entering.await??;
+            self.key = leaving.clone();
+            let allowed = known.as_ref().map_or(Ok(()), |case| ownership::require_sight(&self.broker, case));
             let outcome = async {
                 allowed?;
                 work(self, known).await
@@ -118,9 +109,9 @@ impl Coordinator {
                 "there is no memory to remember another transaction's id; try again shortly, or raise the budget";
             return Err(Error::new(ErrorKind::Full, advice));
         }
-        let (parties, holders, since) = Default::default();
+        let (parties, holders, since, decided_by) = Default::default();
         let stage = Stage::Decided { commits: false };
-        Ok(Arc::new(Case { key: self.key.clone(), attempt: self.attempt, parties, holders, stage, since }))
+        Ok(Arc::new(Case { key: self.key.clone(), attempt: self.attempt, parties, holders, stage, since, decided_by }))
     }
 
     /// The first phase: every party pledges, and the case is opened at `stage`.
@@ -131,7 +122,7 @@ impl Coordinator {
     }
 
     pub async fn advance(&self, case: &Case, stage: Stage) -> Result<Arc<Case>> {
-        let case = Arc::new(Case { stage, since: self.broker.shared().now(), ..case.clone() });
+        let case = Arc::new(Case { stage, since: self.broker.shared().clock.reading(), ..case.clone() });
         self.file(&case, SYNCED).await.map(|()| case)
     }
 
@@ -157,7 +148,7 @@ impl Coordinator {
         let results = if commits { results(&case.holders, &appended) } else { Vec::new() };
         let closed = Arc::new(Case {
             stage: Stage::Closed { commits, results },
-            since: self.broker.shared().now(),
+            since: self.broker.shared().clock.reading(),
             ..Case::clone(&case)
         });
         if has_id {

@@ -6,6 +6,7 @@
 //! The coordinators are the partitions of a topic that no client can name. An id's hash picks one.
 
 mod coordinator;
+mod ownership;
 mod pledging;
 mod upkeep;
 
@@ -19,6 +20,7 @@ use event_listener::Event;
 pub use upkeep::resume;
 
 use self::coordinator::Coordinator;
+use self::ownership::Scope;
 use super::Broker;
 use crate::blocking::blocking_twins;
 use crate::model::config::{DeadLetterTarget, QueueConfig};
@@ -28,7 +30,7 @@ use crate::model::limits::{self, TRANSACTION_WINDOW_MS};
 use crate::model::rights::Right;
 use crate::model::stored::Published;
 use crate::model::transaction::{CheckBack, Transaction, TransactionState, TransactionStatus, check_id};
-use crate::partition::{Attempt, Case, Stage};
+use crate::partition::{Attempt, Case, Stage, TransactionKey};
 use crate::shard::Call;
 
 /// What a broker's transactions share.
@@ -60,7 +62,7 @@ impl Broker {
     /// no room now. Nothing has changed then.
     pub async fn transact_async(&self, transaction: Transaction) -> Result<TransactionStatus> {
         transaction.check()?;
-        let coordinator = Coordinator::of(self, transaction.id.as_deref()).await?;
+        let coordinator = Coordinator::of(self, transaction.id.as_deref(), Scope::Own).await?;
         let run = async move |coordinator: Coordinator, known: Option<Arc<Case>>| match known {
             Some(case) => repeat(&coordinator.carry_out(case).await?, &[TransactionState::Committed]),
             None => {
@@ -82,7 +84,7 @@ impl Broker {
             .id
             .as_deref()
             .ok_or_else(|| Error::invalid("a prepared transaction needs an id; give it one"))?;
-        let coordinator = Coordinator::of(self, Some(id)).await?;
+        let coordinator = Coordinator::of(self, Some(id), Scope::Own).await?;
         let prepare = async move |coordinator: Coordinator, known: Option<Arc<Case>>| {
             if let Some(case) = known {
                 return repeat(
@@ -102,52 +104,67 @@ impl Broker {
 
     /// Commits a prepared transaction. A repeat gets the first outcome.
     pub async fn commit_async(&self, id: &str) -> Result<TransactionStatus> {
-        self.decide(id, true).await
+        self.decide(id, None, true).await
     }
 
     /// Rolls a prepared transaction back. That succeeds for an unknown id too, and a prepare that comes late then fails.
     pub async fn rollback_async(&self, id: &str) -> Result<TransactionStatus> {
-        self.decide(id, false).await
+        self.decide(id, None, false).await
     }
 
-    async fn decide(&self, id: &str, commits: bool) -> Result<TransactionStatus> {
+    /// With an `owner`, it means that user's transaction and no other.
+    pub(crate) async fn decide(&self, id: &str, owner: Option<String>, commits: bool) -> Result<TransactionStatus> {
         let decide = async move |coordinator: Coordinator, known: Option<Arc<Case>>| {
             let case = match known {
                 Some(case) if matches!(case.stage, Stage::Prepared { .. }) => case,
                 Some(case) => return repeat(&coordinator.carry_out(case).await?, &[state_after(commits)]),
-                None if commits => return Err(unknown(&coordinator.key.1)),
+                None if commits => return Err(unknown(&coordinator.key.id)),
                 None => coordinator.blank_case()?,
             };
+            let caller = ownership::owner_name(&coordinator.broker);
+            let decided_by = (case.key.owner.as_deref() != Some(caller)).then(|| caller.to_owned());
+            let case = Case { decided_by, ..Case::clone(&case) };
             let decided = coordinator.advance(&case, Stage::Decided { commits }).await?;
             coordinator.carry_out(decided).await.map(|case| status(&case))
         };
         check_id(id)?;
-        Coordinator::of(self, Some(id)).await?.with_case(decide).await
+        Coordinator::of(self, Some(id), scope_of(owner)).await?.with_case(decide).await
     }
 
     /// What has become of a transaction that is prepared, or that ended in the last five minutes.
     pub async fn transaction_status_async(&self, id: &str) -> Result<TransactionStatus> {
-        let look = async |coordinator: Coordinator, known: Option<Arc<Case>>| {
-            coordinator.carry_out(known.ok_or_else(|| unknown(&coordinator.key.1))?).await.map(|case| status(&case))
-        };
-        check_id(id)?;
-        Coordinator::of(self, Some(id)).await?.with_case(look).await
+        self.look_up_transaction(id, None).await
     }
 
-    /// Up to `limit` prepared transactions whose ids come after `after`, in order. Start with `""`.
+    pub(crate) async fn look_up_transaction(&self, id: &str, owner: Option<String>) -> Result<TransactionStatus> {
+        let look = async |coordinator: Coordinator, known: Option<Arc<Case>>| {
+            coordinator.carry_out(known.ok_or_else(|| unknown(&coordinator.key.id))?).await.map(|case| status(&case))
+        };
+        check_id(id)?;
+        Coordinator::of(self, Some(id), scope_of(owner)).await?.with_case(look).await
+    }
+
+    /// The prepared transactions with the next `limit` ids after `after`, in order. Start with `""`.
+    ///
+    /// If several users have prepared one id, all of those are listed together.
     pub async fn prepared_transactions_async(&self, after: &str, limit: usize) -> Result<Vec<TransactionStatus>> {
-        let (after, mut cases) = (Arc::new((self.namespace.to_string(), after.to_owned())), Vec::new());
+        let first =
+            Arc::new(TransactionKey { namespace: self.namespace.to_string(), id: after.to_owned(), owner: None });
+        let mut cases = Vec::new();
         for port in coordinator::ports(self) {
-            let (after, caller) = (after.clone(), self.borrowed());
+            let first = first.clone();
+            let caller = self.borrowed();
             let page = port.call(Call::default(), move |partition, _| {
-                let open = partition.open_cases(&after).take_while(|case| case.key.0 == after.0);
-                let open = open.filter(|case| coordinator::require_share_in(&caller, case).is_ok());
-                Ok(Vec::from_iter(open.filter(|case| matches!(case.stage, Stage::Prepared { .. })).take(limit)))
+                let open = partition.open_cases(&first).take_while(|case| case.key.namespace == first.namespace);
+                let is_listed = |case: &Arc<Case>| {
+                    case.key.id != first.id && ownership::is_prepared(case) && ownership::may_see(&caller, case)
+                };
+                Ok(with_first_ids(open.filter(is_listed), limit))
             });
             cases.extend(page.await?);
         }
         cases.sort_unstable_by(|one, other| one.key.cmp(&other.key));
-        Ok(cases.iter().take(limit).map(|case| status(case)).collect())
+        Ok(with_first_ids(cases.into_iter(), limit).iter().map(|case| status(case)).collect())
     }
 
     pub(crate) async fn prepared(&self) -> Result<Prepared> {
@@ -169,6 +186,24 @@ blocking_twins!(Broker {
     transaction_status = transaction_status_async(id: &str) -> Result<TransactionStatus>;
     prepared_transactions = prepared_transactions_async(after: &str, limit: usize) -> Result<Vec<TransactionStatus>>;
 });
+
+fn scope_of(owner: Option<String>) -> Scope {
+    owner.map_or(Scope::Decidable, Scope::OwnedBy)
+}
+
+/// Those of the sorted `cases` that have one of the first `limit` ids.
+fn with_first_ids(cases: impl Iterator<Item = Arc<Case>>, limit: usize) -> Vec<Arc<Case>> {
+    let mut taken: Vec<Arc<Case>> = Vec::new();
+    let mut ids = 0;
+    for case in cases {
+        ids += usize::from(taken.last().is_none_or(|last| last.key.id != case.key.id));
+        if ids > limit {
+            break;
+        }
+        taken.push(case);
+    }
+    taken
+}
 
 /// A question about a transaction is asked until it is answered.
 fn check_back_config() -> QueueConfig {
@@ -205,7 +240,8 @@ fn status(case: &Case) -> TransactionStatus {
     TransactionStatus {
         id: coordinator::id_in(&case.key).map(str::to_owned),
         state,
-        since_ms: case.since.0 / 1000,
+        user: case.key.owner.clone().filter(|owner| !owner.is_empty()),
+        since_ms: case.since.wall().as_ms(),
         publishes_to: topics(&|at, _| case.holders.contains(&at)),
         acks_on: topics(&|_, has_acks| has_acks),
         results: results
@@ -225,7 +261,7 @@ fn repeat(case: &Arc<Case>, expected: &[TransactionState]) -> Result<Transaction
         TransactionState::Committed => "has been committed, which cannot be undone",
         TransactionState::RolledBack => "has been rolled back; start again under another id",
     };
-    Err(Error::new(ErrorKind::Conflict, format!("transaction {:?} {what}", case.key.1)))
+    Err(Error::new(ErrorKind::Conflict, format!("transaction {:?} {what}", case.key.id)))
 }
 
 fn unknown(id: &str) -> Error {

@@ -95,7 +95,7 @@ async fn ask(coordinator: Coordinator, known: Option<Arc<Case>>) -> Result<()> {
     let check_at = match asked.await {
         Ok(_) => Time::NEVER,
         Err(error) => {
-            tracing::warn!(%error, transaction = case.key.1, queue, "cannot ask about a transaction yet");
+            tracing::warn!(%error, transaction = case.key.id, queue, "cannot ask about a transaction yet");
             broker.shared().now().plus_ms(RETRY_MS)
         }
     };

@@ -205,10 +205,20 @@ impl Link {
     }
 
     async fn wind_down(&self) -> Result<()> {
-        if self.change(State::stop_fetching) {
+        let is_consuming = self.change(State::stop_fetching);
+        if is_consuming {
             // Whatever was pushed before the server heard of that comes before this answer.
             self.call(&Request::Ping, &[], false).await.ok();
         }
+        self.await_confirms().await?;
+        // A panic may have been caused by a message, so it counts as a lost connection.
+        if is_consuming && !thread::panicking() {
+            self.call(&Request::Goodbye, &[], false).await.ok();
+        }
+        Ok(())
+    }
+
+    async fn await_confirms(&self) -> Result<()> {
         let (_, given_up) = self.change(|state| (state.release_fetched(), state.times_given_up));
         loop {
             let progress = {

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use crate::model::error::Result;
 use crate::model::ids::{Offset, PartitionId};
 use crate::model::receipt::Verdict;
-use crate::model::time::Time;
+use crate::model::time::WallTime;
 use crate::partition::{Boot, GroupSpec, Partition, Room, Settlement, Turn};
 use crate::storage::salvage::{Repair, Survey};
 use crate::storage::{Catalog, Dir, Recovered, Segment, Segments, recover};
@@ -20,7 +20,7 @@ pub async fn examine(dir: &Dir) -> bool {
         assert_eq!(served, Ok(messages), "a check passed what a broker cannot serve");
         return true;
     }
-    if let Ok(repair) = Repair::prepare(survey, Time(1 << 50)).await {
+    if let Ok(repair) = Repair::prepare(survey, WallTime(1 << 50)).await {
         repair.commit().await.expect("there is room for a catalog");
         assert_eq!(Survey::of(dir, &mut drop).await.map(|survey| survey.faults), Ok(Vec::new()));
         assert_eq!(serve(dir).await, Ok(messages), "a repair did not keep what it said");

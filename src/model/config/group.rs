@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::{Backoff, DEFAULT_GROUP};
 use crate::model::error::{Error, Result};
 use crate::model::limits;
-use crate::model::time::Time;
+use crate::model::time::WallTime;
 
 /// Whether a message may be delivered twice, or lost.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,7 +56,7 @@ pub enum Position {
 
 impl From<SystemTime> for Position {
     fn from(time: SystemTime) -> Self {
-        Self::TimeMs(Time::from(time).0 / 1000)
+        Self::TimeMs(WallTime::from(time).as_ms())
     }
 }
 

@@ -45,7 +45,7 @@ pub enum Overflow {
     Block,
     /// Fails at once.
     Reject,
-    /// Drops the oldest message that is not in flight, and counts it.
+    /// Drops the oldest message that is due and not in flight, and counts it. Messages that are not yet due take no room.
     DropOldest,
 }
 
@@ -63,7 +63,7 @@ pub struct TopicConfig {
     pub durability: Option<Durability>,
     /// How long a message is kept.
     pub retention: Retention,
-    /// Messages expire this long after they are stored.
+    /// Messages expire this long after they are due, which is when they are stored unless they have a delay.
     #[cfg_attr(feature = "server", schemars(range(min = 1)))]
     pub max_age_ms: Option<u64>,
     /// The most messages retained, over all partitions.
@@ -120,6 +120,12 @@ impl TopicConfig {
 
     pub(crate) fn is_durable(&self) -> bool {
         self.durability != Some(Durability::Memory)
+    }
+
+    /// Whether a message can be dropped to make room, under a capacity or for want of memory.
+    #[cfg(feature = "engine")]
+    pub(crate) fn drops_for_room(&self) -> bool {
+        self.overflow == Overflow::DropOldest && (self.max_messages.or(self.max_bytes).is_some() || !self.is_durable())
     }
 
     pub(crate) fn check(&self) -> Result<()> {

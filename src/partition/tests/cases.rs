@@ -8,7 +8,6 @@ use crate::model::ids::{GroupId, Offset};
 use crate::model::message::Message;
 use crate::model::packed::{Attributes, Packed, Packing};
 use crate::model::receipt::{LeaseOptions, Verdict};
-use crate::model::time::Time;
 use crate::partition::MoveId;
 use crate::partition::Room;
 
@@ -96,7 +95,7 @@ fn a_tenant_whose_offer_is_recalled_keeps_its_turn() {
 fn reader_of_the_log_gets_past_each_block_of_replays_without_needing_the_next() {
     let mut rig = Rig::queue(GroupConfig::default());
     let (mut plain, mut replay) = (Vec::new(), Vec::new());
-    Packing::of(&Message::new("m"), || Time::ZERO).unwrap().write_to(&mut plain);
+    Packing::of(&Message::new("m"), Default::default).unwrap().write_to(&mut plain);
     Packed::trusted(&plain)
         .repack(&Attributes { audience: Some(GROUP), ..Attributes::default() })
         .write_to(&mut replay);

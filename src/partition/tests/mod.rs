@@ -7,4 +7,5 @@ mod backlog;
 mod cases;
 mod model;
 mod rig;
+mod times;
 mod walk;

@@ -70,7 +70,7 @@ impl Rig {
             turn: Turn { now, fuel: 1024, room: Room::Ample, is_awaited: true },
             spent: 0,
             topic,
-            groups: vec![GroupSpec { id: GROUP, config: Arc::new(group), from: Offset::ZERO }],
+            groups: vec![GroupSpec { id: GROUP, config: Arc::new(group), from: Offset::ZERO, is_position: false }],
             boot,
             disk: Disk::default(),
         };
@@ -122,7 +122,7 @@ impl Rig {
     /// Stores messages as one batch. They stay hidden until the next [`Self::sync`].
     pub fn append(&mut self, messages: impl IntoIterator<Item = Message>) -> Appended {
         let mut packed = Vec::new();
-        messages.into_iter().for_each(|message| Packing::of(&message, || Time::ZERO).unwrap().write_to(&mut packed));
+        messages.into_iter().for_each(|message| Packing::of(&message, Default::default).unwrap().write_to(&mut packed));
         self.partition.append(packed.into(), None, self.now())
     }
 
@@ -240,6 +240,9 @@ impl Rig {
         if let Some(snapshot) = &self.disk.checkpoint {
             self.partition.mark_stored(self.disk.stored_until);
             self.partition.restore(&snapshot.state).unwrap();
+            snapshot.clock.iter().for_each(|clock| self.partition.restore_clock(decode(&encode(clock))));
+            snapshot.time_index.iter().for_each(|index| self.partition.restore_time_index(decode(&encode(index))));
+            snapshot.removed_until.iter().for_each(|offset| self.partition.restore_removed_until(*offset));
             snapshot.tail.iter().for_each(|block| self.partition.restore_block(decode(&encode(block))).unwrap());
             snapshot.dedupe.iter().for_each(|chunk| self.partition.restore_dedupe(&decode(&encode(chunk))));
         }

@@ -22,7 +22,7 @@ pub const TRANSIENT: &str = "amqp:transient";
 pub const EXPIRES: &str = "amqp:x-expires";
 const OWNER: &str = "amqp:exclusive";
 const AUTO_DELETE: &str = "amqp:auto-delete";
-const TYPE: &str = "amqp:x-queue-type";
+const TYPE: &str = crate::model::config::AMQP_QUEUE_TYPE_LABEL;
 
 /// They place or tune a queue in RabbitMQ, and change nothing that a client sees.
 const HARMLESS: [&str; 13] = [

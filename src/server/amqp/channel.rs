@@ -17,6 +17,7 @@ use super::unacked::{Held, Unacked};
 use super::wire::fields::Put;
 use super::wire::frame::Framer;
 use super::wire::method::{Bind, Call, Fate};
+use crate::broker::Disconnect;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Mode {
@@ -127,7 +128,8 @@ impl Channel {
                 return self.get(&self.queue_name(queue)?, needs_ack).await.map(|()| None);
             }
             Call::Recover { requeues: false } => return unsupported("recover must requeue"),
-            Call::Recover { requeues: true } => self.requeue_all(),
+            // A client that recovers after each failure must not go round for ever.
+            Call::Recover { requeues: true } => self.requeue_all(Disconnect::Lost),
 
             Call::SelectConfirms => match self.mode.get() {
                 Mode::Transactions => return refused("cannot switch from tx to confirm mode"),
@@ -157,7 +159,7 @@ impl Channel {
     }
 
     /// Ends its consumers, and gives back what they hold.
-    pub async fn close(&self) {
+    pub async fn close(&self, disconnect: Disconnect) {
         self.link.flush_settlements();
         let subscriptions = self.consumers.take();
         self.stop(subscriptions.values()).await;
@@ -166,7 +168,7 @@ impl Channel {
         let (brief, lasting): (Vec<_>, Vec<_>) = subscriptions.into_values().partition(Subscription::is_auto_delete);
         join_all(brief.into_iter().map(|subscription| self.release(subscription))).await;
         self.roll_back();
-        self.requeue_all();
+        self.requeue_all(disconnect);
         join_all(lasting.into_iter().map(|subscription| self.release(subscription))).await;
     }
 }

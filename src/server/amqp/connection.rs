@@ -19,6 +19,7 @@ use super::link::{Link, put_close};
 use super::publishing::Publish;
 use super::wire::frame::{Frame, Kind};
 use super::wire::method::{Method, id};
+use crate::broker::Disconnect;
 use crate::server::output::UNREAD_BYTES;
 
 /// How many frames are handled between turns for the rest of the shard.
@@ -178,7 +179,7 @@ impl Connection {
                 return Err(Code::ChannelError.because(format!("channel {number} is open already")));
             }
             (Method::ChannelClose, Some(Some(channel))) => {
-                channel.close().await;
+                channel.close(Disconnect::Clean).await;
                 self.channels.borrow_mut().remove(&number);
                 Some(Vec::new())
             }
@@ -223,16 +224,16 @@ impl Connection {
         self.link.confirms.drain().await;
         let channel = self.channels.borrow().get(&number).cloned().flatten();
         if let Some(channel) = channel {
-            channel.close().await;
+            channel.close(Disconnect::Lost).await;
         }
         self.channels.borrow_mut().insert(number, None);
         self.link.send(number, id::CHANNEL_CLOSE, |out| put_close(&fault, out));
     }
 
     /// Closes every channel, and deletes the queues that were the connection's alone.
-    pub async fn close(&self) {
+    pub async fn close(&self, disconnect: Disconnect) {
         let (channels, queues) = (self.channels.take(), self.link.exclusive.take());
-        join_all(channels.values().flatten().map(|channel| channel.close())).await;
+        join_all(channels.values().flatten().map(|channel| channel.close(disconnect))).await;
         join_all(queues.values().map(|queue| lifetimes::retire(&self.link.site, queue))).await;
     }
 }

@@ -17,7 +17,7 @@ use crate::model::error::Result;
 use crate::model::header::{BODY_REF, Header, HeaderValue, merge_repeats};
 use crate::model::message::Message;
 use crate::model::packed::{Attributes, Packed, Packing};
-use crate::model::time::Time;
+use crate::model::time::WallTime;
 
 const TEXTS: [(Property, &str); 8] = [
     (Property::ContentType, "amqp.content-type"),
@@ -29,6 +29,7 @@ const TEXTS: [(Property, &str); 8] = [
     (Property::UserId, "amqp.user-id"),
     (Property::AppId, "amqp.app-id"),
 ];
+const DELAY: &str = "x-delay";
 const ORDERING_KEY: &str = "x-ordering-key";
 const DEDUPE_KEY: &str = "x-dedupe-key";
 /// Programs already send `x-tenant` for ends of their own, and must keep their order.
@@ -44,6 +45,16 @@ pub fn ttl(ms: u64) -> Duration {
 
 /// `list` is what `properties` were read from, unless they have been changed. Also returns the keys of `CC` and `BCC`.
 pub fn to_message(properties: &Properties<'_>, list: &[u8], body: Bytes) -> Outcome<(Message, Vec<String>)> {
+    convert(properties, list, body, false)
+}
+
+/// The same for a publish whose `x-delay` is over. That header is negated, so publishing it again adds no delay.
+pub fn to_due_message(properties: &Properties<'_>, list: &[u8], body: Bytes) -> Outcome<(Message, Vec<String>)> {
+    convert(properties, list, body, true)
+}
+
+#[inline]
+fn convert(properties: &Properties<'_>, list: &[u8], body: Bytes, is_due: bool) -> Outcome<(Message, Vec<String>)> {
     let mut message = Message::new(body);
     if let Some(text) = properties[Property::Expiration] {
         let ms = str::from_utf8(text).ok().and_then(|text| text.parse().ok()).filter(|ms| *ms <= MAX_TTL_MS);
@@ -70,6 +81,12 @@ pub fn to_message(properties: &Properties<'_>, list: &[u8], body: Bytes) -> Outc
     let (mut shape, mut envelope, mut packed) = (Vec::new(), *properties, Vec::new());
     let mut table = Fields::new(properties[Property::Headers].unwrap_or_default()).entries(&mut shape)?;
     let copies = [copy_keys(&table, "CC")?, copy_keys(&table, "BCC")?].concat();
+    if let Some(value) = find(&table, DELAY).filter(|_| is_due) {
+        let negated_ms = -(delay(value)?.as_millis() as i64);
+        remove_shaped(&mut table, &mut shape, |name| name == DELAY);
+        table.push((DELAY.to_owned(), negated_ms.into()));
+        shape.push(if i32::try_from(negated_ms).is_ok() { b'I' } else { b'l' });
+    }
     let mut message = with_extras(message, &table)?;
     // A consumer that retries by publishing what it was given must not have that taken for a repeat.
     remove_shaped(&mut table, &mut shape, |name| name == "BCC" || name == DEDUPE_KEY);
@@ -101,7 +118,7 @@ fn with_extras(mut message: Message, table: &Table) -> Outcome<Message> {
             ORDERING_KEY => message.ordering_key(text()?),
             DEDUPE_KEY => message.dedupe_key(text()?),
             TENANT => message.tenant(String::from_utf8_lossy(&text()?)),
-            "x-delay" => message.delay(delay(value)?),
+            DELAY => message.delay(delay(value)?),
             _ => message,
         };
     }
@@ -143,7 +160,7 @@ fn remove_shaped(table: &mut Table, shape: &mut Vec<u8>, is_unwanted: impl Fn(&s
 /// For a message that goes out again without being stored.
 pub fn pack(message: &Message) -> Result<Vec<u8>> {
     let mut packed = Vec::new();
-    Packing::of(message, || Time::ZERO)?.write_to(&mut packed);
+    Packing::of(message, WallTime::default)?.write_to(&mut packed);
     Ok(packed)
 }
 

@@ -78,14 +78,14 @@ impl Feed {
     pub fn deliver(&self, leased: Vec<Delivery>) {
         let (link, topic) = (&self.channel.link, self.topic.as_ref().expect("leases come from a queue"));
         let (is_durable, is_counted) = (topic.shared_config().is_durable(), Traits::of(topic).is_quorum());
-        let (started_at, mut acked) = (link.broker.shared().started_at(), Vec::new());
+        let (started_at, mut acked) = (link.broker.shared().clock.started_at(), Vec::new());
         link.output.push(|out| {
             out.reserve(leased.iter().map(|delivery| delivery.bytes.len() + 96).sum());
             for delivery in leased {
                 let returns = u64::from(delivery.attempt() - 1);
                 let count = (is_counted && returns > 0).then_some(("x-delivery-count", returns));
                 // A crash may have forgotten a lease, so what was there before it may have been seen.
-                let is_redelivered = returns > 0 || delivery.stored_at < started_at;
+                let is_redelivered = delivery.is_redelivery() || delivery.stored_at < started_at;
                 let receipt = (!delivery.is_settled()).then(|| delivery.receipt());
                 self.put(
                     out,

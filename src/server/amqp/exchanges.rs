@@ -1,6 +1,7 @@
 //! Declaring and deleting exchanges, and binding to them.
 
 use super::arguments::{Argument, Labels, TRANSIENT, check_labels_fit};
+use super::delayed;
 use super::fault::{Code, Outcome, refused, unless_missing};
 use super::link::Link;
 use super::queues::{check_unreserved, tidy};
@@ -9,6 +10,7 @@ use super::wire::method::{Bind, Declared};
 use crate::broker::Exchange;
 use crate::model::exchange::{Binding, ExchangeConfig, ExchangeKind, HeaderMatch, HeaderTest};
 use crate::model::header::HeaderValue;
+use crate::model::rights::Right;
 
 pub const INTERNAL: &str = "amqp:internal";
 const DELAYED: &str = "x-delayed-message";
@@ -66,9 +68,20 @@ impl Link {
                 }
             };
             if let Some(current) = unless_missing(exchange.config())? {
-                return check_labels_fit(format_args!("exchange '{name}'"), &as_labels(wanted), &as_labels(current));
+                check_labels_fit(format_args!("exchange '{name}'"), &as_labels(wanted), &as_labels(current.clone()))?;
+                return if kind == DELAYED { self.mark_as_delayed(&exchange, current).await } else { Ok(()) };
             }
         }
+    }
+
+    /// An exchange that was made another way, or stored in format 1, gets its mark when an admin declares it.
+    async fn mark_as_delayed(&self, exchange: &Exchange, mut config: ExchangeConfig) -> Outcome<()> {
+        if config.labels.contains_key(delayed::LABEL) || self.broker.require(Right::Admin, exchange.name()).is_err() {
+            return Ok(());
+        }
+        delayed::enable(&self.site).await?;
+        config.labels.insert(delayed::LABEL.to_owned(), "true".to_owned());
+        Ok(exchange.configure_async(config).await?)
     }
 
     pub async fn delete_exchange(&self, name: &str, if_unused: bool) -> Outcome<()> {
@@ -127,6 +140,7 @@ fn config_for(kind: &str, arguments: &Table) -> Outcome<ExchangeConfig> {
 
 /// All that a later declare is held to.
 fn as_labels(ExchangeConfig { kind, alternate, auto_delete, mut labels }: ExchangeConfig) -> Labels {
+    labels.remove(delayed::LABEL);
     let kind = KINDS.into_iter().find(|(_, known)| *known == kind).map(|(name, _)| name.to_owned());
     let settings = [("type", kind), ("alternate-exchange", alternate), ("auto_delete", Some(auto_delete.to_string()))];
     labels.extend(settings.into_iter().filter_map(|(name, value)| Some((format!("amqp:{name}"), value?))));

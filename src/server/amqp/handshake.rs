@@ -84,7 +84,7 @@ impl Handshake<'_> {
 
         let frame = self.next().await?;
         let Method::Open { virtual_host } = parse(&frame)? else { return Err(out_of_turn(&frame)) };
-        let namespace = if virtual_host == "/" { "" } else { virtual_host };
+        let namespace = limits::canonical_namespace(virtual_host);
         let entry = seat.check().and_then(|()| limits::check_printable("virtual host", namespace));
         let entry = entry.and_then(|()| caller.handle(&self.site.broker).within(namespace).require_entry());
         entry.map_err(|error| Code::NotAllowed.because(error.to_string()).answering(id::OPEN))?;

@@ -52,8 +52,9 @@ pub async fn sweep(broker: &Broker) -> Result<()> {
     outcomes.into_iter().filter(|it| !it.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound)).collect()
 }
 
-/// The time of the queues that were there before the server starts runs from now.
+/// Starts the timed work on what was there before the server started. An unused queue's time runs from now.
 pub fn resume(site: &Rc<Site>) {
+    super::delayed::resume(site);
     let queues = site.broker.topics_anywhere(|labels| labels.contains_key(EXPIRES));
     queues.iter().for_each(|queue| expire_when_unused(site, queue));
 }

@@ -8,6 +8,7 @@ mod confirms;
 mod connection;
 mod consuming;
 pub(crate) mod content;
+mod delayed;
 mod delivering;
 mod exchanges;
 mod fault;
@@ -35,6 +36,7 @@ use futures_util::FutureExt;
 use futures_util::future::select_all;
 
 use self::connection::{Connection, End};
+pub use self::delayed::count as count_delayed;
 use self::fault::{Code, Fault};
 use self::handshake::Handshake;
 use self::input::Input;
@@ -46,6 +48,7 @@ use self::wire::method::id;
 use super::door::Seat;
 use super::output::{LAST_WORDS, Output};
 use super::site::Site;
+use crate::broker::Disconnect;
 use crate::runtime::net::Stream;
 
 pub(super) async fn serve(site: Rc<Site>, stream: Stream, seat: Seat) {
@@ -85,7 +88,12 @@ async fn run(connection: Connection, mut input: Input, stream: Stream) {
             [reading, confirming, writing, watching, revoked];
         select_all(tasks).await.0
     };
-    connection.close().await;
+    let disconnect = match &end {
+        End::Closed => Disconnect::Clean,
+        End::Fault(fault) if fault.code == Code::ConnectionForced => Disconnect::Clean,
+        End::Fault(_) | End::Lost => Disconnect::Lost,
+    };
+    connection.close(disconnect).await;
     match end {
         End::Closed => link.send(0, id::CLOSE_OK, |_| ()),
         End::Fault(fault) => {

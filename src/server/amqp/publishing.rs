@@ -14,7 +14,7 @@ use super::wire::fields::Put;
 use super::wire::frame::Frame;
 use super::wire::method::id;
 use super::wire::properties::{Properties, Property};
-use super::{arguments::Traits, replies};
+use super::{arguments::Traits, delayed, replies};
 use crate::broker::{Producer, Queue};
 use crate::model::error::{Error, ErrorKind};
 use crate::model::message::{Message, Via};
@@ -57,19 +57,21 @@ impl Channel {
         // RabbitMQ looks at the exchange before the message.
         let (mut message, copies) = read.or_else(|fault| address.targets(&self.link, &[], &[]).and(Err(fault)))?;
         let targets = address.targets(&self.link, &copies, message.headers())?;
+        if message.is_delayed()
+            && !(address.is_mandatory && targets.is_empty())
+            && let Some(holder) = delayed::holder_for(&self.link.broker, &address.exchange)
+        {
+            check_schemas(&targets, &message)?;
+            let message = delayed::hold(message, &properties, &address, &self.link.terms.namespace);
+            return Ok(Publish { address, message, targets: Rc::new([Target::Queue(holder)]) });
+        }
         // A message that has no more is known by the name of its queue.
         if !address.exchange.is_empty() || !copies.is_empty() || matches!(*targets, [Target::Reply(_)]) {
             let via = Via { exchange: address.exchange.clone(), routing_key: address.routing_key.clone() };
             message.options.get_or_insert_default().via = Some(via);
         }
         if targets.len() > 1 {
-            for target in targets.iter() {
-                if let Target::Queue(producer) = target
-                    && producer.topic().has_schema()
-                {
-                    producer.check(&message)?;
-                }
-            }
+            check_schemas(&targets, &message)?;
         }
         Ok(Publish { address, message, targets })
     }
@@ -167,6 +169,17 @@ impl Channel {
         });
         Ok(())
     }
+}
+
+fn check_schemas(targets: &[Target], message: &Message) -> Outcome<()> {
+    for target in targets {
+        if let Target::Queue(producer) = target
+            && producer.topic().has_schema()
+        {
+            producer.check(message)?;
+        }
+    }
+    Ok(())
 }
 
 impl Publish {

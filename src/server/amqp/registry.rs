@@ -18,6 +18,7 @@ use crate::model::time::Time;
 
 #[derive(Default)]
 pub struct Registry {
+    pub(super) is_routing_delayed: std::sync::atomic::AtomicBool,
     queues: Mutex<HashMap<TopicId, Usage>>,
     /// By name space and address.
     pub(super) replies: Mutex<HashMap<(String, String), flume::Sender<Reply>>>,

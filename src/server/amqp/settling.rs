@@ -1,14 +1,15 @@
 //! Acks, rejections and requeues.
 
+use std::collections::HashMap;
 use std::rc::Rc;
-use std::time::Duration;
 
 use super::channel::{Channel, Mode};
 use super::fault::Outcome;
-use super::unacked::Held;
+use super::unacked::{Held, Source};
 use super::wire::method::{Fate, Settle};
+use crate::broker::Disconnect;
 use crate::model::error::Result;
-use crate::model::receipt::{Nack, Verdict};
+use crate::model::receipt::{Nack, Receipt, Verdict};
 
 impl Channel {
     /// Outside a transaction, settlements gather until the connection has nothing more to read.
@@ -33,11 +34,25 @@ impl Channel {
         self.pass_on(self.settled.take(), verdict)
     }
 
-    /// Gives back every delivery that has not been settled. That uses an attempt, since the client may have died of it.
-    pub fn requeue_all(&self) {
-        let nack = Nack::retry().delay(Duration::ZERO).reason("its consumer's channel gave it up");
-        let unacked = self.unacked.borrow_mut().take_all().map(|held| (held, Fate::Requeue)).collect();
-        self.pass_on(unacked, |_| Verdict::Nack(nack.clone().into()));
+    /// Gives back every delivery that has not been settled.
+    pub fn requeue_all(&self, disconnect: Disconnect) {
+        // By consumer, and by queue for what was got without one.
+        let mut positions = HashMap::new();
+        let mut by_source: Vec<(Rc<Source>, Vec<Receipt>)> = Vec::new();
+        let unacked = self.unacked.borrow_mut().take_all();
+        for Held { source, receipt, .. } in unacked {
+            self.credit(&source, 1);
+            let Some(receipt) = receipt else { continue };
+            let key = (receipt.group, source.is_consumer.then(|| Rc::as_ptr(&source)));
+            let position = *positions.entry(key).or_insert(by_source.len());
+            if position == by_source.len() {
+                by_source.push((source, Vec::new()));
+            }
+            by_source[position].1.push(receipt);
+        }
+        for (source, receipts) in by_source {
+            source.consumer.iter().for_each(|consumer| consumer.return_unsettled(&receipts, disconnect));
+        }
     }
 
     fn pass_on<V: Fn(Fate) -> Verdict>(

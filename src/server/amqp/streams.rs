@@ -36,7 +36,14 @@ pub async fn start(topic: &Topic, consume: &Consume<'_>, channel: &Channel) -> O
                 "last" => Position::Offset(end.saturating_sub(1)),
                 "next" => Position::Latest,
                 _ => Position::TimeMs(
-                    (channel.link.now().0 / 1000).saturating_sub(argument.interval()?.as_millis() as u64),
+                    channel
+                        .link
+                        .broker
+                        .shared()
+                        .clock
+                        .wall_time()
+                        .as_ms()
+                        .saturating_sub(argument.interval()?.as_millis() as u64),
                 ),
             },
         };

@@ -14,7 +14,7 @@ use crate::model::ids::MessageId;
 use crate::model::json_schema::Base64;
 use crate::model::receipt::Receipt;
 use crate::model::stored::{DeadLetter, StoredMessage};
-use crate::model::time::Time;
+use crate::model::time::WallTime;
 use crate::server::header_json;
 
 /// It holds the message's bytes, and is taken apart only as it is written.
@@ -153,5 +153,5 @@ fn as_text(bytes: &[u8]) -> Result<&str, String> {
 }
 
 fn unix_ms(time: SystemTime) -> u64 {
-    Time::from(time).0 / 1000
+    WallTime::from(time).as_ms()
 }

@@ -21,7 +21,7 @@ use crate::model::json_schema::{Base64, given};
 use crate::model::limits::{MAX_DELAY_MS, MAX_NAME_BYTES, MAX_WAIT_MS};
 use crate::model::message::{Body, Message};
 use crate::model::stored::Published;
-use crate::model::time::Time;
+use crate::model::time::WallTime;
 use crate::server::header_json;
 use crate::server::memory::Charge;
 use crate::server::waiting::checked_wait;
@@ -257,7 +257,7 @@ impl Draft<'_> {
         for (name, value) in self.headers.map(header_json::parse).transpose()?.unwrap_or_default() {
             message = message.header(name, value);
         }
-        let time = |unix_ms| Time::from_ms(unix_ms).into();
+        let time = |unix_ms| WallTime::from_ms(unix_ms).into();
         message = with(message, self.dedupe_key, Message::dedupe_key);
         message = with(message, self.tenant, Message::tenant);
         message = with(message, self.priority, Message::priority);

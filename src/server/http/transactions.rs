@@ -6,7 +6,7 @@ use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 
 use super::call::{Call, Names};
-use super::input::{self, Batch, Nothing, Parsed, with};
+use super::input::{self, Batch, Parsed, with};
 use super::publish::{Draft, charge_for};
 use super::settings::Paging;
 use crate::model::error::{Error, Result};
@@ -83,16 +83,24 @@ pub async fn prepare(call: &Call<'_>, prepare: Prepare<'_>) -> Result<Transactio
     call.broker().prepare_async(transaction.id(&*call.names.transaction), check_back).await
 }
 
-pub async fn commit(call: &Call<'_>, _: Nothing) -> Result<TransactionStatus> {
-    call.broker().commit_async(&call.names.transaction).await
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "TransactionOwner")]
+pub struct Owner {
+    /// For an admin: the user whose transaction is meant. It is needed only if several users have used the id.
+    user: Option<String>,
 }
 
-pub async fn rollback(call: &Call<'_>, _: Nothing) -> Result<TransactionStatus> {
-    call.broker().rollback_async(&call.names.transaction).await
+pub async fn commit(call: &Call<'_>, Owner { user }: Owner) -> Result<TransactionStatus> {
+    call.broker().decide(&call.names.transaction, user, true).await
 }
 
-pub async fn get(call: &Call<'_>, _: Nothing) -> Result<TransactionStatus> {
-    call.broker().transaction_status_async(&call.names.transaction).await
+pub async fn rollback(call: &Call<'_>, Owner { user }: Owner) -> Result<TransactionStatus> {
+    call.broker().decide(&call.names.transaction, user, false).await
+}
+
+pub async fn get(call: &Call<'_>, Owner { user }: Owner) -> Result<TransactionStatus> {
+    call.broker().look_up_transaction(&call.names.transaction, user).await
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -104,9 +112,10 @@ pub struct Prepared {
 
 pub async fn list(call: &Call<'_>, paging: Paging) -> Result<Prepared> {
     let (after, limit) = paging.bounds()?;
-    let mut transactions = call.broker().prepared_transactions_async(after, limit + 1).await?;
-    let next = transactions.get(limit).and_then(|_| transactions[limit - 1].id.clone());
-    transactions.truncate(limit);
+    let transactions = call.broker().prepared_transactions_async(after, limit + 1).await?;
+    let mut by_id = transactions.chunk_by(|one, other| one.id == other.id);
+    let transactions = Vec::from_iter(by_id.by_ref().take(limit).flatten().cloned());
+    let next = by_id.next().and_then(|_| transactions.last()?.id.clone());
     Ok(Prepared { transactions, next })
 }
 

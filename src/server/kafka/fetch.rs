@@ -8,14 +8,12 @@ use futures_util::future::select_all;
 use super::fault::{Code, Outcome};
 use super::session::Session;
 use super::wire::fields::{ByPartition, Out};
-use super::wire::records::{put_batch, put_gap, timestamp};
+use super::wire::records::{put_batch, put_gap};
 use super::wire::request::Fetch;
 use crate::broker::Topic;
-use crate::model::config::{Durability, Position, Retention};
+use crate::model::config::Position;
 use crate::model::ids::Offset;
 use crate::model::limits::MAX_WAIT_MS;
-use crate::model::packed::Packed;
-use crate::model::rights::Right;
 use crate::partition::Stretch;
 use crate::server::memory::{SMALL_BYTES, await_readers};
 
@@ -34,13 +32,6 @@ type Read<'a> = ByPartition<&'a str, Outcome<(Topic, u32, Stretch)>>;
 
 fn stretches<'a>(read: &'a Read<'_>) -> impl Iterator<Item = &'a Outcome<(Topic, u32, Stretch)>> {
     read.iter().flat_map(|(_, partitions)| partitions).map(|(_, stretch)| stretch)
-}
-
-/// Whether a reader below the start may have missed nothing: a crash skips offsets, and a queue lets go of what is
-/// settled. Told that it was out of range, such a reader would go to the end, and pass over messages that are there.
-fn may_start_with_a_gap(topic: &Topic) -> bool {
-    let config = topic.shared_config();
-    config.durability != Some(Durability::Fsync) || config.retention == Retention::Acked
 }
 
 impl Session {
@@ -86,13 +77,9 @@ impl Session {
             let from = Offset(u64::try_from(offset).map_err(|_| Code::OffsetOutOfRange)?).min(Offset::LIMIT);
             let most_bytes = (most.max(0) as usize).min(share.max(SHARE_BYTES));
             // Once the answer is full, it takes only a partition's bounds.
-            let mut stretch = topic.read_stretch(index, from, (taken.get() <= room).then_some(most_bytes)).await?;
+            let stretch = topic.read_stretch(index, from, (taken.get() <= room).then_some(most_bytes)).await?;
             taken.update(|taken| taken + stretch.runs.iter().map(|run| run.bytes.len()).sum::<usize>());
-            if from < stretch.start && may_start_with_a_gap(&topic) {
-                stretch.next = stretch.start;
-            }
-            let is_within = (stretch.start..=stretch.end).contains(&stretch.next);
-            if is_within { Ok((topic, index, stretch)) } else { Err(Code::OffsetOutOfRange.into()) }
+            if stretch.is_in_range { Ok((topic, index, stretch)) } else { Err(Code::OffsetOutOfRange.into()) }
         };
         loop {
             let mut read = self.for_partitions(&fetch.wanted, READS_AT_ONCE, &read_one).await;
@@ -130,30 +117,16 @@ impl Session {
     }
 }
 
-/// A time and an offset. A message is stored after the time that it carries, so none that is stored earlier can match.
+/// A time and an offset, each of which is -1 where there is none.
 async fn find(topic: Topic, index: u32, wanted: i64) -> Outcome<(i64, i64)> {
     let position = match wanted {
         LATEST => Position::Latest,
         EARLIEST => Position::Earliest,
-        time_ms @ 0.. => topic.require(Right::Consume).map(|()| Position::TimeMs(time_ms.cast_unsigned()))?,
+        time_ms @ 0.. => {
+            let found = topic.find_event_time(index, time_ms.cast_unsigned()).await?;
+            return Ok(found.map_or((-1, -1), |(offset, time)| (time.as_ms().cast_signed(), offset.0.cast_signed())));
+        }
         _ => return Err(Code::UnsupportedVersion.into()),
     };
-    let mut from = topic.locate(index, position).await?;
-    if wanted < 0 {
-        return Ok((-1, from.0.cast_signed()));
-    }
-    loop {
-        let stretch = topic.read_stretch(index, from, Some(8 * SHARE_BYTES)).await?;
-        let mut times = stretch.runs.iter().flat_map(|run| {
-            let times =
-                Packed::split(&run.bytes).map(|message| timestamp(&message.attributes().unwrap_or_default(), run));
-            times.zip(run.first.0.cast_signed()..)
-        });
-        // The start may have moved past `from` meanwhile.
-        let next = stretch.next.max(stretch.start);
-        match times.find(|(time_ms, _)| *time_ms >= wanted) {
-            None if next < stretch.end => from = next,
-            found => return Ok(found.unwrap_or((-1, -1))),
-        }
-    }
+    Ok((-1, topic.locate(index, position).await?.0.cast_signed()))
 }

@@ -1,18 +1,21 @@
 //! The requests of a consumer group's members, and of its operators.
 //!
 //! A group has no rights of its own. Acting on it takes the right to consume every topic that its members ask for.
+//!
+//! A consumer joins its own user's members. It joins another user's only if they read exactly the same topics.
+//! Otherwise it starts a group of its own under the same name, so that no user can lock another out of a name.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::coordinator::{Group, Joined, Member, Wait};
+use super::coordinator::{Fit, Group, Joined, Member, Wait};
 use super::fault::{Code, Fault, Outcome};
 use super::metadata::RIGHTS_OMITTED;
 use super::offsets::keeper_of;
 use super::session::Session;
-use super::wire::fields::Out;
+use super::wire::fields::{ByPartition, Out};
 use super::wire::request::{Identity, Join, subscribed_topics};
 use crate::model::hex;
 use crate::model::rights::Right;
@@ -34,34 +37,52 @@ impl Session {
             && topics.iter().all(|topic| self.broker.require(Right::Consume, topic).is_ok())
     }
 
-    /// `more_bytes` is what `work` may add to the group.
-    fn with_group<T>(
+    /// How well a group fits a request from `member_id`, which is empty if the request is from no member.
+    fn fit(&self, group: &Group, member_id: &str, is_shared: impl Fn(&Group) -> bool) -> Option<Fit> {
+        if group.members.iter().any(|member| member.id == member_id) {
+            Some(Fit::HasMember)
+        } else if group.members.iter().any(|member| member.user.as_deref() == self.broker.user()) {
+            Some(Fit::HasUser)
+        } else {
+            is_shared(group).then_some(Fit::Shared)
+        }
+    }
+
+    /// For a member's request. `more_bytes` is what `work` may add to the group.
+    fn as_member<T>(
+        &self,
+        member: Identity<'_>,
+        more_bytes: usize,
+        work: impl FnOnce(&mut Group, Time) -> Outcome<T>,
+    ) -> Outcome<T> {
+        keeper_of(member.group)?;
+        self.site.kafka.with(
+            &self.site,
+            (member.group, more_bytes),
+            |group| self.fit(group, member.id, |_| false),
+            work,
+        )
+    }
+
+    /// For an operator's request. A group that the user may not act on is as good as absent.
+    fn as_operator<T>(
         &self,
         name: &str,
-        more_bytes: usize,
+        member_id: &str,
         work: impl FnOnce(&mut Group, Time) -> Outcome<T>,
     ) -> Outcome<T> {
         keeper_of(name)?;
-        self.site.kafka.with(&self.site, (name, more_bytes), work)
-    }
-
-    /// For what does not come with a member's id, which is known only to those who have passed this check.
-    fn with_own_group<T>(
-        &self,
-        name: &str,
-        more_bytes: usize,
-        work: impl FnOnce(&mut Group, Time) -> Outcome<T>,
-    ) -> Outcome<T> {
-        self.with_group(name, more_bytes, |group, now| match self.may_act_on(group) {
-            true => work(group, now),
-            false => Err(Code::GroupAuthorizationFailed.into()),
-        })
+        self.broker.require_somewhere(Right::Consume).map_err(|_| Code::GroupAuthorizationFailed)?;
+        let fit = |group: &Group| {
+            self.fit(group, member_id, |_| true).filter(|fit| *fit == Fit::HasMember || self.may_act_on(group))
+        };
+        self.site.kafka.with(&self.site, (name, 0), fit, work)
     }
 
     /// Those who wait are what keeps the group's time.
-    async fn wait_in<T>(&self, name: &str, wait: Wait<T>) -> Outcome<T> {
+    async fn wait_in<T>(&self, member: Identity<'_>, wait: Wait<T>) -> Outcome<T> {
         while !self.site.is_stopping() {
-            let span = self.with_group(name, 0, |group, now| Ok(group.next_deadline(now) - now))?;
+            let span = self.as_member(member, 0, |group, now| Ok(group.next_deadline(now) - now))?;
             if let Some(answer) = self.site.wait(span.min(LONGEST_SLEEP), wait.recv_async()).await {
                 return answer.unwrap_or(Err(Code::RebalanceInProgress.into()));
             }
@@ -70,7 +91,11 @@ impl Session {
     }
 
     pub async fn join(&self, join: Join<'_>, client_id: &str, out: &mut Out) {
-        let joined = async { self.wait_in(join.member.group, self.enter(&join, client_id)?).await }.await;
+        let joining = async {
+            let (id, wait) = self.enter(&join, client_id)?;
+            self.wait_in(Identity { id: &id, ..join.member }, wait).await
+        };
+        let joined = joining.await;
         out.throttle_since(2).code(&joined);
         let (id, (protocol, leader, members)) = (join.member.id.to_owned(), Default::default());
         let Joined { generation, protocol, leader, id, members } =
@@ -80,7 +105,8 @@ impl Session {
         });
     }
 
-    fn enter(&self, join: &Join<'_>, client_id: &str) -> Outcome<Wait<Joined>> {
+    /// Returns the member's id too.
+    fn enter(&self, join: &Join<'_>, client_id: &str) -> Outcome<(String, Wait<Joined>)> {
         if !SESSION_MS.contains(&join.session_ms) {
             return Err(Code::InvalidSessionTimeout.into());
         }
@@ -94,6 +120,7 @@ impl Session {
         let member = Member {
             id: if is_new { fresh_id() } else { id.to_owned() },
             instance: instance.map(str::to_owned),
+            user: self.broker.user().map(str::to_owned),
             client_id: client_id.to_owned(),
             host: self.peer.addresses().map_or_else(String::new, |(_, theirs)| format!("/{}", theirs.ip())),
             session_ms: join.session_ms as u64,
@@ -106,28 +133,37 @@ impl Session {
             return Err(Code::GroupAuthorizationFailed.into());
         }
         let bytes = member.memory_bytes() + join.protocol_type.len();
-        self.with_own_group(group, bytes, |group, now| group.join(member, is_new, join.protocol_type, now))
+        keeper_of(group)?;
+        let member_id = member.id.clone();
+        let outline =
+            Member { topics: member.topics.clone(), protocols: member.protocols.clone(), ..Member::default() };
+        let fit = |group: &Group| self.fit(group, id, |group| group.is_like(&outline, join.protocol_type));
+        let enter = |group: &mut Group, now| group.join(member, is_new, join.protocol_type, now);
+        Ok((member_id, self.site.kafka.with(&self.site, (group, bytes), fit, enter)?))
     }
 
     pub async fn sync(&self, member: Identity<'_>, assignments: Vec<(&str, &[u8])>, out: &mut Out) {
         let bytes = assignments.iter().map(|(_, assignment)| assignment.len()).sum();
-        let wait = self.with_group(member.group, bytes, |group, now| group.sync(member, &assignments, now));
-        let assignment = async { self.wait_in(member.group, wait?).await }.await;
+        let wait = self.as_member(member, bytes, |group, now| group.sync(member, &assignments, now));
+        let assignment = async { self.wait_in(member, wait?).await }.await;
         out.throttle_since(1).code(&assignment).blob(&assignment.unwrap_or_default());
     }
 
     pub fn heartbeat(&self, member: Identity<'_>, out: &mut Out) {
-        out.throttle_since(1).code(&self.with_group(member.group, 0, |group, now| group.heartbeat(member, now)));
+        out.throttle_since(1).code(&self.as_member(member, 0, |group, now| group.heartbeat(member, now)));
     }
 
-    pub fn may_commit(&self, member: Identity<'_>) -> Outcome<()> {
-        self.with_group(member.group, 0, |group, now| group.may_commit(member, now))
+    /// A commit from outside is refused while members, of whatever user, are reading one of its topics.
+    pub fn may_commit<T>(&self, member: Identity<'_>, offsets: &ByPartition<&str, T>) -> Outcome<()> {
+        let reads_one = |it: &Member| offsets.iter().any(|(topic, _)| it.topics.contains(*topic));
+        let fit = |group: &Group| self.fit(group, member.id, |group| group.members.iter().any(reads_one));
+        self.site.kafka.with(&self.site, (member.group, 0), fit, |group, now| group.may_commit(member, now))
     }
 
     pub fn leave(&self, name: &str, members: Vec<(&str, Option<&str>)>, out: &mut Out) {
         let leave =
             |group: &mut Group, now| Ok(Vec::from_iter(members.iter().map(|(id, it)| group.leave(id, *it, now))));
-        let left = self.with_own_group(name, 0, leave);
+        let left = self.as_operator(name, members.first().map_or("", |(id, _)| id), leave);
         if out.throttle_since(1).version < 3 {
             out.code(&left.and_then(|mut only| only.remove(0)));
             return;
@@ -146,7 +182,7 @@ impl Session {
     pub fn describe_groups(&self, names: Vec<&str>, out: &mut Out) {
         let keepers = self.keepers();
         out.throttle_since(1).list(BTreeSet::from_iter(names), |out, name| {
-            let described = self.with_own_group(name, 0, |group, _| {
+            let described = self.as_operator(name, "", |group, _| {
                 match (group.members.is_empty(), keepers.contains_key(name)) {
                     (true, true) => out.i16(0).text(name).text("Empty").text("consumer").text(""),
                     (true, false) => out.i16(0).text(name).text("Dead").text("").text(""),
@@ -171,7 +207,7 @@ impl Session {
     pub async fn delete_groups(&self, names: Vec<&str>, out: &mut Out) {
         let (mut keepers, mut deleted) = (self.keepers(), Vec::new());
         let mut delete = async |name| -> Outcome<()> {
-            self.with_own_group(name, 0, |group, _| {
+            self.as_operator(name, "", |group, _| {
                 if group.members.is_empty() { Ok(()) } else { Err(Code::NonEmptyGroup.into()) }
             })?;
             let keepers = keepers.remove(name).ok_or(Code::GroupIdNotFound)?;

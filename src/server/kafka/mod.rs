@@ -25,6 +25,7 @@ use futures_util::future::{Either, select};
 pub(super) use self::coordinator::Coordinator;
 use self::input::Input;
 pub(super) use self::metadata::Settings;
+pub use self::offsets::expire_offsets;
 use self::session::Session;
 use super::door::Seat;
 use super::output::Output;

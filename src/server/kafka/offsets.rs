@@ -1,20 +1,24 @@
-//! Committed offsets. Those of the group `g` are the bookmarks of a group `kafka:g` in each topic, which gives them
-//! the engine's durability, and gives the group a lag.
+//! Committed offsets. Those of the group `g` are the stored positions of a group `kafka:g` in each topic, which
+//! gives them the engine's durability, and gives the group a lag.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::Duration;
 
 use super::fault::{Code, Fault, Outcome};
 use super::session::{MANY, Session};
 use super::wire::fields::{ByPartition, Out};
 use super::wire::request::Identity;
 use crate::broker::{Group, Topic};
-use crate::model::ids::Offset;
 use crate::model::limits;
 use crate::model::rights::Right;
-use crate::partition::Bookmark;
+use crate::server::site::Site;
 
 const PREFIX: &str = "kafka:";
 const MAX_NOTE_BYTES: usize = 4096;
+/// An empty group's offset is forgotten once it is this old and outside the log.
+const RETENTION_MS: u64 = 7 * 86_400_000;
+const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
 
 /// The name of the engine's groups.
 pub fn keeper_of(group: &str) -> Outcome<String> {
@@ -31,6 +35,27 @@ fn as_coordinator(fault: Fault) -> Fault {
     }
 }
 
+/// Forgets the offsets that no consumer can go on from, for as long as the server runs.
+pub async fn expire_offsets(site: Rc<Site>) {
+    loop {
+        let mut after = String::new();
+        while let Some(topic) = site.broker.topics(&after, 1).pop() {
+            for group in topic.groups().iter().filter(|group| group.is_position()) {
+                let is_empty = |name| !site.kafka.has_members(name, site.broker.shared().now());
+                if group.name().strip_prefix(PREFIX).is_some_and(is_empty) {
+                    // It fails if the topic has just gone or the disk is full. The next sweep tries again.
+                    group.forget_stale_positions(RETENTION_MS).await.ok();
+                }
+            }
+            topic.name().clone_into(&mut after);
+            site.host.yield_now().await;
+        }
+        if site.until_stopped(site.host.sleep(SWEEP_INTERVAL)).await.is_none() {
+            return;
+        }
+    }
+}
+
 impl Session {
     /// By Kafka's name for it, every group that has committed in a topic that the client may see.
     pub fn keepers(&self) -> BTreeMap<String, Vec<Group>> {
@@ -44,16 +69,13 @@ impl Session {
     }
 
     pub async fn commit(&self, member: Identity<'_>, offsets: ByPartition<&str, (i64, &str)>, out: &mut Out) {
-        let keeper = keeper_of(member.group).and_then(|name| self.may_commit(member).map(|()| name));
+        let keeper = keeper_of(member.group).and_then(|name| self.may_commit(member, &offsets).map(|()| name));
         let commit = async |topic: Topic, index, (offset, note): (i64, &str)| {
             let keeper = keeper.as_ref().map_err(Fault::clone)?;
             if note.len() > MAX_NOTE_BYTES {
                 return Err(Code::OffsetMetadataTooLarge.into());
             }
-            // A negative offset says that there is nothing to commit.
-            let Ok(offset) = u64::try_from(offset) else { return Ok(()) };
-            let bookmark = Bookmark { offset: Offset(offset).min(Offset::LIMIT), note: note.to_owned() };
-            topic.set_bookmark(keeper, index, bookmark).await.map_err(|error| as_coordinator(error.into()))
+            topic.set_position(keeper, index, offset, note).await.map_err(|error| as_coordinator(error.into()))
         };
         let committed = self.for_partitions(&offsets, MANY, commit).await;
         out.throttle_since(3).by_partition(committed, |out, outcome| out.code(&outcome));
@@ -70,18 +92,17 @@ impl Session {
         let wanted = wanted.into_iter().map(|(name, indexes)| (name, indexes.into_iter().map(|it| (it, ())).collect()));
         let look_up = async |topic: Topic, index, ()| {
             let keeper = keeper.as_ref().map_err(Fault::clone)?;
-            topic.bookmark(keeper, index).await.map_err(|error| as_coordinator(error.into()))
+            topic.position(keeper, index).await.map_err(|error| as_coordinator(error.into()))
         };
         let mut found = self.for_partitions(&wanted.collect(), MANY, look_up).await;
         for (_, partitions) in &mut found {
-            partitions.retain(|(_, bookmark)| !is_all || *bookmark != Ok(None));
+            partitions.retain(|(_, position)| !is_all || *position != Ok(None));
         }
-        out.throttle_since(3).by_partition(found, |out, bookmark| {
-            let is_unknown = bookmark.as_ref().is_err_and(|fault| fault.code == Code::UnknownTopicOrPartition);
-            let bookmark = if is_unknown { Ok(None) } else { bookmark };
-            let (offset, note) =
-                bookmark.iter().flatten().next().map_or((-1, ""), |it| (it.offset.0.cast_signed(), &it.note));
-            out.i64(offset).since(5, |out| out.i32(-1)).text(note).code(&bookmark)
+        out.throttle_since(3).by_partition(found, |out, position| {
+            let is_unknown = position.as_ref().is_err_and(|fault| fault.code == Code::UnknownTopicOrPartition);
+            let position = if is_unknown { Ok(None) } else { position };
+            let (offset, note) = position.iter().flatten().next().map_or((-1, ""), |it| (it.offset, &it.metadata));
+            out.i64(offset).since(5, |out| out.i32(-1)).text(note).code(&position)
         });
         out.since(2, |out| out.code(&keeper));
     }

@@ -86,6 +86,11 @@ pub fn write_broker(text: &mut Text, stats: &BrokerStats) {
     text.single("tolva_memory_used_bytes", "What is in use of the memory budget.", stats.memory.used_bytes);
     text.single("tolva_memory_budget_bytes", "The memory budget.", stats.memory.budget_bytes);
     text.single("tolva_disk_full", "1 while publishes are refused for want of disk space.", u8::from(stats.disk_full));
+    text.single(
+        "tolva_clock_leap_seconds",
+        "How far the wall clock has leapt forward, while that pauses expiry.",
+        stats.clock_leap_ms as f64 / 1e3,
+    );
 
     let labels =
         |it: &ShardStats| Labels::default().with("shard", &it.shard.to_string()).with("core", &it.core.to_string());
@@ -110,6 +115,10 @@ pub fn write_transactions(text: &mut Text, Prepared { count, oldest_age }: Prepa
         "How long the oldest of them has waited.",
         oldest_age.as_secs_f64(),
     );
+}
+
+pub fn write_amqp(text: &mut Text, delayed: u64) {
+    text.single("tolva_amqp_delayed_messages", "Messages that x-delayed-message exchanges have yet to route.", delayed);
 }
 
 pub fn write_latencies(text: &mut Text, tiers: &[(Arc<str>, ByLatency<Distribution>)]) {

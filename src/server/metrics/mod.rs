@@ -37,6 +37,7 @@ pub async fn scrape(
     families::write_broker(&mut head, &broker.stats_async().await?);
     families::write_door(&mut head, &site.door.counts);
     families::write_transactions(&mut head, broker.prepared().await?);
+    families::write_amqp(&mut head, super::amqp::count_delayed(broker).await?);
     families::write_latencies(&mut head, &broker.latencies().await?);
     families::write_coverage(&mut head, shortlist.coverage());
 

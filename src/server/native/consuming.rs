@@ -8,11 +8,11 @@ use hashbrown::HashMap;
 use hashbrown::hash_map::Entry;
 
 use super::session::{Role, Session};
-use crate::broker::{Consumer, Delivery, Group};
+use crate::broker::{Consumer, Delivery, Disconnect, Group};
 use crate::model::error::Result;
 use crate::model::ids::{GroupId, Offset};
 use crate::model::limits::{self, MAX_BATCH_MESSAGES};
-use crate::model::receipt::{LeaseOptions, Nack, Receipt, Token, Verdict};
+use crate::model::receipt::{LeaseOptions, Receipt, Token, Verdict};
 use crate::model::time::Time;
 use crate::runtime::Signal;
 use crate::server::output::PUSH_BYTES;
@@ -24,8 +24,17 @@ const PULL_BYTES: usize = 4 << 20;
 const MAX_LEASES: usize = 1 << 16;
 const LEASES_RETRY: Duration = Duration::from_millis(100);
 
-/// By partition and offset: the token of each lease that is tied to the connection, and when it ends.
-type TiedLeases = HashMap<(u32, Offset), (Token, Time), foldhash::fast::FixedState>;
+/// A lease that is tied to the connection.
+#[derive(Clone, Copy)]
+struct TiedLease {
+    token: Token,
+    until: Time,
+    /// Its place in the order in which the channel's messages were delivered.
+    number: u64,
+}
+
+/// By partition and offset.
+type TiedLeases = HashMap<(u32, Offset), TiedLease, foldhash::fast::FixedState>;
 
 pub struct Subscription {
     id: Id,
@@ -34,14 +43,16 @@ pub struct Subscription {
     /// How many messages may have been pushed in all, and how many have.
     limit: Cell<u64>,
     pushed: Cell<u64>,
+    /// How many have been delivered, be they pushed or pulled.
+    delivered: Cell<u64>,
     credited: Signal,
     leases: RefCell<TiedLeases>,
 }
 
 impl Subscription {
     pub fn open(session: &Rc<Session>, id: Id, group: Group) -> Result<()> {
-        let (limit, pushed, credited, leases) = Default::default();
-        let this = Rc::new(Self { id, consumer: group.consumer()?, group, limit, pushed, credited, leases });
+        let (limit, pushed, delivered, credited, leases) = Default::default();
+        let this = Rc::new(Self { id, consumer: group.consumer()?, group, limit, pushed, delivered, credited, leases });
         session.start(id, Role::Consumer(this.clone()), this.push(session.clone()))
     }
 
@@ -87,7 +98,7 @@ impl Subscription {
         while self.leases.borrow().len() >= MAX_LEASES {
             session.site.host.sleep(LEASES_RETRY).await;
             let now = session.broker.shared().now();
-            self.leases.borrow_mut().retain(|_, (_, until)| now < *until);
+            self.leases.borrow_mut().retain(|_, lease| now < lease.until);
         }
         session.output.room_for_bulk().await;
     }
@@ -103,7 +114,9 @@ impl Subscription {
                 wire::put_leased(delivery.message(), delivery.receipt().token, delivery.attempt(), out);
                 let receipt = delivery.into_receipt();
                 if !are_settled {
-                    leases.insert((receipt.partition, receipt.offset), (receipt.token, until));
+                    let number = self.delivered.replace(self.delivered.get() + 1);
+                    leases
+                        .insert((receipt.partition, receipt.offset), TiedLease { token: receipt.token, until, number });
                 }
             }
         });
@@ -122,9 +135,9 @@ impl Subscription {
         let mut tied = self.leases.borrow_mut();
         for Lease { partition, offset, token } in leases {
             match (tied.entry((*partition, *offset)), &verdict) {
-                (Entry::Occupied(held), _) if held.get().0 != *token => {}
+                (Entry::Occupied(held), _) if held.get().token != *token => {}
                 (Entry::Occupied(mut held), Verdict::Extend { lease_ms }) => {
-                    held.get_mut().1 = self.group.topic().broker().shared().now().plus_ms(*lease_ms);
+                    held.get_mut().until = self.group.topic().broker().shared().now().plus_ms(*lease_ms);
                 }
                 (Entry::Occupied(held), _) => drop(held.remove()),
                 _ => {}
@@ -136,21 +149,20 @@ impl Subscription {
     pub fn untie(&self, receipts: &[Receipt]) {
         for receipt in receipts.iter().filter(|receipt| receipt.group == self.group.id()) {
             if let Entry::Occupied(held) = self.leases.borrow_mut().entry((receipt.partition, receipt.offset))
-                && held.get().0 == receipt.token
+                && held.get().token == receipt.token
             {
                 held.remove();
             }
         }
     }
 
-    /// A lost connection uses an attempt, since its client may have died of the message.
-    pub fn return_leases(&self) {
-        let nack = Nack::retry().delay(Duration::ZERO).reason("its consumer's connection closed");
-
-        let receipt = |((partition, offset), (token, _))| Lease { partition, offset, token }.receipt(self.group.id());
-        let mut receipts = Vec::from_iter(self.leases.take().into_iter().map(receipt));
-        // The first of a run goes first, so that those behind it use no attempt.
-        receipts.sort_unstable_by_key(|receipt| (receipt.partition, receipt.offset));
-        self.consumer.settle_all(&receipts, &Verdict::Nack(Box::new(nack))).ok();
+    pub fn return_leases(&self, disconnect: Disconnect) {
+        let now = self.group.topic().broker().shared().now();
+        let mut leases = Vec::from_iter(self.leases.take().into_iter().filter(|(_, lease)| now < lease.until));
+        leases.sort_unstable_by_key(|(_, lease)| lease.number);
+        let receipt = |((partition, offset), lease): ((u32, Offset), TiedLease)| {
+            Lease { partition, offset, token: lease.token }.receipt(self.group.id())
+        };
+        self.consumer.return_unsettled(&Vec::from_iter(leases.into_iter().map(receipt)), disconnect);
     }
 }

@@ -11,7 +11,7 @@ use super::consuming::Subscription;
 use super::input::{Frame, Input};
 use super::publishing::Pipeline;
 use super::{Terms, calls};
-use crate::broker::{Broker, Topic};
+use crate::broker::{Broker, Disconnect, Topic};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::receipt::Receipt;
 use crate::model::transaction::Transaction;
@@ -128,6 +128,10 @@ impl Session {
             Request::Ping if id == 0 => {}
             Request::Ping => self.output.send(id, &Reply::Done),
             Request::Close => self.close(id),
+            Request::Goodbye => {
+                self.release_leases();
+                self.output.send(id, &Reply::Done);
+            }
             Request::OpenProducer { topic, producer } => Pipeline::open(self, id, self.topic(&topic)?, producer)?,
             Request::OpenConsumer { topic, group } => {
                 let opened = self.topic(&topic).and_then(|it| Subscription::open(self, id, it.open_group(&group)?));
@@ -187,6 +191,16 @@ impl Session {
             return Err(cause.unwrap_or_else(closed));
         };
         Ok(subscription)
+    }
+
+    /// For a client that is about to close its connection.
+    fn release_leases(&self) {
+        for tenant in self.tenants.borrow().values() {
+            if let Role::Consumer(subscription) = &tenant.role {
+                subscription.set_limit(0);
+                subscription.return_leases(Disconnect::Clean);
+            }
+        }
     }
 
     /// For leases that a transaction has taken over.
@@ -265,7 +279,7 @@ impl Session {
             if let Role::Consumer(subscription) = &tenant.role
                 && !matches!(end, End::Stopping)
             {
-                subscription.return_leases();
+                subscription.return_leases(Disconnect::Lost);
             }
         }
     }

@@ -10,7 +10,7 @@ use percent_encoding::{percent_decode_str, utf8_percent_encode};
 use super::fault::{Fault, Outcome};
 use crate::broker::{Broker, Queue};
 use crate::model::error::ErrorKind;
-use crate::model::time::Time;
+use crate::model::time::{Time, WallTime};
 use crate::server::door::Caller;
 use crate::server::site::Site;
 use crate::server::web::Connection;
@@ -41,6 +41,10 @@ pub fn name_in_arn(arn: &str) -> Option<&str> {
 impl Call<'_> {
     pub fn site(&self) -> &Site {
         &self.connection.site
+    }
+
+    pub fn wall_time(&self) -> WallTime {
+        self.broker.shared().clock.wall_time()
     }
 
     pub fn now(&self) -> Time {

@@ -126,7 +126,7 @@ async fn run<'a>(
     let (body, _charge) = web::read_body(site, incoming, MAX_REQUEST_BYTES).await?;
     if let (Some(user), Ok(signature)) = (&signer.0, &signature) {
         signature
-            .verify(user, head, &body, site.broker.shared().wall_time())
+            .verify(user, head, &body, site.broker.shared().clock.wall_time())
             .inspect_err(|_| site.door.note_failed_login())?;
     }
     connection.watch.note_caller(&signer);

@@ -148,7 +148,7 @@ pub async fn start(call: &Call<'_>, input: Input) -> Outcome<Value> {
         moved: 0,
         to_move: source.stats_async().await?.visible,
         failure_reason: None,
-        started_timestamp: call.now().0 / 1000,
+        started_timestamp: call.wall_time().as_ms(),
     }));
     let (site, revoked) = (call.connection.site.clone(), call.caller.clone().revoked());
     lock(&site.sqs.tasks).add(&site.broker, &source, task.clone())?;

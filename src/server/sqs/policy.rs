@@ -123,8 +123,10 @@ async fn edit_statements(
     queue: &Queue,
     change: impl FnOnce(&mut Vec<Value>) -> Result<()> + Send + 'static,
 ) -> Outcome<Empty> {
-    let (blank, now) =
-        (json!({"Version": "2008-10-17", "Id": format!("{}/SQSDefaultPolicy", call.arn_of(queue.name()))}), call.now());
+    let (blank, now) = (
+        json!({"Version": "2008-10-17", "Id": format!("{}/SQSDefaultPolicy", call.arn_of(queue.name()))}),
+        call.wall_time(),
+    );
     let edit = move |config: &mut QueueConfig| {
         let mut policy = attributes::label(&config.topic, "Policy").and_then(parse).unwrap_or(blank);
         let mut statements = take_statements(&mut policy);

@@ -13,7 +13,7 @@ use super::input::{Empty, is_identifier, required, within};
 use crate::broker::Queue;
 use crate::model::config::QueueConfig;
 use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::time::Time;
+use crate::model::time::{Time, WallTime};
 
 /// When the queue was last purged, in microseconds.
 pub const PURGED_AT: &str = "PurgedAt";
@@ -52,7 +52,7 @@ pub async fn edit(
     call.broker.declare_queue(queue.name(), Some(queue.topic()), edit).await.map(drop)
 }
 
-pub fn touch(now: Time) -> Change {
+pub fn touch(now: WallTime) -> Change {
     Change::Label("LastModifiedTimestamp".to_owned(), (now.0 / 1_000_000).to_string())
 }
 
@@ -207,7 +207,7 @@ pub async fn get_attributes(call: &Call<'_>, input: Input) -> Outcome<Value> {
 pub async fn set_attributes(call: &Call<'_>, input: Input) -> Outcome<Empty> {
     let queue = call.queue(&input.queue_url)?;
     let attributes = input.attributes.filter(|it| !it.is_empty()).ok_or_else(|| Fault::missing("Attribute.Name"))?;
-    let (changes, now) = (attributes::changes(call, queue.name(), &attributes)?, call.now());
+    let (changes, now) = (attributes::changes(call, queue.name(), &attributes)?, call.wall_time());
     let apply = move |config: &mut QueueConfig| {
         changes.into_iter().chain([touch(now)]).for_each(|change| change.apply(config));
         Ok(())

@@ -18,7 +18,7 @@ use crate::model::ids::MessageId;
 use crate::model::page::Cursor;
 use crate::model::receipt::{LeaseOptions, Verdict};
 use crate::model::stored::StoredMessage;
-use crate::model::time::Time;
+use crate::model::time::{Time, WallTime};
 
 const HANDOVER_MS: u64 = 10_000;
 
@@ -78,7 +78,7 @@ struct Received<'a> {
 pub struct Lease {
     pub handle: Handle,
     attempt: u32,
-    first_at: Time,
+    first_at: WallTime,
 }
 
 pub async fn receive<'a>(call: &'a Call<'a>, input: Input) -> Outcome<Output<'a>> {
@@ -103,7 +103,11 @@ pub async fn receive<'a>(call: &'a Call<'a>, input: Input) -> Outcome<Output<'a>
         None => Vec::new(),
     };
     if leased.is_empty() {
-        let options = LeaseOptions { lease_ms, ..LeaseOptions::new(most).per_key(if is_fifo { most } else { 1 }) };
+        let options = LeaseOptions {
+            lease_ms,
+            requeues_at_back: is_fifo,
+            ..LeaseOptions::new(most).per_key(if is_fifo { most } else { 1 })
+        };
         let wait = Duration::from_secs(wait_secs.unwrap_or(0).min(20));
         let (deliveries, now) =
             (call.site().lease_for(&call.connection.peer, &consumer, options, wait).await?, call.now());
@@ -180,13 +184,13 @@ impl Input {
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         let all: [(_, &dyn Fn() -> Option<String>); 9] = [
             ("SenderId", &|| Some(ACCOUNT.to_owned())),
-            ("SentTimestamp", &|| Some((message.origin().1.0 / 1000).to_string())),
+            ("SentTimestamp", &|| Some(message.origin().1.as_ms().to_string())),
             ("ApproximateReceiveCount", &|| {
                 Some(lease.attempt.saturating_add(message.dead_letter().map_or(0, |it| it.attempts)).to_string())
             }),
             ("ApproximateFirstReceiveTimestamp", &|| {
                 let before = message.dead_letter().and_then(|dead| dead.first_attempt_at);
-                Some((before.map_or(lease.first_at, Time::from).0 / 1000).to_string())
+                Some(before.map_or(lease.first_at, WallTime::from).as_ms().to_string())
             }),
             ("SequenceNumber", &|| is_fifo.then(|| sequence_number(message.offset()))),
             ("MessageGroupId", &|| {

@@ -128,7 +128,8 @@ async fn settle(call: &Call<'_>, queue: &Queue, wish: Wish, entries: &[Entry<'_>
 }
 
 pub fn show_again() -> Verdict {
-    Verdict::Nack(Nack::retry().delay(Duration::ZERO).reason("its visibility timeout was set to 0").into())
+    let nack = Nack::retry().delay(Duration::ZERO).reason("its visibility timeout was set to 0");
+    Verdict::Nack(Nack { is_timeout: true, ..nack }.into())
 }
 
 fn visibility(handle: Handle, secs: Option<i64>, now: Time) -> Outcome<Verdict> {

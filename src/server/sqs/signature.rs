@@ -10,7 +10,7 @@ use ring::hmac::{self, HMAC_SHA256, Key};
 use super::fault::{Code, Fault, Outcome};
 use super::query;
 use crate::model::hex;
-use crate::model::time::Time;
+use crate::model::time::WallTime;
 use crate::server::door::{Caller, Door};
 use crate::server::users::{User, digest_of};
 use crate::server::web::RESERVED;
@@ -109,7 +109,7 @@ impl Signature {
         self.key_and_scope().1.split('/').nth(1).filter(|region| super::input::is_identifier(region))
     }
 
-    pub fn verify(&self, user: &User, head: &Parts, body: &[u8], now: Time) -> Outcome<()> {
+    pub fn verify(&self, user: &User, head: &Parts, body: &[u8], now: WallTime) -> Outcome<()> {
         let scope = self.key_and_scope().1;
         self.check_time(now)?;
         if !scope.ends_with("/sqs/aws4_request") || scope.split('/').next() != self.signed_at.get(..8) {
@@ -133,7 +133,7 @@ impl Signature {
         })
     }
 
-    fn check_time(&self, now: Time) -> Outcome<()> {
+    fn check_time(&self, now: WallTime) -> Outcome<()> {
         let signed_at =
             parse_time(&self.signed_at).ok_or_else(|| incomplete("an 'X-Amz-Date' such as 20260131T235959Z"))?;
         if now - signed_at > self.expires_secs.map_or(CLOCK_SKEW, Duration::from_secs) {
@@ -171,8 +171,8 @@ fn parameters(head: &Parts) -> Outcome<Vec<(String, String)>> {
     query::pairs(head.uri.query().unwrap_or_default().as_bytes()).collect()
 }
 
-fn parse_time(text: &str) -> Option<Time> {
+fn parse_time(text: &str) -> Option<WallTime> {
     let part = |range| text.get(range).filter(|_| text.len() == 16);
     let spelled = format!("{}-{}-{}:{}:{}", part(0..4)?, part(4..6)?, part(6..11)?, part(11..13)?, part(13..16)?);
-    humantime::parse_rfc3339(&spelled).ok().map(Time::from)
+    humantime::parse_rfc3339(&spelled).ok().map(WallTime::from)
 }

@@ -23,6 +23,8 @@ enum Needs {
     Login,
     AnyRight,
     All(&'static [Right]),
+    /// The rights that the scene's transaction takes. To anyone else, its id names a transaction of their own.
+    Transaction,
 }
 
 const PUBLISH: Needs = Needs::All(&[Right::Publish]);
@@ -33,6 +35,8 @@ const ADMIN: Needs = Needs::All(&[Right::Admin]);
 enum Outcome {
     Unauthenticated,
     Forbidden,
+    /// The answer is that for an id which is not in use.
+    Hidden,
     Served,
 }
 
@@ -60,6 +64,13 @@ impl Needs {
         let login = |name: String| Some((name.clone(), name));
         let unknown = if self == Self::Nothing { Outcome::Served } else { Outcome::Unauthenticated };
         let mut trials = vec![(None, unknown), (Some((user_with(&Right::ALL), "wrong".to_owned())), unknown)];
+        if self == Self::Transaction {
+            trials.extend(
+                ["stranger".to_owned(), user_with(&[Right::Consume])].map(|name| (login(name), Outcome::Hidden)),
+            );
+            trials.push((login(user_with(&[Right::Publish])), Outcome::Served));
+            return trials;
+        }
         let is_open = matches!(self, Self::Nothing | Self::Login);
         trials.push((login("stranger".to_owned()), if is_open { Outcome::Served } else { Outcome::Forbidden }));
         match self {

@@ -6,7 +6,6 @@ use super::{ADMIN, CONSUME, NAME, Needs, Outcome, PUBLISH, Scene};
 use crate::model::codec::Codec;
 use crate::model::packed::Packing;
 use crate::model::receipt::Verdict;
-use crate::model::time::Time;
 use crate::wire::{self, Head, Lease, Operation, Reply, Request, Source};
 use crate::{Cursor, ErrorKind, LeaseOptions, Message, Position, Receipt};
 
@@ -17,7 +16,7 @@ type Frame = (u64, Request, Vec<u8>);
 fn conversations(number: u8, receipt: Receipt) -> Vec<(Needs, Vec<Frame>)> {
     let (topic, group) = (|| NAME.to_owned(), || "default".to_owned());
     let (mut packed, mut routed, message) = (Vec::new(), Vec::new(), Message::new("{}"));
-    Packing::of(&message, Time::default).unwrap().write_to(&mut packed);
+    Packing::of(&message, Default::default).unwrap().write_to(&mut packed);
     wire::put_message(&message, &mut routed).unwrap();
     let plain = |id, request| (id, request, Vec::new());
     let ping = || plain(2, Request::Ping);
@@ -40,6 +39,7 @@ fn conversations(number: u8, receipt: Receipt) -> Vec<(Needs, Vec<Frame>)> {
             vec![consumer(), plain(2, Request::Pull { channel: 1, options: LeaseOptions::new(1), wait_ms: 0 })],
         )],
         8 => vec![(CONSUME, vec![consumer(), plain(2, settle)])],
+        14 => vec![(Needs::Login, vec![plain(1, Request::Goodbye)])],
         9 => vec![(Needs::Login, vec![plain(1, Request::Close), ping()])],
         10 => vec![(
             ADMIN,

@@ -43,9 +43,9 @@ fn expectation(method: &str, path: &str, receipt: Receipt) -> (Needs, Value) {
 
         ("POST", "/v1/transactions") => (Needs::All(&[Right::Publish, Right::Consume]), transaction),
         ("PUT", "/v1/transactions/{transaction}") => (PUBLISH, json!({"publishes": transaction["publishes"]})),
-        ("GET", "/v1/transactions/{transaction}") => (PUBLISH, nothing),
+        ("GET", "/v1/transactions/{transaction}") => (Needs::Transaction, nothing),
         ("POST", "/v1/transactions/{transaction}/commit" | "/v1/transactions/{transaction}/rollback") => {
-            (PUBLISH, nothing)
+            (Needs::Transaction, nothing)
         }
         _ => panic!("{method} {path} is not covered; say here what it needs"),
     }
@@ -82,10 +82,12 @@ fn every_route_serves_only_those_with_the_right() {
             let status = match expected {
                 Outcome::Unauthenticated => 401,
                 Outcome::Forbidden => 403,
+                Outcome::Hidden if path.ends_with("/rollback") => 200,
+                Outcome::Hidden => 404,
                 Outcome::Served => 200,
             };
             assert_eq!(head.status, status, "{context}");
-            let is_stranger = credentials.is_none_or(|(name, _)| name == "stranger");
+            let is_stranger = expected == Outcome::Hidden || credentials.is_none_or(|(name, _)| name == "stranger");
             assert!(!is_stranger || !reply.contains(NAME) || path.contains(NAME) || body.contains(NAME), "{context}");
         }
     }

@@ -98,6 +98,7 @@ impl Survey {
                     namespace: "".into(),
                     name: made_up_name(id.0),
                     created_at_ms: 0,
+                    first_offset_of_new_partitions: 0,
                     config,
                     schemas: Default::default(),
                 }
@@ -112,7 +113,14 @@ impl Survey {
         for group in groups.into_iter().filter(is_lost) {
             let name = if is_queue { DEFAULT_GROUP.into() } else { made_up_name(group.0) };
             self.made_up.extend((!is_queue).then(|| (topic.name.clone(), Some(name.clone()))));
-            let record = GroupRecord { topic: id, id: group, name, config: Arc::default(), from: Vec::new() };
+            let record = GroupRecord {
+                is_position: Some(false),
+                topic: id,
+                id: group,
+                name,
+                config: Arc::default(),
+                from: Vec::new(),
+            };
             self.catalog.apply(CatalogRecord::Group(record));
         }
     }

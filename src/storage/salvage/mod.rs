@@ -50,6 +50,10 @@ pub struct Loss {
 }
 
 impl Survey {
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
     pub fn topic_count(&self) -> usize {
         self.catalog.topics.len()
     }

@@ -7,10 +7,11 @@ use std::collections::BTreeSet;
 
 use super::Survey;
 use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::ids::{Epoch, GroupId, Offset, TopicId};
-use crate::model::time::Time;
+use crate::model::ids::Epoch;
+use crate::model::time::WallTime;
 use crate::storage::catalog::{CatalogFile, Generation, MAX_EPOCH};
 use crate::storage::checkpoint::{CheckpointWriter, Image};
+use crate::storage::fresh_ids::FreshIds;
 use crate::storage::journal::JournalFile;
 use crate::storage::names::FileName;
 use crate::storage::segment::Segments;
@@ -18,8 +19,6 @@ use crate::storage::segment::Segments;
 /// The next start makes files of the sizes that it wants.
 const JOURNAL_BYTES: u64 = 64 << 10;
 const SEGMENT_BYTES: u64 = 64 << 20;
-/// Where a partition's end is unknown, its offsets go on from at least this far beyond the last that is known.
-const LEAST_SKIP: u64 = 1 << 24;
 
 /// A new generation that is written, and not yet committed.
 pub struct Repair {
@@ -29,8 +28,9 @@ pub struct Repair {
 }
 
 impl Repair {
-    pub async fn prepare(mut survey: Survey, now: Time) -> Result<Self> {
-        let (dir, old, epoch) = (survey.dir.clone(), survey.catalog.generation, survey.unused_epoch()?);
+    pub async fn prepare(mut survey: Survey, now: WallTime) -> Result<Self> {
+        let fresh = FreshIds::at(now, &survey.catalog);
+        let (dir, epoch) = (survey.dir.clone(), survey.unused_epoch()?);
         // It is there to make room at a time like this, and the next start makes another.
         dir.remove(FileName::Reserve).await?;
         let journal = JournalFile::create(&dir, (epoch, 0, 0), JOURNAL_BYTES, None).await?;
@@ -42,8 +42,7 @@ impl Repair {
             let partition = &mut remains.partition;
             partition.resume();
             if remains.loss.unknown_from.is_some() {
-                // Nothing may be left to tell how far it had got, even by an earlier repair. Time has got further.
-                partition.skip_to((partition.end() + LEAST_SKIP).max(Offset(now.0)).min(Offset::LIMIT));
+                partition.skip_past_unknown_end(fresh.offset());
             }
             in_use.extend(remains.segments.iter().flat_map(|segment| [segment.name(*id), segment.index_name(*id)]));
             let (snapshot, stored_until) = (partition.snapshot(), partition.ring().stored_until());
@@ -52,9 +51,11 @@ impl Repair {
         }
         checkpoint.commit(journal.position()).await?;
 
-        // Ids start from the time, so it lies beyond those whose records are lost.
-        let (next_topic, next_group) = (old.next_topic.max(TopicId(now.0)), old.next_group.max(GroupId(now.0)));
-        let generation = Generation { epoch, shards: 1, next_topic, next_group, ..old };
+        let has_lost_catalog_records = survey.faults.iter().any(|fault| fault.file == FileName::Catalog);
+        if has_lost_catalog_records {
+            fresh.apply_to(&mut survey.catalog);
+        }
+        let generation = Generation { epoch, shards: 1, ..survey.catalog.generation };
         let is_replaced = |name: &FileName| *name != FileName::Reserve && !in_use.contains(name);
         Ok(Self { replaced: survey.files.keys().copied().filter(is_replaced).collect(), survey, generation })
     }

@@ -1,4 +1,4 @@
-// kafkajs, as clients.py describes: `node kafkajs.js produce|consume OPTIONS`. And `manage`, for its admin calls.
+// kafkajs, as clients.py describes: `node kafkajs.js produce|consume OPTIONS`. `commit` and `manage` make admin calls.
 
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
@@ -57,6 +57,16 @@ async function consume() {
   });
 }
 
+async function commit() {
+  const admin = kafka.admin();
+  await admin.connect();
+  const offset = String(options.offset);
+  await admin.setOffsets({ groupId, topic, partitions: [{ partition: 0, offset }] });
+  const [{ partitions }] = await admin.fetchOffsets({ groupId, topics: [topic] });
+  assert.equal(partitions[0].offset, offset);
+  await admin.disconnect();
+}
+
 async function manage() {
   const admin = kafka.admin();
   await admin.connect();
@@ -94,4 +104,4 @@ async function manage() {
   await admin.disconnect();
 }
 
-await { produce, consume, manage }[process.argv[2]]();
+await { produce, consume, commit, manage }[process.argv[2]]();

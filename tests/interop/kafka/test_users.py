@@ -7,6 +7,7 @@ from clients import librdkafka_settings
 from confluent_kafka import KafkaError
 from confluent_kafka.admin import AdminClient, NewTopic
 from rig import TOPIC, next_error, numbered, refusal, result, take, texts, values
+from server import eventually
 
 RIGHTS = {
     "owner": ["--publish", "*", "--consume", "*", "--admin", "*"],
@@ -78,3 +79,29 @@ def test_a_user_may_do_only_what_its_rights_allow(broker, logins):
         assert refusal(result, user.create_topics([NewTopic(f"{TOPIC}-new", 1)])).code() == denied
         assert refusal(result, user.delete_topics([TOPIC])).code() == denied
         assert list(user.list_topics().topics) == [TOPIC]
+
+
+@pytest.mark.parametrize("topic", ["payroll", TOPIC])
+def test_no_user_can_lock_another_out_of_a_group_id(broker, logins, topic):
+    owner, _, worker = logins.values()
+    for name in (TOPIC, "payroll"):
+        broker.produce(numbered([0]), topic=name, **owner)
+    # With the same topic, it is the assignor that keeps the two apart.
+    first = broker.consumer({"partition.assignment.strategy": "cooperative-sticky", "enable.auto.commit": False}, **owner)
+    first.subscribe([topic])
+    take(first, 1)
+
+    second = broker.consumer(**worker)
+    second.subscribe([TOPIC])
+    assert texts(take(second, 1)) == ["0"]
+    assert [it.error for it in second.commit(asynchronous=False)] == [None]
+
+
+def test_users_that_read_the_same_topics_share_a_group(broker, logins):
+    owner, _, worker = logins.values()
+    operator = admin(broker, owner)
+    result(operator.create_topics([NewTopic(TOPIC, 2)]))
+    consumers = [broker.consumer(**login) for login in (owner, worker)]
+    for consumer in consumers:
+        consumer.subscribe([TOPIC])
+    eventually(lambda: [consumer.poll(0.01) or len(consumer.assignment()) for consumer in consumers] == [1, 1])

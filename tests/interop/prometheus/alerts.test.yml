@@ -23,6 +23,8 @@ tests:
     input_series:
       - {series: 'tolva_disk_full{instance="full"}', values: 0x29 1}
       - {series: 'tolva_disk_full{instance="mended"}', values: 1x20 0x9}
+      - {series: 'tolva_clock_leap_seconds{instance="leapt"}', values: 0x29 315360000}
+      - {series: 'tolva_clock_leap_seconds{instance="corrected"}', values: 315360000x5 0x24}
       - {series: 'tolva_memory_used_bytes{instance="high"}', values: 65x30}
       - {series: 'tolva_memory_used_bytes{instance="burst"}', values: 10x25 70x4}
       - {series: 'tolva_memory_budget_bytes{instance="high"}', values: 100x30}
@@ -31,6 +33,7 @@ tests:
       - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
         eval_time: 30m
         exp_samples:
+          - {labels: '{alertname="TolvaClockLeap", instance="leapt"}', value: 1}
           - {labels: '{alertname="TolvaDiskFull", instance="full"}', value: 1}
           - {labels: '{alertname="TolvaMemoryHigh", instance="high"}', value: 1}
 

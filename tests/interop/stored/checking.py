@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from comparing import differences
+from comparing import after_restore, differences
 from fixture import BACKUP, DATA, unpack
 from fronts import PROTOCOLS, Fronts, tolva
 from server import PATIENCE_SECS, Server
@@ -24,6 +24,7 @@ def check(folder, scratch):
             try:
                 if data_dir == RESTORED:
                     tolva(directory, "restore", BACKUP, "--data-dir", data_dir)
+                    steps = [step | {"expect": after_restore(step, steps)} for step in steps]
                 tolva(directory, "check", "--data-dir", data_dir)
                 faults = serve_and_compare(directory, data_dir, steps)
             except subprocess.CalledProcessError as error:

@@ -5,6 +5,8 @@ import json
 
 AT_LEAST = "$atLeast"
 LONGEST_TEXT = 1000
+# A restored partition goes on from at least this offset.
+FRESH_OFFSET = 2**50
 
 
 def abridged(value):
@@ -33,3 +35,23 @@ def differences(expected, found, place="reply"):
         # As text, since Python takes 1, 1.0 and True for equal.
         case _ if json.dumps(expected) != json.dumps(found):
             yield f"{place} is {json.dumps(found)}, and should be {json.dumps(expected)}"
+
+
+def after_restore(step, steps):
+    """What a step expects of a restored backup, where a partition's end has moved on to a fresh offset."""
+    fresh = {AT_LEAST: FRESH_OFFSET}
+    expect = step["expect"]
+    match step["ask"], expect:
+        case ["http", "GET", path], {"partitions": list(partitions)} if path.endswith("/offsets"):
+            # A group's `committed` and a topic's `start` are at the end when nothing is left, but a Kafka commit stays.
+            moved = "end", "start", *(() if "/kafka:" in path else ("committed",))
+            at_end = [{name: fresh for name in moved if it.get(name) == it["end"]} for it in partitions]
+            return {"partitions": [it | changes for it, changes in zip(partitions, at_end, strict=True)]}
+        case ["kafka", "produce", topic, *_], {"offset": offset} if offset >= stored_end(topic, steps):
+            return expect | {"offset": fresh}
+    return expect
+
+
+def stored_end(topic, steps):
+    (offsets,) = (step["expect"] for step in steps if step["ask"] == ["http", "GET", f"topics/{topic}/offsets"])
+    return offsets["partitions"][0]["end"]

@@ -1,6 +1,7 @@
 //! The SQS front end, spoken by hand. `tests/interop/sqs` has the real SDKs.
 
 mod errors;
+mod fifo;
 mod messages;
 mod queues;
 

@@ -96,10 +96,15 @@ impl Server {
     }
 
     pub fn start_with(flags: &[&str]) -> Self {
+        Self::start_in_environment(flags, &[])
+    }
+
+    pub fn start_in_environment(flags: &[&str], variables: &[(&str, &str)]) -> Self {
         let directory = TempDir::new().unwrap();
         let mut command = serve(directory.path());
         // As variables, so that `flags` can override them. Small journals are quick to make.
         command.env("TOLVA_HTTP", "127.0.0.1:0").env("TOLVA_JOURNAL_SIZE", "256KiB").args(flags);
+        command.envs(variables.iter().copied());
         let mut process = Process::spawn(&mut command);
         Self { client: Client::new(process.address("http")), process, command, directory }
     }

@@ -138,7 +138,7 @@ impl Group {
             (Verdict::Nack(nack), false) => {
                 owed.state = nack.delay_ms.map_or(owed.state, |ms| State::Waiting { due: now.plus_ms(ms) });
             }
-            (Verdict::Release, true) => self.refund_run_from(offset, *token),
+            (Verdict::Release, true) => self.refund_run_from(offset, *token, Time::NEVER),
             (Verdict::Release, false) => {}
         }
     }
@@ -152,7 +152,7 @@ impl Group {
 
     pub fn end_leases(&mut self, now: Time) {
         while let Some((_, offset)) = self.next_lease_end().filter(|(until, _)| *until <= now) {
-            self.fail(offset, &Nack { delay_ms: Some(0), ..Nack::retry() }, now);
+            self.fail(offset, &Nack { delay_ms: Some(0), is_timeout: true, ..Nack::retry() }, now);
         }
     }
 
@@ -166,7 +166,7 @@ impl Group {
 
     fn fail(&mut self, offset: Offset, nack: &Nack, now: Time) {
         let Owed { attempts, first_attempt_at, token, .. } = *self.at(offset);
-        self.refund_run_from(offset.next(), token.unwrap());
+        self.refund_run_from(offset.next(), token.unwrap(), if nack.is_timeout { now } else { Time::NEVER });
         let is_last = self.config.max_attempts.is_some_and(|most| attempts >= most);
         let is_late = self.config.max_retry_age_ms.is_some_and(|age| now >= first_attempt_at.plus_ms(age));
         if nack.permanent || is_last || is_late {
@@ -178,8 +178,9 @@ impl Group {
         self.counts.retries += 1;
     }
 
-    fn refund_run_from(&mut self, from: Offset, token: Token) {
-        for (_, owed) in self.owed.range_mut(from..).filter(|(_, it)| it.is_leased() && it.token == Some(token)) {
+    fn refund_run_from(&mut self, from: Offset, token: Token, spare_after: Time) {
+        let is_returned = |owed: &Owed| matches!(owed.state, State::Leased { until } if until <= spare_after);
+        for (_, owed) in self.owed.range_mut(from..).filter(|(_, it)| is_returned(it) && it.token == Some(token)) {
             (owed.state, owed.attempts) = (State::Waiting { due: Time::ZERO }, owed.attempts.saturating_sub(1));
         }
     }

@@ -15,6 +15,7 @@ pub use group::{Group, State};
 use crate::model::config::{GroupConfig, Position, Retention, TopicConfig};
 use crate::model::ids::{GroupId, Offset};
 use crate::model::time::Time;
+use crate::partition::overflow::DUE_GRACE_MS;
 use crate::partition::record::{Eviction, Outcome};
 use crate::partition::{Excess, MoveCause, Record};
 
@@ -42,7 +43,7 @@ impl Facts {
 
     pub fn has_expired(&self, topic: &TopicConfig, now: Time) -> bool {
         self.ttl_ms.is_some_and(|ttl| now >= self.due().plus_ms(ttl))
-            || topic.max_age_ms.is_some_and(|age| now >= self.stored_at.plus_ms(age))
+            || topic.max_age_ms.is_some_and(|age| now >= self.due().plus_ms(age))
     }
 
     pub fn is_for(&self, group: GroupId) -> bool {
@@ -138,9 +139,16 @@ impl Model {
         self.groups.values().any(|group| group.owed.get(&offset).is_some_and(|it| !it.is_waiting()))
     }
 
-    pub fn drop_oldest(&mut self, mut excess: Excess) {
+    /// The message that has been due for longest, of those that may be dropped.
+    fn oldest(&self, now: Time) -> Option<(Offset, Facts)> {
+        let takes_room = |facts: &Facts| facts.delay_ms == 0 || now >= facts.due().plus_ms(DUE_GRACE_MS);
+        let droppable = self.retained.iter().filter(|(offset, facts)| takes_room(facts) && !self.is_held(**offset));
+        droppable.map(|(offset, facts)| (*offset, *facts)).min_by_key(|(offset, facts)| (facts.due(), *offset))
+    }
+
+    pub fn drop_oldest(&mut self, mut excess: Excess, now: Time) {
         while excess != Excess::default()
-            && let Some((&offset, facts)) = self.retained.iter().find(|(offset, _)| !self.is_held(**offset))
+            && let Some((offset, facts)) = self.oldest(now)
         {
             excess.messages = excess.messages.saturating_sub(1);
             excess.bytes = excess.bytes.saturating_sub(facts.size);

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use crate::model::config::{Backoff, DeadLetterTarget, DeliveryMode, GroupConfig, Order, Retention, TopicConfig};
+use crate::model::config::{
+    Backoff, DeadLetterTarget, DeliveryMode, GroupConfig, Order, Overflow, Retention, TopicConfig,
+};
 use crate::model::message::Message;
 use crate::model::receipt::{Nack, Verdict};
 use crate::partition::tests::model::Facts;
@@ -53,6 +55,9 @@ impl Dice {
             retention: self.pick(&[Retention::Acked, Retention::Acked, Retention::Limits]),
             max_age_ms: self.pick(&[None, None, None, Some(300), Some(1500)]),
             dedupe_window_ms: self.pick(&[0, 50, 500]),
+            // The walk says how much to drop. A capacity only has the partition keep its delays in order.
+            overflow: self.pick(&[Overflow::Block, Overflow::DropOldest, Overflow::DropOldest]),
+            max_messages: Some(u64::MAX),
             ..TopicConfig::default()
         }
     }

@@ -18,7 +18,7 @@ impl Walk {
         let mut batch = Vec::from_iter((0..self.dice.pick(&[1, 1, 3, 9])).map(|_| self.dice.facts()));
         let appended = self.rig.append(batch.iter().map(|facts| facts.to_message()));
         for (place, facts) in (0..).zip(&mut batch) {
-            facts.size = (Packing::of(&facts.to_message(), || Time::ZERO).unwrap().packed_bytes()
+            facts.size = (Packing::of(&facts.to_message(), Default::default).unwrap().packed_bytes()
                 - crate::model::packed::FRAMING_BYTES) as u64;
             facts.stored_at = self.rig.now();
             let published = appended.published(place).unwrap();
@@ -49,7 +49,7 @@ impl Walk {
         let audience = self.any_group().filter(|_| self.dice.rng.bool());
         let facts = Facts { audience, delay_ms: 0, ttl_ms: None, stored_at: self.rig.now(), ..self.dice.facts() };
         let (mut first, mut moved) = (Vec::new(), Vec::new());
-        Packing::of(&facts.to_message(), || Time::ZERO).unwrap().write_to(&mut first);
+        Packing::of(&facts.to_message(), Default::default).unwrap().write_to(&mut first);
         let first = Packed::trusted(&first);
         first.repack(&Attributes { audience, ..first.attributes().unwrap_or_default() }).write_to(&mut moved);
         self.model.store(Facts { size: Packed::trusted(&moved).size().into(), ..facts });
@@ -122,7 +122,7 @@ impl Walk {
 
     pub(super) fn drop_oldest(&mut self) {
         let excess = Excess { messages: self.dice.rng.u64(..4), bytes: self.dice.pick(&[0, 30]) };
-        if excess.bytes > 0 && self.model.bytes_are_estimated {
+        if !self.model.topic.drops_for_room() || (excess.bytes > 0 && self.model.bytes_are_estimated) {
             return;
         }
         let partition = &self.rig.partition;
@@ -134,7 +134,7 @@ impl Walk {
             };
             partition.drop_oldest(left, partition.end(), turn)
         });
-        self.model.drop_oldest(excess);
+        self.model.drop_oldest(excess, self.rig.now());
     }
 
     pub(super) fn purge(&mut self) {
@@ -194,7 +194,7 @@ impl Walk {
             self.model.groups.remove(&id);
         } else {
             let (id, config, from) = (GroupId(self.next_serial()), self.dice.group(), self.any_position());
-            self.rig.groups.push(GroupSpec { id, config: Arc::new(config.clone()), from });
+            self.rig.groups.push(GroupSpec { id, config: Arc::new(config.clone()), from, is_position: false });
             self.model.add_group(id, config, from);
         }
         self.configure();

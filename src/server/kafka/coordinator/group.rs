@@ -49,6 +49,7 @@ enum Stage {
 pub struct Member {
     pub id: String,
     pub instance: Option<String>,
+    pub user: Option<String>,
     pub client_id: String,
     pub host: String,
     pub session_ms: u64,
@@ -114,6 +115,16 @@ impl Group {
 
     pub fn memory_bytes(&self) -> usize {
         self.members.iter().map(|member| member.memory_bytes() + self.protocol_type.len()).sum()
+    }
+
+    /// Whether `member` asks for the same topics as every member here, under a protocol that they all have.
+    pub fn is_like(&self, member: &Member, protocol_type: &str) -> bool {
+        let is_shared = |(name, _): &(String, Bytes)| self.members.iter().all(|other| other.metadata(name).is_some());
+        protocol_type == self.protocol_type
+            && !member.topics.is_empty()
+            && self.members.len() < MAX_MEMBERS
+            && self.members.iter().all(|other| other.topics == member.topics)
+            && member.protocols.iter().any(is_shared)
     }
 
     /// When [`Self::tick`] may next have something to do.

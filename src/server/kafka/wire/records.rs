@@ -18,7 +18,7 @@ use crate::model::ids::Offset;
 use crate::model::limits::{MAX_BODY_BYTES, MAX_HEADERS_BYTES};
 use crate::model::message::EpochSequence;
 use crate::model::packed::{self, Attributes, Packed};
-use crate::model::time::Time;
+use crate::model::time::WallTime;
 use crate::partition::Run;
 use crate::server::header_json;
 use crate::server::kafka::fault::{Code, Outcome};
@@ -94,7 +94,7 @@ impl<'a> Batch<'a> {
             {
                 return Err(Code::MessageTooLarge.because(format!("a record's {what} is over {most} bytes")));
             }
-            let timestamp = u64::try_from(self.base_ms.saturating_add(delta_ms)).ok().map(Time::from_ms);
+            let timestamp = u64::try_from(self.base_ms.saturating_add(delta_ms)).ok().map(WallTime::from_ms);
             let attributes =
                 Attributes { timestamp, headers: (!headers.is_empty()).then_some(&headers), ..Attributes::default() };
             packed::put_message(key, &attributes, value, out);
@@ -128,7 +128,7 @@ fn pack_headers(record: &mut Reader<'_>, out: &mut Vec<u8>) -> Outcome<()> {
 
 /// In ms. A message that was given none has the time that it was stored.
 pub fn timestamp(attributes: &Attributes<'_>, run: &Run) -> i64 {
-    (attributes.timestamp.or(attributes.origin.map(|(_, time)| time)).unwrap_or(run.stored_at).0 / 1000).cast_signed()
+    attributes.event_time(run.wall_time).as_ms().cast_signed()
 }
 
 /// Writes a run as one batch, with no compression and no producer.
@@ -158,7 +158,10 @@ pub fn put_batch(run: &Run, out: &mut Out) {
 pub fn put_gap(Range { start: first, end }: Range<Offset>, out: &mut Out) {
     let start = out.bytes.len();
     out.bytes.resize(start + HEAD_BYTES, 0);
-    put_head(&mut out.bytes[start..], (first, i32::try_from(end - first - 1).unwrap_or(i32::MAX)), (-1, -1), 0);
+    // A reader goes on after the batch's last offset, so a gap too wide for one batch needs only its end covered.
+    let last_delta = i32::try_from(end - first - 1).unwrap_or(0);
+    let first = Offset(end.0 - 1 - last_delta as u64);
+    put_head(&mut out.bytes[start..], (first, last_delta), (-1, -1), 0);
 }
 
 fn put_head(batch: &mut [u8], (first, last_delta): (Offset, i32), (base_ms, max_ms): (i64, i64), count: i32) {

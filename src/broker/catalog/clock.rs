@@ -1,0 +1,118 @@
+//! Watching the wall clock: logging its steps, keeping the conclusions in the catalog, and passing them to the shards.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+
+use super::Writer;
+use crate::model::clock::{ClockState, EXPIRY_PAUSE};
+use crate::model::error::{ErrorKind, Result};
+use crate::model::time::{ClockReading, Time};
+use crate::shard::{LoggedTimes, Shared};
+use crate::storage::CatalogRecord;
+
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// An idle broker records the time this often, so that the next start does not take its idleness for a leap.
+const RECORD_INTERVAL: Duration = Duration::from_secs(600);
+
+pub struct ClockWatcher {
+    state: ClockState,
+    /// The reading that the catalog has.
+    recorded: ClockReading,
+}
+
+impl ClockWatcher {
+    /// Starts the broker's time where the catalog and the partitions left it.
+    pub async fn start(shared: &Arc<Shared>, mut state: ClockState, logged: Vec<LoggedTimes>) -> Result<Self> {
+        let last_step = logged.iter().map(|times| times.last_step).max_by_key(|step| step.time).unwrap_or_default();
+        // The catalog may have missed the last step before a crash.
+        if last_step.time > state.latest().time {
+            state.observe(last_step);
+        }
+        let last_record = logged.iter().map(|times| times.last_record).max().unwrap_or_default();
+        state.observe(ClockReading { time: last_record, ..state.latest() });
+        let offset_before = state.latest().wall_offset;
+        state.start(shared.clock.wall_time());
+        shared.clock.start(state.latest());
+
+        let watcher = Self { recorded: state.latest(), state };
+        watcher.log_step(watcher.recorded.wall_offset.step_since(offset_before), true);
+        watcher.update_shards(shared).await?;
+        Ok(watcher)
+    }
+
+    pub fn record(&self) -> CatalogRecord {
+        CatalogRecord::Clock(self.state.clone())
+    }
+
+    pub fn next_check(&self) -> Time {
+        self.state.latest().time + CHECK_INTERVAL
+    }
+
+    fn log_step(&self, step_us: i64, is_news: bool) {
+        if let Some(leap) = self.state.leap().filter(|_| is_news) {
+            tracing::warn!(
+                days = leap.as_secs() / 86_400,
+                pause_minutes = EXPIRY_PAUSE.as_secs() / 60,
+                "the wall clock has made a forward leap, so nothing is deleted for its age during a pause. \
+                 If the clock is wrong, correct it or stop the broker before the pause ends"
+            );
+        } else if step_us != 0 {
+            tracing::info!(
+                step_ms = step_us / 1000,
+                "the wall clock has been set; leases and delays keep their lengths"
+            );
+        }
+    }
+
+    async fn update_shards(&self, shared: &Arc<Shared>) -> Result<()> {
+        let aging = self.state.aging();
+        let update = |index| {
+            let aging = aging.clone();
+            shared.run(index, async move |shard| {
+                shard.set_aging(aging);
+                Ok(())
+            })
+        };
+        try_join_all((0..shared.shard_count()).map(update)).await?;
+        shared.clock.set_leap(self.state.leap());
+        Ok(())
+    }
+}
+
+impl Writer {
+    /// An error is one that the broker cannot go on after.
+    pub(super) async fn check_clock(&mut self) -> Result<()> {
+        let shared = self.core.shared.clone();
+        let before = self.clock.state.clone();
+        let reading = shared.clock.reading();
+        self.clock.state.observe(reading);
+        if shared.is_stopping() {
+            return Ok(());
+        }
+
+        let step_us = reading.wall_offset.step_since(before.latest().wall_offset);
+        self.clock.log_step(step_us, before.leap().is_none());
+        if before.leap().is_some() && self.clock.state.leap().is_none() {
+            tracing::info!("the pause after the wall clock's leap is over, and messages expire again");
+        }
+        let has_changed = before.aging() != self.clock.state.aging();
+        // During a pause the next start may find the clock set back, and then knows only the time that is recorded.
+        let is_due = self.clock.state.leap().is_some() || reading.time >= self.clock.recorded.time + RECORD_INTERVAL;
+        if has_changed || is_due || reading.wall_offset != self.clock.recorded.wall_offset {
+            match self.store(&[self.clock.record()]).await {
+                Ok(()) => self.clock.recorded = reading,
+                // The next check tries again.
+                Err(error) if error.kind() == ErrorKind::DiskFull => self.clock.recorded.time = Time::ZERO,
+                Err(error) => return Err(error),
+            }
+            self.compact().await?;
+        }
+        if has_changed {
+            // It fails only if the broker is stopping.
+            self.clock.update_shards(&shared).await.ok();
+        }
+        Ok(())
+    }
+}

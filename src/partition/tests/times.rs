@@ -1,0 +1,122 @@
+//! Searches by time, and downtime that is counted after a start.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use super::rig::{GROUP, Rig};
+use crate::model::clock::{ClockState, EXPIRY_PAUSE};
+use crate::model::config::{GroupConfig, Position, TopicConfig};
+use crate::model::ids::Offset;
+use crate::model::message::Message;
+use crate::model::receipt::{LeaseOptions, Nack, Verdict};
+use crate::model::time::{ClockReading, WallOffset, WallTime};
+use crate::partition::Search;
+
+const DAY: Duration = Duration::from_secs(86_400);
+
+fn stream() -> Rig {
+    Rig::new(1, TopicConfig::stream().max_age(None), GroupConfig::default())
+}
+
+fn stamped(time_ms: u64) -> Message {
+    Message::null().timestamp(UNIX_EPOCH + Duration::from_millis(time_ms))
+}
+
+fn first_at(rig: &mut Rig, time_ms: u64) -> Option<u64> {
+    let mut search = Search::by_event_time(time_ms);
+    let found = rig.insist(|partition, _| partition.find_time(&mut search, WallTime::from_ms(time_ms)));
+    found.map(|(offset, _)| offset.0)
+}
+
+#[test]
+fn search_finds_the_first_timestamp_at_or_after_a_time_in_any_order() {
+    for seed in 0..6 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut rig = stream();
+        let jitter_ms = [0, 50, 1_000_000][seed as usize % 3];
+        let count = if seed < 3 { 70_000 } else { 3000 };
+        let time_of =
+            |offset: u64| if rng.u32(..5000) == 0 { rng.u64(..2_000_000) } else { offset * 3 + rng.u64(..=jitter_ms) };
+        let times = Vec::from_iter((0..count).map(time_of));
+        for batch in times.chunks(700) {
+            rig.publish(batch.iter().copied().map(stamped));
+        }
+        let start = rng.u64(..2000);
+        rig.insist(|partition, turn| partition.trim(Offset(start), turn.now));
+        rig.checkpoint(true);
+        rig.restart();
+        for _ in 0..30 {
+            let wanted = times[rng.usize(..times.len())] + rng.u64(..2);
+            let expected = (start..count).find(|offset| times[*offset as usize] >= wanted);
+            assert_eq!(first_at(&mut rig, wanted), expected, "seed {seed}, at {wanted}");
+        }
+        assert_eq!(first_at(&mut rig, 9_000_000), None);
+    }
+}
+
+#[test]
+fn search_of_ordered_times_reads_only_a_few_blocks() {
+    let mut rig = stream();
+    for batch in 0..1000 {
+        rig.publish((0..10).map(|place| stamped(batch * 10 + place)));
+    }
+    rig.checkpoint(true);
+    rig.restart();
+    assert_eq!(first_at(&mut rig, 7777), Some(7777));
+    let resident = (0..1000).filter(|batch| rig.partition.ring().find(Offset(batch * 10)).is_some()).count();
+    assert!(resident <= 12, "{resident} blocks were read");
+}
+
+#[test]
+fn search_by_stored_time_skips_nothing_after_the_clock_was_set_back() {
+    let mut rig = stream();
+    for step_ms in [0, 5000, -5000, -4000] {
+        rig.partition.set_clock(ClockReading { time: rig.now(), wall_offset: WallOffset(step_ms * 1000) });
+        rig.publish([Message::null()]);
+    }
+    let mut search = Search::new(Position::TimeMs(rig.now().0 / 1000 + 1));
+    assert_eq!(rig.insist(|partition, _| partition.locate(&mut search)), Offset(1));
+}
+
+#[test]
+fn long_stop_ages_what_is_older_than_it_once_the_pause_is_over() {
+    let mut rig = Rig::new(1, TopicConfig::default().max_age(7 * DAY), GroupConfig::default());
+    rig.wait_ms(30 * DAY.as_millis() as u64);
+    let mut clock = ClockState::default();
+    clock.start(WallTime(rig.now().0));
+    rig.publish([Message::new("leased"), Message::new("retried")]);
+    let leased = rig.lease(GROUP, LeaseOptions::new(2).lease(DAY / 2));
+    rig.say(&leased[1], Verdict::Nack(Nack::retry().delay(2 * DAY).into()));
+    rig.publish([Message::new("due").delay(2 * DAY), Message::new("later").delay(4 * DAY), Message::null().ttl(DAY)]);
+
+    rig.restart();
+    clock.start(WallTime((rig.now() + 3 * DAY).0));
+    rig.turn.now = clock.latest().time;
+    rig.partition.set_aging(&clock.aging());
+    rig.publish([Message::new("new").delay(DAY / 24).ttl(DAY)]);
+    rig.tick();
+    assert_eq!(rig.partition.retained().len(), 6);
+
+    rig.turn.now = rig.now() + EXPIRY_PAUSE;
+    clock.observe(ClockReading { time: rig.now(), ..clock.latest() });
+    rig.partition.change_aging(&clock.aging(), rig.now());
+    rig.tick();
+    let due = rig.lease(GROUP, LeaseOptions::new(10));
+    assert_eq!(Vec::from_iter(due.iter().map(|it| it.message.body())), [&b"leased"[..], b"retried", b"due"]);
+    let stats = rig.stats(GROUP);
+    assert_eq!((stats.delayed, stats.expired), (2, 1));
+}
+
+#[test]
+fn position_is_forgotten_only_when_it_is_both_old_and_outside_the_log() {
+    let mut rig = stream();
+    rig.publish((0..10).map(stamped));
+    rig.insist(|partition, turn| partition.trim(Offset(7), turn.now));
+    for (offset, is_outside) in [(-1, true), (2, true), (7, false), (10, false), (11, true)] {
+        rig.partition.set_position(GROUP, offset, "", rig.now());
+        rig.wait_ms(999);
+        assert!(!rig.partition.forget_stale_position(GROUP, 1000, rig.now()));
+        rig.wait_ms(1);
+        assert_eq!(rig.partition.forget_stale_position(GROUP, 1000, rig.now()), is_outside, "{offset}");
+        assert_eq!(rig.partition.position(GROUP).is_none(), is_outside);
+    }
+}

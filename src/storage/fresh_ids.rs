@@ -1,0 +1,50 @@
+//! Ids and offsets that have never been given out, for when the record of those that have is lost or out of date.
+//!
+//! After a restore or a repair, only the calendar can tell how far a partition may have got. So offsets go on from a
+//! number that grows with the date, faster than a partition takes messages. It stays below 2^53, which JSON readers
+//! hold exactly, until the year 2083.
+
+use std::time::Duration;
+
+use super::catalog::{Catalog, MAX_ID};
+use crate::model::ids::{GroupId, Offset, TopicId};
+use crate::model::time::WallTime;
+
+/// The start of 2026. Format 1 went on from the time in microseconds, so the faster growth begins after that.
+const FAST_GROWTH_FROM: WallTime = WallTime(1_767_225_600_000_000);
+/// From then on, in offsets per microsecond.
+const GROWTH: u64 = 4;
+/// How far ahead of the last known time to look, when the clock is behind that time and so cannot be trusted.
+const MARGIN: Duration = Duration::from_secs(365 * 86_400);
+
+/// The first topic id, group id and offset that are safe to give out.
+#[derive(Clone, Copy)]
+pub struct FreshIds(WallTime);
+
+impl FreshIds {
+    pub fn at(now: WallTime, catalog: &Catalog) -> Self {
+        let last_known = catalog.clock.latest().wall();
+        if now >= last_known {
+            return Self(now);
+        }
+        // Even a wrong clock moves on, which keeps two restores of one backup apart.
+        let margin_us = MARGIN.as_micros() as u64;
+        Self(WallTime(last_known.0.saturating_add(margin_us + now.0 % margin_us)))
+    }
+
+    pub fn offset(self) -> Offset {
+        let extra = self.0.0.saturating_sub(FAST_GROWTH_FROM.0).saturating_mul(GROWTH - 1);
+        Offset(self.0.0.saturating_add(extra).min(Offset::LIMIT.0 / 2))
+    }
+
+    /// Has new topics and groups take fresh ids, and the partitions that are added to a topic fresh offsets.
+    pub fn apply_to(self, catalog: &mut Catalog) {
+        let id = self.0.0.min(MAX_ID / 2);
+        let generation = &mut catalog.generation;
+        generation.next_topic = generation.next_topic.max(TopicId(id));
+        generation.next_group = generation.next_group.max(GroupId(id));
+        for (topic, _) in catalog.topics.values_mut() {
+            topic.first_offset_of_new_partitions = topic.first_offset_of_new_partitions.max(self.offset().0);
+        }
+    }
+}
