@@ -34,7 +34,7 @@ flags!(TopicFlags, "Storage" {
     durability = "durability", "LEVEL", one_of(["fsync", "write", "memory"]);
     /// Keep a message until every group has acked it, or by age and size alone, as a stream does
     retention = "retention", "RULE", one_of(["acked", "limits"]);
-    /// Drop messages older than this, such as 7d; or none
+    /// Drop messages that have been due for this long, such as 7d; or none
     max_age = "maxAgeMs", "DURATION", or_none(ms);
     /// The capacity in messages, such as 100k; or none
     max_messages = "maxMessages", "N", or_none(count);
