@@ -87,7 +87,8 @@ def test_no_user_can_lock_another_out_of_a_group_id(broker, logins, topic):
     for name in (TOPIC, "payroll"):
         broker.produce(numbered([0]), topic=name, **owner)
     # With the same topic, it is the assignor that keeps the two apart.
-    first = broker.consumer({"partition.assignment.strategy": "cooperative-sticky", "enable.auto.commit": False}, **owner)
+    settings = {"partition.assignment.strategy": "cooperative-sticky", "enable.auto.commit": False}
+    first = broker.consumer(settings, **owner)
     first.subscribe([topic])
     take(first, 1)
 
