@@ -6,6 +6,7 @@ import { h, update } from './dom.js';
 import { dialog, fields } from './form.js';
 import { counted } from './format.js';
 import { blank, button, toast } from './parts.js';
+import { describe, preview } from './preview.js';
 import { NUMBER } from './units.js';
 
 /** @import { Subject, View } from './detail.js' */
@@ -36,15 +37,21 @@ function replayAll(subject) {
  * @param {Subject} subject
  * @param {string[]} [ids] Left out for all of them.
  */
-function discard({ name, path, changed }, ids) {
+async function discard({ name, path, changed }, ids) {
+  const lost = await preview(path, 'discard', { ids });
   async function act() {
-    const { discarded } = await send('DELETE', [...path, 'dead-letters'], { ids });
+    // The limit spares the dead letters that arrive while the question is open.
+    const { discarded } = await send('DELETE', [...path, 'dead-letters'], { ids, maxMessages: lost.messages });
     toast(`Discarded ${counted(discarded, 'dead letter')}`);
     changed();
   }
-  const title = `Discard ${ids ? counted(ids.length, 'dead letter') : 'all dead letters'}?`;
-  const text = `What is discarded can never be replayed to “${name}”.`;
-  dialog(title, { verb: 'Discard', act, isDestructive: true }, h('p', {}, text));
+  if (!lost.messages) {
+    toast(`“${name}” has no such dead letters any more`, 'warning');
+    changed();
+    return;
+  }
+  const title = `Discard ${ids ? 'the selected' : 'all'} dead letters?`;
+  dialog(title, { verb: 'Discard', act, isDestructive: true }, ...describe(lost, 'dead letter'));
 }
 
 /** @type {View} */

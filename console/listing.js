@@ -22,15 +22,16 @@ const PAGE_ROWS = 50;
  * @param {string[]} list.path
  * @param {AbortSignal} list.signal
  * @param {(item: Item) => string} list.nameOf
+ * @param {(item: Item) => string} [list.keyOf] Tells rows apart, if their names do not.
  * @param {(items: Item[], bounds: Bounds, signal: AbortSignal) => Row[] | Promise<Row[]>} list.rowsOf
  * @param {Column<Row>[]} list.columns
  * @param {HTMLElement} list.empty Shown when there are none at all.
  * @param {HTMLElement} [list.summary] Shown above, unless there are none at all.
  * @param {Child} [list.action] Shown beside the search box.
  */
-export function listing({ path, signal, nameOf, rowsOf, columns, empty, summary, action }) {
+export function listing({ path, signal, nameOf, keyOf = nameOf, rowsOf, columns, empty, summary, action }) {
   const noun = path[path.length - 1];
-  const rows = table(noun, columns, nameOf);
+  const rows = table(noun, columns, keyOf);
   const pages = pager(() => live.refresh());
   const label = `Search ${noun} by prefix`;
   const search = h('input', { type: 'search', 'aria-label': label, placeholder: label, spellcheck: 'false', input });

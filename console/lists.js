@@ -44,8 +44,15 @@ const flow = ({ label, value }) => ({
 const trend = (title, series) => ({ title, look: 'trend minor', cell: ({ samples }) => sparkline(samples, series) });
 
 /** @param {Described} described */
-export function warnings({ paused, stats }) {
-  return [paused && badge('Paused', 'warn'), Boolean(stats.blockedProducers) && badge('Full', 'bad')];
+export function warnings({ name, paused, stats }) {
+  const { blockedProducers, groups = 1 } = stats;
+  return [
+    paused && badge('Paused', 'warn'),
+    Boolean(blockedProducers) && badge('Full', 'bad'),
+    // A queue's figures are those of one group, so the others must not go unnoticed.
+    groups > 1 &&
+      h('a', { class: 'badge', 'data-colour': 'blue', href: href(['topics', name]) }, `Topic with ${groups} groups`),
+  ];
 }
 
 /** @type {Column} */
@@ -153,7 +160,7 @@ export function topicsPage(signal) {
       const { queues } = await get(['queues'], bounds, { signal });
       return items.map((item) => {
         const queue = queues.find(({ name }) => name === item.name);
-        return queue ? rowIn(['queues'], queue) : rowIn(path, item);
+        return queue?.stats.groups === 1 ? rowIn(['queues'], queue) : rowIn(path, item);
       });
     },
     empty: blank(

@@ -6,6 +6,7 @@ import { h } from './dom.js';
 import { dialog, fields, form } from './form.js';
 import { counted } from './format.js';
 import { button, card, toast } from './parts.js';
+import { describe, preview } from './preview.js';
 import { href, kindIn } from './resource.js';
 
 /** @import { Subject, View } from './detail.js' */
@@ -38,9 +39,17 @@ export function create(list) {
     const peers = kind === 'group' ? list : ['topics'];
     const page = await get(peers, { after: justBefore(String(name)), limit: 1 });
     if (page[peers[peers.length - 1]][0]?.name === name) throw new Error(`“${name}” exists already`);
-    await send('PUT', path, toPatch(changes));
-    toast(`Created ${kind} “${name}”`);
-    location.hash = href(path);
+    const patch = toPatch(changes);
+    async function put() {
+      await send('PUT', path, patch);
+      toast(`Created ${kind} “${name}”`);
+      location.hash = href(path);
+    }
+    const lost = kind === 'group' ? await preview(path, 'settings', patch) : undefined;
+    if (!lost?.messages) return put();
+    const reason = h('p', {}, 'No other group keeps the messages that come before its start.');
+    const action = { verb: 'Create and remove', act: put, isDestructive: true };
+    dialog(`Create group “${name}”?`, action, ...describe(lost), reason);
   }
 
   const more = h('details', { class: 'more' }, h('summary', {}, 'Settings'), ...rest.elements);
@@ -73,9 +82,11 @@ function editor(subject, described) {
     const changed = changes();
     const edited = SECTIONS[subject.kind].flatMap((section) => section.fields).filter(({ name }) => name in changed);
     const cautions = [...new Set(edited.flatMap(({ caution }) => caution ?? []))].map((text) => h('p', {}, text));
-    if (!edited.length) toast('Nothing has changed');
-    else if (!cautions.length) await save();
-    else dialog('Save these changes?', { verb: 'Save', act: save, isDestructive: true }, ...cautions);
+    if (!edited.length) return toast('Nothing has changed');
+    const lost = await preview(subject.path, 'settings', toPatch(changed, described.backoff));
+    const text = [...(lost.messages > 0 ? describe(lost) : []), ...cautions];
+    if (!text.length) return save();
+    dialog('Save these changes?', { verb: 'Save', act: save, isDestructive: true }, ...text);
   }
 
   const element = form({ verb: 'Save changes', act }, ...elements);
@@ -88,8 +99,8 @@ async function purge({ kind, name, path, changed }) {
     toast(`Purged ${counted((await send('POST', [...path, 'purge'])).purged, 'message')}`);
     changed();
   }
-  const text = `This drops ${await holdings(path)}, leased ones included. It cannot be undone.`;
-  dialog(`Purge ${kind} “${name}”?`, { verb: 'Purge', act, isDestructive: true }, h('p', {}, text));
+  const text = describe(await preview(path, 'purge'));
+  dialog(`Purge ${kind} “${name}”?`, { verb: 'Purge', act, isDestructive: true }, ...text);
 }
 
 /** @param {Subject} subject */
@@ -99,14 +110,8 @@ async function remove({ kind, name, path }) {
     toast(`Deleted ${kind} “${name}”`);
     location.hash = href(path.slice(0, kind === 'group' ? 2 : 1));
   }
-  const text = `This drops ${await holdings(path)}${kind === 'topic' ? ', and its groups' : ''}. It cannot be undone.`;
-  dialog(`Delete ${kind} “${name}”?`, { verb: 'Delete', act, isDestructive: true }, h('p', {}, text));
-}
-
-/** @param {string[]} path */
-async function holdings(path) {
-  const { stats } = /** @type {Described} */ (await get(path));
-  return `its ${counted(stats.lag ?? stats.messages ?? 0, 'message')}`;
+  const text = describe(await preview(path, 'delete'));
+  dialog(`Delete ${kind} “${name}”?`, { verb: 'Delete', act, isDestructive: true }, ...text);
 }
 
 /** @type {View} */

@@ -3,31 +3,32 @@
 import { send } from './api.js';
 import { h } from './dom.js';
 import { dialog } from './form.js';
-import { ago, time } from './format.js';
+import { ago, counted, time } from './format.js';
 import { listing } from './listing.js';
 import { blank, button, heading, toast } from './parts.js';
 
 /** @import { Transaction } from './types.js' */
 
 const DECISIONS = {
-  commit: { verb: 'Commit', done: 'Committed', effect: 'Its messages are delivered, and its acks take effect.' },
-  rollback: { verb: 'Roll back', done: 'Rolled back', effect: 'Its messages are dropped, and its acks are undone.' },
+  commit: { verb: 'Commit', done: 'Committed', messages: 'delivers', acks: 'applies' },
+  rollback: { verb: 'Roll back', done: 'Rolled back', messages: 'drops', acks: 'undoes' },
 };
 
 /** @param {AbortSignal} signal */
 export function transactionsPage(signal) {
   /**
-   * @param {string} id
+   * @param {Transaction} transaction
    * @param {keyof typeof DECISIONS} decision
    */
-  function decider(id, decision) {
-    const { verb, done, effect } = DECISIONS[decision];
+  function decider({ transactionId: id, user, messageCount }, decision) {
+    const { verb, done, messages, acks } = DECISIONS[decision];
     async function act() {
-      await send('POST', ['transactions', id, decision]);
+      await send('POST', ['transactions', id, decision], { user });
       toast(`${done} “${id}”`);
       list.refresh();
     }
-    const text = `${effect} This is final, so check its producer’s database first.`;
+    const effect = `This ${messages} its ${counted(messageCount, 'message')}, and ${acks} its acks.`;
+    const text = `${effect} It is final, so check its producer’s database first.`;
     return button(`${verb}…`, () => dialog(`${verb} “${id}”?`, { verb, act, isDestructive: true }, h('p', {}, text)));
   }
 
@@ -37,14 +38,14 @@ export function transactionsPage(signal) {
   /** @type {import('./table.js').Column<Transaction>[]} */
   const columns = [
     { title: 'Id', cell: ({ transactionId }) => h('strong', { class: 'name' }, transactionId) },
+    { title: 'User', cell: ({ user }) => listed(user ? [user] : []) },
     { title: 'Publishes to', look: 'minor', cell: ({ publishesTo }) => listed(publishesTo) },
     { title: 'Acks on', look: 'minor', cell: ({ acksOn }) => listed(acksOn) },
     { title: 'Prepared', look: 'number', cell: ({ sinceMs }) => h('time', { title: time(sinceMs) }, ago(sinceMs)) },
     {
       title: 'Decide',
       look: 'number',
-      cell: ({ transactionId: id }) =>
-        h('div', { class: 'row decide' }, decider(id, 'commit'), decider(id, 'rollback')),
+      cell: (row) => h('div', { class: 'row decide' }, decider(row, 'commit'), decider(row, 'rollback')),
     },
   ];
   const list = listing({
@@ -52,6 +53,8 @@ export function transactionsPage(signal) {
     signal,
     columns,
     nameOf: (/** @type {Transaction} */ { transactionId }) => transactionId,
+    // Several users can have the same id.
+    keyOf: ({ transactionId, user }) => JSON.stringify([transactionId, user]),
     rowsOf: (items) => items,
     empty: blank(
       'done',

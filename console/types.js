@@ -3,7 +3,7 @@
 /**
  * @typedef {'visible' | 'inFlight' | 'delayed' | 'lag' | 'oldestVisibleAgeMs' | 'deadLetters' | 'acked' | 'retries'
  *   | 'deadLettered' | 'expired' | 'dropped' | 'purged' | 'messages' | 'bytes' | 'memoryBytes' | 'blockedProducers'
- *   | 'published' | 'evicted' | 'busyUs' | 'stalls'} Measure
+ *   | 'published' | 'evicted' | 'groups' | 'busyUs' | 'stalls'} Measure
  * @typedef {Partial<Record<Measure, number>>} Measures
  */
 
@@ -38,12 +38,23 @@
  */
 
 /**
- * @typedef {{transactionId: string, sinceMs: number, publishesTo: string[], acksOn: string[]}} Transaction
+ * @typedef {{
+ *   transactionId: string, user?: string, sinceMs: number, publishesTo: string[], messageCount: number,
+ *   acksOn: string[],
+ * }} Transaction
  * @typedef {{shard: number, core: number, partitions: number} & Measures} Shard
  * @typedef {{
  *   version: string, uptimeMs: number, memory: {usedBytes: number, budgetBytes: number}, diskFull: boolean,
  *   shards: Shard[],
  * }} Server
+ */
+
+/**
+ * What an action would remove.
+ * @typedef {{
+ *   messages: number, isEstimate: boolean, unsettled: {group: string, messages: number}[], preparedMessages: number,
+ *   groups: number, schemas: number, bindings: number, exchanges: number, orphanedDeadLetters: number,
+ * }} Preview
  */
 
 export {};

@@ -80,6 +80,29 @@ impl Group {
         self.clear(Some(holder), selection, Fate::Replay).await
     }
 
+    /// How many of this group's dead letters `selection` chooses. It reads the dead-letter queue, which others may share.
+    #[cfg(feature = "server")]
+    pub(super) async fn count_selected(&self, selection: &Selection) -> Result<u64> {
+        check_selection(selection.max_messages, selection.rate_per_sec)?;
+        self.await_arrivals().await?;
+        let Some(queue) = self.dead_letter_queue()? else { return Ok(0) };
+        let ports = queue.topic().state_owned().ports.clone();
+        let is_chosen = |letter: &StoredMessage| {
+            is_from(letter, self.id()) && selection.ids.as_ref().is_none_or(|ids| ids.contains(&letter.id()))
+        };
+        let most = selection.max_messages.unwrap_or(u64::MAX);
+        let mut count = 0;
+        let mut next = Some(Cursor::default());
+        while let Some(from) = next.filter(|_| count < most) {
+            let page =
+                paging::browse(&ports, paging::Unsettled::By(queue.id()), from, limits::MAX_BATCH_MESSAGES, is_chosen)
+                    .await?;
+            count += page.messages.len() as u64;
+            next = page.next;
+        }
+        Ok(count.min(most))
+    }
+
     fn dead_letter_queue(&self) -> Result<Option<Queue>> {
         self.delivery_queue().check_exists()?;
         match self
@@ -134,8 +157,7 @@ impl Group {
         Selection { ids, max_messages, rate_per_sec }: Selection,
         fate: Fate,
     ) -> Result<u64> {
-        limits::check_range("maxMessages", max_messages.unwrap_or(1), 1, u64::MAX)?;
-        limits::check_rate("ratePerSec", rate_per_sec)?;
+        check_selection(max_messages, rate_per_sec)?;
         self.await_arrivals().await?;
         let mut tally = Tally { group: self, fate, count: 0 };
         let queue = match holder {
@@ -195,6 +217,11 @@ blocking_twins!(Group {
     replay = replay_async(selection: Selection) -> Result<u64>;
     discard_dead_letters = discard_dead_letters_async(selection: Selection) -> Result<u64>;
 });
+
+fn check_selection(max_messages: Option<u64>, rate_per_sec: Option<f64>) -> Result<()> {
+    limits::check_range("maxMessages", max_messages.unwrap_or(1), 1, u64::MAX)?;
+    limits::check_rate("ratePerSec", rate_per_sec)
+}
 
 /// Several groups may share one dead-letter queue.
 fn is_from(letter: &StoredMessage, group: GroupId) -> bool {

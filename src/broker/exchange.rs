@@ -208,6 +208,11 @@ impl Exchange {
         route.send(patience).await
     }
 
+    #[cfg(feature = "server")]
+    pub(super) fn broker(&self) -> &Broker {
+        &self.broker
+    }
+
     fn look<T>(&self, look: impl FnOnce(&ExchangeState) -> T) -> Result<T> {
         let directory = self.broker.core.directory.load();
         directory

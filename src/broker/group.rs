@@ -239,7 +239,7 @@ impl Group {
     }
 
     /// A partition knows only of its ordinary groups, so the catalog is asked whether a position still exists.
-    fn call_for_either_kind(&self, call: Call) -> Result<Call> {
+    pub(super) fn call_for_either_kind(&self, call: Call) -> Result<Call> {
         if !self.is_position {
             return Ok(call);
         }

@@ -27,6 +27,8 @@ mod packed_run;
 mod paging;
 #[cfg(feature = "server")]
 mod positions;
+#[cfg(feature = "server")]
+mod preview;
 mod producer;
 mod queue;
 mod restore;
@@ -59,6 +61,8 @@ pub use exchange::Exchange;
 pub use group::Group;
 #[cfg(feature = "server")]
 pub(crate) use packed_run::PackedRun;
+#[cfg(feature = "server")]
+pub(crate) use preview::Preview;
 pub use producer::Producer;
 pub use queue::Queue;
 pub use restore::restore;

@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
+use super::consent::{Consent, Removed};
 use super::remote::{Remote, Source};
-use super::resource::{Consent, Limit, Resource};
+use super::resource::{Limit, Resource};
 use super::table::Column;
 use super::units;
 use crate::{Error, MessageId, Result};
@@ -99,10 +100,20 @@ impl Dlq {
                 owner.report_count(&reply, "replayed", "dead letter")
             }
             Action::Discard { choice, consent, .. } => {
-                let request = choice.request(None)?;
-                consent.ask(&format!("Drop these dead letters of {} for good", owner.label))?;
-                owner.report_count(&owner.call("DELETE", "/dead-letters", &request)?, "discarded", "dead letter")
+                owner.report_count(&discard(&owner, choice.request(None)?, consent)?, "discarded", "dead letter")
             }
         }
     }
+}
+
+/// After a question, it discards no more than it counted, so dead letters that arrive meanwhile stay.
+fn discard(owner: &Resource, mut request: Value, consent: &Consent) -> Result<Value> {
+    if let Some(preview) = owner.preview(consent, "discard", &request)? {
+        if preview.messages == 0 {
+            return Ok(json!({"discarded": 0}));
+        }
+        consent.ask_about(&preview, Removed::DeadLetters, &format!("Discard them from {}", owner.label))?;
+        request["maxMessages"] = preview.messages.into();
+    }
+    owner.call("DELETE", "/dead-letters", &request)
 }

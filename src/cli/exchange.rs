@@ -6,9 +6,10 @@ use std::path::PathBuf;
 
 use serde_json::{Map, Value, json};
 
+use super::consent::{Consent, Removed};
 use super::output::escaped;
 use super::remote::Remote;
-use super::resource::{self, Consent, Resource};
+use super::resource::{self, Resource};
 use super::send::{Options, header, read_whole};
 use super::table::{Column, table};
 use crate::{Binding, HeaderTest, Message, Result};
@@ -147,7 +148,7 @@ impl Exchange {
             Action::List => resource::list(remote, &client, ("/v1", "exchanges"), COLUMNS),
             Action::Show { exchange } => named(exchange).show(),
             Action::Set(settings) => named(&settings.exchange).set(settings.patch()),
-            Action::Delete { exchange, consent } => named(exchange).delete(consent),
+            Action::Delete { exchange, consent } => named(exchange).delete(consent, Removed::Bindings),
             Action::Bind(wanted) => {
                 let created = client.open_exchange(&wanted.exchange)?.bind(wanted.binding())?;
                 let text = if created { "added the binding" } else { "the binding exists already" };

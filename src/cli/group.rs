@@ -3,8 +3,9 @@
 use serde_json::json;
 
 use super::config::{GroupFlags, patch};
+use super::consent::{Consent, Removed};
 use super::remote::Remote;
-use super::resource::{self, BACKLOG_COLUMNS, Consent, Limit, Resource, topic_path};
+use super::resource::{self, BACKLOG_COLUMNS, Limit, Resource, topic_path};
 use super::table::Column;
 use super::units;
 use crate::{Position, Result};
@@ -37,6 +38,8 @@ enum Action {
         /// Where a new group starts: earliest, latest, an offset, a time, or as in "10m ago" [default: earliest]
         #[arg(long, value_name = "POSITION", value_parser = units::position)]
         start: Option<Position>,
+        #[command(flatten)]
+        consent: Consent,
         #[command(flatten)]
         settings: GroupFlags,
     },
@@ -72,6 +75,8 @@ enum Action {
         /// In this partition alone
         #[arg(long)]
         partition: Option<u32>,
+        #[command(flatten)]
+        consent: Consent,
     },
     /// Hand out no messages
     Pause(Name),
@@ -99,9 +104,10 @@ impl Group {
         let client = self.remote.connect()?;
         let named = |name: &Name| Resource::group(&self.remote, &client, &name.topic, &name.group);
         match &self.action {
-            Action::Create { name, start, settings } => {
+            Action::Create { name, start, consent, settings } => {
                 let start = start.map(|start| ("start".to_owned(), json!(start)));
-                named(name).create(patch(settings).into_iter().chain(start).collect())
+                let settings = patch(settings).into_iter().chain(start).collect();
+                named(name).confirm_settings(consent, &settings)?.create(settings)
             }
             Action::List { topic } => {
                 resource::list(&self.remote, &client, (&topic_path(topic), "groups"), BACKLOG_COLUMNS)
@@ -110,14 +116,14 @@ impl Group {
             Action::Set { name, settings } => named(name).set(patch(settings)),
             Action::Peek { name, limit } => named(name).peek(limit),
             Action::Offsets(name) => named(name).report_partitions(&named(name).get("/offsets")?, OFFSET_COLUMNS),
-            Action::Seek { name, position, partition } => {
-                let reply = named(name).call("POST", "/seek", &json!({"to": position, "partition": partition}))?;
+            Action::Seek { name, position, partition, consent } => {
+                let reply = named(name).seek(consent, &json!({"to": position, "partition": partition}))?;
                 named(name).report_partitions(&reply, OFFSET_COLUMNS)
             }
             Action::Pause(name) => named(name).pause(),
             Action::Resume(name) => named(name).resume(),
             Action::Purge { name, consent } => named(name).purge(consent),
-            Action::Delete { name, consent } => named(name).delete(consent),
+            Action::Delete { name, consent } => named(name).delete(consent, Removed::Messages),
         }
     }
 }

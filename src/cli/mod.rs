@@ -5,6 +5,7 @@ mod bench;
 mod check;
 mod completions;
 mod config;
+mod consent;
 mod dlq;
 mod doctor;
 mod exchange;

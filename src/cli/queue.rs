@@ -1,8 +1,9 @@
 //! `tolva queue`: making, changing and looking at queues.
 
 use super::config::{QueueFlags, patch};
+use super::consent::{Consent, Removed};
 use super::remote::Remote;
-use super::resource::{self, BACKLOG_COLUMNS, Consent, Limit, Resource};
+use super::resource::{self, BACKLOG_COLUMNS, Limit, Resource};
 use crate::Result;
 
 /// Create, list, change and empty queues.
@@ -21,6 +22,8 @@ enum Action {
     Create {
         queue: String,
         #[command(flatten)]
+        consent: Consent,
+        #[command(flatten)]
         settings: QueueFlags,
     },
     /// List the queues and their backlogs
@@ -32,6 +35,8 @@ enum Action {
     #[command(aliases = ["change", "update"])]
     Set {
         queue: String,
+        #[command(flatten)]
+        consent: Consent,
         #[command(flatten)]
         settings: QueueFlags,
     },
@@ -51,7 +56,7 @@ enum Action {
         #[command(flatten)]
         consent: Consent,
     },
-    /// Delete a queue and its messages. Its dead-letter queue stays
+    /// Delete a queue and its messages, with any other groups of its topic. Its dead-letter queue stays
     #[command(alias = "rm")]
     Delete {
         queue: String,
@@ -65,15 +70,19 @@ impl Queue {
         let client = self.remote.connect()?;
         let named = |queue| Resource::queue(&self.remote, &client, queue);
         match &self.action {
-            Action::Create { queue, settings } => named(queue).create(patch(settings)),
+            Action::Create { queue, consent, settings } => {
+                named(queue).confirm_settings(consent, &patch(settings))?.create(patch(settings))
+            }
             Action::List => resource::list(&self.remote, &client, ("/v1", "queues"), BACKLOG_COLUMNS),
             Action::Show { queue } => named(queue).show(),
-            Action::Set { queue, settings } => named(queue).set(patch(settings)),
+            Action::Set { queue, consent, settings } => {
+                named(queue).confirm_settings(consent, &patch(settings))?.set(patch(settings))
+            }
             Action::Peek { queue, limit } => named(queue).peek(limit),
             Action::Pause { queue } => named(queue).pause(),
             Action::Resume { queue } => named(queue).resume(),
             Action::Purge { queue, consent } => named(queue).purge(consent),
-            Action::Delete { queue, consent } => named(queue).delete(consent),
+            Action::Delete { queue, consent } => named(queue).delete(consent, Removed::Messages),
         }
     }
 }

@@ -1,13 +1,13 @@
 //! What can be done to a queue, a topic and a group alike. Each action is a route, whose reply `--json` prints.
 
-use std::io::{self, IsTerminal, Write};
-
 use serde_json::{Map, Value};
 
+use super::consent::{Consent, Removed};
 use super::output::{counted, note};
 use super::remote::Remote;
 use super::table::{self, Column, table};
 use super::units;
+use crate::broker::Preview;
 use crate::client::{Client, check_named, escape};
 use crate::limits::MAX_BATCH_MESSAGES;
 use crate::{Error, ErrorKind, Result};
@@ -23,26 +23,6 @@ pub const BACKLOG_COLUMNS: &[Column] = &[
 ];
 const MESSAGE_COLUMNS: &[Column] =
     &[("ID", "/id"), ("PUBLISHED", "/publishedAtMs"), ("KEY", "/orderingKey"), ("BODY", "/body")];
-
-#[derive(clap::Args)]
-pub struct Consent {
-    /// Do not ask first. It asks only on a terminal
-    #[arg(short, long)]
-    yes: bool,
-}
-
-impl Consent {
-    pub fn ask(&self, question: &str) -> Result<()> {
-        if self.yes || !io::stdin().is_terminal() {
-            return Ok(());
-        }
-        write!(io::stderr(), "{question}? [y/N] ").ok();
-        match io::stdin().lines().next().and_then(Result::ok).unwrap_or_default().trim().to_lowercase().as_str() {
-            "y" | "yes" => Ok(()),
-            _ => Err(Error::new(ErrorKind::Closed, "cancelled; nothing was changed")),
-        }
-    }
-}
 
 #[derive(clap::Args)]
 pub struct Limit {
@@ -149,13 +129,46 @@ impl<'a> Resource<'a> {
     }
 
     pub fn purge(&self, consent: &Consent) -> Result<()> {
-        self.get("").and_then(|_| consent.ask(&format!("Drop every message of {}", self.label)))?;
+        if let Some(preview) = self.preview(consent, "purge", &Value::Null)? {
+            consent.ask_about(&preview, Removed::Messages, &format!("Purge {}", self.label))?;
+        }
         self.report_count(&self.call("POST", "/purge", &Value::Null)?, "purged", "message")
     }
 
-    pub fn delete(&self, consent: &Consent) -> Result<()> {
-        self.get("").and_then(|_| consent.ask(&format!("Delete {}", self.label)))?;
+    pub fn delete(&self, consent: &Consent, removed: Removed) -> Result<()> {
+        if let Some(preview) = self.preview(consent, "delete", &Value::Null)? {
+            consent.ask_about(&preview, removed, &format!("Delete {}", self.label))?;
+        }
         self.remote.report(&self.call("DELETE", "", &Value::Null)?, || format!("deleted {}", self.label))
+    }
+
+    pub fn seek(&self, consent: &Consent, request: &Value) -> Result<Value> {
+        if let Some(preview) = self.preview(consent, "seek", request)?.filter(|preview| preview.messages > 0) {
+            consent.ask_about(&preview, Removed::Messages, &format!("Have {} skip them", self.label))?;
+        }
+        self.call("POST", "/seek", request)
+    }
+
+    /// Asks first if these settings would remove messages. Something that does not exist yet has none to lose.
+    pub fn confirm_settings(&self, consent: &Consent, settings: &Map<String, Value>) -> Result<&Self> {
+        match self.preview(consent, "settings", &settings.clone().into()) {
+            Ok(Some(preview)) if preview.messages > 0 => {
+                consent.ask_about(&preview, Removed::Messages, &format!("Apply these settings to {}", self.label))?;
+            }
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+            _ => {}
+        }
+        Ok(self)
+    }
+
+    /// What `action` would remove, or `None` if there is nobody to ask.
+    pub fn preview(&self, consent: &Consent, action: &str, request: &Value) -> Result<Option<Preview>> {
+        if !consent.is_needed() {
+            return Ok(None);
+        }
+        let reply = self.call("POST", &format!("/preview/{action}"), request)?;
+        let unreadable = |error| Error::new(ErrorKind::Io, format!("cannot read the server's preview: {error}"));
+        serde_json::from_value(reply).map(Some).map_err(unreadable)
     }
 
     /// `done` is the reply's one field.

@@ -7,9 +7,9 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::consent::Consent;
 use super::output::{counted, escaped};
 use super::remote::Remote;
-use super::resource::Consent;
 use super::table::{Column, table};
 use super::{cannot, send};
 use crate::limits::MAX_SCHEMA_BYTES;

@@ -1,8 +1,9 @@
 //! `tolva topic`: making, changing and looking at topics.
 
 use super::config::{TopicFlags, patch};
+use super::consent::{Consent, Removed};
 use super::remote::Remote;
-use super::resource::{self, Consent, Resource};
+use super::resource::{self, Resource};
 use super::table::Column;
 use crate::Result;
 
@@ -32,6 +33,8 @@ enum Action {
     Create {
         topic: String,
         #[command(flatten)]
+        consent: Consent,
+        #[command(flatten)]
         settings: TopicFlags,
     },
     /// List the topics, queues included
@@ -43,6 +46,8 @@ enum Action {
     #[command(aliases = ["change", "update"])]
     Set {
         topic: String,
+        #[command(flatten)]
+        consent: Consent,
         #[command(flatten)]
         settings: TopicFlags,
     },
@@ -68,13 +73,17 @@ impl Topic {
         let client = self.remote.connect()?;
         let named = |topic| Resource::topic(&self.remote, &client, topic);
         match &self.action {
-            Action::Create { topic, settings } => named(topic).create(patch(settings)),
+            Action::Create { topic, consent, settings } => {
+                named(topic).confirm_settings(consent, &patch(settings))?.create(patch(settings))
+            }
             Action::List => resource::list(&self.remote, &client, ("/v1", "topics"), COLUMNS),
             Action::Show { topic } => named(topic).show(),
-            Action::Set { topic, settings } => named(topic).set(patch(settings)),
+            Action::Set { topic, consent, settings } => {
+                named(topic).confirm_settings(consent, &patch(settings))?.set(patch(settings))
+            }
             Action::Offsets { topic } => named(topic).report_partitions(&named(topic).get("/offsets")?, OFFSET_COLUMNS),
             Action::Purge { topic, consent } => named(topic).purge(consent),
-            Action::Delete { topic, consent } => named(topic).delete(consent),
+            Action::Delete { topic, consent } => named(topic).delete(consent, Removed::Messages),
         }
     }
 }

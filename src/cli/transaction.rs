@@ -7,13 +7,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::consent::Consent;
 use super::output::counted;
 use super::remote::Remote;
 use super::table::{self, Column};
 use super::{lines, resource, units};
 use crate::blocking::block_on;
-use crate::client::escape;
-use crate::model::error::{Error, Result};
+use crate::client::{Client, escape};
+use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::time::to_ms;
 use crate::model::transaction::check_id;
 
@@ -59,7 +60,12 @@ enum Action {
     /// Have a prepared transaction take effect
     Commit(Named),
     /// Drop a prepared transaction
-    Rollback(Named),
+    Rollback {
+        #[command(flatten)]
+        named: Named,
+        #[command(flatten)]
+        consent: Consent,
+    },
     /// Show what has become of a transaction
     Show(Named),
     /// List the transactions that are prepared
@@ -108,7 +114,7 @@ impl Content {
 impl Transaction {
     pub fn run(self) -> Result<()> {
         let client = self.remote.connect()?;
-        let path = |id: &str, route| check_id(id).map(|()| format!("/v1/transactions/{}{route}", escape(id)));
+        let path = |id: &str, route: &str| check_id(id).map(|()| format!("/v1/transactions/{}{route}", escape(id)));
         let submit = |method, path: &str, request: Request| {
             let json = serde_json::to_string(&request).map_err(|error| Error::invalid(error.to_string()))?;
             block_on(client.call_with_text(method, path, &json))
@@ -128,17 +134,36 @@ impl Transaction {
             Action::Commit(Named { id, owner }) => {
                 client.call("POST", &path(id, "/commit")?, &json!({"user": owner}))?
             }
-            Action::Rollback(Named { id, owner }) => {
+            Action::Rollback { named: Named { id, owner }, consent } => {
+                confirm_rollback(&client, &path(id, &owner_query(owner.as_deref()))?, consent)?;
                 client.call("POST", &path(id, "/rollback")?, &json!({"user": owner}))?
             }
             Action::Show(Named { id, owner }) => {
-                let query = owner.as_ref().map(|owner| format!("?user={}", escape(owner))).unwrap_or_default();
-                let status = client.call("GET", &path(id, &query)?, &Value::Null)?;
+                let status = client.call("GET", &path(id, &owner_query(owner.as_deref()))?, &Value::Null)?;
                 return self.remote.report(&status, || table::fields(&status));
             }
             Action::List => return resource::list(&self.remote, &client, ("/v1", "transactions"), COLUMNS),
         };
         self.remote.report(&status, || summary(&status))
+    }
+}
+
+fn owner_query(owner: Option<&str>) -> String {
+    owner.map(|owner| format!("?user={}", escape(owner))).unwrap_or_default()
+}
+
+/// Only a prepared transaction has messages to lose.
+fn confirm_rollback(client: &Client, path: &str, consent: &Consent) -> Result<()> {
+    if !consent.is_needed() {
+        return Ok(());
+    }
+    match client.call("GET", path, &Value::Null) {
+        Ok(status) if status["state"] == "prepared" => {
+            let messages = counted(status["messageCount"].as_u64().unwrap_or(0), "message");
+            consent.ask(&format!("Roll back transaction {} and drop its {messages}", status["transactionId"]))
+        }
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+        _ => Ok(()),
     }
 }
 

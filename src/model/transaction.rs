@@ -129,7 +129,10 @@ pub struct TransactionStatus {
     pub since_ms: u64,
     /// The queues and topics that it publishes to.
     pub publishes_to: Vec<String>,
-    /// Those that it acks on.
+    /// How many messages it publishes.
+    #[serde(default)]
+    pub message_count: u64,
+    /// The queues and topics that it acks on.
     pub acks_on: Vec<String>,
     /// Once it is committed, an entry for each message in the order given. `None` is for one whose topic has been
     /// deleted, or lives in memory and has been through a restart, since the transaction was prepared.

@@ -25,6 +25,8 @@ mod offset_set;
 mod overflow;
 mod pledges;
 mod positions;
+#[cfg(feature = "server")]
+mod preview;
 mod record;
 mod requeued;
 mod ring;

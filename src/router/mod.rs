@@ -111,6 +111,16 @@ impl Router {
         self.change(namespace, |space| space.forget(BindingTarget::Topic(name.to_owned())));
     }
 
+    #[cfg(feature = "server")]
+    pub fn exchange_count(&self, namespace: &str) -> usize {
+        self.0.get(namespace).map_or(0, |space| space.exchanges.size())
+    }
+
+    #[cfg(feature = "server")]
+    pub fn binding_count(&self, namespace: &str) -> usize {
+        self.0.get(namespace).map_or(0, |space| space.by_target.size())
+    }
+
     /// Every exchange, with its name space and name.
     #[cfg(feature = "server")]
     pub fn all(&self) -> impl Iterator<Item = (&Arc<str>, &Arc<str>, &ExchangeState)> {

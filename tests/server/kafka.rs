@@ -156,6 +156,25 @@ fn committed_offset_survives_crashes_and_follows_a_seek() {
 }
 
 #[test]
+fn previews_count_a_committed_offset_as_a_position_that_keeps_nothing() {
+    let (server, mut client) = start(json!({}));
+    client.produce(&plain(NO_PRODUCER, 5)).unwrap();
+    let partition = b"\0\0\0\x01\0\x01t\0\0\0\x01\0\0\0\0";
+    let commit = [b"\0\x01g\xff\xff\xff\xff\0\0", &partition[..], &2_i64.to_be_bytes(), b"\0\0"].concat();
+    assert!(client.ask((8, 5), &commit).ends_with(&[0, 0]));
+    let preview = |route: &str, body| server.send("POST", &format!("/v1/topics/t/{route}"), body).ok();
+    assert_eq!(preview("preview/delete", json!({}))["unsettled"], json!([{"group": "kafka:g", "messages": 3}]));
+    for (route, body, messages) in [
+        ("groups/kafka:g/preview/delete", json!({}), 3),
+        ("groups/kafka:g/preview/seek", json!({"to": {"offset": 3}}), 1),
+        ("groups/kafka:g/preview/seek", json!({"to": "earliest"}), 0),
+        ("groups/late/preview/settings", json!({"start": "latest"}), 5),
+    ] {
+        assert_eq!(preview(route, body)["messages"], messages, "{route}");
+    }
+}
+
+#[test]
 fn batch_behind_a_refused_one_fails_too_and_a_repeat_needs_no_room() {
     let (server, mut client) = start(json!({"maxMessages": 4, "overflow": "reject"}));
     client.produce(&plain(NO_PRODUCER, 2)).unwrap();

@@ -243,6 +243,7 @@ fn status(case: &Case) -> TransactionStatus {
         user: case.key.owner.clone().filter(|owner| !owner.is_empty()),
         since_ms: case.since.wall().as_ms(),
         publishes_to: topics(&|at, _| case.holders.contains(&at)),
+        message_count: case.holders.len() as u64,
         acks_on: topics(&|_, has_acks| has_acks),
         results: results
             .iter()

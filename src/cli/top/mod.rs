@@ -85,6 +85,8 @@ impl Top {
     /// A row for each queue, for each other topic, and for each of those topics' groups.
     fn read(&self, client: &Client, last: Option<&Reading>) -> Result<Reading> {
         let mut rows = all(client, "/v1", "queues")?;
+        // A queue with more groups is shown as a topic, or their backlogs would be missing.
+        rows.retain(|queue| queue["stats"]["groups"].as_u64().is_none_or(|groups| groups == 1));
         let queues: HashSet<_> = rows.iter().map(|queue| name(queue).to_owned()).collect();
         for topic in all(client, "/v1", "topics")?.into_iter().filter(|topic| !queues.contains(name(topic))) {
             let groups = match all(client, &topic_path(name(&topic)), "groups") {

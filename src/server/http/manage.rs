@@ -61,9 +61,9 @@ pub async fn resume(call: &Call<'_>, _: Nothing) -> Result<Paused> {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Seek {
-    to: Position,
+    pub to: Position,
     /// The default is every partition.
-    partition: Option<u32>,
+    pub partition: Option<u32>,
 }
 
 pub async fn seek(call: &Call<'_>, Seek { to, partition }: Seek) -> Result<Offsets<GroupOffsets>> {
@@ -90,7 +90,7 @@ pub struct Choice {
 }
 
 impl Choice {
-    fn into_selection(self) -> Result<Selection> {
+    pub fn into_selection(self) -> Result<Selection> {
         let selection = match self.ids {
             Some(ids) => Selection::ids(ids.within_limit("ids")?),
             None => Selection::all(),

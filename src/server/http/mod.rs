@@ -16,6 +16,7 @@ mod manage;
 mod message;
 mod metrics;
 mod openapi;
+mod preview;
 mod publish;
 mod reply;
 mod routes;

@@ -10,8 +10,8 @@ use super::call::{Call, Names};
 use super::openapi::{self, Shape};
 use super::reply::{self, Reply};
 use super::{
-    backup, console, consume, exchanges, health, inspect, listeners, manage, metrics, publish, schemas, settings,
-    transactions,
+    backup, console, consume, exchanges, health, inspect, listeners, manage, metrics, preview, publish, schemas,
+    settings, transactions,
 };
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::server::spelling;
@@ -130,6 +130,21 @@ pub static ROUTES: &[Route] = routes! {
     DELETE "/v1/topics/{topic}/schemas" => schemas::delete_all;
     GET    "/v1/topics/{topic}/schemas/{version}" => schemas::get;
     DELETE "/v1/topics/{topic}/schemas/{version}" => schemas::delete;
+
+    POST   "/v1/queues/{queue}/preview/delete" => preview::delete_topic;
+    POST   "/v1/queues/{queue}/preview/purge" => preview::purge_group;
+    POST   "/v1/queues/{queue}/preview/seek" => preview::seek;
+    POST   "/v1/queues/{queue}/preview/discard" => preview::discard;
+    POST   "/v1/queues/{queue}/preview/settings" => preview::put_queue;
+    POST   "/v1/topics/{topic}/preview/delete" => preview::delete_topic;
+    POST   "/v1/topics/{topic}/preview/purge" => preview::purge_topic;
+    POST   "/v1/topics/{topic}/preview/settings" => preview::put_topic;
+    POST   "/v1/topics/{topic}/groups/{group}/preview/delete" => preview::delete_group;
+    POST   "/v1/topics/{topic}/groups/{group}/preview/purge" => preview::purge_group;
+    POST   "/v1/topics/{topic}/groups/{group}/preview/seek" => preview::seek;
+    POST   "/v1/topics/{topic}/groups/{group}/preview/discard" => preview::discard;
+    POST   "/v1/topics/{topic}/groups/{group}/preview/settings" => preview::put_group;
+    POST   "/v1/exchanges/{exchange}/preview/delete" => preview::delete_exchange;
 
     GET    "/v1/backup" => backup::download, raw;
     GET    "/v1/listeners" => listeners::list;

@@ -32,7 +32,7 @@ const DEFAULT_PAGE_NAMES: usize = 100;
 pub struct Settings<'a, Config>(#[serde(borrow)] &'a RawValue, #[serde(skip)] PhantomData<Config>);
 
 impl<Config: Default + Serialize> Settings<'_, Config> {
-    fn parse(&self) -> Result<Patch> {
+    pub fn parse(&self) -> Result<Patch> {
         let json = self.0.get();
         limits::check_size("the settings object", json.len(), MAX_SETTINGS_BYTES)?;
         let (named, known): (Map<_, _>, _) = (input::from_json(json.as_bytes())?, fields_of(&Config::default()));
@@ -59,11 +59,11 @@ impl<Config: JsonSchema> JsonSchema for Settings<'_, Config> {
 }
 
 /// The settings that a PUT names.
-struct Patch(Map<String, Value>);
+pub struct Patch(Map<String, Value>);
 
 impl Patch {
     /// Applies the part of the patch that `config` has fields for.
-    fn apply<T: Serialize + DeserializeOwned>(&self, config: &T) -> Result<T> {
+    pub fn apply<T: Serialize + DeserializeOwned>(&self, config: &T) -> Result<T> {
         let patched = |(name, current): (String, Value)| {
             let value = self.0.get(&name).cloned().unwrap_or(current);
             (name, value)
@@ -114,6 +114,8 @@ pub struct QueueStats {
     group: GroupStats,
     #[serde(flatten)]
     topic: TopicStats,
+    /// How many groups the topic has, the queue's own included. The stats of the others are under `/v1/topics`.
+    groups: usize,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -142,7 +144,7 @@ impl<Config, Stats> Described<Config, Stats> {
 async fn describe_queue(queue: &Queue) -> Result<QueueOut> {
     let mut group = queue.stats_async().await?;
     let topic = std::mem::take(&mut group.topic);
-    Ok(Described::new(queue.name(), queue.config(), QueueStats { group, topic }))
+    Ok(Described::new(queue.name(), queue.config(), QueueStats { group, topic, groups: queue.topic().groups().len() }))
 }
 
 async fn describe_topic(topic: &Topic) -> Result<TopicOut> {

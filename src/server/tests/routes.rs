@@ -33,7 +33,8 @@ fn expectation(method: &str, path: &str, receipt: Receipt) -> (Needs, Value) {
         ("GET", "OWNER/schemas" | "OWNER/schemas/{version}") => (Needs::AnyRight, nothing),
         ("POST", "OWNER/schemas") => (ADMIN, json!({"format": "jsonSchema", "schema": {}})),
         ("DELETE", "OWNER/schemas" | "OWNER/schemas/{version}") => (ADMIN, nothing),
-        ("POST", "OWNER/seek") => (ADMIN, json!({"to": "latest"})),
+        ("POST", "OWNER/seek" | "OWNER/preview/seek") => (ADMIN, json!({"to": "latest"})),
+        ("POST", action) if action.contains("/preview/") => (ADMIN, nothing),
 
         ("GET", "/v1/exchanges/{exchange}" | "/v1/exchanges/{exchange}/bindings") => (Needs::AnyRight, nothing),
         ("PUT" | "DELETE", "/v1/exchanges/{exchange}") => (ADMIN, nothing),

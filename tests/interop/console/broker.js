@@ -10,6 +10,8 @@ import { join } from 'node:path';
 export class Broker {
   directory = mkdtempSync(join(tmpdir(), 'broker-'));
   url = 'http://127.0.0.1:0';
+  /** Sent with each call, for a server that has users. */
+  headers = {};
   #flags = [];
   #process;
 
@@ -43,7 +45,11 @@ export class Broker {
   }
 
   async call(method, path, fields) {
-    const response = await fetch(`${this.url}/v1/${path}`, { method, body: JSON.stringify(fields) });
+    const response = await fetch(`${this.url}/v1/${path}`, {
+      method,
+      headers: this.headers,
+      body: JSON.stringify(fields),
+    });
     const reply = await response.json();
     assert.equal(response.status, 200, JSON.stringify(reply));
     return reply;

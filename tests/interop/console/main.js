@@ -4,6 +4,7 @@ import './access.js';
 import './dead-letters.js';
 import './hostile.js';
 import './managing.js';
+import './questions.js';
 import './watching.js';
 import { runScenarios } from './rig.js';
 

@@ -33,7 +33,7 @@ scenario('a queue is created, published to, paused, purged and deleted', async (
 
   await follow('Settings');
   await press('Purge…');
-  await see('This drops its 1 message,');
+  await see('This removes 1 message.');
   await confirm('Purge');
   assert.deepEqual(await broker.bodies('queues/jobs/messages'), []);
   // A reading may fall between the deletion and its reply.
@@ -48,11 +48,9 @@ scenario('saving sends only what was edited, and asks before what may drop messa
   await broker.put('queues/jobs', { backoff: { factor: 3 } });
   await open('queues/jobs/settings');
   await fill('Partitions', '0');
-  await press('Save changes');
-  await press('Save');
   expectFailed('400');
+  await press('Save changes');
   await see('Partitions is 0');
-  await confirm('Cancel');
 
   await fill('Partitions', '1');
   await fill('Max attempts', '');

@@ -32,7 +32,7 @@ BEYOND_A_SCHEMA = [
     r"headers: expected text, a whole number",
 ]
 # After one of these succeeds, the scene is as good as it was.
-HARMLESS = re.compile(r"^GET |/(messages|route|extend|resume|bindings)$")
+HARMLESS = re.compile(r"^GET |/preview/|/(messages|route|extend|resume|bindings)$")
 
 STAGES = {"topics": scene.set_topic, "groups": scene.set_topic, "exchanges": scene.set_exchange}
 

@@ -3,6 +3,7 @@
 mod managing;
 mod messages;
 mod pipes;
+mod questions;
 mod routing;
 #[cfg(feature = "schemas")]
 mod schemas;
@@ -49,6 +50,17 @@ impl Shell {
         self.write("input", input);
         command.stdin(fs::File::open(self.directory.path().join("input")).unwrap());
         finish(command)
+    }
+
+    /// What a terminal is sent, on standard output and standard error alike. `script` provides the terminal.
+    fn on_terminal(&self, line: &str, typed: &str) -> String {
+        self.write("typed", typed);
+        let mut script = Command::new("script");
+        script.args(["--quiet", "--command", &format!("\"$TOLVA\" {line}"), "/dev/null"]);
+        script.stdin(fs::File::open(self.directory.path().join("typed")).unwrap());
+        script.current_dir(self.directory.path()).env_clear().env("SHELL", "/bin/sh");
+        script.env("TOLVA", env!("CARGO_BIN_EXE_tolva")).env("TOLVA_URL", &self.url);
+        finish(script).stdout.replace("\r\n", "\n")
     }
 
     #[track_caller]

@@ -1,11 +1,9 @@
 //! Whatever a name, header, body or reason holds, none of it reaches a terminal as a control code.
 
-use std::process::{Command, Stdio};
-
 use serde_json::json;
 
 use super::Shell;
-use crate::support::{eventually, finish};
+use crate::support::eventually;
 
 /// It clears the screen, sets the title, overwrites the line, and turns the text around.
 const HOSTILE: &str = "\x1b[2J\x1b]0;owned\x07\u{9b}31m\r\x08\u{202e}";
@@ -17,15 +15,6 @@ const NAME_IN_PATH: &str = "gpj%E2%80%AEexe";
 fn assert_spelled_out(shown: &str) {
     let is_raw = |it: char| it == '\u{202e}' || it.is_control() && it != '\n';
     assert!(!shown.contains(is_raw) && shown.contains("202e"), "{shown:?}");
-}
-
-/// What a terminal is sent, on standard output and standard error alike. `script` provides the terminal.
-fn on_terminal(shell: &Shell, line: &str) -> String {
-    let mut script = Command::new("script");
-    script.args(["--quiet", "--command", &format!("\"$TOLVA\" {line}"), "/dev/null"]).stdin(Stdio::null());
-    script.current_dir(shell.directory.path()).env_clear().env("SHELL", "/bin/sh");
-    script.env("TOLVA", env!("CARGO_BIN_EXE_tolva")).env("TOLVA_URL", &shell.url);
-    finish(script).stdout.replace("\r\n", "\n")
 }
 
 #[test]
@@ -42,7 +31,7 @@ fn messages_and_names_are_spelled_out() {
 
     for line in ["queue list", "top -n 1 -i 50ms", "queue show @", "queue peek @", "dlq list @", "recv @", "recv @x"] {
         for format in ["", " --json"] {
-            assert_spelled_out(&on_terminal(&shell, &(line.replace('@', NAME) + format)));
+            assert_spelled_out(&shell.on_terminal(&(line.replace('@', NAME) + format), ""));
         }
     }
 }
@@ -50,8 +39,8 @@ fn messages_and_names_are_spelled_out() {
 #[test]
 fn file_names_are_spelled_out() {
     let shell = Shell::new();
-    assert_spelled_out(&on_terminal(&shell, &format!("backup '{HOSTILE}'")));
-    assert_spelled_out(&on_terminal(&shell, &format!("restore '{HOSTILE}' --data-dir 'to{HOSTILE}'")));
+    assert_spelled_out(&shell.on_terminal(&format!("backup '{HOSTILE}'"), ""));
+    assert_spelled_out(&shell.on_terminal(&format!("restore '{HOSTILE}' --data-dir 'to{HOSTILE}'"), ""));
 }
 
 #[test]
@@ -65,6 +54,6 @@ fn the_log_spells_out_names() {
 
 #[test]
 fn a_backup_is_not_written_to_a_terminal() {
-    let shown = on_terminal(&Shell::new(), "backup -");
+    let shown = Shell::new().on_terminal("backup -", "");
     assert_eq!(shown, "error: a backup holds raw bodies; send it to a file or a pipe, not a terminal\n");
 }

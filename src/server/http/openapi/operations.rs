@@ -60,6 +60,17 @@ pub static OPERATIONS: &[(&str, &str, &str, &[ErrorKind])] = operations! {
     manage::replay => "replay{}DeadLetters", "Return dead letters to their {}", Conflict;
     manage::discard => "discard{}DeadLetters", "Drop a {}'s dead letters for good", Conflict;
 
+    preview::delete_topic => "previewDelete{}", "Count what deleting a {} would remove";
+    preview::delete_group => "previewDelete{}", "Count what deleting a {} would remove";
+    preview::delete_exchange => "previewDelete{}", "Count what deleting an {} would remove";
+    preview::purge_topic => "previewPurge{}", "Count what purging a {} would remove";
+    preview::purge_group => "previewPurge{}", "Count what purging a {} would remove";
+    preview::seek => "previewSeek{}", "Count the messages that a seek would skip";
+    preview::discard => "previewDiscard{}DeadLetters", "Count the dead letters that a discard would remove", Conflict;
+    preview::put_queue => "previewPut{}", "Estimate the messages that a change of settings would remove";
+    preview::put_topic => "previewPut{}", "Estimate the messages that a change of settings would remove";
+    preview::put_group => "previewPut{}", "Count the messages that creating a {} would remove";
+
     transactions::run => "runTransaction", "Ack and publish, whole or not at all", NotFound, Conflict, DiskFull;
     transactions::list => "listTransactions", "List prepared transactions";
     transactions::prepare => "prepare{}", "Prepare a {}, to be decided later", Conflict, DiskFull;

@@ -1,0 +1,67 @@
+//! What a destructive request would remove. Each route takes the same input as that request, and changes nothing.
+
+use super::call::Call;
+use super::input::Nothing;
+use super::manage::{Choice, Seek};
+use super::settings::{Patch, Settings};
+use crate::broker::Preview;
+use crate::model::config::{DEFAULT_GROUP, GroupConfig, QueueConfig, TopicConfig};
+use crate::model::error::Result;
+use crate::model::limits;
+
+pub async fn delete_topic(call: &Call<'_>, _: Nothing) -> Result<Preview> {
+    call.topic()?.preview_delete().await
+}
+
+pub async fn delete_group(call: &Call<'_>, _: Nothing) -> Result<Preview> {
+    call.group()?.preview_delete().await
+}
+
+pub async fn delete_exchange(call: &Call<'_>, _: Nothing) -> Result<Preview> {
+    call.exchange()?.preview_delete()
+}
+
+pub async fn purge_topic(call: &Call<'_>, _: Nothing) -> Result<Preview> {
+    call.topic()?.preview_purge().await
+}
+
+pub async fn purge_group(call: &Call<'_>, _: Nothing) -> Result<Preview> {
+    call.group()?.preview_purge().await
+}
+
+pub async fn seek(call: &Call<'_>, Seek { to, partition }: Seek) -> Result<Preview> {
+    call.group()?.preview_seek(partition, to).await
+}
+
+pub async fn discard(call: &Call<'_>, choice: Choice) -> Result<Preview> {
+    call.group()?.preview_discard(&choice.into_selection()?).await
+}
+
+pub async fn put_queue(call: &Call<'_>, settings: Settings<'_, QueueConfig>) -> Result<Preview> {
+    let patch = settings.parse()?;
+    group_settings(call, &patch, DEFAULT_GROUP).map(drop)?;
+    change_topic(call, &patch).await
+}
+
+pub async fn put_topic(call: &Call<'_>, settings: Settings<'_, TopicConfig>) -> Result<Preview> {
+    change_topic(call, &settings.parse()?).await
+}
+
+/// The group need not exist. Only creating one can remove messages.
+pub async fn put_group(call: &Call<'_>, settings: Settings<'_, GroupConfig>) -> Result<Preview> {
+    limits::check_name("group", &call.names.group)?;
+    let config = group_settings(call, &settings.parse()?, &call.names.group)?;
+    call.topic()?.preview_new_group(config.start).await
+}
+
+/// Invalid settings are refused, so that nobody is asked about a change that cannot be made.
+async fn change_topic(call: &Call<'_>, patch: &Patch) -> Result<Preview> {
+    let topic = call.topic()?;
+    let config: TopicConfig = patch.apply(&topic.config())?;
+    config.check()?;
+    topic.preview_settings(&config).await
+}
+
+fn group_settings(call: &Call<'_>, patch: &Patch, group: &str) -> Result<GroupConfig> {
+    patch.apply(&GroupConfig::default())?.checked(&call.names.topic, group)
+}
