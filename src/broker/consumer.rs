@@ -220,6 +220,10 @@ pub(crate) enum Disconnect {
 
 #[cfg(feature = "server")]
 impl Consumer {
+    pub(crate) fn group(&self) -> &Group {
+        &self.group
+    }
+
     /// Returns the deliveries that a client left unsettled, given oldest first.
     ///
     /// A client that was lost had plausibly started on the oldest, so that one uses an attempt and can become a dead

@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 use std::rc::Rc;
+use std::time::Duration;
 
+use super::arguments::Traits;
 use super::channel::{Channel, Mode};
 use super::fault::Outcome;
 use super::unacked::{Held, Source};
@@ -51,7 +53,14 @@ impl Channel {
             by_source[position].1.push(receipt);
         }
         for (source, receipts) in by_source {
-            source.consumer.iter().for_each(|consumer| consumer.return_unsettled(&receipts, disconnect));
+            let Some(consumer) = &source.consumer else { continue };
+            if Traits::of(consumer.group().topic()).is_quorum() {
+                // RabbitMQ defines such a queue's `x-delivery-count` and `x-delivery-limit` to count every return.
+                let nack = Nack::retry().delay(Duration::ZERO).reason("its consumer's channel gave it up");
+                consumer.settle_all(&receipts, &Verdict::Nack(nack.into())).ok();
+            } else {
+                consumer.return_unsettled(&receipts, disconnect);
+            }
         }
     }
 
