@@ -128,10 +128,16 @@ class KafkaPython(Client):
 
     def consume(self, options, stopping):
         from kafka import KafkaConsumer
+        from kafka.errors import KafkaConnectionError
 
         with closing(KafkaConsumer(options["topic"], **python_settings(options))) as consumer:
             while not stopping.is_set():
-                for batch in consumer.poll(100).values():
+                try:
+                    batches = consumer.poll(100).values()
+                except KafkaConnectionError:
+                    # It gives up on a search for the coordinator that finds the server down.
+                    continue
+                for batch in batches:
                     for it in batch:
                         show(it.key, it.value, it.headers, it.timestamp)
 
