@@ -45,7 +45,7 @@ impl Channel {
         for Held { source, receipt, .. } in unacked {
             self.credit(&source, 1);
             let Some(receipt) = receipt else { continue };
-            let key = (receipt.group, source.is_consumer.then(|| Rc::as_ptr(&source)));
+            let key = (receipt.group, source.is_consumer.then_some(Rc::as_ptr(&source)));
             let position = *positions.entry(key).or_insert(by_source.len());
             if position == by_source.len() {
                 by_source.push((source, Vec::new()));
