@@ -28,6 +28,12 @@ impl Broker {
         self.access.0.as_deref().map(|rights| &*rights.user)
     }
 
+    /// The names that the caller may publish to. `None` stands for all.
+    pub(crate) fn publish_patterns(&self) -> Option<&[String]> {
+        let rights = self.access.0.as_deref().filter(|rights| !rights.has_for_all(Right::Publish))?;
+        Some(rights.patterns(Right::Publish))
+    }
+
     fn check(&self, check: impl FnOnce(&Rights) -> Result<()>) -> Result<()> {
         self.access
             .0

@@ -227,10 +227,16 @@ impl Consumer {
     /// Returns the deliveries that a client left unsettled, given oldest first.
     ///
     /// A client that was lost had plausibly started on the oldest, so that one uses an attempt and can become a dead
-    /// letter. The others may only have been prefetched, and use none.
+    /// letter. After a clean close it does so only if that keeps happening. The others may only have been prefetched,
+    /// and use none.
     pub(crate) fn return_unsettled(&self, receipts: &[Receipt], disconnect: Disconnect) {
-        let (failed, untouched) = receipts.split_at(usize::from(disconnect == Disconnect::Lost).min(receipts.len()));
-        let nack = Nack::retry().delay(Duration::ZERO).reason("its consumer's connection was lost");
+        let (failed, untouched) = receipts.split_at(receipts.len().min(1));
+        let reason = match disconnect {
+            Disconnect::Clean => "its consumers keep closing without settling it",
+            Disconnect::Lost => "its consumer's connection was lost",
+        };
+        let is_clean_close = disconnect == Disconnect::Clean;
+        let nack = Nack { is_clean_close, ..Nack::retry().delay(Duration::ZERO).reason(reason) };
         // These fail only if the queue or the broker has gone, and the leases with it.
         self.settle_all(failed, &Verdict::Nack(nack.into())).ok();
         self.settle_all(untouched, &Verdict::Release).ok();

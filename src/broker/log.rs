@@ -98,6 +98,11 @@ impl Topic {
         self.port(partition)?.call(Call::default(), move |it, _| it.read_stretch(from, most_bytes)).await
     }
 
+    /// The newest retained message's offset below `end`. Offsets have gaps, so it need not be the one just before.
+    pub(crate) async fn last_offset_below(&self, partition: u32, end: Offset) -> Result<Option<Offset>> {
+        self.port(partition)?.call(Call::default(), move |it, _| Ok(it.retained().last_below(end))).await
+    }
+
     pub(crate) async fn locate(&self, partition: u32, position: Position) -> Result<Offset> {
         locate(&*self.port(partition)?, position).await
     }

@@ -34,6 +34,8 @@ pub struct ClockState {
     /// The last moment at which the broker is known to have run.
     latest: ClockReading,
     leap: Option<Leap>,
+    /// The offset from before the clock last went back by more than a day, until the clock returns to it.
+    offset_before_setback: Option<WallOffset>,
     /// Oldest first.
     downtimes: Vec<Downtime>,
 }
@@ -90,17 +92,24 @@ impl ClockState {
             return;
         }
         if gap_us.unsigned_abs() > LEAP_US.unsigned_abs() {
-            if self.downtimes.len() >= MAX_DOWNTIMES {
-                self.downtimes.remove(0);
+            if gap_us > 0 && self.leap.is_some() {
+                // The clock has gone on from the last leap. A broker that never runs for long has no other proof of it.
+                self.count_downtimes();
             }
-            self.downtimes.push(Downtime {
-                ended_at: time,
-                offset_before,
-                limit_us: gap_us.max(LEAP_US),
-                counted_us: 0,
-            });
+            self.add_downtime(ClockReading { time, wall_offset });
         }
         self.observe(ClockReading { time, wall_offset });
+    }
+
+    /// The part of a gap that only undoes a setback was no time at all.
+    fn add_downtime(&mut self, start: ClockReading) {
+        let undone = self.offset_before_setback.filter(|earlier| start.wall_offset.step_since(*earlier) >= -LEAP_US);
+        let offset_before = undone.unwrap_or(self.latest.wall_offset);
+        if self.downtimes.len() >= MAX_DOWNTIMES {
+            self.downtimes.remove(0);
+        }
+        let limit_us = start.wall_offset.step_since(offset_before).max(LEAP_US);
+        self.downtimes.push(Downtime { ended_at: start.time, offset_before, limit_us, counted_us: 0 });
     }
 
     /// Takes in a reading from a broker that was running. One that is not the latest is ignored.
@@ -110,6 +119,12 @@ impl ClockState {
         }
         let previous = std::mem::replace(&mut self.latest, reading).wall_offset;
         let is_leap_since = |earlier| reading.wall_offset.step_since(earlier) > LEAP_US;
+        let is_setback_since = |earlier| reading.wall_offset.step_since(earlier) < -LEAP_US;
+        self.offset_before_setback.take_if(|earlier| !is_setback_since(*earlier));
+        if is_setback_since(previous) {
+            // A correction of a clock that was ahead is a setback too, so the nearest offset is the one to keep.
+            self.offset_before_setback = Some(previous);
+        }
         if is_leap_since(previous) {
             let offset_before = self.leap.map_or(previous, |leap| leap.offset_before);
             self.leap = Some(Leap { offset_before, accept_at: reading.time + EXPIRY_PAUSE });
@@ -265,6 +280,32 @@ mod tests {
         run(&mut clock, MINUTE, TODAY + 30 * DAY);
         run(&mut clock, HOUR, TODAY + 30 * DAY + HOUR);
         assert_age(&clock, Time(TODAY), HOUR + 3 * MINUTE);
+    }
+
+    #[test]
+    fn start_in_1970_and_then_with_the_right_clock_counts_only_the_real_stop() {
+        for stop in [HOUR, 3 * DAY] {
+            let mut clock = started(TODAY);
+            for wrong_start in [HOUR, MINUTE] {
+                clock.start(WallTime(wrong_start));
+                run(&mut clock, MINUTE, wrong_start + MINUTE);
+            }
+            clock.start(WallTime(TODAY + stop));
+            run(&mut clock, HOUR, TODAY + stop + HOUR);
+            assert!(!clock.aging().is_expiry_paused());
+            assert_age(&clock, Time(TODAY), stop + HOUR);
+        }
+    }
+
+    #[test]
+    fn long_stop_counts_at_the_next_one_if_the_run_between_was_short() {
+        let mut clock = started(TODAY);
+        for stop in 1..=3 {
+            clock.start(WallTime(TODAY + stop * 2 * DAY));
+            run(&mut clock, MINUTE, TODAY + stop * 2 * DAY + MINUTE);
+        }
+        // The last stop is still in doubt, and each start takes a microsecond.
+        assert_age(&clock, Time(TODAY), 4 * DAY + 2 * MINUTE + 1);
     }
 
     #[test]

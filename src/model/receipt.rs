@@ -79,6 +79,8 @@ pub struct Nack {
     pub(crate) permanent: bool,
     /// It only ends the lease early, so later messages of its run whose leases were extended keep them.
     pub(crate) is_timeout: bool,
+    /// Its consumer closed cleanly, so it is a release unless that keeps happening to this message.
+    pub(crate) is_clean_close: bool,
 }
 
 impl Nack {

@@ -75,9 +75,8 @@ impl Partition {
             Record::Mark { group, bookmark } => {
                 self.extras.get_or_insert_default().positions.set(*group, Some(bookmark.to_position(at)));
             }
-            Record::SetPosition { group, position } => {
-                self.extras.get_or_insert_default().positions.set(*group, position.clone());
-            }
+            Record::SetPosition { group, position } => self.apply_set_position(*group, position.as_ref()),
+            Record::ConvertGroup { group } => self.apply_convert_group(*group),
             Record::Pledge { pledge } => self.apply_pledge(pledge),
             Record::KeepPledge { attempt, placement, remembers } => {
                 self.apply_keep_pledge(*attempt, placement, *remembers, at)
@@ -160,8 +159,14 @@ impl Partition {
             let closed = messages.iter().filter(|(offset, _)| ledger.close(*offset)).count();
             ledger.count(outcome, closed as u64);
         });
-        if self.retention == Retention::Acked {
+        if self.retention != Retention::Acked {
+            return;
+        }
+        if self.backlogs().next().is_none() {
             self.release(messages);
+        } else {
+            let is_free = |(offset, _): &Weighed| !self.backlogs().any(|backlog| backlog.contains(offset));
+            self.release(&Vec::from_iter(messages.iter().copied().filter(is_free)));
         }
     }
 
@@ -185,7 +190,10 @@ impl Partition {
         }
         match only {
             Some(_) => self.release_settled(),
-            None => self.retain_only_open(),
+            None => {
+                self.drop_backlogs();
+                self.retain_only_open();
+            }
         }
     }
 
@@ -197,7 +205,9 @@ impl Partition {
         });
         self.release_settled();
         // In a queue, the size of all that is left is known.
-        if let ([only], Retention::Acked) = (&self.groups[..], self.retention) {
+        if let ([only], Retention::Acked) = (&self.groups[..], self.retention)
+            && self.backlogs().next().is_none()
+        {
             self.retained_bytes = only.ledger.held().1;
         }
     }
@@ -222,7 +232,7 @@ impl Partition {
         before - self.retained.len()
     }
 
-    fn release_settled(&mut self) {
+    pub(super) fn release_settled(&mut self) {
         if self.retention == Retention::Acked && !self.groups.is_empty() {
             self.retain_only_open();
         }
@@ -234,6 +244,9 @@ impl Partition {
         }
         let mut open = OffsetSet::default();
         self.groups.iter().for_each(|group| open.extend_from(&group.ledger.open, Offset::ZERO));
+        for backlog in self.backlogs() {
+            self.retained.runs_in(backlog.clone()).for_each(|run| open.insert_range(run));
+        }
         // The sizes of what goes are on disk, so what stays is taken to be of average size.
         let share = u128::from(self.retained_bytes) * u128::from(open.len()) / u128::from(self.retained.len().max(1));
         self.retained_bytes = share as u64;

@@ -43,7 +43,7 @@ pub struct Case {
     pub stage: Stage,
     /// When it reached that stage.
     pub since: ClockReading,
-    /// The user who decided it in its owner's place, if one did.
+    /// The user who decided it, if it was prepared first.
     pub decided_by: Option<String>,
 }
 

@@ -83,6 +83,10 @@ pub struct Try {
     pub seat: Option<Seat>,
     /// Its last lease asked for that. Not durable.
     pub requeues_at_back: bool,
+    /// Its current lease has been extended. A checkpoint does not keep this.
+    pub is_extended: bool,
+    /// How often it was the oldest delivery of a consumer that closed cleanly. Not durable.
+    pub clean_closes: u8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -113,6 +117,8 @@ impl Try {
             is_pinned: false,
             seat: None,
             requeues_at_back: false,
+            is_extended: false,
+            clean_closes: 0,
         }
     }
 
@@ -204,6 +210,12 @@ impl Ledger {
         }
     }
 
+    pub fn count_clean_close(&mut self, offset: Offset) {
+        if let Some(tried) = self.tries.by_offset.get_mut(&offset) {
+            tried.clean_closes += 1;
+        }
+    }
+
     pub fn clear_seats(&mut self) {
         self.tries.by_offset.values_mut().for_each(|tried| tried.seat = None);
     }
@@ -269,6 +281,8 @@ impl Ledger {
                         is_pinned: false,
                         seat,
                         requeues_at_back,
+                        is_extended: false,
+                        clean_closes: earlier.map_or(0, |it| it.clean_closes),
                     },
                 );
             }
@@ -278,7 +292,7 @@ impl Ledger {
     pub fn extend(&mut self, offset: Offset, until: Time) {
         self.tries.prune_deadlines();
         if let Some(tried) = self.take(offset) {
-            self.enter(offset, Try { phase: Phase::Leased { until }, ..tried });
+            self.enter(offset, Try { phase: Phase::Leased { until }, is_extended: true, ..tried });
         }
     }
 

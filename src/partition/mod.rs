@@ -282,6 +282,11 @@ impl Partition {
         }
         self.sweeps.look_again();
         self.drop_other_positions(groups, now);
+        for spec in groups.iter().filter(|spec| spec.is_position) {
+            if self.find_group(spec.id).is_some() {
+                self.log(Record::ConvertGroup { group: spec.id }, now);
+            }
+        }
         let groups = Vec::from_iter(groups.iter().filter(|spec| !spec.is_position));
         self.groups.reserve_exact(groups.len().saturating_sub(self.groups.len()));
         for spec in &groups {

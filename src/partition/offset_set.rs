@@ -123,6 +123,15 @@ impl OffsetSet {
         self.pages_from(from).find_map(|page| Some(page.offset(page.find(page.clip(&rest).start, true)?)))
     }
 
+    /// The highest member below `end`.
+    #[cfg(any(feature = "server", test))]
+    pub fn last_below(&self, end: Offset) -> Option<Offset> {
+        self.pages.iter().rev().find_map(|page| {
+            let is_member = |bit: &u64| page.word((bit / 64) as usize) >> (bit % 64) & 1 == 1;
+            page.clip(&(Offset::ZERO..end)).rev().find(is_member).map(|bit| page.offset(bit))
+        })
+    }
+
     /// The lowest offset in `range` that is not a member, or the range's end.
     fn next_gap(&self, range: Range<Offset>) -> Offset {
         let mut at = range.start;

@@ -2,8 +2,12 @@
 //!
 //! A position is only a number that is kept for its reader. It neither retains nor releases a message, a publish does
 //! nothing for it, and it reads back as it was given, even if that is outside the log.
+//!
+//! The one exception is a group that was an ordinary one before, as Kafka's groups were in format 1. What it had yet to
+//! read then is its backlog, which is retained until its position has passed it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use super::record::Record;
 use super::{GroupSpec, Partition, Stall};
@@ -40,13 +44,15 @@ impl Bookmark {
 pub struct Positions {
     by_group: BTreeMap<GroupId, StoredPosition>,
     metadata_bytes: usize,
+    /// None is empty.
+    backlogs: BTreeMap<GroupId, Range<Offset>>,
     /// Each group's next message when stats last looked, and when it was due. Not durable.
     oldest: BTreeMap<GroupId, (Offset, Time)>,
 }
 
 impl Positions {
     pub(super) fn is_empty(&self) -> bool {
-        self.by_group.is_empty()
+        self.by_group.is_empty() && self.backlogs.is_empty()
     }
 
     pub(super) fn memory_bytes(&self) -> usize {
@@ -66,6 +72,38 @@ impl Positions {
 }
 
 impl Partition {
+    /// The ranges whose messages are retained although no group may have them open.
+    #[inline]
+    pub(super) fn backlogs(&self) -> impl Iterator<Item = &Range<Offset>> {
+        self.extras.iter().flat_map(|extras| extras.positions.backlogs.values())
+    }
+
+    pub(super) fn drop_backlogs(&mut self) {
+        if let Some(extras) = &mut self.extras {
+            extras.positions.backlogs.clear();
+        }
+    }
+
+    pub(super) fn apply_convert_group(&mut self, group: GroupId) {
+        let Some(at) = self.find_group(group) else { return };
+        if let Some(first) = self.groups.remove(at).ledger.open.first() {
+            self.extras.get_or_insert_default().positions.backlogs.insert(group, first..self.end);
+        }
+        self.release_settled();
+    }
+
+    pub(super) fn apply_set_position(&mut self, group: GroupId, position: Option<&StoredPosition>) {
+        let positions = &mut self.extras.get_or_insert_default().positions;
+        positions.set(group, position.cloned());
+        let Some(mut backlog) = positions.backlogs.remove(&group) else { return };
+        let read_until = position.map_or(backlog.end, |it| Offset(it.offset.try_into().unwrap_or(0)));
+        backlog.start = backlog.start.max(read_until);
+        if !backlog.is_empty() {
+            positions.backlogs.insert(group, backlog);
+        }
+        self.release_settled();
+    }
+
     pub fn position(&self, group: GroupId) -> Option<&StoredPosition> {
         self.extras.as_ref()?.positions.by_group.get(&group)
     }
@@ -102,7 +140,8 @@ impl Partition {
         let Some(extras) = &mut self.extras else { return };
         extras.positions.oldest.clear();
         let is_gone = |id: &GroupId| groups.iter().all(|spec| spec.id != *id);
-        for group in Vec::from_iter(extras.positions.by_group.keys().copied().filter(is_gone)) {
+        let Positions { by_group, backlogs, .. } = &extras.positions;
+        for group in BTreeSet::from_iter(by_group.keys().chain(backlogs.keys()).copied().filter(is_gone)) {
             self.log(Record::SetPosition { group, position: None }, now);
         }
     }
@@ -146,6 +185,7 @@ codec_struct!(Bookmark { offset, metadata });
 impl Codec for Positions {
     fn put(&self, out: &mut Vec<u8>) {
         Vec::from_iter(self.by_group.clone()).put(out);
+        Vec::from_iter(self.backlogs.iter().map(|(group, range)| (*group, (range.start, range.end)))).put(out);
     }
 
     fn get(input: &mut Reader<'_>) -> Decoded<Self> {
@@ -153,6 +193,8 @@ impl Codec for Positions {
         for (group, position) in input.get::<Vec<_>>()? {
             positions.set(group, Some(position));
         }
+        let backlogs: Vec<(GroupId, (Offset, Offset))> = input.get()?;
+        positions.backlogs.extend(backlogs.into_iter().map(|(group, (start, end))| (group, start..end)));
         Ok(positions)
     }
 }

@@ -128,6 +128,10 @@ pub enum Record {
     SetWallOffset {
         wall_offset: WallOffset,
     },
+    /// An ordinary group becomes a stored position, and what it has open becomes that position's backlog.
+    ConvertGroup {
+        group: GroupId,
+    },
     /// With `None`, the position is forgotten.
     SetPosition {
         group: GroupId,
@@ -229,6 +233,7 @@ codec_enum!(Record {
     20 => Mark { group, bookmark },
     21 => SetWallOffset { wall_offset },
     22 => SetPosition { group, position },
+    23 => ConvertGroup { group },
 });
 codec_enum!(Retention { 0 => Acked, 1 => Limits });
 codec_enum!(Return { 0 => Retry, 1 => Refund, 2 => Reschedule });

@@ -7,6 +7,10 @@ use crate::model::ids::{GroupId, Offset};
 use crate::model::receipt::{Nack, Token, Verdict};
 use crate::model::time::Time;
 
+/// How often a message may be the oldest delivery of a consumer that closes cleanly, before that uses its attempts.
+/// Many clients close cleanly while an exception unwinds, so a message that crashes them looks like this.
+const FREE_CLEAN_CLOSES: u8 = 20;
+
 /// A consumer's word on one lease.
 #[derive(Clone, Debug)]
 pub struct Settlement {
@@ -97,11 +101,13 @@ impl Partition {
     /// Returns whether the verdict was accepted.
     fn send_back_or_extend(&mut self, at: usize, offset: Offset, tried: Try, verdict: &Verdict, now: Time) -> bool {
         match (verdict, tried.is_leased()) {
-            (Verdict::Nack(nack), true) => self.fail(at, offset, tried, nack, now),
-            (Verdict::Release, true) => {
-                self.return_followers(at, offset, tried, Time::NEVER, now);
-                self.requeue(at, offset, tried, Time::ZERO, Return::Refund, now);
+            (Verdict::Nack(nack), true) if nack.is_clean_close && tried.clean_closes < FREE_CLEAN_CLOSES => {
+                self.groups[at].ledger.count_clean_close(offset);
+                self.refund(at, offset, tried, now);
             }
+            (Verdict::Nack(nack), true) => self.fail(at, offset, tried, nack, now),
+            (Verdict::Release, true) => self.refund(at, offset, tried, now),
+            (Verdict::Nack(nack), false) if nack.is_clean_close => {}
             // The lease has already ended, and has used its attempt or been refunded.
             (Verdict::Nack(nack), false) if nack.permanent => self.give_up(at, offset, tried, nack, now),
             (Verdict::Nack(nack), false) if nack.delay_ms.is_some() => {
@@ -126,8 +132,8 @@ impl Partition {
                 let expired = Nack {
                     reason: Some("the lease expired".to_owned()),
                     delay_ms: Some(0),
-                    permanent: false,
                     is_timeout: true,
+                    ..Nack::default()
                 };
                 self.fail(at, offset, tried, &expired, turn.now);
             }
@@ -137,11 +143,16 @@ impl Partition {
 
     /// Ends a live lease as a failed attempt.
     fn fail(&mut self, at: usize, offset: Offset, tried: Try, nack: &Nack, now: Time) {
-        let spare_after = match tried.phase {
-            Phase::Leased { until } if nack.is_timeout => until.max(now),
-            _ => Time::NEVER,
+        // After a checkpoint and a restart, outlasting this lease is the only sign of an extension.
+        let own_end = match tried.phase {
+            Phase::Leased { until } => until,
+            Phase::Waiting { .. } | Phase::Moving { .. } => now,
         };
-        self.return_followers(at, offset, tried, spare_after, now);
+        let is_spared = |follower: &Try| match follower.phase {
+            Phase::Leased { until } => nack.is_timeout && until > now && (follower.is_extended || until > own_end),
+            Phase::Waiting { .. } | Phase::Moving { .. } => false,
+        };
+        self.return_followers(at, offset, tried, is_spared, now);
         let config = self.groups[at].config.clone();
         let out_of_attempts = config.max_attempts.is_some_and(|most| tried.attempts >= most);
         let out_of_time =
@@ -153,11 +164,17 @@ impl Partition {
         self.requeue(at, offset, tried, now.plus_ms(wait_ms), Return::Retry, now);
     }
 
-    /// Returns the rest of a run, except for the messages whose leases last beyond `spare_after`.
-    fn return_followers(&mut self, at: usize, offset: Offset, tried: Try, spare_after: Time, now: Time) {
+    /// Ends a live lease and the rest of its run, and uses no attempt.
+    fn refund(&mut self, at: usize, offset: Offset, tried: Try, now: Time) {
+        self.return_followers(at, offset, tried, |_| false, now);
+        self.requeue(at, offset, tried, Time::ZERO, Return::Refund, now);
+    }
+
+    /// Returns the rest of a run, except for the messages that `is_spared` accepts.
+    fn return_followers(&mut self, at: usize, offset: Offset, tried: Try, is_spared: impl Fn(&Try) -> bool, now: Time) {
         for follower in self.groups[at].ledger.followers_of(tried.token, offset) {
             if let Some(&tried) = self.groups[at].ledger.current(follower, tried.token)
-                && !matches!(tried.phase, Phase::Leased { until } if until > spare_after)
+                && !is_spared(&tried)
             {
                 self.requeue(at, follower, tried, Time::ZERO, Return::Refund, now);
             }

@@ -17,6 +17,9 @@ const GROWTH: u64 = 4;
 /// How far ahead of the last known time to look, when the clock is behind that time and so cannot be trusted.
 const MARGIN: Duration = Duration::from_secs(365 * 86_400);
 
+/// The fewest ids that are skipped when the next one is already ahead of the clock.
+const LEAST_SKIP: u64 = 1 << 36;
+
 /// The first topic id, group id and offset that are safe to give out.
 #[derive(Clone, Copy)]
 pub struct FreshIds(WallTime);
@@ -37,14 +40,32 @@ impl FreshIds {
         Offset(self.0.0.saturating_add(extra).min(Offset::LIMIT.0 / 2))
     }
 
+    /// `next` is ahead of the date if the clock once was. What is skipped then still grows with the time.
+    fn id_after(self, next: u64) -> u64 {
+        let by_date = self.0.0.min(MAX_ID / 2);
+        if by_date > next { by_date } else { (next + LEAST_SKIP + by_date % LEAST_SKIP).min(MAX_ID) }
+    }
+
     /// Has new topics and groups take fresh ids, and the partitions that are added to a topic fresh offsets.
     pub fn apply_to(self, catalog: &mut Catalog) {
-        let id = self.0.0.min(MAX_ID / 2);
         let generation = &mut catalog.generation;
-        generation.next_topic = generation.next_topic.max(TopicId(id));
-        generation.next_group = generation.next_group.max(GroupId(id));
+        generation.next_topic = TopicId(self.id_after(generation.next_topic.0));
+        generation.next_group = GroupId(self.id_after(generation.next_group.0));
         for (topic, _) in catalog.topics.values_mut() {
             topic.first_offset_of_new_partitions = topic.first_offset_of_new_partitions.max(self.offset().0);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_that_are_ahead_of_the_clock_are_skipped_too() {
+        let next = 2 * FAST_GROWTH_FROM.0;
+        let [first, second] = [0, 1_000_000].map(|later| FreshIds(WallTime(FAST_GROWTH_FROM.0 + later)).id_after(next));
+        assert!(first >= next + LEAST_SKIP && second >= next + LEAST_SKIP);
+        assert!(first.abs_diff(second) >= 1_000_000);
     }
 }

@@ -89,7 +89,7 @@ impl Codec for Verdict {
         Ok(match input.get::<u8>()? {
             0 => Self::Ack,
             1 => {
-                let nack = Nack { is_timeout: false, permanent: input.get()?, delay_ms: input.get()?, reason: None };
+                let nack = Nack { permanent: input.get()?, delay_ms: input.get()?, ..Nack::default() };
                 Self::Nack(Box::new(input.get::<Option<String>>()?.into_iter().fold(nack, Nack::reason)))
             }
             2 => Self::Release,

@@ -385,6 +385,11 @@ fn transaction_id_belongs_to_its_user_and_an_admin_can_decide_one_in_doubt() {
     assert_eq!(bob.get("/v1/transactions/both").ok()["state"], "prepared");
     root.get("/v1/transactions/order-17").fails(404, "notFound", &[]);
     assert_eq!(jobs.stat("lag"), 2);
+
+    // An admin who comes too late is told so.
+    bob.send("POST", "/v1/transactions/late/commit", "").ok();
+    root.send("POST", "/v1/transactions/late/rollback", "").fails(409, "conflict", &[]);
+    assert_eq!(root.get("/v1/transactions/late?user=bob").ok()["state"], "committed");
 }
 
 #[test]

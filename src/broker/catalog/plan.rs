@@ -10,8 +10,7 @@ use crate::broker::directory::{Key, TopicCell, TopicState};
 use crate::broker::queue::not_a_queue;
 use crate::broker::topic::locate;
 use crate::model::config::{
-    AMQP_QUEUE_TYPE_LABEL, DEFAULT_GROUP, DeadLetterTarget, Durability, GroupConfig, Order, Position, QueueConfig,
-    Retention, TopicConfig,
+    DEFAULT_GROUP, DeadLetterTarget, Durability, GroupConfig, Order, Position, QueueConfig, Retention, TopicConfig,
 };
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::TopicId;
@@ -199,12 +198,6 @@ impl Writer {
         let had_exchange = current.is_some_and(|current| current.config.dead_letter_exchange.is_some());
         if had_exchange && !config.keeps_dead_letters() {
             config.dead_letter = DeadLetterTarget::Default;
-        }
-        // RabbitMQ sends expired and dropped messages to the exchange too, however the queue came to have it.
-        let is_new_exchange = current.is_some() && !had_exchange && config.dead_letter_exchange.is_some();
-        if is_new_exchange && &*name == DEFAULT_GROUP && topic.config.labels.contains_key(AMQP_QUEUE_TYPE_LABEL) {
-            config.dead_letter_expired = true;
-            config.dead_letter_dropped |= !topic.config.counts_leased;
         }
         let config = Arc::new(config.checked(&topic.name, &name)?);
         if current.is_none_or(|current| current.config.dead_letter != config.dead_letter) {

@@ -115,6 +115,7 @@ impl Broker {
     /// With an `owner`, it means that user's transaction and no other.
     pub(crate) async fn decide(&self, id: &str, owner: Option<String>, commits: bool) -> Result<TransactionStatus> {
         let decide = async move |coordinator: Coordinator, known: Option<Arc<Case>>| {
+            let was_prepared = known.is_some();
             let case = match known {
                 Some(case) if matches!(case.stage, Stage::Prepared { .. }) => case,
                 Some(case) => return repeat(&coordinator.carry_out(case).await?, &[state_after(commits)]),
@@ -122,7 +123,7 @@ impl Broker {
                 None => coordinator.blank_case()?,
             };
             let caller = ownership::owner_name(&coordinator.broker);
-            let decided_by = (case.key.owner.as_deref() != Some(caller)).then(|| caller.to_owned());
+            let decided_by = was_prepared.then(|| caller.to_owned());
             let case = Case { decided_by, ..Case::clone(&case) };
             let decided = coordinator.advance(&case, Stage::Decided { commits }).await?;
             coordinator.carry_out(decided).await.map(|case| status(&case))

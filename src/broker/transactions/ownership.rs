@@ -1,7 +1,7 @@
 //! Whose transaction an id names.
 //!
 //! An id belongs to the user who gave it, so two users can use the same one. A call reaches another user's transaction
-//! only to look at it or decide it while it is in doubt, and only if the caller has no transaction with that id.
+//! only if it was prepared, to look at it or decide it, and only if the caller has no transaction with that id.
 
 use std::sync::Arc;
 
@@ -77,7 +77,10 @@ pub fn may_see(caller: &Broker, case: &Case) -> bool {
     match case.key.owner.as_deref() {
         None => has_its_rights(caller, case),
         Some(owner) if owner == name => has_its_rights(caller, case),
-        Some(_) if !is_prepared(case) => case.decided_by.as_deref() == Some(name),
+        // Whoever could have decided it must learn the outcome, since the owner may have got there first.
+        Some(_) if !is_prepared(case) => {
+            case.decided_by.as_deref().is_some_and(|decider| decider == name || is_admin_of(caller, case))
+        }
         // It was prepared while the server had no users, or by the program that embeds the broker.
         Some("") if !case.parties.is_empty() && has_its_rights(caller, case) => true,
         Some(_) => is_admin_of(caller, case),

@@ -243,6 +243,7 @@ impl Rig {
             snapshot.clock.iter().for_each(|clock| self.partition.restore_clock(decode(&encode(clock))));
             snapshot.time_index.iter().for_each(|index| self.partition.restore_time_index(decode(&encode(index))));
             snapshot.removed_until.iter().for_each(|offset| self.partition.restore_removed_until(*offset));
+            snapshot.positions.iter().for_each(|it| self.partition.restore_positions(decode(&encode(it))));
             snapshot.tail.iter().for_each(|block| self.partition.restore_block(decode(&encode(block))).unwrap());
             snapshot.dedupe.iter().for_each(|chunk| self.partition.restore_dedupe(&decode(&encode(chunk))));
         }

@@ -5,11 +5,11 @@ use std::time::{Duration, UNIX_EPOCH};
 use super::rig::{GROUP, Rig};
 use crate::model::clock::{ClockState, EXPIRY_PAUSE};
 use crate::model::config::{GroupConfig, Position, TopicConfig};
-use crate::model::ids::Offset;
+use crate::model::ids::{GroupId, Offset};
 use crate::model::message::Message;
 use crate::model::receipt::{LeaseOptions, Nack, Verdict};
 use crate::model::time::{ClockReading, WallOffset, WallTime};
-use crate::partition::Search;
+use crate::partition::{GroupSpec, Search};
 
 const DAY: Duration = Duration::from_secs(86_400);
 
@@ -119,4 +119,39 @@ fn position_is_forgotten_only_when_it_is_both_old_and_outside_the_log() {
         assert_eq!(rig.partition.forget_stale_position(GROUP, 1000, rig.now()), is_outside, "{offset}");
         assert_eq!(rig.partition.position(GROUP).is_none(), is_outside);
     }
+}
+
+#[test]
+fn group_that_becomes_a_position_keeps_its_backlog_until_it_has_read_it() {
+    let mut rig = Rig::queue(Default::default());
+    let reader = GroupSpec { id: GroupId(2), ..rig.groups[0].clone() };
+    rig.groups.push(reader.clone());
+    rig.configure();
+    rig.publish((0..10).map(stamped));
+    rig.groups[1].is_position = true;
+    rig.configure();
+    rig.publish((10..15).map(stamped));
+    let retained = |rig: &Rig| Vec::from_iter(rig.partition.retained().iter_from(Offset::ZERO).map(|it| it.0));
+
+    for _ in 0..15 {
+        let lease = rig.next().unwrap();
+        assert!(rig.say(&lease, Verdict::Ack));
+    }
+    rig.checkpoint(true);
+    rig.restart();
+    assert_eq!(retained(&rig), Vec::from_iter(0..10));
+    for offset in [-2, 4, 12] {
+        rig.partition.set_position(reader.id, offset, "", rig.now());
+        assert_eq!(retained(&rig), Vec::from_iter(offset.max(0).cast_unsigned()..10));
+    }
+}
+
+#[test]
+fn last_message_is_found_across_a_gap_in_the_offsets() {
+    let mut rig = stream();
+    assert_eq!(rig.partition.retained().last_below(Offset::LIMIT), None);
+    rig.publish((0..10).map(stamped));
+    rig.partition.skip_past_unknown_end(Offset(1 << 50));
+    let last_below = |end| rig.partition.retained().last_below(Offset(end));
+    assert_eq!([0, 4, 1 << 50].map(last_below), [None, Some(Offset(3)), Some(Offset(9))]);
 }

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use super::content;
 use super::fault::Outcome;
+use super::link::Link;
 use super::routing::Address;
 use super::wire::properties::Properties;
 use crate::broker::{Broker, Confirm, Delivery, Producer, Topic};
@@ -18,7 +19,8 @@ use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::TopicId;
 use crate::model::limits::MAX_BATCH_MESSAGES;
 use crate::model::message::{Message, Via};
-use crate::model::receipt::LeaseOptions;
+use crate::model::receipt::{LeaseOptions, Nack};
+use crate::model::rights::{Right, Rights};
 use crate::model::stored::{Published, StoredMessage};
 use crate::server::site::Site;
 
@@ -28,13 +30,16 @@ pub const LABEL: &str = "amqp:x-delayed-message";
 const HOLDING_QUEUE: &str = "delayed";
 /// The header of a held publish that has its namespace.
 const NAMESPACE: &str = "namespace";
-/// The header of one that has been routed already, which has the one queue that has yet to take it.
+/// The header that has its publisher's `publish` patterns, one to a line. It is missing if they match every name.
+const MAY_PUBLISH: &str = "may-publish";
+/// The headers of one that has been routed already, which have the name and id of the queue that has yet to take it.
 const QUEUE: &str = "queue";
-/// How long a batch waits for room in a queue, and how long a message then waits for its next try.
+const QUEUE_ID: &str = "queue-id";
+/// How long a batch waits for room in a queue.
 const ROOM_PATIENCE: Duration = Duration::from_millis(100);
-const FULL_RETRY: Duration = Duration::from_secs(1);
-/// The same wait for a message that a queue will not take until an operator changes something.
-const REFUSED_RETRY: Duration = Duration::from_secs(60);
+/// A message that a queue did not take waits this long, and twice as long after each further try.
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
 /// Creates the holding queue if it is missing, and makes sure that its messages are routed.
 pub async fn enable(site: &Rc<Site>) -> Result<()> {
@@ -81,9 +86,12 @@ pub fn holder_for(broker: &Broker, exchange: &str) -> Option<Producer> {
 }
 
 /// The message that holds a publish. `message` is what the publish would be if it were routed now.
-pub fn hold(message: Message, properties: &Properties<'_>, address: &Address, namespace: &str) -> Message {
+pub fn hold(message: Message, properties: &Properties<'_>, address: &Address, link: &Link) -> Message {
     let due = message.options.and_then(|options| options.due);
-    let mut held = Message { body: message.body, ..Message::null() }.header(NAMESPACE, namespace);
+    let mut held = Message { body: message.body, ..Message::null() }.header(NAMESPACE, &*link.terms.namespace);
+    if let Some(patterns) = link.broker.publish_patterns() {
+        held = held.header(MAY_PUBLISH, patterns.join("\n"));
+    }
     let mut list = Vec::new();
     properties.put(&mut list);
     let options = held.options.get_or_insert_default();
@@ -104,7 +112,11 @@ impl DueRouter {
         let mut sent = Vec::new();
         for held in due {
             match self.route(&held, &mut full).await {
-                Ok(confirms) => sent.push((held, confirms)),
+                Ok(Some(confirms)) => sent.push((held, confirms)),
+                Ok(None) => {
+                    let delay = FIRST_RETRY.saturating_mul(2_u32.saturating_pow(held.attempt())).min(LONGEST_RETRY);
+                    held.nack_with(Nack::retry().delay(delay)).ok();
+                }
                 // Dropping the delivery has it tried again.
                 Err(fault) => tracing::warn!(cause = fault.cause, "a delayed message cannot be routed yet"),
             }
@@ -120,8 +132,13 @@ impl DueRouter {
         }
     }
 
-    /// `full` has the queues that this batch has already waited for in vain.
-    async fn route(&self, held: &StoredMessage, full: &mut BTreeSet<TopicId>) -> Outcome<Vec<Confirm<Published>>> {
+    /// `full` has the queues that this batch has already waited for in vain. Returns `None` if the message is held for
+    /// one queue, which still does not take it.
+    async fn route(
+        &self,
+        held: &StoredMessage,
+        full: &mut BTreeSet<TopicId>,
+    ) -> Outcome<Option<Vec<Confirm<Published>>>> {
         let attributes = held.attributes();
         let list = attributes.envelope.unwrap_or_default();
         let body = held.body_bytes().unwrap_or_default();
@@ -135,25 +152,36 @@ impl DueRouter {
             let confirm = match self.send(&target, &message, full).await {
                 Ok(confirm) => confirm,
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                Err(_) if held.header(QUEUE).is_some() => return Ok(None),
                 Err(error) => self.hold_for(&target, held, &error).await?,
             };
             confirms.push(confirm);
         }
-        Ok(confirms)
+        Ok(Some(confirms))
     }
 
-    /// It routes on the broker's authority. The publisher's rights were checked when it published.
+    /// A binding may have been added since the publish, so each queue is checked against the rights that it had then.
     fn targets(&self, held: &StoredMessage, via: &Via, copy_keys: &[String], message: &Message) -> Vec<Topic> {
         let text = |name| held.header(name).and_then(|value| value.as_str().map(str::to_owned));
         let broker = self.site.broker.within(&text(NAMESPACE).unwrap_or_default());
         if let Some(queue) = text(QUEUE) {
-            return Vec::from_iter(broker.open_topic(&queue));
+            let is_same = |topic: &Topic| Some(topic.id().0.to_string()) == text(QUEUE_ID);
+            return Vec::from_iter(broker.open_topic(&queue).ok().filter(is_same));
         }
         let keys = [&via.routing_key].into_iter().chain(copy_keys);
         let mut targets =
             Vec::from_iter(keys.flat_map(|key| broker.targets(&via.exchange, key, message.headers())).flatten());
         targets.sort_by_key(Topic::id);
         targets.dedup_by_key(|target| target.id());
+        if let Some(patterns) = text(MAY_PUBLISH) {
+            let rights = Rights { publish: patterns.lines().map(str::to_owned).collect(), ..Rights::default() };
+            for target in targets.extract_if(.., |target| !rights.has(Right::Publish, target.name())) {
+                tracing::warn!(
+                    queue = target.name(),
+                    "a delayed message skips a queue that its publisher has no right to"
+                );
+            }
+        }
         targets
     }
 
@@ -182,10 +210,8 @@ impl DueRouter {
         if !is_full {
             tracing::warn!(%error, queue = target.name(), "a queue refuses a delayed message, which is kept for it");
         }
-        let mut again = held.to_message().delay(if is_full { FULL_RETRY } else { REFUSED_RETRY });
-        if held.header(QUEUE).is_none() {
-            again = again.header(QUEUE, target.name());
-        }
+        let again = held.to_message().delay(FIRST_RETRY);
+        let mut again = again.header(QUEUE, target.name()).header(QUEUE_ID, target.id().0.to_string());
         let options = again.options.get_or_insert_default();
         options.via = Some(via_of(held));
         options.envelope = held.attributes().envelope.unwrap_or_default().into();

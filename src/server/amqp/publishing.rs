@@ -62,7 +62,7 @@ impl Channel {
             && let Some(holder) = delayed::holder_for(&self.link.broker, &address.exchange)
         {
             check_schemas(&targets, &message)?;
-            let message = delayed::hold(message, &properties, &address, &self.link.terms.namespace);
+            let message = delayed::hold(message, &properties, &address, &self.link);
             return Ok(Publish { address, message, targets: Rc::new([Target::Queue(holder)]) });
         }
         // A message that has no more is known by the name of its queue.

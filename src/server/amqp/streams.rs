@@ -12,6 +12,7 @@ use crate::broker::Topic;
 use crate::model::config::Position;
 use crate::model::error::Result;
 use crate::model::header::HeaderValue;
+use crate::model::ids::Offset;
 use crate::model::stats::PartitionOffsets;
 use crate::server::memory::await_readers;
 
@@ -33,7 +34,10 @@ pub async fn start(topic: &Topic, consume: &Consume<'_>, channel: &Channel) -> O
             },
             Some((argument, _)) => match argument.text()? {
                 "first" => Position::Earliest,
-                "last" => Position::Offset(end.saturating_sub(1)),
+                "last" => {
+                    let last = topic.last_offset_below(partition, Offset(end)).await?;
+                    Position::Offset(last.map_or(end, |last| last.0))
+                }
                 "next" => Position::Latest,
                 _ => Position::TimeMs(
                     channel

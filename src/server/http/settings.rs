@@ -16,7 +16,7 @@ use serde_json::{Map, Value};
 use super::call::Call;
 use super::input::{self, Nothing};
 use crate::broker::{Exchange, Group, Queue, Topic};
-use crate::model::config::{GroupConfig, QueueConfig, TopicConfig};
+use crate::model::config::{AMQP_QUEUE_TYPE_LABEL, DEFAULT_GROUP, GroupConfig, QueueConfig, TopicConfig};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::exchange::ExchangeConfig;
 use crate::model::limits;
@@ -69,6 +69,18 @@ impl Patch {
             (name, value)
         };
         input::explained(fields_of(config).into_iter().map(patched).collect::<Value>())
+    }
+
+    /// For the default group of `topic`. RabbitMQ sends expired and dropped messages to a dead-letter exchange too,
+    /// however the queue came to have it, so an AMQP queue does the same unless the patch says otherwise.
+    fn apply_to_queue(&self, current: &GroupConfig, topic: &TopicConfig) -> Result<GroupConfig> {
+        let mut config = self.apply(current)?;
+        let is_new_exchange = current.dead_letter_exchange.is_none() && config.dead_letter_exchange.is_some();
+        if is_new_exchange && topic.labels.contains_key(AMQP_QUEUE_TYPE_LABEL) {
+            config.dead_letter_expired |= !self.0.contains_key("deadLetterExpired");
+            config.dead_letter_dropped |= !self.0.contains_key("deadLetterDropped") && !topic.counts_leased;
+        }
+        Ok(config)
     }
 
     fn apply_to_topic(&self, current: &TopicConfig) -> Result<TopicConfig> {
@@ -167,7 +179,9 @@ pub async fn put_queue(call: &Call<'_>, settings: Settings<'_, QueueConfig>) -> 
     let (patch, before) = (settings.parse()?, partitions(call));
     let edit = move |current: Option<QueueConfig>| {
         let QueueConfig { topic, group } = current.unwrap_or_default();
-        Ok(QueueConfig { topic: patch.apply_to_topic(&topic)?, group: patch.apply(&group)? })
+        let topic = patch.apply_to_topic(&topic)?;
+        let group = patch.apply_to_queue(&group, &topic)?;
+        Ok(QueueConfig { topic, group })
     };
     let queue = call.broker().declare_queue(&call.names.topic, None, edit).await?;
     Ok(describe_queue(&queue).await?.warn_if_grown(before, queue.topic()))
@@ -182,7 +196,11 @@ pub async fn put_topic(call: &Call<'_>, settings: Settings<'_, TopicConfig>) -> 
 
 pub async fn put_group(call: &Call<'_>, settings: Settings<'_, GroupConfig>) -> Result<GroupOut> {
     let patch = settings.parse()?;
-    let edit = move |current: Option<GroupConfig>| patch.apply(&current.unwrap_or_default());
+    let queue_config = (call.names.group == DEFAULT_GROUP).then_some(call.topic()?.config());
+    let edit = move |current: Option<GroupConfig>| match &queue_config {
+        Some(topic) => patch.apply_to_queue(&current.unwrap_or_default(), topic),
+        None => patch.apply(&current.unwrap_or_default()),
+    };
     describe_group(&call.topic()?.declare_group(&call.names.group, None, edit).await?).await
 }
 

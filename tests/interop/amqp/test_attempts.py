@@ -37,6 +37,21 @@ def test_a_clean_close_or_a_crash_of_the_server_uses_no_attempt(broker, prefetch
     assert (stats(broker)["retries"], stats(broker)["deadLettered"]) == (0, 0)
 
 
+def test_a_message_whose_consumers_close_cleanly_as_they_crash_becomes_a_dead_letter(broker, prefetch):
+    for _ in range(20 + 5):
+        channel, deliveries = prefetch()
+        assert bodies(deliveries) == MESSAGES
+        channel.connection.close()
+    eventually(lambda: stats(broker)["visible"] == len(MESSAGES) - 1 and stats(broker)["moving"] == 0)
+    assert [it["body"] for it in broker.http("GET", "queues/jobs/dead-letters")["messages"]] == ["0"]
+
+
+def test_a_setting_given_with_a_dead_letter_exchange_is_kept(broker, channel):
+    declare(channel, "jobs")
+    config = broker.http("PUT", "queues/jobs", deadLetterExchange={"name": "dlx"}, deadLetterExpired=False)["settings"]
+    assert (config["deadLetterExpired"], config["deadLetterDropped"]) == (False, True)
+
+
 def test_a_lost_connection_costs_only_the_oldest_delivery_an_attempt(broker, prefetch):
     for _ in range(5):
         channel, deliveries = prefetch()

@@ -69,3 +69,34 @@ def test_a_full_queue_gets_its_message_later_and_holds_up_no_other(channel):
     assert channel.basic_get("full", auto_ack=True)[2] == b"first"
     assert bodies(Consumer(channel, "full").take()) == ["job"]
     assert drain(channel, "free") == ["job"]
+
+
+def test_a_message_held_for_a_full_queue_does_not_go_to_a_new_one_of_that_name(channel):
+    declare_exchange(channel, "fanout")
+    declare(channel, "full", max_length=1, overflow="reject-publish")
+    declare(channel, "free")
+    for queue in ("full", "free"):
+        channel.queue_bind(queue, "timed")
+    publish(channel, "full", "first")
+    publish_delayed(channel, "", "old", delay_ms=10)
+    eventually(lambda: depth(channel, "free"))
+    channel.queue_delete("full")
+    declare(channel, "full")
+    channel.queue_bind("full", "timed")
+    publish_delayed(channel, "", "new", delay_ms=4000)
+    assert bodies(Consumer(channel, "full").take()) == ["new"]
+
+
+def test_a_later_binding_takes_no_message_to_a_queue_that_its_user_may_not_publish_to(unstarted_broker):
+    broker = unstarted_broker
+    owner = broker.add_user("owner", "--publish", "*", "--consume", "*", "--admin", "*")
+    sender = broker.add_user("sender", "--publish", "timed", "--publish", "jobs")
+    broker.start()
+    channel = broker.channel("owner", owner)
+    declare_exchange(channel, "fanout")
+    publish_delayed(broker.channel("sender", sender), "", "job", delay_ms=2000)
+    for queue in ("payroll", "jobs"):
+        declare(channel, queue)
+        channel.queue_bind(queue, "timed")
+    assert bodies(Consumer(channel, "jobs").take()) == ["job"]
+    assert depth(channel, "payroll") == 0

@@ -64,6 +64,17 @@ def kafka(stage):
         stage.probe("kafka", "produce", topic, producer, *turn, records, expect=expect)
 
 
+def kafka_backlog(stage):
+    """An ordinary group that becomes a Kafka position keeps what it had yet to read."""
+    topic = stage.make("topics", "kafka-backlog", retention="acked")
+    workers = topic.group("workers")
+    topic.group("kafka:late")
+    topic.publish("read", "unread", "unread too")
+    workers.settle("ack", workers.lease(3))
+    assert stage.fronts.kafka("commit", topic.name, "late", 1, "")["error"] == 0
+    assert stage.look(topic.path)["stats"]["messages"] == 2
+
+
 def sqs(stage):
     name = stage.name("sqs.fifo")
     attributes = {"FifoQueue": "true", "MaximumMessageSize": "2048", "KmsMasterKeyId": "alias/key"}
@@ -82,4 +93,4 @@ def sqs(stage):
     stage.probe("sqs", "ReceiveMessage", receive, expect={"Messages": [received]})
 
 
-FOREIGN_SCENES = [amqp_properties, amqp_deaths, kafka, sqs]
+FOREIGN_SCENES = [amqp_properties, amqp_deaths, kafka, kafka_backlog, sqs]

@@ -21,10 +21,13 @@ fn receive(sqs: &Sqs, most: u32, visibility_secs: u32) -> Vec<Value> {
 
 #[test]
 fn extended_message_stays_in_flight_when_the_one_before_it_comes_back() {
-    for is_given_back in [false, true] {
+    for (is_extended_too, is_given_back) in [(false, false), (false, true), (true, true)] {
         let sqs = queue_of(&["a1", "a2", "a3"]);
         let first = receive(&sqs, 3, 2);
         sqs.hide(QUEUE, &first[1], 600).ok();
+        if is_extended_too {
+            sqs.hide(QUEUE, &first[0], 1200).ok();
+        }
         if is_given_back {
             sqs.hide(QUEUE, &first[0], 0).ok();
         }
