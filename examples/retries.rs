@@ -1,5 +1,5 @@
 //! Classified retries: each kind of failure gets its own treatment, and what cannot succeed ends in the dead-letter
-//! queue with its reason. Once the cause is mended, it is replayed.
+//! queue with its reason. Once the cause is fixed, it is replayed.
 //!
 //! Run it with `cargo run --example retries`.
 

@@ -8,7 +8,7 @@ use super::audit::Seen;
 use super::report::Latencies;
 use super::stamp::Stamp;
 use super::target::{Pending, Target};
-use super::{Run, TICK};
+use super::{SharedRun, TICK};
 use crate::{Error, ErrorKind, Result};
 
 #[derive(Default)]
@@ -24,7 +24,7 @@ pub struct Consumed {
     pub scheduled: Latencies,
 }
 
-pub fn run<T: Target>(run: &Run<'_>, id: usize, target: &T) -> Result<Consumed> {
+pub fn run<T: Target>(run: &SharedRun<'_>, id: usize, target: &T) -> Result<Consumed> {
     let mut consumed = Consumed { seen: vec![Seen::default(); run.load.producers], ..Consumed::default() };
     let mut unconfirmed: VecDeque<(T::Acked, bool, bool)> = VecDeque::new();
     let (mut count, mut called_ns) = (0, run.now_ns());

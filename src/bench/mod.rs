@@ -55,7 +55,7 @@ pub struct Load {
 struct Progress(AtomicU64);
 
 /// What the threads of one run share.
-struct Run<'a> {
+struct SharedRun<'a> {
     load: &'a Load,
     started: Instant,
     /// The part of the run that is measured, in nanoseconds from its start.
@@ -65,7 +65,7 @@ struct Run<'a> {
     is_over: AtomicBool,
 }
 
-impl Run<'_> {
+impl SharedRun<'_> {
     #[inline]
     fn now_ns(&self) -> u64 {
         let elapsed = self.started.elapsed();
@@ -90,7 +90,7 @@ impl Run<'_> {
 /// Runs `load` with one of `targets` for each topic. `progress` is told the time and the messages received so far.
 pub fn run(load: &Load, targets: &[impl Target], mut progress: impl FnMut(Duration, u64)) -> Result<Report> {
     let measured_from = SystemTime::now() + load.warm_up;
-    let run = &Run {
+    let run = &SharedRun {
         load,
         started: Instant::now(),
         measured: load.warm_up.as_nanos() as u64..(load.warm_up + load.duration).as_nanos() as u64,

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::num::NonZeroU64;
 use std::time::Duration;
 
-use super::Run;
+use super::SharedRun;
 use super::report::Latencies;
 use super::stamp::Stamp;
 use super::target::{Pending, Target};
@@ -29,7 +29,7 @@ pub struct Produced {
 }
 
 struct Producer<'a, T: Target> {
-    run: &'a Run<'a>,
+    run: &'a SharedRun<'a>,
     id: usize,
     target: &'a T,
     /// Each unconfirmed send, with the time it began if it is measured.
@@ -37,7 +37,7 @@ struct Producer<'a, T: Target> {
     produced: Produced,
 }
 
-pub fn run<T: Target>(run: &Run<'_>, id: usize, target: &T) -> Result<Produced> {
+pub fn run<T: Target>(run: &SharedRun<'_>, id: usize, target: &T) -> Result<Produced> {
     let mut producer = Producer { run, id, target, unconfirmed: VecDeque::new(), produced: Produced::default() };
     match run.load.rate {
         Some(rate) => producer.pace(rate)?,

@@ -13,7 +13,7 @@ use futures_util::future::{Either, select};
 use super::Broker;
 use crate::blocking::blocking_twins;
 use crate::model::error::{Error, ErrorKind, Result};
-use crate::shard::{Pin, Shard};
+use crate::shard::{BackupGuard, Shard};
 use crate::storage::{Cut, Dir, FileName, Open, Progress, Sources};
 
 const CHUNKS_AHEAD: usize = 2;
@@ -76,7 +76,7 @@ impl Broker {
         let no_data =
             || Error::new(ErrorKind::Conflict, "this broker has no data directory, so it has nothing to back up");
         let dir = shard.dir().ok_or_else(no_data)?;
-        let pin = Pin::take(self.shared()).await?;
+        let pin = BackupGuard::take(self.shared()).await?;
         let (dir, cut) = self.take_cut(dir, &pin).await?;
         let mut sources = Sources::of(&dir, cut).await?;
         // Journals go first, because the broker needs new ones for as long as these are pinned.
@@ -86,7 +86,7 @@ impl Broker {
     }
 
     /// Returns the salted directory too.
-    async fn take_cut(&self, dir: &Dir, pin: &Pin) -> Result<(Dir, Cut)> {
+    async fn take_cut(&self, dir: &Dir, pin: &BackupGuard) -> Result<(Dir, Cut)> {
         let paused = self.pause_catalog().await?;
         let (dir, epoch) = (dir.salted(paused.generation.salt), paused.generation.epoch);
         let catalog = (dir.open(FileName::Catalog, Open::Read).await?, paused.file_bytes);

@@ -19,7 +19,7 @@ use crate::model::error::{ErrorKind, Result};
 use crate::model::ids::{Epoch, GroupId, TopicId};
 use crate::partition::Boot;
 use crate::shard::{Recovery, Shard, Shared, Sizes};
-use crate::storage::{Catalog, CatalogFile, Commons, Dir, FileName, FreshIds, Generation};
+use crate::storage::{Catalog, CatalogFile, ConfigInterner, Dir, FileName, FreshIds, Generation};
 
 type Files = BTreeMap<FileName, u64>;
 
@@ -59,7 +59,7 @@ async fn start_on(shard: &Rc<Shard>, shared: &Arc<Shared>, seed: u64) -> Result<
     for (topic, groups) in catalog.topics.into_values() {
         let state = TopicState::new(shared, None, topic, groups);
         state.configure_edges();
-        state.specs().for_each(|spec| specs[spec.port.shard()].push(spec));
+        state.specs().for_each(|spec| specs[spec.handle.shard()].push(spec));
         directory.put(state);
     }
     let recovery = Arc::new(Recovery { boot, old, files, fresh_ids, slash_namespace });
@@ -81,7 +81,7 @@ async fn start_on(shard: &Rc<Shard>, shared: &Arc<Shared>, seed: u64) -> Result<
     let serve = |index| {
         let broker = broker.clone();
         shared.run(index, move |shard| async move {
-            shard.serve(Box::new(move |port, group| Box::pin(mover::hand_over(broker.clone(), port, group))));
+            shard.serve(Box::new(move |handle, group| Box::pin(mover::hand_over(broker.clone(), handle, group))));
             Ok(())
         })
     };
@@ -93,7 +93,7 @@ async fn start_on(shard: &Rc<Shard>, shared: &Arc<Shared>, seed: u64) -> Result<
             file,
             generation: new,
             boot,
-            commons: Commons::default(),
+            interner: ConfigInterner::default(),
             clock,
             deletions: 0,
         }

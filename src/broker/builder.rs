@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::tuning::{CoreTuning, Wishes};
+use super::tuning::{CoreTuning, TuningOverrides};
 use super::{Broker, Threads, boot};
 use crate::blocking::block_on;
 use crate::model::error::{Error, ErrorKind, Result};
@@ -24,7 +24,7 @@ pub struct BrokerBuilder {
     data_dir: Option<PathBuf>,
     cores: Option<Vec<usize>>,
     memory_bytes: u64,
-    tuning: Wishes,
+    tuning: TuningOverrides,
 }
 
 /// What a builder's settings come to on this machine.
@@ -37,7 +37,7 @@ pub(crate) struct Layout {
 
 impl Default for BrokerBuilder {
     fn default() -> Self {
-        Self { data_dir: None, cores: None, memory_bytes: 512 << 20, tuning: Wishes::default() }
+        Self { data_dir: None, cores: None, memory_bytes: 512 << 20, tuning: TuningOverrides::default() }
     }
 }
 

@@ -51,7 +51,7 @@ impl Group {
         self.await_arrivals().await?;
         let Some(queue) = self.dead_letter_queue()? else { return Ok(MessagePage::default()) };
         paging::browse(
-            &queue.topic().state_owned().ports,
+            &queue.topic().state_owned().handles,
             paging::Unsettled::By(queue.id()),
             from,
             max_messages,
@@ -86,7 +86,7 @@ impl Group {
         check_selection(selection.max_messages, selection.rate_per_sec)?;
         self.await_arrivals().await?;
         let Some(queue) = self.dead_letter_queue()? else { return Ok(0) };
-        let ports = queue.topic().state_owned().ports.clone();
+        let handles = queue.topic().state_owned().handles.clone();
         let is_chosen = |letter: &StoredMessage| {
             is_from(letter, self.id()) && selection.ids.as_ref().is_none_or(|ids| ids.contains(&letter.id()))
         };
@@ -94,9 +94,14 @@ impl Group {
         let mut count = 0;
         let mut next = Some(Cursor::default());
         while let Some(from) = next.filter(|_| count < most) {
-            let page =
-                paging::browse(&ports, paging::Unsettled::By(queue.id()), from, limits::MAX_BATCH_MESSAGES, is_chosen)
-                    .await?;
+            let page = paging::browse(
+                &handles,
+                paging::Unsettled::By(queue.id()),
+                from,
+                limits::MAX_BATCH_MESSAGES,
+                is_chosen,
+            )
+            .await?;
             count += page.messages.len() as u64;
             next = page.next;
         }
@@ -144,7 +149,8 @@ impl Group {
             let last = *last.get_or_insert_with(|| partition.last_move(id));
             if partition.has_moved_through(id, last) { Ok(()) } else { Err(Stall::Ahead) }
         };
-        let moved: Vec<_> = self.topic().state().ports.iter().map(|port| port.call(self.call(), has_moved)).collect();
+        let moved: Vec<_> =
+            self.topic().state().handles.iter().map(|handle| handle.call(self.call(), has_moved)).collect();
         match select(pin!(try_join_all(moved)), pin!(self.topic().broker().shared().sleep(patience))).await {
             Either::Left((outcome, _)) => outcome.map(|_| true),
             Either::Right((outcome, _)) => outcome.map(|()| false),
@@ -172,14 +178,14 @@ impl Group {
             (shared.now(), rate_per_sec.map_or(BATCH, |rate| ((rate / 10.0) as usize).clamp(1, BATCH)));
         // What fails again and comes back meanwhile lies beyond these ends, so the call cannot go round for ever.
         for offsets in queue.offsets_async().await? {
-            let (port, end) = (queue.topic().port(offsets.partition)?, Offset(offsets.end));
+            let (handle, end) = (queue.topic().handle(offsets.partition)?, Offset(offsets.end));
             let is_chosen = |it: &StoredMessage| {
                 it.offset >= end || (is_from(it, self.id()) && ids.as_ref().is_none_or(|ids| ids.contains(&it.id())))
             };
             let mut from = Offset(offsets.committed);
             while from < end && tally.count < most {
                 let mut page = paging::read_partition(
-                    &port,
+                    &handle,
                     Some(holder),
                     from,
                     batch.min((most - tally.count) as usize),
@@ -197,7 +203,7 @@ impl Group {
                     Fate::Replay => partition.replay_dead_letters(holder, &page.messages, now),
                     Fate::Discard => partition.discard(holder, &page.messages, now),
                 };
-                tally.count += port.call(queue.upheaval(), dispose).await?;
+                tally.count += handle.call(queue.upheaval(), dispose).await?;
                 if fate == Fate::Replay && !queue.await_moves(MOVES_PATIENCE).await? {
                     let (topic, count) = (self.topic().name(), tally.count);
                     let advice = "they go in as it makes room, and the rest are still dead letters";

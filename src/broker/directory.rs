@@ -9,7 +9,7 @@ use arc_swap::ArcSwap;
 use crate::model::config::{DEFAULT_GROUP, Retention};
 use crate::model::ids::{GroupId, Offset, PartitionId, TopicId};
 use crate::router::Router;
-use crate::shard::{DeliveryQueue, Gate, Port, Shared, SlotSpec};
+use crate::shard::{DeliveryQueue, PartitionHandle, PartitionSpec, Shared, TopicAdmission};
 use crate::storage::{CatalogRecord, GroupRecord, TopicRecord};
 
 /// A name space and a name.
@@ -29,7 +29,7 @@ pub struct Directory {
 /// A topic's settings and groups, and the edges of its partitions.
 pub struct TopicState {
     pub record: TopicRecord,
-    pub ports: Arc<[Arc<Port>]>,
+    pub handles: Arc<[Arc<PartitionHandle>]>,
     pub groups: Box<[(GroupRecord, Arc<DeliveryQueue>)]>,
     /// Where the next producer starts its round of the partitions.
     pub first_turn: AtomicU32,
@@ -98,27 +98,27 @@ impl Directory {
 impl TopicState {
     /// The state that the records describe. It keeps the edges of the `current` one, and makes those that are new.
     pub fn new(shared: &Arc<Shared>, current: Option<&Self>, record: TopicRecord, groups: Vec<GroupRecord>) -> Self {
-        let gate = current.map_or_else(
-            || Gate::new(shared.clone(), record.namespace.clone(), record.name.clone()),
-            |it| it.gate().clone(),
+        let admission = current.map_or_else(
+            || TopicAdmission::new(shared.clone(), record.namespace.clone(), record.name.clone()),
+            |it| it.admission().clone(),
         );
-        let port = |index| match current.and_then(|current| current.ports.get(index as usize)) {
-            Some(port) => port.clone(),
-            None => Port::new(PartitionId { topic: record.id, index }, gate.clone()),
+        let handle = |index| match current.and_then(|current| current.handles.get(index as usize)) {
+            Some(handle) => handle.clone(),
+            None => PartitionHandle::new(PartitionId { topic: record.id, index }, admission.clone()),
         };
         let with_queue = |group: GroupRecord| {
             let queue = current.and_then(|current| current.group_by_id(group.id)).map(|(_, queue)| queue.clone());
-            let queue = queue.unwrap_or_else(|| DeliveryQueue::new(group.id, group.name.clone(), gate.clone()));
+            let queue = queue.unwrap_or_else(|| DeliveryQueue::new(group.id, group.name.clone(), admission.clone()));
             (group, queue)
         };
-        let (ports, groups) =
-            ((0..record.config.partitions).map(port).collect(), groups.into_iter().map(with_queue).collect());
+        let (handles, groups) =
+            ((0..record.config.partitions).map(handle).collect(), groups.into_iter().map(with_queue).collect());
         record.schemas.compile();
-        Self { record, ports, groups, first_turn: AtomicU32::new(0) }
+        Self { record, handles, groups, first_turn: AtomicU32::new(0) }
     }
 
-    pub fn gate(&self) -> &Arc<Gate> {
-        &self.ports[0].gate
+    pub fn admission(&self) -> &Arc<TopicAdmission> {
+        &self.handles[0].admission
     }
 
     pub fn group(&self, name: &str) -> Option<&(GroupRecord, Arc<DeliveryQueue>)> {
@@ -135,17 +135,17 @@ impl TopicState {
     }
 
     pub fn configure_edges(&self) {
-        self.gate().configure(&self.record.config);
-        self.groups.iter().for_each(|(group, queue)| queue.configure(&group.config, &self.ports));
+        self.admission().configure(&self.record.config);
+        self.groups.iter().for_each(|(group, queue)| queue.configure(&group.config, &self.handles));
     }
 
     /// What each partition's shard needs to know.
-    pub fn specs(&self) -> impl Iterator<Item = SlotSpec> {
-        self.ports.iter().enumerate().map(|(index, port)| {
+    pub fn specs(&self) -> impl Iterator<Item = PartitionSpec> {
+        self.handles.iter().enumerate().map(|(index, handle)| {
             let spec = |(group, queue): &(GroupRecord, Arc<DeliveryQueue>)| (group.spec(index), queue.clone());
             let (config, groups) = (self.record.config.clone(), self.groups.iter().map(spec).collect());
             let first_offset = Offset(self.record.first_offset_of_new_partitions).min(Offset::LIMIT);
-            SlotSpec { port: port.clone(), siblings: self.ports.clone(), config, first_offset, groups }
+            PartitionSpec { handle: handle.clone(), siblings: self.handles.clone(), config, first_offset, groups }
         })
     }
 }

@@ -15,7 +15,7 @@ use crate::model::rights::Right;
 use crate::model::stats::{GroupOffsets, GroupStats};
 use crate::model::time::Time;
 use crate::partition::{Partition, Search, Stall};
-use crate::shard::{Call, DeliveryQueue, Need};
+use crate::shard::{Call, DeliveryQueue, DurabilityWait};
 use crate::storage::GroupRecord;
 
 /// How many turns stats wait for a partition that is still indexing its delays.
@@ -148,7 +148,7 @@ impl Group {
             true => Unsettled::From(self.offsets_async().await?.iter().map(|it| Offset(it.committed)).collect()),
             false => Unsettled::By(self.id()),
         };
-        paging::browse(&self.topic.state_owned().ports, unsettled, from, max_messages, |_| true).await
+        paging::browse(&self.topic.state_owned().handles, unsettled, from, max_messages, |_| true).await
     }
 
     /// Drops every message that the group has yet to settle, leased ones too. Returns how many.
@@ -192,7 +192,7 @@ impl Group {
         self.topic.require(Right::Admin)?;
         self.audit(
             "seek",
-            self.topic.port(partition)?.call(self.call_for_either_kind(self.upheaval())?, self.seeker(to)).await?,
+            self.topic.handle(partition)?.call(self.call_for_either_kind(self.upheaval())?, self.seeker(to)).await?,
         );
         Ok(())
     }
@@ -235,7 +235,7 @@ impl Group {
 
     /// For a call that changes which messages the group has.
     pub(super) fn upheaval(&self) -> Call {
-        Call { recalls: true, need: Need::Promised, ..self.call() }
+        Call { recalls: true, durability: DurabilityWait::Promised, ..self.call() }
     }
 
     /// A partition knows only of its ordinary groups, so the catalog is asked whether a position still exists.

@@ -14,8 +14,8 @@ use crate::model::packed::Packed;
 use crate::model::rights::Right;
 use crate::model::stored::Published;
 use crate::model::time::WallTime;
-use crate::partition::{Search, Stretch};
-use crate::shard::{Call, Need, Port, Refusal, Usage};
+use crate::partition::{FetchResult, Search};
+use crate::shard::{Call, DurabilityWait, PartitionHandle, Refusal, Usage};
 
 /// A batch may be this many seconds' worth of a topic's publish rate, and no more, or its producer would give up first.
 const RATE_SECS: f64 = 10.0;
@@ -29,7 +29,7 @@ impl Topic {
         turn: Option<EpochSequence>,
     ) -> Result<Confirm<Published>> {
         self.require(Right::Publish)?;
-        let port = self.port(partition)?;
+        let handle = self.handle(partition)?;
         if self.has_schema() {
             packed = self.stamp(&packed).await?;
         }
@@ -37,21 +37,23 @@ impl Topic {
         if self.shared_config().publish_rate_per_sec.is_some() {
             self.take_tokens(Packed::split(&packed).count()).await?;
         }
-        let refusal = match admit(&self.state(), &port, &mut packed, turn) {
+        let refusal = match admit(&self.state(), &handle, &mut packed, turn) {
             Ok(confirm) => return Ok(confirm),
             Err(refusal) => refusal,
         };
         // A repeat takes no room.
         let count = Packed::split(&packed).count() as u64;
         if let Some(turn) = turn.filter(|_| !matches!(refusal, Refusal::Backlog))
-            && let Some(first) = port.call(Call::default(), move |it, _| Ok(it.number_turn(turn, count).ok())).await?
-            && let Some(repeat) = admission::find_repeat(&port, None, [first]).await?
+            && let Some(first) = handle.call(Call::default(), move |it, _| Ok(it.number_turn(turn, count).ok())).await?
+            && let Some(repeat) = admission::find_repeat(&handle, None, [first]).await?
         {
             return Ok(repeat);
         }
         let bytes = packed.len();
-        admission::insist(self, (refusal, bytes), Wait::ForRoom, || admit(&self.state(), &port, &mut packed, turn))
-            .await
+        admission::wait_for_capacity(self, (refusal, bytes), Wait::ForRoom, || {
+            admit(&self.state(), &handle, &mut packed, turn)
+        })
+        .await
     }
 
     async fn stamp(&self, packed: &[u8]) -> Result<Vec<u8>> {
@@ -66,8 +68,8 @@ impl Topic {
     /// Refuses a batch that even an empty topic would have no room for.
     fn check_fits(&self, packed: &[u8]) -> Result<()> {
         let state = self.state();
-        admission::check_budget(state.gate(), packed.len())?;
-        admission::check_capacity(&state.record.config, state.gate(), packed.len())?;
+        admission::check_budget(state.admission(), packed.len())?;
+        admission::check_capacity(&state.record.config, state.admission(), packed.len())?;
         let config = &state.record.config;
         let by_rate = config.publish_rate_per_sec.map(|rate| (rate * RATE_SECS).ceil() as u64);
         let most = config.max_messages.into_iter().chain(by_rate).min();
@@ -78,40 +80,35 @@ impl Topic {
 
     /// One at a time, since a batch may be more than a burst.
     async fn take_tokens(&self, count: usize) -> Result<()> {
-        let gate = self.state().gate().clone();
+        let admission = self.state().admission().clone();
         for _ in 0..count {
-            while let Err(Refusal::Rate { until }) = gate.take_token() {
-                gate.shared.sleep((until - gate.shared.now()).max(Duration::from_millis(1))).await?;
+            while let Err(Refusal::Rate { until }) = admission.take_token() {
+                admission.shared.sleep((until - admission.shared.now()).max(Duration::from_millis(1))).await?;
             }
         }
         Ok(())
     }
 
     /// About `most_bytes` of messages from `from` on, and at least one if there are any. With none, only the bounds.
-    pub(crate) async fn read_stretch(
-        &self,
-        partition: u32,
-        from: Offset,
-        most_bytes: Option<usize>,
-    ) -> Result<Stretch> {
+    pub(crate) async fn fetch(&self, partition: u32, from: Offset, most_bytes: Option<usize>) -> Result<FetchResult> {
         self.require(Right::Consume)?;
-        self.port(partition)?.call(Call::default(), move |it, _| it.read_stretch(from, most_bytes)).await
+        self.handle(partition)?.call(Call::default(), move |it, _| it.fetch(from, most_bytes)).await
     }
 
     /// The newest retained message's offset below `end`. Offsets have gaps, so it need not be the one just before.
     pub(crate) async fn last_offset_below(&self, partition: u32, end: Offset) -> Result<Option<Offset>> {
-        self.port(partition)?.call(Call::default(), move |it, _| Ok(it.retained().last_below(end))).await
+        self.handle(partition)?.call(Call::default(), move |it, _| Ok(it.retained().last_below(end))).await
     }
 
     pub(crate) async fn locate(&self, partition: u32, position: Position) -> Result<Offset> {
-        locate(&*self.port(partition)?, position).await
+        locate(&*self.handle(partition)?, position).await
     }
 
     /// The first message whose producer's timestamp is at or after `time_ms`, and that timestamp.
     pub(crate) async fn find_event_time(&self, partition: u32, time_ms: u64) -> Result<Option<(Offset, WallTime)>> {
         self.require(Right::Consume)?;
         let mut search = Search::by_event_time(time_ms);
-        self.port(partition)?
+        self.handle(partition)?
             .call(Call::default(), move |it, _| it.find_time(&mut search, WallTime::from_ms(time_ms)))
             .await
     }
@@ -119,8 +116,8 @@ impl Topic {
     /// Drops the messages below `end` that are not leased. Returns where the partition starts now.
     pub(crate) async fn trim(&self, partition: u32, end: u64) -> Result<Offset> {
         self.require(Right::Admin)?;
-        let (call, mut before) = (Call { recalls: true, need: Need::Promised, group: None }, None);
-        let trimming = self.port(partition)?.call(call, move |it, now| {
+        let (call, mut before) = (Call { recalls: true, durability: DurabilityWait::Promised, group: None }, None);
+        let trimming = self.handle(partition)?.call(call, move |it, now| {
             let before = *before.get_or_insert(it.retained().len());
             it.trim(Offset(end), now).map(|()| (it.offsets().start, before.saturating_sub(it.retained().len())))
         });
@@ -132,18 +129,19 @@ impl Topic {
 
 fn admit(
     state: &TopicState,
-    port: &Port,
+    handle: &PartitionHandle,
     packed: &mut Vec<u8>,
     turn: Option<EpochSequence>,
 ) -> Result<Confirm<Published>, Refusal> {
-    let (config, gate, mut reserved) = (&*state.record.config, state.gate(), Usage::default());
+    let (config, admission, mut reserved) = (&*state.record.config, state.admission(), Usage::default());
     // With no capacity, what holds for one message holds for all.
     let counted = if config.max_messages.or(config.max_bytes).is_some() { usize::MAX } else { 1 };
     let mut sizes = Packed::split(packed).take(counted).map(|message| message.as_bytes().len());
-    let has_room = sizes.try_for_each(|bytes| admission::reserve(config, gate, bytes).map(|taken| reserved += taken));
+    let has_room =
+        sizes.try_for_each(|bytes| admission::reserve(config, admission, bytes).map(|taken| reserved += taken));
     drop(sizes);
     let numbering = turn.map_or(Numbering::Whole, Numbering::EpochSequence);
     let posted =
-        has_room.and_then(|()| port.post_whole((packed.len(), numbering), reserved, || std::mem::take(packed)));
-    posted.map(|promise| Confirm::new((promise, 0))).inspect_err(|_| gate.unreserve(reserved))
+        has_room.and_then(|()| handle.post_whole((packed.len(), numbering), reserved, || std::mem::take(packed)));
+    posted.map(|promise| Confirm::new((promise, 0))).inspect_err(|_| admission.unreserve(reserved))
 }

@@ -5,14 +5,15 @@
 
 mod access;
 mod admission;
+#[cfg(feature = "server")]
+mod all_stats;
 mod backup;
 mod boot;
 mod builder;
 mod catalog;
-#[cfg(feature = "server")]
-mod census;
 mod confirm;
 mod consumer;
+mod dead_letter_route;
 mod dead_letters;
 mod delivery;
 mod directory;
@@ -21,7 +22,6 @@ mod group;
 #[cfg(feature = "server")]
 mod log;
 mod mover;
-mod onward;
 #[cfg(feature = "server")]
 mod packed_run;
 mod paging;
@@ -43,6 +43,8 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
+#[cfg(feature = "server")]
+pub(crate) use all_stats::{GroupReading, TopicReading};
 use arc_swap::ArcSwap;
 pub use backup::Backup;
 #[cfg(test)]
@@ -50,8 +52,6 @@ pub use boot::start;
 pub use builder::BrokerBuilder;
 #[cfg(feature = "cli")]
 pub(crate) use builder::Layout;
-#[cfg(feature = "server")]
-pub(crate) use census::{GroupReading, TopicReading};
 pub use confirm::Confirm;
 pub use consumer::Consumer;
 #[cfg(feature = "server")]

@@ -11,8 +11,8 @@ use bytes::Bytes;
 use futures_util::future::{join_all, select};
 
 use super::admission::Room;
+use super::dead_letter_route::{DeadLetterRoute, Departure};
 use super::directory::TopicState;
-use super::onward::{Departure, Onward};
 use super::{Broker, Group, Topic, admission};
 use crate::model::codec::Codec;
 use crate::model::config::{DeadLetterExchange, DeadLetterTarget, QueueConfig};
@@ -23,20 +23,20 @@ use crate::model::message::Via;
 use crate::model::packed::{Attributes, Packing};
 use crate::model::stored::DeadLetter;
 use crate::partition::{Move, MoveCause, MoveId};
-use crate::shard::{Call, Need, Port, Refusal, Usage};
+use crate::shard::{Call, DurabilityWait, PartitionHandle, Refusal, Usage};
 
 /// How long a move that is held up waits before it looks at the settings again.
 const RETRY: Duration = Duration::from_millis(500);
 
 /// A move, and where an exchange leads it if it goes through one.
-struct Trip {
+struct RoutedMove {
     moved: Move,
-    onward: Option<Onward>,
+    dead_letter_route: Option<DeadLetterRoute>,
 }
 
-/// What the trips that travel together have in common.
+/// What the moves that travel together have in common.
 #[derive(PartialEq)]
-enum Course {
+enum DestinationKey {
     Queue,
     Topics(Vec<TopicId>),
     Home((PartitionId, GroupId)),
@@ -45,15 +45,15 @@ enum Course {
 /// Where a run of moves goes.
 struct Target {
     topic: Topic,
-    port: Arc<Port>,
+    handle: Arc<PartitionHandle>,
     /// The only group that gets them, if they are replays.
     audience: Option<GroupId>,
 }
 
-pub async fn hand_over(broker: Broker, source: Arc<Port>, group: GroupId) {
-    let broker = broker.within(&source.gate.namespace);
+pub async fn hand_over(broker: Broker, source: Arc<PartitionHandle>, group: GroupId) {
+    let broker = broker.within(&source.admission.namespace);
     let find_group = || {
-        let topic = broker.open_topic(&source.gate.name).ok()?;
+        let topic = broker.open_topic(&source.admission.name).ok()?;
         topic.state().group_by_id(group).map(|found| Group::new(topic.clone(), found))
     };
     let mut has_warned = false;
@@ -75,19 +75,25 @@ pub async fn hand_over(broker: Broker, source: Arc<Port>, group: GroupId) {
 }
 
 /// Moves the oldest pending messages that share their targets. Returns false if there were none.
-async fn step(group: &Group, source: &Port) -> Result<bool> {
+async fn step(group: &Group, source: &PartitionHandle) -> Result<bool> {
     let (id, exchange) = (group.id(), group.config().dead_letter_exchange);
-    let moves = source.call(Call { need: Need::Synced, ..group.call() }, move |it, _| it.pending_moves(id)).await?;
-    let mut trips = moves.into_iter().map(|moved| Trip::plan(group, exchange.as_ref(), moved));
-    let Some(first) = trips.next() else { return Ok(false) };
-    let (targets, course) = (find_targets(group, source, &first).await?, first.course());
-    let trips = Vec::from_iter([first].into_iter().chain(trips.take_while(|trip| trip.course() == course)));
+    let moves = source
+        .call(Call { durability: DurabilityWait::Synced, ..group.call() }, move |it, _| it.pending_moves(id))
+        .await?;
+    let mut routed_moves = moves.into_iter().map(|moved| RoutedMove::plan(group, exchange.as_ref(), moved));
+    let Some(first) = routed_moves.next() else { return Ok(false) };
+    let (targets, destination_key) = (find_targets(group, source, &first).await?, first.destination_key());
+    let routed_moves = Vec::from_iter(
+        [first]
+            .into_iter()
+            .chain(routed_moves.take_while(|routed_move| routed_move.destination_key() == destination_key)),
+    );
 
     // A target that is ahead of another knows what it has, and passes over it the next time.
-    let sent = join_all(targets.iter().map(|target| send(group, source, target, &trips))).await;
-    let done = sent.into_iter().try_fold(trips.len(), |done, sent| sent.map(|sent| sent.min(done)))?;
-    let sequences: Vec<u64> = trips[..done].iter().map(|it| it.moved.sequence).collect();
-    if targets.is_empty() && matches!(course, Course::Home(_)) {
+    let sent = join_all(targets.iter().map(|target| send(group, source, target, &routed_moves))).await;
+    let done = sent.into_iter().try_fold(routed_moves.len(), |done, sent| sent.map(|sent| sent.min(done)))?;
+    let sequences: Vec<u64> = routed_moves[..done].iter().map(|it| it.moved.sequence).collect();
+    if targets.is_empty() && matches!(destination_key, DestinationKey::Home(_)) {
         source.tell(group.upheaval(), move |it, now| it.cancel_moves(id, &sequences, now)).await?;
     } else if done > 0 {
         source.tell(group.call(), move |it, now| it.finish_moves(id, &sequences, now)).await?;
@@ -95,27 +101,29 @@ async fn step(group: &Group, source: &Port) -> Result<bool> {
     Ok(true)
 }
 
-impl Trip {
+impl RoutedMove {
     fn plan(group: &Group, exchange: Option<&DeadLetterExchange>, moved: Move) -> Self {
-        let onward = exchange.zip(failure(&moved.cause)).map(|(exchange, (cause, _))| {
+        let dead_letter_route = exchange.zip(failure(&moved.cause)).map(|(exchange, (cause, _))| {
             let attributes = moved.message.attributes();
             let via = attributes.exchange.zip(attributes.routing_key);
             let via = via.map(|(exchange, key)| Via { exchange: exchange.to_owned(), routing_key: key.to_owned() });
             let (headers, deaths) = (&attributes.decode_headers(), attributes.decode_deaths());
-            group.onward(exchange, Departure { via, headers, deaths, cause, at: moved.decided_at })
+            group.dead_letter_route(exchange, Departure { via, headers, deaths, cause, at: moved.decided_at })
         });
-        Self { moved, onward }
+        Self { moved, dead_letter_route }
     }
 
     fn replayed(&self) -> Option<DeadLetter> {
         self.moved.message.dead_letter().filter(|_| self.moved.cause == MoveCause::Replay)
     }
 
-    fn course(&self) -> Course {
-        match (&self.onward, self.replayed()) {
-            (Some(onward), _) => Course::Topics(onward.topics.iter().map(Topic::id).collect()),
-            (None, Some(letter)) => Course::Home(letter.home),
-            (None, None) => Course::Queue,
+    fn destination_key(&self) -> DestinationKey {
+        match (&self.dead_letter_route, self.replayed()) {
+            (Some(dead_letter_route), _) => {
+                DestinationKey::Topics(dead_letter_route.topics.iter().map(Topic::id).collect())
+            }
+            (None, Some(letter)) => DestinationKey::Home(letter.home),
+            (None, None) => DestinationKey::Queue,
         }
     }
 }
@@ -132,21 +140,21 @@ fn failure(cause: &MoveCause) -> Option<(DeathCause, &str)> {
 }
 
 /// There are none if a replay's group is gone, a group no longer has a dead-letter queue, or an exchange leads nowhere.
-async fn find_targets(group: &Group, source: &Port, trip: &Trip) -> Result<Vec<Target>> {
+async fn find_targets(group: &Group, source: &PartitionHandle, routed_move: &RoutedMove) -> Result<Vec<Target>> {
     let broker = group.topic().broker();
-    if let Some(DeadLetter { source, home: (partition, group), .. }) = trip.replayed() {
+    if let Some(DeadLetter { source, home: (partition, group), .. }) = routed_move.replayed() {
         let topic = broker.open_topic(&source).ok().filter(|topic| topic.state().group_by_id(group).is_some());
-        let home = |topic: Topic| Ok(Target { port: topic.port(partition.index)?, topic, audience: Some(group) });
+        let home = |topic: Topic| Ok(Target { handle: topic.handle(partition.index)?, topic, audience: Some(group) });
         return topic.into_iter().map(home).collect();
     }
-    let topics = match (&trip.onward, group.config().dead_letter_queue()) {
-        (Some(onward), _) => onward.topics.clone(),
+    let topics = match (&routed_move.dead_letter_route, group.config().dead_letter_queue()) {
+        (Some(dead_letter_route), _) => dead_letter_route.topics.clone(),
         (None, Some(name)) => vec![open_dead_letter_queue(group, name).await?],
         (None, None) => Vec::new(),
     };
     // One source always picks the same partition, which is the one that knows what it has already taken.
-    let port = |topic: &Topic| topic.port(source.id().index % topic.shared_config().partitions);
-    topics.into_iter().map(|topic| Ok(Target { port: port(&topic)?, topic, audience: None })).collect()
+    let handle = |topic: &Topic| topic.handle(source.id().index % topic.shared_config().partitions);
+    topics.into_iter().map(|topic| Ok(Target { handle: handle(&topic)?, topic, audience: None })).collect()
 }
 
 async fn open_dead_letter_queue(group: &Group, name: &str) -> Result<Topic> {
@@ -159,24 +167,25 @@ async fn open_dead_letter_queue(group: &Group, name: &str) -> Result<Topic> {
     Ok(broker.queue_async(name, config).await?.topic().clone())
 }
 
-/// Has the target take as many of `trips` as it has room for, durably. Returns how many of them it has.
-async fn send(group: &Group, source: &Port, target: &Target, trips: &[Trip]) -> Result<usize> {
-    let (origin, synced) = ((group.id(), source.id().index), Call { need: Need::Synced, ..Call::default() });
-    let last_arrival = target.port.call(synced, move |it, _| Ok(it.last_arrival(origin))).await?;
-    let arrived = trips.partition_point(|it| it.moved.sequence <= last_arrival);
+/// Has the target take as many of `routed_moves` as it has room for, durably. Returns how many of them it has.
+async fn send(group: &Group, source: &PartitionHandle, target: &Target, routed_moves: &[RoutedMove]) -> Result<usize> {
+    let (origin, synced) =
+        ((group.id(), source.id().index), Call { durability: DurabilityWait::Synced, ..Call::default() });
+    let last_arrival = target.handle.call(synced, move |it, _| Ok(it.last_arrival(origin))).await?;
+    let arrived = routed_moves.partition_point(|it| it.moved.sequence <= last_arrival);
     if arrived > 0 {
         return Ok(arrived);
     }
     let state = target.topic.state_owned();
-    let blocked = state.gate().block();
-    let (room_made, mut room) = (blocked.listen(), Room::at(state.gate()));
+    let blocked = state.admission().block();
+    let (room_made, mut room) = (blocked.listen(), Room::at(state.admission()));
     let (mut packed, mut count) = (Vec::new(), 0);
-    for message in trips.iter().map(|it| repack(group, it, target.audience)) {
+    for message in routed_moves.iter().map(|it| repack(group, it, target.audience)) {
         match take_room(&state, &message) {
             Ok(taken) => room.add(taken),
             // It would hold up the exchange's other topics, and every later letter, for ever.
             Err(Refusal::Final(error))
-                if count == 0 && error.kind() == ErrorKind::TooLarge && trips[0].onward.is_some() =>
+                if count == 0 && error.kind() == ErrorKind::TooLarge && routed_moves[0].dead_letter_route.is_some() =>
             {
                 tracing::warn!(%error, topic = group.topic().name(), "a dead letter is too large for one of its targets");
                 return Ok(1);
@@ -187,27 +196,28 @@ async fn send(group: &Group, source: &Port, target: &Target, trips: &[Trip]) -> 
         message.write_to(&mut packed);
         count += 1;
     }
-    let Some(last) = trips[..count].last().map(|it| MoveId { source: origin, sequence: it.moved.sequence }) else {
-        select(room_made, pin!(state.gate().shared.sleep(RETRY))).await;
+    let Some(last) = routed_moves[..count].last().map(|it| MoveId { source: origin, sequence: it.moved.sequence })
+    else {
+        select(room_made, pin!(state.admission().shared.sleep(RETRY))).await;
         return Ok(0);
     };
     drop(blocked);
     let packed = Bytes::from(packed.into_boxed_slice());
     let accept = Call { group: target.audience, ..synced };
-    target.port.tell(accept, move |it, now| it.accept_moves(last, packed.clone(), now)).await?;
+    target.handle.tell(accept, move |it, now| it.accept_moves(last, packed.clone(), now)).await?;
     Ok(count)
 }
 
 fn take_room(state: &TopicState, message: &Packing<'_>) -> Result<Usage, Refusal> {
-    let (gate, memory) = (state.gate(), message.packed_bytes());
-    if state.record.config.is_durable() && memory > gate.shared.budget.largest_charge() {
+    let (admission, memory) = (state.admission(), message.packed_bytes());
+    if state.record.config.is_durable() && memory > admission.shared.budget.largest_charge() {
         return overdraw(state, message);
     }
-    let reserved = admission::reserve(&state.record.config, gate, memory)?;
-    if gate.try_charge(memory) {
+    let reserved = admission::reserve(&state.record.config, admission, memory)?;
+    if admission.try_charge(memory) {
         return Ok(Usage { memory, ..reserved });
     }
-    gate.unreserve(reserved);
+    admission.unreserve(reserved);
     admission::starve(state, memory);
     Err(Refusal::Memory)
 }
@@ -215,18 +225,22 @@ fn take_room(state: &TopicState, message: &Packing<'_>) -> Result<Usage, Refusal
 /// Takes room for a message that was stored under a larger budget, and would wait for ever under this one. The budget
 /// is overdrawn by one such message at a time, and only until the checkpoint that its size brings on.
 fn overdraw(state: &TopicState, message: &Packing<'_>) -> Result<Usage, Refusal> {
-    let (gate, memory) = (state.gate(), message.packed_bytes());
-    if !gate.has_memory_for(1) {
+    let (admission, memory) = (state.admission(), message.packed_bytes());
+    if !admission.has_memory_for(1) {
         admission::starve(state, 1);
         return Err(Refusal::Memory);
     }
-    let reserved = admission::reserve_whatever_the_budget(&state.record.config, gate, message.packed_bytes())?;
-    gate.replace(Usage::default(), Usage { memory, ..Usage::default() });
+    let reserved = admission::reserve_whatever_the_budget(&state.record.config, admission, message.packed_bytes())?;
+    admission.replace(Usage::default(), Usage { memory, ..Usage::default() });
     Ok(Usage { memory, ..reserved })
 }
 
 /// The message as its target stores it. It keeps its id, and sheds its delay, its time to live and its sequence.
-fn repack<'a>(group: &Group, Trip { moved, onward }: &'a Trip, audience: Option<GroupId>) -> Packing<'a> {
+fn repack<'a>(
+    group: &Group,
+    RoutedMove { moved, dead_letter_route }: &'a RoutedMove,
+    audience: Option<GroupId>,
+) -> Packing<'a> {
     let (message, reason) = (&moved.message, failure(&moved.cause).map(|(_, reason)| reason.to_owned()));
     let dead_letter = reason.map(|reason| {
         let mut encoded = Vec::new();
@@ -253,7 +267,7 @@ fn repack<'a>(group: &Group, Trip { moved, onward }: &'a Trip, audience: Option<
         ..message.attributes()
     };
     let mut history = Vec::new();
-    if let Some(Onward { via, deaths, .. }) = onward {
+    if let Some(DeadLetterRoute { via, deaths, .. }) = dead_letter_route {
         deaths.put(&mut history);
         (attributes.exchange, attributes.routing_key) = (Some(&*via.exchange), Some(&*via.routing_key));
         attributes.deaths = Some(&history);

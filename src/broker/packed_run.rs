@@ -74,10 +74,14 @@ impl PackedRun {
         let bytes = self.head().as_bytes().len();
         let outcome = match self.find_repeat(topic, &refusal).await.transpose() {
             Some(repeat) => repeat,
-            None => match admission::insist(topic, (refusal, bytes), Wait::ForRoom, || self.admit_now(topic)).await {
-                Ok((count, confirm)) => return (count, Ok(confirm)),
-                Err(error) => Err(error),
-            },
+            None => {
+                match admission::wait_for_capacity(topic, (refusal, bytes), Wait::ForRoom, || self.admit_now(topic))
+                    .await
+                {
+                    Ok((count, confirm)) => return (count, Ok(confirm)),
+                    Err(error) => Err(error),
+                }
+            }
         };
         self.advance(1, bytes);
         (1, outcome)
@@ -86,16 +90,16 @@ impl PackedRun {
     async fn find_repeat(&self, topic: &Topic, refusal: &Refusal) -> Result<Option<Confirm<Published>>> {
         if !admission::may_be_repeat(topic, refusal)? {
             // A message that is sent again may have been stored before the schema changed.
-            let port = topic.port(self.partition).ok().filter(|_| topic.has_schema());
-            return if let Some(port) = port {
-                admission::find_repeat(&port, None, [self.first]).await
+            let handle = topic.handle(self.partition).ok().filter(|_| topic.has_schema());
+            return if let Some(handle) = handle {
+                admission::find_repeat(&handle, None, [self.first]).await
             } else {
                 Ok(None)
             };
         }
-        let (port, head) = (topic.port(self.partition)?, self.head().attributes().unwrap_or_default());
+        let (handle, head) = (topic.handle(self.partition)?, self.head().attributes().unwrap_or_default());
         let sequences = head.sequence.into_iter().chain([self.first]);
-        admission::find_repeat(&port, head.dedupe_key.map(<[u8]>::to_vec), sequences).await
+        admission::find_repeat(&handle, head.dedupe_key.map(<[u8]>::to_vec), sequences).await
     }
 
     fn admit_now(&mut self, topic: &Topic) -> Result<(u32, Confirm<Published>), Refusal> {
@@ -107,17 +111,17 @@ impl PackedRun {
     }
 
     fn admit_up_to(&mut self, topic: &Topic, most: u32) -> Result<(u32, Confirm<Published>), Refusal> {
-        let (state, port) = (topic.state(), topic.port(self.partition).map_err(Refusal::Final)?);
-        let (config, gate) = (&*state.record.config, &port.gate);
+        let (state, handle) = (topic.state(), topic.handle(self.partition).map_err(Refusal::Final)?);
+        let (config, admission) = (&*state.record.config, &handle.admission);
         let (mut count, mut bytes, mut reserved) = (0, 0, Usage::default());
         // Each message gains its schema version, so the block is then a copy.
         let (checking_since, mut stamped) =
             ((state.has_schema() || self.names_a_version).then(Instant::now), Vec::new());
         for message in self.messages().take(most as usize) {
             let taken = match checking_since {
-                None => admission::reserve_with_token(config, gate, message.as_bytes().len()),
+                None => admission::reserve_with_token(config, admission, message.as_bytes().len()),
                 Some(_) => state.pack_again(message).map_err(Refusal::Final).and_then(|packing| {
-                    let taken = admission::reserve_with_token(config, gate, packing.packed_bytes());
+                    let taken = admission::reserve_with_token(config, admission, packing.packed_bytes());
                     taken.inspect(|_| packing.write_to(&mut stamped))
                 }),
             };
@@ -127,7 +131,7 @@ impl PackedRun {
                 Err(_) => break,
             }
             (count, bytes) = (count + 1, bytes + message.as_bytes().len());
-            if bytes >= port.batch_bytes || checking_since.is_some_and(|since| since.elapsed() > CHECKING_TURN) {
+            if bytes >= handle.batch_bytes || checking_since.is_some_and(|since| since.elapsed() > CHECKING_TURN) {
                 break;
             }
         }
@@ -138,8 +142,8 @@ impl PackedRun {
             None if bytes == packed.len() => std::mem::take(packed),
             None => packed[*start..][..bytes].to_vec(),
         };
-        let promise = port.post_whole((block_bytes, Numbering::From(*first)), reserved, pack);
-        let promise = promise.inspect_err(|_| admission::give_back(config, gate, reserved, count as usize))?;
+        let promise = handle.post_whole((block_bytes, Numbering::From(*first)), reserved, pack);
+        let promise = promise.inspect_err(|_| admission::give_back(config, admission, reserved, count as usize))?;
         self.advance(count, bytes);
         Ok((count, Confirm::new((promise, 0))))
     }

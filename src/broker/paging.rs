@@ -8,7 +8,7 @@ use crate::model::limits::{self, MAX_BATCH_BYTES, MAX_BATCH_MESSAGES};
 use crate::model::page::{Cursor, MessagePage};
 use crate::model::stored::StoredMessage;
 use crate::partition::Page;
-use crate::shard::{Call, Port};
+use crate::shard::{Call, PartitionHandle};
 
 /// A page ends once it has this much. One more message then keeps it within the limit of a reply.
 const PAGE_BYTES: usize = MAX_BATCH_BYTES / 4;
@@ -19,7 +19,7 @@ pub fn check_page_size(max_messages: usize) -> Result<()> {
 
 /// Reads up to `most` messages that `keep` accepts from one partition, over as many loads from disk as that takes.
 pub async fn read_partition(
-    port: &Port,
+    handle: &PartitionHandle,
     group: Option<GroupId>,
     from: Offset,
     most: usize,
@@ -28,7 +28,7 @@ pub async fn read_partition(
     let (mut page, mut bytes) = (Page { next: from, ..Page::default() }, 0);
     while !page.is_last && page.messages.len() < most && bytes < PAGE_BYTES {
         let from = page.next;
-        let part = port
+        let part = handle
             .call(Call { group, ..Call::default() }, move |partition, _| partition.read(group, from, most.max(64)))
             .await?;
         (page.next, page.is_last) = (part.next, part.is_last);
@@ -52,7 +52,7 @@ pub enum Unsettled {
 
 /// A page of the messages that a group has yet to settle and that `keep` accepts.
 pub async fn browse(
-    ports: &[Arc<Port>],
+    handles: &[Arc<PartitionHandle>],
     unsettled: Unsettled,
     mut from: Cursor,
     most: usize,
@@ -60,7 +60,7 @@ pub async fn browse(
 ) -> Result<MessagePage> {
     check_page_size(most)?;
     let mut messages = Vec::new();
-    while let Some(port) = ports.get(from.partition as usize) {
+    while let Some(handle) = handles.get(from.partition as usize) {
         if messages.len() == most
             || messages.iter().map(|it: &StoredMessage| it.bytes.len()).sum::<usize>() >= PAGE_BYTES
         {
@@ -70,7 +70,7 @@ pub async fn browse(
             Unsettled::By(group) => (Some(*group), Offset::ZERO),
             Unsettled::From(offsets) => (None, offsets.get(from.partition as usize).copied().unwrap_or_default()),
         };
-        let page = read_partition(port, group, from.offset.max(first), most - messages.len(), &keep).await?;
+        let page = read_partition(handle, group, from.offset.max(first), most - messages.len(), &keep).await?;
         messages.extend(page.messages);
         from = if page.is_last {
             Cursor { partition: from.partition + 1, offset: Offset::ZERO }

@@ -8,16 +8,16 @@ use super::{Group, Topic};
 use crate::model::error::Result;
 use crate::model::rights::Right;
 use crate::partition::StoredPosition;
-use crate::shard::{Call, Need};
+use crate::shard::{Call, DurabilityWait};
 
-const DURABLY: Call = Call { group: None, recalls: false, need: Need::Promised };
+const DURABLY: Call = Call { group: None, recalls: false, durability: DurabilityWait::Promised };
 
 impl Topic {
     /// It takes only the right to consume, and creates the group if need be. So the caller must give these groups names
     /// of a form that no other group has.
     pub(crate) async fn set_position(&self, name: &str, partition: u32, offset: i64, metadata: &str) -> Result<()> {
         self.require(Right::Consume)?;
-        let port = self.port(partition)?;
+        let handle = self.handle(partition)?;
         let mut group = match self.open_group(name) {
             Ok(group) if group.is_position() => group,
             _ => self.declare_position(name).await?,
@@ -25,7 +25,7 @@ impl Topic {
         loop {
             let id = group.id();
             let metadata = metadata.to_owned();
-            if !port.call(DURABLY, move |it, now| Ok(it.set_position(id, offset, &metadata, now))).await? {
+            if !handle.call(DURABLY, move |it, now| Ok(it.set_position(id, offset, &metadata, now))).await? {
                 return Ok(());
             }
             // A group with no position may have been deleted meanwhile. The catalog's writer knows for sure.
@@ -44,7 +44,7 @@ impl Topic {
     pub(crate) async fn position(&self, name: &str, partition: u32) -> Result<Option<StoredPosition>> {
         self.require(Right::Consume)?;
         let Ok(id) = self.open_group(name).map(|group| group.id()) else { return Ok(None) };
-        self.port(partition)?.call(Call::default(), move |it, _| Ok(it.position(id).cloned())).await
+        self.handle(partition)?.call(Call::default(), move |it, _| Ok(it.position(id).cloned())).await
     }
 }
 

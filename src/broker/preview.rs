@@ -100,7 +100,7 @@ impl Topic {
 
     pub(crate) async fn preview_delete(&self) -> Result<Preview> {
         let Preview { messages, unsettled, .. } = self.preview_purge().await?;
-        let prepared = self.ask_all(Call::default(), |partition, _| Ok(partition.pledged().messages)).await?;
+        let prepared = self.ask_all(Call::default(), |partition, _| Ok(partition.prepared_usage().messages)).await?;
         let mut orphaned_dead_letters = 0;
         for group in self.groups() {
             orphaned_dead_letters += group.count_replayable().await;
@@ -195,7 +195,7 @@ impl Group {
             Ok(count_skipped(partition, id, end))
         };
         Ok(Preview::of_messages(match partition {
-            Some(partition) => self.topic().port(partition)?.call(call, count).await?,
+            Some(partition) => self.topic().handle(partition)?.call(call, count).await?,
             None => self.topic().ask_all(call, count).await?.into_iter().sum(),
         }))
     }

@@ -18,7 +18,7 @@ use crate::model::packed::Packing;
 use crate::model::rights::Right;
 use crate::model::routing;
 use crate::model::stored::Published;
-use crate::shard::{Port, Refusal};
+use crate::shard::{PartitionHandle, Refusal};
 
 /// Publishes to one topic or queue.
 ///
@@ -90,10 +90,10 @@ impl Producer {
     pub fn check(&self, message: &Message) -> Result<()> {
         self.topic.require(Right::Publish)?;
         let state = self.topic.state();
-        routing::partition_for(message, state.ports.len() as u32, &AtomicU32::new(0))?;
+        routing::partition_for(message, state.handles.len() as u32, &AtomicU32::new(0))?;
         let packing = state.pack(message)?;
-        admission::check_budget(state.gate(), packing.packed_bytes())?;
-        admission::check_capacity(&state.record.config, state.gate(), packing.packed_bytes())
+        admission::check_budget(state.admission(), packing.packed_bytes())?;
+        admission::check_capacity(&state.record.config, state.admission(), packing.packed_bytes())
     }
 
     #[cfg(feature = "server")]
@@ -101,19 +101,22 @@ impl Producer {
         &self.topic
     }
 
-    fn port_for<'a>(&self, state: &'a TopicState, message: &Message) -> Result<&'a Arc<Port>> {
-        Ok(&state.ports[routing::partition_for(message, state.ports.len() as u32, &self.turn)? as usize])
+    fn handle_for<'a>(&self, state: &'a TopicState, message: &Message) -> Result<&'a Arc<PartitionHandle>> {
+        Ok(&state.handles[routing::partition_for(message, state.handles.len() as u32, &self.turn)? as usize])
     }
 
     #[inline]
     pub(crate) fn admit_now(&self, message: &Message) -> Result<Confirm<Published>, Refusal> {
         self.topic.require(Right::Publish).map_err(Refusal::Final)?;
         let state = self.topic.state();
-        let (config, port) = (&*state.record.config, self.port_for(&state, message).map_err(Refusal::Final)?);
-        let gate = &port.gate;
+        let (config, handle) = (&*state.record.config, self.handle_for(&state, message).map_err(Refusal::Final)?);
+        let admission = &handle.admission;
         let packing = state.pack(message).map_err(Refusal::Final)?;
-        let reserved = admission::reserve_with_token(config, gate, packing.packed_bytes())?;
-        port.post(&packing, reserved).map(Confirm::new).inspect_err(|_| admission::give_back(config, gate, reserved, 1))
+        let reserved = admission::reserve_with_token(config, admission, packing.packed_bytes())?;
+        handle
+            .post(&packing, reserved)
+            .map(Confirm::new)
+            .inspect_err(|_| admission::give_back(config, admission, reserved, 1))
     }
 
     async fn admit(&self, message: &Message, wait: Wait) -> Result<Confirm<Published>> {
@@ -127,7 +130,7 @@ impl Producer {
             return Ok(repeat);
         }
         let bytes = Packing::of(message, || self.topic.broker().shared().clock.wall_time())?.packed_bytes();
-        admission::insist(&self.topic, (refusal, bytes), wait, || self.admit_now(message)).await
+        admission::wait_for_capacity(&self.topic, (refusal, bytes), wait, || self.admit_now(message)).await
     }
 
     /// The confirm that `message` would get if it is a repeat.
@@ -138,7 +141,7 @@ impl Producer {
             return Ok(None);
         };
         let state = self.topic.state_owned();
-        admission::find_repeat(self.port_for(&state, message)?, options.dedupe_key.clone(), options.sequence).await
+        admission::find_repeat(self.handle_for(&state, message)?, options.dedupe_key.clone(), options.sequence).await
     }
 }
 

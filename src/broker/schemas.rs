@@ -28,7 +28,7 @@ impl TopicState {
     /// schema's version.
     #[inline]
     pub fn pack<'a>(&self, message: &'a Message) -> Result<Packing<'a>> {
-        let packing = Packing::of(message, || self.gate().shared.clock.wall_time())?;
+        let packing = Packing::of(message, || self.admission().shared.clock.wall_time())?;
         self.check_and_stamp(packing, message.options.as_ref().and_then(|options| options.schema_version))
     }
 

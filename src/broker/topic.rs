@@ -20,7 +20,7 @@ use crate::model::routing;
 use crate::model::stats::{PartitionOffsets, TopicStats};
 use crate::model::time::{Time, WallTime};
 use crate::partition::{Partition, Search, Stall};
-use crate::shard::{Call, Need, Port};
+use crate::shard::{Call, DurabilityWait, PartitionHandle};
 
 /// How many keys a topic's stats list.
 const HOTTEST_KEYS: usize = 10;
@@ -65,7 +65,7 @@ impl Topic {
     /// Opens a group that exists.
     pub fn open_group(&self, name: &str) -> Result<Group> {
         let state = self.state();
-        state.ports[0].check_exists()?;
+        state.handles[0].check_exists()?;
         let missing = || Error::new(ErrorKind::NotFound, format!("{:?} has no group named {name:?}", self.name));
         Ok(Group::new(self.clone(), state.group(name).ok_or_else(missing)?))
     }
@@ -98,13 +98,13 @@ impl Topic {
     pub async fn read_async(&self, partition: u32, from: Position, max_messages: usize) -> Result<ReadPage> {
         self.require(Right::Consume)?;
         paging::check_page_size(max_messages)?;
-        let port = self.port(partition)?;
+        let handle = self.handle(partition)?;
         let from = match from {
             // An offset beyond the end is kept as it is, so that waiting for it waits for that message.
             Position::Offset(offset) => Offset(offset).min(Offset::LIMIT),
-            position => locate(&port, position).await?,
+            position => locate(&handle, position).await?,
         };
-        let page = paging::read_partition(&port, None, from, max_messages, |_| true).await?;
+        let page = paging::read_partition(&handle, None, from, max_messages, |_| true).await?;
         Ok(ReadPage { messages: page.messages, next_offset: page.next.0 })
     }
 
@@ -123,7 +123,7 @@ impl Topic {
     /// Waits until a partition has a message at or after `from`.
     pub(crate) async fn await_messages(&self, partition: u32, from: Offset) -> Result<()> {
         let has_more = move |it: &mut Partition, _| if it.has_messages_from(from) { Ok(()) } else { Err(Stall::Ahead) };
-        self.port(partition)?.call(Call::default(), has_more).await
+        self.handle(partition)?.call(Call::default(), has_more).await
     }
 
     /// Reads as [`tail`](Self::tail) does, but gives an empty page if no message comes within `timeout`.
@@ -146,7 +146,7 @@ impl Topic {
     /// Drops every message, for every group, leased ones too. Returns how many.
     pub async fn purge_async(&self) -> Result<u64> {
         self.require(Right::Admin)?;
-        let call = Call { recalls: true, need: Need::Promised, group: None };
+        let call = Call { recalls: true, durability: DurabilityWait::Promised, group: None };
         let purged = self.ask_all(call, |partition, now| Ok(partition.purge(None, now))).await?.into_iter().sum();
         self.audit("purge", None, purged);
         Ok(purged)
@@ -157,7 +157,7 @@ impl Topic {
         self.require(Right::Admin)?;
         let groups = self.groups();
         join_all(groups.iter().filter(|it| it.config().keeps_dead_letters()).map(Group::await_arrivals)).await;
-        let messages = self.state().gate().usage().messages;
+        let messages = self.state().admission().usage().messages;
         self.broker.declare(&self.name, Some(self), Declaration::NoTopic).await?;
         self.audit("delete", None, messages);
         Ok(())
@@ -192,7 +192,7 @@ impl Topic {
 
     #[cfg(feature = "server")]
     pub(crate) fn exists(&self) -> bool {
-        self.state().ports[0].check_exists().is_ok()
+        self.state().handles[0].check_exists().is_ok()
     }
 
     #[inline]
@@ -225,13 +225,16 @@ impl Topic {
     /// How many partitions there are, and the shard that owns the first.
     #[cfg(feature = "server")]
     pub(crate) fn layout(&self) -> (u32, usize) {
-        let ports = &self.state().ports;
-        (ports.len() as u32, ports[0].shard())
+        let handles = &self.state().handles;
+        (handles.len() as u32, handles[0].shard())
     }
 
-    pub(super) fn port(&self, partition: u32) -> Result<Arc<Port>> {
-        let ports = &self.state().ports;
-        ports.get(partition as usize).cloned().ok_or_else(|| routing::no_such_partition(partition, ports.len() as u32))
+    pub(super) fn handle(&self, partition: u32) -> Result<Arc<PartitionHandle>> {
+        let handles = &self.state().handles;
+        handles
+            .get(partition as usize)
+            .cloned()
+            .ok_or_else(|| routing::no_such_partition(partition, handles.len() as u32))
     }
 
     /// Runs `work` on every partition.
@@ -240,12 +243,12 @@ impl Topic {
         call: Call,
         work: impl FnMut(&mut Partition, Time) -> Result<T, Stall> + Clone + Send + 'static,
     ) -> Result<Vec<T>> {
-        let answers: Vec<_> = self.state().ports.iter().map(|port| port.call(call, work.clone())).collect();
+        let answers: Vec<_> = self.state().handles.iter().map(|handle| handle.call(call, work.clone())).collect();
         try_join_all(answers).await
     }
 
     pub(super) fn sum_stats(&self, partitions: impl IntoIterator<Item = TopicStats>) -> TopicStats {
-        let mut sum = self.state().gate().stats();
+        let mut sum = self.state().admission().stats();
         partitions.into_iter().for_each(|part| sum.absorb(part));
         sum.hottest_keys.sort_by_key(|hot| std::cmp::Reverse(hot.messages));
         // Keys come from messages, and often name a person.
@@ -273,9 +276,9 @@ blocking_twins!(Topic {
 });
 
 /// The offset that `position` stands for in a partition.
-pub(super) fn locate(port: &Port, position: Position) -> impl Future<Output = Result<Offset>> + use<> {
+pub(super) fn locate(handle: &PartitionHandle, position: Position) -> impl Future<Output = Result<Offset>> + use<> {
     let mut search = Search::new(position);
-    port.call(Call::default(), move |partition, _| partition.locate(&mut search))
+    handle.call(Call::default(), move |partition, _| partition.locate(&mut search))
 }
 
 impl fmt::Debug for Topic {

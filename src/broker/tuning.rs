@@ -80,20 +80,20 @@ impl CoreTuning {
 
 /// All the tuning that a builder has been given.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Wishes {
+pub(super) struct TuningOverrides {
     pub common: CoreTuning,
     /// Later ones beat earlier ones.
     pub per_core: Vec<(usize, CoreTuning)>,
 }
 
-impl Wishes {
+impl TuningOverrides {
     /// The tuning of the shard on each of `cores`.
     pub fn grant(&self, cores: &[usize], memory_bytes: u64) -> Result<Vec<Tuning>> {
         self.common.check("the")?;
         for (core, own) in &self.per_core {
             if !cores.contains(core) {
-                let mend = format!("add it to the cores, which are {cores:?}, or remove its settings");
-                return Err(Error::invalid(format!("core {core} is tuned but runs no shard; {mend}")));
+                let fix = format!("add it to the cores, which are {cores:?}, or remove its settings");
+                return Err(Error::invalid(format!("core {core} is tuned but runs no shard; {fix}")));
             }
             own.check(&format!("core {core}'s"))?;
         }
@@ -132,10 +132,10 @@ mod tests {
     fn core_overrides_only_what_it_sets() {
         let (blank, long) = (CoreTuning::default(), Duration::from_millis(5));
         let per_core = vec![(3, blank.spin(Duration::ZERO).ring_bytes(1 << 20)), (3, blank.spin(long))];
-        let wishes = Wishes { common: blank.batch_bytes(4096), per_core };
+        let overrides = TuningOverrides { common: blank.batch_bytes(4096), per_core };
         let plain = Tuning { core: 1, spin: DEFAULT_SPIN, batch_bytes: 4096, ring_bytes: 4 << 20, journal_bytes: None };
         assert_eq!(
-            wishes.grant(&[3, 1], MEMORY_BYTES),
+            overrides.grant(&[3, 1], MEMORY_BYTES),
             Ok(vec![Tuning { core: 3, spin: long, ring_bytes: 1 << 20, ..plain }, plain])
         );
     }
@@ -150,7 +150,7 @@ mod tests {
             (blank.ring_bytes(8 << 20), (1, blank.ring_bytes(9 << 20)), "a quarter of the memory budget"),
             (blank.ring_bytes(u64::MAX), (1, blank), "a quarter of the memory budget"),
         ] {
-            let error = Wishes { common, per_core: vec![own] }.grant(&[0, 1], MEMORY_BYTES).unwrap_err();
+            let error = TuningOverrides { common, per_core: vec![own] }.grant(&[0, 1], MEMORY_BYTES).unwrap_err();
             assert!(error.to_string().contains(words), "{error}");
         }
     }

@@ -35,7 +35,7 @@ enum Action {
         /// The queue or topic
         topic: String,
         #[command(flatten)]
-        source: Source,
+        source: SchemaFile,
     },
     /// List the versions
     #[command(alias = "ls")]
@@ -67,7 +67,7 @@ enum Action {
 }
 
 #[derive(clap::Args)]
-struct Source {
+struct SchemaFile {
     /// The schema; - is standard input
     file: PathBuf,
 
@@ -97,7 +97,7 @@ fn choice<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
     serde_json::from_value(text.to_lowercase().into())
 }
 
-impl Source {
+impl SchemaFile {
     fn read(&self) -> Result<crate::Schema> {
         let name = self.file.display();
         let by_name = || format(self.file.extension()?.to_str()?).ok();

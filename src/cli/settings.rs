@@ -398,7 +398,7 @@ mod tests {
 
     #[test]
     fn mistakes_name_their_line_and_the_mend() {
-        for (line, mend) in [
+        for (line, fix) in [
             ("data-dir = \"x\"", "did you mean \"data_dir\"?"),
             ("cores = \"3-1\"", "0,1 or 4-7"),
             ("memory = \"lots\"", "1.5GiB"),
@@ -410,7 +410,7 @@ mod tests {
             ("core.3.ring = 1", "did you mean \"ring_size\"?"),
         ] {
             let error = Settings::parse(&format!("\n{line}\n")).unwrap_err();
-            assert!(error.starts_with(&format!("line 2, `{line}`")) && error.contains(mend), "{error}");
+            assert!(error.starts_with(&format!("line 2, `{line}`")) && error.contains(fix), "{error}");
         }
     }
 }

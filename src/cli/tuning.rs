@@ -78,8 +78,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn mistaken_flag_names_the_mend() {
-        for (typed, mend) in [
+    fn mistaken_flag_names_the_fix() {
+        for (typed, fix) in [
             ("3", "--cores chooses"),
             ("3:spin", "3:spin=5ms"),
             ("all:spin=1ms", "0,1 or 4-7"),
@@ -87,7 +87,7 @@ mod tests {
             ("3:spin=1", "needs a unit"),
         ] {
             let error = typed.parse::<Override>().unwrap_err();
-            assert!(error.contains(mend), "{error}");
+            assert!(error.contains(fix), "{error}");
         }
     }
 }

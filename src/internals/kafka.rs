@@ -4,7 +4,7 @@ use crate::model::codec::Reader;
 use crate::model::ids::Offset;
 use crate::model::packed::Packed;
 use crate::model::time::WallTime;
-use crate::partition::Run;
+use crate::partition::PackedRange;
 use crate::server::kafka::wire::fields::Out;
 use crate::server::kafka::wire::records::{Batch, put_batch, seal};
 use crate::server::kafka::wire::request::{Head, subscribed_topics};
@@ -27,7 +27,7 @@ pub fn batch(input: &[u8]) -> bool {
     while !messages.is_empty() {
         Packed::parse(&mut messages).expect("what is packed is sound");
     }
-    put_batch(&Run { first: Offset::ZERO, wall_time: WallTime(0), bytes: packed.clone().into() }, &mut fetched);
+    put_batch(&PackedRange { first: Offset::ZERO, wall_time: WallTime(0), bytes: packed.clone().into() }, &mut fetched);
     let again = pack(&fetched.bytes).expect("what is fetched can be produced");
     let parts = |packed| {
         Vec::from_iter(Packed::split(packed).map(|it| (it.key(), it.body(), it.attributes().map(|it| it.headers))))

@@ -1,4 +1,4 @@
-//! The one error type: a kind for programs, and a message for people that names the cause and the mend.
+//! The one error type: a kind for programs, and a message for people that names the cause and the fix.
 
 use std::sync::Arc;
 

@@ -182,7 +182,7 @@ impl<'a> Attributes<'a> {
     }
 
     /// Whether the message may go out sooner or later than its offset says.
-    pub fn is_out_of_turn(&self) -> bool {
+    pub fn needs_index(&self) -> bool {
         self.priority.is_some() || self.tenant.is_some() || self.delay_ms.is_some()
     }
 }

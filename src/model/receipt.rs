@@ -89,7 +89,7 @@ impl Nack {
         Self::default()
     }
 
-    /// A failure that no retry would mend. The message is dead-lettered at once.
+    /// A failure that no retry would fix. The message is dead-lettered at once.
     pub fn permanent() -> Self {
         Self { permanent: true, ..Self::default() }
     }

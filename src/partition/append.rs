@@ -125,7 +125,7 @@ impl Partition {
     pub fn resume(&mut self) {
         self.end = self.end.max(self.reserved);
         self.committed = self.end;
-        self.groups.iter_mut().for_each(|group| group.ledger.untie());
+        self.groups.iter_mut().for_each(|group| group.ack_state.expire_session_leases());
         self.reset_delay_index();
     }
 }

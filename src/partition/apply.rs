@@ -3,12 +3,12 @@
 use std::rc::Rc;
 
 use super::Partition;
+use super::ack_state::AckState;
 use super::block::Block;
 use super::group::Group;
-use super::ledger::Ledger;
 use super::offset_set::OffsetSet;
 use super::positions::StoredPosition;
-use super::record::{Entry, Eviction, MoveId, Outcome, Record, Weighed};
+use super::record::{Entry, Eviction, MoveId, OffsetAndSize, Outcome, Record};
 use crate::model::codec::{Decoded, Malformed};
 use crate::model::config::Retention;
 use crate::model::ids::{GroupId, Offset};
@@ -53,42 +53,44 @@ impl Partition {
                 self.release_settled();
             }
             Record::AddGroup { group, from } => {
-                let mut ledger = Ledger::default();
-                ledger.open.extend_from(&self.retained, *from);
-                self.groups.push(Group::new(*group, ledger));
+                let mut ack_state = AckState::default();
+                ack_state.open.extend_from(&self.retained, *from);
+                self.groups.push(Group::new(*group, ack_state));
                 self.release_settled();
             }
             Record::RemoveGroup { group } => {
                 self.groups.retain(|kept| kept.id != *group);
                 self.release_settled();
             }
-            Record::Lease { group, until, grants } => self.in_ledger(*group, |it| it.lease(grants, at, *until)),
-            Record::Extend { group, offset, until } => self.in_ledger(*group, |it| it.extend(*offset, *until)),
-            Record::Requeue { group, offset, due, why } => self.in_ledger(*group, |it| it.requeue(*offset, *due, *why)),
+            Record::Lease { group, until, grants } => self.with_ack_state(*group, |it| it.lease(grants, at, *until)),
+            Record::Extend { group, offset, until } => self.with_ack_state(*group, |it| it.extend(*offset, *until)),
+            Record::Requeue { group, offset, due, why } => {
+                self.with_ack_state(*group, |it| it.requeue(*offset, *due, *why))
+            }
             Record::Move { group, message, sequence, cause } => {
-                self.in_ledger(*group, |it| it.begin_move(*message, *sequence, at, cause));
+                self.with_ack_state(*group, |it| it.begin_move(*message, *sequence, at, cause));
             }
             Record::Settle { group, outcome, messages } => self.apply_settle(*group, *outcome, messages),
             Record::Evict { cause, messages } => self.apply_evict(*cause, messages),
             Record::Purge { group } => self.apply_purge(*group),
             Record::Clear { group } => self.apply_clear(*group),
-            Record::Mark { group, bookmark } => {
-                self.extras.get_or_insert_default().positions.set(*group, Some(bookmark.to_position(at)));
+            Record::Mark { group, committed_offset } => {
+                self.extras.get_or_insert_default().positions.set(*group, Some(committed_offset.to_position(at)));
             }
             Record::SetPosition { group, position } => self.apply_set_position(*group, position.as_ref()),
             Record::ConvertGroup { group } => self.apply_convert_group(*group),
-            Record::Pledge { pledge } => self.apply_pledge(pledge),
-            Record::KeepPledge { attempt, placement, remembers } => {
-                self.apply_keep_pledge(*attempt, placement, *remembers, at)
+            Record::PrepareWrite { prepared_write } => self.apply_prepare_write(prepared_write),
+            Record::CommitWrite { attempt, placement, remembers } => {
+                self.apply_commit_write(*attempt, placement, *remembers, at)
             }
-            Record::DropPledge { attempt } => self.apply_drop_pledge(*attempt),
-            Record::FileCase { case } => self.apply_case(case),
-            Record::DropCase { key } => self.apply_drop_case(key),
+            Record::DropWrite { attempt } => self.apply_drop_write(*attempt),
+            Record::StoreTransaction { transaction } => self.apply_store_transaction(transaction),
+            Record::DropTransaction { key } => self.apply_drop_transaction(key),
             Record::SetWallOffset { wall_offset } => self.apply_wall_offset(*wall_offset, at),
             Record::Seek { group, to } => {
                 let mut open = OffsetSet::default();
                 open.extend_from(&self.retained, *to);
-                self.in_ledger(*group, |it| it.restart(open));
+                self.with_ack_state(*group, |it| it.restart(open));
                 // In format 1, a position belonged to an ordinary group and moved with it.
                 if let Some(position) = self.position(*group).cloned() {
                     let moved = StoredPosition { offset: to.0.cast_signed(), ..position };
@@ -99,9 +101,9 @@ impl Partition {
         }
     }
 
-    pub(super) fn in_ledger(&mut self, group: GroupId, change: impl FnOnce(&mut Ledger)) {
+    pub(super) fn with_ack_state(&mut self, group: GroupId, change: impl FnOnce(&mut AckState)) {
         if let Some(at) = self.find_group(group) {
-            change(&mut self.groups[at].ledger);
+            change(&mut self.groups[at].ack_state);
         }
     }
 
@@ -119,7 +121,7 @@ impl Partition {
         // Moved messages come in blocks of one audience.
         let audience = moved.and_then(|_| block.packed(range.start).attributes()?.audience);
         for group in self.groups.iter_mut().filter(|group| audience.is_none_or(|only| only == group.id)) {
-            group.ledger.open.insert_range(range.clone());
+            group.ack_state.open.insert_range(range.clone());
         }
         if let Some(MoveId { source, sequence }) = moved {
             self.extras.get_or_insert_default().arrivals.insert(source, sequence);
@@ -136,8 +138,8 @@ impl Partition {
         for (offset, message) in block.iter() {
             let attributes = message.attributes().unwrap_or_default();
             self.time_index.add(offset, wall_time, attributes.event_time(wall_time), &self.retained);
-            if attributes.is_out_of_turn() {
-                self.out_of_turn.insert_range(offset..offset.next());
+            if attributes.needs_index() {
+                self.needs_index.insert_range(offset..offset.next());
             }
             if let Some(delay_ms) = attributes.delay_ms {
                 self.index_delay((offset, message.size()), block.stored_at, delay_ms);
@@ -154,10 +156,10 @@ impl Partition {
         }
     }
 
-    pub(super) fn apply_settle(&mut self, group: GroupId, outcome: Outcome, messages: &[Weighed]) {
-        self.in_ledger(group, |ledger| {
-            let closed = messages.iter().filter(|(offset, _)| ledger.close(*offset)).count();
-            ledger.count(outcome, closed as u64);
+    pub(super) fn apply_settle(&mut self, group: GroupId, outcome: Outcome, messages: &[OffsetAndSize]) {
+        self.with_ack_state(group, |ack_state| {
+            let closed = messages.iter().filter(|(offset, _)| ack_state.close(*offset)).count();
+            ack_state.count(outcome, closed as u64);
         });
         if self.retention != Retention::Acked {
             return;
@@ -165,28 +167,29 @@ impl Partition {
         if self.backlogs().next().is_none() {
             self.release(messages);
         } else {
-            let is_free = |(offset, _): &Weighed| !self.backlogs().any(|backlog| backlog.contains(offset));
+            let is_free = |(offset, _): &OffsetAndSize| !self.backlogs().any(|backlog| backlog.contains(offset));
             self.release(&Vec::from_iter(messages.iter().copied().filter(is_free)));
         }
     }
 
-    fn apply_evict(&mut self, cause: Eviction, messages: &[Weighed]) {
-        for Group { ledger, .. } in &mut self.groups {
-            let mut close = |offset| !ledger.tried(offset).is_some_and(|it| it.is_moving()) && ledger.close(offset);
+    fn apply_evict(&mut self, cause: Eviction, messages: &[OffsetAndSize]) {
+        for Group { ack_state, .. } in &mut self.groups {
+            let mut close =
+                |offset| !ack_state.delivery(offset).is_some_and(|it| it.is_moving()) && ack_state.close(offset);
             let closed = messages.iter().filter(|(offset, _)| close(*offset)).count() as u64;
             match cause {
-                Eviction::Expired => ledger.counters.expired += closed,
-                Eviction::Overflow => ledger.counters.dropped += closed,
+                Eviction::Expired => ack_state.counters.expired += closed,
+                Eviction::Overflow => ack_state.counters.dropped += closed,
             }
         }
         self.evicted += self.release(messages);
     }
 
     fn apply_purge(&mut self, only: Option<GroupId>) {
-        for Group { ledger, .. } in self.groups.iter_mut().filter(|group| only.is_none_or(|id| id == group.id)) {
-            let before = ledger.open.len();
-            ledger.restart(OffsetSet::default());
-            ledger.counters.purged += before.saturating_sub(ledger.open.len());
+        for Group { ack_state, .. } in self.groups.iter_mut().filter(|group| only.is_none_or(|id| id == group.id)) {
+            let before = ack_state.open.len();
+            ack_state.restart(OffsetSet::default());
+            ack_state.counters.purged += before.saturating_sub(ack_state.open.len());
         }
         match only {
             Some(_) => self.release_settled(),
@@ -198,28 +201,28 @@ impl Partition {
     }
 
     fn apply_clear(&mut self, group: GroupId) {
-        self.in_ledger(group, |ledger| {
-            let before = ledger.open.len();
-            ledger.clear();
-            ledger.counters.purged += before - ledger.open.len();
+        self.with_ack_state(group, |ack_state| {
+            let before = ack_state.open.len();
+            ack_state.clear();
+            ack_state.counters.purged += before - ack_state.open.len();
         });
         self.release_settled();
         // In a queue, the size of all that is left is known.
         if let ([only], Retention::Acked) = (&self.groups[..], self.retention)
             && self.backlogs().next().is_none()
         {
-            self.retained_bytes = only.ledger.held().1;
+            self.retained_bytes = only.ack_state.held().1;
         }
     }
 
     /// Lets go of those of `messages` that no group has open. Returns how many that is.
-    pub(super) fn release(&mut self, messages: &[Weighed]) -> u64 {
+    pub(super) fn release(&mut self, messages: &[OffsetAndSize]) -> u64 {
         let before = self.retained.len();
         for &(offset, size) in messages {
-            if self.groups.iter().all(|group| !group.ledger.open.contains(offset)) && self.retained.remove(offset) {
+            if self.groups.iter().all(|group| !group.ack_state.open.contains(offset)) && self.retained.remove(offset) {
                 self.retained_bytes = self.retained_bytes.saturating_sub(size.into());
                 self.removed_until = self.removed_until.max(offset.next());
-                self.out_of_turn.remove(offset);
+                self.needs_index.remove(offset);
                 if let Some(delays) = &mut self.delays {
                     delays.remove((offset, size));
                 }
@@ -239,24 +242,24 @@ impl Partition {
     }
 
     fn retain_only_open(&mut self) {
-        if self.groups.iter().any(|group| group.ledger.open.len() == self.retained.len()) {
+        if self.groups.iter().any(|group| group.ack_state.open.len() == self.retained.len()) {
             return;
         }
         let mut open = OffsetSet::default();
-        self.groups.iter().for_each(|group| open.extend_from(&group.ledger.open, Offset::ZERO));
+        self.groups.iter().for_each(|group| open.extend_from(&group.ack_state.open, Offset::ZERO));
         for backlog in self.backlogs() {
             self.retained.runs_in(backlog.clone()).for_each(|run| open.insert_range(run));
         }
         // The sizes of what goes are on disk, so what stays is taken to be of average size.
         let share = u128::from(self.retained_bytes) * u128::from(open.len()) / u128::from(self.retained.len().max(1));
         self.retained_bytes = share as u64;
-        let mut out_of_turn = OffsetSet::default();
+        let mut needs_index = OffsetSet::default();
         for run in open.runs_in(Offset::ZERO..self.end) {
-            self.out_of_turn.runs_in(run).for_each(|run| out_of_turn.insert_range(run));
+            self.needs_index.runs_in(run).for_each(|run| needs_index.insert_range(run));
         }
         let retained_until = self.retained.runs_in(Offset::ZERO..self.end).last().map_or(Offset::ZERO, |run| run.end);
         self.removed_until = self.removed_until.max(retained_until);
-        (self.retained, *self.out_of_turn) = (open, out_of_turn);
+        (self.retained, *self.needs_index) = (open, needs_index);
         self.ring.release_all(&self.retained);
         if let Some(delays) = &mut self.delays {
             delays.retain(&self.retained);

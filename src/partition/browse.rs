@@ -30,8 +30,8 @@ impl Partition {
 
     /// Reads up to `most` messages at or after `from`: those that `group` has yet to settle, or all that are retained.
     pub fn read(&mut self, group: Option<GroupId>, from: Offset, most: usize) -> Result<Page, Stall> {
-        let ledger = group.map(|id| self.group_at(id)).map(|at| &self.groups[at].ledger);
-        let offsets = ledger.map_or(&self.retained, |ledger| &ledger.open).iter_from(from);
+        let ack_state = group.map(|id| self.group_at(id)).map(|at| &self.groups[at].ack_state);
+        let offsets = ack_state.map_or(&self.retained, |ack_state| &ack_state.open).iter_from(from);
         let (mut page, mut bytes) = (Page { next: from, ..Page::default() }, 0);
         for (seen, offset) in offsets.take_while(|offset| *offset < self.committed).enumerate() {
             let message = match self.ring.block(offset) {
@@ -40,7 +40,8 @@ impl Partition {
                 _ => return Ok(page),
             };
             page.next = offset.next();
-            let is_moving = ledger.and_then(|ledger| ledger.tried(offset)).is_some_and(|tried| tried.is_moving());
+            let is_moving =
+                ack_state.and_then(|ack_state| ack_state.delivery(offset)).is_some_and(|delivery| delivery.is_moving());
             if !is_moving && message.attributes().audience.is_none_or(|only| Some(only) == group) {
                 bytes += message.bytes.len();
                 page.messages.push(message);
@@ -58,7 +59,7 @@ impl Partition {
     }
 
     pub fn group_offsets(&self, group: GroupId) -> GroupOffsets {
-        let open = &self.group(group).ledger.open;
+        let open = &self.group(group).ack_state.open;
         GroupOffsets {
             partition: self.id.index,
             committed: open.first().unwrap_or(self.committed).min(self.committed).0,
@@ -98,8 +99,8 @@ impl Partition {
     /// The stats that need no message to be read.
     pub fn group_counts(&self, id: GroupId) -> GroupStats {
         let group = self.group(id);
-        let (counters, lag) = (group.ledger.counters, self.group_offsets(id).lag);
-        let (in_flight, moving) = (group.ledger.in_flight() as u64, group.ledger.moves().len() as u64);
+        let (counters, lag) = (group.ack_state.counters, self.group_offsets(id).lag);
+        let (in_flight, moving) = (group.ack_state.in_flight() as u64, group.ack_state.moves().len() as u64);
         let delayed = group.schedule.as_ref().map_or(0, |schedule| schedule.delayed() as u64);
         GroupStats {
             visible: lag.saturating_sub(in_flight + delayed + moving),
@@ -130,8 +131,8 @@ impl Partition {
         let group = self.group(id);
         let first_fresh = |from| {
             let is_fresh =
-                |offset: &Offset| group.ledger.tried(*offset).is_none() && !self.out_of_turn.contains(*offset);
-            group.ledger.open.iter_from(from).take(OLDEST_CANDIDATES).find(is_fresh)
+                |offset: &Offset| group.ack_state.delivery(*offset).is_none() && !self.needs_index.contains(*offset);
+            group.ack_state.open.iter_from(from).take(OLDEST_CANDIDATES).find(is_fresh)
         };
         let scheduled = group.schedule.iter().flat_map(|schedule| {
             schedule

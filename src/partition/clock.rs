@@ -1,7 +1,7 @@
 //! How a partition follows the wall clock: the offset that it stamps messages by, and the downtime that ages them.
 
 use super::Partition;
-use super::ledger::Phase;
+use super::ack_state::Phase;
 use super::record::{Record, Return};
 use crate::model::clock::{Aging, LEAP};
 use crate::model::time::{ClockReading, Time, WallOffset, WallTime};
@@ -70,13 +70,13 @@ impl Partition {
     fn shorten_waits(&mut self, at: usize, aging: &Aging, now: Time) {
         let group = self.groups[at].id;
         let mut records = Vec::new();
-        for (offset, tried) in self.groups[at].ledger.sorted_tries() {
-            let downtime = self.aging.backdate(tried.first_at) - aging.backdate(tried.first_at);
-            if downtime <= LEAP || tried.token.epoch == self.boot.epoch || tried.is_pinned {
+        for (offset, delivery) in self.groups[at].ack_state.sorted_deliveries() {
+            let downtime = self.aging.backdate(delivery.first_at) - aging.backdate(delivery.first_at);
+            if downtime <= LEAP || delivery.token.epoch == self.boot.epoch || delivery.is_pinned {
                 continue;
             }
             let shortened = |deadline: Time| now + (deadline - now).saturating_sub(downtime);
-            match tried.phase {
+            match delivery.phase {
                 Phase::Leased { until } => records.push(Record::Extend { group, offset, until: shortened(until) }),
                 Phase::Waiting { due } if due > now => {
                     records.push(Record::Requeue { group, offset, due: shortened(due), why: Return::Reschedule });

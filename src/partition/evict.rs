@@ -2,15 +2,15 @@
 //!
 //! A message that is leased or being moved is never evicted. Its turn comes when it is back.
 
-use super::record::{Eviction, MoveCause, Record, Weighed};
+use super::record::{Eviction, MoveCause, OffsetAndSize, Record};
 use super::{Partition, Stall, Turn};
 use crate::model::ids::{GroupId, Offset};
 use crate::model::packed::Attributes;
 use crate::model::stored::StoredMessage;
 use crate::model::time::Time;
 
-/// Times to live are tracked for stretches of this many offsets, so that they cost no entry each.
-pub const STRETCH: u64 = 1024;
+/// Times to live are tracked for buckets of this many offsets, so that they cost no entry each.
+pub const EXPIRY_BUCKET: u64 = 1024;
 /// The least time between sweeps. A lease checks expiry itself, so only the counters can lag by this.
 const SWEEP_GAP_MS: u64 = 10;
 /// When to look again at an expired message that was leased.
@@ -53,8 +53,8 @@ impl Sweeps {
     fn expect_expiry(&mut self, offset: Offset, at: Time) {
         let sweep = &mut self.by_ttl;
         sweep.starts_at = sweep.starts_at.min(at);
-        // A sweep that is part of the way through this stretch is about to replace its time.
-        if offset < sweep.from && offset.0 / STRETCH == sweep.from.0 / STRETCH {
+        // A sweep that is part of the way through this bucket is about to replace its time.
+        if offset < sweep.from && offset.0 / EXPIRY_BUCKET == sweep.from.0 / EXPIRY_BUCKET {
             sweep.earliest = sweep.earliest.min(at);
         }
     }
@@ -87,7 +87,7 @@ impl Partition {
 
     /// Has the sweep by time to live look at a message again at `expiry`.
     pub(super) fn watch_expiry(&mut self, offset: Offset, expiry: Time) {
-        let earliest = self.extras.get_or_insert_default().expiries.entry(offset.0 / STRETCH).or_insert(expiry);
+        let earliest = self.extras.get_or_insert_default().expiries.entry(offset.0 / EXPIRY_BUCKET).or_insert(expiry);
         *earliest = expiry.min(*earliest);
         self.sweeps.expect_expiry(offset, expiry);
     }
@@ -120,7 +120,7 @@ impl Partition {
         &mut self,
         cause: Eviction,
         turn: &mut Turn,
-        walk: impl FnOnce(&mut Self, &mut Turn, &mut Vec<Weighed>) -> Result<(), Stall>,
+        walk: impl FnOnce(&mut Self, &mut Turn, &mut Vec<OffsetAndSize>) -> Result<(), Stall>,
     ) -> Result<(), Stall> {
         let mut messages = Vec::new();
         let outcome = walk(self, turn, &mut messages);
@@ -131,7 +131,7 @@ impl Partition {
     }
 
     /// Passes over each message once. One that is delayed or held is left to the sweep by time to live.
-    fn sweep_by_age(&mut self, turn: &mut Turn, evicted: &mut Vec<Weighed>) -> Result<(), Stall> {
+    fn sweep_by_age(&mut self, turn: &mut Turn, evicted: &mut Vec<OffsetAndSize>) -> Result<(), Stall> {
         let mut next = Time::NEVER;
         while let Some(offset) = self.config.max_age_ms.and(self.retained.next_from(self.sweeps.by_age.from)) {
             turn.spend()?;
@@ -151,7 +151,12 @@ impl Partition {
     }
 
     /// Evicts a message if it has expired. Returns when to look at it again.
-    fn expire_if_due(&mut self, message: &StoredMessage, now: Time, evicted: &mut Vec<Weighed>) -> Result<Time, Stall> {
+    fn expire_if_due(
+        &mut self,
+        message: &StoredMessage,
+        now: Time,
+        evicted: &mut Vec<OffsetAndSize>,
+    ) -> Result<Time, Stall> {
         let expiry = self.expiry(message.packed().attributes().as_ref(), message.stored_at);
         if expiry > now {
             return Ok(expiry);
@@ -160,10 +165,11 @@ impl Partition {
         Ok(if is_gone { Time::NEVER } else { now.plus_ms(HELD_RETRY_MS) })
     }
 
-    fn sweep_by_ttl(&mut self, turn: &mut Turn, evicted: &mut Vec<Weighed>) -> Result<(), Stall> {
-        while let Some(stretch) = self.next_due_stretch(turn.now) {
-            let end = Offset((stretch + 1) * STRETCH);
-            let next = |this: &Self| this.retained.next_from(this.sweeps.by_ttl.from.max(Offset(stretch * STRETCH)));
+    fn sweep_by_ttl(&mut self, turn: &mut Turn, evicted: &mut Vec<OffsetAndSize>) -> Result<(), Stall> {
+        while let Some(bucket) = self.next_due_bucket(turn.now) {
+            let end = Offset((bucket + 1) * EXPIRY_BUCKET);
+            let next =
+                |this: &Self| this.retained.next_from(this.sweeps.by_ttl.from.max(Offset(bucket * EXPIRY_BUCKET)));
             while let Some(offset) = next(self).filter(|offset| *offset < end) {
                 turn.spend()?;
                 let message = self.message(offset)?;
@@ -175,8 +181,8 @@ impl Partition {
             }
             let expiries = &mut self.extras.get_or_insert_default().expiries;
             match std::mem::replace(&mut self.sweeps.by_ttl.earliest, Time::NEVER) {
-                Time::NEVER => expiries.remove(&stretch),
-                earliest => expiries.insert(stretch, earliest),
+                Time::NEVER => expiries.remove(&bucket),
+                earliest => expiries.insert(bucket, earliest),
             };
             self.sweeps.by_ttl.from = end;
         }
@@ -185,9 +191,9 @@ impl Partition {
         Ok(())
     }
 
-    fn next_due_stretch(&self, now: Time) -> Option<u64> {
-        let mut ahead = self.extras.as_ref()?.expiries.range(self.sweeps.by_ttl.from.0 / STRETCH..);
-        ahead.find(|(_, earliest)| **earliest <= now).map(|(stretch, _)| *stretch)
+    fn next_due_bucket(&self, now: Time) -> Option<u64> {
+        let mut ahead = self.extras.as_ref()?.expiries.range(self.sweeps.by_ttl.from.0 / EXPIRY_BUCKET..);
+        ahead.find(|(_, earliest)| **earliest <= now).map(|(bucket, _)| *bucket)
     }
 
     /// Drops the messages below `end` that are not held, whether or not they are due. Offers must have been recalled.
@@ -208,7 +214,7 @@ impl Partition {
     }
 
     pub(super) fn is_held(&self, offset: Offset) -> bool {
-        self.groups.iter().any(|group| group.ledger.tried(offset).is_some_and(|it| it.is_held()))
+        self.groups.iter().any(|group| group.ack_state.delivery(offset).is_some_and(|it| it.is_held()))
     }
 
     /// Takes a message out of every schedule and adds it to `evicted`, unless it is held.
@@ -217,17 +223,17 @@ impl Partition {
         message: &StoredMessage,
         cause: Eviction,
         now: Time,
-        evicted: &mut Vec<Weighed>,
+        evicted: &mut Vec<OffsetAndSize>,
     ) -> Result<bool, Stall> {
         let (offset, size) = (message.offset, message.packed().size());
         if self.is_held(offset) {
             return Ok(false);
         }
-        let mut having = self.groups.iter().filter(|group| group.ledger.open.contains(offset));
+        let mut having = self.groups.iter().filter(|group| group.ack_state.open.contains(offset));
         having.try_for_each(|group| group.check_not_offered(offset))?;
         let mut is_moving = false;
         for at in 0..self.groups.len() {
-            if self.groups[at].ledger.open.contains(offset) {
+            if self.groups[at].ack_state.open.contains(offset) {
                 self.groups[at].unschedule(message, &self.aging, now);
                 if let Some(cause) = self.move_for(at, cause) {
                     self.begin_move(at, (offset, size), cause, now);
@@ -241,7 +247,7 @@ impl Partition {
 
     /// Drops every message of one group, or of the whole partition. Returns how many. Offers must have been recalled.
     pub fn purge(&mut self, group: Option<GroupId>, now: Time) -> u64 {
-        let count = |this: &Self| group.map_or(this.retained.len(), |id| this.group(id).ledger.open.len());
+        let count = |this: &Self| group.map_or(this.retained.len(), |id| this.group(id).ack_state.open.len());
         let before = count(self);
         self.log(Record::Purge { group }, now);
         self.groups.iter_mut().filter(|it| group.is_none_or(|id| id == it.id)).for_each(|it| it.discard_schedule());
@@ -250,11 +256,11 @@ impl Partition {
 
     /// Drops the messages of a group that are not leased. Returns how many. Offers must have been recalled.
     pub fn clear(&mut self, group: GroupId, now: Time) -> u64 {
-        let before = self.group(group).ledger.open.len();
+        let before = self.group(group).ack_state.open.len();
         self.log(Record::Clear { group }, now);
         let group = self.group_mut(group);
         group.discard_schedule();
-        before - group.ledger.open.len()
+        before - group.ack_state.open.len()
     }
 
     /// Has a group start over at `to`. Its receipts become stale. Offers must have been recalled.
@@ -262,6 +268,6 @@ impl Partition {
         self.log(Record::Seek { group, to }, now);
         let group = self.group_mut(group);
         group.discard_schedule();
-        group.forget_buried();
+        group.clear_tombstones();
     }
 }

@@ -1,6 +1,6 @@
 //! The busiest ordering keys, in constant memory.
 //!
-//! This is the Misra-Gries summary: a key that has more than one in `SLOTS + 1` of the recent messages is sure to be
+//! This is the Misra-Gries summary: a key that has more than one in `COUNTERS + 1` of the recent messages is sure to be
 //! in it, and its count is never too high.
 
 use smallvec::SmallVec;
@@ -8,17 +8,17 @@ use smallvec::SmallVec;
 use crate::model::stats::HotKey;
 use crate::model::time::Time;
 
-const SLOTS: usize = 16;
+const COUNTERS: usize = 16;
 const HALF_LIFE_US: u64 = 60_000_000;
 
 #[derive(Default)]
 pub struct HotKeys {
-    slots: Vec<Slot>,
+    counters: Vec<Counter>,
     /// The half-life in which the counts were last brought up to date.
     period: u64,
 }
 
-struct Slot {
+struct Counter {
     /// Compared first, since it nearly always tells keys apart.
     checksum: u64,
     count: u64,
@@ -38,27 +38,27 @@ impl HotKeys {
         }
         for key in keys {
             let checksum = std::hash::BuildHasher::hash_one(&foldhash::fast::FixedState::default(), key);
-            let has_room = self.slots.len() < SLOTS;
-            match self.slots.iter_mut().find(|slot| slot.checksum == checksum && *slot.key == *key) {
-                Some(slot) => slot.count += 1,
-                None if has_room => self.slots.push(Slot { checksum, count: 1, key: SmallVec::from_slice(key) }),
+            let has_room = self.counters.len() < COUNTERS;
+            match self.counters.iter_mut().find(|counter| counter.checksum == checksum && *counter.key == *key) {
+                Some(counter) => counter.count += 1,
+                None if has_room => self.counters.push(Counter { checksum, count: 1, key: SmallVec::from_slice(key) }),
                 None => self.lower(|count| count - 1),
             }
         }
     }
 
     fn lower(&mut self, to: impl Fn(u64) -> u64) {
-        self.slots.retain_mut(|slot| {
-            slot.count = to(slot.count);
-            slot.count > 0
+        self.counters.retain_mut(|counter| {
+            counter.count = to(counter.count);
+            counter.count > 0
         });
     }
 
     pub fn report(&self, now: Time) -> Vec<HotKey> {
-        let hot_key = |slot: &Slot| HotKey {
-            key: String::from_utf8_lossy(&slot.key).into_owned(),
-            messages: slot.count >> self.halvings(now),
+        let hot_key = |counter: &Counter| HotKey {
+            key: String::from_utf8_lossy(&counter.key).into_owned(),
+            messages: counter.count >> self.halvings(now),
         };
-        self.slots.iter().map(hot_key).filter(|hot| hot.messages > 0).collect()
+        self.counters.iter().map(hot_key).filter(|hot| hot.messages > 0).collect()
     }
 }

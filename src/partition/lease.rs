@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::record::{Eviction, Grant, Outcome, Record};
-use super::schedule::{Schedule, Seat, Source};
+use super::schedule::{Schedule, ScheduleInput, SchedulePosition};
 use super::{Partition, Stall, Turn};
 use crate::model::config::{DeliveryMode, GroupConfig};
 use crate::model::ids::{GroupId, Offset};
@@ -27,14 +27,14 @@ pub struct Offer {
 }
 
 impl Offer {
-    fn grant(&self, seat: Seat, follows: bool) -> Grant {
+    fn grant(&self, schedule_position: SchedulePosition, follows: bool) -> Grant {
         let Self { message, token, .. } = self;
         Grant {
             offset: message.offset,
             size: message.packed().size(),
             token: *token,
             follows,
-            seat: Some(seat),
+            schedule_position: Some(schedule_position),
             requeues_at_back: false,
         }
     }
@@ -50,15 +50,19 @@ pub struct LeaseWait {
 impl Partition {
     /// A group's schedule and what it reads from, unless the group has nothing open.
     #[inline]
-    fn schedule(&mut self, at: usize) -> Option<(&mut Schedule, Source<'_>)> {
+    fn schedule(&mut self, at: usize) -> Option<(&mut Schedule, ScheduleInput<'_>)> {
         let group = &mut self.groups[at];
-        if group.ledger.open.is_empty() {
+        if group.ack_state.open.is_empty() {
             return None;
         }
-        let schedule =
-            group.schedule.get_or_insert_with(|| Box::new(Schedule::new(&group.config, self.boot.seed, &group.ledger)));
-        let Self { ring, out_of_turn, committed, aging, .. } = self;
-        Some((schedule, Source { ledger: &mut group.ledger, ring, out_of_turn, aging, committed: *committed }))
+        let schedule = group
+            .schedule
+            .get_or_insert_with(|| Box::new(Schedule::new(&group.config, self.boot.seed, &group.ack_state)));
+        let Self { ring, needs_index, committed, aging, .. } = self;
+        Some((
+            schedule,
+            ScheduleInput { ack_state: &mut group.ack_state, ring, needs_index, aging, committed: *committed },
+        ))
     }
 
     /// Indexes what is new to a group. Nothing may be offered or leased until this succeeds.
@@ -99,7 +103,7 @@ impl Partition {
     /// How many of a group's messages are leased or on offer.
     pub fn held(&self, group: GroupId) -> usize {
         let group = self.group(group);
-        group.ledger.in_flight() + group.offered.len()
+        group.ack_state.in_flight() + group.offered.len()
     }
 
     /// Adds up to `most` offers to `out`, stopping at `most_bytes`. What it added stands even if it then stalls.
@@ -112,8 +116,8 @@ impl Partition {
     ) -> Result<(), Stall> {
         let (at, mut bytes) = (self.group_at(group), 0);
         for _ in 0..most {
-            let Some((offer, seat)) = self.take(at, turn)? else { break };
-            self.groups[at].offered.push_back(offer.grant(seat, false));
+            let Some((offer, schedule_position)) = self.take(at, turn)? else { break };
+            self.groups[at].offered.push_back(offer.grant(schedule_position, false));
             bytes += offer.message.bytes.len();
             out.push(offer);
             if bytes >= most_bytes {
@@ -133,9 +137,9 @@ impl Partition {
     }
 
     fn log_lease(&mut self, group: GroupId, until: Time, grants: Vec<Grant>, now: Time) {
-        let last = grants.iter().rfind(|grant| !grant.follows).and_then(|grant| grant.seat);
-        if let Some((schedule, seat)) = self.group_mut(group).schedule.as_mut().zip(last) {
-            schedule.note_leased(seat.lane);
+        let last = grants.iter().rfind(|grant| !grant.follows).and_then(|grant| grant.schedule_position);
+        if let Some((schedule, schedule_position)) = self.group_mut(group).schedule.as_mut().zip(last) {
+            schedule.note_leased(schedule_position.lane);
         }
         self.time_lease(group, &grants, now);
         self.log(Record::Lease { group, until, grants }, now);
@@ -143,7 +147,7 @@ impl Partition {
 
     /// The first message stands for its batch. One that has been out before has waited for more than a consumer.
     fn time_lease(&mut self, group: GroupId, grants: &[Grant], now: Time) {
-        let first = grants.first().filter(|first| self.group(group).ledger.tried(first.offset).is_none());
+        let first = grants.first().filter(|first| self.group(group).ack_state.delivery(first.offset).is_none());
         if let Some(due) = first.and_then(|first| self.first_due(first.offset)) {
             let LeaseWait { wait_us, messages } = &mut self.lease_wait;
             *wait_us = (*wait_us).max((now - due).as_micros() as u64);
@@ -168,12 +172,12 @@ impl Partition {
     pub fn recall(&mut self, group: GroupId, now: Time) {
         let offered_until = self.committed;
         let group = self.group_mut(group);
-        while let Some(Grant { offset, seat, .. }) = group.offered.pop_back() {
-            let (Some(schedule), Some(seat)) = (&mut group.schedule, seat) else { continue };
-            if group.ledger.tried(offset).is_some_and(|tried| tried.requeues_at_back) {
-                schedule.send_to_back(offset, seat, offered_until);
+        while let Some(Grant { offset, schedule_position, .. }) = group.offered.pop_back() {
+            let (Some(schedule), Some(schedule_position)) = (&mut group.schedule, schedule_position) else { continue };
+            if group.ack_state.delivery(offset).is_some_and(|delivery| delivery.requeues_at_back) {
+                schedule.send_to_back(offset, schedule_position, offered_until);
             } else {
-                schedule.put_back(offset, seat, now);
+                schedule.put_back(offset, schedule_position, now);
             }
         }
     }
@@ -188,19 +192,24 @@ impl Partition {
     ) -> Result<(), Stall> {
         let at = self.group_at(group);
         let config = self.groups[at].config.clone();
-        let waiting = (self.groups[at].ledger.open.len() as usize).saturating_sub(self.held(group));
+        let waiting = (self.groups[at].ack_state.open.len() as usize).saturating_sub(self.held(group));
         let expected = options.max_messages.min(waiting).min(RESERVED_OFFERS);
         let (mut grants, mut bytes, mut outcome) = (Vec::with_capacity(expected), 0, Ok(()));
         out.reserve_exact(expected);
         while out.len() < options.max_messages && bytes < options.enough_bytes {
             let next = self.take(at, turn).inspect_err(|stall| outcome = Err(*stall));
-            let Ok(Some((head, seat))) = next else { break };
+            let Ok(Some((head, schedule_position))) = next else { break };
             let room = options.per_key.min(options.max_messages - out.len()) - 1;
-            let followers = self.followers(at, &head, seat, room, turn);
-            for (place, (offer, seat)) in [(head, seat)].into_iter().chain(followers).enumerate() {
+            let followers = self.followers(at, &head, schedule_position, room, turn);
+            for (place, (offer, schedule_position)) in
+                [(head, schedule_position)].into_iter().chain(followers).enumerate()
+            {
                 if bytes < options.enough_bytes {
                     bytes += offer.message.bytes.len();
-                    grants.push(Grant { requeues_at_back: options.requeues_at_back, ..offer.grant(seat, place > 0) });
+                    grants.push(Grant {
+                        requeues_at_back: options.requeues_at_back,
+                        ..offer.grant(schedule_position, place > 0)
+                    });
                     out.push(offer);
                 }
             }
@@ -221,17 +230,19 @@ impl Partition {
 
     /// The next message that a group should get. Those that it must not get are disposed of on the way.
     #[inline]
-    fn take(&mut self, at: usize, turn: &mut Turn) -> Result<Option<(Offer, Seat)>, Stall> {
+    fn take(&mut self, at: usize, turn: &mut Turn) -> Result<Option<(Offer, SchedulePosition)>, Stall> {
         while !self.groups[at].config.paused
             && let Some((schedule, mut source)) = self.schedule(at)
-            && let Some((offset, seat)) = schedule.take(&mut source, turn)?
+            && let Some((offset, schedule_position)) = schedule.take(&mut source, turn)?
         {
             let token = Token { epoch: self.boot.epoch, serial: self.next_serial() as u32 };
             let offer =
                 self.offer_of(at, offset, token, turn.now).expect("a schedule hands out only what is in the ring");
-            let Some(outcome) = self.bars(at, &offer.message, turn.now) else { return Ok(Some((offer, seat))) };
+            let Some(outcome) = self.bars(at, &offer.message, turn.now) else {
+                return Ok(Some((offer, schedule_position)));
+            };
             let (group, message) = (&mut self.groups[at], (offset, offer.message.packed().size()));
-            group.retire(offset, Some(seat), turn.now);
+            group.retire(offset, Some(schedule_position), turn.now);
             if let Some(cause) = self.move_for(at, Eviction::Expired).filter(|_| outcome == Outcome::Expired) {
                 self.begin_move(at, message, cause, turn.now);
             } else {
@@ -244,10 +255,10 @@ impl Partition {
 
     #[inline]
     fn offer_of(&mut self, at: usize, offset: Offset, token: Token, now: Time) -> Result<Offer, Stall> {
-        let tried = self.groups[at].ledger.tried(offset);
-        let is_redelivery = tried.is_some();
-        let earlier = tried.filter(|tried| tried.attempts > 0);
-        let (attempts, first_at) = earlier.map_or((0, now), |tried| (tried.attempts, tried.first_at));
+        let delivery = self.groups[at].ack_state.delivery(offset);
+        let is_redelivery = delivery.is_some();
+        let earlier = delivery.filter(|delivery| delivery.attempts > 0);
+        let (attempts, first_at) = earlier.map_or((0, now), |delivery| (delivery.attempts, delivery.first_at));
         Ok(Offer {
             message: self.message(offset)?,
             attempt: attempts.saturating_add(1),
@@ -269,14 +280,23 @@ impl Partition {
     }
 
     /// Up to `most` messages that can go out in a run behind `head`.
-    fn followers(&mut self, at: usize, head: &Offer, seat: Seat, most: usize, turn: &mut Turn) -> Vec<(Offer, Seat)> {
-        let (Some(key), 1.., Some((schedule, mut source))) = (seat.key, most, self.schedule(at)) else {
+    fn followers(
+        &mut self,
+        at: usize,
+        head: &Offer,
+        schedule_position: SchedulePosition,
+        most: usize,
+        turn: &mut Turn,
+    ) -> Vec<(Offer, SchedulePosition)> {
+        let (Some(key), 1.., Some((schedule, mut source))) = (schedule_position.key, most, self.schedule(at)) else {
             return Vec::new();
         };
         let run = schedule.run_behind(key, most, &mut source, turn);
         let follower = |waiter: super::keys::Waiter| {
             let offer = self.offer_of(at, waiter.offset, head.token, turn.now).ok()?;
-            self.bars(at, &offer.message, turn.now).is_none().then_some((offer, Seat { lane: waiter.lane, ..seat }))
+            self.bars(at, &offer.message, turn.now)
+                .is_none()
+                .then_some((offer, SchedulePosition { lane: waiter.lane, ..schedule_position }))
         };
         run.into_iter().map_while(follower).collect()
     }

@@ -12,15 +12,15 @@ use crate::model::time::WallTime;
 const RUN_BYTES: usize = 64;
 
 /// Packed messages with consecutive offsets, which share their block's memory.
-pub struct Run {
+pub struct PackedRange {
     pub first: Offset,
     pub wall_time: WallTime,
     pub bytes: Bytes,
 }
 
-pub struct Stretch {
+pub struct FetchResult {
     pub from: Offset,
-    pub runs: Vec<Run>,
+    pub runs: Vec<PackedRange>,
     /// Where to read on from.
     pub next: Offset,
     /// False if `from` is past the end, or if messages at or after it have been removed from the start of the log.
@@ -45,29 +45,30 @@ impl Partition {
 
     /// Reads as much of `most_bytes` as is in memory, and gets past at least one message. With none, or from outside the
     /// log, it reads nothing.
-    pub fn read_stretch(&mut self, from: Offset, most_bytes: Option<usize>) -> Result<Stretch, Stall> {
+    pub fn fetch(&mut self, from: Offset, most_bytes: Option<usize>) -> Result<FetchResult, Stall> {
         let (start, end) = (self.start(), self.committed);
         let is_in_range = self.can_read_from(from);
-        let (mut stretch, mut bytes) = (Stretch { from, runs: Vec::new(), next: from, is_in_range, start, end }, 0);
-        let Some(most_bytes) = most_bytes.filter(|_| is_in_range && from < end) else { return Ok(stretch) };
+        let (mut fetched, mut bytes) = (FetchResult { from, runs: Vec::new(), next: from, is_in_range, start, end }, 0);
+        let Some(most_bytes) = most_bytes.filter(|_| is_in_range && from < end) else { return Ok(fetched) };
         for Range { start: mut at, end: gap } in self.retained.runs_in(from..end) {
             while at < gap {
                 let block = match self.ring.block(at) {
-                    Err(stall) if stretch.next == from => return Err(stall),
-                    Ok(block) if stretch.runs.is_empty() || bytes < most_bytes => block,
-                    _ => return Ok(stretch),
+                    Err(stall) if fetched.next == from => return Err(stall),
+                    Ok(block) if fetched.runs.is_empty() || bytes < most_bytes => block,
+                    _ => return Ok(fetched),
                 };
                 let mut pieces = block.pieces(at..gap.min(block.range().end), most_bytes.saturating_sub(bytes));
                 let piece = pieces.next().expect("the block has the offset");
                 // Replays are for one group alone. A block that has any has nothing else.
                 if block.packed(at).attributes().is_none_or(|it| it.audience.is_none()) {
-                    let run = Run { first: at, wall_time: block.wall_time(), bytes: block.bytes_of(piece.clone()) };
+                    let run =
+                        PackedRange { first: at, wall_time: block.wall_time(), bytes: block.bytes_of(piece.clone()) };
                     bytes += run.bytes.len() + RUN_BYTES;
-                    stretch.runs.push(run);
+                    fetched.runs.push(run);
                 }
-                (at, stretch.next) = (piece.end, piece.end);
+                (at, fetched.next) = (piece.end, piece.end);
             }
         }
-        Ok(Stretch { next: end, ..stretch })
+        Ok(FetchResult { next: end, ..fetched })
     }
 }

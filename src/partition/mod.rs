@@ -2,13 +2,13 @@
 //!
 //! A command and a time go in; records and replies come out. It has no clock, I/O, async or unseeded randomness.
 //! Durable state changes only in [`Partition::apply`], which runs the same way live and in recovery. What a command
-//! cannot do at once, it reports as a [`Stall`] for its shard to mend before trying again.
+//! cannot do at once, it reports as a [`Stall`] for its shard to resolve before trying again.
 
+mod ack_state;
 mod append;
 mod apply;
 mod block;
 mod browse;
-mod cases;
 mod clock;
 mod dedupe;
 mod evict;
@@ -18,13 +18,12 @@ mod keys;
 mod lanes;
 mod lazy;
 mod lease;
-mod ledger;
 mod log;
 mod moves;
 mod offset_set;
 mod overflow;
-mod pledges;
 mod positions;
+mod prepared_writes;
 #[cfg(feature = "server")]
 mod preview;
 mod record;
@@ -39,6 +38,7 @@ mod sorted_set;
 #[cfg(test)]
 mod tests;
 mod time_index;
+mod transactions;
 
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
@@ -47,21 +47,20 @@ use std::sync::Arc;
 
 pub use block::Block;
 pub use browse::Page;
-pub use cases::{Case, CaseKey, Party, Stage, TransactionKey};
 pub use dedupe::DedupeChunk;
 pub use lease::Offer;
-pub use log::{Run, Stretch};
+pub use log::{FetchResult, PackedRange};
 pub use moves::Move;
 pub use offset_set::OffsetSet;
 pub use overflow::Excess;
-pub use pledges::{Attempt, Pledge};
 pub use positions::{Positions, StoredPosition};
+pub use prepared_writes::{PreparedWrite, TransactionAttemptId};
 pub use record::{Entry, MoveCause, MoveId, Record};
 pub use settle::Settlement;
 pub use snapshot::Snapshot;
 pub use time_index::{Search, TimeIndex};
+pub use transactions::{Participant, Stage, TransactionKey, TransactionKeyRef, TransactionRecord};
 
-use self::cases::Cases;
 use self::dedupe::Dedupe;
 use self::evict::Sweeps;
 use self::group::Group;
@@ -69,11 +68,12 @@ use self::hot_keys::HotKeys;
 use self::lazy::Lazy;
 use self::lease::LeaseWait;
 use self::overflow::DelayIndex;
-use self::pledges::Pledges;
+use self::prepared_writes::PreparedWrites;
 use self::record::MoveSource;
 use self::ring::Ring;
 use self::schedule::Schedule;
 use self::sequences::Sequences;
+use self::transactions::TransactionRecords;
 use crate::model::clock::Aging;
 use crate::model::config::{GroupConfig, Retention, TopicConfig};
 use crate::model::ids::{Epoch, GroupId, Offset, PartitionId};
@@ -85,7 +85,7 @@ type HashMap<K, V> = hashbrown::HashMap<K, V, foldhash::fast::FixedState>;
 /// How long a mostly settled block may stay whole in memory.
 const REPACK_AFTER_MS: u64 = 50;
 /// How often a group that has no memory to read further looks again.
-const CRAMPED_RETRY_MS: u64 = 100;
+const MEMORY_LIMITED_RETRY_MS: u64 = 100;
 
 /// What it costs to look at a message that lies far from the last one in memory.
 const JUMP_FUEL: u32 = 8;
@@ -162,11 +162,11 @@ struct Extras {
     sequences: Sequences,
     /// The last move taken from each source.
     arrivals: BTreeMap<MoveSource, u64>,
-    /// For each stretch of offsets with a time to live, a time before which none of them expires.
+    /// For each bucket of offsets with a time to live, a time before which none of them expires.
     expiries: BTreeMap<u64, Time>,
     hot_keys: HotKeys,
-    pledges: Pledges,
-    cases: Cases,
+    prepared_writes: PreparedWrites,
+    transactions: TransactionRecords,
     positions: Positions,
 }
 
@@ -191,7 +191,7 @@ pub struct Partition {
     /// No message at or above this has been removed.
     removed_until: Offset,
     /// The retained messages that have a delay, a priority or a tenant.
-    out_of_turn: Lazy<OffsetSet>,
+    needs_index: Lazy<OffsetSet>,
     time_index: TimeIndex,
     published: u64,
     evicted: u64,
@@ -228,7 +228,7 @@ impl Partition {
             retained: OffsetSet::default(),
             retained_bytes: 0,
             removed_until: Offset::ZERO,
-            out_of_turn: Lazy::default(),
+            needs_index: Lazy::default(),
             time_index: TimeIndex::default(),
             published: 0,
             evicted: 0,
@@ -326,30 +326,31 @@ impl Partition {
         if turn.now >= self.repack_at {
             self.repack_at = Time::NEVER;
             self.ring.repack(&self.retained);
-        } else if self.repack_at == Time::NEVER && self.ring.is_frayed() {
+        } else if self.repack_at == Time::NEVER && self.ring.has_partially_acked() {
             self.repack_at = turn.now.plus_ms(REPACK_AFTER_MS);
         }
         if let Some(extras) = &mut self.extras {
             extras.sequences.forget_silent(turn.now);
             extras.dedupe.forget_older_than(self.config.dedupe_window_ms, turn)?;
-            extras.cases.forget_old(turn)?;
+            extras.transactions.forget_old(turn)?;
         }
         self.update_delay_index(turn)?;
         self.sweep(turn)
     }
 
     /// When [`Self::tick`] or a group's schedule next has something to do. What is already due and was not done has
-    /// stalled, and goes on when the stall is mended.
+    /// stalled, and goes on when the stall is resolved.
     pub fn next_deadline(&self, now: Time) -> Time {
         let of_group = |group: &Group| {
             let schedule = group.schedule.as_deref();
-            let retry = schedule.filter(|schedule| schedule.is_cramped()).map(|_| now.plus_ms(CRAMPED_RETRY_MS));
-            [Some(group.ledger.next_deadline()), schedule.map(Schedule::next_due), retry]
+            let retry =
+                schedule.filter(|schedule| schedule.is_memory_limited()).map(|_| now.plus_ms(MEMORY_LIMITED_RETRY_MS));
+            [Some(group.ack_state.next_deadline()), schedule.map(Schedule::next_due), retry]
         };
         let of_extras = |it: &Extras| {
             [
                 it.dedupe.next_deadline(self.config.dedupe_window_ms),
-                it.cases.next_deadline(),
+                it.transactions.next_deadline(),
                 it.sequences.next_deadline(),
             ]
         };
@@ -364,11 +365,11 @@ impl Partition {
         let extras = self.extras.as_ref().map_or(0, |it| {
             it.dedupe.memory_bytes()
                 + it.sequences.memory_bytes()
-                + it.cases.memory_bytes()
+                + it.transactions.memory_bytes()
                 + it.positions.memory_bytes()
         });
         self.ring.tail_bytes()
-            + self.pledged().memory
+            + self.prepared_usage().memory
             + extras
             + self.delays.as_deref().map_or(0, DelayIndex::memory_bytes)
             + self.groups.iter().map(Group::memory_bytes).sum::<usize>()
@@ -383,7 +384,7 @@ impl Partition {
     pub fn shrink(&mut self) {
         self.groups.iter_mut().for_each(Group::shrink);
         self.retained.shrink();
-        self.out_of_turn.release_if(|offsets| offsets.is_empty());
+        self.needs_index.release_if(|offsets| offsets.is_empty());
         self.shrink_delay_index();
         self.time_index.shrink(&self.retained);
         self.ring.release_if(Ring::shrink);

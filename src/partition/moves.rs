@@ -8,7 +8,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 
 use super::block::Block;
-use super::record::{MoveCause, MoveId, MoveSource, Outcome, Record, Return, Weighed};
+use super::record::{MoveCause, MoveId, MoveSource, OffsetAndSize, Outcome, Record, Return};
 use super::{Partition, Stall};
 use crate::model::ids::{GroupId, Offset};
 use crate::model::stored::StoredMessage;
@@ -31,48 +31,48 @@ pub struct Move {
 }
 
 impl Partition {
-    pub(super) fn begin_move(&mut self, at: usize, message: Weighed, cause: MoveCause, now: Time) {
+    pub(super) fn begin_move(&mut self, at: usize, message: OffsetAndSize, cause: MoveCause, now: Time) {
         let sequence = u64::from(self.boot.epoch.0) << SERIAL_BITS | self.next_serial();
         self.log(Record::Move { group: self.groups[at].id, message, sequence, cause }, now);
     }
 
     pub fn has_moves(&self, group: GroupId) -> bool {
-        !self.group(group).ledger.moves().is_empty()
+        !self.group(group).ack_state.moves().is_empty()
     }
 
     /// How many messages a group has that are not on their way elsewhere.
     pub fn staying(&self, group: GroupId) -> u64 {
-        let ledger = &self.group(group).ledger;
-        ledger.open.len().saturating_sub(ledger.moves().len() as u64)
+        let ack_state = &self.group(group).ack_state;
+        ack_state.open.len().saturating_sub(ack_state.moves().len() as u64)
     }
 
     /// The sequence of a group's newest pending move, or 0.
     pub fn last_move(&self, group: GroupId) -> u64 {
-        self.group(group).ledger.moves().last_key_value().map_or(0, |(sequence, _)| *sequence)
+        self.group(group).ack_state.moves().last_key_value().map_or(0, |(sequence, _)| *sequence)
     }
 
     pub fn has_moved_through(&self, group: GroupId, sequence: u64) -> bool {
-        self.group(group).ledger.moves().range(..=sequence).next().is_none()
+        self.group(group).ack_state.moves().range(..=sequence).next().is_none()
     }
 
     /// A group's oldest pending moves. They may be sent only once every record so far is synced.
     pub fn pending_moves(&mut self, group: GroupId) -> Result<Vec<Move>, Stall> {
-        let ledger = &self.groups[self.group_at(group)].ledger;
+        let ack_state = &self.groups[self.group_at(group)].ack_state;
         let (mut moves, mut bytes) = (Vec::new(), 0);
-        for (&sequence, pending) in ledger.moves().iter().take(BATCH_MESSAGES) {
+        for (&sequence, pending) in ack_state.moves().iter().take(BATCH_MESSAGES) {
             let message = match self.ring.block(pending.offset) {
                 Ok(block) if bytes < BATCH_BYTES => block.message(self.id, pending.offset),
                 Err(stall) if moves.is_empty() => return Err(stall),
                 _ => break,
             };
-            let tried = ledger.tried(pending.offset).filter(|tried| tried.attempts > 0);
+            let delivery = ack_state.delivery(pending.offset).filter(|delivery| delivery.attempts > 0);
             bytes += message.bytes.len();
             moves.push(Move {
                 sequence,
                 message,
                 cause: pending.cause.clone(),
-                attempts: tried.map_or(0, |tried| tried.attempts),
-                first_attempt_at: tried.map(|tried| self.wall_time(tried.first_at)),
+                attempts: delivery.map_or(0, |delivery| delivery.attempts),
+                first_attempt_at: delivery.map(|delivery| self.wall_time(delivery.first_at)),
                 decided_at: self.wall_time(pending.at),
             });
         }
@@ -111,10 +111,10 @@ impl Partition {
         self.group_mut(group).discard_schedule();
     }
 
-    fn moving(&self, group: GroupId, sequences: &[u64]) -> Vec<Weighed> {
-        let ledger = &self.group(group).ledger;
-        let offsets = sequences.iter().filter_map(|sequence| Some(ledger.moves().get(sequence)?.offset));
-        offsets.filter_map(|offset| Some((offset, ledger.tried(offset)?.size))).collect()
+    fn moving(&self, group: GroupId, sequences: &[u64]) -> Vec<OffsetAndSize> {
+        let ack_state = &self.group(group).ack_state;
+        let offsets = sequences.iter().filter_map(|sequence| Some(ack_state.moves().get(sequence)?.offset));
+        offsets.filter_map(|offset| Some((offset, ack_state.delivery(offset)?.size))).collect()
     }
 
     /// Starts to send dead letters home. Returns how many, since one that is leased or already gone is left.
@@ -134,7 +134,7 @@ impl Partition {
         group: GroupId,
         messages: &[StoredMessage],
         now: Time,
-        dispose: impl Fn(&mut Self, usize, Weighed),
+        dispose: impl Fn(&mut Self, usize, OffsetAndSize),
     ) -> Result<u64, Stall> {
         let (at, mut count) = (self.group_at(group), 0);
         if !self.groups[at].offered.is_empty() {
@@ -152,7 +152,7 @@ impl Partition {
 
     /// Whether a group has a message open, and neither leased nor moving.
     pub(super) fn is_idle_in(&self, at: usize, offset: Offset) -> bool {
-        let ledger = &self.groups[at].ledger;
-        ledger.open.contains(offset) && ledger.tried(offset).is_none_or(|it| !it.is_held())
+        let ack_state = &self.groups[at].ack_state;
+        ack_state.open.contains(offset) && ack_state.delivery(offset).is_none_or(|it| !it.is_held())
     }
 }

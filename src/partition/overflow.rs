@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use super::offset_set::OffsetSet;
-use super::record::{Eviction, Weighed};
+use super::record::{Eviction, OffsetAndSize};
 use super::sorted_set::SortedSet;
 use super::{Partition, Stall, Turn};
 use crate::model::ids::Offset;
@@ -78,7 +78,7 @@ impl DelayIndex {
         self.waiting_bytes += u64::from(delayed.size);
     }
 
-    pub fn remove(&mut self, (offset, size): Weighed) {
+    pub fn remove(&mut self, (offset, size): OffsetAndSize) {
         if !self.plain.remove(offset) && self.waiting_offsets.remove(offset) {
             // A repair estimates the sizes of the messages that it writes off.
             self.waiting_bytes = self.waiting_bytes.saturating_sub(size.into());
@@ -129,7 +129,7 @@ fn pop_first(set: &mut SortedSet<Delayed>) -> Option<Delayed> {
 impl Partition {
     /// The messages that count towards the topic's capacity, and their size.
     pub fn load_on_capacity(&self) -> (u64, u64) {
-        let held = self.groups.iter().filter(|_| !self.config.counts_leased).map(|group| group.ledger.held()).max();
+        let held = self.groups.iter().filter(|_| !self.config.counts_leased).map(|group| group.ack_state.held()).max();
         let (mut messages, mut bytes) = held.unwrap_or_default();
         match &self.delays {
             // Until it is known what is due, no partition of the topic may drop anything on this one's account.
@@ -145,11 +145,11 @@ impl Partition {
 
     /// Starts to build the index of delayed messages again, if the topic needs one.
     pub(super) fn reset_delay_index(&mut self) {
-        let is_needed = self.config.drops_for_room() && !self.out_of_turn.is_empty();
+        let is_needed = self.config.drops_for_room() && !self.needs_index.is_empty();
         self.delays = is_needed.then(|| DelayIndex::new(&self.retained, Offset::ZERO..self.end));
     }
 
-    pub(super) fn index_delay(&mut self, (offset, size): Weighed, stored_at: Time, delay_ms: u64) {
+    pub(super) fn index_delay(&mut self, (offset, size): OffsetAndSize, stored_at: Time, delay_ms: u64) {
         if self.config.drops_for_room() {
             let due = self.aging.backdate(stored_at).plus_ms(delay_ms);
             let delays = self.delays.get_or_insert_with(|| DelayIndex::new(&self.retained, Range::default()));
@@ -160,7 +160,7 @@ impl Partition {
     /// Goes on with a rebuild, and counts the messages that have come due.
     pub(super) fn update_delay_index(&mut self, turn: &mut Turn) -> Result<(), Stall> {
         let Some(delays) = &mut self.delays else { return Ok(()) };
-        while let Some(offset) = self.out_of_turn.next_from(delays.unread.start).filter(|it| *it < delays.unread.end) {
+        while let Some(offset) = self.needs_index.next_from(delays.unread.start).filter(|it| *it < delays.unread.end) {
             turn.spend()?;
             let block = self.ring.block(offset)?;
             let message = block.packed(offset);

@@ -29,12 +29,12 @@ pub struct StoredPosition {
 
 /// A position as format 1 stored it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Bookmark {
+pub struct CommittedOffset {
     offset: Offset,
     metadata: String,
 }
 
-impl Bookmark {
+impl CommittedOffset {
     pub(super) fn to_position(&self, stored_at: Time) -> StoredPosition {
         StoredPosition { offset: self.offset.0.cast_signed(), metadata: self.metadata.clone(), stored_at }
     }
@@ -86,7 +86,7 @@ impl Partition {
 
     pub(super) fn apply_convert_group(&mut self, group: GroupId) {
         let Some(at) = self.find_group(group) else { return };
-        if let Some(first) = self.groups.remove(at).ledger.open.first() {
+        if let Some(first) = self.groups.remove(at).ack_state.open.first() {
             self.extras.get_or_insert_default().positions.backlogs.insert(group, first..self.end);
         }
         self.release_settled();
@@ -180,7 +180,7 @@ impl Partition {
 }
 
 codec_struct!(StoredPosition { offset, metadata, stored_at });
-codec_struct!(Bookmark { offset, metadata });
+codec_struct!(CommittedOffset { offset, metadata });
 
 impl Codec for Positions {
     fn put(&self, out: &mut Vec<u8>) {

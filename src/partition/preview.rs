@@ -8,9 +8,9 @@ use crate::model::ids::{GroupId, Offset};
 impl Partition {
     /// How many of a group's messages a seek to `end` would skip. Those on their way to another queue still get there.
     pub fn count_skipped(&self, group: GroupId, end: Offset) -> u64 {
-        let ledger = &self.group(group).ledger;
-        let moving = ledger.moves().values().filter(|pending| pending.offset < end).count();
-        ledger.open.count_in(Offset::ZERO..end) - moving as u64
+        let ack_state = &self.group(group).ack_state;
+        let moving = ack_state.moves().values().filter(|pending| pending.offset < end).count();
+        ack_state.open.count_in(Offset::ZERO..end) - moving as u64
     }
 
     /// The same for a group that is only a stored position.
@@ -25,7 +25,7 @@ impl Partition {
             return self.retained.count_in(start..self.end);
         }
         let mut unsettled = OffsetSet::default();
-        self.groups.iter().for_each(|group| unsettled.extend_from(&group.ledger.open, start));
+        self.groups.iter().for_each(|group| unsettled.extend_from(&group.ack_state.open, start));
         unsettled.len()
     }
 }

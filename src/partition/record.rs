@@ -7,10 +7,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::block::Block;
-use super::cases::{Case, CaseKey};
-use super::pledges::{Attempt, Placement, Pledge};
-use super::positions::{Bookmark, StoredPosition};
-use super::schedule::Seat;
+use super::positions::{CommittedOffset, StoredPosition};
+use super::prepared_writes::{Placement, PreparedWrite, TransactionAttemptId};
+use super::schedule::SchedulePosition;
+use super::transactions::{TransactionKeyRef, TransactionRecord};
 use crate::model::codec::{Codec, Decoded, Reader, codec_enum, codec_struct};
 use crate::model::config::Retention;
 use crate::model::ids::{Epoch, GroupId, Offset, PartitionId};
@@ -73,19 +73,19 @@ pub enum Record {
     Settle {
         group: GroupId,
         outcome: Outcome,
-        messages: Vec<Weighed>,
+        messages: Vec<OffsetAndSize>,
     },
     /// A group is to hand a message to another partition. A `Settle` follows once that has it.
     Move {
         group: GroupId,
-        message: Weighed,
+        message: OffsetAndSize,
         sequence: u64,
         cause: MoveCause,
     },
     /// Messages leave every group and the log, unsettled.
     Evict {
         cause: Eviction,
-        messages: Vec<Weighed>,
+        messages: Vec<OffsetAndSize>,
     },
     /// A group, or with `None` the whole partition, gives up all its messages.
     Purge {
@@ -103,26 +103,26 @@ pub enum Record {
     /// Only format 1 wrote this.
     Mark {
         group: GroupId,
-        bookmark: Bookmark,
+        committed_offset: CommittedOffset,
     },
     /// The partition's part in a transaction, which one of the next two ends.
-    Pledge {
-        pledge: Rc<Pledge>,
+    PrepareWrite {
+        prepared_write: Rc<PreparedWrite>,
     },
-    KeepPledge {
-        attempt: Attempt,
+    CommitWrite {
+        attempt: TransactionAttemptId,
         placement: Placement,
         remembers: bool,
     },
-    DropPledge {
-        attempt: Attempt,
+    DropWrite {
+        attempt: TransactionAttemptId,
     },
     /// A transaction that this partition coordinates has reached a new stage.
-    FileCase {
-        case: Arc<Case>,
+    StoreTransaction {
+        transaction: Arc<TransactionRecord>,
     },
-    DropCase {
-        key: CaseKey,
+    DropTransaction {
+        key: TransactionKeyRef,
     },
     /// The wall clock has been set, and messages are stamped by the new offset from now on.
     SetWallOffset {
@@ -140,7 +140,7 @@ pub enum Record {
 }
 
 /// A message's offset and size.
-pub type Weighed = (Offset, u32);
+pub type OffsetAndSize = (Offset, u32);
 
 /// One message of a lease.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -151,7 +151,7 @@ pub struct Grant {
     /// It comes after another message of its key in a run. A run shares one token.
     pub follows: bool,
     /// Not logged: the schedule that it belongs to is rebuilt after a restart.
-    pub seat: Option<Seat>,
+    pub schedule_position: Option<SchedulePosition>,
     /// Not logged either, since it is about the place in that schedule.
     pub requeues_at_back: bool,
 }
@@ -224,13 +224,13 @@ codec_enum!(Record {
     11 => Evict { cause, messages },
     12 => Purge { group },
     13 => Seek { group, to },
-    14 => Pledge { pledge },
-    15 => KeepPledge { attempt, placement, remembers },
-    16 => DropPledge { attempt },
-    17 => FileCase { case },
-    18 => DropCase { key },
+    14 => PrepareWrite { prepared_write },
+    15 => CommitWrite { attempt, placement, remembers },
+    16 => DropWrite { attempt },
+    17 => StoreTransaction { transaction },
+    18 => DropTransaction { key },
     19 => Clear { group },
-    20 => Mark { group, bookmark },
+    20 => Mark { group, committed_offset },
     21 => SetWallOffset { wall_offset },
     22 => SetPosition { group, position },
     23 => ConvertGroup { group },
@@ -248,6 +248,6 @@ impl Codec for Grant {
 
     fn get(input: &mut Reader<'_>) -> Decoded<Self> {
         let ((offset, size), (token, follows)) = input.get()?;
-        Ok(Self { offset, size, token, follows, seat: None, requeues_at_back: false })
+        Ok(Self { offset, size, token, follows, schedule_position: None, requeues_at_back: false })
     }
 }

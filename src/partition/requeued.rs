@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::HashMap;
-use super::schedule::Seat;
+use super::schedule::SchedulePosition;
 use crate::model::ids::Offset;
 
 const MOST_PASSING: u64 = 1000;
@@ -16,7 +16,7 @@ const ENTRY_BYTES: usize = 128;
 #[derive(Clone, Copy)]
 pub struct Requeued {
     pub offset: Offset,
-    pub seat: Seat,
+    pub schedule_position: SchedulePosition,
     /// Messages below this go first.
     behind: Offset,
     /// It goes next once the count of passes reaches this.
@@ -45,10 +45,13 @@ impl RequeuedLine {
         self.line.first_key_value().map(|(_, first)| *first)
     }
 
-    pub fn push(&mut self, offset: Offset, seat: Seat, behind: Offset) {
+    pub fn push(&mut self, offset: Offset, schedule_position: SchedulePosition, behind: Offset) {
         self.arrivals += 1;
         self.numbers.insert(offset, self.arrivals);
-        self.line.insert(self.arrivals, Requeued { offset, seat, behind, last_pass: self.passes + MOST_PASSING });
+        self.line.insert(
+            self.arrivals,
+            Requeued { offset, schedule_position, behind, last_pass: self.passes + MOST_PASSING },
+        );
     }
 
     pub fn remove(&mut self, offset: Offset) {

@@ -19,7 +19,7 @@ pub struct Ring {
     /// The block last looked at. Nearly every look-up is for it again.
     recent: Option<Rc<Block>>,
     /// Blocks that have lost some of their messages, but not all.
-    frayed: BTreeSet<Offset>,
+    partially_acked: BTreeSet<Offset>,
     stored_until: Offset,
     tail_bytes: usize,
     cached_bytes: usize,
@@ -76,7 +76,7 @@ impl Ring {
         let block = self.blocks.remove(&first)?;
         *self.account(&block) -= block.memory_bytes();
         self.recent.take_if(|recent| recent.first == first);
-        self.frayed.remove(&first);
+        self.partially_acked.remove(&first);
         Some(block)
     }
 
@@ -108,7 +108,7 @@ impl Ring {
             if retained.count_in(checked.clone()) == 0 {
                 self.remove(checked.start);
             } else {
-                self.frayed.insert(checked.start);
+                self.partially_acked.insert(checked.start);
             }
         }
     }
@@ -118,13 +118,13 @@ impl Ring {
         self.release(firsts.into_iter(), retained);
     }
 
-    pub fn is_frayed(&self) -> bool {
-        !self.frayed.is_empty()
+    pub fn has_partially_acked(&self) -> bool {
+        !self.partially_acked.is_empty()
     }
 
     /// Copies stragglers out of mostly settled blocks, so that one stuck message does not pin its neighbours.
     pub fn repack(&mut self, retained: &OffsetSet) {
-        for first in std::mem::take(&mut self.frayed) {
+        for first in std::mem::take(&mut self.partially_acked) {
             let is_sparse = |block: &Rc<Block>| retained.count_in(block.range()) * 4 <= block.len();
             if self.blocks.get(&first).is_some_and(is_sparse)
                 && let Some(block) = self.remove(first)
@@ -174,7 +174,7 @@ impl Blank for Ring {
     const BLANK: &'static Self = &Self {
         blocks: BTreeMap::new(),
         recent: None,
-        frayed: BTreeSet::new(),
+        partially_acked: BTreeSet::new(),
         stored_until: Offset::ZERO,
         tail_bytes: 0,
         cached_bytes: 0,

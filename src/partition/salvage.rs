@@ -5,9 +5,9 @@
 use std::ops::Range;
 use std::rc::Rc;
 
+use super::ack_state::AckState;
 use super::block::Block;
 use super::group::Group;
-use super::ledger::Ledger;
 use super::record::{Entry, Record};
 use super::{GroupSpec, Partition, Room, Turn};
 use crate::model::config::Retention;
@@ -37,9 +37,9 @@ impl Partition {
         self.retention = Retention::Limits;
         for GroupSpec { id, from, .. } in groups.iter().filter(|spec| !spec.is_position) {
             if !self.has_group(*id) {
-                let mut ledger = Ledger::default();
-                ledger.open.extend_from(&self.retained, *from);
-                self.groups.push(Group::new(*id, ledger));
+                let mut ack_state = AckState::default();
+                ack_state.open.extend_from(&self.retained, *from);
+                self.groups.push(Group::new(*id, ack_state));
             }
         }
     }
@@ -78,8 +78,8 @@ impl Partition {
     pub fn write_off(&mut self, lost: Range<Offset>) {
         let size = (self.retained_bytes / self.retained.len().max(1)).try_into().unwrap_or(u32::MAX);
         for offset in (lost.start.0..lost.end.0).map(Offset) {
-            for Group { ledger, .. } in &mut self.groups {
-                ledger.counters.dropped += u64::from(ledger.close(offset));
+            for Group { ack_state, .. } in &mut self.groups {
+                ack_state.counters.dropped += u64::from(ack_state.close(offset));
             }
             self.evicted += self.release(&[(offset, size)]);
         }

@@ -30,12 +30,12 @@ pub struct Sequences {
 struct Producer {
     keep_until: Time,
     /// In rising order, and never empty.
-    runs: Vec<Run>,
+    runs: Vec<SequenceRange>,
 }
 
 /// Consecutive numbers that were given consecutive offsets.
 #[derive(Clone, Copy)]
-struct Run {
+struct SequenceRange {
     first: u64,
     last: u64,
     offset: Offset,
@@ -43,7 +43,7 @@ struct Run {
 
 impl Sequences {
     pub fn memory_bytes(&self) -> usize {
-        self.producers.len() * 128 + self.runs * 2 * size_of::<Run>()
+        self.producers.len() * 128 + self.runs * 2 * size_of::<SequenceRange>()
     }
 
     /// `Some` if the number is not new, with its message's offset if that is still known.
@@ -93,7 +93,7 @@ impl Sequences {
             known.runs.clear();
         }
         known.keep_until = keep_until.max(known.keep_until);
-        let new = Run {
+        let new = SequenceRange {
             first: first.number,
             last: first.plus(offsets.end - offsets.start - 1).number,
             offset: offsets.start,
@@ -130,7 +130,7 @@ impl Sequences {
 }
 
 codec_struct!(Producer { keep_until, runs });
-codec_struct!(Run { first, last, offset });
+codec_struct!(SequenceRange { first, last, offset });
 
 impl Codec for Sequences {
     fn put(&self, out: &mut Vec<u8>) {

@@ -4,12 +4,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::block::Block;
-use super::cases::Case;
 use super::dedupe::DedupeChunk;
-use super::evict::STRETCH;
+use super::evict::EXPIRY_BUCKET;
 use super::group::Group;
-use super::pledges::Pledge;
-use super::positions::{Bookmark, Positions};
+use super::positions::{CommittedOffset, Positions};
+use super::prepared_writes::PreparedWrite;
+use super::transactions::TransactionRecord;
 use super::{Extras, Partition, TimeIndex};
 use crate::model::codec::{Codec, Decoded, Malformed, Reader, cap_counts};
 use crate::model::config::Durability;
@@ -30,8 +30,8 @@ pub struct Snapshot {
     /// The retained messages that no segment holds yet.
     pub tail: Vec<Rc<Block>>,
     pub dedupe: Vec<DedupeChunk>,
-    pub pledges: Vec<Rc<Pledge>>,
-    pub cases: Vec<Arc<Case>>,
+    pub prepared_writes: Vec<Rc<PreparedWrite>>,
+    pub transactions: Vec<Arc<TransactionRecord>>,
     /// One past the newest message.
     pub end: Offset,
 }
@@ -47,11 +47,11 @@ impl Partition {
         (self.retention, self.end).put(&mut state);
         (self.retained_bytes, (self.published, self.evicted)).put(&mut state);
         self.retained.put(&mut state);
-        self.out_of_turn.put(&mut state);
+        self.needs_index.put(&mut state);
         (self.groups.len() as u64).put(&mut state);
         for group in &self.groups {
             group.id.put(&mut state);
-            group.ledger.put(&mut state);
+            group.ack_state.put(&mut state);
         }
         self.extras.is_some().put(&mut state);
         if let Some(extras) = &self.extras {
@@ -60,8 +60,8 @@ impl Partition {
             Vec::from_iter(extras.expiries.clone()).put(&mut state);
         }
         let dedupe = self.extras.as_ref().map(|extras| extras.dedupe.chunks()).unwrap_or_default();
-        let pledges = self.extras.iter().flat_map(|extras| extras.pledges.all().cloned()).collect();
-        let cases = self.extras.iter().flat_map(|extras| extras.cases.all().cloned()).collect();
+        let prepared_writes = self.extras.iter().flat_map(|extras| extras.prepared_writes.all().cloned()).collect();
+        let transactions = self.extras.iter().flat_map(|extras| extras.transactions.all().cloned()).collect();
         let time_index = (!self.retained.is_empty()).then(|| self.time_index.clone());
         let removed_until = (self.end > Offset::ZERO).then_some(self.removed_until);
         let positions = self.extras.as_ref().map(|extras| &extras.positions).filter(|it| !it.is_empty()).cloned();
@@ -73,8 +73,8 @@ impl Partition {
             positions,
             tail: self.ring.tail(&self.retained),
             dedupe,
-            pledges,
-            cases,
+            prepared_writes,
+            transactions,
             end: self.end,
         }
     }
@@ -90,7 +90,7 @@ impl Partition {
         (self.retention, self.end) = input.get()?;
         (self.retained_bytes, (self.published, self.evicted)) = input.get()?;
         cap_counts([&mut self.retained_bytes, &mut self.published, &mut self.evicted]);
-        (self.retained, *self.out_of_turn) = input.get()?;
+        (self.retained, *self.needs_index) = input.get()?;
         if !self.retained.is_empty() {
             self.time_index = TimeIndex::unindexed(WallTime(self.logged_at.0));
         }
@@ -98,20 +98,21 @@ impl Partition {
         if self.config.durability == Some(Durability::Fsync) {
             self.removed_until = self.retained.first().unwrap_or(self.end);
         }
-        self.out_of_turn.release_if(|offsets| offsets.is_empty());
-        self.groups = input.get::<Vec<_>>()?.into_iter().map(|(id, ledger)| Group::new(id, ledger)).collect();
+        self.needs_index.release_if(|offsets| offsets.is_empty());
+        self.groups = input.get::<Vec<_>>()?.into_iter().map(|(id, ack_state)| Group::new(id, ack_state)).collect();
         self.groups.shrink_to_fit();
         if input.get()? {
             let (sequences, (arrivals, expiries)): (_, (Vec<_>, Vec<_>)) = input.get()?;
-            if expiries.iter().any(|(stretch, _)| *stretch > Offset::LIMIT.0 / STRETCH) {
+            if expiries.iter().any(|(bucket, _)| *bucket > Offset::LIMIT.0 / EXPIRY_BUCKET) {
                 return Err(Malformed("an offset is too large"));
             }
             let (arrivals, expiries) = (arrivals.into_iter().collect(), expiries.into_iter().collect());
             // Only format 1 has positions here.
-            let bookmarks: Vec<(GroupId, Bookmark)> = if input.is_empty() { Vec::new() } else { input.get()? };
+            let committed_offsets: Vec<(GroupId, CommittedOffset)> =
+                if input.is_empty() { Vec::new() } else { input.get()? };
             let mut positions = Positions::default();
-            for (group, bookmark) in bookmarks {
-                positions.set(group, Some(bookmark.to_position(self.logged_at)));
+            for (group, committed_offset) in committed_offsets {
+                positions.set(group, Some(committed_offset.to_position(self.logged_at)));
             }
             self.extras = Some(Box::new(Extras { sequences, arrivals, expiries, positions, ..Extras::default() }));
         }

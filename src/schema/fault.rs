@@ -45,7 +45,7 @@ impl Fault {
         Self { path: format!("/{segment}{}", self.path), ..self }
     }
 
-    /// Adds what may mend it.
+    /// Adds what may fix it.
     pub fn advise(self, advice: &str) -> Self {
         Self { reason: format!("{}; {advice}", self.reason), ..self }
     }

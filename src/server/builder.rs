@@ -5,7 +5,7 @@ use std::time::Duration;
 use arc_swap::ArcSwapOption;
 use rustix::process::{Resource, getrlimit};
 
-use super::door::{Counts, Door};
+use super::connection_policy::{ConnectionPolicy, Counts};
 use super::{Listener, Server, Users, kafka, sqs};
 use crate::broker::Broker;
 use crate::model::error::{Error, Result};
@@ -125,7 +125,7 @@ impl ServerBuilder {
             };
             tracing::warn!("{} is beyond loopback, and {risk}", exposed.url());
         }
-        let door = Door {
+        let connection_policy = ConnectionPolicy {
             users: ArcSwapOption::from_pointee(self.users),
             is_disk_encrypted: self.is_disk_encrypted,
             allowed_hosts: self.allowed_hosts,
@@ -135,8 +135,8 @@ impl ServerBuilder {
             kafka: self.kafka,
             counts: Counts::default(),
         };
-        sqs::Protection::of(&door).warn_of_stored_claims(broker);
-        Server::run(broker, listeners, door.into())
+        sqs::Protection::of(&connection_policy).warn_of_stored_claims(broker);
+        Server::run(broker, listeners, connection_policy.into())
     }
 }
 

@@ -11,15 +11,15 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::door::Seat;
-use super::site::Site;
+use super::connection_policy::ConnectionPermit;
+use super::context::ShardContext;
 use super::tls::Tls;
 use super::{amqp, http, kafka, native, sqs};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::runtime::Task;
 use crate::runtime::net::{BoundSocket, Stream};
 
-/// An accept fails for want of descriptors or memory, which trying again at once would not mend.
+/// An accept fails for want of descriptors or memory, which trying again at once would not fix.
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 
 /// A protocol that the broker can be reached by.
@@ -39,13 +39,13 @@ pub enum FrontEnd {
 }
 
 impl FrontEnd {
-    fn serve(self, site: Rc<Site>, stream: Stream, seat: Seat) -> Task {
+    fn serve(self, context: Rc<ShardContext>, stream: Stream, permit: ConnectionPermit) -> Task {
         match self {
-            Self::Http => Box::pin(http::serve(site, stream, seat)),
-            Self::Native => Box::pin(native::serve(site, stream, seat)),
-            Self::Sqs => Box::pin(sqs::serve(site, stream, seat)),
-            Self::Amqp => Box::pin(amqp::serve(site, stream, seat)),
-            Self::Kafka => Box::pin(kafka::serve(site, stream, seat)),
+            Self::Http => Box::pin(http::serve(context, stream, permit)),
+            Self::Native => Box::pin(native::serve(context, stream, permit)),
+            Self::Sqs => Box::pin(sqs::serve(context, stream, permit)),
+            Self::Amqp => Box::pin(amqp::serve(context, stream, permit)),
+            Self::Kafka => Box::pin(kafka::serve(context, stream, permit)),
         }
     }
 
@@ -158,31 +158,31 @@ impl Listener {
     }
 
     /// Gives each connection a task on this shard, until the server stops.
-    pub(super) async fn serve(self, site: Rc<Site>) {
-        let (acceptor, mut is_failing) = (self.socket.into_acceptor(site.host.clone()), false);
-        while let Some(accepted) = site.until_stopped(acceptor.accept()).await {
+    pub(super) async fn serve(self, context: Rc<ShardContext>) {
+        let (acceptor, mut is_failing) = (self.socket.into_acceptor(context.host.clone()), false);
+        while let Some(accepted) = context.until_stopped(acceptor.accept()).await {
             let was_failing = std::mem::replace(&mut is_failing, accepted.is_err());
             match accepted {
-                Ok(stream) => welcome(&site, (self.front_end, self.tls.as_ref()), stream),
+                Ok(stream) => welcome(&context, (self.front_end, self.tls.as_ref()), stream),
                 Err(error) => {
                     if !was_failing {
                         tracing::warn!(%error, "cannot accept connections; if descriptors ran out, raise `ulimit -n`");
                     }
-                    site.host.sleep(ACCEPT_RETRY).await;
+                    context.host.sleep(ACCEPT_RETRY).await;
                 }
             }
         }
     }
 }
 
-fn welcome(site: &Rc<Site>, (front_end, tls): (FrontEnd, Option<&Tls>), stream: Stream) {
-    let Some(seat) = site.door.seat() else { return };
-    let Some(tls) = tls.cloned() else { return site.host.spawn(front_end.serve(site.clone(), stream, seat)) };
-    let (host, site) = (site.host.clone(), site.clone());
+fn welcome(context: &Rc<ShardContext>, (front_end, tls): (FrontEnd, Option<&Tls>), stream: Stream) {
+    let Some(permit) = context.connection_policy.permit() else { return };
+    let Some(tls) = tls.cloned() else { return context.host.spawn(front_end.serve(context.clone(), stream, permit)) };
+    let (host, context) = (context.host.clone(), context.clone());
     host.spawn(Box::pin(async move {
         let handshake = async { stream.start_tls(tls.session().map_err(io::Error::other)?).await };
-        match site.wait(site.door.handshake_timeout, Box::pin(handshake)).await {
-            Some(Ok(())) => front_end.serve(site, stream, seat).await,
+        match context.wait(context.connection_policy.handshake_timeout, Box::pin(handshake)).await {
+            Some(Ok(())) => front_end.serve(context, stream, permit).await,
             Some(Err(error)) => tracing::debug!(%error, "a TLS handshake failed"),
             None => {}
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::site::Site;
+use super::context::ShardContext;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::stored::StoredMessage;
 use crate::shard::Shared;
@@ -51,26 +51,26 @@ impl Transfers {
 }
 
 /// Waits a moment for clients to read their replies.
-pub async fn await_readers(site: &Site) -> Result<()> {
+pub async fn await_readers(context: &ShardContext) -> Result<()> {
     let room = async {
-        while !site.transfers.has_room_for_replies() {
-            site.host.sleep(ROOM_RETRY).await;
+        while !context.transfers.has_room_for_replies() {
+            context.host.sleep(ROOM_RETRY).await;
         }
     };
-    site.wait(ROOM_PATIENCE, room).await.ok_or_else(|| {
-        let total = site.transfers.shared.budget.total() >> 20;
+    context.wait(ROOM_PATIENCE, room).await.ok_or_else(|| {
+        let total = context.transfers.shared.budget.total() >> 20;
         let cause = format!("replies that have not been read yet fill their share of the {total} MiB memory budget");
         Error::new(ErrorKind::Full, format!("{cause}; try again shortly, ask for fewer messages, or raise the budget"))
     })
 }
 
 impl Charge {
-    pub fn new(site: &Site) -> Self {
-        Self { transfers: site.transfers.clone(), bytes: 0 }
+    pub fn new(context: &ShardContext) -> Self {
+        Self { transfers: context.transfers.clone(), bytes: 0 }
     }
 
     /// Takes `bytes` more, before they are allocated. It waits a moment for room.
-    pub async fn grow(&mut self, site: &Site, bytes: usize) -> Result<()> {
+    pub async fn grow(&mut self, context: &ShardContext, bytes: usize) -> Result<()> {
         let (budget, wanted) = (&self.transfers.shared.budget, self.bytes + bytes);
         if wanted <= SMALL_BYTES {
             self.force(bytes);
@@ -86,10 +86,10 @@ impl Charge {
         }
         let room = async {
             while !budget.try_charge(self.transfers.held.load(Relaxed).saturating_sub(self.bytes), bytes) {
-                site.host.sleep(ROOM_RETRY).await;
+                context.host.sleep(ROOM_RETRY).await;
             }
         };
-        let charged = site.wait(ROOM_PATIENCE, room).await;
+        let charged = context.wait(ROOM_PATIENCE, room).await;
         charged.ok_or_else(|| refused(ErrorKind::Full, "more than is free of", "try again shortly"))?;
         self.count(bytes);
         Ok(())
@@ -125,7 +125,7 @@ impl Charge {
     }
 
     /// Keeps a large reply charged until it has been written, so that slow readers hold publishers back.
-    pub fn reply(site: &Site, bytes: Vec<u8>) -> Bytes {
+    pub fn reply(context: &ShardContext, bytes: Vec<u8>) -> Bytes {
         struct Charged(Vec<u8>, Charge);
 
         impl AsRef<[u8]> for Charged {
@@ -143,9 +143,9 @@ impl Charge {
         if bytes.len() <= SMALL_BYTES {
             return bytes.into();
         }
-        let mut charged = Charged(bytes, Self::new(site));
+        let mut charged = Charged(bytes, Self::new(context));
         charged.1.force(charged.0.len());
-        site.transfers.unread.fetch_add(charged.0.len(), Relaxed);
+        context.transfers.unread.fetch_add(charged.0.len(), Relaxed);
         Bytes::from_owner(charged)
     }
 

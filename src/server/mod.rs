@@ -19,7 +19,8 @@
 
 pub(crate) mod amqp;
 mod builder;
-mod door;
+mod connection_policy;
+mod context;
 mod header_json;
 mod http;
 pub(crate) mod kafka;
@@ -30,7 +31,6 @@ mod metrics;
 mod native;
 mod output;
 mod routing;
-mod site;
 pub(crate) mod spelling;
 pub(crate) mod sqs;
 #[cfg(all(test, feature = "cli", feature = "schemas"))]
@@ -55,12 +55,12 @@ pub use users::Users;
 #[cfg(feature = "cli")]
 pub(crate) use users::digest_of;
 
-use self::door::Door;
+use self::connection_policy::ConnectionPolicy;
+use self::context::{ServerState, ShardContext};
 #[cfg(feature = "cli")]
 pub(crate) use self::http::MessageOut;
 use self::listener::Listeners;
 use self::memory::Transfers;
-use self::site::{Commons, Site};
 use crate::blocking::block_on;
 use crate::broker::Broker;
 use crate::model::error::Result;
@@ -73,8 +73,8 @@ const GRACE: Duration = Duration::from_secs(5);
 pub struct Server {
     /// Nothing is ever sent on either channel: each speaks by disconnecting.
     keep_running: flume::Sender<Infallible>,
-    sites: flume::Receiver<Infallible>,
-    door: Arc<Door>,
+    contexts: flume::Receiver<Infallible>,
+    connection_policy: Arc<ConnectionPolicy>,
     _broker: Broker,
 }
 
@@ -93,25 +93,25 @@ impl Server {
     ///
     /// An empty set is refused, and the old one stays in force.
     pub fn set_users(&self, users: &Users) -> Result<()> {
-        self.door.replace_users(users)
+        self.connection_policy.replace_users(users)
     }
 
-    fn run(broker: &Broker, listeners: Vec<Listener>, door: Arc<Door>) -> Result<Self> {
+    fn run(broker: &Broker, listeners: Vec<Listener>, connection_policy: Arc<ConnectionPolicy>) -> Result<Self> {
         let has_amqp = listeners.iter().any(|listener| listener.front_end() == FrontEnd::Amqp);
         if has_amqp && let Err(error) = block_on(amqp::sweep(broker)) {
             tracing::warn!(%error, "some queues or exchanges that were not durable cannot be deleted");
         }
-        let ((keep_running, stop), (alive, sites)) = (flume::bounded(0), flume::bounded(0));
+        let ((keep_running, stop), (alive, contexts)) = (flume::bounded(0), flume::bounded(0));
         let transfers = Arc::new(Transfers::new(broker.shared().clone()));
-        let (sites_by_shard, arrivals): (Vec<_>, Vec<_>) =
+        let (contexts_by_shard, arrivals): (Vec<_>, Vec<_>) =
             (0..broker.shared().shard_count()).map(|_| flume::unbounded()).unzip();
         let described = Arc::new(Listeners::of(&listeners));
-        let commons = Commons {
+        let server_state = ServerState {
             broker: broker.borrowed(),
             transfers,
             listeners: described,
-            sites: sites_by_shard.into(),
-            door: door.clone(),
+            contexts: contexts_by_shard.into(),
+            connection_policy: connection_policy.clone(),
             sqs: Arc::default(),
             amqp: Arc::default(),
             kafka: Arc::default(),
@@ -119,31 +119,33 @@ impl Server {
         };
         for (index, arrivals) in arrivals.into_iter().enumerate() {
             let listeners = listeners.iter().map(Listener::try_clone).collect::<Result<Vec<_>>>()?;
-            let (commons, stop) = (commons.clone(), stop.clone());
+            let (server_state, stop) = (server_state.clone(), stop.clone());
             drop(broker.shared().run(index, move |shard| async move {
                 shard.has_sockets.set(true);
-                let site = Site::new(index, shard.host().clone(), commons);
+                let context = ShardContext::new(index, shard.host().clone(), server_state);
                 if has_amqp && index == 0 {
-                    amqp::resume(&site);
+                    amqp::resume(&context);
                 }
                 if index == 0 && listeners.iter().any(|listener| listener.front_end() == FrontEnd::Kafka) {
-                    site.host.spawn(Box::pin(kafka::expire_offsets(site.clone())));
+                    context.host.spawn(Box::pin(kafka::expire_offsets(context.clone())));
                 }
-                listeners.into_iter().for_each(|listener| site.host.spawn(Box::pin(listener.serve(site.clone()))));
+                listeners
+                    .into_iter()
+                    .for_each(|listener| context.host.spawn(Box::pin(listener.serve(context.clone()))));
                 while let Either::Left((Ok(arrival), _)) = select(arrivals.recv_async(), stop.recv_async()).await {
-                    site.host.spawn(arrival(site.clone()));
+                    context.host.spawn(arrival(context.clone()));
                 }
-                site.stop();
+                context.stop();
                 Ok(())
             }));
         }
-        Ok(Self { keep_running, sites, door, _broker: broker.clone() })
+        Ok(Self { keep_running, contexts, connection_policy, _broker: broker.clone() })
     }
 
     /// Stops accepting, ends long polls, and waits up to 5 s for the requests that are under way. The broker runs on.
     pub fn stop(self) {
         drop(self.keep_running);
-        if self.sites.recv_timeout(GRACE) == Err(flume::RecvTimeoutError::Timeout) {
+        if self.contexts.recv_timeout(GRACE) == Err(flume::RecvTimeoutError::Timeout) {
             tracing::warn!("some requests were still under way after {GRACE:?}; they are cut off");
         }
     }

@@ -11,8 +11,8 @@ use futures_util::AsyncWriteExt;
 
 use crate::runtime::Signal;
 use crate::runtime::net::Stream;
+use crate::server::context::ShardContext;
 use crate::server::memory::{Charge, SMALL_BYTES};
-use crate::server::site::Site;
 
 /// With this much unsent, no more messages are added.
 const BULK_BYTES: usize = 512 << 10;
@@ -26,7 +26,7 @@ const FAREWELL_PATIENCE: Duration = Duration::from_secs(1);
 pub const LAST_WORDS: Duration = Duration::from_secs(1);
 
 pub struct Output {
-    site: Rc<Site>,
+    context: Rc<ShardContext>,
     /// Oldest first. The large ones are charged to the budget.
     chunks: RefCell<VecDeque<Bytes>>,
     open: RefCell<Vec<u8>>,
@@ -38,10 +38,10 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn new(site: &Rc<Site>, unsent: Vec<u8>) -> Self {
+    pub fn new(context: &Rc<ShardContext>, unsent: Vec<u8>) -> Self {
         let (chunks, sent, work, progress) = Default::default();
         Self {
-            site: site.clone(),
+            context: context.clone(),
             chunks,
             added: Cell::new(unsent.len()),
             open: RefCell::new(unsent),
@@ -58,7 +58,7 @@ impl Output {
         put(&mut open);
         self.added.update(|added| added + open.len() - before);
         if open.len() > SMALL_BYTES {
-            self.chunks.borrow_mut().push_back(Charge::reply(&self.site, std::mem::take(&mut open)));
+            self.chunks.borrow_mut().push_back(Charge::reply(&self.context, std::mem::take(&mut open)));
         }
         self.work.raise();
     }
@@ -122,7 +122,7 @@ impl Output {
             stream.close().await?;
             futures_util::io::copy(stream, &mut futures_util::io::sink()).await
         };
-        self.site.timeout(FAREWELL_PATIENCE, Box::pin(farewell)).await;
+        self.context.timeout(FAREWELL_PATIENCE, Box::pin(farewell)).await;
     }
 
     pub fn take_unsent(&self) -> Vec<u8> {

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 
+use super::context::ShardContext;
 use super::memory::Charge;
-use super::site::Site;
 use crate::broker::{Broker, Pace, Route};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::exchange::Routed;
@@ -23,12 +23,12 @@ const TURN_STEPS: usize = 512;
 /// It waits for room for `wait` in all. Nothing is sent after a message that is refused, so that sending the failures
 /// again keeps the order. One that is unroutable holds nothing back.
 pub async fn publish(
-    (site, broker): (&Site, &Broker),
+    (context, broker): (&ShardContext, &Broker),
     exchange: &str,
     messages: Vec<(String, Message)>,
     wait: Duration,
 ) -> Result<Vec<Result<Vec<Routed>>>> {
-    let (mut charge, mut steps, mut pace) = (Charge::new(site), 0, Pace::default());
+    let (mut charge, mut steps, mut pace) = (Charge::new(context), 0, Pace::default());
     let mut take_turns = async |route: &Route| {
         for topic in &route.topics {
             pace.before(topic).await;
@@ -36,7 +36,7 @@ pub async fn publish(
         steps += 1 + route.topics.len();
         if steps >= TURN_STEPS {
             steps = 0;
-            site.host.yield_now().await;
+            context.host.yield_now().await;
         }
     };
     let (is_batch, mut routes) = (messages.len() > 1, Vec::with_capacity(messages.len()));
@@ -44,12 +44,12 @@ pub async fn publish(
         let route = broker.resolve(exchange, &routing_key, message).and_then(|route| route.check().map(|()| route));
         let placed = |error: Error| Error::new(error.kind(), format!("messages[{index}]: {error}"));
         let route = if is_batch { route.map_err(placed) } else { route }?;
-        charge_copies(site, &mut charge, &route).await?;
+        charge_copies(context, &mut charge, &route).await?;
         take_turns(&route).await;
         routes.push(route);
     }
 
-    let patience = site.wait(wait, pending::<()>()).shared();
+    let patience = context.wait(wait, pending::<()>()).shared();
     let (mut admitted, mut refusal) = (Vec::with_capacity(routes.len()), None);
     for route in routes {
         take_turns(&route).await;
@@ -67,12 +67,12 @@ pub async fn publish(
     Ok(results)
 }
 
-async fn charge_copies(site: &Site, charge: &mut Charge, route: &Route) -> Result<()> {
+async fn charge_copies(context: &ShardContext, charge: &mut Charge, route: &Route) -> Result<()> {
     // JSON may need two bytes for each of a name's.
     let bytes: usize = route.topics.iter().map(|topic| COPY_BYTES + 2 * topic.name().len()).sum();
     if charge.bytes() + bytes > MAX_BATCH_BYTES {
         let message = "the messages have more copies than a reply of 32 MiB can list; send fewer at once";
         return Err(Error::new(ErrorKind::TooLarge, message));
     }
-    charge.grow(site, bytes).await
+    charge.grow(context, bytes).await
 }

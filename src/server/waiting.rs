@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use super::context::ShardContext;
 use super::memory::await_readers;
-use super::site::Site;
 use crate::broker::{Confirm, Consumer, Delivery, Pace, Producer, Topic};
 use crate::model::config::Position;
 use crate::model::error::{Error, Result};
@@ -14,7 +14,7 @@ use crate::model::receipt::LeaseOptions;
 use crate::model::stored::Published;
 use crate::runtime::net::Peer;
 
-impl Site {
+impl ShardContext {
     /// Leases what is there, or else what comes within `wait`.
     pub async fn lease(&self, consumer: &Consumer, options: LeaseOptions, wait: Duration) -> Result<Vec<Delivery>> {
         let deliveries = consumer.try_lease_async(options).await?;

@@ -6,7 +6,7 @@
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
-use super::gate::Gate;
+use super::admission::TopicAdmission;
 use crate::blocking::lock;
 use crate::partition::Room;
 
@@ -19,7 +19,7 @@ pub struct Budget {
     limit: usize,
     used: AtomicUsize,
     /// Topics whose producers wait for memory, which any other topic may free.
-    starved: Mutex<Vec<Weak<Gate>>>,
+    starved: Mutex<Vec<Weak<TopicAdmission>>>,
     has_starved: AtomicBool,
 }
 
@@ -83,14 +83,14 @@ impl Budget {
         self.used.fetch_sub(bytes, Ordering::SeqCst);
         if self.has_starved.load(Ordering::SeqCst) {
             let mut starved = lock(&self.starved);
-            starved.retain(|gate| gate.upgrade().is_some_and(|gate| !gate.relieve()));
+            starved.retain(|admission| admission.upgrade().is_some_and(|admission| !admission.relieve()));
             self.has_starved.store(!starved.is_empty(), Ordering::SeqCst);
         }
     }
 
-    pub fn note_starved(&self, gate: &Arc<Gate>) {
+    pub fn note_starved(&self, admission: &Arc<TopicAdmission>) {
         let mut starved = lock(&self.starved);
-        starved.push(Arc::downgrade(gate));
+        starved.push(Arc::downgrade(admission));
         self.has_starved.store(true, Ordering::SeqCst);
     }
 }

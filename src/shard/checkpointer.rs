@@ -13,9 +13,9 @@ use futures_util::future::select;
 use futures_util::{StreamExt, stream};
 
 use super::Shard;
-use super::slot::Slot;
+use super::maintenance::account;
+use super::runtime::PartitionRuntime;
 use super::store::{Store, UNCHECKPOINTED_FILES};
-use super::upkeep::account;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::PartitionId;
 use crate::storage::{CheckpointWriter, FileName, Image, Segment};
@@ -39,7 +39,7 @@ impl Shard {
             if store.wants_checkpoint.get()
                 || tidy_at.take_if(|at| *at <= now).is_some_and(|_| self.is_worth_tidying(store))
             {
-                if let Err(error) = self.persevere(async || self.checkpoint_and_clean(store).await).await {
+                if let Err(error) = self.retry_when_disk_full(async || self.checkpoint_and_clean(store).await).await {
                     return self.give_up_checkpointing(store, &error);
                 }
             } else if let Some(at) = tidy_at {
@@ -60,13 +60,14 @@ impl Shard {
     }
 
     fn is_worth_tidying(&self, store: &Store) -> bool {
-        let slots = self.slots.borrow();
-        let has_garbage = |Slot { segments, partition, .. }: &Slot| {
+        let runtimes = self.runtimes.borrow();
+        let has_garbage = |PartitionRuntime { segments, partition, .. }: &PartitionRuntime| {
             segments.iter().any(|segment| segment.is_dead(partition.retained()))
                 || store.segments.plan_compaction(segments, partition.retained()).is_some()
         };
         let untidy = store.untidy.take();
-        !store.garbage.borrow().is_empty() || untidy.iter().filter_map(|id| slots.get(id)).any(|slot| has_garbage(slot))
+        !store.garbage.borrow().is_empty()
+            || untidy.iter().filter_map(|id| runtimes.get(id)).any(|runtime| has_garbage(runtime))
     }
 
     async fn checkpoint_and_clean(self: &Rc<Self>, store: &Store) -> Result<()> {
@@ -90,8 +91,9 @@ impl Shard {
         let store = self.expect_store();
         let from = store.journal.position();
         let mut writer = CheckpointWriter::create(&store.dir, store.epoch, store.shard).await?;
-        let next_after =
-            |after: Bound<PartitionId>| self.slots.borrow().range((after, Bound::Unbounded)).next().map(|(id, _)| *id);
+        let next_after = |after: Bound<PartitionId>| {
+            self.runtimes.borrow().range((after, Bound::Unbounded)).next().map(|(id, _)| *id)
+        };
         let ids = std::iter::successors(next_after(Bound::Unbounded), |id| next_after(Bound::Excluded(*id)));
         let (inline_room, has_failed) = (Cell::new(store.sizes.ring_bytes / 2), Cell::new(false));
         // After a failure, the partitions under way are let finish, so that none leaves a file unaccounted for.
@@ -120,8 +122,8 @@ impl Shard {
         let needless = (store.first_journal.replace(first_needed)..first_needed).map(name).collect();
         store.journal.checkpointed(needless, from.number + UNCHECKPOINTED_FILES + spacing);
         store.checkpoint_at_file.set(from.number + 1 + spacing);
-        // One that starved after its own snapshot has asked already, and may not be visited again.
-        let is_any_starved = self.slots.borrow().values().any(|slot| slot.is_starved_by_its_tail());
+        // One that starved after its own snapshot has asked already, and may not be polled again.
+        let is_any_starved = self.runtimes.borrow().values().any(|runtime| runtime.is_starved_by_its_tail());
         store.wants_checkpoint.set(is_any_starved || store.resident.get().tail_bytes > store.sizes.ring_bytes);
         store.note_journal_growth();
         self.journal_progressed();
@@ -130,15 +132,15 @@ impl Shard {
 
     /// Snapshots a partition and brings its segments in line. `None` if it has been deleted.
     async fn image_of(&self, store: &Store, id: PartitionId, inline_room: &Cell<usize>) -> Result<Option<Image>> {
-        let Some((mut image, compaction, is_starved)) = self.slots.borrow_mut().get_mut(&id).map(|slot| {
-            let retained = slot.partition.retained();
-            store.discard(id, slot.segments.extract_if(.., |segment| segment.is_dead(retained)).collect());
+        let Some((mut image, compaction, is_starved)) = self.runtimes.borrow_mut().get_mut(&id).map(|runtime| {
+            let retained = runtime.partition.retained();
+            store.discard(id, runtime.segments.extract_if(.., |segment| segment.is_dead(retained)).collect());
             let can_compact =
-                self.agenda.borrow().is_serving && slot.reading.as_ref().is_none_or(|it| it.faults.is_empty());
-            let run = store.segments.plan_compaction(&slot.segments, retained).filter(|_| can_compact);
-            let (snapshot, stored_until) = (slot.partition.snapshot(), slot.partition.ring().stored_until());
-            let image = Image { partition: id, snapshot, segments: slot.segments.clone(), stored_until };
-            (image, run.map(|run| (run, retained.clone())), slot.port.gate.starved_of() > 0)
+                self.run_queue.borrow().is_serving && runtime.reading.as_ref().is_none_or(|it| it.faults.is_empty());
+            let run = store.segments.plan_compaction(&runtime.segments, retained).filter(|_| can_compact);
+            let (snapshot, stored_until) = (runtime.partition.snapshot(), runtime.partition.ring().stored_until());
+            let image = Image { partition: id, snapshot, segments: runtime.segments.clone(), stored_until };
+            (image, run.map(|run| (run, retained.clone())), runtime.handle.admission.starved_of() > 0)
         }) else {
             return Ok(None);
         };
@@ -165,7 +167,8 @@ impl Shard {
         if image.segments.is_empty() && obsolete.is_empty() {
             return outcome.map(|()| Some(image));
         }
-        let is_alive = self.touch(id, |slot| self.adopt_segments(store, slot, &image, !obsolete.is_empty())).is_some();
+        let is_alive =
+            self.touch(id, |runtime| self.adopt_segments(store, runtime, &image, !obsolete.is_empty())).is_some();
         store.discard(id, if is_alive { obsolete } else { image.segments.clone() });
         self.evict(store);
         outcome.map(|()| is_alive.then_some(image))
@@ -194,13 +197,13 @@ impl Shard {
         Ok(())
     }
 
-    fn adopt_segments(&self, store: &Store, slot: &mut Slot, image: &Image, was_compacted: bool) {
-        slot.segments.clone_from(&image.segments);
-        let newly_stored = slot.partition.ring().stored_until()..image.stored_until;
+    fn adopt_segments(&self, store: &Store, runtime: &mut PartitionRuntime, image: &Image, was_compacted: bool) {
+        runtime.segments.clone_from(&image.segments);
+        let newly_stored = runtime.partition.ring().stored_until()..image.stored_until;
         if !newly_stored.is_empty() {
-            slot.partition.mark_stored(image.stored_until);
+            runtime.partition.mark_stored(image.stored_until);
             store.cached.borrow_mut().push_back((image.partition, newly_stored));
-            account(self, slot);
+            account(self, runtime);
         }
         if was_compacted {
             // One run is compacted at a time, and there may be another.

@@ -27,7 +27,7 @@ const MAX_BATCH_BYTES: usize = 512 << 10;
 
 /// The number of a batch. The default is below every batch, and so always reached.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket(u64);
+pub struct BatchSequence(u64);
 
 #[derive(Default)]
 pub struct Journal {
@@ -35,10 +35,10 @@ pub struct Journal {
     spare: RefCell<Vec<FrameBuffer>>,
     batch_bytes: usize,
     /// The newest batch, and the newest that is written, that is synced, and that an answer wants synced.
-    newest: Cell<Ticket>,
-    written: Cell<Ticket>,
-    synced: Cell<Ticket>,
-    wanted: Cell<Ticket>,
+    newest: Cell<BatchSequence>,
+    written: Cell<BatchSequence>,
+    synced: Cell<BatchSequence>,
+    wanted: Cell<BatchSequence>,
     /// Where the next batch will go.
     position: Cell<JournalPosition>,
     /// Publishes wait while the journal is at or beyond this file, until a checkpoint has caught up.
@@ -61,26 +61,26 @@ impl Journal {
         }
     }
 
-    pub fn append(&self, entry: &Entry) -> Ticket {
+    pub fn append(&self, entry: &Entry) -> BatchSequence {
         let mut pending = self.pending.borrow_mut();
         if pending.back().is_none_or(|open| open.payload_bytes() >= self.batch_bytes) {
             pending.push_back(self.spare.borrow_mut().pop().unwrap_or_default());
-            self.newest.set(Ticket(self.newest.get().0 + 1));
+            self.newest.set(BatchSequence(self.newest.get().0 + 1));
             self.work.raise();
         }
         entry.put(pending.back_mut().expect("a batch is open").out());
         self.newest.get()
     }
 
-    pub fn want_synced(&self, ticket: Ticket) {
-        if ticket > self.wanted.get() {
-            self.wanted.set(ticket);
+    pub fn want_synced(&self, batch_sequence: BatchSequence) {
+        if batch_sequence > self.wanted.get() {
+            self.wanted.set(batch_sequence);
             self.work.raise();
         }
     }
 
-    pub fn has_reached(&self, ticket: Ticket, needs_sync: bool) -> bool {
-        ticket <= if needs_sync { self.synced.get() } else { self.written.get() }
+    pub fn has_reached(&self, batch_sequence: BatchSequence, needs_sync: bool) -> bool {
+        batch_sequence <= if needs_sync { self.synced.get() } else { self.written.get() }
     }
 
     pub fn is_backed_up(&self) -> bool {
@@ -135,7 +135,7 @@ impl Shard {
             let spare = store.journal.recyclable.borrow_mut().pop();
             JournalFile::create(&store.dir, (store.epoch, store.shard, number), store.sizes.journal_bytes, spare).await
         };
-        self.persevere(create).await
+        self.retry_when_disk_full(create).await
     }
 
     pub(super) fn start_journalling(self: &Rc<Self>, file: JournalFile) {
@@ -200,7 +200,7 @@ impl Writer<'_> {
 
     async fn seal(&mut self) -> Result<()> {
         if !std::mem::replace(&mut self.is_sealed, true) {
-            self.shard.persevere(async || self.file.seal().await).await?;
+            self.shard.retry_when_disk_full(async || self.file.seal().await).await?;
         }
         Ok(())
     }
@@ -220,7 +220,7 @@ impl Writer<'_> {
         self.write(&mut batch, is_awaited && is_last).await?;
         self.sync_by = self.sync_by.min(self.shard.shared.now().plus_ms(LAZY_SYNC_MS));
         self.is_sealed = false;
-        journal.written.set(Ticket(journal.written.get().0 + 1));
+        journal.written.set(BatchSequence(journal.written.get().0 + 1));
         journal.position.set(self.file.position());
         if self.file.is_synced() {
             self.note_synced();
@@ -249,7 +249,7 @@ impl Writer<'_> {
         }
         // What was confirmed as written must not wait for its sync until the disk has room.
         self.sync().await?;
-        self.shard.persevere(async || self.file.write(batch).await).await
+        self.shard.retry_when_disk_full(async || self.file.write(batch).await).await
     }
 
     fn prepare_next_file(&self) -> flume::Receiver<Result<JournalFile>> {
@@ -267,7 +267,7 @@ impl Writer<'_> {
             self.sync().await?;
         }
         let next = next.recv_async().await.map_err(|_| self.shard.shared.stop_reason())??;
-        self.shard.persevere(async || self.file.end().await).await?;
+        self.shard.retry_when_disk_full(async || self.file.end().await).await?;
         self.file = next;
         self.store.journal.position.set(self.file.position());
         self.note_synced();

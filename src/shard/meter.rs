@@ -4,21 +4,21 @@ use std::time::Duration;
 
 use super::Shard;
 use super::latency::{ByLatency, Distribution, Latency};
-use super::slot::Slot;
+use super::runtime::PartitionRuntime;
 use crate::model::ids::PartitionId;
 use crate::model::stats::ShardStats;
 use crate::model::time::Time;
 use crate::partition::Partition;
 
 impl Shard {
-    pub(super) fn record(&self, slot: &Slot, latency: Latency, span: Duration, count: u64) {
-        self.latencies.borrow_mut().record(slot.tier, latency, span, count);
+    pub(super) fn record(&self, runtime: &PartitionRuntime, latency: Latency, span: Duration, count: u64) {
+        self.latencies.borrow_mut().record(runtime.tier, latency, span, count);
     }
 
     /// To be called after each group's turn, so that one group's wait does not stand for another's.
-    pub(super) fn record_leases(&self, slot: &mut Slot) {
-        if let Some((wait, messages)) = slot.partition.take_lease_wait() {
-            self.record(slot, Latency::Lease, wait, messages);
+    pub(super) fn record_leases(&self, runtime: &mut PartitionRuntime) {
+        if let Some((wait, messages)) = runtime.partition.take_lease_wait() {
+            self.record(runtime, Latency::Lease, wait, messages);
         }
     }
 
@@ -27,7 +27,7 @@ impl Shard {
         ShardStats {
             shard: self.index as u32,
             core: self.shared.tunings[self.index].core as u32,
-            partitions: self.slots.borrow().len() as u64,
+            partitions: self.runtimes.borrow().len() as u64,
             busy_us: load.busy.as_micros() as u64,
             stalls: load.stalls,
             memory_bytes: (self.memory_bytes.get() + self.cached_bytes()) as u64,
@@ -39,9 +39,9 @@ impl Shard {
         self.latencies.borrow().distributions()
     }
 
-    /// Reads a partition without a visit, so `read` must log nothing. `None` if it has been deleted.
+    /// Reads a partition without a poll, so `read` must log nothing. `None` if it has been deleted.
     pub fn look_at<T>(&self, id: PartitionId, read: impl FnOnce(&mut Partition, Time) -> T) -> Option<T> {
-        self.slots.borrow_mut().get_mut(&id).map(|slot| read(&mut slot.partition, self.shared.now()))
+        self.runtimes.borrow_mut().get_mut(&id).map(|runtime| read(&mut runtime.partition, self.shared.now()))
     }
 
     /// What it holds of messages read back from disk, for which the budget has room set aside.

@@ -1,31 +1,31 @@
 //! A shard: one core's partitions, and the loop that gives each a turn.
 //!
-//! Other threads reach a partition only through its edge: a [`Port`] for publishes and calls, a [`DeliveryQueue`] for
-//! each group, and the topic's [`Gate`] for admission. Whoever first leaves something at an edge sends the shard one
+//! Other threads reach a partition only through its edge: a [`PartitionHandle`] for publishes and calls, a [`DeliveryQueue`] for
+//! each group, and the topic's [`TopicAdmission`] for admission. Whoever first leaves something at an edge sends the shard one
 //! note, and the shard then takes all that has gathered. No `RefCell` borrow here lives across an await.
 
+mod admission;
 mod budget;
 mod checkpointer;
 mod clock;
 mod delivery;
-mod feed;
-mod gate;
+mod dispatcher;
+mod handle;
 mod journaller;
 mod latency;
 mod loader;
+mod maintenance;
 mod meter;
 mod overflow;
 mod pin;
-mod port;
+mod poll;
 mod promise;
 mod rate;
+mod runtime;
 mod share;
 mod shared;
-mod slot;
 mod store;
 mod turn;
-mod upkeep;
-mod visit;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -33,32 +33,32 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use admission::{Refusal, TopicAdmission, Usage};
 pub use budget::Budget;
 pub use delivery::{Claim, DeliveryQueue, Leased, Patience};
-pub use gate::{Gate, Refusal, Usage};
+pub use handle::{BATCH_BYTES, BATCH_MESSAGES, Call, PartitionHandle};
 pub use latency::{BUCKET_ENDS_US, ByLatency, Distribution, Latency};
-pub use pin::Pin;
-pub use port::{BATCH_BYTES, BATCH_MESSAGES, Call, Port};
+pub use pin::BackupGuard;
 pub use promise::Promise;
+pub use runtime::{DurabilityWait, PartitionSpec};
 pub use shared::{Command, Shared, Tuning};
-pub use slot::{Need, SlotSpec};
 pub use store::{Sizes, disk_full};
 
 use self::store::Store;
 
 use self::latency::Latencies;
-use self::slot::Slot;
+use self::runtime::PartitionRuntime;
 use crate::model::clock::Aging;
 use crate::model::error::Result;
 use crate::model::ids::{GroupId, PartitionId};
 use crate::model::limits::DEFAULT_NAMESPACE_ALIAS;
 use crate::model::time::{ClockReading, Time};
-use crate::partition::{Attempt, Boot, Partition};
+use crate::partition::{Boot, Partition, TransactionAttemptId};
 use crate::runtime::{Host, Load, Signal, Task};
 use crate::storage::{Dir, FileName, FreshIds, Generation, Recovered};
 
 /// Makes the task that hands over a group's pending moves. It needs the catalog, which lies above the shard.
-pub type Mover = Box<dyn Fn(Arc<Port>, GroupId) -> Task>;
+pub type Mover = Box<dyn Fn(Arc<PartitionHandle>, GroupId) -> Task>;
 
 pub struct Shard {
     index: usize,
@@ -68,14 +68,14 @@ pub struct Shard {
     dir: Option<Dir>,
     store: OnceCell<Store>,
     mover: OnceCell<Mover>,
-    slots: RefCell<BTreeMap<PartitionId, Box<Slot>>>,
-    agenda: RefCell<Agenda>,
+    runtimes: RefCell<BTreeMap<PartitionId, Box<PartitionRuntime>>>,
+    run_queue: RefCell<RunQueue>,
     /// Wakes the loop from the shard's other tasks.
     wake: Signal,
     pub has_sockets: Cell<bool>,
     /// The loop's own work. Its looking for work is left out, which the host could not tell apart.
     load: Cell<Load>,
-    /// The sum of what its slots are counted as.
+    /// The sum of what its partition runtimes are counted as.
     memory_bytes: Cell<usize>,
     latencies: RefCell<Latencies>,
     aging: RefCell<Aging>,
@@ -99,15 +99,15 @@ pub struct LoggedTimes {
     pub last_step: ClockReading,
 }
 
-/// Which partitions need a visit, and when.
+/// Which partitions need a poll, and when.
 #[derive(Default)]
-struct Agenda {
-    /// In the order that they are served. A slot is here at most once.
+struct RunQueue {
+    /// In the order that they are served. A partition runtime is here at most once.
     ready: VecDeque<PartitionId>,
     timers: BTreeSet<(Time, PartitionId)>,
     /// Those that wait for the journal to get on.
     on_journal: Vec<PartitionId>,
-    /// No partition is visited until recovery is over.
+    /// No partition is polled until recovery is over.
     is_serving: bool,
     is_closing: bool,
 }
@@ -115,7 +115,7 @@ struct Agenda {
 impl Shard {
     /// Runs shard number `index` until the broker closes or fails.
     pub fn run(index: usize, host: Rc<dyn Host>, shared: Arc<Shared>, dir: Option<Dir>) -> Task {
-        let (store, mover, slots, agenda, wake, has_sockets, load, memory_bytes, latencies) = Default::default();
+        let (store, mover, runtimes, run_queue, wake, has_sockets, load, memory_bytes, latencies) = Default::default();
         let shard = Rc::new(Self {
             index,
             host,
@@ -123,8 +123,8 @@ impl Shard {
             dir,
             store,
             mover,
-            slots,
-            agenda,
+            runtimes,
+            run_queue,
             wake,
             has_sockets,
             load,
@@ -148,91 +148,95 @@ impl Shard {
     }
 
     /// Makes a partition, or gives an existing one new settings and groups.
-    pub fn install(&self, spec: SlotSpec, boot: Boot) {
-        let id = spec.port.id();
-        let mut slots = self.slots.borrow_mut();
-        let slot = slots.entry(id).or_insert_with(|| Slot::new(Partition::new(id, spec.config.clone(), boot), &spec));
-        self.configure(slot, spec);
+    pub fn install(&self, spec: PartitionSpec, boot: Boot) {
+        let id = spec.handle.id();
+        let mut runtimes = self.runtimes.borrow_mut();
+        let runtime = runtimes
+            .entry(id)
+            .or_insert_with(|| PartitionRuntime::new(Partition::new(id, spec.config.clone(), boot), &spec));
+        self.configure(runtime, spec);
     }
 
     /// Deletes a partition. Whoever waits on it is told.
     pub fn remove(&self, id: PartitionId) {
-        if let Some(mut slot) = self.slots.borrow_mut().remove(&id) {
-            self.agenda.borrow_mut().timers.remove(&(slot.timer, id));
-            self.memory_bytes.update(|bytes| bytes - slot.usage.memory);
+        if let Some(mut runtime) = self.runtimes.borrow_mut().remove(&id) {
+            self.run_queue.borrow_mut().timers.remove(&(runtime.timer, id));
+            self.memory_bytes.update(|bytes| bytes - runtime.usage.memory);
             if let Some(store) = self.store() {
-                store.account(slot.resident, slot::Resident::default());
+                store.account(runtime.resident, runtime::Resident::default());
                 store.shares.forget(id);
-                store.discard(id, std::mem::take(&mut slot.segments));
+                store.discard(id, std::mem::take(&mut runtime.segments));
             }
         }
     }
 
     /// Rebuilds this shard's partitions from what the last generation left. It writes nothing.
-    pub async fn recover(&self, specs: Vec<SlotSpec>, recovery: &Recovery) -> Result<LoggedTimes> {
+    pub async fn recover(&self, specs: Vec<PartitionSpec>, recovery: &Recovery) -> Result<LoggedTimes> {
         let Recovery { boot, old, ref files, .. } = *recovery;
-        let new_slot = |spec: &SlotSpec| Slot::new(Partition::new(spec.port.id(), spec.config.clone(), boot), spec);
-        let mut slots: Vec<_> = specs.iter().map(new_slot).collect();
+        let new_runtime = |spec: &PartitionSpec| {
+            PartitionRuntime::new(Partition::new(spec.handle.id(), spec.config.clone(), boot), spec)
+        };
+        let mut runtimes: Vec<_> = specs.iter().map(new_runtime).collect();
         if let Some(dir) = &self.dir {
             // With as many shards as last time, every partition is where it was.
             let is_unmoved = old.shards as usize == self.shared.shard_count();
             let sources = (0..old.shards).filter(|source| !is_unmoved || *source as usize == self.index);
-            let recovered = slots.iter_mut().map(|slot| {
-                let Slot { partition, segments, .. } = &mut **slot;
+            let recovered = runtimes.iter_mut().map(|runtime| {
+                let PartitionRuntime { partition, segments, .. } = &mut **runtime;
                 (partition.id(), Recovered { partition, segments })
             });
             crate::storage::recover(&dir.salted(old.salt), old, files, sources, &mut recovered.collect()).await?;
         }
-        let partitions = || slots.iter().map(|slot| &slot.partition);
+        let partitions = || runtimes.iter().map(|runtime| &runtime.partition);
         let times = LoggedTimes {
             last_record: partitions().map(Partition::logged_at).max().unwrap_or_default(),
             last_step: partitions().map(Partition::clock).max_by_key(|clock| clock.time).unwrap_or_default(),
         };
         // What this logs needs no journal, since the new generation's first checkpoint covers it.
-        for (mut slot, spec) in slots.into_iter().zip(specs) {
+        for (mut runtime, spec) in runtimes.into_iter().zip(specs) {
             if let Some(fresh) = recovery.fresh_ids {
-                slot.partition.skip_past_unknown_end(fresh.offset());
+                runtime.partition.skip_past_unknown_end(fresh.offset());
             }
-            slot.partition.rename_namespace(DEFAULT_NAMESPACE_ALIAS, &recovery.slash_namespace);
-            self.configure(&mut slot, spec);
-            self.slots.borrow_mut().insert(slot.partition.id(), slot);
+            runtime.partition.rename_namespace(DEFAULT_NAMESPACE_ALIAS, &recovery.slash_namespace);
+            self.configure(&mut runtime, spec);
+            self.runtimes.borrow_mut().insert(runtime.partition.id(), runtime);
         }
         Ok(times)
     }
 
-    /// Starts visiting partitions, once the new generation is committed.
+    /// Starts polling partitions, once the new generation is committed.
     pub fn serve(self: &Rc<Self>, mover: Mover) {
         self.mover.get_or_init(|| mover);
-        self.agenda.borrow_mut().is_serving = true;
+        self.run_queue.borrow_mut().is_serving = true;
         self.wake.raise();
         if self.store().is_some() {
             self.host.spawn(Box::pin(self.clone().keep_checkpointing()));
         }
     }
 
-    /// Every pledge that this shard's partitions hold.
-    pub fn pledges(&self) -> Vec<(Arc<Port>, Attempt)> {
-        let slots = self.slots.borrow();
-        slots
+    /// Every prepared write that this shard's partitions hold.
+    pub fn prepared_writes(&self) -> Vec<(Arc<PartitionHandle>, TransactionAttemptId)> {
+        let runtimes = self.runtimes.borrow();
+        runtimes
             .values()
-            .flat_map(|slot| slot.partition.pledged_attempts().map(|attempt| (slot.port.clone(), attempt)))
+            .flat_map(|runtime| runtime.partition.prepared_attempts().map(|attempt| (runtime.handle.clone(), attempt)))
             .collect()
     }
 
-    /// Puts a slot at the back of the line for a visit.
-    fn schedule(&self, slot: &mut Slot) {
-        if !std::mem::replace(&mut slot.is_scheduled, true) {
-            self.agenda.borrow_mut().ready.push_back(slot.partition.id());
+    /// Puts a partition runtime at the back of the line for a poll.
+    fn schedule(&self, runtime: &mut PartitionRuntime) {
+        if !std::mem::replace(&mut runtime.is_scheduled, true) {
+            self.run_queue.borrow_mut().ready.push_back(runtime.partition.id());
         }
     }
 
-    /// Changes a slot from one of the shard's tasks, and has it visited. `None` if it has been deleted.
-    fn touch<T>(&self, id: PartitionId, change: impl FnOnce(&mut Slot) -> T) -> Option<T> {
-        let mut slots = self.slots.borrow_mut();
-        let slot = slots.get_mut(&id)?;
-        self.schedule(slot);
+    /// Changes a partition runtime from one of the shard's tasks, and has it polled. `None` if it has been deleted.
+    fn touch<T>(&self, id: PartitionId, change: impl FnOnce(&mut PartitionRuntime) -> T) -> Option<T> {
+        let mut runtimes = self.runtimes.borrow_mut();
+        let runtime = runtimes.get_mut(&id)?;
+        self.schedule(runtime);
         self.wake.raise();
-        Some(change(slot))
+        Some(change(runtime))
     }
 
     fn sleep(&self, span: Duration) -> Task {

@@ -6,8 +6,8 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use super::slot::Slot;
-use super::visit::Visit;
+use super::poll::PartitionPoll;
+use super::runtime::PartitionRuntime;
 use crate::model::config::Overflow;
 use crate::model::ids::Offset;
 use crate::model::time::Time;
@@ -53,85 +53,88 @@ pub struct LastArrival {
     at: Time,
 }
 
-impl Visit<'_> {
+impl PartitionPoll<'_> {
     /// Consumers have had their chance at the messages below this, unless some have come back while one waited.
     ///
     /// A request that came with their return does not count, or the outcome would hang on which the shard saw first.
     pub(super) fn served_until(&self, load_before: (u64, u64), was_asked: bool) -> Offset {
-        let partition = &self.slot.partition;
+        let partition = &self.runtime.partition;
         let is_wanted = was_asked && partition.load_on_capacity() > load_before;
         if is_wanted { Offset::ZERO } else { partition.committed() }
     }
 
     /// A topic that counts only waiting messages drops none at or above `served_until` yet: a consumer may want them.
     pub(super) fn make_room(&mut self, served_until: Offset) {
-        if self.slot.partition.config().overflow != Overflow::DropOldest {
+        if self.runtime.partition.config().overflow != Overflow::DropOldest {
             return;
         }
-        let end = self.slot.partition.end();
-        if self.slot.last_arrival.end != end {
+        let end = self.runtime.partition.end();
+        if self.runtime.last_arrival.end != end {
             // The turn's time was read before the mailbox, so it may be earlier than an arrival elsewhere that came first.
-            self.slot.last_arrival = LastArrival { end, at: self.shard.shared.now() };
+            self.runtime.last_arrival = LastArrival { end, at: self.shard.shared.now() };
             // Before the arrivals are counted, or a quiet partition could see the excess first and give way for it.
-            if has_spare(self.slot) {
-                self.slot.port.standing.show(Rank::BEYOND_SHARE);
+            if has_spare(self.runtime) {
+                self.runtime.handle.standing.show(Rank::BEYOND_SHARE);
             }
         }
         self.account();
-        let droppable = if self.slot.partition.config().counts_leased { end } else { served_until };
+        let droppable = if self.runtime.partition.config().counts_leased { end } else { served_until };
         let keeping_newest = Offset(end.0.saturating_sub(1)).min(droppable);
-        if self.drop_oldest(keeping_newest, |slot| least(topic_excess(slot), beyond_share(slot))) {
+        if self.drop_oldest(keeping_newest, |runtime| least(topic_excess(runtime), beyond_share(runtime))) {
             self.take_turn(droppable);
         }
-        if memory_excess(self.slot) != Excess::default() {
+        if memory_excess(self.runtime) != Excess::default() {
             self.drop_oldest(end, memory_excess);
-            if self.slot.port.gate.starved_of() > 0 {
+            if self.runtime.handle.admission.starved_of() > 0 {
                 self.wake_at = self.turn.now.plus_ms(AGAIN_MS);
             }
         }
     }
 
-    /// Has the next visit drop what this one showed to consumers, and they left.
+    /// Has the next poll drop what this one showed to consumers, and they left.
     pub(super) fn come_back_for_room(&mut self, served_until: Offset) {
-        let (partition, config) = (&self.slot.partition, self.slot.partition.config());
+        let (partition, config) = (&self.runtime.partition, self.runtime.partition.config());
         let has_spared = !config.counts_leased && served_until < partition.committed();
-        if has_spared && config.overflow == Overflow::DropOldest && topic_excess(self.slot) != Excess::default() {
-            self.shard.schedule(self.slot);
+        if has_spared && config.overflow == Overflow::DropOldest && topic_excess(self.runtime) != Excess::default() {
+            self.shard.schedule(self.runtime);
         }
     }
 
     /// Gives way if the topic is still too full and this partition is next, and otherwise rings the one that is.
     fn take_turn(&mut self, droppable: Offset) {
-        let (id, is_over) = (self.slot.port.id(), |slot: &Slot| topic_excess(slot) != Excess::default());
-        let mut rank = Rank(self.slot.last_arrival.at.0);
-        if is_over(self.slot) {
-            if self.slot.siblings.iter().all(|port| port.id() == id || rank <= port.standing.rank()) {
+        let (id, is_over) =
+            (self.runtime.handle.id(), |runtime: &PartitionRuntime| topic_excess(runtime) != Excess::default());
+        let mut rank = Rank(self.runtime.last_arrival.at.0);
+        if is_over(self.runtime) {
+            if self.runtime.siblings.iter().all(|handle| handle.id() == id || rank <= handle.standing.rank()) {
                 if !self.drop_oldest(droppable, topic_excess) {
                     return;
                 }
                 // All that it has left is leased or being moved.
-                if is_over(self.slot) {
+                if is_over(self.runtime) {
                     rank = Rank::NOTHING_TO_DROP;
                 }
             }
-        } else if has_spare(self.slot) {
+        } else if has_spare(self.runtime) {
             rank = Rank::BEYOND_SHARE;
         }
-        if self.slot.usage.messages == 0 {
+        if self.runtime.usage.messages == 0 {
             rank = Rank::NOTHING_TO_DROP;
         }
-        self.slot.port.standing.show(rank);
-        if is_over(self.slot) {
-            let able = self.slot.siblings.iter().filter(|port| port.standing.rank() != Rank::NOTHING_TO_DROP);
-            able.min_by_key(|port| port.standing.rank()).inspect(|port| port.ring());
+        self.runtime.handle.standing.show(rank);
+        if is_over(self.runtime) {
+            let able = self.runtime.siblings.iter().filter(|handle| handle.standing.rank() != Rank::NOTHING_TO_DROP);
+            able.min_by_key(|handle| handle.standing.rank()).inspect(|handle| handle.notify());
         }
     }
 
-    /// Drops messages below `end` to make up an excess. Returns false if it must go on in a later visit.
-    fn drop_oldest(&mut self, end: Offset, excess_of: impl Fn(&Slot) -> Excess) -> bool {
-        let mut is_done = excess_of(self.slot) == Excess::default();
+    /// Drops messages below `end` to make up an excess. Returns false if it must go on in a later poll.
+    fn drop_oldest(&mut self, end: Offset, excess_of: impl Fn(&PartitionRuntime) -> Excess) -> bool {
+        let mut is_done = excess_of(self.runtime) == Excess::default();
         if !is_done {
-            self.attempt(|slot, turn| slot.partition.drop_oldest(excess_of(slot), end, turn).map(|()| is_done = true));
+            self.attempt(|runtime, turn| {
+                runtime.partition.drop_oldest(excess_of(runtime), end, turn).map(|()| is_done = true)
+            });
             self.account();
         }
         is_done
@@ -139,25 +142,25 @@ impl Visit<'_> {
 }
 
 /// How far the whole topic is over its capacity, counting what this partition has dropped and not yet reported.
-fn topic_excess(slot: &Slot) -> Excess {
-    let (total, (messages, bytes)) = (slot.port.gate.usage(), slot.partition.load_on_capacity());
-    let messages = total.messages.saturating_sub(slot.usage.messages) + messages;
-    let bytes = total.bytes.saturating_sub(slot.usage.bytes) + bytes;
-    beyond(slot, (messages, bytes), 1)
+fn topic_excess(runtime: &PartitionRuntime) -> Excess {
+    let (total, (messages, bytes)) = (runtime.handle.admission.usage(), runtime.partition.load_on_capacity());
+    let messages = total.messages.saturating_sub(runtime.usage.messages) + messages;
+    let bytes = total.bytes.saturating_sub(runtime.usage.bytes) + bytes;
+    beyond(runtime, (messages, bytes), 1)
 }
 
-fn beyond_share(slot: &Slot) -> Excess {
-    beyond(slot, slot.partition.load_on_capacity(), slot.siblings.len() as u64)
+fn beyond_share(runtime: &PartitionRuntime) -> Excess {
+    beyond(runtime, runtime.partition.load_on_capacity(), runtime.siblings.len() as u64)
 }
 
-fn has_spare(slot: &Slot) -> bool {
-    slot.partition.load_on_capacity().0 > 1 && beyond_share(slot) != Excess::default()
+fn has_spare(runtime: &PartitionRuntime) -> bool {
+    runtime.partition.load_on_capacity().0 > 1 && beyond_share(runtime) != Excess::default()
 }
 
 /// How far some messages are over one of so many `shares` of the capacity.
-fn beyond(slot: &Slot, (messages, bytes): (u64, u64), shares: u64) -> Excess {
+fn beyond(runtime: &PartitionRuntime, (messages, bytes): (u64, u64), shares: u64) -> Excess {
     let over = |held: u64, limit: Option<u64>| limit.map_or(0, |limit| held.saturating_sub(limit / shares));
-    let config = slot.partition.config();
+    let config = runtime.partition.config();
     Excess { messages: over(messages, config.max_messages), bytes: over(bytes, config.max_bytes) }
 }
 
@@ -166,12 +169,12 @@ fn least(one: Excess, other: Excess) -> Excess {
 }
 
 /// What a topic that lives in memory drops when the budget runs short.
-fn memory_excess(slot: &Slot) -> Excess {
-    let gate = &slot.port.gate;
-    if slot.partition.config().is_durable() || gate.has_memory_for(gate.starved_of().max(MARGIN_BYTES)) {
+fn memory_excess(runtime: &PartitionRuntime) -> Excess {
+    let admission = &runtime.handle.admission;
+    if runtime.partition.config().is_durable() || admission.has_memory_for(admission.starved_of().max(MARGIN_BYTES)) {
         return Excess::default();
     }
     // The newest batch stays, or a topic that others have squeezed could deliver nothing.
-    let spare = slot.partition.retained_bytes().saturating_sub(slot.unconfirmed_bytes as u64);
+    let spare = runtime.partition.retained_bytes().saturating_sub(runtime.unconfirmed_bytes as u64);
     Excess { messages: 0, bytes: spare.min(MARGIN_BYTES as u64) }
 }

@@ -17,7 +17,7 @@ use crate::storage::{FileName, JournalPosition, Segment};
 const MAX_PINS: usize = 4;
 
 /// Keeps every shard from deleting or reusing the files that it has now, until this is narrowed or dropped.
-pub struct Pin {
+pub struct BackupGuard {
     shared: Arc<Shared>,
     id: u64,
 }
@@ -53,7 +53,7 @@ impl Pins {
     }
 }
 
-impl Pin {
+impl BackupGuard {
     pub async fn take(shared: &Arc<Shared>) -> Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let pin @ Self { id, .. } = Self { shared: shared.clone(), id: NEXT_ID.fetch_add(1, Ordering::Relaxed) };
@@ -119,7 +119,7 @@ impl Pin {
     }
 }
 
-impl Drop for Pin {
+impl Drop for BackupGuard {
     fn drop(&mut self) {
         self.loosen(None);
     }

@@ -5,7 +5,7 @@ use std::task::{Context, Poll, Waker};
 
 use smallvec::SmallVec;
 
-use super::gate::Gate;
+use super::admission::TopicAdmission;
 use crate::blocking::lock;
 use crate::model::error::Result;
 
@@ -17,7 +17,7 @@ pub struct Promise<T> {
 /// The duty to keep a promise. Dropping it gives the reason that the topic has gone, so no waiter hangs.
 pub struct Resolver<T> {
     promise: Arc<Promise<T>>,
-    gate: Arc<Gate>,
+    admission: Arc<TopicAdmission>,
 }
 
 impl<T> Promise<T> {
@@ -42,8 +42,8 @@ impl<T> Promise<T> {
 }
 
 impl<T> Resolver<T> {
-    pub fn new(gate: Arc<Gate>) -> Self {
-        Self { promise: Arc::new(Promise { outcome: OnceLock::new(), waiters: Mutex::default() }), gate }
+    pub fn new(admission: Arc<TopicAdmission>) -> Self {
+        Self { promise: Arc::new(Promise { outcome: OnceLock::new(), waiters: Mutex::default() }), admission }
     }
 
     pub fn promise(&self) -> Arc<Promise<T>> {
@@ -57,7 +57,7 @@ impl<T> Resolver<T> {
 
 impl<T> Drop for Resolver<T> {
     fn drop(&mut self) {
-        self.promise.outcome.get_or_init(|| Err(self.gate.end_reason()));
+        self.promise.outcome.get_or_init(|| Err(self.admission.end_reason()));
         let waiters = std::mem::take(&mut *lock(&self.promise.waiters));
         waiters.into_iter().for_each(Waker::wake);
     }

@@ -10,14 +10,14 @@ use futures_util::future::select;
 use super::Shard;
 use super::budget::Budget;
 use super::clock::BrokerClock;
+use super::handle::PendingOperation;
 use super::latency::Tiers;
-use super::port::Errand;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::PartitionId;
 use crate::model::time::Time;
 use crate::runtime::Clock;
 
-/// A shard's inbox holds at most one `Visit` for each edge and one other command for each caller, so it is bounded
+/// A shard's inbox holds at most one `PartitionPoll` for each edge and one other command for each caller, so it is bounded
 /// although the channel is not.
 pub type Inbox = flume::Receiver<Command>;
 
@@ -25,8 +25,8 @@ type Job = Box<dyn FnOnce(&Rc<Shard>) + Send>;
 
 pub enum Command {
     /// Something waits at one of the partition's edges.
-    Visit(PartitionId),
-    Call(PartitionId, Errand),
+    Poll(PartitionId),
+    Call(PartitionId, PendingOperation),
     Run(Job),
     /// The broker has been closed, or has failed.
     Stop,

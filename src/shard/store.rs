@@ -12,10 +12,10 @@ use std::time::Duration;
 
 use super::Shard;
 use super::journaller::Journal;
+use super::maintenance::account;
 use super::pin::Pins;
+use super::runtime::{PartitionRuntime, Resident};
 use super::share::Shares;
-use super::slot::{Resident, Slot};
-use super::upkeep::account;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::{Epoch, GroupId, Offset, PartitionId};
 use crate::runtime::Signal;
@@ -65,7 +65,7 @@ pub struct Store {
     pub(super) shares: Shares,
     pub(super) segments: Segments,
     pub(super) resident: Cell<Resident>,
-    /// Stretches of messages that can be let go from memory, oldest first.
+    /// Ranges of messages that can be let go from memory, oldest first.
     pub(super) cached: RefCell<VecDeque<(PartitionId, Range<Offset>)>>,
     /// Loads that wait for their turn, the tasks that run them, and the segments that those are reading.
     pub(super) queued_loads: RefCell<VecDeque<(PartitionId, Offset)>>,
@@ -156,46 +156,46 @@ impl Shard {
         let dir = self.dir().expect("the shard has a data directory").salted(generation.salt);
         let store = self.store.get_or_init(|| Store::new(dir, generation.epoch, self.index, sizes));
         self.forget_sources(group_exists);
-        self.slots.borrow_mut().values_mut().for_each(|slot| account(self, slot));
+        self.runtimes.borrow_mut().values_mut().for_each(|runtime| account(self, runtime));
         self.start_journalling(self.create_journal(store, 0).await?);
-        self.persevere(async || self.checkpoint().await).await?;
-        let names = |(id, slot): (&PartitionId, &Slot)| -> Vec<_> {
-            slot.segments.iter().flat_map(|segment| [segment.name(*id), segment.index_name(*id)]).collect()
+        self.retry_when_disk_full(async || self.checkpoint().await).await?;
+        let names = |(id, runtime): (&PartitionId, &PartitionRuntime)| -> Vec<_> {
+            runtime.segments.iter().flat_map(|segment| [segment.name(*id), segment.index_name(*id)]).collect()
         };
-        Ok(self.slots.borrow().iter().flat_map(|(id, slot)| names((id, slot))).collect())
+        Ok(self.runtimes.borrow().iter().flat_map(|(id, runtime)| names((id, runtime))).collect())
     }
 
     pub(super) async fn stop_storage(&self) {
-        if let Some(store) = self.store().filter(|_| self.agenda.borrow().is_serving) {
-            for slot in self.slots.borrow_mut().values_mut() {
-                slot.partition.close(self.shared.now());
-                self.journal_records(slot);
+        if let Some(store) = self.store().filter(|_| self.run_queue.borrow().is_serving) {
+            for runtime in self.runtimes.borrow_mut().values_mut() {
+                runtime.partition.close(self.shared.now());
+                self.journal_records(runtime);
             }
             store.journal.close().await;
         }
     }
 
-    /// Notes after a visit what the partition needs of storage.
-    pub(super) fn tend_storage(self: &Rc<Self>, slot: &mut Slot, had_messages: u64) {
+    /// Notes after a poll what the partition needs of storage.
+    pub(super) fn tend_storage(self: &Rc<Self>, runtime: &mut PartitionRuntime, had_messages: u64) {
         let Some(store) = self.store() else { return };
-        self.read_ahead(slot);
-        if slot.is_starved_by_its_tail() || store.resident.get().tail_bytes > store.sizes.ring_bytes {
+        self.read_ahead(runtime);
+        if runtime.is_starved_by_its_tail() || store.resident.get().tail_bytes > store.sizes.ring_bytes {
             store.request_checkpoint();
         }
-        let has_shrunk = !slot.segments.is_empty() && slot.partition.retained().len() < had_messages;
-        if has_shrunk && store.untidy.borrow_mut().insert(slot.partition.id()) {
+        let has_shrunk = !runtime.segments.is_empty() && runtime.partition.retained().len() < had_messages;
+        if has_shrunk && store.untidy.borrow_mut().insert(runtime.partition.id()) {
             store.chores.raise();
         }
     }
 
     /// Runs `write` until the disk has room for it and the process has a descriptor.
-    pub async fn persevere<T>(self: &Rc<Self>, mut write: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    pub async fn retry_when_disk_full<T>(self: &Rc<Self>, mut write: impl AsyncFnMut() -> Result<T>) -> Result<T> {
         for tries in 1.. {
             let error = match write().await {
                 Err(error) if matches!(error.kind(), ErrorKind::DiskFull | ErrorKind::Full) => error,
                 outcome => return outcome,
             };
-            if tries >= IMPATIENT_TRIES && (!self.agenda.borrow().is_serving || self.shared.is_stopping()) {
+            if tries >= IMPATIENT_TRIES && (!self.run_queue.borrow().is_serving || self.shared.is_stopping()) {
                 return Err(error);
             }
             if !(error.kind() == ErrorKind::DiskFull && self.release_reserve(&error).await?) {
@@ -215,7 +215,7 @@ impl Shard {
         let shard = self.clone();
         self.host.spawn(Box::pin(async move {
             shard.sleep(RETRY * 5).await;
-            while !shard.agenda.borrow().is_serving || shard.take_reserve(true).await.is_err() {
+            while !shard.run_queue.borrow().is_serving || shard.take_reserve(true).await.is_err() {
                 shard.sleep(RETRY * 5).await;
             }
             shard.shared.is_disk_full.store(false, Ordering::SeqCst);

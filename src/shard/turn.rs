@@ -1,4 +1,4 @@
-//! The shard's loop: take in commands, visit the partitions that are ready in turn, and let I/O happen.
+//! The shard's loop: take in commands, poll the partitions that are ready in turn, and let I/O happen.
 
 use std::pin::pin;
 use std::rc::Rc;
@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use futures_util::future::{Either, pending, select};
 
 use super::Shard;
-use super::feed::Scratch;
+use super::dispatcher::Scratch;
 use super::shared::{Command, Inbox};
 use crate::model::error::{Error, ErrorKind};
 use crate::model::ids::PartitionId;
@@ -17,8 +17,8 @@ use crate::runtime::{Load, go_to_the_back};
 
 /// The longest that the loop keeps the core from sockets, timers and the disk.
 const TURN: Duration = Duration::from_micros(100);
-/// The same bound in visits, for a clock that stands still while the shard works.
-const TURN_VISITS: usize = 256;
+/// The same bound in polls, for a clock that stands still while the shard works.
+const TURN_POLLS: usize = 256;
 /// The most tasks that wake one another between a socket and a partition.
 const WAKE_CHAIN: usize = 4;
 
@@ -30,7 +30,7 @@ impl Drop for Teardown {
         if std::thread::panicking() {
             self.0.shared.fail(&Error::new(ErrorKind::Failed, "a shard panicked"));
         }
-        drop(self.0.slots.take());
+        drop(self.0.runtimes.take());
         self.0.shared.end(self.0.index);
     }
 }
@@ -39,38 +39,38 @@ impl Shard {
     pub(super) async fn turn_loop(self: Rc<Self>) {
         let (_teardown, inbox) = (Teardown(self.clone()), self.shared.inbox(self.index));
         let mut scratch = Scratch::default();
-        let (mut turn_ends, mut visits) = (self.shared.now() + TURN, 0);
+        let (mut turn_ends, mut polls) = (self.shared.now() + TURN, 0);
         while self.shared.failure().is_none() {
             let now = self.shared.now();
             inbox.drain().for_each(|command| self.obey(command));
             self.fire_timers(now);
-            let is_idle = !self.visit_next(&mut scratch, now);
-            visits += 1;
+            let is_idle = !self.poll_next(&mut scratch, now);
+            polls += 1;
             self.note_step(now);
             if is_idle && self.is_drained() {
                 return self.stop_storage().await;
             }
             let has_paused = is_idle && self.wait_for_work(inbox, now).await;
-            if has_paused || now >= turn_ends || visits == TURN_VISITS {
+            if has_paused || now >= turn_ends || polls == TURN_POLLS {
                 if !has_paused {
                     self.host.yield_now().await;
                 }
-                (turn_ends, visits) = (self.shared.now() + TURN, 0);
+                (turn_ends, polls) = (self.shared.now() + TURN, 0);
             }
         }
     }
 
     /// The broker's time is set during recovery, which is no work.
     fn note_step(&self, started: Time) {
-        if self.agenda.borrow().is_serving {
+        if self.run_queue.borrow().is_serving {
             self.load.update(|load| load + Load::of_step(self.shared.now() - started));
         }
     }
 
     fn obey(self: &Rc<Self>, command: Command) {
         match command {
-            Command::Visit(id) => drop(self.slots.borrow_mut().get_mut(&id).map(|slot| self.schedule(slot))),
-            Command::Call(id, errand) => drop(self.touch(id, |slot| slot.errands.push(errand))),
+            Command::Poll(id) => drop(self.runtimes.borrow_mut().get_mut(&id).map(|runtime| self.schedule(runtime))),
+            Command::Call(id, operation) => drop(self.touch(id, |runtime| runtime.operations.push(operation))),
             Command::Run(start) => start(self),
             Command::Stop => self.begin_closing(),
         }
@@ -78,27 +78,27 @@ impl Shard {
 
     fn fire_timers(&self, now: Time) {
         while let Some((_, id)) = self.pop_timer(now) {
-            if let Some(slot) = self.slots.borrow_mut().get_mut(&id) {
-                slot.timer = Time::NEVER;
-                self.schedule(slot);
+            if let Some(runtime) = self.runtimes.borrow_mut().get_mut(&id) {
+                runtime.timer = Time::NEVER;
+                self.schedule(runtime);
             }
         }
     }
 
     fn pop_timer(&self, now: Time) -> Option<(Time, PartitionId)> {
-        let timers = &mut self.agenda.borrow_mut().timers;
+        let timers = &mut self.run_queue.borrow_mut().timers;
         if timers.first()?.0 <= now { timers.pop_first() } else { None }
     }
 
     /// Returns whether any partition was ready.
-    fn visit_next(self: &Rc<Self>, scratch: &mut Scratch, now: Time) -> bool {
-        let mut agenda = self.agenda.borrow_mut();
-        let next = if agenda.is_serving { agenda.ready.pop_front() } else { None };
-        drop(agenda);
+    fn poll_next(self: &Rc<Self>, scratch: &mut Scratch, now: Time) -> bool {
+        let mut run_queue = self.run_queue.borrow_mut();
+        let next = if run_queue.is_serving { run_queue.ready.pop_front() } else { None };
+        drop(run_queue);
         let Some(id) = next else { return false };
-        if let Some(slot) = self.slots.borrow_mut().get_mut(&id) {
-            slot.is_scheduled = false;
-            self.visit(slot, scratch, now);
+        if let Some(runtime) = self.runtimes.borrow_mut().get_mut(&id) {
+            runtime.is_scheduled = false;
+            self.poll(runtime, scratch, now);
         }
         true
     }
@@ -157,21 +157,21 @@ impl Shard {
     }
 
     fn next_timer(&self) -> Time {
-        self.agenda.borrow().timers.first().map_or(Time::NEVER, |(at, _)| *at)
+        self.run_queue.borrow().timers.first().map_or(Time::NEVER, |(at, _)| *at)
     }
 
     fn begin_closing(&self) {
-        self.agenda.borrow_mut().is_closing = true;
+        self.run_queue.borrow_mut().is_closing = true;
         self.store().inspect(|store| store.journal.set_held(false));
-        for slot in self.slots.borrow_mut().values_mut() {
-            slot.close_edges();
-            self.schedule(slot);
+        for runtime in self.runtimes.borrow_mut().values_mut() {
+            runtime.close_edges();
+            self.schedule(runtime);
         }
     }
 
     /// Whether the shard is closing, and has answered all that it was given.
     fn is_drained(&self) -> bool {
-        let agenda = self.agenda.borrow();
-        agenda.is_closing && (agenda.on_journal.is_empty() || !agenda.is_serving)
+        let run_queue = self.run_queue.borrow();
+        run_queue.is_closing && (run_queue.on_journal.is_empty() || !run_queue.is_serving)
     }
 }

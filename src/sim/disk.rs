@@ -116,7 +116,7 @@ impl std::ops::Deref for SimDisk {
     }
 }
 
-/// A flipped byte, until it is mended.
+/// A flipped byte, until it is fixed.
 pub struct Flip {
     inode: Inode,
     number: u64,
@@ -125,7 +125,7 @@ pub struct Flip {
 }
 
 impl Flip {
-    pub fn mend(self) {
+    pub fn repair(self) {
         replace_page(&self.inode, self.number, &self.flipped, &self.sound);
     }
 }
@@ -177,7 +177,7 @@ impl Drive {
         self.capacity.set(TOTAL_BYTES);
     }
 
-    pub fn is_cramped(&self) -> bool {
+    pub fn is_memory_limited(&self) -> bool {
         self.capacity.get() < TOTAL_BYTES
     }
 

@@ -45,7 +45,7 @@ struct World {
     rng: RefCell<Rng>,
     clock: Arc<SimClock>,
     tasks: RefCell<BTreeMap<u64, Task>>,
-    ready: Arc<Mutex<Vec<Arc<Ticket>>>>,
+    ready: Arc<Mutex<Vec<Arc<TaskWaker>>>>,
     sleepers: RefCell<BTreeMap<(Duration, u64), Waker>>,
     next_id: Cell<u64>,
     tally: RefCell<Tally>,
@@ -53,13 +53,13 @@ struct World {
 }
 
 /// A task's waker, and its place among those that are ready.
-struct Ticket {
+struct TaskWaker {
     task: u64,
     is_ready: AtomicBool,
-    ready: Arc<Mutex<Vec<Arc<Ticket>>>>,
+    ready: Arc<Mutex<Vec<Arc<TaskWaker>>>>,
 }
 
-impl Wake for Ticket {
+impl Wake for TaskWaker {
     fn wake(self: Arc<Self>) {
         if !self.is_ready.swap(true, Relaxed) {
             self.ready.lock().unwrap().push(self.clone());
@@ -160,8 +160,8 @@ impl Sim {
                 return false;
             }
             let next = match self.take_ready() {
-                Some(ticket) => {
-                    self.poll(ticket);
+                Some(task_waker) => {
+                    self.poll(task_waker);
                     self.now() + Duration::from_micros(self.rng().u64(..4))
                 }
                 None => self.0.sleepers.borrow().keys().next().map_or(deadline, |(at, _)| deadline.min(*at)),
@@ -188,17 +188,17 @@ impl Sim {
         output.try_recv().ok()
     }
 
-    fn take_ready(&self) -> Option<Arc<Ticket>> {
+    fn take_ready(&self) -> Option<Arc<TaskWaker>> {
         let mut ready = self.0.ready.lock().unwrap();
         let at = self.rng().choice(0..ready.len())?;
         Some(ready.swap_remove(at))
     }
 
-    fn poll(&self, ticket: Arc<Ticket>) {
-        ticket.is_ready.store(false, Relaxed);
-        let id = ticket.task;
+    fn poll(&self, task_waker: Arc<TaskWaker>) {
+        task_waker.is_ready.store(false, Relaxed);
+        let id = task_waker.task;
         let Some(mut task) = self.0.tasks.borrow_mut().remove(&id) else { return };
-        if task.as_mut().poll(&mut Context::from_waker(&ticket.into())).is_pending() {
+        if task.as_mut().poll(&mut Context::from_waker(&task_waker.into())).is_pending() {
             self.0.tasks.borrow_mut().insert(id, task);
         }
     }
@@ -214,7 +214,7 @@ impl Host for Sim {
     fn spawn(&self, task: Task) {
         let id = self.next_id();
         self.0.tasks.borrow_mut().insert(id, task);
-        Arc::new(Ticket { task: id, is_ready: AtomicBool::new(false), ready: self.0.ready.clone() }).wake();
+        Arc::new(TaskWaker { task: id, is_ready: AtomicBool::new(false), ready: self.0.ready.clone() }).wake();
     }
 
     fn sleep(&self, span: Duration) -> Task {

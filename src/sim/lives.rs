@@ -57,7 +57,7 @@ pub const EVENTS: &[&str] = &[
 /// Anything that takes this long, on a disk with room, has hung.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-struct Run {
+struct Simulation {
     scene: Rc<Scene>,
     sim: Sim,
     disk: SimDisk,
@@ -74,7 +74,7 @@ struct Process {
 }
 
 /// Tasks hold the simulator, and it holds them.
-impl Drop for Run {
+impl Drop for Simulation {
     fn drop(&mut self) {
         if !std::thread::panicking() {
             self.sim.kill();
@@ -91,7 +91,7 @@ pub fn run(seed: u64, is_replay: bool) -> Tally {
     if sim.one_in(6) {
         sim.jump_wall_clock();
     }
-    let mut run = Run { scene, sim, disk, memory_bytes, shards, flip: None };
+    let mut run = Simulation { scene, sim, disk, memory_bytes, shards, flip: None };
     for _ in 0..run.sim.pick(&[3, 6, 9]) {
         run.live();
     }
@@ -100,7 +100,7 @@ pub fn run(seed: u64, is_replay: bool) -> Tally {
     run.sim.tally()
 }
 
-impl Run {
+impl Simulation {
     fn excuse(&self, kind: ErrorKind) {
         self.scene.excuses.borrow_mut().push(kind);
     }
@@ -124,7 +124,7 @@ impl Run {
         }
         self.sim.narrate(format_args!("a process starts with {shards} shards"));
         self.scene.excuses.take();
-        if self.disk.is_cramped() {
+        if self.disk.is_memory_limited() {
             self.excuse(ErrorKind::DiskFull);
         }
         if self.flip.is_some() {
@@ -156,9 +156,11 @@ impl Run {
             None if shards == self.shards => sim.note("a death during recovery"),
             None => sim.note("a death during a change of cores"),
             Some(Err(_)) if self.disk.has_failed_a_sync.get() => {}
-            Some(Err(error)) if error.kind() == ErrorKind::DiskFull && self.disk.is_cramped() => self.disk.make_room(),
+            Some(Err(error)) if error.kind() == ErrorKind::DiskFull && self.disk.is_memory_limited() => {
+                self.disk.make_room()
+            }
             Some(Err(error)) if error.kind() == ErrorKind::Damaged => {
-                self.flip.take().unwrap_or_else(|| panic!("no byte was flipped: {error}")).mend();
+                self.flip.take().unwrap_or_else(|| panic!("no byte was flipped: {error}")).repair();
                 assert_eq!(self.disk.changes.get(), changes, "a start that was refused changed something");
                 sim.note("a start refused for damage");
             }
@@ -186,7 +188,7 @@ impl Run {
 
         let is_clean = shared.failure().is_none() && sim.one_in(3) && self.close_soon(process);
         if let Some(failure) = shared.failure() {
-            let is_cut_short = self.disk.is_cramped() && failure.to_string().contains("no storage space");
+            let is_cut_short = self.disk.is_memory_limited() && failure.to_string().contains("no storage space");
             assert!(self.disk.has_failed_a_sync.get() || is_cut_short, "no fault explains this: {failure}");
             assert!(sim.run_until(Duration::from_millis(20), || process.running.get() == 0), "a failed broker runs on");
         }
@@ -197,7 +199,7 @@ impl Run {
         sim.kill();
         sim.note("a clean stop");
         self.disk.has_failed_a_sync.set(false);
-        self.flip.take().into_iter().for_each(Flip::mend);
+        self.flip.take().into_iter().for_each(Flip::repair);
         // After a crash, damage to the very last write cannot be told from a write that was torn.
         if sim.one_in(2) {
             self.flip = self.disk.flip_a_byte();
@@ -254,7 +256,7 @@ impl Run {
             self.sim.note("a death during a checkpoint");
         }
         // The damage was either found or harmless. It goes now, so that it cannot meet a crash that hides it.
-        self.flip.take().into_iter().for_each(Flip::mend);
+        self.flip.take().into_iter().for_each(Flip::repair);
         let loses_power = self.sim.one_in(2);
         if loses_power {
             self.disk.lose_power();
@@ -290,7 +292,7 @@ impl Run {
 
     /// With every fault gone, all that was confirmed must come out, and all disk and memory must come back.
     fn drain(&mut self) {
-        self.flip.take().into_iter().for_each(Flip::mend);
+        self.flip.take().into_iter().for_each(Flip::repair);
         self.disk.make_room();
         self.disk.fuse.set(u64::MAX);
         self.disk.good_syncs.set(u64::MAX);

@@ -28,7 +28,7 @@ pub struct Cut {
     pub shards: Vec<(File, JournalPosition)>,
 }
 
-struct Source {
+struct BackupFile {
     file: File,
     length: u64,
     /// Where its frames lie. An `End` frame comes before the end of the last range.
@@ -38,13 +38,13 @@ struct Source {
 /// All that a backup is to copy.
 pub struct Sources {
     dir: Dir,
-    logs: Vec<Source>,
+    logs: Vec<BackupFile>,
     /// Opened one at a time, since there may be very many.
     segments: Vec<(FileName, u64)>,
     archive: ArchiveWriter,
 }
 
-impl Source {
+impl BackupFile {
     fn up_to(file: File, length: u64) -> Self {
         Self { file, length, frames: Vec::from_iter(Some(0..length)) }
     }
@@ -52,7 +52,7 @@ impl Source {
 
 impl Sources {
     pub async fn of(dir: &Dir, Cut { epoch, catalog, topics, shards }: Cut) -> Result<Self> {
-        let (mut logs, mut segments) = (vec![Source::up_to(catalog.0, catalog.1)], Vec::new());
+        let (mut logs, mut segments) = (vec![BackupFile::up_to(catalog.0, catalog.1)], Vec::new());
         for (shard, (checkpoint, until)) in (0..).zip(shards) {
             let from = checkpoint::read(&checkpoint, |part| {
                 // A topic that was deleted since the checkpoint may have lost its segments already.
@@ -65,13 +65,13 @@ impl Sources {
             });
             let from = from.await?.expect("damage is an error unless a directory is lenient");
             let length = checkpoint.length().await?;
-            logs.push(Source::up_to(checkpoint, length));
+            logs.push(BackupFile::up_to(checkpoint, length));
             for number in from.number..=until.number {
                 let file = dir.open(FileName::Journal { epoch, shard, number }, Open::Read).await?;
                 let length = file.length().await?;
                 let start = if number == from.number { from.byte } else { FIRST_BATCH };
                 let end = if number == until.number { until.byte } else { length };
-                logs.push(Source { file, length: length.max(end), frames: vec![0..FIRST_BATCH, start..end] });
+                logs.push(BackupFile { file, length: length.max(end), frames: vec![0..FIRST_BATCH, start..end] });
             }
         }
         let mut archive = ArchiveWriter::default();
@@ -95,13 +95,13 @@ impl Sources {
     /// Sends the rest of the archive.
     pub async fn copy_segments(mut self, send: &impl AsyncFn((Vec<u8>, Progress)) -> Result<()>) -> Result<()> {
         for (name, length) in std::mem::take(&mut self.segments) {
-            self.copy(Source::up_to(self.dir.open(name, Open::Read).await?, length), send).await?;
+            self.copy(BackupFile::up_to(self.dir.open(name, Open::Read).await?, length), send).await?;
         }
         self.archive.add(Record::End);
         send(self.archive.take()).await
     }
 
-    async fn copy(&mut self, source: Source, send: &impl AsyncFn((Vec<u8>, Progress)) -> Result<()>) -> Result<()> {
+    async fn copy(&mut self, source: BackupFile, send: &impl AsyncFn((Vec<u8>, Progress)) -> Result<()>) -> Result<()> {
         self.archive.add(Record::File { name: source.file.name(), length: source.length });
         for range in source.frames {
             let (mut reader, mut has_ended) = (LogReader::new(&source.file, range.start, range.end), false);

@@ -8,10 +8,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::commons::Commons;
 use super::dir::{Dir, File, IO_BYTES};
 use super::disk::Open;
 use super::frame::{FrameBuffer, Kind};
+use super::interner::ConfigInterner;
 use super::log::{LogReader, LogWriter};
 use super::names::FileName;
 use crate::model::clock::ClockState;
@@ -157,15 +157,15 @@ impl Catalog {
     /// Applies a file's records. Returns whether its generation was among them, which only damage prevents.
     pub async fn load(&mut self, file: &File) -> Result<bool> {
         let mut reader = LogReader::new(file, 0, file.length().await?);
-        let (mut is_whole, mut commons, faults) = (false, Commons::default(), file.dir().fault_count());
+        let (mut is_whole, mut interner, faults) = (false, ConfigInterner::default(), file.dir().fault_count());
         loop {
             while let Some(frame) = reader.next().await? {
                 for record in serde_json::Deserializer::from_slice(frame.payload).into_iter() {
                     match record {
                         Ok(mut record) if is_in_range(&record) => {
                             match &mut record {
-                                CatalogRecord::Topic(topic) => commons.share_topic(topic),
-                                CatalogRecord::Group(group) => commons.share_group(group),
+                                CatalogRecord::Topic(topic) => interner.share_topic(topic),
+                                CatalogRecord::Group(group) => interner.share_group(group),
                                 other => is_whole |= matches!(other, CatalogRecord::Generation(_)),
                             }
                             self.apply(record);

@@ -17,13 +17,13 @@ use crate::model::codec::{Codec, Decoded, Malformed, Reader, put_bytes};
 use crate::model::error::Result;
 use crate::model::ids::{Epoch, Offset, PartitionId};
 use crate::model::time::ClockReading;
-use crate::partition::{Block, Case, DedupeChunk, Pledge, Positions, Snapshot, TimeIndex};
+use crate::partition::{Block, DedupeChunk, Positions, PreparedWrite, Snapshot, TimeIndex, TransactionRecord};
 
 const PARTITION: u8 = 1;
 const BLOCK: u8 = 2;
 const DEDUPE: u8 = 3;
-const PLEDGE: u8 = 4;
-const CASE: u8 = 5;
+const PREPARED_WRITE: u8 = 4;
+const TRANSACTION: u8 = 5;
 const CLOCK: u8 = 6;
 const TIME_INDEX: u8 = 7;
 const REMOVED_UNTIL: u8 = 8;
@@ -43,8 +43,8 @@ pub enum Part<'a> {
     Partition { id: PartitionId, state: &'a [u8], segments: Vec<Segment>, stored_until: Offset },
     Block(Block),
     Dedupe(DedupeChunk),
-    Pledge(Rc<Pledge>),
-    Case(Arc<Case>),
+    PreparedWrite(Rc<PreparedWrite>),
+    TransactionRecord(Arc<TransactionRecord>),
     Clock(ClockReading),
     TimeIndex(TimeIndex),
     RemovedUntil(Offset),
@@ -85,11 +85,11 @@ impl CheckpointWriter {
         for chunk in &image.snapshot.dedupe {
             chunk.put(self.begin(DEDUPE).await?);
         }
-        for pledge in &image.snapshot.pledges {
-            pledge.put(self.begin(PLEDGE).await?);
+        for prepared_write in &image.snapshot.prepared_writes {
+            prepared_write.put(self.begin(PREPARED_WRITE).await?);
         }
-        for case in &image.snapshot.cases {
-            case.put(self.begin(CASE).await?);
+        for transaction in &image.snapshot.transactions {
+            transaction.put(self.begin(TRANSACTION).await?);
         }
         Ok(())
     }
@@ -155,8 +155,8 @@ pub fn read_parts(payload: &[u8], mut restore: impl FnMut(Part<'_>) -> Decoded<(
             }
             BLOCK => Part::Block(input.get()?),
             DEDUPE => Part::Dedupe(input.get()?),
-            PLEDGE => Part::Pledge(input.get()?),
-            CASE => Part::Case(input.get()?),
+            PREPARED_WRITE => Part::PreparedWrite(input.get()?),
+            TRANSACTION => Part::TransactionRecord(input.get()?),
             CLOCK => Part::Clock(input.get()?),
             TIME_INDEX => Part::TimeIndex(input.get()?),
             REMOVED_UNTIL => Part::RemovedUntil(input.get()?),

@@ -33,15 +33,15 @@ fn current_format_has_a_fixture() {
 
 #[test]
 fn every_kind_of_record_is_in_a_fixture() {
-    let mut census = Census::default();
+    let mut kinds = RecordKinds::default();
     for fixture in fs::read_dir(FIXTURES).unwrap() {
         let (archive, unpacked) = (fixture.unwrap().path().join("stored.tar.gz"), tempfile::tempdir().unwrap());
         let status = Command::new("tar").arg("-xzf").arg(&archive).arg("-C").arg(unpacked.path()).status().unwrap();
         assert!(status.success(), "{} cannot be unpacked", archive.display());
-        census.count_directory(&unpacked.path().join("data"));
+        kinds.count_directory(&unpacked.path().join("data"));
     }
-    assert!(!census.0.is_empty(), "the fixtures hold nothing");
-    for (family, Kinds { readable, found }) in census.0 {
+    assert!(!kinds.0.is_empty(), "the fixtures hold nothing");
+    for (family, Kinds { readable, found }) in kinds.0 {
         assert_eq!(found, readable, "each kind of {family} needs a scene in tests/interop/stored, and a new fixture");
     }
 }
@@ -53,9 +53,9 @@ struct Kinds {
 }
 
 #[derive(Default)]
-struct Census(BTreeMap<&'static str, Kinds>);
+struct RecordKinds(BTreeMap<&'static str, Kinds>);
 
-impl Census {
+impl RecordKinds {
     /// Counts only what a start would read.
     fn count_directory(&mut self, path: &Path) {
         let Generation { epoch, shards, salt, .. } = self.count_catalog(path);
@@ -106,8 +106,8 @@ impl Census {
                 2
             }
             Part::Dedupe(_) => 3,
-            Part::Pledge(_) => 4,
-            Part::Case(_) => 5,
+            Part::PreparedWrite(_) => 4,
+            Part::TransactionRecord(_) => 5,
             Part::Clock(_) => 6,
             Part::TimeIndex(_) => 7,
             Part::RemovedUntil(_) => 8,
@@ -125,7 +125,7 @@ impl Census {
             Record::Settle { outcome, .. } => self.note_encoded(outcome),
             Record::Move { cause, .. } => self.note_encoded(cause),
             Record::Evict { cause, .. } => self.note_encoded(cause),
-            Record::FileCase { case } => self.note_encoded(&case.stage),
+            Record::StoreTransaction { transaction } => self.note_encoded(&transaction.stage),
             _ => {}
         }
     }

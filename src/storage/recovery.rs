@@ -30,8 +30,8 @@ impl Recovered<'_> {
             }
             Part::Block(block) => self.partition.restore_block(block)?,
             Part::Dedupe(chunk) => self.partition.restore_dedupe(&chunk),
-            Part::Pledge(pledge) => self.partition.apply_pledge(&pledge),
-            Part::Case(case) => self.partition.apply_case(&case),
+            Part::PreparedWrite(prepared_write) => self.partition.apply_prepare_write(&prepared_write),
+            Part::TransactionRecord(transaction) => self.partition.apply_store_transaction(&transaction),
             Part::Clock(clock) => self.partition.restore_clock(clock),
             Part::TimeIndex(index) => self.partition.restore_time_index(index),
             Part::RemovedUntil(offset) => self.partition.restore_removed_until(offset),

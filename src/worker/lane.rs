@@ -21,14 +21,14 @@ use crate::model::receipt::Verdict;
 const MAX_UNCONFIRMED: usize = 64;
 
 /// What the lanes of one run share.
-pub struct Run<'a> {
+pub struct LaneContext<'a> {
     worker: &'a Worker,
     source: Arc<dyn Source>,
     keeper: Keeper,
     breaker: Mutex<Breaker>,
 }
 
-impl<'a> Run<'a> {
+impl<'a> LaneContext<'a> {
     pub fn start(worker: &'a Worker, source: Arc<dyn Source>) -> Result<Self> {
         Ok(Self { worker, keeper: Keeper::start(source.clone())?, source, breaker: worker.breaker.clone().into() })
     }

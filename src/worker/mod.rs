@@ -22,7 +22,7 @@ pub use job::{Failure, Job};
 pub(crate) use keeper::{Keeper, MIN_LEASE};
 
 use self::breaker::Breaker;
-use self::lane::Run;
+use self::lane::LaneContext;
 use self::source::Source;
 use crate::blocking::block_on;
 use crate::model::error::{Error, ErrorKind, Result};
@@ -85,7 +85,7 @@ impl Worker {
         self
     }
 
-    /// Calls `handler` on threads of its own, until [`stop`](Self::stop) or an error that waiting cannot mend, such as
+    /// Calls `handler` on threads of its own, until [`stop`](Self::stop) or an error that waiting cannot fix, such as
     /// a deleted queue. Either way it returns once the running handlers have ended and their outcomes are confirmed.
     pub fn run(&self, handler: impl Fn(Job) -> Result<(), Failure> + Sync) -> Result<()> {
         let (run, handler) = (self.start()?, &handler);
@@ -119,10 +119,10 @@ impl Worker {
         self.control.is_stopped.load(Ordering::SeqCst)
     }
 
-    fn start(&self) -> Result<Run<'_>> {
+    fn start(&self) -> Result<LaneContext<'_>> {
         limits::check_range("the concurrency", self.concurrency as u64, 1, MAX_CONCURRENCY)?;
         self.breaker.check()?;
-        Run::start(self, (self.open)()?)
+        LaneContext::start(self, (self.open)()?)
     }
 }
 

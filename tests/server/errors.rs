@@ -1,4 +1,4 @@
-//! A wrong request gets an error that names the cause and the mend, and changes nothing.
+//! A wrong request gets an error that names the cause and the fix, and changes nothing.
 
 use serde_json::json;
 

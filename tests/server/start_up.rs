@@ -32,10 +32,10 @@ fn flags_beat_variables_which_beat_the_file() {
 }
 
 #[test]
-fn wrong_settings_name_the_mend() {
+fn wrong_settings_name_the_fix() {
     let directory = TempDir::new().unwrap();
     std::fs::write(directory.path().join("typo.toml"), "\nmemroy = \"1GiB\"\n").unwrap();
-    for (flags, mend) in [
+    for (flags, fix) in [
         (["--config", "typo.toml"], "did you mean \"memory\"?"),
         (["--config", "missing.toml"], "missing.toml"),
         (["--http", "7680"], "a host and a port"),
@@ -47,7 +47,7 @@ fn wrong_settings_name_the_mend() {
         (["--core", "60000:spin=1ms"], "runs no shard"),
         (["--journal-size", "1"], "journal length"),
     ] {
-        assert_refuses(serve(directory.path()).env("TOLVA_HTTP", "127.0.0.1:0").args(flags), 2, &[mend]);
+        assert_refuses(serve(directory.path()).env("TOLVA_HTTP", "127.0.0.1:0").args(flags), 2, &[fix]);
     }
 }
 
@@ -87,7 +87,7 @@ fn directory_that_shares_only_its_files_with_a_broker_is_locked() {
 }
 
 #[test]
-fn forbidden_io_uring_names_the_mend() {
+fn forbidden_io_uring_names_the_fix() {
     let (directory, mends) = (TempDir::new().unwrap(), ["io_uring", "seccomp", "kernel.io_uring_disabled"]);
     without_io_uring(|| assert_refuses(serve(directory.path()).args(ANY_PORT), 1, &mends));
 }

@@ -98,8 +98,8 @@ fn check_binding(name: &str, kind: ExchangeKind, binding: &Binding) -> Result<()
     if kind == ExchangeKind::Headers || (binding.headers.is_empty() && binding.header_match == HeaderMatch::All) {
         return binding.check();
     }
-    let mend = "leave out headers and match, or use an exchange of type \"headers\"";
-    Err(Error::invalid(format!("exchange {name:?} does not route by headers; {mend}")))
+    let fix = "leave out headers and match, or use an exchange of type \"headers\"";
+    Err(Error::invalid(format!("exchange {name:?} does not route by headers; {fix}")))
 }
 
 fn check_target(directory: &Directory, namespace: &Arc<str>, target: &BindingTarget) -> Result<()> {

@@ -26,7 +26,7 @@ use crate::model::ids::{GroupId, TopicId};
 use crate::model::rights::Right;
 use crate::partition::Boot;
 use crate::shard::{Call, Command, Shard};
-use crate::storage::{CatalogFile, CatalogRecord, Commons, Generation};
+use crate::storage::{CatalogFile, CatalogRecord, ConfigInterner, Generation};
 
 /// The most changes that share one sync.
 const BATCH: usize = 256;
@@ -115,7 +115,7 @@ pub struct Writer {
     pub file: Option<CatalogFile>,
     pub generation: Generation,
     pub boot: Boot,
-    pub commons: Commons,
+    pub interner: ConfigInterner,
     pub clock: ClockWatcher,
     /// Since the last sweep.
     pub deletions: usize,
@@ -198,7 +198,7 @@ impl Writer {
             plans.into_iter().map(|(plan, reply)| (self.enact(plan, &mut directory, &mut in_effect), reply)).collect();
         self.core.directory.store(Arc::new(directory));
         // A call that follows a change is answered after it, so a pause, for one, holds by the time that it returns.
-        join_all(in_effect.iter().map(|port| port.call(Call::default(), |_, _| Ok(())))).await;
+        join_all(in_effect.iter().map(|handle| handle.call(Call::default(), |_, _| Ok(())))).await;
         answers.into_iter().for_each(|(cell, reply)| drop(reply.send(Ok(cell))));
         self.note_deletions(&records).await;
         self.compact().await
@@ -252,35 +252,35 @@ impl Writer {
         &mut self,
         plan: Plan,
         directory: &mut Directory,
-        in_effect: &mut Vec<Arc<crate::shard::Port>>,
+        in_effect: &mut Vec<Arc<crate::shard::PartitionHandle>>,
     ) -> TopicCell {
         let (shared, boot) = (&self.core.shared, self.boot);
         let current = plan.current.as_ref().map(|cell| cell.load_full());
         match (plan.current, plan.topic) {
             (Some(cell), _) if plan.records.is_empty() => cell,
             (_, Some((mut topic, mut groups))) => {
-                self.commons.share_topic(&mut topic);
-                groups.iter_mut().for_each(|group| self.commons.share_group(group));
+                self.interner.share_topic(&mut topic);
+                groups.iter_mut().for_each(|group| self.interner.share_group(group));
                 let state = TopicState::new(shared, current.as_deref(), topic, groups);
                 state.configure_edges();
                 for spec in state.specs() {
-                    shared.send(spec.port.shard(), Command::Run(Box::new(move |shard| shard.install(spec, boot))));
+                    shared.send(spec.handle.shard(), Command::Run(Box::new(move |shard| shard.install(spec, boot))));
                 }
-                in_effect.extend(state.ports.iter().cloned());
-                let gate = state.gate().clone();
+                in_effect.extend(state.handles.iter().cloned());
+                let admission = state.admission().clone();
                 let cell = directory.put(state);
                 // Blocked producers try again, and now see the new capacity.
-                gate.wake();
+                admission.wake();
                 cell
             }
             (cell, None) => {
                 let cell = cell.expect("only a topic that exists is deleted");
                 let state = cell.load();
-                for port in state.ports.iter() {
-                    let id = port.id();
-                    shared.send(port.shard(), Command::Run(Box::new(move |shard| shard.remove(id))));
+                for handle in state.handles.iter() {
+                    let id = handle.id();
+                    shared.send(handle.shard(), Command::Run(Box::new(move |shard| shard.remove(id))));
                 }
-                in_effect.extend(state.ports.iter().cloned());
+                in_effect.extend(state.handles.iter().cloned());
                 directory.remove(&(state.record.namespace.clone(), state.record.name.clone()));
                 cell
             }

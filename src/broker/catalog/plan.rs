@@ -72,9 +72,9 @@ impl Writer {
             }
             #[cfg(feature = "server")]
             Declaration::NoUnusedPosition(id) => {
-                let ports = current.iter().flat_map(|state| state.ports.iter());
+                let handles = current.iter().flat_map(|state| state.handles.iter());
                 let in_use =
-                    ports.map(|port| port.call(Default::default(), move |it, _| Ok(it.position(id).is_some())));
+                    handles.map(|handle| handle.call(Default::default(), move |it, _| Ok(it.position(id).is_some())));
                 if !try_join_all(in_use).await?.contains(&true) {
                     let deleted = groups.extract_if(.., |group| group.id == id);
                     records.extend(deleted.map(|group| CatalogRecord::DeleteGroup { topic: group.topic, id }));
@@ -207,8 +207,9 @@ impl Writer {
             return Ok(GroupRecord { config, is_position: Some(current.is_position()), ..current.clone() });
         }
         limits::check_name("group", &name)?;
-        let ports = state.iter().flat_map(|state| state.ports.iter()).filter(|_| config.start != Position::Earliest);
-        let from = try_join_all(ports.map(|port| locate(port, config.start)))
+        let handles =
+            state.iter().flat_map(|state| state.handles.iter()).filter(|_| config.start != Position::Earliest);
+        let from = try_join_all(handles.map(|handle| locate(handle, config.start)))
             .await?
             .into_iter()
             .map(|offset| offset.0)

@@ -1,14 +1,14 @@
 //! Transactions, in two phases.
 //!
-//! Each partition that takes part pledges its share, and syncs. A coordinating partition then syncs the decision, and
-//! only after that are the pledges kept. A start finishes whatever was decided, and drops the pledges of the rest.
+//! Each partition that takes part prepares its share, and syncs. A coordinating partition then syncs the decision, and
+//! only after that are the prepared writes committed. A start finishes whatever was decided, and drops the prepared writes of the rest.
 //!
 //! The coordinators are the partitions of a topic that no client can name. An id's hash picks one.
 
 mod coordinator;
+mod maintenance;
 mod ownership;
-mod pledging;
-mod upkeep;
+mod prepare;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use std::time::Duration;
 
 pub(super) use coordinator::NAMESPACE;
 use event_listener::Event;
-pub use upkeep::resume;
+pub use maintenance::resume;
 
 use self::coordinator::Coordinator;
 use self::ownership::Scope;
@@ -30,7 +30,7 @@ use crate::model::limits::{self, TRANSACTION_WINDOW_MS};
 use crate::model::rights::Right;
 use crate::model::stored::Published;
 use crate::model::transaction::{CheckBack, Transaction, TransactionState, TransactionStatus, check_id};
-use crate::partition::{Attempt, Case, Stage, TransactionKey};
+use crate::partition::{Stage, TransactionAttemptId, TransactionKey, TransactionRecord};
 use crate::shard::Call;
 
 /// What a broker's transactions share.
@@ -50,8 +50,8 @@ pub struct Prepared {
 }
 
 impl Registry {
-    fn next_attempt(&self, epoch: Epoch) -> Attempt {
-        Attempt { epoch, serial: self.attempts.fetch_add(1, Ordering::Relaxed) }
+    fn next_attempt(&self, epoch: Epoch) -> TransactionAttemptId {
+        TransactionAttemptId { epoch, serial: self.attempts.fetch_add(1, Ordering::Relaxed) }
     }
 }
 
@@ -63,14 +63,14 @@ impl Broker {
     pub async fn transact_async(&self, transaction: Transaction) -> Result<TransactionStatus> {
         transaction.check()?;
         let coordinator = Coordinator::of(self, transaction.id.as_deref(), Scope::Own).await?;
-        let run = async move |coordinator: Coordinator, known: Option<Arc<Case>>| match known {
-            Some(case) => repeat(&coordinator.carry_out(case).await?, &[TransactionState::Committed]),
+        let run = async move |coordinator: Coordinator, known: Option<Arc<TransactionRecord>>| match known {
+            Some(record) => repeat(&coordinator.carry_out(record).await?, &[TransactionState::Committed]),
             None => {
-                let case = coordinator.open(transaction, Stage::Decided { commits: true }).await?;
-                coordinator.carry_out(case).await.map(|case| status(&case))
+                let record = coordinator.open(transaction, Stage::Decided { commits: true }).await?;
+                coordinator.carry_out(record).await.map(|record| status(&record))
             }
         };
-        coordinator.with_case(run).await
+        coordinator.with_record(run).await
     }
 
     /// Makes a transaction durable, and leaves it out of sight until it is committed or rolled back by its id.
@@ -85,21 +85,21 @@ impl Broker {
             .as_deref()
             .ok_or_else(|| Error::invalid("a prepared transaction needs an id; give it one"))?;
         let coordinator = Coordinator::of(self, Some(id), Scope::Own).await?;
-        let prepare = async move |coordinator: Coordinator, known: Option<Arc<Case>>| {
-            if let Some(case) = known {
+        let prepare = async move |coordinator: Coordinator, known: Option<Arc<TransactionRecord>>| {
+            if let Some(record) = known {
                 return repeat(
-                    &coordinator.carry_out(case).await?,
+                    &coordinator.carry_out(record).await?,
                     &[TransactionState::Prepared, TransactionState::Committed],
                 );
             }
             let (broker, CheckBack { timeout_ms, queue }) = (&coordinator.broker, check_back);
             open_check_back(broker, &queue).await?;
             let check_at = broker.shared().now().plus_ms(timeout_ms);
-            let case = coordinator.open(transaction, Stage::Prepared { check_at, queue }).await?;
+            let record = coordinator.open(transaction, Stage::Prepared { check_at, queue }).await?;
             broker.core.transactions.check_by(check_at);
-            Ok(status(&case))
+            Ok(status(&record))
         };
-        coordinator.with_case(prepare).await
+        coordinator.with_record(prepare).await
     }
 
     /// Commits a prepared transaction. A repeat gets the first outcome.
@@ -114,22 +114,22 @@ impl Broker {
 
     /// With an `owner`, it means that user's transaction and no other.
     pub(crate) async fn decide(&self, id: &str, owner: Option<String>, commits: bool) -> Result<TransactionStatus> {
-        let decide = async move |coordinator: Coordinator, known: Option<Arc<Case>>| {
+        let decide = async move |coordinator: Coordinator, known: Option<Arc<TransactionRecord>>| {
             let was_prepared = known.is_some();
-            let case = match known {
-                Some(case) if matches!(case.stage, Stage::Prepared { .. }) => case,
-                Some(case) => return repeat(&coordinator.carry_out(case).await?, &[state_after(commits)]),
+            let record = match known {
+                Some(record) if matches!(record.stage, Stage::Prepared { .. }) => record,
+                Some(record) => return repeat(&coordinator.carry_out(record).await?, &[state_after(commits)]),
                 None if commits => return Err(unknown(&coordinator.key.id)),
-                None => coordinator.blank_case()?,
+                None => coordinator.blank_record()?,
             };
             let caller = ownership::owner_name(&coordinator.broker);
             let decided_by = was_prepared.then(|| caller.to_owned());
-            let case = Case { decided_by, ..Case::clone(&case) };
-            let decided = coordinator.advance(&case, Stage::Decided { commits }).await?;
-            coordinator.carry_out(decided).await.map(|case| status(&case))
+            let record = TransactionRecord { decided_by, ..TransactionRecord::clone(&record) };
+            let decided = coordinator.advance(&record, Stage::Decided { commits }).await?;
+            coordinator.carry_out(decided).await.map(|record| status(&record))
         };
         check_id(id)?;
-        Coordinator::of(self, Some(id), scope_of(owner)).await?.with_case(decide).await
+        Coordinator::of(self, Some(id), scope_of(owner)).await?.with_record(decide).await
     }
 
     /// What has become of a transaction that is prepared, or that ended in the last five minutes.
@@ -138,11 +138,14 @@ impl Broker {
     }
 
     pub(crate) async fn look_up_transaction(&self, id: &str, owner: Option<String>) -> Result<TransactionStatus> {
-        let look = async |coordinator: Coordinator, known: Option<Arc<Case>>| {
-            coordinator.carry_out(known.ok_or_else(|| unknown(&coordinator.key.id))?).await.map(|case| status(&case))
+        let look = async |coordinator: Coordinator, known: Option<Arc<TransactionRecord>>| {
+            coordinator
+                .carry_out(known.ok_or_else(|| unknown(&coordinator.key.id))?)
+                .await
+                .map(|record| status(&record))
         };
         check_id(id)?;
-        Coordinator::of(self, Some(id), scope_of(owner)).await?.with_case(look).await
+        Coordinator::of(self, Some(id), scope_of(owner)).await?.with_record(look).await
     }
 
     /// The prepared transactions with the next `limit` ids after `after`, in order. Start with `""`.
@@ -151,27 +154,28 @@ impl Broker {
     pub async fn prepared_transactions_async(&self, after: &str, limit: usize) -> Result<Vec<TransactionStatus>> {
         let first =
             Arc::new(TransactionKey { namespace: self.namespace.to_string(), id: after.to_owned(), owner: None });
-        let mut cases = Vec::new();
-        for port in coordinator::ports(self) {
+        let mut records = Vec::new();
+        for handle in coordinator::handles(self) {
             let first = first.clone();
             let caller = self.borrowed();
-            let page = port.call(Call::default(), move |partition, _| {
-                let open = partition.open_cases(&first).take_while(|case| case.key.namespace == first.namespace);
-                let is_listed = |case: &Arc<Case>| {
-                    case.key.id != first.id && ownership::is_prepared(case) && ownership::may_see(&caller, case)
+            let page = handle.call(Call::default(), move |partition, _| {
+                let open =
+                    partition.open_transactions(&first).take_while(|record| record.key.namespace == first.namespace);
+                let is_listed = |record: &Arc<TransactionRecord>| {
+                    record.key.id != first.id && ownership::is_prepared(record) && ownership::may_see(&caller, record)
                 };
                 Ok(with_first_ids(open.filter(is_listed), limit))
             });
-            cases.extend(page.await?);
+            records.extend(page.await?);
         }
-        cases.sort_unstable_by(|one, other| one.key.cmp(&other.key));
-        Ok(with_first_ids(cases.into_iter(), limit).iter().map(|case| status(case)).collect())
+        records.sort_unstable_by(|one, other| one.key.cmp(&other.key));
+        Ok(with_first_ids(records.into_iter(), limit).iter().map(|record| status(record)).collect())
     }
 
     pub(crate) async fn prepared(&self) -> Result<Prepared> {
         let mut sum = Prepared::default();
-        for port in coordinator::ports(self) {
-            let (count, since) = port.call(Call::default(), |partition, _| Ok(partition.prepared())).await?;
+        for handle in coordinator::handles(self) {
+            let (count, since) = handle.call(Call::default(), |partition, _| Ok(partition.prepared())).await?;
             sum.count += count;
             sum.oldest_age = sum.oldest_age.max(self.shared().now() - since);
         }
@@ -192,16 +196,16 @@ fn scope_of(owner: Option<String>) -> Scope {
     owner.map_or(Scope::Decidable, Scope::OwnedBy)
 }
 
-/// Those of the sorted `cases` that have one of the first `limit` ids.
-fn with_first_ids(cases: impl Iterator<Item = Arc<Case>>, limit: usize) -> Vec<Arc<Case>> {
-    let mut taken: Vec<Arc<Case>> = Vec::new();
+/// Those of the sorted `records` that have one of the first `limit` ids.
+fn with_first_ids(records: impl Iterator<Item = Arc<TransactionRecord>>, limit: usize) -> Vec<Arc<TransactionRecord>> {
+    let mut taken: Vec<Arc<TransactionRecord>> = Vec::new();
     let mut ids = 0;
-    for case in cases {
-        ids += usize::from(taken.last().is_none_or(|last| last.key.id != case.key.id));
+    for record in records {
+        ids += usize::from(taken.last().is_none_or(|last| last.key.id != record.key.id));
         if ids > limit {
             break;
         }
-        taken.push(case);
+        taken.push(record);
     }
     taken
 }
@@ -228,23 +232,24 @@ fn state_after(commits: bool) -> TransactionState {
     if commits { TransactionState::Committed } else { TransactionState::RolledBack }
 }
 
-fn status(case: &Case) -> TransactionStatus {
-    let (state, results) = match &case.stage {
+fn status(record: &TransactionRecord) -> TransactionStatus {
+    let (state, results) = match &record.stage {
         Stage::Prepared { .. } => (TransactionState::Prepared, &[][..]),
         Stage::Decided { commits } => (state_after(*commits), &[][..]),
         Stage::Closed { commits, results } => (state_after(*commits), &results[..]),
     };
     let topics = |takes_part: &dyn Fn(u32, bool) -> bool| {
-        let parties = (0..).zip(&case.parties).filter(|(at, party)| takes_part(*at, party.has_acks));
-        Vec::from_iter(BTreeSet::from_iter(parties.map(|(_, party)| party.topic.clone())))
+        let participants =
+            (0..).zip(&record.participants).filter(|(at, participant)| takes_part(*at, participant.has_acks));
+        Vec::from_iter(BTreeSet::from_iter(participants.map(|(_, participant)| participant.topic.clone())))
     };
     TransactionStatus {
-        id: coordinator::id_in(&case.key).map(str::to_owned),
+        id: coordinator::id_in(&record.key).map(str::to_owned),
         state,
-        user: case.key.owner.clone().filter(|owner| !owner.is_empty()),
-        since_ms: case.since.wall().as_ms(),
-        publishes_to: topics(&|at, _| case.holders.contains(&at)),
-        message_count: case.holders.len() as u64,
+        user: record.key.owner.clone().filter(|owner| !owner.is_empty()),
+        since_ms: record.since.wall().as_ms(),
+        publishes_to: topics(&|at, _| record.holders.contains(&at)),
+        message_count: record.holders.len() as u64,
         acks_on: topics(&|_, has_acks| has_acks),
         results: results
             .iter()
@@ -255,15 +260,15 @@ fn status(case: &Case) -> TransactionStatus {
 }
 
 /// The answer to a call for an id that is known, which is no mistake if it is in one of the `expected` states.
-fn repeat(case: &Arc<Case>, expected: &[TransactionState]) -> Result<TransactionStatus> {
-    let status = TransactionStatus { duplicate: true, ..status(case) };
+fn repeat(record: &Arc<TransactionRecord>, expected: &[TransactionState]) -> Result<TransactionStatus> {
+    let status = TransactionStatus { duplicate: true, ..status(record) };
     let what = match status.state {
         state if expected.contains(&state) => return Ok(status),
         TransactionState::Prepared => "is prepared; commit it, roll it back, or use another id",
         TransactionState::Committed => "has been committed, which cannot be undone",
         TransactionState::RolledBack => "has been rolled back; start again under another id",
     };
-    Err(Error::new(ErrorKind::Conflict, format!("transaction {:?} {what}", case.key.id)))
+    Err(Error::new(ErrorKind::Conflict, format!("transaction {:?} {what}", record.key.id)))
 }
 
 fn unknown(id: &str) -> Error {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use crate::broker::Broker;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::rights::Right;
-use crate::partition::{Case, CaseKey, Party, Stage, TransactionKey};
+use crate::partition::{Participant, Stage, TransactionKey, TransactionKeyRef, TransactionRecord};
 
 /// Which transactions a call may mean by an id.
 #[derive(Clone)]
@@ -28,16 +28,16 @@ pub fn owner_name(caller: &Broker) -> &str {
     caller.user().unwrap_or_default()
 }
 
-/// Picks among the `cases` that share the id of `own`, which is the key that the caller's own transaction would have.
+/// Picks among the `records` that share the id of `own`, which is the key that the caller's own transaction would have.
 pub fn resolve<'a>(
     caller: &Broker,
-    own: &CaseKey,
+    own: &TransactionKeyRef,
     scope: &Scope,
-    cases: impl Iterator<Item = &'a Arc<Case>>,
-) -> Result<CaseKey> {
-    let visible = Vec::from_iter(cases.filter(|case| case.key == *own || may_see(caller, case)));
+    records: impl Iterator<Item = &'a Arc<TransactionRecord>>,
+) -> Result<TransactionKeyRef> {
+    let visible = Vec::from_iter(records.filter(|record| record.key == *own || may_see(caller, record)));
     let owned_by = |owner: Option<&str>| {
-        visible.iter().find(|case| case.key.owner.as_deref() == owner).map(|case| case.key.clone())
+        visible.iter().find(|record| record.key.owner.as_deref() == owner).map(|record| record.key.clone())
     };
     // Format 1 did not store owners, so such a transaction may be the caller's.
     let callers = || owned_by(own.owner.as_deref()).or_else(|| owned_by(None));
@@ -54,12 +54,12 @@ pub fn resolve<'a>(
 }
 
 /// One that the caller has already decided counts too, or a repeat of that call would decide the next user's.
-fn only_other(own: &CaseKey, others: &[&Arc<Case>]) -> Result<CaseKey> {
+fn only_other(own: &TransactionKeyRef, others: &[&Arc<TransactionRecord>]) -> Result<TransactionKeyRef> {
     match others {
         [] => Ok(own.clone()),
         [only] => Ok(only.key.clone()),
         _ => {
-            let owners = Vec::from_iter(others.iter().filter_map(|case| case.key.owner.as_deref()));
+            let owners = Vec::from_iter(others.iter().filter_map(|record| record.key.owner.as_deref()));
             let message =
                 format!("the users {owners:?} each have a transaction {:?}; say which user's you mean", own.id);
             Err(Error::new(ErrorKind::Conflict, message))
@@ -67,46 +67,46 @@ fn only_other(own: &CaseKey, others: &[&Arc<Case>]) -> Result<CaseKey> {
     }
 }
 
-pub fn is_prepared(case: &Case) -> bool {
-    matches!(case.stage, Stage::Prepared { .. })
+pub fn is_prepared(record: &TransactionRecord) -> bool {
+    matches!(record.stage, Stage::Prepared { .. })
 }
 
 /// Whether `caller` may look at a transaction, and decide it if it is in doubt.
-pub fn may_see(caller: &Broker, case: &Case) -> bool {
+pub fn may_see(caller: &Broker, record: &TransactionRecord) -> bool {
     let name = owner_name(caller);
-    match case.key.owner.as_deref() {
-        None => has_its_rights(caller, case),
-        Some(owner) if owner == name => has_its_rights(caller, case),
+    match record.key.owner.as_deref() {
+        None => has_its_rights(caller, record),
+        Some(owner) if owner == name => has_its_rights(caller, record),
         // Whoever could have decided it must learn the outcome, since the owner may have got there first.
-        Some(_) if !is_prepared(case) => {
-            case.decided_by.as_deref().is_some_and(|decider| decider == name || is_admin_of(caller, case))
+        Some(_) if !is_prepared(record) => {
+            record.decided_by.as_deref().is_some_and(|decider| decider == name || is_admin_of(caller, record))
         }
         // It was prepared while the server had no users, or by the program that embeds the broker.
-        Some("") if !case.parties.is_empty() && has_its_rights(caller, case) => true,
-        Some(_) => is_admin_of(caller, case),
+        Some("") if !record.participants.is_empty() && has_its_rights(caller, record) => true,
+        Some(_) => is_admin_of(caller, record),
     }
 }
 
 /// An owner who has since lost a right that the transaction takes can no longer decide it.
-pub fn require_sight(caller: &Broker, case: &Case) -> Result<()> {
-    if may_see(caller, case) || (caller.user().is_none() && !is_prepared(case)) {
+pub fn require_sight(caller: &Broker, record: &TransactionRecord) -> Result<()> {
+    if may_see(caller, record) || (caller.user().is_none() && !is_prepared(record)) {
         return Ok(());
     }
-    let TransactionKey { id, .. } = &*case.key;
+    let TransactionKey { id, .. } = &*record.key;
     Err(Error::new(ErrorKind::Forbidden, format!("transaction {id:?} touches a topic that this user has no right to")))
 }
 
-fn has_its_rights(caller: &Broker, case: &Case) -> bool {
-    let is_allowed = |(at, party): (u32, &Party)| {
-        let has = |right| caller.require(right, &party.topic).is_ok();
-        (!party.has_acks || has(Right::Consume)) && (has(Right::Publish) || !case.holders.contains(&at))
+fn has_its_rights(caller: &Broker, record: &TransactionRecord) -> bool {
+    let is_allowed = |(at, participant): (u32, &Participant)| {
+        let has = |right| caller.require(right, &participant.topic).is_ok();
+        (!participant.has_acks || has(Right::Consume)) && (has(Right::Publish) || !record.holders.contains(&at))
     };
-    (0..).zip(&case.parties).all(is_allowed) || is_admin_of(caller, case)
+    (0..).zip(&record.participants).all(is_allowed) || is_admin_of(caller, record)
 }
 
-fn is_admin_of(caller: &Broker, case: &Case) -> bool {
-    if case.parties.is_empty() {
+fn is_admin_of(caller: &Broker, record: &TransactionRecord) -> bool {
+    if record.participants.is_empty() {
         return caller.has_everywhere(Right::Admin);
     }
-    case.parties.iter().all(|party| caller.require(Right::Admin, &party.topic).is_ok())
+    record.participants.iter().all(|participant| caller.require(Right::Admin, &participant.topic).is_ok())
 }

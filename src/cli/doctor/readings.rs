@@ -63,7 +63,7 @@ impl Readings {
 /// The same start that a shard makes, so that whatever would stop one shows here.
 fn start_executor(core: usize) -> Result<(), String> {
     let thread = spawn_executor(core, |_| Box::pin(async {}), |_| ());
-    // The lines after the first list every mend, and the other readings tell which of them applies.
+    // The lines after the first list every fix, and the other readings tell which of them applies.
     let thread = thread.map_err(|error| error.to_string().lines().next().unwrap_or_default().to_owned())?;
     thread.join().map_err(|_| "the executor panicked".to_owned())
 }

@@ -22,7 +22,7 @@ use event_listener::Event;
 pub use inlet::Leased;
 
 use self::state::{Answer, State};
-use self::writer::Manner;
+use self::writer::FlushMode;
 use super::Credentials;
 use super::address::Address;
 use super::unexpected;
@@ -157,7 +157,7 @@ impl Link {
         let mut state = self.state();
         let output = change(&mut state);
         if state.has_unsent() && self.is_time_to_flush(&mut state) {
-            self.flush(state, Manner::Hurried);
+            self.flush(state, FlushMode::NonBlocking);
         }
         output
     }
@@ -166,7 +166,7 @@ impl Link {
     pub fn flush_if_unanswerable(&self) {
         let state = self.state();
         if !state.pace.expects_reply {
-            self.flush(state, Manner::Hurried);
+            self.flush(state, FlushMode::NonBlocking);
         }
     }
 

@@ -11,7 +11,7 @@ use bytes::{Bytes, BytesMut};
 use super::Link;
 use super::line::Line;
 use super::state::{Incoming, Terms};
-use super::writer::Manner;
+use super::writer::FlushMode;
 use crate::client::address::Address;
 use crate::client::unexpected;
 use crate::model::codec::Codec;
@@ -110,7 +110,7 @@ impl Link {
             pause = SLOWEST_RETRY.min(pause * 2);
             match self.connect() {
                 Ok(frames) => return Ok(frames),
-                // Waiting would not mend it, so calls fail now. The client still goes on trying.
+                // Waiting would not fix it, so calls fail now. The client still goes on trying.
                 Err(error) if matches!(error.kind(), ErrorKind::Unauthenticated | ErrorKind::Forbidden) => {
                     self.state().give_up(&error)
                 }
@@ -181,7 +181,7 @@ impl Link {
         line.socket.set_read_timeout(Some(terms.heartbeat.saturating_mul(MISSED_HEARTBEATS))).map_err(lost)?;
         let mut state = self.state();
         state.connect(line, terms)?;
-        self.flush(state, Manner::Hurried);
+        self.flush(state, FlushMode::NonBlocking);
         Ok(frames)
     }
 
@@ -194,7 +194,7 @@ impl Link {
             let mut state = self.state();
             incoming.drain(..).try_for_each(|frame| state.receive(frame))?;
             state.pace.expects_reply = false;
-            self.flush(state, Manner::Hurried);
+            self.flush(state, FlushMode::NonBlocking);
             frames.read().map_err(|error| self.unreachable(&error))?;
         }
     }

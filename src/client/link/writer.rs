@@ -24,14 +24,14 @@ const KEPT_BUFFER_BYTES: usize = 256 << 10;
 const TICK: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Manner {
+pub enum FlushMode {
     /// Never blocks. What does not fit is left to the writer thread.
-    Hurried,
+    NonBlocking,
     Blocking,
 }
 
 /// The right to write. Whoever flushes takes it out of the state, and writes with no lock held.
-pub struct Pen {
+pub struct WritePermit {
     line: Arc<Line>,
     buffer: Vec<u8>,
     is_sealed: bool,
@@ -50,7 +50,7 @@ pub struct Pace {
     pub has_written: bool,
 }
 
-impl Pen {
+impl WritePermit {
     pub fn new(line: Arc<Line>) -> Self {
         Self { line, buffer: Vec::new(), is_sealed: false, written: 0 }
     }
@@ -59,12 +59,12 @@ impl Pen {
         self.written < self.buffer.len()
     }
 
-    fn write(&mut self, manner: Manner) {
+    fn write(&mut self, flush_mode: FlushMode) {
         if !std::mem::replace(&mut self.is_sealed, true) {
             self.line.seal(&mut self.buffer);
         }
-        let flags =
-            SendFlags::NOSIGNAL | if manner == Manner::Hurried { SendFlags::DONTWAIT } else { SendFlags::empty() };
+        let flags = SendFlags::NOSIGNAL
+            | if flush_mode == FlushMode::NonBlocking { SendFlags::DONTWAIT } else { SendFlags::empty() };
         while self.has_leftovers() {
             match rustix::net::send(&self.line.socket, &self.buffer[self.written..], flags) {
                 Ok(length) => self.written += length,
@@ -104,27 +104,27 @@ impl Link {
         true
     }
 
-    pub(super) fn flush<'a>(&'a self, mut state: Locked<'a>, manner: Manner) {
-        let is_for_me = |pen: &mut Pen| manner == Manner::Blocking || !pen.has_leftovers();
-        while let Some(mut pen) = state.pen.take_if(is_for_me) {
-            if !pen.has_leftovers() {
-                state.fill(&mut pen.buffer);
+    pub(super) fn flush<'a>(&'a self, mut state: Locked<'a>, flush_mode: FlushMode) {
+        let is_for_me = |permit: &mut WritePermit| flush_mode == FlushMode::Blocking || !permit.has_leftovers();
+        while let Some(mut permit) = state.permit.take_if(is_for_me) {
+            if !permit.has_leftovers() {
+                state.fill(&mut permit.buffer);
             }
-            if !pen.has_leftovers() {
-                return state.pen = Some(pen);
+            if !permit.has_leftovers() {
+                return state.permit = Some(permit);
             }
             state.pace.has_written = true;
             drop(state);
-            pen.write(manner);
+            permit.write(flush_mode);
             state = self.state();
-            if !state.is_current(&pen.line) {
+            if !state.is_current(&permit.line) {
                 continue;
             }
-            if pen.has_leftovers() {
+            if permit.has_leftovers() {
                 self.wake_writer();
             }
-            state.pen = Some(pen);
-            // What came meanwhile found no pen. While calls are being gathered, the writer thread will be along.
+            state.permit = Some(permit);
+            // What came meanwhile found no write permit. While calls are being gathered, the writer thread will be along.
             if state.pace.is_gathering && state.gathered_bytes < ENOUGH_BYTES {
                 return;
             }
@@ -149,7 +149,7 @@ impl Link {
                 (true, true) => GATHER_UNTIL_REPLY,
                 (false, _) => next_tick - now,
             };
-            self.flush(state, Manner::Blocking);
+            self.flush(state, FlushMode::Blocking);
             std::thread::park_timeout(rest);
         }
     }

@@ -67,7 +67,7 @@ async fn read_back(partition: &mut Partition, segments: &[Segment], reader: &Seg
     Ok(count)
 }
 
-/// Stalls are not mended, since all that matters is that nothing panics.
+/// Stalls are not fixed, since all that matters is that nothing panics.
 fn consume(partition: &mut Partition, groups: &[GroupSpec]) {
     let now = partition.logged_at().plus_ms(60_000);
     let mut turn = Turn { now, fuel: 1000, room: Room::Ample, is_awaited: true };

@@ -104,6 +104,6 @@ fn reader_of_the_log_gets_past_each_block_of_replays_without_needing_the_next() 
     }
     rig.checkpoint(true);
     rig.restart();
-    let stretch = rig.insist(|partition, _| partition.read_stretch(Offset::ZERO, Some(1000)));
+    let stretch = rig.run_to_completion(|partition, _| partition.fetch(Offset::ZERO, Some(1000)));
     assert_eq!((stretch.runs.len(), stretch.next), (0, Offset(1)));
 }

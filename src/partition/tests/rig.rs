@@ -56,9 +56,9 @@ fn decode<T: Codec>(bytes: &[u8]) -> T {
 
 /// What recovery must bring back exactly, whether from a snapshot or from records.
 fn durable_state(partition: &Partition) -> impl PartialEq + std::fmt::Debug + use<> {
-    let ledgers: Vec<_> = partition.groups.iter().map(|group| (group.id, encode(&group.ledger))).collect();
+    let ack_states: Vec<_> = partition.groups.iter().map(|group| (group.id, encode(&group.ack_state))).collect();
     let counts = (partition.index, partition.end, partition.retained_bytes, partition.published, partition.evicted);
-    (counts, encode(&partition.retained), encode(&*partition.out_of_turn), ledgers)
+    (counts, encode(&partition.retained), encode(&*partition.needs_index), ack_states)
 }
 
 impl Rig {
@@ -103,8 +103,8 @@ impl Rig {
         groups.into_iter().for_each(|group| self.partition.recall(group, self.turn.now));
     }
 
-    /// Runs `work` until it finishes, mending each stall.
-    pub fn insist<T>(&mut self, mut work: impl FnMut(&mut Partition, &mut Turn) -> Result<T, Stall>) -> T {
+    /// Runs `work` until it finishes, resolving each stall.
+    pub fn run_to_completion<T>(&mut self, mut work: impl FnMut(&mut Partition, &mut Turn) -> Result<T, Stall>) -> T {
         for _ in 0..100_000 {
             let mut turn = self.turn;
             let outcome = work(&mut self.partition, &mut turn);
@@ -132,19 +132,19 @@ impl Rig {
     }
 
     pub fn tick(&mut self) {
-        self.insist(Partition::tick);
+        self.run_to_completion(Partition::tick);
     }
 
     /// What a visit does for a group before it hands anything out.
     pub fn prepare(&mut self, group: GroupId) {
-        self.insist(|partition, turn| partition.promote(group, turn));
-        self.insist(|partition, turn| partition.catch_up(group, turn));
+        self.run_to_completion(|partition, turn| partition.promote(group, turn));
+        self.run_to_completion(|partition, turn| partition.catch_up(group, turn));
     }
 
     /// A lease that stalls after it has found something is answered with that.
     pub fn lease(&mut self, group: GroupId, options: LeaseOptions) -> Vec<Offer> {
         self.prepare(group);
-        self.insist(|partition, turn| {
+        self.run_to_completion(|partition, turn| {
             let mut leased = Vec::new();
             match partition.lease(group, options, turn, &mut leased) {
                 Err(stall) if leased.is_empty() => Err(stall),
@@ -162,7 +162,9 @@ impl Rig {
     pub fn offer(&mut self, group: GroupId, most: usize) -> Vec<Offer> {
         self.prepare(group);
         let mut offers = Vec::new();
-        self.insist(|partition, turn| partition.offer(group, (most - offers.len(), usize::MAX), turn, &mut offers));
+        self.run_to_completion(|partition, turn| {
+            partition.offer(group, (most - offers.len(), usize::MAX), turn, &mut offers)
+        });
         offers
     }
 
@@ -180,7 +182,7 @@ impl Rig {
     }
 
     pub fn stats(&mut self, group: GroupId) -> GroupStats {
-        self.insist(|partition, turn| partition.group_stats(group, turn.now))
+        self.run_to_completion(|partition, turn| partition.group_stats(group, turn.now))
     }
 
     fn write(&mut self) {

@@ -23,7 +23,7 @@ fn stamped(time_ms: u64) -> Message {
 
 fn first_at(rig: &mut Rig, time_ms: u64) -> Option<u64> {
     let mut search = Search::by_event_time(time_ms);
-    let found = rig.insist(|partition, _| partition.find_time(&mut search, WallTime::from_ms(time_ms)));
+    let found = rig.run_to_completion(|partition, _| partition.find_time(&mut search, WallTime::from_ms(time_ms)));
     found.map(|(offset, _)| offset.0)
 }
 
@@ -41,7 +41,7 @@ fn search_finds_the_first_timestamp_at_or_after_a_time_in_any_order() {
             rig.publish(batch.iter().copied().map(stamped));
         }
         let start = rng.u64(..2000);
-        rig.insist(|partition, turn| partition.trim(Offset(start), turn.now));
+        rig.run_to_completion(|partition, turn| partition.trim(Offset(start), turn.now));
         rig.checkpoint(true);
         rig.restart();
         for _ in 0..30 {
@@ -74,7 +74,7 @@ fn search_by_stored_time_skips_nothing_after_the_clock_was_set_back() {
         rig.publish([Message::null()]);
     }
     let mut search = Search::new(Position::TimeMs(rig.now().0 / 1000 + 1));
-    assert_eq!(rig.insist(|partition, _| partition.locate(&mut search)), Offset(1));
+    assert_eq!(rig.run_to_completion(|partition, _| partition.locate(&mut search)), Offset(1));
 }
 
 #[test]
@@ -110,7 +110,7 @@ fn long_stop_ages_what_is_older_than_it_once_the_pause_is_over() {
 fn position_is_forgotten_only_when_it_is_both_old_and_outside_the_log() {
     let mut rig = stream();
     rig.publish((0..10).map(stamped));
-    rig.insist(|partition, turn| partition.trim(Offset(7), turn.now));
+    rig.run_to_completion(|partition, turn| partition.trim(Offset(7), turn.now));
     for (offset, is_outside) in [(-1, true), (2, true), (7, false), (10, false), (11, true)] {
         rig.partition.set_position(GROUP, offset, "", rig.now());
         rig.wait_ms(999);

@@ -12,7 +12,7 @@ use super::fault::{Code, Outcome, refused};
 use super::incoming::Incoming;
 use super::link::{Hold, Link, TASK_BYTES};
 use super::publishing::Publish;
-use super::queues::{Census, tidy};
+use super::queues::{QueueCounts, tidy};
 use super::unacked::{Held, Unacked};
 use super::wire::fields::Put;
 use super::wire::frame::Framer;
@@ -101,7 +101,7 @@ impl Channel {
                 let last = (declared.is_passive && declared.name.is_empty()).then(|| self.last_queue.borrow().clone());
                 let last = last.flatten();
                 declared.name = last.as_deref().unwrap_or(declared.name);
-                let Census { name, messages, consumers } = link.declare_queue(declared, is_exclusive).await?;
+                let QueueCounts { name, messages, consumers } = link.declare_queue(declared, is_exclusive).await?;
                 answer.put_short(&name);
                 [messages, consumers].into_iter().for_each(|count| answer.put_u32(count));
                 self.last_queue.replace(Some(name));

@@ -22,13 +22,13 @@ pub type Copies = SmallVec<[Confirm<Published>; 1]>;
 
 #[derive(Default)]
 pub struct Confirms {
-    runs: RefCell<VecDeque<Run>>,
+    runs: RefCell<VecDeque<ConfirmRange>>,
     work: Signal,
     drained: Event,
 }
 
 /// Publishes in a row that share their fate.
-pub struct Run {
+pub struct ConfirmRange {
     pub channel: u16,
     /// The first one's number, or 0 on a channel that wants no confirms.
     pub first: u64,
@@ -37,7 +37,7 @@ pub struct Run {
     pub is_refused: bool,
 }
 
-impl Run {
+impl ConfirmRange {
     fn goes_on_as(&self, next: &Self) -> bool {
         (self.channel, self.is_refused, self.copies.len()) == (next.channel, next.is_refused, next.copies.len())
             && next.first == if self.first == 0 { 0 } else { self.first + self.count }
@@ -47,7 +47,7 @@ impl Run {
 
 impl Confirms {
     #[inline]
-    pub fn add(&self, run: Run) {
+    pub fn add(&self, run: ConfirmRange) {
         let mut runs = self.runs.borrow_mut();
         match runs.back_mut().filter(|last| last.goes_on_as(&run)) {
             Some(last) => last.count += run.count,
@@ -83,7 +83,7 @@ impl Confirms {
                 // A queue that has been deleted is owed nothing.
                 failure = failure.or(copy.whole_batch().await.err().filter(|it| it.kind() != ErrorKind::NotFound));
             }
-            let Run { channel, first, count, is_refused, .. } =
+            let ConfirmRange { channel, first, count, is_refused, .. } =
                 self.runs.borrow_mut().pop_front().expect("it was there");
             match failure {
                 // A broker that is stopping cannot say what became of a message.

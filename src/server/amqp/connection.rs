@@ -12,7 +12,7 @@ use hashbrown::HashMap;
 
 use super::channel::Channel;
 use super::fault::{Code, Fault, Outcome};
-use super::incoming::out_of_turn;
+use super::incoming::needs_index;
 use super::input::Input;
 use super::lifetimes;
 use super::link::{Link, put_close};
@@ -76,7 +76,7 @@ impl Connection {
             if link.confirms.are_too_many() {
                 link.confirms.drain().await;
             }
-            link.site.host.yield_now().await;
+            link.context.host.yield_now().await;
         }
     }
 
@@ -118,7 +118,7 @@ impl Connection {
             return Ok(channel.take_in(frame)?.map(|publish| Work::Publish(channel.clone(), publish)));
         }
         if channel.incoming.borrow().is_under_way() {
-            return Err(out_of_turn());
+            return Err(needs_index());
         }
         if !matches!(frame.method(), id::PUBLISH | id::ACK | id::NACK | id::REJECT) {
             return Ok(Some(Work::Method(frame)));
@@ -145,7 +145,7 @@ impl Connection {
                 let is_slow = publish.is_slow();
                 channel.send(publish).await?;
                 if is_slow {
-                    self.link.site.host.yield_now().await;
+                    self.link.context.host.yield_now().await;
                 }
                 Ok(())
             }
@@ -201,7 +201,7 @@ impl Connection {
                     if input.read().await {
                         continue;
                     }
-                    return self.link.site.host.sleep(ORPHAN_PATIENCE).await;
+                    return self.link.context.host.sleep(ORPHAN_PATIENCE).await;
                 }
                 // The rest waits its turn, and so does an error.
                 _ => {
@@ -234,7 +234,7 @@ impl Connection {
     pub async fn close(&self, disconnect: Disconnect) {
         let (channels, queues) = (self.channels.take(), self.link.exclusive.take());
         join_all(channels.values().flatten().map(|channel| channel.close(disconnect))).await;
-        join_all(queues.values().map(|queue| lifetimes::retire(&self.link.site, queue))).await;
+        join_all(queues.values().map(|queue| lifetimes::retire(&self.link.context, queue))).await;
     }
 }
 

@@ -9,12 +9,12 @@ use futures_util::future::{AbortHandle, LocalBoxFuture, abortable, select};
 
 use super::arguments::{Argument, Traits};
 use super::channel::Channel;
-use super::delivering::{Feed, Route};
+use super::delivering::{ConsumerTask, Route};
 use super::fault::{Code, Outcome, refused};
 use super::link::{Hold, TASK_BYTES};
 use super::queues::as_queue;
 use super::registry::Place;
-use super::unacked::Source;
+use super::unacked::DeliverySource;
 use super::wire::fields::Put;
 use super::wire::method::{Consume, id};
 use super::{generated_name, lifetimes, replies, streams};
@@ -26,7 +26,7 @@ use crate::model::receipt::LeaseOptions;
 use crate::runtime::go_to_the_back;
 
 pub struct Subscription {
-    source: Rc<Source>,
+    source: Rc<DeliverySource>,
     /// Direct replies come from no queue.
     place: Option<(Topic, Arc<Place>)>,
     task: AbortHandle,
@@ -47,12 +47,14 @@ impl Channel {
             return Err(Code::NotAllowed.because(format!("attempt to reuse consumer tag '{}'", tag.escape_ascii())));
         }
         let (name, _hold) = (self.queue_name(consume.queue)?, self.link.hold(TASK_BYTES)?);
-        let mut source = Source { is_consumer: true, prefetch: self.prefetch.each.clone(), ..Source::default() };
-        let feed =
-            |source, topic| Feed::new(self.clone(), Route::Consumer(tag.clone()), source, topic, consume.needs_ack);
+        let mut source =
+            DeliverySource { is_consumer: true, prefetch: self.prefetch.each.clone(), ..DeliverySource::default() };
+        let consumer_task = |source, topic| {
+            ConsumerTask::new(self.clone(), Route::Consumer(tag.clone()), source, topic, consume.needs_ack)
+        };
         let (source, place, work): (_, _, LocalBoxFuture<'static, Result<()>>) = if name == replies::QUEUE {
-            let feed = feed(source, None);
-            (feed.source.clone(), None, Box::pin(replies::listen(feed)?))
+            let consumer_task = consumer_task(source, None);
+            (consumer_task.source.clone(), None, Box::pin(replies::listen(consumer_task)?))
         } else {
             let topic = self.link.open_queue(&name)?;
             let queue = Queue::of(topic.clone()).ok();
@@ -64,9 +66,11 @@ impl Channel {
                 }
                 None => Some(streams::start(&topic, &consume, self).await?),
             };
-            let (place, feed) =
-                (self.link.site.amqp.join(&topic, consume.is_exclusive)?, feed(source, Some(topic.clone())));
-            (feed.source.clone(), Some((topic, place.clone())), Box::pin(serve(feed, place, start)))
+            let (place, consumer_task) = (
+                self.link.context.amqp.join(&topic, consume.is_exclusive)?,
+                consumer_task(source, Some(topic.clone())),
+            );
+            (consumer_task.source.clone(), Some((topic, place.clone())), Box::pin(serve(consumer_task, place, start)))
         };
         let (work, task) = abortable(work);
         self.consumers.borrow_mut().insert(tag.clone(), Subscription { source, place, task, _hold });
@@ -74,7 +78,7 @@ impl Channel {
             self.link.send(self.number, id::answer_to(id::CONSUME), |out| out.put_short(&tag));
         }
         let channel = self.clone();
-        self.link.site.host.spawn(Box::pin(async move {
+        self.link.context.host.spawn(Box::pin(async move {
             if let Ok(outcome) = work.await {
                 channel.withdraw(&tag, outcome).await;
             }
@@ -111,10 +115,10 @@ impl Channel {
     }
 
     pub async fn release(&self, subscription: Subscription) {
-        let site = &self.link.site;
+        let context = &self.link.context;
         match subscription.place {
-            Some((queue, place)) if site.amqp.leave(&queue, &place, self.link.now()) => {
-                lifetimes::retire(site, &queue).await
+            Some((queue, place)) if context.amqp.leave(&queue, &place, self.link.now()) => {
+                lifetimes::retire(context, &queue).await
             }
             Some(_) => {}
             None => replies::stop_listening(self),
@@ -125,7 +129,7 @@ impl Channel {
         let topic = self.link.open_queue(name)?;
         let queue = as_queue(&topic, "basic.get")?;
         let consumer = queue.consumer()?;
-        self.link.site.amqp.touch(&topic, self.link.now());
+        self.link.context.amqp.touch(&topic, self.link.now());
         self.link.output.room_for_bulk().await;
         let leased = consumer.try_lease_async(LeaseOptions { is_endless: true, ..LeaseOptions::new(1) }).await?;
         if leased.is_empty() {
@@ -133,8 +137,8 @@ impl Channel {
             return Ok(());
         }
         let route = Route::Get { left: queue.count_visible().await?.try_into().unwrap_or(u32::MAX) };
-        let source = Source { consumer: Some(consumer), ..Source::default() };
-        Feed::new(self.clone(), route, source, Some(topic), needs_ack).deliver(leased);
+        let source = DeliverySource { consumer: Some(consumer), ..DeliverySource::default() };
+        ConsumerTask::new(self.clone(), route, source, Some(topic), needs_ack).deliver(leased);
         Ok(())
     }
 
@@ -149,7 +153,7 @@ impl Channel {
     }
 
     /// How many more deliveries a consumer may have now. With no prefetch, it is held to the largest that there is.
-    pub fn credit_of(&self, source: &Source) -> usize {
+    pub fn credit_of(&self, source: &DeliverySource) -> usize {
         let own = usize::from(Some(source.prefetch.get()).filter(|limit| *limit > 0).unwrap_or(u16::MAX));
         let shared = Some(usize::from(self.prefetch.shared.get())).filter(|limit| *limit > 0).unwrap_or(usize::MAX);
         let credit = own.saturating_sub(source.unacked.get()).min(shared.saturating_sub(self.prefetch.unacked.get()));
@@ -157,7 +161,7 @@ impl Channel {
     }
 
     /// Notes that `count` deliveries have been settled.
-    pub fn credit(&self, source: &Source, count: usize) {
+    pub fn credit(&self, source: &DeliverySource, count: usize) {
         if source.is_consumer {
             source.unacked.update(|unacked| unacked - count);
             self.prefetch.unacked.update(|unacked| unacked - count);
@@ -174,12 +178,12 @@ impl Channel {
 }
 
 /// Ends only if the consumer is to be cancelled. One of a stream has the offsets to `start` at.
-async fn serve(feed: Feed, place: Arc<Place>, start: Option<Vec<u64>>) -> Result<()> {
+async fn serve(consumer_task: ConsumerTask, place: Arc<Place>, start: Option<Vec<u64>>) -> Result<()> {
     let feeding = async {
         place.activated().await;
         match start {
-            Some(offsets) => streams::follow(&feed, offsets).await,
-            None => feed.push(&place).await,
+            Some(offsets) => streams::follow(&consumer_task, offsets).await,
+            None => consumer_task.push(&place).await,
         }
     };
     select(pin!(place.queue_deleted().map(Ok)), pin!(feeding)).await.factor_first().0

@@ -22,7 +22,7 @@ use crate::model::message::{Message, Via};
 use crate::model::receipt::{LeaseOptions, Nack};
 use crate::model::rights::{Right, Rights};
 use crate::model::stored::{Published, StoredMessage};
-use crate::server::site::Site;
+use crate::server::context::ShardContext;
 
 /// Marks such an exchange.
 pub const LABEL: &str = "amqp:x-delayed-message";
@@ -42,21 +42,21 @@ const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
 /// Creates the holding queue if it is missing, and makes sure that its messages are routed.
-pub async fn enable(site: &Rc<Site>) -> Result<()> {
+pub async fn enable(context: &Rc<ShardContext>) -> Result<()> {
     let config = QueueConfig::default().max_attempts(None).dead_letter(DeadLetterTarget::Drop);
-    site.broker.internal().queue_async(HOLDING_QUEUE, config).await?;
-    resume(site);
+    context.broker.internal().queue_async(HOLDING_QUEUE, config).await?;
+    resume(context);
     Ok(())
 }
 
 /// Starts the one task that routes held messages, if there is a holding queue.
-pub fn resume(site: &Rc<Site>) {
-    let Ok(holding) = site.broker.internal().open_queue(HOLDING_QUEUE) else { return };
-    if site.amqp.is_routing_delayed.swap(true, Ordering::SeqCst) {
+pub fn resume(context: &Rc<ShardContext>) {
+    let Ok(holding) = context.broker.internal().open_queue(HOLDING_QUEUE) else { return };
+    if context.amqp.is_routing_delayed.swap(true, Ordering::SeqCst) {
         return;
     }
-    let router = DueRouter { site: site.clone(), holding: holding.producer() };
-    site.host.spawn(Box::pin(async move {
+    let router = DueRouter { context: context.clone(), holding: holding.producer() };
+    context.host.spawn(Box::pin(async move {
         let routing = async {
             let consumer = holding.consumer()?;
             let options =
@@ -65,8 +65,8 @@ pub fn resume(site: &Rc<Site>) {
                 router.route_all(consumer.lease_async(options).await?).await;
             }
         };
-        if let Some(Err::<(), Error>(error)) = router.site.until_stopped(routing).await
-            && !router.site.broker.shared().is_stopping()
+        if let Some(Err::<(), Error>(error)) = router.context.until_stopped(routing).await
+            && !router.context.broker.shared().is_stopping()
         {
             tracing::error!(%error, "the messages of x-delayed-message exchanges are no longer being routed");
         }
@@ -102,7 +102,7 @@ pub fn hold(message: Message, properties: &Properties<'_>, address: &Address, li
 }
 
 struct DueRouter {
-    site: Rc<Site>,
+    context: Rc<ShardContext>,
     holding: Producer,
 }
 
@@ -163,7 +163,7 @@ impl DueRouter {
     /// A binding may have been added since the publish, so each queue is checked against the rights that it had then.
     fn targets(&self, held: &StoredMessage, via: &Via, copy_keys: &[String], message: &Message) -> Vec<Topic> {
         let text = |name| held.header(name).and_then(|value| value.as_str().map(str::to_owned));
-        let broker = self.site.broker.within(&text(NAMESPACE).unwrap_or_default());
+        let broker = self.context.broker.within(&text(NAMESPACE).unwrap_or_default());
         if let Some(queue) = text(QUEUE) {
             let is_same = |topic: &Topic| Some(topic.id().0.to_string()) == text(QUEUE_ID);
             return Vec::from_iter(broker.open_topic(&queue).ok().filter(is_same));
@@ -196,7 +196,7 @@ impl DueRouter {
         let delayed = target.shared_config().drops_for_room().then(|| message.clone().delay(Duration::from_millis(1)));
         let message = delayed.as_ref().unwrap_or(message);
         if !full.contains(&target.id())
-            && let Some(outcome) = self.site.timeout(ROOM_PATIENCE, producer.send_async(message)).await
+            && let Some(outcome) = self.context.timeout(ROOM_PATIENCE, producer.send_async(message)).await
         {
             return outcome;
         }

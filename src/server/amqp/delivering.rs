@@ -11,7 +11,7 @@ use super::arguments::Traits;
 use super::channel::Channel;
 use super::content::Outgoing;
 use super::registry::Place;
-use super::unacked::{Held, Source};
+use super::unacked::{DeliverySource, Held};
 use super::wire::fields::Put;
 use super::wire::method::id;
 use crate::broker::{Delivery, Topic};
@@ -31,16 +31,22 @@ pub enum Route {
     Get { left: u32 },
 }
 
-pub struct Feed {
+pub struct ConsumerTask {
     pub channel: Rc<Channel>,
-    pub source: Rc<Source>,
+    pub source: Rc<DeliverySource>,
     pub topic: Option<Topic>,
     pub needs_ack: bool,
     route: Route,
 }
 
-impl Feed {
-    pub fn new(channel: Rc<Channel>, route: Route, source: Source, topic: Option<Topic>, needs_ack: bool) -> Self {
+impl ConsumerTask {
+    pub fn new(
+        channel: Rc<Channel>,
+        route: Route,
+        source: DeliverySource,
+        topic: Option<Topic>,
+        needs_ack: bool,
+    ) -> Self {
         Self { channel, source: Rc::new(source), topic, needs_ack, route }
     }
 
@@ -68,7 +74,7 @@ impl Feed {
             let asked_at = link.now();
             let leased =
                 consumer.lease_async(LeaseOptions { is_endless: true, enough_bytes: PUSH_BYTES, ..options }).await?;
-            if let Some(leased) = link.site.keep_deliverable(leased, self.credit()).await {
+            if let Some(leased) = link.context.keep_deliverable(leased, self.credit()).await {
                 burst = leased.len() + if link.now() - asked_at < LULL { burst } else { 0 };
                 self.deliver(leased);
             }

@@ -45,7 +45,11 @@ impl Link {
             (Some(exchange), _) => Ok(exchange),
             (None, None) => Err(self.no_exchange(name)),
             (None, Some(kind)) => {
-                self.site.broker.within(&self.terms.namespace).exchange_async(name, ExchangeConfig::new(kind)).await?;
+                self.context
+                    .broker
+                    .within(&self.terms.namespace)
+                    .exchange_async(name, ExchangeConfig::new(kind))
+                    .await?;
                 Ok(self.broker.open_exchange(name)?)
             }
         }
@@ -79,7 +83,7 @@ impl Link {
         if config.labels.contains_key(delayed::LABEL) || self.broker.require(Right::Admin, exchange.name()).is_err() {
             return Ok(());
         }
-        delayed::enable(&self.site).await?;
+        delayed::enable(&self.context).await?;
         config.labels.insert(delayed::LABEL.to_owned(), "true".to_owned());
         Ok(exchange.configure_async(config).await?)
     }

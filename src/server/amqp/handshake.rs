@@ -13,8 +13,8 @@ use super::wire::method::{Method, id};
 use crate::model::header::HeaderValue;
 use crate::model::limits;
 use crate::runtime::net::Stream;
-use crate::server::door::{Caller, Seat, plain_credentials};
-use crate::server::site::Site;
+use crate::server::connection_policy::{Caller, ConnectionPermit, plain_credentials};
+use crate::server::context::ShardContext;
 
 const MAX_CHANNELS: u16 = 2047;
 const HEARTBEAT_SECS: u16 = 60;
@@ -46,7 +46,7 @@ pub struct Terms {
 }
 
 pub struct Handshake<'a> {
-    pub site: &'a Site,
+    pub context: &'a ShardContext,
     pub stream: Stream,
     pub input: &'a mut Input,
 }
@@ -55,18 +55,18 @@ pub struct Handshake<'a> {
 type Step<T> = Result<T, Option<Fault>>;
 
 impl Handshake<'_> {
-    pub async fn run(mut self, seat: &Seat) -> Step<Terms> {
+    pub async fn run(mut self, permit: &ConnectionPermit) -> Step<Terms> {
         self.send(id::START, put_start).await?;
         let frame = self.next().await?;
         let Method::StartOk { properties, mechanism, response } = parse(&frame)? else {
-            return Err(out_of_turn(&frame));
+            return Err(needs_index(&frame));
         };
         let can = |name| match find(&properties, "capabilities") {
             Some(HeaderValue::Table(capabilities)) => find(capabilities, name) == Some(&true.into()),
             _ => false,
         };
         let (user, secret) = credentials(mechanism, response).map_err(|fault| fault.answering(id::START_OK))?;
-        let caller = self.site.door.admit(Some((Some(&user), &secret)));
+        let caller = self.context.connection_policy.admit(Some((Some(&user), &secret)));
         let caller = caller.map_err(|error| can("authentication_failure_close").then(|| error.into()))?;
 
         let put_tune = |out: &mut Vec<u8>| {
@@ -77,16 +77,16 @@ impl Handshake<'_> {
         self.send(id::TUNE, put_tune).await?;
         let frame = self.next().await?;
         let Method::TuneOk { channel_max, frame_max, heartbeat_secs } = parse(&frame)? else {
-            return Err(out_of_turn(&frame));
+            return Err(needs_index(&frame));
         };
         let max_channel = agree("channel_max", channel_max.into(), 1, MAX_CHANNELS.into())? as u16;
         let max_frame_bytes = agree("frame_max", frame_max as usize, frame::MIN_BYTES, frame::MAX_BYTES)?;
 
         let frame = self.next().await?;
-        let Method::Open { virtual_host } = parse(&frame)? else { return Err(out_of_turn(&frame)) };
+        let Method::Open { virtual_host } = parse(&frame)? else { return Err(needs_index(&frame)) };
         let namespace = limits::canonical_namespace(virtual_host);
-        let entry = seat.check().and_then(|()| limits::check_printable("virtual host", namespace));
-        let entry = entry.and_then(|()| caller.handle(&self.site.broker).within(namespace).require_entry());
+        let entry = permit.check().and_then(|()| limits::check_printable("virtual host", namespace));
+        let entry = entry.and_then(|()| caller.handle(&self.context.broker).within(namespace).require_entry());
         entry.map_err(|error| Code::NotAllowed.because(error.to_string()).answering(id::OPEN))?;
         self.send(id::answer_to(id::OPEN), |out| out.put_short("")).await?;
         self.input.max_frame_bytes = max_frame_bytes;
@@ -114,7 +114,7 @@ impl Handshake<'_> {
             match self.input.next().map_err(Fault::from)? {
                 Some(Frame { kind: Kind::Heartbeat, .. }) => {}
                 Some(frame @ Frame { kind: Kind::Method, channel: 0, .. }) => return Ok(frame),
-                Some(frame) => return Err(out_of_turn(&frame)),
+                Some(frame) => return Err(needs_index(&frame)),
                 None if self.input.read().await => {}
                 None => return Err(None),
             }
@@ -126,7 +126,7 @@ fn parse(frame: &Frame) -> Step<Method<'_>> {
     Method::parse(&frame.payload).map_err(|what| Some(Fault::from(what).answering(frame.method())))
 }
 
-fn out_of_turn(frame: &Frame) -> Option<Fault> {
+fn needs_index(frame: &Frame) -> Option<Fault> {
     Some(Code::CommandInvalid.because("the connection is not open yet").answering(frame.method()))
 }
 

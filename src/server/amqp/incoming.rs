@@ -63,7 +63,7 @@ impl Incoming {
             }
             (Stage::Body { bytes }, Kind::Body) if payload.len() == bytes && self.body.is_empty() => Some(payload),
             (Stage::Body { bytes }, Kind::Body) => self.add_part(link, &payload, bytes)?,
-            _ => return Err(out_of_turn()),
+            _ => return Err(needs_index()),
         };
         if body.is_some() {
             self.stage = Stage::Method;
@@ -103,6 +103,6 @@ impl Incoming {
     }
 }
 
-pub fn out_of_turn() -> super::Fault {
+pub fn needs_index() -> super::Fault {
     Code::UnexpectedFrame.because("a publish is one method, one content header and its body, with nothing between")
 }

@@ -9,8 +9,8 @@ use super::wire::frame::{self, Frame, GREETING, Kind};
 use super::wire::method::id;
 use crate::model::codec::Decoded;
 use crate::runtime::net::{READ_BYTES, Stream};
+use crate::server::context::ShardContext;
 use crate::server::memory::Charge;
-use crate::server::site::Site;
 
 /// How much may be read past a publish that is blocked, in search of acks.
 const AHEAD_BYTES: usize = 2 << 20;
@@ -40,7 +40,7 @@ fn weight(frame: &Frame) -> usize {
 }
 
 impl Input {
-    pub fn new(site: &Site, stream: Stream) -> Self {
+    pub fn new(context: &ShardContext, stream: Stream) -> Self {
         let (unread, partial, ahead, fences, ahead_bytes) = Default::default();
         Self {
             stream,
@@ -50,7 +50,7 @@ impl Input {
             ahead,
             fences,
             ahead_bytes,
-            charge: Charge::new(site),
+            charge: Charge::new(context),
         }
     }
 

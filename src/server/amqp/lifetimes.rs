@@ -8,36 +8,36 @@ use futures_util::future::join_all;
 use super::arguments::{EXPIRES, Labels, TRANSIENT, Traits};
 use crate::broker::{Broker, Topic};
 use crate::model::error::{ErrorKind, Result};
-use crate::server::site::Site;
+use crate::server::context::ShardContext;
 
 /// A queue that may lie unused for longer is looked at this often, in case another front end has deleted it.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 /// Deletes a queue on the broker's authority, since whoever declared it asked for that.
-pub async fn retire(site: &Site, queue: &Topic) {
+pub async fn retire(context: &ShardContext, queue: &Topic) {
     if let Err(error) = queue.unrestricted().delete_async().await
         && !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Closed)
     {
         tracing::warn!(%error, queue = queue.name(), "a queue that has ended cannot be deleted");
     }
-    site.amqp.forget(queue);
+    context.amqp.forget(queue);
 }
 
-pub fn expire_when_unused(site: &Rc<Site>, queue: &Topic) {
+pub fn expire_when_unused(context: &Rc<ShardContext>, queue: &Topic) {
     let Some(idle_ms) = Traits::of(queue).expires_after_ms() else { return };
-    let Some(place) = site.amqp.watch(queue, site.broker.shared().now()) else { return };
-    let (host, site, queue) = (site.host.clone(), site.clone(), queue.clone());
+    let Some(place) = context.amqp.watch(queue, context.broker.shared().now()) else { return };
+    let (host, context, queue) = (context.host.clone(), context.clone(), queue.clone());
     host.spawn(Box::pin(async move {
         let watch = async {
-            while let now = site.broker.shared().now()
-                && let Some(expiry) = site.amqp.expiry(&queue, idle_ms, now).filter(|expiry| *expiry > now)
+            while let now = context.broker.shared().now()
+                && let Some(expiry) = context.amqp.expiry(&queue, idle_ms, now).filter(|expiry| *expiry > now)
                 && queue.exists()
             {
-                site.timeout((expiry - now).min(LONGEST_SLEEP), place.queue_deleted()).await;
+                context.timeout((expiry - now).min(LONGEST_SLEEP), place.queue_deleted()).await;
             }
         };
-        if site.until_stopped(watch).await.is_some() {
-            retire(&site, &queue).await;
+        if context.until_stopped(watch).await.is_some() {
+            retire(&context, &queue).await;
         }
     }));
 }
@@ -53,8 +53,8 @@ pub async fn sweep(broker: &Broker) -> Result<()> {
 }
 
 /// Starts the timed work on what was there before the server started. An unused queue's time runs from now.
-pub fn resume(site: &Rc<Site>) {
-    super::delayed::resume(site);
-    let queues = site.broker.topics_anywhere(|labels| labels.contains_key(EXPIRES));
-    queues.iter().for_each(|queue| expire_when_unused(site, queue));
+pub fn resume(context: &Rc<ShardContext>) {
+    super::delayed::resume(context);
+    let queues = context.broker.topics_anywhere(|labels| labels.contains_key(EXPIRES));
+    queues.iter().for_each(|queue| expire_when_unused(context, queue));
 }

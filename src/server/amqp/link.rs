@@ -19,9 +19,9 @@ use super::wire::method::id;
 use crate::broker::{Broker, Topic};
 use crate::model::time::Time;
 use crate::runtime::Signal;
+use crate::server::context::ShardContext;
 use crate::server::memory::Charge;
 use crate::server::output::Output;
-use crate::server::site::Site;
 
 /// A publish that has waited this long for room is blocked. Shorter waits are a busy broker's ordinary pacing.
 const BLOCKED_AFTER: Duration = Duration::from_millis(100);
@@ -32,7 +32,7 @@ pub const TASK_BYTES: usize = 2 << 10;
 const SLACK_BYTES: usize = 32 << 10;
 
 pub struct Link {
-    pub site: Rc<Site>,
+    pub context: Rc<ShardContext>,
     /// Restricted to the user, in the virtual host's name space.
     pub broker: Broker,
     pub terms: Terms,
@@ -57,14 +57,14 @@ pub struct Hold {
 }
 
 impl Link {
-    pub fn new(site: Rc<Site>, terms: Terms) -> Rc<Self> {
+    pub fn new(context: Rc<ShardContext>, terms: Terms) -> Rc<Self> {
         let (exclusive, confirms, unflushed, has_heard, is_blocked, blocking) = Default::default();
         Rc::new(Self {
-            broker: terms.caller.handle(&site.broker).within(&terms.namespace),
+            broker: terms.caller.handle(&context.broker).within(&terms.namespace),
             id: generated_name(""),
-            output: Output::new(&site, Vec::new()),
-            held: RefCell::new((0, Charge::new(&site))),
-            site,
+            output: Output::new(&context, Vec::new()),
+            held: RefCell::new((0, Charge::new(&context))),
+            context,
             terms,
             exclusive,
             confirms,
@@ -109,7 +109,7 @@ impl Link {
     pub async fn await_room<T>(&self, reason: &str, room: impl Future<Output = T>) -> T {
         self.flush_settlements();
         let mut room = pin!(room);
-        if let Some(outcome) = self.site.timeout(BLOCKED_AFTER, &mut room).await {
+        if let Some(outcome) = self.context.timeout(BLOCKED_AFTER, &mut room).await {
             return outcome;
         }
         self.announce(true, |out| out.put_short(&reason[..reason.floor_char_boundary(255)]));
@@ -129,7 +129,7 @@ impl Link {
     /// Never returns. While a connection is not read, only a write that fails can show that its client has gone.
     pub async fn probe(&self) {
         loop {
-            self.site.host.sleep(PROBE_GAP).await;
+            self.context.host.sleep(PROBE_GAP).await;
             self.send_heartbeat();
         }
     }
@@ -142,12 +142,12 @@ impl Link {
 
     /// Sends heartbeats. Returns when the client has gone quiet, or has stopped reading.
     pub async fn keep_time(&self) {
-        let patience = self.site.door.idle_timeout;
+        let patience = self.context.connection_policy.idle_timeout;
         let tick = self.terms.heartbeat.map_or(patience, |heartbeat| heartbeat.min(patience)) / 2;
         let (mut silent, mut stuck) = (Duration::ZERO, Duration::ZERO);
         while stuck < patience && self.terms.heartbeat.is_none_or(|heartbeat| silent <= 2 * heartbeat) {
             let (sent, was_waiting) = (self.output.sent_bytes(), self.output.unsent_bytes() > 0);
-            self.site.host.sleep(tick).await;
+            self.context.host.sleep(tick).await;
             // A client that is blocked, or is working through a backlog of replies, may not be read meanwhile.
             let is_excused = self.is_blocked() || !self.output.takes_bulk();
             silent = if self.has_heard.take() || is_excused { Duration::ZERO } else { silent + tick };

@@ -45,23 +45,23 @@ use self::link::{Link, put_connection_close};
 pub(super) use self::registry::Registry;
 use self::wire::frame::GREETING;
 use self::wire::method::id;
-use super::door::Seat;
+use super::connection_policy::ConnectionPermit;
+use super::context::ShardContext;
 use super::output::{LAST_WORDS, Output};
-use super::site::Site;
 use crate::broker::Disconnect;
 use crate::runtime::net::Stream;
 
-pub(super) async fn serve(site: Rc<Site>, stream: Stream, seat: Seat) {
-    let (mut input, farewell) = (Input::new(&site, stream.clone()), Output::new(&site, Vec::new()));
+pub(super) async fn serve(context: Rc<ShardContext>, stream: Stream, permit: ConnectionPermit) {
+    let (mut input, farewell) = (Input::new(&context, stream.clone()), Output::new(&context, Vec::new()));
     let handshake = async {
         if !input.is_greeted().await {
             farewell.push(|out| out.extend_from_slice(GREETING));
             return Err(None);
         }
-        Handshake { site: &site, stream: stream.clone(), input: &mut input }.run(&seat).await
+        Handshake { context: &context, stream: stream.clone(), input: &mut input }.run(&permit).await
     };
-    match site.wait(site.door.handshake_timeout, Box::pin(handshake)).await {
-        Some(Ok(terms)) => Box::pin(run(Connection::new(Link::new(site, terms)), input, stream)).await,
+    match context.wait(context.connection_policy.handshake_timeout, Box::pin(handshake)).await {
+        Some(Ok(terms)) => Box::pin(run(Connection::new(Link::new(context, terms)), input, stream)).await,
         Some(Err(fault)) => {
             fault.inspect(|fault| farewell.push(|out| put_connection_close(fault, out)));
             farewell.say_farewell(stream).await;
@@ -74,12 +74,12 @@ async fn run(connection: Connection, mut input: Input, stream: Stream) {
     let (link, forced) = (&connection.link, |why: &str| End::Fault(Code::ConnectionForced.because(why)));
     let end = {
         let reading = async {
-            let reading = link.site.until_stopped(connection.read(&mut input)).await;
+            let reading = link.context.until_stopped(connection.read(&mut input)).await;
             link.flush_settlements();
             link.confirms.drain().await;
             reading.unwrap_or_else(|| forced("the server is stopping"))
         };
-        let writing = link.output.write(stream.clone()).then(|()| link.site.host.sleep(LAST_WORDS));
+        let writing = link.output.write(stream.clone()).then(|()| link.context.host.sleep(LAST_WORDS));
         let (reading, confirming) = (pin!(reading), pin!(link.confirms.answer(link).map(End::Fault)));
         let (writing, watching) = (pin!(writing.map(|()| End::Lost)), pin!(link.keep_time().map(|()| End::Lost)));
         let revoked =

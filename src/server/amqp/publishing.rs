@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::{BufMut, Bytes};
 
 use super::channel::{Channel, Mode};
-use super::confirms::{Copies, Run};
+use super::confirms::{ConfirmRange, Copies};
 use super::content::{self, Outgoing};
 use super::fault::{Code, Outcome, refused};
 use super::routing::{Address, Target, Targets};
@@ -98,13 +98,13 @@ impl Channel {
         let (mut copies, mut is_refused) = (Copies::new(), false);
         for target in publish.targets.iter() {
             is_refused |= match target {
-                Target::Reply(sender) => !sender.send(&self.link.site, &publish.message)?,
+                Target::Reply(sender) => !sender.send(&self.link.context, &publish.message)?,
                 Target::Queue(producer) => match producer.admit_now(&publish.message) {
                     Ok(copy) => {
                         copies.push(copy);
                         false
                     }
-                    Err(_) => Box::pin(self.insist(producer, &publish.message, &mut copies)).await?,
+                    Err(_) => Box::pin(self.wait_for_capacity(producer, &publish.message, &mut copies)).await?,
                 },
             };
         }
@@ -118,23 +118,23 @@ impl Channel {
             }
             Mode::Plain | Mode::Transactions => 0,
         };
-        self.link.confirms.add(Run { channel: self.number, first, count: 1, copies, is_refused });
+        self.link.confirms.add(ConfirmRange { channel: self.number, first, count: 1, copies, is_refused });
         Ok(is_refused)
     }
 
     /// Waits for room, unless the queue says not to. Returns whether it refused the message.
-    async fn insist(&self, producer: &Producer, message: &Message, copies: &mut Copies) -> Outcome<bool> {
+    async fn wait_for_capacity(&self, producer: &Producer, message: &Message, copies: &mut Copies) -> Outcome<bool> {
         let (link, queue) = (&self.link, producer.topic());
         let config = queue.shared_config();
         let admission = async {
             // The room may be what the transaction's own acks would make, and those come after its publishes.
             if self.mode.get() == Mode::Transactions && config.max_messages.or(config.max_bytes).is_some() {
-                let admitted = link.site.timeout(COMMIT_PATIENCE, producer.send_async(message)).await;
+                let admitted = link.context.timeout(COMMIT_PATIENCE, producer.send_async(message)).await;
                 return admitted.unwrap_or_else(|| Err(Error::new(ErrorKind::Full, "there is no room")));
             }
             loop {
                 match producer.send_async(message).await {
-                    Err(error) if error.kind() == ErrorKind::DiskFull => link.site.host.sleep(DISK_RETRY).await,
+                    Err(error) if error.kind() == ErrorKind::DiskFull => link.context.host.sleep(DISK_RETRY).await,
                     outcome => return outcome,
                 }
             }

@@ -13,7 +13,7 @@ use crate::model::config::{QueueConfig, Retention};
 /// How soon a declare looks again at a queue that is being deleted.
 const DELETION_RETRY: Duration = Duration::from_millis(1);
 
-pub struct Census {
+pub struct QueueCounts {
     pub name: String,
     pub messages: u32,
     pub consumers: u32,
@@ -57,7 +57,7 @@ impl Link {
         if Traits::of(&topic).owner().is_some_and(|owner| owner != self.id) { Err(locked(name)) } else { Ok(topic) }
     }
 
-    pub async fn declare_queue(&self, declared: Declared<'_>, is_exclusive: bool) -> Outcome<Census> {
+    pub async fn declare_queue(&self, declared: Declared<'_>, is_exclusive: bool) -> Outcome<QueueCounts> {
         let name = match tidy(declared.name) {
             name if name.starts_with(replies::QUEUE) => return self.count_replies(name),
             name if declared.is_passive => name,
@@ -72,7 +72,7 @@ impl Link {
                 }
                 opened => opened?,
             };
-            if let Some(consumers) = self.site.amqp.touch(&topic, self.now()) {
+            if let Some(consumers) = self.context.amqp.touch(&topic, self.now()) {
                 let traits = Traits::of(&topic);
                 if !declared.is_passive && traits.owner() != is_exclusive.then_some(&self.id) {
                     return Err(locked(&name));
@@ -81,10 +81,10 @@ impl Link {
                     traits.check_fit(&name, &config()?.topic.labels, Queue::of(topic.clone()).is_err())?;
                 }
                 if let Some(messages) = unless_missing(count_messages(&topic).await)? {
-                    return Ok(Census { name, messages, consumers: consumers as u32 });
+                    return Ok(QueueCounts { name, messages, consumers: consumers as u32 });
                 }
             }
-            self.site.host.sleep(DELETION_RETRY).await;
+            self.context.host.sleep(DELETION_RETRY).await;
         }
     }
 
@@ -97,7 +97,7 @@ impl Link {
         if Traits::of(&topic).owner() == Some(&self.id) {
             self.exclusive.borrow_mut().insert(name.to_owned(), topic.clone());
         }
-        lifetimes::expire_when_unused(&self.site, &topic);
+        lifetimes::expire_when_unused(&self.context, &topic);
         Ok(topic)
     }
 
@@ -113,11 +113,11 @@ impl Link {
         if if_empty && messages > 0 {
             return refused(format!("queue '{name}' is not empty"));
         }
-        if if_unused && self.site.amqp.touch(&topic, self.now()).is_some_and(|consumers| consumers > 0) {
+        if if_unused && self.context.amqp.touch(&topic, self.now()).is_some_and(|consumers| consumers > 0) {
             return refused(format!("queue '{name}' is in use"));
         }
         unless_missing(topic.delete_async().await)?;
-        self.site.amqp.forget(&topic);
+        self.context.amqp.forget(&topic);
         self.exclusive.borrow_mut().remove(name);
         Ok(messages)
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::arguments::Traits;
 use super::channel::{Channel, Mode};
 use super::fault::Outcome;
-use super::unacked::{Held, Source};
+use super::unacked::{DeliverySource, Held};
 use super::wire::method::{Fate, Settle};
 use crate::broker::Disconnect;
 use crate::model::error::Result;
@@ -40,7 +40,7 @@ impl Channel {
     pub fn requeue_all(&self, disconnect: Disconnect) {
         // By consumer, and by queue for what was got without one.
         let mut positions = HashMap::new();
-        let mut by_source: Vec<(Rc<Source>, Vec<Receipt>)> = Vec::new();
+        let mut by_source: Vec<(Rc<DeliverySource>, Vec<Receipt>)> = Vec::new();
         let unacked = self.unacked.borrow_mut().take_all();
         for Held { source, receipt, .. } in unacked {
             self.credit(&source, 1);

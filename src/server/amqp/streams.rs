@@ -5,7 +5,7 @@ use futures_util::future::select_all;
 use super::arguments::Argument;
 use super::channel::Channel;
 use super::content::Outgoing;
-use super::delivering::Feed;
+use super::delivering::ConsumerTask;
 use super::fault::{Outcome, refused};
 use super::wire::method::Consume;
 use crate::broker::Topic;
@@ -58,22 +58,28 @@ pub async fn start(topic: &Topic, consume: &Consume<'_>, channel: &Channel) -> O
 }
 
 /// Ends only on an error.
-pub async fn follow(feed: &Feed, mut offsets: Vec<u64>) -> Result<()> {
-    let (link, topic) = (&feed.channel.link, feed.topic.as_ref().expect("a stream is a topic"));
+pub async fn follow(consumer_task: &ConsumerTask, mut offsets: Vec<u64>) -> Result<()> {
+    let (link, topic) = (&consumer_task.channel.link, consumer_task.topic.as_ref().expect("a stream is a topic"));
     let is_durable = topic.shared_config().is_durable();
     loop {
         let mut is_idle = true;
         for (partition, offset) in (0..).zip(&mut offsets) {
-            let page = topic.read_async(partition, Position::Offset(*offset), feed.await_credit().await).await?;
+            let page =
+                topic.read_async(partition, Position::Offset(*offset), consumer_task.await_credit().await).await?;
             is_idle &= page.messages.is_empty();
-            if !link.site.transfers.can_reply_with(&page.messages) {
-                await_readers(&link.site).await.ok();
+            if !link.context.transfers.can_reply_with(&page.messages) {
+                await_readers(&link.context).await.ok();
                 continue;
             }
             link.output.push(|out| {
-                for message in page.messages.iter().take(feed.credit()) {
+                for message in page.messages.iter().take(consumer_task.credit()) {
                     let count = Some((OFFSET, message.offset()));
-                    feed.put(out, &Outgoing { is_durable, count, ..Outgoing::of(message.packed()) }, false, None);
+                    consumer_task.put(
+                        out,
+                        &Outgoing { is_durable, count, ..Outgoing::of(message.packed()) },
+                        false,
+                        None,
+                    );
                     *offset = message.offset() + 1;
                 }
             });

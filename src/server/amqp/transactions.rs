@@ -21,7 +21,7 @@ impl Channel {
             let is_slow = publish.is_slow();
             is_refused = is_refused || self.send(publish).await?;
             if is_slow {
-                self.link.site.host.yield_now().await;
+                self.link.context.host.yield_now().await;
             }
         }
         self.link.confirms.drain().await;

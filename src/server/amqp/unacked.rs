@@ -12,7 +12,7 @@ use crate::runtime::Signal;
 
 /// Where deliveries came from: a consumer, or one get.
 #[derive(Default)]
-pub struct Source {
+pub struct DeliverySource {
     /// A stream has none, since an ack only makes room for more.
     pub consumer: Option<Consumer>,
     /// A get is not held to any prefetch.
@@ -25,7 +25,7 @@ pub struct Source {
 
 pub struct Held {
     pub tag: u64,
-    pub source: Rc<Source>,
+    pub source: Rc<DeliverySource>,
     pub receipt: Option<Receipt>,
 }
 

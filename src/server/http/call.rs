@@ -12,7 +12,7 @@ use super::routes::Route;
 use crate::broker::{Broker, Exchange, Group, Queue, Topic};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::runtime::net::Peer;
-use crate::server::site::Site;
+use crate::server::context::ShardContext;
 use crate::server::web::RESERVED;
 
 /// The names in a path. Those that the route does not have are empty.
@@ -29,7 +29,7 @@ pub struct Names<'a> {
 }
 
 pub struct Call<'a> {
-    pub site: &'a Site,
+    pub context: &'a ShardContext,
     /// In the caller's name space.
     pub broker: &'a Broker,
     pub peer: &'a Peer,

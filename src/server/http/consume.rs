@@ -42,7 +42,7 @@ pub async fn lease(call: &Call<'_>, lease: Lease) -> Result<Leased> {
     let mut options = LeaseOptions::new(lease.max_messages.unwrap_or(1));
     options = with(options, lease.per_key, LeaseOptions::per_key);
     options = with(options, lease.lease_ms.map(Duration::from_millis), LeaseOptions::lease);
-    let deliveries = call.site.lease_for(call.peer, &consumer, options, wait).await?;
+    let deliveries = call.context.lease_for(call.peer, &consumer, options, wait).await?;
     Ok(Leased { messages: deliveries.into_iter().map(MessageOut::from).collect() })
 }
 

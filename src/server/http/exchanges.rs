@@ -134,7 +134,7 @@ pub async fn publish(call: &Call<'_>, Request(draft): Request<'_, true>) -> Resu
         Ok((routing_key, draft.into_message(&call.body)?))
     })?;
     check_fit(call, messages.iter().map(|(_, message)| message))?;
-    let results = routing::publish((call.site, call.broker()), exchange.name(), messages, submission.wait).await?;
+    let results = routing::publish((call.context, call.broker()), exchange.name(), messages, submission.wait).await?;
     submission.outcome(copies(results))
 }
 

@@ -64,10 +64,10 @@ async fn within_budget<P>(
     messages: impl Fn(&P) -> &[StoredMessage],
 ) -> Result<P> {
     loop {
-        if let Some(page) = Some(fetch().await?).filter(|page| call.site.transfers.can_reply_with(messages(page))) {
+        if let Some(page) = Some(fetch().await?).filter(|page| call.context.transfers.can_reply_with(messages(page))) {
             return Ok(page);
         }
-        await_readers(call.site).await?;
+        await_readers(call.context).await?;
     }
 }
 
@@ -100,13 +100,13 @@ enum End {
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "ReadPage")]
-pub struct Run {
+pub struct ReadPageOut {
     messages: Vec<MessageOut>,
     /// The offset to read on from.
     next_offset: u64,
 }
 
-pub async fn read(call: &Call<'_>, read: Read) -> Result<Run> {
+pub async fn read(call: &Call<'_>, read: Read) -> Result<ReadPageOut> {
     let from = match (read.offset, read.time_ms, read.from) {
         (None, None, None | Some(End::Earliest)) => Position::Earliest,
         (None, None, Some(End::Latest)) => Position::Latest,
@@ -116,14 +116,14 @@ pub async fn read(call: &Call<'_>, read: Read) -> Result<Run> {
     };
     let (topic, wait) = (call.topic()?, checked_wait(read.wait_ms.unwrap_or(0))?);
     let (partition, max_messages) = (read.partition.unwrap_or(0), read.max_messages.unwrap_or(DEFAULT_PAGE_MESSAGES));
-    let mut page = call.site.read(&topic, (partition, from), max_messages, wait).await?;
-    if let Some(first) = page.messages.first().filter(|_| !call.site.transfers.can_reply_with(&page.messages)) {
+    let mut page = call.context.read(&topic, (partition, from), max_messages, wait).await?;
+    if let Some(first) = page.messages.first().filter(|_| !call.context.transfers.can_reply_with(&page.messages)) {
         let from = Position::Offset(first.offset());
         drop(page);
         let read = async || topic.read_async(partition, from, max_messages).await;
         page = within_budget(call, read, |page| &page.messages).await?;
     }
-    Ok(Run { messages: page.messages.into_iter().map(Into::into).collect(), next_offset: page.next_offset })
+    Ok(ReadPageOut { messages: page.messages.into_iter().map(Into::into).collect(), next_offset: page.next_offset })
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -8,5 +8,5 @@ use crate::model::error::Result;
 use crate::server::listener::Listeners;
 
 pub async fn list(call: &Call<'_>, _: Nothing) -> Result<Arc<Listeners>> {
-    Ok(call.site.listeners.clone())
+    Ok(call.context.listeners.clone())
 }

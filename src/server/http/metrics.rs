@@ -29,6 +29,6 @@ pub async fn scrape(call: &Call<'_>) -> Result<Reply> {
     let Scrape { prefix, limit } = call.input()?;
     let limit = limit.unwrap_or(DEFAULT_TOPICS);
     limits::check_range("limit", limit, 0, MAX_TOPICS)?;
-    let text = metrics::scrape(call.site, call.broker(), &prefix, limit as usize).await?;
+    let text = metrics::scrape(call.context, call.broker(), &prefix, limit as usize).await?;
     Ok(reply::streamed("text/plain; version=0.0.4; charset=utf-8", text.map(Ok)))
 }

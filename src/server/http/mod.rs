@@ -40,53 +40,54 @@ use self::reply::Reply;
 #[cfg(test)]
 pub use self::routes::ROUTES;
 use self::routes::{Miss, Route};
-use super::door::{Caller, Seat};
-use super::site::Site;
+use super::connection_policy::{Caller, ConnectionPermit};
+use super::context::ShardContext;
 use super::web::{self, Connection};
 use crate::broker::Broker;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::limits::MAX_BATCH_BYTES;
 use crate::runtime::net::{Peer, Stream};
 
-pub async fn serve(site: Rc<Site>, stream: Stream, seat: Seat) {
-    web::serve(site, stream, seat, answer).await;
+pub async fn serve(context: Rc<ShardContext>, stream: Stream, permit: ConnectionPermit) {
+    web::serve(context, stream, permit, answer).await;
 }
 
 async fn answer(connection: &Connection, request: Request<Incoming>) -> Reply {
-    let Connection { site, peer, watch, seat } = connection;
+    let Connection { context, peer, watch, permit } = connection;
     let (head, mut incoming) = request.into_parts();
-    if let Err(error) = seat.check() {
+    if let Err(error) = permit.check() {
         return connection.finish(reply::error(&error), &incoming);
     }
     let (route, names) = match routes::find(&head.method, head.uri.path()) {
         Ok(found) => found,
         Err(miss) => return connection.finish(reply::miss(&miss), &incoming),
     };
-    let broker = match admit(site, route, &head.headers) {
+    let broker = match admit(context, route, &head.headers) {
         Ok(caller) => {
             watch.note_caller(&caller);
-            caller.handle(&site.broker)
+            caller.handle(&context.broker)
         }
         Err(error) => return connection.finish(reply::refusal(&error, &head.headers), &incoming),
     };
-    let (body, _charge) = match web::read_body(site, &mut incoming, MAX_BATCH_BYTES).await {
+    let (body, _charge) = match web::read_body(context, &mut incoming, MAX_BATCH_BYTES).await {
         Ok(read) => read,
         Err(error) => return connection.finish(reply::error(&error), &incoming),
     };
-    let call = Call { site, broker: &broker, peer, route, names, query: head.uri.query().unwrap_or(""), body };
+    let call = Call { context, broker: &broker, peer, route, names, query: head.uri.query().unwrap_or(""), body };
     (route.handler)(&call).await.unwrap_or_else(|error| reply::error(&error))
 }
 
-fn admit(site: &Site, route: &Route, headers: &HeaderMap) -> Result<Caller> {
+fn admit(context: &ShardContext, route: &Route, headers: &HeaderMap) -> Result<Caller> {
     if route.is_public() {
         return Ok(Caller(None));
     }
-    web::check_origin(&site.door, headers).and_then(|()| web::identify(&site.door, headers))
+    web::check_origin(&context.connection_policy, headers)
+        .and_then(|()| web::identify(&context.connection_policy, headers))
 }
 
 /// Runs a route for another front end, and returns its JSON.
 pub async fn answer_embedded(
-    (site, broker, peer): (&Site, &Broker, &Peer),
+    (context, broker, peer): (&ShardContext, &Broker, &Peer),
     method: &str,
     target: &str,
     body: Bytes,
@@ -97,7 +98,7 @@ pub async fn answer_embedded(
         Miss::Path(error) => error,
         Miss::Method { allowed } => Error::invalid(format!("this route does not take that method; use {allowed}")),
     })?;
-    let reply = (route.handler)(&Call { site, broker, peer, route, names, query, body }).await?.into_body();
+    let reply = (route.handler)(&Call { context, broker, peer, route, names, query, body }).await?.into_body();
     if reply.size_hint().exact().is_none_or(|bytes| bytes > MAX_BATCH_BYTES as u64) {
         return Err(Error::new(ErrorKind::TooLarge, "the reply is a stream, or is over 32 MiB; ask for it over HTTP"));
     }

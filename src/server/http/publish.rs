@@ -162,8 +162,8 @@ impl<'a> Submission<'a> {
             let wait_ms = draft.wait_ms;
             (vec![Draft { wait_ms: None, ..draft }], wait_ms)
         };
-        let (wait, mut charge) = (checked_wait(wait_ms.unwrap_or(DEFAULT_WAIT_MS))?, Charge::new(call.site));
-        charge.grow(call.site, charge_for(&drafts)).await?;
+        let (wait, mut charge) = (checked_wait(wait_ms.unwrap_or(DEFAULT_WAIT_MS))?, Charge::new(call.context));
+        charge.grow(call.context, charge_for(&drafts)).await?;
         Ok(Self { drafts, is_batch, wait, _charge: charge })
     }
 
@@ -195,7 +195,7 @@ pub async fn publish(call: &Call<'_>, Request(draft): Request<'_, false>) -> Res
     }
     check_fit(call, &messages)?;
     let mut results = Vec::with_capacity(messages.len());
-    for admitted in call.site.admit(&producer, &messages, submission.wait).await {
+    for admitted in call.context.admit(&producer, &messages, submission.wait).await {
         results.push(async { admitted?.await }.await);
     }
     submission.outcome(results)

@@ -12,8 +12,8 @@ use serde::Serialize;
 
 use super::routes::Miss;
 use crate::model::error::{Error, ErrorKind, Result};
+use crate::server::context::ShardContext;
 use crate::server::memory::Charge;
-use crate::server::site::Site;
 
 /// Whole, or streamed.
 pub type Reply = Response<Either<Full<Bytes>, StreamBody<LocalBoxStream<'static, Result<Frame<Bytes>>>>>>;
@@ -28,7 +28,7 @@ pub struct Failure {
 #[schemars(inline)]
 struct Problem {
     code: &'static str,
-    /// Names the cause and the mend.
+    /// Names the cause and the fix.
     message: String,
 }
 
@@ -38,8 +38,8 @@ impl From<&Error> for Failure {
     }
 }
 
-pub fn ok(site: &Site, value: &impl Serialize) -> Result<Reply> {
-    Ok(respond(StatusCode::OK, Charge::reply(site, encode(value)?)))
+pub fn ok(context: &ShardContext, value: &impl Serialize) -> Result<Reply> {
+    Ok(respond(StatusCode::OK, Charge::reply(context, encode(value)?)))
 }
 
 /// A failure among the `chunks` breaks the connection, which is all that can be done once the status has gone.

@@ -48,7 +48,7 @@ macro_rules! routes {
         |call| Box::pin($handler(call))
     };
     (@$handler:path) => {
-        |call| Box::pin(async { reply::ok(call.site, &$handler(call, call.input()?).await?) })
+        |call| Box::pin(async { reply::ok(call.context, &$handler(call, call.input()?).await?) })
     };
 }
 

@@ -19,7 +19,7 @@ use crate::server::memory::Charge;
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(rename = "Transaction")]
-pub struct Run<'a> {
+pub struct TransactionIn<'a> {
     /// A repeat within five minutes gets the first outcome.
     #[schemars(with = "Option<Name>")]
     transaction_id: Option<String>,
@@ -71,7 +71,10 @@ fn without_sequences(messages: &mut Schema) {
     messages.ensure_object()["items"]["not"] = given(&["sequence"]);
 }
 
-pub async fn run(call: &Call<'_>, Run { transaction_id, acks, publishes }: Run<'_>) -> Result<TransactionStatus> {
+pub async fn run(
+    call: &Call<'_>,
+    TransactionIn { transaction_id, acks, publishes }: TransactionIn<'_>,
+) -> Result<TransactionStatus> {
     let (transaction, _charge) = build(call, acks, publishes).await?;
     call.broker().transact_async(with(transaction, transaction_id, Transaction::id)).await
 }
@@ -124,7 +127,7 @@ async fn build(
     acks: Option<Batch<Acks>>,
     publishes: Option<Batch<Publishes<'_>>>,
 ) -> Result<(Transaction, Charge)> {
-    let (mut transaction, mut charge) = (Transaction::new(), Charge::new(call.site));
+    let (mut transaction, mut charge) = (Transaction::new(), Charge::new(call.context));
     for (index, acks) in acks.unwrap_or_default().within_limit("acks")?.into_iter().enumerate() {
         acks.add_to(&mut transaction, call).map_err(|error| input::at("acks", index, &error))?;
     }
@@ -161,7 +164,7 @@ impl Publishes<'_> {
     async fn add_to(self, transaction: &mut Transaction, call: &Call<'_>, charge: &mut Charge) -> Result<()> {
         let (topic, drafts) =
             (call.topic_named(&names(self.queue, self.topic)?)?, self.messages.within_limit("messages")?);
-        charge.grow(call.site, charge_for(&drafts)).await?;
+        charge.grow(call.context, charge_for(&drafts)).await?;
         for (index, draft) in drafts.into_iter().enumerate() {
             let message = draft.into_message(&call.body).map_err(|error| input::at("messages", index, &error))?;
             transaction.publishes.push((topic.name().to_owned(), message));

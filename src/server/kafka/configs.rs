@@ -113,9 +113,11 @@ impl Session {
         wanted.dedup_by_key(|(resource, _)| *resource);
         out.throttle_since(0).list(wanted, |out, (resource, names)| {
             let mut settings = match resource.0 {
-                BROKER => {
-                    Ok(vec![("auto.create.topics.enable", self.site.door.kafka.creates_topics.to_string(), true)])
-                }
+                BROKER => Ok(vec![(
+                    "auto.create.topics.enable",
+                    self.context.connection_policy.kafka.creates_topics.to_string(),
+                    true,
+                )]),
                 _ => self.topic_in(resource).map(|topic| describe(&topic.shared_config())),
             };
             if let (Ok(settings), Some(names @ [_, ..])) = (&mut settings, names.as_deref()) {

@@ -14,7 +14,7 @@ use crate::broker::Topic;
 use crate::model::config::Position;
 use crate::model::ids::Offset;
 use crate::model::limits::MAX_WAIT_MS;
-use crate::partition::Stretch;
+use crate::partition::FetchResult;
 use crate::server::memory::{SMALL_BYTES, await_readers};
 
 /// The most in one answer, unless its first message alone is larger.
@@ -28,10 +28,10 @@ const TOP_UP: Duration = Duration::from_millis(10);
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
 
-type Read<'a> = ByPartition<&'a str, Outcome<(Topic, u32, Stretch)>>;
+type Read<'a> = ByPartition<&'a str, Outcome<(Topic, u32, FetchResult)>>;
 
-fn stretches<'a>(read: &'a Read<'_>) -> impl Iterator<Item = &'a Outcome<(Topic, u32, Stretch)>> {
-    read.iter().flat_map(|(_, partitions)| partitions).map(|(_, stretch)| stretch)
+fn stretches<'a>(read: &'a Read<'_>) -> impl Iterator<Item = &'a Outcome<(Topic, u32, FetchResult)>> {
+    read.iter().flat_map(|(_, partitions)| partitions).map(|(_, fetched)| fetched)
 }
 
 impl Session {
@@ -41,10 +41,10 @@ impl Session {
         let mut room = (fetch.max_bytes.max(0) as usize).min(ANSWER_BYTES);
         let read = if fetch.has_session { Vec::new() } else { self.poll(&fetch, room).await };
         let mut is_first = true;
-        out.throttle_since(1).since(7, |out| out.code(&session).i32(0)).by_partition(read, |out, stretch| {
+        out.throttle_since(1).since(7, |out| out.code(&session).i32(0)).by_partition(read, |out, fetched| {
             let (start, end) =
-                stretch.as_ref().map_or((-1, -1), |(.., it)| (it.start.0.cast_signed(), it.end.0.cast_signed()));
-            out.code(&stretch)
+                fetched.as_ref().map_or((-1, -1), |(.., it)| (it.start.0.cast_signed(), it.end.0.cast_signed()));
+            out.code(&fetched)
                 .i64(end)
                 .i64(end)
                 .since(5, |out| out.i64(start))
@@ -52,7 +52,7 @@ impl Session {
                 .since(11, |out| out.i32(-1));
             let length_at = out.bytes.len();
             out.i32(0);
-            for run in stretch.iter().flat_map(|(.., stretch)| &stretch.runs) {
+            for run in fetched.iter().flat_map(|(.., fetched)| &fetched.runs) {
                 // The first batch goes whatever its size, or a large message would stop its consumer for ever.
                 if !std::mem::take(&mut is_first) && run.bytes.len() > room {
                     break;
@@ -60,7 +60,7 @@ impl Session {
                 room = room.saturating_sub(run.bytes.len());
                 put_batch(run, out);
             }
-            if let Some((.., gap)) = stretch.as_ref().ok().filter(|(.., it)| it.runs.is_empty() && it.from < it.next) {
+            if let Some((.., gap)) = fetched.as_ref().ok().filter(|(.., it)| it.runs.is_empty() && it.from < it.next) {
                 put_gap(gap.from..gap.next, out);
             }
             out.set_length(length_at);
@@ -77,32 +77,32 @@ impl Session {
             let from = Offset(u64::try_from(offset).map_err(|_| Code::OffsetOutOfRange)?).min(Offset::LIMIT);
             let most_bytes = (most.max(0) as usize).min(share.max(SHARE_BYTES));
             // Once the answer is full, it takes only a partition's bounds.
-            let stretch = topic.read_stretch(index, from, (taken.get() <= room).then_some(most_bytes)).await?;
-            taken.update(|taken| taken + stretch.runs.iter().map(|run| run.bytes.len()).sum::<usize>());
-            if stretch.is_in_range { Ok((topic, index, stretch)) } else { Err(Code::OffsetOutOfRange.into()) }
+            let fetched = topic.fetch(index, from, (taken.get() <= room).then_some(most_bytes)).await?;
+            taken.update(|taken| taken + fetched.runs.iter().map(|run| run.bytes.len()).sum::<usize>());
+            if fetched.is_in_range { Ok((topic, index, fetched)) } else { Err(Code::OffsetOutOfRange.into()) }
         };
         loop {
             let mut read = self.for_partitions(&fetch.wanted, READS_AT_ONCE, &read_one).await;
             let found = || stretches(&read).flatten();
             let bytes = taken.take();
             let is_enough = bytes >= (fetch.min_bytes.max(0) as usize).min(share.max(1))
-                || found().any(|(.., stretch)| stretch.from < stretch.next && stretch.next < stretch.end);
+                || found().any(|(.., fetched)| fetched.from < fetched.next && fetched.next < fetched.end);
             let left = until - shared.now();
-            if is_enough || left.is_zero() || self.site.is_stopping() || stretches(&read).any(Result::is_err) {
-                if bytes > SMALL_BYTES && !self.site.transfers.has_room_for_replies() {
+            if is_enough || left.is_zero() || self.context.is_stopping() || stretches(&read).any(Result::is_err) {
+                if bytes > SMALL_BYTES && !self.context.transfers.has_room_for_replies() {
                     // The client asks again, and by then others may have read theirs.
                     let all = read.iter_mut().flat_map(|(_, partitions)| partitions);
                     all.filter_map(|(_, it)| it.as_mut().ok())
                         .for_each(|(.., it)| (it.runs, it.next) = (Vec::new(), it.from));
-                    await_readers(&self.site).await.ok();
+                    await_readers(&self.context).await.ok();
                 }
                 return read;
             }
             let arrivals =
                 Vec::from_iter(found().map(|(topic, index, it)| Box::pin(topic.await_messages(*index, it.next))));
             if bytes > 0 || arrivals.is_empty() {
-                self.site.host.sleep(left.min(TOP_UP)).await;
-            } else if self.site.wait(left, select_all(arrivals)).await.is_none() {
+                self.context.host.sleep(left.min(TOP_UP)).await;
+            } else if self.context.wait(left, select_all(arrivals)).await.is_none() {
                 return read;
             }
         }

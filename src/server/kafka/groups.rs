@@ -56,8 +56,8 @@ impl Session {
         work: impl FnOnce(&mut Group, Time) -> Outcome<T>,
     ) -> Outcome<T> {
         keeper_of(member.group)?;
-        self.site.kafka.with(
-            &self.site,
+        self.context.kafka.with(
+            &self.context,
             (member.group, more_bytes),
             |group| self.fit(group, member.id, |_| false),
             work,
@@ -76,14 +76,14 @@ impl Session {
         let fit = |group: &Group| {
             self.fit(group, member_id, |_| true).filter(|fit| *fit == Fit::HasMember || self.may_act_on(group))
         };
-        self.site.kafka.with(&self.site, (name, 0), fit, work)
+        self.context.kafka.with(&self.context, (name, 0), fit, work)
     }
 
     /// Those who wait are what keeps the group's time.
     async fn wait_in<T>(&self, member: Identity<'_>, wait: Wait<T>) -> Outcome<T> {
-        while !self.site.is_stopping() {
+        while !self.context.is_stopping() {
             let span = self.as_member(member, 0, |group, now| Ok(group.next_deadline(now) - now))?;
-            if let Some(answer) = self.site.wait(span.min(LONGEST_SLEEP), wait.recv_async()).await {
+            if let Some(answer) = self.context.wait(span.min(LONGEST_SLEEP), wait.recv_async()).await {
                 return answer.unwrap_or(Err(Code::RebalanceInProgress.into()));
             }
         }
@@ -139,7 +139,7 @@ impl Session {
             Member { topics: member.topics.clone(), protocols: member.protocols.clone(), ..Member::default() };
         let fit = |group: &Group| self.fit(group, id, |group| group.is_like(&outline, join.protocol_type));
         let enter = |group: &mut Group, now| group.join(member, is_new, join.protocol_type, now);
-        Ok((member_id, self.site.kafka.with(&self.site, (group, bytes), fit, enter)?))
+        Ok((member_id, self.context.kafka.with(&self.context, (group, bytes), fit, enter)?))
     }
 
     pub async fn sync(&self, member: Identity<'_>, assignments: Vec<(&str, &[u8])>, out: &mut Out) {
@@ -157,7 +157,7 @@ impl Session {
     pub fn may_commit<T>(&self, member: Identity<'_>, offsets: &ByPartition<&str, T>) -> Outcome<()> {
         let reads_one = |it: &Member| offsets.iter().any(|(topic, _)| it.topics.contains(*topic));
         let fit = |group: &Group| self.fit(group, member.id, |group| group.members.iter().any(reads_one));
-        self.site.kafka.with(&self.site, (member.group, 0), fit, |group, now| group.may_commit(member, now))
+        self.context.kafka.with(&self.context, (member.group, 0), fit, |group, now| group.may_commit(member, now))
     }
 
     pub fn leave(&self, name: &str, members: Vec<(&str, Option<&str>)>, out: &mut Out) {
@@ -174,7 +174,7 @@ impl Session {
     }
 
     pub fn list_groups(&self, out: &mut Out) {
-        let mut groups = self.site.kafka.list(self.broker.shared().now(), |group| self.may_act_on(group));
+        let mut groups = self.context.kafka.list(self.broker.shared().now(), |group| self.may_act_on(group));
         self.keepers().into_keys().for_each(|name| _ = groups.entry(name).or_insert_with(|| "consumer".to_owned()));
         out.throttle_since(1).i16(0).list(groups, |out, (name, protocol_type)| out.text(&name).text(&protocol_type));
     }

@@ -8,9 +8,9 @@ use super::wire::fields::Out;
 use super::wire::request::{APIS, Api, Head, Request};
 use crate::model::codec::{Codec, Malformed};
 use crate::model::error::{Error, ErrorKind, Result};
-use crate::server::door::{Caller, plain_credentials};
+use crate::server::connection_policy::{Caller, plain_credentials};
+use crate::server::context::ShardContext;
 use crate::server::output::Output;
-use crate::server::site::Site;
 
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 /// A login takes three, or four if the first asks in too new a version.
@@ -23,16 +23,16 @@ pub fn malformed(what: Malformed) -> Error {
 }
 
 /// `None` if the client has gone. On a server with no users, anyone is in at once, and may still go through a login.
-pub async fn admit(site: &Site, input: &mut Input, output: &Output) -> Result<Option<Caller>> {
-    if site.door.users.load().is_none() {
+pub async fn admit(context: &ShardContext, input: &mut Input, output: &Output) -> Result<Option<Caller>> {
+    if context.connection_policy.users.load().is_none() {
         return Ok(Some(Caller(None)));
     }
     let mut login = Login::default();
     for _ in 0..MAX_REQUESTS {
-        let Some(frame) = input.next(site, MAX_REQUEST_BYTES).await? else { return Ok(None) };
-        let answered = login.answer(site, frame, output);
+        let Some(frame) = input.next(context, MAX_REQUEST_BYTES).await? else { return Ok(None) };
+        let answered = login.answer(context, frame, output);
         if answered.is_err() {
-            site.host.sleep(REFUSAL_PAUSE).await;
+            context.host.sleep(REFUSAL_PAUSE).await;
         }
         if !answered? {
             break;
@@ -57,9 +57,9 @@ impl Login {
     }
 
     /// Returns false for a request that is no part of a login. An error ends the connection.
-    pub fn answer(&mut self, site: &Site, frame: &[u8], output: &Output) -> Result<bool> {
+    pub fn answer(&mut self, context: &ShardContext, frame: &[u8], output: &Output) -> Result<bool> {
         if self.awaits_token() {
-            self.authenticate(site, frame)?;
+            self.authenticate(context, frame)?;
             output.push(|out| out.extend([0; 4]));
             return Ok(true);
         }
@@ -77,7 +77,7 @@ impl Login {
                 let told: Outcome<()> = match self.handshake {
                     None => Err(Code::IllegalSaslState.because("a handshake must come first")),
                     Some(_) => {
-                        outcome = self.authenticate(site, token);
+                        outcome = self.authenticate(context, token);
                         outcome.clone().map_err(|error| Code::SaslAuthenticationFailed.because(error.to_string()))
                     }
                 };
@@ -89,10 +89,10 @@ impl Login {
         outcome.map(|()| true)
     }
 
-    fn authenticate(&mut self, site: &Site, token: &[u8]) -> Result<()> {
+    fn authenticate(&mut self, context: &ShardContext, token: &[u8]) -> Result<()> {
         let (user, secret) = plain_credentials(token).unwrap_or_default();
         self.handshake = None;
-        self.caller = Some(site.door.admit(Some((Some(&String::from_utf8_lossy(user)), secret)))?);
+        self.caller = Some(context.connection_policy.admit(Some((Some(&String::from_utf8_lossy(user)), secret)))?);
         Ok(())
     }
 }

@@ -44,7 +44,7 @@ impl Settings {
 
 impl Session {
     fn put_node<'a>(&self, out: &'a mut Out) -> &'a mut Out {
-        let (host, port) = match (self.site.door.kafka.address(), self.peer.addresses()) {
+        let (host, port) = match (self.context.connection_policy.kafka.address(), self.peer.addresses()) {
             (Ok(Some((host, port))), _) => (host.to_owned(), port),
             (_, Some((own, _))) => (own.ip().to_canonical().to_string(), own.port()),
             (_, None) => Default::default(),
@@ -77,7 +77,9 @@ impl Session {
     async fn count_partitions(&self, name: &str, may_create: bool) -> Outcome<u32> {
         let topic = match self.broker.open_topic(name) {
             Err(missing)
-                if missing.kind() == ErrorKind::NotFound && may_create && self.site.door.kafka.creates_topics =>
+                if missing.kind() == ErrorKind::NotFound
+                    && may_create
+                    && self.context.connection_policy.kafka.creates_topics =>
             {
                 check_name(name)?;
                 match self.broker.topic_async(name, TopicConfig::stream()).await {

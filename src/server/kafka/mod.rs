@@ -27,23 +27,25 @@ use self::input::Input;
 pub(super) use self::metadata::Settings;
 pub use self::offsets::expire_offsets;
 use self::session::Session;
-use super::door::Seat;
+use super::connection_policy::ConnectionPermit;
+use super::context::ShardContext;
 use super::output::Output;
-use super::site::Site;
 use crate::runtime::net::Stream;
 
-pub(super) async fn serve(site: Rc<Site>, stream: Stream, seat: Seat) {
+pub(super) async fn serve(context: Rc<ShardContext>, stream: Stream, permit: ConnectionPermit) {
     // The protocol has no way to say that there are too many connections.
-    if seat.check().is_err() {
+    if permit.check().is_err() {
         return;
     }
-    let (mut input, output) = (Input::new(&site, stream.clone()), Output::new(&site, Vec::new()));
+    let (mut input, output) = (Input::new(&context, stream.clone()), Output::new(&context, Vec::new()));
     let conversation = async {
-        let login = login::admit(&site, &mut input, &output);
-        let Some(caller) = site.wait(site.door.handshake_timeout, login).await.transpose()?.flatten() else {
+        let login = login::admit(&context, &mut input, &output);
+        let Some(caller) =
+            context.wait(context.connection_policy.handshake_timeout, login).await.transpose()?.flatten()
+        else {
             return Ok(());
         };
-        let session = Session::new(site.clone(), caller.handle(&site.broker), stream.peer());
+        let session = Session::new(context.clone(), caller.handle(&context.broker), stream.peer());
         match select(pin!(session.run(&mut input, &output)), pin!(caller.revoked())).await {
             Either::Left((outcome, _)) => outcome,
             Either::Right(_) => Ok::<(), crate::Error>(()),
@@ -52,7 +54,7 @@ pub(super) async fn serve(site: Rc<Site>, stream: Stream, seat: Seat) {
     // A client that wants no acks may have left with its requests still to be read.
     let writing = async {
         output.write(stream.clone()).await;
-        site.host.sleep(super::output::LAST_WORDS).await;
+        context.host.sleep(super::output::LAST_WORDS).await;
     };
     if let Either::Left((Err(error), _)) = select(Box::pin(conversation), pin!(writing)).await {
         tracing::info!(%error, "a Kafka connection is closed");

@@ -12,7 +12,7 @@ use super::wire::request::Identity;
 use crate::broker::{Group, Topic};
 use crate::model::limits;
 use crate::model::rights::Right;
-use crate::server::site::Site;
+use crate::server::context::ShardContext;
 
 const PREFIX: &str = "kafka:";
 const MAX_NOTE_BYTES: usize = 4096;
@@ -36,21 +36,21 @@ fn as_coordinator(fault: Fault) -> Fault {
 }
 
 /// Forgets the offsets that no consumer can go on from, for as long as the server runs.
-pub async fn expire_offsets(site: Rc<Site>) {
+pub async fn expire_offsets(context: Rc<ShardContext>) {
     loop {
         let mut after = String::new();
-        while let Some(topic) = site.broker.topics(&after, 1).pop() {
+        while let Some(topic) = context.broker.topics(&after, 1).pop() {
             for group in topic.groups().iter().filter(|group| group.is_position()) {
-                let is_empty = |name| !site.kafka.has_members(name, site.broker.shared().now());
+                let is_empty = |name| !context.kafka.has_members(name, context.broker.shared().now());
                 if group.name().strip_prefix(PREFIX).is_some_and(is_empty) {
                     // It fails if the topic has just gone or the disk is full. The next sweep tries again.
                     group.forget_stale_positions(RETENTION_MS).await.ok();
                 }
             }
             topic.name().clone_into(&mut after);
-            site.host.yield_now().await;
+            context.host.yield_now().await;
         }
-        if site.until_stopped(site.host.sleep(SWEEP_INTERVAL)).await.is_none() {
+        if context.until_stopped(context.host.sleep(SWEEP_INTERVAL)).await.is_none() {
             return;
         }
     }

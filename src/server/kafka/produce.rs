@@ -125,27 +125,27 @@ impl Session {
         patience: Duration,
     ) -> Outcome<Confirm<Published>> {
         topic.require(Right::Publish)?;
-        let mut charge = Charge::new(&self.site);
+        let mut charge = Charge::new(&self.context);
         let records = match batch.codec {
             Some(codec) => Cow::Owned(self.expand(codec, batch.records, &mut charge).await?),
             None if batch.records.len() > MAX_RECORDS_BYTES => return Err(too_large()),
             None => Cow::Borrowed(batch.records),
         };
-        charge.grow(&self.site, batch.packed_bytes(&records)).await?;
+        charge.grow(&self.context, batch.packed_bytes(&records)).await?;
         let mut packed = Vec::with_capacity(batch.packed_bytes(&records));
         batch.pack(&records, &mut packed)?;
         packed.shrink_to_fit();
         drop(records);
         charge.set(packed.len());
-        let admitted = self.site.wait(patience, topic.append(index, packed, batch.turn)).await;
+        let admitted = self.context.wait(patience, topic.append(index, packed, batch.turn)).await;
         Ok(admitted.ok_or_else(|| Code::RequestTimedOut.because("the topic has no room yet"))??)
     }
 
     async fn expand(&self, codec: Codec, compressed: &[u8], charge: &mut Charge) -> Outcome<Vec<u8>> {
         let corrupt =
             |error| Code::CorruptMessage.because(format!("a batch cannot be expanded with {codec:?}: {error}"));
-        let mut working = Charge::new(&self.site);
-        working.grow(&self.site, codec.working_bytes(compressed)).await?;
+        let mut working = Charge::new(&self.context);
+        working.grow(&self.context, codec.working_bytes(compressed)).await?;
         let (mut expander, mut records) = (codec.expander(compressed).map_err(corrupt)?, Vec::new());
         loop {
             let (before, step) = (records.len(), expander.step_bytes().map_err(corrupt)?);
@@ -154,14 +154,14 @@ impl Session {
             }
             if before + step > records.capacity() {
                 let grown = (before + step).max(2 * before).min(MAX_RECORDS_BYTES);
-                charge.grow(&self.site, grown - records.capacity()).await?;
+                charge.grow(&self.context, grown - records.capacity()).await?;
                 records.reserve_exact(grown - before);
             }
             if !expander.step(&mut records).map_err(corrupt)? {
                 return Ok(records);
             }
             if before / TURN_BYTES != records.len() / TURN_BYTES {
-                self.site.host.yield_now().await;
+                self.context.host.yield_now().await;
             }
         }
     }

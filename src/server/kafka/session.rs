@@ -20,8 +20,8 @@ use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::limits::{self, MAX_BATCH_BYTES, MAX_NAME_BYTES};
 use crate::runtime::Signal;
 use crate::runtime::net::Peer;
+use crate::server::context::ShardContext;
 use crate::server::output::Output;
-use crate::server::site::Site;
 
 /// How many partitions one request works on at once, where each takes little. That many commits share a sync.
 pub const MANY: usize = 1024;
@@ -40,7 +40,7 @@ const TURN_REQUESTS: u32 = 32;
 pub type Pending = LocalBoxFuture<'static, Result<Option<Out>>>;
 
 pub struct Session {
-    pub site: Rc<Site>,
+    pub context: Rc<ShardContext>,
     pub broker: Broker,
     pub peer: Peer,
     pub refusals: Refusals,
@@ -49,9 +49,9 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(site: Rc<Site>, broker: Broker, peer: Peer) -> Self {
+    pub fn new(context: Rc<ShardContext>, broker: Broker, peer: Peer) -> Self {
         Self {
-            site,
+            context,
             broker,
             peer,
             refusals: Refusals::default(),
@@ -85,23 +85,23 @@ impl Session {
     }
 
     async fn read(&self, input: &mut Input, output: &Output, pending: &flume::Sender<Pending>) -> Result<()> {
-        let (site, mut login) = (&self.site, Login::default());
+        let (context, mut login) = (&self.context, Login::default());
         loop {
             for _ in 0..TURN_REQUESTS {
                 let next = async {
                     output.room_for_bulk().await;
-                    input.next(site, MAX_BATCH_BYTES).await
+                    input.next(context, MAX_BATCH_BYTES).await
                 };
-                let next = site.wait(IDLE_TIMEOUT.max(site.door.idle_timeout), next).await;
-                let Some(frame) = next.transpose()?.flatten().filter(|_| !site.is_stopping()) else { return Ok(()) };
+                let next = context.wait(IDLE_TIMEOUT.max(context.connection_policy.idle_timeout), next).await;
+                let Some(frame) = next.transpose()?.flatten().filter(|_| !context.is_stopping()) else { return Ok(()) };
                 let is_produce = frame.starts_with(&[0, 0]) && !login.awaits_token();
                 limits::check_size("the request", if is_produce { 0 } else { frame.len() }, MAX_CONTROL_BYTES)?;
                 self.answered_all_but(if is_produce { MAX_UNANSWERED } else { 0 }).await;
-                if !login.answer(site, frame, output)? {
+                if !login.answer(context, frame, output)? {
                     self.handle(Head::parse(frame).map_err(malformed)?, output, pending).await?;
                 }
             }
-            site.host.yield_now().await;
+            context.host.yield_now().await;
         }
     }
 

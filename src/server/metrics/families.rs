@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::shortlist::{Coverage, Row};
 use super::text::{Labels, Text};
+use super::top_topics::{Coverage, Row};
 use crate::broker::{GroupReading, Prepared};
 use crate::model::stats::{BrokerStats, ShardStats, TopicStats};
-use crate::server::door::Counts;
+use crate::server::connection_policy::Counts;
 use crate::shard::{ByLatency, Distribution, Latency};
 
 /// A metric with a sample for each `T`.
@@ -101,7 +101,7 @@ pub fn write_broker(text: &mut Text, stats: &BrokerStats) {
     }
 }
 
-pub fn write_door(text: &mut Text, counts: &Counts) {
+pub fn write_connections(text: &mut Text, counts: &Counts) {
     text.single("tolva_connections", "Open connections, of every protocol.", counts.connections.load(Relaxed));
     let (refused, failed) = (counts.refused_connections.load(Relaxed), counts.failed_logins.load(Relaxed));
     text.single("tolva_refused_connections_total", "Connections beyond the limit.", refused);

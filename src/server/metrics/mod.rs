@@ -4,8 +4,8 @@
 //! budget. Their text, which is many times larger, is made a piece at a time as the scraper takes it.
 
 mod families;
-mod shortlist;
 mod text;
+mod top_topics;
 
 use std::rc::Rc;
 
@@ -13,10 +13,10 @@ use bytes::Bytes;
 use futures_util::{Stream, stream};
 
 use self::families::{Family, GROUP_FAMILIES, TOPIC_FAMILIES};
-use self::shortlist::{Row, Shortlist};
 use self::text::Text;
+use self::top_topics::{Row, TopTopics};
+use super::context::ShardContext;
 use super::memory::Charge;
-use super::site::Site;
 use crate::broker::Broker;
 use crate::model::error::Result;
 
@@ -25,26 +25,26 @@ const PIECE_ROWS: usize = 256;
 
 /// Shows the topics whose names start with `prefix`, and at most `limit` of them.
 pub async fn scrape(
-    site: &Site,
+    context: &ShardContext,
     broker: &Broker,
     prefix: &str,
     limit: usize,
 ) -> Result<impl Stream<Item = Bytes> + use<>> {
-    let mut shortlist = Shortlist::new(limit, Charge::new(site));
-    broker.take_census(&*site.host, prefix, |topic| shortlist.offer(topic)).await?;
+    let mut top_topics = TopTopics::new(limit, Charge::new(context));
+    broker.collect_stats(&*context.host, prefix, |topic| top_topics.offer(topic)).await?;
 
     let mut head = Text::default();
     families::write_broker(&mut head, &broker.stats_async().await?);
-    families::write_door(&mut head, &site.door.counts);
+    families::write_connections(&mut head, &context.connection_policy.counts);
     families::write_transactions(&mut head, broker.prepared().await?);
     families::write_amqp(&mut head, super::amqp::count_delayed(broker).await?);
     families::write_latencies(&mut head, &broker.latencies().await?);
-    families::write_coverage(&mut head, shortlist.coverage());
+    families::write_coverage(&mut head, top_topics.coverage());
 
-    let (topics, groups, charge) = shortlist.into_rows(&*site.host).await;
+    let (topics, groups, charge) = top_topics.into_rows(&*context.host).await;
     let pieces = [head.into()].into_iter().chain(pieces(TOPIC_FAMILIES, topics)).chain(pieces(GROUP_FAMILIES, groups));
     // The charge lives for as long as the rows do.
-    let state = (pieces, site.host.clone(), charge);
+    let state = (pieces, context.host.clone(), charge);
     Ok(stream::unfold(state, async |(mut pieces, host, charge)| {
         host.yield_now().await;
         Some((pieces.next()?, (pieces, host, charge)))

@@ -16,11 +16,11 @@ use crate::wire::{self, Id, Reply, Source};
 
 /// Settings, stats and every operator's action are specified once, as routes.
 pub async fn call(session: Rc<Session>, id: Id, (method, path): (String, String), body: Vec<u8>) -> Result<()> {
-    let mut charge = Charge::new(&session.site);
-    charge.grow(&session.site, body.len()).await?;
+    let mut charge = Charge::new(&session.context);
+    charge.grow(&session.context, body.len()).await?;
     session.output.room_for_bulk().await;
     let json =
-        http::answer_embedded((&session.site, &session.broker, &session.peer), &method, &path, body.into()).await?;
+        http::answer_embedded((&session.context, &session.broker, &session.peer), &method, &path, body.into()).await?;
     session.output.send_with(id, &Reply::Done, |out| out.extend_from_slice(&json));
     Ok(())
 }
@@ -38,7 +38,7 @@ pub async fn transact(
         Some(check_back) => session.broker.prepare_async(transaction, check_back).await?,
         None => session.broker.transact_async(transaction).await?,
     };
-    session.untie(&receipts);
+    session.forget_leases(&receipts);
     session
         .output
         .send_with(id, &Reply::Done, |out| serde_json::to_writer(out, &status).expect("a status is plain data"));
@@ -51,10 +51,10 @@ pub async fn route(
     (exchange, routing_keys, wait_ms): (String, Vec<String>, u64),
     packed: Vec<u8>,
 ) -> Result<()> {
-    let (site, broker) = (&*session.site, &session.broker);
+    let (context, broker) = (&*session.context, &session.broker);
     let wait = checked_wait(wait_ms)?;
     let (messages, _charge) = unpack(&session, routing_keys, packed).await?;
-    let results = routing::publish((site, broker), &exchange, messages, wait).await?;
+    let results = routing::publish((context, broker), &exchange, messages, wait).await?;
     // A stop cuts waits short. The client is better served by a lost connection, after which it can send again.
     if broker.shared().is_stopping() && results.iter().any(Result::is_err) {
         return Err(broker.shared().stop_reason());
@@ -65,8 +65,8 @@ pub async fn route(
 
 /// Pairs a frame's messages with what its fields say of each: a topic, or a routing key.
 async fn unpack(session: &Session, names: Vec<String>, packed: Vec<u8>) -> Result<(Vec<(String, Message)>, Charge)> {
-    let mut charge = Charge::new(&session.site);
-    charge.grow(&session.site, packed.len()).await?;
+    let mut charge = Charge::new(&session.context);
+    charge.grow(&session.context, packed.len()).await?;
     let messages = wire::read_messages(&packed.into())?;
     if messages.len() != names.len() {
         let (given, listed) = (messages.len(), names.len());
@@ -79,7 +79,7 @@ pub async fn browse(session: Rc<Session>, id: Id, topic: Topic, source: Source, 
     loop {
         session.output.room_for_bulk().await;
         let MessagePage { messages, next } = look(&session, &topic, &source, max_messages as usize).await?;
-        if session.site.transfers.can_reply_with(&messages) {
+        if session.context.transfers.can_reply_with(&messages) {
             // Dead letters lie in a topic of their own.
             let topic = messages.first().map_or_else(|| topic.id(), |message| message.partition.topic);
             let put = |out: &mut Vec<u8>| messages.iter().for_each(|message| wire::put_stored(message, out));
@@ -87,7 +87,7 @@ pub async fn browse(session: Rc<Session>, id: Id, topic: Topic, source: Source, 
             return Ok(());
         }
         drop(messages);
-        await_readers(&session.site).await?;
+        await_readers(&session.context).await?;
     }
 }
 
@@ -96,7 +96,7 @@ async fn look(session: &Session, topic: &Topic, source: &Source, most: usize) ->
         Source::Unsettled { ref group, from } => topic.open_group(group)?.peek_async(from, most).await,
         Source::DeadLetters { ref group, from } => topic.open_group(group)?.dead_letters_async(from, most).await,
         Source::Partition { partition, from, wait_ms } => {
-            let page = session.site.read(topic, (partition, from), most, checked_wait(wait_ms)?).await?;
+            let page = session.context.read(topic, (partition, from), most, checked_wait(wait_ms)?).await?;
             Ok(MessagePage {
                 messages: page.messages,
                 next: Some(Cursor { partition, offset: Offset(page.next_offset) }),

@@ -73,7 +73,7 @@ impl Subscription {
             self.await_room(&session).await;
             let options = LeaseOptions { enough_bytes: PUSH_BYTES, ..LeaseOptions::new(self.credit().max(1)) };
             let leased = self.consumer.lease_async(options).await?;
-            let deliveries = session.site.keep_deliverable(leased, self.credit()).await.unwrap_or_default();
+            let deliveries = session.context.keep_deliverable(leased, self.credit()).await.unwrap_or_default();
             if !deliveries.is_empty() {
                 self.pushed.update(|pushed| pushed + deliveries.len() as u64);
                 self.deliver(&session, self.id, deliveries, None);
@@ -86,8 +86,8 @@ impl Subscription {
         let until = shared.now() + checked_wait(wait_ms)?;
         loop {
             self.await_room(&session).await;
-            let leased = session.site.lease(&self.consumer, options, until - shared.now()).await?;
-            if let Some(deliveries) = session.site.keep_deliverable(leased, usize::MAX).await {
+            let leased = session.context.lease(&self.consumer, options, until - shared.now()).await?;
+            if let Some(deliveries) = session.context.keep_deliverable(leased, usize::MAX).await {
                 self.deliver(&session, id, deliveries, options.lease_ms);
                 return Ok(());
             }
@@ -96,7 +96,7 @@ impl Subscription {
 
     async fn await_room(&self, session: &Session) {
         while self.leases.borrow().len() >= MAX_LEASES {
-            session.site.host.sleep(LEASES_RETRY).await;
+            session.context.host.sleep(LEASES_RETRY).await;
             let now = session.broker.shared().now();
             self.leases.borrow_mut().retain(|_, lease| now < lease.until);
         }
@@ -146,7 +146,7 @@ impl Subscription {
         Ok(async move { settling.await.map(|stale| Reply::Settled { stale }) })
     }
 
-    pub fn untie(&self, receipts: &[Receipt]) {
+    pub fn forget_leases(&self, receipts: &[Receipt]) {
         for receipt in receipts.iter().filter(|receipt| receipt.group == self.group.id()) {
             if let Entry::Occupied(held) = self.leases.borrow_mut().entry((receipt.partition, receipt.offset))
                 && held.get().token == receipt.token

@@ -7,8 +7,8 @@ use crate::model::codec::Malformed;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::limits;
 use crate::runtime::net::{READ_BYTES, Stream};
+use crate::server::context::ShardContext;
 use crate::server::memory::Charge;
-use crate::server::site::Site;
 use crate::wire::{self, Head, Request};
 
 /// This much of a long frame counts as a sign of life, and a trickle of less does not.
@@ -37,8 +37,8 @@ fn malformed(what: Malformed) -> Error {
 }
 
 impl Input {
-    pub fn new(site: &Site, stream: Stream, unread: Vec<u8>) -> Self {
-        Self { stream, buffer: unread, last: 0, start: 0, charge: Charge::new(site), life: Rc::default() }
+    pub fn new(context: &ShardContext, stream: Stream, unread: Vec<u8>) -> Self {
+        Self { stream, buffer: unread, last: 0, start: 0, charge: Charge::new(context), life: Rc::default() }
     }
 
     pub fn life(&self) -> Rc<Cell<u64>> {
@@ -66,16 +66,16 @@ impl Input {
     }
 
     /// A client that has not said who it is may send only a little.
-    pub async fn first(&mut self, site: &Site) -> Result<Frame> {
+    pub async fn first(&mut self, context: &ShardContext) -> Result<Frame> {
         while self.buffer.len() < self.start + wire::LENGTH_BYTES {
             self.read(HELLO_BYTES, true).await?;
         }
         let length = wire::frame_bytes(&self.buffer[self.start..]).map_err(malformed)?;
         limits::check_size("the first frame", length.unwrap_or(0), HELLO_BYTES)?;
-        self.next(site).await
+        self.next(context).await
     }
 
-    pub async fn next(&mut self, site: &Site) -> Result<Frame> {
+    pub async fn next(&mut self, context: &ShardContext) -> Result<Frame> {
         loop {
             let unread = &self.buffer[self.start..];
             let length = wire::frame_bytes(unread).map_err(malformed)?;
@@ -86,7 +86,7 @@ impl Input {
             }
             self.compact();
             let missing = length.map_or(0, |length| length - self.buffer.len());
-            if let Err(error) = self.make_room(site, missing).await {
+            if let Err(error) = self.make_room(context, missing).await {
                 return self.skip(missing, error).await;
             }
             // A long frame is read to its end and no further, so that its buffer can be handed over whole.
@@ -126,11 +126,11 @@ impl Input {
     }
 
     /// Once a frame has brought a good deal, its buffer doubles.
-    async fn make_room(&mut self, site: &Site, missing: usize) -> Result<()> {
+    async fn make_room(&mut self, context: &ShardContext, missing: usize) -> Result<()> {
         let (held, spare) = (self.buffer.len(), self.buffer.capacity() - self.buffer.len());
         if held >= READ_BYTES && spare < missing.min(READ_BYTES) {
             let more = missing.min(held);
-            self.charge.grow(site, (held + more).saturating_sub(self.charge.bytes())).await?;
+            self.charge.grow(context, (held + more).saturating_sub(self.charge.bytes())).await?;
             self.buffer.reserve_exact(more);
         }
         Ok(())

@@ -17,9 +17,9 @@ use futures_util::future::select;
 
 use self::input::{Frame, Input};
 use self::session::{End, Session};
-use super::door::{Caller, Seat};
+use super::connection_policy::{Caller, ConnectionPermit};
+use super::context::ShardContext;
 use super::output::Output;
-use super::site::Site;
 use crate::model::codec::Reader;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::limits;
@@ -40,27 +40,27 @@ struct Terms {
 }
 
 /// What goes with a connection to another shard.
-struct Luggage {
-    seat: Seat,
+struct MigrationState {
+    permit: ConnectionPermit,
     terms: Terms,
     unread: Vec<u8>,
     unsent: Vec<u8>,
 }
 
-pub async fn serve(site: Rc<Site>, stream: Stream, seat: Seat) {
-    let (mut input, mut unsent) = (Input::new(&site, stream.clone(), Vec::new()), Vec::new());
-    match site
-        .wait(site.door.handshake_timeout, async {
-            seat.check()?;
-            greet(&site, &mut input, &mut unsent).await
+pub async fn serve(context: Rc<ShardContext>, stream: Stream, permit: ConnectionPermit) {
+    let (mut input, mut unsent) = (Input::new(&context, stream.clone(), Vec::new()), Vec::new());
+    match context
+        .wait(context.connection_policy.handshake_timeout, async {
+            permit.check()?;
+            greet(&context, &mut input, &mut unsent).await
         })
         .await
     {
         Some(Ok((terms, shard))) => {
-            go_to(shard, site, stream, Luggage { seat, terms, unread: input.into_unread(), unsent })
+            go_to(shard, context, stream, MigrationState { permit, terms, unread: input.into_unread(), unsent })
         }
         Some(Err(error)) => {
-            let output = Output::new(&site, Vec::new());
+            let output = Output::new(&context, Vec::new());
             output.send(0, &Reply::Failed { error });
             output.say_farewell(stream).await;
         }
@@ -69,47 +69,51 @@ pub async fn serve(site: Rc<Site>, stream: Stream, seat: Seat) {
 }
 
 /// Returns the shard that the connection belongs on.
-async fn greet(site: &Site, input: &mut Input, unsent: &mut Vec<u8>) -> Result<(Terms, usize)> {
+async fn greet(context: &ShardContext, input: &mut Input, unsent: &mut Vec<u8>) -> Result<(Terms, usize)> {
     input.expect_magic().await?;
-    let Frame { head, rest } = input.first(site).await?;
+    let Frame { head, rest } = input.first(context).await?;
     let Head { operation: Some(Request::Hello { version: 1.., heartbeat_ms, namespace, shard }), .. } = head else {
         return Err(Error::invalid("a connection must start with a hello, of version 1 or later"));
     };
     limits::check_namespace(&namespace)?;
     let (name, secret) = Reader(&rest?).get::<(String, String)>().unwrap_or_default();
-    let caller = site
-        .door
+    let caller = context
+        .connection_policy
         .admit((!secret.is_empty()).then_some((Some(&*name).filter(|it| !it.is_empty()), secret.as_bytes())))?;
-    caller.handle(&site.broker).within(&namespace).require_entry()?;
-    let shards = site.broker.shared().shard_count() as u64;
+    caller.handle(&context.broker).within(&namespace).require_entry()?;
+    let shards = context.broker.shared().shard_count() as u64;
     limits::check_range("the shard", shard.unwrap_or(0).into(), 0, shards - 1)?;
     let (heartbeat_ms, may_move) = (heartbeat_ms.clamp(MIN_HEARTBEAT_MS, MAX_HEARTBEAT_MS), shard.is_none());
-    let (shard, window_bytes) = (shard.unwrap_or(site.shard as u32), publishing::WINDOW_BYTES as u64);
+    let (shard, window_bytes) = (shard.unwrap_or(context.shard as u32), publishing::WINDOW_BYTES as u64);
     Reply::Welcome { version: wire::VERSION, heartbeat_ms, window_bytes }.put_frame(0, unsent);
     Ok((Terms { caller, namespace, heartbeat: Duration::from_millis(heartbeat_ms), may_move }, shard as usize))
 }
 
-fn go_to(shard: usize, site: Rc<Site>, stream: Stream, luggage: Luggage) {
+fn go_to(shard: usize, context: Rc<ShardContext>, stream: Stream, migration: MigrationState) {
     // With no descriptor to spare it stays, which only costs it speed.
-    match (shard != site.shard).then(|| stream.detach().ok()).flatten() {
-        Some(socket) => site.hand_to(shard, move |site| {
-            let stream = socket.attach(site.host.clone());
-            Box::pin(run(site, stream, luggage))
+    match (shard != context.shard).then(|| stream.detach().ok()).flatten() {
+        Some(socket) => context.hand_to(shard, move |context| {
+            let stream = socket.attach(context.host.clone());
+            Box::pin(run(context, stream, migration))
         }),
-        None => site.host.clone().spawn(Box::pin(run(site, stream, luggage))),
+        None => context.host.clone().spawn(Box::pin(run(context, stream, migration))),
     }
 }
 
-async fn run(site: Rc<Site>, stream: Stream, Luggage { seat, terms, unread, unsent }: Luggage) {
-    let session = Session::new(site.clone(), Output::new(&site, unsent), stream.peer(), terms.clone());
-    let mut input = Input::new(&site, stream.clone(), unread);
+async fn run(
+    context: Rc<ShardContext>,
+    stream: Stream,
+    MigrationState { permit, terms, unread, unsent }: MigrationState,
+) {
+    let session = Session::new(context.clone(), Output::new(&context, unsent), stream.peer(), terms.clone());
+    let mut input = Input::new(&context, stream.clone(), unread);
     let life = input.life();
     let end = {
         let (reading, writing) = (pin!(session.read(&mut input)), pin!(session.output.write(stream.clone())));
         let (watching, aborted) = (pin!(session.keep_time(&life)), pin!(session.aborted()));
         let revoked = pin!(terms.caller.clone().revoked());
         let lost = select(select(writing, revoked), select(watching, aborted));
-        match site.until_stopped(select(reading, lost)).await {
+        match context.until_stopped(select(reading, lost)).await {
             Some(futures_util::future::Either::Left((end, _))) => end,
             Some(_) => End::Lost,
             None => End::Stopping,
@@ -119,7 +123,12 @@ async fn run(site: Rc<Site>, stream: Stream, Luggage { seat, terms, unread, unse
     match end {
         End::Move { shard } => {
             let (terms, unread) = (Terms { may_move: false, ..terms }, input.into_unread());
-            go_to(shard, site, stream, Luggage { seat, terms, unread, unsent: session.output.take_unsent() });
+            go_to(
+                shard,
+                context,
+                stream,
+                MigrationState { permit, terms, unread, unsent: session.output.take_unsent() },
+            );
         }
         End::Fault(error) if error.kind() != ErrorKind::Unreachable => {
             tracing::debug!(%error, "a native connection ended early");

@@ -67,7 +67,7 @@ impl Pipeline {
             Err(error) if error.kind() == ErrorKind::Full => return Err(error),
             packed => packed,
         };
-        let (bytes, mut charge) = (packed.as_ref().map_or(0, Vec::len), Charge::new(&session.site));
+        let (bytes, mut charge) = (packed.as_ref().map_or(0, Vec::len), Charge::new(&session.context));
         // The first frame is about to be charged to its topic, which might have no room for it twice.
         if self.unanswered_bytes.get() > 0 && !charge.try_grow(bytes + FRAME_BYTES) {
             return Err(Error::new(

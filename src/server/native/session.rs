@@ -17,9 +17,9 @@ use crate::model::receipt::Receipt;
 use crate::model::transaction::Transaction;
 use crate::runtime::Signal;
 use crate::runtime::net::Peer;
+use crate::server::context::ShardContext;
 use crate::server::memory::Charge;
 use crate::server::output::{Output, UNREAD_BYTES};
-use crate::server::site::Site;
 use crate::wire::{Head, Id, MISSED_HEARTBEATS, Reply, Request};
 
 /// What a channel or a waiting call is charged.
@@ -44,25 +44,25 @@ pub enum Role {
 }
 
 /// A channel or a call. Dropping it ends its task.
-struct Tenant {
+struct ChannelTask {
     role: Role,
-    task: AbortHandle,
+    abort: AbortHandle,
 }
 
-impl Drop for Tenant {
+impl Drop for ChannelTask {
     fn drop(&mut self) {
-        self.task.abort();
+        self.abort.abort();
     }
 }
 
 pub struct Session {
-    pub site: Rc<Site>,
+    pub context: Rc<ShardContext>,
     /// In the connection's name space.
     pub broker: Broker,
     pub output: Output,
     pub peer: Peer,
     terms: Terms,
-    tenants: RefCell<BTreeMap<Id, Tenant>>,
+    tasks: RefCell<BTreeMap<Id, ChannelTask>>,
     charge: RefCell<Charge>,
     abort: Signal,
     /// Why the latest consumer could not open, for the calls that were sent behind it.
@@ -70,17 +70,17 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(site: Rc<Site>, output: Output, peer: Peer, terms: Terms) -> Rc<Self> {
+    pub fn new(context: Rc<ShardContext>, output: Output, peer: Peer, terms: Terms) -> Rc<Self> {
         let (broker, charge) =
-            (terms.caller.handle(&site.broker).within(&terms.namespace), RefCell::new(Charge::new(&site)));
+            (terms.caller.handle(&context.broker).within(&terms.namespace), RefCell::new(Charge::new(&context)));
         Rc::new(Self {
-            site,
+            context,
             broker,
             refused: RefCell::default(),
             output,
             peer,
             terms,
-            tenants: RefCell::default(),
+            tasks: RefCell::default(),
             charge,
             abort: Signal::default(),
         })
@@ -90,7 +90,7 @@ impl Session {
         let (mut may_move, mut unanswered) = (self.terms.may_move, 0);
         loop {
             for _ in 0..TURN_FRAMES {
-                let frame = match input.next(&self.site).await {
+                let frame = match input.next(&self.context).await {
                     Ok(frame) => frame,
                     Err(error) => return End::Fault(error),
                 };
@@ -111,14 +111,14 @@ impl Session {
             if unanswered >= UNANSWERED_FRAMES || self.output.unsent_bytes() >= UNREAD_BYTES {
                 self.output.room_for_bulk().await;
             }
-            self.site.host.yield_now().await;
+            self.context.host.yield_now().await;
         }
     }
 
     /// On its partition's own shard, a connection makes no hop between cores.
     fn better_shard_for(&self, topic: &str) -> Option<usize> {
         let (1, shard) = self.broker.open_topic(topic).ok()?.layout() else { return None };
-        (shard != self.site.shard && self.tenants.borrow().is_empty()).then_some(shard)
+        (shard != self.context.shard && self.tasks.borrow().is_empty()).then_some(shard)
     }
 
     fn handle(self: &Rc<Self>, Frame { head: Head { id, operation, .. }, rest }: Frame) -> Result<()> {
@@ -180,7 +180,7 @@ impl Session {
     }
 
     fn role(&self, id: Id) -> Option<Role> {
-        self.tenants.borrow().get(&id).map(|tenant| tenant.role.clone())
+        self.tasks.borrow().get(&id).map(|task| task.role.clone())
     }
 
     fn subscription(&self, id: Id) -> Result<Rc<Subscription>> {
@@ -195,8 +195,8 @@ impl Session {
 
     /// For a client that is about to close its connection.
     fn release_leases(&self) {
-        for tenant in self.tenants.borrow().values() {
-            if let Role::Consumer(subscription) = &tenant.role {
+        for task in self.tasks.borrow().values() {
+            if let Role::Consumer(subscription) = &task.role {
                 subscription.set_limit(0);
                 subscription.return_leases(Disconnect::Clean);
             }
@@ -204,17 +204,17 @@ impl Session {
     }
 
     /// For leases that a transaction has taken over.
-    pub fn untie(&self, receipts: &[Receipt]) {
-        for tenant in self.tenants.borrow().values().filter(|_| !receipts.is_empty()) {
-            if let Role::Consumer(subscription) = &tenant.role {
-                subscription.untie(receipts);
+    pub fn forget_leases(&self, receipts: &[Receipt]) {
+        for task in self.tasks.borrow().values().filter(|_| !receipts.is_empty()) {
+            if let Role::Consumer(subscription) = &task.role {
+                subscription.forget_leases(receipts);
             }
         }
     }
 
     /// Runs `work` under `id`, in place of whatever had that id. An error that it ends with goes to the client.
     pub fn start(self: &Rc<Self>, id: Id, role: Role, work: impl Future<Output = Result<()>> + 'static) -> Result<()> {
-        let wanted = (self.tenants.borrow().len() + 1) * TASK_BYTES;
+        let wanted = (self.tasks.borrow().len() + 1) * TASK_BYTES;
         if !self.charge.borrow_mut().try_cover(wanted) {
             let advice =
                 "there is no memory for more channels and calls on this connection; close some, or raise the budget";
@@ -226,16 +226,16 @@ impl Session {
 
     fn spawn(self: &Rc<Self>, id: Id, role: Role, work: impl Future<Output = Result<()>> + 'static) {
         let session = self.clone();
-        let (work, task) = abortable(work.map(move |outcome| match outcome {
+        let (work, abort) = abortable(work.map(move |outcome| match outcome {
             Ok(()) => session.close(id),
             Err(error) => session.fail(id, error),
         }));
-        self.tenants.borrow_mut().insert(id, Tenant { role, task });
-        self.site.host.spawn(Box::pin(work.map(drop)));
+        self.tasks.borrow_mut().insert(id, ChannelTask { role, abort });
+        self.context.host.spawn(Box::pin(work.map(drop)));
     }
 
     fn close(&self, id: Id) {
-        self.tenants.borrow_mut().remove(&id);
+        self.tasks.borrow_mut().remove(&id);
     }
 
     /// A broker that is stopping cannot say what became of an operation. The client learns that from the next one.
@@ -257,7 +257,7 @@ impl Session {
         let (mut silent, mut stuck) = (0, 0);
         while silent < MISSED_HEARTBEATS && stuck < MISSED_HEARTBEATS {
             let (heard, sent, was_waiting) = (life.get(), self.output.sent_bytes(), self.output.unsent_bytes() > 0);
-            self.site.host.sleep(self.terms.heartbeat).await;
+            self.context.host.sleep(self.terms.heartbeat).await;
             let has_sent = self.output.sent_bytes() > sent;
             // A client that is working through a backlog of replies may not be read meanwhile.
             silent = if life.get() > heard || (was_waiting && has_sent && !self.output.takes_bulk()) {
@@ -275,8 +275,8 @@ impl Session {
     /// Ends every task, and returns the connection's leases. A stopping server leaves them running, since their
     /// client is still at work on them and will settle them after the restart.
     pub fn finish(&self, end: &End) {
-        for tenant in self.tenants.take().into_values() {
-            if let Role::Consumer(subscription) = &tenant.role
+        for task in self.tasks.take().into_values() {
+            if let Role::Consumer(subscription) = &task.role
                 && !matches!(end, End::Stopping)
             {
                 subscription.return_leases(Disconnect::Lost);

@@ -119,7 +119,7 @@ fn unknown(name: &str) -> Fault {
 
 /// Checks the attributes that a request would give `queue`.
 pub fn changes(call: &Call<'_>, queue: &str, attributes: &Attributes) -> Outcome<Vec<Change>> {
-    let protection = Protection::of(&call.site().door);
+    let protection = Protection::of(&call.context().connection_policy);
     let checked = |(name, value): (&String, &String)| {
         let change = change(call, queue, name, value)?;
         protection.check(&change).map(|()| change)
@@ -130,7 +130,7 @@ pub fn changes(call: &Call<'_>, queue: &str, attributes: &Attributes) -> Outcome
 /// A queue's settings as SQS may report them.
 pub fn reported_config(call: &Call<'_>, queue: &Queue) -> QueueConfig {
     let mut config = queue.config();
-    Protection::of(&call.site().door).hide_false_claims(&mut config.topic.labels);
+    Protection::of(&call.context().connection_policy).hide_false_claims(&mut config.topic.labels);
     config
 }
 

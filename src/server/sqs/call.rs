@@ -11,8 +11,8 @@ use super::fault::{Fault, Outcome};
 use crate::broker::{Broker, Queue};
 use crate::model::error::ErrorKind;
 use crate::model::time::{Time, WallTime};
-use crate::server::door::Caller;
-use crate::server::site::Site;
+use crate::server::connection_policy::Caller;
+use crate::server::context::ShardContext;
 use crate::server::web::Connection;
 use crate::server::web::RESERVED;
 
@@ -39,8 +39,8 @@ pub fn name_in_arn(arn: &str) -> Option<&str> {
 }
 
 impl Call<'_> {
-    pub fn site(&self) -> &Site {
-        &self.connection.site
+    pub fn context(&self) -> &ShardContext {
+        &self.connection.context
     }
 
     pub fn wall_time(&self) -> WallTime {

@@ -39,9 +39,9 @@ use self::fault::{Code, Fault, Outcome};
 pub use self::memory::Memory;
 pub use self::protection::Protection;
 use self::signature::Signature;
-use super::door::Seat;
+use super::connection_policy::ConnectionPermit;
+use super::context::ShardContext;
 use super::memory::Charge;
-use super::site::Site;
 use super::web::{self, Connection};
 use crate::runtime::net::Stream;
 
@@ -92,13 +92,13 @@ actions! {
     ListMessageMoveTasks => moves::list,
 }
 
-pub async fn serve(site: Rc<Site>, stream: Stream, seat: Seat) {
-    web::serve(site, stream, seat, answer).await;
+pub async fn serve(context: Rc<ShardContext>, stream: Stream, permit: ConnectionPermit) {
+    web::serve(context, stream, permit, answer).await;
 }
 
 async fn answer(connection: &Connection, request: Request<Incoming>) -> Response<Full<Bytes>> {
     let (head, mut incoming) = request.into_parts();
-    let (is_json, request_id) = (head.headers.contains_key(&TARGET), connection.site.sqs.next_request_id());
+    let (is_json, request_id) = (head.headers.contains_key(&TARGET), connection.context.sqs.next_request_id());
     let outcome = run(connection, &head, &mut incoming).await;
     let reply = match (outcome, is_json) {
         (Ok((_, json)), true) => (json, None),
@@ -115,19 +115,19 @@ async fn run<'a>(
     head: &'a Parts,
     incoming: &mut Incoming,
 ) -> Outcome<(Cow<'a, str>, Vec<u8>)> {
-    let site = &connection.site;
-    connection.seat.check()?;
+    let context = &connection.context;
+    connection.permit.check()?;
     // A browser names its page in every POST. So one that names none is an SDK's, whatever host it believes this to be.
     if head.method != Method::POST || head.headers.contains_key(ORIGIN) {
-        web::check_origin(&site.door, &head.headers)?;
+        web::check_origin(&context.connection_policy, &head.headers)?;
     }
     let signature = Signature::of(head);
-    let signer = signature::signer(&site.door, &signature)?;
-    let (body, _charge) = web::read_body(site, incoming, MAX_REQUEST_BYTES).await?;
+    let signer = signature::signer(&context.connection_policy, &signature)?;
+    let (body, _charge) = web::read_body(context, incoming, MAX_REQUEST_BYTES).await?;
     if let (Some(user), Ok(signature)) = (&signer.0, &signature) {
         signature
-            .verify(user, head, &body, site.broker.shared().clock.wall_time())
-            .inspect_err(|_| site.door.note_failed_login())?;
+            .verify(user, head, &body, context.broker.shared().clock.wall_time())
+            .inspect_err(|_| context.connection_policy.note_failed_login())?;
     }
     connection.watch.note_caller(&signer);
     let (action, json) = match head.headers.get(&TARGET).map(|target| target.to_str().unwrap_or_default()) {
@@ -136,7 +136,7 @@ async fn run<'a>(
             .map(|(action, json)| (action.into(), json.into()))?,
     };
     let region = signature.as_ref().ok().and_then(Signature::region).unwrap_or("us-east-1");
-    let call = Call { connection, broker: signer.handle(&site.broker), caller: signer, head, region };
+    let call = Call { connection, broker: signer.handle(&context.broker), caller: signer, head, region };
     let output = act(&action, &call, &json).await;
     Ok((action, output.map_err(|fault| fault.in_protocol(head.headers.contains_key(&TARGET)))?))
 }
@@ -147,7 +147,7 @@ fn finish(
     (is_json, request_id): (bool, &str),
     incoming: &Incoming,
 ) -> Response<Full<Bytes>> {
-    let mut reply = Response::new(Full::new(Charge::reply(&connection.site, body)));
+    let mut reply = Response::new(Full::new(Charge::reply(&connection.context, body)));
     *reply.status_mut() = fault.as_ref().map_or(StatusCode::OK, Fault::status);
     let headers = reply.headers_mut();
     headers.insert(

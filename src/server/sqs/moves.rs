@@ -27,7 +27,7 @@ use crate::model::page::Cursor;
 use crate::model::receipt::LeaseOptions;
 use crate::model::rights::Right;
 use crate::model::transaction::Transaction;
-use crate::server::site::Site;
+use crate::server::context::ShardContext;
 
 const KEPT_PER_QUEUE: usize = 10;
 const STEP_MESSAGES: u64 = 200;
@@ -80,7 +80,7 @@ pub struct Input {
 }
 
 struct Mover {
-    site: Rc<Site>,
+    context: Rc<ShardContext>,
     broker: Broker,
     source: Queue,
     destination: Option<Queue>,
@@ -138,7 +138,7 @@ pub async fn start(call: &Call<'_>, input: Input) -> Outcome<Value> {
         return Err(Fault::invalid("Source queue must be configured as a Dead Letter Queue."));
     }
     let handle = BASE64_STANDARD
-        .encode(json!({"taskId": call.site().sqs.next_request_id(), "sourceArn": source_arn}).to_string());
+        .encode(json!({"taskId": call.context().sqs.next_request_id(), "sourceArn": source_arn}).to_string());
     let task = Arc::new(Mutex::new(Task {
         task_handle: Some(handle.clone()),
         status: Status::Running,
@@ -150,11 +150,11 @@ pub async fn start(call: &Call<'_>, input: Input) -> Outcome<Value> {
         failure_reason: None,
         started_timestamp: call.wall_time().as_ms(),
     }));
-    let (site, revoked) = (call.connection.site.clone(), call.caller.clone().revoked());
-    lock(&site.sqs.tasks).add(&site.broker, &source, task.clone())?;
-    call.site()
+    let (context, revoked) = (call.connection.context.clone(), call.caller.clone().revoked());
+    lock(&context.sqs.tasks).add(&context.broker, &source, task.clone())?;
+    call.context()
         .host
-        .spawn(Box::pin(Mover { site, broker: call.broker.clone(), source, destination, task }.run(revoked)));
+        .spawn(Box::pin(Mover { context, broker: call.broker.clone(), source, destination, task }.run(revoked)));
     Ok(json!({"TaskHandle": handle}))
 }
 
@@ -166,7 +166,7 @@ pub async fn cancel(call: &Call<'_>, input: Input) -> Outcome<Value> {
         fields["sourceArn"].as_str().ok_or_else(|| Fault::invalid("Value for parameter TaskHandle is invalid."))?;
     let source = open(call, "SourceArn", arn)?;
     source.topic().require(Right::Consume)?;
-    let tasks = lock(&call.site().sqs.tasks);
+    let tasks = lock(&call.context().sqs.tasks);
     let task = tasks.of(&source).map(|task| lock(task)).find(|task| task.task_handle.as_deref() == Some(handle));
     let mut task = task.ok_or_else(|| Fault::new(Code::ResourceNotFoundException, "Task does not exist."))?;
     (task.status, task.task_handle) = (Status::Cancelling, None);
@@ -177,13 +177,13 @@ pub async fn list(call: &Call<'_>, input: Input) -> Outcome<Value> {
     let source = open(call, "SourceArn", required("SourceArn", &input.source_arn)?)?;
     let most = within("MaxResults", input.max_results, 1..=KEPT_PER_QUEUE as u64)?.unwrap_or(1) as usize;
     Ok(
-        json!({"Results": Vec::from_iter(lock(&call.site().sqs.tasks).of(&source).take(most).map(|task| lock(task).clone()))}),
+        json!({"Results": Vec::from_iter(lock(&call.context().sqs.tasks).of(&source).take(most).map(|task| lock(task).clone()))}),
     )
 }
 
 impl Mover {
     async fn run(self, revoked: impl Future) {
-        let outcome = match select(pin!(self.site.until_stopped(self.move_all())), pin!(revoked)).await {
+        let outcome = match select(pin!(self.context.until_stopped(self.move_all())), pin!(revoked)).await {
             Either::Left((Some(outcome), _)) => outcome,
             _ => Err(Error::invalid("The server has stopped, or the task's user has been changed.")),
         };
@@ -208,7 +208,7 @@ impl Mover {
             };
             let due = started + rate.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(moved as f64 / rate as f64));
             if due > self.broker.shared().now() {
-                self.site.host.sleep(due - self.broker.shared().now()).await;
+                self.context.host.sleep(due - self.broker.shared().now()).await;
                 continue;
             }
             let most = rate.map_or(STEP_MESSAGES, |rate| rate.div_ceil(10)).min(to_move - moved) as usize;

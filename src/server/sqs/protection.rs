@@ -12,7 +12,7 @@ use super::attributes::Change;
 use super::fault::{Code, Fault, Outcome};
 use super::policy;
 use crate::broker::Broker;
-use crate::server::door::Door;
+use crate::server::connection_policy::ConnectionPolicy;
 use crate::server::labels;
 
 const NO_ENCRYPTION: &str = "Tolva does not encrypt what it stores. If its data directory is on an encrypted disk, start \
@@ -27,8 +27,11 @@ pub struct Protection {
 }
 
 impl Protection {
-    pub fn of(door: &Door) -> Self {
-        Self { has_users: door.users.load().is_some(), is_disk_encrypted: door.is_disk_encrypted }
+    pub fn of(connection_policy: &ConnectionPolicy) -> Self {
+        Self {
+            has_users: connection_policy.users.load().is_some(),
+            is_disk_encrypted: connection_policy.is_disk_encrypted,
+        }
     }
 
     /// If this value of an attribute is a false claim, returns why.

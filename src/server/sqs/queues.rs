@@ -80,7 +80,7 @@ pub async fn create(call: &Call<'_>, input: Input) -> Outcome<Value> {
     changes.iter().for_each(|change| change.apply(&mut config));
     add_tags(name, &mut config, input.tags.unwrap_or_default())?;
     if call.broker.open_queue(name).is_err_and(|error| error.kind() == ErrorKind::NotFound) {
-        call.site().sqs.check_not_just_deleted(name, call.now())?;
+        call.context().sqs.check_not_just_deleted(name, call.now())?;
     }
     let exists = |cause: String| Fault::new(Code::QueueNameExists, cause);
     let queue = call.broker.queue_async(name, config).await;
@@ -103,7 +103,7 @@ pub async fn create(call: &Call<'_>, input: Input) -> Outcome<Value> {
 pub async fn delete(call: &Call<'_>, input: Input) -> Outcome<Empty> {
     let queue = call.queue(&input.queue_url)?;
     queue.delete_async().await?;
-    call.site().sqs.note_deleted(queue.name(), call.now());
+    call.context().sqs.note_deleted(queue.name(), call.now());
     Ok(Empty {})
 }
 
@@ -122,7 +122,7 @@ pub async fn purge(call: &Call<'_>, input: Input) -> Outcome<Empty> {
         Err(error) if error.kind() == ErrorKind::RateLimited => {
             return Err(Fault::new(Code::PurgeQueueInProgress, error.to_string()));
         }
-        // A purge is what mends a full disk.
+        // A purge is what fixes a full disk.
         Err(error) if error.kind() == ErrorKind::DiskFull => {}
         noted => noted?,
     }
@@ -169,7 +169,7 @@ pub async fn search(
         let Some(last) = some.last() else { break };
         after = last.name().to_owned();
         found.extend(some.into_iter().filter(&keep));
-        call.site().host.yield_now().await;
+        call.context().host.yield_now().await;
     }
     found.truncate(most);
     found

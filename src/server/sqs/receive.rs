@@ -97,7 +97,7 @@ pub async fn receive<'a>(call: &'a Call<'a>, input: Input) -> Outcome<Output<'a>
     // The shortest lease could lapse before it was handed over, so a timeout of 0 takes a longer one and ends it.
     let stays_visible = held_ms == attributes::lease_ms(0);
     let lease_ms = if stays_visible { Some(HANDOVER_MS) } else { lease_ms };
-    let earlier = attempt_id.and_then(|id| call.site().sqs.recall_attempt((queue.id(), id), call.now()));
+    let earlier = attempt_id.and_then(|id| call.context().sqs.recall_attempt((queue.id(), id), call.now()));
     let mut leased = match earlier {
         Some(leases) => renew((&queue, &consumer), leases, lease_ms.unwrap_or(held_ms)).await?,
         None => Vec::new(),
@@ -110,12 +110,12 @@ pub async fn receive<'a>(call: &'a Call<'a>, input: Input) -> Outcome<Output<'a>
         };
         let wait = Duration::from_secs(wait_secs.unwrap_or(0).min(20));
         let (deliveries, now) =
-            (call.site().lease_for(&call.connection.peer, &consumer, options, wait).await?, call.now());
+            (call.context().lease_for(&call.connection.peer, &consumer, options, wait).await?, call.now());
         leased = deliveries.into_iter().map(|delivery| hold(delivery, now)).collect();
     }
     if let Some(id) = attempt_id.filter(|_| !leased.is_empty() && !stays_visible) {
         let leases = leased.iter().map(|(_, lease)| *lease).collect();
-        call.site().sqs.note_attempt((queue.id(), id), leases, held_ms, call.now());
+        call.context().sqs.note_attempt((queue.id(), id), leases, held_ms, call.now());
     }
     if stays_visible && !leased.is_empty() {
         let receipts = Vec::from_iter(leased.iter().map(|(_, lease)| lease.handle.receipt));

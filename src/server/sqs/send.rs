@@ -193,7 +193,7 @@ impl Target {
             messages.push(message);
             Ok(sent)
         }));
-        let admitted = call.site().admit(&self.producer, &messages, PATIENCE).await;
+        let admitted = call.context().admit(&self.producer, &messages, PATIENCE).await;
         for (outcome, confirm) in outcomes.iter_mut().filter(|outcome| outcome.is_ok()).zip(admitted) {
             match (async { confirm?.await }.await, &mut *outcome) {
                 (Ok(published), Ok(sent)) => {

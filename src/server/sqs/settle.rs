@@ -33,7 +33,7 @@ pub struct Entry<'a> {
 }
 
 #[derive(Clone, Copy)]
-enum Wish {
+enum SettleAction {
     Delete,
     ChangeVisibility,
 }
@@ -65,43 +65,48 @@ impl Serialize for Handle {
 }
 
 pub async fn delete(call: &Call<'_>, entry: Entry<'_>) -> Outcome<Empty> {
-    settle(call, &call.queue(&entry.queue_url)?, Wish::Delete, &[entry]).await?.remove(0)
+    settle(call, &call.queue(&entry.queue_url)?, SettleAction::Delete, &[entry]).await?.remove(0)
 }
 
 pub async fn change_visibility(call: &Call<'_>, entry: Entry<'_>) -> Outcome<Empty> {
-    settle(call, &call.queue(&entry.queue_url)?, Wish::ChangeVisibility, &[entry]).await?.remove(0)
+    settle(call, &call.queue(&entry.queue_url)?, SettleAction::ChangeVisibility, &[entry]).await?.remove(0)
 }
 
 pub async fn delete_batch<'a>(call: &Call<'_>, batch: Batch<'a, Entry<'a>>) -> Outcome<Results<'a, Empty>> {
-    settle_batch(call, ("DeleteMessageBatch", Wish::Delete), batch).await
+    settle_batch(call, ("DeleteMessageBatch", SettleAction::Delete), batch).await
 }
 
 pub async fn change_visibility_batch<'a>(call: &Call<'_>, batch: Batch<'a, Entry<'a>>) -> Outcome<Results<'a, Empty>> {
-    settle_batch(call, ("ChangeMessageVisibilityBatch", Wish::ChangeVisibility), batch).await
+    settle_batch(call, ("ChangeMessageVisibilityBatch", SettleAction::ChangeVisibility), batch).await
 }
 
 async fn settle_batch<'a>(
     call: &Call<'_>,
-    (action, wish): (&str, Wish),
+    (action, settle_action): (&str, SettleAction),
     batch: Batch<'a, Entry<'a>>,
 ) -> Outcome<Results<'a, Empty>> {
     let queue = call.queue(&batch.queue_url)?;
     let (ids, entries) = batch.split(action, |entry| entry.id.take())?;
-    Results::of(ids, settle(call, &queue, wish, &entries).await?)
+    Results::of(ids, settle(call, &queue, settle_action, &entries).await?)
 }
 
 /// Every verdict is given before any is waited for, so that they share one sync.
-async fn settle(call: &Call<'_>, queue: &Queue, wish: Wish, entries: &[Entry<'_>]) -> Outcome<Vec<Outcome<Empty>>> {
+async fn settle(
+    call: &Call<'_>,
+    queue: &Queue,
+    settle_action: SettleAction,
+    entries: &[Entry<'_>],
+) -> Outcome<Vec<Outcome<Empty>>> {
     let (consumer, is_fifo) = (queue.consumer()?, is_fifo(queue.name()));
     let say = |entry: &Entry| {
         let handle = Handle::parse(required("ReceiptHandle", &entry.receipt_handle)?, &consumer)?;
-        let verdict = match wish {
-            Wish::Delete if is_fifo => Verdict::AckInTime,
-            Wish::Delete => Verdict::Ack,
-            Wish::ChangeVisibility => visibility(handle, entry.visibility_timeout, call.now())?,
+        let verdict = match settle_action {
+            SettleAction::Delete if is_fifo => Verdict::AckInTime,
+            SettleAction::Delete => Verdict::Ack,
+            SettleAction::ChangeVisibility => visibility(handle, entry.visibility_timeout, call.now())?,
         };
-        if is_fifo && matches!(wish, Wish::ChangeVisibility) {
-            call.site().sqs.note_changed(handle.receipt, call.now());
+        if is_fifo && matches!(settle_action, SettleAction::ChangeVisibility) {
+            call.context().sqs.note_changed(handle.receipt, call.now());
         }
         Ok::<_, Fault>(consumer.settle(handle.receipt, verdict)?)
     };
@@ -112,15 +117,15 @@ async fn settle(call: &Call<'_>, queue: &Queue, wish: Wish, entries: &[Entry<'_>
         };
         outcomes.push(match confirm {
             Err(fault) => Err(fault),
-            Ok(confirm) => match (confirm.await, wish) {
+            Ok(confirm) => match (confirm.await, settle_action) {
                 (Ok(()), _) => Ok(Empty {}),
                 (Err(error), _) if error.kind() != ErrorKind::Stale => Err(error.into()),
-                (Err(_), Wish::ChangeVisibility) => {
+                (Err(_), SettleAction::ChangeVisibility) => {
                     stale("Message does not exist or is not available for visibility timeout change")
                 }
-                (Err(_), Wish::Delete) if is_fifo => stale("The receipt handle has expired"),
+                (Err(_), SettleAction::Delete) if is_fifo => stale("The receipt handle has expired"),
                 // SQS says nothing of a handle that a later one has replaced.
-                (Err(_), Wish::Delete) => Ok(Empty {}),
+                (Err(_), SettleAction::Delete) => Ok(Empty {}),
             },
         });
     }

@@ -11,7 +11,7 @@ use super::fault::{Code, Fault, Outcome};
 use super::query;
 use crate::model::hex;
 use crate::model::time::WallTime;
-use crate::server::door::{Caller, Door};
+use crate::server::connection_policy::{Caller, ConnectionPolicy};
 use crate::server::users::{User, digest_of};
 use crate::server::web::RESERVED;
 
@@ -40,12 +40,12 @@ fn mismatch(cause: impl Into<String>) -> Fault {
 }
 
 /// Whose the request claims to be. With no users, any credentials pass, and so do none.
-pub fn signer(door: &Door, signature: &Outcome<Signature>) -> Outcome<Caller> {
-    let users = door.users.load();
+pub fn signer(connection_policy: &ConnectionPolicy, signature: &Outcome<Signature>) -> Outcome<Caller> {
+    let users = connection_policy.users.load();
     let Some(users) = &*users else { return Ok(Caller(None)) };
     let (key, _) = signature.as_ref().map_err(Fault::clone)?.key_and_scope();
     let user = users.named(key).filter(|user| user.secret.is_some()).ok_or_else(|| {
-        door.note_failed_login();
+        connection_policy.note_failed_login();
         let advice = "The access key must be the name of a user whose secret the users file has, and not only its hash";
         Fault::new(
             Code::InvalidClientTokenId,

@@ -8,37 +8,42 @@ use hyper::body::{Body, Incoming};
 
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::limits;
+use crate::server::context::ShardContext;
 use crate::server::memory::Charge;
-use crate::server::site::Site;
 
 /// A body holds its memory while it arrives, so it must keep up this pace once its head start is over.
 const SLOWEST_BYTES_PER_SEC: u64 = 16 << 10;
 const HEAD_START: Duration = Duration::from_secs(10);
 
 /// A declared length is checked and charged before a byte is read. A chunked body is charged as it grows.
-pub async fn read(site: &Site, incoming: &mut Incoming, limit: usize) -> Result<(Bytes, Charge)> {
-    let (mut body, mut charge, started) = (Vec::new(), Charge::new(site), Instant::now());
+pub async fn read(context: &ShardContext, incoming: &mut Incoming, limit: usize) -> Result<(Bytes, Charge)> {
+    let (mut body, mut charge, started) = (Vec::new(), Charge::new(context), Instant::now());
     let declared = incoming.size_hint().exact().unwrap_or(0);
-    reserve(site, &mut body, &mut charge, (declared.try_into().unwrap_or(usize::MAX), limit)).await?;
+    reserve(context, &mut body, &mut charge, (declared.try_into().unwrap_or(usize::MAX), limit)).await?;
     while !incoming.is_end_stream() {
         let allowed = HEAD_START + Duration::from_secs(body.len() as u64 / SLOWEST_BYTES_PER_SEC);
-        let next = site.timeout(allowed.saturating_sub(started.elapsed()), incoming.frame()).await;
+        let next = context.timeout(allowed.saturating_sub(started.elapsed()), incoming.frame()).await;
         let Some(frame) = next.ok_or_else(too_slow)? else { break };
         let frame = frame.map_err(|error| Error::invalid(format!("the request's body cannot be read: {error}")))?;
         if let Some(data) = frame.data_ref() {
-            reserve(site, &mut body, &mut charge, (data.len(), limit)).await?;
+            reserve(context, &mut body, &mut charge, (data.len(), limit)).await?;
             body.extend_from_slice(data);
         }
     }
     Ok((body.into(), charge))
 }
 
-async fn reserve(site: &Site, body: &mut Vec<u8>, charge: &mut Charge, (more, limit): (usize, usize)) -> Result<()> {
+async fn reserve(
+    context: &ShardContext,
+    body: &mut Vec<u8>,
+    charge: &mut Charge,
+    (more, limit): (usize, usize),
+) -> Result<()> {
     let needed = body.len() + more;
     if needed > body.capacity() {
         limits::check_size("the request", needed, limit)?;
         let capacity = needed.max(body.capacity() / 2 * 3).min(limit);
-        charge.grow(site, capacity - body.capacity()).await?;
+        charge.grow(context, capacity - body.capacity()).await?;
         body.reserve_exact(capacity - body.len());
     }
     Ok(())

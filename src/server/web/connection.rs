@@ -21,8 +21,8 @@ use super::Connection;
 use super::watch::Watch;
 use crate::runtime::Task;
 use crate::runtime::net::Stream;
-use crate::server::door::Seat;
-use crate::server::site::Site;
+use crate::server::connection_policy::ConnectionPermit;
+use crate::server::context::ShardContext;
 
 /// The most that a connection buffers, and so the limit of a request's head.
 const BUFFER_BYTES: usize = 64 << 10;
@@ -32,24 +32,24 @@ const WRITE_PATIENCE: Duration = Duration::from_secs(60);
 
 /// hyper drops a request's handler when its client disconnects, which is what withdraws a long poll.
 pub async fn serve<B>(
-    site: Rc<Site>,
+    context: Rc<ShardContext>,
     mut stream: Stream,
-    seat: Seat,
+    permit: ConnectionPermit,
     answer: impl AsyncFn(&Connection, Request<Incoming>) -> Response<B>,
 ) where
     B: Body<Error: Into<Box<dyn Error + Send + Sync>>> + 'static,
 {
-    let shared = Connection { site, peer: stream.peer(), watch: Watch::new(), seat };
-    let Connection { site, watch, .. } = &shared;
+    let shared = Connection { context, peer: stream.peer(), watch: Watch::new(), permit };
+    let Connection { context, watch, .. } = &shared;
     let service = service_fn(|request| watch.handling(answer(&shared, request)).map(Ok::<_, Infallible>));
     let outcome = {
         let mut http = http1::Builder::new();
         http.max_buf_size(BUFFER_BYTES).max_header_size(BUFFER_BYTES);
-        let io = Io { stream: &mut stream, patience: &|| site.host.sleep(WRITE_PATIENCE), stall: None, watch };
+        let io = Io { stream: &mut stream, patience: &|| context.host.sleep(WRITE_PATIENCE), stall: None, watch };
         let mut connection = pin!(http.serve_connection(io, service));
         // The watch has its own waker, so that a busy connection does not poll it for every request.
-        let mut watching = FuturesUnordered::from_iter([watch.run(site)]);
-        match site.until_stopped(select(connection.as_mut(), watching.next())).await {
+        let mut watching = FuturesUnordered::from_iter([watch.run(context)]);
+        match context.until_stopped(select(connection.as_mut(), watching.next())).await {
             Some(Either::Left((outcome, _))) => outcome,
             Some(Either::Right(_)) => return,
             None => {
@@ -66,7 +66,7 @@ pub async fn serve<B>(
         stream.close().await?;
         futures_util::io::copy(stream, &mut futures_util::io::sink()).await
     };
-    site.wait(LINGER, Box::pin(linger)).await;
+    context.wait(LINGER, Box::pin(linger)).await;
 }
 
 /// Fits a stream to hyper's own I/O traits.

@@ -7,21 +7,22 @@ use hyper::HeaderMap;
 use hyper::header::{AUTHORIZATION, HOST, HeaderName, ORIGIN};
 
 use crate::model::error::{Error, ErrorKind, Result};
-use crate::server::door::{Caller, Door};
+use crate::server::connection_policy::{Caller, ConnectionPolicy};
 
 const FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
 
 /// A browser sends whatever a page asks it to, with any credentials that it has kept, but says whose page it was.
-pub fn check_origin(door: &Door, headers: &HeaderMap) -> Result<()> {
+pub fn check_origin(connection_policy: &ConnectionPolicy, headers: &HeaderMap) -> Result<()> {
     let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or("?.?"));
-    let is_allowed =
-        |authority: &str| door.allowed_hosts.iter().any(|it| name_in(it).eq_ignore_ascii_case(name_in(authority)));
+    let is_allowed = |authority: &str| {
+        connection_policy.allowed_hosts.iter().any(|it| name_in(it).eq_ignore_ascii_case(name_in(authority)))
+    };
     let refused = |cause: String| {
         Error::new(ErrorKind::Forbidden, format!("{cause}; if that is this server, give it --allow-host"))
     };
     // A page can point its own name at this machine. That gets it no credentials, so it matters only with no users.
-    if let Some(host) =
-        text(HOST).filter(|host| door.users.load().is_none() && !is_local(name_in(host)) && !is_allowed(host))
+    if let Some(host) = text(HOST)
+        .filter(|host| connection_policy.users.load().is_none() && !is_local(name_in(host)) && !is_allowed(host))
     {
         return Err(refused(format!("the request is for the host \"{host:.80}\"")));
     }
@@ -53,17 +54,19 @@ fn is_local(name: &str) -> bool {
 }
 
 /// Basic credentials are a name and a secret, and a Bearer token is the secret alone.
-pub fn identify(door: &Door, headers: &HeaderMap) -> Result<Caller> {
+pub fn identify(connection_policy: &ConnectionPolicy, headers: &HeaderMap) -> Result<Caller> {
     let given =
         headers.get(AUTHORIZATION).and_then(|value| str::from_utf8(value.as_bytes()).ok()?.trim().split_once(' '));
     match given.map(|(scheme, token)| (scheme, token.trim_start())) {
-        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => door.admit(Some((None, token.as_bytes()))),
+        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => {
+            connection_policy.admit(Some((None, token.as_bytes())))
+        }
         Some((scheme, token)) if scheme.eq_ignore_ascii_case("basic") => {
             let decoded =
                 BASE64_STANDARD.decode(token).ok().and_then(|it| String::from_utf8(it).ok()).unwrap_or_default();
             let (name, secret) = decoded.split_once(':').unwrap_or_default();
-            door.admit(Some((Some(name), secret.as_bytes())))
+            connection_policy.admit(Some((Some(name), secret.as_bytes())))
         }
-        _ => door.admit(None),
+        _ => connection_policy.admit(None),
     }
 }

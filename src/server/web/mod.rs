@@ -16,8 +16,8 @@ use hyper::header::{CONNECTION, HeaderValue};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 
 use self::watch::Watch;
-use super::door::Seat;
-use super::site::Site;
+use super::connection_policy::ConnectionPermit;
+use super::context::ShardContext;
 use crate::runtime::net::Peer;
 
 /// What must be escaped in a part of a URL: all but the characters that RFC 3986 calls unreserved.
@@ -25,17 +25,17 @@ pub const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remo
 
 /// What the requests of one connection share.
 pub struct Connection {
-    pub site: Rc<Site>,
+    pub context: Rc<ShardContext>,
     pub peer: Peer,
     pub watch: Watch,
-    pub seat: Seat,
+    pub permit: ConnectionPermit,
 }
 
 impl Connection {
     /// Ends the connection after `reply` if it is over the limit, or has a body that was not read. The client must be
     /// told before it tries to use it again.
     pub fn finish<B>(&self, mut reply: Response<B>, body: &Incoming) -> Response<B> {
-        if !body.is_end_stream() || self.seat.check().is_err() {
+        if !body.is_end_stream() || self.permit.check().is_err() {
             reply.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         reply

@@ -7,8 +7,8 @@ use std::time::Instant;
 use futures_util::future::{Either, select};
 
 use crate::runtime::Signal;
-use crate::server::door::Caller;
-use crate::server::site::Site;
+use crate::server::connection_policy::Caller;
+use crate::server::context::ShardContext;
 
 /// A busy connection only notes what it is doing. The watch looks now and then, so no request sets a timer.
 pub struct Watch {
@@ -62,12 +62,12 @@ impl Watch {
     }
 
     /// Returns when the connection must end.
-    pub async fn run(&self, site: &Site) {
-        select(pin!(self.until_overdue(site)), pin!(self.until_revoked())).await;
+    pub async fn run(&self, context: &ShardContext) {
+        select(pin!(self.until_overdue(context)), pin!(self.until_revoked())).await;
     }
 
-    async fn until_overdue(&self, site: &Site) {
-        let (head, idle) = (site.door.handshake_timeout, site.door.idle_timeout);
+    async fn until_overdue(&self, context: &ShardContext) {
+        let (head, idle) = (context.connection_policy.handshake_timeout, context.connection_policy.idle_timeout);
         loop {
             let left = match self.phase.get() {
                 Phase::Idle { since } => idle.checked_sub(since.elapsed()),
@@ -75,7 +75,7 @@ impl Watch {
                 Phase::Handling => Some(idle),
             };
             let Some(left) = left else { return };
-            site.host.sleep(left.min(head)).await;
+            context.host.sleep(left.min(head)).await;
         }
     }
 

@@ -6,11 +6,11 @@
 //!
 //! The queue also owns the limits that span partitions, and hands them out as credit to one partition after another.
 //!
-//! This file has the state and the one rule for whom to wake. `receive` is the consumers' side, `supply` the shards'.
+//! This file has the state and the one rule for whom to wake. `receive` is the consumers' side, `status` the shards'.
 
+mod lazy_state;
 mod receive;
-mod stowage;
-mod supply;
+mod status;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -18,11 +18,11 @@ use std::task::Waker;
 
 pub use receive::{Claim, Leased, Patience};
 use smallvec::SmallVec;
-pub use supply::{Collected, Report, Supply};
+pub use status::{Collected, Report, SourceStatus};
 
-use self::stowage::{Locked, Stowage};
-use super::gate::Gate;
-use super::port::Port;
+use self::lazy_state::{LazyQueueState, Locked};
+use super::admission::TopicAdmission;
+use super::handle::PartitionHandle;
 use super::promise::Resolver;
 use super::rate::Bucket;
 use crate::model::config::{DeliveryMode, GroupConfig};
@@ -38,14 +38,14 @@ const NEVER: u64 = u64::MAX;
 pub struct DeliveryQueue {
     pub group: GroupId,
     pub name: Arc<str>,
-    gate: Arc<Gate>,
-    state: Stowage,
+    admission: Arc<TopicAdmission>,
+    state: LazyQueueState,
 }
 
 #[derive(Default)]
 struct State {
     /// By partition index.
-    sources: Vec<Source>,
+    sources: Vec<PartitionSource>,
     /// The sources that have offers here, claimed from in turn.
     stocked: VecDeque<u32>,
     /// The sources that have more to give. Only the first may answer a request or take credit.
@@ -72,17 +72,17 @@ struct State {
 }
 
 /// One partition's side of the queue.
-struct Source {
-    port: Arc<Port>,
+struct PartitionSource {
+    handle: Arc<PartitionHandle>,
     offers: VecDeque<Offer>,
     offer_bytes: usize,
-    /// How many offers were claimed since the last visit.
+    /// How many offers were claimed since the last poll.
     claimed: usize,
     settlements: Vec<Settlement>,
     resolver: Option<Resolver<Vec<u32>>>,
     held: usize,
     is_in_line: bool,
-    /// The tick at which a visit was asked for that has not begun.
+    /// The tick at which a poll was asked for that has not begun.
     rung_at: u64,
     /// The tick since which the partition has had work under way that could free a message.
     working_since: u64,
@@ -107,7 +107,7 @@ pub struct Request {
 #[must_use]
 struct Wakes {
     sleeper: Option<Waker>,
-    ports: SmallVec<[Arc<Port>; 1]>,
+    handles: SmallVec<[Arc<PartitionHandle>; 1]>,
     /// Requests that are over with nothing. Dropping one tells its caller.
     turned_away: Vec<Request>,
 }
@@ -116,19 +116,19 @@ impl Wakes {
     #[inline]
     fn fire(self, state: Locked<'_>) {
         drop(state);
-        self.ports.iter().for_each(|port| port.ring());
+        self.handles.iter().for_each(|handle| handle.notify());
         self.sleeper.into_iter().for_each(Waker::wake);
     }
 }
 
 impl DeliveryQueue {
-    pub fn new(group: GroupId, name: Arc<str>, gate: Arc<Gate>) -> Arc<Self> {
-        Arc::new(Self { group, name, gate, state: Stowage::new() })
+    pub fn new(group: GroupId, name: Arc<str>, admission: Arc<TopicAdmission>) -> Arc<Self> {
+        Arc::new(Self { group, name, admission, state: LazyQueueState::new() })
     }
 
     /// Takes on the group's settings, and any partitions that are new.
-    pub fn configure(&self, config: &GroupConfig, ports: &Arc<[Arc<Port>]>) {
-        self.state.set_ports(ports);
+    pub fn configure(&self, config: &GroupConfig, handles: &Arc<[Arc<PartitionHandle>]>) {
+        self.state.set_handles(handles);
         let is_plain = config.max_in_flight.is_none()
             && config.rate_per_sec.is_none()
             && config.delivery == DeliveryMode::AtLeastOnce;
@@ -159,13 +159,13 @@ impl DeliveryQueue {
 
     /// Why the queue is closed.
     fn end_reason(&self) -> Error {
-        match self.gate.end_reason() {
+        match self.admission.end_reason() {
             reason if reason.kind() != ErrorKind::NotFound || *self.name == *crate::model::config::DEFAULT_GROUP => {
                 reason
             }
             _ => Error::new(
                 ErrorKind::NotFound,
-                format!("group {:?} of {:?} has been deleted", self.name, self.gate.name),
+                format!("group {:?} of {:?} has been deleted", self.name, self.admission.name),
             ),
         }
     }
@@ -178,12 +178,12 @@ fn wake_everyone(mut state: Locked<'_>) {
     sleepers.into_iter().for_each(|(_, sleeper)| sleeper.wake());
 }
 
-impl Source {
-    fn new(port: Arc<Port>, working_since: u64) -> Self {
+impl PartitionSource {
+    fn new(handle: Arc<PartitionHandle>, working_since: u64) -> Self {
         let (offers, settlements, resolver) = Default::default();
         let (offer_bytes, claimed, held, is_in_line) = Default::default();
         Self {
-            port,
+            handle,
             offers,
             offer_bytes,
             claimed,
@@ -198,13 +198,13 @@ impl Source {
 }
 
 impl State {
-    /// Asks for a visit to a source, unless one is already on its way.
+    /// Asks for a poll of a source, unless one is already on its way.
     #[inline]
-    fn ring(&mut self, source: u32, wakes: &mut Wakes) {
+    fn notify(&mut self, source: u32, wakes: &mut Wakes) {
         let source = &mut self.sources[source as usize];
         if source.rung_at == NEVER {
             source.rung_at = self.clock;
-            wakes.ports.push(source.port.clone());
+            wakes.handles.push(source.handle.clone());
         }
     }
 
@@ -220,7 +220,7 @@ impl State {
 
     /// Matches supply with demand.
     ///
-    /// It wakes one receiver, and no more until that one has come back: its claim brings another visit, which wakes
+    /// It wakes one receiver, and no more until that one has come back: its claim brings another poll, which wakes
     /// the next. So a burst for quick consumers costs one wake, and slow consumers still all get work.
     fn dispatch(&mut self) -> Wakes {
         let mut wakes = Wakes::default();
@@ -231,10 +231,10 @@ impl State {
         let next_in_line = self.in_line.front().filter(|_| self.has_credit()).copied();
         if self.requests.is_empty() {
             if let Some(source) = next_in_line.filter(|_| self.waiting() > self.offers) {
-                self.ring(source, &mut wakes);
+                self.notify(source, &mut wakes);
             }
         } else if let Some(source) = next_in_line.or(self.stocked.front().copied()) {
-            self.ring(source, &mut wakes);
+            self.notify(source, &mut wakes);
         } else if self.requests.iter().any(|request| request.patience != Patience::Unlimited) || self.fault.is_some() {
             // A request that will not wait still waits for whatever was set in motion before it came.
             let settled_until = self.sources.iter().map(|it| it.rung_at.min(it.working_since)).min().unwrap_or(NEVER);

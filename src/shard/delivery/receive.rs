@@ -56,7 +56,7 @@ impl State {
         if !source.offers.is_empty() {
             self.stocked.push_back(index);
         }
-        self.ring(index, wakes);
+        self.notify(index, wakes);
         Some(offer)
     }
 
@@ -127,10 +127,10 @@ impl DeliveryQueue {
         }
         let source = state.sources.get_mut(partition as usize);
         let source = source.ok_or_else(|| Error::invalid("the receipt names a partition that does not exist"))?;
-        let promise = source.resolver.get_or_insert_with(|| Resolver::new(self.gate.clone())).promise();
+        let promise = source.resolver.get_or_insert_with(|| Resolver::new(self.admission.clone())).promise();
         let place = source.settlements.len() as u32;
         source.settlements.extend(settlements);
-        state.ring(partition, &mut wakes);
+        state.notify(partition, &mut wakes);
         wakes.fire(state);
         Ok((promise, place))
     }

@@ -60,7 +60,7 @@ fn dead_letters_are_shown_safely_and_go_only_when_chosen() {
 }
 
 #[test]
-fn errors_name_the_mend_and_have_codes_of_their_own() {
+fn errors_name_the_fix_and_have_codes_of_their_own() {
     let shell = Shell::new();
     for line in ["send it's x", "recv it's", "work it's -- true", "dlq list it's", "queue set it's --lease 1s"] {
         shell.run(line).exits(3, &[r"`tolva queue create 'it'\''s'`"]);

@@ -121,15 +121,15 @@ fn lacks_memlock(it: &Readings) -> bool {
 fn memlock(it: &Readings) -> Finding {
     let Some(bytes) = it.memlock_bytes else { return Finding::new("memlock", "unlimited") };
     let (finding, wanted) = (Finding::new("memlock", ByteSize(bytes)), it.shards * SHARD_MEMLOCK_BYTES);
-    let mend = format!(
+    let fix = format!(
         "Raise the limit with `ulimit -l {}`, LimitMEMLOCK={wanted} under systemd, or `--ulimit memlock={wanted}` in \
          Docker.",
         wanted >> 10
     );
     if lacks_memlock(it) {
-        finding.fail(format!("A shard cannot start with so little. {mend}"))
+        finding.fail(format!("A shard cannot start with so little. {fix}"))
     } else if bytes < wanted && !it.may_lock_any_memory {
-        finding.warn(format!("Each shard locks up to 4 MiB for io_uring. {mend}"))
+        finding.warn(format!("Each shard locks up to 4 MiB for io_uring. {fix}"))
     } else {
         finding
     }

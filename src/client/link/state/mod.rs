@@ -19,7 +19,7 @@ use self::consuming::Settling;
 use super::inlet::{Inlet, Leased};
 use super::line::Line;
 use super::outlet::Outlet;
-use super::writer::{Pace, Pen};
+use super::writer::{Pace, WritePermit};
 use super::{Channel, Link, closed};
 use crate::client::Confirm;
 use crate::model::error::{Error, ErrorKind, Result};
@@ -86,7 +86,7 @@ pub struct State {
     link: Weak<Link>,
     status: Status,
     terms: Terms,
-    pub pen: Option<Pen>,
+    pub permit: Option<WritePermit>,
     pub pace: Pace,
     pub wakes: Wakes,
     /// Tells a client that is closing of each answer.
@@ -243,7 +243,7 @@ impl State {
         };
         if is_due(&mut self.next_ping, self.terms.heartbeat / 2)
             && !std::mem::take(&mut self.pace.has_written)
-            && self.pen.is_some()
+            && self.permit.is_some()
         {
             Request::Ping.put_frame(0, &mut self.out);
         }
@@ -273,7 +273,7 @@ impl State {
         if self.is_closed() {
             return Err(closed());
         }
-        (self.pen, self.status, self.terms) = (Some(Pen::new(line.clone())), Status::Connected(line), terms);
+        (self.permit, self.status, self.terms) = (Some(WritePermit::new(line.clone())), Status::Connected(line), terms);
         self.out.clear();
         self.outlets.values_mut().for_each(Outlet::rewind);
         self.inlets.values_mut().for_each(Inlet::closed);
@@ -292,7 +292,7 @@ impl State {
         if self.is_closed() {
             return;
         }
-        (self.status, self.pen) = (Status::Connecting, None);
+        (self.status, self.permit) = (Status::Connecting, None);
         let in_doubt = Error::new(ErrorKind::Unreachable, format!("{cause}. The call may have taken effect"));
         for (_, call) in self.calls.extract_if(.., |_, call| call.frame.is_none()) {
             call.answer.send(Err(in_doubt.clone())).ok();
@@ -313,7 +313,7 @@ impl State {
         if let Status::Connected(line) = std::mem::replace(&mut self.status, Status::Closed) {
             line.socket.shutdown(Shutdown::Both).ok();
         }
-        self.pen = None;
+        self.permit = None;
         self.fail_all(cause);
     }
 

@@ -16,7 +16,7 @@ impl Walk {
         let retained = Vec::from_iter(partition.retained().iter_from(Offset::ZERO));
         assert_eq!(retained, Vec::from_iter(model.retained.keys().copied()), "retained");
         for (id, group) in &model.groups {
-            let open = Vec::from_iter(partition.group(*id).ledger.open.iter_from(Offset::ZERO));
+            let open = Vec::from_iter(partition.group(*id).ack_state.open.iter_from(Offset::ZERO));
             assert_eq!(open, Vec::from_iter(group.owed.keys().copied()), "unsettled by {id:?}");
             let leased = group.owed.values().filter(|owed| owed.is_leased()).count();
             assert_eq!(partition.held(*id), leased + group.offers.len(), "held by {id:?}");
@@ -33,7 +33,7 @@ impl Walk {
         for group in Vec::from_iter(self.model.groups.keys().copied().map(Some)).into_iter().chain([None]) {
             let (mut read, mut from, mut is_last) = (Vec::new(), Offset::ZERO, false);
             while !is_last {
-                let page = self.rig.insist(|partition, _| partition.read(group, from, 7));
+                let page = self.rig.run_to_completion(|partition, _| partition.read(group, from, 7));
                 read.extend(page.messages.iter().map(|message| (message.offset, message.body().to_vec())));
                 (from, is_last) = (page.next, page.is_last);
             }
@@ -53,7 +53,7 @@ impl Walk {
         if self.model.groups[&id].owed.range(self.model.committed..).any(|(_, owed)| owed.is_moving()) {
             self.sync();
         }
-        self.rig.insist(|partition, turn| partition.count_delays(id, turn.now));
+        self.rig.run_to_completion(|partition, turn| partition.count_delays(id, turn.now));
         let (stats, now) = (self.rig.stats(id), self.rig.now());
         let mut expected = self.model.groups[&id].stats(self.model.committed, now);
         if !self.has_room() {

@@ -70,7 +70,7 @@ impl Walk {
 
     pub(super) fn finish_moves_of(&mut self, id: GroupId, most: usize) {
         self.sync();
-        let (moves, now) = (self.rig.insist(|partition, _| partition.pending_moves(id)), self.rig.now());
+        let (moves, now) = (self.rig.run_to_completion(|partition, _| partition.pending_moves(id)), self.rig.now());
         assert_eq!(moves.is_empty(), !self.model.group(id).owed.values().any(|owed| owed.is_moving()));
         for moving in moves.iter().take(most) {
             let state = match moving.cause {
@@ -100,10 +100,10 @@ impl Walk {
     pub(super) fn withdraw(&mut self) {
         let Some(id) = self.any_group() else { return };
         let from = self.any_offset();
-        let mut letters = self.rig.insist(|partition, _| partition.read(Some(id), from, 4)).messages;
+        let mut letters = self.rig.run_to_completion(|partition, _| partition.read(Some(id), from, 4)).messages;
         letters.retain(|letter| letter.attributes().delay_ms.is_none());
         let is_replay = self.dice.rng.bool();
-        let count = self.rig.insist(|partition, turn| match is_replay {
+        let count = self.rig.run_to_completion(|partition, turn| match is_replay {
             true => partition.replay_dead_letters(id, &letters, turn.now),
             false => partition.discard(id, &letters, turn.now),
         });
@@ -127,7 +127,7 @@ impl Walk {
         }
         let partition = &self.rig.partition;
         let (messages, bytes) = (partition.retained().len(), partition.retained_bytes());
-        self.rig.insist(|partition, turn| {
+        self.rig.run_to_completion(|partition, turn| {
             let left = Excess {
                 messages: excess.messages.saturating_sub(messages - partition.retained().len()),
                 bytes: excess.bytes.saturating_sub(bytes - partition.retained_bytes()),
@@ -160,7 +160,7 @@ impl Walk {
         let offset = Position::Offset(self.any_offset().0);
         let position = self.dice.pick(&[Position::Earliest, Position::Latest, offset, lately]);
         let mut search = Search::new(position);
-        let found = self.rig.insist(|partition, _| partition.locate(&mut search));
+        let found = self.rig.run_to_completion(|partition, _| partition.locate(&mut search));
         let first_from = |offset| self.model.retained.range(offset..).next().map(|(offset, _)| *offset);
         assert_eq!(first_from(found), first_from(self.model.locate(position)), "{position:?}");
         found

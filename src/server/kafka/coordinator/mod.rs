@@ -13,9 +13,9 @@ use std::sync::Mutex;
 pub use self::group::{Group, Joined, Member, Wait};
 use crate::blocking::lock;
 use crate::model::time::Time;
+use crate::server::context::ShardContext;
 use crate::server::kafka::fault::{Code, Outcome};
 use crate::server::memory::Charge;
-use crate::server::site::Site;
 
 /// How often groups that nobody asks about are looked at, to let go of their dead members.
 const SWEEP_MS: u64 = 10_000;
@@ -48,18 +48,18 @@ impl Coordinator {
     /// If it accepts none, a group with no members is made for the call.
     pub(super) fn with<T>(
         &self,
-        site: &Site,
+        context: &ShardContext,
         (name, more_bytes): (&str, usize),
         fit: impl Fn(&Group) -> Option<Fit>,
         work: impl FnOnce(&mut Group, Time) -> Outcome<T>,
     ) -> Outcome<T> {
-        let (mut groups, shared) = (lock(&self.0), site.broker.shared());
+        let (mut groups, shared) = (lock(&self.0), context.broker.shared());
         let now = shared.now();
         if now >= groups.sweep_at {
             groups.sweep(now);
         }
         let Groups { by_name, last_serial, charge, .. } = &mut *groups;
-        let charge = charge.get_or_insert_with(|| Charge::new(site));
+        let charge = charge.get_or_insert_with(|| Charge::new(context));
         if more_bytes > 0 && charge.bytes() + more_bytes > shared.budget.total() / BUDGET_SHARE {
             return Err(Code::CoordinatorNotAvailable.into());
         }

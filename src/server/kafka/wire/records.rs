@@ -19,7 +19,7 @@ use crate::model::limits::{MAX_BODY_BYTES, MAX_HEADERS_BYTES};
 use crate::model::message::EpochSequence;
 use crate::model::packed::{self, Attributes, Packed};
 use crate::model::time::WallTime;
-use crate::partition::Run;
+use crate::partition::PackedRange;
 use crate::server::header_json;
 use crate::server::kafka::fault::{Code, Outcome};
 
@@ -127,12 +127,12 @@ fn pack_headers(record: &mut Reader<'_>, out: &mut Vec<u8>) -> Outcome<()> {
 }
 
 /// In ms. A message that was given none has the time that it was stored.
-pub fn timestamp(attributes: &Attributes<'_>, run: &Run) -> i64 {
+pub fn timestamp(attributes: &Attributes<'_>, run: &PackedRange) -> i64 {
     attributes.event_time(run.wall_time).as_ms().cast_signed()
 }
 
 /// Writes a run as one batch, with no compression and no producer.
-pub fn put_batch(run: &Run, out: &mut Out) {
+pub fn put_batch(run: &PackedRange, out: &mut Out) {
     let (start, mut record) = (out.bytes.len(), Vec::new());
     let (mut count, mut base_ms, mut max_ms) = (0, None, 0);
     out.bytes.reserve(HEAD_BYTES + run.bytes.len());

@@ -34,7 +34,7 @@ pub struct Coverage {
     pub omitted_with_backlog: u64,
 }
 
-pub struct Shortlist {
+pub struct TopTopics {
     /// Among equals, the first that was offered stays, so that idle topics do not come and go between scrapes.
     kept: BTreeMap<(Urgency, Reverse<u64>), TopicReading>,
     limit: usize,
@@ -43,7 +43,7 @@ pub struct Shortlist {
     coverage: Coverage,
 }
 
-impl Shortlist {
+impl TopTopics {
     pub fn new(limit: usize, charge: Charge) -> Self {
         Self { kept: BTreeMap::new(), limit, bytes: 0, charge, coverage: Coverage::default() }
     }

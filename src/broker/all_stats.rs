@@ -1,6 +1,6 @@
 //! The stats of every topic at once, for a scrape.
 //!
-//! Asking each partition would cost it a visit and a timer. Instead each shard is sent a page of the catalog, and
+//! Asking each partition would cost it a poll and a timer. Instead each shard is sent a page of the catalog, and
 //! looks at its own partitions in it. No step on any shard grows with the number of topics.
 
 use std::ops::AddAssign;
@@ -61,7 +61,7 @@ struct Count {
 impl Broker {
     /// Gives `note` each topic that the caller may see and whose name starts with `prefix`, in every name space.
     /// `host` is the one that the caller runs on.
-    pub(crate) async fn take_census(
+    pub(crate) async fn collect_stats(
         &self,
         host: &dyn Host,
         prefix: &str,
@@ -90,7 +90,7 @@ impl Broker {
 
     async fn count(&self, page: &Arc<[Arc<TopicState>]>) -> Result<Vec<Count>> {
         let mut is_involved = vec![false; self.shared().shard_count()];
-        page.iter().flat_map(|state| state.ports.iter()).for_each(|port| is_involved[port.shard()] = true);
+        page.iter().flat_map(|state| state.handles.iter()).for_each(|handle| is_involved[handle.shard()] = true);
         let ask = |index| {
             let page = page.clone();
             self.shared().run(index, move |shard| count_on(shard, index, page))
@@ -107,8 +107,8 @@ impl Broker {
 async fn count_on(shard: Rc<Shard>, index: usize, page: Arc<[Arc<TopicState>]>) -> Result<Vec<(usize, Count)>> {
     let (mut counts, mut work) = (Vec::new(), 0);
     for (at, state) in page.iter().enumerate() {
-        for port in state.ports.iter().filter(|port| port.shard() == index) {
-            match (shard.look_at(port.id(), |partition, now| Count::of(partition, state, now)), counts.last_mut()) {
+        for handle in state.handles.iter().filter(|handle| handle.shard() == index) {
+            match (shard.look_at(handle.id(), |partition, now| Count::of(partition, state, now)), counts.last_mut()) {
                 (Some(count), Some((last, sum))) if *last == at => *sum += count,
                 (count, _) => counts.extend(count.map(|count| (at, count))),
             }
@@ -130,7 +130,7 @@ async fn learn_ages(page: &[Arc<TopicState>], counts: &[Count]) {
         let id = record.id;
         let age_ms = age_reader(record);
         let call = Call { group: Some(id).filter(|_| !record.is_position()), ..Call::default() };
-        state.ports[partition].call(call, move |it, now| age_ms(it, id, now))
+        state.handles[partition].call(call, move |it, now| age_ms(it, id, now))
     };
     for batch in Vec::from_iter(ageless).chunks(STEP) {
         join_all(batch.iter().copied().map(ask)).await;
@@ -164,7 +164,7 @@ impl Count {
         let groups = state.groups.iter().zip(self.groups).enumerate().map(|(at, ((group, _), stats))| {
             let target = group.config.dead_letter_queue_of(&name, &group.name);
             let target = target.and_then(|target| directory.get(&namespace, &target));
-            let dead_letters = stats.moving + target.map_or(0, |cell| cell.load().gate().usage().messages);
+            let dead_letters = stats.moving + target.map_or(0, |cell| cell.load().admission().usage().messages);
             GroupReading {
                 name: group.name.clone(),
                 stats: GroupStats { dead_letters, ..stats },
@@ -172,7 +172,7 @@ impl Count {
                 is_age_known: self.ageless.iter().all(|(_, ageless)| *ageless != at),
             }
         });
-        let (groups, mut stats) = (groups.collect(), state.gate().stats());
+        let (groups, mut stats) = (groups.collect(), state.admission().stats());
         stats.absorb(self.topic);
         TopicReading { namespace, name, stats, groups, changed_at: self.changed_at }
     }

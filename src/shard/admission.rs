@@ -51,7 +51,7 @@ pub enum Refusal {
     Final(Error),
 }
 
-pub struct Gate {
+pub struct TopicAdmission {
     pub shared: Arc<Shared>,
     pub namespace: Arc<str>,
     pub name: Arc<str>,
@@ -67,9 +67,9 @@ pub struct Gate {
 }
 
 /// Counts a producer as blocked for as long as it lives.
-pub struct Blocked<'a>(&'a Gate);
+pub struct Blocked<'a>(&'a TopicAdmission);
 
-impl Gate {
+impl TopicAdmission {
     pub fn new(shared: Arc<Shared>, namespace: Arc<str>, name: Arc<str>) -> Arc<Self> {
         let (messages, bytes, memory, passed_over, starved_of, blocked, room, rate) = Default::default();
         Arc::new(Self {

@@ -8,11 +8,11 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 
-use super::gate::{Gate, Refusal, Usage};
+use super::admission::{Refusal, TopicAdmission, Usage};
 use super::overflow::Standing;
 use super::promise::{Promise, Resolver};
+use super::runtime::DurabilityWait;
 use super::shared::Command;
-use super::slot::Need;
 use crate::blocking::lock;
 use crate::model::error::{Error, Result};
 use crate::model::ids::{GroupId, PartitionId};
@@ -29,11 +29,11 @@ const MAILBOX_BATCHES: usize = 128;
 /// Memory is taken from the budget this much at a time, so that producers rarely touch its counter.
 const CREDIT_BYTES: usize = 8 << 10;
 
-pub struct Port {
+pub struct PartitionHandle {
     id: PartitionId,
     shard: usize,
     pub batch_bytes: usize,
-    pub gate: Arc<Gate>,
+    pub admission: Arc<TopicAdmission>,
     pub(super) standing: Standing,
     mailbox: Mutex<Mailbox>,
 }
@@ -52,7 +52,7 @@ pub struct Batch {
     packed: Vec<u8>,
     count: u32,
     pub numbering: Numbering,
-    /// What the gate counts it as.
+    /// What admission control counts it as.
     pub usage: Usage,
     pub resolver: Resolver<Appended>,
     pub begun_at: Time,
@@ -66,7 +66,7 @@ pub struct Call {
     /// Whether offers must be recalled first.
     pub recalls: bool,
     /// How durable the partition's records must be before the answer goes out.
-    pub need: Need,
+    pub durability: DurabilityWait,
 }
 
 /// Sends a call's answer.
@@ -74,20 +74,20 @@ pub type Answer = Box<dyn FnOnce() + Send>;
 /// Runs a call, or fails it. It is run again after a stall.
 type Work = Box<dyn FnMut(Result<(&mut Partition, Time)>) -> Result<Answer, Stall> + Send>;
 
-pub struct Errand {
+pub struct PendingOperation {
     pub call: Call,
     pub work: Work,
     pub has_stalled: bool,
 }
 
-impl Port {
-    pub fn new(id: PartitionId, gate: Arc<Gate>) -> Arc<Self> {
-        let shard = gate.shared.shard_of(id);
+impl PartitionHandle {
+    pub fn new(id: PartitionId, admission: Arc<TopicAdmission>) -> Arc<Self> {
+        let shard = admission.shared.shard_of(id);
         Arc::new(Self {
             id,
             shard,
-            batch_bytes: gate.shared.tunings[shard].batch_bytes,
-            gate,
+            batch_bytes: admission.shared.tunings[shard].batch_bytes,
+            admission,
             standing: Standing::default(),
             mailbox: Mutex::default(),
         })
@@ -101,12 +101,12 @@ impl Port {
         self.shard
     }
 
-    /// Asks the shard to visit the partition.
-    pub fn ring(&self) {
-        self.gate.shared.send(self.shard, Command::Visit(self.id));
+    /// Asks the shard to poll the partition.
+    pub fn notify(&self) {
+        self.admission.shared.send(self.shard, Command::Poll(self.id));
     }
 
-    /// Adds a message for which the gate has `reserved` room. Returns its batch's promise, and its place in the batch.
+    /// Adds a message for which admission control has `reserved` room. Returns its batch's promise, and its place in the batch.
     #[inline]
     pub fn post(&self, message: &Packing<'_>, reserved: Usage) -> Result<(Arc<Promise<Appended>>, u32), Refusal> {
         let bytes = message.packed_bytes();
@@ -130,7 +130,8 @@ impl Port {
             self.check_open(&mailbox)?;
         }
         if mailbox.credit < bytes {
-            let charged = [bytes.max(CREDIT_BYTES), bytes].into_iter().find(|amount| self.gate.try_charge(*amount));
+            let charged =
+                [bytes.max(CREDIT_BYTES), bytes].into_iter().find(|amount| self.admission.try_charge(*amount));
             mailbox.credit += charged.ok_or(Refusal::Memory)?;
         }
         mailbox.credit -= bytes;
@@ -141,12 +142,12 @@ impl Port {
         }
         let open = mailbox.batches.back_mut().expect("a batch is open");
         message.write_to(&mut open.packed);
-        let ticket = open.count_in(Usage { memory: bytes, ..reserved });
+        let batch_sequence = open.count_in(Usage { memory: bytes, ..reserved });
         drop(mailbox);
         if was_empty {
-            self.ring();
+            self.notify();
         }
-        Ok(ticket)
+        Ok(batch_sequence)
     }
 
     /// Adds a batch of `bytes` that `pack` makes with no lock held: one large message, or messages that came packed.
@@ -158,14 +159,14 @@ impl Port {
         pack: impl FnOnce() -> Vec<u8>,
     ) -> Result<Arc<Promise<Appended>>, Refusal> {
         self.check_open(&lock(&self.mailbox))?;
-        if !self.gate.try_charge(bytes) {
+        if !self.admission.try_charge(bytes) {
             return Err(Refusal::Memory);
         }
         let packed = pack();
         let mut mailbox = lock(&self.mailbox);
         if mailbox.is_closed {
-            self.gate.replace(Usage { memory: bytes, ..Usage::default() }, Usage::default());
-            return Err(Refusal::Final(self.gate.end_reason()));
+            self.admission.replace(Usage { memory: bytes, ..Usage::default() }, Usage::default());
+            return Err(Refusal::Final(self.admission.end_reason()));
         }
         let was_empty = mailbox.batches.is_empty();
         let batch = self.begin_batch(&mut mailbox, packed);
@@ -173,19 +174,19 @@ impl Port {
         let promise = batch.resolver.promise();
         drop(mailbox);
         if was_empty {
-            self.ring();
+            self.notify();
         }
         Ok(promise)
     }
 
     /// Fails once the topic is deleted or the broker has stopped.
     pub fn check_exists(&self) -> Result<()> {
-        if lock(&self.mailbox).is_closed { Err(self.gate.end_reason()) } else { Ok(()) }
+        if lock(&self.mailbox).is_closed { Err(self.admission.end_reason()) } else { Ok(()) }
     }
 
     fn check_open(&self, mailbox: &Mailbox) -> Result<(), Refusal> {
         if mailbox.is_closed {
-            return Err(Refusal::Final(self.gate.end_reason()));
+            return Err(Refusal::Final(self.admission.end_reason()));
         }
         if mailbox.batches.len() < MAILBOX_BATCHES { Ok(()) } else { Err(Refusal::Backlog) }
     }
@@ -194,7 +195,7 @@ impl Port {
         if let Some(full) = mailbox.batches.back_mut().filter(|full| !full.is_snug()) {
             full.packed.shrink_to_fit();
         }
-        let (resolver, begun_at) = (Resolver::new(self.gate.clone()), self.gate.shared.now());
+        let (resolver, begun_at) = (Resolver::new(self.admission.clone()), self.admission.shared.now());
         mailbox.batches.push_back_mut(Batch {
             packed,
             count: 0,
@@ -219,7 +220,7 @@ impl Port {
         }
         drop(mailbox);
         if was_full {
-            self.gate.wake();
+            self.admission.wake();
         }
         // A block keeps its allocation for as long as it lives, so one with much slack is copied.
         let messages = if batch.is_snug() {
@@ -247,7 +248,7 @@ impl Port {
     /// Refuses new messages. Those already in the mailbox stay.
     pub(super) fn close(&self) {
         lock(&self.mailbox).is_closed = true;
-        self.gate.wake();
+        self.admission.wake();
     }
 
     /// A [`call`](Self::call) that cannot stall, and has no answer.
@@ -279,9 +280,11 @@ impl Port {
             let reply = reply.clone();
             Ok(Box::new(move || drop(reply.send(outcome))) as Answer)
         });
-        self.gate.shared.send(self.shard, Command::Call(self.id, Errand { call, work, has_stalled: false }));
-        let gate = self.gate.clone();
-        async move { answer.recv_async().await.unwrap_or_else(|_| Err(gate.end_reason())) }
+        self.admission
+            .shared
+            .send(self.shard, Command::Call(self.id, PendingOperation { call, work, has_stalled: false }));
+        let admission = self.admission.clone();
+        async move { answer.recv_async().await.unwrap_or_else(|_| Err(admission.end_reason())) }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The shards' side of a delivery queue. A visit starts with `collect` and ends with `report`.
+//! The shards' side of a delivery queue. A poll starts with `collect` and ends with `report`.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use crate::model::time::Time;
 use crate::partition::{Offer, Settlement};
 use crate::shard::promise::Resolver;
 
-/// What consumers have done since the last visit, and what they want.
+/// What consumers have done since the last poll, and what they want.
 pub struct Collected {
     pub claimed: usize,
     pub resolver: Option<Resolver<Vec<u32>>>,
@@ -24,7 +24,7 @@ pub struct Collected {
 }
 
 #[derive(Clone, Debug)]
-pub enum Supply {
+pub enum SourceStatus {
     /// Nothing can go out until something changes.
     Empty,
     /// There may be more to give.
@@ -35,7 +35,7 @@ pub enum Supply {
 }
 
 pub struct Report {
-    pub supply: Supply,
+    pub status: SourceStatus,
     /// The partition's messages that are leased or on offer.
     pub held: usize,
     /// Credit that was taken and not used, or was used on offers since recalled.
@@ -150,8 +150,8 @@ impl DeliveryQueue {
         }
         own.offer_bytes += offers.iter().map(|offer| offer.message.bytes.len()).sum::<usize>();
         own.offers.extend(offers.drain(..));
-        own.working_since = if matches!(report.supply, Supply::Working) { 0 } else { NEVER };
-        let is_ready = matches!(report.supply, Supply::Ready);
+        own.working_since = if matches!(report.status, SourceStatus::Working) { 0 } else { NEVER };
+        let is_ready = matches!(report.status, SourceStatus::Ready);
         if own.is_in_line && (report.gave || !is_ready) {
             in_line.retain(|waiting| *waiting != source);
             own.is_in_line = false;
@@ -168,7 +168,7 @@ impl DeliveryQueue {
             }
             limits.throttled_until
         });
-        if let Supply::Failed(fault) = report.supply {
+        if let SourceStatus::Failed(fault) = report.status {
             state.fault = Some(fault);
             wake_everyone(state);
             state = self.state.lock();
@@ -189,7 +189,7 @@ impl DeliveryQueue {
         let own = &mut state.sources[source as usize];
         own.offers.shrink_to_fit();
         own.settlements.shrink_to_fit();
-        state.stow_if_idle();
+        state.release_if_idle();
     }
 
     /// Fails the settlements that a source will never apply.

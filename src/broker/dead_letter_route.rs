@@ -16,7 +16,7 @@ pub struct Departure<'a> {
     pub at: WallTime,
 }
 
-pub struct Onward {
+pub struct DeadLetterRoute {
     /// In order of name. With none, the message is dropped.
     pub topics: Vec<Topic>,
     pub via: Via,
@@ -25,7 +25,7 @@ pub struct Onward {
 
 impl Group {
     /// It routes on the broker's authority. Whoever chose the exchange was checked then.
-    pub(super) fn onward(&self, exchange: &DeadLetterExchange, departure: Departure<'_>) -> Onward {
+    pub(super) fn dead_letter_route(&self, exchange: &DeadLetterExchange, departure: Departure<'_>) -> DeadLetterRoute {
         let (broker, queue) = (self.topic().broker().unrestricted(), self.topic().name().to_owned());
         let Departure { via, headers, mut deaths, cause, at } = departure;
         let came = via.unwrap_or_else(|| Via { exchange: String::new(), routing_key: queue.clone() });
@@ -45,7 +45,7 @@ impl Group {
             name => broker.targets(name, &routing_key, headers).unwrap_or_default(),
         };
         topics.retain(|topic| !deaths.would_loop(topic.name()));
-        Onward { topics, via: Via { exchange: exchange.name.clone(), routing_key }, deaths }
+        DeadLetterRoute { topics, via: Via { exchange: exchange.name.clone(), routing_key }, deaths }
     }
 
     /// Sends a message that this queue had no room for through its dead-letter exchange, to the topics that have room.
@@ -57,8 +57,8 @@ impl Group {
         let Some(exchange) = self.config().dead_letter_exchange else { return Vec::new() };
         let (options, at) = (message.options.get_or_insert_default(), self.topic().broker().shared().clock.wall_time());
         let (via, deaths, cause) = (options.via.take(), Deaths::default(), DeathCause::Overflow);
-        let Onward { topics, via, deaths } =
-            self.onward(&exchange, Departure { via, headers: &options.headers, deaths, cause, at });
+        let DeadLetterRoute { topics, via, deaths } =
+            self.dead_letter_route(&exchange, Departure { via, headers: &options.headers, deaths, cause, at });
         (options.via, options.deaths, options.due, options.ttl_ms) = (Some(via), deaths, None, None);
         let mut confirms = Vec::new();
         for topic in topics {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::delivery::{Collected, DeliveryQueue, Report, Supply};
-use super::slot::{Due, Need, Outbox};
+use super::delivery::{Collected, DeliveryQueue, Report, SourceStatus};
+use super::runtime::{DurabilityWait, Outbox, PendingReply};
 use crate::model::config::DeliveryMode;
 use crate::model::error::Error;
 use crate::model::ids::GroupId;
@@ -18,7 +18,7 @@ const MAX_OFFER_BYTES: usize = 512 << 10;
 /// Offers go back when none has been claimed for this long.
 const IDLE_OFFERS_MS: u64 = 100;
 
-/// Buffers that every visit reuses.
+/// Buffers that every poll reuses.
 #[derive(Default)]
 pub struct Scratch {
     pub settlements: Vec<Settlement>,
@@ -27,7 +27,7 @@ pub struct Scratch {
     pub outbox: Outbox,
 }
 
-pub struct Feed {
+pub struct Dispatcher {
     pub queue: Arc<DeliveryQueue>,
     /// Whether a task is handing over the group's moves.
     pub is_moving: bool,
@@ -58,7 +58,7 @@ pub struct Served {
     pub wake_at: Time,
 }
 
-impl Feed {
+impl Dispatcher {
     pub fn new(queue: Arc<DeliveryQueue>) -> Self {
         Self {
             queue,
@@ -75,7 +75,7 @@ impl Feed {
         self.queue.group
     }
 
-    /// Whether the last visit left a request waiting.
+    /// Whether the last poll left a request waiting.
     pub fn is_asked(&self) -> bool {
         self.demand.has_requests
     }
@@ -99,7 +99,7 @@ impl Feed {
             }
             let stale = partition.settle(self.group(), &scratch.settlements, now);
             scratch.settlements.clear();
-            outbox.push(Need::Promised, Due::Settled(resolver, stale));
+            outbox.push(DurabilityWait::Promised, PendingReply::Settled(resolver, stale));
         }
     }
 
@@ -135,13 +135,13 @@ impl Feed {
         });
         self.demand.has_requests &= !gave;
         gave |= !scratch.offers.is_empty();
-        let supply = match given {
-            Err(stall) => fault(stall).map_or(Supply::Working, Supply::Failed),
-            Ok(()) if partition.may_have_work(group) => Supply::Ready,
-            Ok(()) if promoted.is_err() => Supply::Working,
-            Ok(()) => Supply::Empty,
+        let status = match given {
+            Err(stall) => fault(stall).map_or(SourceStatus::Working, SourceStatus::Failed),
+            Ok(()) if partition.may_have_work(group) => SourceStatus::Ready,
+            Ok(()) if promoted.is_err() => SourceStatus::Working,
+            Ok(()) => SourceStatus::Empty,
         };
-        let report = Report { supply, held: partition.held(group), unspent: std::mem::take(&mut self.unspent), gave };
+        let report = Report { status, held: partition.held(group), unspent: std::mem::take(&mut self.unspent), gave };
         let throttled_until = self.queue.report(source, &mut scratch.offers, report).unwrap_or(Time::NEVER);
         let idle_at = if partition.has_offers(group) { self.active_until } else { Time::NEVER };
         Served { stall: given.and(promoted).err(), wake_at: throttled_until.min(idle_at) }
@@ -175,8 +175,8 @@ impl Feed {
                 self.active_until = turn.now.plus_ms(IDLE_OFFERS_MS);
             }
             let is_settled = partition.group_config(group).delivery == DeliveryMode::AtMostOnce;
-            let need = if is_settled { Need::Synced } else { Need::Nothing };
-            outbox.push(need, Due::Answer(Box::new(self.queue.answer(request, offers, is_settled))));
+            let durability = if is_settled { DurabilityWait::Synced } else { DurabilityWait::Nothing };
+            outbox.push(durability, PendingReply::Answer(Box::new(self.queue.answer(request, offers, is_settled))));
             outcome?;
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! The first phase: sharing a transaction out among partitions, taking room for it, and getting every pledge or none.
+//! The first phase: sharing a transaction out among partitions, taking room for it, and getting every prepared write or none.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,12 +16,12 @@ use crate::model::receipt::Receipt;
 use crate::model::rights::Right;
 use crate::model::routing;
 use crate::model::transaction::Transaction;
-use crate::partition::{Attempt, Party};
-use crate::shard::{Call, Need, Port};
+use crate::partition::{Participant, TransactionAttemptId};
+use crate::shard::{Call, DurabilityWait, PartitionHandle};
 
-/// What one partition is asked to pledge.
+/// What one partition is asked to prepare.
 struct Share {
-    port: Arc<Port>,
+    handle: Arc<PartitionHandle>,
     packed: Vec<u8>,
     acks: Vec<Receipt>,
     room: Room,
@@ -34,8 +34,12 @@ struct Shares {
     bytes: usize,
 }
 
-/// Returns the parties, and for each message the party that holds it.
-pub async fn pledge(broker: &Broker, attempt: Attempt, transaction: Transaction) -> Result<(Vec<Party>, Vec<u32>)> {
+/// Returns the participants, and for each message the participant that holds it.
+pub async fn prepare_write(
+    broker: &Broker,
+    attempt: TransactionAttemptId,
+    transaction: Transaction,
+) -> Result<(Vec<Participant>, Vec<u32>)> {
     let mut shares = Shares::default();
     for (topic, receipt) in &transaction.acks {
         shares.add_ack(&broker.open_topic(topic)?, *receipt)?;
@@ -51,24 +55,24 @@ pub async fn pledge(broker: &Broker, attempt: Attempt, transaction: Transaction)
         holders.push(shares.add_message(&topic, &message).map_err(placed)?);
     }
 
-    let ports = Vec::from_iter(shares.list.iter().map(|share| share.port.clone()));
-    let pledged = join_all(shares.list.into_iter().map(|share| share.pledge(attempt))).await;
-    let parties: Result<_> = pledged.into_iter().collect();
-    if parties.is_err() {
-        join_all(ports.iter().map(|port| withdraw(port, attempt))).await;
+    let handles = Vec::from_iter(shares.list.iter().map(|share| share.handle.clone()));
+    let prepared_usage = join_all(shares.list.into_iter().map(|share| share.prepare_write(attempt))).await;
+    let participants: Result<_> = prepared_usage.into_iter().collect();
+    if participants.is_err() {
+        join_all(handles.iter().map(|handle| withdraw(handle, attempt))).await;
     }
-    Ok((parties?, holders))
+    Ok((participants?, holders))
 }
 
-/// It needs no sync, since a start drops any pledge that no open case names.
-pub fn withdraw(port: &Port, attempt: Attempt) -> impl Future<Output = Result<()>> + use<> {
-    port.tell(Call::default(), move |partition, now| partition.drop_pledge(attempt, now))
+/// It needs no sync, since a start drops any prepared write that no open transaction record names.
+pub fn withdraw(handle: &PartitionHandle, attempt: TransactionAttemptId) -> impl Future<Output = Result<()>> + use<> {
+    handle.tell(Call::default(), move |partition, now| partition.drop_write(attempt, now))
 }
 
 impl Shares {
-    fn place_of(&mut self, port: Arc<Port>) -> u32 {
-        *self.places.entry(port.id()).or_insert_with(|| {
-            self.list.push(Share { room: Room::at(&port.gate), port, packed: Vec::new(), acks: Vec::new() });
+    fn place_of(&mut self, handle: Arc<PartitionHandle>) -> u32 {
+        *self.places.entry(handle.id()).or_insert_with(|| {
+            self.list.push(Share { room: Room::at(&handle.admission), handle, packed: Vec::new(), acks: Vec::new() });
             self.list.len() as u32 - 1
         })
     }
@@ -77,7 +81,7 @@ impl Shares {
         topic.require(Right::Consume)?;
         let state = topic.state();
         state.group_by_id(receipt.group).ok_or_else(|| receipt.not_issued_by(topic.name()))?;
-        let place = self.place_of(topic.port(receipt.partition)?);
+        let place = self.place_of(topic.handle(receipt.partition)?);
         let acks = &mut self.list[place as usize].acks;
         if !acks.contains(&receipt) {
             acks.push(receipt);
@@ -97,8 +101,8 @@ impl Shares {
         let packing = state.pack(message)?;
         self.bytes += packing.packed_bytes();
         limits::check_size("the transaction", self.bytes, MAX_BATCH_BYTES)?;
-        let partition = routing::partition_for(message, state.ports.len() as u32, &state.first_turn)?;
-        let place = self.place_of(state.ports[partition as usize].clone());
+        let partition = routing::partition_for(message, state.handles.len() as u32, &state.first_turn)?;
+        let place = self.place_of(state.handles[partition as usize].clone());
         let share = &mut self.list[place as usize];
         share.room.add(admission::take_room_now(&state, packing.packed_bytes())?);
         packing.write_to(&mut share.packed);
@@ -107,15 +111,16 @@ impl Shares {
 }
 
 impl Share {
-    async fn pledge(self, attempt: Attempt) -> Result<Party> {
-        let Self { port, packed, acks, room: _room } = self;
+    async fn prepare_write(self, attempt: TransactionAttemptId) -> Result<Participant> {
+        let Self { handle, packed, acks, room: _room } = self;
         let (packed, has_acks, topic) =
-            (Bytes::from(packed.into_boxed_slice()), !acks.is_empty(), port.gate.name.to_string());
-        let pledged = port.call(Call { need: Need::Synced, ..Call::default() }, move |partition, now| {
-            partition.pledge(attempt, packed.clone(), &acks, now)
-        });
-        match pledged.await? {
-            None => Ok(Party { topic, partition: port.id(), has_acks }),
+            (Bytes::from(packed.into_boxed_slice()), !acks.is_empty(), handle.admission.name.to_string());
+        let prepared_usage = handle
+            .call(Call { durability: DurabilityWait::Synced, ..Call::default() }, move |partition, now| {
+                partition.prepare_write(attempt, packed.clone(), &acks, now)
+            });
+        match prepared_usage.await? {
+            None => Ok(Participant { topic, partition: handle.id(), has_acks }),
             Some(receipt) => {
                 let cause = format!("the receipt {receipt} of {topic:?} is stale or already settled");
                 Err(Error::new(ErrorKind::Stale, format!("{cause}, so the transaction has changed nothing")))

@@ -10,13 +10,13 @@ use crate::model::config::{GroupConfig, TopicConfig};
 const RECENT: usize = 8;
 
 #[derive(Debug, Default)]
-pub struct Commons {
+pub struct ConfigInterner {
     topic_configs: VecDeque<Arc<TopicConfig>>,
     group_configs: VecDeque<Arc<GroupConfig>>,
     group_names: VecDeque<Arc<str>>,
 }
 
-impl Commons {
+impl ConfigInterner {
     pub fn share_topic(&mut self, topic: &mut TopicRecord) {
         share(&mut self.topic_configs, &mut topic.config);
     }

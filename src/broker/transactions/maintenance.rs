@@ -10,12 +10,12 @@ use std::time::Duration;
 use futures_util::future::{join_all, select};
 
 use super::coordinator::{self, Coordinator};
-use super::{Registry, check_back_config, pledging, status};
+use super::{Registry, check_back_config, prepare, status};
 use crate::broker::Broker;
 use crate::model::error::Result;
 use crate::model::message::Message;
 use crate::model::time::Time;
-use crate::partition::{Case, CaseKey, Stage};
+use crate::partition::{Stage, TransactionKeyRef, TransactionRecord};
 use crate::shard::{Call, Shard};
 
 /// How long a start waits for decided transactions to take effect. Only a full disk makes them take longer.
@@ -35,18 +35,20 @@ impl Registry {
 /// To be run before any caller has the broker.
 pub async fn resume(broker: &Broker, shard: &Rc<Shard>) -> Result<()> {
     let (mut open, mut finishing) = (BTreeSet::new(), Vec::new());
-    for port in coordinator::ports(broker) {
-        let cases = port.call(Call::default(), |it, _| Ok(Vec::from_iter(it.open_cases(&CaseKey::default())))).await?;
-        open.extend(cases.iter().map(|case| case.attempt));
-        for case in cases.into_iter().filter(|case| matches!(case.stage, Stage::Decided { .. })) {
-            let coordinator = Coordinator::at(broker, port.clone(), case.key.clone());
-            finishing.push(coordinator.with_case(async |coordinator, _| coordinator.carry_out(case).await));
+    for handle in coordinator::handles(broker) {
+        let records = handle
+            .call(Call::default(), |it, _| Ok(Vec::from_iter(it.open_transactions(&TransactionKeyRef::default()))))
+            .await?;
+        open.extend(records.iter().map(|record| record.attempt));
+        for record in records.into_iter().filter(|record| matches!(record.stage, Stage::Decided { .. })) {
+            let coordinator = Coordinator::at(broker, handle.clone(), record.key.clone());
+            finishing.push(coordinator.with_record(async |coordinator, _| coordinator.carry_out(record).await));
         }
     }
     for index in 0..broker.shared().shard_count() {
-        let pledges = broker.shared().run(index, |shard| async move { Ok(shard.pledges()) }).await?;
-        let strays = pledges.iter().filter(|(_, attempt)| !open.contains(attempt));
-        join_all(strays.map(|(port, attempt)| pledging::withdraw(port, *attempt))).await;
+        let prepared_writes = broker.shared().run(index, |shard| async move { Ok(shard.prepared_writes()) }).await?;
+        let strays = prepared_writes.iter().filter(|(_, attempt)| !open.contains(attempt));
+        join_all(strays.map(|(handle, attempt)| prepare::withdraw(handle, *attempt))).await;
     }
     select(join_all(finishing), shard.host().sleep(FINISH_PATIENCE)).await;
     shard.host().spawn(Box::pin(keep_checking(broker.clone(), shard.clone())));
@@ -72,22 +74,22 @@ async fn keep_checking(broker: Broker, shard: Rc<Shard>) {
 /// Returns when to look again.
 async fn check_due(broker: &Broker, now: Time) -> Result<Time> {
     let mut next = Time::NEVER;
-    for port in coordinator::ports(broker) {
-        let checks = port.call(Call::default(), |it, _| Ok(Vec::from_iter(it.checks().take(CHECKS_AT_ONCE)))).await?;
+    for handle in coordinator::handles(broker) {
+        let checks = handle.call(Call::default(), |it, _| Ok(Vec::from_iter(it.checks().take(CHECKS_AT_ONCE)))).await?;
         // If any is due, there may be more behind it.
         next = next.min(checks.first().map_or(Time::NEVER, |(at, _)| *at));
         let due = checks.into_iter().take_while(|(at, _)| *at <= now);
-        let asked = join_all(due.map(|(_, key)| Coordinator::at(broker, port.clone(), key).with_case(ask))).await;
+        let asked = join_all(due.map(|(_, key)| Coordinator::at(broker, handle.clone(), key).with_record(ask))).await;
         asked.into_iter().collect::<Result<()>>()?;
     }
     Ok(next)
 }
 
-async fn ask(coordinator: Coordinator, known: Option<Arc<Case>>) -> Result<()> {
-    let Some(case) = known else { return Ok(()) };
-    let Stage::Prepared { queue, .. } = case.stage.clone() else { return Ok(()) };
-    let (broker, attempt) = (&coordinator.broker, case.attempt);
-    let body = serde_json::to_vec(&status(&case)).expect("a status is plain data");
+async fn ask(coordinator: Coordinator, known: Option<Arc<TransactionRecord>>) -> Result<()> {
+    let Some(record) = known else { return Ok(()) };
+    let Stage::Prepared { queue, .. } = record.stage.clone() else { return Ok(()) };
+    let (broker, attempt) = (&coordinator.broker, record.attempt);
+    let body = serde_json::to_vec(&status(&record)).expect("a status is plain data");
     let question = Message::new(body).dedupe_key(format!("transaction {}-{}", attempt.epoch.0, attempt.serial));
     let asked = async {
         broker.queue_async(&queue, check_back_config()).await?.producer().try_send_async(question).await?.await
@@ -95,11 +97,17 @@ async fn ask(coordinator: Coordinator, known: Option<Arc<Case>>) -> Result<()> {
     let check_at = match asked.await {
         Ok(_) => Time::NEVER,
         Err(error) => {
-            tracing::warn!(%error, transaction = case.key.id, queue, "cannot ask about a transaction yet");
+            tracing::warn!(%error, transaction = record.key.id, queue, "cannot ask about a transaction yet");
             broker.shared().now().plus_ms(RETRY_MS)
         }
     };
     coordinator
-        .file(&Arc::new(Case { stage: Stage::Prepared { check_at, queue }, ..Case::clone(&case) }), Call::default())
+        .file(
+            &Arc::new(TransactionRecord {
+                stage: Stage::Prepared { check_at, queue },
+                ..TransactionRecord::clone(&record)
+            }),
+            Call::default(),
+        )
         .await
 }

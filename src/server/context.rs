@@ -10,7 +10,7 @@ use std::time::Duration;
 use event_listener::Event;
 use futures_util::future::{Either, select};
 
-use super::door::Door;
+use super::connection_policy::ConnectionPolicy;
 use super::listener::Listeners;
 use super::memory::Transfers;
 use super::{amqp, kafka, sqs};
@@ -18,66 +18,66 @@ use crate::broker::Broker;
 use crate::runtime::{Host, Task};
 
 /// A connection that comes from another shard.
-pub type Arrival = Box<dyn FnOnce(Rc<Site>) -> Task + Send>;
+pub type Arrival = Box<dyn FnOnce(Rc<ShardContext>) -> Task + Send>;
 
-/// What every site of a server gets.
+/// What every shard context of a server gets.
 #[derive(Clone)]
-pub struct Commons {
+pub struct ServerState {
     pub broker: Broker,
-    pub door: Arc<Door>,
+    pub connection_policy: Arc<ConnectionPolicy>,
     pub sqs: Arc<sqs::Memory>,
     pub amqp: Arc<amqp::Registry>,
     pub kafka: Arc<kafka::Coordinator>,
     pub transfers: Arc<Transfers>,
     pub listeners: Arc<Listeners>,
-    pub sites: Arc<[flume::Sender<Arrival>]>,
+    pub contexts: Arc<[flume::Sender<Arrival>]>,
     pub alive: flume::Sender<Infallible>,
 }
 
-pub struct Site {
+pub struct ShardContext {
     pub shard: usize,
     pub broker: Broker,
     pub host: Rc<dyn Host>,
-    pub door: Arc<Door>,
+    pub connection_policy: Arc<ConnectionPolicy>,
     pub sqs: Arc<sqs::Memory>,
     pub amqp: Arc<amqp::Registry>,
     pub kafka: Arc<kafka::Coordinator>,
     pub transfers: Arc<Transfers>,
     pub listeners: Arc<Listeners>,
-    sites: Arc<[flume::Sender<Arrival>]>,
+    contexts: Arc<[flume::Sender<Arrival>]>,
     is_stopping: Cell<bool>,
     stopped: Event,
-    /// Every listener and connection holds the site, so this is dropped when the last of them has ended.
+    /// Every listener and connection holds the shard context, so this is dropped when the last of them has ended.
     _alive: flume::Sender<Infallible>,
 }
 
-impl Site {
+impl ShardContext {
     pub fn new(
         shard: usize,
         host: Rc<dyn Host>,
-        Commons { broker, door, sqs, amqp, kafka, transfers, listeners, sites, alive }: Commons,
+        ServerState { broker, connection_policy, sqs, amqp, kafka, transfers, listeners, contexts, alive }: ServerState,
     ) -> Rc<Self> {
         let (is_stopping, stopped) = Default::default();
         Rc::new(Self {
             shard,
             broker,
             host,
-            door,
+            connection_policy,
             sqs,
             amqp,
             kafka,
             transfers,
             listeners,
-            sites,
+            contexts,
             is_stopping,
             stopped,
             _alive: alive,
         })
     }
 
-    /// Has another shard's site run a connection.
+    /// Has another shard run a connection.
     pub fn hand_to(&self, shard: usize, start: impl FnOnce(Rc<Self>) -> Task + Send + 'static) {
-        self.sites[shard].send(Box::new(start)).ok();
+        self.contexts[shard].send(Box::new(start)).ok();
     }
 
     pub fn stop(&self) {

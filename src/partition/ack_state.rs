@@ -11,8 +11,8 @@ use foldhash::fast::FixedState;
 use super::HashMap;
 use super::lazy::{Blank, Lazy};
 use super::offset_set::OffsetSet;
-use super::record::{Grant, MoveCause, Outcome, Return, Weighed};
-use super::schedule::Seat;
+use super::record::{Grant, MoveCause, OffsetAndSize, Outcome, Return};
+use super::schedule::SchedulePosition;
 use crate::model::codec::{Codec, Decoded, Malformed, Reader, cap_counts, codec_enum, codec_struct};
 use crate::model::ids::Offset;
 use crate::model::receipt::Token;
@@ -22,18 +22,18 @@ use crate::model::time::Time;
 const MOVE_BYTES: usize = 192;
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct AckState {
     pub open: OffsetSet,
     pub counters: Counters,
-    tries: Lazy<Tries>,
+    deliveries: Lazy<DeliveryStates>,
 }
 
-/// Every [`Try`], and the indexes over them.
+/// Every [`DeliveryState`], and the indexes over them.
 #[derive(Default)]
-struct Tries {
-    by_offset: HashMap<Offset, Try>,
-    /// No offset at or above this has a `Try`, which spares a fresh message the look-up.
-    tried_until: Offset,
+struct DeliveryStates {
+    by_offset: HashMap<Offset, DeliveryState>,
+    /// No offset at or above this has a `DeliveryState`, which spares a fresh message the look-up.
+    delivered_until: Offset,
     in_flight: usize,
     /// The size of the messages that are leased or moving.
     held_bytes: u64,
@@ -44,10 +44,10 @@ struct Tries {
     moves: BTreeMap<u64, PendingMove>,
 }
 
-impl Blank for Tries {
+impl Blank for DeliveryStates {
     const BLANK: &'static Self = &Self {
         by_offset: HashMap::with_hasher(FixedState::with_seed(0)),
-        tried_until: Offset::ZERO,
+        delivered_until: Offset::ZERO,
         in_flight: 0,
         held_bytes: 0,
         deadlines: BinaryHeap::new(),
@@ -68,7 +68,7 @@ pub struct Counters {
 
 /// The history of an open message that has been handed out, or is being moved.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Try {
+pub struct DeliveryState {
     pub phase: Phase,
     pub attempts: u32,
     pub first_at: Time,
@@ -77,10 +77,10 @@ pub struct Try {
     pub follows: bool,
     /// An older receipt for it exists. Not durable.
     pub is_contested: bool,
-    /// A pledge has the lease, which nothing else may end. Durable only as part of that pledge.
+    /// A prepared write has the lease, which nothing else may end. Durable only as part of that prepared write.
     pub is_pinned: bool,
     /// Set once the schedule has come across the message. Not durable.
-    pub seat: Option<Seat>,
+    pub schedule_position: Option<SchedulePosition>,
     /// Its last lease asked for that. Not durable.
     pub requeues_at_back: bool,
     /// Its current lease has been extended. A checkpoint does not keep this.
@@ -103,8 +103,8 @@ pub struct PendingMove {
     pub cause: MoveCause,
 }
 
-impl Try {
-    fn untried(size: u32) -> Self {
+impl DeliveryState {
+    fn undelivered(size: u32) -> Self {
         let (phase, token) = (Phase::Waiting { due: Time::ZERO }, Token::default());
         Self {
             phase,
@@ -115,7 +115,7 @@ impl Try {
             follows: false,
             is_contested: false,
             is_pinned: false,
-            seat: None,
+            schedule_position: None,
             requeues_at_back: false,
             is_extended: false,
             clean_closes: 0,
@@ -139,45 +139,45 @@ impl Try {
     }
 }
 
-impl Ledger {
+impl AckState {
     #[inline]
-    pub fn tried(&self, offset: Offset) -> Option<&Try> {
-        if offset < self.tries.tried_until { self.tries.by_offset.get(&offset) } else { None }
+    pub fn delivery(&self, offset: Offset) -> Option<&DeliveryState> {
+        if offset < self.deliveries.delivered_until { self.deliveries.by_offset.get(&offset) } else { None }
     }
 
     /// The message's history, if `token` may still settle it.
     #[inline]
-    pub fn current(&self, offset: Offset, token: Token) -> Option<&Try> {
-        self.tried(offset).filter(|tried| tried.token == token && !tried.is_moving() && !tried.is_pinned)
+    pub fn current(&self, offset: Offset, token: Token) -> Option<&DeliveryState> {
+        self.delivery(offset).filter(|delivery| delivery.token == token && !delivery.is_moving() && !delivery.is_pinned)
     }
 
     pub fn in_flight(&self) -> usize {
-        self.tries.in_flight
+        self.deliveries.in_flight
     }
 
     /// How many messages are leased or moving, and their size.
     pub fn held(&self) -> (u64, u64) {
-        ((self.tries.in_flight + self.tries.moves.len()) as u64, self.tries.held_bytes)
+        ((self.deliveries.in_flight + self.deliveries.moves.len()) as u64, self.deliveries.held_bytes)
     }
 
     /// How many messages have been handed out and have come back.
     pub fn waiting(&self) -> usize {
-        self.tries.by_offset.len().saturating_sub(self.tries.in_flight + self.tries.moves.len())
+        self.deliveries.by_offset.len().saturating_sub(self.deliveries.in_flight + self.deliveries.moves.len())
     }
 
     pub fn moves(&self) -> &BTreeMap<u64, PendingMove> {
-        &self.tries.moves
+        &self.deliveries.moves
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.tries.by_offset.allocation_size()
-            + self.tries.deadlines.capacity() * size_of::<(Time, Offset)>()
-            + self.tries.moves.len() * MOVE_BYTES
+        self.deliveries.by_offset.allocation_size()
+            + self.deliveries.deadlines.capacity() * size_of::<(Time, Offset)>()
+            + self.deliveries.moves.len() * MOVE_BYTES
     }
 
     /// The leased messages after `offset` in the run that shares `token`.
     pub fn followers_of(&self, token: Token, offset: Offset) -> Vec<Offset> {
-        self.tries
+        self.deliveries
             .followers
             .range((token, offset.next())..(token, Offset::LIMIT))
             .map(|(_, follower)| *follower)
@@ -186,83 +186,89 @@ impl Ledger {
 
     /// No lease ends before this.
     pub fn next_deadline(&self) -> Time {
-        self.tries.deadlines.peek().map_or(Time::NEVER, |Reverse((until, _))| *until)
+        self.deliveries.deadlines.peek().map_or(Time::NEVER, |Reverse((until, _))| *until)
     }
 
     /// Takes the next deadline. It gives the lease's offset if that lease is still on.
     pub fn pop_deadline(&mut self) -> Option<Offset> {
-        let Reverse((until, offset)) = self.tries.deadlines.pop()?;
-        self.tried(offset).filter(|tried| tried.phase == Phase::Leased { until } && !tried.is_pinned).map(|_| offset)
+        let Reverse((until, offset)) = self.deliveries.deadlines.pop()?;
+        self.delivery(offset)
+            .filter(|delivery| delivery.phase == Phase::Leased { until } && !delivery.is_pinned)
+            .map(|_| offset)
     }
 
     pub fn set_pinned(&mut self, offset: Offset, token: Token, is_pinned: bool) {
         // Entering it anew brings back a deadline that passed while it was pinned.
-        if self.tried(offset).is_some_and(|tried| tried.token == token && tried.is_leased())
-            && let Some(tried) = self.take(offset)
+        if self.delivery(offset).is_some_and(|delivery| delivery.token == token && delivery.is_leased())
+            && let Some(delivery) = self.take(offset)
         {
-            self.enter(offset, Try { is_pinned, ..tried });
+            self.enter(offset, DeliveryState { is_pinned, ..delivery });
         }
     }
 
-    pub fn set_seat(&mut self, offset: Offset, seat: Seat) {
-        if let Some(tried) = self.tries.by_offset.get_mut(&offset) {
-            tried.seat = Some(seat);
+    pub fn set_schedule_position(&mut self, offset: Offset, schedule_position: SchedulePosition) {
+        if let Some(delivery) = self.deliveries.by_offset.get_mut(&offset) {
+            delivery.schedule_position = Some(schedule_position);
         }
     }
 
     pub fn count_clean_close(&mut self, offset: Offset) {
-        if let Some(tried) = self.tries.by_offset.get_mut(&offset) {
-            tried.clean_closes += 1;
+        if let Some(delivery) = self.deliveries.by_offset.get_mut(&offset) {
+            delivery.clean_closes += 1;
         }
     }
 
-    pub fn clear_seats(&mut self) {
-        self.tries.by_offset.values_mut().for_each(|tried| tried.seat = None);
+    pub fn clear_schedule_positions(&mut self) {
+        self.deliveries.by_offset.values_mut().for_each(|delivery| delivery.schedule_position = None);
     }
 
     /// One past the last message that has been handed out and is still here.
     pub fn handed_until(&self) -> Offset {
-        let handed = self.tries.by_offset.iter().filter(|(_, tried)| !tried.is_moving());
+        let handed = self.deliveries.by_offset.iter().filter(|(_, delivery)| !delivery.is_moving());
         handed.map(|(offset, _)| offset.next()).max().unwrap_or_default()
     }
 
-    /// Removes a `Try` along with its place in every index.
+    /// Removes a `DeliveryState` along with its place in every index.
     #[inline]
-    fn take(&mut self, offset: Offset) -> Option<Try> {
-        let tried = if offset < self.tries.tried_until { self.tries.by_offset.remove(&offset)? } else { return None };
-        self.tries.held_bytes -= tried.held_bytes();
-        match tried.phase {
+    fn take(&mut self, offset: Offset) -> Option<DeliveryState> {
+        let delivery = if offset < self.deliveries.delivered_until {
+            self.deliveries.by_offset.remove(&offset)?
+        } else {
+            return None;
+        };
+        self.deliveries.held_bytes -= delivery.held_bytes();
+        match delivery.phase {
             Phase::Leased { .. } => {
-                self.tries.in_flight -= 1;
-                if tried.follows {
-                    self.tries.followers.remove(&(tried.token, offset));
+                self.deliveries.in_flight -= 1;
+                if delivery.follows {
+                    self.deliveries.followers.remove(&(delivery.token, offset));
                 }
             }
-            Phase::Moving { sequence } => drop(self.tries.moves.remove(&sequence)),
+            Phase::Moving { sequence } => drop(self.deliveries.moves.remove(&sequence)),
             Phase::Waiting { .. } => {}
         }
-        Some(tried)
+        Some(delivery)
     }
 
     #[inline]
-    fn enter(&mut self, offset: Offset, tried: Try) {
-        if let Phase::Leased { until } = tried.phase {
-            self.tries.in_flight += 1;
+    fn enter(&mut self, offset: Offset, delivery: DeliveryState) {
+        if let Phase::Leased { until } = delivery.phase {
+            self.deliveries.in_flight += 1;
             if until != Time::NEVER {
-                self.tries.deadlines.push(Reverse((until, offset)));
+                self.deliveries.deadlines.push(Reverse((until, offset)));
             }
-            if tried.follows {
-                self.tries.followers.insert((tried.token, offset));
+            if delivery.follows {
+                self.deliveries.followers.insert((delivery.token, offset));
             }
         }
-        self.tries.held_bytes += tried.held_bytes();
-        self.tries.tried_until = self.tries.tried_until.max(offset.next());
-        self.tries.by_offset.insert(offset, tried);
+        self.deliveries.held_bytes += delivery.held_bytes();
+        self.deliveries.delivered_until = self.deliveries.delivered_until.max(offset.next());
+        self.deliveries.by_offset.insert(offset, delivery);
     }
 
     pub fn lease(&mut self, grants: &[Grant], at: Time, until: Time) {
-        self.tries.prune_deadlines();
-        for &Grant { offset, size, token, follows, seat, requeues_at_back } in grants {
+        self.deliveries.prune_deadlines();
+        for &Grant { offset, size, token, follows, schedule_position, requeues_at_back } in grants {
             if self.open.contains(offset) {
                 let earlier = self.take(offset);
                 let counted = earlier.filter(|earlier| earlier.attempts > 0);
@@ -270,7 +276,7 @@ impl Ledger {
                 let (phase, is_contested) = (Phase::Leased { until }, earlier.is_some());
                 self.enter(
                     offset,
-                    Try {
+                    DeliveryState {
                         phase,
                         attempts,
                         first_at,
@@ -279,7 +285,7 @@ impl Ledger {
                         follows,
                         is_contested,
                         is_pinned: false,
-                        seat,
+                        schedule_position,
                         requeues_at_back,
                         is_extended: false,
                         clean_closes: earlier.map_or(0, |it| it.clean_closes),
@@ -290,43 +296,46 @@ impl Ledger {
     }
 
     pub fn extend(&mut self, offset: Offset, until: Time) {
-        self.tries.prune_deadlines();
-        if let Some(tried) = self.take(offset) {
-            self.enter(offset, Try { phase: Phase::Leased { until }, is_extended: true, ..tried });
+        self.deliveries.prune_deadlines();
+        if let Some(delivery) = self.take(offset) {
+            self.enter(offset, DeliveryState { phase: Phase::Leased { until }, is_extended: true, ..delivery });
         }
     }
 
     /// Returns the messages whose leases had no end. The broker's stop ended those, so they use no attempt.
-    pub fn untie(&mut self) {
-        let tied = self.tries().filter(|(_, tried)| tried.phase == Phase::Leased { until: Time::NEVER });
+    pub fn expire_session_leases(&mut self) {
+        let tied = self.deliveries().filter(|(_, delivery)| delivery.phase == Phase::Leased { until: Time::NEVER });
         for offset in Vec::from_iter(tied.map(|(offset, _)| *offset)) {
             self.requeue(offset, Time::ZERO, Return::Refund);
         }
     }
 
-    fn tries(&self) -> impl Iterator<Item = (&Offset, &Try)> {
-        self.tries.by_offset.iter()
+    fn deliveries(&self) -> impl Iterator<Item = (&Offset, &DeliveryState)> {
+        self.deliveries.by_offset.iter()
     }
 
-    pub fn sorted_tries(&self) -> Vec<(Offset, &Try)> {
-        let mut tries = Vec::from_iter(self.tries().map(|(offset, tried)| (*offset, tried)));
-        tries.sort_unstable_by_key(|(offset, _)| *offset);
-        tries
+    pub fn sorted_deliveries(&self) -> Vec<(Offset, &DeliveryState)> {
+        let mut deliveries = Vec::from_iter(self.deliveries().map(|(offset, delivery)| (*offset, delivery)));
+        deliveries.sort_unstable_by_key(|(offset, _)| *offset);
+        deliveries
     }
 
     pub fn requeue(&mut self, offset: Offset, due: Time, why: Return) {
-        if let Some(tried) = self.take(offset) {
-            let attempts = tried.attempts.saturating_sub(u32::from(why == Return::Refund));
+        if let Some(delivery) = self.take(offset) {
+            let attempts = delivery.attempts.saturating_sub(u32::from(why == Return::Refund));
             self.counters.retries += u64::from(why == Return::Retry);
-            self.enter(offset, Try { phase: Phase::Waiting { due }, attempts, ..tried });
+            self.enter(offset, DeliveryState { phase: Phase::Waiting { due }, attempts, ..delivery });
         }
     }
 
-    pub fn begin_move(&mut self, (offset, size): Weighed, sequence: u64, at: Time, cause: &MoveCause) {
+    pub fn begin_move(&mut self, (offset, size): OffsetAndSize, sequence: u64, at: Time, cause: &MoveCause) {
         if self.open.contains(offset) {
-            let tried = self.take(offset).unwrap_or(Try::untried(size));
-            self.enter(offset, Try { phase: Phase::Moving { sequence }, seat: None, ..tried });
-            self.tries.moves.insert(sequence, PendingMove { offset, at, cause: cause.clone() });
+            let delivery = self.take(offset).unwrap_or(DeliveryState::undelivered(size));
+            self.enter(
+                offset,
+                DeliveryState { phase: Phase::Moving { sequence }, schedule_position: None, ..delivery },
+            );
+            self.deliveries.moves.insert(sequence, PendingMove { offset, at, cause: cause.clone() });
             match cause {
                 MoveCause::OutOfAttempts { .. } | MoveCause::Rejected { .. } => self.counters.dead_lettered += 1,
                 MoveCause::Overflow => self.counters.dropped += 1,
@@ -356,33 +365,36 @@ impl Ledger {
     /// Starts over with `open`. Moves carry on, since their target may already have the message.
     pub fn restart(&mut self, open: OffsetSet) {
         self.open = open;
-        self.tries.by_offset.retain(|_, tried| tried.is_moving());
-        self.tries.moves.values().for_each(|pending| self.open.insert_range(pending.offset..pending.offset.next()));
-        self.tries.in_flight = 0;
-        self.tries.held_bytes = self.tries().map(|(_, tried)| tried.held_bytes()).sum();
-        self.tries.deadlines.clear();
-        self.tries.followers.clear();
+        self.deliveries.by_offset.retain(|_, delivery| delivery.is_moving());
+        self.deliveries
+            .moves
+            .values()
+            .for_each(|pending| self.open.insert_range(pending.offset..pending.offset.next()));
+        self.deliveries.in_flight = 0;
+        self.deliveries.held_bytes = self.deliveries().map(|(_, delivery)| delivery.held_bytes()).sum();
+        self.deliveries.deadlines.clear();
+        self.deliveries.followers.clear();
     }
 
     /// Closes every message that is neither leased nor moving.
     pub fn clear(&mut self) {
         self.open = OffsetSet::default();
-        self.tries.by_offset.retain(|_, tried| tried.is_held());
-        self.tries.by_offset.keys().for_each(|offset| self.open.insert_range(*offset..offset.next()));
+        self.deliveries.by_offset.retain(|_, delivery| delivery.is_held());
+        self.deliveries.by_offset.keys().for_each(|offset| self.open.insert_range(*offset..offset.next()));
     }
 
     pub fn shrink(&mut self) {
         self.open.shrink();
-        self.tries.release_if(|tries| {
-            tries.prune_deadlines();
-            tries.deadlines.shrink_to_fit();
-            tries.by_offset.shrink_to_fit();
-            tries.by_offset.is_empty()
+        self.deliveries.release_if(|deliveries| {
+            deliveries.prune_deadlines();
+            deliveries.deadlines.shrink_to_fit();
+            deliveries.by_offset.shrink_to_fit();
+            deliveries.by_offset.is_empty()
         });
     }
 }
 
-impl Tries {
+impl DeliveryStates {
     /// An ack leaves its deadline behind. Clearing those out in bulk is cheaper than finding each.
     fn prune_deadlines(&mut self) {
         if self.in_flight == 0 {
@@ -400,39 +412,48 @@ codec_struct!(Counters { acked, retries, dead_lettered, expired, dropped, purged
 codec_struct!(PendingMove { offset, at, cause });
 codec_enum!(Phase { 0 => Leased { until }, 1 => Waiting { due }, 2 => Moving { sequence } });
 
-impl Codec for Ledger {
+impl Codec for AckState {
     fn put(&self, out: &mut Vec<u8>) {
         self.open.put(out);
         self.counters.put(out);
         // Sorted, so that equal states give equal bytes.
-        let tries = self.sorted_tries();
-        (tries.len() as u64).put(out);
-        for (offset, Try { phase, attempts, first_at, token, size, follows, .. }) in tries {
+        let deliveries = self.sorted_deliveries();
+        (deliveries.len() as u64).put(out);
+        for (offset, DeliveryState { phase, attempts, first_at, token, size, follows, .. }) in deliveries {
             ((offset, *phase), ((*attempts, *first_at), (*token, (*size, *follows)))).put(out);
             if let Phase::Moving { sequence } = phase {
-                self.tries.moves[sequence].put(out);
+                self.deliveries.moves[sequence].put(out);
             }
         }
     }
 
     fn get(input: &mut Reader<'_>) -> Decoded<Self> {
-        let mut ledger = Self { open: input.get()?, counters: input.get()?, ..Self::default() };
-        let Counters { acked, retries, dead_lettered, expired, dropped, purged } = &mut ledger.counters;
+        let mut ack_state = Self { open: input.get()?, counters: input.get()?, ..Self::default() };
+        let Counters { acked, retries, dead_lettered, expired, dropped, purged } = &mut ack_state.counters;
         cap_counts([acked, retries, dead_lettered, expired, dropped, purged]);
         for _ in 0..input.get::<u64>()? {
             let ((offset, phase), ((attempts, first_at), (token, (size, follows)))) = input.get()?;
-            if offset < ledger.tries.tried_until || !ledger.open.contains(offset) {
+            if offset < ack_state.deliveries.delivered_until || !ack_state.open.contains(offset) {
                 return Err(Malformed("an attempt is out of order, or of a settled message"));
             }
             if let Phase::Moving { sequence } = phase {
-                ledger.tries.moves.insert(sequence, input.get()?);
+                ack_state.deliveries.moves.insert(sequence, input.get()?);
             }
             let is_contested = attempts > 1;
-            ledger.enter(
+            ack_state.enter(
                 offset,
-                Try { phase, attempts, first_at, token, size, follows, is_contested, ..Try::untried(size) },
+                DeliveryState {
+                    phase,
+                    attempts,
+                    first_at,
+                    token,
+                    size,
+                    follows,
+                    is_contested,
+                    ..DeliveryState::undelivered(size)
+                },
             );
         }
-        Ok(ledger)
+        Ok(ack_state)
     }
 }

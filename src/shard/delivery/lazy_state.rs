@@ -3,15 +3,15 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::{NEVER, Source, State};
+use super::{NEVER, PartitionSource, State};
 use crate::blocking::lock;
-use crate::shard::port::Port;
+use crate::shard::handle::PartitionHandle;
 
-pub(super) struct Stowage(Mutex<Contents>);
+pub(super) struct LazyQueueState(Mutex<Contents>);
 
 struct Contents {
-    ports: Arc<[Arc<Port>]>,
-    /// Whether every partition has reported since the ports were set.
+    handles: Arc<[Arc<PartitionHandle>]>,
+    /// Whether every partition has reported since the handles were set.
     have_reported: bool,
     /// Outlives the state, so that no number is given out twice.
     clock: u64,
@@ -21,9 +21,9 @@ struct Contents {
 /// The state, under its lock.
 pub(super) struct Locked<'a>(MutexGuard<'a, Contents>);
 
-impl Stowage {
+impl LazyQueueState {
     pub fn new() -> Self {
-        Self(Mutex::new(Contents { ports: Arc::default(), have_reported: false, clock: 0, state: None }))
+        Self(Mutex::new(Contents { handles: Arc::default(), have_reported: false, clock: 0, state: None }))
     }
 
     #[inline]
@@ -40,12 +40,12 @@ impl Stowage {
         Some(lock(&self.0)).filter(|contents| contents.state.is_some()).map(Locked)
     }
 
-    /// Takes on any partitions that are new. Until its next visit, nothing is known of what one holds.
-    pub fn set_ports(&self, ports: &Arc<[Arc<Port>]>) {
+    /// Takes on any partitions that are new. Until its next poll, nothing is known of what one holds.
+    pub fn set_handles(&self, handles: &Arc<[Arc<PartitionHandle>]>) {
         let mut contents = lock(&self.0);
-        (contents.ports, contents.have_reported) = (ports.clone(), false);
+        (contents.handles, contents.have_reported) = (handles.clone(), false);
         if let Some(State { sources, .. }) = contents.state.as_deref_mut() {
-            sources.extend(ports[sources.len()..].iter().map(|port| Source::new(port.clone(), 0)));
+            sources.extend(handles[sources.len()..].iter().map(|handle| PartitionSource::new(handle.clone(), 0)));
         }
     }
 }
@@ -54,13 +54,13 @@ impl Contents {
     #[cold]
     fn unpack(&mut self) {
         let working_since = if self.have_reported { NEVER } else { 0 };
-        let sources = self.ports.iter().map(|port| Source::new(port.clone(), working_since)).collect();
+        let sources = self.handles.iter().map(|handle| PartitionSource::new(handle.clone(), working_since)).collect();
         self.state = Some(Box::new(State { sources, clock: self.clock, ..State::default() }));
     }
 }
 
 impl Locked<'_> {
-    pub fn stow_if_idle(mut self) {
+    pub fn release_if_idle(mut self) {
         if let Some(state) = self.0.state.take_if(|state| state.is_idle()) {
             (self.0.clock, self.0.have_reported) = (state.clock, true);
         }
@@ -69,7 +69,7 @@ impl Locked<'_> {
 
 impl State {
     fn is_idle(&self) -> bool {
-        let is_at_rest = |it: &Source| (it.rung_at, it.working_since) == (NEVER, NEVER);
+        let is_at_rest = |it: &PartitionSource| (it.rung_at, it.working_since) == (NEVER, NEVER);
         let has_settings = self.limits.is_some() || self.is_at_most_once || self.is_closed || self.fault.is_some();
         self.offers + self.held + self.waiting() + self.requests.len() + self.in_line.len() == 0
             && !has_settings

@@ -13,9 +13,9 @@ use crate::broker::Broker;
 use crate::model::error::{Error, ErrorKind, Result};
 
 /// This many connections beyond the limit are told so. Any more are closed with no word.
-const REFUSAL_SEATS: usize = 32;
+const REFUSAL_PERMITS: usize = 32;
 
-pub struct Door {
+pub struct ConnectionPolicy {
     /// With none, anyone may do anything.
     pub users: ArcSwapOption<Users>,
     /// The operator's word, since the server cannot tell.
@@ -36,8 +36,8 @@ pub struct Counts {
 }
 
 /// Counts a connection for as long as it lives.
-pub struct Seat {
-    door: Arc<Door>,
+pub struct ConnectionPermit {
+    connection_policy: Arc<ConnectionPolicy>,
     is_over_limit: bool,
 }
 
@@ -45,12 +45,12 @@ pub struct Seat {
 #[derive(Clone)]
 pub struct Caller(pub Option<Arc<User>>);
 
-impl Door {
-    pub fn seat(self: &Arc<Self>) -> Option<Seat> {
+impl ConnectionPolicy {
+    pub fn permit(self: &Arc<Self>) -> Option<ConnectionPermit> {
         let taken = self.counts.connections.fetch_add(1, Relaxed);
-        let seat = Seat { door: self.clone(), is_over_limit: taken >= self.max_connections };
-        self.counts.refused_connections.fetch_add(seat.is_over_limit.into(), Relaxed);
-        (taken < self.max_connections.saturating_add(REFUSAL_SEATS)).then_some(seat)
+        let permit = ConnectionPermit { connection_policy: self.clone(), is_over_limit: taken >= self.max_connections };
+        self.counts.refused_connections.fetch_add(permit.is_over_limit.into(), Relaxed);
+        (taken < self.max_connections.saturating_add(REFUSAL_PERMITS)).then_some(permit)
     }
 
     /// `credentials` are a secret, with or without its user's name.
@@ -91,12 +91,12 @@ impl Door {
     }
 }
 
-impl Seat {
+impl ConnectionPermit {
     pub fn check(&self) -> Result<()> {
         if !self.is_over_limit {
             return Ok(());
         }
-        let most = self.door.max_connections;
+        let most = self.connection_policy.max_connections;
         Err(Error::new(
             ErrorKind::Full,
             format!("the server has its {most} connections; close some, or raise --max-connections"),
@@ -104,9 +104,9 @@ impl Seat {
     }
 }
 
-impl Drop for Seat {
+impl Drop for ConnectionPermit {
     fn drop(&mut self) {
-        self.door.counts.connections.fetch_sub(1, Relaxed);
+        self.connection_policy.counts.connections.fetch_sub(1, Relaxed);
     }
 }
 

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::admission::Usage;
 use super::delivery::DeliveryQueue;
-use super::feed::Feed;
-use super::gate::Usage;
-use super::journaller::Ticket;
+use super::dispatcher::Dispatcher;
+use super::handle::{Answer, PartitionHandle, PendingOperation};
+use super::journaller::BatchSequence;
 use super::latency::Tier;
 use super::overflow::LastArrival;
-use super::port::{Answer, Errand, Port};
 use super::promise::Resolver;
 use crate::model::config::TopicConfig;
 use crate::model::error::Error;
@@ -22,10 +22,10 @@ use crate::partition::{GroupSpec, Partition};
 use crate::storage::Segment;
 
 /// A partition as the catalog describes it to its shard.
-pub struct SlotSpec {
-    pub port: Arc<Port>,
+pub struct PartitionSpec {
+    pub handle: Arc<PartitionHandle>,
     /// All the topic's partitions.
-    pub siblings: Arc<[Arc<Port>]>,
+    pub siblings: Arc<[Arc<PartitionHandle>]>,
     pub config: Arc<TopicConfig>,
     /// Where the partition begins, if it is new.
     pub first_offset: Offset,
@@ -34,7 +34,7 @@ pub struct SlotSpec {
 
 /// How durable a partition's records must be before an answer goes out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Need {
+pub enum DurabilityWait {
     #[default]
     Nothing,
     /// As durable as the topic promises.
@@ -44,7 +44,7 @@ pub enum Need {
 }
 
 /// An answer that may have to wait for the journal.
-pub enum Due {
+pub enum PendingReply {
     Appended(Resolver<Appended>, Appended, Intake),
     Settled(Resolver<Vec<u32>>, Vec<u32>),
     Answer(Answer),
@@ -59,23 +59,23 @@ pub struct Intake {
     pub begun_at: Time,
 }
 
-/// The answers of one visit.
+/// The answers of one poll.
 #[derive(Default)]
-pub struct Outbox(pub Vec<(Need, Due)>);
+pub struct Outbox(pub Vec<(DurabilityWait, PendingReply)>);
 
 impl Outbox {
-    pub fn push(&mut self, need: Need, due: Due) {
-        self.0.push((need, due));
+    pub fn push(&mut self, durability: DurabilityWait, due: PendingReply) {
+        self.0.push((durability, due));
     }
 }
 
 pub struct Awaiting {
-    pub ticket: Ticket,
+    pub batch_sequence: BatchSequence,
     pub needs_sync: bool,
     pub since: Time,
     /// The partition's end when this began to wait.
     pub end: Offset,
-    pub due: Due,
+    pub due: PendingReply,
 }
 
 /// The partition's messages in memory, as last counted.
@@ -95,26 +95,26 @@ pub struct Reading {
     pub faults: Vec<(Offset, Error)>,
 }
 
-pub struct Slot {
+pub struct PartitionRuntime {
     pub partition: Partition,
-    pub port: Arc<Port>,
-    pub siblings: Arc<[Arc<Port>]>,
+    pub handle: Arc<PartitionHandle>,
+    pub siblings: Arc<[Arc<PartitionHandle>]>,
     pub tier: Tier,
-    pub feeds: Vec<Feed>,
+    pub dispatchers: Vec<Dispatcher>,
     pub segments: Vec<Segment>,
     pub reading: Option<Box<Reading>>,
     /// Calls that have not run, or have stalled.
-    pub errands: Vec<Errand>,
+    pub operations: Vec<PendingOperation>,
     /// In the order that they are answered.
     pub awaiting: VecDeque<Awaiting>,
     /// The journal batch that has the partition's latest record.
-    pub ticket: Ticket,
+    pub batch_sequence: BatchSequence,
     /// Offsets below this may be shown before they are synced.
     pub safe_until: Offset,
     /// The latest reservation of offsets, and the batch that has it.
-    pub reservation: (Offset, Ticket),
+    pub reservation: (Offset, BatchSequence),
     pub unconfirmed_bytes: usize,
-    /// What the gate and the store count the partition as.
+    /// What admission control and the store count the partition as.
     pub usage: Usage,
     pub resident: Resident,
     pub last_arrival: LastArrival,
@@ -125,24 +125,24 @@ pub struct Slot {
     pub is_on_journal: bool,
 }
 
-impl Slot {
+impl PartitionRuntime {
     /// Whether a producer waits for memory that a checkpoint would free.
     pub fn is_starved_by_its_tail(&self) -> bool {
-        self.resident.tail_bytes > 0 && self.port.gate.starved_of() > 0
+        self.resident.tail_bytes > 0 && self.handle.admission.starved_of() > 0
     }
 
-    pub fn new(partition: Partition, spec: &SlotSpec) -> Box<Self> {
+    pub fn new(partition: Partition, spec: &PartitionSpec) -> Box<Self> {
         Box::new(Self {
             partition,
-            port: spec.port.clone(),
+            handle: spec.handle.clone(),
             siblings: spec.siblings.clone(),
             tier: Tier::default(),
-            feeds: Vec::new(),
+            dispatchers: Vec::new(),
             segments: Vec::new(),
             reading: None,
-            errands: Vec::new(),
+            operations: Vec::new(),
             awaiting: VecDeque::new(),
-            ticket: Ticket::default(),
+            batch_sequence: BatchSequence::default(),
             safe_until: Offset::ZERO,
             reservation: Default::default(),
             unconfirmed_bytes: 0,
@@ -157,7 +157,7 @@ impl Slot {
     }
 
     pub fn recall_offers(&mut self, now: Time) {
-        self.feeds.iter_mut().for_each(|feed| feed.recall(&mut self.partition, now));
+        self.dispatchers.iter_mut().for_each(|dispatcher| dispatcher.recall(&mut self.partition, now));
     }
 
     pub fn fault_at(reading: Option<&Reading>, offset: Offset) -> Option<Error> {
@@ -166,27 +166,27 @@ impl Slot {
 
     /// Refuses new publishes and settlements, and turns receivers away.
     pub fn close_edges(&self) {
-        self.port.close();
-        self.feeds.iter().for_each(|feed| feed.queue.close());
+        self.handle.close();
+        self.dispatchers.iter().for_each(|dispatcher| dispatcher.queue.close());
     }
 
     pub fn shrink(&mut self) {
         self.partition.shrink();
-        self.port.shrink();
-        self.feeds.iter().for_each(|feed| feed.queue.shrink(self.partition.id().index));
-        self.errands.shrink_to_fit();
+        self.handle.shrink();
+        self.dispatchers.iter().for_each(|dispatcher| dispatcher.queue.shrink(self.partition.id().index));
+        self.operations.shrink_to_fit();
         self.awaiting.shrink_to_fit();
     }
 }
 
 /// However a partition ends (deleted, closed, or lost in a panic), everyone who waits on it is told.
-impl Drop for Slot {
+impl Drop for PartitionRuntime {
     fn drop(&mut self) {
         self.close_edges();
-        while let Some((batch, ..)) = self.port.take(&mut Vec::new()) {
+        while let Some((batch, ..)) = self.handle.take(&mut Vec::new()) {
             self.usage += batch.usage;
         }
-        self.feeds.iter().for_each(|feed| feed.queue.abandon(self.partition.id().index));
-        self.port.gate.replace(self.usage, Usage::default());
+        self.dispatchers.iter().for_each(|dispatcher| dispatcher.queue.abandon(self.partition.id().index));
+        self.handle.admission.replace(self.usage, Usage::default());
     }
 }
