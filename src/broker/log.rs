@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use super::admission::{self, Wait};
 use super::directory::TopicState;
-use super::topic::locate;
+use super::handles::topic::locate;
+use super::publish::admission;
+use super::publish::admission::Wait;
 use super::{Confirm, Pace, Topic};
 use crate::model::config::Position;
 use crate::model::error::{Error, ErrorKind, Result};

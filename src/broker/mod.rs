@@ -4,75 +4,53 @@
 //! calling thread on that same function.
 
 mod access;
-mod admission;
-#[cfg(feature = "server")]
-mod all_stats;
-mod backup;
-mod boot;
-mod builder;
+mod admin;
 mod catalog;
-mod confirm;
-mod consumer;
-mod dead_letter_route;
-mod dead_letters;
-mod delivery;
+mod dead_letter;
 mod directory;
-mod exchange;
-mod group;
+mod handles;
 #[cfg(feature = "server")]
 mod log;
-mod mover;
-#[cfg(feature = "server")]
-mod packed_run;
-mod paging;
 #[cfg(feature = "server")]
 mod positions;
-#[cfg(feature = "server")]
-mod preview;
-mod producer;
-mod queue;
-mod restore;
-mod route;
-mod schemas;
-mod stats;
-mod topic;
+mod publish;
+mod startup;
 mod transactions;
-mod tuning;
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
 #[cfg(feature = "server")]
-pub(crate) use all_stats::{GroupReading, TopicReading};
-use arc_swap::ArcSwap;
-pub use backup::Backup;
+pub(crate) use self::admin::all_stats::{GroupReading, TopicReading};
+pub use self::admin::backup::Backup;
+#[cfg(feature = "server")]
+pub(crate) use self::admin::preview::Preview;
+pub use self::admin::restore::restore;
+pub use self::handles::confirm::Confirm;
+pub use self::handles::consumer::Consumer;
+#[cfg(feature = "server")]
+pub(crate) use self::handles::consumer::Disconnect;
+pub use self::handles::delivery::Delivery;
+pub use self::handles::exchange::Exchange;
+pub use self::handles::group::Group;
+pub use self::handles::producer::Producer;
+pub use self::handles::queue::Queue;
+pub use self::handles::topic::Topic;
+#[cfg(feature = "server")]
+pub(crate) use self::publish::packed_run::PackedRun;
+#[cfg(feature = "server")]
+pub(crate) use self::publish::route::Route;
+pub use self::publish::route::RoutedConfirm;
+pub(crate) use self::publish::schemas::Pace;
 #[cfg(test)]
-pub use boot::start;
-pub use builder::BrokerBuilder;
+pub use self::startup::boot::start;
+pub use self::startup::builder::BrokerBuilder;
 #[cfg(feature = "cli")]
-pub(crate) use builder::Layout;
-pub use confirm::Confirm;
-pub use consumer::Consumer;
-#[cfg(feature = "server")]
-pub(crate) use consumer::Disconnect;
-pub use delivery::Delivery;
-pub use exchange::Exchange;
-pub use group::Group;
-#[cfg(feature = "server")]
-pub(crate) use packed_run::PackedRun;
-#[cfg(feature = "server")]
-pub(crate) use preview::Preview;
-pub use producer::Producer;
-pub use queue::Queue;
-pub use restore::restore;
-#[cfg(feature = "server")]
-pub(crate) use route::Route;
-pub use route::RoutedConfirm;
-pub(crate) use schemas::Pace;
-pub use topic::Topic;
+pub(crate) use self::startup::builder::Layout;
+pub use self::startup::tuning::CoreTuning;
+use arc_swap::ArcSwap;
 pub(crate) use transactions::Prepared;
-pub use tuning::CoreTuning;
 
 use self::catalog::{Declaration, Request};
 use self::directory::Directory;

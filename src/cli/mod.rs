@@ -1,42 +1,10 @@
 //! The `tolva` command line. Each command has a module, with its flags and a `run`.
 
-mod backup;
-mod bench;
-mod check;
-mod completions;
+mod commands;
 mod config;
-mod consent;
-mod dlq;
-mod doctor;
-mod exchange;
-mod exit;
-mod findings;
-mod group;
 mod lines;
-mod logging;
-mod login;
 mod output;
-mod progress;
-mod queue;
-mod recv;
-#[cfg(feature = "relay")]
-mod relay;
 mod remote;
-mod resource;
-mod schema;
-mod send;
-mod serve;
-mod settings;
-mod sink;
-mod table;
-mod tail;
-mod top;
-mod topic;
-mod transaction;
-mod tuning;
-mod units;
-mod user;
-mod work;
 
 use std::io;
 use std::path::Path;
@@ -44,7 +12,13 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use self::output::print;
+#[cfg(feature = "relay")]
+use self::commands::relay;
+use self::commands::{
+    backup, bench, check, completions, dlq, doctor, exchange, group, queue, recv, schema, send, serve, tail, top,
+    topic, transaction, user, work,
+};
+use self::output::{exit, logging, print};
 use crate::{Error, ErrorKind, Result};
 
 /// A thread-per-core message broker: work queues, pub/sub and streams.

@@ -10,8 +10,8 @@ use ureq::http::header::AUTHORIZATION;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
-use super::exit;
-use super::login::Login;
+use super::config::login::Login;
+use super::output::exit;
 use super::output::{json_line, print};
 use crate::client::{Client, ClientBuilder, Credentials, Group};
 use crate::{Error, ErrorKind, Result, tls};

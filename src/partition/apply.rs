@@ -3,11 +3,11 @@
 use std::rc::Rc;
 
 use super::Partition;
-use super::ack_state::AckState;
-use super::block::Block;
+use super::collections::offset_set::OffsetSet;
 use super::group::Group;
-use super::offset_set::OffsetSet;
-use super::positions::StoredPosition;
+use super::group::ack_state::AckState;
+use super::log::block::Block;
+use super::log::positions::StoredPosition;
 use super::record::{Entry, Eviction, MoveId, OffsetAndSize, Outcome, Record};
 use crate::model::codec::{Decoded, Malformed};
 use crate::model::config::Retention;

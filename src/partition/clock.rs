@@ -1,7 +1,7 @@
 //! How a partition follows the wall clock: the offset that it stamps messages by, and the downtime that ages them.
 
 use super::Partition;
-use super::ack_state::Phase;
+use super::group::ack_state::Phase;
 use super::record::{Record, Return};
 use crate::model::clock::{Aging, LEAP};
 use crate::model::time::{ClockReading, Time, WallOffset, WallTime};

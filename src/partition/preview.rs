@@ -1,7 +1,7 @@
 //! Counts the messages that a destructive action would remove. Nothing here changes anything or reads the disk.
 
 use super::Partition;
-use super::offset_set::OffsetSet;
+use super::collections::offset_set::OffsetSet;
 use crate::model::config::Retention;
 use crate::model::ids::{GroupId, Offset};
 

@@ -6,11 +6,11 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::block::Block;
-use super::positions::{CommittedOffset, StoredPosition};
-use super::prepared_writes::{Placement, PreparedWrite, TransactionAttemptId};
-use super::schedule::SchedulePosition;
-use super::transactions::{TransactionKeyRef, TransactionRecord};
+use super::group::schedule::SchedulePosition;
+use super::log::block::Block;
+use super::log::positions::{CommittedOffset, StoredPosition};
+use super::transaction::prepared_writes::{Placement, PreparedWrite, TransactionAttemptId};
+use super::transaction::records::{TransactionKeyRef, TransactionRecord};
 use crate::model::codec::{Codec, Decoded, Reader, codec_enum, codec_struct};
 use crate::model::config::Retention;
 use crate::model::ids::{Epoch, GroupId, Offset, PartitionId};

@@ -5,9 +5,9 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::ack_state::AckState;
-use super::block::Block;
 use super::group::Group;
+use super::group::ack_state::AckState;
+use super::log::block::Block;
 use super::record::{Entry, Record};
 use super::{GroupSpec, Partition, Room, Turn};
 use crate::model::config::Retention;

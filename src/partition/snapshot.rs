@@ -3,13 +3,13 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::block::Block;
-use super::dedupe::DedupeChunk;
-use super::evict::EXPIRY_BUCKET;
 use super::group::Group;
-use super::positions::{CommittedOffset, Positions};
-use super::prepared_writes::PreparedWrite;
-use super::transactions::TransactionRecord;
+use super::log::block::Block;
+use super::log::dedupe::DedupeChunk;
+use super::log::evict::EXPIRY_BUCKET;
+use super::log::positions::{CommittedOffset, Positions};
+use super::transaction::prepared_writes::PreparedWrite;
+use super::transaction::records::TransactionRecord;
 use super::{Extras, Partition, TimeIndex};
 use crate::model::codec::{Codec, Decoded, Malformed, Reader, cap_counts};
 use crate::model::config::Durability;

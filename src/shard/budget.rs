@@ -6,7 +6,7 @@
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
-use super::admission::TopicAdmission;
+use super::ingress::admission::TopicAdmission;
 use crate::blocking::lock;
 use crate::partition::Room;
 

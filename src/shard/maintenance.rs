@@ -1,8 +1,8 @@
 //! Keeping a partition runtime in step with the catalog, the journal and the budget, within a poll or outside one.
 
 use super::Shard;
-use super::admission::Usage;
-use super::dispatcher::Dispatcher;
+use super::delivery::dispatcher::Dispatcher;
+use super::ingress::admission::Usage;
 use super::runtime::{Awaiting, PartitionRuntime, PartitionSpec, Resident};
 use crate::model::clock::Aging;
 use crate::model::config::Overflow;

@@ -4,27 +4,18 @@
 //! each group, and the topic's [`TopicAdmission`] for admission. Whoever first leaves something at an edge sends the shard one
 //! note, and the shard then takes all that has gathered. No `RefCell` borrow here lives across an await.
 
-mod admission;
 mod budget;
-mod checkpointer;
 mod clock;
 mod delivery;
-mod dispatcher;
-mod handle;
-mod journaller;
+mod ingress;
 mod latency;
-mod loader;
 mod maintenance;
 mod meter;
-mod overflow;
-mod pin;
+mod persistence;
 mod poll;
 mod promise;
-mod rate;
 mod runtime;
-mod share;
 mod shared;
-mod store;
 mod turn;
 
 use std::cell::{Cell, OnceCell, RefCell};
@@ -33,18 +24,18 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use admission::{Refusal, TopicAdmission, Usage};
+pub use self::ingress::admission::{Refusal, TopicAdmission, Usage};
+pub use self::ingress::handle::{BATCH_BYTES, BATCH_MESSAGES, Call, PartitionHandle};
+pub use self::persistence::backup_guard::BackupGuard;
+pub use self::persistence::store::{Sizes, disk_full};
 pub use budget::Budget;
 pub use delivery::{Claim, DeliveryQueue, Leased, Patience};
-pub use handle::{BATCH_BYTES, BATCH_MESSAGES, Call, PartitionHandle};
 pub use latency::{BUCKET_ENDS_US, ByLatency, Distribution, Latency};
-pub use pin::BackupGuard;
 pub use promise::Promise;
 pub use runtime::{DurabilityWait, PartitionSpec};
 pub use shared::{Command, Shared, Tuning};
-pub use store::{Sizes, disk_full};
 
-use self::store::Store;
+use self::persistence::store::Store;
 
 use self::latency::Latencies;
 use self::runtime::PartitionRuntime;

@@ -6,13 +6,13 @@
 use std::rc::Rc;
 
 use super::Shard;
-use super::dispatcher::{Dispatcher, Scratch};
-use super::handle::{BATCH_MESSAGES, PendingOperation};
-use super::journaller::BatchSequence;
+use super::delivery::dispatcher::{Dispatcher, Scratch};
+use super::ingress::handle::{BATCH_MESSAGES, PendingOperation};
 use super::latency::Latency;
 use super::maintenance::account;
+use super::persistence::journal_writer::BatchSequence;
+use super::persistence::store::{Store, disk_full};
 use super::runtime::{Awaiting, DurabilityWait, Intake, Outbox, PartitionRuntime, PendingReply};
-use super::store::{Store, disk_full};
 use crate::model::config::Durability;
 use crate::model::error::{Error, ErrorKind};
 use crate::model::time::Time;

@@ -5,7 +5,7 @@ use std::task::{Context, Poll, Waker};
 
 use smallvec::SmallVec;
 
-use super::admission::TopicAdmission;
+use super::ingress::admission::TopicAdmission;
 use crate::blocking::lock;
 use crate::model::error::Result;
 

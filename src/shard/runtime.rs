@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::admission::Usage;
 use super::delivery::DeliveryQueue;
-use super::dispatcher::Dispatcher;
-use super::handle::{Answer, PartitionHandle, PendingOperation};
-use super::journaller::BatchSequence;
+use super::delivery::dispatcher::Dispatcher;
+use super::ingress::admission::Usage;
+use super::ingress::handle::{Answer, PartitionHandle, PendingOperation};
+use super::ingress::overflow::LastArrival;
 use super::latency::Tier;
-use super::overflow::LastArrival;
+use super::persistence::journal_writer::BatchSequence;
 use super::promise::Resolver;
 use crate::model::config::TopicConfig;
 use crate::model::error::Error;

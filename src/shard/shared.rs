@@ -10,7 +10,7 @@ use futures_util::future::select;
 use super::Shard;
 use super::budget::Budget;
 use super::clock::BrokerClock;
-use super::handle::PendingOperation;
+use super::ingress::handle::PendingOperation;
 use super::latency::Tiers;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::PartitionId;

@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use futures_util::future::{Either, pending, select};
 
 use super::Shard;
-use super::dispatcher::Scratch;
+use super::delivery::dispatcher::Scratch;
 use super::shared::{Command, Inbox};
 use crate::model::error::{Error, ErrorKind};
 use crate::model::ids::PartitionId;

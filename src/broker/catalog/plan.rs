@@ -7,8 +7,8 @@ use futures_util::future::try_join_all;
 use super::{Declaration, Writer};
 use crate::broker::access::Access;
 use crate::broker::directory::{Key, TopicCell, TopicState};
-use crate::broker::queue::not_a_queue;
-use crate::broker::topic::locate;
+use crate::broker::handles::queue::not_a_queue;
+use crate::broker::handles::topic::locate;
 use crate::model::config::{
     DEFAULT_GROUP, DeadLetterTarget, Durability, GroupConfig, Order, Position, QueueConfig, Retention, TopicConfig,
 };

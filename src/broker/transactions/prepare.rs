@@ -6,7 +6,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::future::join_all;
 
-use crate::broker::admission::{self, Room};
+use crate::broker::publish::admission;
+use crate::broker::publish::admission::Room;
 use crate::broker::{Broker, Pace, Topic};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::PartitionId;

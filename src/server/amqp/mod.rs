@@ -2,30 +2,12 @@
 //!
 //! A connection has one task that reads, confirms, writes and keeps time, and one more for each consumer.
 
-mod arguments;
-mod channel;
-mod confirms;
 mod connection;
-mod consuming;
+mod consume;
 pub(crate) mod content;
-mod delayed;
-mod delivering;
-mod exchanges;
 mod fault;
-mod handshake;
-mod incoming;
-mod input;
-mod lifetimes;
-mod link;
-mod publishing;
-mod queues;
-mod registry;
-mod replies;
-mod routing;
-mod settling;
-mod streams;
-mod transactions;
-mod unacked;
+mod publish;
+mod topology;
 pub(crate) mod wire;
 
 use std::pin::pin;
@@ -35,14 +17,14 @@ use base64::prelude::*;
 use futures_util::FutureExt;
 use futures_util::future::select_all;
 
+use self::connection::handshake::Handshake;
+use self::connection::input::Input;
+use self::connection::link::{Link, put_connection_close};
 use self::connection::{Connection, End};
-pub use self::delayed::count as count_delayed;
 use self::fault::{Code, Fault};
-use self::handshake::Handshake;
-use self::input::Input;
-pub(super) use self::lifetimes::{resume, sweep};
-use self::link::{Link, put_connection_close};
-pub(super) use self::registry::Registry;
+pub use self::publish::delayed::count as count_delayed;
+pub(super) use self::topology::lifetimes::{resume, sweep};
+pub(super) use self::topology::registry::Registry;
 use self::wire::frame::GREETING;
 use self::wire::method::id;
 use super::connection_policy::ConnectionPermit;

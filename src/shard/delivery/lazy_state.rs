@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::{NEVER, PartitionSource, State};
 use crate::blocking::lock;
-use crate::shard::handle::PartitionHandle;
+use crate::shard::ingress::handle::PartitionHandle;
 
 pub(super) struct LazyQueueState(Mutex<Contents>);
 

@@ -8,6 +8,7 @@
 //!
 //! This file has the state and the one rule for whom to wake. `receive` is the consumers' side, `status` the shards'.
 
+pub(super) mod dispatcher;
 mod lazy_state;
 mod receive;
 mod status;
@@ -21,10 +22,10 @@ use smallvec::SmallVec;
 pub use status::{Collected, Report, SourceStatus};
 
 use self::lazy_state::{LazyQueueState, Locked};
-use super::admission::TopicAdmission;
-use super::handle::PartitionHandle;
+use super::ingress::admission::TopicAdmission;
+use super::ingress::handle::PartitionHandle;
+use super::ingress::rate::Bucket;
 use super::promise::Resolver;
-use super::rate::Bucket;
 use crate::model::config::{DeliveryMode, GroupConfig};
 use crate::model::error::{Error, ErrorKind};
 use crate::model::ids::GroupId;

@@ -48,7 +48,7 @@ def test_a_message_whose_consumers_close_cleanly_as_they_crash_becomes_a_dead_le
 
 def test_a_setting_given_with_a_dead_letter_exchange_is_kept(broker, channel):
     declare(channel, "jobs")
-    config = broker.http("PUT", "queues/jobs", deadLetterExchange={"name": "dlx"}, deadLetterExpired=False)["settings"]
+    config = broker.http("PUT", "queues/jobs", deadLetterExchange={"name": "dlx"}, deadLetterExpired=False)
     assert (config["deadLetterExpired"], config["deadLetterDropped"]) == (False, True)
 
 

@@ -15,7 +15,7 @@ pub use group::{Group, State};
 use crate::model::config::{GroupConfig, Position, Retention, TopicConfig};
 use crate::model::ids::{GroupId, Offset};
 use crate::model::time::Time;
-use crate::partition::overflow::DUE_GRACE_MS;
+use crate::partition::log::overflow::DUE_GRACE_MS;
 use crate::partition::record::{Eviction, Outcome};
 use crate::partition::{Excess, MoveCause, Record};
 

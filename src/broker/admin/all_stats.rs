@@ -1,0 +1,189 @@
+//! The stats of every topic at once, for a scrape.
+//!
+//! Asking each partition would cost it a poll and a timer. Instead each shard is sent a page of the catalog, and
+//! looks at its own partitions in it. No step on any shard grows with the number of topics.
+
+use std::ops::AddAssign;
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{join_all, select, try_join_all};
+
+use crate::broker::Broker;
+use crate::broker::directory::{Directory, Key, TopicState};
+use crate::broker::transactions::NAMESPACE as INTERNAL_NAMESPACE;
+use crate::model::error::Result;
+use crate::model::ids::GroupId;
+use crate::model::stats::{GroupStats, TopicStats};
+use crate::model::time::Time;
+use crate::partition::{Partition, Stall};
+use crate::runtime::Host;
+use crate::shard::{Call, Shard};
+use crate::storage::GroupRecord;
+
+/// How many topics, or how many partitions' groups, are looked at before the core's other work has its turn.
+const STEP: usize = 128;
+/// How long one census waits, in all, for oldest messages that must be read back to learn their age. Partitions
+/// remember it, so each census gets further than the last.
+const DISK_PATIENCE: Duration = Duration::from_secs(1);
+
+/// A topic and its groups, over all their partitions.
+pub struct TopicReading {
+    pub namespace: Arc<str>,
+    pub name: Arc<str>,
+    pub stats: TopicStats,
+    pub groups: Vec<GroupReading>,
+    /// When anything last happened to it.
+    pub changed_at: Time,
+}
+
+pub struct GroupReading {
+    pub name: Arc<str>,
+    pub stats: GroupStats,
+    pub is_paused: bool,
+    /// False if the disk has yet to give the oldest visible message.
+    pub is_age_known: bool,
+}
+
+/// What some of a topic's partitions come to.
+#[derive(Default)]
+struct Count {
+    topic: TopicStats,
+    /// In the catalog's order.
+    groups: Vec<GroupStats>,
+    changed_at: Time,
+    /// The places of the partition and the group, for each age that is on disk.
+    ageless: Vec<(usize, usize)>,
+}
+
+impl Broker {
+    /// Gives `note` each topic that the caller may see and whose name starts with `prefix`, in every name space.
+    /// `host` is the one that the caller runs on.
+    pub(crate) async fn collect_stats(
+        &self,
+        host: &dyn Host,
+        prefix: &str,
+        mut note: impl FnMut(TopicReading),
+    ) -> Result<()> {
+        let (directory, mut patience) = (self.core.directory.load_full(), DISK_PATIENCE);
+        let is_wanted = |(namespace, name): &Key| {
+            **namespace != *INTERNAL_NAMESPACE && name.starts_with(prefix) && self.within(namespace).can_see(name)
+        };
+        let mut topics = directory.all().peekable();
+        while topics.peek().is_some() {
+            let wanted = topics.by_ref().take(STEP).filter(|(key, _)| is_wanted(key));
+            let page: Arc<[_]> = wanted.map(|(_, cell)| cell.load_full()).collect();
+            let mut counts = self.count(&page).await?;
+            if !patience.is_zero() && counts.iter().any(|count| !count.ageless.is_empty()) {
+                let started = self.shared().now();
+                select(pin!(learn_ages(&page, &counts)), host.sleep(patience)).await;
+                patience = patience.saturating_sub(self.shared().now() - started);
+                counts = self.count(&page).await?;
+            }
+            page.iter().zip(counts).for_each(|(state, count)| note(count.into_reading(state, &directory)));
+            host.yield_now().await;
+        }
+        Ok(())
+    }
+
+    async fn count(&self, page: &Arc<[Arc<TopicState>]>) -> Result<Vec<Count>> {
+        let mut is_involved = vec![false; self.shared().shard_count()];
+        page.iter().flat_map(|state| state.handles.iter()).for_each(|handle| is_involved[handle.shard()] = true);
+        let ask = |index| {
+            let page = page.clone();
+            self.shared().run(index, move |shard| count_on(shard, index, page))
+        };
+        let mut sums = Vec::from_iter(page.iter().map(|_| Count::default()));
+        for counts in try_join_all((0..is_involved.len()).filter(|index| is_involved[*index]).map(ask)).await? {
+            counts.into_iter().for_each(|(at, count)| sums[at] += count);
+        }
+        Ok(sums)
+    }
+}
+
+/// Each count comes with its topic's place in the page.
+async fn count_on(shard: Rc<Shard>, index: usize, page: Arc<[Arc<TopicState>]>) -> Result<Vec<(usize, Count)>> {
+    let (mut counts, mut work) = (Vec::new(), 0);
+    for (at, state) in page.iter().enumerate() {
+        for handle in state.handles.iter().filter(|handle| handle.shard() == index) {
+            match (shard.look_at(handle.id(), |partition, now| Count::of(partition, state, now)), counts.last_mut()) {
+                (Some(count), Some((last, sum))) if *last == at => *sum += count,
+                (count, _) => counts.extend(count.map(|count| (at, count))),
+            }
+            work += state.groups.len().max(1);
+            if work > STEP {
+                shard.host().yield_now().await;
+                work = 0;
+            }
+        }
+    }
+    Ok(counts)
+}
+
+/// A failure, such as damage, leaves the age unknown.
+async fn learn_ages(page: &[Arc<TopicState>], counts: &[Count]) {
+    let ageless = page.iter().zip(counts).flat_map(|(state, count)| count.ageless.iter().map(move |at| (state, *at)));
+    let ask = |(state, (partition, group)): (&Arc<TopicState>, (usize, usize))| {
+        let record = &state.groups[group].0;
+        let id = record.id;
+        let age_ms = age_reader(record);
+        let call = Call { group: Some(id).filter(|_| !record.is_position()), ..Call::default() };
+        state.handles[partition].call(call, move |it, now| age_ms(it, id, now))
+    };
+    for batch in Vec::from_iter(ageless).chunks(STEP) {
+        join_all(batch.iter().copied().map(ask)).await;
+    }
+}
+
+fn age_reader(group: &GroupRecord) -> fn(&mut Partition, GroupId, Time) -> Result<u64, Stall> {
+    if group.is_position() { Partition::position_age_ms } else { Partition::oldest_visible_age_ms }
+}
+
+impl Count {
+    fn of(partition: &mut Partition, state: &TopicState, now: Time) -> Self {
+        let mut count = Self { topic: partition.topic_counts(), changed_at: partition.logged_at(), ..Self::default() };
+        count.groups.resize_with(state.groups.len(), GroupStats::default);
+        for (at, (group, _)) in state.groups.iter().enumerate() {
+            // The catalog's page may be a moment older or newer than the partition.
+            if group.is_position() || partition.has_group(group.id) {
+                let counts = if group.is_position() { Partition::position_counts } else { Partition::group_counts };
+                count.groups[at] = counts(partition, group.id);
+                match age_reader(group)(partition, group.id, now) {
+                    Ok(age_ms) => count.groups[at].oldest_visible_age_ms = age_ms,
+                    Err(_) => count.ageless.push((partition.id().index as usize, at)),
+                }
+            }
+        }
+        count
+    }
+
+    fn into_reading(self, state: &TopicState, directory: &Directory) -> TopicReading {
+        let (namespace, name) = (state.record.namespace.clone(), state.record.name.clone());
+        let groups = state.groups.iter().zip(self.groups).enumerate().map(|(at, ((group, _), stats))| {
+            let target = group.config.dead_letter_queue_of(&name, &group.name);
+            let target = target.and_then(|target| directory.get(&namespace, &target));
+            let dead_letters = stats.moving + target.map_or(0, |cell| cell.load().admission().usage().messages);
+            GroupReading {
+                name: group.name.clone(),
+                stats: GroupStats { dead_letters, ..stats },
+                is_paused: group.config.paused,
+                is_age_known: self.ageless.iter().all(|(_, ageless)| *ageless != at),
+            }
+        });
+        let (groups, mut stats) = (groups.collect(), state.admission().stats());
+        stats.absorb(self.topic);
+        TopicReading { namespace, name, stats, groups, changed_at: self.changed_at }
+    }
+}
+
+impl AddAssign for Count {
+    fn add_assign(&mut self, more: Self) {
+        self.topic.absorb(more.topic);
+        self.groups.resize_with(more.groups.len(), GroupStats::default);
+        self.groups.iter_mut().zip(more.groups).for_each(|(sum, more)| sum.absorb(more));
+        self.changed_at = self.changed_at.max(more.changed_at);
+        self.ageless.extend(more.ageless);
+    }
+}

@@ -1,0 +1,145 @@
+//! Backing up a running broker.
+//!
+//! A task on the first shard pins the files, takes the cut and reads ahead by a few chunks. It ends, and so lets go
+//! of the files, as soon as nobody is left to read.
+
+use std::pin::pin;
+use std::time::Duration;
+use std::{fmt, io};
+
+use bytes::{Buf, Bytes};
+use futures_util::future::{Either, select};
+
+use crate::blocking::blocking_twins;
+use crate::broker::Broker;
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::shard::{BackupGuard, Shard};
+use crate::storage::{Cut, Dir, FileName, Open, Progress, Sources};
+
+const CHUNKS_AHEAD: usize = 2;
+
+/// `None` follows the last.
+type Chunk = Result<Option<(Vec<u8>, Progress)>>;
+
+/// An archive of a broker as it was at one instant, to be read to its end and given to [`restore`](crate::restore).
+///
+/// The broker keeps the files that the archive needs until it has been read or dropped.
+///
+/// ```no_run
+/// # let broker = tolva::Broker::builder().data_dir("data").open()?;
+/// let mut file = std::fs::File::create("monday.backup")?;
+/// std::io::copy(&mut broker.backup()?, &mut file)?;
+/// file.sync_all()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[must_use]
+pub struct Backup {
+    broker: Broker,
+    chunks: flume::Receiver<Chunk>,
+    unread: Bytes,
+    progress: Progress,
+    end: Option<Result<()>>,
+}
+
+impl Broker {
+    /// Starts a backup, which holds everything that was confirmed before this call.
+    ///
+    /// It covers every name space. Of a topic that lives in memory, it has the settings alone.
+    pub async fn backup_async(&self) -> Result<Backup> {
+        self.start_backup(Duration::MAX).await
+    }
+
+    /// The backup is abandoned if its reader takes nothing for as long as `patience`.
+    pub(crate) async fn start_backup(&self, patience: Duration) -> Result<Backup> {
+        self.require_everything()?;
+        let (sender, chunks) = flume::bounded(CHUNKS_AHEAD);
+        let broker = self.borrowed();
+        drop(self.shared().run(0, move |shard| async move {
+            let send =
+                async |chunk: Chunk| match select(pin!(sender.send_async(chunk)), shard.host().sleep(patience)).await {
+                    Either::Left((Ok(()), _)) => Ok(()),
+                    _ => Err(Error::new(ErrorKind::Timeout, "its reader has gone, or has stopped reading")),
+                };
+            let outcome = broker.copy_files(&shard, &async |chunk| send(Ok(Some(chunk))).await).await;
+            if let Err(error) = &outcome {
+                tracing::warn!(%error, "a backup was not finished");
+            }
+            send(outcome.map(|()| None)).await
+        }));
+        let mut backup =
+            Backup { broker: self.clone(), chunks, unread: Bytes::new(), progress: Progress::default(), end: None };
+        backup.fill().await?;
+        Ok(backup)
+    }
+
+    async fn copy_files(&self, shard: &Shard, send: &impl AsyncFn((Vec<u8>, Progress)) -> Result<()>) -> Result<()> {
+        let no_data =
+            || Error::new(ErrorKind::Conflict, "this broker has no data directory, so it has nothing to back up");
+        let dir = shard.dir().ok_or_else(no_data)?;
+        let pin = BackupGuard::take(self.shared()).await?;
+        let (dir, cut) = self.take_cut(dir, &pin).await?;
+        let mut sources = Sources::of(&dir, cut).await?;
+        // Journals go first, because the broker needs new ones for as long as these are pinned.
+        sources.copy_logs(send).await?;
+        pin.narrow(sources.segment_names());
+        sources.copy_segments(send).await
+    }
+
+    /// Returns the salted directory too.
+    async fn take_cut(&self, dir: &Dir, pin: &BackupGuard) -> Result<(Dir, Cut)> {
+        let paused = self.pause_catalog().await?;
+        let (dir, epoch) = (dir.salted(paused.generation.salt), paused.generation.epoch);
+        let catalog = (dir.open(FileName::Catalog, Open::Read).await?, paused.file_bytes);
+        // A checkpoint from after the cut could hold the end of a move whose start is not in another shard's journal.
+        let mut checkpoints = Vec::new();
+        for shard in 0..paused.generation.shards {
+            checkpoints.push(dir.open(FileName::Checkpoint { epoch, shard }, Open::Read).await?);
+        }
+        let shards = checkpoints.into_iter().zip(pin.cut().await?).collect();
+        let topics = self.core.directory.load().topic_ids().collect();
+        Ok((dir, Cut { epoch, catalog, topics, shards }))
+    }
+}
+
+blocking_twins!(Broker {
+    backup = backup_async() -> Result<Backup>;
+});
+
+impl Backup {
+    /// The next part of the archive, or `None` once it is complete. After an error, the archive is of no use.
+    pub async fn chunk_async(&mut self) -> Result<Option<Bytes>> {
+        self.fill().await?;
+        Ok(Some(std::mem::take(&mut self.unread)).filter(|chunk| !chunk.is_empty()))
+    }
+
+    /// How much has been handed out.
+    pub fn progress(&self) -> Progress {
+        self.progress
+    }
+
+    async fn fill(&mut self) -> Result<()> {
+        if self.unread.is_empty() && self.end.is_none() {
+            match self.chunks.recv_async().await.unwrap_or_else(|_| Err(self.broker.shared().stop_reason())) {
+                Ok(Some((bytes, progress))) => (self.unread, self.progress) = (bytes.into(), progress),
+                end => self.end = Some(end.map(drop)),
+            }
+        }
+        self.end.clone().unwrap_or(Ok(()))
+    }
+}
+
+/// The blocking form of [`chunk_async`](Self::chunk_async). An error wraps an [`Error`].
+impl io::Read for Backup {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        crate::blocking::block_on(self.fill()).map_err(io::Error::other)?;
+        let count = buffer.len().min(self.unread.len());
+        self.unread.copy_to_slice(&mut buffer[..count]);
+        Ok(count)
+    }
+}
+
+impl fmt::Debug for Backup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Backup").field("progress", &self.progress).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,73 @@
+//! Where a dead-letter exchange leads a message, and what the message says of itself when it gets there.
+
+use crate::broker::{Group, Topic};
+use crate::model::config::DeadLetterExchange;
+use crate::model::death::{Death, DeathCause, Deaths};
+use crate::model::header::Header;
+use crate::model::message::Via;
+use crate::model::time::WallTime;
+
+/// What routing needs to know of a message that its group has given up on.
+pub struct Departure<'a> {
+    pub via: Option<Via>,
+    pub headers: &'a [Header],
+    pub deaths: Deaths,
+    pub cause: DeathCause,
+    pub at: WallTime,
+}
+
+pub struct DeadLetterRoute {
+    /// In order of name. With none, the message is dropped.
+    pub topics: Vec<Topic>,
+    pub via: Via,
+    pub deaths: Deaths,
+}
+
+impl Group {
+    /// It routes on the broker's authority. Whoever chose the exchange was checked then.
+    pub(in crate::broker) fn dead_letter_route(
+        &self,
+        exchange: &DeadLetterExchange,
+        departure: Departure<'_>,
+    ) -> DeadLetterRoute {
+        let (broker, queue) = (self.topic().broker().unrestricted(), self.topic().name().to_owned());
+        let Departure { via, headers, mut deaths, cause, at } = departure;
+        let came = via.unwrap_or_else(|| Via { exchange: String::new(), routing_key: queue.clone() });
+        let routing_key = exchange.routing_key.clone().unwrap_or_else(|| came.routing_key.clone());
+        let latest_exchange = came.exchange.clone();
+        deaths.add(Death {
+            queue,
+            cause,
+            count: 1,
+            latest_exchange,
+            at,
+            exchange: came.exchange,
+            routing_key: came.routing_key,
+        });
+        let mut topics = match &*exchange.name {
+            "" => Vec::from_iter(broker.open_topic(&routing_key)),
+            name => broker.targets(name, &routing_key, headers).unwrap_or_default(),
+        };
+        topics.retain(|topic| !deaths.would_loop(topic.name()));
+        DeadLetterRoute { topics, via: Via { exchange: exchange.name.clone(), routing_key }, deaths }
+    }
+
+    /// Sends a message that this queue had no room for through its dead-letter exchange, to the topics that have room.
+    #[cfg(feature = "server")]
+    pub(crate) async fn dead_letter_refused(
+        &self,
+        mut message: crate::Message,
+    ) -> Vec<crate::broker::Confirm<crate::Published>> {
+        let Some(exchange) = self.config().dead_letter_exchange else { return Vec::new() };
+        let (options, at) = (message.options.get_or_insert_default(), self.topic().broker().shared().clock.wall_time());
+        let (via, deaths, cause) = (options.via.take(), Deaths::default(), DeathCause::Overflow);
+        let DeadLetterRoute { topics, via, deaths } =
+            self.dead_letter_route(&exchange, Departure { via, headers: &options.headers, deaths, cause, at });
+        (options.via, options.deaths, options.due, options.ttl_ms) = (Some(via), deaths, None, None);
+        let mut confirms = Vec::new();
+        for topic in topics {
+            confirms.extend(topic.producer().try_send_async(&message).await);
+        }
+        confirms
+    }
+}

@@ -1,0 +1,238 @@
+//! An exchange: its settings, its bindings, and publishing through it.
+
+use std::fmt;
+use std::future::{pending, ready};
+use std::ops::Bound;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::blocking::{block_on, blocking_twins};
+use crate::broker::catalog::Wiring;
+use crate::broker::publish::route::RoutedConfirm;
+use crate::broker::{Broker, Topic, missing};
+#[cfg(doc)]
+use crate::model::error::ErrorKind;
+use crate::model::error::Result;
+use crate::model::exchange::{Binding, BindingTarget, ExchangeConfig, Routed};
+use crate::model::message::Message;
+use crate::model::rights::Right;
+use crate::router::ExchangeState;
+
+/// Stores nothing itself, and gives a copy of each message to every topic that its bindings lead to.
+///
+/// ```
+/// use tolva::{Binding, Broker, ExchangeConfig, ExchangeKind, Message, QueueConfig};
+///
+/// let broker = Broker::builder().open()?;
+/// let shipping = broker.queue("shipping", QueueConfig::default())?;
+/// let orders = broker.exchange("orders", ExchangeConfig::new(ExchangeKind::Topic))?;
+/// orders.bind(Binding::topic("shipping").key("*.paid"))?;
+///
+/// orders.publish("eu.paid", Message::new("order 7"))?;
+/// assert_eq!(shipping.consumer()?.recv()?.routing_key(), Some("eu.paid"));
+/// # Ok::<(), tolva::Error>(())
+/// ```
+///
+/// A message that reaches no topic fails with [`ErrorKind::Unroutable`], and one that is invalid for any of its topics
+/// goes to none. Beyond that each copy stands alone: if one topic has no room, the others still get theirs, and the
+/// confirm fails. Give a message a [`dedupe_key`](Message::dedupe_key) to make publishing it again harmless.
+///
+/// A handle stands for the name, so it goes on working if the exchange is deleted and made again.
+#[derive(Clone)]
+pub struct Exchange {
+    broker: Broker,
+    name: Arc<str>,
+}
+
+impl Broker {
+    /// Creates an exchange with `config`, or opens it as it is if it exists.
+    pub async fn exchange_async(&self, name: &str, config: ExchangeConfig) -> Result<Exchange> {
+        match self.open_exchange(name) {
+            Err(_) => self.declare_exchange(name, |current| Ok(current.unwrap_or(config))).await,
+            opened => opened,
+        }
+    }
+
+    /// Opens an exchange that exists.
+    pub fn open_exchange(&self, name: &str) -> Result<Exchange> {
+        self.require_sight(name)?;
+        let exchange = Exchange { broker: self.clone(), name: name.into() };
+        exchange.look(|_| ()).map(|()| exchange)
+    }
+
+    /// Up to `limit` exchanges whose names come after `after`, in order. Start with `""`.
+    pub fn exchanges(&self, after: &str, limit: usize) -> Vec<Exchange> {
+        let names = self.core.directory.load().router.names(&self.namespace, after, limit, |name| self.can_see(name));
+        names.into_iter().map(|name| Exchange { broker: self.clone(), name }).collect()
+    }
+
+    /// The exchanges of every name space whose labels `keep` accepts.
+    #[cfg(feature = "server")]
+    pub(crate) fn exchanges_anywhere(
+        &self,
+        keep: impl Fn(&std::collections::BTreeMap<String, String>) -> bool,
+    ) -> Vec<Exchange> {
+        let directory = self.core.directory.load_full();
+        let kept = directory.router.all().filter(|(.., exchange)| keep(&exchange.config.labels));
+        kept.map(|(namespace, name, _)| Exchange { broker: self.within(namespace), name: name.clone() }).collect()
+    }
+
+    /// Creates an exchange, or changes one, with the settings that `edit` makes of the current ones.
+    pub(crate) async fn declare_exchange(
+        &self,
+        name: &str,
+        edit: impl FnOnce(Option<ExchangeConfig>) -> Result<ExchangeConfig> + Send + 'static,
+    ) -> Result<Exchange> {
+        let caller = self.borrowed();
+        let edit = move |current: Option<ExchangeConfig>| {
+            let (before, config) = (current.as_ref().and_then(|it| it.alternate.clone()), edit(current)?);
+            let new_alternate = config.alternate.as_ref().filter(|_| config.alternate != before);
+            new_alternate.map_or(Ok(()), |name| caller.require(Right::Admin, name)).map(|()| config)
+        };
+        self.rewire(name, Wiring::Exchange(Box::new(edit))).await?;
+        Ok(Exchange { broker: self.clone(), name: name.into() })
+    }
+}
+
+blocking_twins!(Broker {
+    exchange = exchange_async(name: &str, config: ExchangeConfig) -> Result<Exchange>;
+});
+
+impl Exchange {
+    /// The exchange's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The exchange's current settings.
+    pub fn config(&self) -> Result<ExchangeConfig> {
+        self.look(|exchange| exchange.config.clone())
+    }
+
+    /// Replaces the settings of the live exchange. Its kind must stay the same.
+    pub async fn configure_async(&self, config: ExchangeConfig) -> Result<()> {
+        let gone = missing("exchange", &self.name);
+        self.broker.declare_exchange(&self.name, |current| current.map(|_| config).ok_or(gone)).await.map(drop)
+    }
+
+    /// Deletes the exchange, its bindings, and the bindings that lead to it.
+    pub async fn delete_async(&self) -> Result<()> {
+        self.broker.rewire(&self.name, Wiring::NoExchange).await?;
+        self.audit("delete");
+        Ok(())
+    }
+
+    fn audit(&self, action: &str) {
+        let namespace = Some(&*self.broker.namespace).filter(|namespace| !namespace.is_empty());
+        tracing::info!(target: "tolva::audit", action, user = self.broker.user(), namespace, exchange = &*self.name);
+    }
+
+    /// Adds a binding, which lasts until it is removed or its target is deleted. Returns whether it is new.
+    pub async fn bind_async(&self, binding: Binding) -> Result<bool> {
+        self.broker.rewire(&self.name, Wiring::Binding(binding)).await
+    }
+
+    /// Removes the binding that is equal to this one. Returns whether there was one.
+    pub async fn unbind_async(&self, binding: Binding) -> Result<bool> {
+        let was_bound = self.broker.rewire(&self.name, Wiring::NoBinding(binding)).await?;
+        if was_bound {
+            self.audit("unbind");
+        }
+        Ok(was_bound)
+    }
+
+    /// Up to `limit` bindings that come after `after`, in order of target. Start with `None`.
+    pub fn bindings(&self, after: Option<&Binding>, limit: usize) -> Result<Vec<Binding>> {
+        let rest = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
+        let is_seen = |Binding { target: BindingTarget::Topic(name) | BindingTarget::Exchange(name), .. }: &Binding| {
+            self.broker.can_see(name)
+        };
+        self.look(|it| {
+            it.bindings
+                .range::<Binding, _>(rest)
+                .filter(|it| is_seen(it))
+                .take(limit)
+                .map(|it| Binding::clone(it))
+                .collect()
+        })
+    }
+
+    pub(crate) fn binding_count(&self) -> Result<usize> {
+        self.look(|exchange| exchange.bindings.size())
+    }
+
+    /// The topics that a message would reach now, in order of name. Nothing is published.
+    pub fn route(&self, routing_key: &str, message: &Message) -> Result<Vec<Topic>> {
+        self.broker.targets(&self.name, routing_key, message.headers())
+    }
+
+    /// Admits a copy to each topic, waiting for room in those whose `overflow` says so.
+    pub fn send(&self, routing_key: &str, message: Message) -> Result<RoutedConfirm> {
+        block_on(self.send_async(routing_key, message))
+    }
+
+    /// Admits a copy to each topic that has room now. If one has none, the confirm fails.
+    pub fn try_send(&self, routing_key: &str, message: Message) -> Result<RoutedConfirm> {
+        block_on(self.admit(routing_key, message, ready(())))
+    }
+
+    /// Admits a copy to each topic that has room within `timeout`. If one has none, the confirm fails.
+    pub fn send_timeout(&self, routing_key: &str, message: Message, timeout: Duration) -> Result<RoutedConfirm> {
+        block_on(self.admit(routing_key, message, async { self.broker.shared().sleep(timeout).await }))
+    }
+
+    /// The async form of [`send`](Self::send). If it is cancelled, the topics that had room have their copies.
+    pub async fn send_async(&self, routing_key: &str, message: Message) -> Result<RoutedConfirm> {
+        self.admit(routing_key, message, pending::<()>()).await
+    }
+
+    /// Returns once every copy is as safe as its topic promises.
+    pub async fn publish_async(&self, routing_key: &str, message: Message) -> Result<Vec<Routed>> {
+        self.send_async(routing_key, message).await?.outcome().await
+    }
+
+    /// Publishes without waiting for room. It still waits for the confirm.
+    pub fn try_publish(&self, routing_key: &str, message: Message) -> Result<Vec<Routed>> {
+        self.try_send(routing_key, message)?.wait()
+    }
+
+    /// Publishes within `timeout`. After [`ErrorKind::Timeout`] the copies that were admitted may yet be stored.
+    pub fn publish_timeout(&self, routing_key: &str, message: Message, timeout: Duration) -> Result<Vec<Routed>> {
+        let started = Instant::now();
+        self.send_timeout(routing_key, message, timeout)?.wait_timeout(timeout.saturating_sub(started.elapsed()))
+    }
+
+    async fn admit(&self, key: &str, message: Message, patience: impl Future) -> Result<RoutedConfirm> {
+        let route = self.broker.resolve(&self.name, key, message)?;
+        route.check()?;
+        route.send(patience).await
+    }
+
+    #[cfg(feature = "server")]
+    pub(in crate::broker) fn broker(&self) -> &Broker {
+        &self.broker
+    }
+
+    fn look<T>(&self, look: impl FnOnce(&ExchangeState) -> T) -> Result<T> {
+        let directory = self.broker.core.directory.load();
+        directory
+            .router
+            .get(&self.broker.namespace, &self.name)
+            .map(look)
+            .ok_or_else(|| missing("exchange", &self.name))
+    }
+}
+
+blocking_twins!(Exchange {
+    configure = configure_async(config: ExchangeConfig) -> Result<()>;
+    delete = delete_async() -> Result<()>;
+    bind = bind_async(binding: Binding) -> Result<bool>;
+    unbind = unbind_async(binding: Binding) -> Result<bool>;
+    publish = publish_async(routing_key: &str, message: Message) -> Result<Vec<Routed>>;
+});
+
+impl fmt::Debug for Exchange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Exchange").field(&self.name).finish()
+    }
+}

@@ -1,0 +1,159 @@
+//! Publishing.
+
+use std::borrow::Borrow;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+
+use super::confirm::Confirm;
+use crate::blocking::{block_on, block_on_for};
+use crate::broker::Topic;
+use crate::broker::directory::TopicState;
+use crate::broker::publish::admission;
+use crate::broker::publish::admission::Wait;
+#[cfg(doc)]
+use crate::model::error::ErrorKind;
+use crate::model::error::Result;
+use crate::model::message::Message;
+use crate::model::packed::Packing;
+use crate::model::rights::Right;
+use crate::model::routing;
+use crate::model::stored::Published;
+use crate::shard::{PartitionHandle, Refusal};
+
+/// Publishes to one topic or queue.
+///
+/// A `send` returns once the message is admitted, with a [`Confirm`] to wait on later; many sends in a row share one
+/// write and one sync. A `publish` is a send and that wait. Messages that one thread sends to one partition are stored
+/// in that order. Each call takes a [`Message`] or a reference to one.
+#[derive(Clone, Debug)]
+pub struct Producer {
+    topic: Topic,
+    turn: Arc<AtomicU32>,
+}
+
+impl Producer {
+    pub(in crate::broker) fn new(topic: Topic) -> Self {
+        let turn = topic.state().first_turn.fetch_add(1, Ordering::Relaxed);
+        Self { topic, turn: Arc::new(turn.into()) }
+    }
+
+    /// Admits a message, waiting for room if the topic's `overflow` says so.
+    #[inline]
+    pub fn send(&self, message: impl Borrow<Message>) -> Result<Confirm<Published>> {
+        let message = message.borrow();
+        self.admit_now(message).or_else(|_| block_on(self.admit(message, Wait::ForRoom)))
+    }
+
+    /// Admits a message, or fails with [`ErrorKind::Full`] or [`ErrorKind::RateLimited`] if it would have to wait.
+    pub fn try_send(&self, message: impl Borrow<Message>) -> Result<Confirm<Published>> {
+        block_on(self.try_send_async(message))
+    }
+
+    /// Admits a message, or fails as [`try_send`](Self::try_send) does if there is still no room after `timeout`.
+    pub fn send_timeout(&self, message: impl Borrow<Message>, timeout: Duration) -> Result<Confirm<Published>> {
+        let message = message.borrow();
+        block_on_for(timeout, self.admit(message, Wait::ForRoom)).unwrap_or_else(|| self.try_send(message))
+    }
+
+    /// The async form of [`send`](Self::send). If it is cancelled, the message has not been admitted.
+    pub async fn send_async(&self, message: impl Borrow<Message>) -> Result<Confirm<Published>> {
+        self.admit(message.borrow(), Wait::ForRoom).await
+    }
+
+    /// The async form of [`try_send`](Self::try_send). It waits only to ask a full topic whether the message is a repeat.
+    pub async fn try_send_async(&self, message: impl Borrow<Message>) -> Result<Confirm<Published>> {
+        self.admit(message.borrow(), Wait::Never).await
+    }
+
+    /// Returns once the message is as safe as the topic promises.
+    pub fn publish(&self, message: impl Borrow<Message>) -> Result<Published> {
+        self.send(message)?.wait()
+    }
+
+    /// Publishes without waiting for room. It still waits for the confirm.
+    pub fn try_publish(&self, message: impl Borrow<Message>) -> Result<Published> {
+        self.try_send(message)?.wait()
+    }
+
+    /// Publishes within `timeout`. After [`ErrorKind::Timeout`] the message was admitted, and may yet be stored.
+    pub fn publish_timeout(&self, message: impl Borrow<Message>, timeout: Duration) -> Result<Published> {
+        let started = Instant::now();
+        self.send_timeout(message, timeout)?.wait_timeout(timeout.saturating_sub(started.elapsed()))
+    }
+
+    /// The async form of [`publish`](Self::publish). If it is cancelled, the message is stored whole or not at all.
+    pub async fn publish_async(&self, message: impl Borrow<Message>) -> Result<Published> {
+        self.send_async(message).await?.await
+    }
+
+    /// Whether the topic would accept `message` if it had room. A batch is checked this way before any of it is sent.
+    pub fn check(&self, message: &Message) -> Result<()> {
+        self.topic.require(Right::Publish)?;
+        let state = self.topic.state();
+        routing::partition_for(message, state.handles.len() as u32, &AtomicU32::new(0))?;
+        let packing = state.pack(message)?;
+        admission::check_budget(state.admission(), packing.packed_bytes())?;
+        admission::check_capacity(&state.record.config, state.admission(), packing.packed_bytes())
+    }
+
+    #[cfg(feature = "server")]
+    pub(crate) fn topic(&self) -> &Topic {
+        &self.topic
+    }
+
+    fn handle_for<'a>(&self, state: &'a TopicState, message: &Message) -> Result<&'a Arc<PartitionHandle>> {
+        Ok(&state.handles[routing::partition_for(message, state.handles.len() as u32, &self.turn)? as usize])
+    }
+
+    #[inline]
+    pub(crate) fn admit_now(&self, message: &Message) -> Result<Confirm<Published>, Refusal> {
+        self.topic.require(Right::Publish).map_err(Refusal::Final)?;
+        let state = self.topic.state();
+        let (config, handle) = (&*state.record.config, self.handle_for(&state, message).map_err(Refusal::Final)?);
+        let admission = &handle.admission;
+        let packing = state.pack(message).map_err(Refusal::Final)?;
+        let reserved = admission::reserve_with_token(config, admission, packing.packed_bytes())?;
+        handle
+            .post(&packing, reserved)
+            .map(Confirm::new)
+            .inspect_err(|_| admission::give_back(config, admission, reserved, 1))
+    }
+
+    async fn admit(&self, message: &Message, wait: Wait) -> Result<Confirm<Published>> {
+        let refusal = match self.admit_now(message) {
+            Ok(confirm) => return Ok(confirm),
+            Err(refusal) => refusal,
+        };
+        if admission::may_be_repeat(&self.topic, &refusal)?
+            && let Some(repeat) = self.find_repeat(message).await?
+        {
+            return Ok(repeat);
+        }
+        let bytes = Packing::of(message, || self.topic.broker().shared().clock.wall_time())?.packed_bytes();
+        admission::wait_for_capacity(&self.topic, (refusal, bytes), wait, || self.admit_now(message)).await
+    }
+
+    /// The confirm that `message` would get if it is a repeat.
+    pub(crate) async fn find_repeat(&self, message: &Message) -> Result<Option<Confirm<Published>>> {
+        self.topic.require(Right::Publish)?;
+        let Some(options) = message.options.as_ref().filter(|it| it.dedupe_key.is_some() || it.sequence.is_some())
+        else {
+            return Ok(None);
+        };
+        let state = self.topic.state_owned();
+        admission::find_repeat(self.handle_for(&state, message)?, options.dedupe_key.clone(), options.sequence).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{Broker, Message, TopicConfig};
+
+    #[test]
+    fn producers_of_one_message_each_spread_over_the_partitions() {
+        let topic = Broker::builder().open().unwrap().topic("t", TopicConfig::default().partitions(3)).unwrap();
+        let partitions = [(); 4].map(|()| topic.producer().publish(Message::new("m")).unwrap().partition);
+        assert_eq!(partitions, [0, 1, 2, 0]);
+    }
+}

@@ -1,0 +1,7 @@
+//! The steps between a producer and a partition's mailbox: schemas, routing and admission.
+
+pub(super) mod admission;
+#[cfg(feature = "server")]
+pub(super) mod packed_run;
+pub(super) mod route;
+pub(super) mod schemas;

@@ -1,0 +1,5 @@
+//! Configuring a broker and starting its shards.
+
+pub(super) mod boot;
+pub(super) mod builder;
+pub(super) mod tuning;

@@ -1,0 +1,157 @@
+//! Settings that trade one kind of performance for another: what was asked for, and what each shard then gets.
+
+use std::time::Duration;
+
+use crate::model::error::{Error, Result};
+use crate::model::limits::check_range;
+use crate::shard::{BATCH_BYTES, Tuning};
+
+const DEFAULT_SPIN: Duration = Duration::from_micros(50);
+const MAX_SPIN_US: u64 = 10_000;
+/// The share of the memory budget that the rings take together by default, and the most that they may take. As much
+/// again may be waiting for a checkpoint, and the rest must hold indexes, requests and topics that live in memory.
+const DEFAULT_RINGS_SHARE: u64 = 8;
+const MAX_RINGS_SHARE: u64 = 4;
+
+/// How one core's shard differs from the others. What is not set here is as the broker has it.
+///
+/// ```no_run
+/// use std::time::Duration;
+/// use tolva::{Broker, CoreTuning};
+///
+/// let awake = CoreTuning::default().spin(Duration::from_millis(5));
+/// let broker = Broker::builder().cores([2, 3]).tune_core(3, awake).open()?;
+/// # Ok::<(), tolva::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+#[must_use]
+pub struct CoreTuning {
+    pub(crate) spin: Option<Duration>,
+    pub(crate) batch_bytes: Option<u64>,
+    pub(crate) ring_bytes: Option<u64>,
+    pub(crate) journal_bytes: Option<u64>,
+}
+
+impl CoreTuning {
+    /// Overrides [`BrokerBuilder::spin`](crate::BrokerBuilder::spin).
+    pub fn spin(self, spin: Duration) -> Self {
+        Self { spin: Some(spin), ..self }
+    }
+
+    /// Overrides [`BrokerBuilder::batch_bytes`](crate::BrokerBuilder::batch_bytes).
+    pub fn batch_bytes(self, bytes: u64) -> Self {
+        Self { batch_bytes: Some(bytes), ..self }
+    }
+
+    /// Overrides [`BrokerBuilder::ring_bytes`](crate::BrokerBuilder::ring_bytes).
+    pub fn ring_bytes(self, bytes: u64) -> Self {
+        Self { ring_bytes: Some(bytes), ..self }
+    }
+
+    /// Overrides [`BrokerBuilder::journal_bytes`](crate::BrokerBuilder::journal_bytes).
+    pub fn journal_bytes(self, bytes: u64) -> Self {
+        Self { journal_bytes: Some(bytes), ..self }
+    }
+
+    /// Each setting from `self` if it is there, and otherwise from `fallback`.
+    pub(crate) fn or(self, fallback: Self) -> Self {
+        Self {
+            spin: self.spin.or(fallback.spin),
+            batch_bytes: self.batch_bytes.or(fallback.batch_bytes),
+            ring_bytes: self.ring_bytes.or(fallback.ring_bytes),
+            journal_bytes: self.journal_bytes.or(fallback.journal_bytes),
+        }
+    }
+
+    fn check(&self, whose: &str) -> Result<()> {
+        let spin_us = self.spin.map(|spin| spin.as_micros().try_into().unwrap_or(u64::MAX));
+        let ranges = [
+            ("spin in microseconds", spin_us, 0, MAX_SPIN_US),
+            ("batch size in bytes", self.batch_bytes, 1 << 10, 256 << 10),
+            ("ring size in bytes", self.ring_bytes, 64 << 10, u64::MAX),
+            ("journal length in bytes", self.journal_bytes, 64 << 10, 1 << 30),
+        ];
+        ranges.into_iter().try_for_each(|(what, value, least, most)| {
+            value.map_or(Ok(()), |value| check_range(&format!("{whose} {what}"), value, least, most))
+        })
+    }
+}
+
+/// All the tuning that a builder has been given.
+#[derive(Clone, Debug, Default)]
+pub(in crate::broker) struct TuningOverrides {
+    pub common: CoreTuning,
+    /// Later ones beat earlier ones.
+    pub per_core: Vec<(usize, CoreTuning)>,
+}
+
+impl TuningOverrides {
+    /// The tuning of the shard on each of `cores`.
+    pub fn grant(&self, cores: &[usize], memory_bytes: u64) -> Result<Vec<Tuning>> {
+        self.common.check("the")?;
+        for (core, own) in &self.per_core {
+            if !cores.contains(core) {
+                let fix = format!("add it to the cores, which are {cores:?}, or remove its settings");
+                return Err(Error::invalid(format!("core {core} is tuned but runs no shard; {fix}")));
+            }
+            own.check(&format!("core {core}'s"))?;
+        }
+        let even_ring_bytes = memory_bytes / DEFAULT_RINGS_SHARE / cores.len() as u64;
+        let tuning_of = |core: &usize| {
+            let own = self.per_core.iter().filter(|(tuned, _)| tuned == core);
+            let wish = own.fold(self.common, |earlier, (_, later)| later.or(earlier));
+            Tuning {
+                core: *core,
+                spin: wish.spin.unwrap_or(DEFAULT_SPIN),
+                batch_bytes: wish.batch_bytes.map_or(BATCH_BYTES, |bytes| bytes as usize),
+                ring_bytes: wish.ring_bytes.unwrap_or(even_ring_bytes) as usize,
+                journal_bytes: wish.journal_bytes,
+            }
+        };
+        let tunings: Vec<_> = cores.iter().map(tuning_of).collect();
+        let (rings, most) =
+            (tunings.iter().map(|it| it.ring_bytes as u128).sum::<u128>(), memory_bytes / MAX_RINGS_SHARE);
+        if rings > most.into() {
+            return Err(Error::invalid(format!(
+                "the shards' rings come to {rings} bytes, and may take a quarter of the memory budget ({most} bytes); \
+                 lower the ring size, or raise the budget"
+            )));
+        }
+        Ok(tunings)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MEMORY_BYTES: u64 = 64 << 20;
+
+    #[test]
+    fn core_overrides_only_what_it_sets() {
+        let (blank, long) = (CoreTuning::default(), Duration::from_millis(5));
+        let per_core = vec![(3, blank.spin(Duration::ZERO).ring_bytes(1 << 20)), (3, blank.spin(long))];
+        let overrides = TuningOverrides { common: blank.batch_bytes(4096), per_core };
+        let plain = Tuning { core: 1, spin: DEFAULT_SPIN, batch_bytes: 4096, ring_bytes: 4 << 20, journal_bytes: None };
+        assert_eq!(
+            overrides.grant(&[3, 1], MEMORY_BYTES),
+            Ok(vec![Tuning { core: 3, spin: long, ring_bytes: 1 << 20, ..plain }, plain])
+        );
+    }
+
+    #[test]
+    fn refusals_name_the_core_and_the_mend() {
+        let blank = CoreTuning::default();
+        for (common, own, words) in [
+            (blank, (2, blank), "core 2 is tuned but runs no shard; add it to the cores, which are [0, 1]"),
+            (blank, (1, blank.batch_bytes(1 << 20)), "core 1's batch size in bytes is 1048576; it must be from"),
+            (blank.spin(Duration::MAX), (1, blank), "the spin in microseconds"),
+            (blank.ring_bytes(8 << 20), (1, blank.ring_bytes(9 << 20)), "a quarter of the memory budget"),
+            (blank.ring_bytes(u64::MAX), (1, blank), "a quarter of the memory budget"),
+        ] {
+            let error = TuningOverrides { common, per_core: vec![own] }.grant(&[0, 1], MEMORY_BYTES).unwrap_err();
+            assert!(error.to_string().contains(words), "{error}");
+        }
+    }
+}

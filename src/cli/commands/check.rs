@@ -1,0 +1,119 @@
+//! `tolva check` and `tolva repair`: finding damage in a data directory, and salvaging the rest.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::SystemTime;
+
+use crate::cli::config::settings::DataDir;
+use crate::cli::output::findings::Findings;
+use crate::cli::output::json_line;
+use crate::cli::output::progress;
+use crate::cli::{cannot, print};
+use crate::runtime::{DirAccess, PlainDisk};
+use crate::storage::salvage::{self, Survey};
+use crate::storage::{Dir, FileName};
+use crate::{Error, ErrorKind, Result};
+
+const DAMAGED: u8 = 3;
+/// Where a repair keeps the files that it replaces, in a folder of its own.
+const KEPT: &str = "damaged";
+
+#[derive(clap::Args)]
+struct Flags {
+    #[command(flatten)]
+    data_dir: DataDir,
+
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// Verify a stopped broker's data directory, and change nothing.
+///
+/// It exits with 0 if the directory is sound, with 3 if it is damaged, and with 1 if it could not be checked.
+#[derive(clap::Args)]
+pub struct Check {
+    #[command(flatten)]
+    flags: Flags,
+}
+
+/// Salvage a stopped broker's damaged data directory, and list what is gone.
+///
+/// The files that it replaces are kept under damaged/ in the directory. It is safe to interrupt and to run again.
+#[derive(clap::Args)]
+pub struct Repair {
+    #[command(flatten)]
+    flags: Flags,
+}
+
+impl Flags {
+    /// Runs `work` on a survey, with the directory locked.
+    fn survey<T>(&self, access: DirAccess, work: impl AsyncFnOnce(Survey) -> Result<T>) -> Result<T> {
+        let path = &self.data_dir.path;
+        if !path.is_dir() {
+            let message = format!("there is no directory {}; name the broker's with --data-dir", path.display());
+            return Err(Error::new(ErrorKind::NotFound, message));
+        }
+        // A directory that was named by mistake gets no lock file.
+        let is_ours = |entry: fs::DirEntry| entry.file_name().to_str().and_then(FileName::parse).is_some();
+        let has_data = fs::read_dir(path).into_iter().flatten().flatten().any(is_ours);
+        PlainDisk::run(path, if has_data { access } else { DirAccess::Read }, async |dir: &Dir| {
+            let survey = Survey::of(dir, &mut progress::bar("checking")).await?;
+            work(survey).await
+        })
+    }
+
+    fn print(&self, findings: &Findings) -> Result<()> {
+        if self.json { print(json_line(&serde_json::json!(findings))) } else { print(findings) }
+    }
+}
+
+impl Check {
+    pub fn run(self) -> Result<ExitCode> {
+        let findings = self.flags.survey(DirAccess::Read, async |survey| Ok(Findings::of(&survey)))?;
+        self.flags.print(&findings)?;
+        Ok(if findings.sound { ExitCode::SUCCESS } else { ExitCode::from(DAMAGED) })
+    }
+}
+
+impl Repair {
+    pub fn run(self) -> Result<()> {
+        let path = &self.flags.data_dir.path;
+        let findings = self.flags.survey(DirAccess::Write, async |survey| {
+            let mut findings = Findings::of(&survey);
+            if !findings.sound {
+                let repair = salvage::Repair::prepare(survey, SystemTime::now().into()).await?;
+                let folder = unused_folder(path);
+                findings.originals = Some(folder.display().to_string());
+                // Before the commit, so that no interruption can lose the originals or the list of what is gone.
+                let kept = keep(path, repair.replaced(), &folder, &findings.to_json());
+                kept.map_err(|error| cannot("keep the originals in", &folder, error))?;
+                repair.commit().await?;
+            }
+            Ok(findings)
+        })?;
+        self.flags.print(&findings)
+    }
+}
+
+fn unused_folder(data_dir: &Path) -> PathBuf {
+    let mut folders = (1_u64..).map(|number| data_dir.join(KEPT).join(number.to_string()));
+    folders.find(|folder| !folder.exists()).expect("the numbers do not run out")
+}
+
+/// Links take no space, and need no read of a file that may be unreadable.
+fn keep(data_dir: &Path, names: &[FileName], folder: &Path, report: &str) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    for name in names.iter().map(FileName::to_string) {
+        let (original, kept) = (data_dir.join(&name), folder.join(&name));
+        if fs::hard_link(&original, &kept).is_err() {
+            fs::copy(&original, &kept)?;
+            File::open(&kept)?.sync_all()?;
+        }
+    }
+    let report_path = folder.join("report.json");
+    fs::write(&report_path, report)?;
+    report_path.ancestors().take(4).try_for_each(|path| File::open(path)?.sync_all())
+}

@@ -1,0 +1,119 @@
+//! `tolva dlq`: the messages that a queue or group has given up on.
+
+use serde_json::{Value, json};
+
+use super::resource::{Limit, Resource};
+use crate::cli::config::units;
+use crate::cli::output::consent::{Consent, Removed};
+use crate::cli::output::table::Column;
+use crate::cli::remote::{Remote, Source};
+use crate::{Error, MessageId, Result};
+
+const COLUMNS: &[Column] = &[
+    ("ID", "/id"),
+    ("FAILED", "/deadLetter/deadLetteredAtMs"),
+    ("ATTEMPTS", "/deadLetter/attempts"),
+    ("REASON", "/deadLetter/reason"),
+    ("BODY", "/body"),
+];
+
+/// List, replay and discard the dead letters of a queue or group.
+#[derive(clap::Args)]
+pub struct Dlq {
+    #[command(subcommand)]
+    action: Action,
+
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Show dead letters, and why each failed
+    #[command(visible_alias = "peek", alias = "ls")]
+    List {
+        #[command(flatten)]
+        source: Source,
+        #[command(flatten)]
+        limit: Limit,
+    },
+    /// Return dead letters to the queue or group that failed them, with fresh attempts
+    Replay {
+        #[command(flatten)]
+        source: Source,
+        #[command(flatten)]
+        choice: Choice,
+        /// No more than this many a second
+        #[arg(long, value_parser = units::rate)]
+        rate: Option<f64>,
+    },
+    /// Drop dead letters for good
+    Discard {
+        #[command(flatten)]
+        source: Source,
+        #[command(flatten)]
+        choice: Choice,
+        #[command(flatten)]
+        consent: Consent,
+    },
+}
+
+#[derive(clap::Args)]
+struct Choice {
+    /// Those with these ids
+    ids: Vec<MessageId>,
+
+    /// The oldest ones, up to this many
+    #[arg(short = 'n', long, value_parser = units::count::<u64>)]
+    count: Option<u64>,
+
+    /// Every one
+    #[arg(short, long, conflicts_with_all = ["ids", "count"])]
+    all: bool,
+}
+
+impl Choice {
+    /// An empty list of ids, as from a shell's substitution, must not mean all of them.
+    fn request(&self, rate: Option<f64>) -> Result<Value> {
+        if self.ids.is_empty() && self.count.is_none() && !self.all {
+            return Err(Error::invalid("say which dead letters: give their ids, --count or --all"));
+        }
+        let ids = Some(&self.ids).filter(|ids| !ids.is_empty());
+        Ok(json!({"ids": ids, "maxMessages": self.count, "ratePerSec": rate}))
+    }
+}
+
+impl Dlq {
+    pub fn run(self) -> Result<()> {
+        let client = self.remote.connect()?;
+        let (Action::List { source, .. } | Action::Replay { source, .. } | Action::Discard { source, .. }) =
+            &self.action;
+        source.open(&client)?;
+        let owner = match &source.group {
+            Some(group) => Resource::group(&self.remote, &client, &source.queue, group),
+            None => Resource::queue(&self.remote, &client, &source.queue),
+        };
+        match &self.action {
+            Action::List { limit, .. } => owner.browse("/dead-letters", limit, COLUMNS),
+            Action::Replay { choice, rate, .. } => {
+                let reply = owner.call("POST", "/dead-letters/replay", &choice.request(*rate)?)?;
+                owner.report_count(&reply, "replayed", "dead letter")
+            }
+            Action::Discard { choice, consent, .. } => {
+                owner.report_count(&discard(&owner, choice.request(None)?, consent)?, "discarded", "dead letter")
+            }
+        }
+    }
+}
+
+/// After a question, it discards no more than it counted, so dead letters that arrive meanwhile stay.
+fn discard(owner: &Resource, mut request: Value, consent: &Consent) -> Result<Value> {
+    if let Some(preview) = owner.preview(consent, "discard", &request)? {
+        if preview.messages == 0 {
+            return Ok(json!({"discarded": 0}));
+        }
+        consent.ask_about(&preview, Removed::DeadLetters, &format!("Discard them from {}", owner.label))?;
+        request["maxMessages"] = preview.messages.into();
+    }
+    owner.call("DELETE", "/dead-letters", &request)
+}

@@ -1,0 +1,67 @@
+//! `tolva doctor`: takes readings of the machine, judges them against the broker's settings, and says what to change.
+
+mod advice;
+mod cgroup;
+mod disk;
+mod readings;
+
+use std::fmt::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use self::advice::{Finding, Status};
+use self::readings::Readings;
+use crate::Result;
+use crate::cli::config::settings::Settings;
+use crate::cli::output::json_line;
+
+/// Check that this machine suits the broker, and say what to change.
+///
+/// Run it as the broker's user and with the flags of `tolva serve`. It changes nothing, and is safe beside a running
+/// broker. It exits with 0 if all is well, 1 if the broker cannot run, and 3 if it can but something should change.
+#[derive(clap::Args)]
+pub struct Doctor {
+    /// Print one JSON object in place of the table
+    #[arg(long)]
+    json: bool,
+
+    /// The broker's TOML file of settings
+    #[arg(long, env = "TOLVA_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    #[command(flatten, next_help_heading = "The broker's settings")]
+    settings: Settings,
+}
+
+impl Doctor {
+    pub fn run(self) -> Result<ExitCode> {
+        let settings = self.settings.or_file(self.config.as_deref())?;
+        let findings = advice::judge(&Readings::take(settings.broker().layout()?, settings.data_dir()));
+        let status = findings.iter().map(|finding| finding.status).max().unwrap_or(Status::Ok);
+        match self.json {
+            true => crate::cli::print(json_line(&serde_json::json!({"status": status, "checks": findings})))?,
+            false => crate::cli::print(table(&findings, status))?,
+        }
+        Ok(ExitCode::from(match status {
+            Status::Ok => 0,
+            Status::Fail => 1,
+            Status::Warn => 3,
+        }))
+    }
+}
+
+fn table(findings: &[Finding], status: Status) -> String {
+    let mut table = format!("{:<13}{:<8}FOUND\n", "CHECK", "STATUS");
+    for Finding { check, status, found, .. } in findings {
+        writeln!(table, "{check:<13}{:<8}{found}", status.name()).ok();
+    }
+    table += match status {
+        Status::Ok => "\nNothing needs to change.",
+        Status::Warn => "\nThe broker can run here. To change:",
+        Status::Fail => "\nThe broker cannot run here as it is. To change:",
+    };
+    for (check, advice) in findings.iter().filter_map(|it| Some((it.check, it.advice.as_ref()?))) {
+        write!(table, "\n- {check}: {advice}").ok();
+    }
+    table
+}

@@ -1,0 +1,197 @@
+//! `tolva exchange`: making exchanges, binding them, and publishing through them.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+use serde_json::{Map, Value, json};
+
+use super::resource::{self, Resource};
+use super::send::{Options, header, read_whole};
+use crate::cli::output::consent::{Consent, Removed};
+use crate::cli::output::escaped;
+use crate::cli::output::table::{Column, table};
+use crate::cli::remote::Remote;
+use crate::{Binding, HeaderTest, Message, Result};
+
+const COLUMNS: &[Column] =
+    &[("NAME", "/name"), ("TYPE", "/type"), ("BINDINGS", "/stats/bindings"), ("ALTERNATE", "/alternate")];
+const BINDING_COLUMNS: &[Column] =
+    &[("TOPIC", "/topic"), ("EXCHANGE", "/exchange"), ("KEY", "/key"), ("HEADERS", "/headers")];
+const COPY_COLUMNS: &[Column] = &[("TOPIC", "/topic"), ("ID", "/id"), ("DUPLICATE", "/duplicate")];
+
+/// Create exchanges, bind queues and topics to them, and publish through them.
+#[derive(clap::Args)]
+pub struct Exchange {
+    #[command(subcommand)]
+    action: Action,
+
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Create an exchange. One that exists takes the settings that are given
+    Create(Settings),
+    /// List the exchanges
+    #[command(alias = "ls")]
+    List,
+    /// Show an exchange's settings
+    Show { exchange: String },
+    /// Change the settings that are given
+    #[command(aliases = ["change", "update"])]
+    Set(Settings),
+    /// Have the messages that match go to a queue, a topic or another exchange
+    Bind(Wanted),
+    /// Remove a binding, given as it was to bind
+    Unbind(Wanted),
+    /// List an exchange's bindings
+    Bindings { exchange: String },
+    /// Show which queues and topics a message would reach, and publish nothing
+    Route {
+        exchange: String,
+        #[arg(default_value = "")]
+        routing_key: String,
+        /// A header; give the flag once for each
+        #[arg(short = 'H', long, value_name = "NAME=VALUE", value_parser = header)]
+        header: Vec<(String, String)>,
+    },
+    /// Publish a message, and show its copies
+    #[command(alias = "publish")]
+    Send {
+        exchange: String,
+        /// Give '' for an exchange that does not look at it
+        routing_key: String,
+        /// The message
+        #[arg(required_unless_present = "file", allow_negative_numbers = true)]
+        body: Option<OsString>,
+        /// Send this whole file as the message, byte for byte; - is standard input
+        #[arg(short, long, conflicts_with = "body")]
+        file: Option<PathBuf>,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Delete an exchange, its bindings, and the bindings that lead to it
+    #[command(alias = "rm")]
+    Delete {
+        exchange: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
+}
+
+#[derive(clap::Args)]
+struct Settings {
+    exchange: String,
+
+    /// How messages are compared with bindings; it cannot be changed later [default: direct]
+    #[arg(short = 't', long = "type", value_name = "TYPE", value_parser = ["direct", "fanout", "topic", "headers"])]
+    kind: Option<String>,
+
+    /// The exchange that takes what matches no binding, or none
+    #[arg(long, value_name = "EXCHANGE")]
+    alternate: Option<String>,
+}
+
+impl Settings {
+    fn patch(&self) -> Map<String, Value> {
+        let kind = self.kind.iter().map(|kind| ("type".to_owned(), json!(kind)));
+        let alternate = self.alternate.iter().map(|name| Some(name).filter(|name| *name != "none"));
+        kind.chain(alternate.map(|name| ("alternate".to_owned(), json!(name)))).collect()
+    }
+}
+
+#[derive(clap::Args)]
+struct Wanted {
+    exchange: String,
+
+    /// The queue or topic that the messages go to
+    target: String,
+
+    /// The routing key for a direct exchange, or a pattern such as 'order.*.#' for a topic exchange
+    #[arg(default_value = "")]
+    key: String,
+
+    /// The target is an exchange
+    #[arg(long)]
+    to_exchange: bool,
+
+    /// For a headers exchange: a header with this text; give the flag once for each
+    #[arg(short = 'H', long, value_name = "NAME=VALUE", value_parser = header)]
+    header: Vec<(String, String)>,
+
+    /// For a headers exchange: a header with any value
+    #[arg(long, value_name = "NAME")]
+    has: Vec<String>,
+
+    /// One of the headers is enough
+    #[arg(long)]
+    any: bool,
+}
+
+impl Wanted {
+    fn binding(&self) -> Binding {
+        let binding = if self.to_exchange { Binding::exchange(&self.target) } else { Binding::topic(&self.target) };
+        let binding = self.has.iter().fold(binding, |binding, name| binding.header(name, HeaderTest::Present));
+        let binding = self.header.iter().fold(binding, |binding, (name, text)| binding.header(name, text.as_str()));
+        if self.any { binding.match_any() } else { binding }.key(&self.key)
+    }
+}
+
+impl Exchange {
+    pub fn run(self) -> Result<()> {
+        let (remote, client) = (&self.remote, self.remote.connect()?);
+        let named = |exchange| Resource::exchange(remote, &client, exchange);
+        match &self.action {
+            Action::Create(settings) => named(&settings.exchange).create(settings.patch()),
+            Action::List => resource::list(remote, &client, ("/v1", "exchanges"), COLUMNS),
+            Action::Show { exchange } => named(exchange).show(),
+            Action::Set(settings) => named(&settings.exchange).set(settings.patch()),
+            Action::Delete { exchange, consent } => named(exchange).delete(consent, Removed::Bindings),
+            Action::Bind(wanted) => {
+                let created = client.open_exchange(&wanted.exchange)?.bind(wanted.binding())?;
+                let text = if created { "added the binding" } else { "the binding exists already" };
+                remote.report(&json!({"created": created}), || text.to_owned())
+            }
+            Action::Unbind(wanted) => {
+                let deleted = client.open_exchange(&wanted.exchange)?.unbind(wanted.binding())?;
+                let text = if deleted { "removed the binding" } else { "there is no such binding" };
+                remote.report(&json!({"deleted": deleted}), || text.to_owned())
+            }
+            Action::Bindings { exchange } => {
+                let bindings = client.open_exchange(exchange)?.bindings(None, usize::MAX)?;
+                remote.report(&json!({"bindings": bindings}), || match &bindings[..] {
+                    [] => "there are no bindings".to_owned(),
+                    bindings => table(BINDING_COLUMNS, &Vec::from_iter(bindings.iter().map(row))),
+                })
+            }
+            Action::Route { exchange, routing_key, header } => {
+                let headers = Value::from_iter(header.iter().cloned());
+                let reply =
+                    named(exchange).call("POST", "/route", &json!({"routingKey": routing_key, "headers": headers}))?;
+                let topics = reply["topics"].as_array().into_iter().flatten().filter_map(Value::as_str);
+                let lines = Vec::from_iter(topics.map(|topic| escaped(topic, &[])));
+                remote
+                    .report(&reply, || if lines.is_empty() { "it is unroutable".to_owned() } else { lines.join("\n") })
+            }
+            Action::Send { exchange, routing_key, body, file, options } => {
+                let exchange = client.open_exchange(exchange)?;
+                let body =
+                    file.as_deref().map_or_else(|| Ok(body.clone().unwrap_or_default().into_vec()), read_whole)?;
+                let copies = exchange.publish(routing_key, options.apply(Message::new(body), None))?;
+                let copies = Vec::from_iter(copies.iter().map(|copy| json!(copy)));
+                remote.report(&json!({"routed": copies}), || table(COPY_COLUMNS, &copies))
+            }
+        }
+    }
+}
+
+/// Headers are shown as JSON, since their case and their types matter.
+fn row(binding: &Binding) -> Value {
+    let mut row = json!(binding);
+    if let (Some(headers), Some(how_many)) = (row.get("headers"), row["match"].as_str()) {
+        row["headers"] = format!("{how_many} of {headers}").into();
+    }
+    row
+}

@@ -1,0 +1,24 @@
+//! One module for each subcommand.
+
+pub(super) mod backup;
+pub(super) mod bench;
+pub(super) mod check;
+pub(super) mod completions;
+pub(super) mod dlq;
+pub(super) mod doctor;
+pub(super) mod exchange;
+pub(super) mod group;
+pub(super) mod queue;
+pub(super) mod recv;
+#[cfg(feature = "relay")]
+pub(super) mod relay;
+pub(super) mod resource;
+pub(super) mod schema;
+pub(super) mod send;
+pub(super) mod serve;
+pub(super) mod tail;
+pub(super) mod top;
+pub(super) mod topic;
+pub(super) mod transaction;
+pub(super) mod user;
+pub(super) mod work;

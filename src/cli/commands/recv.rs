@@ -1,0 +1,131 @@
+//! `tolva recv`: prints messages, and acks each once its reader has it. Until then its lease is renewed.
+
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+
+use crate::blocking::block_on;
+use crate::cli::config::units;
+use crate::cli::output::exit::NOTHING_RECEIVED;
+use crate::cli::output::sink::Sink;
+use crate::cli::output::{MessageFormat, note};
+use crate::cli::remote::{Remote, Source};
+use crate::client::Delivery;
+use crate::model::receipt::Verdict;
+use crate::worker::{Keeper, MIN_LEASE};
+use crate::{DeliveryMode, ErrorKind, LeaseOptions, Result};
+
+const BATCH_MESSAGES: u64 = 100;
+
+/// Take messages from a queue or group, print them and ack them.
+///
+/// A message is acked once it has been read from the pipe, or synced to the file. The rest stay in the queue.
+#[derive(clap::Args)]
+pub struct Recv {
+    #[command(flatten)]
+    source: Source,
+
+    /// Take up to this many [default: 1, or no limit with --all or --follow]
+    #[arg(short = 'n', long, value_parser = units::count::<u64>)]
+    count: Option<u64>,
+
+    /// Take messages until there are none
+    #[arg(short, long)]
+    all: bool,
+
+    /// Go on waiting for more
+    #[arg(short, long, conflicts_with_all = ["all", "wait"])]
+    follow: bool,
+
+    /// Wait this long for each message, such as 30s
+    #[arg(short, long, default_value = "0", value_name = "DURATION", value_parser = units::duration)]
+    wait: Duration,
+
+    /// Put no newline after a body
+    #[arg(long, conflicts_with = "json")]
+    raw: bool,
+
+    #[command(flatten)]
+    remote: Remote,
+}
+
+impl Recv {
+    pub fn run(self) -> Result<ExitCode> {
+        let group = self.source.open(&self.remote.connect()?)?;
+        let config = group.config()?;
+        let consumer = group.consumer()?;
+        let printer = Printer {
+            sink: Sink::of_stdout()?,
+            format: MessageFormat::new(self.remote.json, self.raw),
+            keeper: Keeper::start(Arc::new((group, consumer.clone())))?,
+            lease: Duration::from_millis(config.lease_ms).max(MIN_LEASE),
+        };
+        // Messages that are delivered at most once cannot be given back, so none is fetched ahead.
+        let batch_messages = if config.delivery == DeliveryMode::AtMostOnce { 1 } else { BATCH_MESSAGES };
+        let wanted = self.count.unwrap_or(if self.all || self.follow { u64::MAX } else { 1 });
+        let wait = if self.follow { Duration::MAX } else { self.wait };
+        let mut taken = 0;
+        while taken < wanted {
+            let most = (wanted - taken).min(batch_messages) as usize;
+            let batch = consumer.lease_timeout(LeaseOptions::new(most).per_key(most).lease(printer.lease), wait)?;
+            taken += batch.len() as u64;
+            if batch.is_empty() || !printer.print(batch)? {
+                break;
+            }
+        }
+        if taken == 0 && !self.remote.json {
+            note("no message is ready");
+        }
+        Ok(if taken == 0 { NOTHING_RECEIVED.into() } else { ExitCode::SUCCESS })
+    }
+}
+
+struct Printer {
+    sink: Sink,
+    format: MessageFormat,
+    keeper: Keeper,
+    lease: Duration,
+}
+
+impl Printer {
+    /// Acks the messages that the reader takes, and releases the others. Returns false if the reader has gone.
+    fn print(&self, batch: Vec<Delivery>) -> Result<bool> {
+        let leases = Vec::from_iter(batch.iter().map(|delivery| self.keeper.keep(delivery.receipt(), self.lease)));
+        let mut has_reader = Ok(true);
+        let mut unsynced = Vec::new();
+        let mut unread = Vec::new();
+        let mut acks = Vec::new();
+        for (delivery, lease) in batch.into_iter().zip(leases) {
+            if has_reader == Ok(true) {
+                has_reader = self.sink.deliver(&self.format.render(&delivery, Some(delivery.attempt())));
+            }
+            delivery.into_receipt();
+            match has_reader {
+                Ok(true) if self.sink.needs_sync() => unsynced.push(lease),
+                Ok(true) => acks.push(lease.settle(Verdict::Ack)),
+                _ => unread.push(lease),
+            }
+        }
+        let synced = self.sink.sync();
+        if synced.is_ok() {
+            acks.extend(unsynced.drain(..).map(|lease| lease.settle(Verdict::Ack)));
+        }
+        let releases = Vec::from_iter(unsynced.into_iter().chain(unread).map(|lease| lease.settle(Verdict::Release)));
+        if count_stale(acks)? > 0 {
+            note("warning: a lease ran out, so its message may come again");
+        }
+        // Releasing a message also returns those behind it with the same key, so stale receipts are expected here.
+        count_stale(releases)?;
+        synced.and(has_reader)
+    }
+}
+
+/// Waits for every confirm, and returns how many of the receipts were stale.
+fn count_stale(confirms: Vec<BoxFuture<'static, Result<()>>>) -> Result<usize> {
+    confirms.into_iter().try_fold(0, |stale, confirm| match block_on(confirm) {
+        Err(error) if error.kind() == ErrorKind::Stale => Ok(stale + 1),
+        outcome => outcome.map(|()| stale),
+    })
+}

@@ -1,0 +1,158 @@
+//! The broker's side of the relay: sends rows a wave at a time, and keeps what became of them until the table knows.
+//!
+//! A topic that is slow, full or missing is left out of the reads for as long as that lasts, so the others go on.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use super::row::{Lane, Row, RowId};
+use crate::blocking::block_on_for;
+use crate::cli::output::exit::reworded;
+use crate::client::{Client, Confirm, Producer};
+use crate::{Error, ErrorKind, Published, Result};
+
+/// How long a wave waits for confirms before it goes on without the topics that owe some.
+const CONFIRM_PATIENCE: Duration = Duration::from_millis(250);
+/// How long a wave may spend on opening topics.
+const OPEN_PATIENCE: Duration = Duration::from_secs(2);
+/// How long a topic is left alone after a failure that its next row would meet too.
+const PAUSE: Duration = Duration::from_secs(1);
+const MAX_PRODUCERS: usize = 1000;
+
+pub struct Publisher {
+    client: Client,
+    producers: HashMap<String, Producer>,
+    pub outcomes: Outcomes,
+}
+
+/// It outlives a database session, so that losing one makes no row go twice.
+#[derive(Default)]
+pub struct Outcomes {
+    /// To be deleted.
+    pub confirmed: Vec<RowId>,
+    /// To be held, each with the reason.
+    pub refused: Vec<(RowId, String)>,
+    /// By topic. They are waited for and not sent again, since copies would pile up behind a full topic.
+    late: HashMap<String, Vec<(RowId, Confirm<Published>)>>,
+    paused_until: HashMap<String, Instant>,
+}
+
+enum Sending {
+    Sent(Confirm<Published>),
+    /// The client's window is full, and this wave will empty it.
+    Deferred,
+    Failed,
+}
+
+impl Publisher {
+    pub fn new(client: Client) -> Self {
+        Self { client, producers: HashMap::new(), outcomes: Outcomes::default() }
+    }
+
+    /// Publishes the first row of each lane, and returns what is left of the lanes that may go on.
+    pub fn publish_wave(&mut self, lanes: Vec<Lane>) -> Vec<Lane> {
+        let open_by = Instant::now() + OPEN_PATIENCE;
+        let sendings = Vec::from_iter(lanes.iter().map(|lane| self.send(&lane[0], open_by)));
+        let (confirm_by, outcomes) = (Instant::now() + CONFIRM_PATIENCE, &mut self.outcomes);
+        let rest = lanes.into_iter().zip(sendings).filter_map(|(mut lane, sending)| match sending {
+            Sending::Sent(confirm) => {
+                let Row { id, topic, .. } = lane.pop_front()?;
+                confirm.wait_timeout(confirm_by.saturating_duration_since(Instant::now())).ok();
+                outcomes.follow(id, &topic, confirm).then_some(lane)
+            }
+            Sending::Deferred => Some(lane),
+            Sending::Failed => None,
+        });
+        let mut rest = Vec::from_iter(rest);
+        rest.retain(|lane| lane.front().is_some_and(|row| !outcomes.is_waiting(&row.topic)));
+        rest
+    }
+
+    fn send(&mut self, row: &Row, open_by: Instant) -> Sending {
+        if self.outcomes.is_waiting(&row.topic) {
+            return Sending::Failed;
+        }
+        match row.message().and_then(|message| Ok(self.producer(&row.topic, open_by)?.try_send(message))) {
+            Ok(Ok(confirm)) => Sending::Sent(confirm),
+            Ok(Err(error)) if error.kind() == ErrorKind::Full => Sending::Deferred,
+            Ok(Err(error)) | Err(error) => {
+                self.outcomes.fail(row.id.clone(), &row.topic, error);
+                Sending::Failed
+            }
+        }
+    }
+
+    fn producer(&mut self, topic: &str, open_by: Instant) -> Result<&Producer> {
+        if !self.producers.contains_key(topic) {
+            let timeout = open_by.saturating_duration_since(Instant::now());
+            let silent = || Err(Error::new(ErrorKind::Unreachable, "the server has not answered"));
+            let opened = block_on_for(timeout, self.client.open_topic_async(topic)).unwrap_or_else(silent)?;
+            if self.producers.len() == MAX_PRODUCERS {
+                self.producers.clear();
+            }
+            self.producers.insert(topic.to_owned(), opened.producer());
+        }
+        Ok(&self.producers[topic])
+    }
+
+    /// Disconnects, which waits a few seconds for late confirms. Also returns how many rows have had none.
+    pub fn close(self) -> (Outcomes, usize) {
+        let Self { client, producers, mut outcomes } = self;
+        drop((client, producers));
+        let is_in_doubt = |confirm: &Confirm<_>| confirm.wait().is_err_and(|error| is_outage(&error));
+        let late = outcomes.late.values_mut();
+        let in_doubt = late.map(|rows| rows.extract_if(.., |(_, confirm)| is_in_doubt(confirm)).count()).sum();
+        outcomes.catch_up();
+        (outcomes, in_doubt)
+    }
+}
+
+impl Outcomes {
+    /// Takes in late confirms, and ends the pauses that are over. Returns whether that frees a topic.
+    pub fn catch_up(&mut self) -> bool {
+        let (waiting, now) = (self.waiting_topics().len(), Instant::now());
+        self.paused_until.retain(|_, until| now < *until);
+        for (topic, rows) in std::mem::take(&mut self.late) {
+            rows.into_iter().for_each(|(row, confirm)| _ = self.follow(row, &topic, confirm));
+        }
+        self.waiting_topics().len() < waiting
+    }
+
+    /// Those whose rows must not be read.
+    pub fn waiting_topics(&self) -> Vec<&str> {
+        self.late.keys().chain(self.paused_until.keys()).map(String::as_str).collect()
+    }
+
+    fn is_waiting(&self, topic: &str) -> bool {
+        self.late.contains_key(topic) || self.paused_until.contains_key(topic)
+    }
+
+    /// Files a row by what its confirm says so far. Returns whether it is stored.
+    fn follow(&mut self, row: RowId, topic: &str, confirm: Confirm<Published>) -> bool {
+        match confirm.try_wait() {
+            Some(Ok(_)) => {
+                self.confirmed.push(row);
+                return true;
+            }
+            Some(Err(error)) => self.fail(row, topic, error),
+            None => self.late.entry(topic.to_owned()).or_default().push((row, confirm)),
+        }
+        false
+    }
+
+    fn fail(&mut self, row: RowId, topic: &str, error: Error) {
+        use ErrorKind::{DiskFull, Full, NotFound, RateLimited};
+        let is_topic_wide = is_outage(&error) || matches!(error.kind(), NotFound | Full | RateLimited | DiskFull);
+        let starts_pause = is_topic_wide && self.paused_until.insert(topic.into(), Instant::now() + PAUSE).is_none();
+        if !is_outage(&error) {
+            self.refused.push((row, reworded(&error.to_string())));
+        } else if starts_pause {
+            tracing::warn!(topic, "waiting for the broker: {error}");
+        }
+    }
+}
+
+/// Such an error says nothing of the row, which may even have been stored.
+fn is_outage(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Unreachable | ErrorKind::Closed | ErrorKind::Failed)
+}

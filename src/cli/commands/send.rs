@@ -1,0 +1,286 @@
+//! `tolva send`: one thread reads and sends, while another waits for the confirms.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, BufReader, IsTerminal, Read};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::{Duration, SystemTime};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
+use serde_json::json;
+
+use crate::cli::cannot;
+use crate::cli::config::units;
+use crate::cli::lines::Lines;
+use crate::cli::output::{counted, json_line, note, print};
+use crate::cli::remote::Remote;
+use crate::client::{Confirm, Producer};
+use crate::limits::MAX_BODY_BYTES;
+use crate::{Error, ErrorKind, Message, Published, Result};
+
+const MAX_UNCONFIRMED: usize = 10_000;
+const LONG_WAIT: Duration = Duration::from_secs(5);
+const REFUSAL_CHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+
+/// Publish to a queue or topic: an argument, a file, or each line of standard input.
+#[derive(clap::Args)]
+pub struct Send {
+    /// The queue or topic
+    queue: String,
+
+    /// The message. With none, each line of standard input is one
+    #[arg(group = "input", allow_negative_numbers = true)]
+    body: Option<OsString>,
+
+    /// Send this whole file as one message, byte for byte; - is standard input
+    #[arg(short, long, group = "input")]
+    file: Option<PathBuf>,
+
+    /// Send each line of this file that is not blank
+    #[arg(short, long, group = "input", value_name = "FILE")]
+    lines: Option<PathBuf>,
+
+    /// Send a reference to a body that is kept elsewhere
+    #[arg(long, group = "input", value_name = "REFERENCE")]
+    body_ref: Option<String>,
+
+    #[command(flatten)]
+    remote: Remote,
+
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Message options")]
+pub struct Options {
+    /// Messages with one key go out one at a time, in order
+    #[arg(short = 'k', long, visible_alias = "key", value_name = "KEY")]
+    ordering_key: Option<String>,
+
+    /// A header; give the flag once for each
+    #[arg(short = 'H', long, value_name = "NAME=VALUE", value_parser = header)]
+    header: Vec<(String, String)>,
+
+    /// A repeat of this key is not stored. Lines get KEY:1, KEY:2 and so on, so a file can be sent again
+    #[arg(long, value_name = "KEY")]
+    dedupe_key: Option<String>,
+
+    /// Tenants of a queue are served in turn
+    #[arg(long)]
+    tenant: Option<String>,
+
+    /// From 0 to 255; higher goes out first
+    #[arg(long)]
+    priority: Option<u8>,
+
+    /// Hold it back for this long, such as 30s
+    #[arg(long, value_name = "DURATION", value_parser = units::duration)]
+    delay: Option<Duration>,
+
+    /// Hold it back until this time, which is within a year and written as 2027-01-31T09:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = units::time, conflicts_with = "delay")]
+    at: Option<SystemTime>,
+
+    /// It expires this long after it becomes due
+    #[arg(long, value_name = "DURATION", value_parser = units::duration)]
+    ttl: Option<Duration>,
+
+    /// The partition, in place of the key's
+    #[arg(long)]
+    partition: Option<u32>,
+
+    /// Check it against this version of the schema, and not the newest
+    #[arg(long, value_name = "VERSION")]
+    schema_version: Option<u32>,
+}
+
+pub fn header(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) =
+        text.split_once('=').filter(|(name, _)| !name.contains(": ")).or_else(|| text.split_once(": ")).unzip();
+    let name = name.map(str::trim).filter(|name| !name.is_empty());
+    name.zip(value).map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write a header as NAME=VALUE")
+}
+
+impl Options {
+    /// `place` counts the messages that are made from lines.
+    pub fn apply(&self, message: Message, place: Option<u64>) -> Message {
+        let dedupe_key = self.dedupe_key.iter().map(|key| place.map_or(key.clone(), |place| format!("{key}:{place}")));
+        let message = dedupe_key.fold(message, Message::dedupe_key);
+        let message = self.header.iter().fold(message, |message, (name, value)| message.header(name, value.as_str()));
+        let message = self.ordering_key.iter().fold(message, Message::ordering_key);
+        let message = self.tenant.iter().fold(message, Message::tenant);
+        let message = self.priority.into_iter().fold(message, Message::priority);
+        let message = self.delay.into_iter().fold(message, Message::delay);
+        let message = self.at.into_iter().fold(message, Message::deliver_at);
+        let message = self.ttl.into_iter().fold(message, Message::ttl);
+        let message = self.schema_version.into_iter().fold(message, Message::schema_version);
+        self.partition.into_iter().fold(message, Message::partition)
+    }
+}
+
+#[derive(Default)]
+struct Tally {
+    sent: u64,
+    duplicates: u64,
+    failed: u64,
+    first_error: Option<Error>,
+    last_line: u64,
+}
+
+impl Send {
+    pub fn run(self) -> Result<()> {
+        if self.body.as_ref().is_some_and(|body| body == "-") {
+            let advice = "leave it out to send each line of standard input, or give --file - to send that whole";
+            return Err(Error::invalid(format!("- is not taken as a message; {advice}")));
+        }
+        let client = self.remote.connect()?;
+        let topic = match client.open_topic(&self.queue) {
+            // Whoever has made neither most likely wants a queue, and this error says how to make one.
+            Err(error) if error.kind() == ErrorKind::NotFound => client.open_queue(&self.queue)?.topic().clone(),
+            opened => opened?,
+        };
+        let message = match (&self.body, &self.file, &self.body_ref) {
+            (Some(body), ..) => Message::new(body.clone().into_vec()),
+            (_, Some(path), _) => Message::new(read_whole(path)?),
+            (.., Some(reference)) => Message::from_body_ref(reference),
+            _ => return self.send_lines(&topic.producer()),
+        };
+        let published = wait(&topic.producer().send(self.options.apply(message, None))?)?;
+        let remark = if published.duplicate { " (a duplicate, which was not stored again)" } else { "" };
+        self.remote.report(&json!(published), || format!("{}{remark}", published.id))
+    }
+
+    fn send_lines(&self, producer: &Producer) -> Result<()> {
+        let (sent, confirms) = flume::bounded(MAX_UNCONFIRMED);
+        let (refused, refusals) = flume::bounded(1);
+        let (reading, tally) = thread::scope(|scope| {
+            let confirming = scope.spawn(|| self.confirm(confirms, refused));
+            let reading = self.read_and_send(producer, sent, &refusals);
+            (reading, confirming.join().expect("confirming does not panic"))
+        });
+        let Tally { sent, duplicates, failed, first_error, last_line } = tally?;
+        let repeats = if duplicates > 0 {
+            format!(", with {} not stored again", counted(duplicates, "duplicate"))
+        } else {
+            String::new()
+        };
+        let summary = format!("sent {}{repeats}", counted(sent, "message"));
+        match first_error.map_or(reading, Err) {
+            Ok(()) if self.remote.json => Ok(()),
+            Ok(()) => print(summary),
+            Err(error) if last_line == 0 => Err(error),
+            Err(error) => {
+                let message =
+                    format!("{error}\n{summary}; {failed} failed, and nothing after line {last_line} was sent");
+                Err(Error::new(error.kind(), message))
+            }
+        }
+    }
+
+    fn read_and_send(
+        &self,
+        producer: &Producer,
+        sent: flume::Sender<(u64, Confirm<Published>)>,
+        refusals: &flume::Receiver<()>,
+    ) -> Result<()> {
+        let path = self.lines.as_deref().unwrap_or(Path::new("-"));
+        if self.lines.is_none() && io::stdin().is_terminal() {
+            note("type a message on each line, and Ctrl-D to end");
+        }
+        let unreadable = |error| cannot("read", path, error);
+        let input = BufReader::new(UntilRefused { file: open(path).map_err(unreadable)?, refusals });
+        for (place, line) in (1..).zip(Lines::new(input).map_err(unreadable)?) {
+            let (number, body) = line.map_err(unreadable)?;
+            if refusals.is_disconnected() {
+                break;
+            }
+            let confirm = producer.send(self.options.apply(Message::new(body), Some(place)));
+            sent.send((number, confirm.map_err(|error| at_line(number, &error))?)).ok();
+        }
+        Ok(())
+    }
+
+    /// Accounts for every line that was sent. Dropping `refused` tells the reader to send no more.
+    fn confirm(
+        &self,
+        confirms: flume::Receiver<(u64, Confirm<Published>)>,
+        refused: flume::Sender<()>,
+    ) -> Result<Tally> {
+        let (mut tally, mut refused) = (Tally::default(), Some(refused));
+        for (line, confirm) in confirms {
+            let outcome = wait(&confirm);
+            tally.last_line = line;
+            match &outcome {
+                Ok(published) => {
+                    tally.sent += 1;
+                    tally.duplicates += u64::from(published.duplicate);
+                }
+                Err(error) => {
+                    drop(refused.take());
+                    tally.failed += 1;
+                    tally.first_error.get_or_insert_with(|| at_line(line, error));
+                }
+            }
+            if self.remote.json {
+                let failure =
+                    |error: Error| json!({"error": {"code": error.kind().code(), "message": error.to_string()}});
+                let mut result = outcome.map_or_else(failure, |published| json!(published));
+                result["line"] = line.into();
+                print(json_line(&result))?;
+            } else if outcome.is_ok() && refused.is_none() {
+                note(format_args!("line {line} was stored, though an earlier one failed"));
+            }
+        }
+        Ok(tally)
+    }
+}
+
+fn wait(confirm: &Confirm<Published>) -> Result<Published> {
+    match confirm.wait_timeout(LONG_WAIT) {
+        Err(error) if error.kind() == ErrorKind::Timeout => {
+            note("still waiting: the queue is full, or the server is out of reach");
+            confirm.wait()
+        }
+        outcome => outcome,
+    }
+}
+
+fn at_line(number: u64, error: &Error) -> Error {
+    Error::new(error.kind(), format!("line {number}: {error}"))
+}
+
+/// Gives up waiting once a line has failed, so that a quiet pipe or terminal does not hold the error back.
+struct UntilRefused<'a> {
+    file: File,
+    refusals: &'a flume::Receiver<()>,
+}
+
+impl Read for UntilRefused<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while retry_on_intr(|| poll(&mut [PollFd::new(&self.file, PollFlags::IN)], Some(&REFUSAL_CHECK)))? == 0 {
+            if self.refusals.is_disconnected() {
+                return Err(io::Error::other("an earlier line has failed"));
+            }
+        }
+        self.file.read(buffer)
+    }
+}
+
+pub fn open(path: &Path) -> io::Result<File> {
+    if path == Path::new("-") { io::stdin().as_fd().try_clone_to_owned().map(File::from) } else { File::open(path) }
+}
+
+pub fn read_whole(path: &Path) -> Result<Vec<u8>> {
+    let mut body = Vec::new();
+    let read = open(path).and_then(|input| input.take(MAX_BODY_BYTES as u64 + 1).read_to_end(&mut body));
+    if read.map_err(|error| cannot("read", path, error))? > MAX_BODY_BYTES {
+        let advice = "is over 16 MiB, which is the limit for a message; send it with --lines or --body-ref";
+        return Err(Error::new(ErrorKind::TooLarge, format!("{} {advice}", path.display())));
+    }
+    Ok(body)
+}

@@ -1,0 +1,89 @@
+//! `tolva serve`: runs the broker and its front ends until a signal or a fault.
+
+use std::io;
+use std::path::PathBuf;
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use signal_hook::low_level::signal_name;
+
+use crate::cli::config::settings::Settings;
+use crate::cli::output::logging::start_logging;
+use crate::server::{Listener, Server, Tls};
+use crate::{Broker, Error, ErrorKind, Result};
+
+/// Run the broker.
+///
+/// Flags beat TOLVA_* variables, which beat the file given by --config.
+#[derive(clap::Args)]
+pub struct Serve {
+    /// A TOML file of settings, named as these flags are, such as data_dir = "/var/lib/tolva"
+    #[arg(long, env = "TOLVA_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    #[command(flatten)]
+    settings: Settings,
+}
+
+impl Serve {
+    pub fn run(self) -> Result<()> {
+        let settings = self.settings.or_file(self.config.as_deref())?;
+        start_logging(settings.log_level(), settings.log_format());
+        // Ports come first, so that one that is taken is found out before a long recovery.
+        let (tls, builder) = (settings.tls()?, settings.server()?);
+        let listeners =
+            Vec::from_iter(settings.listeners()?.into_iter().map(|it| tls.iter().fold(it, Listener::with_tls)));
+        let urls = Vec::from_iter(listeners.iter().map(Listener::url));
+        builder.check(&listeners)?;
+        // One that comes during a long recovery is acted on after it.
+        let signals = Signals::new([SIGHUP]).map_err(unhandled)?;
+        let broker = settings.broker().open()?;
+        // Until here a signal simply kills the process, which recovery is as safe against as it is against a crash.
+        [SIGTERM, SIGINT].into_iter().try_for_each(|signal| signals.add_signal(signal)).map_err(unhandled)?;
+        let server = builder.start(&broker, listeners)?;
+        let (version, shards) = (env!("CARGO_PKG_VERSION"), broker.shared().shard_count());
+        tracing::info!(version, shards, data_dir = %settings.data_dir().display(), "the broker is open");
+        urls.iter().for_each(|url| tracing::info!("listening on {url}"));
+
+        wait_for_end(&broker, signals, || reload(&settings, &server, tls.as_ref()));
+        server.stop();
+        broker.close()?;
+        tracing::info!("stopped");
+        Ok(())
+    }
+}
+
+/// Returns on a signal, or when the broker stops on a fault.
+fn wait_for_end(broker: &Broker, mut signals: Signals, reload: impl Fn()) {
+    let (broker, waiting) = (broker.borrowed(), signals.handle());
+    std::thread::spawn(move || {
+        broker.stopped();
+        waiting.close();
+    });
+    for signal in signals.forever() {
+        if signal != SIGHUP {
+            return tracing::info!(signal = signal_name(signal), "shutting down");
+        }
+        reload();
+    }
+}
+
+/// A file that cannot be used changes nothing.
+fn reload(settings: &Settings, server: &Server, tls: Option<&Tls>) {
+    let users = settings.users().transpose().map(|users| server.set_users(&users?));
+    for (what, outcome) in [("users", users), ("certificate", tls.map(Tls::reload))] {
+        match outcome {
+            Some(Ok(())) => tracing::info!("reloaded the {what}"),
+            Some(Err(error)) => tracing::error!(%error, "kept the old {what}"),
+            None => {}
+        }
+    }
+}
+
+pub fn stop_signals() -> Result<Signals> {
+    Signals::new([SIGTERM, SIGINT]).map_err(unhandled)
+}
+
+fn unhandled(error: io::Error) -> Error {
+    Error::new(ErrorKind::Io, format!("cannot handle signals: {error}"))
+}

@@ -1,0 +1,80 @@
+//! `tolva tail`: reads a topic's partitions side by side, with no group.
+
+use std::time::{Duration, Instant};
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+
+use crate::blocking::block_on_for;
+use crate::cli::config::units;
+use crate::cli::output::{MessageFormat, write};
+use crate::cli::remote::Remote;
+use crate::{Position, Result};
+
+const PAGE_MESSAGES: usize = 500;
+/// How often it looks for partitions that have been added.
+const GROWTH_CHECK: Duration = Duration::from_secs(1);
+
+/// Print a topic's messages as they come, without consuming them.
+#[derive(clap::Args)]
+pub struct Tail {
+    /// The topic. A queue shows only what has not been acked first
+    topic: String,
+
+    /// Where to start: earliest, latest, an offset, a time, or as in "10m ago"
+    /// [default: latest; earliest with --no-follow]
+    #[arg(long, value_name = "POSITION", value_parser = units::position)]
+    from: Option<Position>,
+
+    /// Read this partition alone
+    #[arg(long)]
+    partition: Option<u32>,
+
+    /// Stop after this many messages
+    #[arg(short = 'n', long, value_parser = units::count::<u64>)]
+    count: Option<u64>,
+
+    /// Stop at the end, and do not wait for more
+    #[arg(long)]
+    no_follow: bool,
+
+    #[command(flatten)]
+    remote: Remote,
+}
+
+impl Tail {
+    pub fn run(self) -> Result<()> {
+        let topic = self.remote.connect()?.open_topic(&self.topic)?;
+        let partitions = match self.partition {
+            Some(partition) => vec![partition],
+            None => Vec::from_iter(0..topic.config()?.partitions),
+        };
+        let (mut known, mut checked) = (partitions.len() as u32, Instant::now());
+        let read = async |partition, from| match self.no_follow {
+            true => (partition, topic.read_async(partition, from, PAGE_MESSAGES).await),
+            false => (partition, topic.tail_async(partition, from, PAGE_MESSAGES).await),
+        };
+        let from = self.from.unwrap_or(if self.no_follow { Position::Earliest } else { Position::Latest });
+        let mut reads = FuturesUnordered::from_iter(partitions.into_iter().map(|partition| read(partition, from)));
+        let (format, mut left) = (MessageFormat::new(self.remote.json, false), self.count.unwrap_or(u64::MAX));
+        while !reads.is_empty() {
+            if self.partition.is_none() && !self.no_follow && checked.elapsed() >= GROWTH_CHECK {
+                let grown = topic.config()?.partitions;
+                reads.extend((known..grown).map(|partition| read(partition, Position::Earliest)));
+                (known, checked) = (grown, Instant::now());
+            }
+            let Some((partition, page)) = block_on_for(GROWTH_CHECK, reads.next()).flatten() else { continue };
+            let page = page?;
+            for message in &page.messages {
+                left -= 1;
+                if !write(&format.render(message, None))? || left == 0 {
+                    return Ok(());
+                }
+            }
+            if !page.messages.is_empty() {
+                reads.push(read(partition, Position::Offset(page.next_offset)));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,149 @@
+//! `tolva work`: a [`Worker`] whose handler is a command.
+
+mod child;
+
+use std::ffi::OsString;
+use std::io;
+use std::sync::{Arc, OnceLock};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+use serde_json::json;
+use tracing::level_filters::LevelFilter;
+
+use self::child::Children;
+use super::serve::stop_signals;
+use crate::cli::config::units;
+use crate::cli::output::logging::{LogFormat, start_logging};
+use crate::cli::output::{json_line, note, print};
+use crate::cli::remote::{Remote, Source};
+use crate::{Error, ErrorKind, Failure, Job, Result, Worker};
+
+/// Run a command for each message, and ack the message if it exits with 0.
+///
+/// The command has the body on its standard input, and TOLVA_MESSAGE_ID, TOLVA_ATTEMPT, TOLVA_ORDERING_KEY,
+/// TOLVA_HEADERS and more in its environment. Exit code 65 dead-letters the message, and any other has it retried.
+///
+/// SIGINT or SIGTERM waits for the commands that are running. A second one sends them SIGTERM, and a third SIGKILL.
+#[derive(clap::Args)]
+pub struct Work {
+    #[command(flatten)]
+    source: Source,
+
+    /// How many commands run at once
+    #[arg(short, long, default_value = "1", value_name = "N", value_parser = units::count::<usize>)]
+    concurrency: usize,
+
+    /// The exit codes that dead-letter a message at once
+    #[arg(long, default_value = "65", value_name = "CODES", value_delimiter = ',')]
+    #[arg(value_parser = clap::value_parser!(i32).range(1..256))]
+    permanent: Vec<i32>,
+
+    /// Pause after this many retryable failures in a row; 0 never does
+    #[arg(long, default_value = "10", value_name = "N")]
+    breaker: u32,
+
+    /// How long that pause lasts before one message is tried
+    #[arg(long, default_value = "5s", value_name = "DURATION", value_parser = units::duration)]
+    breaker_pause: Duration,
+
+    /// Exit once no command has run for this long
+    #[arg(long, value_name = "DURATION", value_parser = units::duration)]
+    until_idle: Option<Duration>,
+
+    #[command(flatten)]
+    remote: Remote,
+
+    /// The command and its arguments, after --. For a pipeline, use sh -c '...'
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
+}
+
+impl Work {
+    pub fn run(self) -> Result<()> {
+        child::check_runnable(&self.command[0]).map_err(|error| self.cannot_run(&error))?;
+        let group = self.source.open(&self.remote.connect()?)?;
+        let breaker = Some(self.breaker).filter(|failures| *failures > 0);
+        let worker = group.worker().concurrency(self.concurrency).breaker(breaker, self.breaker_pause);
+        let children = Arc::new(Children::new());
+        start_logging(LevelFilter::INFO, LogFormat::Text);
+        stop_on_signals(worker.clone(), children.clone())?;
+        self.until_idle.inspect(|idle| stop_when_idle(worker.clone(), children.clone(), *idle));
+
+        let fatal = OnceLock::new();
+        worker.run(|job| {
+            self.handle(&job, &children).unwrap_or_else(|error| {
+                // Every other message would fail in the same way.
+                fatal.get_or_init(|| error);
+                worker.stop();
+                Err(Failure::untried())
+            })
+        })?;
+        fatal.into_inner().map_or(Ok(()), Err)
+    }
+
+    /// The outer error means that the command cannot be run at all.
+    fn handle(&self, job: &Job, children: &Children) -> Result<Result<(), Failure>> {
+        let (program, started) = (&self.command[0], Instant::now());
+        let status = match children.run(|| child::command(self, job)) {
+            Ok(status) => status,
+            Err(error) if error.kind() == io::ErrorKind::ArgumentListTooLong => {
+                return Ok(Err(Failure::permanent("its headers are too large for a command's environment")));
+            }
+            Err(error) => return Err(self.cannot_run(&error)),
+        };
+        let (id, attempt, reason) = (job.id(), job.attempt(), format!("{} ended with {status}", program.display()));
+        let (name, outcome) = match status.code() {
+            Some(0) => ("acked", Ok(())),
+            Some(code) if self.permanent.contains(&code) => ("rejected", Err(Failure::permanent(&reason))),
+            _ => ("failed", Err(Failure::transient(&reason))),
+        };
+        if self.remote.json {
+            let (code, ms) = (status.code(), started.elapsed().as_millis());
+            let line = json!({"id": id, "attempt": attempt, "outcome": name, "exitCode": code, "durationMs": ms});
+            // The work is done, and must not be repeated for want of a log.
+            print(json_line(&line)).unwrap_or_else(note);
+        } else if outcome.is_err() {
+            note(format_args!("message {id} {name} at attempt {attempt}: {reason}"));
+        }
+        Ok(outcome)
+    }
+
+    fn cannot_run(&self, error: &io::Error) -> Error {
+        let (kind, advice) = match error.kind() {
+            io::ErrorKind::WouldBlock | io::ErrorKind::OutOfMemory => (ErrorKind::Io, "lower --concurrency"),
+            _ => (ErrorKind::Invalid, "give a program and its arguments, or sh -c '...' for a pipeline"),
+        };
+        Error::new(kind, format!("cannot run {:?}: {error}; {advice}", self.command[0]))
+    }
+}
+
+fn stop_on_signals(worker: Worker, children: Arc<Children>) -> Result<()> {
+    let mut signals = stop_signals()?;
+    thread::spawn(move || {
+        let mut signals = signals.forever();
+        signals.next();
+        worker.stop();
+        if children.idle_for().is_none() {
+            note("stopping once the running commands have ended; signal again to end them");
+        }
+        signals.next();
+        children.signal(Signal::TERM);
+        signals.next();
+        children.signal(Signal::KILL);
+        std::process::exit(1);
+    });
+    Ok(())
+}
+
+fn stop_when_idle(worker: Worker, children: Arc<Children>, limit: Duration) {
+    // Any less would not give the next message time to come.
+    let limit = limit.max(Duration::from_millis(100));
+    thread::spawn(move || {
+        while let Some(left) = limit.checked_sub(children.idle_for().unwrap_or_default()) {
+            thread::sleep(left);
+        }
+        worker.stop();
+    });
+}

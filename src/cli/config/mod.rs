@@ -1,0 +1,7 @@
+//! Flags, the settings file, and the values that they take.
+
+pub(super) mod flags;
+pub(super) mod login;
+pub(super) mod settings;
+pub(super) mod tuning;
+pub(super) mod units;

@@ -1,0 +1,416 @@
+//! The server's settings. One struct is filled from flags and variables by clap, and from the TOML file by serde, and
+//! both read a value with the same parser.
+
+use std::fmt::Display;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+
+use clap::builder::BoolishValueParser;
+use serde::{Deserialize, Deserializer};
+use tracing::level_filters::LevelFilter;
+
+use super::tuning::{self, Override};
+use super::units;
+use crate::cli::output::logging::LogFormat;
+use crate::server::{FrontEnd, Listener, Server, ServerBuilder, Tls, Users, spelling, text};
+use crate::{Broker, BrokerBuilder, Error, Result};
+
+const DEFAULT_DATA_DIR: &str = "tolva-data";
+const DEFAULT_HTTP: &str = "127.0.0.1:7680";
+const DEFAULT_NATIVE: &str = "127.0.0.1:7681";
+const DEFAULT_SQS: &str = "127.0.0.1:9324";
+const DEFAULT_AMQP: &str = "127.0.0.1:5672";
+const DEFAULT_KAFKA: &str = "127.0.0.1:9092";
+
+#[derive(clap::Args, Deserialize, Debug, Default, PartialEq)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// Where topics and messages are kept [default: ./tolva-data]
+    #[arg(long, env = "TOLVA_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+
+    /// The cores to run a shard on, such as 0,1 or 4-7 [default: all that the process may use]
+    #[arg(long, env = "TOLVA_CORES", value_name = "LIST")]
+    #[serde(deserialize_with = "as_typed")]
+    cores: Option<Cores>,
+
+    /// The memory budget for messages, indexes and requests [default: 512MiB]
+    #[arg(long, env = "TOLVA_MEMORY", value_name = "SIZE")]
+    #[serde(deserialize_with = "as_typed")]
+    memory: Option<Size>,
+
+    /// The address of the HTTP API; port 0 takes any that is free [default: 127.0.0.1:7680]
+    #[arg(long, env = "TOLVA_HTTP", value_name = "ADDR")]
+    #[serde(deserialize_with = "as_typed")]
+    http: Option<String>,
+
+    /// The address of the native protocol [default: 127.0.0.1:7681]
+    #[arg(long, env = "TOLVA_NATIVE", value_name = "ADDR")]
+    #[serde(deserialize_with = "as_typed")]
+    native: Option<String>,
+
+    /// Speak Amazon SQS too [default address: 127.0.0.1:9324]
+    #[arg(long, env = "TOLVA_SQS", value_name = "ADDR", num_args = 0..=1, default_missing_value = DEFAULT_SQS)]
+    #[serde(deserialize_with = "as_typed")]
+    sqs: Option<String>,
+
+    /// Speak AMQP 0-9-1 too, as RabbitMQ does [default address: 127.0.0.1:5672]
+    #[arg(long, env = "TOLVA_AMQP", value_name = "ADDR", num_args = 0..=1, default_missing_value = DEFAULT_AMQP)]
+    #[serde(deserialize_with = "as_typed")]
+    amqp: Option<String>,
+
+    /// Speak Kafka too [default address: 127.0.0.1:9092]
+    #[arg(long, env = "TOLVA_KAFKA", value_name = "ADDR", num_args = 0..=1, default_missing_value = DEFAULT_KAFKA)]
+    #[serde(deserialize_with = "as_typed")]
+    kafka: Option<String>,
+
+    /// The host and port that Kafka clients are told to connect to [default: the address that each has reached]
+    #[arg(long, env = "TOLVA_KAFKA_ADVERTISE", value_name = "ADDR")]
+    #[serde(deserialize_with = "as_typed")]
+    kafka_advertise: Option<String>,
+
+    /// Whether a Kafka client that asks for a missing topic has it made [default: true]
+    #[arg(long, env = "TOLVA_KAFKA_AUTO_CREATE", value_name = "YES|NO", value_parser = BoolishValueParser::new())]
+    kafka_auto_create: Option<bool>,
+
+    /// A Unix socket to speak the native protocol on as well
+    #[arg(long, env = "TOLVA_UNIX", value_name = "PATH")]
+    unix: Option<PathBuf>,
+
+    /// The users file, as `tolva user` writes it. With none, anyone who can connect may do anything
+    #[arg(long, env = "TOLVA_USERS", value_name = "FILE")]
+    users: Option<PathBuf>,
+
+    /// Listen beyond loopback although there are no users
+    #[arg(long, env = "TOLVA_INSECURE", value_name = "YES|NO", num_args = 0..=1, default_missing_value = "yes", require_equals = true, value_parser = BoolishValueParser::new())]
+    insecure: Option<bool>,
+
+    /// Declare that the data directory is on an encrypted disk, so that a server with users accepts SQS's encryption attributes
+    #[arg(long, env = "TOLVA_DISK_ENCRYPTED", value_name = "YES|NO", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, default_missing_value = "yes", require_equals = true)]
+    disk_encrypted: Option<bool>,
+
+    /// A PEM file with the server's certificate and its chain. Every TCP listener then speaks TLS alone
+    #[arg(long, env = "TOLVA_TLS_CERT", value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+
+    /// A PEM file with its private key
+    #[arg(long, env = "TOLVA_TLS_KEY", value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+
+    /// A name that browsers and HTTP clients know this server by; may be repeated
+    #[arg(long, env = "TOLVA_ALLOW_HOST", value_name = "NAME", value_delimiter = ',')]
+    #[serde(deserialize_with = "as_list")]
+    allow_host: Vec<String>,
+
+    /// The most connections at once [default: 16384, or what `ulimit -n` leaves room for]
+    #[arg(long, env = "TOLVA_MAX_CONNECTIONS", value_name = "N")]
+    #[serde(deserialize_with = "as_typed")]
+    max_connections: Option<usize>,
+
+    /// How long a TLS handshake, a greeting or the head of a request may take [default: 10s]
+    #[arg(long, env = "TOLVA_HANDSHAKE_TIMEOUT", value_name = "DURATION")]
+    #[serde(deserialize_with = "as_typed")]
+    handshake_timeout: Option<Span>,
+
+    /// How long an HTTP or SQS client may be silent, and an AMQP client may leave its data unread [default: 2m]
+    #[arg(long, env = "TOLVA_IDLE_TIMEOUT", value_name = "DURATION")]
+    #[serde(deserialize_with = "as_typed")]
+    idle_timeout: Option<Span>,
+
+    /// How long a shard with no work looks for more before it sleeps [default: 50us]
+    #[arg(long, env = "TOLVA_SPIN", value_name = "DURATION")]
+    #[serde(deserialize_with = "as_typed")]
+    spin: Option<Span>,
+
+    /// The most that a partition takes in before the next has its turn [default: 32KiB]
+    #[arg(long, env = "TOLVA_BATCH_SIZE", value_name = "SIZE")]
+    #[serde(deserialize_with = "as_typed")]
+    batch_size: Option<Size>,
+
+    /// How much of its newest durable messages each shard keeps in memory [default: an eighth of the budget, shared]
+    #[arg(long, env = "TOLVA_RING_SIZE", value_name = "SIZE")]
+    #[serde(deserialize_with = "as_typed")]
+    ring_size: Option<Size>,
+
+    /// The length of each journal file [default: 16MiB, or less on a small file system]
+    #[arg(long, env = "TOLVA_JOURNAL_SIZE", value_name = "SIZE")]
+    #[serde(deserialize_with = "as_typed")]
+    journal_size: Option<Size>,
+
+    /// A core's own spin, batch_size, ring_size or journal_size, as in 3:spin=5ms,batch_size=8KiB; may be repeated
+    #[arg(long, env = "TOLVA_CORE", value_name = "CORES:SETTINGS", value_delimiter = ';')]
+    #[serde(deserialize_with = "tuning::tables")]
+    core: Vec<Override>,
+
+    /// The least that is logged: error, warn, info, debug, trace or off [default: info]
+    #[arg(long, env = "TOLVA_LOG_LEVEL", value_name = "LEVEL")]
+    #[serde(deserialize_with = "as_typed")]
+    log_level: Option<LevelFilter>,
+
+    /// How the log is written: text, or json for one object a line [default: text]
+    #[arg(long, env = "TOLVA_LOG_FORMAT", value_name = "FORMAT")]
+    #[serde(deserialize_with = "as_typed")]
+    log_format: Option<LogFormat>,
+}
+
+/// The data directory of a command that works on one without a broker.
+#[derive(clap::Args)]
+pub struct DataDir {
+    /// Where topics and messages are kept
+    #[arg(long = "data-dir", env = "TOLVA_DATA_DIR", value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
+    pub path: PathBuf,
+}
+
+impl Settings {
+    /// Each setting from `self` if it is there, and otherwise from the file, if there is one.
+    pub fn or_file(self, path: Option<&Path>) -> Result<Self> {
+        Ok(self.or(path.map(Self::read).transpose()?.unwrap_or_default()))
+    }
+
+    fn read(path: &Path) -> Result<Self> {
+        let refused = |cause| Error::invalid(format!("cannot read the settings in {}: {cause}", path.display()));
+        let text = text::read_file(path).map_err(|error| refused(error.to_string()))?;
+        Self::parse(&text).map_err(refused)
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        toml::from_str(text).map_err(|error| {
+            let cause = cause_of(&error);
+            let Some(before) = error.span().and_then(|span| text.get(..span.start)) else { return cause };
+            let line = before.matches('\n').count();
+            format!("line {}, `{}`: {cause}", line + 1, text.lines().nth(line).unwrap_or_default().trim())
+        })
+    }
+
+    /// Each setting from `self` if it is there, and otherwise from `fallback`.
+    fn or(self, fallback: Self) -> Self {
+        Self {
+            data_dir: self.data_dir.or(fallback.data_dir),
+            cores: self.cores.or(fallback.cores),
+            memory: self.memory.or(fallback.memory),
+            http: self.http.or(fallback.http),
+            native: self.native.or(fallback.native),
+            sqs: self.sqs.or(fallback.sqs),
+            amqp: self.amqp.or(fallback.amqp),
+            kafka: self.kafka.or(fallback.kafka),
+            kafka_advertise: self.kafka_advertise.or(fallback.kafka_advertise),
+            kafka_auto_create: self.kafka_auto_create.or(fallback.kafka_auto_create),
+            unix: self.unix.or(fallback.unix),
+            users: self.users.or(fallback.users),
+            insecure: self.insecure.or(fallback.insecure),
+            disk_encrypted: self.disk_encrypted.or(fallback.disk_encrypted),
+            tls_cert: self.tls_cert.or(fallback.tls_cert),
+            tls_key: self.tls_key.or(fallback.tls_key),
+            max_connections: self.max_connections.or(fallback.max_connections),
+            handshake_timeout: self.handshake_timeout.or(fallback.handshake_timeout),
+            idle_timeout: self.idle_timeout.or(fallback.idle_timeout),
+            allow_host: if self.allow_host.is_empty() { fallback.allow_host } else { self.allow_host },
+            spin: self.spin.or(fallback.spin),
+            batch_size: self.batch_size.or(fallback.batch_size),
+            ring_size: self.ring_size.or(fallback.ring_size),
+            journal_size: self.journal_size.or(fallback.journal_size),
+            core: [fallback.core, self.core].concat(),
+            log_level: self.log_level.or(fallback.log_level),
+            log_format: self.log_format.or(fallback.log_format),
+        }
+    }
+
+    pub fn data_dir(&self) -> &Path {
+        self.data_dir.as_deref().unwrap_or(Path::new(DEFAULT_DATA_DIR))
+    }
+
+    pub fn listeners(&self) -> Result<Vec<Listener>> {
+        let addresses = [
+            (FrontEnd::Http, self.http.as_deref().or(Some(DEFAULT_HTTP))),
+            (FrontEnd::Native, self.native.as_deref().or(Some(DEFAULT_NATIVE))),
+            (FrontEnd::Sqs, self.sqs.as_deref()),
+            (FrontEnd::Amqp, self.amqp.as_deref()),
+            (FrontEnd::Kafka, self.kafka.as_deref()),
+        ];
+        let tcp =
+            addresses.into_iter().filter_map(|(front_end, address)| Some(Listener::bind(front_end, address?.trim())));
+        tcp.chain(self.unix.iter().map(|path| Listener::bind_unix(FrontEnd::Native, path))).collect()
+    }
+
+    pub fn users(&self) -> Result<Option<Users>> {
+        let Some(path) = &self.users else { return Ok(None) };
+        if path.metadata().is_ok_and(|it| it.mode() & 0o006 != 0) {
+            tracing::warn!("every user of this machine can get at {}; run `chmod 600` on it", path.display());
+        }
+        Users::read(path).map(Some)
+    }
+
+    pub fn tls(&self) -> Result<Option<Tls>> {
+        match (&self.tls_cert, &self.tls_key) {
+            (Some(chain), Some(key)) => Tls::load(chain, key).map(Some),
+            (None, None) => Ok(None),
+            _ => Err(Error::invalid("--tls-cert and --tls-key go together; give both or neither")),
+        }
+    }
+
+    pub fn server(&self) -> Result<ServerBuilder> {
+        let mut builder = Server::builder().insecure(self.insecure == Some(true));
+        builder = builder.disk_encrypted(self.disk_encrypted == Some(true));
+        builder = self.users()?.into_iter().fold(builder, ServerBuilder::users);
+        builder = self.allow_host.iter().map(|host| host.trim()).fold(builder, ServerBuilder::allow_host);
+        builder = self.kafka_advertise.iter().map(|it| it.trim()).fold(builder, ServerBuilder::kafka_advertise);
+        builder = self.kafka_auto_create.into_iter().fold(builder, ServerBuilder::kafka_auto_create);
+        builder = self.max_connections.into_iter().fold(builder, ServerBuilder::max_connections);
+        builder = self.handshake_timeout.into_iter().fold(builder, |it, Span(span)| it.handshake_timeout(span));
+        Ok(self.idle_timeout.into_iter().fold(builder, |it, Span(span)| it.idle_timeout(span)))
+    }
+
+    pub fn log_level(&self) -> LevelFilter {
+        self.log_level.unwrap_or(LevelFilter::INFO)
+    }
+
+    pub fn log_format(&self) -> LogFormat {
+        self.log_format.unwrap_or_default()
+    }
+
+    pub fn broker(&self) -> BrokerBuilder {
+        let mut builder = Broker::builder().data_dir(self.data_dir());
+        if let Some(Cores(cores)) = &self.cores {
+            builder = builder.cores(cores.iter().copied());
+        }
+        if let Some(Size(bytes)) = self.memory {
+            builder = builder.memory_bytes(bytes);
+        }
+        if let Some(Span(spin)) = self.spin {
+            builder = builder.spin(spin);
+        }
+        if let Some(Size(bytes)) = self.batch_size {
+            builder = builder.batch_bytes(bytes);
+        }
+        if let Some(Size(bytes)) = self.ring_size {
+            builder = builder.ring_bytes(bytes);
+        }
+        if let Some(Size(bytes)) = self.journal_size {
+            builder = builder.journal_bytes(bytes);
+        }
+        for Override { cores, knobs } in &self.core {
+            builder = cores.0.iter().fold(builder, |builder, core| builder.tune_core(*core, (*knobs).into()));
+        }
+        builder
+    }
+}
+
+pub fn cause_of(error: &toml::de::Error) -> String {
+    spelling::suggest(error.message()).unwrap_or_else(|| error.message().to_owned())
+}
+
+/// Reads a TOML value as if it had been typed after its flag.
+pub fn as_typed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(source: D) -> Result<Option<T>, D::Error> {
+    fn text_of(value: toml::Value) -> Option<String> {
+        match value {
+            toml::Value::String(text) => Some(text),
+            toml::Value::Integer(number) => Some(number.to_string()),
+            toml::Value::Array(items) => Some(items.into_iter().map(text_of).collect::<Option<Vec<_>>>()?.join(",")),
+            _ => None,
+        }
+    }
+    let text = text_of(toml::Value::deserialize(source)?);
+    let text =
+        text.ok_or_else(|| serde::de::Error::custom("write the value in quotes, as it would follow its flag"))?;
+    text.trim().parse().map(Some).map_err(serde::de::Error::custom)
+}
+
+fn as_list<'de, D: Deserializer<'de>>(source: D) -> Result<Vec<String>, D::Error> {
+    let text: String = as_typed(source)?.unwrap_or_default();
+    Ok(text.split_terminator(',').map(str::to_owned).collect())
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Size(pub u64);
+
+impl FromStr for Size {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        units::size(text).map(Self)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Span(pub Duration);
+
+impl FromStr for Span {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        units::duration(text).map(Self)
+    }
+}
+
+/// A list in the notation of `taskset`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Cores(pub Vec<usize>);
+
+impl TryFrom<String> for Cores {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+impl FromStr for Cores {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let range = |part: &str| {
+            let (first, last) = part.split_once('-').unwrap_or((part, part));
+            Some(first.trim().parse::<u16>().ok()?..=last.trim().parse().ok()?).filter(|range| !range.is_empty())
+        };
+        let ranges = text.split(',').map(range).collect::<Option<Vec<_>>>();
+        Ok(Self(ranges.ok_or("write cores as in 0,1 or 4-7")?.into_iter().flatten().map(usize::from).collect()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FILE: &str = "# A small machine\ncores = [0, \"2-3\"]\n\nmemory = \"1.5 GiB\"\nspin = 0\n";
+
+    #[test]
+    fn file_reads_values_as_flags_do() {
+        let (cores, memory, spin) = (Some(Cores(vec![0, 2, 3])), Some(Size(3 << 29)), Some(Span(Duration::ZERO)));
+        assert_eq!(Settings::parse(FILE), Ok(Settings { cores, memory, spin, ..Settings::default() }));
+    }
+
+    #[test]
+    fn file_saved_on_windows_reads_like_a_clean_one() {
+        assert_eq!(Settings::parse(&format!("\u{feff}{}", FILE.replace('\n', "\r\n"))), Settings::parse(FILE));
+    }
+
+    #[test]
+    fn flag_for_a_core_follows_its_table_which_follows_that_of_its_range() {
+        let file = Settings::parse("[core.2]\nspin = 0\n[core.2-3]\nspin = \"1ms\"\nring_size = \"1 MiB\"\n").unwrap();
+        let typed = ["2,3: spin = 1ms, ring-size=1MiB", "2:spin=0", "3:batch_size=8KiB"].map(|it| it.parse().unwrap());
+        let flags = Settings { core: typed[2..].to_vec(), ..Settings::default() };
+        assert_eq!(flags.or(file).core, typed);
+    }
+
+    #[test]
+    fn mistakes_name_their_line_and_the_mend() {
+        for (line, fix) in [
+            ("data-dir = \"x\"", "did you mean \"data_dir\"?"),
+            ("cores = \"3-1\"", "0,1 or 4-7"),
+            ("memory = \"lots\"", "1.5GiB"),
+            ("memory = 1.5", "in quotes"),
+            ("spin = 50", "needs a unit"),
+            ("core = 3", "`cores` chooses the cores"),
+            ("[core.first]", "0,1 or 4-7"),
+            ("core.3 = \"5ms\"", "such as [core.3]"),
+            ("core.3.ring = 1", "did you mean \"ring_size\"?"),
+        ] {
+            let error = Settings::parse(&format!("\n{line}\n")).unwrap_err();
+            assert!(error.starts_with(&format!("line 2, `{line}`")) && error.contains(fix), "{error}");
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! How a client command ends: its exit code, and errors whose advice is a command and not an HTTP request.
+
+use std::process::ExitCode;
+
+use percent_encoding::percent_decode_str;
+
+use super::note;
+use crate::{Error, ErrorKind};
+
+pub const NOTHING_RECEIVED: u8 = 6;
+
+pub const CODES: &str = "Client commands exit with 0 on success, 2 for a wrong argument, 3 if what they name is \
+                         missing, 4 if the server is out of reach, 5 if the queue is full, 6 if recv got nothing, 7 \
+                         if a message is unroutable, 8 for wrong credentials or a missing right, and otherwise 1.";
+
+pub fn failed(error: Error) -> ExitCode {
+    note(format_args!("error: {}", reworded(&error.to_string())));
+    ExitCode::from(match error.kind() {
+        ErrorKind::Invalid | ErrorKind::TooLarge => 2,
+        ErrorKind::NotFound => 3,
+        ErrorKind::Unauthenticated | ErrorKind::Forbidden => 8,
+        ErrorKind::Unreachable => 4,
+        ErrorKind::Full | ErrorKind::RateLimited | ErrorKind::DiskFull => 5,
+        ErrorKind::Unroutable => 7,
+        _ => 1,
+    })
+}
+
+/// For a topic that was named where a queue was expected.
+pub fn suggest_group(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::Conflict => {
+            let message = error.to_string();
+            let cause = message.rsplit_once("; ").map_or(&*message, |(cause, _)| cause);
+            Error::invalid(format!("{cause}; name one of its groups with --group"))
+        }
+        _ => error,
+    }
+}
+
+pub fn reworded(message: &str) -> String {
+    let Some((cause, path)) = message.rsplit_once("; create it with PUT /v1/") else { return message.to_owned() };
+    let segments = Vec::from_iter(path.split('/').map(|it| quoted(&percent_decode_str(it).decode_utf8_lossy())));
+    match &segments[..] {
+        [kind, name] => format!("{cause}; create it with `tolva {} create {name}`", kind.trim_end_matches('s')),
+        [_, topic, _, group] => format!("{cause}; create it with `tolva group create {topic} {group}`"),
+        _ => message.to_owned(),
+    }
+}
+
+/// As a shell needs it.
+fn quoted(name: &str) -> String {
+    match name.chars().all(|it| it.is_alphanumeric() || "-_./:".contains(it)) {
+        true => name.to_owned(),
+        false => format!("'{}'", name.replace('\'', r"'\''")),
+    }
+}

@@ -1,0 +1,55 @@
+//! The log, which goes to standard error.
+
+use std::io::{self, IsTerminal};
+use std::str::FromStr;
+use std::sync::OnceLock;
+
+use tracing::Level;
+use tracing::level_filters::LevelFilter;
+
+use super::{log_fields, note};
+use crate::Error;
+
+static FORMAT: OnceLock<LogFormat> = OnceLock::new();
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum LogFormat {
+    #[default]
+    Text,
+    /// One object a line.
+    Json,
+}
+
+impl FromStr for LogFormat {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            "text" => Ok(Self::Text),
+            "json" => Ok(Self::Json),
+            _ => Err("write text or json"),
+        }
+    }
+}
+
+pub fn start_logging(level: LevelFilter, format: LogFormat) {
+    // Reporting a failed write would panic, so a closed log pipe would take the broker down with it.
+    let log = tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(level).log_internal_errors(false);
+    match FORMAT.get_or_init(|| format) {
+        LogFormat::Text => log.with_ansi(wants_colour()).fmt_fields(log_fields()).init(),
+        LogFormat::Json => log.json().flatten_event(true).init(),
+    }
+}
+
+/// Says why the process fails. That is the line which matters most, so a reader of JSON must not choke on it.
+pub fn last_words(error: &Error) {
+    if FORMAT.get() == Some(&LogFormat::Json) && tracing::enabled!(Level::ERROR) {
+        tracing::error!(code = error.kind().code(), "{error}");
+    } else {
+        note(format_args!("error: {error}"));
+    }
+}
+
+fn wants_colour() -> bool {
+    io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty())
+}

@@ -1,0 +1,459 @@
+//! What a group owes: its unsettled offsets, and the attempts and leases of those that have been handed out.
+//!
+//! This is a group's durable state, and it changes only by records. A message that was never handed out costs it
+//! nothing beyond its place in `open`.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+
+use foldhash::fast::FixedState;
+
+use super::schedule::SchedulePosition;
+use crate::model::codec::{Codec, Decoded, Malformed, Reader, cap_counts, codec_enum, codec_struct};
+use crate::model::ids::Offset;
+use crate::model::receipt::Token;
+use crate::model::time::Time;
+use crate::partition::HashMap;
+use crate::partition::collections::lazy::{Blank, Lazy};
+use crate::partition::collections::offset_set::OffsetSet;
+use crate::partition::record::{Grant, MoveCause, OffsetAndSize, Outcome, Return};
+
+/// A pending move's memory, with room for a typical reason.
+const MOVE_BYTES: usize = 192;
+
+#[derive(Default)]
+pub struct AckState {
+    pub open: OffsetSet,
+    pub counters: Counters,
+    deliveries: Lazy<DeliveryStates>,
+}
+
+/// Every [`DeliveryState`], and the indexes over them.
+#[derive(Default)]
+struct DeliveryStates {
+    by_offset: HashMap<Offset, DeliveryState>,
+    /// No offset at or above this has a `DeliveryState`, which spares a fresh message the look-up.
+    delivered_until: Offset,
+    in_flight: usize,
+    /// The size of the messages that are leased or moving.
+    held_bytes: u64,
+    /// Every lease's deadline, among those of leases that have since ended or been extended.
+    deadlines: BinaryHeap<Reverse<(Time, Offset)>>,
+    /// The leased messages that follow another in a run.
+    followers: BTreeSet<(Token, Offset)>,
+    moves: BTreeMap<u64, PendingMove>,
+}
+
+impl Blank for DeliveryStates {
+    const BLANK: &'static Self = &Self {
+        by_offset: HashMap::with_hasher(FixedState::with_seed(0)),
+        delivered_until: Offset::ZERO,
+        in_flight: 0,
+        held_bytes: 0,
+        deadlines: BinaryHeap::new(),
+        followers: BTreeSet::new(),
+        moves: BTreeMap::new(),
+    };
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    pub acked: u64,
+    pub retries: u64,
+    pub dead_lettered: u64,
+    pub expired: u64,
+    pub dropped: u64,
+    pub purged: u64,
+}
+
+/// The history of an open message that has been handed out, or is being moved.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct DeliveryState {
+    pub phase: Phase,
+    pub attempts: u32,
+    pub first_at: Time,
+    pub token: Token,
+    pub size: u32,
+    pub follows: bool,
+    /// An older receipt for it exists. Not durable.
+    pub is_contested: bool,
+    /// A prepared write has the lease, which nothing else may end. Durable only as part of that prepared write.
+    pub is_pinned: bool,
+    /// Set once the schedule has come across the message. Not durable.
+    pub schedule_position: Option<SchedulePosition>,
+    /// Its last lease asked for that. Not durable.
+    pub requeues_at_back: bool,
+    /// Its current lease has been extended. A checkpoint does not keep this.
+    pub is_extended: bool,
+    /// How often it was the oldest delivery of a consumer that closed cleanly. Not durable.
+    pub clean_closes: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Leased { until: Time },
+    Waiting { due: Time },
+    Moving { sequence: u64 },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PendingMove {
+    pub offset: Offset,
+    pub at: Time,
+    pub cause: MoveCause,
+}
+
+impl DeliveryState {
+    fn undelivered(size: u32) -> Self {
+        let (phase, token) = (Phase::Waiting { due: Time::ZERO }, Token::default());
+        Self {
+            phase,
+            attempts: 0,
+            first_at: Time::ZERO,
+            token,
+            size,
+            follows: false,
+            is_contested: false,
+            is_pinned: false,
+            schedule_position: None,
+            requeues_at_back: false,
+            is_extended: false,
+            clean_closes: 0,
+        }
+    }
+
+    pub fn is_leased(&self) -> bool {
+        matches!(self.phase, Phase::Leased { .. })
+    }
+
+    pub fn is_moving(&self) -> bool {
+        matches!(self.phase, Phase::Moving { .. })
+    }
+
+    pub fn is_held(&self) -> bool {
+        !matches!(self.phase, Phase::Waiting { .. })
+    }
+
+    fn held_bytes(&self) -> u64 {
+        if self.is_held() { self.size.into() } else { 0 }
+    }
+}
+
+impl AckState {
+    #[inline]
+    pub fn delivery(&self, offset: Offset) -> Option<&DeliveryState> {
+        if offset < self.deliveries.delivered_until { self.deliveries.by_offset.get(&offset) } else { None }
+    }
+
+    /// The message's history, if `token` may still settle it.
+    #[inline]
+    pub fn current(&self, offset: Offset, token: Token) -> Option<&DeliveryState> {
+        self.delivery(offset).filter(|delivery| delivery.token == token && !delivery.is_moving() && !delivery.is_pinned)
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.deliveries.in_flight
+    }
+
+    /// How many messages are leased or moving, and their size.
+    pub fn held(&self) -> (u64, u64) {
+        ((self.deliveries.in_flight + self.deliveries.moves.len()) as u64, self.deliveries.held_bytes)
+    }
+
+    /// How many messages have been handed out and have come back.
+    pub fn waiting(&self) -> usize {
+        self.deliveries.by_offset.len().saturating_sub(self.deliveries.in_flight + self.deliveries.moves.len())
+    }
+
+    pub fn moves(&self) -> &BTreeMap<u64, PendingMove> {
+        &self.deliveries.moves
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.deliveries.by_offset.allocation_size()
+            + self.deliveries.deadlines.capacity() * size_of::<(Time, Offset)>()
+            + self.deliveries.moves.len() * MOVE_BYTES
+    }
+
+    /// The leased messages after `offset` in the run that shares `token`.
+    pub fn followers_of(&self, token: Token, offset: Offset) -> Vec<Offset> {
+        self.deliveries
+            .followers
+            .range((token, offset.next())..(token, Offset::LIMIT))
+            .map(|(_, follower)| *follower)
+            .collect()
+    }
+
+    /// No lease ends before this.
+    pub fn next_deadline(&self) -> Time {
+        self.deliveries.deadlines.peek().map_or(Time::NEVER, |Reverse((until, _))| *until)
+    }
+
+    /// Takes the next deadline. It gives the lease's offset if that lease is still on.
+    pub fn pop_deadline(&mut self) -> Option<Offset> {
+        let Reverse((until, offset)) = self.deliveries.deadlines.pop()?;
+        self.delivery(offset)
+            .filter(|delivery| delivery.phase == Phase::Leased { until } && !delivery.is_pinned)
+            .map(|_| offset)
+    }
+
+    pub fn set_pinned(&mut self, offset: Offset, token: Token, is_pinned: bool) {
+        // Entering it anew brings back a deadline that passed while it was pinned.
+        if self.delivery(offset).is_some_and(|delivery| delivery.token == token && delivery.is_leased())
+            && let Some(delivery) = self.take(offset)
+        {
+            self.enter(offset, DeliveryState { is_pinned, ..delivery });
+        }
+    }
+
+    pub fn set_schedule_position(&mut self, offset: Offset, schedule_position: SchedulePosition) {
+        if let Some(delivery) = self.deliveries.by_offset.get_mut(&offset) {
+            delivery.schedule_position = Some(schedule_position);
+        }
+    }
+
+    pub fn count_clean_close(&mut self, offset: Offset) {
+        if let Some(delivery) = self.deliveries.by_offset.get_mut(&offset) {
+            delivery.clean_closes += 1;
+        }
+    }
+
+    pub fn clear_schedule_positions(&mut self) {
+        self.deliveries.by_offset.values_mut().for_each(|delivery| delivery.schedule_position = None);
+    }
+
+    /// One past the last message that has been handed out and is still here.
+    pub fn handed_until(&self) -> Offset {
+        let handed = self.deliveries.by_offset.iter().filter(|(_, delivery)| !delivery.is_moving());
+        handed.map(|(offset, _)| offset.next()).max().unwrap_or_default()
+    }
+
+    /// Removes a `DeliveryState` along with its place in every index.
+    #[inline]
+    fn take(&mut self, offset: Offset) -> Option<DeliveryState> {
+        let delivery = if offset < self.deliveries.delivered_until {
+            self.deliveries.by_offset.remove(&offset)?
+        } else {
+            return None;
+        };
+        self.deliveries.held_bytes -= delivery.held_bytes();
+        match delivery.phase {
+            Phase::Leased { .. } => {
+                self.deliveries.in_flight -= 1;
+                if delivery.follows {
+                    self.deliveries.followers.remove(&(delivery.token, offset));
+                }
+            }
+            Phase::Moving { sequence } => drop(self.deliveries.moves.remove(&sequence)),
+            Phase::Waiting { .. } => {}
+        }
+        Some(delivery)
+    }
+
+    #[inline]
+    fn enter(&mut self, offset: Offset, delivery: DeliveryState) {
+        if let Phase::Leased { until } = delivery.phase {
+            self.deliveries.in_flight += 1;
+            if until != Time::NEVER {
+                self.deliveries.deadlines.push(Reverse((until, offset)));
+            }
+            if delivery.follows {
+                self.deliveries.followers.insert((delivery.token, offset));
+            }
+        }
+        self.deliveries.held_bytes += delivery.held_bytes();
+        self.deliveries.delivered_until = self.deliveries.delivered_until.max(offset.next());
+        self.deliveries.by_offset.insert(offset, delivery);
+    }
+
+    pub fn lease(&mut self, grants: &[Grant], at: Time, until: Time) {
+        self.deliveries.prune_deadlines();
+        for &Grant { offset, size, token, follows, schedule_position, requeues_at_back } in grants {
+            if self.open.contains(offset) {
+                let earlier = self.take(offset);
+                let counted = earlier.filter(|earlier| earlier.attempts > 0);
+                let (attempts, first_at) = counted.map_or((1, at), |it| (it.attempts.saturating_add(1), it.first_at));
+                let (phase, is_contested) = (Phase::Leased { until }, earlier.is_some());
+                self.enter(
+                    offset,
+                    DeliveryState {
+                        phase,
+                        attempts,
+                        first_at,
+                        token,
+                        size,
+                        follows,
+                        is_contested,
+                        is_pinned: false,
+                        schedule_position,
+                        requeues_at_back,
+                        is_extended: false,
+                        clean_closes: earlier.map_or(0, |it| it.clean_closes),
+                    },
+                );
+            }
+        }
+    }
+
+    pub fn extend(&mut self, offset: Offset, until: Time) {
+        self.deliveries.prune_deadlines();
+        if let Some(delivery) = self.take(offset) {
+            self.enter(offset, DeliveryState { phase: Phase::Leased { until }, is_extended: true, ..delivery });
+        }
+    }
+
+    /// Returns the messages whose leases had no end. The broker's stop ended those, so they use no attempt.
+    pub fn expire_session_leases(&mut self) {
+        let tied = self.deliveries().filter(|(_, delivery)| delivery.phase == Phase::Leased { until: Time::NEVER });
+        for offset in Vec::from_iter(tied.map(|(offset, _)| *offset)) {
+            self.requeue(offset, Time::ZERO, Return::Refund);
+        }
+    }
+
+    fn deliveries(&self) -> impl Iterator<Item = (&Offset, &DeliveryState)> {
+        self.deliveries.by_offset.iter()
+    }
+
+    pub fn sorted_deliveries(&self) -> Vec<(Offset, &DeliveryState)> {
+        let mut deliveries = Vec::from_iter(self.deliveries().map(|(offset, delivery)| (*offset, delivery)));
+        deliveries.sort_unstable_by_key(|(offset, _)| *offset);
+        deliveries
+    }
+
+    pub fn requeue(&mut self, offset: Offset, due: Time, why: Return) {
+        if let Some(delivery) = self.take(offset) {
+            let attempts = delivery.attempts.saturating_sub(u32::from(why == Return::Refund));
+            self.counters.retries += u64::from(why == Return::Retry);
+            self.enter(offset, DeliveryState { phase: Phase::Waiting { due }, attempts, ..delivery });
+        }
+    }
+
+    pub fn begin_move(&mut self, (offset, size): OffsetAndSize, sequence: u64, at: Time, cause: &MoveCause) {
+        if self.open.contains(offset) {
+            let delivery = self.take(offset).unwrap_or(DeliveryState::undelivered(size));
+            self.enter(
+                offset,
+                DeliveryState { phase: Phase::Moving { sequence }, schedule_position: None, ..delivery },
+            );
+            self.deliveries.moves.insert(sequence, PendingMove { offset, at, cause: cause.clone() });
+            match cause {
+                MoveCause::OutOfAttempts { .. } | MoveCause::Rejected { .. } => self.counters.dead_lettered += 1,
+                MoveCause::Overflow => self.counters.dropped += 1,
+                MoveCause::Expired => self.counters.expired += 1,
+                MoveCause::Replay => {}
+            }
+        }
+    }
+
+    /// Returns whether the message was open.
+    #[inline]
+    pub fn close(&mut self, offset: Offset) -> bool {
+        self.take(offset);
+        self.open.remove(offset)
+    }
+
+    pub fn count(&mut self, outcome: Outcome, messages: u64) {
+        match outcome {
+            Outcome::Acked => self.counters.acked += messages,
+            Outcome::Expired => self.counters.expired += messages,
+            Outcome::Abandoned => self.counters.dead_lettered += messages,
+            Outcome::Discarded => self.counters.purged += messages,
+            Outcome::Moved | Outcome::Skipped => {}
+        }
+    }
+
+    /// Starts over with `open`. Moves carry on, since their target may already have the message.
+    pub fn restart(&mut self, open: OffsetSet) {
+        self.open = open;
+        self.deliveries.by_offset.retain(|_, delivery| delivery.is_moving());
+        self.deliveries
+            .moves
+            .values()
+            .for_each(|pending| self.open.insert_range(pending.offset..pending.offset.next()));
+        self.deliveries.in_flight = 0;
+        self.deliveries.held_bytes = self.deliveries().map(|(_, delivery)| delivery.held_bytes()).sum();
+        self.deliveries.deadlines.clear();
+        self.deliveries.followers.clear();
+    }
+
+    /// Closes every message that is neither leased nor moving.
+    pub fn clear(&mut self) {
+        self.open = OffsetSet::default();
+        self.deliveries.by_offset.retain(|_, delivery| delivery.is_held());
+        self.deliveries.by_offset.keys().for_each(|offset| self.open.insert_range(*offset..offset.next()));
+    }
+
+    pub fn shrink(&mut self) {
+        self.open.shrink();
+        self.deliveries.release_if(|deliveries| {
+            deliveries.prune_deadlines();
+            deliveries.deadlines.shrink_to_fit();
+            deliveries.by_offset.shrink_to_fit();
+            deliveries.by_offset.is_empty()
+        });
+    }
+}
+
+impl DeliveryStates {
+    /// An ack leaves its deadline behind. Clearing those out in bulk is cheaper than finding each.
+    fn prune_deadlines(&mut self) {
+        if self.in_flight == 0 {
+            self.deadlines.clear();
+        } else if self.deadlines.len() > 2 * self.in_flight + 256 {
+            let is_on = |until, offset: &Offset| {
+                self.by_offset.get(offset).is_some_and(|it| it.phase == Phase::Leased { until })
+            };
+            self.deadlines.retain(|Reverse((until, offset))| is_on(*until, offset));
+        }
+    }
+}
+
+codec_struct!(Counters { acked, retries, dead_lettered, expired, dropped, purged });
+codec_struct!(PendingMove { offset, at, cause });
+codec_enum!(Phase { 0 => Leased { until }, 1 => Waiting { due }, 2 => Moving { sequence } });
+
+impl Codec for AckState {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.open.put(out);
+        self.counters.put(out);
+        // Sorted, so that equal states give equal bytes.
+        let deliveries = self.sorted_deliveries();
+        (deliveries.len() as u64).put(out);
+        for (offset, DeliveryState { phase, attempts, first_at, token, size, follows, .. }) in deliveries {
+            ((offset, *phase), ((*attempts, *first_at), (*token, (*size, *follows)))).put(out);
+            if let Phase::Moving { sequence } = phase {
+                self.deliveries.moves[sequence].put(out);
+            }
+        }
+    }
+
+    fn get(input: &mut Reader<'_>) -> Decoded<Self> {
+        let mut ack_state = Self { open: input.get()?, counters: input.get()?, ..Self::default() };
+        let Counters { acked, retries, dead_lettered, expired, dropped, purged } = &mut ack_state.counters;
+        cap_counts([acked, retries, dead_lettered, expired, dropped, purged]);
+        for _ in 0..input.get::<u64>()? {
+            let ((offset, phase), ((attempts, first_at), (token, (size, follows)))) = input.get()?;
+            if offset < ack_state.deliveries.delivered_until || !ack_state.open.contains(offset) {
+                return Err(Malformed("an attempt is out of order, or of a settled message"));
+            }
+            if let Phase::Moving { sequence } = phase {
+                ack_state.deliveries.moves.insert(sequence, input.get()?);
+            }
+            let is_contested = attempts > 1;
+            ack_state.enter(
+                offset,
+                DeliveryState {
+                    phase,
+                    attempts,
+                    first_at,
+                    token,
+                    size,
+                    follows,
+                    is_contested,
+                    ..DeliveryState::undelivered(size)
+                },
+            );
+        }
+        Ok(ack_state)
+    }
+}

@@ -1,0 +1,73 @@
+//! Messages that have been requeued at the back, so that one which is always given back cannot starve the others.
+//!
+//! Each waits behind the messages that had been published when it came back. So that a retry does not wait for the whole
+//! of a long backlog, only a bounded number may pass it.
+
+use std::collections::BTreeMap;
+
+use super::schedule::SchedulePosition;
+use crate::model::ids::Offset;
+use crate::partition::HashMap;
+
+const MOST_PASSING: u64 = 1000;
+/// What an entry takes in both maps.
+const ENTRY_BYTES: usize = 128;
+
+#[derive(Clone, Copy)]
+pub struct Requeued {
+    pub offset: Offset,
+    pub schedule_position: SchedulePosition,
+    /// Messages below this go first.
+    behind: Offset,
+    /// It goes next once the count of passes reaches this.
+    last_pass: u64,
+}
+
+#[derive(Default)]
+pub struct RequeuedLine {
+    /// By their numbers, which give the order in which they came back.
+    line: BTreeMap<u64, Requeued>,
+    numbers: HashMap<Offset, u64>,
+    arrivals: u64,
+    passes: u64,
+}
+
+impl RequeuedLine {
+    pub fn memory_bytes(&self) -> usize {
+        self.line.len() * ENTRY_BYTES
+    }
+
+    pub fn arrivals(&self) -> u64 {
+        self.arrivals
+    }
+
+    pub fn first(&self) -> Option<Requeued> {
+        self.line.first_key_value().map(|(_, first)| *first)
+    }
+
+    pub fn push(&mut self, offset: Offset, schedule_position: SchedulePosition, behind: Offset) {
+        self.arrivals += 1;
+        self.numbers.insert(offset, self.arrivals);
+        self.line.insert(
+            self.arrivals,
+            Requeued { offset, schedule_position, behind, last_pass: self.passes + MOST_PASSING },
+        );
+    }
+
+    pub fn remove(&mut self, offset: Offset) {
+        if let Some(number) = self.numbers.remove(&offset) {
+            self.line.remove(&number);
+        }
+    }
+
+    /// Whether the message at `offset` goes before the first in this line. If it does, that is counted.
+    pub fn lets_pass(&mut self, offset: Offset) -> bool {
+        let may_pass = self.first().is_none_or(|first| offset < first.behind && self.passes < first.last_pass);
+        self.passes += u64::from(may_pass);
+        may_pass
+    }
+
+    pub fn shrink(&mut self) {
+        self.numbers.shrink_to_fit();
+    }
+}

@@ -1,0 +1,442 @@
+//! Which message a group hands out next.
+//!
+//! A schedule is an index over the ack state and the log. It is not durable: it can be thrown away at any time, and is
+//! rebuilt by reading. Two positions do the reading:
+//!
+//! - The **cursor** goes through open messages in order, only as far as it must to find one that may go out. So a
+//!   plain or keyed backlog costs no memory until it is reached.
+//! - The **lookahead** runs ahead to the messages that are out of turn (delayed, prioritised or with a tenant) and passes
+//!   over the rest. If one has a key, the cursor is brought up to it, since only the cursor knows who comes before.
+
+use std::hash::BuildHasher;
+
+use foldhash::quality::FixedState;
+
+use super::ack_state::{AckState, Phase};
+use super::keys::{KeyHash, Keys, Waiter};
+use super::lanes::{Lane, Lanes};
+use super::requeued::{Requeued, RequeuedLine};
+use crate::model::clock::Aging;
+use crate::model::config::{GroupConfig, Order};
+use crate::model::ids::Offset;
+use crate::model::packed::Packed;
+use crate::model::time::Time;
+use crate::partition::collections::offset_set::OffsetSet;
+use crate::partition::collections::sorted_set::SortedSet;
+use crate::partition::log::ring::Ring;
+use crate::partition::{Room, Stall, Turn};
+
+/// With no one waiting, the cursor stops once this many messages stand behind their keys.
+const SPECULATIVE_WAITERS: usize = 4096;
+/// How far the cursor reads ahead to fill a run of one key.
+const RUN_LOOKAHEAD: usize = 4096;
+/// How many messages a group may pass over whatever its topic's other groups and partitions have, and how many may
+/// be ready when there is no room at all.
+const LEAST_PASSED_OVER: usize = 256;
+/// What a message costs in a lane, with an entry for its key.
+const READY_BYTES: usize = 64;
+/// The key that every message has under total order.
+const THE_ONE_KEY: KeyHash = KeyHash::MIN;
+
+/// Where a message stands in a schedule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SchedulePosition {
+    pub key: Option<KeyHash>,
+    pub lane: Lane,
+}
+
+/// What a schedule reads from.
+pub struct ScheduleInput<'a> {
+    pub ack_state: &'a mut AckState,
+    pub ring: &'a mut Ring,
+    pub needs_index: &'a OffsetSet,
+    pub aging: &'a Aging,
+    pub committed: Offset,
+}
+
+pub struct Schedule {
+    order: Order,
+    max_priority: u8,
+    hasher: FixedState,
+    cursor: Offset,
+    lookahead: Offset,
+    /// One past the last message that was handed out before the schedule was made.
+    handed_until: Offset,
+    /// The last read stopped at a message that there is no memory to index. Each visit and each take tries it again,
+    /// since it may need none by then.
+    memory_limited: bool,
+    ready: Lanes,
+    /// Messages that wait only for their time.
+    delayed: SortedSet<Waiter>,
+    /// Messages that wait for their key and for their time too. Kept only so that they are counted as delayed.
+    delayed_behind_key: SortedSet<(Time, Offset)>,
+    keys: Keys,
+    requeued: Option<Box<RequeuedLine>>,
+}
+
+impl Schedule {
+    pub fn new(config: &GroupConfig, seed: u64, ack_state: &AckState) -> Self {
+        Self {
+            order: config.order,
+            max_priority: config.max_priority.unwrap_or(u8::MAX),
+            hasher: FixedState::with_seed(seed),
+            cursor: Offset::ZERO,
+            lookahead: Offset::ZERO,
+            handed_until: ack_state.handed_until(),
+            memory_limited: false,
+            ready: Lanes::default(),
+            delayed: SortedSet::default(),
+            delayed_behind_key: SortedSet::default(),
+            keys: Keys::default(),
+            requeued: None,
+        }
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.ready.memory_bytes()
+            + self.delayed.memory_bytes()
+            + self.delayed_behind_key.memory_bytes()
+            + self.keys.memory_bytes()
+            + self.requeued.as_deref().map_or(0, RequeuedLine::memory_bytes)
+    }
+
+    pub fn passed_over_bytes(&self) -> usize {
+        self.keys.waiting_bytes() + self.ready.plain() * READY_BYTES
+    }
+
+    pub fn delayed(&self) -> usize {
+        self.delayed.len() + self.delayed_behind_key.len()
+    }
+
+    pub fn ready(&self) -> &Lanes {
+        &self.ready
+    }
+
+    pub fn first_requeued(&self) -> Option<Requeued> {
+        self.requeued.as_ref()?.first()
+    }
+
+    /// Counts the messages that have become ready.
+    pub fn arrivals(&self) -> u64 {
+        self.ready.arrivals() + self.requeued.as_deref().map_or(0, RequeuedLine::arrivals)
+    }
+
+    pub fn cursor(&self) -> Offset {
+        self.cursor
+    }
+
+    pub fn is_memory_limited(&self) -> bool {
+        self.memory_limited
+    }
+
+    pub fn next_due(&self) -> Time {
+        let behind_key = self.delayed_behind_key.first().map_or(Time::NEVER, |(due, _)| due);
+        self.delayed.first().map_or(Time::NEVER, |waiter| waiter.due).min(behind_key)
+    }
+
+    /// False only if [`Self::take`] is sure to find nothing.
+    pub fn may_have_work(&self, source: &ScheduleInput<'_>) -> bool {
+        !self.ready.is_empty()
+            || self.first_requeued().is_some()
+            || (!self.memory_limited && !self.is_totally_held() && self.unread(source).is_some())
+    }
+
+    fn is_totally_held(&self) -> bool {
+        self.order == Order::Total && self.keys.holder(THE_ONE_KEY).is_some()
+    }
+
+    #[inline]
+    fn unread(&self, source: &ScheduleInput<'_>) -> Option<Offset> {
+        source.ack_state.open.next_from(self.cursor).filter(|offset| *offset < source.committed)
+    }
+
+    #[inline]
+    fn key_of(&self, message: Packed<'_>) -> Option<KeyHash> {
+        match self.order {
+            Order::Key => message.key().map(|key| KeyHash::new(self.hasher.hash_one(key)).unwrap_or(KeyHash::MAX)),
+            Order::Total => Some(THE_ONE_KEY),
+            Order::None => None,
+        }
+    }
+
+    /// A message's schedule position, and the time at which it first comes due.
+    #[inline]
+    pub fn schedule_position_of(&self, message: Packed<'_>, stored_at: Time) -> (SchedulePosition, Time) {
+        let (lane, due) = message.attributes().map_or((Lane::PLAIN, Time::ZERO), |attributes| {
+            let tenant = attributes.tenant.map(|tenant| self.hasher.hash_one(tenant));
+            (Lane::new(attributes.priority.unwrap_or(0).min(self.max_priority), tenant), attributes.due(stored_at))
+        });
+        (SchedulePosition { key: self.key_of(message), lane }, due)
+    }
+
+    /// Brings the index up to date with new messages, as far as memory allows. Until it succeeds, nothing may be taken.
+    pub fn catch_up(&mut self, source: &mut ScheduleInput<'_>, turn: &mut Turn) -> Result<(), Stall> {
+        self.memory_limited = false;
+        self.look_ahead(source, turn)?;
+        if self.cursor < self.handed_until {
+            self.read_until(self.handed_until, source, turn)?;
+        }
+        // Where these ran out of memory, the cursor may need none.
+        self.memory_limited = false;
+        Ok(())
+    }
+
+    fn look_ahead(&mut self, source: &mut ScheduleInput<'_>, turn: &mut Turn) -> Result<(), Stall> {
+        while let Some(offset) = source.needs_index.next_from(self.lookahead.max(self.cursor))
+            && offset < source.committed
+        {
+            turn.spend()?;
+            if source.ack_state.open.contains(offset) {
+                if self.key_of(source.ring.block(offset)?.packed(offset)).is_some() {
+                    self.read_until(offset.next(), source, turn)?;
+                } else if let Some(schedule_position) = self.admit(offset, source, turn)? {
+                    self.ready.insert(schedule_position.lane, offset);
+                }
+            }
+            if self.memory_limited {
+                break;
+            }
+            self.lookahead = offset.next();
+        }
+        Ok(())
+    }
+
+    /// Moves messages whose time has come to the ready lanes.
+    pub fn promote(&mut self, turn: &mut Turn) -> Result<(), Stall> {
+        while let Some(waiter) = self.delayed.first().filter(|waiter| waiter.due <= turn.now) {
+            turn.spend_on_jump()?;
+            self.delayed.remove(waiter);
+            self.ready.insert(waiter.lane, waiter.offset);
+        }
+        while let Some(entry) = self.delayed_behind_key.first().filter(|(due, _)| *due <= turn.now) {
+            turn.spend()?;
+            self.delayed_behind_key.remove(entry);
+        }
+        Ok(())
+    }
+
+    fn read_until(&mut self, until: Offset, source: &mut ScheduleInput<'_>, turn: &mut Turn) -> Result<(), Stall> {
+        while let Some(offset) = self.unread(source).filter(|offset| *offset < until && !self.memory_limited) {
+            if let Some(schedule_position) = self.read(offset, source, turn)? {
+                self.ready.insert(schedule_position.lane, offset);
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves the cursor over `offset`. Returns the message's schedule position if it may go out now.
+    #[inline]
+    fn read(
+        &mut self,
+        offset: Offset,
+        source: &mut ScheduleInput<'_>,
+        turn: &mut Turn,
+    ) -> Result<Option<SchedulePosition>, Stall> {
+        turn.spend()?;
+        let looked_ahead = offset < self.lookahead && source.needs_index.contains(offset);
+        let schedule_position = if looked_ahead { None } else { self.admit(offset, source, turn)? };
+        if !self.memory_limited {
+            self.cursor = offset.next();
+        }
+        Ok(schedule_position)
+    }
+
+    /// Indexes a message for the first time. If it may go out now, that is left to the caller, who gets its schedule position.
+    #[inline]
+    fn admit(
+        &mut self,
+        offset: Offset,
+        source: &mut ScheduleInput<'_>,
+        turn: &Turn,
+    ) -> Result<Option<SchedulePosition>, Stall> {
+        let phase = source.ack_state.delivery(offset).map(|delivery| delivery.phase);
+        if let Some(Phase::Moving { .. }) = phase {
+            return Ok(None);
+        }
+        let block = source.ring.block(offset)?;
+        let (schedule_position, first_due) =
+            self.schedule_position_of(block.packed(offset), source.aging.backdate(block.stored_at));
+        if turn.room != Room::Ample && phase.is_none() && !self.has_room_for(schedule_position, first_due, turn) {
+            self.memory_limited = true;
+            return Ok(None);
+        }
+        let holds_key = schedule_position
+            .key
+            .is_none_or(|key| self.keys.join(key, Waiter { due: first_due, offset, lane: schedule_position.lane }));
+        if phase.is_some() {
+            source.ack_state.set_schedule_position(offset, schedule_position);
+        }
+        match due_in(phase, first_due) {
+            Some(due) if holds_key && due <= turn.now => return Ok(Some(schedule_position)),
+            Some(due) => self.place(offset, schedule_position, due, turn.now),
+            None => {}
+        }
+        Ok(None)
+    }
+
+    /// A message that can go out when little else can is always let in, so a backlog drains with no room at all.
+    fn has_room_for(&self, schedule_position: SchedulePosition, due: Time, turn: &Turn) -> bool {
+        let is_narrow = turn.room == Room::Narrow;
+        if schedule_position.key.is_some_and(|key| self.keys.holder(key).is_some()) {
+            is_narrow && self.keys.waiting() < LEAST_PASSED_OVER
+        } else if due > turn.now {
+            is_narrow
+        } else if is_narrow {
+            schedule_position.lane != Lane::PLAIN || self.ready.plain() < LEAST_PASSED_OVER
+        } else {
+            self.ready.len() < LEAST_PASSED_OVER
+        }
+    }
+
+    /// Takes out the message whose turn it is. It is in the ring, and it keeps its key until [`Self::retire`].
+    #[inline]
+    pub fn take(
+        &mut self,
+        source: &mut ScheduleInput<'_>,
+        turn: &mut Turn,
+    ) -> Result<Option<(Offset, SchedulePosition)>, Stall> {
+        let Some(first) = self.first_requeued() else { return self.take_in_order(source, turn) };
+        let next = self.take_in_order(source, turn)?;
+        let requeued = self.requeued.as_mut().expect("it has a first");
+        match next {
+            Some((offset, _)) if requeued.lets_pass(offset) => return Ok(next),
+            Some((offset, schedule_position)) => self.put_back(offset, schedule_position, turn.now),
+            None => {}
+        }
+        source.ring.block(first.offset)?;
+        self.lift(first.offset, first.schedule_position, Time::ZERO);
+        Ok(Some((first.offset, first.schedule_position)))
+    }
+
+    #[inline]
+    fn take_in_order(
+        &mut self,
+        source: &mut ScheduleInput<'_>,
+        turn: &mut Turn,
+    ) -> Result<Option<(Offset, SchedulePosition)>, Stall> {
+        self.memory_limited = false;
+        // The cursor may yet find a plain message that is older than any in the lanes.
+        while (self.ready.is_empty() || self.cursor_may_compete())
+            && !self.is_totally_held()
+            && !self.memory_limited
+            && (turn.is_awaited || self.keys.waiting() < SPECULATIVE_WAITERS)
+            && let Some(offset) = self.unread(source)
+        {
+            match self.read(offset, source, turn)? {
+                Some(schedule_position) if self.ready.is_empty() => return Ok(Some((offset, schedule_position))),
+                Some(schedule_position) => self.ready.insert(schedule_position.lane, offset),
+                None => {}
+            }
+        }
+        let Some((lane, offset)) = self.ready.peek() else { return Ok(None) };
+        if source.needs_index.contains(offset) && !source.ring.is_at(offset) {
+            turn.spend_on_jump()?;
+        }
+        let key = self.key_of(source.ring.block(offset)?.packed(offset));
+        self.ready.serve(lane, offset);
+        Ok(Some((offset, SchedulePosition { key, lane })))
+    }
+
+    fn cursor_may_compete(&self) -> bool {
+        !self.ready.outranks_plain() && self.ready.oldest_plain().is_none_or(|oldest| oldest >= self.cursor)
+    }
+
+    /// Up to `most` messages that could follow the holder of `key` in a run. They stay in line behind it.
+    pub fn run_behind(
+        &mut self,
+        key: KeyHash,
+        most: usize,
+        source: &mut ScheduleInput<'_>,
+        turn: &mut Turn,
+    ) -> Vec<Waiter> {
+        // Some of those in line may have been settled since they joined it.
+        let standing = self.keys.behind(key).filter(|waiter| is_pending(source.ack_state, waiter.offset));
+        let missing = most - standing.take(most).count();
+        let wanted = self.keys.behind(key).len() + missing;
+        while self.keys.behind(key).len() < wanted
+            && self.ready.len() + self.keys.waiting() < RUN_LOOKAHEAD
+            && !self.memory_limited
+            && let Some(offset) = self.unread(source)
+            && self.read_until(offset.next(), source, turn).is_ok()
+        {}
+        let ack_state = &*source.ack_state;
+        let is_due = |waiter: &Waiter| {
+            due_in(ack_state.delivery(waiter.offset).map(|delivery| delivery.phase), waiter.due)
+                .is_some_and(|due| due <= turn.now)
+        };
+        let pending = self.keys.behind(key).copied().filter(|waiter| is_pending(ack_state, waiter.offset));
+        pending.take_while(is_due).take(most).collect()
+    }
+
+    /// True also for a message with no key.
+    #[inline]
+    pub fn holds_key(&self, offset: Offset, schedule_position: SchedulePosition) -> bool {
+        schedule_position.key.is_none_or(|key| self.keys.holder(key) == Some(offset))
+    }
+
+    /// Puts a message that the schedule knows where it waits for `due`.
+    pub fn place(&mut self, offset: Offset, schedule_position: SchedulePosition, due: Time, now: Time) {
+        match (self.holds_key(offset, schedule_position), due <= now) {
+            (true, true) => self.ready.insert(schedule_position.lane, offset),
+            (true, false) => _ = self.delayed.insert(Waiter { due, offset, lane: schedule_position.lane }),
+            (false, false) => _ = self.delayed_behind_key.insert((due, offset)),
+            (false, true) => {}
+        }
+    }
+
+    /// Has a message that is due, and holds its key, wait behind the messages below `behind`.
+    pub fn send_to_back(&mut self, offset: Offset, schedule_position: SchedulePosition, behind: Offset) {
+        self.requeued.get_or_insert_default().push(offset, schedule_position, behind);
+    }
+
+    /// Undoes the last [`Self::take`], so that the message's tenant does not lose its turn.
+    pub fn put_back(&mut self, offset: Offset, schedule_position: SchedulePosition, now: Time) {
+        self.place(offset, schedule_position, Time::ZERO, now);
+        self.ready.give_back_turn(schedule_position.lane);
+    }
+
+    /// Notes that what was taken from `lane` has gone out for good.
+    pub fn note_leased(&mut self, lane: Lane) {
+        self.ready.last_leased = Some(lane);
+    }
+
+    /// Undoes [`Self::place`].
+    pub fn lift(&mut self, offset: Offset, schedule_position: SchedulePosition, due: Time) {
+        self.ready.remove(schedule_position.lane, offset);
+        if let Some(requeued) = &mut self.requeued {
+            requeued.remove(offset);
+        }
+        self.delayed.remove(Waiter { due, offset, lane: schedule_position.lane });
+        self.delayed_behind_key.remove((due, offset));
+    }
+
+    /// Forgets a message that is in no lane, and passes its key to the next in line.
+    #[inline]
+    pub fn retire(&mut self, offset: Offset, schedule_position: SchedulePosition, ack_state: &AckState, now: Time) {
+        let Some(key) = schedule_position.key else { return };
+        let Some(heir) = self.keys.leave(key, offset, |offset| is_pending(ack_state, offset)) else { return };
+        if let Some(due) = due_in(ack_state.delivery(heir.offset).map(|delivery| delivery.phase), heir.due) {
+            self.delayed_behind_key.remove((due, heir.offset));
+            self.place(heir.offset, SchedulePosition { key: Some(key), lane: heir.lane }, due, now);
+        }
+    }
+
+    pub fn shrink(&mut self) {
+        self.keys.shrink();
+        self.requeued.iter_mut().for_each(|requeued| requeued.shrink());
+    }
+}
+
+fn is_pending(ack_state: &AckState, offset: Offset) -> bool {
+    ack_state.open.contains(offset) && !ack_state.delivery(offset).is_some_and(|delivery| delivery.is_moving())
+}
+
+/// When a message may go out, given what has become of it. `None` while it is leased or moving.
+#[inline]
+pub fn due_in(phase: Option<Phase>, first_due: Time) -> Option<Time> {
+    match phase {
+        None => Some(first_due),
+        Some(Phase::Waiting { due }) => Some(due),
+        Some(Phase::Leased { .. } | Phase::Moving { .. }) => None,
+    }
+}

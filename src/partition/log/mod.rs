@@ -1,0 +1,13 @@
+//! The messages of a partition: storing, finding and removing them.
+
+pub(super) mod append;
+pub(super) mod block;
+pub(super) mod browse;
+pub(super) mod dedupe;
+pub(super) mod evict;
+pub(super) mod fetch;
+pub(super) mod overflow;
+pub(super) mod positions;
+pub(super) mod ring;
+pub(super) mod sequences;
+pub(super) mod time_index;

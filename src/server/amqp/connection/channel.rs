@@ -1,0 +1,174 @@
+//! An open channel: its state, and what each method that has an answer does to it.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use bytes::BufMut;
+use futures_util::future::join_all;
+
+use super::link::{Hold, Link, TASK_BYTES};
+use crate::broker::Disconnect;
+use crate::server::amqp::consume::Subscription;
+use crate::server::amqp::consume::unacked::{Held, Unacked};
+use crate::server::amqp::fault::{Code, Outcome, refused};
+use crate::server::amqp::publish::Publish;
+use crate::server::amqp::publish::incoming::Incoming;
+use crate::server::amqp::topology::queues::{QueueCounts, tidy};
+use crate::server::amqp::wire::fields::Put;
+use crate::server::amqp::wire::frame::Framer;
+use crate::server::amqp::wire::method::{Bind, Call, Fate};
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Mode {
+    #[default]
+    Plain,
+    Confirms {
+        published: u64,
+    },
+    Transactions,
+}
+
+#[derive(Default)]
+pub struct Prefetch {
+    /// For each consumer, and for all of them together. 0 is no limit.
+    pub each: Cell<u16>,
+    pub shared: Cell<u16>,
+    /// What all the consumers have unacked.
+    pub unacked: Cell<usize>,
+}
+
+pub struct Channel {
+    pub link: Rc<Link>,
+    pub number: u16,
+    pub mode: Cell<Mode>,
+    pub incoming: RefCell<Incoming>,
+    pub uncommitted: RefCell<Vec<(Publish, Hold)>>,
+
+    pub consumers: RefCell<BTreeMap<Rc<[u8]>, Subscription>>,
+    pub prefetch: Prefetch,
+    /// The tag of the latest delivery.
+    pub delivered: Cell<u64>,
+    pub unacked: RefCell<Unacked>,
+    /// Settlements that have not been passed on yet.
+    pub settled: RefCell<Vec<(Held, Fate)>>,
+    /// Where direct replies come to, while it has a consumer of them.
+    pub reply_address: RefCell<Option<String>>,
+
+    /// What an empty name stands for.
+    last_queue: RefCell<Option<String>>,
+    _hold: Hold,
+}
+
+/// The arguments of an answer.
+type Answer = Vec<u8>;
+
+impl Channel {
+    pub fn open(link: &Rc<Link>, number: u16) -> Outcome<Rc<Self>> {
+        let (mode, incoming, uncommitted, consumers, prefetch, delivered, unacked, settled, reply_address, last_queue) =
+            Default::default();
+        Ok(Rc::new(Self {
+            link: link.clone(),
+            number,
+            mode,
+            incoming,
+            uncommitted,
+            consumers,
+            prefetch,
+            delivered,
+            unacked,
+            settled,
+            reply_address,
+            last_queue,
+            _hold: link.hold(TASK_BYTES)?,
+        }))
+    }
+
+    pub fn framer(&self) -> Framer {
+        self.link.framer(self.number)
+    }
+
+    /// Returns the answer, unless it has been sent already.
+    pub async fn call(self: &Rc<Self>, call: Call<'_>, wants_answer: bool) -> Outcome<Option<Answer>> {
+        let (link, mut answer) = (&self.link, Answer::new());
+        let unsupported = |what: &str| Err(Code::NotImplemented.because(what));
+        match call {
+            Call::DeclareExchange { declared, kind, is_internal } => {
+                link.declare_exchange(declared, kind, is_internal).await?;
+            }
+            Call::DeleteExchange { name, if_unused } => link.delete_exchange(name, if_unused).await?,
+            Call::DeclareQueue { mut declared, is_exclusive } => {
+                let last = (declared.is_passive && declared.name.is_empty()).then(|| self.last_queue.borrow().clone());
+                let last = last.flatten();
+                declared.name = last.as_deref().unwrap_or(declared.name);
+                let QueueCounts { name, messages, consumers } = link.declare_queue(declared, is_exclusive).await?;
+                answer.put_short(&name);
+                [messages, consumers].into_iter().for_each(|count| answer.put_u32(count));
+                self.last_queue.replace(Some(name));
+            }
+            Call::PurgeQueue { name } => answer.put_u32(link.purge_queue(&self.queue_name(name)?).await?),
+            Call::DeleteQueue { name, if_unused, if_empty } => {
+                answer.put_u32(link.delete_queue(&self.queue_name(name)?, if_unused, if_empty).await?);
+            }
+            Call::Bind(bind) if bind.is_to_queue && bind.destination.is_empty() => {
+                let queue = &self.queue_name("")?;
+                let routing_key = if bind.routing_key.is_empty() { queue } else { bind.routing_key };
+                link.bind(Bind { destination: queue, routing_key, ..bind }).await?;
+            }
+            Call::Bind(bind) => link.bind(bind).await?,
+
+            Call::Qos { prefetch_size: 1.., .. } => return unsupported("prefetch_size must be 0"),
+            Call::Qos { prefetch, is_global, .. } => self.set_prefetch(prefetch, is_global),
+            Call::Consume(consume) => return self.consume(consume, wants_answer).await.map(|()| None),
+            Call::Cancel { tag } => {
+                self.cancel(tag).await;
+                answer.put_short(tag);
+            }
+            Call::Get { queue, needs_ack } => {
+                return self.get(&self.queue_name(queue)?, needs_ack).await.map(|()| None);
+            }
+            Call::Recover { requeues: false } => return unsupported("recover must requeue"),
+            // A client that recovers after each failure must not go round for ever.
+            Call::Recover { requeues: true } => self.requeue_all(Disconnect::Lost),
+
+            Call::SelectConfirms => match self.mode.get() {
+                Mode::Transactions => return refused("cannot switch from tx to confirm mode"),
+                Mode::Plain => self.mode.set(Mode::Confirms { published: 0 }),
+                Mode::Confirms { .. } => {}
+            },
+            Call::SelectTransactions => match self.mode.get() {
+                Mode::Confirms { .. } => return refused("cannot switch from confirm to tx mode"),
+                Mode::Plain | Mode::Transactions => self.mode.set(Mode::Transactions),
+            },
+            Call::Commit => self.commit().await?,
+            Call::Rollback => self.check_transactional().map(|()| self.roll_back())?,
+
+            Call::Flow { is_active: false } => {
+                return unsupported("a client cannot stop the flow; cancel its consumers");
+            }
+            Call::Flow { is_active: true } => answer.push(1),
+            Call::AccessRequest => answer.put_u16(1),
+            Call::Nothing => {}
+        }
+        Ok(wants_answer.then_some(answer))
+    }
+
+    pub fn queue_name(&self, given: &str) -> Outcome<String> {
+        let name = if given.is_empty() { self.last_queue.borrow().clone() } else { Some(tidy(given)) };
+        name.ok_or_else(|| Code::NotFound.because("no queue is named, and the channel has declared none"))
+    }
+
+    /// Ends its consumers, and gives back what they hold.
+    pub async fn close(&self, disconnect: Disconnect) {
+        self.link.flush_settlements();
+        let subscriptions = self.consumers.take();
+        self.stop(subscriptions.values()).await;
+        // A queue that deletes itself goes first, so that a requeue dead-letters nothing from it. The others come last, so
+        // that a consumer which takes over finds the messages in their places.
+        let (brief, lasting): (Vec<_>, Vec<_>) = subscriptions.into_values().partition(Subscription::is_auto_delete);
+        join_all(brief.into_iter().map(|subscription| self.release(subscription))).await;
+        self.roll_back();
+        self.requeue_all(disconnect);
+        join_all(lasting.into_iter().map(|subscription| self.release(subscription))).await;
+    }
+}

@@ -1,0 +1,169 @@
+//! From a client's greeting to its open connection.
+
+use std::time::Duration;
+
+use bytes::BufMut;
+use futures_util::AsyncWriteExt;
+
+use super::input::Input;
+use crate::model::header::HeaderValue;
+use crate::model::limits;
+use crate::runtime::net::Stream;
+use crate::server::amqp::fault::{Code, Fault};
+use crate::server::amqp::wire::fields::{Fields, Put, Table, find};
+use crate::server::amqp::wire::frame;
+use crate::server::amqp::wire::frame::{Frame, Framer, Kind};
+use crate::server::amqp::wire::method::{Method, id};
+use crate::server::connection_policy::{Caller, ConnectionPermit, plain_credentials};
+use crate::server::context::ShardContext;
+
+const MAX_CHANNELS: u16 = 2047;
+const HEARTBEAT_SECS: u16 = 60;
+const CAPABILITIES: [&str; 8] = [
+    "publisher_confirms",
+    "exchange_exchange_bindings",
+    "basic.nack",
+    "consumer_cancel_notify",
+    "connection.blocked",
+    "authentication_failure_close",
+    "per_consumer_qos",
+    "direct_reply_to",
+];
+pub const FRAMER: Framer = Framer { channel: 0, max_bytes: frame::MIN_BYTES };
+
+/// What a handshake has settled.
+pub struct Terms {
+    pub caller: Caller,
+    /// The name that the client logged in with, even on a server with no users.
+    pub user: String,
+    pub namespace: String,
+    pub max_channel: u16,
+    pub max_frame_bytes: usize,
+    pub heartbeat: Option<Duration>,
+    pub hears_cancels: bool,
+    pub hears_blocks: bool,
+    /// Celery widens the prefetch of consumers that it has started. Other clients count on RabbitMQ's not doing so.
+    pub has_live_prefetch: bool,
+}
+
+pub struct Handshake<'a> {
+    pub context: &'a ShardContext,
+    pub stream: Stream,
+    pub input: &'a mut Input,
+}
+
+/// With no fault, the connection is closed with no word.
+type Step<T> = Result<T, Option<Fault>>;
+
+impl Handshake<'_> {
+    pub async fn run(mut self, permit: &ConnectionPermit) -> Step<Terms> {
+        self.send(id::START, put_start).await?;
+        let frame = self.next().await?;
+        let Method::StartOk { properties, mechanism, response } = parse(&frame)? else {
+            return Err(needs_index(&frame));
+        };
+        let can = |name| match find(&properties, "capabilities") {
+            Some(HeaderValue::Table(capabilities)) => find(capabilities, name) == Some(&true.into()),
+            _ => false,
+        };
+        let (user, secret) = credentials(mechanism, response).map_err(|fault| fault.answering(id::START_OK))?;
+        let caller = self.context.connection_policy.admit(Some((Some(&user), &secret)));
+        let caller = caller.map_err(|error| can("authentication_failure_close").then(|| error.into()))?;
+
+        let put_tune = |out: &mut Vec<u8>| {
+            out.put_u16(MAX_CHANNELS);
+            out.put_u32(frame::MAX_BYTES as u32);
+            out.put_u16(HEARTBEAT_SECS);
+        };
+        self.send(id::TUNE, put_tune).await?;
+        let frame = self.next().await?;
+        let Method::TuneOk { channel_max, frame_max, heartbeat_secs } = parse(&frame)? else {
+            return Err(needs_index(&frame));
+        };
+        let max_channel = agree("channel_max", channel_max.into(), 1, MAX_CHANNELS.into())? as u16;
+        let max_frame_bytes = agree("frame_max", frame_max as usize, frame::MIN_BYTES, frame::MAX_BYTES)?;
+
+        let frame = self.next().await?;
+        let Method::Open { virtual_host } = parse(&frame)? else { return Err(needs_index(&frame)) };
+        let namespace = limits::canonical_namespace(virtual_host);
+        let entry = permit.check().and_then(|()| limits::check_printable("virtual host", namespace));
+        let entry = entry.and_then(|()| caller.handle(&self.context.broker).within(namespace).require_entry());
+        entry.map_err(|error| Code::NotAllowed.because(error.to_string()).answering(id::OPEN))?;
+        self.send(id::answer_to(id::OPEN), |out| out.put_short("")).await?;
+        self.input.max_frame_bytes = max_frame_bytes;
+        Ok(Terms {
+            caller,
+            user,
+            namespace: namespace.to_owned(),
+            max_channel,
+            max_frame_bytes,
+            heartbeat: (heartbeat_secs > 0).then(|| Duration::from_secs(heartbeat_secs.into())),
+            hears_cancels: can("consumer_cancel_notify"),
+            hears_blocks: can("connection.blocked"),
+            has_live_prefetch: find(&properties, "product").and_then(HeaderValue::as_str) == Some("py-amqp"),
+        })
+    }
+
+    async fn send(&mut self, method: u32, put_arguments: impl FnOnce(&mut Vec<u8>)) -> Step<()> {
+        let mut out = Vec::new();
+        FRAMER.method(&mut out, method, put_arguments);
+        self.stream.write_all(&out).await.and(self.stream.flush().await).map_err(|_| None)
+    }
+
+    async fn next(&mut self) -> Step<Frame> {
+        loop {
+            match self.input.next().map_err(Fault::from)? {
+                Some(Frame { kind: Kind::Heartbeat, .. }) => {}
+                Some(frame @ Frame { kind: Kind::Method, channel: 0, .. }) => return Ok(frame),
+                Some(frame) => return Err(needs_index(&frame)),
+                None if self.input.read().await => {}
+                None => return Err(None),
+            }
+        }
+    }
+}
+
+fn parse(frame: &Frame) -> Step<Method<'_>> {
+    Method::parse(&frame.payload).map_err(|what| Some(Fault::from(what).answering(frame.method())))
+}
+
+fn needs_index(frame: &Frame) -> Option<Fault> {
+    Some(Code::CommandInvalid.because("the connection is not open yet").answering(frame.method()))
+}
+
+/// 0 takes the server's limit.
+fn agree(what: &str, asked: usize, least: usize, most: usize) -> Step<usize> {
+    let agreed = if asked == 0 { most } else { asked };
+    let checked = limits::check_range(what, agreed as u64, least as u64, most as u64);
+    checked.map(|()| agreed).map_err(|error| Some(Code::NotAllowed.because(error.to_string()).answering(id::TUNE_OK)))
+}
+
+fn put_start(out: &mut Vec<u8>) {
+    let capabilities: Table = CAPABILITIES.map(|name| (name.to_owned(), true.into())).into();
+    let properties = [
+        ("product", "Tolva".into()),
+        ("version", env!("CARGO_PKG_VERSION").into()),
+        ("capabilities", HeaderValue::Table(capabilities)),
+    ];
+    out.extend([0, 9]);
+    out.put_long(|out| properties.into_iter().for_each(|(name, it)| out.put_entry(&(name.into(), it), &mut &[][..])));
+    out.put_long(|out| out.extend(b"PLAIN AMQPLAIN"));
+    out.put_long(|out| out.extend(b"en_US"));
+}
+
+fn credentials(mechanism: &str, response: &[u8]) -> Result<(String, Vec<u8>), Fault> {
+    let table;
+    let (user, secret) = match mechanism {
+        "PLAIN" => plain_credentials(response).unzip(),
+        "AMQPLAIN" => {
+            table = Fields::new(response).entries(&mut Vec::new())?;
+            (
+                find(&table, "LOGIN").and_then(HeaderValue::as_bytes),
+                find(&table, "PASSWORD").and_then(HeaderValue::as_bytes),
+            )
+        }
+        _ => return Err(Code::CommandInvalid.because(format!("'{mechanism}' is not offered; use PLAIN or AMQPLAIN"))),
+    };
+    let owned = |(user, secret): (&[u8], &[u8])| (String::from_utf8_lossy(user).into_owned(), secret.to_vec());
+    user.zip(secret).map(owned).ok_or_else(|| Code::AccessRefused.because("the login has no name and password"))
+}

@@ -1,0 +1,111 @@
+//! Reads a connection's frames. An idle connection holds no buffer.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+
+use bytes::{Buf, Bytes};
+
+use crate::model::codec::Decoded;
+use crate::runtime::net::{READ_BYTES, Stream};
+use crate::server::amqp::wire::frame;
+use crate::server::amqp::wire::frame::{Frame, GREETING, Kind};
+use crate::server::amqp::wire::method::id;
+use crate::server::context::ShardContext;
+use crate::server::memory::Charge;
+
+/// How much may be read past a publish that is blocked, in search of acks.
+const AHEAD_BYTES: usize = 2 << 20;
+/// A client that has not said who it is may send only a little.
+const FIRST_FRAME_BYTES: usize = 16 << 10;
+
+pub struct Input {
+    stream: Stream,
+    /// Frames share the buffer of the read that completed them.
+    unread: Bytes,
+    partial: Vec<u8>,
+    pub max_frame_bytes: usize,
+    /// Frames that wait behind a publish that is blocked.
+    ahead: VecDeque<Frame>,
+    /// How many of those an ack must not overtake.
+    fences: usize,
+    ahead_bytes: usize,
+    charge: Charge,
+}
+
+fn is_fence(frame: &Frame) -> bool {
+    frame.kind == Kind::Method && frame.method() != id::PUBLISH
+}
+
+fn weight(frame: &Frame) -> usize {
+    frame.payload.len() + size_of::<Frame>()
+}
+
+impl Input {
+    pub fn new(context: &ShardContext, stream: Stream) -> Self {
+        let (unread, partial, ahead, fences, ahead_bytes) = Default::default();
+        Self {
+            stream,
+            unread,
+            partial,
+            max_frame_bytes: FIRST_FRAME_BYTES,
+            ahead,
+            fences,
+            ahead_bytes,
+            charge: Charge::new(context),
+        }
+    }
+
+    /// Whether the client starts as AMQP 0-9-1 does.
+    pub async fn is_greeted(&mut self) -> bool {
+        while self.unread.len() < GREETING.len() && GREETING.starts_with(&self.unread) && self.read().await {}
+        let is_greeted = self.unread.starts_with(GREETING);
+        self.unread.advance(if is_greeted { GREETING.len() } else { 0 });
+        is_greeted
+    }
+
+    /// The next frame, if it has come.
+    #[inline]
+    pub fn next(&mut self) -> Decoded<Option<Frame>> {
+        let Some(frame) = self.ahead.pop_front() else { return self.next_from_socket() };
+        self.fences -= usize::from(is_fence(&frame));
+        self.ahead_bytes -= weight(&frame);
+        if self.ahead.is_empty() {
+            self.ahead = VecDeque::new();
+        }
+        Ok(Some(frame))
+    }
+
+    #[inline]
+    pub fn next_from_socket(&mut self) -> Decoded<Option<Frame>> {
+        Frame::split(&mut self.unread, self.max_frame_bytes)
+    }
+
+    pub fn can_read_ahead(&mut self) -> bool {
+        self.fences == 0 && self.ahead_bytes < AHEAD_BYTES && self.charge.try_cover(self.ahead_bytes)
+    }
+
+    /// Keeps a frame for its turn.
+    pub fn defer(&mut self, mut frame: Frame) {
+        frame.payload = Bytes::copy_from_slice(&frame.payload);
+        self.fences += usize::from(is_fence(&frame));
+        self.ahead_bytes += weight(&frame);
+        self.ahead.push_back(frame);
+    }
+
+    /// Waits for more bytes. Returns false if the client has gone. Cancelling it loses nothing.
+    pub async fn read(&mut self) -> bool {
+        // Or the start of a frame would keep the whole of its read in memory.
+        self.partial.extend_from_slice(&std::mem::take(&mut self.unread));
+        if self.ahead.is_empty() {
+            self.charge.set(if self.partial.len() > frame::MIN_BYTES { self.partial.capacity() } else { 0 });
+        }
+        let Self { stream, partial, .. } = self;
+        let reading = poll_fn(|context| stream.poll_read_with(context, READ_BYTES, |it| partial.extend_from_slice(it)));
+        let has_read = matches!(reading.await, Ok(1..));
+        // A long frame that trickles in stays where it is, and is not copied again for each read.
+        if self.partial.len() <= frame::MIN_BYTES || !Frame::is_unfinished(&self.partial, self.max_frame_bytes) {
+            self.unread = std::mem::take(&mut self.partial).into();
+        }
+        has_read
+    }
+}

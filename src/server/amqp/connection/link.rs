@@ -1,0 +1,198 @@
+//! What a connection's channels and tasks share: its terms, its output, and the state of its flow.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::BufMut;
+
+use super::channel::Channel;
+use super::handshake::{FRAMER, Terms};
+use crate::broker::{Broker, Topic};
+use crate::model::time::Time;
+use crate::runtime::Signal;
+use crate::server::amqp::fault::{Code, Fault, Outcome};
+use crate::server::amqp::generated_name;
+use crate::server::amqp::publish::confirms::Confirms;
+use crate::server::amqp::wire::fields::Put;
+use crate::server::amqp::wire::frame::{Framer, HEARTBEAT};
+use crate::server::amqp::wire::method::id;
+use crate::server::context::ShardContext;
+use crate::server::memory::Charge;
+use crate::server::output::Output;
+
+/// A publish that has waited this long for room is blocked. Shorter waits are a busy broker's ordinary pacing.
+const BLOCKED_AFTER: Duration = Duration::from_millis(100);
+const PROBE_GAP: Duration = Duration::from_secs(1);
+/// What a channel or a consumer is charged.
+pub const TASK_BYTES: usize = 2 << 10;
+/// The connection gives back what it has charged and no longer holds, once that is this much.
+const SLACK_BYTES: usize = 32 << 10;
+
+pub struct Link {
+    pub context: Rc<ShardContext>,
+    /// Restricted to the user, in the virtual host's name space.
+    pub broker: Broker,
+    pub terms: Terms,
+    /// Marks the queues that are exclusive to it.
+    pub id: String,
+    pub exclusive: RefCell<BTreeMap<String, Topic>>,
+    pub output: Output,
+    pub confirms: Confirms,
+    /// The channel whose acks have gathered, and not been passed on yet.
+    pub unflushed: RefCell<Option<Rc<Channel>>>,
+    /// Whether anything has come since the last look at the time.
+    pub has_heard: Cell<bool>,
+    is_blocked: Cell<bool>,
+    blocking: Signal,
+    held: RefCell<(usize, Charge)>,
+}
+
+/// Memory that a connection holds beyond one read.
+pub struct Hold {
+    link: Rc<Link>,
+    bytes: usize,
+}
+
+impl Link {
+    pub fn new(context: Rc<ShardContext>, terms: Terms) -> Rc<Self> {
+        let (exclusive, confirms, unflushed, has_heard, is_blocked, blocking) = Default::default();
+        Rc::new(Self {
+            broker: terms.caller.handle(&context.broker).within(&terms.namespace),
+            id: generated_name(""),
+            output: Output::new(&context, Vec::new()),
+            held: RefCell::new((0, Charge::new(&context))),
+            context,
+            terms,
+            exclusive,
+            confirms,
+            unflushed,
+            has_heard,
+            is_blocked,
+            blocking,
+        })
+    }
+
+    pub fn virtual_host(&self) -> &str {
+        if self.terms.namespace.is_empty() { "/" } else { &self.terms.namespace }
+    }
+
+    pub fn now(&self) -> Time {
+        self.broker.shared().now()
+    }
+
+    pub fn framer(&self, channel: u16) -> Framer {
+        Framer { channel, max_bytes: self.terms.max_frame_bytes }
+    }
+
+    pub fn send(&self, channel: u16, method: u32, put_arguments: impl FnOnce(&mut Vec<u8>)) {
+        self.output.push(|out| self.framer(channel).method(out, method, put_arguments));
+    }
+
+    pub fn flush_settlements(&self) {
+        self.unflushed.take().inspect(|channel| drop(channel.apply_settlements()));
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        self.is_blocked.get()
+    }
+
+    pub async fn blocked(&self) {
+        while !self.is_blocked() {
+            self.blocking.raised().await;
+        }
+    }
+
+    /// Waits for room on a publisher's behalf, and tells it if that takes a while.
+    pub async fn await_room<T>(&self, reason: &str, room: impl Future<Output = T>) -> T {
+        self.flush_settlements();
+        let mut room = pin!(room);
+        if let Some(outcome) = self.context.timeout(BLOCKED_AFTER, &mut room).await {
+            return outcome;
+        }
+        self.announce(true, |out| out.put_short(&reason[..reason.floor_char_boundary(255)]));
+        self.blocking.raise();
+        let outcome = room.await;
+        self.announce(false, |_| ());
+        outcome
+    }
+
+    fn announce(&self, is_blocked: bool, put_reason: impl FnOnce(&mut Vec<u8>)) {
+        self.is_blocked.set(is_blocked);
+        if self.terms.hears_blocks {
+            self.send(0, if is_blocked { id::BLOCKED } else { id::UNBLOCKED }, put_reason);
+        }
+    }
+
+    /// Never returns. While a connection is not read, only a write that fails can show that its client has gone.
+    pub async fn probe(&self) {
+        loop {
+            self.context.host.sleep(PROBE_GAP).await;
+            self.send_heartbeat();
+        }
+    }
+
+    fn send_heartbeat(&self) {
+        if self.output.unsent_bytes() == 0 {
+            self.output.push(|out| out.extend_from_slice(HEARTBEAT));
+        }
+    }
+
+    /// Sends heartbeats. Returns when the client has gone quiet, or has stopped reading.
+    pub async fn keep_time(&self) {
+        let patience = self.context.connection_policy.idle_timeout;
+        let tick = self.terms.heartbeat.map_or(patience, |heartbeat| heartbeat.min(patience)) / 2;
+        let (mut silent, mut stuck) = (Duration::ZERO, Duration::ZERO);
+        while stuck < patience && self.terms.heartbeat.is_none_or(|heartbeat| silent <= 2 * heartbeat) {
+            let (sent, was_waiting) = (self.output.sent_bytes(), self.output.unsent_bytes() > 0);
+            self.context.host.sleep(tick).await;
+            // A client that is blocked, or is working through a backlog of replies, may not be read meanwhile.
+            let is_excused = self.is_blocked() || !self.output.takes_bulk();
+            silent = if self.has_heard.take() || is_excused { Duration::ZERO } else { silent + tick };
+            stuck = if was_waiting && self.output.sent_bytes() == sent { stuck + tick } else { Duration::ZERO };
+            self.terms.heartbeat.inspect(|_| self.send_heartbeat());
+        }
+    }
+
+    pub fn hold(self: &Rc<Self>, bytes: usize) -> Outcome<Hold> {
+        let mut hold = Hold { link: self.clone(), bytes: 0 };
+        hold.grow(bytes).map(|()| hold)
+    }
+}
+
+impl Hold {
+    pub fn grow(&mut self, bytes: usize) -> Outcome<()> {
+        let (held, charge) = &mut *self.link.held.borrow_mut();
+        if *held + bytes > charge.bytes() && !charge.try_cover(*held + bytes) {
+            let total = self.link.broker.shared().budget.total() >> 20;
+            let cause = format!("the connection holds {held} bytes, and the {total} MiB memory budget has no more");
+            return Err(Code::ResourceError.because(format!("{cause}; send less at once, or raise the budget")));
+        }
+        (*held, self.bytes) = (*held + bytes, self.bytes + bytes);
+        Ok(())
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        let (held, charge) = &mut *self.link.held.borrow_mut();
+        *held -= self.bytes;
+        if charge.bytes() > *held + SLACK_BYTES {
+            charge.set(*held);
+        }
+    }
+}
+
+/// The arguments of a connection's or a channel's close.
+pub fn put_close(fault: &Fault, out: &mut Vec<u8>) {
+    let text = format!("{} - {}", fault.code.name(), fault.cause);
+    out.put_u16(fault.code as u16);
+    out.put_short(&text[..text.floor_char_boundary(255)]);
+    out.put_u32(fault.method);
+}
+
+pub fn put_connection_close(fault: &Fault, out: &mut Vec<u8>) {
+    FRAMER.method(out, id::CLOSE, |out| put_close(fault, out));
+}

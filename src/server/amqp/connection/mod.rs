@@ -1,0 +1,248 @@
+//! An open connection: its frames go to their channels, one at a time and in order.
+//!
+//! The exception is an ack behind a publish that is blocked. It goes first, since it may be what makes the room.
+
+pub(super) mod channel;
+pub(super) mod handshake;
+pub(super) mod input;
+pub(super) mod link;
+
+use std::cell::RefCell;
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::{Either, join_all, select};
+use hashbrown::HashMap;
+
+use self::channel::Channel;
+use self::input::Input;
+use self::link::{Link, put_close};
+use super::fault::{Code, Fault, Outcome};
+use super::publish::Publish;
+use super::publish::incoming::needs_index;
+use super::topology::lifetimes;
+use super::wire::frame::{Frame, Kind};
+use super::wire::method::{Method, id};
+use crate::broker::Disconnect;
+use crate::server::output::UNREAD_BYTES;
+
+/// How many frames are handled between turns for the rest of the shard.
+const TURN_FRAMES: u32 = 1536;
+/// How long a blocked publish may still find room after its client has gone.
+const ORPHAN_PATIENCE: Duration = Duration::from_secs(5);
+
+pub enum End {
+    /// The client asked for it.
+    Closed,
+    Fault(Fault),
+    Lost,
+}
+
+pub struct Connection {
+    pub link: Rc<Link>,
+    /// `None` for one that the server has closed, until the client agrees.
+    channels: RefCell<HashMap<u16, Option<Rc<Channel>>, foldhash::fast::FixedState>>,
+}
+
+/// What is left to do for a frame, which may have to wait.
+enum Work {
+    Publish(Rc<Channel>, Publish),
+    Method(Frame),
+}
+
+impl Connection {
+    pub fn new(link: Rc<Link>) -> Self {
+        Self { link, channels: RefCell::default() }
+    }
+
+    pub async fn read(&self, input: &mut Input) -> End {
+        let link = &self.link;
+        loop {
+            for _ in 0..TURN_FRAMES {
+                match input.next() {
+                    Err(what) => return End::Fault(what.into()),
+                    Ok(Some(frame)) => {
+                        if let Err(end) = self.handle(frame, input).await {
+                            return end;
+                        }
+                    }
+                    Ok(None) => {
+                        link.flush_settlements();
+                        link.output.drained_below(UNREAD_BYTES).await;
+                        if !input.read().await {
+                            return End::Lost;
+                        }
+                        link.has_heard.set(true);
+                    }
+                }
+            }
+            link.flush_settlements();
+            if link.confirms.are_too_many() {
+                link.confirms.drain().await;
+            }
+            link.context.host.yield_now().await;
+        }
+    }
+
+    #[inline]
+    async fn handle(&self, frame: Frame, input: &mut Input) -> Result<(), End> {
+        let (number, method) = (frame.channel, if frame.kind == Kind::Method { frame.method() } else { id::PUBLISH });
+        if (number, method) == (0, id::CLOSE) {
+            return Err(End::Closed);
+        }
+        let outcome = match self.start(frame) {
+            Ok(None) => return Ok(()),
+            Ok(Some(work)) => match select(pin!(self.finish(work)), pin!(self.read_ahead(input))).await {
+                Either::Left((outcome, _)) => outcome,
+                Either::Right(_) => return Err(End::Lost),
+            },
+            Err(fault) => Err(fault),
+        };
+        match outcome.map_err(|fault| fault.answering(method)) {
+            Err(fault) if fault.ends_connection() => return Err(End::Fault(fault)),
+            Err(fault) => Box::pin(self.fail(number, fault)).await,
+            Ok(()) => {}
+        }
+        Ok(())
+    }
+
+    /// Does all that a frame needs which cannot wait.
+    #[inline]
+    fn start(&self, frame: Frame) -> Outcome<Option<Work>> {
+        let channels = self.channels.borrow();
+        let channel = match (frame.kind, channels.get(&frame.channel)) {
+            (Kind::Heartbeat, _) if frame.channel == 0 => return Ok(None),
+            (Kind::Heartbeat, _) => return Err(Code::FrameError.because("a heartbeat belongs on channel 0")),
+            (_, Some(Some(channel))) => channel,
+            (Kind::Method, _) => return Ok(Some(Work::Method(frame))),
+            (_, Some(None)) => return Ok(None),
+            (_, None) => return Err(not_open(frame.channel)),
+        };
+        if frame.kind != Kind::Method {
+            return Ok(channel.take_in(frame)?.map(|publish| Work::Publish(channel.clone(), publish)));
+        }
+        if channel.incoming.borrow().is_under_way() {
+            return Err(needs_index());
+        }
+        if !matches!(frame.method(), id::PUBLISH | id::ACK | id::NACK | id::REJECT) {
+            return Ok(Some(Work::Method(frame)));
+        }
+        match Method::parse(&frame.payload)? {
+            Method::Settle(settle) => channel.settle(settle)?,
+            Method::Publish { exchange, routing_key, is_mandatory, is_immediate: false } => {
+                channel.incoming.borrow_mut().begin(exchange, routing_key, is_mandatory);
+            }
+            _ => {
+                return Err(
+                    Code::NotImplemented.because("immediate must be false; give the message an expiration of 0")
+                );
+            }
+        }
+        Ok(None)
+    }
+
+    #[inline]
+    async fn finish(&self, work: Work) -> Outcome<()> {
+        match work {
+            Work::Method(frame) => Box::pin(self.answer(frame)).await,
+            Work::Publish(channel, publish) => {
+                let is_slow = publish.is_slow();
+                channel.send(publish).await?;
+                if is_slow {
+                    self.link.context.host.yield_now().await;
+                }
+                Ok(())
+            }
+        }
+    }
+
+    /// A method with an answer comes after all that was sent before it has taken effect.
+    async fn answer(&self, frame: Frame) -> Outcome<()> {
+        let (link, number, id) = (&self.link, frame.channel, frame.method());
+        let (method, slot) = (Method::parse(&frame.payload)?, self.channels.borrow().get(&number).cloned());
+        link.flush_settlements();
+        link.confirms.drain().await;
+        let answer = match (method, slot) {
+            (Method::Unknown, _) => return Err(Code::NotImplemented.because("the server does not know that method")),
+            (_, _) if number == 0 => {
+                return Err(Code::CommandInvalid.because("that method does not belong on channel 0"));
+            }
+            (Method::ChannelOpen, None) if number > link.terms.max_channel => {
+                return Err(Code::NotAllowed.because(format!("channel {number} is beyond the agreed channel_max")));
+            }
+            (Method::ChannelOpen, None) => {
+                self.channels.borrow_mut().insert(number, Some(Channel::open(link, number)?));
+                Some(vec![0; 4])
+            }
+            // Both sides may close at once, and then each answers the other.
+            (Method::ChannelCloseOk, None | Some(None)) => self.channels.borrow_mut().remove(&number).and(None),
+            (Method::ChannelClose, Some(None)) => Some(Vec::new()),
+            (_, Some(None)) => None,
+            (_, None) => return Err(not_open(number)),
+            (Method::ChannelOpen, _) => {
+                return Err(Code::ChannelError.because(format!("channel {number} is open already")));
+            }
+            (Method::ChannelClose, Some(Some(channel))) => {
+                channel.close(Disconnect::Clean).await;
+                self.channels.borrow_mut().remove(&number);
+                Some(Vec::new())
+            }
+            (Method::Call { call, wants_answer }, Some(Some(channel))) => channel.call(call, wants_answer).await?,
+            _ => return Err(Code::CommandInvalid.because("that method does not belong on an open channel")),
+        };
+        answer.inspect(|answer| link.send(number, id::answer_to(id), |out| out.extend_from_slice(answer)));
+        Ok(())
+    }
+
+    /// While a publish is blocked, finds the settlements behind it. Ends only if the client has gone.
+    async fn read_ahead(&self, input: &mut Input) {
+        loop {
+            self.link.blocked().await;
+            let frame = match input.can_read_ahead().then(|| input.next_from_socket()) {
+                Some(Ok(Some(frame))) => frame,
+                Some(Ok(None)) => {
+                    self.link.flush_settlements();
+                    if input.read().await {
+                        continue;
+                    }
+                    return self.link.context.host.sleep(ORPHAN_PATIENCE).await;
+                }
+                // The rest waits its turn, and so does an error.
+                _ => {
+                    self.link.flush_settlements();
+                    return self.link.probe().await;
+                }
+            };
+            let channel = self.channels.borrow().get(&frame.channel).cloned().flatten();
+            let is_done = match (frame.kind, channel, Method::parse(&frame.payload)) {
+                (Kind::Method, Some(channel), Ok(Method::Settle(settle))) => channel.settle(settle).is_ok(),
+                (kind, ..) => kind == Kind::Heartbeat,
+            };
+            if !is_done {
+                input.defer(frame);
+            }
+        }
+    }
+
+    async fn fail(&self, number: u16, fault: Fault) {
+        self.link.confirms.drain().await;
+        let channel = self.channels.borrow().get(&number).cloned().flatten();
+        if let Some(channel) = channel {
+            channel.close(Disconnect::Lost).await;
+        }
+        self.channels.borrow_mut().insert(number, None);
+        self.link.send(number, id::CHANNEL_CLOSE, |out| put_close(&fault, out));
+    }
+
+    /// Closes every channel, and deletes the queues that were the connection's alone.
+    pub async fn close(&self, disconnect: Disconnect) {
+        let (channels, queues) = (self.channels.take(), self.link.exclusive.take());
+        join_all(channels.values().flatten().map(|channel| channel.close(disconnect))).await;
+        join_all(queues.values().map(|queue| lifetimes::retire(&self.link.context, queue))).await;
+    }
+}
+
+fn not_open(number: u16) -> Fault {
+    Code::ChannelError.because(format!("channel {number} is not open"))
+}

@@ -1,0 +1,95 @@
+//! Consuming a stream: each consumer reads the topic for itself, from where `x-stream-offset` says.
+
+use futures_util::future::select_all;
+
+use super::delivering::ConsumerTask;
+use crate::broker::Topic;
+use crate::model::config::Position;
+use crate::model::error::Result;
+use crate::model::header::HeaderValue;
+use crate::model::ids::Offset;
+use crate::model::stats::PartitionOffsets;
+use crate::server::amqp::connection::channel::Channel;
+use crate::server::amqp::content::Outgoing;
+use crate::server::amqp::fault::{Outcome, refused};
+use crate::server::amqp::topology::arguments::Argument;
+use crate::server::amqp::wire::method::Consume;
+use crate::server::memory::await_readers;
+
+const OFFSET: &str = "x-stream-offset";
+
+/// The offset to start at in each partition.
+pub async fn start(topic: &Topic, consume: &Consume<'_>, channel: &Channel) -> Outcome<Vec<u64>> {
+    if !consume.needs_ack || channel.prefetch.each.get() == 0 {
+        return refused("a consumer of a stream must ack, and must have a prefetch count");
+    }
+    let argument = consume.arguments.iter().find(|(name, _)| name == OFFSET).map(Argument);
+    let mut starts = Vec::new();
+    for PartitionOffsets { partition, end, .. } in topic.offsets_async().await? {
+        let position = match argument.as_ref().map(|argument| (argument, &argument.0.1)) {
+            None => Position::Latest,
+            Some((argument, HeaderValue::Int(_))) => match argument.number(0, u64::MAX)? {
+                secs if consume.is_offset_a_time => Position::TimeMs(secs.saturating_mul(1000)),
+                offset => Position::Offset(offset.min(end)),
+            },
+            Some((argument, _)) => match argument.text()? {
+                "first" => Position::Earliest,
+                "last" => {
+                    let last = topic.last_offset_below(partition, Offset(end)).await?;
+                    Position::Offset(last.map_or(end, |last| last.0))
+                }
+                "next" => Position::Latest,
+                _ => Position::TimeMs(
+                    channel
+                        .link
+                        .broker
+                        .shared()
+                        .clock
+                        .wall_time()
+                        .as_ms()
+                        .saturating_sub(argument.interval()?.as_millis() as u64),
+                ),
+            },
+        };
+        let page = topic.read_async(partition, position, 1).await?;
+        starts.push(page.messages.first().map_or(page.next_offset, |first| first.offset()));
+    }
+    Ok(starts)
+}
+
+/// Ends only on an error.
+pub async fn follow(consumer_task: &ConsumerTask, mut offsets: Vec<u64>) -> Result<()> {
+    let (link, topic) = (&consumer_task.channel.link, consumer_task.topic.as_ref().expect("a stream is a topic"));
+    let is_durable = topic.shared_config().is_durable();
+    loop {
+        let mut is_idle = true;
+        for (partition, offset) in (0..).zip(&mut offsets) {
+            let page =
+                topic.read_async(partition, Position::Offset(*offset), consumer_task.await_credit().await).await?;
+            is_idle &= page.messages.is_empty();
+            if !link.context.transfers.can_reply_with(&page.messages) {
+                await_readers(&link.context).await.ok();
+                continue;
+            }
+            link.output.push(|out| {
+                for message in page.messages.iter().take(consumer_task.credit()) {
+                    let count = Some((OFFSET, message.offset()));
+                    consumer_task.put(
+                        out,
+                        &Outgoing { is_durable, count, ..Outgoing::of(message.packed()) },
+                        false,
+                        None,
+                    );
+                    *offset = message.offset() + 1;
+                }
+            });
+        }
+        if is_idle {
+            let tails =
+                (0..).zip(&offsets).map(|(partition, at)| topic.tail_async(partition, Position::Offset(*at), 1));
+            select_all(tails.map(Box::pin)).await.0?;
+        }
+        // Partitions may have been added.
+        offsets.resize(topic.layout().0 as usize, 0);
+    }
+}
