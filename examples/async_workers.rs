@@ -8,13 +8,19 @@ use tolva::{Backoff, Broker, Consumer, Cursor, Message, Nack, QueueConfig};
 
 async fn work(consumer: Consumer) -> tolva::Result<()> {
     // A receive that is cancelled, here by the timeout, loses nothing.
-    while let Ok(delivery) = tokio::time::timeout(Duration::from_millis(300), consumer.recv_async()).await {
+    while let Ok(delivery) =
+        tokio::time::timeout(Duration::from_millis(300), consumer.recv_async()).await
+    {
         let delivery = delivery?;
         let text = String::from_utf8_lossy(delivery.body());
         println!("attempt {} at {text:?}", delivery.attempt());
         match text.parse::<u32>() {
             Ok(_) => delivery.ack()?.await?,
-            Err(error) => delivery.nack_with(Nack::retry().reason(error.to_string()))?.await?,
+            Err(error) => {
+                delivery
+                    .nack_with(Nack::retry().reason(error.to_string()))?
+                    .await?
+            }
         }
     }
     Ok(())
@@ -23,10 +29,15 @@ async fn work(consumer: Consumer) -> tolva::Result<()> {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let broker = Broker::builder().open()?;
-    let config = QueueConfig::default().max_attempts(3).backoff(Backoff::steps([Duration::from_millis(20)]));
+    let config = QueueConfig::default()
+        .max_attempts(3)
+        .backoff(Backoff::steps([Duration::from_millis(20)]));
     let numbers = broker.queue_async("numbers", config).await?;
 
-    let workers = [tokio::spawn(work(numbers.consumer()?)), tokio::spawn(work(numbers.consumer()?))];
+    let workers = [
+        tokio::spawn(work(numbers.consumer()?)),
+        tokio::spawn(work(numbers.consumer()?)),
+    ];
     for text in ["1", "2", "three", "4"] {
         numbers.producer().publish_async(Message::new(text)).await?;
     }
@@ -34,7 +45,11 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         worker.await??;
     }
 
-    for letter in numbers.dead_letters_async(Cursor::default(), 10).await?.messages {
+    for letter in numbers
+        .dead_letters_async(Cursor::default(), 10)
+        .await?
+        .messages
+    {
         let dead = letter.dead_letter().ok_or("a dead letter says why")?;
         println!(
             "gave up on {:?} after {} attempts: {}",

@@ -1,8 +1,12 @@
-//! One event, published once, reaches three groups: two that want every order, and one that wants only some.
+//! One event, published once, reaches three groups: two that want every order, and one that wants
+//! only some.
 //!
 //! Run it with `cargo run --example fan_out`.
 
-use tolva::{Binding, Broker, ErrorKind, ExchangeConfig, ExchangeKind, GroupConfig, Message, QueueConfig, TopicConfig};
+use tolva::{
+    Binding, Broker, ErrorKind, ExchangeConfig, ExchangeKind, GroupConfig, Message, QueueConfig,
+    TopicConfig,
+};
 
 fn main() -> tolva::Result<()> {
     let broker = Broker::builder().open()?;
@@ -19,18 +23,27 @@ fn main() -> tolva::Result<()> {
 
     for key in ["order.eu.placed", "order.eu.paid", "user.signed-up"] {
         match events.publish(key, Message::new("order 7").ordering_key("7")) {
-            Ok(copies) => println!("{key} is in {:?}", Vec::from_iter(copies.iter().map(|copy| &copy.topic))),
+            Ok(copies) => println!(
+                "{key} is in {:?}",
+                Vec::from_iter(copies.iter().map(|copy| &copy.topic))
+            ),
             Err(error) if error.kind() == ErrorKind::Unroutable => println!("nobody wants {key}"),
             Err(error) => return Err(error),
         }
     }
 
-    for (name, group, expected) in [("billing", &billing, 2), ("analytics", &analytics, 2), ("shipping", &shipping, 1)]
-    {
+    for (name, group, expected) in [
+        ("billing", &billing, 2),
+        ("analytics", &analytics, 2),
+        ("shipping", &shipping, 1),
+    ] {
         let consumer = group.consumer()?;
         for _ in 0..expected {
             let delivery = consumer.recv()?;
-            println!("{name} handles {}", delivery.routing_key().unwrap_or_default());
+            println!(
+                "{name} handles {}",
+                delivery.routing_key().unwrap_or_default()
+            );
             delivery.ack()?.wait()?;
         }
         assert_eq!(group.stats()?.lag, 0);

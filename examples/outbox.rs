@@ -1,7 +1,9 @@
-//! From an outbox to an idempotent consumer: a shop commits each order with its event, `tolva relay` publishes the
-//! events, and billing takes effect once for each, though it crashes at the worst moment.
+//! From an outbox to an idempotent consumer: a shop commits each order with its event,
+//! `tolva relay` publishes the events, and billing takes effect once for each, though it crashes at
+//! the worst moment.
 //!
-//! It starts its own broker, and works in a schema of its own, which it drops. With `tolva` on the path or in `TOLVA`:
+//! It starts its own broker, and works in a schema of its own, which it drops. With `tolva` on the
+//! path or in `TOLVA`:
 //!
 //! ```sh
 //! DATABASE_URL=postgres://me@localhost/scratch cargo run --example outbox
@@ -34,12 +36,17 @@ fn place_order(database: &mut Client, customer: &str, cents: i64) -> Result<()> 
     Ok(transaction.commit()?)
 }
 
-/// The effect is committed together with the event's dedupe key, so a repeat finds the key and does nothing.
+/// The effect is committed together with the event's dedupe key, so a repeat finds the key and does
+/// nothing.
 fn bill(database: &mut Client, event: &Delivery) -> Result<()> {
     let customer = str::from_utf8(event.ordering_key().ok_or("the event has no key")?)?;
     let cents: i64 = str::from_utf8(event.body())?.parse()?;
     let mut transaction = database.transaction()?;
-    if transaction.execute("INSERT INTO inbox VALUES ($1) ON CONFLICT DO NOTHING", &[&event.dedupe_key()])? == 0 {
+    if transaction.execute(
+        "INSERT INTO inbox VALUES ($1) ON CONFLICT DO NOTHING",
+        &[&event.dedupe_key()],
+    )? == 0
+    {
         println!("{customer} has been billed for this {cents} already");
         return Ok(());
     }
@@ -63,27 +70,49 @@ fn trade(database: &mut Client, orders: &Queue) -> Result<()> {
         event.ack()?.wait()?;
     }
     let total = |table| format!("(SELECT sum(cents)::bigint FROM {table})");
-    let totals = database.query_one(&format!("SELECT {}, {}", total("orders"), total("balances")), &[])?;
+    let totals = database.query_one(
+        &format!("SELECT {}, {}", total("orders"), total("balances")),
+        &[],
+    )?;
     let (ordered, billed): (i64, i64) = (totals.get(0), totals.get(1));
     println!("ordered {ordered}, billed {billed}");
-    if ordered == billed { Ok(()) } else { Err("the books do not balance".into()) }
+    if ordered == billed {
+        Ok(())
+    } else {
+        Err("the books do not balance".into())
+    }
 }
 
 fn main() -> Result<()> {
-    let url = env::var("DATABASE_URL").map_err(|_| "set DATABASE_URL to a database that may be written to")?;
-    let (broker, listener) = (Broker::builder().open()?, Listener::bind(FrontEnd::Native, "127.0.0.1:0")?);
-    let (broker_url, schema) = (listener.url(), format!("tolva_example_{}", std::process::id()));
+    let url = env::var("DATABASE_URL")
+        .map_err(|_| "set DATABASE_URL to a database that may be written to")?;
+    let (broker, listener) = (
+        Broker::builder().open()?,
+        Listener::bind(FrontEnd::Native, "127.0.0.1:0")?,
+    );
+    let (broker_url, schema) = (
+        listener.url(),
+        format!("tolva_example_{}", std::process::id()),
+    );
     let _server = Server::start(&broker, vec![listener])?;
     let orders = broker.queue("orders", QueueConfig::default().backoff(Backoff::none()))?;
 
     let relay = || {
         let mut command = Command::new(env::var_os("TOLVA").unwrap_or("tolva".into()));
-        command.args(["relay", "--table", &format!("{schema}.outbox"), "--url", &broker_url]);
+        command.args([
+            "relay",
+            "--table",
+            &format!("{schema}.outbox"),
+            "--url",
+            &broker_url,
+        ]);
         command
     };
     let ddl = String::from_utf8(relay().arg("--ddl").output()?.stdout)?;
     let mut database = Client::connect(&url, NoTls)?;
-    database.batch_execute(&format!("CREATE SCHEMA {schema}; SET search_path = {schema}; {TABLES}; {ddl}"))?;
+    database.batch_execute(&format!(
+        "CREATE SCHEMA {schema}; SET search_path = {schema}; {TABLES}; {ddl}"
+    ))?;
 
     let mut relay = relay().env("TOLVA_DATABASE_URL", &url).spawn()?;
     let outcome = trade(&mut database, &orders);

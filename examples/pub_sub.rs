@@ -11,7 +11,9 @@ fn main() -> tolva::Result<()> {
     let shipping = orders.group("shipping", GroupConfig::default())?;
 
     for event in ["placed", "paid", "packed"] {
-        orders.producer().publish(Message::new(event).ordering_key("order-1"))?;
+        orders
+            .producer()
+            .publish(Message::new(event).ordering_key("order-1"))?;
     }
 
     // Every group gets every message.
@@ -19,7 +21,11 @@ fn main() -> tolva::Result<()> {
         let consumer = group.consumer()?;
         for _ in 0..wanted {
             let delivery = consumer.recv()?;
-            println!("{} handles {}", group.name(), String::from_utf8_lossy(delivery.body()));
+            println!(
+                "{} handles {}",
+                group.name(),
+                String::from_utf8_lossy(delivery.body())
+            );
             delivery.ack()?.wait()?;
         }
         println!("{} is {} behind", group.name(), group.stats()?.lag);
@@ -27,7 +33,11 @@ fn main() -> tolva::Result<()> {
 
     // A stream keeps its messages after they are acked.
     for message in orders.read(0, Position::Earliest, 100)?.messages {
-        println!("offset {}: {}", message.offset(), String::from_utf8_lossy(message.body()));
+        println!(
+            "offset {}: {}",
+            message.offset(),
+            String::from_utf8_lossy(message.body())
+        );
     }
     Ok(())
 }

@@ -1,5 +1,5 @@
-//! Classified retries: each kind of failure gets its own treatment, and what cannot succeed ends in the dead-letter
-//! queue with its reason. Once the cause is fixed, it is replayed.
+//! Classified retries: each kind of failure gets its own treatment, and what cannot succeed ends in
+//! the dead-letter queue with its reason. Once the cause is fixed, it is replayed.
 //!
 //! Run it with `cargo run --example retries`.
 
@@ -42,7 +42,12 @@ fn handle(job: &Job) -> Result<(), Failure> {
 fn main() -> tolva::Result<()> {
     let broker = Broker::builder().open()?;
     let backoff = Backoff::exponential(Duration::from_millis(10), Duration::from_secs(1));
-    let payments = broker.queue("payments", QueueConfig::default().max_attempts(MAX_ATTEMPTS).backoff(backoff))?;
+    let payments = broker.queue(
+        "payments",
+        QueueConfig::default()
+            .max_attempts(MAX_ATTEMPTS)
+            .backoff(backoff),
+    )?;
     for customer in ["punctual", "unlucky", "hasty", "mistyped", "unreachable"] {
         payments.producer().publish(Message::new(customer))?;
     }
@@ -59,10 +64,20 @@ fn main() -> tolva::Result<()> {
         std::thread::yield_now();
     }
 
-    let (letters, mut worth_replaying) = (payments.dead_letters(Cursor::default(), 10)?.messages, Vec::new());
+    let (letters, mut worth_replaying) = (
+        payments.dead_letters(Cursor::default(), 10)?.messages,
+        Vec::new(),
+    );
     for letter in &letters {
-        let death = letter.dead_letter().expect("it is in the dead-letter queue");
-        println!("dead: {}, at attempt {}: {}", String::from_utf8_lossy(letter.body()), death.attempts, death.reason);
+        let death = letter
+            .dead_letter()
+            .expect("it is in the dead-letter queue");
+        println!(
+            "dead: {}, at attempt {}: {}",
+            String::from_utf8_lossy(letter.body()),
+            death.attempts,
+            death.reason
+        );
         if death.attempts == MAX_ATTEMPTS {
             worth_replaying.push(letter.id());
         }

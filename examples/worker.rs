@@ -1,4 +1,5 @@
-//! A worker on a client's queue: retries, a permanent failure, and a graceful stop. It starts its own server.
+//! A worker on a client's queue: retries, a permanent failure, and a graceful stop. It starts its
+//! own server.
 //!
 //! Run it with `cargo run --example worker`. An embedded queue has the same `worker` method.
 
@@ -10,7 +11,9 @@ use tolva::server::{FrontEnd, Listener, Server};
 use tolva::{Backoff, Broker, Failure, Job, Message, QueueConfig};
 
 fn resize(job: &Job) -> Result<(), Failure> {
-    let photo: u32 = str::from_utf8(job.body())?.parse().map_err(Failure::permanent)?;
+    let photo: u32 = str::from_utf8(job.body())?
+        .parse()
+        .map_err(Failure::permanent)?;
     if photo == 2 && job.attempt() == 1 {
         return Err(Failure::transient("the photo store is busy"));
     }
@@ -19,7 +22,10 @@ fn resize(job: &Job) -> Result<(), Failure> {
 }
 
 fn main() -> tolva::Result<()> {
-    let (broker, listener) = (Broker::builder().open()?, Listener::bind(FrontEnd::Native, "127.0.0.1:0")?);
+    let (broker, listener) = (
+        Broker::builder().open()?,
+        Listener::bind(FrontEnd::Native, "127.0.0.1:0")?,
+    );
     let url = listener.url();
     let _server = Server::start(&broker, vec![listener])?;
 
@@ -40,6 +46,9 @@ fn main() -> tolva::Result<()> {
     })?;
 
     let stats = photos.stats()?;
-    println!("{} acked, {} retried, {} dead-lettered", stats.acked, stats.retries, stats.dead_letters);
+    println!(
+        "{} acked, {} retried, {} dead-lettered",
+        stats.acked, stats.retries, stats.dead_letters
+    );
     Ok(())
 }

@@ -1,4 +1,5 @@
-//! What the targets share. Their work is done in `src/internals/fuzz`, where `cargo test` reaches it too.
+//! What the targets share. Their work is done in `src/internals/fuzz`, where `cargo test` reaches
+//! it too.
 
 use std::sync::LazyLock;
 

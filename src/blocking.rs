@@ -20,7 +20,9 @@ fn with_waker<T>(mut run: impl FnMut(&Waker) -> T) -> T {
     }
     thread_local!(static WAKER: Waker = new_waker());
     // A handle may be used while the thread's locals are being destroyed.
-    WAKER.try_with(&mut run).unwrap_or_else(|_| run(&new_waker()))
+    WAKER
+        .try_with(&mut run)
+        .unwrap_or_else(|_| run(&new_waker()))
 }
 
 #[inline]
@@ -66,7 +68,8 @@ macro_rules! blocking_twins {
 
 pub(crate) use blocking_twins;
 
-/// Locks in spite of a panic elsewhere, since those who wait must still be told what became of their calls.
+/// Locks in spite of a panic elsewhere, since those who wait must still be told what became of
+/// their calls.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,4 +1,5 @@
-//! Tolva is a thread-per-core message broker for Linux: work queues, pub/sub and streams on one engine.
+//! Tolva is a thread-per-core message broker for Linux: work queues, pub/sub and streams on one
+//! engine.
 //!
 //! ```
 //! use tolva::{Broker, Message, QueueConfig};
@@ -13,8 +14,8 @@
 //! # Ok::<(), tolva::Error>(())
 //! ```
 //!
-//! Handles are `Send + Sync + Clone`. Opening and closing block. Any other call that can wait has an `_async` form,
-//! which works on any executor and loses nothing when it is cancelled.
+//! Handles are `Send + Sync + Clone`. Opening and closing block. Any other call that can wait has
+//! an `_async` form, which works on any executor and loses nothing when it is cancelled.
 //!
 //! | Feature (all are on by default) | Adds |
 //! |---|---|
@@ -26,11 +27,17 @@
 //! | `cli` | the `tolva` binary |
 //! | `relay` | `tolva relay`, the outbox relay for PostgreSQL |
 //!
-//! A program that is written against this API keeps working in later versions. That leaves out what these pages do not
-//! show, and the `JsonSchema` impls, which are there for the server's OpenAPI document.
+//! A program that is written against this API keeps working in later versions. That leaves out what
+//! these pages do not show, and the `JsonSchema` impls, which are there for the server's OpenAPI
+//! document.
 #![cfg_attr(
     not(feature = "cli"),
-    allow(dead_code, unused_macros, unused_imports, reason = "each feature uses a part of what they share")
+    allow(
+        dead_code,
+        unused_macros,
+        unused_imports,
+        reason = "each feature uses a part of what they share"
+    )
 )]
 
 mod model;
@@ -75,16 +82,19 @@ mod worker;
 
 #[cfg(feature = "engine")]
 pub use broker::{
-    Backup, Broker, BrokerBuilder, Confirm, Consumer, CoreTuning, Delivery, Group, Producer, Queue, Topic, restore,
+    Backup, Broker, BrokerBuilder, Confirm, Consumer, CoreTuning, Delivery, Group, Producer, Queue,
+    Topic, restore,
 };
 #[cfg(feature = "engine")]
 pub use broker::{Exchange, RoutedConfirm};
 pub use model::config::{
-    Backoff, DeadLetterExchange, DeadLetterTarget, DeliveryMode, Durability, GroupConfig, Order, Overflow, Position,
-    QueueConfig, Retention, TopicConfig,
+    Backoff, DeadLetterExchange, DeadLetterTarget, DeliveryMode, Durability, GroupConfig, Order,
+    Overflow, Position, QueueConfig, Retention, TopicConfig,
 };
 pub use model::error::{Error, ErrorKind, Result};
-pub use model::exchange::{Binding, BindingTarget, ExchangeConfig, ExchangeKind, HeaderMatch, HeaderTest, Routed};
+pub use model::exchange::{
+    Binding, BindingTarget, ExchangeConfig, ExchangeKind, HeaderMatch, HeaderTest, Routed,
+};
 pub use model::header::{Header, HeaderValue};
 pub use model::ids::MessageId;
 pub use model::limits;

@@ -11,14 +11,21 @@ use rustls::{ClientConfig, RootCertStore};
 use crate::model::error::{Error, Result};
 
 pub fn provider() -> Arc<CryptoProvider> {
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but needs no more than a C compiler to build")]
+    #[allow(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but needs no more than a C compiler to build"
+    )]
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
 /// Every certificate of a PEM file, which must have one.
 pub fn read_certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let certificates = read_pem(file)?;
-    if certificates.is_empty() { Err(unusable(file, "it holds no certificate")) } else { Ok(certificates) }
+    if certificates.is_empty() {
+        Err(unusable(file, "it holds no certificate"))
+    } else {
+        Ok(certificates)
+    }
 }
 
 /// The sections of one kind in a PEM file, as any editor may have saved it.
@@ -26,16 +33,24 @@ pub fn read_pem<T: PemObject>(file: &Path) -> Result<Vec<T>> {
     let bytes = std::fs::read(file).map_err(|error| unusable(file, error))?;
     let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
     // The parser's own message may quote a line, and that may be part of a key.
-    T::pem_slice_iter(text).collect::<Result<_, _>>().map_err(|_| unusable(file, "a section of it is malformed"))
+    T::pem_slice_iter(text)
+        .collect::<Result<_, _>>()
+        .map_err(|_| unusable(file, "a section of it is malformed"))
 }
 
 pub fn unusable(file: &Path, cause: impl std::fmt::Display) -> Error {
-    Error::invalid(format!("cannot use {}: {cause}; give a PEM file that this user can read", file.display()))
+    Error::invalid(format!(
+        "cannot use {}: {cause}; give a PEM file that this user can read",
+        file.display()
+    ))
 }
 
 /// The CAs of a file, or else the system's.
 pub fn authorities(file: Option<&Path>) -> Result<Vec<CertificateDer<'static>>> {
-    file.map_or_else(|| Ok(rustls_native_certs::load_native_certs().certs), read_certificates)
+    file.map_or_else(
+        || Ok(rustls_native_certs::load_native_certs().certs),
+        read_certificates,
+    )
 }
 
 pub fn roots(file: Option<&Path>) -> Result<RootCertStore> {
@@ -47,6 +62,10 @@ pub fn roots(file: Option<&Path>) -> Result<RootCertStore> {
 }
 
 pub fn client_config(file: Option<&Path>) -> Result<ClientConfig> {
-    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-    Ok(builder.expect("ring supports the default versions").with_root_certificates(roots(file)?).with_no_client_auth())
+    let builder =
+        ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+    Ok(builder
+        .expect("ring supports the default versions")
+        .with_root_certificates(roots(file)?)
+        .with_no_client_auth())
 }

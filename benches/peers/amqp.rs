@@ -31,7 +31,8 @@ const HEADER_FRAME: u8 = 2;
 const BODY_FRAME: u8 = 3;
 const FRAME_END: &[u8] = &[0xce];
 
-// Arguments. A short string follows its length in one byte, and a long string or a table its length in four.
+// Arguments. A short string follows its length in one byte, and a long string or a table its length
+// in four.
 const RESERVED: &[u8] = &[0, 0];
 const EMPTY_STRING: &[u8] = &[0];
 const EMPTY_TABLE: &[u8] = &[0; 4];
@@ -43,11 +44,16 @@ const CONSUMER: &[u8] = b"\x01c";
 pub fn version(port: u16) -> io::Result<String> {
     const KEY: &[u8] = b"\x07versionS\0\0\0";
     let (_, greeting) = Connection::greeted(port, Class::Unsynced)?;
-    let value = greeting.windows(KEY.len()).position(|key| key == KEY).and_then(|start| {
-        let (length, rest) = greeting[start + KEY.len()..].split_first()?;
-        str::from_utf8(rest.get(..usize::from(*length))?).ok()
-    });
-    value.map(str::to_owned).ok_or_else(|| unexpected(&greeting))
+    let value = greeting
+        .windows(KEY.len())
+        .position(|key| key == KEY)
+        .and_then(|start| {
+            let (length, rest) = greeting[start + KEY.len()..].split_first()?;
+            str::from_utf8(rest.get(..usize::from(*length))?).ok()
+        });
+    value
+        .map(str::to_owned)
+        .ok_or_else(|| unexpected(&greeting))
 }
 
 pub fn connect(port: u16, class: Class, queue_type: &str) -> io::Result<Driver> {
@@ -57,8 +63,18 @@ pub fn connect(port: u16, class: Class, queue_type: &str) -> io::Result<Driver> 
     publisher.call(QUEUE_DECLARE, &[RESERVED, QUEUE, durable, &arguments])?;
     publisher.call(CONFIRM_SELECT, &[NO_FLAGS])?;
     let mut subscriber = Connection::open(port, class)?;
-    subscriber.call(BASIC_QOS, &[&0_u32.to_be_bytes(), &(WINDOW as u16).to_be_bytes(), NO_FLAGS])?;
-    subscriber.call(BASIC_CONSUME, &[RESERVED, QUEUE, CONSUMER, NO_FLAGS, EMPTY_TABLE])?;
+    subscriber.call(
+        BASIC_QOS,
+        &[
+            &0_u32.to_be_bytes(),
+            &(WINDOW as u16).to_be_bytes(),
+            NO_FLAGS,
+        ],
+    )?;
+    subscriber.call(
+        BASIC_CONSUME,
+        &[RESERVED, QUEUE, CONSUMER, NO_FLAGS, EMPTY_TABLE],
+    )?;
     Ok(Driver::new(publisher, subscriber))
 }
 
@@ -79,14 +95,31 @@ struct Connection {
 
 impl Connection {
     fn greeted(port: u16, class: Class) -> io::Result<(Self, Vec<u8>)> {
-        let mut this = Self { wire: Wire::connect(port)?, class, channel: 0, tag: 0, acked: 0, payload: Vec::new() };
+        let mut this = Self {
+            wire: Wire::connect(port)?,
+            class,
+            channel: 0,
+            tag: 0,
+            acked: 0,
+            payload: Vec::new(),
+        };
         this.wire.put(&[b"AMQP\x00\x00\x09\x01"])?;
-        this.answer(CONNECTION_START).map(<[u8]>::to_vec).map(|greeting| (this, greeting))
+        this.answer(CONNECTION_START)
+            .map(<[u8]>::to_vec)
+            .map(|greeting| (this, greeting))
     }
 
     fn open(port: u16, class: Class) -> io::Result<Self> {
         let (mut this, _) = Self::greeted(port, class)?;
-        this.put_method(CONNECTION_START_OK, &[EMPTY_TABLE, b"\x05PLAIN", &long(b"\0guest\0guest"), b"\x05en_US"])?;
+        this.put_method(
+            CONNECTION_START_OK,
+            &[
+                EMPTY_TABLE,
+                b"\x05PLAIN",
+                &long(b"\0guest\0guest"),
+                b"\x05en_US",
+            ],
+        )?;
         let (limits, no_heartbeat) = (this.answer(CONNECTION_TUNE)?.to_vec(), &[0, 0]);
         this.put_method(CONNECTION_TUNE_OK, &[&limits[..6], no_heartbeat])?;
         this.call(CONNECTION_OPEN, &[b"\x01/", EMPTY_STRING, NO_FLAGS])?;
@@ -97,7 +130,11 @@ impl Connection {
 
     fn put_frame(&mut self, kind: u8, head: &[u8], rest: &[&[u8]]) -> io::Result<()> {
         let length = head.len() + rest.iter().map(|part| part.len()).sum::<usize>();
-        self.wire.put(&[&[kind, 0, self.channel], &(length as u32).to_be_bytes(), head])?;
+        self.wire.put(&[
+            &[kind, 0, self.channel],
+            &(length as u32).to_be_bytes(),
+            head,
+        ])?;
         self.wire.put(rest)?;
         self.wire.put(&[FRAME_END])
     }
@@ -108,8 +145,16 @@ impl Connection {
 
     fn frame(&mut self, expected: u8) -> io::Result<&[u8]> {
         let [kind, _, _, length @ ..] = self.wire.array::<7>()?;
-        self.wire.read_payload(&mut self.payload, u32::from_be_bytes(length) as usize, FRAME_END)?;
-        if kind == expected { Ok(&self.payload) } else { Err(unexpected(&self.payload)) }
+        self.wire.read_payload(
+            &mut self.payload,
+            u32::from_be_bytes(length) as usize,
+            FRAME_END,
+        )?;
+        if kind == expected {
+            Ok(&self.payload)
+        } else {
+            Err(unexpected(&self.payload))
+        }
     }
 
     /// The arguments of the next frame, which must be `method`.
@@ -129,7 +174,10 @@ impl Connection {
     /// Reads a `method` whose delivery tag is at `offset` in its arguments.
     fn read_tag(&mut self, method: Method, offset: usize) -> io::Result<()> {
         let arguments = self.answer(method)?;
-        let tag = arguments.get(offset..).and_then(<[u8]>::first_chunk).ok_or_else(|| unexpected(arguments))?;
+        let tag = arguments
+            .get(offset..)
+            .and_then(<[u8]>::first_chunk)
+            .ok_or_else(|| unexpected(arguments))?;
         self.tag = u64::from_be_bytes(*tag).max(self.tag);
         Ok(())
     }
@@ -143,7 +191,11 @@ impl Publisher for Connection {
         for body in bodies {
             let size = &(body.len() as u64).to_be_bytes();
             self.put_method(BASIC_PUBLISH, &[RESERVED, EMPTY_STRING, QUEUE, NO_FLAGS])?;
-            self.put_frame(HEADER_FRAME, basic_class, &[RESERVED, size, has_delivery_mode, delivery_mode])?;
+            self.put_frame(
+                HEADER_FRAME,
+                basic_class,
+                &[RESERVED, size, has_delivery_mode, delivery_mode],
+            )?;
             self.put_frame(BODY_FRAME, body, &[])?;
         }
         self.wire.output.flush()
@@ -173,12 +225,17 @@ impl Subscriber for Connection {
     }
 
     fn ack(&mut self) -> io::Result<()> {
-        let (fetched, multiple) = (std::mem::replace(&mut self.acked, self.tag) + 1..=self.tag, &[1]);
+        let (fetched, multiple) = (
+            std::mem::replace(&mut self.acked, self.tag) + 1..=self.tag,
+            &[1],
+        );
         match self.class {
-            Class::Amqp => {
-                fetched.into_iter().try_for_each(|tag| self.put_method(BASIC_ACK, &[&tag.to_be_bytes(), NO_FLAGS]))
+            Class::Amqp => fetched
+                .into_iter()
+                .try_for_each(|tag| self.put_method(BASIC_ACK, &[&tag.to_be_bytes(), NO_FLAGS])),
+            Class::Synced | Class::Unsynced => {
+                self.put_method(BASIC_ACK, &[&self.tag.to_be_bytes(), multiple])
             }
-            Class::Synced | Class::Unsynced => self.put_method(BASIC_ACK, &[&self.tag.to_be_bytes(), multiple]),
         }
     }
 }

@@ -17,17 +17,36 @@ const ROW: usize = 24;
 const INK: &str = "#768390";
 const ACCENT: &str = "#d9651f";
 
-pub fn draw(results: &[Measured], classes: &[Class], jobs: &[Job], caption: &str) -> Result<String, fmt::Error> {
+pub fn draw(
+    results: &[Measured],
+    classes: &[Class],
+    jobs: &[Job],
+    caption: &str,
+) -> Result<String, fmt::Error> {
     let jobs = Vec::from_iter(jobs.iter().filter(|job| **job != Job::Paced));
     let (mut body, mut y) = (String::new(), ROW);
-    writeln!(body, r#"<text y="{y}" font-size="16" font-weight="bold">Messages a second, confirmed and acked</text>"#)?;
+    writeln!(
+        body,
+        r#"<text y="{y}" font-size="16" font-weight="bold">Messages a second, confirmed and acked</text>"#
+    )?;
     for &class in classes {
         y += ROW * 3 / 2;
-        writeln!(body, r#"<text y="{y}" font-weight="bold">{}</text>"#, class.title())?;
+        writeln!(
+            body,
+            r#"<text y="{y}" font-weight="bold">{}</text>"#,
+            class.title()
+        )?;
         let mut rows = 0;
         for (column, &&job) in jobs.iter().enumerate() {
-            let (heat, x) = (heat(results, class, job), NAMES_WIDTH + column * PANEL_WIDTH);
-            writeln!(body, r#"<text x="{x}" y="{y}" font-weight="bold">{}</text>"#, job.title())?;
+            let (heat, x) = (
+                heat(results, class, job),
+                NAMES_WIDTH + column * PANEL_WIDTH,
+            );
+            writeln!(
+                body,
+                r#"<text x="{x}" y="{y}" font-weight="bold">{}</text>"#,
+                job.title()
+            )?;
             draw_panel(&mut body, &heat, x, y)?;
             rows = heat.len();
         }
@@ -46,16 +65,42 @@ pub fn draw(results: &[Measured], classes: &[Class], jobs: &[Job], caption: &str
 }
 
 fn draw_panel(svg: &mut String, heat: &[&Measured], x: usize, top: usize) -> fmt::Result {
-    let fastest = heat.iter().map(|row| row.report.msg_per_sec).fold(1, u64::max);
-    for (index, Measured { contender, report, .. }) in heat.iter().enumerate() {
+    let fastest = heat
+        .iter()
+        .map(|row| row.report.msg_per_sec)
+        .fold(1, u64::max);
+    for (
+        index,
+        Measured {
+            contender, report, ..
+        },
+    ) in heat.iter().enumerate()
+    {
         let (y, rate) = (top + (index + 1) * ROW, report.msg_per_sec);
         let length = (LONGEST_BAR * rate as f64 / fastest as f64).max(1.0);
-        writeln!(svg, r#"<g fill="{}">"#, if contender.broker == Broker::Tolva { ACCENT } else { INK })?;
+        writeln!(
+            svg,
+            r#"<g fill="{}">"#,
+            if contender.broker == Broker::Tolva {
+                ACCENT
+            } else {
+                INK
+            }
+        )?;
         if x == NAMES_WIDTH {
             writeln!(svg, r#"<text y="{y}">{}</text>"#, contender.name())?;
         }
-        writeln!(svg, r#"<rect x="{x}" y="{}" width="{length:.1}" height="16" rx="2"/>"#, y - 13)?;
-        writeln!(svg, r#"<text x="{:.1}" y="{y}">{}</text></g>"#, x as f64 + length + 6.0, HumanCount(rate))?;
+        writeln!(
+            svg,
+            r#"<rect x="{x}" y="{}" width="{length:.1}" height="16" rx="2"/>"#,
+            y - 13
+        )?;
+        writeln!(
+            svg,
+            r#"<text x="{:.1}" y="{y}">{}</text></g>"#,
+            x as f64 + length + 6.0,
+            HumanCount(rate)
+        )?;
     }
     Ok(())
 }

@@ -68,18 +68,66 @@ pub struct Contender {
 }
 
 pub const CONTENDERS: [Contender; 12] = [
-    Contender { broker: Broker::Tolva, setting: "fsync", class: Class::Synced },
-    Contender { broker: Broker::Redis, setting: "appendfsync always", class: Class::Synced },
-    Contender { broker: Broker::Nats, setting: "sync_interval always", class: Class::Synced },
-    Contender { broker: Broker::Rabbitmq, setting: "quorum", class: Class::Synced },
-    Contender { broker: Broker::Tolva, setting: "memory", class: Class::Unsynced },
-    Contender { broker: Broker::Tolva, setting: "write", class: Class::Unsynced },
-    Contender { broker: Broker::Redis, setting: "no AOF", class: Class::Unsynced },
-    Contender { broker: Broker::Nats, setting: "file storage", class: Class::Unsynced },
-    Contender { broker: Broker::Rabbitmq, setting: "classic", class: Class::Unsynced },
-    Contender { broker: Broker::Tolva, setting: "fsync", class: Class::Amqp },
-    Contender { broker: Broker::Rabbitmq, setting: "quorum", class: Class::Amqp },
-    Contender { broker: Broker::Rabbitmq, setting: "classic", class: Class::Amqp },
+    Contender {
+        broker: Broker::Tolva,
+        setting: "fsync",
+        class: Class::Synced,
+    },
+    Contender {
+        broker: Broker::Redis,
+        setting: "appendfsync always",
+        class: Class::Synced,
+    },
+    Contender {
+        broker: Broker::Nats,
+        setting: "sync_interval always",
+        class: Class::Synced,
+    },
+    Contender {
+        broker: Broker::Rabbitmq,
+        setting: "quorum",
+        class: Class::Synced,
+    },
+    Contender {
+        broker: Broker::Tolva,
+        setting: "memory",
+        class: Class::Unsynced,
+    },
+    Contender {
+        broker: Broker::Tolva,
+        setting: "write",
+        class: Class::Unsynced,
+    },
+    Contender {
+        broker: Broker::Redis,
+        setting: "no AOF",
+        class: Class::Unsynced,
+    },
+    Contender {
+        broker: Broker::Nats,
+        setting: "file storage",
+        class: Class::Unsynced,
+    },
+    Contender {
+        broker: Broker::Rabbitmq,
+        setting: "classic",
+        class: Class::Unsynced,
+    },
+    Contender {
+        broker: Broker::Tolva,
+        setting: "fsync",
+        class: Class::Amqp,
+    },
+    Contender {
+        broker: Broker::Rabbitmq,
+        setting: "quorum",
+        class: Class::Amqp,
+    },
+    Contender {
+        broker: Broker::Rabbitmq,
+        setting: "classic",
+        class: Class::Amqp,
+    },
 ];
 
 impl Contender {
@@ -87,21 +135,26 @@ impl Contender {
         format!("{}, {}", self.broker.name(), self.setting)
     }
 
-    /// Runs `jobs`, which are all paced or all flat out, on a server that is started for them and is gone afterwards.
+    /// Runs `jobs`, which are all paced or all flat out, on a server that is started for them and
+    /// is gone afterwards.
     pub fn measure(self, jobs: &[Job], runner: &Runner) -> Outcome<Vec<Measured>> {
         let server = Server::new()?;
         let driver = match self.broker {
             Broker::Tolva => return self.measure_tolva(&server, jobs, runner),
             Broker::Redis => redis::start(&server, self.class)?,
             Broker::Nats => nats::start(&server, self.class)?,
-            Broker::Rabbitmq => {
-                rabbitmq::launch(&server).and_then(|()| amqp::connect(server.port, self.class, self.setting))?
-            }
+            Broker::Rabbitmq => rabbitmq::launch(&server)
+                .and_then(|()| amqp::connect(server.port, self.class, self.setting))?,
         };
         runner.measure(self, jobs, &server, driver)
     }
 
-    fn measure_tolva(self, server: &Server, jobs: &[Job], runner: &Runner) -> Outcome<Vec<Measured>> {
+    fn measure_tolva(
+        self,
+        server: &Server,
+        jobs: &[Job],
+        runner: &Runner,
+    ) -> Outcome<Vec<Measured>> {
         let address = format!("127.0.0.1:{}", server.port);
         let mut command = Command::new(env!("CARGO_BIN_EXE_tolva"));
         command.env_clear().args(["serve", "--http", "127.0.0.1:0"]);
@@ -110,19 +163,28 @@ impl Contender {
             Class::Synced | Class::Unsynced => command.args(["--native", &address]),
         };
         if jobs.contains(&Job::Paced) {
-            command.args(["--config", concat!(env!("CARGO_MANIFEST_DIR"), "/tuning/low-latency.toml")]);
+            command.args([
+                "--config",
+                concat!(env!("CARGO_MANIFEST_DIR"), "/tuning/low-latency.toml"),
+            ]);
         }
         server.spawn(&mut command, server.port)?;
         let durability = match (self.class, self.setting) {
             (Class::Amqp, _) => {
-                return runner.measure(self, jobs, server, amqp::connect(server.port, self.class, "classic")?);
+                return runner.measure(
+                    self,
+                    jobs,
+                    server,
+                    amqp::connect(server.port, self.class, "classic")?,
+                );
             }
             (_, "memory") => Durability::Memory,
             (_, "write") => Durability::Write,
             _ => Durability::Fsync,
         };
         let clients = Client::builder(&address).prefetch(WINDOW);
-        let queue = load::remote_queues(&clients, &jobs[0].load(runner.duration), durability)?.remove(0);
+        let queue =
+            load::remote_queues(&clients, &jobs[0].load(runner.duration), durability)?.remove(0);
         runner.measure(self, jobs, server, queue)
     }
 }

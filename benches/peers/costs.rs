@@ -1,6 +1,7 @@
 //! What a message costs Tolva and its clients, in CPU time and in allocations.
 //!
-//! The broker runs in this process, under an allocator that counts. Its threads are told from the clients' by name.
+//! The broker runs in this process, under an allocator that counts. Its threads are told from the
+//! clients' by name.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
@@ -23,20 +24,45 @@ use crate::{Outcome, amqp, process};
 const JOB: Job = Job::FlatOut { size: 100 };
 
 #[global_allocator]
-static ALLOCATOR: Counting = Counting { is_on: AtomicBool::new(false), counts: [const { AtomicU64::new(0) }; 2] };
+static ALLOCATOR: Counting = Counting {
+    is_on: AtomicBool::new(false),
+    counts: [const { AtomicU64::new(0) }; 2],
+};
 
 pub fn print(runner: &Runner) -> Outcome<()> {
     let directory = TempDir::with_prefix_in("costs-", env!("CARGO_TARGET_TMPDIR"))?;
     let broker = Broker::builder().data_dir(directory.path()).open()?;
-    let (native, port) = (Listener::bind(FrontEnd::Native, "127.0.0.1:0")?, process::free_port()?);
+    let (native, port) = (
+        Listener::bind(FrontEnd::Native, "127.0.0.1:0")?,
+        process::free_port()?,
+    );
     let clients = Client::builder(&native.url()).prefetch(WINDOW);
-    let _server = Server::start(&broker, vec![native, Listener::bind(FrontEnd::Amqp, &format!("127.0.0.1:{port}"))?])?;
+    let _server = Server::start(
+        &broker,
+        vec![
+            native,
+            Listener::bind(FrontEnd::Amqp, &format!("127.0.0.1:{port}"))?,
+        ],
+    )?;
     let load = JOB.load(runner.duration);
 
-    println!("For each message of {}, synced. The clients make one allocation for the body.\n", JOB.title());
-    println!("| Path | msg/s | CPU µs: broker | clients | Allocations: broker | clients |\n|---|--:|--:|--:|--:|--:|");
-    print_row("embedded", load::queues(&broker, &load, Durability::Fsync)?.remove(0), runner)?;
-    print_row("native", load::remote_queues(&clients, &load, Durability::Fsync)?.remove(0), runner)?;
+    println!(
+        "For each message of {}, synced. The clients make one allocation for the body.\n",
+        JOB.title()
+    );
+    println!(
+        "| Path | msg/s | CPU µs: broker | clients | Allocations: broker | clients |\n|---|--:|--:|--:|--:|--:|"
+    );
+    print_row(
+        "embedded",
+        load::queues(&broker, &load, Durability::Fsync)?.remove(0),
+        runner,
+    )?;
+    print_row(
+        "native",
+        load::remote_queues(&clients, &load, Durability::Fsync)?.remove(0),
+        runner,
+    )?;
     print_row("AMQP", amqp::connect(port, Class::Amqp, "classic")?, runner)
 }
 
@@ -47,31 +73,49 @@ fn print_row(path: &str, target: impl Target, runner: &Runner) -> Outcome<()> {
     let before = cpu_times();
     let report = target.run(JOB, runner.duration)?;
     let after = cpu_times();
-    let [broker_us, clients_us] = [0, 1].map(|side| (after[side] - before[side]).as_secs_f64() * 1e6);
+    let [broker_us, clients_us] =
+        [0, 1].map(|side| (after[side] - before[side]).as_secs_f64() * 1e6);
 
     // In a run of its own, since counting takes time.
     ALLOCATOR.is_on.store(true, Relaxed);
     let counted = target.run(JOB, runner.duration / 3)?.acked as f64;
     ALLOCATOR.is_on.store(false, Relaxed);
-    let [broker, clients] = ALLOCATOR.counts.each_ref().map(|count| count.swap(0, Relaxed) as f64 / counted);
+    let [broker, clients] = ALLOCATOR
+        .counts
+        .each_ref()
+        .map(|count| count.swap(0, Relaxed) as f64 / counted);
 
     let (rate, timed) = (HumanCount(report.msg_per_sec), report.acked as f64);
-    println!("| {path} | {rate} | {:.2} | {:.2} | {broker:.2} | {clients:.2} |", broker_us / timed, clients_us / timed);
+    println!(
+        "| {path} | {rate} | {:.2} | {:.2} | {broker:.2} | {clients:.2} |",
+        broker_us / timed,
+        clients_us / timed
+    );
     Ok(())
 }
 
 /// A shard, or one of the kernel's workers for its io_uring.
 fn is_brokers(thread_name: &[u8]) -> bool {
-    thread_name.strip_prefix(b"tolva-").is_some_and(|core| core.first().is_some_and(u8::is_ascii_digit))
+    thread_name
+        .strip_prefix(b"tolva-")
+        .is_some_and(|core| core.first().is_some_and(u8::is_ascii_digit))
         || thread_name.starts_with(b"iou-")
 }
 
-/// The broker's so far, and the clients'. The load's threads have ended by now, so theirs is what is left of the whole.
+/// The broker's so far, and the clients'. The load's threads have ended by now, so theirs is what
+/// is left of the whole.
 fn cpu_times() -> [Duration; 2] {
-    let threads = fs::read_dir("/proc/self/task").expect("Linux has /proc").flatten().map(|entry| entry.path());
-    let brokers = threads.filter(|thread| fs::read(thread.join("comm")).is_ok_and(|name| is_brokers(&name)));
+    let threads = fs::read_dir("/proc/self/task")
+        .expect("Linux has /proc")
+        .flatten()
+        .map(|entry| entry.path());
+    let brokers =
+        threads.filter(|thread| fs::read(thread.join("comm")).is_ok_and(|name| is_brokers(&name)));
     let broker = brokers.map(|thread| process::own_cpu_time(&thread)).sum();
-    [broker, process::own_cpu_time(Path::new("/proc/self")).saturating_sub(broker)]
+    [
+        broker,
+        process::own_cpu_time(Path::new("/proc/self")).saturating_sub(broker),
+    ]
 }
 
 struct Counting {
@@ -89,7 +133,9 @@ impl Counting {
         if SIDE.get().is_none() {
             // Asking for the name allocates, and so comes back here.
             SIDE.set(Some(1));
-            SIDE.set(Some(usize::from(!rustix::thread::name().is_ok_and(|name| is_brokers(name.to_bytes())))));
+            SIDE.set(Some(usize::from(
+                !rustix::thread::name().is_ok_and(|name| is_brokers(name.to_bytes())),
+            )));
         }
         self.counts[SIDE.get().unwrap_or(1)].fetch_add(1, Relaxed);
     }

@@ -1,7 +1,8 @@
 //! Makes a target for the load generator out of a peer's two connections.
 //!
-//! The generator makes a call per message. Here those calls become batches, on the generator's own threads. A peer's
-//! ack counts as soon as it is made, where Tolva's counts once it is confirmed: AMQP has no way to confirm one.
+//! The generator makes a call per message. Here those calls become batches, on the generator's own
+//! threads. A peer's ack counts as soon as it is made, where Tolva's counts once it is confirmed:
+//! AMQP has no way to confirm one.
 
 use std::collections::VecDeque;
 use std::io;
@@ -58,9 +59,21 @@ pub struct Sent {
 
 impl Driver {
     pub fn new(publisher: impl Publisher + 'static, subscriber: impl Subscriber + 'static) -> Self {
-        let outbox = Outbox { publisher: Box::new(publisher), batch: Vec::new(), sent: 0, confirmed: 0 };
-        let inbox = Inbox { subscriber: Box::new(subscriber), fetched: VecDeque::new(), unacked: 0 };
-        Self { outbox: Arc::new(Mutex::new(outbox)), inbox: Mutex::new(inbox) }
+        let outbox = Outbox {
+            publisher: Box::new(publisher),
+            batch: Vec::new(),
+            sent: 0,
+            confirmed: 0,
+        };
+        let inbox = Inbox {
+            subscriber: Box::new(subscriber),
+            fetched: VecDeque::new(),
+            unacked: 0,
+        };
+        Self {
+            outbox: Arc::new(Mutex::new(outbox)),
+            inbox: Mutex::new(inbox),
+        }
     }
 }
 
@@ -79,7 +92,9 @@ impl Outbox {
         while self.confirmed < number {
             match deadline.checked_duration_since(Instant::now()) {
                 Some(left) => self.confirmed += self.publisher.confirms(left)?,
-                None if timeout > PATIENCE => return Err(io::Error::other("a publish was never confirmed")),
+                None if timeout > PATIENCE => {
+                    return Err(io::Error::other("a publish was never confirmed"));
+                }
                 None => return Ok(false),
             }
         }
@@ -88,12 +103,17 @@ impl Outbox {
 }
 
 impl Inbox {
-    /// The generator acks each message before it asks for the next, so by now it has acked all that were fetched.
+    /// The generator acks each message before it asks for the next, so by now it has acked all that
+    /// were fetched.
     fn refill(&mut self, timeout: Duration) -> io::Result<()> {
         self.ack_at(ACK_BATCH)?;
         self.subscriber.fetch(timeout, &mut self.fetched)?;
         self.unacked += self.fetched.len();
-        if self.fetched.is_empty() { self.ack_at(1) } else { Ok(()) }
+        if self.fetched.is_empty() {
+            self.ack_at(1)
+        } else {
+            Ok(())
+        }
     }
 
     fn ack_at(&mut self, least: usize) -> io::Result<()> {
@@ -117,7 +137,10 @@ impl Target for Driver {
         if outbox.batch.len() >= PUBLISH_BATCH.min(PUBLISH_BATCH_BYTES / size) {
             outbox.flush().map_err(failed)?;
         }
-        Ok(Sent { outbox: self.outbox.clone(), number: outbox.sent })
+        Ok(Sent {
+            outbox: self.outbox.clone(),
+            number: outbox.sent,
+        })
     }
 
     fn receive(&self, timeout: Duration) -> Result<Option<Vec<u8>>> {
@@ -143,7 +166,9 @@ impl Pending for Sent {
     }
 
     fn wait_for(&self, timeout: Duration) -> Result<bool> {
-        lock(&self.outbox).await_confirm(self.number, timeout).map_err(failed)
+        lock(&self.outbox)
+            .await_confirm(self.number, timeout)
+            .map_err(failed)
     }
 }
 

@@ -33,7 +33,17 @@ impl Job {
             Self::Paced => (PACED_SIZE, Some(PACED_RATE)),
         };
         let warm_up = Duration::ZERO;
-        Load { producers: 1, consumers: 1, topics: 1, size, keys: None, rate, window: WINDOW, warm_up, duration }
+        Load {
+            producers: 1,
+            consumers: 1,
+            topics: 1,
+            size,
+            keys: None,
+            rate,
+            window: WINDOW,
+            warm_up,
+            duration,
+        }
     }
 
     pub fn title(self) -> String {
@@ -59,13 +69,17 @@ pub struct Runner {
 }
 
 impl Runner {
-    /// From now on a signal fails the run in the ordinary way, which ends the server and removes its files.
+    /// From now on a signal fails the run in the ordinary way, which ends the server and removes
+    /// its files.
     pub fn new(duration: Duration) -> Outcome<Self> {
         let is_interrupted = Arc::<AtomicBool>::default();
         for signal in [SIGHUP, SIGINT, SIGTERM] {
             signal_hook::flag::register(signal, is_interrupted.clone())?;
         }
-        Ok(Self { duration, is_interrupted })
+        Ok(Self {
+            duration,
+            is_interrupted,
+        })
     }
 
     pub fn steady<T>(&self, target: T) -> Steady<T> {
@@ -87,20 +101,27 @@ impl Runner {
         let target = self.steady(target);
         let measure = |&job: &Job| {
             eprint!("{}, {}: ", contender.name(), job.title());
-            // The warm-up is a run of its own, so that the CPU time below is that of a known number of messages.
+            // The warm-up is a run of its own, so that the CPU time below is that of a known number
+            // of messages.
             target.run(job, self.duration / 6)?;
             let cpu_before = server.cpu_time();
             let report = target.run(job, self.duration)?;
             let cpu_us = server.cpu_time().saturating_sub(cpu_before).as_micros() as f64;
             eprintln!("{} msg/s", HumanCount(report.msg_per_sec));
-            Ok(Measured { contender, job, cpu_us_per_message: cpu_us / report.acked as f64, report })
+            Ok(Measured {
+                contender,
+                job,
+                cpu_us_per_message: cpu_us / report.acked as f64,
+                report,
+            })
         };
         jobs.iter().map(measure).collect()
     }
 }
 
-/// Holds the producer back while it is far ahead of the consumer. Otherwise a broker that takes messages faster than
-/// it delivers them would spend the run on a backlog, which does not count, and seem slower than it is.
+/// Holds the producer back while it is far ahead of the consumer. Otherwise a broker that takes
+/// messages faster than it delivers them would spend the run on a backlog, which does not count,
+/// and seem slower than it is.
 pub struct Steady<T> {
     target: T,
     sent: Counter,
@@ -116,7 +137,11 @@ struct Counter(AtomicU64);
 impl<T: Target> Steady<T> {
     pub fn run(&self, job: Job, duration: Duration) -> Outcome<Report> {
         let report = load::run(&job.load(duration), std::slice::from_ref(self), |_, _| ())?;
-        if report.is_faultless() { Ok(report) } else { Err(format!("the checks failed:\n{report}").into()) }
+        if report.is_faultless() {
+            Ok(report)
+        } else {
+            Err(format!("the checks failed:\n{report}").into())
+        }
     }
 
     fn await_consumer(&self, sent: u64) -> Result<()> {
@@ -126,7 +151,10 @@ impl<T: Target> Steady<T> {
                 return Ok(());
             }
             if started.elapsed() > PATIENCE {
-                return Err(Error::new(ErrorKind::Timeout, "the consumer has stopped receiving"));
+                return Err(Error::new(
+                    ErrorKind::Timeout,
+                    "the consumer has stopped receiving",
+                ));
             }
             std::thread::sleep(Duration::from_micros(500));
         }
@@ -149,7 +177,9 @@ impl<T: Target> Target for Steady<T> {
 
     fn receive(&self, timeout: Duration) -> Result<Option<T::Received>> {
         let received = self.target.receive(timeout)?;
-        self.received.0.fetch_add(received.is_some().into(), Relaxed);
+        self.received
+            .0
+            .fetch_add(received.is_some().into(), Relaxed);
         Ok(received)
     }
 

@@ -1,4 +1,5 @@
-//! Tolva against Redis streams, NATS JetStream and RabbitMQ, one at a time on loopback, at the same jobs.
+//! Tolva against Redis streams, NATS JetStream and RabbitMQ, one at a time on loopback, at the same
+//! jobs.
 //!
 //! ```text
 //! cargo bench --features internals --bench peers
@@ -6,7 +7,8 @@
 //! cargo bench --features internals --bench peers -- --costs
 //! ```
 //!
-//! Each job has one queue, one producer and one consumer, which are the threads of `tolva bench`, with its checks.
+//! Each job has one queue, one producer and one consumer, which are the threads of `tolva bench`,
+//! with its checks.
 
 mod amqp;
 mod chart;
@@ -44,7 +46,11 @@ const JOBS: [(&str, Job); 4] = [
 #[derive(Parser)]
 struct Options {
     /// The brokers to run.
-    #[arg(long, value_delimiter = ',', default_value = "tolva,redis,nats,rabbitmq")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "tolva,redis,nats,rabbitmq"
+    )]
     peers: Vec<Broker>,
     /// Sizes to run flat out, and the paced run.
     #[arg(long, value_delimiter = ',', default_values = JOBS.map(|(name, _)| name), value_parser = job_parser())]
@@ -67,7 +73,12 @@ struct Options {
 }
 
 fn job_parser() -> impl TypedValueParser<Value = Job> {
-    let named = |name: String| JOBS.iter().find(|job| job.0 == name).expect("clap checked it").1;
+    let named = |name: String| {
+        JOBS.iter()
+            .find(|job| job.0 == name)
+            .expect("clap checked it")
+            .1
+    };
     PossibleValuesParser::new(JOBS.map(|(name, _)| name)).map(named)
 }
 
@@ -95,22 +106,32 @@ impl Options {
         let is_whole = contenders.len() == CONTENDERS.len() && self.jobs.len() == JOBS.len();
         let mut versions = Vec::new();
         for &broker in &self.peers {
-            let version = broker.version().map_err(|error| format!("{error}; or leave it out of --peers"))?;
+            let version = broker
+                .version()
+                .map_err(|error| format!("{error}; or leave it out of --peers"))?;
             if broker == Broker::Nats && !nats::can_sync(&version) {
-                println!("NATS {version} cannot sync before it confirms, so it has no synced rows.\n");
+                println!(
+                    "NATS {version} cannot sync before it confirms, so it has no synced rows.\n"
+                );
                 contenders.retain(|it| (it.broker, it.class) != (broker, Class::Synced));
             }
             versions.push(format!("{} {version}", broker.name()));
         }
         let results = self.measure(&contenders, &runner)?;
         let cores = std::thread::available_parallelism()?;
-        let caption =
-            format!("{}. One producer and one consumer, sharing {cores} cores with the broker.", versions.join(", "));
+        let caption = format!(
+            "{}. One producer and one consumer, sharing {cores} cores with the broker.",
+            versions.join(", ")
+        );
         println!("{caption} Each figure is of {:?}.", self.duration);
         tables::print(&results, &self.classes, &self.jobs);
-        let readme_chart = is_whole.then(|| concat!(env!("CARGO_MANIFEST_DIR"), "/docs/peers.svg").into());
+        let readme_chart =
+            is_whole.then(|| concat!(env!("CARGO_MANIFEST_DIR"), "/docs/peers.svg").into());
         if let Some(path) = self.chart.clone().or(readme_chart) {
-            std::fs::write(&path, chart::draw(&results, &self.classes, &self.jobs, &caption)?)?;
+            std::fs::write(
+                &path,
+                chart::draw(&results, &self.classes, &self.jobs, &caption)?,
+            )?;
             eprintln!("\nThe chart is in {}", path.display());
         }
         Ok(())

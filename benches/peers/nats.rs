@@ -1,6 +1,8 @@
-//! NATS JetStream: pipelined publishes to a work queue on file, and a push consumer whose acks are written in batches.
+//! NATS JetStream: pipelined publishes to a work queue on file, and a push consumer whose acks are
+//! written in batches.
 //!
-//! A work queue needs an ack for each message. Retention by `interest` allows cumulative acks, but measured slower.
+//! A work queue needs an ack for each message. Retention by `interest` allows cumulative acks, but
+//! measured slower.
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
@@ -16,7 +18,11 @@ use crate::process::{self, Server};
 use crate::wire::{PATIENCE, Wire, unexpected};
 
 fn program() -> io::Result<Command> {
-    process::find("nats-server", "install 2.10 or later, from https://nats.io/download or Debian 13").map(Command::new)
+    process::find(
+        "nats-server",
+        "install 2.10 or later, from https://nats.io/download or Debian 13",
+    )
+    .map(Command::new)
 }
 
 pub fn version() -> io::Result<String> {
@@ -25,21 +31,34 @@ pub fn version() -> io::Result<String> {
 
 /// `sync_interval` came in 2.10.
 pub fn can_sync(version: &str) -> bool {
-    version.split('.').map(|part| part.parse().unwrap_or(0)).ge([2, 10])
+    version
+        .split('.')
+        .map(|part| part.parse().unwrap_or(0))
+        .ge([2, 10])
 }
 
 pub fn start(server: &Server, class: Class) -> io::Result<Driver> {
-    let sync = if class == Class::Synced { "sync_interval: always" } else { "" };
-    let config = format!("listen: \"127.0.0.1:{}\"\njetstream {{\nstore_dir: data\n{sync}\n}}\n", server.port);
+    let sync = if class == Class::Synced {
+        "sync_interval: always"
+    } else {
+        ""
+    };
+    let config = format!(
+        "listen: \"127.0.0.1:{}\"\njetstream {{\nstore_dir: data\n{sync}\n}}\n",
+        server.port
+    );
     std::fs::write(server.path("nats.conf"), config)?;
     server.spawn(program()?.args(["--config", "nats.conf"]), server.port)?;
     let mut publisher = Connection::subscribed_to("r", server.port)?;
-    let stream = json!({"name": "q", "subjects": ["q"], "storage": "file", "retention": "workqueue"});
+    let stream =
+        json!({"name": "q", "subjects": ["q"], "storage": "file", "retention": "workqueue"});
     publisher.request("STREAM.CREATE.q", &stream)?;
     let subscriber = Connection::subscribed_to("d", server.port)?;
-    let config =
-        json!({"durable_name": "c", "deliver_subject": "d", "ack_policy": "explicit", "max_ack_pending": WINDOW});
-    publisher.request("CONSUMER.DURABLE.CREATE.q.c", &json!({"stream_name": "q", "config": config}))?;
+    let config = json!({"durable_name": "c", "deliver_subject": "d", "ack_policy": "explicit", "max_ack_pending": WINDOW});
+    publisher.request(
+        "CONSUMER.DURABLE.CREATE.q.c",
+        &json!({"stream_name": "q", "config": config}),
+    )?;
     Ok(Driver::new(publisher, subscriber))
 }
 
@@ -53,13 +72,24 @@ impl Connection {
     fn subscribed_to(subject: &str, port: u16) -> io::Result<Self> {
         let mut wire = Wire::connect(port)?;
         let _info = wire.line()?;
-        write!(wire.output, "CONNECT {}\r\nSUB {subject} 1\r\n", json!({"verbose": false, "pedantic": false}))?;
+        write!(
+            wire.output,
+            "CONNECT {}\r\nSUB {subject} 1\r\n",
+            json!({"verbose": false, "pedantic": false})
+        )?;
         wire.output.flush()?;
-        Ok(Self { wire, acks: Vec::new() })
+        Ok(Self {
+            wire,
+            acks: Vec::new(),
+        })
     }
 
     /// Waits up to `timeout` for a message, and gives `each` the body of all that have come.
-    fn read(&mut self, timeout: Duration, mut each: impl FnMut(Vec<u8>) -> io::Result<()>) -> io::Result<()> {
+    fn read(
+        &mut self,
+        timeout: Duration,
+        mut each: impl FnMut(Vec<u8>) -> io::Result<()>,
+    ) -> io::Result<()> {
         let mut has_read = false;
         while self.wire.has_input() || !has_read && self.wire.await_input(timeout)? {
             let line = self.wire.line()?;
@@ -82,7 +112,11 @@ impl Connection {
 
     fn request(&mut self, api: &str, body: &Value) -> io::Result<()> {
         let body = body.to_string();
-        write!(self.wire.output, "PUB $JS.API.{api} r {}\r\n{body}\r\n", body.len())?;
+        write!(
+            self.wire.output,
+            "PUB $JS.API.{api} r {}\r\n{body}\r\n",
+            body.len()
+        )?;
         match self.confirms(PATIENCE)? {
             0 => Err(unexpected(format!("no answer to {api}"))),
             _ => Ok(()),

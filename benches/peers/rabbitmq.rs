@@ -6,9 +6,9 @@ use std::process::Command;
 use crate::amqp;
 use crate::process::{self, Server, free_port};
 
-/// Keeps Erlang's distribution port on loopback, and the socket that its syslog client opens even when unused.
-const ERLANG_FLAGS: &str =
-    "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1} -syslog protocol {rfc3164,udp,[{ip,{127,0,0,1}}]}";
+/// Keeps Erlang's distribution port on loopback, and the socket that its syslog client opens even
+/// when unused.
+const ERLANG_FLAGS: &str = "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1} -syslog protocol {rfc3164,udp,[{ip,{127,0,0,1}}]}";
 
 fn program(name: &str) -> io::Result<Command> {
     let install = "install the package rabbitmq-server; with Debian's, put /usr/lib/rabbitmq/bin first on PATH";
@@ -26,9 +26,15 @@ pub fn launch(server: &Server) -> io::Result<()> {
     let mut command = program("rabbitmq-server")?;
     // Left to itself, Erlang starts a port mapper that listens everywhere and outlives it.
     let epmd_port = free_port()?;
-    let epmd = [("ERL_EPMD_ADDRESS", "127.0.0.1".to_owned()), ("ERL_EPMD_PORT", epmd_port.to_string())];
+    let epmd = [
+        ("ERL_EPMD_ADDRESS", "127.0.0.1".to_owned()),
+        ("ERL_EPMD_PORT", epmd_port.to_string()),
+    ];
     server.spawn(program("epmd")?.envs(epmd.clone()), epmd_port)?;
-    let config = format!("listeners.tcp.1 = 127.0.0.1:{}\ndistribution.listener.interface = 127.0.0.1\n", server.port);
+    let config = format!(
+        "listeners.tcp.1 = 127.0.0.1:{}\ndistribution.listener.interface = 127.0.0.1\n",
+        server.port
+    );
     std::fs::write(server.path("rabbitmq.conf"), config)?;
     let paths = [
         ("HOME", ""),

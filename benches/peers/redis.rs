@@ -1,4 +1,5 @@
-//! Redis streams: a pipelined XADD for each message, and a consumer group that reads, acks and trims in batches.
+//! Redis streams: a pipelined XADD for each message, and a consumer group that reads, acks and
+//! trims in batches.
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
@@ -12,7 +13,11 @@ use crate::process::{self, Server};
 use crate::wire::{Wire, unexpected};
 
 fn program() -> io::Result<Command> {
-    process::find("redis-server", "install the package redis-server, from conda-forge or Debian").map(Command::new)
+    process::find(
+        "redis-server",
+        "install the package redis-server, from conda-forge or Debian",
+    )
+    .map(Command::new)
 }
 
 pub fn version() -> io::Result<String> {
@@ -22,16 +27,37 @@ pub fn version() -> io::Result<String> {
 pub fn start(server: &Server, class: Class) -> io::Result<Driver> {
     let mut command = program()?;
     // Snapshots and rewrites of the log are off, which spares Redis their forks.
-    command.args(["--bind", "127.0.0.1", "--port", &server.port.to_string(), "--save", ""]);
+    command.args([
+        "--bind",
+        "127.0.0.1",
+        "--port",
+        &server.port.to_string(),
+        "--save",
+        "",
+    ]);
     if class == Class::Synced {
-        command.args(["--appendonly", "yes", "--appendfsync", "always", "--auto-aof-rewrite-percentage", "0"]);
+        command.args([
+            "--appendonly",
+            "yes",
+            "--appendfsync",
+            "always",
+            "--auto-aof-rewrite-percentage",
+            "0",
+        ]);
     }
     server.spawn(&mut command, server.port)?;
     let mut wire = Wire::connect(server.port)?;
-    put_command(&mut wire, &[b"XGROUP", b"CREATE", b"q", b"g", b"0", b"MKSTREAM"])?;
+    put_command(
+        &mut wire,
+        &[b"XGROUP", b"CREATE", b"q", b"g", b"0", b"MKSTREAM"],
+    )?;
     wire.output.flush()?;
     reply(&mut wire)?;
-    let reader = Reader { wire: Wire::connect(server.port)?, unacked: Vec::new(), is_reading: false };
+    let reader = Reader {
+        wire: Wire::connect(server.port)?,
+        unacked: Vec::new(),
+        is_reading: false,
+    };
     Ok(Driver::new(Adder { wire, class }, reader))
 }
 
@@ -54,7 +80,10 @@ enum Reply {
 
 fn reply(wire: &mut Wire) -> io::Result<Reply> {
     let line = wire.line()?;
-    match line.split_at_checked(1).map(|(kind, rest)| (kind, rest.parse())) {
+    match line
+        .split_at_checked(1)
+        .map(|(kind, rest)| (kind, rest.parse()))
+    {
         Some(("+" | ":", _)) => Ok(Reply::Done),
         Some(("$", Ok(length))) => wire.payload(length, b"\r\n").map(Reply::Text),
         Some(("*", Ok(length))) => Ok(Reply::Array(length)),
@@ -78,13 +107,18 @@ struct Adder {
 
 impl Publisher for Adder {
     fn publish(&mut self, bodies: &[Vec<u8>]) -> io::Result<()> {
-        // Redis syncs after each read of the socket, which may be only 16 KiB. A transaction makes that once a batch.
+        // Redis syncs after each read of the socket, which may be only 16 KiB. A transaction makes
+        // that once a batch.
         let is_transaction = self.class == Class::Synced && bodies.len() > 1;
         if is_transaction {
             put_command(&mut self.wire, &[b"MULTI"])?;
         }
         for body in bodies {
-            write!(self.wire.output, "*5\r\n$4\r\nXADD\r\n$1\r\nq\r\n$1\r\n*\r\n$1\r\nb\r\n${}\r\n", body.len())?;
+            write!(
+                self.wire.output,
+                "*5\r\n$4\r\nXADD\r\n$1\r\nq\r\n$1\r\n*\r\n$1\r\nb\r\n${}\r\n",
+                body.len()
+            )?;
             self.wire.put(&[body, b"\r\n"])?;
         }
         if is_transaction {
@@ -115,7 +149,9 @@ impl Reader {
     /// The rest of `[[stream, [[id, [field, body]], ...]]]`.
     fn read_entries(&mut self, bodies: &mut VecDeque<Vec<u8>>) -> io::Result<()> {
         let _stream = text(&mut self.wire)?;
-        let Reply::Array(entries) = reply(&mut self.wire)? else { return Err(unexpected("no list of entries")) };
+        let Reply::Array(entries) = reply(&mut self.wire)? else {
+            return Err(unexpected("no list of entries"));
+        };
         for _ in 0..entries {
             self.unacked.push(text(&mut self.wire)?);
             let _field = text(&mut self.wire)?;
@@ -128,8 +164,14 @@ impl Reader {
 impl Subscriber for Reader {
     fn fetch(&mut self, timeout: Duration, bodies: &mut VecDeque<Vec<u8>>) -> io::Result<()> {
         if !self.is_reading {
-            let read = format!("XREADGROUP GROUP g c COUNT {} BLOCK 0 STREAMS q >", WINDOW - self.unacked.len());
-            put_command(&mut self.wire, &Vec::from_iter(read.split(' ').map(str::as_bytes)))?;
+            let read = format!(
+                "XREADGROUP GROUP g c COUNT {} BLOCK 0 STREAMS q >",
+                WINDOW - self.unacked.len()
+            );
+            put_command(
+                &mut self.wire,
+                &Vec::from_iter(read.split(' ').map(str::as_bytes)),
+            )?;
             self.is_reading = true;
         }
         while self.is_reading && self.wire.await_input(timeout)? {
@@ -144,8 +186,12 @@ impl Subscriber for Reader {
     /// Trimming frees whole blocks of acked entries, which costs Redis less than deleting each.
     fn ack(&mut self) -> io::Result<()> {
         let ids = std::mem::take(&mut self.unacked);
-        let Some(last) = ids.last() else { return Ok(()) };
-        let ack = [&b"XACK"[..], b"q", b"g"].into_iter().chain(ids.iter().map(Vec::as_slice));
+        let Some(last) = ids.last() else {
+            return Ok(());
+        };
+        let ack = [&b"XACK"[..], b"q", b"g"]
+            .into_iter()
+            .chain(ids.iter().map(Vec::as_slice));
         put_command(&mut self.wire, &Vec::from_iter(ack))?;
         put_command(&mut self.wire, &[b"XTRIM", b"q", b"MINID", b"~", last])
     }

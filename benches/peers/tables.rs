@@ -1,4 +1,5 @@
-//! The results as Markdown: a table for each class and job, with Tolva's ratio to the best peer in it.
+//! The results as Markdown: a table for each class and job, with Tolva's ratio to the best peer in
+//! it.
 
 use indicatif::HumanCount;
 
@@ -7,7 +8,10 @@ use crate::job::{Job, Measured};
 
 /// What may be compared: the results of one class at one job.
 pub fn heat(results: &[Measured], class: Class, job: Job) -> Vec<&Measured> {
-    results.iter().filter(|it| it.contender.class == class && it.job == job).collect()
+    results
+        .iter()
+        .filter(|it| it.contender.class == class && it.job == job)
+        .collect()
 }
 
 pub fn print(results: &[Measured], classes: &[Class], jobs: &[Job]) {
@@ -23,30 +27,58 @@ pub fn print(results: &[Measured], classes: &[Class], jobs: &[Job]) {
 }
 
 fn print_rates(heat: &[&Measured]) {
-    println!("| Broker | msg/s | Broker CPU µs/msg | msg/s over the best peer's |\n|---|--:|--:|--:|");
+    println!(
+        "| Broker | msg/s | Broker CPU µs/msg | msg/s over the best peer's |\n|---|--:|--:|--:|"
+    );
     for row in heat {
-        let (name, rate, cpu_us) = (row.contender.name(), HumanCount(row.report.msg_per_sec), row.cpu_us_per_message);
+        let (name, rate, cpu_us) = (
+            row.contender.name(),
+            HumanCount(row.report.msg_per_sec),
+            row.cpu_us_per_message,
+        );
         let ratio = ratio(row, heat, |it| it.report.msg_per_sec as f64, f64::max);
         println!("| {name} | {rate} | {cpu_us:.2} | {ratio} |");
     }
 }
 
 fn print_latencies(heat: &[&Measured]) {
-    println!("From publish to receive. Tolva has its low-latency profile, which keeps a core spinning.\n");
-    println!("| Broker | p50 µs | p99 µs | p99.9 µs | Broker CPU µs/msg | p50 over the best peer's |");
+    println!(
+        "From publish to receive. Tolva has its low-latency profile, which keeps a core spinning.\n"
+    );
+    println!(
+        "| Broker | p50 µs | p99 µs | p99.9 µs | Broker CPU µs/msg | p50 over the best peer's |"
+    );
     println!("|---|--:|--:|--:|--:|--:|");
     for row in heat {
-        let (name, us, cpu_us) = (row.contender.name(), &row.report.end_to_end_us, row.cpu_us_per_message);
+        let (name, us, cpu_us) = (
+            row.contender.name(),
+            &row.report.end_to_end_us,
+            row.cpu_us_per_message,
+        );
         let ratio = ratio(row, heat, |it| it.report.end_to_end_us.p50, f64::min);
-        println!("| {name} | {:.0} | {:.0} | {:.0} | {cpu_us:.0} | {ratio} |", us.p50, us.p99, us.p999);
+        println!(
+            "| {name} | {:.0} | {:.0} | {:.0} | {cpu_us:.0} | {ratio} |",
+            us.p50, us.p99, us.p999
+        );
     }
 }
 
 /// Empty in a peer's row, and where no peer ran.
-fn ratio(row: &Measured, heat: &[&Measured], figure: fn(&Measured) -> f64, better: fn(f64, f64) -> f64) -> String {
-    let best = heat.iter().filter(|it| it.contender.broker != Broker::Tolva).map(|it| figure(it)).reduce(better);
+fn ratio(
+    row: &Measured,
+    heat: &[&Measured],
+    figure: fn(&Measured) -> f64,
+    better: fn(f64, f64) -> f64,
+) -> String {
+    let best = heat
+        .iter()
+        .filter(|it| it.contender.broker != Broker::Tolva)
+        .map(|it| figure(it))
+        .reduce(better);
     match best {
-        Some(best) if row.contender.broker == Broker::Tolva => format!("{:.2}x", figure(row) / best),
+        Some(best) if row.contender.broker == Broker::Tolva => {
+            format!("{:.2}x", figure(row) / best)
+        }
         _ => String::new(),
     }
 }

@@ -24,11 +24,17 @@ impl Wire {
         socket.set_read_timeout(Some(PATIENCE))?;
         socket.set_write_timeout(Some(PATIENCE))?;
         let output = BufWriter::with_capacity(BUFFER_BYTES, socket.try_clone()?);
-        Ok(Self { output, input: BufReader::with_capacity(BUFFER_BYTES, socket), line: String::new() })
+        Ok(Self {
+            output,
+            input: BufReader::with_capacity(BUFFER_BYTES, socket),
+            line: String::new(),
+        })
     }
 
     pub fn put(&mut self, parts: &[&[u8]]) -> io::Result<()> {
-        parts.iter().try_for_each(|part| self.output.write_all(part))
+        parts
+            .iter()
+            .try_for_each(|part| self.output.write_all(part))
     }
 
     /// Sends what has gathered, and returns whether there is input within `timeout`.
@@ -36,7 +42,11 @@ impl Wire {
         self.output.flush()?;
         // A socket's own timeout is rounded up to the kernel's tick, which would upset the pacing.
         let timeout = Timespec::try_from(timeout).map_err(io::Error::other)?;
-        Ok(self.has_input() || poll(&mut [PollFd::new(self.input.get_ref(), PollFlags::IN)], Some(&timeout))? > 0)
+        Ok(self.has_input()
+            || poll(
+                &mut [PollFd::new(self.input.get_ref(), PollFlags::IN)],
+                Some(&timeout),
+            )? > 0)
     }
 
     /// Whether any is left from the last read.
@@ -48,7 +58,9 @@ impl Wire {
     pub fn line(&mut self) -> io::Result<&str> {
         self.line.clear();
         self.input.read_line(&mut self.line)?;
-        self.line.strip_suffix("\r\n").ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
+        self.line
+            .strip_suffix("\r\n")
+            .ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
     }
 
     pub fn array<const N: usize>(&mut self) -> io::Result<[u8; N]> {
@@ -62,7 +74,12 @@ impl Wire {
         self.read_payload(&mut bytes, length, end).map(|()| bytes)
     }
 
-    pub fn read_payload(&mut self, bytes: &mut Vec<u8>, length: usize, end: &[u8]) -> io::Result<()> {
+    pub fn read_payload(
+        &mut self,
+        bytes: &mut Vec<u8>,
+        length: usize,
+        end: &[u8],
+    ) -> io::Result<()> {
         bytes.resize(length + end.len(), 0);
         self.input.read_exact(bytes)?;
         if !bytes.ends_with(end) {

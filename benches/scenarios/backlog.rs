@@ -15,11 +15,22 @@ pub struct Backlog {
     is_due: bool,
 }
 
-pub const PLAIN: Backlog =
-    Backlog { messages: 20_000_000, body_bytes: 100, budget_mib: 128, dress: |message, _| message, is_due: true };
-pub const KEYED: Backlog =
-    Backlog { dress: |message, number| message.ordering_key((scatter(number) % 1_000_000).to_le_bytes()), ..PLAIN };
-pub const LARGE: Backlog = Backlog { messages: 10 << 16, body_bytes: 16 << 10, ..PLAIN };
+pub const PLAIN: Backlog = Backlog {
+    messages: 20_000_000,
+    body_bytes: 100,
+    budget_mib: 128,
+    dress: |message, _| message,
+    is_due: true,
+};
+pub const KEYED: Backlog = Backlog {
+    dress: |message, number| message.ordering_key((scatter(number) % 1_000_000).to_le_bytes()),
+    ..PLAIN
+};
+pub const LARGE: Backlog = Backlog {
+    messages: 10 << 16,
+    body_bytes: 16 << 10,
+    ..PLAIN
+};
 pub const PRIORITISED: Backlog = Backlog {
     messages: 5_000_000,
     budget_mib: 256,
@@ -43,7 +54,10 @@ impl Backlog {
             return self.fill_and_die(&dir, messages);
         }
         for messages in [self.messages / 10, self.messages] {
-            println!("  {messages} messages of {} bytes, on a {} MiB budget", self.body_bytes, self.budget_mib);
+            println!(
+                "  {messages} messages of {} bytes, on a {} MiB budget",
+                self.body_bytes, self.budget_mib
+            );
             let dir = scratch_dir();
             run_child(dir.path(), messages);
             drop(self.restart(dir.path(), "a crash", messages)?);
@@ -56,24 +70,40 @@ impl Backlog {
     }
 
     fn open(&self, dir: &Path) -> Result<(Queue, Broker)> {
-        let broker = Broker::builder().data_dir(dir).memory_bytes(self.budget_mib * MIB).open()?;
+        let broker = Broker::builder()
+            .data_dir(dir)
+            .memory_bytes(self.budget_mib * MIB)
+            .open()?;
         Ok((broker.queue("backlog", QueueConfig::default())?, broker))
     }
 
     fn fill_and_die(&self, dir: &Path, messages: u64) -> Result<()> {
-        let ((queue, broker), body) = (self.open(dir)?, bytes::Bytes::from(vec![b'x'; self.body_bytes]));
+        let ((queue, broker), body) = (
+            self.open(dir)?,
+            bytes::Bytes::from(vec![b'x'; self.body_bytes]),
+        );
         // One on each shard, so that one of them is beside the backlog.
         for name in ["neighbour-0", "neighbour-1"] {
             broker.queue(name, QueueConfig::default())?;
         }
         let fifth = |at: u64| {
             let (numbers, started) = (messages * at / 5..messages * (at + 1) / 5, Instant::now());
-            pipeline(&queue, numbers.map(|number| (self.dress)(Message::new(body.clone()), number)))?;
-            Ok(format!("{:.0}", (messages / 5) as f64 / started.elapsed().as_secs_f64()))
+            pipeline(
+                &queue,
+                numbers.map(|number| (self.dress)(Message::new(body.clone()), number)),
+            )?;
+            Ok(format!(
+                "{:.0}",
+                (messages / 5) as f64 / started.elapsed().as_secs_f64()
+            ))
         };
         let rates = (0..5).map(fifth).collect::<Result<Vec<_>>>()?.join(", ");
-        println!("    published, msg/s in each fifth: {rates}; peak RSS {} MiB", peak_mib());
-        rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL).expect("it may die");
+        println!(
+            "    published, msg/s in each fifth: {rates}; peak RSS {} MiB",
+            peak_mib()
+        );
+        rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL)
+            .expect("it may die");
         Ok(())
     }
 
@@ -88,7 +118,10 @@ impl Backlog {
         let neighbours_ms = started.elapsed().as_millis();
         let first = queue.consumer()?.try_recv()?;
         let backlog_ms = started.elapsed().as_millis();
-        assert_eq!((first.is_some(), queue.stats()?.lag), (self.is_due, messages));
+        assert_eq!(
+            (first.is_some(), queue.stats()?.lag),
+            (self.is_due, messages)
+        );
         first.map(|delivery| delivery.release()).transpose()?;
         println!(
             "    after {after}: other queues serve in {neighbours_ms} ms, this one in {backlog_ms} ms; peak RSS {} MiB",
@@ -103,7 +136,10 @@ impl Backlog {
         consumer.recv()?.ack()?.wait()?;
         let rate = messages as f64 / started.elapsed().as_secs_f64();
         assert_eq!(queue.stats()?.lag, 0);
-        println!("    drained at {rate:.0} msg/s; peak RSS {} MiB", peak_mib());
+        println!(
+            "    drained at {rate:.0} msg/s; peak RSS {} MiB",
+            peak_mib()
+        );
         Ok(())
     }
 }

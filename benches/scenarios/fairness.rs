@@ -11,26 +11,43 @@ const SPAN: Duration = Duration::from_secs(4);
 
 /// Runs `scenario` for each durability, on two queues of a broker with one shard.
 ///
-/// The clients get another core, so that the figures show the shard's scheduling and not the kernel's.
+/// The clients get another core, so that the figures show the shard's scheduling and not the
+/// kernel's.
 fn on_one_shard(scenario: impl Fn(Durability, Queue, Queue) -> Result<()> + Sync) -> Result<()> {
     for durability in [Durability::Memory, Durability::Write, Durability::Fsync] {
         let (dir, config) = (scratch_dir(), QueueConfig::default().durability(durability));
         let cores = core_affinity::get_core_ids().expect("Linux says which cores there are");
-        let broker = Broker::builder().data_dir(dir.path()).cores([cores[0].id]).open()?;
-        let (quiet, busy) = (broker.queue("quiet", config.clone())?, broker.queue("busy", config)?);
+        let broker = Broker::builder()
+            .data_dir(dir.path())
+            .cores([cores[0].id])
+            .open()?;
+        let (quiet, busy) = (
+            broker.queue("quiet", config.clone())?,
+            broker.queue("busy", config)?,
+        );
         let clients = || {
             core_affinity::set_for_current(cores[cores.len() - 1]);
             scenario(durability, quiet, busy)
         };
-        std::thread::scope(|scope| scope.spawn(clients).join().expect("the scenario does not panic"))?;
+        std::thread::scope(|scope| {
+            scope
+                .spawn(clients)
+                .join()
+                .expect("the scenario does not panic")
+        })?;
     }
     Ok(())
 }
 
 pub fn neighbour() -> Result<()> {
     on_one_shard(|durability, quiet, busy| {
-        println!("  {durability:?}, alone: {}", probe_publishes(&quiet, SPAN)?);
-        let beside = alongside(&[&flooding(&busy), &consuming(&busy)?], || probe_publishes(&quiet, SPAN))?;
+        println!(
+            "  {durability:?}, alone: {}",
+            probe_publishes(&quiet, SPAN)?
+        );
+        let beside = alongside(&[&flooding(&busy), &consuming(&busy)?], || {
+            probe_publishes(&quiet, SPAN)
+        })?;
         let rate = busy.stats()?.topic.published / SPAN.as_secs();
         println!("  {durability:?}, beside a flood of {rate} msg/s: {beside}");
         Ok(())
@@ -45,9 +62,14 @@ pub fn no_consumers() -> Result<()> {
             std::thread::sleep(Duration::from_millis(1));
             (0..100).try_for_each(|_| send())
         };
-        let with = alongside(&[&steady, &consume, &consume], || probe_publishes(&queue, SPAN))?;
+        let with = alongside(&[&steady, &consume, &consume], || {
+            probe_publishes(&queue, SPAN)
+        })?;
         println!("  {durability:?}, with consumers: {with}");
-        println!("  {durability:?}, with none: {}", alongside(&[&steady], || probe_publishes(&queue, SPAN))?);
+        println!(
+            "  {durability:?}, with none: {}",
+            alongside(&[&steady], || probe_publishes(&queue, SPAN))?
+        );
         Ok(())
     })
 }
@@ -56,17 +78,34 @@ pub fn no_consumers() -> Result<()> {
 pub fn due_at_once() -> Result<()> {
     const MESSAGES: u64 = 1_000_000;
     on_one_shard(|durability, quiet, busy| {
-        let now_us = || SystemTime::now().duration_since(UNIX_EPOCH).expect("it is after 1970").as_micros() as u64;
-        let (first_due_us, mut rng, producer) = (now_us() + 4_000_000, fastrand::Rng::with_seed(1), busy.producer());
+        let now_us = || {
+            SystemTime::now()
+                .duration_since(UNIX_EPOCH)
+                .expect("it is after 1970")
+                .as_micros() as u64
+        };
+        let (first_due_us, mut rng, producer) = (
+            now_us() + 4_000_000,
+            fastrand::Rng::with_seed(1),
+            busy.producer(),
+        );
         for _ in 0..MESSAGES {
             let due_us = first_due_us + rng.u64(..1_000_000);
             let body = [&due_us.to_le_bytes()[..], &[0; 92]].concat();
-            producer.send(Message::new(body).deliver_at(UNIX_EPOCH + Duration::from_micros(due_us)))?;
+            producer
+                .send(Message::new(body).deliver_at(UNIX_EPOCH + Duration::from_micros(due_us)))?;
         }
         let (consumer, received, early) = (busy.consumer()?, AtomicU64::new(0), AtomicU64::new(0));
         let consume = || {
-            let Some(delivery) = consumer.recv_timeout(Duration::from_millis(50))? else { return Ok(()) };
-            let due_us = u64::from_le_bytes(*delivery.body().first_chunk().expect("the body starts with its time"));
+            let Some(delivery) = consumer.recv_timeout(Duration::from_millis(50))? else {
+                return Ok(());
+            };
+            let due_us = u64::from_le_bytes(
+                *delivery
+                    .body()
+                    .first_chunk()
+                    .expect("the body starts with its time"),
+            );
             early.fetch_add(u64::from(now_us() < due_us), Relaxed);
             received.fetch_add(1, Relaxed);
             delivery.ack().map(drop)
@@ -74,7 +113,10 @@ pub fn due_at_once() -> Result<()> {
         let (neighbour, ping) = (quiet.producer(), Message::new("ping"));
         let latencies = alongside(&[&consume], || {
             std::thread::sleep(Duration::from_micros(first_due_us.saturating_sub(now_us())));
-            probe(|| received.load(Relaxed) < MESSAGES, || neighbour.publish(&ping).map(drop))
+            probe(
+                || received.load(Relaxed) < MESSAGES,
+                || neighbour.publish(&ping).map(drop),
+            )
         })?;
         let (took_ms, early) = ((now_us() - first_due_us) / 1000, early.load(Relaxed));
         println!(

@@ -1,4 +1,5 @@
-//! The real server under librdkafka: one producer and one member of a group, on one synced partition.
+//! The real server under librdkafka: one producer and one member of a group, on one synced
+//! partition.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread;
@@ -17,15 +18,25 @@ const MEASURED: Duration = Duration::from_secs(5);
 
 pub fn kafka() -> Result<()> {
     let server = Server::start("--kafka 127.0.0.1:0");
-    Client::connect(&server.address)?.topic("t", TopicConfig::stream().durability(Durability::Fsync))?;
-    let (consumed, is_over, broker) =
-        (AtomicU64::new(0), AtomicBool::new(false), ("bootstrap.servers", &*server.kafka));
+    Client::connect(&server.address)?
+        .topic("t", TopicConfig::stream().durability(Durability::Fsync))?;
+    let (consumed, is_over, broker) = (
+        AtomicU64::new(0),
+        AtomicBool::new(false),
+        ("bootstrap.servers", &*server.kafka),
+    );
     let produce = || {
-        let (producer, mut value) =
-            (Producer::new(c"t", &[broker, ("acks", "all"), ("enable.idempotence", "true")]), [0; 100]);
+        let (producer, mut value) = (
+            Producer::new(
+                c"t",
+                &[broker, ("acks", "all"), ("enable.idempotence", "true")],
+            ),
+            [0; 100],
+        );
         for number in (0_u64..).take_while(|_| !is_over.load(Relaxed)) {
             value[..8].copy_from_slice(&number.to_le_bytes());
-            while !is_over.load(Relaxed) && (number > consumed.load(Relaxed) + MOST_AHEAD || !producer.produce(&value))
+            while !is_over.load(Relaxed)
+                && (number > consumed.load(Relaxed) + MOST_AHEAD || !producer.produce(&value))
             {
                 producer.poll(1);
             }
@@ -35,8 +46,13 @@ pub fn kafka() -> Result<()> {
         }
     };
     let consume = || {
-        let (consumer, mut next) =
-            (Consumer::new(c"t", &[broker, ("group.id", "g"), ("auto.offset.reset", "earliest")]), 0_u64);
+        let (consumer, mut next) = (
+            Consumer::new(
+                c"t",
+                &[broker, ("group.id", "g"), ("auto.offset.reset", "earliest")],
+            ),
+            0_u64,
+        );
         while !is_over.load(Relaxed) {
             consumer.consume(100, |value| {
                 assert_eq!(
@@ -51,12 +67,20 @@ pub fn kafka() -> Result<()> {
     };
     thread::scope(|scope| {
         let _clients = (scope.spawn(produce), scope.spawn(consume));
-        let read = || (Instant::now(), consumed.load(Relaxed).min(CONFIRMED.load(Relaxed)), server.cpu_time());
+        let read = || {
+            (
+                Instant::now(),
+                consumed.load(Relaxed).min(CONFIRMED.load(Relaxed)),
+                server.cpu_time(),
+            )
+        };
         let [start, end] = [WARM_UP, MEASURED].map(|span| (thread::sleep(span), read()).1);
         is_over.store(true, Relaxed);
         let messages = (end.1 - start.1) as f64;
-        let (rate, cpu_us) =
-            (messages / (end.0 - start.0).as_secs_f64(), (end.2 - start.2).as_secs_f64() * 1e6 / messages);
+        let (rate, cpu_us) = (
+            messages / (end.0 - start.0).as_secs_f64(),
+            (end.2 - start.2).as_secs_f64() * 1e6 / messages,
+        );
         println!(
             "  librdkafka {}: {rate:.0} msg/s, and {cpu_us:.2} µs of the broker's CPU for each",
             rdkafka::version()

@@ -1,6 +1,7 @@
 //! Whole-broker scenarios that each measure one promise, through the public API.
 //!
-//! Run them all with `cargo bench --bench scenarios`, or some with `cargo bench --bench scenarios -- NAME...`.
+//! Run them all with `cargo bench --bench scenarios`, or some with
+//! `cargo bench --bench scenarios -- NAME...`.
 
 mod backlog;
 mod fairness;
@@ -36,17 +37,36 @@ const SCENARIOS: &[Scenario] = &[
 ];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let wanted: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let wanted: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|argument| !argument.starts_with('-'))
+        .collect();
     let names = || SCENARIOS.iter().map(|(name, _)| name.to_string());
     if let [only] = &wanted[..] {
-        let known = || format!("no scenario is named {only}; there are {}", Vec::from_iter(names()).join(", "));
-        let (name, run) = SCENARIOS.iter().find(|(name, _)| name == only).ok_or_else(known)?;
+        let known = || {
+            format!(
+                "no scenario is named {only}; there are {}",
+                Vec::from_iter(names()).join(", ")
+            )
+        };
+        let (name, run) = SCENARIOS
+            .iter()
+            .find(|(name, _)| name == only)
+            .ok_or_else(known)?;
         println!("{name}");
         return Ok(run()?);
     }
     // Each gets a process of its own, since peak memory is a figure of the whole process.
-    for name in if wanted.is_empty() { names().collect() } else { wanted } {
-        if !std::process::Command::new(std::env::current_exe()?).arg(&name).status()?.success() {
+    for name in if wanted.is_empty() {
+        names().collect()
+    } else {
+        wanted
+    } {
+        if !std::process::Command::new(std::env::current_exe()?)
+            .arg(&name)
+            .status()?
+            .success()
+        {
             return Err(format!("{name} failed").into());
         }
     }

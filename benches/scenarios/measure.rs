@@ -23,13 +23,16 @@ const CHILD_TASK: &str = "TOLVA_BENCH_TASK";
 /// Runs the same scenario in a new process, to which [`child_task`] gives `dir` and `count`.
 pub fn run_child(dir: &Path, count: u64) {
     let mut child = Command::new(std::env::current_exe().expect("Linux has /proc"));
-    child.args(std::env::args().skip(1)).env(CHILD_TASK, format!("{count} {}", dir.display()));
+    child
+        .args(std::env::args().skip(1))
+        .env(CHILD_TASK, format!("{count} {}", dir.display()));
     child.status().expect("the program can be run again");
 }
 
 pub fn child_task() -> Option<(PathBuf, u64)> {
     let task = std::env::var(CHILD_TASK).ok()?;
-    task.split_once(' ').and_then(|(count, dir)| Some((dir.into(), count.parse().ok()?)))
+    task.split_once(' ')
+        .and_then(|(count, dir)| Some((dir.into(), count.parse().ok()?)))
 }
 
 pub fn body(bytes: usize) -> Message {
@@ -37,8 +40,15 @@ pub fn body(bytes: usize) -> Message {
 }
 
 pub fn status_mib(process: u32, field: &str) -> u64 {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status")).expect("Linux has /proc");
-    let kib = status.lines().find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
+    let status =
+        std::fs::read_to_string(format!("/proc/{process}/status")).expect("Linux has /proc");
+    let kib = status.lines().find_map(|line| {
+        line.strip_prefix(field)?
+            .trim()
+            .strip_suffix(" kB")?
+            .parse::<u64>()
+            .ok()
+    });
     kib.expect("the field is there") >> 10
 }
 
@@ -54,13 +64,21 @@ pub fn resident_mib() -> u64 {
 pub fn cpu_percent_over(span: Duration) -> f64 {
     let before = cpu_time(std::process::id());
     thread::sleep(span);
-    cpu_time(std::process::id()).saturating_sub(before).div_duration_f64(span) * 100.0
+    cpu_time(std::process::id())
+        .saturating_sub(before)
+        .div_duration_f64(span)
+        * 100.0
 }
 
 /// Of the threads that a process has now, which for a broker includes io_uring's workers.
 pub fn cpu_time(process: u32) -> Duration {
     let on_cpu = |task: std::fs::DirEntry| {
-        std::fs::read_to_string(task.path().join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok()
+        std::fs::read_to_string(task.path().join("schedstat"))
+            .ok()?
+            .split(' ')
+            .next()?
+            .parse::<u64>()
+            .ok()
     };
     let tasks = std::fs::read_dir(format!("/proc/{process}/task")).expect("Linux has /proc");
     Duration::from_nanos(tasks.flatten().filter_map(on_cpu).sum())
@@ -71,12 +89,21 @@ pub struct Latencies(Vec<Duration>);
 impl fmt::Display for Latencies {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let at = |share: f64| self.0[((self.0.len() - 1) as f64 * share) as usize].as_micros();
-        write!(f, "p50 {} µs, p99 {} µs, max {} µs", at(0.5), at(0.99), at(1.0))
+        write!(
+            f,
+            "p50 {} µs, p99 {} µs, max {} µs",
+            at(0.5),
+            at(0.99),
+            at(1.0)
+        )
     }
 }
 
 /// Times `call` once a millisecond while `goes_on`.
-pub fn probe(goes_on: impl Fn() -> bool, mut call: impl FnMut() -> Result<()>) -> Result<Latencies> {
+pub fn probe(
+    goes_on: impl Fn() -> bool,
+    mut call: impl FnMut() -> Result<()>,
+) -> Result<Latencies> {
     let mut latencies = Vec::new();
     while goes_on() {
         thread::sleep(Duration::from_millis(1));
@@ -91,7 +118,10 @@ pub fn probe(goes_on: impl Fn() -> bool, mut call: impl FnMut() -> Result<()>) -
 /// Publish-to-confirm times of single messages to `queue`.
 pub fn probe_publishes(queue: &Queue, span: Duration) -> Result<Latencies> {
     let (producer, message, started) = (queue.producer(), body(100), Instant::now());
-    probe(|| started.elapsed() < span, || producer.publish(&message).map(drop))
+    probe(
+        || started.elapsed() < span,
+        || producer.publish(&message).map(drop),
+    )
 }
 
 /// Sends `messages` without waiting between them, and then waits until all are confirmed.
@@ -104,7 +134,10 @@ pub fn pipeline(queue: &Queue, messages: impl Iterator<Item = impl Borrow<Messag
 }
 
 /// Repeats each of `steps` on a thread of its own for as long as `work` runs.
-pub fn alongside<T>(steps: &[&(dyn Fn() -> Result<()> + Sync)], work: impl FnOnce() -> Result<T>) -> Result<T> {
+pub fn alongside<T>(
+    steps: &[&(dyn Fn() -> Result<()> + Sync)],
+    work: impl FnOnce() -> Result<T>,
+) -> Result<T> {
     let is_over = &AtomicBool::new(false);
     thread::scope(|scope| {
         for step in steps {
@@ -132,5 +165,9 @@ pub fn flooding(queue: &Queue) -> impl Fn() -> Result<()> + Sync + use<> {
 /// A step that receives and acks.
 pub fn consuming(queue: &Queue) -> Result<impl Fn() -> Result<()> + Sync + use<>> {
     let consumer = queue.consumer()?;
-    Ok(move || consumer.recv_timeout(Duration::from_millis(50))?.map_or(Ok(()), |delivery| delivery.ack().map(drop)))
+    Ok(move || {
+        consumer
+            .recv_timeout(Duration::from_millis(50))?
+            .map_or(Ok(()), |delivery| delivery.ack().map(drop))
+    })
 }

@@ -30,16 +30,41 @@ pub struct Server {
 impl Server {
     pub fn start(flags: &str) -> Self {
         let (data, mut command) = (scratch_dir(), Command::new(TOLVA));
-        command.args(format!("serve --http 127.0.0.1:0 --native 127.0.0.1:0 {flags}").split_whitespace());
-        let mut process =
-            command.arg("--data-dir").arg(data.path()).stderr(Stdio::piped()).spawn().expect("it is built");
-        let mut log = BufReader::new(process.stderr.take().expect("it is piped")).lines().map_while(|line| line.ok());
-        let mut next =
-            |scheme| log.find_map(|line| Some(line.split_once(scheme)?.1.to_owned())).expect("the server starts");
+        command.args(
+            format!("serve --http 127.0.0.1:0 --native 127.0.0.1:0 {flags}").split_whitespace(),
+        );
+        let mut process = command
+            .arg("--data-dir")
+            .arg(data.path())
+            .stderr(Stdio::piped())
+            .spawn()
+            .expect("it is built");
+        let mut log = BufReader::new(process.stderr.take().expect("it is piped"))
+            .lines()
+            .map_while(|line| line.ok());
+        let mut next = |scheme| {
+            log.find_map(|line| Some(line.split_once(scheme)?.1.to_owned()))
+                .expect("the server starts")
+        };
         let (http, address) = (next("http://"), next("tolva://"));
-        let sqs = if flags.contains("--sqs") { next("sqs+http://") } else { String::new() };
-        let kafka = if flags.contains("--kafka") { next("kafka://") } else { String::new() };
-        Self { process, address, http, sqs, kafka, _data: data }
+        let sqs = if flags.contains("--sqs") {
+            next("sqs+http://")
+        } else {
+            String::new()
+        };
+        let kafka = if flags.contains("--kafka") {
+            next("kafka://")
+        } else {
+            String::new()
+        };
+        Self {
+            process,
+            address,
+            http,
+            sqs,
+            kafka,
+            _data: data,
+        }
     }
 
     pub fn cpu_time(&self) -> Duration {
@@ -48,12 +73,26 @@ impl Server {
 
     /// Runs `tolva bench network`, and prints its figures.
     fn bench(&self, what: &str, flags: &str) {
-        let flags = format!("bench network --json --duration 3s --warm-up 500ms --url {} {flags}", self.address);
-        let output = Command::new(TOLVA).args(flags.split_whitespace()).output().expect("it is built");
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        let report: serde_json::Value = serde_json::from_slice(&output.stdout).expect("it was asked for JSON");
+        let flags = format!(
+            "bench network --json --duration 3s --warm-up 500ms --url {} {flags}",
+            self.address
+        );
+        let output = Command::new(TOLVA)
+            .args(flags.split_whitespace())
+            .output()
+            .expect("it is built");
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        let report: serde_json::Value =
+            serde_json::from_slice(&output.stdout).expect("it was asked for JSON");
         let (rate, latency) = (&report["msgPerSec"], &report["endToEndUs"]);
-        println!("  {what}: {rate} msg/s, publish to receive p50 {} µs, p99 {} µs", latency["p50"], latency["p99"]);
+        println!(
+            "  {what}: {rate} msg/s, publish to receive p50 {} µs, p99 {} µs",
+            latency["p50"], latency["p99"]
+        );
     }
 
     fn connect(&self, bytes: &[u8]) -> TcpStream {
@@ -62,12 +101,18 @@ impl Server {
         stream
     }
 
-    /// Of two shards, the one that the next topic will be on. Topics go round the shards by their ids, which are in a row.
+    /// Of two shards, the one that the next topic will be on. Topics go round the shards by their
+    /// ids, which are in a row.
     fn next_shard(&self) -> Result<u64> {
         let probe = Client::connect(&self.address)?.queue("probe", QueueConfig::default())?;
         let id = probe.producer().publish(Message::null())?.id.to_string();
         probe.delete()?;
-        Ok((u64::from_str_radix(id.split('-').next().expect("an id has parts"), 16).expect("it starts in hex") + 1) % 2)
+        Ok(
+            (u64::from_str_radix(id.split('-').next().expect("an id has parts"), 16)
+                .expect("it starts in hex")
+                + 1)
+                % 2,
+        )
     }
 }
 
@@ -81,28 +126,50 @@ const ONE_QUEUE: &str = "--producers 1 --consumers 1 --topics 1";
 
 pub fn cross_shard() -> Result<()> {
     let server = Server::start("--cores 0,1");
-    for (pace, flags) in [("flat out", ""), ("at 500,000 msg/s", "--rate 500k"), ("at 1,000 msg/s", "--rate 1000")] {
+    for (pace, flags) in [
+        ("flat out", ""),
+        ("at 500,000 msg/s", "--rate 500k"),
+        ("at 1,000 msg/s", "--rate 1000"),
+    ] {
         for (place, hop) in [("the partition's shard", 0), ("the other shard", 1)] {
             let shard = (server.next_shard()? + hop) % 2;
-            server.bench(&format!("{pace}, on {place}"), &format!("{ONE_QUEUE} --shard {shard} {flags}"));
+            server.bench(
+                &format!("{pace}, on {place}"),
+                &format!("{ONE_QUEUE} --shard {shard} {flags}"),
+            );
         }
     }
     drop(server);
     for cores in ["1", "0,1"] {
         let server = Server::start(&format!("--cores {cores}"));
-        server.bench(&format!("two queues, with shards on cores {cores}"), "--producers 2 --consumers 2 --topics 2");
+        server.bench(
+            &format!("two queues, with shards on cores {cores}"),
+            "--producers 2 --consumers 2 --topics 2",
+        );
     }
     Ok(())
 }
 
 pub fn crowd() -> Result<()> {
     let limit = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: limit, maximum: limit })
-        .expect("a limit can be raised to its maximum");
+    setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: limit,
+            maximum: limit,
+        },
+    )
+    .expect("a limit can be raised to its maximum");
     let server = Server::start("--memory 128MiB");
     let measure = |what: &str| {
-        server.bench(&format!("{what}, flat out"), &format!("{ONE_QUEUE} --durability fsync"));
-        server.bench(&format!("{what}, at 1,000 msg/s"), &format!("{ONE_QUEUE} --rate 1000"));
+        server.bench(
+            &format!("{what}, flat out"),
+            &format!("{ONE_QUEUE} --durability fsync"),
+        );
+        server.bench(
+            &format!("{what}, at 1,000 msg/s"),
+            &format!("{ONE_QUEUE} --rate 1000"),
+        );
         println!(
             "  {what}: the server's peak RSS is {} MiB on a 128 MiB budget",
             status_mib(server.process.id(), "VmHWM:")
@@ -112,18 +179,35 @@ pub fn crowd() -> Result<()> {
     measure("alone")?;
 
     let _idle = Vec::from_iter((0..10_000).map(|_| server.connect(HELLO)));
-    let producer = Client::connect(&server.address)?.queue("q", QueueConfig::default())?.producer();
+    let producer = Client::connect(&server.address)?
+        .queue("q", QueueConfig::default())?
+        .producer();
     (0..20_000).try_for_each(|_| producer.send(body(10_000)).map(drop))?;
-    let _deaf = server.connect(&[HELLO, b"\x0c\0\0\0\x01\x05\x01q\x07default\x05\0\0\0\x01\x06\xff\xff\x7f"].concat());
+    let _deaf = server.connect(
+        &[
+            HELLO,
+            b"\x0c\0\0\0\x01\x05\x01q\x07default\x05\0\0\0\x01\x06\xff\xff\x7f",
+        ]
+        .concat(),
+    );
     let slow = server.connect(&[HELLO, b"\0\0\0\x02"].concat());
     let trickle = || {
         std::thread::sleep(Duration::from_secs(1));
-        (&slow).write_all(b"x").expect("its heartbeat has not run out");
+        (&slow)
+            .write_all(b"x")
+            .expect("its heartbeat has not run out");
         Ok(())
     };
     let babble = || {
         std::thread::sleep(Duration::from_millis(10));
-        server.connect(&[HELLO, b"\x40\0\0\0", &Vec::from_iter((0..1000).map(|_| fastrand::u8(..)))].concat());
+        server.connect(
+            &[
+                HELLO,
+                b"\x40\0\0\0",
+                &Vec::from_iter((0..1000).map(|_| fastrand::u8(..))),
+            ]
+            .concat(),
+        );
         Ok(())
     };
     alongside(&[&trickle, &babble], || measure("in the crowd"))

@@ -1,4 +1,5 @@
-//! Just enough of librdkafka to produce and consume. It is loaded when it is needed, so nothing else needs it installed.
+//! Just enough of librdkafka to produce and consume. It is loaded when it is needed, so nothing
+//! else needs it installed.
 #![expect(unsafe_code, reason = "it is a C library")]
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
@@ -66,19 +67,30 @@ extern "C" fn confirm(_: Handle, message: &Message, _: Handle) {
 
 pub fn version() -> String {
     // SAFETY: it returns a static string.
-    unsafe { CStr::from_ptr((C.version_str)()) }.to_string_lossy().into_owned()
+    unsafe { CStr::from_ptr((C.version_str)()) }
+        .to_string_lossy()
+        .into_owned()
 }
 
 /// A client lives for as long as the process does.
 fn client(is_consumer: bool, settings: &[(&str, &str)]) -> Handle {
-    let (text, mut error) = (|text: &str| CString::new(text).expect("it has no NUL"), [0; 512]);
+    let (text, mut error) = (
+        |text: &str| CString::new(text).expect("it has no NUL"),
+        [0; 512],
+    );
     // SAFETY: the strings outlive their calls, and `error` has the length that is given.
     unsafe {
         let config = (C.conf_new)();
         // It would complain when the server is ended.
         for (name, value) in settings.iter().chain(&[("log_level", "0")]) {
             assert_eq!(
-                (C.conf_set)(config, text(name).as_ptr(), text(value).as_ptr(), error.as_mut_ptr(), 512),
+                (C.conf_set)(
+                    config,
+                    text(name).as_ptr(),
+                    text(value).as_ptr(),
+                    error.as_mut_ptr(),
+                    512
+                ),
                 0,
                 "{name}"
             );
@@ -101,13 +113,27 @@ impl Producer {
     pub fn new(topic: &CStr, settings: &[(&str, &str)]) -> Self {
         let client = client(false, settings);
         // SAFETY: the client is a live one.
-        Self { client, topic: unsafe { (C.topic_new)(client, topic.as_ptr(), null_mut()) } }
+        Self {
+            client,
+            topic: unsafe { (C.topic_new)(client, topic.as_ptr(), null_mut()) },
+        }
     }
 
     /// Returns false if the client's queue is full.
     pub fn produce(&self, value: &[u8]) -> bool {
         // SAFETY: the value is copied before the call returns.
-        unsafe { (C.produce)(self.topic, ANY_PARTITION, COPY, value.as_ptr(), value.len(), null(), 0, null_mut()) == 0 }
+        unsafe {
+            (C.produce)(
+                self.topic,
+                ANY_PARTITION,
+                COPY,
+                value.as_ptr(),
+                value.len(),
+                null(),
+                0,
+                null_mut(),
+            ) == 0
+        }
     }
 
     /// Takes in confirms.
@@ -134,12 +160,20 @@ impl Consumer {
 
     pub fn consume(&self, timeout_ms: c_int, mut take: impl FnMut(&[u8])) {
         let mut messages = [null_mut(); BATCH];
-        // SAFETY: the first `count` are messages of ours, each of which is read and then destroyed once.
+        // SAFETY: the first `count` are messages of ours, each of which is read and then destroyed
+        // once.
         unsafe {
             let count = (C.consume_batch_queue)(self.0, timeout_ms, messages.as_mut_ptr(), BATCH);
             for &message in &messages[..count.try_into().expect("the consumer works")] {
-                assert!((*message).error == 0 && !(*message).payload.is_null(), "error {}", (*message).error);
-                take(std::slice::from_raw_parts((*message).payload, (*message).length));
+                assert!(
+                    (*message).error == 0 && !(*message).payload.is_null(),
+                    "error {}",
+                    (*message).error
+                );
+                take(std::slice::from_raw_parts(
+                    (*message).payload,
+                    (*message).length,
+                ));
                 (C.message_destroy)(message);
             }
         }

@@ -23,24 +23,46 @@ fn body() -> String {
 pub fn http() -> Result<()> {
     let directory = scratch_dir();
     let users = directory.path().join("users.toml");
-    std::fs::write(&users, "[[user]]\nname = 'app'\nsecret = 'bench'\npublish = ['q*']\nadmin = ['q*']")
-        .expect("it is new");
+    std::fs::write(
+        &users,
+        "[[user]]\nname = 'app'\nsecret = 'bench'\npublish = ['q*']\nadmin = ['q*']",
+    )
+    .expect("it is new");
     let server = Server::start(&format!("--users {}", users.display()));
-    let client = Client::builder(&server.address).credentials("app", "bench").connect()?;
+    let client = Client::builder(&server.address)
+        .credentials("app", "bench")
+        .connect()?;
     let one = json!({"body": body()});
-    for (name, batch, connections, request) in
-        [("q1", 1, CONNECTIONS, one.clone()), ("q100", 100, 32, json!({"messages": vec![one; 100]}))]
-    {
-        let (queue, path, request) =
-            (client.queue(name, QueueConfig::default())?, format!("/v1/queues/{name}/messages"), request.to_string());
+    for (name, batch, connections, request) in [
+        ("q1", 1, CONNECTIONS, one.clone()),
+        ("q100", 100, 32, json!({"messages": vec![one; 100]})),
+    ] {
+        let (queue, path, request) = (
+            client.queue(name, QueueConfig::default())?,
+            format!("/v1/queues/{name}/messages"),
+            request.to_string(),
+        );
         let confirmed = Cell::new(0);
         let script = |reply: &[u8], out: &mut Vec<u8>| {
-            post(out, &path, "authorization: Basic YXBwOmJlbmNo\r\n", request.as_bytes());
+            post(
+                out,
+                &path,
+                "authorization: Basic YXBwOmJlbmNo\r\n",
+                request.as_bytes(),
+            );
             confirmed.update(|count| count + if reply.is_empty() { 0 } else { batch });
             batch
         };
-        let rate = drive(&server.http, (0..connections).map(|_| Box::new(script) as Script).collect());
-        assert!(queue.stats()?.lag >= confirmed.get(), "a confirmed message is missing");
+        let rate = drive(
+            &server.http,
+            (0..connections)
+                .map(|_| Box::new(script) as Script)
+                .collect(),
+        );
+        assert!(
+            queue.stats()?.lag >= confirmed.get(),
+            "a confirmed message is missing"
+        );
         println!("  {batch} a request, on {connections} connections: {rate} msg/s");
         queue.delete()?;
     }
@@ -76,32 +98,59 @@ pub fn sqs() -> Result<()> {
     for name in ["standard", "groups.fifo"] {
         let queue = client.queue(name, QueueConfig::default())?;
         let (sent, deleted) = (Cell::new(0), Cell::new(0));
-        let rate = drive(&server.sqs, (0..CONNECTIONS).map(|_| round_trips(name, &sent, &deleted)).collect());
-        assert!(queue.stats()?.acked >= deleted.get(), "a deleted message is still there");
+        let rate = drive(
+            &server.sqs,
+            (0..CONNECTIONS)
+                .map(|_| round_trips(name, &sent, &deleted))
+                .collect(),
+        );
+        assert!(
+            queue.stats()?.acked >= deleted.get(),
+            "a deleted message is still there"
+        );
         println!("  {name}, on {CONNECTIONS} connections: {rate} msg/s sent, received and deleted");
     }
     Ok(())
 }
 
-/// Sends ten, receives up to ten and deletes them, over and over. A message counts once its delete is answered.
+/// Sends ten, receives up to ten and deletes them, over and over. A message counts once its delete
+/// is answered.
 fn round_trips<'a>(queue: &'a str, sent: &'a Cell<u64>, deleted: &'a Cell<u64>) -> Script<'a> {
-    let (mut last, mut json, body, is_fifo) = (Step::Delete, Vec::new(), body(), queue.ends_with(".fifo"));
+    let (mut last, mut json, body, is_fifo) =
+        (Step::Delete, Vec::new(), body(), queue.ends_with(".fifo"));
     Box::new(move |reply, out| {
-        let reply: Reply =
-            if reply.is_empty() { Reply::default() } else { serde_json::from_slice(reply).expect("it is JSON") };
-        assert!(reply.failed.is_empty() && reply.messages.iter().all(|it| it.body == body), "{:?}", reply.failed);
-        let finished = if let Step::Delete = last { reply.successful.len() as u64 } else { 0 };
+        let reply: Reply = if reply.is_empty() {
+            Reply::default()
+        } else {
+            serde_json::from_slice(reply).expect("it is JSON")
+        };
+        assert!(
+            reply.failed.is_empty() && reply.messages.iter().all(|it| it.body == body),
+            "{:?}",
+            reply.failed
+        );
+        let finished = if let Step::Delete = last {
+            reply.successful.len() as u64
+        } else {
+            0
+        };
         deleted.update(|count| count + finished);
         last = match last {
             Step::Receive if !reply.messages.is_empty() => Step::Delete,
             // A connection sends only while the queue is short, so that no backlog builds up.
-            Step::Receive | Step::Delete if sent.get() < deleted.get() + 2 * SQS_BATCH * CONNECTIONS as u64 => {
+            Step::Receive | Step::Delete
+                if sent.get() < deleted.get() + 2 * SQS_BATCH * CONNECTIONS as u64 =>
+            {
                 Step::Send
             }
             _ => Step::Receive,
         };
         json.clear();
-        write!(json, r#"{{"QueueUrl":"http://localhost/000000000000/{queue}","#).ok();
+        write!(
+            json,
+            r#"{{"QueueUrl":"http://localhost/000000000000/{queue}","#
+        )
+        .ok();
         let entries = |json: &mut Vec<u8>, count: usize, entry: &dyn Fn(&mut Vec<u8>, usize)| {
             json.extend(br#""Entries":["#);
             for id in 0..count {
@@ -133,7 +182,11 @@ fn round_trips<'a>(queue: &'a str, sent: &'a Cell<u64>, deleted: &'a Cell<u64>) 
             }
             Step::Delete => {
                 let handle = |json: &mut Vec<u8>, id: usize| {
-                    _ = write!(json, r#""ReceiptHandle":"{}""#, reply.messages[id].receipt_handle)
+                    _ = write!(
+                        json,
+                        r#""ReceiptHandle":"{}""#,
+                        reply.messages[id].receipt_handle
+                    )
                 };
                 entries(&mut json, reply.messages.len(), &handle);
                 "x-amz-target: AmazonSQS.DeleteMessageBatch\r\n"

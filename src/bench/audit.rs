@@ -28,7 +28,8 @@ impl Seen {
     }
 
     pub fn merge(&mut self, other: &Self) {
-        self.words.resize(self.words.len().max(other.words.len()), 0);
+        self.words
+            .resize(self.words.len().max(other.words.len()), 0);
         self.duplicates += other.duplicates;
         for (own, theirs) in self.words.iter_mut().zip(&other.words) {
             self.duplicates += u64::from((*own & theirs).count_ones());
@@ -39,7 +40,9 @@ impl Seen {
     /// How many of the first `sent` messages were not seen.
     pub fn missing(&self, sent: u64) -> u64 {
         let is_seen = |sequence: &u64| {
-            self.words.get(*sequence as usize / 64).is_some_and(|word| word >> (sequence % 64) & 1 == 1)
+            self.words
+                .get(*sequence as usize / 64)
+                .is_some_and(|word| word >> (sequence % 64) & 1 == 1)
         };
         sent - (0..sent).filter(is_seen).count() as u64
     }
@@ -55,14 +58,22 @@ pub struct KeyOrder {
 impl KeyOrder {
     pub fn new(keys: usize, load: &Load) -> Self {
         let producers_per_topic = load.producers.div_ceil(load.topics);
-        let latest = (0..keys.max(load.topics) * producers_per_topic).map(|_| AtomicU64::new(0)).collect();
-        Self { latest, topics: load.topics, producers_per_topic }
+        let latest = (0..keys.max(load.topics) * producers_per_topic)
+            .map(|_| AtomicU64::new(0))
+            .collect();
+        Self {
+            latest,
+            topics: load.topics,
+            producers_per_topic,
+        }
     }
 
-    /// Returns whether the message came after a later one of its key. It must be called before the ack.
+    /// Returns whether the message came after a later one of its key. It must be called before the
+    /// ack.
     #[inline]
     pub fn note(&self, stamp: Stamp) -> bool {
-        let slot = stamp.key as usize * self.producers_per_topic + stamp.producer as usize / self.topics;
+        let slot =
+            stamp.key as usize * self.producers_per_topic + stamp.producer as usize / self.topics;
         self.latest[slot].fetch_max(stamp.sequence, Relaxed) > stamp.sequence
     }
 }

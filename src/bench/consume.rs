@@ -16,7 +16,8 @@ pub struct Consumed {
     /// By producer, over the whole run.
     pub seen: Vec<Seen>,
     pub out_of_order: u64,
-    /// Confirmed acks of messages that fell due in the measured time, and those that were made in it.
+    /// Confirmed acks of messages that fell due in the measured time, and those that were made in
+    /// it.
     pub acked: u64,
     pub acked_in_time: u64,
     pub receive: Latencies,
@@ -25,7 +26,10 @@ pub struct Consumed {
 }
 
 pub fn run<T: Target>(run: &SharedRun<'_>, id: usize, target: &T) -> Result<Consumed> {
-    let mut consumed = Consumed { seen: vec![Seen::default(); run.load.producers], ..Consumed::default() };
+    let mut consumed = Consumed {
+        seen: vec![Seen::default(); run.load.producers],
+        ..Consumed::default()
+    };
     let mut unconfirmed: VecDeque<(T::Acked, bool, bool)> = VecDeque::new();
     let (mut count, mut called_ns) = (0, run.now_ns());
     loop {
@@ -33,25 +37,45 @@ pub fn run<T: Target>(run: &SharedRun<'_>, id: usize, target: &T) -> Result<Cons
         let now_ns = run.now_ns();
         let is_over = received.is_none() && run.is_over.load(Relaxed);
         if let Some(received) = received {
-            let stamp =
-                Stamp::of(T::body(&received), run.load.size).filter(|it| (it.producer as usize) < run.load.producers);
-            let stamp = stamp
-                .ok_or_else(|| Error::new(ErrorKind::Damaged, "a message came back with a body that was never sent"))?;
+            let stamp = Stamp::of(T::body(&received), run.load.size)
+                .filter(|it| (it.producer as usize) < run.load.producers);
+            let stamp = stamp.ok_or_else(|| {
+                Error::new(
+                    ErrorKind::Damaged,
+                    "a message came back with a body that was never sent",
+                )
+            })?;
             // With no keys, order holds only as one consumer sees one producer.
             let is_late = consumed.seen[stamp.producer as usize].note(stamp.sequence);
-            consumed.out_of_order += u64::from(run.key_order.as_ref().map_or(is_late, |order| order.note(stamp)));
+            consumed.out_of_order += u64::from(
+                run.key_order
+                    .as_ref()
+                    .map_or(is_late, |order| order.note(stamp)),
+            );
             let is_measured = run.measured.contains(&stamp.due_ns);
             if is_measured {
                 consumed.receive.record(now_ns - called_ns);
-                consumed.end_to_end.record(now_ns.saturating_sub(stamp.sent_ns));
-                consumed.scheduled.record(now_ns.saturating_sub(stamp.due_ns));
+                consumed
+                    .end_to_end
+                    .record(now_ns.saturating_sub(stamp.sent_ns));
+                consumed
+                    .scheduled
+                    .record(now_ns.saturating_sub(stamp.due_ns));
             }
-            unconfirmed.push_back((T::ack(received)?, is_measured, run.measured.contains(&now_ns)));
+            unconfirmed.push_back((
+                T::ack(received)?,
+                is_measured,
+                run.measured.contains(&now_ns),
+            ));
             count += 1;
             run.received[id].0.store(count, Relaxed);
         }
         while let Some((ack, is_measured, is_in_time)) = unconfirmed.front()
-            && if is_over { ack.wait_for(Duration::MAX)? } else { ack.has_come()? }
+            && if is_over {
+                ack.wait_for(Duration::MAX)?
+            } else {
+                ack.has_come()?
+            }
         {
             consumed.acked += u64::from(*is_measured);
             consumed.acked_in_time += u64::from(*is_in_time);

@@ -1,4 +1,5 @@
-//! A report's latencies in HdrHistogram's interval log format, which that project's tools read, merge and plot.
+//! A report's latencies in HdrHistogram's interval log format, which that project's tools read,
+//! merge and plot.
 
 use std::time::Duration;
 
@@ -20,9 +21,17 @@ pub fn interval_log(report: &Report) -> Vec<u8> {
         .with_max_value_divisor(NS_PER_MS)
         .begin_log_with(&mut log, &mut serializer)
         .expect("a vector takes any write");
-    for Series { tag, percentiles, .. } in report.series() {
+    for Series {
+        tag, percentiles, ..
+    } in report.series()
+    {
         writer
-            .write_histogram(&percentiles.nanoseconds, Duration::ZERO, report.duration, Tag::new(tag))
+            .write_histogram(
+                &percentiles.nanoseconds,
+                Duration::ZERO,
+                report.duration,
+                Tag::new(tag),
+            )
             .expect("no count is too large to encode");
     }
     log

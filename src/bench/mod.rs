@@ -1,6 +1,7 @@
 //! The load generator behind `tolva bench`. It uses the public API alone, a call per message.
 //!
-//! Every message carries its identity, so loss, duplicates and disorder are counted and not assumed.
+//! Every message carries its identity, so loss, duplicates and disorder are counted and not
+//! assumed.
 
 mod audit;
 mod consume;
@@ -73,7 +74,10 @@ impl SharedRun<'_> {
     }
 
     fn received(&self) -> u64 {
-        self.received.iter().map(|progress| progress.0.load(Relaxed)).sum()
+        self.received
+            .iter()
+            .map(|progress| progress.0.load(Relaxed))
+            .sum()
     }
 
     fn wait_until_received(&self, sent: u64) {
@@ -87,8 +91,13 @@ impl SharedRun<'_> {
     }
 }
 
-/// Runs `load` with one of `targets` for each topic. `progress` is told the time and the messages received so far.
-pub fn run(load: &Load, targets: &[impl Target], mut progress: impl FnMut(Duration, u64)) -> Result<Report> {
+/// Runs `load` with one of `targets` for each topic. `progress` is told the time and the messages
+/// received so far.
+pub fn run(
+    load: &Load,
+    targets: &[impl Target],
+    mut progress: impl FnMut(Duration, u64),
+) -> Result<Report> {
     let measured_from = SystemTime::now() + load.warm_up;
     let run = &SharedRun {
         load,
@@ -100,24 +109,40 @@ pub fn run(load: &Load, targets: &[impl Target], mut progress: impl FnMut(Durati
     };
     thread::scope(|scope| {
         let target = |thread: usize| &targets[thread % targets.len()];
-        let consumers =
-            Vec::from_iter((0..load.consumers).map(|id| scope.spawn(move || consume::run(run, id, target(id)))));
-        let producers =
-            Vec::from_iter((0..load.producers).map(|id| scope.spawn(move || produce::run(run, id, target(id)))));
+        let consumers = Vec::from_iter(
+            (0..load.consumers).map(|id| scope.spawn(move || consume::run(run, id, target(id)))),
+        );
+        let producers = Vec::from_iter(
+            (0..load.producers).map(|id| scope.spawn(move || produce::run(run, id, target(id)))),
+        );
         while !producers.iter().all(|producer| producer.is_finished()) {
             thread::sleep(TICK);
             progress(run.started.elapsed(), run.received());
         }
         let produced = join(producers);
-        run.wait_until_received(produced.iter().flatten().map(|producer| producer.sent).sum());
+        run.wait_until_received(
+            produced
+                .iter()
+                .flatten()
+                .map(|producer| producer.sent)
+                .sum(),
+        );
         run.is_over.store(true, Relaxed);
-        Ok(Report::new(load, measured_from, produced?, join(consumers)?))
+        Ok(Report::new(
+            load,
+            measured_from,
+            produced?,
+            join(consumers)?,
+        ))
     })
 }
 
 fn join<T>(threads: Vec<thread::ScopedJoinHandle<'_, Result<T>>>) -> Result<Vec<T>> {
-    let outcomes =
-        threads.into_iter().map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+    let outcomes = threads.into_iter().map(|thread| {
+        thread
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    });
     Vec::from_iter(outcomes).into_iter().collect()
 }
 
@@ -150,7 +175,9 @@ mod tests {
                 30 => held.replace(body).into_iter().collect(),
                 _ => [body].into_iter().chain(held.take()).collect(),
             };
-            bodies.into_iter().try_for_each(|body| self.channel.send(body, key))
+            bodies
+                .into_iter()
+                .try_for_each(|body| self.channel.send(body, key))
         }
 
         fn receive(&self, timeout: Duration) -> Result<Option<Bytes>> {
@@ -181,9 +208,20 @@ mod tests {
                 warm_up,
                 duration,
             };
-            let faulty = Faulty { channel: bare_channels(&load).remove(0), state: Mutex::default() };
+            let faulty = Faulty {
+                channel: bare_channels(&load).remove(0),
+                state: Mutex::default(),
+            };
             let report = run(&load, &[faulty], |_, _| ()).unwrap();
-            assert_eq!((report.published, report.lost, report.duplicates, report.out_of_order), (100, 1, 1, 1));
+            assert_eq!(
+                (
+                    report.published,
+                    report.lost,
+                    report.duplicates,
+                    report.out_of_order
+                ),
+                (100, 1, 1, 1)
+            );
         }
     }
 }

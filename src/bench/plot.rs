@@ -1,6 +1,7 @@
 //! A report's latencies by percentile, as SVG.
 //!
-//! Both axes are logarithmic: a step across is one more nine, which gives the tail room, and a step up is ten times.
+//! Both axes are logarithmic: a step across is one more nine, which gives the tail room, and a step
+//! up is ten times.
 
 use std::fmt::{self, Write};
 use std::time::Duration;
@@ -16,9 +17,15 @@ const TOP: f64 = 50.0;
 const BOTTOM: f64 = 390.0;
 const POINTS_PER_NINE: u32 = 40;
 
-/// The colour and dashes of each series. The last often lies on the one before, which shows through its gaps.
-const STROKES: [(&str, &str); 5] =
-    [("#56b4e9", "none"), ("#0072b2", "none"), ("#009e73", "none"), ("#e69f00", "none"), ("#222222", "3 5")];
+/// The colour and dashes of each series. The last often lies on the one before, which shows through
+/// its gaps.
+const STROKES: [(&str, &str); 5] = [
+    ("#56b4e9", "none"),
+    ("#0072b2", "none"),
+    ("#009e73", "none"),
+    ("#e69f00", "none"),
+    ("#222222", "3 5"),
+];
 
 /// A whole SVG document.
 pub fn percentile_plot(report: &Report) -> String {
@@ -29,7 +36,11 @@ pub fn percentile_plot(report: &Report) -> String {
 
 fn draw(svg: &mut String, report: &Report) -> fmt::Result {
     let series = report.series();
-    let axes = Axes::around(&series.each_ref().map(|series| &series.percentiles.nanoseconds));
+    let axes = Axes::around(
+        &series
+            .each_ref()
+            .map(|series| &series.percentiles.nanoseconds),
+    );
     writeln!(
         svg,
         r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 800 430" font-family="sans-serif" font-size="13">
@@ -38,11 +49,29 @@ fn draw(svg: &mut String, report: &Report) -> fmt::Result {
         HumanCount(report.msg_per_sec)
     )?;
     axes.draw(svg)?;
-    for (row, (Series { label, percentiles, .. }, (colour, dashes))) in series.iter().zip(STROKES).enumerate() {
-        let stroke = format!(r#"fill="none" stroke="{colour}" stroke-width="2" stroke-dasharray="{dashes}""#);
+    for (
+        row,
+        (
+            Series {
+                label, percentiles, ..
+            },
+            (colour, dashes),
+        ),
+    ) in series.iter().zip(STROKES).enumerate()
+    {
+        let stroke = format!(
+            r#"fill="none" stroke="{colour}" stroke-width="2" stroke-dasharray="{dashes}""#
+        );
         let (x, y) = (RIGHT + 16.0, TOP + 10.0 + 22.0 * row as f64);
-        writeln!(svg, r#"<polyline points="{}" {stroke}/>"#, axes.curve(&percentiles.nanoseconds))?;
-        writeln!(svg, r#"<path d="M{x} {y}h22" {stroke}/><text x="{x}" y="{y}" dx="28" dy="4">{label}</text>"#)?;
+        writeln!(
+            svg,
+            r#"<polyline points="{}" {stroke}/>"#,
+            axes.curve(&percentiles.nanoseconds)
+        )?;
+        writeln!(
+            svg,
+            r#"<path d="M{x} {y}h22" {stroke}/><text x="{x}" y="{y}" dx="28" dy="4">{label}</text>"#
+        )?;
     }
     writeln!(svg, "</svg>")
 }
@@ -77,7 +106,10 @@ impl Axes {
         for nines in 0..=self.nines {
             let (x, decimals) = (self.x(nines.into()), nines.saturating_sub(2) as usize);
             let percent = 100.0 * quantile(nines.into());
-            writeln!(svg, r#"<path d="M{x:.1} {TOP}V{BOTTOM}" stroke="gainsboro"/>"#)?;
+            writeln!(
+                svg,
+                r#"<path d="M{x:.1} {TOP}V{BOTTOM}" stroke="gainsboro"/>"#
+            )?;
             writeln!(
                 svg,
                 r#"<text x="{x:.1}" y="{BOTTOM}" dy="20" text-anchor="middle">{percent:.decimals$}%</text>"#
@@ -85,8 +117,14 @@ impl Axes {
         }
         for nanoseconds in (self.lowest..=self.highest).map(|power| 10_u64.pow(power)) {
             let (y, time) = (self.y(nanoseconds), Duration::from_nanos(nanoseconds));
-            writeln!(svg, r#"<path d="M{LEFT} {y:.1}H{RIGHT}" stroke="gainsboro"/>"#)?;
-            writeln!(svg, r#"<text x="{LEFT}" y="{y:.1}" dx="-8" dy="4" text-anchor="end">{time:?}</text>"#)?;
+            writeln!(
+                svg,
+                r#"<path d="M{LEFT} {y:.1}H{RIGHT}" stroke="gainsboro"/>"#
+            )?;
+            writeln!(
+                svg,
+                r#"<text x="{LEFT}" y="{y:.1}" dx="-8" dy="4" text-anchor="end">{time:?}</text>"#
+            )?;
         }
         Ok(())
     }
@@ -94,8 +132,14 @@ impl Axes {
     /// It ends at the maximum, since the samples say nothing of rarer events.
     fn curve(&self, histogram: &Histogram<u64>) -> String {
         let mut points = Vec::new();
-        for nines in (0..=self.nines * POINTS_PER_NINE).map(|step| f64::from(step) / f64::from(POINTS_PER_NINE)) {
-            points.push(format!("{:.1},{:.1}", self.x(nines), self.y(histogram.value_at_quantile(quantile(nines)))));
+        for nines in (0..=self.nines * POINTS_PER_NINE)
+            .map(|step| f64::from(step) / f64::from(POINTS_PER_NINE))
+        {
+            points.push(format!(
+                "{:.1},{:.1}",
+                self.x(nines),
+                self.y(histogram.value_at_quantile(quantile(nines)))
+            ));
             if 10_f64.powf(nines) > histogram.len() as f64 {
                 break;
             }
@@ -120,8 +164,14 @@ mod tests {
         let axes = Axes::around(&[&histogram]);
         assert_eq!((axes.nines, axes.lowest, axes.highest), (4, 2, 4));
         let curve = axes.curve(&histogram);
-        let (at_p99, at_p999) = (format!("{:.1},390.0", axes.x(2.0)), format!("{:.1},220.0", axes.x(3.0)));
-        assert!(curve.contains(&at_p99) && curve.contains(&at_p999) && curve.ends_with(",220.0"), "{curve}");
+        let (at_p99, at_p999) = (
+            format!("{:.1},390.0", axes.x(2.0)),
+            format!("{:.1},220.0", axes.x(3.0)),
+        );
+        assert!(
+            curve.contains(&at_p99) && curve.contains(&at_p999) && curve.ends_with(",220.0"),
+            "{curve}"
+        );
     }
 
     #[test]

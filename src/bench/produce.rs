@@ -1,8 +1,8 @@
 //! A producer thread.
 //!
-//! Pacing is open-loop: sends fall due on a fixed schedule, and a late one is sent late and not skipped. They fall due
-//! in bursts a millisecond apart, staggered over the producers, because threads that slept before every message would
-//! swamp a small machine by themselves.
+//! Pacing is open-loop: sends fall due on a fixed schedule, and a late one is sent late and not
+//! skipped. They fall due in bursts a millisecond apart, staggered over the producers, because
+//! threads that slept before every message would swamp a small machine by themselves.
 
 use std::collections::VecDeque;
 use std::num::NonZeroU64;
@@ -38,7 +38,13 @@ struct Producer<'a, T: Target> {
 }
 
 pub fn run<T: Target>(run: &SharedRun<'_>, id: usize, target: &T) -> Result<Produced> {
-    let mut producer = Producer { run, id, target, unconfirmed: VecDeque::new(), produced: Produced::default() };
+    let mut producer = Producer {
+        run,
+        id,
+        target,
+        unconfirmed: VecDeque::new(),
+        produced: Produced::default(),
+    };
     match run.load.rate {
         Some(rate) => producer.pace(rate)?,
         None => while producer.send(None)? < run.measured.end {},
@@ -51,7 +57,8 @@ pub fn run<T: Target>(run: &SharedRun<'_>, id: usize, target: &T) -> Result<Prod
 
 impl<T: Target> Producer<'_, T> {
     fn pace(&mut self, rate: u64) -> Result<()> {
-        // By default the kernel may wake a sleeper 50 µs late, which would count against the broker.
+        // By default the kernel may wake a sleeper 50 µs late, which would count against the
+        // broker.
         rustix::thread::set_current_timer_slack(NonZeroU64::new(1)).ok();
         let producers = self.run.load.producers as u64;
         let period_ns = BURST_NS.max((producers * SECOND_NS).div_ceil(rate));
@@ -67,7 +74,8 @@ impl<T: Target> Producer<'_, T> {
                     self.await_confirm(Duration::from_nanos(early_ns))?;
                 }
             }
-            let owed = u128::from((burst + 1) * period_ns) * u128::from(rate) / u128::from(producers * SECOND_NS);
+            let owed = u128::from((burst + 1) * period_ns) * u128::from(rate)
+                / u128::from(producers * SECOND_NS);
             while u128::from(self.produced.sent) < owed {
                 self.send(Some(due_ns))?;
             }
@@ -90,8 +98,10 @@ impl<T: Target> Producer<'_, T> {
             due_ns: due_ns.unwrap_or(sent_ns),
             sent_ns,
         };
-        let sent =
-            self.target.send(stamp.body(self.run.load.size), key.map(u32::to_le_bytes).as_ref().map(|key| &key[..]))?;
+        let sent = self.target.send(
+            stamp.body(self.run.load.size),
+            key.map(u32::to_le_bytes).as_ref().map(|key| &key[..]),
+        )?;
         let now_ns = self.run.now_ns();
         let is_measured = self.run.measured.contains(&stamp.due_ns);
         if is_measured {
@@ -99,7 +109,8 @@ impl<T: Target> Producer<'_, T> {
             self.produced.publish.record(now_ns - sent_ns);
         }
         self.produced.sent += 1;
-        self.unconfirmed.push_back((sent, is_measured.then_some(sent_ns)));
+        self.unconfirmed
+            .push_back((sent, is_measured.then_some(sent_ns)));
         self.collect_confirms(now_ns)?;
         Ok(now_ns)
     }
@@ -110,7 +121,8 @@ impl<T: Target> Producer<'_, T> {
         let load = self.run.load;
         let topic = self.id % load.topics;
         let choices = (load.keys?.max(load.topics) - topic).div_ceil(load.topics) as u64;
-        let mixed = (self.produced.sent ^ (self.id as u64) << 40).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let mixed =
+            (self.produced.sent ^ (self.id as u64) << 40).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let draw = (mixed ^ mixed >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 32;
         Some((((draw * choices) >> 32) as usize * load.topics + topic) as u32)
     }

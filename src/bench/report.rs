@@ -42,12 +42,18 @@ impl Percentiles {
     fn of<'a>(threads: impl Iterator<Item = &'a Latencies>) -> Self {
         let all = threads.fold(Latencies::default().0, |all, thread| all + &thread.0);
         let at = |quantile| all.value_at_quantile(quantile) as f64 / 1000.0;
-        Self { p50: at(0.5), p99: at(0.99), p999: at(0.999), max: at(1.0), nanoseconds: all }
+        Self {
+            p50: at(0.5),
+            p99: at(0.99),
+            p999: at(0.999),
+            max: at(1.0),
+            nanoseconds: all,
+        }
     }
 }
 
-/// `published`, `acked` and the latencies are of the messages that fell due after the warm-up. The faults are counted
-/// over the whole run.
+/// `published`, `acked` and the latencies are of the messages that fell due after the warm-up. The
+/// faults are counted over the whole run.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
@@ -56,7 +62,8 @@ pub struct Report {
     pub lost: u64,
     pub duplicates: u64,
     pub out_of_order: u64,
-    /// The lesser of the confirms and the acks in the measured time, so that no backlog, built or drained, counts.
+    /// The lesser of the confirms and the acks in the measured time, so that no backlog, built or
+    /// drained, counts.
     pub msg_per_sec: u64,
     publish_us: Percentiles,
     confirm_us: Percentiles,
@@ -85,14 +92,20 @@ impl Report {
     ) -> Self {
         let mut seen = vec![Seen::default(); producers.len()];
         for consumer in &consumers {
-            seen.iter_mut().zip(&consumer.seen).for_each(|(all, own)| all.merge(own));
+            seen.iter_mut()
+                .zip(&consumer.seen)
+                .for_each(|(all, own)| all.merge(own));
         }
         let confirmed: u64 = producers.iter().map(|it| it.confirmed_in_time).sum();
         let completed = confirmed.min(consumers.iter().map(|it| it.acked_in_time).sum());
         Self {
             published: producers.iter().map(|it| it.published).sum(),
             acked: consumers.iter().map(|it| it.acked).sum(),
-            lost: seen.iter().zip(&producers).map(|(seen, producer)| seen.missing(producer.sent)).sum(),
+            lost: seen
+                .iter()
+                .zip(&producers)
+                .map(|(seen, producer)| seen.missing(producer.sent))
+                .sum(),
             duplicates: seen.iter().map(|seen| seen.duplicates).sum(),
             out_of_order: consumers.iter().map(|it| it.out_of_order).sum(),
             msg_per_sec: (completed as f64 / load.duration.as_secs_f64()).round() as u64,
@@ -119,7 +132,11 @@ impl Report {
             ("endToEnd", "publish to receive", &self.end_to_end_us),
             ("scheduled", "due to receive", &self.scheduled_us),
         ]
-        .map(|(tag, label, percentiles)| Series { tag, label, percentiles })
+        .map(|(tag, label, percentiles)| Series {
+            tag,
+            label,
+            percentiles,
+        })
     }
 }
 
@@ -127,7 +144,12 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let count = indicatif::HumanCount;
         writeln!(f, "{} msg/s", count(self.msg_per_sec))?;
-        writeln!(f, "{} published, {} acked", count(self.published), count(self.acked))?;
+        writeln!(
+            f,
+            "{} published, {} acked",
+            count(self.published),
+            count(self.acked)
+        )?;
         writeln!(
             f,
             "{} lost, {} duplicates, {} out of order\n",
@@ -135,9 +157,28 @@ impl fmt::Display for Report {
             count(self.duplicates),
             count(self.out_of_order)
         )?;
-        write!(f, "{:<20}{:>11}{:>11}{:>11}{:>11}", "µs", "p50", "p99", "p99.9", "max")?;
-        for Series { label, percentiles: Percentiles { p50, p99, p999, max, .. }, .. } in self.series() {
-            write!(f, "\n{label:<20}{p50:>11.1}{p99:>11.1}{p999:>11.1}{max:>11.1}")?;
+        write!(
+            f,
+            "{:<20}{:>11}{:>11}{:>11}{:>11}",
+            "µs", "p50", "p99", "p99.9", "max"
+        )?;
+        for Series {
+            label,
+            percentiles:
+                Percentiles {
+                    p50,
+                    p99,
+                    p999,
+                    max,
+                    ..
+                },
+            ..
+        } in self.series()
+        {
+            write!(
+                f,
+                "\n{label:<20}{p50:>11.1}{p99:>11.1}{p999:>11.1}{max:>11.1}"
+            )?;
         }
         Ok(())
     }

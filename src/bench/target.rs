@@ -1,4 +1,5 @@
-//! What a load runs against: a queue, or a bare channel that shows what the same threads could do with no broker.
+//! What a load runs against: a queue, or a bare channel that shows what the same threads could do
+//! with no broker.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -6,7 +7,9 @@ use bytes::Bytes;
 
 use super::Load;
 use crate::client::{self, ClientBuilder};
-use crate::{Broker, Confirmed, Consumer, Durability, Message, Producer, Published, QueueConfig, Result};
+use crate::{
+    Broker, Confirmed, Consumer, Durability, Message, Producer, Published, QueueConfig, Result,
+};
 
 /// A result that may not have come yet.
 pub trait Pending {
@@ -31,21 +34,39 @@ pub struct Embedded(Producer, Consumer);
 
 pub fn queues(broker: &Broker, load: &Load, durability: Durability) -> Result<Vec<Embedded>> {
     let open = |topic| {
-        let queue = broker.queue(&format!("bench-{topic}"), QueueConfig::default().durability(durability))?;
+        let queue = broker.queue(
+            &format!("bench-{topic}"),
+            QueueConfig::default().durability(durability),
+        )?;
         Ok(Embedded(queue.producer(), queue.consumer()?))
     };
     (0..load.topics).map(open).collect()
 }
 
-/// A queue of the run's own on a server, with one connection for its producers and one for its consumers.
+/// A queue of the run's own on a server, with one connection for its producers and one for its
+/// consumers.
 pub struct Remote(client::Producer, client::Consumer, client::Queue);
 
-pub fn remote_queues(clients: &ClientBuilder, load: &Load, durability: Durability) -> Result<Vec<Remote>> {
-    let run = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
+pub fn remote_queues(
+    clients: &ClientBuilder,
+    load: &Load,
+    durability: Durability,
+) -> Result<Vec<Remote>> {
+    let run = SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_micros();
     let open = |topic| {
         let name = format!("bench-{run:x}-{topic}");
-        let queue = clients.clone().connect()?.queue(&name, QueueConfig::default().durability(durability))?;
-        Ok(Remote(queue.producer(), clients.clone().connect()?.open_queue(&name)?.consumer()?, queue))
+        let queue = clients
+            .clone()
+            .connect()?
+            .queue(&name, QueueConfig::default().durability(durability))?;
+        Ok(Remote(
+            queue.producer(),
+            clients.clone().connect()?.open_queue(&name)?.consumer()?,
+            queue,
+        ))
     };
     (0..load.topics).map(open).collect()
 }
@@ -102,7 +123,10 @@ pub struct Channel(flume::Sender<Bytes>, flume::Receiver<Bytes>);
 /// Each has room for what its producers may have unconfirmed.
 pub fn bare_channels(load: &Load) -> Vec<Channel> {
     let capacity = load.window * load.producers.div_ceil(load.topics);
-    (0..load.topics).map(|_| flume::bounded(capacity)).map(|(sender, receiver)| Channel(sender, receiver)).collect()
+    (0..load.topics)
+        .map(|_| flume::bounded(capacity))
+        .map(|(sender, receiver)| Channel(sender, receiver))
+        .collect()
 }
 
 impl Target for Channel {
@@ -111,13 +135,20 @@ impl Target for Channel {
     type Acked = ();
 
     fn send(&self, body: Vec<u8>, _key: Option<&[u8]>) -> Result<()> {
-        self.0.send(body.into()).expect("the channel holds its own receiver");
+        self.0
+            .send(body.into())
+            .expect("the channel holds its own receiver");
         Ok(())
     }
 
     fn receive(&self, timeout: Duration) -> Result<Option<Bytes>> {
-        // Trying first spares the channel a reading of the clock, which a consumer does not pay either.
-        Ok(self.1.try_recv().ok().or_else(|| self.1.recv_timeout(timeout).ok()))
+        // Trying first spares the channel a reading of the clock, which a consumer does not pay
+        // either.
+        Ok(self
+            .1
+            .try_recv()
+            .ok()
+            .or_else(|| self.1.recv_timeout(timeout).ok()))
     }
 
     fn body(body: &Bytes) -> &[u8] {

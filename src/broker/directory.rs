@@ -1,4 +1,5 @@
-//! The catalog in memory: snapshots that any thread reads without a lock, and that only the catalog's writer replaces.
+//! The catalog in memory: snapshots that any thread reads without a lock, and that only the
+//! catalog's writer replaces.
 
 use std::ops::Bound;
 use std::sync::Arc;
@@ -18,7 +19,8 @@ pub type Key = (Arc<str>, Arc<str>);
 /// Where a topic's handles find its current state.
 pub type TopicCell = Arc<ArcSwap<TopicState>>;
 
-/// Persistent maps, so a change copies one path of them, however many topics and bindings there are.
+/// Persistent maps, so a change copies one path of them, however many topics and bindings there
+/// are.
 #[derive(Clone)]
 pub struct Directory {
     topics: rpds::RedBlackTreeMapSync<Key, TopicCell>,
@@ -37,12 +39,19 @@ pub struct TopicState {
 
 impl Directory {
     pub fn new(router: Router) -> Self {
-        Self { topics: Default::default(), router, version: 0 }
+        Self {
+            topics: Default::default(),
+            router,
+            version: 0,
+        }
     }
 
     /// A copy to make changes in.
     pub fn successor(&self) -> Self {
-        Self { version: self.version + 1, ..self.clone() }
+        Self {
+            version: self.version + 1,
+            ..self.clone()
+        }
     }
 
     pub fn get(&self, namespace: &Arc<str>, name: &str) -> Option<&TopicCell> {
@@ -50,8 +59,12 @@ impl Directory {
     }
 
     pub fn after(&self, namespace: &Arc<str>, name: &str) -> impl Iterator<Item = &TopicCell> {
-        let rest = self.topics.range::<Key, _>((Bound::Excluded((namespace.clone(), name.into())), Bound::Unbounded));
-        rest.take_while(move |((space, _), _)| space == namespace).map(|(_, cell)| cell)
+        let rest = self.topics.range::<Key, _>((
+            Bound::Excluded((namespace.clone(), name.into())),
+            Bound::Unbounded,
+        ));
+        rest.take_while(move |((space, _), _)| space == namespace)
+            .map(|(_, cell)| cell)
     }
 
     /// Every name space's topics, in order.
@@ -81,14 +94,19 @@ impl Directory {
     }
 
     pub fn group_ids(&self) -> impl Iterator<Item = GroupId> {
-        self.topics.values().flat_map(|cell| Vec::from_iter(cell.load().groups.iter().map(|(group, _)| group.id)))
+        self.topics
+            .values()
+            .flat_map(|cell| Vec::from_iter(cell.load().groups.iter().map(|(group, _)| group.id)))
     }
 
     /// Everything, as the catalog file holds it.
     pub fn records(&self) -> impl Iterator<Item = CatalogRecord> {
         let topics = self.topics.values().flat_map(|cell| {
             let state = cell.load();
-            let groups = state.groups.iter().map(|(group, _)| CatalogRecord::Group(group.clone()));
+            let groups = state
+                .groups
+                .iter()
+                .map(|(group, _)| CatalogRecord::Group(group.clone()));
             Vec::from_iter(state.record.records().chain(groups))
         });
         topics.chain(self.router.records().map(CatalogRecord::Exchange))
@@ -96,25 +114,54 @@ impl Directory {
 }
 
 impl TopicState {
-    /// The state that the records describe. It keeps the edges of the `current` one, and makes those that are new.
-    pub fn new(shared: &Arc<Shared>, current: Option<&Self>, record: TopicRecord, groups: Vec<GroupRecord>) -> Self {
+    /// The state that the records describe. It keeps the edges of the `current` one, and makes
+    /// those that are new.
+    pub fn new(
+        shared: &Arc<Shared>,
+        current: Option<&Self>,
+        record: TopicRecord,
+        groups: Vec<GroupRecord>,
+    ) -> Self {
         let admission = current.map_or_else(
-            || TopicAdmission::new(shared.clone(), record.namespace.clone(), record.name.clone()),
+            || {
+                TopicAdmission::new(
+                    shared.clone(),
+                    record.namespace.clone(),
+                    record.name.clone(),
+                )
+            },
             |it| it.admission().clone(),
         );
         let handle = |index| match current.and_then(|current| current.handles.get(index as usize)) {
             Some(handle) => handle.clone(),
-            None => PartitionHandle::new(PartitionId { topic: record.id, index }, admission.clone()),
+            None => PartitionHandle::new(
+                PartitionId {
+                    topic: record.id,
+                    index,
+                },
+                admission.clone(),
+            ),
         };
         let with_queue = |group: GroupRecord| {
-            let queue = current.and_then(|current| current.group_by_id(group.id)).map(|(_, queue)| queue.clone());
-            let queue = queue.unwrap_or_else(|| DeliveryQueue::new(group.id, group.name.clone(), admission.clone()));
+            let queue = current
+                .and_then(|current| current.group_by_id(group.id))
+                .map(|(_, queue)| queue.clone());
+            let queue = queue.unwrap_or_else(|| {
+                DeliveryQueue::new(group.id, group.name.clone(), admission.clone())
+            });
             (group, queue)
         };
-        let (handles, groups) =
-            ((0..record.config.partitions).map(handle).collect(), groups.into_iter().map(with_queue).collect());
+        let (handles, groups) = (
+            (0..record.config.partitions).map(handle).collect(),
+            groups.into_iter().map(with_queue).collect(),
+        );
         record.schemas.compile();
-        Self { record, handles, groups, first_turn: AtomicU32::new(0) }
+        Self {
+            record,
+            handles,
+            groups,
+            first_turn: AtomicU32::new(0),
+        }
     }
 
     pub fn admission(&self) -> &Arc<TopicAdmission> {
@@ -131,21 +178,36 @@ impl TopicState {
 
     /// The group that makes this topic a queue, if it is one.
     pub fn queue_group(&self) -> Option<&(GroupRecord, Arc<DeliveryQueue>)> {
-        self.group(DEFAULT_GROUP).filter(|_| self.record.config.retention == Retention::Acked)
+        self.group(DEFAULT_GROUP)
+            .filter(|_| self.record.config.retention == Retention::Acked)
     }
 
     pub fn configure_edges(&self) {
         self.admission().configure(&self.record.config);
-        self.groups.iter().for_each(|(group, queue)| queue.configure(&group.config, &self.handles));
+        self.groups
+            .iter()
+            .for_each(|(group, queue)| queue.configure(&group.config, &self.handles));
     }
 
     /// What each partition's shard needs to know.
     pub fn specs(&self) -> impl Iterator<Item = PartitionSpec> {
         self.handles.iter().enumerate().map(|(index, handle)| {
-            let spec = |(group, queue): &(GroupRecord, Arc<DeliveryQueue>)| (group.spec(index), queue.clone());
-            let (config, groups) = (self.record.config.clone(), self.groups.iter().map(spec).collect());
-            let first_offset = Offset(self.record.first_offset_of_new_partitions).min(Offset::LIMIT);
-            PartitionSpec { handle: handle.clone(), siblings: self.handles.clone(), config, first_offset, groups }
+            let spec = |(group, queue): &(GroupRecord, Arc<DeliveryQueue>)| {
+                (group.spec(index), queue.clone())
+            };
+            let (config, groups) = (
+                self.record.config.clone(),
+                self.groups.iter().map(spec).collect(),
+            );
+            let first_offset =
+                Offset(self.record.first_offset_of_new_partitions).min(Offset::LIMIT);
+            PartitionSpec {
+                handle: handle.clone(),
+                siblings: self.handles.clone(),
+                config,
+                first_offset,
+                groups,
+            }
         })
     }
 }

@@ -1,4 +1,5 @@
-//! A partition used as a log, by readers that keep their own places: whole batches in, and runs of bytes out.
+//! A partition used as a log, by readers that keep their own places: whole batches in, and runs of
+//! bytes out.
 
 use std::time::Duration;
 
@@ -18,11 +19,13 @@ use crate::model::time::WallTime;
 use crate::partition::{FetchResult, Search};
 use crate::shard::{Call, DurabilityWait, PartitionHandle, Refusal, Usage};
 
-/// A batch may be this many seconds' worth of a topic's publish rate, and no more, or its producer would give up first.
+/// A batch may be this many seconds' worth of a topic's publish rate, and no more, or its producer
+/// would give up first.
 const RATE_SECS: f64 = 10.0;
 
 impl Topic {
-    /// Admits sound packed messages, all or none, waiting for room if the topic says so. They get consecutive offsets.
+    /// Admits sound packed messages, all or none, waiting for room if the topic says so. They get
+    /// consecutive offsets.
     pub(crate) async fn append(
         &self,
         partition: u32,
@@ -45,7 +48,11 @@ impl Topic {
         // A repeat takes no room.
         let count = Packed::split(&packed).count() as u64;
         if let Some(turn) = turn.filter(|_| !matches!(refusal, Refusal::Backlog))
-            && let Some(first) = handle.call(Call::default(), move |it, _| Ok(it.number_turn(turn, count).ok())).await?
+            && let Some(first) = handle
+                .call(Call::default(), move |it, _| {
+                    Ok(it.number_turn(turn, count).ok())
+                })
+                .await?
             && let Some(repeat) = admission::find_repeat(&handle, None, [first]).await?
         {
             return Ok(repeat);
@@ -72,10 +79,17 @@ impl Topic {
         admission::check_budget(state.admission(), packed.len())?;
         admission::check_capacity(&state.record.config, state.admission(), packed.len())?;
         let config = &state.record.config;
-        let by_rate = config.publish_rate_per_sec.map(|rate| (rate * RATE_SECS).ceil() as u64);
+        let by_rate = config
+            .publish_rate_per_sec
+            .map(|rate| (rate * RATE_SECS).ceil() as u64);
         let most = config.max_messages.into_iter().chain(by_rate).min();
-        let Some(most) = most.filter(|most| Packed::split(packed).count() as u64 > *most) else { return Ok(()) };
-        let cause = format!("{:?} takes at most {most} messages at once, for its maxMessages or its rate", self.name());
+        let Some(most) = most.filter(|most| Packed::split(packed).count() as u64 > *most) else {
+            return Ok(());
+        };
+        let cause = format!(
+            "{:?} takes at most {most} messages at once, for its maxMessages or its rate",
+            self.name()
+        );
         Err(Error::new(ErrorKind::TooLarge, cause))
     }
 
@@ -84,21 +98,41 @@ impl Topic {
         let admission = self.state().admission().clone();
         for _ in 0..count {
             while let Err(Refusal::Rate { until }) = admission.take_token() {
-                admission.shared.sleep((until - admission.shared.now()).max(Duration::from_millis(1))).await?;
+                admission
+                    .shared
+                    .sleep((until - admission.shared.now()).max(Duration::from_millis(1)))
+                    .await?;
             }
         }
         Ok(())
     }
 
-    /// About `most_bytes` of messages from `from` on, and at least one if there are any. With none, only the bounds.
-    pub(crate) async fn fetch(&self, partition: u32, from: Offset, most_bytes: Option<usize>) -> Result<FetchResult> {
+    /// About `most_bytes` of messages from `from` on, and at least one if there are any. With none,
+    /// only the bounds.
+    pub(crate) async fn fetch(
+        &self,
+        partition: u32,
+        from: Offset,
+        most_bytes: Option<usize>,
+    ) -> Result<FetchResult> {
         self.require(Right::Consume)?;
-        self.handle(partition)?.call(Call::default(), move |it, _| it.fetch(from, most_bytes)).await
+        self.handle(partition)?
+            .call(Call::default(), move |it, _| it.fetch(from, most_bytes))
+            .await
     }
 
-    /// The newest retained message's offset below `end`. Offsets have gaps, so it need not be the one just before.
-    pub(crate) async fn last_offset_below(&self, partition: u32, end: Offset) -> Result<Option<Offset>> {
-        self.handle(partition)?.call(Call::default(), move |it, _| Ok(it.retained().last_below(end))).await
+    /// The newest retained message's offset below `end`. Offsets have gaps, so it need not be the
+    /// one just before.
+    pub(crate) async fn last_offset_below(
+        &self,
+        partition: u32,
+        end: Offset,
+    ) -> Result<Option<Offset>> {
+        self.handle(partition)?
+            .call(Call::default(), move |it, _| {
+                Ok(it.retained().last_below(end))
+            })
+            .await
     }
 
     pub(crate) async fn locate(&self, partition: u32, position: Position) -> Result<Offset> {
@@ -106,21 +140,39 @@ impl Topic {
     }
 
     /// The first message whose producer's timestamp is at or after `time_ms`, and that timestamp.
-    pub(crate) async fn find_event_time(&self, partition: u32, time_ms: u64) -> Result<Option<(Offset, WallTime)>> {
+    pub(crate) async fn find_event_time(
+        &self,
+        partition: u32,
+        time_ms: u64,
+    ) -> Result<Option<(Offset, WallTime)>> {
         self.require(Right::Consume)?;
         let mut search = Search::by_event_time(time_ms);
         self.handle(partition)?
-            .call(Call::default(), move |it, _| it.find_time(&mut search, WallTime::from_ms(time_ms)))
+            .call(Call::default(), move |it, _| {
+                it.find_time(&mut search, WallTime::from_ms(time_ms))
+            })
             .await
     }
 
     /// Drops the messages below `end` that are not leased. Returns where the partition starts now.
     pub(crate) async fn trim(&self, partition: u32, end: u64) -> Result<Offset> {
         self.require(Right::Admin)?;
-        let (call, mut before) = (Call { recalls: true, durability: DurabilityWait::Promised, group: None }, None);
+        let (call, mut before) = (
+            Call {
+                recalls: true,
+                durability: DurabilityWait::Promised,
+                group: None,
+            },
+            None,
+        );
         let trimming = self.handle(partition)?.call(call, move |it, now| {
             let before = *before.get_or_insert(it.retained().len());
-            it.trim(Offset(end), now).map(|()| (it.offsets().start, before.saturating_sub(it.retained().len())))
+            it.trim(Offset(end), now).map(|()| {
+                (
+                    it.offsets().start,
+                    before.saturating_sub(it.retained().len()),
+                )
+            })
         });
         let (start, dropped) = trimming.await?;
         self.audit("trim", None, dropped);
@@ -134,15 +186,28 @@ fn admit(
     packed: &mut Vec<u8>,
     turn: Option<EpochSequence>,
 ) -> Result<Confirm<Published>, Refusal> {
-    let (config, admission, mut reserved) = (&*state.record.config, state.admission(), Usage::default());
+    let (config, admission, mut reserved) =
+        (&*state.record.config, state.admission(), Usage::default());
     // With no capacity, what holds for one message holds for all.
-    let counted = if config.max_messages.or(config.max_bytes).is_some() { usize::MAX } else { 1 };
-    let mut sizes = Packed::split(packed).take(counted).map(|message| message.as_bytes().len());
-    let has_room =
-        sizes.try_for_each(|bytes| admission::reserve(config, admission, bytes).map(|taken| reserved += taken));
+    let counted = if config.max_messages.or(config.max_bytes).is_some() {
+        usize::MAX
+    } else {
+        1
+    };
+    let mut sizes = Packed::split(packed)
+        .take(counted)
+        .map(|message| message.as_bytes().len());
+    let has_room = sizes.try_for_each(|bytes| {
+        admission::reserve(config, admission, bytes).map(|taken| reserved += taken)
+    });
     drop(sizes);
     let numbering = turn.map_or(Numbering::Whole, Numbering::EpochSequence);
-    let posted =
-        has_room.and_then(|()| handle.post_whole((packed.len(), numbering), reserved, || std::mem::take(packed)));
-    posted.map(|promise| Confirm::new((promise, 0))).inspect_err(|_| admission.unreserve(reserved))
+    let posted = has_room.and_then(|()| {
+        handle.post_whole((packed.len(), numbering), reserved, || {
+            std::mem::take(packed)
+        })
+    });
+    posted
+        .map(|promise| Confirm::new((promise, 0)))
+        .inspect_err(|_| admission.unreserve(reserved))
 }

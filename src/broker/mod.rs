@@ -1,7 +1,8 @@
-//! The handles that programs and front ends hold: broker, topics, queues, groups, producers and consumers.
+//! The handles that programs and front ends hold: broker, topics, queues, groups, producers and
+//! consumers.
 //!
-//! Each operation is written once, as an async function that runs on any executor. Its blocking form parks the
-//! calling thread on that same function.
+//! Each operation is written once, as an async function that runs on any executor. Its blocking
+//! form parks the calling thread on that same function.
 
 mod access;
 mod admin;
@@ -65,8 +66,8 @@ use crate::shard::Shared;
 
 /// A running broker.
 ///
-/// Clones share it, and so does every topic, queue, producer and consumer made from it. It closes when the last of
-/// them is dropped, or on [`close`](Self::close).
+/// Clones share it, and so does every topic, queue, producer and consumer made from it. It closes
+/// when the last of them is dropped, or on [`close`](Self::close).
 #[derive(Clone)]
 pub struct Broker {
     core: Arc<Core>,
@@ -112,21 +113,25 @@ impl Broker {
         BrokerBuilder::default()
     }
 
-    /// The same broker, seen through another name space. Names in different spaces never meet; the default is `""`,
-    /// which can also be written `"/"`.
+    /// The same broker, seen through another name space. Names in different spaces never meet; the
+    /// default is `""`, which can also be written `"/"`.
     pub fn namespace(&self, namespace: &str) -> Result<Self> {
         limits::check_namespace(namespace).map(|()| self.within(namespace))
     }
 
     pub(crate) fn within(&self, namespace: &str) -> Self {
-        Self { namespace: limits::canonical_namespace(namespace).into(), ..self.clone() }
+        Self {
+            namespace: limits::canonical_namespace(namespace).into(),
+            ..self.clone()
+        }
     }
 
     /// Creates a queue with `config`, or opens it as it is if it exists.
     pub async fn queue_async(&self, name: &str, config: QueueConfig) -> Result<Queue> {
         match self.open_queue(name) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                self.declare_queue(name, None, |current| Ok(current.unwrap_or(config))).await
+                self.declare_queue(name, None, |current| Ok(current.unwrap_or(config)))
+                    .await
             }
             opened => opened,
         }
@@ -135,7 +140,10 @@ impl Broker {
     /// Creates a topic with `config`, or opens it as it is if it exists.
     pub async fn topic_async(&self, name: &str, config: TopicConfig) -> Result<Topic> {
         match self.open_topic(name) {
-            Err(_) => self.declare_topic(name, None, |current| Ok(current.unwrap_or(config))).await,
+            Err(_) => {
+                self.declare_topic(name, None, |current| Ok(current.unwrap_or(config)))
+                    .await
+            }
             opened => opened,
         }
     }
@@ -160,9 +168,11 @@ impl Broker {
         self.list(after, limit, |topic| Queue::of(topic).ok())
     }
 
-    /// Stops the broker once all that it has admitted is confirmed and synced. Calls then fail with `Closed`.
+    /// Stops the broker once all that it has admitted is confirmed and synced. Calls then fail with
+    /// `Closed`.
     ///
-    /// It returns the fault if the broker had stopped on one. Leases stay as they are, and run out after the restart.
+    /// It returns the fault if the broker had stopped on one. Leases stay as they are, and run out
+    /// after the restart.
     pub fn close(&self) -> Result<()> {
         match &self.threads {
             Some(threads) => threads.stop(),
@@ -179,13 +189,24 @@ impl Broker {
 
     fn find(&self, name: &str) -> Result<Option<Topic>> {
         self.require_sight(name)?;
-        Ok(self.core.directory.load().get(&self.namespace, name).map(|cell| Topic::new(self.clone(), cell.clone())))
+        Ok(self
+            .core
+            .directory
+            .load()
+            .get(&self.namespace, name)
+            .map(|cell| Topic::new(self.clone(), cell.clone())))
     }
 
     fn list<T>(&self, after: &str, limit: usize, pick: impl Fn(Topic) -> Option<T>) -> Vec<T> {
         let directory = self.core.directory.load_full();
-        let topics = directory.after(&self.namespace, after).map(|cell| Topic::new(self.clone(), cell.clone()));
-        topics.filter(|topic| self.can_see(topic.name())).filter_map(pick).take(limit).collect()
+        let topics = directory
+            .after(&self.namespace, after)
+            .map(|cell| Topic::new(self.clone(), cell.clone()));
+        topics
+            .filter(|topic| self.can_see(topic.name()))
+            .filter_map(pick)
+            .take(limit)
+            .collect()
     }
 
     /// Creates a topic, or changes one, with the settings that `edit` makes of the current ones.
@@ -195,7 +216,8 @@ impl Broker {
         existing: Option<&Topic>,
         edit: impl FnOnce(Option<TopicConfig>) -> Result<TopicConfig> + Send + 'static,
     ) -> Result<Topic> {
-        self.declare(name, existing, Declaration::Topic(Box::new(edit))).await
+        self.declare(name, existing, Declaration::Topic(Box::new(edit)))
+            .await
     }
 
     /// Creates a queue, or changes one, with the settings that `edit` makes of the current ones.
@@ -205,7 +227,10 @@ impl Broker {
         existing: Option<&Topic>,
         edit: impl FnOnce(Option<QueueConfig>) -> Result<QueueConfig> + Send + 'static,
     ) -> Result<Queue> {
-        Queue::of(self.declare(name, existing, Declaration::Queue(Box::new(edit))).await?)
+        Queue::of(
+            self.declare(name, existing, Declaration::Queue(Box::new(edit)))
+                .await?,
+        )
     }
 
     /// A handle for the namespace that holds the broker's own topics, and that no client can name.
@@ -215,7 +240,10 @@ impl Broker {
 
     /// A handle for tasks that run on the shards.
     pub(crate) fn borrowed(&self) -> Self {
-        Self { threads: None, ..self.clone() }
+        Self {
+            threads: None,
+            ..self.clone()
+        }
     }
 
     /// Numbers the starts of the broker.
@@ -237,8 +265,13 @@ impl Broker {
         keep: impl Fn(&std::collections::BTreeMap<String, String>) -> bool,
     ) -> Vec<Topic> {
         let directory = self.core.directory.load_full();
-        let kept = directory.all().filter(|(_, cell)| keep(&cell.load().record.config.labels));
-        kept.map(|((namespace, _), cell)| Topic::new(self.borrowed().within(namespace), cell.clone())).collect()
+        let kept = directory
+            .all()
+            .filter(|(_, cell)| keep(&cell.load().record.config.labels));
+        kept.map(|((namespace, _), cell)| {
+            Topic::new(self.borrowed().within(namespace), cell.clone())
+        })
+        .collect()
     }
 
     pub(crate) fn shared(&self) -> &Arc<Shared> {
@@ -253,11 +286,16 @@ blocking_twins!(Broker {
 });
 
 fn missing(what: &str, name: &str) -> Error {
-    Error::new(ErrorKind::NotFound, format!("there is no {what} named {name:?}"))
+    Error::new(
+        ErrorKind::NotFound,
+        format!("there is no {what} named {name:?}"),
+    )
 }
 
 impl fmt::Debug for Broker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Broker").field("shards", &self.core.shared.shard_count()).finish_non_exhaustive()
+        f.debug_struct("Broker")
+            .field("shards", &self.core.shared.shard_count())
+            .finish_non_exhaustive()
     }
 }

@@ -1,7 +1,8 @@
-//! Groups that are only a stored position in each partition, for readers that fetch the log by offset.
+//! Groups that are only a stored position in each partition, for readers that fetch the log by
+//! offset.
 //!
-//! Such a group is listed, has a lag, and can be moved or deleted like any other. It hands out nothing, and has no say
-//! in what its topic retains.
+//! Such a group is listed, has a lag, and can be moved or deleted like any other. It hands out
+//! nothing, and has no say in what its topic retains.
 
 use super::catalog::Declaration;
 use super::{Group, Topic};
@@ -10,12 +11,22 @@ use crate::model::rights::Right;
 use crate::partition::StoredPosition;
 use crate::shard::{Call, DurabilityWait};
 
-const DURABLY: Call = Call { group: None, recalls: false, durability: DurabilityWait::Promised };
+const DURABLY: Call = Call {
+    group: None,
+    recalls: false,
+    durability: DurabilityWait::Promised,
+};
 
 impl Topic {
-    /// It takes only the right to consume, and creates the group if need be. So the caller must give these groups names
-    /// of a form that no other group has.
-    pub(crate) async fn set_position(&self, name: &str, partition: u32, offset: i64, metadata: &str) -> Result<()> {
+    /// It takes only the right to consume, and creates the group if need be. So the caller must
+    /// give these groups names of a form that no other group has.
+    pub(crate) async fn set_position(
+        &self,
+        name: &str,
+        partition: u32,
+        offset: i64,
+        metadata: &str,
+    ) -> Result<()> {
         self.require(Right::Consume)?;
         let handle = self.handle(partition)?;
         let mut group = match self.open_group(name) {
@@ -25,10 +36,16 @@ impl Topic {
         loop {
             let id = group.id();
             let metadata = metadata.to_owned();
-            if !handle.call(DURABLY, move |it, now| Ok(it.set_position(id, offset, &metadata, now))).await? {
+            if !handle
+                .call(DURABLY, move |it, now| {
+                    Ok(it.set_position(id, offset, &metadata, now))
+                })
+                .await?
+            {
                 return Ok(());
             }
-            // A group with no position may have been deleted meanwhile. The catalog's writer knows for sure.
+            // A group with no position may have been deleted meanwhile. The catalog's writer knows
+            // for sure.
             group = self.declare_position(name).await?;
             if group.id() == id {
                 return Ok(());
@@ -38,24 +55,44 @@ impl Topic {
 
     async fn declare_position(&self, name: &str) -> Result<Group> {
         let declaration = Declaration::Position(name.into());
-        self.broker().unrestricted().declare(self.name(), Some(self), declaration).await?.open_group(name)
+        self.broker()
+            .unrestricted()
+            .declare(self.name(), Some(self), declaration)
+            .await?
+            .open_group(name)
     }
 
-    pub(crate) async fn position(&self, name: &str, partition: u32) -> Result<Option<StoredPosition>> {
+    pub(crate) async fn position(
+        &self,
+        name: &str,
+        partition: u32,
+    ) -> Result<Option<StoredPosition>> {
         self.require(Right::Consume)?;
-        let Ok(id) = self.open_group(name).map(|group| group.id()) else { return Ok(None) };
-        self.handle(partition)?.call(Call::default(), move |it, _| Ok(it.position(id).cloned())).await
+        let Ok(id) = self.open_group(name).map(|group| group.id()) else {
+            return Ok(None);
+        };
+        self.handle(partition)?
+            .call(Call::default(), move |it, _| Ok(it.position(id).cloned()))
+            .await
     }
 }
 
 impl Group {
-    /// Forgets the positions that are `age_ms` old and outside the log. The group goes with the last of them.
+    /// Forgets the positions that are `age_ms` old and outside the log. The group goes with the
+    /// last of them.
     pub(crate) async fn forget_stale_positions(&self, age_ms: u64) -> Result<()> {
         let topic = self.topic();
         let id = self.id();
-        let are_gone = topic.ask_all(DURABLY, move |it, now| Ok(it.forget_stale_position(id, age_ms, now))).await?;
+        let are_gone = topic
+            .ask_all(DURABLY, move |it, now| {
+                Ok(it.forget_stale_position(id, age_ms, now))
+            })
+            .await?;
         if !are_gone.contains(&false) {
-            topic.broker().declare(topic.name(), Some(topic), Declaration::NoUnusedPosition(id)).await?;
+            topic
+                .broker()
+                .declare(topic.name(), Some(topic), Declaration::NoUnusedPosition(id))
+                .await?;
         }
         Ok(())
     }

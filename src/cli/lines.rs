@@ -1,4 +1,5 @@
-//! Text read a line at a time, as any editor may have saved it: with any line ending, byte order mark or blank lines.
+//! Text read a line at a time, as any editor may have saved it: with any line ending, byte order
+//! mark or blank lines.
 
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
@@ -15,7 +16,8 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 pub fn read_text(path: Option<&Path>) -> Result<String> {
     match path.filter(|path| *path != Path::new("-")) {
         Some(path) => text::read_file(path).map_err(|error| super::cannot("read", path, error)),
-        None => text::read(io::stdin()).map_err(|error| super::cannot("read", Path::new("standard input"), error)),
+        None => text::read(io::stdin())
+            .map_err(|error| super::cannot("read", Path::new("standard input"), error)),
     }
 }
 
@@ -28,12 +30,19 @@ pub struct Lines<'a> {
 
 impl<'a> Lines<'a> {
     pub fn new(mut input: impl BufRead + 'a) -> io::Result<Self> {
-        // The decoder would hold back a short first line from a live pipe, so only UTF-16 goes through it.
+        // The decoder would hold back a short first line from a live pipe, so only UTF-16 goes
+        // through it.
         let input: Box<dyn BufRead> = match input.fill_buf()? {
-            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => Box::new(BufReader::new(DecodeReaderBytes::new(input))),
+            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
+                Box::new(BufReader::new(DecodeReaderBytes::new(input)))
+            }
             _ => Box::new(input),
         };
-        Ok(Self { input, number: 0, follows_return: false })
+        Ok(Self {
+            input,
+            number: 0,
+            follows_return: false,
+        })
     }
 
     fn read_line(&mut self) -> io::Result<Option<Vec<u8>>> {
@@ -41,7 +50,9 @@ impl<'a> Lines<'a> {
         self.number += 1;
         while line.len() <= MAX_BODY_BYTES {
             let buffer = self.input.fill_buf()?;
-            let Some(&first) = buffer.first() else { return Ok(Some(line).filter(|line| !line.is_empty())) };
+            let Some(&first) = buffer.first() else {
+                return Ok(Some(line).filter(|line| !line.is_empty()));
+            };
             let start = usize::from(std::mem::take(&mut self.follows_return) && first == b'\n');
             let end = (start..buffer.len()).find(|at| matches!(buffer[*at], b'\r' | b'\n'));
             line.extend_from_slice(&buffer[start..end.unwrap_or(buffer.len())]);
@@ -52,7 +63,10 @@ impl<'a> Lines<'a> {
                 return Ok(Some(line));
             }
         }
-        Err(io::Error::other(format!("line {} is over 16 MiB, which is the limit for a message", self.number)))
+        Err(io::Error::other(format!(
+            "line {} is over 16 MiB, which is the limit for a message",
+            self.number
+        )))
     }
 }
 
@@ -84,17 +98,31 @@ mod tests {
     fn every_way_to_save_a_file_gives_the_same_lines() {
         let windows = "\u{feff}é 1\r\n \t\r\n\r\n two\r\n";
         let utf16 = Vec::from_iter(windows.encode_utf16().flat_map(u16::to_le_bytes));
-        for file in ["é 1\n\n\n two".as_bytes(), "é 1\r\r\r two\r\r".as_bytes(), windows.as_bytes(), &utf16] {
+        for file in [
+            "é 1\n\n\n two".as_bytes(),
+            "é 1\r\r\r two\r\r".as_bytes(),
+            windows.as_bytes(),
+            &utf16,
+        ] {
             for buffer_bytes in [2, 3, 100] {
-                let lines = Lines::new(BufReader::with_capacity(buffer_bytes, file)).unwrap().map(Result::unwrap);
-                assert_eq!(Vec::from_iter(lines), [(1, "é 1".into()), (4, " two".into())]);
+                let lines = Lines::new(BufReader::with_capacity(buffer_bytes, file))
+                    .unwrap()
+                    .map(Result::unwrap);
+                assert_eq!(
+                    Vec::from_iter(lines),
+                    [(1, "é 1".into()), (4, " two".into())]
+                );
             }
         }
     }
 
     #[test]
     fn line_without_end_is_an_error() {
-        let error = Lines::new(BufReader::new(io::repeat(b'x'))).unwrap().next().unwrap().unwrap_err();
+        let error = Lines::new(BufReader::new(io::repeat(b'x')))
+            .unwrap()
+            .next()
+            .unwrap()
+            .unwrap_err();
         assert!(error.to_string().contains("line 1 is over 16 MiB"));
     }
 }

@@ -15,8 +15,8 @@ use clap::{Parser, Subcommand};
 #[cfg(feature = "relay")]
 use self::commands::relay;
 use self::commands::{
-    backup, bench, check, completions, dlq, doctor, exchange, group, queue, recv, schema, send, serve, tail, top,
-    topic, transaction, user, work,
+    backup, bench, check, completions, dlq, doctor, exchange, group, queue, recv, schema, send,
+    serve, tail, top, topic, transaction, user, work,
 };
 use self::output::{exit, logging, print};
 use crate::{Error, ErrorKind, Result};
@@ -63,12 +63,16 @@ enum ClientCommand {
     Relay(relay::Relay),
 }
 
-/// Runs the command that the process was given. It exits with 1 if that fails, and with 2 if it was mistyped.
-/// A client command tells more failures apart.
+/// Runs the command that the process was given. It exits with 1 if that fails, and with 2 if it was
+/// mistyped. A client command tells more failures apart.
 pub fn main() -> ExitCode {
     run(Cli::parse().command).unwrap_or_else(|error| {
         logging::last_words(&error);
-        ExitCode::from(if error.kind() == ErrorKind::Invalid { 2 } else { 1 })
+        ExitCode::from(if error.kind() == ErrorKind::Invalid {
+            2
+        } else {
+            1
+        })
     })
 }
 
@@ -109,7 +113,10 @@ fn run_client(command: ClientCommand) -> Result<ExitCode> {
 }
 
 fn cannot(action: &str, path: &Path, error: io::Error) -> Error {
-    Error::new(ErrorKind::Io, format!("cannot {action} {}: {error}", path.display()))
+    Error::new(
+        ErrorKind::Io,
+        format!("cannot {action} {}: {error}", path.display()),
+    )
 }
 
 #[cfg(test)]

@@ -1,4 +1,5 @@
-//! Reaching a server. Either of its URLs serves every command: the server says where its other listeners are.
+//! Reaching a server. Either of its URLs serves every command: the server says where its other
+//! listeners are.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -45,7 +46,10 @@ impl Source {
     pub fn open(&self, client: &Client) -> Result<Group> {
         match &self.group {
             Some(group) => client.open_topic(&self.queue)?.open_group(group),
-            None => client.open_queue(&self.queue).map(|queue| Group::clone(&queue)).map_err(exit::suggest_group),
+            None => client
+                .open_queue(&self.queue)
+                .map(|queue| Group::clone(&queue))
+                .map_err(exit::suggest_group),
         }
     }
 }
@@ -59,19 +63,33 @@ impl Remote {
         self.connect_with(|client| client)
     }
 
-    pub fn connect_with(&self, adjust: impl FnOnce(ClientBuilder) -> ClientBuilder) -> Result<Client> {
+    pub fn connect_with(
+        &self,
+        adjust: impl FnOnce(ClientBuilder) -> ClientBuilder,
+    ) -> Result<Client> {
         self.reach(adjust).map(|(client, _)| client)
     }
 
     /// A client, and the native URL that it has reached.
-    fn reach(&self, adjust: impl FnOnce(ClientBuilder) -> ClientBuilder) -> Result<(Client, String)> {
+    fn reach(
+        &self,
+        adjust: impl FnOnce(ClientBuilder) -> ClientBuilder,
+    ) -> Result<(Client, String)> {
         let Some(http) = self.as_http() else {
-            return Ok((adjust(self.login.client_of(self.url())?).connect()?, self.url().to_owned()));
+            return Ok((
+                adjust(self.login.client_of(self.url())?).connect()?,
+                self.url().to_owned(),
+            ));
         };
         let listeners = self.listeners_at(http)?;
         let native = self.find(&listeners, "tolva")?;
         let client = adjust(self.login.client_of(&native)?).connect()?;
-        self.check_same(&listeners, &client.call("GET", LISTENERS, &Value::Null)?, &native).map(|()| (client, native))
+        self.check_same(
+            &listeners,
+            &client.call("GET", LISTENERS, &Value::Null)?,
+            &native,
+        )
+        .map(|()| (client, native))
     }
 
     pub fn native_url(&self) -> Result<String> {
@@ -84,13 +102,21 @@ impl Remote {
         }
         let listeners = self.connect()?.call("GET", LISTENERS, &Value::Null)?;
         let http = self.find(&listeners, "http")?;
-        let found = self.listeners_at(&http).map_err(|error| match error.kind() {
-            // A socket's path gives no host name, and a certificate is seldom made for the address that is bound.
-            ErrorKind::Unreachable if self.url().starts_with("unix:") && has_tls(&http) => {
-                Error::new(error.kind(), format!("{error} as https://HOST:PORT, with a name that its certificate has"))
-            }
-            _ => error,
-        })?;
+        let found = self
+            .listeners_at(&http)
+            .map_err(|error| match error.kind() {
+                // A socket's path gives no host name, and a certificate is seldom made for the
+                // address that is bound.
+                ErrorKind::Unreachable if self.url().starts_with("unix:") && has_tls(&http) => {
+                    Error::new(
+                        error.kind(),
+                        format!(
+                            "{error} as https://HOST:PORT, with a name that its certificate has"
+                        ),
+                    )
+                }
+                _ => error,
+            })?;
         self.check_same(&listeners, &found, &http).map(|()| http)
     }
 
@@ -108,21 +134,41 @@ impl Remote {
 
     /// The server's listener for `scheme`, with or without TLS, as it is reached from here.
     fn find(&self, listeners: &Value, scheme: &str) -> Result<String> {
-        let mut urls = listeners["urls"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        let mut urls = listeners["urls"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_str);
         let bound = urls.find_map(|url| {
-            let (found, address) = url.split_once("://").filter(|(found, _)| found.trim_end_matches('s') == scheme)?;
+            let (found, address) = url
+                .split_once("://")
+                .filter(|(found, _)| found.trim_end_matches('s') == scheme)?;
             Some((found, address.parse::<SocketAddr>().ok()?))
         });
-        let missing = || Error::new(ErrorKind::Unsupported, format!("{} has no {scheme}:// listener", self.url()));
+        let missing = || {
+            Error::new(
+                ErrorKind::Unsupported,
+                format!("{} has no {scheme}:// listener", self.url()),
+            )
+        };
         let ((scheme, bound), given) = (bound.ok_or_else(missing)?, self.url());
-        // A proxy may add TLS to one listener alone. The other would get the credentials and the messages in the clear.
+        // A proxy may add TLS to one listener alone. The other would get the credentials and the
+        // messages in the clear.
         if has_tls(given) && !has_tls(scheme) {
             let advice = "give an address that reaches it with TLS as --url, or start the server with --tls-cert";
-            let message = format!("{given} has TLS, but this command needs the {scheme}:// listener, which has none");
-            return Err(Error::new(ErrorKind::Unreachable, format!("{message}; {advice}")));
+            let message = format!(
+                "{given} has TLS, but this command needs the {scheme}:// listener, which has none"
+            );
+            return Err(Error::new(
+                ErrorKind::Unreachable,
+                format!("{message}; {advice}"),
+            ));
         }
         let is_local_view = bound.ip().is_unspecified() || bound.ip().is_loopback();
-        let given = given.parse::<Uri>().ok().filter(|_| is_local_view && !given.starts_with("unix:"));
+        let given = given
+            .parse::<Uri>()
+            .ok()
+            .filter(|_| is_local_view && !given.starts_with("unix:"));
         Ok(match given.as_ref().and_then(Uri::host) {
             Some(host) => format!("{scheme}://{host}:{}", bound.port()),
             None => format!("{scheme}://{bound}"),
@@ -142,21 +188,35 @@ impl Remote {
     }
 
     fn listeners_at(&self, url: &str) -> Result<Value> {
-        json_in(self.http_get(url, LISTENERS)?)
-            .ok_or_else(|| Error::new(ErrorKind::Io, format!("{url} does not seem to be a Tolva server; check --url")))
+        json_in(self.http_get(url, LISTENERS)?).ok_or_else(|| {
+            Error::new(
+                ErrorKind::Io,
+                format!("{url} does not seem to be a Tolva server; check --url"),
+            )
+        })
     }
 
     pub fn http_get(&self, url: &str, path: &str) -> Result<Body> {
         let mut request = self.agent(url)?.get(format!("{url}{path}"));
         request = match self.login.credentials()? {
-            Some(Credentials { user: Some(user), secret }) => {
-                request.header(AUTHORIZATION, format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{secret}"))))
+            Some(Credentials {
+                user: Some(user),
+                secret,
+            }) => request.header(
+                AUTHORIZATION,
+                format!(
+                    "Basic {}",
+                    BASE64_STANDARD.encode(format!("{user}:{secret}"))
+                ),
+            ),
+            Some(Credentials { user: None, secret }) => {
+                request.header(AUTHORIZATION, format!("Bearer {secret}"))
             }
-            Some(Credentials { user: None, secret }) => request.header(AUTHORIZATION, format!("Bearer {secret}")),
             None => request,
         };
         let response = request.call().map_err(|error| {
-            let message = format!("cannot reach {url}: {error}; start `tolva serve`, or give its --url");
+            let message =
+                format!("cannot reach {url}: {error}; start `tolva serve`, or give its --url");
             Error::new(ErrorKind::Unreachable, message)
         })?;
         let (status, body) = (response.status(), response.into_body());
@@ -164,29 +224,54 @@ impl Remote {
             return Ok(body);
         }
         let error = &json_in(body).unwrap_or_default()["error"];
-        let reason = error["message"].as_str().unwrap_or("it does not seem to be a Tolva server");
-        let kind = if matches!(status.as_u16(), 401 | 403) { ErrorKind::Forbidden } else { ErrorKind::Io };
-        Err(Error::new(kind, format!("{url} answered {status}: {reason}")))
+        let reason = error["message"]
+            .as_str()
+            .unwrap_or("it does not seem to be a Tolva server");
+        let kind = if matches!(status.as_u16(), 401 | 403) {
+            ErrorKind::Forbidden
+        } else {
+            ErrorKind::Io
+        };
+        Err(Error::new(
+            kind,
+            format!("{url} answered {status}: {reason}"),
+        ))
     }
 
     fn agent(&self, url: &str) -> Result<Agent> {
         // A proxy that is set for the internet should not see a broker's data.
-        let mut config = Agent::config_builder().proxy(None).http_status_as_error(false).max_redirects(0);
+        let mut config = Agent::config_builder()
+            .proxy(None)
+            .http_status_as_error(false)
+            .max_redirects(0);
         if has_tls(url) {
             let roots = tls::authorities(self.login.ca_file.as_deref())?;
-            let roots = RootCerts::from(roots.iter().map(|root| Certificate::from_der(root).to_owned()));
+            let roots = RootCerts::from(
+                roots
+                    .iter()
+                    .map(|root| Certificate::from_der(root).to_owned()),
+            );
             config = config.tls_config(
-                TlsConfig::builder().root_certs(roots).unversioned_rustls_crypto_provider(tls::provider()).build(),
+                TlsConfig::builder()
+                    .root_certs(roots)
+                    .unversioned_rustls_crypto_provider(tls::provider())
+                    .build(),
             );
         }
-        Ok(config.timeout_connect(Some(CONNECT_TIMEOUT)).timeout_recv_response(Some(ANSWER_TIMEOUT)).build().into())
+        Ok(config
+            .timeout_connect(Some(CONNECT_TIMEOUT))
+            .timeout_recv_response(Some(ANSWER_TIMEOUT))
+            .build()
+            .into())
     }
 }
 
 /// Takes a URL, or its scheme alone.
 fn has_tls(url: &str) -> bool {
     let scheme = url.split_once("://").map_or(url, |(scheme, _)| scheme);
-    ["https", "tolvas"].iter().any(|secure| scheme.eq_ignore_ascii_case(secure))
+    ["https", "tolvas"]
+        .iter()
+        .any(|secure| scheme.eq_ignore_ascii_case(secure))
 }
 
 fn json_in(mut body: Body) -> Option<Value> {
@@ -201,8 +286,11 @@ mod tests {
     use super::*;
 
     fn find(given: &str, bound: &str, scheme: &str) -> Result<String> {
-        let matches = Remote::augment_args(Command::new("tolva")).get_matches_from(["tolva", "--url", given]);
-        Remote::from_arg_matches(&matches).unwrap().find(&json!({"urls": [bound]}), scheme)
+        let matches =
+            Remote::augment_args(Command::new("tolva")).get_matches_from(["tolva", "--url", given]);
+        Remote::from_arg_matches(&matches)
+            .unwrap()
+            .find(&json!({"urls": [bound]}), scheme)
     }
 
     #[test]
@@ -211,7 +299,12 @@ mod tests {
             ("HTTPS://broker.example", "tolva://0.0.0.0:7681", "tolva"),
             ("tolvas://broker.example:1", "http://127.0.0.1:7680", "http"),
         ] {
-            assert!(find(given, bound, scheme).unwrap_err().to_string().contains("which has none"));
+            assert!(
+                find(given, bound, scheme)
+                    .unwrap_err()
+                    .to_string()
+                    .contains("which has none")
+            );
         }
         assert_eq!(
             find("https://broker.example", "tolvas://0.0.0.0:7681", "tolva").unwrap(),

@@ -16,7 +16,11 @@ const DEFAULT_PORT: u16 = 7681;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Address {
-    Tcp { host: String, port: u16, is_secure: bool },
+    Tcp {
+        host: String,
+        port: u16,
+        is_secure: bool,
+    },
     Unix(PathBuf),
 }
 
@@ -24,17 +28,34 @@ impl FromStr for Address {
     type Err = Error;
 
     fn from_str(url: &str) -> Result<Self> {
-        let wrong = |advice: &str| Error::invalid(format!("{url:?} is not the URL of a Tolva server; {advice}"));
+        let wrong = |advice: &str| {
+            Error::invalid(format!(
+                "{url:?} is not the URL of a Tolva server; {advice}"
+            ))
+        };
         let shapes = || wrong("write it as tolva://host:7681 or unix:/path");
-        if let Some(path) = url.trim().strip_prefix("unix:").map(|path| path.strip_prefix("//").unwrap_or(path)) {
-            return if path.is_empty() { Err(shapes()) } else { Ok(Self::Unix(path.into())) };
+        if let Some(path) = url
+            .trim()
+            .strip_prefix("unix:")
+            .map(|path| path.strip_prefix("//").unwrap_or(path))
+        {
+            return if path.is_empty() {
+                Err(shapes())
+            } else {
+                Ok(Self::Unix(path.into()))
+            };
         }
-        let (scheme, rest) = url.trim().split_once("://").unwrap_or(("tolva", url.trim()));
+        let (scheme, rest) = url
+            .trim()
+            .split_once("://")
+            .unwrap_or(("tolva", url.trim()));
         let is_secure = match scheme.to_ascii_lowercase().as_str() {
             "tolva" | "tcp" => false,
             "tolvas" => true,
             "http" | "https" => {
-                return Err(wrong("give the native address, such as tolva://127.0.0.1:7681, and not HTTP's"));
+                return Err(wrong(
+                    "give the native address, such as tolva://127.0.0.1:7681, and not HTTP's",
+                ));
             }
             _ => return Err(shapes()),
         };
@@ -43,20 +64,39 @@ impl FromStr for Address {
             Some((host, port)) => (host, port.parse().map_err(|_| shapes())?),
             None => (rest, DEFAULT_PORT),
         };
-        let host = host.trim_start_matches('[').trim_end_matches(']').to_owned();
+        let host = host
+            .trim_start_matches('[')
+            .trim_end_matches(']')
+            .to_owned();
         if host.is_empty() || host.contains(['/', '@', ' ']) {
             Err(shapes())
         } else {
-            Ok(Self::Tcp { host, port, is_secure })
+            Ok(Self::Tcp {
+                host,
+                port,
+                is_secure,
+            })
         }
     }
 }
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let scheme = if matches!(self, Self::Tcp { is_secure: true, .. }) { "tolvas" } else { "tolva" };
+        let scheme = if matches!(
+            self,
+            Self::Tcp {
+                is_secure: true,
+                ..
+            }
+        ) {
+            "tolvas"
+        } else {
+            "tolva"
+        };
         match self {
-            Self::Tcp { host, port, .. } if host.contains(':') => write!(f, "{scheme}://[{host}]:{port}"),
+            Self::Tcp { host, port, .. } if host.contains(':') => {
+                write!(f, "{scheme}://[{host}]:{port}")
+            }
             Self::Tcp { host, port, .. } => write!(f, "{scheme}://{host}:{port}"),
             Self::Unix(path) => write!(f, "unix:{}", path.display()),
         }
@@ -94,7 +134,15 @@ mod tests {
         ] {
             assert_eq!(typed.parse::<Address>().unwrap().to_string(), meant);
         }
-        for wrong in ["", "unix:", "box:x", "box:70000", "amqp://box", "http://box:7680", "box/path"] {
+        for wrong in [
+            "",
+            "unix:",
+            "box:x",
+            "box:70000",
+            "amqp://box",
+            "http://box:7680",
+            "box/path",
+        ] {
             assert!(wrong.parse::<Address>().is_err(), "{wrong}");
         }
     }

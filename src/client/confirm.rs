@@ -29,8 +29,15 @@ struct Parts<Batch> {
 
 impl<Batch> Answers<Batch> {
     pub fn new(link: Weak<Link>) -> Arc<Self> {
-        let parts = Mutex::new(Parts { outcomes: Vec::new(), waiters: Vec::new() });
-        Arc::new(Self { link, answered: AtomicU32::new(0), parts })
+        let parts = Mutex::new(Parts {
+            outcomes: Vec::new(),
+            waiters: Vec::new(),
+        });
+        Arc::new(Self {
+            link,
+            answered: AtomicU32::new(0),
+            parts,
+        })
     }
 
     pub fn answered(&self) -> u32 {
@@ -46,10 +53,11 @@ impl<Batch> Answers<Batch> {
     }
 }
 
-/// A result that is on its way. [`wait`](Self::wait) for it, `.await` it, or drop it: the operation goes on regardless.
+/// A result that is on its way. [`wait`](Self::wait) for it, `.await` it, or drop it: the operation
+/// goes on regardless.
 ///
-/// A publish confirms with [`Published`](crate::Published). An ack, nack, release or extension confirms with `()`, or
-/// fails with [`ErrorKind::Stale`](crate::ErrorKind::Stale).
+/// A publish confirms with [`Published`](crate::Published). An ack, nack, release or extension
+/// confirms with `()`, or fails with [`ErrorKind::Stale`](crate::ErrorKind::Stale).
 pub struct Confirm<T: Confirmed> {
     pub(super) answers: Arc<Answers<T::Batch>>,
     pub(super) place: u32,
@@ -61,20 +69,30 @@ impl<T: Confirmed> Confirm<T> {
     pub fn try_wait(&self) -> Option<Result<T>> {
         (self.place < self.answers.answered()).then(|| {
             let outcomes = &lock(&self.answers.parts).outcomes;
-            let (start, outcome) = &outcomes[outcomes.partition_point(|(start, _)| *start <= self.place) - 1];
-            outcome.as_ref().map_err(Error::clone).and_then(|batch| T::at(batch, self.place - start))
+            let (start, outcome) =
+                &outcomes[outcomes.partition_point(|(start, _)| *start <= self.place) - 1];
+            outcome
+                .as_ref()
+                .map_err(Error::clone)
+                .and_then(|batch| T::at(batch, self.place - start))
         })
     }
 
     fn poll_outcome(&self, context: &Context<'_>) -> Poll<Result<T>> {
         if self.place >= self.answers.answered() {
             let waiters = &mut lock(&self.answers.parts).waiters;
-            if !waiters.iter().any(|waiter| waiter.will_wake(context.waker())) {
+            if !waiters
+                .iter()
+                .any(|waiter| waiter.will_wake(context.waker()))
+            {
                 waiters.push(context.waker().clone());
             }
         }
         self.try_wait().map(Poll::Ready).unwrap_or_else(|| {
-            self.answers.link.upgrade().inspect(|link| link.flush_if_unanswerable());
+            self.answers
+                .link
+                .upgrade()
+                .inspect(|link| link.flush_if_unanswerable());
             Poll::Pending
         })
     }
@@ -86,7 +104,8 @@ impl<T: Confirmed> Confirm<T> {
 
     /// Blocks for at most `timeout`. After a timeout, the result can be waited for again.
     pub fn wait_timeout(&self, timeout: Duration) -> Result<T> {
-        block_on_for(timeout, poll_fn(|context| self.poll_outcome(context))).unwrap_or_else(|| Err(no_confirm(timeout)))
+        block_on_for(timeout, poll_fn(|context| self.poll_outcome(context)))
+            .unwrap_or_else(|| Err(no_confirm(timeout)))
     }
 }
 
@@ -100,12 +119,17 @@ impl<T: Confirmed> Future for Confirm<T> {
 
 impl<T: Confirmed> Clone for Confirm<T> {
     fn clone(&self) -> Self {
-        Self { answers: self.answers.clone(), place: self.place }
+        Self {
+            answers: self.answers.clone(),
+            place: self.place,
+        }
     }
 }
 
 impl<T: Confirmed> fmt::Debug for Confirm<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Confirm").field("has_come", &self.try_wait().is_some()).finish()
+        f.debug_struct("Confirm")
+            .field("has_come", &self.try_wait().is_some())
+            .finish()
     }
 }

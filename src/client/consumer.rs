@@ -16,9 +16,9 @@ use crate::model::time::to_ms;
 
 /// Receives a group's messages. Any number of consumers, on any threads, share them out.
 ///
-/// The `recv` calls have messages pushed ahead of need, and the `lease` calls ask for them. Either way a lease starts at
-/// the server, and is tied to the connection: if that is lost, the message goes back and uses an attempt. The async
-/// calls lose nothing when they are cancelled.
+/// The `recv` calls have messages pushed ahead of need, and the `lease` calls ask for them. Either
+/// way a lease starts at the server, and is tied to the connection: if that is lost, the message
+/// goes back and uses an attempt. The async calls lose nothing when they are cancelled.
 #[derive(Clone)]
 pub struct Consumer(Arc<(Client, Channel)>);
 
@@ -31,7 +31,11 @@ struct Waiting<'a> {
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
-        self.consumer.client().link().state().stop_waiting(self.consumer.channel().id);
+        self.consumer
+            .client()
+            .link()
+            .state()
+            .stop_waiting(self.consumer.channel().id);
     }
 }
 
@@ -52,7 +56,8 @@ impl Consumer {
     /// Waits for the next message.
     #[inline]
     pub fn recv(&self) -> Result<Delivery> {
-        self.take_pushed().map_or_else(|| block_on(self.recv_async()), Ok)
+        self.take_pushed()
+            .map_or_else(|| block_on(self.recv_async()), Ok)
     }
 
     /// The next message, or `None` if the server has none that can go out now.
@@ -76,7 +81,10 @@ impl Consumer {
             return Ok(delivery);
         }
         let (link, id) = (self.client().link(), self.channel().id);
-        let waiting = Waiting { consumer: self, failures: link.change(|state| state.start_waiting(id))? };
+        let waiting = Waiting {
+            consumer: self,
+            failures: link.change(|state| state.start_waiting(id))?,
+        };
         loop {
             let arrival = self.channel().event.listen();
             match link.change(|state| state.take_awaited(id, waiting.failures))? {
@@ -97,7 +105,10 @@ impl Consumer {
 
     #[inline]
     fn take_pushed(&self) -> Option<Delivery> {
-        self.client().link().change(|state| state.take_pushed(self.channel().id)).map(|leased| self.deliver(leased))
+        self.client()
+            .link()
+            .change(|state| state.take_pushed(self.channel().id))
+            .map(|leased| self.deliver(leased))
     }
 
     /// Waits for at least one message, and leases as many as `options` allows and are there.
@@ -125,11 +136,19 @@ impl Consumer {
         self.pull(options, 0).await
     }
 
-    async fn lease_within(&self, options: LeaseOptions, timeout: Duration) -> Result<Vec<Delivery>> {
+    async fn lease_within(
+        &self,
+        options: LeaseOptions,
+        timeout: Duration,
+    ) -> Result<Vec<Delivery>> {
         let started = Instant::now();
         loop {
-            let deliveries =
-                self.pull(options, to_ms(timeout.saturating_sub(started.elapsed())).min(MAX_WAIT_MS)).await?;
+            let deliveries = self
+                .pull(
+                    options,
+                    to_ms(timeout.saturating_sub(started.elapsed())).min(MAX_WAIT_MS),
+                )
+                .await?;
             if !deliveries.is_empty() || started.elapsed() >= timeout {
                 return Ok(deliveries);
             }
@@ -138,13 +157,23 @@ impl Consumer {
 
     async fn pull(&self, options: LeaseOptions, wait_ms: u64) -> Result<Vec<Delivery>> {
         options.check()?;
-        let leased = self.client().link().pull(self.channel().id, options, wait_ms).await?;
-        Ok(leased.into_iter().map(|leased| self.deliver(leased)).collect())
+        let leased = self
+            .client()
+            .link()
+            .pull(self.channel().id, options, wait_ms)
+            .await?;
+        Ok(leased
+            .into_iter()
+            .map(|leased| self.deliver(leased))
+            .collect())
     }
 
     #[inline]
     fn deliver(&self, leased: Leased) -> Delivery {
-        Delivery { consumer: self.clone(), leased }
+        Delivery {
+            consumer: self.clone(),
+            leased,
+        }
     }
 
     /// Acks by receipt. Acking twice is harmless.
@@ -169,13 +198,20 @@ impl Consumer {
 
     /// Extends by receipt, as [`Delivery::extend`] does.
     pub fn extend(&self, receipt: Receipt, lease: Duration) -> Result<Confirm<()>> {
-        self.settle(receipt, Verdict::Extend { lease_ms: to_ms(lease) })
+        self.settle(
+            receipt,
+            Verdict::Extend {
+                lease_ms: to_ms(lease),
+            },
+        )
     }
 
     #[inline]
     pub(crate) fn settle(&self, receipt: Receipt, verdict: Verdict) -> Result<Confirm<()>> {
         verdict.check()?;
-        self.client().link().change(|state| state.settle(self.channel().id, receipt, verdict))
+        self.client()
+            .link()
+            .change(|state| state.settle(self.channel().id, receipt, verdict))
     }
 }
 
@@ -187,8 +223,8 @@ impl fmt::Debug for Consumer {
 
 /// A leased message. It dereferences to the [`StoredMessage`].
 ///
-/// Each way to settle it returns at once, with a [`Confirm`] to wait on or ignore. Dropping it unsettled, as in a
-/// panic, is a nack.
+/// Each way to settle it returns at once, with a [`Confirm`] to wait on or ignore. Dropping it
+/// unsettled, as in a panic, is a nack.
 pub struct Delivery {
     consumer: Consumer,
     leased: Leased,
@@ -227,7 +263,8 @@ impl Delivery {
         self.finish(Verdict::Ack)
     }
 
-    /// The attempt failed. The message is retried after the group's backoff, or dead-lettered if that was its last.
+    /// The attempt failed. The message is retried after the group's backoff, or dead-lettered if
+    /// that was its last.
     pub fn nack(self) -> Result<Confirm<()>> {
         self.nack_with(Nack::retry())
     }
@@ -249,7 +286,9 @@ impl Delivery {
 
     #[inline]
     fn finish(mut self, verdict: Verdict) -> Result<Confirm<()>> {
-        self.consumer.settle(self.receipt(), verdict).inspect(|_| self.leased.is_settled = true)
+        self.consumer
+            .settle(self.receipt(), verdict)
+            .inspect(|_| self.leased.is_settled = true)
     }
 }
 
@@ -266,13 +305,18 @@ impl Drop for Delivery {
     fn drop(&mut self) {
         if !self.leased.is_settled {
             // If the server is out of reach, it has taken the message back by itself.
-            self.consumer.nack_with(self.receipt(), Nack::dropped()).ok();
+            self.consumer
+                .nack_with(self.receipt(), Nack::dropped())
+                .ok();
         }
     }
 }
 
 impl fmt::Debug for Delivery {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Delivery").field("message", self.message()).field("attempt", &self.attempt()).finish()
+        f.debug_struct("Delivery")
+            .field("message", self.message())
+            .field("attempt", &self.attempt())
+            .finish()
     }
 }

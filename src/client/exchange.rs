@@ -10,17 +10,21 @@ use crate::blocking::{block_on, block_on_for, blocking_twins};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::exchange::{Binding, ExchangeConfig, Routed};
 use crate::model::ids::MessageId;
-use crate::model::limits::{self, MAX_BATCH_BYTES, MAX_BATCH_MESSAGES, MAX_NAME_BYTES, MAX_WAIT_MS};
+use crate::model::limits::{
+    self, MAX_BATCH_BYTES, MAX_BATCH_MESSAGES, MAX_NAME_BYTES, MAX_WAIT_MS,
+};
 use crate::model::message::Message;
 use crate::model::outcome::no_confirm;
 use crate::model::stored::Published;
 use crate::wire::{self, Request};
 
-/// Stores nothing itself, and gives a copy of each message to every topic that its bindings lead to.
+/// Stores nothing itself, and gives a copy of each message to every topic that its bindings lead
+/// to.
 ///
-/// A publish is one round trip, so [batches](Self::publish_batch) are the fast way. After a lost connection it is sent
-/// again if each of its messages has a [`dedupe_key`](Message::dedupe_key) or a [`sequence`](Message::sequence).
-/// Otherwise it fails with [`ErrorKind::Unreachable`], and any of its copies may have been stored.
+/// A publish is one round trip, so [batches](Self::publish_batch) are the fast way. After a lost
+/// connection it is sent again if each of its messages has a [`dedupe_key`](Message::dedupe_key) or
+/// a [`sequence`](Message::sequence). Otherwise it fails with [`ErrorKind::Unreachable`], and any
+/// of its copies may have been stored.
 #[derive(Clone, Debug)]
 pub struct Exchange {
     client: Client,
@@ -30,17 +34,24 @@ pub struct Exchange {
 impl Client {
     /// Creates an exchange with `config`, or opens it as it is if it exists.
     pub async fn exchange_async(&self, name: &str, config: ExchangeConfig) -> Result<Exchange> {
-        self.get_or_create(&path("exchanges", name), &config).await.map(|_| Exchange::new(self, name))
+        self.get_or_create(&path("exchanges", name), &config)
+            .await
+            .map(|_| Exchange::new(self, name))
     }
 
     /// Opens an exchange that exists.
     pub async fn open_exchange_async(&self, name: &str) -> Result<Exchange> {
-        self.get(&path("exchanges", name)).await.map(|_| Exchange::new(self, name))
+        self.get(&path("exchanges", name))
+            .await
+            .map(|_| Exchange::new(self, name))
     }
 
     /// Up to `limit` exchanges whose names come after `after`, in order. Start with `""`.
     pub async fn exchanges_async(&self, after: &str, limit: usize) -> Result<Vec<Exchange>> {
-        self.list("/v1/exchanges", (after, limit), |client, name, _| Ok(Exchange::new(client, name))).await
+        self.list("/v1/exchanges", (after, limit), |client, name, _| {
+            Ok(Exchange::new(client, name))
+        })
+        .await
     }
 }
 
@@ -52,7 +63,10 @@ blocking_twins!(Client {
 
 impl Exchange {
     fn new(client: &Client, name: &str) -> Self {
-        Self { client: client.clone(), name: name.into() }
+        Self {
+            client: client.clone(),
+            name: name.into(),
+        }
     }
 
     /// The exchange's name.
@@ -72,27 +86,53 @@ impl Exchange {
 
     /// Deletes the exchange, its bindings, and the bindings that lead to it.
     pub async fn delete_async(&self) -> Result<()> {
-        self.client.call_async("DELETE", &self.path(""), &Value::Null).await.map(drop)
+        self.client
+            .call_async("DELETE", &self.path(""), &Value::Null)
+            .await
+            .map(drop)
     }
 
-    /// Adds a binding, which lasts until it is removed or its target is deleted. Returns whether it is new.
+    /// Adds a binding, which lasts until it is removed or its target is deleted. Returns whether it
+    /// is new.
     pub async fn bind_async(&self, binding: Binding) -> Result<bool> {
-        read(&self.client.call_async("POST", &self.path("/bindings"), &json!(binding)).await?["created"])
+        read(
+            &self
+                .client
+                .call_async("POST", &self.path("/bindings"), &json!(binding))
+                .await?["created"],
+        )
     }
 
     /// Removes the binding that is equal to this one. Returns whether there was one.
     pub async fn unbind_async(&self, binding: Binding) -> Result<bool> {
-        read(&self.client.call_async("DELETE", &self.path("/bindings"), &json!(binding)).await?["deleted"])
+        read(
+            &self
+                .client
+                .call_async("DELETE", &self.path("/bindings"), &json!(binding))
+                .await?["deleted"],
+        )
     }
 
     /// Up to `limit` bindings that come after `after`, in order of target. Start with `None`.
-    pub async fn bindings_async(&self, after: Option<&Binding>, limit: usize) -> Result<Vec<Binding>> {
-        self.client.page_through(&self.path("/bindings"), &after.map(Binding::cursor).unwrap_or_default(), limit).await
+    pub async fn bindings_async(
+        &self,
+        after: Option<&Binding>,
+        limit: usize,
+    ) -> Result<Vec<Binding>> {
+        self.client
+            .page_through(
+                &self.path("/bindings"),
+                &after.map(Binding::cursor).unwrap_or_default(),
+                limit,
+            )
+            .await
     }
 
-    /// Returns once every copy is as safe as its topic promises, or fails with [`ErrorKind::Unroutable`].
+    /// Returns once every copy is as safe as its topic promises, or fails with
+    /// [`ErrorKind::Unroutable`].
     ///
-    /// It waits up to 60 s for room in a topic that blocks. If one topic has none, the others still get their copies.
+    /// It waits up to 60 s for room in a topic that blocks. If one topic has none, the others still
+    /// get their copies.
     pub async fn publish_async(&self, routing_key: &str, message: Message) -> Result<Vec<Routed>> {
         self.publish_one(routing_key, message, MAX_WAIT_MS).await
     }
@@ -102,25 +142,54 @@ impl Exchange {
         block_on(self.publish_one(routing_key, message, 0))
     }
 
-    /// Publishes within `timeout`. After [`ErrorKind::Timeout`] any of the copies may have been stored.
-    pub fn publish_timeout(&self, routing_key: &str, message: Message, timeout: Duration) -> Result<Vec<Routed>> {
-        block_on_for(timeout, self.publish_async(routing_key, message)).unwrap_or_else(|| Err(no_confirm(timeout)))
+    /// Publishes within `timeout`. After [`ErrorKind::Timeout`] any of the copies may have been
+    /// stored.
+    pub fn publish_timeout(
+        &self,
+        routing_key: &str,
+        message: Message,
+        timeout: Duration,
+    ) -> Result<Vec<Routed>> {
+        block_on_for(timeout, self.publish_async(routing_key, message))
+            .unwrap_or_else(|| Err(no_confirm(timeout)))
     }
 
-    /// Publishes up to 1,000 messages in order, each with its routing key, and gives a result for each.
+    /// Publishes up to 1,000 messages in order, each with its routing key, and gives a result for
+    /// each.
     ///
-    /// If one is invalid, none is sent. After one that a topic has no room for, the rest fail and are not sent.
-    pub async fn publish_batch_async(&self, messages: &[(&str, Message)]) -> Result<Vec<Result<Vec<Routed>>>> {
+    /// If one is invalid, none is sent. After one that a topic has no room for, the rest fail and
+    /// are not sent.
+    pub async fn publish_batch_async(
+        &self,
+        messages: &[(&str, Message)],
+    ) -> Result<Vec<Result<Vec<Routed>>>> {
         self.publish_within(messages, MAX_WAIT_MS).await
     }
 
-    async fn publish_one(&self, routing_key: &str, message: Message, wait_ms: u64) -> Result<Vec<Routed>> {
-        let result = self.publish_within(&[(routing_key, message)], wait_ms).await?.pop();
+    async fn publish_one(
+        &self,
+        routing_key: &str,
+        message: Message,
+        wait_ms: u64,
+    ) -> Result<Vec<Routed>> {
+        let result = self
+            .publish_within(&[(routing_key, message)], wait_ms)
+            .await?
+            .pop();
         result.ok_or_else(|| unexpected("it has no result"))?
     }
 
-    async fn publish_within(&self, messages: &[(&str, Message)], wait_ms: u64) -> Result<Vec<Result<Vec<Routed>>>> {
-        limits::check_range("the number of messages", messages.len() as u64, 0, MAX_BATCH_MESSAGES as u64)?;
+    async fn publish_within(
+        &self,
+        messages: &[(&str, Message)],
+        wait_ms: u64,
+    ) -> Result<Vec<Result<Vec<Routed>>>> {
+        limits::check_range(
+            "the number of messages",
+            messages.len() as u64,
+            0,
+            MAX_BATCH_MESSAGES as u64,
+        )?;
         let (mut routing_keys, mut rest) = (Vec::new(), Vec::new());
         for (routing_key, message) in messages {
             limits::check_size("the routing key", routing_key.len(), MAX_NAME_BYTES)?;
@@ -129,12 +198,27 @@ impl Exchange {
             limits::check_size("the request", rest.len(), MAX_BATCH_BYTES)?;
         }
         let is_repeatable = messages.iter().all(|(_, message)| {
-            message.options.as_ref().is_some_and(|options| options.dedupe_key.is_some() || options.sequence.is_some())
+            message
+                .options
+                .as_ref()
+                .is_some_and(|options| options.dedupe_key.is_some() || options.sequence.is_some())
         });
-        let request = Request::Route { exchange: self.name.to_string(), routing_keys, wait_ms };
-        let (_, json) = self.client.link().call(&request, &rest, is_repeatable).await?;
+        let request = Request::Route {
+            exchange: self.name.to_string(),
+            routing_keys,
+            wait_ms,
+        };
+        let (_, json) = self
+            .client
+            .link()
+            .call(&request, &rest, is_repeatable)
+            .await?;
         let reply: Results = serde_json::from_slice(&json).map_err(unexpected)?;
-        Ok(reply.results.into_iter().map(Outcome::into_result).collect())
+        Ok(reply
+            .results
+            .into_iter()
+            .map(Outcome::into_result)
+            .collect())
     }
 
     fn path(&self, route: &str) -> String {
@@ -174,9 +258,16 @@ struct Stored {
 
 impl Outcome {
     fn into_result(self) -> Result<Vec<Routed>> {
-        let routed = |Stored { topic, id, duplicate }| {
+        let routed = |Stored {
+                          topic,
+                          id,
+                          duplicate,
+                      }| {
             let MessageId { partition, offset } = id.parse()?;
-            Ok(Routed { topic, published: Published::new(partition, offset, duplicate) })
+            Ok(Routed {
+                topic,
+                published: Published::new(partition, offset, duplicate),
+            })
         };
         match self {
             Self::Routed(copies) => copies.into_iter().map(routed).collect(),

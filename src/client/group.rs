@@ -14,7 +14,8 @@ use crate::model::selection::Selection;
 use crate::model::stats::{GroupOffsets, GroupStats};
 use crate::wire::Source;
 
-/// One reader of a topic. It gets every message, and within it one consumer at a time holds a message.
+/// One reader of a topic. It gets every message, and within it one consumer at a time holds a
+/// message.
 #[derive(Clone, Debug)]
 pub struct Group {
     topic: Topic,
@@ -23,7 +24,10 @@ pub struct Group {
 
 impl Group {
     pub(super) fn new(topic: Topic, name: &str) -> Self {
-        Self { topic, name: name.into() }
+        Self {
+            topic,
+            name: name.into(),
+        }
     }
 
     /// The group's name.
@@ -39,7 +43,11 @@ impl Group {
     /// A handle for receiving.
     pub fn consumer(&self) -> Result<Consumer> {
         self.client().link().state().check_usable()?;
-        Ok(Consumer::new(self.client().clone(), self.topic.name(), &self.name))
+        Ok(Consumer::new(
+            self.client().clone(),
+            self.topic.name(),
+            &self.name,
+        ))
     }
 
     /// The group's current settings.
@@ -47,17 +55,20 @@ impl Group {
         read_config(&self.client().get(&self.path("")).await?)
     }
 
-    /// Read by itself, since a later server may have other settings at values that this version does not know.
+    /// Read by itself, since a later server may have other settings at values that this version
+    /// does not know.
     pub(crate) async fn lease_ms(&self) -> Result<u64> {
         read(&self.client().get(&self.path("")).await?["leaseMs"])
     }
 
-    /// Replaces the settings of the live group. Start from [`config`](Self::config) to change only some.
+    /// Replaces the settings of the live group. Start from [`config`](Self::config) to change only
+    /// some.
     pub async fn configure_async(&self, config: GroupConfig) -> Result<()> {
         self.client().reconfigure(&self.path(""), &config).await
     }
 
-    /// Hands out nothing more until [`resume`](Self::resume). Messages that clients have fetched ahead stay with them.
+    /// Hands out nothing more until [`resume`](Self::resume). Messages that clients have fetched
+    /// ahead stay with them.
     pub async fn pause_async(&self) -> Result<()> {
         self.post("/pause", Value::Null).await.map(drop)
     }
@@ -70,7 +81,10 @@ impl Group {
     /// The group's stats.
     pub async fn stats_async(&self) -> Result<GroupStats> {
         let stats = read(&self.client().get(&self.path("")).await?["stats"])?;
-        Ok(GroupStats { topic: self.topic.stats_async().await?, ..stats })
+        Ok(GroupStats {
+            topic: self.topic.stats_async().await?,
+            ..stats
+        })
     }
 
     /// How far the group has come in each partition.
@@ -78,9 +92,18 @@ impl Group {
         read(&self.client().get(&self.path("/offsets")).await?["partitions"])
     }
 
-    /// Up to `max_messages` that the group has yet to settle, leased and delayed ones too. It changes nothing.
+    /// Up to `max_messages` that the group has yet to settle, leased and delayed ones too. It
+    /// changes nothing.
     pub async fn peek_async(&self, from: Cursor, max_messages: usize) -> Result<MessagePage> {
-        self.topic.browse(Source::Unsettled { group: self.name.to_string(), from }, max_messages).await
+        self.topic
+            .browse(
+                Source::Unsettled {
+                    group: self.name.to_string(),
+                    from,
+                },
+                max_messages,
+            )
+            .await
     }
 
     /// Drops every message that the group has yet to settle, leased ones too. Returns how many.
@@ -95,27 +118,53 @@ impl Group {
 
     /// Seeks in one partition alone.
     pub async fn seek_partition_async(&self, partition: u32, to: Position) -> Result<()> {
-        self.post("/seek", json!({"to": to, "partition": partition})).await.map(drop)
+        self.post("/seek", json!({"to": to, "partition": partition}))
+            .await
+            .map(drop)
     }
 
     /// Up to `max_messages` of the messages that this group has dead-lettered. It changes nothing.
-    pub async fn dead_letters_async(&self, from: Cursor, max_messages: usize) -> Result<MessagePage> {
-        self.topic.browse(Source::DeadLetters { group: self.name.to_string(), from }, max_messages).await
+    pub async fn dead_letters_async(
+        &self,
+        from: Cursor,
+        max_messages: usize,
+    ) -> Result<MessagePage> {
+        self.topic
+            .browse(
+                Source::DeadLetters {
+                    group: self.name.to_string(),
+                    from,
+                },
+                max_messages,
+            )
+            .await
     }
 
     /// Returns dead letters to this group and no other, with fresh attempts. Returns how many.
     pub async fn replay_async(&self, selection: Selection) -> Result<u64> {
-        read(&self.post("/dead-letters/replay", json_of(selection)).await?["replayed"])
+        read(
+            &self
+                .post("/dead-letters/replay", json_of(selection))
+                .await?["replayed"],
+        )
     }
 
     /// Drops dead letters for good. Returns how many.
     pub async fn discard_dead_letters_async(&self, selection: Selection) -> Result<u64> {
-        read(&self.client().call_async("DELETE", &self.path("/dead-letters"), &json_of(selection)).await?["discarded"])
+        read(
+            &self
+                .client()
+                .call_async("DELETE", &self.path("/dead-letters"), &json_of(selection))
+                .await?["discarded"],
+        )
     }
 
     /// Deletes the group.
     pub async fn delete_async(&self) -> Result<()> {
-        self.client().call_async("DELETE", &self.path(""), &Value::Null).await.map(drop)
+        self.client()
+            .call_async("DELETE", &self.path(""), &Value::Null)
+            .await
+            .map(drop)
     }
 
     fn client(&self) -> &Client {
@@ -123,16 +172,26 @@ impl Group {
     }
 
     pub(super) fn path(&self, route: &str) -> String {
-        self.topic.path(&format!("/groups/{}{route}", escape(&self.name)))
+        self.topic
+            .path(&format!("/groups/{}{route}", escape(&self.name)))
     }
 
     async fn post(&self, route: &str, body: Value) -> Result<Value> {
-        self.client().call_async("POST", &self.path(route), &body).await
+        self.client()
+            .call_async("POST", &self.path(route), &body)
+            .await
     }
 }
 
-fn json_of(Selection { ids, max_messages, rate_per_sec }: Selection) -> Value {
-    // JSON has no infinity, and would turn it into no limit at all. The server refuses 0 with the same words.
+fn json_of(
+    Selection {
+        ids,
+        max_messages,
+        rate_per_sec,
+    }: Selection,
+) -> Value {
+    // JSON has no infinity, and would turn it into no limit at all. The server refuses 0 with the
+    // same words.
     let rate_per_sec = rate_per_sec.map(|rate| if rate.is_finite() { rate } else { 0.0 });
     json!({"ids": ids, "maxMessages": max_messages, "ratePerSec": rate_per_sec})
 }
@@ -154,13 +213,17 @@ blocking_twins!(Group {
     delete = delete_async() -> Result<()>;
 });
 
-/// A work queue. It dereferences to its one [`Group`], which has [`consumer`](Group::consumer) and the rest.
+/// A work queue. It dereferences to its one [`Group`], which has [`consumer`](Group::consumer) and
+/// the rest.
 #[derive(Clone, Debug)]
 pub struct Queue(Group);
 
 impl Queue {
     pub(super) fn described(client: &Client, name: &str, described: &Value) -> Result<Self> {
-        Ok(Self(Group::new(Topic::described(client, name, described)?, DEFAULT_GROUP)))
+        Ok(Self(Group::new(
+            Topic::described(client, name, described)?,
+            DEFAULT_GROUP,
+        )))
     }
 
     /// The queue's name.
@@ -178,9 +241,12 @@ impl Queue {
         QueueConfig::from_json(&self.client().get(&path("queues", self.name())).await?)
     }
 
-    /// Replaces the settings of the live queue. Start from [`config`](Self::config) to change only some.
+    /// Replaces the settings of the live queue. Start from [`config`](Self::config) to change only
+    /// some.
     pub async fn configure_async(&self, config: QueueConfig) -> Result<()> {
-        self.client().reconfigure(&path("queues", self.name()), &config).await
+        self.client()
+            .reconfigure(&path("queues", self.name()), &config)
+            .await
     }
 
     /// Deletes the queue and its messages. Its dead-letter queue stays.

@@ -13,9 +13,9 @@
 //! # Ok::<(), tolva::Error>(())
 //! ```
 //!
-//! A client is one connection and two threads of its own, so its async calls work on any executor. It gathers calls
-//! into batches by itself. When the connection is lost it connects again, and sends again what was not confirmed,
-//! which stores nothing twice.
+//! A client is one connection and two threads of its own, so its async calls work on any executor.
+//! It gathers calls into batches by itself. When the connection is lost it connects again, and
+//! sends again what was not confirmed, which stores nothing twice.
 
 mod address;
 mod confirm;
@@ -59,8 +59,8 @@ pub(crate) const DEFAULT_URL: &str = "tolva://127.0.0.1:7681";
 
 /// A connection to a server.
 ///
-/// Clones share it, and so does every handle made from it. It closes when the last of them is dropped, which waits up to
-/// 5 s for what has not been confirmed, or on [`close`](Self::close).
+/// Clones share it, and so does every handle made from it. It closes when the last of them is
+/// dropped, which waits up to 5 s for what has not been confirmed, or on [`close`](Self::close).
 #[derive(Clone)]
 pub struct Client(Arc<Owner>);
 
@@ -75,7 +75,10 @@ pub struct ClientBuilder {
 impl ClientBuilder {
     /// Connects as this user. With an empty name, the secret alone says who it is.
     pub fn credentials(mut self, user: impl Into<String>, secret: impl Into<String>) -> Self {
-        self.settings.credentials = Some(Credentials { user: Some(user.into()), secret: secret.into() });
+        self.settings.credentials = Some(Credentials {
+            user: Some(user.into()),
+            secret: secret.into(),
+        });
         self
     }
 
@@ -91,14 +94,16 @@ impl ClientBuilder {
         self
     }
 
-    /// How often each side shows that it is alive. Three that are missed end the connection. The default is 5 s.
+    /// How often each side shows that it is alive. Three that are missed end the connection. The
+    /// default is 5 s.
     pub fn heartbeat(mut self, interval: Duration) -> Self {
         self.settings.heartbeat = interval;
         self
     }
 
-    /// How long calls wait for a lost connection to come back before they fail with [`ErrorKind::Unreachable`]. The
-    /// client goes on trying after that. The default is 60 s, and the most is 10 minutes.
+    /// How long calls wait for a lost connection to come back before they fail with
+    /// [`ErrorKind::Unreachable`]. The client goes on trying after that. The default is 60 s, and
+    /// the most is 10 minutes.
     pub fn patience(mut self, patience: Duration) -> Self {
         self.settings.patience = patience;
         self
@@ -106,13 +111,15 @@ impl ClientBuilder {
 
     /// The most messages that are fetched ahead of a group's `recv` calls. The default is 1,000.
     ///
-    /// Within that, the client fetches what its consumers would take in about 50 ms, and releases what they leave.
+    /// Within that, the client fetches what its consumers would take in about 50 ms, and releases
+    /// what they leave.
     pub fn prefetch(mut self, messages: usize) -> Self {
         self.settings.prefetch = messages;
         self
     }
 
-    /// Holds the connection on this shard. By default it moves to that of the first queue that it uses.
+    /// Holds the connection on this shard. By default it moves to that of the first queue that it
+    /// uses.
     pub fn shard(mut self, shard: u32) -> Self {
         self.settings.shard = Some(shard);
         self
@@ -121,8 +128,15 @@ impl ClientBuilder {
     /// Connects. This first attempt is not repeated, so a wrong address is found out at once.
     pub async fn connect_async(self) -> Result<Client> {
         let patience_ms = to_ms(self.settings.patience);
-        limits::check_range("the patience in milliseconds", patience_ms, 0, RESEND_WINDOW_MS / 3 * 2)?;
-        Ok(Client(Arc::new(Link::open(self.url.parse()?, self.settings).await?)))
+        limits::check_range(
+            "the patience in milliseconds",
+            patience_ms,
+            0,
+            RESEND_WINDOW_MS / 3 * 2,
+        )?;
+        Ok(Client(Arc::new(
+            Link::open(self.url.parse()?, self.settings).await?,
+        )))
     }
 
     /// The blocking form of [`connect_async`](Self::connect_async).
@@ -132,12 +146,19 @@ impl ClientBuilder {
 }
 
 impl Client {
-    /// Starts to describe a client of `url`: `tolva://host:port`, `host:port`, `host` or `unix:/path`.
+    /// Starts to describe a client of `url`: `tolva://host:port`, `host:port`, `host` or
+    /// `unix:/path`.
     ///
     /// `tolvas://` means TLS, and `user:secret@` may stand before the host.
     pub fn builder(url: &str) -> ClientBuilder {
         let (url, credentials) = Credentials::split_from(url);
-        ClientBuilder { url, settings: Settings { credentials, ..Settings::default() } }
+        ClientBuilder {
+            url,
+            settings: Settings {
+                credentials,
+                ..Settings::default()
+            },
+        }
     }
 
     /// Connects with the default settings.
@@ -152,14 +173,23 @@ impl Client {
 
     /// Creates a queue with `config`, or opens it as it is if it exists.
     ///
-    /// If two clients create one at the same moment, the later one's settings stand. So too for topics, groups and exchanges.
+    /// If two clients create one at the same moment, the later one's settings stand. So too for
+    /// topics, groups and exchanges.
     pub async fn queue_async(&self, name: &str, config: QueueConfig) -> Result<Queue> {
-        Queue::described(self, name, &self.get_or_create(&path("queues", name), &config).await?)
+        Queue::described(
+            self,
+            name,
+            &self.get_or_create(&path("queues", name), &config).await?,
+        )
     }
 
     /// Creates a topic with `config`, or opens it as it is if it exists.
     pub async fn topic_async(&self, name: &str, config: TopicConfig) -> Result<Topic> {
-        Topic::described(self, name, &self.get_or_create(&path("topics", name), &config).await?)
+        Topic::described(
+            self,
+            name,
+            &self.get_or_create(&path("topics", name), &config).await?,
+        )
     }
 
     /// Opens a queue that exists.
@@ -174,34 +204,59 @@ impl Client {
 
     /// Up to `limit` queues whose names come after `after`, in order. Start with `""`.
     pub async fn queues_async(&self, after: &str, limit: usize) -> Result<Vec<Queue>> {
-        self.list("/v1/queues", (after, limit), Queue::described).await
+        self.list("/v1/queues", (after, limit), Queue::described)
+            .await
     }
 
     /// Up to `limit` topics whose names come after `after`, in order. Start with `""`.
     pub async fn topics_async(&self, after: &str, limit: usize) -> Result<Vec<Topic>> {
-        self.list("/v1/topics", (after, limit), Topic::described).await
+        self.list("/v1/topics", (after, limit), Topic::described)
+            .await
     }
 
-    /// Runs any route of the HTTP API over this connection, as in `call("GET", "/v1/queues", &Value::Null)`.
+    /// Runs any route of the HTTP API over this connection, as in
+    /// `call("GET", "/v1/queues", &Value::Null)`.
     ///
-    /// A `GET` or a `PUT` is sent again after a lost connection. Others then fail with [`ErrorKind::Unreachable`].
+    /// A `GET` or a `PUT` is sent again after a lost connection. Others then fail with
+    /// [`ErrorKind::Unreachable`].
     pub async fn call_async(&self, method: &str, path: &str, body: &Value) -> Result<Value> {
-        self.call_with_text(method, path, &if body.is_null() { String::new() } else { body.to_string() }).await
+        self.call_with_text(
+            method,
+            path,
+            &if body.is_null() {
+                String::new()
+            } else {
+                body.to_string()
+            },
+        )
+        .await
     }
 
-    pub(crate) async fn call_with_text(&self, method: &str, path: &str, body: &str) -> Result<Value> {
+    pub(crate) async fn call_with_text(
+        &self,
+        method: &str,
+        path: &str,
+        body: &str,
+    ) -> Result<Value> {
         limits::check_size("the request", path.len() + body.len(), MAX_BATCH_BYTES)?;
-        let request = Request::Call { method: method.to_owned(), path: path.to_owned() };
-        let (_, json) = self.link().call(&request, body.as_bytes(), matches!(method, "GET" | "PUT")).await?;
+        let request = Request::Call {
+            method: method.to_owned(),
+            path: path.to_owned(),
+        };
+        let (_, json) = self
+            .link()
+            .call(&request, body.as_bytes(), matches!(method, "GET" | "PUT"))
+            .await?;
         serde_json::from_slice(&json).map_err(unexpected)
     }
 
-    /// Gives back the messages that were fetched ahead, waits until all that was sent is confirmed, and disconnects.
-    /// Leases that are still held go back, and use no attempt.
+    /// Gives back the messages that were fetched ahead, waits until all that was sent is confirmed,
+    /// and disconnects. Leases that are still held go back, and use no attempt.
     ///
     /// It fails if the server could not be reached, and so something may be unconfirmed.
     pub fn close(&self) -> Result<()> {
-        self.link().close(self.link().settings.patience.max(Duration::from_secs(1)))
+        self.link()
+            .close(self.link().settings.patience.max(Duration::from_secs(1)))
     }
 
     fn link(&self) -> &Arc<Link> {
@@ -216,9 +271,20 @@ impl Client {
     async fn put<T: Config>(&self, path: &str, config: &T) -> Result<Value> {
         // JSON would turn such a value into one that means no limit, or the default.
         let is_faithful = |json: &Value| T::from_json(json).is_ok_and(|sent| sent == *config);
-        let unfit =
-            || Error::invalid("a rate, factor or jitter is not finite, or the deadLetter queue's name is empty");
-        self.call_async("PUT", path, &serde_json::to_value(config).ok().filter(is_faithful).ok_or_else(unfit)?).await
+        let unfit = || {
+            Error::invalid(
+                "a rate, factor or jitter is not finite, or the deadLetter queue's name is empty",
+            )
+        };
+        self.call_async(
+            "PUT",
+            path,
+            &serde_json::to_value(config)
+                .ok()
+                .filter(is_faithful)
+                .ok_or_else(unfit)?,
+        )
+        .await
     }
 
     async fn get_or_create(&self, path: &str, config: &impl Config) -> Result<Value> {
@@ -235,12 +301,22 @@ impl Client {
     }
 
     /// Up to `limit` of the list at `path`, from as many pages as that takes.
-    async fn page_through<T: DeserializeOwned>(&self, path: &str, after: &str, limit: usize) -> Result<Vec<T>> {
-        let (field, mut items, mut next) =
-            (path.rsplit('/').next().unwrap_or(path), Vec::new(), Some(after.to_owned()));
+    async fn page_through<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        after: &str,
+        limit: usize,
+    ) -> Result<Vec<T>> {
+        let (field, mut items, mut next) = (
+            path.rsplit('/').next().unwrap_or(path),
+            Vec::new(),
+            Some(after.to_owned()),
+        );
         while let Some(after) = next.filter(|_| items.len() < limit) {
             let wanted = (limit - items.len()).min(MAX_PAGE_ITEMS);
-            let page = self.get(&format!("{path}?after={}&limit={wanted}", escape(&after))).await?;
+            let page = self
+                .get(&format!("{path}?after={}&limit={wanted}", escape(&after)))
+                .await?;
             items.extend(read::<Vec<T>>(&page[field])?);
             next = read(&page["next"])?;
         }
@@ -254,7 +330,10 @@ impl Client {
         open: impl Fn(&Self, &str, &Value) -> Result<T>,
     ) -> Result<Vec<T>> {
         let items: Vec<Value> = self.page_through(path, after, limit).await?;
-        items.iter().map(|item| open(self, &read::<String>(&item["name"])?, item)).collect()
+        items
+            .iter()
+            .map(|item| open(self, &read::<String>(&item["name"])?, item))
+            .collect()
     }
 }
 
@@ -270,7 +349,10 @@ impl<T: PartialEq + Serialize + DeserializeOwned> Config for T {
 
 impl Config for QueueConfig {
     fn from_json(json: &Value) -> Result<Self> {
-        Ok(Self { topic: read_config(json)?, group: read_config(json)? })
+        Ok(Self {
+            topic: read_config(json)?,
+            group: read_config(json)?,
+        })
     }
 }
 
@@ -300,11 +382,18 @@ fn path(kind: &str, name: &str) -> String {
 
 /// A path that ends in an empty name would be taken for that of a list.
 pub(crate) fn check_named(path: &str) -> Result<()> {
-    if path.ends_with('/') { Err(Error::invalid("the name is empty")) } else { Ok(()) }
+    if path.ends_with('/') {
+        Err(Error::invalid("the name is empty"))
+    } else {
+        Ok(())
+    }
 }
 
 fn unexpected(what: impl fmt::Display) -> Error {
-    Error::new(ErrorKind::Unsupported, format!("the server's reply cannot be read: {what}; check both sides' versions"))
+    Error::new(
+        ErrorKind::Unsupported,
+        format!("the server's reply cannot be read: {what}; check both sides' versions"),
+    )
 }
 
 fn read<T: DeserializeOwned>(json: &Value) -> Result<T> {

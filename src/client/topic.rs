@@ -50,7 +50,8 @@ impl Topic {
         read_config(&self.client.get(&self.path("")).await?)
     }
 
-    /// Replaces the settings of the live topic. Start from [`config`](Self::config) to change only some.
+    /// Replaces the settings of the live topic. Start from [`config`](Self::config) to change only
+    /// some.
     pub async fn configure_async(&self, config: TopicConfig) -> Result<()> {
         self.client.reconfigure(&self.path(""), &config).await
     }
@@ -58,7 +59,10 @@ impl Topic {
     /// Creates a group with `config`, or opens it as it is if it exists.
     pub async fn group_async(&self, name: &str, config: GroupConfig) -> Result<Group> {
         let group = Group::new(self.clone(), name);
-        self.client.get_or_create(&group.path(""), &config).await.map(|_| group)
+        self.client
+            .get_or_create(&group.path(""), &config)
+            .await
+            .map(|_| group)
     }
 
     /// Opens a group that exists.
@@ -69,7 +73,11 @@ impl Topic {
 
     /// All the topic's groups, by name.
     pub async fn groups_async(&self) -> Result<Vec<Group>> {
-        self.client.list(&self.path("/groups"), ("", usize::MAX), |_, name, _| Ok(Group::new(self.clone(), name))).await
+        self.client
+            .list(&self.path("/groups"), ("", usize::MAX), |_, name, _| {
+                Ok(Group::new(self.clone(), name))
+            })
+            .await
     }
 
     /// The topic's stats.
@@ -82,17 +90,32 @@ impl Topic {
         read(&self.client.get(&self.path("/offsets")).await?["partitions"])
     }
 
-    /// Reads up to `max_messages` of what a partition retains from `from` on. It needs no group, and changes nothing.
-    pub async fn read_async(&self, partition: u32, from: Position, max_messages: usize) -> Result<ReadPage> {
-        self.read_within(partition, from, max_messages, Duration::ZERO).await
+    /// Reads up to `max_messages` of what a partition retains from `from` on. It needs no group,
+    /// and changes nothing.
+    pub async fn read_async(
+        &self,
+        partition: u32,
+        from: Position,
+        max_messages: usize,
+    ) -> Result<ReadPage> {
+        self.read_within(partition, from, max_messages, Duration::ZERO)
+            .await
     }
 
-    /// Reads as [`read_async`](Self::read_async) does, but waits until there is at least one message.
-    pub async fn tail_async(&self, partition: u32, from: Position, max_messages: usize) -> Result<ReadPage> {
-        self.read_within(partition, from, max_messages, Duration::MAX).await
+    /// Reads as [`read_async`](Self::read_async) does, but waits until there is at least one
+    /// message.
+    pub async fn tail_async(
+        &self,
+        partition: u32,
+        from: Position,
+        max_messages: usize,
+    ) -> Result<ReadPage> {
+        self.read_within(partition, from, max_messages, Duration::MAX)
+            .await
     }
 
-    /// Reads as [`tail`](Self::tail) does, but gives an empty page if no message comes within `timeout`.
+    /// Reads as [`tail`](Self::tail) does, but gives an empty page if no message comes within
+    /// `timeout`.
     pub fn tail_timeout(
         &self,
         partition: u32,
@@ -103,7 +126,8 @@ impl Topic {
         block_on(self.read_within(partition, from, max_messages, timeout))
     }
 
-    /// The first read does not wait, so that `from` becomes an offset before a lost connection can move it.
+    /// The first read does not wait, so that `from` becomes an offset before a lost connection can
+    /// move it.
     async fn read_within(
         &self,
         partition: u32,
@@ -113,12 +137,26 @@ impl Topic {
     ) -> Result<ReadPage> {
         let (started, mut wait_ms) = (Instant::now(), 0);
         loop {
-            let MessagePage { messages, next } =
-                self.browse(Source::Partition { partition, from, wait_ms }, most).await?;
-            let next_offset = next.ok_or_else(|| unexpected("a page has no next offset"))?.offset.0;
+            let MessagePage { messages, next } = self
+                .browse(
+                    Source::Partition {
+                        partition,
+                        from,
+                        wait_ms,
+                    },
+                    most,
+                )
+                .await?;
+            let next_offset = next
+                .ok_or_else(|| unexpected("a page has no next offset"))?
+                .offset
+                .0;
             wait_ms = to_ms(timeout.saturating_sub(started.elapsed())).min(MAX_WAIT_MS);
             if !messages.is_empty() || wait_ms == 0 {
-                return Ok(ReadPage { messages, next_offset });
+                return Ok(ReadPage {
+                    messages,
+                    next_offset,
+                });
             }
             from = Position::Offset(next_offset);
         }
@@ -126,12 +164,20 @@ impl Topic {
 
     /// Drops every message, for every group, leased ones too. Returns how many.
     pub async fn purge_async(&self) -> Result<u64> {
-        read(&self.client.call_async("POST", &self.path("/purge"), &Value::Null).await?["purged"])
+        read(
+            &self
+                .client
+                .call_async("POST", &self.path("/purge"), &Value::Null)
+                .await?["purged"],
+        )
     }
 
     /// Deletes the topic, its groups and its messages.
     pub async fn delete_async(&self) -> Result<()> {
-        self.client.call_async("DELETE", &self.path(""), &Value::Null).await.map(drop)
+        self.client
+            .call_async("DELETE", &self.path(""), &Value::Null)
+            .await
+            .map(drop)
     }
 
     pub(super) fn path(&self, route: &str) -> String {
@@ -140,11 +186,20 @@ impl Topic {
 
     pub(super) async fn browse(&self, source: Source, max_messages: usize) -> Result<MessagePage> {
         let max_messages = max_messages.try_into().unwrap_or(u32::MAX);
-        let request = Request::Browse { topic: self.name.to_string(), source, max_messages };
-        let (Reply::Page { topic, next }, rest) = self.client.link().call(&request, &[], true).await? else {
+        let request = Request::Browse {
+            topic: self.name.to_string(),
+            source,
+            max_messages,
+        };
+        let (Reply::Page { topic, next }, rest) =
+            self.client.link().call(&request, &[], true).await?
+        else {
             return Err(unexpected("it is not a page"));
         };
-        Ok(MessagePage { messages: wire::read_stored(topic, &rest).map_err(unexpected)?, next })
+        Ok(MessagePage {
+            messages: wire::read_stored(topic, &rest).map_err(unexpected)?,
+            next,
+        })
     }
 }
 

@@ -10,14 +10,20 @@ use crate::wire::{self, Request};
 impl Client {
     /// Runs a transaction, whole or not at all.
     ///
-    /// One with an [`id`](Transaction::id) is sent again after a lost connection. One without then fails with
-    /// [`ErrorKind::Unreachable`](crate::ErrorKind::Unreachable), and may have taken effect.
+    /// One with an [`id`](Transaction::id) is sent again after a lost connection. One without then
+    /// fails with [`ErrorKind::Unreachable`](crate::ErrorKind::Unreachable), and may have taken
+    /// effect.
     pub async fn transact_async(&self, transaction: Transaction) -> Result<TransactionStatus> {
         self.send_transaction(transaction, None).await
     }
 
-    /// Makes a transaction durable, and leaves it out of sight until it is committed or rolled back by its id.
-    pub async fn prepare_async(&self, transaction: Transaction, check_back: CheckBack) -> Result<TransactionStatus> {
+    /// Makes a transaction durable, and leaves it out of sight until it is committed or rolled back
+    /// by its id.
+    pub async fn prepare_async(
+        &self,
+        transaction: Transaction,
+        check_back: CheckBack,
+    ) -> Result<TransactionStatus> {
         self.send_transaction(transaction, Some(check_back)).await
     }
 
@@ -26,7 +32,8 @@ impl Client {
         self.call_on_transaction("POST", id, "/commit").await
     }
 
-    /// Rolls a prepared transaction back. That succeeds for an unknown id too, and a prepare that comes late then fails.
+    /// Rolls a prepared transaction back. That succeeds for an unknown id too, and a prepare that
+    /// comes late then fails.
     pub async fn rollback_async(&self, id: &str) -> Result<TransactionStatus> {
         self.call_on_transaction("POST", id, "/rollback").await
     }
@@ -37,7 +44,11 @@ impl Client {
     }
 
     /// Up to `limit` prepared transactions whose ids come after `after`, in order. Start with `""`.
-    pub async fn prepared_transactions_async(&self, after: &str, limit: usize) -> Result<Vec<TransactionStatus>> {
+    pub async fn prepared_transactions_async(
+        &self,
+        after: &str,
+        limit: usize,
+    ) -> Result<Vec<TransactionStatus>> {
         self.page_through("/v1/transactions", after, limit).await
     }
 
@@ -47,25 +58,61 @@ impl Client {
         check_back: Option<CheckBack>,
     ) -> Result<TransactionStatus> {
         transaction.check()?;
-        let (Transaction { id, acks, publishes }, mut rest) = (transaction, Vec::new());
-        publishes.iter().try_for_each(|(_, message)| wire::put_message(message, &mut rest))?;
+        let (
+            Transaction {
+                id,
+                acks,
+                publishes,
+            },
+            mut rest,
+        ) = (transaction, Vec::new());
+        publishes
+            .iter()
+            .try_for_each(|(_, message)| wire::put_message(message, &mut rest))?;
         limits::check_size("the transaction", rest.len(), MAX_BATCH_BYTES)?;
-        let (is_repeatable, topics) = (id.is_some(), publishes.into_iter().map(|(topic, _)| topic).collect());
-        self.ask_for_status(&Request::Transact { id, check_back, acks, topics }, &rest, is_repeatable).await
+        let (is_repeatable, topics) = (
+            id.is_some(),
+            publishes.into_iter().map(|(topic, _)| topic).collect(),
+        );
+        self.ask_for_status(
+            &Request::Transact {
+                id,
+                check_back,
+                acks,
+                topics,
+            },
+            &rest,
+            is_repeatable,
+        )
+        .await
     }
 
-    async fn call_on_transaction(&self, method: &str, id: &str, route: &str) -> Result<TransactionStatus> {
+    async fn call_on_transaction(
+        &self,
+        method: &str,
+        id: &str,
+        route: &str,
+    ) -> Result<TransactionStatus> {
         check_id(id)?;
         self.ask_for_status(
-            &Request::Call { method: method.to_owned(), path: path("transactions", id) + route },
+            &Request::Call {
+                method: method.to_owned(),
+                path: path("transactions", id) + route,
+            },
             &[],
             true,
         )
         .await
     }
 
-    async fn ask_for_status(&self, request: &Request, rest: &[u8], is_repeatable: bool) -> Result<TransactionStatus> {
-        serde_json::from_slice(&self.link().call(request, rest, is_repeatable).await?.1).map_err(unexpected)
+    async fn ask_for_status(
+        &self,
+        request: &Request,
+        rest: &[u8],
+        is_repeatable: bool,
+    ) -> Result<TransactionStatus> {
+        serde_json::from_slice(&self.link().call(request, rest, is_repeatable).await?.1)
+            .map_err(unexpected)
     }
 }
 

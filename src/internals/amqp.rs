@@ -15,7 +15,11 @@ pub fn frames(input: &[u8]) -> usize {
     let is_sound = |frame: &Frame| match frame.kind {
         Kind::Method => Method::parse(&frame.payload).is_ok(),
         Kind::Header => deliver(&frame.payload).is_some_and(|delivered| {
-            assert_eq!(deliver(&delivered).as_ref(), Some(&delivered), "what is delivered can be published unchanged");
+            assert_eq!(
+                deliver(&delivered).as_ref(),
+                Some(&delivered),
+                "what is delivered can be published unchanged"
+            );
             true
         }),
         Kind::Body | Kind::Heartbeat => true,
@@ -27,16 +31,28 @@ pub fn frames(input: &[u8]) -> usize {
 fn deliver(header: &[u8]) -> Option<Bytes> {
     let (list, mut out) = (split_header(header).ok()?.1, Vec::new());
     let (message, _) = to_message(&Properties::parse(list).ok()?, list, Bytes::new()).ok()?;
-    let framer = Framer { channel: 1, max_bytes: MAX_BYTES };
+    let framer = Framer {
+        channel: 1,
+        max_bytes: MAX_BYTES,
+    };
     Outgoing::of(Packed::trusted(&pack(&message).ok()?)).put_content(framer, &mut out);
-    Some(Frame::split(&mut out.into(), usize::MAX).ok().flatten().expect("a whole frame is written").payload)
+    Some(
+        Frame::split(&mut out.into(), usize::MAX)
+            .ok()
+            .flatten()
+            .expect("a whole frame is written")
+            .payload,
+    )
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn mutated_frames_never_panic_the_parser() {
-        let (seed, mut rng) = (include_bytes!("../../fuzz/seeds/amqp/session"), fastrand::Rng::with_seed(1));
+        let (seed, mut rng) = (
+            include_bytes!("../../fuzz/seeds/amqp/session"),
+            fastrand::Rng::with_seed(1),
+        );
         let (whole, mut spoiled) = (super::frames(seed), 0);
         assert_eq!(whole, 9);
         for _ in 0..5000 {

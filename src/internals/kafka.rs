@@ -11,26 +11,46 @@ use crate::server::kafka::wire::request::{Head, subscribed_topics};
 
 const MAX_EXPANDED_BYTES: usize = 1 << 20;
 
-/// Reads the input as a request, with no length before it. Returns whether it is one, and panics on a bug.
+/// Reads the input as a request, with no length before it. Returns whether it is one, and panics on
+/// a bug.
 pub fn request(input: &[u8]) -> bool {
     drop(subscribed_topics(input));
     Head::parse(input).is_ok_and(|head| head.api().is_some_and(|api| head.request(api).is_ok()))
 }
 
-/// Reads the input as a batch, once its length and checksum have been put right. Returns whether it is one.
+/// Reads the input as a batch, once its length and checksum have been put right. Returns whether it
+/// is one.
 pub fn batch(input: &[u8]) -> bool {
-    let (mut sealed, mut fetched) = (input.to_vec(), Out { bytes: Vec::new(), version: 0 });
+    let (mut sealed, mut fetched) = (
+        input.to_vec(),
+        Out {
+            bytes: Vec::new(),
+            version: 0,
+        },
+    );
     seal(&mut sealed);
     drop(pack(input));
-    let Some(packed) = pack(&sealed) else { return false };
+    let Some(packed) = pack(&sealed) else {
+        return false;
+    };
     let mut messages = Reader(&packed);
     while !messages.is_empty() {
         Packed::parse(&mut messages).expect("what is packed is sound");
     }
-    put_batch(&PackedRange { first: Offset::ZERO, wall_time: WallTime(0), bytes: packed.clone().into() }, &mut fetched);
+    put_batch(
+        &PackedRange {
+            first: Offset::ZERO,
+            wall_time: WallTime(0),
+            bytes: packed.clone().into(),
+        },
+        &mut fetched,
+    );
     let again = pack(&fetched.bytes).expect("what is fetched can be produced");
     let parts = |packed| {
-        Vec::from_iter(Packed::split(packed).map(|it| (it.key(), it.body(), it.attributes().map(|it| it.headers))))
+        Vec::from_iter(
+            Packed::split(packed)
+                .map(|it| (it.key(), it.body(), it.attributes().map(|it| it.headers))),
+        )
     };
     assert_eq!(parts(&packed), parts(&again));
     true
@@ -38,16 +58,27 @@ pub fn batch(input: &[u8]) -> bool {
 
 fn pack(bytes: &[u8]) -> Option<Vec<u8>> {
     let (batch, mut expanded, mut packed) = (Batch::parse(bytes).ok()?, Vec::new(), Vec::new());
-    let mut expander = batch.codec.map(|codec| codec.expander(batch.records)).transpose().ok()?;
+    let mut expander = batch
+        .codec
+        .map(|codec| codec.expander(batch.records))
+        .transpose()
+        .ok()?;
     while let Some(more) = &mut expander {
         (expanded.len() + more.step_bytes().ok()? <= MAX_EXPANDED_BYTES).then_some(())?;
         if !more.step(&mut expanded).ok()? {
             break;
         }
     }
-    let records = if batch.codec.is_some() { &expanded } else { batch.records };
+    let records = if batch.codec.is_some() {
+        &expanded
+    } else {
+        batch.records
+    };
     batch.pack(records, &mut packed).ok()?;
-    assert!(packed.len() <= batch.packed_bytes(records), "it takes no more than was charged");
+    assert!(
+        packed.len() <= batch.packed_bytes(records),
+        "it takes no more than was charged"
+    );
     Some(packed)
 }
 
@@ -55,8 +86,11 @@ fn pack(bytes: &[u8]) -> Option<Vec<u8>> {
 mod tests {
     fn survivors(target: &str, parse: fn(&[u8]) -> bool) -> usize {
         let (mut rng, mut read) = (fastrand::Rng::with_seed(1), 0);
-        let mut seeds =
-            Vec::from_iter(std::fs::read_dir(format!("fuzz/seeds/{target}")).unwrap().map(|it| it.unwrap().path()));
+        let mut seeds = Vec::from_iter(
+            std::fs::read_dir(format!("fuzz/seeds/{target}"))
+                .unwrap()
+                .map(|it| it.unwrap().path()),
+        );
         seeds.sort();
         for path in seeds {
             let seed = std::fs::read(&path).unwrap();

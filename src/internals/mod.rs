@@ -1,4 +1,5 @@
-//! Doors into private code, for this repository's benchmarks and fuzz targets. None of it is a stable interface.
+//! Doors into private code, for this repository's benchmarks and fuzz targets. None of it is a
+//! stable interface.
 
 #[cfg(feature = "server")]
 pub mod amqp;
@@ -17,5 +18,7 @@ pub mod wire;
 /// The load generator behind `tolva bench`.
 #[cfg(all(feature = "cli", feature = "internals"))]
 pub mod load {
-    pub use crate::bench::{Load, Pending, Percentiles, Report, Target, queues, remote_queues, run};
+    pub use crate::bench::{
+        Load, Pending, Percentiles, Report, Target, queues, remote_queues, run,
+    };
 }

@@ -12,7 +12,8 @@ pub struct Wired(Router);
 impl Wired {
     /// An exchange with these bindings.
     pub fn new(kind: ExchangeKind, bindings: impl IntoIterator<Item = Binding>) -> Self {
-        let empty = Self(Router::default()).with(ExchangeChange::Configure(ExchangeConfig::new(kind)));
+        let empty =
+            Self(Router::default()).with(ExchangeChange::Configure(ExchangeConfig::new(kind)));
         bindings.into_iter().fold(empty, Self::bind)
     }
 
@@ -23,11 +24,17 @@ impl Wired {
 
     /// How many topics a message reaches.
     pub fn route(&self, key: &str, headers: &[Header]) -> usize {
-        self.0.route("", NAME, key, headers).map_or(0, |topics| topics.len())
+        self.0
+            .route("", NAME, key, headers)
+            .map_or(0, |topics| topics.len())
     }
 
     fn with(mut self, change: ExchangeChange) -> Self {
-        self.0.apply(ExchangeRecord { namespace: "".into(), name: NAME.into(), change });
+        self.0.apply(ExchangeRecord {
+            namespace: "".into(),
+            name: NAME.into(),
+            change,
+        });
         self
     }
 }

@@ -7,7 +7,8 @@ use crate::model::packed::Packed;
 use crate::model::stored::StoredMessage;
 use crate::wire::{self, Head, LENGTH_BYTES, Operation, Reply, Request};
 
-/// Reads the input as a frame of each side, less its length. Returns whether either read it, and panics on a bug.
+/// Reads the input as a frame of each side, less its length. Returns whether either read it, and
+/// panics on a bug.
 pub fn frame(input: &[u8]) -> bool {
     let frame = Bytes::from([&(input.len() as u32).to_le_bytes(), input].concat());
     wire::frame_bytes(&frame[LENGTH_BYTES..]).ok();
@@ -23,9 +24,15 @@ pub fn frame(input: &[u8]) -> bool {
     }
     match &reply {
         Some((Reply::Deliver { topic, .. }, rest)) => {
-            wire::read_leased(*topic, rest).iter().flatten().for_each(|(_, message)| look_at(message));
+            wire::read_leased(*topic, rest)
+                .iter()
+                .flatten()
+                .for_each(|(_, message)| look_at(message));
         }
-        Some((Reply::Page { topic, .. }, rest)) => wire::read_stored(*topic, rest).iter().flatten().for_each(look_at),
+        Some((Reply::Page { topic, .. }, rest)) => wire::read_stored(*topic, rest)
+            .iter()
+            .flatten()
+            .for_each(look_at),
         _ => {}
     }
     request.is_some() || reply.is_some()
@@ -33,15 +40,33 @@ pub fn frame(input: &[u8]) -> bool {
 
 /// What decodes must decode to the same after it is encoded again.
 fn decode<T: Operation + PartialEq + std::fmt::Debug>(frame: &Bytes) -> Option<(T, Bytes)> {
-    let Head { id, operation: Some(operation), rest_at } = Head::<T>::parse(frame).ok()? else { return None };
+    let Head {
+        id,
+        operation: Some(operation),
+        rest_at,
+    } = Head::<T>::parse(frame).ok()?
+    else {
+        return None;
+    };
     let mut again = Vec::new();
     operation.put_frame(id, &mut again);
-    assert_eq!(Head::<T>::parse(&again).expect("it was just encoded").operation.as_ref(), Some(&operation));
+    assert_eq!(
+        Head::<T>::parse(&again)
+            .expect("it was just encoded")
+            .operation
+            .as_ref(),
+        Some(&operation)
+    );
     Some((operation, frame.slice(rest_at..)))
 }
 
 fn look_at(message: &StoredMessage) {
-    _ = std::hint::black_box((message.to_message(), message.id(), message.published_at(), message.dead_letter()));
+    _ = std::hint::black_box((
+        message.to_message(),
+        message.id(),
+        message.published_at(),
+        message.dead_letter(),
+    ));
 }
 
 #[cfg(test)]
@@ -49,8 +74,11 @@ mod tests {
     #[test]
     fn mutated_frames_never_panic_the_decoder() {
         let message = b"\x12\0\0\0\x09\x01\0k\x03\0\0\0\x04\x01\x09abc";
-        let seeds = [&b"\x01\x04\x00\x00\x01"[..], b"\x01\x08\x01\x07\x04\x00\x01\x01\x01\x00\x05\x09"]
-            .map(|head| [head, message].concat());
+        let seeds = [
+            &b"\x01\x04\x00\x00\x01"[..],
+            b"\x01\x08\x01\x07\x04\x00\x01\x01\x01\x00\x05\x09",
+        ]
+        .map(|head| [head, message].concat());
         let (mut rng, mut decoded) = (fastrand::Rng::with_seed(1), 0);
         for _ in 0..50_000 {
             let mut input = seeds[rng.usize(..2)].clone();

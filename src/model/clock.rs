@@ -1,7 +1,9 @@
-//! What the broker concludes from the wall clock being set. This is pure logic, and its state is kept in the catalog.
+//! What the broker concludes from the wall clock being set. This is pure logic, and its state is
+//! kept in the catalog.
 //!
-//! While the broker runs, its [`Time`] follows the steady clock, so setting the wall clock only changes the offset
-//! between the two. While it is stopped, the wall clock is the only measure of how much time has passed:
+//! While the broker runs, its [`Time`] follows the steady clock, so setting the wall clock only
+//! changes the offset between the two. While it is stopped, the wall clock is the only measure of
+//! how much time has passed:
 //!
 //! | The wall clock at a start | The broker's time |
 //! |---|---|
@@ -9,9 +11,10 @@
 //! | behind | goes on from where it stopped |
 //! | more than a day ahead | goes on from where it stopped, and the gap is kept as a [`Downtime`] |
 //!
-//! A leap of more than a day, at a start or later, pauses expiry for ten minutes. If the clock comes back, the leap was
-//! an error, and only what is left of the gap was downtime. Downtime is counted by backdating what was stored before
-//! it, and never by moving the broker's time, which would also age what has been stored since.
+//! A leap of more than a day, at a start or later, pauses expiry for ten minutes. If the clock
+//! comes back, the leap was an error, and only what is left of the gap was downtime. Downtime is
+//! counted by backdating what was stored before it, and never by moving the broker's time, which
+//! would also age what has been stored since.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -34,7 +37,8 @@ pub struct ClockState {
     /// The last moment at which the broker is known to have run.
     latest: ClockReading,
     leap: Option<Leap>,
-    /// The offset from before the clock last went back by more than a day, until the clock returns to it.
+    /// The offset from before the clock last went back by more than a day, until the clock returns
+    /// to it.
     offset_before_setback: Option<WallOffset>,
     /// Oldest first.
     downtimes: Vec<Downtime>,
@@ -48,14 +52,16 @@ struct Leap {
     accept_at: Time,
 }
 
-/// A stop that the broker's time did not cover, because the wall clock was more than a day off at the next start.
+/// A stop that the broker's time did not cover, because the wall clock was more than a day off at
+/// the next start.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Downtime {
     /// The broker's time at that start.
     ended_at: Time,
     offset_before: WallOffset,
-    /// The most that it can have been. It only falls, so a later error of the clock cannot age any message.
+    /// The most that it can have been. It only falls, so a later error of the clock cannot age any
+    /// message.
     limit_us: i64,
     /// How much of it counts towards ages and delays.
     counted_us: u64,
@@ -74,7 +80,10 @@ impl ClockState {
 
     /// Chooses the time at which a broker starts, which [`Self::latest`] then gives.
     pub fn start(&mut self, wall: WallTime) {
-        let ClockReading { time: stopped_at, wall_offset: offset_before } = self.latest;
+        let ClockReading {
+            time: stopped_at,
+            wall_offset: offset_before,
+        } = self.latest;
         if stopped_at == Time::ZERO {
             self.latest.time = Time(wall.0.max(1));
             return;
@@ -93,7 +102,8 @@ impl ClockState {
         }
         if gap_us.unsigned_abs() > LEAP_US.unsigned_abs() {
             if gap_us > 0 && self.leap.is_some() {
-                // The clock has gone on from the last leap. A broker that never runs for long has no other proof of it.
+                // The clock has gone on from the last leap. A broker that never runs for long has
+                // no other proof of it.
                 self.count_downtimes();
             }
             self.add_downtime(ClockReading { time, wall_offset });
@@ -103,13 +113,20 @@ impl ClockState {
 
     /// The part of a gap that only undoes a setback was no time at all.
     fn add_downtime(&mut self, start: ClockReading) {
-        let undone = self.offset_before_setback.filter(|earlier| start.wall_offset.step_since(*earlier) >= -LEAP_US);
+        let undone = self
+            .offset_before_setback
+            .filter(|earlier| start.wall_offset.step_since(*earlier) >= -LEAP_US);
         let offset_before = undone.unwrap_or(self.latest.wall_offset);
         if self.downtimes.len() >= MAX_DOWNTIMES {
             self.downtimes.remove(0);
         }
         let limit_us = start.wall_offset.step_since(offset_before).max(LEAP_US);
-        self.downtimes.push(Downtime { ended_at: start.time, offset_before, limit_us, counted_us: 0 });
+        self.downtimes.push(Downtime {
+            ended_at: start.time,
+            offset_before,
+            limit_us,
+            counted_us: 0,
+        });
     }
 
     /// Takes in a reading from a broker that was running. One that is not the latest is ignored.
@@ -120,22 +137,29 @@ impl ClockState {
         let previous = std::mem::replace(&mut self.latest, reading).wall_offset;
         let is_leap_since = |earlier| reading.wall_offset.step_since(earlier) > LEAP_US;
         let is_setback_since = |earlier| reading.wall_offset.step_since(earlier) < -LEAP_US;
-        self.offset_before_setback.take_if(|earlier| !is_setback_since(*earlier));
+        self.offset_before_setback
+            .take_if(|earlier| !is_setback_since(*earlier));
         if is_setback_since(previous) {
-            // A correction of a clock that was ahead is a setback too, so the nearest offset is the one to keep.
+            // A correction of a clock that was ahead is a setback too, so the nearest offset is the
+            // one to keep.
             self.offset_before_setback = Some(previous);
         }
         if is_leap_since(previous) {
             let offset_before = self.leap.map_or(previous, |leap| leap.offset_before);
-            self.leap = Some(Leap { offset_before, accept_at: reading.time + EXPIRY_PAUSE });
+            self.leap = Some(Leap {
+                offset_before,
+                accept_at: reading.time + EXPIRY_PAUSE,
+            });
         }
-        self.leap.take_if(|leap| reading.time >= leap.accept_at || !is_leap_since(leap.offset_before));
+        self.leap
+            .take_if(|leap| reading.time >= leap.accept_at || !is_leap_since(leap.offset_before));
         if self.leap.is_none() {
             self.count_downtimes();
         }
     }
 
-    /// What the offset has gained since before a stop, and no later stop explains, is that stop's length.
+    /// What the offset has gained since before a stop, and no later stop explains, is that stop's
+    /// length.
     fn count_downtimes(&mut self) {
         let mut unexplained = self.latest.wall_offset;
         for downtime in self.downtimes.iter_mut().rev() {
@@ -151,16 +175,22 @@ impl ClockState {
     }
 
     pub fn aging(&self) -> Aging {
-        let counted = self.downtimes.iter().filter(|downtime| downtime.counted_us > 0);
+        let counted = self
+            .downtimes
+            .iter()
+            .filter(|downtime| downtime.counted_us > 0);
         let rules = AgingRules {
             is_expiry_paused: self.leap.is_some(),
-            downtimes: counted.map(|downtime| (downtime.ended_at, downtime.counted_us)).collect(),
+            downtimes: counted
+                .map(|downtime| (downtime.ended_at, downtime.counted_us))
+                .collect(),
         };
         Aging((rules != AgingRules::default()).then(|| Arc::new(rules)))
     }
 }
 
-/// How a partition measures ages. With a clock that has never leapt, it is empty and changes nothing.
+/// How a partition measures ages. With a clock that has never leapt, it is empty and changes
+/// nothing.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Aging(Option<Arc<AgingRules>>);
 
@@ -178,12 +208,19 @@ impl Aging {
         self.0.as_ref().is_some_and(|rules| rules.is_expiry_paused)
     }
 
-    /// Moves a time back by the downtime since then, so that a span measured from it includes that downtime.
+    /// Moves a time back by the downtime since then, so that a span measured from it includes that
+    /// downtime.
     #[inline]
     pub fn backdate(&self, time: Time) -> Time {
         let Some(rules) = &self.0 else { return time };
-        let since = rules.downtimes.iter().rev().take_while(|(ended_at, _)| time < *ended_at);
-        Time(since.fold(time.0, |time, (_, length_us)| time.saturating_sub(*length_us)))
+        let since = rules
+            .downtimes
+            .iter()
+            .rev()
+            .take_while(|(ended_at, _)| time < *ended_at);
+        Time(since.fold(time.0, |time, (_, length_us)| {
+            time.saturating_sub(*length_us)
+        }))
     }
 }
 
@@ -205,13 +242,19 @@ mod tests {
 
     fn run(clock: &mut ClockState, span: u64, wall_afterwards: u64) {
         let time = Time(clock.latest.time.0 + span);
-        clock.observe(ClockReading { time, wall_offset: WallOffset::between(time, WallTime(wall_afterwards)) });
+        clock.observe(ClockReading {
+            time,
+            wall_offset: WallOffset::between(time, WallTime(wall_afterwards)),
+        });
     }
 
     /// Asserts the age of something that was stored at `stored_at`.
     #[track_caller]
     fn assert_age(clock: &ClockState, stored_at: Time, expected: u64) {
-        assert_eq!(clock.latest.time - clock.aging().backdate(stored_at), Duration::from_micros(expected));
+        assert_eq!(
+            clock.latest.time - clock.aging().backdate(stored_at),
+            Duration::from_micros(expected)
+        );
     }
 
     #[test]

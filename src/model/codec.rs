@@ -1,6 +1,8 @@
-//! The binary encoding that messages, records and snapshots are built from: varints and length-prefixed bytes.
+//! The binary encoding that messages, records and snapshots are built from: varints and
+//! length-prefixed bytes.
 //!
-//! Reading checks every length against the bytes at hand, so no input can panic it or make it allocate much.
+//! Reading checks every length against the bytes at hand, so no input can panic it or make it
+//! allocate much.
 
 use std::ops::Range;
 
@@ -35,7 +37,9 @@ impl<'a> Reader<'a> {
 
     #[inline]
     pub fn take(&mut self, count: usize) -> Decoded<&'a [u8]> {
-        self.0.split_off(..count).ok_or(Malformed("a length runs past the end"))
+        self.0
+            .split_off(..count)
+            .ok_or(Malformed("a length runs past the end"))
     }
 
     #[inline]
@@ -58,10 +62,13 @@ pub fn utf8(bytes: &[u8]) -> Decoded<&str> {
     str::from_utf8(bytes).map_err(|_| Malformed("text is not UTF-8"))
 }
 
-/// Caps counts that were read back, far above any real one, so that counting on from them cannot overflow.
+/// Caps counts that were read back, far above any real one, so that counting on from them cannot
+/// overflow.
 #[cfg(feature = "engine")]
 pub fn cap_counts<const N: usize>(counts: [&mut u64; N]) {
-    counts.into_iter().for_each(|count| *count = Offset::LIMIT.0.min(*count));
+    counts
+        .into_iter()
+        .for_each(|count| *count = Offset::LIMIT.0.min(*count));
 }
 
 pub fn put_bytes(bytes: &[u8], out: &mut Vec<u8>) {
@@ -165,7 +172,10 @@ impl Codec for u32 {
 
     #[inline]
     fn get(input: &mut Reader<'_>) -> Decoded<Self> {
-        input.get::<u64>()?.try_into().map_err(|_| Malformed("a number is too large"))
+        input
+            .get::<u64>()?
+            .try_into()
+            .map_err(|_| Malformed("a number is too large"))
     }
 }
 
@@ -255,7 +265,9 @@ impl Codec for Offset {
     }
 
     fn get(input: &mut Reader<'_>) -> Decoded<Self> {
-        Some(Self(input.get()?)).filter(|offset| *offset <= Self::LIMIT).ok_or(Malformed("an offset is too large"))
+        Some(Self(input.get()?))
+            .filter(|offset| *offset <= Self::LIMIT)
+            .ok_or(Malformed("an offset is too large"))
     }
 }
 
@@ -266,7 +278,11 @@ impl Codec for Range<Offset> {
 
     fn get(input: &mut Reader<'_>) -> Decoded<Self> {
         let (start, end) = input.get()?;
-        if start <= end { Ok(start..end) } else { Err(Malformed("a range ends before it starts")) }
+        if start <= end {
+            Ok(start..end)
+        } else {
+            Err(Malformed("a range ends before it starts"))
+        }
     }
 }
 

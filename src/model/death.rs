@@ -1,9 +1,11 @@
-//! The history of a message that has been dead-lettered through exchanges, which may lead it round and round.
+//! The history of a message that has been dead-lettered through exchanges, which may lead it round
+//! and round.
 
 use super::codec::{codec_enum, codec_struct};
 use super::time::WallTime;
 
-/// A message that has failed in more ways than this forgets the one that it has not met for longest.
+/// A message that has failed in more ways than this forgets the one that it has not met for
+/// longest.
 const MAX_DEATHS: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,19 +36,38 @@ pub struct Deaths(pub Vec<Death>);
 
 impl Deaths {
     pub fn add(&mut self, death: Death) {
-        let earlier = self.0.extract_if(.., |it| it.queue == death.queue && it.cause == death.cause).next();
+        let earlier = self
+            .0
+            .extract_if(.., |it| it.queue == death.queue && it.cause == death.cause)
+            .next();
         let latest_exchange = death.latest_exchange.clone();
-        let again = |earlier: Death| Death { count: earlier.count.saturating_add(1), latest_exchange, ..earlier };
+        let again = |earlier: Death| Death {
+            count: earlier.count.saturating_add(1),
+            latest_exchange,
+            ..earlier
+        };
         self.0.insert(0, earlier.map_or(death, again));
         self.0.truncate(MAX_DEATHS);
     }
 
-    /// Whether going on to `queue` would close a loop in which no consumer had a say, and which would never end.
+    /// Whether going on to `queue` would close a loop in which no consumer had a say, and which
+    /// would never end.
     pub fn would_loop(&self, queue: &str) -> bool {
-        self.0.iter().take_while(|it| it.cause != DeathCause::Rejected).any(|it| it.queue == queue)
+        self.0
+            .iter()
+            .take_while(|it| it.cause != DeathCause::Rejected)
+            .any(|it| it.queue == queue)
     }
 }
 
 codec_enum!(DeathCause { 0 => Rejected, 1 => OutOfAttempts, 2 => Expired, 3 => Overflow });
-codec_struct!(Death { queue, cause, count, latest_exchange, at, exchange, routing_key });
+codec_struct!(Death {
+    queue,
+    cause,
+    count,
+    latest_exchange,
+    at,
+    exchange,
+    routing_key
+});
 codec_struct!(Deaths { 0 });

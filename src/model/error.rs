@@ -1,4 +1,5 @@
-//! The one error type: a kind for programs, and a message for people that names the cause and the fix.
+//! The one error type: a kind for programs, and a message for people that names the cause and the
+//! fix.
 
 use std::sync::Arc;
 
@@ -25,7 +26,8 @@ pub enum ErrorKind {
     NotFound,
     /// The request does not fit what already exists.
     Conflict,
-    /// The topic is at its capacity, or has its share of the memory budget. The message was not stored.
+    /// The topic is at its capacity, or has its share of the memory budget. The message was not
+    /// stored.
     Full,
     /// The topic's publish rate is used up for now. The message was not stored.
     RateLimited,
@@ -33,7 +35,8 @@ pub enum ErrorKind {
     Stale,
     /// The time ran out before a confirm came. The operation may still take effect.
     Timeout,
-    /// The data directory's file system is full. Consuming goes on, and publishing resumes once there is room.
+    /// The data directory's file system is full. Consuming goes on, and publishing resumes once
+    /// there is room.
     DiskFull,
     /// The broker was closed.
     Closed,
@@ -41,7 +44,8 @@ pub enum ErrorKind {
     Failed,
     /// Another broker has the data directory open.
     Locked,
-    /// This machine or this version cannot do it: io_uring is forbidden, or the data is of a newer format.
+    /// This machine or this version cannot do it: io_uring is forbidden, or the data is of a newer
+    /// format.
     Unsupported,
     /// Stored data is damaged or missing.
     Damaged,
@@ -109,7 +113,10 @@ codes! {
 impl Error {
     /// An error of `kind` that displays as `message`.
     pub fn new(kind: ErrorKind, message: impl Into<Arc<str>>) -> Self {
-        Self { kind, message: message.into() }
+        Self {
+            kind,
+            message: message.into(),
+        }
     }
 
     /// The class of this error.

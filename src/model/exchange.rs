@@ -1,4 +1,5 @@
-//! Exchanges and their bindings. Their serde form is the JSON of the HTTP API and of the catalog on disk.
+//! Exchanges and their bindings. Their serde form is the JSON of the HTTP API and of the catalog on
+//! disk.
 
 use std::collections::BTreeMap;
 
@@ -21,7 +22,8 @@ pub enum ExchangeKind {
     Direct,
     /// Every binding matches.
     Fanout,
-    /// A binding's key is a pattern of words between dots, where `*` stands for one word and `#` for any number.
+    /// A binding's key is a pattern of words between dots, where `*` stands for one word and `#`
+    /// for any number.
     Topic,
     /// A binding matches if the message has all of its headers, or any of them.
     Headers,
@@ -37,8 +39,12 @@ pub struct ExchangeConfig {
     /// It cannot be changed once the exchange exists.
     #[serde(rename = "type")]
     pub kind: ExchangeKind,
-    /// The exchange that takes what matches no binding of this one. While it does not exist, it takes nothing.
-    #[cfg_attr(feature = "server", schemars(with = "Option<super::json_schema::Name>"))]
+    /// The exchange that takes what matches no binding of this one. While it does not exist, it
+    /// takes nothing.
+    #[cfg_attr(
+        feature = "server",
+        schemars(with = "Option<super::json_schema::Name>")
+    )]
     pub alternate: Option<String>,
     /// Whether it is deleted when the last of its bindings goes.
     pub auto_delete: bool,
@@ -49,17 +55,26 @@ pub struct ExchangeConfig {
 impl ExchangeConfig {
     /// An exchange of this kind, with no alternate.
     pub fn new(kind: ExchangeKind) -> Self {
-        Self { kind, ..Self::default() }
+        Self {
+            kind,
+            ..Self::default()
+        }
     }
 
     /// Sets [`alternate`](field@Self::alternate).
     pub fn alternate(self, exchange: impl Into<String>) -> Self {
-        Self { alternate: Some(exchange.into()), ..self }
+        Self {
+            alternate: Some(exchange.into()),
+            ..self
+        }
     }
 
     /// Sets [`auto_delete`](field@Self::auto_delete).
     pub fn auto_delete(self, auto_delete: bool) -> Self {
-        Self { auto_delete, ..self }
+        Self {
+            auto_delete,
+            ..self
+        }
     }
 }
 
@@ -91,7 +106,10 @@ pub enum HeaderMatch {
 /// What a binding asks of one header. Values of different types are never equal: `1` is not `"1"`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
-#[serde(untagged, expecting = "expected text, a whole number, true, false, or null for any value")]
+#[serde(
+    untagged,
+    expecting = "expected text, a whole number, true, false, or null for any value"
+)]
 #[non_exhaustive]
 pub enum HeaderTest {
     /// It is there, with any value.
@@ -116,7 +134,8 @@ macro_rules! test_from {
 
 test_from!(bool => Bool, i32 => Int, u32 => Int, i64 => Int, &str => Text, String => Text);
 
-/// Says which of an exchange's messages go to a target. It has no name: two that are equal are the same binding.
+/// Says which of an exchange's messages go to a target. It has no name: two that are equal are the
+/// same binding.
 ///
 /// ```
 /// use tolva::Binding;
@@ -132,7 +151,8 @@ pub struct Binding {
     /// Where matching messages go. Bindings are in order of this first.
     #[serde(flatten)]
     pub target: BindingTarget,
-    /// The routing key for a direct exchange, and the pattern for a topic exchange. Other kinds do not look at it.
+    /// The routing key for a direct exchange, and the pattern for a topic exchange. Other kinds do
+    /// not look at it.
     #[serde(default)]
     pub key: String,
     /// For a headers exchange alone.
@@ -156,9 +176,15 @@ impl Binding {
 }
 
 impl Binding {
-    /// A binding with an empty key and no headers, which is the first in order of all that lead to `target`.
+    /// A binding with an empty key and no headers, which is the first in order of all that lead to
+    /// `target`.
     pub fn new(target: BindingTarget) -> Self {
-        Self { target, key: String::new(), headers: BTreeMap::new(), header_match: HeaderMatch::All }
+        Self {
+            target,
+            key: String::new(),
+            headers: BTreeMap::new(),
+            header_match: HeaderMatch::All,
+        }
     }
 
     /// A binding to a topic or a queue.
@@ -173,7 +199,10 @@ impl Binding {
 
     /// Sets [`key`](field@Self::key).
     pub fn key(self, key: impl Into<String>) -> Self {
-        Self { key: key.into(), ..self }
+        Self {
+            key: key.into(),
+            ..self
+        }
     }
 
     /// Asks for a header, in place of whatever was asked of that name before.
@@ -184,16 +213,38 @@ impl Binding {
 
     /// Makes one of the headers enough.
     pub fn match_any(self) -> Self {
-        Self { header_match: HeaderMatch::Any, ..self }
+        Self {
+            header_match: HeaderMatch::Any,
+            ..self
+        }
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        let text_bytes = |test: &HeaderTest| if let HeaderTest::Text(text) = test { text.len() } else { 0 };
-        let header_bytes = self.headers.iter().map(|(name, test)| name.len() + text_bytes(test)).sum();
+        let text_bytes = |test: &HeaderTest| {
+            if let HeaderTest::Text(text) = test {
+                text.len()
+            } else {
+                0
+            }
+        };
+        let header_bytes = self
+            .headers
+            .iter()
+            .map(|(name, test)| name.len() + text_bytes(test))
+            .sum();
         let count = self.headers.len() as u64;
         limits::check_size("the binding's key", self.key.len(), MAX_NAME_BYTES)?;
-        limits::check_range("the number of the binding's headers", count, 0, MAX_BINDING_HEADERS as u64)?;
-        limits::check_size("the text of the binding's headers", header_bytes, MAX_BINDING_HEADERS_BYTES)
+        limits::check_range(
+            "the number of the binding's headers",
+            count,
+            0,
+            MAX_BINDING_HEADERS as u64,
+        )?;
+        limits::check_size(
+            "the text of the binding's headers",
+            header_bytes,
+            MAX_BINDING_HEADERS_BYTES,
+        )
     }
 }
 

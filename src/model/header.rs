@@ -1,4 +1,5 @@
-//! Headers: ordered, typed and repeatable, so that what one protocol sends survives delivery through another.
+//! Headers: ordered, typed and repeatable, so that what one protocol sends survives delivery
+//! through another.
 
 use bytes::Bytes;
 
@@ -58,14 +59,25 @@ impl HeaderValue {
     /// Whether lists and tables nest no more than `levels` deep.
     pub(crate) fn nests_within(&self, levels: usize) -> bool {
         match self {
-            Self::List(values) => levels > 0 && values.iter().all(|value| value.nests_within(levels - 1)),
-            Self::Table(fields) => levels > 0 && fields.iter().all(|(_, value)| value.nests_within(levels - 1)),
+            Self::List(values) => {
+                levels > 0 && values.iter().all(|value| value.nests_within(levels - 1))
+            }
+            Self::Table(fields) => {
+                levels > 0
+                    && fields
+                        .iter()
+                        .all(|(_, value)| value.nests_within(levels - 1))
+            }
             _ => true,
         }
     }
 
     fn get_within(input: &mut Reader<'_>, levels: usize) -> Decoded<Self> {
-        let inner = || levels.checked_sub(1).ok_or(Malformed("a header nests too deeply"));
+        let inner = || {
+            levels
+                .checked_sub(1)
+                .ok_or(Malformed("a header nests too deeply"))
+        };
         Ok(match input.get::<u8>()? {
             0 => Self::Null,
             1 => Self::Bool(input.get()?),
@@ -78,7 +90,8 @@ impl HeaderValue {
                 Self::List(values.collect::<Decoded<_>>()?)
             }
             7 => {
-                let fields = (0..input.get::<u64>()?).map(|_| Ok((input.get()?, Self::get_within(input, inner()?)?)));
+                let fields = (0..input.get::<u64>()?)
+                    .map(|_| Ok((input.get()?, Self::get_within(input, inner()?)?)));
                 Self::Table(fields.collect::<Decoded<_>>()?)
             }
             _ => return Err(Malformed("unknown kind of header")),
@@ -91,12 +104,25 @@ impl HeaderValue {
 pub(crate) fn merge_repeats(headers: Vec<Header>) -> Vec<Header> {
     let mut by_name = std::collections::BTreeMap::<_, (usize, Vec<_>)>::new();
     for (place, (name, value)) in headers.into_iter().enumerate() {
-        by_name.entry(name).or_insert((place, Vec::new())).1.push(value);
+        by_name
+            .entry(name)
+            .or_insert((place, Vec::new()))
+            .1
+            .push(value);
     }
     let mut merged = Vec::from_iter(by_name);
     merged.sort_unstable_by_key(|(_, (place, _))| *place);
-    let one = |mut values: Vec<_>| if values.len() == 1 { values.remove(0) } else { HeaderValue::List(values) };
-    merged.into_iter().map(|(name, (_, values))| (name, one(values))).collect()
+    let one = |mut values: Vec<_>| {
+        if values.len() == 1 {
+            values.remove(0)
+        } else {
+            HeaderValue::List(values)
+        }
+    };
+    merged
+        .into_iter()
+        .map(|(name, (_, values))| (name, one(values)))
+        .collect()
 }
 
 impl Codec for HeaderValue {

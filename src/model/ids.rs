@@ -1,4 +1,5 @@
-//! Ids and offsets. They name topics and partitions, never shards, so they outlive a change of cores.
+//! Ids and offsets. They name topics and partitions, never shards, so they outlive a change of
+//! cores.
 
 use std::fmt;
 use std::ops::{Add, Sub};
@@ -9,15 +10,21 @@ use serde::{Deserialize, Serialize};
 use super::error::Error;
 
 /// Never reused: a topic made again under the same name has a new id.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct TopicId(pub u64);
 
 /// Unique among all groups of all topics, and never reused.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct GroupId(pub u64);
 
 /// Counts the broker's starts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Epoch(pub u32);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -32,7 +39,8 @@ pub struct Offset(pub u64);
 
 impl Offset {
     pub const ZERO: Self = Self(0);
-    /// Above every real offset, and far enough from overflow that stored offsets need no checked arithmetic.
+    /// Above every real offset, and far enough from overflow that stored offsets need no checked
+    /// arithmetic.
     pub const LIMIT: Self = Self(1 << 62);
 
     pub fn next(self) -> Self {
@@ -67,7 +75,11 @@ pub struct MessageId {
 
 impl fmt::Display for MessageId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:x}-{}-{}", self.partition.topic.0, self.partition.index, self.offset.0)
+        write!(
+            f,
+            "{:x}-{}-{}",
+            self.partition.topic.0, self.partition.index, self.offset.0
+        )
     }
 }
 
@@ -85,11 +97,20 @@ impl FromStr for MessageId {
             let (topic, rest) = text.split_once('-')?;
             let (index, offset) = rest.split_once('-')?;
             let topic = TopicId(u64::from_str_radix(topic, 16).ok()?);
-            let partition = PartitionId { topic, index: index.parse().ok()? };
-            Some(Self { partition, offset: Offset(offset.parse().ok()?) })
+            let partition = PartitionId {
+                topic,
+                index: index.parse().ok()?,
+            };
+            Some(Self {
+                partition,
+                offset: Offset(offset.parse().ok()?),
+            })
         };
-        parse()
-            .ok_or_else(|| Error::invalid(format!("\"{text:.80}\" is not a message id; use one exactly as returned")))
+        parse().ok_or_else(|| {
+            Error::invalid(format!(
+                "\"{text:.80}\" is not a message id; use one exactly as returned"
+            ))
+        })
     }
 }
 
@@ -101,6 +122,8 @@ impl Serialize for MessageId {
 
 impl<'de> Deserialize<'de> for MessageId {
     fn deserialize<D: serde::Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
-        String::deserialize(source)?.parse().map_err(serde::de::Error::custom)
+        String::deserialize(source)?
+            .parse()
+            .map_err(serde::de::Error::custom)
     }
 }

@@ -14,7 +14,8 @@ use super::receipt::Receipt;
 /// With no control character.
 pub const PRINTABLE: &str = r"^[^\x00-\x1f\x7f-\x9f]*$";
 /// With its padding, and with no stray bits in the last digit.
-const BASE64: &str = "^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/][AQgw]==|[A-Za-z0-9+/]{2}[AEIMQUYcgkosw048]=)?$";
+const BASE64: &str =
+    "^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/][AQgw]==|[A-Za-z0-9+/]{2}[AEIMQUYcgkosw048]=)?$";
 
 /// Stands for a string that `limits::check_name` must pass.
 pub struct Name;
@@ -52,11 +53,16 @@ strings! {
 
 /// Matches an object that has all of `fields`. One that is `null` counts as left out.
 pub fn given(fields: &[&str]) -> Value {
-    let properties = Value::from_iter(fields.iter().map(|field| (*field, json!({"not": {"type": "null"}}))));
+    let properties = Value::from_iter(
+        fields
+            .iter()
+            .map(|field| (*field, json!({"not": {"type": "null"}}))),
+    );
     json!({"required": fields, "properties": properties})
 }
 
 /// A queue has no choice of retention.
 pub fn only_acked(queue_config: &mut Schema) {
-    queue_config.ensure_object()["properties"]["retention"] = json!({"type": "string", "enum": [Retention::Acked]});
+    queue_config.ensure_object()["properties"]["retention"] =
+        json!({"type": "string", "enum": [Retention::Acked]});
 }

@@ -54,36 +54,49 @@ pub(crate) fn check_size(what: &str, bytes: usize, limit: usize) -> Result<()> {
         limit if limit >= 1 << 10 => format!("{} KiB", limit >> 10),
         limit => format!("{limit} bytes"),
     };
-    Err(Error::new(ErrorKind::TooLarge, format!("{what} is {bytes} bytes; the limit is {limit}")))
+    Err(Error::new(
+        ErrorKind::TooLarge,
+        format!("{what} is {bytes} bytes; the limit is {limit}"),
+    ))
 }
 
 pub(crate) fn check_range(what: &str, value: u64, least: u64, most: u64) -> Result<()> {
     if (least..=most).contains(&value) {
         return Ok(());
     }
-    let allowed = if most == u64::MAX { format!("at least {least}") } else { format!("from {least} to {most}") };
-    Err(Error::invalid(format!("{what} is {value}; it must be {allowed}")))
+    let allowed = if most == u64::MAX {
+        format!("at least {least}")
+    } else {
+        format!("from {least} to {most}")
+    };
+    Err(Error::invalid(format!(
+        "{what} is {value}; it must be {allowed}"
+    )))
 }
 
 pub(crate) fn check_delay(what: &str, delay_ms: u64) -> Result<()> {
     if delay_ms <= MAX_DELAY_MS {
         return Ok(());
     }
-    Err(Error::invalid(format!("{what} is {delay_ms}; the limit is 365 days ({MAX_DELAY_MS} ms)")))
+    Err(Error::invalid(format!(
+        "{what} is {delay_ms}; the limit is 365 days ({MAX_DELAY_MS} ms)"
+    )))
 }
 
 pub(crate) fn check_lease(lease_ms: u64) -> Result<()> {
     if (1..=MAX_LEASE_MS).contains(&lease_ms) {
         return Ok(());
     }
-    Err(Error::invalid(format!("leaseMs is {lease_ms}; one lease lasts from 1 ms to 12 hours ({MAX_LEASE_MS} ms)")))
+    Err(Error::invalid(format!(
+        "leaseMs is {lease_ms}; one lease lasts from 1 ms to 12 hours ({MAX_LEASE_MS} ms)"
+    )))
 }
 
 pub(crate) fn check_rate(what: &str, per_sec: Option<f64>) -> Result<()> {
     match per_sec {
-        Some(rate) if !(rate.is_finite() && rate > 0.0) => {
-            Err(Error::invalid(format!("{what} is {rate}; it must be above 0, or left out for no limit")))
-        }
+        Some(rate) if !(rate.is_finite() && rate > 0.0) => Err(Error::invalid(format!(
+            "{what} is {rate}; it must be above 0, or left out for no limit"
+        ))),
         _ => Ok(()),
     }
 }
@@ -91,9 +104,9 @@ pub(crate) fn check_rate(what: &str, per_sec: Option<f64>) -> Result<()> {
 pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
     match name.len() {
         0 => Err(Error::invalid(format!("the {what} name is empty"))),
-        bytes if bytes > MAX_NAME_BYTES => {
-            Err(Error::invalid(format!("the {what} name is {bytes} bytes; the limit is {MAX_NAME_BYTES} bytes")))
-        }
+        bytes if bytes > MAX_NAME_BYTES => Err(Error::invalid(format!(
+            "the {what} name is {bytes} bytes; the limit is {MAX_NAME_BYTES} bytes"
+        ))),
         _ => check_printable(what, name),
     }
 }
@@ -102,16 +115,26 @@ pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
 pub(crate) const DEFAULT_NAMESPACE_ALIAS: &str = "/";
 
 pub(crate) fn canonical_namespace(namespace: &str) -> &str {
-    if namespace == DEFAULT_NAMESPACE_ALIAS { "" } else { namespace }
+    if namespace == DEFAULT_NAMESPACE_ALIAS {
+        ""
+    } else {
+        namespace
+    }
 }
 
 pub(crate) fn check_namespace(namespace: &str) -> Result<()> {
-    if namespace.is_empty() { Ok(()) } else { check_name("name space", namespace) }
+    if namespace.is_empty() {
+        Ok(())
+    } else {
+        check_name("name space", namespace)
+    }
 }
 
 pub(crate) fn check_printable(what: &str, name: &str) -> Result<()> {
     if name.contains(char::is_control) {
-        return Err(Error::invalid(format!("the {what} name {name:?} holds a control character; remove it")));
+        return Err(Error::invalid(format!(
+            "the {what} name {name:?} holds a control character; remove it"
+        )));
     }
     Ok(())
 }
@@ -119,7 +142,10 @@ pub(crate) fn check_printable(what: &str, name: &str) -> Result<()> {
 pub(crate) fn check_labels(labels: &BTreeMap<String, String>) -> Result<()> {
     check_size(
         "the list of labels",
-        labels.iter().map(|(name, value)| name.len() + value.len()).sum(),
+        labels
+            .iter()
+            .map(|(name, value)| name.len() + value.len())
+            .sum(),
         MAX_LABELS_BYTES,
     )
 }

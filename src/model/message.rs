@@ -73,7 +73,8 @@ pub struct Sequence {
     pub number: u64,
 }
 
-/// The numbering of a producer that may leave no gap. Its sequence wraps at 2^31, and starts again with each epoch.
+/// The numbering of a producer that may leave no gap. Its sequence wraps at 2^31, and starts again
+/// with each epoch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct EpochSequence {
     pub producer: u64,
@@ -95,14 +96,21 @@ pub enum Numbering {
 
 impl Sequence {
     pub fn plus(self, count: u64) -> Self {
-        Self { number: self.number.saturating_add(count), ..self }
+        Self {
+            number: self.number.saturating_add(count),
+            ..self
+        }
     }
 }
 
 impl Message {
     /// A message with this body.
     pub fn new(body: impl IntoBody) -> Self {
-        Self { body: Body::Bytes(body.into_body()), key: None, options: None }
+        Self {
+            body: Body::Bytes(body.into_body()),
+            key: None,
+            options: None,
+        }
     }
 
     /// A message with no body at all, which is not the same as an empty one.
@@ -112,7 +120,11 @@ impl Message {
 
     /// A message whose body is kept elsewhere. The reference is carried as text and never fetched.
     pub fn from_body_ref(reference: impl Into<String>) -> Self {
-        Self { body: Body::Reference(reference.into()), key: None, options: None }
+        Self {
+            body: Body::Reference(reference.into()),
+            key: None,
+            options: None,
+        }
     }
 
     /// Messages with one key share a partition, and are handed out one at a time, in order.
@@ -126,8 +138,9 @@ impl Message {
         self.with(|options| options.headers.push((name.into(), value.into())))
     }
 
-    /// A repeat of this key within the topic's dedupe window is not stored, and returns the first message's id.
-    /// Each partition keeps its own keys, so a repeat must have the same ordering key or chosen partition, if any.
+    /// A repeat of this key within the topic's dedupe window is not stored, and returns the first
+    /// message's id. Each partition keeps its own keys, so a repeat must have the same ordering key
+    /// or chosen partition, if any.
     pub fn dedupe_key(self, key: impl AsRef<[u8]>) -> Self {
         self.with(|options| options.dedupe_key = Some(key.as_ref().to_vec()))
     }
@@ -167,19 +180,23 @@ impl Message {
         self.with(|options| options.partition = Some(partition))
     }
 
-    /// Numbers the message, which makes resending it harmless: a partition stores a producer's message only if its
-    /// number is above all that it has from that producer. A producer's messages without a key share a partition.
+    /// Numbers the message, which makes resending it harmless: a partition stores a producer's
+    /// message only if its number is above all that it has from that producer. A producer's
+    /// messages without a key share a partition.
     pub fn sequence(self, producer: u64, number: u64) -> Self {
         self.with(|options| options.sequence = Some(Sequence { producer, number }))
     }
 
-    /// The version of the topic's schema that the body was written for. It is checked against that, and not the newest.
+    /// The version of the topic's schema that the body was written for. It is checked against that,
+    /// and not the newest.
     pub fn schema_version(self, version: u32) -> Self {
         self.with(|options| options.schema_version = Some(version))
     }
 
     pub(crate) fn headers(&self) -> &[Header] {
-        self.options.as_ref().map_or(&[], |options| &options.headers)
+        self.options
+            .as_ref()
+            .map_or(&[], |options| &options.headers)
     }
 
     fn with(mut self, change: impl FnOnce(&mut Options)) -> Self {
@@ -188,7 +205,8 @@ impl Message {
     }
 }
 
-/// Text or bytes that can be a message's body. Owned values are taken as they are; borrowed ones are copied.
+/// Text or bytes that can be a message's body. Owned values are taken as they are; borrowed ones
+/// are copied.
 pub trait IntoBody {
     /// The body's bytes.
     fn into_body(self) -> Bytes;
@@ -222,6 +240,8 @@ owned_body!(Bytes, bytes::BytesMut, String, Vec<u8>, Box<[u8]>);
 impl Message {
     #[inline]
     pub(crate) fn is_delayed(&self) -> bool {
-        self.options.as_ref().is_some_and(|options| matches!(options.due, Some(Due::AfterMs(1..) | Due::At(_))))
+        self.options
+            .as_ref()
+            .is_some_and(|options| matches!(options.due, Some(Due::AfterMs(1..) | Due::At(_))))
     }
 }

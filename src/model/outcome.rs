@@ -1,4 +1,5 @@
-//! What a batch of publishes or settlements came to, and how one of them reads its own result off that.
+//! What a batch of publishes or settlements came to, and how one of them reads its own result off
+//! that.
 
 use super::error::{Error, ErrorKind, Result};
 use super::ids::{Offset, PartitionId};
@@ -9,14 +10,19 @@ use super::stored::Published;
 pub struct Appended {
     pub partition: PartitionId,
     pub first: Offset,
-    /// The batch's repeats by their place in it, each with the first message's offset if that is still known.
+    /// The batch's repeats by their place in it, each with the first message's offset if that is
+    /// still known.
     pub repeats: Vec<(u32, Option<Offset>)>,
 }
 
 impl Appended {
     /// A batch of one message, which repeated the one at `first`.
     pub fn repeat(partition: PartitionId, first: Offset) -> Self {
-        Self { partition, first, repeats: vec![(0, Some(first))] }
+        Self {
+            partition,
+            first,
+            repeats: vec![(0, Some(first))],
+        }
     }
 
     /// The outcome for the message at `place` in the batch.
@@ -64,10 +70,16 @@ impl Batched for () {
         if stale.binary_search(&place).is_err() {
             return Ok(());
         }
-        Err(Error::new(ErrorKind::Stale, "the receipt is stale: its message has been leased again, or is gone"))
+        Err(Error::new(
+            ErrorKind::Stale,
+            "the receipt is stale: its message has been leased again, or is gone",
+        ))
     }
 }
 
 pub fn no_confirm(timeout: std::time::Duration) -> Error {
-    Error::new(ErrorKind::Timeout, format!("no confirm came in {timeout:?}; the operation may still take effect"))
+    Error::new(
+        ErrorKind::Timeout,
+        format!("no confirm came in {timeout:?}; the operation may still take effect"),
+    )
 }

@@ -4,8 +4,8 @@
 //! length: u32 | flags: u8 | key length: u16 | key | [attributes length: u32 | attributes] | body
 //! ```
 //!
-//! Attributes are `tag, length, value` fields; a reader passes over tags that it does not know. A producer packs a
-//! message once, and from then on it is only copied and read in place.
+//! Attributes are `tag, length, value` fields; a reader passes over tags that it does not know. A
+//! producer packs a message once, and from then on it is only copied and read in place.
 
 use bytes::Bytes;
 use smallvec::SmallVec;
@@ -69,11 +69,13 @@ pub struct Attributes<'a> {
     /// The exchange that the message was published to, and the key that it was routed by.
     pub exchange: Option<&'a str>,
     pub routing_key: Option<&'a str>,
-    /// From a publisher, the version to check the body against. Once stored, the one that it was found to fit.
+    /// From a publisher, the version to check the body against. Once stored, the one that it was
+    /// found to fit.
     pub schema_version: Option<u32>,
     /// An encoded [`Deaths`].
     pub deaths: Option<&'a [u8]>,
-    /// What the AMQP front end needs to give a message back exactly as it came. Nothing else reads it.
+    /// What the AMQP front end needs to give a message back exactly as it came. Nothing else reads
+    /// it.
     pub envelope: Option<&'a [u8]>,
 }
 
@@ -147,38 +149,62 @@ impl<'a> Attributes<'a> {
     }
 
     fn check(&self) -> Result<()> {
-        limits::check_size("the list of headers", self.headers.map_or(0, <[u8]>::len), MAX_HEADERS_BYTES)?;
-        limits::check_size("the dedupe key", self.dedupe_key.map_or(0, <[u8]>::len), MAX_NAME_BYTES)?;
-        limits::check_size("the tenant", self.tenant.map_or(0, str::len), MAX_NAME_BYTES)?;
+        limits::check_size(
+            "the list of headers",
+            self.headers.map_or(0, <[u8]>::len),
+            MAX_HEADERS_BYTES,
+        )?;
+        limits::check_size(
+            "the dedupe key",
+            self.dedupe_key.map_or(0, <[u8]>::len),
+            MAX_NAME_BYTES,
+        )?;
+        limits::check_size(
+            "the tenant",
+            self.tenant.map_or(0, str::len),
+            MAX_NAME_BYTES,
+        )?;
         limits::check_delay("delayMs", self.delay_ms.unwrap_or(0))?;
         limits::check_range("ttlMs", self.ttl_ms.unwrap_or(1), 1, u64::MAX)?;
         if self.dedupe_key.is_some_and(<[u8]>::is_empty) {
-            return Err(Error::invalid("the dedupe key is empty; give a key, or leave it out"));
+            return Err(Error::invalid(
+                "the dedupe key is empty; give a key, or leave it out",
+            ));
         }
         Ok(())
     }
 
     pub fn decode_headers(&self) -> Vec<Header> {
-        self.headers.and_then(|bytes| Reader(bytes).get().ok()).unwrap_or_default()
+        self.headers
+            .and_then(|bytes| Reader(bytes).get().ok())
+            .unwrap_or_default()
     }
 
     pub fn decode_deaths(&self) -> Deaths {
-        self.deaths.and_then(|bytes| Reader(bytes).get().ok()).unwrap_or_default()
+        self.deaths
+            .and_then(|bytes| Reader(bytes).get().ok())
+            .unwrap_or_default()
     }
 
     /// When a message stored at `stored_at` may first go out.
     pub fn due(&self, stored_at: Time) -> Time {
-        self.delay_ms.map_or(Time::ZERO, |delay_ms| stored_at.plus_ms(delay_ms))
+        self.delay_ms
+            .map_or(Time::ZERO, |delay_ms| stored_at.plus_ms(delay_ms))
     }
 
     /// When a message stored at `stored_at` runs out of its own time to live.
     pub fn expiry(&self, stored_at: Time) -> Time {
-        self.ttl_ms.map_or(Time::NEVER, |ttl_ms| self.due(stored_at).max(stored_at).plus_ms(ttl_ms))
+        self.ttl_ms.map_or(Time::NEVER, |ttl_ms| {
+            self.due(stored_at).max(stored_at).plus_ms(ttl_ms)
+        })
     }
 
-    /// The producer's timestamp, or else the time of the first publish. `wall_time` is when it was stored here.
+    /// The producer's timestamp, or else the time of the first publish. `wall_time` is when it was
+    /// stored here.
     pub fn event_time(&self, wall_time: WallTime) -> WallTime {
-        self.timestamp.or(self.origin.map(|(_, time)| time)).unwrap_or(wall_time)
+        self.timestamp
+            .or(self.origin.map(|(_, time)| time))
+            .unwrap_or(wall_time)
     }
 
     /// Whether the message may go out sooner or later than its offset says.
@@ -209,14 +235,17 @@ impl<'a> Packed<'a> {
         Ok(Self(bytes))
     }
 
-    /// Checks that a client may publish this: it is within the limits, and has nothing that only a broker adds.
+    /// Checks that a client may publish this: it is within the limits, and has nothing that only a
+    /// broker adds.
     pub fn check(self) -> Result<()> {
         let (attributes, body) = self.attributes_and_body();
         check_key_and_body(&self.0[FRAMING_BYTES..self.key_end()], body)?;
         if self.flags() & !(KEYED | NULL_BODY | BODY_REF | HAS_ATTRIBUTES) != 0 {
             return Err(Error::invalid("a message has an unknown flag"));
         }
-        let Some(parsed) = self.attributes() else { return Ok(()) };
+        let Some(parsed) = self.attributes() else {
+            return Ok(());
+        };
         parsed.check()?;
         let own = Attributes {
             origin: None,
@@ -228,16 +257,24 @@ impl<'a> Packed<'a> {
             envelope: None,
             ..parsed
         };
-        let are_headers_sound = own.headers.is_none_or(|it| Reader(it).get::<Vec<Header>>().is_ok());
+        let are_headers_sound = own
+            .headers
+            .is_none_or(|it| Reader(it).get::<Vec<Header>>().is_ok());
         if are_headers_sound && own.encode() == attributes {
             return Ok(());
         }
-        Err(Error::invalid("a message's attributes must be well formed, have tags 1 to 8 or 14, and be in their order"))
+        Err(Error::invalid(
+            "a message's attributes must be well formed, have tags 1 to 8 or 14, and be in their order",
+        ))
     }
 
     /// The messages that lie one after another in `bytes`, all of which are known to be sound.
     pub fn split(mut bytes: &'a [u8]) -> impl Iterator<Item = Self> {
-        std::iter::from_fn(move || bytes.split_off(..u32::from_le_bytes(*bytes.first_chunk()?) as usize).map(Self))
+        std::iter::from_fn(move || {
+            bytes
+                .split_off(..u32::from_le_bytes(*bytes.first_chunk()?) as usize)
+                .map(Self)
+        })
     }
 
     /// Wraps exactly one message that [`Packing`] wrote or [`Packed::parse`] accepted.
@@ -276,11 +313,13 @@ impl<'a> Packed<'a> {
         }
     }
 
-    /// `None` for a plain message, which is how the hot path skips every feature that it does not use.
+    /// `None` for a plain message, which is how the hot path skips every feature that it does not
+    /// use.
     #[inline]
     pub fn attributes(self) -> Option<Attributes<'a>> {
-        (self.flags() & HAS_ATTRIBUTES != 0)
-            .then(|| Attributes::parse(self.attributes_and_body().0).expect("checked when packed or parsed"))
+        (self.flags() & HAS_ATTRIBUTES != 0).then(|| {
+            Attributes::parse(self.attributes_and_body().0).expect("checked when packed or parsed")
+        })
     }
 
     pub fn body(self) -> Option<&'a [u8]> {
@@ -288,12 +327,18 @@ impl<'a> Packed<'a> {
     }
 
     pub fn body_ref(self) -> Option<&'a str> {
-        (self.flags() & BODY_REF != 0).then(|| utf8(self.attributes_and_body().1).ok()).flatten()
+        (self.flags() & BODY_REF != 0)
+            .then(|| utf8(self.attributes_and_body().1).ok())
+            .flatten()
     }
 
-    /// The message as its producer built it, but for its choice of partition. It must lie within `bytes`.
+    /// The message as its producer built it, but for its choice of partition. It must lie within
+    /// `bytes`.
     pub fn unpack(self, bytes: &Bytes) -> Message {
-        let reference = || self.body_ref().map_or(Body::Null, |text| Body::Reference(text.to_owned()));
+        let reference = || {
+            self.body_ref()
+                .map_or(Body::Null, |text| Body::Reference(text.to_owned()))
+        };
         let options = self.attributes().map(|attributes| Options {
             headers: attributes.decode_headers(),
             dedupe_key: attributes.dedupe_key.map(<[u8]>::to_vec),
@@ -307,7 +352,9 @@ impl<'a> Packed<'a> {
             ..Options::default()
         });
         Message {
-            body: self.body().map_or_else(reference, |body| Body::Bytes(bytes.slice_ref(body))),
+            body: self
+                .body()
+                .map_or_else(reference, |body| Body::Bytes(bytes.slice_ref(body))),
             key: self.key().map(Into::into),
             options: options.map(Box::new),
         }
@@ -316,18 +363,25 @@ impl<'a> Packed<'a> {
     /// The same key and body under other attributes.
     pub fn repack(self, attributes: &Attributes<'_>) -> Packing<'a> {
         let flags = self.flags() & (NULL_BODY | BODY_REF);
-        Packing::new(flags, self.key(), &attributes.encode(), self.attributes_and_body().1)
+        Packing::new(
+            flags,
+            self.key(),
+            &attributes.encode(),
+            self.attributes_and_body().1,
+        )
     }
 }
 
-/// A checked message, ready to be copied into a batch. The body is borrowed, so that it is copied only once.
+/// A checked message, ready to be copied into a batch. The body is borrowed, so that it is copied
+/// only once.
 pub struct Packing<'a> {
     head: SmallVec<[u8; 64]>,
     body: &'a [u8],
 }
 
 impl<'a> Packing<'a> {
-    /// Checks `message` against the limits. `wall_time` is asked only for a message scheduled at a time.
+    /// Checks `message` against the limits. `wall_time` is asked only for a message scheduled at a
+    /// time.
     #[inline]
     pub fn of(message: &'a Message, wall_time: impl FnOnce() -> WallTime) -> Result<Self> {
         let (flags, body) = match &message.body {
@@ -375,7 +429,10 @@ impl<'a> Packing<'a> {
     /// The same message, marked as fitting this version of its topic's schema.
     pub fn stamped(&self, version: u32) -> Self {
         let head = self.head();
-        let attributes = Attributes { schema_version: Some(version), ..head.attributes().unwrap_or_default() };
+        let attributes = Attributes {
+            schema_version: Some(version),
+            ..head.attributes().unwrap_or_default()
+        };
         Self::new(head.flags(), head.key(), &attributes.encode(), self.body)
     }
 
@@ -395,7 +452,12 @@ impl<'a> Packing<'a> {
 /// Packs a message straight into a batch, with no check. Its key must be under 64 KiB.
 #[cfg(feature = "server")]
 #[inline]
-pub fn put_message(key: Option<&[u8]>, attributes: &Attributes<'_>, body: Option<&[u8]>, out: &mut Vec<u8>) {
+pub fn put_message(
+    key: Option<&[u8]>,
+    attributes: &Attributes<'_>,
+    body: Option<&[u8]>,
+    out: &mut Vec<u8>,
+) {
     let (start, [low, high]) = (out.len(), (key.map_or(0, <[u8]>::len) as u16).to_le_bytes());
     let flags = HAS_ATTRIBUTES | key.map_or(0, |_| KEYED) | body.map_or(NULL_BODY, |_| 0);
     out.extend_from_slice(&[0, 0, 0, 0, flags, low, high]);
@@ -418,8 +480,14 @@ fn check_key_and_body(key: &[u8], body: &[u8]) -> Result<()> {
 
 fn encode_options(options: &Options, wall_time: impl FnOnce() -> WallTime) -> Result<Vec<u8>> {
     let (mut headers, mut deaths) = (Vec::new(), Vec::new());
-    if !options.headers.iter().all(|(_, value)| value.nests_within(MAX_HEADER_DEPTH)) {
-        return Err(Error::invalid(format!("a header nests deeper than the limit of {MAX_HEADER_DEPTH} levels")));
+    if !options
+        .headers
+        .iter()
+        .all(|(_, value)| value.nests_within(MAX_HEADER_DEPTH))
+    {
+        return Err(Error::invalid(format!(
+            "a header nests deeper than the limit of {MAX_HEADER_DEPTH} levels"
+        )));
     }
     if !options.headers.is_empty() {
         options.headers.put(&mut headers);
@@ -431,7 +499,10 @@ fn encode_options(options: &Options, wall_time: impl FnOnce() -> WallTime) -> Re
     let (delay_ms, given_as) = match options.due {
         None => (0, "delayMs"),
         Some(Due::AfterMs(delay_ms)) => (delay_ms, "delayMs"),
-        Some(Due::At(time)) => (to_ms(time - wall_time()), "the wait in ms until deliverAtMs"),
+        Some(Due::At(time)) => (
+            to_ms(time - wall_time()),
+            "the wait in ms until deliverAtMs",
+        ),
     };
     limits::check_delay(given_as, delay_ms)?;
     let attributes = Attributes {

@@ -47,9 +47,16 @@ impl FromStr for Cursor {
 
     fn from_str(text: &str) -> Result<Self> {
         let parse = |(partition, offset): (&str, &str)| {
-            Some(Self { partition: partition.parse().ok()?, offset: Offset(offset.parse().ok()?).min(Offset::LIMIT) })
+            Some(Self {
+                partition: partition.parse().ok()?,
+                offset: Offset(offset.parse().ok()?).min(Offset::LIMIT),
+            })
         };
-        let invalid = || Error::invalid(format!("\"{text:.80}\" is not a cursor; use the `next` of the page before"));
+        let invalid = || {
+            Error::invalid(format!(
+                "\"{text:.80}\" is not a cursor; use the `next` of the page before"
+            ))
+        };
         text.split_once('-').and_then(parse).ok_or_else(invalid)
     }
 }

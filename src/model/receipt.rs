@@ -11,7 +11,8 @@ use super::ids::{Epoch, GroupId, Offset};
 use super::limits::{self, MAX_BATCH_BYTES, MAX_BATCH_MESSAGES, MAX_REASON_BYTES};
 use super::time::to_ms;
 
-/// Tells one lease of a message from every other. The epoch keeps leases that a crash forgot from being reissued.
+/// Tells one lease of a message from every other. The epoch keeps leases that a crash forgot from
+/// being reissued.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Token {
     pub epoch: Epoch,
@@ -31,11 +32,18 @@ pub struct Receipt {
     pub(crate) token: Token,
 }
 
-codec_struct!(Receipt { group, partition, offset, token });
+codec_struct!(Receipt {
+    group,
+    partition,
+    offset,
+    token
+});
 
 impl Receipt {
     pub(crate) fn not_issued_by(self, topic: &str) -> Error {
-        Error::invalid(format!("the receipt was not issued by {topic:?}; settle it where its message was leased"))
+        Error::invalid(format!(
+            "the receipt was not issued by {topic:?}; settle it where its message was leased"
+        ))
     }
 }
 
@@ -56,10 +64,13 @@ impl FromStr for Receipt {
         let parse = || {
             let bytes = hex::decode(text)?;
             let (fields, checksum) = bytes.split_last_chunk()?;
-            (crc_fast::crc32_iscsi(fields) == u32::from_le_bytes(*checksum)).then(|| Reader(fields).get().ok())?
+            (crc_fast::crc32_iscsi(fields) == u32::from_le_bytes(*checksum))
+                .then(|| Reader(fields).get().ok())?
         };
         parse().ok_or_else(|| {
-            Error::invalid(format!("\"{text:.80}\" is not a receipt; use one exactly as a lease returned it"))
+            Error::invalid(format!(
+                "\"{text:.80}\" is not a receipt; use one exactly as a lease returned it"
+            ))
         })
     }
 }
@@ -77,7 +88,8 @@ pub struct Nack {
     pub(crate) reason: Option<String>,
     pub(crate) delay_ms: Option<u64>,
     pub(crate) permanent: bool,
-    /// It only ends the lease early, so later messages of its run whose leases were extended keep them.
+    /// It only ends the lease early, so later messages of its run whose leases were extended keep
+    /// them.
     pub(crate) is_timeout: bool,
     /// Its consumer closed cleanly, so it is a release unless that keeps happening to this message.
     pub(crate) is_clean_close: bool,
@@ -91,7 +103,10 @@ impl Nack {
 
     /// A failure that no retry would fix. The message is dead-lettered at once.
     pub fn permanent() -> Self {
-        Self { permanent: true, ..Self::default() }
+        Self {
+            permanent: true,
+            ..Self::default()
+        }
     }
 
     pub(crate) fn dropped() -> Self {
@@ -117,7 +132,8 @@ impl Nack {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Ack,
-    /// An ack that is stale once its lease has run out, though the message has not been leased again.
+    /// An ack that is stale once its lease has run out, though the message has not been leased
+    /// again.
     AckInTime,
     Nack(Box<Nack>),
     Release,
@@ -148,9 +164,11 @@ pub struct LeaseOptions {
     pub(crate) max_messages: usize,
     pub(crate) per_key: usize,
     pub(crate) lease_ms: Option<u64>,
-    /// The leases never run out, but end when the broker stops. Their holder must be in this process.
+    /// The leases never run out, but end when the broker stops. Their holder must be in this
+    /// process.
     pub(crate) is_endless: bool,
-    /// A message that comes back waits behind those that were already waiting, and does not take its old place.
+    /// A message that comes back waits behind those that were already waiting, and does not take
+    /// its old place.
     pub(crate) requeues_at_back: bool,
     /// No more is added once there is this much.
     pub(crate) enough_bytes: usize,
@@ -170,8 +188,8 @@ impl LeaseOptions {
         }
     }
 
-    /// Allows a run of up to this many messages of one key, in order. When one of a run fails, those after it go back
-    /// without using an attempt.
+    /// Allows a run of up to this many messages of one key, in order. When one of a run fails,
+    /// those after it go back without using an attempt.
     pub fn per_key(mut self, per_key: usize) -> Self {
         self.per_key = per_key;
         self
@@ -184,7 +202,12 @@ impl LeaseOptions {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        limits::check_range("maxMessages", self.max_messages as u64, 1, MAX_BATCH_MESSAGES as u64)?;
+        limits::check_range(
+            "maxMessages",
+            self.max_messages as u64,
+            1,
+            MAX_BATCH_MESSAGES as u64,
+        )?;
         limits::check_range("perKey", self.per_key as u64, 1, MAX_BATCH_MESSAGES as u64)?;
         self.lease_ms.map_or(Ok(()), limits::check_lease)
     }
@@ -196,13 +219,25 @@ mod tests {
 
     #[test]
     fn receipt_survives_as_text_and_no_single_typo_passes() {
-        let token = Token { epoch: Epoch(3), serial: 70_000 };
-        let receipt = Receipt { group: GroupId(1 << 50), partition: 5, offset: Offset(12_345), token };
+        let token = Token {
+            epoch: Epoch(3),
+            serial: 70_000,
+        };
+        let receipt = Receipt {
+            group: GroupId(1 << 50),
+            partition: 5,
+            offset: Offset(12_345),
+            token,
+        };
         let text = receipt.to_string();
         assert_eq!(text.parse(), Ok(receipt));
         for at in 0..text.len() {
             let typo = if &text[at..=at] == "0" { "1" } else { "0" };
-            assert!(format!("{}{typo}{}", &text[..at], &text[at + 1..]).parse::<Receipt>().is_err());
+            assert!(
+                format!("{}{typo}{}", &text[..at], &text[at + 1..])
+                    .parse::<Receipt>()
+                    .is_err()
+            );
             assert!(text[..at].parse::<Receipt>().is_err());
         }
     }

@@ -49,16 +49,22 @@ impl Rights {
     }
 
     pub fn may_enter(&self, namespace: &str) -> bool {
-        self.namespaces.iter().any(|pattern| matches(super::limits::canonical_namespace(pattern), namespace))
+        self.namespaces
+            .iter()
+            .any(|pattern| matches(super::limits::canonical_namespace(pattern), namespace))
     }
 
     pub fn has(&self, right: Right, name: &str) -> bool {
-        self.patterns(right).iter().any(|pattern| matches(pattern, name))
+        self.patterns(right)
+            .iter()
+            .any(|pattern| matches(pattern, name))
     }
 
     /// Whether the right holds for every name that there could be.
     pub fn has_for_all(&self, right: Right) -> bool {
-        self.patterns(right).iter().any(|pattern| matches_all(pattern))
+        self.patterns(right)
+            .iter()
+            .any(|pattern| matches_all(pattern))
     }
 
     pub fn may_enter_all(&self) -> bool {
@@ -69,7 +75,10 @@ impl Rights {
     pub fn refusal(&self, lack: impl fmt::Display) -> Error {
         Error::new(
             ErrorKind::Forbidden,
-            format!("user {:?} {lack}; an operator can grant it in the users file", self.user),
+            format!(
+                "user {:?} {lack}; an operator can grant it in the users file",
+                self.user
+            ),
         )
     }
 
@@ -88,10 +97,20 @@ fn matches_all(pattern: &str) -> bool {
 
 /// Taking the earliest place for each part never rules out a match, so nothing is tried twice.
 fn matches(pattern: &str, name: &str) -> bool {
-    let Some((first, rest)) = pattern.split_once('*') else { return pattern == name };
+    let Some((first, rest)) = pattern.split_once('*') else {
+        return pattern == name;
+    };
     let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = name.strip_prefix(first).and_then(|name| name.strip_suffix(last));
-    between.and_then(|name| middle.split('*').try_fold(name, |name, part| Some(name.split_once(part)?.1))).is_some()
+    let between = name
+        .strip_prefix(first)
+        .and_then(|name| name.strip_suffix(last));
+    between
+        .and_then(|name| {
+            middle
+                .split('*')
+                .try_fold(name, |name, part| Some(name.split_once(part)?.1))
+        })
+        .is_some()
 }
 
 #[cfg(test)]

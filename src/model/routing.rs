@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use crate::model::error::{Error, Result};
 use crate::model::message::Message;
 
-/// The chosen partition, or else the one that the message's identity leads to, so that its repeats meet it. A message
-/// with no identity takes the next in `turn`.
+/// The chosen partition, or else the one that the message's identity leads to, so that its repeats
+/// meet it. A message with no identity takes the next in `turn`.
 #[inline]
 pub fn partition_for(message: &Message, partitions: u32, turn: &AtomicU32) -> Result<u32> {
     let options = message.options.as_deref();
@@ -16,25 +16,41 @@ pub fn partition_for(message: &Message, partitions: u32, turn: &AtomicU32) -> Re
         None if partitions == 1 => return Ok(0),
         None => {}
     }
-    let by_key = message.key.as_deref().or(options.and_then(|options| options.dedupe_key.as_deref())).map(murmur2);
+    let by_key = message
+        .key
+        .as_deref()
+        .or(options.and_then(|options| options.dedupe_key.as_deref()))
+        .map(murmur2);
     let hash = by_key.or_else(|| Some(murmur2(&options?.sequence?.producer.to_le_bytes())));
-    Ok(hash.map_or_else(|| turn.fetch_add(1, Ordering::Relaxed), |hash| hash & 0x7fff_ffff) % partitions)
+    Ok(hash.map_or_else(
+        || turn.fetch_add(1, Ordering::Relaxed),
+        |hash| hash & 0x7fff_ffff,
+    ) % partitions)
 }
 
 pub fn no_such_partition(partition: u32, partitions: u32) -> Error {
-    Error::invalid(format!("there is no partition {partition}; the topic has 0 to {}", partitions - 1))
+    Error::invalid(format!(
+        "there is no partition {partition}; the topic has 0 to {}",
+        partitions - 1
+    ))
 }
 
 /// MurmurHash2 with Kafka's seed, so that a key lands where Kafka's Java client would put it.
 fn murmur2(key: &[u8]) -> u32 {
     const MIX: u32 = 0x5bd1_e995;
     let (words, rest) = key.as_chunks();
-    let mut hash = words.iter().fold(0x9747_b28c ^ key.len() as u32, |hash, word| {
-        let word = u32::from_le_bytes(*word).wrapping_mul(MIX);
-        hash.wrapping_mul(MIX) ^ (word ^ word >> 24).wrapping_mul(MIX)
-    });
+    let mut hash = words
+        .iter()
+        .fold(0x9747_b28c ^ key.len() as u32, |hash, word| {
+            let word = u32::from_le_bytes(*word).wrapping_mul(MIX);
+            hash.wrapping_mul(MIX) ^ (word ^ word >> 24).wrapping_mul(MIX)
+        });
     if !rest.is_empty() {
-        hash = (hash ^ rest.iter().rfold(0, |word, byte| word << 8 | u32::from(*byte))).wrapping_mul(MIX);
+        hash = (hash
+            ^ rest
+                .iter()
+                .rfold(0, |word, byte| word << 8 | u32::from(*byte)))
+        .wrapping_mul(MIX);
     }
     hash = (hash ^ hash >> 13).wrapping_mul(MIX);
     hash ^ hash >> 15
@@ -44,17 +60,28 @@ fn murmur2(key: &[u8]) -> u32 {
 mod tests {
     use super::*;
 
-    /// The values are those that Apache Kafka publishes for its own hash, as Java's signed integers.
+    /// The values are those that Apache Kafka publishes for its own hash, as Java's signed
+    /// integers.
     #[test]
     fn keys_hash_as_they_do_in_kafka() {
         let hash = |key: &str| murmur2(key.as_bytes()).cast_signed();
-        assert_eq!(["21", "abc", "foobar"].map(hash), [-973_932_308, 479_470_107, -790_332_482]);
+        assert_eq!(
+            ["21", "abc", "foobar"].map(hash),
+            [-973_932_308, 479_470_107, -790_332_482]
+        );
         assert_eq!(hash("a-little-bit-long-string"), -985_981_536);
         assert_eq!(hash("a-little-bit-longer-string"), -1_486_304_829);
     }
 
     #[test]
     fn a_negative_hash_loses_its_sign_bit_as_it_does_in_kafka() {
-        assert_eq!(partition_for(&Message::null().ordering_key("foobar"), 50, &AtomicU32::new(0)), Ok(16));
+        assert_eq!(
+            partition_for(
+                &Message::null().ordering_key("foobar"),
+                50,
+                &AtomicU32::new(0)
+            ),
+            Ok(16)
+        );
     }
 }

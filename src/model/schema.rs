@@ -75,7 +75,12 @@ pub enum Compatibility {
 impl Schema {
     /// A schema that must be backward compatible.
     pub fn new(format: SchemaFormat, text: impl Into<String>) -> Self {
-        Self { format, text: text.into(), message: None, compatibility: Compatibility::default() }
+        Self {
+            format,
+            text: text.into(),
+            message: None,
+            compatibility: Compatibility::default(),
+        }
     }
 
     /// A JSON Schema, of draft 4, 6, 7, 2019-09 or 2020-12.
@@ -95,12 +100,18 @@ impl Schema {
 
     /// Sets [`message`](field@Self::message).
     pub fn message(self, name: impl Into<String>) -> Self {
-        Self { message: Some(name.into()), ..self }
+        Self {
+            message: Some(name.into()),
+            ..self
+        }
     }
 
     /// Sets [`compatibility`](field@Self::compatibility).
     pub fn compatibility(self, compatibility: Compatibility) -> Self {
-        Self { compatibility, ..self }
+        Self {
+            compatibility,
+            ..self
+        }
     }
 }
 

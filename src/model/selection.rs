@@ -21,7 +21,10 @@ impl Selection {
 
     /// Only the dead letters with these ids. An id that is not there is passed over.
     pub fn ids(ids: impl IntoIterator<Item = MessageId>) -> Self {
-        Self { ids: Some(ids.into_iter().collect()), ..Self::default() }
+        Self {
+            ids: Some(ids.into_iter().collect()),
+            ..Self::default()
+        }
     }
 
     /// No more than this many, oldest first.

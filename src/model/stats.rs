@@ -1,5 +1,5 @@
-//! What a broker, topic or group reports about itself. The counters of a topic or group run from its creation and
-//! survive restarts; the broker's run from its start.
+//! What a broker, topic or group reports about itself. The counters of a topic or group run from
+//! its creation and survive restarts; the broker's run from its start.
 
 use serde::{Deserialize, Serialize};
 
@@ -27,7 +27,8 @@ pub struct GroupStats {
     pub acked: u64,
     /// Counts failed attempts that were given another.
     pub retries: u64,
-    /// Counts messages given up on, whether they were moved to a dead-letter queue or dropped for want of one.
+    /// Counts messages given up on, whether they were moved to a dead-letter queue or dropped for
+    /// want of one.
     pub dead_lettered: u64,
     /// Counts messages that ran out of time before they were settled.
     pub expired: u64,
@@ -178,7 +179,8 @@ pub struct ShardStats {
     pub core: u32,
     /// The partitions that it owns.
     pub partitions: u64,
-    /// Counts the time spent on partitions, connections and the disk, and not on looking or waiting for work.
+    /// Counts the time spent on partitions, connections and the disk, and not on looking or waiting
+    /// for work.
     pub busy_us: u64,
     /// Counts steps of work that kept the core for 10 ms or more.
     pub stalls: u64,

@@ -29,7 +29,12 @@ pub struct Published {
 
 impl Published {
     pub(crate) fn new(partition: PartitionId, offset: Offset, duplicate: bool) -> Self {
-        Self { id: MessageId { partition, offset }, partition: partition.index, offset: offset.0, duplicate }
+        Self {
+            id: MessageId { partition, offset },
+            partition: partition.index,
+            offset: offset.0,
+            duplicate,
+        }
     }
 }
 
@@ -56,7 +61,10 @@ impl StoredMessage {
 
     /// The id and time of the first publish, wherever the message has been moved since.
     pub(crate) fn origin(&self) -> (MessageId, WallTime) {
-        let here = MessageId { partition: self.partition, offset: self.offset };
+        let here = MessageId {
+            partition: self.partition,
+            offset: self.offset,
+        };
         self.attributes().origin.unwrap_or((here, self.wall_time))
     }
 
@@ -120,7 +128,8 @@ impl StoredMessage {
         self.attributes().timestamp.map(Into::into)
     }
 
-    /// The exchange that the message was published to, if it was. Those that it passed through later are not kept.
+    /// The exchange that the message was published to, if it was. Those that it passed through
+    /// later are not kept.
     pub fn exchange(&self) -> Option<&str> {
         self.attributes().exchange
     }
@@ -130,7 +139,8 @@ impl StoredMessage {
         self.attributes().routing_key
     }
 
-    /// The version of its topic's schema that the body was found to fit. A dead letter keeps that of its source.
+    /// The version of its topic's schema that the body was found to fit. A dead letter keeps that
+    /// of its source.
     pub fn schema_version(&self) -> Option<u32> {
         self.attributes().schema_version
     }
@@ -142,19 +152,29 @@ impl StoredMessage {
 
     /// The first header of this name.
     pub fn header(&self, name: &str) -> Option<HeaderValue> {
-        self.headers().into_iter().find(|(found, _)| found == name).map(|(_, value)| value)
+        self.headers()
+            .into_iter()
+            .find(|(found, _)| found == name)
+            .map(|(_, value)| value)
     }
 
     /// Where and why the message failed, if it is a dead letter.
     pub fn dead_letter(&self) -> Option<DeadLetter> {
-        self.attributes().dead_letter.and_then(|bytes| Reader(bytes).get().ok())
+        self.attributes()
+            .dead_letter
+            .and_then(|bytes| Reader(bytes).get().ok())
     }
 
     /// A new message with this one's body, ordering key, headers, tenant, priority and timestamp.
     pub fn to_message(&self) -> Message {
         let mut message = self.packed().unpack(&self.bytes);
         if let Some(options) = &mut message.options {
-            (options.dedupe_key, options.due, options.ttl_ms, options.sequence) = (None, None, None, None);
+            (
+                options.dedupe_key,
+                options.due,
+                options.ttl_ms,
+                options.sequence,
+            ) = (None, None, None, None);
             options.schema_version = None;
         }
         message
@@ -228,15 +248,29 @@ mod tests {
 
     fn store(message: &Message) -> StoredMessage {
         let mut bytes = Vec::new();
-        Packing::of(message, WallTime::default).unwrap().write_to(&mut bytes);
+        Packing::of(message, WallTime::default)
+            .unwrap()
+            .write_to(&mut bytes);
         Packed::parse(&mut Reader(&bytes)).unwrap();
-        let partition = PartitionId { topic: TopicId(1), index: 0 };
-        StoredMessage { bytes: bytes.into(), partition, offset: Offset(3), stored_at: Time(9), wall_time: WallTime(9) }
+        let partition = PartitionId {
+            topic: TopicId(1),
+            index: 0,
+        };
+        StoredMessage {
+            bytes: bytes.into(),
+            partition,
+            offset: Offset(3),
+            stored_at: Time(9),
+            wall_time: WallTime(9),
+        }
     }
 
     #[test]
     fn every_part_of_a_message_survives_packing() {
-        let table = HeaderValue::Table(vec![("list".into(), HeaderValue::List(vec![HeaderValue::Null, 1.5.into()]))]);
+        let table = HeaderValue::Table(vec![(
+            "list".into(),
+            HeaderValue::List(vec![HeaderValue::Null, 1.5.into()]),
+        )]);
         let message = Message::new([0, 255, 7])
             .ordering_key([200, 0])
             .tenant("acme")
@@ -250,23 +284,51 @@ mod tests {
 
     #[test]
     fn null_empty_and_referenced_bodies_stay_apart() {
-        for message in
-            [Message::null(), Message::new(""), Message::from_body_ref("s3://b/k"), Message::null().ordering_key("")]
-        {
+        for message in [
+            Message::null(),
+            Message::new(""),
+            Message::from_body_ref("s3://b/k"),
+            Message::null().ordering_key(""),
+        ] {
             assert_eq!(store(&message).to_message(), message);
         }
     }
 
     #[test]
     fn each_limit_is_named() {
-        let deep = (0..=MAX_HEADER_DEPTH).fold(HeaderValue::Null, |inner, _| HeaderValue::List(vec![inner]));
+        let deep = (0..=MAX_HEADER_DEPTH)
+            .fold(HeaderValue::Null, |inner, _| HeaderValue::List(vec![inner]));
         let cases = [
-            (Message::new(vec![0; MAX_BODY_BYTES + 1]), ErrorKind::TooLarge, "16 MiB"),
-            (Message::null().ordering_key([0; 256]), ErrorKind::TooLarge, "255 bytes"),
-            (Message::null().dedupe_key([0; 256]), ErrorKind::TooLarge, "255 bytes"),
-            (Message::null().header("h", vec![0; 65_536]), ErrorKind::TooLarge, "64 KiB"),
-            (Message::null().header("h", deep), ErrorKind::Invalid, "32 levels"),
-            (Message::null().delay(Duration::from_secs(366 * 86_400)), ErrorKind::Invalid, "365 days"),
+            (
+                Message::new(vec![0; MAX_BODY_BYTES + 1]),
+                ErrorKind::TooLarge,
+                "16 MiB",
+            ),
+            (
+                Message::null().ordering_key([0; 256]),
+                ErrorKind::TooLarge,
+                "255 bytes",
+            ),
+            (
+                Message::null().dedupe_key([0; 256]),
+                ErrorKind::TooLarge,
+                "255 bytes",
+            ),
+            (
+                Message::null().header("h", vec![0; 65_536]),
+                ErrorKind::TooLarge,
+                "64 KiB",
+            ),
+            (
+                Message::null().header("h", deep),
+                ErrorKind::Invalid,
+                "32 levels",
+            ),
+            (
+                Message::null().delay(Duration::from_secs(366 * 86_400)),
+                ErrorKind::Invalid,
+                "365 days",
+            ),
         ];
         for (message, kind, limit) in cases {
             let error = Packing::of(&message, WallTime::default).err().unwrap();

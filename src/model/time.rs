@@ -1,14 +1,28 @@
 //! The two time scales: the broker's own, which measures spans, and the calendar, which users see.
 //!
-//! The wall clock can be set to anything at any moment, so no lease, delay or age is measured on it.
+//! The wall clock can be set to anything at any moment, so no lease, delay or age is measured on
+//! it.
 
 use std::ops::{Add, Sub};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 /// A moment on the broker's own scale, in microseconds. It never goes back, even across a restart.
 ///
-/// It equals the wall clock when a data directory is created, and differs by a [`WallOffset`] once that clock is set.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+/// It equals the wall clock when a data directory is created, and differs by a [`WallOffset`] once
+/// that clock is set.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    serde::Serialize,
+    serde::Deserialize,
+)]
 pub struct Time(pub u64);
 
 /// A moment on the calendar, in microseconds since the Unix epoch.

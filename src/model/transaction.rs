@@ -41,7 +41,8 @@ impl Transaction {
         Self::default()
     }
 
-    /// Names it, so that a repeat within five minutes gets the first outcome. One that is prepared must have an id.
+    /// Names it, so that a repeat within five minutes gets the first outcome. One that is prepared
+    /// must have an id.
     pub fn id(mut self, id: impl Into<String>) -> Self {
         self.id = Some(id.into());
         self
@@ -61,8 +62,18 @@ impl Transaction {
 
     pub(crate) fn check(&self) -> Result<()> {
         self.id.as_deref().map_or(Ok(()), check_id)?;
-        limits::check_range("the number of receipts", self.acks.len() as u64, 0, MAX_BATCH_MESSAGES as u64)?;
-        limits::check_range("the number of messages", self.publishes.len() as u64, 0, MAX_BATCH_MESSAGES as u64)
+        limits::check_range(
+            "the number of receipts",
+            self.acks.len() as u64,
+            0,
+            MAX_BATCH_MESSAGES as u64,
+        )?;
+        limits::check_range(
+            "the number of messages",
+            self.publishes.len() as u64,
+            0,
+            MAX_BATCH_MESSAGES as u64,
+        )
     }
 }
 
@@ -70,7 +81,8 @@ pub fn check_id(id: &str) -> Result<()> {
     limits::check_name("transaction's", id)
 }
 
-/// When and where to ask about a prepared transaction that has been neither committed nor rolled back.
+/// When and where to ask about a prepared transaction that has been neither committed nor rolled
+/// back.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct CheckBack {
@@ -81,19 +93,28 @@ pub struct CheckBack {
 /// After a minute, on the queue `transactions.in-doubt`.
 impl Default for CheckBack {
     fn default() -> Self {
-        Self { timeout_ms: 60_000, queue: "transactions.in-doubt".to_owned() }
+        Self {
+            timeout_ms: 60_000,
+            queue: "transactions.in-doubt".to_owned(),
+        }
     }
 }
 
 impl CheckBack {
     /// Asks once the transaction has been prepared for this long.
     pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout_ms: to_ms(timeout), ..self }
+        Self {
+            timeout_ms: to_ms(timeout),
+            ..self
+        }
     }
 
     /// Asks on this queue, which is made if it is missing.
     pub fn queue(self, queue: impl Into<String>) -> Self {
-        Self { queue: queue.into(), ..self }
+        Self {
+            queue: queue.into(),
+            ..self
+        }
     }
 }
 
@@ -134,8 +155,9 @@ pub struct TransactionStatus {
     pub message_count: u64,
     /// The queues and topics that it acks on.
     pub acks_on: Vec<String>,
-    /// Once it is committed, an entry for each message in the order given. `None` is for one whose topic has been
-    /// deleted, or lives in memory and has been through a restart, since the transaction was prepared.
+    /// Once it is committed, an entry for each message in the order given. `None` is for one whose
+    /// topic has been deleted, or lives in memory and has been through a restart, since the
+    /// transaction was prepared.
     pub results: Vec<Option<Published>>,
     /// True if an earlier call had brought it this far, and this one changed nothing.
     pub duplicate: bool,

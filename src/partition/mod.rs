@@ -1,8 +1,9 @@
 //! The partition: a deterministic state machine that holds messages and hands them to groups.
 //!
-//! A command and a time go in; records and replies come out. It has no clock, I/O, async or unseeded randomness.
-//! Durable state changes only in [`Partition::apply`], which runs the same way live and in recovery. What a command
-//! cannot do at once, it reports as a [`Stall`] for its shard to resolve before trying again.
+//! A command and a time go in; records and replies come out. It has no clock, I/O, async or
+//! unseeded randomness. Durable state changes only in [`Partition::apply`], which runs the same way
+//! live and in recovery. What a command cannot do at once, it reports as a [`Stall`] for its shard
+//! to resolve before trying again.
 
 mod apply;
 mod clock;
@@ -35,7 +36,9 @@ pub use self::log::overflow::Excess;
 pub use self::log::positions::{Positions, StoredPosition};
 pub use self::log::time_index::{Search, TimeIndex};
 pub use self::transaction::prepared_writes::{PreparedWrite, TransactionAttemptId};
-pub use self::transaction::records::{Participant, Stage, TransactionKey, TransactionKeyRef, TransactionRecord};
+pub use self::transaction::records::{
+    Participant, Stage, TransactionKey, TransactionKeyRef, TransactionRecord,
+};
 pub use record::{Entry, MoveCause, MoveId, Record};
 pub use snapshot::Snapshot;
 
@@ -85,7 +88,8 @@ pub enum Stall {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Room {
     Ample,
-    /// The topic has passed over as many messages as it may. Delays, priorities and tenants are still indexed.
+    /// The topic has passed over as many messages as it may. Delays, priorities and tenants are
+    /// still indexed.
     Narrow,
     None,
 }
@@ -110,7 +114,8 @@ impl Turn {
 
     #[inline]
     fn spend_on_jump(&mut self) -> Result<(), Stall> {
-        self.spend().map(|()| self.fuel = self.fuel.saturating_sub(JUMP_FUEL - 1))
+        self.spend()
+            .map(|()| self.fuel = self.fuel.saturating_sub(JUMP_FUEL - 1))
     }
 }
 
@@ -266,26 +271,45 @@ impl Partition {
             }
         }
         let groups = Vec::from_iter(groups.iter().filter(|spec| !spec.is_position));
-        self.groups.reserve_exact(groups.len().saturating_sub(self.groups.len()));
+        self.groups
+            .reserve_exact(groups.len().saturating_sub(self.groups.len()));
         for spec in &groups {
             if self.find_group(spec.id).is_none() {
-                self.log(Record::AddGroup { group: spec.id, from: spec.from }, now);
+                self.log(
+                    Record::AddGroup {
+                        group: spec.id,
+                        from: spec.from,
+                    },
+                    now,
+                );
             }
             let group = self.group_mut(spec.id);
-            if (group.config.order, group.config.max_priority) != (spec.config.order, spec.config.max_priority) {
+            if (group.config.order, group.config.max_priority)
+                != (spec.config.order, spec.config.max_priority)
+            {
                 group.discard_schedule();
             }
             group.config = spec.config.clone();
         }
-        while let Some(gone) = self.groups.iter().find(|group| groups.iter().all(|spec| spec.id != group.id)) {
+        while let Some(gone) = self
+            .groups
+            .iter()
+            .find(|group| groups.iter().all(|spec| spec.id != group.id))
+        {
             self.log(Record::RemoveGroup { group: gone.id }, now);
         }
         if self.retention != self.config.retention {
-            self.log(Record::Retain { retention: self.config.retention }, now);
+            self.log(
+                Record::Retain {
+                    retention: self.config.retention,
+                },
+                now,
+            );
         }
     }
 
-    /// Makes the messages below `until` visible, now that they are as durable as the topic promises.
+    /// Makes the messages below `until` visible, now that they are as durable as the topic
+    /// promises.
     pub fn commit(&mut self, until: Offset) {
         self.committed = self.committed.max(until);
     }
@@ -309,21 +333,28 @@ impl Partition {
         }
         if let Some(extras) = &mut self.extras {
             extras.sequences.forget_silent(turn.now);
-            extras.dedupe.forget_older_than(self.config.dedupe_window_ms, turn)?;
+            extras
+                .dedupe
+                .forget_older_than(self.config.dedupe_window_ms, turn)?;
             extras.transactions.forget_old(turn)?;
         }
         self.update_delay_index(turn)?;
         self.sweep(turn)
     }
 
-    /// When [`Self::tick`] or a group's schedule next has something to do. What is already due and was not done has
-    /// stalled, and goes on when the stall is resolved.
+    /// When [`Self::tick`] or a group's schedule next has something to do. What is already due and
+    /// was not done has stalled, and goes on when the stall is resolved.
     pub fn next_deadline(&self, now: Time) -> Time {
         let of_group = |group: &Group| {
             let schedule = group.schedule.as_deref();
-            let retry =
-                schedule.filter(|schedule| schedule.is_memory_limited()).map(|_| now.plus_ms(MEMORY_LIMITED_RETRY_MS));
-            [Some(group.ack_state.next_deadline()), schedule.map(Schedule::next_due), retry]
+            let retry = schedule
+                .filter(|schedule| schedule.is_memory_limited())
+                .map(|_| now.plus_ms(MEMORY_LIMITED_RETRY_MS));
+            [
+                Some(group.ack_state.next_deadline()),
+                schedule.map(Schedule::next_due),
+                retry,
+            ]
         };
         let of_extras = |it: &Extras| {
             [
@@ -333,12 +364,21 @@ impl Partition {
             ]
         };
         let extras = self.extras.as_deref().into_iter().flat_map(of_extras);
-        let deadlines = self.groups.iter().flat_map(of_group).flatten().chain(extras).chain(self.sweeps.deadlines());
+        let deadlines = self
+            .groups
+            .iter()
+            .flat_map(of_group)
+            .flatten()
+            .chain(extras)
+            .chain(self.sweeps.deadlines());
         let deadlines = deadlines.chain(self.delays.as_deref().map(DelayIndex::next_deadline));
-        deadlines.filter(|deadline| *deadline > now).fold(self.repack_at, Time::min)
+        deadlines
+            .filter(|deadline| *deadline > now)
+            .fold(self.repack_at, Time::min)
     }
 
-    /// What the partition takes of the memory budget. Blocks that can be read back from disk are not in it.
+    /// What the partition takes of the memory budget. Blocks that can be read back from disk are
+    /// not in it.
     pub fn memory_bytes(&self) -> usize {
         let extras = self.extras.as_ref().map_or(0, |it| {
             it.dedupe.memory_bytes()
@@ -355,7 +395,11 @@ impl Partition {
 
     /// The part of that which is spent on messages that were passed over in the search for others.
     pub fn passed_over_bytes(&self) -> usize {
-        self.groups.iter().filter_map(|group| group.schedule.as_deref()).map(Schedule::passed_over_bytes).sum()
+        self.groups
+            .iter()
+            .filter_map(|group| group.schedule.as_deref())
+            .map(Schedule::passed_over_bytes)
+            .sum()
     }
 
     /// Gives back the spare capacity that a busy spell left behind.
@@ -375,7 +419,9 @@ impl Partition {
 
     /// Takes in blocks read back from disk.
     pub fn load(&mut self, blocks: Vec<Block>) {
-        blocks.into_iter().for_each(|block| self.ring.load(block, &self.retained));
+        blocks
+            .into_iter()
+            .for_each(|block| self.ring.load(block, &self.retained));
     }
 
     /// Notes that segments hold every retained message below `until`.
@@ -393,9 +439,20 @@ impl Partition {
     /// Applies a record, and queues it for the journal unless the topic lives in memory.
     fn log(&mut self, record: Record, now: Time) {
         self.apply(&record, now);
-        if self.config.is_durable() || matches!(record, Record::Reserve { .. } | Record::SetWallOffset { .. }) {
+        if self.config.is_durable()
+            || matches!(
+                record,
+                Record::Reserve { .. } | Record::SetWallOffset { .. }
+            )
+        {
             self.index += 1;
-            self.outbox.push(Entry { partition: self.id, index: self.index, epoch: self.boot.epoch, at: now, record });
+            self.outbox.push(Entry {
+                partition: self.id,
+                index: self.index,
+                epoch: self.boot.epoch,
+                at: now,
+                record,
+            });
         }
     }
 
@@ -409,7 +466,8 @@ impl Partition {
 
     /// The place of a group that the caller knows to exist.
     fn group_at(&self, id: GroupId) -> usize {
-        self.find_group(id).expect("the shard checks that a group exists")
+        self.find_group(id)
+            .expect("the shard checks that a group exists")
     }
 
     fn group(&self, id: GroupId) -> &Group {
@@ -428,7 +486,8 @@ impl Partition {
 
     /// A seeded draw from 0..1.
     fn chance(&mut self) -> f64 {
-        let bits = foldhash::quality::FixedState::with_seed(self.boot.seed).hash_one((self.id, self.next_serial()));
+        let bits = foldhash::quality::FixedState::with_seed(self.boot.seed)
+            .hash_one((self.id, self.next_serial()));
         (bits >> 11) as f64 / (1_u64 << 53) as f64
     }
 }

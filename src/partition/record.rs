@@ -1,7 +1,7 @@
 //! The changes to a partition that outlive a restart.
 //!
-//! A record holds everything that applying it needs. Replay never reads a message body or a setting, so it gives the
-//! same state whatever has been reconfigured or compacted since.
+//! A record holds everything that applying it needs. Replay never reads a message body or a
+//! setting, so it gives the same state whatever has been reconfigured or compacted since.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -38,7 +38,8 @@ pub enum Record {
         /// The first message's number, if a producer numbered them all in a row.
         numbered: Option<Sequence>,
     },
-    /// Offsets below `until` may be seen before they are synced, so recovery must not give them out again.
+    /// Offsets below `until` may be seen before they are synced, so recovery must not give them out
+    /// again.
     Reserve {
         until: Offset,
     },
@@ -128,7 +129,8 @@ pub enum Record {
     SetWallOffset {
         wall_offset: WallOffset,
     },
-    /// An ordinary group becomes a stored position, and what it has open becomes that position's backlog.
+    /// An ordinary group becomes a stored position, and what it has open becomes that position's
+    /// backlog.
     ConvertGroup {
         group: GroupId,
     },
@@ -208,7 +210,13 @@ pub struct MoveId {
 /// A group, and the index of the partition that it moves messages out of.
 pub type MoveSource = (GroupId, u32);
 
-codec_struct!(Entry { partition, index, epoch, at, record });
+codec_struct!(Entry {
+    partition,
+    index,
+    epoch,
+    at,
+    record
+});
 codec_struct!(MoveId { source, sequence });
 codec_enum!(Record {
     1 => Append { block, moved, numbered },
@@ -248,6 +256,13 @@ impl Codec for Grant {
 
     fn get(input: &mut Reader<'_>) -> Decoded<Self> {
         let ((offset, size), (token, follows)) = input.get()?;
-        Ok(Self { offset, size, token, follows, schedule_position: None, requeues_at_back: false })
+        Ok(Self {
+            offset,
+            size,
+            token,
+            follows,
+            schedule_position: None,
+            requeues_at_back: false,
+        })
     }
 }

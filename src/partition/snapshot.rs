@@ -1,4 +1,5 @@
-//! A partition's durable state at one record, for a checkpoint to keep in place of the records before it.
+//! A partition's durable state at one record, for a checkpoint to keep in place of the records
+//! before it.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -42,7 +43,12 @@ impl Partition {
         ((self.index, self.logged_at), self.reserved).put(&mut state);
         let clock = Some(self.clock).filter(|clock| *clock != ClockReading::default());
         if !self.config.is_durable() {
-            return Snapshot { state, clock, end: self.end, ..Snapshot::default() };
+            return Snapshot {
+                state,
+                clock,
+                end: self.end,
+                ..Snapshot::default()
+            };
         }
         (self.retention, self.end).put(&mut state);
         (self.retained_bytes, (self.published, self.evicted)).put(&mut state);
@@ -59,12 +65,29 @@ impl Partition {
             Vec::from_iter(extras.arrivals.clone()).put(&mut state);
             Vec::from_iter(extras.expiries.clone()).put(&mut state);
         }
-        let dedupe = self.extras.as_ref().map(|extras| extras.dedupe.chunks()).unwrap_or_default();
-        let prepared_writes = self.extras.iter().flat_map(|extras| extras.prepared_writes.all().cloned()).collect();
-        let transactions = self.extras.iter().flat_map(|extras| extras.transactions.all().cloned()).collect();
+        let dedupe = self
+            .extras
+            .as_ref()
+            .map(|extras| extras.dedupe.chunks())
+            .unwrap_or_default();
+        let prepared_writes = self
+            .extras
+            .iter()
+            .flat_map(|extras| extras.prepared_writes.all().cloned())
+            .collect();
+        let transactions = self
+            .extras
+            .iter()
+            .flat_map(|extras| extras.transactions.all().cloned())
+            .collect();
         let time_index = (!self.retained.is_empty()).then(|| self.time_index.clone());
         let removed_until = (self.end > Offset::ZERO).then_some(self.removed_until);
-        let positions = self.extras.as_ref().map(|extras| &extras.positions).filter(|it| !it.is_empty()).cloned();
+        let positions = self
+            .extras
+            .as_ref()
+            .map(|extras| &extras.positions)
+            .filter(|it| !it.is_empty())
+            .cloned();
         Snapshot {
             state,
             clock,
@@ -89,7 +112,11 @@ impl Partition {
         }
         (self.retention, self.end) = input.get()?;
         (self.retained_bytes, (self.published, self.evicted)) = input.get()?;
-        cap_counts([&mut self.retained_bytes, &mut self.published, &mut self.evicted]);
+        cap_counts([
+            &mut self.retained_bytes,
+            &mut self.published,
+            &mut self.evicted,
+        ]);
         (self.retained, *self.needs_index) = input.get()?;
         if !self.retained.is_empty() {
             self.time_index = TimeIndex::unindexed(WallTime(self.logged_at.0));
@@ -99,24 +126,47 @@ impl Partition {
             self.removed_until = self.retained.first().unwrap_or(self.end);
         }
         self.needs_index.release_if(|offsets| offsets.is_empty());
-        self.groups = input.get::<Vec<_>>()?.into_iter().map(|(id, ack_state)| Group::new(id, ack_state)).collect();
+        self.groups = input
+            .get::<Vec<_>>()?
+            .into_iter()
+            .map(|(id, ack_state)| Group::new(id, ack_state))
+            .collect();
         self.groups.shrink_to_fit();
         if input.get()? {
             let (sequences, (arrivals, expiries)): (_, (Vec<_>, Vec<_>)) = input.get()?;
-            if expiries.iter().any(|(bucket, _)| *bucket > Offset::LIMIT.0 / EXPIRY_BUCKET) {
+            if expiries
+                .iter()
+                .any(|(bucket, _)| *bucket > Offset::LIMIT.0 / EXPIRY_BUCKET)
+            {
                 return Err(Malformed("an offset is too large"));
             }
-            let (arrivals, expiries) = (arrivals.into_iter().collect(), expiries.into_iter().collect());
+            let (arrivals, expiries) = (
+                arrivals.into_iter().collect(),
+                expiries.into_iter().collect(),
+            );
             // Only format 1 has positions here.
-            let committed_offsets: Vec<(GroupId, CommittedOffset)> =
-                if input.is_empty() { Vec::new() } else { input.get()? };
+            let committed_offsets: Vec<(GroupId, CommittedOffset)> = if input.is_empty() {
+                Vec::new()
+            } else {
+                input.get()?
+            };
             let mut positions = Positions::default();
             for (group, committed_offset) in committed_offsets {
                 positions.set(group, Some(committed_offset.to_position(self.logged_at)));
             }
-            self.extras = Some(Box::new(Extras { sequences, arrivals, expiries, positions, ..Extras::default() }));
+            self.extras = Some(Box::new(Extras {
+                sequences,
+                arrivals,
+                expiries,
+                positions,
+                ..Extras::default()
+            }));
         }
-        if input.is_empty() { Ok(()) } else { Err(Malformed("a partition's state goes on past its end")) }
+        if input.is_empty() {
+            Ok(())
+        } else {
+            Err(Malformed("a partition's state goes on past its end"))
+        }
     }
 
     /// Takes on one block of a snapshot's `tail`.

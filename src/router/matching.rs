@@ -7,7 +7,8 @@
 //! | topic   | a step for each word                                          |
 //! | headers | all: a step for each header, sorted; any: a path for each one |
 //!
-//! A walk enters only the branches that the message fits so far, so bindings that it does not fit cost it nothing.
+//! A walk enters only the branches that the message fits so far, so bindings that it does not fit
+//! cost it nothing.
 
 use std::ptr;
 
@@ -33,7 +34,12 @@ pub fn paths(kind: ExchangeKind, binding: &Binding) -> Vec<Vec<Step>> {
             vec![words(&binding.key).map(step).collect()]
         }
         ExchangeKind::Headers => {
-            let wanted = sorted(binding.headers.iter().map(|(name, test)| fact(name, Value::wanted_by(test))));
+            let wanted = sorted(
+                binding
+                    .headers
+                    .iter()
+                    .map(|(name, test)| fact(name, Value::wanted_by(test))),
+            );
             let steps = wanted.iter().map(|fact| exact(fact));
             match binding.header_match {
                 HeaderMatch::All => vec![steps.collect()],
@@ -54,7 +60,10 @@ pub fn visit<'a>(
     match kind {
         ExchangeKind::Direct => trie.exact(key.as_bytes()).into_iter().for_each(reach),
         ExchangeKind::Fanout => reach(trie),
-        ExchangeKind::Topic => words(key).fold(Walk::new(trie), Walk::past).places().for_each(reach),
+        ExchangeKind::Topic => words(key)
+            .fold(Walk::new(trie), Walk::past)
+            .places()
+            .for_each(reach),
         ExchangeKind::Headers => visit_subsets(trie, &facts_of(headers), &mut reach),
     }
 }
@@ -66,8 +75,8 @@ fn words(key: &str) -> impl Iterator<Item = &str> {
 
 /// Every place in the trie that the words so far lead to.
 ///
-/// All patterns advance together and no place is held twice, so nothing is ever tried again: a word costs at most one
-/// look at each place, however many `#` there are.
+/// All patterns advance together and no place is held twice, so nothing is ever tried again: a word
+/// costs at most one look at each place, however many `#` there are.
 #[derive(Default)]
 struct Walk<'a> {
     /// Reached by the last word, and left by the next.
@@ -89,7 +98,12 @@ impl<'a> Walk<'a> {
     }
 
     fn past(mut self, word: &str) -> Self {
-        let onward = |place: &'a Trie| place.exact(word.as_bytes()).into_iter().chain(place.one_word());
+        let onward = |place: &'a Trie| {
+            place
+                .exact(word.as_bytes())
+                .into_iter()
+                .chain(place.one_word())
+        };
         let next: SmallVec<[_; 8]> = self.places().flat_map(onward).collect();
         self.passing.clear();
         next.into_iter().for_each(|place| self.arrive(place));
@@ -99,14 +113,18 @@ impl<'a> Walk<'a> {
     /// A `#` may stand for no word, so those that follow a place are reached with it.
     fn arrive(&mut self, mut place: &'a Trie) {
         self.passing.push(place);
-        while let Some(next) = place.any_words().filter(|next| self.is_staying.insert(ptr::from_ref(*next))) {
+        while let Some(next) = place
+            .any_words()
+            .filter(|next| self.is_staying.insert(ptr::from_ref(*next)))
+        {
             self.staying.push(next);
             place = next;
         }
     }
 }
 
-/// Follows every path that is made of some of `facts`. Both are sorted, so there is one way to each place.
+/// Follows every path that is made of some of `facts`. Both are sorted, so there is one way to each
+/// place.
 fn visit_subsets<'a>(place: &'a Trie, facts: &[Fact], reach: &mut impl FnMut(&'a Trie)) {
     reach(place);
     for (at, fact) in facts.iter().enumerate().take_while(|_| !place.is_leaf()) {
@@ -116,7 +134,8 @@ fn visit_subsets<'a>(place: &'a Trie, facts: &[Fact], reach: &mut impl FnMut(&'a
     }
 }
 
-/// That a header is there, or that it has some value, as bytes that a message and a binding agree on.
+/// That a header is there, or that it has some value, as bytes that a message and a binding agree
+/// on.
 type Fact = Vec<u8>;
 
 enum Value<'a> {
@@ -160,7 +179,11 @@ fn fact(name: &str, value: Value<'_>) -> Fact {
 }
 
 fn facts_of(headers: &[Header]) -> Vec<Fact> {
-    sorted(headers.iter().flat_map(|(name, value)| [fact(name, Value::Any), fact(name, Value::of(value))]))
+    sorted(
+        headers
+            .iter()
+            .flat_map(|(name, value)| [fact(name, Value::Any), fact(name, Value::of(value))]),
+    )
 }
 
 fn sorted(facts: impl Iterator<Item = Fact>) -> Vec<Fact> {

@@ -1,7 +1,9 @@
-//! Exchanges and bindings in memory, and which topics they lead a message to. Nothing here does I/O.
+//! Exchanges and bindings in memory, and which topics they lead a message to. Nothing here does
+//! I/O.
 //!
-//! A [`Router`] is made of persistent maps. A clone is a snapshot that any thread reads without a lock, and a change
-//! copies only the paths that it touches. It changes only by applying a record, the same way live and at a start.
+//! A [`Router`] is made of persistent maps. A clone is a snapshot that any thread reads without a
+//! lock, and a change copies only the paths that it touches. It changes only by applying a record,
+//! the same way live and at a start.
 
 mod matching;
 #[cfg(test)]
@@ -47,7 +49,8 @@ pub struct Router(RedBlackTreeMapSync<Arc<str>, Space>);
 #[derive(Clone, Debug, Default)]
 struct Space {
     exchanges: RedBlackTreeMapSync<Arc<str>, ExchangeState>,
-    /// Every binding and its exchange. They are in order of target, which finds those that go with a deleted one.
+    /// Every binding and its exchange. They are in order of target, which finds those that go with
+    /// a deleted one.
     by_target: RedBlackTreeSetSync<(Arc<Binding>, Arc<str>)>,
 }
 
@@ -64,14 +67,34 @@ impl Router {
     }
 
     /// Up to `limit` names that come after `after`, in order.
-    pub fn names(&self, namespace: &str, after: &str, limit: usize, keep: impl Fn(&str) -> bool) -> Vec<Arc<str>> {
-        let Some(space) = self.0.get(namespace) else { return Vec::new() };
-        let rest = space.exchanges.range::<str, _>((Bound::Excluded(after), Bound::Unbounded));
-        rest.map(|(name, _)| name.clone()).filter(|name| keep(name)).take(limit).collect()
+    pub fn names(
+        &self,
+        namespace: &str,
+        after: &str,
+        limit: usize,
+        keep: impl Fn(&str) -> bool,
+    ) -> Vec<Arc<str>> {
+        let Some(space) = self.0.get(namespace) else {
+            return Vec::new();
+        };
+        let rest = space
+            .exchanges
+            .range::<str, _>((Bound::Excluded(after), Bound::Unbounded));
+        rest.map(|(name, _)| name.clone())
+            .filter(|name| keep(name))
+            .take(limit)
+            .collect()
     }
 
-    /// The topics that a message reaches, each once and in order of name. `None` if there is no such exchange.
-    pub fn route(&self, namespace: &str, name: &str, key: &str, headers: &[Header]) -> Option<SmallVec<[&str; 4]>> {
+    /// The topics that a message reaches, each once and in order of name. `None` if there is no
+    /// such exchange.
+    pub fn route(
+        &self,
+        namespace: &str,
+        name: &str,
+        key: &str,
+        headers: &[Header],
+    ) -> Option<SmallVec<[&str; 4]>> {
         let exchanges = &self.0.get(namespace)?.exchanges;
         let mut ahead: SmallVec<[_; 4]> = smallvec![exchanges.get(name)?];
         let (mut topics, mut entered) = (SmallVec::<[&str; 4]>::new(), BTreeSet::new());
@@ -89,7 +112,11 @@ impl Router {
                     BindingTarget::Exchange(next) => enter(next.as_str()),
                 }
             });
-            config.alternate.as_deref().filter(|_| !has_matched).map(enter);
+            config
+                .alternate
+                .as_deref()
+                .filter(|_| !has_matched)
+                .map(enter);
         }
         topics.sort_unstable();
         topics.dedup();
@@ -97,7 +124,14 @@ impl Router {
     }
 
     /// A binding from or to a missing exchange, which only a damaged catalog has, is passed over.
-    pub fn apply(&mut self, ExchangeRecord { namespace, name, change }: ExchangeRecord) {
+    pub fn apply(
+        &mut self,
+        ExchangeRecord {
+            namespace,
+            name,
+            change,
+        }: ExchangeRecord,
+    ) {
         self.change(&namespace, |space| match change {
             ExchangeChange::Configure(config) => space.configure(name, config),
             ExchangeChange::Delete => space.delete(&name),
@@ -108,51 +142,83 @@ impl Router {
 
     /// Drops the bindings to a topic that has been deleted.
     pub fn forget_topic(&mut self, namespace: &Arc<str>, name: &str) {
-        self.change(namespace, |space| space.forget(BindingTarget::Topic(name.to_owned())));
+        self.change(namespace, |space| {
+            space.forget(BindingTarget::Topic(name.to_owned()))
+        });
     }
 
     #[cfg(feature = "server")]
     pub fn exchange_count(&self, namespace: &str) -> usize {
-        self.0.get(namespace).map_or(0, |space| space.exchanges.size())
+        self.0
+            .get(namespace)
+            .map_or(0, |space| space.exchanges.size())
     }
 
     #[cfg(feature = "server")]
     pub fn binding_count(&self, namespace: &str) -> usize {
-        self.0.get(namespace).map_or(0, |space| space.by_target.size())
+        self.0
+            .get(namespace)
+            .map_or(0, |space| space.by_target.size())
     }
 
     /// Every exchange, with its name space and name.
     #[cfg(feature = "server")]
     pub fn all(&self) -> impl Iterator<Item = (&Arc<str>, &Arc<str>, &ExchangeState)> {
-        self.0.iter().flat_map(|(namespace, space)| space.exchanges.iter().map(move |(name, it)| (namespace, name, it)))
+        self.0.iter().flat_map(|(namespace, space)| {
+            space
+                .exchanges
+                .iter()
+                .map(move |(name, it)| (namespace, name, it))
+        })
     }
 
     /// The name space and name of each topic that a binding leads to.
     pub fn bound_topics(&self) -> BTreeSet<(Arc<str>, Arc<str>)> {
         let bound = self.0.iter().flat_map(|(namespace, space)| {
-            space.by_target.iter().filter_map(|(binding, _)| match &binding.target {
-                BindingTarget::Topic(name) => Some((namespace.clone(), name.as_str().into())),
-                BindingTarget::Exchange(_) => None,
-            })
+            space
+                .by_target
+                .iter()
+                .filter_map(|(binding, _)| match &binding.target {
+                    BindingTarget::Topic(name) => Some((namespace.clone(), name.as_str().into())),
+                    BindingTarget::Exchange(_) => None,
+                })
         });
         bound.collect()
     }
 
     /// The records that make this router out of an empty one.
     pub fn records(&self) -> impl Iterator<Item = ExchangeRecord> {
-        self.0.iter().flat_map(|(namespace, Space { exchanges, by_target })| {
-            let settings = exchanges.iter().map(|(name, it)| (name, ExchangeChange::Configure(it.config.clone())));
-            let bindings = by_target.iter().map(|(binding, name)| (name, ExchangeChange::Bind(binding.clone())));
-            settings.chain(bindings).map(|(name, change)| ExchangeRecord {
-                namespace: namespace.clone(),
-                name: name.clone(),
-                change,
-            })
-        })
+        self.0.iter().flat_map(
+            |(
+                namespace,
+                Space {
+                    exchanges,
+                    by_target,
+                },
+            )| {
+                let settings = exchanges
+                    .iter()
+                    .map(|(name, it)| (name, ExchangeChange::Configure(it.config.clone())));
+                let bindings = by_target
+                    .iter()
+                    .map(|(binding, name)| (name, ExchangeChange::Bind(binding.clone())));
+                settings
+                    .chain(bindings)
+                    .map(|(name, change)| ExchangeRecord {
+                        namespace: namespace.clone(),
+                        name: name.clone(),
+                        change,
+                    })
+            },
+        )
     }
 
     fn change(&mut self, namespace: &Arc<str>, change: impl FnOnce(&mut Space)) {
-        let mut space = self.0.get_mut(namespace).map(std::mem::take).unwrap_or_default();
+        let mut space = self
+            .0
+            .get_mut(namespace)
+            .map(std::mem::take)
+            .unwrap_or_default();
         change(&mut space);
         if space.exchanges.is_empty() {
             self.0.remove_mut(namespace);
@@ -169,13 +235,21 @@ impl Space {
             // One of another kind is there only if the record of its deletion is lost.
             _ => {
                 self.delete(&name);
-                self.exchanges.insert_mut(name, ExchangeState { config, ..ExchangeState::default() });
+                self.exchanges.insert_mut(
+                    name,
+                    ExchangeState {
+                        config,
+                        ..ExchangeState::default()
+                    },
+                );
             }
         }
     }
 
     fn delete(&mut self, name: &Arc<str>) {
-        let Some(exchange) = self.exchanges.get(name) else { return };
+        let Some(exchange) = self.exchanges.get(name) else {
+            return;
+        };
         for binding in &exchange.bindings {
             self.by_target.remove_mut(&(binding.clone(), name.clone()));
         }
@@ -189,10 +263,15 @@ impl Space {
 
     fn leading_to(&self, target: &BindingTarget) -> Vec<(Arc<Binding>, Arc<str>)> {
         let from = (Arc::new(Binding::new(target.clone())), Arc::from(""));
-        self.by_target.range(from..).take_while(|(binding, _)| binding.target == *target).cloned().collect()
+        self.by_target
+            .range(from..)
+            .take_while(|(binding, _)| binding.target == *target)
+            .cloned()
+            .collect()
     }
 
-    /// An exchange that deletes itself may take others with it, in a chain too long to follow by recursion.
+    /// An exchange that deletes itself may take others with it, in a chain too long to follow by
+    /// recursion.
     fn unbind_all(&mut self, mut doomed: Vec<(Arc<Binding>, Arc<str>)>) {
         while let Some((binding, name)) = doomed.pop() {
             if self.unbind(name.clone(), binding) {
@@ -203,10 +282,15 @@ impl Space {
     }
 
     fn bind(&mut self, name: Arc<str>, binding: Arc<Binding>) {
-        if matches!(&binding.target, BindingTarget::Exchange(target) if !self.exchanges.contains_key(target.as_str())) {
+        if matches!(&binding.target, BindingTarget::Exchange(target) if !self.exchanges.contains_key(target.as_str()))
+        {
             return;
         }
-        if let Some(exchange) = self.exchanges.get_mut(&name).filter(|it| !it.bindings.contains(&binding)) {
+        if let Some(exchange) = self
+            .exchanges
+            .get_mut(&name)
+            .filter(|it| !it.bindings.contains(&binding))
+        {
             matching::paths(exchange.config.kind, &binding)
                 .iter()
                 .for_each(|it| exchange.trie.add(it, &binding.target));
@@ -217,10 +301,16 @@ impl Space {
 
     /// Returns whether the exchange is now to delete itself.
     fn unbind(&mut self, name: Arc<str>, binding: Arc<Binding>) -> bool {
-        if let Some(ExchangeState { config, bindings, trie }) = self.exchanges.get_mut(&name)
+        if let Some(ExchangeState {
+            config,
+            bindings,
+            trie,
+        }) = self.exchanges.get_mut(&name)
             && bindings.remove_mut(&binding)
         {
-            matching::paths(config.kind, &binding).iter().for_each(|it| trie.remove(it, &binding.target));
+            matching::paths(config.kind, &binding)
+                .iter()
+                .for_each(|it| trie.remove(it, &binding.target));
             self.by_target.remove_mut(&(binding, name));
             return config.auto_delete && bindings.is_empty();
         }

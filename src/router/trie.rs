@@ -1,4 +1,5 @@
-//! The index of one exchange's bindings: a persistent tree of paths, with targets where the paths end.
+//! The index of one exchange's bindings: a persistent tree of paths, with targets where the paths
+//! end.
 
 use std::sync::Arc;
 
@@ -49,7 +50,12 @@ impl Trie {
     }
 
     pub fn add(&mut self, path: &[Step], target: &BindingTarget) {
-        self.edit(path, |targets| targets.insert_mut(target.clone(), targets.get(target).map_or(1, |count| count + 1)));
+        self.edit(path, |targets| {
+            targets.insert_mut(
+                target.clone(),
+                targets.get(target).map_or(1, |count| count + 1),
+            )
+        });
     }
 
     pub fn remove(&mut self, path: &[Step], target: &BindingTarget) {
@@ -61,7 +67,9 @@ impl Trie {
 
     /// Each branch is taken out to be edited, so one that no snapshot shares is not copied.
     fn edit(&mut self, path: &[Step], edit: impl FnOnce(&mut Targets)) {
-        let Some((step, rest)) = path.split_first() else { return edit(&mut self.targets) };
+        let Some((step, rest)) = path.split_first() else {
+            return edit(&mut self.targets);
+        };
         let edited = |branch: Option<Self>| {
             let mut branch = branch.unwrap_or_default();
             branch.edit(rest, edit);

@@ -1,8 +1,8 @@
 //! The lock on a data directory.
 //!
-//! There are two locks, both `flock`. One is on the directory itself, so it cannot be lost by deleting a file. The other
-//! is on a regular file that is open for writing, which is the only kind that NFS shares between hosts. The kernel
-//! releases both when the process ends, however it ends.
+//! There are two locks, both `flock`. One is on the directory itself, so it cannot be lost by
+//! deleting a file. The other is on a regular file that is open for writing, which is the only kind
+//! that NFS shares between hosts. The kernel releases both when the process ends, however it ends.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -37,12 +37,18 @@ impl DirLock {
         Self::try_acquire(path, access).map_err(|error| match error {
             TryLockError::WouldBlock => {
                 let advice = "stop that broker, or choose another directory";
-                let message = format!("the data directory {} is locked by another broker; {advice}", path.display());
+                let message = format!(
+                    "the data directory {} is locked by another broker; {advice}",
+                    path.display()
+                );
                 Error::new(ErrorKind::Locked, message)
             }
             TryLockError::Error(error) => {
                 let advice = "choose a directory that this user can write to";
-                let message = format!("cannot use the data directory {}: {error}; {advice}", path.display());
+                let message = format!(
+                    "cannot use the data directory {}: {error}; {advice}",
+                    path.display()
+                );
                 Error::new(ErrorKind::Io, message)
             }
         })
@@ -58,7 +64,11 @@ impl DirLock {
             Some(file) => file.try_lock_shared()?,
             None => {}
         }
-        Ok(Self { path, directory, lock_file })
+        Ok(Self {
+            path,
+            directory,
+            lock_file,
+        })
     }
 
     pub fn path(&self) -> &Path {
@@ -66,9 +76,15 @@ impl DirLock {
     }
 
     pub(super) fn list(&self) -> io::Result<Vec<(String, u64)>> {
-        let describe =
-            |entry: fs::DirEntry| Ok((entry.file_name().to_string_lossy().into_owned(), entry.metadata()?.len()));
-        fs::read_dir(&self.path)?.map(|entry| describe(entry?)).collect()
+        let describe = |entry: fs::DirEntry| {
+            Ok((
+                entry.file_name().to_string_lossy().into_owned(),
+                entry.metadata()?.len(),
+            ))
+        };
+        fs::read_dir(&self.path)?
+            .map(|entry| describe(entry?))
+            .collect()
     }
 
     pub(super) fn sync(&self) -> io::Result<()> {
@@ -77,10 +93,14 @@ impl DirLock {
 
     pub(super) fn space(&self) -> io::Result<DiskSpace> {
         let stats = rustix::fs::fstatvfs(&self.directory)?;
-        Ok(DiskSpace { total_bytes: stats.f_blocks * stats.f_frsize, free_bytes: stats.f_bavail * stats.f_frsize })
+        Ok(DiskSpace {
+            total_bytes: stats.f_blocks * stats.f_frsize,
+            free_bytes: stats.f_bavail * stats.f_frsize,
+        })
     }
 
-    /// A child forked a moment ago shares the descriptors, and would hold the locks past a mere close.
+    /// A child forked a moment ago shares the descriptors, and would hold the locks past a mere
+    /// close.
     pub fn release(&self) {
         for file in self.lock_file.iter().chain([&self.directory]) {
             file.unlock().ok();
@@ -90,7 +110,10 @@ impl DirLock {
 
 /// Opens the directory, and first creates it and its parents durably if they are missing.
 fn create_directory(path: &Path) -> io::Result<File> {
-    let missing = path.ancestors().take_while(|ancestor| !ancestor.exists()).count();
+    let missing = path
+        .ancestors()
+        .take_while(|ancestor| !ancestor.exists())
+        .count();
     fs::create_dir_all(path)?;
     for parent in path.ancestors().skip(1).take(missing) {
         File::open(parent)?.sync_all()?;
@@ -100,7 +123,13 @@ fn create_directory(path: &Path) -> io::Result<File> {
 
 fn open_lock_file(directory: &Path, access: DirAccess) -> io::Result<Option<File>> {
     let is_writer = access == DirAccess::Write;
-    match File::options().read(true).write(is_writer).create(is_writer).mode(0o600).open(directory.join(LOCK_FILE)) {
+    match File::options()
+        .read(true)
+        .write(is_writer)
+        .create(is_writer)
+        .mode(0o600)
+        .open(directory.join(LOCK_FILE))
+    {
         Err(error) if !is_writer && error.kind() == io::ErrorKind::NotFound => Ok(None),
         opened => opened.map(Some),
     }

@@ -16,13 +16,20 @@ pub struct UringDisk(pub Arc<DirLock>);
 
 impl Open {
     pub(super) fn flags(self) -> i32 {
-        if self == Self::WriteThrough { OFlags::DSYNC.bits().cast_signed() } else { 0 }
+        if self == Self::WriteThrough {
+            OFlags::DSYNC.bits().cast_signed()
+        } else {
+            0
+        }
     }
 }
 
 impl UringDisk {
     /// Work on names goes to the executor's blocking thread.
-    fn blocking<T: Send + 'static>(&self, work: impl FnOnce(&DirLock) -> io::Result<T> + Send + 'static) -> Io<'_, T> {
+    fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&DirLock) -> io::Result<T> + Send + 'static,
+    ) -> Io<'_, T> {
         let dir = self.0.clone();
         Box::pin(glommio::executor().spawn_blocking(move || work(&dir)))
     }
@@ -30,7 +37,9 @@ impl UringDisk {
 
 /// Keeps the error number, which glommio's own conversion hides.
 fn plain(error: glommio::GlommioError<()>) -> io::Error {
-    error.raw_os_error().map_or_else(|| error.into(), io::Error::from_raw_os_error)
+    error
+        .raw_os_error()
+        .map_or_else(|| error.into(), io::Error::from_raw_os_error)
 }
 
 impl Disk for UringDisk {
@@ -52,7 +61,8 @@ impl Disk for UringDisk {
                 Ok(file) => Ok(Box::new(file) as Box<dyn DiskFile>),
                 // The file system has no direct I/O.
                 Err(error) if Errno::from_io_error(&error) == Some(Errno::INVAL) => {
-                    Ok(Box::new(options.buffered_open(&path).await.map_err(plain)?) as Box<dyn DiskFile>)
+                    Ok(Box::new(options.buffered_open(&path).await.map_err(plain)?)
+                        as Box<dyn DiskFile>)
                 }
                 Err(error) => Err(error),
             }
@@ -86,18 +96,28 @@ macro_rules! disk_file {
     ($file:ty, read: $read:ident, buffer: |$this:ident, $bytes:ident| $buffer:expr) => {
         impl DiskFile for $file {
             fn read_at(&self, position: u64, length: usize) -> Io<'_, Vec<u8>> {
-                Box::pin(async move { Ok(<$file>::$read(self, position, length).await.map_err(plain)?.to_vec()) })
+                Box::pin(async move {
+                    Ok(<$file>::$read(self, position, length)
+                        .await
+                        .map_err(plain)?
+                        .to_vec())
+                })
             }
 
             fn write_at<'a>(&'a self, position: u64, $bytes: &'a [u8]) -> Io<'a, usize> {
                 let $this = self;
-                Box::pin(async move { <$file>::write_at($this, $buffer, position).await.map_err(plain) })
+                Box::pin(async move {
+                    <$file>::write_at($this, $buffer, position)
+                        .await
+                        .map_err(plain)
+                })
             }
 
             fn allocate(&self, length: u64) -> Io<'_, ()> {
                 Box::pin(async move {
                     match self.pre_allocate(length, false).await.map_err(plain) {
-                        // The file system cannot promise space, but the file can still have its length.
+                        // The file system cannot promise space, but the file can still have its
+                        // length.
                         Err(error) if Errno::from_io_error(&error) == Some(Errno::OPNOTSUPP) => {
                             self.truncate(length).await.map_err(plain)
                         }

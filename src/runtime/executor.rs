@@ -18,7 +18,8 @@ use crate::model::error::{Error, ErrorKind, Result};
 
 /// With a shorter one, glommio can park while tasks are ready. Tasks yield by themselves instead.
 const PREEMPT_TIMER: Duration = Duration::from_secs(3600);
-/// Registered with the kernel, and so counted against `RLIMIT_MEMLOCK`. Larger transfers use the heap.
+/// Registered with the kernel, and so counted against `RLIMIT_MEMLOCK`. Larger transfers use the
+/// heap.
 const IO_MEMORY_BYTES: usize = 1 << 20;
 
 type TaskSlot = Rc<RefCell<Option<Task>>>;
@@ -39,7 +40,10 @@ impl Executor {
         Box::pin(AssertUnwindSafe(task).catch_unwind().map(move |outcome| {
             if let Err(panic) = outcome {
                 let text = panic.downcast_ref::<String>().map(String::as_str);
-                on_panic(text.or(panic.downcast_ref().copied()).unwrap_or("no message"));
+                on_panic(
+                    text.or(panic.downcast_ref().copied())
+                        .unwrap_or("no message"),
+                );
             }
         }))
     }
@@ -50,10 +54,13 @@ impl Executor {
         }
     }
 
-    /// Spawns a task whose time is not load, such as one that runs because a shard is looking for work.
+    /// Spawns a task whose time is not load, such as one that runs because a shard is looking for
+    /// work.
     fn spawn_untimed(&self, task: Task) {
-        let (id, slot) =
-            (self.next_task.replace(self.next_task.get() + 1), Rc::new(RefCell::new(Some(self.guard(task)))));
+        let (id, slot) = (
+            self.next_task.replace(self.next_task.get() + 1),
+            Rc::new(RefCell::new(Some(self.guard(task)))),
+        );
         self.tasks.borrow_mut().insert(id, slot.clone());
         let (tasks, polls) = (self.tasks.clone(), self.polls.clone());
         let mut is_first_poll = true;
@@ -64,7 +71,11 @@ impl Executor {
                 return Poll::Pending;
             }
             polls.update(|polls| polls + 1);
-            std::task::ready!(slot.borrow_mut().as_mut().map_or(Poll::Ready(()), |task| task.poll_unpin(context)));
+            std::task::ready!(
+                slot.borrow_mut()
+                    .as_mut()
+                    .map_or(Poll::Ready(()), |task| task.poll_unpin(context))
+            );
             tasks.borrow_mut().remove(&id);
             Poll::Ready(())
         });
@@ -100,8 +111,8 @@ impl Host for Executor {
     }
 }
 
-/// Runs `main` on a new thread pinned to `core`. When `main` ends, every other task is dropped. A panic in any task
-/// ends that task alone, and is reported to `on_panic`.
+/// Runs `main` on a new thread pinned to `core`. When `main` ends, every other task is dropped. A
+/// panic in any task ends that task alone, and is reported to `on_panic`.
 pub fn spawn_executor(
     core: usize,
     main: impl FnOnce(Rc<dyn Host>) -> Task + Send + 'static,
@@ -112,26 +123,47 @@ pub fn spawn_executor(
         if !core_affinity::set_for_current(core_affinity::CoreId { id: core }) {
             tracing::warn!(core, "cannot pin a shard to its core; it runs unpinned");
         }
-        let builder =
-            LocalExecutorBuilder::new(Placement::Unbound).preempt_timer(PREEMPT_TIMER).io_memory(IO_MEMORY_BYTES);
-        let glommio = builder.make().map_err(|error| cannot_start(&error.to_string()));
-        started.send(glommio.as_ref().map(drop).map_err(Error::clone)).ok();
+        let builder = LocalExecutorBuilder::new(Placement::Unbound)
+            .preempt_timer(PREEMPT_TIMER)
+            .io_memory(IO_MEMORY_BYTES);
+        let glommio = builder
+            .make()
+            .map_err(|error| cannot_start(&error.to_string()));
+        started
+            .send(glommio.as_ref().map(drop).map_err(Error::clone))
+            .ok();
         let Ok(glommio) = glommio else { return };
         glommio.run(async {
             let (timers, tasks, next_task, polls, load) = Default::default();
-            let host = Rc::new(Executor { timers, tasks, next_task, polls, load, on_panic: Rc::new(on_panic) });
+            let host = Rc::new(Executor {
+                timers,
+                tasks,
+                next_task,
+                polls,
+                load,
+                on_panic: Rc::new(on_panic),
+            });
             host.spawn_untimed(Box::pin(host.timers.clone().drive_sleepers()));
             host.spawn_untimed(Box::pin(host.timers.clone().drive_yielders()));
             host.guard(main(host.clone())).await;
             host.drop_tasks();
-            // A rename that was under way must end before the directory is unlocked. The blocking thread works in order.
+            // A rename that was under way must end before the directory is unlocked. The blocking
+            // thread works in order.
             glommio::executor().spawn_blocking(|| ()).await;
         });
     };
-    let thread = std::thread::Builder::new().name(format!("tolva-{core}")).spawn(run);
-    let thread =
-        thread.map_err(|error| Error::new(ErrorKind::Io, format!("cannot start a shard's thread: {error}")))?;
-    start.recv().unwrap_or_else(|_| Err(cannot_start("the executor panicked")))?;
+    let thread = std::thread::Builder::new()
+        .name(format!("tolva-{core}"))
+        .spawn(run);
+    let thread = thread.map_err(|error| {
+        Error::new(
+            ErrorKind::Io,
+            format!("cannot start a shard's thread: {error}"),
+        )
+    })?;
+    start
+        .recv()
+        .unwrap_or_else(|_| Err(cannot_start("the executor panicked")))?;
     Ok(thread)
 }
 

@@ -6,7 +6,8 @@ use std::time::Duration;
 /// Nothing preempts a task, so one step this long is felt by everything else on its core.
 const STALL: Duration = Duration::from_millis(10);
 
-/// Running totals over steps of work. They are in wall time, so they also show a core that was taken away mid-step.
+/// Running totals over steps of work. They are in wall time, so they also show a core that was
+/// taken away mid-step.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Load {
     pub busy: Duration,
@@ -15,7 +16,10 @@ pub struct Load {
 
 impl Load {
     pub fn of_step(span: Duration) -> Self {
-        Self { busy: span, stalls: u64::from(span >= STALL) }
+        Self {
+            busy: span,
+            stalls: u64::from(span >= STALL),
+        }
     }
 }
 
@@ -23,6 +27,9 @@ impl Add for Load {
     type Output = Self;
 
     fn add(self, more: Self) -> Self {
-        Self { busy: self.busy + more.busy, stalls: self.stalls + more.stalls }
+        Self {
+            busy: self.busy + more.busy,
+            stalls: self.stalls + more.stalls,
+        }
     }
 }

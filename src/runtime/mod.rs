@@ -1,7 +1,8 @@
-//! The only module that names glommio: pinned executors, and their tasks, timers, files and sockets.
+//! The only module that names glommio: pinned executors, and their tasks, timers, files and
+//! sockets.
 //!
-//! The rest of the crate sees a [`Host`], a [`Clock`] and a [`Disk`](crate::storage::Disk), which is how the
-//! simulator can run the same code on one thread and a made-up time.
+//! The rest of the crate sees a [`Host`], a [`Clock`] and a [`Disk`](crate::storage::Disk), which
+//! is how the simulator can run the same code on one thread and a made-up time.
 
 mod clock;
 mod cores;
@@ -38,8 +39,8 @@ pub trait Host {
 
     fn sleep(&self, span: Duration) -> Task;
 
-    /// Lets other tasks, I/O and other threads' wakes have a turn. Nothing preempts a task, so every loop that can
-    /// stay ready must await this now and then.
+    /// Lets other tasks, I/O and other threads' wakes have a turn. Nothing preempts a task, so
+    /// every loop that can stay ready must await this now and then.
     fn yield_now(&self) -> Task;
 
     /// Counts the times that any task has been run.

@@ -1,7 +1,8 @@
 //! TCP and Unix sockets on a shard's executor.
 //!
-//! An address is bound once, and every shard accepts from that one socket. glommio's own `bind` is never used: it sets
-//! `SO_REUSEPORT`, with which a second broker would silently take half of the first one's connections.
+//! An address is bound once, and every shard accepts from that one socket. glommio's own `bind` is
+//! never used: it sets `SO_REUSEPORT`, with which a second broker would silently take half of the
+//! first one's connections.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -26,11 +27,15 @@ use super::{Host, Task};
 
 /// The kernel lowers it to `net.core.somaxconn`.
 const BACKLOG: i32 = 4096;
-/// The kernel takes a killed process's io_uring apart in the background, and holds its port until that is done.
+/// The kernel takes a killed process's io_uring apart in the background, and holds its port until
+/// that is done.
 const PORT_PATIENCE: Duration = Duration::from_secs(1);
-/// Ends the connection of a host that has vanished, in two minutes, even if its protocol has no heartbeat.
-const KEEPALIVE: TcpKeepalive =
-    TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(10)).with_retries(6);
+/// Ends the connection of a host that has vanished, in two minutes, even if its protocol has no
+/// heartbeat.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+    .with_time(Duration::from_secs(60))
+    .with_interval(Duration::from_secs(10))
+    .with_retries(6);
 /// A connection lets the rest of its shard have a turn each time that it has moved this much.
 const TURN_BYTES: usize = 256 << 10;
 /// About what one read of TLS records brings.
@@ -51,7 +56,10 @@ impl BoundSocket {
         let started = Instant::now();
         loop {
             match Self::try_bind(address) {
-                Err(error) if error.kind() == io::ErrorKind::AddrInUse && started.elapsed() < PORT_PATIENCE => {
+                Err(error)
+                    if error.kind() == io::ErrorKind::AddrInUse
+                        && started.elapsed() < PORT_PATIENCE =>
+                {
                     std::thread::sleep(Duration::from_millis(5));
                 }
                 outcome => return outcome,
@@ -60,23 +68,40 @@ impl BoundSocket {
     }
 
     fn try_bind(address: SocketAddr) -> io::Result<Self> {
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+        let socket = Socket::new(
+            Domain::for_address(address),
+            Type::STREAM.nonblocking(),
+            None,
+        )?;
         socket.set_reuse_address(true)?;
         // Accepted sockets inherit both.
         socket.set_tcp_nodelay(true)?;
         socket.set_tcp_keepalive(&KEEPALIVE)?;
         socket.bind(&address.into())?;
         socket.listen(BACKLOG)?;
-        Ok(Self { address: socket.local_addr()?, socket })
+        Ok(Self {
+            address: socket.local_addr()?,
+            socket,
+        })
     }
 
     /// Takes over a socket file that nothing listens on, as a killed server leaves one.
     pub fn bind_unix(path: &Path) -> io::Result<Self> {
-        let is_left_over =
-            || UnixStream::connect(path).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused);
+        let is_left_over = || {
+            UnixStream::connect(path)
+                .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+        };
         let (started, address) = (Instant::now(), SockAddr::unix(path)?);
-        while path.symlink_metadata().is_ok_and(|it| it.file_type().is_socket()) && started.elapsed() < PORT_PATIENCE {
-            if is_left_over() { std::fs::remove_file(path)? } else { std::thread::sleep(PORT_PATIENCE / 20) }
+        while path
+            .symlink_metadata()
+            .is_ok_and(|it| it.file_type().is_socket())
+            && started.elapsed() < PORT_PATIENCE
+        {
+            if is_left_over() {
+                std::fs::remove_file(path)?
+            } else {
+                std::thread::sleep(PORT_PATIENCE / 20)
+            }
         }
         let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
         socket.bind(&address)?;
@@ -91,14 +116,21 @@ impl BoundSocket {
 
     /// The same socket, for another shard.
     pub fn try_clone(&self) -> io::Result<Self> {
-        Ok(Self { socket: self.socket.try_clone()?, address: self.address.clone() })
+        Ok(Self {
+            socket: self.socket.try_clone()?,
+            address: self.address.clone(),
+        })
     }
 
     /// Attaches the socket to the executor of the calling thread, which is `host`.
     #[expect(unsafe_code, reason = "glommio adopts a socket in no other way")]
     pub fn into_acceptor(self, host: Rc<dyn Host>) -> Acceptor {
-        // SAFETY: the descriptor is an open listening socket, and `into_raw_fd` gives up our ownership of it.
-        Acceptor { listener: unsafe { TcpListener::from_raw_fd(self.socket.into_raw_fd()) }, host }
+        // SAFETY: the descriptor is an open listening socket, and `into_raw_fd` gives up our
+        // ownership of it.
+        Acceptor {
+            listener: unsafe { TcpListener::from_raw_fd(self.socket.into_raw_fd()) },
+            host,
+        }
     }
 }
 
@@ -110,10 +142,14 @@ pub struct Acceptor {
 
 impl Acceptor {
     pub async fn accept(&self) -> io::Result<Stream> {
-        // Under a flood of connections, this keeps the shard serving and leaves the other shards their share.
+        // Under a flood of connections, this keeps the shard serving and leaves the other shards
+        // their share.
         self.host.yield_now().await;
         Ok(Stream::new(
-            Rc::new(RefCell::new(Transport { socket: self.listener.accept().await?, tls: None })),
+            Rc::new(RefCell::new(Transport {
+                socket: self.listener.accept().await?,
+                tls: None,
+            })),
             self.host.clone(),
         ))
     }
@@ -136,9 +172,16 @@ pub struct Detached(OwnedFd, Option<Box<ServerConnection>>);
 impl Detached {
     #[expect(unsafe_code, reason = "glommio adopts a socket in no other way")]
     pub fn attach(self, host: Rc<dyn Host>) -> Stream {
-        // SAFETY: the descriptor is an open stream socket, and `into_raw_fd` gives up our ownership of it.
+        // SAFETY: the descriptor is an open stream socket, and `into_raw_fd` gives up our ownership
+        // of it.
         let socket = unsafe { TcpStream::from_raw_fd(self.0.into_raw_fd()) };
-        Stream::new(Rc::new(RefCell::new(Transport { socket, tls: self.1 })), host)
+        Stream::new(
+            Rc::new(RefCell::new(Transport {
+                socket,
+                tls: self.1,
+            })),
+            host,
+        )
     }
 }
 
@@ -151,7 +194,12 @@ impl Clone for Stream {
 
 impl Stream {
     fn new(socket: Rc<RefCell<Transport>>, host: Rc<dyn Host>) -> Self {
-        Self { socket, host, moved_bytes: 0, pause: None }
+        Self {
+            socket,
+            host,
+            moved_bytes: 0,
+            pause: None,
+        }
     }
 
     /// Runs the handshake. Everything after it is encrypted, and must be flushed to be sent.
@@ -170,7 +218,8 @@ impl Stream {
             .map(|socket| Detached(socket, tls.take()))
     }
 
-    /// Reads up to `most` bytes into a buffer that the whole shard shares, so that a waiting connection needs none.
+    /// Reads up to `most` bytes into a buffer that the whole shard shares, so that a waiting
+    /// connection needs none.
     pub fn poll_read_with(
         &mut self,
         context: &mut Context<'_>,
@@ -179,7 +228,8 @@ impl Stream {
     ) -> Poll<io::Result<usize>> {
         thread_local!(static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_BYTES]));
         SCRATCH.with_borrow_mut(|scratch| {
-            let length = ready!(Pin::new(self).poll_read(context, &mut scratch[..most.min(READ_BYTES)]))?;
+            let length =
+                ready!(Pin::new(self).poll_read(context, &mut scratch[..most.min(READ_BYTES)]))?;
             take(&scratch[..length]);
             Poll::Ready(Ok(length))
         })
@@ -195,7 +245,11 @@ impl Stream {
         transfer: impl FnOnce(&mut Transport, &mut Context<'_>) -> Poll<io::Result<usize>>,
     ) -> Poll<io::Result<usize>> {
         if self.moved_bytes >= TURN_BYTES {
-            ready!(self.pause.get_or_insert_with(|| self.host.yield_now()).poll_unpin(context));
+            ready!(
+                self.pause
+                    .get_or_insert_with(|| self.host.yield_now())
+                    .poll_unpin(context)
+            );
             (self.moved_bytes, self.pause) = (0, None);
         }
         let bytes = ready!(transfer(&mut self.socket.borrow_mut(), context))?;
@@ -215,14 +269,22 @@ impl Peer {
         socket.local_addr().ok().zip(socket.peer_addr().ok())
     }
 
-    /// Whether it has closed the connection. This asks the kernel, which knows before the reactor does.
+    /// Whether it has closed the connection. This asks the kernel, which knows before the reactor
+    /// does.
     pub fn has_left(&self) -> bool {
-        matches!(self.0.borrow().socket.peek(&mut [0]).now_or_never(), Some(Ok(0) | Err(_)))
+        matches!(
+            self.0.borrow().socket.peek(&mut [0]).now_or_never(),
+            Some(Ok(0) | Err(_))
+        )
     }
 }
 
 impl AsyncRead for Stream {
-    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut [u8],
+    ) -> Poll<io::Result<usize>> {
         loop {
             match self.poll_transfer(context, |socket, context| socket.poll_read(context, buffer)) {
                 Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::Interrupted => {
@@ -235,8 +297,14 @@ impl AsyncRead for Stream {
 }
 
 impl AsyncWrite for Stream {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        self.poll_transfer(context, |socket, context| socket.poll_write(context, &[IoSlice::new(bytes)]))
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_transfer(context, |socket, context| {
+            socket.poll_write(context, &[IoSlice::new(bytes)])
+        })
     }
 
     fn poll_write_vectored(
@@ -244,7 +312,9 @@ impl AsyncWrite for Stream {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.poll_transfer(context, |socket, context| socket.poll_write(context, slices))
+        self.poll_transfer(context, |socket, context| {
+            socket.poll_write(context, slices)
+        })
     }
 
     fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {

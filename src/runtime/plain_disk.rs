@@ -1,4 +1,5 @@
-//! A real directory, read and written by ordinary blocking calls, for the tools that run without a broker.
+//! A real directory, read and written by ordinary blocking calls, for the tools that run without a
+//! broker.
 
 use std::fs::{self, File};
 use std::future::ready;
@@ -18,9 +19,15 @@ pub struct PlainDisk(DirLock);
 
 impl PlainDisk {
     /// Locks the directory at `path`, which is made if it is missing, and runs `work` on it.
-    pub fn run<T>(path: &Path, access: DirAccess, work: impl AsyncFnOnce(&Dir) -> Result<T>) -> Result<T> {
+    pub fn run<T>(
+        path: &Path,
+        access: DirAccess,
+        work: impl AsyncFnOnce(&Dir) -> Result<T>,
+    ) -> Result<T> {
         let dir = Dir::new(Rc::new(Self(DirLock::acquire(path, access)?)));
-        work(&dir).now_or_never().expect("every call to this disk has finished when it returns")
+        work(&dir)
+            .now_or_never()
+            .expect("every call to this disk has finished when it returns")
     }
 }
 
@@ -48,7 +55,11 @@ impl Disk for PlainDisk {
             .truncate(is_new)
             .custom_flags(how.flags())
             .mode(0o600);
-        done(options.open(self.path().join(name)).map(|file| Box::new(file) as Box<dyn DiskFile>))
+        done(
+            options
+                .open(self.path().join(name))
+                .map(|file| Box::new(file) as Box<dyn DiskFile>),
+        )
     }
 
     fn list(&self) -> Io<'_, Vec<(String, u64)>> {
@@ -76,7 +87,8 @@ impl DiskFile for File {
     fn read_at(&self, position: u64, length: usize) -> Io<'_, Vec<u8>> {
         let mut bytes = vec![0; length];
         let read = match FileExt::read_at(self, &mut bytes, position) {
-            // A page that the device cannot read is damage like any other: its zeros fail their checksum.
+            // A page that the device cannot read is damage like any other: its zeros fail their
+            // checksum.
             Err(error) if Errno::from_io_error(&error) == Some(Errno::IO) => Ok(ALIGNMENT),
             read => read,
         };
@@ -92,7 +104,10 @@ impl DiskFile for File {
 
     /// The tools write a file once, so it needs its length but no promise of space.
     fn allocate(&self, length: u64) -> Io<'_, ()> {
-        done(self.metadata().and_then(|now| self.set_len(length.max(now.len()))))
+        done(
+            self.metadata()
+                .and_then(|now| self.set_len(length.max(now.len()))),
+        )
     }
 
     fn length(&self) -> Io<'_, u64> {

@@ -1,7 +1,7 @@
 //! Sleeping and yielding, for any number of tasks on two of glommio's timers.
 //!
-//! glommio registers a timer anew each time it is polled and looks at all of them on each pass of its reactor, so
-//! thousands of long polls on its own timers would slow every turn.
+//! glommio registers a timer anew each time it is polled and looks at all of them on each pass of
+//! its reactor, so thousands of long polls on its own timers would slow every turn.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -36,7 +36,10 @@ pub struct Timers {
 impl Timers {
     pub fn sleep(self: &Rc<Self>, span: Duration) -> Sleep {
         let id = self.next_id.replace(self.next_id.get() + 1);
-        Sleep { timers: self.clone(), key: (Instant::now() + span.min(LONGEST_SLEEP), id) }
+        Sleep {
+            timers: self.clone(),
+            key: (Instant::now() + span.min(LONGEST_SLEEP), id),
+        }
     }
 
     pub async fn yield_now(self: Rc<Self>) {
@@ -58,10 +61,15 @@ impl Timers {
             while let Some(waker) = self.pop_due(now) {
                 waker.wake();
             }
-            let next = self.sleepers.borrow().first_key_value().map(|((at, _), _)| *at);
+            let next = self
+                .sleepers
+                .borrow()
+                .first_key_value()
+                .map(|((at, _), _)| *at);
             self.armed_for.set(next);
             match next {
-                // The signal is polled first, so a timer that is about to be dropped is not registered again.
+                // The signal is polled first, so a timer that is about to be dropped is not
+                // registered again.
                 Some(at) => drop(select(self.rearm.raised(), Timer::new(at - now)).await),
                 None => self.rearm.raised().await,
             }
@@ -69,10 +77,15 @@ impl Timers {
     }
 
     fn pop_due(&self, now: Instant) -> Option<Waker> {
-        self.sleepers.borrow_mut().first_entry().filter(|first| first.key().0 <= now).map(|first| first.remove())
+        self.sleepers
+            .borrow_mut()
+            .first_entry()
+            .filter(|first| first.key().0 <= now)
+            .map(|first| first.remove())
     }
 
-    /// The reactor runs only when no task is ready, and only a timer that was really waited for proves that it ran.
+    /// The reactor runs only when no task is ready, and only a timer that was really waited for
+    /// proves that it ran.
     pub async fn drive_yielders(self: Rc<Self>) {
         loop {
             self.pass_wanted.raised().await;
@@ -82,7 +95,8 @@ impl Timers {
                     return timer.poll_unpin(context).map(drop);
                 }
                 let mut timers = (1..).map(|micros| Timer::new(Duration::from_micros(micros)));
-                pending = timers.find_map(|mut timer| timer.poll_unpin(context).is_pending().then_some(timer));
+                pending = timers
+                    .find_map(|mut timer| timer.poll_unpin(context).is_pending().then_some(timer));
                 Poll::Pending
             })
             .await;
@@ -105,7 +119,10 @@ impl Future for Sleep {
         if Instant::now() >= at {
             return Poll::Ready(());
         }
-        timers.sleepers.borrow_mut().insert(self.key, context.waker().clone());
+        timers
+            .sleepers
+            .borrow_mut()
+            .insert(self.key, context.waker().clone());
         if timers.armed_for.get().is_none_or(|armed| at < armed) {
             timers.armed_for.set(Some(at));
             timers.rearm.raise();

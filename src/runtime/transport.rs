@@ -1,6 +1,7 @@
 //! A socket, and the TLS session that runs over it if there is one.
 //!
-//! The session is driven by hand, and not through an adapter, so that it can move to another shard with its socket.
+//! The session is driven by hand, and not through an adapter, so that it can move to another shard
+//! with its socket.
 
 use std::io::{self, IoSlice, Read, Write};
 use std::pin::Pin;
@@ -33,8 +34,12 @@ impl Transport {
 
     /// Hands the session more of what has come.
     fn poll_records(&mut self, context: &mut Context<'_>) -> Poll<io::Result<usize>> {
-        let Some(tls) = &mut self.tls else { return Poll::Ready(Ok(0)) };
-        let length = ready!(pending_if_blocked(tls.read_tls(&mut Blocking(&mut self.socket, context))))?;
+        let Some(tls) = &mut self.tls else {
+            return Poll::Ready(Ok(0));
+        };
+        let length = ready!(pending_if_blocked(
+            tls.read_tls(&mut Blocking(&mut self.socket, context))
+        ))?;
         if let Err(error) = tls.process_new_packets() {
             // The alert says why, if the socket takes it at once.
             drop(self.poll_flush(context));
@@ -43,12 +48,20 @@ impl Transport {
         Poll::Ready(Ok(length))
     }
 
-    pub fn poll_read(&mut self, context: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
-        let Some(tls) = &mut self.tls else { return Pin::new(&mut self.socket).poll_read(context, buffer) };
+    pub fn poll_read(
+        &mut self,
+        context: &mut Context<'_>,
+        buffer: &mut [u8],
+    ) -> Poll<io::Result<usize>> {
+        let Some(tls) = &mut self.tls else {
+            return Pin::new(&mut self.socket).poll_read(context, buffer);
+        };
         match tls.reader().read(buffer) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             // Every protocol here frames its own messages, so an end without notice hides nothing.
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Poll::Ready(Ok(0)),
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                return Poll::Ready(Ok(0));
+            }
             read => return Poll::Ready(read),
         }
         ready!(self.poll_records(context))?;
@@ -57,7 +70,11 @@ impl Transport {
     }
 
     /// What it has taken may wait in the session until [`Self::poll_flush`].
-    pub fn poll_write(&mut self, context: &mut Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+    pub fn poll_write(
+        &mut self,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
         ready!(self.poll_flush(context))?;
         match (&mut self.tls, slices) {
             (Some(tls), _) => Poll::Ready(tls.writer().write_vectored(slices)),
@@ -68,7 +85,10 @@ impl Transport {
 
     pub fn poll_flush(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         while let Some(tls) = self.tls.as_mut().filter(|tls| tls.wants_write()) {
-            if ready!(pending_if_blocked(tls.write_tls(&mut Blocking(&mut self.socket, context))))? == 0 {
+            if ready!(pending_if_blocked(
+                tls.write_tls(&mut Blocking(&mut self.socket, context))
+            ))? == 0
+            {
                 return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
             }
         }
@@ -83,7 +103,10 @@ impl Transport {
 }
 
 fn pending_if_blocked<T>(outcome: io::Result<T>) -> Poll<io::Result<T>> {
-    if outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
+    if outcome
+        .as_ref()
+        .is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+    {
         Poll::Pending
     } else {
         Poll::Ready(outcome)
@@ -91,7 +114,11 @@ fn pending_if_blocked<T>(outcome: io::Result<T>) -> Poll<io::Result<T>> {
 }
 
 fn blocked_if_pending<T>(poll: Poll<io::Result<T>>) -> io::Result<T> {
-    if let Poll::Ready(outcome) = poll { outcome } else { Err(io::ErrorKind::WouldBlock.into()) }
+    if let Poll::Ready(outcome) = poll {
+        outcome
+    } else {
+        Err(io::ErrorKind::WouldBlock.into())
+    }
 }
 
 impl Read for Blocking<'_, '_> {

@@ -1,4 +1,5 @@
-//! The bound on one walk. It counts steps and not time, so a body gets the same answer on a busy machine.
+//! The bound on one walk. It counts steps and not time, so a body gets the same answer on a busy
+//! machine.
 
 use std::cell::Cell;
 
@@ -8,7 +9,8 @@ use crate::model::limits::MAX_SCHEMA_DEPTH;
 /// The most work in checking one body against a schema, or one schema against another.
 const MAX_SCHEMA_STEPS: usize = 4_000_000;
 
-/// A step stands for about 10 ns of work, or 8 bytes of memory. This much text can be scanned or compared in one.
+/// A step stands for about 10 ns of work, or 8 bytes of memory. This much text can be scanned or
+/// compared in one.
 pub const BYTES_PER_STEP: usize = 16;
 
 pub struct Budget {
@@ -19,7 +21,10 @@ pub struct Budget {
 
 impl Budget {
     pub fn new() -> Self {
-        Self { steps_left: Cell::new(Some(MAX_SCHEMA_STEPS)), depth: Cell::new(0) }
+        Self {
+            steps_left: Cell::new(Some(MAX_SCHEMA_STEPS)),
+            depth: Cell::new(0),
+        }
     }
 
     /// After one refusal, every later call is refused too.
@@ -31,7 +36,11 @@ impl Budget {
 
     #[inline]
     pub fn spend(&self, steps: usize) -> Verdict {
-        if self.take(steps) { Ok(()) } else { Err(Self::overdrawn()) }
+        if self.take(steps) {
+            Ok(())
+        } else {
+            Err(Self::overdrawn())
+        }
     }
 
     pub fn is_spent(&self) -> bool {
@@ -57,11 +66,15 @@ impl Budget {
 
     #[cold]
     pub fn overdrawn() -> Fault {
-        Fault::over_limit(format_args!("checking it takes more than the limit of {MAX_SCHEMA_STEPS} steps"))
+        Fault::over_limit(format_args!(
+            "checking it takes more than the limit of {MAX_SCHEMA_STEPS} steps"
+        ))
     }
 
     #[cold]
     pub fn too_deep() -> Fault {
-        Fault::over_limit(format_args!("it nests deeper than the limit of {MAX_SCHEMA_DEPTH} levels"))
+        Fault::over_limit(format_args!(
+            "it nests deeper than the limit of {MAX_SCHEMA_DEPTH} levels"
+        ))
     }
 }

@@ -1,5 +1,5 @@
-//! Compares a new version with every version that a topic keeps, since a producer may publish under any of them. Schema
-//! registries call this transitive compatibility.
+//! Compares a new version with every version that a topic keeps, since a producer may publish under
+//! any of them. Schema registries call this transitive compatibility.
 
 use std::fmt;
 use std::sync::Arc;
@@ -24,20 +24,37 @@ pub fn check(topic: &str, new: &Version, kept: &[Arc<Version>]) -> Result<()> {
         Compatibility::Full => &[Direction::Backward, Direction::Forward],
         Compatibility::None => return Ok(()),
     };
-    let Some(newest) = kept.last() else { return Ok(()) };
-    let is_unchecked = |version: &&Arc<Version>| version.source.schema.compatibility == Compatibility::None;
-    let last_unchecked = kept.iter().rfind(is_unchecked).map_or(0, |version| version.number());
+    let Some(newest) = kept.last() else {
+        return Ok(());
+    };
+    let is_unchecked =
+        |version: &&Arc<Version>| version.source.schema.compatibility == Compatibility::None;
+    let last_unchecked = kept
+        .iter()
+        .rfind(is_unchecked)
+        .map_or(0, |version| version.number());
     for earlier in kept.iter().rev() {
         for &direction in directions {
-            // The user has accepted this break already. To report it again would make every later version need "none".
-            if earlier.number() < last_unchecked && direction.compare(newest.compiled()?, earlier.compiled()?).is_err()
+            // The user has accepted this break already. To report it again would make every later
+            // version need "none".
+            if earlier.number() < last_unchecked
+                && direction
+                    .compare(newest.compiled()?, earlier.compiled()?)
+                    .is_err()
             {
                 continue;
             }
-            let refusal = Refusal { topic, direction, earlier, newest };
+            let refusal = Refusal {
+                topic,
+                direction,
+                earlier,
+                newest,
+            };
             let compared = direction.compare(new.compiled()?, earlier.compiled()?);
             compared.map_err(|fault| refusal.error(&fault, direction.roles()))?;
-            let kept_meaning = new.compiled()?.keeps_meaning(earlier.compiled()?, newest.compiled()?);
+            let kept_meaning = new
+                .compiled()?
+                .keeps_meaning(earlier.compiled()?, newest.compiled()?);
             kept_meaning.map_err(|fault| refusal.error(&fault, ""))?;
         }
     }
@@ -79,12 +96,23 @@ struct Refusal<'a> {
 
 impl Refusal<'_> {
     fn error(&self, fault: &Fault, roles: &str) -> Error {
-        let Self { topic, direction, earlier, newest } = self;
-        let verdict = if fault.finding == Finding::Misfit { "is not" } else { "cannot be shown to be" };
+        let Self {
+            topic,
+            direction,
+            earlier,
+            newest,
+        } = self;
+        let verdict = if fault.finding == Finding::Misfit {
+            "is not"
+        } else {
+            "cannot be shown to be"
+        };
         let number = earlier.number();
         let deletion = match number == newest.number() {
             true => String::new(),
-            false => format!("delete version {number} if no producer, consumer or stored message uses it, "),
+            false => format!(
+                "delete version {number} if no producer, consumer or stored message uses it, "
+            ),
         };
         let message = format!(
             "the schema {verdict} {direction} compatible with version {number} of {topic:?}: {fault}{roles}; change \

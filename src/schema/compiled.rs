@@ -14,9 +14,18 @@ pub enum Compiled {
 }
 
 impl Compiled {
-    pub fn new(Schema { format, text, message, .. }: &Schema) -> Result<Self> {
+    pub fn new(
+        Schema {
+            format,
+            text,
+            message,
+            ..
+        }: &Schema,
+    ) -> Result<Self> {
         if message.is_some() && *format != SchemaFormat::Protobuf {
-            return Err(Error::invalid(format!("only a Protobuf schema names a message; leave it out for {format}")));
+            return Err(Error::invalid(format!(
+                "only a Protobuf schema names a message; leave it out for {format}"
+            )));
         }
         let text = text.trim_start_matches('\u{feff}');
         if text.trim().is_empty() {
@@ -27,7 +36,12 @@ impl Compiled {
             SchemaFormat::Avro => Avro::new(text).map(Self::Avro),
             SchemaFormat::Protobuf => Protobuf::new(text, message.as_deref()).map(Self::Protobuf),
         };
-        compiled.map_err(|fault| Error::new(fault.kind(), format!("the schema is not usable as {format}: {fault}")))
+        compiled.map_err(|fault| {
+            Error::new(
+                fault.kind(),
+                format!("the schema is not usable as {format}: {fault}"),
+            )
+        })
     }
 
     pub fn check(&self, body: &[u8]) -> Verdict {
@@ -38,7 +52,8 @@ impl Compiled {
         }
     }
 
-    /// Whether a consumer with this schema can read everything that a producer with `writer` can write.
+    /// Whether a consumer with this schema can read everything that a producer with `writer` can
+    /// write.
     pub fn can_read(&self, writer: &Self) -> Verdict {
         match (self, writer) {
             (Self::Json(reader), Self::Json(writer)) => reader.can_read(writer),
@@ -48,11 +63,14 @@ impl Compiled {
         }
     }
 
-    /// Checks that, as the successor of `newest`, this schema gives no new meaning to what `earlier` wrote. It finds
-    /// what [`can_read`](Self::can_read) cannot, since that does not know the order of versions.
+    /// Checks that, as the successor of `newest`, this schema gives no new meaning to what
+    /// `earlier` wrote. It finds what [`can_read`](Self::can_read) cannot, since that does not know
+    /// the order of versions.
     pub fn keeps_meaning(&self, earlier: &Self, newest: &Self) -> Verdict {
         match (self, earlier, newest) {
-            (Self::Avro(new), Self::Avro(earlier), Self::Avro(newest)) => new.keeps_meaning(earlier, newest),
+            (Self::Avro(new), Self::Avro(earlier), Self::Avro(newest)) => {
+                new.keeps_meaning(earlier, newest)
+            }
             (Self::Protobuf(new), Self::Protobuf(earlier), Self::Protobuf(newest)) => {
                 new.keeps_meaning(earlier, newest)
             }

@@ -14,7 +14,8 @@ pub type Verdict<T = ()> = Result<T, Fault>;
 #[derive(Debug)]
 pub struct Fault {
     pub finding: Finding,
-    /// A JSON pointer, in every format. It is built on the way out of a walk, so a body that fits pays nothing for it.
+    /// A JSON pointer, in every format. It is built on the way out of a walk, so a body that fits
+    /// pays nothing for it.
     path: String,
     reason: String,
 }
@@ -28,30 +29,52 @@ pub enum Finding {
 
 impl Fault {
     pub fn new(reason: impl Display) -> Self {
-        Self { finding: Finding::Misfit, path: String::new(), reason: shortened(reason, MAX_REASON_CHARS) }
+        Self {
+            finding: Finding::Misfit,
+            path: String::new(),
+            reason: shortened(reason, MAX_REASON_CHARS),
+        }
     }
 
     pub fn undecided(reason: impl Display) -> Self {
-        Self { finding: Finding::Undecided, ..Self::new(reason) }
+        Self {
+            finding: Finding::Undecided,
+            ..Self::new(reason)
+        }
     }
 
     pub fn over_limit(reason: impl Display) -> Self {
-        Self { finding: Finding::OverLimit, ..Self::new(reason) }
+        Self {
+            finding: Finding::OverLimit,
+            ..Self::new(reason)
+        }
     }
 
     /// The same fault, as seen from the value that holds `segment`.
     pub fn at(self, segment: impl Display) -> Self {
-        let segment = shortened(segment, MAX_SEGMENT_CHARS).replace('~', "~0").replace('/', "~1");
-        Self { path: format!("/{segment}{}", self.path), ..self }
+        let segment = shortened(segment, MAX_SEGMENT_CHARS)
+            .replace('~', "~0")
+            .replace('/', "~1");
+        Self {
+            path: format!("/{segment}{}", self.path),
+            ..self
+        }
     }
 
     /// Adds what may fix it.
     pub fn advise(self, advice: &str) -> Self {
-        Self { reason: format!("{}; {advice}", self.reason), ..self }
+        Self {
+            reason: format!("{}; {advice}", self.reason),
+            ..self
+        }
     }
 
     pub fn kind(&self) -> ErrorKind {
-        if self.finding == Finding::OverLimit { ErrorKind::TooLarge } else { ErrorKind::Invalid }
+        if self.finding == Finding::OverLimit {
+            ErrorKind::TooLarge
+        } else {
+            ErrorKind::Invalid
+        }
     }
 }
 
@@ -66,5 +89,8 @@ impl Display for Fault {
 
 fn shortened(text: impl Display, most_chars: usize) -> String {
     let text = text.to_string();
-    text.char_indices().nth(most_chars).map(|(end, _)| format!("{}…", &text[..end])).unwrap_or(text)
+    text.char_indices()
+        .nth(most_chars)
+        .map(|(end, _)| format!("{}…", &text[..end]))
+        .unwrap_or(text)
 }

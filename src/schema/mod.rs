@@ -1,8 +1,8 @@
 //! A topic's schemas: checking a body against one, and a new version against the earlier ones.
 //!
-//! Bodies are checked on the publisher's thread, which in a server is a shard. So every walk runs on a budget of steps
-//! and of depth, and what would need more is refused. Versions are plain data, which a build without the `schemas`
-//! feature keeps whole although it can compile none.
+//! Bodies are checked on the publisher's thread, which in a server is a shard. So every walk runs
+//! on a budget of steps and of depth, and what would need more is refused. Versions are plain data,
+//! which a build without the `schemas` feature keeps whole although it can compile none.
 
 #[cfg(feature = "schemas")]
 mod avro;
@@ -11,7 +11,10 @@ mod budget;
 mod compatibility;
 #[cfg_attr(not(feature = "schemas"), path = "unsupported.rs")]
 mod compiled;
-#[cfg_attr(not(feature = "schemas"), allow(dead_code, reason = "the checkers are what find most faults"))]
+#[cfg_attr(
+    not(feature = "schemas"),
+    allow(dead_code, reason = "the checkers are what find most faults")
+)]
 mod fault;
 #[cfg(feature = "schemas")]
 mod json;

@@ -8,7 +8,8 @@ pub enum Compiled {}
 
 impl Compiled {
     pub fn new(_: &Schema) -> Result<Self> {
-        let message = "this build of Tolva cannot check schemas; build it with the Cargo feature \"schemas\"";
+        let message =
+            "this build of Tolva cannot check schemas; build it with the Cargo feature \"schemas\"";
         Err(Error::new(ErrorKind::Unsupported, message))
     }
 
@@ -34,12 +35,15 @@ mod tests {
 
     #[test]
     fn stored_version_is_kept_whole_and_lets_nothing_through() {
-        let stored =
-            r#"{"version":3,"format":"protobuf","schema":"message M {}","message":"M","compatibility":"full"}"#;
+        let stored = r#"{"version":3,"format":"protobuf","schema":"message M {}","message":"M","compatibility":"full"}"#;
         let mut schemas = Schemas::default();
         schemas.insert(serde_json::from_str::<Arc<Version>>(stored).unwrap());
         let error = schemas.check("t", None, Some(b"")).unwrap_err();
-        assert!(error.kind() == ErrorKind::Unsupported && error.to_string().contains("feature \"schemas\""), "{error}");
+        assert!(
+            error.kind() == ErrorKind::Unsupported
+                && error.to_string().contains("feature \"schemas\""),
+            "{error}"
+        );
         assert_eq!(serde_json::to_string(&schemas.kept()[0]).unwrap(), stored);
     }
 }

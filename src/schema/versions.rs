@@ -43,16 +43,28 @@ impl Schemas {
     }
 
     pub fn find(&self, topic: &str, number: u32) -> Result<&Arc<Version>> {
-        self.kept().iter().find(|version| version.number() == number).ok_or_else(|| {
-            let newest = self.kept().last().map(|newest| format!("its newest is {}", newest.number()));
-            let instead = newest.as_deref().unwrap_or("it has no schema");
-            Error::new(ErrorKind::NotFound, format!("{topic:?} has no schema version {number}; {instead}"))
-        })
+        self.kept()
+            .iter()
+            .find(|version| version.number() == number)
+            .ok_or_else(|| {
+                let newest = self
+                    .kept()
+                    .last()
+                    .map(|newest| format!("its newest is {}", newest.number()));
+                let instead = newest.as_deref().unwrap_or("it has no schema");
+                Error::new(
+                    ErrorKind::NotFound,
+                    format!("{topic:?} has no schema version {number}; {instead}"),
+                )
+            })
     }
 
     pub fn insert(&mut self, version: Arc<Version>) {
         let kept = self.without(version.number());
-        kept.insert(kept.partition_point(|older| older.number() < version.number()), version);
+        kept.insert(
+            kept.partition_point(|older| older.number() < version.number()),
+            version,
+        );
     }
 
     pub fn remove(&mut self, number: u32) {
@@ -68,40 +80,70 @@ impl Schemas {
 
     /// Compiles the versions that were read from disk, so that no publish has to.
     pub fn compile(&self) {
-        self.kept().iter().for_each(|version| drop(version.compiled()));
+        self.kept()
+            .iter()
+            .for_each(|version| drop(version.compiled()));
     }
 
-    /// The version that `schema` is to be: the newest if it says the same, and otherwise the next. This is slow.
+    /// The version that `schema` is to be: the newest if it says the same, and otherwise the next.
+    /// This is slow.
     pub fn successor(&self, topic: &str, schema: Schema) -> Result<Arc<Version>> {
         limits::check_size("the schema", schema.text.len(), MAX_SCHEMA_BYTES)?;
         let newest = self.kept().last();
         if let Some(same) = newest.filter(|newest| newest.says_the_same_as(&schema)) {
             return Ok(same.clone());
         }
-        let Some(version) = self.last_number().checked_add(1).filter(|_| self.kept().len() < MAX_SCHEMA_VERSIONS)
+        let Some(version) = self
+            .last_number()
+            .checked_add(1)
+            .filter(|_| self.kept().len() < MAX_SCHEMA_VERSIONS)
         else {
-            let message = format!("{topic:?} has the limit of {MAX_SCHEMA_VERSIONS} schema versions; delete old ones");
+            let message = format!(
+                "{topic:?} has the limit of {MAX_SCHEMA_VERSIONS} schema versions; delete old ones"
+            );
             return Err(Error::new(ErrorKind::TooLarge, message));
         };
-        let next = Version { source: SchemaVersion { version, schema }, compiled: OnceLock::new() };
+        let next = Version {
+            source: SchemaVersion { version, schema },
+            compiled: OnceLock::new(),
+        };
         next.compiled()?;
         compatibility::check(topic, &next, self.kept())?;
         Ok(Arc::new(next))
     }
 
-    /// Checks `body` against the version that its producer `named`, or else the newest. Returns that version's number.
+    /// Checks `body` against the version that its producer `named`, or else the newest. Returns
+    /// that version's number.
     pub fn check(&self, topic: &str, named: Option<u32>, body: Option<&[u8]>) -> Result<u32> {
         // "Not found" would tell a producer that its topic is gone.
-        let number = named.or(self.kept().last().map(|newest| newest.number())).unwrap_or(0);
-        let version = self.find(topic, number).map_err(|missing| Error::invalid(missing.to_string()))?;
+        let number = named
+            .or(self.kept().last().map(|newest| newest.number()))
+            .unwrap_or(0);
+        let version = self
+            .find(topic, number)
+            .map_err(|missing| Error::invalid(missing.to_string()))?;
         let compiled = version.compiled().map_err(|error| {
-            Error::new(error.kind(), format!("{topic:?} takes no messages until its schema can be checked: {error}"))
+            Error::new(
+                error.kind(),
+                format!("{topic:?} takes no messages until its schema can be checked: {error}"),
+            )
         })?;
-        let absent = || Fault::new("a null body or a bodyRef cannot be checked; send the body itself");
-        body.ok_or_else(absent).and_then(|body| compiled.check(body)).map(|()| number).map_err(|fault| {
-            let verdict = if fault.finding == Finding::Misfit { "does not fit" } else { "cannot be checked against" };
-            Error::new(fault.kind(), format!("the body {verdict} schema version {number} of {topic:?}: {fault}"))
-        })
+        let absent =
+            || Fault::new("a null body or a bodyRef cannot be checked; send the body itself");
+        body.ok_or_else(absent)
+            .and_then(|body| compiled.check(body))
+            .map(|()| number)
+            .map_err(|fault| {
+                let verdict = if fault.finding == Finding::Misfit {
+                    "does not fit"
+                } else {
+                    "cannot be checked against"
+                };
+                Error::new(
+                    fault.kind(),
+                    format!("the body {verdict} schema version {number} of {topic:?}: {fault}"),
+                )
+            })
     }
 }
 
@@ -111,21 +153,36 @@ impl Version {
     }
 
     pub(super) fn compiled(&self) -> Result<&Compiled> {
-        // The parsers are other people's, and a text that makes one panic must not take the broker with it.
+        // The parsers are other people's, and a text that makes one panic must not take the broker
+        // with it.
         let compile = || {
             let schema = &self.source.schema;
-            std::panic::catch_unwind(|| Compiled::new(schema))
-                .unwrap_or_else(|_| Err(Error::invalid("the schema is not usable: its parser gave up on it")))
+            std::panic::catch_unwind(|| Compiled::new(schema)).unwrap_or_else(|_| {
+                Err(Error::invalid(
+                    "the schema is not usable: its parser gave up on it",
+                ))
+            })
         };
-        self.compiled.get_or_init(compile).as_ref().map_err(Error::clone)
+        self.compiled
+            .get_or_init(compile)
+            .as_ref()
+            .map_err(Error::clone)
     }
 
     /// Checkouts of one file differ in their line ends, and would otherwise use up the versions.
     fn says_the_same_as(&self, other: &Schema) -> bool {
         fn lines(text: &str) -> impl Iterator<Item = &str> {
-            text.trim_start_matches('\u{feff}').split(['\r', '\n']).map(str::trim_end).filter(|line| !line.is_empty())
+            text.trim_start_matches('\u{feff}')
+                .split(['\r', '\n'])
+                .map(str::trim_end)
+                .filter(|line| !line.is_empty())
         }
-        let Schema { format, text, message, .. } = &self.source.schema;
+        let Schema {
+            format,
+            text,
+            message,
+            ..
+        } = &self.source.schema;
         (format, message) == (&other.format, &other.message) && lines(text).eq(lines(&other.text))
     }
 }

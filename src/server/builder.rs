@@ -13,7 +13,8 @@ use crate::model::limits;
 use crate::model::time::to_ms;
 
 const DEFAULT_MAX_CONNECTIONS: usize = 16_384;
-/// Descriptors that connections leave to each shard, so that a crowd cannot keep it from opening its files.
+/// Descriptors that connections leave to each shard, so that a crowd cannot keep it from opening
+/// its files.
 const DESCRIPTORS_PER_SHARD: usize = 96;
 
 /// The settings of a server that has not started yet.
@@ -48,50 +49,75 @@ impl Default for ServerBuilder {
 impl ServerBuilder {
     /// Lets only these users in, with their rights.
     pub fn users(self, users: Users) -> Self {
-        Self { users: Some(users), ..self }
+        Self {
+            users: Some(users),
+            ..self
+        }
     }
 
-    /// Allows listening beyond loopback with no users, so that whoever can connect can read and delete everything.
+    /// Allows listening beyond loopback with no users, so that whoever can connect can read and
+    /// delete everything.
     pub fn insecure(self, is_insecure: bool) -> Self {
-        Self { is_insecure, ..self }
+        Self {
+            is_insecure,
+            ..self
+        }
     }
 
-    /// Declares that the data directory is on an encrypted disk. Tolva itself encrypts nothing that it stores.
+    /// Declares that the data directory is on an encrypted disk. Tolva itself encrypts nothing that
+    /// it stores.
     ///
     /// Without this, a server with users refuses SQS's encryption attributes.
     pub fn disk_encrypted(self, is_disk_encrypted: bool) -> Self {
-        Self { is_disk_encrypted, ..self }
+        Self {
+            is_disk_encrypted,
+            ..self
+        }
     }
 
-    /// Trusts a name in a request's `Host` and `Origin`: this server's own, or that of a proxy in front of it.
+    /// Trusts a name in a request's `Host` and `Origin`: this server's own, or that of a proxy in
+    /// front of it.
     pub fn allow_host(mut self, host: impl Into<String>) -> Self {
         self.allowed_hosts.push(host.into());
         self
     }
 
-    /// The most connections at once, over all listeners. The default is 16,384, or what `ulimit -n` leaves room for.
+    /// The most connections at once, over all listeners. The default is 16,384, or what `ulimit -n`
+    /// leaves room for.
     pub fn max_connections(self, count: usize) -> Self {
-        Self { max_connections: Some(count), ..self }
+        Self {
+            max_connections: Some(count),
+            ..self
+        }
     }
 
-    /// How long a client may take over each of a TLS handshake, a greeting and the head of a request. The default is 10 s.
+    /// How long a client may take over each of a TLS handshake, a greeting and the head of a
+    /// request. The default is 10 s.
     pub fn handshake_timeout(self, handshake_timeout: Duration) -> Self {
-        Self { handshake_timeout, ..self }
+        Self {
+            handshake_timeout,
+            ..self
+        }
     }
 
-    /// How long an HTTP or SQS client may be silent between requests, and an AMQP client may leave its data unread.
-    /// The default is 2 minutes. A Kafka client has ten, or this if it is more.
+    /// How long an HTTP or SQS client may be silent between requests, and an AMQP client may leave
+    /// its data unread. The default is 2 minutes. A Kafka client has ten, or this if it is more.
     pub fn idle_timeout(self, idle_timeout: Duration) -> Self {
-        Self { idle_timeout, ..self }
+        Self {
+            idle_timeout,
+            ..self
+        }
     }
 
-    /// The host and port that Kafka clients are told to connect to. The default is the address that each has reached.
+    /// The host and port that Kafka clients are told to connect to. The default is the address that
+    /// each has reached.
     pub fn kafka_advertise(mut self, address: impl Into<String>) -> Self {
         self.kafka.advertised = Some(address.into());
         self
     }
 
-    /// Whether a Kafka client that asks for a missing topic has it made. The default is that it does.
+    /// Whether a Kafka client that asks for a missing topic has it made. The default is that it
+    /// does.
     pub fn kafka_auto_create(mut self, creates_topics: bool) -> Self {
         self.kafka.creates_topics = creates_topics;
         self
@@ -100,10 +126,27 @@ impl ServerBuilder {
     /// Checks the settings, and starts nothing.
     pub(crate) fn check(&self, listeners: &[Listener]) -> Result<()> {
         self.kafka.address()?;
-        limits::check_range("the most connections", self.max_connections.unwrap_or(1) as u64, 1, u64::MAX)?;
-        limits::check_range("the handshake timeout in ms", to_ms(self.handshake_timeout), 10, 3_600_000)?;
-        limits::check_range("the idle timeout in ms", to_ms(self.idle_timeout), 10, 86_400_000)?;
-        let Some(exposed) = listeners.iter().find(|listener| listener.is_exposed()) else { return Ok(()) };
+        limits::check_range(
+            "the most connections",
+            self.max_connections.unwrap_or(1) as u64,
+            1,
+            u64::MAX,
+        )?;
+        limits::check_range(
+            "the handshake timeout in ms",
+            to_ms(self.handshake_timeout),
+            10,
+            3_600_000,
+        )?;
+        limits::check_range(
+            "the idle timeout in ms",
+            to_ms(self.idle_timeout),
+            10,
+            86_400_000,
+        )?;
+        let Some(exposed) = listeners.iter().find(|listener| listener.is_exposed()) else {
+            return Ok(());
+        };
         if self.users.is_some() || self.is_insecure {
             return Ok(());
         }
@@ -114,10 +157,14 @@ impl ServerBuilder {
         )))
     }
 
-    /// Serves `broker` on `listeners`. With no users they must all be on loopback, unless it is [`insecure`](Self::insecure).
+    /// Serves `broker` on `listeners`. With no users they must all be on loopback, unless it is
+    /// [`insecure`](Self::insecure).
     pub fn start(self, broker: &Broker, listeners: Vec<Listener>) -> Result<Server> {
         self.check(&listeners)?;
-        if let Some(exposed) = listeners.iter().find(|it| it.is_exposed() && (self.users.is_none() || !it.has_tls())) {
+        if let Some(exposed) = listeners
+            .iter()
+            .find(|it| it.is_exposed() && (self.users.is_none() || !it.has_tls()))
+        {
             let risk = if self.users.is_none() {
                 "anyone can read and delete every queue"
             } else {
@@ -129,7 +176,9 @@ impl ServerBuilder {
             users: ArcSwapOption::from_pointee(self.users),
             is_disk_encrypted: self.is_disk_encrypted,
             allowed_hosts: self.allowed_hosts,
-            max_connections: self.max_connections.unwrap_or_else(|| fitting_connections(broker)),
+            max_connections: self
+                .max_connections
+                .unwrap_or_else(|| fitting_connections(broker)),
             handshake_timeout: self.handshake_timeout,
             idle_timeout: self.idle_timeout,
             kafka: self.kafka,
@@ -141,7 +190,9 @@ impl ServerBuilder {
 }
 
 fn fitting_connections(broker: &Broker) -> usize {
-    let descriptors = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
+    let descriptors = getrlimit(Resource::Nofile)
+        .current
+        .map_or(usize::MAX, |limit| limit as usize);
     let spare = descriptors.saturating_sub(DESCRIPTORS_PER_SHARD * broker.shared().shard_count());
     spare.max(descriptors / 4).min(DEFAULT_MAX_CONNECTIONS)
 }

@@ -1,4 +1,5 @@
-//! Who gets in, and how many: the settings and counts that every listener and shard of a server shares.
+//! Who gets in, and how many: the settings and counts that every listener and shard of a server
+//! shares.
 
 use std::future::pending;
 use std::sync::Arc;
@@ -48,18 +49,25 @@ pub struct Caller(pub Option<Arc<User>>);
 impl ConnectionPolicy {
     pub fn permit(self: &Arc<Self>) -> Option<ConnectionPermit> {
         let taken = self.counts.connections.fetch_add(1, Relaxed);
-        let permit = ConnectionPermit { connection_policy: self.clone(), is_over_limit: taken >= self.max_connections };
-        self.counts.refused_connections.fetch_add(permit.is_over_limit.into(), Relaxed);
+        let permit = ConnectionPermit {
+            connection_policy: self.clone(),
+            is_over_limit: taken >= self.max_connections,
+        };
+        self.counts
+            .refused_connections
+            .fetch_add(permit.is_over_limit.into(), Relaxed);
         (taken < self.max_connections.saturating_add(REFUSAL_PERMITS)).then_some(permit)
     }
 
     /// `credentials` are a secret, with or without its user's name.
     pub fn admit(&self, credentials: Option<(Option<&str>, &[u8])>) -> Result<Caller> {
         let users = self.users.load();
-        let Some(users) = &*users else { return Ok(Caller(None)) };
+        let Some(users) = &*users else {
+            return Ok(Caller(None));
+        };
         let refused = |cause| Error::new(ErrorKind::Unauthenticated, cause);
-        let (name, secret) =
-            credentials.ok_or_else(|| refused("this server has users; give a user's name and secret"))?;
+        let (name, secret) = credentials
+            .ok_or_else(|| refused("this server has users; give a user's name and secret"))?;
         let user = users.authenticate(name, secret).ok_or_else(|| {
             self.note_failed_login();
             refused("the user's name or secret is wrong")
@@ -77,7 +85,9 @@ impl ConnectionPolicy {
             return Err(Error::new(ErrorKind::Conflict, cause));
         }
         if users.is_empty() {
-            return Err(Error::invalid("there are no users in the new set, so nobody could connect"));
+            return Err(Error::invalid(
+                "there are no users in the new set, so nobody could connect",
+            ));
         }
         let mut new = Arc::default();
         let old = self.users.rcu(|old| {
@@ -99,21 +109,29 @@ impl ConnectionPermit {
         let most = self.connection_policy.max_connections;
         Err(Error::new(
             ErrorKind::Full,
-            format!("the server has its {most} connections; close some, or raise --max-connections"),
+            format!(
+                "the server has its {most} connections; close some, or raise --max-connections"
+            ),
         ))
     }
 }
 
 impl Drop for ConnectionPermit {
     fn drop(&mut self) {
-        self.connection_policy.counts.connections.fetch_sub(1, Relaxed);
+        self.connection_policy
+            .counts
+            .connections
+            .fetch_sub(1, Relaxed);
     }
 }
 
 impl Caller {
     /// The handle that the caller acts through.
     pub fn handle(&self, broker: &Broker) -> Broker {
-        self.0.as_ref().map_or_else(|| broker.clone(), |user| broker.restricted(user.rights.clone()))
+        self.0.as_ref().map_or_else(
+            || broker.clone(),
+            |user| broker.restricted(user.rights.clone()),
+        )
     }
 
     pub fn is(&self, other: &Self) -> bool {

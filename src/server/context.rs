@@ -47,7 +47,8 @@ pub struct ShardContext {
     contexts: Arc<[flume::Sender<Arrival>]>,
     is_stopping: Cell<bool>,
     stopped: Event,
-    /// Every listener and connection holds the shard context, so this is dropped when the last of them has ended.
+    /// Every listener and connection holds the shard context, so this is dropped when the last of
+    /// them has ended.
     _alive: flume::Sender<Infallible>,
 }
 
@@ -55,7 +56,17 @@ impl ShardContext {
     pub fn new(
         shard: usize,
         host: Rc<dyn Host>,
-        ServerState { broker, connection_policy, sqs, amqp, kafka, transfers, listeners, contexts, alive }: ServerState,
+        ServerState {
+            broker,
+            connection_policy,
+            sqs,
+            amqp,
+            kafka,
+            transfers,
+            listeners,
+            contexts,
+            alive,
+        }: ServerState,
     ) -> Rc<Self> {
         let (is_stopping, stopped) = Default::default();
         Rc::new(Self {
@@ -106,11 +117,16 @@ impl ShardContext {
 
     /// Waits on a client's behalf, as in a long poll: for at most `span`, and not past a stop.
     pub async fn wait<T>(&self, span: Duration, work: impl Future<Output = T>) -> Option<T> {
-        unless(work, self.until_stopped(async { self.host.sleep(span).await })).await
+        unless(
+            work,
+            self.until_stopped(async { self.host.sleep(span).await }),
+        )
+        .await
     }
 }
 
-/// `work` is polled first, so if it is ready at once, `interruption` never starts and costs nothing.
+/// `work` is polled first, so if it is ready at once, `interruption` never starts and costs
+/// nothing.
 async fn unless<T>(work: impl Future<Output = T>, interruption: impl Future) -> Option<T> {
     match select(pin!(work), pin!(interruption)).await {
         Either::Left((output, _)) => Some(output),

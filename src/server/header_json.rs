@@ -18,14 +18,20 @@ pub type Object = serde_json::Map<String, serde_json::Value>;
 pub fn parse(json: &RawValue) -> Result<Vec<Header>> {
     match serde_json::from_str(json.get()) {
         Ok(Given(HeaderValue::Table(headers))) => Ok(headers),
-        Ok(_) => Err(Error::invalid("headers must be an object, such as {\"trace\": \"a41f\"}")),
+        Ok(_) => Err(Error::invalid(
+            "headers must be an object, such as {\"trace\": \"a41f\"}",
+        )),
         Err(error) => Err(Error::invalid(format!("headers: {error}"))),
     }
 }
 
 /// About how much memory [`parse`] will take. Two bytes of JSON can make a whole value.
 pub fn parsed_bytes(json: &RawValue) -> usize {
-    json.get().bytes().filter(|byte| matches!(byte, b',' | b'[' | b'{')).count() * size_of::<Header>()
+    json.get()
+        .bytes()
+        .filter(|byte| matches!(byte, b',' | b'[' | b'{'))
+        .count()
+        * size_of::<Header>()
 }
 
 struct Given(HeaderValue);
@@ -58,7 +64,11 @@ impl<'de> Visitor<'de> for AnyValue {
     }
 
     fn visit_u64<E: de::Error>(self, value: u64) -> Result<HeaderValue, E> {
-        let too_large = |_| E::custom(format!("{value} is too large for a header's number; send it as a string"));
+        let too_large = |_| {
+            E::custom(format!(
+                "{value} is too large for a header's number; send it as a string"
+            ))
+        };
         i64::try_from(value).map(Into::into).map_err(too_large)
     }
 
@@ -72,7 +82,10 @@ impl<'de> Visitor<'de> for AnyValue {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<HeaderValue, A::Error> {
         let values = std::iter::from_fn(|| list.next_element().transpose());
-        values.map(|value| value.map(|Given(value)| value)).collect::<Result<_, _>>().map(HeaderValue::List)
+        values
+            .map(|value| value.map(|Given(value)| value))
+            .collect::<Result<_, _>>()
+            .map(HeaderValue::List)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut table: A) -> Result<HeaderValue, A::Error> {
@@ -85,8 +98,14 @@ impl<'de> Visitor<'de> for AnyValue {
 /// Most JSON readers keep only one value of a repeated name, so its values are shown as one list.
 pub fn serialize<S: Serializer>(headers: &[Header], out: S) -> Result<S::Ok, S::Error> {
     let mut by_name = BTreeMap::<&str, Vec<Shown<'_>>>::new();
-    headers.iter().for_each(|(name, value)| by_name.entry(name).or_default().push(Shown(value)));
-    out.collect_map(headers.iter().filter_map(|(name, _)| Some((name, OneOrMany(by_name.remove(name.as_str())?)))))
+    headers
+        .iter()
+        .for_each(|(name, value)| by_name.entry(name).or_default().push(Shown(value)));
+    out.collect_map(
+        headers
+            .iter()
+            .filter_map(|(name, _)| Some((name, OneOrMany(by_name.remove(name.as_str())?)))),
+    )
 }
 
 pub fn to_json(value: &HeaderValue) -> String {

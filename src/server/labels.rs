@@ -1,4 +1,5 @@
-//! The labels in which front ends keep settings that the engine has no name for. Each has a prefix of its own.
+//! The labels in which front ends keep settings that the engine has no name for. Each has a prefix
+//! of its own.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +8,9 @@ pub const AMQP: &str = "amqp:";
 pub const KAFKA: &str = "kafka:";
 
 pub fn is_reserved(name: &str) -> bool {
-    [SQS, AMQP, KAFKA].iter().any(|prefix| name.starts_with(prefix))
+    [SQS, AMQP, KAFKA]
+        .iter()
+        .any(|prefix| name.starts_with(prefix))
 }
 
 /// A user who replaces the labels does not mean to change how a front end treats the queue.

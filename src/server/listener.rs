@@ -78,7 +78,8 @@ impl fmt::Display for FrontEnd {
     }
 }
 
-/// An address that is bound for a front end. Clients that connect wait until a [`Server`](super::Server) starts on it.
+/// An address that is bound for a front end. Clients that connect wait until a
+/// [`Server`](super::Server) starts on it.
 #[derive(Debug)]
 pub struct Listener {
     front_end: FrontEnd,
@@ -90,39 +91,69 @@ impl Listener {
     /// Binds `address`, which is a host and a port. Port 0 takes any that is free.
     pub fn bind(front_end: FrontEnd, address: &str) -> Result<Self> {
         let refused = |kind, cause: &dyn fmt::Display, advice: &str| {
-            Error::new(kind, format!("cannot listen for {front_end} on {address:?}: {cause}; {advice}"))
+            Error::new(
+                kind,
+                format!("cannot listen for {front_end} on {address:?}: {cause}; {advice}"),
+            )
         };
         let resolved = address
             .to_socket_addrs()
-            .and_then(|found| found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| io::ErrorKind::NotFound.into()))
-            .map_err(|error| refused(ErrorKind::Invalid, &error, "give a host and a port, such as 127.0.0.1:7680"))?;
+            .and_then(|found| {
+                found
+                    .min_by_key(SocketAddr::is_ipv6)
+                    .ok_or_else(|| io::ErrorKind::NotFound.into())
+            })
+            .map_err(|error| {
+                refused(
+                    ErrorKind::Invalid,
+                    &error,
+                    "give a host and a port, such as 127.0.0.1:7680",
+                )
+            })?;
         let socket = BoundSocket::bind(resolved).map_err(|error| match error.kind() {
             io::ErrorKind::AddrInUse => {
-                let advice = format!("stop the program that has it, or choose another port with --{front_end}");
+                let advice = format!(
+                    "stop the program that has it, or choose another port with --{front_end}"
+                );
                 refused(ErrorKind::Io, &"the port is already in use", &advice)
             }
-            io::ErrorKind::PermissionDenied => {
-                refused(ErrorKind::Io, &error, "choose a port from 1024 up, or grant CAP_NET_BIND_SERVICE")
-            }
+            io::ErrorKind::PermissionDenied => refused(
+                ErrorKind::Io,
+                &error,
+                "choose a port from 1024 up, or grant CAP_NET_BIND_SERVICE",
+            ),
             _ => refused(ErrorKind::Io, &error, "choose an address of this machine"),
         })?;
-        Ok(Self { front_end, socket, tls: None })
+        Ok(Self {
+            front_end,
+            socket,
+            tls: None,
+        })
     }
 
-    /// Binds a Unix socket. Who may connect is decided by the permissions of the file and its directory.
+    /// Binds a Unix socket. Who may connect is decided by the permissions of the file and its
+    /// directory.
     pub fn bind_unix(front_end: FrontEnd, path: impl AsRef<Path>) -> Result<Self> {
         let socket = BoundSocket::bind_unix(path.as_ref()).map_err(|error| {
             let advice =
                 "choose a path of under 108 bytes that is not in use, in a directory that this user can write to";
             Error::new(ErrorKind::Io, format!("cannot listen on {}: {error}; {advice}", path.as_ref().display()))
         })?;
-        Ok(Self { front_end, socket, tls: None })
+        Ok(Self {
+            front_end,
+            socket,
+            tls: None,
+        })
     }
 
-    /// Has it speak TLS, and nothing else. A Unix socket never leaves the machine, and stays as it is.
+    /// Has it speak TLS, and nothing else. A Unix socket never leaves the machine, and stays as it
+    /// is.
     #[must_use]
     pub fn with_tls(self, tls: &Tls) -> Self {
-        Self { tls: self.address().map(|_| tls.clone()), ..self }
+        Self {
+            tls: self.address().map(|_| tls.clone()),
+            ..self
+        }
     }
 
     pub(super) fn has_tls(&self) -> bool {
@@ -130,7 +161,8 @@ impl Listener {
     }
 
     pub(super) fn is_exposed(&self) -> bool {
-        self.address().is_some_and(|address| !address.ip().to_canonical().is_loopback())
+        self.address()
+            .is_some_and(|address| !address.ip().to_canonical().is_loopback())
     }
 
     /// The protocol that is spoken here.
@@ -147,14 +179,29 @@ impl Listener {
     pub fn url(&self) -> String {
         match self.address() {
             Some(address) => format!("{}://{address}", self.front_end.scheme(self.has_tls())),
-            None => format!("unix:{}", self.socket.address().as_pathname().unwrap_or(Path::new("")).display()),
+            None => format!(
+                "unix:{}",
+                self.socket
+                    .address()
+                    .as_pathname()
+                    .unwrap_or(Path::new(""))
+                    .display()
+            ),
         }
     }
 
     pub(super) fn try_clone(&self) -> Result<Self> {
-        let refused = |error| format!("cannot give each shard a listener: {error}; raise `ulimit -n`");
-        let socket = self.socket.try_clone().map_err(|error| Error::new(ErrorKind::Io, refused(error)))?;
-        Ok(Self { front_end: self.front_end, socket, tls: self.tls.clone() })
+        let refused =
+            |error| format!("cannot give each shard a listener: {error}; raise `ulimit -n`");
+        let socket = self
+            .socket
+            .try_clone()
+            .map_err(|error| Error::new(ErrorKind::Io, refused(error)))?;
+        Ok(Self {
+            front_end: self.front_end,
+            socket,
+            tls: self.tls.clone(),
+        })
     }
 
     /// Gives each connection a task on this shard, until the server stops.
@@ -176,12 +223,28 @@ impl Listener {
 }
 
 fn welcome(context: &Rc<ShardContext>, (front_end, tls): (FrontEnd, Option<&Tls>), stream: Stream) {
-    let Some(permit) = context.connection_policy.permit() else { return };
-    let Some(tls) = tls.cloned() else { return context.host.spawn(front_end.serve(context.clone(), stream, permit)) };
+    let Some(permit) = context.connection_policy.permit() else {
+        return;
+    };
+    let Some(tls) = tls.cloned() else {
+        return context
+            .host
+            .spawn(front_end.serve(context.clone(), stream, permit));
+    };
     let (host, context) = (context.host.clone(), context.clone());
     host.spawn(Box::pin(async move {
-        let handshake = async { stream.start_tls(tls.session().map_err(io::Error::other)?).await };
-        match context.wait(context.connection_policy.handshake_timeout, Box::pin(handshake)).await {
+        let handshake = async {
+            stream
+                .start_tls(tls.session().map_err(io::Error::other)?)
+                .await
+        };
+        match context
+            .wait(
+                context.connection_policy.handshake_timeout,
+                Box::pin(handshake),
+            )
+            .await
+        {
             Some(Ok(())) => front_end.serve(context, stream, permit).await,
             Some(Err(error)) => tracing::debug!(%error, "a TLS handshake failed"),
             None => {}
@@ -192,7 +255,8 @@ fn welcome(context: &Rc<ShardContext>, (front_end, tls): (FrontEnd, Option<&Tls>
 /// Every address of a server.
 #[derive(Serialize, JsonSchema)]
 pub struct Listeners {
-    /// New at each start. Behind forwarded ports, it shows whether two addresses lead to the same server.
+    /// New at each start. Behind forwarded ports, it shows whether two addresses lead to the same
+    /// server.
     instance: String,
     urls: Vec<String>,
 }
@@ -200,6 +264,9 @@ pub struct Listeners {
 impl Listeners {
     pub fn of(listeners: &[Listener]) -> Self {
         let instance = format!("{:016x}", RandomState::new().hash_one(()));
-        Self { instance, urls: listeners.iter().map(Listener::url).collect() }
+        Self {
+            instance,
+            urls: listeners.iter().map(Listener::url).collect(),
+        }
     }
 }

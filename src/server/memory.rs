@@ -1,6 +1,7 @@
 //! Charges requests and replies to the memory budget while they pass through.
 //!
-//! Together they count as one more topic, so they can neither take all of the budget nor be shut out by a full queue.
+//! Together they count as one more topic, so they can neither take all of the budget nor be shut
+//! out by a full queue.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -13,7 +14,8 @@ use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::stored::StoredMessage;
 use crate::shard::Shared;
 
-/// A request up to this size is charged but never refused. A full batch of acks fits, and acks are what frees memory.
+/// A request up to this size is charged but never refused. A full batch of acks fits, and acks are
+/// what frees memory.
 pub const SMALL_BYTES: usize = 64 << 10;
 const ROOM_PATIENCE: Duration = Duration::from_secs(2);
 /// The budget wakes only topics, and large requests are too rare to teach it more.
@@ -25,7 +27,8 @@ const REPLY_SHARE: usize = 4;
 pub struct Transfers {
     shared: Arc<Shared>,
     held: AtomicUsize,
-    /// The part of that which is replies. Only they hold back a lease, so it never waits behind blocked publishes.
+    /// The part of that which is replies. Only they hold back a lease, so it never waits behind
+    /// blocked publishes.
     unread: AtomicUsize,
 }
 
@@ -37,7 +40,11 @@ pub struct Charge {
 
 impl Transfers {
     pub fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, held: AtomicUsize::new(0), unread: AtomicUsize::new(0) }
+        Self {
+            shared,
+            held: AtomicUsize::new(0),
+            unread: AtomicUsize::new(0),
+        }
     }
 
     pub fn has_room_for_replies(&self) -> bool {
@@ -45,8 +52,12 @@ impl Transfers {
     }
 
     /// Whether a reply with `messages` may be made now. If not, let them go and [`await_readers`].
-    pub fn can_reply_with<'a>(&self, messages: impl IntoIterator<Item = &'a StoredMessage>) -> bool {
-        self.has_room_for_replies() || messages.into_iter().map(|it| it.bytes.len()).sum::<usize>() <= SMALL_BYTES
+    pub fn can_reply_with<'a>(
+        &self,
+        messages: impl IntoIterator<Item = &'a StoredMessage>,
+    ) -> bool {
+        self.has_room_for_replies()
+            || messages.into_iter().map(|it| it.bytes.len()).sum::<usize>() <= SMALL_BYTES
     }
 }
 
@@ -59,14 +70,22 @@ pub async fn await_readers(context: &ShardContext) -> Result<()> {
     };
     context.wait(ROOM_PATIENCE, room).await.ok_or_else(|| {
         let total = context.transfers.shared.budget.total() >> 20;
-        let cause = format!("replies that have not been read yet fill their share of the {total} MiB memory budget");
-        Error::new(ErrorKind::Full, format!("{cause}; try again shortly, ask for fewer messages, or raise the budget"))
+        let cause = format!(
+            "replies that have not been read yet fill their share of the {total} MiB memory budget"
+        );
+        Error::new(
+            ErrorKind::Full,
+            format!("{cause}; try again shortly, ask for fewer messages, or raise the budget"),
+        )
     })
 }
 
 impl Charge {
     pub fn new(context: &ShardContext) -> Self {
-        Self { transfers: context.transfers.clone(), bytes: 0 }
+        Self {
+            transfers: context.transfers.clone(),
+            bytes: 0,
+        }
     }
 
     /// Takes `bytes` more, before they are allocated. It waits a moment for room.
@@ -78,26 +97,39 @@ impl Charge {
         }
         let refused = |kind, why: &str, advice: &str| {
             let total = budget.total() >> 20;
-            let cause = format!("the request needs {wanted} bytes, {why} the {total} MiB memory budget");
+            let cause =
+                format!("the request needs {wanted} bytes, {why} the {total} MiB memory budget");
             Error::new(kind, format!("{cause}; {advice}, or raise the budget"))
         };
         if wanted > budget.largest_charge() {
-            return Err(refused(ErrorKind::TooLarge, "too much for", "send less at once"));
+            return Err(refused(
+                ErrorKind::TooLarge,
+                "too much for",
+                "send less at once",
+            ));
         }
         let room = async {
-            while !budget.try_charge(self.transfers.held.load(Relaxed).saturating_sub(self.bytes), bytes) {
+            while !budget.try_charge(
+                self.transfers.held.load(Relaxed).saturating_sub(self.bytes),
+                bytes,
+            ) {
                 context.host.sleep(ROOM_RETRY).await;
             }
         };
         let charged = context.wait(ROOM_PATIENCE, room).await;
-        charged.ok_or_else(|| refused(ErrorKind::Full, "more than is free of", "try again shortly"))?;
+        charged
+            .ok_or_else(|| refused(ErrorKind::Full, "more than is free of", "try again shortly"))?;
         self.count(bytes);
         Ok(())
     }
 
     /// Takes `bytes` more if they are free now.
     pub fn try_grow(&mut self, bytes: usize) -> bool {
-        let is_charged = self.transfers.shared.budget.try_charge(self.transfers.held.load(Relaxed), bytes);
+        let is_charged = self
+            .transfers
+            .shared
+            .budget
+            .try_charge(self.transfers.held.load(Relaxed), bytes);
         if is_charged {
             self.count(bytes);
         }
@@ -124,7 +156,8 @@ impl Charge {
         }
     }
 
-    /// Keeps a large reply charged until it has been written, so that slow readers hold publishers back.
+    /// Keeps a large reply charged until it has been written, so that slow readers hold publishers
+    /// back.
     pub fn reply(context: &ShardContext, bytes: Vec<u8>) -> Bytes {
         struct Charged(Vec<u8>, Charge);
 

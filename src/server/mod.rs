@@ -1,7 +1,8 @@
 //! The network front ends, served by the broker's own shards.
 //!
-//! A front end translates between its protocol and the [`Broker`] handle, and holds no delivery logic. Every shard
-//! accepts on every listener, and a native connection may move once, to the shard of the first topic that it opens.
+//! A front end translates between its protocol and the [`Broker`] handle, and holds no delivery
+//! logic. Every shard accepts on every listener, and a native connection may move once, to the
+//! shard of the first topic that it opens.
 //!
 //! ```
 //! use tolva::Broker;
@@ -68,7 +69,8 @@ use crate::model::error::Result;
 /// How long a stop waits for requests that are under way.
 const GRACE: Duration = Duration::from_secs(5);
 
-/// Running front ends, which keep their broker open. Dropping it stops them, and does not wait for their requests.
+/// Running front ends, which keep their broker open. Dropping it stops them, and does not wait for
+/// their requests.
 #[must_use = "the front ends stop when it is dropped"]
 pub struct Server {
     /// Nothing is ever sent on either channel: each speaks by disconnecting.
@@ -89,22 +91,30 @@ impl Server {
         Self::builder().start(broker, listeners)
     }
 
-    /// Replaces the users of a server that has some. One that is removed or changed loses its connections.
+    /// Replaces the users of a server that has some. One that is removed or changed loses its
+    /// connections.
     ///
     /// An empty set is refused, and the old one stays in force.
     pub fn set_users(&self, users: &Users) -> Result<()> {
         self.connection_policy.replace_users(users)
     }
 
-    fn run(broker: &Broker, listeners: Vec<Listener>, connection_policy: Arc<ConnectionPolicy>) -> Result<Self> {
-        let has_amqp = listeners.iter().any(|listener| listener.front_end() == FrontEnd::Amqp);
+    fn run(
+        broker: &Broker,
+        listeners: Vec<Listener>,
+        connection_policy: Arc<ConnectionPolicy>,
+    ) -> Result<Self> {
+        let has_amqp = listeners
+            .iter()
+            .any(|listener| listener.front_end() == FrontEnd::Amqp);
         if has_amqp && let Err(error) = block_on(amqp::sweep(broker)) {
             tracing::warn!(%error, "some queues or exchanges that were not durable cannot be deleted");
         }
         let ((keep_running, stop), (alive, contexts)) = (flume::bounded(0), flume::bounded(0));
         let transfers = Arc::new(Transfers::new(broker.shared().clone()));
-        let (contexts_by_shard, arrivals): (Vec<_>, Vec<_>) =
-            (0..broker.shared().shard_count()).map(|_| flume::unbounded()).unzip();
+        let (contexts_by_shard, arrivals): (Vec<_>, Vec<_>) = (0..broker.shared().shard_count())
+            .map(|_| flume::unbounded())
+            .unzip();
         let described = Arc::new(Listeners::of(&listeners));
         let server_state = ServerState {
             broker: broker.borrowed(),
@@ -118,7 +128,10 @@ impl Server {
             alive,
         };
         for (index, arrivals) in arrivals.into_iter().enumerate() {
-            let listeners = listeners.iter().map(Listener::try_clone).collect::<Result<Vec<_>>>()?;
+            let listeners = listeners
+                .iter()
+                .map(Listener::try_clone)
+                .collect::<Result<Vec<_>>>()?;
             let (server_state, stop) = (server_state.clone(), stop.clone());
             drop(broker.shared().run(index, move |shard| async move {
                 shard.has_sockets.set(true);
@@ -126,23 +139,39 @@ impl Server {
                 if has_amqp && index == 0 {
                     amqp::resume(&context);
                 }
-                if index == 0 && listeners.iter().any(|listener| listener.front_end() == FrontEnd::Kafka) {
-                    context.host.spawn(Box::pin(kafka::expire_offsets(context.clone())));
+                if index == 0
+                    && listeners
+                        .iter()
+                        .any(|listener| listener.front_end() == FrontEnd::Kafka)
+                {
+                    context
+                        .host
+                        .spawn(Box::pin(kafka::expire_offsets(context.clone())));
                 }
-                listeners
-                    .into_iter()
-                    .for_each(|listener| context.host.spawn(Box::pin(listener.serve(context.clone()))));
-                while let Either::Left((Ok(arrival), _)) = select(arrivals.recv_async(), stop.recv_async()).await {
+                listeners.into_iter().for_each(|listener| {
+                    context
+                        .host
+                        .spawn(Box::pin(listener.serve(context.clone())))
+                });
+                while let Either::Left((Ok(arrival), _)) =
+                    select(arrivals.recv_async(), stop.recv_async()).await
+                {
                     context.host.spawn(arrival(context.clone()));
                 }
                 context.stop();
                 Ok(())
             }));
         }
-        Ok(Self { keep_running, contexts, connection_policy, _broker: broker.clone() })
+        Ok(Self {
+            keep_running,
+            contexts,
+            connection_policy,
+            _broker: broker.clone(),
+        })
     }
 
-    /// Stops accepting, ends long polls, and waits up to 5 s for the requests that are under way. The broker runs on.
+    /// Stops accepting, ends long polls, and waits up to 5 s for the requests that are under way.
+    /// The broker runs on.
     pub fn stop(self) {
         drop(self.keep_running);
         if self.contexts.recv_timeout(GRACE) == Err(flume::RecvTimeoutError::Timeout) {
@@ -154,7 +183,9 @@ impl Server {
 /// For ids that nobody may guess.
 fn random_bytes<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
-    SystemRandom::new().fill(&mut bytes).expect("the kernel has randomness");
+    SystemRandom::new()
+        .fill(&mut bytes)
+        .expect("the kernel has randomness");
     bytes
 }
 

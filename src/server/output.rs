@@ -1,4 +1,5 @@
-//! A connection's replies. They gather while the shard works, and go out in one write when it next yields.
+//! A connection's replies. They gather while the shard works, and go out in one write when it next
+//! yields.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -22,7 +23,8 @@ pub const PUSH_BYTES: usize = 512 << 10;
 pub const UNREAD_BYTES: usize = 40 << 20;
 /// How long a connection that is ending may take to send what it has left.
 const FAREWELL_PATIENCE: Duration = Duration::from_secs(1);
-/// How long a connection that cannot be written to is still read, for what its client sent before it left.
+/// How long a connection that cannot be written to is still read, for what its client sent before
+/// it left.
 pub const LAST_WORDS: Duration = Duration::from_secs(1);
 
 pub struct Output {
@@ -58,14 +60,22 @@ impl Output {
         put(&mut open);
         self.added.update(|added| added + open.len() - before);
         if open.len() > SMALL_BYTES {
-            self.chunks.borrow_mut().push_back(Charge::reply(&self.context, std::mem::take(&mut open)));
+            self.chunks
+                .borrow_mut()
+                .push_back(Charge::reply(&self.context, std::mem::take(&mut open)));
         }
         self.work.raise();
     }
 
     /// Adds a frame that has been written already, with no copy if nothing is before it.
     pub fn push_frame(&self, mut frame: Vec<u8>) {
-        self.push(|out| if out.is_empty() { *out = frame } else { out.append(&mut frame) });
+        self.push(|out| {
+            if out.is_empty() {
+                *out = frame
+            } else {
+                out.append(&mut frame)
+            }
+        });
     }
 
     pub fn sent_bytes(&self) -> usize {
@@ -98,7 +108,9 @@ impl Output {
                 self.work.raised().await;
                 continue;
             };
-            let Ok(length @ 1..) = stream.write(&chunk).await else { return };
+            let Ok(length @ 1..) = stream.write(&chunk).await else {
+                return;
+            };
             let mut chunks = self.chunks.borrow_mut();
             chunks[0].advance(length);
             chunks.pop_front_if(|chunk| chunk.is_empty());
@@ -115,18 +127,26 @@ impl Output {
         chunks.front().cloned()
     }
 
-    /// Closing on unread bytes resets the connection, and the client would never see why it was closed.
+    /// Closing on unread bytes resets the connection, and the client would never see why it was
+    /// closed.
     pub async fn say_farewell(&self, mut stream: Stream) {
         let farewell = async {
             stream.write_all(&self.take_unsent()).await?;
             stream.close().await?;
             futures_util::io::copy(stream, &mut futures_util::io::sink()).await
         };
-        self.context.timeout(FAREWELL_PATIENCE, Box::pin(farewell)).await;
+        self.context
+            .timeout(FAREWELL_PATIENCE, Box::pin(farewell))
+            .await;
     }
 
     pub fn take_unsent(&self) -> Vec<u8> {
         self.sent.set(self.added.get());
-        self.chunks.take().into_iter().flatten().chain(self.open.take()).collect()
+        self.chunks
+            .take()
+            .into_iter()
+            .flatten()
+            .chain(self.open.take())
+            .collect()
     }
 }

@@ -20,8 +20,8 @@ const TURN_STEPS: usize = 512;
 
 /// Takes each message with its routing key. If one is invalid, none is sent.
 ///
-/// It waits for room for `wait` in all. Nothing is sent after a message that is refused, so that sending the failures
-/// again keeps the order. One that is unroutable holds nothing back.
+/// It waits for room for `wait` in all. Nothing is sent after a message that is refused, so that
+/// sending the failures again keeps the order. One that is unroutable holds nothing back.
 pub async fn publish(
     (context, broker): (&ShardContext, &Broker),
     exchange: &str,
@@ -41,9 +41,15 @@ pub async fn publish(
     };
     let (is_batch, mut routes) = (messages.len() > 1, Vec::with_capacity(messages.len()));
     for (index, (routing_key, message)) in messages.into_iter().enumerate() {
-        let route = broker.resolve(exchange, &routing_key, message).and_then(|route| route.check().map(|()| route));
+        let route = broker
+            .resolve(exchange, &routing_key, message)
+            .and_then(|route| route.check().map(|()| route));
         let placed = |error: Error| Error::new(error.kind(), format!("messages[{index}]: {error}"));
-        let route = if is_batch { route.map_err(placed) } else { route }?;
+        let route = if is_batch {
+            route.map_err(placed)
+        } else {
+            route
+        }?;
         charge_copies(context, &mut charge, &route).await?;
         take_turns(&route).await;
         routes.push(route);
@@ -69,9 +75,14 @@ pub async fn publish(
 
 async fn charge_copies(context: &ShardContext, charge: &mut Charge, route: &Route) -> Result<()> {
     // JSON may need two bytes for each of a name's.
-    let bytes: usize = route.topics.iter().map(|topic| COPY_BYTES + 2 * topic.name().len()).sum();
+    let bytes: usize = route
+        .topics
+        .iter()
+        .map(|topic| COPY_BYTES + 2 * topic.name().len())
+        .sum();
     if charge.bytes() + bytes > MAX_BATCH_BYTES {
-        let message = "the messages have more copies than a reply of 32 MiB can list; send fewer at once";
+        let message =
+            "the messages have more copies than a reply of 32 MiB can list; send fewer at once";
         return Err(Error::new(ErrorKind::TooLarge, message));
     }
     charge.grow(context, bytes).await

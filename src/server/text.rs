@@ -8,7 +8,12 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 
 /// The text has no byte order mark. Invalid UTF-8 is an error.
 pub fn read(input: impl Read) -> io::Result<String> {
-    io::read_to_string(DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(input))
+    io::read_to_string(
+        DecodeReaderBytesBuilder::new()
+            .strip_bom(true)
+            .utf8_passthru(true)
+            .build(input),
+    )
 }
 
 pub fn read_file(path: &Path) -> io::Result<String> {

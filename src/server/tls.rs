@@ -11,7 +11,8 @@ use rustls::{ServerConfig, ServerConnection};
 use crate::model::error::{Error, Result};
 use crate::tls::{provider, read_certificates, read_pem, unusable};
 
-/// A certificate chain and its key, for [`Listener::with_tls`](super::Listener::with_tls). Clones share them.
+/// A certificate chain and its key, for [`Listener::with_tls`](super::Listener::with_tls). Clones
+/// share them.
 #[derive(Clone)]
 pub struct Tls {
     chain: PathBuf,
@@ -20,10 +21,15 @@ pub struct Tls {
 }
 
 impl Tls {
-    /// Reads two PEM files: the chain, with the server's own certificate first, and its private key.
+    /// Reads two PEM files: the chain, with the server's own certificate first, and its private
+    /// key.
     pub fn load(chain: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Result<Self> {
         let (chain, key) = (chain.into(), key.into());
-        Ok(Self { config: Arc::new(ArcSwap::from_pointee(read(&chain, &key)?)), chain, key })
+        Ok(Self {
+            config: Arc::new(ArcSwap::from_pointee(read(&chain, &key)?)),
+            chain,
+            key,
+        })
     }
 
     /// Reads the files again, for new connections to use. After an error the old certificate stays.
@@ -37,10 +43,14 @@ impl Tls {
 }
 
 fn read(chain: &Path, key: &Path) -> Result<ServerConfig> {
-    let secret: PrivateKeyDer =
-        read_pem(key)?.pop().ok_or_else(|| unusable(key, "it holds no unencrypted private key"))?;
-    let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-    let builder = builder.expect("ring supports the default versions").with_no_client_auth();
+    let secret: PrivateKeyDer = read_pem(key)?
+        .pop()
+        .ok_or_else(|| unusable(key, "it holds no unencrypted private key"))?;
+    let builder =
+        ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+    let builder = builder
+        .expect("ring supports the default versions")
+        .with_no_client_auth();
     builder.with_single_cert(read_certificates(chain)?, secret).map_err(|error| {
         let (chain, key) = (chain.display(), key.display());
         Error::invalid(format!("cannot use {chain} with {key}: {error}; the key must be that of the first certificate"))
@@ -49,6 +59,8 @@ fn read(chain: &Path, key: &Path) -> Result<ServerConfig> {
 
 impl fmt::Debug for Tls {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Tls").field("chain", &self.chain).finish_non_exhaustive()
+        f.debug_struct("Tls")
+            .field("chain", &self.chain)
+            .finish_non_exhaustive()
     }
 }

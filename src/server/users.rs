@@ -1,6 +1,7 @@
 //! The users file, and telling who a client is.
 //!
-//! No error or log line here quotes a value of the file, since it may be a secret in the wrong place.
+//! No error or log line here quotes a value of the file, since it may be a secret in the wrong
+//! place.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -18,7 +19,15 @@ use crate::model::error::{Error, Result};
 use crate::model::rights::Rights;
 use crate::model::{hex, limits};
 
-const KEYS: [&str; 7] = ["name", "secret", "secret_sha256", "publish", "consume", "admin", "namespaces"];
+const KEYS: [&str; 7] = [
+    "name",
+    "secret",
+    "secret_sha256",
+    "publish",
+    "consume",
+    "admin",
+    "namespaces",
+];
 
 type Digest = [u8; 32];
 
@@ -40,22 +49,32 @@ pub struct User {
 }
 
 pub fn digest_of(secret: &[u8]) -> Digest {
-    digest(&SHA256, secret).as_ref().try_into().expect("SHA-256 has 32 bytes")
+    digest(&SHA256, secret)
+        .as_ref()
+        .try_into()
+        .expect("SHA-256 has 32 bytes")
 }
 
 fn unusable(path: &Path, cause: impl fmt::Display) -> Error {
-    Error::invalid(format!("cannot read the users in {}: {cause}", path.display()))
+    Error::invalid(format!(
+        "cannot read the users in {}: {cause}",
+        path.display()
+    ))
 }
 
 impl Users {
     /// Reads a users file, in UTF-8 or in UTF-16 with a byte order mark.
     ///
-    /// A file with no users is an error. It would lock everyone out, and it is what a failed copy leaves behind.
+    /// A file with no users is an error. It would lock everyone out, and it is what a failed copy
+    /// leaves behind.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let users = Self::read_even_if_empty(path)?;
         if users.is_empty() {
-            return Err(unusable(path, "it has no users, so nobody could connect; add one with `tolva user add`"));
+            return Err(unusable(
+                path,
+                "it has no users, so nobody could connect; add one with `tolva user add`",
+            ));
         }
         Ok(users)
     }
@@ -66,24 +85,35 @@ impl Users {
         Self::parse(&text).map_err(|error| unusable(path, error))
     }
 
-    /// Reads the text of one: `[[user]]` tables with `name`, `secret` or `secret_sha256`, and the lists of patterns
-    /// `publish`, `consume`, `admin` and `namespaces`.
+    /// Reads the text of one: `[[user]]` tables with `name`, `secret` or `secret_sha256`, and the
+    /// lists of patterns `publish`, `consume`, `admin` and `namespaces`.
     pub fn parse(text: &str) -> Result<Self> {
         let mut file: Table = toml::from_str(text).map_err(|error| {
-            let line =
-                error.span().and_then(|span| text.get(..span.start)).map_or(0, |before| before.matches('\n').count());
+            let line = error
+                .span()
+                .and_then(|span| text.get(..span.start))
+                .map_or(0, |before| before.matches('\n').count());
             Error::invalid(format!("line {}: {}", line + 1, error.message()))
         })?;
-        let shape = || Error::invalid("it must hold [[user]] tables, with two brackets, and nothing else");
-        let tables = file.remove("user").map_or(Ok(Vec::new()), Value::try_into::<Vec<Table>>).map_err(|_| shape())?;
+        let shape =
+            || Error::invalid("it must hold [[user]] tables, with two brackets, and nothing else");
+        let tables = file
+            .remove("user")
+            .map_or(Ok(Vec::new()), Value::try_into::<Vec<Table>>)
+            .map_err(|_| shape())?;
         if !file.is_empty() {
             return Err(shape());
         }
         let mut users = Self::default();
         for (number, table) in (1..).zip(&tables) {
-            let user = User::of(table).map_err(|error| Error::invalid(format!("user number {number}: {error}")))?;
+            let user = User::of(table)
+                .map_err(|error| Error::invalid(format!("user number {number}: {error}")))?;
             let name = user.rights.user.clone();
-            users.by_digest.entry(user.digest).and_modify(|holder| *holder = None).or_insert(Some(name.clone()));
+            users
+                .by_digest
+                .entry(user.digest)
+                .and_modify(|holder| *holder = None)
+                .or_insert(Some(name.clone()));
             if users.by_name.insert(name.clone(), user.into()).is_some() {
                 return Err(Error::invalid(format!("user {name:?} is there twice")));
             }
@@ -103,18 +133,22 @@ impl Users {
         self.by_name.get(name)
     }
 
-    /// With no name, the secret alone says who it is. Only digests are compared, so no time depends on a secret.
+    /// With no name, the secret alone says who it is. Only digests are compared, so no time depends
+    /// on a secret.
     pub(super) fn authenticate(&self, name: Option<&str>, secret: &[u8]) -> Option<&Arc<User>> {
         let digest = digest_of(secret);
         let name = name.or_else(|| self.by_digest.get(&digest)?.as_deref())?;
-        self.by_name.get(name).filter(|user| user.digest.ct_eq(&digest).into())
+        self.by_name
+            .get(name)
+            .filter(|user| user.digest.ct_eq(&digest).into())
     }
 
     /// Takes over those of `old`'s users that are unchanged, so that their connections go on.
     pub(super) fn carry_over(&mut self, old: &Self) {
         for (name, user) in &mut self.by_name {
-            let is_same =
-                |it: &&Arc<User>| (&it.rights, it.digest, &it.secret) == (&user.rights, user.digest, &user.secret);
+            let is_same = |it: &&Arc<User>| {
+                (&it.rights, it.digest, &it.secret) == (&user.rights, user.digest, &user.secret)
+            };
             if let Some(kept) = old.by_name.get(name).filter(is_same) {
                 *user = kept.clone();
             }
@@ -124,7 +158,11 @@ impl Users {
     /// Ends the connections of every user that `new` has not carried over.
     pub(super) fn revoke_all_but(&self, new: &Self) {
         for (name, user) in &self.by_name {
-            if !new.by_name.get(name).is_some_and(|kept| Arc::ptr_eq(kept, user)) {
+            if !new
+                .by_name
+                .get(name)
+                .is_some_and(|kept| Arc::ptr_eq(kept, user))
+            {
                 user.is_revoked.store(true, SeqCst);
                 user.revoked.notify(usize::MAX);
             }
@@ -140,21 +178,27 @@ impl User {
         let text = |key| {
             table
                 .get(key)
-                .map(|it| it.as_str().ok_or_else(|| Error::invalid(format!("{key} must be in quotes"))))
+                .map(|it| {
+                    it.as_str()
+                        .ok_or_else(|| Error::invalid(format!("{key} must be in quotes")))
+                })
                 .transpose()
         };
         let patterns = |key| match table.get(key) {
             None => Ok(None),
             Some(Value::String(one)) => Ok(Some(vec![one.clone()])),
-            Some(list) => list
-                .clone()
-                .try_into()
-                .map_err(|_| Error::invalid(format!("{key} must be a list such as [\"jobs\", \"orders.*\"]"))),
+            Some(list) => list.clone().try_into().map_err(|_| {
+                Error::invalid(format!(
+                    "{key} must be a list such as [\"jobs\", \"orders.*\"]"
+                ))
+            }),
         };
         let name = text("name")?.ok_or_else(|| Error::invalid("it has no name"))?;
         limits::check_name("user", name)?;
         if name.contains(':') {
-            return Err(Error::invalid("its name has a colon, which HTTP cannot carry"));
+            return Err(Error::invalid(
+                "its name has a colon, which HTTP cannot carry",
+            ));
         }
         let (secret, digest) = match (text("secret")?, text("secret_sha256")?) {
             (Some(""), None) => return Err(Error::invalid("its secret is empty")),
@@ -165,7 +209,11 @@ impl User {
                     .and_then(|it| it.try_into().ok())
                     .ok_or_else(|| Error::invalid("secret_sha256 must be 64 hexadecimal digits"))?,
             ),
-            _ => return Err(Error::invalid("it needs exactly one of secret and secret_sha256")),
+            _ => {
+                return Err(Error::invalid(
+                    "it needs exactly one of secret and secret_sha256",
+                ));
+            }
         };
         let rights = Arc::new(Rights {
             user: name.to_owned(),
@@ -174,7 +222,13 @@ impl User {
             admin: patterns("admin")?.unwrap_or_default(),
             namespaces: patterns("namespaces")?.unwrap_or_else(|| vec!["*".to_owned()]),
         });
-        Ok(Self { rights, digest, secret, is_revoked: AtomicBool::new(false), revoked: Event::new() })
+        Ok(Self {
+            rights,
+            digest,
+            secret,
+            is_revoked: AtomicBool::new(false),
+            revoked: Event::new(),
+        })
     }
 
     /// Waits until the user is removed, or its secret or rights change.
@@ -208,10 +262,22 @@ mod tests {
             user("c", "secret = 'x'"),
         ];
         let users = Users::parse(&text.concat()).unwrap();
-        let who = |name, secret: &str| users.authenticate(name, secret.as_bytes()).map(|user| user.rights.user.clone());
-        assert_eq!([who(None, "abc"), who(Some("c"), "x")], [Some("a".into()), Some("c".into())]);
+        let who = |name, secret: &str| {
+            users
+                .authenticate(name, secret.as_bytes())
+                .map(|user| user.rights.user.clone())
+        };
         assert_eq!(
-            [who(None, "x"), who(Some("b"), "abc"), who(Some("a"), ABC_SHA256), who(Some("d"), "x")],
+            [who(None, "abc"), who(Some("c"), "x")],
+            [Some("a".into()), Some("c".into())]
+        );
+        assert_eq!(
+            [
+                who(None, "x"),
+                who(Some("b"), "abc"),
+                who(Some("a"), ABC_SHA256),
+                who(Some("d"), "x")
+            ],
             [const { None }; 4]
         );
     }
@@ -225,13 +291,21 @@ mod tests {
             ("secret_sha256 = '7654321'", "64 hexadecimal"),
             ("secret = ''", "empty"),
             ("", "exactly one"),
-            ("secret = '7654321'\npublsh = []", "did you mean \"publish\""),
+            (
+                "secret = '7654321'\npublsh = []",
+                "did you mean \"publish\"",
+            ),
             ("secret = 'x'\nadmin = [7654321]", "a list such as"),
             ("secret = 'x'\n[[user]]\nname = 'a'\nsecret = 'y'", "twice"),
             ("secret = 'x'\n[[users]]", "[[user]]"),
         ] {
-            let error = Users::parse(&format!("[[user]]\nname = 'a'\n{fields}")).unwrap_err().to_string();
-            assert!(error.contains(cause) && !error.contains("7654321"), "{error}");
+            let error = Users::parse(&format!("[[user]]\nname = 'a'\n{fields}"))
+                .unwrap_err()
+                .to_string();
+            assert!(
+                error.contains(cause) && !error.contains("7654321"),
+                "{error}"
+            );
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Waiting on a client's behalf, for messages or for room, which every front end does in the same way.
+//! Waiting on a client's behalf, for messages or for room, which every front end does in the same
+//! way.
 
 use std::time::{Duration, Instant};
 
@@ -16,15 +17,23 @@ use crate::runtime::net::Peer;
 
 impl ShardContext {
     /// Leases what is there, or else what comes within `wait`.
-    pub async fn lease(&self, consumer: &Consumer, options: LeaseOptions, wait: Duration) -> Result<Vec<Delivery>> {
+    pub async fn lease(
+        &self,
+        consumer: &Consumer,
+        options: LeaseOptions,
+        wait: Duration,
+    ) -> Result<Vec<Delivery>> {
         let deliveries = consumer.try_lease_async(options).await?;
         if !deliveries.is_empty() || wait.is_zero() {
             return Ok(deliveries);
         }
-        self.wait(wait, consumer.lease_async(options)).await.unwrap_or(Ok(deliveries))
+        self.wait(wait, consumer.lease_async(options))
+            .await
+            .unwrap_or(Ok(deliveries))
     }
 
-    /// The same for one reply to `peer`, once there is memory for it. Nothing stays leased to a peer that has left.
+    /// The same for one reply to `peer`, once there is memory for it. Nothing stays leased to a
+    /// peer that has left.
     pub async fn lease_for(
         &self,
         peer: &Peer,
@@ -34,7 +43,13 @@ impl ShardContext {
     ) -> Result<Vec<Delivery>> {
         let until = Instant::now() + wait;
         loop {
-            let mut deliveries = self.lease(consumer, options, until.saturating_duration_since(Instant::now())).await?;
+            let mut deliveries = self
+                .lease(
+                    consumer,
+                    options,
+                    until.saturating_duration_since(Instant::now()),
+                )
+                .await?;
             // It may have left so lately that this call has not been cancelled yet.
             if !deliveries.is_empty() && peer.has_left() {
                 give_back(std::mem::take(&mut deliveries));
@@ -47,8 +62,8 @@ impl ShardContext {
         }
     }
 
-    /// Admits messages in order, waiting for room for `wait` in all. After one is refused only duplicates succeed, so
-    /// that sending the failures again keeps the order.
+    /// Admits messages in order, waiting for room for `wait` in all. After one is refused only
+    /// duplicates succeed, so that sending the failures again keeps the order.
     pub async fn admit(
         &self,
         producer: &Producer,
@@ -68,7 +83,10 @@ impl ShardContext {
             pace.before(producer.topic()).await;
             let outcome = match &refusal {
                 None => producer.try_send_async(message).await,
-                Some(refusal) => producer.find_repeat(message).await.and_then(|it| it.ok_or_else(|| refusal.clone())),
+                Some(refusal) => producer
+                    .find_repeat(message)
+                    .await
+                    .and_then(|it| it.ok_or_else(|| refusal.clone())),
             };
             refusal = refusal.or_else(|| outcome.as_ref().err().cloned());
             admitted.push(outcome);
@@ -88,12 +106,22 @@ impl ShardContext {
         if !page.messages.is_empty() || wait.is_zero() {
             return Ok(page);
         }
-        self.wait(wait, topic.tail_async(partition, Position::Offset(page.next_offset), most)).await.unwrap_or(Ok(page))
+        self.wait(
+            wait,
+            topic.tail_async(partition, Position::Offset(page.next_offset), most),
+        )
+        .await
+        .unwrap_or(Ok(page))
     }
 
-    /// Gives back what a consumer cannot be sent now: all that is beyond its `credit`, which may have been lowered
-    /// while it leased, or everything if there is no memory for a reply. `None` comes once there may be some again.
-    pub async fn keep_deliverable(&self, mut deliveries: Vec<Delivery>, credit: usize) -> Option<Vec<Delivery>> {
+    /// Gives back what a consumer cannot be sent now: all that is beyond its `credit`, which may
+    /// have been lowered while it leased, or everything if there is no memory for a reply. `None`
+    /// comes once there may be some again.
+    pub async fn keep_deliverable(
+        &self,
+        mut deliveries: Vec<Delivery>,
+        credit: usize,
+    ) -> Option<Vec<Delivery>> {
         if !are_settled(&deliveries) {
             give_back(deliveries.split_off(credit.min(deliveries.len())));
         }
@@ -105,9 +133,13 @@ impl ShardContext {
         None
     }
 
-    /// Whether a reply with `deliveries` may be made now. What is delivered at most once cannot go back, so it may.
+    /// Whether a reply with `deliveries` may be made now. What is delivered at most once cannot go
+    /// back, so it may.
     pub fn can_deliver(&self, deliveries: &[Delivery]) -> bool {
-        are_settled(deliveries) || self.transfers.can_reply_with(deliveries.iter().map(Delivery::message))
+        are_settled(deliveries)
+            || self
+                .transfers
+                .can_reply_with(deliveries.iter().map(Delivery::message))
     }
 }
 
@@ -120,5 +152,7 @@ pub fn are_settled(deliveries: &[Delivery]) -> bool {
 }
 
 pub fn give_back(deliveries: Vec<Delivery>) {
-    deliveries.into_iter().for_each(|delivery| drop(delivery.release()));
+    deliveries
+        .into_iter()
+        .for_each(|delivery| drop(delivery.release()));
 }

@@ -1,7 +1,8 @@
 //! The memory budget, and how topics share it.
 //!
-//! Any topic may grow until three quarters of the budget are in use. The last quarter is for topics that hold little:
-//! one may grow only while it holds under an eighth of what is free. So a flood stops well short of what others need.
+//! Any topic may grow until three quarters of the budget are in use. The last quarter is for topics
+//! that hold little: one may grow only while it holds under an eighth of what is free. So a flood
+//! stops well short of what others need.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
@@ -27,7 +28,13 @@ impl Budget {
     /// `cache_bytes` of the total are set aside for messages read back from disk.
     pub fn new(total: usize, cache_bytes: usize) -> Self {
         let limit = total - cache_bytes;
-        Self { total, limit, used: AtomicUsize::new(0), starved: Mutex::default(), has_starved: AtomicBool::new(false) }
+        Self {
+            total,
+            limit,
+            used: AtomicUsize::new(0),
+            starved: Mutex::default(),
+            has_starved: AtomicBool::new(false),
+        }
     }
 
     pub fn total(&self) -> usize {
@@ -53,8 +60,9 @@ impl Budget {
         self.admits(self.used.load(Ordering::SeqCst), held, wanted)
     }
 
-    /// Index entries may go on growing after publishers are held back, since they are what lets a backlog drain.
-    /// Those for messages that are merely `passed_over` only make it drain sooner, and stop well before.
+    /// Index entries may go on growing after publishers are held back, since they are what lets a
+    /// backlog drain. Those for messages that are merely `passed_over` only make it drain sooner,
+    /// and stop well before.
     pub fn room_for_entries(&self, passed_over: usize) -> Room {
         if self.used.load(Ordering::Relaxed) >= self.limit / 8 * 7 {
             Room::None
@@ -72,7 +80,9 @@ impl Budget {
 
     pub fn try_charge(&self, held: usize, wanted: usize) -> bool {
         let charge = |used| self.admits(used, held, wanted).then_some(used + wanted);
-        self.used.fetch_update(Ordering::SeqCst, Ordering::SeqCst, charge).is_ok()
+        self.used
+            .fetch_update(Ordering::SeqCst, Ordering::SeqCst, charge)
+            .is_ok()
     }
 
     pub fn charge(&self, bytes: usize) {
@@ -83,8 +93,13 @@ impl Budget {
         self.used.fetch_sub(bytes, Ordering::SeqCst);
         if self.has_starved.load(Ordering::SeqCst) {
             let mut starved = lock(&self.starved);
-            starved.retain(|admission| admission.upgrade().is_some_and(|admission| !admission.relieve()));
-            self.has_starved.store(!starved.is_empty(), Ordering::SeqCst);
+            starved.retain(|admission| {
+                admission
+                    .upgrade()
+                    .is_some_and(|admission| !admission.relieve())
+            });
+            self.has_starved
+                .store(!starved.is_empty(), Ordering::SeqCst);
         }
     }
 

@@ -1,6 +1,7 @@
 //! The broker's time and the wall clock's offset from it, as every thread reads them.
 //!
-//! [`crate::model::clock`] has the rules. The fields here are written at the start and when the wall clock is set.
+//! [`crate::model::clock`] has the rules. The fields here are written at the start and when the
+//! wall clock is set.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,7 +11,8 @@ use std::time::Duration;
 use crate::model::time::{ClockReading, Time, WallOffset, WallTime};
 use crate::runtime::Clock;
 
-/// A smaller change of the offset is taken for the time between two readings, so that stamps do not jitter.
+/// A smaller change of the offset is taken for the time between two readings, so that stamps do not
+/// jitter.
 const TOLERANCE: Duration = Duration::from_millis(20);
 
 pub struct BrokerClock {
@@ -27,18 +29,31 @@ pub struct BrokerClock {
 impl BrokerClock {
     pub fn new(machine: Arc<dyn Clock>) -> Self {
         let base_us = AtomicU64::new(micros(machine.elapsed()).wrapping_neg());
-        Self { machine, started_at_us: 0.into(), base_us, wall_offset_us: 0.into(), leap_ms: 0.into() }
+        Self {
+            machine,
+            started_at_us: 0.into(),
+            base_us,
+            wall_offset_us: 0.into(),
+            leap_ms: 0.into(),
+        }
     }
 
     pub fn start(&self, reading: ClockReading) {
-        self.base_us.store(reading.time.0.wrapping_sub(micros(self.machine.elapsed())), Relaxed);
+        self.base_us.store(
+            reading.time.0.wrapping_sub(micros(self.machine.elapsed())),
+            Relaxed,
+        );
         self.wall_offset_us.store(reading.wall_offset.0, Relaxed);
         self.started_at_us.store(reading.time.0, Relaxed);
     }
 
     #[inline]
     pub fn now(&self) -> Time {
-        Time(self.base_us.load(Relaxed).wrapping_add(micros(self.machine.elapsed())))
+        Time(
+            self.base_us
+                .load(Relaxed)
+                .wrapping_add(micros(self.machine.elapsed())),
+        )
     }
 
     /// Whatever an earlier start stored is older than this.
@@ -58,16 +73,21 @@ impl BrokerClock {
         self.reading_at(self.now())
     }
 
-    /// Adds the wall offset to a time that was read a moment ago. This is where a step of the wall clock is noticed.
+    /// Adds the wall offset to a time that was read a moment ago. This is where a step of the wall
+    /// clock is noticed.
     #[inline]
     pub fn reading_at(&self, time: Time) -> ClockReading {
         let known = WallOffset(self.wall_offset_us.load(Relaxed));
-        let wall_offset =
-            if is_close(WallOffset::between(time, self.wall_time()), known) { known } else { self.measure(known) };
+        let wall_offset = if is_close(WallOffset::between(time, self.wall_time()), known) {
+            known
+        } else {
+            self.measure(known)
+        };
         ClockReading { time, wall_offset }
     }
 
-    /// Reads the wall clock between two readings of the steady one, so that a preempted thread sees no false step.
+    /// Reads the wall clock between two readings of the steady one, so that a preempted thread sees
+    /// no false step.
     #[cold]
     fn measure(&self, known: WallOffset) -> WallOffset {
         let before = self.now();
@@ -86,7 +106,8 @@ impl BrokerClock {
     }
 
     pub fn set_leap(&self, leap: Option<Duration>) {
-        self.leap_ms.store(leap.map_or(0, |leap| leap.as_millis() as u64), Relaxed);
+        self.leap_ms
+            .store(leap.map_or(0, |leap| leap.as_millis() as u64), Relaxed);
     }
 }
 

@@ -1,4 +1,5 @@
-//! Latency by tier. Each shard records into histograms of its own, once for a batch, and a scrape adds them up.
+//! Latency by tier. Each shard records into histograms of its own, once for a batch, and a scrape
+//! adds them up.
 
 use std::ops::AddAssign;
 use std::sync::{Arc, Mutex};
@@ -42,15 +43,21 @@ pub type ByLatency<T> = [T; 3];
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tier(u8);
 
-/// The tiers that topics have had since the start. Only a change of settings and a scrape take its lock.
+/// The tiers that topics have had since the start. Only a change of settings and a scrape take its
+/// lock.
 #[derive(Default)]
 pub struct Tiers(Mutex<Vec<Arc<str>>>);
 
 impl Tiers {
     pub fn find_or_add(&self, name: &str) -> Tier {
         let mut names = lock(&self.0);
-        let place = |names: &[Arc<str>], name: &str| names.iter().position(|known| **known == *name);
-        let name = if names.len() < MAX_TIERS || place(&names, name).is_some() { name } else { OTHER_TIER };
+        let place =
+            |names: &[Arc<str>], name: &str| names.iter().position(|known| **known == *name);
+        let name = if names.len() < MAX_TIERS || place(&names, name).is_some() {
+            name
+        } else {
+            OTHER_TIER
+        };
         let at = place(&names, name).unwrap_or_else(|| {
             names.push(name.into());
             names.len() - 1
@@ -86,18 +93,31 @@ impl Latencies {
     /// Counts `count` things that each took `span`.
     pub fn record(&mut self, tier: Tier, latency: Latency, span: Duration, count: u64) {
         let samples = self.0[usize::from(tier.0)][latency as usize].get_or_insert_with(|| {
-            let histogram = Histogram::new_with_max(LONGEST_US, DIGITS).expect("the bounds are sound");
-            Box::new(Samples { histogram, sum_seconds: 0.0 })
+            let histogram =
+                Histogram::new_with_max(LONGEST_US, DIGITS).expect("the bounds are sound");
+            Box::new(Samples {
+                histogram,
+                sum_seconds: 0.0,
+            })
         });
-        samples.histogram.saturating_record_n(span.as_micros() as u64, count);
+        samples
+            .histogram
+            .saturating_record_n(span.as_micros() as u64, count);
         samples.sum_seconds += span.as_secs_f64() * count as f64;
     }
 
     /// By the place of their tier.
     pub fn distributions(&self) -> Vec<ByLatency<Distribution>> {
-        let distribution =
-            |samples: &Option<Box<Samples>>| samples.as_deref().map(Samples::bucketed).unwrap_or_default();
-        self.0.iter().map(|tier| tier.each_ref().map(distribution)).collect()
+        let distribution = |samples: &Option<Box<Samples>>| {
+            samples
+                .as_deref()
+                .map(Samples::bucketed)
+                .unwrap_or_default()
+        };
+        self.0
+            .iter()
+            .map(|tier| tier.each_ref().map(distribution))
+            .collect()
     }
 }
 
@@ -108,13 +128,20 @@ impl Samples {
             let start = std::mem::replace(&mut start, self.histogram.next_non_equivalent(end));
             self.histogram.count_between(start, end)
         });
-        Distribution { buckets, count: self.histogram.len(), sum_seconds: self.sum_seconds }
+        Distribution {
+            buckets,
+            count: self.histogram.len(),
+            sum_seconds: self.sum_seconds,
+        }
     }
 }
 
 impl AddAssign for Distribution {
     fn add_assign(&mut self, more: Self) {
-        self.buckets.iter_mut().zip(more.buckets).for_each(|(bucket, more)| *bucket += more);
+        self.buckets
+            .iter_mut()
+            .zip(more.buckets)
+            .for_each(|(bucket, more)| *bucket += more);
         self.count += more.count;
         self.sum_seconds += more.sum_seconds;
     }
@@ -129,11 +156,19 @@ mod tests {
         let mut latencies = Latencies::default();
         for end in BUCKET_ENDS_US {
             latencies.record(Tier(1), Latency::Lease, Duration::from_micros(end), 2);
-            latencies.record(Tier(1), Latency::Lease, Duration::from_micros(end - end / 20), 1);
+            latencies.record(
+                Tier(1),
+                Latency::Lease,
+                Duration::from_micros(end - end / 20),
+                1,
+            );
         }
         latencies.record(Tier(1), Latency::Lease, Duration::from_secs(86_400), 1);
         let [publish, lease, _] = latencies.distributions()[1];
-        assert_eq!((lease.buckets, lease.count, publish.count), ([3; _], 3 * BUCKET_ENDS_US.len() as u64 + 1, 0));
+        assert_eq!(
+            (lease.buckets, lease.count, publish.count),
+            ([3; _], 3 * BUCKET_ENDS_US.len() as u64 + 1, 0)
+        );
         assert!(lease.sum_seconds > 86_400.0);
     }
 
@@ -141,7 +176,14 @@ mod tests {
     fn tiers_beyond_the_limit_share_one_place() {
         let tiers = Tiers::default();
         let places = Vec::from_iter((0..100).map(|number| tiers.find_or_add(&number.to_string())));
-        assert!(places[MAX_TIERS..].iter().all(|place| *place == tiers.find_or_add(OTHER_TIER)));
-        assert_eq!((tiers.find_or_add("3"), tiers.names().len()), (Tier(3), MAX_TIERS + 1));
+        assert!(
+            places[MAX_TIERS..]
+                .iter()
+                .all(|place| *place == tiers.find_or_add(OTHER_TIER))
+        );
+        assert_eq!(
+            (tiers.find_or_add("3"), tiers.names().len()),
+            (Tier(3), MAX_TIERS + 1)
+        );
     }
 }

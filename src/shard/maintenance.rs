@@ -1,4 +1,5 @@
-//! Keeping a partition runtime in step with the catalog, the journal and the budget, within a poll or outside one.
+//! Keeping a partition runtime in step with the catalog, the journal and the budget, within a poll
+//! or outside one.
 
 use super::Shard;
 use super::delivery::dispatcher::Dispatcher;
@@ -9,9 +10,13 @@ use crate::model::config::Overflow;
 use crate::model::ids::{GroupId, Offset};
 
 impl Shard {
-    /// A partition remembers the last dead letter that it has had from each group, for as long as that group exists.
+    /// A partition remembers the last dead letter that it has had from each group, for as long as
+    /// that group exists.
     pub fn forget_sources(&self, group_exists: impl Fn(GroupId) -> bool) {
-        self.runtimes.borrow_mut().values_mut().for_each(|runtime| runtime.partition.forget_sources(&group_exists));
+        self.runtimes
+            .borrow_mut()
+            .values_mut()
+            .for_each(|runtime| runtime.partition.forget_sources(&group_exists));
     }
 
     /// Changes how every partition measures ages.
@@ -40,16 +45,21 @@ impl Shard {
         let (groups, mut queues): (Vec<_>, Vec<_>) = spec.groups.into_iter().unzip();
         let mut is_position = groups.iter().map(|group| group.is_position);
         queues.retain(|_| is_position.next() == Some(false));
-        for gone in runtime
-            .dispatchers
-            .extract_if(.., |dispatcher| queues.iter().all(|queue| queue.group != dispatcher.group()))
-        {
+        for gone in runtime.dispatchers.extract_if(.., |dispatcher| {
+            queues.iter().all(|queue| queue.group != dispatcher.group())
+        }) {
             gone.queue.close();
             gone.queue.abandon(source);
         }
-        runtime.dispatchers.reserve_exact(queues.len() - runtime.dispatchers.len());
+        runtime
+            .dispatchers
+            .reserve_exact(queues.len() - runtime.dispatchers.len());
         for queue in queues {
-            if runtime.dispatchers.iter().all(|dispatcher| dispatcher.group() != queue.group) {
+            if runtime
+                .dispatchers
+                .iter()
+                .all(|dispatcher| dispatcher.group() != queue.group)
+            {
                 runtime.dispatchers.push(Dispatcher::new(queue));
             }
         }
@@ -73,7 +83,10 @@ impl Shard {
 
     /// A change of groups or retention lets messages go outside any poll, so no poll would notice.
     fn note_garbage(&self, runtime: &PartitionRuntime, had_messages: u64) {
-        if let Some(store) = self.store().filter(|_| runtime.partition.retained().len() < had_messages) {
+        if let Some(store) = self
+            .store()
+            .filter(|_| runtime.partition.retained().len() < had_messages)
+        {
             store.untidy.borrow_mut().insert(runtime.partition.id());
             store.chores.raise();
         }
@@ -90,12 +103,19 @@ impl Shard {
     /// Has a partition runtime polled when the journal next gets on.
     pub(super) fn await_journal(&self, runtime: &mut PartitionRuntime) {
         if !std::mem::replace(&mut runtime.is_on_journal, true) {
-            self.run_queue.borrow_mut().on_journal.push(runtime.partition.id());
+            self.run_queue
+                .borrow_mut()
+                .on_journal
+                .push(runtime.partition.id());
         }
     }
 
     pub(super) fn has_matured(&self, awaiting: &Awaiting) -> bool {
-        self.store().is_none_or(|store| store.journal.has_reached(awaiting.batch_sequence, awaiting.needs_sync))
+        self.store().is_none_or(|store| {
+            store
+                .journal
+                .has_reached(awaiting.batch_sequence, awaiting.needs_sync)
+        })
     }
 
     /// Schedules the partition runtimes that the journal's progress lets go on.
@@ -103,9 +123,15 @@ impl Shard {
         let waiting = std::mem::take(&mut self.run_queue.borrow_mut().on_journal);
         let mut runtimes = self.runtimes.borrow_mut();
         for id in waiting {
-            let Some(runtime) = runtimes.get_mut(&id) else { continue };
+            let Some(runtime) = runtimes.get_mut(&id) else {
+                continue;
+            };
             runtime.is_on_journal = false;
-            if runtime.awaiting.front().is_none_or(|first| self.has_matured(first)) {
+            if runtime
+                .awaiting
+                .front()
+                .is_none_or(|first| self.has_matured(first))
+            {
                 self.schedule(runtime);
             } else {
                 self.await_journal(runtime);
@@ -129,11 +155,18 @@ pub fn account(shard: &Shard, runtime: &mut PartitionRuntime) {
         memory: partition.memory_bytes(),
         passed_over: partition.passed_over_bytes(),
     };
-    shard.memory_bytes.update(|bytes| bytes + usage.memory - runtime.usage.memory);
-    runtime.handle.admission.replace(std::mem::replace(&mut runtime.usage, usage), usage);
+    shard
+        .memory_bytes
+        .update(|bytes| bytes + usage.memory - runtime.usage.memory);
+    runtime
+        .handle
+        .admission
+        .replace(std::mem::replace(&mut runtime.usage, usage), usage);
     if let Some(store) = shard.store().filter(|_| partition.config().is_durable()) {
-        let resident =
-            Resident { tail_bytes: partition.ring().tail_bytes(), cached_bytes: partition.ring().cached_bytes() };
+        let resident = Resident {
+            tail_bytes: partition.ring().tail_bytes(),
+            cached_bytes: partition.ring().cached_bytes(),
+        };
         store.account(std::mem::replace(&mut runtime.resident, resident), resident);
     }
 }

@@ -11,8 +11,16 @@ use crate::model::time::Time;
 use crate::partition::Partition;
 
 impl Shard {
-    pub(super) fn record(&self, runtime: &PartitionRuntime, latency: Latency, span: Duration, count: u64) {
-        self.latencies.borrow_mut().record(runtime.tier, latency, span, count);
+    pub(super) fn record(
+        &self,
+        runtime: &PartitionRuntime,
+        latency: Latency,
+        span: Duration,
+        count: u64,
+    ) {
+        self.latencies
+            .borrow_mut()
+            .record(runtime.tier, latency, span, count);
     }
 
     /// To be called after each group's turn, so that one group's wait does not stand for another's.
@@ -40,12 +48,20 @@ impl Shard {
     }
 
     /// Reads a partition without a poll, so `read` must log nothing. `None` if it has been deleted.
-    pub fn look_at<T>(&self, id: PartitionId, read: impl FnOnce(&mut Partition, Time) -> T) -> Option<T> {
-        self.runtimes.borrow_mut().get_mut(&id).map(|runtime| read(&mut runtime.partition, self.shared.now()))
+    pub fn look_at<T>(
+        &self,
+        id: PartitionId,
+        read: impl FnOnce(&mut Partition, Time) -> T,
+    ) -> Option<T> {
+        self.runtimes
+            .borrow_mut()
+            .get_mut(&id)
+            .map(|runtime| read(&mut runtime.partition, self.shared.now()))
     }
 
     /// What it holds of messages read back from disk, for which the budget has room set aside.
     pub fn cached_bytes(&self) -> usize {
-        self.store().map_or(0, |store| store.resident.get().cached_bytes)
+        self.store()
+            .map_or(0, |store| store.resident.get().cached_bytes)
     }
 }

@@ -1,8 +1,9 @@
 //! A shard: one core's partitions, and the loop that gives each a turn.
 //!
-//! Other threads reach a partition only through its edge: a [`PartitionHandle`] for publishes and calls, a [`DeliveryQueue`] for
-//! each group, and the topic's [`TopicAdmission`] for admission. Whoever first leaves something at an edge sends the shard one
-//! note, and the shard then takes all that has gathered. No `RefCell` borrow here lives across an await.
+//! Other threads reach a partition only through its edge: a [`PartitionHandle`] for publishes and
+//! calls, a [`DeliveryQueue`] for each group, and the topic's [`TopicAdmission`] for admission.
+//! Whoever first leaves something at an edge sends the shard one note, and the shard then takes all
+//! that has gathered. No `RefCell` borrow here lives across an await.
 
 mod budget;
 mod clock;
@@ -48,7 +49,8 @@ use crate::partition::{Boot, Partition, TransactionAttemptId};
 use crate::runtime::{Host, Load, Signal, Task};
 use crate::storage::{Dir, FileName, FreshIds, Generation, Recovered};
 
-/// Makes the task that hands over a group's pending moves. It needs the catalog, which lies above the shard.
+/// Makes the task that hands over a group's pending moves. It needs the catalog, which lies above
+/// the shard.
 pub type Mover = Box<dyn Fn(Arc<PartitionHandle>, GroupId) -> Task>;
 
 pub struct Shard {
@@ -106,7 +108,8 @@ struct RunQueue {
 impl Shard {
     /// Runs shard number `index` until the broker closes or fails.
     pub fn run(index: usize, host: Rc<dyn Host>, shared: Arc<Shared>, dir: Option<Dir>) -> Task {
-        let (store, mover, runtimes, run_queue, wake, has_sockets, load, memory_bytes, latencies) = Default::default();
+        let (store, mover, runtimes, run_queue, wake, has_sockets, load, memory_bytes, latencies) =
+            Default::default();
         let shard = Rc::new(Self {
             index,
             host,
@@ -142,17 +145,21 @@ impl Shard {
     pub fn install(&self, spec: PartitionSpec, boot: Boot) {
         let id = spec.handle.id();
         let mut runtimes = self.runtimes.borrow_mut();
-        let runtime = runtimes
-            .entry(id)
-            .or_insert_with(|| PartitionRuntime::new(Partition::new(id, spec.config.clone(), boot), &spec));
+        let runtime = runtimes.entry(id).or_insert_with(|| {
+            PartitionRuntime::new(Partition::new(id, spec.config.clone(), boot), &spec)
+        });
         self.configure(runtime, spec);
     }
 
     /// Deletes a partition. Whoever waits on it is told.
     pub fn remove(&self, id: PartitionId) {
         if let Some(mut runtime) = self.runtimes.borrow_mut().remove(&id) {
-            self.run_queue.borrow_mut().timers.remove(&(runtime.timer, id));
-            self.memory_bytes.update(|bytes| bytes - runtime.usage.memory);
+            self.run_queue
+                .borrow_mut()
+                .timers
+                .remove(&(runtime.timer, id));
+            self.memory_bytes
+                .update(|bytes| bytes - runtime.usage.memory);
             if let Some(store) = self.store() {
                 store.account(runtime.resident, runtime::Resident::default());
                 store.shares.forget(id);
@@ -162,35 +169,75 @@ impl Shard {
     }
 
     /// Rebuilds this shard's partitions from what the last generation left. It writes nothing.
-    pub async fn recover(&self, specs: Vec<PartitionSpec>, recovery: &Recovery) -> Result<LoggedTimes> {
-        let Recovery { boot, old, ref files, .. } = *recovery;
+    pub async fn recover(
+        &self,
+        specs: Vec<PartitionSpec>,
+        recovery: &Recovery,
+    ) -> Result<LoggedTimes> {
+        let Recovery {
+            boot,
+            old,
+            ref files,
+            ..
+        } = *recovery;
         let new_runtime = |spec: &PartitionSpec| {
-            PartitionRuntime::new(Partition::new(spec.handle.id(), spec.config.clone(), boot), spec)
+            PartitionRuntime::new(
+                Partition::new(spec.handle.id(), spec.config.clone(), boot),
+                spec,
+            )
         };
         let mut runtimes: Vec<_> = specs.iter().map(new_runtime).collect();
         if let Some(dir) = &self.dir {
             // With as many shards as last time, every partition is where it was.
             let is_unmoved = old.shards as usize == self.shared.shard_count();
-            let sources = (0..old.shards).filter(|source| !is_unmoved || *source as usize == self.index);
+            let sources =
+                (0..old.shards).filter(|source| !is_unmoved || *source as usize == self.index);
             let recovered = runtimes.iter_mut().map(|runtime| {
-                let PartitionRuntime { partition, segments, .. } = &mut **runtime;
-                (partition.id(), Recovered { partition, segments })
+                let PartitionRuntime {
+                    partition,
+                    segments,
+                    ..
+                } = &mut **runtime;
+                (
+                    partition.id(),
+                    Recovered {
+                        partition,
+                        segments,
+                    },
+                )
             });
-            crate::storage::recover(&dir.salted(old.salt), old, files, sources, &mut recovered.collect()).await?;
+            crate::storage::recover(
+                &dir.salted(old.salt),
+                old,
+                files,
+                sources,
+                &mut recovered.collect(),
+            )
+            .await?;
         }
         let partitions = || runtimes.iter().map(|runtime| &runtime.partition);
         let times = LoggedTimes {
-            last_record: partitions().map(Partition::logged_at).max().unwrap_or_default(),
-            last_step: partitions().map(Partition::clock).max_by_key(|clock| clock.time).unwrap_or_default(),
+            last_record: partitions()
+                .map(Partition::logged_at)
+                .max()
+                .unwrap_or_default(),
+            last_step: partitions()
+                .map(Partition::clock)
+                .max_by_key(|clock| clock.time)
+                .unwrap_or_default(),
         };
         // What this logs needs no journal, since the new generation's first checkpoint covers it.
         for (mut runtime, spec) in runtimes.into_iter().zip(specs) {
             if let Some(fresh) = recovery.fresh_ids {
                 runtime.partition.skip_past_unknown_end(fresh.offset());
             }
-            runtime.partition.rename_namespace(DEFAULT_NAMESPACE_ALIAS, &recovery.slash_namespace);
+            runtime
+                .partition
+                .rename_namespace(DEFAULT_NAMESPACE_ALIAS, &recovery.slash_namespace);
             self.configure(&mut runtime, spec);
-            self.runtimes.borrow_mut().insert(runtime.partition.id(), runtime);
+            self.runtimes
+                .borrow_mut()
+                .insert(runtime.partition.id(), runtime);
         }
         Ok(times)
     }
@@ -210,19 +257,32 @@ impl Shard {
         let runtimes = self.runtimes.borrow();
         runtimes
             .values()
-            .flat_map(|runtime| runtime.partition.prepared_attempts().map(|attempt| (runtime.handle.clone(), attempt)))
+            .flat_map(|runtime| {
+                runtime
+                    .partition
+                    .prepared_attempts()
+                    .map(|attempt| (runtime.handle.clone(), attempt))
+            })
             .collect()
     }
 
     /// Puts a partition runtime at the back of the line for a poll.
     fn schedule(&self, runtime: &mut PartitionRuntime) {
         if !std::mem::replace(&mut runtime.is_scheduled, true) {
-            self.run_queue.borrow_mut().ready.push_back(runtime.partition.id());
+            self.run_queue
+                .borrow_mut()
+                .ready
+                .push_back(runtime.partition.id());
         }
     }
 
-    /// Changes a partition runtime from one of the shard's tasks, and has it polled. `None` if it has been deleted.
-    fn touch<T>(&self, id: PartitionId, change: impl FnOnce(&mut PartitionRuntime) -> T) -> Option<T> {
+    /// Changes a partition runtime from one of the shard's tasks, and has it polled. `None` if it
+    /// has been deleted.
+    fn touch<T>(
+        &self,
+        id: PartitionId,
+        change: impl FnOnce(&mut PartitionRuntime) -> T,
+    ) -> Option<T> {
         let mut runtimes = self.runtimes.borrow_mut();
         let runtime = runtimes.get_mut(&id)?;
         self.schedule(runtime);

@@ -1,7 +1,9 @@
-//! One poll of one partition: a bounded amount of each kind of work, in the order that keeps answers truthful.
+//! One poll of one partition: a bounded amount of each kind of work, in the order that keeps
+//! answers truthful.
 //!
-//! Consumers' settlements come first, so that they never wait behind publishes. Answers go out last, so that whoever
-//! hears of a publish or an ack finds the delivery queue already showing its effect.
+//! Consumers' settlements come first, so that they never wait behind publishes. Answers go out
+//! last, so that whoever hears of a publish or an ack finds the delivery queue already showing its
+//! effect.
 
 use std::rc::Rc;
 
@@ -18,8 +20,8 @@ use crate::model::error::{Error, ErrorKind};
 use crate::model::time::Time;
 use crate::partition::{Stall, Turn};
 
-/// How many messages each kind of work may look at in one poll. It is more than a batch holds, so that delivery keeps
-/// up with intake.
+/// How many messages each kind of work may look at in one poll. It is more than a batch holds, so
+/// that delivery keeps up with intake.
 const FUEL: u32 = 2 * BATCH_MESSAGES;
 /// A batch under this size, with none before or behind it, is a quiet partition's.
 const QUIET_BATCH_BYTES: usize = 8 << 10;
@@ -36,18 +38,43 @@ pub(super) struct PartitionPoll<'a> {
 }
 
 impl Shard {
-    pub(super) fn poll(self: &Rc<Self>, runtime: &mut PartitionRuntime, scratch: &mut Scratch, now: Time) {
-        let (now, had_messages) = (now.max(runtime.partition.logged_at()), runtime.partition.retained().len());
-        runtime.partition.set_clock(self.shared.clock.reading_at(now));
-        let turn = Turn { now, fuel: FUEL, room: runtime.handle.admission.room_for_entries(), is_awaited: false };
+    pub(super) fn poll(
+        self: &Rc<Self>,
+        runtime: &mut PartitionRuntime,
+        scratch: &mut Scratch,
+        now: Time,
+    ) {
+        let (now, had_messages) = (
+            now.max(runtime.partition.logged_at()),
+            runtime.partition.retained().len(),
+        );
+        runtime
+            .partition
+            .set_clock(self.shared.clock.reading_at(now));
+        let turn = Turn {
+            now,
+            fuel: FUEL,
+            room: runtime.handle.admission.room_for_entries(),
+            is_awaited: false,
+        };
         let outbox = std::mem::take(&mut scratch.outbox);
-        let mut poll = PartitionPoll { shard: self, runtime, turn, outbox, wake_at: Time::NEVER };
-        let (is_idle_poll, load) = (now >= poll.runtime.shrink_at, poll.runtime.partition.load_on_capacity());
+        let mut poll = PartitionPoll {
+            shard: self,
+            runtime,
+            turn,
+            outbox,
+            wake_at: Time::NEVER,
+        };
+        let (is_idle_poll, load) = (
+            now >= poll.runtime.shrink_at,
+            poll.runtime.partition.load_on_capacity(),
+        );
         let was_asked = poll.runtime.dispatchers.iter().any(Dispatcher::is_asked);
 
         poll.collect(scratch);
         let served_until = poll.served_until(load, was_asked);
-        // Before intake, or the batch whose confirm makes room would leave the mailbox waiting on an idle journal.
+        // Before intake, or the batch whose confirm makes room would leave the mailbox waiting on
+        // an idle journal.
         poll.commit();
         poll.take_in(scratch);
         poll.attempt(|runtime, turn| runtime.partition.tick(turn));
@@ -64,7 +91,11 @@ impl Shard {
         if is_idle_poll {
             poll.runtime.shrink();
         }
-        poll.runtime.shrink_at = if is_idle_poll { Time::NEVER } else { now.plus_ms(QUIET_MS) };
+        poll.runtime.shrink_at = if is_idle_poll {
+            Time::NEVER
+        } else {
+            now.plus_ms(QUIET_MS)
+        };
         poll.account();
         poll.come_back_for_room(served_until);
         poll.send_answers();
@@ -81,7 +112,12 @@ impl PartitionPoll<'_> {
 
     fn collect(&mut self, scratch: &mut Scratch) {
         for at in 0..self.runtime.dispatchers.len() {
-            self.runtime.dispatchers[at].collect(&mut self.runtime.partition, scratch, &mut self.outbox, self.turn.now);
+            self.runtime.dispatchers[at].collect(
+                &mut self.runtime.partition,
+                scratch,
+                &mut self.outbox,
+                self.turn.now,
+            );
             self.shard.record_leases(self.runtime);
         }
     }
@@ -89,10 +125,14 @@ impl PartitionPoll<'_> {
     /// Appends one batch from the mailbox.
     fn take_in(&mut self, scratch: &mut Scratch) {
         let (id, now) = (self.runtime.partition.id(), self.turn.now);
-        let store = self.shard.store().filter(|_| self.runtime.partition.config().is_durable());
+        let store = self
+            .shard
+            .store()
+            .filter(|_| self.runtime.partition.config().is_durable());
         let is_disk_full = store.is_some() && self.shard.shared.is_disk_full();
         let is_backed_up = |store: &Store| {
-            store.journal.is_backed_up() || self.runtime.unconfirmed_bytes >= store.shares.bytes_for(id, now)
+            store.journal.is_backed_up()
+                || self.runtime.unconfirmed_bytes >= store.shares.bytes_for(id, now)
         };
         if store.is_some_and(is_backed_up) && !is_disk_full {
             if !self.runtime.handle.is_empty() {
@@ -100,13 +140,21 @@ impl PartitionPoll<'_> {
             }
             return;
         }
-        let Some((batch, messages, has_more)) = self.runtime.handle.take(&mut scratch.batch) else { return };
+        let Some((batch, messages, has_more)) = self.runtime.handle.take(&mut scratch.batch) else {
+            return;
+        };
         self.runtime.usage += batch.usage;
-        self.shard.memory_bytes.update(|bytes| bytes + batch.usage.memory);
+        self.shard
+            .memory_bytes
+            .update(|bytes| bytes + batch.usage.memory);
         if has_more {
             self.shard.schedule(self.runtime);
         }
-        let numbered = match self.runtime.partition.number_for(batch.numbering, &messages) {
+        let numbered = match self
+            .runtime
+            .partition
+            .number_for(batch.numbering, &messages)
+        {
             _ if is_disk_full => return batch.resolver.resolve(Err(disk_full())),
             Err(error) => return batch.resolver.resolve(Err(error)),
             Ok(numbered) => numbered,
@@ -121,13 +169,23 @@ impl PartitionPoll<'_> {
         }
         let appended = self.runtime.partition.append(messages, numbered, now);
         self.runtime.unconfirmed_bytes += bytes;
-        let intake =
-            Intake { bytes, messages: self.runtime.partition.end() - appended.first, begun_at: batch.begun_at };
-        self.outbox.push(DurabilityWait::Promised, PendingReply::Appended(batch.resolver, appended, intake));
+        let intake = Intake {
+            bytes,
+            messages: self.runtime.partition.end() - appended.first,
+            begun_at: batch.begun_at,
+        };
+        self.outbox.push(
+            DurabilityWait::Promised,
+            PendingReply::Appended(batch.resolver, appended, intake),
+        );
     }
 
-    /// Runs `work`, recalling offers if they are in its way, and arranges for it to go on if it stalls.
-    pub fn attempt(&mut self, mut work: impl FnMut(&mut PartitionRuntime, &mut Turn) -> Result<(), Stall>) {
+    /// Runs `work`, recalling offers if they are in its way, and arranges for it to go on if it
+    /// stalls.
+    pub fn attempt(
+        &mut self,
+        mut work: impl FnMut(&mut PartitionRuntime, &mut Turn) -> Result<(), Stall>,
+    ) {
         let mut turn = self.turn;
         let mut outcome = work(self.runtime, &mut turn);
         if outcome == Err(Stall::Offered) {
@@ -149,27 +207,45 @@ impl PartitionPoll<'_> {
 
     fn run_operations(&mut self) {
         for mut operation in std::mem::take(&mut self.runtime.operations) {
-            let PendingOperation { call, work, has_stalled } = &mut operation;
-            let is_missing = call.group.is_some_and(|group| !self.runtime.partition.has_group(group));
+            let PendingOperation {
+                call,
+                work,
+                has_stalled,
+            } = &mut operation;
+            let is_missing = call
+                .group
+                .is_some_and(|group| !self.runtime.partition.has_group(group));
             if call.recalls {
                 self.runtime.recall_offers(self.turn.now);
             }
             // Only once, or a call that itself needs a damaged message would read it for ever.
             if call.recalls && !*has_stalled {
-                self.runtime.reading.iter_mut().for_each(|reading| reading.faults.clear());
-                self.runtime.dispatchers.iter().for_each(|dispatcher| dispatcher.queue.clear_fault());
+                self.runtime
+                    .reading
+                    .iter_mut()
+                    .for_each(|reading| reading.faults.clear());
+                self.runtime
+                    .dispatchers
+                    .iter()
+                    .for_each(|dispatcher| dispatcher.queue.clear_fault());
             }
             let mut outcome = match is_missing {
-                true => work(Err(Error::new(ErrorKind::NotFound, "the group has been deleted"))),
+                true => work(Err(Error::new(
+                    ErrorKind::NotFound,
+                    "the group has been deleted",
+                ))),
                 false => work(Ok((&mut self.runtime.partition, self.turn.now))),
             };
             if let Err(Stall::Absent(offset)) = outcome
-                && let Some(fault) = PartitionRuntime::fault_at(self.runtime.reading.as_deref(), offset)
+                && let Some(fault) =
+                    PartitionRuntime::fault_at(self.runtime.reading.as_deref(), offset)
             {
                 outcome = work(Err(fault));
             }
             match outcome {
-                Ok(answer) => self.outbox.push(call.durability, PendingReply::Answer(answer)),
+                Ok(answer) => self
+                    .outbox
+                    .push(call.durability, PendingReply::Answer(answer)),
                 Err(stall) => {
                     // Offers are made again while it waits.
                     call.recalls |= stall == Stall::Offered;
@@ -183,7 +259,12 @@ impl PartitionPoll<'_> {
 
     fn serve(&mut self, scratch: &mut Scratch) {
         for at in 0..self.runtime.dispatchers.len() {
-            let PartitionRuntime { dispatchers, partition, reading, .. } = &mut *self.runtime;
+            let PartitionRuntime {
+                dispatchers,
+                partition,
+                reading,
+                ..
+            } = &mut *self.runtime;
             let fault = |stall| {
                 if let Stall::Absent(offset) = stall {
                     PartitionRuntime::fault_at(reading.as_deref(), offset)
@@ -191,7 +272,8 @@ impl PartitionPoll<'_> {
                     None
                 }
             };
-            let served = dispatchers[at].serve(partition, scratch, &mut self.outbox, self.turn, fault);
+            let served =
+                dispatchers[at].serve(partition, scratch, &mut self.outbox, self.turn, fault);
             self.wake_at = self.wake_at.min(served.wake_at);
             self.shard.record_leases(self.runtime);
             if let Some(stall) = served.stall {
@@ -203,26 +285,54 @@ impl PartitionPoll<'_> {
     /// Journals the records made so far, and lines up the answers that must wait for them.
     fn file_answers(&mut self) {
         let is_unreserved = self.reserve_offsets();
-        let Self { shard, runtime, turn, .. } = self;
+        let Self {
+            shard,
+            runtime,
+            turn,
+            ..
+        } = self;
         shard.journal_records(runtime);
-        let (durability, end) = (runtime.partition.config().durability, runtime.partition.end());
-        for (wait, due) in self.outbox.0.extract_if(.., |(wait, _)| *wait != DurabilityWait::Nothing) {
-            let needs_sync = wait == DurabilityWait::Synced || durability == Some(Durability::Fsync) || is_unreserved;
+        let (durability, end) = (
+            runtime.partition.config().durability,
+            runtime.partition.end(),
+        );
+        for (wait, due) in self
+            .outbox
+            .0
+            .extract_if(.., |(wait, _)| *wait != DurabilityWait::Nothing)
+        {
+            let needs_sync = wait == DurabilityWait::Synced
+                || durability == Some(Durability::Fsync)
+                || is_unreserved;
             let is_free = durability == Some(Durability::Memory) && !is_unreserved;
-            let batch_sequence = if is_free { BatchSequence::default() } else { runtime.batch_sequence };
+            let batch_sequence = if is_free {
+                BatchSequence::default()
+            } else {
+                runtime.batch_sequence
+            };
             if let Some(store) = shard.store().filter(|_| needs_sync) {
                 store.journal.want_synced(batch_sequence);
             }
-            runtime.awaiting.push_back(Awaiting { batch_sequence, needs_sync, since: turn.now, end, due });
+            runtime.awaiting.push_back(Awaiting {
+                batch_sequence,
+                needs_sync,
+                since: turn.now,
+                end,
+                due,
+            });
         }
     }
 
-    /// Reserves offsets ahead for messages that are shown before they are synced. Returns whether the newest ones lie
-    /// beyond every reservation that is synced, and so must wait for a sync after all.
+    /// Reserves offsets ahead for messages that are shown before they are synced. Returns whether
+    /// the newest ones lie beyond every reservation that is synced, and so must wait for a sync
+    /// after all.
     fn reserve_offsets(&mut self) -> bool {
         let Self { shard, runtime, .. } = self;
         let is_shown_early = runtime.partition.config().durability != Some(Durability::Fsync);
-        let Some(store) = shard.store().filter(|_| is_shown_early && runtime.partition.has_uncommitted()) else {
+        let Some(store) = shard
+            .store()
+            .filter(|_| is_shown_early && runtime.partition.has_uncommitted())
+        else {
             return false;
         };
         if store.journal.has_reached(runtime.reservation.1, true) {
@@ -237,14 +347,24 @@ impl PartitionPoll<'_> {
 
     /// Shows the messages that have become as durable as promised.
     fn commit(&mut self) {
-        while let Some(awaiting) = self.runtime.awaiting.pop_front_if(|first| self.shard.has_matured(first)) {
+        while let Some(awaiting) = self
+            .runtime
+            .awaiting
+            .pop_front_if(|first| self.shard.has_matured(first))
+        {
             self.runtime.partition.commit(awaiting.end);
             if let PendingReply::Appended(.., intake) = awaiting.due {
                 self.runtime.unconfirmed_bytes -= intake.bytes;
             }
             // An answer whose records were synced already has not waited.
-            if awaiting.needs_sync && self.shard.store().is_some() && self.turn.now > awaiting.since {
-                self.shard.record(self.runtime, Latency::Sync, self.turn.now - awaiting.since, 1);
+            if awaiting.needs_sync && self.shard.store().is_some() && self.turn.now > awaiting.since
+            {
+                self.shard.record(
+                    self.runtime,
+                    Latency::Sync,
+                    self.turn.now - awaiting.since,
+                    1,
+                );
             }
             self.outbox.push(DurabilityWait::Nothing, awaiting.due);
         }
@@ -252,12 +372,25 @@ impl PartitionPoll<'_> {
 
     fn send_answers(&mut self) {
         // A consumer that waits for a message hears before its producer does.
-        self.outbox.0.sort_by_key(|(_, due)| !matches!(due, PendingReply::Answer(_)));
+        self.outbox
+            .0
+            .sort_by_key(|(_, due)| !matches!(due, PendingReply::Answer(_)));
         for (_, due) in self.outbox.0.drain(..) {
             match due {
-                PendingReply::Appended(resolver, appended, Intake { messages, begun_at, .. }) => {
+                PendingReply::Appended(
+                    resolver,
+                    appended,
+                    Intake {
+                        messages, begun_at, ..
+                    },
+                ) => {
                     resolver.resolve(Ok(appended));
-                    self.shard.record(self.runtime, Latency::Publish, self.shard.shared.now() - begun_at, messages);
+                    self.shard.record(
+                        self.runtime,
+                        Latency::Publish,
+                        self.shard.shared.now() - begun_at,
+                        messages,
+                    );
                 }
                 PendingReply::Settled(resolver, stale) => resolver.resolve(Ok(stale)),
                 PendingReply::Answer(answer) => answer(),
@@ -272,13 +405,25 @@ impl PartitionPoll<'_> {
 
     fn start_movers(&mut self) {
         let id = self.runtime.partition.id();
-        for dispatcher in self.runtime.dispatchers.iter_mut().filter(|dispatcher| !dispatcher.is_moving) {
+        for dispatcher in self
+            .runtime
+            .dispatchers
+            .iter_mut()
+            .filter(|dispatcher| !dispatcher.is_moving)
+        {
             let group = dispatcher.group();
-            if let Some(mover) = self.shard.mover.get().filter(|_| self.runtime.partition.has_moves(group))
+            if let Some(mover) = self
+                .shard
+                .mover
+                .get()
+                .filter(|_| self.runtime.partition.has_moves(group))
                 && !self.shard.shared.is_stopping()
             {
                 dispatcher.is_moving = true;
-                let (shard, moving) = (self.shard.clone(), mover(self.runtime.handle.clone(), group));
+                let (shard, moving) = (
+                    self.shard.clone(),
+                    mover(self.runtime.handle.clone(), group),
+                );
                 self.shard.host.spawn(Box::pin(async move {
                     moving.await;
                     shard.touch(id, |runtime| {
@@ -293,13 +438,17 @@ impl PartitionPoll<'_> {
         }
     }
 
-    /// A timer that is already set for sooner is left, since an early poll does no harm and moving it has a cost.
+    /// A timer that is already set for sooner is left, since an early poll does no harm and moving
+    /// it has a cost.
     fn set_timer(&mut self) {
         let Self { runtime, turn, .. } = self;
         let deadline = runtime.partition.next_deadline(turn.now);
         let wake_at = deadline.min(self.wake_at).min(runtime.shrink_at);
         if wake_at < runtime.timer {
-            let (timers, id) = (&mut self.shard.run_queue.borrow_mut().timers, runtime.partition.id());
+            let (timers, id) = (
+                &mut self.shard.run_queue.borrow_mut().timers,
+                runtime.partition.id(),
+            );
             timers.remove(&(runtime.timer, id));
             timers.insert((wake_at, id));
             runtime.timer = wake_at;

@@ -1,4 +1,5 @@
-//! One result that any number of threads can wait for. A whole batch shares one, so a confirm allocates nothing.
+//! One result that any number of threads can wait for. A whole batch shares one, so a confirm
+//! allocates nothing.
 
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll, Waker};
@@ -14,7 +15,8 @@ pub struct Promise<T> {
     waiters: Mutex<SmallVec<[Waker; 2]>>,
 }
 
-/// The duty to keep a promise. Dropping it gives the reason that the topic has gone, so no waiter hangs.
+/// The duty to keep a promise. Dropping it gives the reason that the topic has gone, so no waiter
+/// hangs.
 pub struct Resolver<T> {
     promise: Arc<Promise<T>>,
     admission: Arc<TopicAdmission>,
@@ -22,7 +24,10 @@ pub struct Resolver<T> {
 
 impl<T> Promise<T> {
     pub fn ready(outcome: T) -> Arc<Self> {
-        Arc::new(Self { outcome: OnceLock::from(Ok(outcome)), waiters: Mutex::default() })
+        Arc::new(Self {
+            outcome: OnceLock::from(Ok(outcome)),
+            waiters: Mutex::default(),
+        })
     }
 
     #[inline]
@@ -33,7 +38,10 @@ impl<T> Promise<T> {
     pub fn poll(&self, context: &Context<'_>) -> Poll<&Result<T>> {
         if self.get().is_none() {
             let mut waiters = lock(&self.waiters);
-            if !waiters.iter().any(|waiter| waiter.will_wake(context.waker())) {
+            if !waiters
+                .iter()
+                .any(|waiter| waiter.will_wake(context.waker()))
+            {
                 waiters.push(context.waker().clone());
             }
         }
@@ -43,7 +51,13 @@ impl<T> Promise<T> {
 
 impl<T> Resolver<T> {
     pub fn new(admission: Arc<TopicAdmission>) -> Self {
-        Self { promise: Arc::new(Promise { outcome: OnceLock::new(), waiters: Mutex::default() }), admission }
+        Self {
+            promise: Arc::new(Promise {
+                outcome: OnceLock::new(),
+                waiters: Mutex::default(),
+            }),
+            admission,
+        }
     }
 
     pub fn promise(&self) -> Arc<Promise<T>> {
@@ -57,7 +71,9 @@ impl<T> Resolver<T> {
 
 impl<T> Drop for Resolver<T> {
     fn drop(&mut self) {
-        self.promise.outcome.get_or_init(|| Err(self.admission.end_reason()));
+        self.promise
+            .outcome
+            .get_or_init(|| Err(self.admission.end_reason()));
         let waiters = std::mem::take(&mut *lock(&self.promise.waiters));
         waiters.into_iter().for_each(Waker::wake);
     }

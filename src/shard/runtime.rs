@@ -157,36 +157,49 @@ impl PartitionRuntime {
     }
 
     pub fn recall_offers(&mut self, now: Time) {
-        self.dispatchers.iter_mut().for_each(|dispatcher| dispatcher.recall(&mut self.partition, now));
+        self.dispatchers
+            .iter_mut()
+            .for_each(|dispatcher| dispatcher.recall(&mut self.partition, now));
     }
 
     pub fn fault_at(reading: Option<&Reading>, offset: Offset) -> Option<Error> {
-        reading?.faults.iter().find(|(faulty, _)| *faulty == offset).map(|(_, fault)| fault.clone())
+        reading?
+            .faults
+            .iter()
+            .find(|(faulty, _)| *faulty == offset)
+            .map(|(_, fault)| fault.clone())
     }
 
     /// Refuses new publishes and settlements, and turns receivers away.
     pub fn close_edges(&self) {
         self.handle.close();
-        self.dispatchers.iter().for_each(|dispatcher| dispatcher.queue.close());
+        self.dispatchers
+            .iter()
+            .for_each(|dispatcher| dispatcher.queue.close());
     }
 
     pub fn shrink(&mut self) {
         self.partition.shrink();
         self.handle.shrink();
-        self.dispatchers.iter().for_each(|dispatcher| dispatcher.queue.shrink(self.partition.id().index));
+        self.dispatchers
+            .iter()
+            .for_each(|dispatcher| dispatcher.queue.shrink(self.partition.id().index));
         self.operations.shrink_to_fit();
         self.awaiting.shrink_to_fit();
     }
 }
 
-/// However a partition ends (deleted, closed, or lost in a panic), everyone who waits on it is told.
+/// However a partition ends (deleted, closed, or lost in a panic), everyone who waits on it is
+/// told.
 impl Drop for PartitionRuntime {
     fn drop(&mut self) {
         self.close_edges();
         while let Some((batch, ..)) = self.handle.take(&mut Vec::new()) {
             self.usage += batch.usage;
         }
-        self.dispatchers.iter().for_each(|dispatcher| dispatcher.queue.abandon(self.partition.id().index));
+        self.dispatchers
+            .iter()
+            .for_each(|dispatcher| dispatcher.queue.abandon(self.partition.id().index));
         self.handle.admission.replace(self.usage, Usage::default());
     }
 }

@@ -1,4 +1,5 @@
-//! What every thread of one broker shares: the way to each shard, the time, the memory budget, and whether it runs.
+//! What every thread of one broker shares: the way to each shard, the time, the memory budget, and
+//! whether it runs.
 
 use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -17,8 +18,8 @@ use crate::model::ids::PartitionId;
 use crate::model::time::Time;
 use crate::runtime::Clock;
 
-/// A shard's inbox holds at most one `PartitionPoll` for each edge and one other command for each caller, so it is bounded
-/// although the channel is not.
+/// A shard's inbox holds at most one `PartitionPoll` for each edge and one other command for each
+/// caller, so it is bounded although the channel is not.
 pub type Inbox = flume::Receiver<Command>;
 
 type Job = Box<dyn FnOnce(&Rc<Shard>) + Send>;
@@ -68,18 +69,36 @@ pub struct Shared {
 
 impl Shared {
     pub fn new(tunings: Vec<Tuning>, clock: Arc<dyn Clock>, budget: Budget) -> Arc<Self> {
-        let address = |(sender, inbox)| Address { sender, inbox, has_ended: AtomicBool::new(false) };
-        let shards = tunings.iter().map(|_| address(flume::unbounded())).collect();
+        let address = |(sender, inbox)| Address {
+            sender,
+            inbox,
+            has_ended: AtomicBool::new(false),
+        };
+        let shards = tunings
+            .iter()
+            .map(|_| address(flume::unbounded()))
+            .collect();
         let clock = BrokerClock::new(clock);
         let (tiers, is_disk_full, is_closed, failure, stopped) = Default::default();
-        Arc::new(Self { shards, clock, budget, tunings, tiers, is_disk_full, is_closed, failure, stopped })
+        Arc::new(Self {
+            shards,
+            clock,
+            budget,
+            tunings,
+            tiers,
+            is_disk_full,
+            is_closed,
+            failure,
+            stopped,
+        })
     }
 
     pub fn shard_count(&self) -> usize {
         self.shards.len()
     }
 
-    /// The shard that owns a partition. Consecutive topics, and a topic's partitions, go round the shards.
+    /// The shard that owns a partition. Consecutive topics, and a topic's partitions, go round the
+    /// shards.
     pub fn shard_of(&self, partition: PartitionId) -> usize {
         ((partition.topic.0 + u64::from(partition.index)) % self.shards.len() as u64) as usize
     }
@@ -89,7 +108,8 @@ impl Shared {
         self.clock.now()
     }
 
-    /// A shard that has stopped drops the command, which its sender notices by the reply that never comes.
+    /// A shard that has stopped drops the command, which its sender notices by the reply that never
+    /// comes.
     pub fn send(&self, shard: usize, command: Command) {
         let address = &self.shards[shard];
         address.sender.send(command).ok();
@@ -108,7 +128,8 @@ impl Shared {
         self.send(shard, Command::Stop);
     }
 
-    /// Runs a task on a shard. It starts at once and runs to its end, whether or not the result is awaited.
+    /// Runs a task on a shard. It starts at once and runs to its end, whether or not the result is
+    /// awaited.
     pub fn run<T, F, Start>(
         self: &Arc<Self>,
         shard: usize,
@@ -122,11 +143,18 @@ impl Shared {
         let (reply, result) = flume::bounded(1);
         let spawn = move |shard: &Rc<Shard>| {
             let task = start(shard.clone());
-            shard.host.spawn(Box::pin(async move { drop(reply.send(task.await)) }));
+            shard
+                .host
+                .spawn(Box::pin(async move { drop(reply.send(task.await)) }));
         };
         self.send(shard, Command::Run(Box::new(spawn)));
         let this = self.clone();
-        async move { result.recv_async().await.unwrap_or_else(|_| Err(this.stop_reason())) }
+        async move {
+            result
+                .recv_async()
+                .await
+                .unwrap_or_else(|_| Err(this.stop_reason()))
+        }
     }
 
     /// A timer that works on any executor, since a shard runs it.
@@ -148,7 +176,11 @@ impl Shared {
     /// Has every shard stop at once, confirming nothing more.
     pub fn fail(&self, cause: &Error) {
         let message = format!("the broker has stopped: {cause}");
-        if self.failure.set(Error::new(ErrorKind::Failed, message)).is_ok() {
+        if self
+            .failure
+            .set(Error::new(ErrorKind::Failed, message))
+            .is_ok()
+        {
             tracing::error!(%cause, "stopping the broker");
             self.announce_stop();
         }
@@ -169,7 +201,9 @@ impl Shared {
 
     /// Why a shard did not answer.
     pub fn stop_reason(&self) -> Error {
-        self.failure().cloned().unwrap_or_else(|| Error::new(ErrorKind::Closed, "the broker is closed"))
+        self.failure()
+            .cloned()
+            .unwrap_or_else(|| Error::new(ErrorKind::Closed, "the broker is closed"))
     }
 
     /// Waits until the broker is closed or fails.

@@ -1,4 +1,5 @@
-//! The shard's loop: take in commands, poll the partitions that are ready in turn, and let I/O happen.
+//! The shard's loop: take in commands, poll the partitions that are ready in turn, and let I/O
+//! happen.
 
 use std::pin::pin;
 use std::rc::Rc;
@@ -28,7 +29,9 @@ struct Teardown(Rc<Shard>);
 impl Drop for Teardown {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            self.0.shared.fail(&Error::new(ErrorKind::Failed, "a shard panicked"));
+            self.0
+                .shared
+                .fail(&Error::new(ErrorKind::Failed, "a shard panicked"));
         }
         drop(self.0.runtimes.take());
         self.0.shared.end(self.0.index);
@@ -63,14 +66,22 @@ impl Shard {
     /// The broker's time is set during recovery, which is no work.
     fn note_step(&self, started: Time) {
         if self.run_queue.borrow().is_serving {
-            self.load.update(|load| load + Load::of_step(self.shared.now() - started));
+            self.load
+                .update(|load| load + Load::of_step(self.shared.now() - started));
         }
     }
 
     fn obey(self: &Rc<Self>, command: Command) {
         match command {
-            Command::Poll(id) => drop(self.runtimes.borrow_mut().get_mut(&id).map(|runtime| self.schedule(runtime))),
-            Command::Call(id, operation) => drop(self.touch(id, |runtime| runtime.operations.push(operation))),
+            Command::Poll(id) => drop(
+                self.runtimes
+                    .borrow_mut()
+                    .get_mut(&id)
+                    .map(|runtime| self.schedule(runtime)),
+            ),
+            Command::Call(id, operation) => {
+                drop(self.touch(id, |runtime| runtime.operations.push(operation)))
+            }
             Command::Run(start) => start(self),
             Command::Stop => self.begin_closing(),
         }
@@ -87,13 +98,21 @@ impl Shard {
 
     fn pop_timer(&self, now: Time) -> Option<(Time, PartitionId)> {
         let timers = &mut self.run_queue.borrow_mut().timers;
-        if timers.first()?.0 <= now { timers.pop_first() } else { None }
+        if timers.first()?.0 <= now {
+            timers.pop_first()
+        } else {
+            None
+        }
     }
 
     /// Returns whether any partition was ready.
     fn poll_next(self: &Rc<Self>, scratch: &mut Scratch, now: Time) -> bool {
         let mut run_queue = self.run_queue.borrow_mut();
-        let next = if run_queue.is_serving { run_queue.ready.pop_front() } else { None };
+        let next = if run_queue.is_serving {
+            run_queue.ready.pop_front()
+        } else {
+            None
+        };
         drop(run_queue);
         let Some(id) = next else { return false };
         if let Some(runtime) = self.runtimes.borrow_mut().get_mut(&id) {
@@ -111,9 +130,16 @@ impl Shard {
         if self.spin(inbox, now).await {
             return self.has_io();
         }
-        let next_timer = Some(self.next_timer()).filter(|at| *at != Time::NEVER).map(|at| at - self.shared.now());
-        let timer = next_timer.map_or(Either::Left(pending()), |span| Either::Right(self.sleep(span)));
-        let mut work = pin!(select(inbox.recv_async(), select(self.wake.raised(), timer)));
+        let next_timer = Some(self.next_timer())
+            .filter(|at| *at != Time::NEVER)
+            .map(|at| at - self.shared.now());
+        let timer = next_timer.map_or(Either::Left(pending()), |span| {
+            Either::Right(self.sleep(span))
+        });
+        let mut work = pin!(select(
+            inbox.recv_async(),
+            select(self.wake.raised(), timer)
+        ));
         let mut has_paused = false;
         let woken_by = std::future::poll_fn(|context| {
             let poll = work.poll_unpin(context);
@@ -126,8 +152,9 @@ impl Shard {
         has_paused
     }
 
-    /// Looks for work for a moment, which spares whoever brings it the cost of a wake. Sockets, the disk, the shard's
-    /// other tasks and other threads all have their turn meanwhile. Returns whether there is work.
+    /// Looks for work for a moment, which spares whoever brings it the cost of a wake. Sockets, the
+    /// disk, the shard's other tasks and other threads all have their turn meanwhile. Returns
+    /// whether there is work.
     async fn spin(&self, inbox: &Inbox, since: Time) -> bool {
         let until = (since + self.shared.tunings[self.index].spin).min(self.next_timer());
         let has_work = || !inbox.is_empty() || self.wake.raised().now_or_never().is_some();
@@ -151,13 +178,18 @@ impl Shard {
         false
     }
 
-    /// A pass of the reactor takes two system calls, which are wasted where there is neither a disk nor a socket.
+    /// A pass of the reactor takes two system calls, which are wasted where there is neither a disk
+    /// nor a socket.
     fn has_io(&self) -> bool {
         self.dir.is_some() || self.has_sockets.get()
     }
 
     fn next_timer(&self) -> Time {
-        self.run_queue.borrow().timers.first().map_or(Time::NEVER, |(at, _)| *at)
+        self.run_queue
+            .borrow()
+            .timers
+            .first()
+            .map_or(Time::NEVER, |(at, _)| *at)
     }
 
     fn begin_closing(&self) {

@@ -43,7 +43,11 @@ impl Clients {
         }
         let mut saved = self.saved.borrow_mut();
         if was_moving || saved.as_ref().is_none_or(|saved| !saved.was_moving) {
-            *saved = Some(Saved { archive: archive.into(), history, was_moving });
+            *saved = Some(Saved {
+                archive: archive.into(),
+                history,
+                was_moving,
+            });
         }
         Ok(())
     }
@@ -51,7 +55,12 @@ impl Clients {
     /// Looks for a while for a message that is on its way to or from a dead-letter queue.
     async fn await_move(&self) -> Result<bool> {
         let topics = self.broker.topics("topic", usize::MAX);
-        for group in topics.iter().flat_map(|topic| topic.groups()).cycle().take(20) {
+        for group in topics
+            .iter()
+            .flat_map(|topic| topic.groups())
+            .cycle()
+            .take(20)
+        {
             if group.stats_async().await?.moving > 0 {
                 return Ok(true);
             }
@@ -60,7 +69,8 @@ impl Clients {
         Ok(false)
     }
 
-    /// For a backup whose topics have all been deleted since it began. Either way, their files must then go.
+    /// For a backup whose topics have all been deleted since it began. Either way, their files must
+    /// then go.
     pub async fn finish_or_abandon(&self, mut backup: Backup) -> Result<()> {
         self.sim.sleep(Duration::from_secs(2)).await;
         let is_pinning = self.disk.has_file(".segment");
@@ -77,17 +87,27 @@ impl Clients {
     }
 }
 
-/// Runs `work` until it is not cut short by a power loss. The power goes once more when it has finished.
+/// Runs `work` until it is not cut short by a power loss. The power goes once more when it has
+/// finished.
 fn persist<T: 'static>(
     (sim, disk): (&Sim, &SimDisk),
     death: &'static str,
     work: impl AsyncFn(Dir) -> T + Clone + 'static,
 ) -> T {
     loop {
-        disk.fuse.set(if sim.one_in(3) { u64::MAX } else { sim.rng().u64(1..120) });
+        disk.fuse.set(if sim.one_in(3) {
+            u64::MAX
+        } else {
+            sim.rng().u64(1..120)
+        });
         let (work, dir) = (work.clone(), Dir::new(Rc::new(disk.clone())));
-        let outcome = sim.finish(async move { work(dir).await }, PATIENCE, || disk.fuse.get() == 0);
-        assert!(disk.fuse.replace(u64::MAX) == 0 || outcome.is_some(), "{death} is overdue");
+        let outcome = sim.finish(async move { work(dir).await }, PATIENCE, || {
+            disk.fuse.get() == 0
+        });
+        assert!(
+            disk.fuse.replace(u64::MAX) == 0 || outcome.is_some(),
+            "{death} is overdue"
+        );
         sim.kill();
         disk.lose_power();
         match outcome {
@@ -112,12 +132,21 @@ pub fn restore(sim: &Sim, archive: &Rc<[u8]>) -> SimDisk {
 /// However often a repair is interrupted, it keeps what a check had said that it would.
 pub fn damage_and_repair(sim: &Sim, disk: &SimDisk) {
     let check = async |dir| {
-        let survey = Survey::of(&dir, &mut drop).await.expect("a check gets through");
+        let survey = Survey::of(&dir, &mut drop)
+            .await
+            .expect("a check gets through");
         (survey.faults.is_empty(), survey.message_count())
     };
     let repair = async |dir| {
         let survey = Survey::of(&dir, &mut drop).await?;
-        if survey.faults.is_empty() { Ok(()) } else { Repair::prepare(survey, WallTime(1 << 50)).await?.commit().await }
+        if survey.faults.is_empty() {
+            Ok(())
+        } else {
+            Repair::prepare(survey, WallTime(1 << 50))
+                .await?
+                .commit()
+                .await
+        }
     };
     if sim.one_in(2) {
         disk.lose_a_file();
@@ -126,5 +155,8 @@ pub fn damage_and_repair(sim: &Sim, disk: &SimDisk) {
     }
     let (_, promised) = persist((sim, disk), "a death during a check", check);
     persist((sim, disk), "a death during a repair", repair).expect("a repair gets through");
-    assert_eq!(persist((sim, disk), "a death during a check", check), (true, promised));
+    assert_eq!(
+        persist((sim, disk), "a death during a check", check),
+        (true, promised)
+    );
 }

@@ -1,7 +1,7 @@
 //! Delayed messages in a queue with an age limit and `dropOldest`.
 //!
-//! The queue has no consumer, and dead-letters whatever it expires or drops. So each message shows when and why it
-//! left, and none may leave before it is due.
+//! The queue has no consumer, and dead-letters whatever it expires or drops. So each message shows
+//! when and why it left, and none may leave before it is due.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -27,7 +27,11 @@ struct Reminder {
     delay_ms: u64,
 }
 
-codec_struct!(Reminder { life, sent_at_us, delay_ms });
+codec_struct!(Reminder {
+    life,
+    sent_at_us,
+    delay_ms
+});
 
 impl Reminder {
     fn of(message: &StoredMessage) -> Self {
@@ -57,8 +61,10 @@ impl Clients {
     }
 
     async fn reminders(&self) -> Result<Queue> {
-        let mut config =
-            QueueConfig::default().max_age(MAX_AGE).max_messages(MAX_MESSAGES).overflow(Overflow::DropOldest);
+        let mut config = QueueConfig::default()
+            .max_age(MAX_AGE)
+            .max_messages(MAX_MESSAGES)
+            .overflow(Overflow::DropOldest);
         config.topic.counts_leased = false;
         config.group.dead_letter_expired = true;
         config.group.dead_letter_dropped = true;
@@ -75,7 +81,9 @@ impl Clients {
         };
         let mut body = Vec::new();
         reminder.put(&mut body);
-        producer.publish_async(Message::new(body).delay(Duration::from_millis(reminder.delay_ms))).await?;
+        producer
+            .publish_async(Message::new(body).delay(Duration::from_millis(reminder.delay_ms)))
+            .await?;
         self.history.borrow_mut().delayed.confirmed.insert(reminder);
         Ok(())
     }
@@ -87,12 +95,19 @@ impl Clients {
         };
         let delivery = dead_letters.consumer()?.recv_async().await?;
         let reminder = Reminder::of(&delivery);
-        let has_expired = delivery.dead_letter().is_some_and(|letter| letter.reason == "expired");
-        let least_stay = Duration::from_millis(reminder.delay_ms) + if has_expired { MAX_AGE } else { Duration::ZERO };
+        let has_expired = delivery
+            .dead_letter()
+            .is_some_and(|letter| letter.reason == "expired");
+        let least_stay = Duration::from_millis(reminder.delay_ms)
+            + if has_expired { MAX_AGE } else { Duration::ZERO };
         // Across a restart, the broker has to believe a wall clock that is a few hours ahead.
         let is_same_life = reminder.life == self.history.borrow().life() as u64;
-        let is_early = is_same_life && self.sim.now() < Duration::from_micros(reminder.sent_at_us) + least_stay;
-        assert!(!is_early && reminder.delay_ms != LONG_DELAY_MS, "{reminder:?} left its queue early");
+        let is_early = is_same_life
+            && self.sim.now() < Duration::from_micros(reminder.sent_at_us) + least_stay;
+        assert!(
+            !is_early && reminder.delay_ms != LONG_DELAY_MS,
+            "{reminder:?} left its queue early"
+        );
         if reminder.delay_ms > 0 {
             self.sim.note(if has_expired {
                 "a delayed message that expired"
@@ -100,11 +115,16 @@ impl Clients {
                 "a delayed message that was dropped"
             });
         }
-        self.history.borrow_mut().delayed.dead_lettered.insert(reminder);
+        self.history
+            .borrow_mut()
+            .delayed
+            .dead_lettered
+            .insert(reminder);
         delivery.ack()?.await
     }
 
-    /// Checks that every confirmed message is still in the queue or has come out of it as a dead letter.
+    /// Checks that every confirmed message is still in the queue or has come out of it as a dead
+    /// letter.
     pub async fn audit_reminders(&self) -> Result<()> {
         let queue = self.reminders().await?;
         loop {
@@ -116,10 +136,18 @@ impl Clients {
                 waiting.extend(page.messages.iter().map(Reminder::of));
                 cursor = page.next;
             }
-            let due = waiting.iter().filter(|reminder| reminder.delay_ms != LONG_DELAY_MS).count() as u64;
+            let due = waiting
+                .iter()
+                .filter(|reminder| reminder.delay_ms != LONG_DELAY_MS)
+                .count() as u64;
             if due <= MAX_MESSAGES && queue.stats_async().await?.dead_letters == 0 {
-                let DelayedMessages { confirmed, dead_lettered } = &self.history.borrow().delayed;
-                let lost = confirmed.iter().find(|it| !waiting.contains(it) && !dead_lettered.contains(it));
+                let DelayedMessages {
+                    confirmed,
+                    dead_lettered,
+                } = &self.history.borrow().delayed;
+                let lost = confirmed
+                    .iter()
+                    .find(|it| !waiting.contains(it) && !dead_lettered.contains(it));
                 assert_eq!(lost, None, "a confirmed message is lost");
                 return Ok(());
             }

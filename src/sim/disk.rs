@@ -1,7 +1,8 @@
 //! A disk that keeps no promise beyond those of POSIX.
 //!
-//! Until a sync covers it, any write may be dropped or torn by sector in a power loss, and any change of a name may be
-//! dropped, in no order. A sync that fails leaves its writes readable, and never makes them durable.
+//! Until a sync covers it, any write may be dropped or torn by sector in a power loss, and any
+//! change of a name may be dropped, in no order. A sync that fails leaves its writes readable, and
+//! never makes them durable.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -42,8 +43,12 @@ impl<State: Apply<Step>, Step> Versions<State, Step> {
 
     /// A sync covers only the changes that were made before it began.
     fn sync(&mut self, steps: Range<u64>, succeeds: bool) {
-        let covered = self.unsynced.extract_if(.., |(number, _)| steps.contains(number));
-        covered.filter(|_| succeeds).for_each(|(_, step)| self.durable.apply(&step));
+        let covered = self
+            .unsynced
+            .extract_if(.., |(number, _)| steps.contains(number));
+        covered
+            .filter(|_| succeeds)
+            .for_each(|(_, step)| self.durable.apply(&step));
     }
 }
 
@@ -131,9 +136,15 @@ impl Flip {
 }
 
 fn replace_page(inode: &Inode, number: u64, old: &Page, new: &Page) {
-    let Versions { current, durable, .. } = &mut *inode.borrow_mut();
-    let copies = [current, durable].into_iter().filter_map(|content| content.pages.get_mut(&number));
-    copies.filter(|page| Rc::ptr_eq(page, old)).for_each(|page| *page = new.clone());
+    let Versions {
+        current, durable, ..
+    } = &mut *inode.borrow_mut();
+    let copies = [current, durable]
+        .into_iter()
+        .filter_map(|content| content.pages.get_mut(&number));
+    copies
+        .filter(|page| Rc::ptr_eq(page, old))
+        .for_each(|page| *page = new.clone());
 }
 
 impl SimDisk {
@@ -157,11 +168,20 @@ impl SimDisk {
 
 impl Drive {
     pub fn has_file(&self, suffix: &str) -> bool {
-        self.names.borrow().current.keys().any(|name| name.ends_with(suffix))
+        self.names
+            .borrow()
+            .current
+            .keys()
+            .any(|name| name.ends_with(suffix))
     }
 
     fn used_bytes(&self) -> u64 {
-        self.names.borrow().current.values().map(|inode| inode.borrow().current.length).sum()
+        self.names
+            .borrow()
+            .current
+            .values()
+            .map(|inode| inode.borrow().current.length)
+            .sum()
     }
 
     fn free_bytes(&self) -> u64 {
@@ -170,7 +190,8 @@ impl Drive {
 
     /// Has some other program take nearly all that is free.
     pub fn fill(&self) {
-        self.capacity.set(self.used_bytes() + self.sim.pick(&[0, 1, 4, 40]) * PAGE);
+        self.capacity
+            .set(self.used_bytes() + self.sim.pick(&[0, 1, 4, 40]) * PAGE);
     }
 
     pub fn make_room(&self) {
@@ -186,17 +207,33 @@ impl Drive {
         // Sometimes nearly everything survives, and sometimes nothing.
         let survival = sim.pick(&[0.0, 0.5, 0.9]);
         let survives = || sim.rng().f64() < survival;
-        names.unsynced.drain(..).filter(|_| survives()).for_each(|(_, relink)| names.durable.apply(&relink));
+        names
+            .unsynced
+            .drain(..)
+            .filter(|_| survives())
+            .for_each(|(_, relink)| names.durable.apply(&relink));
         names.current = names.durable.clone();
         for inode in names.current.values() {
-            let Versions { current, durable, unsynced, .. } = &mut *inode.borrow_mut();
+            let Versions {
+                current,
+                durable,
+                unsynced,
+                ..
+            } = &mut *inode.borrow_mut();
             for (_, mut change) in unsynced.drain(..).filter(|_| survives()) {
                 if let Change::Write(number, page) = &mut change
                     && sim.one_in(4)
                 {
-                    let old = durable.pages.get(number).map_or([0; ALIGNMENT], |old| **old);
-                    let sectors = Rc::make_mut(page).chunks_mut(SECTOR).zip(old.chunks(SECTOR));
-                    sectors.filter(|_| sim.one_in(2)).for_each(|(new, old)| new.copy_from_slice(old));
+                    let old = durable
+                        .pages
+                        .get(number)
+                        .map_or([0; ALIGNMENT], |old| **old);
+                    let sectors = Rc::make_mut(page)
+                        .chunks_mut(SECTOR)
+                        .zip(old.chunks(SECTOR));
+                    sectors
+                        .filter(|_| sim.one_in(2))
+                        .for_each(|(new, old)| new.copy_from_slice(old));
                     sim.note("a torn write");
                 }
                 durable.apply(&change);
@@ -205,22 +242,38 @@ impl Drive {
         }
     }
 
-    /// Changes one byte of some file, mostly near the start of a page, where there is little padding.
+    /// Changes one byte of some file, mostly near the start of a page, where there is little
+    /// padding.
     pub fn flip_a_byte(&self) -> Option<Flip> {
-        let inode = self.sim.rng().choice(self.names.borrow().current.values())?.clone();
-        let (number, sound) = self.sim.rng().choice(inode.borrow().current.pages.clone())?;
+        let inode = self
+            .sim
+            .rng()
+            .choice(self.names.borrow().current.values())?
+            .clone();
+        let (number, sound) = self
+            .sim
+            .rng()
+            .choice(inode.borrow().current.pages.clone())?;
         let (mut flipped, within) = (sound.clone(), self.sim.pick(&[32, 256, ALIGNMENT]));
         let at = self.sim.rng().usize(..within);
         Rc::make_mut(&mut flipped)[at] ^= 1 << self.sim.rng().u32(..8);
         replace_page(&inode, number, &sound, &flipped);
-        Some(Flip { inode, number, sound, flipped })
+        Some(Flip {
+            inode,
+            number,
+            sound,
+            flipped,
+        })
     }
 
     /// Deletes some file, durably.
     pub fn lose_a_file(&self) {
         let names = &mut *self.names.borrow_mut();
         let name = self.sim.rng().choice(names.current.keys()).cloned();
-        names.change(Relink { from: name, to: None });
+        names.change(Relink {
+            from: name,
+            to: None,
+        });
         names.sync(0..u64::MAX, true);
     }
 
@@ -235,11 +288,16 @@ impl Drive {
     }
 
     async fn modify<T>(&self, effect: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-        self.operate(|| effect().inspect(|_| self.changes.update(|changes| changes + 1))).await
+        self.operate(|| effect().inspect(|_| self.changes.update(|changes| changes + 1)))
+            .await
     }
 
     fn try_sync(&self) -> io::Result<()> {
-        if self.good_syncs.replace(self.good_syncs.get().wrapping_sub(1)) > 0 {
+        if self
+            .good_syncs
+            .replace(self.good_syncs.get().wrapping_sub(1))
+            > 0
+        {
             return Ok(());
         }
         self.has_failed_a_sync.set(true);
@@ -253,21 +311,34 @@ impl Drive {
     }
 
     fn find(&self, name: &str) -> io::Result<Inode> {
-        self.names.borrow().current.get(name).cloned().ok_or(io::ErrorKind::NotFound.into())
+        self.names
+            .borrow()
+            .current
+            .get(name)
+            .cloned()
+            .ok_or(io::ErrorKind::NotFound.into())
     }
 
     fn create(&self, name: &str) -> Inode {
-        let inode = self.find(name).inspect(|inode| inode.borrow_mut().change(Change::Empty));
+        let inode = self
+            .find(name)
+            .inspect(|inode| inode.borrow_mut().change(Change::Empty));
         inode.unwrap_or_else(|_| {
             let inode = Inode::default();
-            self.names.borrow_mut().change(Relink { from: None, to: Some((name.to_owned(), inode.clone())) });
+            self.names.borrow_mut().change(Relink {
+                from: None,
+                to: Some((name.to_owned(), inode.clone())),
+            });
             inode
         })
     }
 
     fn relink(&self, from: &str, to: Option<&str>) -> io::Result<()> {
         let inode = self.find(from)?;
-        self.names.borrow_mut().change(Relink { from: Some(from.to_owned()), to: to.map(|to| (to.to_owned(), inode)) });
+        self.names.borrow_mut().change(Relink {
+            from: Some(from.to_owned()),
+            to: to.map(|to| (to.to_owned(), inode)),
+        });
         Ok(())
     }
 }
@@ -281,15 +352,24 @@ impl Disk for SimDisk {
         Box::pin(async move {
             let inode = match how {
                 Open::Create => self.modify(|| Ok(self.create(name))).await?,
-                Open::Read | Open::Write | Open::WriteThrough => self.operate(|| self.find(name)).await?,
+                Open::Read | Open::Write | Open::WriteThrough => {
+                    self.operate(|| self.find(name)).await?
+                }
             };
-            Ok(Box::new(SimFile { disk: self.clone(), inode, how }) as Box<dyn DiskFile>)
+            Ok(Box::new(SimFile {
+                disk: self.clone(),
+                inode,
+                how,
+            }) as Box<dyn DiskFile>)
         })
     }
 
     fn list(&self) -> Io<'_, Vec<(String, u64)>> {
-        let describe = |(name, inode): (&String, &Inode)| (name.clone(), inode.borrow().current.length);
-        Box::pin(self.operate(move || Ok(self.names.borrow().current.iter().map(describe).collect())))
+        let describe =
+            |(name, inode): (&String, &Inode)| (name.clone(), inode.borrow().current.length);
+        Box::pin(
+            self.operate(move || Ok(self.names.borrow().current.iter().map(describe).collect())),
+        )
     }
 
     fn rename<'a>(&'a self, from: &'a str, to: &'a str) -> Io<'a, ()> {
@@ -302,11 +382,19 @@ impl Disk for SimDisk {
 
     fn sync_names(&self) -> Io<'_, ()> {
         let before = self.names.borrow().steps;
-        Box::pin(self.operate(move || self.try_sync().map(|()| self.names.borrow_mut().sync(0..before, true))))
+        Box::pin(self.operate(move || {
+            self.try_sync()
+                .map(|()| self.names.borrow_mut().sync(0..before, true))
+        }))
     }
 
     fn space(&self) -> Io<'_, DiskSpace> {
-        Box::pin(self.operate(|| Ok(DiskSpace { total_bytes: TOTAL_BYTES, free_bytes: self.free_bytes() })))
+        Box::pin(self.operate(|| {
+            Ok(DiskSpace {
+                total_bytes: TOTAL_BYTES,
+                free_bytes: self.free_bytes(),
+            })
+        }))
     }
 }
 
@@ -325,11 +413,23 @@ impl SimFile {
         let sync = move || {
             let outcome = self.disk.try_sync();
             let mut inode = self.inode.borrow_mut();
-            // An earlier write of the same page has been replaced, and can no longer reach the disk.
-            let page = |change: &Change| if let Change::Write(number, _) = change { Some(*number) } else { None };
-            let covered = inode.unsynced.iter().filter(|(step, _)| steps.contains(step));
+            // An earlier write of the same page has been replaced, and can no longer reach the
+            // disk.
+            let page = |change: &Change| {
+                if let Change::Write(number, _) = change {
+                    Some(*number)
+                } else {
+                    None
+                }
+            };
+            let covered = inode
+                .unsynced
+                .iter()
+                .filter(|(step, _)| steps.contains(step));
             let pages: BTreeSet<_> = covered.filter_map(|(_, change)| page(change)).collect();
-            inode.unsynced.retain(|(step, it)| *step >= steps.start || page(it).is_none_or(|it| !pages.contains(&it)));
+            inode.unsynced.retain(|(step, it)| {
+                *step >= steps.start || page(it).is_none_or(|it| !pages.contains(&it))
+            });
             inode.sync(steps, outcome.is_ok());
             outcome
         };
@@ -352,7 +452,10 @@ impl DiskFile for SimFile {
             let there = (length as u64).min(self.length().saturating_sub(position)) / PAGE;
             let mut bytes = vec![0; self.transferred(there as usize, "a short read") * ALIGNMENT];
             let (first, content) = (position / PAGE, &self.inode.borrow().current);
-            for (number, page) in content.pages.range(first..first + bytes.len() as u64 / PAGE) {
+            for (number, page) in content
+                .pages
+                .range(first..first + bytes.len() as u64 / PAGE)
+            {
                 bytes[((number - first) * PAGE) as usize..][..ALIGNMENT].copy_from_slice(&page[..]);
             }
             Ok(bytes)
@@ -360,20 +463,32 @@ impl DiskFile for SimFile {
     }
 
     fn write_at<'a>(&'a self, position: u64, bytes: &'a [u8]) -> Io<'a, usize> {
-        assert!(position.is_multiple_of(PAGE) && bytes.len().is_multiple_of(ALIGNMENT), "direct I/O is aligned");
+        assert!(
+            position.is_multiple_of(PAGE) && bytes.len().is_multiple_of(ALIGNMENT),
+            "direct I/O is aligned"
+        );
         let write = self.disk.modify(move || {
             let first_step = self.inode.borrow().steps;
             let room = (self.length() + self.disk.free_bytes()).saturating_sub(position) / PAGE;
-            let pages = self.transferred(bytes.len() / ALIGNMENT, "a short write").min(room as usize);
+            let pages = self
+                .transferred(bytes.len() / ALIGNMENT, "a short write")
+                .min(room as usize);
             for (number, page) in (position / PAGE..).zip(&bytes.as_chunks().0[..pages]) {
-                self.inode.borrow_mut().change(Change::Write(number, Rc::new(*page)));
+                self.inode
+                    .borrow_mut()
+                    .change(Change::Write(number, Rc::new(*page)));
             }
-            if pages == 0 { Err(self.disk.no_space()) } else { Ok((first_step, pages)) }
+            if pages == 0 {
+                Err(self.disk.no_space())
+            } else {
+                Ok((first_step, pages))
+            }
         });
         Box::pin(async move {
             let (first_step, pages) = write.await?;
             if self.how == Open::WriteThrough {
-                self.sync_steps(first_step..first_step + pages as u64).await?;
+                self.sync_steps(first_step..first_step + pages as u64)
+                    .await?;
             }
             Ok(pages * ALIGNMENT)
         })
@@ -384,7 +499,11 @@ impl DiskFile for SimFile {
             // One that fails keeps the space that it got, as on ext4.
             let granted = length.min(self.length() + self.disk.free_bytes());
             self.inode.borrow_mut().change(Change::Grow(granted));
-            if granted < length { Err(self.disk.no_space()) } else { Ok(()) }
+            if granted < length {
+                Err(self.disk.no_space())
+            } else {
+                Ok(())
+            }
         }))
     }
 

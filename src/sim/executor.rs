@@ -1,4 +1,5 @@
-//! One thread that runs every shard and client in a seeded order, on a clock that moves only when it says.
+//! One thread that runs every shard and client in a seeded order, on a clock that moves only when
+//! it says.
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::collections::BTreeMap;
@@ -30,7 +31,10 @@ pub struct SimClock {
 
 impl Clock for SimClock {
     fn wall(&self) -> WallTime {
-        WallTime((FIRST_WALL_US + self.wall_skew_us.load(Relaxed)).cast_unsigned() + self.elapsed_us.load(Relaxed))
+        WallTime(
+            (FIRST_WALL_US + self.wall_skew_us.load(Relaxed)).cast_unsigned()
+                + self.elapsed_us.load(Relaxed),
+        )
     }
 
     fn elapsed(&self) -> Duration {
@@ -164,9 +168,18 @@ impl Sim {
                     self.poll(task_waker);
                     self.now() + Duration::from_micros(self.rng().u64(..4))
                 }
-                None => self.0.sleepers.borrow().keys().next().map_or(deadline, |(at, _)| deadline.min(*at)),
+                None => self
+                    .0
+                    .sleepers
+                    .borrow()
+                    .keys()
+                    .next()
+                    .map_or(deadline, |(at, _)| deadline.min(*at)),
             };
-            self.0.clock.elapsed_us.fetch_max(next.as_micros() as u64, Relaxed);
+            self.0
+                .clock
+                .elapsed_us
+                .fetch_max(next.as_micros() as u64, Relaxed);
             let mut sleepers = self.0.sleepers.borrow_mut();
             while let Some(due) = sleepers.first_entry().filter(|first| first.key().0 <= next) {
                 due.remove().wake();
@@ -197,8 +210,14 @@ impl Sim {
     fn poll(&self, task_waker: Arc<TaskWaker>) {
         task_waker.is_ready.store(false, Relaxed);
         let id = task_waker.task;
-        let Some(mut task) = self.0.tasks.borrow_mut().remove(&id) else { return };
-        if task.as_mut().poll(&mut Context::from_waker(&task_waker.into())).is_pending() {
+        let Some(mut task) = self.0.tasks.borrow_mut().remove(&id) else {
+            return;
+        };
+        if task
+            .as_mut()
+            .poll(&mut Context::from_waker(&task_waker.into()))
+            .is_pending()
+        {
             self.0.tasks.borrow_mut().insert(id, task);
         }
     }
@@ -214,33 +233,52 @@ impl Host for Sim {
     fn spawn(&self, task: Task) {
         let id = self.next_id();
         self.0.tasks.borrow_mut().insert(id, task);
-        Arc::new(TaskWaker { task: id, is_ready: AtomicBool::new(false), ready: self.0.ready.clone() }).wake();
+        Arc::new(TaskWaker {
+            task: id,
+            is_ready: AtomicBool::new(false),
+            ready: self.0.ready.clone(),
+        })
+        .wake();
     }
 
     fn sleep(&self, span: Duration) -> Task {
-        let whole_us = Duration::from_micros(u64::try_from(span.as_nanos().div_ceil(1000)).unwrap_or(u64::MAX));
-        Box::pin(Sleep { sim: self.clone(), key: (self.now() + whole_us, self.next_id()) })
+        let whole_us = Duration::from_micros(
+            u64::try_from(span.as_nanos().div_ceil(1000)).unwrap_or(u64::MAX),
+        );
+        Box::pin(Sleep {
+            sim: self.clone(),
+            key: (self.now() + whole_us, self.next_id()),
+        })
     }
 
     fn yield_now(&self) -> Task {
         self.pause(50)
     }
 
-    /// Only a shard that spins asks, and the time stands for them well enough: it moves as tasks are run.
+    /// Only a shard that spins asks, and the time stands for them well enough: it moves as tasks
+    /// are run.
     fn polls(&self) -> u64 {
         self.now().as_micros() as u64
     }
 }
 
-/// One shard's share of the simulator. Its tasks end when its main task does, as on a real executor.
+/// One shard's share of the simulator. Its tasks end when its main task does, as on a real
+/// executor.
 struct Core {
     sim: Sim,
     tasks: RefCell<Vec<AbortHandle>>,
 }
 
 impl Sim {
-    pub fn run_core(&self, main: impl FnOnce(Rc<dyn Host>) -> Task, on_end: impl FnOnce() + 'static) {
-        let core = Rc::new(Core { sim: self.clone(), tasks: RefCell::default() });
+    pub fn run_core(
+        &self,
+        main: impl FnOnce(Rc<dyn Host>) -> Task,
+        on_end: impl FnOnce() + 'static,
+    ) {
+        let core = Rc::new(Core {
+            sim: self.clone(),
+            tasks: RefCell::default(),
+        });
         let main = main(core.clone());
         self.spawn(Box::pin(async move {
             main.await;
@@ -282,7 +320,11 @@ impl Future for Sleep {
         if self.sim.now() >= self.key.0 {
             return Poll::Ready(());
         }
-        self.sim.0.sleepers.borrow_mut().insert(self.key, context.waker().clone());
+        self.sim
+            .0
+            .sleepers
+            .borrow_mut()
+            .insert(self.key, context.waker().clone());
         Poll::Pending
     }
 }

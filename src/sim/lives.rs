@@ -1,4 +1,5 @@
-//! One seed's run: the broker starts, serves and dies several times on one disk, and at last drains in peace.
+//! One seed's run: the broker starts, serves and dies several times on one disk, and at last drains
+//! in peace.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -86,17 +87,32 @@ pub fn run(seed: u64, is_replay: bool) -> Tally {
     let sim = Sim::new(seed, is_replay);
     let plans: Rc<[_]> = plan::choose(&sim).into();
     sim.narrate(format_args!("{plans:?}"));
-    let (disk, memory_bytes, shards) = (SimDisk::new(&sim), sim.pick(&[1, 2, 16]) << 20, sim.pick(&[1, 2, 3]));
+    let (disk, memory_bytes, shards) = (
+        SimDisk::new(&sim),
+        sim.pick(&[1, 2, 16]) << 20,
+        sim.pick(&[1, 2, 3]),
+    );
     let scene = Scene::new(&sim, &disk, plans.clone(), History::new(&sim, plans));
     if sim.one_in(6) {
         sim.jump_wall_clock();
     }
-    let mut run = Simulation { scene, sim, disk, memory_bytes, shards, flip: None };
+    let mut run = Simulation {
+        scene,
+        sim,
+        disk,
+        memory_bytes,
+        shards,
+        flip: None,
+    };
     for _ in 0..run.sim.pick(&[3, 6, 9]) {
         run.live();
     }
     run.drain();
-    run.scene.saved.take().into_iter().for_each(|saved| run.restore(saved));
+    run.scene
+        .saved
+        .take()
+        .into_iter()
+        .for_each(|saved| run.restore(saved));
     run.sim.tally()
 }
 
@@ -120,9 +136,13 @@ impl Simulation {
         for index in 0..shards {
             let dir = Dir::new(Rc::new(self.disk.clone()));
             let (shared, running) = (shared.clone(), running.clone());
-            self.sim.run_core(|host| Shard::run(index, host, shared, Some(dir)), move || running.update(|it| it - 1));
+            self.sim.run_core(
+                |host| Shard::run(index, host, shared, Some(dir)),
+                move || running.update(|it| it - 1),
+            );
         }
-        self.sim.narrate(format_args!("a process starts with {shards} shards"));
+        self.sim
+            .narrate(format_args!("a process starts with {shards} shards"));
         self.scene.excuses.take();
         if self.disk.is_memory_limited() {
             self.excuse(ErrorKind::DiskFull);
@@ -136,32 +156,62 @@ impl Simulation {
     /// `None` if the process died first.
     fn boot(&self, process: &Process) -> Option<Result<Broker>> {
         let starting = crate::broker::start(&process.shared, self.sim.rng().u64(..));
-        let outcome = self.sim.finish(starting, PATIENCE, || self.disk.fuse.get() == 0);
-        assert!(outcome.is_some() || self.disk.fuse.get() == 0, "the start hangs");
+        let outcome = self
+            .sim
+            .finish(starting, PATIENCE, || self.disk.fuse.get() == 0);
+        assert!(
+            outcome.is_some() || self.disk.fuse.get() == 0,
+            "the start hangs"
+        );
         outcome
     }
 
     fn clients(&self, broker: Broker, is_draining: bool) -> Rc<Clients> {
-        Rc::new(Clients { scene: self.scene.clone(), broker, is_draining })
+        Rc::new(Clients {
+            scene: self.scene.clone(),
+            broker,
+            is_draining,
+        })
     }
 
     fn live(&mut self) {
         let sim = self.sim.clone();
-        let shards = if sim.one_in(3) { sim.pick(&[1, 2, 3]) } else { self.shards };
+        let shards = if sim.one_in(3) {
+            sim.pick(&[1, 2, 3])
+        } else {
+            self.shards
+        };
         let (process, changes) = (self.spawn(shards), self.disk.changes.get());
-        self.disk.fuse.set(if sim.one_in(4) { sim.rng().u64(1..80) } else { u64::MAX });
-        self.disk.good_syncs.set(if sim.one_in(8) { sim.rng().u64(..150) } else { u64::MAX });
+        self.disk.fuse.set(if sim.one_in(4) {
+            sim.rng().u64(1..80)
+        } else {
+            u64::MAX
+        });
+        self.disk.good_syncs.set(if sim.one_in(8) {
+            sim.rng().u64(..150)
+        } else {
+            u64::MAX
+        });
         match self.boot(&process) {
             Some(Ok(broker)) => return self.serve(&process, broker),
             None if shards == self.shards => sim.note("a death during recovery"),
             None => sim.note("a death during a change of cores"),
             Some(Err(_)) if self.disk.has_failed_a_sync.get() => {}
-            Some(Err(error)) if error.kind() == ErrorKind::DiskFull && self.disk.is_memory_limited() => {
+            Some(Err(error))
+                if error.kind() == ErrorKind::DiskFull && self.disk.is_memory_limited() =>
+            {
                 self.disk.make_room()
             }
             Some(Err(error)) if error.kind() == ErrorKind::Damaged => {
-                self.flip.take().unwrap_or_else(|| panic!("no byte was flipped: {error}")).repair();
-                assert_eq!(self.disk.changes.get(), changes, "a start that was refused changed something");
+                self.flip
+                    .take()
+                    .unwrap_or_else(|| panic!("no byte was flipped: {error}"))
+                    .repair();
+                assert_eq!(
+                    self.disk.changes.get(),
+                    changes,
+                    "a start that was refused changed something"
+                );
                 sim.note("a start refused for damage");
             }
             Some(Err(error)) => panic!("no fault explains this: {error}"),
@@ -184,13 +234,22 @@ impl Simulation {
         self.spawn_mischief();
         let operations = sim.pick(&[100, 600, 2500]);
         self.disk.fuse.set(sim.rng().u64(1..operations));
-        sim.run_until(Duration::from_millis(1500), || self.disk.fuse.get() == 0 || shared.failure().is_some());
+        sim.run_until(Duration::from_millis(1500), || {
+            self.disk.fuse.get() == 0 || shared.failure().is_some()
+        });
 
         let is_clean = shared.failure().is_none() && sim.one_in(3) && self.close_soon(process);
         if let Some(failure) = shared.failure() {
-            let is_cut_short = self.disk.is_memory_limited() && failure.to_string().contains("no storage space");
-            assert!(self.disk.has_failed_a_sync.get() || is_cut_short, "no fault explains this: {failure}");
-            assert!(sim.run_until(Duration::from_millis(20), || process.running.get() == 0), "a failed broker runs on");
+            let is_cut_short =
+                self.disk.is_memory_limited() && failure.to_string().contains("no storage space");
+            assert!(
+                self.disk.has_failed_a_sync.get() || is_cut_short,
+                "no fault explains this: {failure}"
+            );
+            assert!(
+                sim.run_until(Duration::from_millis(20), || process.running.get() == 0),
+                "a failed broker runs on"
+            );
         }
         self.scene.history.borrow_mut().end_life();
         if !is_clean {
@@ -232,8 +291,10 @@ impl Simulation {
         self.scene.is_starting_backup.set(false);
         if self.sim.one_in(2) && self.disk.good_syncs.get() > u64::MAX / 2 {
             let steps_left = Cell::new(self.sim.rng().u32(..24));
-            let has_begun =
-                || self.scene.is_starting_backup.get() && steps_left.replace(steps_left.get().saturating_sub(1)) == 0;
+            let has_begun = || {
+                self.scene.is_starting_backup.get()
+                    && steps_left.replace(steps_left.get().saturating_sub(1)) == 0
+            };
             if self.sim.run_until(Duration::from_millis(400), has_begun) {
                 self.sim.note("a close during the start of a backup");
             }
@@ -246,7 +307,10 @@ impl Simulation {
         self.excuse(ErrorKind::Closed);
         self.excuse(ErrorKind::Failed);
         process.shared.close();
-        assert!(self.sim.run_until(PATIENCE, || process.running.get() == 0), "the close hangs");
+        assert!(
+            self.sim.run_until(PATIENCE, || process.running.get() == 0),
+            "the close hangs"
+        );
         process.shared.failure().is_none()
     }
 
@@ -255,7 +319,8 @@ impl Simulation {
         if self.disk.has_file(".checkpoint.new") {
             self.sim.note("a death during a checkpoint");
         }
-        // The damage was either found or harmless. It goes now, so that it cannot meet a crash that hides it.
+        // The damage was either found or harmless. It goes now, so that it cannot meet a crash that
+        // hides it.
         self.flip.take().into_iter().for_each(Flip::repair);
         let loses_power = self.sim.one_in(2);
         if loses_power {
@@ -270,18 +335,29 @@ impl Simulation {
         }
     }
 
-    /// A backup must keep every promise that was made before it, on another disk and any number of cores.
-    fn restore(&mut self, Saved { archive, history, .. }: Saved) {
+    /// A backup must keep every promise that was made before it, on another disk and any number of
+    /// cores.
+    fn restore(
+        &mut self,
+        Saved {
+            archive, history, ..
+        }: Saved,
+    ) {
         self.sim.kill();
         let repaired = backups::restore(&self.sim, &archive);
         backups::damage_and_repair(&self.sim, &repaired);
         self.disk = repaired;
-        self.boot(&self.spawn(self.shards)).expect("no fuse is set").expect("a repaired broker starts");
+        self.boot(&self.spawn(self.shards))
+            .expect("no fuse is set")
+            .expect("a repaired broker starts");
         self.sim.kill();
 
         // A second restore of the same backup must not repeat the ids of the first either.
         for _ in 0..self.sim.pick(&[1, 1, 2]) {
-            (self.disk, self.shards) = (backups::restore(&self.sim, &archive), self.sim.pick(&[1, 2, 3]));
+            (self.disk, self.shards) = (
+                backups::restore(&self.sim, &archive),
+                self.sim.pick(&[1, 2, 3]),
+            );
             let mut history = history.clone();
             history.restore_after(self.scene.history.borrow().ids());
             self.scene = Scene::new(&self.sim, &self.disk, self.scene.plans.clone(), history);
@@ -290,22 +366,36 @@ impl Simulation {
         }
     }
 
-    /// With every fault gone, all that was confirmed must come out, and all disk and memory must come back.
+    /// With every fault gone, all that was confirmed must come out, and all disk and memory must
+    /// come back.
     fn drain(&mut self) {
         self.flip.take().into_iter().for_each(Flip::repair);
         self.disk.make_room();
         self.disk.fuse.set(u64::MAX);
         self.disk.good_syncs.set(u64::MAX);
         let process = self.spawn(self.shards);
-        let broker = self.boot(&process).expect("no fuse is set").expect("the broker starts");
+        let broker = self
+            .boot(&process)
+            .expect("no fuse is set")
+            .expect("the broker starts");
         let drained = self.sim.finish(
             self.clients(broker, true).drain(),
             PATIENCE + Duration::from_millis(TRANSACTION_WINDOW_MS),
             || false,
         );
-        drained.expect("the topics drain").expect("no fault is left");
-        assert!(self.sim.run_until(PATIENCE, || !self.disk.has_file(".segment")), "segments outlive their topics");
-        assert_eq!(process.shared.budget.used(), 0, "memory outlives its topics");
+        drained
+            .expect("the topics drain")
+            .expect("no fault is left");
+        assert!(
+            self.sim
+                .run_until(PATIENCE, || !self.disk.has_file(".segment")),
+            "segments outlive their topics"
+        );
+        assert_eq!(
+            process.shared.budget.used(),
+            0,
+            "memory outlives its topics"
+        );
         assert!(self.close(&process));
     }
 }

@@ -1,6 +1,8 @@
-//! The backup archive: a data directory's files as one stream of checked records. `docs/backup.md` gives the format.
+//! The backup archive: a data directory's files as one stream of checked records. `docs/backup.md`
+//! gives the format.
 //!
-//! Each record's checksum also covers the one before, so a record that is lost, repeated or out of place is noticed.
+//! Each record's checksum also covers the one before, so a record that is lost, repeated or out of
+//! place is noticed.
 
 use std::io::{self, Read};
 
@@ -24,7 +26,8 @@ const FILE: u8 = 2;
 const DATA: u8 = 3;
 const END: u8 = 4;
 
-/// How far a backup or a restore has got, measured in the data directory's files. The archive is smaller.
+/// How far a backup or a restore has got, measured in the data directory's files. The archive is
+/// smaller.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Progress {
@@ -67,7 +70,9 @@ impl<'a> Record<'a> {
 
     fn parse(mut input: Reader<'a>) -> Decoded<Self> {
         Ok(match input.get()? {
-            BEGIN => Self::Begin { total_bytes: input.get()? },
+            BEGIN => Self::Begin {
+                total_bytes: input.get()?,
+            },
             FILE => {
                 let name = FileName::parse(input.text()?).filter(|name| name.finished() == *name);
                 Self::File {
@@ -75,7 +80,10 @@ impl<'a> Record<'a> {
                     length: input.get()?,
                 }
             }
-            DATA => Self::Data { position: input.get()?, bytes: input.0 },
+            DATA => Self::Data {
+                position: input.get()?,
+                bytes: input.0,
+            },
             END => Self::End,
             _ => return Err(Malformed("unknown kind of record")),
         })
@@ -103,11 +111,17 @@ impl Tally {
                 self.progress.total_bytes = total_bytes;
                 (0, None)
             }
-            Record::File { length: next, .. } if next <= MAX_FILE_BYTES => (length, Some((next, 0))),
+            Record::File { length: next, .. } if next <= MAX_FILE_BYTES => {
+                (length, Some((next, 0)))
+            }
             Record::File { .. } => return Err(Malformed("a file is too long")),
             Record::Data { position, bytes } => {
                 let end = position.saturating_add(bytes.len() as u64);
-                if self.file.is_none() || position < passed || end > length || position % ALIGNMENT as u64 != 0 {
+                if self.file.is_none()
+                    || position < passed
+                    || end > length
+                    || position % ALIGNMENT as u64 != 0
+                {
                     return Err(Malformed("data lies outside its file"));
                 }
                 (end, Some((length, end)))
@@ -127,19 +141,25 @@ pub struct ArchiveWriter {
 
 impl Default for ArchiveWriter {
     fn default() -> Self {
-        Self { out: [&MAGIC[..], &VERSION.to_le_bytes()].concat(), tally: Tally::default() }
+        Self {
+            out: [&MAGIC[..], &VERSION.to_le_bytes()].concat(),
+            tally: Tally::default(),
+        }
     }
 }
 
 impl ArchiveWriter {
     pub fn add(&mut self, record: Record<'_>) {
-        self.tally.count(record).expect("a backup adds its records in order");
+        self.tally
+            .count(record)
+            .expect("a backup adds its records in order");
         self.add_encoded(|out| record.put(out));
     }
 
     pub fn add_encoded(&mut self, encode: impl FnOnce(&mut Vec<u8>)) {
         let start = self.out.len();
-        self.out.extend(self.tally.checksum.to_le_bytes().into_iter().chain([0; 4]));
+        self.out
+            .extend(self.tally.checksum.to_le_bytes().into_iter().chain([0; 4]));
         encode(&mut self.out);
         let length = (self.out.len() - start - HEAD_BYTES) as u32;
         self.out[start + 4..start + HEAD_BYTES].copy_from_slice(&length.to_le_bytes());
@@ -166,61 +186,101 @@ pub struct ArchiveReader<R> {
 }
 
 fn damaged(position: u64, what: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Damaged, format!("the backup is damaged at byte {position}: {what}. Use another backup"))
+    Error::new(
+        ErrorKind::Damaged,
+        format!("the backup is damaged at byte {position}: {what}. Use another backup"),
+    )
 }
 
 impl<R: Read> ArchiveReader<R> {
     pub fn open(input: R) -> Result<Self> {
-        let mut reader = Self { input, position: 0, record: Vec::new(), tally: Tally::default() };
+        let mut reader = Self {
+            input,
+            position: 0,
+            record: Vec::new(),
+            tally: Tally::default(),
+        };
         reader.read(MAGIC.len() + 2)?;
-        match reader.record.strip_prefix(MAGIC).and_then(<[u8]>::first_chunk).map(|it| u16::from_le_bytes(*it)) {
+        match reader
+            .record
+            .strip_prefix(MAGIC)
+            .and_then(<[u8]>::first_chunk)
+            .map(|it| u16::from_le_bytes(*it))
+        {
             Some(VERSION) => Ok(reader),
             Some(version) if version > VERSION => {
-                let message =
-                    format!("the backup has format version {version}, which is newer than this Tolva; upgrade it");
+                let message = format!(
+                    "the backup has format version {version}, which is newer than this Tolva; upgrade it"
+                );
                 Err(Error::new(ErrorKind::Unsupported, message))
             }
-            _ => Err(Error::new(ErrorKind::Damaged, "this is not a Tolva backup; `tolva backup` makes one")),
+            _ => Err(Error::new(
+                ErrorKind::Damaged,
+                "this is not a Tolva backup; `tolva backup` makes one",
+            )),
         }
     }
 
     /// Adds up to `count` bytes to the record. Returns whether there were that many.
     fn read(&mut self, count: usize) -> Result<bool> {
         let start = self.record.len();
-        let outcome = self.input.by_ref().take(count as u64).read_to_end(&mut self.record);
+        let outcome = self
+            .input
+            .by_ref()
+            .take(count as u64)
+            .read_to_end(&mut self.record);
         self.position += (self.record.len() - start) as u64;
         match outcome {
-            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
-                Err(Error::new(ErrorKind::Io, format!("the backup broke off at byte {}: {error}", self.position)))
-            }
+            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(Error::new(
+                ErrorKind::Io,
+                format!("the backup broke off at byte {}: {error}", self.position),
+            )),
             _ => Ok(self.record.len() - start == count),
         }
     }
 
     fn read_all(&mut self, count: usize) -> Result<()> {
-        if self.read(count)? { Ok(()) } else { Err(damaged(self.position, "it is cut short, and has no end mark")) }
+        if self.read(count)? {
+            Ok(())
+        } else {
+            Err(damaged(
+                self.position,
+                "it is cut short, and has no end mark",
+            ))
+        }
     }
 
-    /// The next record, and the progress once it is dealt with. Nothing is to be trusted until `End` has come.
+    /// The next record, and the progress once it is dealt with. Nothing is to be trusted until
+    /// `End` has come.
     pub fn next(&mut self) -> Result<(Record<'_>, Progress)> {
         let start = self.position;
         self.record.clear();
         self.read_all(HEAD_BYTES)?;
-        let word = |at: usize| u32::from_le_bytes(*self.record[at..].first_chunk().expect("the head has been read"));
+        let word = |at: usize| {
+            u32::from_le_bytes(
+                *self.record[at..]
+                    .first_chunk()
+                    .expect("the head has been read"),
+            )
+        };
         let (checksum, length) = (word(0), word(4) as usize);
         if length > MAX_RECORD_BYTES {
             return Err(damaged(start, "a record is too long"));
         }
         self.read_all(length)?;
-        self.record[..4].copy_from_slice(&std::mem::replace(&mut self.tally.checksum, checksum).to_le_bytes());
+        self.record[..4]
+            .copy_from_slice(&std::mem::replace(&mut self.tally.checksum, checksum).to_le_bytes());
         if crc32c(&self.record) != checksum {
             return Err(damaged(start, "a record fails its checksum"));
         }
         if self.record.get(HEAD_BYTES) == Some(&END) && self.read(1)? {
             return Err(damaged(self.position - 1, "it goes on after its end mark"));
         }
-        let record = Record::parse(Reader(&self.record[HEAD_BYTES..])).map_err(|what| damaged(start, what))?;
-        self.tally.count(record).map_err(|what| damaged(start, what))?;
+        let record = Record::parse(Reader(&self.record[HEAD_BYTES..]))
+            .map_err(|what| damaged(start, what))?;
+        self.tally
+            .count(record)
+            .map_err(|what| damaged(start, what))?;
         Ok((record, self.tally.progress))
     }
 

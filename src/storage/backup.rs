@@ -1,7 +1,8 @@
-//! Copying a running broker's files into an archive, as a crash at one instant would have left them.
+//! Copying a running broker's files into an archive, as a crash at one instant would have left
+//! them.
 //!
-//! Only the frames that recovery would read are copied, and each is checked on the way, so that damage fails the
-//! backup and not the restore.
+//! Only the frames that recovery would read are copied, and each is checked on the way, so that
+//! damage fails the backup and not the restore.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -46,38 +47,84 @@ pub struct Sources {
 
 impl BackupFile {
     fn up_to(file: File, length: u64) -> Self {
-        Self { file, length, frames: Vec::from_iter(Some(0..length)) }
+        Self {
+            file,
+            length,
+            frames: Vec::from_iter(Some(0..length)),
+        }
     }
 }
 
 impl Sources {
-    pub async fn of(dir: &Dir, Cut { epoch, catalog, topics, shards }: Cut) -> Result<Self> {
+    pub async fn of(
+        dir: &Dir,
+        Cut {
+            epoch,
+            catalog,
+            topics,
+            shards,
+        }: Cut,
+    ) -> Result<Self> {
         let (mut logs, mut segments) = (vec![BackupFile::up_to(catalog.0, catalog.1)], Vec::new());
         for (shard, (checkpoint, until)) in (0..).zip(shards) {
             let from = checkpoint::read(&checkpoint, |part| {
                 // A topic that was deleted since the checkpoint may have lost its segments already.
-                if let Part::Partition { id, segments: own, .. } = part
+                if let Part::Partition {
+                    id, segments: own, ..
+                } = part
                     && topics.contains(&id.topic)
                 {
                     segments.extend(own.iter().map(|segment| (segment.name(id), segment.length)));
                 }
                 Ok(())
             });
-            let from = from.await?.expect("damage is an error unless a directory is lenient");
+            let from = from
+                .await?
+                .expect("damage is an error unless a directory is lenient");
             let length = checkpoint.length().await?;
             logs.push(BackupFile::up_to(checkpoint, length));
             for number in from.number..=until.number {
-                let file = dir.open(FileName::Journal { epoch, shard, number }, Open::Read).await?;
+                let file = dir
+                    .open(
+                        FileName::Journal {
+                            epoch,
+                            shard,
+                            number,
+                        },
+                        Open::Read,
+                    )
+                    .await?;
                 let length = file.length().await?;
-                let start = if number == from.number { from.byte } else { FIRST_BATCH };
-                let end = if number == until.number { until.byte } else { length };
-                logs.push(BackupFile { file, length: length.max(end), frames: vec![0..FIRST_BATCH, start..end] });
+                let start = if number == from.number {
+                    from.byte
+                } else {
+                    FIRST_BATCH
+                };
+                let end = if number == until.number {
+                    until.byte
+                } else {
+                    length
+                };
+                logs.push(BackupFile {
+                    file,
+                    length: length.max(end),
+                    frames: vec![0..FIRST_BATCH, start..end],
+                });
             }
         }
         let mut archive = ArchiveWriter::default();
-        let total_bytes = logs.iter().map(|log| log.length).chain(segments.iter().map(|(_, length)| *length)).sum();
+        let total_bytes = logs
+            .iter()
+            .map(|log| log.length)
+            .chain(segments.iter().map(|(_, length)| *length))
+            .sum();
         archive.add(Record::Begin { total_bytes });
-        Ok(Self { dir: dir.clone(), logs, segments, archive })
+        Ok(Self {
+            dir: dir.clone(),
+            logs,
+            segments,
+            archive,
+        })
     }
 
     pub fn segment_names(&self) -> BTreeSet<FileName> {
@@ -85,7 +132,10 @@ impl Sources {
     }
 
     /// Sends the start of the archive: the catalog, the checkpoints and the journals.
-    pub async fn copy_logs(&mut self, send: &impl AsyncFn((Vec<u8>, Progress)) -> Result<()>) -> Result<()> {
+    pub async fn copy_logs(
+        &mut self,
+        send: &impl AsyncFn((Vec<u8>, Progress)) -> Result<()>,
+    ) -> Result<()> {
         for source in std::mem::take(&mut self.logs) {
             self.copy(source, send).await?;
         }
@@ -93,22 +143,40 @@ impl Sources {
     }
 
     /// Sends the rest of the archive.
-    pub async fn copy_segments(mut self, send: &impl AsyncFn((Vec<u8>, Progress)) -> Result<()>) -> Result<()> {
+    pub async fn copy_segments(
+        mut self,
+        send: &impl AsyncFn((Vec<u8>, Progress)) -> Result<()>,
+    ) -> Result<()> {
         for (name, length) in std::mem::take(&mut self.segments) {
-            self.copy(BackupFile::up_to(self.dir.open(name, Open::Read).await?, length), send).await?;
+            self.copy(
+                BackupFile::up_to(self.dir.open(name, Open::Read).await?, length),
+                send,
+            )
+            .await?;
         }
         self.archive.add(Record::End);
         send(self.archive.take()).await
     }
 
-    async fn copy(&mut self, source: BackupFile, send: &impl AsyncFn((Vec<u8>, Progress)) -> Result<()>) -> Result<()> {
-        self.archive.add(Record::File { name: source.file.name(), length: source.length });
+    async fn copy(
+        &mut self,
+        source: BackupFile,
+        send: &impl AsyncFn((Vec<u8>, Progress)) -> Result<()>,
+    ) -> Result<()> {
+        self.archive.add(Record::File {
+            name: source.file.name(),
+            length: source.length,
+        });
         for range in source.frames {
-            let (mut reader, mut has_ended) = (LogReader::new(&source.file, range.start, range.end), false);
+            let (mut reader, mut has_ended) =
+                (LogReader::new(&source.file, range.start, range.end), false);
             while !has_ended && reader.position() < range.end {
                 let frame = reader.expect().await?;
                 has_ended = frame.kind == Kind::End;
-                for (position, bytes) in (frame.position..).step_by(IO_BYTES).zip(frame.bytes.chunks(IO_BYTES)) {
+                for (position, bytes) in (frame.position..)
+                    .step_by(IO_BYTES)
+                    .zip(frame.bytes.chunks(IO_BYTES))
+                {
                     self.archive.add(Record::Data { position, bytes });
                     if self.archive.pending_bytes() >= CHUNK_BYTES {
                         send(self.archive.take()).await?;

@@ -1,7 +1,7 @@
 //! The catalog on disk: a log of topics, groups, schemas and exchanges, as JSON records in frames.
 //!
-//! A change is one appended frame. The whole file is rewritten at each start, which is also what commits that start's
-//! checkpoints, and whenever most of it is out of date.
+//! A change is one appended frame. The whole file is rewritten at each start, which is also what
+//! commits that start's checkpoints, and whenever most of it is out of date.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -23,11 +23,13 @@ use crate::partition::GroupSpec;
 use crate::router::{ExchangeChange, ExchangeRecord, Router};
 use crate::schema::{Schemas, Version};
 
-/// The file is rewritten once it is this many times its length at the last rewrite, and at least `SLACK_BYTES`.
+/// The file is rewritten once it is this many times its length at the last rewrite, and at least
+/// `SLACK_BYTES`.
 const GROWTH: u64 = 4;
 const SLACK_BYTES: u64 = 1 << 20;
 
-/// Far beyond what a broker reaches, and far enough from overflow that none of them needs checked arithmetic.
+/// Far beyond what a broker reaches, and far enough from overflow that none of them needs checked
+/// arithmetic.
 pub const MAX_ID: u64 = 1 << 62;
 pub const MAX_EPOCH: u32 = 1 << 31;
 pub const MAX_SHARDS: u32 = 1 << 13;
@@ -72,11 +74,13 @@ pub struct TopicRecord {
     pub name: Arc<str>,
     #[serde(default)]
     pub created_at_ms: u64,
-    /// Not zero after a restore or a repair, when the topic may once have had more partitions than it has now.
+    /// Not zero after a restore or a repair, when the topic may once have had more partitions than
+    /// it has now.
     #[serde(default, skip_serializing_if = "is_default")]
     pub first_offset_of_new_partitions: u64,
     pub config: Arc<TopicConfig>,
-    /// On disk each version is a record of its own, so that a change of settings does not write them again.
+    /// On disk each version is a record of its own, so that a change of settings does not write
+    /// them again.
     #[serde(skip)]
     pub schemas: Schemas,
 }
@@ -85,10 +89,19 @@ impl TopicRecord {
     /// The topic and its schemas, as the file holds them.
     pub fn records(&self) -> impl Iterator<Item = CatalogRecord> {
         let (topic, kept, last) = (self.id, self.schemas.kept(), self.schemas.last_number());
-        let versions = kept.iter().map(move |version| CatalogRecord::Schema { topic, version: version.clone() });
+        let versions = kept.iter().map(move |version| CatalogRecord::Schema {
+            topic,
+            version: version.clone(),
+        });
         let is_last_deleted = kept.last().map_or(0, |newest| newest.number()) < last;
-        let used_up = is_last_deleted.then_some(CatalogRecord::DeleteSchema { topic, version: last });
-        [CatalogRecord::Topic(self.clone())].into_iter().chain(versions).chain(used_up)
+        let used_up = is_last_deleted.then_some(CatalogRecord::DeleteSchema {
+            topic,
+            version: last,
+        });
+        [CatalogRecord::Topic(self.clone())]
+            .into_iter()
+            .chain(versions)
+            .chain(used_up)
     }
 }
 
@@ -98,7 +111,8 @@ pub struct GroupRecord {
     pub id: GroupId,
     pub name: Arc<str>,
     pub config: Arc<GroupConfig>,
-    /// The offset at which the group began in each partition. A partition that is not listed counts as 0.
+    /// The offset at which the group began in each partition. A partition that is not listed counts
+    /// as 0.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub from: Vec<u64>,
     /// Whether it has only a stored position in each partition. Format 1 does not say.
@@ -107,15 +121,22 @@ pub struct GroupRecord {
 }
 
 impl GroupRecord {
-    /// In format 1, a Kafka commit made an ordinary group, which can be told by its name and settings.
+    /// In format 1, a Kafka commit made an ordinary group, which can be told by its name and
+    /// settings.
     pub fn is_position(&self) -> bool {
-        self.is_position.unwrap_or_else(|| self.name.starts_with("kafka:") && !self.config.keeps_dead_letters())
+        self.is_position
+            .unwrap_or_else(|| self.name.starts_with("kafka:") && !self.config.keeps_dead_letters())
     }
 
     /// The group as the topic's partition number `index` needs to know it.
     pub fn spec(&self, index: usize) -> GroupSpec {
         let from = Offset(self.from.get(index).copied().unwrap_or(0)).min(Offset::LIMIT);
-        GroupSpec { id: self.id, config: self.config.clone(), from, is_position: self.is_position() }
+        GroupSpec {
+            id: self.id,
+            config: self.config.clone(),
+            from,
+            is_position: self.is_position(),
+        }
     }
 }
 
@@ -129,7 +150,8 @@ pub struct Generation {
     /// No topic has had this id or any above it, and likewise for groups.
     pub next_topic: TopicId,
     pub next_group: GroupId,
-    /// It comes from a backup, and the next start must pass over the ids that the original has given out since.
+    /// It comes from a backup, and the next start must pass over the ids that the original has
+    /// given out since.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_restored: bool,
 }
@@ -150,14 +172,18 @@ pub struct Catalog {
 impl Catalog {
     pub async fn read(dir: &Dir) -> Result<Self> {
         let mut catalog = Self::default();
-        catalog.load(&dir.open(FileName::Catalog, Open::Read).await?).await?;
+        catalog
+            .load(&dir.open(FileName::Catalog, Open::Read).await?)
+            .await?;
         Ok(catalog)
     }
 
-    /// Applies a file's records. Returns whether its generation was among them, which only damage prevents.
+    /// Applies a file's records. Returns whether its generation was among them, which only damage
+    /// prevents.
     pub async fn load(&mut self, file: &File) -> Result<bool> {
         let mut reader = LogReader::new(file, 0, file.length().await?);
-        let (mut is_whole, mut interner, faults) = (false, ConfigInterner::default(), file.dir().fault_count());
+        let (mut is_whole, mut interner, faults) =
+            (false, ConfigInterner::default(), file.dir().fault_count());
         loop {
             while let Some(frame) = reader.next().await? {
                 for record in serde_json::Deserializer::from_slice(frame.payload).into_iter() {
@@ -170,13 +196,18 @@ impl Catalog {
                             }
                             self.apply(record);
                         }
-                        Ok(_) => file.report(frame.position, "a record has a number that is out of range")?,
+                        Ok(_) => file
+                            .report(frame.position, "a record has a number that is out of range")?,
                         Err(error) => file.report(frame.position, error)?,
                     }
                 }
             }
             let end = reader.position();
-            let has_more = if is_whole { reader.check_tail().await? } else { reader.skip_damage().await? };
+            let has_more = if is_whole {
+                reader.check_tail().await?
+            } else {
+                reader.skip_damage().await?
+            };
             if !is_whole && (has_more || file.dir().fault_count() == faults) {
                 file.report(end, "a frame fails its checksum, or the file is cut short")?;
             }
@@ -188,21 +219,29 @@ impl Catalog {
 
     /// Everything but the generation, as the file holds them.
     pub fn records(&self) -> impl Iterator<Item = CatalogRecord> {
-        let topics = self
-            .topics
-            .values()
-            .flat_map(|(topic, groups)| topic.records().chain(groups.iter().cloned().map(CatalogRecord::Group)));
+        let topics = self.topics.values().flat_map(|(topic, groups)| {
+            topic
+                .records()
+                .chain(groups.iter().cloned().map(CatalogRecord::Group))
+        });
         topics
             .chain(self.router.records().map(CatalogRecord::Exchange))
             .chain([CatalogRecord::Clock(self.clock.clone())])
     }
 
     pub fn apply(&mut self, record: CatalogRecord) {
-        let Generation { next_topic, next_group, .. } = &mut self.generation;
+        let Generation {
+            next_topic,
+            next_group,
+            ..
+        } = &mut self.generation;
         match record {
             CatalogRecord::Topic(mut topic) => {
                 next_topic.0 = next_topic.0.max(topic.id.0.saturating_add(1));
-                let known = self.topics.remove(&topic.id).map(|(known, groups)| (known.schemas, groups));
+                let known = self
+                    .topics
+                    .remove(&topic.id)
+                    .map(|(known, groups)| (known.schemas, groups));
                 let (schemas, groups) = known.unwrap_or_default();
                 topic.schemas = schemas;
                 self.topics.insert(topic.id, (topic, groups));
@@ -226,36 +265,61 @@ impl Catalog {
                 }
             }
             CatalogRecord::Schema { topic, version } => {
-                self.topics.entry(topic).and_modify(|(topic, _)| topic.schemas.insert(version));
+                self.topics
+                    .entry(topic)
+                    .and_modify(|(topic, _)| topic.schemas.insert(version));
             }
             CatalogRecord::DeleteSchema { topic, version } => {
-                self.topics.entry(topic).and_modify(|(topic, _)| topic.schemas.remove(version));
+                self.topics
+                    .entry(topic)
+                    .and_modify(|(topic, _)| topic.schemas.remove(version));
             }
             CatalogRecord::Exchange(record) => self.router.apply(record),
             CatalogRecord::Clock(clock) => self.clock = clock,
             CatalogRecord::Generation(new) => {
                 // An id that a record has is taken, whatever this one says.
-                let (next_topic, next_group) = (new.next_topic.max(*next_topic), new.next_group.max(*next_group));
-                self.generation = Generation { next_topic, next_group, ..new };
+                let (next_topic, next_group) = (
+                    new.next_topic.max(*next_topic),
+                    new.next_group.max(*next_group),
+                );
+                self.generation = Generation {
+                    next_topic,
+                    next_group,
+                    ..new
+                };
             }
         }
     }
 }
 
-/// Whether the numbers that a start counts on, or counts up from, are ones that a broker can have written.
+/// Whether the numbers that a start counts on, or counts up from, are ones that a broker can have
+/// written.
 fn is_in_range(record: &CatalogRecord) -> bool {
     match record {
-        CatalogRecord::Topic(topic) => topic.id.0 < MAX_ID && (1..=MAX_PARTITIONS).contains(&topic.config.partitions),
+        CatalogRecord::Topic(topic) => {
+            topic.id.0 < MAX_ID && (1..=MAX_PARTITIONS).contains(&topic.config.partitions)
+        }
         CatalogRecord::Group(group) => group.id.0 < MAX_ID,
-        CatalogRecord::Generation(Generation { epoch, shards, next_topic, next_group, .. }) => {
-            epoch.0 <= MAX_EPOCH && *shards <= MAX_SHARDS && next_topic.0.max(next_group.0) <= MAX_ID
+        CatalogRecord::Generation(Generation {
+            epoch,
+            shards,
+            next_topic,
+            next_group,
+            ..
+        }) => {
+            epoch.0 <= MAX_EPOCH
+                && *shards <= MAX_SHARDS
+                && next_topic.0.max(next_group.0) <= MAX_ID
         }
-        CatalogRecord::Exchange(ExchangeRecord { change: ExchangeChange::Bind(binding), .. }) => {
-            binding.check().is_ok()
-        }
+        CatalogRecord::Exchange(ExchangeRecord {
+            change: ExchangeChange::Bind(binding),
+            ..
+        }) => binding.check().is_ok(),
         CatalogRecord::Clock(clock) => clock.latest().time.0 <= MAX_ID,
         CatalogRecord::Schema { .. } | CatalogRecord::DeleteSchema { .. } => true,
-        CatalogRecord::DeleteTopic { .. } | CatalogRecord::DeleteGroup { .. } | CatalogRecord::Exchange(_) => true,
+        CatalogRecord::DeleteTopic { .. }
+        | CatalogRecord::DeleteGroup { .. }
+        | CatalogRecord::Exchange(_) => true,
     }
 }
 
@@ -290,7 +354,10 @@ impl CatalogFile {
         log.sync().await?;
         dir.rename(FileName::NewCatalog, FileName::Catalog).await?;
         dir.sync_names().await?;
-        Ok(Self { rewritten_bytes: log.position(), log })
+        Ok(Self {
+            rewritten_bytes: log.position(),
+            log,
+        })
     }
 
     /// Adds `records` durably, all or none.

@@ -1,7 +1,8 @@
-//! A shard's checkpoint: a snapshot of each of its partitions, and where in the journal to go on from.
+//! A shard's checkpoint: a snapshot of each of its partitions, and where in the journal to go on
+//! from.
 //!
-//! It is written under another name and renamed, so it takes effect whole or not at all. It is the only record of
-//! which segments exist and how long they are.
+//! It is written under another name and renamed, so it takes effect whole or not at all. It is the
+//! only record of which segments exist and how long they are.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -17,7 +18,9 @@ use crate::model::codec::{Codec, Decoded, Malformed, Reader, put_bytes};
 use crate::model::error::Result;
 use crate::model::ids::{Epoch, Offset, PartitionId};
 use crate::model::time::ClockReading;
-use crate::partition::{Block, DedupeChunk, Positions, PreparedWrite, Snapshot, TimeIndex, TransactionRecord};
+use crate::partition::{
+    Block, DedupeChunk, Positions, PreparedWrite, Snapshot, TimeIndex, TransactionRecord,
+};
 
 const PARTITION: u8 = 1;
 const BLOCK: u8 = 2;
@@ -40,7 +43,12 @@ pub struct Image {
 
 /// A piece of an [`Image`]. The others belong to the partition before them.
 pub enum Part<'a> {
-    Partition { id: PartitionId, state: &'a [u8], segments: Vec<Segment>, stored_until: Offset },
+    Partition {
+        id: PartitionId,
+        state: &'a [u8],
+        segments: Vec<Segment>,
+        stored_until: Offset,
+    },
     Block(Block),
     Dedupe(DedupeChunk),
     PreparedWrite(Rc<PreparedWrite>),
@@ -58,8 +66,13 @@ pub struct CheckpointWriter {
 
 impl CheckpointWriter {
     pub async fn create(dir: &Dir, epoch: Epoch, shard: u32) -> Result<Self> {
-        let file = dir.open(FileName::NewCheckpoint { epoch, shard }, Open::Create).await?;
-        Ok(Self { log: LogWriter::new(file, 0), frame: FrameBuffer::default() })
+        let file = dir
+            .open(FileName::NewCheckpoint { epoch, shard }, Open::Create)
+            .await?;
+        Ok(Self {
+            log: LogWriter::new(file, 0),
+            frame: FrameBuffer::default(),
+        })
     }
 
     pub async fn add(&mut self, image: &Image) -> Result<()> {
@@ -124,7 +137,10 @@ impl CheckpointWriter {
 }
 
 /// Reads a shard's checkpoint. Returns where its journal goes on, unless that was reported as lost.
-pub async fn read(file: &File, mut restore: impl FnMut(Part<'_>) -> Decoded<()>) -> Result<Option<JournalPosition>> {
+pub async fn read(
+    file: &File,
+    mut restore: impl FnMut(Part<'_>) -> Decoded<()>,
+) -> Result<Option<JournalPosition>> {
     let mut reader = LogReader::new(file, 0, file.length().await?);
     loop {
         let Some(frame) = reader.next().await? else {
@@ -151,7 +167,12 @@ pub fn read_parts(payload: &[u8], mut restore: impl FnMut(Part<'_>) -> Decoded<(
         restore(match input.get()? {
             PARTITION => {
                 let ((id, stored_until), segments) = input.get()?;
-                Part::Partition { id, stored_until, segments, state: input.bytes()? }
+                Part::Partition {
+                    id,
+                    stored_until,
+                    segments,
+                    state: input.bytes()?,
+                }
             }
             BLOCK => Part::Block(input.get()?),
             DEDUPE => Part::Dedupe(input.get()?),

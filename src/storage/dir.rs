@@ -1,7 +1,8 @@
-//! A data directory: files by their typed names, with whole reads and writes and errors that say where.
+//! A data directory: files by their typed names, with whole reads and writes and errors that say
+//! where.
 //!
-//! Readers [report](Dir::report) the damage that they find. That ends a recovery, while a lenient directory notes it
-//! and lets them go on, so the same readers serve a start, a check and a repair.
+//! Readers [report](Dir::report) the damage that they find. That ends a recovery, while a lenient
+//! directory notes it and lets them go on, so the same readers serve a start, a check and a repair.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -46,36 +47,62 @@ pub struct File {
 
 impl Dir {
     pub fn new(disk: Rc<dyn Disk>) -> Self {
-        Self { disk, salt: 0, faults: None }
+        Self {
+            disk,
+            salt: 0,
+            faults: None,
+        }
     }
 
     /// The same directory, with the salt from its catalog.
     pub fn salted(&self, salt: u64) -> Self {
-        Self { salt, ..self.clone() }
+        Self {
+            salt,
+            ..self.clone()
+        }
     }
 
     /// The same directory, with a list of faults of its own that starts empty.
     pub fn lenient(&self) -> Self {
-        Self { faults: Some(Rc::default()), ..self.clone() }
+        Self {
+            faults: Some(Rc::default()),
+            ..self.clone()
+        }
     }
 
     /// Fails, unless the directory is lenient.
     pub fn report(&self, file: FileName, position: u64, what: impl Display) -> Result<()> {
-        let faults = self.faults.as_ref().ok_or_else(|| self.damaged(file, position, &what))?;
-        faults.borrow_mut().push(Fault { file, position, what: what.to_string() });
+        let faults = self
+            .faults
+            .as_ref()
+            .ok_or_else(|| self.damaged(file, position, &what))?;
+        faults.borrow_mut().push(Fault {
+            file,
+            position,
+            what: what.to_string(),
+        });
         Ok(())
     }
 
     pub fn fault_count(&self) -> usize {
-        self.faults.as_ref().map_or(0, |faults| faults.borrow().len())
+        self.faults
+            .as_ref()
+            .map_or(0, |faults| faults.borrow().len())
     }
 
     pub fn take_faults(&self) -> Vec<Fault> {
-        self.faults.as_ref().map(|faults| faults.take()).unwrap_or_default()
+        self.faults
+            .as_ref()
+            .map(|faults| faults.take())
+            .unwrap_or_default()
     }
 
     fn place(&self, name: impl Display) -> String {
-        self.disk.path().join(name.to_string()).display().to_string()
+        self.disk
+            .path()
+            .join(name.to_string())
+            .display()
+            .to_string()
     }
 
     pub fn damaged(&self, name: FileName, position: u64, what: impl Display) -> Error {
@@ -87,8 +114,10 @@ impl Dir {
     }
 
     pub fn too_new(&self, name: FileName, version: u16) -> Error {
-        let message =
-            format!("{} has format version {version}, which is newer than this Tolva; upgrade it", self.place(name));
+        let message = format!(
+            "{} has format version {version}, which is newer than this Tolva; upgrade it",
+            self.place(name)
+        );
         Error::new(ErrorKind::Unsupported, message)
     }
 
@@ -96,23 +125,39 @@ impl Dir {
     fn refused(&self, action: &str, name: impl Display, error: &io::Error) -> Error {
         let kind = match error.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => ErrorKind::DiskFull,
-            _ if matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE)) => ErrorKind::Full,
+            _ if matches!(
+                Errno::from_io_error(error),
+                Some(Errno::MFILE | Errno::NFILE)
+            ) =>
+            {
+                ErrorKind::Full
+            }
             _ => ErrorKind::Io,
         };
-        Error::new(kind, format!("cannot {action} {}: {error}", self.place(name)))
+        Error::new(
+            kind,
+            format!("cannot {action} {}: {error}", self.place(name)),
+        )
     }
 
-    /// The kernel may have dropped the data that it failed to sync, so another try would prove nothing.
+    /// The kernel may have dropped the data that it failed to sync, so another try would prove
+    /// nothing.
     fn sync_failed(&self, name: impl Display, error: &io::Error) -> Error {
         let place = self.place(name);
-        let message =
-            format!("syncing {place} failed: {error}. Nothing more is confirmed; check the disk, then restart");
+        let message = format!(
+            "syncing {place} failed: {error}. Nothing more is confirmed; check the disk, then restart"
+        );
         Error::new(ErrorKind::Failed, message)
     }
 
     pub async fn open(&self, name: FileName, how: Open) -> Result<File> {
         match self.disk.open(&name.to_string(), how).await {
-            Ok(handle) => Ok(File { dir: self.clone(), name, identity: Identity::of(name, self.salt), handle }),
+            Ok(handle) => Ok(File {
+                dir: self.clone(),
+                name,
+                identity: Identity::of(name, self.salt),
+                handle,
+            }),
             Err(error) if error.kind() == io::ErrorKind::NotFound && how != Open::Create => {
                 Err(self.damaged(name, 0, MISSING))
             }
@@ -123,35 +168,55 @@ impl Dir {
     /// Opens a file for reading, or reports that it is missing.
     pub async fn find(&self, name: FileName) -> Result<Option<File>> {
         match self.open(name, Open::Read).await {
-            Err(error) if error.kind() == ErrorKind::Damaged => self.report(name, 0, MISSING).map(|()| None),
+            Err(error) if error.kind() == ErrorKind::Damaged => {
+                self.report(name, 0, MISSING).map(|()| None)
+            }
             opened => opened.map(Some),
         }
     }
 
     /// Tolva's own files, with their lengths.
     pub async fn list(&self) -> Result<BTreeMap<FileName, u64>> {
-        let files = self.disk.list().await.map_err(|error| self.refused("list", "", &error))?;
-        Ok(files.into_iter().filter_map(|(name, length)| Some((FileName::parse(&name)?, length))).collect())
+        let files = self
+            .disk
+            .list()
+            .await
+            .map_err(|error| self.refused("list", "", &error))?;
+        Ok(files
+            .into_iter()
+            .filter_map(|(name, length)| Some((FileName::parse(&name)?, length)))
+            .collect())
     }
 
     pub async fn rename(&self, from: FileName, to: FileName) -> Result<()> {
-        self.disk.rename(&from.to_string(), &to.to_string()).await.map_err(|error| self.refused("rename", from, &error))
+        self.disk
+            .rename(&from.to_string(), &to.to_string())
+            .await
+            .map_err(|error| self.refused("rename", from, &error))
     }
 
     /// Succeeds also if the file is already gone.
     pub async fn remove(&self, name: FileName) -> Result<()> {
         match self.disk.remove(&name.to_string()).await {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(self.refused("remove", name, &error)),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                Err(self.refused("remove", name, &error))
+            }
             _ => Ok(()),
         }
     }
 
     pub async fn sync_names(&self) -> Result<()> {
-        self.disk.sync_names().await.map_err(|error| self.sync_failed("", &error))
+        self.disk
+            .sync_names()
+            .await
+            .map_err(|error| self.sync_failed("", &error))
     }
 
     pub async fn space(&self) -> Result<DiskSpace> {
-        self.disk.space().await.map_err(|error| self.refused("measure", "", &error))
+        self.disk
+            .space()
+            .await
+            .map_err(|error| self.refused("measure", "", &error))
     }
 }
 
@@ -180,7 +245,13 @@ impl File {
     pub async fn read(&self, position: u64, length: usize) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         while bytes.len() < length && bytes.len().is_multiple_of(ALIGNMENT) {
-            let part = self.handle.read_at(position + bytes.len() as u64, (length - bytes.len()).min(IO_BYTES)).await;
+            let part = self
+                .handle
+                .read_at(
+                    position + bytes.len() as u64,
+                    (length - bytes.len()).min(IO_BYTES),
+                )
+                .await;
             match part.map_err(|error| self.dir.refused("read", self.name, &error))? {
                 part if part.is_empty() => break,
                 part if bytes.is_empty() => bytes = part,
@@ -195,8 +266,15 @@ impl File {
         while done < bytes.len() {
             let part = &bytes[done..bytes.len().min(done + IO_BYTES)];
             let refused = |error: &io::Error| self.dir.refused("write", self.name, error);
-            match self.handle.write_at(position + done as u64, part).await.map_err(|error| refused(&error))? {
-                written if written < ALIGNMENT => return Err(refused(&io::ErrorKind::StorageFull.into())),
+            match self
+                .handle
+                .write_at(position + done as u64, part)
+                .await
+                .map_err(|error| refused(&error))?
+            {
+                written if written < ALIGNMENT => {
+                    return Err(refused(&io::ErrorKind::StorageFull.into()));
+                }
                 written => done += written - written % ALIGNMENT,
             }
         }
@@ -204,14 +282,23 @@ impl File {
     }
 
     pub async fn allocate(&self, length: u64) -> Result<()> {
-        self.handle.allocate(length).await.map_err(|error| self.dir.refused("take space for", self.name, &error))
+        self.handle
+            .allocate(length)
+            .await
+            .map_err(|error| self.dir.refused("take space for", self.name, &error))
     }
 
     pub async fn length(&self) -> Result<u64> {
-        self.handle.length().await.map_err(|error| self.dir.refused("measure", self.name, &error))
+        self.handle
+            .length()
+            .await
+            .map_err(|error| self.dir.refused("measure", self.name, &error))
     }
 
     pub async fn sync(&self) -> Result<()> {
-        self.handle.sync().await.map_err(|error| self.dir.sync_failed(self.name, &error))
+        self.handle
+            .sync()
+            .await
+            .map_err(|error| self.dir.sync_failed(self.name, &error))
     }
 }

@@ -1,6 +1,7 @@
 //! The few things that storage asks of a disk: one flat directory of files.
 //!
-//! Nothing is durable until it is synced: a file's bytes by [`DiskFile::sync`], and its name by [`Disk::sync_names`].
+//! Nothing is durable until it is synced: a file's bytes by [`DiskFile::sync`], and its name by
+//! [`Disk::sync_names`].
 
 use std::io;
 use std::path::Path;
@@ -13,7 +14,8 @@ pub type Io<'a, T> = LocalBoxFuture<'a, io::Result<T>>;
 pub enum Open {
     Read,
     Write,
-    /// Each write is durable when it returns, though earlier ones through other handles need not be.
+    /// Each write is durable when it returns, though earlier ones through other handles need not
+    /// be.
     WriteThrough,
     /// Makes the file, or empties it.
     Create,
@@ -37,7 +39,8 @@ pub trait Disk {
     fn space(&self) -> Io<'_, DiskSpace>;
 }
 
-/// Positions and lengths are multiples of [`ALIGNMENT`](super::ALIGNMENT), so that a disk can use direct I/O.
+/// Positions and lengths are multiples of [`ALIGNMENT`](super::ALIGNMENT), so that a disk can use
+/// direct I/O.
 pub trait DiskFile {
     /// May read less than asked. It reads nothing only at the end of the file.
     fn read_at(&self, position: u64, length: usize) -> Io<'_, Vec<u8>>;

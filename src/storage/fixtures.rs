@@ -1,7 +1,7 @@
 //! Every kind of record that can be read is in one of the data directories under `tests/fixtures`.
 //!
-//! The kinds are found by asking the readers, so a new one fails this test until a new fixture holds it.
-//! `tests/interop/stored` writes the fixtures, and checks what they mean.
+//! The kinds are found by asking the readers, so a new one fails this test until a new fixture
+//! holds it. `tests/interop/stored` writes the fixtures, and checks what they mean.
 
 use std::any::type_name;
 use std::collections::{BTreeMap, BTreeSet};
@@ -28,21 +28,37 @@ const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
 #[test]
 fn current_format_has_a_fixture() {
     let folder = Path::new(FIXTURES).join(format!("format-{FORMAT_VERSION}"));
-    assert!(folder.is_dir(), "run `tests/interop/run stored write {}`", folder.display());
+    assert!(
+        folder.is_dir(),
+        "run `tests/interop/run stored write {}`",
+        folder.display()
+    );
 }
 
 #[test]
 fn every_kind_of_record_is_in_a_fixture() {
     let mut kinds = RecordKinds::default();
     for fixture in fs::read_dir(FIXTURES).unwrap() {
-        let (archive, unpacked) = (fixture.unwrap().path().join("stored.tar.gz"), tempfile::tempdir().unwrap());
-        let status = Command::new("tar").arg("-xzf").arg(&archive).arg("-C").arg(unpacked.path()).status().unwrap();
+        let (archive, unpacked) = (
+            fixture.unwrap().path().join("stored.tar.gz"),
+            tempfile::tempdir().unwrap(),
+        );
+        let status = Command::new("tar")
+            .arg("-xzf")
+            .arg(&archive)
+            .arg("-C")
+            .arg(unpacked.path())
+            .status()
+            .unwrap();
         assert!(status.success(), "{} cannot be unpacked", archive.display());
         kinds.count_directory(&unpacked.path().join("data"));
     }
     assert!(!kinds.0.is_empty(), "the fixtures hold nothing");
     for (family, Kinds { readable, found }) in kinds.0 {
-        assert_eq!(found, readable, "each kind of {family} needs a scene in tests/interop/stored, and a new fixture");
+        assert_eq!(
+            found, readable,
+            "each kind of {family} needs a scene in tests/interop/stored, and a new fixture"
+        );
     }
 }
 
@@ -58,7 +74,12 @@ struct RecordKinds(BTreeMap<&'static str, Kinds>);
 impl RecordKinds {
     /// Counts only what a start would read.
     fn count_directory(&mut self, path: &Path) {
-        let Generation { epoch, shards, salt, .. } = self.count_catalog(path);
+        let Generation {
+            epoch,
+            shards,
+            salt,
+            ..
+        } = self.count_catalog(path);
         for shard in 0..shards {
             let mut checkpoint = frames(path, FileName::Checkpoint { epoch, shard }, salt, 0);
             let from: JournalPosition = Reader(&checkpoint.pop().unwrap()).get().unwrap();
@@ -69,7 +90,16 @@ impl RecordKinds {
                 });
                 counted.unwrap();
             }
-            for payload in frames(path, FileName::Journal { epoch, shard, number: from.number }, salt, from.byte) {
+            for payload in frames(
+                path,
+                FileName::Journal {
+                    epoch,
+                    shard,
+                    number: from.number,
+                },
+                salt,
+                from.byte,
+            ) {
                 let counted = read_batch(&payload, |entry| {
                     self.count_record(&entry.record);
                     Ok(())
@@ -85,7 +115,9 @@ impl RecordKinds {
             let json: Value = serde_json::from_str(line).unwrap();
             self.note_variant::<CatalogRecord>(&json);
             match serde_json::from_str::<CatalogRecord>(line).unwrap() {
-                CatalogRecord::Exchange(_) => self.note_variant::<ExchangeChange>(&json["exchange"]["change"]),
+                CatalogRecord::Exchange(_) => {
+                    self.note_variant::<ExchangeChange>(&json["exchange"]["change"])
+                }
                 CatalogRecord::Generation(found) => generation = Some(found),
                 _ => {}
             }
@@ -96,8 +128,14 @@ impl RecordKinds {
     fn count_part(&mut self, path: &Path, salt: u64, part: Part<'_>) {
         let tag = match part {
             Part::Partition { id, segments, .. } => {
-                for payload in segments.iter().flat_map(|segment| frames(path, segment.name(id), salt, 0)) {
-                    read_blocks(&payload).unwrap().iter().for_each(|block| self.count_block(block));
+                for payload in segments
+                    .iter()
+                    .flat_map(|segment| frames(path, segment.name(id), salt, 0))
+                {
+                    read_blocks(&payload)
+                        .unwrap()
+                        .iter()
+                        .for_each(|block| self.count_block(block));
                 }
                 1
             }
@@ -113,7 +151,9 @@ impl RecordKinds {
             Part::RemovedUntil(_) => 8,
             Part::Positions(_) => 9,
         };
-        self.note_tag("checkpoint part", tag, |tag| knows_tag(read_parts(&[tag], |_| Ok(()))));
+        self.note_tag("checkpoint part", tag, |tag| {
+            knows_tag(read_parts(&[tag], |_| Ok(())))
+        });
     }
 
     fn count_record(&mut self, record: &Record) {
@@ -132,13 +172,27 @@ impl RecordKinds {
 
     fn count_block(&mut self, block: &Block) {
         for (_, message) in block.iter() {
-            for flag in (0..8).map(|bit| 1u8 << bit).filter(|flag| message.flags() & flag != 0) {
+            for flag in (0..8)
+                .map(|bit| 1u8 << bit)
+                .filter(|flag| message.flags() & flag != 0)
+            {
                 self.note_tag("message flag", flag, knows_flag);
             }
-            let Some(attributes) = message.attributes() else { continue };
-            attribute_tags(message).into_iter().for_each(|tag| self.note_tag("attribute", tag, knows_attribute));
-            attributes.decode_headers().iter().for_each(|(_, value)| self.note_encoded(value));
-            attributes.decode_deaths().0.iter().for_each(|death| self.note_encoded(&death.cause));
+            let Some(attributes) = message.attributes() else {
+                continue;
+            };
+            attribute_tags(message)
+                .into_iter()
+                .for_each(|tag| self.note_tag("attribute", tag, knows_attribute));
+            attributes
+                .decode_headers()
+                .iter()
+                .for_each(|(_, value)| self.note_encoded(value));
+            attributes
+                .decode_deaths()
+                .0
+                .iter()
+                .for_each(|death| self.note_encoded(&death.cause));
         }
     }
 
@@ -146,44 +200,80 @@ impl RecordKinds {
     fn note_encoded<T: Codec>(&mut self, value: &T) {
         let mut encoded = Vec::new();
         value.put(&mut encoded);
-        self.note_tag(type_name::<T>(), encoded[0], |tag| knows_tag(Reader(&[tag]).get::<T>()));
-    }
-
-    fn note_tag(&mut self, family: &'static str, tag: u8, is_readable: impl Fn(u8) -> bool) {
-        let readable = || (0..=u8::MAX).filter(|tag| is_readable(*tag)).map(|tag| tag.to_string()).collect();
-        self.note(family, tag.to_string(), readable);
-    }
-
-    /// For an enum in JSON. Serde lists the variants when it meets an unknown one, which here is the empty name.
-    fn note_variant<T: DeserializeOwned>(&mut self, json: &Value) {
-        let name = json.as_str().or_else(|| Some(json.as_object()?.keys().next()?.as_str())).unwrap();
-        self.note(type_name::<T>(), name.to_owned(), || {
-            let refusal = serde_json::from_str::<T>(r#""""#).err().unwrap().to_string();
-            refusal.split('`').skip(3).step_by(2).map(str::to_owned).collect()
+        self.note_tag(type_name::<T>(), encoded[0], |tag| {
+            knows_tag(Reader(&[tag]).get::<T>())
         });
     }
 
-    fn note(&mut self, family: &'static str, kind: String, readable: impl FnOnce() -> BTreeSet<String>) {
-        let kinds = self.0.entry(family).or_insert_with(|| Kinds { readable: readable(), found: BTreeSet::new() });
+    fn note_tag(&mut self, family: &'static str, tag: u8, is_readable: impl Fn(u8) -> bool) {
+        let readable = || {
+            (0..=u8::MAX)
+                .filter(|tag| is_readable(*tag))
+                .map(|tag| tag.to_string())
+                .collect()
+        };
+        self.note(family, tag.to_string(), readable);
+    }
+
+    /// For an enum in JSON. Serde lists the variants when it meets an unknown one, which here is
+    /// the empty name.
+    fn note_variant<T: DeserializeOwned>(&mut self, json: &Value) {
+        let name = json
+            .as_str()
+            .or_else(|| Some(json.as_object()?.keys().next()?.as_str()))
+            .unwrap();
+        self.note(type_name::<T>(), name.to_owned(), || {
+            let refusal = serde_json::from_str::<T>(r#""""#)
+                .err()
+                .unwrap()
+                .to_string();
+            refusal
+                .split('`')
+                .skip(3)
+                .step_by(2)
+                .map(str::to_owned)
+                .collect()
+        });
+    }
+
+    fn note(
+        &mut self,
+        family: &'static str,
+        kind: String,
+        readable: impl FnOnce() -> BTreeSet<String>,
+    ) {
+        let kinds = self.0.entry(family).or_insert_with(|| Kinds {
+            readable: readable(),
+            found: BTreeSet::new(),
+        });
         kinds.found.insert(kind);
     }
 }
 
 /// The payloads of a file's frames, from `position` on.
 fn frames(directory: &Path, name: FileName, salt: u64, mut position: u64) -> Vec<Vec<u8>> {
-    let (bytes, mut payloads) = (fs::read(directory.join(name.to_string())).unwrap(), Vec::new());
+    let (bytes, mut payloads) = (
+        fs::read(directory.join(name.to_string())).unwrap(),
+        Vec::new(),
+    );
     while let Some(rest) = bytes.get(position as usize..)
         && let Some(header) = Header::parse(rest, Identity::of(name, salt), position)
         && header.kind != Kind::Seal
     {
-        payloads.push(header.payload(rest).expect("a fixture has no torn frame").to_vec());
+        payloads.push(
+            header
+                .payload(rest)
+                .expect("a fixture has no torn frame")
+                .to_vec(),
+        );
         position += header.frame_bytes() as u64;
     }
     payloads
 }
 
 fn attribute_tags(message: Packed<'_>) -> Vec<u8> {
-    let mut rest = Reader(&message.as_bytes()[FRAMING_BYTES + message.key().map_or(0, <[u8]>::len)..]);
+    let mut rest =
+        Reader(&message.as_bytes()[FRAMING_BYTES + message.key().map_or(0, <[u8]>::len)..]);
     let length = u32::from_le_bytes(rest.array().unwrap());
     let (mut fields, mut tags) = (Reader(rest.take(length as usize).unwrap()), Vec::new());
     while !fields.is_empty() {
@@ -195,7 +285,9 @@ fn attribute_tags(message: Packed<'_>) -> Vec<u8> {
 
 /// Judges the outcome of reading a tag with nothing after it.
 fn knows_tag<T>(outcome: Decoded<T>) -> bool {
-    outcome.err().is_none_or(|malformed| !malformed.0.starts_with("unknown kind of"))
+    outcome
+        .err()
+        .is_none_or(|malformed| !malformed.0.starts_with("unknown kind of"))
 }
 
 fn knows_flag(flag: u8) -> bool {
@@ -211,5 +303,11 @@ fn knows_attribute(tag: u8) -> bool {
 
 fn bare_message(flags: u8, attributes: &[u8]) -> Vec<u8> {
     let length = (FRAMING_BYTES + size_of::<u32>() + attributes.len()) as u32;
-    [&length.to_le_bytes()[..], &[flags, 0, 0], &(attributes.len() as u32).to_le_bytes(), attributes].concat()
+    [
+        &length.to_le_bytes()[..],
+        &[flags, 0, 0],
+        &(attributes.len() as u32).to_le_bytes(),
+        attributes,
+    ]
+    .concat()
 }

@@ -5,8 +5,8 @@
 //! 24  payload CRC-32C   28  header CRC-32C   32  payload, then zeros up to a multiple of 4096
 //! ```
 //!
-//! The header's checksum also covers the file's identity and the frame's position in it. So a frame left over in a
-//! recycled file, or written to the wrong place, does not pass.
+//! The header's checksum also covers the file's identity and the frame's position in it. So a frame
+//! left over in a recycled file, or written to the wrong place, does not pass.
 
 use std::ops::RangeInclusive;
 
@@ -14,10 +14,12 @@ use crc_fast::crc32_iscsi as crc32c;
 
 use super::names::FileName;
 
-/// Frames start at multiples of this, so that no write shares a sector with data that is already synced.
+/// Frames start at multiples of this, so that no write shares a sector with data that is already
+/// synced.
 pub const ALIGNMENT: usize = 4096;
 pub const FORMAT_VERSION: u16 = 2;
-/// Each version only adds to the one before. A segment that is appended to after an upgrade has frames of both.
+/// Each version only adds to the one before. A segment that is appended to after an upgrade has
+/// frames of both.
 const READABLE_VERSIONS: RangeInclusive<u16> = 1..=FORMAT_VERSION;
 
 const MAGIC: &[u8; 6] = b"TOLVA\0";
@@ -37,11 +39,14 @@ pub enum Kind {
 pub struct Identity(u32);
 
 impl Identity {
-    /// The salt is secret, so that no message body can pose as a frame. It is kept in the catalog, which has none.
+    /// The salt is secret, so that no message body can pose as a frame. It is kept in the catalog,
+    /// which has none.
     pub fn of(name: FileName, salt: u64) -> Self {
         let name = name.finished();
         let salt = if name == FileName::Catalog { 0 } else { salt };
-        Self(crc32c(&[&salt.to_le_bytes(), name.to_string().as_bytes()].concat()))
+        Self(crc32c(
+            &[&salt.to_le_bytes(), name.to_string().as_bytes()].concat(),
+        ))
     }
 
     fn checksum(self, position: u64, header: &[u8]) -> u32 {
@@ -64,17 +69,24 @@ pub struct Header {
 }
 
 fn field<const N: usize>(header: &[u8], at: usize) -> [u8; N] {
-    header[at..at + N].try_into().expect("a field lies within the header")
+    header[at..at + N]
+        .try_into()
+        .expect("a field lies within the header")
 }
 
 /// The format version that a file's first bytes claim.
 pub fn claimed_version(bytes: &[u8]) -> Option<u16> {
-    Some(u16::from_le_bytes(*bytes.strip_prefix(MAGIC)?.first_chunk()?))
+    Some(u16::from_le_bytes(
+        *bytes.strip_prefix(MAGIC)?.first_chunk()?,
+    ))
 }
 
-/// Whether a file's first header would be sound if it claimed a readable version, and so is not that of another.
+/// Whether a file's first header would be sound if it claimed a readable version, and so is not
+/// that of another.
 pub fn has_damaged_version(bytes: &[u8], identity: Identity) -> bool {
-    let Some(mut header) = bytes.first_chunk::<HEADER_BYTES>().copied() else { return true };
+    let Some(mut header) = bytes.first_chunk::<HEADER_BYTES>().copied() else {
+        return true;
+    };
     READABLE_VERSIONS.into_iter().any(|version| {
         header[6..8].copy_from_slice(&version.to_le_bytes());
         Header::parse(&header, identity, 0).is_some()
@@ -83,25 +95,33 @@ pub fn has_damaged_version(bytes: &[u8], identity: Identity) -> bool {
 
 fn readable_header(bytes: &[u8]) -> Option<&[u8]> {
     let header = bytes.get(..HEADER_BYTES)?;
-    READABLE_VERSIONS.contains(&claimed_version(header)?).then_some(header)
+    READABLE_VERSIONS
+        .contains(&claimed_version(header)?)
+        .then_some(header)
 }
 
 /// A salt under which the header that starts a file would be sound, for when the catalog's is lost.
 ///
-/// A CRC is linear, so each bit of the salt flips a fixed set of the checksum's bits, and 32 of them can give any
-/// checksum. The salt that is found stands for the true one in every file, since a CRC keeps only 32 bits of either.
+/// A CRC is linear, so each bit of the salt flips a fixed set of the checksum's bits, and 32 of
+/// them can give any checksum. The salt that is found stands for the true one in every file, since
+/// a CRC keeps only 32 bits of either.
 pub fn fitting_salt(bytes: &[u8], name: FileName) -> Option<u64> {
     let header = readable_header(bytes)?;
     let checksum = |salt| Identity::of(name, salt).checksum(0, header);
     // Gaussian elimination. Each row is a change of checksum, and the salt that makes it.
     let reduce = |rows: &[(u32, u64)], start: (u32, u64)| {
-        rows.iter().fold(start, |(change, salt), row| (change, salt).min((change ^ row.0, salt ^ row.1)))
+        rows.iter().fold(start, |(change, salt), row| {
+            (change, salt).min((change ^ row.0, salt ^ row.1))
+        })
     };
     let mut rows = Vec::new();
     for salt in (0..32).map(|bit| 1 << bit) {
         rows.push(reduce(&rows, (checksum(salt) ^ checksum(0), salt)));
     }
-    let (left, salt) = reduce(&rows, (u32::from_le_bytes(field(header, 28)) ^ checksum(0), 0));
+    let (left, salt) = reduce(
+        &rows,
+        (u32::from_le_bytes(field(header, 28)) ^ checksum(0), 0),
+    );
     (left == 0).then_some(salt)
 }
 
@@ -112,7 +132,9 @@ impl Header {
         if identity.checksum(position, header) != word(28) {
             return None;
         }
-        let kind = [Kind::Data, Kind::Seal, Kind::End].into_iter().find(|kind| *kind as u32 == word(8))?;
+        let kind = [Kind::Data, Kind::Seal, Kind::End]
+            .into_iter()
+            .find(|kind| *kind as u32 == word(8))?;
         Some(Self {
             kind,
             synced: u64::from_le_bytes(field(header, 16)),
@@ -128,7 +150,9 @@ impl Header {
 
     /// The payload of the frame that starts `bytes`, if it is whole.
     pub fn payload<'a>(&self, bytes: &'a [u8]) -> Option<&'a [u8]> {
-        bytes.get(HEADER_BYTES..HEADER_BYTES + self.length).filter(|payload| crc32c(payload) == self.checksum)
+        bytes
+            .get(HEADER_BYTES..HEADER_BYTES + self.length)
+            .filter(|payload| crc32c(payload) == self.checksum)
     }
 }
 
@@ -141,14 +165,20 @@ pub struct FrameBuffer {
 
 impl Default for FrameBuffer {
     fn default() -> Self {
-        Self { bytes: vec![0; HEADER_BYTES], payload_end: None }
+        Self {
+            bytes: vec![0; HEADER_BYTES],
+            payload_end: None,
+        }
     }
 }
 
 impl FrameBuffer {
     /// The buffer to add the payload to.
     pub fn out(&mut self) -> &mut Vec<u8> {
-        debug_assert!(self.payload_end.is_none(), "a finished frame is cleared before it is filled again");
+        debug_assert!(
+            self.payload_end.is_none(),
+            "a finished frame is cleared before it is filled again"
+        );
         &mut self.bytes
     }
 

@@ -1,4 +1,5 @@
-//! Topics that are made by the thousand have their settings in common. This lets them share one copy.
+//! Topics that are made by the thousand have their settings in common. This lets them share one
+//! copy.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -28,7 +29,11 @@ impl ConfigInterner {
 }
 
 fn share<T: PartialEq + ?Sized>(recent: &mut VecDeque<Arc<T>>, value: &mut Arc<T>) {
-    if let Some(known) = recent.iter().position(|known| known == value).and_then(|at| recent.remove(at)) {
+    if let Some(known) = recent
+        .iter()
+        .position(|known| known == value)
+        .and_then(|at| recent.remove(at))
+    {
         *value = known;
     }
     recent.push_front(value.clone());

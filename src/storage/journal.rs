@@ -1,7 +1,8 @@
 //! A shard's journal: a chain of files that take the records of all its partitions.
 //!
-//! A file starts with a frame that gives its length, and ends with an `End` frame if the chain goes on. The next file
-//! is durable before that frame is written, so a missing file or a short one can be told from a crash.
+//! A file starts with a frame that gives its length, and ends with an `End` frame if the chain goes
+//! on. The next file is durable before that frame is written, so a missing file or a short one can
+//! be told from a crash.
 
 use std::collections::BTreeMap;
 
@@ -29,7 +30,8 @@ codec_struct!(JournalPosition { number, byte });
 
 pub struct JournalFile {
     log: LogWriter,
-    /// The same file, opened so that a write syncs itself. That is one trip to the kernel and not two.
+    /// The same file, opened so that a write syncs itself. That is one trip to the kernel and not
+    /// two.
     through: File,
     number: u64,
     capacity: u64,
@@ -38,30 +40,57 @@ pub struct JournalFile {
 }
 
 impl JournalFile {
-    /// Makes a file durably, out of `spare` if there is one, since overwriting syncs faster than growing.
+    /// Makes a file durably, out of `spare` if there is one, since overwriting syncs faster than
+    /// growing.
     pub async fn create(
         dir: &Dir,
         (epoch, shard, number): (Epoch, u32, u64),
         capacity: u64,
         spare: Option<FileName>,
     ) -> Result<Self> {
-        let name = FileName::Journal { epoch, shard, number };
+        let name = FileName::Journal {
+            epoch,
+            shard,
+            number,
+        };
         if let Some(spare) = spare {
             dir.rename(spare, name).await?;
         }
-        let file = dir.open(name, if spare.is_some() { Open::Write } else { Open::Create }).await?;
+        let file = dir
+            .open(
+                name,
+                if spare.is_some() {
+                    Open::Write
+                } else {
+                    Open::Create
+                },
+            )
+            .await?;
         file.allocate(capacity).await?;
         let (mut log, mut head) = (LogWriter::new(file, 0), FrameBuffer::default());
         capacity.put(head.out());
         log.write(Kind::Data, &mut head).await?;
         log.sync().await?;
         dir.sync_names().await?;
-        let used_until = if spare.is_some() { capacity } else { FIRST_BATCH };
-        Ok(Self { log, through: dir.open(name, Open::WriteThrough).await?, number, capacity, used_until })
+        let used_until = if spare.is_some() {
+            capacity
+        } else {
+            FIRST_BATCH
+        };
+        Ok(Self {
+            log,
+            through: dir.open(name, Open::WriteThrough).await?,
+            number,
+            capacity,
+            used_until,
+        })
     }
 
     pub fn position(&self) -> JournalPosition {
-        JournalPosition { number: self.number, byte: self.log.position() }
+        JournalPosition {
+            number: self.number,
+            byte: self.log.position(),
+        }
     }
 
     pub fn is_half_full(&self) -> bool {
@@ -71,7 +100,8 @@ impl JournalFile {
     /// A batch that is larger than a whole file goes into an empty one, which grows.
     pub fn has_room_for(&self, batch: &FrameBuffer) -> bool {
         let position = self.log.position();
-        position == FIRST_BATCH || position + (batch.frame_bytes() + ALIGNMENT) as u64 <= self.capacity
+        position == FIRST_BATCH
+            || position + (batch.frame_bytes() + ALIGNMENT) as u64 <= self.capacity
     }
 
     pub async fn write(&mut self, batch: &mut FrameBuffer) -> Result<()> {
@@ -83,15 +113,22 @@ impl JournalFile {
         self.write_batch(batch, true).await
     }
 
-    /// The first sync of a block also commits the file system's own journal, and takes twice as long. So a small
-    /// batch takes zeros along for the next few to overwrite.
+    /// The first sync of a block also commits the file system's own journal, and takes twice as
+    /// long. So a small batch takes zeros along for the next few to overwrite.
     async fn write_batch(&mut self, batch: &mut FrameBuffer, syncs: bool) -> Result<()> {
-        let (length, step) = (batch.frame_bytes() as u64, (self.capacity / 4).min(ZEROING_BYTES));
+        let (length, step) = (
+            batch.frame_bytes() as u64,
+            (self.capacity / 4).min(ZEROING_BYTES),
+        );
         let mut end = self.log.position() + length;
         if end > self.used_until && length <= step / 4 {
-            end = (end + step).next_multiple_of(ALIGNMENT as u64).min(self.capacity);
+            end = (end + step)
+                .next_multiple_of(ALIGNMENT as u64)
+                .min(self.capacity);
         }
-        self.log.write_padded(batch, end, syncs.then_some(&self.through)).await?;
+        self.log
+            .write_padded(batch, end, syncs.then_some(&self.through))
+            .await?;
         self.used_until = self.used_until.max(end);
         Ok(())
     }
@@ -110,17 +147,31 @@ impl JournalFile {
 
     /// Says that the chain goes on in the next file, and syncs.
     pub async fn end(&mut self) -> Result<()> {
-        self.log.write(Kind::End, &mut FrameBuffer::default()).await?;
+        self.log
+            .write(Kind::End, &mut FrameBuffer::default())
+            .await?;
         self.log.sync().await
     }
 }
 
 /// The numbers of a shard's journal files, in order.
 pub fn numbers(files: &BTreeMap<FileName, u64>, (epoch, shard): (Epoch, u32)) -> Vec<u64> {
-    let name = |number| FileName::Journal { epoch, shard, number };
-    let number =
-        |(name, _): (&FileName, _)| if let FileName::Journal { number, .. } = name { Some(*number) } else { None };
-    files.range(name(0)..name(u64::MAX)).filter_map(number).collect()
+    let name = |number| FileName::Journal {
+        epoch,
+        shard,
+        number,
+    };
+    let number = |(name, _): (&FileName, _)| {
+        if let FileName::Journal { number, .. } = name {
+            Some(*number)
+        } else {
+            None
+        }
+    };
+    files
+        .range(name(0)..name(u64::MAX))
+        .filter_map(number)
+        .collect()
 }
 
 /// Reads a shard's journal from `from` to its end.
@@ -131,23 +182,39 @@ pub async fn replay(
     files: &BTreeMap<FileName, u64>,
     mut apply: impl FnMut(Entry) -> Decoded<()>,
 ) -> Result<()> {
-    let (name, numbers) = (|number| FileName::Journal { epoch, shard, number }, numbers(files, (epoch, shard)));
+    let (name, numbers) = (
+        |number| FileName::Journal {
+            epoch,
+            shard,
+            number,
+        },
+        numbers(files, (epoch, shard)),
+    );
     loop {
         let later = numbers.iter().copied().find(|number| *number > from.number);
         let next = match dir.find(name(from.number)).await? {
             Some(file) => {
-                let is_whole = if let Some(later) = later { has_batches(dir, name(later)).await? } else { false };
-                let goes_on = replay_file(&file, from.byte, is_whole, &mut apply).await? || is_whole;
+                let is_whole = if let Some(later) = later {
+                    has_batches(dir, name(later)).await?
+                } else {
+                    false
+                };
+                let goes_on =
+                    replay_file(&file, from.byte, is_whole, &mut apply).await? || is_whole;
                 from.number.checked_add(1).filter(|_| goes_on)
             }
             None => later,
         };
         let Some(number) = next else { return Ok(()) };
-        from = JournalPosition { number, byte: FIRST_BATCH };
+        from = JournalPosition {
+            number,
+            byte: FIRST_BATCH,
+        };
     }
 }
 
-/// Reads one file, which `is_whole` if a later one has been written to. Returns whether it has its `End` frame.
+/// Reads one file, which `is_whole` if a later one has been written to. Returns whether it has its
+/// `End` frame.
 pub async fn replay_file(
     file: &File,
     from: u64,
@@ -156,7 +223,10 @@ pub async fn replay_file(
 ) -> Result<bool> {
     let length = file.length().await?;
     let mut head = LogReader::new(file, 0, FIRST_BATCH);
-    let capacity = head.next().await?.and_then(|frame| Reader(frame.payload).get::<u64>().ok());
+    let capacity = head
+        .next()
+        .await?
+        .and_then(|frame| Reader(frame.payload).get::<u64>().ok());
     let is_short = length < capacity.unwrap_or(FIRST_BATCH).max(from);
     let mut reader = LogReader::new(file, from, length);
     let has_ended = loop {
@@ -169,7 +239,9 @@ pub async fn replay_file(
                     applied = applied.and(apply(entry));
                     Ok(())
                 });
-                applied.and(decoded).or_else(|what| file.report(frame.position, what))?;
+                applied
+                    .and(decoded)
+                    .or_else(|what| file.report(frame.position, what))?;
             }
             None => {
                 let has_more = match is_whole && !is_short {
@@ -182,11 +254,15 @@ pub async fn replay_file(
             }
         }
     };
-    // Reported last, since what they put in doubt is whatever came after the records that were read.
+    // Reported last, since what they put in doubt is whatever came after the records that were
+    // read.
     if is_short {
         file.report(length, "the file is cut short")?;
     } else if capacity.is_none() {
-        file.report(0, "the frame that gives the file's length fails its checksum")?;
+        file.report(
+            0,
+            "the frame that gives the file's length fails its checksum",
+        )?;
     }
     Ok(has_ended)
 }
@@ -201,5 +277,7 @@ pub fn read_batch(payload: &[u8], mut apply: impl FnMut(Entry) -> Decoded<()>) -
 
 pub async fn has_batches(dir: &Dir, name: FileName) -> Result<bool> {
     let file = dir.open(name, Open::Read).await?;
-    LogReader::new(&file, 0, file.length().await?).skip_damage().await
+    LogReader::new(&file, 0, file.length().await?)
+        .skip_damage()
+        .await
 }

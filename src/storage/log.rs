@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use super::dir::{File, IO_BYTES};
 use super::frame::{
-    ALIGNMENT, FORMAT_VERSION, FrameBuffer, HEADER_BYTES, Header, Kind, claimed_version, has_damaged_version,
+    ALIGNMENT, FORMAT_VERSION, FrameBuffer, HEADER_BYTES, Header, Kind, claimed_version,
+    has_damaged_version,
 };
 use crate::model::error::Result;
 
@@ -19,7 +20,11 @@ pub struct LogWriter {
 impl LogWriter {
     /// Writes from `position`. What lies before it is synced.
     pub fn new(file: File, position: u64) -> Self {
-        Self { file, position, synced: position }
+        Self {
+            file,
+            position,
+            synced: position,
+        }
     }
 
     pub fn file(&self) -> &File {
@@ -40,20 +45,30 @@ impl LogWriter {
         Ok(())
     }
 
-    /// Writes a frame with zeros after it up to `padded_end`. Given a handle that writes `through`, it syncs as well.
+    /// Writes a frame with zeros after it up to `padded_end`. Given a handle that writes `through`,
+    /// it syncs as well.
     pub async fn write_padded(
         &mut self,
         frame: &mut FrameBuffer,
         padded_end: u64,
         through: Option<&File>,
     ) -> Result<()> {
-        debug_assert!(through.is_none() || self.is_synced(), "writing through syncs nothing that came before");
-        let mut bytes = Cow::from(frame.finish(Kind::Data, self.file.identity(), self.position, self.synced));
+        debug_assert!(
+            through.is_none() || self.is_synced(),
+            "writing through syncs nothing that came before"
+        );
+        let mut bytes =
+            Cow::from(frame.finish(Kind::Data, self.file.identity(), self.position, self.synced));
         let end = self.position + bytes.len() as u64;
         if padded_end > end {
-            bytes.to_mut().resize((padded_end - self.position) as usize, 0);
+            bytes
+                .to_mut()
+                .resize((padded_end - self.position) as usize, 0);
         }
-        through.unwrap_or(&self.file).write(self.position, &bytes).await?;
+        through
+            .unwrap_or(&self.file)
+            .write(self.position, &bytes)
+            .await?;
         self.position = end;
         if through.is_some() {
             self.synced = end;
@@ -71,7 +86,8 @@ impl LogWriter {
         Ok(())
     }
 
-    /// Leaves word that the last frame was synced, so that damage to it is not taken for a torn write.
+    /// Leaves word that the last frame was synced, so that damage to it is not taken for a torn
+    /// write.
     pub async fn seal(&mut self) -> Result<()> {
         self.write(Kind::Seal, &mut FrameBuffer::default()).await
     }
@@ -97,7 +113,13 @@ pub struct LogReader<'a> {
 impl<'a> LogReader<'a> {
     /// Reads the frames that lie between `position` and `limit`.
     pub fn new(file: &'a File, position: u64, limit: u64) -> Self {
-        Self { file, position, limit, buffer: Vec::new(), buffer_start: position }
+        Self {
+            file,
+            position,
+            limit,
+            buffer: Vec::new(),
+            buffer_start: position,
+        }
     }
 
     pub fn position(&self) -> u64 {
@@ -106,10 +128,18 @@ impl<'a> LogReader<'a> {
 
     /// At least `length` bytes from `position`, if there are that many before the limit.
     async fn bytes_at(&mut self, position: u64, length: usize) -> Result<&[u8]> {
-        let within = position.checked_sub(self.buffer_start).map(|at| at as usize);
+        let within = position
+            .checked_sub(self.buffer_start)
+            .map(|at| at as usize);
         if within.is_none_or(|at| at + length > self.buffer.len()) {
-            let wanted = self.limit.saturating_sub(position).min(length.max(IO_BYTES) as u64) as usize;
-            self.buffer = self.file.read(position, wanted.next_multiple_of(ALIGNMENT)).await?;
+            let wanted = self
+                .limit
+                .saturating_sub(position)
+                .min(length.max(IO_BYTES) as u64) as usize;
+            self.buffer = self
+                .file
+                .read(position, wanted.next_multiple_of(ALIGNMENT))
+                .await?;
             self.buffer_start = position;
         }
         Ok(&self.buffer[(position - self.buffer_start) as usize..])
@@ -120,7 +150,9 @@ impl<'a> LogReader<'a> {
         let bytes = self.bytes_at(position, ALIGNMENT).await?;
         match claimed_version(bytes) {
             Some(version)
-                if position == 0 && version > FORMAT_VERSION && !has_damaged_version(bytes, file.identity()) =>
+                if position == 0
+                    && version > FORMAT_VERSION
+                    && !has_damaged_version(bytes, file.identity()) =>
             {
                 Err(file.dir().too_new(file.name(), version))
             }
@@ -131,23 +163,37 @@ impl<'a> LogReader<'a> {
     /// The next frame, or `None` if no whole one starts here.
     pub async fn next(&mut self) -> Result<Option<Frame<'_>>> {
         let position = self.position;
-        let Some(header) = self.header_at(position).await?.filter(|header| header.kind != Kind::Seal) else {
+        let Some(header) = self
+            .header_at(position)
+            .await?
+            .filter(|header| header.kind != Kind::Seal)
+        else {
             return Ok(None);
         };
         self.bytes_at(position, header.frame_bytes()).await?;
         let bytes = &self.buffer[(position - self.buffer_start) as usize..];
-        let Some(payload) = header.payload(bytes) else { return Ok(None) };
+        let Some(payload) = header.payload(bytes) else {
+            return Ok(None);
+        };
         self.position += header.frame_bytes() as u64;
-        Ok(Some(Frame { kind: header.kind, position, payload, bytes: &bytes[..HEADER_BYTES + payload.len()] }))
+        Ok(Some(Frame {
+            kind: header.kind,
+            position,
+            payload,
+            bytes: &bytes[..HEADER_BYTES + payload.len()],
+        }))
     }
 
     /// The next frame of a file that was synced whole, where anything else is damage.
     pub async fn expect(&mut self) -> Result<Frame<'_>> {
         let (file, position) = (self.file, self.position);
-        self.next().await?.ok_or_else(|| file.damaged(position, BROKEN_FRAME))
+        self.next()
+            .await?
+            .ok_or_else(|| file.damaged(position, BROKEN_FRAME))
     }
 
-    /// Reports that [`Self::next`] found no frame where one was synced, and moves on as [`Self::skip_damage`] does.
+    /// Reports that [`Self::next`] found no frame where one was synced, and moves on as
+    /// [`Self::skip_damage`] does.
     pub async fn report_damage(&mut self) -> Result<bool> {
         self.file.report(self.position, BROKEN_FRAME)?;
         self.skip_damage().await
@@ -165,7 +211,8 @@ impl<'a> LogReader<'a> {
         Ok(false)
     }
 
-    /// Decides why [`Self::next`] found no frame. Returns whether there is more to read, beyond damage.
+    /// Decides why [`Self::next`] found no frame. Returns whether there is more to read, beyond
+    /// damage.
     ///
     /// | From here on                                        | Meaning                                |
     /// |-----------------------------------------------------|----------------------------------------|
@@ -174,10 +221,17 @@ impl<'a> LogReader<'a> {
     /// | a frame written after this position was synced      | damage: reported                       |
     pub async fn check_tail(&mut self) -> Result<bool> {
         let end = self.position;
-        let mut is_torn = self.header_at(end).await?.is_some_and(|header| header.kind != Kind::Seal);
+        let mut is_torn = self
+            .header_at(end)
+            .await?
+            .is_some_and(|header| header.kind != Kind::Seal);
         while self.skip_damage().await? {
             is_torn = true;
-            if self.header_at(self.position).await?.is_some_and(|header| header.synced > end) {
+            if self
+                .header_at(self.position)
+                .await?
+                .is_some_and(|header| header.synced > end)
+            {
                 self.position = end;
                 return self.report_damage().await;
             }

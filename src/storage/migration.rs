@@ -1,4 +1,5 @@
-//! Bringing a catalog of format 1 up to date. A start does this in memory, and commits it with its new generation.
+//! Bringing a catalog of format 1 up to date. A start does this in memory, and commits it with its
+//! new generation.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -7,25 +8,33 @@ use super::Catalog;
 use crate::model::limits::DEFAULT_NAMESPACE_ALIAS;
 use crate::router::{ExchangeRecord, Router};
 
-/// Where the namespace `/` goes if it cannot join the default one. A number is added if this is taken too.
+/// Where the namespace `/` goes if it cannot join the default one. A number is added if this is
+/// taken too.
 const FALLBACK_NAMESPACE: &str = "/old";
 
 impl Catalog {
-    /// Format 1 had a namespace `/` apart from the default one, which that name now means. Its topics and exchanges
-    /// join the default namespace, unless a name is in both. Then they all go to an unused namespace, so that their
-    /// bindings and dead-letter queues still lead where they did. Returns the namespace that they are in now.
+    /// Format 1 had a namespace `/` apart from the default one, which that name now means. Its
+    /// topics and exchanges join the default namespace, unless a name is in both. Then they all go
+    /// to an unused namespace, so that their bindings and dead-letter queues still lead where they
+    /// did. Returns the namespace that they are in now.
     pub fn migrate_slash_namespace(&mut self) -> Arc<str> {
         let moving = self.names_in(DEFAULT_NAMESPACE_ALIAS);
         if moving.is_empty() {
             return "".into();
         }
-        let target = if moving.is_disjoint(&self.names_in("")) { "".into() } else { self.unused_namespace() };
+        let target = if moving.is_disjoint(&self.names_in("")) {
+            "".into()
+        } else {
+            self.unused_namespace()
+        };
         let rename = |namespace: &mut Arc<str>| {
             if **namespace == *DEFAULT_NAMESPACE_ALIAS {
                 *namespace = target.clone();
             }
         };
-        self.topics.values_mut().for_each(|(topic, _)| rename(&mut topic.namespace));
+        self.topics
+            .values_mut()
+            .for_each(|(topic, _)| rename(&mut topic.namespace));
         let mut router = Router::default();
         for mut record in self.router.records() {
             rename(&mut record.namespace);
@@ -33,7 +42,9 @@ impl Catalog {
         }
         self.router = router;
         if target.is_empty() {
-            tracing::info!("the topics and exchanges of the namespace \"/\" have joined the default namespace");
+            tracing::info!(
+                "the topics and exchanges of the namespace \"/\" have joined the default namespace"
+            );
         } else {
             tracing::warn!(
                 namespace = &*target,
@@ -45,16 +56,29 @@ impl Catalog {
     }
 
     fn names_in(&self, namespace: &str) -> BTreeSet<Name> {
-        let topics = self.topics.values().map(|(topic, _)| topic).filter(|topic| *topic.namespace == *namespace);
-        let exchanges = self.router.records().filter(|record| *record.namespace == *namespace);
+        let topics = self
+            .topics
+            .values()
+            .map(|(topic, _)| topic)
+            .filter(|topic| *topic.namespace == *namespace);
+        let exchanges = self
+            .router
+            .records()
+            .filter(|record| *record.namespace == *namespace);
         let exchanges = exchanges.map(|ExchangeRecord { name, .. }| Name::Exchange(name));
-        topics.map(|topic| Name::Topic(topic.name.clone())).chain(exchanges).collect()
+        topics
+            .map(|topic| Name::Topic(topic.name.clone()))
+            .chain(exchanges)
+            .collect()
     }
 
     fn unused_namespace(&self) -> Arc<str> {
         let numbered = (2_u64..).map(|number| format!("{FALLBACK_NAMESPACE}-{number}"));
         let mut candidates = [FALLBACK_NAMESPACE.to_owned()].into_iter().chain(numbered);
-        candidates.find(|namespace| self.names_in(namespace).is_empty()).expect("the numbers do not run out").into()
+        candidates
+            .find(|namespace| self.names_in(namespace).is_empty())
+            .expect("the numbers do not run out")
+            .into()
     }
 }
 
@@ -76,11 +100,19 @@ mod tests {
     fn catalog_of(queues: &[(&str, &str)]) -> Catalog {
         let mut catalog = Catalog::default();
         for (id, (namespace, name)) in (1..).zip(queues) {
-            let topic = json!({"topic": {"id": id, "namespace": namespace, "name": name, "config": {}}});
+            let topic =
+                json!({"topic": {"id": id, "namespace": namespace, "name": name, "config": {}}});
             catalog.apply(serde_json::from_value(topic).unwrap());
             let configure = ExchangeChange::Configure(ExchangeConfig::new(ExchangeKind::Fanout));
-            for change in [configure, ExchangeChange::Bind(Binding::topic(*name).into())] {
-                catalog.router.apply(ExchangeRecord { namespace: (*namespace).into(), name: (*name).into(), change });
+            for change in [
+                configure,
+                ExchangeChange::Bind(Binding::topic(*name).into()),
+            ] {
+                catalog.router.apply(ExchangeRecord {
+                    namespace: (*namespace).into(),
+                    name: (*name).into(),
+                    change,
+                });
             }
         }
         catalog
@@ -90,17 +122,29 @@ mod tests {
     fn assert_migrates(before: &[(&str, &str)], after: &[(&str, &str)]) {
         let mut catalog = catalog_of(before);
         catalog.migrate_slash_namespace();
-        assert_eq!(Vec::from_iter(catalog.records()), Vec::from_iter(catalog_of(after).records()));
+        assert_eq!(
+            Vec::from_iter(catalog.records()),
+            Vec::from_iter(catalog_of(after).records())
+        );
     }
 
     #[test]
     fn slash_namespace_joins_the_default_one() {
-        assert_migrates(&[("", "a"), ("/", "b"), ("x", "b")], &[("", "a"), ("", "b"), ("x", "b")]);
+        assert_migrates(
+            &[("", "a"), ("/", "b"), ("x", "b")],
+            &[("", "a"), ("", "b"), ("x", "b")],
+        );
     }
 
     #[test]
     fn slash_namespace_moves_whole_if_a_name_is_in_both() {
-        assert_migrates(&[("", "a"), ("/", "a"), ("/", "b")], &[("", "a"), ("/old", "a"), ("/old", "b")]);
-        assert_migrates(&[("", "a"), ("/", "a"), ("/old", "c")], &[("", "a"), ("/old-2", "a"), ("/old", "c")]);
+        assert_migrates(
+            &[("", "a"), ("/", "a"), ("/", "b")],
+            &[("", "a"), ("/old", "a"), ("/old", "b")],
+        );
+        assert_migrates(
+            &[("", "a"), ("/", "a"), ("/old", "c")],
+            &[("", "a"), ("/old-2", "a"), ("/old", "c")],
+        );
     }
 }

@@ -1,6 +1,7 @@
 //! What lies on disk, and how it is written and read back. `docs/storage.md` gives the format.
 //!
-//! Everything here goes through the [`Disk`] trait, and decides nothing about when to write: that is the shard's job.
+//! Everything here goes through the [`Disk`] trait, and decides nothing about when to write: that
+//! is the shard's job.
 
 mod archive;
 mod backup;
@@ -20,7 +21,10 @@ mod migration;
 mod names;
 mod recovery;
 mod restore;
-#[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "the library only checks what it restores"))]
+#[cfg_attr(
+    not(feature = "cli"),
+    allow(dead_code, reason = "the library only checks what it restores")
+)]
 pub mod salvage;
 mod segment;
 

@@ -42,7 +42,10 @@ impl FileName {
         let (stem, kind) = text.split_once('.').unwrap_or(("", text));
         let fields: Vec<&str> = stem.split('-').collect();
         let partition = |topic, index: &str| {
-            Some(PartitionId { topic: TopicId(u64::from_str_radix(topic, 16).ok()?), index: index.parse().ok()? })
+            Some(PartitionId {
+                topic: TopicId(u64::from_str_radix(topic, 16).ok()?),
+                index: index.parse().ok()?,
+            })
         };
         let name = match (kind, &fields[..]) {
             ("catalog", _) => Self::Catalog,
@@ -54,18 +57,22 @@ impl FileName {
                 shard: shard.parse().ok()?,
                 number: number.parse().ok()?,
             },
-            ("checkpoint", [epoch, shard]) => {
-                Self::Checkpoint { epoch: Epoch(epoch.parse().ok()?), shard: shard.parse().ok()? }
-            }
-            ("checkpoint.new", [epoch, shard]) => {
-                Self::NewCheckpoint { epoch: Epoch(epoch.parse().ok()?), shard: shard.parse().ok()? }
-            }
-            ("segment", [topic, index, number]) => {
-                Self::Segment { partition: partition(topic, index)?, number: u64::from_str_radix(number, 16).ok()? }
-            }
-            ("index", [topic, index, number]) => {
-                Self::Index { partition: partition(topic, index)?, number: u64::from_str_radix(number, 16).ok()? }
-            }
+            ("checkpoint", [epoch, shard]) => Self::Checkpoint {
+                epoch: Epoch(epoch.parse().ok()?),
+                shard: shard.parse().ok()?,
+            },
+            ("checkpoint.new", [epoch, shard]) => Self::NewCheckpoint {
+                epoch: Epoch(epoch.parse().ok()?),
+                shard: shard.parse().ok()?,
+            },
+            ("segment", [topic, index, number]) => Self::Segment {
+                partition: partition(topic, index)?,
+                number: u64::from_str_radix(number, 16).ok()?,
+            },
+            ("index", [topic, index, number]) => Self::Index {
+                partition: partition(topic, index)?,
+                number: u64::from_str_radix(number, 16).ok()?,
+            },
             _ => return None,
         };
         (name.to_string() == text).then_some(name)
@@ -96,14 +103,26 @@ impl fmt::Display for FileName {
             Self::NewCatalog => write!(f, "catalog.new"),
             Self::RestoredCatalog => write!(f, "catalog.restoring"),
             Self::Reserve => write!(f, "reserve"),
-            Self::Journal { epoch, shard, number } => write!(f, "{}-{shard}-{number}.journal", epoch.0),
+            Self::Journal {
+                epoch,
+                shard,
+                number,
+            } => write!(f, "{}-{shard}-{number}.journal", epoch.0),
             Self::Checkpoint { epoch, shard } => write!(f, "{}-{shard}.checkpoint", epoch.0),
             Self::NewCheckpoint { epoch, shard } => write!(f, "{}-{shard}.checkpoint.new", epoch.0),
             Self::Segment { partition, number } => {
-                write!(f, "{:x}-{}-{number:x}.segment", partition.topic.0, partition.index)
+                write!(
+                    f,
+                    "{:x}-{}-{number:x}.segment",
+                    partition.topic.0, partition.index
+                )
             }
             Self::Index { partition, number } => {
-                write!(f, "{:x}-{}-{number:x}.index", partition.topic.0, partition.index)
+                write!(
+                    f,
+                    "{:x}-{}-{number:x}.index",
+                    partition.topic.0, partition.index
+                )
             }
         }
     }
@@ -115,21 +134,44 @@ mod tests {
 
     #[test]
     fn only_our_own_names_parse() {
-        let (epoch, partition) = (Epoch(3), PartitionId { topic: TopicId(0xabc), index: 12 });
+        let (epoch, partition) = (
+            Epoch(3),
+            PartitionId {
+                topic: TopicId(0xabc),
+                index: 12,
+            },
+        );
         for name in [
             FileName::Catalog,
             FileName::NewCatalog,
             FileName::RestoredCatalog,
             FileName::Reserve,
-            FileName::Journal { epoch, shard: 1, number: 20 },
+            FileName::Journal {
+                epoch,
+                shard: 1,
+                number: 20,
+            },
             FileName::Checkpoint { epoch, shard: 1 },
             FileName::NewCheckpoint { epoch, shard: 1 },
-            FileName::Segment { partition, number: 0x3_0000_001f },
-            FileName::Index { partition, number: 7 },
+            FileName::Segment {
+                partition,
+                number: 0x3_0000_001f,
+            },
+            FileName::Index {
+                partition,
+                number: 7,
+            },
         ] {
             assert_eq!(FileName::parse(&name.to_string()), Some(name));
         }
-        for foreign in ["notes.txt", "my.catalog", "catalog.bak", "3-1-020.journal", "lost+found", ""] {
+        for foreign in [
+            "notes.txt",
+            "my.catalog",
+            "catalog.bak",
+            "3-1-020.journal",
+            "lost+found",
+            "",
+        ] {
             assert_eq!(FileName::parse(foreign), None);
         }
     }

@@ -23,15 +23,24 @@ pub struct Recovered<'a> {
 impl Recovered<'_> {
     pub fn restore(&mut self, part: Part<'_>) -> Decoded<()> {
         match part {
-            Part::Partition { state, segments, stored_until, .. } => {
+            Part::Partition {
+                state,
+                segments,
+                stored_until,
+                ..
+            } => {
                 *self.segments = segments;
                 self.partition.mark_stored(stored_until);
                 self.partition.restore(state)?;
             }
             Part::Block(block) => self.partition.restore_block(block)?,
             Part::Dedupe(chunk) => self.partition.restore_dedupe(&chunk),
-            Part::PreparedWrite(prepared_write) => self.partition.apply_prepare_write(&prepared_write),
-            Part::TransactionRecord(transaction) => self.partition.apply_store_transaction(&transaction),
+            Part::PreparedWrite(prepared_write) => {
+                self.partition.apply_prepare_write(&prepared_write)
+            }
+            Part::TransactionRecord(transaction) => {
+                self.partition.apply_store_transaction(&transaction)
+            }
             Part::Clock(clock) => self.partition.restore_clock(clock),
             Part::TimeIndex(index) => self.partition.restore_time_index(index),
             Part::RemovedUntil(offset) => self.partition.restore_removed_until(offset),
@@ -41,7 +50,8 @@ impl Recovered<'_> {
     }
 }
 
-/// Recovers `partitions`, which must be new, from the files of `shards`. What belongs to others is passed over.
+/// Recovers `partitions`, which must be new, from the files of `shards`. What belongs to others is
+/// passed over.
 pub async fn recover(
     dir: &Dir,
     generation: Generation,
@@ -51,14 +61,33 @@ pub async fn recover(
 ) -> Result<()> {
     for shard in shards {
         let (epoch, mut current) = (generation.epoch, None);
-        let file = dir.open(FileName::Checkpoint { epoch, shard }, Open::Read).await?;
-        if let Some(from) = checkpoint::read(&file, |part| restore(part, &mut current, generation, partitions)).await? {
-            journal::replay(dir, (epoch, shard), from, files, |entry| replay(&entry, generation, partitions)).await?;
+        let file = dir
+            .open(FileName::Checkpoint { epoch, shard }, Open::Read)
+            .await?;
+        if let Some(from) = checkpoint::read(&file, |part| {
+            restore(part, &mut current, generation, partitions)
+        })
+        .await?
+        {
+            journal::replay(dir, (epoch, shard), from, files, |entry| {
+                replay(&entry, generation, partitions)
+            })
+            .await?;
         }
     }
-    for (id, Recovered { partition, segments }) in partitions {
+    for (
+        id,
+        Recovered {
+            partition,
+            segments,
+        },
+    ) in partitions
+    {
         // A segment whose messages have all been settled since may go missing without harm.
-        for segment in segments.iter().filter(|segment| !segment.is_dead(partition.retained())) {
+        for segment in segments
+            .iter()
+            .filter(|segment| !segment.is_dead(partition.retained()))
+        {
             match files.get(&segment.name(*id)) {
                 None => return Err(dir.damaged(segment.name(*id), 0, "the file is missing")),
                 Some(&length) if length < segment.length => {
@@ -82,21 +111,32 @@ fn restore(
         check_issued(id.topic < generation.next_topic)?;
         *current = Some(id);
     }
-    current.and_then(|id| partitions.get_mut(&id)).map_or(Ok(()), |recovered| recovered.restore(part))
+    current
+        .and_then(|id| partitions.get_mut(&id))
+        .map_or(Ok(()), |recovered| recovered.restore(part))
 }
 
-fn replay(entry: &Entry, generation: Generation, partitions: &mut BTreeMap<PartitionId, Recovered<'_>>) -> Decoded<()> {
+fn replay(
+    entry: &Entry,
+    generation: Generation,
+    partitions: &mut BTreeMap<PartitionId, Recovered<'_>>,
+) -> Decoded<()> {
     check_issued(entry.partition.topic < generation.next_topic)?;
     if let Record::AddGroup { group, .. } = entry.record {
         check_issued(group < generation.next_group)?;
     }
-    partitions.get_mut(&entry.partition).map_or(Ok(()), |recovered| recovered.partition.replay(entry))
+    partitions
+        .get_mut(&entry.partition)
+        .map_or(Ok(()), |recovered| recovered.partition.replay(entry))
 }
 
-/// An id that the catalog no longer lists was deleted. One that it never issued means that the catalog lost its end.
+/// An id that the catalog no longer lists was deleted. One that it never issued means that the
+/// catalog lost its end.
 fn check_issued(was_issued: bool) -> Decoded<()> {
     if was_issued {
         return Ok(());
     }
-    Err(Malformed("it names a topic or group that the file `catalog` has no record of, so that file is cut short"))
+    Err(Malformed(
+        "it names a topic or group that the file `catalog` has no record of, so that file is cut short",
+    ))
 }

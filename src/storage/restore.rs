@@ -1,7 +1,8 @@
 //! Unpacking a backup into an empty directory, whole or not at all.
 //!
-//! The catalog is unpacked first, under a name that marks the restore as unfinished, and written under its own name
-//! last. Until then no broker starts on the directory, and another restore may clear it.
+//! The catalog is unpacked first, under a name that marks the restore as unfinished, and written
+//! under its own name last. Until then no broker starts on the directory, and another restore may
+//! clear it.
 
 use std::collections::BTreeSet;
 use std::io::Read;
@@ -16,9 +17,14 @@ use super::salvage::Survey;
 use crate::model::error::{Error, ErrorKind, Result};
 
 /// Each byte is written and then checked, and both count in `progress`.
-pub async fn restore(dir: &Dir, archive: impl Read, mut progress: impl FnMut(Progress)) -> Result<()> {
+pub async fn restore(
+    dir: &Dir,
+    archive: impl Read,
+    mut progress: impl FnMut(Progress),
+) -> Result<()> {
     let files = dir.list().await?;
-    let is_unfinished = files.contains_key(&FileName::RestoredCatalog) && !files.contains_key(&FileName::Catalog);
+    let is_unfinished =
+        files.contains_key(&FileName::RestoredCatalog) && !files.contains_key(&FileName::Catalog);
     if !files.is_empty() && !is_unfinished {
         let message = "the directory holds a broker's data; restore into an empty or a new one";
         return Err(Error::new(ErrorKind::Conflict, message));
@@ -31,15 +37,31 @@ pub async fn restore(dir: &Dir, archive: impl Read, mut progress: impl FnMut(Pro
     };
     let fill = async {
         unpack(dir, archive, |it| halfway(0, it)).await?;
-        let survey = Survey::of_catalog(dir, FileName::RestoredCatalog, &mut |it| halfway(1, it)).await?;
-        if let Some(Fault { file, position, what }) = survey.faults.first() {
+        let survey =
+            Survey::of_catalog(dir, FileName::RestoredCatalog, &mut |it| halfway(1, it)).await?;
+        if let Some(Fault {
+            file,
+            position,
+            what,
+        }) = survey.faults.first()
+        {
             let file = file.finished();
-            let message = format!("the backup's {file} is damaged at byte {position}: {what}. Use another backup");
+            let message = format!(
+                "the backup's {file} is damaged at byte {position}: {what}. Use another backup"
+            );
             return Err(Error::new(ErrorKind::Damaged, message));
         }
         dir.sync_names().await?;
         let catalog = survey.catalog();
-        CatalogFile::rewrite(dir, catalog.records(), Generation { is_restored: true, ..catalog.generation }).await
+        CatalogFile::rewrite(
+            dir,
+            catalog.records(),
+            Generation {
+                is_restored: true,
+                ..catalog.generation
+            },
+        )
+        .await
     };
     if let Err(error) = fill.await {
         // If this fails too, what is left is still marked as unfinished.
@@ -54,14 +76,23 @@ pub async fn restore(dir: &Dir, archive: impl Read, mut progress: impl FnMut(Pro
 async fn clear(dir: &Dir) -> Result<()> {
     dir.remove(FileName::Catalog).await?;
     dir.sync_names().await?;
-    for name in dir.list().await?.into_keys().filter(|name| *name != FileName::RestoredCatalog) {
+    for name in dir
+        .list()
+        .await?
+        .into_keys()
+        .filter(|name| *name != FileName::RestoredCatalog)
+    {
         dir.remove(name).await?;
     }
     dir.sync_names().await?;
     dir.remove(FileName::RestoredCatalog).await
 }
 
-async fn unpack(dir: &Dir, mut archive: ArchiveReader<impl Read>, mut progress: impl FnMut(Progress)) -> Result<()> {
+async fn unpack(
+    dir: &Dir,
+    mut archive: ArchiveReader<impl Read>,
+    mut progress: impl FnMut(Progress),
+) -> Result<()> {
     dir.open(FileName::RestoredCatalog, Open::Create).await?;
     dir.sync_names().await?;
     let (mut current, mut names, mut padded) = (None::<File>, BTreeSet::new(), Vec::new());
@@ -73,16 +104,30 @@ async fn unpack(dir: &Dir, mut archive: ArchiveReader<impl Read>, mut progress: 
         match record {
             Record::Begin { .. } => {}
             Record::File { name, .. } if !names.insert(name) => {
-                return Err(Error::new(ErrorKind::Damaged, format!("the backup has {name} twice. Use another backup")));
+                return Err(Error::new(
+                    ErrorKind::Damaged,
+                    format!("the backup has {name} twice. Use another backup"),
+                ));
             }
             Record::File { name, length } => {
-                let name = if name == FileName::Catalog { FileName::RestoredCatalog } else { name };
-                current.insert(dir.open(name, Open::Create).await?).allocate(length).await?;
+                let name = if name == FileName::Catalog {
+                    FileName::RestoredCatalog
+                } else {
+                    name
+                };
+                current
+                    .insert(dir.open(name, Open::Create).await?)
+                    .allocate(length)
+                    .await?;
             }
             Record::Data { position, bytes } => {
                 bytes.clone_into(&mut padded);
                 padded.resize(bytes.len().next_multiple_of(ALIGNMENT), 0);
-                current.as_ref().expect("the reader has seen a file").write(position, &padded).await?;
+                current
+                    .as_ref()
+                    .expect("the reader has seen a file")
+                    .write(position, &padded)
+                    .await?;
             }
             Record::End => return Ok(()),
         }

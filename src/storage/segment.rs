@@ -1,7 +1,7 @@
 //! Segments: a partition's own files of messages, in offset order.
 //!
-//! A segment only grows, and only the length that a checkpoint records counts. Its messages are never changed:
-//! compaction copies the retained ones into a new segment.
+//! A segment only grows, and only the length that a checkpoint records counts. Its messages are
+//! never changed: compaction copies the retained ones into a new segment.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -19,7 +19,8 @@ use crate::model::error::{ErrorKind, Result};
 use crate::model::ids::{Epoch, Offset, PartitionId};
 use crate::partition::{Block, OffsetSet};
 
-/// A segment has at least this many frames when it is full, and a frame is no larger than `MAX_FRAME_BYTES`.
+/// A segment has at least this many frames when it is full, and a frame is no larger than
+/// `MAX_FRAME_BYTES`.
 const MIN_FRAMES: u64 = 16;
 const MAX_FRAME_BYTES: u64 = 256 << 10;
 const CACHED_INDEXES: usize = 256;
@@ -37,19 +38,32 @@ pub struct Segment {
     pub length: u64,
 }
 
-codec_struct!(Segment { number, range, messages, length });
+codec_struct!(Segment {
+    number,
+    range,
+    messages,
+    length
+});
 
 impl Segment {
     pub fn name(&self, partition: PartitionId) -> FileName {
-        FileName::Segment { partition, number: self.number }
+        FileName::Segment {
+            partition,
+            number: self.number,
+        }
     }
 
     pub fn index_name(&self, partition: PartitionId) -> FileName {
-        FileName::Index { partition, number: self.number }
+        FileName::Index {
+            partition,
+            number: self.number,
+        }
     }
 
     pub fn is_dead(&self, retained: &OffsetSet) -> bool {
-        retained.next_from(self.range.start).is_none_or(|offset| offset >= self.range.end)
+        retained
+            .next_from(self.range.start)
+            .is_none_or(|offset| offset >= self.range.end)
     }
 }
 
@@ -64,7 +78,12 @@ pub struct Segments {
 
 impl Segments {
     pub fn new(dir: Dir, epoch: Epoch, full_bytes: u64) -> Self {
-        Self { dir, full_bytes, next_number: Cell::new(u64::from(epoch.0) << 32), indexes: RefCell::default() }
+        Self {
+            dir,
+            full_bytes,
+            next_number: Cell::new(u64::from(epoch.0) << 32),
+            indexes: RefCell::default(),
+        }
     }
 
     fn frame_bytes(&self) -> u64 {
@@ -86,8 +105,8 @@ impl Segments {
         indexes.push_back((name, index));
     }
 
-    /// Adds `blocks` to the last of `segments` and to new ones, and syncs them. New files' names are not yet synced.
-    /// After a failure, `segments` still lists every file that was made.
+    /// Adds `blocks` to the last of `segments` and to new ones, and syncs them. New files' names
+    /// are not yet synced. After a failure, `segments` still lists every file that was made.
     pub async fn append(
         &self,
         partition: PartitionId,
@@ -95,27 +114,57 @@ impl Segments {
         mut blocks: &[Rc<Block>],
     ) -> Result<()> {
         while let Some(next) = blocks.first() {
-            if segments.last().is_none_or(|last| last.length >= self.full_bytes) {
+            if segments
+                .last()
+                .is_none_or(|last| last.length >= self.full_bytes)
+            {
                 let number = self.next_number.replace(self.next_number.get() + 1);
-                segments.push(Segment { number, range: next.first..next.first, messages: 0, length: 0 });
+                segments.push(Segment {
+                    number,
+                    range: next.first..next.first,
+                    messages: 0,
+                    length: 0,
+                });
             }
             let last = segments.len() - 1;
-            segments[last] = self.fill(partition, segments[last].clone(), &mut blocks).await?;
+            segments[last] = self
+                .fill(partition, segments[last].clone(), &mut blocks)
+                .await?;
         }
         Ok(())
     }
 
-    async fn fill(&self, partition: PartitionId, mut segment: Segment, blocks: &mut &[Rc<Block>]) -> Result<Segment> {
-        let file = self.dir.open(segment.name(partition), if segment.length == 0 { Open::Create } else { Open::Write });
-        let (mut log, mut frame) = (LogWriter::new(file.await?, segment.length), FrameBuffer::default());
+    async fn fill(
+        &self,
+        partition: PartitionId,
+        mut segment: Segment,
+        blocks: &mut &[Rc<Block>],
+    ) -> Result<Segment> {
+        let file = self.dir.open(
+            segment.name(partition),
+            if segment.length == 0 {
+                Open::Create
+            } else {
+                Open::Write
+            },
+        );
+        let (mut log, mut frame) = (
+            LogWriter::new(file.await?, segment.length),
+            FrameBuffer::default(),
+        );
         let mut written = Vec::new();
-        while let Some(first) = blocks.first().filter(|_| segment.length < self.full_bytes).map(|block| block.first) {
+        while let Some(first) = blocks
+            .first()
+            .filter(|_| segment.length < self.full_bytes)
+            .map(|block| block.first)
+        {
             frame.clear();
             while (frame.payload_bytes() as u64) < self.frame_bytes()
                 && let Some(block) = blocks.split_off_first()
             {
                 block.put(frame.out());
-                (segment.range.end, segment.messages) = (block.range().end, segment.messages + block.len());
+                (segment.range.end, segment.messages) =
+                    (block.range().end, segment.messages + block.len());
             }
             log.write(Kind::Data, &mut frame).await?;
             written.push((first, segment.length..log.position()));
@@ -124,8 +173,13 @@ impl Segments {
         log.sync().await?;
         let name = segment.index_name(partition);
         let mut index = self.take_index(name).unwrap_or_default();
-        if written.first().is_some_and(|(_, frame)| frame.start == index.covered) {
-            written.into_iter().for_each(|(first, frame)| index.push(first, frame));
+        if written
+            .first()
+            .is_some_and(|(_, frame)| frame.start == index.covered)
+        {
+            written
+                .into_iter()
+                .for_each(|(first, frame)| index.push(first, frame));
             self.keep_index(name, index.clone());
             if segment.length >= self.full_bytes {
                 index.write(&self.dir, name).await;
@@ -144,15 +198,21 @@ impl Segments {
     ) -> Result<Vec<Block>> {
         let file = self.dir.open(segment.name(partition), Open::Read).await?;
         let name = segment.index_name(partition);
-        let cached = self.take_index(name).inspect(|index| self.keep_index(name, index.clone()));
+        let cached = self
+            .take_index(name)
+            .inspect(|index| self.keep_index(name, index.clone()));
         let hint = match cached {
             Some(index) => index,
             None => Index::read(&self.dir, name, segment.length).await,
         };
         let is_from_scratch = hint.covered == 0;
-        match self.read_by(hint, &file, (segment, name), offset, bytes).await {
+        match self
+            .read_by(hint, &file, (segment, name), offset, bytes)
+            .await
+        {
             Err(error) if error.kind() == ErrorKind::Damaged && !is_from_scratch => {
-                self.read_by(Index::default(), &file, (segment, name), offset, bytes).await
+                self.read_by(Index::default(), &file, (segment, name), offset, bytes)
+                    .await
             }
             outcome => outcome,
         }
@@ -176,7 +236,8 @@ impl Segments {
         }
         self.keep_index(index_name, index);
         let (mut reader, mut blocks) = (LogReader::new(file, span.start, span.end), Vec::new());
-        let holds_it = |blocks: &[Block]| blocks.iter().any(|block| block.range().contains(&offset));
+        let holds_it =
+            |blocks: &[Block]| blocks.iter().any(|block| block.range().contains(&offset));
         while reader.position() < span.end {
             match next_blocks(&mut reader, file).await {
                 Ok(more) => blocks.extend(more),
@@ -193,7 +254,11 @@ impl Segments {
     }
 
     /// The first run of `segments` that is worth rewriting as one: each is small or mostly settled.
-    pub fn plan_compaction(&self, segments: &[Segment], retained: &OffsetSet) -> Option<Range<usize>> {
+    pub fn plan_compaction(
+        &self,
+        segments: &[Segment],
+        retained: &OffsetSet,
+    ) -> Option<Range<usize>> {
         let small_bytes = self.full_bytes / MIN_FRAMES;
         let (mut start, mut kept_bytes, mut reclaims) = (0, 0, false);
         for (at, segment) in segments.iter().enumerate() {
@@ -223,8 +288,14 @@ impl Segments {
         let (mut kept, mut kept_bytes) = (Vec::new(), 0);
         for segment in run {
             let mut from = segment.range.start;
-            while let Some(offset) = retained.next_from(from).filter(|offset| *offset < segment.range.end) {
-                for block in self.read(partition, segment, offset, self.frame_bytes()).await? {
+            while let Some(offset) = retained
+                .next_from(from)
+                .filter(|offset| *offset < segment.range.end)
+            {
+                for block in self
+                    .read(partition, segment, offset, self.frame_bytes())
+                    .await?
+                {
                     for part in retained.runs_in(block.first.max(from)..block.range().end) {
                         let part = block.excerpt(part);
                         kept_bytes += part.memory_bytes() as u64;
@@ -233,7 +304,8 @@ impl Segments {
                     from = from.max(block.range().end);
                 }
                 if kept_bytes >= self.frame_bytes() * 8 {
-                    self.append(partition, compacted, &std::mem::take(&mut kept)).await?;
+                    self.append(partition, compacted, &std::mem::take(&mut kept))
+                        .await?;
                     kept_bytes = 0;
                 }
             }

@@ -17,24 +17,54 @@ pub struct Lease {
 }
 
 impl Lease {
-    pub fn of(Receipt { partition, offset, token, .. }: Receipt) -> Self {
-        Self { partition, offset, token }
+    pub fn of(
+        Receipt {
+            partition,
+            offset,
+            token,
+            ..
+        }: Receipt,
+    ) -> Self {
+        Self {
+            partition,
+            offset,
+            token,
+        }
     }
 
     pub fn receipt(self, group: GroupId) -> Receipt {
-        Receipt { group, partition: self.partition, offset: self.offset, token: self.token }
+        Receipt {
+            group,
+            partition: self.partition,
+            offset: self.offset,
+            token: self.token,
+        }
     }
 }
 
 /// What to look through.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Source {
-    Unsettled { group: String, from: Cursor },
-    DeadLetters { group: String, from: Cursor },
-    Partition { partition: u32, from: Position, wait_ms: u64 },
+    Unsettled {
+        group: String,
+        from: Cursor,
+    },
+    DeadLetters {
+        group: String,
+        from: Cursor,
+    },
+    Partition {
+        partition: u32,
+        from: Position,
+        wait_ms: u64,
+    },
 }
 
-codec_struct!(Lease { partition, offset, token });
+codec_struct!(Lease {
+    partition,
+    offset,
+    token
+});
 codec_struct!(CheckBack { timeout_ms, queue });
 codec_struct!(Cursor { partition, offset });
 codec_enum!(Source {
@@ -49,7 +79,10 @@ impl Codec for Error {
     }
 
     fn get(input: &mut Reader<'_>) -> Decoded<Self> {
-        Ok(Self::new(ErrorKind::from_code(input.text()?), input.text()?))
+        Ok(Self::new(
+            ErrorKind::from_code(input.text()?),
+            input.text()?,
+        ))
     }
 }
 
@@ -78,7 +111,9 @@ impl Codec for Verdict {
     fn put(&self, out: &mut Vec<u8>) {
         match self {
             Self::Ack => out.push(0),
-            Self::Nack(nack) => ((1_u8, nack.permanent), (nack.delay_ms, nack.reason.clone())).put(out),
+            Self::Nack(nack) => {
+                ((1_u8, nack.permanent), (nack.delay_ms, nack.reason.clone())).put(out)
+            }
             Self::Release => out.push(2),
             Self::AckInTime => out.push(4),
             Self::Extend { lease_ms } => (3_u8, *lease_ms).put(out),
@@ -89,12 +124,23 @@ impl Codec for Verdict {
         Ok(match input.get::<u8>()? {
             0 => Self::Ack,
             1 => {
-                let nack = Nack { permanent: input.get()?, delay_ms: input.get()?, ..Nack::default() };
-                Self::Nack(Box::new(input.get::<Option<String>>()?.into_iter().fold(nack, Nack::reason)))
+                let nack = Nack {
+                    permanent: input.get()?,
+                    delay_ms: input.get()?,
+                    ..Nack::default()
+                };
+                Self::Nack(Box::new(
+                    input
+                        .get::<Option<String>>()?
+                        .into_iter()
+                        .fold(nack, Nack::reason),
+                ))
             }
             2 => Self::Release,
             4 => Self::AckInTime,
-            3 => Self::Extend { lease_ms: input.get()? },
+            3 => Self::Extend {
+                lease_ms: input.get()?,
+            },
             _ => return Err(Malformed("unknown kind of verdict")),
         })
     }
@@ -102,11 +148,18 @@ impl Codec for Verdict {
 
 impl Codec for LeaseOptions {
     fn put(&self, out: &mut Vec<u8>) {
-        ((self.max_messages as u64, self.per_key as u64), self.lease_ms).put(out);
+        (
+            (self.max_messages as u64, self.per_key as u64),
+            self.lease_ms,
+        )
+            .put(out);
     }
 
     fn get(input: &mut Reader<'_>) -> Decoded<Self> {
         let ((max_messages, per_key), lease_ms): ((u32, u32), _) = input.get()?;
-        Ok(Self { lease_ms, ..Self::new(max_messages as usize).per_key(per_key as usize) })
+        Ok(Self {
+            lease_ms,
+            ..Self::new(max_messages as usize).per_key(per_key as usize)
+        })
     }
 }

@@ -1,4 +1,5 @@
-//! Messages in frames. One on its way to a client has where it lies, its lease if it has one, and then its packed form.
+//! Messages in frames. One on its way to a client has where it lies, its lease if it has one, and
+//! then its packed form.
 
 use std::time::SystemTime;
 
@@ -17,7 +18,11 @@ use crate::model::time::Time;
 /// A message for the server to route: its chosen partition if it has one, and its packed form.
 pub fn put_message(message: &Message, out: &mut Vec<u8>) -> Result<()> {
     let packing = Packing::of(message, || SystemTime::now().into())?;
-    message.options.as_ref().and_then(|options| options.partition).put(out);
+    message
+        .options
+        .as_ref()
+        .and_then(|options| options.partition)
+        .put(out);
     packing.write_to(out);
     Ok(())
 }
@@ -26,11 +31,23 @@ pub fn put_message(message: &Message, out: &mut Vec<u8>) -> Result<()> {
 pub fn read_messages(rest: &Bytes) -> Result<Vec<Message>> {
     let (mut input, mut messages) = (Reader(rest), Vec::new());
     while !input.is_empty() {
-        limits::check_range("the number of messages", messages.len() as u64 + 1, 1, MAX_BATCH_MESSAGES as u64)?;
-        let parsed = input.get::<Option<u32>>().and_then(|partition| Ok((partition, Packed::parse(&mut input)?)));
-        let (partition, packed) = parsed.map_err(|what| Error::invalid(format!("a message is malformed: {what}")))?;
+        limits::check_range(
+            "the number of messages",
+            messages.len() as u64 + 1,
+            1,
+            MAX_BATCH_MESSAGES as u64,
+        )?;
+        let parsed = input
+            .get::<Option<u32>>()
+            .and_then(|partition| Ok((partition, Packed::parse(&mut input)?)));
+        let (partition, packed) =
+            parsed.map_err(|what| Error::invalid(format!("a message is malformed: {what}")))?;
         packed.check()?;
-        messages.push(partition.into_iter().fold(packed.unpack(rest), Message::partition));
+        messages.push(
+            partition
+                .into_iter()
+                .fold(packed.unpack(rest), Message::partition),
+        );
     }
     Ok(messages)
 }
@@ -52,7 +69,9 @@ pub fn read_stored(topic: TopicId, rest: &Bytes) -> Decoded<Vec<StoredMessage>> 
 
 /// Each message with its token and attempt.
 pub fn read_leased(topic: TopicId, rest: &Bytes) -> Decoded<Vec<((Token, u32), StoredMessage)>> {
-    read_all(rest, |input| Ok((input.get()?, get_stored(topic, rest, input)?)))
+    read_all(rest, |input| {
+        Ok((input.get()?, get_stored(topic, rest, input)?))
+    })
 }
 
 fn read_all<T>(rest: &[u8], mut get: impl FnMut(&mut Reader<'_>) -> Decoded<T>) -> Decoded<Vec<T>> {
@@ -63,5 +82,11 @@ fn read_all<T>(rest: &[u8], mut get: impl FnMut(&mut Reader<'_>) -> Decoded<T>) 
 fn get_stored(topic: TopicId, rest: &Bytes, input: &mut Reader<'_>) -> Decoded<StoredMessage> {
     let ((index, offset), wall_time) = input.get()?;
     let bytes = rest.slice_ref(Packed::parse(input)?.as_bytes());
-    Ok(StoredMessage { bytes, partition: PartitionId { topic, index }, offset, stored_at: Time::ZERO, wall_time })
+    Ok(StoredMessage {
+        bytes,
+        partition: PartitionId { topic, index },
+        offset,
+        stored_at: Time::ZERO,
+        wall_time,
+    })
 }

@@ -4,7 +4,8 @@
 //! length: u32 | id: varint | operation: u8 | fields | rest
 //! ```
 //!
-//! The rest is the bulk of the operations that have one. In the others it is ignored, which leaves room for new fields.
+//! The rest is the bulk of the operations that have one. In the others it is ignored, which leaves
+//! room for new fields.
 
 mod fields;
 mod messages;
@@ -26,7 +27,8 @@ pub const VERSION: u32 = 1;
 pub const LENGTH_BYTES: usize = size_of::<u32>();
 /// A full batch, and what frames each of its messages.
 pub const MAX_FRAME_BYTES: usize = MAX_BATCH_BYTES + (1 << 20);
-/// Fields take many times their length once they are read, so a frame may have only this much before its rest.
+/// Fields take many times their length once they are read, so a frame may have only this much
+/// before its rest.
 const MAX_FIELDS_BYTES: usize = 1 << 20;
 /// A side that has heard nothing for this many heartbeats gives the connection up.
 pub const MISSED_HEARTBEATS: u32 = 3;
@@ -76,7 +78,8 @@ pub enum Request {
     },
     /// Ends a channel, or cancels a call.
     Close,
-    /// The client is about to close the connection. The leases that it holds go back, and use no attempt.
+    /// The client is about to close the connection. The leases that it holds go back, and use no
+    /// attempt.
     Goodbye,
     /// A route of the HTTP API. The rest is its body.
     Call {
@@ -88,7 +91,8 @@ pub enum Request {
         source: Source,
         max_messages: u32,
     },
-    /// Runs a transaction, or with `check_back` prepares it. The rest is a message for each of `topics`.
+    /// Runs a transaction, or with `check_back` prepares it. The rest is a message for each of
+    /// `topics`.
     Transact {
         id: Option<String>,
         check_back: Option<CheckBack>,
@@ -122,7 +126,8 @@ pub enum Reply {
         topic: TopicId,
         partitions: u32,
     },
-    /// The oldest `count` unanswered messages of a partition were stored from `first` on, but for the repeats.
+    /// The oldest `count` unanswered messages of a partition were stored from `first` on, but for
+    /// the repeats.
     Stored {
         partition: u32,
         count: u32,
@@ -229,16 +234,28 @@ impl<T: Operation> Head<T> {
         let mut input = Reader(fields);
         input.take(LENGTH_BYTES)?;
         let id = input.get()?;
-        let is_later = input.0.first().is_some_and(|operation| *operation > T::LAST);
+        let is_later = input
+            .0
+            .first()
+            .is_some_and(|operation| *operation > T::LAST);
         let operation = (!is_later).then(|| input.get()).transpose()?;
-        Ok(Self { id, operation, rest_at: fields.len() - input.0.len() })
+        Ok(Self {
+            id,
+            operation,
+            rest_at: fields.len() - input.0.len(),
+        })
     }
 }
 
 /// The whole length of the frame that starts `bytes`, once there are enough of them to tell.
 pub fn frame_bytes(bytes: &[u8]) -> Decoded<Option<usize>> {
-    match bytes.first_chunk().map(|length| u32::from_le_bytes(*length) as usize) {
-        Some(length) if length > MAX_FRAME_BYTES => Err(Malformed("a frame is longer than the limit of 33 MiB")),
+    match bytes
+        .first_chunk()
+        .map(|length| u32::from_le_bytes(*length) as usize)
+    {
+        Some(length) if length > MAX_FRAME_BYTES => {
+            Err(Malformed("a frame is longer than the limit of 33 MiB"))
+        }
         length => Ok(length.map(|length| LENGTH_BYTES + length)),
     }
 }

@@ -1,6 +1,7 @@
 //! The circuit breaker, as a state machine with no clock of its own.
 //!
-//! When what a handler depends on is down, every message fails. Pausing keeps that from using up their attempts.
+//! When what a handler depends on is down, every message fails. Pausing keeps that from using up
+//! their attempts.
 
 use std::time::{Duration, Instant};
 
@@ -30,11 +31,20 @@ pub enum Pass {
 
 impl Breaker {
     pub fn new(threshold: Option<u32>, pause: Duration) -> Self {
-        Self { threshold, pause, state: State::Closed { failures: 0 } }
+        Self {
+            threshold,
+            pause,
+            state: State::Closed { failures: 0 },
+        }
     }
 
     pub fn check(&self) -> Result<()> {
-        limits::check_range("the breaker's number of failures", self.threshold.unwrap_or(1).into(), 1, u64::MAX)
+        limits::check_range(
+            "the breaker's number of failures",
+            self.threshold.unwrap_or(1).into(),
+            1,
+            u64::MAX,
+        )
     }
 
     pub fn is_open(&self) -> bool {
@@ -44,8 +54,14 @@ impl Breaker {
     pub fn admit(&mut self, now: Instant) -> Option<Pass> {
         match self.state {
             State::Closed { .. } => Some(Pass::Ordinary),
-            State::Open { since, is_probing: false } if now - since >= self.pause => {
-                self.state = State::Open { since, is_probing: true };
+            State::Open {
+                since,
+                is_probing: false,
+            } if now - since >= self.pause => {
+                self.state = State::Open {
+                    since,
+                    is_probing: true,
+                };
                 Some(Pass::Probe)
             }
             State::Open { .. } => None,
@@ -55,16 +71,28 @@ impl Breaker {
     /// Takes a pass back, with the verdict on its message if it got one.
     pub fn record(&mut self, pass: Pass, verdict: Option<&Verdict>, now: Instant) {
         let has_failed = matches!(verdict, Some(Verdict::Nack(nack)) if !nack.permanent);
-        let pause = State::Open { since: now, is_probing: false };
+        let pause = State::Open {
+            since: now,
+            is_probing: false,
+        };
         self.state = match self.state {
             // It began before the breaker opened, so it says nothing of how things are now.
             State::Open { .. } if pass == Pass::Ordinary => return,
             _ if verdict == Some(&Verdict::Ack) => State::Closed { failures: 0 },
             State::Open { .. } if has_failed => pause,
-            State::Open { since, .. } => State::Open { since, is_probing: false },
+            State::Open { since, .. } => State::Open {
+                since,
+                is_probing: false,
+            },
             State::Closed { .. } if !has_failed => return,
-            State::Closed { failures } if self.threshold.is_some_and(|most| failures + 1 >= most) => pause,
-            State::Closed { failures } => State::Closed { failures: failures.saturating_add(1) },
+            State::Closed { failures }
+                if self.threshold.is_some_and(|most| failures + 1 >= most) =>
+            {
+                pause
+            }
+            State::Closed { failures } => State::Closed {
+                failures: failures.saturating_add(1),
+            },
         };
     }
 }
@@ -80,7 +108,13 @@ mod tests {
     fn only_transient_failures_in_a_row_open_it() {
         let (mut breaker, now) = (Breaker::new(Some(2), PAUSE), Instant::now());
         let (transient, permanent) = (Failure::transient("").0, Failure::permanent("").0);
-        for verdict in [&transient, &Verdict::Ack, &transient, &permanent, &permanent] {
+        for verdict in [
+            &transient,
+            &Verdict::Ack,
+            &transient,
+            &permanent,
+            &permanent,
+        ] {
             breaker.record(Pass::Ordinary, Some(verdict), now);
             assert!(!breaker.is_open());
         }
@@ -91,13 +125,26 @@ mod tests {
 
     #[test]
     fn one_probe_at_a_time_decides_whether_it_closes() {
-        let (mut breaker, start, transient) = (Breaker::new(Some(1), PAUSE), Instant::now(), Failure::transient("").0);
+        let (mut breaker, start, transient) = (
+            Breaker::new(Some(1), PAUSE),
+            Instant::now(),
+            Failure::transient("").0,
+        );
         breaker.record(Pass::Ordinary, Some(&transient), start);
         for verdict in [None, Some(&Failure::permanent("").0), Some(&transient)] {
-            assert_eq!([breaker.admit(start + PAUSE), breaker.admit(start + PAUSE)], [Some(Pass::Probe), None]);
+            assert_eq!(
+                [breaker.admit(start + PAUSE), breaker.admit(start + PAUSE)],
+                [Some(Pass::Probe), None]
+            );
             breaker.record(Pass::Probe, verdict, start + PAUSE);
         }
-        assert_eq!([breaker.admit(start + PAUSE), breaker.admit(start + PAUSE * 2)], [None, Some(Pass::Probe)]);
+        assert_eq!(
+            [
+                breaker.admit(start + PAUSE),
+                breaker.admit(start + PAUSE * 2)
+            ],
+            [None, Some(Pass::Probe)]
+        );
         breaker.record(Pass::Probe, Some(&Verdict::Ack), start + PAUSE * 2);
         assert_eq!(breaker.admit(start + PAUSE * 2), Some(Pass::Ordinary));
     }

@@ -36,14 +36,18 @@ impl Deref for Job {
 pub struct Failure(pub(super) Verdict);
 
 impl Failure {
-    /// Another attempt may succeed, so the message is retried after the group's backoff. It counts toward the breaker.
+    /// Another attempt may succeed, so the message is retried after the group's backoff. It counts
+    /// toward the breaker.
     pub fn transient(reason: impl Display) -> Self {
         Self::nack(Nack::retry(), reason)
     }
 
     /// A transient failure that is retried after `delay`, in place of the backoff.
     pub fn retry_after(delay: Duration, reason: impl Display) -> Self {
-        Self::nack(Nack::retry().delay(delay.min(Duration::from_millis(MAX_DELAY_MS))), reason)
+        Self::nack(
+            Nack::retry().delay(delay.min(Duration::from_millis(MAX_DELAY_MS))),
+            reason,
+        )
     }
 
     /// The message itself is at fault, so it is dead-lettered at once. The breaker takes no notice.
@@ -58,8 +62,14 @@ impl Failure {
     }
 
     pub(super) fn of_panic(panic: Box<dyn Any + Send>) -> Self {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
-        Self::transient(format_args!("the handler panicked: {}", text.unwrap_or("no message")))
+        let text = panic
+            .downcast_ref::<String>()
+            .map(String::as_str)
+            .or_else(|| panic.downcast_ref::<&str>().copied());
+        Self::transient(format_args!(
+            "the handler panicked: {}",
+            text.unwrap_or("no message")
+        ))
     }
 
     fn nack(nack: Nack, reason: impl Display) -> Self {

@@ -1,4 +1,5 @@
-//! The thread that renews leases, whatever the handlers or their executor are doing. Its tick is the lanes' timer.
+//! The thread that renews leases, whatever the handlers or their executor are doing. Its tick is
+//! the lanes' timer.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -42,7 +43,11 @@ pub struct Kept<'a> {
 
 impl Keeper {
     pub fn start(source: Arc<dyn Source>) -> Result<Self> {
-        let shared = Arc::new(Shared { source, leases: Mutex::default(), ticked: Event::new() });
+        let shared = Arc::new(Shared {
+            source,
+            leases: Mutex::default(),
+            ticked: Event::new(),
+        });
         let ((alive, ended), keeping) = (flume::bounded(0), shared.clone());
         let keep = move || {
             while ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
@@ -50,13 +55,22 @@ impl Keeper {
                 keeping.ticked.notify(usize::MAX);
             }
         };
-        thread::Builder::new().name("tolva-keep".into()).spawn(keep).map_err(no_thread)?;
-        Ok(Self { shared, _alive: alive })
+        thread::Builder::new()
+            .name("tolva-keep".into())
+            .spawn(keep)
+            .map_err(no_thread)?;
+        Ok(Self {
+            shared,
+            _alive: alive,
+        })
     }
 
     pub fn keep(&self, receipt: Receipt, time: Duration) -> Kept<'_> {
         self.shared.leases().insert(receipt, (time, Instant::now()));
-        Kept { shared: &self.shared, receipt }
+        Kept {
+            shared: &self.shared,
+            receipt,
+        }
     }
 
     pub fn tick(&self) -> EventListener {
@@ -69,13 +83,19 @@ impl Shared {
         lock(&self.leases)
     }
 
-    /// It holds the lock throughout, since an extension that came after a nack would lease the message anew.
+    /// It holds the lock throughout, since an extension that came after a nack would lease the
+    /// message anew.
     fn renew(&self) {
         for (receipt, (time, began)) in self.leases().iter_mut() {
             if began.elapsed() >= *time / 3 {
                 *began = Instant::now();
                 // If this one fails there is time for another.
-                drop(self.source.settle(*receipt, Verdict::Extend { lease_ms: to_ms(*time) }));
+                drop(self.source.settle(
+                    *receipt,
+                    Verdict::Extend {
+                        lease_ms: to_ms(*time),
+                    },
+                ));
             }
         }
     }
@@ -91,7 +111,11 @@ impl Kept<'_> {
 impl Drop for Kept<'_> {
     fn drop(&mut self) {
         if self.shared.leases().remove(&self.receipt).is_some() {
-            drop(self.shared.source.settle(self.receipt, Verdict::Nack(Box::new(Nack::dropped()))));
+            drop(
+                self.shared
+                    .source
+                    .settle(self.receipt, Verdict::Nack(Box::new(Nack::dropped()))),
+            );
         }
     }
 }

@@ -17,7 +17,8 @@ use crate::blocking::lock;
 use crate::model::error::{ErrorKind, Result};
 use crate::model::receipt::Verdict;
 
-/// A lane goes on to its next message before the last one's outcome is confirmed, but no further ahead than this.
+/// A lane goes on to its next message before the last one's outcome is confirmed, but no further
+/// ahead than this.
 const MAX_UNCONFIRMED: usize = 64;
 
 /// What the lanes of one run share.
@@ -30,16 +31,28 @@ pub struct LaneContext<'a> {
 
 impl<'a> LaneContext<'a> {
     pub fn start(worker: &'a Worker, source: Arc<dyn Source>) -> Result<Self> {
-        Ok(Self { worker, keeper: Keeper::start(source.clone())?, source, breaker: worker.breaker.clone().into() })
+        Ok(Self {
+            worker,
+            keeper: Keeper::start(source.clone())?,
+            source,
+            breaker: worker.breaker.clone().into(),
+        })
     }
 
-    pub async fn lane<F: Future<Output = Result<(), Failure>>>(&self, handler: &impl Fn(Job) -> F) -> Result<()> {
+    pub async fn lane<F: Future<Output = Result<(), Failure>>>(
+        &self,
+        handler: &impl Fn(Job) -> F,
+    ) -> Result<()> {
         let (mut lease_time, mut confirms, mut outcome) = (None, VecDeque::new(), Ok(()));
         while let Some(pass) = self.pass().await {
             match self.unless_barred(pass, self.lease(&mut lease_time)).await {
                 Ok(Some((job, lease))) => {
-                    let handled = AssertUnwindSafe(async { handler(job).await }).catch_unwind().await;
-                    let failure = handled.unwrap_or_else(|panic| Err(Failure::of_panic(panic))).err();
+                    let handled = AssertUnwindSafe(async { handler(job).await })
+                        .catch_unwind()
+                        .await;
+                    let failure = handled
+                        .unwrap_or_else(|panic| Err(Failure::of_panic(panic)))
+                        .err();
                     let verdict = failure.map_or(Verdict::Ack, |failure| failure.0);
                     self.record(pass, Some(&verdict));
                     confirms.extend(lease.map(|lease| lease.settle(verdict)));
@@ -54,7 +67,10 @@ impl<'a> LaneContext<'a> {
                     self.worker.stop();
                 }
             }
-            while let Some(confirmed) = confirms.front_mut().and_then(|confirm| confirm.now_or_never()) {
+            while let Some(confirmed) = confirms
+                .front_mut()
+                .and_then(|confirm| confirm.now_or_never())
+            {
                 confirms.pop_front();
                 report(confirmed);
             }
@@ -81,20 +97,32 @@ impl<'a> LaneContext<'a> {
         None
     }
 
-    async fn lease(&self, known_time: &mut Option<Duration>) -> Result<Option<(Job, Option<Kept<'_>>)>> {
+    async fn lease(
+        &self,
+        known_time: &mut Option<Duration>,
+    ) -> Result<Option<(Job, Option<Kept<'_>>)>> {
         let time = match *known_time {
             Some(time) => time,
             None => *known_time.insert(self.source.lease_time().await?.max(MIN_LEASE)),
         };
-        Ok(self.source.lease(time).await?.map(|(job, receipt)| (job, receipt.map(|it| self.keeper.keep(it, time)))))
+        Ok(self
+            .source
+            .lease(time)
+            .await?
+            .map(|(job, receipt)| (job, receipt.map(|it| self.keeper.keep(it, time)))))
     }
 
     /// Gives up waiting for a message when the worker stops or the breaker opens.
-    async fn unless_barred<T>(&self, pass: Pass, lease: impl Future<Output = Result<Option<T>>>) -> Result<Option<T>> {
+    async fn unless_barred<T>(
+        &self,
+        pass: Pass,
+        lease: impl Future<Output = Result<Option<T>>>,
+    ) -> Result<Option<T>> {
         let barred = async {
             loop {
                 let changed = self.worker.control.changed.listen();
-                if self.worker.is_stopped() || (pass == Pass::Ordinary && self.breaker().is_open()) {
+                if self.worker.is_stopped() || (pass == Pass::Ordinary && self.breaker().is_open())
+                {
                     return;
                 }
                 changed.await;
@@ -113,7 +141,9 @@ impl<'a> LaneContext<'a> {
         let is_open = breaker.is_open();
         drop(breaker);
         if is_open && !was_open {
-            tracing::warn!("too many failures in a row; pausing, and then trying one message at a time");
+            tracing::warn!(
+                "too many failures in a row; pausing, and then trying one message at a time"
+            );
             self.worker.control.changed.notify(usize::MAX);
         } else if was_open && !is_open {
             tracing::info!("a message has succeeded; the pause is over");

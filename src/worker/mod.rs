@@ -1,7 +1,9 @@
-//! Runs a handler over a group's messages, embedded or through a client, and does the rest of a consumer's work.
+//! Runs a handler over a group's messages, embedded or through a client, and does the rest of a
+//! consumer's work.
 //!
-//! A run is some lanes, each of which leases a message, handles it and settles it, and one keeper thread, which renews
-//! their leases. A lane is a future: the blocking form gives each a thread, and the async form polls them all.
+//! A run is some lanes, each of which leases a message, handles it and settles it, and one keeper
+//! thread, which renews their leases. A lane is a future: the blocking form gives each a thread,
+//! and the async form polls them all.
 
 mod breaker;
 mod job;
@@ -32,8 +34,9 @@ const MAX_CONCURRENCY: u64 = 1000;
 
 /// Calls a handler for each message of a queue or group, whose `worker` method makes one.
 ///
-/// A message is acked when its handler returns `Ok`, and nacked when it returns a [`Failure`] or panics. Its lease is
-/// renewed for as long as the handler runs. A server that is out of reach is waited for.
+/// A message is acked when its handler returns `Ok`, and nacked when it returns a [`Failure`] or
+/// panics. Its lease is renewed for as long as the handler runs. A server that is out of reach is
+/// waited for.
 ///
 /// ```
 /// use tolva::{Broker, Message, QueueConfig};
@@ -69,7 +72,12 @@ struct Control {
 impl Worker {
     fn new(open: impl Fn() -> Result<Arc<dyn Source>> + Send + Sync + 'static) -> Self {
         let breaker = Breaker::new(Some(10), Duration::from_secs(5));
-        Self { open: Arc::new(open), concurrency: 1, breaker, control: Arc::default() }
+        Self {
+            open: Arc::new(open),
+            concurrency: 1,
+            breaker,
+            control: Arc::default(),
+        }
     }
 
     /// How many messages are handled at once, from 1, which is the default, to 1,000.
@@ -78,28 +86,38 @@ impl Worker {
         self
     }
 
-    /// After this many transient `failures` in a row, takes no message for `pause`. Then it tries one, whose success
-    /// ends the pause and whose failure repeats it. The default is 10 and 5 s, and `None` never pauses.
+    /// After this many transient `failures` in a row, takes no message for `pause`. Then it tries
+    /// one, whose success ends the pause and whose failure repeats it. The default is 10 and 5 s,
+    /// and `None` never pauses.
     pub fn breaker(mut self, failures: impl Into<Option<u32>>, pause: Duration) -> Self {
         self.breaker = Breaker::new(failures.into(), pause);
         self
     }
 
-    /// Calls `handler` on threads of its own, until [`stop`](Self::stop) or an error that waiting cannot fix, such as
-    /// a deleted queue. Either way it returns once the running handlers have ended and their outcomes are confirmed.
+    /// Calls `handler` on threads of its own, until [`stop`](Self::stop) or an error that waiting
+    /// cannot fix, such as a deleted queue. Either way it returns once the running handlers have
+    /// ended and their outcomes are confirmed.
     pub fn run(&self, handler: impl Fn(Job) -> Result<(), Failure> + Sync) -> Result<()> {
         let (run, handler) = (self.start()?, &handler);
         let lane = || block_on(run.lane(&|job| async move { handler(job) }));
         thread::scope(|scope| {
-            let spawn = |_| thread::Builder::new().name("tolva-work".into()).spawn_scoped(scope, lane);
+            let spawn = |_| {
+                thread::Builder::new()
+                    .name("tolva-work".into())
+                    .spawn_scoped(scope, lane)
+            };
             let lanes: Result<Vec<_>, _> = (0..self.concurrency).map(spawn).collect();
             let lanes = lanes.inspect_err(|_| self.stop()).map_err(no_thread)?;
-            lanes.into_iter().try_for_each(|lane| lane.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            lanes.into_iter().try_for_each(|lane| {
+                lane.join()
+                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            })
         })
     }
 
-    /// The async form of [`run`](Self::run), for any executor. The handlers share the task that awaits it, so one
-    /// with much to compute should spawn that. Cancelling it drops the running handlers, which nacks their messages.
+    /// The async form of [`run`](Self::run), for any executor. The handlers share the task that
+    /// awaits it, so one with much to compute should spawn that. Cancelling it drops the running
+    /// handlers, which nacks their messages.
     pub async fn run_async<F>(&self, handler: impl Fn(Job) -> F) -> Result<()>
     where
         F: Future<Output = Result<(), Failure>>,
@@ -109,7 +127,8 @@ impl Worker {
         join_all(lanes).await.into_iter().collect()
     }
 
-    /// Has this worker and its clones take no more messages, for good. It does not wait, so a handler may call it.
+    /// Has this worker and its clones take no more messages, for good. It does not wait, so a
+    /// handler may call it.
     pub fn stop(&self) {
         self.control.is_stopped.store(true, Ordering::SeqCst);
         self.control.changed.notify(usize::MAX);
@@ -120,7 +139,12 @@ impl Worker {
     }
 
     fn start(&self) -> Result<LaneContext<'_>> {
-        limits::check_range("the concurrency", self.concurrency as u64, 1, MAX_CONCURRENCY)?;
+        limits::check_range(
+            "the concurrency",
+            self.concurrency as u64,
+            1,
+            MAX_CONCURRENCY,
+        )?;
         self.breaker.check()?;
         LaneContext::start(self, (self.open)()?)
     }
@@ -128,10 +152,15 @@ impl Worker {
 
 impl fmt::Debug for Worker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Worker").field("concurrency", &self.concurrency).finish_non_exhaustive()
+        f.debug_struct("Worker")
+            .field("concurrency", &self.concurrency)
+            .finish_non_exhaustive()
     }
 }
 
 fn no_thread(error: std::io::Error) -> Error {
-    Error::new(ErrorKind::Io, format!("cannot start a worker's thread: {error}; lower its concurrency"))
+    Error::new(
+        ErrorKind::Io,
+        format!("cannot start a worker's thread: {error}; lower its concurrency"),
+    )
 }

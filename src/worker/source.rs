@@ -16,7 +16,8 @@ pub trait Source: Send + Sync {
     /// The group's setting.
     fn lease_time(&self) -> BoxFuture<'_, Result<Duration>>;
 
-    /// Waits for one message. Nothing is fetched ahead, so a worker that is busy, paused or stopped holds none idle.
+    /// Waits for one message. Nothing is fetched ahead, so a worker that is busy, paused or stopped
+    /// holds none idle.
     fn lease(&self, time: Duration) -> BoxFuture<'_, Result<Option<Leased>>>;
 
     /// Passes the verdict on at once. The future is its confirm.
@@ -41,9 +42,16 @@ macro_rules! source {
 
             fn lease(&self, time: Duration) -> BoxFuture<'_, Result<Option<Leased>>> {
                 Box::pin(async move {
-                    let delivery = self.1.lease_async(LeaseOptions::new(1).lease(time)).await?.pop();
+                    let delivery = self
+                        .1
+                        .lease_async(LeaseOptions::new(1).lease(time))
+                        .await?
+                        .pop();
                     Ok(delivery.map(|it| {
-                        let job = Job { message: it.message().clone(), attempt: it.attempt() };
+                        let job = Job {
+                            message: it.message().clone(),
+                            attempt: it.attempt(),
+                        };
                         (job, (!it.is_settled()).then(|| it.into_receipt()))
                     }))
                 })

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use tolva::{
-    Backoff, DeliveryMode, Durability, ErrorKind, GroupConfig, LeaseOptions, Message, Nack, Position, QueueConfig,
-    Selection, TopicConfig,
+    Backoff, DeliveryMode, Durability, ErrorKind, GroupConfig, LeaseOptions, Message, Nack,
+    Position, QueueConfig, Selection, TopicConfig,
 };
 
 use crate::support::*;
@@ -12,17 +12,33 @@ use crate::support::*;
 /// Runs a test under each durability that keeps messages.
 fn each_durability(test: impl Fn(Data, QueueConfig)) {
     for durability in [Durability::Write, Durability::Fsync] {
-        test(Data::new(), QueueConfig::default().durability(durability).lease(HOUR));
+        test(
+            Data::new(),
+            QueueConfig::default().durability(durability).lease(HOUR),
+        );
     }
 }
 
 #[test]
 fn the_default_durability_follows_from_having_a_data_directory() {
     let data = Data::new();
-    let default_in = |broker| jobs_in(&broker, QueueConfig::default()).0.config().topic.durability;
-    assert_eq!([data.open(), broker()].map(default_in), [Some(Durability::Fsync), Some(Durability::Memory)]);
+    let default_in = |broker| {
+        jobs_in(&broker, QueueConfig::default())
+            .0
+            .config()
+            .topic
+            .durability
+    };
+    assert_eq!(
+        [data.open(), broker()].map(default_in),
+        [Some(Durability::Fsync), Some(Durability::Memory)]
+    );
     let durable = TopicConfig::default().durability(Durability::Write);
-    assert_fails(broker().topic("events", durable), ErrorKind::Invalid, "no data directory");
+    assert_fails(
+        broker().topic("events", durable),
+        ErrorKind::Invalid,
+        "no data directory",
+    );
 }
 
 #[test]
@@ -30,7 +46,10 @@ fn exactly_the_unacked_messages_come_back() {
     each_durability(|data, config| {
         let broker = data.open();
         let (_, producer, consumer) = jobs_in(&broker, config.clone());
-        publish(&producer, numbered(3000).map(|message| message.header("padding", vec![0_u8; 200])));
+        publish(
+            &producer,
+            numbered(3000).map(|message| message.header("padding", vec![0_u8; 200])),
+        );
         for delivery in consumer.lease(LeaseOptions::new(1000)).unwrap() {
             delivery.ack().unwrap();
         }
@@ -46,7 +65,10 @@ fn a_lease_goes_on_holding_its_key_and_its_receipt_stays_good() {
     each_durability(|data, config| {
         let broker = data.open();
         let (_, producer, consumer) = jobs_in(&broker, config.clone());
-        publish(&producer, numbered(2).map(|message| message.ordering_key("k")));
+        publish(
+            &producer,
+            numbered(2).map(|message| message.ordering_key("k")),
+        );
         let receipt = next(&consumer).into_receipt();
         let (_, _, consumer) = jobs_in(&data.restart(broker), config);
         assert_nothing_goes_out(&consumer);
@@ -63,10 +85,17 @@ fn attempts_add_up_over_restarts_and_a_lease_still_runs_out_on_time() {
         producer.publish(Message::new("flaky")).unwrap();
         nack(next(&consumer), Nack::retry());
         let started = Instant::now();
-        let old = consumer.lease(LeaseOptions::new(1).lease(5 * MOMENT)).unwrap().remove(0).into_receipt();
+        let old = consumer
+            .lease(LeaseOptions::new(1).lease(5 * MOMENT))
+            .unwrap()
+            .remove(0)
+            .into_receipt();
         let (_, _, consumer) = jobs_in(&data.restart(broker), config);
         let third = next(&consumer);
-        assert!(started.elapsed() >= 5 * MOMENT - Duration::from_millis(5), "but for the wall clock's drift");
+        assert!(
+            started.elapsed() >= 5 * MOMENT - Duration::from_millis(5),
+            "but for the wall clock's drift"
+        );
         assert_eq!(third.attempt(), 3);
         assert_fails(consumer.ack(old).unwrap().wait(), ErrorKind::Stale, "stale");
     });
@@ -92,7 +121,12 @@ fn a_delay_of_300_days_and_a_backoff_are_still_waited_out() {
         let (_, producer, consumer) = jobs_in(&broker, config.clone());
         // They are large, so that they go to a segment and take several reads to count.
         let large = Message::new(vec![0; 100_000]);
-        publish(&producer, [large.clone()].into_iter().chain(vec![large.delay(300 * 24 * HOUR); 20]));
+        publish(
+            &producer,
+            [large.clone()]
+                .into_iter()
+                .chain(vec![large.delay(300 * 24 * HOUR); 20]),
+        );
         nack(next(&consumer), Nack::retry().delay(HOUR));
         let (queue, _, consumer) = jobs_in(&data.restart(broker), config);
         let stats = queue.stats().unwrap();
@@ -116,7 +150,10 @@ fn dead_letters_come_back_and_can_be_replayed() {
         let (queue, _, consumer) = jobs_in(&data.restart(broker), config);
         assert_eq!(next(&consumer).id(), id);
         let stats = queue.stats().unwrap();
-        assert_eq!((stats.lag, stats.dead_letters, stats.dead_lettered), (1, 0, 1));
+        assert_eq!(
+            (stats.lag, stats.dead_letters, stats.dead_lettered),
+            (1, 0, 1)
+        );
     });
 }
 
@@ -124,11 +161,15 @@ fn dead_letters_come_back_and_can_be_replayed() {
 fn a_message_delivered_at_most_once_does_not_come_back() {
     each_durability(|data, config| {
         let broker = data.open();
-        let (_, producer, consumer) = jobs_in(&broker, config.clone().delivery(DeliveryMode::AtMostOnce));
+        let (_, producer, consumer) =
+            jobs_in(&broker, config.clone().delivery(DeliveryMode::AtMostOnce));
         publish(&producer, numbered(2));
         next(&consumer).into_receipt();
         let (queue, _, consumer) = jobs_in(&data.restart(broker), config);
-        assert_eq!((queue.stats().unwrap().lag, drain(&consumer)), (1, numbers(1..2)));
+        assert_eq!(
+            (queue.stats().unwrap().lag, drain(&consumer)),
+            (1, numbers(1..2))
+        );
     });
 }
 
@@ -139,8 +180,14 @@ fn settings_purges_and_deletions_stand() {
     let (queue, producer, _) = jobs_in(&broker, QueueConfig::default());
     publish(&producer, numbered(3));
     queue.purge().unwrap();
-    queue.configure(queue.config().partitions(3).max_attempts(None).paused(true)).unwrap();
-    broker.queue("gone", QueueConfig::default()).unwrap().delete().unwrap();
+    queue
+        .configure(queue.config().partitions(3).max_attempts(None).paused(true))
+        .unwrap();
+    broker
+        .queue("gone", QueueConfig::default())
+        .unwrap()
+        .delete()
+        .unwrap();
     let (config, broker) = (queue.config(), data.restart(broker));
     let [queue] = broker.queues("", 10).try_into().unwrap();
     let stats = queue.stats().unwrap();
@@ -149,11 +196,24 @@ fn settings_purges_and_deletions_stand() {
 
 #[test]
 fn a_memory_topic_comes_back_empty_and_gives_no_id_twice() {
-    let (data, config) = (Data::new(), QueueConfig::default().durability(Durability::Memory));
+    let (data, config) = (
+        Data::new(),
+        QueueConfig::default().durability(Durability::Memory),
+    );
     let broker = data.open();
-    let before = jobs_in(&broker, config).1.publish(Message::new("lost")).unwrap();
+    let before = jobs_in(&broker, config)
+        .1
+        .publish(Message::new("lost"))
+        .unwrap();
     let queue = data.restart(broker).open_queue("jobs").unwrap();
-    assert!(queue.producer().publish(Message::new("new")).unwrap().offset > before.offset);
+    assert!(
+        queue
+            .producer()
+            .publish(Message::new("new"))
+            .unwrap()
+            .offset
+            > before.offset
+    );
     assert_eq!(drain(&queue.consumer().unwrap()), ["new"]);
 }
 
@@ -185,10 +245,15 @@ fn deleting_the_last_group_that_needs_a_backlog_frees_its_files() {
     let broker = data.open();
     let topic = broker.topic("events", TopicConfig::default()).unwrap();
     topic.group("abandoned", GroupConfig::default()).unwrap();
-    publish(&topic.producer(), (0..100).map(|_| Message::new(vec![0; 1000])));
+    publish(
+        &topic.producer(),
+        (0..100).map(|_| Message::new(vec![0; 1000])),
+    );
 
     let topic = data.restart(broker).open_topic("events").unwrap();
-    topic.group("current", GroupConfig::default().start(Position::Latest)).unwrap();
+    topic
+        .group("current", GroupConfig::default().start(Position::Latest))
+        .unwrap();
     assert!(data.segment_files() > 0);
     topic.open_group("abandoned").unwrap().delete().unwrap();
     eventually(|| data.segment_files() == 0);

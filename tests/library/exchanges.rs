@@ -5,12 +5,13 @@ use std::time::Duration;
 use tempfile::TempDir;
 use tolva::ExchangeKind::{Direct, Fanout, Headers, Topic};
 use tolva::{
-    Binding, Broker, Cursor, ErrorKind, Exchange, ExchangeConfig, ExchangeKind, HeaderTest, Message, Overflow,
-    QueueConfig, Routed, Selection,
+    Binding, Broker, Cursor, ErrorKind, Exchange, ExchangeConfig, ExchangeKind, HeaderTest,
+    Message, Overflow, QueueConfig, Routed, Selection,
 };
 
 use crate::support::{
-    Data, MOMENT, PATIENCE, ack, assert_fails, broker, builder, dead_letters, drain, fail, jobs_in, next, texts,
+    Data, MOMENT, PATIENCE, ack, assert_fails, broker, builder, dead_letters, drain, fail, jobs_in,
+    next, texts,
 };
 
 /// An exchange named `x`, with a queue for each name and key.
@@ -24,7 +25,14 @@ fn wired(broker: &Broker, kind: ExchangeKind, bindings: &[(&str, &str)]) -> Exch
 }
 
 fn held(broker: &Broker, queue: &str) -> Vec<String> {
-    texts(&broker.open_queue(queue).unwrap().peek(Cursor::default(), 100).unwrap().messages)
+    texts(
+        &broker
+            .open_queue(queue)
+            .unwrap()
+            .peek(Cursor::default(), 100)
+            .unwrap()
+            .messages,
+    )
 }
 
 fn topics(copies: &[Routed]) -> Vec<&str> {
@@ -32,20 +40,41 @@ fn topics(copies: &[Routed]) -> Vec<&str> {
 }
 
 fn wiring(broker: &Broker) -> Vec<(String, ExchangeConfig, Vec<Binding>)> {
-    let described = |it: &Exchange| (it.name().to_owned(), it.config().unwrap(), it.bindings(None, 10_000).unwrap());
+    let described = |it: &Exchange| {
+        (
+            it.name().to_owned(),
+            it.config().unwrap(),
+            it.bindings(None, 10_000).unwrap(),
+        )
+    };
     broker.exchanges("", 100).iter().map(described).collect()
 }
 
 #[test]
 fn message_reaches_each_matching_queue_once() {
     let broker = broker();
-    let exchange = wired(&broker, Topic, &[("all", "#"), ("all", "eu.*"), ("eu", "eu.#"), ("us", "us.#")]);
+    let exchange = wired(
+        &broker,
+        Topic,
+        &[
+            ("all", "#"),
+            ("all", "eu.*"),
+            ("eu", "eu.#"),
+            ("us", "us.#"),
+        ],
+    );
     let copies = exchange.publish("eu.paid", Message::new("first")).unwrap();
     assert_eq!(topics(&copies), ["all", "eu"]);
-    assert_eq!(next(&broker.open_queue("eu").unwrap().consumer().unwrap()).id(), copies[1].published.id);
+    assert_eq!(
+        next(&broker.open_queue("eu").unwrap().consumer().unwrap()).id(),
+        copies[1].published.id
+    );
 
     assert_eq!(exchange.route("us", &Message::null()).unwrap().len(), 2);
-    assert_eq!((held(&broker, "all"), held(&broker, "us")), (vec!["first".to_owned()], vec![]));
+    assert_eq!(
+        (held(&broker, "all"), held(&broker, "us")),
+        (vec!["first".to_owned()], vec![])
+    );
 }
 
 #[test]
@@ -53,14 +82,19 @@ fn exchange_and_routing_key_stay_with_a_message_through_dead_lettering_and_repla
     let broker = broker();
     let (jobs, producer, consumer) = jobs_in(&broker, QueueConfig::default());
     wired(&broker, Fanout, &[("jobs", "")]);
-    let front = broker.exchange("front", ExchangeConfig::new(Fanout)).unwrap();
+    let front = broker
+        .exchange("front", ExchangeConfig::new(Fanout))
+        .unwrap();
     front.bind(Binding::exchange("x")).unwrap();
     front.publish("a.b", Message::new("m")).unwrap();
     fail(&jobs, 1);
     assert_eq!(dead_letters(&jobs)[0].routing_key(), Some("a.b"));
     jobs.replay(Selection::all()).unwrap();
     let replayed = next(&consumer);
-    assert_eq!((replayed.exchange(), replayed.routing_key()), (Some("front"), Some("a.b")));
+    assert_eq!(
+        (replayed.exchange(), replayed.routing_key()),
+        (Some("front"), Some("a.b"))
+    );
 
     producer.publish(replayed.to_message()).unwrap();
     assert_eq!(next(&consumer).exchange(), None);
@@ -70,28 +104,58 @@ fn exchange_and_routing_key_stay_with_a_message_through_dead_lettering_and_repla
 fn unroutable_message_is_an_error_until_an_alternate_takes_it() {
     let broker = broker();
     let spare = wired(&broker, Fanout, &[("rest", "")]);
-    let main = broker.exchange("main", ExchangeConfig::new(Direct)).unwrap();
-    assert_fails(main.publish("lost", Message::new("m")), ErrorKind::Unroutable, "routing key \"lost\"");
-    main.configure(ExchangeConfig::new(Direct).alternate("x")).unwrap();
-    assert_eq!(topics(&main.publish("lost", Message::new("m")).unwrap()), ["rest"]);
+    let main = broker
+        .exchange("main", ExchangeConfig::new(Direct))
+        .unwrap();
+    assert_fails(
+        main.publish("lost", Message::new("m")),
+        ErrorKind::Unroutable,
+        "routing key \"lost\"",
+    );
+    main.configure(ExchangeConfig::new(Direct).alternate("x"))
+        .unwrap();
+    assert_eq!(
+        topics(&main.publish("lost", Message::new("m")).unwrap()),
+        ["rest"]
+    );
     spare.delete().unwrap();
-    assert_fails(main.publish("lost", Message::new("m")), ErrorKind::Unroutable, "alternate");
+    assert_fails(
+        main.publish("lost", Message::new("m")),
+        ErrorKind::Unroutable,
+        "alternate",
+    );
 }
 
 #[test]
 fn full_queue_fails_its_own_copy_and_a_dedupe_key_makes_the_retry_harmless() {
     for overflow in [Overflow::Reject, Overflow::Block] {
         let broker = broker();
-        let (_, _, consumer) = jobs_in(&broker, QueueConfig::default().max_messages(1).overflow(overflow));
+        let (_, _, consumer) = jobs_in(
+            &broker,
+            QueueConfig::default().max_messages(1).overflow(overflow),
+        );
         let exchange = wired(&broker, Fanout, &[("jobs", ""), ("roomy", "")]);
         exchange.publish("", Message::new("first")).unwrap();
         let second = || Message::new("second").dedupe_key("2");
-        assert_fails(exchange.try_publish("", second()), ErrorKind::Full, "1 of the message's 2 topics stored it");
-        assert_fails(exchange.send_timeout("", second(), MOMENT).unwrap().wait(), ErrorKind::Full, "\"jobs\" is full");
+        assert_fails(
+            exchange.try_publish("", second()),
+            ErrorKind::Full,
+            "1 of the message's 2 topics stored it",
+        );
+        assert_fails(
+            exchange.send_timeout("", second(), MOMENT).unwrap().wait(),
+            ErrorKind::Full,
+            "\"jobs\" is full",
+        );
 
         ack(next(&consumer));
-        let copies = exchange.publish_timeout("", second(), Duration::MAX).unwrap();
-        assert_eq!(Vec::from_iter(copies.iter().map(|copy| copy.published.duplicate)), [false, true]);
+        let copies = exchange
+            .publish_timeout("", second(), Duration::MAX)
+            .unwrap();
+        assert_eq!(
+            Vec::from_iter(copies.iter().map(|copy| copy.published.duplicate)),
+            [false, true]
+        );
         assert_eq!(held(&broker, "roomy"), ["first", "second"]);
     }
 }
@@ -105,43 +169,100 @@ fn blocked_copy_holds_up_no_other_and_ends_when_its_queue_has_room_or_goes() {
     producer.publish(Message::new("filler")).unwrap();
     let publish_until = |unblock: &dyn Fn()| {
         std::thread::scope(|scope| {
-            let publishing = scope.spawn(|| exchange.publish_timeout("", Message::new("m"), PATIENCE));
+            let publishing =
+                scope.spawn(|| exchange.publish_timeout("", Message::new("m"), PATIENCE));
             ack(next(&roomy));
             unblock();
             publishing.join().unwrap().unwrap()
         })
     };
-    assert_eq!(topics(&publish_until(&|| ack(next(&consumer)))), ["jobs", "roomy"]);
-    assert_eq!(topics(&publish_until(&|| jobs.delete().unwrap())), ["roomy"]);
+    assert_eq!(
+        topics(&publish_until(&|| ack(next(&consumer)))),
+        ["jobs", "roomy"]
+    );
+    assert_eq!(
+        topics(&publish_until(&|| jobs.delete().unwrap())),
+        ["roomy"]
+    );
 }
 
 #[test]
 fn mistakes_are_named_and_change_nothing() {
     let broker = broker();
-    broker.queue("small", QueueConfig::default().max_bytes(50)).unwrap();
+    broker
+        .queue("small", QueueConfig::default().max_bytes(50))
+        .unwrap();
     let exchange = wired(&broker, Direct, &[("large", ""), ("small", "")]);
     let (before, long) = (wiring(&broker), "k".repeat(256));
-    assert_fails(exchange.publish("", Message::new([0; 99])), ErrorKind::TooLarge, "for \"small\"");
-    assert_fails(exchange.publish(&long, Message::null()), ErrorKind::TooLarge, "routing key");
-    assert_fails(exchange.bind(Binding::topic("large").key(long)), ErrorKind::TooLarge, "255 bytes");
-    assert_fails(exchange.bind(Binding::topic("x")), ErrorKind::NotFound, "no topic or queue named \"x\"");
-    assert_fails(exchange.bind(Binding::exchange("large")), ErrorKind::NotFound, "no exchange named");
-    assert_fails(exchange.bind(Binding::topic("large").header("h", 1)), ErrorKind::Invalid, "by headers");
-    assert_fails(exchange.configure(ExchangeConfig::new(Topic)), ErrorKind::Conflict, "type \"direct\"");
-    assert_fails(broker.exchange("", ExchangeConfig::default()), ErrorKind::Invalid, "name is empty");
-    assert_fails(broker.namespace("other").unwrap().open_exchange("x"), ErrorKind::NotFound, "no exchange named");
+    assert_fails(
+        exchange.publish("", Message::new([0; 99])),
+        ErrorKind::TooLarge,
+        "for \"small\"",
+    );
+    assert_fails(
+        exchange.publish(&long, Message::null()),
+        ErrorKind::TooLarge,
+        "routing key",
+    );
+    assert_fails(
+        exchange.bind(Binding::topic("large").key(long)),
+        ErrorKind::TooLarge,
+        "255 bytes",
+    );
+    assert_fails(
+        exchange.bind(Binding::topic("x")),
+        ErrorKind::NotFound,
+        "no topic or queue named \"x\"",
+    );
+    assert_fails(
+        exchange.bind(Binding::exchange("large")),
+        ErrorKind::NotFound,
+        "no exchange named",
+    );
+    assert_fails(
+        exchange.bind(Binding::topic("large").header("h", 1)),
+        ErrorKind::Invalid,
+        "by headers",
+    );
+    assert_fails(
+        exchange.configure(ExchangeConfig::new(Topic)),
+        ErrorKind::Conflict,
+        "type \"direct\"",
+    );
+    assert_fails(
+        broker.exchange("", ExchangeConfig::default()),
+        ErrorKind::Invalid,
+        "name is empty",
+    );
+    assert_fails(
+        broker.namespace("other").unwrap().open_exchange("x"),
+        ErrorKind::NotFound,
+        "no exchange named",
+    );
     assert_eq!((wiring(&broker), held(&broker, "large")), (before, vec![]));
 
     exchange.delete().unwrap();
-    assert_fails(exchange.publish("", Message::null()), ErrorKind::NotFound, "no exchange named");
-    assert_fails(exchange.configure(ExchangeConfig::default()), ErrorKind::NotFound, "no exchange named");
+    assert_fails(
+        exchange.publish("", Message::null()),
+        ErrorKind::NotFound,
+        "no exchange named",
+    );
+    assert_fails(
+        exchange.configure(ExchangeConfig::default()),
+        ErrorKind::NotFound,
+        "no exchange named",
+    );
 }
 
 #[test]
 fn bindings_go_with_their_target_and_do_not_come_back_with_its_name() {
     let data = Data::new();
     let broker = data.open();
-    let exchange = wired(&broker, Direct, &[("gone", "a"), ("gone", "b"), ("kept", "a")]);
+    let exchange = wired(
+        &broker,
+        Direct,
+        &[("gone", "a"), ("gone", "b"), ("kept", "a")],
+    );
     let inner = broker.exchange("inner", ExchangeConfig::default()).unwrap();
     exchange.bind(Binding::exchange("inner")).unwrap();
     inner.bind(Binding::topic("kept")).unwrap();
@@ -151,7 +272,10 @@ fn bindings_go_with_their_target_and_do_not_come_back_with_its_name() {
     broker.exchange("inner", ExchangeConfig::default()).unwrap();
 
     let left = wiring(&broker);
-    assert_eq!((&left[0].2, &left[1].2), (&vec![], &vec![Binding::topic("kept").key("a")]));
+    assert_eq!(
+        (&left[0].2, &left[1].2),
+        (&vec![], &vec![Binding::topic("kept").key("a")])
+    );
     assert_eq!(wiring(&data.restart(broker)), left);
 }
 
@@ -159,23 +283,52 @@ fn bindings_go_with_their_target_and_do_not_come_back_with_its_name() {
 fn wiring_of_each_name_space_survives_restarts_and_a_restore() {
     let data = Data::new();
     let broker = data.open();
-    wired(&broker, Topic, &[("jobs", "a.#")]).publish("a.b", Message::new("m")).unwrap();
-    let other = wired(&broker.namespace("other").unwrap(), Headers, &[("jobs", "")]);
-    let binding = Binding::exchange("x").header("a", 1).header("b", "1").header("c", HeaderTest::Present).match_any();
-    assert_eq!([other.bind(binding.clone()), other.bind(binding)], [Ok(true), Ok(false)]);
-    assert_eq!([(); 2].map(|()| other.unbind(Binding::topic("jobs"))), [Ok(true), Ok(false)]);
-    other.configure(ExchangeConfig::new(Headers).alternate("spare")).unwrap();
+    wired(&broker, Topic, &[("jobs", "a.#")])
+        .publish("a.b", Message::new("m"))
+        .unwrap();
+    let other = wired(
+        &broker.namespace("other").unwrap(),
+        Headers,
+        &[("jobs", "")],
+    );
+    let binding = Binding::exchange("x")
+        .header("a", 1)
+        .header("b", "1")
+        .header("c", HeaderTest::Present)
+        .match_any();
+    assert_eq!(
+        [other.bind(binding.clone()), other.bind(binding)],
+        [Ok(true), Ok(false)]
+    );
+    assert_eq!(
+        [(); 2].map(|()| other.unbind(Binding::topic("jobs"))),
+        [Ok(true), Ok(false)]
+    );
+    other
+        .configure(ExchangeConfig::new(Headers).alternate("spare"))
+        .unwrap();
     let both = |broker: &Broker| [wiring(broker), wiring(&broker.namespace("other").unwrap())];
     let (before, elsewhere) = (both(&broker), TempDir::new().unwrap());
     tolva::restore(broker.backup().unwrap(), elsewhere.path(), drop).unwrap();
 
-    let restored = builder().data_dir(elsewhere.path()).journal_bytes(256 << 10).open().unwrap();
+    let restored = builder()
+        .data_dir(elsewhere.path())
+        .journal_bytes(256 << 10)
+        .open()
+        .unwrap();
     for broker in [restored, data.restart(data.restart(broker))] {
         assert_eq!(both(&broker), before);
-        broker.open_exchange("x").unwrap().publish("a", Message::new("n")).unwrap();
+        broker
+            .open_exchange("x")
+            .unwrap()
+            .publish("a", Message::new("n"))
+            .unwrap();
         let consumer = broker.open_queue("jobs").unwrap().consumer().unwrap();
         let first = next(&consumer);
-        assert_eq!((first.routing_key(), drain(&consumer)), (Some("a.b"), vec!["n".to_owned()]));
+        assert_eq!(
+            (first.routing_key(), drain(&consumer)),
+            (Some("a.b"), vec!["n".to_owned()])
+        );
     }
 }
 
@@ -184,9 +337,14 @@ async fn compaction_of_the_catalog_keeps_the_bindings_that_are_left() {
     let data = Data::new();
     let broker = data.open();
     let exchange = wired(&broker, Headers, &[("jobs", "")]);
-    let bulky = |number: u32| Binding::topic("jobs").header("n", number).header("bulk", "b".repeat(4000));
+    let bulky = |number: u32| {
+        Binding::topic("jobs")
+            .header("n", number)
+            .header("bulk", "b".repeat(4000))
+    };
     exchange.bind_async(bulky(0)).await.unwrap();
-    // One at a time, so that what is live at a compaction, and so when the next is due, does not hang on batching.
+    // One at a time, so that what is live at a compaction, and so when the next is due, does not
+    // hang on batching.
     for number in 1..200 {
         assert_eq!(exchange.bind_async(bulky(number)).await, Ok(true));
         assert_eq!(exchange.unbind_async(bulky(number)).await, Ok(true));
@@ -197,7 +355,12 @@ async fn compaction_of_the_catalog_keeps_the_bindings_that_are_left() {
     let confirm = exchange.send_async("", Message::null()).await.unwrap();
     assert_eq!(topics(&confirm.await.unwrap()), ["jobs"]);
     let exchange = data.restart(broker).open_exchange("x").unwrap();
-    assert_eq!(exchange.bindings(Some(&Binding::topic("jobs")), 10).unwrap(), [bulky(0), bulky(7)]);
+    assert_eq!(
+        exchange
+            .bindings(Some(&Binding::topic("jobs")), 10)
+            .unwrap(),
+        [bulky(0), bulky(7)]
+    );
 }
 
 #[test]
@@ -205,12 +368,23 @@ fn exchanges_that_delete_themselves_go_in_a_chain_and_stay_gone() {
     let data = Data::new();
     let broker = data.open();
     let queue = broker.queue("q", QueueConfig::default()).unwrap();
-    let brief = |name| broker.exchange(name, ExchangeConfig::new(Fanout).auto_delete(true)).unwrap();
+    let brief = |name| {
+        broker
+            .exchange(name, ExchangeConfig::new(Fanout).auto_delete(true))
+            .unwrap()
+    };
     brief("near").bind(Binding::topic("q")).unwrap();
     brief("far").bind(Binding::exchange("near")).unwrap();
     assert!(!brief("unused").unbind(Binding::topic("q")).unwrap());
     queue.delete().unwrap();
-    let names = |broker: &Broker| Vec::from_iter(broker.exchanges("", 9).iter().map(|it| it.name().to_owned()));
+    let names = |broker: &Broker| {
+        Vec::from_iter(
+            broker
+                .exchanges("", 9)
+                .iter()
+                .map(|it| it.name().to_owned()),
+        )
+    };
     assert_eq!(names(&broker), ["unused"]);
     broker.close().unwrap();
     assert_eq!(names(&data.open()), ["unused"]);

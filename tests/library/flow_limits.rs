@@ -12,7 +12,11 @@ use crate::support::*;
 fn max_in_flight_spans_partitions_and_a_nack_frees_its_slot() {
     let (_, producer, consumer) = jobs(QueueConfig::default().partitions(4).max_in_flight(3));
     publish(&producer, numbered(20));
-    let [first, second, _third] = consumer.lease(LeaseOptions::new(20)).unwrap().try_into().unwrap();
+    let [first, second, _third] = consumer
+        .lease(LeaseOptions::new(20))
+        .unwrap()
+        .try_into()
+        .unwrap();
     assert_nothing_goes_out(&consumer);
     ack(first);
     nack(second, Nack::retry().delay(HOUR));
@@ -22,7 +26,12 @@ fn max_in_flight_spans_partitions_and_a_nack_frees_its_slot() {
 
 #[test]
 fn max_in_flight_holds_among_many_threads() {
-    let (_, producer, consumer) = jobs(QueueConfig::default().partitions(4).max_in_flight(2).lease(HOUR));
+    let (_, producer, consumer) = jobs(
+        QueueConfig::default()
+            .partitions(4)
+            .max_in_flight(2)
+            .lease(HOUR),
+    );
     publish(&producer, numbered(600));
     let holding = AtomicUsize::new(0);
     let work = |_| {
@@ -48,13 +57,18 @@ fn a_delivery_rate_spans_partitions_with_a_burst_of_one_second_at_most() {
 
 #[test]
 fn lifting_a_limit_wakes_a_waiting_consumer() {
-    for limited in [QueueConfig::default().max_in_flight(1), QueueConfig::default().rate_per_sec(0.001)] {
+    for limited in [
+        QueueConfig::default().max_in_flight(1),
+        QueueConfig::default().rate_per_sec(0.001),
+    ] {
         let (queue, producer, consumer) = jobs(limited.partitions(2).lease(HOUR));
         publish(&producer, numbered(2));
         let _first = next(&consumer);
         assert_nothing_goes_out(&consumer);
         let waiting = thread::spawn(move || next(&consumer).attempt());
-        queue.configure(queue.config().max_in_flight(None).rate_per_sec(None)).unwrap();
+        queue
+            .configure(queue.config().max_in_flight(None).rate_per_sec(None))
+            .unwrap();
         assert_eq!(waiting.join().unwrap(), 1);
     }
 }
@@ -71,12 +85,22 @@ fn a_new_limit_applies_to_messages_already_offered() {
 #[test]
 fn a_publish_rate_slows_producers_or_refuses_those_that_will_not_wait() {
     let started = Instant::now();
-    let (queue, producer, _) = jobs(QueueConfig::default().partitions(2).publish_rate_per_sec(200.0));
+    let (queue, producer, _) = jobs(
+        QueueConfig::default()
+            .partitions(2)
+            .publish_rate_per_sec(200.0),
+    );
     publish(&producer, numbered(240));
     assert!(started.elapsed() >= Duration::from_millis(200));
-    queue.configure(queue.config().publish_rate_per_sec(0.001)).unwrap();
+    queue
+        .configure(queue.config().publish_rate_per_sec(0.001))
+        .unwrap();
     producer.publish(Message::null()).unwrap();
-    assert_fails(producer.try_send(Message::null()), ErrorKind::RateLimited, "publishRatePerSec");
+    assert_fails(
+        producer.try_send(Message::null()),
+        ErrorKind::RateLimited,
+        "publishRatePerSec",
+    );
 }
 
 #[test]

@@ -20,7 +20,10 @@ fn consumers_on_many_threads_share_the_messages_and_none_comes_twice() {
     let received: BTreeSet<String> = thread::scope(|scope| {
         let takers = [(); 8].map(|()| scope.spawn(|| Vec::from_iter((0..500).map(|_| take()))));
         publish(&producer, numbered(4000));
-        takers.into_iter().flat_map(|taker| taker.join().unwrap()).collect()
+        takers
+            .into_iter()
+            .flat_map(|taker| taker.join().unwrap())
+            .collect()
     });
     assert_eq!(received.len(), 4000);
     let stats = queue.stats().unwrap();
@@ -33,7 +36,12 @@ fn receiving_from_an_empty_queue_gives_nothing_at_once_or_after_the_timeout() {
     assert!(consumer.try_recv().unwrap().is_none());
     let started = Instant::now();
     assert!(consumer.recv_timeout(MOMENT).unwrap().is_none());
-    assert!(consumer.lease_timeout(LeaseOptions::new(5), MOMENT).unwrap().is_empty());
+    assert!(
+        consumer
+            .lease_timeout(LeaseOptions::new(5), MOMENT)
+            .unwrap()
+            .is_empty()
+    );
     assert!(started.elapsed() >= 2 * MOMENT);
 }
 
@@ -42,12 +50,19 @@ fn one_lease_gathers_from_every_partition() {
     let (_, producer, consumer) = jobs(QueueConfig::default().partitions(4));
     publish(&producer, numbered(12));
     let first = consumer.lease(LeaseOptions::new(10)).unwrap();
-    assert_eq!((first.len(), consumer.lease(LeaseOptions::new(10)).unwrap().len()), (10, 2));
+    assert_eq!(
+        (
+            first.len(),
+            consumer.lease(LeaseOptions::new(10)).unwrap().len()
+        ),
+        (10, 2)
+    );
 }
 
 #[test]
 fn a_nack_waits_out_the_backoff_and_uses_an_attempt() {
-    let (queue, producer, consumer) = jobs(QueueConfig::default().backoff(Backoff::steps([MOMENT, HOUR])));
+    let (queue, producer, consumer) =
+        jobs(QueueConfig::default().backoff(Backoff::steps([MOMENT, HOUR])));
     let id = producer.publish(Message::new("flaky")).unwrap().id;
     let (first, started) = (next(&consumer), Instant::now());
     first.nack().unwrap();
@@ -94,7 +109,11 @@ fn an_expired_lease_is_redelivered_with_no_backoff_and_its_receipt_goes_stale() 
     let (queue, producer, consumer) = jobs(QueueConfig::default().backoff(Backoff::steps([HOUR])));
     producer.publish(Message::new("slow")).unwrap();
     let started = Instant::now();
-    let old = consumer.lease(LeaseOptions::new(1).lease(MOMENT)).unwrap().remove(0).into_receipt();
+    let old = consumer
+        .lease(LeaseOptions::new(1).lease(MOMENT))
+        .unwrap()
+        .remove(0)
+        .into_receipt();
     let second = next(&consumer);
     assert!(started.elapsed() >= MOMENT);
     assert_eq!(second.attempt(), 2);
@@ -128,7 +147,10 @@ fn an_extended_lease_outlasts_one_that_began_with_it() {
     let both = consumer.lease(LeaseOptions::new(2)).unwrap();
     both[0].extend(HOUR).unwrap().wait().unwrap();
     eventually(|| queue.stats().unwrap().visible == 1);
-    assert_eq!((queue.stats().unwrap().in_flight, text(&next(&consumer))), (1, "1".to_owned()));
+    assert_eq!(
+        (queue.stats().unwrap().in_flight, text(&next(&consumer))),
+        (1, "1".to_owned())
+    );
 }
 
 #[test]
@@ -145,25 +167,38 @@ fn a_receipt_of_another_queue_is_refused() {
     let broker = broker();
     let (_, producer, consumer) = jobs_in(&broker, QueueConfig::default());
     producer.publish(Message::new("mine")).unwrap();
-    let other = broker.queue("other", QueueConfig::default()).unwrap().consumer().unwrap();
-    assert_fails(other.ack(next(&consumer).receipt()), ErrorKind::Invalid, "not issued by");
+    let other = broker
+        .queue("other", QueueConfig::default())
+        .unwrap()
+        .consumer()
+        .unwrap();
+    assert_fails(
+        other.ack(next(&consumer).receipt()),
+        ErrorKind::Invalid,
+        "not issued by",
+    );
 }
 
 #[test]
 fn a_message_waiting_for_a_consumer_has_not_started_its_lease() {
     let (queue, producer, consumer) = jobs(QueueConfig::default().lease(MOMENT).max_attempts(1));
     publish(&producer, numbered(10));
-    // Receiving one has the rest offered ahead, and its lease running out shows that theirs would have too.
+    // Receiving one has the rest offered ahead, and its lease running out shows that theirs would
+    // have too.
     next(&consumer).into_receipt();
     eventually(|| queue.stats().unwrap().dead_lettered > 0);
     let stats = queue.stats().unwrap();
-    assert_eq!((stats.dead_lettered, stats.visible, stats.in_flight), (1, 9, 0));
+    assert_eq!(
+        (stats.dead_lettered, stats.visible, stats.in_flight),
+        (1, 9, 0)
+    );
     assert_eq!(next(&consumer).attempt(), 1);
 }
 
 #[test]
 fn at_most_once_settles_a_message_before_it_is_delivered() {
-    let (queue, producer, consumer) = jobs(QueueConfig::default().delivery(DeliveryMode::AtMostOnce));
+    let (queue, producer, consumer) =
+        jobs(QueueConfig::default().delivery(DeliveryMode::AtMostOnce));
     publish(&producer, numbered(2));
     let first = next(&consumer);
     let stats = queue.stats().unwrap();

@@ -18,7 +18,13 @@ pub fn listen() {
 
 /// All tests share one log, so `word` should be a name that only the caller uses.
 pub fn lines_with(word: &str) -> Vec<String> {
-    LINES.lock().unwrap().iter().filter(|line| line.contains(word)).cloned().collect()
+    LINES
+        .lock()
+        .unwrap()
+        .iter()
+        .filter(|line| line.contains(word))
+        .cloned()
+        .collect()
 }
 
 impl Subscriber for Keeper {
@@ -28,7 +34,9 @@ impl Subscriber for Keeper {
 
     fn event(&self, event: &Event<'_>) {
         let mut line = event.metadata().target().to_owned();
-        event.record(&mut |field: &Field, value: &dyn Debug| write!(line, " {field}={value:?}").unwrap());
+        event.record(&mut |field: &Field, value: &dyn Debug| {
+            write!(line, " {field}={value:?}").unwrap()
+        });
         LINES.lock().unwrap().push(line);
     }
 

@@ -1,7 +1,7 @@
 //! The embedded library through its public API, on real brokers.
 //!
-//! Tests wait on conditions. Where one looks at the clock, it checks only that something did not happen early, which
-//! no slow machine can break.
+//! Tests wait on conditions. Where one looks at the clock, it checks only that something did not
+//! happen early, which no slow machine can break.
 
 mod asynchronous;
 mod backup;

@@ -15,9 +15,14 @@ fn fill(producer: &Producer, message: impl Fn(usize) -> Message) -> usize {
             Err(error) if error.to_string().contains("memory budget") => break,
             Err(error) => assert_eq!(error.kind(), ErrorKind::Full),
         }
-        assert!(confirms.len() < BUDGET as usize, "the budget holds nothing back");
+        assert!(
+            confirms.len() < BUDGET as usize,
+            "the budget holds nothing back"
+        );
     }
-    confirms.iter().for_each(|confirm| assert!(confirm.wait().is_ok()));
+    confirms
+        .iter()
+        .for_each(|confirm| assert!(confirm.wait().is_ok()));
     confirms.len()
 }
 
@@ -33,7 +38,11 @@ fn a_flood_is_held_back_within_the_budget_while_other_queues_go_on() {
     let broker = builder().memory_bytes(BUDGET).open().unwrap();
     let (queue, producer, consumer) = jobs_in(&broker, QueueConfig::default());
     let accepted = fill(&producer, |_| Message::new([0; 1000]));
-    assert_fails(producer.try_send(Message::new([0; 100_000])), ErrorKind::Full, "memory budget");
+    assert_fails(
+        producer.try_send(Message::new([0; 100_000])),
+        ErrorKind::Full,
+        "memory budget",
+    );
     assert!((BUDGET / 2..BUDGET).contains(&queue.stats().unwrap().topic.memory_bytes));
     assert_another_queue_goes_on(&broker);
     assert_eq!(drain(&consumer).len(), accepted);
@@ -44,21 +53,36 @@ fn a_flood_is_held_back_within_the_budget_while_other_queues_go_on() {
 fn a_queue_whose_keyed_backlog_fills_the_budget_still_drains() {
     let broker = builder().memory_bytes(BUDGET).open().unwrap();
     let (_, producer, consumer) = jobs_in(&broker, QueueConfig::default());
-    let accepted = fill(&producer, |number| Message::null().ordering_key([(number % 200) as u8]));
+    let accepted = fill(&producer, |number| {
+        Message::null().ordering_key([(number % 200) as u8])
+    });
     assert_eq!(drain(&consumer).len(), accepted);
 }
 
 #[test]
 fn a_message_larger_than_the_budget_is_refused_and_not_waited_for() {
-    let (_, producer, _) = jobs_in(&builder().memory_bytes(BUDGET).open().unwrap(), QueueConfig::default());
-    assert_fails(producer.send(Message::new(vec![0; BUDGET as usize])), ErrorKind::TooLarge, "memory budget");
+    let (_, producer, _) = jobs_in(
+        &builder().memory_bytes(BUDGET).open().unwrap(),
+        QueueConfig::default(),
+    );
+    assert_fails(
+        producer.send(Message::new(vec![0; BUDGET as usize])),
+        ErrorKind::TooLarge,
+        "memory budget",
+    );
 }
 
 #[test]
 fn drop_oldest_makes_room_in_the_budget_too() {
     let broker = builder().memory_bytes(BUDGET).open().unwrap();
-    let (queue, producer, consumer) = jobs_in(&broker, QueueConfig::default().overflow(Overflow::DropOldest));
-    publish(&producer, numbered(3000).map(|message| message.header("padding", vec![0_u8; 1000])));
+    let (queue, producer, consumer) = jobs_in(
+        &broker,
+        QueueConfig::default().overflow(Overflow::DropOldest),
+    );
+    publish(
+        &producer,
+        numbered(3000).map(|message| message.header("padding", vec![0_u8; 1000])),
+    );
     let kept = drain(&consumer);
     assert_eq!(kept.last().unwrap(), "2999");
     assert_eq!(queue.stats().unwrap().dropped + kept.len() as u64, 3000);
@@ -68,8 +92,14 @@ fn drop_oldest_makes_room_in_the_budget_too() {
 fn a_durable_backlog_may_be_many_times_the_budget() {
     let data = Data::new();
     let broker = data.builder().memory_bytes(BUDGET).open().unwrap();
-    let (queue, producer, consumer) = jobs_in(&broker, QueueConfig::default().durability(Durability::Write));
-    publish(&producer, numbered(4000).map(|message| message.header("padding", vec![0_u8; 1000])));
+    let (queue, producer, consumer) = jobs_in(
+        &broker,
+        QueueConfig::default().durability(Durability::Write),
+    );
+    publish(
+        &producer,
+        numbered(4000).map(|message| message.header("padding", vec![0_u8; 1000])),
+    );
     assert!(queue.stats().unwrap().topic.memory_bytes < BUDGET);
     assert_eq!(drain(&consumer), numbers(0..4000));
 }
@@ -79,7 +109,12 @@ fn passing_over_a_keyed_backlog_leaves_room_for_moves_and_for_other_queues() {
     let data = Data::new();
     let broker = data.builder().memory_bytes(BUDGET).open().unwrap();
     let (queue, producer, consumer) = jobs_in(&broker, QueueConfig::default().lease(HOUR));
-    publish(&producer, numbered(30_000).zip((0..50).cycle()).map(|(message, key)| message.ordering_key([key])));
+    publish(
+        &producer,
+        numbered(30_000)
+            .zip((0..50).cycle())
+            .map(|(message, key)| message.ordering_key([key])),
+    );
     let heads = [(); 50].map(|()| next(&consumer));
     // With every key held, the search for one more message reads as far ahead as it may.
     assert_nothing_goes_out(&consumer);
@@ -96,13 +131,19 @@ fn passing_over_a_keyed_backlog_leaves_room_for_moves_and_for_other_queues() {
 fn messages_stored_under_a_larger_budget_are_still_dead_lettered_and_replayed() {
     let (data, sizes) = (Data::new(), [2 * BUDGET as usize, BUDGET as usize, 10]);
     let broker = data.open();
-    publish(&jobs_in(&broker, QueueConfig::default()).1, sizes.map(|size| Message::new(vec![b'x'; size])));
+    publish(
+        &jobs_in(&broker, QueueConfig::default()).1,
+        sizes.map(|size| Message::new(vec![b'x'; size])),
+    );
     broker.close().unwrap();
 
     let broker = data.builder().memory_bytes(BUDGET).open().unwrap();
     let queue = broker.open_queue("jobs").unwrap();
     fail(&queue, 3);
     assert_eq!(queue.replay(Selection::all()), Ok(3));
-    assert_eq!(Vec::from_iter(drain(&queue.consumer().unwrap()).iter().map(String::len)), sizes);
+    assert_eq!(
+        Vec::from_iter(drain(&queue.consumer().unwrap()).iter().map(String::len)),
+        sizes
+    );
     assert_another_queue_goes_on(&broker);
 }

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 use tolva::{
-    Broker, BrokerBuilder, Consumer, Cursor, Delivery, ErrorKind, Group, LeaseOptions, Message, Nack, Producer, Queue,
-    QueueConfig, Result, StoredMessage,
+    Broker, BrokerBuilder, Consumer, Cursor, Delivery, ErrorKind, Group, LeaseOptions, Message,
+    Nack, Producer, Queue, QueueConfig, Result, StoredMessage,
 };
 
 /// How long something that must happen may take before its test fails.
@@ -54,8 +54,15 @@ impl Data {
     }
 
     pub fn segment_files(&self) -> usize {
-        let paths = std::fs::read_dir(self.0.path()).unwrap().map(|entry| entry.unwrap().path());
-        paths.filter(|path| path.extension().is_some_and(|extension| extension == "segment")).count()
+        let paths = std::fs::read_dir(self.0.path())
+            .unwrap()
+            .map(|entry| entry.unwrap().path());
+        paths
+            .filter(|path| {
+                path.extension()
+                    .is_some_and(|extension| extension == "segment")
+            })
+            .count()
     }
 
     pub fn catalog_bytes(&self) -> u64 {
@@ -71,7 +78,11 @@ impl Data {
 /// Publishes in order, and waits for every confirm.
 #[track_caller]
 pub fn publish(producer: &Producer, messages: impl IntoIterator<Item = Message>) {
-    let confirms = Vec::from_iter(messages.into_iter().map(|it| producer.send_timeout(it, PATIENCE).unwrap()));
+    let confirms = Vec::from_iter(
+        messages
+            .into_iter()
+            .map(|it| producer.send_timeout(it, PATIENCE).unwrap()),
+    );
     for confirm in confirms {
         confirm.wait_timeout(PATIENCE).unwrap();
     }
@@ -97,13 +108,20 @@ pub fn texts(messages: &[StoredMessage]) -> Vec<String> {
 
 #[track_caller]
 pub fn next(consumer: &Consumer) -> Delivery {
-    consumer.recv_timeout(PATIENCE).unwrap().expect("a message is delivered")
+    consumer
+        .recv_timeout(PATIENCE)
+        .unwrap()
+        .expect("a message is delivered")
 }
 
 #[track_caller]
 pub fn assert_nothing_goes_out(consumer: &Consumer) {
     let delivery = consumer.try_recv().unwrap();
-    assert!(delivery.is_none(), "{:?} was delivered", delivery.map(|it| text(&it)));
+    assert!(
+        delivery.is_none(),
+        "{:?} was delivered",
+        delivery.map(|it| text(&it))
+    );
 }
 
 #[track_caller]
@@ -141,7 +159,10 @@ pub fn fail(group: &Group, count: usize) {
 
 #[track_caller]
 pub fn dead_letters(group: &Group) -> Vec<StoredMessage> {
-    group.dead_letters(Cursor::default(), 1000).unwrap().messages
+    group
+        .dead_letters(Cursor::default(), 1000)
+        .unwrap()
+        .messages
 }
 
 #[track_caller]
@@ -157,5 +178,8 @@ pub fn eventually(mut holds: impl FnMut() -> bool) {
 #[track_caller]
 pub fn assert_fails<T: Debug>(outcome: Result<T>, kind: ErrorKind, words: &str) {
     let error = outcome.unwrap_err();
-    assert!(error.kind() == kind && error.to_string().contains(words), "{error:?}");
+    assert!(
+        error.kind() == kind && error.to_string().contains(words),
+        "{error:?}"
+    );
 }

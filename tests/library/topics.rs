@@ -25,9 +25,15 @@ fn a_new_queue_has_the_documented_settings() {
 #[test]
 fn declaring_a_queue_again_opens_it_as_it_is() {
     let broker = broker();
-    jobs_in(&broker, QueueConfig::default().max_attempts(2)).1.publish(Message::new("kept")).unwrap();
+    jobs_in(&broker, QueueConfig::default().max_attempts(2))
+        .1
+        .publish(Message::new("kept"))
+        .unwrap();
     let (queue, _, consumer) = jobs_in(&broker, QueueConfig::default().max_attempts(9));
-    assert_eq!((queue.config().group.max_attempts, drain(&consumer)), (Some(2), vec!["kept".to_owned()]));
+    assert_eq!(
+        (queue.config().group.max_attempts, drain(&consumer)),
+        (Some(2), vec!["kept".to_owned()])
+    );
 }
 
 #[test]
@@ -57,11 +63,18 @@ fn purging_or_deleting_one_group_leaves_the_others_their_messages() {
 #[test]
 fn a_key_keeps_to_one_partition_and_keyless_messages_use_them_all() {
     let (_, producer, _) = jobs(QueueConfig::default().partitions(4));
-    let partitions_of =
-        |message: Message| BTreeSet::from_iter((0..8).map(|_| producer.publish(&message).unwrap().partition));
-    assert_eq!(partitions_of(Message::null().ordering_key("user-7")).len(), 1);
+    let partitions_of = |message: Message| {
+        BTreeSet::from_iter((0..8).map(|_| producer.publish(&message).unwrap().partition))
+    };
+    assert_eq!(
+        partitions_of(Message::null().ordering_key("user-7")).len(),
+        1
+    );
     assert_eq!(partitions_of(Message::null()).len(), 4);
-    assert_eq!(partitions_of(Message::null().ordering_key("user-7").partition(3)), [3].into());
+    assert_eq!(
+        partitions_of(Message::null().ordering_key("user-7").partition(3)),
+        [3].into()
+    );
 }
 
 #[test]
@@ -71,19 +84,40 @@ fn names_are_listed_in_order_and_never_meet_across_name_spaces() {
         broker.queue(name, QueueConfig::default()).unwrap();
     }
     broker.topic("bb", TopicConfig::stream()).unwrap();
-    assert_eq!(Vec::from_iter(broker.queues("a", 5).iter().map(|queue| queue.name().to_owned())), ["b/../ü", "c"]);
+    assert_eq!(
+        Vec::from_iter(
+            broker
+                .queues("a", 5)
+                .iter()
+                .map(|queue| queue.name().to_owned())
+        ),
+        ["b/../ü", "c"]
+    );
     assert_fails(broker.open_queue("bb"), ErrorKind::Conflict, "not a queue");
-    assert_fails(broker.namespace("other").unwrap().open_queue("a"), ErrorKind::NotFound, "no queue");
+    assert_fails(
+        broker.namespace("other").unwrap().open_queue("a"),
+        ErrorKind::NotFound,
+        "no queue",
+    );
 }
 
 #[test]
 fn name_space_is_checked_as_any_other_name() {
-    assert_eq!(broker().namespace("\0").err().map(|error| error.kind()), Some(ErrorKind::Invalid));
+    assert_eq!(
+        broker().namespace("\0").err().map(|error| error.kind()),
+        Some(ErrorKind::Invalid)
+    );
 }
 
 #[test]
 fn slash_is_the_default_namespace() {
     let broker = broker();
-    publish(&jobs_in(&broker.namespace("/").unwrap(), QueueConfig::default()).1, numbered(1));
-    assert_eq!(drain(&broker.open_queue("jobs").unwrap().consumer().unwrap()), ["0"]);
+    publish(
+        &jobs_in(&broker.namespace("/").unwrap(), QueueConfig::default()).1,
+        numbered(1),
+    );
+    assert_eq!(
+        drain(&broker.open_queue("jobs").unwrap().consumer().unwrap()),
+        ["0"]
+    );
 }

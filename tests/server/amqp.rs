@@ -12,15 +12,30 @@ const PUBLISH: &[u8] = b"\0\x3c\0\x28\0\0\0\x04jobs\0";
 const GET: &[u8] = b"\0\x3c\0\x46\0\0\x04jobs\0";
 
 fn frame(kind: u8, channel: u8, payload: &[u8]) -> Vec<u8> {
-    [&[kind, 0, channel], &(payload.len() as u32).to_be_bytes()[..], payload, &[0xce]].concat()
+    [
+        &[kind, 0, channel],
+        &(payload.len() as u32).to_be_bytes()[..],
+        payload,
+        &[0xce],
+    ]
+    .concat()
 }
 
 fn header(body_bytes: u64, properties: &[u8]) -> Vec<u8> {
-    frame(2, 1, &[b"\0\x3c\0\0", &body_bytes.to_be_bytes()[..], properties].concat())
+    frame(
+        2,
+        1,
+        &[b"\0\x3c\0\0", &body_bytes.to_be_bytes()[..], properties].concat(),
+    )
 }
 
 fn message(body: &[u8]) -> Vec<u8> {
-    [frame(1, 1, PUBLISH), header(body.len() as u64, &[0, 0]), frame(3, 1, body)].concat()
+    [
+        frame(1, 1, PUBLISH),
+        header(body.len() as u64, &[0, 0]),
+        frame(3, 1, body),
+    ]
+    .concat()
 }
 
 struct Raw(TcpStream);
@@ -36,8 +51,18 @@ impl Raw {
     fn open(server: &mut Server) -> Self {
         let mut this = Self::connect(server);
         this.ask(b"AMQP\0\0\x09\x01");
-        this.ask(&frame(1, 0, b"\0\x0a\0\x0b\0\0\0\0\x05PLAIN\0\0\0\x04\0a\0b\x02en"));
-        this.ask(&[frame(1, 0, b"\0\x0a\0\x1f\0\0\0\0\x10\0\0\0"), frame(1, 0, b"\0\x0a\0\x28\x01/\0\0")].concat());
+        this.ask(&frame(
+            1,
+            0,
+            b"\0\x0a\0\x0b\0\0\0\0\x05PLAIN\0\0\0\x04\0a\0b\x02en",
+        ));
+        this.ask(
+            &[
+                frame(1, 0, b"\0\x0a\0\x1f\0\0\0\0\x10\0\0\0"),
+                frame(1, 0, b"\0\x0a\0\x28\x01/\0\0"),
+            ]
+            .concat(),
+        );
         this.ask(&frame(1, 1, b"\0\x14\0\x0a\0"));
         assert_eq!(this.ask(&frame(1, 1, b"\0\x55\0\x0a\0")), [0, 85, 0, 11]);
         this
@@ -70,7 +95,9 @@ fn confirm(tag: u64) -> Vec<u8> {
 fn bad_frame_closes_its_own_connection_with_its_code_and_harms_nothing_else() {
     let mut server = start();
     server.send("PUT", "/v1/queues/jobs", json!({})).ok();
-    let (mut bystander, begun) = (Raw::open(&mut server), |rest: Vec<u8>| [frame(1, 1, PUBLISH), rest].concat());
+    let (mut bystander, begun) = (Raw::open(&mut server), |rest: Vec<u8>| {
+        [frame(1, 1, PUBLISH), rest].concat()
+    });
     let cases: [(Vec<u8>, u16); 13] = [
         (frame(9, 1, b""), 501),
         (b"\x01\0\x01\0\0\0\0\0".to_vec(), 501),
@@ -79,7 +106,10 @@ fn bad_frame_closes_its_own_connection_with_its_code_and_harms_nothing_else() {
         (frame(1, 1, b"\0\x32\0\x0a\0\0\x09cut"), 501),
         (frame(1, 1, b"\0\x32\0\x0a\0\0\x01q\0\xff\xff\xff\xff"), 501),
         (begun(header(0, b"\x20\0\0\0\0\x03\x01k?")), 501),
-        (begun([header(1, &[0, 0]), frame(3, 1, b"long")].concat()), 501),
+        (
+            begun([header(1, &[0, 0]), frame(3, 1, b"long")].concat()),
+            501,
+        ),
         (frame(1, 0, PUBLISH), 503),
         (frame(1, 7, PUBLISH), 504),
         (frame(3, 1, b"stray"), 505),
@@ -88,11 +118,18 @@ fn bad_frame_closes_its_own_connection_with_its_code_and_harms_nothing_else() {
     ];
     for (tag, (bytes, code)) in (1..).zip(&cases) {
         let mut culprit = Raw::open(&mut server);
-        assert_eq!(culprit.ask(bytes)[..6], [&CONNECTION_CLOSE[..], &code.to_be_bytes()].concat(), "case {tag}");
+        assert_eq!(
+            culprit.ask(bytes)[..6],
+            [&CONNECTION_CLOSE[..], &code.to_be_bytes()].concat(),
+            "case {tag}"
+        );
         assert_eq!(culprit.0.read(&mut [0]).unwrap(), 0);
         assert_eq!(bystander.ask(&message(b"fine")), confirm(tag));
     }
-    assert_eq!(server.send("GET", "/v1/queues/jobs", "").ok()["stats"]["visible"], cases.len());
+    assert_eq!(
+        server.send("GET", "/v1/queues/jobs", "").ok()["stats"]["visible"],
+        cases.len()
+    );
 }
 
 #[test]
@@ -107,20 +144,26 @@ fn another_protocol_is_told_which_one_is_spoken() {
 #[test]
 fn body_that_is_too_large_closes_its_channel_before_any_of_it_is_sent() {
     let mut server = start();
-    let close = Raw::open(&mut server).ask(&[frame(1, 1, PUBLISH), header(u64::MAX, &[0, 0])].concat());
+    let close =
+        Raw::open(&mut server).ask(&[frame(1, 1, PUBLISH), header(u64::MAX, &[0, 0])].concat());
     assert_eq!(close[..6], [0, 20, 0, 40, 1, 150]);
 }
 
 #[test]
 fn ack_behind_a_blocked_publish_makes_room_for_it() {
     let mut server = start();
-    server.send("PUT", "/v1/queues/jobs", json!({"maxMessages": 1})).ok();
+    server
+        .send("PUT", "/v1/queues/jobs", json!({"maxMessages": 1}))
+        .ok();
     let mut client = Raw::open(&mut server);
     assert_eq!(client.ask(&message(b"first")), confirm(1));
     client.ask(&frame(1, 1, GET));
     assert_eq!([client.payload(), client.payload()][1], b"first");
 
-    assert_eq!(client.ask(&[message(b"second"), frame(1, 1, &confirm(1))].concat()), confirm(2));
+    assert_eq!(
+        client.ask(&[message(b"second"), frame(1, 1, &confirm(1))].concat()),
+        confirm(2)
+    );
 }
 
 #[test]
@@ -128,7 +171,10 @@ fn publishes_of_a_client_that_hangs_up_at_once_are_stored() {
     let mut server = start();
     server.send("PUT", "/v1/queues/jobs", json!({})).ok();
     let mut client = Raw::open(&mut server);
-    client.0.write_all(&message(b"last words").repeat(5000)).unwrap();
+    client
+        .0
+        .write_all(&message(b"last words").repeat(5000))
+        .unwrap();
     client.0.shutdown(std::net::Shutdown::Write).unwrap();
     eventually("them all", || {
         (server.send("GET", "/v1/queues/jobs", "").ok()["stats"]["visible"] == 5000).then_some(())
@@ -143,7 +189,10 @@ fn blocked_client_that_dies_gives_its_messages_back() {
     client.ask(&message(b"first"));
     client.ask(&frame(1, 1, GET));
     // Nothing is read past the second get.
-    client.0.write_all(&[message(b"blocked"), frame(1, 1, GET)].concat()).unwrap();
+    client
+        .0
+        .write_all(&[message(b"blocked"), frame(1, 1, GET)].concat())
+        .unwrap();
     jobs.await_stat("blockedProducers", 1);
     client.0.shutdown(std::net::Shutdown::Both).unwrap();
     jobs.await_stat("visible", 1);
@@ -157,6 +206,13 @@ fn commit_fails_rather_than_wait_for_room() {
     client.ask(&frame(1, 1, b"\0\x14\0\x28\0\0\0\0\0\0\0"));
     client.ask(&frame(1, 1, b"\0\x14\0\x0a\0"));
     client.ask(&frame(1, 1, b"\0\x5a\0\x0a"));
-    let close = client.ask(&[message(b"fits"), message(b"does not"), frame(1, 1, b"\0\x5a\0\x14")].concat());
+    let close = client.ask(
+        &[
+            message(b"fits"),
+            message(b"does not"),
+            frame(1, 1, b"\0\x5a\0\x14"),
+        ]
+        .concat(),
+    );
     assert_eq!(close[..6], [0, 20, 0, 40, 1, 150]);
 }

@@ -15,7 +15,16 @@ use tempfile::TempDir;
 use crate::support::{PATIENCE, Server, bodies, eventually, files_in, tolva};
 
 fn back_up(server: &Server, directory: &Path, file: &str) {
-    tolva(directory, &["backup", "--url", &format!("http://{}", server.address()), file]).exits(0, &["saved", file]);
+    tolva(
+        directory,
+        &[
+            "backup",
+            "--url",
+            &format!("http://{}", server.address()),
+            file,
+        ],
+    )
+    .exits(0, &["saved", file]);
 }
 
 fn small_archive(directory: &Path) -> Vec<u8> {
@@ -25,13 +34,18 @@ fn small_archive(directory: &Path) -> Vec<u8> {
     fs::read(directory.join("saved")).unwrap()
 }
 
-/// Nothing is ever acked, so each message must be in the queue or its dead-letter queue, and not in both.
+/// Nothing is ever acked, so each message must be in the queue or its dead-letter queue, and not in
+/// both.
 #[test]
 fn backup_under_load_has_each_confirmed_message_exactly_once() {
     let (server, directory) = (Server::start(), TempDir::new().unwrap());
     let jobs = server.queue(json!({"partitions": 2, "maxAttempts": null}));
-    let (confirmed, replayed, is_over, started) =
-        (AtomicU64::new(0), AtomicU64::new(0), AtomicBool::new(false), Instant::now());
+    let (confirmed, replayed, is_over, started) = (
+        AtomicU64::new(0),
+        AtomicU64::new(0),
+        AtomicBool::new(false),
+        Instant::now(),
+    );
     let goes_on = || !is_over.load(SeqCst) && started.elapsed() < PATIENCE;
     let promised = thread::scope(|scope| {
         scope.spawn(|| {
@@ -54,7 +68,9 @@ fn backup_under_load_has_each_confirmed_message_exactly_once() {
         });
         scope.spawn(|| {
             while goes_on() {
-                let reply = jobs.post("/dead-letters/replay", json!({"maxMessages": 10})).ok();
+                let reply = jobs
+                    .post("/dead-letters/replay", json!({"maxMessages": 10}))
+                    .ok();
                 replayed.fetch_add(reply["replayed"].as_u64().unwrap(), SeqCst);
             }
         });
@@ -72,16 +88,35 @@ fn backup_under_load_has_each_confirmed_message_exactly_once() {
     });
     for (file, promised) in promised {
         let data = directory.path().join(format!("{file}-data"));
-        tolva(directory.path(), &["restore", file, "--data-dir", data.to_str().unwrap()]).exits(0, &["restored"]);
-        let (broker, mut found) =
-            (tolva::Broker::builder().data_dir(data).journal_bytes(256 << 10).open().unwrap(), BTreeSet::new());
+        tolva(
+            directory.path(),
+            &["restore", file, "--data-dir", data.to_str().unwrap()],
+        )
+        .exits(0, &["restored"]);
+        let (broker, mut found) = (
+            tolva::Broker::builder()
+                .data_dir(data)
+                .journal_bytes(256 << 10)
+                .open()
+                .unwrap(),
+            BTreeSet::new(),
+        );
         let queues = ["jobs", "jobs.dlq"].map(|name| broker.open_queue(name).unwrap());
-        eventually("moves to finish", || queues.iter().all(|queue| queue.stats().unwrap().moving == 0).then_some(()));
+        eventually("moves to finish", || {
+            queues
+                .iter()
+                .all(|queue| queue.stats().unwrap().moving == 0)
+                .then_some(())
+        });
         for queue in &queues {
             let mut next = Some(tolva::Cursor::default());
             while let Some(page) = next.map(|cursor| queue.peek(cursor, 1000).unwrap()) {
                 for message in &page.messages {
-                    let number: u64 = str::from_utf8(message.body()).unwrap().trim().parse().unwrap();
+                    let number: u64 = str::from_utf8(message.body())
+                        .unwrap()
+                        .trim()
+                        .parse()
+                        .unwrap();
                     assert!(found.insert(number), "message {number} is there twice");
                 }
                 next = page.next;
@@ -98,13 +133,20 @@ fn client_that_goes_away_lets_go_of_what_it_pinned() {
     // More than the sockets' buffers hold, so that the backup cannot finish unread.
     (0..16).for_each(|_| drop(jobs.publish(json!({"body": "x".repeat(1 << 20)}))));
     let mut client = TcpStream::connect(server.address()).unwrap();
-    client.write_all(b"GET /v1/backup HTTP/1.1\r\nHost: tolva\r\n\r\n").unwrap();
+    client
+        .write_all(b"GET /v1/backup HTTP/1.1\r\nHost: tolva\r\n\r\n")
+        .unwrap();
     client.read_exact(&mut [0; 1]).unwrap();
     jobs.send("DELETE", "", "").ok();
     drop(client);
-    let is_segment = |entry: fs::DirEntry| entry.path().extension().is_some_and(|it| it == "segment");
+    let is_segment =
+        |entry: fs::DirEntry| entry.path().extension().is_some_and(|it| it == "segment");
     eventually("the segments to go", || {
-        (!fs::read_dir(server.data_dir()).unwrap().flatten().any(is_segment)).then_some(())
+        (!fs::read_dir(server.data_dir())
+            .unwrap()
+            .flatten()
+            .any(is_segment))
+        .then_some(())
     });
 }
 
@@ -138,15 +180,26 @@ fn restore_is_whole_or_nothing() {
 #[test]
 fn download_that_is_cut_short_keeps_the_older_backup() {
     let directory = TempDir::new().unwrap();
-    let (archive, listener) = (small_archive(directory.path()), TcpListener::bind("127.0.0.1:0").unwrap());
-    let (url, half) = (format!("http://{}", listener.local_addr().unwrap()), archive[..archive.len() / 2].to_vec());
+    let (archive, listener) = (
+        small_archive(directory.path()),
+        TcpListener::bind("127.0.0.1:0").unwrap(),
+    );
+    let (url, half) = (
+        format!("http://{}", listener.local_addr().unwrap()),
+        archive[..archive.len() / 2].to_vec(),
+    );
     let server = thread::spawn(move || {
         let (mut stream, _) = listener.accept().unwrap();
-        BufReader::new(&stream).lines().find(|line| line.as_ref().unwrap().is_empty());
-        stream.write_all(&[b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n", &half[..]].concat()).unwrap();
+        BufReader::new(&stream)
+            .lines()
+            .find(|line| line.as_ref().unwrap().is_empty());
+        stream
+            .write_all(&[b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n", &half[..]].concat())
+            .unwrap();
     });
     tolva(directory.path(), &["backup", "--url", &url, "saved"]).exits(1, &["not a whole backup"]);
     server.join().unwrap();
     assert!(files_in(directory.path()) == [("saved".to_owned(), archive)].into());
-    tolva(directory.path(), &["backup", "--url", "ftp://", "saved"]).exits(2, &["tolva://host:7681"]);
+    tolva(directory.path(), &["backup", "--url", "ftp://", "saved"])
+        .exits(2, &["tolva://host:7681"]);
 }

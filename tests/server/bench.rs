@@ -1,4 +1,5 @@
-//! `tolva bench`: what it counts, writes and leaves behind. Nothing here depends on the machine's speed.
+//! `tolva bench`: what it counts, writes and leaves behind. Nothing here depends on the machine's
+//! speed.
 
 use std::path::Path;
 
@@ -12,7 +13,8 @@ use tempfile::TempDir;
 use crate::support::{Server, assert_mentions, tolva};
 
 /// Exactly 200 messages fall due.
-const SHORT_RUN: &str = "bench --producers 2 --consumers 2 --rate 1000 --duration 200ms --warm-up 0s";
+const SHORT_RUN: &str =
+    "bench --producers 2 --consumers 2 --rate 1000 --duration 200ms --warm-up 0s";
 
 fn arguments(flags: &str) -> Vec<&str> {
     SHORT_RUN.split(' ').chain(flags.split(' ')).collect()
@@ -23,7 +25,13 @@ fn faultless_report(directory: &Path, flags: &str) -> Value {
     let ran = tolva(directory, &arguments(&format!("{flags} --json")));
     ran.exits(0, &[]);
     let report = ran.json();
-    for (field, count) in [("published", 200), ("acked", 200), ("lost", 0), ("duplicates", 0), ("outOfOrder", 0)] {
+    for (field, count) in [
+        ("published", 200),
+        ("acked", 200),
+        ("lost", 0),
+        ("duplicates", 0),
+        ("outOfOrder", 0),
+    ] {
         assert_eq!(report[field], count, "{field} with {flags}");
     }
     report
@@ -42,7 +50,10 @@ fn embedded_run_accounts_for_every_message_and_leaves_no_files() {
 fn network_run_accounts_for_every_message_and_deletes_its_queues() {
     let mut server = Server::start();
     let url = server.process.address("tolva");
-    faultless_report(&server.data_dir(), &format!("network --url {url} --durability write --keys 10"));
+    faultless_report(
+        &server.data_dir(),
+        &format!("network --url {url} --durability write --keys 10"),
+    );
     assert_eq!(server.get("/v1/queues").ok()["queues"], json!([]));
 }
 
@@ -53,15 +64,30 @@ fn histogram_log_reads_back_as_the_reported_latencies() {
     let log = std::fs::read(directory.path().join("run.hlog")).unwrap();
     let mut tags = Vec::new();
     for entry in IntervalLogIterator::new(&log) {
-        let LogEntry::Interval(interval) = entry.unwrap() else { continue };
-        let encoded = BASE64_STANDARD.decode(interval.encoded_histogram()).unwrap();
+        let LogEntry::Interval(interval) = entry.unwrap() else {
+            continue;
+        };
+        let encoded = BASE64_STANDARD
+            .decode(interval.encoded_histogram())
+            .unwrap();
         let histogram: Histogram<u64> = Deserializer::new().deserialize(&mut &encoded[..]).unwrap();
         let tag = interval.tag().unwrap().as_str();
-        assert_eq!((histogram.len(), interval.duration().as_millis()), (200, 200), "{tag}");
-        assert_eq!(report[format!("{tag}Us")]["p99"], histogram.value_at_quantile(0.99) as f64 / 1000.0, "{tag}");
+        assert_eq!(
+            (histogram.len(), interval.duration().as_millis()),
+            (200, 200),
+            "{tag}"
+        );
+        assert_eq!(
+            report[format!("{tag}Us")]["p99"],
+            histogram.value_at_quantile(0.99) as f64 / 1000.0,
+            "{tag}"
+        );
         tags.push(tag);
     }
-    assert_eq!(tags, ["publish", "confirm", "receive", "endToEnd", "scheduled"]);
+    assert_eq!(
+        tags,
+        ["publish", "confirm", "receive", "endToEnd", "scheduled"]
+    );
 }
 
 #[test]
@@ -69,15 +95,24 @@ fn plot_has_a_curve_for_each_latency() {
     let directory = TempDir::new().unwrap();
     faultless_report(directory.path(), "--plot run.svg");
     let svg = std::fs::read_to_string(directory.path().join("run.svg")).unwrap();
-    assert_mentions(&svg, &["<svg ", ">99.9%<", ">publish to receive<", "</svg>"]);
+    assert_mentions(
+        &svg,
+        &["<svg ", ">99.9%<", ">publish to receive<", "</svg>"],
+    );
     assert_eq!(svg.matches("<polyline").count(), 5);
 }
 
 #[test]
 fn file_that_cannot_be_written_fails_the_run_but_keeps_its_table() {
     let directory = TempDir::new().unwrap();
-    tolva(directory.path(), &arguments("--plot missing/run.svg"))
-        .exits(1, &["200 published, 200 acked", "cannot write to missing/run.svg", "choose another --plot"]);
+    tolva(directory.path(), &arguments("--plot missing/run.svg")).exits(
+        1,
+        &[
+            "200 published, 200 acked",
+            "cannot write to missing/run.svg",
+            "choose another --plot",
+        ],
+    );
 }
 
 #[test]

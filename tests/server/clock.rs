@@ -1,4 +1,5 @@
-//! A server whose wall clock is set, under libfaketime. Its steady clock, and the machine's clocks, are left alone.
+//! A server whose wall clock is set, under libfaketime. Its steady clock, and the machine's clocks,
+//! are left alone.
 
 use std::process::Command;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
@@ -26,7 +27,9 @@ impl Faked {
         let file = directory.path().join("offset");
         std::fs::write(&file, offset).unwrap();
         // The library is loaded directly, since killing `faketime` would leave its child running.
-        let found = Command::new("faketime").args(["-m", "now", "printenv", "LD_PRELOAD"]).output();
+        let found = Command::new("faketime")
+            .args(["-m", "now", "printenv", "LD_PRELOAD"])
+            .output();
         let library = String::from_utf8(found.expect("faketime is installed").stdout).unwrap();
         let variables = [
             ("LD_PRELOAD", library.trim()),
@@ -36,7 +39,10 @@ impl Faked {
             // Or each killed server would leave shared memory behind.
             ("FAKETIME_DISABLE_SHM", "1"),
         ];
-        Self { server: Server::start_in_environment(&[], &variables), directory }
+        Self {
+            server: Server::start_in_environment(&[], &variables),
+            directory,
+        }
     }
 
     fn set_clock(&self, offset: &str) {
@@ -55,7 +61,10 @@ impl Faked {
     /// A queue with an age limit of 4 days and a default stream, each with 200 messages.
     fn fill(&self) -> [Resource; 2] {
         let queue = self.server.queue(json!({"maxAgeMs": 4 * DAY_MS}));
-        let stream = self.server.create("/v1/topics/events", json!({"retention": "limits", "maxAgeMs": 7 * DAY_MS}));
+        let stream = self.server.create(
+            "/v1/topics/events",
+            json!({"retention": "limits", "maxAgeMs": 7 * DAY_MS}),
+        );
         queue.publish_all(&["x"; 200]);
         stream.publish_all(&["x"; 200]);
         [queue, stream]
@@ -79,7 +88,10 @@ impl Faked {
 }
 
 fn unix_ms() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as u64
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap()
+        .as_millis() as u64
 }
 
 fn in_1970() -> String {
@@ -96,7 +108,14 @@ fn messages_published_after_a_correction_survive_a_restart() {
     assert_eq!(faked.days_ahead(), 0);
 
     faked.crash_and_restart_at(RIGHT);
-    assert_eq!((queue.stat("visible"), queue.stat("delayed"), stream.stat("messages")), (200, 1, 200));
+    assert_eq!(
+        (
+            queue.stat("visible"),
+            queue.stat("delayed"),
+            stream.stat("messages")
+        ),
+        (200, 1, 200)
+    );
     assert!(queue.stat("oldestVisibleAgeMs") < DAY_MS);
     assert_eq!(bodies(&queue.lease_all()).len(), 200);
     assert_eq!(faked.days_ahead(), 0);
@@ -107,17 +126,27 @@ fn messages_published_after_a_correction_survive_a_restart() {
 fn start_with_the_clock_ahead_deletes_nothing_and_the_time_comes_back() {
     let mut faked = Faked::start(RIGHT);
     let [queue, stream] = faked.fill();
-    let held = faked.server.create("/v1/queues/held", json!({"leaseMs": 3_600_000}));
+    let held = faked
+        .server
+        .create("/v1/queues/held", json!({"leaseMs": 3_600_000}));
     held.publish_all(&["leased"]);
     held.lease_next();
     held.publish(json!({"body": "later", "delayMs": 3_600_000}));
-    let stamps = || each(&stream.get("/messages?from=earliest").ok()["messages"], "publishedAtMs");
+    let stamps = || {
+        each(
+            &stream.get("/messages?from=earliest").ok()["messages"],
+            "publishedAtMs",
+        )
+    };
     let first_stamps = stamps();
 
     for (offset, days_ahead) in [(TEN_YEARS_AHEAD, 3650), (TEN_YEARS_AHEAD, 3650), (RIGHT, 0)] {
         faked.crash_and_restart_at(offset);
         faked.await_leap(days_ahead > 0);
-        assert_eq!(faked.server.process.log().contains("forward leap"), days_ahead > 0);
+        assert_eq!(
+            faked.server.process.log().contains("forward leap"),
+            days_ahead > 0
+        );
         assert_eq!(faked.days_ahead(), days_ahead);
         assert_eq!((queue.stat("visible"), stream.stat("messages")), (200, 200));
         assert_eq!((held.stat("inFlight"), held.stat("delayed")), (1, 1));
@@ -136,7 +165,9 @@ fn leap_while_running_pauses_expiry_until_the_clock_comes_back() {
     faked.await_leap(true);
     assert!(faked.server.process.log().contains("forward leap"));
 
-    let brief = faked.server.create("/v1/queues/brief", json!({"maxAgeMs": 1}));
+    let brief = faked
+        .server
+        .create("/v1/queues/brief", json!({"maxAgeMs": 1}));
     brief.publish_all(&["kept"]);
     assert_eq!(bodies(&queue.lease_next()), ["due"]);
     assert!(started.elapsed() >= Duration::from_millis(1500));

@@ -19,9 +19,15 @@ fn last_attempt_makes_a_dead_letter_with_its_id_and_reason() {
         }
         it.await_stat("moving", 0);
         let letter = &it.get("/dead-letters").ok()["messages"][0];
-        assert_eq!([&letter["id"], &letter["body"]], [&published["id"], &json!("poison")]);
         assert_eq!(
-            [&letter["deadLetter"]["reason"], &letter["deadLetter"]["attempts"]],
+            [&letter["id"], &letter["body"]],
+            [&published["id"], &json!("poison")]
+        );
+        assert_eq!(
+            [
+                &letter["deadLetter"]["reason"],
+                &letter["deadLetter"]["attempts"]
+            ],
             [&json!("last failure"), &json!(2)]
         );
         assert_eq!(it.stat("deadLetters"), 1);
@@ -35,14 +41,32 @@ fn chosen_dead_letters_are_replayed_or_discarded_and_the_rest_stay() {
         fail_for_good(&it, &["a", "b", "c", "d"]);
         it.await_stat("moving", 0);
         let ids = each(&it.get("/dead-letters").ok()["messages"], "id");
-        assert_eq!(it.post("/dead-letters/replay", json!({"ids": [ids[1]]})).ok(), json!({"replayed": 1}));
+        assert_eq!(
+            it.post("/dead-letters/replay", json!({"ids": [ids[1]]}))
+                .ok(),
+            json!({"replayed": 1})
+        );
         let replayed = &it.lease_next()["messages"][0];
-        assert_eq!([&replayed["id"], &replayed["attempt"]], [&ids[1], &json!(1)]);
+        assert_eq!(
+            [&replayed["id"], &replayed["attempt"]],
+            [&ids[1], &json!(1)]
+        );
 
-        assert_eq!(it.send("DELETE", "/dead-letters", json!({"maxMessages": 1})).ok(), json!({"discarded": 1}));
+        assert_eq!(
+            it.send("DELETE", "/dead-letters", json!({"maxMessages": 1}))
+                .ok(),
+            json!({"discarded": 1})
+        );
         assert_eq!(bodies(&it.get("/dead-letters").ok()), ["c", "d"]);
-        assert_eq!(it.post("/dead-letters/replay", json!({"ratePerSec": 1000})).ok(), json!({"replayed": 2}));
-        assert_eq!(it.send("DELETE", "/dead-letters", "").ok(), json!({"discarded": 0}));
+        assert_eq!(
+            it.post("/dead-letters/replay", json!({"ratePerSec": 1000}))
+                .ok(),
+            json!({"replayed": 2})
+        );
+        assert_eq!(
+            it.send("DELETE", "/dead-letters", "").ok(),
+            json!({"discarded": 0})
+        );
     }
 }
 
@@ -50,13 +74,16 @@ fn chosen_dead_letters_are_replayed_or_discarded_and_the_rest_stay() {
 fn replay_reaches_only_the_group_that_failed() {
     let server = Server::start();
     server.create("/v1/topics/t", json!({}));
-    let [failing, other] =
-        ["failing", "other"].map(|it| server.create(&format!("/v1/topics/t/groups/{it}"), json!({})));
+    let [failing, other] = ["failing", "other"]
+        .map(|it| server.create(&format!("/v1/topics/t/groups/{it}"), json!({})));
     fail_for_good(&failing, &["a"]);
     other.ack(&other.lease_all());
     failing.await_stat("moving", 0);
     failing.post("/dead-letters/replay", "").ok();
-    assert_eq!((bodies(&failing.lease_next()), other.stat("lag")), (vec![json!("a")], 0));
+    assert_eq!(
+        (bodies(&failing.lease_next()), other.stat("lag")),
+        (vec![json!("a")], 0)
+    );
 }
 
 #[test]
@@ -64,6 +91,8 @@ fn discard_with_its_ids_in_the_wrong_place_discards_nothing() {
     let server = Server::start();
     let queue = server.queue(json!({}));
     fail_for_good(&queue, &["a"]);
-    queue.send("DELETE", "/dead-letters?ids=1-0-0", "").fails(400, "invalid", &["JSON body"]);
+    queue
+        .send("DELETE", "/dead-letters?ids=1-0-0", "")
+        .fails(400, "invalid", &["JSON body"]);
     queue.await_stat("deadLetters", 1);
 }

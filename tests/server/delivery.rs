@@ -18,9 +18,15 @@ fn acked_message_is_gone_and_acking_twice_is_harmless() {
     for it in server.queue_and_group(json!({})) {
         it.publish_all(&["a", "b"]);
         let leased = it.lease(json!({}));
-        assert_eq!((bodies(&leased), it.stat("inFlight"), it.stat("visible")), (vec![json!("a")], 1, 1));
+        assert_eq!(
+            (bodies(&leased), it.stat("inFlight"), it.stat("visible")),
+            (vec![json!("a")], 1, 1)
+        );
         assert_eq!([it.ack(&leased), it.ack(&leased)], [["ok"], ["ok"]]);
-        assert_eq!((bodies(&it.lease_all()), it.stat("acked")), (vec![json!("b")], 1));
+        assert_eq!(
+            (bodies(&it.lease_all()), it.stat("acked")),
+            (vec![json!("b")], 1)
+        );
     }
 }
 
@@ -30,7 +36,12 @@ fn peeking_is_paged_and_consumes_nothing() {
     for it in server.queue_and_group(json!({})) {
         it.publish_all(&["a", "b", "c"]);
         let first = it.get("/messages?maxMessages=2").ok();
-        let last = it.get(&format!("/messages?after={}", first["next"].as_str().unwrap())).ok();
+        let last = it
+            .get(&format!(
+                "/messages?after={}",
+                first["next"].as_str().unwrap()
+            ))
+            .ok();
         assert_eq!([bodies(&first), bodies(&last)].concat(), ["a", "b", "c"]);
         assert_eq!(last["next"], json!(null));
         assert_eq!(attempts(&it.lease_all()), [1, 1, 1]);
@@ -70,7 +81,10 @@ fn extend_sets_when_the_lease_ends() {
     let server = Server::start();
     for it in server.queue_and_group(json!({"leaseMs": HOUR_MS})) {
         it.publish_all(&["a"]);
-        assert_eq!(it.settle("/extend", &it.lease_all(), json!({"leaseMs": 1})), ["ok"]);
+        assert_eq!(
+            it.settle("/extend", &it.lease_all(), json!({"leaseMs": 1})),
+            ["ok"]
+        );
         assert_eq!(attempts(&it.lease_next()), [2]);
     }
 }
@@ -82,7 +96,12 @@ fn long_poll_is_answered_by_a_publish_or_else_empty_at_its_end() {
     assert_eq!(queue.lease(json!({"waitMs": 100})), json!({"messages": []}));
     assert!(started.elapsed() >= Duration::from_millis(100));
 
-    let mut poll = RawConnection::begin(&server, "POST", "/v1/queues/jobs/lease", r#"{"waitMs": 60000}"#);
+    let mut poll = RawConnection::begin(
+        &server,
+        "POST",
+        "/v1/queues/jobs/lease",
+        r#"{"waitMs": 60000}"#,
+    );
     queue.publish_all(&["a"]);
     assert_eq!(bodies(&poll.response().ok()), ["a"]);
 }
@@ -93,7 +112,12 @@ fn client_that_leaves_a_long_poll_loses_nothing_and_uses_no_attempt() {
     let queue = server.queue(json!({"leaseMs": HOUR_MS}));
     // Bytes after the body, as some clients send, keep hyper from noticing the close.
     for trailer in ["", "\r\n"].repeat(10) {
-        let mut poll = RawConnection::begin(&server, "POST", "/v1/queues/jobs/lease", r#"{"waitMs": 60000}"#);
+        let mut poll = RawConnection::begin(
+            &server,
+            "POST",
+            "/v1/queues/jobs/lease",
+            r#"{"waitMs": 60000}"#,
+        );
         poll.write(trailer);
         poll.hang_up();
         queue.publish_all(&["a"]);
@@ -107,19 +131,27 @@ fn client_that_leaves_a_long_poll_loses_nothing_and_uses_no_attempt() {
 fn key_holds_back_its_own_messages_and_no_others() {
     let server = Server::start();
     let queue = server.queue(json!({}));
-    let messages = ["a1", "a2", "a3", "b1"].map(|body| json!({"body": body, "orderingKey": &body[..1]}));
+    let messages =
+        ["a1", "a2", "a3", "b1"].map(|body| json!({"body": body, "orderingKey": &body[..1]}));
     queue.publish(json!({"messages": messages}));
     let heads = queue.lease_all();
-    assert_eq!((bodies(&heads), bodies(&queue.lease_all())), (vec![json!("a1"), json!("b1")], vec![]));
+    assert_eq!(
+        (bodies(&heads), bodies(&queue.lease_all())),
+        (vec![json!("a1"), json!("b1")], vec![])
+    );
     queue.ack(&heads);
-    assert_eq!(bodies(&queue.lease(json!({"maxMessages": 10, "perKey": 5}))), ["a2", "a3"]);
+    assert_eq!(
+        bodies(&queue.lease(json!({"maxMessages": 10, "perKey": 5}))),
+        ["a2", "a3"]
+    );
 }
 
 #[test]
 fn higher_priority_goes_first_and_then_tenants_take_turns() {
     let server = Server::start();
     let queue = server.queue(json!({}));
-    let mut messages = Vec::from(["a1", "a2", "a3", "b1"].map(|body| json!({"body": body, "tenant": &body[..1]})));
+    let mut messages =
+        Vec::from(["a1", "a2", "a3", "b1"].map(|body| json!({"body": body, "tenant": &body[..1]})));
     messages.push(json!({"body": "urgent", "priority": 9}));
     queue.publish(json!({"messages": messages}));
     let mut leased = bodies(&queue.lease_all());
@@ -166,7 +198,10 @@ fn max_in_flight_limits_what_is_leased() {
     let queue = server.queue(json!({"maxInFlight": 2}));
     queue.publish_all(&["a", "b", "c"]);
     let leased = queue.lease_all();
-    assert_eq!((bodies(&leased).len(), bodies(&queue.lease_all()).len()), (2, 0));
+    assert_eq!(
+        (bodies(&leased).len(), bodies(&queue.lease_all()).len()),
+        (2, 0)
+    );
     queue.ack(&leased);
     assert_eq!(bodies(&queue.lease_all()), ["c"]);
 }
@@ -176,5 +211,8 @@ fn at_most_once_settles_a_message_as_it_goes_out() {
     let server = Server::start();
     let queue = server.queue(json!({"delivery": "atMostOnce"}));
     queue.publish_all(&["a"]);
-    assert_eq!((bodies(&queue.lease_all()), queue.stat("lag")), (vec![json!("a")], 0));
+    assert_eq!(
+        (bodies(&queue.lease_all()), queue.stat("lag")),
+        (vec![json!("a")], 0)
+    );
 }

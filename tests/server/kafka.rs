@@ -1,4 +1,5 @@
-//! The Kafka front end under batches and requests that no client would send. `tests/interop` has the real clients.
+//! The Kafka front end under batches and requests that no client would send. `tests/interop` has
+//! the real clients.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -15,11 +16,31 @@ fn sized(bytes: &[u8]) -> Vec<u8> {
     [&(bytes.len() as u32).to_be_bytes(), bytes].concat()
 }
 
-fn batch(codec: u8, (producer, epoch, sequence): (i64, i16, i32), count: i32, records: &[u8]) -> Vec<u8> {
-    let numbers = [&producer.to_be_bytes()[..], &epoch.to_be_bytes(), &sequence.to_be_bytes(), &count.to_be_bytes()];
+fn batch(
+    codec: u8,
+    (producer, epoch, sequence): (i64, i16, i32),
+    count: i32,
+    records: &[u8],
+) -> Vec<u8> {
+    let numbers = [
+        &producer.to_be_bytes()[..],
+        &epoch.to_be_bytes(),
+        &sequence.to_be_bytes(),
+        &count.to_be_bytes(),
+    ];
     let checked = [&[0, codec][..], &[0; 20], &numbers.concat(), records].concat();
-    [&[0; 8][..], &sized(&[&b"\0\0\0\0\x02"[..], &crc_fast::crc32_iscsi(&checked).to_be_bytes(), &checked].concat())]
-        .concat()
+    [
+        &[0; 8][..],
+        &sized(
+            &[
+                &b"\0\0\0\0\x02"[..],
+                &crc_fast::crc32_iscsi(&checked).to_be_bytes(),
+                &checked,
+            ]
+            .concat(),
+        ),
+    ]
+    .concat()
 }
 
 fn plain(producer: (i64, i16, i32), count: i32) -> Vec<u8> {
@@ -37,7 +58,11 @@ impl Raw {
 
     /// What follows the correlation id.
     fn ask(&mut self, (key, version): (u8, u8), body: &[u8]) -> Vec<u8> {
-        self.0.write_all(&sized(&[&[0, key, 0, version, 0, 0, 0, 9, 255, 255], body].concat())).unwrap();
+        self.0
+            .write_all(&sized(
+                &[&[0, key, 0, version, 0, 0, 0, 9, 255, 255], body].concat(),
+            ))
+            .unwrap();
         let mut length = [0; 4];
         self.0.read_exact(&mut length).unwrap();
         let mut answer = vec![0; u32::from_be_bytes(length) as usize];
@@ -78,23 +103,52 @@ fn bad_batch_gets_its_error_and_stores_nothing() {
         ("a bad checksum", changed(67, b'w'), 2),
         ("an old format", changed(16, 1), 43),
         ("a false count", batch(0, NO_PRODUCER, i32::MAX, RECORD), 2),
-        ("a record too many", batch(0, NO_PRODUCER, 1, &RECORD.repeat(2)), 2),
+        (
+            "a record too many",
+            batch(0, NO_PRODUCER, 1, &RECORD.repeat(2)),
+            2,
+        ),
         ("no records", plain(NO_PRODUCER, 0), 87),
         ("a transaction", batch(0x10, NO_PRODUCER, 1, RECORD), 53),
         ("an unknown codec", batch(7, NO_PRODUCER, 1, RECORD), 76),
         ("what is not lz4", batch(3, NO_PRODUCER, 1, RECORD), 2),
-        ("a GiB of gzip", batch(1, NO_PRODUCER, 1, &member.finish().unwrap().repeat(1024)), 10),
-        ("snappy that claims 4 GiB", batch(2, NO_PRODUCER, 1, b"\xff\xff\xff\xff\x0f\0"), 10),
-        ("a zstd window of a GiB", batch(4, NO_PRODUCER, 1, b"\x28\xb5\x2f\xfd\0\xa0\x01\0\0"), 2),
+        (
+            "a GiB of gzip",
+            batch(1, NO_PRODUCER, 1, &member.finish().unwrap().repeat(1024)),
+            10,
+        ),
+        (
+            "snappy that claims 4 GiB",
+            batch(2, NO_PRODUCER, 1, b"\xff\xff\xff\xff\x0f\0"),
+            10,
+        ),
+        (
+            "a zstd window of a GiB",
+            batch(4, NO_PRODUCER, 1, b"\x28\xb5\x2f\xfd\0\xa0\x01\0\0"),
+            2,
+        ),
         (
             "a GiB of zstd",
-            batch(4, NO_PRODUCER, 1, &[&b"\x28\xb5\x2f\xfd\0\x58"[..], &b"\x02\0\x10\0".repeat(8192)].concat()),
+            batch(
+                4,
+                NO_PRODUCER,
+                1,
+                &[
+                    &b"\x28\xb5\x2f\xfd\0\x58"[..],
+                    &b"\x02\0\x10\0".repeat(8192),
+                ]
+                .concat(),
+            ),
             10,
         ),
     ];
     for (offset, (what, bytes, code)) in (0..).zip(cases) {
         assert_eq!(client.produce(&bytes), Err(code), "{what}");
-        assert_eq!(client.produce(&plain(NO_PRODUCER, 1)), Ok(offset), "after {what}");
+        assert_eq!(
+            client.produce(&plain(NO_PRODUCER, 1)),
+            Ok(offset),
+            "after {what}"
+        );
     }
 }
 
@@ -119,21 +173,44 @@ fn request_that_cannot_be_read_closes_its_own_connection() {
 #[test]
 fn producer_keeps_its_turn_across_crashes() {
     let (mut server, mut client) = start(json!({}));
-    assert_eq!([client.produce(&plain((7, 1, 0), 3)), client.produce(&plain((7, 1, 3), 2))], [Ok(0), Ok(3)]);
+    assert_eq!(
+        [
+            client.produce(&plain((7, 1, 0), 3)),
+            client.produce(&plain((7, 1, 3), 2))
+        ],
+        [Ok(0), Ok(3)]
+    );
     // The first start reads the journal, and the second the checkpoint.
     for _ in 0..2 {
         server.crash_and_restart();
         client = Raw::connect(&mut server);
-        let sent = [((7, 1, 0), 3), ((7, 1, 3), 2), ((7, 1, 6), 1), ((7, 0, 5), 1)];
-        assert_eq!(sent.map(|(turn, count)| client.produce(&plain(turn, count))), [Ok(0), Ok(3), Err(45), Err(47)]);
+        let sent = [
+            ((7, 1, 0), 3),
+            ((7, 1, 3), 2),
+            ((7, 1, 6), 1),
+            ((7, 0, 5), 1),
+        ];
+        assert_eq!(
+            sent.map(|(turn, count)| client.produce(&plain(turn, count))),
+            [Ok(0), Ok(3), Err(45), Err(47)]
+        );
     }
-    assert_eq!([client.produce(&plain((7, 1, 5), 1)), client.produce(&plain((7, 2, 0), 1))], [Ok(5), Ok(6)]);
+    assert_eq!(
+        [
+            client.produce(&plain((7, 1, 5), 1)),
+            client.produce(&plain((7, 2, 0), 1))
+        ],
+        [Ok(5), Ok(6)]
+    );
 }
 
 #[test]
 fn batch_is_admitted_whole_or_not_at_all() {
     let (_server, mut client) = start(json!({"maxMessages": 4, "overflow": "reject"}));
-    assert_eq!([5, 3, 2, 1].map(|count| client.produce(&plain(NO_PRODUCER, count))), [Err(10), Ok(0), Err(7), Ok(3)]);
+    assert_eq!(
+        [5, 3, 2, 1].map(|count| client.produce(&plain(NO_PRODUCER, count))),
+        [Err(10), Ok(0), Err(7), Ok(3)]
+    );
 }
 
 #[test]
@@ -141,17 +218,35 @@ fn committed_offset_survives_crashes_and_follows_a_seek() {
     let (mut server, mut client) = start(json!({"retention": "limits"}));
     client.produce(&plain(NO_PRODUCER, 5)).unwrap();
     let partition = b"\0\0\0\x01\0\x01t\0\0\0\x01\0\0\0\0";
-    let commit = [b"\0\x01g\xff\xff\xff\xff\0\0", &partition[..], &3_i64.to_be_bytes(), b"\0\x04note"].concat();
+    let commit = [
+        b"\0\x01g\xff\xff\xff\xff\0\0",
+        &partition[..],
+        &3_i64.to_be_bytes(),
+        b"\0\x04note",
+    ]
+    .concat();
     assert!(client.ask((8, 5), &commit).ends_with(&[0, 0]));
-    let committed =
-        |server: &mut Server| Raw::connect(server).ask((9, 1), &[b"\0\x01g", &partition[..]].concat()).split_off(15);
+    let committed = |server: &mut Server| {
+        Raw::connect(server)
+            .ask((9, 1), &[b"\0\x01g", &partition[..]].concat())
+            .split_off(15)
+    };
     let at = |offset: i64| [&offset.to_be_bytes()[..], b"\0\x04note\0\0"].concat();
     for _ in 0..2 {
         server.crash_and_restart();
         assert_eq!(committed(&mut server), at(3));
     }
-    assert_eq!(server.get("/v1/topics/t/groups/kafka:g").ok()["stats"]["lag"], 2);
-    server.send("POST", "/v1/topics/t/groups/kafka:g/seek", json!({"to": {"offset": 1}})).ok();
+    assert_eq!(
+        server.get("/v1/topics/t/groups/kafka:g").ok()["stats"]["lag"],
+        2
+    );
+    server
+        .send(
+            "POST",
+            "/v1/topics/t/groups/kafka:g/seek",
+            json!({"to": {"offset": 1}}),
+        )
+        .ok();
     assert_eq!(committed(&mut server), at(1));
 }
 
@@ -160,15 +255,36 @@ fn previews_count_a_committed_offset_as_a_position_that_keeps_nothing() {
     let (server, mut client) = start(json!({}));
     client.produce(&plain(NO_PRODUCER, 5)).unwrap();
     let partition = b"\0\0\0\x01\0\x01t\0\0\0\x01\0\0\0\0";
-    let commit = [b"\0\x01g\xff\xff\xff\xff\0\0", &partition[..], &2_i64.to_be_bytes(), b"\0\0"].concat();
+    let commit = [
+        b"\0\x01g\xff\xff\xff\xff\0\0",
+        &partition[..],
+        &2_i64.to_be_bytes(),
+        b"\0\0",
+    ]
+    .concat();
     assert!(client.ask((8, 5), &commit).ends_with(&[0, 0]));
-    let preview = |route: &str, body| server.send("POST", &format!("/v1/topics/t/{route}"), body).ok();
-    assert_eq!(preview("preview/delete", json!({}))["unsettled"], json!([{"group": "kafka:g", "messages": 3}]));
+    let preview = |route: &str, body| {
+        server
+            .send("POST", &format!("/v1/topics/t/{route}"), body)
+            .ok()
+    };
+    assert_eq!(
+        preview("preview/delete", json!({}))["unsettled"],
+        json!([{"group": "kafka:g", "messages": 3}])
+    );
     for (route, body, messages) in [
         ("groups/kafka:g/preview/delete", json!({}), 3),
-        ("groups/kafka:g/preview/seek", json!({"to": {"offset": 3}}), 1),
+        (
+            "groups/kafka:g/preview/seek",
+            json!({"to": {"offset": 3}}),
+            1,
+        ),
         ("groups/kafka:g/preview/seek", json!({"to": "earliest"}), 0),
-        ("groups/late/preview/settings", json!({"start": "latest"}), 5),
+        (
+            "groups/late/preview/settings",
+            json!({"start": "latest"}),
+            5,
+        ),
     ] {
         assert_eq!(preview(route, body)["messages"], messages, "{route}");
     }
@@ -179,9 +295,15 @@ fn batch_behind_a_refused_one_fails_too_and_a_repeat_needs_no_room() {
     let (server, mut client) = start(json!({"maxMessages": 4, "overflow": "reject"}));
     client.produce(&plain(NO_PRODUCER, 2)).unwrap();
     let (first, second) = (plain((7, 0, 0), 3), plain((7, 0, 3), 1));
-    assert_eq!([client.produce(&first), client.produce(&second)], [Err(7), Err(45)]);
+    assert_eq!(
+        [client.produce(&first), client.produce(&second)],
+        [Err(7), Err(45)]
+    );
     server.send("POST", "/v1/topics/t/purge", "").ok();
-    assert_eq!([&first, &second, &first].map(|batch| client.produce(batch)), [Ok(2), Ok(5), Ok(2)]);
+    assert_eq!(
+        [&first, &second, &first].map(|batch| client.produce(batch)),
+        [Ok(2), Ok(5), Ok(2)]
+    );
 }
 
 #[test]
@@ -189,12 +311,27 @@ fn reader_is_moved_past_the_offsets_that_a_crash_skipped_and_may_name_a_partitio
     let (mut server, mut client) = start(json!({"retention": "limits", "durability": "write"}));
     client.produce(&plain(NO_PRODUCER, 3)).unwrap();
     server.crash_and_restart();
-    let (head, from_3) = (b"\xff\xff\xff\xff\0\0\0\0\0\0\0\x01\0\x10\0\0\0", b"\0\0\0\0\0\0\0\0\0\0\0\x03\0\x10\0\0");
-    let answer =
-        Raw::connect(&mut server).ask((1, 4), &[&head[..], b"\0\0\0\x01\0\x01t\0\0\0\x02", from_3, from_3].concat());
-    let number =
-        |at: usize, bytes: usize| answer[at..][..bytes].iter().fold(0, |number, byte| number << 8 | u64::from(*byte));
+    let (head, from_3) = (
+        b"\xff\xff\xff\xff\0\0\0\0\0\0\0\x01\0\x10\0\0\0",
+        b"\0\0\0\0\0\0\0\0\0\0\0\x03\0\x10\0\0",
+    );
+    let answer = Raw::connect(&mut server).ask(
+        (1, 4),
+        &[&head[..], b"\0\0\0\x01\0\x01t\0\0\0\x02", from_3, from_3].concat(),
+    );
+    let number = |at: usize, bytes: usize| {
+        answer[at..][..bytes]
+            .iter()
+            .fold(0, |number, byte| number << 8 | u64::from(*byte))
+    };
     let (end, batch) = (number(21, 8), 45);
-    assert_eq!([number(batch, 8), number(batch + 23, 4), number(batch + 57, 4)], [3, end - 4, 0]);
+    assert_eq!(
+        [
+            number(batch, 8),
+            number(batch + 23, 4),
+            number(batch + 57, 4)
+        ],
+        [3, end - 4, 0]
+    );
     assert_eq!(number(batch + 61 + 4, 2), 42);
 }

@@ -1,4 +1,5 @@
-//! The real binary, driven as its users drive it: over HTTP on loopback, with flags, and with signals.
+//! The real binary, driven as its users drive it: over HTTP on loopback, with flags, and with
+//! signals.
 
 mod access;
 mod amqp;

@@ -40,25 +40,52 @@ fn text_until_closed(mut stream: TcpStream) -> String {
 }
 
 fn jobs(server: &mut Server) -> Queue {
-    server.native().connect().unwrap().queue("jobs", QueueConfig::default().max_attempts(None)).unwrap()
+    server
+        .native()
+        .connect()
+        .unwrap()
+        .queue("jobs", QueueConfig::default().max_attempts(None))
+        .unwrap()
 }
 
 fn assert_serves(queue: &Queue) {
     queue.producer().publish(Message::new("fine")).unwrap();
-    queue.consumer().unwrap().recv().unwrap().ack().unwrap().wait().unwrap();
+    queue
+        .consumer()
+        .unwrap()
+        .recv()
+        .unwrap()
+        .ack()
+        .unwrap()
+        .wait()
+        .unwrap();
 }
 
 #[test]
 fn client_written_from_the_specification_can_publish() {
     let mut server = Server::start();
     let queue = jobs(&mut server);
-    let frames = [HELLO, &frame(b"\x01\x03\x04jobs\x2a"), &frame(b"\x01\x04\x00\x00\x01\x09\0\0\0\0\0\0hi")].concat();
+    let frames = [
+        HELLO,
+        &frame(b"\x01\x03\x04jobs\x2a"),
+        &frame(b"\x01\x04\x00\x00\x01\x09\0\0\0\0\0\0hi"),
+    ]
+    .concat();
     for repeats in [&b"\x00"[..], b"\x01\x00\x01\x00"] {
         let mut stream = connect(&mut server, &frames);
-        assert_eq!([0, 1].map(|_| next_frame(&mut stream)[..2].to_vec()), [[0, 1], [1, 5]]);
+        assert_eq!(
+            [0, 1].map(|_| next_frame(&mut stream)[..2].to_vec()),
+            [[0, 1], [1, 5]]
+        );
         assert_eq!(next_frame(&mut stream)[5..], *repeats);
     }
-    assert_eq!((queue.consumer().unwrap().recv().unwrap().body(), queue.stats().unwrap().lag), (&b"hi"[..], 1));
+    assert_eq!(
+        (
+            queue.consumer().unwrap().recv().unwrap().body(),
+            queue.stats().unwrap().lag
+        ),
+        (&b"hi"[..], 1)
+    );
 }
 
 #[test]
@@ -67,9 +94,15 @@ fn nonsense_is_named_and_ends_only_its_own_connection() {
     let queue = jobs(&mut server);
     for (bytes, cause) in [
         (b"GET / HTTP/1.1\r\n\r\n".to_vec(), "native protocol"),
-        ([b"TOLVA\0", &frame(b"\x00\x02")[..]].concat(), "must start with a hello"),
+        (
+            [b"TOLVA\0", &frame(b"\x00\x02")[..]].concat(),
+            "must start with a hello",
+        ),
         ([HELLO, b"\xff\xff\xff\xff"].concat(), "limit of 33 MiB"),
-        ([HELLO, &frame(b"\x01\x03\x7fshort")].concat(), "cannot be read"),
+        (
+            [HELLO, &frame(b"\x01\x03\x7fshort")].concat(),
+            "cannot be read",
+        ),
     ] {
         assert_mentions(&text_until_closed(connect(&mut server, &bytes)), &[cause]);
     }
@@ -81,12 +114,23 @@ fn unknown_operation_and_forged_message_are_refused_and_the_connection_goes_on()
     let mut server = Server::start();
     let queue = jobs(&mut server);
     let with_an_audience = b"\x01\x04\x00\x00\x01\x0e\0\0\0\x08\0\0\x03\0\0\0\x0b\x01\x01";
-    let frames = [HELLO, &frame(b"\x01\x03\x04jobs\x2a"), &frame(with_an_audience), &frame(b"\x02\xf0")];
+    let frames = [
+        HELLO,
+        &frame(b"\x01\x03\x04jobs\x2a"),
+        &frame(with_an_audience),
+        &frame(b"\x02\xf0"),
+    ];
     let mut stream = connect(&mut server, &frames.concat());
     let replies = Vec::from_iter((0..4).flat_map(|_| next_frame(&mut stream)));
-    assert_mentions(&String::from_utf8_lossy(&replies), &["does not know that operation", "tags 1 to 8 or 14"]);
+    assert_mentions(
+        &String::from_utf8_lossy(&replies),
+        &["does not know that operation", "tags 1 to 8 or 14"],
+    );
     stream.write_all(&frame(b"\x03\x02")).unwrap();
-    assert_eq!((next_frame(&mut stream), queue.stats().unwrap().lag), (vec![3, 10], 0));
+    assert_eq!(
+        (next_frame(&mut stream), queue.stats().unwrap().lag),
+        (vec![3, 10], 0)
+    );
 }
 
 #[test]
@@ -94,12 +138,19 @@ fn random_frames_harm_no_one_else() {
     let (mut server, mut rng) = (Server::start(), fastrand::Rng::with_seed(1));
     let queue = jobs(&mut server);
     server.create("/v1/queues/q", serde_json::json!({}));
-    let opening = [HELLO, &frame(b"\x01\x03\x01q\x2a"), &frame(b"\x02\x05\x01q\x07default")].concat();
+    let opening = [
+        HELLO,
+        &frame(b"\x01\x03\x01q\x2a"),
+        &frame(b"\x02\x05\x01q\x07default"),
+    ]
+    .concat();
     for _ in 0..300 {
         let mut stream = connect(&mut server, &opening);
         for _ in 0..10 {
             let (mut content, small) = (vec![rng.u8(..4), rng.u8(2..13)], rng.bool());
-            content.extend((0..rng.usize(8..40)).map(|_| if small { rng.u8(..3) } else { rng.u8(..) }));
+            content.extend(
+                (0..rng.usize(8..40)).map(|_| if small { rng.u8(..3) } else { rng.u8(..) }),
+            );
             stream.write_all(&frame(&content)).ok();
         }
     }
@@ -117,9 +168,18 @@ fn client_that_trickles_a_long_frame_is_dropped() {
 fn client_that_never_reads_gets_a_bounded_share_and_loses_it() {
     let mut server = Server::start();
     let queue = jobs(&mut server);
-    let confirms = Vec::from_iter((0..1000).map(|_| queue.producer().send(Message::new(vec![0; 40_000])).unwrap()));
+    let confirms = Vec::from_iter((0..1000).map(|_| {
+        queue
+            .producer()
+            .send(Message::new(vec![0; 40_000]))
+            .unwrap()
+    }));
     confirms[999].wait().unwrap();
-    let frames = [BRISK_HELLO, &frame(b"\x01\x05\x04jobs\x07default"), &frame(b"\x01\x06\xff\xff\x7f")];
+    let frames = [
+        BRISK_HELLO,
+        &frame(b"\x01\x05\x04jobs\x07default"),
+        &frame(b"\x01\x06\xff\xff\x7f"),
+    ];
     let mut stream = connect(&mut server, &frames.concat());
     let lost = eventually("its leases to return", || {
         stream.write_all(&frame(b"\x00\x02")).ok();

@@ -8,26 +8,50 @@ use crate::support::{Server, assert_mentions, each, tolva};
 #[test]
 fn routes_add_show_and_delete_versions() {
     let server = Server::start();
-    for owner in [server.queue(json!({})), server.create("/v1/topics/events", json!({}))] {
-        let of = |kind| json!({"type": "record", "name": "R", "fields": [{"name": "id", "type": kind}]});
+    for owner in [
+        server.queue(json!({})),
+        server.create("/v1/topics/events", json!({})),
+    ] {
+        let of =
+            |kind| json!({"type": "record", "name": "R", "fields": [{"name": "id", "type": kind}]});
         let add = |schema, compatibility: Option<&str>| {
-            owner.post("/schemas", json!({"format": "avro", "schema": schema, "compatibility": compatibility}))
+            owner.post(
+                "/schemas",
+                json!({"format": "avro", "schema": schema, "compatibility": compatibility}),
+            )
         };
         assert_eq!(add(of("int"), None).ok(), json!({"version": 1}));
         add(of("long"), Some("full")).fails(409, "conflict", &["not forward compatible", "at /id"]);
-        assert_eq!(add(of("long").to_string().into(), None).ok(), json!({"version": 2}));
-        assert_eq!(add("string".into(), Some("none")).ok(), json!({"version": 3}));
+        assert_eq!(
+            add(of("long").to_string().into(), None).ok(),
+            json!({"version": 2})
+        );
+        assert_eq!(
+            add("string".into(), Some("none")).ok(),
+            json!({"version": 3})
+        );
         add(of("itn"), None).fails(400, "invalid", &["not usable as Avro", "itn"]);
         add(of("int"), Some("backwards")).fails(400, "invalid", &["compatibility", "backward"]);
-        owner.post("/schemas", json!({"format": "xml", "schema": ""})).fails(400, "invalid", &["format"]);
+        owner
+            .post("/schemas", json!({"format": "xml", "schema": ""}))
+            .fails(400, "invalid", &["format"]);
 
-        let first =
-            json!({"version": 1, "format": "avro", "schema": of("int").to_string(), "compatibility": "backward"});
+        let first = json!({"version": 1, "format": "avro", "schema": of("int").to_string(), "compatibility": "backward"});
         assert_eq!(owner.get("/schemas/1").ok(), first);
-        owner.get("/schemas/x").fails(400, "invalid", &["give its number"]);
-        assert_eq!(owner.send("DELETE", "/schemas/2", "").ok(), json!({"deleted": true}));
-        owner.get("/schemas/2").fails(404, "notFound", &["its newest is 3"]);
-        assert_eq!(each(&owner.get("/schemas").ok()["schemas"], "version"), [1, 3]);
+        owner
+            .get("/schemas/x")
+            .fails(400, "invalid", &["give its number"]);
+        assert_eq!(
+            owner.send("DELETE", "/schemas/2", "").ok(),
+            json!({"deleted": true})
+        );
+        owner
+            .get("/schemas/2")
+            .fails(404, "notFound", &["its newest is 3"]);
+        assert_eq!(
+            each(&owner.get("/schemas").ok()["schemas"], "version"),
+            [1, 3]
+        );
         owner.send("DELETE", "/schemas", "").ok();
         assert_eq!(owner.get("/schemas").ok(), json!({"schemas": []}));
     }
@@ -37,56 +61,112 @@ fn routes_add_show_and_delete_versions() {
 fn publish_is_checked_through_a_crash_and_a_repair() {
     let mut server = Server::start();
     let queue = server.queue(json!({}));
-    queue.post("/schemas", json!({"format": "jsonSchema", "schema": {"required": ["id"]}})).ok();
+    queue
+        .post(
+            "/schemas",
+            json!({"format": "jsonSchema", "schema": {"required": ["id"]}}),
+        )
+        .ok();
     queue.publish(json!({"body": {"id": 1}}));
     server.crash_and_restart();
     server.process.signal(rustix::process::Signal::TERM);
     server.process.exit_code();
 
     let data = server.data_dir();
-    let mut files = std::fs::read_dir(&data).unwrap().map(|entry| entry.unwrap().path());
-    std::fs::remove_file(files.find(|path| path.to_string_lossy().contains("journal")).unwrap()).unwrap();
+    let mut files = std::fs::read_dir(&data)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    std::fs::remove_file(
+        files
+            .find(|path| path.to_string_lossy().contains("journal"))
+            .unwrap(),
+    )
+    .unwrap();
     tolva(data.parent().unwrap(), &["check"]).exits(3, &[]);
     tolva(data.parent().unwrap(), &["repair"]).exits(0, &[]);
     server.restart();
 
     let batch = json!({"messages": [{"body": {"id": 2}}, {"body": {}}]});
-    queue.post("/messages", batch).fails(400, "invalid", &["messages[1]", "at /id: it is required"]);
-    queue.post("/messages", json!({"body": {"id": 2}, "schemaVersion": 7})).fails(400, "invalid", &["version 7"]);
+    queue.post("/messages", batch).fails(
+        400,
+        "invalid",
+        &["messages[1]", "at /id: it is required"],
+    );
+    queue
+        .post("/messages", json!({"body": {"id": 2}, "schemaVersion": 7}))
+        .fails(400, "invalid", &["version 7"]);
     let deep = json!({"body": "[".repeat(100_000)});
-    queue.post("/messages", deep).fails(413, "tooLarge", &["limit of 64 levels"]);
+    queue
+        .post("/messages", deep)
+        .fails(413, "tooLarge", &["limit of 64 levels"]);
     assert_eq!(each(&queue.lease_all()["messages"], "schemaVersion"), [1]);
 }
 
 #[test]
 fn client_has_each_message_of_a_batch_judged_alone() {
     let mut server = Server::start();
-    let queue = server.native().connect().unwrap().queue("jobs", QueueConfig::default()).unwrap();
+    let queue = server
+        .native()
+        .connect()
+        .unwrap()
+        .queue("jobs", QueueConfig::default())
+        .unwrap();
     let (topic, producer) = (queue.topic(), queue.producer());
-    let forged = producer.publish(Message::new("x").schema_version(1)).unwrap_err();
+    let forged = producer
+        .publish(Message::new("x").schema_version(1))
+        .unwrap_err();
     assert_mentions(&forged.to_string(), &["it has no schema"]);
 
     let schema = Schema::protobuf("message A {} message B { required string s = 1; }").message("B");
     assert_eq!(topic.add_schema(schema.clone()), Ok(1));
-    let body = |at: u8| if at % 7 == 3 { vec![0x0a, 1, 0xff] } else { vec![0x0a, 1, at] };
-    let confirms = Vec::from_iter((0..100).map(|at| (at, producer.send(Message::new(body(at))).unwrap())));
+    let body = |at: u8| {
+        if at % 7 == 3 {
+            vec![0x0a, 1, 0xff]
+        } else {
+            vec![0x0a, 1, at]
+        }
+    };
+    let confirms =
+        Vec::from_iter((0..100).map(|at| (at, producer.send(Message::new(body(at))).unwrap())));
     let consumer = queue.consumer().unwrap();
     for (at, confirm) in confirms {
         if at % 7 == 3 {
             let error = confirm.wait().unwrap_err();
-            assert!(error.kind() == ErrorKind::Invalid && error.to_string().contains("at /s"), "{error}");
+            assert!(
+                error.kind() == ErrorKind::Invalid && error.to_string().contains("at /s"),
+                "{error}"
+            );
             continue;
         }
         let (published, delivery) = (confirm.wait().unwrap(), consumer.recv().unwrap());
-        assert_eq!((delivery.id(), delivery.body(), delivery.schema_version()), (published.id, &*body(at), Some(1)));
+        assert_eq!(
+            (delivery.id(), delivery.body(), delivery.schema_version()),
+            (published.id, &*body(at), Some(1))
+        );
         delivery.ack().unwrap();
     }
 
     let other = Schema::json_schema("true");
-    assert_eq!(topic.add_schema(other.clone()).unwrap_err().kind(), ErrorKind::Conflict);
-    assert_eq!(topic.add_schema(other.compatibility(Compatibility::None)), Ok(2));
-    assert_eq!((topic.schema(1).unwrap().schema, topic.schemas().unwrap().len()), (schema, 2));
-    assert!(producer.publish(Message::new(body(0)).schema_version(2)).is_err());
+    assert_eq!(
+        topic.add_schema(other.clone()).unwrap_err().kind(),
+        ErrorKind::Conflict
+    );
+    assert_eq!(
+        topic.add_schema(other.compatibility(Compatibility::None)),
+        Ok(2)
+    );
+    assert_eq!(
+        (
+            topic.schema(1).unwrap().schema,
+            topic.schemas().unwrap().len()
+        ),
+        (schema, 2)
+    );
+    assert!(
+        producer
+            .publish(Message::new(body(0)).schema_version(2))
+            .is_err()
+    );
     topic.delete_schema(2).unwrap();
     producer.publish(Message::new(body(0))).unwrap();
     topic.delete_schemas().unwrap();

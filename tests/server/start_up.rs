@@ -47,7 +47,13 @@ fn wrong_settings_name_the_fix() {
         (["--core", "60000:spin=1ms"], "runs no shard"),
         (["--journal-size", "1"], "journal length"),
     ] {
-        assert_refuses(serve(directory.path()).env("TOLVA_HTTP", "127.0.0.1:0").args(flags), 2, &[fix]);
+        assert_refuses(
+            serve(directory.path())
+                .env("TOLVA_HTTP", "127.0.0.1:0")
+                .args(flags),
+            2,
+            &[fix],
+        );
     }
 }
 
@@ -55,7 +61,11 @@ fn wrong_settings_name_the_fix() {
 fn port_of_another_broker_is_not_shared() {
     let (first, directory) = (Server::start(), TempDir::new().unwrap());
     let address = first.address();
-    assert_refuses(serve(directory.path()).args(["--http", &address]), 1, &[&address, "already in use", "--http"]);
+    assert_refuses(
+        serve(directory.path()).args(["--http", &address]),
+        1,
+        &[&address, "already in use", "--http"],
+    );
     assert_eq!(directory.path().read_dir().unwrap().count(), 0);
 }
 
@@ -63,12 +73,20 @@ fn port_of_another_broker_is_not_shared() {
 fn locked_data_directory_is_left_to_its_broker() {
     let (first, directory) = (Server::start(), TempDir::new().unwrap());
     let mut second = serve(directory.path());
-    second.args(ANY_PORT).arg("--data-dir").arg(first.data_dir());
-    assert_refuses(&mut second, 1, &["locked by another broker", "choose another directory"]);
+    second
+        .args(ANY_PORT)
+        .arg("--data-dir")
+        .arg(first.data_dir());
+    assert_refuses(
+        &mut second,
+        1,
+        &["locked by another broker", "choose another directory"],
+    );
     first.get("/readyz").ok();
 }
 
-/// Two NFS mounts are two directories to `flock`, and share only their regular files, as hard links do.
+/// Two NFS mounts are two directories to `flock`, and share only their regular files, as hard links
+/// do.
 #[test]
 fn directory_that_shares_only_its_files_with_a_broker_is_locked() {
     let first = Server::start();
@@ -77,17 +95,23 @@ fn directory_that_shares_only_its_files_with_a_broker_is_locked() {
         std::fs::hard_link(file.path(), other_mount.path().join(file.file_name())).unwrap();
     }
     assert_refuses(
-        serve(other_mount.path()).args(ANY_PORT).args(["--data-dir", "."]),
+        serve(other_mount.path())
+            .args(ANY_PORT)
+            .args(["--data-dir", "."]),
         1,
         &["locked by another broker"],
     );
     for command in ["check", "repair"] {
-        tolva(other_mount.path(), &[command, "--data-dir", "."]).exits(1, &["locked by another broker"]);
+        tolva(other_mount.path(), &[command, "--data-dir", "."])
+            .exits(1, &["locked by another broker"]);
     }
 }
 
 #[test]
 fn forbidden_io_uring_names_the_fix() {
-    let (directory, mends) = (TempDir::new().unwrap(), ["io_uring", "seccomp", "kernel.io_uring_disabled"]);
+    let (directory, mends) = (
+        TempDir::new().unwrap(),
+        ["io_uring", "seccomp", "kernel.io_uring_disabled"],
+    );
     without_io_uring(|| assert_refuses(serve(directory.path()).args(ANY_PORT), 1, &mends));
 }

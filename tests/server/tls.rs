@@ -16,20 +16,43 @@ use crate::support::{PATIENCE, Process, assert_mentions, eventually, serve, tolv
 fn issue(directory: &Path, ca_file: &str) {
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    authority.distinguished_name.push(rcgen::DnType::CommonName, ca_file);
-    let (authority, key) =
-        (CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap(), KeyPair::generate().unwrap());
-    let certificate = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap().signed_by(&key, &authority).unwrap();
-    for (name, text) in [(ca_file, authority.pem()), ("cert.pem", certificate.pem()), ("key.pem", key.serialize_pem())]
-    {
-        std::fs::write(directory.join(name), format!("\u{feff}{}", text.replace('\n', "\r\n"))).unwrap();
+    authority
+        .distinguished_name
+        .push(rcgen::DnType::CommonName, ca_file);
+    let (authority, key) = (
+        CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap(),
+        KeyPair::generate().unwrap(),
+    );
+    let certificate = CertificateParams::new(["127.0.0.1".to_owned()])
+        .unwrap()
+        .signed_by(&key, &authority)
+        .unwrap();
+    for (name, text) in [
+        (ca_file, authority.pem()),
+        ("cert.pem", certificate.pem()),
+        ("key.pem", key.serialize_pem()),
+    ] {
+        std::fs::write(
+            directory.join(name),
+            format!("\u{feff}{}", text.replace('\n', "\r\n")),
+        )
+        .unwrap();
     }
 }
 
 fn start(flags: &[&str]) -> (TempDir, Process) {
     let directory = TempDir::new().unwrap();
     issue(directory.path(), "ca.pem");
-    let tls = ["--http", "127.0.0.1:0", "--tls-cert", "cert.pem", "--tls-key", "key.pem", "--journal-size", "256KiB"];
+    let tls = [
+        "--http",
+        "127.0.0.1:0",
+        "--tls-cert",
+        "cert.pem",
+        "--tls-key",
+        "key.pem",
+        "--journal-size",
+        "256KiB",
+    ];
     let process = Process::spawn(serve(directory.path()).args(tls).args(flags));
     (directory, process)
 }
@@ -37,18 +60,33 @@ fn start(flags: &[&str]) -> (TempDir, Process) {
 #[test]
 fn messages_of_every_size_pass_whichever_shard_has_their_queue() {
     let (directory, mut process) = start(&[]);
-    let clients =
-        Client::builder(&format!("tolvas://{}", process.address("tolvas"))).ca_file(directory.path().join("ca.pem"));
+    let clients = Client::builder(&format!("tolvas://{}", process.address("tolvas")))
+        .ca_file(directory.path().join("ca.pem"));
     // Queues go round the shards, so some of these connections move with their session.
     for name in ["a", "b", "c", "d"] {
-        let queue = clients.clone().connect().unwrap().queue(name, QueueConfig::default()).unwrap();
+        let queue = clients
+            .clone()
+            .connect()
+            .unwrap()
+            .queue(name, QueueConfig::default())
+            .unwrap();
         let bodies = Vec::from_iter(
-            [0, 100, 16_384, 70_000, 3 << 20].map(|length| Vec::from_iter((0..length).map(|at| (at % 251) as u8))),
+            [0, 100, 16_384, 70_000, 3 << 20]
+                .map(|length| Vec::from_iter((0..length).map(|at| (at % 251) as u8))),
         );
-        let confirms = Vec::from_iter(bodies.iter().map(|body| queue.producer().send(Message::new(body)).unwrap()));
+        let confirms = Vec::from_iter(
+            bodies
+                .iter()
+                .map(|body| queue.producer().send(Message::new(body)).unwrap()),
+        );
         for (body, confirm) in bodies.iter().zip(confirms) {
             confirm.wait_timeout(PATIENCE).unwrap();
-            let delivery = queue.consumer().unwrap().recv_timeout(PATIENCE).unwrap().unwrap();
+            let delivery = queue
+                .consumer()
+                .unwrap()
+                .recv_timeout(PATIENCE)
+                .unwrap()
+                .unwrap();
             assert!(delivery.body() == body);
             delivery.ack().unwrap();
         }
@@ -58,33 +96,62 @@ fn messages_of_every_size_pass_whichever_shard_has_their_queue() {
 #[test]
 fn commands_reach_either_listener_and_a_backup_comes_over_https() {
     let (directory, mut process) = start(&[]);
-    let (https, native) =
-        (format!("https://{}", process.address("https")), format!("tolvas://{}", process.address("tolvas")));
-    let run =
-        |url: &str, words: &[&str]| tolva(directory.path(), &[words, &["--url", url, "--ca-file", "ca.pem"]].concat());
+    let (https, native) = (
+        format!("https://{}", process.address("https")),
+        format!("tolvas://{}", process.address("tolvas")),
+    );
+    let run = |url: &str, words: &[&str]| {
+        tolva(
+            directory.path(),
+            &[words, &["--url", url, "--ca-file", "ca.pem"]].concat(),
+        )
+    };
     run(&https, &["queue", "create", "jobs"]).exits(0, &["created"]);
     run(&native, &["backup", "saved"]).exits(0, &[]);
-    tolva(directory.path(), &["restore", "saved", "--data-dir", "restored"]).exits(0, &[]);
+    tolva(
+        directory.path(),
+        &["restore", "saved", "--data-dir", "restored"],
+    )
+    .exits(0, &[]);
     run(&native.replace("tolvas", "tolva"), &["queue", "list"]).exits(4, &["tolvas://"]);
-    run(&native.replace("127.0.0.1", "localhost"), &["queue", "list"]).exits(4, &["certificate"]);
+    run(
+        &native.replace("127.0.0.1", "localhost"),
+        &["queue", "list"],
+    )
+    .exits(4, &["certificate"]);
 }
 
 #[test]
 fn sighup_replaces_the_certificate_unless_the_new_one_is_unusable() {
     let (directory, mut process) = start(&[]);
     let url = format!("tolvas://{}", process.address("tolvas"));
-    let connect = |ca_file| Client::builder(&url).ca_file(directory.path().join(ca_file)).connect();
-    let (early, old_key) = (connect("ca.pem").unwrap(), std::fs::read(directory.path().join("key.pem")).unwrap());
+    let connect = |ca_file| {
+        Client::builder(&url)
+            .ca_file(directory.path().join(ca_file))
+            .connect()
+    };
+    let (early, old_key) = (
+        connect("ca.pem").unwrap(),
+        std::fs::read(directory.path().join("key.pem")).unwrap(),
+    );
     issue(directory.path(), "next-ca.pem");
     let error = connect("next-ca.pem").unwrap_err();
-    assert!(error.kind() == ErrorKind::Unreachable && error.to_string().contains("certificate"), "{error}");
+    assert!(
+        error.kind() == ErrorKind::Unreachable && error.to_string().contains("certificate"),
+        "{error}"
+    );
 
     process.signal(Signal::HUP);
     eventually("the new certificate", || connect("next-ca.pem").ok());
     assert!(connect("ca.pem").is_err() && early.queues("", 1).is_ok());
     std::fs::write(directory.path().join("key.pem"), old_key).unwrap();
     process.signal(Signal::HUP);
-    eventually("the refusal", || process.log().contains("kept the old certificate").then_some(()));
+    eventually("the refusal", || {
+        process
+            .log()
+            .contains("kept the old certificate")
+            .then_some(())
+    });
     connect("next-ca.pem").unwrap();
 }
 
@@ -96,9 +163,18 @@ fn handshake_that_never_comes_is_dropped_and_wrong_files_stop_the_start() {
     assert_eq!(silent.read(&mut [0]).unwrap(), 0);
     for (flags, cause) in [
         (&["--tls-cert", "cert.pem"][..], "go together"),
-        (&["--tls-cert", "key.pem", "--tls-key", "key.pem"], "no certificate"),
-        (&["--tls-cert", "cert.pem", "--tls-key", "cert.pem"], "private key"),
-        (&["--tls-cert", "ca.pem", "--tls-key", "key.pem"], "first certificate"),
+        (
+            &["--tls-cert", "key.pem", "--tls-key", "key.pem"],
+            "no certificate",
+        ),
+        (
+            &["--tls-cert", "cert.pem", "--tls-key", "cert.pem"],
+            "private key",
+        ),
+        (
+            &["--tls-cert", "ca.pem", "--tls-key", "key.pem"],
+            "first certificate",
+        ),
     ] {
         let mut refused = Process::spawn(serve(directory.path()).args(flags));
         assert_eq!(refused.exit_code(), Some(2));
@@ -110,6 +186,9 @@ fn handshake_that_never_comes_is_dropped_and_wrong_files_stop_the_start() {
 fn backup_through_a_unix_socket_says_which_url_to_give_if_the_certificate_is_refused() {
     let (directory, mut process) = start(&["--unix", "t.sock"]);
     process.address("https");
-    let ran = tolva(directory.path(), &["backup", "saved", "--url", "unix:t.sock"]);
+    let ran = tolva(
+        directory.path(),
+        &["backup", "saved", "--url", "unix:t.sock"],
+    );
     ran.exits(4, &["--url as https://HOST:PORT"]);
 }

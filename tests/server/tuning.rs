@@ -9,19 +9,28 @@ use crate::support::{Server, bodies};
 
 fn allowed_cores() -> Vec<usize> {
     let allowed = sched_getaffinity(None).unwrap();
-    (0..CpuSet::MAX_CPU).filter(|core| allowed.is_set(*core)).collect()
+    (0..CpuSet::MAX_CPU)
+        .filter(|core| allowed.is_set(*core))
+        .collect()
 }
 
 #[test]
 fn every_profile_starts_a_broker_that_delivers() {
-    let files = Path::new(env!("CARGO_MANIFEST_DIR")).join("tuning").read_dir().unwrap();
+    let files = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tuning")
+        .read_dir()
+        .unwrap();
     let paths = files.map(|file| file.unwrap().path().to_str().unwrap().to_owned());
     let profiles = Vec::from_iter(paths.filter(|path| path.ends_with(".toml")));
     assert!(profiles.len() >= 3);
     let cores = allowed_cores();
     let first = cores[0].to_string();
     // Profiles name cores 0 and 1, which a container may not have.
-    let elsewhere = if cores.starts_with(&[0, 1]) { vec![] } else { vec!["--cores", &first] };
+    let elsewhere = if cores.starts_with(&[0, 1]) {
+        vec![]
+    } else {
+        vec!["--cores", &first]
+    };
     for profile in &profiles {
         let server = Server::start_with(&[&["--config", profile], &elsewhere[..]].concat());
         let queue = server.queue(json!({}));
@@ -37,7 +46,18 @@ fn core_with_its_own_journal_size_has_files_of_that_length() {
     let own = format!("{}:journal_size=512KiB", list[0]);
     let server = Server::start_with(&["--cores", &list.join(","), "--core", &own]);
     let files = server.data_dir().read_dir().unwrap().map(Result::unwrap);
-    let journals = files.filter(|file| file.path().extension().is_some_and(|extension| extension == "journal"));
-    let lengths = std::collections::BTreeSet::from_iter(journals.map(|file| file.metadata().unwrap().len()));
-    assert_eq!(lengths, [512 << 10, 256 << 10].into_iter().take(list.len()).collect());
+    let journals = files.filter(|file| {
+        file.path()
+            .extension()
+            .is_some_and(|extension| extension == "journal")
+    });
+    let lengths =
+        std::collections::BTreeSet::from_iter(journals.map(|file| file.metadata().unwrap().len()));
+    assert_eq!(
+        lengths,
+        [512 << 10, 256 << 10]
+            .into_iter()
+            .take(list.len())
+            .collect()
+    );
 }

@@ -1,7 +1,8 @@
 //! The stats of every topic at once, for a scrape.
 //!
-//! Asking each partition would cost it a poll and a timer. Instead each shard is sent a page of the catalog, and
-//! looks at its own partitions in it. No step on any shard grows with the number of topics.
+//! Asking each partition would cost it a poll and a timer. Instead each shard is sent a page of the
+//! catalog, and looks at its own partitions in it. No step on any shard grows with the number of
+//! topics.
 
 use std::ops::AddAssign;
 use std::pin::pin;
@@ -23,10 +24,11 @@ use crate::runtime::Host;
 use crate::shard::{Call, Shard};
 use crate::storage::GroupRecord;
 
-/// How many topics, or how many partitions' groups, are looked at before the core's other work has its turn.
+/// How many topics, or how many partitions' groups, are looked at before the core's other work has
+/// its turn.
 const STEP: usize = 128;
-/// How long one census waits, in all, for oldest messages that must be read back to learn their age. Partitions
-/// remember it, so each census gets further than the last.
+/// How long one census waits, in all, for oldest messages that must be read back to learn their
+/// age. Partitions remember it, so each census gets further than the last.
 const DISK_PATIENCE: Duration = Duration::from_secs(1);
 
 /// A topic and its groups, over all their partitions.
@@ -59,8 +61,8 @@ struct Count {
 }
 
 impl Broker {
-    /// Gives `note` each topic that the caller may see and whose name starts with `prefix`, in every name space.
-    /// `host` is the one that the caller runs on.
+    /// Gives `note` each topic that the caller may see and whose name starts with `prefix`, in
+    /// every name space. `host` is the one that the caller runs on.
     pub(crate) async fn collect_stats(
         &self,
         host: &dyn Host,
@@ -69,7 +71,9 @@ impl Broker {
     ) -> Result<()> {
         let (directory, mut patience) = (self.core.directory.load_full(), DISK_PATIENCE);
         let is_wanted = |(namespace, name): &Key| {
-            **namespace != *INTERNAL_NAMESPACE && name.starts_with(prefix) && self.within(namespace).can_see(name)
+            **namespace != *INTERNAL_NAMESPACE
+                && name.starts_with(prefix)
+                && self.within(namespace).can_see(name)
         };
         let mut topics = directory.all().peekable();
         while topics.peek().is_some() {
@@ -82,7 +86,9 @@ impl Broker {
                 patience = patience.saturating_sub(self.shared().now() - started);
                 counts = self.count(&page).await?;
             }
-            page.iter().zip(counts).for_each(|(state, count)| note(count.into_reading(state, &directory)));
+            page.iter()
+                .zip(counts)
+                .for_each(|(state, count)| note(count.into_reading(state, &directory)));
             host.yield_now().await;
         }
         Ok(())
@@ -90,13 +96,22 @@ impl Broker {
 
     async fn count(&self, page: &Arc<[Arc<TopicState>]>) -> Result<Vec<Count>> {
         let mut is_involved = vec![false; self.shared().shard_count()];
-        page.iter().flat_map(|state| state.handles.iter()).for_each(|handle| is_involved[handle.shard()] = true);
+        page.iter()
+            .flat_map(|state| state.handles.iter())
+            .for_each(|handle| is_involved[handle.shard()] = true);
         let ask = |index| {
             let page = page.clone();
-            self.shared().run(index, move |shard| count_on(shard, index, page))
+            self.shared()
+                .run(index, move |shard| count_on(shard, index, page))
         };
         let mut sums = Vec::from_iter(page.iter().map(|_| Count::default()));
-        for counts in try_join_all((0..is_involved.len()).filter(|index| is_involved[*index]).map(ask)).await? {
+        for counts in try_join_all(
+            (0..is_involved.len())
+                .filter(|index| is_involved[*index])
+                .map(ask),
+        )
+        .await?
+        {
             counts.into_iter().for_each(|(at, count)| sums[at] += count);
         }
         Ok(sums)
@@ -104,11 +119,24 @@ impl Broker {
 }
 
 /// Each count comes with its topic's place in the page.
-async fn count_on(shard: Rc<Shard>, index: usize, page: Arc<[Arc<TopicState>]>) -> Result<Vec<(usize, Count)>> {
+async fn count_on(
+    shard: Rc<Shard>,
+    index: usize,
+    page: Arc<[Arc<TopicState>]>,
+) -> Result<Vec<(usize, Count)>> {
     let (mut counts, mut work) = (Vec::new(), 0);
     for (at, state) in page.iter().enumerate() {
-        for handle in state.handles.iter().filter(|handle| handle.shard() == index) {
-            match (shard.look_at(handle.id(), |partition, now| Count::of(partition, state, now)), counts.last_mut()) {
+        for handle in state
+            .handles
+            .iter()
+            .filter(|handle| handle.shard() == index)
+        {
+            match (
+                shard.look_at(handle.id(), |partition, now| {
+                    Count::of(partition, state, now)
+                }),
+                counts.last_mut(),
+            ) {
                 (Some(count), Some((last, sum))) if *last == at => *sum += count,
                 (count, _) => counts.extend(count.map(|count| (at, count))),
             }
@@ -124,12 +152,18 @@ async fn count_on(shard: Rc<Shard>, index: usize, page: Arc<[Arc<TopicState>]>) 
 
 /// A failure, such as damage, leaves the age unknown.
 async fn learn_ages(page: &[Arc<TopicState>], counts: &[Count]) {
-    let ageless = page.iter().zip(counts).flat_map(|(state, count)| count.ageless.iter().map(move |at| (state, *at)));
+    let ageless = page
+        .iter()
+        .zip(counts)
+        .flat_map(|(state, count)| count.ageless.iter().map(move |at| (state, *at)));
     let ask = |(state, (partition, group)): (&Arc<TopicState>, (usize, usize))| {
         let record = &state.groups[group].0;
         let id = record.id;
         let age_ms = age_reader(record);
-        let call = Call { group: Some(id).filter(|_| !record.is_position()), ..Call::default() };
+        let call = Call {
+            group: Some(id).filter(|_| !record.is_position()),
+            ..Call::default()
+        };
         state.handles[partition].call(call, move |it, now| age_ms(it, id, now))
     };
     for batch in Vec::from_iter(ageless).chunks(STEP) {
@@ -138,17 +172,31 @@ async fn learn_ages(page: &[Arc<TopicState>], counts: &[Count]) {
 }
 
 fn age_reader(group: &GroupRecord) -> fn(&mut Partition, GroupId, Time) -> Result<u64, Stall> {
-    if group.is_position() { Partition::position_age_ms } else { Partition::oldest_visible_age_ms }
+    if group.is_position() {
+        Partition::position_age_ms
+    } else {
+        Partition::oldest_visible_age_ms
+    }
 }
 
 impl Count {
     fn of(partition: &mut Partition, state: &TopicState, now: Time) -> Self {
-        let mut count = Self { topic: partition.topic_counts(), changed_at: partition.logged_at(), ..Self::default() };
-        count.groups.resize_with(state.groups.len(), GroupStats::default);
+        let mut count = Self {
+            topic: partition.topic_counts(),
+            changed_at: partition.logged_at(),
+            ..Self::default()
+        };
+        count
+            .groups
+            .resize_with(state.groups.len(), GroupStats::default);
         for (at, (group, _)) in state.groups.iter().enumerate() {
             // The catalog's page may be a moment older or newer than the partition.
             if group.is_position() || partition.has_group(group.id) {
-                let counts = if group.is_position() { Partition::position_counts } else { Partition::group_counts };
+                let counts = if group.is_position() {
+                    Partition::position_counts
+                } else {
+                    Partition::group_counts
+                };
                 count.groups[at] = counts(partition, group.id);
                 match age_reader(group)(partition, group.id, now) {
                     Ok(age_ms) => count.groups[at].oldest_visible_age_ms = age_ms,
@@ -161,28 +209,48 @@ impl Count {
 
     fn into_reading(self, state: &TopicState, directory: &Directory) -> TopicReading {
         let (namespace, name) = (state.record.namespace.clone(), state.record.name.clone());
-        let groups = state.groups.iter().zip(self.groups).enumerate().map(|(at, ((group, _), stats))| {
-            let target = group.config.dead_letter_queue_of(&name, &group.name);
-            let target = target.and_then(|target| directory.get(&namespace, &target));
-            let dead_letters = stats.moving + target.map_or(0, |cell| cell.load().admission().usage().messages);
-            GroupReading {
-                name: group.name.clone(),
-                stats: GroupStats { dead_letters, ..stats },
-                is_paused: group.config.paused,
-                is_age_known: self.ageless.iter().all(|(_, ageless)| *ageless != at),
-            }
-        });
+        let groups =
+            state
+                .groups
+                .iter()
+                .zip(self.groups)
+                .enumerate()
+                .map(|(at, ((group, _), stats))| {
+                    let target = group.config.dead_letter_queue_of(&name, &group.name);
+                    let target = target.and_then(|target| directory.get(&namespace, &target));
+                    let dead_letters = stats.moving
+                        + target.map_or(0, |cell| cell.load().admission().usage().messages);
+                    GroupReading {
+                        name: group.name.clone(),
+                        stats: GroupStats {
+                            dead_letters,
+                            ..stats
+                        },
+                        is_paused: group.config.paused,
+                        is_age_known: self.ageless.iter().all(|(_, ageless)| *ageless != at),
+                    }
+                });
         let (groups, mut stats) = (groups.collect(), state.admission().stats());
         stats.absorb(self.topic);
-        TopicReading { namespace, name, stats, groups, changed_at: self.changed_at }
+        TopicReading {
+            namespace,
+            name,
+            stats,
+            groups,
+            changed_at: self.changed_at,
+        }
     }
 }
 
 impl AddAssign for Count {
     fn add_assign(&mut self, more: Self) {
         self.topic.absorb(more.topic);
-        self.groups.resize_with(more.groups.len(), GroupStats::default);
-        self.groups.iter_mut().zip(more.groups).for_each(|(sum, more)| sum.absorb(more));
+        self.groups
+            .resize_with(more.groups.len(), GroupStats::default);
+        self.groups
+            .iter_mut()
+            .zip(more.groups)
+            .for_each(|(sum, more)| sum.absorb(more));
         self.changed_at = self.changed_at.max(more.changed_at);
         self.ageless.extend(more.ageless);
     }

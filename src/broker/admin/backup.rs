@@ -1,7 +1,7 @@
 //! Backing up a running broker.
 //!
-//! A task on the first shard pins the files, takes the cut and reads ahead by a few chunks. It ends, and so lets go
-//! of the files, as soon as nobody is left to read.
+//! A task on the first shard pins the files, takes the cut and reads ahead by a few chunks. It
+//! ends, and so lets go of the files, as soon as nobody is left to read.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -21,7 +21,8 @@ const CHUNKS_AHEAD: usize = 2;
 /// `None` follows the last.
 type Chunk = Result<Option<(Vec<u8>, Progress)>>;
 
-/// An archive of a broker as it was at one instant, to be read to its end and given to [`restore`](crate::restore).
+/// An archive of a broker as it was at one instant, to be read to its end and given to
+/// [`restore`](crate::restore).
 ///
 /// The broker keeps the files that the archive needs until it has been read or dropped.
 ///
@@ -55,26 +56,48 @@ impl Broker {
         let (sender, chunks) = flume::bounded(CHUNKS_AHEAD);
         let broker = self.borrowed();
         drop(self.shared().run(0, move |shard| async move {
-            let send =
-                async |chunk: Chunk| match select(pin!(sender.send_async(chunk)), shard.host().sleep(patience)).await {
-                    Either::Left((Ok(()), _)) => Ok(()),
-                    _ => Err(Error::new(ErrorKind::Timeout, "its reader has gone, or has stopped reading")),
-                };
-            let outcome = broker.copy_files(&shard, &async |chunk| send(Ok(Some(chunk))).await).await;
+            let send = async |chunk: Chunk| match select(
+                pin!(sender.send_async(chunk)),
+                shard.host().sleep(patience),
+            )
+            .await
+            {
+                Either::Left((Ok(()), _)) => Ok(()),
+                _ => Err(Error::new(
+                    ErrorKind::Timeout,
+                    "its reader has gone, or has stopped reading",
+                )),
+            };
+            let outcome = broker
+                .copy_files(&shard, &async |chunk| send(Ok(Some(chunk))).await)
+                .await;
             if let Err(error) = &outcome {
                 tracing::warn!(%error, "a backup was not finished");
             }
             send(outcome.map(|()| None)).await
         }));
-        let mut backup =
-            Backup { broker: self.clone(), chunks, unread: Bytes::new(), progress: Progress::default(), end: None };
+        let mut backup = Backup {
+            broker: self.clone(),
+            chunks,
+            unread: Bytes::new(),
+            progress: Progress::default(),
+            end: None,
+        };
         backup.fill().await?;
         Ok(backup)
     }
 
-    async fn copy_files(&self, shard: &Shard, send: &impl AsyncFn((Vec<u8>, Progress)) -> Result<()>) -> Result<()> {
-        let no_data =
-            || Error::new(ErrorKind::Conflict, "this broker has no data directory, so it has nothing to back up");
+    async fn copy_files(
+        &self,
+        shard: &Shard,
+        send: &impl AsyncFn((Vec<u8>, Progress)) -> Result<()>,
+    ) -> Result<()> {
+        let no_data = || {
+            Error::new(
+                ErrorKind::Conflict,
+                "this broker has no data directory, so it has nothing to back up",
+            )
+        };
         let dir = shard.dir().ok_or_else(no_data)?;
         let pin = BackupGuard::take(self.shared()).await?;
         let (dir, cut) = self.take_cut(dir, &pin).await?;
@@ -89,15 +112,30 @@ impl Broker {
     async fn take_cut(&self, dir: &Dir, pin: &BackupGuard) -> Result<(Dir, Cut)> {
         let paused = self.pause_catalog().await?;
         let (dir, epoch) = (dir.salted(paused.generation.salt), paused.generation.epoch);
-        let catalog = (dir.open(FileName::Catalog, Open::Read).await?, paused.file_bytes);
-        // A checkpoint from after the cut could hold the end of a move whose start is not in another shard's journal.
+        let catalog = (
+            dir.open(FileName::Catalog, Open::Read).await?,
+            paused.file_bytes,
+        );
+        // A checkpoint from after the cut could hold the end of a move whose start is not in
+        // another shard's journal.
         let mut checkpoints = Vec::new();
         for shard in 0..paused.generation.shards {
-            checkpoints.push(dir.open(FileName::Checkpoint { epoch, shard }, Open::Read).await?);
+            checkpoints.push(
+                dir.open(FileName::Checkpoint { epoch, shard }, Open::Read)
+                    .await?,
+            );
         }
         let shards = checkpoints.into_iter().zip(pin.cut().await?).collect();
         let topics = self.core.directory.load().topic_ids().collect();
-        Ok((dir, Cut { epoch, catalog, topics, shards }))
+        Ok((
+            dir,
+            Cut {
+                epoch,
+                catalog,
+                topics,
+                shards,
+            },
+        ))
     }
 }
 
@@ -106,7 +144,8 @@ blocking_twins!(Broker {
 });
 
 impl Backup {
-    /// The next part of the archive, or `None` once it is complete. After an error, the archive is of no use.
+    /// The next part of the archive, or `None` once it is complete. After an error, the archive is
+    /// of no use.
     pub async fn chunk_async(&mut self) -> Result<Option<Bytes>> {
         self.fill().await?;
         Ok(Some(std::mem::take(&mut self.unread)).filter(|chunk| !chunk.is_empty()))
@@ -119,8 +158,15 @@ impl Backup {
 
     async fn fill(&mut self) -> Result<()> {
         if self.unread.is_empty() && self.end.is_none() {
-            match self.chunks.recv_async().await.unwrap_or_else(|_| Err(self.broker.shared().stop_reason())) {
-                Ok(Some((bytes, progress))) => (self.unread, self.progress) = (bytes.into(), progress),
+            match self
+                .chunks
+                .recv_async()
+                .await
+                .unwrap_or_else(|_| Err(self.broker.shared().stop_reason()))
+            {
+                Ok(Some((bytes, progress))) => {
+                    (self.unread, self.progress) = (bytes.into(), progress)
+                }
                 end => self.end = Some(end.map(drop)),
             }
         }
@@ -140,6 +186,8 @@ impl io::Read for Backup {
 
 impl fmt::Debug for Backup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Backup").field("progress", &self.progress).finish_non_exhaustive()
+        f.debug_struct("Backup")
+            .field("progress", &self.progress)
+            .finish_non_exhaustive()
     }
 }

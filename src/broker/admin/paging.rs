@@ -14,10 +14,16 @@ use crate::shard::{Call, PartitionHandle};
 const PAGE_BYTES: usize = MAX_BATCH_BYTES / 4;
 
 pub fn check_page_size(max_messages: usize) -> Result<()> {
-    limits::check_range("maxMessages", max_messages as u64, 1, MAX_BATCH_MESSAGES as u64)
+    limits::check_range(
+        "maxMessages",
+        max_messages as u64,
+        1,
+        MAX_BATCH_MESSAGES as u64,
+    )
 }
 
-/// Reads up to `most` messages that `keep` accepts from one partition, over as many loads from disk as that takes.
+/// Reads up to `most` messages that `keep` accepts from one partition, over as many loads from disk
+/// as that takes.
 pub async fn read_partition(
     handle: &PartitionHandle,
     group: Option<GroupId>,
@@ -25,16 +31,32 @@ pub async fn read_partition(
     most: usize,
     keep: impl Fn(&StoredMessage) -> bool,
 ) -> Result<Page> {
-    let (mut page, mut bytes) = (Page { next: from, ..Page::default() }, 0);
+    let (mut page, mut bytes) = (
+        Page {
+            next: from,
+            ..Page::default()
+        },
+        0,
+    );
     while !page.is_last && page.messages.len() < most && bytes < PAGE_BYTES {
         let from = page.next;
         let part = handle
-            .call(Call { group, ..Call::default() }, move |partition, _| partition.read(group, from, most.max(64)))
+            .call(
+                Call {
+                    group,
+                    ..Call::default()
+                },
+                move |partition, _| partition.read(group, from, most.max(64)),
+            )
             .await?;
         (page.next, page.is_last) = (part.next, part.is_last);
         for message in part.messages.into_iter().filter(&keep) {
             if page.messages.len() == most {
-                return Ok(Page { next: message.offset, is_last: false, ..page });
+                return Ok(Page {
+                    next: message.offset,
+                    is_last: false,
+                    ..page
+                });
             }
             bytes += message.bytes.len();
             page.messages.push(message);
@@ -62,21 +84,50 @@ pub async fn browse(
     let mut messages = Vec::new();
     while let Some(handle) = handles.get(from.partition as usize) {
         if messages.len() == most
-            || messages.iter().map(|it: &StoredMessage| it.bytes.len()).sum::<usize>() >= PAGE_BYTES
+            || messages
+                .iter()
+                .map(|it: &StoredMessage| it.bytes.len())
+                .sum::<usize>()
+                >= PAGE_BYTES
         {
-            return Ok(MessagePage { messages, next: Some(from) });
+            return Ok(MessagePage {
+                messages,
+                next: Some(from),
+            });
         }
         let (group, first) = match &unsettled {
             Unsettled::By(group) => (Some(*group), Offset::ZERO),
-            Unsettled::From(offsets) => (None, offsets.get(from.partition as usize).copied().unwrap_or_default()),
+            Unsettled::From(offsets) => (
+                None,
+                offsets
+                    .get(from.partition as usize)
+                    .copied()
+                    .unwrap_or_default(),
+            ),
         };
-        let page = read_partition(handle, group, from.offset.max(first), most - messages.len(), &keep).await?;
+        let page = read_partition(
+            handle,
+            group,
+            from.offset.max(first),
+            most - messages.len(),
+            &keep,
+        )
+        .await?;
         messages.extend(page.messages);
         from = if page.is_last {
-            Cursor { partition: from.partition + 1, offset: Offset::ZERO }
+            Cursor {
+                partition: from.partition + 1,
+                offset: Offset::ZERO,
+            }
         } else {
-            Cursor { offset: page.next, ..from }
+            Cursor {
+                offset: page.next,
+                ..from
+            }
         };
     }
-    Ok(MessagePage { messages, next: None })
+    Ok(MessagePage {
+        messages,
+        next: None,
+    })
 }

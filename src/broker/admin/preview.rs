@@ -1,4 +1,5 @@
-//! What a destructive action would remove, so that a tool can ask first. Nothing here changes anything.
+//! What a destructive action would remove, so that a tool can ask first. Nothing here changes
+//! anything.
 //!
 //! Each preview needs the same right as its action.
 
@@ -28,7 +29,8 @@ pub struct Preview {
     pub messages: u64,
     /// Whether `messages` is an estimate, as it is for a change of settings.
     pub is_estimate: bool,
-    /// The groups of a topic that have yet to settle some of those messages: up to 20, those with the most first.
+    /// The groups of a topic that have yet to settle some of those messages: up to 20, those with
+    /// the most first.
     pub unsettled: Vec<GroupLoss>,
     /// Messages of prepared transactions that could no longer be stored.
     pub prepared_messages: u64,
@@ -52,7 +54,10 @@ pub struct GroupLoss {
 
 impl Preview {
     fn of_messages(messages: u64) -> Self {
-        Self { messages, ..Self::default() }
+        Self {
+            messages,
+            ..Self::default()
+        }
     }
 }
 
@@ -65,7 +70,11 @@ impl Broker {
         let lost = |count: fn(&Router, &str) -> usize| {
             (count(&before, &self.namespace) - count(&after, &self.namespace)) as u64
         };
-        Preview { bindings: lost(Router::binding_count), exchanges: lost(Router::exchange_count), ..Preview::default() }
+        Preview {
+            bindings: lost(Router::binding_count),
+            exchanges: lost(Router::exchange_count),
+            ..Preview::default()
+        }
     }
 }
 
@@ -80,7 +89,10 @@ impl Exchange {
         };
         let preview = broker.preview_routing(|router| router.apply(deletion));
         // The count includes this exchange, unless another call has just deleted it.
-        Ok(Preview { exchanges: preview.exchanges.saturating_sub(1), ..preview })
+        Ok(Preview {
+            exchanges: preview.exchanges.saturating_sub(1),
+            ..preview
+        })
     }
 }
 
@@ -89,18 +101,33 @@ impl Topic {
         self.require(Right::Admin)?;
         let groups = self.groups_beyond_a_queue();
         let previews = try_join_all(groups.iter().map(Group::preview_purge)).await?;
-        let losses = groups.iter().zip(previews).filter(|(_, preview)| preview.messages > 0);
-        let mut unsettled = Vec::from_iter(
-            losses.map(|(group, preview)| GroupLoss { group: group.name().to_owned(), messages: preview.messages }),
-        );
+        let losses = groups
+            .iter()
+            .zip(previews)
+            .filter(|(_, preview)| preview.messages > 0);
+        let mut unsettled = Vec::from_iter(losses.map(|(group, preview)| GroupLoss {
+            group: group.name().to_owned(),
+            messages: preview.messages,
+        }));
         unsettled.sort_by_key(|loss| Reverse(loss.messages));
         unsettled.truncate(MAX_LISTED_GROUPS);
-        Ok(Preview { unsettled, ..Preview::of_messages(self.stats_async().await?.messages) })
+        Ok(Preview {
+            unsettled,
+            ..Preview::of_messages(self.stats_async().await?.messages)
+        })
     }
 
     pub(crate) async fn preview_delete(&self) -> Result<Preview> {
-        let Preview { messages, unsettled, .. } = self.preview_purge().await?;
-        let prepared = self.ask_all(Call::default(), |partition, _| Ok(partition.prepared_usage().messages)).await?;
+        let Preview {
+            messages,
+            unsettled,
+            ..
+        } = self.preview_purge().await?;
+        let prepared = self
+            .ask_all(Call::default(), |partition, _| {
+                Ok(partition.prepared_usage().messages)
+            })
+            .await?;
         let mut orphaned_dead_letters = 0;
         for group in self.groups() {
             orphaned_dead_letters += group.count_replayable().await;
@@ -121,26 +148,45 @@ impl Topic {
     pub(crate) async fn preview_settings(&self, new: &TopicConfig) -> Result<Preview> {
         self.require(Right::Admin)?;
         let old = self.shared_config();
-        let start = match new.max_age_ms.filter(|age_ms| old.max_age_ms.is_none_or(|old_ms| *age_ms < old_ms)) {
-            Some(age_ms) => Position::TimeMs(self.broker().shared().clock.wall_time().as_ms().saturating_sub(age_ms)),
+        let start = match new
+            .max_age_ms
+            .filter(|age_ms| old.max_age_ms.is_none_or(|old_ms| *age_ms < old_ms))
+        {
+            Some(age_ms) => Position::TimeMs(
+                self.broker()
+                    .shared()
+                    .clock
+                    .wall_time()
+                    .as_ms()
+                    .saturating_sub(age_ms),
+            ),
             None => Position::Earliest,
         };
         let (held, mut kept) = self.count_kept(start, new.retention).await?;
-        let capacity = |it: &TopicConfig| (it.overflow, it.max_messages, it.max_bytes, it.counts_leased);
+        let capacity =
+            |it: &TopicConfig| (it.overflow, it.max_messages, it.max_bytes, it.counts_leased);
         if new.overflow == Overflow::DropOldest && capacity(new) != capacity(&old) {
             // The sizes of the messages are on disk, so each is taken to be of average size.
             let average_bytes = held.bytes.div_ceil(held.messages.max(1)).max(1);
-            let limits = [new.max_messages, new.max_bytes.map(|bytes| bytes / average_bytes)];
+            let limits = [
+                new.max_messages,
+                new.max_bytes.map(|bytes| bytes / average_bytes),
+            ];
             kept = limits.into_iter().flatten().fold(kept, u64::min);
         }
-        Ok(Preview { is_estimate: true, ..Preview::of_messages(held.messages - kept) })
+        Ok(Preview {
+            is_estimate: true,
+            ..Preview::of_messages(held.messages - kept)
+        })
     }
 
-    /// A topic with retention `acked` keeps everything until it has a group. Its first one drops all before its start.
-    /// Stored positions do not count, since they keep nothing.
+    /// A topic with retention `acked` keeps everything until it has a group. Its first one drops
+    /// all before its start. Stored positions do not count, since they keep nothing.
     pub(crate) async fn preview_new_group(&self, start: Position) -> Result<Preview> {
         self.require(Right::Admin)?;
-        if self.shared_config().retention != Retention::Acked || !self.groups().iter().all(Group::is_position) {
+        if self.shared_config().retention != Retention::Acked
+            || !self.groups().iter().all(Group::is_position)
+        {
             return Ok(Preview::default());
         }
         let (held, kept) = self.count_kept(start, Retention::Acked).await?;
@@ -152,7 +198,10 @@ impl Topic {
         let mut search = Search::new(start);
         let count = move |partition: &mut Partition, _| {
             let start = partition.locate(&mut search)?;
-            Ok((partition.topic_counts(), partition.count_kept(start, retention)))
+            Ok((
+                partition.topic_counts(),
+                partition.count_kept(start, retention),
+            ))
         };
         let mut held = TopicStats::default();
         let mut kept = 0;
@@ -166,7 +215,11 @@ impl Topic {
     /// The topic's groups, or none if it is a queue with no group but its own.
     fn groups_beyond_a_queue(&self) -> Vec<Group> {
         let groups = self.groups();
-        if groups.len() == 1 && self.state().queue_group().is_some() { Vec::new() } else { groups }
+        if groups.len() == 1 && self.state().queue_group().is_some() {
+            Vec::new()
+        } else {
+            groups
+        }
     }
 }
 
@@ -178,17 +231,32 @@ impl Group {
     pub(crate) async fn preview_delete(&self) -> Result<Preview> {
         self.topic().require(Right::Admin)?;
         let orphaned_dead_letters = self.count_replayable().await;
-        let lag = self.offsets_async().await?.iter().map(|offsets| offsets.lag).sum();
-        Ok(Preview { orphaned_dead_letters, ..Preview::of_messages(lag) })
+        let lag = self
+            .offsets_async()
+            .await?
+            .iter()
+            .map(|offsets| offsets.lag)
+            .sum();
+        Ok(Preview {
+            orphaned_dead_letters,
+            ..Preview::of_messages(lag)
+        })
     }
 
     /// The unsettled messages that a seek would skip, in one partition or in all.
-    pub(crate) async fn preview_seek(&self, partition: Option<u32>, to: Position) -> Result<Preview> {
+    pub(crate) async fn preview_seek(
+        &self,
+        partition: Option<u32>,
+        to: Position,
+    ) -> Result<Preview> {
         self.topic().require(Right::Admin)?;
         let id = self.id();
         let call = self.call_for_either_kind(self.call())?;
-        let count_skipped =
-            if self.is_position() { Partition::count_skipped_by_position } else { Partition::count_skipped };
+        let count_skipped = if self.is_position() {
+            Partition::count_skipped_by_position
+        } else {
+            Partition::count_skipped
+        };
         let mut search = Search::new(to);
         let count = move |partition: &mut Partition, _| {
             let end = partition.locate(&mut search)?;
@@ -202,10 +270,13 @@ impl Group {
 
     pub(crate) async fn preview_discard(&self, selection: &Selection) -> Result<Preview> {
         self.topic().require(Right::Admin)?;
-        self.count_selected(selection).await.map(Preview::of_messages)
+        self.count_selected(selection)
+            .await
+            .map(Preview::of_messages)
     }
 
-    /// A dead-letter queue that cannot be read does not prevent a deletion, so it must not prevent its preview.
+    /// A dead-letter queue that cannot be read does not prevent a deletion, so it must not prevent
+    /// its preview.
     async fn count_replayable(&self) -> u64 {
         self.count_selected(&Selection::all()).await.unwrap_or(0)
     }

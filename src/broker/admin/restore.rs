@@ -8,10 +8,16 @@ use crate::model::error::{Error, ErrorKind, Result};
 use crate::runtime::{DirAccess, LOCK_FILE, PlainDisk};
 use crate::storage::{self, FileName, Progress};
 
-/// Unpacks a [`Backup`](crate::Backup) into `data_dir`, which must be empty or missing, then verifies and syncs it.
+/// Unpacks a [`Backup`](crate::Backup) into `data_dir`, which must be empty or missing, then
+/// verifies and syncs it.
 ///
-/// If it fails, the directory is left as it was. If it is killed, no broker will start there, and it can be run again.
-pub fn restore(archive: impl Read, data_dir: impl AsRef<Path>, progress: impl FnMut(Progress)) -> Result<()> {
+/// If it fails, the directory is left as it was. If it is killed, no broker will start there, and
+/// it can be run again.
+pub fn restore(
+    archive: impl Read,
+    data_dir: impl AsRef<Path>,
+    progress: impl FnMut(Progress),
+) -> Result<()> {
     let path = data_dir.as_ref();
     let is_new = !path.exists();
     let had_lock_file = path.join(LOCK_FILE).exists();
@@ -32,16 +38,24 @@ pub fn restore(archive: impl Read, data_dir: impl AsRef<Path>, progress: impl Fn
     outcome
 }
 
-/// What an unfinished restore left does not count, nor do the lock file and the `lost+found` of a new file system.
+/// What an unfinished restore left does not count, nor do the lock file and the `lost+found` of a
+/// new file system.
 fn check_empty(path: &Path) -> Result<()> {
     let is_unfinished = path.join(FileName::RestoredCatalog.to_string()).exists();
     let counts = |name: &String| {
-        name != "lost+found" && name != LOCK_FILE && !(is_unfinished && FileName::parse(name).is_some())
+        name != "lost+found"
+            && name != LOCK_FILE
+            && !(is_unfinished && FileName::parse(name).is_some())
     };
     let entries = fs::read_dir(path).into_iter().flatten().flatten();
-    entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).find(counts).map_or(Ok(()), |name| {
-        let message =
-            format!("{} is not empty: it has {name:?}. Restore into an empty or a new directory", path.display());
-        Err(Error::new(ErrorKind::Conflict, message))
-    })
+    entries
+        .map(|entry| entry.file_name().to_string_lossy().into_owned())
+        .find(counts)
+        .map_or(Ok(()), |name| {
+            let message = format!(
+                "{} is not empty: it has {name:?}. Restore into an empty or a new directory",
+                path.display()
+            );
+            Err(Error::new(ErrorKind::Conflict, message))
+        })
 }

@@ -1,4 +1,5 @@
-//! Watching the wall clock: logging its steps, keeping the conclusions in the catalog, and passing them to the shards.
+//! Watching the wall clock: logging its steps, keeping the conclusions in the catalog, and passing
+//! them to the shards.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +14,8 @@ use crate::shard::{LoggedTimes, Shared};
 use crate::storage::CatalogRecord;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
-/// An idle broker records the time this often, so that the next start does not take its idleness for a leap.
+/// An idle broker records the time this often, so that the next start does not take its idleness
+/// for a leap.
 const RECORD_INTERVAL: Duration = Duration::from_secs(600);
 
 pub struct ClockWatcher {
@@ -24,19 +26,37 @@ pub struct ClockWatcher {
 
 impl ClockWatcher {
     /// Starts the broker's time where the catalog and the partitions left it.
-    pub async fn start(shared: &Arc<Shared>, mut state: ClockState, logged: Vec<LoggedTimes>) -> Result<Self> {
-        let last_step = logged.iter().map(|times| times.last_step).max_by_key(|step| step.time).unwrap_or_default();
+    pub async fn start(
+        shared: &Arc<Shared>,
+        mut state: ClockState,
+        logged: Vec<LoggedTimes>,
+    ) -> Result<Self> {
+        let last_step = logged
+            .iter()
+            .map(|times| times.last_step)
+            .max_by_key(|step| step.time)
+            .unwrap_or_default();
         // The catalog may have missed the last step before a crash.
         if last_step.time > state.latest().time {
             state.observe(last_step);
         }
-        let last_record = logged.iter().map(|times| times.last_record).max().unwrap_or_default();
-        state.observe(ClockReading { time: last_record, ..state.latest() });
+        let last_record = logged
+            .iter()
+            .map(|times| times.last_record)
+            .max()
+            .unwrap_or_default();
+        state.observe(ClockReading {
+            time: last_record,
+            ..state.latest()
+        });
         let offset_before = state.latest().wall_offset;
         state.start(shared.clock.wall_time());
         shared.clock.start(state.latest());
 
-        let watcher = Self { recorded: state.latest(), state };
+        let watcher = Self {
+            recorded: state.latest(),
+            state,
+        };
         watcher.log_step(watcher.recorded.wall_offset.step_since(offset_before), true);
         watcher.update_shards(shared).await?;
         Ok(watcher)
@@ -95,16 +115,22 @@ impl Writer {
         let step_us = reading.wall_offset.step_since(before.latest().wall_offset);
         self.clock.log_step(step_us, before.leap().is_none());
         if before.leap().is_some() && self.clock.state.leap().is_none() {
-            tracing::info!("the pause after the wall clock's leap is over, and messages expire again");
+            tracing::info!(
+                "the pause after the wall clock's leap is over, and messages expire again"
+            );
         }
         let has_changed = before.aging() != self.clock.state.aging();
-        // During a pause the next start may find the clock set back, and then knows only the time that is recorded.
-        let is_due = self.clock.state.leap().is_some() || reading.time >= self.clock.recorded.time + RECORD_INTERVAL;
+        // During a pause the next start may find the clock set back, and then knows only the time
+        // that is recorded.
+        let is_due = self.clock.state.leap().is_some()
+            || reading.time >= self.clock.recorded.time + RECORD_INTERVAL;
         if has_changed || is_due || reading.wall_offset != self.clock.recorded.wall_offset {
             match self.store(&[self.clock.record()]).await {
                 Ok(()) => self.clock.recorded = reading,
                 // The next check tries again.
-                Err(error) if error.kind() == ErrorKind::DiskFull => self.clock.recorded.time = Time::ZERO,
+                Err(error) if error.kind() == ErrorKind::DiskFull => {
+                    self.clock.recorded.time = Time::ZERO
+                }
                 Err(error) => return Err(error),
             }
             self.compact().await?;

@@ -1,4 +1,5 @@
-//! The catalog's one writer. A change is checked, made durable, put into effect on the shards, and then answered.
+//! The catalog's one writer. A change is checked, made durable, put into effect on the shards, and
+//! then answered.
 
 mod clock;
 mod exchanges;
@@ -86,13 +87,28 @@ impl Broker {
     ) -> Result<Topic> {
         self.require(Right::Admin, name)?;
         let access = self.access.clone();
-        let (key, existing) = ((self.namespace.clone(), name.into()), existing.map(Topic::id));
-        let cell =
-            self.ask_writer(|reply| Request::Change(Change { key, existing, declaration, access, reply })).await?;
+        let (key, existing) = (
+            (self.namespace.clone(), name.into()),
+            existing.map(Topic::id),
+        );
+        let cell = self
+            .ask_writer(|reply| {
+                Request::Change(Change {
+                    key,
+                    existing,
+                    declaration,
+                    access,
+                    reply,
+                })
+            })
+            .await?;
         Ok(Topic::new(self.clone(), cell))
     }
 
-    async fn ask_writer<T>(&self, request: impl FnOnce(flume::Sender<Result<T>>) -> Request) -> Result<T> {
+    async fn ask_writer<T>(
+        &self,
+        request: impl FnOnce(flume::Sender<Result<T>>) -> Request,
+    ) -> Result<T> {
         let (reply, answer) = flume::bounded(1);
         self.core.changes.send(request(reply)).ok();
         match select(answer.recv_async(), pin!(self.core.shared.stopping())).await {
@@ -105,7 +121,10 @@ impl Broker {
     pub(super) async fn pause_catalog(&self) -> Result<Paused> {
         let (reply, answer) = flume::bounded(1);
         self.core.changes.send(Request::Pause(reply)).ok();
-        answer.recv_async().await.map_err(|_| self.core.shared.stop_reason())
+        answer
+            .recv_async()
+            .await
+            .map_err(|_| self.core.shared.stop_reason())
     }
 }
 
@@ -134,21 +153,26 @@ impl Writer {
             }
             let first = match held_over.take() {
                 Some(request) => request,
-                None => match select(inbox.recv_async(), self.shard.host().sleep(until_check)).await {
-                    Either::Left((Ok(request), _)) => request,
-                    Either::Left((Err(_), _)) => return,
-                    Either::Right(_) => continue,
-                },
+                None => {
+                    match select(inbox.recv_async(), self.shard.host().sleep(until_check)).await {
+                        Either::Left((Ok(request), _)) => request,
+                        Either::Left((Err(_), _)) => return,
+                        Either::Right(_) => continue,
+                    }
+                }
             };
             if let Request::Pause(reply) = first {
                 self.pause(reply).await;
                 continue;
             }
-            // Changes to different topics do not depend on each other, so they can be planned against one snapshot.
+            // Changes to different topics do not depend on each other, so they can be planned
+            // against one snapshot.
             let (mut batch, mut rewirings, mut keys) = (Vec::new(), Vec::new(), BTreeSet::new());
             for request in [first].into_iter().chain(inbox.try_iter()).take(BATCH) {
                 match request {
-                    Request::Change(change) if keys.insert(change.key.clone()) => batch.push(change),
+                    Request::Change(change) if keys.insert(change.key.clone()) => {
+                        batch.push(change)
+                    }
                     Request::Rewire(rewiring) => rewirings.push(rewiring),
                     request => {
                         held_over = Some(request);
@@ -168,8 +192,17 @@ impl Writer {
     }
 
     async fn pause(&self, reply: flume::Sender<Paused>) {
-        let ((_resume, resumed), file_bytes) = (flume::bounded(0), self.file.as_ref().map_or(0, CatalogFile::length));
-        reply.send(Paused { generation: self.generation, file_bytes, _resume }).ok();
+        let ((_resume, resumed), file_bytes) = (
+            flume::bounded(0),
+            self.file.as_ref().map_or(0, CatalogFile::length),
+        );
+        reply
+            .send(Paused {
+                generation: self.generation,
+                file_bytes,
+                _resume,
+            })
+            .ok();
         drop(reply);
         resumed.recv_async().await.ok();
     }
@@ -178,35 +211,66 @@ impl Writer {
     async fn apply(&mut self, batch: Vec<Change>) -> Result<()> {
         let mut directory = self.core.directory.load().successor();
         let mut plans = Vec::new();
-        for Change { key, existing, declaration, access, reply } in batch {
+        for Change {
+            key,
+            existing,
+            declaration,
+            access,
+            reply,
+        } in batch
+        {
             let current = directory.get(&key.0, &key.1).cloned();
-            match self.plan(key, current, existing, (declaration, &access)).await {
+            match self
+                .plan(key, current, existing, (declaration, &access))
+                .await
+            {
                 Ok(plan) => plans.push((plan, reply)),
                 Err(error) => drop(reply.send(Err(error))),
             }
         }
-        let records: Vec<_> = plans.iter().flat_map(|(plan, _)| plan.records.iter().cloned()).collect();
+        let records: Vec<_> = plans
+            .iter()
+            .flat_map(|(plan, _)| plan.records.iter().cloned())
+            .collect();
         match self.store(&records).await {
             Err(error) if error.kind() == ErrorKind::DiskFull => {
-                plans.into_iter().for_each(|(_, reply)| drop(reply.send(Err(error.clone()))));
+                plans
+                    .into_iter()
+                    .for_each(|(_, reply)| drop(reply.send(Err(error.clone()))));
                 return Ok(());
             }
             outcome => outcome?,
         }
         let mut in_effect = Vec::new();
-        let answers: Vec<_> =
-            plans.into_iter().map(|(plan, reply)| (self.enact(plan, &mut directory, &mut in_effect), reply)).collect();
+        let answers: Vec<_> = plans
+            .into_iter()
+            .map(|(plan, reply)| (self.enact(plan, &mut directory, &mut in_effect), reply))
+            .collect();
         self.core.directory.store(Arc::new(directory));
-        // A call that follows a change is answered after it, so a pause, for one, holds by the time that it returns.
-        join_all(in_effect.iter().map(|handle| handle.call(Call::default(), |_, _| Ok(())))).await;
-        answers.into_iter().for_each(|(cell, reply)| drop(reply.send(Ok(cell))));
+        // A call that follows a change is answered after it, so a pause, for one, holds by the time
+        // that it returns.
+        join_all(
+            in_effect
+                .iter()
+                .map(|handle| handle.call(Call::default(), |_, _| Ok(()))),
+        )
+        .await;
+        answers
+            .into_iter()
+            .for_each(|(cell, reply)| drop(reply.send(Ok(cell))));
         self.note_deletions(&records).await;
         self.compact().await
     }
 
-    /// Has the shards forget the groups that have gone, once enough have. No group is made meanwhile.
+    /// Has the shards forget the groups that have gone, once enough have. No group is made
+    /// meanwhile.
     async fn note_deletions(&mut self, records: &[CatalogRecord]) {
-        let is_deletion = |it: &&_| matches!(it, CatalogRecord::DeleteTopic { .. } | CatalogRecord::DeleteGroup { .. });
+        let is_deletion = |it: &&_| {
+            matches!(
+                it,
+                CatalogRecord::DeleteTopic { .. } | CatalogRecord::DeleteGroup { .. }
+            )
+        };
         self.deletions += records.iter().filter(is_deletion).count();
         if self.deletions >= DELETIONS_PER_SWEEP {
             self.deletions = 0;
@@ -223,9 +287,14 @@ impl Writer {
     }
 
     async fn store(&mut self, records: &[CatalogRecord]) -> Result<()> {
-        let Some(file) = self.file.as_mut().filter(|_| !records.is_empty()) else { return Ok(()) };
+        let Some(file) = self.file.as_mut().filter(|_| !records.is_empty()) else {
+            return Ok(());
+        };
         match file.append(records).await {
-            Err(error) if error.kind() == ErrorKind::DiskFull && self.shard.release_reserve(&error).await? => {
+            Err(error)
+                if error.kind() == ErrorKind::DiskFull
+                    && self.shard.release_reserve(&error).await? =>
+            {
                 file.append(records).await
             }
             outcome => outcome,
@@ -233,11 +302,21 @@ impl Writer {
     }
 
     async fn compact(&mut self) -> Result<()> {
-        let Some(dir) = self.shard.dir().filter(|_| self.file.as_ref().is_some_and(CatalogFile::is_bloated)) else {
+        let Some(dir) = self
+            .shard
+            .dir()
+            .filter(|_| self.file.as_ref().is_some_and(CatalogFile::is_bloated))
+        else {
             return Ok(());
         };
         let directory = self.core.directory.load_full();
-        match CatalogFile::rewrite(dir, directory.records().chain([self.clock.record()]), self.generation).await {
+        match CatalogFile::rewrite(
+            dir,
+            directory.records().chain([self.clock.record()]),
+            self.generation,
+        )
+        .await
+        {
             Ok(file) => self.file = Some(file),
             // The old file is still good, and the next change tries again.
             Err(error) if matches!(error.kind(), ErrorKind::DiskFull | ErrorKind::Full) => {
@@ -260,11 +339,16 @@ impl Writer {
             (Some(cell), _) if plan.records.is_empty() => cell,
             (_, Some((mut topic, mut groups))) => {
                 self.interner.share_topic(&mut topic);
-                groups.iter_mut().for_each(|group| self.interner.share_group(group));
+                groups
+                    .iter_mut()
+                    .for_each(|group| self.interner.share_group(group));
                 let state = TopicState::new(shared, current.as_deref(), topic, groups);
                 state.configure_edges();
                 for spec in state.specs() {
-                    shared.send(spec.handle.shard(), Command::Run(Box::new(move |shard| shard.install(spec, boot))));
+                    shared.send(
+                        spec.handle.shard(),
+                        Command::Run(Box::new(move |shard| shard.install(spec, boot))),
+                    );
                 }
                 in_effect.extend(state.handles.iter().cloned());
                 let admission = state.admission().clone();
@@ -278,7 +362,10 @@ impl Writer {
                 let state = cell.load();
                 for handle in state.handles.iter() {
                     let id = handle.id();
-                    shared.send(handle.shard(), Command::Run(Box::new(move |shard| shard.remove(id))));
+                    shared.send(
+                        handle.shard(),
+                        Command::Run(Box::new(move |shard| shard.remove(id))),
+                    );
                 }
                 in_effect.extend(state.handles.iter().cloned());
                 directory.remove(&(state.record.namespace.clone(), state.record.name.clone()));

@@ -1,4 +1,5 @@
-//! Checks a change to the catalog, and works out its records. Nothing here has any effect but to use up ids.
+//! Checks a change to the catalog, and works out its records. Nothing here has any effect but to
+//! use up ids.
 
 use std::sync::Arc;
 
@@ -10,7 +11,8 @@ use crate::broker::directory::{Key, TopicCell, TopicState};
 use crate::broker::handles::queue::not_a_queue;
 use crate::broker::handles::topic::locate;
 use crate::model::config::{
-    DEFAULT_GROUP, DeadLetterTarget, Durability, GroupConfig, Order, Position, QueueConfig, Retention, TopicConfig,
+    DEFAULT_GROUP, DeadLetterTarget, Durability, GroupConfig, Order, Position, QueueConfig,
+    Retention, TopicConfig,
 };
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::TopicId;
@@ -39,10 +41,17 @@ impl Writer {
         if existing.is_some() && existing != current.map(|state| state.record.id) {
             return Err(gone());
         }
-        let mut groups: Vec<_> =
-            current.iter().flat_map(|state| &state.groups).map(|(group, _)| group.clone()).collect();
+        let mut groups: Vec<_> = current
+            .iter()
+            .flat_map(|state| &state.groups)
+            .map(|(group, _)| group.clone())
+            .collect();
         let mut records = Vec::new();
-        let unchanged = || current.map(|state| TopicConfig::clone(&state.record.config)).ok_or_else(gone);
+        let unchanged = || {
+            current
+                .map(|state| TopicConfig::clone(&state.record.config))
+                .ok_or_else(gone)
+        };
         let (config, group) = match declaration {
             Declaration::Topic(edit) => (edit(unchanged().ok())?, None),
             Declaration::Queue(edit) => {
@@ -54,7 +63,11 @@ impl Writer {
                 }
                 (topic, Some((Arc::from(DEFAULT_GROUP), group)))
             }
-            Declaration::Group { name, existing, edit } => {
+            Declaration::Group {
+                name,
+                existing,
+                edit,
+            } => {
                 let found = groups.iter().find(|group| group.name == name);
                 if existing.is_some() && existing != found.map(|group| group.id) {
                     return Err(Error::new(
@@ -62,38 +75,65 @@ impl Writer {
                         format!("group {name:?} of {:?} has been deleted", key.1),
                     ));
                 }
-                (unchanged()?, Some((name, edit(found.map(|group| GroupConfig::clone(&group.config)))?)))
+                (
+                    unchanged()?,
+                    Some((
+                        name,
+                        edit(found.map(|group| GroupConfig::clone(&group.config)))?,
+                    )),
+                )
             }
             #[cfg(feature = "server")]
             Declaration::Position(name) => {
                 let topic = current.ok_or_else(gone)?.record.clone();
                 let records = self.plan_position(&topic, &mut groups, name);
-                return Ok(Plan { current: cell, topic: Some((topic, groups)), records });
+                return Ok(Plan {
+                    current: cell,
+                    topic: Some((topic, groups)),
+                    records,
+                });
             }
             #[cfg(feature = "server")]
             Declaration::NoUnusedPosition(id) => {
                 let handles = current.iter().flat_map(|state| state.handles.iter());
-                let in_use =
-                    handles.map(|handle| handle.call(Default::default(), move |it, _| Ok(it.position(id).is_some())));
+                let in_use = handles.map(|handle| {
+                    handle.call(Default::default(), move |it, _| {
+                        Ok(it.position(id).is_some())
+                    })
+                });
                 if !try_join_all(in_use).await?.contains(&true) {
                     let deleted = groups.extract_if(.., |group| group.id == id);
-                    records.extend(deleted.map(|group| CatalogRecord::DeleteGroup { topic: group.topic, id }));
+                    records.extend(deleted.map(|group| CatalogRecord::DeleteGroup {
+                        topic: group.topic,
+                        id,
+                    }));
                 }
                 (unchanged()?, None)
             }
             Declaration::NoGroup(id) => {
                 let deleted = groups.extract_if(.., |group| group.id == id);
-                records.extend(deleted.map(|group| CatalogRecord::DeleteGroup { topic: group.topic, id }));
+                records.extend(deleted.map(|group| CatalogRecord::DeleteGroup {
+                    topic: group.topic,
+                    id,
+                }));
                 (unchanged()?, None)
             }
             Declaration::Schemas(change) => {
                 let mut topic = current.ok_or_else(gone)?.record.clone();
                 let records = change.apply(&mut topic)?;
-                return Ok(Plan { current: cell, topic: Some((topic, groups)), records });
+                return Ok(Plan {
+                    current: cell,
+                    topic: Some((topic, groups)),
+                    records,
+                });
             }
             Declaration::NoTopic => {
                 let id = current.ok_or_else(gone)?.record.id;
-                return Ok(Plan { current: cell, topic: None, records: vec![CatalogRecord::DeleteTopic { id }] });
+                return Ok(Plan {
+                    current: cell,
+                    topic: None,
+                    records: vec![CatalogRecord::DeleteTopic { id }],
+                });
             }
         };
 
@@ -103,11 +143,15 @@ impl Writer {
         }
         if let Some((name, config)) = group {
             let at = groups.iter().position(|group| group.name == name);
-            let group = self.plan_group(&topic, current, at.map(|at| &groups[at]), name, config).await?;
+            let group = self
+                .plan_group(&topic, current, at.map(|at| &groups[at]), name, config)
+                .await?;
             if at.is_none_or(|at| groups[at].config.dead_letter != group.config.dead_letter) {
                 access.check_dead_letter((&topic.name, &group.name), &group.config)?;
             }
-            if at.is_none_or(|at| groups[at].config.dead_letter_exchange != group.config.dead_letter_exchange) {
+            if at.is_none_or(|at| {
+                groups[at].config.dead_letter_exchange != group.config.dead_letter_exchange
+            }) {
                 access.check_dead_letter_exchange(&topic.name, &group.config)?;
             }
             if at.is_none_or(|at| groups[at] != group) {
@@ -119,27 +163,38 @@ impl Writer {
             }
         }
         let bounds = |it: &TopicConfig| (it.max_age_ms, it.max_messages, it.max_bytes, it.overflow);
-        let is_rebounded = current.is_some_and(|state| bounds(&state.record.config) != bounds(&topic.config));
-        if topic.config.counts_leased && groups.iter().any(|group| group.config.dead_letter_dropped) {
-            let cause =
-                "deadLetterDropped needs countsLeased to be false, or a message on its way out would keep its room";
+        let is_rebounded =
+            current.is_some_and(|state| bounds(&state.record.config) != bounds(&topic.config));
+        if topic.config.counts_leased && groups.iter().any(|group| group.config.dead_letter_dropped)
+        {
+            let cause = "deadLetterDropped needs countsLeased to be false, or a message on its way out would keep its room";
             return Err(Error::invalid(cause));
         }
-        for group in groups.iter().filter(|it| it.config.dead_letter_expired || it.config.dead_letter_dropped) {
-            let is_changed = records.iter().any(|it| matches!(it, CatalogRecord::Group(it) if it.id == group.id));
+        for group in groups
+            .iter()
+            .filter(|it| it.config.dead_letter_expired || it.config.dead_letter_dropped)
+        {
+            let is_changed = records
+                .iter()
+                .any(|it| matches!(it, CatalogRecord::Group(it) if it.id == group.id));
             if is_rebounded || is_changed {
                 access.check_eviction((&topic.name, &group.name), &group.config)?;
             }
         }
-        if let Some(total) =
-            groups.iter().find(|group| group.config.order == Order::Total && topic.config.partitions > 1)
+        if let Some(total) = groups
+            .iter()
+            .find(|group| group.config.order == Order::Total && topic.config.partitions > 1)
         {
             let (group, count) = (&total.name, topic.config.partitions);
             return Err(Error::invalid(format!(
                 "group {group:?} has order \"total\", which needs one partition and not {count}"
             )));
         }
-        Ok(Plan { current: cell, topic: Some((topic, groups)), records })
+        Ok(Plan {
+            current: cell,
+            topic: Some((topic, groups)),
+            records,
+        })
     }
 
     fn plan_topic(
@@ -149,8 +204,15 @@ impl Writer {
         mut config: TopicConfig,
     ) -> Result<TopicRecord> {
         let has_disk = self.file.is_some();
-        let default = if has_disk { Durability::Fsync } else { Durability::Memory };
-        config.durability = config.durability.or(current.and_then(|it| it.record.config.durability)).or(Some(default));
+        let default = if has_disk {
+            Durability::Fsync
+        } else {
+            Durability::Memory
+        };
+        config.durability = config
+            .durability
+            .or(current.and_then(|it| it.record.config.durability))
+            .or(Some(default));
         config.check()?;
         if config.is_durable() && !has_disk {
             return Err(Error::invalid(
@@ -172,18 +234,30 @@ impl Writer {
                 schemas: Default::default(),
             });
         };
-        let conflict =
-            |what: String| Err(Error::new(ErrorKind::Conflict, format!("{name:?} {what}; make a new one instead")));
+        let conflict = |what: String| {
+            Err(Error::new(
+                ErrorKind::Conflict,
+                format!("{name:?} {what}; make a new one instead"),
+            ))
+        };
         if config.partitions < old.config.partitions {
-            return conflict(format!("has {} partitions and cannot have fewer", old.config.partitions));
+            return conflict(format!(
+                "has {} partitions and cannot have fewer",
+                old.config.partitions
+            ));
         }
         if config.is_durable() != old.config.is_durable() {
-            return conflict("cannot change between durability \"memory\" and the others".to_owned());
+            return conflict(
+                "cannot change between durability \"memory\" and the others".to_owned(),
+            );
         }
         if config.partitions > old.config.partitions {
             tracing::warn!(topic = %name, "adding partitions moves keys: a key's new messages may overtake its old ones");
         }
-        Ok(TopicRecord { config: Arc::new(config), ..old.clone() })
+        Ok(TopicRecord {
+            config: Arc::new(config),
+            ..old.clone()
+        })
     }
 
     async fn plan_group(
@@ -194,21 +268,32 @@ impl Writer {
         name: Arc<str>,
         mut config: GroupConfig,
     ) -> Result<GroupRecord> {
-        // An exchange reads back with no queue beside it, which is no wish to drop dead letters once it has gone.
-        let had_exchange = current.is_some_and(|current| current.config.dead_letter_exchange.is_some());
+        // An exchange reads back with no queue beside it, which is no wish to drop dead letters
+        // once it has gone.
+        let had_exchange =
+            current.is_some_and(|current| current.config.dead_letter_exchange.is_some());
         if had_exchange && !config.keeps_dead_letters() {
             config.dead_letter = DeadLetterTarget::Default;
         }
         let config = Arc::new(config.checked(&topic.name, &name)?);
         if current.is_none_or(|current| current.config.dead_letter != config.dead_letter) {
-            self.check_dead_letter(topic, &GroupConfig::clone(&config).named(&topic.name, &name))?;
+            self.check_dead_letter(
+                topic,
+                &GroupConfig::clone(&config).named(&topic.name, &name),
+            )?;
         }
         if let Some(current) = current {
-            return Ok(GroupRecord { config, is_position: Some(current.is_position()), ..current.clone() });
+            return Ok(GroupRecord {
+                config,
+                is_position: Some(current.is_position()),
+                ..current.clone()
+            });
         }
         limits::check_name("group", &name)?;
-        let handles =
-            state.iter().flat_map(|state| state.handles.iter()).filter(|_| config.start != Position::Earliest);
+        let handles = state
+            .iter()
+            .flat_map(|state| state.handles.iter())
+            .filter(|_| config.start != Position::Earliest);
         let from = try_join_all(handles.map(|handle| locate(handle, config.start)))
             .await?
             .into_iter()
@@ -216,7 +301,14 @@ impl Writer {
             .collect();
         let id = self.generation.next_group;
         self.generation.next_group.0 += 1;
-        Ok(GroupRecord { topic: topic.id, id, name, config, from, is_position: Some(false) })
+        Ok(GroupRecord {
+            topic: topic.id,
+            id,
+            name,
+            config,
+            from,
+            is_position: Some(false),
+        })
     }
 
     #[cfg(feature = "server")]
@@ -236,33 +328,55 @@ impl Writer {
             id
         });
         let config = Arc::new(GroupConfig::default().dead_letter(DeadLetterTarget::Drop));
-        let group = GroupRecord { topic: topic.id, id, name, config, from: Vec::new(), is_position: Some(true) };
+        let group = GroupRecord {
+            topic: topic.id,
+            id,
+            name,
+            config,
+            from: Vec::new(),
+            is_position: Some(true),
+        };
         groups.push(group.clone());
         vec![CatalogRecord::Group(group)]
     }
 
-    /// A dead-letter queue that is missing is made on first use, but a topic of that name would be in its way.
+    /// A dead-letter queue that is missing is made on first use, but a topic of that name would be
+    /// in its way.
     fn check_dead_letter(&self, topic: &TopicRecord, config: &GroupConfig) -> Result<()> {
-        let Some(name) = config.dead_letter_queue() else { return Ok(()) };
+        let Some(name) = config.dead_letter_queue() else {
+            return Ok(());
+        };
         let directory = self.core.directory.load();
-        if directory.get(&topic.namespace, name).is_none_or(|cell| cell.load().queue_group().is_some()) {
+        if directory
+            .get(&topic.namespace, name)
+            .is_none_or(|cell| cell.load().queue_group().is_some())
+        {
             return Ok(());
         }
-        let message =
-            format!("{name:?} is a topic and not a queue, so it cannot hold dead letters; name a queue in deadLetter");
+        let message = format!(
+            "{name:?} is a topic and not a queue, so it cannot hold dead letters; name a queue in deadLetter"
+        );
         Err(Error::new(ErrorKind::Conflict, message))
     }
 }
 
-/// A dead-letter queue's default name is made of two others, and may be longer than either is allowed to be.
+/// A dead-letter queue's default name is made of two others, and may be longer than either is
+/// allowed to be.
 fn check_topic_name(name: &str) -> Result<()> {
     match name.strip_suffix(".dlq") {
-        Some(stem) if stem.len() <= 2 * limits::MAX_NAME_BYTES + 1 => limits::check_printable("topic or queue", name),
+        Some(stem) if stem.len() <= 2 * limits::MAX_NAME_BYTES + 1 => {
+            limits::check_printable("topic or queue", name)
+        }
         _ => limits::check_name("topic or queue", name),
     }
 }
 
 fn queue_config(state: &TopicState) -> Result<QueueConfig> {
-    let (group, _) = state.queue_group().ok_or_else(|| not_a_queue(&state.record.name))?;
-    Ok(QueueConfig { topic: TopicConfig::clone(&state.record.config), group: GroupConfig::clone(&group.config) })
+    let (group, _) = state
+        .queue_group()
+        .ok_or_else(|| not_a_queue(&state.record.name))?;
+    Ok(QueueConfig {
+        topic: TopicConfig::clone(&state.record.config),
+        group: GroupConfig::clone(&group.config),
+    })
 }

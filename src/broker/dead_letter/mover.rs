@@ -1,7 +1,9 @@
-//! Carries a group's pending moves to their targets: dead letters to their queue or through their exchange, and replays back home.
+//! Carries a group's pending moves to their targets: dead letters to their queue or through their
+//! exchange, and replays back home.
 //!
-//! One task runs for each partition and group that has any. It sends them in order, each step waiting for the sync of
-//! the one before, so that a crash at any point repeats a step and loses none.
+//! One task runs for each partition and group that has any. It sends them in order, each step
+//! waiting for the sync of the one before, so that a crash at any point repeats a step and loses
+//! none.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -55,7 +57,10 @@ pub async fn hand_over(broker: Broker, source: Arc<PartitionHandle>, group: Grou
     let broker = broker.within(&source.admission.namespace);
     let find_group = || {
         let topic = broker.open_topic(&source.admission.name).ok()?;
-        topic.state().group_by_id(group).map(|found| Group::new(topic.clone(), found))
+        topic
+            .state()
+            .group_by_id(group)
+            .map(|found| Group::new(topic.clone(), found))
     };
     let mut has_warned = false;
     while let Some(group) = find_group().filter(|_| !broker.shared().is_stopping()) {
@@ -63,7 +68,10 @@ pub async fn hand_over(broker: Broker, source: Arc<PartitionHandle>, group: Grou
             Ok(true) => has_warned = false,
             Ok(false) => return,
             Err(error) => {
-                let is_expected = matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Closed | ErrorKind::Failed);
+                let is_expected = matches!(
+                    error.kind(),
+                    ErrorKind::NotFound | ErrorKind::Closed | ErrorKind::Failed
+                );
                 if !is_expected && !std::mem::replace(&mut has_warned, true) {
                     tracing::warn!(%error, topic = group.topic().name(), group = group.name(), "messages cannot be moved yet");
                 }
@@ -71,7 +79,8 @@ pub async fn hand_over(broker: Broker, source: Arc<PartitionHandle>, group: Grou
             }
         }
     }
-    // The shard starts this again for as long as it has the group, which may be a moment longer than the catalog.
+    // The shard starts this again for as long as it has the group, which may be a moment longer
+    // than the catalog.
     broker.shared().sleep(RETRY).await.ok();
 }
 
@@ -79,43 +88,96 @@ pub async fn hand_over(broker: Broker, source: Arc<PartitionHandle>, group: Grou
 async fn step(group: &Group, source: &PartitionHandle) -> Result<bool> {
     let (id, exchange) = (group.id(), group.config().dead_letter_exchange);
     let moves = source
-        .call(Call { durability: DurabilityWait::Synced, ..group.call() }, move |it, _| it.pending_moves(id))
+        .call(
+            Call {
+                durability: DurabilityWait::Synced,
+                ..group.call()
+            },
+            move |it, _| it.pending_moves(id),
+        )
         .await?;
-    let mut routed_moves = moves.into_iter().map(|moved| RoutedMove::plan(group, exchange.as_ref(), moved));
-    let Some(first) = routed_moves.next() else { return Ok(false) };
-    let (targets, destination_key) = (find_targets(group, source, &first).await?, first.destination_key());
-    let routed_moves = Vec::from_iter(
-        [first]
-            .into_iter()
-            .chain(routed_moves.take_while(|routed_move| routed_move.destination_key() == destination_key)),
+    let mut routed_moves = moves
+        .into_iter()
+        .map(|moved| RoutedMove::plan(group, exchange.as_ref(), moved));
+    let Some(first) = routed_moves.next() else {
+        return Ok(false);
+    };
+    let (targets, destination_key) = (
+        find_targets(group, source, &first).await?,
+        first.destination_key(),
     );
+    let routed_moves = Vec::from_iter([first].into_iter().chain(
+        routed_moves.take_while(|routed_move| routed_move.destination_key() == destination_key),
+    ));
 
     // A target that is ahead of another knows what it has, and passes over it the next time.
-    let sent = join_all(targets.iter().map(|target| send(group, source, target, &routed_moves))).await;
-    let done = sent.into_iter().try_fold(routed_moves.len(), |done, sent| sent.map(|sent| sent.min(done)))?;
-    let sequences: Vec<u64> = routed_moves[..done].iter().map(|it| it.moved.sequence).collect();
+    let sent = join_all(
+        targets
+            .iter()
+            .map(|target| send(group, source, target, &routed_moves)),
+    )
+    .await;
+    let done = sent
+        .into_iter()
+        .try_fold(routed_moves.len(), |done, sent| {
+            sent.map(|sent| sent.min(done))
+        })?;
+    let sequences: Vec<u64> = routed_moves[..done]
+        .iter()
+        .map(|it| it.moved.sequence)
+        .collect();
     if targets.is_empty() && matches!(destination_key, DestinationKey::Home(_)) {
-        source.tell(group.upheaval(), move |it, now| it.cancel_moves(id, &sequences, now)).await?;
+        source
+            .tell(group.upheaval(), move |it, now| {
+                it.cancel_moves(id, &sequences, now)
+            })
+            .await?;
     } else if done > 0 {
-        source.tell(group.call(), move |it, now| it.finish_moves(id, &sequences, now)).await?;
+        source
+            .tell(group.call(), move |it, now| {
+                it.finish_moves(id, &sequences, now)
+            })
+            .await?;
     }
     Ok(true)
 }
 
 impl RoutedMove {
     fn plan(group: &Group, exchange: Option<&DeadLetterExchange>, moved: Move) -> Self {
-        let dead_letter_route = exchange.zip(failure(&moved.cause)).map(|(exchange, (cause, _))| {
-            let attributes = moved.message.attributes();
-            let via = attributes.exchange.zip(attributes.routing_key);
-            let via = via.map(|(exchange, key)| Via { exchange: exchange.to_owned(), routing_key: key.to_owned() });
-            let (headers, deaths) = (&attributes.decode_headers(), attributes.decode_deaths());
-            group.dead_letter_route(exchange, Departure { via, headers, deaths, cause, at: moved.decided_at })
-        });
-        Self { moved, dead_letter_route }
+        let dead_letter_route =
+            exchange
+                .zip(failure(&moved.cause))
+                .map(|(exchange, (cause, _))| {
+                    let attributes = moved.message.attributes();
+                    let via = attributes.exchange.zip(attributes.routing_key);
+                    let via = via.map(|(exchange, key)| Via {
+                        exchange: exchange.to_owned(),
+                        routing_key: key.to_owned(),
+                    });
+                    let (headers, deaths) =
+                        (&attributes.decode_headers(), attributes.decode_deaths());
+                    group.dead_letter_route(
+                        exchange,
+                        Departure {
+                            via,
+                            headers,
+                            deaths,
+                            cause,
+                            at: moved.decided_at,
+                        },
+                    )
+                });
+        Self {
+            moved,
+            dead_letter_route,
+        }
     }
 
     fn replayed(&self) -> Option<DeadLetter> {
-        self.moved.message.dead_letter().filter(|_| self.moved.cause == MoveCause::Replay)
+        self.moved
+            .message
+            .dead_letter()
+            .filter(|_| self.moved.cause == MoveCause::Replay)
     }
 
     fn destination_key(&self) -> DestinationKey {
@@ -140,22 +202,54 @@ fn failure(cause: &MoveCause) -> Option<(DeathCause, &str)> {
     }
 }
 
-/// There are none if a replay's group is gone, a group no longer has a dead-letter queue, or an exchange leads nowhere.
-async fn find_targets(group: &Group, source: &PartitionHandle, routed_move: &RoutedMove) -> Result<Vec<Target>> {
+/// There are none if a replay's group is gone, a group no longer has a dead-letter queue, or an
+/// exchange leads nowhere.
+async fn find_targets(
+    group: &Group,
+    source: &PartitionHandle,
+    routed_move: &RoutedMove,
+) -> Result<Vec<Target>> {
     let broker = group.topic().broker();
-    if let Some(DeadLetter { source, home: (partition, group), .. }) = routed_move.replayed() {
-        let topic = broker.open_topic(&source).ok().filter(|topic| topic.state().group_by_id(group).is_some());
-        let home = |topic: Topic| Ok(Target { handle: topic.handle(partition.index)?, topic, audience: Some(group) });
+    if let Some(DeadLetter {
+        source,
+        home: (partition, group),
+        ..
+    }) = routed_move.replayed()
+    {
+        let topic = broker
+            .open_topic(&source)
+            .ok()
+            .filter(|topic| topic.state().group_by_id(group).is_some());
+        let home = |topic: Topic| {
+            Ok(Target {
+                handle: topic.handle(partition.index)?,
+                topic,
+                audience: Some(group),
+            })
+        };
         return topic.into_iter().map(home).collect();
     }
-    let topics = match (&routed_move.dead_letter_route, group.config().dead_letter_queue()) {
+    let topics = match (
+        &routed_move.dead_letter_route,
+        group.config().dead_letter_queue(),
+    ) {
         (Some(dead_letter_route), _) => dead_letter_route.topics.clone(),
         (None, Some(name)) => vec![open_dead_letter_queue(group, name).await?],
         (None, None) => Vec::new(),
     };
-    // One source always picks the same partition, which is the one that knows what it has already taken.
+    // One source always picks the same partition, which is the one that knows what it has already
+    // taken.
     let handle = |topic: &Topic| topic.handle(source.id().index % topic.shared_config().partitions);
-    topics.into_iter().map(|topic| Ok(Target { handle: handle(&topic)?, topic, audience: None })).collect()
+    topics
+        .into_iter()
+        .map(|topic| {
+            Ok(Target {
+                handle: handle(&topic)?,
+                topic,
+                audience: None,
+            })
+        })
+        .collect()
 }
 
 async fn open_dead_letter_queue(group: &Group, name: &str) -> Result<Topic> {
@@ -163,16 +257,32 @@ async fn open_dead_letter_queue(group: &Group, name: &str) -> Result<Topic> {
     if let Ok(topic) = broker.open_topic(name) {
         return Ok(topic);
     }
-    let mut config = QueueConfig::default().max_attempts(None).dead_letter(DeadLetterTarget::Drop);
+    let mut config = QueueConfig::default()
+        .max_attempts(None)
+        .dead_letter(DeadLetterTarget::Drop);
     config.topic.durability = group.topic().config().durability;
     Ok(broker.queue_async(name, config).await?.topic().clone())
 }
 
-/// Has the target take as many of `routed_moves` as it has room for, durably. Returns how many of them it has.
-async fn send(group: &Group, source: &PartitionHandle, target: &Target, routed_moves: &[RoutedMove]) -> Result<usize> {
-    let (origin, synced) =
-        ((group.id(), source.id().index), Call { durability: DurabilityWait::Synced, ..Call::default() });
-    let last_arrival = target.handle.call(synced, move |it, _| Ok(it.last_arrival(origin))).await?;
+/// Has the target take as many of `routed_moves` as it has room for, durably. Returns how many of
+/// them it has.
+async fn send(
+    group: &Group,
+    source: &PartitionHandle,
+    target: &Target,
+    routed_moves: &[RoutedMove],
+) -> Result<usize> {
+    let (origin, synced) = (
+        (group.id(), source.id().index),
+        Call {
+            durability: DurabilityWait::Synced,
+            ..Call::default()
+        },
+    );
+    let last_arrival = target
+        .handle
+        .call(synced, move |it, _| Ok(it.last_arrival(origin)))
+        .await?;
     let arrived = routed_moves.partition_point(|it| it.moved.sequence <= last_arrival);
     if arrived > 0 {
         return Ok(arrived);
@@ -181,12 +291,17 @@ async fn send(group: &Group, source: &PartitionHandle, target: &Target, routed_m
     let blocked = state.admission().block();
     let (room_made, mut room) = (blocked.listen(), Room::at(state.admission()));
     let (mut packed, mut count) = (Vec::new(), 0);
-    for message in routed_moves.iter().map(|it| repack(group, it, target.audience)) {
+    for message in routed_moves
+        .iter()
+        .map(|it| repack(group, it, target.audience))
+    {
         match take_room(&state, &message) {
             Ok(taken) => room.add(taken),
             // It would hold up the exchange's other topics, and every later letter, for ever.
             Err(Refusal::Final(error))
-                if count == 0 && error.kind() == ErrorKind::TooLarge && routed_moves[0].dead_letter_route.is_some() =>
+                if count == 0
+                    && error.kind() == ErrorKind::TooLarge
+                    && routed_moves[0].dead_letter_route.is_some() =>
             {
                 tracing::warn!(%error, topic = group.topic().name(), "a dead letter is too large for one of its targets");
                 return Ok(1);
@@ -197,15 +312,25 @@ async fn send(group: &Group, source: &PartitionHandle, target: &Target, routed_m
         message.write_to(&mut packed);
         count += 1;
     }
-    let Some(last) = routed_moves[..count].last().map(|it| MoveId { source: origin, sequence: it.moved.sequence })
-    else {
+    let Some(last) = routed_moves[..count].last().map(|it| MoveId {
+        source: origin,
+        sequence: it.moved.sequence,
+    }) else {
         select(room_made, pin!(state.admission().shared.sleep(RETRY))).await;
         return Ok(0);
     };
     drop(blocked);
     let packed = Bytes::from(packed.into_boxed_slice());
-    let accept = Call { group: target.audience, ..synced };
-    target.handle.tell(accept, move |it, now| it.accept_moves(last, packed.clone(), now)).await?;
+    let accept = Call {
+        group: target.audience,
+        ..synced
+    };
+    target
+        .handle
+        .tell(accept, move |it, now| {
+            it.accept_moves(last, packed.clone(), now)
+        })
+        .await?;
     Ok(count)
 }
 
@@ -223,26 +348,44 @@ fn take_room(state: &TopicState, message: &Packing<'_>) -> Result<Usage, Refusal
     Err(Refusal::Memory)
 }
 
-/// Takes room for a message that was stored under a larger budget, and would wait for ever under this one. The budget
-/// is overdrawn by one such message at a time, and only until the checkpoint that its size brings on.
+/// Takes room for a message that was stored under a larger budget, and would wait for ever under
+/// this one. The budget is overdrawn by one such message at a time, and only until the checkpoint
+/// that its size brings on.
 fn overdraw(state: &TopicState, message: &Packing<'_>) -> Result<Usage, Refusal> {
     let (admission, memory) = (state.admission(), message.packed_bytes());
     if !admission.has_memory_for(1) {
         admission::starve(state, 1);
         return Err(Refusal::Memory);
     }
-    let reserved = admission::reserve_whatever_the_budget(&state.record.config, admission, message.packed_bytes())?;
-    admission.replace(Usage::default(), Usage { memory, ..Usage::default() });
+    let reserved = admission::reserve_whatever_the_budget(
+        &state.record.config,
+        admission,
+        message.packed_bytes(),
+    )?;
+    admission.replace(
+        Usage::default(),
+        Usage {
+            memory,
+            ..Usage::default()
+        },
+    );
     Ok(Usage { memory, ..reserved })
 }
 
-/// The message as its target stores it. It keeps its id, and sheds its delay, its time to live and its sequence.
+/// The message as its target stores it. It keeps its id, and sheds its delay, its time to live and
+/// its sequence.
 fn repack<'a>(
     group: &Group,
-    RoutedMove { moved, dead_letter_route }: &'a RoutedMove,
+    RoutedMove {
+        moved,
+        dead_letter_route,
+    }: &'a RoutedMove,
     audience: Option<GroupId>,
 ) -> Packing<'a> {
-    let (message, reason) = (&moved.message, failure(&moved.cause).map(|(_, reason)| reason.to_owned()));
+    let (message, reason) = (
+        &moved.message,
+        failure(&moved.cause).map(|(_, reason)| reason.to_owned()),
+    );
     let dead_letter = reason.map(|reason| {
         let mut encoded = Vec::new();
         DeadLetter {
@@ -270,7 +413,8 @@ fn repack<'a>(
     let mut history = Vec::new();
     if let Some(DeadLetterRoute { via, deaths, .. }) = dead_letter_route {
         deaths.put(&mut history);
-        (attributes.exchange, attributes.routing_key) = (Some(&*via.exchange), Some(&*via.routing_key));
+        (attributes.exchange, attributes.routing_key) =
+            (Some(&*via.exchange), Some(&*via.routing_key));
         attributes.deaths = Some(&history);
     }
     message.packed().repack(&attributes)

@@ -39,17 +39,30 @@ struct Tally<'a> {
 
 impl Drop for Tally<'_> {
     fn drop(&mut self) {
-        self.group.audit(if self.fate == Fate::Replay { "replay" } else { "discard" }, self.count);
+        self.group.audit(
+            if self.fate == Fate::Replay {
+                "replay"
+            } else {
+                "discard"
+            },
+            self.count,
+        );
     }
 }
 
 impl Group {
     /// Up to `max_messages` of the messages that this group has dead-lettered. It changes nothing.
-    pub async fn dead_letters_async(&self, from: Cursor, max_messages: usize) -> Result<MessagePage> {
+    pub async fn dead_letters_async(
+        &self,
+        from: Cursor,
+        max_messages: usize,
+    ) -> Result<MessagePage> {
         self.topic().require(Right::Consume)?;
         paging::check_page_size(max_messages)?;
         self.await_arrivals().await?;
-        let Some(queue) = self.dead_letter_queue()? else { return Ok(MessagePage::default()) };
+        let Some(queue) = self.dead_letter_queue()? else {
+            return Ok(MessagePage::default());
+        };
         paging::browse(
             &queue.topic().state_owned().handles,
             paging::Unsettled::By(queue.id()),
@@ -62,7 +75,8 @@ impl Group {
 
     /// Returns dead letters to this group and no other, with fresh attempts. Returns how many.
     ///
-    /// Each is moved exactly once, so after a crash or a cancellation the call can simply be made again.
+    /// Each is moved exactly once, so after a crash or a cancellation the call can simply be made
+    /// again.
     pub async fn replay_async(&self, selection: Selection) -> Result<u64> {
         self.topic().require(Right::Admin)?;
         self.clear(None, selection, Fate::Replay).await
@@ -76,19 +90,29 @@ impl Group {
 
     /// Replays those that lie in `holder`, for a caller who could as well have moved them by hand.
     pub(crate) async fn replay_from(&self, holder: &Queue, selection: Selection) -> Result<u64> {
-        holder.topic().require(Right::Consume).and_then(|()| self.topic().require(Right::Publish))?;
+        holder
+            .topic()
+            .require(Right::Consume)
+            .and_then(|()| self.topic().require(Right::Publish))?;
         self.clear(Some(holder), selection, Fate::Replay).await
     }
 
-    /// How many of this group's dead letters `selection` chooses. It reads the dead-letter queue, which others may share.
+    /// How many of this group's dead letters `selection` chooses. It reads the dead-letter queue,
+    /// which others may share.
     #[cfg(feature = "server")]
     pub(in crate::broker) async fn count_selected(&self, selection: &Selection) -> Result<u64> {
         check_selection(selection.max_messages, selection.rate_per_sec)?;
         self.await_arrivals().await?;
-        let Some(queue) = self.dead_letter_queue()? else { return Ok(0) };
+        let Some(queue) = self.dead_letter_queue()? else {
+            return Ok(0);
+        };
         let handles = queue.topic().state_owned().handles.clone();
         let is_chosen = |letter: &StoredMessage| {
-            is_from(letter, self.id()) && selection.ids.as_ref().is_none_or(|ids| ids.contains(&letter.id()))
+            is_from(letter, self.id())
+                && selection
+                    .ids
+                    .as_ref()
+                    .is_none_or(|ids| ids.contains(&letter.id()))
         };
         let most = selection.max_messages.unwrap_or(u64::MAX);
         let mut count = 0;
@@ -121,14 +145,18 @@ impl Group {
         }
     }
 
-    /// The depth of the dead-letter queue, once the `moving` messages that are on their way have arrived.
+    /// The depth of the dead-letter queue, once the `moving` messages that are on their way have
+    /// arrived.
     pub(in crate::broker) async fn count_dead_letters(&self, moving: u64) -> Result<u64> {
         // A queue that is full is not waited for: stats must stay quick when something is wrong.
         let has_arrived = moving == 0 || self.await_moves(Duration::from_millis(50)).await?;
         let mut count = if has_arrived { 0 } else { moving };
         if let Ok(Some(queue)) = self.dead_letter_queue() {
             let id = queue.id();
-            let depths = queue.topic().ask_all(queue.call(), move |partition, _| Ok(partition.staying(id))).await;
+            let depths = queue
+                .topic()
+                .ask_all(queue.call(), move |partition, _| Ok(partition.staying(id)))
+                .await;
             count += depths.unwrap_or_default().into_iter().sum::<u64>();
         }
         Ok(count)
@@ -147,11 +175,25 @@ impl Group {
         let (id, mut last) = (self.id(), None);
         let has_moved = move |partition: &mut Partition, _| {
             let last = *last.get_or_insert_with(|| partition.last_move(id));
-            if partition.has_moved_through(id, last) { Ok(()) } else { Err(Stall::Ahead) }
+            if partition.has_moved_through(id, last) {
+                Ok(())
+            } else {
+                Err(Stall::Ahead)
+            }
         };
-        let moved: Vec<_> =
-            self.topic().state().handles.iter().map(|handle| handle.call(self.call(), has_moved)).collect();
-        match select(pin!(try_join_all(moved)), pin!(self.topic().broker().shared().sleep(patience))).await {
+        let moved: Vec<_> = self
+            .topic()
+            .state()
+            .handles
+            .iter()
+            .map(|handle| handle.call(self.call(), has_moved))
+            .collect();
+        match select(
+            pin!(try_join_all(moved)),
+            pin!(self.topic().broker().shared().sleep(patience)),
+        )
+        .await
+        {
             Either::Left((outcome, _)) => outcome.map(|_| true),
             Either::Right((outcome, _)) => outcome.map(|()| false),
         }
@@ -160,27 +202,48 @@ impl Group {
     async fn clear(
         &self,
         holder: Option<&Queue>,
-        Selection { ids, max_messages, rate_per_sec }: Selection,
+        Selection {
+            ids,
+            max_messages,
+            rate_per_sec,
+        }: Selection,
         fate: Fate,
     ) -> Result<u64> {
         check_selection(max_messages, rate_per_sec)?;
         self.await_arrivals().await?;
-        let mut tally = Tally { group: self, fate, count: 0 };
+        let mut tally = Tally {
+            group: self,
+            fate,
+            count: 0,
+        };
         let queue = match holder {
-            Some(holder) => self.delivery_queue().check_exists().map(|()| Some(holder.clone()))?,
+            Some(holder) => self
+                .delivery_queue()
+                .check_exists()
+                .map(|()| Some(holder.clone()))?,
             None => self.dead_letter_queue()?,
         };
         let Some(queue) = queue else { return Ok(0) };
         let (shared, holder) = (self.topic().broker().shared(), queue.id());
-        let most = max_messages.unwrap_or(u64::MAX).min(ids.as_ref().map_or(u64::MAX, |ids| ids.len() as u64));
+        let most = max_messages
+            .unwrap_or(u64::MAX)
+            .min(ids.as_ref().map_or(u64::MAX, |ids| ids.len() as u64));
         // Ten steps a second keep a rate smooth.
-        let (started, batch) =
-            (shared.now(), rate_per_sec.map_or(BATCH, |rate| ((rate / 10.0) as usize).clamp(1, BATCH)));
-        // What fails again and comes back meanwhile lies beyond these ends, so the call cannot go round for ever.
+        let (started, batch) = (
+            shared.now(),
+            rate_per_sec.map_or(BATCH, |rate| ((rate / 10.0) as usize).clamp(1, BATCH)),
+        );
+        // What fails again and comes back meanwhile lies beyond these ends, so the call cannot go
+        // round for ever.
         for offsets in queue.offsets_async().await? {
-            let (handle, end) = (queue.topic().handle(offsets.partition)?, Offset(offsets.end));
+            let (handle, end) = (
+                queue.topic().handle(offsets.partition)?,
+                Offset(offsets.end),
+            );
             let is_chosen = |it: &StoredMessage| {
-                it.offset >= end || (is_from(it, self.id()) && ids.as_ref().is_none_or(|ids| ids.contains(&it.id())))
+                it.offset >= end
+                    || (is_from(it, self.id())
+                        && ids.as_ref().is_none_or(|ids| ids.contains(&it.id())))
             };
             let mut from = Offset(offsets.committed);
             while from < end && tally.count < most {
@@ -195,8 +258,9 @@ impl Group {
                 from = if page.is_last { end } else { page.next };
                 page.messages.retain(|letter| letter.offset < end);
                 if let Some(rate) = rate_per_sec.filter(|_| !page.messages.is_empty()) {
-                    let due: Time =
-                        started + Duration::try_from_secs_f64(tally.count as f64 / rate).unwrap_or(Duration::MAX);
+                    let due: Time = started
+                        + Duration::try_from_secs_f64(tally.count as f64 / rate)
+                            .unwrap_or(Duration::MAX);
                     shared.sleep(due - shared.now()).await?;
                 }
                 let dispose = move |partition: &mut Partition, now| match fate {
@@ -231,5 +295,7 @@ fn check_selection(max_messages: Option<u64>, rate_per_sec: Option<f64>) -> Resu
 
 /// Several groups may share one dead-letter queue.
 fn is_from(letter: &StoredMessage, group: GroupId) -> bool {
-    letter.dead_letter().is_some_and(|dead| dead.home.1 == group)
+    letter
+        .dead_letter()
+        .is_some_and(|dead| dead.home.1 == group)
 }

@@ -1,4 +1,5 @@
-//! Where a dead-letter exchange leads a message, and what the message says of itself when it gets there.
+//! Where a dead-letter exchange leads a message, and what the message says of itself when it gets
+//! there.
 
 use crate::broker::{Group, Topic};
 use crate::model::config::DeadLetterExchange;
@@ -30,10 +31,25 @@ impl Group {
         exchange: &DeadLetterExchange,
         departure: Departure<'_>,
     ) -> DeadLetterRoute {
-        let (broker, queue) = (self.topic().broker().unrestricted(), self.topic().name().to_owned());
-        let Departure { via, headers, mut deaths, cause, at } = departure;
-        let came = via.unwrap_or_else(|| Via { exchange: String::new(), routing_key: queue.clone() });
-        let routing_key = exchange.routing_key.clone().unwrap_or_else(|| came.routing_key.clone());
+        let (broker, queue) = (
+            self.topic().broker().unrestricted(),
+            self.topic().name().to_owned(),
+        );
+        let Departure {
+            via,
+            headers,
+            mut deaths,
+            cause,
+            at,
+        } = departure;
+        let came = via.unwrap_or_else(|| Via {
+            exchange: String::new(),
+            routing_key: queue.clone(),
+        });
+        let routing_key = exchange
+            .routing_key
+            .clone()
+            .unwrap_or_else(|| came.routing_key.clone());
         let latest_exchange = came.exchange.clone();
         deaths.add(Death {
             queue,
@@ -46,24 +62,52 @@ impl Group {
         });
         let mut topics = match &*exchange.name {
             "" => Vec::from_iter(broker.open_topic(&routing_key)),
-            name => broker.targets(name, &routing_key, headers).unwrap_or_default(),
+            name => broker
+                .targets(name, &routing_key, headers)
+                .unwrap_or_default(),
         };
         topics.retain(|topic| !deaths.would_loop(topic.name()));
-        DeadLetterRoute { topics, via: Via { exchange: exchange.name.clone(), routing_key }, deaths }
+        DeadLetterRoute {
+            topics,
+            via: Via {
+                exchange: exchange.name.clone(),
+                routing_key,
+            },
+            deaths,
+        }
     }
 
-    /// Sends a message that this queue had no room for through its dead-letter exchange, to the topics that have room.
+    /// Sends a message that this queue had no room for through its dead-letter exchange, to the
+    /// topics that have room.
     #[cfg(feature = "server")]
     pub(crate) async fn dead_letter_refused(
         &self,
         mut message: crate::Message,
     ) -> Vec<crate::broker::Confirm<crate::Published>> {
-        let Some(exchange) = self.config().dead_letter_exchange else { return Vec::new() };
-        let (options, at) = (message.options.get_or_insert_default(), self.topic().broker().shared().clock.wall_time());
+        let Some(exchange) = self.config().dead_letter_exchange else {
+            return Vec::new();
+        };
+        let (options, at) = (
+            message.options.get_or_insert_default(),
+            self.topic().broker().shared().clock.wall_time(),
+        );
         let (via, deaths, cause) = (options.via.take(), Deaths::default(), DeathCause::Overflow);
-        let DeadLetterRoute { topics, via, deaths } =
-            self.dead_letter_route(&exchange, Departure { via, headers: &options.headers, deaths, cause, at });
-        (options.via, options.deaths, options.due, options.ttl_ms) = (Some(via), deaths, None, None);
+        let DeadLetterRoute {
+            topics,
+            via,
+            deaths,
+        } = self.dead_letter_route(
+            &exchange,
+            Departure {
+                via,
+                headers: &options.headers,
+                deaths,
+                cause,
+                at,
+            },
+        );
+        (options.via, options.deaths, options.due, options.ttl_ms) =
+            (Some(via), deaths, None, None);
         let mut confirms = Vec::new();
         for topic in topics {
             confirms.extend(topic.producer().try_send_async(&message).await);

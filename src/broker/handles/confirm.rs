@@ -12,10 +12,11 @@ use crate::model::error::{Error, Result};
 use crate::model::outcome::{Confirmed, no_confirm};
 use crate::shard::Promise;
 
-/// A result that is on its way. [`wait`](Self::wait) for it, `.await` it, or drop it: the operation goes on regardless.
+/// A result that is on its way. [`wait`](Self::wait) for it, `.await` it, or drop it: the operation
+/// goes on regardless.
 ///
-/// A publish confirms with [`Published`](crate::Published). An ack, nack, release or extension confirms with `()`, or fails with
-/// [`ErrorKind::Stale`](crate::ErrorKind::Stale).
+/// A publish confirms with [`Published`](crate::Published). An ack, nack, release or extension
+/// confirms with `()`, or fails with [`ErrorKind::Stale`](crate::ErrorKind::Stale).
 pub struct Confirm<T: Confirmed> {
     batch: Arc<Promise<T::Batch>>,
     place: u32,
@@ -29,7 +30,10 @@ impl<T: Confirmed> Confirm<T> {
 
     #[inline]
     fn read(&self, outcome: &Result<T::Batch>) -> Result<T> {
-        outcome.as_ref().map_err(Error::clone).and_then(|batch| T::at(batch, self.place))
+        outcome
+            .as_ref()
+            .map_err(Error::clone)
+            .and_then(|batch| T::at(batch, self.place))
     }
 
     fn poll_outcome(&self, context: &Context<'_>) -> Poll<Result<T>> {
@@ -39,7 +43,10 @@ impl<T: Confirmed> Confirm<T> {
     /// The outcome of the whole batch that this is part of.
     #[cfg(feature = "server")]
     pub(crate) async fn whole_batch(&self) -> Result<&T::Batch> {
-        poll_fn(|context| self.batch.poll(context)).await.as_ref().map_err(Error::clone)
+        poll_fn(|context| self.batch.poll(context))
+            .await
+            .as_ref()
+            .map_err(Error::clone)
     }
 
     #[cfg(feature = "server")]
@@ -58,9 +65,11 @@ impl<T: Confirmed> Confirm<T> {
         block_on(poll_fn(|context| self.poll_outcome(context)))
     }
 
-    /// Blocks for at most `timeout`. After [`ErrorKind::Timeout`](crate::ErrorKind::Timeout), the result can be waited for again.
+    /// Blocks for at most `timeout`. After [`ErrorKind::Timeout`](crate::ErrorKind::Timeout), the
+    /// result can be waited for again.
     pub fn wait_timeout(&self, timeout: Duration) -> Result<T> {
-        block_on_for(timeout, poll_fn(|context| self.poll_outcome(context))).unwrap_or_else(|| Err(no_confirm(timeout)))
+        block_on_for(timeout, poll_fn(|context| self.poll_outcome(context)))
+            .unwrap_or_else(|| Err(no_confirm(timeout)))
     }
 }
 
@@ -74,12 +83,17 @@ impl<T: Confirmed> Future for Confirm<T> {
 
 impl<T: Confirmed> Clone for Confirm<T> {
     fn clone(&self) -> Self {
-        Self { batch: self.batch.clone(), place: self.place }
+        Self {
+            batch: self.batch.clone(),
+            place: self.place,
+        }
     }
 }
 
 impl<T: Confirmed> fmt::Debug for Confirm<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Confirm").field("has_come", &self.batch.get().is_some()).finish()
+        f.debug_struct("Confirm")
+            .field("has_come", &self.batch.get().is_some())
+            .finish()
     }
 }

@@ -47,7 +47,11 @@ impl Consumer {
     /// The next message, or `None` if none comes within `timeout`.
     #[inline]
     pub fn recv_timeout(&self, timeout: Duration) -> Result<Option<Delivery>> {
-        if timeout.is_zero() { self.try_recv() } else { block_on_for(timeout, self.recv_async()).transpose() }
+        if timeout.is_zero() {
+            self.try_recv()
+        } else {
+            block_on_for(timeout, self.recv_async()).transpose()
+        }
     }
 
     /// The async form of [`recv`](Self::recv).
@@ -73,7 +77,11 @@ impl Consumer {
     }
 
     async fn request_one(&self, patience: Patience) -> Result<Option<Delivery>> {
-        Ok(self.queue().request(LeaseOptions::new(1), patience).await?.and_then(|leased| self.deliver(leased).next()))
+        Ok(self
+            .queue()
+            .request(LeaseOptions::new(1), patience)
+            .await?
+            .and_then(|leased| self.deliver(leased).next()))
     }
 
     /// Waits for at least one message, and leases as many as `options` allows and are there.
@@ -89,7 +97,9 @@ impl Consumer {
     /// Leases as [`lease`](Self::lease) does, or nothing if no message comes within `timeout`.
     pub fn lease_timeout(&self, options: LeaseOptions, timeout: Duration) -> Result<Vec<Delivery>> {
         match self.try_lease(options)? {
-            none if none.is_empty() => block_on_for(timeout, self.lease_async(options)).unwrap_or(Ok(none)),
+            none if none.is_empty() => {
+                block_on_for(timeout, self.lease_async(options)).unwrap_or(Ok(none))
+            }
             deliveries => Ok(deliveries),
         }
     }
@@ -109,7 +119,8 @@ impl Consumer {
         self.gather(options, Patience::None).await
     }
 
-    /// One partition answers a request, so filling a lease may take several. Until the last, all can still go back.
+    /// One partition answers a request, so filling a lease may take several. Until the last, all
+    /// can still go back.
     async fn gather(&self, mut options: LeaseOptions, patience: Patience) -> Result<Vec<Delivery>> {
         options.check()?;
         let (mut answers, mut bytes) = (Vec::new(), 0);
@@ -124,22 +135,39 @@ impl Consumer {
                 && self.has_time(options, &mut top_up_until)
             {
                 // An error will still be there for the next call.
-                next = self.queue().request(options, Patience::None).await.ok().flatten();
+                next = self
+                    .queue()
+                    .request(options, Patience::None)
+                    .await
+                    .ok()
+                    .flatten();
             }
         }
-        Ok(answers.into_iter().flat_map(|leased| self.deliver(leased)).collect())
+        Ok(answers
+            .into_iter()
+            .flat_map(|leased| self.deliver(leased))
+            .collect())
     }
 
-    /// The first messages' leases run while the rest are fetched, so that may take only a tenth of a lease.
+    /// The first messages' leases run while the rest are fetched, so that may take only a tenth of
+    /// a lease.
     fn has_time(&self, options: LeaseOptions, until: &mut Option<Time>) -> bool {
         let now = self.group.topic().broker().shared().now();
-        now < *until
-            .get_or_insert_with(|| now.plus_ms(options.lease_ms.unwrap_or_else(|| self.group.lease_ms()).div_ceil(10)))
+        now < *until.get_or_insert_with(|| {
+            now.plus_ms(
+                options
+                    .lease_ms
+                    .unwrap_or_else(|| self.group.lease_ms())
+                    .div_ceil(10),
+            )
+        })
     }
 
     fn deliver(&self, leased: Leased) -> impl Iterator<Item = Delivery> {
         let (offers, are_settled) = leased.take();
-        offers.into_iter().map(move |offer| Delivery::new(self.queue().clone(), offer, are_settled))
+        offers
+            .into_iter()
+            .map(move |offer| Delivery::new(self.queue().clone(), offer, are_settled))
     }
 
     /// Acks by receipt. Acking twice is harmless.
@@ -164,15 +192,26 @@ impl Consumer {
 
     /// Extends by receipt, as [`Delivery::extend`] does.
     pub fn extend(&self, receipt: Receipt, lease: Duration) -> Result<Confirm<()>> {
-        self.settle(receipt, Verdict::Extend { lease_ms: to_ms(lease) })
+        self.settle(
+            receipt,
+            Verdict::Extend {
+                lease_ms: to_ms(lease),
+            },
+        )
     }
 
-    /// Whether `receipt` is one of this group's. A batch is checked this way before any of it is settled.
+    /// Whether `receipt` is one of this group's. A batch is checked this way before any of it is
+    /// settled.
     pub(crate) fn check(&self, receipt: Receipt) -> Result<()> {
-        if receipt.group == self.queue().group { Ok(()) } else { Err(receipt.not_issued_by(self.group.topic().name())) }
+        if receipt.group == self.queue().group {
+            Ok(())
+        } else {
+            Err(receipt.not_issued_by(self.group.topic().name()))
+        }
     }
 
-    /// Gives one verdict on `receipts`, at once. The future gives the places of those that were stale.
+    /// Gives one verdict on `receipts`, at once. The future gives the places of those that were
+    /// stale.
     #[cfg(feature = "server")]
     pub(crate) fn settle_all(
         &self,
@@ -180,19 +219,37 @@ impl Consumer {
         verdict: &Verdict,
     ) -> Result<impl Future<Output = Result<Vec<u32>>> + use<>> {
         verdict.check()?;
-        receipts.iter().try_for_each(|receipt| self.check(*receipt))?;
-        let settlement = |it: &Receipt| Settlement { offset: it.offset, token: it.token, verdict: verdict.clone() };
-        let settle = |run: &[Receipt]| {
-            Ok((self.queue().settle(run[0].partition, run.iter().map(settlement))?, run.len() as u32))
+        receipts
+            .iter()
+            .try_for_each(|receipt| self.check(*receipt))?;
+        let settlement = |it: &Receipt| Settlement {
+            offset: it.offset,
+            token: it.token,
+            verdict: verdict.clone(),
         };
-        let runs =
-            receipts.chunk_by(|one, next| one.partition == next.partition).map(settle).collect::<Result<Vec<_>>>()?;
+        let settle = |run: &[Receipt]| {
+            Ok((
+                self.queue()
+                    .settle(run[0].partition, run.iter().map(settlement))?,
+                run.len() as u32,
+            ))
+        };
+        let runs = receipts
+            .chunk_by(|one, next| one.partition == next.partition)
+            .map(settle)
+            .collect::<Result<Vec<_>>>()?;
         Ok(async move {
             let (mut stale, mut done) = (Vec::new(), 0);
             for ((batch, first), count) in runs {
-                let of_batch = poll_fn(|context| batch.poll(context)).await.as_ref().map_err(Clone::clone)?;
+                let of_batch = poll_fn(|context| batch.poll(context))
+                    .await
+                    .as_ref()
+                    .map_err(Clone::clone)?;
                 stale.extend(
-                    of_batch.iter().filter(|at| (first..first + count).contains(at)).map(|at| done + at - first),
+                    of_batch
+                        .iter()
+                        .filter(|at| (first..first + count).contains(at))
+                        .map(|at| done + at - first),
                 );
                 done += count;
             }
@@ -203,8 +260,22 @@ impl Consumer {
     pub(crate) fn settle(&self, receipt: Receipt, verdict: Verdict) -> Result<Confirm<()>> {
         self.check(receipt)?;
         verdict.check()?;
-        let Receipt { partition, offset, token, .. } = receipt;
-        self.queue().settle(partition, [Settlement { offset, token, verdict }]).map(Confirm::new)
+        let Receipt {
+            partition,
+            offset,
+            token,
+            ..
+        } = receipt;
+        self.queue()
+            .settle(
+                partition,
+                [Settlement {
+                    offset,
+                    token,
+                    verdict,
+                }],
+            )
+            .map(Confirm::new)
     }
 }
 
@@ -226,9 +297,9 @@ impl Consumer {
 
     /// Returns the deliveries that a client left unsettled, given oldest first.
     ///
-    /// A client that was lost had plausibly started on the oldest, so that one uses an attempt and can become a dead
-    /// letter. After a clean close it does so only if that keeps happening. The others may only have been prefetched,
-    /// and use none.
+    /// A client that was lost had plausibly started on the oldest, so that one uses an attempt and
+    /// can become a dead letter. After a clean close it does so only if that keeps happening. The
+    /// others may only have been prefetched, and use none.
     pub(crate) fn return_unsettled(&self, receipts: &[Receipt], disconnect: Disconnect) {
         let (failed, untouched) = receipts.split_at(receipts.len().min(1));
         let reason = match disconnect {
@@ -236,7 +307,10 @@ impl Consumer {
             Disconnect::Lost => "its consumer's connection was lost",
         };
         let is_clean_close = disconnect == Disconnect::Clean;
-        let nack = Nack { is_clean_close, ..Nack::retry().delay(Duration::ZERO).reason(reason) };
+        let nack = Nack {
+            is_clean_close,
+            ..Nack::retry().delay(Duration::ZERO).reason(reason)
+        };
         // These fail only if the queue or the broker has gone, and the leases with it.
         self.settle_all(failed, &Verdict::Nack(nack.into())).ok();
         self.settle_all(untouched, &Verdict::Release).ok();

@@ -15,8 +15,8 @@ use crate::shard::DeliveryQueue;
 
 /// A leased message. It dereferences to the [`StoredMessage`].
 ///
-/// Each way to settle it returns at once, with a [`Confirm`] to wait on or ignore. Dropping it unsettled, as in a
-/// panic, is a nack.
+/// Each way to settle it returns at once, with a [`Confirm`] to wait on or ignore. Dropping it
+/// unsettled, as in a panic, is a nack.
 pub struct Delivery {
     queue: Arc<DeliveryQueue>,
     offer: Offer,
@@ -25,8 +25,16 @@ pub struct Delivery {
 
 impl Delivery {
     #[inline]
-    pub(in crate::broker) fn new(queue: Arc<DeliveryQueue>, offer: Offer, is_settled: bool) -> Self {
-        Self { queue, offer, is_settled }
+    pub(in crate::broker) fn new(
+        queue: Arc<DeliveryQueue>,
+        offer: Offer,
+        is_settled: bool,
+    ) -> Self {
+        Self {
+            queue,
+            offer,
+            is_settled,
+        }
     }
 
     /// The message.
@@ -51,7 +59,12 @@ impl Delivery {
     /// The receipt for this lease.
     pub fn receipt(&self) -> Receipt {
         let Offer { message, token, .. } = &self.offer;
-        Receipt { group: self.queue.group, partition: message.partition.index, offset: message.offset, token: *token }
+        Receipt {
+            group: self.queue.group,
+            partition: message.partition.index,
+            offset: message.offset,
+            token: *token,
+        }
     }
 
     /// Whether it came settled, as it does from a group that delivers at most once.
@@ -71,7 +84,8 @@ impl Delivery {
         self.finish(Verdict::Ack)
     }
 
-    /// The attempt failed. The message is retried after the group's backoff, or dead-lettered if that was its last.
+    /// The attempt failed. The message is retried after the group's backoff, or dead-lettered if
+    /// that was its last.
     pub fn nack(self) -> Result<Confirm<()>> {
         self.nack_with(Nack::retry())
     }
@@ -90,7 +104,9 @@ impl Delivery {
 
     /// Has the lease end `lease` from now.
     pub fn extend(&self, lease: Duration) -> Result<Confirm<()>> {
-        let verdict = Verdict::Extend { lease_ms: to_ms(lease) };
+        let verdict = Verdict::Extend {
+            lease_ms: to_ms(lease),
+        };
         verdict.check()?;
         self.say(verdict)
     }
@@ -104,8 +120,14 @@ impl Delivery {
     #[inline]
     fn say(&self, verdict: Verdict) -> Result<Confirm<()>> {
         let Offer { message, token, .. } = &self.offer;
-        let settlement = Settlement { offset: message.offset, token: *token, verdict };
-        self.queue.settle(message.partition.index, [settlement]).map(Confirm::new)
+        let settlement = Settlement {
+            offset: message.offset,
+            token: *token,
+            verdict,
+        };
+        self.queue
+            .settle(message.partition.index, [settlement])
+            .map(Confirm::new)
     }
 }
 
@@ -129,6 +151,9 @@ impl Drop for Delivery {
 
 impl fmt::Debug for Delivery {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Delivery").field("message", self.message()).field("attempt", &self.attempt()).finish()
+        f.debug_struct("Delivery")
+            .field("message", self.message())
+            .field("attempt", &self.attempt())
+            .finish()
     }
 }

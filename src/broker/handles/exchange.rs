@@ -18,7 +18,8 @@ use crate::model::message::Message;
 use crate::model::rights::Right;
 use crate::router::ExchangeState;
 
-/// Stores nothing itself, and gives a copy of each message to every topic that its bindings lead to.
+/// Stores nothing itself, and gives a copy of each message to every topic that its bindings lead
+/// to.
 ///
 /// ```
 /// use tolva::{Binding, Broker, ExchangeConfig, ExchangeKind, Message, QueueConfig};
@@ -33,9 +34,10 @@ use crate::router::ExchangeState;
 /// # Ok::<(), tolva::Error>(())
 /// ```
 ///
-/// A message that reaches no topic fails with [`ErrorKind::Unroutable`], and one that is invalid for any of its topics
-/// goes to none. Beyond that each copy stands alone: if one topic has no room, the others still get theirs, and the
-/// confirm fails. Give a message a [`dedupe_key`](Message::dedupe_key) to make publishing it again harmless.
+/// A message that reaches no topic fails with [`ErrorKind::Unroutable`], and one that is invalid
+/// for any of its topics goes to none. Beyond that each copy stands alone: if one topic has no
+/// room, the others still get theirs, and the confirm fails. Give a message a
+/// [`dedupe_key`](Message::dedupe_key) to make publishing it again harmless.
 ///
 /// A handle stands for the name, so it goes on working if the exchange is deleted and made again.
 #[derive(Clone)]
@@ -48,7 +50,10 @@ impl Broker {
     /// Creates an exchange with `config`, or opens it as it is if it exists.
     pub async fn exchange_async(&self, name: &str, config: ExchangeConfig) -> Result<Exchange> {
         match self.open_exchange(name) {
-            Err(_) => self.declare_exchange(name, |current| Ok(current.unwrap_or(config))).await,
+            Err(_) => {
+                self.declare_exchange(name, |current| Ok(current.unwrap_or(config)))
+                    .await
+            }
             opened => opened,
         }
     }
@@ -56,14 +61,28 @@ impl Broker {
     /// Opens an exchange that exists.
     pub fn open_exchange(&self, name: &str) -> Result<Exchange> {
         self.require_sight(name)?;
-        let exchange = Exchange { broker: self.clone(), name: name.into() };
+        let exchange = Exchange {
+            broker: self.clone(),
+            name: name.into(),
+        };
         exchange.look(|_| ()).map(|()| exchange)
     }
 
     /// Up to `limit` exchanges whose names come after `after`, in order. Start with `""`.
     pub fn exchanges(&self, after: &str, limit: usize) -> Vec<Exchange> {
-        let names = self.core.directory.load().router.names(&self.namespace, after, limit, |name| self.can_see(name));
-        names.into_iter().map(|name| Exchange { broker: self.clone(), name }).collect()
+        let names =
+            self.core
+                .directory
+                .load()
+                .router
+                .names(&self.namespace, after, limit, |name| self.can_see(name));
+        names
+            .into_iter()
+            .map(|name| Exchange {
+                broker: self.clone(),
+                name,
+            })
+            .collect()
     }
 
     /// The exchanges of every name space whose labels `keep` accepts.
@@ -73,11 +92,19 @@ impl Broker {
         keep: impl Fn(&std::collections::BTreeMap<String, String>) -> bool,
     ) -> Vec<Exchange> {
         let directory = self.core.directory.load_full();
-        let kept = directory.router.all().filter(|(.., exchange)| keep(&exchange.config.labels));
-        kept.map(|(namespace, name, _)| Exchange { broker: self.within(namespace), name: name.clone() }).collect()
+        let kept = directory
+            .router
+            .all()
+            .filter(|(.., exchange)| keep(&exchange.config.labels));
+        kept.map(|(namespace, name, _)| Exchange {
+            broker: self.within(namespace),
+            name: name.clone(),
+        })
+        .collect()
     }
 
-    /// Creates an exchange, or changes one, with the settings that `edit` makes of the current ones.
+    /// Creates an exchange, or changes one, with the settings that `edit` makes of the current
+    /// ones.
     pub(crate) async fn declare_exchange(
         &self,
         name: &str,
@@ -85,12 +112,23 @@ impl Broker {
     ) -> Result<Exchange> {
         let caller = self.borrowed();
         let edit = move |current: Option<ExchangeConfig>| {
-            let (before, config) = (current.as_ref().and_then(|it| it.alternate.clone()), edit(current)?);
-            let new_alternate = config.alternate.as_ref().filter(|_| config.alternate != before);
-            new_alternate.map_or(Ok(()), |name| caller.require(Right::Admin, name)).map(|()| config)
+            let (before, config) = (
+                current.as_ref().and_then(|it| it.alternate.clone()),
+                edit(current)?,
+            );
+            let new_alternate = config
+                .alternate
+                .as_ref()
+                .filter(|_| config.alternate != before);
+            new_alternate
+                .map_or(Ok(()), |name| caller.require(Right::Admin, name))
+                .map(|()| config)
         };
         self.rewire(name, Wiring::Exchange(Box::new(edit))).await?;
-        Ok(Exchange { broker: self.clone(), name: name.into() })
+        Ok(Exchange {
+            broker: self.clone(),
+            name: name.into(),
+        })
     }
 }
 
@@ -112,7 +150,10 @@ impl Exchange {
     /// Replaces the settings of the live exchange. Its kind must stay the same.
     pub async fn configure_async(&self, config: ExchangeConfig) -> Result<()> {
         let gone = missing("exchange", &self.name);
-        self.broker.declare_exchange(&self.name, |current| current.map(|_| config).ok_or(gone)).await.map(drop)
+        self.broker
+            .declare_exchange(&self.name, |current| current.map(|_| config).ok_or(gone))
+            .await
+            .map(drop)
     }
 
     /// Deletes the exchange, its bindings, and the bindings that lead to it.
@@ -127,14 +168,20 @@ impl Exchange {
         tracing::info!(target: "tolva::audit", action, user = self.broker.user(), namespace, exchange = &*self.name);
     }
 
-    /// Adds a binding, which lasts until it is removed or its target is deleted. Returns whether it is new.
+    /// Adds a binding, which lasts until it is removed or its target is deleted. Returns whether it
+    /// is new.
     pub async fn bind_async(&self, binding: Binding) -> Result<bool> {
-        self.broker.rewire(&self.name, Wiring::Binding(binding)).await
+        self.broker
+            .rewire(&self.name, Wiring::Binding(binding))
+            .await
     }
 
     /// Removes the binding that is equal to this one. Returns whether there was one.
     pub async fn unbind_async(&self, binding: Binding) -> Result<bool> {
-        let was_bound = self.broker.rewire(&self.name, Wiring::NoBinding(binding)).await?;
+        let was_bound = self
+            .broker
+            .rewire(&self.name, Wiring::NoBinding(binding))
+            .await?;
         if was_bound {
             self.audit("unbind");
         }
@@ -143,10 +190,14 @@ impl Exchange {
 
     /// Up to `limit` bindings that come after `after`, in order of target. Start with `None`.
     pub fn bindings(&self, after: Option<&Binding>, limit: usize) -> Result<Vec<Binding>> {
-        let rest = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
-        let is_seen = |Binding { target: BindingTarget::Topic(name) | BindingTarget::Exchange(name), .. }: &Binding| {
-            self.broker.can_see(name)
-        };
+        let rest = (
+            after.map_or(Bound::Unbounded, Bound::Excluded),
+            Bound::Unbounded,
+        );
+        let is_seen = |Binding {
+                           target: BindingTarget::Topic(name) | BindingTarget::Exchange(name),
+                           ..
+                       }: &Binding| { self.broker.can_see(name) };
         self.look(|it| {
             it.bindings
                 .range::<Binding, _>(rest)
@@ -163,7 +214,8 @@ impl Exchange {
 
     /// The topics that a message would reach now, in order of name. Nothing is published.
     pub fn route(&self, routing_key: &str, message: &Message) -> Result<Vec<Topic>> {
-        self.broker.targets(&self.name, routing_key, message.headers())
+        self.broker
+            .targets(&self.name, routing_key, message.headers())
     }
 
     /// Admits a copy to each topic, waiting for room in those whose `overflow` says so.
@@ -176,12 +228,21 @@ impl Exchange {
         block_on(self.admit(routing_key, message, ready(())))
     }
 
-    /// Admits a copy to each topic that has room within `timeout`. If one has none, the confirm fails.
-    pub fn send_timeout(&self, routing_key: &str, message: Message, timeout: Duration) -> Result<RoutedConfirm> {
-        block_on(self.admit(routing_key, message, async { self.broker.shared().sleep(timeout).await }))
+    /// Admits a copy to each topic that has room within `timeout`. If one has none, the confirm
+    /// fails.
+    pub fn send_timeout(
+        &self,
+        routing_key: &str,
+        message: Message,
+        timeout: Duration,
+    ) -> Result<RoutedConfirm> {
+        block_on(self.admit(routing_key, message, async {
+            self.broker.shared().sleep(timeout).await
+        }))
     }
 
-    /// The async form of [`send`](Self::send). If it is cancelled, the topics that had room have their copies.
+    /// The async form of [`send`](Self::send). If it is cancelled, the topics that had room have
+    /// their copies.
     pub async fn send_async(&self, routing_key: &str, message: Message) -> Result<RoutedConfirm> {
         self.admit(routing_key, message, pending::<()>()).await
     }
@@ -196,13 +257,25 @@ impl Exchange {
         self.try_send(routing_key, message)?.wait()
     }
 
-    /// Publishes within `timeout`. After [`ErrorKind::Timeout`] the copies that were admitted may yet be stored.
-    pub fn publish_timeout(&self, routing_key: &str, message: Message, timeout: Duration) -> Result<Vec<Routed>> {
+    /// Publishes within `timeout`. After [`ErrorKind::Timeout`] the copies that were admitted may
+    /// yet be stored.
+    pub fn publish_timeout(
+        &self,
+        routing_key: &str,
+        message: Message,
+        timeout: Duration,
+    ) -> Result<Vec<Routed>> {
         let started = Instant::now();
-        self.send_timeout(routing_key, message, timeout)?.wait_timeout(timeout.saturating_sub(started.elapsed()))
+        self.send_timeout(routing_key, message, timeout)?
+            .wait_timeout(timeout.saturating_sub(started.elapsed()))
     }
 
-    async fn admit(&self, key: &str, message: Message, patience: impl Future) -> Result<RoutedConfirm> {
+    async fn admit(
+        &self,
+        key: &str,
+        message: Message,
+        patience: impl Future,
+    ) -> Result<RoutedConfirm> {
         let route = self.broker.resolve(&self.name, key, message)?;
         route.check()?;
         route.send(patience).await

@@ -22,7 +22,8 @@ use crate::storage::GroupRecord;
 /// How many turns stats wait for a partition that is still indexing its delays.
 const COUNTING_TURNS: u32 = 64;
 
-/// One reader of a topic. It gets every message, and within it one consumer at a time holds a message.
+/// One reader of a topic. It gets every message, and within it one consumer at a time holds a
+/// message.
 #[derive(Clone)]
 pub struct Group {
     topic: Topic,
@@ -33,11 +34,20 @@ pub struct Group {
 }
 
 impl Group {
-    pub(in crate::broker) fn new(topic: Topic, (record, queue): &(GroupRecord, Arc<DeliveryQueue>)) -> Self {
-        Self { topic, queue: queue.clone(), first_seen: record.config.clone(), is_position: record.is_position() }
+    pub(in crate::broker) fn new(
+        topic: Topic,
+        (record, queue): &(GroupRecord, Arc<DeliveryQueue>),
+    ) -> Self {
+        Self {
+            topic,
+            queue: queue.clone(),
+            first_seen: record.config.clone(),
+            is_position: record.is_position(),
+        }
     }
 
-    /// Whether the group is only a stored position in each partition, as a Kafka consumer group's is.
+    /// Whether the group is only a stored position in each partition, as a Kafka consumer group's
+    /// is.
     pub(crate) fn is_position(&self) -> bool {
         self.is_position
     }
@@ -54,7 +64,8 @@ impl Group {
 
     /// The group's current settings.
     pub fn config(&self) -> GroupConfig {
-        self.with_config(GroupConfig::clone).named(self.topic.name(), self.name())
+        self.with_config(GroupConfig::clone)
+            .named(self.topic.name(), self.name())
     }
 
     pub(crate) fn lease_ms(&self) -> u64 {
@@ -62,7 +73,12 @@ impl Group {
     }
 
     fn with_config<T>(&self, read: impl FnOnce(&GroupConfig) -> T) -> T {
-        read(self.topic.state().group_by_id(self.id()).map_or(&self.first_seen, |(record, _)| &record.config))
+        read(
+            self.topic
+                .state()
+                .group_by_id(self.id())
+                .map_or(&self.first_seen, |(record, _)| &record.config),
+        )
     }
 
     /// A handle for receiving.
@@ -74,15 +90,19 @@ impl Group {
                 self.name()
             )));
         }
-        self.queue.check_exists().map(|()| Consumer::new(self.clone()))
+        self.queue
+            .check_exists()
+            .map(|()| Consumer::new(self.clone()))
     }
 
-    /// Replaces the settings of the live group. Start from [`config`](Self::config) to change only some.
+    /// Replaces the settings of the live group. Start from [`config`](Self::config) to change only
+    /// some.
     pub async fn configure_async(&self, config: GroupConfig) -> Result<()> {
         self.edit(|_| config).await
     }
 
-    /// Hands out nothing more until [`resume`](Self::resume). Leases that are out can still be settled.
+    /// Hands out nothing more until [`resume`](Self::resume). Leases that are out can still be
+    /// settled.
     pub async fn pause_async(&self) -> Result<()> {
         self.edit(|config| config.paused(true)).await
     }
@@ -92,9 +112,14 @@ impl Group {
         self.edit(|config| config.paused(false)).await
     }
 
-    async fn edit(&self, edit: impl FnOnce(GroupConfig) -> GroupConfig + Send + 'static) -> Result<()> {
+    async fn edit(
+        &self,
+        edit: impl FnOnce(GroupConfig) -> GroupConfig + Send + 'static,
+    ) -> Result<()> {
         self.topic
-            .declare_group(self.name(), Some(self), |current| Ok(edit(current.unwrap_or_default())))
+            .declare_group(self.name(), Some(self), |current| {
+                Ok(edit(current.unwrap_or_default()))
+            })
             .await
             .map(drop)
     }
@@ -107,14 +132,21 @@ impl Group {
             if is_position {
                 let oldest_visible_age_ms = partition.position_age_ms(id, now)?;
                 let topic = partition.topic_stats(now);
-                return Ok(GroupStats { oldest_visible_age_ms, topic, ..partition.position_counts(id) });
+                return Ok(GroupStats {
+                    oldest_visible_age_ms,
+                    topic,
+                    ..partition.position_counts(id)
+                });
             }
             if turns.next().is_some() {
                 partition.count_delays(id, now)?;
             }
             partition.group_stats(id, now)
         };
-        let parts = self.topic.ask_all(self.call_for_either_kind(self.call())?, stats).await?;
+        let parts = self
+            .topic
+            .ask_all(self.call_for_either_kind(self.call())?, stats)
+            .await?;
         let mut sum = GroupStats::default();
         parts.into_iter().for_each(|part| sum.absorb(part));
         sum.topic = self.topic.sum_stats([sum.topic]);
@@ -127,29 +159,57 @@ impl Group {
     pub(crate) async fn count_visible(&self) -> Result<u64> {
         let (id, mut turns) = (self.id(), 0..COUNTING_TURNS);
         let count = move |partition: &mut Partition, now| {
-            turns.next().map_or(Ok(()), |_| partition.count_delays(id, now))?;
+            turns
+                .next()
+                .map_or(Ok(()), |_| partition.count_delays(id, now))?;
             Ok(partition.group_counts(id).visible)
         };
-        Ok(self.topic.ask_all(self.call(), count).await?.into_iter().sum())
+        Ok(self
+            .topic
+            .ask_all(self.call(), count)
+            .await?
+            .into_iter()
+            .sum())
     }
 
     /// How far the group has come in each partition.
     pub async fn offsets_async(&self) -> Result<Vec<GroupOffsets>> {
         let id = self.id();
-        let offsets_of = if self.is_position { Partition::position_offsets } else { Partition::group_offsets };
+        let offsets_of = if self.is_position {
+            Partition::position_offsets
+        } else {
+            Partition::group_offsets
+        };
         self.topic
-            .ask_all(self.call_for_either_kind(self.call())?, move |partition, _| Ok(offsets_of(partition, id)))
+            .ask_all(
+                self.call_for_either_kind(self.call())?,
+                move |partition, _| Ok(offsets_of(partition, id)),
+            )
             .await
     }
 
-    /// Up to `max_messages` that the group has yet to settle, leased and delayed ones too. It changes nothing.
+    /// Up to `max_messages` that the group has yet to settle, leased and delayed ones too. It
+    /// changes nothing.
     pub async fn peek_async(&self, from: Cursor, max_messages: usize) -> Result<MessagePage> {
         self.topic.require(Right::Consume)?;
         let unsettled = match self.is_position {
-            true => Unsettled::From(self.offsets_async().await?.iter().map(|it| Offset(it.committed)).collect()),
+            true => Unsettled::From(
+                self.offsets_async()
+                    .await?
+                    .iter()
+                    .map(|it| Offset(it.committed))
+                    .collect(),
+            ),
             false => Unsettled::By(self.id()),
         };
-        paging::browse(&self.topic.state_owned().handles, unsettled, from, max_messages, |_| true).await
+        paging::browse(
+            &self.topic.state_owned().handles,
+            unsettled,
+            from,
+            max_messages,
+            |_| true,
+        )
+        .await
     }
 
     /// Drops every message that the group has yet to settle, leased ones too. Returns how many.
@@ -165,7 +225,12 @@ impl Group {
             partition.seek_position(id, partition.committed(), now);
             Ok(lag)
         };
-        let purged = self.topic.ask_all(self.call_for_either_kind(self.upheaval())?, purge).await?.into_iter().sum();
+        let purged = self
+            .topic
+            .ask_all(self.call_for_either_kind(self.upheaval())?, purge)
+            .await?
+            .into_iter()
+            .sum();
         self.audit("purge", purged);
         Ok(purged)
     }
@@ -175,15 +240,25 @@ impl Group {
     pub(crate) async fn purge_waiting(&self) -> Result<u64> {
         self.topic.require(Right::Admin)?;
         let id = self.id();
-        let purged = self.topic.ask_all(self.upheaval(), move |partition, now| Ok(partition.clear(id, now))).await?;
+        let purged = self
+            .topic
+            .ask_all(self.upheaval(), move |partition, now| {
+                Ok(partition.clear(id, now))
+            })
+            .await?;
         Ok(purged.into_iter().sum()).inspect(|purged| self.audit("purge", *purged))
     }
 
-    /// Has the group start over at `to` in every partition, back or forward. Its leases end, and attempts start afresh.
+    /// Has the group start over at `to` in every partition, back or forward. Its leases end, and
+    /// attempts start afresh.
     pub async fn seek_async(&self, to: Position) -> Result<()> {
         self.topic.require(Right::Admin)?;
-        let lag =
-            self.topic.ask_all(self.call_for_either_kind(self.upheaval())?, self.seeker(to)).await?.into_iter().sum();
+        let lag = self
+            .topic
+            .ask_all(self.call_for_either_kind(self.upheaval())?, self.seeker(to))
+            .await?
+            .into_iter()
+            .sum();
         self.audit("seek", lag);
         Ok(())
     }
@@ -193,13 +268,19 @@ impl Group {
         self.topic.require(Right::Admin)?;
         self.audit(
             "seek",
-            self.topic.handle(partition)?.call(self.call_for_either_kind(self.upheaval())?, self.seeker(to)).await?,
+            self.topic
+                .handle(partition)?
+                .call(self.call_for_either_kind(self.upheaval())?, self.seeker(to))
+                .await?,
         );
         Ok(())
     }
 
     /// A call that seeks, and gives the lag afterwards.
-    fn seeker(&self, to: Position) -> impl FnMut(&mut Partition, Time) -> Result<u64, Stall> + Clone + use<> {
+    fn seeker(
+        &self,
+        to: Position,
+    ) -> impl FnMut(&mut Partition, Time) -> Result<u64, Stall> + Clone + use<> {
         let (id, mut search) = (self.id(), Search::new(to));
         let is_position = self.is_position;
         move |partition, now| {
@@ -215,8 +296,20 @@ impl Group {
 
     /// Deletes the group. Its consumers get [`ErrorKind::NotFound`].
     pub async fn delete_async(&self) -> Result<()> {
-        let lag = self.offsets_async().await?.iter().map(|offsets| offsets.lag).sum();
-        self.topic.broker().declare(self.topic.name(), Some(&self.topic), Declaration::NoGroup(self.id())).await?;
+        let lag = self
+            .offsets_async()
+            .await?
+            .iter()
+            .map(|offsets| offsets.lag)
+            .sum();
+        self.topic
+            .broker()
+            .declare(
+                self.topic.name(),
+                Some(&self.topic),
+                Declaration::NoGroup(self.id()),
+            )
+            .await?;
         self.audit("delete", lag);
         Ok(())
     }
@@ -231,22 +324,37 @@ impl Group {
     }
 
     pub(in crate::broker) fn call(&self) -> Call {
-        Call { group: Some(self.id()), ..Call::default() }
+        Call {
+            group: Some(self.id()),
+            ..Call::default()
+        }
     }
 
     /// For a call that changes which messages the group has.
     pub(in crate::broker) fn upheaval(&self) -> Call {
-        Call { recalls: true, durability: DurabilityWait::Promised, ..self.call() }
+        Call {
+            recalls: true,
+            durability: DurabilityWait::Promised,
+            ..self.call()
+        }
     }
 
-    /// A partition knows only of its ordinary groups, so the catalog is asked whether a position still exists.
+    /// A partition knows only of its ordinary groups, so the catalog is asked whether a position
+    /// still exists.
     pub(in crate::broker) fn call_for_either_kind(&self, call: Call) -> Result<Call> {
         if !self.is_position {
             return Ok(call);
         }
         match self.topic.state().group_by_id(self.id()) {
-            Some(_) => Ok(Call { group: None, recalls: false, ..call }),
-            None => Err(Error::new(ErrorKind::NotFound, "the group has been deleted")),
+            Some(_) => Ok(Call {
+                group: None,
+                recalls: false,
+                ..call
+            }),
+            None => Err(Error::new(
+                ErrorKind::NotFound,
+                "the group has been deleted",
+            )),
         }
     }
 
@@ -270,6 +378,9 @@ blocking_twins!(Group {
 
 impl fmt::Debug for Group {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Group").field(&self.topic.name()).field(&self.name()).finish()
+        f.debug_tuple("Group")
+            .field(&self.topic.name())
+            .field(&self.name())
+            .finish()
     }
 }

@@ -23,9 +23,10 @@ use crate::shard::{PartitionHandle, Refusal};
 
 /// Publishes to one topic or queue.
 ///
-/// A `send` returns once the message is admitted, with a [`Confirm`] to wait on later; many sends in a row share one
-/// write and one sync. A `publish` is a send and that wait. Messages that one thread sends to one partition are stored
-/// in that order. Each call takes a [`Message`] or a reference to one.
+/// A `send` returns once the message is admitted, with a [`Confirm`] to wait on later; many sends
+/// in a row share one write and one sync. A `publish` is a send and that wait. Messages that one
+/// thread sends to one partition are stored in that order. Each call takes a [`Message`] or a
+/// reference to one.
 #[derive(Clone, Debug)]
 pub struct Producer {
     topic: Topic,
@@ -35,34 +36,50 @@ pub struct Producer {
 impl Producer {
     pub(in crate::broker) fn new(topic: Topic) -> Self {
         let turn = topic.state().first_turn.fetch_add(1, Ordering::Relaxed);
-        Self { topic, turn: Arc::new(turn.into()) }
+        Self {
+            topic,
+            turn: Arc::new(turn.into()),
+        }
     }
 
     /// Admits a message, waiting for room if the topic's `overflow` says so.
     #[inline]
     pub fn send(&self, message: impl Borrow<Message>) -> Result<Confirm<Published>> {
         let message = message.borrow();
-        self.admit_now(message).or_else(|_| block_on(self.admit(message, Wait::ForRoom)))
+        self.admit_now(message)
+            .or_else(|_| block_on(self.admit(message, Wait::ForRoom)))
     }
 
-    /// Admits a message, or fails with [`ErrorKind::Full`] or [`ErrorKind::RateLimited`] if it would have to wait.
+    /// Admits a message, or fails with [`ErrorKind::Full`] or [`ErrorKind::RateLimited`] if it
+    /// would have to wait.
     pub fn try_send(&self, message: impl Borrow<Message>) -> Result<Confirm<Published>> {
         block_on(self.try_send_async(message))
     }
 
-    /// Admits a message, or fails as [`try_send`](Self::try_send) does if there is still no room after `timeout`.
-    pub fn send_timeout(&self, message: impl Borrow<Message>, timeout: Duration) -> Result<Confirm<Published>> {
+    /// Admits a message, or fails as [`try_send`](Self::try_send) does if there is still no room
+    /// after `timeout`.
+    pub fn send_timeout(
+        &self,
+        message: impl Borrow<Message>,
+        timeout: Duration,
+    ) -> Result<Confirm<Published>> {
         let message = message.borrow();
-        block_on_for(timeout, self.admit(message, Wait::ForRoom)).unwrap_or_else(|| self.try_send(message))
+        block_on_for(timeout, self.admit(message, Wait::ForRoom))
+            .unwrap_or_else(|| self.try_send(message))
     }
 
-    /// The async form of [`send`](Self::send). If it is cancelled, the message has not been admitted.
+    /// The async form of [`send`](Self::send). If it is cancelled, the message has not been
+    /// admitted.
     pub async fn send_async(&self, message: impl Borrow<Message>) -> Result<Confirm<Published>> {
         self.admit(message.borrow(), Wait::ForRoom).await
     }
 
-    /// The async form of [`try_send`](Self::try_send). It waits only to ask a full topic whether the message is a repeat.
-    pub async fn try_send_async(&self, message: impl Borrow<Message>) -> Result<Confirm<Published>> {
+    /// The async form of [`try_send`](Self::try_send). It waits only to ask a full topic whether
+    /// the message is a repeat.
+    pub async fn try_send_async(
+        &self,
+        message: impl Borrow<Message>,
+    ) -> Result<Confirm<Published>> {
         self.admit(message.borrow(), Wait::Never).await
     }
 
@@ -76,25 +93,37 @@ impl Producer {
         self.try_send(message)?.wait()
     }
 
-    /// Publishes within `timeout`. After [`ErrorKind::Timeout`] the message was admitted, and may yet be stored.
-    pub fn publish_timeout(&self, message: impl Borrow<Message>, timeout: Duration) -> Result<Published> {
+    /// Publishes within `timeout`. After [`ErrorKind::Timeout`] the message was admitted, and may
+    /// yet be stored.
+    pub fn publish_timeout(
+        &self,
+        message: impl Borrow<Message>,
+        timeout: Duration,
+    ) -> Result<Published> {
         let started = Instant::now();
-        self.send_timeout(message, timeout)?.wait_timeout(timeout.saturating_sub(started.elapsed()))
+        self.send_timeout(message, timeout)?
+            .wait_timeout(timeout.saturating_sub(started.elapsed()))
     }
 
-    /// The async form of [`publish`](Self::publish). If it is cancelled, the message is stored whole or not at all.
+    /// The async form of [`publish`](Self::publish). If it is cancelled, the message is stored
+    /// whole or not at all.
     pub async fn publish_async(&self, message: impl Borrow<Message>) -> Result<Published> {
         self.send_async(message).await?.await
     }
 
-    /// Whether the topic would accept `message` if it had room. A batch is checked this way before any of it is sent.
+    /// Whether the topic would accept `message` if it had room. A batch is checked this way before
+    /// any of it is sent.
     pub fn check(&self, message: &Message) -> Result<()> {
         self.topic.require(Right::Publish)?;
         let state = self.topic.state();
         routing::partition_for(message, state.handles.len() as u32, &AtomicU32::new(0))?;
         let packing = state.pack(message)?;
         admission::check_budget(state.admission(), packing.packed_bytes())?;
-        admission::check_capacity(&state.record.config, state.admission(), packing.packed_bytes())
+        admission::check_capacity(
+            &state.record.config,
+            state.admission(),
+            packing.packed_bytes(),
+        )
     }
 
     #[cfg(feature = "server")]
@@ -102,15 +131,23 @@ impl Producer {
         &self.topic
     }
 
-    fn handle_for<'a>(&self, state: &'a TopicState, message: &Message) -> Result<&'a Arc<PartitionHandle>> {
-        Ok(&state.handles[routing::partition_for(message, state.handles.len() as u32, &self.turn)? as usize])
+    fn handle_for<'a>(
+        &self,
+        state: &'a TopicState,
+        message: &Message,
+    ) -> Result<&'a Arc<PartitionHandle>> {
+        Ok(&state.handles
+            [routing::partition_for(message, state.handles.len() as u32, &self.turn)? as usize])
     }
 
     #[inline]
     pub(crate) fn admit_now(&self, message: &Message) -> Result<Confirm<Published>, Refusal> {
         self.topic.require(Right::Publish).map_err(Refusal::Final)?;
         let state = self.topic.state();
-        let (config, handle) = (&*state.record.config, self.handle_for(&state, message).map_err(Refusal::Final)?);
+        let (config, handle) = (
+            &*state.record.config,
+            self.handle_for(&state, message).map_err(Refusal::Final)?,
+        );
         let admission = &handle.admission;
         let packing = state.pack(message).map_err(Refusal::Final)?;
         let reserved = admission::reserve_with_token(config, admission, packing.packed_bytes())?;
@@ -130,19 +167,34 @@ impl Producer {
         {
             return Ok(repeat);
         }
-        let bytes = Packing::of(message, || self.topic.broker().shared().clock.wall_time())?.packed_bytes();
-        admission::wait_for_capacity(&self.topic, (refusal, bytes), wait, || self.admit_now(message)).await
+        let bytes =
+            Packing::of(message, || self.topic.broker().shared().clock.wall_time())?.packed_bytes();
+        admission::wait_for_capacity(&self.topic, (refusal, bytes), wait, || {
+            self.admit_now(message)
+        })
+        .await
     }
 
     /// The confirm that `message` would get if it is a repeat.
-    pub(crate) async fn find_repeat(&self, message: &Message) -> Result<Option<Confirm<Published>>> {
+    pub(crate) async fn find_repeat(
+        &self,
+        message: &Message,
+    ) -> Result<Option<Confirm<Published>>> {
         self.topic.require(Right::Publish)?;
-        let Some(options) = message.options.as_ref().filter(|it| it.dedupe_key.is_some() || it.sequence.is_some())
+        let Some(options) = message
+            .options
+            .as_ref()
+            .filter(|it| it.dedupe_key.is_some() || it.sequence.is_some())
         else {
             return Ok(None);
         };
         let state = self.topic.state_owned();
-        admission::find_repeat(self.handle_for(&state, message)?, options.dedupe_key.clone(), options.sequence).await
+        admission::find_repeat(
+            self.handle_for(&state, message)?,
+            options.dedupe_key.clone(),
+            options.sequence,
+        )
+        .await
     }
 }
 
@@ -152,8 +204,18 @@ mod tests {
 
     #[test]
     fn producers_of_one_message_each_spread_over_the_partitions() {
-        let topic = Broker::builder().open().unwrap().topic("t", TopicConfig::default().partitions(3)).unwrap();
-        let partitions = [(); 4].map(|()| topic.producer().publish(Message::new("m")).unwrap().partition);
+        let topic = Broker::builder()
+            .open()
+            .unwrap()
+            .topic("t", TopicConfig::default().partitions(3))
+            .unwrap();
+        let partitions = [(); 4].map(|()| {
+            topic
+                .producer()
+                .publish(Message::new("m"))
+                .unwrap()
+                .partition
+        });
         assert_eq!(partitions, [0, 1, 2, 0]);
     }
 }

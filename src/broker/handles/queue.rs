@@ -9,8 +9,8 @@ use crate::model::error::{Error, ErrorKind, Result};
 
 /// A work queue: a topic that keeps each message until it is settled, and its one group, `default`.
 ///
-/// It dereferences to that [`Group`], which has [`consumer`](Group::consumer), [`stats`](Group::stats),
-/// [`purge`](Group::purge), [`replay`](Group::replay) and the rest.
+/// It dereferences to that [`Group`], which has [`consumer`](Group::consumer),
+/// [`stats`](Group::stats), [`purge`](Group::purge), [`replay`](Group::replay) and the rest.
 #[derive(Clone, Debug)]
 pub struct Queue {
     group: Group,
@@ -19,8 +19,12 @@ pub struct Queue {
 impl Queue {
     pub(crate) fn of(topic: Topic) -> Result<Self> {
         let state = topic.state_owned();
-        let group = state.queue_group().ok_or_else(|| not_a_queue(topic.name()))?;
-        Ok(Self { group: Group::new(topic, group) })
+        let group = state
+            .queue_group()
+            .ok_or_else(|| not_a_queue(topic.name()))?;
+        Ok(Self {
+            group: Group::new(topic, group),
+        })
     }
 
     /// The queue's name.
@@ -30,7 +34,10 @@ impl Queue {
 
     /// The queue's current settings.
     pub fn config(&self) -> QueueConfig {
-        QueueConfig { topic: self.topic().config(), group: self.group.config() }
+        QueueConfig {
+            topic: self.topic().config(),
+            group: self.group.config(),
+        }
     }
 
     /// A handle for publishing.
@@ -38,9 +45,14 @@ impl Queue {
         self.topic().producer()
     }
 
-    /// Replaces the settings of the live queue. Start from [`config`](Self::config) to change only some.
+    /// Replaces the settings of the live queue. Start from [`config`](Self::config) to change only
+    /// some.
     pub async fn configure_async(&self, config: QueueConfig) -> Result<()> {
-        self.topic().broker().declare_queue(self.name(), Some(self.topic()), |_| Ok(config)).await.map(drop)
+        self.topic()
+            .broker()
+            .declare_queue(self.name(), Some(self.topic()), |_| Ok(config))
+            .await
+            .map(drop)
     }
 
     /// Deletes the queue and its messages. Its dead-letter queue stays.

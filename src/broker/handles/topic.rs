@@ -57,7 +57,10 @@ impl Topic {
     /// Creates a group with `config`, or opens it as it is if it exists.
     pub async fn group_async(&self, name: &str, config: GroupConfig) -> Result<Group> {
         match self.open_group(name) {
-            Err(_) => self.declare_group(name, None, |current| Ok(current.unwrap_or(config))).await,
+            Err(_) => {
+                self.declare_group(name, None, |current| Ok(current.unwrap_or(config)))
+                    .await
+            }
             opened => opened,
         }
     }
@@ -66,67 +69,117 @@ impl Topic {
     pub fn open_group(&self, name: &str) -> Result<Group> {
         let state = self.state();
         state.handles[0].check_exists()?;
-        let missing = || Error::new(ErrorKind::NotFound, format!("{:?} has no group named {name:?}", self.name));
-        Ok(Group::new(self.clone(), state.group(name).ok_or_else(missing)?))
+        let missing = || {
+            Error::new(
+                ErrorKind::NotFound,
+                format!("{:?} has no group named {name:?}", self.name),
+            )
+        };
+        Ok(Group::new(
+            self.clone(),
+            state.group(name).ok_or_else(missing)?,
+        ))
     }
 
     /// All the topic's groups, by name.
     pub fn groups(&self) -> Vec<Group> {
-        let mut groups: Vec<_> = self.state().groups.iter().map(|group| Group::new(self.clone(), group)).collect();
+        let mut groups: Vec<_> = self
+            .state()
+            .groups
+            .iter()
+            .map(|group| Group::new(self.clone(), group))
+            .collect();
         groups.sort_by(|one, other| one.name().cmp(other.name()));
         groups
     }
 
-    /// Replaces the settings of the live topic. Start from [`config`](Self::config) to change only some.
+    /// Replaces the settings of the live topic. Start from [`config`](Self::config) to change only
+    /// some.
     ///
-    /// Adding partitions moves keys, so a key's new messages may overtake its old ones; this logs a warning.
+    /// Adding partitions moves keys, so a key's new messages may overtake its old ones; this logs a
+    /// warning.
     pub async fn configure_async(&self, config: TopicConfig) -> Result<()> {
-        self.broker.declare_topic(&self.name, Some(self), |_| Ok(config)).await.map(drop)
+        self.broker
+            .declare_topic(&self.name, Some(self), |_| Ok(config))
+            .await
+            .map(drop)
     }
 
     /// The topic's stats. They cost the same at any depth.
     pub async fn stats_async(&self) -> Result<TopicStats> {
-        Ok(self.sum_stats(self.ask_all(Call::default(), |partition, now| Ok(partition.topic_stats(now))).await?))
+        Ok(self.sum_stats(
+            self.ask_all(Call::default(), |partition, now| {
+                Ok(partition.topic_stats(now))
+            })
+            .await?,
+        ))
     }
 
     /// The offsets that each partition holds.
     pub async fn offsets_async(&self) -> Result<Vec<PartitionOffsets>> {
-        self.ask_all(Call::default(), |partition, _| Ok(partition.offsets())).await
+        self.ask_all(Call::default(), |partition, _| Ok(partition.offsets()))
+            .await
     }
 
-    /// Reads up to `max_messages` of what a partition retains from `from` on. It needs no group, and changes nothing.
-    pub async fn read_async(&self, partition: u32, from: Position, max_messages: usize) -> Result<ReadPage> {
+    /// Reads up to `max_messages` of what a partition retains from `from` on. It needs no group,
+    /// and changes nothing.
+    pub async fn read_async(
+        &self,
+        partition: u32,
+        from: Position,
+        max_messages: usize,
+    ) -> Result<ReadPage> {
         self.require(Right::Consume)?;
         paging::check_page_size(max_messages)?;
         let handle = self.handle(partition)?;
         let from = match from {
-            // An offset beyond the end is kept as it is, so that waiting for it waits for that message.
+            // An offset beyond the end is kept as it is, so that waiting for it waits for that
+            // message.
             Position::Offset(offset) => Offset(offset).min(Offset::LIMIT),
             position => locate(&handle, position).await?,
         };
         let page = paging::read_partition(&handle, None, from, max_messages, |_| true).await?;
-        Ok(ReadPage { messages: page.messages, next_offset: page.next.0 })
+        Ok(ReadPage {
+            messages: page.messages,
+            next_offset: page.next.0,
+        })
     }
 
-    /// Reads as [`read_async`](Self::read_async) does, but waits until there is at least one message.
-    pub async fn tail_async(&self, partition: u32, mut from: Position, max_messages: usize) -> Result<ReadPage> {
+    /// Reads as [`read_async`](Self::read_async) does, but waits until there is at least one
+    /// message.
+    pub async fn tail_async(
+        &self,
+        partition: u32,
+        mut from: Position,
+        max_messages: usize,
+    ) -> Result<ReadPage> {
         loop {
             let page = self.read_async(partition, from, max_messages).await?;
             if !page.messages.is_empty() {
                 return Ok(page);
             }
-            self.await_messages(partition, Offset(page.next_offset)).await?;
+            self.await_messages(partition, Offset(page.next_offset))
+                .await?;
             from = Position::Offset(page.next_offset);
         }
     }
 
     /// Waits until a partition has a message at or after `from`.
     pub(crate) async fn await_messages(&self, partition: u32, from: Offset) -> Result<()> {
-        let has_more = move |it: &mut Partition, _| if it.has_messages_from(from) { Ok(()) } else { Err(Stall::Ahead) };
-        self.handle(partition)?.call(Call::default(), has_more).await
+        let has_more = move |it: &mut Partition, _| {
+            if it.has_messages_from(from) {
+                Ok(())
+            } else {
+                Err(Stall::Ahead)
+            }
+        };
+        self.handle(partition)?
+            .call(Call::default(), has_more)
+            .await
     }
 
-    /// Reads as [`tail`](Self::tail) does, but gives an empty page if no message comes within `timeout`.
+    /// Reads as [`tail`](Self::tail) does, but gives an empty page if no message comes within
+    /// `timeout`.
     pub fn tail_timeout(
         &self,
         partition: u32,
@@ -135,10 +188,11 @@ impl Topic {
         timeout: Duration,
     ) -> Result<ReadPage> {
         match self.read(partition, from, max_messages)? {
-            empty if empty.messages.is_empty() => {
-                block_on_for(timeout, self.tail_async(partition, Position::Offset(empty.next_offset), max_messages))
-                    .unwrap_or(Ok(empty))
-            }
+            empty if empty.messages.is_empty() => block_on_for(
+                timeout,
+                self.tail_async(partition, Position::Offset(empty.next_offset), max_messages),
+            )
+            .unwrap_or(Ok(empty)),
             page => Ok(page),
         }
     }
@@ -146,19 +200,36 @@ impl Topic {
     /// Drops every message, for every group, leased ones too. Returns how many.
     pub async fn purge_async(&self) -> Result<u64> {
         self.require(Right::Admin)?;
-        let call = Call { recalls: true, durability: DurabilityWait::Promised, group: None };
-        let purged = self.ask_all(call, |partition, now| Ok(partition.purge(None, now))).await?.into_iter().sum();
+        let call = Call {
+            recalls: true,
+            durability: DurabilityWait::Promised,
+            group: None,
+        };
+        let purged = self
+            .ask_all(call, |partition, now| Ok(partition.purge(None, now)))
+            .await?
+            .into_iter()
+            .sum();
         self.audit("purge", None, purged);
         Ok(purged)
     }
 
-    /// Deletes the topic, its groups and its messages. Whoever waits on it gets [`ErrorKind::NotFound`].
+    /// Deletes the topic, its groups and its messages. Whoever waits on it gets
+    /// [`ErrorKind::NotFound`].
     pub async fn delete_async(&self) -> Result<()> {
         self.require(Right::Admin)?;
         let groups = self.groups();
-        join_all(groups.iter().filter(|it| it.config().keeps_dead_letters()).map(Group::await_arrivals)).await;
+        join_all(
+            groups
+                .iter()
+                .filter(|it| it.config().keeps_dead_letters())
+                .map(Group::await_arrivals),
+        )
+        .await;
         let messages = self.state().admission().usage().messages;
-        self.broker.declare(&self.name, Some(self), Declaration::NoTopic).await?;
+        self.broker
+            .declare(&self.name, Some(self), Declaration::NoTopic)
+            .await?;
         self.audit("delete", None, messages);
         Ok(())
     }
@@ -170,9 +241,15 @@ impl Topic {
         existing: Option<&Group>,
         edit: impl FnOnce(Option<GroupConfig>) -> Result<GroupConfig> + Send + 'static,
     ) -> Result<Group> {
-        let declaration =
-            Declaration::Group { name: name.into(), existing: existing.map(Group::id), edit: Box::new(edit) };
-        self.broker.declare(&self.name, Some(self), declaration).await?.open_group(name)
+        let declaration = Declaration::Group {
+            name: name.into(),
+            existing: existing.map(Group::id),
+            edit: Box::new(edit),
+        };
+        self.broker
+            .declare(&self.name, Some(self), declaration)
+            .await?
+            .open_group(name)
     }
 
     pub(crate) fn broker(&self) -> &Broker {
@@ -187,7 +264,10 @@ impl Topic {
     /// The same topic, for what the broker does to it on its own authority.
     #[cfg(feature = "server")]
     pub(crate) fn unrestricted(&self) -> Self {
-        Self { broker: self.broker.unrestricted(), ..self.clone() }
+        Self {
+            broker: self.broker.unrestricted(),
+            ..self.clone()
+        }
     }
 
     #[cfg(feature = "server")]
@@ -243,17 +323,29 @@ impl Topic {
         call: Call,
         work: impl FnMut(&mut Partition, Time) -> Result<T, Stall> + Clone + Send + 'static,
     ) -> Result<Vec<T>> {
-        let answers: Vec<_> = self.state().handles.iter().map(|handle| handle.call(call, work.clone())).collect();
+        let answers: Vec<_> = self
+            .state()
+            .handles
+            .iter()
+            .map(|handle| handle.call(call, work.clone()))
+            .collect();
         try_join_all(answers).await
     }
 
-    pub(in crate::broker) fn sum_stats(&self, partitions: impl IntoIterator<Item = TopicStats>) -> TopicStats {
+    pub(in crate::broker) fn sum_stats(
+        &self,
+        partitions: impl IntoIterator<Item = TopicStats>,
+    ) -> TopicStats {
         let mut sum = self.state().admission().stats();
         partitions.into_iter().for_each(|part| sum.absorb(part));
-        sum.hottest_keys.sort_by_key(|hot| std::cmp::Reverse(hot.messages));
+        sum.hottest_keys
+            .sort_by_key(|hot| std::cmp::Reverse(hot.messages));
         // Keys come from messages, and often name a person.
-        let may_read = [Right::Consume, Right::Admin].into_iter().any(|right| self.require(right).is_ok());
-        sum.hottest_keys.truncate(if may_read { HOTTEST_KEYS } else { 0 });
+        let may_read = [Right::Consume, Right::Admin]
+            .into_iter()
+            .any(|right| self.require(right).is_ok());
+        sum.hottest_keys
+            .truncate(if may_read { HOTTEST_KEYS } else { 0 });
         sum
     }
 
@@ -281,7 +373,9 @@ pub(in crate::broker) fn locate(
     position: Position,
 ) -> impl Future<Output = Result<Offset>> + use<> {
     let mut search = Search::new(position);
-    handle.call(Call::default(), move |partition, _| partition.locate(&mut search))
+    handle.call(Call::default(), move |partition, _| {
+        partition.locate(&mut search)
+    })
 }
 
 impl fmt::Debug for Topic {

@@ -13,7 +13,9 @@ use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::message::Sequence;
 use crate::model::packed::FRAMING_BYTES;
 use crate::model::stored::Published;
-use crate::shard::{Call, DurabilityWait, PartitionHandle, Promise, Refusal, TopicAdmission, Usage, disk_full};
+use crate::shard::{
+    Call, DurabilityWait, PartitionHandle, Promise, Refusal, TopicAdmission, Usage, disk_full,
+};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Wait {
@@ -43,16 +45,21 @@ impl Drop for Room {
 /// Takes room and memory for one message, or says why there is none.
 pub fn take_room_now(state: &TopicState, bytes: usize) -> Result<Usage> {
     let (config, admission) = (&state.record.config, state.admission());
-    let reserved = reserve_with_token(config, admission, bytes).map_err(|refusal| explain(refusal, admission))?;
+    let reserved = reserve_with_token(config, admission, bytes)
+        .map_err(|refusal| explain(refusal, admission))?;
     if admission.try_charge(bytes) {
-        return Ok(Usage { memory: bytes, ..reserved });
+        return Ok(Usage {
+            memory: bytes,
+            ..reserved
+        });
     }
     give_back(config, admission, reserved, 1);
     starve(state, bytes);
     Err(explain(Refusal::Memory, admission))
 }
 
-/// Goes on after the first `refusal` of a message of `bytes`, with another `attempt` whenever there may be room.
+/// Goes on after the first `refusal` of a message of `bytes`, with another `attempt` whenever there
+/// may be room.
 pub async fn wait_for_capacity<T>(
     topic: &Topic,
     (mut refusal, bytes): (Refusal, usize),
@@ -76,9 +83,13 @@ pub async fn wait_for_capacity<T>(
         };
         state.handles[0].check_exists()?;
         match refusal {
-            Refusal::Rate { until } => {
-                drop(select(room, pin!(admission.shared.sleep(until - admission.shared.now()))).await)
-            }
+            Refusal::Rate { until } => drop(
+                select(
+                    room,
+                    pin!(admission.shared.sleep(until - admission.shared.now())),
+                )
+                .await,
+            ),
             Refusal::Memory if admission.starved_of() == 0 => {}
             _ if is_worth_waiting(&refusal, &topic.state().record.config) => room.await,
             _ => {}
@@ -97,11 +108,19 @@ pub async fn find_repeat(
     dedupe_key: Option<Vec<u8>>,
     sequences: impl IntoIterator<Item = Sequence>,
 ) -> Result<Option<Confirm<Published>>> {
-    let (call, sequences) =
-        (Call { durability: DurabilityWait::Promised, ..Call::default() }, Vec::from_iter(sequences));
-    let repeat =
-        handle.call(call, move |partition, now| Ok(partition.repeat_of(dedupe_key.as_deref(), &sequences, now)));
-    Ok(repeat.await?.map(|appended| Confirm::new((Promise::ready(appended), 0))))
+    let (call, sequences) = (
+        Call {
+            durability: DurabilityWait::Promised,
+            ..Call::default()
+        },
+        Vec::from_iter(sequences),
+    );
+    let repeat = handle.call(call, move |partition, now| {
+        Ok(partition.repeat_of(dedupe_key.as_deref(), &sequences, now))
+    });
+    Ok(repeat
+        .await?
+        .map(|appended| Confirm::new((Promise::ready(appended), 0))))
 }
 
 /// Takes room for one message, and its share of the publish rate.
@@ -120,7 +139,12 @@ pub fn reserve_with_token(
 }
 
 /// Undoes [`reserve_with_token`] for `messages`.
-pub fn give_back(config: &TopicConfig, admission: &TopicAdmission, reserved: Usage, messages: usize) {
+pub fn give_back(
+    config: &TopicConfig,
+    admission: &TopicAdmission,
+    reserved: Usage,
+    messages: usize,
+) {
     admission.unreserve(reserved);
     if config.publish_rate_per_sec.is_some() {
         admission.refund_tokens(messages);
@@ -133,7 +157,11 @@ fn size_of_packed(packed_bytes: usize) -> u64 {
 
 /// Takes room under the topic's capacity for one message.
 #[inline]
-pub fn reserve(config: &TopicConfig, admission: &TopicAdmission, packed_bytes: usize) -> Result<Usage, Refusal> {
+pub fn reserve(
+    config: &TopicConfig,
+    admission: &TopicAdmission,
+    packed_bytes: usize,
+) -> Result<Usage, Refusal> {
     check_budget(admission, packed_bytes).map_err(Refusal::Final)?;
     reserve_whatever_the_budget(config, admission, packed_bytes)
 }
@@ -157,11 +185,16 @@ pub fn reserve_whatever_the_budget(
 
 /// Refuses a message that even an empty topic would have no room for.
 #[inline]
-pub fn check_capacity(config: &TopicConfig, admission: &TopicAdmission, packed_bytes: usize) -> Result<()> {
+pub fn check_capacity(
+    config: &TopicConfig,
+    admission: &TopicAdmission,
+    packed_bytes: usize,
+) -> Result<()> {
     match config.max_bytes {
-        Some(most) if size_of_packed(packed_bytes) > most => {
-            Err(too_large(packed_bytes, format!("and {:?} holds at most {most} (maxBytes)", admission.name)))
-        }
+        Some(most) if size_of_packed(packed_bytes) > most => Err(too_large(
+            packed_bytes,
+            format!("and {:?} holds at most {most} (maxBytes)", admission.name),
+        )),
         _ => Ok(()),
     }
 }
@@ -173,14 +206,27 @@ pub fn check_budget(admission: &TopicAdmission, packed_bytes: usize) -> Result<(
     if packed_bytes <= budget.largest_charge() {
         return Ok(());
     }
-    Err(too_large(packed_bytes, format!("too much for a memory budget of {} bytes; raise the budget", budget.total())))
+    Err(too_large(
+        packed_bytes,
+        format!(
+            "too much for a memory budget of {} bytes; raise the budget",
+            budget.total()
+        ),
+    ))
 }
 
 fn too_large(packed_bytes: usize, limit: String) -> Error {
-    Error::new(ErrorKind::TooLarge, format!("the message is {} bytes, {limit}", size_of_packed(packed_bytes)))
+    Error::new(
+        ErrorKind::TooLarge,
+        format!(
+            "the message is {} bytes, {limit}",
+            size_of_packed(packed_bytes)
+        ),
+    )
 }
 
-/// Has the topic's partitions free what memory they can, by a checkpoint or by dropping their oldest.
+/// Has the topic's partitions free what memory they can, by a checkpoint or by dropping their
+/// oldest.
 pub fn starve(state: &TopicState, wanted_bytes: usize) {
     if state.admission().note_starved(wanted_bytes) {
         state.handles.iter().for_each(|handle| handle.notify());
@@ -198,18 +244,34 @@ fn is_worth_waiting(refusal: &Refusal, config: &TopicConfig) -> bool {
 }
 
 fn explain(refusal: Refusal, admission: &TopicAdmission) -> Error {
-    let full = |why: String| Error::new(ErrorKind::Full, format!("{:?} is full: {why}", admission.name));
+    let full = |why: String| {
+        Error::new(
+            ErrorKind::Full,
+            format!("{:?} is full: {why}", admission.name),
+        )
+    };
     match refusal {
         Refusal::Final(error) => error,
-        Refusal::MaxMessages(most) => full(format!("it holds {most} messages; consume some, or raise maxMessages")),
-        Refusal::MaxBytes(most) => full(format!("it holds at most {most} bytes; consume some, or raise maxBytes")),
+        Refusal::MaxMessages(most) => full(format!(
+            "it holds {most} messages; consume some, or raise maxMessages"
+        )),
+        Refusal::MaxBytes(most) => full(format!(
+            "it holds at most {most} bytes; consume some, or raise maxBytes"
+        )),
         Refusal::Memory => {
             let budget = admission.shared.budget.total() >> 20;
-            full(format!("it has its share of the {budget} MiB memory budget; consume some, or raise the budget"))
+            full(format!(
+                "it has its share of the {budget} MiB memory budget; consume some, or raise the budget"
+            ))
         }
-        Refusal::Backlog => full("it is still storing what it was sent; try again shortly".to_owned()),
+        Refusal::Backlog => {
+            full("it is still storing what it was sent; try again shortly".to_owned())
+        }
         Refusal::Rate { .. } => {
-            let message = format!("{:?} has reached its publishRatePerSec; slow down, or raise it", admission.name);
+            let message = format!(
+                "{:?} has reached its publishRatePerSec; slow down, or raise it",
+                admission.name
+            );
             Error::new(ErrorKind::RateLimited, message)
         }
     }

@@ -1,5 +1,5 @@
-//! Publishing messages that a client has already packed, routed and numbered. They become a block of the log as they are,
-//! unless the topic has a schema.
+//! Publishing messages that a client has already packed, routed and numbered. They become a block
+//! of the log as they are, unless the topic has a schema.
 
 use std::time::Instant;
 
@@ -16,7 +16,8 @@ use crate::model::rights::Right;
 use crate::model::stored::Published;
 use crate::shard::{BATCH_MESSAGES, Refusal, Usage};
 
-/// Checked messages for one partition, numbered in a row. Those at its front are taken off as they are dealt with.
+/// Checked messages for one partition, numbered in a row. Those at its front are taken off as they
+/// are dealt with.
 pub struct PackedRun {
     pub partition: u32,
     packed: Vec<u8>,
@@ -28,19 +29,34 @@ pub struct PackedRun {
 
 impl PackedRun {
     pub fn new(partition: u32, first: Sequence, (count, packed): (u32, Vec<u8>)) -> Result<Self> {
-        limits::check_range("the number of messages", count.into(), 1, MAX_BATCH_MESSAGES as u64)?;
+        limits::check_range(
+            "the number of messages",
+            count.into(),
+            1,
+            MAX_BATCH_MESSAGES as u64,
+        )?;
         limits::check_range("the sequence number", first.number, 0, i64::MAX as u64)?;
         let (mut input, mut names_a_version) = (Reader(&packed), false);
         for _ in 0..count {
-            let message =
-                Packed::parse(&mut input).map_err(|what| Error::invalid(format!("a message is malformed: {what}")))?;
+            let message = Packed::parse(&mut input)
+                .map_err(|what| Error::invalid(format!("a message is malformed: {what}")))?;
             message.check()?;
-            names_a_version |= message.attributes().is_some_and(|it| it.schema_version.is_some());
+            names_a_version |= message
+                .attributes()
+                .is_some_and(|it| it.schema_version.is_some());
         }
         if !input.is_empty() {
-            return Err(Error::invalid(format!("there are bytes after the last of {count} messages")));
+            return Err(Error::invalid(format!(
+                "there are bytes after the last of {count} messages"
+            )));
         }
-        Ok(Self { partition, packed, start: 0, first, names_a_version })
+        Ok(Self {
+            partition,
+            packed,
+            start: 0,
+            first,
+            names_a_version,
+        })
     }
 
     pub fn bytes_left(&self) -> usize {
@@ -59,8 +75,8 @@ impl PackedRun {
         (self.start, self.first) = (self.start + bytes, self.first.plus(count.into()));
     }
 
-    /// Admits as many messages as there is room for, waiting for room for one if the topic says so. Returns how many
-    /// were taken off, and what is to become of them.
+    /// Admits as many messages as there is room for, waiting for room for one if the topic says so.
+    /// Returns how many were taken off, and what is to become of them.
     pub async fn send(&mut self, topic: &Topic) -> (u32, Result<Confirm<Published>>) {
         if let Err(error) = topic.require(Right::Publish) {
             let count = self.messages().count() as u32;
@@ -75,8 +91,10 @@ impl PackedRun {
         let outcome = match self.find_repeat(topic, &refusal).await.transpose() {
             Some(repeat) => repeat,
             None => {
-                match admission::wait_for_capacity(topic, (refusal, bytes), Wait::ForRoom, || self.admit_now(topic))
-                    .await
+                match admission::wait_for_capacity(topic, (refusal, bytes), Wait::ForRoom, || {
+                    self.admit_now(topic)
+                })
+                .await
                 {
                     Ok((count, confirm)) => return (count, Ok(confirm)),
                     Err(error) => Err(error),
@@ -87,43 +105,70 @@ impl PackedRun {
         (1, outcome)
     }
 
-    async fn find_repeat(&self, topic: &Topic, refusal: &Refusal) -> Result<Option<Confirm<Published>>> {
+    async fn find_repeat(
+        &self,
+        topic: &Topic,
+        refusal: &Refusal,
+    ) -> Result<Option<Confirm<Published>>> {
         if !admission::may_be_repeat(topic, refusal)? {
             // A message that is sent again may have been stored before the schema changed.
-            let handle = topic.handle(self.partition).ok().filter(|_| topic.has_schema());
+            let handle = topic
+                .handle(self.partition)
+                .ok()
+                .filter(|_| topic.has_schema());
             return if let Some(handle) = handle {
                 admission::find_repeat(&handle, None, [self.first]).await
             } else {
                 Ok(None)
             };
         }
-        let (handle, head) = (topic.handle(self.partition)?, self.head().attributes().unwrap_or_default());
+        let (handle, head) = (
+            topic.handle(self.partition)?,
+            self.head().attributes().unwrap_or_default(),
+        );
         let sequences = head.sequence.into_iter().chain([self.first]);
         admission::find_repeat(&handle, head.dedupe_key.map(<[u8]>::to_vec), sequences).await
     }
 
     fn admit_now(&mut self, topic: &Topic) -> Result<(u32, Confirm<Published>), Refusal> {
         // A topic that is short of memory may still have room for one.
-        self.admit_up_to(topic, BATCH_MESSAGES).or_else(|refusal| match refusal {
-            Refusal::Memory => self.admit_up_to(topic, 1),
-            refusal => Err(refusal),
-        })
+        self.admit_up_to(topic, BATCH_MESSAGES)
+            .or_else(|refusal| match refusal {
+                Refusal::Memory => self.admit_up_to(topic, 1),
+                refusal => Err(refusal),
+            })
     }
 
-    fn admit_up_to(&mut self, topic: &Topic, most: u32) -> Result<(u32, Confirm<Published>), Refusal> {
-        let (state, handle) = (topic.state(), topic.handle(self.partition).map_err(Refusal::Final)?);
+    fn admit_up_to(
+        &mut self,
+        topic: &Topic,
+        most: u32,
+    ) -> Result<(u32, Confirm<Published>), Refusal> {
+        let (state, handle) = (
+            topic.state(),
+            topic.handle(self.partition).map_err(Refusal::Final)?,
+        );
         let (config, admission) = (&*state.record.config, &handle.admission);
         let (mut count, mut bytes, mut reserved) = (0, 0, Usage::default());
         // Each message gains its schema version, so the block is then a copy.
-        let (checking_since, mut stamped) =
-            ((state.has_schema() || self.names_a_version).then(Instant::now), Vec::new());
+        let (checking_since, mut stamped) = (
+            (state.has_schema() || self.names_a_version).then(Instant::now),
+            Vec::new(),
+        );
         for message in self.messages().take(most as usize) {
             let taken = match checking_since {
                 None => admission::reserve_with_token(config, admission, message.as_bytes().len()),
-                Some(_) => state.pack_again(message).map_err(Refusal::Final).and_then(|packing| {
-                    let taken = admission::reserve_with_token(config, admission, packing.packed_bytes());
-                    taken.inspect(|_| packing.write_to(&mut stamped))
-                }),
+                Some(_) => state
+                    .pack_again(message)
+                    .map_err(Refusal::Final)
+                    .and_then(|packing| {
+                        let taken = admission::reserve_with_token(
+                            config,
+                            admission,
+                            packing.packed_bytes(),
+                        );
+                        taken.inspect(|_| packing.write_to(&mut stamped))
+                    }),
             };
             match taken {
                 Ok(taken) => reserved += taken,
@@ -131,19 +176,31 @@ impl PackedRun {
                 Err(_) => break,
             }
             (count, bytes) = (count + 1, bytes + message.as_bytes().len());
-            if bytes >= handle.batch_bytes || checking_since.is_some_and(|since| since.elapsed() > CHECKING_TURN) {
+            if bytes >= handle.batch_bytes
+                || checking_since.is_some_and(|since| since.elapsed() > CHECKING_TURN)
+            {
                 break;
             }
         }
-        let Self { packed, start, first, .. } = self;
-        let block_bytes = if checking_since.is_some() { stamped.len() } else { bytes };
+        let Self {
+            packed,
+            start,
+            first,
+            ..
+        } = self;
+        let block_bytes = if checking_since.is_some() {
+            stamped.len()
+        } else {
+            bytes
+        };
         let pack = || match checking_since {
             Some(_) => stamped.into_boxed_slice().into_vec(),
             None if bytes == packed.len() => std::mem::take(packed),
             None => packed[*start..][..bytes].to_vec(),
         };
         let promise = handle.post_whole((block_bytes, Numbering::From(*first)), reserved, pack);
-        let promise = promise.inspect_err(|_| admission::give_back(config, admission, reserved, count as usize))?;
+        let promise = promise
+            .inspect_err(|_| admission::give_back(config, admission, reserved, count as usize))?;
         self.advance(count, bytes);
         Ok((count, Confirm::new((promise, 0))))
     }

@@ -1,6 +1,7 @@
 //! A message's way through an exchange, in two steps: finding its topics, and giving each a copy.
 //!
-//! The first takes no lock and changes nothing, so a caller can judge the topics, or publish to them in its own way.
+//! The first takes no lock and changes nothing, so a caller can judge the topics, or publish to
+//! them in its own way.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -28,22 +29,43 @@ pub struct Route {
 
 impl Broker {
     /// Routes a message by one snapshot of the catalog, and publishes nothing.
-    pub(crate) fn resolve(&self, exchange: &str, routing_key: &str, mut message: Message) -> Result<Route> {
+    pub(crate) fn resolve(
+        &self,
+        exchange: &str,
+        routing_key: &str,
+        mut message: Message,
+    ) -> Result<Route> {
         let topics = self.targets(exchange, routing_key, message.headers())?;
-        let via = Via { exchange: exchange.to_owned(), routing_key: routing_key.to_owned() };
+        let via = Via {
+            exchange: exchange.to_owned(),
+            routing_key: routing_key.to_owned(),
+        };
         message.options.get_or_insert_default().via = Some(via);
         Ok(Route { topics, message })
     }
 
-    pub(crate) fn targets(&self, exchange: &str, routing_key: &str, headers: &[Header]) -> Result<Vec<Topic>> {
+    pub(crate) fn targets(
+        &self,
+        exchange: &str,
+        routing_key: &str,
+        headers: &[Header],
+    ) -> Result<Vec<Topic>> {
         self.require(Right::Publish, exchange)?;
         limits::check_size("the routing key", routing_key.len(), MAX_NAME_BYTES)?;
         let directory = self.core.directory.load();
-        let names = directory.router.route(&self.namespace, exchange, routing_key, headers);
+        let names = directory
+            .router
+            .route(&self.namespace, exchange, routing_key, headers);
         let names = names.ok_or_else(|| missing("exchange", exchange))?;
-        names.iter().try_for_each(|name| self.require_to_route(exchange, name))?;
-        let cells = names.iter().filter_map(|name| directory.get(&self.namespace, name));
-        Ok(cells.map(|cell| Topic::new(self.clone(), cell.clone())).collect())
+        names
+            .iter()
+            .try_for_each(|name| self.require_to_route(exchange, name))?;
+        let cells = names
+            .iter()
+            .filter_map(|name| directory.get(&self.namespace, name));
+        Ok(cells
+            .map(|cell| Topic::new(self.clone(), cell.clone()))
+            .collect())
     }
 }
 
@@ -51,19 +73,32 @@ impl Route {
     /// Whether every topic would accept the message if it had room.
     pub fn check(&self) -> Result<()> {
         self.topics.iter().try_for_each(|topic| {
-            let named = |error: Error| Error::new(error.kind(), format!("for {:?}: {error}", topic.name()));
+            let named =
+                |error: Error| Error::new(error.kind(), format!("for {:?}: {error}", topic.name()));
             topic.producer().check(&self.message).map_err(named)
         })
     }
 
     /// Whether the message has anywhere to go.
     pub fn check_routable(&self) -> Result<()> {
-        let Some(Via { exchange, routing_key }) = self.via().filter(|_| self.topics.is_empty()) else { return Ok(()) };
-        let cause = format!("exchange {exchange:?} leads this message, with routing key {routing_key:?}, to no topic");
-        Err(Error::new(ErrorKind::Unroutable, format!("{cause}; add a binding, or give the exchange an alternate")))
+        let Some(Via {
+            exchange,
+            routing_key,
+        }) = self.via().filter(|_| self.topics.is_empty())
+        else {
+            return Ok(());
+        };
+        let cause = format!(
+            "exchange {exchange:?} leads this message, with routing key {routing_key:?}, to no topic"
+        );
+        Err(Error::new(
+            ErrorKind::Unroutable,
+            format!("{cause}; add a binding, or give the exchange an alternate"),
+        ))
     }
 
-    /// Admits every copy that there is room for, and only then waits for the other topics, until `patience` ends.
+    /// Admits every copy that there is room for, and only then waits for the other topics, until
+    /// `patience` ends.
     pub async fn send(self, patience: impl Future) -> Result<RoutedConfirm> {
         self.check_routable()?;
         let (Self { topics, message }, mut copies) = (self, Vec::new());
@@ -71,9 +106,13 @@ impl Route {
             let admitted = topic.producer().try_send_async(&message).await;
             copies.push((topic, admitted));
         }
-        let lacks_room = |error: &Error| matches!(error.kind(), ErrorKind::Full | ErrorKind::RateLimited);
+        let lacks_room =
+            |error: &Error| matches!(error.kind(), ErrorKind::Full | ErrorKind::RateLimited);
         let mut retries = Vec::new();
-        for (topic, admitted) in copies.iter_mut().filter(|(_, admitted)| admitted.as_ref().is_err_and(lacks_room)) {
+        for (topic, admitted) in copies
+            .iter_mut()
+            .filter(|(_, admitted)| admitted.as_ref().is_err_and(lacks_room))
+        {
             retries.push(async { *admitted = topic.producer().send_async(&message).await });
         }
         select(pin!(join_all(retries)), pin!(patience)).await;
@@ -85,7 +124,8 @@ impl Route {
     }
 }
 
-/// The confirms of all the copies of a message. [`wait`](Self::wait) for it, `.await` it, or drop it.
+/// The confirms of all the copies of a message. [`wait`](Self::wait) for it, `.await` it, or drop
+/// it.
 ///
 /// It fails if any copy does, once the others are as safe as their topics promise.
 #[derive(Clone, Debug)]
@@ -99,7 +139,8 @@ impl RoutedConfirm {
         block_on(self.outcome())
     }
 
-    /// Blocks for at most `timeout`. After [`ErrorKind::Timeout`], the result can be waited for again.
+    /// Blocks for at most `timeout`. After [`ErrorKind::Timeout`], the result can be waited for
+    /// again.
     pub fn wait_timeout(&self, timeout: Duration) -> Result<Vec<Routed>> {
         block_on_for(timeout, self.outcome()).unwrap_or_else(|| Err(no_confirm(timeout)))
     }
@@ -107,7 +148,10 @@ impl RoutedConfirm {
     /// Why a topic that still exists did not admit its copy.
     #[cfg(feature = "server")]
     pub(crate) fn refusal(&self) -> Option<&Error> {
-        let mut errors = self.copies.iter().filter_map(|(_, admitted)| admitted.as_ref().err());
+        let mut errors = self
+            .copies
+            .iter()
+            .filter_map(|(_, admitted)| admitted.as_ref().err());
         errors.find(|error| error.kind() != ErrorKind::NotFound)
     }
 
@@ -115,8 +159,12 @@ impl RoutedConfirm {
         let (mut stored, mut failure, mut deleted) = (Vec::new(), None, None);
         for (topic, admitted) in &self.copies {
             match async { admitted.clone()?.await }.await {
-                Ok(published) => stored.push(Routed { topic: topic.name().to_owned(), published }),
-                // The topic was deleted meanwhile and took its binding with it, so it is owed no copy.
+                Ok(published) => stored.push(Routed {
+                    topic: topic.name().to_owned(),
+                    published,
+                }),
+                // The topic was deleted meanwhile and took its binding with it, so it is owed no
+                // copy.
                 Err(error) if error.kind() == ErrorKind::NotFound => deleted = Some(error),
                 Err(error) => failure = failure.or(Some(error)),
             }
@@ -124,10 +172,16 @@ impl RoutedConfirm {
         match (failure, deleted) {
             (Some(error), _) if stored.is_empty() => Err(error),
             (Some(error), _) => {
-                let rest = format!("{} of the message's {} topics stored it", stored.len(), self.copies.len());
+                let rest = format!(
+                    "{} of the message's {} topics stored it",
+                    stored.len(),
+                    self.copies.len()
+                );
                 Err(Error::new(error.kind(), format!("{error} ({rest})")))
             }
-            (None, Some(error)) if stored.is_empty() => Err(Error::new(ErrorKind::Unroutable, error.to_string())),
+            (None, Some(error)) if stored.is_empty() => {
+                Err(Error::new(ErrorKind::Unroutable, error.to_string()))
+            }
             (None, _) => Ok(stored),
         }
     }

@@ -24,12 +24,18 @@ const CHECKING_BREAK: Duration = Duration::from_micros(30);
 const STACK_BYTES: usize = 32 << 20;
 
 impl TopicState {
-    /// The message as this topic is to store it: checked against the limits and the schema, and stamped with the
-    /// schema's version.
+    /// The message as this topic is to store it: checked against the limits and the schema, and
+    /// stamped with the schema's version.
     #[inline]
     pub fn pack<'a>(&self, message: &'a Message) -> Result<Packing<'a>> {
         let packing = Packing::of(message, || self.admission().shared.clock.wall_time())?;
-        self.check_and_stamp(packing, message.options.as_ref().and_then(|options| options.schema_version))
+        self.check_and_stamp(
+            packing,
+            message
+                .options
+                .as_ref()
+                .and_then(|options| options.schema_version),
+        )
     }
 
     /// The same for a message that a client has packed.
@@ -49,22 +55,30 @@ impl TopicState {
         if !self.has_schema() && named.is_none() {
             return Ok(packing);
         }
-        self.record.schemas.check(&self.record.name, named, packing.body()).map(|version| packing.stamped(version))
+        self.record
+            .schemas
+            .check(&self.record.name, named, packing.body())
+            .map(|version| packing.stamped(version))
     }
 }
 
 impl Topic {
-    /// Adds a version of the topic's schema, and returns its number. From then on, a body must fit it.
+    /// Adds a version of the topic's schema, and returns its number. From then on, a body must fit
+    /// it.
     ///
-    /// It fails with [`ErrorKind::Conflict`] unless it is as compatible with the topic's versions as it says. Adding the
-    /// newest one again changes nothing, so a program can do this at each start.
+    /// It fails with [`ErrorKind::Conflict`] unless it is as compatible with the topic's versions
+    /// as it says. Adding the newest one again changes nothing, so a program can do this at each
+    /// start.
     pub async fn add_schema_async(&self, schema: Schema) -> Result<u32> {
         self.require(Right::Admin)?;
         loop {
             let after = self.state().record.schemas.clone();
             let version = successor(after.clone(), self.name().to_owned(), schema.clone()).await?;
             let number = version.number();
-            match self.change_schemas(SchemaChange::Add { after, version }).await {
+            match self
+                .change_schemas(SchemaChange::Add { after, version })
+                .await
+            {
                 Err(error) if error.kind() == ErrorKind::Stale => {}
                 outcome => return outcome.map(|()| number),
             }
@@ -73,26 +87,44 @@ impl Topic {
 
     /// The versions of the topic's schema, oldest first.
     pub fn schemas(&self) -> Vec<SchemaVersion> {
-        self.state().record.schemas.kept().iter().map(|version| version.source.clone()).collect()
+        self.state()
+            .record
+            .schemas
+            .kept()
+            .iter()
+            .map(|version| version.source.clone())
+            .collect()
     }
 
     /// One version of the topic's schema, such as the one that a message carries.
     pub fn schema(&self, version: u32) -> Result<SchemaVersion> {
-        self.state().record.schemas.find(self.name(), version).map(|version| version.source.clone())
+        self.state()
+            .record
+            .schemas
+            .find(self.name(), version)
+            .map(|version| version.source.clone())
     }
 
-    /// Deletes one version, so that nothing more is published under it. Stored messages keep its number.
+    /// Deletes one version, so that nothing more is published under it. Stored messages keep its
+    /// number.
     pub async fn delete_schema_async(&self, version: u32) -> Result<()> {
-        self.change_schemas(SchemaChange::Delete(version)).await.inspect(|()| self.audit("delete schema", None, 0))
+        self.change_schemas(SchemaChange::Delete(version))
+            .await
+            .inspect(|()| self.audit("delete schema", None, 0))
     }
 
     /// Deletes every version, after which the topic takes any body.
     pub async fn delete_schemas_async(&self) -> Result<()> {
-        self.change_schemas(SchemaChange::DeleteAll).await.inspect(|()| self.audit("delete schemas", None, 0))
+        self.change_schemas(SchemaChange::DeleteAll)
+            .await
+            .inspect(|()| self.audit("delete schemas", None, 0))
     }
 
     async fn change_schemas(&self, change: SchemaChange) -> Result<()> {
-        self.broker().declare(self.name(), Some(self), Declaration::Schemas(change)).await.map(drop)
+        self.broker()
+            .declare(self.name(), Some(self), Declaration::Schemas(change))
+            .await
+            .map(drop)
     }
 }
 
@@ -102,7 +134,8 @@ blocking_twins!(Topic {
     delete_schemas = delete_schemas_async() -> Result<()>;
 });
 
-/// Breaks up a run of publishes. One check against a schema is bounded, but a thousand in a row would hold up a shard.
+/// Breaks up a run of publishes. One check against a schema is bounded, but a thousand in a row
+/// would hold up a shard.
 #[derive(Default)]
 pub struct Pace {
     checking_since: Option<Instant>,
@@ -112,14 +145,21 @@ impl Pace {
     /// Goes before each publish. It does nothing for a topic with no schema.
     #[inline]
     pub async fn before(&mut self, topic: &Topic) {
-        if topic.has_schema() && self.checking_since.get_or_insert_with(Instant::now).elapsed() > CHECKING_TURN {
+        if topic.has_schema()
+            && self
+                .checking_since
+                .get_or_insert_with(Instant::now)
+                .elapsed()
+                > CHECKING_TURN
+        {
             topic.broker().shared().sleep(CHECKING_BREAK).await.ok();
             self.checking_since = Some(Instant::now());
         }
     }
 }
 
-/// Compiles and compares on a thread of its own, since the caller's may be a shard, and one schema at a time.
+/// Compiles and compares on a thread of its own, since the caller's may be a shard, and one schema
+/// at a time.
 async fn successor(schemas: Schemas, topic: String, schema: Schema) -> Result<Arc<Version>> {
     static TURN: Mutex<()> = Mutex::new(());
     let (turn, (reply, answer)) = (TURN.lock().await, flume::bounded(1));
@@ -127,7 +167,19 @@ async fn successor(schemas: Schemas, topic: String, schema: Schema) -> Result<Ar
         reply.send(schemas.successor(&topic, schema)).ok();
         drop(turn);
     };
-    let thread = std::thread::Builder::new().name("tolva-schema".to_owned()).stack_size(STACK_BYTES).spawn(work);
-    thread.map_err(|error| Error::new(ErrorKind::Io, format!("cannot start a thread for the schema: {error}")))?;
-    answer.recv_async().await.unwrap_or_else(|_| Err(Error::invalid("the schema could not be compared with the last")))
+    let thread = std::thread::Builder::new()
+        .name("tolva-schema".to_owned())
+        .stack_size(STACK_BYTES)
+        .spawn(work);
+    thread.map_err(|error| {
+        Error::new(
+            ErrorKind::Io,
+            format!("cannot start a thread for the schema: {error}"),
+        )
+    })?;
+    answer.recv_async().await.unwrap_or_else(|_| {
+        Err(Error::invalid(
+            "the schema could not be compared with the last",
+        ))
+    })
 }

@@ -1,8 +1,9 @@
 //! Starting up: from the files of the last start to shards that serve.
 //!
-//! Each start is a new generation. Shards first only read the old one, so that damage or a newer format changes
-//! nothing. Then each writes a checkpoint of the partitions that it now owns, and one rename of the catalog commits
-//! them all. A crash before that leaves the old generation whole; this is also all that a change of cores takes.
+//! Each start is a new generation. Shards first only read the old one, so that damage or a newer
+//! format changes nothing. Then each writes a checkpoint of the partitions that it now owns, and
+//! one rename of the catalog commits them all. A crash before that leaves the old generation whole;
+//! this is also all that a change of cores takes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -28,11 +29,14 @@ type Files = BTreeMap<FileName, u64>;
 /// Brings up a broker on shards that are running. `seed` is its only source of randomness.
 pub fn start(shared: &Arc<Shared>, seed: u64) -> impl Future<Output = Result<Broker>> + use<> {
     let shared = shared.clone();
-    shared.clone().run(0, move |shard| async move { start_on(&shard, &shared, seed).await })
+    shared.clone().run(0, move |shard| async move {
+        start_on(&shard, &shared, seed).await
+    })
 }
 
 async fn start_on(shard: &Rc<Shard>, shared: &Arc<Shared>, seed: u64) -> Result<Broker> {
-    // Ids start from the time, so that another broker's, or a wiped directory's, are not given out again.
+    // Ids start from the time, so that another broker's, or a wiped directory's, are not given out
+    // again.
     let first_id = shared.clock.wall_time().0;
     let blank = Generation {
         epoch: Epoch(0),
@@ -44,30 +48,58 @@ async fn start_on(shard: &Rc<Shard>, shared: &Arc<Shared>, seed: u64) -> Result<
     };
     let (mut catalog, files) = match shard.dir() {
         Some(dir) => read_catalog(dir, blank).await?,
-        None => (Catalog { generation: blank, ..Catalog::default() }, Files::new()),
+        None => (
+            Catalog {
+                generation: blank,
+                ..Catalog::default()
+            },
+            Files::new(),
+        ),
     };
     let slash_namespace = catalog.migrate_slash_namespace();
-    let fresh_ids = catalog.generation.is_restored.then(|| FreshIds::at(shared.clock.wall_time(), &catalog));
+    let fresh_ids = catalog
+        .generation
+        .is_restored
+        .then(|| FreshIds::at(shared.clock.wall_time(), &catalog));
     if let Some(fresh_ids) = fresh_ids {
         fresh_ids.apply_to(&mut catalog);
     }
     let old = catalog.generation;
-    let new =
-        Generation { epoch: Epoch(old.epoch.0 + 1), shards: shared.shard_count() as u32, is_restored: false, ..old };
-    let boot = Boot { epoch: new.epoch, seed: seed.rotate_left(32) ^ old.salt };
+    let new = Generation {
+        epoch: Epoch(old.epoch.0 + 1),
+        shards: shared.shard_count() as u32,
+        is_restored: false,
+        ..old
+    };
+    let boot = Boot {
+        epoch: new.epoch,
+        seed: seed.rotate_left(32) ^ old.salt,
+    };
 
-    let (mut directory, mut specs) =
-        (Directory::new(catalog.router), Vec::from_iter((0..shared.shard_count()).map(|_| Vec::new())));
+    let (mut directory, mut specs) = (
+        Directory::new(catalog.router),
+        Vec::from_iter((0..shared.shard_count()).map(|_| Vec::new())),
+    );
     for (topic, groups) in catalog.topics.into_values() {
         let state = TopicState::new(shared, None, topic, groups);
         state.configure_edges();
-        state.specs().for_each(|spec| specs[spec.handle.shard()].push(spec));
+        state
+            .specs()
+            .for_each(|spec| specs[spec.handle.shard()].push(spec));
         directory.put(state);
     }
-    let recovery = Arc::new(Recovery { boot, old, files, fresh_ids, slash_namespace });
+    let recovery = Arc::new(Recovery {
+        boot,
+        old,
+        files,
+        fresh_ids,
+        slash_namespace,
+    });
     let recover = |(index, specs)| {
         let recovery = recovery.clone();
-        shared.run(index, move |shard| async move { shard.recover(specs, &recovery).await })
+        shared.run(index, move |shard| async move {
+            shard.recover(specs, &recovery).await
+        })
     };
     let logged_times = try_join_all(specs.into_iter().enumerate().map(recover)).await?;
     let clock = ClockWatcher::start(shared, catalog.clock, logged_times).await?;
@@ -78,12 +110,25 @@ async fn start_on(shard: &Rc<Shard>, shared: &Arc<Shared>, seed: u64) -> Result<
     };
     let (changes, inbox) = flume::unbounded();
     let (directory, transactions) = (ArcSwap::from_pointee(directory), Registry::default());
-    let core = Arc::new(Core { shared: shared.clone(), epoch: new.epoch, directory, changes, transactions });
-    let broker = Broker { core, namespace: "".into(), access: Default::default(), threads: None };
+    let core = Arc::new(Core {
+        shared: shared.clone(),
+        epoch: new.epoch,
+        directory,
+        changes,
+        transactions,
+    });
+    let broker = Broker {
+        core,
+        namespace: "".into(),
+        access: Default::default(),
+        threads: None,
+    };
     let serve = |index| {
         let broker = broker.clone();
         shared.run(index, move |shard| async move {
-            shard.serve(Box::new(move |handle, group| Box::pin(mover::hand_over(broker.clone(), handle, group))));
+            shard.serve(Box::new(move |handle, group| {
+                Box::pin(mover::hand_over(broker.clone(), handle, group))
+            }));
             Ok(())
         })
     };
@@ -112,7 +157,13 @@ async fn read_catalog(dir: &Dir, blank: Generation) -> Result<(Catalog, Files)> 
     }
     // Written before any other file, so that other files without it can only mean that it was lost.
     CatalogFile::rewrite(dir, std::iter::empty(), blank).await?;
-    Ok((Catalog { generation: blank, ..Catalog::default() }, files))
+    Ok((
+        Catalog {
+            generation: blank,
+            ..Catalog::default()
+        },
+        files,
+    ))
 }
 
 async fn commit_generation(
@@ -123,9 +174,13 @@ async fn commit_generation(
     clock: &ClockWatcher,
     new: Generation,
 ) -> Result<CatalogFile> {
-    // The reserve is what makes room for the new generation on a full disk. The rest is what a failed start left.
-    for name in
-        dir.list().await?.into_keys().filter(|name| *name == FileName::Reserve || name.epoch() == Some(new.epoch))
+    // The reserve is what makes room for the new generation on a full disk. The rest is what a
+    // failed start left.
+    for name in dir
+        .list()
+        .await?
+        .into_keys()
+        .filter(|name| *name == FileName::Reserve || name.epoch() == Some(new.epoch))
     {
         dir.remove(name).await?;
     }
@@ -133,13 +188,17 @@ async fn commit_generation(
     let groups: Arc<BTreeSet<GroupId>> = Arc::new(directory.group_ids().collect());
     let start_storage = |index| {
         let (groups, sizes) = (groups.clone(), Sizes::fit(space, shared, index));
-        shared.run(
-            index,
-            move |shard| async move { shard.start_storage(new, sizes, |group| groups.contains(&group)).await },
-        )
+        shared.run(index, move |shard| async move {
+            shard
+                .start_storage(new, sizes, |group| groups.contains(&group))
+                .await
+        })
     };
-    let in_use: BTreeSet<FileName> =
-        try_join_all((0..shared.shard_count()).map(start_storage)).await?.into_iter().flatten().collect();
+    let in_use: BTreeSet<FileName> = try_join_all((0..shared.shard_count()).map(start_storage))
+        .await?
+        .into_iter()
+        .flatten()
+        .collect();
     let file = CatalogFile::rewrite(dir, directory.records().chain([clock.record()]), new).await?;
 
     for name in dir.list().await?.into_keys() {
@@ -148,7 +207,9 @@ async fn commit_generation(
         }
     }
     match shard.take_reserve(false).await {
-        Err(error) if error.kind() == ErrorKind::DiskFull => drop(shard.release_reserve(&error).await?),
+        Err(error) if error.kind() == ErrorKind::DiskFull => {
+            drop(shard.release_reserve(&error).await?)
+        }
         outcome => outcome?,
     }
     dir.sync_names().await?;

@@ -38,7 +38,12 @@ pub(crate) struct Layout {
 
 impl Default for BrokerBuilder {
     fn default() -> Self {
-        Self { data_dir: None, cores: None, memory_bytes: 512 << 20, tuning: TuningOverrides::default() }
+        Self {
+            data_dir: None,
+            cores: None,
+            memory_bytes: 512 << 20,
+            tuning: TuningOverrides::default(),
+        }
     }
 }
 
@@ -55,43 +60,46 @@ impl BrokerBuilder {
         self
     }
 
-    /// The memory budget for messages and their indexes. The default is 512 MiB, and the least is 1 MiB.
+    /// The memory budget for messages and their indexes. The default is 512 MiB, and the least is 1
+    /// MiB.
     pub fn memory_bytes(mut self, bytes: u64) -> Self {
         self.memory_bytes = bytes;
         self
     }
 
-    /// How long a shard that has run out of work looks for more before it sleeps, giving way to any other thread that
-    /// wants the core. Longer lowers latency and uses more CPU under light load. The default is 50 µs, and the
-    /// most is 10 ms.
+    /// How long a shard that has run out of work looks for more before it sleeps, giving way to any
+    /// other thread that wants the core. Longer lowers latency and uses more CPU under light load.
+    /// The default is 50 µs, and the most is 10 ms.
     pub fn spin(mut self, spin: Duration) -> Self {
         self.tuning.common.spin = Some(spin);
         self
     }
 
-    /// The most that a partition takes in before the next has its turn, from 1 KiB to 256 KiB. The default is 32 KiB.
-    /// Smaller batches shorten a quiet topic's wait beside a flood, and larger ones cost less for each message.
+    /// The most that a partition takes in before the next has its turn, from 1 KiB to 256 KiB. The
+    /// default is 32 KiB. Smaller batches shorten a quiet topic's wait beside a flood, and larger
+    /// ones cost less for each message.
     pub fn batch_bytes(mut self, bytes: u64) -> Self {
         self.tuning.common.batch_bytes = Some(bytes);
         self
     }
 
-    /// How much of its newest durable messages each shard keeps in memory before it moves them to segments, and how
-    /// much it keeps of those read back. By default the shards share an eighth of the memory budget, and they may be
-    /// given up to a quarter.
+    /// How much of its newest durable messages each shard keeps in memory before it moves them to
+    /// segments, and how much it keeps of those read back. By default the shards share an eighth of
+    /// the memory budget, and they may be given up to a quarter.
     pub fn ring_bytes(mut self, bytes: u64) -> Self {
         self.tuning.common.ring_bytes = Some(bytes);
         self
     }
 
-    /// The length of each journal file; a segment is four times as long. The default is 16 MiB, or less on a small
-    /// file system. Longer files mean fewer checkpoints, and a longer recovery.
+    /// The length of each journal file; a segment is four times as long. The default is 16 MiB, or
+    /// less on a small file system. Longer files mean fewer checkpoints, and a longer recovery.
     pub fn journal_bytes(mut self, bytes: u64) -> Self {
         self.tuning.common.journal_bytes = Some(bytes);
         self
     }
 
-    /// Gives the shard on `core` settings of its own, over those of the broker and of any earlier call.
+    /// Gives the shard on `core` settings of its own, over those of the broker and of any earlier
+    /// call.
     pub fn tune_core(mut self, core: usize, tuning: CoreTuning) -> Self {
         self.tuning.per_core.push((core, tuning));
         self
@@ -99,27 +107,58 @@ impl BrokerBuilder {
 
     /// Checks the settings, and starts nothing.
     pub(crate) fn layout(&self) -> Result<Layout> {
-        limits::check_range("the memory budget in bytes", self.memory_bytes, MIN_MEMORY_BYTES, usize::MAX as u64)?;
+        limits::check_range(
+            "the memory budget in bytes",
+            self.memory_bytes,
+            MIN_MEMORY_BYTES,
+            usize::MAX as u64,
+        )?;
         let cores = choose_cores(self.cores.as_deref())?;
-        Ok(Layout { tunings: self.tuning.grant(&cores, self.memory_bytes)?, cores, memory_bytes: self.memory_bytes })
+        Ok(Layout {
+            tunings: self.tuning.grant(&cores, self.memory_bytes)?,
+            cores,
+            memory_bytes: self.memory_bytes,
+        })
     }
 
     /// Starts the shards, and recovers what the data directory holds.
     pub fn open(self) -> Result<Broker> {
-        let Layout { cores, tunings, memory_bytes } = self.layout()?;
-        let lock = self.data_dir.as_deref().map(|path| DirLock::acquire(path, DirAccess::Write));
+        let Layout {
+            cores,
+            tunings,
+            memory_bytes,
+        } = self.layout()?;
+        let lock = self
+            .data_dir
+            .as_deref()
+            .map(|path| DirLock::acquire(path, DirAccess::Write));
         let lock = lock.transpose()?.map(Arc::new);
-        let cache_bytes = if lock.is_some() { tunings.iter().map(|it| it.ring_bytes).sum() } else { 0 };
+        let cache_bytes = if lock.is_some() {
+            tunings.iter().map(|it| it.ring_bytes).sum()
+        } else {
+            0
+        };
         let budget = Budget::new(memory_bytes as usize, cache_bytes);
         let shared = Shared::new(tunings, Arc::new(SystemClock::default()), budget);
         // Made first, so that an error further on stops the threads that have started.
-        let mut threads = Threads { shared: shared.clone(), running: Mutex::default(), lock: lock.clone() };
+        let mut threads = Threads {
+            shared: shared.clone(),
+            running: Mutex::default(),
+            lock: lock.clone(),
+        };
         for (index, core) in cores.into_iter().enumerate() {
             let thread = spawn_shard(index, core, shared.clone(), lock.clone())?;
-            threads.running.get_mut().expect("no thread has had the lock").push(thread);
+            threads
+                .running
+                .get_mut()
+                .expect("no thread has had the lock")
+                .push(thread);
         }
         let broker = block_on(boot::start(&shared, RandomState::new().hash_one(0)))?;
-        Ok(Broker { threads: Some(Arc::new(threads)), ..broker })
+        Ok(Broker {
+            threads: Some(Arc::new(threads)),
+            ..broker
+        })
     }
 }
 
@@ -130,8 +169,18 @@ fn spawn_shard(
     lock: Option<Arc<DirLock>>,
 ) -> Result<std::thread::JoinHandle<()>> {
     let watcher = shared.clone();
-    let main = move |host| Shard::run(index, host, shared, lock.map(|lock| Dir::new(Rc::new(UringDisk(lock)))));
+    let main = move |host| {
+        Shard::run(
+            index,
+            host,
+            shared,
+            lock.map(|lock| Dir::new(Rc::new(UringDisk(lock)))),
+        )
+    };
     spawn_executor(core, main, move |panic| {
-        watcher.fail(&Error::new(ErrorKind::Failed, format!("a task on core {core} panicked: {panic}")));
+        watcher.fail(&Error::new(
+            ErrorKind::Failed,
+            format!("a task on core {core} panicked: {panic}"),
+        ));
     })
 }

@@ -1,4 +1,5 @@
-//! Settings that trade one kind of performance for another: what was asked for, and what each shard then gets.
+//! Settings that trade one kind of performance for another: what was asked for, and what each shard
+//! then gets.
 
 use std::time::Duration;
 
@@ -8,8 +9,9 @@ use crate::shard::{BATCH_BYTES, Tuning};
 
 const DEFAULT_SPIN: Duration = Duration::from_micros(50);
 const MAX_SPIN_US: u64 = 10_000;
-/// The share of the memory budget that the rings take together by default, and the most that they may take. As much
-/// again may be waiting for a checkpoint, and the rest must hold indexes, requests and topics that live in memory.
+/// The share of the memory budget that the rings take together by default, and the most that they
+/// may take. As much again may be waiting for a checkpoint, and the rest must hold indexes,
+/// requests and topics that live in memory.
 const DEFAULT_RINGS_SHARE: u64 = 8;
 const MAX_RINGS_SHARE: u64 = 4;
 
@@ -36,22 +38,34 @@ pub struct CoreTuning {
 impl CoreTuning {
     /// Overrides [`BrokerBuilder::spin`](crate::BrokerBuilder::spin).
     pub fn spin(self, spin: Duration) -> Self {
-        Self { spin: Some(spin), ..self }
+        Self {
+            spin: Some(spin),
+            ..self
+        }
     }
 
     /// Overrides [`BrokerBuilder::batch_bytes`](crate::BrokerBuilder::batch_bytes).
     pub fn batch_bytes(self, bytes: u64) -> Self {
-        Self { batch_bytes: Some(bytes), ..self }
+        Self {
+            batch_bytes: Some(bytes),
+            ..self
+        }
     }
 
     /// Overrides [`BrokerBuilder::ring_bytes`](crate::BrokerBuilder::ring_bytes).
     pub fn ring_bytes(self, bytes: u64) -> Self {
-        Self { ring_bytes: Some(bytes), ..self }
+        Self {
+            ring_bytes: Some(bytes),
+            ..self
+        }
     }
 
     /// Overrides [`BrokerBuilder::journal_bytes`](crate::BrokerBuilder::journal_bytes).
     pub fn journal_bytes(self, bytes: u64) -> Self {
-        Self { journal_bytes: Some(bytes), ..self }
+        Self {
+            journal_bytes: Some(bytes),
+            ..self
+        }
     }
 
     /// Each setting from `self` if it is there, and otherwise from `fallback`.
@@ -65,16 +79,27 @@ impl CoreTuning {
     }
 
     fn check(&self, whose: &str) -> Result<()> {
-        let spin_us = self.spin.map(|spin| spin.as_micros().try_into().unwrap_or(u64::MAX));
+        let spin_us = self
+            .spin
+            .map(|spin| spin.as_micros().try_into().unwrap_or(u64::MAX));
         let ranges = [
             ("spin in microseconds", spin_us, 0, MAX_SPIN_US),
             ("batch size in bytes", self.batch_bytes, 1 << 10, 256 << 10),
             ("ring size in bytes", self.ring_bytes, 64 << 10, u64::MAX),
-            ("journal length in bytes", self.journal_bytes, 64 << 10, 1 << 30),
+            (
+                "journal length in bytes",
+                self.journal_bytes,
+                64 << 10,
+                1 << 30,
+            ),
         ];
-        ranges.into_iter().try_for_each(|(what, value, least, most)| {
-            value.map_or(Ok(()), |value| check_range(&format!("{whose} {what}"), value, least, most))
-        })
+        ranges
+            .into_iter()
+            .try_for_each(|(what, value, least, most)| {
+                value.map_or(Ok(()), |value| {
+                    check_range(&format!("{whose} {what}"), value, least, most)
+                })
+            })
     }
 }
 
@@ -92,8 +117,11 @@ impl TuningOverrides {
         self.common.check("the")?;
         for (core, own) in &self.per_core {
             if !cores.contains(core) {
-                let fix = format!("add it to the cores, which are {cores:?}, or remove its settings");
-                return Err(Error::invalid(format!("core {core} is tuned but runs no shard; {fix}")));
+                let fix =
+                    format!("add it to the cores, which are {cores:?}, or remove its settings");
+                return Err(Error::invalid(format!(
+                    "core {core} is tuned but runs no shard; {fix}"
+                )));
             }
             own.check(&format!("core {core}'s"))?;
         }
@@ -110,8 +138,10 @@ impl TuningOverrides {
             }
         };
         let tunings: Vec<_> = cores.iter().map(tuning_of).collect();
-        let (rings, most) =
-            (tunings.iter().map(|it| it.ring_bytes as u128).sum::<u128>(), memory_bytes / MAX_RINGS_SHARE);
+        let (rings, most) = (
+            tunings.iter().map(|it| it.ring_bytes as u128).sum::<u128>(),
+            memory_bytes / MAX_RINGS_SHARE,
+        );
         if rings > most.into() {
             return Err(Error::invalid(format!(
                 "the shards' rings come to {rings} bytes, and may take a quarter of the memory budget ({most} bytes); \
@@ -131,12 +161,32 @@ mod tests {
     #[test]
     fn core_overrides_only_what_it_sets() {
         let (blank, long) = (CoreTuning::default(), Duration::from_millis(5));
-        let per_core = vec![(3, blank.spin(Duration::ZERO).ring_bytes(1 << 20)), (3, blank.spin(long))];
-        let overrides = TuningOverrides { common: blank.batch_bytes(4096), per_core };
-        let plain = Tuning { core: 1, spin: DEFAULT_SPIN, batch_bytes: 4096, ring_bytes: 4 << 20, journal_bytes: None };
+        let per_core = vec![
+            (3, blank.spin(Duration::ZERO).ring_bytes(1 << 20)),
+            (3, blank.spin(long)),
+        ];
+        let overrides = TuningOverrides {
+            common: blank.batch_bytes(4096),
+            per_core,
+        };
+        let plain = Tuning {
+            core: 1,
+            spin: DEFAULT_SPIN,
+            batch_bytes: 4096,
+            ring_bytes: 4 << 20,
+            journal_bytes: None,
+        };
         assert_eq!(
             overrides.grant(&[3, 1], MEMORY_BYTES),
-            Ok(vec![Tuning { core: 3, spin: long, ring_bytes: 1 << 20, ..plain }, plain])
+            Ok(vec![
+                Tuning {
+                    core: 3,
+                    spin: long,
+                    ring_bytes: 1 << 20,
+                    ..plain
+                },
+                plain
+            ])
         );
     }
 
@@ -144,13 +194,38 @@ mod tests {
     fn refusals_name_the_core_and_the_mend() {
         let blank = CoreTuning::default();
         for (common, own, words) in [
-            (blank, (2, blank), "core 2 is tuned but runs no shard; add it to the cores, which are [0, 1]"),
-            (blank, (1, blank.batch_bytes(1 << 20)), "core 1's batch size in bytes is 1048576; it must be from"),
-            (blank.spin(Duration::MAX), (1, blank), "the spin in microseconds"),
-            (blank.ring_bytes(8 << 20), (1, blank.ring_bytes(9 << 20)), "a quarter of the memory budget"),
-            (blank.ring_bytes(u64::MAX), (1, blank), "a quarter of the memory budget"),
+            (
+                blank,
+                (2, blank),
+                "core 2 is tuned but runs no shard; add it to the cores, which are [0, 1]",
+            ),
+            (
+                blank,
+                (1, blank.batch_bytes(1 << 20)),
+                "core 1's batch size in bytes is 1048576; it must be from",
+            ),
+            (
+                blank.spin(Duration::MAX),
+                (1, blank),
+                "the spin in microseconds",
+            ),
+            (
+                blank.ring_bytes(8 << 20),
+                (1, blank.ring_bytes(9 << 20)),
+                "a quarter of the memory budget",
+            ),
+            (
+                blank.ring_bytes(u64::MAX),
+                (1, blank),
+                "a quarter of the memory budget",
+            ),
         ] {
-            let error = TuningOverrides { common, per_core: vec![own] }.grant(&[0, 1], MEMORY_BYTES).unwrap_err();
+            let error = TuningOverrides {
+                common,
+                per_core: vec![own],
+            }
+            .grant(&[0, 1], MEMORY_BYTES)
+            .unwrap_err();
             assert!(error.to_string().contains(words), "{error}");
         }
     }

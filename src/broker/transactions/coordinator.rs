@@ -25,7 +25,11 @@ const PARTITIONS: u32 = 8;
 /// Starts the key of a transaction that has no id, for the same reason.
 const NO_ID: char = '\0';
 
-const SYNCED: Call = Call { group: None, recalls: false, durability: DurabilityWait::Synced };
+const SYNCED: Call = Call {
+    group: None,
+    recalls: false,
+    durability: DurabilityWait::Synced,
+};
 
 #[derive(Clone)]
 pub struct Coordinator {
@@ -40,7 +44,11 @@ pub struct Coordinator {
 
 /// Every coordinating partition. There is none before the first transaction.
 pub fn handles(broker: &Broker) -> Vec<Arc<PartitionHandle>> {
-    broker.internal().open_topic(TOPIC).map(|topic| topic.state().handles.to_vec()).unwrap_or_default()
+    broker
+        .internal()
+        .open_topic(TOPIC)
+        .map(|topic| topic.state().handles.to_vec())
+        .unwrap_or_default()
 }
 
 pub fn id_in(key: &TransactionKeyRef) -> Option<&str> {
@@ -49,18 +57,33 @@ pub fn id_in(key: &TransactionKeyRef) -> Option<&str> {
 
 impl Coordinator {
     pub async fn of(broker: &Broker, id: Option<&str>, scope: Scope) -> Result<Self> {
-        let may_decide = !matches!(scope, Scope::Own) && broker.require_somewhere(Right::Admin).is_ok();
+        let may_decide =
+            !matches!(scope, Scope::Own) && broker.require_somewhere(Right::Admin).is_ok();
         if !may_decide && broker.require_somewhere(Right::Consume).is_err() {
             broker.require_somewhere(Right::Publish)?;
         }
-        let topic = broker.internal().topic_async(TOPIC, TopicConfig::default().partitions(PARTITIONS)).await?;
-        let attempt @ TransactionAttemptId { epoch, serial } = broker.core.transactions.next_attempt(broker.epoch());
+        let topic = broker
+            .internal()
+            .topic_async(TOPIC, TopicConfig::default().partitions(PARTITIONS))
+            .await?;
+        let attempt @ TransactionAttemptId { epoch, serial } =
+            broker.core.transactions.next_attempt(broker.epoch());
         let owner = id.map(|_| ownership::owner_name(broker).to_owned());
         let id = id.map_or_else(|| format!("{NO_ID}{}-{serial}", epoch.0), str::to_owned);
         // The hash is part of the format on disk.
         let handle = topic.handle(crc_fast::crc32_iscsi(id.as_bytes()) % PARTITIONS)?;
-        let key = Arc::new(TransactionKey { namespace: broker.namespace.to_string(), id, owner });
-        Ok(Self { broker: broker.borrowed(), key, scope, handle, attempt })
+        let key = Arc::new(TransactionKey {
+            namespace: broker.namespace.to_string(),
+            id,
+            owner,
+        });
+        Ok(Self {
+            broker: broker.borrowed(),
+            key,
+            scope,
+            handle,
+            attempt,
+        })
     }
 
     pub fn at(broker: &Broker, handle: Arc<PartitionHandle>, key: TransactionKeyRef) -> Self {
@@ -73,42 +96,69 @@ impl Coordinator {
         }
     }
 
-    /// Runs `work` on the id's transaction record, with no one else at work on it. It runs on a shard, so that no caller can leave
-    /// it half done.
-    pub fn with_record<T, W>(mut self, work: W) -> impl Future<Output = Result<T>> + Send + use<T, W>
+    /// Runs `work` on the id's transaction record, with no one else at work on it. It runs on a
+    /// shard, so that no caller can leave it half done.
+    pub fn with_record<T, W>(
+        mut self,
+        work: W,
+    ) -> impl Future<Output = Result<T>> + Send + use<T, W>
     where
         T: Send + 'static,
         W: AsyncFnOnce(Self, Option<Arc<TransactionRecord>>) -> Result<T> + Send + 'static,
     {
-        self.broker.shared().clone().run(self.handle.shard(), move |_| async move {
-            let handle = self.handle.clone();
-            let Self { broker: caller, key: own, scope, .. } = self.clone();
-            let entering = handle.call(Call::default(), move |partition, _| {
-                match ownership::resolve(&caller, &own, &scope, partition.transactions_with_id(&own)) {
-                    Ok(key) => partition.lock_transaction(&key).map(|known| Ok((key, known))),
-                    Err(error) => Ok(Err(error)),
+        self.broker
+            .shared()
+            .clone()
+            .run(self.handle.shard(), move |_| async move {
+                let handle = self.handle.clone();
+                let Self {
+                    broker: caller,
+                    key: own,
+                    scope,
+                    ..
+                } = self.clone();
+                let entering =
+                    handle.call(
+                        Call::default(),
+                        move |partition, _| match ownership::resolve(
+                            &caller,
+                            &own,
+                            &scope,
+                            partition.transactions_with_id(&own),
+                        ) {
+                            Ok(key) => partition
+                                .lock_transaction(&key)
+                                .map(|known| Ok((key, known))),
+                            Err(error) => Ok(Err(error)),
+                        },
+                    );
+                let (leaving, known) = entering.await??;
+                self.key = leaving.clone();
+                let allowed = known.as_ref().map_or(Ok(()), |record| {
+                    ownership::require_sight(&self.broker, record)
+                });
+                let outcome = async {
+                    allowed?;
+                    work(self, known).await
                 }
-            });
-            let (leaving, known) = entering.await??;
-            self.key = leaving.clone();
-            let allowed = known.as_ref().map_or(Ok(()), |record| ownership::require_sight(&self.broker, record));
-            let outcome = async {
-                allowed?;
-                work(self, known).await
-            }
-            .await;
-            handle.tell(Call::default(), move |partition, _| partition.unlock_transaction(&leaving)).await.ok();
-            // Whoever waits for the lock has tried in that same poll, and perhaps too early.
-            handle.notify();
-            outcome
-        })
+                .await;
+                handle
+                    .tell(Call::default(), move |partition, _| {
+                        partition.unlock_transaction(&leaving)
+                    })
+                    .await
+                    .ok();
+                // Whoever waits for the lock has tried in that same poll, and perhaps too early.
+                handle.notify();
+                outcome
+            })
     }
 
-    /// A transaction record with no participants. It fails if there is no memory to remember one more id.
+    /// A transaction record with no participants. It fails if there is no memory to remember one
+    /// more id.
     pub fn blank_record(&self) -> Result<Arc<TransactionRecord>> {
         if id_in(&self.key).is_some() && !self.handle.admission.has_memory_for(0) {
-            let advice =
-                "there is no memory to remember another transaction's id; try again shortly, or raise the budget";
+            let advice = "there is no memory to remember another transaction's id; try again shortly, or raise the budget";
             return Err(Error::new(ErrorKind::Full, advice));
         }
         let (participants, holders, since, decided_by) = Default::default();
@@ -124,64 +174,133 @@ impl Coordinator {
         }))
     }
 
-    /// The first phase: every participant prepares its write, and the transaction record is opened at `stage`.
-    pub async fn open(&self, transaction: Transaction, stage: Stage) -> Result<Arc<TransactionRecord>> {
+    /// The first phase: every participant prepares its write, and the transaction record is opened
+    /// at `stage`.
+    pub async fn open(
+        &self,
+        transaction: Transaction,
+        stage: Stage,
+    ) -> Result<Arc<TransactionRecord>> {
         let blank = self.blank_record()?;
-        let (participants, holders) = prepare::prepare_write(&self.broker, self.attempt, transaction).await?;
-        self.advance(&TransactionRecord { participants, holders, ..TransactionRecord::clone(&blank) }, stage).await
+        let (participants, holders) =
+            prepare::prepare_write(&self.broker, self.attempt, transaction).await?;
+        self.advance(
+            &TransactionRecord {
+                participants,
+                holders,
+                ..TransactionRecord::clone(&blank)
+            },
+            stage,
+        )
+        .await
     }
 
-    pub async fn advance(&self, record: &TransactionRecord, stage: Stage) -> Result<Arc<TransactionRecord>> {
-        let record =
-            Arc::new(TransactionRecord { stage, since: self.broker.shared().clock.reading(), ..record.clone() });
+    pub async fn advance(
+        &self,
+        record: &TransactionRecord,
+        stage: Stage,
+    ) -> Result<Arc<TransactionRecord>> {
+        let record = Arc::new(TransactionRecord {
+            stage,
+            since: self.broker.shared().clock.reading(),
+            ..record.clone()
+        });
         self.file(&record, SYNCED).await.map(|()| record)
     }
 
-    pub fn file(&self, record: &Arc<TransactionRecord>, call: Call) -> impl Future<Output = Result<()>> + use<> {
+    pub fn file(
+        &self,
+        record: &Arc<TransactionRecord>,
+        call: Call,
+    ) -> impl Future<Output = Result<()>> + use<> {
         let record = record.clone();
-        self.handle.tell(call, move |partition, now| partition.store_transaction(record.clone(), now))
+        self.handle.tell(call, move |partition, now| {
+            partition.store_transaction(record.clone(), now)
+        })
     }
 
-    /// The second phase, if the transaction has been decided and is not yet closed. It may be repeated after a crash.
-    pub async fn carry_out(&self, record: Arc<TransactionRecord>) -> Result<Arc<TransactionRecord>> {
-        let Stage::Decided { commits } = record.stage else { return Ok(record) };
+    /// The second phase, if the transaction has been decided and is not yet closed. It may be
+    /// repeated after a crash.
+    pub async fn carry_out(
+        &self,
+        record: Arc<TransactionRecord>,
+    ) -> Result<Arc<TransactionRecord>> {
+        let Stage::Decided { commits } = record.stage else {
+            return Ok(record);
+        };
         let (attempt, has_id) = (record.attempt, id_in(&self.key).is_some());
-        let handles = Vec::from_iter(record.participants.iter().map(|participant| self.handle_of(participant)));
+        let handles = Vec::from_iter(
+            record
+                .participants
+                .iter()
+                .map(|participant| self.handle_of(participant)),
+        );
         let conclude = async |handle: &Option<Arc<PartitionHandle>>| {
-            let Some(handle) = handle else { return Ok(None) };
+            let Some(handle) = handle else {
+                return Ok(None);
+            };
             let concluded = match commits {
                 true => {
-                    handle.call(SYNCED, move |partition, now| Ok(partition.commit_write(attempt, has_id, now))).await
+                    handle
+                        .call(SYNCED, move |partition, now| {
+                            Ok(partition.commit_write(attempt, has_id, now))
+                        })
+                        .await
                 }
                 false => prepare::withdraw(handle, attempt).await.map(|()| None),
             };
-            concluded.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(None) } else { Err(error) })
+            concluded.or_else(|error| {
+                if error.kind() == ErrorKind::NotFound {
+                    Ok(None)
+                } else {
+                    Err(error)
+                }
+            })
         };
         let appended = try_join_all(handles.iter().map(conclude)).await?;
-        let results = if commits { results(&record.holders, &appended) } else { Vec::new() };
+        let results = if commits {
+            results(&record.holders, &appended)
+        } else {
+            Vec::new()
+        };
         let closed = Arc::new(TransactionRecord {
             stage: Stage::Closed { commits, results },
             since: self.broker.shared().clock.reading(),
             ..TransactionRecord::clone(&record)
         });
         if has_id {
-            // The participants remember where their messages went until this is synced, so the caller need not wait for it.
+            // The participants remember where their messages went until this is synced, so the
+            // caller need not wait for it.
             let filed = self.file(&closed, SYNCED);
-            drop(self.broker.shared().run(self.handle.shard(), move |_| async move {
-                filed.await?;
-                Ok(join_all(handles.iter().flatten().map(|handle| prepare::withdraw(handle, attempt))).await)
-            }));
-        } else {
             drop(
-                self.handle
-                    .tell(Call::default(), move |partition, now| partition.drop_transaction(record.key.clone(), now)),
+                self.broker
+                    .shared()
+                    .run(self.handle.shard(), move |_| async move {
+                        filed.await?;
+                        Ok(join_all(
+                            handles
+                                .iter()
+                                .flatten()
+                                .map(|handle| prepare::withdraw(handle, attempt)),
+                        )
+                        .await)
+                    }),
             );
+        } else {
+            drop(self.handle.tell(Call::default(), move |partition, now| {
+                partition.drop_transaction(record.key.clone(), now)
+            }));
         }
         Ok(closed)
     }
 
     /// `None` if its topic has been deleted.
-    fn handle_of(&self, Participant { topic, partition, .. }: &Participant) -> Option<Arc<PartitionHandle>> {
+    fn handle_of(
+        &self,
+        Participant {
+            topic, partition, ..
+        }: &Participant,
+    ) -> Option<Arc<PartitionHandle>> {
         self.broker
             .unrestricted()
             .open_topic(topic)
@@ -197,7 +316,11 @@ fn results(holders: &[u32], appended: &[Option<Appended>]) -> Vec<Option<(Messag
     let mut places = vec![0..; appended.len()];
     let result = |holder: &u32| {
         let place = places.get_mut(*holder as usize)?.next()?;
-        appended[*holder as usize].as_ref()?.published(place).ok().map(|it| (it.id, it.duplicate))
+        appended[*holder as usize]
+            .as_ref()?
+            .published(place)
+            .ok()
+            .map(|it| (it.id, it.duplicate))
     };
     holders.iter().map(result).collect()
 }

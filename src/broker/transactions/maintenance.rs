@@ -1,4 +1,5 @@
-//! What no caller asks for: finishing what a crash interrupted, and asking about transactions that are left in doubt.
+//! What no caller asks for: finishing what a crash interrupted, and asking about transactions that
+//! are left in doubt.
 
 use std::collections::BTreeSet;
 use std::pin::pin;
@@ -18,7 +19,8 @@ use crate::model::time::Time;
 use crate::partition::{Stage, TransactionKeyRef, TransactionRecord};
 use crate::shard::{Call, Shard};
 
-/// How long a start waits for decided transactions to take effect. Only a full disk makes them take longer.
+/// How long a start waits for decided transactions to take effect. Only a full disk makes them take
+/// longer.
 const FINISH_PATIENCE: Duration = Duration::from_secs(5);
 const CHECKS_AT_ONCE: usize = 64;
 /// How soon a check-back that found its queue full is tried again.
@@ -37,36 +39,59 @@ pub async fn resume(broker: &Broker, shard: &Rc<Shard>) -> Result<()> {
     let (mut open, mut finishing) = (BTreeSet::new(), Vec::new());
     for handle in coordinator::handles(broker) {
         let records = handle
-            .call(Call::default(), |it, _| Ok(Vec::from_iter(it.open_transactions(&TransactionKeyRef::default()))))
+            .call(Call::default(), |it, _| {
+                Ok(Vec::from_iter(
+                    it.open_transactions(&TransactionKeyRef::default()),
+                ))
+            })
             .await?;
         open.extend(records.iter().map(|record| record.attempt));
-        for record in records.into_iter().filter(|record| matches!(record.stage, Stage::Decided { .. })) {
+        for record in records
+            .into_iter()
+            .filter(|record| matches!(record.stage, Stage::Decided { .. }))
+        {
             let coordinator = Coordinator::at(broker, handle.clone(), record.key.clone());
-            finishing.push(coordinator.with_record(async |coordinator, _| coordinator.carry_out(record).await));
+            finishing.push(
+                coordinator.with_record(async |coordinator, _| coordinator.carry_out(record).await),
+            );
         }
     }
     for index in 0..broker.shared().shard_count() {
-        let prepared_writes = broker.shared().run(index, |shard| async move { Ok(shard.prepared_writes()) }).await?;
-        let strays = prepared_writes.iter().filter(|(_, attempt)| !open.contains(attempt));
+        let prepared_writes = broker
+            .shared()
+            .run(index, |shard| async move { Ok(shard.prepared_writes()) })
+            .await?;
+        let strays = prepared_writes
+            .iter()
+            .filter(|(_, attempt)| !open.contains(attempt));
         join_all(strays.map(|(handle, attempt)| prepare::withdraw(handle, *attempt))).await;
     }
     select(join_all(finishing), shard.host().sleep(FINISH_PATIENCE)).await;
-    shard.host().spawn(Box::pin(keep_checking(broker.clone(), shard.clone())));
+    shard
+        .host()
+        .spawn(Box::pin(keep_checking(broker.clone(), shard.clone())));
     Ok(())
 }
 
 async fn keep_checking(broker: Broker, shard: Rc<Shard>) {
     let registry = &broker.core.transactions;
     while !broker.shared().is_stopping() {
-        let (moved, next, now) =
-            (registry.check_moved.listen(), Time(registry.next_check.load(SeqCst)), broker.shared().now());
+        let (moved, next, now) = (
+            registry.check_moved.listen(),
+            Time(registry.next_check.load(SeqCst)),
+            broker.shared().now(),
+        );
         if next == Time::NEVER {
             moved.await;
         } else if next > now {
             select(moved, pin!(shard.host().sleep(next - now))).await;
         } else {
             registry.next_check.store(Time::NEVER.0, SeqCst);
-            registry.check_by(check_due(&broker, now).await.unwrap_or(now.plus_ms(RETRY_MS)));
+            registry.check_by(
+                check_due(&broker, now)
+                    .await
+                    .unwrap_or(now.plus_ms(RETRY_MS)),
+            );
         }
     }
 }
@@ -75,11 +100,18 @@ async fn keep_checking(broker: Broker, shard: Rc<Shard>) {
 async fn check_due(broker: &Broker, now: Time) -> Result<Time> {
     let mut next = Time::NEVER;
     for handle in coordinator::handles(broker) {
-        let checks = handle.call(Call::default(), |it, _| Ok(Vec::from_iter(it.checks().take(CHECKS_AT_ONCE)))).await?;
+        let checks = handle
+            .call(Call::default(), |it, _| {
+                Ok(Vec::from_iter(it.checks().take(CHECKS_AT_ONCE)))
+            })
+            .await?;
         // If any is due, there may be more behind it.
         next = next.min(checks.first().map_or(Time::NEVER, |(at, _)| *at));
         let due = checks.into_iter().take_while(|(at, _)| *at <= now);
-        let asked = join_all(due.map(|(_, key)| Coordinator::at(broker, handle.clone(), key).with_record(ask))).await;
+        let asked = join_all(
+            due.map(|(_, key)| Coordinator::at(broker, handle.clone(), key).with_record(ask)),
+        )
+        .await;
         asked.into_iter().collect::<Result<()>>()?;
     }
     Ok(next)
@@ -87,12 +119,23 @@ async fn check_due(broker: &Broker, now: Time) -> Result<Time> {
 
 async fn ask(coordinator: Coordinator, known: Option<Arc<TransactionRecord>>) -> Result<()> {
     let Some(record) = known else { return Ok(()) };
-    let Stage::Prepared { queue, .. } = record.stage.clone() else { return Ok(()) };
+    let Stage::Prepared { queue, .. } = record.stage.clone() else {
+        return Ok(());
+    };
     let (broker, attempt) = (&coordinator.broker, record.attempt);
     let body = serde_json::to_vec(&status(&record)).expect("a status is plain data");
-    let question = Message::new(body).dedupe_key(format!("transaction {}-{}", attempt.epoch.0, attempt.serial));
+    let question = Message::new(body).dedupe_key(format!(
+        "transaction {}-{}",
+        attempt.epoch.0, attempt.serial
+    ));
     let asked = async {
-        broker.queue_async(&queue, check_back_config()).await?.producer().try_send_async(question).await?.await
+        broker
+            .queue_async(&queue, check_back_config())
+            .await?
+            .producer()
+            .try_send_async(question)
+            .await?
+            .await
     };
     let check_at = match asked.await {
         Ok(_) => Time::NEVER,

@@ -1,7 +1,8 @@
 //! Whose transaction an id names.
 //!
-//! An id belongs to the user who gave it, so two users can use the same one. A call reaches another user's transaction
-//! only if it was prepared, to look at it or decide it, and only if the caller has no transaction with that id.
+//! An id belongs to the user who gave it, so two users can use the same one. A call reaches another
+//! user's transaction only if it was prepared, to look at it or decide it, and only if the caller
+//! has no transaction with that id.
 
 use std::sync::Arc;
 
@@ -28,40 +29,60 @@ pub fn owner_name(caller: &Broker) -> &str {
     caller.user().unwrap_or_default()
 }
 
-/// Picks among the `records` that share the id of `own`, which is the key that the caller's own transaction would have.
+/// Picks among the `records` that share the id of `own`, which is the key that the caller's own
+/// transaction would have.
 pub fn resolve<'a>(
     caller: &Broker,
     own: &TransactionKeyRef,
     scope: &Scope,
     records: impl Iterator<Item = &'a Arc<TransactionRecord>>,
 ) -> Result<TransactionKeyRef> {
-    let visible = Vec::from_iter(records.filter(|record| record.key == *own || may_see(caller, record)));
+    let visible =
+        Vec::from_iter(records.filter(|record| record.key == *own || may_see(caller, record)));
     let owned_by = |owner: Option<&str>| {
-        visible.iter().find(|record| record.key.owner.as_deref() == owner).map(|record| record.key.clone())
+        visible
+            .iter()
+            .find(|record| record.key.owner.as_deref() == owner)
+            .map(|record| record.key.clone())
     };
     // Format 1 did not store owners, so such a transaction may be the caller's.
     let callers = || owned_by(own.owner.as_deref()).or_else(|| owned_by(None));
     match scope {
         Scope::Exact => Ok(own.clone()),
         Scope::Own => Ok(callers().unwrap_or_else(|| own.clone())),
-        Scope::OwnedBy(user) if user == owner_name(caller) => Ok(callers().unwrap_or_else(|| own.clone())),
+        Scope::OwnedBy(user) if user == owner_name(caller) => {
+            Ok(callers().unwrap_or_else(|| own.clone()))
+        }
         Scope::OwnedBy(user) => owned_by(Some(user)).ok_or_else(|| {
-            let message = format!("{user:?} has no transaction {:?} in doubt that this user may decide", own.id);
+            let message = format!(
+                "{user:?} has no transaction {:?} in doubt that this user may decide",
+                own.id
+            );
             Error::new(ErrorKind::NotFound, message)
         }),
         Scope::Decidable => callers().map_or_else(|| only_other(own, &visible), Ok),
     }
 }
 
-/// One that the caller has already decided counts too, or a repeat of that call would decide the next user's.
-fn only_other(own: &TransactionKeyRef, others: &[&Arc<TransactionRecord>]) -> Result<TransactionKeyRef> {
+/// One that the caller has already decided counts too, or a repeat of that call would decide the
+/// next user's.
+fn only_other(
+    own: &TransactionKeyRef,
+    others: &[&Arc<TransactionRecord>],
+) -> Result<TransactionKeyRef> {
     match others {
         [] => Ok(own.clone()),
         [only] => Ok(only.key.clone()),
         _ => {
-            let owners = Vec::from_iter(others.iter().filter_map(|record| record.key.owner.as_deref()));
-            let message =
-                format!("the users {owners:?} each have a transaction {:?}; say which user's you mean", own.id);
+            let owners = Vec::from_iter(
+                others
+                    .iter()
+                    .filter_map(|record| record.key.owner.as_deref()),
+            );
+            let message = format!(
+                "the users {owners:?} each have a transaction {:?}; say which user's you mean",
+                own.id
+            );
             Err(Error::new(ErrorKind::Conflict, message))
         }
     }
@@ -77,10 +98,12 @@ pub fn may_see(caller: &Broker, record: &TransactionRecord) -> bool {
     match record.key.owner.as_deref() {
         None => has_its_rights(caller, record),
         Some(owner) if owner == name => has_its_rights(caller, record),
-        // Whoever could have decided it must learn the outcome, since the owner may have got there first.
-        Some(_) if !is_prepared(record) => {
-            record.decided_by.as_deref().is_some_and(|decider| decider == name || is_admin_of(caller, record))
-        }
+        // Whoever could have decided it must learn the outcome, since the owner may have got there
+        // first.
+        Some(_) if !is_prepared(record) => record
+            .decided_by
+            .as_deref()
+            .is_some_and(|decider| decider == name || is_admin_of(caller, record)),
         // It was prepared while the server had no users, or by the program that embeds the broker.
         Some("") if !record.participants.is_empty() && has_its_rights(caller, record) => true,
         Some(_) => is_admin_of(caller, record),
@@ -93,13 +116,17 @@ pub fn require_sight(caller: &Broker, record: &TransactionRecord) -> Result<()> 
         return Ok(());
     }
     let TransactionKey { id, .. } = &*record.key;
-    Err(Error::new(ErrorKind::Forbidden, format!("transaction {id:?} touches a topic that this user has no right to")))
+    Err(Error::new(
+        ErrorKind::Forbidden,
+        format!("transaction {id:?} touches a topic that this user has no right to"),
+    ))
 }
 
 fn has_its_rights(caller: &Broker, record: &TransactionRecord) -> bool {
     let is_allowed = |(at, participant): (u32, &Participant)| {
         let has = |right| caller.require(right, &participant.topic).is_ok();
-        (!participant.has_acks || has(Right::Consume)) && (has(Right::Publish) || !record.holders.contains(&at))
+        (!participant.has_acks || has(Right::Consume))
+            && (has(Right::Publish) || !record.holders.contains(&at))
     };
     (0..).zip(&record.participants).all(is_allowed) || is_admin_of(caller, record)
 }
@@ -108,5 +135,8 @@ fn is_admin_of(caller: &Broker, record: &TransactionRecord) -> bool {
     if record.participants.is_empty() {
         return caller.has_everywhere(Right::Admin);
     }
-    record.participants.iter().all(|participant| caller.require(Right::Admin, &participant.topic).is_ok())
+    record
+        .participants
+        .iter()
+        .all(|participant| caller.require(Right::Admin, &participant.topic).is_ok())
 }

@@ -1,4 +1,5 @@
-//! The first phase: sharing a transaction out among partitions, taking room for it, and getting every prepared write or none.
+//! The first phase: sharing a transaction out among partitions, taking room for it, and getting
+//! every prepared write or none.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -45,19 +46,30 @@ pub async fn prepare_write(
     for (topic, receipt) in &transaction.acks {
         shares.add_ack(&broker.open_topic(topic)?, *receipt)?;
     }
-    let (mut holders, mut pace) = (Vec::with_capacity(transaction.publishes.len()), Pace::default());
+    let (mut holders, mut pace) = (
+        Vec::with_capacity(transaction.publishes.len()),
+        Pace::default(),
+    );
     for (index, (topic, message)) in transaction.publishes.into_iter().enumerate() {
         let topic = broker.open_topic(&topic)?;
         pace.before(&topic).await;
         let placed = |error: Error| match error.kind() {
-            ErrorKind::Invalid => Error::invalid(format!("message {} of the transaction: {error}", index + 1)),
+            ErrorKind::Invalid => {
+                Error::invalid(format!("message {} of the transaction: {error}", index + 1))
+            }
             _ => error,
         };
         holders.push(shares.add_message(&topic, &message).map_err(placed)?);
     }
 
     let handles = Vec::from_iter(shares.list.iter().map(|share| share.handle.clone()));
-    let prepared_usage = join_all(shares.list.into_iter().map(|share| share.prepare_write(attempt))).await;
+    let prepared_usage = join_all(
+        shares
+            .list
+            .into_iter()
+            .map(|share| share.prepare_write(attempt)),
+    )
+    .await;
     let participants: Result<_> = prepared_usage.into_iter().collect();
     if participants.is_err() {
         join_all(handles.iter().map(|handle| withdraw(handle, attempt))).await;
@@ -66,14 +78,24 @@ pub async fn prepare_write(
 }
 
 /// It needs no sync, since a start drops any prepared write that no open transaction record names.
-pub fn withdraw(handle: &PartitionHandle, attempt: TransactionAttemptId) -> impl Future<Output = Result<()>> + use<> {
-    handle.tell(Call::default(), move |partition, now| partition.drop_write(attempt, now))
+pub fn withdraw(
+    handle: &PartitionHandle,
+    attempt: TransactionAttemptId,
+) -> impl Future<Output = Result<()>> + use<> {
+    handle.tell(Call::default(), move |partition, now| {
+        partition.drop_write(attempt, now)
+    })
 }
 
 impl Shares {
     fn place_of(&mut self, handle: Arc<PartitionHandle>) -> u32 {
         *self.places.entry(handle.id()).or_insert_with(|| {
-            self.list.push(Share { room: Room::at(&handle.admission), handle, packed: Vec::new(), acks: Vec::new() });
+            self.list.push(Share {
+                room: Room::at(&handle.admission),
+                handle,
+                packed: Vec::new(),
+                acks: Vec::new(),
+            });
             self.list.len() as u32 - 1
         })
     }
@@ -81,7 +103,9 @@ impl Shares {
     fn add_ack(&mut self, topic: &Topic, receipt: Receipt) -> Result<()> {
         topic.require(Right::Consume)?;
         let state = topic.state();
-        state.group_by_id(receipt.group).ok_or_else(|| receipt.not_issued_by(topic.name()))?;
+        state
+            .group_by_id(receipt.group)
+            .ok_or_else(|| receipt.not_issued_by(topic.name()))?;
         let place = self.place_of(topic.handle(receipt.partition)?);
         let acks = &mut self.list[place as usize].acks;
         if !acks.contains(&receipt) {
@@ -90,10 +114,15 @@ impl Shares {
         Ok(())
     }
 
-    /// A transaction never waits for room: two that each held what the other wanted would wait for ever.
+    /// A transaction never waits for room: two that each held what the other wanted would wait for
+    /// ever.
     fn add_message(&mut self, topic: &Topic, message: &Message) -> Result<u32> {
         topic.require(Right::Publish)?;
-        if message.options.as_ref().is_some_and(|options| options.sequence.is_some()) {
+        if message
+            .options
+            .as_ref()
+            .is_some_and(|options| options.sequence.is_some())
+        {
             return Err(Error::invalid(
                 "a message in a transaction cannot have a sequence; give the transaction an id",
             ));
@@ -102,10 +131,13 @@ impl Shares {
         let packing = state.pack(message)?;
         self.bytes += packing.packed_bytes();
         limits::check_size("the transaction", self.bytes, MAX_BATCH_BYTES)?;
-        let partition = routing::partition_for(message, state.handles.len() as u32, &state.first_turn)?;
+        let partition =
+            routing::partition_for(message, state.handles.len() as u32, &state.first_turn)?;
         let place = self.place_of(state.handles[partition as usize].clone());
         let share = &mut self.list[place as usize];
-        share.room.add(admission::take_room_now(&state, packing.packed_bytes())?);
+        share
+            .room
+            .add(admission::take_room_now(&state, packing.packed_bytes())?);
         packing.write_to(&mut share.packed);
         Ok(place)
     }
@@ -113,18 +145,37 @@ impl Shares {
 
 impl Share {
     async fn prepare_write(self, attempt: TransactionAttemptId) -> Result<Participant> {
-        let Self { handle, packed, acks, room: _room } = self;
-        let (packed, has_acks, topic) =
-            (Bytes::from(packed.into_boxed_slice()), !acks.is_empty(), handle.admission.name.to_string());
-        let prepared_usage = handle
-            .call(Call { durability: DurabilityWait::Synced, ..Call::default() }, move |partition, now| {
-                partition.prepare_write(attempt, packed.clone(), &acks, now)
-            });
+        let Self {
+            handle,
+            packed,
+            acks,
+            room: _room,
+        } = self;
+        let (packed, has_acks, topic) = (
+            Bytes::from(packed.into_boxed_slice()),
+            !acks.is_empty(),
+            handle.admission.name.to_string(),
+        );
+        let prepared_usage = handle.call(
+            Call {
+                durability: DurabilityWait::Synced,
+                ..Call::default()
+            },
+            move |partition, now| partition.prepare_write(attempt, packed.clone(), &acks, now),
+        );
         match prepared_usage.await? {
-            None => Ok(Participant { topic, partition: handle.id(), has_acks }),
+            None => Ok(Participant {
+                topic,
+                partition: handle.id(),
+                has_acks,
+            }),
             Some(receipt) => {
-                let cause = format!("the receipt {receipt} of {topic:?} is stale or already settled");
-                Err(Error::new(ErrorKind::Stale, format!("{cause}, so the transaction has changed nothing")))
+                let cause =
+                    format!("the receipt {receipt} of {topic:?} is stale or already settled");
+                Err(Error::new(
+                    ErrorKind::Stale,
+                    format!("{cause}, so the transaction has changed nothing"),
+                ))
             }
         }
     }

@@ -1,4 +1,5 @@
-//! `tolva backup` and `tolva restore`: from a running server to a file, and from that to a data directory.
+//! `tolva backup` and `tolva restore`: from a running server to a file, and from that to a data
+//! directory.
 
 use std::fs::File;
 use std::io::{self, BufReader, IsTerminal, Read, Write};
@@ -23,7 +24,8 @@ pub struct Backup {
     #[command(flatten)]
     remote: Remote,
 
-    /// Where to save it, or - for standard output. A file is replaced only by a backup that is whole
+    /// Where to save it, or - for standard output. A file is replaced only by a backup that is
+    /// whole
     file: PathBuf,
 }
 
@@ -42,7 +44,9 @@ impl Backup {
         let (path, failed) = (&self.file, |error| cannot("write", &self.file, error));
         if path == Path::new("-") {
             if io::stdout().is_terminal() {
-                return Err(Error::invalid("a backup holds raw bodies; send it to a file or a pipe, not a terminal"));
+                return Err(Error::invalid(
+                    "a backup holds raw bodies; send it to a file or a pipe, not a terminal",
+                ));
             }
             return self.download(io::stdout().lock()).map(drop);
         }
@@ -52,29 +56,43 @@ impl Backup {
                 path.display()
             )));
         }
-        let folder = path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
-        let mut partial = NamedTempFile::with_prefix_in(".tolva-backup-", folder).map_err(failed)?;
+        let folder = path
+            .parent()
+            .filter(|parent| *parent != Path::new(""))
+            .unwrap_or(Path::new("."));
+        let mut partial =
+            NamedTempFile::with_prefix_in(".tolva-backup-", folder).map_err(failed)?;
         let bytes = self.download(&mut partial)?;
         partial.as_file().sync_all().map_err(failed)?;
         partial.persist(path).map_err(|error| failed(error.error))?;
-        File::open(folder).and_then(|folder| folder.sync_all()).map_err(failed)?;
+        File::open(folder)
+            .and_then(|folder| folder.sync_all())
+            .map_err(failed)?;
         let saved = || format!("saved {} to {}", HumanBytes(bytes), path.display());
-        self.remote.report(&json!({"file": path.to_string_lossy(), "bytes": bytes}), saved)
+        self.remote.report(
+            &json!({"file": path.to_string_lossy(), "bytes": bytes}),
+            saved,
+        )
     }
 
     /// Checks the archive as it passes. Returns its length.
     fn download(&self, out: impl Write) -> Result<u64> {
         let url = self.remote.http_url()?;
-        let mut tee =
-            Tee { from: self.remote.http_get(&url, "/v1/backup")?.into_reader(), to: out, bytes: 0, write_error: None };
+        let mut tee = Tee {
+            from: self.remote.http_get(&url, "/v1/backup")?.into_reader(),
+            to: out,
+            bytes: 0,
+            write_error: None,
+        };
         let archive = ArchiveReader::open(BufReader::with_capacity(BUFFER_BYTES, &mut tee));
         let outcome = archive.and_then(|archive| archive.verify(progress::bar("backing up")));
         match (tee.write_error.map_or_else(|| tee.to.flush(), Err), outcome) {
             (Err(error), _) => Err(cannot("write", &self.file, error)),
             (_, Err(error)) if error.kind() != ErrorKind::Unsupported => {
                 let bytes = tee.bytes;
-                let message =
-                    format!("what {url} sent is not a whole backup, after {bytes} bytes; see the server's log");
+                let message = format!(
+                    "what {url} sent is not a whole backup, after {bytes} bytes; see the server's log"
+                );
                 Err(Error::new(error.kind(), message))
             }
             (_, outcome) => outcome.map(|()| tee.bytes),
@@ -93,7 +111,9 @@ struct Tee<R, W> {
 impl<R: Read, W: Write> Read for Tee<R, W> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.from.read(buffer)?;
-        self.to.write_all(&buffer[..count]).map_err(|error| self.write_error.insert(error).kind())?;
+        self.to
+            .write_all(&buffer[..count])
+            .map_err(|error| self.write_error.insert(error).kind())?;
         self.bytes += count as u64;
         Ok(count)
     }
@@ -103,10 +123,15 @@ impl Restore {
     pub fn run(self) -> Result<()> {
         let archive: Box<dyn Read> = match self.file == Path::new("-") {
             true => Box::new(io::stdin().lock()),
-            false => Box::new(File::open(&self.file).map_err(|error| cannot("read", &self.file, error))?),
+            false => {
+                Box::new(File::open(&self.file).map_err(|error| cannot("read", &self.file, error))?)
+            }
         };
         let path = &self.data_dir.path;
         crate::restore(archive, path, progress::bar("restoring"))?;
-        print(format_args!("restored and verified; start it with `tolva serve --data-dir {}`", path.display()))
+        print(format_args!(
+            "restored and verified; start it with `tolva serve --data-dir {}`",
+            path.display()
+        ))
     }
 }

@@ -22,8 +22,9 @@ const MAX_SPAN_MS: u64 = 24 * 3_600_000;
 
 /// Measure throughput and latency, and check that every message arrives once and in order.
 ///
-/// Each message takes a call to send, a call to receive and a call to ack. It counts once it is confirmed, received and
-/// acked. The command fails if any message was lost, repeated or out of order.
+/// Each message takes a call to send, a call to receive and a call to ack. It counts once it is
+/// confirmed, received and acked. The command fails if any message was lost, repeated or out of
+/// order.
 #[derive(Args)]
 pub struct Bench {
     /// Where the broker runs.
@@ -88,7 +89,8 @@ pub struct Bench {
 enum Mode {
     /// In this process, through the library.
     Embedded,
-    /// A running server, over the native protocol. Each topic gets two connections, and is deleted afterwards.
+    /// A running server, over the native protocol. Each topic gets two connections, and is deleted
+    /// afterwards.
     Network,
 }
 
@@ -112,13 +114,25 @@ impl Bench {
         self.check_mode()?;
         let load = self.load()?;
         // A channel keeps no order among its receivers, so the baseline has no keys.
-        let on_flume = || measure("flume", &Load { keys: None, ..load.clone() }, &bench::bare_channels(&load));
+        let on_flume = || {
+            measure(
+                "flume",
+                &Load {
+                    keys: None,
+                    ..load.clone()
+                },
+                &bench::bare_channels(&load),
+            )
+        };
         let report = match (self.baseline, self.mode) {
             (Some(Baseline::Flume), _) => on_flume()?,
             (None, Mode::Embedded) => self.on_embedded(&load)?,
             (None, Mode::Network) => self.on_network(&load)?,
         };
-        let outcome = Outcome { report, baseline: self.compare.then(on_flume).transpose()? };
+        let outcome = Outcome {
+            report,
+            baseline: self.compare.then(on_flume).transpose()?,
+        };
         print(if self.remote.json {
             serde_json::to_string(&outcome).expect("a report is plain data")
         } else {
@@ -131,33 +145,76 @@ impl Bench {
             save("--plot", path, bench::percentile_plot(&outcome.report))?;
         }
         if !outcome.report.is_faultless() {
-            return Err(Error::new(ErrorKind::Failed, "messages were lost, repeated or out of order"));
+            return Err(Error::new(
+                ErrorKind::Failed,
+                "messages were lost, repeated or out of order",
+            ));
         }
         Ok(())
     }
 
-    /// A flag that did nothing would give a figure for some other load than the one that was asked for.
+    /// A flag that did nothing would give a figure for some other load than the one that was asked
+    /// for.
     fn check_mode(&self) -> Result<()> {
         match self.mode {
-            Mode::Embedded if self.shard.is_some() => Err(Error::invalid("--shard is for `tolva bench network`")),
-            Mode::Network if self.cores.is_some() => {
-                Err(Error::invalid("--cores is for `tolva bench embedded`; give it to `tolva serve` instead"))
+            Mode::Embedded if self.shard.is_some() => {
+                Err(Error::invalid("--shard is for `tolva bench network`"))
             }
+            Mode::Network if self.cores.is_some() => Err(Error::invalid(
+                "--cores is for `tolva bench embedded`; give it to `tolva serve` instead",
+            )),
             _ => Ok(()),
         }
     }
 
     fn load(&self) -> Result<Load> {
-        let Self { producers, consumers, keys, rate, window, warm_up, duration, .. } = *self;
+        let Self {
+            producers,
+            consumers,
+            keys,
+            rate,
+            window,
+            warm_up,
+            duration,
+            ..
+        } = *self;
         limits::check_range("--producers", producers as u64, 1, MAX_THREADS)?;
         limits::check_range("--consumers", consumers as u64, 1, MAX_THREADS)?;
-        limits::check_range("--size", self.size, STAMP_BYTES as u64, limits::MAX_BODY_BYTES as u64)?;
+        limits::check_range(
+            "--size",
+            self.size,
+            STAMP_BYTES as u64,
+            limits::MAX_BODY_BYTES as u64,
+        )?;
         limits::check_range("--keys", keys.unwrap_or(1) as u64, 1, MAX_KEYS)?;
         limits::check_range("--window", window as u64, 1, MAX_WINDOW)?;
-        limits::check_range("--duration in milliseconds", duration.as_millis() as u64, 1, MAX_SPAN_MS)?;
-        limits::check_range("--warm-up in milliseconds", warm_up.as_millis() as u64, 0, MAX_SPAN_MS)?;
-        let (topics, size) = (self.topics.min(producers).min(consumers), self.size as usize);
-        Ok(Load { producers, consumers, topics, size, keys, rate, window, warm_up, duration })
+        limits::check_range(
+            "--duration in milliseconds",
+            duration.as_millis() as u64,
+            1,
+            MAX_SPAN_MS,
+        )?;
+        limits::check_range(
+            "--warm-up in milliseconds",
+            warm_up.as_millis() as u64,
+            0,
+            MAX_SPAN_MS,
+        )?;
+        let (topics, size) = (
+            self.topics.min(producers).min(consumers),
+            self.size as usize,
+        );
+        Ok(Load {
+            producers,
+            consumers,
+            topics,
+            size,
+            keys,
+            rate,
+            window,
+            warm_up,
+            duration,
+        })
     }
 
     fn durability(&self) -> Durability {
@@ -165,27 +222,45 @@ impl Bench {
     }
 
     fn on_network(&self, load: &Load) -> Result<Report> {
-        let clients = self
-            .shard
-            .into_iter()
-            .fold(self.remote.login.client_of(&self.remote.native_url()?)?.prefetch(load.window), ClientBuilder::shard);
-        measure("tolva", load, &bench::remote_queues(&clients, load, self.durability())?)
+        let clients = self.shard.into_iter().fold(
+            self.remote
+                .login
+                .client_of(&self.remote.native_url()?)?
+                .prefetch(load.window),
+            ClientBuilder::shard,
+        );
+        measure(
+            "tolva",
+            load,
+            &bench::remote_queues(&clients, load, self.durability())?,
+        )
     }
 
     fn on_embedded(&self, load: &Load) -> Result<Report> {
         let durability = self.durability();
-        let data = (durability != Durability::Memory).then(|| self.scratch_dir()).transpose()?;
-        let builder = data.iter().fold(Broker::builder(), |builder, data| builder.data_dir(data.path()));
-        let broker = self.cores.iter().fold(builder, |builder, Cores(cores)| builder.cores(cores.clone())).open()?;
+        let data = (durability != Durability::Memory)
+            .then(|| self.scratch_dir())
+            .transpose()?;
+        let builder = data.iter().fold(Broker::builder(), |builder, data| {
+            builder.data_dir(data.path())
+        });
+        let broker = self
+            .cores
+            .iter()
+            .fold(builder, |builder, Cores(cores)| {
+                builder.cores(cores.clone())
+            })
+            .open()?;
         let report = measure("tolva", load, &bench::queues(&broker, load, durability)?);
         broker.close().and(report)
     }
 
-    /// Not in the system's temporary directory, which may be in memory and would make a sync look free.
+    /// Not in the system's temporary directory, which may be in memory and would make a sync look
+    /// free.
     fn scratch_dir(&self) -> Result<tempfile::TempDir> {
         let parent = &self.data_dir;
-        let made =
-            std::fs::create_dir_all(parent).and_then(|()| tempfile::TempDir::with_prefix_in("tolva-bench-", parent));
+        let made = std::fs::create_dir_all(parent)
+            .and_then(|()| tempfile::TempDir::with_prefix_in("tolva-bench-", parent));
         made.map_err(|error| unwritable("--data-dir", parent, error))
     }
 }
@@ -195,15 +270,28 @@ fn save(flag: &str, path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
 }
 
 fn unwritable(flag: &str, path: &Path, error: std::io::Error) -> Error {
-    Error::new(ErrorKind::Io, format!("cannot write to {}: {error}; choose another {flag}", path.display()))
+    Error::new(
+        ErrorKind::Io,
+        format!(
+            "cannot write to {}: {error}; choose another {flag}",
+            path.display()
+        ),
+    )
 }
 
 /// The bar goes to standard error, and only if that is a terminal.
 fn measure(name: &'static str, load: &Load, targets: &[impl Target]) -> Result<Report> {
-    let style = ProgressStyle::with_template("{prefix} {bar:40} {msg}").expect("the template is valid");
-    let bar = ProgressBar::new((load.warm_up + load.duration).as_millis() as u64).with_style(style).with_prefix(name);
+    let style =
+        ProgressStyle::with_template("{prefix} {bar:40} {msg}").expect("the template is valid");
+    let bar = ProgressBar::new((load.warm_up + load.duration).as_millis() as u64)
+        .with_style(style)
+        .with_prefix(name);
     let report = bench::run(load, targets, |elapsed, received| {
-        let phase = if elapsed < load.warm_up { "warming up" } else { "measuring" };
+        let phase = if elapsed < load.warm_up {
+            "warming up"
+        } else {
+            "measuring"
+        };
         bar.set_position(elapsed.as_millis() as u64);
         bar.set_message(format!("{phase}: {} received", HumanCount(received)));
     });
@@ -213,8 +301,16 @@ fn measure(name: &'static str, load: &Load, targets: &[impl Target]) -> Result<R
 
 impl Outcome {
     fn table(&self) -> String {
-        let Self { report, baseline: Some(baseline) } = self else { return self.report.to_string() };
+        let Self {
+            report,
+            baseline: Some(baseline),
+        } = self
+        else {
+            return self.report.to_string();
+        };
         let ratio = report.msg_per_sec as f64 / baseline.msg_per_sec.max(1) as f64;
-        format!("Tolva: {report}\n\nBare flume channels: {baseline}\n\nTolva reached {ratio:.2} of the channels' rate.")
+        format!(
+            "Tolva: {report}\n\nBare flume channels: {baseline}\n\nTolva reached {ratio:.2} of the channels' rate."
+        )
     }
 }

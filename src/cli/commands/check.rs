@@ -32,7 +32,8 @@ struct Flags {
 
 /// Verify a stopped broker's data directory, and change nothing.
 ///
-/// It exits with 0 if the directory is sound, with 3 if it is damaged, and with 1 if it could not be checked.
+/// It exits with 0 if the directory is sound, with 3 if it is damaged, and with 1 if it could not
+/// be checked.
 #[derive(clap::Args)]
 pub struct Check {
     #[command(flatten)]
@@ -41,7 +42,8 @@ pub struct Check {
 
 /// Salvage a stopped broker's damaged data directory, and list what is gone.
 ///
-/// The files that it replaces are kept under damaged/ in the directory. It is safe to interrupt and to run again.
+/// The files that it replaces are kept under damaged/ in the directory. It is safe to interrupt and
+/// to run again.
 #[derive(clap::Args)]
 pub struct Repair {
     #[command(flatten)]
@@ -50,31 +52,62 @@ pub struct Repair {
 
 impl Flags {
     /// Runs `work` on a survey, with the directory locked.
-    fn survey<T>(&self, access: DirAccess, work: impl AsyncFnOnce(Survey) -> Result<T>) -> Result<T> {
+    fn survey<T>(
+        &self,
+        access: DirAccess,
+        work: impl AsyncFnOnce(Survey) -> Result<T>,
+    ) -> Result<T> {
         let path = &self.data_dir.path;
         if !path.is_dir() {
-            let message = format!("there is no directory {}; name the broker's with --data-dir", path.display());
+            let message = format!(
+                "there is no directory {}; name the broker's with --data-dir",
+                path.display()
+            );
             return Err(Error::new(ErrorKind::NotFound, message));
         }
         // A directory that was named by mistake gets no lock file.
-        let is_ours = |entry: fs::DirEntry| entry.file_name().to_str().and_then(FileName::parse).is_some();
-        let has_data = fs::read_dir(path).into_iter().flatten().flatten().any(is_ours);
-        PlainDisk::run(path, if has_data { access } else { DirAccess::Read }, async |dir: &Dir| {
-            let survey = Survey::of(dir, &mut progress::bar("checking")).await?;
-            work(survey).await
-        })
+        let is_ours = |entry: fs::DirEntry| {
+            entry
+                .file_name()
+                .to_str()
+                .and_then(FileName::parse)
+                .is_some()
+        };
+        let has_data = fs::read_dir(path)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .any(is_ours);
+        PlainDisk::run(
+            path,
+            if has_data { access } else { DirAccess::Read },
+            async |dir: &Dir| {
+                let survey = Survey::of(dir, &mut progress::bar("checking")).await?;
+                work(survey).await
+            },
+        )
     }
 
     fn print(&self, findings: &Findings) -> Result<()> {
-        if self.json { print(json_line(&serde_json::json!(findings))) } else { print(findings) }
+        if self.json {
+            print(json_line(&serde_json::json!(findings)))
+        } else {
+            print(findings)
+        }
     }
 }
 
 impl Check {
     pub fn run(self) -> Result<ExitCode> {
-        let findings = self.flags.survey(DirAccess::Read, async |survey| Ok(Findings::of(&survey)))?;
+        let findings = self
+            .flags
+            .survey(DirAccess::Read, async |survey| Ok(Findings::of(&survey)))?;
         self.flags.print(&findings)?;
-        Ok(if findings.sound { ExitCode::SUCCESS } else { ExitCode::from(DAMAGED) })
+        Ok(if findings.sound {
+            ExitCode::SUCCESS
+        } else {
+            ExitCode::from(DAMAGED)
+        })
     }
 }
 
@@ -87,7 +120,8 @@ impl Repair {
                 let repair = salvage::Repair::prepare(survey, SystemTime::now().into()).await?;
                 let folder = unused_folder(path);
                 findings.originals = Some(folder.display().to_string());
-                // Before the commit, so that no interruption can lose the originals or the list of what is gone.
+                // Before the commit, so that no interruption can lose the originals or the list of
+                // what is gone.
                 let kept = keep(path, repair.replaced(), &folder, &findings.to_json());
                 kept.map_err(|error| cannot("keep the originals in", &folder, error))?;
                 repair.commit().await?;
@@ -100,7 +134,9 @@ impl Repair {
 
 fn unused_folder(data_dir: &Path) -> PathBuf {
     let mut folders = (1_u64..).map(|number| data_dir.join(KEPT).join(number.to_string()));
-    folders.find(|folder| !folder.exists()).expect("the numbers do not run out")
+    folders
+        .find(|folder| !folder.exists())
+        .expect("the numbers do not run out")
 }
 
 /// Links take no space, and need no read of a file that may be unreadable.
@@ -115,5 +151,8 @@ fn keep(data_dir: &Path, names: &[FileName], folder: &Path, report: &str) -> io:
     }
     let report_path = folder.join("report.json");
     fs::write(&report_path, report)?;
-    report_path.ancestors().take(4).try_for_each(|path| File::open(path)?.sync_all())
+    report_path
+        .ancestors()
+        .take(4)
+        .try_for_each(|path| File::open(path)?.sync_all())
 }

@@ -76,7 +76,9 @@ impl Choice {
     /// An empty list of ids, as from a shell's substitution, must not mean all of them.
     fn request(&self, rate: Option<f64>) -> Result<Value> {
         if self.ids.is_empty() && self.count.is_none() && !self.all {
-            return Err(Error::invalid("say which dead letters: give their ids, --count or --all"));
+            return Err(Error::invalid(
+                "say which dead letters: give their ids, --count or --all",
+            ));
         }
         let ids = Some(&self.ids).filter(|ids| !ids.is_empty());
         Ok(json!({"ids": ids, "maxMessages": self.count, "ratePerSec": rate}))
@@ -86,8 +88,9 @@ impl Choice {
 impl Dlq {
     pub fn run(self) -> Result<()> {
         let client = self.remote.connect()?;
-        let (Action::List { source, .. } | Action::Replay { source, .. } | Action::Discard { source, .. }) =
-            &self.action;
+        let (Action::List { source, .. }
+        | Action::Replay { source, .. }
+        | Action::Discard { source, .. }) = &self.action;
         source.open(&client)?;
         let owner = match &source.group {
             Some(group) => Resource::group(&self.remote, &client, &source.queue, group),
@@ -99,20 +102,29 @@ impl Dlq {
                 let reply = owner.call("POST", "/dead-letters/replay", &choice.request(*rate)?)?;
                 owner.report_count(&reply, "replayed", "dead letter")
             }
-            Action::Discard { choice, consent, .. } => {
-                owner.report_count(&discard(&owner, choice.request(None)?, consent)?, "discarded", "dead letter")
-            }
+            Action::Discard {
+                choice, consent, ..
+            } => owner.report_count(
+                &discard(&owner, choice.request(None)?, consent)?,
+                "discarded",
+                "dead letter",
+            ),
         }
     }
 }
 
-/// After a question, it discards no more than it counted, so dead letters that arrive meanwhile stay.
+/// After a question, it discards no more than it counted, so dead letters that arrive meanwhile
+/// stay.
 fn discard(owner: &Resource, mut request: Value, consent: &Consent) -> Result<Value> {
     if let Some(preview) = owner.preview(consent, "discard", &request)? {
         if preview.messages == 0 {
             return Ok(json!({"discarded": 0}));
         }
-        consent.ask_about(&preview, Removed::DeadLetters, &format!("Discard them from {}", owner.label))?;
+        consent.ask_about(
+            &preview,
+            Removed::DeadLetters,
+            &format!("Discard them from {}", owner.label),
+        )?;
         request["maxMessages"] = preview.messages.into();
     }
     owner.call("DELETE", "/dead-letters", &request)

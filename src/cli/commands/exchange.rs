@@ -14,11 +14,23 @@ use crate::cli::output::table::{Column, table};
 use crate::cli::remote::Remote;
 use crate::{Binding, HeaderTest, Message, Result};
 
-const COLUMNS: &[Column] =
-    &[("NAME", "/name"), ("TYPE", "/type"), ("BINDINGS", "/stats/bindings"), ("ALTERNATE", "/alternate")];
-const BINDING_COLUMNS: &[Column] =
-    &[("TOPIC", "/topic"), ("EXCHANGE", "/exchange"), ("KEY", "/key"), ("HEADERS", "/headers")];
-const COPY_COLUMNS: &[Column] = &[("TOPIC", "/topic"), ("ID", "/id"), ("DUPLICATE", "/duplicate")];
+const COLUMNS: &[Column] = &[
+    ("NAME", "/name"),
+    ("TYPE", "/type"),
+    ("BINDINGS", "/stats/bindings"),
+    ("ALTERNATE", "/alternate"),
+];
+const BINDING_COLUMNS: &[Column] = &[
+    ("TOPIC", "/topic"),
+    ("EXCHANGE", "/exchange"),
+    ("KEY", "/key"),
+    ("HEADERS", "/headers"),
+];
+const COPY_COLUMNS: &[Column] = &[
+    ("TOPIC", "/topic"),
+    ("ID", "/id"),
+    ("DUPLICATE", "/duplicate"),
+];
 
 /// Create exchanges, bind queues and topics to them, and publish through them.
 #[derive(clap::Args)]
@@ -96,9 +108,16 @@ struct Settings {
 
 impl Settings {
     fn patch(&self) -> Map<String, Value> {
-        let kind = self.kind.iter().map(|kind| ("type".to_owned(), json!(kind)));
-        let alternate = self.alternate.iter().map(|name| Some(name).filter(|name| *name != "none"));
-        kind.chain(alternate.map(|name| ("alternate".to_owned(), json!(name)))).collect()
+        let kind = self
+            .kind
+            .iter()
+            .map(|kind| ("type".to_owned(), json!(kind)));
+        let alternate = self
+            .alternate
+            .iter()
+            .map(|name| Some(name).filter(|name| *name != "none"));
+        kind.chain(alternate.map(|name| ("alternate".to_owned(), json!(name))))
+            .collect()
     }
 }
 
@@ -132,10 +151,23 @@ struct Wanted {
 
 impl Wanted {
     fn binding(&self) -> Binding {
-        let binding = if self.to_exchange { Binding::exchange(&self.target) } else { Binding::topic(&self.target) };
-        let binding = self.has.iter().fold(binding, |binding, name| binding.header(name, HeaderTest::Present));
-        let binding = self.header.iter().fold(binding, |binding, (name, text)| binding.header(name, text.as_str()));
-        if self.any { binding.match_any() } else { binding }.key(&self.key)
+        let binding = if self.to_exchange {
+            Binding::exchange(&self.target)
+        } else {
+            Binding::topic(&self.target)
+        };
+        let binding = self.has.iter().fold(binding, |binding, name| {
+            binding.header(name, HeaderTest::Present)
+        });
+        let binding = self.header.iter().fold(binding, |binding, (name, text)| {
+            binding.header(name, text.as_str())
+        });
+        if self.any {
+            binding.match_any()
+        } else {
+            binding
+        }
+        .key(&self.key)
     }
 }
 
@@ -148,15 +180,29 @@ impl Exchange {
             Action::List => resource::list(remote, &client, ("/v1", "exchanges"), COLUMNS),
             Action::Show { exchange } => named(exchange).show(),
             Action::Set(settings) => named(&settings.exchange).set(settings.patch()),
-            Action::Delete { exchange, consent } => named(exchange).delete(consent, Removed::Bindings),
+            Action::Delete { exchange, consent } => {
+                named(exchange).delete(consent, Removed::Bindings)
+            }
             Action::Bind(wanted) => {
-                let created = client.open_exchange(&wanted.exchange)?.bind(wanted.binding())?;
-                let text = if created { "added the binding" } else { "the binding exists already" };
+                let created = client
+                    .open_exchange(&wanted.exchange)?
+                    .bind(wanted.binding())?;
+                let text = if created {
+                    "added the binding"
+                } else {
+                    "the binding exists already"
+                };
                 remote.report(&json!({"created": created}), || text.to_owned())
             }
             Action::Unbind(wanted) => {
-                let deleted = client.open_exchange(&wanted.exchange)?.unbind(wanted.binding())?;
-                let text = if deleted { "removed the binding" } else { "there is no such binding" };
+                let deleted = client
+                    .open_exchange(&wanted.exchange)?
+                    .unbind(wanted.binding())?;
+                let text = if deleted {
+                    "removed the binding"
+                } else {
+                    "there is no such binding"
+                };
                 remote.report(&json!({"deleted": deleted}), || text.to_owned())
             }
             Action::Bindings { exchange } => {
@@ -166,20 +212,45 @@ impl Exchange {
                     bindings => table(BINDING_COLUMNS, &Vec::from_iter(bindings.iter().map(row))),
                 })
             }
-            Action::Route { exchange, routing_key, header } => {
+            Action::Route {
+                exchange,
+                routing_key,
+                header,
+            } => {
                 let headers = Value::from_iter(header.iter().cloned());
-                let reply =
-                    named(exchange).call("POST", "/route", &json!({"routingKey": routing_key, "headers": headers}))?;
-                let topics = reply["topics"].as_array().into_iter().flatten().filter_map(Value::as_str);
+                let reply = named(exchange).call(
+                    "POST",
+                    "/route",
+                    &json!({"routingKey": routing_key, "headers": headers}),
+                )?;
+                let topics = reply["topics"]
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .filter_map(Value::as_str);
                 let lines = Vec::from_iter(topics.map(|topic| escaped(topic, &[])));
-                remote
-                    .report(&reply, || if lines.is_empty() { "it is unroutable".to_owned() } else { lines.join("\n") })
+                remote.report(&reply, || {
+                    if lines.is_empty() {
+                        "it is unroutable".to_owned()
+                    } else {
+                        lines.join("\n")
+                    }
+                })
             }
-            Action::Send { exchange, routing_key, body, file, options } => {
+            Action::Send {
+                exchange,
+                routing_key,
+                body,
+                file,
+                options,
+            } => {
                 let exchange = client.open_exchange(exchange)?;
-                let body =
-                    file.as_deref().map_or_else(|| Ok(body.clone().unwrap_or_default().into_vec()), read_whole)?;
-                let copies = exchange.publish(routing_key, options.apply(Message::new(body), None))?;
+                let body = file.as_deref().map_or_else(
+                    || Ok(body.clone().unwrap_or_default().into_vec()),
+                    read_whole,
+                )?;
+                let copies =
+                    exchange.publish(routing_key, options.apply(Message::new(body), None))?;
                 let copies = Vec::from_iter(copies.iter().map(|copy| json!(copy)));
                 remote.report(&json!({"routed": copies}), || table(COPY_COLUMNS, &copies))
             }

@@ -10,8 +10,12 @@ use crate::cli::output::table::Column;
 use crate::cli::remote::Remote;
 use crate::{Position, Result};
 
-const OFFSET_COLUMNS: &[Column] =
-    &[("PARTITION", "/partition"), ("COMMITTED", "/committed"), ("END", "/end"), ("LAG", "/lag")];
+const OFFSET_COLUMNS: &[Column] = &[
+    ("PARTITION", "/partition"),
+    ("COMMITTED", "/committed"),
+    ("END", "/end"),
+    ("LAG", "/lag"),
+];
 
 /// Create, list, change and rewind a topic's groups.
 #[derive(clap::Args)]
@@ -31,11 +35,13 @@ struct Name {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Create a group, which gets every message of its topic. One that exists takes the settings that are given
+    /// Create a group, which gets every message of its topic. One that exists takes the settings
+    /// that are given
     Create {
         #[command(flatten)]
         name: Name,
-        /// Where a new group starts: earliest, latest, an offset, a time, or as in "10m ago" [default: earliest]
+        /// Where a new group starts: earliest, latest, an offset, a time, or as in "10m ago"
+        /// [default: earliest]
         #[arg(long, value_name = "POSITION", value_parser = units::position)]
         start: Option<Position>,
         #[command(flatten)]
@@ -104,20 +110,38 @@ impl Group {
         let client = self.remote.connect()?;
         let named = |name: &Name| Resource::group(&self.remote, &client, &name.topic, &name.group);
         match &self.action {
-            Action::Create { name, start, consent, settings } => {
+            Action::Create {
+                name,
+                start,
+                consent,
+                settings,
+            } => {
                 let start = start.map(|start| ("start".to_owned(), json!(start)));
                 let settings = patch(settings).into_iter().chain(start).collect();
-                named(name).confirm_settings(consent, &settings)?.create(settings)
+                named(name)
+                    .confirm_settings(consent, &settings)?
+                    .create(settings)
             }
-            Action::List { topic } => {
-                resource::list(&self.remote, &client, (&topic_path(topic), "groups"), BACKLOG_COLUMNS)
-            }
+            Action::List { topic } => resource::list(
+                &self.remote,
+                &client,
+                (&topic_path(topic), "groups"),
+                BACKLOG_COLUMNS,
+            ),
             Action::Show(name) => named(name).show(),
             Action::Set { name, settings } => named(name).set(patch(settings)),
             Action::Peek { name, limit } => named(name).peek(limit),
-            Action::Offsets(name) => named(name).report_partitions(&named(name).get("/offsets")?, OFFSET_COLUMNS),
-            Action::Seek { name, position, partition, consent } => {
-                let reply = named(name).seek(consent, &json!({"to": position, "partition": partition}))?;
+            Action::Offsets(name) => {
+                named(name).report_partitions(&named(name).get("/offsets")?, OFFSET_COLUMNS)
+            }
+            Action::Seek {
+                name,
+                position,
+                partition,
+                consent,
+            } => {
+                let reply =
+                    named(name).seek(consent, &json!({"to": position, "partition": partition}))?;
                 named(name).report_partitions(&reply, OFFSET_COLUMNS)
             }
             Action::Pause(name) => named(name).pause(),

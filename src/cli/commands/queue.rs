@@ -56,7 +56,8 @@ enum Action {
         #[command(flatten)]
         consent: Consent,
     },
-    /// Delete a queue and its messages, with any other groups of its topic. Its dead-letter queue stays
+    /// Delete a queue and its messages, with any other groups of its topic. Its dead-letter queue
+    /// stays
     #[command(alias = "rm")]
     Delete {
         queue: String,
@@ -70,14 +71,24 @@ impl Queue {
         let client = self.remote.connect()?;
         let named = |queue| Resource::queue(&self.remote, &client, queue);
         match &self.action {
-            Action::Create { queue, consent, settings } => {
-                named(queue).confirm_settings(consent, &patch(settings))?.create(patch(settings))
+            Action::Create {
+                queue,
+                consent,
+                settings,
+            } => named(queue)
+                .confirm_settings(consent, &patch(settings))?
+                .create(patch(settings)),
+            Action::List => {
+                resource::list(&self.remote, &client, ("/v1", "queues"), BACKLOG_COLUMNS)
             }
-            Action::List => resource::list(&self.remote, &client, ("/v1", "queues"), BACKLOG_COLUMNS),
             Action::Show { queue } => named(queue).show(),
-            Action::Set { queue, consent, settings } => {
-                named(queue).confirm_settings(consent, &patch(settings))?.set(patch(settings))
-            }
+            Action::Set {
+                queue,
+                consent,
+                settings,
+            } => named(queue)
+                .confirm_settings(consent, &patch(settings))?
+                .set(patch(settings)),
             Action::Peek { queue, limit } => named(queue).peek(limit),
             Action::Pause { queue } => named(queue).pause(),
             Action::Resume { queue } => named(queue).resume(),

@@ -1,4 +1,5 @@
-//! `tolva recv`: prints messages, and acks each once its reader has it. Until then its lease is renewed.
+//! `tolva recv`: prints messages, and acks each once its reader has it. Until then its lease is
+//! renewed.
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -21,7 +22,8 @@ const BATCH_MESSAGES: u64 = 100;
 
 /// Take messages from a queue or group, print them and ack them.
 ///
-/// A message is acked once it has been read from the pipe, or synced to the file. The rest stay in the queue.
+/// A message is acked once it has been read from the pipe, or synced to the file. The rest stay in
+/// the queue.
 #[derive(clap::Args)]
 pub struct Recv {
     #[command(flatten)]
@@ -63,13 +65,26 @@ impl Recv {
             lease: Duration::from_millis(config.lease_ms).max(MIN_LEASE),
         };
         // Messages that are delivered at most once cannot be given back, so none is fetched ahead.
-        let batch_messages = if config.delivery == DeliveryMode::AtMostOnce { 1 } else { BATCH_MESSAGES };
-        let wanted = self.count.unwrap_or(if self.all || self.follow { u64::MAX } else { 1 });
-        let wait = if self.follow { Duration::MAX } else { self.wait };
+        let batch_messages = if config.delivery == DeliveryMode::AtMostOnce {
+            1
+        } else {
+            BATCH_MESSAGES
+        };
+        let wanted = self
+            .count
+            .unwrap_or(if self.all || self.follow { u64::MAX } else { 1 });
+        let wait = if self.follow {
+            Duration::MAX
+        } else {
+            self.wait
+        };
         let mut taken = 0;
         while taken < wanted {
             let most = (wanted - taken).min(batch_messages) as usize;
-            let batch = consumer.lease_timeout(LeaseOptions::new(most).per_key(most).lease(printer.lease), wait)?;
+            let batch = consumer.lease_timeout(
+                LeaseOptions::new(most).per_key(most).lease(printer.lease),
+                wait,
+            )?;
             taken += batch.len() as u64;
             if batch.is_empty() || !printer.print(batch)? {
                 break;
@@ -78,7 +93,11 @@ impl Recv {
         if taken == 0 && !self.remote.json {
             note("no message is ready");
         }
-        Ok(if taken == 0 { NOTHING_RECEIVED.into() } else { ExitCode::SUCCESS })
+        Ok(if taken == 0 {
+            NOTHING_RECEIVED.into()
+        } else {
+            ExitCode::SUCCESS
+        })
     }
 }
 
@@ -90,16 +109,23 @@ struct Printer {
 }
 
 impl Printer {
-    /// Acks the messages that the reader takes, and releases the others. Returns false if the reader has gone.
+    /// Acks the messages that the reader takes, and releases the others. Returns false if the
+    /// reader has gone.
     fn print(&self, batch: Vec<Delivery>) -> Result<bool> {
-        let leases = Vec::from_iter(batch.iter().map(|delivery| self.keeper.keep(delivery.receipt(), self.lease)));
+        let leases = Vec::from_iter(
+            batch
+                .iter()
+                .map(|delivery| self.keeper.keep(delivery.receipt(), self.lease)),
+        );
         let mut has_reader = Ok(true);
         let mut unsynced = Vec::new();
         let mut unread = Vec::new();
         let mut acks = Vec::new();
         for (delivery, lease) in batch.into_iter().zip(leases) {
             if has_reader == Ok(true) {
-                has_reader = self.sink.deliver(&self.format.render(&delivery, Some(delivery.attempt())));
+                has_reader = self
+                    .sink
+                    .deliver(&self.format.render(&delivery, Some(delivery.attempt())));
             }
             delivery.into_receipt();
             match has_reader {
@@ -112,11 +138,17 @@ impl Printer {
         if synced.is_ok() {
             acks.extend(unsynced.drain(..).map(|lease| lease.settle(Verdict::Ack)));
         }
-        let releases = Vec::from_iter(unsynced.into_iter().chain(unread).map(|lease| lease.settle(Verdict::Release)));
+        let releases = Vec::from_iter(
+            unsynced
+                .into_iter()
+                .chain(unread)
+                .map(|lease| lease.settle(Verdict::Release)),
+        );
         if count_stale(acks)? > 0 {
             note("warning: a lease ran out, so its message may come again");
         }
-        // Releasing a message also returns those behind it with the same key, so stale receipts are expected here.
+        // Releasing a message also returns those behind it with the same key, so stale receipts are
+        // expected here.
         count_stale(releases)?;
         synced.and(has_reader)
     }
@@ -124,8 +156,10 @@ impl Printer {
 
 /// Waits for every confirm, and returns how many of the receipts were stale.
 fn count_stale(confirms: Vec<BoxFuture<'static, Result<()>>>) -> Result<usize> {
-    confirms.into_iter().try_fold(0, |stale, confirm| match block_on(confirm) {
-        Err(error) if error.kind() == ErrorKind::Stale => Ok(stale + 1),
-        outcome => outcome.map(|()| stale),
-    })
+    confirms
+        .into_iter()
+        .try_fold(0, |stale, confirm| match block_on(confirm) {
+            Err(error) if error.kind() == ErrorKind::Stale => Ok(stale + 1),
+            outcome => outcome.map(|()| stale),
+        })
 }

@@ -16,8 +16,12 @@ use crate::cli::remote::Remote;
 use crate::limits::MAX_SCHEMA_BYTES;
 use crate::{Compatibility, Error, ErrorKind, Result, SchemaFormat};
 
-const COLUMNS: &[Column] =
-    &[("VERSION", "/version"), ("FORMAT", "/format"), ("COMPATIBILITY", "/compatibility"), ("MESSAGE", "/message")];
+const COLUMNS: &[Column] = &[
+    ("VERSION", "/version"),
+    ("FORMAT", "/format"),
+    ("COMPATIBILITY", "/compatibility"),
+    ("MESSAGE", "/message"),
+];
 
 /// Add, show and delete the schemas that a queue's or topic's messages must fit.
 #[derive(clap::Args)]
@@ -102,29 +106,50 @@ impl SchemaFile {
     fn read(&self) -> Result<crate::Schema> {
         let name = self.file.display();
         let by_name = || format(self.file.extension()?.to_str()?).ok();
-        let unknown = || Error::invalid(format!("the name {name} does not tell its format; give --format"));
+        let unknown = || {
+            Error::invalid(format!(
+                "the name {name} does not tell its format; give --format"
+            ))
+        };
         let format = self.format.or_else(by_name).ok_or_else(unknown)?;
         let text = read_text(&self.file).map_err(|error| cannot("read", &self.file, error))?;
         if text.len() > MAX_SCHEMA_BYTES {
-            let message = format!("{name} is over the limit of {} KiB for a schema", MAX_SCHEMA_BYTES >> 10);
+            let message = format!(
+                "{name} is over the limit of {} KiB for a schema",
+                MAX_SCHEMA_BYTES >> 10
+            );
             return Err(Error::new(ErrorKind::TooLarge, message));
         }
         let not_text = |_| Error::invalid(format!("{name} is not UTF-8; save it as UTF-8"));
         let text = String::from_utf8(text).map_err(not_text)?;
         // Avro schemas are often saved as .json too.
-        let is_avro = serde_json::from_str::<Value>(&text).is_ok_and(|json| json["type"] == "record");
+        let is_avro =
+            serde_json::from_str::<Value>(&text).is_ok_and(|json| json["type"] == "record");
         if is_avro && self.format.is_none() && format == SchemaFormat::JsonSchema {
-            return Err(Error::invalid(format!("{name} looks like an Avro schema; give --format avro")));
+            return Err(Error::invalid(format!(
+                "{name} looks like an Avro schema; give --format avro"
+            )));
         }
-        Ok(crate::Schema { format, text, message: self.message.clone(), compatibility: self.compatibility })
+        Ok(crate::Schema {
+            format,
+            text,
+            message: self.message.clone(),
+            compatibility: self.compatibility,
+        })
     }
 }
 
 /// Up to one byte more than a schema may have.
 fn read_text(path: &Path) -> io::Result<Vec<u8>> {
-    let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(send::open(path)?);
+    let decoded = DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(send::open(path)?);
     let mut text = Vec::new();
-    decoded.take(MAX_SCHEMA_BYTES as u64 + 1).read_to_end(&mut text).map(|_| text)
+    decoded
+        .take(MAX_SCHEMA_BYTES as u64 + 1)
+        .read_to_end(&mut text)
+        .map(|_| text)
 }
 
 impl Schema {
@@ -140,28 +165,54 @@ impl Schema {
         match &action {
             Action::Add { source, .. } => {
                 let version = topic.add_schema(source.read()?)?;
-                remote.report(&json!({"version": version}), || format!("{name:?} is at schema version {version}"))
+                remote.report(&json!({"version": version}), || {
+                    format!("{name:?} is at schema version {version}")
+                })
             }
             Action::List { .. } => {
                 let rows = Vec::from_iter(topic.schemas()?.iter().map(|version| json!(version)));
-                remote
-                    .report(&json!({"schemas": rows}), || if rows.is_empty() { none() } else { table(COLUMNS, &rows) })
+                remote.report(&json!({"schemas": rows}), || {
+                    if rows.is_empty() {
+                        none()
+                    } else {
+                        table(COLUMNS, &rows)
+                    }
+                })
             }
             Action::Show { version, .. } => {
-                let newest = || topic.schemas()?.pop().ok_or_else(|| Error::new(ErrorKind::NotFound, none()));
+                let newest = || {
+                    topic
+                        .schemas()?
+                        .pop()
+                        .ok_or_else(|| Error::new(ErrorKind::NotFound, none()))
+                };
                 let shown = version.map_or_else(newest, |version| topic.schema(version))?;
-                let text = || escaped(shown.schema.text.replace("\r\n", "\n").trim_end(), &['\n', '\t']);
+                let text = || {
+                    escaped(
+                        shown.schema.text.replace("\r\n", "\n").trim_end(),
+                        &['\n', '\t'],
+                    )
+                };
                 remote.report(&json!(shown), text)
             }
-            Action::Delete { version, consent, .. } => {
-                let which = version.map_or("every schema version".to_owned(), |it| format!("schema version {it}"));
+            Action::Delete {
+                version, consent, ..
+            } => {
+                let which = version.map_or("every schema version".to_owned(), |it| {
+                    format!("schema version {it}")
+                });
                 let asked = match version {
                     Some(_) => which.clone(),
                     None => counted(topic.schemas()?.len() as u64, "schema version"),
                 };
                 consent.ask(&format!("Delete {asked} of {name:?}"))?;
-                version.map_or_else(|| topic.delete_schemas(), |version| topic.delete_schema(version))?;
-                remote.report(&json!({"deleted": true}), || format!("deleted {which} of {name:?}"))
+                version.map_or_else(
+                    || topic.delete_schemas(),
+                    |version| topic.delete_schema(version),
+                )?;
+                remote.report(&json!({"deleted": true}), || {
+                    format!("deleted {which} of {name:?}")
+                })
             }
         }
     }

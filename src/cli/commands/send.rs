@@ -24,7 +24,10 @@ use crate::{Error, ErrorKind, Message, Published, Result};
 
 const MAX_UNCONFIRMED: usize = 10_000;
 const LONG_WAIT: Duration = Duration::from_secs(5);
-const REFUSAL_CHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+const REFUSAL_CHECK: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 100_000_000,
+};
 
 /// Publish to a queue or topic: an argument, a file, or each line of standard input.
 #[derive(clap::Args)]
@@ -66,7 +69,8 @@ pub struct Options {
     #[arg(short = 'H', long, value_name = "NAME=VALUE", value_parser = header)]
     header: Vec<(String, String)>,
 
-    /// A repeat of this key is not stored. Lines get KEY:1, KEY:2 and so on, so a file can be sent again
+    /// A repeat of this key is not stored. Lines get KEY:1, KEY:2 and so on, so a file can be sent
+    /// again
     #[arg(long, value_name = "KEY")]
     dedupe_key: Option<String>,
 
@@ -100,25 +104,41 @@ pub struct Options {
 }
 
 pub fn header(text: &str) -> Result<(String, String), &'static str> {
-    let (name, value) =
-        text.split_once('=').filter(|(name, _)| !name.contains(": ")).or_else(|| text.split_once(": ")).unzip();
+    let (name, value) = text
+        .split_once('=')
+        .filter(|(name, _)| !name.contains(": "))
+        .or_else(|| text.split_once(": "))
+        .unzip();
     let name = name.map(str::trim).filter(|name| !name.is_empty());
-    name.zip(value).map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write a header as NAME=VALUE")
+    name.zip(value)
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .ok_or("write a header as NAME=VALUE")
 }
 
 impl Options {
     /// `place` counts the messages that are made from lines.
     pub fn apply(&self, message: Message, place: Option<u64>) -> Message {
-        let dedupe_key = self.dedupe_key.iter().map(|key| place.map_or(key.clone(), |place| format!("{key}:{place}")));
+        let dedupe_key = self
+            .dedupe_key
+            .iter()
+            .map(|key| place.map_or(key.clone(), |place| format!("{key}:{place}")));
         let message = dedupe_key.fold(message, Message::dedupe_key);
-        let message = self.header.iter().fold(message, |message, (name, value)| message.header(name, value.as_str()));
-        let message = self.ordering_key.iter().fold(message, Message::ordering_key);
+        let message = self.header.iter().fold(message, |message, (name, value)| {
+            message.header(name, value.as_str())
+        });
+        let message = self
+            .ordering_key
+            .iter()
+            .fold(message, Message::ordering_key);
         let message = self.tenant.iter().fold(message, Message::tenant);
         let message = self.priority.into_iter().fold(message, Message::priority);
         let message = self.delay.into_iter().fold(message, Message::delay);
         let message = self.at.into_iter().fold(message, Message::deliver_at);
         let message = self.ttl.into_iter().fold(message, Message::ttl);
-        let message = self.schema_version.into_iter().fold(message, Message::schema_version);
+        let message = self
+            .schema_version
+            .into_iter()
+            .fold(message, Message::schema_version);
         self.partition.into_iter().fold(message, Message::partition)
     }
 }
@@ -136,12 +156,17 @@ impl Send {
     pub fn run(self) -> Result<()> {
         if self.body.as_ref().is_some_and(|body| body == "-") {
             let advice = "leave it out to send each line of standard input, or give --file - to send that whole";
-            return Err(Error::invalid(format!("- is not taken as a message; {advice}")));
+            return Err(Error::invalid(format!(
+                "- is not taken as a message; {advice}"
+            )));
         }
         let client = self.remote.connect()?;
         let topic = match client.open_topic(&self.queue) {
-            // Whoever has made neither most likely wants a queue, and this error says how to make one.
-            Err(error) if error.kind() == ErrorKind::NotFound => client.open_queue(&self.queue)?.topic().clone(),
+            // Whoever has made neither most likely wants a queue, and this error says how to make
+            // one.
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                client.open_queue(&self.queue)?.topic().clone()
+            }
             opened => opened?,
         };
         let message = match (&self.body, &self.file, &self.body_ref) {
@@ -151,8 +176,13 @@ impl Send {
             _ => return self.send_lines(&topic.producer()),
         };
         let published = wait(&topic.producer().send(self.options.apply(message, None))?)?;
-        let remark = if published.duplicate { " (a duplicate, which was not stored again)" } else { "" };
-        self.remote.report(&json!(published), || format!("{}{remark}", published.id))
+        let remark = if published.duplicate {
+            " (a duplicate, which was not stored again)"
+        } else {
+            ""
+        };
+        self.remote
+            .report(&json!(published), || format!("{}{remark}", published.id))
     }
 
     fn send_lines(&self, producer: &Producer) -> Result<()> {
@@ -161,11 +191,23 @@ impl Send {
         let (reading, tally) = thread::scope(|scope| {
             let confirming = scope.spawn(|| self.confirm(confirms, refused));
             let reading = self.read_and_send(producer, sent, &refusals);
-            (reading, confirming.join().expect("confirming does not panic"))
+            (
+                reading,
+                confirming.join().expect("confirming does not panic"),
+            )
         });
-        let Tally { sent, duplicates, failed, first_error, last_line } = tally?;
+        let Tally {
+            sent,
+            duplicates,
+            failed,
+            first_error,
+            last_line,
+        } = tally?;
         let repeats = if duplicates > 0 {
-            format!(", with {} not stored again", counted(duplicates, "duplicate"))
+            format!(
+                ", with {} not stored again",
+                counted(duplicates, "duplicate")
+            )
         } else {
             String::new()
         };
@@ -175,8 +217,9 @@ impl Send {
             Ok(()) => print(summary),
             Err(error) if last_line == 0 => Err(error),
             Err(error) => {
-                let message =
-                    format!("{error}\n{summary}; {failed} failed, and nothing after line {last_line} was sent");
+                let message = format!(
+                    "{error}\n{summary}; {failed} failed, and nothing after line {last_line} was sent"
+                );
                 Err(Error::new(error.kind(), message))
             }
         }
@@ -193,14 +236,18 @@ impl Send {
             note("type a message on each line, and Ctrl-D to end");
         }
         let unreadable = |error| cannot("read", path, error);
-        let input = BufReader::new(UntilRefused { file: open(path).map_err(unreadable)?, refusals });
+        let input = BufReader::new(UntilRefused {
+            file: open(path).map_err(unreadable)?,
+            refusals,
+        });
         for (place, line) in (1..).zip(Lines::new(input).map_err(unreadable)?) {
             let (number, body) = line.map_err(unreadable)?;
             if refusals.is_disconnected() {
                 break;
             }
             let confirm = producer.send(self.options.apply(Message::new(body), Some(place)));
-            sent.send((number, confirm.map_err(|error| at_line(number, &error))?)).ok();
+            sent.send((number, confirm.map_err(|error| at_line(number, &error))?))
+                .ok();
         }
         Ok(())
     }
@@ -223,17 +270,20 @@ impl Send {
                 Err(error) => {
                     drop(refused.take());
                     tally.failed += 1;
-                    tally.first_error.get_or_insert_with(|| at_line(line, error));
+                    tally
+                        .first_error
+                        .get_or_insert_with(|| at_line(line, error));
                 }
             }
             if self.remote.json {
-                let failure =
-                    |error: Error| json!({"error": {"code": error.kind().code(), "message": error.to_string()}});
+                let failure = |error: Error| json!({"error": {"code": error.kind().code(), "message": error.to_string()}});
                 let mut result = outcome.map_or_else(failure, |published| json!(published));
                 result["line"] = line.into();
                 print(json_line(&result))?;
             } else if outcome.is_ok() && refused.is_none() {
-                note(format_args!("line {line} was stored, though an earlier one failed"));
+                note(format_args!(
+                    "line {line} was stored, though an earlier one failed"
+                ));
             }
         }
         Ok(tally)
@@ -254,7 +304,8 @@ fn at_line(number: u64, error: &Error) -> Error {
     Error::new(error.kind(), format!("line {number}: {error}"))
 }
 
-/// Gives up waiting once a line has failed, so that a quiet pipe or terminal does not hold the error back.
+/// Gives up waiting once a line has failed, so that a quiet pipe or terminal does not hold the
+/// error back.
 struct UntilRefused<'a> {
     file: File,
     refusals: &'a flume::Receiver<()>,
@@ -262,7 +313,13 @@ struct UntilRefused<'a> {
 
 impl Read for UntilRefused<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while retry_on_intr(|| poll(&mut [PollFd::new(&self.file, PollFlags::IN)], Some(&REFUSAL_CHECK)))? == 0 {
+        while retry_on_intr(|| {
+            poll(
+                &mut [PollFd::new(&self.file, PollFlags::IN)],
+                Some(&REFUSAL_CHECK),
+            )
+        })? == 0
+        {
             if self.refusals.is_disconnected() {
                 return Err(io::Error::other("an earlier line has failed"));
             }
@@ -272,15 +329,24 @@ impl Read for UntilRefused<'_> {
 }
 
 pub fn open(path: &Path) -> io::Result<File> {
-    if path == Path::new("-") { io::stdin().as_fd().try_clone_to_owned().map(File::from) } else { File::open(path) }
+    if path == Path::new("-") {
+        io::stdin().as_fd().try_clone_to_owned().map(File::from)
+    } else {
+        File::open(path)
+    }
 }
 
 pub fn read_whole(path: &Path) -> Result<Vec<u8>> {
     let mut body = Vec::new();
-    let read = open(path).and_then(|input| input.take(MAX_BODY_BYTES as u64 + 1).read_to_end(&mut body));
+    let read =
+        open(path).and_then(|input| input.take(MAX_BODY_BYTES as u64 + 1).read_to_end(&mut body));
     if read.map_err(|error| cannot("read", path, error))? > MAX_BODY_BYTES {
-        let advice = "is over 16 MiB, which is the limit for a message; send it with --lines or --body-ref";
-        return Err(Error::new(ErrorKind::TooLarge, format!("{} {advice}", path.display())));
+        let advice =
+            "is over 16 MiB, which is the limit for a message; send it with --lines or --body-ref";
+        return Err(Error::new(
+            ErrorKind::TooLarge,
+            format!("{} {advice}", path.display()),
+        ));
     }
     Ok(body)
 }

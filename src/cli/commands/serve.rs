@@ -31,21 +31,32 @@ impl Serve {
         start_logging(settings.log_level(), settings.log_format());
         // Ports come first, so that one that is taken is found out before a long recovery.
         let (tls, builder) = (settings.tls()?, settings.server()?);
-        let listeners =
-            Vec::from_iter(settings.listeners()?.into_iter().map(|it| tls.iter().fold(it, Listener::with_tls)));
+        let listeners = Vec::from_iter(
+            settings
+                .listeners()?
+                .into_iter()
+                .map(|it| tls.iter().fold(it, Listener::with_tls)),
+        );
         let urls = Vec::from_iter(listeners.iter().map(Listener::url));
         builder.check(&listeners)?;
         // One that comes during a long recovery is acted on after it.
         let signals = Signals::new([SIGHUP]).map_err(unhandled)?;
         let broker = settings.broker().open()?;
-        // Until here a signal simply kills the process, which recovery is as safe against as it is against a crash.
-        [SIGTERM, SIGINT].into_iter().try_for_each(|signal| signals.add_signal(signal)).map_err(unhandled)?;
+        // Until here a signal simply kills the process, which recovery is as safe against as it is
+        // against a crash.
+        [SIGTERM, SIGINT]
+            .into_iter()
+            .try_for_each(|signal| signals.add_signal(signal))
+            .map_err(unhandled)?;
         let server = builder.start(&broker, listeners)?;
         let (version, shards) = (env!("CARGO_PKG_VERSION"), broker.shared().shard_count());
         tracing::info!(version, shards, data_dir = %settings.data_dir().display(), "the broker is open");
-        urls.iter().for_each(|url| tracing::info!("listening on {url}"));
+        urls.iter()
+            .for_each(|url| tracing::info!("listening on {url}"));
 
-        wait_for_end(&broker, signals, || reload(&settings, &server, tls.as_ref()));
+        wait_for_end(&broker, signals, || {
+            reload(&settings, &server, tls.as_ref())
+        });
         server.stop();
         broker.close()?;
         tracing::info!("stopped");
@@ -70,7 +81,10 @@ fn wait_for_end(broker: &Broker, mut signals: Signals, reload: impl Fn()) {
 
 /// A file that cannot be used changes nothing.
 fn reload(settings: &Settings, server: &Server, tls: Option<&Tls>) {
-    let users = settings.users().transpose().map(|users| server.set_users(&users?));
+    let users = settings
+        .users()
+        .transpose()
+        .map(|users| server.set_users(&users?));
     for (what, outcome) in [("users", users), ("certificate", tls.map(Tls::reload))] {
         match outcome {
             Some(Ok(())) => tracing::info!("reloaded the {what}"),

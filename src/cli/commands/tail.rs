@@ -51,19 +51,38 @@ impl Tail {
         };
         let (mut known, mut checked) = (partitions.len() as u32, Instant::now());
         let read = async |partition, from| match self.no_follow {
-            true => (partition, topic.read_async(partition, from, PAGE_MESSAGES).await),
-            false => (partition, topic.tail_async(partition, from, PAGE_MESSAGES).await),
+            true => (
+                partition,
+                topic.read_async(partition, from, PAGE_MESSAGES).await,
+            ),
+            false => (
+                partition,
+                topic.tail_async(partition, from, PAGE_MESSAGES).await,
+            ),
         };
-        let from = self.from.unwrap_or(if self.no_follow { Position::Earliest } else { Position::Latest });
-        let mut reads = FuturesUnordered::from_iter(partitions.into_iter().map(|partition| read(partition, from)));
-        let (format, mut left) = (MessageFormat::new(self.remote.json, false), self.count.unwrap_or(u64::MAX));
+        let from = self.from.unwrap_or(if self.no_follow {
+            Position::Earliest
+        } else {
+            Position::Latest
+        });
+        let mut reads = FuturesUnordered::from_iter(
+            partitions
+                .into_iter()
+                .map(|partition| read(partition, from)),
+        );
+        let (format, mut left) = (
+            MessageFormat::new(self.remote.json, false),
+            self.count.unwrap_or(u64::MAX),
+        );
         while !reads.is_empty() {
             if self.partition.is_none() && !self.no_follow && checked.elapsed() >= GROWTH_CHECK {
                 let grown = topic.config()?.partitions;
                 reads.extend((known..grown).map(|partition| read(partition, Position::Earliest)));
                 (known, checked) = (grown, Instant::now());
             }
-            let Some((partition, page)) = block_on_for(GROWTH_CHECK, reads.next()).flatten() else { continue };
+            let Some((partition, page)) = block_on_for(GROWTH_CHECK, reads.next()).flatten() else {
+                continue;
+            };
             let page = page?;
             for message in &page.messages {
                 left -= 1;

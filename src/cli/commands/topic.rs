@@ -15,7 +15,11 @@ const COLUMNS: &[Column] = &[
     ("RETENTION", "/retention"),
     ("DURABILITY", "/durability"),
 ];
-const OFFSET_COLUMNS: &[Column] = &[("PARTITION", "/partition"), ("START", "/start"), ("END", "/end")];
+const OFFSET_COLUMNS: &[Column] = &[
+    ("PARTITION", "/partition"),
+    ("START", "/start"),
+    ("END", "/end"),
+];
 
 /// Create, list, change and empty topics and streams.
 #[derive(clap::Args)]
@@ -29,7 +33,8 @@ pub struct Topic {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Create a topic, or a stream with --retention limits. One that exists takes the settings that are given
+    /// Create a topic, or a stream with --retention limits. One that exists takes the settings that
+    /// are given
     Create {
         topic: String,
         #[command(flatten)]
@@ -73,15 +78,25 @@ impl Topic {
         let client = self.remote.connect()?;
         let named = |topic| Resource::topic(&self.remote, &client, topic);
         match &self.action {
-            Action::Create { topic, consent, settings } => {
-                named(topic).confirm_settings(consent, &patch(settings))?.create(patch(settings))
-            }
+            Action::Create {
+                topic,
+                consent,
+                settings,
+            } => named(topic)
+                .confirm_settings(consent, &patch(settings))?
+                .create(patch(settings)),
             Action::List => resource::list(&self.remote, &client, ("/v1", "topics"), COLUMNS),
             Action::Show { topic } => named(topic).show(),
-            Action::Set { topic, consent, settings } => {
-                named(topic).confirm_settings(consent, &patch(settings))?.set(patch(settings))
+            Action::Set {
+                topic,
+                consent,
+                settings,
+            } => named(topic)
+                .confirm_settings(consent, &patch(settings))?
+                .set(patch(settings)),
+            Action::Offsets { topic } => {
+                named(topic).report_partitions(&named(topic).get("/offsets")?, OFFSET_COLUMNS)
             }
-            Action::Offsets { topic } => named(topic).report_partitions(&named(topic).get("/offsets")?, OFFSET_COLUMNS),
             Action::Purge { topic, consent } => named(topic).purge(consent),
             Action::Delete { topic, consent } => named(topic).delete(consent, Removed::Messages),
         }

@@ -86,8 +86,8 @@ struct Named {
 
 #[derive(clap::Args)]
 struct Content {
-    /// JSON such as {"acks": [{"queue": "in", "receipts": [...]}], "publishes": [{"queue": "out", "messages": [...]}]}
-    /// [default: standard input]
+    /// JSON such as {"acks": [{"queue": "in", "receipts": [...]}], "publishes": [{"queue": "out",
+    /// "messages": [...]}]} [default: standard input]
     file: Option<PathBuf>,
 }
 
@@ -117,9 +117,12 @@ impl Content {
 impl Transaction {
     pub fn run(self) -> Result<()> {
         let client = self.remote.connect()?;
-        let path = |id: &str, route: &str| check_id(id).map(|()| format!("/v1/transactions/{}{route}", escape(id)));
+        let path = |id: &str, route: &str| {
+            check_id(id).map(|()| format!("/v1/transactions/{}{route}", escape(id)))
+        };
         let submit = |method, path: &str, request: Request| {
-            let json = serde_json::to_string(&request).map_err(|error| Error::invalid(error.to_string()))?;
+            let json = serde_json::to_string(&request)
+                .map_err(|error| Error::invalid(error.to_string()))?;
             block_on(client.call_with_text(method, path, &json))
         };
         let status = match &self.action {
@@ -128,7 +131,12 @@ impl Transaction {
                 request.transaction_id = id.clone().or(request.transaction_id);
                 submit("POST", "/v1/transactions", request)?
             }
-            Action::Prepare { id, content, timeout, check_back } => {
+            Action::Prepare {
+                id,
+                content,
+                timeout,
+                check_back,
+            } => {
                 let mut request = content.read()?;
                 request.timeout_ms = timeout.map(to_ms).or(request.timeout_ms);
                 request.check_back_queue = check_back.clone().or(request.check_back_queue);
@@ -137,22 +145,33 @@ impl Transaction {
             Action::Commit(Named { id, owner }) => {
                 client.call("POST", &path(id, "/commit")?, &json!({"user": owner}))?
             }
-            Action::Rollback { named: Named { id, owner }, consent } => {
+            Action::Rollback {
+                named: Named { id, owner },
+                consent,
+            } => {
                 confirm_rollback(&client, &path(id, &owner_query(owner.as_deref()))?, consent)?;
                 client.call("POST", &path(id, "/rollback")?, &json!({"user": owner}))?
             }
             Action::Show(Named { id, owner }) => {
-                let status = client.call("GET", &path(id, &owner_query(owner.as_deref()))?, &Value::Null)?;
+                let status = client.call(
+                    "GET",
+                    &path(id, &owner_query(owner.as_deref()))?,
+                    &Value::Null,
+                )?;
                 return self.remote.report(&status, || table::fields(&status));
             }
-            Action::List => return resource::list(&self.remote, &client, ("/v1", "transactions"), COLUMNS),
+            Action::List => {
+                return resource::list(&self.remote, &client, ("/v1", "transactions"), COLUMNS);
+            }
         };
         self.remote.report(&status, || summary(&status))
     }
 }
 
 fn owner_query(owner: Option<&str>) -> String {
-    owner.map(|owner| format!("?user={}", escape(owner))).unwrap_or_default()
+    owner
+        .map(|owner| format!("?user={}", escape(owner)))
+        .unwrap_or_default()
 }
 
 /// Only a prepared transaction has messages to lose.
@@ -163,7 +182,10 @@ fn confirm_rollback(client: &Client, path: &str, consent: &Consent) -> Result<()
     match client.call("GET", path, &Value::Null) {
         Ok(status) if status["state"] == "prepared" => {
             let messages = counted(status["messageCount"].as_u64().unwrap_or(0), "message");
-            consent.ask(&format!("Roll back transaction {} and drop its {messages}", status["transactionId"]))
+            consent.ask(&format!(
+                "Roll back transaction {} and drop its {messages}",
+                status["transactionId"]
+            ))
         }
         Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
         _ => Ok(()),
@@ -173,10 +195,20 @@ fn confirm_rollback(client: &Client, path: &str, consent: &Consent) -> Result<()
 fn summary(status: &Value) -> String {
     let done = match status["state"].as_str() {
         Some("committed") => {
-            format!("committed, with {}", counted(status["results"].as_array().map_or(0, Vec::len) as u64, "message"))
+            format!(
+                "committed, with {}",
+                counted(
+                    status["results"].as_array().map_or(0, Vec::len) as u64,
+                    "message"
+                )
+            )
         }
         Some("rolledBack") => "rolled back".to_owned(),
         _ => "prepared".to_owned(),
     };
-    if status["duplicate"] == true { format!("already {done}") } else { done }
+    if status["duplicate"] == true {
+        format!("already {done}")
+    } else {
+        done
+    }
 }

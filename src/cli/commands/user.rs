@@ -31,7 +31,13 @@ pub struct User {
     #[command(subcommand)]
     action: Action,
     /// The users file
-    #[arg(long, global = true, env = "TOLVA_USERS", value_name = "FILE", default_value = "users.toml")]
+    #[arg(
+        long,
+        global = true,
+        env = "TOLVA_USERS",
+        value_name = "FILE",
+        default_value = "users.toml"
+    )]
     users: PathBuf,
     /// Print JSON
     #[arg(long, global = true)]
@@ -68,7 +74,8 @@ enum Action {
     List,
 }
 
-/// Each takes a pattern in which * is any run of characters, and may be repeated. With none, `set` takes the right away.
+/// Each takes a pattern in which * is any run of characters, and may be repeated. With none, `set`
+/// takes the right away.
 #[derive(clap::Args)]
 struct Grants {
     /// The names that it may publish to, such as 'orders.*'
@@ -96,13 +103,32 @@ impl User {
     pub fn run(self) -> Result<()> {
         let (name, secret) = match &self.action {
             Action::List => return self.list(),
-            Action::Add { name, grants, keeping } => (name, self.edit(|users| add(users, name, grants, keeping))?),
-            Action::Set { name, grants } => (name, self.edit(|users| grants.write(find(users, name)?).map(|()| None))?),
-            Action::Rotate { name, keeping } => (name, self.edit(|users| keeping.renew(find(users, name)?).map(Some))?),
-            Action::Remove { name } => (name, self.edit(|users| remove(users, name).map(|()| None))?),
+            Action::Add {
+                name,
+                grants,
+                keeping,
+            } => (name, self.edit(|users| add(users, name, grants, keeping))?),
+            Action::Set { name, grants } => (
+                name,
+                self.edit(|users| grants.write(find(users, name)?).map(|()| None))?,
+            ),
+            Action::Rotate { name, keeping } => (
+                name,
+                self.edit(|users| keeping.renew(find(users, name)?).map(Some))?,
+            ),
+            Action::Remove { name } => {
+                (name, self.edit(|users| remove(users, name).map(|()| None))?)
+            }
         };
-        let shown_once = if secret.is_some() { " The secret is shown only this once." } else { "" };
-        note(format_args!("Wrote {}; send a running server SIGHUP.{shown_once}", self.users.display()));
+        let shown_once = if secret.is_some() {
+            " The secret is shown only this once."
+        } else {
+            ""
+        };
+        note(format_args!(
+            "Wrote {}; send a running server SIGHUP.{shown_once}",
+            self.users.display()
+        ));
         match secret {
             _ if self.json => print(json_line(&json!({"name": name, "secret": secret}))),
             Some(secret) => print(secret),
@@ -117,37 +143,56 @@ impl User {
         let rows = Vec::from_iter(rights.iter().map(|it| {
             json!({"name": it.user, "publish": it.publish, "consume": it.consume, "admin": it.admin, "namespaces": it.namespaces})
         }));
-        print(if self.json { json_line(&json!({"users": rows})) } else { table(COLUMNS, &rows) })
+        print(if self.json {
+            json_line(&json!({"users": rows}))
+        } else {
+            table(COLUMNS, &rows)
+        })
     }
 
     /// Changes the file whole or not at all, and one editor at a time.
     fn edit<T>(&self, change: impl FnOnce(&mut ArrayOfTables) -> Result<T>) -> Result<T> {
         let unwritable = |error| cannot("write", &self.users, error);
-        let path = fs::canonicalize(&self.users).or_else(|_| std::path::absolute(&self.users)).map_err(unwritable)?;
-        let directory =
-            File::open(path.parent().unwrap_or(&path)).and_then(|it| it.lock().map(|()| it)).map_err(unwritable)?;
+        let path = fs::canonicalize(&self.users)
+            .or_else(|_| std::path::absolute(&self.users))
+            .map_err(unwritable)?;
+        let directory = File::open(path.parent().unwrap_or(&path))
+            .and_then(|it| it.lock().map(|()| it))
+            .map_err(unwritable)?;
         let text = match text::read_file(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
             text => Users::read_even_if_empty(&self.users).and(text.map_err(unwritable))?,
         };
         let by_hand = || {
-            Error::invalid(format!("{} does not list its users as [[user]] tables; edit it by hand", path.display()))
+            Error::invalid(format!(
+                "{} does not list its users as [[user]] tables; edit it by hand",
+                path.display()
+            ))
         };
         let mut file: DocumentMut = text.parse().map_err(|_| by_hand())?;
         let output = change(
-            file.entry("user").or_insert(ArrayOfTables::new().into()).as_array_of_tables_mut().ok_or_else(by_hand)?,
+            file.entry("user")
+                .or_insert(ArrayOfTables::new().into())
+                .as_array_of_tables_mut()
+                .ok_or_else(by_hand)?,
         )?;
         Users::parse(&file.to_string())?;
-        replace(&path, &file.to_string()).and_then(|()| directory.sync_all()).map_err(unwritable).map(|()| output)
+        replace(&path, &file.to_string())
+            .and_then(|()| directory.sync_all())
+            .map_err(unwritable)
+            .map(|()| output)
     }
 }
 
-/// The new file has mode 0600, and the old one's owner, so that the server can still read what root has edited.
+/// The new file has mode 0600, and the old one's owner, so that the server can still read what root
+/// has edited.
 fn replace(path: &Path, text: &str) -> io::Result<()> {
     let mut new = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-    if let Some(old) =
-        fs::metadata(path).ok().filter(|old| new.as_file().metadata().is_ok_and(|new| new.uid() != old.uid()))
-    {
+    if let Some(old) = fs::metadata(path).ok().filter(|old| {
+        new.as_file()
+            .metadata()
+            .is_ok_and(|new| new.uid() != old.uid())
+    }) {
         fchown(new.as_file(), Some(old.uid()), Some(old.gid()))?;
     }
     new.write_all(text.as_bytes())?;
@@ -156,9 +201,14 @@ fn replace(path: &Path, text: &str) -> io::Result<()> {
 }
 
 fn place_of(users: &ArrayOfTables, name: &str) -> Result<usize> {
-    let place = users.iter().position(|user| user.get("name").and_then(|it| it.as_str()) == Some(name));
+    let place = users
+        .iter()
+        .position(|user| user.get("name").and_then(|it| it.as_str()) == Some(name));
     place.ok_or_else(|| {
-        Error::new(ErrorKind::NotFound, format!("there is no user named {name:?}; `tolva user list` shows them"))
+        Error::new(
+            ErrorKind::NotFound,
+            format!("there is no user named {name:?}; `tolva user list` shows them"),
+        )
     })
 }
 
@@ -167,12 +217,29 @@ fn find<'a>(users: &'a mut ArrayOfTables, name: &str) -> Result<&'a mut Table> {
     Ok(users.get_mut(at).expect("it was just found"))
 }
 
-fn add(users: &mut ArrayOfTables, name: &str, grants: &Grants, keeping: &Keeping) -> Result<Option<String>> {
+fn add(
+    users: &mut ArrayOfTables,
+    name: &str,
+    grants: &Grants,
+    keeping: &Keeping,
+) -> Result<Option<String>> {
     if place_of(users, name).is_ok() {
-        return Err(Error::new(ErrorKind::Conflict, format!("user {name:?} exists; change it with `set` or `rotate`")));
+        return Err(Error::new(
+            ErrorKind::Conflict,
+            format!("user {name:?} exists; change it with `set` or `rotate`"),
+        ));
     }
-    if [&grants.publish, &grants.consume, &grants.admin, &grants.namespace].contains(&&Some(Vec::new())) {
-        return Err(Error::invalid("a right with no pattern would grant nothing; give one, such as --admin '*'"));
+    if [
+        &grants.publish,
+        &grants.consume,
+        &grants.admin,
+        &grants.namespace,
+    ]
+    .contains(&&Some(Vec::new()))
+    {
+        return Err(Error::invalid(
+            "a right with no pattern would grant nothing; give one, such as --admin '*'",
+        ));
     }
     let mut user = Table::from_iter([("name", name)]);
     let secret = keeping.renew(&mut user)?;
@@ -209,7 +276,9 @@ impl Grants {
             ));
         }
         for (key, patterns) in all {
-            patterns.iter().for_each(|patterns| user[key] = value(Array::from_iter(patterns)));
+            patterns
+                .iter()
+                .for_each(|patterns| user[key] = value(Array::from_iter(patterns)));
         }
         Ok(())
     }
@@ -220,7 +289,8 @@ impl Keeping {
     fn renew(&self, user: &mut Table) -> Result<String> {
         let random = generate::<[u8; 32]>(&SystemRandom::new())
             .map_err(|_| Error::new(ErrorKind::Io, "the system gives no random bytes"))?;
-        // The prefix keeps it from starting with a dash, and lets scanners find one that has leaked.
+        // The prefix keeps it from starting with a dash, and lets scanners find one that has
+        // leaked.
         let secret = format!("tolva_{}", BASE64_URL_SAFE_NO_PAD.encode(random.expose()));
         if self.plain || user.contains_key("secret") {
             user.remove("secret_sha256");

@@ -67,7 +67,8 @@ flags!(GroupFlags, "Delivery" {
     dead_letter_expired = "deadLetterExpired", "YES|NO", yes_or_no();
     /// Whether those that dropOldest drops do; it needs --counts-leased no
     dead_letter_dropped = "deadLetterDropped", "YES|NO", yes_or_no();
-    /// Route dead letters through an exchange instead, with their own routing key or this one; or none
+    /// Route dead letters through an exchange instead, with their own routing key or this one; or
+    /// none
     dead_letter_exchange = "deadLetterExchange", "EXCHANGE[=KEY]", or_none(exchange_and_key);
     /// A higher priority counts as this one; or none
     max_priority = "maxPriority", "N", or_none(count);
@@ -104,12 +105,24 @@ fn one_of<const N: usize>(names: [&'static str; N]) -> impl TypedValueParser<Val
         "atMostOnce" => clap::builder::PossibleValue::new(name).alias("at-most-once"),
         _ => name.into(),
     });
-    let meant = move |typed: String| names.into_iter().find(|name| name.eq_ignore_ascii_case(&typed.replace('-', "")));
-    PossibleValuesParser::new(choices).map(meant).map(Value::from)
+    let meant = move |typed: String| {
+        names
+            .into_iter()
+            .find(|name| name.eq_ignore_ascii_case(&typed.replace('-', "")))
+    };
+    PossibleValuesParser::new(choices)
+        .map(meant)
+        .map(Value::from)
 }
 
 fn or_none(parse: fn(&str) -> Parsed) -> impl Fn(&str) -> Parsed + Clone {
-    move |text| if text.trim().eq_ignore_ascii_case("none") { Ok(Value::Null) } else { parse(text) }
+    move |text| {
+        if text.trim().eq_ignore_ascii_case("none") {
+            Ok(Value::Null)
+        } else {
+            parse(text)
+        }
+    }
 }
 
 fn yes_or_no() -> impl TypedValueParser<Value = Value> {
@@ -117,7 +130,9 @@ fn yes_or_no() -> impl TypedValueParser<Value = Value> {
 }
 
 fn exchange_and_key(text: &str) -> Parsed {
-    let (name, key) = text.split_once('=').map_or((text, None), |(name, key)| (name, Some(key)));
+    let (name, key) = text
+        .split_once('=')
+        .map_or((text, None), |(name, key)| (name, Some(key)));
     Ok(json!({"name": name, "routingKey": key}))
 }
 
@@ -143,7 +158,12 @@ fn rate(text: &str) -> Parsed {
 
 fn backoff(text: &str) -> Parsed {
     Ok(json!(match text.split_once("..") {
-        Some((initial, max)) => Backoff::exponential(units::duration(initial)?, units::duration(max)?),
-        None => Backoff::steps(text.split(',').map(units::duration).collect::<Result<Vec<_>, _>>()?),
+        Some((initial, max)) =>
+            Backoff::exponential(units::duration(initial)?, units::duration(max)?),
+        None => Backoff::steps(
+            text.split(',')
+                .map(units::duration)
+                .collect::<Result<Vec<_>, _>>()?
+        ),
     }))
 }

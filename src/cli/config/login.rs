@@ -22,20 +22,40 @@ impl FromStr for Url {
 
 #[derive(clap::Args)]
 pub struct Login {
-    /// The server, as tolva://HOST:PORT, unix:PATH or http://HOST:PORT; with TLS, tolvas:// or https://
+    /// The server, as tolva://HOST:PORT, unix:PATH or http://HOST:PORT; with TLS, tolvas:// or
+    /// https://
     #[arg(long, global = true, env = "TOLVA_URL", hide_env_values = true, default_value = DEFAULT_URL, display_order = 900)]
     url: Url,
 
-    /// The user to connect as. Its secret comes from TOLVA_SECRET, where other programs cannot list it
-    #[arg(long, global = true, env = "TOLVA_USER", value_name = "NAME", display_order = 902)]
+    /// The user to connect as. Its secret comes from TOLVA_SECRET, where other programs cannot list
+    /// it
+    #[arg(
+        long,
+        global = true,
+        env = "TOLVA_USER",
+        value_name = "NAME",
+        display_order = 902
+    )]
     user: Option<String>,
 
     /// A PEM file of the CAs to trust [default: the system's]
-    #[arg(long, global = true, env = "TOLVA_CA_FILE", value_name = "FILE", display_order = 903)]
+    #[arg(
+        long,
+        global = true,
+        env = "TOLVA_CA_FILE",
+        value_name = "FILE",
+        display_order = 903
+    )]
     pub ca_file: Option<PathBuf>,
 
     /// The name space to work in, which AMQP calls a virtual host [default: the default one]
-    #[arg(long, global = true, env = "TOLVA_NAMESPACE", value_name = "NAME", display_order = 904)]
+    #[arg(
+        long,
+        global = true,
+        env = "TOLVA_NAMESPACE",
+        value_name = "NAME",
+        display_order = 904
+    )]
     pub namespace: Option<String>,
 }
 
@@ -48,23 +68,32 @@ impl Login {
     pub fn credentials(&self) -> Result<Option<Credentials>> {
         match (&self.url.1, std::env::var("TOLVA_SECRET").ok(), &self.user) {
             (Some(given), ..) => Ok(Some(given.clone())),
-            (None, Some(secret), user) => {
-                Ok(Some(Credentials { user: user.clone(), secret: secret.trim().to_owned() }))
-            }
-            (None, None, Some(user)) => {
-                Err(Error::invalid(format!("user {user:?} needs a secret; put it in TOLVA_SECRET")))
-            }
+            (None, Some(secret), user) => Ok(Some(Credentials {
+                user: user.clone(),
+                secret: secret.trim().to_owned(),
+            })),
+            (None, None, Some(user)) => Err(Error::invalid(format!(
+                "user {user:?} needs a secret; put it in TOLVA_SECRET"
+            ))),
             (None, None, None) => Ok(None),
         }
     }
 
     /// A client of `url`, which is one of this server's.
     pub fn client_of(&self, url: &str) -> Result<ClientBuilder> {
-        let builder = self.ca_file.iter().fold(Client::builder(url), ClientBuilder::ca_file);
-        let builder = self.namespace.iter().fold(builder, ClientBuilder::namespace);
+        let builder = self
+            .ca_file
+            .iter()
+            .fold(Client::builder(url), ClientBuilder::ca_file);
+        let builder = self
+            .namespace
+            .iter()
+            .fold(builder, ClientBuilder::namespace);
         Ok(self
             .credentials()?
             .into_iter()
-            .fold(builder, |it, Credentials { user, secret }| it.credentials(user.unwrap_or_default(), secret)))
+            .fold(builder, |it, Credentials { user, secret }| {
+                it.credentials(user.unwrap_or_default(), secret)
+            }))
     }
 }

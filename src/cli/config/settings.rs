@@ -1,5 +1,5 @@
-//! The server's settings. One struct is filled from flags and variables by clap, and from the TOML file by serde, and
-//! both read a value with the same parser.
+//! The server's settings. One struct is filled from flags and variables by clap, and from the TOML
+//! file by serde, and both read a value with the same parser.
 
 use std::fmt::Display;
 use std::os::unix::fs::MetadataExt;
@@ -66,7 +66,8 @@ pub struct Settings {
     #[serde(deserialize_with = "as_typed")]
     kafka: Option<String>,
 
-    /// The host and port that Kafka clients are told to connect to [default: the address that each has reached]
+    /// The host and port that Kafka clients are told to connect to [default: the address that each
+    /// has reached]
     #[arg(long, env = "TOLVA_KAFKA_ADVERTISE", value_name = "ADDR")]
     #[serde(deserialize_with = "as_typed")]
     kafka_advertise: Option<String>,
@@ -87,12 +88,14 @@ pub struct Settings {
     #[arg(long, env = "TOLVA_INSECURE", value_name = "YES|NO", num_args = 0..=1, default_missing_value = "yes", require_equals = true, value_parser = BoolishValueParser::new())]
     insecure: Option<bool>,
 
-    /// Declare that the data directory is on an encrypted disk, so that a server with users accepts SQS's encryption attributes
+    /// Declare that the data directory is on an encrypted disk, so that a server with users accepts
+    /// SQS's encryption attributes
     #[arg(long, env = "TOLVA_DISK_ENCRYPTED", value_name = "YES|NO", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, default_missing_value = "yes", require_equals = true)]
     disk_encrypted: Option<bool>,
 
-    /// A PEM file with the server's certificate and its chain. Every TCP listener then speaks TLS alone
+    /// A PEM file with the server's certificate and its chain. Every TCP listener then speaks TLS
+    /// alone
     #[arg(long, env = "TOLVA_TLS_CERT", value_name = "FILE")]
     tls_cert: Option<PathBuf>,
 
@@ -101,7 +104,12 @@ pub struct Settings {
     tls_key: Option<PathBuf>,
 
     /// A name that browsers and HTTP clients know this server by; may be repeated
-    #[arg(long, env = "TOLVA_ALLOW_HOST", value_name = "NAME", value_delimiter = ',')]
+    #[arg(
+        long,
+        env = "TOLVA_ALLOW_HOST",
+        value_name = "NAME",
+        value_delimiter = ','
+    )]
     #[serde(deserialize_with = "as_list")]
     allow_host: Vec<String>,
 
@@ -115,7 +123,8 @@ pub struct Settings {
     #[serde(deserialize_with = "as_typed")]
     handshake_timeout: Option<Span>,
 
-    /// How long an HTTP or SQS client may be silent, and an AMQP client may leave its data unread [default: 2m]
+    /// How long an HTTP or SQS client may be silent, and an AMQP client may leave its data unread
+    /// [default: 2m]
     #[arg(long, env = "TOLVA_IDLE_TIMEOUT", value_name = "DURATION")]
     #[serde(deserialize_with = "as_typed")]
     idle_timeout: Option<Span>,
@@ -130,7 +139,8 @@ pub struct Settings {
     #[serde(deserialize_with = "as_typed")]
     batch_size: Option<Size>,
 
-    /// How much of its newest durable messages each shard keeps in memory [default: an eighth of the budget, shared]
+    /// How much of its newest durable messages each shard keeps in memory [default: an eighth of
+    /// the budget, shared]
     #[arg(long, env = "TOLVA_RING_SIZE", value_name = "SIZE")]
     #[serde(deserialize_with = "as_typed")]
     ring_size: Option<Size>,
@@ -140,8 +150,14 @@ pub struct Settings {
     #[serde(deserialize_with = "as_typed")]
     journal_size: Option<Size>,
 
-    /// A core's own spin, batch_size, ring_size or journal_size, as in 3:spin=5ms,batch_size=8KiB; may be repeated
-    #[arg(long, env = "TOLVA_CORE", value_name = "CORES:SETTINGS", value_delimiter = ';')]
+    /// A core's own spin, batch_size, ring_size or journal_size, as in 3:spin=5ms,batch_size=8KiB;
+    /// may be repeated
+    #[arg(
+        long,
+        env = "TOLVA_CORE",
+        value_name = "CORES:SETTINGS",
+        value_delimiter = ';'
+    )]
     #[serde(deserialize_with = "tuning::tables")]
     core: Vec<Override>,
 
@@ -171,7 +187,12 @@ impl Settings {
     }
 
     fn read(path: &Path) -> Result<Self> {
-        let refused = |cause| Error::invalid(format!("cannot read the settings in {}: {cause}", path.display()));
+        let refused = |cause| {
+            Error::invalid(format!(
+                "cannot read the settings in {}: {cause}",
+                path.display()
+            ))
+        };
         let text = text::read_file(path).map_err(|error| refused(error.to_string()))?;
         Self::parse(&text).map_err(refused)
     }
@@ -179,9 +200,15 @@ impl Settings {
     fn parse(text: &str) -> Result<Self, String> {
         toml::from_str(text).map_err(|error| {
             let cause = cause_of(&error);
-            let Some(before) = error.span().and_then(|span| text.get(..span.start)) else { return cause };
+            let Some(before) = error.span().and_then(|span| text.get(..span.start)) else {
+                return cause;
+            };
             let line = before.matches('\n').count();
-            format!("line {}, `{}`: {cause}", line + 1, text.lines().nth(line).unwrap_or_default().trim())
+            format!(
+                "line {}, `{}`: {cause}",
+                line + 1,
+                text.lines().nth(line).unwrap_or_default().trim()
+            )
         })
     }
 
@@ -207,7 +234,11 @@ impl Settings {
             max_connections: self.max_connections.or(fallback.max_connections),
             handshake_timeout: self.handshake_timeout.or(fallback.handshake_timeout),
             idle_timeout: self.idle_timeout.or(fallback.idle_timeout),
-            allow_host: if self.allow_host.is_empty() { fallback.allow_host } else { self.allow_host },
+            allow_host: if self.allow_host.is_empty() {
+                fallback.allow_host
+            } else {
+                self.allow_host
+            },
             spin: self.spin.or(fallback.spin),
             batch_size: self.batch_size.or(fallback.batch_size),
             ring_size: self.ring_size.or(fallback.ring_size),
@@ -219,26 +250,42 @@ impl Settings {
     }
 
     pub fn data_dir(&self) -> &Path {
-        self.data_dir.as_deref().unwrap_or(Path::new(DEFAULT_DATA_DIR))
+        self.data_dir
+            .as_deref()
+            .unwrap_or(Path::new(DEFAULT_DATA_DIR))
     }
 
     pub fn listeners(&self) -> Result<Vec<Listener>> {
         let addresses = [
             (FrontEnd::Http, self.http.as_deref().or(Some(DEFAULT_HTTP))),
-            (FrontEnd::Native, self.native.as_deref().or(Some(DEFAULT_NATIVE))),
+            (
+                FrontEnd::Native,
+                self.native.as_deref().or(Some(DEFAULT_NATIVE)),
+            ),
             (FrontEnd::Sqs, self.sqs.as_deref()),
             (FrontEnd::Amqp, self.amqp.as_deref()),
             (FrontEnd::Kafka, self.kafka.as_deref()),
         ];
-        let tcp =
-            addresses.into_iter().filter_map(|(front_end, address)| Some(Listener::bind(front_end, address?.trim())));
-        tcp.chain(self.unix.iter().map(|path| Listener::bind_unix(FrontEnd::Native, path))).collect()
+        let tcp = addresses
+            .into_iter()
+            .filter_map(|(front_end, address)| Some(Listener::bind(front_end, address?.trim())));
+        tcp.chain(
+            self.unix
+                .iter()
+                .map(|path| Listener::bind_unix(FrontEnd::Native, path)),
+        )
+        .collect()
     }
 
     pub fn users(&self) -> Result<Option<Users>> {
-        let Some(path) = &self.users else { return Ok(None) };
+        let Some(path) = &self.users else {
+            return Ok(None);
+        };
         if path.metadata().is_ok_and(|it| it.mode() & 0o006 != 0) {
-            tracing::warn!("every user of this machine can get at {}; run `chmod 600` on it", path.display());
+            tracing::warn!(
+                "every user of this machine can get at {}; run `chmod 600` on it",
+                path.display()
+            );
         }
         Users::read(path).map(Some)
     }
@@ -247,20 +294,45 @@ impl Settings {
         match (&self.tls_cert, &self.tls_key) {
             (Some(chain), Some(key)) => Tls::load(chain, key).map(Some),
             (None, None) => Ok(None),
-            _ => Err(Error::invalid("--tls-cert and --tls-key go together; give both or neither")),
+            _ => Err(Error::invalid(
+                "--tls-cert and --tls-key go together; give both or neither",
+            )),
         }
     }
 
     pub fn server(&self) -> Result<ServerBuilder> {
         let mut builder = Server::builder().insecure(self.insecure == Some(true));
         builder = builder.disk_encrypted(self.disk_encrypted == Some(true));
-        builder = self.users()?.into_iter().fold(builder, ServerBuilder::users);
-        builder = self.allow_host.iter().map(|host| host.trim()).fold(builder, ServerBuilder::allow_host);
-        builder = self.kafka_advertise.iter().map(|it| it.trim()).fold(builder, ServerBuilder::kafka_advertise);
-        builder = self.kafka_auto_create.into_iter().fold(builder, ServerBuilder::kafka_auto_create);
-        builder = self.max_connections.into_iter().fold(builder, ServerBuilder::max_connections);
-        builder = self.handshake_timeout.into_iter().fold(builder, |it, Span(span)| it.handshake_timeout(span));
-        Ok(self.idle_timeout.into_iter().fold(builder, |it, Span(span)| it.idle_timeout(span)))
+        builder = self
+            .users()?
+            .into_iter()
+            .fold(builder, ServerBuilder::users);
+        builder = self
+            .allow_host
+            .iter()
+            .map(|host| host.trim())
+            .fold(builder, ServerBuilder::allow_host);
+        builder = self
+            .kafka_advertise
+            .iter()
+            .map(|it| it.trim())
+            .fold(builder, ServerBuilder::kafka_advertise);
+        builder = self
+            .kafka_auto_create
+            .into_iter()
+            .fold(builder, ServerBuilder::kafka_auto_create);
+        builder = self
+            .max_connections
+            .into_iter()
+            .fold(builder, ServerBuilder::max_connections);
+        builder = self
+            .handshake_timeout
+            .into_iter()
+            .fold(builder, |it, Span(span)| it.handshake_timeout(span));
+        Ok(self
+            .idle_timeout
+            .into_iter()
+            .fold(builder, |it, Span(span)| it.idle_timeout(span)))
     }
 
     pub fn log_level(&self) -> LevelFilter {
@@ -292,7 +364,9 @@ impl Settings {
             builder = builder.journal_bytes(bytes);
         }
         for Override { cores, knobs } in &self.core {
-            builder = cores.0.iter().fold(builder, |builder, core| builder.tune_core(*core, (*knobs).into()));
+            builder = cores.0.iter().fold(builder, |builder, core| {
+                builder.tune_core(*core, (*knobs).into())
+            });
         }
         builder
     }
@@ -303,19 +377,31 @@ pub fn cause_of(error: &toml::de::Error) -> String {
 }
 
 /// Reads a TOML value as if it had been typed after its flag.
-pub fn as_typed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(source: D) -> Result<Option<T>, D::Error> {
+pub fn as_typed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
+    source: D,
+) -> Result<Option<T>, D::Error> {
     fn text_of(value: toml::Value) -> Option<String> {
         match value {
             toml::Value::String(text) => Some(text),
             toml::Value::Integer(number) => Some(number.to_string()),
-            toml::Value::Array(items) => Some(items.into_iter().map(text_of).collect::<Option<Vec<_>>>()?.join(",")),
+            toml::Value::Array(items) => Some(
+                items
+                    .into_iter()
+                    .map(text_of)
+                    .collect::<Option<Vec<_>>>()?
+                    .join(","),
+            ),
             _ => None,
         }
     }
     let text = text_of(toml::Value::deserialize(source)?);
-    let text =
-        text.ok_or_else(|| serde::de::Error::custom("write the value in quotes, as it would follow its flag"))?;
-    text.trim().parse().map(Some).map_err(serde::de::Error::custom)
+    let text = text.ok_or_else(|| {
+        serde::de::Error::custom("write the value in quotes, as it would follow its flag")
+    })?;
+    text.trim()
+        .parse()
+        .map(Some)
+        .map_err(serde::de::Error::custom)
 }
 
 fn as_list<'de, D: Deserializer<'de>>(source: D) -> Result<Vec<String>, D::Error> {
@@ -364,10 +450,18 @@ impl FromStr for Cores {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let range = |part: &str| {
             let (first, last) = part.split_once('-').unwrap_or((part, part));
-            Some(first.trim().parse::<u16>().ok()?..=last.trim().parse().ok()?).filter(|range| !range.is_empty())
+            Some(first.trim().parse::<u16>().ok()?..=last.trim().parse().ok()?)
+                .filter(|range| !range.is_empty())
         };
         let ranges = text.split(',').map(range).collect::<Option<Vec<_>>>();
-        Ok(Self(ranges.ok_or("write cores as in 0,1 or 4-7")?.into_iter().flatten().map(usize::from).collect()))
+        Ok(Self(
+            ranges
+                .ok_or("write cores as in 0,1 or 4-7")?
+                .into_iter()
+                .flatten()
+                .map(usize::from)
+                .collect(),
+        ))
     }
 }
 
@@ -375,24 +469,51 @@ impl FromStr for Cores {
 mod tests {
     use super::*;
 
-    const FILE: &str = "# A small machine\ncores = [0, \"2-3\"]\n\nmemory = \"1.5 GiB\"\nspin = 0\n";
+    const FILE: &str =
+        "# A small machine\ncores = [0, \"2-3\"]\n\nmemory = \"1.5 GiB\"\nspin = 0\n";
 
     #[test]
     fn file_reads_values_as_flags_do() {
-        let (cores, memory, spin) = (Some(Cores(vec![0, 2, 3])), Some(Size(3 << 29)), Some(Span(Duration::ZERO)));
-        assert_eq!(Settings::parse(FILE), Ok(Settings { cores, memory, spin, ..Settings::default() }));
+        let (cores, memory, spin) = (
+            Some(Cores(vec![0, 2, 3])),
+            Some(Size(3 << 29)),
+            Some(Span(Duration::ZERO)),
+        );
+        assert_eq!(
+            Settings::parse(FILE),
+            Ok(Settings {
+                cores,
+                memory,
+                spin,
+                ..Settings::default()
+            })
+        );
     }
 
     #[test]
     fn file_saved_on_windows_reads_like_a_clean_one() {
-        assert_eq!(Settings::parse(&format!("\u{feff}{}", FILE.replace('\n', "\r\n"))), Settings::parse(FILE));
+        assert_eq!(
+            Settings::parse(&format!("\u{feff}{}", FILE.replace('\n', "\r\n"))),
+            Settings::parse(FILE)
+        );
     }
 
     #[test]
     fn flag_for_a_core_follows_its_table_which_follows_that_of_its_range() {
-        let file = Settings::parse("[core.2]\nspin = 0\n[core.2-3]\nspin = \"1ms\"\nring_size = \"1 MiB\"\n").unwrap();
-        let typed = ["2,3: spin = 1ms, ring-size=1MiB", "2:spin=0", "3:batch_size=8KiB"].map(|it| it.parse().unwrap());
-        let flags = Settings { core: typed[2..].to_vec(), ..Settings::default() };
+        let file = Settings::parse(
+            "[core.2]\nspin = 0\n[core.2-3]\nspin = \"1ms\"\nring_size = \"1 MiB\"\n",
+        )
+        .unwrap();
+        let typed = [
+            "2,3: spin = 1ms, ring-size=1MiB",
+            "2:spin=0",
+            "3:batch_size=8KiB",
+        ]
+        .map(|it| it.parse().unwrap());
+        let flags = Settings {
+            core: typed[2..].to_vec(),
+            ..Settings::default()
+        };
         assert_eq!(flags.or(file).core, typed);
     }
 
@@ -410,7 +531,10 @@ mod tests {
             ("core.3.ring = 1", "did you mean \"ring_size\"?"),
         ] {
             let error = Settings::parse(&format!("\n{line}\n")).unwrap_err();
-            assert!(error.starts_with(&format!("line 2, `{line}`")) && error.contains(fix), "{error}");
+            assert!(
+                error.starts_with(&format!("line 2, `{line}`")) && error.contains(fix),
+                "{error}"
+            );
         }
     }
 }

@@ -1,4 +1,5 @@
-//! The settings that a core may have for itself, as `--core 3:spin=5ms` and as `[core.3]` in the file.
+//! The settings that a core may have for itself, as `--core 3:spin=5ms` and as `[core.3]` in the
+//! file.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -9,7 +10,11 @@ use super::settings::{Cores, Size, Span, as_typed, cause_of};
 use crate::CoreTuning;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a table of settings, such as [core.3] and then spin = \"5ms\"")]
+#[serde(
+    default,
+    deny_unknown_fields,
+    expecting = "a table of settings, such as [core.3] and then spin = \"5ms\""
+)]
 pub struct Knobs {
     #[serde(deserialize_with = "as_typed")]
     spin: Option<Span>,
@@ -43,15 +48,27 @@ impl FromStr for Override {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        const FORM: &str = "write a core's settings as in 3:spin=5ms,batch_size=8KiB; --cores chooses the cores";
+        const FORM: &str =
+            "write a core's settings as in 3:spin=5ms,batch_size=8KiB; --cores chooses the cores";
         let (cores, pairs) = text.split_once(':').ok_or(FORM)?;
-        let entry = |pair: &str| pair.split_once('=').map(|(key, value)| (key.trim().replace('-', "_"), value.into()));
-        let table: toml::Table = pairs.split(',').map(entry).collect::<Option<_>>().ok_or(FORM)?;
-        Ok(Self { cores: cores.parse()?, knobs: table.try_into().map_err(|error| cause_of(&error))? })
+        let entry = |pair: &str| {
+            pair.split_once('=')
+                .map(|(key, value)| (key.trim().replace('-', "_"), value.into()))
+        };
+        let table: toml::Table = pairs
+            .split(',')
+            .map(entry)
+            .collect::<Option<_>>()
+            .ok_or(FORM)?;
+        Ok(Self {
+            cores: cores.parse()?,
+            knobs: table.try_into().map_err(|error| cause_of(&error))?,
+        })
     }
 }
 
-/// Reads the `[core.N]` tables. Where they overlap, the one for fewer cores comes later, and so wins.
+/// Reads the `[core.N]` tables. Where they overlap, the one for fewer cores comes later, and so
+/// wins.
 pub fn tables<'de, D: Deserializer<'de>>(source: D) -> Result<Vec<Override>, D::Error> {
     struct Tables;
 
@@ -62,13 +79,20 @@ pub fn tables<'de, D: Deserializer<'de>>(source: D) -> Result<Vec<Override>, D::
             out.write_str("a table such as [core.3]; `cores` chooses the cores")
         }
 
-        fn visit_map<A: serde::de::MapAccess<'de>>(self, tables: A) -> Result<Self::Value, A::Error> {
+        fn visit_map<A: serde::de::MapAccess<'de>>(
+            self,
+            tables: A,
+        ) -> Result<Self::Value, A::Error> {
             Deserialize::deserialize(serde::de::value::MapAccessDeserializer::new(tables))
         }
     }
 
     let tables = source.deserialize_map(Tables)?;
-    let mut overrides = Vec::from_iter(tables.into_iter().map(|(cores, knobs)| Override { cores, knobs }));
+    let mut overrides = Vec::from_iter(
+        tables
+            .into_iter()
+            .map(|(cores, knobs)| Override { cores, knobs }),
+    );
     overrides.sort_by_key(|it| std::cmp::Reverse(it.cores.0.len()));
     Ok(overrides)
 }

@@ -6,29 +6,46 @@ use crate::Position;
 
 pub fn duration(text: &str) -> Result<Duration, String> {
     // Some tools read it as months, and a retention of minutes in their place would drop messages.
-    if text.split(|it: char| !it.is_alphabetic()).any(|unit| unit == "M") {
+    if text
+        .split(|it: char| !it.is_alphabetic())
+        .any(|unit| unit == "M")
+    {
         return Err("M could mean minutes or months; write it as in 6min or 6months".to_owned());
     }
     let text = text.trim().to_lowercase();
     if text.parse::<f64>().is_ok_and(|number| number != 0.0) {
-        return Err(format!("a duration needs a unit, as in {text}s or {text}ms"));
+        return Err(format!(
+            "a duration needs a unit, as in {text}s or {text}ms"
+        ));
     }
-    humantime::parse_duration(&text).map_err(|error| format!("{error}; write a duration as in 500ms, 30s or 2 min"))
+    humantime::parse_duration(&text)
+        .map_err(|error| format!("{error}; write a duration as in 500ms, 30s or 2 min"))
 }
 
 pub fn size(text: &str) -> Result<u64, String> {
     let size = text.trim().parse::<bytesize::ByteSize>();
-    size.map(|size| size.as_u64()).map_err(|_| "write a size as in 100, 16KiB or 1.5GiB".to_owned())
+    size.map(|size| size.as_u64())
+        .map_err(|_| "write a size as in 100, 16KiB or 1.5GiB".to_owned())
 }
 
 /// A whole number above zero: `500000`, `500_000`, `500,000`, `500k` or `1.5M`.
 pub fn count<T: TryFrom<u64>>(text: &str) -> Result<T, String> {
     let text = text.trim().replace('_', "");
     let is_grouped = text.split(',').skip(1).all(|group| group.len() == 3);
-    let text = if is_grouped { text.replace(',', "") } else { text };
-    let scaled = |suffixes: [char; 2], scale: f64| Some(text.strip_suffix(suffixes)?.parse::<f64>().ok()? * scale);
-    let scaled = scaled(['k', 'K'], 1e3).or_else(|| scaled(['m', 'M'], 1e6)).map(|count| count.round() as u64);
-    let count = scaled.or_else(|| text.parse().ok()).filter(|count| *count > 0);
+    let text = if is_grouped {
+        text.replace(',', "")
+    } else {
+        text
+    };
+    let scaled = |suffixes: [char; 2], scale: f64| {
+        Some(text.strip_suffix(suffixes)?.parse::<f64>().ok()? * scale)
+    };
+    let scaled = scaled(['k', 'K'], 1e3)
+        .or_else(|| scaled(['m', 'M'], 1e6))
+        .map(|count| count.round() as u64);
+    let count = scaled
+        .or_else(|| text.parse().ok())
+        .filter(|count| *count > 0);
     let count = count.ok_or("write a whole number above 0, as in 16, 10000 or 500k")?;
     T::try_from(count).map_err(|_| "the number is too large".to_owned())
 }
@@ -36,7 +53,10 @@ pub fn count<T: TryFrom<u64>>(text: &str) -> Result<T, String> {
 /// A number a second: `0.5`, `100/s` or `10k`.
 pub fn rate(text: &str) -> Result<f64, String> {
     let text = text.trim().trim_end_matches("/s");
-    let rate = text.parse().ok().or_else(|| count::<u32>(text).ok().map(f64::from));
+    let rate = text
+        .parse()
+        .ok()
+        .or_else(|| count::<u32>(text).ok().map(f64::from));
     rate.filter(|rate| rate.is_finite() && *rate > 0.0)
         .ok_or_else(|| "write a rate above 0, as in 0.5, 100/s or 10k".into())
 }
@@ -46,24 +66,40 @@ pub fn time(text: &str) -> Result<SystemTime, String> {
     let parse = || {
         let text = text.trim().to_uppercase();
         let (clock, zone) = text.split_at(text.rfind(['Z', '+', '-'])?);
-        let seconds = if clock.matches(':').count() == 1 { ":00" } else { "" };
-        let clock = humantime::parse_rfc3339_weak(&format!("{}{seconds}", clock.trim_end())).ok()?;
+        let seconds = if clock.matches(':').count() == 1 {
+            ":00"
+        } else {
+            ""
+        };
+        let clock =
+            humantime::parse_rfc3339_weak(&format!("{}{seconds}", clock.trim_end())).ok()?;
         if zone == "Z" {
             return Some(clock);
         }
         let (hours, minutes) = zone[1..].split_at_checked(2)?;
-        let (hours, minutes): (u8, u8) = (hours.parse().ok()?, minutes.trim_start_matches(':').parse().ok()?);
+        let (hours, minutes): (u8, u8) = (
+            hours.parse().ok()?,
+            minutes.trim_start_matches(':').parse().ok()?,
+        );
         let shift = Duration::from_mins(u64::from(hours) * 60 + u64::from(minutes));
-        if zone.starts_with('+') { clock.checked_sub(shift) } else { clock.checked_add(shift) }
+        if zone.starts_with('+') {
+            clock.checked_sub(shift)
+        } else {
+            clock.checked_add(shift)
+        }
     };
-    parse().ok_or_else(|| "write a time with its zone, as in 2030-01-31T09:00:00Z or 2030-01-31T10:00:00+01:00".into())
+    parse().ok_or_else(|| {
+        "write a time with its zone, as in 2030-01-31T09:00:00Z or 2030-01-31T10:00:00+01:00".into()
+    })
 }
 
 pub fn position(typed: &str) -> Result<Position, String> {
     let (typed, text) = (typed.trim(), typed.trim().to_ascii_lowercase());
     if let Some(span) = text.strip_suffix("ago") {
         let span = duration(&typed[..span.len()])?;
-        return Ok(SystemTime::now().checked_sub(span).map_or(Position::Earliest, Position::from));
+        return Ok(SystemTime::now()
+            .checked_sub(span)
+            .map_or(Position::Earliest, Position::from));
     }
     match text.as_str() {
         "earliest" => Ok(Position::Earliest),
@@ -84,7 +120,13 @@ mod tests {
 
     #[test]
     fn durations_read_as_typed() {
-        for (text, ms) in [("30s", 30_000), (" 2 min", 120_000), ("1.5H", 5_400_000), ("1m 5ms", 60_005), ("0", 0)] {
+        for (text, ms) in [
+            ("30s", 30_000),
+            (" 2 min", 120_000),
+            ("1.5H", 5_400_000),
+            ("1m 5ms", 60_005),
+            ("0", 0),
+        ] {
             assert_eq!(duration(text), Ok(Duration::from_millis(ms)), "{text}");
         }
         assert!(duration("30").unwrap_err().contains("30s or 30ms"));
@@ -94,18 +136,34 @@ mod tests {
 
     #[test]
     fn positions_read_as_typed() {
-        for text in ["1970-01-02T00:00:00Z", "1970-01-02 01:30:00+01:30", "1970-01-01 19:00 -0500"] {
+        for text in [
+            "1970-01-02T00:00:00Z",
+            "1970-01-02 01:30:00+01:30",
+            "1970-01-01 19:00 -0500",
+        ] {
             assert_eq!(position(text), Ok(Position::TimeMs(86_400_000)), "{text}");
         }
-        assert_eq!([position("Latest"), position("1,200")], [Ok(Position::Latest), Ok(Position::Offset(1200))]);
+        assert_eq!(
+            [position("Latest"), position("1,200")],
+            [Ok(Position::Latest), Ok(Position::Offset(1200))]
+        );
         assert!(matches!(position("10 min ago"), Ok(Position::TimeMs(_))));
-        assert!(position("1970-01-02 00:00:00").unwrap_err().contains("zone"));
+        assert!(
+            position("1970-01-02 00:00:00")
+                .unwrap_err()
+                .contains("zone")
+        );
         assert!(position("5m").unwrap_err().contains("\"5m ago\""));
     }
 
     #[test]
     fn sizes_read_as_typed() {
-        for (text, bytes) in [("100", 100), ("1.5GiB", 3 << 29), ("512 mib", 512 << 20), ("2kB", 2000)] {
+        for (text, bytes) in [
+            ("100", 100),
+            ("1.5GiB", 3 << 29),
+            ("512 mib", 512 << 20),
+            ("2kB", 2000),
+        ] {
             assert_eq!(size(text), Ok(bytes), "{text}");
         }
         assert!(size("-1").is_err() && size("big").is_err());

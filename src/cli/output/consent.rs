@@ -1,4 +1,5 @@
-//! The question before a destructive action. It is asked only on a terminal, and says all that would be removed.
+//! The question before a destructive action. It is asked only on a terminal, and says all that
+//! would be removed.
 
 use std::io::{self, IsTerminal, Write};
 
@@ -23,15 +24,29 @@ impl Consent {
             return Ok(());
         }
         write!(io::stderr(), "{}? [y/N] ", escaped(question, &['\n'])).ok();
-        match io::stdin().lines().next().and_then(Result::ok).unwrap_or_default().trim().to_lowercase().as_str() {
+        match io::stdin()
+            .lines()
+            .next()
+            .and_then(Result::ok)
+            .unwrap_or_default()
+            .trim()
+            .to_lowercase()
+            .as_str()
+        {
             "y" | "yes" => Ok(()),
-            _ => Err(Error::new(ErrorKind::Closed, "cancelled; nothing was changed")),
+            _ => Err(Error::new(
+                ErrorKind::Closed,
+                "cancelled; nothing was changed",
+            )),
         }
     }
 
     /// Says what would be removed, and then asks. `noun` names the main thing that goes.
     pub fn ask_about(&self, preview: &Preview, noun: Removed, question: &str) -> Result<()> {
-        self.ask(&format!("{}\n{question}", describe(preview, noun).join("\n")))
+        self.ask(&format!(
+            "{}\n{question}",
+            describe(preview, noun).join("\n")
+        ))
     }
 }
 
@@ -47,7 +62,11 @@ fn describe(preview: &Preview, removed: Removed) -> Vec<String> {
     let counts = [
         (
             preview.messages,
-            if removed == Removed::DeadLetters { "dead letter" } else { "message" },
+            if removed == Removed::DeadLetters {
+                "dead letter"
+            } else {
+                "message"
+            },
             removed != Removed::Bindings,
         ),
         (preview.prepared_messages, "prepared message", false),
@@ -56,16 +75,24 @@ fn describe(preview: &Preview, removed: Removed) -> Vec<String> {
         (preview.bindings, "binding", removed == Removed::Bindings),
         (preview.exchanges, "auto-delete exchange", false),
     ];
-    let shown = counts.into_iter().filter(|(count, _, is_main)| *count > 0 || *is_main);
+    let shown = counts
+        .into_iter()
+        .filter(|(count, _, is_main)| *count > 0 || *is_main);
     let items = Vec::from_iter(shown.map(|(count, noun, _)| counted(count, noun)));
     let about = if preview.is_estimate { "about " } else { "" };
     let mut lines = vec![format!("This removes {about}{}.", items.join(", "))];
     for loss in &preview.unsettled {
-        lines.push(format!("Group {:?} loses {}.", loss.group, counted(loss.messages, "unsettled message")));
+        lines.push(format!(
+            "Group {:?} loses {}.",
+            loss.group,
+            counted(loss.messages, "unsettled message")
+        ));
     }
     if preview.orphaned_dead_letters > 0 {
         let letters = counted(preview.orphaned_dead_letters, "dead letter");
-        lines.push(format!("{letters} will stay in the dead-letter queue, but can no longer be replayed."));
+        lines.push(format!(
+            "{letters} will stay in the dead-letter queue, but can no longer be replayed."
+        ));
     }
     lines
 }

@@ -1,4 +1,5 @@
-//! How a client command ends: its exit code, and errors whose advice is a command and not an HTTP request.
+//! How a client command ends: its exit code, and errors whose advice is a command and not an HTTP
+//! request.
 
 use std::process::ExitCode;
 
@@ -31,7 +32,9 @@ pub fn suggest_group(error: Error) -> Error {
     match error.kind() {
         ErrorKind::Conflict => {
             let message = error.to_string();
-            let cause = message.rsplit_once("; ").map_or(&*message, |(cause, _)| cause);
+            let cause = message
+                .rsplit_once("; ")
+                .map_or(&*message, |(cause, _)| cause);
             Error::invalid(format!("{cause}; name one of its groups with --group"))
         }
         _ => error,
@@ -39,18 +42,31 @@ pub fn suggest_group(error: Error) -> Error {
 }
 
 pub fn reworded(message: &str) -> String {
-    let Some((cause, path)) = message.rsplit_once("; create it with PUT /v1/") else { return message.to_owned() };
-    let segments = Vec::from_iter(path.split('/').map(|it| quoted(&percent_decode_str(it).decode_utf8_lossy())));
+    let Some((cause, path)) = message.rsplit_once("; create it with PUT /v1/") else {
+        return message.to_owned();
+    };
+    let segments = Vec::from_iter(
+        path.split('/')
+            .map(|it| quoted(&percent_decode_str(it).decode_utf8_lossy())),
+    );
     match &segments[..] {
-        [kind, name] => format!("{cause}; create it with `tolva {} create {name}`", kind.trim_end_matches('s')),
-        [_, topic, _, group] => format!("{cause}; create it with `tolva group create {topic} {group}`"),
+        [kind, name] => format!(
+            "{cause}; create it with `tolva {} create {name}`",
+            kind.trim_end_matches('s')
+        ),
+        [_, topic, _, group] => {
+            format!("{cause}; create it with `tolva group create {topic} {group}`")
+        }
         _ => message.to_owned(),
     }
 }
 
 /// As a shell needs it.
 fn quoted(name: &str) -> String {
-    match name.chars().all(|it| it.is_alphanumeric() || "-_./:".contains(it)) {
+    match name
+        .chars()
+        .all(|it| it.is_alphanumeric() || "-_./:".contains(it))
+    {
         true => name.to_owned(),
         false => format!("'{}'", name.replace('\'', r"'\''")),
     }

@@ -61,14 +61,20 @@ struct Name {
 
 impl Findings {
     pub fn of(survey: &Survey) -> Self {
-        let offsets = |run: &Range<Offset>| Offsets { first: run.start.0, last: Some(run.end.0 - 1) };
+        let offsets = |run: &Range<Offset>| Offsets {
+            first: run.start.0,
+            last: Some(run.end.0 - 1),
+        };
         let faults = survey.faults.iter().map(|fault| Fault {
             file: fault.file.to_string(),
             position: fault.position,
             problem: fault.what.clone(),
         });
         let losses = survey.losses().map(|(topic, partition, loss)| {
-            let endless = loss.unknown_from.map(|first| Offsets { first: first.0, last: None });
+            let endless = loss.unknown_from.map(|first| Offsets {
+                first: first.0,
+                last: None,
+            });
             Loss {
                 namespace: topic.namespace.to_string(),
                 topic: topic.name.to_string(),
@@ -79,8 +85,10 @@ impl Findings {
             }
         });
         let names = survey.made_up.iter();
-        let names =
-            names.map(|(topic, group)| Name { topic: topic.to_string(), group: group.as_deref().map(Into::into) });
+        let names = names.map(|(topic, group)| Name {
+            topic: topic.to_string(),
+            group: group.as_deref().map(Into::into),
+        });
         Self {
             sound: survey.faults.is_empty(),
             topics: survey.topic_count(),
@@ -98,34 +106,62 @@ impl Findings {
 }
 
 fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
+    format!(
+        "{} {noun}{}",
+        HumanCount(count),
+        if count == 1 { "" } else { "s" }
+    )
 }
 
 impl Display for Findings {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        for Fault { file, position, problem } in &self.faults {
+        for Fault {
+            file,
+            position,
+            problem,
+        } in &self.faults
+        {
             writeln!(f, "{file}, at byte {position}: {problem}")?;
         }
         if self.faults.iter().any(|fault| fault.file == "catalog") {
-            writeln!(f, "the catalog is damaged: settings may be old or the defaults, and empty topics may be gone")?;
-            writeln!(f, "exchanges and bindings may be gone too, or be back after they were removed")?;
+            writeln!(
+                f,
+                "the catalog is damaged: settings may be old or the defaults, and empty topics may be gone"
+            )?;
+            writeln!(
+                f,
+                "exchanges and bindings may be gone too, or be back after they were removed"
+            )?;
         }
         for Name { topic, group } in &self.made_up_names {
             match group {
-                Some(group) => writeln!(f, "a group of {topic:?} has lost its name, and gets {group:?}")?,
+                Some(group) => writeln!(
+                    f,
+                    "a group of {topic:?} has lost its name, and gets {group:?}"
+                )?,
                 None => writeln!(f, "a topic has lost its name, and gets {topic:?}")?,
             }
         }
         self.losses.iter().try_for_each(|loss| loss.fmt(f))?;
-        let contents = format!("{} in {}", counted(self.messages, "message"), counted(self.topics as u64, "topic"));
+        let contents = format!(
+            "{} in {}",
+            counted(self.messages, "message"),
+            counted(self.topics as u64, "topic")
+        );
         let faults = counted(self.faults.len() as u64, "fault");
         match &self.originals {
             _ if self.sound => write!(f, "sound: {contents}"),
             None => {
-                write!(f, "damaged: {faults}. Restore a backup, or run `tolva repair`, which would keep {contents}")
+                write!(
+                    f,
+                    "damaged: {faults}. Restore a backup, or run `tolva repair`, which would keep {contents}"
+                )
             }
             Some(folder) => {
-                write!(f, "repaired {faults}, and kept {contents}. The originals and this list are in {folder}")
+                write!(
+                    f,
+                    "repaired {faults}, and kept {contents}. The originals and this list are in {folder}"
+                )
             }
         }
     }
@@ -133,12 +169,25 @@ impl Display for Findings {
 
 impl Display for Loss {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let space = if self.namespace.is_empty() { String::new() } else { format!(" in {:?}", self.namespace) };
-        writeln!(f, "topic {:?}{space}, partition {}:", self.topic, self.partition)?;
-        for (verdict, ranges) in [("gone", &self.gone), ("gone, if there were any", &self.maybe_gone)] {
-            let mut shown = Vec::from_iter(ranges.iter().take(SHOWN_RANGES).map(Offsets::to_string));
+        let space = if self.namespace.is_empty() {
+            String::new()
+        } else {
+            format!(" in {:?}", self.namespace)
+        };
+        writeln!(
+            f,
+            "topic {:?}{space}, partition {}:",
+            self.topic, self.partition
+        )?;
+        for (verdict, ranges) in [
+            ("gone", &self.gone),
+            ("gone, if there were any", &self.maybe_gone),
+        ] {
+            let mut shown =
+                Vec::from_iter(ranges.iter().take(SHOWN_RANGES).map(Offsets::to_string));
             shown.extend(
-                (ranges.len() > SHOWN_RANGES).then(|| format!("and {} more in --json", ranges.len() - SHOWN_RANGES)),
+                (ranges.len() > SHOWN_RANGES)
+                    .then(|| format!("and {} more in --json", ranges.len() - SHOWN_RANGES)),
             );
             if !shown.is_empty() {
                 writeln!(f, "  {verdict}: offsets {}", shown.join(", "))?;

@@ -33,15 +33,23 @@ impl FromStr for LogFormat {
 }
 
 pub fn start_logging(level: LevelFilter, format: LogFormat) {
-    // Reporting a failed write would panic, so a closed log pipe would take the broker down with it.
-    let log = tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(level).log_internal_errors(false);
+    // Reporting a failed write would panic, so a closed log pipe would take the broker down with
+    // it.
+    let log = tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_max_level(level)
+        .log_internal_errors(false);
     match FORMAT.get_or_init(|| format) {
-        LogFormat::Text => log.with_ansi(wants_colour()).fmt_fields(log_fields()).init(),
+        LogFormat::Text => log
+            .with_ansi(wants_colour())
+            .fmt_fields(log_fields())
+            .init(),
         LogFormat::Json => log.json().flatten_event(true).init(),
     }
 }
 
-/// Says why the process fails. That is the line which matters most, so a reader of JSON must not choke on it.
+/// Says why the process fails. That is the line which matters most, so a reader of JSON must not
+/// choke on it.
 pub fn last_words(error: &Error) {
     if FORMAT.get() == Some(&LogFormat::Json) && tracing::enabled!(Level::ERROR) {
         tracing::error!(code = error.kind().code(), "{error}");

@@ -1,4 +1,5 @@
-//! Writing to people and to pipes. What came from a message or a name never reaches a terminal as a control code.
+//! Writing to people and to pipes. What came from a message or a name never reaches a terminal as a
+//! control code.
 
 pub(super) mod consent;
 pub(super) mod exit;
@@ -19,8 +20,8 @@ use tracing_subscriber::fmt::format::debug_fn;
 use crate::server::MessageOut;
 use crate::{Error, ErrorKind, Result, StoredMessage};
 
-/// Prints a line, or several, with any other control code spelled out. A reader that has had enough, such as `head`,
-/// is no error.
+/// Prints a line, or several, with any other control code spelled out. A reader that has had
+/// enough, such as `head`, is no error.
 pub fn print(text: impl Display) -> Result<()> {
     write((escaped(&text.to_string(), &['\n', '\t']) + "\n").as_bytes()).map(drop)
 }
@@ -30,25 +31,42 @@ pub fn write(bytes: &[u8]) -> Result<bool> {
     let mut out = io::stdout().lock();
     match out.write_all(bytes).and_then(|()| out.flush()) {
         Ok(()) => Ok(true),
-        Err(error) if matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) => Ok(false),
+        Err(error)
+            if matches!(
+                error.kind(),
+                io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset
+            ) =>
+        {
+            Ok(false)
+        }
         Err(error) => Err(unwritable(error)),
     }
 }
 
 pub fn unwritable(cause: impl Display) -> Error {
-    Error::new(ErrorKind::Io, format!("cannot write to standard output: {cause}"))
+    Error::new(
+        ErrorKind::Io,
+        format!("cannot write to standard output: {cause}"),
+    )
 }
 
 /// Prints a line on standard error.
 pub fn note(text: impl Display) {
-    io::stderr().write_all((escaped(&text.to_string(), &['\n']) + "\n").as_bytes()).ok();
+    io::stderr()
+        .write_all((escaped(&text.to_string(), &['\n']) + "\n").as_bytes())
+        .ok();
 }
 
-/// How a log line shows its fields. The default leaves those written with `%` as they are, and errors quote names.
+/// How a log line shows its fields. The default leaves those written with `%` as they are, and
+/// errors quote names.
 pub fn log_fields() -> impl for<'a> FormatFields<'a> {
     let show = debug_fn(|line, field, value| {
         let text = escaped(&format!("{value:?}"), &[]);
-        if field.name() == "message" { line.write_str(&text) } else { write!(line, "{field}={text}") }
+        if field.name() == "message" {
+            line.write_str(&text)
+        } else {
+            write!(line, "{field}={text}")
+        }
     });
     show.delimited(" ")
 }
@@ -61,13 +79,23 @@ fn is_unsafe(character: char) -> bool {
 fn replace_unsafe(text: &str, replacement: impl Fn(char) -> String) -> String {
     let mut safe = String::with_capacity(text.len());
     for character in text.chars() {
-        if is_unsafe(character) { safe += &replacement(character) } else { safe.push(character) }
+        if is_unsafe(character) {
+            safe += &replacement(character)
+        } else {
+            safe.push(character)
+        }
     }
     safe
 }
 
 pub fn escaped(text: &str, allowed: &[char]) -> String {
-    replace_unsafe(text, |it| if allowed.contains(&it) { it.into() } else { it.escape_default().collect() })
+    replace_unsafe(text, |it| {
+        if allowed.contains(&it) {
+            it.into()
+        } else {
+            it.escape_default().collect()
+        }
+    })
 }
 
 /// JSON itself escapes only the first 32 control codes.
@@ -89,7 +117,11 @@ pub struct MessageFormat {
 
 impl MessageFormat {
     pub fn new(is_json: bool, is_raw: bool) -> Self {
-        Self { is_json, is_raw, is_terminal: io::stdout().is_terminal() }
+        Self {
+            is_json,
+            is_raw,
+            is_terminal: io::stdout().is_terminal(),
+        }
     }
 
     pub fn render(&self, message: &StoredMessage, attempt: Option<u32>) -> Vec<u8> {
@@ -107,14 +139,27 @@ impl MessageFormat {
     }
 }
 
-/// Bytes that are not UTF-8 are shown as `\xff`, because the terminal may have the only copy of an acked message.
+/// Bytes that are not UTF-8 are shown as `\xff`, because the terminal may have the only copy of an
+/// acked message.
 fn escaped_bytes(bytes: &[u8]) -> String {
     let chunks = bytes.utf8_chunks();
-    chunks.map(|chunk| format!("{}{}", escaped(chunk.valid(), &['\n', '\t']), chunk.invalid().escape_ascii())).collect()
+    chunks
+        .map(|chunk| {
+            format!(
+                "{}{}",
+                escaped(chunk.valid(), &['\n', '\t']),
+                chunk.invalid().escape_ascii()
+            )
+        })
+        .collect()
 }
 
 pub fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
+    format!(
+        "{} {noun}{}",
+        indicatif::HumanCount(count),
+        if count == 1 { "" } else { "s" }
+    )
 }
 
 #[cfg(test)]
@@ -124,7 +169,10 @@ mod tests {
     #[test]
     fn control_codes_are_spelled_out() {
         let hostile = "é\x1b[2J\u{9b}\u{202e}\x7f\r\n";
-        assert_eq!(escaped(hostile, &['\n']), "é\\u{1b}[2J\\u{9b}\\u{202e}\\u{7f}\\r\n");
+        assert_eq!(
+            escaped(hostile, &['\n']),
+            "é\\u{1b}[2J\\u{9b}\\u{202e}\\u{7f}\\r\n"
+        );
         let line = json_line(&hostile.into());
         assert!(!line.contains(is_unsafe));
         assert_eq!(serde_json::from_str::<String>(&line).unwrap(), hostile);
@@ -132,6 +180,9 @@ mod tests {
 
     #[test]
     fn bytes_that_are_not_text_are_spelled_out() {
-        assert_eq!(escaped_bytes(b"\xc3\xa9\xff\x9b\x07\n"), "é\\xff\\x9b\\u{7}\n");
+        assert_eq!(
+            escaped_bytes(b"\xc3\xa9\xff\x9b\x07\n"),
+            "é\\xff\\x9b\\u{7}\n"
+        );
     }
 }

@@ -8,7 +8,10 @@ use crate::Progress;
 pub fn bar(doing: &'static str) -> impl FnMut(Progress) {
     let template = "{prefix} {bar:40} {bytes} of {total_bytes}, {eta} left";
     let style = ProgressStyle::with_template(template).expect("the template is valid");
-    let bar = ProgressBar::no_length().with_style(style).with_prefix(doing).with_finish(ProgressFinish::AndClear);
+    let bar = ProgressBar::no_length()
+        .with_style(style)
+        .with_prefix(doing)
+        .with_finish(ProgressFinish::AndClear);
     move |progress| {
         bar.set_length(progress.total_bytes);
         bar.set_position(progress.done_bytes);

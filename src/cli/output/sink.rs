@@ -1,10 +1,12 @@
-//! Standard output as `tolva recv` needs it: it tells when a message has left the kernel's buffers and may be acked.
+//! Standard output as `tolva recv` needs it: it tells when a message has left the kernel's buffers
+//! and may be acked.
 //!
-//! A successful `write` is not enough. Bytes in a pipe are lost when the reader exits, and bytes in the page cache are
-//! lost when the power fails.
+//! A successful `write` is not enough. Bytes in a pipe are lost when the reader exits, and bytes in
+//! the page cache are lost when the power fails.
 //!
-//! Invariant: a pipe or a Unix socket holds at most one unread message. Programs such as `head` read all that is
-//! available and discard what they do not need, so a second message would be lost with them.
+//! Invariant: a pipe or a Unix socket holds at most one unread message. Programs such as `head`
+//! read all that is available and discard what they do not need, so a second message would be lost
+//! with them.
 
 use std::io::{self, Stdout};
 use std::thread;
@@ -19,7 +21,8 @@ use rustix::net::{AddressFamily, sockopt};
 use super::{unwritable, write};
 use crate::Result;
 
-/// Linux has no event for an empty pipe, so it is polled. A fast reader empties it within this time.
+/// Linux has no event for an empty pipe, so it is polled. A fast reader empties it within this
+/// time.
 const SPIN: Duration = Duration::from_micros(200);
 const LONGEST_PAUSE: Duration = Duration::from_millis(10);
 
@@ -37,15 +40,20 @@ pub enum Sink {
 impl Sink {
     pub fn of_stdout() -> Result<Self> {
         let stdout = io::stdout();
-        Ok(match FileType::from_raw_mode(fstat(&stdout).map_err(unwritable)?.st_mode) {
-            FileType::Fifo => Self::Pipe,
-            FileType::Socket if sockopt::socket_domain(&stdout) == Ok(AddressFamily::UNIX) => Self::UnixSocket,
-            FileType::RegularFile => Self::File,
-            _ => Self::Other,
-        })
+        Ok(
+            match FileType::from_raw_mode(fstat(&stdout).map_err(unwritable)?.st_mode) {
+                FileType::Fifo => Self::Pipe,
+                FileType::Socket if sockopt::socket_domain(&stdout) == Ok(AddressFamily::UNIX) => {
+                    Self::UnixSocket
+                }
+                FileType::RegularFile => Self::File,
+                _ => Self::Other,
+            },
+        )
     }
 
-    /// Writes a message, and waits until the reader has read all of it. Returns false if the reader left first.
+    /// Writes a message, and waits until the reader has read all of it. Returns false if the reader
+    /// left first.
     pub fn deliver(self, bytes: &[u8]) -> Result<bool> {
         if !write(bytes)? {
             return Ok(false);
@@ -57,7 +65,8 @@ impl Sink {
             _ if bytes.is_empty() => is_closed(&stdout, Duration::ZERO).map(|is_closed| !is_closed),
             Self::Pipe => await_empty(&stdout, |pipe| Ok(ioctl_fionread(pipe)? == 0)),
             Self::UnixSocket => await_empty(&stdout, is_socket_empty).and_then(|is_empty| {
-                // Closing a socket empties it too. The kernel then reports ECONNRESET if some bytes were unread.
+                // Closing a socket empties it too. The kernel then reports ECONNRESET if some bytes
+                // were unread.
                 Ok(is_empty && sockopt::socket_error(&stdout)?.is_ok())
             }),
         };
@@ -82,7 +91,10 @@ impl Sink {
 }
 
 /// Returns true once `is_empty` does, and false if the reader closes its end before that.
-fn await_empty(stdout: &Stdout, is_empty: impl Fn(&Stdout) -> Result<bool, Errno>) -> Result<bool, Errno> {
+fn await_empty(
+    stdout: &Stdout,
+    is_empty: impl Fn(&Stdout) -> Result<bool, Errno>,
+) -> Result<bool, Errno> {
     let started = Instant::now();
     while !is_empty(stdout)? {
         let waited = started.elapsed();
@@ -96,10 +108,16 @@ fn await_empty(stdout: &Stdout, is_empty: impl Fn(&Stdout) -> Result<bool, Errno
     Ok(true)
 }
 
-/// Waits up to `timeout` for the reader to close its end. `poll` reports that even when no event is requested.
+/// Waits up to `timeout` for the reader to close its end. `poll` reports that even when no event is
+/// requested.
 fn is_closed(stdout: &Stdout, timeout: Duration) -> Result<bool, Errno> {
     let timeout = Timespec::try_from(timeout).expect("the pause is short");
-    Ok(retry_on_intr(|| poll(&mut [PollFd::new(stdout, PollFlags::empty())], Some(&timeout)))? > 0)
+    Ok(retry_on_intr(|| {
+        poll(
+            &mut [PollFd::new(stdout, PollFlags::empty())],
+            Some(&timeout),
+        )
+    })? > 0)
 }
 
 #[expect(unsafe_code, reason = "rustix has no wrapper for SIOCOUTQ")]

@@ -17,14 +17,27 @@ pub type Column = (&'static str, &'static str);
 pub fn table(columns: &[Column], rows: &[Value]) -> String {
     let mut lines = vec![String::new(); rows.len() + 1];
     for (heading, pointer) in columns {
-        let values = || rows.iter().map(|row| row.pointer(pointer).unwrap_or(&Value::Null));
-        let cells = values().map(|value| if value.is_null() { "-".to_owned() } else { cell(pointer, value) });
+        let values = || {
+            rows.iter()
+                .map(|row| row.pointer(pointer).unwrap_or(&Value::Null))
+        };
+        let cells = values().map(|value| {
+            if value.is_null() {
+                "-".to_owned()
+            } else {
+                cell(pointer, value)
+            }
+        });
         let cells = Vec::from_iter([(*heading).to_owned()].into_iter().chain(cells));
         let width = cells.iter().map(|cell| cell.width()).max().unwrap_or(0);
         let is_numeric = values().any(Value::is_number) && !pointer.ends_with("AtMs");
         for (line, cell) in lines.iter_mut().zip(cells) {
             let padding = " ".repeat(width - cell.width());
-            *line += &if is_numeric { format!("{padding}{cell}  ") } else { format!("{cell}{padding}  ") };
+            *line += &if is_numeric {
+                format!("{padding}{cell}  ")
+            } else {
+                format!("{cell}{padding}  ")
+            };
         }
     }
     Vec::from_iter(lines.iter().map(|line| line.trim_end())).join("\n")
@@ -38,29 +51,52 @@ pub fn fields(object: &Value) -> String {
 
 fn label(field: &str) -> String {
     let mut label = String::new();
-    for character in field.trim_end_matches("Ms").trim_end_matches("PerSec").chars() {
-        label.extend(character.is_uppercase().then_some('-').into_iter().chain(character.to_lowercase()));
+    for character in field
+        .trim_end_matches("Ms")
+        .trim_end_matches("PerSec")
+        .chars()
+    {
+        label.extend(
+            character
+                .is_uppercase()
+                .then_some('-')
+                .into_iter()
+                .chain(character.to_lowercase()),
+        );
     }
     escaped(&label, &[])
 }
 
 fn cell(field: &str, value: &Value) -> String {
     let is = |endings: &[&str]| endings.iter().any(|ending| field.ends_with(ending));
-    let join = |parts: Vec<String>| if parts.is_empty() { "none".to_owned() } else { parts.join(", ") };
+    let join = |parts: Vec<String>| {
+        if parts.is_empty() {
+            "none".to_owned()
+        } else {
+            parts.join(", ")
+        }
+    };
     match (value, value.as_u64()) {
         (_, Some(ms)) if is(&["AtMs", "sinceMs", "timeMs", "timestampMs"]) => time(ms),
-        (_, Some(ms)) if is(&["VisibleAgeMs"]) => span(if ms < 1000 { ms } else { ms / 1000 * 1000 }),
+        (_, Some(ms)) if is(&["VisibleAgeMs"]) => {
+            span(if ms < 1000 { ms } else { ms / 1000 * 1000 })
+        }
         (_, Some(ms)) if is(&["Ms"]) => span(ms),
         (_, Some(bytes)) if is(&["bytes", "Bytes"]) => HumanBytes(bytes).to_string(),
         (_, Some(count)) => HumanCount(count).to_string(),
-        (Value::Number(rate), _) if is(&["PerSec"]) => format!("{}/s", rate.as_f64().unwrap_or(0.0)),
+        (Value::Number(rate), _) if is(&["PerSec"]) => {
+            format!("{}/s", rate.as_f64().unwrap_or(0.0))
+        }
         (Value::String(text), _) if is(&["/body", "/reason"]) => escaped(&shortened(text), &[]),
         (Value::String(text), _) => escaped(text, &[]),
         (Value::Bool(is_so), _) => if *is_so { "yes" } else { "no" }.to_owned(),
         (Value::Array(items), _) => join(items.iter().map(|item| cell(field, item)).collect()),
-        (Value::Object(parts), _) => {
-            join(parts.iter().map(|(name, part)| format!("{} {}", label(name), cell(name, part))).collect())
-        }
+        (Value::Object(parts), _) => join(
+            parts
+                .iter()
+                .map(|(name, part)| format!("{} {}", label(name), cell(name, part)))
+                .collect(),
+        ),
         (Value::Null, _) => "none".to_owned(),
         (Value::Number(number), _) => number.to_string(),
     }
@@ -72,11 +108,14 @@ fn span(ms: u64) -> String {
 
 fn time(ms: u64) -> String {
     const END_OF_9999_MS: u64 = 253_402_300_799_000;
-    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(ms.min(END_OF_9999_MS))).to_string()
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(ms.min(END_OF_9999_MS)))
+        .to_string()
 }
 
 fn shortened(text: &str) -> String {
-    text.char_indices().nth(MAX_MESSAGE_CHARS).map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
+    text.char_indices()
+        .nth(MAX_MESSAGE_CHARS)
+        .map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
 }
 
 #[cfg(test)]
@@ -94,8 +133,14 @@ mod tests {
 
     #[test]
     fn columns_line_up_whatever_is_in_them() {
-        let rows = [json!({"name": "注文", "n": 1200, "leaseMs": 90_000}), json!({"name": "a\nb", "n": 3})];
+        let rows = [
+            json!({"name": "注文", "n": 1200, "leaseMs": 90_000}),
+            json!({"name": "a\nb", "n": 3}),
+        ];
         let columns = [("NAME", "/name"), ("N", "/n"), ("LEASE", "/leaseMs")];
-        assert_eq!(table(&columns, &rows), "NAME      N   LEASE\n注文  1,200  1m 30s\na\\nb      3       -");
+        assert_eq!(
+            table(&columns, &rows),
+            "NAME      N   LEASE\n注文  1,200  1m 30s\na\\nb      3       -"
+        );
     }
 }

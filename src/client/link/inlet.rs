@@ -1,7 +1,7 @@
 //! A consumer's channel: the messages fetched ahead, and how many more to ask for.
 //!
-//! A fetched message's lease is running, and no other consumer can have it. So the depth follows recent demand, and
-//! what demand no longer covers goes back.
+//! A fetched message's lease is running, and no other consumer can have it. So the depth follows
+//! recent demand, and what demand no longer covers goes back.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -14,7 +14,8 @@ use crate::model::stored::StoredMessage;
 use crate::wire::{Id, Operation, Request};
 
 const MAX_FETCHED_BYTES: usize = 4 << 20;
-/// Fetched messages go back when they have seemed more than this many ticks' worth for that many ticks in a row.
+/// Fetched messages go back when they have seemed more than this many ticks' worth for that many
+/// ticks in a row.
 const SURPLUS_TICKS: usize = 4;
 
 pub struct Leased {
@@ -38,7 +39,8 @@ pub struct Inlet {
     /// How many were taken in this tick and in the last.
     taken: [usize; 2],
     surplus_ticks: usize,
-    /// The most to fetch ahead: the client's setting, and what the latest messages' size and kind allow.
+    /// The most to fetch ahead: the client's setting, and what the latest messages' size and kind
+    /// allow.
     pub prefetch: usize,
     affordable: usize,
     /// How often it has failed, and the last reason.
@@ -47,7 +49,11 @@ pub struct Inlet {
 
 impl Inlet {
     pub fn new(names: (String, String), prefetch: usize) -> Self {
-        Self { names, prefetch, ..Self::default() }
+        Self {
+            names,
+            prefetch,
+            ..Self::default()
+        }
     }
 
     pub fn open(&mut self, id: Id, out: &mut Vec<u8>) {
@@ -74,14 +80,22 @@ impl Inlet {
         let bytes: usize = leased.iter().map(|it| it.message.bytes.len()).sum();
         // What is delivered at most once could never go back.
         let can_go_back = leased.first().is_some_and(|it| !it.is_settled);
-        self.affordable = if can_go_back { MAX_FETCHED_BYTES * leased.len() / bytes } else { 0 };
+        self.affordable = if can_go_back {
+            MAX_FETCHED_BYTES * leased.len() / bytes
+        } else {
+            0
+        };
         self.pushed += leased.len() as u64;
         self.fetched.extend(leased);
     }
 
     #[inline]
     fn depth(&self) -> usize {
-        self.taken[0].max(self.taken[1]).saturating_sub(1).min(self.prefetch).min(self.affordable)
+        self.taken[0]
+            .max(self.taken[1])
+            .saturating_sub(1)
+            .min(self.prefetch)
+            .min(self.affordable)
     }
 
     pub fn is_deep(&self) -> bool {
@@ -93,10 +107,12 @@ impl Inlet {
         self.pushed + (self.waiting + self.depth()).saturating_sub(self.fetched.len()) as u64
     }
 
-    /// Credit goes in steps of a quarter of the depth, unless a receiver would otherwise wait for nothing.
+    /// Credit goes in steps of a quarter of the depth, unless a receiver would otherwise wait for
+    /// nothing.
     #[inline]
     pub fn wants_credit(&self) -> bool {
-        let is_starving = self.fetched.len() as u64 + self.limit < self.waiting as u64 + self.pushed;
+        let is_starving =
+            self.fetched.len() as u64 + self.limit < self.waiting as u64 + self.pushed;
         is_starving || self.wanted_limit() > self.limit + self.depth() as u64 / 4
     }
 
@@ -112,8 +128,13 @@ impl Inlet {
     /// Returns whether more has been fetched, or may be, than its consumers are taking.
     pub fn tick(&mut self) -> bool {
         self.taken = [0, self.taken[0]];
-        let ahead = (self.fetched.len() + self.limit.saturating_sub(self.pushed) as usize).saturating_sub(self.waiting);
-        self.surplus_ticks = if ahead > self.taken[1] * SURPLUS_TICKS { self.surplus_ticks + 1 } else { 0 };
+        let ahead = (self.fetched.len() + self.limit.saturating_sub(self.pushed) as usize)
+            .saturating_sub(self.waiting);
+        self.surplus_ticks = if ahead > self.taken[1] * SURPLUS_TICKS {
+            self.surplus_ticks + 1
+        } else {
+            0
+        };
         self.surplus_ticks >= SURPLUS_TICKS
     }
 

@@ -1,4 +1,5 @@
-//! A connected socket, and the TLS session over it if there is one. One thread reads it while another writes.
+//! A connected socket, and the TLS session over it if there is one. One thread reads it while
+//! another writes.
 
 use std::io::{self, Read};
 use std::time::Duration;
@@ -17,7 +18,10 @@ pub struct Line {
 #[cfg(not(feature = "tls"))]
 impl Line {
     fn secure(_: Socket, _: &str, _: &Settings) -> io::Result<Self> {
-        Err(io::Error::new(io::ErrorKind::InvalidData, "this program was built without the `tls` feature of tolva"))
+        Err(io::Error::new(
+            io::ErrorKind::InvalidData,
+            "this program was built without the `tls` feature of tolva",
+        ))
     }
 }
 
@@ -27,7 +31,11 @@ impl Line {
         let socket = address.connect(timeout)?;
         socket.set_read_timeout(Some(timeout))?;
         match address {
-            Address::Tcp { host, is_secure: true, .. } => Self::secure(socket, host, settings),
+            Address::Tcp {
+                host,
+                is_secure: true,
+                ..
+            } => Self::secure(socket, host, settings),
             _ => Ok(Self {
                 socket,
                 #[cfg(feature = "tls")]
@@ -85,13 +93,24 @@ mod secure {
         pub(super) fn secure(socket: Socket, host: &str, settings: &Settings) -> io::Result<Self> {
             let config = crate::tls::client_config(settings.ca_file.as_deref()).map_err(invalid)?;
             let mut connection =
-                ClientConnection::new(config.into(), host.to_owned().try_into().map_err(invalid)?).map_err(invalid)?;
+                ClientConnection::new(config.into(), host.to_owned().try_into().map_err(invalid)?)
+                    .map_err(invalid)?;
             connection.set_buffer_limit(None);
             while connection.is_handshaking() {
                 connection.complete_io(&mut &socket)?;
             }
-            let records = Records { buffer: vec![0; RECORDS_BYTES].into(), unread: 0..0 }.into();
-            Ok(Self { socket, tls: Some(Session { connection: connection.into(), records }) })
+            let records = Records {
+                buffer: vec![0; RECORDS_BYTES].into(),
+                unread: 0..0,
+            }
+            .into();
+            Ok(Self {
+                socket,
+                tls: Some(Session {
+                    connection: connection.into(),
+                    records,
+                }),
+            })
         }
     }
 
@@ -125,10 +144,15 @@ mod secure {
 
         pub fn seal(&self, frames: &mut Vec<u8>) {
             let mut connection = lock(&self.connection);
-            connection.writer().write_all(frames).expect("the session's buffer has no limit");
+            connection
+                .writer()
+                .write_all(frames)
+                .expect("the session's buffer has no limit");
             frames.clear();
             while connection.wants_write() {
-                connection.write_tls(frames).expect("a vector takes everything");
+                connection
+                    .write_tls(frames)
+                    .expect("a vector takes everything");
             }
         }
     }

@@ -1,8 +1,10 @@
-//! The connection behind a client: its state under one lock, and the two threads that keep it going.
+//! The connection behind a client: its state under one lock, and the two threads that keep it
+//! going.
 //!
-//! A caller that finds the connection quiet writes to the socket itself, so a lone message waits for no other thread.
-//! When calls come thick and fast they only add to the state, and the writer thread sends what has gathered every
-//! 100 µs or so, unless a reply or a full batch has sent it first. The reader thread takes in replies, and makes the connection anew when it is lost.
+//! A caller that finds the connection quiet writes to the socket itself, so a lone message waits
+//! for no other thread. When calls come thick and fast they only add to the state, and the writer
+//! thread sends what has gathered every 100 µs or so, unless a reply or a full batch has sent it
+//! first. The reader thread takes in replies, and makes the connection anew when it is lost.
 
 mod inlet;
 mod line;
@@ -114,7 +116,8 @@ impl Drop for Locked<'_> {
     }
 }
 
-/// A call's wait for its answer. Dropping it cancels the call, and gives back any messages that it has brought.
+/// A call's wait for its answer. Dropping it cancels the call, and gives back any messages that it
+/// has brought.
 struct Pending<'a> {
     link: &'a Link,
     id: Id,
@@ -136,14 +139,23 @@ impl Link {
     pub async fn open(address: Address, settings: Settings) -> Result<Owner> {
         let new = |link: &_| {
             let state = Mutex::new(State::new(std::sync::Weak::clone(link), settings.prefetch));
-            Self { address, settings, state, writer: OnceLock::new() }
+            Self {
+                address,
+                settings,
+                state,
+                writer: OnceLock::new(),
+            }
         };
         let (owner, (connected, first_attempt)) = (Owner(Arc::new_cyclic(new)), flume::bounded(1));
         let (writing, reading) = (owner.0.clone(), owner.0.clone());
         let writer = spawn("tolva-write", move || writing.keep_writing())?;
         owner.0.writer.get_or_init(|| writer);
         spawn("tolva-read", move || reading.keep_connected(connected))?;
-        first_attempt.recv_async().await.unwrap_or_else(|_| Err(closed())).map(|()| owner)
+        first_attempt
+            .recv_async()
+            .await
+            .unwrap_or_else(|_| Err(closed()))
+            .map(|()| owner)
     }
 
     #[inline]
@@ -162,7 +174,8 @@ impl Link {
         output
     }
 
-    /// For a caller that is about to wait. If a reply is on its way, that will flush, and more will have gathered.
+    /// For a caller that is about to wait. If a reply is on its way, that will flush, and more will
+    /// have gathered.
     pub fn flush_if_unanswerable(&self) {
         let state = self.state();
         if !state.pace.expects_reply {
@@ -171,15 +184,31 @@ impl Link {
     }
 
     /// A call that `is_repeatable` is sent again after a lost connection.
-    pub async fn call(&self, request: &Request, rest: &[u8], is_repeatable: bool) -> Result<(Reply, Bytes)> {
-        match self.ask(|state| state.call(request, rest, is_repeatable)).await? {
+    pub async fn call(
+        &self,
+        request: &Request,
+        rest: &[u8],
+        is_repeatable: bool,
+    ) -> Result<(Reply, Bytes)> {
+        match self
+            .ask(|state| state.call(request, rest, is_repeatable))
+            .await?
+        {
             Answer::Frame(reply, rest) => Ok((reply, rest)),
             Answer::Leased(..) => Err(unexpected("it has messages that were not asked for")),
         }
     }
 
-    pub async fn pull(&self, channel: Id, options: LeaseOptions, wait_ms: u64) -> Result<Vec<Leased>> {
-        match self.ask(|state| state.pull(channel, options, wait_ms)).await? {
+    pub async fn pull(
+        &self,
+        channel: Id,
+        options: LeaseOptions,
+        wait_ms: u64,
+    ) -> Result<Vec<Leased>> {
+        match self
+            .ask(|state| state.pull(channel, options, wait_ms))
+            .await?
+        {
             Answer::Leased(_, leased) => Ok(leased),
             Answer::Frame(..) => Err(unexpected("it is not a delivery")),
         }
@@ -190,16 +219,30 @@ impl Link {
         start: impl FnOnce(&mut State) -> Result<(Id, flume::Receiver<Result<Answer>>)>,
     ) -> Result<Answer> {
         let (id, answer) = self.change(start)?;
-        let pending = Pending { link: self, id, answer };
+        let pending = Pending {
+            link: self,
+            id,
+            answer,
+        };
         self.flush_if_unanswerable();
-        pending.answer.recv_async().await.unwrap_or_else(|_| Err(closed()))
+        pending
+            .answer
+            .recv_async()
+            .await
+            .unwrap_or_else(|_| Err(closed()))
     }
 
     pub fn close(&self, patience: Duration) -> Result<()> {
-        let unconfirmed =
-            || Error::new(ErrorKind::Unreachable, format!("{} has not confirmed all that was sent", self.address));
-        let outcome = block_on_for(patience, self.wind_down()).unwrap_or_else(|| Err(unconfirmed()));
-        self.state().close(&outcome.clone().err().unwrap_or_else(closed));
+        let unconfirmed = || {
+            Error::new(
+                ErrorKind::Unreachable,
+                format!("{} has not confirmed all that was sent", self.address),
+            )
+        };
+        let outcome =
+            block_on_for(patience, self.wind_down()).unwrap_or_else(|| Err(unconfirmed()));
+        self.state()
+            .close(&outcome.clone().err().unwrap_or_else(closed));
         self.wake_writer();
         outcome
     }
@@ -224,7 +267,11 @@ impl Link {
             let progress = {
                 let state = self.state();
                 if state.is_all_confirmed() {
-                    return if state.times_given_up == given_up { Ok(()) } else { state.check_usable() };
+                    return if state.times_given_up == given_up {
+                        Ok(())
+                    } else {
+                        state.check_usable()
+                    };
                 }
                 state.progress.listen()
             };
@@ -242,6 +289,14 @@ fn closed() -> Error {
 }
 
 fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> Result<Thread> {
-    let spawned = thread::Builder::new().name(name.to_owned()).spawn(run).map(|handle| handle.thread().clone());
-    spawned.map_err(|error| Error::new(ErrorKind::Io, format!("cannot start the client's thread: {error}")))
+    let spawned = thread::Builder::new()
+        .name(name.to_owned())
+        .spawn(run)
+        .map(|handle| handle.thread().clone());
+    spawned.map_err(|error| {
+        Error::new(
+            ErrorKind::Io,
+            format!("cannot start the client's thread: {error}"),
+        )
+    })
 }

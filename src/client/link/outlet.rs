@@ -1,6 +1,7 @@
 //! A producer's channel: its messages from when they are taken until they are answered.
 //!
-//! Each partition's messages are numbered in a row. That is how the server knows one that is sent again.
+//! Each partition's messages are numbered in a row. That is how the server knows one that is sent
+//! again.
 
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicU32;
@@ -24,7 +25,8 @@ use crate::wire::{Id, Operation, Request};
 /// A batch of this size becomes a block of the server's log with no further copy.
 const BATCH_BYTES: usize = 32 << 10;
 const BATCH_MESSAGES: u32 = 512;
-/// The server remembers the offsets of at least 256 batches of a partition, and must know every one that is resent.
+/// The server remembers the offsets of at least 256 batches of a partition, and must know every one
+/// that is resent.
 const MAX_BATCHES: usize = 200;
 
 pub struct Outlet {
@@ -65,17 +67,20 @@ struct Batch {
 }
 
 impl Batch {
-    /// A message with no identity of its own can repeat only itself, by being sent again. To its producer, that is
-    /// no duplicate.
+    /// A message with no identity of its own can repeat only itself, by being sent again. To its
+    /// producer, that is no duplicate.
     fn answer_singly(&self, count: u32, appended: &Appended, to_wake: &mut Vec<Waker>) {
         for (place, message) in (0..count).zip(Packed::split(&self.packed[self.start..])) {
-            let has_identity = message.attributes().is_some_and(|it| it.dedupe_key.is_some() || it.sequence.is_some());
+            let has_identity = message
+                .attributes()
+                .is_some_and(|it| it.dedupe_key.is_some() || it.sequence.is_some());
             let alone = |it: Published| {
                 let mut alone = Appended::repeat(appended.partition, it.id.offset);
                 alone.repeats.retain(|_| it.duplicate && has_identity);
                 alone
             };
-            self.answers.add(1, appended.published(place).map(alone), to_wake);
+            self.answers
+                .add(1, appended.published(place).map(alone), to_wake);
         }
     }
 }
@@ -83,7 +88,11 @@ impl Batch {
 impl Outlet {
     pub fn new(topic: &str, partitions: u32, first_number: u64) -> Self {
         let (room, is_open, is_resting, lanes, unsent, held_bytes, sent_bytes) = Default::default();
-        let (topic, topic_id, turn) = (topic.to_owned(), TopicId(0), AtomicU32::new(super::state::random() as u32));
+        let (topic, topic_id, turn) = (
+            topic.to_owned(),
+            TopicId(0),
+            AtomicU32::new(super::state::random() as u32),
+        );
         Self {
             topic,
             room,
@@ -106,7 +115,10 @@ impl Outlet {
 
     /// Above every number that it has used.
     pub fn next_number(&self) -> u64 {
-        self.lanes.iter().map(|lane| lane.next_number).fold(self.first_number, u64::max)
+        self.lanes
+            .iter()
+            .map(|lane| lane.next_number)
+            .fold(self.first_number, u64::max)
     }
 
     /// `None` if the window is full.
@@ -119,7 +131,11 @@ impl Outlet {
     ) -> Result<Option<Confirm<Published>>> {
         let partition = routing::partition_for(message, self.partitions, &self.turn)?;
         if self.lanes.len() <= partition as usize {
-            let lane = || Lane { next_number: self.first_number, batches: VecDeque::new(), sent: 0 };
+            let lane = || Lane {
+                next_number: self.first_number,
+                batches: VecDeque::new(),
+                sent: 0,
+            };
             self.lanes.resize_with(partition as usize + 1, lane);
         }
         let lane = &mut self.lanes[partition as usize];
@@ -135,32 +151,71 @@ impl Outlet {
         if needs_batch {
             let (first_number, answers) = (lane.next_number, Answers::new(link.clone()));
             // Behind a full batch, the next is likely to fill too.
-            let packed = Vec::with_capacity(if is_all_sent { 0 } else { BATCH_BYTES + packing.packed_bytes() });
-            lane.batches.push_back(Batch { packed, count: 0, first_number, start: 0, answers });
+            let packed = Vec::with_capacity(if is_all_sent {
+                0
+            } else {
+                BATCH_BYTES + packing.packed_bytes()
+            });
+            lane.batches.push_back(Batch {
+                packed,
+                count: 0,
+                first_number,
+                start: 0,
+                answers,
+            });
         }
         let batch = lane.batches.back_mut().expect("a batch is open");
         packing.write_to(&mut batch.packed);
         (batch.count, lane.next_number) = (batch.count + 1, lane.next_number + 1);
         self.held_bytes += packing.packed_bytes();
-        Ok(Some(Confirm { answers: batch.answers.clone(), place: batch.count - 1 }))
+        Ok(Some(Confirm {
+            answers: batch.answers.clone(),
+            place: batch.count - 1,
+        }))
     }
 
     /// Adds the frames that its credit allows. Returns whether there were any.
-    pub fn fill(&mut self, (id, producer): (Id, u64), window_bytes: usize, out: &mut Vec<u8>) -> bool {
+    pub fn fill(
+        &mut self,
+        (id, producer): (Id, u64),
+        window_bytes: usize,
+        out: &mut Vec<u8>,
+    ) -> bool {
         let before = out.len();
-        while let Some(&partition) = self.unsent.front().filter(|_| self.sent_bytes < window_bytes && !self.is_resting)
+        while let Some(&partition) = self
+            .unsent
+            .front()
+            .filter(|_| self.sent_bytes < window_bytes && !self.is_resting)
         {
             if !std::mem::replace(&mut self.is_open, true) {
-                Request::OpenProducer { topic: self.topic.clone(), producer }.put_frame(id, out);
+                Request::OpenProducer {
+                    topic: self.topic.clone(),
+                    producer,
+                }
+                .put_frame(id, out);
             }
             let lane = &mut self.lanes[partition as usize];
-            let Batch { packed, count, first_number, start, answers } = &lane.batches[lane.sent];
-            let (sequence, count) = (first_number + u64::from(answers.answered()), count - answers.answered());
-            Request::Publish { partition, sequence, count }
-                .put_frame_with(id, out, |out| out.extend_from_slice(&packed[*start..]));
+            let Batch {
+                packed,
+                count,
+                first_number,
+                start,
+                answers,
+            } = &lane.batches[lane.sent];
+            let (sequence, count) = (
+                first_number + u64::from(answers.answered()),
+                count - answers.answered(),
+            );
+            Request::Publish {
+                partition,
+                sequence,
+                count,
+            }
+            .put_frame_with(id, out, |out| out.extend_from_slice(&packed[*start..]));
             self.sent_bytes += packed.len() - start;
             lane.sent += 1;
-            self.unsent.pop_front_if(|_| lane.sent == lane.batches.len());
+            self.unsent
+                .pop_front_if(|_| lane.sent == lane.batches.len());
         }
         out.len() > before
     }
@@ -177,20 +232,32 @@ impl Outlet {
         outcome: Result<Appended>,
         to_wake: &mut Vec<Waker>,
     ) -> Result<()> {
-        let lane = self.lanes.get_mut(partition as usize).filter(|lane| lane.sent > 0);
+        let lane = self
+            .lanes
+            .get_mut(partition as usize)
+            .filter(|lane| lane.sent > 0);
         let lane = lane.ok_or_else(|| unexpected("it confirms what was not sent"))?;
         let batch = &mut lane.batches[0];
         let left = (batch.count - batch.answers.answered()).checked_sub(count);
         let bytes = match left.ok_or_else(|| unexpected("it confirms more than was sent"))? {
             0 => batch.packed.len() - batch.start,
-            _ => Packed::split(&batch.packed[batch.start..]).take(count as usize).map(|it| it.as_bytes().len()).sum(),
+            _ => Packed::split(&batch.packed[batch.start..])
+                .take(count as usize)
+                .map(|it| it.as_bytes().len())
+                .sum(),
         };
         match outcome {
-            Ok(appended) if !appended.repeats.is_empty() => batch.answer_singly(count, &appended, to_wake),
+            Ok(appended) if !appended.repeats.is_empty() => {
+                batch.answer_singly(count, &appended, to_wake)
+            }
             outcome => batch.answers.add(count, outcome, to_wake),
         }
         batch.start += bytes;
-        lane.sent -= usize::from(lane.batches.pop_front_if(|batch| batch.start == batch.packed.len()).is_some());
+        lane.sent -= usize::from(
+            lane.batches
+                .pop_front_if(|batch| batch.start == batch.packed.len())
+                .is_some(),
+        );
         (self.held_bytes, self.sent_bytes) = (self.held_bytes - bytes, self.sent_bytes - bytes);
         Ok(())
     }
@@ -198,12 +265,20 @@ impl Outlet {
     /// The channel has closed, so all that has no answer must be sent again.
     pub fn rewind(&mut self) {
         self.lanes.iter_mut().for_each(|lane| lane.sent = 0);
-        self.unsent = (0..).zip(&self.lanes).filter(|(_, lane)| !lane.batches.is_empty()).map(|(at, _)| at).collect();
+        self.unsent = (0..)
+            .zip(&self.lanes)
+            .filter(|(_, lane)| !lane.batches.is_empty())
+            .map(|(at, _)| at)
+            .collect();
         (self.is_open, self.sent_bytes) = (false, 0);
     }
 
     pub fn fail(&mut self, error: &Error, to_wake: &mut Vec<Waker>) {
-        for Batch { count, answers, .. } in self.lanes.iter_mut().flat_map(|lane| lane.batches.drain(..)) {
+        for Batch { count, answers, .. } in self
+            .lanes
+            .iter_mut()
+            .flat_map(|lane| lane.batches.drain(..))
+        {
             answers.add(count - answers.answered(), Err(error.clone()), to_wake);
         }
         self.held_bytes = 0;

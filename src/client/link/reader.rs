@@ -38,7 +38,9 @@ struct Frames {
 impl Frames {
     /// The next frame, if all of it has come.
     fn take(&mut self) -> Result<Option<(Head<Reply>, Bytes)>> {
-        let Some(length) = self.next_length()?.filter(|length| *length <= self.filled) else { return Ok(None) };
+        let Some(length) = self.next_length()?.filter(|length| *length <= self.filled) else {
+            return Ok(None);
+        };
         let frame = self.buffer.split_to(length).freeze();
         self.filled -= length;
         let head = Head::parse(&frame).map_err(unexpected)?;
@@ -50,10 +52,14 @@ impl Frames {
         wire::frame_bytes(&self.buffer[..self.filled]).map_err(unexpected)
     }
 
-    /// A buffer is used again once its messages have been dropped, since fresh memory costs a page fault for each 4 KiB.
+    /// A buffer is used again once its messages have been dropped, since fresh memory costs a page
+    /// fault for each 4 KiB.
     fn renew_buffer(&mut self, bytes: usize) {
-        let free =
-            self.spent.iter_mut().position(|spent| spent.try_reclaim(bytes)).and_then(|at| self.spent.remove(at));
+        let free = self
+            .spent
+            .iter_mut()
+            .position(|spent| spent.try_reclaim(bytes))
+            .and_then(|at| self.spent.remove(at));
         let mut buffer = free.unwrap_or_else(|| BytesMut::with_capacity(bytes));
         buffer.extend_from_slice(&self.buffer[..self.filled]);
         buffer.resize(bytes, 0);
@@ -62,11 +68,20 @@ impl Frames {
             spent.clear();
             self.spent.push_front(spent);
         }
-        self.spent.truncate(if bytes == BUFFER_BYTES { SPENT_BUFFERS } else { 0 });
+        self.spent.truncate(if bytes == BUFFER_BYTES {
+            SPENT_BUFFERS
+        } else {
+            0
+        });
     }
 
     fn read(&mut self) -> io::Result<()> {
-        let wanted = self.next_length().ok().flatten().unwrap_or(0).max(self.filled + LEAST_READ_BYTES);
+        let wanted = self
+            .next_length()
+            .ok()
+            .flatten()
+            .unwrap_or(0)
+            .max(self.filled + LEAST_READ_BYTES);
         if self.buffer.len() < wanted {
             self.renew_buffer(wanted.max(BUFFER_BYTES));
         }
@@ -86,7 +101,9 @@ impl Frames {
 impl Link {
     pub(super) fn keep_connected(&self, first_attempt: flume::Sender<Result<()>>) {
         let mut attempt = self.connect();
-        first_attempt.send(attempt.as_ref().map(drop).map_err(Error::clone)).ok();
+        first_attempt
+            .send(attempt.as_ref().map(drop).map_err(Error::clone))
+            .ok();
         while let Ok(mut frames) = attempt {
             let Err(cause) = self.read_replies(&mut frames);
             frames.line.socket.shutdown(Shutdown::Both).ok();
@@ -103,7 +120,8 @@ impl Link {
                 tracing::warn!(%cause, "connecting again");
             }
             if lost_at.elapsed() >= self.settings.patience {
-                self.state().give_up(&Error::new(ErrorKind::Unreachable, cause.to_string()));
+                self.state()
+                    .give_up(&Error::new(ErrorKind::Unreachable, cause.to_string()));
             }
             // Clients that lost one server at one moment should not all come back at another.
             std::thread::sleep(pause.mul_f64(0.5 + (super::state::random() % 512) as f64 / 1024.0));
@@ -111,7 +129,12 @@ impl Link {
             match self.connect() {
                 Ok(frames) => return Ok(frames),
                 // Waiting would not fix it, so calls fail now. The client still goes on trying.
-                Err(error) if matches!(error.kind(), ErrorKind::Unauthenticated | ErrorKind::Forbidden) => {
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        ErrorKind::Unauthenticated | ErrorKind::Forbidden
+                    ) =>
+                {
                     self.state().give_up(&error)
                 }
                 Err(error) => cause = Error::new(ErrorKind::Unreachable, error.to_string()),
@@ -130,39 +153,59 @@ impl Link {
             }
             _ => "check that `tolva serve` runs there",
         };
-        Error::new(ErrorKind::Unreachable, format!("cannot reach {}: {cause}; {advice}", self.address))
+        Error::new(
+            ErrorKind::Unreachable,
+            format!("cannot reach {}: {cause}; {advice}", self.address),
+        )
     }
 
     fn connect(&self) -> Result<Frames> {
         let lost = |error: io::Error| self.unreachable(&error);
-        let line = Arc::new(Line::open(&self.address, &self.settings, CONNECT_TIMEOUT).map_err(lost)?);
-        let (heartbeat_ms, namespace) = (to_ms(self.settings.heartbeat), self.settings.namespace.clone());
-        let mut hello = wire::MAGIC.to_vec();
-        Request::Hello { version: wire::VERSION, heartbeat_ms, namespace, shard: self.settings.shard }.put_frame_with(
-            0,
-            &mut hello,
-            |out| {
-                self.settings
-                    .credentials
-                    .iter()
-                    .for_each(|it| (it.user.clone().unwrap_or_default(), it.secret.clone()).put(out));
-            },
+        let line =
+            Arc::new(Line::open(&self.address, &self.settings, CONNECT_TIMEOUT).map_err(lost)?);
+        let (heartbeat_ms, namespace) = (
+            to_ms(self.settings.heartbeat),
+            self.settings.namespace.clone(),
         );
+        let mut hello = wire::MAGIC.to_vec();
+        Request::Hello {
+            version: wire::VERSION,
+            heartbeat_ms,
+            namespace,
+            shard: self.settings.shard,
+        }
+        .put_frame_with(0, &mut hello, |out| {
+            self.settings
+                .credentials
+                .iter()
+                .for_each(|it| (it.user.clone().unwrap_or_default(), it.secret.clone()).put(out));
+        });
         line.seal(&mut hello);
         (&line.socket).write_all(&hello).map_err(lost)?;
 
-        let mut frames = Frames { line: line.clone(), buffer: BytesMut::new(), filled: 0, spent: VecDeque::new() };
+        let mut frames = Frames {
+            line: line.clone(),
+            buffer: BytesMut::new(),
+            filled: 0,
+            spent: VecDeque::new(),
+        };
         let stranger = || {
             let advice = "give the native address, which has port 7681 by default, and not HTTP's";
             Error::new(
                 ErrorKind::Unsupported,
-                format!("{} does not speak Tolva's native protocol; {advice}", self.address),
+                format!(
+                    "{} does not speak Tolva's native protocol; {advice}",
+                    self.address
+                ),
             )
         };
         let unanswered = |error: io::Error| match self.address {
-            Address::Tcp { is_secure: false, .. } => {
-                Error::new(ErrorKind::Unreachable, format!("{}, and use tolvas:// if it has TLS", lost(error)))
-            }
+            Address::Tcp {
+                is_secure: false, ..
+            } => Error::new(
+                ErrorKind::Unreachable,
+                format!("{}, and use tolvas:// if it has TLS", lost(error)),
+            ),
             _ => lost(error),
         };
         let greeting = loop {
@@ -172,13 +215,20 @@ impl Link {
             }
         };
         let terms = match greeting {
-            Some(Reply::Welcome { version: wire::VERSION, heartbeat_ms, window_bytes }) => {
-                Terms { heartbeat: Duration::from_millis(heartbeat_ms.max(1)), window_bytes: window_bytes as usize }
-            }
+            Some(Reply::Welcome {
+                version: wire::VERSION,
+                heartbeat_ms,
+                window_bytes,
+            }) => Terms {
+                heartbeat: Duration::from_millis(heartbeat_ms.max(1)),
+                window_bytes: window_bytes as usize,
+            },
             Some(Reply::Failed { error }) => return Err(error),
             _ => return Err(stranger()),
         };
-        line.socket.set_read_timeout(Some(terms.heartbeat.saturating_mul(MISSED_HEARTBEATS))).map_err(lost)?;
+        line.socket
+            .set_read_timeout(Some(terms.heartbeat.saturating_mul(MISSED_HEARTBEATS)))
+            .map_err(lost)?;
         let mut state = self.state();
         state.connect(line, terms)?;
         self.flush(state, FlushMode::NonBlocking);
@@ -192,7 +242,9 @@ impl Link {
                 incoming.push(Incoming::new(head, rest)?);
             }
             let mut state = self.state();
-            incoming.drain(..).try_for_each(|frame| state.receive(frame))?;
+            incoming
+                .drain(..)
+                .try_for_each(|frame| state.receive(frame))?;
             state.pace.expects_reply = false;
             self.flush(state, FlushMode::NonBlocking);
             frames.read().map_err(|error| self.unreachable(&error))?;

@@ -16,7 +16,8 @@ const CLOSE_TOGETHER: Duration = Duration::from_micros(100);
 const BURST: u32 = 4;
 /// The kernel adds its timer slack, which is as much again.
 const GATHER: Duration = Duration::from_micros(50);
-/// A reply flushes too, so while one is on its way this is only a backstop. Each wake costs as much as 30 messages.
+/// A reply flushes too, so while one is on its way this is only a backstop. Each wake costs as much
+/// as 30 messages.
 const GATHER_UNTIL_REPLY: Duration = Duration::from_micros(400);
 /// With this much gathered, there is nothing to gain by waiting for more.
 pub const ENOUGH_BYTES: usize = 32 << 10;
@@ -52,7 +53,12 @@ pub struct Pace {
 
 impl WritePermit {
     pub fn new(line: Arc<Line>) -> Self {
-        Self { line, buffer: Vec::new(), is_sealed: false, written: 0 }
+        Self {
+            line,
+            buffer: Vec::new(),
+            is_sealed: false,
+            written: 0,
+        }
     }
 
     fn has_leftovers(&self) -> bool {
@@ -64,7 +70,11 @@ impl WritePermit {
             self.line.seal(&mut self.buffer);
         }
         let flags = SendFlags::NOSIGNAL
-            | if flush_mode == FlushMode::NonBlocking { SendFlags::DONTWAIT } else { SendFlags::empty() };
+            | if flush_mode == FlushMode::NonBlocking {
+                SendFlags::DONTWAIT
+            } else {
+                SendFlags::empty()
+            };
         while self.has_leftovers() {
             match rustix::net::send(&self.line.socket, &self.buffer[self.written..], flags) {
                 Ok(length) => self.written += length,
@@ -92,7 +102,11 @@ impl Link {
             return state.gathered_bytes >= ENOUGH_BYTES;
         }
         let now = Instant::now();
-        pace.streak = if pace.last_call.replace(now).is_some_and(|last| now - last < CLOSE_TOGETHER) {
+        pace.streak = if pace
+            .last_call
+            .replace(now)
+            .is_some_and(|last| now - last < CLOSE_TOGETHER)
+        {
             pace.streak + 1
         } else {
             0
@@ -105,7 +119,8 @@ impl Link {
     }
 
     pub(super) fn flush<'a>(&'a self, mut state: Locked<'a>, flush_mode: FlushMode) {
-        let is_for_me = |permit: &mut WritePermit| flush_mode == FlushMode::Blocking || !permit.has_leftovers();
+        let is_for_me =
+            |permit: &mut WritePermit| flush_mode == FlushMode::Blocking || !permit.has_leftovers();
         while let Some(mut permit) = state.permit.take_if(is_for_me) {
             if !permit.has_leftovers() {
                 state.fill(&mut permit.buffer);
@@ -124,7 +139,8 @@ impl Link {
                 self.wake_writer();
             }
             state.permit = Some(permit);
-            // What came meanwhile found no write permit. While calls are being gathered, the writer thread will be along.
+            // What came meanwhile found no write permit. While calls are being gathered, the writer
+            // thread will be along.
             if state.pace.is_gathering && state.gathered_bytes < ENOUGH_BYTES {
                 return;
             }

@@ -26,7 +26,9 @@ impl MemoryDisk {
     }
 
     fn with<T: 'static>(&self, work: impl FnOnce(&mut Files) -> Option<T>) -> Io<'static, T> {
-        Box::pin(ready(work(&mut self.0.borrow_mut()).ok_or(io::ErrorKind::NotFound.into())))
+        Box::pin(ready(
+            work(&mut self.0.borrow_mut()).ok_or(io::ErrorKind::NotFound.into()),
+        ))
     }
 }
 
@@ -38,16 +40,29 @@ impl Disk for MemoryDisk {
     fn open<'a>(&'a self, name: &'a str, how: Open) -> Io<'a, Box<dyn DiskFile>> {
         self.with(|files| {
             files.extend((how == Open::Create).then(|| (name.to_owned(), Vec::new())));
-            files.get(name).map(|_| Box::new(MemoryFile(self.clone(), name.to_owned())) as Box<dyn DiskFile>)
+            files
+                .get(name)
+                .map(|_| Box::new(MemoryFile(self.clone(), name.to_owned())) as Box<dyn DiskFile>)
         })
     }
 
     fn list(&self) -> Io<'_, Vec<(String, u64)>> {
-        self.with(|files| Some(files.iter().map(|(name, bytes)| (name.clone(), bytes.len() as u64)).collect()))
+        self.with(|files| {
+            Some(
+                files
+                    .iter()
+                    .map(|(name, bytes)| (name.clone(), bytes.len() as u64))
+                    .collect(),
+            )
+        })
     }
 
     fn rename<'a>(&'a self, from: &'a str, to: &'a str) -> Io<'a, ()> {
-        self.with(|files| files.remove(from).map(|bytes| drop(files.insert(to.to_owned(), bytes))))
+        self.with(|files| {
+            files
+                .remove(from)
+                .map(|bytes| drop(files.insert(to.to_owned(), bytes)))
+        })
     }
 
     fn remove<'a>(&'a self, name: &'a str) -> Io<'a, ()> {
@@ -59,7 +74,12 @@ impl Disk for MemoryDisk {
     }
 
     fn space(&self) -> Io<'_, DiskSpace> {
-        self.with(|_| Some(DiskSpace { total_bytes: MAX_FILE_BYTES, free_bytes: MAX_FILE_BYTES }))
+        self.with(|_| {
+            Some(DiskSpace {
+                total_bytes: MAX_FILE_BYTES,
+                free_bytes: MAX_FILE_BYTES,
+            })
+        })
     }
 }
 

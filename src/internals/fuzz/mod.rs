@@ -1,7 +1,8 @@
 //! The fuzz targets' entry points, one for each parser of what lies on disk.
 //!
-//! Each starts from a real data directory, and most put their input in place of one file's content, in frames with
-//! sound checksums. So the input reaches the decoders, and what it decodes to meets the rest of the directory.
+//! Each starts from a real data directory, and most put their input in place of one file's content,
+//! in frames with sound checksums. So the input reaches the decoders, and what it decodes to meets
+//! the rest of the directory.
 
 mod memory;
 mod oracle;
@@ -34,9 +35,16 @@ impl Base {
     /// The directory that a backup restores to.
     pub fn of(archive: &[u8]) -> Self {
         let disk = MemoryDisk::default();
-        finish(restore(&disk.dir(), archive, drop)).expect("the backup is sound, and of today's format");
-        let salt = finish(Catalog::read(&disk.dir())).expect("it has been verified").generation.salt;
-        Self { files: disk.0.take(), salt }
+        finish(restore(&disk.dir(), archive, drop))
+            .expect("the backup is sound, and of today's format");
+        let salt = finish(Catalog::read(&disk.dir()))
+            .expect("it has been verified")
+            .generation
+            .salt;
+        Self {
+            files: disk.0.take(),
+            salt,
+        }
     }
 
     /// The input is the catalog's records.
@@ -44,21 +52,33 @@ impl Base {
         self.examine_with(self.first("catalog"), 0, &[(Kind::Data, input)])
     }
 
-    /// The input is a checkpoint's `End` payload, after its length, and then its parts, with snapshots in them.
+    /// The input is a checkpoint's `End` payload, after its length, and then its parts, with
+    /// snapshots in them.
     pub fn checkpoint(&self, input: &[u8]) -> bool {
         let mut input = Reader(input);
         let end = input.bytes().unwrap_or_default();
-        self.examine_with(self.first("checkpoint"), 0, &[(Kind::Data, input.0), (Kind::End, end)])
+        self.examine_with(
+            self.first("checkpoint"),
+            0,
+            &[(Kind::Data, input.0), (Kind::End, end)],
+        )
     }
 
     /// The input is the state in a checkpoint's first snapshot.
     pub fn snapshot(&self, input: &[u8]) -> bool {
-        let (parts, end) = (self.payloads("checkpoint", Kind::Data, 0), self.payloads("checkpoint", Kind::End, 0));
+        let (parts, end) = (
+            self.payloads("checkpoint", Kind::Data, 0),
+            self.payloads("checkpoint", Kind::End, 0),
+        );
         let [before, _, after] = split_at_state(&parts);
         let mut parts = before.to_vec();
         put_bytes(input, &mut parts);
         parts.extend(after);
-        self.examine_with(self.first("checkpoint"), 0, &[(Kind::Data, &parts), (Kind::End, &end)])
+        self.examine_with(
+            self.first("checkpoint"),
+            0,
+            &[(Kind::Data, &parts), (Kind::End, &end)],
+        )
     }
 
     /// The input is a journal's entries, which are replayed.
@@ -73,8 +93,17 @@ impl Base {
 
     /// The input is a segment's index, which can do no harm whatever it says.
     pub fn index(&self, input: &[u8]) -> bool {
-        let name = FileName::parse(&self.first("segment").to_string().replace("segment", "index"));
-        assert!(self.examine_with(name.expect("each segment has an index"), 0, &[(Kind::Data, input)]));
+        let name = FileName::parse(
+            &self
+                .first("segment")
+                .to_string()
+                .replace("segment", "index"),
+        );
+        assert!(self.examine_with(
+            name.expect("each segment has an index"),
+            0,
+            &[(Kind::Data, input)]
+        ));
         true
     }
 
@@ -82,8 +111,14 @@ impl Base {
     pub fn frames(&self, input: &[u8]) -> bool {
         let mut files = self.files.clone();
         for &[harm, file, page, low, high, value] in input.as_chunks().0.iter().take(16) {
-            let name = self.files.keys().nth(usize::from(file) % self.files.len()).expect("it is in range");
-            let Some(bytes) = files.get_mut(name).filter(|bytes| !bytes.is_empty()) else { continue };
+            let name = self
+                .files
+                .keys()
+                .nth(usize::from(file) % self.files.len())
+                .expect("it is in range");
+            let Some(bytes) = files.get_mut(name).filter(|bytes| !bytes.is_empty()) else {
+                continue;
+            };
             let start = usize::from(page) % bytes.len().div_ceil(ALIGNMENT) * ALIGNMENT;
             let number = usize::from(u16::from_le_bytes([low, high]));
             let at = (start + number % ALIGNMENT).min(bytes.len() - 1);
@@ -95,8 +130,16 @@ impl Base {
                 3 => {
                     let kind = [Kind::Data, Kind::Seal, Kind::End][usize::from(value) % 3];
                     let name = FileName::parse(name).expect("it was restored");
-                    let frame = self.frame(name, start, (kind, &vec![0; number]), u64::from(value) << 10);
-                    bytes[start..].iter_mut().zip(&frame[..ALIGNMENT]).for_each(|(old, new)| *old = *new);
+                    let frame = self.frame(
+                        name,
+                        start,
+                        (kind, &vec![0; number]),
+                        u64::from(value) << 10,
+                    );
+                    bytes[start..]
+                        .iter_mut()
+                        .zip(&frame[..ALIGNMENT])
+                        .for_each(|(old, new)| *old = *new);
                 }
                 _ => bytes[at] ^= value,
             }
@@ -107,10 +150,14 @@ impl Base {
     /// The input is the name of one more file, a copy of a segment.
     pub fn names(&self, input: &[u8]) -> bool {
         let text = String::from_utf8_lossy(input).into_owned();
-        let Some(name) = FileName::parse(&text) else { return false };
+        let Some(name) = FileName::parse(&text) else {
+            return false;
+        };
         assert_eq!(name.to_string(), text);
         let mut files = self.files.clone();
-        files.entry(text).or_insert_with(|| self.files[&self.first("segment").to_string()].clone());
+        files
+            .entry(text)
+            .or_insert_with(|| self.files[&self.first("segment").to_string()].clone());
         let is_sound = examine(files.clone());
         // Without a catalog, names are all that there is to go by.
         files.remove("catalog");
@@ -120,19 +167,30 @@ impl Base {
 
     /// The input is read as an archive, and as an archive's records, each after its length.
     pub fn archive(&self, input: &[u8]) -> bool {
-        ArchiveReader::open(input).and_then(|archive| archive.verify(drop)).ok();
-        let (mut input, mut archive, disk) = (Reader(input), ArchiveWriter::default(), MemoryDisk::default());
+        ArchiveReader::open(input)
+            .and_then(|archive| archive.verify(drop))
+            .ok();
+        let (mut input, mut archive, disk) = (
+            Reader(input),
+            ArchiveWriter::default(),
+            MemoryDisk::default(),
+        );
         while let Ok(record) = input.bytes() {
             archive.add_encoded(|out| out.extend_from_slice(record));
         }
         let is_restored = finish(restore(&disk.dir(), &archive.take().0[..], drop)).is_ok();
-        assert!(if is_restored { examine(disk.0.take()) } else { disk.0.borrow().is_empty() });
+        assert!(if is_restored {
+            examine(disk.0.take())
+        } else {
+            disk.0.borrow().is_empty()
+        });
         is_restored
     }
 
     fn first(&self, kind: &str) -> FileName {
         let name = self.files.keys().find(|name| name.ends_with(kind));
-        name.and_then(|name| FileName::parse(name)).expect("the backup has a file of each kind")
+        name.and_then(|name| FileName::parse(name))
+            .expect("the backup has a file of each kind")
     }
 
     /// The payloads of a file's frames of one kind, from `position` on.
@@ -143,13 +201,26 @@ impl Base {
             let header = Header::parse(&bytes[at..], Identity::of(name, self.salt), at as u64)?;
             header.payload(&bytes[at..]).filter(|_| header.kind == kind)
         };
-        Vec::from_iter((position..bytes.len()).step_by(ALIGNMENT).filter_map(payload_at)).concat()
+        Vec::from_iter(
+            (position..bytes.len())
+                .step_by(ALIGNMENT)
+                .filter_map(payload_at),
+        )
+        .concat()
     }
 
-    fn frame(&self, name: FileName, position: usize, (kind, payload): (Kind, &[u8]), synced: u64) -> Vec<u8> {
+    fn frame(
+        &self,
+        name: FileName,
+        position: usize,
+        (kind, payload): (Kind, &[u8]),
+        synced: u64,
+    ) -> Vec<u8> {
         let mut frame = FrameBuffer::default();
         frame.out().extend_from_slice(payload);
-        frame.finish(kind, Identity::of(name, self.salt), position as u64, synced).to_vec()
+        frame
+            .finish(kind, Identity::of(name, self.salt), position as u64, synced)
+            .to_vec()
     }
 
     /// Examines the directory with `frames` in place of all that one file has from `position` on.
@@ -158,7 +229,9 @@ impl Base {
         let bytes = files.entry(name.to_string()).or_default();
         let length = bytes.len();
         bytes.truncate(position);
-        frames.iter().for_each(|frame| bytes.extend(self.frame(name, bytes.len(), *frame, 0)));
+        frames
+            .iter()
+            .for_each(|frame| bytes.extend(self.frame(name, bytes.len(), *frame, 0)));
         bytes.resize(length.max(bytes.len()), 0);
         examine(files)
     }
@@ -167,10 +240,17 @@ impl Base {
 /// A checkpoint's parts up to the first snapshot's state, that state, and the rest.
 fn split_at_state(parts: &[u8]) -> [&[u8]; 3] {
     let mut rest = Reader(parts);
-    rest.get::<(u8, ((PartitionId, Offset), Vec<Segment>))>().expect("a checkpoint starts with a partition");
-    [&parts[..parts.len() - rest.0.len()], rest.bytes().expect("it has been verified"), rest.0]
+    rest.get::<(u8, ((PartitionId, Offset), Vec<Segment>))>()
+        .expect("a checkpoint starts with a partition");
+    [
+        &parts[..parts.len() - rest.0.len()],
+        rest.bytes().expect("it has been verified"),
+        rest.0,
+    ]
 }
 
 fn examine(files: Files) -> bool {
-    finish(oracle::examine(&MemoryDisk(Rc::new(RefCell::new(files))).dir()))
+    finish(oracle::examine(
+        &MemoryDisk(Rc::new(RefCell::new(files))).dir(),
+    ))
 }

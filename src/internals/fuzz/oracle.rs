@@ -1,5 +1,5 @@
-//! What must hold of any directory at all: nothing panics, a check passes only what a broker can serve, and a repair
-//! leaves what a check passes.
+//! What must hold of any directory at all: nothing panics, a check passes only what a broker can
+//! serve, and a repair leaves what a check passes.
 
 use std::collections::BTreeMap;
 
@@ -14,54 +14,114 @@ use crate::storage::{Catalog, Dir, Recovered, Segment, Segments, recover};
 /// Returns whether the directory was sound to begin with.
 pub async fn examine(dir: &Dir) -> bool {
     let served = serve(dir).await;
-    let Ok(survey) = Survey::of(dir, &mut drop).await else { return false };
+    let Ok(survey) = Survey::of(dir, &mut drop).await else {
+        return false;
+    };
     let messages = survey.message_count();
     if survey.faults.is_empty() {
-        assert_eq!(served, Ok(messages), "a check passed what a broker cannot serve");
+        assert_eq!(
+            served,
+            Ok(messages),
+            "a check passed what a broker cannot serve"
+        );
         return true;
     }
     if let Ok(repair) = Repair::prepare(survey, WallTime(1 << 50)).await {
         repair.commit().await.expect("there is room for a catalog");
-        assert_eq!(Survey::of(dir, &mut drop).await.map(|survey| survey.faults), Ok(Vec::new()));
-        assert_eq!(serve(dir).await, Ok(messages), "a repair did not keep what it said");
+        assert_eq!(
+            Survey::of(dir, &mut drop).await.map(|survey| survey.faults),
+            Ok(Vec::new())
+        );
+        assert_eq!(
+            serve(dir).await,
+            Ok(messages),
+            "a repair did not keep what it said"
+        );
     }
     false
 }
 
 /// Recovers as a start does, and uses every partition. Returns how many messages they had.
 async fn serve(dir: &Dir) -> Result<u64> {
-    let Catalog { generation, topics, .. } = Catalog::read(dir).await?;
-    let (dir, boot) = (dir.salted(generation.salt), Boot { epoch: generation.epoch, seed: 1 });
+    let Catalog {
+        generation, topics, ..
+    } = Catalog::read(dir).await?;
+    let (dir, boot) = (
+        dir.salted(generation.salt),
+        Boot {
+            epoch: generation.epoch,
+            seed: 1,
+        },
+    );
     let mut partitions = Vec::new();
     for (topic, _) in topics.values() {
-        let ids = (0..topic.config.partitions).map(|index| PartitionId { topic: topic.id, index });
-        partitions.extend(ids.map(|id| (Partition::new(id, topic.config.clone(), boot), Vec::new())));
+        let ids = (0..topic.config.partitions).map(|index| PartitionId {
+            topic: topic.id,
+            index,
+        });
+        partitions
+            .extend(ids.map(|id| (Partition::new(id, topic.config.clone(), boot), Vec::new())));
     }
-    let recovered =
-        partitions.iter_mut().map(|(partition, segments)| (partition.id(), Recovered { partition, segments }));
-    recover(&dir, generation, &dir.list().await?, 0..generation.shards, &mut BTreeMap::from_iter(recovered)).await?;
+    let recovered = partitions.iter_mut().map(|(partition, segments)| {
+        (
+            partition.id(),
+            Recovered {
+                partition,
+                segments,
+            },
+        )
+    });
+    recover(
+        &dir,
+        generation,
+        &dir.list().await?,
+        0..generation.shards,
+        &mut BTreeMap::from_iter(recovered),
+    )
+    .await?;
     let (reader, mut messages) = (Segments::new(dir, generation.epoch, 1 << 20), 0);
     for (mut partition, segments) in partitions {
         messages += read_back(&mut partition, &segments, &reader).await?;
         let (topic, groups) = &topics[&partition.id().topic];
-        let groups = Vec::from_iter(groups.iter().map(|group| group.spec(partition.id().index as usize)));
+        let groups = Vec::from_iter(
+            groups
+                .iter()
+                .map(|group| group.spec(partition.id().index as usize)),
+        );
         partition.configure(topic.config.clone(), &groups, partition.logged_at());
         consume(&mut partition, &groups);
     }
     Ok(messages)
 }
 
-/// Loads each retained message, and decodes all of it. Returns how many there are, up to the first that is nowhere.
-async fn read_back(partition: &mut Partition, segments: &[Segment], reader: &Segments) -> Result<u64> {
+/// Loads each retained message, and decodes all of it. Returns how many there are, up to the first
+/// that is nowhere.
+async fn read_back(
+    partition: &mut Partition,
+    segments: &[Segment],
+    reader: &Segments,
+) -> Result<u64> {
     let (id, retained, mut count) = (partition.id(), partition.retained().clone(), 0);
     for offset in retained.iter_from(Offset::ZERO) {
         if partition.ring().find(offset).is_none()
-            && let Some(segment) = segments.iter().find(|segment| segment.range.contains(&offset))
+            && let Some(segment) = segments
+                .iter()
+                .find(|segment| segment.range.contains(&offset))
         {
             partition.load(reader.read(id, segment, offset, 1).await?);
         }
-        let Some(message) = partition.ring().find(offset).map(|block| block.message(id, offset)) else { break };
-        drop((message.to_message(), message.dead_letter(), message.published_at()));
+        let Some(message) = partition
+            .ring()
+            .find(offset)
+            .map(|block| block.message(id, offset))
+        else {
+            break;
+        };
+        drop((
+            message.to_message(),
+            message.dead_letter(),
+            message.published_at(),
+        ));
         count += 1;
     }
     Ok(count)
@@ -70,17 +130,30 @@ async fn read_back(partition: &mut Partition, segments: &[Segment], reader: &Seg
 /// Stalls are not fixed, since all that matters is that nothing panics.
 fn consume(partition: &mut Partition, groups: &[GroupSpec]) {
     let now = partition.logged_at().plus_ms(60_000);
-    let mut turn = Turn { now, fuel: 1000, room: Room::Ample, is_awaited: true };
+    let mut turn = Turn {
+        now,
+        fuel: 1000,
+        room: Room::Ample,
+        is_awaited: true,
+    };
     partition.tick(&mut turn).ok();
     for GroupSpec { id, .. } in groups {
         let mut offers = Vec::new();
         partition.catch_up(*id, &mut turn).ok();
-        partition.offer(*id, (100, usize::MAX), &mut turn, &mut offers).ok();
+        partition
+            .offer(*id, (100, usize::MAX), &mut turn, &mut offers)
+            .ok();
         partition.claim(*id, offers.len(), now);
-        let acks =
-            offers.iter().map(|it| Settlement { offset: it.message.offset, token: it.token, verdict: Verdict::Ack });
+        let acks = offers.iter().map(|it| Settlement {
+            offset: it.message.offset,
+            token: it.token,
+            verdict: Verdict::Ack,
+        });
         partition.settle(*id, &Vec::from_iter(acks), now);
-        drop((partition.pending_moves(*id), partition.group_stats(*id, now)));
+        drop((
+            partition.pending_moves(*id),
+            partition.group_stats(*id, now),
+        ));
     }
     drop(partition.snapshot());
 }

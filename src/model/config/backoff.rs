@@ -16,7 +16,8 @@ const MAX_MS: u64 = 600_000;
 const JITTER: f64 = 0.2;
 const MAX_STEPS: u64 = 100;
 
-/// How long a nacked message waits. The default starts at 1 s and doubles up to 10 minutes, with a jitter of 0.2.
+/// How long a nacked message waits. The default starts at 1 s and doubles up to 10 minutes, with a
+/// jitter of 0.2.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema), schemars(inline))]
 #[serde(untagged, rename_all_fields = "camelCase", try_from = "Fields")]
@@ -45,7 +46,12 @@ pub enum Backoff {
 
 impl Default for Backoff {
     fn default() -> Self {
-        Self::Exponential { initial_ms: INITIAL_MS, factor: FACTOR, max_ms: MAX_MS, jitter: JITTER }
+        Self::Exponential {
+            initial_ms: INITIAL_MS,
+            factor: FACTOR,
+            max_ms: MAX_MS,
+            jitter: JITTER,
+        }
     }
 }
 
@@ -57,7 +63,12 @@ impl Backoff {
 
     /// Doubles from `initial` up to `max`, with the default jitter.
     pub fn exponential(initial: Duration, max: Duration) -> Self {
-        Self::Exponential { initial_ms: to_ms(initial), factor: FACTOR, max_ms: to_ms(max), jitter: JITTER }
+        Self::Exponential {
+            initial_ms: to_ms(initial),
+            factor: FACTOR,
+            max_ms: to_ms(max),
+            jitter: JITTER,
+        }
     }
 
     /// Has an exponential backoff grow by this factor. Steps stay as they are.
@@ -78,16 +89,27 @@ impl Backoff {
 
     /// Waits each of `steps` in turn, and repeats the last.
     pub fn steps(steps: impl IntoIterator<Item = Duration>) -> Self {
-        Self::Steps { steps_ms: steps.into_iter().map(to_ms).collect() }
+        Self::Steps {
+            steps_ms: steps.into_iter().map(to_ms).collect(),
+        }
     }
 
     /// The wait after failure number `failures`, counted from 1. `chance` is uniform in 0..1.
     pub(crate) fn wait_ms(&self, failures: u32, chance: f64) -> u64 {
         let earlier = failures.saturating_sub(1);
         match self {
-            Self::Steps { steps_ms } => steps_ms.get(earlier as usize).or(steps_ms.last()).copied().unwrap_or(0),
+            Self::Steps { steps_ms } => steps_ms
+                .get(earlier as usize)
+                .or(steps_ms.last())
+                .copied()
+                .unwrap_or(0),
             Self::Exponential { initial_ms: 0, .. } => 0,
-            Self::Exponential { initial_ms, factor, max_ms, jitter } => {
+            Self::Exponential {
+                initial_ms,
+                factor,
+                max_ms,
+                jitter,
+            } => {
                 let wait = (*initial_ms as f64 * factor.powf(earlier.into())).min(*max_ms as f64);
                 ((wait * (1.0 + jitter * (2.0 * chance - 1.0))).round() as u64).min(*max_ms)
             }
@@ -97,16 +119,27 @@ impl Backoff {
     pub(crate) fn check(&self) -> Result<()> {
         match self {
             Self::Steps { steps_ms } => {
-                limits::check_range("the length of backoff.stepsMs", steps_ms.len() as u64, 1, MAX_STEPS)?;
-                steps_ms.iter().try_for_each(|step| limits::check_delay("a step in backoff.stepsMs", *step))
+                limits::check_range(
+                    "the length of backoff.stepsMs",
+                    steps_ms.len() as u64,
+                    1,
+                    MAX_STEPS,
+                )?;
+                steps_ms
+                    .iter()
+                    .try_for_each(|step| limits::check_delay("a step in backoff.stepsMs", *step))
             }
-            Self::Exponential { factor, .. } if !(factor.is_finite() && *factor >= 1.0) => {
-                Err(Error::invalid(format!("backoff.factor is {factor}; it must be at least 1")))
-            }
+            Self::Exponential { factor, .. } if !(factor.is_finite() && *factor >= 1.0) => Err(
+                Error::invalid(format!("backoff.factor is {factor}; it must be at least 1")),
+            ),
             Self::Exponential { jitter, .. } if !(0.0..=1.0).contains(jitter) => {
-                Err(Error::invalid(format!("backoff.jitter is {jitter}; it must be from 0 to 1")))
+                Err(Error::invalid(format!(
+                    "backoff.jitter is {jitter}; it must be from 0 to 1"
+                )))
             }
-            Self::Exponential { initial_ms, max_ms, .. } => {
+            Self::Exponential {
+                initial_ms, max_ms, ..
+            } => {
                 limits::check_delay("backoff.maxMs", *max_ms)?;
                 limits::check_range("backoff.initialMs", *initial_ms, 0, *max_ms)
             }
@@ -114,10 +147,15 @@ impl Backoff {
     }
 }
 
-/// Both shapes in one struct, so that a wrong field gets its own error and not "no variant matched".
+/// Both shapes in one struct, so that a wrong field gets its own error and not "no variant
+/// matched".
 #[derive(Deserialize)]
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
-#[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a backoff such as {\"initialMs\": 1000}")]
+#[serde(
+    rename_all = "camelCase",
+    deny_unknown_fields,
+    expecting = "a backoff such as {\"initialMs\": 1000}"
+)]
 #[cfg_attr(feature = "server", schemars(extend("not" = {
     "anyOf": (["initialMs", "factor", "maxMs", "jitter"].map(|other| given(&["stepsMs", other])))
 })))]
@@ -140,13 +178,23 @@ impl TryFrom<Fields> for Backoff {
 
     fn try_from(fields: Fields) -> Result<Self, Self::Error> {
         match fields {
-            Fields { steps_ms: Some(steps_ms), initial_ms: None, factor: None, max_ms: None, jitter: None } => {
-                Ok(Self::Steps { steps_ms })
-            }
-            Fields { steps_ms: Some(_), .. } => {
-                Err("a backoff has either stepsMs, or initialMs, factor, maxMs and jitter")
-            }
-            Fields { initial_ms, factor, max_ms, jitter, .. } => {
+            Fields {
+                steps_ms: Some(steps_ms),
+                initial_ms: None,
+                factor: None,
+                max_ms: None,
+                jitter: None,
+            } => Ok(Self::Steps { steps_ms }),
+            Fields {
+                steps_ms: Some(_), ..
+            } => Err("a backoff has either stepsMs, or initialMs, factor, maxMs and jitter"),
+            Fields {
+                initial_ms,
+                factor,
+                max_ms,
+                jitter,
+                ..
+            } => {
                 let initial_ms = initial_ms.unwrap_or(INITIAL_MS.min(max_ms.unwrap_or(MAX_MS)));
                 Ok(Self::Exponential {
                     initial_ms,
@@ -165,7 +213,9 @@ mod tests {
 
     #[test]
     fn default_doubles_within_its_jitter_and_never_passes_its_cap() {
-        let waits = |chance| [1, 2, 3, 20, u32::MAX].map(|failures| Backoff::default().wait_ms(failures, chance));
+        let waits = |chance| {
+            [1, 2, 3, 20, u32::MAX].map(|failures| Backoff::default().wait_ms(failures, chance))
+        };
         assert_eq!(waits(0.5), [1000, 2000, 4000, 600_000, 600_000]);
         assert_eq!(waits(0.0), [800, 1600, 3200, 480_000, 480_000]);
         assert_eq!(waits(1.0), [1200, 2400, 4800, 600_000, 600_000]);
@@ -174,12 +224,20 @@ mod tests {
     #[test]
     fn factor_and_jitter_can_be_set() {
         let backoff = Backoff::default().factor(3.0).jitter(0.0);
-        assert_eq!([1, 2, 3].map(|failures| backoff.wait_ms(failures, 0.9)), [1000, 3000, 9000]);
+        assert_eq!(
+            [1, 2, 3].map(|failures| backoff.wait_ms(failures, 0.9)),
+            [1000, 3000, 9000]
+        );
     }
 
     #[test]
     fn last_step_repeats() {
-        let backoff = Backoff::Steps { steps_ms: vec![5, 50] };
-        assert_eq!([1, 2, 3].map(|failures| backoff.wait_ms(failures, 0.9)), [5, 50, 50]);
+        let backoff = Backoff::Steps {
+            steps_ms: vec![5, 50],
+        };
+        assert_eq!(
+            [1, 2, 3].map(|failures| backoff.wait_ms(failures, 0.9)),
+            [5, 50, 50]
+        );
     }
 }

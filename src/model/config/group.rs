@@ -105,7 +105,8 @@ impl<'de> Deserialize<'de> for DeadLetterTarget {
     }
 }
 
-/// An exchange that a group's failed messages are routed through. One that reaches no topic is dropped and counted.
+/// An exchange that a group's failed messages are routed through. One that reaches no topic is
+/// dropped and counted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema), schemars(inline))]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -114,7 +115,10 @@ impl<'de> Deserialize<'de> for DeadLetterTarget {
 pub struct DeadLetterExchange {
     /// It need not exist. The empty name leads to the topic that the routing key names.
     #[cfg_attr(feature = "server", schemars(length(max = limits::MAX_NAME_BYTES)))]
-    #[cfg_attr(feature = "server", schemars(pattern(crate::model::json_schema::PRINTABLE)))]
+    #[cfg_attr(
+        feature = "server",
+        schemars(pattern(crate::model::json_schema::PRINTABLE))
+    )]
     pub name: String,
     /// Replaces the message's own, which is the name of its topic if it came through no exchange.
     #[cfg_attr(feature = "server", schemars(length(max = limits::MAX_NAME_BYTES)))]
@@ -124,18 +128,32 @@ pub struct DeadLetterExchange {
 impl DeadLetterExchange {
     /// Routes each message by its own routing key.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), routing_key: None }
+        Self {
+            name: name.into(),
+            routing_key: None,
+        }
     }
 
     /// Sets [`routing_key`](field@Self::routing_key).
     pub fn routing_key(self, key: impl Into<String>) -> Self {
-        Self { routing_key: Some(key.into()), ..self }
+        Self {
+            routing_key: Some(key.into()),
+            ..self
+        }
     }
 
     fn check(&self) -> Result<()> {
-        limits::check_size("the name of the deadLetterExchange", self.name.len(), limits::MAX_NAME_BYTES)?;
+        limits::check_size(
+            "the name of the deadLetterExchange",
+            self.name.len(),
+            limits::MAX_NAME_BYTES,
+        )?;
         limits::check_printable("deadLetterExchange", &self.name)?;
-        limits::check_size("its routing key", self.routing_key.as_ref().map_or(0, String::len), limits::MAX_NAME_BYTES)
+        limits::check_size(
+            "its routing key",
+            self.routing_key.as_ref().map_or(0, String::len),
+            limits::MAX_NAME_BYTES,
+        )
     }
 }
 
@@ -157,10 +175,17 @@ pub struct GroupConfig {
     /// How long a nacked message waits.
     pub backoff: Backoff,
     /// Where a message goes after its last attempt.
-    #[cfg_attr(feature = "server", schemars(with = "Option<String>", pattern(crate::model::json_schema::PRINTABLE)))]
-    #[cfg_attr(feature = "server", schemars(description = "A queue: empty for the default, or `null` to drop."))]
+    #[cfg_attr(
+        feature = "server",
+        schemars(with = "Option<String>", pattern(crate::model::json_schema::PRINTABLE))
+    )]
+    #[cfg_attr(
+        feature = "server",
+        schemars(description = "A queue: empty for the default, or `null` to drop.")
+    )]
     pub dead_letter: DeadLetterTarget,
-    /// Takes the place of a dead-letter queue. Once it is removed, the default queue has that place again.
+    /// Takes the place of a dead-letter queue. Once it is removed, the default queue has that place
+    /// again.
     pub dead_letter_exchange: Option<DeadLetterExchange>,
     /// Whether expired messages are dead-lettered too, and not only counted.
     pub dead_letter_expired: bool,
@@ -216,8 +241,10 @@ impl GroupConfig {
 
     /// The dead-letter queue of `group` in `topic`, be it the default or not.
     pub(crate) fn dead_letter_queue_of(&self, topic: &str, group: &str) -> Option<String> {
-        let default =
-            || (self.dead_letter == DeadLetterTarget::Default).then(|| default_dead_letter_queue(topic, group));
+        let default = || {
+            (self.dead_letter == DeadLetterTarget::Default)
+                .then(|| default_dead_letter_queue(topic, group))
+        };
         self.dead_letter_queue().map(str::to_owned).or_else(default)
     }
 
@@ -233,11 +260,22 @@ impl GroupConfig {
         self
     }
 
-    /// Checks the settings of `group` in `topic`, and undoes [`Self::named`], so that many groups can share them.
+    /// Checks the settings of `group` in `topic`, and undoes [`Self::named`], so that many groups
+    /// can share them.
     pub(crate) fn checked(mut self, topic: &str, group: &str) -> Result<Self> {
         limits::check_lease(self.lease_ms)?;
-        limits::check_range("maxAttempts", self.max_attempts.unwrap_or(1).into(), 1, u64::MAX)?;
-        limits::check_range("maxInFlight", self.max_in_flight.unwrap_or(1).into(), 1, u64::MAX)?;
+        limits::check_range(
+            "maxAttempts",
+            self.max_attempts.unwrap_or(1).into(),
+            1,
+            u64::MAX,
+        )?;
+        limits::check_range(
+            "maxInFlight",
+            self.max_in_flight.unwrap_or(1).into(),
+            1,
+            u64::MAX,
+        )?;
         limits::check_rate("ratePerSec", self.rate_per_sec)?;
         self.backoff.check()?;
         match self.dead_letter_queue() {
@@ -245,7 +283,9 @@ impl GroupConfig {
                 self.dead_letter = DeadLetterTarget::Default
             }
             Some(name) if name == topic => {
-                return Err(Error::invalid(format!("{topic:?} cannot be its own deadLetter queue; name another")));
+                return Err(Error::invalid(format!(
+                    "{topic:?} cannot be its own deadLetter queue; name another"
+                )));
             }
             Some(name) => limits::check_name("deadLetter queue", name)?,
             None => {}
@@ -253,7 +293,9 @@ impl GroupConfig {
         if let Some(exchange) = &self.dead_letter_exchange {
             exchange.check()?;
             if self.dead_letter_queue().is_some() {
-                return Err(Error::invalid("a group has a deadLetter queue or a deadLetterExchange; set one to null"));
+                return Err(Error::invalid(
+                    "a group has a deadLetter queue or a deadLetterExchange; set one to null",
+                ));
             }
             self.dead_letter = DeadLetterTarget::Drop;
         }
@@ -262,5 +304,9 @@ impl GroupConfig {
 }
 
 fn default_dead_letter_queue(topic: &str, group: &str) -> String {
-    if group == DEFAULT_GROUP { format!("{topic}.dlq") } else { format!("{topic}.{group}.dlq") }
+    if group == DEFAULT_GROUP {
+        format!("{topic}.dlq")
+    } else {
+        format!("{topic}.{group}.dlq")
+    }
 }

@@ -1,6 +1,7 @@
 //! The settings of topics, groups and queues, with their defaults and checks.
 //!
-//! Their serde form is the JSON of the HTTP API and of the catalog on disk, so a field's name is fixed once released.
+//! Their serde form is the JSON of the HTTP API and of the catalog on disk, so a field's name is
+//! fixed once released.
 
 use std::time::Duration;
 

@@ -45,7 +45,8 @@ pub enum Overflow {
     Block,
     /// Fails at once.
     Reject,
-    /// Drops the oldest message that is due and not in flight, and counts it. Messages that are not yet due take no room.
+    /// Drops the oldest message that is due and not in flight, and counts it. Messages that are not
+    /// yet due take no room.
     DropOldest,
 }
 
@@ -56,14 +57,16 @@ pub enum Overflow {
 #[non_exhaustive]
 #[must_use]
 pub struct TopicConfig {
-    /// How many partitions share the topic's messages. It can grow, which moves keys, and cannot shrink.
+    /// How many partitions share the topic's messages. It can grow, which moves keys, and cannot
+    /// shrink.
     #[cfg_attr(feature = "server", schemars(range(min = 1, max = MAX_PARTITIONS)))]
     pub partitions: u32,
     /// `None` takes the broker's default: fsync with a data directory, and memory without.
     pub durability: Option<Durability>,
     /// How long a message is kept.
     pub retention: Retention,
-    /// Messages expire this long after they are due, which is when they are stored unless they have a delay.
+    /// Messages expire this long after they are due, which is when they are stored unless they have
+    /// a delay.
     #[cfg_attr(feature = "server", schemars(range(min = 1)))]
     pub max_age_ms: Option<u64>,
     /// The most messages retained, over all partitions.
@@ -84,7 +87,8 @@ pub struct TopicConfig {
     /// The most messages accepted in a second, from all producers.
     #[cfg_attr(feature = "server", schemars(extend("exclusiveMinimum" = 0)))]
     pub publish_rate_per_sec: Option<f64>,
-    /// Notes that are kept with the topic, and that the engine does not act on. SQS has them as tags.
+    /// Notes that are kept with the topic, and that the engine does not act on. SQS has them as
+    /// tags.
     pub labels: BTreeMap<String, String>,
 }
 
@@ -108,7 +112,8 @@ impl Default for TopicConfig {
 }
 
 impl TopicConfig {
-    /// The defaults of a stream: messages are kept for 7 days whether acked or not, and the oldest make room.
+    /// The defaults of a stream: messages are kept for 7 days whether acked or not, and the oldest
+    /// make room.
     pub fn stream() -> Self {
         Self {
             retention: Retention::Limits,
@@ -125,14 +130,22 @@ impl TopicConfig {
     /// Whether a message can be dropped to make room, under a capacity or for want of memory.
     #[cfg(feature = "engine")]
     pub(crate) fn drops_for_room(&self) -> bool {
-        self.overflow == Overflow::DropOldest && (self.max_messages.or(self.max_bytes).is_some() || !self.is_durable())
+        self.overflow == Overflow::DropOldest
+            && (self.max_messages.or(self.max_bytes).is_some() || !self.is_durable())
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        limits::check_range("partitions", self.partitions.into(), 1, MAX_PARTITIONS.into())?;
-        for (name, limit) in
-            [("maxAgeMs", self.max_age_ms), ("maxMessages", self.max_messages), ("maxBytes", self.max_bytes)]
-        {
+        limits::check_range(
+            "partitions",
+            self.partitions.into(),
+            1,
+            MAX_PARTITIONS.into(),
+        )?;
+        for (name, limit) in [
+            ("maxAgeMs", self.max_age_ms),
+            ("maxMessages", self.max_messages),
+            ("maxBytes", self.max_bytes),
+        ] {
             limits::check_range(name, limit.unwrap_or(1), 1, u64::MAX)?;
         }
         limits::check_labels(&self.labels)?;

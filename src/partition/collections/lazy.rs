@@ -1,4 +1,5 @@
-//! A field that takes one word for as long as it is blank, since a broker may hold 100,000 idle partitions.
+//! A field that takes one word for as long as it is blank, since a broker may hold 100,000 idle
+//! partitions.
 
 use std::collections::VecDeque;
 use std::ops::{Deref, DerefMut};

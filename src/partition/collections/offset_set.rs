@@ -1,4 +1,5 @@
-//! A set of offsets that costs next to nothing for long runs, and a bit an offset where it is ragged.
+//! A set of offsets that costs next to nothing for long runs, and a bit an offset where it is
+//! ragged.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -28,7 +29,10 @@ struct Page {
 /// The words that `bits` touches, each with the mask of its part.
 fn masks(bits: Range<u64>) -> impl Iterator<Item = (usize, u64)> {
     (bits.start / 64..bits.end.div_ceil(64)).map(move |word| {
-        let (low, high) = (bits.start.saturating_sub(word * 64), (bits.end - word * 64).min(64));
+        let (low, high) = (
+            bits.start.saturating_sub(word * 64),
+            (bits.end - word * 64).min(64),
+        );
         (word as usize, (u64::MAX << low) & (u64::MAX >> (64 - high)))
     })
 }
@@ -50,7 +54,9 @@ impl Page {
 
     /// The first bit at or after `from` that equals `wanted`.
     fn find(&self, from: u64, wanted: bool) -> Option<u64> {
-        let Some(words) = &self.words else { return wanted.then_some(from) };
+        let Some(words) = &self.words else {
+            return wanted.then_some(from);
+        };
         masks(from..PAGE).find_map(|(index, mask)| {
             let found = mask & if wanted { words[index] } else { !words[index] };
             (found != 0).then(|| index as u64 * 64 + u64::from(found.trailing_zeros()))
@@ -58,7 +64,9 @@ impl Page {
     }
 
     fn fill(&mut self, bits: Range<u64>, value: bool) {
-        let words = self.words.get_or_insert_with(|| Box::new([u64::MAX; WORDS]));
+        let words = self
+            .words
+            .get_or_insert_with(|| Box::new([u64::MAX; WORDS]));
         for (index, mask) in masks(bits) {
             self.count -= u64::from((words[index] & mask).count_ones());
             words[index] &= !mask;
@@ -74,7 +82,10 @@ impl Page {
 }
 
 impl Blank for OffsetSet {
-    const BLANK: &'static Self = &Self { pages: VecDeque::new(), len: 0 };
+    const BLANK: &'static Self = &Self {
+        pages: VecDeque::new(),
+        len: 0,
+    };
 }
 
 impl OffsetSet {
@@ -91,7 +102,10 @@ impl OffsetSet {
     fn locate(&self, offset: Offset) -> Result<usize, usize> {
         let number = offset.0 / PAGE;
         // Pages are nearly always consecutive, so the first guess is nearly always right.
-        let guess = self.pages.front().map_or(0, |first| number.wrapping_sub(first.number) as usize);
+        let guess = self
+            .pages
+            .front()
+            .map_or(0, |first| number.wrapping_sub(first.number) as usize);
         match self.pages.get(guess) {
             Some(page) if page.number == number => Ok(guess),
             _ => self.pages.binary_search_by_key(&number, |page| page.number),
@@ -106,7 +120,8 @@ impl OffsetSet {
     #[inline]
     pub fn contains(&self, offset: Offset) -> bool {
         let bit = offset.0 % PAGE;
-        self.locate(offset).is_ok_and(|at| self.pages[at].word(bit as usize / 64) >> (bit % 64) & 1 == 1)
+        self.locate(offset)
+            .is_ok_and(|at| self.pages[at].word(bit as usize / 64) >> (bit % 64) & 1 == 1)
     }
 
     pub fn first(&self) -> Option<Offset> {
@@ -120,7 +135,8 @@ impl OffsetSet {
             return Some(from);
         }
         let rest = from..Offset::LIMIT;
-        self.pages_from(from).find_map(|page| Some(page.offset(page.find(page.clip(&rest).start, true)?)))
+        self.pages_from(from)
+            .find_map(|page| Some(page.offset(page.find(page.clip(&rest).start, true)?)))
     }
 
     /// The highest member below `end`.
@@ -128,7 +144,10 @@ impl OffsetSet {
     pub fn last_below(&self, end: Offset) -> Option<Offset> {
         self.pages.iter().rev().find_map(|page| {
             let is_member = |bit: &u64| page.word((bit / 64) as usize) >> (bit % 64) & 1 == 1;
-            page.clip(&(Offset::ZERO..end)).rev().find(is_member).map(|bit| page.offset(bit))
+            page.clip(&(Offset::ZERO..end))
+                .rev()
+                .find(is_member)
+                .map(|bit| page.offset(bit))
         })
     }
 
@@ -159,17 +178,32 @@ impl OffsetSet {
 
     pub fn count_in(&self, range: Range<Offset>) -> u64 {
         let count = |page: &Page| match page.clip(&range) {
-            Range { start: 0, end: PAGE } => page.count,
-            bits => masks(bits).map(|(index, mask)| u64::from((page.word(index) & mask).count_ones())).sum(),
+            Range {
+                start: 0,
+                end: PAGE,
+            } => page.count,
+            bits => masks(bits)
+                .map(|(index, mask)| u64::from((page.word(index) & mask).count_ones()))
+                .sum(),
         };
-        self.pages_from(range.start).take_while(|page| page.offset(0) < range.end).map(count).sum()
+        self.pages_from(range.start)
+            .take_while(|page| page.offset(0) < range.end)
+            .map(count)
+            .sum()
     }
 
     pub fn insert_range(&mut self, range: Range<Offset>) {
         let mut from = range.start;
         while from < range.end {
             let at = self.locate(from).unwrap_or_else(|at| {
-                self.pages.insert(at, Page { number: from.0 / PAGE, count: 0, words: Some(Box::new([0; WORDS])) });
+                self.pages.insert(
+                    at,
+                    Page {
+                        number: from.0 / PAGE,
+                        count: 0,
+                        words: Some(Box::new([0; WORDS])),
+                    },
+                );
                 at
             });
             let page = &mut self.pages[at];
@@ -183,13 +217,16 @@ impl OffsetSet {
     /// Returns whether `offset` was a member.
     #[inline]
     pub fn remove(&mut self, offset: Offset) -> bool {
-        let Ok(at) = self.locate(offset) else { return false };
+        let Ok(at) = self.locate(offset) else {
+            return false;
+        };
         let page = &mut self.pages[at];
         let (index, mask) = ((offset.0 % PAGE) as usize / 64, 1 << (offset.0 % 64));
         if page.word(index) & mask == 0 {
             return false;
         }
-        page.words.get_or_insert_with(|| Box::new([u64::MAX; WORDS]))[index] &= !mask;
+        page.words
+            .get_or_insert_with(|| Box::new([u64::MAX; WORDS]))[index] &= !mask;
         page.count -= 1;
         self.len -= 1;
         if page.count == 0 {
@@ -200,7 +237,9 @@ impl OffsetSet {
 
     /// Adds the members of `other` that lie at or above `from`.
     pub fn extend_from(&mut self, other: &Self, from: Offset) {
-        other.runs_in(from..Offset::LIMIT).for_each(|run| self.insert_range(run));
+        other
+            .runs_in(from..Offset::LIMIT)
+            .for_each(|run| self.insert_range(run));
     }
 
     pub fn shrink(&mut self) {
@@ -208,8 +247,9 @@ impl OffsetSet {
     }
 }
 
-/// Each page is its distance from the one before, then whether it is ragged. A ragged page has a mask of its words
-/// that are not empty, a mask of those that are full, and the rest of them in order.
+/// Each page is its distance from the one before, then whether it is ragged. A ragged page has a
+/// mask of its words that are not empty, a mask of those that are full, and the rest of them in
+/// order.
 impl Codec for OffsetSet {
     fn put(&self, out: &mut Vec<u8>) {
         (self.pages.len() as u64).put(out);
@@ -218,9 +258,18 @@ impl Codec for OffsetSet {
             (page.number - expected, page.words.is_some()).put(out);
             expected = page.number + 1;
             let Some(words) = &page.words else { continue };
-            let mask_of = |test: fn(u64) -> bool| (0..WORDS).map(|at| u64::from(test(words[at])) << at).sum::<u64>();
+            let mask_of = |test: fn(u64) -> bool| {
+                (0..WORDS)
+                    .map(|at| u64::from(test(words[at])) << at)
+                    .sum::<u64>()
+            };
             (mask_of(|word| word != 0), mask_of(|word| word == u64::MAX)).put(out);
-            out.extend(words.iter().filter(|word| ![0, u64::MAX].contains(word)).flat_map(|word| word.to_le_bytes()));
+            out.extend(
+                words
+                    .iter()
+                    .filter(|word| ![0, u64::MAX].contains(word))
+                    .flat_map(|word| word.to_le_bytes()),
+            );
         }
     }
 
@@ -228,12 +277,20 @@ impl Codec for OffsetSet {
         let (mut set, mut expected) = (Self::default(), 0_u64);
         for _ in 0..input.get::<u64>()? {
             let (gap, ragged): (u64, bool) = input.get()?;
-            let mut page = Page { number: expected.saturating_add(gap), count: PAGE, words: None };
+            let mut page = Page {
+                number: expected.saturating_add(gap),
+                count: PAGE,
+                words: None,
+            };
             if ragged {
                 let (used, full): (u64, u64) = input.get()?;
                 let mut words = Box::new([0; WORDS]);
                 for at in (0..WORDS).filter(|at| used >> at & 1 == 1) {
-                    words[at] = if full >> at & 1 == 1 { u64::MAX } else { u64::from_le_bytes(input.array()?) };
+                    words[at] = if full >> at & 1 == 1 {
+                        u64::MAX
+                    } else {
+                        u64::from_le_bytes(input.array()?)
+                    };
                 }
                 page.count = words.iter().map(|word| u64::from(word.count_ones())).sum();
                 page.words = (page.count < PAGE).then_some(words);
@@ -264,15 +321,30 @@ mod tests {
                 let start = Offset(rng.u64(..5 * PAGE));
                 let range = start..start + rng.u64(..[3, 200, 2 * PAGE][rng.clone().usize(..3)]);
                 let offsets = (range.start.0..range.end.0).map(Offset);
-                assert_eq!(set.count_in(range.clone()), plain.range(range.clone()).count() as u64, "seed {seed}");
-                assert_eq!(set.next_from(start), plain.range(start..).next().copied(), "seed {seed}");
-                let in_runs = set.runs_in(range.clone()).flat_map(|run| run.start.0..run.end.0).map(Offset);
-                assert!(in_runs.eq(plain.range(range.clone()).copied()), "seed {seed}");
+                assert_eq!(
+                    set.count_in(range.clone()),
+                    plain.range(range.clone()).count() as u64,
+                    "seed {seed}"
+                );
+                assert_eq!(
+                    set.next_from(start),
+                    plain.range(start..).next().copied(),
+                    "seed {seed}"
+                );
+                let in_runs = set
+                    .runs_in(range.clone())
+                    .flat_map(|run| run.start.0..run.end.0)
+                    .map(Offset);
+                assert!(
+                    in_runs.eq(plain.range(range.clone()).copied()),
+                    "seed {seed}"
+                );
                 if rng.bool() {
                     set.insert_range(range);
                     plain.extend(offsets);
                 } else {
-                    offsets.for_each(|offset| assert_eq!(set.remove(offset), plain.remove(&offset)));
+                    offsets
+                        .for_each(|offset| assert_eq!(set.remove(offset), plain.remove(&offset)));
                 }
                 assert_eq!(set.len(), plain.len() as u64);
             }

@@ -1,7 +1,7 @@
 //! An ordered set of small values, packed in chunks.
 //!
-//! Millions of delayed or prioritised messages have an entry here each. A `BTreeSet` filled in rising order leaves
-//! its nodes half empty, which would nearly double what they cost.
+//! Millions of delayed or prioritised messages have an entry here each. A `BTreeSet` filled in
+//! rising order leaves its nodes half empty, which would nearly double what they cost.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -10,15 +10,18 @@ const CHUNK: usize = 256;
 const STEP: usize = 16;
 
 pub struct SortedSet<T> {
-    /// Each chunk is sorted and not empty, and lies under a key that is above the chunk before it and at most its own
-    /// first value.
+    /// Each chunk is sorted and not empty, and lies under a key that is above the chunk before it
+    /// and at most its own first value.
     chunks: BTreeMap<T, VecDeque<T>>,
     len: usize,
 }
 
 impl<T> Default for SortedSet<T> {
     fn default() -> Self {
-        Self { chunks: BTreeMap::new(), len: 0 }
+        Self {
+            chunks: BTreeMap::new(),
+            len: 0,
+        }
     }
 }
 
@@ -47,21 +50,29 @@ impl<T: Ord + Copy> SortedSet<T> {
     /// The lowest value at or above `from`.
     pub fn next_from(&self, from: T) -> Option<T> {
         let within = self.chunks.range(..=from).next_back();
-        let within = within.and_then(|(_, chunk)| chunk.get(chunk.partition_point(|value| *value < from)));
-        within.or_else(|| self.chunks.range(from..).next()?.1.front()).copied()
+        let within =
+            within.and_then(|(_, chunk)| chunk.get(chunk.partition_point(|value| *value < from)));
+        within
+            .or_else(|| self.chunks.range(from..).next()?.1.front())
+            .copied()
     }
 
     /// Returns whether the value is new.
     pub fn insert(&mut self, value: T) -> bool {
         let Some((_, chunk)) = self.chunks.range_mut(..=value).next_back() else {
-            let first = self.chunks.first_entry().filter(|first| first.get().len() < CHUNK);
+            let first = self
+                .chunks
+                .first_entry()
+                .filter(|first| first.get().len() < CHUNK);
             let mut chunk = first.map(|first| first.remove()).unwrap_or_default();
             place(&mut chunk, 0, value);
             self.chunks.insert(value, chunk);
             self.len += 1;
             return true;
         };
-        let Err(at) = chunk.binary_search(&value) else { return false };
+        let Err(at) = chunk.binary_search(&value) else {
+            return false;
+        };
         self.len += 1;
         if chunk.len() < CHUNK {
             place(chunk, at, value);
@@ -82,8 +93,12 @@ impl<T: Ord + Copy> SortedSet<T> {
 
     /// Returns whether the value was there.
     pub fn remove(&mut self, value: T) -> bool {
-        let Some((&key, chunk)) = self.chunks.range_mut(..=value).next_back() else { return false };
-        let Ok(at) = chunk.binary_search(&value) else { return false };
+        let Some((&key, chunk)) = self.chunks.range_mut(..=value).next_back() else {
+            return false;
+        };
+        let Ok(at) = chunk.binary_search(&value) else {
+            return false;
+        };
         chunk.remove(at);
         self.len -= 1;
         if chunk.is_empty() {
@@ -117,7 +132,11 @@ mod tests {
                 let value = [rng.u32(..3000), step, 6000 - step][seed as usize % 3];
                 assert_eq!(set.insert(value), plain.insert(value));
                 let probe = rng.u32(..6000);
-                assert_eq!(set.next_from(probe), plain.range(probe..).next().copied(), "seed {seed}");
+                assert_eq!(
+                    set.next_from(probe),
+                    plain.range(probe..).next().copied(),
+                    "seed {seed}"
+                );
                 assert_eq!(set.remove(probe), plain.remove(&probe));
                 assert_eq!(
                     (set.len(), set.first(), set.last()),

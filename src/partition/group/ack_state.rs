@@ -1,7 +1,8 @@
-//! What a group owes: its unsettled offsets, and the attempts and leases of those that have been handed out.
+//! What a group owes: its unsettled offsets, and the attempts and leases of those that have been
+//! handed out.
 //!
-//! This is a group's durable state, and it changes only by records. A message that was never handed out costs it
-//! nothing beyond its place in `open`.
+//! This is a group's durable state, and it changes only by records. A message that was never handed
+//! out costs it nothing beyond its place in `open`.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
@@ -9,7 +10,9 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use foldhash::fast::FixedState;
 
 use super::schedule::SchedulePosition;
-use crate::model::codec::{Codec, Decoded, Malformed, Reader, cap_counts, codec_enum, codec_struct};
+use crate::model::codec::{
+    Codec, Decoded, Malformed, Reader, cap_counts, codec_enum, codec_struct,
+};
 use crate::model::ids::Offset;
 use crate::model::receipt::Token;
 use crate::model::time::Time;
@@ -77,7 +80,8 @@ pub struct DeliveryState {
     pub follows: bool,
     /// An older receipt for it exists. Not durable.
     pub is_contested: bool,
-    /// A prepared write has the lease, which nothing else may end. Durable only as part of that prepared write.
+    /// A prepared write has the lease, which nothing else may end. Durable only as part of that
+    /// prepared write.
     pub is_pinned: bool,
     /// Set once the schedule has come across the message. Not durable.
     pub schedule_position: Option<SchedulePosition>,
@@ -142,13 +146,19 @@ impl DeliveryState {
 impl AckState {
     #[inline]
     pub fn delivery(&self, offset: Offset) -> Option<&DeliveryState> {
-        if offset < self.deliveries.delivered_until { self.deliveries.by_offset.get(&offset) } else { None }
+        if offset < self.deliveries.delivered_until {
+            self.deliveries.by_offset.get(&offset)
+        } else {
+            None
+        }
     }
 
     /// The message's history, if `token` may still settle it.
     #[inline]
     pub fn current(&self, offset: Offset, token: Token) -> Option<&DeliveryState> {
-        self.delivery(offset).filter(|delivery| delivery.token == token && !delivery.is_moving() && !delivery.is_pinned)
+        self.delivery(offset).filter(|delivery| {
+            delivery.token == token && !delivery.is_moving() && !delivery.is_pinned
+        })
     }
 
     pub fn in_flight(&self) -> usize {
@@ -157,12 +167,18 @@ impl AckState {
 
     /// How many messages are leased or moving, and their size.
     pub fn held(&self) -> (u64, u64) {
-        ((self.deliveries.in_flight + self.deliveries.moves.len()) as u64, self.deliveries.held_bytes)
+        (
+            (self.deliveries.in_flight + self.deliveries.moves.len()) as u64,
+            self.deliveries.held_bytes,
+        )
     }
 
     /// How many messages have been handed out and have come back.
     pub fn waiting(&self) -> usize {
-        self.deliveries.by_offset.len().saturating_sub(self.deliveries.in_flight + self.deliveries.moves.len())
+        self.deliveries
+            .by_offset
+            .len()
+            .saturating_sub(self.deliveries.in_flight + self.deliveries.moves.len())
     }
 
     pub fn moves(&self) -> &BTreeMap<u64, PendingMove> {
@@ -186,7 +202,10 @@ impl AckState {
 
     /// No lease ends before this.
     pub fn next_deadline(&self) -> Time {
-        self.deliveries.deadlines.peek().map_or(Time::NEVER, |Reverse((until, _))| *until)
+        self.deliveries
+            .deadlines
+            .peek()
+            .map_or(Time::NEVER, |Reverse((until, _))| *until)
     }
 
     /// Takes the next deadline. It gives the lease's offset if that lease is still on.
@@ -199,10 +218,18 @@ impl AckState {
 
     pub fn set_pinned(&mut self, offset: Offset, token: Token, is_pinned: bool) {
         // Entering it anew brings back a deadline that passed while it was pinned.
-        if self.delivery(offset).is_some_and(|delivery| delivery.token == token && delivery.is_leased())
+        if self
+            .delivery(offset)
+            .is_some_and(|delivery| delivery.token == token && delivery.is_leased())
             && let Some(delivery) = self.take(offset)
         {
-            self.enter(offset, DeliveryState { is_pinned, ..delivery });
+            self.enter(
+                offset,
+                DeliveryState {
+                    is_pinned,
+                    ..delivery
+                },
+            );
         }
     }
 
@@ -219,13 +246,23 @@ impl AckState {
     }
 
     pub fn clear_schedule_positions(&mut self) {
-        self.deliveries.by_offset.values_mut().for_each(|delivery| delivery.schedule_position = None);
+        self.deliveries
+            .by_offset
+            .values_mut()
+            .for_each(|delivery| delivery.schedule_position = None);
     }
 
     /// One past the last message that has been handed out and is still here.
     pub fn handed_until(&self) -> Offset {
-        let handed = self.deliveries.by_offset.iter().filter(|(_, delivery)| !delivery.is_moving());
-        handed.map(|(offset, _)| offset.next()).max().unwrap_or_default()
+        let handed = self
+            .deliveries
+            .by_offset
+            .iter()
+            .filter(|(_, delivery)| !delivery.is_moving());
+        handed
+            .map(|(offset, _)| offset.next())
+            .max()
+            .unwrap_or_default()
     }
 
     /// Removes a `DeliveryState` along with its place in every index.
@@ -268,11 +305,20 @@ impl AckState {
 
     pub fn lease(&mut self, grants: &[Grant], at: Time, until: Time) {
         self.deliveries.prune_deadlines();
-        for &Grant { offset, size, token, follows, schedule_position, requeues_at_back } in grants {
+        for &Grant {
+            offset,
+            size,
+            token,
+            follows,
+            schedule_position,
+            requeues_at_back,
+        } in grants
+        {
             if self.open.contains(offset) {
                 let earlier = self.take(offset);
                 let counted = earlier.filter(|earlier| earlier.attempts > 0);
-                let (attempts, first_at) = counted.map_or((1, at), |it| (it.attempts.saturating_add(1), it.first_at));
+                let (attempts, first_at) =
+                    counted.map_or((1, at), |it| (it.attempts.saturating_add(1), it.first_at));
                 let (phase, is_contested) = (Phase::Leased { until }, earlier.is_some());
                 self.enter(
                     offset,
@@ -298,13 +344,23 @@ impl AckState {
     pub fn extend(&mut self, offset: Offset, until: Time) {
         self.deliveries.prune_deadlines();
         if let Some(delivery) = self.take(offset) {
-            self.enter(offset, DeliveryState { phase: Phase::Leased { until }, is_extended: true, ..delivery });
+            self.enter(
+                offset,
+                DeliveryState {
+                    phase: Phase::Leased { until },
+                    is_extended: true,
+                    ..delivery
+                },
+            );
         }
     }
 
-    /// Returns the messages whose leases had no end. The broker's stop ended those, so they use no attempt.
+    /// Returns the messages whose leases had no end. The broker's stop ended those, so they use no
+    /// attempt.
     pub fn expire_session_leases(&mut self) {
-        let tied = self.deliveries().filter(|(_, delivery)| delivery.phase == Phase::Leased { until: Time::NEVER });
+        let tied = self
+            .deliveries()
+            .filter(|(_, delivery)| delivery.phase == Phase::Leased { until: Time::NEVER });
         for offset in Vec::from_iter(tied.map(|(offset, _)| *offset)) {
             self.requeue(offset, Time::ZERO, Return::Refund);
         }
@@ -315,29 +371,62 @@ impl AckState {
     }
 
     pub fn sorted_deliveries(&self) -> Vec<(Offset, &DeliveryState)> {
-        let mut deliveries = Vec::from_iter(self.deliveries().map(|(offset, delivery)| (*offset, delivery)));
+        let mut deliveries = Vec::from_iter(
+            self.deliveries()
+                .map(|(offset, delivery)| (*offset, delivery)),
+        );
         deliveries.sort_unstable_by_key(|(offset, _)| *offset);
         deliveries
     }
 
     pub fn requeue(&mut self, offset: Offset, due: Time, why: Return) {
         if let Some(delivery) = self.take(offset) {
-            let attempts = delivery.attempts.saturating_sub(u32::from(why == Return::Refund));
+            let attempts = delivery
+                .attempts
+                .saturating_sub(u32::from(why == Return::Refund));
             self.counters.retries += u64::from(why == Return::Retry);
-            self.enter(offset, DeliveryState { phase: Phase::Waiting { due }, attempts, ..delivery });
+            self.enter(
+                offset,
+                DeliveryState {
+                    phase: Phase::Waiting { due },
+                    attempts,
+                    ..delivery
+                },
+            );
         }
     }
 
-    pub fn begin_move(&mut self, (offset, size): OffsetAndSize, sequence: u64, at: Time, cause: &MoveCause) {
+    pub fn begin_move(
+        &mut self,
+        (offset, size): OffsetAndSize,
+        sequence: u64,
+        at: Time,
+        cause: &MoveCause,
+    ) {
         if self.open.contains(offset) {
-            let delivery = self.take(offset).unwrap_or(DeliveryState::undelivered(size));
+            let delivery = self
+                .take(offset)
+                .unwrap_or(DeliveryState::undelivered(size));
             self.enter(
                 offset,
-                DeliveryState { phase: Phase::Moving { sequence }, schedule_position: None, ..delivery },
+                DeliveryState {
+                    phase: Phase::Moving { sequence },
+                    schedule_position: None,
+                    ..delivery
+                },
             );
-            self.deliveries.moves.insert(sequence, PendingMove { offset, at, cause: cause.clone() });
+            self.deliveries.moves.insert(
+                sequence,
+                PendingMove {
+                    offset,
+                    at,
+                    cause: cause.clone(),
+                },
+            );
             match cause {
-                MoveCause::OutOfAttempts { .. } | MoveCause::Rejected { .. } => self.counters.dead_lettered += 1,
+                MoveCause::OutOfAttempts { .. } | MoveCause::Rejected { .. } => {
+                    self.counters.dead_lettered += 1
+                }
                 MoveCause::Overflow => self.counters.dropped += 1,
                 MoveCause::Expired => self.counters.expired += 1,
                 MoveCause::Replay => {}
@@ -365,13 +454,18 @@ impl AckState {
     /// Starts over with `open`. Moves carry on, since their target may already have the message.
     pub fn restart(&mut self, open: OffsetSet) {
         self.open = open;
-        self.deliveries.by_offset.retain(|_, delivery| delivery.is_moving());
         self.deliveries
-            .moves
-            .values()
-            .for_each(|pending| self.open.insert_range(pending.offset..pending.offset.next()));
+            .by_offset
+            .retain(|_, delivery| delivery.is_moving());
+        self.deliveries.moves.values().for_each(|pending| {
+            self.open
+                .insert_range(pending.offset..pending.offset.next())
+        });
         self.deliveries.in_flight = 0;
-        self.deliveries.held_bytes = self.deliveries().map(|(_, delivery)| delivery.held_bytes()).sum();
+        self.deliveries.held_bytes = self
+            .deliveries()
+            .map(|(_, delivery)| delivery.held_bytes())
+            .sum();
         self.deliveries.deadlines.clear();
         self.deliveries.followers.clear();
     }
@@ -379,8 +473,13 @@ impl AckState {
     /// Closes every message that is neither leased nor moving.
     pub fn clear(&mut self) {
         self.open = OffsetSet::default();
-        self.deliveries.by_offset.retain(|_, delivery| delivery.is_held());
-        self.deliveries.by_offset.keys().for_each(|offset| self.open.insert_range(*offset..offset.next()));
+        self.deliveries
+            .by_offset
+            .retain(|_, delivery| delivery.is_held());
+        self.deliveries
+            .by_offset
+            .keys()
+            .for_each(|offset| self.open.insert_range(*offset..offset.next()));
     }
 
     pub fn shrink(&mut self) {
@@ -401,14 +500,24 @@ impl DeliveryStates {
             self.deadlines.clear();
         } else if self.deadlines.len() > 2 * self.in_flight + 256 {
             let is_on = |until, offset: &Offset| {
-                self.by_offset.get(offset).is_some_and(|it| it.phase == Phase::Leased { until })
+                self.by_offset
+                    .get(offset)
+                    .is_some_and(|it| it.phase == Phase::Leased { until })
             };
-            self.deadlines.retain(|Reverse((until, offset))| is_on(*until, offset));
+            self.deadlines
+                .retain(|Reverse((until, offset))| is_on(*until, offset));
         }
     }
 }
 
-codec_struct!(Counters { acked, retries, dead_lettered, expired, dropped, purged });
+codec_struct!(Counters {
+    acked,
+    retries,
+    dead_lettered,
+    expired,
+    dropped,
+    purged
+});
 codec_struct!(PendingMove { offset, at, cause });
 codec_enum!(Phase { 0 => Leased { until }, 1 => Waiting { due }, 2 => Moving { sequence } });
 
@@ -419,8 +528,24 @@ impl Codec for AckState {
         // Sorted, so that equal states give equal bytes.
         let deliveries = self.sorted_deliveries();
         (deliveries.len() as u64).put(out);
-        for (offset, DeliveryState { phase, attempts, first_at, token, size, follows, .. }) in deliveries {
-            ((offset, *phase), ((*attempts, *first_at), (*token, (*size, *follows)))).put(out);
+        for (
+            offset,
+            DeliveryState {
+                phase,
+                attempts,
+                first_at,
+                token,
+                size,
+                follows,
+                ..
+            },
+        ) in deliveries
+        {
+            (
+                (offset, *phase),
+                ((*attempts, *first_at), (*token, (*size, *follows))),
+            )
+                .put(out);
             if let Phase::Moving { sequence } = phase {
                 self.deliveries.moves[sequence].put(out);
             }
@@ -428,13 +553,27 @@ impl Codec for AckState {
     }
 
     fn get(input: &mut Reader<'_>) -> Decoded<Self> {
-        let mut ack_state = Self { open: input.get()?, counters: input.get()?, ..Self::default() };
-        let Counters { acked, retries, dead_lettered, expired, dropped, purged } = &mut ack_state.counters;
+        let mut ack_state = Self {
+            open: input.get()?,
+            counters: input.get()?,
+            ..Self::default()
+        };
+        let Counters {
+            acked,
+            retries,
+            dead_lettered,
+            expired,
+            dropped,
+            purged,
+        } = &mut ack_state.counters;
         cap_counts([acked, retries, dead_lettered, expired, dropped, purged]);
         for _ in 0..input.get::<u64>()? {
-            let ((offset, phase), ((attempts, first_at), (token, (size, follows)))) = input.get()?;
+            let ((offset, phase), ((attempts, first_at), (token, (size, follows)))) =
+                input.get()?;
             if offset < ack_state.deliveries.delivered_until || !ack_state.open.contains(offset) {
-                return Err(Malformed("an attempt is out of order, or of a settled message"));
+                return Err(Malformed(
+                    "an attempt is out of order, or of a settled message",
+                ));
             }
             if let Phase::Moving { sequence } = phase {
                 ack_state.deliveries.moves.insert(sequence, input.get()?);

@@ -1,7 +1,7 @@
 //! The busiest ordering keys, in constant memory.
 //!
-//! This is the Misra-Gries summary: a key that has more than one in `COUNTERS + 1` of the recent messages is sure to be
-//! in it, and its count is never too high.
+//! This is the Misra-Gries summary: a key that has more than one in `COUNTERS + 1` of the recent
+//! messages is sure to be in it, and its count is never too high.
 
 use smallvec::SmallVec;
 
@@ -37,11 +37,20 @@ impl HotKeys {
             self.lower(|count| count >> halvings);
         }
         for key in keys {
-            let checksum = std::hash::BuildHasher::hash_one(&foldhash::fast::FixedState::default(), key);
+            let checksum =
+                std::hash::BuildHasher::hash_one(&foldhash::fast::FixedState::default(), key);
             let has_room = self.counters.len() < COUNTERS;
-            match self.counters.iter_mut().find(|counter| counter.checksum == checksum && *counter.key == *key) {
+            match self
+                .counters
+                .iter_mut()
+                .find(|counter| counter.checksum == checksum && *counter.key == *key)
+            {
                 Some(counter) => counter.count += 1,
-                None if has_room => self.counters.push(Counter { checksum, count: 1, key: SmallVec::from_slice(key) }),
+                None if has_room => self.counters.push(Counter {
+                    checksum,
+                    count: 1,
+                    key: SmallVec::from_slice(key),
+                }),
                 None => self.lower(|count| count - 1),
             }
         }
@@ -59,6 +68,10 @@ impl HotKeys {
             key: String::from_utf8_lossy(&counter.key).into_owned(),
             messages: counter.count >> self.halvings(now),
         };
-        self.counters.iter().map(hot_key).filter(|hot| hot.messages > 0).collect()
+        self.counters
+            .iter()
+            .map(hot_key)
+            .filter(|hot| hot.messages > 0)
+            .collect()
     }
 }

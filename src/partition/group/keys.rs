@@ -1,6 +1,7 @@
 //! Order per key: which message holds each key, and which wait behind it.
 //!
-//! Keys are known by a seeded 64-bit hash. A collision only makes two keys share an order, which breaks no promise.
+//! Keys are known by a seeded 64-bit hash. A collision only makes two keys share an order, which
+//! breaks no promise.
 
 use std::collections::VecDeque;
 use std::num::NonZeroU64;
@@ -24,7 +25,10 @@ pub struct Waiter {
 
 struct Chain {
     holder: Offset,
-    #[expect(clippy::box_collection, reason = "most keys have no one waiting, and this keeps their entry small")]
+    #[expect(
+        clippy::box_collection,
+        reason = "most keys have no one waiting, and this keeps their entry small"
+    )]
     behind: Option<Box<VecDeque<Waiter>>>,
 }
 
@@ -36,11 +40,15 @@ pub struct Keys {
 }
 
 fn line_bytes(line: &VecDeque<Waiter>) -> usize {
-    if line.capacity() == 0 { 0 } else { line.capacity() * size_of::<Waiter>() + 64 }
+    if line.capacity() == 0 {
+        0
+    } else {
+        line.capacity() * size_of::<Waiter>() + 64
+    }
 }
 
-/// The spare slots that a line is given. Were lines to double, keys that fill evenly would all do so at once, and
-/// leap past the memory budget.
+/// The spare slots that a line is given. Were lines to double, keys that fill evenly would all do
+/// so at once, and leap past the memory budget.
 fn slack(line: &VecDeque<Waiter>) -> usize {
     (line.len() / 8).max(4)
 }
@@ -65,7 +73,11 @@ impl Keys {
 
     /// Those behind the holder, in order. Some may have been settled since they joined.
     pub fn behind(&self, key: KeyHash) -> impl ExactSizeIterator<Item = &Waiter> {
-        self.chains.get(&key).and_then(|chain| chain.behind.as_deref()).map(VecDeque::iter).unwrap_or_default()
+        self.chains
+            .get(&key)
+            .and_then(|chain| chain.behind.as_deref())
+            .map(VecDeque::iter)
+            .unwrap_or_default()
     }
 
     /// Puts a message last in line. Returns whether it holds the key.
@@ -73,7 +85,10 @@ impl Keys {
     pub fn join(&mut self, key: KeyHash, waiter: Waiter) -> bool {
         match self.chains.entry(key) {
             Entry::Vacant(free) => {
-                free.insert(Chain { holder: waiter.offset, behind: None });
+                free.insert(Chain {
+                    holder: waiter.offset,
+                    behind: None,
+                });
                 true
             }
             Entry::Occupied(held) => {
@@ -90,16 +105,27 @@ impl Keys {
         }
     }
 
-    /// Takes `offset` out of line. If it held the key, returns the next message that `is_pending`, which now does.
+    /// Takes `offset` out of line. If it held the key, returns the next message that `is_pending`,
+    /// which now does.
     #[inline]
-    pub fn leave(&mut self, key: KeyHash, offset: Offset, is_pending: impl Fn(Offset) -> bool) -> Option<Waiter> {
-        let Entry::Occupied(mut entry) = self.chains.entry(key) else { return None };
+    pub fn leave(
+        &mut self,
+        key: KeyHash,
+        offset: Offset,
+        is_pending: impl Fn(Offset) -> bool,
+    ) -> Option<Waiter> {
+        let Entry::Occupied(mut entry) = self.chains.entry(key) else {
+            return None;
+        };
         let Chain { holder, behind } = entry.get_mut();
         let held = *holder == offset;
         let mut heir = None;
         if let Some(line) = behind {
             let (count, bytes) = (line.len(), line_bytes(line));
-            while line.pop_front_if(|next| next.offset == offset || !is_pending(next.offset)).is_some() {}
+            while line
+                .pop_front_if(|next| next.offset == offset || !is_pending(next.offset))
+                .is_some()
+            {}
             heir = line.pop_front_if(|_| held);
             if line.is_empty() {
                 line.shrink_to_fit();

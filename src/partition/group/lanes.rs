@@ -1,4 +1,5 @@
-//! The messages that may go out now, in the order that they should: by priority, then tenants in turn, then by age.
+//! The messages that may go out now, in the order that they should: by priority, then tenants in
+//! turn, then by age.
 
 use std::cmp::Reverse;
 
@@ -39,7 +40,8 @@ pub struct Lanes {
     plain: usize,
     /// Counts insertions.
     arrivals: u64,
-    /// For each priority that has seen tenants, the lane at which the search for the next turn begins.
+    /// For each priority that has seen tenants, the lane at which the search for the next turn
+    /// begins.
     turns: SmallVec<[Lane; 1]>,
     pub last_leased: Option<Lane>,
 }
@@ -68,16 +70,24 @@ impl Lanes {
 
     /// Whether anything here has a priority or a tenant.
     pub fn is_ranked(&self) -> bool {
-        [self.ready.first(), self.ready.last()].iter().flatten().any(|(lane, _)| *lane != Lane::PLAIN)
+        [self.ready.first(), self.ready.last()]
+            .iter()
+            .flatten()
+            .any(|(lane, _)| *lane != Lane::PLAIN)
     }
 
     /// Whether a message here goes before every plain one.
     pub fn outranks_plain(&self) -> bool {
-        self.ready.first().is_some_and(|(lane, _)| lane < Lane::PLAIN)
+        self.ready
+            .first()
+            .is_some_and(|(lane, _)| lane < Lane::PLAIN)
     }
 
     pub fn oldest_plain(&self) -> Option<Offset> {
-        self.ready.next_from((Lane::PLAIN, Offset::ZERO)).filter(|(lane, _)| *lane == Lane::PLAIN).map(|(_, at)| at)
+        self.ready
+            .next_from((Lane::PLAIN, Offset::ZERO))
+            .filter(|(lane, _)| *lane == Lane::PLAIN)
+            .map(|(_, at)| at)
     }
 
     /// The oldest message of each lane.
@@ -101,7 +111,11 @@ impl Lanes {
         let is_peer = |lane: &Lane| lane.priority() == first.0.priority();
         let next_in_turn = self.turns.iter().copied().find(is_peer);
         let next_in_turn = next_in_turn.and_then(|from| self.ready.next_from((from, Offset::ZERO)));
-        Some(next_in_turn.filter(|(lane, _)| is_peer(lane)).unwrap_or(first))
+        Some(
+            next_in_turn
+                .filter(|(lane, _)| is_peer(lane))
+                .unwrap_or(first),
+        )
     }
 
     /// Takes out what [`Self::peek`] gave, and passes the turn on.
@@ -110,14 +124,23 @@ impl Lanes {
         self.give_turn_to(lane.next());
     }
 
-    /// Undoes [`Self::serve`]. A lane that went twice in a row for want of another does not go first again.
+    /// Undoes [`Self::serve`]. A lane that went twice in a row for want of another does not go
+    /// first again.
     pub fn give_back_turn(&mut self, lane: Lane) {
-        self.give_turn_to(if self.last_leased == Some(lane) { lane.next() } else { lane });
+        self.give_turn_to(if self.last_leased == Some(lane) {
+            lane.next()
+        } else {
+            lane
+        });
     }
 
     /// Makes it the turn of `lane`, or if that is empty, of the next of its priority.
     fn give_turn_to(&mut self, lane: Lane) {
-        match self.turns.iter().position(|turn| turn.priority() == lane.priority()) {
+        match self
+            .turns
+            .iter()
+            .position(|turn| turn.priority() == lane.priority())
+        {
             Some(at) => self.turns[at] = lane,
             None if self.is_ranked() => self.turns.push(lane),
             None => {}

@@ -1,4 +1,5 @@
-//! One group's share of a partition: its durable ack state, and the schedule and offers that are derived from it.
+//! One group's share of a partition: its durable ack state, and the schedule and offers that are
+//! derived from it.
 
 pub(super) mod ack_state;
 pub(super) mod hot_keys;
@@ -39,9 +40,11 @@ pub struct Group {
     pub schedule: Option<Box<Schedule>>,
     /// The leases that the offers now out would become, in the order that they are claimed.
     pub offered: Lazy<VecDeque<Grant>>,
-    /// The oldest visible message when stats last looked, and when it was due. It spares them reading it back again.
+    /// The oldest visible message when stats last looked, and when it was due. It spares them
+    /// reading it back again.
     pub oldest: Option<(Offset, Time)>,
-    /// Recently settled messages that had more than one receipt, with the one that acked them, if any did.
+    /// Recently settled messages that had more than one receipt, with the one that acked them, if
+    /// any did.
     tombstones: Lazy<VecDeque<(Offset, Option<Token>)>>,
 }
 
@@ -60,12 +63,20 @@ impl Group {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.ack_state.memory_bytes() + self.schedule.as_ref().map_or(0, |schedule| schedule.memory_bytes())
+        self.ack_state.memory_bytes()
+            + self
+                .schedule
+                .as_ref()
+                .map_or(0, |schedule| schedule.memory_bytes())
     }
 
     /// Fails if a consumer could claim the message at any moment.
     pub fn check_not_offered(&self, offset: Offset) -> Result<(), Stall> {
-        if self.offered.iter().any(|grant| grant.offset == offset) { Err(Stall::Offered) } else { Ok(()) }
+        if self.offered.iter().any(|grant| grant.offset == offset) {
+            Err(Stall::Offered)
+        } else {
+            Ok(())
+        }
     }
 
     pub fn discard_schedule(&mut self) {
@@ -75,11 +86,21 @@ impl Group {
     }
 
     /// Tells the schedule that a message which was handed out waits until `due`.
-    pub fn reschedule(&mut self, offset: Offset, delivery: DeliveryState, due: Time, committed: Offset, now: Time) {
-        let (Some(schedule), Some(schedule_position)) = (&mut self.schedule, delivery.schedule_position) else {
+    pub fn reschedule(
+        &mut self,
+        offset: Offset,
+        delivery: DeliveryState,
+        due: Time,
+        committed: Offset,
+        now: Time,
+    ) {
+        let (Some(schedule), Some(schedule_position)) =
+            (&mut self.schedule, delivery.schedule_position)
+        else {
             return;
         };
-        if delivery.requeues_at_back && due <= now && schedule.holds_key(offset, schedule_position) {
+        if delivery.requeues_at_back && due <= now && schedule.holds_key(offset, schedule_position)
+        {
             schedule.send_to_back(offset, schedule_position, committed);
         } else {
             schedule.place(offset, schedule_position, due, now);
@@ -87,7 +108,12 @@ impl Group {
     }
 
     /// Takes a message that was handed out from wherever it waits. It keeps its key.
-    pub fn lift(&mut self, offset: Offset, schedule_position: Option<SchedulePosition>, phase: Phase) {
+    pub fn lift(
+        &mut self,
+        offset: Offset,
+        schedule_position: Option<SchedulePosition>,
+        phase: Phase,
+    ) {
         if let (Some(schedule), Some(schedule_position), Phase::Waiting { due }) =
             (&mut self.schedule, schedule_position, phase)
         {
@@ -100,29 +126,45 @@ impl Group {
         self.schedule
             .as_ref()
             .zip(schedule_position)
-            .is_none_or(|(schedule, schedule_position)| schedule.holds_key(offset, schedule_position))
+            .is_none_or(|(schedule, schedule_position)| {
+                schedule.holds_key(offset, schedule_position)
+            })
     }
 
     /// Whether a message that was handed out is sure to have none of its run before it.
     pub fn is_first_of_key(&self, offset: Offset, delivery: DeliveryState) -> bool {
         !delivery.follows
-            || (delivery.schedule_position.is_some() && self.holds_key(offset, delivery.schedule_position))
+            || (delivery.schedule_position.is_some()
+                && self.holds_key(offset, delivery.schedule_position))
     }
 
     /// Passes on the key of a message that waits nowhere.
     #[inline]
-    pub fn retire(&mut self, offset: Offset, schedule_position: Option<SchedulePosition>, now: Time) {
+    pub fn retire(
+        &mut self,
+        offset: Offset,
+        schedule_position: Option<SchedulePosition>,
+        now: Time,
+    ) {
         if let (Some(schedule), Some(schedule_position)) = (&mut self.schedule, schedule_position) {
             schedule.retire(offset, schedule_position, &self.ack_state, now);
         }
     }
 
-    /// Takes a message that is neither held nor offered out of the schedule, whether or not that has reached it.
+    /// Takes a message that is neither held nor offered out of the schedule, whether or not that
+    /// has reached it.
     pub fn unschedule(&mut self, message: &StoredMessage, aging: &Aging, now: Time) {
-        let Some(schedule) = &mut self.schedule else { return };
+        let Some(schedule) = &mut self.schedule else {
+            return;
+        };
         let (schedule_position, first_due) =
             schedule.schedule_position_of(message.packed(), aging.backdate(message.stored_at));
-        if let Some(due) = due_in(self.ack_state.delivery(message.offset).map(|delivery| delivery.phase), first_due) {
+        if let Some(due) = due_in(
+            self.ack_state
+                .delivery(message.offset)
+                .map(|delivery| delivery.phase),
+            first_due,
+        ) {
             schedule.lift(message.offset, schedule_position, due);
             schedule.retire(message.offset, schedule_position, &self.ack_state, now);
         }
@@ -142,7 +184,10 @@ impl Group {
 
     /// Whether a settled message is known to have ended under some other receipt.
     pub fn was_settled_without(&self, offset: Offset, token: Token) -> bool {
-        self.tombstones.iter().rfind(|(settled, _)| *settled == offset).is_some_and(|(_, by)| *by != Some(token))
+        self.tombstones
+            .iter()
+            .rfind(|(settled, _)| *settled == offset)
+            .is_some_and(|(_, by)| *by != Some(token))
     }
 
     pub fn shrink(&mut self) {

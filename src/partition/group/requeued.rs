@@ -1,7 +1,8 @@
-//! Messages that have been requeued at the back, so that one which is always given back cannot starve the others.
+//! Messages that have been requeued at the back, so that one which is always given back cannot
+//! starve the others.
 //!
-//! Each waits behind the messages that had been published when it came back. So that a retry does not wait for the whole
-//! of a long backlog, only a bounded number may pass it.
+//! Each waits behind the messages that had been published when it came back. So that a retry does
+//! not wait for the whole of a long backlog, only a bounded number may pass it.
 
 use std::collections::BTreeMap;
 
@@ -50,7 +51,12 @@ impl RequeuedLine {
         self.numbers.insert(offset, self.arrivals);
         self.line.insert(
             self.arrivals,
-            Requeued { offset, schedule_position, behind, last_pass: self.passes + MOST_PASSING },
+            Requeued {
+                offset,
+                schedule_position,
+                behind,
+                last_pass: self.passes + MOST_PASSING,
+            },
         );
     }
 
@@ -60,9 +66,12 @@ impl RequeuedLine {
         }
     }
 
-    /// Whether the message at `offset` goes before the first in this line. If it does, that is counted.
+    /// Whether the message at `offset` goes before the first in this line. If it does, that is
+    /// counted.
     pub fn lets_pass(&mut self, offset: Offset) -> bool {
-        let may_pass = self.first().is_none_or(|first| offset < first.behind && self.passes < first.last_pass);
+        let may_pass = self
+            .first()
+            .is_none_or(|first| offset < first.behind && self.passes < first.last_pass);
         self.passes += u64::from(may_pass);
         may_pass
     }

@@ -1,12 +1,13 @@
 //! Which message a group hands out next.
 //!
-//! A schedule is an index over the ack state and the log. It is not durable: it can be thrown away at any time, and is
-//! rebuilt by reading. Two positions do the reading:
+//! A schedule is an index over the ack state and the log. It is not durable: it can be thrown away
+//! at any time, and is rebuilt by reading. Two positions do the reading:
 //!
-//! - The **cursor** goes through open messages in order, only as far as it must to find one that may go out. So a
-//!   plain or keyed backlog costs no memory until it is reached.
-//! - The **lookahead** runs ahead to the messages that are out of turn (delayed, prioritised or with a tenant) and passes
-//!   over the rest. If one has a key, the cursor is brought up to it, since only the cursor knows who comes before.
+//! - The **cursor** goes through open messages in order, only as far as it must to find one that
+//!   may go out. So a plain or keyed backlog costs no memory until it is reached.
+//! - The **lookahead** runs ahead to the messages that are out of turn (delayed, prioritised or
+//!   with a tenant) and passes over the rest. If one has a key, the cursor is brought up to it,
+//!   since only the cursor knows who comes before.
 
 use std::hash::BuildHasher;
 
@@ -30,8 +31,8 @@ use crate::partition::{Room, Stall, Turn};
 const SPECULATIVE_WAITERS: usize = 4096;
 /// How far the cursor reads ahead to fill a run of one key.
 const RUN_LOOKAHEAD: usize = 4096;
-/// How many messages a group may pass over whatever its topic's other groups and partitions have, and how many may
-/// be ready when there is no room at all.
+/// How many messages a group may pass over whatever its topic's other groups and partitions have,
+/// and how many may be ready when there is no room at all.
 const LEAST_PASSED_OVER: usize = 256;
 /// What a message costs in a lane, with an entry for its key.
 const READY_BYTES: usize = 64;
@@ -62,13 +63,14 @@ pub struct Schedule {
     lookahead: Offset,
     /// One past the last message that was handed out before the schedule was made.
     handed_until: Offset,
-    /// The last read stopped at a message that there is no memory to index. Each visit and each take tries it again,
-    /// since it may need none by then.
+    /// The last read stopped at a message that there is no memory to index. Each visit and each
+    /// take tries it again, since it may need none by then.
     memory_limited: bool,
     ready: Lanes,
     /// Messages that wait only for their time.
     delayed: SortedSet<Waiter>,
-    /// Messages that wait for their key and for their time too. Kept only so that they are counted as delayed.
+    /// Messages that wait for their key and for their time too. Kept only so that they are counted
+    /// as delayed.
     delayed_behind_key: SortedSet<(Time, Offset)>,
     keys: Keys,
     requeued: Option<Box<RequeuedLine>>,
@@ -97,7 +99,10 @@ impl Schedule {
             + self.delayed.memory_bytes()
             + self.delayed_behind_key.memory_bytes()
             + self.keys.memory_bytes()
-            + self.requeued.as_deref().map_or(0, RequeuedLine::memory_bytes)
+            + self
+                .requeued
+                .as_deref()
+                .map_or(0, RequeuedLine::memory_bytes)
     }
 
     pub fn passed_over_bytes(&self) -> usize {
@@ -130,8 +135,14 @@ impl Schedule {
     }
 
     pub fn next_due(&self) -> Time {
-        let behind_key = self.delayed_behind_key.first().map_or(Time::NEVER, |(due, _)| due);
-        self.delayed.first().map_or(Time::NEVER, |waiter| waiter.due).min(behind_key)
+        let behind_key = self
+            .delayed_behind_key
+            .first()
+            .map_or(Time::NEVER, |(due, _)| due);
+        self.delayed
+            .first()
+            .map_or(Time::NEVER, |waiter| waiter.due)
+            .min(behind_key)
     }
 
     /// False only if [`Self::take`] is sure to find nothing.
@@ -147,13 +158,19 @@ impl Schedule {
 
     #[inline]
     fn unread(&self, source: &ScheduleInput<'_>) -> Option<Offset> {
-        source.ack_state.open.next_from(self.cursor).filter(|offset| *offset < source.committed)
+        source
+            .ack_state
+            .open
+            .next_from(self.cursor)
+            .filter(|offset| *offset < source.committed)
     }
 
     #[inline]
     fn key_of(&self, message: Packed<'_>) -> Option<KeyHash> {
         match self.order {
-            Order::Key => message.key().map(|key| KeyHash::new(self.hasher.hash_one(key)).unwrap_or(KeyHash::MAX)),
+            Order::Key => message
+                .key()
+                .map(|key| KeyHash::new(self.hasher.hash_one(key)).unwrap_or(KeyHash::MAX)),
             Order::Total => Some(THE_ONE_KEY),
             Order::None => None,
         }
@@ -161,16 +178,39 @@ impl Schedule {
 
     /// A message's schedule position, and the time at which it first comes due.
     #[inline]
-    pub fn schedule_position_of(&self, message: Packed<'_>, stored_at: Time) -> (SchedulePosition, Time) {
-        let (lane, due) = message.attributes().map_or((Lane::PLAIN, Time::ZERO), |attributes| {
-            let tenant = attributes.tenant.map(|tenant| self.hasher.hash_one(tenant));
-            (Lane::new(attributes.priority.unwrap_or(0).min(self.max_priority), tenant), attributes.due(stored_at))
-        });
-        (SchedulePosition { key: self.key_of(message), lane }, due)
+    pub fn schedule_position_of(
+        &self,
+        message: Packed<'_>,
+        stored_at: Time,
+    ) -> (SchedulePosition, Time) {
+        let (lane, due) = message
+            .attributes()
+            .map_or((Lane::PLAIN, Time::ZERO), |attributes| {
+                let tenant = attributes.tenant.map(|tenant| self.hasher.hash_one(tenant));
+                (
+                    Lane::new(
+                        attributes.priority.unwrap_or(0).min(self.max_priority),
+                        tenant,
+                    ),
+                    attributes.due(stored_at),
+                )
+            });
+        (
+            SchedulePosition {
+                key: self.key_of(message),
+                lane,
+            },
+            due,
+        )
     }
 
-    /// Brings the index up to date with new messages, as far as memory allows. Until it succeeds, nothing may be taken.
-    pub fn catch_up(&mut self, source: &mut ScheduleInput<'_>, turn: &mut Turn) -> Result<(), Stall> {
+    /// Brings the index up to date with new messages, as far as memory allows. Until it succeeds,
+    /// nothing may be taken.
+    pub fn catch_up(
+        &mut self,
+        source: &mut ScheduleInput<'_>,
+        turn: &mut Turn,
+    ) -> Result<(), Stall> {
         self.memory_limited = false;
         self.look_ahead(source, turn)?;
         if self.cursor < self.handed_until {
@@ -182,12 +222,17 @@ impl Schedule {
     }
 
     fn look_ahead(&mut self, source: &mut ScheduleInput<'_>, turn: &mut Turn) -> Result<(), Stall> {
-        while let Some(offset) = source.needs_index.next_from(self.lookahead.max(self.cursor))
+        while let Some(offset) = source
+            .needs_index
+            .next_from(self.lookahead.max(self.cursor))
             && offset < source.committed
         {
             turn.spend()?;
             if source.ack_state.open.contains(offset) {
-                if self.key_of(source.ring.block(offset)?.packed(offset)).is_some() {
+                if self
+                    .key_of(source.ring.block(offset)?.packed(offset))
+                    .is_some()
+                {
                     self.read_until(offset.next(), source, turn)?;
                 } else if let Some(schedule_position) = self.admit(offset, source, turn)? {
                     self.ready.insert(schedule_position.lane, offset);
@@ -208,15 +253,27 @@ impl Schedule {
             self.delayed.remove(waiter);
             self.ready.insert(waiter.lane, waiter.offset);
         }
-        while let Some(entry) = self.delayed_behind_key.first().filter(|(due, _)| *due <= turn.now) {
+        while let Some(entry) = self
+            .delayed_behind_key
+            .first()
+            .filter(|(due, _)| *due <= turn.now)
+        {
             turn.spend()?;
             self.delayed_behind_key.remove(entry);
         }
         Ok(())
     }
 
-    fn read_until(&mut self, until: Offset, source: &mut ScheduleInput<'_>, turn: &mut Turn) -> Result<(), Stall> {
-        while let Some(offset) = self.unread(source).filter(|offset| *offset < until && !self.memory_limited) {
+    fn read_until(
+        &mut self,
+        until: Offset,
+        source: &mut ScheduleInput<'_>,
+        turn: &mut Turn,
+    ) -> Result<(), Stall> {
+        while let Some(offset) = self
+            .unread(source)
+            .filter(|offset| *offset < until && !self.memory_limited)
+        {
             if let Some(schedule_position) = self.read(offset, source, turn)? {
                 self.ready.insert(schedule_position.lane, offset);
             }
@@ -224,7 +281,8 @@ impl Schedule {
         Ok(())
     }
 
-    /// Moves the cursor over `offset`. Returns the message's schedule position if it may go out now.
+    /// Moves the cursor over `offset`. Returns the message's schedule position if it may go out
+    /// now.
     #[inline]
     fn read(
         &mut self,
@@ -234,14 +292,19 @@ impl Schedule {
     ) -> Result<Option<SchedulePosition>, Stall> {
         turn.spend()?;
         let looked_ahead = offset < self.lookahead && source.needs_index.contains(offset);
-        let schedule_position = if looked_ahead { None } else { self.admit(offset, source, turn)? };
+        let schedule_position = if looked_ahead {
+            None
+        } else {
+            self.admit(offset, source, turn)?
+        };
         if !self.memory_limited {
             self.cursor = offset.next();
         }
         Ok(schedule_position)
     }
 
-    /// Indexes a message for the first time. If it may go out now, that is left to the caller, who gets its schedule position.
+    /// Indexes a message for the first time. If it may go out now, that is left to the caller, who
+    /// gets its schedule position.
     #[inline]
     fn admit(
         &mut self,
@@ -249,22 +312,37 @@ impl Schedule {
         source: &mut ScheduleInput<'_>,
         turn: &Turn,
     ) -> Result<Option<SchedulePosition>, Stall> {
-        let phase = source.ack_state.delivery(offset).map(|delivery| delivery.phase);
+        let phase = source
+            .ack_state
+            .delivery(offset)
+            .map(|delivery| delivery.phase);
         if let Some(Phase::Moving { .. }) = phase {
             return Ok(None);
         }
         let block = source.ring.block(offset)?;
         let (schedule_position, first_due) =
             self.schedule_position_of(block.packed(offset), source.aging.backdate(block.stored_at));
-        if turn.room != Room::Ample && phase.is_none() && !self.has_room_for(schedule_position, first_due, turn) {
+        if turn.room != Room::Ample
+            && phase.is_none()
+            && !self.has_room_for(schedule_position, first_due, turn)
+        {
             self.memory_limited = true;
             return Ok(None);
         }
-        let holds_key = schedule_position
-            .key
-            .is_none_or(|key| self.keys.join(key, Waiter { due: first_due, offset, lane: schedule_position.lane }));
+        let holds_key = schedule_position.key.is_none_or(|key| {
+            self.keys.join(
+                key,
+                Waiter {
+                    due: first_due,
+                    offset,
+                    lane: schedule_position.lane,
+                },
+            )
+        });
         if phase.is_some() {
-            source.ack_state.set_schedule_position(offset, schedule_position);
+            source
+                .ack_state
+                .set_schedule_position(offset, schedule_position);
         }
         match due_in(phase, first_due) {
             Some(due) if holds_key && due <= turn.now => return Ok(Some(schedule_position)),
@@ -274,10 +352,14 @@ impl Schedule {
         Ok(None)
     }
 
-    /// A message that can go out when little else can is always let in, so a backlog drains with no room at all.
+    /// A message that can go out when little else can is always let in, so a backlog drains with no
+    /// room at all.
     fn has_room_for(&self, schedule_position: SchedulePosition, due: Time, turn: &Turn) -> bool {
         let is_narrow = turn.room == Room::Narrow;
-        if schedule_position.key.is_some_and(|key| self.keys.holder(key).is_some()) {
+        if schedule_position
+            .key
+            .is_some_and(|key| self.keys.holder(key).is_some())
+        {
             is_narrow && self.keys.waiting() < LEAST_PASSED_OVER
         } else if due > turn.now {
             is_narrow
@@ -288,14 +370,17 @@ impl Schedule {
         }
     }
 
-    /// Takes out the message whose turn it is. It is in the ring, and it keeps its key until [`Self::retire`].
+    /// Takes out the message whose turn it is. It is in the ring, and it keeps its key until
+    /// [`Self::retire`].
     #[inline]
     pub fn take(
         &mut self,
         source: &mut ScheduleInput<'_>,
         turn: &mut Turn,
     ) -> Result<Option<(Offset, SchedulePosition)>, Stall> {
-        let Some(first) = self.first_requeued() else { return self.take_in_order(source, turn) };
+        let Some(first) = self.first_requeued() else {
+            return self.take_in_order(source, turn);
+        };
         let next = self.take_in_order(source, turn)?;
         let requeued = self.requeued.as_mut().expect("it has a first");
         match next {
@@ -323,12 +408,16 @@ impl Schedule {
             && let Some(offset) = self.unread(source)
         {
             match self.read(offset, source, turn)? {
-                Some(schedule_position) if self.ready.is_empty() => return Ok(Some((offset, schedule_position))),
+                Some(schedule_position) if self.ready.is_empty() => {
+                    return Ok(Some((offset, schedule_position)));
+                }
                 Some(schedule_position) => self.ready.insert(schedule_position.lane, offset),
                 None => {}
             }
         }
-        let Some((lane, offset)) = self.ready.peek() else { return Ok(None) };
+        let Some((lane, offset)) = self.ready.peek() else {
+            return Ok(None);
+        };
         if source.needs_index.contains(offset) && !source.ring.is_at(offset) {
             turn.spend_on_jump()?;
         }
@@ -338,10 +427,15 @@ impl Schedule {
     }
 
     fn cursor_may_compete(&self) -> bool {
-        !self.ready.outranks_plain() && self.ready.oldest_plain().is_none_or(|oldest| oldest >= self.cursor)
+        !self.ready.outranks_plain()
+            && self
+                .ready
+                .oldest_plain()
+                .is_none_or(|oldest| oldest >= self.cursor)
     }
 
-    /// Up to `most` messages that could follow the holder of `key` in a run. They stay in line behind it.
+    /// Up to `most` messages that could follow the holder of `key` in a run. They stay in line
+    /// behind it.
     pub fn run_behind(
         &mut self,
         key: KeyHash,
@@ -350,7 +444,10 @@ impl Schedule {
         turn: &mut Turn,
     ) -> Vec<Waiter> {
         // Some of those in line may have been settled since they joined it.
-        let standing = self.keys.behind(key).filter(|waiter| is_pending(source.ack_state, waiter.offset));
+        let standing = self
+            .keys
+            .behind(key)
+            .filter(|waiter| is_pending(source.ack_state, waiter.offset));
         let missing = most - standing.take(most).count();
         let wanted = self.keys.behind(key).len() + missing;
         while self.keys.behind(key).len() < wanted
@@ -361,32 +458,62 @@ impl Schedule {
         {}
         let ack_state = &*source.ack_state;
         let is_due = |waiter: &Waiter| {
-            due_in(ack_state.delivery(waiter.offset).map(|delivery| delivery.phase), waiter.due)
-                .is_some_and(|due| due <= turn.now)
+            due_in(
+                ack_state
+                    .delivery(waiter.offset)
+                    .map(|delivery| delivery.phase),
+                waiter.due,
+            )
+            .is_some_and(|due| due <= turn.now)
         };
-        let pending = self.keys.behind(key).copied().filter(|waiter| is_pending(ack_state, waiter.offset));
+        let pending = self
+            .keys
+            .behind(key)
+            .copied()
+            .filter(|waiter| is_pending(ack_state, waiter.offset));
         pending.take_while(is_due).take(most).collect()
     }
 
     /// True also for a message with no key.
     #[inline]
     pub fn holds_key(&self, offset: Offset, schedule_position: SchedulePosition) -> bool {
-        schedule_position.key.is_none_or(|key| self.keys.holder(key) == Some(offset))
+        schedule_position
+            .key
+            .is_none_or(|key| self.keys.holder(key) == Some(offset))
     }
 
     /// Puts a message that the schedule knows where it waits for `due`.
-    pub fn place(&mut self, offset: Offset, schedule_position: SchedulePosition, due: Time, now: Time) {
+    pub fn place(
+        &mut self,
+        offset: Offset,
+        schedule_position: SchedulePosition,
+        due: Time,
+        now: Time,
+    ) {
         match (self.holds_key(offset, schedule_position), due <= now) {
             (true, true) => self.ready.insert(schedule_position.lane, offset),
-            (true, false) => _ = self.delayed.insert(Waiter { due, offset, lane: schedule_position.lane }),
+            (true, false) => {
+                _ = self.delayed.insert(Waiter {
+                    due,
+                    offset,
+                    lane: schedule_position.lane,
+                })
+            }
             (false, false) => _ = self.delayed_behind_key.insert((due, offset)),
             (false, true) => {}
         }
     }
 
     /// Has a message that is due, and holds its key, wait behind the messages below `behind`.
-    pub fn send_to_back(&mut self, offset: Offset, schedule_position: SchedulePosition, behind: Offset) {
-        self.requeued.get_or_insert_default().push(offset, schedule_position, behind);
+    pub fn send_to_back(
+        &mut self,
+        offset: Offset,
+        schedule_position: SchedulePosition,
+        behind: Offset,
+    ) {
+        self.requeued
+            .get_or_insert_default()
+            .push(offset, schedule_position, behind);
     }
 
     /// Undoes the last [`Self::take`], so that the message's tenant does not lose its turn.
@@ -406,29 +533,64 @@ impl Schedule {
         if let Some(requeued) = &mut self.requeued {
             requeued.remove(offset);
         }
-        self.delayed.remove(Waiter { due, offset, lane: schedule_position.lane });
+        self.delayed.remove(Waiter {
+            due,
+            offset,
+            lane: schedule_position.lane,
+        });
         self.delayed_behind_key.remove((due, offset));
     }
 
     /// Forgets a message that is in no lane, and passes its key to the next in line.
     #[inline]
-    pub fn retire(&mut self, offset: Offset, schedule_position: SchedulePosition, ack_state: &AckState, now: Time) {
-        let Some(key) = schedule_position.key else { return };
-        let Some(heir) = self.keys.leave(key, offset, |offset| is_pending(ack_state, offset)) else { return };
-        if let Some(due) = due_in(ack_state.delivery(heir.offset).map(|delivery| delivery.phase), heir.due) {
+    pub fn retire(
+        &mut self,
+        offset: Offset,
+        schedule_position: SchedulePosition,
+        ack_state: &AckState,
+        now: Time,
+    ) {
+        let Some(key) = schedule_position.key else {
+            return;
+        };
+        let Some(heir) = self
+            .keys
+            .leave(key, offset, |offset| is_pending(ack_state, offset))
+        else {
+            return;
+        };
+        if let Some(due) = due_in(
+            ack_state
+                .delivery(heir.offset)
+                .map(|delivery| delivery.phase),
+            heir.due,
+        ) {
             self.delayed_behind_key.remove((due, heir.offset));
-            self.place(heir.offset, SchedulePosition { key: Some(key), lane: heir.lane }, due, now);
+            self.place(
+                heir.offset,
+                SchedulePosition {
+                    key: Some(key),
+                    lane: heir.lane,
+                },
+                due,
+                now,
+            );
         }
     }
 
     pub fn shrink(&mut self) {
         self.keys.shrink();
-        self.requeued.iter_mut().for_each(|requeued| requeued.shrink());
+        self.requeued
+            .iter_mut()
+            .for_each(|requeued| requeued.shrink());
     }
 }
 
 fn is_pending(ack_state: &AckState, offset: Offset) -> bool {
-    ack_state.open.contains(offset) && !ack_state.delivery(offset).is_some_and(|delivery| delivery.is_moving())
+    ack_state.open.contains(offset)
+        && !ack_state
+            .delivery(offset)
+            .is_some_and(|delivery| delivery.is_moving())
 }
 
 /// When a message may go out, given what has become of it. `None` while it is leased or moving.

@@ -22,35 +22,63 @@ const RESERVATION: u64 = 1 << 20;
 impl Partition {
     /// Stores a batch of packed messages. They stay hidden until [`Self::commit`].
     ///
-    /// `numbered` is the first one's number, if their producer numbered them in a row. That makes a resend harmless at
-    /// no cost for each message.
+    /// `numbered` is the first one's number, if their producer numbered them in a row. That makes a
+    /// resend harmless at no cost for each message.
     pub fn append(&mut self, packed: Bytes, numbered: Option<Sequence>, now: Time) -> Appended {
-        let batch = Block::new(self.end, self.stamp(now), packed).expect("producers pack sound messages");
+        let batch =
+            Block::new(self.end, self.stamp(now), packed).expect("producers pack sound messages");
         let (first, repeats) = (self.end, self.look_over(&batch, numbered));
         if repeats.is_empty() {
-            self.log(Record::Append { block: Rc::new(batch), moved: None, numbered }, now);
+            self.log(
+                Record::Append {
+                    block: Rc::new(batch),
+                    moved: None,
+                    numbered,
+                },
+                now,
+            );
         } else {
             // A record for each run between repeats, so that numbers and offsets stay in step.
             for run in batch.runs_between(&repeats) {
-                let (numbered, mut block) = (numbered.map(|number| number.plus(run.start - first)), batch.excerpt(run));
+                let (numbered, mut block) = (
+                    numbered.map(|number| number.plus(run.start - first)),
+                    batch.excerpt(run),
+                );
                 block.first = self.end;
-                self.log(Record::Append { block: Rc::new(block), moved: None, numbered }, now);
+                self.log(
+                    Record::Append {
+                        block: Rc::new(block),
+                        moved: None,
+                        numbered,
+                    },
+                    now,
+                );
             }
         }
-        Appended { partition: self.id, first, repeats }
+        Appended {
+            partition: self.id,
+            first,
+            repeats,
+        }
     }
 
-    /// The number that a batch starts with, if its producer numbers them. It fails if that is out of turn.
+    /// The number that a batch starts with, if its producer numbers them. It fails if that is out
+    /// of turn.
     pub fn number_for(&self, numbering: Numbering, packed: &[u8]) -> Result<Option<Sequence>> {
         match numbering {
             Numbering::Open | Numbering::Whole => Ok(None),
             Numbering::From(first) => Ok(Some(first)),
-            Numbering::EpochSequence(turn) => self.number_turn(turn, Packed::split(packed).count() as u64).map(Some),
+            Numbering::EpochSequence(turn) => self
+                .number_turn(turn, Packed::split(packed).count() as u64)
+                .map(Some),
         }
     }
 
     pub fn number_turn(&self, turn: EpochSequence, count: u64) -> Result<Sequence> {
-        self.extras.as_ref().map_or(&Sequences::default(), |extras| &extras.sequences).number_for(turn, count)
+        self.extras
+            .as_ref()
+            .map_or(&Sequences::default(), |extras| &extras.sequences)
+            .number_for(turn, count)
     }
 
     /// Counts the keys of a batch that is about to be stored, and finds its repeats.
@@ -61,11 +89,18 @@ impl Partition {
     ) -> Vec<(u32, Option<Offset>)> {
         if batch.has_any(KEYED) {
             let hot_keys = &mut self.extras.get_or_insert_default().hot_keys;
-            hot_keys.observe(batch.iter().filter_map(|(_, message)| message.key()), batch.stored_at);
+            hot_keys.observe(
+                batch.iter().filter_map(|(_, message)| message.key()),
+                batch.stored_at,
+            );
         }
-        let may_repeat =
-            batch.has_any(HAS_ATTRIBUTES) || numbered.is_some_and(|first| self.sent_before(first).is_some());
-        if may_repeat { self.repeats_in(batch, numbered) } else { Vec::new() }
+        let may_repeat = batch.has_any(HAS_ATTRIBUTES)
+            || numbered.is_some_and(|first| self.sent_before(first).is_some());
+        if may_repeat {
+            self.repeats_in(batch, numbered)
+        } else {
+            Vec::new()
+        }
     }
 
     fn repeats_in(&self, batch: &Block, numbered: Option<Sequence>) -> Vec<(u32, Option<Offset>)> {
@@ -73,16 +108,29 @@ impl Partition {
         let (mut keys, mut sequences) = (BTreeMap::new(), Sequences::default());
         let (mut repeats, mut next) = (Vec::new(), batch.first);
         for (place, (_, message)) in (0..).zip(batch.iter()) {
-            let Attributes { dedupe_key, sequence, .. } = message.attributes().unwrap_or_default();
+            let Attributes {
+                dedupe_key,
+                sequence,
+                ..
+            } = message.attributes().unwrap_or_default();
             let by_place = numbered.and_then(|first| self.sent_before(first.plus(place.into())));
-            let by_sequence = sequence.and_then(|it| self.sent_before(it).or_else(|| sequences.repeat_of(it)));
-            let by_key = dedupe_key.and_then(|key| keys.get(key).copied().or(self.first_with(key, batch.stored_at)));
+            let by_sequence =
+                sequence.and_then(|it| self.sent_before(it).or_else(|| sequences.repeat_of(it)));
+            let by_key = dedupe_key.and_then(|key| {
+                keys.get(key)
+                    .copied()
+                    .or(self.first_with(key, batch.stored_at))
+            });
             let known = by_place.flatten().or(by_sequence.flatten()).or(by_key);
             if known.is_some() || by_place.is_some() || by_sequence.is_some() {
                 repeats.push((place, known));
                 continue;
             }
-            keys.extend(dedupe_key.filter(|_| self.config.dedupe_window_ms > 0).map(|key| (key, next)));
+            keys.extend(
+                dedupe_key
+                    .filter(|_| self.config.dedupe_window_ms > 0)
+                    .map(|key| (key, next)),
+            );
             sequence.inspect(|sequence| sequences.remember_one(*sequence, next, batch.stored_at));
             next = next.next();
         }
@@ -97,20 +145,36 @@ impl Partition {
     /// The offset of the message that used this dedupe key within the window.
     fn first_with(&self, dedupe_key: &[u8], now: Time) -> Option<Offset> {
         let (offset, stored_at) = self.extras.as_ref()?.dedupe.find(dedupe_key)?;
-        (now < self.aging.backdate(stored_at).plus_ms(self.config.dedupe_window_ms)).then_some(offset)
+        (now < self
+            .aging
+            .backdate(stored_at)
+            .plus_ms(self.config.dedupe_window_ms))
+        .then_some(offset)
     }
 
-    /// What the publish of a message so identified would return, if it is a repeat. This needs no room in the topic.
-    pub fn repeat_of(&self, dedupe_key: Option<&[u8]>, sequences: &[Sequence], now: Time) -> Option<Appended> {
-        let by_sequence = sequences.iter().find_map(|sequence| self.sent_before(*sequence)?);
-        Some(Appended::repeat(self.id, by_sequence.or_else(|| self.first_with(dedupe_key?, now))?))
+    /// What the publish of a message so identified would return, if it is a repeat. This needs no
+    /// room in the topic.
+    pub fn repeat_of(
+        &self,
+        dedupe_key: Option<&[u8]>,
+        sequences: &[Sequence],
+        now: Time,
+    ) -> Option<Appended> {
+        let by_sequence = sequences
+            .iter()
+            .find_map(|sequence| self.sent_before(*sequence)?);
+        Some(Appended::repeat(
+            self.id,
+            by_sequence.or_else(|| self.first_with(dedupe_key?, now))?,
+        ))
     }
 
     pub fn has_uncommitted(&self) -> bool {
         self.committed < self.end
     }
 
-    /// Keeps a reservation ahead of the end. Returns a new one, below which offsets are safe to show once it is synced.
+    /// Keeps a reservation ahead of the end. Returns a new one, below which offsets are safe to
+    /// show once it is synced.
     pub fn reserve_offsets(&mut self, now: Time) -> Option<Offset> {
         let until = (self.end + RESERVATION / 2 > self.reserved).then(|| self.end + RESERVATION)?;
         self.log(Record::Reserve { until }, now);
@@ -124,12 +188,14 @@ impl Partition {
         }
     }
 
-    /// Ends recovery: skips the offsets that a reader may have seen and a crash erased, and shows what survived.
-    /// Leases that were tied to the last start end.
+    /// Ends recovery: skips the offsets that a reader may have seen and a crash erased, and shows
+    /// what survived. Leases that were tied to the last start end.
     pub fn resume(&mut self) {
         self.end = self.end.max(self.reserved);
         self.committed = self.end;
-        self.groups.iter_mut().for_each(|group| group.ack_state.expire_session_leases());
+        self.groups
+            .iter_mut()
+            .for_each(|group| group.ack_state.expire_session_leases());
         self.reset_delay_index();
     }
 }

@@ -11,7 +11,8 @@ use crate::model::packed::{FRAMING_BYTES, Packed};
 use crate::model::stored::StoredMessage;
 use crate::model::time::{ClockReading, Time, WallOffset, WallTime};
 
-/// What a resident block costs beyond its messages: its own fields, its place in the ring and allocator headers.
+/// What a resident block costs beyond its messages: its own fields, its place in the ring and
+/// allocator headers.
 const OVERHEAD_BYTES: usize = 224;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -22,7 +23,8 @@ pub struct Block {
     bytes: Bytes,
     /// Where each message ends in `bytes`. Never empty.
     ends: SmallVec<[u32; 4]>,
-    /// The union of the messages' flags, so that a plain block is passed over without a look inside.
+    /// The union of the messages' flags, so that a plain block is passed over without a look
+    /// inside.
     flags: u8,
 }
 
@@ -40,11 +42,21 @@ impl Block {
         if first + ends.len() as u64 > Offset::LIMIT {
             return Err(Malformed("an offset is too large"));
         }
-        Ok(Self { first, stored_at: stored.time, wall_offset: stored.wall_offset, bytes, ends, flags })
+        Ok(Self {
+            first,
+            stored_at: stored.time,
+            wall_offset: stored.wall_offset,
+            bytes,
+            ends,
+            flags,
+        })
     }
 
     pub fn stored(&self) -> ClockReading {
-        ClockReading { time: self.stored_at, wall_offset: self.wall_offset }
+        ClockReading {
+            time: self.stored_at,
+            wall_offset: self.wall_offset,
+        }
     }
 
     /// What the wall clock said when it was stored.
@@ -77,7 +89,9 @@ impl Block {
     /// Where the messages of `run`, which is not empty, lie in `bytes`.
     #[inline]
     fn span(&self, run: Range<Offset>) -> Range<usize> {
-        let start = ((run.start - self.first) as usize).checked_sub(1).map_or(0, |before| self.ends[before]);
+        let start = ((run.start - self.first) as usize)
+            .checked_sub(1)
+            .map_or(0, |before| self.ends[before]);
         start as usize..self.ends[(run.end - self.first) as usize - 1] as usize
     }
 
@@ -93,7 +107,13 @@ impl Block {
     #[inline]
     pub fn message(&self, partition: PartitionId, offset: Offset) -> StoredMessage {
         let bytes = self.bytes.slice(self.span(offset..offset.next()));
-        StoredMessage { bytes, partition, offset, stored_at: self.stored_at, wall_time: self.wall_time() }
+        StoredMessage {
+            bytes,
+            partition,
+            offset,
+            stored_at: self.stored_at,
+            wall_time: self.wall_time(),
+        }
     }
 
     pub fn bytes_of(&self, run: Range<Offset>) -> Bytes {
@@ -106,15 +126,26 @@ impl Block {
     }
 
     /// The runs that are left when the messages at the places of `repeats` are taken out.
-    pub fn runs_between(&self, repeats: &[(u32, Option<Offset>)]) -> impl Iterator<Item = Range<Offset>> {
-        let ends = repeats.iter().map(|(place, _)| u64::from(*place).min(self.len())).chain([self.len()]);
-        let runs = ends
-            .scan(0, |start, end| Some(self.first + std::mem::replace(start, (end + 1).max(*start))..self.first + end));
+    pub fn runs_between(
+        &self,
+        repeats: &[(u32, Option<Offset>)],
+    ) -> impl Iterator<Item = Range<Offset>> {
+        let ends = repeats
+            .iter()
+            .map(|(place, _)| u64::from(*place).min(self.len()))
+            .chain([self.len()]);
+        let runs = ends.scan(0, |start, end| {
+            Some(self.first + std::mem::replace(start, (end + 1).max(*start))..self.first + end)
+        });
         runs.filter(|run| !run.is_empty())
     }
 
     /// Cuts a run into pieces that are one message, or no longer than `most_bytes`.
-    pub fn pieces(&self, mut run: Range<Offset>, most_bytes: usize) -> impl Iterator<Item = Range<Offset>> {
+    pub fn pieces(
+        &self,
+        mut run: Range<Offset>,
+        most_bytes: usize,
+    ) -> impl Iterator<Item = Range<Offset>> {
         std::iter::from_fn(move || {
             let mut end = Some(run.start.next()).filter(|_| !run.is_empty())?;
             while end < run.end && self.span(run.start..end.next()).len() <= most_bytes {
@@ -124,14 +155,16 @@ impl Block {
         })
     }
 
-    /// A block of the messages in `run` alone. It is a copy, so that it does not keep their neighbours in memory.
+    /// A block of the messages in `run` alone. It is a copy, so that it does not keep their
+    /// neighbours in memory.
     pub fn excerpt(&self, run: Range<Offset>) -> Self {
         let bytes = Bytes::copy_from_slice(&self.bytes[self.span(run.clone())]);
         Self::new(run.start, self.stored(), bytes).expect("a run of sound messages is sound")
     }
 }
 
-/// A block is never empty, so empty bytes can mark that a wall offset follows. Without the mark, the offset is zero.
+/// A block is never empty, so empty bytes can mark that a wall offset follows. Without the mark,
+/// the offset is zero.
 impl Codec for Block {
     fn put(&self, out: &mut Vec<u8>) {
         (self.first, self.stored_at).put(out);
@@ -148,6 +181,10 @@ impl Codec for Block {
             [] => (input.get()?, input.bytes()?),
             bytes => (WallOffset::default(), bytes),
         };
-        Self::new(first, ClockReading { time, wall_offset }, Bytes::copy_from_slice(bytes))
+        Self::new(
+            first,
+            ClockReading { time, wall_offset },
+            Bytes::copy_from_slice(bytes),
+        )
     }
 }

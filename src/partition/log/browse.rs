@@ -25,37 +25,74 @@ pub struct Page {
 
 impl Partition {
     pub(in crate::partition) fn start(&self) -> Offset {
-        self.retained.first().unwrap_or(self.committed).min(self.committed)
+        self.retained
+            .first()
+            .unwrap_or(self.committed)
+            .min(self.committed)
     }
 
-    /// Reads up to `most` messages at or after `from`: those that `group` has yet to settle, or all that are retained.
-    pub fn read(&mut self, group: Option<GroupId>, from: Offset, most: usize) -> Result<Page, Stall> {
-        let ack_state = group.map(|id| self.group_at(id)).map(|at| &self.groups[at].ack_state);
-        let offsets = ack_state.map_or(&self.retained, |ack_state| &ack_state.open).iter_from(from);
-        let (mut page, mut bytes) = (Page { next: from, ..Page::default() }, 0);
-        for (seen, offset) in offsets.take_while(|offset| *offset < self.committed).enumerate() {
+    /// Reads up to `most` messages at or after `from`: those that `group` has yet to settle, or all
+    /// that are retained.
+    pub fn read(
+        &mut self,
+        group: Option<GroupId>,
+        from: Offset,
+        most: usize,
+    ) -> Result<Page, Stall> {
+        let ack_state = group
+            .map(|id| self.group_at(id))
+            .map(|at| &self.groups[at].ack_state);
+        let offsets = ack_state
+            .map_or(&self.retained, |ack_state| &ack_state.open)
+            .iter_from(from);
+        let (mut page, mut bytes) = (
+            Page {
+                next: from,
+                ..Page::default()
+            },
+            0,
+        );
+        for (seen, offset) in offsets
+            .take_while(|offset| *offset < self.committed)
+            .enumerate()
+        {
             let message = match self.ring.block(offset) {
                 Ok(block) if seen < most && bytes < PAGE_BYTES => block.message(self.id, offset),
                 Err(stall) if seen == 0 => return Err(stall),
                 _ => return Ok(page),
             };
             page.next = offset.next();
-            let is_moving =
-                ack_state.and_then(|ack_state| ack_state.delivery(offset)).is_some_and(|delivery| delivery.is_moving());
-            if !is_moving && message.attributes().audience.is_none_or(|only| Some(only) == group) {
+            let is_moving = ack_state
+                .and_then(|ack_state| ack_state.delivery(offset))
+                .is_some_and(|delivery| delivery.is_moving());
+            if !is_moving
+                && message
+                    .attributes()
+                    .audience
+                    .is_none_or(|only| Some(only) == group)
+            {
                 bytes += message.bytes.len();
                 page.messages.push(message);
             }
         }
-        Ok(Page { is_last: true, ..page })
+        Ok(Page {
+            is_last: true,
+            ..page
+        })
     }
 
     pub fn has_messages_from(&self, from: Offset) -> bool {
-        self.retained.next_from(from).is_some_and(|offset| offset < self.committed)
+        self.retained
+            .next_from(from)
+            .is_some_and(|offset| offset < self.committed)
     }
 
     pub fn offsets(&self) -> PartitionOffsets {
-        PartitionOffsets { partition: self.id.index, start: self.start().0, end: self.committed.0 }
+        PartitionOffsets {
+            partition: self.id.index,
+            start: self.start().0,
+            end: self.committed.0,
+        }
     }
 
     pub fn group_offsets(&self, group: GroupId) -> GroupOffsets {
@@ -69,8 +106,15 @@ impl Partition {
     }
 
     pub fn topic_stats(&self, now: Time) -> TopicStats {
-        let hottest_keys = self.extras.as_ref().map(|extras| extras.hot_keys.report(now)).unwrap_or_default();
-        TopicStats { hottest_keys, ..self.topic_counts() }
+        let hottest_keys = self
+            .extras
+            .as_ref()
+            .map(|extras| extras.hot_keys.report(now))
+            .unwrap_or_default();
+        TopicStats {
+            hottest_keys,
+            ..self.topic_counts()
+        }
     }
 
     /// The stats that are mere numbers.
@@ -84,24 +128,40 @@ impl Partition {
         }
     }
 
-    /// Takes a turn at indexing a group's delays. Until that is done, as after a restart, they count as visible.
+    /// Takes a turn at indexing a group's delays. Until that is done, as after a restart, they
+    /// count as visible.
     pub fn count_delays(&mut self, id: GroupId, now: Time) -> Result<(), Stall> {
-        let mut turn = Turn { now, fuel: COUNTING_FUEL, room: self.room, is_awaited: false };
+        let mut turn = Turn {
+            now,
+            fuel: COUNTING_FUEL,
+            room: self.room,
+            is_awaited: false,
+        };
         self.promote(id, &mut turn)?;
         self.catch_up(id, &mut turn)
     }
 
     pub fn group_stats(&mut self, id: GroupId, now: Time) -> Result<GroupStats, Stall> {
         let oldest_visible_age_ms = self.oldest_visible_age_ms(id, now)?;
-        Ok(GroupStats { oldest_visible_age_ms, topic: self.topic_stats(now), ..self.group_counts(id) })
+        Ok(GroupStats {
+            oldest_visible_age_ms,
+            topic: self.topic_stats(now),
+            ..self.group_counts(id)
+        })
     }
 
     /// The stats that need no message to be read.
     pub fn group_counts(&self, id: GroupId) -> GroupStats {
         let group = self.group(id);
         let (counters, lag) = (group.ack_state.counters, self.group_offsets(id).lag);
-        let (in_flight, moving) = (group.ack_state.in_flight() as u64, group.ack_state.moves().len() as u64);
-        let delayed = group.schedule.as_ref().map_or(0, |schedule| schedule.delayed() as u64);
+        let (in_flight, moving) = (
+            group.ack_state.in_flight() as u64,
+            group.ack_state.moves().len() as u64,
+        );
+        let delayed = group
+            .schedule
+            .as_ref()
+            .map_or(0, |schedule| schedule.delayed() as u64);
         GroupStats {
             visible: lag.saturating_sub(in_flight + delayed + moving),
             in_flight,
@@ -119,9 +179,17 @@ impl Partition {
     }
 
     pub fn oldest_visible_age_ms(&mut self, id: GroupId, now: Time) -> Result<u64, Stall> {
-        let Some(offset) = self.oldest_visible(id) else { return Ok(0) };
-        let remembered = self.group(id).oldest.filter(|(oldest, _)| *oldest == offset).map(|(_, due)| due);
-        let due = remembered.or_else(|| self.first_due(offset)).ok_or(Stall::Absent(offset))?;
+        let Some(offset) = self.oldest_visible(id) else {
+            return Ok(0);
+        };
+        let remembered = self
+            .group(id)
+            .oldest
+            .filter(|(oldest, _)| *oldest == offset)
+            .map(|(_, due)| due);
+        let due = remembered
+            .or_else(|| self.first_due(offset))
+            .ok_or(Stall::Absent(offset))?;
         self.group_mut(id).oldest = Some((offset, due));
         Ok((now - due).as_millis() as u64)
     }
@@ -130,9 +198,15 @@ impl Partition {
     fn oldest_visible(&self, id: GroupId) -> Option<Offset> {
         let group = self.group(id);
         let first_fresh = |from| {
-            let is_fresh =
-                |offset: &Offset| group.ack_state.delivery(*offset).is_none() && !self.needs_index.contains(*offset);
-            group.ack_state.open.iter_from(from).take(OLDEST_CANDIDATES).find(is_fresh)
+            let is_fresh = |offset: &Offset| {
+                group.ack_state.delivery(*offset).is_none() && !self.needs_index.contains(*offset)
+            };
+            group
+                .ack_state
+                .open
+                .iter_from(from)
+                .take(OLDEST_CANDIDATES)
+                .find(is_fresh)
         };
         let scheduled = group.schedule.iter().flat_map(|schedule| {
             schedule
@@ -143,6 +217,10 @@ impl Partition {
                 .chain(schedule.first_requeued().map(|first| first.offset))
         });
         let offered = group.offered.front().map(|grant| grant.offset);
-        scheduled.chain(first_fresh(Offset::ZERO)).chain(offered).min().filter(|offset| *offset < self.committed)
+        scheduled
+            .chain(first_fresh(Offset::ZERO))
+            .chain(offered)
+            .min()
+            .filter(|offset| *offset < self.committed)
     }
 }

@@ -1,7 +1,7 @@
 //! The dedupe keys seen within the window, oldest first.
 //!
-//! A key is kept as a 128-bit hash, so an entry's size does not depend on it. Entries lie in chunks that a checkpoint
-//! shares, and so does not copy.
+//! A key is kept as a 128-bit hash, so an entry's size does not depend on it. Entries lie in chunks
+//! that a checkpoint shares, and so does not copy.
 
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -55,18 +55,28 @@ fn entry(chunks: &VecDeque<DedupeChunk>, base: u32, number: u32) -> &Seen {
 
 impl Dedupe {
     pub fn memory_bytes(&self) -> usize {
-        let slots = self.chunks.back().map_or(0, |last| (self.chunks.len() - 1) * CHUNK + last.capacity());
+        let slots = self
+            .chunks
+            .back()
+            .map_or(0, |last| (self.chunks.len() - 1) * CHUNK + last.capacity());
         slots * size_of::<Seen>() + self.table.allocation_size()
     }
 
     pub fn find(&self, key: &[u8]) -> Option<(Offset, Time)> {
         let hash = hash_of(key);
         let seen = |number: &u32| entry(&self.chunks, self.base, *number);
-        self.table.find(bucket(&hash), |number| seen(number).hash == hash).map(seen).map(|it| (it.offset, it.at))
+        self.table
+            .find(bucket(&hash), |number| seen(number).hash == hash)
+            .map(seen)
+            .map(|it| (it.offset, it.at))
     }
 
     pub fn remember(&mut self, key: &[u8], offset: Offset, at: Time) {
-        self.push(Seen { hash: hash_of(key), offset, at });
+        self.push(Seen {
+            hash: hash_of(key),
+            offset,
+            at,
+        });
     }
 
     pub fn push(&mut self, new: Seen) {
@@ -78,7 +88,13 @@ impl Dedupe {
         let number = self.base.wrapping_add((full * CHUNK + last.len()) as u32);
         last.push(new);
         let hash = |number: &u32| &entry(&self.chunks, self.base, *number).hash;
-        self.table.entry(bucket(&new.hash), |it| *hash(it) == new.hash, |it| bucket(hash(it))).insert(number);
+        self.table
+            .entry(
+                bucket(&new.hash),
+                |it| *hash(it) == new.hash,
+                |it| bucket(hash(it)),
+            )
+            .insert(number);
     }
 
     fn oldest(&self) -> Option<&Seen> {
@@ -86,14 +102,22 @@ impl Dedupe {
     }
 
     pub fn next_deadline(&self, window_ms: u64) -> Time {
-        self.oldest().map_or(Time::NEVER, |oldest| oldest.at.plus_ms(window_ms).plus_ms(CLEARING_LAG_MS))
+        self.oldest().map_or(Time::NEVER, |oldest| {
+            oldest.at.plus_ms(window_ms).plus_ms(CLEARING_LAG_MS)
+        })
     }
 
     pub fn forget_older_than(&mut self, window_ms: u64, turn: &mut Turn) -> Result<(), Stall> {
-        while let Some(&oldest) = self.oldest().filter(|oldest| oldest.at.plus_ms(window_ms) <= turn.now) {
+        while let Some(&oldest) = self
+            .oldest()
+            .filter(|oldest| oldest.at.plus_ms(window_ms) <= turn.now)
+        {
             turn.spend()?;
             let number = self.base.wrapping_add(self.forgotten as u32);
-            if let Ok(found) = self.table.find_entry(bucket(&oldest.hash), |it| *it == number) {
+            if let Ok(found) = self
+                .table
+                .find_entry(bucket(&oldest.hash), |it| *it == number)
+            {
                 found.remove();
             }
             self.forgotten += 1;
@@ -119,6 +143,10 @@ impl Codec for Seen {
     }
 
     fn get(input: &mut Reader<'_>) -> Decoded<Self> {
-        Ok(Self { hash: input.array()?, offset: input.get()?, at: input.get()? })
+        Ok(Self {
+            hash: input.array()?,
+            offset: input.get()?,
+            at: input.get()?,
+        })
     }
 }

@@ -11,7 +11,8 @@ use crate::partition::{Partition, Stall, Turn};
 
 /// Times to live are tracked for buckets of this many offsets, so that they cost no entry each.
 pub const EXPIRY_BUCKET: u64 = 1024;
-/// The least time between sweeps. A lease checks expiry itself, so only the counters can lag by this.
+/// The least time between sweeps. A lease checks expiry itself, so only the counters can lag by
+/// this.
 const SWEEP_GAP_MS: u64 = 10;
 /// When to look again at an expired message that was leased.
 const HELD_RETRY_MS: u64 = 250;
@@ -35,7 +36,11 @@ struct Sweep {
 
 impl Sweep {
     fn at(starts_at: Time) -> Self {
-        Self { starts_at, from: Offset::ZERO, earliest: Time::NEVER }
+        Self {
+            starts_at,
+            from: Offset::ZERO,
+            earliest: Time::NEVER,
+        }
     }
 }
 
@@ -72,12 +77,19 @@ impl Partition {
     /// The earliest that a message stored at `stored_at` can be too old for the topic.
     #[inline]
     pub(in crate::partition) fn age_limit(&self, stored_at: Time) -> Time {
-        self.config.max_age_ms.map_or(Time::NEVER, |age_ms| self.aging.backdate(stored_at).plus_ms(age_ms))
+        self.config.max_age_ms.map_or(Time::NEVER, |age_ms| {
+            self.aging.backdate(stored_at).plus_ms(age_ms)
+        })
     }
 
-    /// When a message expires, by its own time to live or by the topic's age limit. Both count from when it is due.
+    /// When a message expires, by its own time to live or by the topic's age limit. Both count from
+    /// when it is due.
     #[inline]
-    pub(in crate::partition) fn expiry(&self, attributes: Option<&Attributes<'_>>, stored_at: Time) -> Time {
+    pub(in crate::partition) fn expiry(
+        &self,
+        attributes: Option<&Attributes<'_>>,
+        stored_at: Time,
+    ) -> Time {
         let by_age = self.age_limit(stored_at);
         attributes.map_or(by_age, |attributes| {
             let by_ttl = attributes.expiry(self.aging.backdate(stored_at));
@@ -87,7 +99,12 @@ impl Partition {
 
     /// Has the sweep by time to live look at a message again at `expiry`.
     pub(in crate::partition) fn watch_expiry(&mut self, offset: Offset, expiry: Time) {
-        let earliest = self.extras.get_or_insert_default().expiries.entry(offset.0 / EXPIRY_BUCKET).or_insert(expiry);
+        let earliest = self
+            .extras
+            .get_or_insert_default()
+            .expiries
+            .entry(offset.0 / EXPIRY_BUCKET)
+            .or_insert(expiry);
         *earliest = expiry.min(*earliest);
         self.sweeps.expect_expiry(offset, expiry);
     }
@@ -130,10 +147,19 @@ impl Partition {
         outcome
     }
 
-    /// Passes over each message once. One that is delayed or held is left to the sweep by time to live.
-    fn sweep_by_age(&mut self, turn: &mut Turn, evicted: &mut Vec<OffsetAndSize>) -> Result<(), Stall> {
+    /// Passes over each message once. One that is delayed or held is left to the sweep by time to
+    /// live.
+    fn sweep_by_age(
+        &mut self,
+        turn: &mut Turn,
+        evicted: &mut Vec<OffsetAndSize>,
+    ) -> Result<(), Stall> {
         let mut next = Time::NEVER;
-        while let Some(offset) = self.config.max_age_ms.and(self.retained.next_from(self.sweeps.by_age.from)) {
+        while let Some(offset) = self
+            .config
+            .max_age_ms
+            .and(self.retained.next_from(self.sweeps.by_age.from))
+        {
             turn.spend()?;
             let message = self.message(offset)?;
             if self.age_limit(message.stored_at) > turn.now {
@@ -162,20 +188,36 @@ impl Partition {
             return Ok(expiry);
         }
         let is_gone = self.evict(message, Eviction::Expired, now, evicted)?;
-        Ok(if is_gone { Time::NEVER } else { now.plus_ms(HELD_RETRY_MS) })
+        Ok(if is_gone {
+            Time::NEVER
+        } else {
+            now.plus_ms(HELD_RETRY_MS)
+        })
     }
 
-    fn sweep_by_ttl(&mut self, turn: &mut Turn, evicted: &mut Vec<OffsetAndSize>) -> Result<(), Stall> {
+    fn sweep_by_ttl(
+        &mut self,
+        turn: &mut Turn,
+        evicted: &mut Vec<OffsetAndSize>,
+    ) -> Result<(), Stall> {
         while let Some(bucket) = self.next_due_bucket(turn.now) {
             let end = Offset((bucket + 1) * EXPIRY_BUCKET);
-            let next =
-                |this: &Self| this.retained.next_from(this.sweeps.by_ttl.from.max(Offset(bucket * EXPIRY_BUCKET)));
+            let next = |this: &Self| {
+                this.retained
+                    .next_from(this.sweeps.by_ttl.from.max(Offset(bucket * EXPIRY_BUCKET)))
+            };
             while let Some(offset) = next(self).filter(|offset| *offset < end) {
                 turn.spend()?;
                 let message = self.message(offset)?;
-                // The sweep by age is sure to come to a message that has nothing of its own to expire by.
-                let is_watched = offset < self.sweeps.by_age.from || message.attributes().ttl_ms.is_some();
-                let expiry = if is_watched { self.expire_if_due(&message, turn.now, evicted)? } else { Time::NEVER };
+                // The sweep by age is sure to come to a message that has nothing of its own to
+                // expire by.
+                let is_watched =
+                    offset < self.sweeps.by_age.from || message.attributes().ttl_ms.is_some();
+                let expiry = if is_watched {
+                    self.expire_if_due(&message, turn.now, evicted)?
+                } else {
+                    Time::NEVER
+                };
                 let sweep = &mut self.sweeps.by_ttl;
                 (sweep.from, sweep.earliest) = (offset.next(), sweep.earliest.min(expiry));
             }
@@ -186,19 +228,38 @@ impl Partition {
             };
             self.sweeps.by_ttl.from = end;
         }
-        let next = self.extras.iter().flat_map(|extras| extras.expiries.values().copied()).min();
-        self.sweeps.by_ttl = Sweep::at(next.unwrap_or(Time::NEVER).max(turn.now.plus_ms(SWEEP_GAP_MS)));
+        let next = self
+            .extras
+            .iter()
+            .flat_map(|extras| extras.expiries.values().copied())
+            .min();
+        self.sweeps.by_ttl = Sweep::at(
+            next.unwrap_or(Time::NEVER)
+                .max(turn.now.plus_ms(SWEEP_GAP_MS)),
+        );
         Ok(())
     }
 
     fn next_due_bucket(&self, now: Time) -> Option<u64> {
-        let mut ahead = self.extras.as_ref()?.expiries.range(self.sweeps.by_ttl.from.0 / EXPIRY_BUCKET..);
-        ahead.find(|(_, earliest)| **earliest <= now).map(|(bucket, _)| *bucket)
+        let mut ahead = self
+            .extras
+            .as_ref()?
+            .expiries
+            .range(self.sweeps.by_ttl.from.0 / EXPIRY_BUCKET..);
+        ahead
+            .find(|(_, earliest)| **earliest <= now)
+            .map(|(bucket, _)| *bucket)
     }
 
-    /// Drops the messages below `end` that are not held, whether or not they are due. Offers must have been recalled.
+    /// Drops the messages below `end` that are not held, whether or not they are due. Offers must
+    /// have been recalled.
     pub fn trim(&mut self, end: Offset, now: Time) -> Result<(), Stall> {
-        let mut turn = Turn { now, fuel: TRIMMING_FUEL, room: self.room, is_awaited: false };
+        let mut turn = Turn {
+            now,
+            fuel: TRIMMING_FUEL,
+            room: self.room,
+            is_awaited: false,
+        };
         self.evicting(Eviction::Overflow, &mut turn, |this, turn, evicted| {
             let mut from = Offset::ZERO;
             while let Some(offset) = this.retained.next_from(from).filter(|next| *next < end) {
@@ -214,7 +275,12 @@ impl Partition {
     }
 
     pub(in crate::partition) fn is_held(&self, offset: Offset) -> bool {
-        self.groups.iter().any(|group| group.ack_state.delivery(offset).is_some_and(|it| it.is_held()))
+        self.groups.iter().any(|group| {
+            group
+                .ack_state
+                .delivery(offset)
+                .is_some_and(|it| it.is_held())
+        })
     }
 
     /// Takes a message out of every schedule and adds it to `evicted`, unless it is held.
@@ -229,7 +295,10 @@ impl Partition {
         if self.is_held(offset) {
             return Ok(false);
         }
-        let mut having = self.groups.iter().filter(|group| group.ack_state.open.contains(offset));
+        let mut having = self
+            .groups
+            .iter()
+            .filter(|group| group.ack_state.open.contains(offset));
         having.try_for_each(|group| group.check_not_offered(offset))?;
         let mut is_moving = false;
         for at in 0..self.groups.len() {
@@ -245,16 +314,25 @@ impl Partition {
         Ok(!is_moving)
     }
 
-    /// Drops every message of one group, or of the whole partition. Returns how many. Offers must have been recalled.
+    /// Drops every message of one group, or of the whole partition. Returns how many. Offers must
+    /// have been recalled.
     pub fn purge(&mut self, group: Option<GroupId>, now: Time) -> u64 {
-        let count = |this: &Self| group.map_or(this.retained.len(), |id| this.group(id).ack_state.open.len());
+        let count = |this: &Self| {
+            group.map_or(this.retained.len(), |id| {
+                this.group(id).ack_state.open.len()
+            })
+        };
         let before = count(self);
         self.log(Record::Purge { group }, now);
-        self.groups.iter_mut().filter(|it| group.is_none_or(|id| id == it.id)).for_each(|it| it.discard_schedule());
+        self.groups
+            .iter_mut()
+            .filter(|it| group.is_none_or(|id| id == it.id))
+            .for_each(|it| it.discard_schedule());
         before - count(self)
     }
 
-    /// Drops the messages of a group that are not leased. Returns how many. Offers must have been recalled.
+    /// Drops the messages of a group that are not leased. Returns how many. Offers must have been
+    /// recalled.
     pub fn clear(&mut self, group: GroupId, now: Time) -> u64 {
         let before = self.group(group).ack_state.open.len();
         self.log(Record::Clear { group }, now);

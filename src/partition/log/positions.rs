@@ -1,10 +1,13 @@
-//! Stored positions: where readers of the log have said that they will go on from. Kafka's committed offsets are these.
+//! Stored positions: where readers of the log have said that they will go on from. Kafka's
+//! committed offsets are these.
 //!
-//! A position is only a number that is kept for its reader. It neither retains nor releases a message, a publish does
-//! nothing for it, and it reads back as it was given, even if that is outside the log.
+//! A position is only a number that is kept for its reader. It neither retains nor releases a
+//! message, a publish does nothing for it, and it reads back as it was given, even if that is
+//! outside the log.
 //!
-//! The one exception is a group that was an ordinary one before, as Kafka's groups were in format 1. What it had yet to
-//! read then is its backlog, which is retained until its position has passed it.
+//! The one exception is a group that was an ordinary one before, as Kafka's groups were in
+//! format 1. What it had yet to read then is its backlog, which is retained until its position has
+//! passed it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -36,7 +39,11 @@ pub struct CommittedOffset {
 
 impl CommittedOffset {
     pub(in crate::partition) fn to_position(&self, stored_at: Time) -> StoredPosition {
-        StoredPosition { offset: self.offset.0.cast_signed(), metadata: self.metadata.clone(), stored_at }
+        StoredPosition {
+            offset: self.offset.0.cast_signed(),
+            metadata: self.metadata.clone(),
+            stored_at,
+        }
     }
 }
 
@@ -60,7 +67,8 @@ impl Positions {
     }
 
     pub(in crate::partition) fn set(&mut self, group: GroupId, position: Option<StoredPosition>) {
-        let metadata_bytes = |position: &Option<StoredPosition>| position.as_ref().map_or(0, |it| it.metadata.len());
+        let metadata_bytes =
+            |position: &Option<StoredPosition>| position.as_ref().map_or(0, |it| it.metadata.len());
         self.metadata_bytes += metadata_bytes(&position);
         let old = match position {
             Some(position) => self.by_group.insert(group, position),
@@ -75,7 +83,9 @@ impl Partition {
     /// The ranges whose messages are retained although no group may have them open.
     #[inline]
     pub(in crate::partition) fn backlogs(&self) -> impl Iterator<Item = &Range<Offset>> {
-        self.extras.iter().flat_map(|extras| extras.positions.backlogs.values())
+        self.extras
+            .iter()
+            .flat_map(|extras| extras.positions.backlogs.values())
     }
 
     pub(in crate::partition) fn drop_backlogs(&mut self) {
@@ -85,18 +95,31 @@ impl Partition {
     }
 
     pub(in crate::partition) fn apply_convert_group(&mut self, group: GroupId) {
-        let Some(at) = self.find_group(group) else { return };
+        let Some(at) = self.find_group(group) else {
+            return;
+        };
         if let Some(first) = self.groups.remove(at).ack_state.open.first() {
-            self.extras.get_or_insert_default().positions.backlogs.insert(group, first..self.end);
+            self.extras
+                .get_or_insert_default()
+                .positions
+                .backlogs
+                .insert(group, first..self.end);
         }
         self.release_settled();
     }
 
-    pub(in crate::partition) fn apply_set_position(&mut self, group: GroupId, position: Option<&StoredPosition>) {
+    pub(in crate::partition) fn apply_set_position(
+        &mut self,
+        group: GroupId,
+        position: Option<&StoredPosition>,
+    ) {
         let positions = &mut self.extras.get_or_insert_default().positions;
         positions.set(group, position.cloned());
-        let Some(mut backlog) = positions.backlogs.remove(&group) else { return };
-        let read_until = position.map_or(backlog.end, |it| Offset(it.offset.try_into().unwrap_or(0)));
+        let Some(mut backlog) = positions.backlogs.remove(&group) else {
+            return;
+        };
+        let read_until =
+            position.map_or(backlog.end, |it| Offset(it.offset.try_into().unwrap_or(0)));
         backlog.start = backlog.start.max(read_until);
         if !backlog.is_empty() {
             positions.backlogs.insert(group, backlog);
@@ -111,38 +134,77 @@ impl Partition {
     /// Returns whether the group had no position here before.
     pub fn set_position(&mut self, group: GroupId, offset: i64, metadata: &str, now: Time) -> bool {
         let is_new = self.position(group).is_none();
-        let position = StoredPosition { offset, metadata: metadata.to_owned(), stored_at: now };
-        self.log(Record::SetPosition { group, position: Some(position) }, now);
+        let position = StoredPosition {
+            offset,
+            metadata: metadata.to_owned(),
+            stored_at: now,
+        };
+        self.log(
+            Record::SetPosition {
+                group,
+                position: Some(position),
+            },
+            now,
+        );
         is_new
     }
 
     /// Moves a position, and keeps its metadata.
     pub fn seek_position(&mut self, group: GroupId, to: Offset, now: Time) {
-        let metadata = self.position(group).map(|position| position.metadata.clone()).unwrap_or_default();
+        let metadata = self
+            .position(group)
+            .map(|position| position.metadata.clone())
+            .unwrap_or_default();
         self.set_position(group, to.0.cast_signed(), &metadata, now);
     }
 
-    /// Forgets a position that has not been stored for `age_ms`, unless a reader could still go on from it.
-    /// Returns whether the group is left with none here.
+    /// Forgets a position that has not been stored for `age_ms`, unless a reader could still go on
+    /// from it. Returns whether the group is left with none here.
     #[cfg(any(feature = "server", test))]
     pub fn forget_stale_position(&mut self, group: GroupId, age_ms: u64, now: Time) -> bool {
-        let Some(position) = self.position(group) else { return true };
-        let is_old = now >= self.aging.backdate(position.stored_at).plus_ms(age_ms) && !self.aging.is_expiry_paused();
-        let is_in_log = u64::try_from(position.offset).is_ok_and(|offset| self.can_read_from(Offset(offset)));
+        let Some(position) = self.position(group) else {
+            return true;
+        };
+        let is_old = now >= self.aging.backdate(position.stored_at).plus_ms(age_ms)
+            && !self.aging.is_expiry_paused();
+        let is_in_log =
+            u64::try_from(position.offset).is_ok_and(|offset| self.can_read_from(Offset(offset)));
         if is_old && !is_in_log {
-            self.log(Record::SetPosition { group, position: None }, now);
+            self.log(
+                Record::SetPosition {
+                    group,
+                    position: None,
+                },
+                now,
+            );
         }
         is_old && !is_in_log
     }
 
     /// Drops the positions of groups that the catalog no longer has.
     pub(in crate::partition) fn drop_other_positions(&mut self, groups: &[GroupSpec], now: Time) {
-        let Some(extras) = &mut self.extras else { return };
+        let Some(extras) = &mut self.extras else {
+            return;
+        };
         extras.positions.oldest.clear();
         let is_gone = |id: &GroupId| groups.iter().all(|spec| spec.id != *id);
-        let Positions { by_group, backlogs, .. } = &extras.positions;
-        for group in BTreeSet::from_iter(by_group.keys().chain(backlogs.keys()).copied().filter(is_gone)) {
-            self.log(Record::SetPosition { group, position: None }, now);
+        let Positions {
+            by_group, backlogs, ..
+        } = &extras.positions;
+        for group in BTreeSet::from_iter(
+            by_group
+                .keys()
+                .chain(backlogs.keys())
+                .copied()
+                .filter(is_gone),
+        ) {
+            self.log(
+                Record::SetPosition {
+                    group,
+                    position: None,
+                },
+                now,
+            );
         }
     }
 
@@ -153,39 +215,76 @@ impl Partition {
 
     /// With no position, or a negative one, every retained message is still ahead of the group.
     pub fn position_offsets(&self, group: GroupId) -> GroupOffsets {
-        let stored = self.position(group).and_then(|position| u64::try_from(position.offset).ok());
+        let stored = self
+            .position(group)
+            .and_then(|position| u64::try_from(position.offset).ok());
         let committed = stored.unwrap_or(self.start().0);
-        let lag = self.retained.count_in(Offset(committed).min(self.committed)..self.committed);
-        GroupOffsets { partition: self.id.index, committed, end: self.committed.0, lag }
+        let lag = self
+            .retained
+            .count_in(Offset(committed).min(self.committed)..self.committed);
+        GroupOffsets {
+            partition: self.id.index,
+            committed,
+            end: self.committed.0,
+            lag,
+        }
     }
 
     /// The stats that need no message to be read.
     pub fn position_counts(&self, group: GroupId) -> GroupStats {
         let lag = self.position_offsets(group).lag;
-        GroupStats { visible: lag, lag, ..GroupStats::default() }
+        GroupStats {
+            visible: lag,
+            lag,
+            ..GroupStats::default()
+        }
     }
 
     /// How long the first message at or after a position has been due.
     pub fn position_age_ms(&mut self, group: GroupId, now: Time) -> Result<u64, Stall> {
         let from = Offset(self.position_offsets(group).committed);
-        let Some(offset) = self.retained.next_from(from).filter(|offset| *offset < self.committed) else {
+        let Some(offset) = self
+            .retained
+            .next_from(from)
+            .filter(|offset| *offset < self.committed)
+        else {
             return Ok(0);
         };
-        let remembered = self.extras.as_ref().and_then(|extras| extras.positions.oldest.get(&group));
-        let remembered = remembered.filter(|(oldest, _)| *oldest == offset).map(|(_, due)| *due);
-        let due = remembered.or_else(|| self.first_due(offset)).ok_or(Stall::Absent(offset))?;
-        self.extras.get_or_insert_default().positions.oldest.insert(group, (offset, due));
+        let remembered = self
+            .extras
+            .as_ref()
+            .and_then(|extras| extras.positions.oldest.get(&group));
+        let remembered = remembered
+            .filter(|(oldest, _)| *oldest == offset)
+            .map(|(_, due)| *due);
+        let due = remembered
+            .or_else(|| self.first_due(offset))
+            .ok_or(Stall::Absent(offset))?;
+        self.extras
+            .get_or_insert_default()
+            .positions
+            .oldest
+            .insert(group, (offset, due));
         Ok((now - due).as_millis() as u64)
     }
 }
 
-codec_struct!(StoredPosition { offset, metadata, stored_at });
+codec_struct!(StoredPosition {
+    offset,
+    metadata,
+    stored_at
+});
 codec_struct!(CommittedOffset { offset, metadata });
 
 impl Codec for Positions {
     fn put(&self, out: &mut Vec<u8>) {
         Vec::from_iter(self.by_group.clone()).put(out);
-        Vec::from_iter(self.backlogs.iter().map(|(group, range)| (*group, (range.start, range.end)))).put(out);
+        Vec::from_iter(
+            self.backlogs
+                .iter()
+                .map(|(group, range)| (*group, (range.start, range.end))),
+        )
+        .put(out);
     }
 
     fn get(input: &mut Reader<'_>) -> Decoded<Self> {
@@ -194,7 +293,11 @@ impl Codec for Positions {
             positions.set(group, Some(position));
         }
         let backlogs: Vec<(GroupId, (Offset, Offset))> = input.get()?;
-        positions.backlogs.extend(backlogs.into_iter().map(|(group, (start, end))| (group, start..end)));
+        positions.backlogs.extend(
+            backlogs
+                .into_iter()
+                .map(|(group, (start, end))| (group, start..end)),
+        );
         Ok(positions)
     }
 }

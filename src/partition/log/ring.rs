@@ -1,7 +1,8 @@
-//! The part of a partition's log that is in memory: its hot tail, and whatever has been read back from disk.
+//! The part of a partition's log that is in memory: its hot tail, and whatever has been read back
+//! from disk.
 //!
-//! Blocks below `stored_until` are also in a segment and may be let go. Those above are the only copy outside the
-//! journal. No two blocks overlap.
+//! Blocks below `stored_until` are also in a segment and may be let go. Those above are the only
+//! copy outside the journal. No two blocks overlap.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -46,13 +47,19 @@ impl Ring {
     }
 
     pub fn find(&self, offset: Offset) -> Option<&Rc<Block>> {
-        self.blocks.range(..=offset).next_back().map(|(_, block)| block).filter(|block| offset < block.range().end)
+        self.blocks
+            .range(..=offset)
+            .next_back()
+            .map(|(_, block)| block)
+            .filter(|block| offset < block.range().end)
     }
 
     /// Whether `offset` is in the block last looked at, and so cheap to get.
     #[inline]
     pub fn is_at(&self, offset: Offset) -> bool {
-        self.recent.as_ref().is_some_and(|block| block.range().contains(&offset))
+        self.recent
+            .as_ref()
+            .is_some_and(|block| block.range().contains(&offset))
     }
 
     #[inline]
@@ -64,7 +71,11 @@ impl Ring {
     }
 
     fn account(&mut self, block: &Block) -> &mut usize {
-        if block.first < self.stored_until { &mut self.cached_bytes } else { &mut self.tail_bytes }
+        if block.first < self.stored_until {
+            &mut self.cached_bytes
+        } else {
+            &mut self.tail_bytes
+        }
     }
 
     pub fn insert(&mut self, block: Rc<Block>) {
@@ -83,8 +94,11 @@ impl Ring {
     /// Takes in a block read back from disk, as far as it is still wanted and not already here.
     pub fn load(&mut self, block: Block, retained: &OffsetSet) {
         let range = block.range();
-        let overlaps =
-            self.blocks.range(..range.end).next_back().is_some_and(|(_, last)| last.range().end > range.start);
+        let overlaps = self
+            .blocks
+            .range(..range.end)
+            .next_back()
+            .is_some_and(|(_, last)| last.range().end > range.start);
         if overlaps {
             for run in retained.runs_in(range) {
                 if self.find(run.start).is_none() {
@@ -103,7 +117,9 @@ impl Ring {
             if checked.contains(&offset) {
                 continue;
             }
-            let Some(block) = self.find(offset) else { continue };
+            let Some(block) = self.find(offset) else {
+                continue;
+            };
             checked = block.range();
             if retained.count_in(checked.clone()) == 0 {
                 self.remove(checked.start);
@@ -122,14 +138,17 @@ impl Ring {
         !self.partially_acked.is_empty()
     }
 
-    /// Copies stragglers out of mostly settled blocks, so that one stuck message does not pin its neighbours.
+    /// Copies stragglers out of mostly settled blocks, so that one stuck message does not pin its
+    /// neighbours.
     pub fn repack(&mut self, retained: &OffsetSet) {
         for first in std::mem::take(&mut self.partially_acked) {
             let is_sparse = |block: &Rc<Block>| retained.count_in(block.range()) * 4 <= block.len();
             if self.blocks.get(&first).is_some_and(is_sparse)
                 && let Some(block) = self.remove(first)
             {
-                retained.runs_in(block.range()).for_each(|run| self.insert(Rc::new(block.excerpt(run))));
+                retained
+                    .runs_in(block.range())
+                    .for_each(|run| self.insert(Rc::new(block.excerpt(run))));
             }
         }
     }
@@ -138,7 +157,13 @@ impl Ring {
     pub fn tail(&self, retained: &OffsetSet) -> Vec<Rc<Block>> {
         let mut tail = Vec::new();
         for (_, block) in self.blocks.range(self.stored_until..) {
-            let whole_or_part = |run| if run == block.range() { block.clone() } else { Rc::new(block.excerpt(run)) };
+            let whole_or_part = |run| {
+                if run == block.range() {
+                    block.clone()
+                } else {
+                    Rc::new(block.excerpt(run))
+                }
+            };
             tail.extend(retained.runs_in(block.range()).map(whole_or_part));
         }
         tail
@@ -146,7 +171,11 @@ impl Ring {
 
     /// Notes that segments now hold everything below `until`, which is a block boundary.
     pub fn mark_stored(&mut self, until: Offset) {
-        let bytes: usize = self.blocks.range(self.stored_until..until).map(|(_, block)| block.memory_bytes()).sum();
+        let bytes: usize = self
+            .blocks
+            .range(self.stored_until..until)
+            .map(|(_, block)| block.memory_bytes())
+            .sum();
         self.tail_bytes -= bytes;
         self.cached_bytes += bytes;
         self.stored_until = until;
@@ -164,7 +193,10 @@ impl Ring {
     pub fn shrink(&mut self) -> bool {
         // An emptied tree keeps its root node.
         if self.blocks.is_empty() {
-            *self = Self { stored_until: self.stored_until, ..Self::default() };
+            *self = Self {
+                stored_until: self.stored_until,
+                ..Self::default()
+            };
         }
         self.blocks.is_empty() && self.stored_until == Offset::ZERO
     }

@@ -12,7 +12,8 @@ use crate::model::time::Time;
 
 /// How many runs of consecutive numbers are remembered for each producer.
 const RUNS: usize = 256;
-/// A producer whose messages carry their own numbers is forgotten once it has stored nothing for a day.
+/// A producer whose messages carry their own numbers is forgotten once it has stored nothing for a
+/// day.
 const SILENCE_MS: u64 = 24 * 3_600_000;
 /// The least time between two looks over all producers.
 const FORGETTING_GAP_MS: u64 = 60_000;
@@ -50,43 +51,78 @@ impl Sequences {
     pub fn repeat_of(&self, Sequence { producer, number }: Sequence) -> Option<Option<Offset>> {
         let runs = &self.producers.get(&producer)?.runs;
         let run = runs.get(runs.partition_point(|run| run.last < number))?;
-        Some(number.checked_sub(run.first).map(|within| run.offset + within))
+        Some(
+            number
+                .checked_sub(run.first)
+                .map(|within| run.offset + within),
+        )
     }
 
-    /// The number that a batch of `count` starts with, if it is the producer's next or one that it has sent before.
+    /// The number that a batch of `count` starts with, if it is the producer's next or one that it
+    /// has sent before.
     ///
-    /// A number has the epoch in its high bits, and below them a sequence that does not wrap. A producer that is not
-    /// known may start anywhere, since it may have been forgotten.
+    /// A number has the epoch in its high bits, and below them a sequence that does not wrap. A
+    /// producer that is not known may start anywhere, since it may have been forgotten.
     pub fn number_for(
         &self,
-        EpochSequence { producer, epoch, sequence }: EpochSequence,
+        EpochSequence {
+            producer,
+            epoch,
+            sequence,
+        }: EpochSequence,
         count: u64,
     ) -> Result<Sequence> {
         let (epoch, sequence) = (u64::from(epoch), u64::from(sequence));
         let from = |number| Ok(Sequence { producer, number });
-        let Some(last) = self.producers.get(&producer).and_then(|known| known.runs.last()) else {
+        let Some(last) = self
+            .producers
+            .get(&producer)
+            .and_then(|known| known.runs.last())
+        else {
             return from(epoch << EPOCH_SHIFT | sequence);
         };
         let next = last.last.saturating_add(1);
         let behind = next.wrapping_sub(sequence) % SEQUENCES;
-        let is_repeat = (count..SEQUENCES / 2).contains(&behind) && behind <= next % (1 << EPOCH_SHIFT);
+        let is_repeat =
+            (count..SEQUENCES / 2).contains(&behind) && behind <= next % (1 << EPOCH_SHIFT);
         match epoch.cmp(&(last.last >> EPOCH_SHIFT)) {
-            Ordering::Less => Err(Error::new(ErrorKind::Stale, "the producer has a later epoch")),
+            Ordering::Less => Err(Error::new(
+                ErrorKind::Stale,
+                "the producer has a later epoch",
+            )),
             Ordering::Greater if sequence == 0 => from(epoch << EPOCH_SHIFT),
             Ordering::Equal if behind == 0 || is_repeat => from(next - behind),
-            _ => Err(Error::new(ErrorKind::Conflict, format!("sequence {sequence} is not the producer's next"))),
+            _ => Err(Error::new(
+                ErrorKind::Conflict,
+                format!("sequence {sequence} is not the producer's next"),
+            )),
         }
     }
 
     /// For a message that carries its own number.
     pub fn remember_one(&mut self, sequence: Sequence, offset: Offset, now: Time) {
-        self.remember(sequence, offset..offset.next(), (now, now.plus_ms(SILENCE_MS)));
+        self.remember(
+            sequence,
+            offset..offset.next(),
+            (now, now.plus_ms(SILENCE_MS)),
+        );
     }
 
     /// Notes that the numbers from `first` on were given `offsets`.
-    pub fn remember(&mut self, first: Sequence, offsets: Range<Offset>, (now, keep_until): (Time, Time)) {
-        self.forget_at = Some(self.next_deadline().min(keep_until.plus_ms(FORGETTING_GAP_MS)));
-        let known = self.producers.entry(first.producer).or_insert(Producer { keep_until, runs: Vec::new() });
+    pub fn remember(
+        &mut self,
+        first: Sequence,
+        offsets: Range<Offset>,
+        (now, keep_until): (Time, Time),
+    ) {
+        self.forget_at = Some(
+            self.next_deadline()
+                .min(keep_until.plus_ms(FORGETTING_GAP_MS)),
+        );
+        let known = self.producers.entry(first.producer).or_insert(Producer {
+            keep_until,
+            runs: Vec::new(),
+        });
         self.runs -= known.runs.len();
         // Forgetting leaves no record, so recovery must come to the same state without it.
         if known.keep_until <= now {
@@ -100,7 +136,8 @@ impl Sequences {
         };
         match known.runs.last_mut() {
             Some(run)
-                if run.last.checked_add(1) == Some(new.first) && run.offset + (new.first - run.first) == new.offset =>
+                if run.last.checked_add(1) == Some(new.first)
+                    && run.offset + (new.first - run.first) == new.offset =>
             {
                 run.last = new.last;
             }
@@ -124,23 +161,42 @@ impl Sequences {
     }
 
     fn of(producers: BTreeMap<u64, Producer>) -> Self {
-        let forget_at = producers.values().map(|known| known.keep_until.plus_ms(FORGETTING_GAP_MS)).min();
-        Self { runs: producers.values().map(|known| known.runs.len()).sum(), forget_at, producers }
+        let forget_at = producers
+            .values()
+            .map(|known| known.keep_until.plus_ms(FORGETTING_GAP_MS))
+            .min();
+        Self {
+            runs: producers.values().map(|known| known.runs.len()).sum(),
+            forget_at,
+            producers,
+        }
     }
 }
 
 codec_struct!(Producer { keep_until, runs });
-codec_struct!(SequenceRange { first, last, offset });
+codec_struct!(SequenceRange {
+    first,
+    last,
+    offset
+});
 
 impl Codec for Sequences {
     fn put(&self, out: &mut Vec<u8>) {
-        self.producers.iter().map(|(id, known)| (*id, known.clone())).collect::<Vec<_>>().put(out);
+        self.producers
+            .iter()
+            .map(|(id, known)| (*id, known.clone()))
+            .collect::<Vec<_>>()
+            .put(out);
     }
 
     fn get(input: &mut Reader<'_>) -> Decoded<Self> {
         let producers: BTreeMap<u64, Producer> = input.get::<Vec<_>>()?.into_iter().collect();
         let mut runs = producers.values().flat_map(|known| &known.runs);
-        if runs.any(|run| run.last.checked_sub(run.first).is_none_or(|span| span > Offset::LIMIT.0)) {
+        if runs.any(|run| {
+            run.last
+                .checked_sub(run.first)
+                .is_none_or(|span| span > Offset::LIMIT.0)
+        }) {
             return Err(Malformed("a run of sequence numbers is out of range"));
         }
         Ok(Self::of(producers))
@@ -153,22 +209,40 @@ mod tests {
 
     #[test]
     fn silent_producers_are_forgotten_though_no_other_comes() {
-        let (mut known, sequence) = (Sequences::default(), |producer| Sequence { producer, number: 5 });
+        let (mut known, sequence) = (Sequences::default(), |producer| Sequence {
+            producer,
+            number: 5,
+        });
         known.remember_one(sequence(1), Offset(0), Time::ZERO);
         known.remember_one(sequence(2), Offset(1), Time::from_ms(SILENCE_MS / 2));
         known.forget_silent(known.next_deadline());
-        assert_eq!([1, 2].map(|producer| known.repeat_of(sequence(producer))), [None, Some(Some(Offset(1)))]);
+        assert_eq!(
+            [1, 2].map(|producer| known.repeat_of(sequence(producer))),
+            [None, Some(Some(Offset(1)))]
+        );
         known.forget_silent(known.next_deadline());
-        assert_eq!((known.memory_bytes(), known.next_deadline()), (0, Time::NEVER));
+        assert_eq!(
+            (known.memory_bytes(), known.next_deadline()),
+            (0, Time::NEVER)
+        );
     }
 
     #[test]
     fn turns_go_on_across_a_wrap_and_refuse_gaps_overlaps_and_old_epochs() {
         let (mut known, top) = (Sequences::default(), i32::MAX as u32);
-        let turn = |epoch, sequence| EpochSequence { producer: 7, epoch, sequence };
+        let turn = |epoch, sequence| EpochSequence {
+            producer: 7,
+            epoch,
+            sequence,
+        };
         let first = known.number_for(turn(1, top - 1), 5).unwrap();
         known.remember(first, Offset(10)..Offset(15), (Time::ZERO, Time::NEVER));
-        let place = |turn, count| known.number_for(turn, count).map(|it| known.repeat_of(it)).map_err(|it| it.kind());
+        let place = |turn, count| {
+            known
+                .number_for(turn, count)
+                .map(|it| known.repeat_of(it))
+                .map_err(|it| it.kind())
+        };
         assert_eq!(place(turn(1, 3), 1), Ok(None));
         assert_eq!(place(turn(1, top - 1), 5), Ok(Some(Some(Offset(10)))));
         assert_eq!(place(turn(2, 0), 1), Ok(None));

@@ -1,9 +1,9 @@
 //! Finding the first message at or after a time, when times need not rise with offsets.
 //!
-//! A producer can give a message any timestamp, and the wall clock can be set back. So the index is a zone map: it
-//! divides the log into a bounded number of zones, and keeps the least and greatest time of each. It also keeps how far
-//! out of order a zone's times are. A search skips whole zones, bisects the one that is left, and then scans only as
-//! far as that disorder makes necessary.
+//! A producer can give a message any timestamp, and the wall clock can be set back. So the index is
+//! a zone map: it divides the log into a bounded number of zones, and keeps the least and greatest
+//! time of each. It also keeps how far out of order a zone's times are. A search skips whole zones,
+//! bisects the one that is left, and then scans only as far as that disorder makes necessary.
 
 use crate::model::codec::{Codec, Decoded, Malformed, Reader, codec_struct};
 use crate::model::config::Position;
@@ -38,10 +38,18 @@ struct Bounds {
 }
 
 impl Bounds {
-    const UNKNOWN: Self = Self { least: WallTime(0), greatest: WallTime(u64::MAX), disorder_us: u64::MAX };
+    const UNKNOWN: Self = Self {
+        least: WallTime(0),
+        greatest: WallTime(u64::MAX),
+        disorder_us: u64::MAX,
+    };
 
     fn of(time: WallTime) -> Self {
-        Self { least: time, greatest: time, disorder_us: 0 }
+        Self {
+            least: time,
+            greatest: time,
+            disorder_us: 0,
+        }
     }
 
     #[inline]
@@ -49,7 +57,10 @@ impl Bounds {
         Self {
             least: self.least.min(later.least),
             greatest: self.greatest.max(later.greatest),
-            disorder_us: self.disorder_us.max(later.disorder_us).max(self.greatest.0.saturating_sub(later.least.0)),
+            disorder_us: self
+                .disorder_us
+                .max(later.disorder_us)
+                .max(self.greatest.0.saturating_sub(later.least.0)),
         }
     }
 }
@@ -75,10 +86,19 @@ impl Zone {
 pub struct TimeIndex(Vec<Zone>);
 
 impl TimeIndex {
-    /// For messages from a snapshot that has no index. Their stored times are in order, and none is after `latest`.
+    /// For messages from a snapshot that has no index. Their stored times are in order, and none is
+    /// after `latest`.
     pub(in crate::partition) fn unindexed(latest: WallTime) -> Self {
-        let stored = Bounds { least: WallTime(0), greatest: latest, disorder_us: 0 };
-        Self(vec![Zone { first: Offset::ZERO, stored, event: Bounds::UNKNOWN }])
+        let stored = Bounds {
+            least: WallTime(0),
+            greatest: latest,
+            disorder_us: 0,
+        };
+        Self(vec![Zone {
+            first: Offset::ZERO,
+            stored,
+            event: Bounds::UNKNOWN,
+        }])
     }
 
     /// Notes the times of the newest message. Messages that share both times need only one call.
@@ -90,7 +110,11 @@ impl TimeIndex {
         event: WallTime,
         retained: &OffsetSet,
     ) {
-        let zone = Zone { first: offset, stored: Bounds::of(stored), event: Bounds::of(event) };
+        let zone = Zone {
+            first: offset,
+            stored: Bounds::of(stored),
+            event: Bounds::of(event),
+        };
         match self.0.last_mut() {
             Some(last) if offset < last.first + LEAST_ZONE_OFFSETS => last.absorb(zone),
             _ => self.push(zone, retained),
@@ -104,14 +128,18 @@ impl TimeIndex {
         if self.0.len() > MAX_ZONES {
             // Merging the two neighbours that span least keeps the zones about equal.
             let span = |at: &usize| self.0[at + 2].first - self.0[*at].first;
-            let at = (0..self.0.len() - 2).min_by_key(span).expect("there are many zones");
+            let at = (0..self.0.len() - 2)
+                .min_by_key(span)
+                .expect("there are many zones");
             let later = self.0.remove(at + 1);
             self.0[at].absorb(later);
         }
     }
 
     fn drop_emptied_zones(&mut self, retained: &OffsetSet) {
-        let emptied = retained.first().map_or(self.0.len(), |first| self.position_of(first).unwrap_or(0));
+        let emptied = retained
+            .first()
+            .map_or(self.0.len(), |first| self.position_of(first).unwrap_or(0));
         self.0.drain(..emptied);
     }
 
@@ -121,7 +149,9 @@ impl TimeIndex {
     }
 
     fn position_of(&self, offset: Offset) -> Option<usize> {
-        self.0.partition_point(|zone| zone.first <= offset).checked_sub(1)
+        self.0
+            .partition_point(|zone| zone.first <= offset)
+            .checked_sub(1)
     }
 
     /// The bounds of the zone that holds `offset`, and where it ends.
@@ -152,13 +182,22 @@ pub struct Search {
 
 impl Search {
     pub fn new(position: Position) -> Self {
-        Self { position, kind: TimeKind::Stored, from: Offset::ZERO, zone_end: Offset::ZERO, bisect_end: Offset::ZERO }
+        Self {
+            position,
+            kind: TimeKind::Stored,
+            from: Offset::ZERO,
+            zone_end: Offset::ZERO,
+            bisect_end: Offset::ZERO,
+        }
     }
 
     /// Compares producers' timestamps, and not the times at which messages were stored.
     #[cfg(any(feature = "server", test))]
     pub fn by_event_time(time_ms: u64) -> Self {
-        Self { kind: TimeKind::Event, ..Self::new(Position::TimeMs(time_ms)) }
+        Self {
+            kind: TimeKind::Event,
+            ..Self::new(Position::TimeMs(time_ms))
+        }
     }
 }
 
@@ -174,16 +213,29 @@ impl Partition {
             Position::Earliest => Ok(self.start()),
             Position::Latest => Ok(self.committed),
             Position::Offset(offset) => Ok(Offset(offset).min(self.committed)),
-            Position::TimeMs(time_ms) => {
-                Ok(self.find_time(search, WallTime::from_ms(time_ms))?.map_or(self.committed, |(offset, _)| offset))
-            }
+            Position::TimeMs(time_ms) => Ok(self
+                .find_time(search, WallTime::from_ms(time_ms))?
+                .map_or(self.committed, |(offset, _)| offset)),
         }
     }
 
     /// The first message whose time is at or after `wanted`, and that time.
-    pub fn find_time(&mut self, search: &mut Search, wanted: WallTime) -> Result<Option<(Offset, WallTime)>, Stall> {
-        let mut turn = Turn { now: self.logged_at, fuel: SCAN_FUEL, room: self.room, is_awaited: false };
-        while let Some(next) = self.retained.next_from(search.from).filter(|next| *next < self.committed) {
+    pub fn find_time(
+        &mut self,
+        search: &mut Search,
+        wanted: WallTime,
+    ) -> Result<Option<(Offset, WallTime)>, Stall> {
+        let mut turn = Turn {
+            now: self.logged_at,
+            fuel: SCAN_FUEL,
+            room: self.room,
+            is_awaited: false,
+        };
+        while let Some(next) = self
+            .retained
+            .next_from(search.from)
+            .filter(|next| *next < self.committed)
+        {
             turn.spend()?;
             let (bounds, zone_end) = self.time_index.zone_of(next, search.kind);
             let zone_end = zone_end.min(self.committed);
@@ -195,7 +247,11 @@ impl Partition {
             let too_early = WallTime(wanted.0.saturating_sub(bounds.disorder_us));
             if next >= search.zone_end {
                 search.zone_end = zone_end;
-                search.bisect_end = if too_early > bounds.least { zone_end } else { next };
+                search.bisect_end = if too_early > bounds.least {
+                    zone_end
+                } else {
+                    next
+                };
             }
             search.from = next;
             if next < search.bisect_end {
@@ -213,8 +269,14 @@ impl Partition {
     /// Takes one step of the bisection.
     fn halve(&mut self, search: &mut Search, too_early: WallTime) -> Result<(), Stall> {
         let middle = search.from + (search.bisect_end - search.from) / 2;
-        match self.retained.next_from(middle).filter(|offset| *offset < search.bisect_end) {
-            Some(offset) if self.time_of(offset, search.kind)? < too_early => search.from = offset.next(),
+        match self
+            .retained
+            .next_from(middle)
+            .filter(|offset| *offset < search.bisect_end)
+        {
+            Some(offset) if self.time_of(offset, search.kind)? < too_early => {
+                search.from = offset.next()
+            }
             _ => search.bisect_end = middle,
         }
         Ok(())
@@ -225,13 +287,25 @@ impl Partition {
         Ok(match kind {
             TimeKind::Stored => block.wall_time(),
             #[cfg(any(feature = "server", test))]
-            TimeKind::Event => block.packed(offset).attributes().unwrap_or_default().event_time(block.wall_time()),
+            TimeKind::Event => block
+                .packed(offset)
+                .attributes()
+                .unwrap_or_default()
+                .event_time(block.wall_time()),
         })
     }
 }
 
-codec_struct!(Bounds { least, greatest, disorder_us });
-codec_struct!(Zone { first, stored, event });
+codec_struct!(Bounds {
+    least,
+    greatest,
+    disorder_us
+});
+codec_struct!(Zone {
+    first,
+    stored,
+    event
+});
 
 impl Codec for TimeIndex {
     fn put(&self, out: &mut Vec<u8>) {
@@ -240,8 +314,12 @@ impl Codec for TimeIndex {
 
     fn get(input: &mut Reader<'_>) -> Decoded<Self> {
         let zones: Vec<Zone> = input.get()?;
-        if zones.len() > MAX_ZONES || !zones.is_sorted_by(|earlier, later| earlier.first < later.first) {
-            return Err(Malformed("a time index has too many zones, or zones out of order"));
+        if zones.len() > MAX_ZONES
+            || !zones.is_sorted_by(|earlier, later| earlier.first < later.first)
+        {
+            return Err(Malformed(
+                "a time index has too many zones, or zones out of order",
+            ));
         }
         Ok(Self(zones))
     }

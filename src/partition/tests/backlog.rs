@@ -12,7 +12,8 @@ fn flood(rig: &mut Rig, count: usize, message: &Message) {
     (0..count / 500).for_each(|_| rig.publish(std::iter::repeat_n(message.clone(), 500)));
 }
 
-/// The work of publishing, leasing and acking one message, while `depth` others stand behind a leased one.
+/// The work of publishing, leasing and acking one message, while `depth` others stand behind a
+/// leased one.
 fn work_beside_a_stuck_key(depth: usize) -> u64 {
     let mut rig = Rig::queue(GroupConfig::default());
     flood(&mut rig, depth, &Message::new("stuck").ordering_key("hot"));
@@ -26,7 +27,10 @@ fn work_beside_a_stuck_key(depth: usize) -> u64 {
         assert!(rig.next().is_none());
         rig.spent - before
     };
-    assert!(pass("first") <= depth as u64, "each stuck message is looked at once");
+    assert!(
+        pass("first") <= depth as u64,
+        "each stuck message is looked at once"
+    );
     pass("second")
 }
 
@@ -66,7 +70,11 @@ fn the_index_of_keys_that_wait_grows_in_small_steps() {
         rig.lease(GROUP, LeaseOptions::new(50));
         index_bytes.push(rig.partition.group(GROUP).memory_bytes());
     }
-    assert!(index_bytes[100..].windows(2).all(|step| step[1] <= step[0] + step[0] / 8));
+    assert!(
+        index_bytes[100..]
+            .windows(2)
+            .all(|step| step[1] <= step[0] + step[0] / 8)
+    );
 }
 
 #[test]

@@ -44,7 +44,10 @@ fn an_expired_follower_can_be_extended_once_it_is_first_of_its_key() {
     rig.wait_ms(30_000);
     rig.tick();
     let extend = Verdict::Extend { lease_ms: 1000 };
-    assert!(!rig.say(&run[2], extend.clone()), "it would overtake the one before");
+    assert!(
+        !rig.say(&run[2], extend.clone()),
+        "it would overtake the one before"
+    );
     assert!(rig.say(&run[1], extend));
     assert!(rig.next().is_none());
 }
@@ -78,7 +81,10 @@ fn a_run_is_filled_past_a_message_that_expired_in_line() {
     rig.wait_ms(20);
     rig.tick();
     let run = rig.lease(GROUP, LeaseOptions::new(3).per_key(3));
-    assert_eq!(Vec::from_iter(run.iter().map(|offer| offer.message.body())), [b"a", b"b", b"c"]);
+    assert_eq!(
+        Vec::from_iter(run.iter().map(|offer| offer.message.body())),
+        [b"a", b"b", b"c"]
+    );
 }
 
 #[test]
@@ -95,12 +101,24 @@ fn a_tenant_whose_offer_is_recalled_keeps_its_turn() {
 fn reader_of_the_log_gets_past_each_block_of_replays_without_needing_the_next() {
     let mut rig = Rig::queue(GroupConfig::default());
     let (mut plain, mut replay) = (Vec::new(), Vec::new());
-    Packing::of(&Message::new("m"), Default::default).unwrap().write_to(&mut plain);
+    Packing::of(&Message::new("m"), Default::default)
+        .unwrap()
+        .write_to(&mut plain);
     Packed::trusted(&plain)
-        .repack(&Attributes { audience: Some(GROUP), ..Attributes::default() })
+        .repack(&Attributes {
+            audience: Some(GROUP),
+            ..Attributes::default()
+        })
         .write_to(&mut replay);
     for sequence in 1..=2 {
-        rig.partition.accept_moves(MoveId { source: (GroupId(0), 0), sequence }, replay.clone().into(), rig.now());
+        rig.partition.accept_moves(
+            MoveId {
+                source: (GroupId(0), 0),
+                sequence,
+            },
+            replay.clone().into(),
+            rig.now(),
+        );
     }
     rig.checkpoint(true);
     rig.restart();

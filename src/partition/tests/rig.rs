@@ -13,10 +13,14 @@ use crate::model::receipt::{LeaseOptions, Verdict};
 use crate::model::stats::GroupStats;
 use crate::model::time::Time;
 use crate::partition::{
-    Block, Boot, Entry, GroupSpec, Offer, Partition, Record, Room, Settlement, Snapshot, Stall, Turn,
+    Block, Boot, Entry, GroupSpec, Offer, Partition, Record, Room, Settlement, Snapshot, Stall,
+    Turn,
 };
 
-const ID: PartitionId = PartitionId { topic: TopicId(1), index: 0 };
+const ID: PartitionId = PartitionId {
+    topic: TopicId(1),
+    index: 0,
+};
 /// The group that a new rig has.
 pub const GROUP: GroupId = GroupId(1);
 
@@ -56,21 +60,49 @@ fn decode<T: Codec>(bytes: &[u8]) -> T {
 
 /// What recovery must bring back exactly, whether from a snapshot or from records.
 fn durable_state(partition: &Partition) -> impl PartialEq + std::fmt::Debug + use<> {
-    let ack_states: Vec<_> = partition.groups.iter().map(|group| (group.id, encode(&group.ack_state))).collect();
-    let counts = (partition.index, partition.end, partition.retained_bytes, partition.published, partition.evicted);
-    (counts, encode(&partition.retained), encode(&*partition.needs_index), ack_states)
+    let ack_states: Vec<_> = partition
+        .groups
+        .iter()
+        .map(|group| (group.id, encode(&group.ack_state)))
+        .collect();
+    let counts = (
+        partition.index,
+        partition.end,
+        partition.retained_bytes,
+        partition.published,
+        partition.evicted,
+    );
+    (
+        counts,
+        encode(&partition.retained),
+        encode(&*partition.needs_index),
+        ack_states,
+    )
 }
 
 impl Rig {
     pub fn new(seed: u64, topic: TopicConfig, group: GroupConfig) -> Self {
-        let boot = Boot { epoch: Epoch(1), seed };
+        let boot = Boot {
+            epoch: Epoch(1),
+            seed,
+        };
         let now = Time::from_ms(1_000_000);
         let mut rig = Self {
             partition: Partition::new(ID, Arc::new(topic.clone()), boot),
-            turn: Turn { now, fuel: 1024, room: Room::Ample, is_awaited: true },
+            turn: Turn {
+                now,
+                fuel: 1024,
+                room: Room::Ample,
+                is_awaited: true,
+            },
             spent: 0,
             topic,
-            groups: vec![GroupSpec { id: GROUP, config: Arc::new(group), from: Offset::ZERO, is_position: false }],
+            groups: vec![GroupSpec {
+                id: GROUP,
+                config: Arc::new(group),
+                from: Offset::ZERO,
+                is_position: false,
+            }],
             boot,
             disk: Disk::default(),
         };
@@ -94,17 +126,23 @@ impl Rig {
     /// Puts `topic` and `groups` into effect.
     pub fn configure(&mut self) {
         self.recall_all();
-        self.partition.configure(Arc::new(self.topic.clone()), &self.groups, self.now());
+        self.partition
+            .configure(Arc::new(self.topic.clone()), &self.groups, self.now());
         self.sync();
     }
 
     pub fn recall_all(&mut self) {
         let groups: Vec<_> = self.partition.groups.iter().map(|group| group.id).collect();
-        groups.into_iter().for_each(|group| self.partition.recall(group, self.turn.now));
+        groups
+            .into_iter()
+            .for_each(|group| self.partition.recall(group, self.turn.now));
     }
 
     /// Runs `work` until it finishes, resolving each stall.
-    pub fn run_to_completion<T>(&mut self, mut work: impl FnMut(&mut Partition, &mut Turn) -> Result<T, Stall>) -> T {
+    pub fn run_to_completion<T>(
+        &mut self,
+        mut work: impl FnMut(&mut Partition, &mut Turn) -> Result<T, Stall>,
+    ) -> T {
         for _ in 0..100_000 {
             let mut turn = self.turn;
             let outcome = work(&mut self.partition, &mut turn);
@@ -122,7 +160,11 @@ impl Rig {
     /// Stores messages as one batch. They stay hidden until the next [`Self::sync`].
     pub fn append(&mut self, messages: impl IntoIterator<Item = Message>) -> Appended {
         let mut packed = Vec::new();
-        messages.into_iter().for_each(|message| Packing::of(&message, Default::default).unwrap().write_to(&mut packed));
+        messages.into_iter().for_each(|message| {
+            Packing::of(&message, Default::default)
+                .unwrap()
+                .write_to(&mut packed)
+        });
         self.partition.append(packed.into(), None, self.now())
     }
 
@@ -178,7 +220,15 @@ impl Rig {
 
     /// Gives a verdict on a lease of [`GROUP`]. Returns whether the receipt was good.
     pub fn say(&mut self, lease: &Offer, verdict: Verdict) -> bool {
-        self.settle(GROUP, &[Settlement { offset: lease.message.offset, token: lease.token, verdict }]).is_empty()
+        self.settle(
+            GROUP,
+            &[Settlement {
+                offset: lease.message.offset,
+                token: lease.token,
+                verdict,
+            }],
+        )
+        .is_empty()
     }
 
     pub fn stats(&mut self, group: GroupId) -> GroupStats {
@@ -186,14 +236,19 @@ impl Rig {
     }
 
     fn write(&mut self) {
-        self.disk.journal.extend(self.partition.drain_records().map(|entry| encode(&entry)));
+        self.disk
+            .journal
+            .extend(self.partition.drain_records().map(|entry| encode(&entry)));
     }
 
     /// The records made since the last call, as recovery would read them.
     pub fn new_records(&mut self) -> Vec<Record> {
         self.write();
         let from = std::mem::replace(&mut self.disk.seen, self.disk.journal.len());
-        self.disk.journal[from..].iter().map(|bytes| decode::<Entry>(bytes).record).collect()
+        self.disk.journal[from..]
+            .iter()
+            .map(|bytes| decode::<Entry>(bytes).record)
+            .collect()
     }
 
     /// Makes everything so far safe from a crash, and so visible.
@@ -216,13 +271,22 @@ impl Rig {
     }
 
     fn load(&mut self, offset: Offset) {
-        let stored = self.disk.segments.iter().find(|block| block.range().contains(&offset));
-        self.partition.load(vec![decode(&encode(stored.expect("an absent message is in a segment")))]);
+        let stored = self
+            .disk
+            .segments
+            .iter()
+            .find(|block| block.range().contains(&offset));
+        self.partition.load(vec![decode(&encode(
+            stored.expect("an absent message is in a segment"),
+        ))]);
     }
 
     /// Whether no work can stall for the disk.
     pub fn is_resident(&self) -> bool {
-        self.partition.retained().iter_from(Offset::ZERO).all(|offset| self.partition.ring().find(offset).is_some())
+        self.partition
+            .retained()
+            .iter_from(Offset::ZERO)
+            .all(|offset| self.partition.ring().find(offset).is_some())
     }
 
     /// Stops cleanly and starts again, which must change nothing durable.
@@ -230,26 +294,55 @@ impl Rig {
         self.sync();
         let before = durable_state(&self.partition);
         self.crash();
-        assert_eq!(durable_state(&self.partition), before, "the snapshot and the records give another state");
+        assert_eq!(
+            durable_state(&self.partition),
+            before,
+            "the snapshot and the records give another state"
+        );
     }
 
     /// Starts again from what was synced.
     pub fn crash(&mut self) {
         self.disk.journal.truncate(self.disk.synced);
         self.disk.seen = self.disk.synced;
-        self.boot = Boot { epoch: Epoch(self.boot.epoch.0 + 1), seed: self.boot.seed + 1 };
+        self.boot = Boot {
+            epoch: Epoch(self.boot.epoch.0 + 1),
+            seed: self.boot.seed + 1,
+        };
         self.partition = Partition::new(ID, Arc::new(self.topic.clone()), self.boot);
         if let Some(snapshot) = &self.disk.checkpoint {
             self.partition.mark_stored(self.disk.stored_until);
             self.partition.restore(&snapshot.state).unwrap();
-            snapshot.clock.iter().for_each(|clock| self.partition.restore_clock(decode(&encode(clock))));
-            snapshot.time_index.iter().for_each(|index| self.partition.restore_time_index(decode(&encode(index))));
-            snapshot.removed_until.iter().for_each(|offset| self.partition.restore_removed_until(*offset));
-            snapshot.positions.iter().for_each(|it| self.partition.restore_positions(decode(&encode(it))));
-            snapshot.tail.iter().for_each(|block| self.partition.restore_block(decode(&encode(block))).unwrap());
-            snapshot.dedupe.iter().for_each(|chunk| self.partition.restore_dedupe(&decode(&encode(chunk))));
+            snapshot
+                .clock
+                .iter()
+                .for_each(|clock| self.partition.restore_clock(decode(&encode(clock))));
+            snapshot
+                .time_index
+                .iter()
+                .for_each(|index| self.partition.restore_time_index(decode(&encode(index))));
+            snapshot
+                .removed_until
+                .iter()
+                .for_each(|offset| self.partition.restore_removed_until(*offset));
+            snapshot
+                .positions
+                .iter()
+                .for_each(|it| self.partition.restore_positions(decode(&encode(it))));
+            snapshot.tail.iter().for_each(|block| {
+                self.partition
+                    .restore_block(decode(&encode(block)))
+                    .unwrap()
+            });
+            snapshot
+                .dedupe
+                .iter()
+                .for_each(|chunk| self.partition.restore_dedupe(&decode(&encode(chunk))));
         }
-        self.disk.journal.iter().for_each(|bytes| self.partition.replay(&decode(bytes)).unwrap());
+        self.disk
+            .journal
+            .iter()
+            .for_each(|bytes| self.partition.replay(&decode(bytes)).unwrap());
         self.partition.resume();
         self.configure();
     }

@@ -14,7 +14,11 @@ use crate::partition::{GroupSpec, Search};
 const DAY: Duration = Duration::from_secs(86_400);
 
 fn stream() -> Rig {
-    Rig::new(1, TopicConfig::stream().max_age(None), GroupConfig::default())
+    Rig::new(
+        1,
+        TopicConfig::stream().max_age(None),
+        GroupConfig::default(),
+    )
 }
 
 fn stamped(time_ms: u64) -> Message {
@@ -23,7 +27,9 @@ fn stamped(time_ms: u64) -> Message {
 
 fn first_at(rig: &mut Rig, time_ms: u64) -> Option<u64> {
     let mut search = Search::by_event_time(time_ms);
-    let found = rig.run_to_completion(|partition, _| partition.find_time(&mut search, WallTime::from_ms(time_ms)));
+    let found = rig.run_to_completion(|partition, _| {
+        partition.find_time(&mut search, WallTime::from_ms(time_ms))
+    });
     found.map(|(offset, _)| offset.0)
 }
 
@@ -34,8 +40,13 @@ fn search_finds_the_first_timestamp_at_or_after_a_time_in_any_order() {
         let mut rig = stream();
         let jitter_ms = [0, 50, 1_000_000][seed as usize % 3];
         let count = if seed < 3 { 70_000 } else { 3000 };
-        let time_of =
-            |offset: u64| if rng.u32(..5000) == 0 { rng.u64(..2_000_000) } else { offset * 3 + rng.u64(..=jitter_ms) };
+        let time_of = |offset: u64| {
+            if rng.u32(..5000) == 0 {
+                rng.u64(..2_000_000)
+            } else {
+                offset * 3 + rng.u64(..=jitter_ms)
+            }
+        };
         let times = Vec::from_iter((0..count).map(time_of));
         for batch in times.chunks(700) {
             rig.publish(batch.iter().copied().map(stamped));
@@ -47,7 +58,11 @@ fn search_finds_the_first_timestamp_at_or_after_a_time_in_any_order() {
         for _ in 0..30 {
             let wanted = times[rng.usize(..times.len())] + rng.u64(..2);
             let expected = (start..count).find(|offset| times[*offset as usize] >= wanted);
-            assert_eq!(first_at(&mut rig, wanted), expected, "seed {seed}, at {wanted}");
+            assert_eq!(
+                first_at(&mut rig, wanted),
+                expected,
+                "seed {seed}, at {wanted}"
+            );
         }
         assert_eq!(first_at(&mut rig, 9_000_000), None);
     }
@@ -62,7 +77,9 @@ fn search_of_ordered_times_reads_only_a_few_blocks() {
     rig.checkpoint(true);
     rig.restart();
     assert_eq!(first_at(&mut rig, 7777), Some(7777));
-    let resident = (0..1000).filter(|batch| rig.partition.ring().find(Offset(batch * 10)).is_some()).count();
+    let resident = (0..1000)
+        .filter(|batch| rig.partition.ring().find(Offset(batch * 10)).is_some())
+        .count();
     assert!(resident <= 12, "{resident} blocks were read");
 }
 
@@ -70,23 +87,40 @@ fn search_of_ordered_times_reads_only_a_few_blocks() {
 fn search_by_stored_time_skips_nothing_after_the_clock_was_set_back() {
     let mut rig = stream();
     for step_ms in [0, 5000, -5000, -4000] {
-        rig.partition.set_clock(ClockReading { time: rig.now(), wall_offset: WallOffset(step_ms * 1000) });
+        rig.partition.set_clock(ClockReading {
+            time: rig.now(),
+            wall_offset: WallOffset(step_ms * 1000),
+        });
         rig.publish([Message::null()]);
     }
     let mut search = Search::new(Position::TimeMs(rig.now().0 / 1000 + 1));
-    assert_eq!(rig.run_to_completion(|partition, _| partition.locate(&mut search)), Offset(1));
+    assert_eq!(
+        rig.run_to_completion(|partition, _| partition.locate(&mut search)),
+        Offset(1)
+    );
 }
 
 #[test]
 fn long_stop_ages_what_is_older_than_it_once_the_pause_is_over() {
-    let mut rig = Rig::new(1, TopicConfig::default().max_age(7 * DAY), GroupConfig::default());
+    let mut rig = Rig::new(
+        1,
+        TopicConfig::default().max_age(7 * DAY),
+        GroupConfig::default(),
+    );
     rig.wait_ms(30 * DAY.as_millis() as u64);
     let mut clock = ClockState::default();
     clock.start(WallTime(rig.now().0));
     rig.publish([Message::new("leased"), Message::new("retried")]);
     let leased = rig.lease(GROUP, LeaseOptions::new(2).lease(DAY / 2));
-    rig.say(&leased[1], Verdict::Nack(Nack::retry().delay(2 * DAY).into()));
-    rig.publish([Message::new("due").delay(2 * DAY), Message::new("later").delay(4 * DAY), Message::null().ttl(DAY)]);
+    rig.say(
+        &leased[1],
+        Verdict::Nack(Nack::retry().delay(2 * DAY).into()),
+    );
+    rig.publish([
+        Message::new("due").delay(2 * DAY),
+        Message::new("later").delay(4 * DAY),
+        Message::null().ttl(DAY),
+    ]);
 
     rig.restart();
     clock.start(WallTime((rig.now() + 3 * DAY).0));
@@ -97,11 +131,17 @@ fn long_stop_ages_what_is_older_than_it_once_the_pause_is_over() {
     assert_eq!(rig.partition.retained().len(), 6);
 
     rig.turn.now = rig.now() + EXPIRY_PAUSE;
-    clock.observe(ClockReading { time: rig.now(), ..clock.latest() });
+    clock.observe(ClockReading {
+        time: rig.now(),
+        ..clock.latest()
+    });
     rig.partition.change_aging(&clock.aging(), rig.now());
     rig.tick();
     let due = rig.lease(GROUP, LeaseOptions::new(10));
-    assert_eq!(Vec::from_iter(due.iter().map(|it| it.message.body())), [&b"leased"[..], b"retried", b"due"]);
+    assert_eq!(
+        Vec::from_iter(due.iter().map(|it| it.message.body())),
+        [&b"leased"[..], b"retried", b"due"]
+    );
     let stats = rig.stats(GROUP);
     assert_eq!((stats.delayed, stats.expired), (2, 1));
 }
@@ -116,7 +156,11 @@ fn position_is_forgotten_only_when_it_is_both_old_and_outside_the_log() {
         rig.wait_ms(999);
         assert!(!rig.partition.forget_stale_position(GROUP, 1000, rig.now()));
         rig.wait_ms(1);
-        assert_eq!(rig.partition.forget_stale_position(GROUP, 1000, rig.now()), is_outside, "{offset}");
+        assert_eq!(
+            rig.partition.forget_stale_position(GROUP, 1000, rig.now()),
+            is_outside,
+            "{offset}"
+        );
         assert_eq!(rig.partition.position(GROUP).is_none(), is_outside);
     }
 }
@@ -124,14 +168,24 @@ fn position_is_forgotten_only_when_it_is_both_old_and_outside_the_log() {
 #[test]
 fn group_that_becomes_a_position_keeps_its_backlog_until_it_has_read_it() {
     let mut rig = Rig::queue(Default::default());
-    let reader = GroupSpec { id: GroupId(2), ..rig.groups[0].clone() };
+    let reader = GroupSpec {
+        id: GroupId(2),
+        ..rig.groups[0].clone()
+    };
     rig.groups.push(reader.clone());
     rig.configure();
     rig.publish((0..10).map(stamped));
     rig.groups[1].is_position = true;
     rig.configure();
     rig.publish((10..15).map(stamped));
-    let retained = |rig: &Rig| Vec::from_iter(rig.partition.retained().iter_from(Offset::ZERO).map(|it| it.0));
+    let retained = |rig: &Rig| {
+        Vec::from_iter(
+            rig.partition
+                .retained()
+                .iter_from(Offset::ZERO)
+                .map(|it| it.0),
+        )
+    };
 
     for _ in 0..15 {
         let lease = rig.next().unwrap();
@@ -142,7 +196,10 @@ fn group_that_becomes_a_position_keeps_its_backlog_until_it_has_read_it() {
     assert_eq!(retained(&rig), Vec::from_iter(0..10));
     for offset in [-2, 4, 12] {
         rig.partition.set_position(reader.id, offset, "", rig.now());
-        assert_eq!(retained(&rig), Vec::from_iter(offset.max(0).cast_unsigned()..10));
+        assert_eq!(
+            retained(&rig),
+            Vec::from_iter(offset.max(0).cast_unsigned()..10)
+        );
     }
 }
 
@@ -153,5 +210,8 @@ fn last_message_is_found_across_a_gap_in_the_offsets() {
     rig.publish((0..10).map(stamped));
     rig.partition.skip_past_unknown_end(Offset(1 << 50));
     let last_below = |end| rig.partition.retained().last_below(Offset(end));
-    assert_eq!([0, 4, 1 << 50].map(last_below), [None, Some(Offset(3)), Some(Offset(9))]);
+    assert_eq!(
+        [0, 4, 1 << 50].map(last_below),
+        [None, Some(Offset(3)), Some(Offset(9))]
+    );
 }

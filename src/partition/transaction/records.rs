@@ -1,6 +1,8 @@
-//! A coordinating partition's record of each transaction: who takes part in it, and what has been decided.
+//! A coordinating partition's record of each transaction: who takes part in it, and what has been
+//! decided.
 //!
-//! A transaction that has no transaction record here was never decided, and its prepared writes are dropped.
+//! A transaction that has no transaction record here was never decided, and its prepared writes are
+//! dropped.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -18,7 +20,8 @@ const OVERHEAD_BYTES: usize = 384;
 /// Closed transaction records are forgotten a second's worth at a time.
 const CLEARING_LAG_MS: u64 = 1000;
 
-/// Marks the fields that format 2 added to a transaction record. It stands where the stage would, and is no stage's tag.
+/// Marks the fields that format 2 added to a transaction record. It stands where the stage would,
+/// and is no stage's tag.
 const EXTENSION_TAG: u8 = u8::MAX;
 
 /// What tells transactions apart. Those that share an id sort together.
@@ -26,8 +29,8 @@ const EXTENSION_TAG: u8 = u8::MAX;
 pub struct TransactionKey {
     pub namespace: String,
     pub id: String,
-    /// The user that the id belongs to, which is empty for a caller that has not logged in. It is `None` for a
-    /// transaction with no id, and for one that format 1 stored.
+    /// The user that the id belongs to, which is empty for a caller that has not logged in. It is
+    /// `None` for a transaction with no id, and for one that format 1 stored.
     pub owner: Option<String>,
 }
 
@@ -61,7 +64,10 @@ pub enum Stage {
     /// The participants have yet to hear of it.
     Decided { commits: bool },
     /// With each message's id, and whether it was a duplicate.
-    Closed { commits: bool, results: Vec<Option<(MessageId, bool)>> },
+    Closed {
+        commits: bool,
+        results: Vec<Option<(MessageId, bool)>>,
+    },
 }
 
 #[derive(Default)]
@@ -78,10 +84,23 @@ pub struct TransactionRecords {
 
 impl TransactionRecord {
     fn memory_bytes(&self) -> usize {
-        let participants: usize =
-            self.participants.iter().map(|participant| size_of::<Participant>() + participant.topic.len()).sum();
-        let TransactionKey { namespace, id, owner } = &*self.key;
-        let names = namespace.len() + id.len() + owner.iter().chain(&self.decided_by).map(String::len).sum::<usize>();
+        let participants: usize = self
+            .participants
+            .iter()
+            .map(|participant| size_of::<Participant>() + participant.topic.len())
+            .sum();
+        let TransactionKey {
+            namespace,
+            id,
+            owner,
+        } = &*self.key;
+        let names = namespace.len()
+            + id.len()
+            + owner
+                .iter()
+                .chain(&self.decided_by)
+                .map(String::len)
+                .sum::<usize>();
         OVERHEAD_BYTES + names + participants + self.holders.len() * 40
     }
 }
@@ -101,11 +120,13 @@ impl TransactionRecords {
         match transaction.stage {
             Stage::Prepared { check_at, .. } => {
                 self.check_at.insert((check_at, transaction.key.clone()));
-                self.prepared_at.insert((transaction.since.time, transaction.key.clone()));
+                self.prepared_at
+                    .insert((transaction.since.time, transaction.key.clone()));
             }
             Stage::Decided { .. } => {}
             Stage::Closed { .. } => {
-                self.closed_at.insert((transaction.since.time, transaction.key.clone()));
+                self.closed_at
+                    .insert((transaction.since.time, transaction.key.clone()));
                 return drop(self.closed.insert(transaction.key.clone(), transaction));
             }
         }
@@ -113,22 +134,31 @@ impl TransactionRecords {
     }
 
     pub fn remove(&mut self, key: &TransactionKeyRef) {
-        let Some(transaction) = self.open.remove(key).or_else(|| self.closed.remove(key)) else { return };
+        let Some(transaction) = self.open.remove(key).or_else(|| self.closed.remove(key)) else {
+            return;
+        };
         self.memory_bytes -= transaction.memory_bytes();
-        self.closed_at.remove(&(transaction.since.time, key.clone()));
+        self.closed_at
+            .remove(&(transaction.since.time, key.clone()));
         if let Stage::Prepared { check_at, .. } = transaction.stage {
             self.check_at.remove(&(check_at, key.clone()));
-            self.prepared_at.remove(&(transaction.since.time, key.clone()));
+            self.prepared_at
+                .remove(&(transaction.since.time, key.clone()));
         }
     }
 
     pub fn next_deadline(&self) -> Time {
-        self.closed_at.first().map_or(Time::NEVER, |(at, _)| at.plus_ms(TRANSACTION_WINDOW_MS + CLEARING_LAG_MS))
+        self.closed_at.first().map_or(Time::NEVER, |(at, _)| {
+            at.plus_ms(TRANSACTION_WINDOW_MS + CLEARING_LAG_MS)
+        })
     }
 
     pub fn forget_old(&mut self, turn: &mut Turn) -> Result<(), Stall> {
-        while let Some((_, key)) =
-            self.closed_at.first().filter(|(at, _)| at.plus_ms(TRANSACTION_WINDOW_MS) <= turn.now).cloned()
+        while let Some((_, key)) = self
+            .closed_at
+            .first()
+            .filter(|(at, _)| at.plus_ms(TRANSACTION_WINDOW_MS) <= turn.now)
+            .cloned()
         {
             turn.spend()?;
             self.remove(&key);
@@ -147,38 +177,63 @@ impl Partition {
         &'a mut self,
         key: &'a TransactionKey,
     ) -> impl Iterator<Item = &'a Arc<TransactionRecord>> {
-        let first = Arc::new(TransactionKey { owner: None, ..key.clone() });
+        let first = Arc::new(TransactionKey {
+            owner: None,
+            ..key.clone()
+        });
         let TransactionRecords { open, closed, .. } = self.transactions();
         [open, closed].into_iter().flat_map(move |transactions| {
-            let from_first = transactions.range(first.clone()..).map(|(_, transaction)| transaction);
-            from_first
-                .take_while(|transaction| transaction.key.namespace == key.namespace && transaction.key.id == key.id)
+            let from_first = transactions
+                .range(first.clone()..)
+                .map(|(_, transaction)| transaction);
+            from_first.take_while(|transaction| {
+                transaction.key.namespace == key.namespace && transaction.key.id == key.id
+            })
         })
     }
 
-    /// Moves the transaction records of one namespace to another. It logs nothing, so it is for a start, before its first checkpoint.
+    /// Moves the transaction records of one namespace to another. It logs nothing, so it is for a
+    /// start, before its first checkpoint.
     pub fn rename_namespace(&mut self, from: &str, to: &str) {
-        let Some(Extras { transactions, .. }) = self.extras.as_deref_mut() else { return };
-        for transaction in
-            Vec::from_iter(transactions.all().filter(|transaction| transaction.key.namespace == from).cloned())
-        {
+        let Some(Extras { transactions, .. }) = self.extras.as_deref_mut() else {
+            return;
+        };
+        for transaction in Vec::from_iter(
+            transactions
+                .all()
+                .filter(|transaction| transaction.key.namespace == from)
+                .cloned(),
+        ) {
             transactions.remove(&transaction.key);
-            let mut key = TransactionKey { namespace: to.to_owned(), ..TransactionKey::clone(&transaction.key) };
+            let mut key = TransactionKey {
+                namespace: to.to_owned(),
+                ..TransactionKey::clone(&transaction.key)
+            };
             if transactions.open.contains_key(&key) || transactions.closed.contains_key(&key) {
                 key.owner = Some(String::new());
             }
-            transactions
-                .insert(Arc::new(TransactionRecord { key: Arc::new(key), ..TransactionRecord::clone(&transaction) }));
+            transactions.insert(Arc::new(TransactionRecord {
+                key: Arc::new(key),
+                ..TransactionRecord::clone(&transaction)
+            }));
         }
     }
 
-    /// Takes the sole right to work on an id, until [`Self::unlock_transaction`]. Returns its transaction record, if it has one.
-    pub fn lock_transaction(&mut self, key: &TransactionKeyRef) -> Result<Option<Arc<TransactionRecord>>, Stall> {
+    /// Takes the sole right to work on an id, until [`Self::unlock_transaction`]. Returns its
+    /// transaction record, if it has one.
+    pub fn lock_transaction(
+        &mut self,
+        key: &TransactionKeyRef,
+    ) -> Result<Option<Arc<TransactionRecord>>, Stall> {
         let transactions = self.transactions();
         if !transactions.entered.insert(key.clone()) {
             return Err(Stall::Ahead);
         }
-        Ok(transactions.open.get(key).or(transactions.closed.get(key)).cloned())
+        Ok(transactions
+            .open
+            .get(key)
+            .or(transactions.closed.get(key))
+            .cloned())
     }
 
     pub fn unlock_transaction(&mut self, key: &TransactionKeyRef) {
@@ -194,8 +249,14 @@ impl Partition {
     }
 
     /// The transaction records that are not closed, from the key `first` on.
-    pub fn open_transactions(&mut self, first: &TransactionKeyRef) -> impl Iterator<Item = Arc<TransactionRecord>> {
-        self.transactions().open.range(first.clone()..).map(|(_, transaction)| transaction.clone())
+    pub fn open_transactions(
+        &mut self,
+        first: &TransactionKeyRef,
+    ) -> impl Iterator<Item = Arc<TransactionRecord>> {
+        self.transactions()
+            .open
+            .range(first.clone()..)
+            .map(|(_, transaction)| transaction.clone())
     }
 
     /// The prepared transactions, by when they are to be checked back on.
@@ -206,7 +267,10 @@ impl Partition {
     /// How many transactions are prepared, and since when the oldest has been.
     pub fn prepared(&mut self) -> (u64, Time) {
         let prepared_at = &self.transactions().prepared_at;
-        (prepared_at.len() as u64, prepared_at.first().map_or(Time::NEVER, |(since, _)| *since))
+        (
+            prepared_at.len() as u64,
+            prepared_at.first().map_or(Time::NEVER, |(since, _)| *since),
+        )
     }
 
     /// Also takes on one of a snapshot's `transactions`.
@@ -219,7 +283,8 @@ impl Partition {
     }
 }
 
-/// The owner is stored with the transaction record. Only a transaction that has none is ever dropped by its key.
+/// The owner is stored with the transaction record. Only a transaction that has none is ever
+/// dropped by its key.
 impl Codec for TransactionKey {
     fn put(&self, out: &mut Vec<u8>) {
         self.namespace.put(out);
@@ -227,7 +292,11 @@ impl Codec for TransactionKey {
     }
 
     fn get(input: &mut Reader<'_>) -> Decoded<Self> {
-        Ok(Self { namespace: input.get()?, id: input.get()?, owner: None })
+        Ok(Self {
+            namespace: input.get()?,
+            id: input.get()?,
+            owner: None,
+        })
     }
 }
 
@@ -256,9 +325,21 @@ impl Codec for TransactionRecord {
         }
         let (stage, time) = input.get()?;
         let since = ClockReading { time, wall_offset };
-        Ok(Self { key: Arc::new(key), attempt, participants, holders, stage, since, decided_by })
+        Ok(Self {
+            key: Arc::new(key),
+            attempt,
+            participants,
+            holders,
+            stage,
+            since,
+            decided_by,
+        })
     }
 }
 
-codec_struct!(Participant { topic, partition, has_acks });
+codec_struct!(Participant {
+    topic,
+    partition,
+    has_acks
+});
 codec_enum!(Stage { 0 => Prepared { check_at, queue }, 1 => Decided { commits }, 2 => Closed { commits, results } });

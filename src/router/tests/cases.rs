@@ -36,9 +36,19 @@ fn keys_match_as_the_table_says() {
         (Topic, ".", &["."], &["", "..", "a.b"]),
         (Topic, "#.", &["a.", "."], &["", "a"]),
         // A `#` may stand for nothing.
-        (Topic, "a.#", &["a", "a.", "a.b", "a.b.c"], &["", "b.a", "ab"]),
+        (
+            Topic,
+            "a.#",
+            &["a", "a.", "a.b", "a.b.c"],
+            &["", "b.a", "ab"],
+        ),
         (Topic, "#.a", &["a", ".a", "b.c.a", "a.a"], &["", "a.b"]),
-        (Topic, "a.#.b", &["a.b", "a..b", "a.b.b", "a.x.y.b"], &["a", "a.b.c"]),
+        (
+            Topic,
+            "a.#.b",
+            &["a.b", "a..b", "a.b.b", "a.x.y.b"],
+            &["a", "a.b.c"],
+        ),
         (Topic, "#.#.#", &["", "a", "a.b.c.d"], &[]),
         (Topic, "#.a.#", &["a", "b.a", "a.b", "b.a.b"], &["", "b.b"]),
         (Topic, "#.*", &["a", "a.b"], &[""]),
@@ -51,8 +61,12 @@ fn keys_match_as_the_table_says() {
     ];
     for (kind, pattern, matching, others) in cases {
         let fits = |key: &str| matches(*kind, &Binding::topic("t").key(*pattern), key, &[]);
-        matching.iter().for_each(|key| assert!(fits(key), "{kind:?} {pattern:?} misses {key:?}"));
-        others.iter().for_each(|key| assert!(!fits(key), "{kind:?} {pattern:?} takes {key:?}"));
+        matching
+            .iter()
+            .for_each(|key| assert!(fits(key), "{kind:?} {pattern:?} misses {key:?}"));
+        others
+            .iter()
+            .for_each(|key| assert!(!fits(key), "{kind:?} {pattern:?} takes {key:?}"));
     }
 }
 
@@ -61,28 +75,76 @@ fn headers_match_as_the_table_says() {
     let none = || Binding::topic("t");
     let both = || none().header("a", 1).header("b", "x");
     let cases: Vec<(_, Vec<(_, HeaderValue)>, _)> = vec![
-        (both(), vec![("b", "x".into()), ("c", true.into()), ("a", 1.into())], true),
+        (
+            both(),
+            vec![("b", "x".into()), ("c", true.into()), ("a", 1.into())],
+            true,
+        ),
         (both(), vec![("a", 1.into())], false),
         (both(), vec![("a", 1.into()), ("b", "y".into())], false),
-        (both().match_any(), vec![("a", 2.into()), ("b", "x".into())], true),
-        (both().match_any(), vec![("a", 2.into()), ("c", "x".into())], false),
+        (
+            both().match_any(),
+            vec![("a", 2.into()), ("b", "x".into())],
+            true,
+        ),
+        (
+            both().match_any(),
+            vec![("a", 2.into()), ("c", "x".into())],
+            false,
+        ),
         (none(), vec![], true),
         (none().match_any(), vec![("a", 1.into())], false),
         (none().key("is not looked at"), vec![], true),
-        (none().header("a", HeaderTest::Present), vec![("a", 1.5.into())], true),
-        (none().header("a", HeaderTest::Present), vec![("a", HeaderValue::Null)], true),
-        (none().header("a", HeaderTest::Present), vec![("A", 1.into())], false),
+        (
+            none().header("a", HeaderTest::Present),
+            vec![("a", 1.5.into())],
+            true,
+        ),
+        (
+            none().header("a", HeaderTest::Present),
+            vec![("a", HeaderValue::Null)],
+            true,
+        ),
+        (
+            none().header("a", HeaderTest::Present),
+            vec![("A", 1.into())],
+            false,
+        ),
         (none().header("a", 1), vec![("a", "1".into())], false),
         (none().header("a", 1), vec![("a", true.into())], false),
-        (none().header("a", 1), vec![("a", HeaderValue::List(vec![1.into()]))], false),
-        (none().header("a", 1), vec![("a", 2.into()), ("a", 1.into())], true),
-        (none().header("a", "x"), vec![("a", b"x".to_vec().into())], true),
-        (none().header("a", ""), vec![("a", HeaderValue::Null)], false),
+        (
+            none().header("a", 1),
+            vec![("a", HeaderValue::List(vec![1.into()]))],
+            false,
+        ),
+        (
+            none().header("a", 1),
+            vec![("a", 2.into()), ("a", 1.into())],
+            true,
+        ),
+        (
+            none().header("a", "x"),
+            vec![("a", b"x".to_vec().into())],
+            true,
+        ),
+        (
+            none().header("a", ""),
+            vec![("a", HeaderValue::Null)],
+            false,
+        ),
         (none().header("", ""), vec![("", "".into())], true),
     ];
     for (binding, headers, expected) in cases {
-        let headers = Vec::from_iter(headers.into_iter().map(|(name, value)| (name.to_owned(), value)));
-        assert_eq!(matches(Headers, &binding, "key", &headers), expected, "{binding:?} and {headers:?}");
+        let headers = Vec::from_iter(
+            headers
+                .into_iter()
+                .map(|(name, value)| (name.to_owned(), value)),
+        );
+        assert_eq!(
+            matches(Headers, &binding, "key", &headers),
+            expected,
+            "{binding:?} and {headers:?}"
+        );
     }
 }
 
@@ -91,7 +153,14 @@ fn headers_match_as_the_table_says() {
 fn longest_patterns_full_of_wildcards_are_decided() {
     let key = ["a"; 128].join(".");
     for (unit, count) in [("#.", 127), ("#.a.", 63), ("#.*.", 63)] {
-        let fits = |last| matches(Topic, &Binding::topic("t").key(unit.repeat(count) + last), &key, &[]);
+        let fits = |last| {
+            matches(
+                Topic,
+                &Binding::topic("t").key(unit.repeat(count) + last),
+                &key,
+                &[],
+            )
+        };
         assert_eq!((fits("a"), fits("b")), (true, false), "{unit}");
     }
     let dots = ".".repeat(255);
@@ -101,29 +170,67 @@ fn longest_patterns_full_of_wildcards_are_decided() {
 #[test]
 fn cycles_and_diamonds_reach_each_topic_once() {
     let (mut router, fanout) = (Router::default(), || ExchangeConfig::new(Fanout));
-    router.declare("a", fanout(), [Binding::exchange("a"), Binding::topic("t"), Binding::topic("t").key("again")]);
+    router.declare(
+        "a",
+        fanout(),
+        [
+            Binding::exchange("a"),
+            Binding::topic("t"),
+            Binding::topic("t").key("again"),
+        ],
+    );
     router.declare("b", fanout(), [Binding::exchange("a"), Binding::topic("t")]);
-    router.declare("c", fanout(), [Binding::exchange("a"), Binding::exchange("b"), Binding::topic("u")]);
+    router.declare(
+        "c",
+        fanout(),
+        [
+            Binding::exchange("a"),
+            Binding::exchange("b"),
+            Binding::topic("u"),
+        ],
+    );
     router.declare("a", fanout(), [Binding::exchange("c")]);
-    ["a", "b", "c"].into_iter().for_each(|exchange| assert_eq!(topics(&router, exchange, ""), ["t", "u"]));
+    ["a", "b", "c"]
+        .into_iter()
+        .for_each(|exchange| assert_eq!(topics(&router, exchange, ""), ["t", "u"]));
 }
 
 #[test]
 fn alternate_takes_only_what_no_binding_matches() {
-    let (mut router, direct) = (Router::default(), |alternate| ExchangeConfig::new(Direct).alternate(alternate));
+    let (mut router, direct) = (Router::default(), |alternate| {
+        ExchangeConfig::new(Direct).alternate(alternate)
+    });
     router.declare("empty", direct("missing"), []);
-    router.declare("spare", direct("main"), ["a", "b", "c"].map(|key| Binding::topic("rest").key(key)));
-    router.declare("main", direct("spare"), [Binding::topic("t").key("a"), Binding::exchange("empty").key("b")]);
+    router.declare(
+        "spare",
+        direct("main"),
+        ["a", "b", "c"].map(|key| Binding::topic("rest").key(key)),
+    );
+    router.declare(
+        "main",
+        direct("spare"),
+        [
+            Binding::topic("t").key("a"),
+            Binding::exchange("empty").key("b"),
+        ],
+    );
     let cases: [(&str, &[&str]); 4] = [("a", &["t"]), ("b", &[]), ("c", &["rest"]), ("d", &[])];
-    cases.into_iter().for_each(|(key, expected)| assert_eq!(topics(&router, "main", key), expected, "{key}"));
+    cases
+        .into_iter()
+        .for_each(|(key, expected)| assert_eq!(topics(&router, "main", key), expected, "{key}"));
 }
 
 #[test]
 fn unbinding_leaves_no_branch_behind_and_spares_snapshots() {
-    let (mut router, bindings) = (Router::default(), ["a.#.b", "a.*", "a"].map(|key| Binding::topic("t").key(key)));
+    let (mut router, bindings) = (
+        Router::default(),
+        ["a.#.b", "a.*", "a"].map(|key| Binding::topic("t").key(key)),
+    );
     router.declare("x", ExchangeConfig::new(Topic), bindings.clone());
     let snapshot = router.clone();
-    bindings.into_iter().for_each(|binding| router.make("x", ExchangeChange::Unbind(binding.into())));
+    bindings
+        .into_iter()
+        .for_each(|binding| router.make("x", ExchangeChange::Unbind(binding.into())));
     assert!(router.get("", "x").unwrap().trie.is_leaf());
     assert_eq!(topics(&snapshot, "x", "a.b"), ["t"]);
 }

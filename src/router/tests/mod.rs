@@ -9,11 +9,22 @@ use crate::{Binding, ExchangeConfig};
 /// Short ways to change the default name space.
 impl Router {
     fn make(&mut self, name: &str, change: ExchangeChange) {
-        self.apply(ExchangeRecord { namespace: "".into(), name: name.into(), change });
+        self.apply(ExchangeRecord {
+            namespace: "".into(),
+            name: name.into(),
+            change,
+        });
     }
 
-    fn declare(&mut self, name: &str, config: ExchangeConfig, bindings: impl IntoIterator<Item = Binding>) {
+    fn declare(
+        &mut self,
+        name: &str,
+        config: ExchangeConfig,
+        bindings: impl IntoIterator<Item = Binding>,
+    ) {
         self.make(name, ExchangeChange::Configure(config));
-        bindings.into_iter().for_each(|binding| self.make(name, ExchangeChange::Bind(binding.into())));
+        bindings
+            .into_iter()
+            .for_each(|binding| self.make(name, ExchangeChange::Bind(binding.into())));
     }
 }

@@ -1,4 +1,5 @@
-//! Seeded changes and messages, given both to the router and to one that tries every binding in turn.
+//! Seeded changes and messages, given both to the router and to one that tries every binding in
+//! turn.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,7 +7,10 @@ use fastrand::Rng;
 
 use crate::ExchangeKind::{Direct, Fanout, Headers, Topic};
 use crate::router::{ExchangeChange, Router};
-use crate::{Binding, BindingTarget, ExchangeConfig, ExchangeKind, Header, HeaderMatch, HeaderTest, HeaderValue};
+use crate::{
+    Binding, BindingTarget, ExchangeConfig, ExchangeKind, Header, HeaderMatch, HeaderTest,
+    HeaderValue,
+};
 
 const NAMES: [&str; 5] = ["p", "q", "r", "s", "t"];
 
@@ -15,29 +19,46 @@ struct Naive(BTreeMap<String, (ExchangeConfig, BTreeSet<Binding>)>);
 
 impl Naive {
     fn route(&self, name: &str, message: (&str, &[Header]), reached: &mut BTreeSet<BindingTarget>) {
-        let Some((config, bindings)) = self.0.get(name) else { return };
-        let mut targets =
-            Vec::from_iter(bindings.iter().filter(|it| fits(config.kind, it, message)).map(|it| it.target.clone()));
+        let Some((config, bindings)) = self.0.get(name) else {
+            return;
+        };
+        let mut targets = Vec::from_iter(
+            bindings
+                .iter()
+                .filter(|it| fits(config.kind, it, message))
+                .map(|it| it.target.clone()),
+        );
         if targets.is_empty() {
             targets.extend(config.alternate.clone().map(BindingTarget::Exchange));
         }
         for target in targets {
-            if let (true, BindingTarget::Exchange(next)) = (reached.insert(target.clone()), target) {
+            if let (true, BindingTarget::Exchange(next)) = (reached.insert(target.clone()), target)
+            {
                 self.route(&next, message, reached);
             }
         }
     }
 
     fn forget(&mut self, target: &BindingTarget) {
-        self.0.values_mut().for_each(|(_, bindings)| bindings.retain(|binding| binding.target != *target));
+        self.0
+            .values_mut()
+            .for_each(|(_, bindings)| bindings.retain(|binding| binding.target != *target));
     }
 }
 
 fn fits(kind: ExchangeKind, binding: &Binding, (key, headers): (&str, &[Header])) -> bool {
     fn words(key: &str) -> Vec<&str> {
-        if key.is_empty() { Vec::new() } else { key.split('.').collect() }
+        if key.is_empty() {
+            Vec::new()
+        } else {
+            key.split('.').collect()
+        }
     }
-    let has = |(name, test): (&String, _)| headers.iter().any(|(given, value)| given == name && passes(test, value));
+    let has = |(name, test): (&String, _)| {
+        headers
+            .iter()
+            .any(|(given, value)| given == name && passes(test, value))
+    };
     match (kind, binding.header_match) {
         (Direct, _) => binding.key == key,
         (Fanout, _) => true,
@@ -59,7 +80,9 @@ fn passes(test: &HeaderTest, value: &HeaderValue) -> bool {
 fn backtrack(pattern: &[&str], key: &[&str]) -> bool {
     match (pattern, key) {
         (["#", rest @ ..], _) => (0..=key.len()).any(|taken| backtrack(rest, &key[taken..])),
-        ([wanted, rest @ ..], [word, others @ ..]) => (*wanted == "*" || wanted == word) && backtrack(rest, others),
+        ([wanted, rest @ ..], [word, others @ ..]) => {
+            (*wanted == "*" || wanted == word) && backtrack(rest, others)
+        }
         _ => pattern.is_empty() && key.is_empty(),
     }
 }
@@ -69,22 +92,37 @@ fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
 }
 
 fn any_key(rng: &mut Rng) -> String {
-    Vec::from_iter((0..rng.usize(..6)).map(|_| pick(rng, &["a", "a", "b", "", "*", "#", "#"]))).join(".")
+    Vec::from_iter((0..rng.usize(..6)).map(|_| pick(rng, &["a", "a", "b", "", "*", "#", "#"])))
+        .join(".")
 }
 
 fn any_binding(rng: &mut Rng) -> Binding {
     let name = pick(rng, &NAMES);
-    let mut binding = if rng.u8(..4) == 0 { Binding::exchange(name) } else { Binding::topic(name) }.key(any_key(rng));
+    let mut binding = if rng.u8(..4) == 0 {
+        Binding::exchange(name)
+    } else {
+        Binding::topic(name)
+    }
+    .key(any_key(rng));
     for _ in 0..rng.usize(..4) {
-        let test = pick(rng, &[HeaderTest::Present, true.into(), 1.into(), "1".into()]);
+        let test = pick(
+            rng,
+            &[HeaderTest::Present, true.into(), 1.into(), "1".into()],
+        );
         binding = binding.header(pick(rng, &["h", "hh", "i"]), test);
     }
-    if rng.bool() { binding.match_any() } else { binding }
+    if rng.bool() {
+        binding.match_any()
+    } else {
+        binding
+    }
 }
 
 fn any_headers(rng: &mut Rng) -> Vec<Header> {
     let values = [HeaderValue::Null, true.into(), 1.into(), "1".into()];
-    (0..rng.usize(..5)).map(|_| (pick(rng, &["h", "hh", "i"]).to_owned(), pick(rng, &values))).collect()
+    (0..rng.usize(..5))
+        .map(|_| (pick(rng, &["h", "hh", "i"]).to_owned(), pick(rng, &values)))
+        .collect()
 }
 
 fn change_both(rng: &mut Rng, router: &mut Router, naive: &mut Naive) {
@@ -133,23 +171,49 @@ fn through_json(router: &Router) -> Router {
 fn router_agrees_with_trying_every_binding() {
     let (mut routed, mut unroutable) = (0, 0);
     for seed in 0..60 {
-        let (mut rng, mut router, mut naive) = (Rng::with_seed(seed), Router::default(), Naive::default());
+        let (mut rng, mut router, mut naive) =
+            (Rng::with_seed(seed), Router::default(), Naive::default());
         for step in 1..300 {
             change_both(&mut rng, &mut router, &mut naive);
             if step % 100 == 0 {
                 router = through_json(&router);
             }
             for (name, (_, bindings)) in &naive.0 {
-                let (key, headers, mut reached) = (any_key(&mut rng), any_headers(&mut rng), BTreeSet::new());
+                let (key, headers, mut reached) =
+                    (any_key(&mut rng), any_headers(&mut rng), BTreeSet::new());
                 naive.route(name, (&key, &headers), &mut reached);
                 reached.retain(|target| matches!(target, BindingTarget::Topic(_)));
                 let found = router.route("", name, &key, &headers).unwrap();
-                let found = Vec::from_iter(found.into_iter().map(|topic| BindingTarget::Topic(topic.to_owned())));
-                *(if found.is_empty() { &mut unroutable } else { &mut routed }) += 1;
-                assert_eq!(found, Vec::from_iter(reached), "seed {seed}, step {step}: {key:?} {headers:?}");
-                assert!(router.get("", name).unwrap().bindings.iter().map(|it| &**it).eq(bindings), "seed {seed}");
+                let found = Vec::from_iter(
+                    found
+                        .into_iter()
+                        .map(|topic| BindingTarget::Topic(topic.to_owned())),
+                );
+                *(if found.is_empty() {
+                    &mut unroutable
+                } else {
+                    &mut routed
+                }) += 1;
+                assert_eq!(
+                    found,
+                    Vec::from_iter(reached),
+                    "seed {seed}, step {step}: {key:?} {headers:?}"
+                );
+                assert!(
+                    router
+                        .get("", name)
+                        .unwrap()
+                        .bindings
+                        .iter()
+                        .map(|it| &**it)
+                        .eq(bindings),
+                    "seed {seed}"
+                );
             }
         }
     }
-    assert!(routed > 10_000 && unroutable > 10_000, "{routed} were routed and {unroutable} were not");
+    assert!(
+        routed > 10_000 && unroutable > 10_000,
+        "{routed} were routed and {unroutable} were not"
+    );
 }

@@ -7,11 +7,19 @@ use crate::schema::budget::{BYTES_PER_STEP, Budget};
 use crate::schema::fault::{Fault, Verdict};
 
 pub fn check(types: &[Type], body: &[u8]) -> Verdict {
-    let mut datum = Datum { types, budget: &Budget::new(), rest: body };
+    let mut datum = Datum {
+        types,
+        budget: &Budget::new(),
+        rest: body,
+    };
     datum.value(0)?;
     match datum.rest.len() {
         0 => Ok(()),
-        left => Err(Fault::new(format_args!("the datum takes only {} of its {} bytes", body.len() - left, body.len()))),
+        left => Err(Fault::new(format_args!(
+            "the datum takes only {} of its {} bytes",
+            body.len() - left,
+            body.len()
+        ))),
     }
 }
 
@@ -28,27 +36,37 @@ impl<'a> Datum<'a> {
         budget.spend(1)?;
         match &types[id].shape {
             Shape::Null => Ok(()),
-            Shape::Boolean if self.take(1)? > &[1][..] => Err(Fault::new("a boolean is neither 0 nor 1")),
+            Shape::Boolean if self.take(1)? > &[1][..] => {
+                Err(Fault::new("a boolean is neither 0 nor 1"))
+            }
             Shape::Boolean => Ok(()),
-            Shape::Int => i32::try_from(self.long()?).map(drop).map_err(|_| Fault::new("an int has over 32 bits")),
+            Shape::Int => i32::try_from(self.long()?)
+                .map(drop)
+                .map_err(|_| Fault::new("an int has over 32 bits")),
             Shape::Long => self.long().map(drop),
             Shape::Float => self.take(4).map(drop),
             Shape::Double => self.take(8).map(drop),
             Shape::Bytes => self.bytes().map(drop),
             Shape::String => self.string().map(drop),
             Shape::Fixed(size) => self.take(*size).map(drop),
-            Shape::Enum { symbols, .. } => self.choice("symbols of the enum", symbols.len()).map(drop),
+            Shape::Enum { symbols, .. } => {
+                self.choice("symbols of the enum", symbols.len()).map(drop)
+            }
             Shape::Union(branches) => {
                 let branch = self.choice("branches of the union", branches.len())?;
                 self.value(branches[branch])
             }
-            Shape::Array(of) => self.blocks(|datum, index| datum.value(*of).map_err(|fault| fault.at(index))),
+            Shape::Array(of) => {
+                self.blocks(|datum, index| datum.value(*of).map_err(|fault| fault.at(index)))
+            }
             Shape::Map(of) => self.blocks(|datum, _| {
                 let key = datum.string()?;
                 datum.value(*of).map_err(|fault| fault.at(key))
             }),
             Shape::Record(fields) => budget.nested(|| {
-                fields.iter().try_for_each(|field| self.value(field.of).map_err(|fault| fault.at(&field.name)))
+                fields.iter().try_for_each(|field| {
+                    self.value(field.of).map_err(|fault| fault.at(&field.name))
+                })
             }),
         }
     }
@@ -75,7 +93,11 @@ impl<'a> Datum<'a> {
     fn choice(&mut self, of: &str, count: usize) -> Verdict<usize> {
         let index = self.long()?;
         let chosen = usize::try_from(index).ok().filter(|index| *index < count);
-        chosen.ok_or_else(|| Fault::new(format_args!("the index {index} is not among the {count} {of}")))
+        chosen.ok_or_else(|| {
+            Fault::new(format_args!(
+                "the index {index} is not among the {count} {of}"
+            ))
+        })
     }
 
     fn string(&mut self) -> Verdict<&'a str> {
@@ -85,18 +107,21 @@ impl<'a> Datum<'a> {
     }
 
     fn bytes(&mut self) -> Verdict<&'a [u8]> {
-        let length = usize::try_from(self.long()?).map_err(|_| Fault::new("a length is negative"))?;
+        let length =
+            usize::try_from(self.long()?).map_err(|_| Fault::new("a length is negative"))?;
         self.take(length)
     }
 
     /// Protobuf's varint, in zig-zag form.
     fn long(&mut self) -> Verdict<i64> {
-        let raw =
-            decode_varint(&mut self.rest).map_err(|_| Fault::new("a number is missing, cut short or too long"))?;
+        let raw = decode_varint(&mut self.rest)
+            .map_err(|_| Fault::new("a number is missing, cut short or too long"))?;
         Ok((raw >> 1).cast_signed() ^ -(raw & 1).cast_signed())
     }
 
     fn take(&mut self, count: usize) -> Verdict<&'a [u8]> {
-        self.rest.split_off(..count).ok_or_else(|| Fault::new("the body ends before the value does"))
+        self.rest
+            .split_off(..count)
+            .ok_or_else(|| Fault::new("the body ends before the value does"))
     }
 }

@@ -1,7 +1,7 @@
 //! Avro. The library parses a schema, and the types here are what is kept of it.
 //!
-//! Its decoder builds a value and cannot say where a datum went wrong, and its compatibility check does not look behind
-//! a named type's second use. So both walks are our own.
+//! Its decoder builds a value and cannot say where a datum went wrong, and its compatibility check
+//! does not look behind a named type's second use. So both walks are our own.
 
 mod datum;
 mod parse;
@@ -39,7 +39,10 @@ enum Shape {
     Bytes,
     String,
     Fixed(usize),
-    Enum { symbols: BTreeSet<String>, default: Option<serde_json::Value> },
+    Enum {
+        symbols: BTreeSet<String>,
+        default: Option<serde_json::Value>,
+    },
     Array(Id),
     Map(Id),
     Union(Vec<Id>),
@@ -60,9 +63,9 @@ impl Avro {
 
     pub fn check(&self, body: &[u8]) -> Verdict {
         datum::check(&self.types, body).map_err(|fault| match body {
-            [b'{' | b'[', ..] | [b'O', b'b', b'j', 1, ..] | [0xc3, 1, ..] => {
-                fault.advise("send one datum in Avro's binary encoding, and not JSON or a datum with a header")
-            }
+            [b'{' | b'[', ..] | [b'O', b'b', b'j', 1, ..] | [0xc3, 1, ..] => fault.advise(
+                "send one datum in Avro's binary encoding, and not JSON or a datum with a header",
+            ),
             _ => fault,
         })
     }
@@ -74,10 +77,17 @@ impl Avro {
     /// Checks that this schema and `newest` read a datum of `earlier` with the same defaults.
     pub fn keeps_meaning(&self, earlier: &Self, newest: &Self) -> Verdict {
         // Where either cannot read such a datum, there are no two readings to differ.
-        let Ok(new) = resolution::check(&self.types, &earlier.types) else { return Ok(()) };
-        let Ok(current) = resolution::check(&newest.types, &earlier.types) else { return Ok(()) };
+        let Ok(new) = resolution::check(&self.types, &earlier.types) else {
+            return Ok(());
+        };
+        let Ok(current) = resolution::check(&newest.types, &earlier.types) else {
+            return Ok(());
+        };
         for (place, new) in &new {
-            if let Some(current) = current.get(place).filter(|current| !cmp::equal(current, new)) {
+            if let Some(current) = current
+                .get(place)
+                .filter(|current| !cmp::equal(current, new))
+            {
                 return Err(Fault::new(format_args!(
                     "{}.{} of that version is read as the default {:.80} now, and would be read as {:.80}",
                     earlier.types[place.of].names[0],
@@ -109,7 +119,11 @@ impl Type {
             Shape::Union(_) => "union",
             Shape::Record(_) => "record",
         };
-        let words = [self.meaning.as_deref(), Some(shape), self.names.first().map(String::as_str)];
+        let words = [
+            self.meaning.as_deref(),
+            Some(shape),
+            self.names.first().map(String::as_str),
+        ];
         Vec::from_iter(words.into_iter().flatten()).join(" ")
     }
 }

@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 
 use apache_avro::Schema;
-use apache_avro::schema::{Aliases, DecimalSchema, FixedSchema, InnerDecimalSchema, Name, RecordField, UuidSchema};
+use apache_avro::schema::{
+    Aliases, DecimalSchema, FixedSchema, InnerDecimalSchema, Name, RecordField, UuidSchema,
+};
 use serde_json::Value;
 
 use super::{Field, Id, Shape, Type};
@@ -12,7 +14,8 @@ use crate::schema::budget::{BYTES_PER_STEP, Budget};
 use crate::schema::fault::{Fault, Verdict};
 use crate::schema::json;
 
-/// Where a field's default is kept out of the library's sight. It would expand it, which can take exponential memory.
+/// Where a field's default is kept out of the library's sight. It would expand it, which can take
+/// exponential memory.
 const HIDDEN_DEFAULT: &str = "tolva.default";
 
 pub fn types(text: &str) -> Verdict<Vec<Type>> {
@@ -22,10 +25,21 @@ pub fn types(text: &str) -> Verdict<Vec<Type>> {
     let mut table = Table::default();
     table.add(&Schema::parse(source).map_err(Fault::new)?)?;
     for Type { shape, names, .. } in &table.types {
-        let Shape::Record(fields) = shape else { continue };
-        for Field { name, of, default, .. } in fields {
-            if !default.as_ref().map_or(Ok(true), |default| table.holds(*of, default, &budget))? {
-                return Err(Fault::new(format_args!("the default of {}.{name} is not of the field's type", names[0])));
+        let Shape::Record(fields) = shape else {
+            continue;
+        };
+        for Field {
+            name, of, default, ..
+        } in fields
+        {
+            if !default
+                .as_ref()
+                .map_or(Ok(true), |default| table.holds(*of, default, &budget))?
+            {
+                return Err(Fault::new(format_args!(
+                    "the default of {}.{name} is not of the field's type",
+                    names[0]
+                )));
             }
         }
     }
@@ -41,18 +55,26 @@ fn prepare(source: &mut Value) -> Verdict {
     };
     let text = |key| object.get(key).and_then(Value::as_str).unwrap_or_default();
     if text("name").len().max(text("namespace").len()) > MAX_NAME_BYTES {
-        return Err(Fault::over_limit(format_args!("a name is longer than the limit of {MAX_NAME_BYTES} bytes")));
+        return Err(Fault::over_limit(format_args!(
+            "a name is longer than the limit of {MAX_NAME_BYTES} bytes"
+        )));
     }
     if text("type") == "record" && !object.contains_key("fields") {
         return Err(Fault::new("a record has no \"fields\""));
     }
     let fields = object.get_mut("fields").and_then(Value::as_array_mut);
-    for field in fields.into_iter().flatten().filter_map(Value::as_object_mut) {
+    for field in fields
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_object_mut)
+    {
         field.remove(HIDDEN_DEFAULT);
         let default = field.remove("default");
         field.extend(default.map(|default| (HIDDEN_DEFAULT.to_owned(), default)));
     }
-    let mut inner = object.iter_mut().filter(|(key, _)| matches!(key.as_str(), "type" | "fields" | "items" | "values"));
+    let mut inner = object
+        .iter_mut()
+        .filter(|(key, _)| matches!(key.as_str(), "type" | "fields" | "items" | "values"));
     inner.try_for_each(|(_, inner)| prepare(inner))
 }
 
@@ -65,11 +87,23 @@ struct Table {
 impl Table {
     fn add(&mut self, schema: &Schema) -> Verdict<Id> {
         if let Schema::Ref { name } = schema {
-            let unknown = || Fault::new(format_args!("the type {name} is not defined; give it its own name"));
-            return self.named.get(&name.fullname(None)).copied().ok_or_else(unknown);
+            let unknown = || {
+                Fault::new(format_args!(
+                    "the type {name} is not defined; give it its own name"
+                ))
+            };
+            return self
+                .named
+                .get(&name.fullname(None))
+                .copied()
+                .ok_or_else(unknown);
         }
         let id = self.types.len();
-        self.types.push(Type { shape: Shape::Null, meaning: meaning(schema), names: Vec::new() });
+        self.types.push(Type {
+            shape: Shape::Null,
+            meaning: meaning(schema),
+            names: Vec::new(),
+        });
         self.types[id].shape = self.shape(id, schema)?;
         Ok(id)
     }
@@ -93,12 +127,23 @@ impl Table {
             Schema::Bytes
             | Schema::BigDecimal
             | Schema::Uuid(UuidSchema::Bytes)
-            | Schema::Decimal(DecimalSchema { inner: InnerDecimalSchema::Bytes, .. }) => Shape::Bytes,
+            | Schema::Decimal(DecimalSchema {
+                inner: InnerDecimalSchema::Bytes,
+                ..
+            }) => Shape::Bytes,
             Schema::Fixed(fixed)
             | Schema::Duration(fixed)
             | Schema::Uuid(UuidSchema::Fixed(fixed))
-            | Schema::Decimal(DecimalSchema { inner: InnerDecimalSchema::Fixed(fixed), .. }) => {
-                let FixedSchema { name, aliases, size, .. } = fixed;
+            | Schema::Decimal(DecimalSchema {
+                inner: InnerDecimalSchema::Fixed(fixed),
+                ..
+            }) => {
+                let FixedSchema {
+                    name,
+                    aliases,
+                    size,
+                    ..
+                } = fixed;
                 self.name(id, name, aliases)?;
                 Shape::Fixed(*size)
             }
@@ -111,22 +156,51 @@ impl Table {
             }
             Schema::Array(array) => Shape::Array(self.add(&array.items)?),
             Schema::Map(map) => Shape::Map(self.add(&map.types)?),
-            Schema::Union(it) => Shape::Union(it.variants().iter().map(|it| self.add(it)).collect::<Verdict<_>>()?),
+            Schema::Union(it) => Shape::Union(
+                it.variants()
+                    .iter()
+                    .map(|it| self.add(it))
+                    .collect::<Verdict<_>>()?,
+            ),
             Schema::Record(record) => {
                 self.name(id, &record.name, &record.aliases)?;
-                Shape::Record(record.fields.iter().map(|field| self.field(field)).collect::<Verdict<_>>()?)
+                Shape::Record(
+                    record
+                        .fields
+                        .iter()
+                        .map(|field| self.field(field))
+                        .collect::<Verdict<_>>()?,
+                )
             }
         })
     }
 
-    fn field(&mut self, RecordField { name, aliases, schema, custom_attributes, .. }: &RecordField) -> Verdict<Field> {
+    fn field(
+        &mut self,
+        RecordField {
+            name,
+            aliases,
+            schema,
+            custom_attributes,
+            ..
+        }: &RecordField,
+    ) -> Verdict<Field> {
         let default = custom_attributes.get(HIDDEN_DEFAULT).cloned();
-        Ok(Field { name: name.clone(), aliases: aliases.clone(), of: self.add(schema)?, default })
+        Ok(Field {
+            name: name.clone(),
+            aliases: aliases.clone(),
+            of: self.add(schema)?,
+            default,
+        })
     }
 
     fn name(&mut self, id: Id, name: &Name, aliases: &Aliases) -> Verdict {
         let aliases = aliases.iter().flatten().map(|alias| alias.name());
-        self.types[id].names = [name.name()].into_iter().chain(aliases).map(str::to_owned).collect();
+        self.types[id].names = [name.name()]
+            .into_iter()
+            .chain(aliases)
+            .map(str::to_owned)
+            .collect();
         match self.named.insert(name.fullname(None), id) {
             None => Ok(()),
             Some(_) => Err(Fault::new(format_args!("the type {name} is defined twice"))),
@@ -137,19 +211,36 @@ impl Table {
     fn holds(&self, id: Id, value: &Value, budget: &Budget) -> Verdict<bool> {
         budget.spend(1 + value.as_str().map_or(0, str::len) / BYTES_PER_STEP)?;
         let holds = |id, value| self.holds(id, value, budget);
-        let is_binary = |text: &str| text.chars().all(|character| u8::try_from(character).is_ok());
+        let is_binary = |text: &str| {
+            text.chars()
+                .all(|character| u8::try_from(character).is_ok())
+        };
         Ok(match (&self.types[id].shape, value) {
-            (Shape::Null, Value::Null) | (Shape::Boolean, Value::Bool(_)) | (Shape::String, Value::String(_)) => true,
-            (Shape::Int, _) => value.as_i64().is_some_and(|number| i32::try_from(number).is_ok()),
+            (Shape::Null, Value::Null)
+            | (Shape::Boolean, Value::Bool(_))
+            | (Shape::String, Value::String(_)) => true,
+            (Shape::Int, _) => value
+                .as_i64()
+                .is_some_and(|number| i32::try_from(number).is_ok()),
             (Shape::Long, _) => value.is_i64(),
-            (Shape::Float | Shape::Double, Value::String(text)) => text.parse::<f64>().is_ok_and(|it| !it.is_finite()),
+            (Shape::Float | Shape::Double, Value::String(text)) => {
+                text.parse::<f64>().is_ok_and(|it| !it.is_finite())
+            }
             (Shape::Float | Shape::Double, _) => value.is_number(),
             (Shape::Bytes, Value::String(text)) => is_binary(text),
-            (Shape::Fixed(size), Value::String(text)) => is_binary(text) && text.chars().count() == *size,
+            (Shape::Fixed(size), Value::String(text)) => {
+                is_binary(text) && text.chars().count() == *size
+            }
             (Shape::Enum { symbols, .. }, Value::String(symbol)) => symbols.contains(symbol),
-            (Shape::Array(of), Value::Array(items)) => all(items.iter().map(|item| holds(*of, item)))?,
-            (Shape::Map(of), Value::Object(entries)) => all(entries.values().map(|entry| holds(*of, entry)))?,
-            (Shape::Union(branches), _) => !all(branches.iter().map(|it| holds(*it, value).map(|holds| !holds)))?,
+            (Shape::Array(of), Value::Array(items)) => {
+                all(items.iter().map(|item| holds(*of, item)))?
+            }
+            (Shape::Map(of), Value::Object(entries)) => {
+                all(entries.values().map(|entry| holds(*of, entry)))?
+            }
+            (Shape::Union(branches), _) => !all(branches
+                .iter()
+                .map(|it| holds(*it, value).map(|holds| !holds)))?,
             (Shape::Record(fields), Value::Object(given)) => {
                 all(fields.iter().map(|field| match given.get(&field.name) {
                     Some(value) => holds(field.of, value),
@@ -162,12 +253,16 @@ impl Table {
 }
 
 fn all(mut answers: impl Iterator<Item = Verdict<bool>>) -> Verdict<bool> {
-    answers.find(|answer| !matches!(answer, Ok(true))).unwrap_or(Ok(true))
+    answers
+        .find(|answer| !matches!(answer, Ok(true)))
+        .unwrap_or(Ok(true))
 }
 
 fn meaning(schema: &Schema) -> Option<String> {
     let name = match schema {
-        Schema::Decimal(DecimalSchema { precision, scale, .. }) => &format!("decimal({precision}, {scale})"),
+        Schema::Decimal(DecimalSchema {
+            precision, scale, ..
+        }) => &format!("decimal({precision}, {scale})"),
         Schema::BigDecimal => "big-decimal",
         Schema::Uuid(_) => "uuid",
         Schema::Date => "date",

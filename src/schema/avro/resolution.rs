@@ -1,5 +1,5 @@
-//! The specification's rules of schema resolution, asked of every datum that the writer can write. Changes
-//! that resolve, but give a value another meaning, are refused too.
+//! The specification's rules of schema resolution, asked of every datum that the writer can write.
+//! Changes that resolve, but give a value another meaning, are refused too.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -9,7 +9,8 @@ use super::{Field, Id, Shape, Type};
 use crate::schema::budget::Budget;
 use crate::schema::fault::{Fault, Verdict};
 
-/// A field that a record of the writer lacks, or a symbol of the writer's enum that the reader lacks.
+/// A field that a record of the writer lacks, or a symbol of the writer's enum that the reader
+/// lacks.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place<'a> {
     /// The writer's record or enum.
@@ -22,8 +23,14 @@ pub type Defaults<'a> = BTreeMap<Place<'a>, &'a Value>;
 
 pub fn check<'a>(reader: &'a [Type], writer: &'a [Type]) -> Verdict<Defaults<'a>> {
     let mut defaults = Defaults::new();
-    Resolution { reader, writer, budget: &Budget::new(), seen: HashSet::new(), defaults: &mut defaults }
-        .resolve(0, 0)?;
+    Resolution {
+        reader,
+        writer,
+        budget: &Budget::new(),
+        seen: HashSet::new(),
+        defaults: &mut defaults,
+    }
+    .resolve(0, 0)?;
     Ok(defaults)
 }
 
@@ -31,39 +38,68 @@ struct Resolution<'a, 'walk> {
     reader: &'a [Type],
     writer: &'a [Type],
     budget: &'walk Budget,
-    /// The first fault ends the walk, so each of these pairs has passed or is still being looked at.
+    /// The first fault ends the walk, so each of these pairs has passed or is still being looked
+    /// at.
     seen: HashSet<(Id, Id)>,
     defaults: &'walk mut Defaults<'a>,
 }
 
 impl<'a> Resolution<'a, '_> {
     fn resolve(&mut self, reader_id: Id, writer_id: Id) -> Verdict {
-        let (reader, writer, budget) = (&self.reader[reader_id], &self.writer[writer_id], self.budget);
+        let (reader, writer, budget) = (
+            &self.reader[reader_id],
+            &self.writer[writer_id],
+            self.budget,
+        );
         budget.spend(4)?;
         if !self.seen.insert((reader_id, writer_id)) {
             return Ok(());
         }
         let clash = |reader_has: &str| {
-            Err(Fault::new(format_args!("the writer may write {}, and the reader has {reader_has}", writer.describe())))
+            Err(Fault::new(format_args!(
+                "the writer may write {}, and the reader has {reader_has}",
+                writer.describe()
+            )))
         };
         match (&reader.shape, &writer.shape) {
-            (_, Shape::Union(branches)) => branches.iter().try_for_each(|branch| self.resolve(reader_id, *branch)),
+            (_, Shape::Union(branches)) => branches
+                .iter()
+                .try_for_each(|branch| self.resolve(reader_id, *branch)),
             (Shape::Union(branches), _) => match self.first_match(branches, writer)? {
                 Some(branch) => self.resolve(branch, writer_id),
                 None => clash("a union without it"),
             },
             _ if !self.matches(reader, writer)? => clash(&reader.describe()),
-            (Shape::Array(reads), Shape::Array(writes)) | (Shape::Map(reads), Shape::Map(writes)) => {
-                budget.nested(|| self.resolve(*reads, *writes)).map_err(|fault| fault.at('*'))
-            }
+            (Shape::Array(reads), Shape::Array(writes))
+            | (Shape::Map(reads), Shape::Map(writes)) => budget
+                .nested(|| self.resolve(*reads, *writes))
+                .map_err(|fault| fault.at('*')),
             (Shape::Record(reads), Shape::Record(writes)) => {
                 budget.nested(|| self.resolve_fields(reads, writes, writer_id))
             }
-            (Shape::Enum { symbols: reads, default }, Shape::Enum { symbols: writes, .. }) => {
+            (
+                Shape::Enum {
+                    symbols: reads,
+                    default,
+                },
+                Shape::Enum {
+                    symbols: writes, ..
+                },
+            ) => {
                 budget.spend(reads.len() + writes.len())?;
                 for symbol in writes.difference(reads) {
-                    let unknown = || Fault::new(format_args!("the reader's enum has no {symbol}, and no default"));
-                    self.defaults.insert(Place { of: writer_id, name: symbol }, default.as_ref().ok_or_else(unknown)?);
+                    let unknown = || {
+                        Fault::new(format_args!(
+                            "the reader's enum has no {symbol}, and no default"
+                        ))
+                    };
+                    self.defaults.insert(
+                        Place {
+                            of: writer_id,
+                            name: symbol,
+                        },
+                        default.as_ref().ok_or_else(unknown)?,
+                    );
                 }
                 Ok(())
             }
@@ -71,27 +107,56 @@ impl<'a> Resolution<'a, '_> {
         }
     }
 
-    fn resolve_fields(&mut self, reads: &'a [Field], writes: &'a [Field], writer_id: Id) -> Verdict {
+    fn resolve_fields(
+        &mut self,
+        reads: &'a [Field],
+        writes: &'a [Field],
+        writer_id: Id,
+    ) -> Verdict {
         self.budget.spend(4 * (reads.len() + writes.len()))?;
         let read: HashSet<_> = reads.iter().map(|field| &field.name).collect();
         let written: HashMap<_, _> = writes.iter().map(|field| (&field.name, field)).collect();
-        for Field { name, aliases, of, default } in reads {
+        for Field {
+            name,
+            aliases,
+            of,
+            default,
+        } in reads
+        {
             let namesake = written.get(name);
             let shared_aliases = namesake.map_or(&[][..], |field| &field.aliases);
-            self.budget.spend(aliases.len() * (4 + shared_aliases.len()))?;
-            let aliased =
-                aliases.iter().filter(|it| *it != name && !shared_aliases.contains(it)).find_map(|it| written.get(it));
+            self.budget
+                .spend(aliases.len() * (4 + shared_aliases.len()))?;
+            let aliased = aliases
+                .iter()
+                .filter(|it| *it != name && !shared_aliases.contains(it))
+                .find_map(|it| written.get(it));
             // Some libraries apply an alias before they match names, and others after.
-            if let Some(other) = aliased.filter(|other| namesake.is_some() || read.contains(&other.name)) {
-                let reason =
-                    format!("its alias {} names a field that is still in use, so readers differ on it", other.name);
+            if let Some(other) =
+                aliased.filter(|other| namesake.is_some() || read.contains(&other.name))
+            {
+                let reason = format!(
+                    "its alias {} names a field that is still in use, so readers differ on it",
+                    other.name
+                );
                 return Err(Fault::new(reason).at(name));
             }
             match (namesake.or(aliased), default) {
-                (Some(writes), _) => self.resolve(*of, writes.of).map_err(|fault| fault.at(name))?,
-                (None, Some(default)) => _ = self.defaults.insert(Place { of: writer_id, name }, default),
+                (Some(writes), _) => self
+                    .resolve(*of, writes.of)
+                    .map_err(|fault| fault.at(name))?,
+                (None, Some(default)) => {
+                    _ = self.defaults.insert(
+                        Place {
+                            of: writer_id,
+                            name,
+                        },
+                        default,
+                    )
+                }
                 (None, None) => {
-                    let reason = "the writer lacks the field, and the reader has no default or alias for it";
+                    let reason =
+                        "the writer lacks the field, and the reader has no default or alias for it";
                     return Err(Fault::new(reason).at(name));
                 }
             }
@@ -122,7 +187,14 @@ impl<'a> Resolution<'a, '_> {
             (reads, writes) => std::mem::discriminant(reads) == std::mem::discriminant(writes),
         };
         // Milliseconds that are read as microseconds decode well, and are wrong.
-        let meanings_match = reader.meaning.is_none() || writer.meaning.is_none() || reader.meaning == writer.meaning;
-        Ok(shapes_match && meanings_match && writer.names.first().is_none_or(|name| reader.names.contains(name)))
+        let meanings_match = reader.meaning.is_none()
+            || writer.meaning.is_none()
+            || reader.meaning == writer.meaning;
+        Ok(shapes_match
+            && meanings_match
+            && writer
+                .names
+                .first()
+                .is_none_or(|name| reader.names.contains(name)))
     }
 }

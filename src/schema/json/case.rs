@@ -1,7 +1,8 @@
-//! One of the cases that a writer's schema falls into: a single type or a single value, under some subschemas.
+//! One of the cases that a writer's schema falls into: a single type or a single value, under some
+//! subschemas.
 //!
-//! A case may claim more values than the writer can write, and never fewer. So a keyword that is not understood here
-//! can make a check fail, and cannot make one pass.
+//! A case may claim more values than the writer can write, and never fewer. So a keyword that is
+//! not understood here can make a check fail, and cannot make one pass.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -23,14 +24,23 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 7] =
-        [Self::Null, Self::Boolean, Self::Integer, Self::Fraction, Self::String, Self::Array, Self::Object];
+    pub const ALL: [Self; 7] = [
+        Self::Null,
+        Self::Boolean,
+        Self::Integer,
+        Self::Fraction,
+        Self::String,
+        Self::Array,
+        Self::Object,
+    ];
 
     pub fn of(value: &Value) -> Self {
         match value {
             Value::Null => Self::Null,
             Value::Bool(_) => Self::Boolean,
-            Value::Number(number) if number.as_f64().is_some_and(|it| it.fract() == 0.0) => Self::Integer,
+            Value::Number(number) if number.as_f64().is_some_and(|it| it.fract() == 0.0) => {
+                Self::Integer
+            }
             Value::Number(_) => Self::Fraction,
             Value::String(_) => Self::String,
             Value::Array(_) => Self::Array,
@@ -51,8 +61,10 @@ impl Kind {
                     | ("object", Self::Object)
             )
         };
-        node.value("type")
-            .is_none_or(|it| it.as_array().map_or_else(|| is_named(it), |names| names.iter().any(is_named)))
+        node.value("type").is_none_or(|it| {
+            it.as_array()
+                .map_or_else(|| is_named(it), |names| names.iter().any(is_named))
+        })
     }
 
     /// Whether `keyword` says anything about values of this kind.
@@ -61,11 +73,17 @@ impl Kind {
             "minimum" | "maximum" | "exclusiveMinimum" | "exclusiveMaximum" | "multipleOf" => {
                 matches!(self, Self::Integer | Self::Fraction)
             }
-            "minLength" | "maxLength" | "pattern" | "format" | "contentEncoding" => self == Self::String,
-            "uniqueItems" | "items" | "contains" | "minContains" | "maxContains" => self == Self::Array,
+            "minLength" | "maxLength" | "pattern" | "format" | "contentEncoding" => {
+                self == Self::String
+            }
+            "uniqueItems" | "items" | "contains" | "minContains" | "maxContains" => {
+                self == Self::Array
+            }
             "required" | "properties" | "propertyNames" => self == Self::Object,
             _ if keyword.ends_with("Items") => self == Self::Array,
-            _ if keyword.ends_with("Properties") || keyword.starts_with("dependen") => self == Self::Object,
+            _ if keyword.ends_with("Properties") || keyword.starts_with("dependen") => {
+                self == Self::Object
+            }
             _ => true,
         }
     }
@@ -80,7 +98,9 @@ pub struct Case<'a> {
 
 impl Case<'_> {
     fn arguments(&self, keyword: &str) -> impl Iterator<Item = &Value> {
-        self.parts.iter().filter_map(move |part| part.value(keyword))
+        self.parts
+            .iter()
+            .filter_map(move |part| part.value(keyword))
     }
 
     /// Whether the case keeps to a bound such as `maxLength`. `None` if `keyword` is no bound.
@@ -100,9 +120,20 @@ impl Case<'_> {
             None => (exclusive.is_empty() && inward.is_gt()).then(|| 0.into()),
         };
         // For integers, "over 4" is "at least 5".
-        let next_integer = |edge| Some(Value::from(i64::try_from(whole(edge)? + inward as i128).ok()?));
-        let stepped = self.arguments(exclusive).filter(|_| self.kind == Kind::Integer).filter_map(next_integer);
-        let mut reached = self.arguments(inclusive).cloned().chain(measure).chain(stepped);
+        let next_integer = |edge| {
+            Some(Value::from(
+                i64::try_from(whole(edge)? + inward as i128).ok()?,
+            ))
+        };
+        let stepped = self
+            .arguments(exclusive)
+            .filter(|_| self.kind == Kind::Integer)
+            .filter_map(next_integer);
+        let mut reached = self
+            .arguments(inclusive)
+            .cloned()
+            .chain(measure)
+            .chain(stepped);
         let is_inside = |edge: &Value, may_touch| {
             compare(edge, bound).is_some_and(|side| side == inward || (may_touch && side.is_eq()))
         };
@@ -114,21 +145,33 @@ impl Case<'_> {
 
     pub fn is_multiple_of(&self, divisor: &Value) -> bool {
         let one = (self.kind == Kind::Integer).then_some(1);
-        let mut factors = self.arguments("multipleOf").chain(self.value).filter_map(whole).chain(one);
-        whole(divisor).is_some_and(|divisor| factors.any(|factor| factor.checked_rem(divisor) == Some(0)))
+        let mut factors = self
+            .arguments("multipleOf")
+            .chain(self.value)
+            .filter_map(whole)
+            .chain(one);
+        whole(divisor)
+            .is_some_and(|divisor| factors.any(|factor| factor.checked_rem(divisor) == Some(0)))
     }
 
     pub fn requires(&self, name: &str) -> bool {
         self.value.is_some_and(|value| value.get(name).is_some())
-            || self.parts.iter().any(|part| part.required().any(|required| required == name))
+            || self
+                .parts
+                .iter()
+                .any(|part| part.required().any(|required| required == name))
     }
 
     pub fn declares(&self, name: &str) -> bool {
-        self.requires(name) || self.parts.iter().any(|part| part.named("properties").contains_key(name))
+        self.requires(name)
+            || self
+                .parts
+                .iter()
+                .any(|part| part.named("properties").contains_key(name))
     }
 
-    /// Whether the writer lists its properties and says nothing of any others. It is then taken to send no others, or
-    /// no optional property could ever be added to a schema.
+    /// Whether the writer lists its properties and says nothing of any others. It is then taken to
+    /// send no others, or no optional property could ever be added to a schema.
     pub fn sends_only_what_it_declares(&self) -> bool {
         let any_has = |keyword| self.parts.iter().any(|part| part.has(keyword));
         let opens = [
@@ -146,19 +189,29 @@ impl Case<'_> {
     /// The subschemas of the property `name`, or for `None`, of those that no part declares.
     pub fn property(&self, name: Option<&str>) -> Vec<Id> {
         let of = |part: &&Node| {
-            let declared = name.and_then(|name| part.named("properties").get(name)).copied();
-            declared.or_else(|| part.subschemas("additionalProperties").find(|_| !part.has("patternProperties")))
+            let declared = name
+                .and_then(|name| part.named("properties").get(name))
+                .copied();
+            declared.or_else(|| {
+                part.subschemas("additionalProperties")
+                    .find(|_| !part.has("patternProperties"))
+            })
         };
         self.parts.iter().filter_map(of).collect()
     }
 
     pub fn item(&self, index: usize) -> Vec<Id> {
-        self.parts.iter().filter_map(|part| item(part, index)).collect()
+        self.parts
+            .iter()
+            .filter_map(|part| item(part, index))
+            .collect()
     }
 }
 
 pub fn item(node: &Node, index: usize) -> Option<Id> {
-    node.subschemas("prefixItems").nth(index).or_else(|| node.subschemas("items").next())
+    node.subschemas("prefixItems")
+        .nth(index)
+        .or_else(|| node.subschemas("items").next())
 }
 
 /// Whole numbers are compared exactly, since a float cannot tell large ones apart.

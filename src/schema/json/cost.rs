@@ -1,4 +1,5 @@
-//! What a schema can make the library do between two readings of the meter, worked out when it is compiled.
+//! What a schema can make the library do between two readings of the meter, worked out when it is
+//! compiled.
 
 use std::collections::BTreeSet;
 
@@ -6,8 +7,18 @@ use super::graph::{Graph, Id, Node};
 use crate::schema::fault::{Fault, Verdict};
 
 /// The keywords that apply their subschemas to the value itself, and not to a part of it.
-const IN_PLACE: &[&str] =
-    &["$ref", "allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependencies", "dependentSchemas"];
+const IN_PLACE: &[&str] = &[
+    "$ref",
+    "allOf",
+    "anyOf",
+    "oneOf",
+    "not",
+    "if",
+    "then",
+    "else",
+    "dependencies",
+    "dependentSchemas",
+];
 const MAX_IN_PLACE: usize = 2000;
 const MAX_IN_PLACE_DEPTH: usize = 32;
 const MAX_PATTERNS: usize = 256;
@@ -35,17 +46,34 @@ impl Rates {
         for id in 0..nodes.len() {
             widest = widest.max(reach(nodes, id, 0, &mut reaches)?.subschemas);
         }
-        let of_strings = || nodes.iter().filter_map(|node| node.value("pattern")?.as_str());
-        let of_names = || nodes.iter().map(|node| node.named("patternProperties").keys().map(String::as_str));
+        let of_strings = || {
+            nodes
+                .iter()
+                .filter_map(|node| node.value("pattern")?.as_str())
+        };
+        let of_names = || {
+            nodes
+                .iter()
+                .map(|node| node.named("patternProperties").keys().map(String::as_str))
+        };
         let patterns = BTreeSet::from_iter(of_strings().chain(of_names().flatten())).len();
         if patterns > MAX_PATTERNS {
-            return Err(Fault::over_limit(format_args!("it has {patterns} patterns; the limit is {MAX_PATTERNS}")));
+            return Err(Fault::over_limit(format_args!(
+                "it has {patterns} patterns; the limit is {MAX_PATTERNS}"
+            )));
         }
         Ok(Self {
             part_steps: 1 + widest / SUBSCHEMAS_PER_STEP,
-            number_steps: if nodes.iter().any(|node| node.has("multipleOf")) { DIVISION_STEPS } else { 1 },
+            number_steps: if nodes.iter().any(|node| node.has("multipleOf")) {
+                DIVISION_STEPS
+            } else {
+                1
+            },
             string_states: of_strings().map(states).max().unwrap_or(0),
-            name_states: of_names().map(|all| all.map(states).fold(0, usize::saturating_add)).max().unwrap_or(0),
+            name_states: of_names()
+                .map(|all| all.map(states).fold(0, usize::saturating_add))
+                .max()
+                .unwrap_or(0),
             patterns,
         })
     }
@@ -67,10 +95,19 @@ fn reach(nodes: &[Node], id: Id, above: usize, known: &mut [Option<Reach>]) -> V
     if let Some(reach) = known[id] {
         return Ok(reach);
     }
-    let mut sum = Reach { subschemas: 1, depth: 1 };
-    for inner in IN_PLACE.iter().flat_map(|keyword| nodes[id].subschemas(keyword)) {
+    let mut sum = Reach {
+        subschemas: 1,
+        depth: 1,
+    };
+    for inner in IN_PLACE
+        .iter()
+        .flat_map(|keyword| nodes[id].subschemas(keyword))
+    {
         let inner = reach(nodes, inner, above + 1, known)?;
-        sum = Reach { subschemas: sum.subschemas + inner.subschemas, depth: sum.depth.max(inner.depth + 1) };
+        sum = Reach {
+            subschemas: sum.subschemas + inner.subschemas,
+            depth: sum.depth.max(inner.depth + 1),
+        };
     }
     if sum.subschemas > MAX_IN_PLACE {
         return Err(Fault::over_limit(format_args!(
@@ -94,8 +131,12 @@ fn states(pattern: &str) -> usize {
             }
             ')' => (outer_sums.pop().unwrap_or(0), total),
             '{' => {
-                let counts = String::from_iter(rest.by_ref().take_while(|character| *character != '}'));
-                let most = counts.split(',').filter_map(|count| count.trim().parse().ok()).fold(1, usize::max);
+                let counts =
+                    String::from_iter(rest.by_ref().take_while(|character| *character != '}'));
+                let most = counts
+                    .split(',')
+                    .filter_map(|count| count.trim().parse().ok())
+                    .fold(1, usize::max);
                 (sum, last.saturating_mul(most))
             }
             '*' | '+' | '?' => (sum, last),
@@ -114,14 +155,22 @@ fn states(pattern: &str) -> usize {
             _ => (total, 1),
         };
     }
-    outer_sums.into_iter().fold(sum.saturating_add(last), usize::saturating_add)
+    outer_sums
+        .into_iter()
+        .fold(sum.saturating_add(last), usize::saturating_add)
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn counted_repeats_are_written_out() {
-        let cases = [("abc", 3), ("[a-z\\]]+", 1), ("\\d{3}-\\d{2,4}", 8), ("x(a{10}b){5,}", 56), ("\\p{L}?\\(", 2)];
+        let cases = [
+            ("abc", 3),
+            ("[a-z\\]]+", 1),
+            ("\\d{3}-\\d{2,4}", 8),
+            ("x(a{10}b){5,}", 56),
+            ("\\p{L}?\\(", 2),
+        ];
         for (pattern, states) in cases {
             assert_eq!(super::states(pattern), states, "{pattern}");
         }

@@ -21,12 +21,27 @@ pub struct Document {
 
 /// A name that an object has twice is refused: parsers differ on which of the two counts.
 pub fn parse(text: &[u8], budget: &Budget) -> Verdict<Document> {
-    let parse = Parse { budget, fault: Cell::new(None), longest_path_bytes: Cell::new(0) };
+    let parse = Parse {
+        budget,
+        fault: Cell::new(None),
+        longest_path_bytes: Cell::new(0),
+    };
     let mut source = serde_json::Deserializer::from_slice(text);
-    let value = Place { parse: &parse, depth: 0, path_bytes: 0 }.deserialize(&mut source);
+    let value = Place {
+        parse: &parse,
+        depth: 0,
+        path_bytes: 0,
+    }
+    .deserialize(&mut source);
     match value.and_then(|value| source.end().map(|()| value)) {
-        Ok(value) => Ok(Document { value, longest_path_bytes: parse.longest_path_bytes.get() }),
-        Err(error) => Err(parse.fault.take().unwrap_or_else(|| Fault::new(format_args!("it is not JSON: {error}")))),
+        Ok(value) => Ok(Document {
+            value,
+            longest_path_bytes: parse.longest_path_bytes.get(),
+        }),
+        Err(error) => Err(parse
+            .fault
+            .take()
+            .unwrap_or_else(|| Fault::new(format_args!("it is not JSON: {error}")))),
     }
 }
 
@@ -51,17 +66,28 @@ impl Place<'_> {
     }
 
     fn spend<E: de::Error>(self, steps: usize) -> Result<(), E> {
-        self.parse.budget.spend(steps).map_err(|fault| self.stop(fault))
+        self.parse
+            .budget
+            .spend(steps)
+            .map_err(|fault| self.stop(fault))
     }
 
     fn inside(self, segment_bytes: usize) -> Self {
         let path_bytes = self.path_bytes + 1 + segment_bytes;
-        self.parse.longest_path_bytes.update(|longest| longest.max(path_bytes));
-        Self { depth: self.depth + 1, path_bytes, ..self }
+        self.parse
+            .longest_path_bytes
+            .update(|longest| longest.max(path_bytes));
+        Self {
+            depth: self.depth + 1,
+            path_bytes,
+            ..self
+        }
     }
 
     fn note_segment(self, segment: impl fmt::Display) {
-        self.parse.fault.set(self.parse.fault.take().map(|fault| fault.at(segment)));
+        self.parse
+            .fault
+            .set(self.parse.fault.take().map(|fault| fault.at(segment)));
     }
 }
 
@@ -92,20 +118,29 @@ impl<'de> Visitor<'de> for Place<'_> {
         f.write_str("a JSON value")
     }
 
-    scalars!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64));
+    scalars!(
+        visit_bool(bool),
+        visit_i64(i64),
+        visit_u64(u64),
+        visit_f64(f64)
+    );
 
     fn visit_unit<E>(self) -> Result<Value, E> {
         Ok(Value::Null)
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Value, E> {
-        self.spend(text.len() / BYTES_PER_STEP).map(|()| text.into())
+        self.spend(text.len() / BYTES_PER_STEP)
+            .map(|()| text.into())
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut source: A) -> Result<Value, A::Error> {
         self.spend(VALUE_STEPS)?;
         let (mut items, inside) = (Vec::new(), self.inside(1));
-        while let Some(item) = source.next_element_seed(inside).inspect_err(|_| self.note_segment(items.len()))? {
+        while let Some(item) = source
+            .next_element_seed(inside)
+            .inspect_err(|_| self.note_segment(items.len()))?
+        {
             items.push(item);
         }
         Ok(Value::Array(items))
@@ -119,7 +154,9 @@ impl<'de> Visitor<'de> for Place<'_> {
             if members.contains_key(&name) {
                 return Err(self.stop(Fault::new("it is given twice").at(name)));
             }
-            let member = source.next_value_seed(self.inside(name.len())).inspect_err(|_| self.note_segment(&name))?;
+            let member = source
+                .next_value_seed(self.inside(name.len()))
+                .inspect_err(|_| self.note_segment(&name))?;
             members.insert(name, member);
         }
         Ok(Value::Object(members))

@@ -1,5 +1,5 @@
-//! A schema as a graph of subschemas, in the words of draft 2020-12, with references resolved. Of the annotations, only
-//! `default` is kept.
+//! A schema as a graph of subschemas, in the words of draft 2020-12, with references resolved. Of
+//! the annotations, only `default` is kept.
 //!
 //! It is built before the library has checked the schema, so it passes over what is malformed.
 
@@ -25,7 +25,12 @@ const OF_ONE_SCHEMA: &[&str] = &[
     "unevaluatedProperties",
 ];
 const OF_A_LIST: &[&str] = &["allOf", "anyOf", "oneOf", "prefixItems"];
-const OF_NAMED_SCHEMAS: &[&str] = &["dependencies", "dependentSchemas", "patternProperties", "properties"];
+const OF_NAMED_SCHEMAS: &[&str] = &[
+    "dependencies",
+    "dependentSchemas",
+    "patternProperties",
+    "properties",
+];
 const OF_A_VALUE: &[&str] = &[
     "contentEncoding",
     "dependentRequired",
@@ -77,21 +82,36 @@ impl Node {
     }
 
     pub fn value(&self, keyword: &str) -> Option<&Value> {
-        if let Argument::Value(value) = self.0.get(keyword)? { Some(value) } else { None }
+        if let Argument::Value(value) = self.0.get(keyword)? {
+            Some(value)
+        } else {
+            None
+        }
     }
 
     /// The keyword's subschemas, however it holds them.
     pub fn subschemas(&self, keyword: &str) -> impl Iterator<Item = Id> {
-        self.0.get(keyword).into_iter().flat_map(Argument::subschemas)
+        self.0
+            .get(keyword)
+            .into_iter()
+            .flat_map(Argument::subschemas)
     }
 
     pub fn named(&self, keyword: &str) -> &BTreeMap<String, Id> {
         static NONE: BTreeMap<String, Id> = BTreeMap::new();
-        if let Some(Argument::Named(named)) = self.0.get(keyword) { named } else { &NONE }
+        if let Some(Argument::Named(named)) = self.0.get(keyword) {
+            named
+        } else {
+            &NONE
+        }
     }
 
     pub fn required(&self) -> impl Iterator<Item = &str> {
-        self.value("required").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str)
+        self.value("required")
+            .and_then(Value::as_array)
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_str)
     }
 }
 
@@ -103,30 +123,51 @@ impl Argument {
             Self::List(ids) => (&ids[..], None),
             Self::Named(named) => (&[][..], Some(named)),
         };
-        listed.iter().chain(named.into_iter().flat_map(BTreeMap::values)).copied()
+        listed
+            .iter()
+            .chain(named.into_iter().flat_map(BTreeMap::values))
+            .copied()
     }
 }
 
 impl Graph {
     pub fn new(root: &Value, draft: Draft) -> Verdict<Self> {
-        let mut builder = Builder { root, draft, reached: Vec::new(), ids: HashMap::new() };
+        let mut builder = Builder {
+            root,
+            draft,
+            reached: Vec::new(),
+            ids: HashMap::new(),
+        };
         builder.id_of(root, false);
         let mut nodes = Vec::new();
         while let Some(&(source, is_embedded)) = builder.reached.get(nodes.len()) {
             nodes.push(builder.node(source, is_embedded)?);
         }
-        let defaults = builder.reached.iter().map(|(source, _)| source.get("default").cloned()).collect();
+        let defaults = builder
+            .reached
+            .iter()
+            .map(|(source, _)| source.get("default").cloned())
+            .collect();
         Ok(Self { nodes, defaults })
     }
 
-    /// The `default` of the first of these subschemas that has one, itself or through `$ref` and `allOf`.
-    pub fn default_of(&self, mut pending: VecDeque<Id>, budget: &Budget) -> Verdict<Option<&Value>> {
+    /// The `default` of the first of these subschemas that has one, itself or through `$ref` and
+    /// `allOf`.
+    pub fn default_of(
+        &self,
+        mut pending: VecDeque<Id>,
+        budget: &Budget,
+    ) -> Verdict<Option<&Value>> {
         while let Some(id) = pending.pop_front() {
             budget.spend(1)?;
             if let Some(default) = &self.defaults[id] {
                 return Ok(Some(default));
             }
-            pending.extend(self.nodes[id].subschemas("$ref").chain(self.nodes[id].subschemas("allOf")));
+            pending.extend(
+                self.nodes[id]
+                    .subschemas("$ref")
+                    .chain(self.nodes[id].subschemas("allOf")),
+            );
         }
         Ok(None)
     }
@@ -150,7 +191,13 @@ impl<'a> Builder<'a> {
     }
 
     fn uri_of(&self, source: &'a Value) -> Option<&'a str> {
-        let id = source.get(if self.draft == Draft::Draft4 { "id" } else { "$id" })?.as_str()?;
+        let id = source
+            .get(if self.draft == Draft::Draft4 {
+                "id"
+            } else {
+                "$id"
+            })?
+            .as_str()?;
         id.split('#').next().filter(|uri| !uri.is_empty())
     }
 
@@ -161,9 +208,9 @@ impl<'a> Builder<'a> {
     fn node(&mut self, source: &'a Value, is_embedded: bool) -> Verdict<Node> {
         let only = |keyword, value| Ok(Node([(keyword, Argument::Value(value))].into()));
         match source {
-            Value::Object(_) if self.draft.detect(source) != self.draft => {
-                Err(Fault::new("a part of it has another $schema; use one draft throughout"))
-            }
+            Value::Object(_) if self.draft.detect(source) != self.draft => Err(Fault::new(
+                "a part of it has another $schema; use one draft throughout",
+            )),
             Value::Object(keywords) => self.keywords(keywords, is_embedded),
             Value::Bool(false) => only("enum", Value::Array(Vec::new())),
             // Under "dependencies", a list of names stands for a schema that requires them.
@@ -174,9 +221,15 @@ impl<'a> Builder<'a> {
 
     fn keywords(&mut self, source: &'a Map<String, Value>, is_embedded: bool) -> Verdict<Node> {
         let draft = self.draft;
-        let get = |keyword: &str| source.get(keyword).filter(|_| draft.is_known_keyword(keyword));
+        let get = |keyword: &str| {
+            source
+                .get(keyword)
+                .filter(|_| draft.is_known_keyword(keyword))
+        };
         if get("$dynamicRef").or(get("$recursiveRef")).is_some() {
-            return Err(Fault::new("$dynamicRef and $recursiveRef are not supported; use $ref"));
+            return Err(Fault::new(
+                "$dynamicRef and $recursiveRef are not supported; use $ref",
+            ));
         }
         let mut node = BTreeMap::new();
         if let Some(Value::String(reference)) = get("$ref") {
@@ -186,13 +239,26 @@ impl<'a> Builder<'a> {
             }
         }
         let mut id_of = |source| self.id_of(source, is_embedded);
-        let given = |keywords: &'static [&str]| keywords.iter().filter_map(|keyword| Some((*keyword, get(keyword)?)));
-        node.extend(given(OF_A_VALUE).map(|(keyword, value)| (keyword, Argument::Value(value.clone()))));
+        let given = |keywords: &'static [&str]| {
+            keywords
+                .iter()
+                .filter_map(|keyword| Some((*keyword, get(keyword)?)))
+        };
+        node.extend(
+            given(OF_A_VALUE).map(|(keyword, value)| (keyword, Argument::Value(value.clone()))),
+        );
         for (keyword, value) in given(OF_ONE_SCHEMA).chain(given(OF_A_LIST)) {
             match value {
                 Value::Array(list) => {
-                    let keyword = if keyword == "items" { "prefixItems" } else { keyword };
-                    node.insert(keyword, Argument::List(list.iter().map(&mut id_of).collect()))
+                    let keyword = if keyword == "items" {
+                        "prefixItems"
+                    } else {
+                        keyword
+                    };
+                    node.insert(
+                        keyword,
+                        Argument::List(list.iter().map(&mut id_of).collect()),
+                    )
                 }
                 one => node.insert(keyword, Argument::One(id_of(one))),
             };
@@ -201,15 +267,27 @@ impl<'a> Builder<'a> {
             node.insert("items", Argument::One(id_of(rest)));
         }
         for (keyword, value) in given(OF_NAMED_SCHEMAS) {
-            let named = value.as_object().into_iter().flatten().map(|(name, it)| (name.clone(), id_of(it)));
+            let named = value
+                .as_object()
+                .into_iter()
+                .flatten()
+                .map(|(name, it)| (name.clone(), id_of(it)));
             node.insert(keyword, Argument::Named(named.collect()));
         }
         if let Some(constant) = get("const") {
-            let is_allowed = get("enum").and_then(Value::as_array).is_none_or(|values| values.contains(constant));
-            node.insert("enum", Argument::Value(Value::from_iter(is_allowed.then(|| constant.clone()))));
+            let is_allowed = get("enum")
+                .and_then(Value::as_array)
+                .is_none_or(|values| values.contains(constant));
+            node.insert(
+                "enum",
+                Argument::Value(Value::from_iter(is_allowed.then(|| constant.clone()))),
+            );
         }
         // In draft 4 these are flags on the other bound.
-        for (exclusive, bound) in [("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")] {
+        for (exclusive, bound) in [
+            ("exclusiveMinimum", "minimum"),
+            ("exclusiveMaximum", "maximum"),
+        ] {
             if let Some(Value::Bool(is_exclusive)) = get(exclusive) {
                 node.remove(exclusive);
                 let moved = is_exclusive.then(|| node.remove(bound)).flatten();
@@ -223,14 +301,23 @@ impl<'a> Builder<'a> {
         let fault = |what: &str| Fault::new(format_args!("the $ref \"{reference:.120}\" {what}"));
         let (uri, fragment) = reference.split_once('#').unwrap_or((reference, ""));
         if !uri.is_empty() && Some(uri) != self.uri_of(self.root) {
-            return Err(fault("leads out of the schema, and nothing is ever fetched; copy its target into $defs"));
+            return Err(fault(
+                "leads out of the schema, and nothing is ever fetched; copy its target into $defs",
+            ));
         }
         let pointer = percent_decode_str(fragment).decode_utf8_lossy();
         if is_embedded || !(pointer.is_empty() || pointer.starts_with('/')) {
-            return Err(fault("depends on an anchor or an inner $id; write it from the root, as \"#/$defs/name\""));
+            return Err(fault(
+                "depends on an anchor or an inner $id; write it from the root, as \"#/$defs/name\"",
+            ));
         }
-        let target = self.root.pointer(&pointer).ok_or_else(|| fault("leads nowhere"))?;
-        let mut above = pointer.match_indices('/').filter_map(|(end, _)| self.root.pointer(&pointer[..end]));
+        let target = self
+            .root
+            .pointer(&pointer)
+            .ok_or_else(|| fault("leads nowhere"))?;
+        let mut above = pointer
+            .match_indices('/')
+            .filter_map(|(end, _)| self.root.pointer(&pointer[..end]));
         let is_embedded = above.any(|source| self.starts_a_resource(source));
         Ok(self.id_of(target, is_embedded))
     }

@@ -1,7 +1,9 @@
-//! Whether the reader's schema takes every value that the writer's does, with the same defaults for what is left out.
+//! Whether the reader's schema takes every value that the writer's does, with the same defaults for
+//! what is left out.
 //!
-//! The writer's is split into cases, and each keyword of the reader's must follow from each case. A keyword that cannot
-//! be reasoned about, such as `pattern` or `not`, passes only if the writer has the very same one.
+//! The writer's is split into cases, and each keyword of the reader's must follow from each case. A
+//! keyword that cannot be reasoned about, such as `pattern` or `not`, passes only if the writer has
+//! the very same one.
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashSet};
@@ -25,14 +27,21 @@ const GROUPS: &[&[&str]] = &[
 
 pub fn check(reader: &Graph, writer: &Graph) -> Verdict {
     let assumed = RefCell::default();
-    Inclusion { reader, writer, budget: Budget::new(), assumed }.includes(0, vec![0])
+    Inclusion {
+        reader,
+        writer,
+        budget: Budget::new(),
+        assumed,
+    }
+    .includes(0, vec![0])
 }
 
 struct Inclusion<'a> {
     reader: &'a Graph,
     writer: &'a Graph,
     budget: Budget,
-    /// The questions that are open. A recursive schema meets one again further into the value, where it holds.
+    /// The questions that are open. A recursive schema meets one again further into the value,
+    /// where it holds.
     assumed: RefCell<HashSet<(Id, Vec<Id>)>>,
 }
 
@@ -48,7 +57,9 @@ impl<'a> Inclusion<'a> {
         if !self.assumed.borrow_mut().insert(question.clone()) {
             return Ok(());
         }
-        let outcome = self.budget.nested(|| self.each_case(&question.1, &|case| self.takes(reader, case)));
+        let outcome = self
+            .budget
+            .nested(|| self.each_case(&question.1, &|case| self.takes(reader, case)));
         self.assumed.borrow_mut().remove(&question);
         outcome
     }
@@ -68,26 +79,46 @@ impl<'a> Inclusion<'a> {
         while let Some(part) = pending.pop().map(|id| &self.writer.nodes[id]) {
             self.budget.spend(4)?;
             pending.extend(part.subschemas("$ref").chain(part.subschemas("allOf")));
-            choices.extend(["anyOf", "oneOf"].iter().filter_map(|keyword| part.0.get(keyword)));
+            choices.extend(
+                ["anyOf", "oneOf"]
+                    .iter()
+                    .filter_map(|keyword| part.0.get(keyword)),
+            );
             parts.push(part);
         }
         self.budget.spend(4 * parts.len())?;
         if let Some(choice) = choices.pop() {
             let branch = |id| self.split(parts.clone(), vec![id], choices.clone(), judge);
-            return self.budget.nested(|| choice.subschemas().try_for_each(branch));
+            return self
+                .budget
+                .nested(|| choice.subschemas().try_for_each(branch));
         }
         let judge = |kind: Kind, value| {
             self.budget.spend(parts.len())?;
             let is_possible = parts.iter().all(|part| kind.is_allowed_by(part));
-            if is_possible { judge(&Case { parts: &parts, kind, value }) } else { Ok(()) }
+            if is_possible {
+                judge(&Case {
+                    parts: &parts,
+                    kind,
+                    value,
+                })
+            } else {
+                Ok(())
+            }
         };
-        match parts.iter().filter_map(|part| part.value("enum")?.as_array()).min_by_key(|values| values.len()) {
-            Some(values) => values.iter().try_for_each(|value| judge(Kind::of(value), Some(value))),
+        match parts
+            .iter()
+            .filter_map(|part| part.value("enum")?.as_array())
+            .min_by_key(|values| values.len())
+        {
+            Some(values) => values
+                .iter()
+                .try_for_each(|value| judge(Kind::of(value), Some(value))),
             None => Kind::ALL.into_iter().try_for_each(|kind| match kind {
                 Kind::Null => judge(kind, Some(&Value::Null)),
-                Kind::Boolean => {
-                    [&Value::Bool(false), &Value::Bool(true)].into_iter().try_for_each(|it| judge(kind, Some(it)))
-                }
+                Kind::Boolean => [&Value::Bool(false), &Value::Bool(true)]
+                    .into_iter()
+                    .try_for_each(|it| judge(kind, Some(it))),
                 _ => judge(kind, None),
             }),
         }
@@ -95,13 +126,20 @@ impl<'a> Inclusion<'a> {
 
     fn takes(&self, id: Id, case: &Case<'_>) -> Verdict {
         let reader = &self.reader.nodes[id];
-        self.budget.spend(4 * (1 + reader.0.len()) * (1 + case.parts.len()))?;
+        self.budget
+            .spend(4 * (1 + reader.0.len()) * (1 + case.parts.len()))?;
         if self.leaves_out(reader, case)? {
-            return Err(Fault::new(format_args!("the writer may send {case}, and the reader does not take it")));
+            return Err(Fault::new(format_args!(
+                "the writer may send {case}, and the reader does not take it"
+            )));
         }
         for (&keyword, argument) in &reader.0 {
             let alone = [keyword];
-            let group = GROUPS.iter().copied().find(|group| group.contains(&keyword)).unwrap_or(&alone);
+            let group = GROUPS
+                .iter()
+                .copied()
+                .find(|group| group.contains(&keyword))
+                .unwrap_or(&alone);
             let is_first = group.iter().find(|keyword| reader.has(keyword)) == Some(&keyword);
             if is_first && case.kind.is_bound_by(keyword) && !self.is_shared(reader, group, case)? {
                 self.follows(reader, (keyword, argument), case)?;
@@ -116,26 +154,47 @@ impl<'a> Inclusion<'a> {
             return Ok(!case.kind.is_allowed_by(reader));
         };
         self.budget.spend(1 + size_steps(listed) / 8)?;
-        let is_of_case = |it| case.value.map_or_else(|| Kind::of(it) == case.kind, |value| cmp::equal(it, value));
+        let is_of_case = |it| {
+            case.value
+                .map_or_else(|| Kind::of(it) == case.kind, |value| cmp::equal(it, value))
+        };
         Ok(!case.kind.is_allowed_by(reader) || !values.iter().any(is_of_case))
     }
 
-    fn follows(&self, reader: &Node, (keyword, argument): (&str, &Argument), case: &Case<'_>) -> Verdict {
+    fn follows(
+        &self,
+        reader: &Node,
+        (keyword, argument): (&str, &Argument),
+        case: &Case<'_>,
+    ) -> Verdict {
         let demand = |holds: bool, argument: &Value| match holds {
             true => Ok(()),
-            false => Err(Fault::new(format_args!("the reader has {keyword} {argument}, and the writer may break it"))),
+            false => Err(Fault::new(format_args!(
+                "the reader has {keyword} {argument}, and the writer may break it"
+            ))),
         };
         match (keyword, argument) {
             ("type", _) | ("uniqueItems", Argument::Value(Value::Bool(false))) => Ok(()),
             ("enum", Argument::Value(values)) => demand(case.value.is_some(), values),
             ("uniqueItems", Argument::Value(flag)) => demand(false, flag),
             ("multipleOf", Argument::Value(divisor)) if case.is_multiple_of(divisor) => Ok(()),
-            (_, Argument::Value(bound)) if let Some(holds) = case.is_within(keyword, bound) => demand(holds, bound),
-            ("required", _) => reader.required().try_for_each(|name| match self.requires(case, name)? {
-                true => Ok(()),
-                false => Err(Fault::new("the reader requires it, and the writer may leave it out").at(name)),
-            }),
-            ("$ref" | "allOf", _) => argument.subschemas().try_for_each(|id| self.takes(id, case)),
+            (_, Argument::Value(bound)) if let Some(holds) = case.is_within(keyword, bound) => {
+                demand(holds, bound)
+            }
+            ("required", _) => {
+                reader
+                    .required()
+                    .try_for_each(|name| match self.requires(case, name)? {
+                        true => Ok(()),
+                        false => Err(Fault::new(
+                            "the reader requires it, and the writer may leave it out",
+                        )
+                        .at(name)),
+                    })
+            }
+            ("$ref" | "allOf", _) => argument
+                .subschemas()
+                .try_for_each(|id| self.takes(id, case)),
             ("anyOf", _) => self.branch_for(argument, case).map(drop),
             ("oneOf", _) => self.one_branch_for(argument, case),
             ("properties" | "additionalProperties", _) if !reader.has("patternProperties") => {
@@ -143,36 +202,59 @@ impl<'a> Inclusion<'a> {
             }
             ("prefixItems" | "items", _) => self.items(reader, case),
             _ => {
-                let keyword = if keyword == "properties" { "patternProperties" } else { keyword };
-                Err(Fault::undecided(format_args!("the reader's {keyword} is new or changed, and is not compared")))
+                let keyword = if keyword == "properties" {
+                    "patternProperties"
+                } else {
+                    keyword
+                };
+                Err(Fault::undecided(format_args!(
+                    "the reader's {keyword} is new or changed, and is not compared"
+                )))
             }
         }
     }
 
     fn requires(&self, case: &Case<'_>, name: &str) -> Verdict<bool> {
-        let listed = case.parts.iter().filter_map(|part| part.value("required")?.as_array()).map(Vec::len);
-        self.budget.spend(case.parts.len() + listed.sum::<usize>() / 8).map(|()| case.requires(name))
+        let listed = case
+            .parts
+            .iter()
+            .filter_map(|part| part.value("required")?.as_array())
+            .map(Vec::len);
+        self.budget
+            .spend(case.parts.len() + listed.sum::<usize>() / 8)
+            .map(|()| case.requires(name))
     }
 
     fn properties(&self, reader: &Node, case: &Case<'_>) -> Verdict {
-        let (declared, rest) = (reader.named("properties"), reader.subschemas("additionalProperties").next());
-        let of_writer = case
-            .parts
-            .iter()
-            .flat_map(|part| part.named("properties").keys().map(String::as_str).chain(part.required()));
+        let (declared, rest) = (
+            reader.named("properties"),
+            reader.subschemas("additionalProperties").next(),
+        );
+        let of_writer = case.parts.iter().flat_map(|part| {
+            part.named("properties")
+                .keys()
+                .map(String::as_str)
+                .chain(part.required())
+        });
         let is_listed = case.sends_only_what_it_declares();
         for name in BTreeSet::from_iter(declared.keys().map(String::as_str).chain(of_writer)) {
             let is_required = self.requires(case, name)?;
             let is_sent = is_required || !is_listed || case.declares(name);
             if let Some(reads) = declared.get(name).copied().or(rest).filter(|_| is_sent) {
-                self.includes(reads, case.property(Some(name))).map_err(|fault| fault.at(name))?;
+                self.includes(reads, case.property(Some(name)))
+                    .map_err(|fault| fault.at(name))?;
                 if !is_required {
-                    self.defaults(reads, case.property(Some(name))).map_err(|fault| fault.at(name))?;
+                    self.defaults(reads, case.property(Some(name)))
+                        .map_err(|fault| fault.at(name))?;
                 }
             }
         }
-        // Here the reader would refuse messages that the topic has taken, so the writer's silence counts for nothing.
-        rest.map_or(Ok(()), |rest| self.includes(rest, case.property(None)).map_err(|fault| fault.at('*')))
+        // Here the reader would refuse messages that the topic has taken, so the writer's silence
+        // counts for nothing.
+        rest.map_or(Ok(()), |rest| {
+            self.includes(rest, case.property(None))
+                .map_err(|fault| fault.at('*'))
+        })
     }
 
     /// For a property that the writer may leave out. A side that states no default agrees with any.
@@ -180,26 +262,44 @@ impl<'a> Inclusion<'a> {
         let reads = self.reader.default_of([reader].into(), &self.budget)?;
         let writes = self.writer.default_of(writers.into(), &self.budget)?;
         match reads.zip(writes) {
-            Some((reads, writes)) if !self.are_equal(reads, writes)? => Err(Fault::new(format_args!(
-                "the writer's default is {:.80}, and the reader's is {:.80}",
-                writes.to_string(),
-                reads.to_string()
-            ))),
+            Some((reads, writes)) if !self.are_equal(reads, writes)? => {
+                Err(Fault::new(format_args!(
+                    "the writer's default is {:.80}, and the reader's is {:.80}",
+                    writes.to_string(),
+                    reads.to_string()
+                )))
+            }
             _ => Ok(()),
         }
     }
 
     fn are_equal(&self, one: &Value, other: &Value) -> Verdict<bool> {
-        self.budget.spend(1 + size_steps(one) / 8).map(|()| cmp::equal(one, other))
+        self.budget
+            .spend(1 + size_steps(one) / 8)
+            .map(|()| cmp::equal(one, other))
     }
 
     fn items(&self, reader: &Node, case: &Case<'_>) -> Verdict {
-        let prefixes = case.parts.iter().chain([&reader]).map(|node| node.subschemas("prefixItems").count());
+        let prefixes = case
+            .parts
+            .iter()
+            .chain([&reader])
+            .map(|node| node.subschemas("prefixItems").count());
         let longest = prefixes.max().unwrap_or(0);
-        for index in (0..=longest).filter(|index| case.is_within("maxItems", &(*index).into()) != Some(true)) {
+        for index in
+            (0..=longest).filter(|index| case.is_within("maxItems", &(*index).into()) != Some(true))
+        {
             self.budget.spend(4 * case.parts.len())?;
-            let Some(reads) = case::item(reader, index) else { break };
-            let place = |fault: Fault| if index == longest { fault.at('*') } else { fault.at(index) };
+            let Some(reads) = case::item(reader, index) else {
+                break;
+            };
+            let place = |fault: Fault| {
+                if index == longest {
+                    fault.at('*')
+                } else {
+                    fault.at(index)
+                }
+            };
             self.includes(reads, case.item(index)).map_err(place)?;
         }
         Ok(())
@@ -217,9 +317,13 @@ impl<'a> Inclusion<'a> {
             }
         }
         Err(match near_misses.len() {
-            0 => Fault::new(format_args!("the writer may send {case} that none of the reader's branches takes")),
+            0 => Fault::new(format_args!(
+                "the writer may send {case} that none of the reader's branches takes"
+            )),
             1 => near_misses.remove(0),
-            _ => Fault::undecided(format_args!("the writer may send {case}, which no single branch takes whole")),
+            _ => Fault::undecided(format_args!(
+                "the writer may send {case}, which no single branch takes whole"
+            )),
         })
     }
 
@@ -246,13 +350,22 @@ impl<'a> Inclusion<'a> {
                 return Ok(true);
             }
         }
-        // A property that must be there, and that tells the two apart. Going no deeper keeps recursion out of it.
-        for (name, reads) in reader.named("properties").iter().filter(|_| case.kind == Kind::Object) {
-            let differs = |value: &Case<'_>| match value.kind != Kind::Object && self.is_apart(*reads, value)? {
+        // A property that must be there, and that tells the two apart. Going no deeper keeps
+        // recursion out of it.
+        for (name, reads) in reader
+            .named("properties")
+            .iter()
+            .filter(|_| case.kind == Kind::Object)
+        {
+            let differs = |value: &Case<'_>| match value.kind != Kind::Object
+                && self.is_apart(*reads, value)?
+            {
                 true => Ok(()),
                 false => Err(Fault::new("")),
             };
-            if self.requires(case, name)? && self.each_case(&case.property(Some(name)), &differs).is_ok() {
+            if self.requires(case, name)?
+                && self.each_case(&case.property(Some(name)), &differs).is_ok()
+            {
                 return Ok(true);
             }
         }
@@ -267,7 +380,9 @@ impl<'a> Inclusion<'a> {
             let mut pairs = Vec::new();
             let is_alike = match is_dependent {
                 true => self.are_alike(reader, part, &mut pairs),
-                false => keywords.iter().all(|it| self.is_alike(reader.0.get(it), part.0.get(it), &mut pairs)),
+                false => keywords
+                    .iter()
+                    .all(|it| self.is_alike(reader.0.get(it), part.0.get(it), &mut pairs)),
             };
             if is_alike && self.are_same(pairs)? {
                 return Ok(true);
@@ -276,7 +391,8 @@ impl<'a> Inclusion<'a> {
         Ok(false)
     }
 
-    /// Whether each of the reader's subschemas says the same as the writer's that it is paired with.
+    /// Whether each of the reader's subschemas says the same as the writer's that it is paired
+    /// with.
     fn are_same(&self, mut pairs: Vec<(Id, Id)>) -> Verdict<bool> {
         let mut seen = HashSet::new();
         while let Some((reader, writer)) = pairs.pop() {
@@ -284,12 +400,17 @@ impl<'a> Inclusion<'a> {
             if !seen.insert((reader, writer)) {
                 continue;
             }
-            if let (Some(reads), Some(writes)) = (&self.reader.defaults[reader], &self.writer.defaults[writer])
+            if let (Some(reads), Some(writes)) =
+                (&self.reader.defaults[reader], &self.writer.defaults[writer])
                 && !self.are_equal(reads, writes)?
             {
                 return Ok(false);
             }
-            if !self.are_alike(&self.reader.nodes[reader], &self.writer.nodes[writer], &mut pairs) {
+            if !self.are_alike(
+                &self.reader.nodes[reader],
+                &self.writer.nodes[writer],
+                &mut pairs,
+            ) {
                 return Ok(false);
             }
         }
@@ -298,24 +419,41 @@ impl<'a> Inclusion<'a> {
 
     fn are_alike(&self, reader: &Node, writer: &Node, pairs: &mut Vec<(Id, Id)>) -> bool {
         reader.0.len() == writer.0.len()
-            && reader.0.iter().all(|(keyword, reads)| self.is_alike(Some(reads), writer.0.get(keyword), pairs))
+            && reader
+                .0
+                .iter()
+                .all(|(keyword, reads)| self.is_alike(Some(reads), writer.0.get(keyword), pairs))
     }
 
     /// Whether two arguments are the same but for their subschemas, which are added to `pairs`.
-    fn is_alike(&self, reads: Option<&Argument>, writes: Option<&Argument>, pairs: &mut Vec<(Id, Id)>) -> bool {
-        let (Some(reads), Some(writes)) = (reads, writes) else { return reads.is_none() && writes.is_none() };
+    fn is_alike(
+        &self,
+        reads: Option<&Argument>,
+        writes: Option<&Argument>,
+        pairs: &mut Vec<(Id, Id)>,
+    ) -> bool {
+        let (Some(reads), Some(writes)) = (reads, writes) else {
+            return reads.is_none() && writes.is_none();
+        };
         let is_alike = match (reads, writes) {
             (Argument::Value(one), Argument::Value(other)) => {
                 self.budget.take(1 + size_steps(one) / 8) && cmp::equal(one, other)
             }
             (Argument::One(_), Argument::One(_)) => true,
-            (Argument::List(one), Argument::List(other)) => self.budget.take(one.len()) && one.len() == other.len(),
+            (Argument::List(one), Argument::List(other)) => {
+                self.budget.take(one.len()) && one.len() == other.len()
+            }
             (Argument::Named(one), Argument::Named(other)) => {
                 self.budget.take(one.len()) && one.keys().eq(other.keys())
             }
             _ => false,
         };
-        pairs.extend(reads.subschemas().zip(writes.subschemas()).take_while(|_| is_alike));
+        pairs.extend(
+            reads
+                .subschemas()
+                .zip(writes.subschemas())
+                .take_while(|_| is_alike),
+        );
         is_alike
     }
 }

@@ -1,7 +1,8 @@
 //! A view of a body that charges the library for each look at it.
 //!
-//! A validation cannot be stopped from outside. So once the budget is spent, every value shows as null and every
-//! container as ended: the walk then runs out by itself, and its answer is thrown away.
+//! A validation cannot be stopped from outside. So once the budget is spent, every value shows as
+//! null and every container as ended: the walk then runs out by itself, and its answer is thrown
+//! away.
 
 use std::borrow::Cow;
 use std::cell::Cell;
@@ -36,7 +37,13 @@ pub struct Meter<'a> {
 impl<'a> Meter<'a> {
     pub fn new(budget: Budget, rates: &'a Rates) -> Self {
         let (is_too_deep, saw_first_error) = Default::default();
-        Self { budget, rates, stack_start: stack_position(), is_too_deep, saw_first_error }
+        Self {
+            budget,
+            rates,
+            stack_start: stack_position(),
+            is_too_deep,
+            saw_first_error,
+        }
     }
 
     pub fn on(&'a self, value: &'a Value) -> Seen<'a> {
@@ -45,7 +52,9 @@ impl<'a> Meter<'a> {
 
     pub fn check_within_limits(&self) -> Verdict {
         if self.is_too_deep.get() {
-            return Err(Fault::over_limit("it nests too deeply for a schema with so many references"));
+            return Err(Fault::over_limit(
+                "it nests too deeply for a schema with so many references",
+            ));
         }
         self.budget.spend(0)
     }
@@ -61,7 +70,9 @@ impl<'a> Meter<'a> {
             self.is_too_deep.set(true);
             self.budget.lower_to(0);
         }
-        self.budget.take(self.rates.part_steps.saturating_add(steps)).then(|| self.on(part))
+        self.budget
+            .take(self.rates.part_steps.saturating_add(steps))
+            .then(|| self.on(part))
     }
 }
 
@@ -98,7 +109,8 @@ impl Json for Metered {
         key.to_owned()
     }
 
-    /// Only the default `try_for_each_name_node` calls this. Ours keeps the names on the body's meter.
+    /// Only the default `try_for_each_name_node` calls this. Ours keeps the names on the body's
+    /// meter.
     fn with_string_node<T>((): &mut (), name: &str, look: impl FnOnce(Seen<'_>) -> T) -> T {
         look(Meter::new(Budget::new(), &Rates::default()).on(&name.into()))
     }
@@ -106,7 +118,11 @@ impl Json for Metered {
 
 impl<'a> Seen<'a> {
     fn look(&self, steps: impl FnOnce(&Rates) -> usize) -> &'a Value {
-        if self.meter.budget.take(steps(self.meter.rates)) { self.value } else { &Value::Null }
+        if self.meter.budget.take(steps(self.meter.rates)) {
+            self.value
+        } else {
+            &Value::Null
+        }
     }
 
     fn glance(&self) -> &'a Value {
@@ -114,7 +130,13 @@ impl<'a> Seen<'a> {
     }
 
     fn text(&self, states: impl FnOnce(&Rates) -> usize) -> Option<&'a str> {
-        self.look(|rates| 1 + self.value.as_str().map_or(0, |text| scan_steps(text, states(rates)))).as_str()
+        self.look(|rates| {
+            1 + self
+                .value
+                .as_str()
+                .map_or(0, |text| scan_steps(text, states(rates)))
+        })
+        .as_str()
     }
 }
 
@@ -140,7 +162,14 @@ impl<'a> Node<'a, Metered> for Seen<'a> {
     }
 
     fn as_number(&self) -> Option<&'a Number> {
-        self.look(|rates| if self.value.is_number() { rates.number_steps } else { 1 }).as_number()
+        self.look(|rates| {
+            if self.value.is_number() {
+                rates.number_steps
+            } else {
+                1
+            }
+        })
+        .as_number()
     }
 
     fn is_number(&self) -> bool {
@@ -187,7 +216,10 @@ impl<'a> Object<'a, Metered> for Parts<'a, &'a Map<String, Value>> {
     }
 
     fn get(&self, name: &String) -> Option<Seen<'a>> {
-        let is_paid = self.1.budget.take(LOOKUP_STEPS + name.len() / BYTES_PER_STEP);
+        let is_paid = self
+            .1
+            .budget
+            .take(LOOKUP_STEPS + name.len() / BYTES_PER_STEP);
         self.1.enter(is_paid.then(|| self.0.get(name))??, 0)
     }
 
@@ -200,7 +232,8 @@ impl<'a> Object<'a, Metered> for Parts<'a, &'a Map<String, Value>> {
         (): &mut (),
         mut look: impl FnMut(Seen<'_>) -> ControlFlow<B>,
     ) -> ControlFlow<B> {
-        self.members().try_for_each(|(name, _)| look(self.1.on(&name.into())))
+        self.members()
+            .try_for_each(|(name, _)| look(self.1.on(&name.into())))
     }
 }
 
@@ -209,7 +242,11 @@ impl<'a> Iterator for Parts<'a, map::Iter<'a>> {
 
     fn next(&mut self) -> Option<Self::Item> {
         let (name, member) = self.0.next()?;
-        Some((name, self.1.enter(member, scan_steps(name, self.1.rates.name_states))?))
+        Some((
+            name,
+            self.1
+                .enter(member, scan_steps(name, self.1.rates.name_states))?,
+        ))
     }
 }
 
@@ -228,7 +265,9 @@ impl<'a> Array<'a, Metered> for Parts<'a, &'a [Value]> {
     /// The library's hash leaves out how arrays nest, so items can be made to collide in it.
     fn is_unique(&self) -> bool {
         let mut seen = HashSet::new();
-        self.0.iter().all(|item| self.1.budget.take(8 * size_steps(item)) && seen.insert(Normal::of(item)))
+        self.0
+            .iter()
+            .all(|item| self.1.budget.take(8 * size_steps(item)) && seen.insert(Normal::of(item)))
     }
 }
 
@@ -244,7 +283,10 @@ pub fn size_steps(value: &Value) -> usize {
     1 + match value {
         Value::String(text) => scan_steps(text, 0),
         Value::Array(items) => items.iter().map(size_steps).sum(),
-        Value::Object(members) => members.iter().map(|(name, it)| scan_steps(name, 0) + size_steps(it)).sum(),
+        Value::Object(members) => members
+            .iter()
+            .map(|(name, it)| scan_steps(name, 0) + size_steps(it))
+            .sum(),
         _ => 0,
     }
 }
@@ -262,7 +304,12 @@ impl<'a> Normal<'a> {
     fn of(value: &'a Value) -> Self {
         match value {
             Value::Array(items) => Self::Array(items.iter().map(Self::of).collect()),
-            Value::Object(members) => Self::Object(members.iter().map(|(name, it)| (name, Self::of(it))).collect()),
+            Value::Object(members) => Self::Object(
+                members
+                    .iter()
+                    .map(|(name, it)| (name, Self::of(it)))
+                    .collect(),
+            ),
             _ => whole(value).map_or(Self::Other(value), Self::Whole),
         }
     }
@@ -271,5 +318,10 @@ impl<'a> Normal<'a> {
 /// The number, if it has no fraction.
 pub fn whole(value: &Value) -> Option<i128> {
     let number = value.as_number()?;
-    number.as_i128().or_else(|| number.as_f64().filter(|it| it.fract() == 0.0 && it.abs() < 1e38).map(|it| it as i128))
+    number.as_i128().or_else(|| {
+        number
+            .as_f64()
+            .filter(|it| it.fract() == 0.0 && it.abs() < 1e38)
+            .map(|it| it as i128)
+    })
 }

@@ -1,4 +1,5 @@
-//! JSON Schema. The library validates, but it has no limits of its own, so it sees a body only through a meter.
+//! JSON Schema. The library validates, but it has no limits of its own, so it sees a body only
+//! through a meter.
 
 mod case;
 mod cost;
@@ -19,7 +20,8 @@ use super::fault::{Fault, Verdict};
 
 /// What all of a schema's patterns may take once compiled, and again as each thread's cache.
 const PATTERNS_BYTES: usize = 8 << 20;
-/// Each of the library's errors holds a copy of its path, so a body with a longer one is refused without asking where.
+/// Each of the library's errors holds a copy of its path, so a body with a longer one is refused
+/// without asking where.
 const MAX_EXPLAINED_PATH_BYTES: usize = 1024;
 
 pub struct JsonSchema {
@@ -33,7 +35,9 @@ impl JsonSchema {
         let source = parse(text.as_bytes(), &Budget::new())?.value;
         let draft = Draft::Draft202012.detect(&source);
         if draft == Draft::Unknown {
-            return Err(Fault::new("its $schema is not draft 4, 6, 7, 2019-09 or 2020-12, and none is ever fetched"));
+            return Err(Fault::new(
+                "its $schema is not draft 4, 6, 7, 2019-09 or 2020-12, and none is ever fetched",
+            ));
         }
         let graph = Graph::new(&source, draft)?;
         let rates = Rates::of(&graph)?;
@@ -42,7 +46,11 @@ impl JsonSchema {
             .offline()
             .with_draft(draft)
             // This engine never backtracks.
-            .with_pattern_options(PatternOptions::regex().size_limit(pattern_bytes).dfa_size_limit(pattern_bytes))
+            .with_pattern_options(
+                PatternOptions::regex()
+                    .size_limit(pattern_bytes)
+                    .dfa_size_limit(pattern_bytes),
+            )
             // These two would compile or parse a part of the body, out of the meter's sight.
             .with_format("regex", |_| true)
             .without_content_media_type_support("application/json");
@@ -51,7 +59,11 @@ impl JsonSchema {
                 .advise("a pattern may have no look-around or back-reference, and must be small once compiled"),
             _ => explain(likeliest(&error)),
         })?;
-        Ok(Self { validator, graph, rates })
+        Ok(Self {
+            validator,
+            graph,
+            rates,
+        })
     }
 
     pub fn check(&self, body: &[u8]) -> Verdict {
@@ -65,7 +77,9 @@ impl JsonSchema {
         }
         let meter = Meter::new(Budget::new(), &self.rates);
         let is_explicable = document.longest_path_bytes <= MAX_EXPLAINED_PATH_BYTES;
-        let error = is_explicable.then(|| self.validator.validate(meter.on(&document.value)).err()).flatten();
+        let error = is_explicable
+            .then(|| self.validator.validate(meter.on(&document.value)).err())
+            .flatten();
         Err(match error.filter(|_| meter.saw_first_error()) {
             Some(error) if meter.check_within_limits().is_ok() => explain(likeliest(&error)),
             Some(error) => explain(&error),
@@ -78,9 +92,12 @@ impl JsonSchema {
     }
 }
 
-/// Where no branch fits, the one that got furthest into the value is most likely the one that was meant.
+/// Where no branch fits, the one that got furthest into the value is most likely the one that was
+/// meant.
 fn likeliest<'a>(error: &'a ValidationError<'a>) -> &'a ValidationError<'a> {
-    let (ValidationErrorKind::AnyOf { context } | ValidationErrorKind::OneOfNotValid { context }) = error.kind() else {
+    let (ValidationErrorKind::AnyOf { context } | ValidationErrorKind::OneOfNotValid { context }) =
+        error.kind()
+    else {
         return error;
     };
     let progress = |error: &ValidationError<'_>| {
@@ -91,7 +108,9 @@ fn likeliest<'a>(error: &'a ValidationError<'a>) -> &'a ValidationError<'a> {
             kind => (depth, !matches!(kind, ValidationErrorKind::Type { .. })),
         }
     };
-    let weakest = |errors: &'a Vec<ValidationError<'static>>| errors.iter().min_by_key(|error| progress(error));
+    let weakest = |errors: &'a Vec<ValidationError<'static>>| {
+        errors.iter().min_by_key(|error| progress(error))
+    };
     let mut branches = Vec::from_iter(context.iter().filter_map(weakest));
     branches.sort_by_key(|error| progress(error));
     match branches[..] {
@@ -112,13 +131,23 @@ fn explain(error: &ValidationError<'_>) -> Fault {
         {
             Fault::new("the schema allows no such property").at(&unexpected[0])
         }
-        ValidationErrorKind::PropertyNames { error } => Fault::new(error.masked_with("a property's name")),
+        ValidationErrorKind::PropertyNames { error } => {
+            Fault::new(error.masked_with("a property's name"))
+        }
         _ => Fault::new(error.masked_with("it")),
     };
     placed(fault, error)
 }
 
 fn placed(fault: Fault, error: &ValidationError<'_>) -> Fault {
-    let segments = error.instance_path().as_str().split('/').skip(1).collect::<Vec<_>>().into_iter();
-    segments.rfold(fault, |fault, segment| fault.at(segment.replace("~1", "/").replace("~0", "~")))
+    let segments = error
+        .instance_path()
+        .as_str()
+        .split('/')
+        .skip(1)
+        .collect::<Vec<_>>()
+        .into_iter();
+    segments.rfold(fault, |fault, segment| {
+        fault.at(segment.replace("~1", "/").replace("~0", "~"))
+    })
 }

@@ -1,5 +1,5 @@
-//! Whether a reader gets every value as its writer meant it. That is stricter than parsing: an `int64` that is read as
-//! an `int32` parses, and is cut.
+//! Whether a reader gets every value as its writer meant it. That is stricter than parsing: an
+//! `int64` that is read as an `int32` parses, and is cut.
 
 use std::collections::{HashMap, HashSet};
 
@@ -8,14 +8,21 @@ use crate::schema::budget::{BYTES_PER_STEP, Budget};
 use crate::schema::fault::{Fault, Verdict};
 
 pub fn check(reader: &[Message], writer: &[Message]) -> Verdict {
-    Evolution { reader, writer, budget: &Budget::new(), seen: HashSet::new() }.message(0, 0)
+    Evolution {
+        reader,
+        writer,
+        budget: &Budget::new(),
+        seen: HashSet::new(),
+    }
+    .message(0, 0)
 }
 
 struct Evolution<'a> {
     reader: &'a [Message],
     writer: &'a [Message],
     budget: &'a Budget,
-    /// The first fault ends the walk, so each of these pairs has passed or is still being looked at.
+    /// The first fault ends the walk, so each of these pairs has passed or is still being looked
+    /// at.
     seen: HashSet<(Id, Id)>,
 }
 
@@ -27,38 +34,64 @@ impl Evolution<'_> {
         let reader = &self.reader[reader];
         let writer = &self.writer[writer];
         self.budget.spend(reader.steps() + writer.steps())?;
-        // A Timestamp and a Duration have the same fields. The wrappers share a file, and are compared by their fields.
-        if reader.well_known_file.as_ref().zip(writer.well_known_file.as_ref()).is_some_and(|(one, other)| one != other)
+        // A Timestamp and a Duration have the same fields. The wrappers share a file, and are
+        // compared by their fields.
+        if reader
+            .well_known_file
+            .as_ref()
+            .zip(writer.well_known_file.as_ref())
+            .is_some_and(|(one, other)| one != other)
         {
-            return Err(Fault::new(format_args!("the writer has {}, and the reader has {}", writer.name, reader.name)));
+            return Err(Fault::new(format_args!(
+                "the writer has {}, and the reader has {}",
+                writer.name, reader.name
+            )));
         }
-        if let Some(number) = reader.required.iter().find(|it| writer.required.binary_search(it).is_err()) {
+        if let Some(number) = reader
+            .required
+            .iter()
+            .find(|it| writer.required.binary_search(it).is_err())
+        {
             let fault = Fault::new("the reader requires it, and the writer may leave it out");
             return Err(fault.at(&reader.fields[number].name));
         }
-        let numbers: HashMap<_, _> = writer.members().map(|(number, field)| (&field.name, number)).collect();
+        let numbers: HashMap<_, _> = writer
+            .members()
+            .map(|(number, field)| (&field.name, number))
+            .collect();
         // For each oneof of the reader, the writer's oneof that its fields come from.
         let mut sources = HashMap::new();
         for (number, reads) in reader.members() {
             let fault = |reason: &str| Err(Fault::new(reason).at(&reads.name));
             if let Some(other) = numbers.get(&reads.name).filter(|other| **other != number) {
-                return fault(&format!("the reader numbers it {number}, and the writer {other}"));
+                return fault(&format!(
+                    "the reader numbers it {number}, and the writer {other}"
+                ));
             }
             let Some(writes) = writer.member(*number) else {
                 self.budget.spend(writer.extension_ranges.len())?;
-                if reader.fields.contains_key(number) && writer.extension_ranges.iter().any(|it| it.contains(number)) {
-                    let reason = "the writer leaves its number to extensions, which may be of any type";
+                if reader.fields.contains_key(number)
+                    && writer.extension_ranges.iter().any(|it| it.contains(number))
+                {
+                    let reason =
+                        "the writer leaves its number to extensions, which may be of any type";
                     return Err(Fault::undecided(reason).at(&reads.name));
                 }
                 continue;
             };
-            let earlier = reads.oneof.and_then(|oneof| sources.insert(oneof, writes.oneof));
+            let earlier = reads
+                .oneof
+                .and_then(|oneof| sources.insert(oneof, writes.oneof));
             if earlier.is_some_and(|earlier| earlier.is_none() || earlier != writes.oneof) {
-                return fault("the reader has it in a oneof with a field that the writer may set beside it");
+                return fault(
+                    "the reader has it in a oneof with a field that the writer may set beside it",
+                );
             }
-            self.field(reads, writes).map_err(|fault| fault.at(&reads.name))?;
+            self.field(reads, writes)
+                .map_err(|fault| fault.at(&reads.name))?;
             if !writes.is_repeated && writer.required.binary_search(number).is_err() {
-                self.defaults(reads, writes).map_err(|fault| fault.at(&reads.name))?;
+                self.defaults(reads, writes)
+                    .map_err(|fault| fault.at(&reads.name))?;
             }
         }
         Ok(())
@@ -66,21 +99,30 @@ impl Evolution<'_> {
 
     fn field(&mut self, reads: &Field, writes: &Field) -> Verdict {
         if writes.is_repeated && !reads.is_repeated {
-            return Err(Fault::new("the writer may repeat it, and the reader keeps only one"));
+            return Err(Fault::new(
+                "the writer may repeat it, and the reader keeps only one",
+            ));
         }
         if reads.is_map && writes.is_repeated && !writes.is_map {
-            return Err(Fault::new("the writer may repeat a key, and the reader's map keeps only one entry for it"));
+            return Err(Fault::new(
+                "the writer may repeat a key, and the reader's map keeps only one entry for it",
+            ));
         }
         if let (Some(reads), Some(writes)) = (reads.kind.as_enum(), writes.kind.as_enum()) {
             self.enum_names(reads, writes)?;
         }
         match (&reads.kind, &writes.kind) {
-            (Kind::Message(reads), Kind::Message(writes)) | (Kind::Group(reads), Kind::Group(writes)) => {
+            (Kind::Message(reads), Kind::Message(writes))
+            | (Kind::Group(reads), Kind::Group(writes)) => {
                 self.budget.nested(|| self.message(*reads, *writes))
             }
             (Kind::ClosedEnum(reads), Kind::ClosedEnum(writes)) => {
                 let unknown = writes.numbers.difference(&reads.numbers).next();
-                unknown.map_or(Ok(()), |value| Err(Fault::new(format_args!("the reader's enum has no value {value}"))))
+                unknown.map_or(Ok(()), |value| {
+                    Err(Fault::new(format_args!(
+                        "the reader's enum has no value {value}"
+                    )))
+                })
             }
             (
                 Kind::Int32 | Kind::Int64 | Kind::OpenEnum(_),
@@ -91,15 +133,18 @@ impl Evolution<'_> {
             | (Kind::Sint64, Kind::Sint32)
             | (Kind::Bytes, Kind::String | Kind::Message(_)) => Ok(()),
             (reads, writes) if reads == writes => Ok(()),
-            (reads, writes) => {
-                Err(Fault::new(format_args!("the writer has {}, and the reader has {}", writes.name(), reads.name())))
-            }
+            (reads, writes) => Err(Fault::new(format_args!(
+                "the writer has {}, and the reader has {}",
+                writes.name(),
+                reads.name()
+            ))),
         }
     }
 
     /// A value may be renamed, but a name that both sides have must stand for one number.
     fn enum_names(&self, reads: &Enum, writes: &Enum) -> Verdict {
-        self.budget.spend(reads.by_name.len() + writes.by_name.len())?;
+        self.budget
+            .spend(reads.by_name.len() + writes.by_name.len())?;
         for (name, number) in &reads.by_name {
             if let Some(other) = writes.by_name.get(name).filter(|other| *other != number) {
                 return Err(Fault::new(format_args!(
@@ -112,12 +157,15 @@ impl Evolution<'_> {
 
     /// For a field that the writer may leave out. Defaults are not sent, so each side uses its own.
     fn defaults(&self, reads: &Field, writes: &Field) -> Verdict {
-        self.budget.spend(reads.default.as_ref().map_or(0, String::len) / BYTES_PER_STEP)?;
+        self.budget
+            .spend(reads.default.as_ref().map_or(0, String::len) / BYTES_PER_STEP)?;
         if reads.default == writes.default {
             return Ok(());
         }
         let reads = reads.default.as_deref().unwrap_or("zero or empty");
         let writes = writes.default.as_deref().unwrap_or("zero or empty");
-        Err(Fault::new(format_args!("the writer's default is {writes:.80}, and the reader's is {reads:.80}")))
+        Err(Fault::new(format_args!(
+            "the writer's default is {writes:.80}, and the reader's is {reads:.80}"
+        )))
     }
 }

@@ -1,7 +1,7 @@
 //! Protobuf. The libraries compile a file, and the tables here are what is kept of it.
 //!
-//! Their decoder builds a value, which for a run of empty messages is many times the size of the body. So the walk
-//! over a body is our own.
+//! Their decoder builds a value, which for a run of empty messages is many times the size of the
+//! body. So the walk over a body is our own.
 
 mod evolution;
 mod parse;
@@ -31,7 +31,8 @@ struct Message {
     /// The numbers of the required fields, in order.
     required: Vec<u32>,
     reserved: Vec<Range<u32>>,
-    /// The extensions that the file declares. Versions are compared by them, and bodies are not checked against them.
+    /// The extensions that the file declares. Versions are compared by them, and bodies are not
+    /// checked against them.
     extensions: BTreeMap<u32, Field>,
     extension_ranges: Vec<Range<u32>>,
     /// For a well-known type, the file that defines it.
@@ -45,8 +46,8 @@ struct Field {
     is_map: bool,
     /// The index of its `oneof`.
     oneof: Option<i32>,
-    /// What the field means when it is left out, unless that is zero or empty. A value has one spelling in all types
-    /// that can read each other.
+    /// What the field means when it is left out, unless that is zero or empty. A value has one
+    /// spelling in all types that can read each other.
     default: Option<String>,
 }
 
@@ -89,7 +90,9 @@ impl Protobuf {
 
     pub fn check(&self, body: &[u8]) -> Verdict {
         wire::check(&self.messages, body).map_err(|fault| match body {
-            [b'{', ..] => fault.advise("send a message in Protobuf's binary encoding, and not JSON"),
+            [b'{', ..] => {
+                fault.advise("send a message in Protobuf's binary encoding, and not JSON")
+            }
             _ => fault,
         })
     }
@@ -98,12 +101,15 @@ impl Protobuf {
         evolution::check(&self.messages, &writer.messages)
     }
 
-    /// Checks that, as the successor of `newest`, this schema gives no new meaning to what `earlier` has defined.
+    /// Checks that, as the successor of `newest`, this schema gives no new meaning to what
+    /// `earlier` has defined.
     pub fn keeps_meaning(&self, earlier: &Self, newest: &Self) -> Verdict {
         let root = &self.messages[0].name;
         let newest_root = &newest.messages[0].name;
         if root != newest_root && self.candidates.contains(newest_root) {
-            let fault = Fault::new(format_args!("a body holds {newest_root}, and the file's first message is {root}"));
+            let fault = Fault::new(format_args!(
+                "a body holds {newest_root}, and the file's first message is {root}"
+            ));
             return Err(fault.advise("name the message that a body holds"));
         }
         reuse::check(&self.messages, &earlier.messages, &newest.messages)
@@ -117,7 +123,9 @@ impl Message {
     }
 
     fn member(&self, number: u32) -> Option<&Field> {
-        self.fields.get(&number).or_else(|| self.extensions.get(&number))
+        self.fields
+            .get(&number)
+            .or_else(|| self.extensions.get(&number))
     }
 
     /// What it costs to go through its members once.
@@ -128,11 +136,19 @@ impl Message {
 
 impl Kind {
     fn as_enum(&self) -> Option<&Enum> {
-        if let Self::OpenEnum(values) | Self::ClosedEnum(values) = self { Some(values) } else { None }
+        if let Self::OpenEnum(values) | Self::ClosedEnum(values) = self {
+            Some(values)
+        } else {
+            None
+        }
     }
 
     fn as_message(&self) -> Option<Id> {
-        if let Self::Message(id) | Self::Group(id) = self { Some(*id) } else { None }
+        if let Self::Message(id) | Self::Group(id) = self {
+            Some(*id)
+        } else {
+            None
+        }
     }
 
     fn name(&self) -> &'static str {

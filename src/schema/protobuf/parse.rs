@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use prost_reflect::prost_types::{DescriptorProto, EnumDescriptorProto, FileDescriptorProto};
 use prost_reflect::{
-    EnumDescriptor, ExtensionDescriptor, FieldDescriptor, FileDescriptor, MessageDescriptor, Syntax, Value,
+    EnumDescriptor, ExtensionDescriptor, FieldDescriptor, FileDescriptor, MessageDescriptor,
+    Syntax, Value,
 };
 use protox::Compiler;
 use protox::file::{File, FileResolver, GoogleFileResolver};
@@ -24,16 +25,28 @@ pub fn schema(text: &str, chosen: Option<&str>) -> Verdict<Protobuf> {
     while let Some(descriptor) = table.reached.get(messages.len()).cloned() {
         messages.push(table.message(&descriptor));
     }
-    let candidates = file.messages().filter(|_| chosen.is_none()).map(|it| it.name().to_owned()).collect();
-    Ok(Protobuf { messages, candidates })
+    let candidates = file
+        .messages()
+        .filter(|_| chosen.is_none())
+        .map(|it| it.name().to_owned())
+        .collect();
+    Ok(Protobuf {
+        messages,
+        candidates,
+    })
 }
 
-/// The schema itself, and the well-known types that are built into the library. It never opens a file.
+/// The schema itself, and the well-known types that are built into the library. It never opens a
+/// file.
 struct Sources(File);
 
 impl FileResolver for Sources {
     fn open_file(&self, name: &str) -> Result<File, protox::Error> {
-        if name == FILE_NAME { Ok(self.0.clone()) } else { GoogleFileResolver::new().open_file(name) }
+        if name == FILE_NAME {
+            Ok(self.0.clone())
+        } else {
+            GoogleFileResolver::new().open_file(name)
+        }
     }
 }
 
@@ -42,15 +55,30 @@ fn compile(text: &str) -> Verdict<FileDescriptor> {
     let fault = |error: protox::Error| Fault::new(format_args!("{error:?}"));
     // Only a line feed ends a comment for the parser.
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    let mut file = File::from_source(FILE_NAME, &text).map_err(fault)?.file_descriptor_proto().clone();
-    if let Some(import) = file.dependency.iter().find(|name| !name.starts_with("google/protobuf/")) {
-        return Err(Fault::new(format_args!("it imports {import:?}, and files are never read; copy in what it needs")));
+    let mut file = File::from_source(FILE_NAME, &text)
+        .map_err(fault)?
+        .file_descriptor_proto()
+        .clone();
+    if let Some(import) = file
+        .dependency
+        .iter()
+        .find(|name| !name.starts_with("google/protobuf/"))
+    {
+        return Err(Fault::new(format_args!(
+            "it imports {import:?}, and files are never read; copy in what it needs"
+        )));
     }
     trim_file(&mut file)?;
     let link = |file| {
-        let mut compiler = Compiler::with_file_resolver(Sources(File::from_file_descriptor_proto(file)));
-        let pool = compiler.open_file(FILE_NAME).map_err(fault)?.descriptor_pool();
-        Ok(pool.get_file_by_name(FILE_NAME).expect("the file has just been compiled"))
+        let mut compiler =
+            Compiler::with_file_resolver(Sources(File::from_file_descriptor_proto(file)));
+        let pool = compiler
+            .open_file(FILE_NAME)
+            .map_err(fault)?
+            .descriptor_pool();
+        Ok(pool
+            .get_file_by_name(FILE_NAME)
+            .expect("the file has just been compiled"))
     };
     // Checking a body needs no extension, so one that does not compile leaves the schema usable.
     link(file.clone()).or_else(|_| {
@@ -67,34 +95,52 @@ fn drop_extensions(messages: &mut [DescriptorProto]) {
     }
 }
 
-/// Drops what has no bearing on the encoding. Options above all: their values nest without limit, and the library
-/// reads them by recursion.
+/// Drops what has no bearing on the encoding. Options above all: their values nest without limit,
+/// and the library reads them by recursion.
 fn trim_file(file: &mut FileDescriptorProto) -> Verdict {
     file.options = None;
     file.service.clear();
-    file.extension.iter_mut().for_each(|field| field.options = None);
+    file.extension
+        .iter_mut()
+        .for_each(|field| field.options = None);
     let scope_bytes = file.package().len();
     trim_types(&mut file.message_type, &mut file.enum_type, scope_bytes)
 }
 
 /// Every field's full name repeats that of its scope, which is why those are kept short.
-fn trim_types(messages: &mut [DescriptorProto], enums: &mut [EnumDescriptorProto], scope_bytes: usize) -> Verdict {
+fn trim_types(
+    messages: &mut [DescriptorProto],
+    enums: &mut [EnumDescriptorProto],
+    scope_bytes: usize,
+) -> Verdict {
     if scope_bytes > MAX_NAME_BYTES {
-        return Err(Fault::over_limit(format_args!("a full name is longer than the limit of {MAX_NAME_BYTES} bytes")));
+        return Err(Fault::over_limit(format_args!(
+            "a full name is longer than the limit of {MAX_NAME_BYTES} bytes"
+        )));
     }
     for it in enums {
         it.value.iter_mut().for_each(|value| value.options = None);
         it.options.iter_mut().for_each(|options| {
             options.uninterpreted_option.retain(|option| {
-                option.aggregate_value.is_none() && matches!(&option.name[..], [it] if it.name_part == "allow_alias")
+                option.aggregate_value.is_none()
+                    && matches!(&option.name[..], [it] if it.name_part == "allow_alias")
             });
         });
     }
     for it in messages {
-        it.options.iter_mut().for_each(|options| options.uninterpreted_option.clear());
-        it.field.iter_mut().chain(&mut it.extension).for_each(|field| field.options = None);
-        it.oneof_decl.iter_mut().for_each(|oneof| oneof.options = None);
-        it.extension_range.iter_mut().for_each(|range| range.options = None);
+        it.options
+            .iter_mut()
+            .for_each(|options| options.uninterpreted_option.clear());
+        it.field
+            .iter_mut()
+            .chain(&mut it.extension)
+            .for_each(|field| field.options = None);
+        it.oneof_decl
+            .iter_mut()
+            .for_each(|oneof| oneof.options = None);
+        it.extension_range
+            .iter_mut()
+            .for_each(|range| range.options = None);
         let scope_bytes = scope_bytes + 1 + it.name().len();
         trim_types(&mut it.nested_type, &mut it.enum_type, scope_bytes)?;
     }
@@ -102,12 +148,22 @@ fn trim_types(messages: &mut [DescriptorProto], enums: &mut [EnumDescriptorProto
 }
 
 fn root(file: &FileDescriptor, chosen: Option<&str>) -> Verdict<MessageDescriptor> {
-    let Some(name) = chosen else { return file.messages().next().ok_or_else(|| Fault::new("it has no message")) };
+    let Some(name) = chosen else {
+        return file
+            .messages()
+            .next()
+            .ok_or_else(|| Fault::new("it has no message"));
+    };
     let find = |name: &str| file.parent_pool().get_message_by_name(name);
-    find(&format!("{}.{name}", file.package_name())).or_else(|| find(name)).ok_or_else(|| {
-        let known = Vec::from_iter(file.messages().map(|message| message.name().to_owned()));
-        Fault::new(format_args!("it has no message {name:?}; choose one of [{}]", known.join(", ")))
-    })
+    find(&format!("{}.{name}", file.package_name()))
+        .or_else(|| find(name))
+        .ok_or_else(|| {
+            let known = Vec::from_iter(file.messages().map(|message| message.name().to_owned()));
+            Fault::new(format_args!(
+                "it has no message {name:?}; choose one of [{}]",
+                known.join(", ")
+            ))
+        })
 }
 
 /// The types that can be reached from the root, each by its full name.
@@ -120,23 +176,38 @@ struct Table {
 
 impl Table {
     fn id_of(&mut self, message: MessageDescriptor) -> Id {
-        *self.ids.entry(message.full_name().to_owned()).or_insert_with(|| {
-            self.reached.push(message);
-            self.reached.len() - 1
-        })
+        *self
+            .ids
+            .entry(message.full_name().to_owned())
+            .or_insert_with(|| {
+                self.reached.push(message);
+                self.reached.len() - 1
+            })
     }
 
     fn message(&mut self, message: &MessageDescriptor) -> Message {
-        let mut required = Vec::from_iter(message.fields().filter(|it| it.is_required()).map(|it| it.number()));
+        let mut required = Vec::from_iter(
+            message
+                .fields()
+                .filter(|it| it.is_required())
+                .map(|it| it.number()),
+        );
         required.sort_unstable();
         Message {
             name: message.name().to_owned(),
-            fields: message.fields().map(|field| (field.number(), self.field(&field))).collect(),
+            fields: message
+                .fields()
+                .map(|field| (field.number(), self.field(&field)))
+                .collect(),
             required,
             reserved: message.reserved_ranges().collect(),
-            extensions: message.extensions().map(|field| (field.number(), self.extension(&field))).collect(),
+            extensions: message
+                .extensions()
+                .map(|field| (field.number(), self.extension(&field)))
+                .collect(),
             extension_ranges: message.extension_ranges().collect(),
-            well_known_file: Some(message.parent_file().name().to_owned()).filter(|name| name != FILE_NAME),
+            well_known_file: Some(message.parent_file().name().to_owned())
+                .filter(|name| name != FILE_NAME),
         }
     }
 
@@ -165,13 +236,23 @@ impl Table {
     fn enum_kind(&mut self, it: &EnumDescriptor) -> Kind {
         let kind = || {
             let values = Arc::new(Enum {
-                by_name: it.values().map(|value| (value.name().to_owned(), value.number())).collect(),
+                by_name: it
+                    .values()
+                    .map(|value| (value.name().to_owned(), value.number()))
+                    .collect(),
                 numbers: it.values().map(|value| value.number()).collect(),
                 reserved: it.reserved_ranges().collect(),
             });
-            if it.parent_file().syntax() == Syntax::Proto2 { Kind::ClosedEnum(values) } else { Kind::OpenEnum(values) }
+            if it.parent_file().syntax() == Syntax::Proto2 {
+                Kind::ClosedEnum(values)
+            } else {
+                Kind::OpenEnum(values)
+            }
         };
-        self.enums.entry(it.full_name().to_owned()).or_insert_with(kind).clone()
+        self.enums
+            .entry(it.full_name().to_owned())
+            .or_insert_with(kind)
+            .clone()
     }
 
     fn kind(&mut self, declared: prost_reflect::Kind, is_group: bool) -> Kind {

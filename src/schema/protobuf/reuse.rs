@@ -1,7 +1,8 @@
 //! Finds a field number or enum number that a new version brings back into use.
 //!
-//! Between two versions alone, a reused number looks like a new or renamed field. So this walks three: the new one, an
-//! earlier one, and the newest one so far. Only numbers that the newest lacks are examined.
+//! Between two versions alone, a reused number looks like a new or renamed field. So this walks
+//! three: the new one, an earlier one, and the newest one so far. Only numbers that the newest
+//! lacks are examined.
 
 use std::collections::HashSet;
 
@@ -10,7 +11,14 @@ use crate::schema::budget::Budget;
 use crate::schema::fault::{Fault, Verdict};
 
 pub fn check(new: &[Message], earlier: &[Message], newest: &[Message]) -> Verdict {
-    Reuse { new, earlier, newest, budget: &Budget::new(), seen: HashSet::new() }.message(0, 0, Some(0))
+    Reuse {
+        new,
+        earlier,
+        newest,
+        budget: &Budget::new(),
+        seen: HashSet::new(),
+    }
+    .message(0, 0, Some(0))
 }
 
 struct Reuse<'a> {
@@ -36,14 +44,21 @@ impl Reuse<'_> {
             if in_newest.is_none() {
                 self.budget.spend(earlier.reserved.len())?;
                 if earlier.reserved.iter().any(|range| range.contains(&number)) {
-                    return Err(reused(format!("that version reserves the number {number}")).at(&field.name));
+                    return Err(reused(format!("that version reserves the number {number}"))
+                        .at(&field.name));
                 }
-                if let Some(Field { name, .. }) = in_earlier.filter(|removed| removed.name != field.name) {
-                    return Err(reused(format!("that version uses the number {number} for {name}")).at(&field.name));
+                if let Some(Field { name, .. }) =
+                    in_earlier.filter(|removed| removed.name != field.name)
+                {
+                    return Err(reused(format!(
+                        "that version uses the number {number} for {name}"
+                    ))
+                    .at(&field.name));
                 }
             }
             if let Some(in_earlier) = in_earlier {
-                self.field(field, in_earlier, in_newest).map_err(|fault| fault.at(&field.name))?;
+                self.field(field, in_earlier, in_newest)
+                    .map_err(|fault| fault.at(&field.name))?;
             }
         }
         Ok(())
@@ -55,7 +70,9 @@ impl Reuse<'_> {
             return self.budget.nested(|| self.message(new, earlier, newest));
         }
         match (new.kind.as_enum(), earlier.kind.as_enum()) {
-            (Some(new), Some(earlier)) => self.values(new, earlier, newest.and_then(|field| field.kind.as_enum())),
+            (Some(new), Some(earlier)) => {
+                self.values(new, earlier, newest.and_then(|field| field.kind.as_enum()))
+            }
             _ => Ok(()),
         }
     }
@@ -63,10 +80,16 @@ impl Reuse<'_> {
     fn values(&self, new: &Enum, earlier: &Enum, newest: Option<&Enum>) -> Verdict {
         self.budget.spend(new.by_name.len())?;
         let is_introduced = |number| newest.is_none_or(|newest| !newest.numbers.contains(number));
-        for (name, number) in new.by_name.iter().filter(|(_, number)| is_introduced(*number)) {
+        for (name, number) in new
+            .by_name
+            .iter()
+            .filter(|(_, number)| is_introduced(*number))
+        {
             self.budget.spend(earlier.reserved.len())?;
             if earlier.reserved.iter().any(|range| range.contains(number)) {
-                return Err(reused(format!("{name} has the number {number}, which that version reserves")));
+                return Err(reused(format!(
+                    "{name} has the number {number}, which that version reserves"
+                )));
             }
             if earlier.numbers.contains(number) && earlier.by_name.get(name) != Some(number) {
                 return Err(reused(format!(

@@ -8,7 +8,11 @@ use crate::schema::budget::{BYTES_PER_STEP, Budget};
 use crate::schema::fault::{Fault, Verdict};
 
 pub fn check(messages: &[Message], mut body: &[u8]) -> Verdict {
-    Wire { messages, budget: Budget::new() }.message(&messages[0], &mut body, None)
+    Wire {
+        messages,
+        budget: Budget::new(),
+    }
+    .message(&messages[0], &mut body, None)
 }
 
 struct Wire<'a> {
@@ -23,29 +27,45 @@ impl Wire<'_> {
         let mut is_present: SmallVec<[bool; 16]> = smallvec![false; message.required.len()];
         while group.is_some() || !input.is_empty() {
             self.budget.spend(2)?;
-            let (number, wire_type) = decode_key(input).map_err(|_| Fault::new("a field's tag is not valid"))?;
+            let (number, wire_type) =
+                decode_key(input).map_err(|_| Fault::new("a field's tag is not valid"))?;
             if wire_type == WireType::EndGroup && group == Some(number) {
                 break;
             }
             match message.fields.get(&number) {
-                Some(field) => self.field(field, (number, wire_type), input).map_err(|fault| fault.at(&field.name))?,
-                None => self.skip((number, wire_type), input).map_err(|fault| fault.at(format_args!("#{number}")))?,
+                Some(field) => self
+                    .field(field, (number, wire_type), input)
+                    .map_err(|fault| fault.at(&field.name))?,
+                None => self
+                    .skip((number, wire_type), input)
+                    .map_err(|fault| fault.at(format_args!("#{number}")))?,
             }
             if let Ok(index) = message.required.binary_search(&number) {
                 is_present[index] = true;
             }
         }
         match is_present.iter().position(|is_present| !is_present) {
-            Some(index) => Err(Fault::new("it is required").at(&message.fields[&message.required[index]].name)),
+            Some(index) => {
+                Err(Fault::new("it is required").at(&message.fields[&message.required[index]].name))
+            }
             None => Ok(()),
         }
     }
 
-    fn field(&self, Field { kind, is_repeated, .. }: &Field, tag: (u32, WireType), input: &mut &[u8]) -> Verdict {
+    fn field(
+        &self,
+        Field {
+            kind, is_repeated, ..
+        }: &Field,
+        tag: (u32, WireType),
+        input: &mut &[u8],
+    ) -> Verdict {
         match (tag.1, wire_type(kind)) {
             (found, wanted) if found == wanted => self.value(kind, tag.0, input),
             // A reader must take a list of numbers whether it is packed or not.
-            (WireType::LengthDelimited, wanted) if *is_repeated && wanted != WireType::StartGroup => {
+            (WireType::LengthDelimited, wanted)
+                if *is_repeated && wanted != WireType::StartGroup =>
+            {
                 let mut packed = delimited(input)?;
                 while !packed.is_empty() {
                     self.budget.spend(1)?;
@@ -68,19 +88,36 @@ impl Wire<'_> {
             Kind::Bool => varint(input)? <= 1,
             Kind::Uint32 | Kind::Sint32 => u32::try_from(varint(input)?).is_ok(),
             Kind::Int32 | Kind::OpenEnum(_) => int32(input)?.is_some(),
-            Kind::ClosedEnum(values) => int32(input)?.is_some_and(|value| values.numbers.contains(&value)),
+            Kind::ClosedEnum(values) => {
+                int32(input)?.is_some_and(|value| values.numbers.contains(&value))
+            }
             Kind::String => {
                 let text = delimited(input)?;
                 self.budget.spend(text.len() / BYTES_PER_STEP)?;
-                return str::from_utf8(text).map(drop).map_err(|_| Fault::new("a string is not UTF-8"));
+                return str::from_utf8(text)
+                    .map(drop)
+                    .map_err(|_| Fault::new("a string is not UTF-8"));
             }
             Kind::Message(id) => {
-                return self.budget.nested(|| self.message(&self.messages[*id], &mut delimited(input)?, None));
+                return self
+                    .budget
+                    .nested(|| self.message(&self.messages[*id], &mut delimited(input)?, None));
             }
-            Kind::Group(id) => return self.budget.nested(|| self.message(&self.messages[*id], input, Some(number))),
+            Kind::Group(id) => {
+                return self
+                    .budget
+                    .nested(|| self.message(&self.messages[*id], input, Some(number)));
+            }
             _ => return self.skip((number, wire_type(kind)), input),
         };
-        if is_in_range { Ok(()) } else { Err(Fault::new(format_args!("it is out of range for its {}", kind.name()))) }
+        if is_in_range {
+            Ok(())
+        } else {
+            Err(Fault::new(format_args!(
+                "it is out of range for its {}",
+                kind.name()
+            )))
+        }
     }
 
     fn skip(&self, (number, wire_type): (u32, WireType), input: &mut &[u8]) -> Verdict {
@@ -89,7 +126,9 @@ impl Wire<'_> {
             WireType::ThirtyTwoBit => take(input, 4).map(drop),
             WireType::SixtyFourBit => take(input, 8).map(drop),
             WireType::LengthDelimited => delimited(input).map(drop),
-            WireType::StartGroup => self.budget.nested(|| self.message(&Message::default(), input, Some(number))),
+            WireType::StartGroup => self
+                .budget
+                .nested(|| self.message(&Message::default(), input, Some(number))),
             WireType::EndGroup => Err(Fault::new("a group ends that has not begun")),
         }
     }
@@ -115,5 +154,7 @@ fn delimited<'a>(input: &mut &'a [u8]) -> Verdict<&'a [u8]> {
 }
 
 fn take<'a>(input: &mut &'a [u8], count: usize) -> Verdict<&'a [u8]> {
-    input.split_off(..count).ok_or_else(|| Fault::new("the message ends before the value does"))
+    input
+        .split_off(..count)
+        .ok_or_else(|| Fault::new("the message ends before the value does"))
 }

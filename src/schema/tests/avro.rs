@@ -28,7 +28,10 @@ fn what_the_library_writes_fits_and_no_part_of_it_does() {
             field("lines", json!({"type": "array", "items": line})),
             field("gift", json!(["null", "Line"])),
             field("flags", json!({"type": "map", "values": "boolean"})),
-            field("state", json!({"type": "enum", "name": "State", "symbols": ["NEW", "PAID"]})),
+            field(
+                "state",
+                json!({"type": "enum", "name": "State", "symbols": ["NEW", "PAID"]}),
+            ),
             field("weight", "float"),
         ],
     );
@@ -39,7 +42,11 @@ fn what_the_library_writes_fits_and_no_part_of_it_does() {
     });
     let parsed = apache_avro::Schema::parse(source.clone()).unwrap();
     let datum = Datum::try_from(order).unwrap().resolve(&parsed).unwrap();
-    let body = GenericDatumWriter::builder(&parsed).build().unwrap().write_value_to_vec(datum).unwrap();
+    let body = GenericDatumWriter::builder(&parsed)
+        .build()
+        .unwrap()
+        .write_value_to_vec(datum)
+        .unwrap();
 
     let orders = with(schema(source));
     assert_body(&orders, &body, "");
@@ -51,7 +58,10 @@ fn what_the_library_writes_fits_and_no_part_of_it_does() {
 
 #[test]
 fn malformed_or_endless_datum_is_refused() {
-    let (array, huge) = (|of| json!({"type": "array", "items": of}), b"\xfe\xff\xff\xff\xff\xff\xff\xff\x7f");
+    let (array, huge) = (
+        |of| json!({"type": "array", "items": of}),
+        b"\xfe\xff\xff\xff\xff\xff\xff\xff\x7f",
+    );
     let list = record("List", &[field("next", json!(["null", "List"]))]);
     let cases: [(_, &[u8], _); _] = [
         (json!("null"), b"", ""),
@@ -63,33 +73,69 @@ fn malformed_or_endless_datum_is_refused() {
         (json!("bytes"), b"\x01", "negative"),
         (json!("bytes"), huge, "the body ends"),
         (json!(["null", "int"]), b"\x04", "not among the 2 branches"),
-        (json!({"type": "enum", "name": "E", "symbols": ["A"]}), b"\x01", "index -1"),
-        (json!({"type": "map", "values": "boolean"}), b"\x02\x02k\x07\x00", "at /k"),
+        (
+            json!({"type": "enum", "name": "E", "symbols": ["A"]}),
+            b"\x01",
+            "index -1",
+        ),
+        (
+            json!({"type": "map", "values": "boolean"}),
+            b"\x02\x02k\x07\x00",
+            "at /k",
+        ),
         (array("int"), b"\x03\x04\x02\x02\x00", ""),
         (array("int"), b"\x03\x06\x02\x02\x00", "not of the size"),
         (array("null"), b"\x06\x00", ""),
         (array("null"), huge, "limit of 4000000 steps"),
         (list.clone(), b"\x02\x02\x00", ""),
         (list, &[2; 100_000], "limit of 64 levels"),
-        (record("Loop", &[field("me", "Loop")]), b"", "limit of 64 levels"),
+        (
+            record("Loop", &[field("me", "Loop")]),
+            b"",
+            "limit of 64 levels",
+        ),
     ];
-    cases.into_iter().for_each(|(source, body, fault)| assert_body(&with(schema(source)), body, fault));
+    cases
+        .into_iter()
+        .for_each(|(source, body, fault)| assert_body(&with(schema(source)), body, fault));
 }
 
 #[test]
 fn defaults_are_checked_and_never_expanded() {
     let pair = |at: usize| {
         let half = |name| json!({"name": name, "type": format!("R{}", at - 1), "default": {}});
-        field(&format!("f{at}"), record(&format!("R{at}"), &[half("left"), half("right")]))
+        field(
+            &format!("f{at}"),
+            record(&format!("R{at}"), &[half("left"), half("right")]),
+        )
     };
-    let doubling = Vec::from_iter([field("f0", record("R0", &[]))].into_iter().chain((1..60).map(pair)));
+    let doubling = Vec::from_iter(
+        [field("f0", record("R0", &[]))]
+            .into_iter()
+            .chain((1..60).map(pair)),
+    );
     assert_body(&with(schema(record("Top", &doubling))), "", "steps");
 
     for (source, fault) in [
-        (record("R", &[json!({"name": "a", "type": "int", "default": "x"})]), "the default of R.a"),
-        (record("R", &[json!({"name": "a", "type": ["null", "int"], "default": []})]), "the default of R.a"),
+        (
+            record("R", &[json!({"name": "a", "type": "int", "default": "x"})]),
+            "the default of R.a",
+        ),
+        (
+            record(
+                "R",
+                &[json!({"name": "a", "type": ["null", "int"], "default": []})],
+            ),
+            "the default of R.a",
+        ),
         (record("R", &[field("a", "Missing")]), "Missing"),
-        (record("R", &[field("a", record("S", &[])), field("b", record("S", &[]))]), "S"),
+        (
+            record(
+                "R",
+                &[field("a", record("S", &[])), field("b", record("S", &[]))],
+            ),
+            "S",
+        ),
         (record(&"R".repeat(300), &[]), "255 bytes"),
         (json!({"type": "record", "name": "R"}), "no \"fields\""),
     ] {

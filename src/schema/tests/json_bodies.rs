@@ -9,7 +9,9 @@ fn schema(source: Value) -> Schema {
 
 /// Definitions named from 0 up, each made of a reference to the next.
 fn chain(length: usize, link: impl Fn(Value) -> Value, last: Value) -> Schema {
-    let links = (0..length).map(|at| link(json!({"$ref": format!("#/$defs/{}", at + 1)}))).chain([last]);
+    let links = (0..length)
+        .map(|at| link(json!({"$ref": format!("#/$defs/{}", at + 1)})))
+        .chain([last]);
     let definitions = Value::from_iter(links.enumerate().map(|(at, link)| (at.to_string(), link)));
     schema(json!({"$defs": definitions, "$ref": "#/$defs/0"}))
 }
@@ -38,19 +40,52 @@ fn body_that_does_not_fit_is_refused_with_its_path() {
     for (body, fault) in [
         (whole, ""),
         ("{}", "at /id: it is required"),
-        (r#"{"id": "secret"}"#, "at /id: it is not of type \"integer\""),
+        (
+            r#"{"id": "secret"}"#,
+            "at /id: it is not of type \"integer\"",
+        ),
         (r#"{"id": 0}"#, "at /id: it is less than the minimum of 1"),
-        (r#"{"id": 1, "lines": [{"sku": "ABC"}, {}]}"#, "at /lines/1/sku: it is required"),
-        (r#"{"id": 1, "lines": [{"sku": "abc"}]}"#, "at /lines/0/sku: it does not match"),
-        (r#"{"id": 1, "buyer": {"name": 7}}"#, "at /buyer/name: it is not of type"),
-        (r#"{"id": 1, "buyer": 7}"#, "at /buyer: it is not valid under any"),
-        (r#"{"id": 1, "shape": {"kind": "square", "side": "x"}}"#, "at /shape/side"),
-        (r#"{"id": 1, "tags": [{"a": 1}, {"a": 1.0}]}"#, "at /tags: it has non-unique"),
+        (
+            r#"{"id": 1, "lines": [{"sku": "ABC"}, {}]}"#,
+            "at /lines/1/sku: it is required",
+        ),
+        (
+            r#"{"id": 1, "lines": [{"sku": "abc"}]}"#,
+            "at /lines/0/sku: it does not match",
+        ),
+        (
+            r#"{"id": 1, "buyer": {"name": 7}}"#,
+            "at /buyer/name: it is not of type",
+        ),
+        (
+            r#"{"id": 1, "buyer": 7}"#,
+            "at /buyer: it is not valid under any",
+        ),
+        (
+            r#"{"id": 1, "shape": {"kind": "square", "side": "x"}}"#,
+            "at /shape/side",
+        ),
+        (
+            r#"{"id": 1, "tags": [{"a": 1}, {"a": 1.0}]}"#,
+            "at /tags: it has non-unique",
+        ),
         (r#"{"id": 1, "a/b": 3}"#, "at /a~1b: it is not one of"),
-        (r#"{"id": 1, "labels": {"long": 1}}"#, "at /labels: a property's name is longer"),
-        (r#"{"id": 1, "other": 1}"#, "at /other: the schema allows no such property"),
-        (r#"{"id": 1, "buyer": {"name": 7, "name": "x"}}"#, "at /buyer/name: it is given twice"),
-        (r#"{"$serde_json::private::RawValue": "{\"id\": 1}"}"#, "does not fit"),
+        (
+            r#"{"id": 1, "labels": {"long": 1}}"#,
+            "at /labels: a property's name is longer",
+        ),
+        (
+            r#"{"id": 1, "other": 1}"#,
+            "at /other: the schema allows no such property",
+        ),
+        (
+            r#"{"id": 1, "buyer": {"name": 7, "name": "x"}}"#,
+            "at /buyer/name: it is given twice",
+        ),
+        (
+            r#"{"$serde_json::private::RawValue": "{\"id\": 1}"}"#,
+            "does not fit",
+        ),
         (r#"{"id": 1} x"#, "it is not JSON: trailing characters"),
         ("", "it is not JSON"),
     ] {
@@ -65,8 +100,19 @@ fn each_draft_has_its_own_rules() {
         source["$schema"] = format!("http://json-schema.org/draft-0{draft}/schema#").into();
         with(schema(source))
     };
-    assert_body(&of(4, json!({"minimum": 1, "exclusiveMinimum": true})), "1", "minimum of 1");
-    assert_body(&of(7, json!({"items": [{"type": "null"}], "additionalItems": false})), "[null, 1]", "does not fit");
+    assert_body(
+        &of(4, json!({"minimum": 1, "exclusiveMinimum": true})),
+        "1",
+        "minimum of 1",
+    );
+    assert_body(
+        &of(
+            7,
+            json!({"items": [{"type": "null"}], "additionalItems": false}),
+        ),
+        "[null, 1]",
+        "does not fit",
+    );
     assert_body(&of(7, json!({"format": "email"})), "\"x\"", "email");
     assert_body(&with(schema(json!({"format": "email"}))), "\"x\"", "");
 }
@@ -76,31 +122,66 @@ fn schema_that_reaches_out_or_runs_away_is_refused() {
     let patterns = Value::from_iter((0..300).map(|at| (format!("^{at}$"), true)));
     for (source, fault) in [
         (json!({"type": "thing"}), "at /type: it is not one of"),
-        (json!({"$ref": "https://example.invalid/a.json"}), "nothing is ever fetched"),
-        (json!({"$ref": "file:///no/such/file.json"}), "nothing is ever fetched"),
-        (json!({"properties": {"a": {"$ref": "other.json#/a"}}}), "nothing is ever fetched"),
-        (json!({"$schema": "https://example.invalid/meta"}), "none is ever fetched"),
+        (
+            json!({"$ref": "https://example.invalid/a.json"}),
+            "nothing is ever fetched",
+        ),
+        (
+            json!({"$ref": "file:///no/such/file.json"}),
+            "nothing is ever fetched",
+        ),
+        (
+            json!({"properties": {"a": {"$ref": "other.json#/a"}}}),
+            "nothing is ever fetched",
+        ),
+        (
+            json!({"$schema": "https://example.invalid/meta"}),
+            "none is ever fetched",
+        ),
         (json!({"$ref": "#/$defs/gone"}), "leads nowhere"),
-        (json!({"items": {"$id": "urn:a", "items": {"$ref": "#"}}}), "an inner $id"),
-        (json!({"$dynamicAnchor": "a", "items": {"$dynamicRef": "#a"}}), "not supported"),
+        (
+            json!({"items": {"$id": "urn:a", "items": {"$ref": "#"}}}),
+            "an inner $id",
+        ),
+        (
+            json!({"$dynamicAnchor": "a", "items": {"$dynamicRef": "#a"}}),
+            "not supported",
+        ),
         (json!({"$ref": "#"}), "in a circle"),
         (json!({"anyOf": [{"not": {"$ref": "#"}}]}), "in a circle"),
         (json!({"pattern": "^(?=a)(a+)+$"}), "no look-around"),
-        (json!({"pattern": "((a{500}){500}){500}"}), "small once compiled"),
+        (
+            json!({"pattern": "((a{500}){500}){500}"}),
+            "small once compiled",
+        ),
         (json!({"patternProperties": patterns}), "the limit is 256"),
-        (json!({"description": "x".repeat(300_000)}), "the limit is 256 KiB"),
+        (
+            json!({"description": "x".repeat(300_000)}),
+            "the limit is 256 KiB",
+        ),
     ] {
         assert_unusable(schema(source), fault);
     }
-    assert_unusable(chain(14, |next| json!({"allOf": [next, next]}), json!(true)), "limit of 2000 subschemas");
-    assert_unusable(chain(5000, |next| next, json!(true)), "deeper than the limit of 32");
-    assert_unusable(Schema::json_schema(nested(100_000, "")), "limit of 64 levels");
+    assert_unusable(
+        chain(14, |next| json!({"allOf": [next, next]}), json!(true)),
+        "limit of 2000 subschemas",
+    );
+    assert_unusable(
+        chain(5000, |next| next, json!(true)),
+        "deeper than the limit of 32",
+    );
+    assert_unusable(
+        Schema::json_schema(nested(100_000, "")),
+        "limit of 64 levels",
+    );
     assert_unusable(Schema::json_schema("{\"type\": }"), "line 1 column 10");
 }
 
 #[test]
 fn costly_body_is_refused_and_a_merely_large_one_is_not() {
-    let (any, list) = (with(schema(json!(true))), |item, count| format!("[{}]", vec![item; count].join(",")));
+    let (any, list) = (with(schema(json!(true))), |item, count| {
+        format!("[{}]", vec![item; count].join(","))
+    });
     assert_body(&any, nested(64, ""), "");
     assert_body(&any, nested(1_000_000, ""), "limit of 64 levels");
     assert_body(&any, list("{\"a\":0}", 20_000), "");
@@ -108,11 +189,23 @@ fn costly_body_is_refused_and_a_merely_large_one_is_not() {
 
     let text = |count| format!("\"{}!\"", "a".repeat(count));
     assert_body(&with(schema(json!({"minLength": 1}))), text(15 << 20), "");
-    assert_body(&with(schema(json!({"pattern": "^(a+)+$"}))), text(100_000), "does not match");
-    assert_body(&with(schema(json!({"pattern": "a[ab]{900}c"}))), text(1 << 20), "steps");
+    assert_body(
+        &with(schema(json!({"pattern": "^(a+)+$"}))),
+        text(100_000),
+        "does not match",
+    );
+    assert_body(
+        &with(schema(json!({"pattern": "a[ab]{900}c"}))),
+        text(1 << 20),
+        "steps",
+    );
 
     let long_name = format!("{{\"{}\": 1}}", "n".repeat(1 << 20));
-    assert_body(&with(schema(json!({"additionalProperties": false}))), long_name, "too long to say where");
+    assert_body(
+        &with(schema(json!({"additionalProperties": false}))),
+        long_name,
+        "too long to say where",
+    );
 }
 
 #[test]
@@ -123,11 +216,26 @@ fn recursion_is_bounded_in_time_and_in_stack() {
     assert_body(&doubling, nested(60, "1"), "does not fit");
 
     let again = json!({"items": {"$ref": "#"}, "type": "array"});
-    let deep = with(chain(14, |next| json!({"oneOf": [next, {"type": "null"}], "unevaluatedItems": true}), again));
-    assert!(deep.check("t", None, Some(nested(63, "1").as_bytes())).is_err());
+    let deep = with(chain(
+        14,
+        |next| json!({"oneOf": [next, {"type": "null"}], "unevaluatedItems": true}),
+        again,
+    ));
+    assert!(
+        deep.check("t", None, Some(nested(63, "1").as_bytes()))
+            .is_err()
+    );
 
-    let long = with(chain(3000, |next| json!({"items": next}), json!({"type": "null"})));
+    let long = with(chain(
+        3000,
+        |next| json!({"items": next}),
+        json!({"type": "null"}),
+    ));
     assert_body(&long, nested(64, ""), "");
     let tall = (0..62).fold(json!({"type": "null"}), |inner, _| json!({"items": inner}));
-    assert_body(&with(schema(tall)), nested(62, "1"), "/0/0: it is not of type");
+    assert_body(
+        &with(schema(tall)),
+        nested(62, "1"),
+        "/0/0: it is not of type",
+    );
 }

@@ -132,11 +132,16 @@ fn changes_to_defaults() {
 fn comparison_that_would_take_too_long_is_refused() {
     let choice = json!({"anyOf": [{"minimum": 1}, {"minimum": 2}]});
     let (old, new) = (json!({"allOf": vec![choice; 50]}), json!({"minimum": 0}));
-    assert_change("2^50 cases", (schema(&old), schema(&new)), Unknown("steps"), Unknown("no single branch"));
+    assert_change(
+        "2^50 cases",
+        (schema(&old), schema(&new)),
+        Unknown("steps"),
+        Unknown("no single branch"),
+    );
 }
 
-/// Whatever is called compatible is so for the validator too. Objects state `additionalProperties`, since without it
-/// the writer is trusted to send nothing undeclared.
+/// Whatever is called compatible is so for the validator too. Objects state `additionalProperties`,
+/// since without it the writer is trusted to send nothing undeclared.
 #[test]
 fn no_change_that_passes_loses_a_value() {
     fn random(rng: &mut fastrand::Rng, depth: u32) -> Value {
@@ -144,7 +149,14 @@ fn no_change_that_passes_loses_a_value() {
         for _ in 0..rng.usize(..3) {
             let (number, name) = (rng.u8(..3), ["a", "b"][rng.usize(..2)]);
             let kind = ["null", "integer", "number", "string", "array", "object"][rng.usize(..6)];
-            let bounds = ["minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum", "minLength", "maxItems"];
+            let bounds = [
+                "minimum",
+                "exclusiveMinimum",
+                "maximum",
+                "exclusiveMaximum",
+                "minLength",
+                "maxItems",
+            ];
             match rng.usize(..if depth == 0 { 4 } else { 9 }) {
                 0 => schema["type"] = kind.into(),
                 1 => schema["enum"] = json!([number, name]),
@@ -164,19 +176,47 @@ fn no_change_that_passes_loses_a_value() {
         schema
     }
     let atoms = json!([null, true, -1, 0, 0.5, 1, 1.5, 2, 3, "", "a", "b", [], {}]);
-    let holding = |it: &Value| [json!([it]), json!([1, it]), json!({"a": it}), json!({"a": 1, "b": it}), it.clone()];
-    let bodies = Vec::from_iter(atoms.as_array().unwrap().iter().flat_map(holding).map(|it| it.to_string()));
+    let holding = |it: &Value| {
+        [
+            json!([it]),
+            json!([1, it]),
+            json!({"a": it}),
+            json!({"a": 1, "b": it}),
+            it.clone(),
+        ]
+    };
+    let bodies = Vec::from_iter(
+        atoms
+            .as_array()
+            .unwrap()
+            .iter()
+            .flat_map(holding)
+            .map(|it| it.to_string()),
+    );
     let mut rng = fastrand::Rng::with_seed(1);
     let all = Vec::from_iter((0..200).map(|_| {
         let source = random(&mut rng, 2);
         let schemas = with(schema(&source));
-        let fits = Vec::from_iter(bodies.iter().map(|body| schemas.check("t", None, Some(body.as_bytes())).is_ok()));
-        (super::super::json::JsonSchema::new(&source.to_string()).unwrap(), fits, source)
+        let fits = Vec::from_iter(
+            bodies
+                .iter()
+                .map(|body| schemas.check("t", None, Some(body.as_bytes())).is_ok()),
+        );
+        (
+            super::super::json::JsonSchema::new(&source.to_string()).unwrap(),
+            fits,
+            source,
+        )
     }));
     let mut passed = 0;
     for (reader, takes, reads) in &all {
-        for (_, sends, writes) in all.iter().filter(|(writer, ..)| reader.can_read(writer).is_ok()) {
-            let lost = (0..bodies.len()).find(|at| sends[*at] && !takes[*at]).map(|at| &bodies[at]);
+        for (_, sends, writes) in all
+            .iter()
+            .filter(|(writer, ..)| reader.can_read(writer).is_ok())
+        {
+            let lost = (0..bodies.len())
+                .find(|at| sends[*at] && !takes[*at])
+                .map(|at| &bodies[at]);
             assert_eq!(lost, None, "{reads} is said to read {writes}");
             passed += usize::from(takes.contains(&false));
         }

@@ -1,4 +1,5 @@
-//! Tables of cases for each format: bodies, changes, and what must not hold up or bring down a shard.
+//! Tables of cases for each format: bodies, changes, and what must not hold up or bring down a
+//! shard.
 
 mod avro;
 mod histories;
@@ -18,7 +19,9 @@ enum Judged {
 }
 
 fn add(schemas: &mut Schemas, schema: Schema) -> Result<()> {
-    schemas.successor("t", schema).map(|version| schemas.insert(version))
+    schemas
+        .successor("t", schema)
+        .map(|version| schemas.insert(version))
 }
 
 #[track_caller]
@@ -34,20 +37,38 @@ fn assert_body(schemas: &Schemas, body: impl AsRef<[u8]>, fault: &str) {
     let (body, outcome) = (body.as_ref(), schemas.check("t", None, Some(body.as_ref())));
     let shown = body[..body.len().min(200)].escape_ascii();
     match outcome.map_err(|error| error.to_string()) {
-        Ok(_) => assert!(fault.is_empty(), "{shown} fits, and should fail with {fault:?}"),
-        Err(error) => assert!(!fault.is_empty() && error.contains(fault) && error.len() < 1000, "{shown}: {error}"),
+        Ok(_) => assert!(
+            fault.is_empty(),
+            "{shown} fits, and should fail with {fault:?}"
+        ),
+        Err(error) => assert!(
+            !fault.is_empty() && error.contains(fault) && error.len() < 1000,
+            "{shown}: {error}"
+        ),
     }
 }
 
 #[track_caller]
 fn assert_unusable(schema: Schema, fault: &str) {
-    let error = add(&mut Schemas::default(), schema).expect_err(fault).to_string();
-    assert!(error.contains(fault) && error.len() < 1000, "{fault:?} is not in: {error}");
+    let error = add(&mut Schemas::default(), schema)
+        .expect_err(fault)
+        .to_string();
+    assert!(
+        error.contains(fault) && error.len() < 1000,
+        "{fault:?} is not in: {error}"
+    );
 }
 
 /// Checks the change under all four modes, given how it is judged backward and forward.
 fn assert_change(name: &str, (old, new): (Schema, Schema), backward: Judged, forward: Judged) {
-    let (old, full) = (with(old), if matches!(backward, Judged::Yes) { forward } else { backward });
+    let (old, full) = (
+        with(old),
+        if matches!(backward, Judged::Yes) {
+            forward
+        } else {
+            backward
+        },
+    );
     let modes = [
         (Compatibility::Backward, backward),
         (Compatibility::Forward, forward),
@@ -58,14 +79,19 @@ fn assert_change(name: &str, (old, new): (Schema, Schema), backward: Judged, for
         let outcome = add(&mut old.clone(), new.clone().compatibility(mode));
         let says = |verdict, reason| {
             let has = |error: &crate::Error, words: &str| error.to_string().contains(words);
-            outcome.as_ref().is_err_and(|it| it.kind() == ErrorKind::Conflict && has(it, verdict) && has(it, reason))
+            outcome.as_ref().is_err_and(|it| {
+                it.kind() == ErrorKind::Conflict && has(it, verdict) && has(it, reason)
+            })
         };
         let is_as_expected = match expected {
             Judged::Yes => outcome.is_ok(),
             Judged::No(reason) => says("schema is not", reason),
             Judged::Unknown(reason) => says("cannot be shown", reason),
         };
-        assert!(is_as_expected, "{name}, {mode:?}: expected {expected:?}, got {outcome:?}");
+        assert!(
+            is_as_expected,
+            "{name}, {mode:?}: expected {expected:?}, got {outcome:?}"
+        );
     }
 }
 
@@ -86,5 +112,10 @@ fn assert_survives_damage(schemas: &Schemas, body: &[u8]) {
 #[test]
 fn change_of_format_is_compatible_with_nothing() {
     let differ = Judged::No("their formats differ");
-    assert_change("format", (Schema::json_schema("{}"), Schema::avro("\"int\"")), differ, differ);
+    assert_change(
+        "format",
+        (Schema::json_schema("{}"), Schema::avro("\"int\"")),
+        differ,
+        differ,
+    );
 }

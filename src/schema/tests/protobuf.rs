@@ -33,10 +33,19 @@ fn body_that_does_not_fit_is_refused_with_its_path() {
         (b"", ""),
         (b"\x08\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01", ""),
         (b"\x78\x01\x7b\x08\x01\x7c", ""),
-        (b"\x08\x80\x80\x80\x80\x10", "at /id: it is out of range for its int32"),
+        (
+            b"\x08\x80\x80\x80\x80\x10",
+            "at /id: it is out of range for its int32",
+        ),
         (b"\x0a\x01a", "at /id: it has wire type 2"),
-        (b"\x12\x03\x0a\x01\xff", "at /lines/sku: a string is not UTF-8"),
-        (b"\x12\xff\xff\xff\xff\xff\xff\xff\xff\x7f", "at /lines: the message ends"),
+        (
+            b"\x12\x03\x0a\x01\xff",
+            "at /lines/sku: a string is not UTF-8",
+        ),
+        (
+            b"\x12\xff\xff\xff\xff\xff\xff\xff\xff\x7f",
+            "at /lines: the message ends",
+        ),
         (b"\x1a\x01\x80", "at /sizes: a number is missing"),
         (b"\x22\x02\x10\x02", "at /flags/value"),
         (b"\x39\x00", "at /price: the message ends"),
@@ -44,13 +53,17 @@ fn body_that_does_not_fit_is_refused_with_its_path() {
         (b"\x7c", "at /#15: a group ends"),
         (br#"{"id": 1}"#, "binary encoding, and not JSON"),
     ];
-    cases.into_iter().for_each(|(body, fault)| assert_body(&orders, body, fault));
+    cases
+        .into_iter()
+        .for_each(|(body, fault)| assert_body(&orders, body, fault));
     assert_survives_damage(&orders, whole);
 }
 
 #[test]
 fn proto2_has_required_fields_closed_enums_and_groups() {
-    let schemas = with(proto2("required E e = 1; enum E { A = 1; } optional group G = 2 { required bool b = 1; }"));
+    let schemas = with(proto2(
+        "required E e = 1; enum E { A = 1; } optional group G = 2 { required bool b = 1; }",
+    ));
     assert_body(&schemas, b"\x08\x01\x13\x08\x01\x14", "");
     assert_body(&schemas, b"", "at /e: it is required");
     assert_body(&schemas, b"\x08\x02", "at /e: it is out of range");
@@ -63,31 +76,68 @@ fn costly_body_is_refused() {
     let tree = with(proto3("repeated M children = 1;"));
     assert_body(&tree, b"\x0a\x00".repeat(2 << 20), "limit of 4000000 steps");
     assert_body(&tree, [0x13; 100_000], "limit of 64 levels");
-    let wrap = |inner: Vec<u8>, _| [&[0x0a, inner.len() as u8 | 0x80, (inner.len() >> 7) as u8], &inner[..]].concat();
+    let wrap = |inner: Vec<u8>, _| {
+        [
+            &[0x0a, inner.len() as u8 | 0x80, (inner.len() >> 7) as u8],
+            &inner[..],
+        ]
+        .concat()
+    };
     assert_body(&tree, (0..64).fold(Vec::new(), wrap), "");
     assert_body(&tree, (0..65).fold(Vec::new(), wrap), "limit of 64 levels");
 }
 
 #[test]
 fn schema_reads_no_file_and_overflows_no_stack() {
-    let nested = |depth| proto3(&format!("{}{}", "message N {".repeat(depth), "}".repeat(depth)));
+    let nested = |depth| {
+        proto3(&format!(
+            "{}{}",
+            "message N {".repeat(depth),
+            "}".repeat(depth)
+        ))
+    };
     for (schema, fault) in [
-        (Schema::protobuf("import \"Cargo.toml\"; message M {}"), "files are never read"),
-        (Schema::protobuf("import \"google/protobuf/mine.proto\"; message M {}"), "mine.proto"),
-        (Schema::protobuf("syntax = \"proto3\";\nmessage M { int32 a 1; }"), "schema.proto:2:"),
+        (
+            Schema::protobuf("import \"Cargo.toml\"; message M {}"),
+            "files are never read",
+        ),
+        (
+            Schema::protobuf("import \"google/protobuf/mine.proto\"; message M {}"),
+            "mine.proto",
+        ),
+        (
+            Schema::protobuf("syntax = \"proto3\";\nmessage M { int32 a 1; }"),
+            "schema.proto:2:",
+        ),
         (proto3("Missing a = 1;"), "Missing"),
         (Schema::protobuf(" "), "is empty"),
         (Schema::protobuf("enum E { A = 0; }"), "it has no message"),
         (proto3("").message("N"), "choose one of [M]"),
-        (Schema::avro("\"int\"").message("M"), "only a Protobuf schema"),
-        (Schema::protobuf(format!("package {}a; message M {{}}", "a .".repeat(50_000))), "255 bytes"),
+        (
+            Schema::avro("\"int\"").message("M"),
+            "only a Protobuf schema",
+        ),
+        (
+            Schema::protobuf(format!("package {}a; message M {{}}", "a .".repeat(50_000))),
+            "255 bytes",
+        ),
         (nested(10_000), "recursion limit"),
     ] {
         assert_unusable(schema, fault);
     }
-    assert_body(&with(Schema::protobuf("message M { // a comment\r required bool a = 1; }")), "", "at /a");
+    assert_body(
+        &with(Schema::protobuf(
+            "message M { // a comment\r required bool a = 1; }",
+        )),
+        "",
+        "at /a",
+    );
     assert_body(&with(nested(30)), "", "");
-    let option = format!("option (o) = {{ {} {} }};", "o {".repeat(50_000), "}".repeat(50_000));
+    let option = format!(
+        "option (o) = {{ {} {} }};",
+        "o {".repeat(50_000),
+        "}".repeat(50_000)
+    );
     assert_body(&with(proto3(&option)), "", "");
 }
 
@@ -161,27 +211,52 @@ fn changes_that_parse_and_alter_meaning_are_refused() {
 fn well_known_type_is_not_read_as_another() {
     let holding = |file: &str, name: &str| {
         let import = format!("import 'google/protobuf/{file}.proto';");
-        Schema::protobuf(format!("syntax = 'proto3'; {import} message M {{ google.protobuf.{name} a = 1; }}"))
+        Schema::protobuf(format!(
+            "syntax = 'proto3'; {import} message M {{ google.protobuf.{name} a = 1; }}"
+        ))
     };
-    let time = (holding("timestamp", "Timestamp"), holding("duration", "Duration"));
-    assert_change("time", time, No("the writer has Timestamp, and the reader has Duration"), No("Duration"));
-    let widened = (holding("wrappers", "Int32Value"), holding("wrappers", "Int64Value"));
+    let time = (
+        holding("timestamp", "Timestamp"),
+        holding("duration", "Duration"),
+    );
+    assert_change(
+        "time",
+        time,
+        No("the writer has Timestamp, and the reader has Duration"),
+        No("Duration"),
+    );
+    let widened = (
+        holding("wrappers", "Int32Value"),
+        holding("wrappers", "Int64Value"),
+    );
     assert_change("wrapper widened", widened, Yes, No("at /a/value"));
 }
 
 #[test]
 fn message_added_at_the_top_of_the_file_does_not_become_the_body_unnoticed() {
     let old = Schema::protobuf("message Order { optional int32 id = 1; }");
-    let new = Schema::protobuf("message Line { optional int32 count = 1; } message Order { optional int32 id = 1; }");
+    let new = Schema::protobuf(
+        "message Line { optional int32 count = 1; } message Order { optional int32 id = 1; }",
+    );
     let unnamed = No("a body holds Order, and the file's first message is Line");
     assert_change("unnamed", (old.clone(), new.clone()), unnamed, unnamed);
     assert_change("named", (old.clone(), new.message("Order")), Yes, Yes);
-    assert_change("renamed", (old, Schema::protobuf("message Sale { optional int32 id = 1; }")), Yes, Yes);
+    assert_change(
+        "renamed",
+        (
+            old,
+            Schema::protobuf("message Sale { optional int32 id = 1; }"),
+        ),
+        Yes,
+        Yes,
+    );
 }
 
 #[test]
 fn extension_that_does_not_compile_leaves_the_schema_usable() {
-    let schemas = with(proto2("required bool a = 1; extend Missing { optional bool b = 2; }"));
+    let schemas = with(proto2(
+        "required bool a = 1; extend Missing { optional bool b = 2; }",
+    ));
     assert_body(&schemas, b"\x08\x01", "");
     assert_body(&schemas, b"", "at /a");
 }

@@ -1,8 +1,9 @@
 //! How a message of AMQP becomes one of the engine, and comes back.
 //!
-//! Its headers become the engine's, after one header for each text property, so that other protocols see them all. The
-//! *envelope* has what is left: the list of properties, with each text emptied, and the shape in place of the headers.
-//! A message with no envelope came by another protocol.
+//! Its headers become the engine's, after one header for each text property, so that other
+//! protocols see them all. The *envelope* has what is left: the list of properties, with each text
+//! emptied, and the shape in place of the headers. A message with no envelope came by another
+//! protocol.
 
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -36,30 +37,56 @@ const DEDUPE_KEY: &str = "x-dedupe-key";
 const TENANT: &str = "x-tolva-tenant";
 /// RabbitMQ's limit: ten years.
 pub const MAX_TTL_MS: u64 = 315_360_000_000;
-/// A time to live of 0 means "only if a consumer is ready", and a message must outlive its sync to find out.
+/// A time to live of 0 means "only if a consumer is ready", and a message must outlive its sync to
+/// find out.
 const BRIEF_TTL: Duration = Duration::from_millis(100);
 
 pub fn ttl(ms: u64) -> Duration {
-    if ms == 0 { BRIEF_TTL } else { Duration::from_millis(ms) }
+    if ms == 0 {
+        BRIEF_TTL
+    } else {
+        Duration::from_millis(ms)
+    }
 }
 
-/// `list` is what `properties` were read from, unless they have been changed. Also returns the keys of `CC` and `BCC`.
-pub fn to_message(properties: &Properties<'_>, list: &[u8], body: Bytes) -> Outcome<(Message, Vec<String>)> {
+/// `list` is what `properties` were read from, unless they have been changed. Also returns the keys
+/// of `CC` and `BCC`.
+pub fn to_message(
+    properties: &Properties<'_>,
+    list: &[u8],
+    body: Bytes,
+) -> Outcome<(Message, Vec<String>)> {
     convert(properties, list, body, false)
 }
 
-/// The same for a publish whose `x-delay` is over. That header is negated, so publishing it again adds no delay.
-pub fn to_due_message(properties: &Properties<'_>, list: &[u8], body: Bytes) -> Outcome<(Message, Vec<String>)> {
+/// The same for a publish whose `x-delay` is over. That header is negated, so publishing it again
+/// adds no delay.
+pub fn to_due_message(
+    properties: &Properties<'_>,
+    list: &[u8],
+    body: Bytes,
+) -> Outcome<(Message, Vec<String>)> {
     convert(properties, list, body, true)
 }
 
 #[inline]
-fn convert(properties: &Properties<'_>, list: &[u8], body: Bytes, is_due: bool) -> Outcome<(Message, Vec<String>)> {
+fn convert(
+    properties: &Properties<'_>,
+    list: &[u8],
+    body: Bytes,
+    is_due: bool,
+) -> Outcome<(Message, Vec<String>)> {
     let mut message = Message::new(body);
     if let Some(text) = properties[Property::Expiration] {
-        let ms = str::from_utf8(text).ok().and_then(|text| text.parse().ok()).filter(|ms| *ms <= MAX_TTL_MS);
+        let ms = str::from_utf8(text)
+            .ok()
+            .and_then(|text| text.parse().ok())
+            .filter(|ms| *ms <= MAX_TTL_MS);
         let Some(ms) = ms else {
-            return refused(format!("invalid expiration '{}': give a whole number of ms", text.escape_ascii()));
+            return refused(format!(
+                "invalid expiration '{}': give a whole number of ms",
+                text.escape_ascii()
+            ));
         };
         message = message.ttl(ttl(ms));
     }
@@ -79,18 +106,28 @@ fn convert(properties: &Properties<'_>, list: &[u8], body: Bytes, is_due: bool) 
     }
 
     let (mut shape, mut envelope, mut packed) = (Vec::new(), *properties, Vec::new());
-    let mut table = Fields::new(properties[Property::Headers].unwrap_or_default()).entries(&mut shape)?;
+    let mut table =
+        Fields::new(properties[Property::Headers].unwrap_or_default()).entries(&mut shape)?;
     let copies = [copy_keys(&table, "CC")?, copy_keys(&table, "BCC")?].concat();
     if let Some(value) = find(&table, DELAY).filter(|_| is_due) {
         let negated_ms = -(delay(value)?.as_millis() as i64);
         remove_shaped(&mut table, &mut shape, |name| name == DELAY);
         table.push((DELAY.to_owned(), negated_ms.into()));
-        shape.push(if i32::try_from(negated_ms).is_ok() { b'I' } else { b'l' });
+        shape.push(if i32::try_from(negated_ms).is_ok() {
+            b'I'
+        } else {
+            b'l'
+        });
     }
     let mut message = with_extras(message, &table)?;
-    // A consumer that retries by publishing what it was given must not have that taken for a repeat.
-    remove_shaped(&mut table, &mut shape, |name| name == "BCC" || name == DEDUPE_KEY);
-    TEXTS.iter().for_each(|(property, _)| envelope[*property] = properties[*property].map(|_| &[][..]));
+    // A consumer that retries by publishing what it was given must not have that taken for a
+    // repeat.
+    remove_shaped(&mut table, &mut shape, |name| {
+        name == "BCC" || name == DEDUPE_KEY
+    });
+    TEXTS
+        .iter()
+        .for_each(|(property, _)| envelope[*property] = properties[*property].map(|_| &[][..]));
     envelope[Property::Headers] = properties[Property::Headers].map(|_| &shape[..]);
     envelope.put(&mut packed);
     let options = message.options.get_or_insert_default();
@@ -102,8 +139,14 @@ fn convert(properties: &Properties<'_>, list: &[u8], body: Bytes, is_due: bool) 
 fn copy_keys(table: &Table, name: &str) -> Outcome<Vec<String>> {
     match find(table, name) {
         None => Ok(Vec::new()),
-        Some(HeaderValue::List(keys)) => Ok(keys.iter().filter_map(HeaderValue::as_str).map(str::to_owned).collect()),
-        Some(_) => refused(format!("invalid message: the header {name} must be an array of routing keys")),
+        Some(HeaderValue::List(keys)) => Ok(keys
+            .iter()
+            .filter_map(HeaderValue::as_str)
+            .map(str::to_owned)
+            .collect()),
+        Some(_) => refused(format!(
+            "invalid message: the header {name} must be an array of routing keys"
+        )),
     }
 }
 
@@ -112,7 +155,10 @@ fn with_extras(mut message: Message, table: &Table) -> Outcome<Message> {
     for (name, value) in table {
         let text = || match value {
             HeaderValue::Int(number) => Ok(number.to_string().into_bytes()),
-            value => value.as_bytes().map_or_else(|| refused(format!("{name} must be a string")), |it| Ok(it.to_vec())),
+            value => value.as_bytes().map_or_else(
+                || refused(format!("{name} must be a string")),
+                |it| Ok(it.to_vec()),
+            ),
         };
         message = match &**name {
             ORDERING_KEY => message.ordering_key(text()?),
@@ -133,7 +179,10 @@ fn delay(value: &HeaderValue) -> Outcome<Duration> {
         HeaderValue::Float(ms) => Some(*ms),
         value => value.as_str().and_then(|text| text.parse().ok()),
     };
-    ms.map_or_else(|| refused("x-delay must be a number of ms"), |ms| Ok(Duration::from_millis(ms as u64)))
+    ms.map_or_else(
+        || refused("x-delay must be a number of ms"),
+        |ms| Ok(Duration::from_millis(ms as u64)),
+    )
 }
 
 /// Takes headers out of a table, and their tags out of its shape.
@@ -141,7 +190,9 @@ fn remove_shaped(table: &mut Table, shape: &mut Vec<u8>, is_unwanted: impl Fn(&s
     fn tags(value: &HeaderValue) -> usize {
         match value {
             HeaderValue::List(values) => 1 + values.iter().map(tags).sum::<usize>(),
-            HeaderValue::Table(table) => 1 + table.iter().map(|(_, value)| tags(value)).sum::<usize>(),
+            HeaderValue::Table(table) => {
+                1 + table.iter().map(|(_, value)| tags(value)).sum::<usize>()
+            }
             _ => 1,
         }
     }
@@ -176,23 +227,48 @@ pub struct Outgoing<'a> {
 impl<'a> Outgoing<'a> {
     #[inline]
     pub fn of(message: Packed<'a>) -> Self {
-        Self { message, attributes: message.attributes().unwrap_or_default(), is_durable: false, count: None }
+        Self {
+            message,
+            attributes: message.attributes().unwrap_or_default(),
+            is_durable: false,
+            count: None,
+        }
     }
 
     #[inline]
     pub fn put_content(&self, framer: Framer, out: &mut Vec<u8>) {
-        framer.content(out, self.message.body().unwrap_or_default(), |out| match (&self.attributes, self.count) {
-            (Attributes { envelope: Some(list), headers: None, deaths: None, .. }, None) => out.extend_from_slice(list),
-            _ => self.rebuild_properties(out),
+        framer.content(out, self.message.body().unwrap_or_default(), |out| {
+            match (&self.attributes, self.count) {
+                (
+                    Attributes {
+                        envelope: Some(list),
+                        headers: None,
+                        deaths: None,
+                        ..
+                    },
+                    None,
+                ) => out.extend_from_slice(list),
+                _ => self.rebuild_properties(out),
+            }
         });
     }
 
     fn rebuild_properties(&self, out: &mut Vec<u8>) {
-        let Attributes { envelope, priority, timestamp, .. } = self.attributes;
-        let (mode, priority) = ([1 + u8::from(self.is_durable)], priority.map(|priority| [priority]));
+        let Attributes {
+            envelope,
+            priority,
+            timestamp,
+            ..
+        } = self.attributes;
+        let (mode, priority) = (
+            [1 + u8::from(self.is_durable)],
+            priority.map(|priority| [priority]),
+        );
         let secs = timestamp.map(|time| (time.0 / 1_000_000).to_be_bytes());
-        let (mut table, envelope) =
-            (self.attributes.decode_headers(), envelope.and_then(|it| Properties::parse(it).ok()));
+        let (mut table, envelope) = (
+            self.attributes.decode_headers(),
+            envelope.and_then(|it| Properties::parse(it).ok()),
+        );
         let mut properties = envelope.unwrap_or_default();
         if envelope.is_none() {
             properties[Property::DeliveryMode] = Some(&mode);
@@ -200,29 +276,51 @@ impl<'a> Outgoing<'a> {
             properties[Property::Timestamp] = secs.as_ref().map(|it| &it[..]);
         }
         let texts = TEXTS.map(|(property, name)| {
-            let is_it = |(found, value): &Header| found == name && value.as_bytes().is_some_and(|it| it.len() <= 255);
+            let is_it = |(found, value): &Header| {
+                found == name && value.as_bytes().is_some_and(|it| it.len() <= 255)
+            };
             // Consumers trust the user's name, which only AMQP has checked.
-            let is_wanted =
-                if envelope.is_none() { property != Property::UserId } else { properties[property].is_some() };
+            let is_wanted = if envelope.is_none() {
+                property != Property::UserId
+            } else {
+                properties[property].is_some()
+            };
             let at = is_wanted.then(|| table.iter().position(is_it));
             (property, at.flatten().map(|at| table.remove(at).1))
         });
-        texts.iter().for_each(|(property, text)| properties[*property] = text.as_ref().and_then(HeaderValue::as_bytes));
+        texts.iter().for_each(|(property, text)| {
+            properties[*property] = text.as_ref().and_then(HeaderValue::as_bytes)
+        });
 
         let mut shape = properties[Property::Headers].unwrap_or_default().to_vec();
         if envelope.is_none() {
             table = self.foreign_headers(table);
         }
-        let count = self.count.map(|(name, count)| ((name.to_owned(), count.cast_signed().into()), vec![b'l']));
+        let count = self
+            .count
+            .map(|(name, count)| ((name.to_owned(), count.cast_signed().into()), vec![b'l']));
         let (mut added, mut entries) = (Vec::from_iter(count), Vec::new());
         if self.attributes.deaths.is_some() {
-            let (expiration, copies) = (properties[Property::Expiration].take(), copy_keys(&table, "CC"));
-            describe_deaths(self.attributes.decode_deaths(), (expiration, copies.unwrap_or_default()), &mut added);
+            let (expiration, copies) = (
+                properties[Property::Expiration].take(),
+                copy_keys(&table, "CC"),
+            );
+            describe_deaths(
+                self.attributes.decode_deaths(),
+                (expiration, copies.unwrap_or_default()),
+                &mut added,
+            );
         }
-        remove_shaped(&mut table, &mut shape, |name| added.iter().any(|((it, _), _)| it == name));
+        remove_shaped(&mut table, &mut shape, |name| {
+            added.iter().any(|((it, _), _)| it == name)
+        });
         let mut shape = &shape[..];
-        table.iter().for_each(|header| entries.put_entry(header, &mut shape));
-        added.iter().for_each(|(header, shape)| entries.put_entry(header, &mut &shape[..]));
+        table
+            .iter()
+            .for_each(|header| entries.put_entry(header, &mut shape));
+        added
+            .iter()
+            .for_each(|(header, shape)| entries.put_entry(header, &mut &shape[..]));
         if !entries.is_empty() || properties[Property::Headers].is_some() {
             properties[Property::Headers] = Some(&entries);
         }
@@ -232,9 +330,16 @@ impl<'a> Outgoing<'a> {
     /// Most clients keep one value of a repeated name, so its values become one array.
     fn foreign_headers(&self, headers: Table) -> Table {
         let mut table = merge_repeats(headers);
-        let key = self.message.key().filter(|_| find(&table, ORDERING_KEY).is_none());
+        let key = self
+            .message
+            .key()
+            .filter(|_| find(&table, ORDERING_KEY).is_none());
         table.extend(key.map(|key| (ORDERING_KEY.to_owned(), HeaderValue::text_or_bytes(key))));
-        table.extend(self.message.body_ref().map(|reference| (BODY_REF.to_owned(), reference.into())));
+        table.extend(
+            self.message
+                .body_ref()
+                .map(|reference| (BODY_REF.to_owned(), reference.into())),
+        );
         table
     }
 }
@@ -242,7 +347,8 @@ impl<'a> Outgoing<'a> {
 /// A header, and its shape.
 type Shaped = (Header, Vec<u8>);
 
-/// The `expiration` and the keys of the `copies` are those of the publish, so they belong to the first death.
+/// The `expiration` and the keys of the `copies` are those of the publish, so they belong to the
+/// first death.
 fn describe_deaths(
     Deaths(deaths): Deaths,
     (expiration, copies): (Option<&[u8]>, Vec<String>),
@@ -254,29 +360,56 @@ fn describe_deaths(
         DeathCause::Expired => "expired",
         DeathCause::Overflow => "maxlen",
     };
-    let (Some(last), Some(first)) = (deaths.first(), deaths.iter().rev().min_by_key(|death| death.at)) else { return };
+    let (Some(last), Some(first)) = (
+        deaths.first(),
+        deaths.iter().rev().min_by_key(|death| death.at),
+    ) else {
+        return;
+    };
     let (mut list, mut shape) = (Vec::new(), vec![b'A']);
     for death in &deaths {
         let is_first = std::ptr::eq(death, first);
-        let keys = Vec::from_iter([&death.routing_key].into_iter().chain(copies.iter().filter(|_| is_first)));
+        let keys = Vec::from_iter(
+            [&death.routing_key]
+                .into_iter()
+                .chain(copies.iter().filter(|_| is_first)),
+        );
         let mut fields = vec![
             ("count", death.count.cast_signed().into()),
             ("time", (death.at.0 / 1_000_000).cast_signed().into()),
             ("reason", reason(death).into()),
             ("queue", death.queue.as_str().into()),
             ("exchange", death.exchange.as_str().into()),
-            ("routing-keys", HeaderValue::List(keys.iter().map(|key| key.as_str().into()).collect())),
+            (
+                "routing-keys",
+                HeaderValue::List(keys.iter().map(|key| key.as_str().into()).collect()),
+            ),
         ];
         shape.extend(b"FlTSSSA".iter().chain(keys.iter().map(|_| &b'S')));
         if let Some(expiration) = expiration.filter(|_| is_first) {
-            fields.push(("original-expiration", HeaderValue::text_or_bytes(expiration)));
+            fields.push((
+                "original-expiration",
+                HeaderValue::text_or_bytes(expiration),
+            ));
             shape.push(b'S');
         }
-        list.push(HeaderValue::Table(fields.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()));
+        list.push(HeaderValue::Table(
+            fields
+                .into_iter()
+                .map(|(name, value)| (name.to_owned(), value))
+                .collect(),
+        ));
     }
     added.push((("x-death".to_owned(), HeaderValue::List(list)), shape));
-    for (which, death, exchange) in [("first", first, &first.exchange), ("last", last, &last.latest_exchange)] {
-        for (what, text) in [("reason", reason(death)), ("queue", &death.queue), ("exchange", exchange)] {
+    for (which, death, exchange) in [
+        ("first", first, &first.exchange),
+        ("last", last, &last.latest_exchange),
+    ] {
+        for (what, text) in [
+            ("reason", reason(death)),
+            ("queue", &death.queue),
+            ("exchange", exchange),
+        ] {
             added.push(((format!("x-{which}-death-{what}"), text.into()), Vec::new()));
         }
     }

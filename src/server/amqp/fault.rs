@@ -49,7 +49,11 @@ pub struct Fault {
 
 impl Code {
     pub fn because(self, cause: impl Into<String>) -> Fault {
-        Fault { code: self, cause: cause.into(), method: 0 }
+        Fault {
+            code: self,
+            cause: cause.into(),
+            method: 0,
+        }
     }
 }
 
@@ -73,7 +77,9 @@ impl From<Error> for Fault {
         let code = match error.kind() {
             ErrorKind::Unauthenticated | ErrorKind::Forbidden => Code::AccessRefused,
             ErrorKind::NotFound => Code::NotFound,
-            ErrorKind::Invalid | ErrorKind::TooLarge | ErrorKind::Conflict => Code::PreconditionFailed,
+            ErrorKind::Invalid | ErrorKind::TooLarge | ErrorKind::Conflict => {
+                Code::PreconditionFailed
+            }
             ErrorKind::Full | ErrorKind::RateLimited | ErrorKind::DiskFull => Code::ResourceError,
             ErrorKind::Closed => Code::ConnectionForced,
             _ => Code::InternalError,
@@ -91,7 +97,10 @@ impl From<Malformed> for Fault {
 /// Takes a missing thing for `None`, as when deleting it is no mistake.
 pub fn unless_missing<T>(outcome: Result<T, impl Into<Fault>>) -> Outcome<Option<T>> {
     match outcome.map_err(Into::into) {
-        Err(Fault { code: Code::NotFound, .. }) => Ok(None),
+        Err(Fault {
+            code: Code::NotFound,
+            ..
+        }) => Ok(None),
         outcome => outcome.map(Some),
     }
 }

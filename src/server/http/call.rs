@@ -40,15 +40,19 @@ pub struct Call<'a> {
 }
 
 impl Call<'_> {
-    /// The query of a GET, and the body of anything else. What is in the wrong place is refused and not ignored: a
-    /// discard that overlooked its `ids` would drop every dead letter.
+    /// The query of a GET, and the body of anything else. What is in the wrong place is refused and
+    /// not ignored: a discard that overlooked its `ids` would drop every dead letter.
     pub fn input<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
         let misplaced = |here, there| {
             let Route { method, path, .. } = self.route;
-            Err(Error::invalid(format!("{method} {path} takes no {here}; put its fields in the {there}")))
+            Err(Error::invalid(format!(
+                "{method} {path} takes no {here}; put its fields in the {there}"
+            )))
         };
         match self.route.method {
-            Method::GET if !matches!(self.body.trim_ascii(), b"" | b"{}") => misplaced("body", "query string"),
+            Method::GET if !matches!(self.body.trim_ascii(), b"" | b"{}") => {
+                misplaced("body", "query string")
+            }
             Method::GET => input::from_query(self.query),
             _ if !self.query.is_empty() => misplaced("query string", "JSON body"),
             _ => input::from_json(&self.body),
@@ -65,7 +69,9 @@ impl Call<'_> {
 
     pub fn exchange(&self) -> Result<Exchange> {
         let name = &self.names.exchange;
-        self.broker().open_exchange(name).map_err(|error| advise(error, &["exchanges", name]))
+        self.broker()
+            .open_exchange(name)
+            .map_err(|error| advise(error, &["exchanges", name]))
     }
 
     /// The topic, or the queue's topic.
@@ -79,21 +85,40 @@ impl Call<'_> {
     }
 
     fn queue_named(&self, name: &str) -> Result<Queue> {
-        self.broker().open_queue(name).map_err(|error| advise(error, &["queues", name]))
+        self.broker()
+            .open_queue(name)
+            .map_err(|error| advise(error, &["queues", name]))
     }
 
-    pub fn topic_named(&self, Names { topic, is_queue, .. }: &Names<'_>) -> Result<Topic> {
+    pub fn topic_named(
+        &self,
+        Names {
+            topic, is_queue, ..
+        }: &Names<'_>,
+    ) -> Result<Topic> {
         if *is_queue {
             return Ok(self.queue_named(topic)?.topic().clone());
         }
-        self.broker().open_topic(topic).map_err(|error| advise(error, &["topics", topic]))
+        self.broker()
+            .open_topic(topic)
+            .map_err(|error| advise(error, &["topics", topic]))
     }
 
-    pub fn group_named(&self, names @ Names { topic, group, is_queue, .. }: &Names<'_>) -> Result<Group> {
+    pub fn group_named(
+        &self,
+        names @ Names {
+            topic,
+            group,
+            is_queue,
+            ..
+        }: &Names<'_>,
+    ) -> Result<Group> {
         if *is_queue {
             return Ok(Group::clone(&*self.queue_named(topic)?));
         }
-        self.topic_named(names)?.open_group(group).map_err(|error| advise(error, &["topics", topic, "groups", group]))
+        self.topic_named(names)?
+            .open_group(group)
+            .map_err(|error| advise(error, &["topics", topic, "groups", group]))
     }
 }
 
@@ -102,6 +127,13 @@ fn advise(error: Error, segments: &[&str]) -> Error {
     if error.kind() != ErrorKind::NotFound {
         return error;
     }
-    let path = Vec::from_iter(segments.iter().map(|segment| utf8_percent_encode(segment, RESERVED).to_string()));
-    Error::new(ErrorKind::NotFound, format!("{error}; create it with PUT /v1/{}", path.join("/")))
+    let path = Vec::from_iter(
+        segments
+            .iter()
+            .map(|segment| utf8_percent_encode(segment, RESERVED).to_string()),
+    );
+    Error::new(
+        ErrorKind::NotFound,
+        format!("{error}; create it with PUT /v1/{}", path.join("/")),
+    )
 }

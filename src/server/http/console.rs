@@ -1,5 +1,5 @@
-//! The web console's files, built in from `console/`. They hold no data: the page asks `/v1` for all of that, with
-//! its user's rights.
+//! The web console's files, built in from `console/`. They hold no data: the page asks `/v1` for
+//! all of that, with its user's rights.
 
 use bytes::Bytes;
 use http_body_util::{Either, Full};
@@ -31,12 +31,23 @@ static FILES: &[(&str, &str)] = built_in! {
 };
 
 pub async fn page(_: &Call<'_>) -> Result<Reply> {
-    Ok(respond("text/html; charset=utf-8", include_str!("../../../console/index.html")))
+    Ok(respond(
+        "text/html; charset=utf-8",
+        include_str!("../../../console/index.html"),
+    ))
 }
 
 pub async fn file(call: &Call<'_>) -> Result<Reply> {
-    let missing = || Error::new(ErrorKind::NotFound, "the console has no such file; its page is at /");
-    let (name, text) = FILES.iter().find(|(name, _)| *name == call.names.file).ok_or_else(missing)?;
+    let missing = || {
+        Error::new(
+            ErrorKind::NotFound,
+            "the console has no such file; its page is at /",
+        )
+    };
+    let (name, text) = FILES
+        .iter()
+        .find(|(name, _)| *name == call.names.file)
+        .ok_or_else(missing)?;
     let media_type = match name.rsplit_once('.') {
         Some((_, "css")) => "text/css; charset=utf-8",
         Some((_, "svg")) => "image/svg+xml",
@@ -55,7 +66,9 @@ fn respond(media_type: &'static str, text: &'static str) -> Reply {
         (header::CACHE_CONTROL, "no-cache"),
     ];
     let mut reply = Response::new(Either::Left(Full::new(Bytes::from_static(text.as_bytes()))));
-    reply.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    reply
+        .headers_mut()
+        .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
     reply
 }
 
@@ -68,7 +81,9 @@ mod tests {
     #[test]
     fn every_file_is_built_in() {
         let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/console")).unwrap();
-        let on_disk = BTreeSet::from_iter(folder.map(|entry| entry.unwrap().file_name().into_string().unwrap()));
+        let on_disk = BTreeSet::from_iter(
+            folder.map(|entry| entry.unwrap().file_name().into_string().unwrap()),
+        );
         let built_in = FILES.iter().map(|(name, _)| *name).chain(["index.html"]);
         assert_eq!(on_disk, built_in.map(str::to_owned).collect());
     }

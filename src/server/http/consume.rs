@@ -38,12 +38,24 @@ pub struct Leased {
 }
 
 pub async fn lease(call: &Call<'_>, lease: Lease) -> Result<Leased> {
-    let (consumer, wait) = (call.group()?.consumer()?, checked_wait(lease.wait_ms.unwrap_or(0))?);
+    let (consumer, wait) = (
+        call.group()?.consumer()?,
+        checked_wait(lease.wait_ms.unwrap_or(0))?,
+    );
     let mut options = LeaseOptions::new(lease.max_messages.unwrap_or(1));
     options = with(options, lease.per_key, LeaseOptions::per_key);
-    options = with(options, lease.lease_ms.map(Duration::from_millis), LeaseOptions::lease);
-    let deliveries = call.context.lease_for(call.peer, &consumer, options, wait).await?;
-    Ok(Leased { messages: deliveries.into_iter().map(MessageOut::from).collect() })
+    options = with(
+        options,
+        lease.lease_ms.map(Duration::from_millis),
+        LeaseOptions::lease,
+    );
+    let deliveries = call
+        .context
+        .lease_for(call.peer, &consumer, options, wait)
+        .await?;
+    Ok(Leased {
+        messages: deliveries.into_iter().map(MessageOut::from).collect(),
+    })
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -99,31 +111,58 @@ pub async fn release(call: &Call<'_>, Settle { receipts }: Settle) -> Result<Set
     settle(call, receipts, Consumer::release).await
 }
 
-pub async fn nack(call: &Call<'_>, Fail { receipts, reason, delay_ms, permanent }: Fail) -> Result<Settled> {
+pub async fn nack(
+    call: &Call<'_>,
+    Fail {
+        receipts,
+        reason,
+        delay_ms,
+        permanent,
+    }: Fail,
+) -> Result<Settled> {
     limits::check_delay("delayMs", delay_ms.unwrap_or(0))?;
-    let mut nack = if permanent == Some(true) { Nack::permanent() } else { Nack::retry() };
+    let mut nack = if permanent == Some(true) {
+        Nack::permanent()
+    } else {
+        Nack::retry()
+    };
     nack = with(nack, reason, Nack::reason);
     nack = with(nack, delay_ms.map(Duration::from_millis), Nack::delay);
-    settle(call, receipts, |consumer, receipt| consumer.nack_with(receipt, nack.clone())).await
+    settle(call, receipts, |consumer, receipt| {
+        consumer.nack_with(receipt, nack.clone())
+    })
+    .await
 }
 
 pub async fn extend(call: &Call<'_>, Extend { receipts, lease_ms }: Extend) -> Result<Settled> {
     lease_ms.map_or(Ok(()), limits::check_lease)?;
     let lease = Duration::from_millis(lease_ms.unwrap_or(call.group()?.config().lease_ms));
-    settle(call, receipts, |consumer, receipt| consumer.extend(receipt, lease)).await
+    settle(call, receipts, |consumer, receipt| {
+        consumer.extend(receipt, lease)
+    })
+    .await
 }
 
-/// Checks every receipt before it uses any, and sends every verdict before it waits, so that they share one sync.
+/// Checks every receipt before it uses any, and sends every verdict before it waits, so that they
+/// share one sync.
 async fn settle(
     call: &Call<'_>,
     receipts: Receipts,
     say: impl Fn(&Consumer, Receipt) -> Result<Confirm<()>>,
 ) -> Result<Settled> {
-    let (consumer, receipts) = (call.group()?.consumer()?, receipts.within_limit("receipts")?);
+    let (consumer, receipts) = (
+        call.group()?.consumer()?,
+        receipts.within_limit("receipts")?,
+    );
     for (index, Parsed(receipt)) in receipts.iter().enumerate() {
-        consumer.check(*receipt).map_err(|error| input::at("receipts", index, &error))?;
+        consumer
+            .check(*receipt)
+            .map_err(|error| input::at("receipts", index, &error))?;
     }
-    let confirms = receipts.into_iter().map(|Parsed(receipt)| say(&consumer, receipt)).collect::<Result<Vec<_>>>()?;
+    let confirms = receipts
+        .into_iter()
+        .map(|Parsed(receipt)| say(&consumer, receipt))
+        .collect::<Result<Vec<_>>>()?;
     let mut results = Vec::with_capacity(confirms.len());
     for confirm in confirms {
         results.push(match confirm.await {

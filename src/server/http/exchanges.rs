@@ -42,22 +42,31 @@ impl Wanted<'_> {
         let target = match (self.queue, self.topic, self.exchange) {
             (Some(name), None, None) | (None, Some(name), None) => BindingTarget::Topic(name),
             (None, None, Some(name)) => BindingTarget::Exchange(name),
-            _ => return Err(Error::invalid("a binding needs exactly one of queue, topic and exchange")),
+            _ => {
+                return Err(Error::invalid(
+                    "a binding needs exactly one of queue, topic and exchange",
+                ));
+            }
         };
         let headers: BTreeMap<String, HeaderTest> = match self.headers.map(bounded).transpose()? {
-            Some(json) => {
-                serde_json::from_str(json.get()).map_err(|it| Error::invalid(format!("headers: {it:.300}")))?
-            }
+            Some(json) => serde_json::from_str(json.get())
+                .map_err(|it| Error::invalid(format!("headers: {it:.300}")))?,
             None => BTreeMap::new(),
         };
-        let binding = Binding { target, key: self.key, headers, header_match: self.header_match };
+        let binding = Binding {
+            target,
+            key: self.key,
+            headers,
+            header_match: self.header_match,
+        };
         binding.check().map(|()| binding)
     }
 }
 
 /// Headers take many times their length once they are parsed.
 fn bounded(headers: &RawValue) -> Result<&RawValue> {
-    limits::check_size("the headers object", headers.get().len(), MAX_HEADERS_BYTES).map(|()| headers)
+    limits::check_size("the headers object", headers.get().len(), MAX_HEADERS_BYTES)
+        .map(|()| headers)
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -73,11 +82,18 @@ pub struct Unbound {
 }
 
 pub async fn bind(call: &Call<'_>, wanted: Wanted<'_>) -> Result<Bound> {
-    Ok(Bound { created: call.exchange()?.bind_async(wanted.into_binding()?).await? })
+    Ok(Bound {
+        created: call.exchange()?.bind_async(wanted.into_binding()?).await?,
+    })
 }
 
 pub async fn unbind(call: &Call<'_>, wanted: Wanted<'_>) -> Result<Unbound> {
-    Ok(Unbound { deleted: call.exchange()?.unbind_async(wanted.into_binding()?).await? })
+    Ok(Unbound {
+        deleted: call
+            .exchange()?
+            .unbind_async(wanted.into_binding()?)
+            .await?,
+    })
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -115,11 +131,26 @@ pub struct Reached {
     topics: Vec<String>,
 }
 
-pub async fn route(call: &Call<'_>, Probe { routing_key, headers }: Probe<'_>) -> Result<Reached> {
-    let headers = headers.map(|json| header_json::parse(bounded(json)?)).transpose()?.unwrap_or_default();
-    let message = headers.into_iter().fold(Message::null(), |message, (name, value)| message.header(name, value));
+pub async fn route(
+    call: &Call<'_>,
+    Probe {
+        routing_key,
+        headers,
+    }: Probe<'_>,
+) -> Result<Reached> {
+    let headers = headers
+        .map(|json| header_json::parse(bounded(json)?))
+        .transpose()?
+        .unwrap_or_default();
+    let message = headers
+        .into_iter()
+        .fold(Message::null(), |message, (name, value)| {
+            message.header(name, value)
+        });
     let topics = call.exchange()?.route(&routing_key, &message)?;
-    Ok(Reached { topics: topics.iter().map(|topic| topic.name().to_owned()).collect() })
+    Ok(Reached {
+        topics: topics.iter().map(|topic| topic.name().to_owned()).collect(),
+    })
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -127,14 +158,23 @@ pub struct Copies {
     routed: Vec<Routed>,
 }
 
-pub async fn publish(call: &Call<'_>, Request(draft): Request<'_, true>) -> Result<Outcome<Copies>> {
+pub async fn publish(
+    call: &Call<'_>,
+    Request(draft): Request<'_, true>,
+) -> Result<Outcome<Copies>> {
     let (mut submission, exchange) = (Submission::read(call, draft).await?, call.exchange()?);
     let messages = submission.take(|mut draft| {
         let routing_key = draft.routing_key.take().unwrap_or_default();
         Ok((routing_key, draft.into_message(&call.body)?))
     })?;
     check_fit(call, messages.iter().map(|(_, message)| message))?;
-    let results = routing::publish((call.context, call.broker()), exchange.name(), messages, submission.wait).await?;
+    let results = routing::publish(
+        (call.context, call.broker()),
+        exchange.name(),
+        messages,
+        submission.wait,
+    )
+    .await?;
     submission.outcome(copies(results))
 }
 
@@ -144,5 +184,8 @@ pub fn routed_json(results: Vec<Result<Vec<Routed>>>) -> Vec<u8> {
 }
 
 fn copies(results: Vec<Result<Vec<Routed>>>) -> Vec<Result<Copies>> {
-    results.into_iter().map(|result| result.map(|routed| Copies { routed })).collect()
+    results
+        .into_iter()
+        .map(|result| result.map(|routed| Copies { routed }))
+        .collect()
 }

@@ -22,7 +22,8 @@ pub async fn alive(_: &Call<'_>, _: Probe) -> Result<Health> {
     Ok(Health { status: "ok" })
 }
 
-/// Ready means that every shard answers. A full disk does not count against it, since consumers are what fixes that.
+/// Ready means that every shard answers. A full disk does not count against it, since consumers are
+/// what fixes that.
 pub async fn ready(call: &Call<'_>, _: Probe) -> Result<Health> {
     if call.context.is_stopping() {
         return Err(Error::new(ErrorKind::Closed, "the server is shutting down"));

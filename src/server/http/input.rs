@@ -31,31 +31,41 @@ pub fn from_json<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
     };
     // serde would fill a struct from an array too, field by field.
     if !json.trim_ascii_start().starts_with(b"{") {
-        return Err(Error::invalid("the body is not a JSON object; it must be of the form {\"field\": value}"));
+        return Err(Error::invalid(
+            "the body is not a JSON object; it must be of the form {\"field\": value}",
+        ));
     }
     serde_json::from_slice(json).or_else(|error| {
         // serde_json reports a number in place of an enum as bad syntax.
-        let is_misfit =
-            error.to_string().starts_with(NOT_A_CHOICE) && serde_json::from_slice::<IgnoredAny>(json).is_ok();
+        let is_misfit = error.to_string().starts_with(NOT_A_CHOICE)
+            && serde_json::from_slice::<IgnoredAny>(json).is_ok();
         if error.is_data() || is_misfit {
-            // Keeping track of the path, and allowing for `5.0`, cost time, so they wait until there is an error.
+            // Keeping track of the path, and allowing for `5.0`, cost time, so they wait until
+            // there is an error.
             return explained(&mut serde_json::Deserializer::from_slice(json));
         }
-        Err(Error::invalid(format!("the body is not valid JSON: {error}")))
+        Err(Error::invalid(format!(
+            "the body is not valid JSON: {error}"
+        )))
     })
 }
 
 pub fn from_query<'a, T: Deserialize<'a>>(query: &'a str) -> Result<T> {
-    explained(serde_urlencoded::Deserializer::new(form_urlencoded::parse(query.as_bytes())))
+    explained(serde_urlencoded::Deserializer::new(form_urlencoded::parse(
+        query.as_bytes(),
+    )))
 }
 
 pub fn explained<'a, T: Deserialize<'a>>(source: impl Deserializer<'a>) -> Result<T> {
     serde_path_to_error::deserialize(Whole(source)).map_err(|error| {
         let complaint = error.inner().to_string();
         // A complaint can quote a whole value, which may be megabytes long.
-        let cause = spelling::suggest(&complaint).unwrap_or_else(|| format!("{:.300}", plainly(&complaint)));
+        let cause = spelling::suggest(&complaint)
+            .unwrap_or_else(|| format!("{:.300}", plainly(&complaint)));
         match error.path().to_string() {
-            path if path == "." || cause.starts_with(&format!("unknown field {path:?}")) => Error::invalid(cause),
+            path if path == "." || cause.starts_with(&format!("unknown field {path:?}")) => {
+                Error::invalid(cause)
+            }
             path => Error::invalid(format!("{path:.120}: {cause}")),
         }
     })
@@ -64,15 +74,25 @@ pub fn explained<'a, T: Deserialize<'a>>(source: impl Deserializer<'a>) -> Resul
 /// Drops the position, which the path says better, and Rust's names for types.
 fn plainly(complaint: &str) -> String {
     const TYPES: [(&str, &str); 6] = [
-        (NOT_A_CHOICE, "expected one of its choices, as a string or as an object of one field"),
+        (
+            NOT_A_CHOICE,
+            "expected one of its choices, as a string or as an object of one field",
+        ),
         ("expected u8", "expected a whole number from 0 to 255"),
-        ("expected u32", "expected a whole number from 0 to 4294967295"),
+        (
+            "expected u32",
+            "expected a whole number from 0 to 4294967295",
+        ),
         ("expected u64", "expected a whole number, 0 or more"),
         ("expected usize", "expected a whole number, 0 or more"),
         ("expected f64", "expected a number"),
     ];
-    let complaint = complaint.rsplit_once(" at line ").map_or(complaint, |(cause, _)| cause);
-    let reworded = TYPES.iter().find_map(|(rust, plain)| Some(format!("{}{plain}", complaint.strip_suffix(rust)?)));
+    let complaint = complaint
+        .rsplit_once(" at line ")
+        .map_or(complaint, |(cause, _)| cause);
+    let reworded = TYPES
+        .iter()
+        .find_map(|(rust, plain)| Some(format!("{}{plain}", complaint.strip_suffix(rust)?)));
     reworded.unwrap_or_else(|| complaint.to_owned())
 }
 
@@ -94,7 +114,10 @@ pub struct Parsed<T>(pub T);
 
 impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Parsed<T> {
     fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
-        String::deserialize(source)?.parse().map(Self).map_err(serde::de::Error::custom)
+        String::deserialize(source)?
+            .parse()
+            .map(Self)
+            .map_err(serde::de::Error::custom)
     }
 }
 
@@ -112,7 +135,8 @@ impl<T: JsonSchema> JsonSchema for Parsed<T> {
     }
 }
 
-/// A list of up to [`MAX_BATCH_MESSAGES`]. Any more are counted and not kept, so a long list takes no memory.
+/// A list of up to [`MAX_BATCH_MESSAGES`]. Any more are counted and not kept, so a long list takes
+/// no memory.
 pub struct Batch<T> {
     items: Vec<T>,
     surplus: usize,
@@ -120,7 +144,10 @@ pub struct Batch<T> {
 
 impl<T> Default for Batch<T> {
     fn default() -> Self {
-        Self { items: Vec::new(), surplus: 0 }
+        Self {
+            items: Vec::new(),
+            surplus: 0,
+        }
     }
 }
 
@@ -130,7 +157,9 @@ impl<T> Batch<T> {
             return Ok(self.items);
         }
         let count = self.items.len() + self.surplus;
-        let message = format!("the request has {count} {what}; the limit is {MAX_BATCH_MESSAGES}, so split it");
+        let message = format!(
+            "the request has {count} {what}; the limit is {MAX_BATCH_MESSAGES}, so split it"
+        );
         Err(Error::new(ErrorKind::TooLarge, message))
     }
 }
@@ -167,7 +196,9 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for BatchVisitor<T> {
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Batch<T>, A::Error> {
         let mut batch = Batch::default();
         while batch.items.len() < MAX_BATCH_MESSAGES {
-            let Some(item) = list.next_element()? else { return Ok(batch) };
+            let Some(item) = list.next_element()? else {
+                return Ok(batch);
+            };
             batch.items.push(item);
         }
         while list.next_element::<IgnoredAny>()?.is_some() {

@@ -41,20 +41,27 @@ pub struct Page {
 
 impl From<MessagePage> for Page {
     fn from(MessagePage { messages, next }: MessagePage) -> Self {
-        Self { messages: messages.into_iter().map(Into::into).collect(), next: next.as_ref().map(Cursor::to_string) }
+        Self {
+            messages: messages.into_iter().map(Into::into).collect(),
+            next: next.as_ref().map(Cursor::to_string),
+        }
     }
 }
 
 pub async fn peek(call: &Call<'_>, browse: Browse) -> Result<Page> {
     let (from, max_messages) = browse.bounds();
     let peek = async || call.group()?.peek_async(from, max_messages).await;
-    within_budget(call, peek, |page| &page.messages).await.map(Page::from)
+    within_budget(call, peek, |page| &page.messages)
+        .await
+        .map(Page::from)
 }
 
 pub async fn dead_letters(call: &Call<'_>, browse: Browse) -> Result<Page> {
     let (from, max_messages) = browse.bounds();
     let list = async || call.group()?.dead_letters_async(from, max_messages).await;
-    within_budget(call, list, |page| &page.messages).await.map(Page::from)
+    within_budget(call, list, |page| &page.messages)
+        .await
+        .map(Page::from)
 }
 
 /// Fetches a page once there is memory to reply with it. It holds no messages while it waits.
@@ -64,7 +71,9 @@ async fn within_budget<P>(
     messages: impl Fn(&P) -> &[StoredMessage],
 ) -> Result<P> {
     loop {
-        if let Some(page) = Some(fetch().await?).filter(|page| call.context.transfers.can_reply_with(messages(page))) {
+        if let Some(page) = Some(fetch().await?)
+            .filter(|page| call.context.transfers.can_reply_with(messages(page)))
+        {
             return Ok(page);
         }
         await_readers(call.context).await?;
@@ -115,15 +124,28 @@ pub async fn read(call: &Call<'_>, read: Read) -> Result<ReadPageOut> {
         _ => return Err(Error::invalid("give only one of offset, timeMs and from")),
     };
     let (topic, wait) = (call.topic()?, checked_wait(read.wait_ms.unwrap_or(0))?);
-    let (partition, max_messages) = (read.partition.unwrap_or(0), read.max_messages.unwrap_or(DEFAULT_PAGE_MESSAGES));
-    let mut page = call.context.read(&topic, (partition, from), max_messages, wait).await?;
-    if let Some(first) = page.messages.first().filter(|_| !call.context.transfers.can_reply_with(&page.messages)) {
+    let (partition, max_messages) = (
+        read.partition.unwrap_or(0),
+        read.max_messages.unwrap_or(DEFAULT_PAGE_MESSAGES),
+    );
+    let mut page = call
+        .context
+        .read(&topic, (partition, from), max_messages, wait)
+        .await?;
+    if let Some(first) = page
+        .messages
+        .first()
+        .filter(|_| !call.context.transfers.can_reply_with(&page.messages))
+    {
         let from = Position::Offset(first.offset());
         drop(page);
         let read = async || topic.read_async(partition, from, max_messages).await;
         page = within_budget(call, read, |page| &page.messages).await?;
     }
-    Ok(ReadPageOut { messages: page.messages.into_iter().map(Into::into).collect(), next_offset: page.next_offset })
+    Ok(ReadPageOut {
+        messages: page.messages.into_iter().map(Into::into).collect(),
+        next_offset: page.next_offset,
+    })
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -133,9 +155,13 @@ pub struct Offsets<T> {
 }
 
 pub async fn topic_offsets(call: &Call<'_>, _: Nothing) -> Result<Offsets<PartitionOffsets>> {
-    Ok(Offsets { partitions: call.topic()?.offsets_async().await? })
+    Ok(Offsets {
+        partitions: call.topic()?.offsets_async().await?,
+    })
 }
 
 pub async fn group_offsets(call: &Call<'_>, _: Nothing) -> Result<Offsets<GroupOffsets>> {
-    Ok(Offsets { partitions: call.group()?.offsets_async().await? })
+    Ok(Offsets {
+        partitions: call.group()?.offsets_async().await?,
+    })
 }

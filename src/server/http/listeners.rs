@@ -1,4 +1,5 @@
-//! Where else this server listens, so that a tool which is given one of its addresses can find the others.
+//! Where else this server listens, so that a tool which is given one of its addresses can find the
+//! others.
 
 use std::sync::Arc;
 

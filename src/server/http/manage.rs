@@ -1,4 +1,5 @@
-//! What an operator does to a queue, topic or group: delete, purge, pause, seek, and clear its dead letters.
+//! What an operator does to a queue, topic or group: delete, purge, pause, seek, and clear its dead
+//! letters.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -31,31 +32,52 @@ replies! {
 }
 
 pub async fn delete_topic(call: &Call<'_>, _: Nothing) -> Result<Deleted> {
-    call.topic()?.delete_async().await.map(|()| Deleted { deleted: true })
+    call.topic()?
+        .delete_async()
+        .await
+        .map(|()| Deleted { deleted: true })
 }
 
 pub async fn delete_group(call: &Call<'_>, _: Nothing) -> Result<Deleted> {
-    call.group()?.delete_async().await.map(|()| Deleted { deleted: true })
+    call.group()?
+        .delete_async()
+        .await
+        .map(|()| Deleted { deleted: true })
 }
 
 pub async fn delete_exchange(call: &Call<'_>, _: Nothing) -> Result<Deleted> {
-    call.exchange()?.delete_async().await.map(|()| Deleted { deleted: true })
+    call.exchange()?
+        .delete_async()
+        .await
+        .map(|()| Deleted { deleted: true })
 }
 
 pub async fn purge_topic(call: &Call<'_>, _: Nothing) -> Result<Purged> {
-    call.topic()?.purge_async().await.map(|purged| Purged { purged })
+    call.topic()?
+        .purge_async()
+        .await
+        .map(|purged| Purged { purged })
 }
 
 pub async fn purge_group(call: &Call<'_>, _: Nothing) -> Result<Purged> {
-    call.group()?.purge_async().await.map(|purged| Purged { purged })
+    call.group()?
+        .purge_async()
+        .await
+        .map(|purged| Purged { purged })
 }
 
 pub async fn pause(call: &Call<'_>, _: Nothing) -> Result<Paused> {
-    call.group()?.pause_async().await.map(|()| Paused { paused: true })
+    call.group()?
+        .pause_async()
+        .await
+        .map(|()| Paused { paused: true })
 }
 
 pub async fn resume(call: &Call<'_>, _: Nothing) -> Result<Paused> {
-    call.group()?.resume_async().await.map(|()| Paused { paused: false })
+    call.group()?
+        .resume_async()
+        .await
+        .map(|()| Paused { paused: false })
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -104,9 +126,15 @@ impl Choice {
 }
 
 pub async fn replay(call: &Call<'_>, choice: Choice) -> Result<Replayed> {
-    call.group()?.replay_async(choice.into_selection()?).await.map(|replayed| Replayed { replayed })
+    call.group()?
+        .replay_async(choice.into_selection()?)
+        .await
+        .map(|replayed| Replayed { replayed })
 }
 
 pub async fn discard(call: &Call<'_>, choice: Choice) -> Result<Discarded> {
-    call.group()?.discard_dead_letters_async(choice.into_selection()?).await.map(|discarded| Discarded { discarded })
+    call.group()?
+        .discard_dead_letters_async(choice.into_selection()?)
+        .await
+        .map(|discarded| Discarded { discarded })
 }

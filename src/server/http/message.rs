@@ -19,7 +19,11 @@ use crate::server::header_json;
 
 /// It holds the message's bytes, and is taken apart only as it is written.
 #[derive(JsonSchema)]
-#[schemars(with = "Fields<'static>", rename = "Message", description = "A stored message.")]
+#[schemars(
+    with = "Fields<'static>",
+    rename = "Message",
+    description = "A stored message."
+)]
 pub struct MessageOut {
     message: StoredMessage,
     receipt: Option<Receipt>,
@@ -28,7 +32,11 @@ pub struct MessageOut {
 
 impl From<StoredMessage> for MessageOut {
     fn from(message: StoredMessage) -> Self {
-        Self { message, receipt: None, attempt: None }
+        Self {
+            message,
+            receipt: None,
+            attempt: None,
+        }
     }
 }
 
@@ -36,7 +44,11 @@ impl From<StoredMessage> for MessageOut {
 impl From<Delivery> for MessageOut {
     fn from(delivery: Delivery) -> Self {
         let (message, attempt) = (delivery.message().clone(), Some(delivery.attempt()));
-        Self { message, attempt, receipt: Some(delivery.into_receipt()) }
+        Self {
+            message,
+            attempt,
+            receipt: Some(delivery.into_receipt()),
+        }
     }
 }
 
@@ -110,9 +122,15 @@ struct Failed {
 
 impl Serialize for MessageOut {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        let Self { message, receipt, attempt } = self;
+        let Self {
+            message,
+            receipt,
+            attempt,
+        } = self;
         let body = match message.packed().body() {
-            Some(bytes) => as_text(bytes).map(Some).map_or_else(Body::Binary, Body::Text),
+            Some(bytes) => as_text(bytes)
+                .map(Some)
+                .map_or_else(Body::Binary, Body::Text),
             None => message.body_ref().map_or(Body::Text(None), Body::Reference),
         };
         let fields = Fields {
@@ -121,7 +139,9 @@ impl Serialize for MessageOut {
             attempt: *attempt,
             body,
             headers: message.headers(),
-            key: message.ordering_key().map(|key| as_text(key).map_or_else(Key::Binary, Key::Text)),
+            key: message
+                .ordering_key()
+                .map(|key| as_text(key).map_or_else(Key::Binary, Key::Text)),
             dedupe_key: message.dedupe_key().map(String::from_utf8_lossy),
             tenant: message.tenant(),
             exchange: message.exchange(),
@@ -140,10 +160,26 @@ impl Serialize for MessageOut {
 
 impl From<DeadLetter> for Failed {
     fn from(
-        DeadLetter { source, group, reason, attempts, first_attempt_at, dead_lettered_at, .. }: DeadLetter,
+        DeadLetter {
+            source,
+            group,
+            reason,
+            attempts,
+            first_attempt_at,
+            dead_lettered_at,
+            ..
+        }: DeadLetter,
     ) -> Self {
-        let (first_attempt_at_ms, dead_lettered_at_ms) = (first_attempt_at.map(unix_ms), unix_ms(dead_lettered_at));
-        Self { source, group, reason, attempts, first_attempt_at_ms, dead_lettered_at_ms }
+        let (first_attempt_at_ms, dead_lettered_at_ms) =
+            (first_attempt_at.map(unix_ms), unix_ms(dead_lettered_at));
+        Self {
+            source,
+            group,
+            reason,
+            attempts,
+            first_attempt_at_ms,
+            dead_lettered_at_ms,
+        }
     }
 }
 

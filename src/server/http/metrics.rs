@@ -30,5 +30,8 @@ pub async fn scrape(call: &Call<'_>) -> Result<Reply> {
     let limit = limit.unwrap_or(DEFAULT_TOPICS);
     limits::check_range("limit", limit, 0, MAX_TOPICS)?;
     let text = metrics::scrape(call.context, call.broker(), &prefix, limit as usize).await?;
-    Ok(reply::streamed("text/plain; version=0.0.4; charset=utf-8", text.map(Ok)))
+    Ok(reply::streamed(
+        "text/plain; version=0.0.4; charset=utf-8",
+        text.map(Ok),
+    ))
 }

@@ -1,7 +1,7 @@
 //! The HTTP front end: JSON over HTTP/1.1, on hyper.
 //!
-//! Every request takes one path, through [`answer`]: find its route in the table, see whose it is, read
-//! its body, run its handler.
+//! Every request takes one path, through [`answer`]: find its route in the table, see whose it is,
+//! read its body, run its handler.
 
 mod backup;
 mod call;
@@ -53,7 +53,12 @@ pub async fn serve(context: Rc<ShardContext>, stream: Stream, permit: Connection
 }
 
 async fn answer(connection: &Connection, request: Request<Incoming>) -> Reply {
-    let Connection { context, peer, watch, permit } = connection;
+    let Connection {
+        context,
+        peer,
+        watch,
+        permit,
+    } = connection;
     let (head, mut incoming) = request.into_parts();
     if let Err(error) = permit.check() {
         return connection.finish(reply::error(&error), &incoming);
@@ -73,8 +78,18 @@ async fn answer(connection: &Connection, request: Request<Incoming>) -> Reply {
         Ok(read) => read,
         Err(error) => return connection.finish(reply::error(&error), &incoming),
     };
-    let call = Call { context, broker: &broker, peer, route, names, query: head.uri.query().unwrap_or(""), body };
-    (route.handler)(&call).await.unwrap_or_else(|error| reply::error(&error))
+    let call = Call {
+        context,
+        broker: &broker,
+        peer,
+        route,
+        names,
+        query: head.uri.query().unwrap_or(""),
+        body,
+    };
+    (route.handler)(&call)
+        .await
+        .unwrap_or_else(|error| reply::error(&error))
 }
 
 fn admit(context: &ShardContext, route: &Route, headers: &HeaderMap) -> Result<Caller> {
@@ -93,14 +108,39 @@ pub async fn answer_embedded(
     body: Bytes,
 ) -> Result<Bytes> {
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
-    let method = method.parse().map_err(|_| Error::invalid("the method must be one of GET, PUT, POST and DELETE"))?;
+    let method = method
+        .parse()
+        .map_err(|_| Error::invalid("the method must be one of GET, PUT, POST and DELETE"))?;
     let (route, names) = routes::find(&method, path).map_err(|miss| match miss {
         Miss::Path(error) => error,
-        Miss::Method { allowed } => Error::invalid(format!("this route does not take that method; use {allowed}")),
+        Miss::Method { allowed } => Error::invalid(format!(
+            "this route does not take that method; use {allowed}"
+        )),
     })?;
-    let reply = (route.handler)(&Call { context, broker, peer, route, names, query, body }).await?.into_body();
-    if reply.size_hint().exact().is_none_or(|bytes| bytes > MAX_BATCH_BYTES as u64) {
-        return Err(Error::new(ErrorKind::TooLarge, "the reply is a stream, or is over 32 MiB; ask for it over HTTP"));
+    let reply = (route.handler)(&Call {
+        context,
+        broker,
+        peer,
+        route,
+        names,
+        query,
+        body,
+    })
+    .await?
+    .into_body();
+    if reply
+        .size_hint()
+        .exact()
+        .is_none_or(|bytes| bytes > MAX_BATCH_BYTES as u64)
+    {
+        return Err(Error::new(
+            ErrorKind::TooLarge,
+            "the reply is a stream, or is over 32 MiB; ask for it over HTTP",
+        ));
     }
-    Ok(reply.collect().await.map(|whole| whole.to_bytes()).unwrap_or_default())
+    Ok(reply
+        .collect()
+        .await
+        .map(|whole| whole.to_bytes())
+        .unwrap_or_default())
 }

@@ -1,4 +1,5 @@
-//! What a destructive request would remove. Each route takes the same input as that request, and changes nothing.
+//! What a destructive request would remove. Each route takes the same input as that request, and
+//! changes nothing.
 
 use super::call::Call;
 use super::input::Nothing;
@@ -34,7 +35,9 @@ pub async fn seek(call: &Call<'_>, Seek { to, partition }: Seek) -> Result<Previ
 }
 
 pub async fn discard(call: &Call<'_>, choice: Choice) -> Result<Preview> {
-    call.group()?.preview_discard(&choice.into_selection()?).await
+    call.group()?
+        .preview_discard(&choice.into_selection()?)
+        .await
 }
 
 pub async fn put_queue(call: &Call<'_>, settings: Settings<'_, QueueConfig>) -> Result<Preview> {
@@ -63,5 +66,7 @@ async fn change_topic(call: &Call<'_>, patch: &Patch) -> Result<Preview> {
 }
 
 fn group_settings(call: &Call<'_>, patch: &Patch, group: &str) -> Result<GroupConfig> {
-    patch.apply(&GroupConfig::default())?.checked(&call.names.topic, group)
+    patch
+        .apply(&GroupConfig::default())?
+        .checked(&call.names.topic, group)
 }

@@ -30,8 +30,15 @@ const DEFAULT_WAIT_MS: u64 = 5000;
 
 /// A message as a client writes it. Large fields borrow from the request.
 #[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a message such as {\"body\": \"hello\"}")]
-#[schemars(rename = "NewMessage", description = "A message, with one of `body`, `bodyBase64` and `bodyRef`.")]
+#[serde(
+    rename_all = "camelCase",
+    deny_unknown_fields,
+    expecting = "a message such as {\"body\": \"hello\"}"
+)]
+#[schemars(
+    rename = "NewMessage",
+    description = "A message, with one of `body`, `bodyBase64` and `bodyRef`."
+)]
 #[schemars(extend(
     "oneOf" = [{"required": ["body"]}, given(&["bodyBase64"]), given(&["bodyRef"])],
     "not" = {"anyOf": [given(&["orderingKey", "orderingKeyBase64"]), given(&["delayMs", "deliverAtMs"])]},
@@ -40,7 +47,10 @@ const DEFAULT_WAIT_MS: u64 = 5000;
 pub struct Draft<'a> {
     /// A string, or any other JSON value, which is stored as its text.
     #[serde(borrow, default, deserialize_with = "even_null")]
-    #[schemars(with = "Option<serde_json::Value>", skip_serializing_if = "Option::is_none")]
+    #[schemars(
+        with = "Option<serde_json::Value>",
+        skip_serializing_if = "Option::is_none"
+    )]
     body: Option<&'a RawValue>,
     #[schemars(with = "Option<Base64>")]
     body_base64: Option<String>,
@@ -102,21 +112,28 @@ struct Drafts<'a> {
     wait_ms: Option<u64>,
 }
 
-/// One message or a batch. It is read as one message first, so that a wrong field gets its own error.
+/// One message or a batch. It is read as one message first, so that a wrong field gets its own
+/// error.
 #[derive(Deserialize)]
 #[serde(transparent)]
 pub struct Request<'a, const IS_ROUTED: bool>(#[serde(borrow)] pub Draft<'a>);
 
 impl<const IS_ROUTED: bool> JsonSchema for Request<'_, IS_ROUTED> {
     fn schema_name() -> Cow<'static, str> {
-        if IS_ROUTED { "RoutedPublish" } else { "Publish" }.into()
+        if IS_ROUTED {
+            "RoutedPublish"
+        } else {
+            "Publish"
+        }
+        .into()
     }
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
         let mut one = Draft::json_schema(generator).to_value();
         let mut batch = Drafts::json_schema(generator).to_value();
         if IS_ROUTED {
-            one["properties"]["routingKey"] = json!({"type": ["string", "null"], "maxLength": MAX_NAME_BYTES});
+            one["properties"]["routingKey"] =
+                json!({"type": ["string", "null"], "maxLength": MAX_NAME_BYTES});
             batch["properties"]["messages"]["items"] = one.clone();
         }
         one["properties"]["waitMs"] = batch["properties"]["waitMs"].clone();
@@ -160,21 +177,43 @@ impl<'a> Submission<'a> {
             (messages.within_limit("messages")?, wait_ms)
         } else {
             let wait_ms = draft.wait_ms;
-            (vec![Draft { wait_ms: None, ..draft }], wait_ms)
+            (
+                vec![Draft {
+                    wait_ms: None,
+                    ..draft
+                }],
+                wait_ms,
+            )
         };
-        let (wait, mut charge) = (checked_wait(wait_ms.unwrap_or(DEFAULT_WAIT_MS))?, Charge::new(call.context));
+        let (wait, mut charge) = (
+            checked_wait(wait_ms.unwrap_or(DEFAULT_WAIT_MS))?,
+            Charge::new(call.context),
+        );
         charge.grow(call.context, charge_for(&drafts)).await?;
-        Ok(Self { drafts, is_batch, wait, _charge: charge })
+        Ok(Self {
+            drafts,
+            is_batch,
+            wait,
+            _charge: charge,
+        })
     }
 
     /// What `make` makes of each draft, unless it refuses one.
     pub fn take<T>(&mut self, make: impl Fn(Draft<'a>) -> Result<T>) -> Result<Vec<T>> {
-        let made = std::mem::take(&mut self.drafts).into_iter().map(make).enumerate();
-        made.map(|(index, made)| made.map_err(|error| self.placed(index, error))).collect()
+        let made = std::mem::take(&mut self.drafts)
+            .into_iter()
+            .map(make)
+            .enumerate();
+        made.map(|(index, made)| made.map_err(|error| self.placed(index, error)))
+            .collect()
     }
 
     fn placed(&self, index: usize, error: Error) -> Error {
-        if self.is_batch { input::at("messages", index, &error) } else { error }
+        if self.is_batch {
+            input::at("messages", index, &error)
+        } else {
+            error
+        }
     }
 
     pub fn outcome<T>(&self, mut results: Vec<Result<T>>) -> Result<Outcome<T>> {
@@ -186,16 +225,31 @@ impl<'a> Submission<'a> {
     }
 }
 
-pub async fn publish(call: &Call<'_>, Request(draft): Request<'_, false>) -> Result<Outcome<Published>> {
-    let (mut submission, producer) = (Submission::read(call, draft).await?, call.topic()?.producer());
-    let (messages, mut pace) = (submission.take(|draft| draft.into_message(&call.body))?, Pace::default());
+pub async fn publish(
+    call: &Call<'_>,
+    Request(draft): Request<'_, false>,
+) -> Result<Outcome<Published>> {
+    let (mut submission, producer) = (
+        Submission::read(call, draft).await?,
+        call.topic()?.producer(),
+    );
+    let (messages, mut pace) = (
+        submission.take(|draft| draft.into_message(&call.body))?,
+        Pace::default(),
+    );
     for (index, message) in messages.iter().enumerate() {
         pace.before(producer.topic()).await;
-        producer.check(message).map_err(|error| submission.placed(index, error))?;
+        producer
+            .check(message)
+            .map_err(|error| submission.placed(index, error))?;
     }
     check_fit(call, &messages)?;
     let mut results = Vec::with_capacity(messages.len());
-    for admitted in call.context.admit(&producer, &messages, submission.wait).await {
+    for admitted in call
+        .context
+        .admit(&producer, &messages, submission.wait)
+        .await
+    {
         results.push(async { admitted?.await }.await);
     }
     submission.outcome(results)
@@ -203,26 +257,50 @@ pub async fn publish(call: &Call<'_>, Request(draft): Request<'_, false>) -> Res
 
 /// What messages take beyond the request that they borrow from.
 pub fn charge_for(drafts: &[Draft<'_>]) -> usize {
-    drafts.iter().filter_map(|draft| draft.headers).map(header_json::parsed_bytes).sum()
+    drafts
+        .iter()
+        .filter_map(|draft| draft.headers)
+        .map(header_json::parsed_bytes)
+        .sum()
 }
 
-/// The request stays charged while its messages are stored, so waiting cannot help one that does not fit beside it.
-pub fn check_fit<'a>(call: &Call<'_>, messages: impl IntoIterator<Item = &'a Message>) -> Result<()> {
-    let body_bytes = |message: &Message| if let Body::Bytes(bytes) = &message.body { bytes.len() } else { 0 };
+/// The request stays charged while its messages are stored, so waiting cannot help one that does
+/// not fit beside it.
+pub fn check_fit<'a>(
+    call: &Call<'_>,
+    messages: impl IntoIterator<Item = &'a Message>,
+) -> Result<()> {
+    let body_bytes = |message: &Message| {
+        if let Body::Bytes(bytes) = &message.body {
+            bytes.len()
+        } else {
+            0
+        }
+    };
     let largest = messages.into_iter().map(body_bytes).max().unwrap_or(0);
     let (budget, needed) = (&call.broker().shared().budget, call.body.len() + largest);
     if needed <= budget.total() - budget.cache_bytes() {
         return Ok(());
     }
     let cause = format!("the request and a copy of its largest message need {needed} bytes");
-    let limit = format!("too much for the {} MiB memory budget", budget.total() >> 20);
-    Err(Error::new(ErrorKind::TooLarge, format!("{cause}, {limit}; send less at once, or raise the budget")))
+    let limit = format!(
+        "too much for the {} MiB memory budget",
+        budget.total() >> 20
+    );
+    Err(Error::new(
+        ErrorKind::TooLarge,
+        format!("{cause}, {limit}; send less at once, or raise the budget"),
+    ))
 }
 
 impl<T> Outcome<T> {
     pub fn batch(results: Vec<Result<T>>) -> Self {
-        let outcome = |result: Result<T>| result.map_or_else(|it| InBatch::Failed(Failure::from(&it)), InBatch::Stored);
-        Self::Batch { results: results.into_iter().map(outcome).collect() }
+        let outcome = |result: Result<T>| {
+            result.map_or_else(|it| InBatch::Failed(Failure::from(&it)), InBatch::Stored)
+        };
+        Self::Batch {
+            results: results.into_iter().map(outcome).collect(),
+        }
     }
 }
 
@@ -230,40 +308,69 @@ impl Draft<'_> {
     /// `request` is what the draft borrows from.
     pub fn into_message(self, request: &Bytes) -> Result<Message> {
         if self.messages.is_some() || self.wait_ms.is_some() {
-            return Err(Error::invalid("messages and waitMs belong to the batch; move them out of the message"));
+            return Err(Error::invalid(
+                "messages and waitMs belong to the batch; move them out of the message",
+            ));
         }
         if self.routing_key.is_some() {
-            return Err(Error::invalid("routingKey is for an exchange; leave it out, or publish under /v1/exchanges"));
+            return Err(Error::invalid(
+                "routingKey is for an exchange; leave it out, or publish under /v1/exchanges",
+            ));
         }
         let mut message = match (self.body, self.body_base64, self.body_ref) {
             (Some(json), None, None) => Message::new(body_of(json, request)?),
             (None, Some(text), None) => Message::new(decode_base64("bodyBase64", &text)?),
             (None, None, Some(reference)) => Message::from_body_ref(reference),
-            _ => return Err(Error::invalid("a message needs exactly one of body, bodyBase64 and bodyRef")),
+            _ => {
+                return Err(Error::invalid(
+                    "a message needs exactly one of body, bodyBase64 and bodyRef",
+                ));
+            }
         };
         message = match (self.ordering_key, self.ordering_key_base64) {
-            (Some(_), Some(_)) => return Err(Error::invalid("give orderingKey or orderingKeyBase64, and not both")),
+            (Some(_), Some(_)) => {
+                return Err(Error::invalid(
+                    "give orderingKey or orderingKeyBase64, and not both",
+                ));
+            }
             (None, Some(text)) => message.ordering_key(decode_base64("orderingKeyBase64", &text)?),
             (key, None) => with(message, key, Message::ordering_key),
         };
         message = match (self.producer_id, self.sequence) {
             (Some(producer), Some(number)) => message.sequence(producer, number),
             (None, None) => message,
-            _ => return Err(Error::invalid("producerId and sequence go together; give both or neither")),
+            _ => {
+                return Err(Error::invalid(
+                    "producerId and sequence go together; give both or neither",
+                ));
+            }
         };
         if self.delay_ms.is_some() && self.deliver_at_ms.is_some() {
             return Err(Error::invalid("give delayMs or deliverAtMs, and not both"));
         }
-        for (name, value) in self.headers.map(header_json::parse).transpose()?.unwrap_or_default() {
+        for (name, value) in self
+            .headers
+            .map(header_json::parse)
+            .transpose()?
+            .unwrap_or_default()
+        {
             message = message.header(name, value);
         }
         let time = |unix_ms| WallTime::from_ms(unix_ms).into();
         message = with(message, self.dedupe_key, Message::dedupe_key);
         message = with(message, self.tenant, Message::tenant);
         message = with(message, self.priority, Message::priority);
-        message = with(message, self.delay_ms.map(Duration::from_millis), Message::delay);
+        message = with(
+            message,
+            self.delay_ms.map(Duration::from_millis),
+            Message::delay,
+        );
         message = with(message, self.deliver_at_ms.map(time), Message::deliver_at);
-        message = with(message, self.ttl_ms.map(Duration::from_millis), Message::ttl);
+        message = with(
+            message,
+            self.ttl_ms.map(Duration::from_millis),
+            Message::ttl,
+        );
         message = with(message, self.timestamp_ms.map(time), Message::timestamp);
         message = with(message, self.schema_version, Message::schema_version);
         Ok(with(message, self.partition, Message::partition))
@@ -276,16 +383,24 @@ fn body_of(json: &RawValue, request: &Bytes) -> Result<Bytes> {
         [b'"', content @ .., b'"'] if !content.contains(&b'\\') => Ok(request.slice_ref(content)),
         [b'"', ..] => serde_json::from_str::<String>(json.get())
             .map(Bytes::from)
-            .map_err(|error| Error::invalid(format!("body is not valid text ({error}); send bytes as bodyBase64"))),
+            .map_err(|error| {
+                Error::invalid(format!(
+                    "body is not valid text ({error}); send bytes as bodyBase64"
+                ))
+            }),
         text => Ok(request.slice_ref(text)),
     }
 }
 
 fn decode_base64(field: &str, text: &str) -> Result<Vec<u8>> {
-    BASE64_STANDARD.decode(text).map_err(|error| Error::invalid(format!("{field} is not base64: {error}")))
+    BASE64_STANDARD
+        .decode(text)
+        .map_err(|error| Error::invalid(format!("{field} is not base64: {error}")))
 }
 
 /// Tells `null` from a field that is left out.
-fn even_null<'de: 'a, 'a, D: Deserializer<'de>>(source: D) -> Result<Option<&'a RawValue>, D::Error> {
+fn even_null<'de: 'a, 'a, D: Deserializer<'de>>(
+    source: D,
+) -> Result<Option<&'a RawValue>, D::Error> {
     <&RawValue>::deserialize(source).map(Some)
 }

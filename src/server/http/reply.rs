@@ -5,7 +5,9 @@ use futures_util::stream::LocalBoxStream;
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use http_body_util::{Either, Full, StreamBody};
 use hyper::body::Frame;
-use hyper::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
+use hyper::header::{
+    ALLOW, CACHE_CONTROL, CONTENT_TYPE, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE,
+};
 use hyper::{HeaderMap, Response, StatusCode};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -16,7 +18,8 @@ use crate::server::context::ShardContext;
 use crate::server::memory::Charge;
 
 /// Whole, or streamed.
-pub type Reply = Response<Either<Full<Bytes>, StreamBody<LocalBoxStream<'static, Result<Frame<Bytes>>>>>>;
+pub type Reply =
+    Response<Either<Full<Bytes>, StreamBody<LocalBoxStream<'static, Result<Frame<Bytes>>>>>>;
 
 /// An error as JSON, be it a whole reply or one result in a batch.
 #[derive(Serialize, JsonSchema)]
@@ -34,19 +37,37 @@ struct Problem {
 
 impl From<&Error> for Failure {
     fn from(error: &Error) -> Self {
-        Self { error: Problem { code: error.kind().code(), message: error.to_string() } }
+        Self {
+            error: Problem {
+                code: error.kind().code(),
+                message: error.to_string(),
+            },
+        }
     }
 }
 
 pub fn ok(context: &ShardContext, value: &impl Serialize) -> Result<Reply> {
-    Ok(respond(StatusCode::OK, Charge::reply(context, encode(value)?)))
+    Ok(respond(
+        StatusCode::OK,
+        Charge::reply(context, encode(value)?),
+    ))
 }
 
-/// A failure among the `chunks` breaks the connection, which is all that can be done once the status has gone.
-pub fn streamed(content_type: &'static str, chunks: impl Stream<Item = Result<Bytes>> + 'static) -> Reply {
-    let mut reply = Response::new(Either::Right(StreamBody::new(chunks.map_ok(Frame::data).boxed_local())));
-    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-    reply.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+/// A failure among the `chunks` breaks the connection, which is all that can be done once the
+/// status has gone.
+pub fn streamed(
+    content_type: &'static str,
+    chunks: impl Stream<Item = Result<Bytes>> + 'static,
+) -> Reply {
+    let mut reply = Response::new(Either::Right(StreamBody::new(
+        chunks.map_ok(Frame::data).boxed_local(),
+    )));
+    reply
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    reply
+        .headers_mut()
+        .insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     reply
 }
 
@@ -61,23 +82,32 @@ pub fn status(kind: ErrorKind) -> StatusCode {
         ErrorKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         ErrorKind::Unroutable => StatusCode::UNPROCESSABLE_ENTITY,
         ErrorKind::Full | ErrorKind::RateLimited => StatusCode::TOO_MANY_REQUESTS,
-        ErrorKind::Closed | ErrorKind::Failed | ErrorKind::Unreachable => StatusCode::SERVICE_UNAVAILABLE,
-        ErrorKind::DiskFull => StatusCode::INSUFFICIENT_STORAGE,
-        ErrorKind::Locked | ErrorKind::Unsupported | ErrorKind::Damaged | ErrorKind::Io | ErrorKind::Unknown => {
-            StatusCode::INTERNAL_SERVER_ERROR
+        ErrorKind::Closed | ErrorKind::Failed | ErrorKind::Unreachable => {
+            StatusCode::SERVICE_UNAVAILABLE
         }
+        ErrorKind::DiskFull => StatusCode::INSUFFICIENT_STORAGE,
+        ErrorKind::Locked
+        | ErrorKind::Unsupported
+        | ErrorKind::Damaged
+        | ErrorKind::Io
+        | ErrorKind::Unknown => StatusCode::INTERNAL_SERVER_ERROR,
     }
 }
 
 /// Whether the same request may succeed in a moment.
 pub fn is_passing(status: StatusCode) -> bool {
-    matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE)
+    matches!(
+        status,
+        StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE
+    )
 }
 
 pub fn error(error: &Error) -> Reply {
     let mut reply = fail(status(error.kind()), &error.into());
     if is_passing(reply.status()) {
-        reply.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        reply
+            .headers_mut()
+            .insert(RETRY_AFTER, HeaderValue::from_static("1"));
     }
     reply
 }
@@ -86,10 +116,17 @@ pub fn error(error: &Error) -> Reply {
 pub fn refusal(cause: &Error, request: &HeaderMap) -> Reply {
     let mut reply = error(cause);
     if cause.kind() == ErrorKind::Unauthenticated {
-        // A browser answers a Basic challenge with a prompt of its own, which a page that has a form does not want.
+        // A browser answers a Basic challenge with a prompt of its own, which a page that has a
+        // form does not want.
         let has_form = request.contains_key("x-requested-with");
-        let challenge = if has_form { r#"Bearer realm="tolva""# } else { r#"Basic realm="tolva", charset="UTF-8""# };
-        reply.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static(challenge));
+        let challenge = if has_form {
+            r#"Bearer realm="tolva""#
+        } else {
+            r#"Basic realm="tolva", charset="UTF-8""#
+        };
+        reply
+            .headers_mut()
+            .insert(WWW_AUTHENTICATE, HeaderValue::from_static(challenge));
     }
     reply
 }
@@ -99,9 +136,16 @@ pub fn miss(miss: &Miss) -> Reply {
         Miss::Path(cause) => error(cause),
         Miss::Method { allowed } => {
             let message = format!("this route does not take that method; use {allowed}");
-            let failure = Failure { error: Problem { code: "methodNotAllowed", message } };
+            let failure = Failure {
+                error: Problem {
+                    code: "methodNotAllowed",
+                    message,
+                },
+            };
             let mut reply = fail(StatusCode::METHOD_NOT_ALLOWED, &failure);
-            reply.headers_mut().extend(HeaderValue::from_str(allowed).map(|allowed| (ALLOW, allowed)));
+            reply
+                .headers_mut()
+                .extend(HeaderValue::from_str(allowed).map(|allowed| (ALLOW, allowed)));
             reply
         }
     }
@@ -113,7 +157,12 @@ fn fail(status: StatusCode, failure: &Failure) -> Reply {
 
 /// The final newline is for terminals.
 fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
-    let unwritable = |error| Error::new(ErrorKind::Io, format!("cannot write the reply as JSON: {error}"));
+    let unwritable = |error| {
+        Error::new(
+            ErrorKind::Io,
+            format!("cannot write the reply as JSON: {error}"),
+        )
+    };
     let mut json = serde_json::to_vec(value).map_err(unwritable)?;
     json.push(b'\n');
     Ok(json)
@@ -122,6 +171,8 @@ fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
 pub fn respond(status: StatusCode, json: Bytes) -> Reply {
     let mut reply = Response::new(Either::Left(Full::new(json)));
     *reply.status_mut() = status;
-    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    reply
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     reply
 }

@@ -10,8 +10,8 @@ use super::call::{Call, Names};
 use super::openapi::{self, Shape};
 use super::reply::{self, Reply};
 use super::{
-    backup, console, consume, exchanges, health, inspect, listeners, manage, metrics, preview, publish, schemas,
-    settings, transactions,
+    backup, console, consume, exchanges, health, inspect, listeners, manage, metrics, preview,
+    publish, schemas, settings, transactions,
 };
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::server::spelling;
@@ -26,8 +26,8 @@ pub struct Route {
     pub shape: fn() -> Option<Shape>,
 }
 
-/// A handler takes the call and its typed input, and returns a typed output. Neither side of it touches HTTP, unless
-/// it is marked `raw`: then it takes the call alone, and makes its own reply.
+/// A handler takes the call and its typed input, and returns a typed output. Neither side of it
+/// touches HTTP, unless it is marked `raw`: then it takes the call alone, and makes its own reply.
 macro_rules! routes {
     ($($method:ident $path:literal => $handler:path $(, $raw:ident)?;)+) => {
         &[$(Route {
@@ -165,24 +165,52 @@ pub enum Miss {
 
 pub fn find<'a>(method: &Method, path: &'a str) -> Result<(&'static Route, Names<'a>), Miss> {
     // hyper leaves the body out of the reply to a HEAD.
-    let method = if method == Method::HEAD { &Method::GET } else { method };
-    let path = path.strip_suffix('/').filter(|rest| !rest.is_empty()).unwrap_or(path);
-    if let Some(route) = ROUTES.iter().find(|route| route.method == method && route.matches(path)) {
+    let method = if method == Method::HEAD {
+        &Method::GET
+    } else {
+        method
+    };
+    let path = path
+        .strip_suffix('/')
+        .filter(|rest| !rest.is_empty())
+        .unwrap_or(path);
+    if let Some(route) = ROUTES
+        .iter()
+        .find(|route| route.method == method && route.matches(path))
+    {
         return Ok((route, route.names(path).map_err(Miss::Path)?));
     }
-    let methods = Vec::from_iter(ROUTES.iter().filter(|route| route.matches(path)).map(|route| route.method.as_str()));
-    Err(if methods.is_empty() { Miss::Path(no_route(path)) } else { Miss::Method { allowed: methods.join(", ") } })
+    let methods = Vec::from_iter(
+        ROUTES
+            .iter()
+            .filter(|route| route.matches(path))
+            .map(|route| route.method.as_str()),
+    );
+    Err(if methods.is_empty() {
+        Miss::Path(no_route(path))
+    } else {
+        Miss::Method {
+            allowed: methods.join(", "),
+        }
+    })
 }
 
 impl Route {
     /// These tell nothing of what the broker holds, and need no credentials.
     pub fn is_public(&self) -> bool {
-        matches!(self.path, "/healthz" | "/readyz" | "/openapi.json" | "/" | "/console/{file}")
+        matches!(
+            self.path,
+            "/healthz" | "/readyz" | "/openapi.json" | "/" | "/console/{file}"
+        )
     }
 
     fn matches(&self, path: &str) -> bool {
         let mut given = path.split('/');
-        let fits = |wanted: &str| given.next().is_some_and(|given| given == wanted || wanted.starts_with('{'));
+        let fits = |wanted: &str| {
+            given
+                .next()
+                .is_some_and(|given| given == wanted || wanted.starts_with('{'))
+        };
         self.path.split('/').all(fits) && given.next().is_none()
     }
 
@@ -206,26 +234,45 @@ impl Route {
     /// Its path, with the names that `path` has in the same places.
     fn filled_from(&self, path: &str) -> String {
         let mut given = path.split('/');
-        let fill = |wanted: &'static str| given.next().filter(|_| wanted.starts_with('{')).unwrap_or(wanted);
+        let fill = |wanted: &'static str| {
+            given
+                .next()
+                .filter(|_| wanted.starts_with('{'))
+                .unwrap_or(wanted)
+        };
         Vec::from_iter(self.path.split('/').map(fill)).join("/")
     }
 }
 
 fn decode(segment: &str) -> Result<Cow<'_, str>> {
-    let not_text = |_| Error::invalid(format!("the name \"{segment:.80}\" is not percent-encoded UTF-8"));
+    let not_text = |_| {
+        Error::invalid(format!(
+            "the name \"{segment:.80}\" is not percent-encoded UTF-8"
+        ))
+    };
     percent_decode_str(segment).decode_utf8().map_err(not_text)
 }
 
 fn no_route(path: &str) -> Error {
     let path = &path[..path.floor_char_boundary(200)];
-    let versioned = if path.starts_with("/v1") { path.to_owned() } else { format!("/v1{path}") };
+    let versioned = if path.starts_with("/v1") {
+        path.to_owned()
+    } else {
+        format!("/v1{path}")
+    };
     let candidates = Vec::from_iter(ROUTES.iter().map(|route| route.filled_from(&versioned)));
-    // A group's route asked of its topic is no misspelling, and the nearest one to "lease" there is "purge".
-    let of_group = versioned.rsplit_once('/').map(|(topic, last)| format!("{topic}/groups/{{group}}/{last}"));
+    // A group's route asked of its topic is no misspelling, and the nearest one to "lease" there is
+    // "purge".
+    let of_group = versioned
+        .rsplit_once('/')
+        .map(|(topic, last)| format!("{topic}/groups/{{group}}/{last}"));
     let of_group = of_group.filter(|path| ROUTES.iter().any(|route| route.matches(path)));
     let nearest = || spelling::nearest(path, candidates.iter().map(String::as_str));
     let guess = of_group.as_deref().or_else(nearest).unwrap_or_default();
-    Error::new(ErrorKind::NotFound, format!("there is no route \"{path}\"; did you mean \"{guess}\"?"))
+    Error::new(
+        ErrorKind::NotFound,
+        format!("there is no route \"{path}\"; did you mean \"{guess}\"?"),
+    )
 }
 
 #[cfg(test)]
@@ -235,7 +282,9 @@ mod tests {
     #[test]
     fn no_route_is_hidden_by_another() {
         for route in ROUTES {
-            assert!(find(&route.method, route.path).is_ok_and(|(found, _)| std::ptr::eq(found, route)));
+            assert!(
+                find(&route.method, route.path).is_ok_and(|(found, _)| std::ptr::eq(found, route))
+            );
         }
     }
 }

@@ -41,20 +41,38 @@ pub struct Listed {
 
 pub async fn add(
     call: &Call<'_>,
-    NewSchema { format, schema, message, compatibility }: NewSchema<'_>,
+    NewSchema {
+        format,
+        schema,
+        message,
+        compatibility,
+    }: NewSchema<'_>,
 ) -> Result<Added> {
     let topic = call.topic()?;
     let content = serde_json::from_str::<String>(schema.get()).ok();
     // The name of a type, such as "string", is itself an Avro schema.
-    let is_type_name = |text: &str| format == SchemaFormat::Avro && text.starts_with(char::is_alphabetic);
-    let text = content.as_deref().filter(|text| !is_type_name(text)).unwrap_or(schema.get());
+    let is_type_name =
+        |text: &str| format == SchemaFormat::Avro && text.starts_with(char::is_alphabetic);
+    let text = content
+        .as_deref()
+        .filter(|text| !is_type_name(text))
+        .unwrap_or(schema.get());
     limits::check_size("the schema", text.len(), MAX_SCHEMA_BYTES)?;
-    let schema = Schema { message, compatibility: compatibility.unwrap_or_default(), ..Schema::new(format, text) };
-    topic.add_schema_async(schema).await.map(|version| Added { version })
+    let schema = Schema {
+        message,
+        compatibility: compatibility.unwrap_or_default(),
+        ..Schema::new(format, text)
+    };
+    topic
+        .add_schema_async(schema)
+        .await
+        .map(|version| Added { version })
 }
 
 pub async fn list(call: &Call<'_>, _: Nothing) -> Result<Listed> {
-    Ok(Listed { schemas: call.topic()?.schemas() })
+    Ok(Listed {
+        schemas: call.topic()?.schemas(),
+    })
 }
 
 pub async fn get(call: &Call<'_>, _: Nothing) -> Result<SchemaVersion> {
@@ -62,14 +80,24 @@ pub async fn get(call: &Call<'_>, _: Nothing) -> Result<SchemaVersion> {
 }
 
 pub async fn delete(call: &Call<'_>, _: Nothing) -> Result<Deleted> {
-    call.topic()?.delete_schema_async(version(call)?).await.map(|()| Deleted { deleted: true })
+    call.topic()?
+        .delete_schema_async(version(call)?)
+        .await
+        .map(|()| Deleted { deleted: true })
 }
 
 pub async fn delete_all(call: &Call<'_>, _: Nothing) -> Result<Deleted> {
-    call.topic()?.delete_schemas_async().await.map(|()| Deleted { deleted: true })
+    call.topic()?
+        .delete_schemas_async()
+        .await
+        .map(|()| Deleted { deleted: true })
 }
 
 fn version(call: &Call<'_>) -> Result<u32> {
     let text = &call.names.version;
-    text.parse().map_err(|_| Error::invalid(format!("\"{text:.80}\" is not a schema version; give its number")))
+    text.parse().map_err(|_| {
+        Error::invalid(format!(
+            "\"{text:.80}\" is not a schema version; give its number"
+        ))
+    })
 }

@@ -1,7 +1,7 @@
 //! Creating, changing, showing and listing queues, topics, groups and exchanges.
 //!
-//! A PUT changes the settings that it names and leaves the rest. The change is worked out inside the catalog's writer,
-//! so two at once cannot undo each other.
+//! A PUT changes the settings that it names and leaves the rest. The change is worked out inside
+//! the catalog's writer, so two at once cannot undo each other.
 
 use std::borrow::Cow;
 use std::marker::PhantomData;
@@ -16,7 +16,9 @@ use serde_json::{Map, Value};
 use super::call::Call;
 use super::input::{self, Nothing};
 use crate::broker::{Exchange, Group, Queue, Topic};
-use crate::model::config::{AMQP_QUEUE_TYPE_LABEL, DEFAULT_GROUP, GroupConfig, QueueConfig, TopicConfig};
+use crate::model::config::{
+    AMQP_QUEUE_TYPE_LABEL, DEFAULT_GROUP, GroupConfig, QueueConfig, TopicConfig,
+};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::exchange::ExchangeConfig;
 use crate::model::limits;
@@ -29,13 +31,19 @@ const DEFAULT_PAGE_NAMES: usize = 100;
 /// The body of a PUT: any of the fields of `Config`.
 #[derive(Deserialize)]
 #[serde(transparent)]
-pub struct Settings<'a, Config>(#[serde(borrow)] &'a RawValue, #[serde(skip)] PhantomData<Config>);
+pub struct Settings<'a, Config>(
+    #[serde(borrow)] &'a RawValue,
+    #[serde(skip)] PhantomData<Config>,
+);
 
 impl<Config: Default + Serialize> Settings<'_, Config> {
     pub fn parse(&self) -> Result<Patch> {
         let json = self.0.get();
         limits::check_size("the settings object", json.len(), MAX_SETTINGS_BYTES)?;
-        let (named, known): (Map<_, _>, _) = (input::from_json(json.as_bytes())?, fields_of(&Config::default()));
+        let (named, known): (Map<_, _>, _) = (
+            input::from_json(json.as_bytes())?,
+            fields_of(&Config::default()),
+        );
         if let Some(typed) = named.keys().find(|name| !known.contains_key(*name)) {
             let known = Vec::from_iter(known.keys().map(String::as_str));
             return Err(Error::invalid(spelling::unknown("field", typed, &known)));
@@ -51,7 +59,8 @@ impl<Config: JsonSchema> JsonSchema for Settings<'_, Config> {
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
         let mut schema = Config::json_schema(generator);
-        let description = "A setting that is left out stays as it is, or takes its default on creation.";
+        let description =
+            "A setting that is left out stays as it is, or takes its default on creation.";
         schema.insert("description".to_owned(), description.into());
         schema.insert("additionalProperties".to_owned(), false.into());
         schema
@@ -68,17 +77,25 @@ impl Patch {
             let value = self.0.get(&name).cloned().unwrap_or(current);
             (name, value)
         };
-        input::explained(fields_of(config).into_iter().map(patched).collect::<Value>())
+        input::explained(
+            fields_of(config)
+                .into_iter()
+                .map(patched)
+                .collect::<Value>(),
+        )
     }
 
-    /// For the default group of `topic`. RabbitMQ sends expired and dropped messages to a dead-letter exchange too,
-    /// however the queue came to have it, so an AMQP queue does the same unless the patch says otherwise.
+    /// For the default group of `topic`. RabbitMQ sends expired and dropped messages to a
+    /// dead-letter exchange too, however the queue came to have it, so an AMQP queue does the same
+    /// unless the patch says otherwise.
     fn apply_to_queue(&self, current: &GroupConfig, topic: &TopicConfig) -> Result<GroupConfig> {
         let mut config = self.apply(current)?;
-        let is_new_exchange = current.dead_letter_exchange.is_none() && config.dead_letter_exchange.is_some();
+        let is_new_exchange =
+            current.dead_letter_exchange.is_none() && config.dead_letter_exchange.is_some();
         if is_new_exchange && topic.labels.contains_key(AMQP_QUEUE_TYPE_LABEL) {
             config.dead_letter_expired |= !self.0.contains_key("deadLetterExpired");
-            config.dead_letter_dropped |= !self.0.contains_key("deadLetterDropped") && !topic.counts_leased;
+            config.dead_letter_dropped |=
+                !self.0.contains_key("deadLetterDropped") && !topic.counts_leased;
         }
         Ok(config)
     }
@@ -97,8 +114,15 @@ impl Patch {
 
     /// A stream has defaults of its own.
     fn new_topic(&self) -> TopicConfig {
-        let is_stream = self.0.get("retention").is_some_and(|retention| retention == "limits");
-        if is_stream { TopicConfig::stream() } else { TopicConfig::default() }
+        let is_stream = self
+            .0
+            .get("retention")
+            .is_some_and(|retention| retention == "limits");
+        if is_stream {
+            TopicConfig::stream()
+        } else {
+            TopicConfig::default()
+        }
     }
 }
 
@@ -126,7 +150,8 @@ pub struct QueueStats {
     group: GroupStats,
     #[serde(flatten)]
     topic: TopicStats,
-    /// How many groups the topic has, the queue's own included. The stats of the others are under `/v1/topics`.
+    /// How many groups the topic has, the queue's own included. The stats of the others are under
+    /// `/v1/topics`.
     groups: usize,
 }
 
@@ -142,12 +167,19 @@ type ExchangeOut = Described<ExchangeConfig, ExchangeStats>;
 
 impl<Config, Stats> Described<Config, Stats> {
     fn new(name: &str, config: Config, stats: Stats) -> Self {
-        Self { name: name.to_owned(), config, stats, warnings: Vec::new() }
+        Self {
+            name: name.to_owned(),
+            config,
+            stats,
+            warnings: Vec::new(),
+        }
     }
 
     fn warn_if_grown(mut self, partitions_before: Option<u32>, topic: &Topic) -> Self {
         if partitions_before.is_some_and(|before| before < topic.config().partitions) {
-            self.warnings.push("adding partitions moves keys: a key's new messages may overtake its old ones");
+            self.warnings.push(
+                "adding partitions moves keys: a key's new messages may overtake its old ones",
+            );
         }
         self
     }
@@ -156,19 +188,41 @@ impl<Config, Stats> Described<Config, Stats> {
 async fn describe_queue(queue: &Queue) -> Result<QueueOut> {
     let mut group = queue.stats_async().await?;
     let topic = std::mem::take(&mut group.topic);
-    Ok(Described::new(queue.name(), queue.config(), QueueStats { group, topic, groups: queue.topic().groups().len() }))
+    Ok(Described::new(
+        queue.name(),
+        queue.config(),
+        QueueStats {
+            group,
+            topic,
+            groups: queue.topic().groups().len(),
+        },
+    ))
 }
 
 async fn describe_topic(topic: &Topic) -> Result<TopicOut> {
-    Ok(Described::new(topic.name(), topic.config(), topic.stats_async().await?))
+    Ok(Described::new(
+        topic.name(),
+        topic.config(),
+        topic.stats_async().await?,
+    ))
 }
 
 async fn describe_group(group: &Group) -> Result<GroupOut> {
-    Ok(Described::new(group.name(), group.config(), group.stats_async().await?))
+    Ok(Described::new(
+        group.name(),
+        group.config(),
+        group.stats_async().await?,
+    ))
 }
 
 async fn describe_exchange(exchange: &Exchange) -> Result<ExchangeOut> {
-    Ok(Described::new(exchange.name(), exchange.config()?, ExchangeStats { bindings: exchange.binding_count()? }))
+    Ok(Described::new(
+        exchange.name(),
+        exchange.config()?,
+        ExchangeStats {
+            bindings: exchange.binding_count()?,
+        },
+    ))
 }
 
 fn partitions(call: &Call<'_>) -> Option<u32> {
@@ -183,14 +237,24 @@ pub async fn put_queue(call: &Call<'_>, settings: Settings<'_, QueueConfig>) -> 
         let group = patch.apply_to_queue(&group, &topic)?;
         Ok(QueueConfig { topic, group })
     };
-    let queue = call.broker().declare_queue(&call.names.topic, None, edit).await?;
-    Ok(describe_queue(&queue).await?.warn_if_grown(before, queue.topic()))
+    let queue = call
+        .broker()
+        .declare_queue(&call.names.topic, None, edit)
+        .await?;
+    Ok(describe_queue(&queue)
+        .await?
+        .warn_if_grown(before, queue.topic()))
 }
 
 pub async fn put_topic(call: &Call<'_>, settings: Settings<'_, TopicConfig>) -> Result<TopicOut> {
     let (patch, before) = (settings.parse()?, partitions(call));
-    let edit = move |current: Option<TopicConfig>| patch.apply_to_topic(&current.unwrap_or_else(|| patch.new_topic()));
-    let topic = call.broker().declare_topic(&call.names.topic, None, edit).await?;
+    let edit = move |current: Option<TopicConfig>| {
+        patch.apply_to_topic(&current.unwrap_or_else(|| patch.new_topic()))
+    };
+    let topic = call
+        .broker()
+        .declare_topic(&call.names.topic, None, edit)
+        .await?;
     Ok(describe_topic(&topic).await?.warn_if_grown(before, &topic))
 }
 
@@ -201,13 +265,30 @@ pub async fn put_group(call: &Call<'_>, settings: Settings<'_, GroupConfig>) -> 
         Some(topic) => patch.apply_to_queue(&current.unwrap_or_default(), topic),
         None => patch.apply(&current.unwrap_or_default()),
     };
-    describe_group(&call.topic()?.declare_group(&call.names.group, None, edit).await?).await
+    describe_group(
+        &call
+            .topic()?
+            .declare_group(&call.names.group, None, edit)
+            .await?,
+    )
+    .await
 }
 
-pub async fn put_exchange(call: &Call<'_>, settings: Settings<'_, ExchangeConfig>) -> Result<ExchangeOut> {
+pub async fn put_exchange(
+    call: &Call<'_>,
+    settings: Settings<'_, ExchangeConfig>,
+) -> Result<ExchangeOut> {
     let patch = settings.parse()?;
-    let edit = move |current: Option<ExchangeConfig>| patch.apply_to_exchange(&current.unwrap_or_default());
-    describe_exchange(&call.broker().declare_exchange(&call.names.exchange, edit).await?).await
+    let edit = move |current: Option<ExchangeConfig>| {
+        patch.apply_to_exchange(&current.unwrap_or_default())
+    };
+    describe_exchange(
+        &call
+            .broker()
+            .declare_exchange(&call.names.exchange, edit)
+            .await?,
+    )
+    .await
 }
 
 pub async fn get_queue(call: &Call<'_>, _: Nothing) -> Result<QueueOut> {
@@ -237,7 +318,10 @@ pub struct Paging {
 
 impl Default for Paging {
     fn default() -> Self {
-        Self { after: String::new(), limit: DEFAULT_PAGE_NAMES }
+        Self {
+            after: String::new(),
+            limit: DEFAULT_PAGE_NAMES,
+        }
     }
 }
 
@@ -264,7 +348,8 @@ impl Paging {
             .map(|()| (&*self.after, self.limit))
     }
 
-    /// Describes a page of what `fetch` finds. It asks for one more than fits, to learn whether another page follows.
+    /// Describes a page of what `fetch` finds. It asks for one more than fits, to learn whether
+    /// another page follows.
     async fn page<Handle, Out>(
         &self,
         fetch: impl FnOnce(&str, usize) -> Vec<Handle>,
@@ -276,32 +361,52 @@ impl Paging {
         let next = (found.len() > limit).then(|| name(&found[limit - 1]).to_owned());
         let mut described = join_all(found.iter().take(limit).map(|handle| describe(handle))).await;
         // One that has just been deleted is simply not listed.
-        described.retain(|it| !it.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound));
+        described.retain(|it| {
+            !it.as_ref()
+                .is_err_and(|error| error.kind() == ErrorKind::NotFound)
+        });
         Ok((described.into_iter().collect::<Result<_>>()?, next))
     }
 }
 
 pub async fn list_queues(call: &Call<'_>, paging: Paging) -> Result<Queues> {
-    let (queues, next) =
-        paging.page(|after, most| call.broker().queues(after, most), Queue::name, describe_queue).await?;
+    let (queues, next) = paging
+        .page(
+            |after, most| call.broker().queues(after, most),
+            Queue::name,
+            describe_queue,
+        )
+        .await?;
     Ok(Queues { queues, next })
 }
 
 pub async fn list_topics(call: &Call<'_>, paging: Paging) -> Result<Topics> {
-    let (topics, next) =
-        paging.page(|after, most| call.broker().topics(after, most), Topic::name, describe_topic).await?;
+    let (topics, next) = paging
+        .page(
+            |after, most| call.broker().topics(after, most),
+            Topic::name,
+            describe_topic,
+        )
+        .await?;
     Ok(Topics { topics, next })
 }
 
 pub async fn list_groups(call: &Call<'_>, paging: Paging) -> Result<Groups> {
     let groups = call.topic()?.groups().into_iter();
-    let fetch = |after: &str, most| groups.filter(|group| group.name() > after).take(most).collect();
+    let fetch = |after: &str, most| {
+        groups
+            .filter(|group| group.name() > after)
+            .take(most)
+            .collect()
+    };
     let (groups, next) = paging.page(fetch, Group::name, describe_group).await?;
     Ok(Groups { groups, next })
 }
 
 pub async fn list_exchanges(call: &Call<'_>, paging: Paging) -> Result<Exchanges> {
     let fetch = |after: &str, most| call.broker().exchanges(after, most);
-    let (exchanges, next) = paging.page(fetch, Exchange::name, describe_exchange).await?;
+    let (exchanges, next) = paging
+        .page(fetch, Exchange::name, describe_exchange)
+        .await?;
     Ok(Exchanges { exchanges, next })
 }

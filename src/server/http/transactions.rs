@@ -1,4 +1,5 @@
-//! Transactions: running one, and preparing, deciding and listing those that wait for their producer.
+//! Transactions: running one, and preparing, deciding and listing those that wait for their
+//! producer.
 
 use std::time::Duration;
 
@@ -73,37 +74,56 @@ fn without_sequences(messages: &mut Schema) {
 
 pub async fn run(
     call: &Call<'_>,
-    TransactionIn { transaction_id, acks, publishes }: TransactionIn<'_>,
+    TransactionIn {
+        transaction_id,
+        acks,
+        publishes,
+    }: TransactionIn<'_>,
 ) -> Result<TransactionStatus> {
     let (transaction, _charge) = build(call, acks, publishes).await?;
-    call.broker().transact_async(with(transaction, transaction_id, Transaction::id)).await
+    call.broker()
+        .transact_async(with(transaction, transaction_id, Transaction::id))
+        .await
 }
 
 pub async fn prepare(call: &Call<'_>, prepare: Prepare<'_>) -> Result<TransactionStatus> {
     let (transaction, _charge) = build(call, prepare.acks, prepare.publishes).await?;
-    let check_back = with(CheckBack::default(), prepare.timeout_ms.map(Duration::from_millis), CheckBack::timeout);
+    let check_back = with(
+        CheckBack::default(),
+        prepare.timeout_ms.map(Duration::from_millis),
+        CheckBack::timeout,
+    );
     let check_back = with(check_back, prepare.check_back_queue, CheckBack::queue);
-    call.broker().prepare_async(transaction.id(&*call.names.transaction), check_back).await
+    call.broker()
+        .prepare_async(transaction.id(&*call.names.transaction), check_back)
+        .await
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "TransactionOwner")]
 pub struct Owner {
-    /// For an admin: the user whose transaction is meant. It is needed only if several users have used the id.
+    /// For an admin: the user whose transaction is meant. It is needed only if several users have
+    /// used the id.
     user: Option<String>,
 }
 
 pub async fn commit(call: &Call<'_>, Owner { user }: Owner) -> Result<TransactionStatus> {
-    call.broker().decide(&call.names.transaction, user, true).await
+    call.broker()
+        .decide(&call.names.transaction, user, true)
+        .await
 }
 
 pub async fn rollback(call: &Call<'_>, Owner { user }: Owner) -> Result<TransactionStatus> {
-    call.broker().decide(&call.names.transaction, user, false).await
+    call.broker()
+        .decide(&call.names.transaction, user, false)
+        .await
 }
 
 pub async fn get(call: &Call<'_>, Owner { user }: Owner) -> Result<TransactionStatus> {
-    call.broker().look_up_transaction(&call.names.transaction, user).await
+    call.broker()
+        .look_up_transaction(&call.names.transaction, user)
+        .await
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -115,7 +135,10 @@ pub struct Prepared {
 
 pub async fn list(call: &Call<'_>, paging: Paging) -> Result<Prepared> {
     let (after, limit) = paging.bounds()?;
-    let transactions = call.broker().prepared_transactions_async(after, limit + 1).await?;
+    let transactions = call
+        .broker()
+        .prepared_transactions_async(after, limit + 1)
+        .await?;
     let mut by_id = transactions.chunk_by(|one, other| one.id == other.id);
     let transactions = Vec::from_iter(by_id.by_ref().take(limit).flatten().cloned());
     let next = by_id.next().and_then(|_| transactions.last()?.id.clone());
@@ -128,10 +151,21 @@ async fn build(
     publishes: Option<Batch<Publishes<'_>>>,
 ) -> Result<(Transaction, Charge)> {
     let (mut transaction, mut charge) = (Transaction::new(), Charge::new(call.context));
-    for (index, acks) in acks.unwrap_or_default().within_limit("acks")?.into_iter().enumerate() {
-        acks.add_to(&mut transaction, call).map_err(|error| input::at("acks", index, &error))?;
+    for (index, acks) in acks
+        .unwrap_or_default()
+        .within_limit("acks")?
+        .into_iter()
+        .enumerate()
+    {
+        acks.add_to(&mut transaction, call)
+            .map_err(|error| input::at("acks", index, &error))?;
     }
-    for (index, publishes) in publishes.unwrap_or_default().within_limit("publishes")?.into_iter().enumerate() {
+    for (index, publishes) in publishes
+        .unwrap_or_default()
+        .within_limit("publishes")?
+        .into_iter()
+        .enumerate()
+    {
         let added = publishes.add_to(&mut transaction, call, &mut charge).await;
         added.map_err(|error| input::at("publishes", index, &error))?;
     }
@@ -141,8 +175,14 @@ async fn build(
 /// The names that a path would have for this queue or topic.
 fn names(queue: Option<String>, topic: Option<String>) -> Result<Names<'static>> {
     let is_queue = queue.is_some();
-    let topic = queue.xor(topic).ok_or_else(|| Error::invalid("give exactly one of queue and topic"))?;
-    Ok(Names { topic: topic.into(), is_queue, ..Names::default() })
+    let topic = queue
+        .xor(topic)
+        .ok_or_else(|| Error::invalid("give exactly one of queue and topic"))?;
+    Ok(Names {
+        topic: topic.into(),
+        is_queue,
+        ..Names::default()
+    })
 }
 
 impl Acks {
@@ -151,23 +191,47 @@ impl Acks {
         if names.is_queue == self.group.is_some() {
             return Err(Error::invalid("give a queue alone, or a topic and a group"));
         }
-        let group = call.group_named(&Names { group: self.group.unwrap_or_default().into(), ..names })?;
-        for (index, Parsed(receipt)) in self.receipts.within_limit("receipts")?.into_iter().enumerate() {
-            group.consumer()?.check(receipt).map_err(|error| input::at("receipts", index, &error))?;
-            transaction.acks.push((group.topic().name().to_owned(), receipt));
+        let group = call.group_named(&Names {
+            group: self.group.unwrap_or_default().into(),
+            ..names
+        })?;
+        for (index, Parsed(receipt)) in self
+            .receipts
+            .within_limit("receipts")?
+            .into_iter()
+            .enumerate()
+        {
+            group
+                .consumer()?
+                .check(receipt)
+                .map_err(|error| input::at("receipts", index, &error))?;
+            transaction
+                .acks
+                .push((group.topic().name().to_owned(), receipt));
         }
         transaction.check()
     }
 }
 
 impl Publishes<'_> {
-    async fn add_to(self, transaction: &mut Transaction, call: &Call<'_>, charge: &mut Charge) -> Result<()> {
-        let (topic, drafts) =
-            (call.topic_named(&names(self.queue, self.topic)?)?, self.messages.within_limit("messages")?);
+    async fn add_to(
+        self,
+        transaction: &mut Transaction,
+        call: &Call<'_>,
+        charge: &mut Charge,
+    ) -> Result<()> {
+        let (topic, drafts) = (
+            call.topic_named(&names(self.queue, self.topic)?)?,
+            self.messages.within_limit("messages")?,
+        );
         charge.grow(call.context, charge_for(&drafts)).await?;
         for (index, draft) in drafts.into_iter().enumerate() {
-            let message = draft.into_message(&call.body).map_err(|error| input::at("messages", index, &error))?;
-            transaction.publishes.push((topic.name().to_owned(), message));
+            let message = draft
+                .into_message(&call.body)
+                .map_err(|error| input::at("messages", index, &error))?;
+            transaction
+                .publishes
+                .push((topic.name().to_owned(), message));
         }
         transaction.check()
     }

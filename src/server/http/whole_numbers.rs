@@ -1,4 +1,5 @@
-//! Lets `5000.0` stand for `5000`. JSON Schema counts both as integers, and many languages write a product that way.
+//! Lets `5000.0` stand for `5000`. JSON Schema counts both as integers, and many languages write a
+//! product that way.
 //!
 //! serde has no setting for it, so [`Whole`] wraps a deserializer and everything that it hands on.
 
@@ -45,7 +46,11 @@ impl<'de, T: Visitor<'de>> Visitor<'de> for Whole<T> {
 
     fn visit_f64<E: Error>(self, number: f64) -> Result<Self::Value, E> {
         let is_whole = number.fract() == 0.0 && (0.0..INEXACT).contains(&number);
-        if is_whole { self.0.visit_u64(number as u64) } else { self.0.visit_f64(number) }
+        if is_whole {
+            self.0.visit_u64(number as u64)
+        } else {
+            self.0.visit_f64(number)
+        }
     }
 
     // The narrower and the owned forms default to these.
@@ -89,7 +94,10 @@ impl<'de, T: DeserializeSeed<'de>> DeserializeSeed<'de> for Whole<T> {
 impl<'de, T: SeqAccess<'de>> SeqAccess<'de> for Whole<T> {
     type Error = T::Error;
 
-    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, T::Error> {
+    fn next_element_seed<S: DeserializeSeed<'de>>(
+        &mut self,
+        seed: S,
+    ) -> Result<Option<S::Value>, T::Error> {
         self.0.next_element_seed(Whole(seed))
     }
 }
@@ -97,7 +105,10 @@ impl<'de, T: SeqAccess<'de>> SeqAccess<'de> for Whole<T> {
 impl<'de, T: MapAccess<'de>> MapAccess<'de> for Whole<T> {
     type Error = T::Error;
 
-    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, T::Error> {
+    fn next_key_seed<S: DeserializeSeed<'de>>(
+        &mut self,
+        seed: S,
+    ) -> Result<Option<S::Value>, T::Error> {
         self.0.next_key_seed(seed)
     }
 
@@ -110,8 +121,13 @@ impl<'de, T: EnumAccess<'de>> EnumAccess<'de> for Whole<T> {
     type Error = T::Error;
     type Variant = Whole<T::Variant>;
 
-    fn variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<(S::Value, Self::Variant), T::Error> {
-        self.0.variant_seed(seed).map(|(name, variant)| (name, Whole(variant)))
+    fn variant_seed<S: DeserializeSeed<'de>>(
+        self,
+        seed: S,
+    ) -> Result<(S::Value, Self::Variant), T::Error> {
+        self.0
+            .variant_seed(seed)
+            .map(|(name, variant)| (name, Whole(variant)))
     }
 }
 
@@ -146,16 +162,24 @@ mod tests {
 
     #[test]
     fn whole_floats_count_at_any_depth_and_a_body_keeps_its_text() {
-        let input: Input = from_json(br#"{"places": [{"offset": 5.0}, {"timeMs": 1e3}], "body": [1.0]}"#).unwrap();
-        assert_eq!(input.places, Some(vec![Position::Offset(5), Position::TimeMs(1000)]));
+        let input: Input =
+            from_json(br#"{"places": [{"offset": 5.0}, {"timeMs": 1e3}], "body": [1.0]}"#).unwrap();
+        assert_eq!(
+            input.places,
+            Some(vec![Position::Offset(5), Position::TimeMs(1000)])
+        );
         assert_eq!(input.body.get(), "[1.0]");
     }
 
     #[test]
     fn nothing_is_rounded() {
         for number in ["5.5", "-1.0", "9007199254740993.0"] {
-            let error = from_json::<Position>(format!(r#"{{"offset": {number}}}"#).as_bytes()).unwrap_err();
-            assert!(error.to_string().contains("expected a whole number"), "{error}");
+            let error =
+                from_json::<Position>(format!(r#"{{"offset": {number}}}"#).as_bytes()).unwrap_err();
+            assert!(
+                error.to_string().contains("expected a whole number"),
+                "{error}"
+            );
         }
     }
 }

@@ -19,9 +19,13 @@ const BYTES: &str = "retention.bytes";
 const LABEL_PREFIX: &str = crate::server::labels::KAFKA;
 
 /// Each can only be what it is.
-const FIXED: [(&str, &str); 3] =
-    [("cleanup.policy", "delete"), ("message.timestamp.type", "CreateTime"), ("min.insync.replicas", "1")];
-/// They tune Kafka's files, replicas and limits. They are kept in labels, to be shown again, and not acted on.
+const FIXED: [(&str, &str); 3] = [
+    ("cleanup.policy", "delete"),
+    ("message.timestamp.type", "CreateTime"),
+    ("min.insync.replicas", "1"),
+];
+/// They tune Kafka's files, replicas and limits. They are kept in labels, to be shown again, and
+/// not acted on.
 const KEPT: [&str; 14] = [
     "compression.type",
     "delete.retention.ms",
@@ -39,15 +43,25 @@ const KEPT: [&str; 14] = [
     "unclean.leader.election.enable",
 ];
 
-pub fn apply(config: &mut TopicConfig, settings: &[(impl AsRef<str>, Option<impl AsRef<str>>)]) -> Result<()> {
+pub fn apply(
+    config: &mut TopicConfig,
+    settings: &[(impl AsRef<str>, Option<impl AsRef<str>>)],
+) -> Result<()> {
     for (name, value) in settings {
-        let (name, value) = (name.as_ref(), value.as_ref().map(|value| value.as_ref().trim()));
+        let (name, value) = (
+            name.as_ref(),
+            value.as_ref().map(|value| value.as_ref().trim()),
+        );
         let limit = |value: &str| match value.parse::<i64>() {
             Ok(limit @ -1..) => Ok(u64::try_from(limit).ok().map(|limit| limit.max(1))),
-            _ => Err(Error::invalid(format!("{name} is {value:?}; it must be a whole number, or -1 for no limit"))),
+            _ => Err(Error::invalid(format!(
+                "{name} is {value:?}; it must be a whole number, or -1 for no limit"
+            ))),
         };
         match (name, FIXED.iter().find(|(fixed, _)| *fixed == name)) {
-            (AGE, _) => config.max_age_ms = value.map_or(Ok(TopicConfig::stream().max_age_ms), limit)?,
+            (AGE, _) => {
+                config.max_age_ms = value.map_or(Ok(TopicConfig::stream().max_age_ms), limit)?
+            }
             (BYTES, _) => {
                 let each = value.map_or(Ok(None), limit)?;
                 config.max_bytes = each.map(|each| each.saturating_mul(config.partitions.into()));
@@ -55,10 +69,14 @@ pub fn apply(config: &mut TopicConfig, settings: &[(impl AsRef<str>, Option<impl
             (_, Some((_, only))) if value.is_none_or(|value| value == *only) => {}
             (_, Some((_, only))) => {
                 let value = value.unwrap_or_default();
-                return Err(Error::invalid(format!("Tolva does not support {name}={value}; it can only be {only}")));
+                return Err(Error::invalid(format!(
+                    "Tolva does not support {name}={value}; it can only be {only}"
+                )));
             }
             _ if !KEPT.contains(&name) => {
-                return Err(Error::invalid(format!("Tolva does not support the config {name}")));
+                return Err(Error::invalid(format!(
+                    "Tolva does not support the config {name}"
+                )));
             }
             _ => {
                 let label = format!("{LABEL_PREFIX}{name}");
@@ -75,65 +93,100 @@ pub fn apply(config: &mut TopicConfig, settings: &[(impl AsRef<str>, Option<impl
 
 /// Each partition keeps its share of `maxBytes`.
 pub fn repartitioned(config: TopicConfig, count: u32) -> TopicConfig {
-    let each = config.max_bytes.map(|bytes| bytes.div_ceil(config.partitions.into()));
-    config.max_bytes(each.map(|each| each.saturating_mul(count.into()))).partitions(count)
+    let each = config
+        .max_bytes
+        .map(|bytes| bytes.div_ceil(config.partitions.into()));
+    config
+        .max_bytes(each.map(|each| each.saturating_mul(count.into())))
+        .partitions(count)
 }
 
 /// Each name and value, and whether that is the default.
 fn describe(config: &TopicConfig) -> Vec<(&'static str, String, bool)> {
-    let limit = |limit: Option<u64>| limit.map_or("-1".to_owned(), |limit| limit.min(i64::MAX as u64).to_string());
-    let bytes = config.max_bytes.map(|bytes| bytes / u64::from(config.partitions));
+    let limit = |limit: Option<u64>| {
+        limit.map_or("-1".to_owned(), |limit| {
+            limit.min(i64::MAX as u64).to_string()
+        })
+    };
+    let bytes = config
+        .max_bytes
+        .map(|bytes| bytes / u64::from(config.partitions));
     let limits = [
-        (AGE, limit(config.max_age_ms), config.max_age_ms == TopicConfig::stream().max_age_ms),
+        (
+            AGE,
+            limit(config.max_age_ms),
+            config.max_age_ms == TopicConfig::stream().max_age_ms,
+        ),
         (BYTES, limit(bytes), bytes.is_none()),
     ];
-    let kept = KEPT.into_iter().filter_map(|name| match (config.labels.get(&format!("{LABEL_PREFIX}{name}")), name) {
-        (Some(value), _) => Some((name, value.clone(), false)),
-        (None, "max.message.bytes") => Some((name, MAX_RECORDS_BYTES.to_string(), true)),
-        (None, _) => None,
+    let kept = KEPT.into_iter().filter_map(|name| {
+        match (config.labels.get(&format!("{LABEL_PREFIX}{name}")), name) {
+            (Some(value), _) => Some((name, value.clone(), false)),
+            (None, "max.message.bytes") => Some((name, MAX_RECORDS_BYTES.to_string(), true)),
+            (None, _) => None,
+        }
     });
-    limits.into_iter().chain(FIXED.map(|(name, value)| (name, value.to_owned(), true))).chain(kept).collect()
+    limits
+        .into_iter()
+        .chain(FIXED.map(|(name, value)| (name, value.to_owned(), true)))
+        .chain(kept)
+        .collect()
 }
 
 impl Session {
     fn topic_in(&self, (kind, name): Resource<'_>) -> Outcome<Topic> {
         match kind {
             TOPIC => Ok(self.broker.open_topic(name)?),
-            _ => {
-                Err(Code::InvalidRequest
-                    .because("only a topic has configs here; the server's are flags of `tolva serve`"))
-            }
+            _ => Err(Code::InvalidRequest
+                .because("only a topic has configs here; the server's are flags of `tolva serve`")),
         }
     }
 
-    pub fn describe_configs(&self, mut wanted: Vec<(Resource<'_>, Option<Vec<&str>>)>, out: &mut Out) {
+    pub fn describe_configs(
+        &self,
+        mut wanted: Vec<(Resource<'_>, Option<Vec<&str>>)>,
+        out: &mut Out,
+    ) {
         const SET_ON_TOPIC: i8 = 1;
         const DEFAULT: i8 = 5;
         wanted.sort_by_key(|(resource, _)| *resource);
         wanted.dedup_by_key(|(resource, _)| *resource);
-        out.throttle_since(0).list(wanted, |out, (resource, names)| {
-            let mut settings = match resource.0 {
-                BROKER => Ok(vec![(
-                    "auto.create.topics.enable",
-                    self.context.connection_policy.kafka.creates_topics.to_string(),
-                    true,
-                )]),
-                _ => self.topic_in(resource).map(|topic| describe(&topic.shared_config())),
-            };
-            if let (Ok(settings), Some(names @ [_, ..])) = (&mut settings, names.as_deref()) {
-                settings.retain(|(name, ..)| names.contains(name));
-            }
-            out.code(&settings).cause(&settings).i8(resource.0).text(resource.1);
-            out.list(settings.unwrap_or_default(), |out, (name, value, is_default)| {
-                out.text(name).text(&value).bool(resource.0 == BROKER);
-                if out.version == 0 {
-                    out.bool(is_default)
-                } else {
-                    out.i8(if is_default { DEFAULT } else { SET_ON_TOPIC })
+        out.throttle_since(0)
+            .list(wanted, |out, (resource, names)| {
+                let mut settings = match resource.0 {
+                    BROKER => Ok(vec![(
+                        "auto.create.topics.enable",
+                        self.context
+                            .connection_policy
+                            .kafka
+                            .creates_topics
+                            .to_string(),
+                        true,
+                    )]),
+                    _ => self
+                        .topic_in(resource)
+                        .map(|topic| describe(&topic.shared_config())),
                 };
-                out.bool(false).since(1, Out::empty_list)
-            })
-        });
+                if let (Ok(settings), Some(names @ [_, ..])) = (&mut settings, names.as_deref()) {
+                    settings.retain(|(name, ..)| names.contains(name));
+                }
+                out.code(&settings)
+                    .cause(&settings)
+                    .i8(resource.0)
+                    .text(resource.1);
+                out.list(
+                    settings.unwrap_or_default(),
+                    |out, (name, value, is_default)| {
+                        out.text(name).text(&value).bool(resource.0 == BROKER);
+                        if out.version == 0 {
+                            out.bool(is_default)
+                        } else {
+                            out.i8(if is_default { DEFAULT } else { SET_ON_TOPIC })
+                        };
+                        out.bool(false).since(1, Out::empty_list)
+                    },
+                )
+            });
     }
 
     pub async fn alter_configs(
@@ -143,14 +196,30 @@ impl Session {
         out: &mut Out,
     ) {
         let alter = async |resource, settings: Vec<Setting<'_>>| -> Outcome<()> {
-            let resets = [AGE, BYTES].into_iter().chain(KEPT).filter(|_| !keeps_others).map(|name| (name, None));
-            let owned =
-                Vec::from_iter(resets.chain(settings).map(|(name, it)| (name.to_owned(), it.map(str::to_owned))));
+            let resets = [AGE, BYTES]
+                .into_iter()
+                .chain(KEPT)
+                .filter(|_| !keeps_others)
+                .map(|name| (name, None));
+            let owned = Vec::from_iter(
+                resets
+                    .chain(settings)
+                    .map(|(name, it)| (name.to_owned(), it.map(str::to_owned))),
+            );
             let edit = move |mut config| apply(&mut config, &owned).map(|()| config);
-            self.edit(&self.topic_in(resource)?, is_dry_run, edit).await.map_err(wrong_as(Code::InvalidConfig))
+            self.edit(&self.topic_in(resource)?, is_dry_run, edit)
+                .await
+                .map_err(wrong_as(Code::InvalidConfig))
         };
-        let altered =
-            join_all(changes.into_iter().map(async |(resource, it)| (resource, alter(resource, it).await))).await;
-        out.throttle_since(0).list(altered, |out, ((kind, name), it)| out.code(&it).cause(&it).i8(kind).text(name));
+        let altered = join_all(
+            changes
+                .into_iter()
+                .map(async |(resource, it)| (resource, alter(resource, it).await)),
+        )
+        .await;
+        out.throttle_since(0)
+            .list(altered, |out, ((kind, name), it)| {
+                out.code(&it).cause(&it).i8(kind).text(name)
+            });
     }
 }

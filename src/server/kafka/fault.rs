@@ -62,11 +62,15 @@ pub struct Fault {
 impl Code {
     pub fn because(self, cause: impl Into<String>) -> Fault {
         let cause = cause.into();
-        Fault { code: self, cause: Some(cause[..cause.floor_char_boundary(MAX_CAUSE_BYTES)].to_owned()) }
+        Fault {
+            code: self,
+            cause: Some(cause[..cause.floor_char_boundary(MAX_CAUSE_BYTES)].to_owned()),
+        }
     }
 }
 
-/// Under the one code that every client gives up on at once. With any other, some try again for ever.
+/// Under the one code that every client gives up on at once. With any other, some try again for
+/// ever.
 pub fn no_transactions() -> Fault {
     Code::TransactionalIdAuthorizationFailed
         .because("Tolva does not support Kafka's transactions; unset transactional.id")
@@ -106,17 +110,28 @@ impl From<Malformed> for Fault {
 /// For an operation on which a wrong argument means something other than a wrong record.
 pub fn wrong_as(code: Code) -> impl Fn(Error) -> Fault {
     move |error| match error.kind() {
-        ErrorKind::Invalid | ErrorKind::TooLarge | ErrorKind::Conflict => code.because(error.to_string()),
+        ErrorKind::Invalid | ErrorKind::TooLarge | ErrorKind::Conflict => {
+            code.because(error.to_string())
+        }
         _ => error.into(),
     }
 }
 
 impl Out {
     pub fn code<T>(&mut self, outcome: &Outcome<T>) -> &mut Self {
-        self.i16(outcome.as_ref().map_or_else(|fault| fault.code as i16, |_| 0))
+        self.i16(
+            outcome
+                .as_ref()
+                .map_or_else(|fault| fault.code as i16, |_| 0),
+        )
     }
 
     pub fn cause<T>(&mut self, outcome: &Outcome<T>) -> &mut Self {
-        self.nullable_text(outcome.as_ref().err().and_then(|fault| fault.cause.as_deref()))
+        self.nullable_text(
+            outcome
+                .as_ref()
+                .err()
+                .and_then(|fault| fault.cause.as_deref()),
+        )
     }
 }

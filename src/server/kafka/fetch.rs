@@ -21,7 +21,8 @@ use crate::server::memory::{SMALL_BYTES, await_readers};
 const ANSWER_BYTES: usize = 4 << 20;
 /// The least that a partition is asked for, however many share the answer.
 const SHARE_BYTES: usize = 32 << 10;
-/// Each may bring in a large message from disk before it is known that the answer has no room for it.
+/// Each may bring in a large message from disk before it is known that the answer has no room for
+/// it.
 const READS_AT_ONCE: usize = 8;
 /// How soon a fetch that has some bytes, and wants more, looks again.
 const TOP_UP: Duration = Duration::from_millis(10);
@@ -30,65 +31,115 @@ const EARLIEST: i64 = -2;
 
 type Read<'a> = ByPartition<&'a str, Outcome<(Topic, u32, FetchResult)>>;
 
-fn stretches<'a>(read: &'a Read<'_>) -> impl Iterator<Item = &'a Outcome<(Topic, u32, FetchResult)>> {
-    read.iter().flat_map(|(_, partitions)| partitions).map(|(_, fetched)| fetched)
+fn stretches<'a>(
+    read: &'a Read<'_>,
+) -> impl Iterator<Item = &'a Outcome<(Topic, u32, FetchResult)>> {
+    read.iter()
+        .flat_map(|(_, partitions)| partitions)
+        .map(|(_, fetched)| fetched)
 }
 
 impl Session {
     pub async fn fetch(&self, fetch: Fetch<'_>, out: &mut Out) {
-        // No session is ever started, so one that is named is from before a restart of some other broker.
-        let session = if fetch.has_session { Err(Code::FetchSessionIdNotFound.into()) } else { Ok(()) };
+        // No session is ever started, so one that is named is from before a restart of some other
+        // broker.
+        let session = if fetch.has_session {
+            Err(Code::FetchSessionIdNotFound.into())
+        } else {
+            Ok(())
+        };
         let mut room = (fetch.max_bytes.max(0) as usize).min(ANSWER_BYTES);
-        let read = if fetch.has_session { Vec::new() } else { self.poll(&fetch, room).await };
+        let read = if fetch.has_session {
+            Vec::new()
+        } else {
+            self.poll(&fetch, room).await
+        };
         let mut is_first = true;
-        out.throttle_since(1).since(7, |out| out.code(&session).i32(0)).by_partition(read, |out, fetched| {
-            let (start, end) =
-                fetched.as_ref().map_or((-1, -1), |(.., it)| (it.start.0.cast_signed(), it.end.0.cast_signed()));
-            out.code(&fetched)
-                .i64(end)
-                .i64(end)
-                .since(5, |out| out.i64(start))
-                .empty_list()
-                .since(11, |out| out.i32(-1));
-            let length_at = out.bytes.len();
-            out.i32(0);
-            for run in fetched.iter().flat_map(|(.., fetched)| &fetched.runs) {
-                // The first batch goes whatever its size, or a large message would stop its consumer for ever.
-                if !std::mem::take(&mut is_first) && run.bytes.len() > room {
-                    break;
+        out.throttle_since(1)
+            .since(7, |out| out.code(&session).i32(0))
+            .by_partition(read, |out, fetched| {
+                let (start, end) = fetched.as_ref().map_or((-1, -1), |(.., it)| {
+                    (it.start.0.cast_signed(), it.end.0.cast_signed())
+                });
+                out.code(&fetched)
+                    .i64(end)
+                    .i64(end)
+                    .since(5, |out| out.i64(start))
+                    .empty_list()
+                    .since(11, |out| out.i32(-1));
+                let length_at = out.bytes.len();
+                out.i32(0);
+                for run in fetched.iter().flat_map(|(.., fetched)| &fetched.runs) {
+                    // The first batch goes whatever its size, or a large message would stop its
+                    // consumer for ever.
+                    if !std::mem::take(&mut is_first) && run.bytes.len() > room {
+                        break;
+                    }
+                    room = room.saturating_sub(run.bytes.len());
+                    put_batch(run, out);
                 }
-                room = room.saturating_sub(run.bytes.len());
-                put_batch(run, out);
-            }
-            if let Some((.., gap)) = fetched.as_ref().ok().filter(|(.., it)| it.runs.is_empty() && it.from < it.next) {
-                put_gap(gap.from..gap.next, out);
-            }
-            out.set_length(length_at);
-            out
-        });
+                if let Some((.., gap)) = fetched
+                    .as_ref()
+                    .ok()
+                    .filter(|(.., it)| it.runs.is_empty() && it.from < it.next)
+                {
+                    put_gap(gap.from..gap.next, out);
+                }
+                out.set_length(length_at);
+                out
+            });
     }
 
     async fn poll<'a>(&self, fetch: &Fetch<'a>, room: usize) -> Read<'a> {
         let shared = self.broker.shared();
-        let until = shared.now().plus_ms((fetch.max_wait_ms.max(0) as u64).min(MAX_WAIT_MS));
-        let share = room / fetch.wanted.iter().map(|(_, partitions)| partitions.len()).sum::<usize>().max(1);
+        let until = shared
+            .now()
+            .plus_ms((fetch.max_wait_ms.max(0) as u64).min(MAX_WAIT_MS));
+        let share = room
+            / fetch
+                .wanted
+                .iter()
+                .map(|(_, partitions)| partitions.len())
+                .sum::<usize>()
+                .max(1);
         let taken = Cell::new(0);
         let read_one = async |topic: Topic, index, (offset, most): (i64, i32)| {
-            let from = Offset(u64::try_from(offset).map_err(|_| Code::OffsetOutOfRange)?).min(Offset::LIMIT);
+            let from = Offset(u64::try_from(offset).map_err(|_| Code::OffsetOutOfRange)?)
+                .min(Offset::LIMIT);
             let most_bytes = (most.max(0) as usize).min(share.max(SHARE_BYTES));
             // Once the answer is full, it takes only a partition's bounds.
-            let fetched = topic.fetch(index, from, (taken.get() <= room).then_some(most_bytes)).await?;
-            taken.update(|taken| taken + fetched.runs.iter().map(|run| run.bytes.len()).sum::<usize>());
-            if fetched.is_in_range { Ok((topic, index, fetched)) } else { Err(Code::OffsetOutOfRange.into()) }
+            let fetched = topic
+                .fetch(index, from, (taken.get() <= room).then_some(most_bytes))
+                .await?;
+            taken.update(|taken| {
+                taken
+                    + fetched
+                        .runs
+                        .iter()
+                        .map(|run| run.bytes.len())
+                        .sum::<usize>()
+            });
+            if fetched.is_in_range {
+                Ok((topic, index, fetched))
+            } else {
+                Err(Code::OffsetOutOfRange.into())
+            }
         };
         loop {
-            let mut read = self.for_partitions(&fetch.wanted, READS_AT_ONCE, &read_one).await;
+            let mut read = self
+                .for_partitions(&fetch.wanted, READS_AT_ONCE, &read_one)
+                .await;
             let found = || stretches(&read).flatten();
             let bytes = taken.take();
             let is_enough = bytes >= (fetch.min_bytes.max(0) as usize).min(share.max(1))
-                || found().any(|(.., fetched)| fetched.from < fetched.next && fetched.next < fetched.end);
+                || found()
+                    .any(|(.., fetched)| fetched.from < fetched.next && fetched.next < fetched.end);
             let left = until - shared.now();
-            if is_enough || left.is_zero() || self.context.is_stopping() || stretches(&read).any(Result::is_err) {
+            if is_enough
+                || left.is_zero()
+                || self.context.is_stopping()
+                || stretches(&read).any(Result::is_err)
+            {
                 if bytes > SMALL_BYTES && !self.context.transfers.has_room_for_replies() {
                     // The client asks again, and by then others may have read theirs.
                     let all = read.iter_mut().flat_map(|(_, partitions)| partitions);
@@ -98,11 +149,17 @@ impl Session {
                 }
                 return read;
             }
-            let arrivals =
-                Vec::from_iter(found().map(|(topic, index, it)| Box::pin(topic.await_messages(*index, it.next))));
+            let arrivals = Vec::from_iter(
+                found().map(|(topic, index, it)| Box::pin(topic.await_messages(*index, it.next))),
+            );
             if bytes > 0 || arrivals.is_empty() {
                 self.context.host.sleep(left.min(TOP_UP)).await;
-            } else if self.context.wait(left, select_all(arrivals)).await.is_none() {
+            } else if self
+                .context
+                .wait(left, select_all(arrivals))
+                .await
+                .is_none()
+            {
                 return read;
             }
         }
@@ -112,7 +169,10 @@ impl Session {
         let found = self.for_partitions(&wanted, READS_AT_ONCE, find).await;
         out.throttle_since(2).by_partition(found, |out, found| {
             let (time_ms, offset) = *found.as_ref().unwrap_or(&(-1, -1));
-            out.code(&found).i64(time_ms).i64(offset).since(4, |out| out.i32(-1))
+            out.code(&found)
+                .i64(time_ms)
+                .i64(offset)
+                .since(4, |out| out.i32(-1))
         });
     }
 }
@@ -123,8 +183,12 @@ async fn find(topic: Topic, index: u32, wanted: i64) -> Outcome<(i64, i64)> {
         LATEST => Position::Latest,
         EARLIEST => Position::Earliest,
         time_ms @ 0.. => {
-            let found = topic.find_event_time(index, time_ms.cast_unsigned()).await?;
-            return Ok(found.map_or((-1, -1), |(offset, time)| (time.as_ms().cast_signed(), offset.0.cast_signed())));
+            let found = topic
+                .find_event_time(index, time_ms.cast_unsigned())
+                .await?;
+            return Ok(found.map_or((-1, -1), |(offset, time)| {
+                (time.as_ms().cast_signed(), offset.0.cast_signed())
+            }));
         }
         _ => return Err(Code::UnsupportedVersion.into()),
     };

@@ -20,14 +20,25 @@ pub struct Input {
 
 impl Input {
     pub fn new(context: &ShardContext, stream: Stream) -> Self {
-        Self { stream, buffer: Vec::new(), start: 0, charge: Charge::new(context) }
+        Self {
+            stream,
+            buffer: Vec::new(),
+            start: 0,
+            charge: Charge::new(context),
+        }
     }
 
     /// The next request, of at most `max_bytes`. `None` if the client has gone.
-    pub async fn next(&mut self, context: &ShardContext, max_bytes: usize) -> Result<Option<&[u8]>> {
+    pub async fn next(
+        &mut self,
+        context: &ShardContext,
+        max_bytes: usize,
+    ) -> Result<Option<&[u8]>> {
         loop {
             let unread = &self.buffer[self.start..];
-            let length = unread.first_chunk().map_or(0, |length| u32::from_be_bytes(*length) as usize);
+            let length = unread
+                .first_chunk()
+                .map_or(0, |length| u32::from_be_bytes(*length) as usize);
             limits::check_size("the request", length, max_bytes)?;
             let missing = (LENGTH_BYTES + length).saturating_sub(unread.len());
             if missing == 0 {
@@ -37,7 +48,9 @@ impl Input {
             self.compact();
             let most = self.make_room(context, missing).await?;
             let Self { stream, buffer, .. } = self;
-            let reading = poll_fn(|context| stream.poll_read_with(context, most, |it| buffer.extend_from_slice(it)));
+            let reading = poll_fn(|context| {
+                stream.poll_read_with(context, most, |it| buffer.extend_from_slice(it))
+            });
             if !matches!(reading.await, Ok(1..)) {
                 return Ok(None);
             }
@@ -51,7 +64,8 @@ impl Input {
         }
     }
 
-    /// Returns how much may be read. A long request is read to its end and no further, in a buffer that keeps doubling.
+    /// Returns how much may be read. A long request is read to its end and no further, in a buffer
+    /// that keeps doubling.
     async fn make_room(&mut self, context: &ShardContext, missing: usize) -> Result<usize> {
         let held = self.buffer.len();
         if held < SMALL_BYTES {
@@ -59,7 +73,9 @@ impl Input {
         }
         if held == self.buffer.capacity() || self.charge.bytes() == 0 {
             let more = missing.min(held.max(READ_BYTES));
-            self.charge.grow(context, (held + more).saturating_sub(self.charge.bytes())).await?;
+            self.charge
+                .grow(context, (held + more).saturating_sub(self.charge.bytes()))
+                .await?;
             self.buffer.reserve_exact(more);
         }
         Ok(missing.min(self.buffer.capacity() - held))

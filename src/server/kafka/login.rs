@@ -22,14 +22,21 @@ pub fn malformed(what: Malformed) -> Error {
     Error::invalid(format!("a request cannot be read: {what}"))
 }
 
-/// `None` if the client has gone. On a server with no users, anyone is in at once, and may still go through a login.
-pub async fn admit(context: &ShardContext, input: &mut Input, output: &Output) -> Result<Option<Caller>> {
+/// `None` if the client has gone. On a server with no users, anyone is in at once, and may still go
+/// through a login.
+pub async fn admit(
+    context: &ShardContext,
+    input: &mut Input,
+    output: &Output,
+) -> Result<Option<Caller>> {
     if context.connection_policy.users.load().is_none() {
         return Ok(Some(Caller(None)));
     }
     let mut login = Login::default();
     for _ in 0..MAX_REQUESTS {
-        let Some(frame) = input.next(context, MAX_REQUEST_BYTES).await? else { return Ok(None) };
+        let Some(frame) = input.next(context, MAX_REQUEST_BYTES).await? else {
+            return Ok(None);
+        };
         let answered = login.answer(context, frame, output);
         if answered.is_err() {
             context.host.sleep(REFUSAL_PAUSE).await;
@@ -41,12 +48,16 @@ pub async fn admit(context: &ShardContext, input: &mut Input, output: &Output) -
             return Ok(login.caller);
         }
     }
-    Err(Error::new(ErrorKind::Unauthenticated, "this server has users; log in with SASL PLAIN"))
+    Err(Error::new(
+        ErrorKind::Unauthenticated,
+        "this server has users; log in with SASL PLAIN",
+    ))
 }
 
 #[derive(Default)]
 pub struct Login {
-    /// The version of the handshake that has been made. After version 0, the token comes with no head.
+    /// The version of the handshake that has been made. After version 0, the token comes with no
+    /// head.
     handshake: Option<i16>,
     caller: Option<Caller>,
 }
@@ -57,7 +68,12 @@ impl Login {
     }
 
     /// Returns false for a request that is no part of a login. An error ends the connection.
-    pub fn answer(&mut self, context: &ShardContext, frame: &[u8], output: &Output) -> Result<bool> {
+    pub fn answer(
+        &mut self,
+        context: &ShardContext,
+        frame: &[u8],
+        output: &Output,
+    ) -> Result<bool> {
         if self.awaits_token() {
             self.authenticate(context, frame)?;
             output.push(|out| out.extend([0; 4]));
@@ -65,9 +81,17 @@ impl Login {
         }
         let head = Head::parse(frame).map_err(malformed)?;
         let (mut out, mut outcome) = (Out::new(head.correlation_id, head.version), Ok(()));
-        let api = head.api().filter(|api| matches!(api, Api::SaslHandshake | Api::SaslAuthenticate));
-        match api.map(|api| head.request(api)).transpose().map_err(malformed)? {
-            _ if head.key == Api::ApiVersions as i16 => put_versions(head.api().is_some(), &mut out),
+        let api = head
+            .api()
+            .filter(|api| matches!(api, Api::SaslHandshake | Api::SaslAuthenticate));
+        match api
+            .map(|api| head.request(api))
+            .transpose()
+            .map_err(malformed)?
+        {
+            _ if head.key == Api::ApiVersions as i16 => {
+                put_versions(head.api().is_some(), &mut out)
+            }
             Some(Request::SaslHandshake { mechanism }) => {
                 self.handshake = (mechanism == "PLAIN").then_some(head.version);
                 let offered = self.handshake.ok_or(Code::UnsupportedSaslMechanism.into());
@@ -78,10 +102,15 @@ impl Login {
                     None => Err(Code::IllegalSaslState.because("a handshake must come first")),
                     Some(_) => {
                         outcome = self.authenticate(context, token);
-                        outcome.clone().map_err(|error| Code::SaslAuthenticationFailed.because(error.to_string()))
+                        outcome.clone().map_err(|error| {
+                            Code::SaslAuthenticationFailed.because(error.to_string())
+                        })
                     }
                 };
-                out.code(&told).cause(&told).blob(&[]).since(1, |out| out.i64(0));
+                out.code(&told)
+                    .cause(&told)
+                    .blob(&[])
+                    .since(1, |out| out.i64(0));
             }
             _ => return Ok(false),
         }
@@ -92,7 +121,11 @@ impl Login {
     fn authenticate(&mut self, context: &ShardContext, token: &[u8]) -> Result<()> {
         let (user, secret) = plain_credentials(token).unwrap_or_default();
         self.handshake = None;
-        self.caller = Some(context.connection_policy.admit(Some((Some(&String::from_utf8_lossy(user)), secret)))?);
+        self.caller = Some(
+            context
+                .connection_policy
+                .admit(Some((Some(&String::from_utf8_lossy(user)), secret)))?,
+        );
         Ok(())
     }
 }
@@ -100,14 +133,22 @@ impl Login {
 /// A client that asks in too new a version is answered in the oldest, and asks again.
 fn put_versions(is_offered: bool, out: &mut Out) {
     let is_compact = is_offered && out.version >= 3;
-    out.code(&if is_offered { Ok(()) } else { Err(Code::UnsupportedVersion.into()) });
+    out.code(&if is_offered {
+        Ok(())
+    } else {
+        Err(Code::UnsupportedVersion.into())
+    });
     if is_compact {
         (APIS.len() as u64 + 1).put(&mut out.bytes)
     } else {
         _ = out.i32(APIS.len() as i32)
     }
     for (api, versions) in APIS {
-        out.i16(*api as i16).i16(*versions.start()).i16(*versions.end()).bytes.extend(is_compact.then_some(0));
+        out.i16(*api as i16)
+            .i16(*versions.start())
+            .i16(*versions.end())
+            .bytes
+            .extend(is_compact.then_some(0));
     }
     if is_offered {
         out.throttle_since(1).bytes.extend(is_compact.then_some(0));

@@ -24,16 +24,24 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { advertised: None, creates_topics: true }
+        Self {
+            advertised: None,
+            creates_topics: true,
+        }
     }
 }
 
 impl Settings {
     pub fn address(&self) -> Result<Option<(&str, u16)>> {
-        let Some(address) = self.advertised.as_deref() else { return Ok(None) };
-        let parsed =
-            address.rsplit_once(':').and_then(|(host, port)| Some((host.trim_matches(['[', ']']), port.parse().ok()?)));
-        let is_usable = |(host, port): &(&str, u16)| !host.is_empty() && !host.contains(['/', ' ', ',']) && *port != 0;
+        let Some(address) = self.advertised.as_deref() else {
+            return Ok(None);
+        };
+        let parsed = address
+            .rsplit_once(':')
+            .and_then(|(host, port)| Some((host.trim_matches(['[', ']']), port.parse().ok()?)));
+        let is_usable = |(host, port): &(&str, u16)| {
+            !host.is_empty() && !host.contains(['/', ' ', ',']) && *port != 0
+        };
         parsed.filter(is_usable).map(Some).ok_or_else(|| {
             Error::invalid(format!(
                 "Kafka's advertised address is {address:?}; give a host and a port, as in broker:9092"
@@ -44,7 +52,10 @@ impl Settings {
 
 impl Session {
     fn put_node<'a>(&self, out: &'a mut Out) -> &'a mut Out {
-        let (host, port) = match (self.context.connection_policy.kafka.address(), self.peer.addresses()) {
+        let (host, port) = match (
+            self.context.connection_policy.kafka.address(),
+            self.peer.addresses(),
+        ) {
             (Ok(Some((host, port))), _) => (host.to_owned(), port),
             (_, Some((own, _))) => (own.ip().to_canonical().to_string(), own.port()),
             (_, None) => Default::default(),
@@ -53,21 +64,34 @@ impl Session {
     }
 
     pub async fn metadata(&self, names: Option<Vec<&str>>, may_create: bool, out: &mut Out) {
-        let look_up = async |name: &str| (name.to_owned(), self.count_partitions(name, may_create).await);
+        let look_up = async |name: &str| {
+            (
+                name.to_owned(),
+                self.count_partitions(name, may_create).await,
+            )
+        };
         let topics = match names {
             Some(names) => join_all(BTreeSet::from_iter(names).into_iter().map(look_up)).await,
-            None => {
-                self.broker.topics("", usize::MAX).iter().map(|it| (it.name().to_owned(), Ok(it.layout().0))).collect()
-            }
+            None => self
+                .broker
+                .topics("", usize::MAX)
+                .iter()
+                .map(|it| (it.name().to_owned(), Ok(it.layout().0)))
+                .collect(),
         };
-        out.throttle_since(3).list([()], |out, ()| self.put_node(out).since(1, |out| out.nullable_text(None)));
-        out.since(2, |out| out.text("tolva")).since(1, |out| out.i32(NODE));
+        out.throttle_since(3).list([()], |out, ()| {
+            self.put_node(out).since(1, |out| out.nullable_text(None))
+        });
+        out.since(2, |out| out.text("tolva"))
+            .since(1, |out| out.i32(NODE));
         out.list(topics, |out, (name, count)| {
             out.code(&count).text(&name).since(1, |out| out.bool(false));
             out.list(0..count.unwrap_or(0) as i32, |out, index| {
                 // With no leader epoch, no client asks whether the log has been cut.
                 out.i16(0).i32(index).i32(NODE).since(7, |out| out.i32(-1));
-                out.list([NODE], Out::i32).list([NODE], Out::i32).since(5, Out::empty_list)
+                out.list([NODE], Out::i32)
+                    .list([NODE], Out::i32)
+                    .since(5, Out::empty_list)
             });
             out.since(8, |out| out.i32(RIGHTS_OMITTED))
         });
@@ -84,7 +108,9 @@ impl Session {
                 check_name(name)?;
                 match self.broker.topic_async(name, TopicConfig::stream()).await {
                     // A consumer with no right to make it waits for someone who has.
-                    Err(error) if error.kind() == ErrorKind::Forbidden => return Err(missing.into()),
+                    Err(error) if error.kind() == ErrorKind::Forbidden => {
+                        return Err(missing.into());
+                    }
                     made => made.map_err(wrong_as(Code::InvalidTopic))?,
                 }
             }
@@ -94,8 +120,14 @@ impl Session {
     }
 
     pub fn find_coordinator(&self, is_for_group: bool, out: &mut Out) {
-        let found = if is_for_group { Ok(()) } else { Err(no_transactions()) };
-        out.throttle_since(1).code(&found).since(1, |out| out.cause(&found));
+        let found = if is_for_group {
+            Ok(())
+        } else {
+            Err(no_transactions())
+        };
+        out.throttle_since(1)
+            .code(&found)
+            .since(1, |out| out.cause(&found));
         if is_for_group {
             self.put_node(out)
         } else {

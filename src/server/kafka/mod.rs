@@ -1,7 +1,7 @@
 //! The Kafka front end: one broker, which leads every partition and coordinates every group.
 //!
-//! A connection's requests are answered in order. Only a produce lets the next be read before it has been answered,
-//! so that many share one sync.
+//! A connection's requests are answered in order. Only a produce lets the next be read before it
+//! has been answered, so that many share one sync.
 
 mod configs;
 mod coordinator;
@@ -37,16 +37,31 @@ pub(super) async fn serve(context: Rc<ShardContext>, stream: Stream, permit: Con
     if permit.check().is_err() {
         return;
     }
-    let (mut input, output) = (Input::new(&context, stream.clone()), Output::new(&context, Vec::new()));
+    let (mut input, output) = (
+        Input::new(&context, stream.clone()),
+        Output::new(&context, Vec::new()),
+    );
     let conversation = async {
         let login = login::admit(&context, &mut input, &output);
-        let Some(caller) =
-            context.wait(context.connection_policy.handshake_timeout, login).await.transpose()?.flatten()
+        let Some(caller) = context
+            .wait(context.connection_policy.handshake_timeout, login)
+            .await
+            .transpose()?
+            .flatten()
         else {
             return Ok(());
         };
-        let session = Session::new(context.clone(), caller.handle(&context.broker), stream.peer());
-        match select(pin!(session.run(&mut input, &output)), pin!(caller.revoked())).await {
+        let session = Session::new(
+            context.clone(),
+            caller.handle(&context.broker),
+            stream.peer(),
+        );
+        match select(
+            pin!(session.run(&mut input, &output)),
+            pin!(caller.revoked()),
+        )
+        .await
+        {
             Either::Left((outcome, _)) => outcome,
             Either::Right(_) => Ok::<(), crate::Error>(()),
         }

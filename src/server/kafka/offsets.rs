@@ -1,5 +1,5 @@
-//! Committed offsets. Those of the group `g` are the stored positions of a group `kafka:g` in each topic, which
-//! gives them the engine's durability, and gives the group a lag.
+//! Committed offsets. Those of the group `g` are the stored positions of a group `kafka:g` in each
+//! topic, which gives them the engine's durability, and gives the group a lag.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -41,16 +41,25 @@ pub async fn expire_offsets(context: Rc<ShardContext>) {
         let mut after = String::new();
         while let Some(topic) = context.broker.topics(&after, 1).pop() {
             for group in topic.groups().iter().filter(|group| group.is_position()) {
-                let is_empty = |name| !context.kafka.has_members(name, context.broker.shared().now());
+                let is_empty = |name| {
+                    !context
+                        .kafka
+                        .has_members(name, context.broker.shared().now())
+                };
                 if group.name().strip_prefix(PREFIX).is_some_and(is_empty) {
-                    // It fails if the topic has just gone or the disk is full. The next sweep tries again.
+                    // It fails if the topic has just gone or the disk is full. The next sweep tries
+                    // again.
                     group.forget_stale_positions(RETENTION_MS).await.ok();
                 }
             }
             topic.name().clone_into(&mut after);
             context.host.yield_now().await;
         }
-        if context.until_stopped(context.host.sleep(SWEEP_INTERVAL)).await.is_none() {
+        if context
+            .until_stopped(context.host.sleep(SWEEP_INTERVAL))
+            .await
+            .is_none()
+        {
             return;
         }
     }
@@ -60,7 +69,12 @@ impl Session {
     /// By Kafka's name for it, every group that has committed in a topic that the client may see.
     pub fn keepers(&self) -> BTreeMap<String, Vec<Group>> {
         let mut keepers = BTreeMap::<_, Vec<_>>::new();
-        for group in self.broker.topics("", usize::MAX).iter().flat_map(Topic::groups) {
+        for group in self
+            .broker
+            .topics("", usize::MAX)
+            .iter()
+            .flat_map(Topic::groups)
+        {
             if let Some(name) = group.name().strip_prefix(PREFIX) {
                 keepers.entry(name.to_owned()).or_default().push(group);
             }
@@ -68,41 +82,81 @@ impl Session {
         keepers
     }
 
-    pub async fn commit(&self, member: Identity<'_>, offsets: ByPartition<&str, (i64, &str)>, out: &mut Out) {
-        let keeper = keeper_of(member.group).and_then(|name| self.may_commit(member, &offsets).map(|()| name));
+    pub async fn commit(
+        &self,
+        member: Identity<'_>,
+        offsets: ByPartition<&str, (i64, &str)>,
+        out: &mut Out,
+    ) {
+        let keeper = keeper_of(member.group)
+            .and_then(|name| self.may_commit(member, &offsets).map(|()| name));
         let commit = async |topic: Topic, index, (offset, note): (i64, &str)| {
             let keeper = keeper.as_ref().map_err(Fault::clone)?;
             if note.len() > MAX_NOTE_BYTES {
                 return Err(Code::OffsetMetadataTooLarge.into());
             }
-            topic.set_position(keeper, index, offset, note).await.map_err(|error| as_coordinator(error.into()))
+            topic
+                .set_position(keeper, index, offset, note)
+                .await
+                .map_err(|error| as_coordinator(error.into()))
         };
         let committed = self.for_partitions(&offsets, MANY, commit).await;
-        out.throttle_since(3).by_partition(committed, |out, outcome| out.code(&outcome));
+        out.throttle_since(3)
+            .by_partition(committed, |out, outcome| out.code(&outcome));
     }
 
-    pub async fn committed(&self, group: &str, topics: Option<Vec<(&str, Vec<i32>)>>, out: &mut Out) {
+    pub async fn committed(
+        &self,
+        group: &str,
+        topics: Option<Vec<(&str, Vec<i32>)>>,
+        out: &mut Out,
+    ) {
         let (keeper, is_all) = (keeper_of(group), topics.is_none());
-        let keepers = if is_all { self.keepers().remove(group).unwrap_or_default() } else { Vec::new() };
+        let keepers = if is_all {
+            self.keepers().remove(group).unwrap_or_default()
+        } else {
+            Vec::new()
+        };
         let mut wanted = BTreeMap::<_, BTreeSet<_>>::new();
-        for topic in keepers.iter().map(Group::topic).filter(|topic| topic.require(Right::Consume).is_ok()) {
+        for topic in keepers
+            .iter()
+            .map(Group::topic)
+            .filter(|topic| topic.require(Right::Consume).is_ok())
+        {
             wanted.insert(topic.name(), (0..topic.layout().0 as i32).collect());
         }
-        topics.into_iter().flatten().for_each(|(name, indexes)| wanted.entry(name).or_default().extend(indexes));
-        let wanted = wanted.into_iter().map(|(name, indexes)| (name, indexes.into_iter().map(|it| (it, ())).collect()));
+        topics
+            .into_iter()
+            .flatten()
+            .for_each(|(name, indexes)| wanted.entry(name).or_default().extend(indexes));
+        let wanted = wanted
+            .into_iter()
+            .map(|(name, indexes)| (name, indexes.into_iter().map(|it| (it, ())).collect()));
         let look_up = async |topic: Topic, index, ()| {
             let keeper = keeper.as_ref().map_err(Fault::clone)?;
-            topic.position(keeper, index).await.map_err(|error| as_coordinator(error.into()))
+            topic
+                .position(keeper, index)
+                .await
+                .map_err(|error| as_coordinator(error.into()))
         };
         let mut found = self.for_partitions(&wanted.collect(), MANY, look_up).await;
         for (_, partitions) in &mut found {
             partitions.retain(|(_, position)| !is_all || *position != Ok(None));
         }
         out.throttle_since(3).by_partition(found, |out, position| {
-            let is_unknown = position.as_ref().is_err_and(|fault| fault.code == Code::UnknownTopicOrPartition);
+            let is_unknown = position
+                .as_ref()
+                .is_err_and(|fault| fault.code == Code::UnknownTopicOrPartition);
             let position = if is_unknown { Ok(None) } else { position };
-            let (offset, note) = position.iter().flatten().next().map_or((-1, ""), |it| (it.offset, &it.metadata));
-            out.i64(offset).since(5, |out| out.i32(-1)).text(note).code(&position)
+            let (offset, note) = position
+                .iter()
+                .flatten()
+                .next()
+                .map_or((-1, ""), |it| (it.offset, &it.metadata));
+            out.i64(offset)
+                .since(5, |out| out.i32(-1))
+                .text(note)
+                .code(&position)
         });
         out.since(2, |out| out.code(&keeper));
     }

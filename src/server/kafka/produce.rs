@@ -20,7 +20,8 @@ use crate::model::stored::Published;
 use crate::server::memory::Charge;
 use crate::server::random_bytes;
 
-/// The most that a batch's records may take once they are expanded: the largest message, and room for the rest of it.
+/// The most that a batch's records may take once they are expanded: the largest message, and room
+/// for the rest of it.
 pub const MAX_RECORDS_BYTES: usize = MAX_BODY_BYTES + (256 << 10);
 /// Expanding gives the rest of the shard a turn each time that it has made this much.
 const TURN_BYTES: usize = 256 << 10;
@@ -29,8 +30,8 @@ const MAX_REFUSALS: usize = 4096;
 /// A producer, the hash of a topic's name, and a partition.
 type Stream = (u64, u32, i32);
 
-/// The numbered batches that a connection has been refused. Those that it has sent behind one must fail too, and a
-/// partition cannot see to that for a producer which it does not know yet.
+/// The numbered batches that a connection has been refused. Those that it has sent behind one must
+/// fail too, and a partition cannot see to that for a producer which it does not know yet.
 #[derive(Default)]
 pub struct Refusals(RefCell<BTreeMap<Stream, EpochSequence>>);
 
@@ -60,25 +61,42 @@ impl Refusals {
 impl Session {
     /// Ids are drawn at random, so none needs to be stored to be unique.
     pub fn init_producer(&self, is_transactional: bool, out: &mut Out) {
-        let id =
-            if is_transactional { Err(no_transactions()) } else { Ok(i64::from_le_bytes(random_bytes()) & i64::MAX) };
-        out.throttle_since(0).code(&id).i64(*id.as_ref().unwrap_or(&-1)).i16(if id.is_ok() { 0 } else { -1 });
+        let id = if is_transactional {
+            Err(no_transactions())
+        } else {
+            Ok(i64::from_le_bytes(random_bytes()) & i64::MAX)
+        };
+        out.throttle_since(0)
+            .code(&id)
+            .i64(*id.as_ref().unwrap_or(&-1))
+            .i16(if id.is_ok() { 0 } else { -1 });
     }
 
     /// Admits the batches, and leaves waiting for their confirms to the future.
     pub async fn produce(
         &self,
-        Produce { is_transactional, acks, timeout_ms, batches }: Produce<'_>,
+        Produce {
+            is_transactional,
+            acks,
+            timeout_ms,
+            batches,
+        }: Produce<'_>,
         mut out: Out,
     ) -> Pending {
         let patience = Duration::from_millis((timeout_ms.max(0) as u64).clamp(1000, MAX_WAIT_MS));
-        let (until, mut admitted) = (self.broker.shared().now() + patience, Vec::with_capacity(batches.len()));
+        let (until, mut admitted) = (
+            self.broker.shared().now() + patience,
+            Vec::with_capacity(batches.len()),
+        );
         for (name, partitions) in batches {
             let mut confirms = Vec::with_capacity(partitions.len());
             for (index, batch) in partitions {
                 let confirm = match acks {
                     _ if is_transactional => Err(no_transactions()),
-                    -1..=1 => self.admit((name, index), batch, until - self.broker.shared().now()).await,
+                    -1..=1 => {
+                        self.admit((name, index), batch, until - self.broker.shared().now())
+                            .await
+                    }
                     _ => Err(Code::InvalidRequiredAcks.into()),
                 };
                 confirms.push((index, confirm));
@@ -96,23 +114,42 @@ impl Session {
             }
             // Closing the connection is the only way to tell a client that wants no acks.
             if acks == 0 {
-                let fault = stored.into_iter().flat_map(|(_, offsets)| offsets).find_map(|(_, offset)| offset.err());
-                return fault
-                    .map_or(Ok(None), |fault| Err(Error::invalid(format!("a produce with acks=0 failed: {fault:?}"))));
+                let fault = stored
+                    .into_iter()
+                    .flat_map(|(_, offsets)| offsets)
+                    .find_map(|(_, offset)| offset.err());
+                return fault.map_or(Ok(None), |fault| {
+                    Err(Error::invalid(format!(
+                        "a produce with acks=0 failed: {fault:?}"
+                    )))
+                });
             }
             out.by_partition(stored, |out, offset| {
-                out.code(&offset).i64(*offset.as_ref().unwrap_or(&-1)).since(2, |out| out.i64(-1));
-                out.since(5, |out| out.i64(-1)).since(8, |out| out.empty_list().cause(&offset))
+                out.code(&offset)
+                    .i64(*offset.as_ref().unwrap_or(&-1))
+                    .since(2, |out| out.i64(-1));
+                out.since(5, |out| out.i64(-1))
+                    .since(8, |out| out.empty_list().cause(&offset))
             });
             out.throttle_since(1);
             Ok(Some(out))
         })
     }
 
-    async fn admit(&self, (name, index): (&str, i32), bytes: &[u8], patience: Duration) -> Outcome<Confirm<Published>> {
+    async fn admit(
+        &self,
+        (name, index): (&str, i32),
+        bytes: &[u8],
+        patience: Duration,
+    ) -> Outcome<Confirm<Published>> {
         let batch = Batch::parse(bytes)?;
-        let storing = async { self.store(self.partition(name, index)?, &batch, patience).await };
-        let Some(turn) = batch.turn else { return storing.await };
+        let storing = async {
+            self.store(self.partition(name, index)?, &batch, patience)
+                .await
+        };
+        let Some(turn) = batch.turn else {
+            return storing.await;
+        };
         let key = (turn.producer, crc_fast::crc32_iscsi(name.as_bytes()), index);
         self.refusals.check(key, turn)?;
         storing.await.inspect_err(|_| self.refusals.note(key, turn))
@@ -131,22 +168,41 @@ impl Session {
             None if batch.records.len() > MAX_RECORDS_BYTES => return Err(too_large()),
             None => Cow::Borrowed(batch.records),
         };
-        charge.grow(&self.context, batch.packed_bytes(&records)).await?;
+        charge
+            .grow(&self.context, batch.packed_bytes(&records))
+            .await?;
         let mut packed = Vec::with_capacity(batch.packed_bytes(&records));
         batch.pack(&records, &mut packed)?;
         packed.shrink_to_fit();
         drop(records);
         charge.set(packed.len());
-        let admitted = self.context.wait(patience, topic.append(index, packed, batch.turn)).await;
-        Ok(admitted.ok_or_else(|| Code::RequestTimedOut.because("the topic has no room yet"))??)
+        let admitted = self
+            .context
+            .wait(patience, topic.append(index, packed, batch.turn))
+            .await;
+        Ok(
+            admitted
+                .ok_or_else(|| Code::RequestTimedOut.because("the topic has no room yet"))??,
+        )
     }
 
-    async fn expand(&self, codec: Codec, compressed: &[u8], charge: &mut Charge) -> Outcome<Vec<u8>> {
-        let corrupt =
-            |error| Code::CorruptMessage.because(format!("a batch cannot be expanded with {codec:?}: {error}"));
+    async fn expand(
+        &self,
+        codec: Codec,
+        compressed: &[u8],
+        charge: &mut Charge,
+    ) -> Outcome<Vec<u8>> {
+        let corrupt = |error| {
+            Code::CorruptMessage.because(format!(
+                "a batch cannot be expanded with {codec:?}: {error}"
+            ))
+        };
         let mut working = Charge::new(&self.context);
-        working.grow(&self.context, codec.working_bytes(compressed)).await?;
-        let (mut expander, mut records) = (codec.expander(compressed).map_err(corrupt)?, Vec::new());
+        working
+            .grow(&self.context, codec.working_bytes(compressed))
+            .await?;
+        let (mut expander, mut records) =
+            (codec.expander(compressed).map_err(corrupt)?, Vec::new());
         loop {
             let (before, step) = (records.len(), expander.step_bytes().map_err(corrupt)?);
             if before + step > MAX_RECORDS_BYTES {
@@ -154,7 +210,9 @@ impl Session {
             }
             if before + step > records.capacity() {
                 let grown = (before + step).max(2 * before).min(MAX_RECORDS_BYTES);
-                charge.grow(&self.context, grown - records.capacity()).await?;
+                charge
+                    .grow(&self.context, grown - records.capacity())
+                    .await?;
                 records.reserve_exact(grown - before);
             }
             if !expander.step(&mut records).map_err(corrupt)? {

@@ -1,4 +1,5 @@
-//! A connection whose client is known: each request goes to its handler, and each answer goes out in its turn.
+//! A connection whose client is known: each request goes to its handler, and each answer goes out
+//! in its turn.
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
@@ -23,7 +24,8 @@ use crate::runtime::net::Peer;
 use crate::server::context::ShardContext;
 use crate::server::output::Output;
 
-/// How many partitions one request works on at once, where each takes little. That many commits share a sync.
+/// How many partitions one request works on at once, where each takes little. That many commits
+/// share a sync.
 pub const MANY: usize = 1024;
 /// That of a group's default dead-letter queue.
 const LONGEST_NAME_BYTES: usize = 2 * MAX_NAME_BYTES + 5;
@@ -69,13 +71,19 @@ impl Session {
         };
         let answering = async {
             while let Ok(produce) = produces.recv_async().await {
-                produce.await?.into_iter().for_each(|out| output.push_frame(out.into_frame()));
+                produce
+                    .await?
+                    .into_iter()
+                    .for_each(|out| output.push_frame(out.into_frame()));
                 self.unanswered.update(|count| count - 1);
                 self.answered.raise();
             }
             Ok(())
         };
-        select(pin!(reading), pin!(answering)).await.factor_first().0
+        select(pin!(reading), pin!(answering))
+            .await
+            .factor_first()
+            .0
     }
 
     async fn answered_all_but(&self, count: usize) {
@@ -84,7 +92,12 @@ impl Session {
         }
     }
 
-    async fn read(&self, input: &mut Input, output: &Output, pending: &flume::Sender<Pending>) -> Result<()> {
+    async fn read(
+        &self,
+        input: &mut Input,
+        output: &Output,
+        pending: &flume::Sender<Pending>,
+    ) -> Result<()> {
         let (context, mut login) = (&self.context, Login::default());
         loop {
             for _ in 0..TURN_REQUESTS {
@@ -92,24 +105,54 @@ impl Session {
                     output.room_for_bulk().await;
                     input.next(context, MAX_BATCH_BYTES).await
                 };
-                let next = context.wait(IDLE_TIMEOUT.max(context.connection_policy.idle_timeout), next).await;
-                let Some(frame) = next.transpose()?.flatten().filter(|_| !context.is_stopping()) else { return Ok(()) };
+                let next = context
+                    .wait(
+                        IDLE_TIMEOUT.max(context.connection_policy.idle_timeout),
+                        next,
+                    )
+                    .await;
+                let Some(frame) = next
+                    .transpose()?
+                    .flatten()
+                    .filter(|_| !context.is_stopping())
+                else {
+                    return Ok(());
+                };
                 let is_produce = frame.starts_with(&[0, 0]) && !login.awaits_token();
-                limits::check_size("the request", if is_produce { 0 } else { frame.len() }, MAX_CONTROL_BYTES)?;
-                self.answered_all_but(if is_produce { MAX_UNANSWERED } else { 0 }).await;
+                limits::check_size(
+                    "the request",
+                    if is_produce { 0 } else { frame.len() },
+                    MAX_CONTROL_BYTES,
+                )?;
+                self.answered_all_but(if is_produce { MAX_UNANSWERED } else { 0 })
+                    .await;
                 if !login.answer(context, frame, output)? {
-                    self.handle(Head::parse(frame).map_err(malformed)?, output, pending).await?;
+                    self.handle(Head::parse(frame).map_err(malformed)?, output, pending)
+                        .await?;
                 }
             }
             context.host.yield_now().await;
         }
     }
 
-    async fn handle(&self, head: Head<'_>, output: &Output, pending: &flume::Sender<Pending>) -> Result<()> {
+    async fn handle(
+        &self,
+        head: Head<'_>,
+        output: &Output,
+        pending: &flume::Sender<Pending>,
+    ) -> Result<()> {
         let Head { key, version, .. } = head;
-        let unknown = || Error::new(ErrorKind::Unsupported, format!("API {key} is not offered in version {version}"));
+        let unknown = || {
+            Error::new(
+                ErrorKind::Unsupported,
+                format!("API {key} is not offered in version {version}"),
+            )
+        };
         let mut out = Out::new(head.correlation_id, version);
-        match head.request(head.api().ok_or_else(unknown)?).map_err(malformed)? {
+        match head
+            .request(head.api().ok_or_else(unknown)?)
+            .map_err(malformed)?
+        {
             Request::Produce(produce) => {
                 pending.send(self.produce(produce, out).await).ok();
                 self.unanswered.update(|count| count + 1);
@@ -124,27 +167,43 @@ impl Session {
 
     async fn answer(&self, request: Request<'_>, client_id: &str, out: &mut Out) {
         match request {
-            Request::Metadata { topics, may_create } => self.metadata(topics, may_create, out).await,
+            Request::Metadata { topics, may_create } => {
+                self.metadata(topics, may_create, out).await
+            }
             Request::FindCoordinator { is_for_group } => self.find_coordinator(is_for_group, out),
-            Request::InitProducerId { is_transactional } => self.init_producer(is_transactional, out),
+            Request::InitProducerId { is_transactional } => {
+                self.init_producer(is_transactional, out)
+            }
             Request::Fetch(fetch) => self.fetch(fetch, out).await,
             Request::ListOffsets(wanted) => self.list_offsets(wanted, out).await,
             Request::OffsetCommit { member, offsets } => self.commit(member, offsets, out).await,
             Request::OffsetFetch { group, topics } => self.committed(group, topics, out).await,
             Request::JoinGroup(join) => self.join(join, client_id, out).await,
-            Request::SyncGroup { member, assignments } => self.sync(member, assignments, out).await,
+            Request::SyncGroup {
+                member,
+                assignments,
+            } => self.sync(member, assignments, out).await,
             Request::Heartbeat(member) => self.heartbeat(member, out),
             Request::LeaveGroup { group, members } => self.leave(group, members, out),
             Request::ListGroups => self.list_groups(out),
             Request::DescribeGroups(groups) => self.describe_groups(groups, out),
             Request::DeleteGroups(groups) => self.delete_groups(groups, out).await,
-            Request::CreateTopics { topics, is_dry_run } => self.create_topics(topics, is_dry_run, out).await,
+            Request::CreateTopics { topics, is_dry_run } => {
+                self.create_topics(topics, is_dry_run, out).await
+            }
             Request::DeleteTopics(names) => self.delete_topics(names, out).await,
-            Request::CreatePartitions { counts, is_dry_run } => self.create_partitions(counts, is_dry_run, out).await,
+            Request::CreatePartitions { counts, is_dry_run } => {
+                self.create_partitions(counts, is_dry_run, out).await
+            }
             Request::DeleteRecords(ends) => self.delete_records(ends, out).await,
             Request::DescribeConfigs(wanted) => self.describe_configs(wanted, out),
-            Request::AlterConfigs { changes, keeps_others, is_dry_run } => {
-                self.alter_configs(changes, (keeps_others, is_dry_run), out).await;
+            Request::AlterConfigs {
+                changes,
+                keeps_others,
+                is_dry_run,
+            } => {
+                self.alter_configs(changes, (keeps_others, is_dry_run), out)
+                    .await;
             }
             Request::ApiVersions
             | Request::SaslHandshake { .. }
@@ -157,13 +216,23 @@ impl Session {
 
     /// The fault has no cause, which would repeat the name for each of the partitions.
     pub fn partition(&self, topic: &str, index: i32) -> Outcome<(Topic, u32)> {
-        let name = Some(topic).filter(|name| name.len() <= LONGEST_NAME_BYTES).ok_or(Code::UnknownTopicOrPartition)?;
-        let topic = self.broker.open_topic(name).map_err(|error| Fault::from(error).code)?;
-        let index = u32::try_from(index).ok().filter(|index| *index < topic.layout().0);
-        index.map(|index| (topic, index)).ok_or(Code::UnknownTopicOrPartition.into())
+        let name = Some(topic)
+            .filter(|name| name.len() <= LONGEST_NAME_BYTES)
+            .ok_or(Code::UnknownTopicOrPartition)?;
+        let topic = self
+            .broker
+            .open_topic(name)
+            .map_err(|error| Fault::from(error).code)?;
+        let index = u32::try_from(index)
+            .ok()
+            .filter(|index| *index < topic.layout().0);
+        index
+            .map(|index| (topic, index))
+            .ok_or(Code::UnknownTopicOrPartition.into())
     }
 
-    /// Runs `work` for each partition that a request names, for so many `at_once`. One that is named again is refused.
+    /// Runs `work` for each partition that a request names, for so many `at_once`. One that is
+    /// named again is refused.
     pub async fn for_partitions<'a, T: Copy, U>(
         &self,
         topics: &ByPartition<&'a str, T>,
@@ -171,15 +240,31 @@ impl Session {
         work: impl AsyncFn(Topic, u32, T) -> Outcome<U>,
     ) -> ByPartition<&'a str, Outcome<U>> {
         let (mut seen, work) = (BTreeSet::new(), &work);
-        let entries = topics.iter().flat_map(|(name, partitions)| partitions.iter().map(move |entry| (*name, *entry)));
+        let entries = topics
+            .iter()
+            .flat_map(|(name, partitions)| partitions.iter().map(move |entry| (*name, *entry)));
         let calls = entries.map(|(name, (index, item))| {
-            let found = self.partition(name, index).and_then(|(topic, index)| match seen.insert((topic.id(), index)) {
-                true => Ok((topic, index)),
-                false => Err(Code::InvalidRequest.into()),
+            let found = self.partition(name, index).and_then(|(topic, index)| {
+                match seen.insert((topic.id(), index)) {
+                    true => Ok((topic, index)),
+                    false => Err(Code::InvalidRequest.into()),
+                }
             });
-            async move { (index, async { found.map(|(topic, index)| work(topic, index, item))?.await }.await) }
+            async move {
+                (
+                    index,
+                    async { found.map(|(topic, index)| work(topic, index, item))?.await }.await,
+                )
+            }
         });
-        let mut outcomes = stream::iter(calls).buffered(at_once).collect::<Vec<_>>().await.into_iter();
-        topics.iter().map(|(name, partitions)| (*name, outcomes.by_ref().take(partitions.len()).collect())).collect()
+        let mut outcomes = stream::iter(calls)
+            .buffered(at_once)
+            .collect::<Vec<_>>()
+            .await
+            .into_iter();
+        topics
+            .iter()
+            .map(|(name, partitions)| (*name, outcomes.by_ref().take(partitions.len()).collect()))
+            .collect()
     }
 }

@@ -14,72 +14,121 @@ use crate::model::error::{Error, ErrorKind};
 use crate::model::limits::MAX_PARTITIONS;
 use crate::model::rights::Right;
 
-/// Kafka's own rule, for the topics that are made here. Those that are made another way may be named anything.
+/// Kafka's own rule, for the topics that are made here. Those that are made another way may be
+/// named anything.
 pub fn check_name(name: &str) -> Outcome<()> {
-    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+    let is_plain = name
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
     match is_plain && (1..=249).contains(&name.len()) && !matches!(name, "." | "..") {
         true => Ok(()),
-        false => {
-            Err(Code::InvalidTopic.because("a topic's name is 1 to 249 letters, digits, dots, dashes and underscores"))
-        }
+        false => Err(Code::InvalidTopic
+            .because("a topic's name is 1 to 249 letters, digits, dots, dashes and underscores")),
     }
 }
 
 fn check_count(count: i32, least: u32) -> Outcome<u32> {
-    let count = u32::try_from(count).ok().filter(|count| (least..=MAX_PARTITIONS).contains(count));
+    let count = u32::try_from(count)
+        .ok()
+        .filter(|count| (least..=MAX_PARTITIONS).contains(count));
     count.ok_or_else(|| {
-        Code::InvalidPartitions.because(format!("the partitions must number from {least} to {MAX_PARTITIONS}"))
+        Code::InvalidPartitions.because(format!(
+            "the partitions must number from {least} to {MAX_PARTITIONS}"
+        ))
     })
 }
 
 impl Session {
     pub async fn create_topics(&self, topics: Vec<NewTopic<'_>>, is_dry_run: bool, out: &mut Out) {
-        let made = join_all(topics.iter().map(async |topic| (topic.name, self.create(topic, is_dry_run).await))).await;
-        out.throttle_since(2)
-            .list(made, |out, (name, made)| out.text(name).code(&made).since(1, |out| out.cause(&made)));
+        let made = join_all(
+            topics
+                .iter()
+                .map(async |topic| (topic.name, self.create(topic, is_dry_run).await)),
+        )
+        .await;
+        out.throttle_since(2).list(made, |out, (name, made)| {
+            out.text(name).code(&made).since(1, |out| out.cause(&made))
+        });
     }
 
     async fn create(&self, new: &NewTopic<'_>, is_dry_run: bool) -> Outcome<()> {
         self.broker.require(Right::Admin, new.name)?;
         check_name(new.name)?;
-        if !matches!(new.replicas, -1 | 1) || new.placements.iter().any(|brokers| *brokers != [NODE]) {
-            return Err(
-                Code::InvalidReplicationFactor.because("there is one broker, so the replication factor must be 1")
-            );
+        if !matches!(new.replicas, -1 | 1)
+            || new.placements.iter().any(|brokers| *brokers != [NODE])
+        {
+            return Err(Code::InvalidReplicationFactor
+                .because("there is one broker, so the replication factor must be 1"));
         }
-        let count = if new.partitions == -1 { new.placements.len().max(1) as i32 } else { new.partitions };
+        let count = if new.partitions == -1 {
+            new.placements.len().max(1) as i32
+        } else {
+            new.partitions
+        };
         let mut config = TopicConfig::stream().partitions(check_count(count, 1)?);
         configs::apply(&mut config, &new.settings).map_err(wrong_as(Code::InvalidConfig))?;
-        let exists = Error::new(ErrorKind::Conflict, format!("the topic {:?} exists already", new.name));
+        let exists = Error::new(
+            ErrorKind::Conflict,
+            format!("the topic {:?} exists already", new.name),
+        );
         let made = match is_dry_run {
-            true => self.broker.open_topic(new.name).map_or(Ok(()), |_| Err(exists)),
-            false => {
-                self.broker.declare_topic(new.name, None, |it| it.map_or(Ok(config), |_| Err(exists))).await.map(drop)
-            }
+            true => self
+                .broker
+                .open_topic(new.name)
+                .map_or(Ok(()), |_| Err(exists)),
+            false => self
+                .broker
+                .declare_topic(new.name, None, |it| it.map_or(Ok(config), |_| Err(exists)))
+                .await
+                .map(drop),
         };
         made.map_err(|error| {
-            wrong_as(if error.kind() == ErrorKind::Conflict { Code::TopicAlreadyExists } else { Code::InvalidConfig })(
-                error,
-            )
+            wrong_as(if error.kind() == ErrorKind::Conflict {
+                Code::TopicAlreadyExists
+            } else {
+                Code::InvalidConfig
+            })(error)
         })
     }
 
     pub async fn delete_topics(&self, names: Vec<&str>, out: &mut Out) {
-        let delete = async |name| -> Outcome<()> { Ok(self.broker.open_topic(name)?.delete_async().await?) };
-        let deleted = join_all(names.into_iter().map(async |name| (name, delete(name).await))).await;
-        out.throttle_since(1).list(deleted, |out, (name, deleted)| out.text(name).code(&deleted));
+        let delete =
+            async |name| -> Outcome<()> { Ok(self.broker.open_topic(name)?.delete_async().await?) };
+        let deleted = join_all(
+            names
+                .into_iter()
+                .map(async |name| (name, delete(name).await)),
+        )
+        .await;
+        out.throttle_since(1).list(deleted, |out, (name, deleted)| {
+            out.text(name).code(&deleted)
+        });
     }
 
-    pub async fn create_partitions(&self, counts: Vec<(&str, i32)>, is_dry_run: bool, out: &mut Out) {
+    pub async fn create_partitions(
+        &self,
+        counts: Vec<(&str, i32)>,
+        is_dry_run: bool,
+        out: &mut Out,
+    ) {
         let grow = async |name, count| -> Outcome<()> {
             let topic = self.broker.open_topic(name)?;
             let count = check_count(count, topic.layout().0 + 1)?;
-            self.edit(&topic, is_dry_run, move |config| Ok(configs::repartitioned(config, count)))
-                .await
-                .map_err(wrong_as(Code::InvalidPartitions))
+            self.edit(&topic, is_dry_run, move |config| {
+                Ok(configs::repartitioned(config, count))
+            })
+            .await
+            .map_err(wrong_as(Code::InvalidPartitions))
         };
-        let grown = join_all(counts.into_iter().map(async |(name, count)| (name, grow(name, count).await))).await;
-        out.throttle_since(0).list(grown, |out, (name, grown)| out.text(name).code(&grown).cause(&grown));
+        let grown = join_all(
+            counts
+                .into_iter()
+                .map(async |(name, count)| (name, grow(name, count).await)),
+        )
+        .await;
+        out.throttle_since(0).list(grown, |out, (name, grown)| {
+            out.text(name).code(&grown).cause(&grown)
+        });
     }
 
     pub async fn edit(
@@ -92,16 +141,31 @@ impl Session {
         if is_dry_run {
             return edit(topic.config())?.check();
         }
-        self.broker.declare_topic(topic.name(), Some(topic), |config| edit(config.unwrap_or_default())).await.map(drop)
+        self.broker
+            .declare_topic(topic.name(), Some(topic), |config| {
+                edit(config.unwrap_or_default())
+            })
+            .await
+            .map(drop)
     }
 
     pub async fn delete_records(&self, ends: ByPartition<&str, i64>, out: &mut Out) {
         let trim = async |topic: Topic, index, wanted: i64| {
             let end = topic.locate(index, Position::Latest).await?;
-            let wanted = if wanted == -1 { Some(end.0) } else { u64::try_from(wanted).ok().filter(|it| *it <= end.0) };
-            Ok(topic.trim(index, wanted.ok_or(Code::OffsetOutOfRange)?).await?.0.cast_signed())
+            let wanted = if wanted == -1 {
+                Some(end.0)
+            } else {
+                u64::try_from(wanted).ok().filter(|it| *it <= end.0)
+            };
+            Ok(topic
+                .trim(index, wanted.ok_or(Code::OffsetOutOfRange)?)
+                .await?
+                .0
+                .cast_signed())
         };
         let starts = self.for_partitions(&ends, MANY, trim).await;
-        out.throttle_since(0).by_partition(starts, |out, start| out.i64(*start.as_ref().unwrap_or(&-1)).code(&start));
+        out.throttle_since(0).by_partition(starts, |out, start| {
+            out.i64(*start.as_ref().unwrap_or(&-1)).code(&start)
+        });
     }
 }

@@ -74,27 +74,67 @@ const SHARD_FAMILIES: &[Family<ShardStats>] = families! {
 };
 
 const LATENCY_FAMILIES: ByLatency<(Latency, &str, &str)> = [
-    (Latency::Publish, "tolva_publish_latency_seconds", "From a message's admission to its confirm."),
-    (Latency::Lease, "tolva_lease_latency_seconds", "From a message being due to its first lease."),
-    (Latency::Sync, "tolva_sync_latency_seconds", "How long a batch's answer waited for the journal's sync."),
+    (
+        Latency::Publish,
+        "tolva_publish_latency_seconds",
+        "From a message's admission to its confirm.",
+    ),
+    (
+        Latency::Lease,
+        "tolva_lease_latency_seconds",
+        "From a message being due to its first lease.",
+    ),
+    (
+        Latency::Sync,
+        "tolva_sync_latency_seconds",
+        "How long a batch's answer waited for the journal's sync.",
+    ),
 ];
 
 pub fn write_broker(text: &mut Text, stats: &BrokerStats) {
     text.describe("tolva_build_info", "1, with the version as a label.");
-    text.sample("tolva_build_info", &Labels::default().with("version", &stats.version), 1);
-    text.single("tolva_uptime_seconds", "How long ago the broker started.", stats.uptime_ms as f64 / 1e3);
-    text.single("tolva_memory_used_bytes", "What is in use of the memory budget.", stats.memory.used_bytes);
-    text.single("tolva_memory_budget_bytes", "The memory budget.", stats.memory.budget_bytes);
-    text.single("tolva_disk_full", "1 while publishes are refused for want of disk space.", u8::from(stats.disk_full));
+    text.sample(
+        "tolva_build_info",
+        &Labels::default().with("version", &stats.version),
+        1,
+    );
+    text.single(
+        "tolva_uptime_seconds",
+        "How long ago the broker started.",
+        stats.uptime_ms as f64 / 1e3,
+    );
+    text.single(
+        "tolva_memory_used_bytes",
+        "What is in use of the memory budget.",
+        stats.memory.used_bytes,
+    );
+    text.single(
+        "tolva_memory_budget_bytes",
+        "The memory budget.",
+        stats.memory.budget_bytes,
+    );
+    text.single(
+        "tolva_disk_full",
+        "1 while publishes are refused for want of disk space.",
+        u8::from(stats.disk_full),
+    );
     text.single(
         "tolva_clock_leap_seconds",
         "How far the wall clock has leapt forward, while that pauses expiry.",
         stats.clock_leap_ms as f64 / 1e3,
     );
 
-    let labels =
-        |it: &ShardStats| Labels::default().with("shard", &it.shard.to_string()).with("core", &it.core.to_string());
-    let rows = Vec::from_iter(stats.shards.iter().map(|shard| (labels(shard), shard.clone())));
+    let labels = |it: &ShardStats| {
+        Labels::default()
+            .with("shard", &it.shard.to_string())
+            .with("core", &it.core.to_string())
+    };
+    let rows = Vec::from_iter(
+        stats
+            .shards
+            .iter()
+            .map(|shard| (labels(shard), shard.clone())),
+    );
     for family in SHARD_FAMILIES {
         text.describe(family.name, family.help);
         family.write(text, &rows);
@@ -102,14 +142,33 @@ pub fn write_broker(text: &mut Text, stats: &BrokerStats) {
 }
 
 pub fn write_connections(text: &mut Text, counts: &Counts) {
-    text.single("tolva_connections", "Open connections, of every protocol.", counts.connections.load(Relaxed));
-    let (refused, failed) = (counts.refused_connections.load(Relaxed), counts.failed_logins.load(Relaxed));
-    text.single("tolva_refused_connections_total", "Connections beyond the limit.", refused);
-    text.single("tolva_failed_logins_total", "Wrong names or secrets that were given.", failed);
+    text.single(
+        "tolva_connections",
+        "Open connections, of every protocol.",
+        counts.connections.load(Relaxed),
+    );
+    let (refused, failed) = (
+        counts.refused_connections.load(Relaxed),
+        counts.failed_logins.load(Relaxed),
+    );
+    text.single(
+        "tolva_refused_connections_total",
+        "Connections beyond the limit.",
+        refused,
+    );
+    text.single(
+        "tolva_failed_logins_total",
+        "Wrong names or secrets that were given.",
+        failed,
+    );
 }
 
 pub fn write_transactions(text: &mut Text, Prepared { count, oldest_age }: Prepared) {
-    text.single("tolva_prepared_transactions", "Transactions that wait to be committed or rolled back.", count);
+    text.single(
+        "tolva_prepared_transactions",
+        "Transactions that wait to be committed or rolled back.",
+        count,
+    );
     text.single(
         "tolva_oldest_prepared_age_seconds",
         "How long the oldest of them has waited.",
@@ -118,22 +177,41 @@ pub fn write_transactions(text: &mut Text, Prepared { count, oldest_age }: Prepa
 }
 
 pub fn write_amqp(text: &mut Text, delayed: u64) {
-    text.single("tolva_amqp_delayed_messages", "Messages that x-delayed-message exchanges have yet to route.", delayed);
+    text.single(
+        "tolva_amqp_delayed_messages",
+        "Messages that x-delayed-message exchanges have yet to route.",
+        delayed,
+    );
 }
 
 pub fn write_latencies(text: &mut Text, tiers: &[(Arc<str>, ByLatency<Distribution>)]) {
     for (latency, name, help) in LATENCY_FAMILIES {
         text.describe(name, help);
         for (tier, distributions) in tiers {
-            text.histogram(name, &Labels::default().with("tier", tier), &distributions[latency as usize]);
+            text.histogram(
+                name,
+                &Labels::default().with("tier", tier),
+                &distributions[latency as usize],
+            );
         }
     }
 }
 
 pub fn write_coverage(text: &mut Text, coverage: Coverage) {
-    text.single("tolva_topics", "Topics and queues that this scrape looked at.", coverage.topics);
+    text.single(
+        "tolva_topics",
+        "Topics and queues that this scrape looked at.",
+        coverage.topics,
+    );
     text.describe("tolva_omitted_topics", "Those that it had no room to show.");
-    for (state, count) in [("empty", coverage.omitted_empty), ("backlog", coverage.omitted_with_backlog)] {
-        text.sample("tolva_omitted_topics", &Labels::default().with("state", state), count);
+    for (state, count) in [
+        ("empty", coverage.omitted_empty),
+        ("backlog", coverage.omitted_with_backlog),
+    ] {
+        text.sample(
+            "tolva_omitted_topics",
+            &Labels::default().with("state", state),
+            count,
+        );
     }
 }

@@ -1,7 +1,8 @@
 //! A scrape: what the broker knows of itself, as the text that Prometheus reads.
 //!
-//! The format wants each family's samples together, so readings are gathered first, within a limit and the memory
-//! budget. Their text, which is many times larger, is made a piece at a time as the scraper takes it.
+//! The format wants each family's samples together, so readings are gathered first, within a limit
+//! and the memory budget. Their text, which is many times larger, is made a piece at a time as the
+//! scraper takes it.
 
 mod families;
 mod text;
@@ -31,7 +32,9 @@ pub async fn scrape(
     limit: usize,
 ) -> Result<impl Stream<Item = Bytes> + use<>> {
     let mut top_topics = TopTopics::new(limit, Charge::new(context));
-    broker.collect_stats(&*context.host, prefix, |topic| top_topics.offer(topic)).await?;
+    broker
+        .collect_stats(&*context.host, prefix, |topic| top_topics.offer(topic))
+        .await?;
 
     let mut head = Text::default();
     families::write_broker(&mut head, &broker.stats_async().await?);
@@ -42,7 +45,10 @@ pub async fn scrape(
     families::write_coverage(&mut head, top_topics.coverage());
 
     let (topics, groups, charge) = top_topics.into_rows(&*context.host).await;
-    let pieces = [head.into()].into_iter().chain(pieces(TOPIC_FAMILIES, topics)).chain(pieces(GROUP_FAMILIES, groups));
+    let pieces = [head.into()]
+        .into_iter()
+        .chain(pieces(TOPIC_FAMILIES, topics))
+        .chain(pieces(GROUP_FAMILIES, groups));
     // The charge lives for as long as the rows do.
     let state = (pieces, context.host.clone(), charge);
     Ok(stream::unfold(state, async |(mut pieces, host, charge)| {

@@ -16,7 +16,8 @@ impl Labels {
         if value.is_empty() {
             return self;
         }
-        self.0.extend([if self.0.is_empty() { "" } else { "," }, name, "=\""]);
+        self.0
+            .extend([if self.0.is_empty() { "" } else { "," }, name, "=\""]);
         for character in value.chars() {
             match character {
                 '\\' | '"' => self.0.extend(['\\', character]),
@@ -40,12 +41,27 @@ impl Text {
             _ if name.ends_with("_latency_seconds") => "histogram",
             _ => "gauge",
         };
-        self.0.extend(["# HELP ", name, " ", help, "\n# TYPE ", name, " ", kind, "\n"]);
+        self.0.extend([
+            "# HELP ",
+            name,
+            " ",
+            help,
+            "\n# TYPE ",
+            name,
+            " ",
+            kind,
+            "\n",
+        ]);
     }
 
     pub fn sample(&mut self, name: &str, Labels(labels): &Labels, value: impl Display) {
-        let (open, close) = if labels.is_empty() { ("", "") } else { ("{", "}") };
-        writeln!(self.0, "{name}{open}{labels}{close} {value}").expect("a string takes all that is written");
+        let (open, close) = if labels.is_empty() {
+            ("", "")
+        } else {
+            ("{", "}")
+        };
+        writeln!(self.0, "{name}{open}{labels}{close} {value}")
+            .expect("a string takes all that is written");
     }
 
     /// A family of one sample.
@@ -58,9 +74,19 @@ impl Text {
         let (bucket, mut so_far) = (format!("{name}_bucket"), 0);
         for (end_us, count) in BUCKET_ENDS_US.into_iter().zip(distribution.buckets) {
             so_far += count;
-            self.sample(&bucket, &labels.clone().with("le", &(end_us as f64 / 1e6).to_string()), so_far);
+            self.sample(
+                &bucket,
+                &labels
+                    .clone()
+                    .with("le", &(end_us as f64 / 1e6).to_string()),
+                so_far,
+            );
         }
-        self.sample(&bucket, &labels.clone().with("le", "+Inf"), distribution.count);
+        self.sample(
+            &bucket,
+            &labels.clone().with("le", "+Inf"),
+            distribution.count,
+        );
         self.sample(&format!("{name}_sum"), labels, distribution.sum_seconds);
         self.sample(&format!("{name}_count"), labels, distribution.count);
     }
@@ -79,7 +105,14 @@ mod tests {
     #[test]
     fn labels_are_escaped_and_empty_ones_left_out() {
         let mut text = Text::default();
-        text.sample("m", &Labels::default().with("none", "").with("a", "\"} 1\n\\é").with("b", "c"), 2);
+        text.sample(
+            "m",
+            &Labels::default()
+                .with("none", "")
+                .with("a", "\"} 1\n\\é")
+                .with("b", "c"),
+            2,
+        );
         assert_eq!(text.0, "m{a=\"\\\"} 1\\n\\\\é\",b=\"c\"} 2\n");
     }
 }

@@ -35,7 +35,8 @@ pub struct Coverage {
 }
 
 pub struct TopTopics {
-    /// Among equals, the first that was offered stays, so that idle topics do not come and go between scrapes.
+    /// Among equals, the first that was offered stays, so that idle topics do not come and go
+    /// between scrapes.
     kept: BTreeMap<(Urgency, Reverse<u64>), TopicReading>,
     limit: usize,
     bytes: usize,
@@ -45,14 +46,22 @@ pub struct TopTopics {
 
 impl TopTopics {
     pub fn new(limit: usize, charge: Charge) -> Self {
-        Self { kept: BTreeMap::new(), limit, bytes: 0, charge, coverage: Coverage::default() }
+        Self {
+            kept: BTreeMap::new(),
+            limit,
+            bytes: 0,
+            charge,
+            coverage: Coverage::default(),
+        }
     }
 
-    /// A full memory budget shortens the list and does not fail it, since that is when a scrape is needed most.
+    /// A full memory budget shortens the list and does not fail it, since that is when a scrape is
+    /// needed most.
     pub fn offer(&mut self, topic: TopicReading) {
         self.coverage.topics += 1;
         self.bytes += memory_bytes(&topic);
-        self.kept.insert((Urgency::of(&topic), Reverse(self.coverage.topics)), topic);
+        self.kept
+            .insert((Urgency::of(&topic), Reverse(self.coverage.topics)), topic);
         while (self.kept.len() > self.limit || !self.charge.try_cover(self.bytes))
             && let Some(((urgency, _), least)) = self.kept.pop_first()
         {
@@ -69,12 +78,23 @@ impl TopTopics {
     }
 
     /// The most urgent come first. The charge covers the rows.
-    pub async fn into_rows(self, host: &dyn Host) -> (Vec<Row<TopicStats>>, Vec<Row<GroupReading>>, Charge) {
+    pub async fn into_rows(
+        self,
+        host: &dyn Host,
+    ) -> (Vec<Row<TopicStats>>, Vec<Row<GroupReading>>, Charge) {
         let mut topics = Vec::with_capacity(self.kept.len());
-        let mut groups = Vec::with_capacity(self.kept.values().map(|topic| topic.groups.len()).sum());
+        let mut groups =
+            Vec::with_capacity(self.kept.values().map(|topic| topic.groups.len()).sum());
         for topic in self.kept.into_values().rev() {
-            let labels = Labels::default().with("namespace", &topic.namespace).with("topic", &topic.name);
-            groups.extend(topic.groups.into_iter().map(|group| (labels.clone().with("group", &group.name), group)));
+            let labels = Labels::default()
+                .with("namespace", &topic.namespace)
+                .with("topic", &topic.name);
+            groups.extend(
+                topic
+                    .groups
+                    .into_iter()
+                    .map(|group| (labels.clone().with("group", &group.name), group)),
+            );
             topics.push((labels, topic.stats));
             if topics.len() % super::PIECE_ROWS == 0 {
                 host.yield_now().await;
@@ -87,11 +107,16 @@ impl TopTopics {
 impl Urgency {
     fn of(topic: &TopicReading) -> Self {
         let groups = || topic.groups.iter().map(|group| &group.stats);
-        let is_blocked = topic.stats.blocked_producers > 0 || groups().any(|stats| stats.moving > 0);
+        let is_blocked =
+            topic.stats.blocked_producers > 0 || groups().any(|stats| stats.moving > 0);
         Self {
             is_blocked,
-            has_backlog: is_blocked || groups().any(|stats| stats.lag > 0 || stats.dead_letters > 0),
-            oldest_visible_age_ms: groups().map(|stats| stats.oldest_visible_age_ms).max().unwrap_or(0),
+            has_backlog: is_blocked
+                || groups().any(|stats| stats.lag > 0 || stats.dead_letters > 0),
+            oldest_visible_age_ms: groups()
+                .map(|stats| stats.oldest_visible_age_ms)
+                .max()
+                .unwrap_or(0),
             changed_at: topic.changed_at,
         }
     }
@@ -100,5 +125,10 @@ impl Urgency {
 /// Names count twice, which leaves room for escapes.
 fn memory_bytes(topic: &TopicReading) -> usize {
     let row_bytes = ROW_BYTES + 2 * (topic.namespace.len() + topic.name.len());
-    row_bytes + topic.groups.iter().map(|group| row_bytes + 2 * group.name.len()).sum::<usize>()
+    row_bytes
+        + topic
+            .groups
+            .iter()
+            .map(|group| row_bytes + 2 * group.name.len())
+            .sum::<usize>()
 }

@@ -1,4 +1,5 @@
-//! What is neither publishing nor consuming: the HTTP API's routes, and those that carry messages in binary form.
+//! What is neither publishing nor consuming: the HTTP API's routes, and those that carry messages
+//! in binary form.
 
 use std::rc::Rc;
 
@@ -15,13 +16,25 @@ use crate::server::{http, routing};
 use crate::wire::{self, Id, Reply, Source};
 
 /// Settings, stats and every operator's action are specified once, as routes.
-pub async fn call(session: Rc<Session>, id: Id, (method, path): (String, String), body: Vec<u8>) -> Result<()> {
+pub async fn call(
+    session: Rc<Session>,
+    id: Id,
+    (method, path): (String, String),
+    body: Vec<u8>,
+) -> Result<()> {
     let mut charge = Charge::new(&session.context);
     charge.grow(&session.context, body.len()).await?;
     session.output.room_for_bulk().await;
-    let json =
-        http::answer_embedded((&session.context, &session.broker, &session.peer), &method, &path, body.into()).await?;
-    session.output.send_with(id, &Reply::Done, |out| out.extend_from_slice(&json));
+    let json = http::answer_embedded(
+        (&session.context, &session.broker, &session.peer),
+        &method,
+        &path,
+        body.into(),
+    )
+    .await?;
+    session
+        .output
+        .send_with(id, &Reply::Done, |out| out.extend_from_slice(&json));
     Ok(())
 }
 
@@ -35,13 +48,18 @@ pub async fn transact(
     transaction.publishes.extend(publishes);
     let receipts = Vec::from_iter(transaction.acks.iter().map(|(_, receipt)| *receipt));
     let status = match check_back {
-        Some(check_back) => session.broker.prepare_async(transaction, check_back).await?,
+        Some(check_back) => {
+            session
+                .broker
+                .prepare_async(transaction, check_back)
+                .await?
+        }
         None => session.broker.transact_async(transaction).await?,
     };
     session.forget_leases(&receipts);
-    session
-        .output
-        .send_with(id, &Reply::Done, |out| serde_json::to_writer(out, &status).expect("a status is plain data"));
+    session.output.send_with(id, &Reply::Done, |out| {
+        serde_json::to_writer(out, &status).expect("a status is plain data")
+    });
     Ok(())
 }
 
@@ -55,35 +73,59 @@ pub async fn route(
     let wait = checked_wait(wait_ms)?;
     let (messages, _charge) = unpack(&session, routing_keys, packed).await?;
     let results = routing::publish((context, broker), &exchange, messages, wait).await?;
-    // A stop cuts waits short. The client is better served by a lost connection, after which it can send again.
+    // A stop cuts waits short. The client is better served by a lost connection, after which it can
+    // send again.
     if broker.shared().is_stopping() && results.iter().any(Result::is_err) {
         return Err(broker.shared().stop_reason());
     }
-    session.output.send_with(id, &Reply::Done, |out| out.extend(http::routed_json(results)));
+    session.output.send_with(id, &Reply::Done, |out| {
+        out.extend(http::routed_json(results))
+    });
     Ok(())
 }
 
 /// Pairs a frame's messages with what its fields say of each: a topic, or a routing key.
-async fn unpack(session: &Session, names: Vec<String>, packed: Vec<u8>) -> Result<(Vec<(String, Message)>, Charge)> {
+async fn unpack(
+    session: &Session,
+    names: Vec<String>,
+    packed: Vec<u8>,
+) -> Result<(Vec<(String, Message)>, Charge)> {
     let mut charge = Charge::new(&session.context);
     charge.grow(&session.context, packed.len()).await?;
     let messages = wire::read_messages(&packed.into())?;
     if messages.len() != names.len() {
         let (given, listed) = (messages.len(), names.len());
-        return Err(Error::invalid(format!("the frame has {given} messages, and its fields list {listed}")));
+        return Err(Error::invalid(format!(
+            "the frame has {given} messages, and its fields list {listed}"
+        )));
     }
     Ok((names.into_iter().zip(messages).collect(), charge))
 }
 
-pub async fn browse(session: Rc<Session>, id: Id, topic: Topic, source: Source, max_messages: u32) -> Result<()> {
+pub async fn browse(
+    session: Rc<Session>,
+    id: Id,
+    topic: Topic,
+    source: Source,
+    max_messages: u32,
+) -> Result<()> {
     loop {
         session.output.room_for_bulk().await;
-        let MessagePage { messages, next } = look(&session, &topic, &source, max_messages as usize).await?;
+        let MessagePage { messages, next } =
+            look(&session, &topic, &source, max_messages as usize).await?;
         if session.context.transfers.can_reply_with(&messages) {
             // Dead letters lie in a topic of their own.
-            let topic = messages.first().map_or_else(|| topic.id(), |message| message.partition.topic);
-            let put = |out: &mut Vec<u8>| messages.iter().for_each(|message| wire::put_stored(message, out));
-            session.output.send_with(id, &Reply::Page { topic, next }, put);
+            let topic = messages
+                .first()
+                .map_or_else(|| topic.id(), |message| message.partition.topic);
+            let put = |out: &mut Vec<u8>| {
+                messages
+                    .iter()
+                    .for_each(|message| wire::put_stored(message, out))
+            };
+            session
+                .output
+                .send_with(id, &Reply::Page { topic, next }, put);
             return Ok(());
         }
         drop(messages);
@@ -91,15 +133,37 @@ pub async fn browse(session: Rc<Session>, id: Id, topic: Topic, source: Source, 
     }
 }
 
-async fn look(session: &Session, topic: &Topic, source: &Source, most: usize) -> Result<MessagePage> {
+async fn look(
+    session: &Session,
+    topic: &Topic,
+    source: &Source,
+    most: usize,
+) -> Result<MessagePage> {
     match *source {
-        Source::Unsettled { ref group, from } => topic.open_group(group)?.peek_async(from, most).await,
-        Source::DeadLetters { ref group, from } => topic.open_group(group)?.dead_letters_async(from, most).await,
-        Source::Partition { partition, from, wait_ms } => {
-            let page = session.context.read(topic, (partition, from), most, checked_wait(wait_ms)?).await?;
+        Source::Unsettled { ref group, from } => {
+            topic.open_group(group)?.peek_async(from, most).await
+        }
+        Source::DeadLetters { ref group, from } => {
+            topic
+                .open_group(group)?
+                .dead_letters_async(from, most)
+                .await
+        }
+        Source::Partition {
+            partition,
+            from,
+            wait_ms,
+        } => {
+            let page = session
+                .context
+                .read(topic, (partition, from), most, checked_wait(wait_ms)?)
+                .await?;
             Ok(MessagePage {
                 messages: page.messages,
-                next: Some(Cursor { partition, offset: Offset(page.next_offset) }),
+                next: Some(Cursor {
+                    partition,
+                    offset: Offset(page.next_offset),
+                }),
             })
         }
     }

@@ -1,4 +1,5 @@
-//! Reads a connection's frames. Memory is charged as bytes arrive and not as lengths claim, and an idle one holds none.
+//! Reads a connection's frames. Memory is charged as bytes arrive and not as lengths claim, and an
+//! idle one holds none.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -38,7 +39,14 @@ fn malformed(what: Malformed) -> Error {
 
 impl Input {
     pub fn new(context: &ShardContext, stream: Stream, unread: Vec<u8>) -> Self {
-        Self { stream, buffer: unread, last: 0, start: 0, charge: Charge::new(context), life: Rc::default() }
+        Self {
+            stream,
+            buffer: unread,
+            last: 0,
+            start: 0,
+            charge: Charge::new(context),
+            life: Rc::default(),
+        }
     }
 
     pub fn life(&self) -> Rc<Cell<u64>> {
@@ -62,7 +70,9 @@ impl Input {
         if self.buffer.starts_with(wire::MAGIC) {
             return Ok(());
         }
-        Err(Error::invalid("this port speaks Tolva's native protocol; HTTP is on another, 7680 by default"))
+        Err(Error::invalid(
+            "this port speaks Tolva's native protocol; HTTP is on another, 7680 by default",
+        ))
     }
 
     /// A client that has not said who it is may send only a little.
@@ -82,15 +92,27 @@ impl Input {
             if let Some(frame) = length.and_then(|length| unread.get(..length)) {
                 let (head, length) = (Head::parse(frame).map_err(malformed)?, frame.len());
                 self.life.update(|life| life + 1);
-                return Ok(Frame { rest: Ok(self.take(length, &head)), head });
+                return Ok(Frame {
+                    rest: Ok(self.take(length, &head)),
+                    head,
+                });
             }
             self.compact();
             let missing = length.map_or(0, |length| length - self.buffer.len());
             if let Err(error) = self.make_room(context, missing).await {
                 return self.skip(missing, error).await;
             }
-            // A long frame is read to its end and no further, so that its buffer can be handed over whole.
-            self.read(if self.buffer.len() > READ_BYTES { missing } else { READ_BYTES }, true).await?;
+            // A long frame is read to its end and no further, so that its buffer can be handed over
+            // whole.
+            self.read(
+                if self.buffer.len() > READ_BYTES {
+                    missing
+                } else {
+                    READ_BYTES
+                },
+                true,
+            )
+            .await?;
         }
     }
 
@@ -114,7 +136,11 @@ impl Input {
             return rest;
         }
         (self.last, self.start) = (self.start, self.start + length);
-        if has_bulk { self.buffer[self.last + head.rest_at..self.start].to_vec() } else { Vec::new() }
+        if has_bulk {
+            self.buffer[self.last + head.rest_at..self.start].to_vec()
+        } else {
+            Vec::new()
+        }
     }
 
     fn compact(&mut self) {
@@ -127,10 +153,15 @@ impl Input {
 
     /// Once a frame has brought a good deal, its buffer doubles.
     async fn make_room(&mut self, context: &ShardContext, missing: usize) -> Result<()> {
-        let (held, spare) = (self.buffer.len(), self.buffer.capacity() - self.buffer.len());
+        let (held, spare) = (
+            self.buffer.len(),
+            self.buffer.capacity() - self.buffer.len(),
+        );
         if held >= READ_BYTES && spare < missing.min(READ_BYTES) {
             let more = missing.min(held);
-            self.charge.grow(context, (held + more).saturating_sub(self.charge.bytes())).await?;
+            self.charge
+                .grow(context, (held + more).saturating_sub(self.charge.bytes()))
+                .await?;
             self.buffer.reserve_exact(more);
         }
         Ok(())
@@ -142,14 +173,24 @@ impl Input {
         while missing > 0 {
             missing -= self.read(missing, false).await?;
         }
-        Ok(Frame { head, rest: Err(error) })
+        Ok(Frame {
+            head,
+            rest: Err(error),
+        })
     }
 
     async fn read(&mut self, most: usize, keeps: bool) -> Result<usize> {
-        let Self { stream, buffer, life, .. } = self;
+        let Self {
+            stream,
+            buffer,
+            life,
+            ..
+        } = self;
         let before = buffer.len();
         let reading = std::future::poll_fn(|context| {
-            stream.poll_read_with(context, most, |bytes| buffer.extend_from_slice(if keeps { bytes } else { &[] }))
+            stream.poll_read_with(context, most, |bytes| {
+                buffer.extend_from_slice(if keeps { bytes } else { &[] })
+            })
         });
         let Ok(length @ 1..) = reading.await else {
             return Err(Error::new(ErrorKind::Unreachable, "the client has gone"));

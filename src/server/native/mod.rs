@@ -1,7 +1,8 @@
 //! The native front end: the binary protocol of [`crate::wire`].
 //!
-//! A connection has one task that reads, writes and keeps time, and one more for each channel and each call that has to
-//! wait. The reader never waits for a topic, so an ack is never held up behind a blocked publish.
+//! A connection has one task that reads, writes and keeps time, and one more for each channel and
+//! each call that has to wait. The reader never waits for a topic, so an ack is never held up
+//! behind a blocked publish.
 
 mod calls;
 mod consuming;
@@ -56,9 +57,17 @@ pub async fn serve(context: Rc<ShardContext>, stream: Stream, permit: Connection
         })
         .await
     {
-        Some(Ok((terms, shard))) => {
-            go_to(shard, context, stream, MigrationState { permit, terms, unread: input.into_unread(), unsent })
-        }
+        Some(Ok((terms, shard))) => go_to(
+            shard,
+            context,
+            stream,
+            MigrationState {
+                permit,
+                terms,
+                unread: input.into_unread(),
+                unsent,
+            },
+        ),
         Some(Err(error)) => {
             let output = Output::new(&context, Vec::new());
             output.send(0, &Reply::Failed { error });
@@ -69,47 +78,105 @@ pub async fn serve(context: Rc<ShardContext>, stream: Stream, permit: Connection
 }
 
 /// Returns the shard that the connection belongs on.
-async fn greet(context: &ShardContext, input: &mut Input, unsent: &mut Vec<u8>) -> Result<(Terms, usize)> {
+async fn greet(
+    context: &ShardContext,
+    input: &mut Input,
+    unsent: &mut Vec<u8>,
+) -> Result<(Terms, usize)> {
     input.expect_magic().await?;
     let Frame { head, rest } = input.first(context).await?;
-    let Head { operation: Some(Request::Hello { version: 1.., heartbeat_ms, namespace, shard }), .. } = head else {
-        return Err(Error::invalid("a connection must start with a hello, of version 1 or later"));
+    let Head {
+        operation:
+            Some(Request::Hello {
+                version: 1..,
+                heartbeat_ms,
+                namespace,
+                shard,
+            }),
+        ..
+    } = head
+    else {
+        return Err(Error::invalid(
+            "a connection must start with a hello, of version 1 or later",
+        ));
     };
     limits::check_namespace(&namespace)?;
     let (name, secret) = Reader(&rest?).get::<(String, String)>().unwrap_or_default();
-    let caller = context
-        .connection_policy
-        .admit((!secret.is_empty()).then_some((Some(&*name).filter(|it| !it.is_empty()), secret.as_bytes())))?;
-    caller.handle(&context.broker).within(&namespace).require_entry()?;
+    let caller = context.connection_policy.admit(
+        (!secret.is_empty())
+            .then_some((Some(&*name).filter(|it| !it.is_empty()), secret.as_bytes())),
+    )?;
+    caller
+        .handle(&context.broker)
+        .within(&namespace)
+        .require_entry()?;
     let shards = context.broker.shared().shard_count() as u64;
     limits::check_range("the shard", shard.unwrap_or(0).into(), 0, shards - 1)?;
-    let (heartbeat_ms, may_move) = (heartbeat_ms.clamp(MIN_HEARTBEAT_MS, MAX_HEARTBEAT_MS), shard.is_none());
-    let (shard, window_bytes) = (shard.unwrap_or(context.shard as u32), publishing::WINDOW_BYTES as u64);
-    Reply::Welcome { version: wire::VERSION, heartbeat_ms, window_bytes }.put_frame(0, unsent);
-    Ok((Terms { caller, namespace, heartbeat: Duration::from_millis(heartbeat_ms), may_move }, shard as usize))
+    let (heartbeat_ms, may_move) = (
+        heartbeat_ms.clamp(MIN_HEARTBEAT_MS, MAX_HEARTBEAT_MS),
+        shard.is_none(),
+    );
+    let (shard, window_bytes) = (
+        shard.unwrap_or(context.shard as u32),
+        publishing::WINDOW_BYTES as u64,
+    );
+    Reply::Welcome {
+        version: wire::VERSION,
+        heartbeat_ms,
+        window_bytes,
+    }
+    .put_frame(0, unsent);
+    Ok((
+        Terms {
+            caller,
+            namespace,
+            heartbeat: Duration::from_millis(heartbeat_ms),
+            may_move,
+        },
+        shard as usize,
+    ))
 }
 
 fn go_to(shard: usize, context: Rc<ShardContext>, stream: Stream, migration: MigrationState) {
     // With no descriptor to spare it stays, which only costs it speed.
-    match (shard != context.shard).then(|| stream.detach().ok()).flatten() {
+    match (shard != context.shard)
+        .then(|| stream.detach().ok())
+        .flatten()
+    {
         Some(socket) => context.hand_to(shard, move |context| {
             let stream = socket.attach(context.host.clone());
             Box::pin(run(context, stream, migration))
         }),
-        None => context.host.clone().spawn(Box::pin(run(context, stream, migration))),
+        None => context
+            .host
+            .clone()
+            .spawn(Box::pin(run(context, stream, migration))),
     }
 }
 
 async fn run(
     context: Rc<ShardContext>,
     stream: Stream,
-    MigrationState { permit, terms, unread, unsent }: MigrationState,
+    MigrationState {
+        permit,
+        terms,
+        unread,
+        unsent,
+    }: MigrationState,
 ) {
-    let session = Session::new(context.clone(), Output::new(&context, unsent), stream.peer(), terms.clone());
+    let session = Session::new(
+        context.clone(),
+        Output::new(&context, unsent),
+        stream.peer(),
+        terms.clone(),
+    );
     let mut input = Input::new(&context, stream.clone(), unread);
     let life = input.life();
     let end = {
-        let (reading, writing) = (pin!(session.read(&mut input)), pin!(session.output.write(stream.clone())));
+        let (reading, writing) = (
+            pin!(session.read(&mut input)),
+            pin!(session.output.write(stream.clone())),
+        );
         let (watching, aborted) = (pin!(session.keep_time(&life)), pin!(session.aborted()));
         let revoked = pin!(terms.caller.clone().revoked());
         let lost = select(select(writing, revoked), select(watching, aborted));
@@ -122,12 +189,23 @@ async fn run(
     session.finish(&end);
     match end {
         End::Move { shard } => {
-            let (terms, unread) = (Terms { may_move: false, ..terms }, input.into_unread());
+            let (terms, unread) = (
+                Terms {
+                    may_move: false,
+                    ..terms
+                },
+                input.into_unread(),
+            );
             go_to(
                 shard,
                 context,
                 stream,
-                MigrationState { permit, terms, unread, unsent: session.output.take_unsent() },
+                MigrationState {
+                    permit,
+                    terms,
+                    unread,
+                    unsent: session.output.take_unsent(),
+                },
             );
         }
         End::Fault(error) if error.kind() != ErrorKind::Unreachable => {

@@ -1,4 +1,5 @@
-//! A producer's channel: frames are admitted in order as there is room, and answered in the same order.
+//! A producer's channel: frames are admitted in order as there is room, and answered in the same
+//! order.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -47,9 +48,23 @@ struct Admitted {
 impl Pipeline {
     pub fn open(session: &Rc<Session>, id: Id, topic: Topic, producer: u64) -> Result<()> {
         let ((frames, waiting), (admitted, unanswered)) = (flume::unbounded(), flume::unbounded());
-        let pipeline = Self { producer, frames, unanswered_bytes: Rc::default() };
-        let answering = answer(session.clone(), id, topic.clone(), unanswered, pipeline.unanswered_bytes.clone());
-        let work = async move { try_join(admit(topic, waiting, admitted), answering).await.map(drop) };
+        let pipeline = Self {
+            producer,
+            frames,
+            unanswered_bytes: Rc::default(),
+        };
+        let answering = answer(
+            session.clone(),
+            id,
+            topic.clone(),
+            unanswered,
+            pipeline.unanswered_bytes.clone(),
+        );
+        let work = async move {
+            try_join(admit(topic, waiting, admitted), answering)
+                .await
+                .map(drop)
+        };
         session.start(id, Role::Producer(Rc::new(pipeline)), work)
     }
 
@@ -61,34 +76,70 @@ impl Pipeline {
         packed: Result<Vec<u8>>,
     ) -> Result<()> {
         if self.unanswered_bytes.get() >= WINDOW_BYTES {
-            return Err(Error::invalid(format!("the channel has sent beyond its credit of {WINDOW_BYTES} bytes")));
+            return Err(Error::invalid(format!(
+                "the channel has sent beyond its credit of {WINDOW_BYTES} bytes"
+            )));
         }
         let packed = match packed {
             Err(error) if error.kind() == ErrorKind::Full => return Err(error),
             packed => packed,
         };
-        let (bytes, mut charge) = (packed.as_ref().map_or(0, Vec::len), Charge::new(&session.context));
-        // The first frame is about to be charged to its topic, which might have no room for it twice.
+        let (bytes, mut charge) = (
+            packed.as_ref().map_or(0, Vec::len),
+            Charge::new(&session.context),
+        );
+        // The first frame is about to be charged to its topic, which might have no room for it
+        // twice.
         if self.unanswered_bytes.get() > 0 && !charge.try_grow(bytes + FRAME_BYTES) {
             return Err(Error::new(
                 ErrorKind::Full,
                 "there is no memory to hold these messages; open the channel again",
             ));
         }
-        let first = Sequence { producer: self.producer, number };
+        let first = Sequence {
+            producer: self.producer,
+            number,
+        };
         let run = packed.and_then(|packed| PackedRun::new(partition, first, (count, packed)));
         // Every frame takes some credit, so that empty ones cannot gather without end.
         let bytes = bytes.max(1);
-        self.unanswered_bytes.update(|unanswered| unanswered + bytes);
-        self.frames.send(Waiting { partition, count, bytes, run, _charge: charge }).ok();
+        self.unanswered_bytes
+            .update(|unanswered| unanswered + bytes);
+        self.frames
+            .send(Waiting {
+                partition,
+                count,
+                bytes,
+                run,
+                _charge: charge,
+            })
+            .ok();
         Ok(())
     }
 }
 
-async fn admit(topic: Topic, waiting: flume::Receiver<Waiting>, admitted: flume::Sender<Admitted>) -> Result<()> {
+async fn admit(
+    topic: Topic,
+    waiting: flume::Receiver<Waiting>,
+    admitted: flume::Sender<Admitted>,
+) -> Result<()> {
     let mut pace = Pace::default();
-    while let Ok(Waiting { partition, count, bytes, run, _charge }) = waiting.recv_async().await {
-        let pass_on = |count, bytes, confirm| drop(admitted.send(Admitted { partition, count, bytes, confirm }));
+    while let Ok(Waiting {
+        partition,
+        count,
+        bytes,
+        run,
+        _charge,
+    }) = waiting.recv_async().await
+    {
+        let pass_on = |count, bytes, confirm| {
+            drop(admitted.send(Admitted {
+                partition,
+                count,
+                bytes,
+                confirm,
+            }))
+        };
         match run {
             Err(error) => pass_on(count, bytes, Err(error)),
             Ok(mut run) => {
@@ -117,17 +168,43 @@ async fn answer(
     loop {
         let (partitions, _) = topic.layout();
         if std::mem::replace(&mut told, partitions) != partitions {
-            session.output.send(id, &Reply::ProducerOpened { topic: topic.id(), partitions });
+            session.output.send(
+                id,
+                &Reply::ProducerOpened {
+                    topic: topic.id(),
+                    partitions,
+                },
+            );
         }
-        let Ok(Admitted { partition, count, bytes, confirm }) = unanswered.recv_async().await else { return Ok(()) };
+        let Ok(Admitted {
+            partition,
+            count,
+            bytes,
+            confirm,
+        }) = unanswered.recv_async().await
+        else {
+            return Ok(());
+        };
         let reply = match async { confirm?.whole_batch().await.cloned() }.await {
-            Ok(Appended { first, repeats, .. }) => Reply::Stored { partition, count, first, repeats },
-            Err(error) if error.kind() == ErrorKind::NotFound || session.broker.shared().is_stopping() => {
+            Ok(Appended { first, repeats, .. }) => Reply::Stored {
+                partition,
+                count,
+                first,
+                repeats,
+            },
+            Err(error)
+                if error.kind() == ErrorKind::NotFound || session.broker.shared().is_stopping() =>
+            {
                 return Err(error);
             }
-            Err(error) => Reply::Refused { partition, count, error },
+            Err(error) => Reply::Refused {
+                partition,
+                count,
+                error,
+            },
         };
-        // Each write takes some microseconds, so a consumer that is getting the message has its own go first.
+        // Each write takes some microseconds, so a consumer that is getting the message has its own
+        // go first.
         go_to_the_back().await;
         unanswered_bytes.update(|unanswered| unanswered - bytes);
         session.output.send(id, &reply);

@@ -71,8 +71,13 @@ pub struct Session {
 
 impl Session {
     pub fn new(context: Rc<ShardContext>, output: Output, peer: Peer, terms: Terms) -> Rc<Self> {
-        let (broker, charge) =
-            (terms.caller.handle(&context.broker).within(&terms.namespace), RefCell::new(Charge::new(&context)));
+        let (broker, charge) = (
+            terms
+                .caller
+                .handle(&context.broker)
+                .within(&terms.namespace),
+            RefCell::new(Charge::new(&context)),
+        );
         Rc::new(Self {
             context,
             broker,
@@ -94,8 +99,9 @@ impl Session {
                     Ok(frame) => frame,
                     Err(error) => return End::Fault(error),
                 };
-                if let Some(Request::OpenProducer { topic, .. } | Request::OpenConsumer { topic, .. }) =
-                    &frame.head.operation
+                if let Some(
+                    Request::OpenProducer { topic, .. } | Request::OpenConsumer { topic, .. },
+                ) = &frame.head.operation
                     && std::mem::take(&mut may_move)
                     && let Some(shard) = self.better_shard_for(topic)
                 {
@@ -107,7 +113,11 @@ impl Session {
                     self.fail(id, error);
                 }
             }
-            unanswered = if self.output.takes_bulk() { 0 } else { unanswered + TURN_FRAMES };
+            unanswered = if self.output.takes_bulk() {
+                0
+            } else {
+                unanswered + TURN_FRAMES
+            };
             if unanswered >= UNANSWERED_FRAMES || self.output.unsent_bytes() >= UNREAD_BYTES {
                 self.output.room_for_bulk().await;
             }
@@ -117,14 +127,29 @@ impl Session {
 
     /// On its partition's own shard, a connection makes no hop between cores.
     fn better_shard_for(&self, topic: &str) -> Option<usize> {
-        let (1, shard) = self.broker.open_topic(topic).ok()?.layout() else { return None };
+        let (1, shard) = self.broker.open_topic(topic).ok()?.layout() else {
+            return None;
+        };
         (shard != self.context.shard && self.tasks.borrow().is_empty()).then_some(shard)
     }
 
-    fn handle(self: &Rc<Self>, Frame { head: Head { id, operation, .. }, rest }: Frame) -> Result<()> {
-        let unknown = || Error::new(ErrorKind::Unsupported, "this server does not know that operation; upgrade it");
+    fn handle(
+        self: &Rc<Self>,
+        Frame {
+            head: Head { id, operation, .. },
+            rest,
+        }: Frame,
+    ) -> Result<()> {
+        let unknown = || {
+            Error::new(
+                ErrorKind::Unsupported,
+                "this server does not know that operation; upgrade it",
+            )
+        };
         match operation.ok_or_else(unknown)? {
-            Request::Hello { .. } => return Err(Error::invalid("the connection has had its hello")),
+            Request::Hello { .. } => {
+                return Err(Error::invalid("the connection has had its hello"));
+            }
             Request::Ping if id == 0 => {}
             Request::Ping => self.output.send(id, &Reply::Done),
             Request::Close => self.close(id),
@@ -132,44 +157,98 @@ impl Session {
                 self.release_leases();
                 self.output.send(id, &Reply::Done);
             }
-            Request::OpenProducer { topic, producer } => Pipeline::open(self, id, self.topic(&topic)?, producer)?,
+            Request::OpenProducer { topic, producer } => {
+                Pipeline::open(self, id, self.topic(&topic)?, producer)?
+            }
             Request::OpenConsumer { topic, group } => {
-                let opened = self.topic(&topic).and_then(|it| Subscription::open(self, id, it.open_group(&group)?));
-                self.refused.replace(opened.clone().err().map(|error| (id, error)));
+                let opened = self
+                    .topic(&topic)
+                    .and_then(|it| Subscription::open(self, id, it.open_group(&group)?));
+                self.refused
+                    .replace(opened.clone().err().map(|error| (id, error)));
                 opened?;
             }
             // These two may have been sent before the client heard that their channel had failed.
-            Request::Publish { partition, sequence, count } => {
+            Request::Publish {
+                partition,
+                sequence,
+                count,
+            } => {
                 if let Some(Role::Producer(pipeline)) = self.role(id) {
                     pipeline.push(self, (partition, sequence, count), rest)?;
                 }
             }
             Request::Credit { limit } => drop(self.subscription(id).map(|it| it.set_limit(limit))),
-            Request::Pull { channel, options, wait_ms } => {
-                self.start(id, Role::Call, self.subscription(channel)?.pull(self.clone(), id, options, wait_ms))?;
+            Request::Pull {
+                channel,
+                options,
+                wait_ms,
+            } => {
+                self.start(
+                    id,
+                    Role::Call,
+                    self.subscription(channel)?
+                        .pull(self.clone(), id, options, wait_ms),
+                )?;
             }
-            Request::Settle { channel, group, verdict, leases } => {
-                let settling = self.subscription(channel)?.settle(group, verdict, &leases)?;
+            Request::Settle {
+                channel,
+                group,
+                verdict,
+                leases,
+            } => {
+                let settling = self
+                    .subscription(channel)?
+                    .settle(group, verdict, &leases)?;
                 let session = self.clone();
                 // It is never refused for want of memory, since it is what frees memory.
-                self.spawn(id, Role::Call, async move { settling.await.map(|reply| session.output.send(id, &reply)) });
+                self.spawn(id, Role::Call, async move {
+                    settling.await.map(|reply| session.output.send(id, &reply))
+                });
             }
-            Request::Call { method, path } => {
-                self.start(id, Role::Call, calls::call(self.clone(), id, (method, path), rest?))?
-            }
-            Request::Transact { id: name, check_back, acks, topics } => {
-                let transaction = Transaction { id: name, acks, ..Transaction::new() };
+            Request::Call { method, path } => self.start(
+                id,
+                Role::Call,
+                calls::call(self.clone(), id, (method, path), rest?),
+            )?,
+            Request::Transact {
+                id: name,
+                check_back,
+                acks,
+                topics,
+            } => {
+                let transaction = Transaction {
+                    id: name,
+                    acks,
+                    ..Transaction::new()
+                };
                 self.start(
                     id,
                     Role::Call,
                     calls::transact(self.clone(), id, (transaction, check_back), (topics, rest?)),
                 )?;
             }
-            Request::Route { exchange, routing_keys, wait_ms } => {
-                self.start(id, Role::Call, calls::route(self.clone(), id, (exchange, routing_keys, wait_ms), rest?))?;
+            Request::Route {
+                exchange,
+                routing_keys,
+                wait_ms,
+            } => {
+                self.start(
+                    id,
+                    Role::Call,
+                    calls::route(self.clone(), id, (exchange, routing_keys, wait_ms), rest?),
+                )?;
             }
-            Request::Browse { topic, source, max_messages } => {
-                self.start(id, Role::Call, calls::browse(self.clone(), id, self.topic(&topic)?, source, max_messages))?;
+            Request::Browse {
+                topic,
+                source,
+                max_messages,
+            } => {
+                self.start(
+                    id,
+                    Role::Call,
+                    calls::browse(self.clone(), id, self.topic(&topic)?, source, max_messages),
+                )?;
             }
         }
         Ok(())
@@ -185,9 +264,18 @@ impl Session {
 
     fn subscription(&self, id: Id) -> Result<Rc<Subscription>> {
         let Some(Role::Consumer(subscription)) = self.role(id) else {
-            let cause = self.refused.borrow().clone().filter(|(refused, _)| *refused == id).map(|(_, error)| error);
-            let closed =
-                || Error::new(ErrorKind::NotFound, "the consumer's channel is not open; its group may be gone");
+            let cause = self
+                .refused
+                .borrow()
+                .clone()
+                .filter(|(refused, _)| *refused == id)
+                .map(|(_, error)| error);
+            let closed = || {
+                Error::new(
+                    ErrorKind::NotFound,
+                    "the consumer's channel is not open; its group may be gone",
+                )
+            };
             return Err(cause.unwrap_or_else(closed));
         };
         Ok(subscription)
@@ -205,32 +293,49 @@ impl Session {
 
     /// For leases that a transaction has taken over.
     pub fn forget_leases(&self, receipts: &[Receipt]) {
-        for task in self.tasks.borrow().values().filter(|_| !receipts.is_empty()) {
+        for task in self
+            .tasks
+            .borrow()
+            .values()
+            .filter(|_| !receipts.is_empty())
+        {
             if let Role::Consumer(subscription) = &task.role {
                 subscription.forget_leases(receipts);
             }
         }
     }
 
-    /// Runs `work` under `id`, in place of whatever had that id. An error that it ends with goes to the client.
-    pub fn start(self: &Rc<Self>, id: Id, role: Role, work: impl Future<Output = Result<()>> + 'static) -> Result<()> {
+    /// Runs `work` under `id`, in place of whatever had that id. An error that it ends with goes to
+    /// the client.
+    pub fn start(
+        self: &Rc<Self>,
+        id: Id,
+        role: Role,
+        work: impl Future<Output = Result<()>> + 'static,
+    ) -> Result<()> {
         let wanted = (self.tasks.borrow().len() + 1) * TASK_BYTES;
         if !self.charge.borrow_mut().try_cover(wanted) {
-            let advice =
-                "there is no memory for more channels and calls on this connection; close some, or raise the budget";
+            let advice = "there is no memory for more channels and calls on this connection; close some, or raise the budget";
             return Err(Error::new(ErrorKind::Full, advice));
         }
         self.spawn(id, role, work);
         Ok(())
     }
 
-    fn spawn(self: &Rc<Self>, id: Id, role: Role, work: impl Future<Output = Result<()>> + 'static) {
+    fn spawn(
+        self: &Rc<Self>,
+        id: Id,
+        role: Role,
+        work: impl Future<Output = Result<()>> + 'static,
+    ) {
         let session = self.clone();
         let (work, abort) = abortable(work.map(move |outcome| match outcome {
             Ok(()) => session.close(id),
             Err(error) => session.fail(id, error),
         }));
-        self.tasks.borrow_mut().insert(id, ChannelTask { role, abort });
+        self.tasks
+            .borrow_mut()
+            .insert(id, ChannelTask { role, abort });
         self.context.host.spawn(Box::pin(work.map(drop)));
     }
 
@@ -238,7 +343,8 @@ impl Session {
         self.tasks.borrow_mut().remove(&id);
     }
 
-    /// A broker that is stopping cannot say what became of an operation. The client learns that from the next one.
+    /// A broker that is stopping cannot say what became of an operation. The client learns that
+    /// from the next one.
     fn fail(&self, id: Id, error: Error) {
         self.close(id);
         if self.broker.shared().is_stopping() {
@@ -256,24 +362,33 @@ impl Session {
     pub async fn keep_time(&self, life: &Cell<u64>) {
         let (mut silent, mut stuck) = (0, 0);
         while silent < MISSED_HEARTBEATS && stuck < MISSED_HEARTBEATS {
-            let (heard, sent, was_waiting) = (life.get(), self.output.sent_bytes(), self.output.unsent_bytes() > 0);
+            let (heard, sent, was_waiting) = (
+                life.get(),
+                self.output.sent_bytes(),
+                self.output.unsent_bytes() > 0,
+            );
             self.context.host.sleep(self.terms.heartbeat).await;
             let has_sent = self.output.sent_bytes() > sent;
             // A client that is working through a backlog of replies may not be read meanwhile.
-            silent = if life.get() > heard || (was_waiting && has_sent && !self.output.takes_bulk()) {
+            silent = if life.get() > heard || (was_waiting && has_sent && !self.output.takes_bulk())
+            {
                 0
             } else {
                 silent + 1
             };
-            stuck = if was_waiting && !has_sent { stuck + 1 } else { 0 };
+            stuck = if was_waiting && !has_sent {
+                stuck + 1
+            } else {
+                0
+            };
             if !has_sent {
                 self.output.send(0, &Reply::Heartbeat);
             }
         }
     }
 
-    /// Ends every task, and returns the connection's leases. A stopping server leaves them running, since their
-    /// client is still at work on them and will settle them after the restart.
+    /// Ends every task, and returns the connection's leases. A stopping server leaves them running,
+    /// since their client is still at work on them and will settle them after the restart.
     pub fn finish(&self, end: &End) {
         for task in self.tasks.take().into_values() {
             if let Role::Consumer(subscription) = &task.role

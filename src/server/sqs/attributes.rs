@@ -1,4 +1,5 @@
-//! A queue's attributes: those that are settings of the engine, and those that are kept in its labels.
+//! A queue's attributes: those that are settings of the engine, and those that are kept in its
+//! labels.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -75,7 +76,11 @@ pub enum Change {
 
 pub fn label<'a>(config: &'a TopicConfig, name: &str) -> Option<&'a str> {
     // A queue has a few, so looking at each is quicker than spelling the key.
-    config.labels.iter().find(|(key, _)| key.strip_prefix(LABEL_PREFIX) == Some(name)).map(|(_, value)| value.as_str())
+    config
+        .labels
+        .iter()
+        .find(|(key, _)| key.strip_prefix(LABEL_PREFIX) == Some(name))
+        .map(|(_, value)| value.as_str())
 }
 
 pub fn number(config: &TopicConfig, name: &str) -> Option<u64> {
@@ -84,8 +89,12 @@ pub fn number(config: &TopicConfig, name: &str) -> Option<u64> {
 
 /// SQS tries a message again at once, and for ever.
 pub fn new_queue() -> QueueConfig {
-    let config = QueueConfig::default().max_age(Duration::from_secs(4 * 86_400)).backoff(Backoff::none());
-    config.max_attempts(None).dead_letter(DeadLetterTarget::Drop)
+    let config = QueueConfig::default()
+        .max_age(Duration::from_secs(4 * 86_400))
+        .backoff(Backoff::none());
+    config
+        .max_attempts(None)
+        .dead_letter(DeadLetterTarget::Drop)
 }
 
 /// A visibility timeout of 0 becomes the shortest lease.
@@ -99,22 +108,33 @@ impl Change {
             Self::LeaseSecs(secs) => config.group.lease_ms = lease_ms(*secs),
             Self::RetentionSecs(secs) => config.topic.max_age_ms = Some(secs * 1000),
             Self::Redrive(policy) => {
-                config.group.dead_letter =
-                    policy.as_ref().map_or(DeadLetterTarget::Drop, |(queue, _)| queue.as_str().into());
+                config.group.dead_letter = policy
+                    .as_ref()
+                    .map_or(DeadLetterTarget::Drop, |(queue, _)| queue.as_str().into());
                 config.group.max_attempts = policy.as_ref().map(|(_, receives)| *receives);
             }
             Self::Label(name, value) => {
-                let is_default =
-                    value.is_empty() || DEFAULTS.iter().chain(&FIFO_DEFAULTS).any(|it| *it == (name, value));
+                let is_default = value.is_empty()
+                    || DEFAULTS
+                        .iter()
+                        .chain(&FIFO_DEFAULTS)
+                        .any(|it| *it == (name, value));
                 let (labels, key) = (&mut config.topic.labels, format!("{LABEL_PREFIX}{name}"));
-                _ = if is_default { labels.remove(&key) } else { labels.insert(key, value.clone()) };
+                _ = if is_default {
+                    labels.remove(&key)
+                } else {
+                    labels.insert(key, value.clone())
+                };
             }
         }
     }
 }
 
 fn unknown(name: &str) -> Fault {
-    Fault::new(Code::InvalidAttributeName, format!("Unknown Attribute {name:.80}."))
+    Fault::new(
+        Code::InvalidAttributeName,
+        format!("Unknown Attribute {name:.80}."),
+    )
 }
 
 /// Checks the attributes that a request would give `queue`.
@@ -135,15 +155,31 @@ pub fn reported_config(call: &Call<'_>, queue: &Queue) -> QueueConfig {
 }
 
 fn change(call: &Call<'_>, queue: &str, name: &str, value: &str) -> Outcome<Change> {
-    let invalid = || Fault::new(Code::InvalidAttributeValue, format!("Invalid value for the parameter {name}."));
-    let within =
-        |range: RangeInclusive<u64>| value.parse().ok().filter(|number| range.contains(number)).ok_or_else(invalid);
+    let invalid = || {
+        Fault::new(
+            Code::InvalidAttributeValue,
+            format!("Invalid value for the parameter {name}."),
+        )
+    };
+    let within = |range: RangeInclusive<u64>| {
+        value
+            .parse()
+            .ok()
+            .filter(|number| range.contains(number))
+            .ok_or_else(invalid)
+    };
     let one_of = |choices: &[&str]| {
-        choices.iter().find(|it| it.eq_ignore_ascii_case(value)).map(|it| it.to_string()).ok_or_else(invalid)
+        choices
+            .iter()
+            .find(|it| it.eq_ignore_ascii_case(value))
+            .map(|it| it.to_string())
+            .ok_or_else(invalid)
     };
     let kept = match name {
         "VisibilityTimeout" => return within(0..=MAX_VISIBILITY_SECS).map(Change::LeaseSecs),
-        "MessageRetentionPeriod" => return within(60..=MAX_RETENTION_SECS).map(Change::RetentionSecs),
+        "MessageRetentionPeriod" => {
+            return within(60..=MAX_RETENTION_SECS).map(Change::RetentionSecs);
+        }
         "RedrivePolicy" if value.is_empty() => return Ok(Change::Redrive(None)),
         "RedrivePolicy" => return redrive(call, queue, value).map(Some).map(Change::Redrive),
         "DelaySeconds" => within(0..=900)?.to_string(),
@@ -153,7 +189,9 @@ fn change(call: &Call<'_>, queue: &str, name: &str, value: &str) -> Outcome<Chan
         "SqsManagedSseEnabled" => one_of(&["true", "false"])?,
         "KmsMasterKeyId" => value.to_owned(),
         "Policy" | "RedriveAllowPolicy" if value.is_empty() => String::new(),
-        "Policy" => policy::parse(value).map(|_| value.to_owned()).ok_or_else(invalid)?,
+        "Policy" => policy::parse(value)
+            .map(|_| value.to_owned())
+            .ok_or_else(invalid)?,
         "RedriveAllowPolicy" => allowed_sources(value).map(|_| value.to_owned())?,
         "FifoQueue" if is_fifo(queue) => one_of(&["true"])?,
         "ContentBasedDeduplication" if is_fifo(queue) => one_of(&["true", "false"])?,
@@ -172,28 +210,45 @@ fn redrive(call: &Call<'_>, queue: &str, text: &str) -> Outcome<(String, u32)> {
         .filter(Value::is_object)
         .ok_or_else(|| refused("Redrive policy is not a valid JSON map"))?;
     let field = |name| {
-        policy.get(name).ok_or_else(|| refused(&format!("Redrive policy does not contain mandatory attribute: {name}")))
+        policy.get(name).ok_or_else(|| {
+            refused(&format!(
+                "Redrive policy does not contain mandatory attribute: {name}"
+            ))
+        })
     };
     let (arn, receives) = (field("deadLetterTargetArn")?, field("maxReceiveCount")?);
-    let count =
-        receives.as_u64().or_else(|| receives.as_str()?.parse().ok()).filter(|count| (1..=1000).contains(count));
+    let count = receives
+        .as_u64()
+        .or_else(|| receives.as_str()?.parse().ok())
+        .filter(|count| (1..=1000).contains(count));
     let count = count.ok_or_else(|| {
         refused(&format!(
             "Invalid value for maxReceiveCount: {receives}, valid values are from 1 to 1000 both inclusive"
         ))
     })?;
-    let name = arn.as_str().and_then(name_in_arn).ok_or_else(|| refused("Invalid value for deadLetterTargetArn"))?;
+    let name = arn
+        .as_str()
+        .and_then(name_in_arn)
+        .ok_or_else(|| refused("Invalid value for deadLetterTargetArn"))?;
     let target = call.open(name).map_err(|it| {
-        if it.code == Code::QueueDoesNotExist { refused("Dead letter target does not exist") } else { it }
+        if it.code == Code::QueueDoesNotExist {
+            refused("Dead letter target does not exist")
+        } else {
+            it
+        }
     })?;
     if is_fifo(name) != is_fifo(queue) {
-        return Err(refused("Dead-letter queue must be same type of queue as the source"));
+        return Err(refused(
+            "Dead-letter queue must be same type of queue as the source",
+        ));
     }
     let allowed = label(&target.topic().shared_config(), "RedriveAllowPolicy")
         .and_then(|text| allowed_sources(text).ok())
         .flatten();
     if allowed.is_some_and(|sources| !sources.iter().any(|source| source == queue)) {
-        return Err(refused("The dead-letter queue's RedriveAllowPolicy does not allow this source queue"));
+        return Err(refused(
+            "The dead-letter queue's RedriveAllowPolicy does not allow this source queue",
+        ));
     }
     Ok((name.to_owned(), count as u32))
 }
@@ -202,15 +257,23 @@ fn redrive(call: &Call<'_>, queue: &str, text: &str) -> Outcome<(String, u32)> {
 fn allowed_sources(text: &str) -> Outcome<Option<Vec<String>>> {
     let policy: Value = serde_json::from_str(text).unwrap_or_default();
     let names = |arns: &[Value]| {
-        arns.iter().map(|arn| Some(name_in_arn(arn.as_str()?)?.to_owned())).collect::<Option<Vec<_>>>()
+        arns.iter()
+            .map(|arn| Some(name_in_arn(arn.as_str()?)?.to_owned()))
+            .collect::<Option<Vec<_>>>()
     };
-    let allowed = match (policy["redrivePermission"].as_str(), &policy["sourceQueueArns"]) {
+    let allowed = match (
+        policy["redrivePermission"].as_str(),
+        &policy["sourceQueueArns"],
+    ) {
         (Some("allowAll"), Value::Null) => Some(None),
         (Some("denyAll"), Value::Null) => Some(Some(Vec::new())),
-        (Some("byQueue"), Value::Array(arns)) if (1..=10).contains(&arns.len()) => names(arns).map(Some),
+        (Some("byQueue"), Value::Array(arns)) if (1..=10).contains(&arns.len()) => {
+            names(arns).map(Some)
+        }
         _ => None,
     };
-    let reason = "redrivePermission must be allowAll, denyAll, or byQueue with 1 to 10 sourceQueueArns";
+    let reason =
+        "redrivePermission must be allowAll, denyAll, or byQueue with 1 to 10 sourceQueueArns";
     allowed.ok_or_else(|| Fault::bad_value("RedriveAllowPolicy", text, reason))
 }
 
@@ -220,8 +283,14 @@ pub async fn read(call: &Call<'_>, queue: &Queue, wanted: &[String]) -> Outcome<
         return Err(unknown(name));
     }
     let is_wanted = |name: &str| wanted.iter().any(|it| it == name || it == "All");
-    let needs_stats = NAMES.iter().any(|name| name.starts_with("Approximate") && is_wanted(name));
-    let stats = if needs_stats { queue.stats_async().await? } else { GroupStats::default() };
+    let needs_stats = NAMES
+        .iter()
+        .any(|name| name.starts_with("Approximate") && is_wanted(name));
+    let stats = if needs_stats {
+        queue.stats_async().await?
+    } else {
+        GroupStats::default()
+    };
     let QueueConfig { topic, group } = reported_config(call, queue);
     let created = queue.topic().created_at().0 / 1_000_000;
     let numbers = [
@@ -232,17 +301,37 @@ pub async fn read(call: &Call<'_>, queue: &Queue, wanted: &[String]) -> Outcome<
         ("LastModifiedTimestamp", created),
         ("VisibilityTimeout", group.lease_ms / 1000),
     ];
-    // SQS has no value for "unlimited". A number would be false, and a tool that wrote it back would set a limit.
-    let retention = topic.max_age_ms.map(|ms| ("MessageRetentionPeriod", ms / 1000));
-    let redrive = group.dead_letter_queue().zip(group.max_attempts).map(|(target, receives)| {
-        ("RedrivePolicy", json!({"deadLetterTargetArn": call.arn_of(target), "maxReceiveCount": receives}).to_string())
-    });
-    let defaults = DEFAULTS.iter().chain(FIFO_DEFAULTS.iter().filter(|_| is_fifo(queue.name())));
-    let labels = NAMES.into_iter().filter_map(|name| Some((name, label(&topic, name)?.to_owned())));
-    let all = (numbers.into_iter().chain(retention).map(|(name, number)| (name, number.to_string())))
-        .chain(defaults.map(|(name, value)| (*name, value.to_string())))
-        .chain([("QueueArn", call.arn_of(queue.name()))])
-        .chain(redrive)
-        .chain(labels);
-    Ok(all.filter(|(name, _)| is_wanted(name)).map(|(name, value)| (name.to_owned(), value)).collect())
+    // SQS has no value for "unlimited". A number would be false, and a tool that wrote it back
+    // would set a limit.
+    let retention = topic
+        .max_age_ms
+        .map(|ms| ("MessageRetentionPeriod", ms / 1000));
+    let redrive = group
+        .dead_letter_queue()
+        .zip(group.max_attempts)
+        .map(|(target, receives)| {
+            (
+                "RedrivePolicy",
+                json!({"deadLetterTargetArn": call.arn_of(target), "maxReceiveCount": receives})
+                    .to_string(),
+            )
+        });
+    let defaults = DEFAULTS
+        .iter()
+        .chain(FIFO_DEFAULTS.iter().filter(|_| is_fifo(queue.name())));
+    let labels = NAMES
+        .into_iter()
+        .filter_map(|name| Some((name, label(&topic, name)?.to_owned())));
+    let all = (numbers
+        .into_iter()
+        .chain(retention)
+        .map(|(name, number)| (name, number.to_string())))
+    .chain(defaults.map(|(name, value)| (*name, value.to_string())))
+    .chain([("QueueArn", call.arn_of(queue.name()))])
+    .chain(redrive)
+    .chain(labels);
+    Ok(all
+        .filter(|(name, _)| is_wanted(name))
+        .map(|(name, value)| (name.to_owned(), value))
+        .collect())
 }

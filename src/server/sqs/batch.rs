@@ -1,4 +1,5 @@
-//! What the three batch actions share. A batch succeeds as a whole, and each of its entries by itself.
+//! What the three batch actions share. A batch succeeds as a whole, and each of its entries by
+//! itself.
 
 use serde::{Deserialize, Serialize};
 
@@ -42,8 +43,15 @@ struct Failure<'a> {
 
 impl<'a, T> Batch<'a, T> {
     /// The entries' ids, which `take_id` takes out of them, and the entries.
-    pub fn split(self, action: &str, take_id: impl Fn(&mut T) -> Option<Text<'a>>) -> Outcome<(Vec<Text<'a>>, Vec<T>)> {
-        let (mut entries, mut ids) = (self.entries.unwrap_or_default(), Vec::with_capacity(MAX_ENTRIES));
+    pub fn split(
+        self,
+        action: &str,
+        take_id: impl Fn(&mut T) -> Option<Text<'a>>,
+    ) -> Outcome<(Vec<Text<'a>>, Vec<T>)> {
+        let (mut entries, mut ids) = (
+            self.entries.unwrap_or_default(),
+            Vec::with_capacity(MAX_ENTRIES),
+        );
         if entries.is_empty() {
             return Err(Fault::new(
                 Code::EmptyBatchRequest,
@@ -51,8 +59,10 @@ impl<'a, T> Batch<'a, T> {
             ));
         }
         if entries.len() > MAX_ENTRIES {
-            let cause =
-                format!("Maximum number of entries per request are {MAX_ENTRIES}. You have sent {}.", entries.len());
+            let cause = format!(
+                "Maximum number of entries per request are {MAX_ENTRIES}. You have sent {}.",
+                entries.len()
+            );
             return Err(Fault::new(Code::TooManyEntriesInBatchRequest, cause));
         }
         for entry in &mut entries {
@@ -61,7 +71,10 @@ impl<'a, T> Batch<'a, T> {
                 .filter(|id| is_identifier(id))
                 .ok_or_else(|| Fault::new(Code::InvalidBatchEntryId, rule))?;
             if ids.contains(&id) {
-                return Err(Fault::new(Code::BatchEntryIdsNotDistinct, format!("Id {} repeated.", &*id)));
+                return Err(Fault::new(
+                    Code::BatchEntryIdsNotDistinct,
+                    format!("Id {} repeated.", &*id),
+                ));
             }
             ids.push(id);
         }
@@ -70,23 +83,38 @@ impl<'a, T> Batch<'a, T> {
 }
 
 impl<'a, T> Results<'a, T> {
-    /// What befalls the queue or the server fails the whole call if no entry got through, since SDKs retry only that.
+    /// What befalls the queue or the server fails the whole call if no entry got through, since
+    /// SDKs retry only that.
     pub fn of(ids: Vec<Text<'a>>, outcomes: Vec<Outcome<T>>) -> Outcome<Self> {
         let is_general = |fault: &&Fault| {
             !fault.is_senders()
-                || matches!(fault.code, Code::RequestThrottled | Code::QueueDoesNotExist | Code::AccessDeniedException)
+                || matches!(
+                    fault.code,
+                    Code::RequestThrottled | Code::QueueDoesNotExist | Code::AccessDeniedException
+                )
         };
         let faults = || outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
-        if let Some(fault) = faults().find(is_general).filter(|_| faults().count() == outcomes.len()) {
+        if let Some(fault) = faults()
+            .find(is_general)
+            .filter(|_| faults().count() == outcomes.len())
+        {
             return Err(fault.clone());
         }
-        let mut results = Self { successful: Vec::with_capacity(ids.len()), failed: Vec::new() };
+        let mut results = Self {
+            successful: Vec::with_capacity(ids.len()),
+            failed: Vec::new(),
+        };
         for (id, outcome) in ids.into_iter().zip(outcomes) {
             match outcome {
                 Ok(output) => results.successful.push(Success { id, output }),
                 Err(fault) => {
                     let (sender_fault, code) = (!is_general(&&fault), fault.legacy_code());
-                    results.failed.push(Failure { id, sender_fault, code, message: fault.message });
+                    results.failed.push(Failure {
+                        id,
+                        sender_fault,
+                        code,
+                        message: fault.message,
+                    });
                 }
             }
         }

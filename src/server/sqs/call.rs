@@ -53,24 +53,56 @@ impl Call<'_> {
 
     /// The queue that `url` ends in, or else the one whose URL the request was sent to.
     pub fn queue(&self, url: &Option<impl Deref<Target = str>>) -> Outcome<Queue> {
-        let url = url.as_deref().filter(|url| !url.is_empty()).unwrap_or(self.head.uri.path()).trim_end_matches('/');
-        let name = url.rsplit('/').next().filter(|name| !name.is_empty()).ok_or_else(|| Fault::missing("QueueUrl"))?;
-        self.open(&percent_decode_str(name).decode_utf8().unwrap_or(Cow::Borrowed(name)))
+        let url = url
+            .as_deref()
+            .filter(|url| !url.is_empty())
+            .unwrap_or(self.head.uri.path())
+            .trim_end_matches('/');
+        let name = url
+            .rsplit('/')
+            .next()
+            .filter(|name| !name.is_empty())
+            .ok_or_else(|| Fault::missing("QueueUrl"))?;
+        self.open(
+            &percent_decode_str(name)
+                .decode_utf8()
+                .unwrap_or(Cow::Borrowed(name)),
+        )
     }
 
     /// To SQS, a topic that is no queue does not exist.
     pub fn open(&self, name: &str) -> Outcome<Queue> {
-        self.broker
-            .open_queue(name)
-            .map_err(|error| if error.kind() == ErrorKind::Conflict { Fault::no_queue() } else { error.into() })
+        self.broker.open_queue(name).map_err(|error| {
+            if error.kind() == ErrorKind::Conflict {
+                Fault::no_queue()
+            } else {
+                error.into()
+            }
+        })
     }
 
     /// It has the host that the caller used, since some SDKs send their next request there.
     pub fn url_of(&self, name: &str) -> String {
-        let host = self.head.headers.get(HOST).and_then(|host| host.to_str().ok()).unwrap_or("localhost");
-        let is_proxied_tls = self.head.headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https");
-        let scheme = if self.connection.peer.has_tls() || is_proxied_tls { "https" } else { "http" };
-        format!("{scheme}://{host}/{ACCOUNT}/{}", utf8_percent_encode(name, RESERVED))
+        let host = self
+            .head
+            .headers
+            .get(HOST)
+            .and_then(|host| host.to_str().ok())
+            .unwrap_or("localhost");
+        let is_proxied_tls = self
+            .head
+            .headers
+            .get("x-forwarded-proto")
+            .is_some_and(|scheme| scheme == "https");
+        let scheme = if self.connection.peer.has_tls() || is_proxied_tls {
+            "https"
+        } else {
+            "http"
+        };
+        format!(
+            "{scheme}://{host}/{ACCOUNT}/{}",
+            utf8_percent_encode(name, RESERVED)
+        )
     }
 
     pub fn arn_of(&self, name: &str) -> String {

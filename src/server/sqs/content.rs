@@ -1,4 +1,5 @@
-//! A message's body and attributes as SQS has them, and how they become a message of the engine and come back.
+//! A message's body and attributes as SQS has them, and how they become a message of the engine and
+//! come back.
 //!
 //! | Attribute                   | Header                                         |
 //! |-----------------------------|------------------------------------------------|
@@ -55,7 +56,9 @@ pub struct Checksum([u8; 16]);
 
 impl Serialize for Checksum {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        let (mut digits, digit) = ([[0; 2]; 16], |value: u8| b"0123456789abcdef"[usize::from(value)]);
+        let (mut digits, digit) = ([[0; 2]; 16], |value: u8| {
+            b"0123456789abcdef"[usize::from(value)]
+        });
         for (pair, byte) in digits.iter_mut().zip(self.0) {
             *pair = [digit(byte >> 4), digit(byte & 15)];
         }
@@ -70,24 +73,46 @@ pub fn is_allowed(character: char) -> bool {
 
 fn is_text(text: &str) -> bool {
     // With no early exit, the compiler checks many bytes at a time.
-    text.bytes().fold(true, |is_plain, byte| is_plain & (b' '..0x80).contains(&byte)) || text.chars().all(is_allowed)
+    text.bytes().fold(true, |is_plain, byte| {
+        is_plain & (b' '..0x80).contains(&byte)
+    }) || text.chars().all(is_allowed)
 }
 
 pub fn check_body(body: &str) -> Outcome<()> {
     let rule = "Invalid characters found. Valid unicode characters are #x9 | #xA | #xD | #x20 to #xD7FF | #xE000 to #xFFFD | #x10000 to #x10FFFF";
-    if is_text(body) { Ok(()) } else { Err(Fault::new(Code::InvalidMessageContents, rule)) }
+    if is_text(body) {
+        Ok(())
+    } else {
+        Err(Fault::new(Code::InvalidMessageContents, rule))
+    }
 }
 
 pub fn md5(bytes: &[u8]) -> Checksum {
     Checksum(Md5::digest(bytes).into())
 }
 
-/// The body as SQS can carry it, and the attribute that says how to read it, unless it is the message's own text.
+/// The body as SQS can carry it, and the attribute that says how to read it, unless it is the
+/// message's own text.
 pub fn body_of(message: &StoredMessage) -> (Cow<'_, str>, Option<(String, Attribute)>) {
-    let marked = |body, encoding| (body, Some((ENCODING.to_owned(), Attribute::new("String", encoding))));
+    let marked = |body, encoding| {
+        (
+            body,
+            Some((ENCODING.to_owned(), Attribute::new("String", encoding))),
+        )
+    };
     let bytes = message.body_ref().map_or(message.body(), str::as_bytes);
-    match (str::from_utf8(bytes).ok().filter(|text| is_text(text)), message.body_ref()) {
-        (Some(""), None) => marked("".into(), if message.packed().body().is_some() { "empty" } else { "null" }),
+    match (
+        str::from_utf8(bytes).ok().filter(|text| is_text(text)),
+        message.body_ref(),
+    ) {
+        (Some(""), None) => marked(
+            "".into(),
+            if message.packed().body().is_some() {
+                "empty"
+            } else {
+                "null"
+            },
+        ),
         (Some(text), None) => (text.into(), None),
         (Some(reference), Some(_)) => marked(reference.into(), "reference"),
         (None, None) => marked(BASE64_STANDARD.encode(bytes).into(), "base64"),
@@ -97,7 +122,9 @@ pub fn body_of(message: &StoredMessage) -> (Cow<'_, str>, Option<(String, Attrib
 
 impl Attributes {
     pub fn of_user(spelled: Option<BTreeMap<String, Spelled>>) -> Outcome<Self> {
-        let Some(spelled) = spelled else { return Ok(Self::default()) };
+        let Some(spelled) = spelled else {
+            return Ok(Self::default());
+        };
         if spelled.len() > MAX_ATTRIBUTES {
             return Err(Fault::invalid(format!(
                 "Number of message attributes [{}] exceeds the allowed maximum [{MAX_ATTRIBUTES}].",
@@ -105,51 +132,86 @@ impl Attributes {
             )));
         }
         let check = |(name, spelled): (String, Spelled)| {
-            check_name(&name).and_then(|()| spelled.check(&name)).map(|it| (name, it))
+            check_name(&name)
+                .and_then(|()| spelled.check(&name))
+                .map(|it| (name, it))
         };
-        spelled.into_iter().map(check).collect::<Outcome<_>>().map(Self)
+        spelled
+            .into_iter()
+            .map(check)
+            .collect::<Outcome<_>>()
+            .map(Self)
     }
 
     pub fn of_system(spelled: Option<BTreeMap<String, Spelled>>) -> Outcome<Self> {
-        let Some(spelled) = spelled else { return Ok(Self::default()) };
+        let Some(spelled) = spelled else {
+            return Ok(Self::default());
+        };
         let check = |(name, spelled): (String, Spelled)| match spelled.check(&name)? {
-            attribute if name == "AWSTraceHeader" && attribute.data_type == "String" => Ok((name, attribute)),
+            attribute if name == "AWSTraceHeader" && attribute.data_type == "String" => {
+                Ok((name, attribute))
+            }
             _ => Err(Fault::invalid(format!(
                 "Message system attribute name '{name:.80}' is invalid, or is not a String."
             ))),
         };
-        spelled.into_iter().map(check).collect::<Outcome<_>>().map(Self)
+        spelled
+            .into_iter()
+            .map(check)
+            .collect::<Outcome<_>>()
+            .map(Self)
     }
 
     /// The headers that `is_wanted` accepts. The values of a repeated name become one list.
     pub fn of_headers(headers: Vec<Header>, is_wanted: impl Fn(&str) -> bool) -> Self {
         let mut by_name = BTreeMap::<_, Vec<_>>::new();
-        for (name, value) in
-            headers.into_iter().filter(|(name, _)| name != TRACE_HEADER && is_text(name) && is_wanted(name))
+        for (name, value) in headers
+            .into_iter()
+            .filter(|(name, _)| name != TRACE_HEADER && is_text(name) && is_wanted(name))
         {
             by_name.entry(name).or_default().push(value);
         }
-        let one = |mut values: Vec<_>| if values.len() == 1 { values.remove(0) } else { HeaderValue::List(values) };
-        Self(by_name.into_iter().map(|(name, values)| (name, Attribute::of_header(one(values)))).collect())
+        let one = |mut values: Vec<_>| {
+            if values.len() == 1 {
+                values.remove(0)
+            } else {
+                HeaderValue::List(values)
+            }
+        };
+        Self(
+            by_name
+                .into_iter()
+                .map(|(name, values)| (name, Attribute::of_header(one(values))))
+                .collect(),
+        )
     }
 
     /// What they count towards a message's size.
     pub fn bytes(&self) -> usize {
-        self.0.iter().map(|(name, it)| name.len() + it.data_type.len() + it.value.len()).sum()
+        self.0
+            .iter()
+            .map(|(name, it)| name.len() + it.data_type.len() + it.value.len())
+            .sum()
     }
 
     pub fn md5(&self) -> Option<Checksum> {
-        let with_length =
-            |sum: Md5, bytes: &[u8]| sum.chain_update((bytes.len() as u32).to_be_bytes()).chain_update(bytes);
+        let with_length = |sum: Md5, bytes: &[u8]| {
+            sum.chain_update((bytes.len() as u32).to_be_bytes())
+                .chain_update(bytes)
+        };
         let add = |sum, (name, it): (&String, &Attribute)| {
             let sum = with_length(with_length(sum, name.as_bytes()), it.data_type.as_bytes());
             with_length(sum.chain_update([1 + u8::from(it.is_binary())]), &it.value)
         };
-        (!self.0.is_empty()).then(|| Checksum(self.0.iter().fold(Md5::new(), add).finalize().into()))
+        (!self.0.is_empty())
+            .then(|| Checksum(self.0.iter().fold(Md5::new(), add).finalize().into()))
     }
 
     pub fn spell(self) -> BTreeMap<String, Spelled> {
-        self.0.into_iter().map(|(name, attribute)| (name, attribute.spell())).collect()
+        self.0
+            .into_iter()
+            .map(|(name, attribute)| (name, attribute.spell()))
+            .collect()
     }
 }
 
@@ -159,32 +221,49 @@ fn check_name(name: &str) -> Outcome<()> {
         "You can't use message attribute names beginning with 'AWS.' or 'Amazon.'. These strings are reserved for internal use."
     } else if name.len() > 256 || name.split('.').any(str::is_empty) {
         "Message (user) attribute names must have 1 to 256 characters, and no period at either end or beside another."
-    } else if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte)) {
+    } else if !name
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+    {
         "Message (user) attribute names can only contain upper and lower case letters, digits, periods, hyphens and underscores."
     } else {
         return Ok(());
     };
-    Err(Fault::invalid(format!("The message attribute name '{name:.80}' is invalid. {rule}")))
+    Err(Fault::invalid(format!(
+        "The message attribute name '{name:.80}' is invalid. {rule}"
+    )))
 }
 
 /// Up to 38 digits of precision, from 10^-128 to 10^126.
 fn is_number(text: &str) -> bool {
-    let digits = String::from_iter(text.chars().take_while(|it| !matches!(it, 'e' | 'E')).filter(char::is_ascii_digit));
+    let digits = String::from_iter(
+        text.chars()
+            .take_while(|it| !matches!(it, 'e' | 'E'))
+            .filter(char::is_ascii_digit),
+    );
     let is_in_range = |number: f64| number == 0.0 || (1e-128..=1e126).contains(&number.abs());
     digits.trim_matches('0').len() <= 38 && text.parse().is_ok_and(is_in_range)
 }
 
 impl Spelled {
     fn check(self, name: &str) -> Outcome<Attribute> {
-        let refused = |rule: &str| Fault::invalid(format!("The message attribute '{name:.80}' {rule}."));
-        if [&self.string_list_values, &self.binary_list_values].into_iter().flatten().any(|list| !list.is_empty()) {
+        let refused =
+            |rule: &str| Fault::invalid(format!("The message attribute '{name:.80}' {rule}."));
+        if [&self.string_list_values, &self.binary_list_values]
+            .into_iter()
+            .flatten()
+            .any(|list| !list.is_empty())
+        {
             return Err(refused("has a list of values, which is not supported"));
         }
         let data_type = self
             .data_type
             .filter(|it| !it.is_empty())
             .ok_or_else(|| refused("must contain a non-empty attribute type"))?;
-        let kind = data_type.split('.').next().filter(|_| data_type.len() <= 256 && is_text(&data_type));
+        let kind = data_type
+            .split('.')
+            .next()
+            .filter(|_| data_type.len() <= 256 && is_text(&data_type));
         let value = match (kind, self.string_value, self.binary_value) {
             (Some("String"), Some(text), None) if !is_text(&text) => {
                 return Err(refused("contains invalid characters"));
@@ -193,9 +272,9 @@ impl Spelled {
                 return Err(refused("has a value that cannot be cast to a number"));
             }
             (Some("String" | "Number"), Some(text), None) => text.into_bytes(),
-            (Some("Binary"), None, Some(text)) => {
-                BASE64_STANDARD.decode(text).map_err(|_| refused("has a BinaryValue that is not base64"))?
-            }
+            (Some("Binary"), None, Some(text)) => BASE64_STANDARD
+                .decode(text)
+                .map_err(|_| refused("has a BinaryValue that is not base64"))?,
             (Some("String" | "Number" | "Binary"), ..) => Vec::new(),
             _ => {
                 return Err(refused(
@@ -214,7 +293,10 @@ impl Spelled {
 
 impl Attribute {
     fn new(data_type: &str, value: impl Into<Vec<u8>>) -> Self {
-        Self { data_type: data_type.to_owned(), value: value.into() }
+        Self {
+            data_type: data_type.to_owned(),
+            value: value.into(),
+        }
     }
 
     fn is_binary(&self) -> bool {
@@ -231,7 +313,12 @@ impl Attribute {
         } else {
             (Some(self.text()), None)
         };
-        Spelled { data_type: Some(self.data_type), string_value, binary_value, ..Spelled::default() }
+        Spelled {
+            data_type: Some(self.data_type),
+            string_value,
+            binary_value,
+            ..Spelled::default()
+        }
     }
 
     pub fn into_header(self) -> HeaderValue {
@@ -246,7 +333,10 @@ impl Attribute {
         match (self.data_type.as_str(), whole) {
             ("String" | "Binary", _) => value,
             ("Number", Some(whole)) => whole.into(),
-            _ => HeaderValue::Table(vec![("DataType".to_owned(), self.data_type.into()), (name.to_owned(), value)]),
+            _ => HeaderValue::Table(vec![
+                ("DataType".to_owned(), self.data_type.into()),
+                (name.to_owned(), value),
+            ]),
         }
     }
 
@@ -257,9 +347,13 @@ impl Attribute {
             }
             HeaderValue::Bytes(bytes) if !bytes.is_empty() => Self::new("Binary", bytes),
             HeaderValue::Int(number) => Self::new("Number", number.to_string()),
-            HeaderValue::Float(number) if number.is_finite() => Self::new("Number", format!("{number:?}")),
+            HeaderValue::Float(number) if number.is_finite() => {
+                Self::new("Number", format!("{number:?}"))
+            }
             other => Self::of_table(&other).unwrap_or_else(|| {
-                let json = header_json::to_json(&other).replace('\u{fffe}', "\\ufffe").replace('\u{ffff}', "\\uffff");
+                let json = header_json::to_json(&other)
+                    .replace('\u{fffe}', "\\ufffe")
+                    .replace('\u{ffff}', "\\uffff");
                 Self::new("String.json", json)
             }),
         }
@@ -267,13 +361,26 @@ impl Attribute {
 
     /// The reverse of [`Self::into_header`], for a table that a send would have accepted.
     fn of_table(value: &HeaderValue) -> Option<Self> {
-        let HeaderValue::Table(fields) = value else { return None };
-        let [(type_name, HeaderValue::Text(data_type)), (name, value)] = &fields[..] else { return None };
+        let HeaderValue::Table(fields) = value else {
+            return None;
+        };
+        let [(type_name, HeaderValue::Text(data_type)), (name, value)] = &fields[..] else {
+            return None;
+        };
         let (string_value, binary_value) = match (&**type_name, &**name, value) {
             ("DataType", "StringValue", HeaderValue::Text(text)) => (Some(text.clone()), None),
-            ("DataType", "BinaryValue", HeaderValue::Bytes(bytes)) => (None, Some(BASE64_STANDARD.encode(bytes))),
+            ("DataType", "BinaryValue", HeaderValue::Bytes(bytes)) => {
+                (None, Some(BASE64_STANDARD.encode(bytes)))
+            }
             _ => return None,
         };
-        Spelled { data_type: Some(data_type.clone()), string_value, binary_value, ..Spelled::default() }.check("").ok()
+        Spelled {
+            data_type: Some(data_type.clone()),
+            string_value,
+            binary_value,
+            ..Spelled::default()
+        }
+        .check("")
+        .ok()
     }
 }

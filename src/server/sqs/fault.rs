@@ -1,4 +1,5 @@
-//! SQS's errors. Each has a type in the JSON protocol, and an older code that applications still compare.
+//! SQS's errors. Each has a type in the JSON protocol, and an older code that applications still
+//! compare.
 
 use hyper::StatusCode;
 use serde_json::json;
@@ -62,7 +63,10 @@ codes! {
 
 impl Fault {
     pub fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code, message: message.into() }
+        Self {
+            code,
+            message: message.into(),
+        }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -71,20 +75,33 @@ impl Fault {
 
     /// A parameter whose value will not do, and why.
     pub fn bad_value(name: &str, value: impl std::fmt::Display, reason: &str) -> Self {
-        Self::invalid(format!("Value {:.200} for parameter {name} is invalid. Reason: {reason}.", value.to_string()))
+        Self::invalid(format!(
+            "Value {:.200} for parameter {name} is invalid. Reason: {reason}.",
+            value.to_string()
+        ))
     }
 
     pub fn missing(name: &str) -> Self {
-        Self::new(Code::MissingRequiredParameterException, format!("The request must contain the parameter {name}."))
+        Self::new(
+            Code::MissingRequiredParameterException,
+            format!("The request must contain the parameter {name}."),
+        )
     }
 
     pub fn no_queue() -> Self {
-        Self::new(Code::QueueDoesNotExist, "The specified queue does not exist.")
+        Self::new(
+            Code::QueueDoesNotExist,
+            "The specified queue does not exist.",
+        )
     }
 
     /// The query protocol has no types, so there a value of the wrong one is merely invalid.
     pub fn in_protocol(self, is_json: bool) -> Self {
-        if self.code == Code::SerializationException && !is_json { Self::invalid(self.message) } else { self }
+        if self.code == Code::SerializationException && !is_json {
+            Self::invalid(self.message)
+        } else {
+            self
+        }
     }
 
     pub fn status(&self) -> StatusCode {
@@ -100,7 +117,11 @@ impl Fault {
     }
 
     pub fn culprit(&self) -> &'static str {
-        if self.is_senders() { "Sender" } else { "Receiver" }
+        if self.is_senders() {
+            "Sender"
+        } else {
+            "Receiver"
+        }
     }
 
     pub fn to_json(&self) -> Vec<u8> {
@@ -123,12 +144,15 @@ impl From<Error> for Fault {
             // SDKs try these again, with a backoff.
             ErrorKind::Full | ErrorKind::RateLimited => Code::RequestThrottled,
             ErrorKind::Timeout => Code::RequestTimeoutException,
-            ErrorKind::DiskFull | ErrorKind::Closed | ErrorKind::Failed | ErrorKind::Unreachable => {
-                Code::ServiceUnavailable
-            }
-            ErrorKind::Locked | ErrorKind::Unsupported | ErrorKind::Damaged | ErrorKind::Io | ErrorKind::Unknown => {
-                Code::InternalFailure
-            }
+            ErrorKind::DiskFull
+            | ErrorKind::Closed
+            | ErrorKind::Failed
+            | ErrorKind::Unreachable => Code::ServiceUnavailable,
+            ErrorKind::Locked
+            | ErrorKind::Unsupported
+            | ErrorKind::Damaged
+            | ErrorKind::Io
+            | ErrorKind::Unknown => Code::InternalFailure,
         };
         Self::new(code, error.to_string())
     }

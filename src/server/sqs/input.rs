@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::fault::{Code, Fault, Outcome};
 
-/// No valid request has this many values. Each takes far more memory once it is read than it does as text.
+/// No valid request has this many values. Each takes far more memory once it is read than it does
+/// as text.
 pub const MAX_VALUES: usize = 4096;
 
 /// A reply of ten short messages fits, and so is never moved as it grows.
@@ -31,23 +32,36 @@ impl Deref for Text<'_> {
 pub struct Empty {}
 
 pub fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Outcome<T> {
-    let json = if json.trim_ascii().is_empty() { b"{}" } else { json.trim_ascii() };
+    let json = if json.trim_ascii().is_empty() {
+        b"{}"
+    } else {
+        json.trim_ascii()
+    };
     // serde would fill a struct from a list too.
     if !json.starts_with(b"{") {
-        return Err(Fault::new(Code::SerializationException, "The request is not a JSON object."));
+        return Err(Fault::new(
+            Code::SerializationException,
+            "The request is not a JSON object.",
+        ));
     }
     if json.len() > 16 * MAX_VALUES && count_values(json) > MAX_VALUES {
         return Err(too_many_values());
     }
-    let unreadable =
-        |cause: String| Fault::new(Code::SerializationException, format!("The request cannot be read: {cause:.200}."));
+    let unreadable = |cause: String| {
+        Fault::new(
+            Code::SerializationException,
+            format!("The request cannot be read: {cause:.200}."),
+        )
+    };
     // One check of the whole is quicker than one of each string.
     let json = str::from_utf8(json).map_err(|error| unreadable(error.to_string()))?;
     serde_json::from_str(json).map_err(|error| unreadable(error.to_string()))
 }
 
 pub fn too_many_values() -> Fault {
-    Fault::invalid(format!("The request has more than {MAX_VALUES} parameters."))
+    Fault::invalid(format!(
+        "The request has more than {MAX_VALUES} parameters."
+    ))
 }
 
 /// The commas that are not within strings.
@@ -72,12 +86,21 @@ pub fn encode(output: &impl Serialize) -> Vec<u8> {
 
 /// An empty value counts as none.
 pub fn required<'a>(name: &str, value: &'a Option<impl Deref<Target = str>>) -> Outcome<&'a str> {
-    value.as_deref().filter(|value| !value.is_empty()).ok_or_else(|| Fault::missing(name))
+    value
+        .as_deref()
+        .filter(|value| !value.is_empty())
+        .ok_or_else(|| Fault::missing(name))
 }
 
 pub fn within(name: &str, value: Option<i64>, range: RangeInclusive<u64>) -> Outcome<Option<u64>> {
     let check = |value: i64| {
-        let reason = || format!("Must be between {} and {}, if provided", range.start(), range.end());
+        let reason = || {
+            format!(
+                "Must be between {} and {}, if provided",
+                range.start(),
+                range.end()
+            )
+        };
         u64::try_from(value)
             .ok()
             .filter(|it| range.contains(it))
@@ -89,7 +112,9 @@ pub fn within(name: &str, value: Option<i64>, range: RangeInclusive<u64>) -> Out
 /// A queue's name, a batch entry's id and a permission's label all have this form.
 pub fn is_identifier(text: &str) -> bool {
     (1..=80).contains(&text.len())
-        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'))
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'))
 }
 
 /// A group's id, a deduplication id or an attempt's id.
@@ -100,6 +125,8 @@ pub fn check_token(name: &str, token: &str) -> Outcome<()> {
     Err(Fault::bad_value(
         name,
         token,
-        &format!("{name} can only include alphanumeric and punctuation characters. 1 to 128 in length"),
+        &format!(
+            "{name} can only include alphanumeric and punctuation characters. 1 to 128 in length"
+        ),
     ))
 }

@@ -39,13 +39,22 @@ struct Recent<K, V> {
 
 impl<K: Hash + Eq + Clone, V> Recent<K, V> {
     fn new() -> Mutex<Self> {
-        Mutex::new(Self { values: HashMap::new(), order: VecDeque::new() })
+        Mutex::new(Self {
+            values: HashMap::new(),
+            order: VecDeque::new(),
+        })
     }
 
     fn insert(&mut self, key: K, value: V, (now, until): (Time, Time)) {
-        while self.order.len() >= MAX_ENTRIES || self.order.front().is_some_and(|(until, _)| *until <= now) {
+        while self.order.len() >= MAX_ENTRIES
+            || self.order.front().is_some_and(|(until, _)| *until <= now)
+        {
             let (until, key) = self.order.pop_front().expect("there is one");
-            if self.values.get(&key).is_some_and(|(newest, _)| *newest == until) {
+            if self
+                .values
+                .get(&key)
+                .is_some_and(|(newest, _)| *newest == until)
+            {
                 self.values.remove(&key);
             }
         }
@@ -57,7 +66,10 @@ impl<K: Hash + Eq + Clone, V> Recent<K, V> {
     where
         K: Borrow<Q>,
     {
-        self.values.get(key).filter(|(until, _)| now < *until).map(|(_, value)| value)
+        self.values
+            .get(key)
+            .filter(|(until, _)| now < *until)
+            .map(|(_, value)| value)
     }
 }
 
@@ -69,7 +81,12 @@ impl Default for Memory {
             attempts: Recent::new(),
             changed: Recent::new(),
             tasks,
-            instance: format!("{:08x}-{:04x}-{:04x}", random >> 32, (random >> 16) as u16, random as u16),
+            instance: format!(
+                "{:08x}-{:04x}-{:04x}",
+                random >> 32,
+                (random >> 16) as u16,
+                random as u16
+            ),
             requests,
         }
     }
@@ -88,22 +105,44 @@ impl Memory {
 
     pub(super) fn check_not_just_deleted(&self, queue: &str, now: Time) -> Outcome<()> {
         let rule = "You must wait 60 seconds after deleting a queue before you can create another with the same name.";
-        lock(&self.deleted).get(queue, now).map_or(Ok(()), |()| Err(Fault::new(Code::QueueDeletedRecently, rule)))
+        lock(&self.deleted).get(queue, now).map_or(Ok(()), |()| {
+            Err(Fault::new(Code::QueueDeletedRecently, rule))
+        })
     }
 
-    /// It lasts no longer than its leases: reviving one would give a delivery that the redrive policy does not count.
-    pub(super) fn note_attempt(&self, (group, id): (GroupId, &str), leases: Vec<Lease>, lease_ms: u64, now: Time) {
-        lock(&self.attempts).insert((group, id.to_owned()), leases, (now, now.plus_ms(ATTEMPT_MS.min(lease_ms))));
+    /// It lasts no longer than its leases: reviving one would give a delivery that the redrive
+    /// policy does not count.
+    pub(super) fn note_attempt(
+        &self,
+        (group, id): (GroupId, &str),
+        leases: Vec<Lease>,
+        lease_ms: u64,
+        now: Time,
+    ) {
+        lock(&self.attempts).insert(
+            (group, id.to_owned()),
+            leases,
+            (now, now.plus_ms(ATTEMPT_MS.min(lease_ms))),
+        );
     }
 
     pub(super) fn note_changed(&self, receipt: Receipt, now: Time) {
         lock(&self.changed).insert(receipt, (), (now, now.plus_ms(ATTEMPT_MS)));
     }
 
-    pub(super) fn recall_attempt(&self, (group, id): (GroupId, &str), now: Time) -> Option<Vec<Lease>> {
-        let leases = lock(&self.attempts).get(&(group, id.to_owned()), now).cloned()?;
+    pub(super) fn recall_attempt(
+        &self,
+        (group, id): (GroupId, &str),
+        now: Time,
+    ) -> Option<Vec<Lease>> {
+        let leases = lock(&self.attempts)
+            .get(&(group, id.to_owned()), now)
+            .cloned()?;
         let changed = lock(&self.changed);
-        leases.iter().all(|lease| changed.get(&lease.handle.receipt, now).is_none()).then_some(leases)
+        leases
+            .iter()
+            .all(|lease| changed.get(&lease.handle.receipt, now).is_none())
+            .then_some(leases)
     }
 }
 
@@ -114,9 +153,17 @@ mod tests {
     #[test]
     fn entries_are_forgotten_when_they_are_old_or_too_many() {
         let (memory, start) = (Memory::default(), Time::from_ms(1));
-        let is_barred = |name: &str, after_ms| memory.check_not_just_deleted(name, start.plus_ms(after_ms)).is_err();
+        let is_barred = |name: &str, after_ms| {
+            memory
+                .check_not_just_deleted(name, start.plus_ms(after_ms))
+                .is_err()
+        };
         memory.note_deleted("first", start);
-        assert!(is_barred("first", DELETION_MS - 1) && !is_barred("first", DELETION_MS) && !is_barred("other", 0));
+        assert!(
+            is_barred("first", DELETION_MS - 1)
+                && !is_barred("first", DELETION_MS)
+                && !is_barred("other", 0)
+        );
         (0..MAX_ENTRIES).for_each(|number| memory.note_deleted(&number.to_string(), start));
         assert!(!is_barred("first", 0) && is_barred("0", 0));
     }

@@ -1,7 +1,7 @@
 //! The SQS front end: Amazon's API over HTTP, in its JSON protocol and in the older query protocol.
 //!
-//! A query request is first rewritten as JSON, and its reply as XML, so each action is written once. What SQS knows of a
-//! queue and the engine does not is kept in the queue's labels.
+//! A query request is first rewritten as JSON, and its reply as XML, so each action is written
+//! once. What SQS knows of a queue and the engine does not is kept in the queue's labels.
 
 mod attributes;
 mod batch;
@@ -98,7 +98,10 @@ pub async fn serve(context: Rc<ShardContext>, stream: Stream, permit: Connection
 
 async fn answer(connection: &Connection, request: Request<Incoming>) -> Response<Full<Bytes>> {
     let (head, mut incoming) = request.into_parts();
-    let (is_json, request_id) = (head.headers.contains_key(&TARGET), connection.context.sqs.next_request_id());
+    let (is_json, request_id) = (
+        head.headers.contains_key(&TARGET),
+        connection.context.sqs.next_request_id(),
+    );
     let outcome = run(connection, &head, &mut incoming).await;
     let reply = match (outcome, is_json) {
         (Ok((_, json)), true) => (json, None),
@@ -117,7 +120,8 @@ async fn run<'a>(
 ) -> Outcome<(Cow<'a, str>, Vec<u8>)> {
     let context = &connection.context;
     connection.permit.check()?;
-    // A browser names its page in every POST. So one that names none is an SDK's, whatever host it believes this to be.
+    // A browser names its page in every POST. So one that names none is an SDK's, whatever host it
+    // believes this to be.
     if head.method != Method::POST || head.headers.contains_key(ORIGIN) {
         web::check_origin(&context.connection_policy, &head.headers)?;
     }
@@ -130,15 +134,35 @@ async fn run<'a>(
             .inspect_err(|_| context.connection_policy.note_failed_login())?;
     }
     connection.watch.note_caller(&signer);
-    let (action, json) = match head.headers.get(&TARGET).map(|target| target.to_str().unwrap_or_default()) {
-        Some(target) => (Cow::from(target.strip_prefix("AmazonSQS.").unwrap_or(target)), body),
+    let (action, json) = match head
+        .headers
+        .get(&TARGET)
+        .map(|target| target.to_str().unwrap_or_default())
+    {
+        Some(target) => (
+            Cow::from(target.strip_prefix("AmazonSQS.").unwrap_or(target)),
+            body,
+        ),
         None => query::to_json(head.uri.query().unwrap_or_default().as_bytes(), &body)
             .map(|(action, json)| (action.into(), json.into()))?,
     };
-    let region = signature.as_ref().ok().and_then(Signature::region).unwrap_or("us-east-1");
-    let call = Call { connection, broker: signer.handle(&context.broker), caller: signer, head, region };
+    let region = signature
+        .as_ref()
+        .ok()
+        .and_then(Signature::region)
+        .unwrap_or("us-east-1");
+    let call = Call {
+        connection,
+        broker: signer.handle(&context.broker),
+        caller: signer,
+        head,
+        region,
+    };
     let output = act(&action, &call, &json).await;
-    Ok((action, output.map_err(|fault| fault.in_protocol(head.headers.contains_key(&TARGET)))?))
+    Ok((
+        action,
+        output.map_err(|fault| fault.in_protocol(head.headers.contains_key(&TARGET)))?,
+    ))
 }
 
 fn finish(
@@ -152,10 +176,19 @@ fn finish(
     let headers = reply.headers_mut();
     headers.insert(
         CONTENT_TYPE,
-        HeaderValue::from_static(if is_json { "application/x-amz-json-1.0" } else { "text/xml" }),
+        HeaderValue::from_static(if is_json {
+            "application/x-amz-json-1.0"
+        } else {
+            "text/xml"
+        }),
     );
-    let legacy_code = fault.filter(|_| is_json).map(|fault| format!("{};{}", fault.legacy_code(), fault.culprit()));
-    for (name, value) in [(REQUEST_ID, Some(request_id)), (LEGACY_CODE, legacy_code.as_deref())] {
+    let legacy_code = fault
+        .filter(|_| is_json)
+        .map(|fault| format!("{};{}", fault.legacy_code(), fault.culprit()));
+    for (name, value) in [
+        (REQUEST_ID, Some(request_id)),
+        (LEGACY_CODE, legacy_code.as_deref()),
+    ] {
         value.and_then(|value| headers.insert(name, HeaderValue::from_str(value).ok()?));
     }
     connection.finish(reply, incoming)

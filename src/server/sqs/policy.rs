@@ -1,4 +1,5 @@
-//! `AddPermission` and `RemovePermission`. They edit the queue's policy, which is stored and not enforced.
+//! `AddPermission` and `RemovePermission`. They edit the queue's policy, which is stored and not
+//! enforced.
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -37,8 +38,14 @@ pub struct Input {
 }
 
 pub async fn add(call: &Call<'_>, input: Input) -> Outcome<Empty> {
-    let (queue, label) = (call.queue(&input.queue_url)?, required("Label", &input.label)?.to_owned());
-    let actions = input.actions.filter(|it| !it.is_empty()).ok_or_else(|| Fault::missing("Actions"))?;
+    let (queue, label) = (
+        call.queue(&input.queue_url)?,
+        required("Label", &input.label)?.to_owned(),
+    );
+    let actions = input
+        .actions
+        .filter(|it| !it.is_empty())
+        .ok_or_else(|| Fault::missing("Actions"))?;
     let accounts = input
         .accounts
         .filter(|it| !it.is_empty())
@@ -53,20 +60,32 @@ pub async fn add(call: &Call<'_>, input: Input) -> Outcome<Empty> {
     if actions.len() > MAX_ACTIONS {
         return Err(Fault::new(
             Code::OverLimit,
-            format!("{} Actions were found, maximum allowed is {MAX_ACTIONS}.", actions.len()),
+            format!(
+                "{} Actions were found, maximum allowed is {MAX_ACTIONS}.",
+                actions.len()
+            ),
         ));
     }
-    if let Some(action) = actions.iter().find(|action| !SHARED_ACTIONS.contains(&action.as_str())) {
+    if let Some(action) = actions
+        .iter()
+        .find(|action| !SHARED_ACTIONS.contains(&action.as_str()))
+    {
         return Err(Fault::bad_value(
             "ActionName",
             format!("SQS:{action}"),
             "Only the queue owner is allowed to invoke this action",
         ));
     }
-    let principals = one_or_many(accounts.iter().map(|account| format!("arn:aws:iam::{account}:root")));
-    let (actions, arn) = (one_or_many(actions.iter().map(|action| format!("SQS:{action}"))), call.arn_of(queue.name()));
-    let statement =
-        json!({"Sid": label, "Effect": "Allow", "Principal": {"AWS": principals}, "Action": actions, "Resource": arn});
+    let principals = one_or_many(
+        accounts
+            .iter()
+            .map(|account| format!("arn:aws:iam::{account}:root")),
+    );
+    let (actions, arn) = (
+        one_or_many(actions.iter().map(|action| format!("SQS:{action}"))),
+        call.arn_of(queue.name()),
+    );
+    let statement = json!({"Sid": label, "Effect": "Allow", "Principal": {"AWS": principals}, "Action": actions, "Resource": arn});
     let add = move |statements: &mut Vec<Value>| {
         if statements.iter().any(|it| it["Sid"] == label) {
             return Err(refused(&label, "Already exists"));
@@ -78,10 +97,14 @@ pub async fn add(call: &Call<'_>, input: Input) -> Outcome<Empty> {
 }
 
 pub async fn remove(call: &Call<'_>, input: Input) -> Outcome<Empty> {
-    let (queue, label) = (call.queue(&input.queue_url)?, required("Label", &input.label)?.to_owned());
+    let (queue, label) = (
+        call.queue(&input.queue_url)?,
+        required("Label", &input.label)?.to_owned(),
+    );
     let remove = move |statements: &mut Vec<Value>| {
         let at = statements.iter().position(|it| it["Sid"] == label);
-        at.map(|at| drop(statements.remove(at))).ok_or_else(|| refused(&label, "can't find label on existing policy"))
+        at.map(|at| drop(statements.remove(at)))
+            .ok_or_else(|| refused(&label, "can't find label on existing policy"))
     };
     edit_statements(call, &queue, remove).await
 }
@@ -92,7 +115,11 @@ fn refused(label: &str, reason: &str) -> Error {
 
 fn one_or_many(values: impl Iterator<Item = String>) -> Value {
     let mut values = Vec::from_iter(values);
-    if values.len() == 1 { values.remove(0).into() } else { values.into() }
+    if values.len() == 1 {
+        values.remove(0).into()
+    } else {
+        values.into()
+    }
 }
 
 /// A policy is any JSON object.
@@ -128,11 +155,15 @@ async fn edit_statements(
         call.wall_time(),
     );
     let edit = move |config: &mut QueueConfig| {
-        let mut policy = attributes::label(&config.topic, "Policy").and_then(parse).unwrap_or(blank);
+        let mut policy = attributes::label(&config.topic, "Policy")
+            .and_then(parse)
+            .unwrap_or(blank);
         let mut statements = take_statements(&mut policy);
         change(&mut statements)?;
         let text = to_text(policy, statements);
-        [Change::Label("Policy".to_owned(), text), queues::touch(now)].iter().for_each(|change| change.apply(config));
+        [Change::Label("Policy".to_owned(), text), queues::touch(now)]
+            .iter()
+            .for_each(|change| change.apply(config));
         Ok(())
     };
     queues::edit(call, queue, edit).await?;

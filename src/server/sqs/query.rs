@@ -1,6 +1,7 @@
 //! The query protocol's requests, rewritten as the JSON protocol's.
 //!
-//! Lists and maps are flattened there: `Attribute.1.Name=a&Attribute.1.Value=b` is `{"Attributes": {"a": "b"}}`.
+//! Lists and maps are flattened there: `Attribute.1.Name=a&Attribute.1.Value=b` is
+//! `{"Attributes": {"a": "b"}}`.
 
 use std::collections::BTreeMap;
 
@@ -37,7 +38,9 @@ fn plural(name: &str) -> Option<(&'static str, Shape)> {
         "Tag" | "Tags" => ("Tags", Shape::Map("Key")),
         "AttributeName" | "AttributeNames" => ("AttributeNames", Shape::List),
         "MessageAttributeName" => ("MessageAttributeNames", Shape::List),
-        "MessageSystemAttributeName" | "MessageSystemAttributeNames" => ("MessageSystemAttributeNames", Shape::List),
+        "MessageSystemAttributeName" | "MessageSystemAttributeNames" => {
+            ("MessageSystemAttributeNames", Shape::List)
+        }
         "TagKey" => ("TagKeys", Shape::List),
         "AWSAccountId" => ("AWSAccountIds", Shape::List),
         "ActionName" => ("Actions", Shape::List),
@@ -58,14 +61,26 @@ struct Node {
 /// The parameters of a form or of a URL's query, decoded.
 pub fn pairs(form: &[u8]) -> impl Iterator<Item = Outcome<(String, String)>> {
     let decode = |part: &[u8]| {
-        let spaced = Vec::from_iter(part.iter().map(|byte| if *byte == b'+' { b' ' } else { *byte }));
-        String::from_utf8(percent_decode(&spaced).collect())
-            .map_err(|_| Fault::new(Code::MalformedQueryString, "A parameter is not percent-encoded UTF-8."))
+        let spaced = Vec::from_iter(
+            part.iter()
+                .map(|byte| if *byte == b'+' { b' ' } else { *byte }),
+        );
+        String::from_utf8(percent_decode(&spaced).collect()).map_err(|_| {
+            Fault::new(
+                Code::MalformedQueryString,
+                "A parameter is not percent-encoded UTF-8.",
+            )
+        })
     };
-    form.split(|byte| *byte == b'&').filter(|pair| !pair.is_empty()).map(move |pair| {
-        let mut parts = pair.splitn(2, |byte| *byte == b'=');
-        Ok((decode(parts.next().unwrap_or_default())?, decode(parts.next().unwrap_or_default())?))
-    })
+    form.split(|byte| *byte == b'&')
+        .filter(|pair| !pair.is_empty())
+        .map(move |pair| {
+            let mut parts = pair.splitn(2, |byte| *byte == b'=');
+            Ok((
+                decode(parts.next().unwrap_or_default())?,
+                decode(parts.next().unwrap_or_default())?,
+            ))
+        })
 }
 
 /// Returns the action, and its input.
@@ -85,8 +100,12 @@ pub fn to_json(query: &[u8], body: &[u8]) -> Outcome<(String, Vec<u8>)> {
         name.split('.').fold(&mut root, Node::child).text = Some(value);
     }
     let action = root.named.remove("Action").and_then(|action| action.text);
-    let action =
-        action.ok_or_else(|| Fault::new(Code::MissingAction, "The request must contain the parameter Action."))?;
+    let action = action.ok_or_else(|| {
+        Fault::new(
+            Code::MissingAction,
+            "The request must contain the parameter Action.",
+        )
+    })?;
     Ok((action, root.into_object()?.to_string().into()))
 }
 
@@ -99,28 +118,52 @@ impl Node {
     }
 
     fn into_value(mut self) -> Outcome<Value> {
-        self.text.take().map_or_else(|| self.into_object(), |text| Ok(text.into()))
+        self.text
+            .take()
+            .map_or_else(|| self.into_object(), |text| Ok(text.into()))
     }
 
     fn into_object(self) -> Outcome<Value> {
         let member = |(name, node): (String, Self)| {
-            Ok(match (plural(&name), node.text.as_deref().and_then(|text| text.parse::<i64>().ok())) {
-                (Some((plural, Shape::List)), _) => {
-                    (plural.to_owned(), node.into_items().map(Self::into_value).collect::<Outcome<_>>()?)
-                }
-                (Some((plural, Shape::Map(key))), _) => (plural.to_owned(), node.into_map(&name, key)?),
-                (None, Some(number)) if NUMBERS.contains(&name.as_str()) => (name, number.into()),
-                (None, _) => (name, node.into_value()?),
-            })
+            Ok(
+                match (
+                    plural(&name),
+                    node.text
+                        .as_deref()
+                        .and_then(|text| text.parse::<i64>().ok()),
+                ) {
+                    (Some((plural, Shape::List)), _) => (
+                        plural.to_owned(),
+                        node.into_items()
+                            .map(Self::into_value)
+                            .collect::<Outcome<_>>()?,
+                    ),
+                    (Some((plural, Shape::Map(key))), _) => {
+                        (plural.to_owned(), node.into_map(&name, key)?)
+                    }
+                    (None, Some(number)) if NUMBERS.contains(&name.as_str()) => {
+                        (name, number.into())
+                    }
+                    (None, _) => (name, node.into_value()?),
+                },
+            )
         };
-        self.named.into_iter().map(member).collect::<Outcome<Map<_, _>>>().map(Value::Object)
+        self.named
+            .into_iter()
+            .map(member)
+            .collect::<Outcome<Map<_, _>>>()
+            .map(Value::Object)
     }
 
     /// An only item may leave out its number. An empty list is sent as its bare name.
     fn into_items(mut self) -> impl Iterator<Item = Self> {
         let numbered = std::mem::take(&mut self.numbered);
-        let is_item = self.text.as_ref().is_some_and(|text| !text.is_empty()) || !self.named.is_empty();
-        is_item.then_some(self).into_iter().chain(numbered.into_values())
+        let is_item =
+            self.text.as_ref().is_some_and(|text| !text.is_empty()) || !self.named.is_empty();
+        is_item
+            .then_some(self)
+            .into_iter()
+            .chain(numbered.into_values())
     }
 
     fn into_map(self, name: &str, key: &str) -> Outcome<Value> {
@@ -130,9 +173,17 @@ impl Node {
                 .remove(key)
                 .and_then(|key| key.text)
                 .ok_or_else(|| Fault::missing(&format!("{name}.N.{key}")))?;
-            Ok((key, item.named.remove("Value").map_or(Ok("".into()), Self::into_value)?))
+            Ok((
+                key,
+                item.named
+                    .remove("Value")
+                    .map_or(Ok("".into()), Self::into_value)?,
+            ))
         };
-        self.into_items().map(entry).collect::<Outcome<Map<_, _>>>().map(Value::Object)
+        self.into_items()
+            .map(entry)
+            .collect::<Outcome<Map<_, _>>>()
+            .map(Value::Object)
     }
 }
 
@@ -155,10 +206,22 @@ mod tests {
             "{entry}.10.Id=b&{entry}.9.Id=7&{entry}.9.DelaySeconds=7&{attribute}.Name=n&{attribute}.Value.DataType=String"
         );
         for (form, json) in [
-            ("MessageBody=a+b%2B%C3%A9%26=", json!({"MessageBody": "a b+é&="})),
-            ("Attribute.Name=a&Attribute.Value=1", json!({"Attributes": {"a": "1"}})),
-            ("Tag.1.Key=k&&AttributeName=All", json!({"Tags": {"k": ""}, "AttributeNames": ["All"]})),
-            ("SendMessageBatchRequestEntry=&MaxResults=x", json!({"Entries": [], "MaxResults": "x"})),
+            (
+                "MessageBody=a+b%2B%C3%A9%26=",
+                json!({"MessageBody": "a b+é&="}),
+            ),
+            (
+                "Attribute.Name=a&Attribute.Value=1",
+                json!({"Attributes": {"a": "1"}}),
+            ),
+            (
+                "Tag.1.Key=k&&AttributeName=All",
+                json!({"Tags": {"k": ""}, "AttributeNames": ["All"]}),
+            ),
+            (
+                "SendMessageBatchRequestEntry=&MaxResults=x",
+                json!({"Entries": [], "MaxResults": "x"}),
+            ),
             (
                 &batch,
                 json!({"Entries": [{"Id": "7", "DelaySeconds": 7}, {"Id": "b", "MessageAttributes": {"n": {"DataType": "String"}}}]}),
@@ -172,8 +235,17 @@ mod tests {
     fn malformed_forms_are_refused() {
         assert_eq!(read("MessageBody=%ff"), Err(Code::MalformedQueryString));
         assert_eq!(read(&"a.".repeat(100_000)), Err(Code::MalformedQueryString));
-        assert_eq!(read("Attribute.1.Value=1"), Err(Code::MissingRequiredParameterException));
-        assert_eq!(read(&"a=&".repeat(MAX_VALUES)), Err(Code::InvalidParameterValueException));
-        assert_eq!(to_json(b"", b"Version=1").unwrap_err().code, Code::MissingAction);
+        assert_eq!(
+            read("Attribute.1.Value=1"),
+            Err(Code::MissingRequiredParameterException)
+        );
+        assert_eq!(
+            read(&"a=&".repeat(MAX_VALUES)),
+            Err(Code::InvalidParameterValueException)
+        );
+        assert_eq!(
+            to_json(b"", b"Version=1").unwrap_err().code,
+            Code::MissingAction
+        );
     }
 }

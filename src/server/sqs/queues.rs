@@ -39,7 +39,8 @@ pub struct Input {
     next_token: Option<String>,
 }
 
-/// Changes a queue's settings inside the catalog's writer, so that two calls at once cannot undo each other.
+/// Changes a queue's settings inside the catalog's writer, so that two calls at once cannot undo
+/// each other.
 pub async fn edit(
     call: &Call<'_>,
     queue: &Queue,
@@ -49,17 +50,28 @@ pub async fn edit(
         let mut config = current.unwrap_or_default();
         change(&mut config).map(|()| config)
     };
-    call.broker.declare_queue(queue.name(), Some(queue.topic()), edit).await.map(drop)
+    call.broker
+        .declare_queue(queue.name(), Some(queue.topic()), edit)
+        .await
+        .map(drop)
 }
 
 pub fn touch(now: WallTime) -> Change {
-    Change::Label("LastModifiedTimestamp".to_owned(), (now.0 / 1_000_000).to_string())
+    Change::Label(
+        "LastModifiedTimestamp".to_owned(),
+        (now.0 / 1_000_000).to_string(),
+    )
 }
 
 pub async fn create(call: &Call<'_>, input: Input) -> Outcome<Value> {
-    let name = input.queue_name.as_deref().ok_or_else(|| Fault::missing("QueueName"))?;
+    let name = input
+        .queue_name
+        .as_deref()
+        .ok_or_else(|| Fault::missing("QueueName"))?;
     let mut attributes = input.attributes.unwrap_or_default();
-    let wants_fifo = attributes.get("FifoQueue").is_some_and(|value| value.eq_ignore_ascii_case("true"));
+    let wants_fifo = attributes
+        .get("FifoQueue")
+        .is_some_and(|value| value.eq_ignore_ascii_case("true"));
     attributes.retain(|name, value| name != "FifoQueue" || !value.eq_ignore_ascii_case("false"));
     let is_valid = if wants_fifo {
         name.len() <= 80 && name.strip_suffix(".fifo").is_some_and(is_identifier)
@@ -72,30 +84,47 @@ pub async fn create(call: &Call<'_>, input: Input) -> Outcome<Value> {
             true => {
                 "The name of a FIFO queue can only include alphanumeric characters, hyphens, or underscores, must end with .fifo suffix and be 1 to 80 in length."
             }
-            false => "Can only include alphanumeric characters, hyphens, or underscores. 1 to 80 in length",
+            false => {
+                "Can only include alphanumeric characters, hyphens, or underscores. 1 to 80 in length"
+            }
         }));
     }
     let changes = attributes::changes(call, name, &attributes)?;
     let mut config = attributes::new_queue();
     changes.iter().for_each(|change| change.apply(&mut config));
     add_tags(name, &mut config, input.tags.unwrap_or_default())?;
-    if call.broker.open_queue(name).is_err_and(|error| error.kind() == ErrorKind::NotFound) {
-        call.context().sqs.check_not_just_deleted(name, call.now())?;
+    if call
+        .broker
+        .open_queue(name)
+        .is_err_and(|error| error.kind() == ErrorKind::NotFound)
+    {
+        call.context()
+            .sqs
+            .check_not_just_deleted(name, call.now())?;
     }
     let exists = |cause: String| Fault::new(Code::QueueNameExists, cause);
     let queue = call.broker.queue_async(name, config).await;
-    let queue =
-        queue.map_err(|it| if it.kind() == ErrorKind::Conflict { exists(it.to_string()) } else { it.into() })?;
+    let queue = queue.map_err(|it| {
+        if it.kind() == ErrorKind::Conflict {
+            exists(it.to_string())
+        } else {
+            it.into()
+        }
+    })?;
     let current = attributes::reported_config(call, &queue);
     let differs = |change: &Change| {
         let mut changed = current.clone();
         change.apply(&mut changed);
         changed != current
     };
-    match attributes.keys().zip(&changes).find(|(_, change)| differs(change)) {
-        Some((name, _)) => {
-            Err(exists(format!("A queue already exists with the same name and a different value for attribute {name}")))
-        }
+    match attributes
+        .keys()
+        .zip(&changes)
+        .find(|(_, change)| differs(change))
+    {
+        Some((name, _)) => Err(exists(format!(
+            "A queue already exists with the same name and a different value for attribute {name}"
+        ))),
         None => Ok(json!({"QueueUrl": call.url_of(name)})),
     }
 }
@@ -107,12 +136,18 @@ pub async fn delete(call: &Call<'_>, input: Input) -> Outcome<Empty> {
     Ok(Empty {})
 }
 
-/// The time of a purge is part of every later dedupe key, which is how a purge forgets the earlier ones.
+/// The time of a purge is part of every later dedupe key, which is how a purge forgets the earlier
+/// ones.
 pub async fn purge(call: &Call<'_>, input: Input) -> Outcome<Empty> {
     let (queue, now) = (call.queue(&input.queue_url)?, call.now());
-    let cause = format!("Only one PurgeQueue operation on {} is allowed every 60 seconds.", queue.name());
+    let cause = format!(
+        "Only one PurgeQueue operation on {} is allowed every 60 seconds.",
+        queue.name()
+    );
     let note = move |config: &mut QueueConfig| {
-        if attributes::number(&config.topic, PURGED_AT).is_some_and(|at| now < Time(at).plus_ms(PURGE_GAP_MS)) {
+        if attributes::number(&config.topic, PURGED_AT)
+            .is_some_and(|at| now < Time(at).plus_ms(PURGE_GAP_MS))
+        {
             return Err(Error::new(ErrorKind::RateLimited, cause));
         }
         Change::Label(PURGED_AT.to_owned(), now.0.to_string()).apply(config);
@@ -131,7 +166,9 @@ pub async fn purge(call: &Call<'_>, input: Input) -> Outcome<Empty> {
 }
 
 pub async fn url(call: &Call<'_>, input: Input) -> Outcome<Value> {
-    Ok(json!({"QueueUrl": call.url_of(call.open(required("QueueName", &input.queue_name)?)?.name())}))
+    Ok(
+        json!({"QueueUrl": call.url_of(call.open(required("QueueName", &input.queue_name)?)?.name())}),
+    )
 }
 
 pub async fn list(call: &Call<'_>, input: Input) -> Outcome<Value> {
@@ -153,15 +190,20 @@ pub fn is_source_of(queue: &Queue, target: &str) -> bool {
     (**queue).config().dead_letter_queue() == Some(target)
 }
 
-/// Up to `most` of the queues after `after` whose names start with `prefix`, and that `keep` accepts.
+/// Up to `most` of the queues after `after` whose names start with `prefix`, and that `keep`
+/// accepts.
 pub async fn search(
     call: &Call<'_>,
     (prefix, after): (&str, &str),
     most: usize,
     keep: impl Fn(&Queue) -> bool,
 ) -> Vec<Queue> {
-    let mut found =
-        Vec::from_iter((prefix > after).then(|| call.broker.open_queue(prefix).ok()).flatten().filter(&keep));
+    let mut found = Vec::from_iter(
+        (prefix > after)
+            .then(|| call.broker.open_queue(prefix).ok())
+            .flatten()
+            .filter(&keep),
+    );
     let mut after = prefix.max(after).to_owned();
     while found.len() < most {
         let mut some = call.broker.queues(&after, MAX_PAGE as usize);
@@ -189,9 +231,13 @@ async fn page(
         .and_then(|it| String::from_utf8(it).ok());
     let after = after.ok_or_else(|| Fault::invalid("Invalid NextToken value."))?;
     let found = search(call, (prefix, &after), most + 1, keep).await;
-    let urls = found.iter().take(most).map(|queue| call.url_of(queue.name())).collect();
-    let token =
-        (found.len() > most && input.max_results.is_some()).then(|| BASE64_URL_SAFE.encode(found[most - 1].name()));
+    let urls = found
+        .iter()
+        .take(most)
+        .map(|queue| call.url_of(queue.name()))
+        .collect();
+    let token = (found.len() > most && input.max_results.is_some())
+        .then(|| BASE64_URL_SAFE.encode(found[most - 1].name()));
     Ok([("QueueUrls".to_owned(), urls)]
         .into_iter()
         .chain(token.map(|token| ("NextToken".to_owned(), token.into())))
@@ -199,17 +245,34 @@ async fn page(
 }
 
 pub async fn get_attributes(call: &Call<'_>, input: Input) -> Outcome<Value> {
-    let found =
-        attributes::read(call, &call.queue(&input.queue_url)?, &input.attribute_names.unwrap_or_default()).await?;
-    Ok(if found.is_empty() { json!({}) } else { json!({"Attributes": found}) })
+    let found = attributes::read(
+        call,
+        &call.queue(&input.queue_url)?,
+        &input.attribute_names.unwrap_or_default(),
+    )
+    .await?;
+    Ok(if found.is_empty() {
+        json!({})
+    } else {
+        json!({"Attributes": found})
+    })
 }
 
 pub async fn set_attributes(call: &Call<'_>, input: Input) -> Outcome<Empty> {
     let queue = call.queue(&input.queue_url)?;
-    let attributes = input.attributes.filter(|it| !it.is_empty()).ok_or_else(|| Fault::missing("Attribute.Name"))?;
-    let (changes, now) = (attributes::changes(call, queue.name(), &attributes)?, call.wall_time());
+    let attributes = input
+        .attributes
+        .filter(|it| !it.is_empty())
+        .ok_or_else(|| Fault::missing("Attribute.Name"))?;
+    let (changes, now) = (
+        attributes::changes(call, queue.name(), &attributes)?,
+        call.wall_time(),
+    );
     let apply = move |config: &mut QueueConfig| {
-        changes.into_iter().chain([touch(now)]).for_each(|change| change.apply(config));
+        changes
+            .into_iter()
+            .chain([touch(now)])
+            .for_each(|change| change.apply(config));
         Ok(())
     };
     edit(call, &queue, apply).await?;
@@ -222,28 +285,40 @@ fn is_tag(key: &str) -> bool {
 
 fn add_tags(queue: &str, config: &mut QueueConfig, tags: Tags) -> Result<()> {
     for (key, value) in &tags {
-        if !(1..=128).contains(&key.chars().count()) || key.to_ascii_lowercase().starts_with("aws:") {
+        if !(1..=128).contains(&key.chars().count()) || key.to_ascii_lowercase().starts_with("aws:")
+        {
             return Err(Error::invalid(
                 "Tag keys must be between 1 and 128 characters in length, and not start with aws:.",
             ));
         }
         if !is_tag(key) {
-            return Err(Error::invalid(format!("The tag key {key} has a prefix that another protocol uses.")));
+            return Err(Error::invalid(format!(
+                "The tag key {key} has a prefix that another protocol uses."
+            )));
         }
         if value.chars().count() > 256 {
-            return Err(Error::invalid("Tag values must be between 0 and 256 characters in length."));
+            return Err(Error::invalid(
+                "Tag values must be between 0 and 256 characters in length.",
+            ));
         }
     }
     config.topic.labels.extend(tags);
     if config.topic.labels.keys().filter(|key| is_tag(key)).count() > MAX_TAGS {
-        return Err(Error::invalid(format!("Too many tags added for queue {queue}.")));
+        return Err(Error::invalid(format!(
+            "Too many tags added for queue {queue}."
+        )));
     }
     Ok(())
 }
 
 pub async fn tag(call: &Call<'_>, input: Input) -> Outcome<Empty> {
-    let (queue, tags) =
-        (call.queue(&input.queue_url)?, input.tags.filter(|it| !it.is_empty()).ok_or_else(|| Fault::missing("Tags"))?);
+    let (queue, tags) = (
+        call.queue(&input.queue_url)?,
+        input
+            .tags
+            .filter(|it| !it.is_empty())
+            .ok_or_else(|| Fault::missing("Tags"))?,
+    );
     let name = queue.name().to_owned();
     edit(call, &queue, move |config| add_tags(&name, config, tags)).await?;
     Ok(Empty {})
@@ -251,12 +326,14 @@ pub async fn tag(call: &Call<'_>, input: Input) -> Outcome<Empty> {
 
 pub async fn untag(call: &Call<'_>, input: Input) -> Outcome<Empty> {
     let queue = call.queue(&input.queue_url)?;
-    let keys = input
-        .tag_keys
-        .filter(|it| !it.is_empty())
-        .ok_or_else(|| Fault::invalid("Tag keys must be between 1 and 128 characters in length."))?;
+    let keys = input.tag_keys.filter(|it| !it.is_empty()).ok_or_else(|| {
+        Fault::invalid("Tag keys must be between 1 and 128 characters in length.")
+    })?;
     let remove = move |config: &mut QueueConfig| {
-        config.topic.labels.retain(|key, _| !is_tag(key) || !keys.contains(key));
+        config
+            .topic
+            .labels
+            .retain(|key, _| !is_tag(key) || !keys.contains(key));
         Ok(())
     };
     edit(call, &queue, remove).await?;
@@ -266,5 +343,9 @@ pub async fn untag(call: &Call<'_>, input: Input) -> Outcome<Empty> {
 pub async fn list_tags(call: &Call<'_>, input: Input) -> Outcome<Value> {
     let mut tags = call.queue(&input.queue_url)?.topic().config().labels;
     tags.retain(|key, _| is_tag(key));
-    Ok(if tags.is_empty() { json!({}) } else { json!({"Tags": tags}) })
+    Ok(if tags.is_empty() {
+        json!({})
+    } else {
+        json!({"Tags": tags})
+    })
 }

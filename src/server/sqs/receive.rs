@@ -42,7 +42,8 @@ pub struct Output<'a> {
     messages: Option<Messages<'a>>,
 }
 
-/// Each is described as it is written, so that its body goes from the log to the reply with no copy between.
+/// Each is described as it is written, so that its body goes from the log to the reply with no copy
+/// between.
 struct Messages<'a> {
     call: &'a Call<'a>,
     input: Input,
@@ -52,8 +53,17 @@ struct Messages<'a> {
 
 impl Serialize for Messages<'_> {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        let Self { call, input, is_fifo, leased } = self;
-        out.collect_seq(leased.iter().map(|(message, lease)| input.describe(call, *is_fifo, message, *lease)))
+        let Self {
+            call,
+            input,
+            is_fifo,
+            leased,
+        } = self;
+        out.collect_seq(
+            leased
+                .iter()
+                .map(|(message, lease)| input.describe(call, *is_fifo, message, *lease)),
+        )
     }
 }
 
@@ -67,7 +77,10 @@ struct Received<'a> {
     body: Cow<'a, str>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     attributes: BTreeMap<&'static str, String>,
-    #[serde(rename = "MD5OfMessageAttributes", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        rename = "MD5OfMessageAttributes",
+        skip_serializing_if = "Option::is_none"
+    )]
     attributes_md5: Option<Checksum>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     message_attributes: BTreeMap<String, Spelled>,
@@ -84,20 +97,43 @@ pub struct Lease {
 pub async fn receive<'a>(call: &'a Call<'a>, input: Input) -> Outcome<Output<'a>> {
     let queue = call.queue(&input.queue_url)?;
     let (consumer, is_fifo) = (queue.consumer()?, is_fifo(queue.name()));
-    let most = within("MaxNumberOfMessages", input.max_number_of_messages, 1..=10)?.unwrap_or(1) as usize;
-    let lease_ms =
-        within("VisibilityTimeout", input.visibility_timeout, 0..=MAX_VISIBILITY_SECS)?.map(attributes::lease_ms);
+    let most =
+        within("MaxNumberOfMessages", input.max_number_of_messages, 1..=10)?.unwrap_or(1) as usize;
+    let lease_ms = within(
+        "VisibilityTimeout",
+        input.visibility_timeout,
+        0..=MAX_VISIBILITY_SECS,
+    )?
+    .map(attributes::lease_ms);
     let wait_secs = within("WaitTimeSeconds", input.wait_time_seconds, 0..=20)?;
-    let wait_secs =
-        wait_secs.or_else(|| attributes::number(&queue.topic().shared_config(), "ReceiveMessageWaitTimeSeconds"));
-    let attempt_id = input.receive_request_attempt_id.as_deref().filter(|_| is_fifo);
-    attempt_id.iter().try_for_each(|id| check_token("ReceiveRequestAttemptId", id))?;
+    let wait_secs = wait_secs.or_else(|| {
+        attributes::number(
+            &queue.topic().shared_config(),
+            "ReceiveMessageWaitTimeSeconds",
+        )
+    });
+    let attempt_id = input
+        .receive_request_attempt_id
+        .as_deref()
+        .filter(|_| is_fifo);
+    attempt_id
+        .iter()
+        .try_for_each(|id| check_token("ReceiveRequestAttemptId", id))?;
 
     let held_ms = lease_ms.unwrap_or_else(|| queue.lease_ms());
-    // The shortest lease could lapse before it was handed over, so a timeout of 0 takes a longer one and ends it.
+    // The shortest lease could lapse before it was handed over, so a timeout of 0 takes a longer
+    // one and ends it.
     let stays_visible = held_ms == attributes::lease_ms(0);
-    let lease_ms = if stays_visible { Some(HANDOVER_MS) } else { lease_ms };
-    let earlier = attempt_id.and_then(|id| call.context().sqs.recall_attempt((queue.id(), id), call.now()));
+    let lease_ms = if stays_visible {
+        Some(HANDOVER_MS)
+    } else {
+        lease_ms
+    };
+    let earlier = attempt_id.and_then(|id| {
+        call.context()
+            .sqs
+            .recall_attempt((queue.id(), id), call.now())
+    });
     let mut leased = match earlier {
         Some(leases) => renew((&queue, &consumer), leases, lease_ms.unwrap_or(held_ms)).await?,
         None => Vec::new(),
@@ -109,53 +145,113 @@ pub async fn receive<'a>(call: &'a Call<'a>, input: Input) -> Outcome<Output<'a>
             ..LeaseOptions::new(most).per_key(if is_fifo { most } else { 1 })
         };
         let wait = Duration::from_secs(wait_secs.unwrap_or(0).min(20));
-        let (deliveries, now) =
-            (call.context().lease_for(&call.connection.peer, &consumer, options, wait).await?, call.now());
-        leased = deliveries.into_iter().map(|delivery| hold(delivery, now)).collect();
+        let (deliveries, now) = (
+            call.context()
+                .lease_for(&call.connection.peer, &consumer, options, wait)
+                .await?,
+            call.now(),
+        );
+        leased = deliveries
+            .into_iter()
+            .map(|delivery| hold(delivery, now))
+            .collect();
     }
     if let Some(id) = attempt_id.filter(|_| !leased.is_empty() && !stays_visible) {
         let leases = leased.iter().map(|(_, lease)| *lease).collect();
-        call.context().sqs.note_attempt((queue.id(), id), leases, held_ms, call.now());
+        call.context()
+            .sqs
+            .note_attempt((queue.id(), id), leases, held_ms, call.now());
     }
     if stays_visible && !leased.is_empty() {
         let receipts = Vec::from_iter(leased.iter().map(|(_, lease)| lease.handle.receipt));
-        consumer.settle_all(&receipts, &super::settle::show_again())?.await?;
+        consumer
+            .settle_all(&receipts, &super::settle::show_again())?
+            .await?;
     }
-    Ok(Output { messages: (!leased.is_empty()).then_some(Messages { call, input, is_fifo, leased }) })
+    Ok(Output {
+        messages: (!leased.is_empty()).then_some(Messages {
+            call,
+            input,
+            is_fifo,
+            leased,
+        }),
+    })
 }
 
 fn hold(delivery: Delivery, now: Time) -> (StoredMessage, Lease) {
-    let (message, attempt, first_at) = (delivery.message().clone(), delivery.attempt(), delivery.first_attempt_at());
-    (message, Lease { handle: Handle::new(delivery.into_receipt(), now), attempt, first_at })
+    let (message, attempt, first_at) = (
+        delivery.message().clone(),
+        delivery.attempt(),
+        delivery.first_attempt_at(),
+    );
+    (
+        message,
+        Lease {
+            handle: Handle::new(delivery.into_receipt(), now),
+            attempt,
+            first_at,
+        },
+    )
 }
 
-/// Gives an earlier attempt's messages again, those that have not been deleted or received by another since.
+/// Gives an earlier attempt's messages again, those that have not been deleted or received by
+/// another since.
 async fn renew(
     (queue, consumer): (&Queue, &Consumer),
     leases: Vec<Lease>,
     lease_ms: u64,
 ) -> Outcome<Vec<(StoredMessage, Lease)>> {
     let receipts = Vec::from_iter(leases.iter().map(|lease| lease.handle.receipt));
-    let (stale, mut renewed) = (consumer.settle_all(&receipts, &Verdict::Extend { lease_ms })?.await?, Vec::new());
-    for (_, lease) in (0..).zip(leases).filter(|(place, _)| !stale.contains(place)) {
+    let (stale, mut renewed) = (
+        consumer
+            .settle_all(&receipts, &Verdict::Extend { lease_ms })?
+            .await?,
+        Vec::new(),
+    );
+    for (_, lease) in (0..)
+        .zip(leases)
+        .filter(|(place, _)| !stale.contains(place))
+    {
         let receipt = lease.handle.receipt;
-        let page = queue.peek_async(Cursor { partition: receipt.partition, offset: receipt.offset }, 1).await?;
-        let is_it =
-            |message: &StoredMessage| (message.partition(), message.offset) == (receipt.partition, receipt.offset);
-        renewed.extend(page.messages.into_iter().filter(is_it).map(|message| (message, lease)));
+        let page = queue
+            .peek_async(
+                Cursor {
+                    partition: receipt.partition,
+                    offset: receipt.offset,
+                },
+                1,
+            )
+            .await?;
+        let is_it = |message: &StoredMessage| {
+            (message.partition(), message.offset) == (receipt.partition, receipt.offset)
+        };
+        renewed.extend(
+            page.messages
+                .into_iter()
+                .filter(is_it)
+                .map(|message| (message, lease)),
+        );
     }
     Ok(renewed)
 }
 
 impl Input {
-    fn describe<'a>(&self, call: &Call<'_>, is_fifo: bool, message: &'a StoredMessage, lease: Lease) -> Received<'a> {
-        let ((body, marker), patterns) =
-            (content::body_of(message), self.message_attribute_names.as_deref().unwrap_or_default());
+    fn describe<'a>(
+        &self,
+        call: &Call<'_>,
+        is_fifo: bool,
+        message: &'a StoredMessage,
+        lease: Lease,
+    ) -> Received<'a> {
+        let ((body, marker), patterns) = (
+            content::body_of(message),
+            self.message_attribute_names.as_deref().unwrap_or_default(),
+        );
         let mut own = match patterns {
             [] => Attributes::default(),
-            _ => {
-                Attributes::of_headers(message.headers(), |name| patterns.iter().any(|pattern| matches(pattern, name)))
-            }
+            _ => Attributes::of_headers(message.headers(), |name| {
+                patterns.iter().any(|pattern| matches(pattern, name))
+            }),
         };
         // It comes unasked, since the body would mislead without it.
         own.0.extend(marker);
@@ -177,36 +273,69 @@ impl Input {
         message: &StoredMessage,
         lease: Lease,
     ) -> BTreeMap<&'static str, String> {
-        let wanted = || self.attribute_names.iter().chain(&self.message_system_attribute_names).flatten();
+        let wanted = || {
+            self.attribute_names
+                .iter()
+                .chain(&self.message_system_attribute_names)
+                .flatten()
+        };
         if wanted().next().is_none() {
             return BTreeMap::new();
         }
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         let all: [(_, &dyn Fn() -> Option<String>); 9] = [
             ("SenderId", &|| Some(ACCOUNT.to_owned())),
-            ("SentTimestamp", &|| Some(message.origin().1.as_ms().to_string())),
+            ("SentTimestamp", &|| {
+                Some(message.origin().1.as_ms().to_string())
+            }),
             ("ApproximateReceiveCount", &|| {
-                Some(lease.attempt.saturating_add(message.dead_letter().map_or(0, |it| it.attempts)).to_string())
+                Some(
+                    lease
+                        .attempt
+                        .saturating_add(message.dead_letter().map_or(0, |it| it.attempts))
+                        .to_string(),
+                )
             }),
             ("ApproximateFirstReceiveTimestamp", &|| {
                 let before = message.dead_letter().and_then(|dead| dead.first_attempt_at);
-                Some(before.map_or(lease.first_at, WallTime::from).as_ms().to_string())
+                Some(
+                    before
+                        .map_or(lease.first_at, WallTime::from)
+                        .as_ms()
+                        .to_string(),
+                )
             }),
-            ("SequenceNumber", &|| is_fifo.then(|| sequence_number(message.offset()))),
+            ("SequenceNumber", &|| {
+                is_fifo.then(|| sequence_number(message.offset()))
+            }),
             ("MessageGroupId", &|| {
-                let (key, tenant) = (message.ordering_key().map(text), message.tenant().map(str::to_owned));
+                let (key, tenant) = (
+                    message.ordering_key().map(text),
+                    message.tenant().map(str::to_owned),
+                );
                 if is_fifo { key } else { tenant }
             }),
-            ("MessageDeduplicationId", &|| is_fifo.then(|| deduplication_id(message))?),
-            ("AWSTraceHeader", &|| Some(message.header(TRACE_HEADER)?.as_str()?.to_owned())),
-            ("DeadLetterQueueSourceArn", &|| message.dead_letter().map(|dead| call.arn_of(&dead.source))),
+            ("MessageDeduplicationId", &|| {
+                is_fifo.then(|| deduplication_id(message))?
+            }),
+            ("AWSTraceHeader", &|| {
+                Some(message.header(TRACE_HEADER)?.as_str()?.to_owned())
+            }),
+            ("DeadLetterQueueSourceArn", &|| {
+                message.dead_letter().map(|dead| call.arn_of(&dead.source))
+            }),
         ];
-        let asked = all.into_iter().filter(|(name, _)| wanted().any(|it| it == name || it == "All"));
-        asked.filter_map(|(name, value)| Some((name, value()?))).collect()
+        let asked = all
+            .into_iter()
+            .filter(|(name, _)| wanted().any(|it| it == name || it == "All"));
+        asked
+            .filter_map(|(name, value)| Some((name, value()?)))
+            .collect()
     }
 }
 
-/// A dead letter has its message's id instead, since letters from several queues may have been sent with the same one.
+/// A dead letter has its message's id instead, since letters from several queues may have been sent
+/// with the same one.
 fn deduplication_id(message: &StoredMessage) -> Option<String> {
     if message.dead_letter().is_some() {
         return Some(message.id().to_string());
@@ -217,5 +346,7 @@ fn deduplication_id(message: &StoredMessage) -> Option<String> {
 
 fn matches(pattern: &str, name: &str) -> bool {
     matches!(pattern, "All" | "*")
-        || pattern.strip_suffix(".*").map_or(pattern == name, |prefix| name.starts_with(prefix))
+        || pattern
+            .strip_suffix(".*")
+            .map_or(pattern == name, |prefix| name.starts_with(prefix))
 }

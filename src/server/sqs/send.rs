@@ -46,9 +46,15 @@ pub struct Sent {
     message_id: Option<MessageId>,
     #[serde(rename = "MD5OfMessageBody")]
     body_md5: Checksum,
-    #[serde(rename = "MD5OfMessageAttributes", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        rename = "MD5OfMessageAttributes",
+        skip_serializing_if = "Option::is_none"
+    )]
     attributes_md5: Option<Checksum>,
-    #[serde(rename = "MD5OfMessageSystemAttributes", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        rename = "MD5OfMessageSystemAttributes",
+        skip_serializing_if = "Option::is_none"
+    )]
     system_attributes_md5: Option<Checksum>,
     #[serde(skip_serializing_if = "Option::is_none")]
     sequence_number: Option<String>,
@@ -72,13 +78,18 @@ pub fn sequence_number(offset: u64) -> String {
 pub async fn one(call: &Call<'_>, draft: Draft<'_>) -> Outcome<Sent> {
     let target = Target::of(&call.queue(&draft.queue_url)?)?;
     target.check_ids(&draft)?;
-    target.store(call, vec![target.prepare(draft)]).await.remove(0)
+    target
+        .store(call, vec![target.prepare(draft)])
+        .await
+        .remove(0)
 }
 
 pub async fn batch<'a>(call: &Call<'_>, batch: Batch<'a, Draft<'a>>) -> Outcome<Results<'a, Sent>> {
     let target = Target::of(&call.queue(&batch.queue_url)?)?;
     let (ids, drafts) = batch.split("SendMessageBatch", |draft| draft.id.take())?;
-    drafts.iter().try_for_each(|draft| target.check_ids(draft))?;
+    drafts
+        .iter()
+        .try_for_each(|draft| target.check_ids(draft))?;
     let (mut ready, mut bytes) = (Vec::with_capacity(drafts.len()), 0);
     for draft in drafts {
         let body_bytes = draft.message_body.as_deref().map_or(0, str::len);
@@ -87,8 +98,9 @@ pub async fn batch<'a>(call: &Call<'_>, batch: Batch<'a, Draft<'a>>) -> Outcome<
         ready.push(prepared);
     }
     if bytes as u64 > MAX_MESSAGE_BYTES {
-        let cause =
-            format!("Batch requests cannot be longer than {MAX_MESSAGE_BYTES} bytes. You have sent {bytes} bytes.");
+        let cause = format!(
+            "Batch requests cannot be longer than {MAX_MESSAGE_BYTES} bytes. You have sent {bytes} bytes."
+        );
         return Err(Fault::new(Code::BatchRequestTooLong, cause));
     }
     Results::of(ids, target.store(call, ready).await)
@@ -97,7 +109,11 @@ pub async fn batch<'a>(call: &Call<'_>, batch: Batch<'a, Draft<'a>>) -> Outcome<
 impl Target {
     fn of(queue: &Queue) -> Outcome<Self> {
         queue.topic().require(Right::Publish)?;
-        Ok(Self { producer: queue.producer(), config: queue.topic().shared_config(), is_fifo: is_fifo(queue.name()) })
+        Ok(Self {
+            producer: queue.producer(),
+            config: queue.topic().shared_config(),
+            is_fifo: is_fifo(queue.name()),
+        })
     }
 
     /// A message that lacks these fails its whole batch.
@@ -117,10 +133,15 @@ impl Target {
     }
 
     fn prepare(&self, draft: Draft) -> Outcome<Ready> {
-        let body = draft.message_body.filter(|body| !body.is_empty()).ok_or_else(|| Fault::missing("MessageBody"))?;
+        let body = draft
+            .message_body
+            .filter(|body| !body.is_empty())
+            .ok_or_else(|| Fault::missing("MessageBody"))?;
         content::check_body(&body)?;
-        let (own, system) =
-            (Attributes::of_user(draft.message_attributes)?, Attributes::of_system(draft.message_system_attributes)?);
+        let (own, system) = (
+            Attributes::of_user(draft.message_attributes)?,
+            Attributes::of_system(draft.message_system_attributes)?,
+        );
         let (size, most) = (
             body.len() + own.bytes(),
             attributes::number(&self.config, "MaximumMessageSize").unwrap_or(MAX_MESSAGE_BYTES),
@@ -132,16 +153,28 @@ impl Target {
         }
         let (body_md5, attributes_md5, system_attributes_md5) =
             (content::md5(body.as_bytes()), own.md5(), system.md5());
-        let sent = Sent { message_id: None, body_md5, attributes_md5, system_attributes_md5, sequence_number: None };
+        let sent = Sent {
+            message_id: None,
+            body_md5,
+            attributes_md5,
+            system_attributes_md5,
+            sequence_number: None,
+        };
 
-        let mut message =
-            self.place(body, draft.message_group_id.as_deref(), draft.message_deduplication_id.as_deref())?;
+        let mut message = self.place(
+            body,
+            draft.message_group_id.as_deref(),
+            draft.message_deduplication_id.as_deref(),
+        )?;
         if let Some(delay) = self.delay(draft.delay_seconds)? {
             message = message.delay(delay);
         }
-        for (name, attribute) in
-            own.0.into_iter().chain(system.0.into_values().map(|trace| (TRACE_HEADER.to_owned(), trace)))
-        {
+        for (name, attribute) in own.0.into_iter().chain(
+            system
+                .0
+                .into_values()
+                .map(|trace| (TRACE_HEADER.to_owned(), trace)),
+        ) {
             message = message.header(name, attribute.into_header());
         }
         self.producer.check(&message)?;
@@ -150,37 +183,61 @@ impl Target {
 
     fn delay(&self, own_secs: Option<i64>) -> Outcome<Option<Duration>> {
         if let Some(secs) = own_secs.filter(|secs| !(0..=900).contains(secs)) {
-            return Err(Fault::bad_value("DelaySeconds", secs, "DelaySeconds must be >= 0 and <= 900"));
+            return Err(Fault::bad_value(
+                "DelaySeconds",
+                secs,
+                "DelaySeconds must be >= 0 and <= 900",
+            ));
         }
         let secs = match own_secs.map(i64::unsigned_abs) {
             Some(secs @ 1..) if self.is_fifo => return Err(wrong_kind("DelaySeconds", secs)),
-            own => own.filter(|_| !self.is_fifo).or_else(|| attributes::number(&self.config, "DelaySeconds")),
+            own => own
+                .filter(|_| !self.is_fifo)
+                .or_else(|| attributes::number(&self.config, "DelaySeconds")),
         };
         Ok(secs.filter(|secs| *secs > 0).map(Duration::from_secs))
     }
 
     /// A group is the ordering key on a FIFO queue, and the tenant on a standard one.
     fn place(&self, body: Text, group: Option<&str>, dedupe_id: Option<&str>) -> Outcome<Message> {
-        group.iter().try_for_each(|group| check_token("MessageGroupId", group))?;
-        dedupe_id.iter().try_for_each(|id| check_token("MessageDeduplicationId", id))?;
+        group
+            .iter()
+            .try_for_each(|group| check_token("MessageGroupId", group))?;
+        dedupe_id
+            .iter()
+            .try_for_each(|id| check_token("MessageDeduplicationId", id))?;
         match (group, dedupe_id) {
             (Some(group), id) if self.is_fifo => {
-                let id = id.map_or_else(|| hex::encode(&digest_of(body.as_bytes())).into(), Cow::Borrowed);
-                Ok(Message::new(body.0.into_owned()).dedupe_key(&*self.dedupe_key(id, group)).ordering_key(group))
+                let id = id.map_or_else(
+                    || hex::encode(&digest_of(body.as_bytes())).into(),
+                    Cow::Borrowed,
+                );
+                Ok(Message::new(body.0.into_owned())
+                    .dedupe_key(&*self.dedupe_key(id, group))
+                    .ordering_key(group))
             }
             (_, Some(id)) => Err(wrong_kind("MessageDeduplicationId", id)),
-            (group, None) => Ok(group.into_iter().fold(Message::new(body.0.into_owned()), Message::tenant)),
+            (group, None) => Ok(group
+                .into_iter()
+                .fold(Message::new(body.0.into_owned()), Message::tenant)),
         }
     }
 
-    /// The id alone, unless it holds only within a group or since a purge. Then a space follows, which no id has.
+    /// The id alone, unless it holds only within a group or since a purge. Then a space follows,
+    /// which no id has.
     fn dedupe_key<'a>(&self, id: Cow<'a, str>, group: &str) -> Cow<'a, str> {
-        let group =
-            Some(group).filter(|_| attributes::label(&self.config, "DeduplicationScope") == Some("messageGroup"));
+        let group = Some(group).filter(|_| {
+            attributes::label(&self.config, "DeduplicationScope") == Some("messageGroup")
+        });
         match (group, attributes::label(&self.config, PURGED_AT)) {
             (None, None) => id,
             (group, purged_at) => {
-                let scope = digest_of([group, purged_at].map(Option::unwrap_or_default).join(" ").as_bytes());
+                let scope = digest_of(
+                    [group, purged_at]
+                        .map(Option::unwrap_or_default)
+                        .join(" ")
+                        .as_bytes(),
+                );
                 format!("{id} {}", hex::encode(&scope[..12])).into()
             }
         }
@@ -193,12 +250,21 @@ impl Target {
             messages.push(message);
             Ok(sent)
         }));
-        let admitted = call.context().admit(&self.producer, &messages, PATIENCE).await;
-        for (outcome, confirm) in outcomes.iter_mut().filter(|outcome| outcome.is_ok()).zip(admitted) {
+        let admitted = call
+            .context()
+            .admit(&self.producer, &messages, PATIENCE)
+            .await;
+        for (outcome, confirm) in outcomes
+            .iter_mut()
+            .filter(|outcome| outcome.is_ok())
+            .zip(admitted)
+        {
             match (async { confirm?.await }.await, &mut *outcome) {
                 (Ok(published), Ok(sent)) => {
-                    (sent.message_id, sent.sequence_number) =
-                        (Some(published.id), self.is_fifo.then(|| sequence_number(published.offset)));
+                    (sent.message_id, sent.sequence_number) = (
+                        Some(published.id),
+                        self.is_fifo.then(|| sequence_number(published.offset)),
+                    );
                 }
                 (Err(error), _) => *outcome = Err(error.into()),
                 (_, Err(_)) => {}
@@ -209,5 +275,9 @@ impl Target {
 }
 
 fn wrong_kind(name: &str, value: impl std::fmt::Display) -> Fault {
-    Fault::bad_value(name, value, "The request include parameter that is not valid for this queue type")
+    Fault::bad_value(
+        name,
+        value,
+        "The request include parameter that is not valid for this queue type",
+    )
 }

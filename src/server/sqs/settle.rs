@@ -40,14 +40,25 @@ enum SettleAction {
 
 impl Handle {
     pub fn new(receipt: Receipt, now: Time) -> Self {
-        Self { receipt, received_at_secs: Some(now.0 / 1_000_000) }
+        Self {
+            receipt,
+            received_at_secs: Some(now.0 / 1_000_000),
+        }
     }
 
     fn parse(text: &str, consumer: &Consumer) -> Outcome<Self> {
         let parse = || {
-            let (receipt, secs) = text.split_once('.').map_or((text, None), |(receipt, secs)| (receipt, Some(secs)));
-            let receipt = receipt.parse().ok().filter(|receipt| consumer.check(*receipt).is_ok())?;
-            Some(Self { receipt, received_at_secs: secs.map(str::parse).transpose().ok()? })
+            let (receipt, secs) = text
+                .split_once('.')
+                .map_or((text, None), |(receipt, secs)| (receipt, Some(secs)));
+            let receipt = receipt
+                .parse()
+                .ok()
+                .filter(|receipt| consumer.check(*receipt).is_ok())?;
+            Some(Self {
+                receipt,
+                received_at_secs: secs.map(str::parse).transpose().ok()?,
+            })
         };
         parse().ok_or_else(|| {
             Fault::new(
@@ -60,24 +71,56 @@ impl Handle {
 
 impl Serialize for Handle {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        out.collect_str(&format_args!("{}.{}", self.receipt, self.received_at_secs.unwrap_or_default()))
+        out.collect_str(&format_args!(
+            "{}.{}",
+            self.receipt,
+            self.received_at_secs.unwrap_or_default()
+        ))
     }
 }
 
 pub async fn delete(call: &Call<'_>, entry: Entry<'_>) -> Outcome<Empty> {
-    settle(call, &call.queue(&entry.queue_url)?, SettleAction::Delete, &[entry]).await?.remove(0)
+    settle(
+        call,
+        &call.queue(&entry.queue_url)?,
+        SettleAction::Delete,
+        &[entry],
+    )
+    .await?
+    .remove(0)
 }
 
 pub async fn change_visibility(call: &Call<'_>, entry: Entry<'_>) -> Outcome<Empty> {
-    settle(call, &call.queue(&entry.queue_url)?, SettleAction::ChangeVisibility, &[entry]).await?.remove(0)
+    settle(
+        call,
+        &call.queue(&entry.queue_url)?,
+        SettleAction::ChangeVisibility,
+        &[entry],
+    )
+    .await?
+    .remove(0)
 }
 
-pub async fn delete_batch<'a>(call: &Call<'_>, batch: Batch<'a, Entry<'a>>) -> Outcome<Results<'a, Empty>> {
+pub async fn delete_batch<'a>(
+    call: &Call<'_>,
+    batch: Batch<'a, Entry<'a>>,
+) -> Outcome<Results<'a, Empty>> {
     settle_batch(call, ("DeleteMessageBatch", SettleAction::Delete), batch).await
 }
 
-pub async fn change_visibility_batch<'a>(call: &Call<'_>, batch: Batch<'a, Entry<'a>>) -> Outcome<Results<'a, Empty>> {
-    settle_batch(call, ("ChangeMessageVisibilityBatch", SettleAction::ChangeVisibility), batch).await
+pub async fn change_visibility_batch<'a>(
+    call: &Call<'_>,
+    batch: Batch<'a, Entry<'a>>,
+) -> Outcome<Results<'a, Empty>> {
+    settle_batch(
+        call,
+        (
+            "ChangeMessageVisibilityBatch",
+            SettleAction::ChangeVisibility,
+        ),
+        batch,
+    )
+    .await
 }
 
 async fn settle_batch<'a>(
@@ -103,27 +146,38 @@ async fn settle(
         let verdict = match settle_action {
             SettleAction::Delete if is_fifo => Verdict::AckInTime,
             SettleAction::Delete => Verdict::Ack,
-            SettleAction::ChangeVisibility => visibility(handle, entry.visibility_timeout, call.now())?,
+            SettleAction::ChangeVisibility => {
+                visibility(handle, entry.visibility_timeout, call.now())?
+            }
         };
         if is_fifo && matches!(settle_action, SettleAction::ChangeVisibility) {
             call.context().sqs.note_changed(handle.receipt, call.now());
         }
         Ok::<_, Fault>(consumer.settle(handle.receipt, verdict)?)
     };
-    let (confirms, mut outcomes) = (Vec::from_iter(entries.iter().map(say)), Vec::with_capacity(entries.len()));
+    let (confirms, mut outcomes) = (
+        Vec::from_iter(entries.iter().map(say)),
+        Vec::with_capacity(entries.len()),
+    );
     for (entry, confirm) in entries.iter().zip(confirms) {
         let stale = |reason| {
-            Err(Fault::bad_value("ReceiptHandle", entry.receipt_handle.as_deref().unwrap_or_default(), reason))
+            Err(Fault::bad_value(
+                "ReceiptHandle",
+                entry.receipt_handle.as_deref().unwrap_or_default(),
+                reason,
+            ))
         };
         outcomes.push(match confirm {
             Err(fault) => Err(fault),
             Ok(confirm) => match (confirm.await, settle_action) {
                 (Ok(()), _) => Ok(Empty {}),
                 (Err(error), _) if error.kind() != ErrorKind::Stale => Err(error.into()),
-                (Err(_), SettleAction::ChangeVisibility) => {
-                    stale("Message does not exist or is not available for visibility timeout change")
+                (Err(_), SettleAction::ChangeVisibility) => stale(
+                    "Message does not exist or is not available for visibility timeout change",
+                ),
+                (Err(_), SettleAction::Delete) if is_fifo => {
+                    stale("The receipt handle has expired")
                 }
-                (Err(_), SettleAction::Delete) if is_fifo => stale("The receipt handle has expired"),
                 // SQS says nothing of a handle that a later one has replaced.
                 (Err(_), SettleAction::Delete) => Ok(Empty {}),
             },
@@ -133,14 +187,24 @@ async fn settle(
 }
 
 pub fn show_again() -> Verdict {
-    let nack = Nack::retry().delay(Duration::ZERO).reason("its visibility timeout was set to 0");
-    Verdict::Nack(Nack { is_timeout: true, ..nack }.into())
+    let nack = Nack::retry()
+        .delay(Duration::ZERO)
+        .reason("its visibility timeout was set to 0");
+    Verdict::Nack(
+        Nack {
+            is_timeout: true,
+            ..nack
+        }
+        .into(),
+    )
 }
 
 fn visibility(handle: Handle, secs: Option<i64>, now: Time) -> Outcome<Verdict> {
     let secs = within("VisibilityTimeout", secs, 0..=MAX_VISIBILITY_SECS)?
         .ok_or_else(|| Fault::missing("VisibilityTimeout"))?;
-    let held_secs = handle.received_at_secs.map_or(0, |received| (now.0 / 1_000_000).saturating_sub(received));
+    let held_secs = handle
+        .received_at_secs
+        .map_or(0, |received| (now.0 / 1_000_000).saturating_sub(received));
     match secs {
         0 => Ok(show_again()),
         _ if held_secs + secs > MAX_VISIBILITY_SECS => Err(Fault::bad_value(
@@ -148,6 +212,8 @@ fn visibility(handle: Handle, secs: Option<i64>, now: Time) -> Outcome<Verdict> 
             secs,
             "Total VisibilityTimeout for the message is beyond the limit [43200 seconds]",
         )),
-        _ => Ok(Verdict::Extend { lease_ms: secs * 1000 }),
+        _ => Ok(Verdict::Extend {
+            lease_ms: secs * 1000,
+        }),
     }
 }

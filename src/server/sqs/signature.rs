@@ -32,7 +32,10 @@ pub struct Signature {
 }
 
 fn incomplete(what: &str) -> Fault {
-    Fault::new(Code::IncompleteSignatureException, format!("The signature requires {what}."))
+    Fault::new(
+        Code::IncompleteSignatureException,
+        format!("The signature requires {what}."),
+    )
 }
 
 fn mismatch(cause: impl Into<String>) -> Fault {
@@ -40,9 +43,14 @@ fn mismatch(cause: impl Into<String>) -> Fault {
 }
 
 /// Whose the request claims to be. With no users, any credentials pass, and so do none.
-pub fn signer(connection_policy: &ConnectionPolicy, signature: &Outcome<Signature>) -> Outcome<Caller> {
+pub fn signer(
+    connection_policy: &ConnectionPolicy,
+    signature: &Outcome<Signature>,
+) -> Outcome<Caller> {
     let users = connection_policy.users.load();
-    let Some(users) = &*users else { return Ok(Caller(None)) };
+    let Some(users) = &*users else {
+        return Ok(Caller(None));
+    };
     let (key, _) = signature.as_ref().map_err(Fault::clone)?.key_and_scope();
     let user = users.named(key).filter(|user| user.secret.is_some()).ok_or_else(|| {
         connection_policy.note_failed_login();
@@ -57,19 +65,33 @@ pub fn signer(connection_policy: &ConnectionPolicy, signature: &Outcome<Signatur
 
 impl Signature {
     pub fn of(head: &Parts) -> Outcome<Self> {
-        let header = |name: &str| head.headers.get(name).map(|value| value.to_str().unwrap_or_default());
-        let Some(authorization) = header(AUTHORIZATION.as_str()) else { return Self::presigned(head) };
-        let fields =
-            authorization.strip_prefix(ALGORITHM).ok_or_else(|| incomplete("the algorithm AWS4-HMAC-SHA256"))?;
+        let header = |name: &str| {
+            head.headers
+                .get(name)
+                .map(|value| value.to_str().unwrap_or_default())
+        };
+        let Some(authorization) = header(AUTHORIZATION.as_str()) else {
+            return Self::presigned(head);
+        };
+        let fields = authorization
+            .strip_prefix(ALGORITHM)
+            .ok_or_else(|| incomplete("the algorithm AWS4-HMAC-SHA256"))?;
         let field = |name: &str| {
-            let value = fields.split(',').find_map(|field| field.trim().strip_prefix(name)?.strip_prefix('='));
-            value.map(str::to_owned).ok_or_else(|| incomplete(&format!("a '{name}' parameter")))
+            let value = fields
+                .split(',')
+                .find_map(|field| field.trim().strip_prefix(name)?.strip_prefix('='));
+            value
+                .map(str::to_owned)
+                .ok_or_else(|| incomplete(&format!("a '{name}' parameter")))
         };
         Ok(Self {
             credential: field("Credential")?,
             signed_headers: field("SignedHeaders")?,
             value: field("Signature")?,
-            signed_at: header("x-amz-date").or(header("date")).unwrap_or_default().to_owned(),
+            signed_at: header("x-amz-date")
+                .or(header("date"))
+                .unwrap_or_default()
+                .to_owned(),
             expires_secs: None,
         })
     }
@@ -77,15 +99,23 @@ impl Signature {
     fn presigned(head: &Parts) -> Outcome<Self> {
         let pairs = parameters(head)?;
         let field = |name: &str| {
-            let value = pairs.iter().find(|(found, _)| found == name).map(|(_, value)| value.clone());
+            let value = pairs
+                .iter()
+                .find(|(found, _)| found == name)
+                .map(|(_, value)| value.clone());
             value.ok_or_else(|| incomplete(&format!("an '{name}' parameter")))
         };
-        let unsigned =
-            |_| Fault::new(Code::MissingAuthenticationTokenException, "Request is missing Authentication Token");
+        let unsigned = |_| {
+            Fault::new(
+                Code::MissingAuthenticationTokenException,
+                "Request is missing Authentication Token",
+            )
+        };
         if field("X-Amz-Algorithm").map_err(unsigned)? != ALGORITHM {
             return Err(incomplete("the algorithm AWS4-HMAC-SHA256"));
         }
-        let expires_secs = field("X-Amz-Expires").map_or(Some(CLOCK_SKEW.as_secs()), |secs| secs.parse().ok());
+        let expires_secs =
+            field("X-Amz-Expires").map_or(Some(CLOCK_SKEW.as_secs()), |secs| secs.parse().ok());
         Ok(Self {
             credential: field("X-Amz-Credential")?,
             signed_headers: field("X-Amz-SignedHeaders")?,
@@ -101,32 +131,56 @@ impl Signature {
 
     /// A user's name may have slashes of its own.
     fn key_and_scope(&self) -> (&str, &str) {
-        let at = self.credential.rmatch_indices('/').nth(3).map_or(self.credential.len(), |(at, _)| at);
-        (&self.credential[..at], self.credential.get(at + 1..).unwrap_or_default())
+        let at = self
+            .credential
+            .rmatch_indices('/')
+            .nth(3)
+            .map_or(self.credential.len(), |(at, _)| at);
+        (
+            &self.credential[..at],
+            self.credential.get(at + 1..).unwrap_or_default(),
+        )
     }
 
     pub fn region(&self) -> Option<&str> {
-        self.key_and_scope().1.split('/').nth(1).filter(|region| super::input::is_identifier(region))
+        self.key_and_scope()
+            .1
+            .split('/')
+            .nth(1)
+            .filter(|region| super::input::is_identifier(region))
     }
 
     pub fn verify(&self, user: &User, head: &Parts, body: &[u8], now: WallTime) -> Outcome<()> {
         let scope = self.key_and_scope().1;
         self.check_time(now)?;
-        if !scope.ends_with("/sqs/aws4_request") || scope.split('/').next() != self.signed_at.get(..8) {
-            return Err(mismatch("Credential should be scoped to the day of the request, and to the service 'sqs'."));
+        if !scope.ends_with("/sqs/aws4_request")
+            || scope.split('/').next() != self.signed_at.get(..8)
+        {
+            return Err(mismatch(
+                "Credential should be scoped to the day of the request, and to the service 'sqs'.",
+            ));
         }
         // Or a request could be replayed at another host, or as another action.
         let is_unsigned = |name: &&str| {
-            head.headers.contains_key(*name) && !self.signed_headers.split(';').any(|signed| signed == *name)
+            head.headers.contains_key(*name)
+                && !self.signed_headers.split(';').any(|signed| signed == *name)
         };
-        if let Some(name) = ["host", super::TARGET.as_str()].into_iter().find(is_unsigned) {
-            return Err(incomplete(&format!("'{name}' to be among its SignedHeaders")));
+        if let Some(name) = ["host", super::TARGET.as_str()]
+            .into_iter()
+            .find(is_unsigned)
+        {
+            return Err(incomplete(&format!(
+                "'{name}' to be among its SignedHeaders"
+            )));
         }
         let request = hex::encode(&digest_of(&self.canonical_request(head, body)?));
-        let secret = Key::new(HMAC_SHA256, format!("AWS4{}", user.secret.as_deref().unwrap_or_default()).as_bytes());
-        let key = scope
-            .split('/')
-            .fold(secret, |key, part| Key::new(HMAC_SHA256, hmac::sign(&key, part.as_bytes()).as_ref()));
+        let secret = Key::new(
+            HMAC_SHA256,
+            format!("AWS4{}", user.secret.as_deref().unwrap_or_default()).as_bytes(),
+        );
+        let key = scope.split('/').fold(secret, |key, part| {
+            Key::new(HMAC_SHA256, hmac::sign(&key, part.as_bytes()).as_ref())
+        });
         let signed = format!("{ALGORITHM}\n{}\n{scope}\n{request}", self.signed_at);
         hmac::verify(&key, signed.as_bytes(), &hex::decode(&self.value).unwrap_or_default()).map_err(|_| {
             mismatch("The request signature we calculated does not match the signature you provided. Check your secret access key and signing method.")
@@ -134,13 +188,19 @@ impl Signature {
     }
 
     fn check_time(&self, now: WallTime) -> Outcome<()> {
-        let signed_at =
-            parse_time(&self.signed_at).ok_or_else(|| incomplete("an 'X-Amz-Date' such as 20260131T235959Z"))?;
+        let signed_at = parse_time(&self.signed_at)
+            .ok_or_else(|| incomplete("an 'X-Amz-Date' such as 20260131T235959Z"))?;
         if now - signed_at > self.expires_secs.map_or(CLOCK_SKEW, Duration::from_secs) {
-            return Err(mismatch(format!("Signature expired: {} is too long ago.", self.signed_at)));
+            return Err(mismatch(format!(
+                "Signature expired: {} is too long ago.",
+                self.signed_at
+            )));
         }
         if signed_at - now > CLOCK_SKEW {
-            return Err(mismatch(format!("Signature not yet current: {} is over 15 minutes ahead.", self.signed_at)));
+            return Err(mismatch(format!(
+                "Signature not yet current: {} is over 15 minutes ahead.",
+                self.signed_at
+            )));
         }
         Ok(())
     }
@@ -149,20 +209,45 @@ impl Signature {
         let encode = |text: &str| utf8_percent_encode(text, RESERVED).to_string();
         let mut pairs = parameters(head)?;
         pairs.retain(|(name, _)| name != "X-Amz-Signature");
-        let mut pairs = Vec::from_iter(pairs.iter().map(|(name, value)| (encode(name), encode(value))));
+        let mut pairs = Vec::from_iter(
+            pairs
+                .iter()
+                .map(|(name, value)| (encode(name), encode(value))),
+        );
         pairs.sort_unstable();
-        let query = Vec::from_iter(pairs.into_iter().map(|(name, value)| name + "=" + &value)).join("&");
-        let mut request =
-            format!("{}\n{}\n{query}\n", head.method, utf8_percent_encode(head.uri.path(), RESERVED_IN_PATH))
-                .into_bytes();
+        let query =
+            Vec::from_iter(pairs.into_iter().map(|(name, value)| name + "=" + &value)).join("&");
+        let mut request = format!(
+            "{}\n{}\n{query}\n",
+            head.method,
+            utf8_percent_encode(head.uri.path(), RESERVED_IN_PATH)
+        )
+        .into_bytes();
         for name in self.signed_headers.split(';') {
             let trimmed = |value: &[u8]| {
-                Vec::from_iter(value.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty())).join(&b' ')
+                Vec::from_iter(
+                    value
+                        .split(u8::is_ascii_whitespace)
+                        .filter(|word| !word.is_empty()),
+                )
+                .join(&b' ')
             };
-            let values = Vec::from_iter(head.headers.get_all(name).iter().map(|value| trimmed(value.as_bytes())));
+            let values = Vec::from_iter(
+                head.headers
+                    .get_all(name)
+                    .iter()
+                    .map(|value| trimmed(value.as_bytes())),
+            );
             request.extend([name.as_bytes(), b":", &values.join(&b','), b"\n"].concat());
         }
-        request.extend(format!("\n{}\n{}", self.signed_headers, hex::encode(&digest_of(body))).bytes());
+        request.extend(
+            format!(
+                "\n{}\n{}",
+                self.signed_headers,
+                hex::encode(&digest_of(body))
+            )
+            .bytes(),
+        );
         Ok(request)
     }
 }
@@ -173,6 +258,13 @@ fn parameters(head: &Parts) -> Outcome<Vec<(String, String)>> {
 
 fn parse_time(text: &str) -> Option<WallTime> {
     let part = |range| text.get(range).filter(|_| text.len() == 16);
-    let spelled = format!("{}-{}-{}:{}:{}", part(0..4)?, part(4..6)?, part(6..11)?, part(11..13)?, part(13..16)?);
+    let spelled = format!(
+        "{}-{}-{}:{}:{}",
+        part(0..4)?,
+        part(4..6)?,
+        part(6..11)?,
+        part(11..13)?,
+        part(13..16)?
+    );
     humantime::parse_rfc3339(&spelled).ok().map(WallTime::from)
 }

@@ -10,18 +10,30 @@ const NAMESPACE: &str = "http://queue.amazonaws.com/doc/2012-11-05/";
 
 pub fn reply(action: &str, json: &[u8], request_id: &str) -> Vec<u8> {
     let output: Value = serde_json::from_slice(json).expect("every action gives JSON");
-    let members = [(&*format!("{action}Result"), output), ("ResponseMetadata", json!({"RequestId": request_id}))];
+    let members = [
+        (&*format!("{action}Result"), output),
+        ("ResponseMetadata", json!({"RequestId": request_id})),
+    ];
     document(&format!("{action}Response"), action, members)
 }
 
 pub fn fault(fault: &Fault, request_id: &str) -> Vec<u8> {
     let error = json!({"Type": fault.culprit(), "Code": fault.legacy_code(), "Message": fault.message, "Detail": {}});
-    document("ErrorResponse", "", [("Error", error), ("RequestId", request_id.into())])
+    document(
+        "ErrorResponse",
+        "",
+        [("Error", error), ("RequestId", request_id.into())],
+    )
 }
 
 fn document(root: &str, action: &str, members: [(&str, Value); 2]) -> Vec<u8> {
-    let mut writer = Writer { out: format!(r#"{PROLOGUE}<{root} xmlns="{NAMESPACE}">"#), action };
-    members.iter().for_each(|(name, value)| writer.element(name, value));
+    let mut writer = Writer {
+        out: format!(r#"{PROLOGUE}<{root} xmlns="{NAMESPACE}">"#),
+        action,
+    };
+    members
+        .iter()
+        .for_each(|(name, value)| writer.element(name, value));
     (writer.out + "</" + root + ">").into()
 }
 
@@ -33,7 +45,9 @@ struct Writer<'a> {
 impl Writer<'_> {
     fn element(&mut self, name: &str, value: &Value) {
         self.within(name, |this| match value {
-            Value::Object(members) => members.iter().for_each(|(name, value)| this.member(name, value)),
+            Value::Object(members) => members
+                .iter()
+                .for_each(|(name, value)| this.member(name, value)),
             Value::String(text) => this.text(text),
             other => this.out += &other.to_string(),
         });
@@ -49,7 +63,9 @@ impl Writer<'_> {
     fn member(&mut self, name: &str, value: &Value) {
         match (name, value) {
             ("Attributes", Value::Object(entries)) => self.map(("Attribute", "Name"), entries),
-            ("MessageAttributes", Value::Object(entries)) => self.map(("MessageAttribute", "Name"), entries),
+            ("MessageAttributes", Value::Object(entries)) => {
+                self.map(("MessageAttribute", "Name"), entries)
+            }
             ("Tags", Value::Object(entries)) => self.map(("Tag", "Key"), entries),
             (_, Value::Array(items)) => {
                 let item_name = match name {
@@ -79,9 +95,14 @@ impl Writer<'_> {
                 '&' => self.out += "&amp;",
                 '<' => self.out += "&lt;",
                 '>' => self.out += "&gt;",
-                // A parser would turn a bare one into a line feed, and the body's checksum would fail.
+                // A parser would turn a bare one into a line feed, and the body's checksum would
+                // fail.
                 '\r' => self.out += "&#xD;",
-                other => self.out.push(if is_allowed(other) { other } else { char::REPLACEMENT_CHARACTER }),
+                other => self.out.push(if is_allowed(other) {
+                    other
+                } else {
+                    char::REPLACEMENT_CHARACTER
+                }),
             }
         }
     }

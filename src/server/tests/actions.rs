@@ -13,7 +13,8 @@ use crate::{QueueConfig, Receipt};
 
 /// What an action needs, and an input that it takes. A new action must be given its line here.
 fn expectation(scene: &Scene, action: &str, receipt: Receipt) -> (Needs, Value) {
-    let entry = json!({"Id": "a", "MessageBody": "{}", "ReceiptHandle": receipt, "VisibilityTimeout": 5});
+    let entry =
+        json!({"Id": "a", "MessageBody": "{}", "ReceiptHandle": receipt, "VisibilityTimeout": 5});
     let arn = format!("arn:aws:sqs:us-east-1:0:{NAME}");
     let (needs, mut input) = match action {
         "ListQueues" => (Needs::Login, json!({})),
@@ -21,25 +22,40 @@ fn expectation(scene: &Scene, action: &str, receipt: Receipt) -> (Needs, Value) 
         | "GetQueueAttributes"
         | "ListQueueTags"
         | "ListDeadLetterSourceQueues"
-        | "ListMessageMoveTasks" => (Needs::AnyRight, json!({"QueueName": NAME, "SourceArn": arn})),
+        | "ListMessageMoveTasks" => (
+            Needs::AnyRight,
+            json!({"QueueName": NAME, "SourceArn": arn}),
+        ),
         "SendMessage" => (PUBLISH, entry),
         "SendMessageBatch" => (PUBLISH, json!({"Entries": [entry]})),
         "ReceiveMessage" | "DeleteMessage" | "ChangeMessageVisibility" => (CONSUME, entry),
-        "DeleteMessageBatch" | "ChangeMessageVisibilityBatch" => (CONSUME, json!({"Entries": [entry]})),
-        "CreateQueue" => (ADMIN, json!({"QueueName": "new"})),
-        "DeleteQueue" | "PurgeQueue" | "SetQueueAttributes" | "TagQueue" | "UntagQueue" => {
-            (ADMIN, json!({"Attributes": {"DelaySeconds": "1"}, "Tags": {"a": "b"}, "TagKeys": ["a"]}))
+        "DeleteMessageBatch" | "ChangeMessageVisibilityBatch" => {
+            (CONSUME, json!({"Entries": [entry]}))
         }
-        "AddPermission" => (ADMIN, json!({"Label": "l", "AWSAccountIds": ["1"], "Actions": ["*"]})),
+        "CreateQueue" => (ADMIN, json!({"QueueName": "new"})),
+        "DeleteQueue" | "PurgeQueue" | "SetQueueAttributes" | "TagQueue" | "UntagQueue" => (
+            ADMIN,
+            json!({"Attributes": {"DelaySeconds": "1"}, "Tags": {"a": "b"}, "TagKeys": ["a"]}),
+        ),
+        "AddPermission" => (
+            ADMIN,
+            json!({"Label": "l", "AWSAccountIds": ["1"], "Actions": ["*"]}),
+        ),
         "RemovePermission" => {
             let queue = scene.broker.open_queue(NAME).unwrap();
             let mut config = queue.config();
-            config.topic.labels.insert("aws:sqs:Policy".into(), json!({"Statement": [{"Sid": "l"}]}).to_string());
+            config.topic.labels.insert(
+                "aws:sqs:Policy".into(),
+                json!({"Statement": [{"Sid": "l"}]}).to_string(),
+            );
             queue.configure(config).unwrap();
             (ADMIN, json!({"Label": "l"}))
         }
         "StartMessageMoveTask" | "CancelMessageMoveTask" => {
-            scene.broker.queue("source", QueueConfig::default().dead_letter(NAME)).unwrap();
+            scene
+                .broker
+                .queue("source", QueueConfig::default().dead_letter(NAME))
+                .unwrap();
             let handle = BASE64_STANDARD.encode(json!({"sourceArn": arn}).to_string());
             (CONSUME, json!({"SourceArn": arn, "TaskHandle": handle}))
         }
@@ -61,32 +77,71 @@ struct Signed {
 
 impl Signed {
     fn new(credentials: Option<(String, String)>, action: &str, input: &Value) -> Self {
-        Self { credentials, at: SystemTime::now(), service: "sqs", action: action.to_owned(), body: input.to_string() }
+        Self {
+            credentials,
+            at: SystemTime::now(),
+            service: "sqs",
+            action: action.to_owned(),
+            body: input.to_string(),
+        }
     }
 
-    /// Sends the action and the body of `sent` under this one's signature. Returns the error's code, and the reply.
+    /// Sends the action and the body of `sent` under this one's signature. Returns the error's
+    /// code, and the reply.
     fn send_as(&self, scene: &Scene, sent: &Self) -> (String, String) {
-        let agent = ureq::Agent::from(ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build());
-        let date = humantime::format_rfc3339_seconds(self.at).to_string().replace(['-', ':'], "");
-        let mut request = agent.post(format!("http://{}/", scene.sqs)).header("x-amz-date", &date);
+        let agent = ureq::Agent::from(
+            ureq::Agent::config_builder()
+                .proxy(None)
+                .http_status_as_error(false)
+                .build(),
+        );
+        let date = humantime::format_rfc3339_seconds(self.at)
+            .to_string()
+            .replace(['-', ':'], "");
+        let mut request = agent
+            .post(format!("http://{}/", scene.sqs))
+            .header("x-amz-date", &date);
         if let Some((name, secret)) = &self.credentials {
-            let (scope, names) =
-                (format!("{}/eu-west-1/{}/aws4_request", &date[..8], self.service), "host;x-amz-date;x-amz-target");
-            let headers = format!("host:{}\nx-amz-date:{date}\nx-amz-target:AmazonSQS.{}\n", scene.sqs, self.action);
+            let (scope, names) = (
+                format!("{}/eu-west-1/{}/aws4_request", &date[..8], self.service),
+                "host;x-amz-date;x-amz-target",
+            );
+            let headers = format!(
+                "host:{}\nx-amz-date:{date}\nx-amz-target:AmazonSQS.{}\n",
+                scene.sqs, self.action
+            );
             let hash = |text: &str| hex::encode(&digest_of(text.as_bytes()));
             let signed = format!(
                 "AWS4-HMAC-SHA256\n{date}\n{scope}\n{}",
-                hash(&format!("POST\n/\n\n{headers}\n{names}\n{}", hash(&self.body)))
+                hash(&format!(
+                    "POST\n/\n\n{headers}\n{names}\n{}",
+                    hash(&self.body)
+                ))
             );
-            let sign =
-                |key: Vec<u8>, text: &str| hmac::sign(&Key::new(HMAC_SHA256, &key), text.as_bytes()).as_ref().to_vec();
-            let signature = hex::encode(&scope.split('/').chain([&*signed]).fold(format!("AWS4{secret}").into(), sign));
-            let fields = format!("Credential={name}/{scope}, SignedHeaders={names}, Signature={signature}");
+            let sign = |key: Vec<u8>, text: &str| {
+                hmac::sign(&Key::new(HMAC_SHA256, &key), text.as_bytes())
+                    .as_ref()
+                    .to_vec()
+            };
+            let signature = hex::encode(
+                &scope
+                    .split('/')
+                    .chain([&*signed])
+                    .fold(format!("AWS4{secret}").into(), sign),
+            );
+            let fields =
+                format!("Credential={name}/{scope}, SignedHeaders={names}, Signature={signature}");
             request = request.header("authorization", format!("AWS4-HMAC-SHA256 {fields}"));
         }
-        let mut reply = request.header("x-amz-target", format!("AmazonSQS.{}", sent.action)).send(&sent.body).unwrap();
-        let code =
-            reply.headers().get("x-amzn-query-error").map_or("", |it| it.to_str().unwrap()).replace(";Sender", "");
+        let mut reply = request
+            .header("x-amz-target", format!("AmazonSQS.{}", sent.action))
+            .send(&sent.body)
+            .unwrap();
+        let code = reply
+            .headers()
+            .get("x-amzn-query-error")
+            .map_or("", |it| it.to_str().unwrap())
+            .replace(";Sender", "");
         (code, reply.body_mut().read_to_string().unwrap())
     }
 }
@@ -103,29 +158,73 @@ fn every_action_serves_only_those_with_the_right() {
                 "MissingAuthenticationToken" | "SignatureDoesNotMatch" => Outcome::Unauthenticated,
                 "AccessDenied" => Outcome::Forbidden,
                 "" => Outcome::Served,
-                "ResourceNotFoundException" if *action == "CancelMessageMoveTask" => Outcome::Served,
+                "ResourceNotFoundException" if *action == "CancelMessageMoveTask" => {
+                    Outcome::Served
+                }
                 _ => panic!("{action} as {credentials:?}: {reply}"),
             };
             assert_eq!(outcome, expected, "{action} as {credentials:?}: {reply}");
             let is_stranger = credentials.is_some_and(|(name, _)| name == "stranger");
-            assert!(!(is_stranger && outcome == Outcome::Served && reply.contains(NAME)), "{reply}");
+            assert!(
+                !(is_stranger && outcome == Outcome::Served && reply.contains(NAME)),
+                "{reply}"
+            );
         }
     }
 }
 
 #[test]
 fn signature_holds_for_its_own_request_and_time_alone() {
-    let (scene, name, minutes) = (Scene::new(), user_with(&Right::ALL), Duration::from_secs(60));
+    let (scene, name, minutes) = (
+        Scene::new(),
+        user_with(&Right::ALL),
+        Duration::from_secs(60),
+    );
     let good = Signed::new(Some((name.clone(), name.clone())), "ListQueues", &json!({}));
     let code = |signed: Signed| signed.send_as(&scene, &signed).0;
-    assert_eq!(code(Signed { at: good.at - minutes * 14, ..good.clone() }), "");
-    assert_eq!(code(Signed { credentials: Some(("nobody".into(), name)), ..good.clone() }), "InvalidClientTokenId");
+    assert_eq!(
+        code(Signed {
+            at: good.at - minutes * 14,
+            ..good.clone()
+        }),
+        ""
+    );
+    assert_eq!(
+        code(Signed {
+            credentials: Some(("nobody".into(), name)),
+            ..good.clone()
+        }),
+        "InvalidClientTokenId"
+    );
     for refused in [
-        code(Signed { at: good.at - minutes * 16, ..good.clone() }),
-        code(Signed { at: good.at + minutes * 16, ..good.clone() }),
-        code(Signed { service: "sns", ..good.clone() }),
-        good.send_as(&scene, &Signed { body: "{ }".into(), ..good.clone() }).0,
-        good.send_as(&scene, &Signed { action: "DeleteQueue".into(), ..good.clone() }).0,
+        code(Signed {
+            at: good.at - minutes * 16,
+            ..good.clone()
+        }),
+        code(Signed {
+            at: good.at + minutes * 16,
+            ..good.clone()
+        }),
+        code(Signed {
+            service: "sns",
+            ..good.clone()
+        }),
+        good.send_as(
+            &scene,
+            &Signed {
+                body: "{ }".into(),
+                ..good.clone()
+            },
+        )
+        .0,
+        good.send_as(
+            &scene,
+            &Signed {
+                action: "DeleteQueue".into(),
+                ..good.clone()
+            },
+        )
+        .0,
     ] {
         assert_eq!(refused, "SignatureDoesNotMatch");
     }

@@ -1,4 +1,5 @@
-//! Every route, native operation and SQS action, tried by nobody, by users who must be refused, and by one who must not.
+//! Every route, native operation and SQS action, tried by nobody, by users who must be refused, and
+//! by one who must not.
 
 mod actions;
 mod operations;
@@ -9,10 +10,12 @@ use std::net::SocketAddr;
 use super::{FrontEnd, Listener, Server, Users};
 use crate::model::rights::Right;
 use crate::{
-    Binding, Broker, CheckBack, ExchangeConfig, ExchangeKind, Message, QueueConfig, Receipt, Schema, Transaction,
+    Binding, Broker, CheckBack, ExchangeConfig, ExchangeKind, Message, QueueConfig, Receipt,
+    Schema, Transaction,
 };
 
-/// The name of everything that is tried. No reply to a stranger may have it, unless the request did.
+/// The name of everything that is tried. No reply to a stranger may have it, unless the request
+/// did.
 const NAME: &str = "guarded";
 
 /// What a route or an operation takes.
@@ -23,7 +26,8 @@ enum Needs {
     Login,
     AnyRight,
     All(&'static [Right]),
-    /// The rights that the scene's transaction takes. To anyone else, its id names a transaction of their own.
+    /// The rights that the scene's transaction takes. To anyone else, its id names a transaction of
+    /// their own.
     Transaction,
 }
 
@@ -45,15 +49,33 @@ type Trial = (Option<(String, String)>, Outcome);
 
 /// Each user is named for its rights, and its name is its secret.
 fn user_with(rights: &[Right]) -> String {
-    Right::ALL.map(|right| if rights.contains(&right) { right.to_string() } else { String::new() }).join("-")
+    Right::ALL
+        .map(|right| {
+            if rights.contains(&right) {
+                right.to_string()
+            } else {
+                String::new()
+            }
+        })
+        .join("-")
 }
 
 fn users() -> Users {
     let user = |name: &str, rights: &[Right], pattern: &str| {
-        let grants = String::from_iter(rights.iter().map(|right| format!("{right} = ['{pattern}']\n")));
+        let grants = String::from_iter(
+            rights
+                .iter()
+                .map(|right| format!("{right} = ['{pattern}']\n")),
+        );
         format!("[[user]]\nname = '{name}'\nsecret = '{name}'\n{grants}")
     };
-    let subsets = (0..8).map(|bits| Vec::from_iter((0..3).filter(|at| bits >> at & 1 == 1).map(|at| Right::ALL[at])));
+    let subsets = (0..8).map(|bits| {
+        Vec::from_iter(
+            (0..3)
+                .filter(|at| bits >> at & 1 == 1)
+                .map(|at| Right::ALL[at]),
+        )
+    });
     let file = String::from_iter(subsets.map(|rights| user(&user_with(&rights), &rights, "*")));
     Users::parse(&(file + &user("stranger", &Right::ALL, "other*"))).unwrap()
 }
@@ -62,24 +84,47 @@ impl Needs {
     /// Those who are to be served come last, since they may delete what is tried.
     fn trials(self) -> Vec<Trial> {
         let login = |name: String| Some((name.clone(), name));
-        let unknown = if self == Self::Nothing { Outcome::Served } else { Outcome::Unauthenticated };
-        let mut trials = vec![(None, unknown), (Some((user_with(&Right::ALL), "wrong".to_owned())), unknown)];
+        let unknown = if self == Self::Nothing {
+            Outcome::Served
+        } else {
+            Outcome::Unauthenticated
+        };
+        let mut trials = vec![
+            (None, unknown),
+            (Some((user_with(&Right::ALL), "wrong".to_owned())), unknown),
+        ];
         if self == Self::Transaction {
             trials.extend(
-                ["stranger".to_owned(), user_with(&[Right::Consume])].map(|name| (login(name), Outcome::Hidden)),
+                ["stranger".to_owned(), user_with(&[Right::Consume])]
+                    .map(|name| (login(name), Outcome::Hidden)),
             );
             trials.push((login(user_with(&[Right::Publish])), Outcome::Served));
             return trials;
         }
         let is_open = matches!(self, Self::Nothing | Self::Login);
-        trials.push((login("stranger".to_owned()), if is_open { Outcome::Served } else { Outcome::Forbidden }));
+        trials.push((
+            login("stranger".to_owned()),
+            if is_open {
+                Outcome::Served
+            } else {
+                Outcome::Forbidden
+            },
+        ));
         match self {
             Self::All(needed) => {
-                let all_but = |lacking: &Right| Vec::from_iter(Right::ALL.into_iter().filter(|right| right != lacking));
-                trials.extend(needed.iter().map(|lacking| (login(user_with(&all_but(lacking))), Outcome::Forbidden)));
+                let all_but = |lacking: &Right| {
+                    Vec::from_iter(Right::ALL.into_iter().filter(|right| right != lacking))
+                };
+                trials.extend(
+                    needed
+                        .iter()
+                        .map(|lacking| (login(user_with(&all_but(lacking))), Outcome::Forbidden)),
+                );
                 trials.push((login(user_with(needed)), Outcome::Served));
             }
-            _ => trials.extend(Right::ALL.map(|right| (login(user_with(&[right])), Outcome::Served))),
+            _ => {
+                trials.extend(Right::ALL.map(|right| (login(user_with(&[right])), Outcome::Served)))
+            }
         }
         trials
     }
@@ -97,12 +142,21 @@ struct Scene {
 impl Scene {
     fn new() -> Self {
         let data = tempfile::tempdir().unwrap();
-        let broker = Broker::builder().data_dir(data.path()).journal_bytes(256 << 10).open().unwrap();
-        let listeners =
-            [FrontEnd::Http, FrontEnd::Native, FrontEnd::Sqs].map(|it| Listener::bind(it, "127.0.0.1:0").unwrap());
-        let [http, native, sqs] = listeners.each_ref().map(|listener| listener.address().unwrap());
+        let broker = Broker::builder()
+            .data_dir(data.path())
+            .journal_bytes(256 << 10)
+            .open()
+            .unwrap();
+        let listeners = [FrontEnd::Http, FrontEnd::Native, FrontEnd::Sqs]
+            .map(|it| Listener::bind(it, "127.0.0.1:0").unwrap());
+        let [http, native, sqs] = listeners
+            .each_ref()
+            .map(|listener| listener.address().unwrap());
         Self {
-            _server: Server::builder().users(users()).start(&broker, listeners.into()).unwrap(),
+            _server: Server::builder()
+                .users(users())
+                .start(&broker, listeners.into())
+                .unwrap(),
             broker,
             http,
             native,
@@ -111,15 +165,27 @@ impl Scene {
         }
     }
 
-    /// Makes a queue anew, with one message leased and one waiting, an exchange, and a transaction under `id`.
+    /// Makes a queue anew, with one message leased and one waiting, an exchange, and a transaction
+    /// under `id`.
     fn reset(&self, id: &str) -> Receipt {
-        self.broker.open_topic(NAME).iter().for_each(|topic| topic.delete().unwrap());
+        self.broker
+            .open_topic(NAME)
+            .iter()
+            .for_each(|topic| topic.delete().unwrap());
         let queue = self.broker.queue(NAME, QueueConfig::default()).unwrap();
         queue.topic().add_schema(Schema::json_schema("{}")).unwrap();
-        let exchange = self.broker.exchange(NAME, ExchangeConfig::new(ExchangeKind::Fanout)).unwrap();
+        let exchange = self
+            .broker
+            .exchange(NAME, ExchangeConfig::new(ExchangeKind::Fanout))
+            .unwrap();
         exchange.bind(Binding::topic(NAME)).unwrap();
         (0..2).for_each(|_| _ = queue.producer().publish(Message::new("{}")).unwrap());
-        self.broker.prepare(Transaction::new().id(id).publish(NAME, Message::new("{}")), CheckBack::default()).unwrap();
+        self.broker
+            .prepare(
+                Transaction::new().id(id).publish(NAME, Message::new("{}")),
+                CheckBack::default(),
+            )
+            .unwrap();
         queue.consumer().unwrap().recv().unwrap().into_receipt()
     }
 }

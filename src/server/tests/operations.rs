@@ -12,46 +12,142 @@ use crate::{Cursor, ErrorKind, LeaseOptions, Message, Position, Receipt};
 /// A request with its id and its rest.
 type Frame = (u64, Request, Vec<u8>);
 
-/// Conversations that end in the operation of this number. A new operation must be given its line here.
+/// Conversations that end in the operation of this number. A new operation must be given its line
+/// here.
 fn conversations(number: u8, receipt: Receipt) -> Vec<(Needs, Vec<Frame>)> {
     let (topic, group) = (|| NAME.to_owned(), || "default".to_owned());
     let (mut packed, mut routed, message) = (Vec::new(), Vec::new(), Message::new("{}"));
-    Packing::of(&message, Default::default).unwrap().write_to(&mut packed);
+    Packing::of(&message, Default::default)
+        .unwrap()
+        .write_to(&mut packed);
     wire::put_message(&message, &mut routed).unwrap();
     let plain = |id, request| (id, request, Vec::new());
     let ping = || plain(2, Request::Ping);
-    let producer = || plain(1, Request::OpenProducer { topic: topic(), producer: 7 });
-    let consumer = || plain(1, Request::OpenConsumer { topic: topic(), group: group() });
-    let browse = |source| (CONSUME, vec![plain(2, Request::Browse { topic: topic(), source, max_messages: 1 })]);
-    let transact = |acks, topics, rest| vec![(2, Request::Transact { id: None, check_back: None, acks, topics }, rest)];
-    let settle =
-        Request::Settle { channel: 1, group: receipt.group, verdict: Verdict::Ack, leases: vec![Lease::of(receipt)] };
-    let route = Request::Route { exchange: topic(), routing_keys: vec![String::new()], wait_ms: 0 };
+    let producer = || {
+        plain(
+            1,
+            Request::OpenProducer {
+                topic: topic(),
+                producer: 7,
+            },
+        )
+    };
+    let consumer = || {
+        plain(
+            1,
+            Request::OpenConsumer {
+                topic: topic(),
+                group: group(),
+            },
+        )
+    };
+    let browse = |source| {
+        (
+            CONSUME,
+            vec![plain(
+                2,
+                Request::Browse {
+                    topic: topic(),
+                    source,
+                    max_messages: 1,
+                },
+            )],
+        )
+    };
+    let transact = |acks, topics, rest| {
+        vec![(
+            2,
+            Request::Transact {
+                id: None,
+                check_back: None,
+                acks,
+                topics,
+            },
+            rest,
+        )]
+    };
+    let settle = Request::Settle {
+        channel: 1,
+        group: receipt.group,
+        verdict: Verdict::Ack,
+        leases: vec![Lease::of(receipt)],
+    };
+    let route = Request::Route {
+        exchange: topic(),
+        routing_keys: vec![String::new()],
+        wait_ms: 0,
+    };
     match number {
         1 | 2 => vec![(Needs::Login, vec![ping()])],
         3 | 4 => {
-            vec![(PUBLISH, vec![producer(), (1, Request::Publish { partition: 0, sequence: 0, count: 1 }, packed)])]
+            vec![(
+                PUBLISH,
+                vec![
+                    producer(),
+                    (
+                        1,
+                        Request::Publish {
+                            partition: 0,
+                            sequence: 0,
+                            count: 1,
+                        },
+                        packed,
+                    ),
+                ],
+            )]
         }
         5 => vec![(CONSUME, vec![consumer(), ping()])],
-        6 => vec![(CONSUME, vec![consumer(), plain(1, Request::Credit { limit: 1 })])],
+        6 => vec![(
+            CONSUME,
+            vec![consumer(), plain(1, Request::Credit { limit: 1 })],
+        )],
         7 => vec![(
             CONSUME,
-            vec![consumer(), plain(2, Request::Pull { channel: 1, options: LeaseOptions::new(1), wait_ms: 0 })],
+            vec![
+                consumer(),
+                plain(
+                    2,
+                    Request::Pull {
+                        channel: 1,
+                        options: LeaseOptions::new(1),
+                        wait_ms: 0,
+                    },
+                ),
+            ],
         )],
         8 => vec![(CONSUME, vec![consumer(), plain(2, settle)])],
         14 => vec![(Needs::Login, vec![plain(1, Request::Goodbye)])],
         9 => vec![(Needs::Login, vec![plain(1, Request::Close), ping()])],
         10 => vec![(
             ADMIN,
-            vec![plain(2, Request::Call { method: "POST".into(), path: format!("/v1/queues/{NAME}/purge") })],
+            vec![plain(
+                2,
+                Request::Call {
+                    method: "POST".into(),
+                    path: format!("/v1/queues/{NAME}/purge"),
+                },
+            )],
         )],
         11 => vec![
-            browse(Source::Unsettled { group: group(), from: Cursor::default() }),
-            browse(Source::DeadLetters { group: group(), from: Cursor::default() }),
-            browse(Source::Partition { partition: 0, from: Position::Earliest, wait_ms: 0 }),
+            browse(Source::Unsettled {
+                group: group(),
+                from: Cursor::default(),
+            }),
+            browse(Source::DeadLetters {
+                group: group(),
+                from: Cursor::default(),
+            }),
+            browse(Source::Partition {
+                partition: 0,
+                from: Position::Earliest,
+                wait_ms: 0,
+            }),
         ],
         12 => vec![
-            (CONSUME, transact(vec![(topic(), receipt)], Vec::new(), Vec::new())),
+            (
+                CONSUME,
+                transact(vec![(topic(), receipt)], Vec::new(), Vec::new()),
+            ),
             (PUBLISH, transact(Vec::new(), vec![topic()], routed.clone())),
         ],
         13 => vec![(PUBLISH, vec![(2, route, routed)])],
@@ -61,12 +157,26 @@ fn conversations(number: u8, receipt: Receipt) -> Vec<(Needs, Vec<Frame>)> {
 
 /// What the first answer that says anything comes to.
 fn converse(scene: &Scene, credentials: Option<(String, String)>, frames: &[Frame]) -> Outcome {
-    let (mut socket, mut bytes) = (TcpStream::connect(scene.native).unwrap(), wire::MAGIC.to_vec());
-    let hello = Request::Hello { version: 1, heartbeat_ms: 60_000, namespace: String::new(), shard: None };
-    hello.put_frame_with(0, &mut bytes, |out| credentials.iter().for_each(|it| it.put(out)));
-    frames.iter().for_each(|(id, request, rest)| request.put_frame_with(*id, &mut bytes, |out| out.extend(rest)));
+    let (mut socket, mut bytes) = (
+        TcpStream::connect(scene.native).unwrap(),
+        wire::MAGIC.to_vec(),
+    );
+    let hello = Request::Hello {
+        version: 1,
+        heartbeat_ms: 60_000,
+        namespace: String::new(),
+        shard: None,
+    };
+    hello.put_frame_with(0, &mut bytes, |out| {
+        credentials.iter().for_each(|it| it.put(out))
+    });
+    frames.iter().for_each(|(id, request, rest)| {
+        request.put_frame_with(*id, &mut bytes, |out| out.extend(rest))
+    });
     socket.write_all(&bytes).unwrap();
-    socket.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+    socket
+        .set_read_timeout(Some(Duration::from_secs(30)))
+        .unwrap();
     loop {
         let mut frame = vec![0; wire::LENGTH_BYTES];
         socket.read_exact(&mut frame).unwrap();
@@ -90,7 +200,11 @@ fn every_operation_serves_only_those_with_the_right() {
     for number in 1..=Request::LAST {
         for (needs, frames) in conversations(number, scene.reset(&number.to_string())) {
             for (credentials, expected) in needs.trials() {
-                assert_eq!(converse(&scene, credentials.clone(), &frames), expected, "{frames:?} as {credentials:?}");
+                assert_eq!(
+                    converse(&scene, credentials.clone(), &frames),
+                    expected,
+                    "{frames:?} as {credentials:?}"
+                );
             }
         }
     }

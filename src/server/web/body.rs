@@ -11,20 +11,38 @@ use crate::model::limits;
 use crate::server::context::ShardContext;
 use crate::server::memory::Charge;
 
-/// A body holds its memory while it arrives, so it must keep up this pace once its head start is over.
+/// A body holds its memory while it arrives, so it must keep up this pace once its head start is
+/// over.
 const SLOWEST_BYTES_PER_SEC: u64 = 16 << 10;
 const HEAD_START: Duration = Duration::from_secs(10);
 
-/// A declared length is checked and charged before a byte is read. A chunked body is charged as it grows.
-pub async fn read(context: &ShardContext, incoming: &mut Incoming, limit: usize) -> Result<(Bytes, Charge)> {
+/// A declared length is checked and charged before a byte is read. A chunked body is charged as it
+/// grows.
+pub async fn read(
+    context: &ShardContext,
+    incoming: &mut Incoming,
+    limit: usize,
+) -> Result<(Bytes, Charge)> {
     let (mut body, mut charge, started) = (Vec::new(), Charge::new(context), Instant::now());
     let declared = incoming.size_hint().exact().unwrap_or(0);
-    reserve(context, &mut body, &mut charge, (declared.try_into().unwrap_or(usize::MAX), limit)).await?;
+    reserve(
+        context,
+        &mut body,
+        &mut charge,
+        (declared.try_into().unwrap_or(usize::MAX), limit),
+    )
+    .await?;
     while !incoming.is_end_stream() {
         let allowed = HEAD_START + Duration::from_secs(body.len() as u64 / SLOWEST_BYTES_PER_SEC);
-        let next = context.timeout(allowed.saturating_sub(started.elapsed()), incoming.frame()).await;
-        let Some(frame) = next.ok_or_else(too_slow)? else { break };
-        let frame = frame.map_err(|error| Error::invalid(format!("the request's body cannot be read: {error}")))?;
+        let next = context
+            .timeout(allowed.saturating_sub(started.elapsed()), incoming.frame())
+            .await;
+        let Some(frame) = next.ok_or_else(too_slow)? else {
+            break;
+        };
+        let frame = frame.map_err(|error| {
+            Error::invalid(format!("the request's body cannot be read: {error}"))
+        })?;
         if let Some(data) = frame.data_ref() {
             reserve(context, &mut body, &mut charge, (data.len(), limit)).await?;
             body.extend_from_slice(data);
@@ -51,5 +69,8 @@ async fn reserve(
 
 fn too_slow() -> Error {
     let pace = SLOWEST_BYTES_PER_SEC >> 10;
-    Error::new(ErrorKind::Timeout, format!("the request's body came too slowly; send at least {pace} KiB a second"))
+    Error::new(
+        ErrorKind::Timeout,
+        format!("the request's body came too slowly; send at least {pace} KiB a second"),
+    )
 }

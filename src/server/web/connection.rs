@@ -27,10 +27,12 @@ use crate::server::context::ShardContext;
 /// The most that a connection buffers, and so the limit of a request's head.
 const BUFFER_BYTES: usize = 64 << 10;
 const LINGER: Duration = Duration::from_secs(5);
-/// A reply holds memory until it is read, so a client that takes none of it for this long is dropped.
+/// A reply holds memory until it is read, so a client that takes none of it for this long is
+/// dropped.
 const WRITE_PATIENCE: Duration = Duration::from_secs(60);
 
-/// hyper drops a request's handler when its client disconnects, which is what withdraws a long poll.
+/// hyper drops a request's handler when its client disconnects, which is what withdraws a long
+/// poll.
 pub async fn serve<B>(
     context: Rc<ShardContext>,
     mut stream: Stream,
@@ -39,17 +41,36 @@ pub async fn serve<B>(
 ) where
     B: Body<Error: Into<Box<dyn Error + Send + Sync>>> + 'static,
 {
-    let shared = Connection { context, peer: stream.peer(), watch: Watch::new(), permit };
+    let shared = Connection {
+        context,
+        peer: stream.peer(),
+        watch: Watch::new(),
+        permit,
+    };
     let Connection { context, watch, .. } = &shared;
-    let service = service_fn(|request| watch.handling(answer(&shared, request)).map(Ok::<_, Infallible>));
+    let service = service_fn(|request| {
+        watch
+            .handling(answer(&shared, request))
+            .map(Ok::<_, Infallible>)
+    });
     let outcome = {
         let mut http = http1::Builder::new();
-        http.max_buf_size(BUFFER_BYTES).max_header_size(BUFFER_BYTES);
-        let io = Io { stream: &mut stream, patience: &|| context.host.sleep(WRITE_PATIENCE), stall: None, watch };
+        http.max_buf_size(BUFFER_BYTES)
+            .max_header_size(BUFFER_BYTES);
+        let io = Io {
+            stream: &mut stream,
+            patience: &|| context.host.sleep(WRITE_PATIENCE),
+            stall: None,
+            watch,
+        };
         let mut connection = pin!(http.serve_connection(io, service));
-        // The watch has its own waker, so that a busy connection does not poll it for every request.
+        // The watch has its own waker, so that a busy connection does not poll it for every
+        // request.
         let mut watching = FuturesUnordered::from_iter([watch.run(context)]);
-        match context.until_stopped(select(connection.as_mut(), watching.next())).await {
+        match context
+            .until_stopped(select(connection.as_mut(), watching.next()))
+            .await
+        {
             Some(Either::Left((outcome, _))) => outcome,
             Some(Either::Right(_)) => return,
             None => {
@@ -61,7 +82,8 @@ pub async fn serve<B>(
     if let Err(error) = outcome {
         tracing::debug!(%error, "an HTTP connection ended early");
     }
-    // Closing on unread bytes resets the connection, and a client that is still sending would never see its refusal.
+    // Closing on unread bytes resets the connection, and a client that is still sending would never
+    // see its refusal.
     let linger = async {
         stream.close().await?;
         futures_util::io::copy(stream, &mut futures_util::io::sink()).await
@@ -79,13 +101,25 @@ struct Io<'a, S> {
 }
 
 impl<S> Io<'_, S> {
-    fn time_out(&mut self, write: Poll<io::Result<usize>>, context: &mut Context<'_>) -> Poll<io::Result<usize>> {
+    fn time_out(
+        &mut self,
+        write: Poll<io::Result<usize>>,
+        context: &mut Context<'_>,
+    ) -> Poll<io::Result<usize>> {
         if write.is_pending() {
-            ready!(self.stall.get_or_insert_with(self.patience).poll_unpin(context));
+            ready!(
+                self.stall
+                    .get_or_insert_with(self.patience)
+                    .poll_unpin(context)
+            );
         }
         self.stall = None;
         self.watch.note_written();
-        if write.is_ready() { write } else { Poll::Ready(Err(io::ErrorKind::TimedOut.into())) }
+        if write.is_ready() {
+            write
+        } else {
+            Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
+        }
     }
 }
 
@@ -102,7 +136,11 @@ impl hyper::rt::Read for Io<'_, &mut Stream> {
 }
 
 impl<S: AsyncWrite + Unpin> hyper::rt::Write for Io<'_, S> {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         let write = Pin::new(&mut self.stream).poll_write(context, bytes);
         self.time_out(write, context)
     }
@@ -142,13 +180,33 @@ mod tests {
     #[test]
     fn only_a_write_that_outwaits_its_patience_fails() {
         let context = &mut Context::from_waker(Waker::noop());
-        let mut patient =
-            Io { stream: (), patience: &|| Box::pin(std::future::pending()), stall: None, watch: &Watch::new() };
+        let mut patient = Io {
+            stream: (),
+            patience: &|| Box::pin(std::future::pending()),
+            stall: None,
+            watch: &Watch::new(),
+        };
         assert!(patient.time_out(Poll::Pending, context).is_pending());
-        assert!(matches!(patient.time_out(Poll::Ready(Ok(1)), context), Poll::Ready(Ok(1))) && patient.stall.is_none());
+        assert!(
+            matches!(
+                patient.time_out(Poll::Ready(Ok(1)), context),
+                Poll::Ready(Ok(1))
+            ) && patient.stall.is_none()
+        );
 
-        let mut hasty = Io { stream: (), patience: &|| Box::pin(async {}), stall: None, watch: &Watch::new() };
-        assert!(matches!(hasty.time_out(Poll::Ready(Ok(1)), context), Poll::Ready(Ok(1))));
-        assert!(matches!(hasty.time_out(Poll::Pending, context), Poll::Ready(Err(_))));
+        let mut hasty = Io {
+            stream: (),
+            patience: &|| Box::pin(async {}),
+            stall: None,
+            watch: &Watch::new(),
+        };
+        assert!(matches!(
+            hasty.time_out(Poll::Ready(Ok(1)), context),
+            Poll::Ready(Ok(1))
+        ));
+        assert!(matches!(
+            hasty.time_out(Poll::Pending, context),
+            Poll::Ready(Err(_))
+        ));
     }
 }

@@ -21,7 +21,11 @@ use super::context::ShardContext;
 use crate::runtime::net::Peer;
 
 /// What must be escaped in a part of a URL: all but the characters that RFC 3986 calls unreserved.
-pub const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+pub const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
 
 /// What the requests of one connection share.
 pub struct Connection {
@@ -32,11 +36,13 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Ends the connection after `reply` if it is over the limit, or has a body that was not read. The client must be
-    /// told before it tries to use it again.
+    /// Ends the connection after `reply` if it is over the limit, or has a body that was not read.
+    /// The client must be told before it tries to use it again.
     pub fn finish<B>(&self, mut reply: Response<B>, body: &Incoming) -> Response<B> {
         if !body.is_end_stream() || self.permit.check().is_err() {
-            reply.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            reply
+                .headers_mut()
+                .insert(CONNECTION, HeaderValue::from_static("close"));
         }
         reply
     }

@@ -1,4 +1,5 @@
-//! Ends a connection that is idle, that dawdles over a request's head, or whose user has been revoked.
+//! Ends a connection that is idle, that dawdles over a request's head, or whose user has been
+//! revoked.
 
 use std::cell::{Cell, RefCell};
 use std::pin::pin;
@@ -10,7 +11,8 @@ use crate::runtime::Signal;
 use crate::server::connection_policy::Caller;
 use crate::server::context::ShardContext;
 
-/// A busy connection only notes what it is doing. The watch looks now and then, so no request sets a timer.
+/// A busy connection only notes what it is doing. The watch looks now and then, so no request sets
+/// a timer.
 pub struct Watch {
     phase: Cell<Phase>,
     caller: RefCell<Caller>,
@@ -28,7 +30,10 @@ impl Watch {
     /// A new connection owes its first request at once.
     pub fn new() -> Self {
         Self {
-            phase: Phase::Head { since: Instant::now() }.into(),
+            phase: Phase::Head {
+                since: Instant::now(),
+            }
+            .into(),
             caller: Caller(None).into(),
             caller_changed: Signal::default(),
         }
@@ -36,21 +41,27 @@ impl Watch {
 
     pub fn note_read(&self) {
         if let Phase::Idle { .. } = self.phase.get() {
-            self.phase.set(Phase::Head { since: Instant::now() });
+            self.phase.set(Phase::Head {
+                since: Instant::now(),
+            });
         }
     }
 
     /// A long reply is still being sent.
     pub fn note_written(&self) {
         if !matches!(self.phase.get(), Phase::Handling) {
-            self.phase.set(Phase::Idle { since: Instant::now() });
+            self.phase.set(Phase::Idle {
+                since: Instant::now(),
+            });
         }
     }
 
     pub async fn handling<T>(&self, handler: impl Future<Output = T>) -> T {
         self.phase.set(Phase::Handling);
         let reply = handler.await;
-        self.phase.set(Phase::Idle { since: Instant::now() });
+        self.phase.set(Phase::Idle {
+            since: Instant::now(),
+        });
         reply
     }
 
@@ -63,11 +74,18 @@ impl Watch {
 
     /// Returns when the connection must end.
     pub async fn run(&self, context: &ShardContext) {
-        select(pin!(self.until_overdue(context)), pin!(self.until_revoked())).await;
+        select(
+            pin!(self.until_overdue(context)),
+            pin!(self.until_revoked()),
+        )
+        .await;
     }
 
     async fn until_overdue(&self, context: &ShardContext) {
-        let (head, idle) = (context.connection_policy.handshake_timeout, context.connection_policy.idle_timeout);
+        let (head, idle) = (
+            context.connection_policy.handshake_timeout,
+            context.connection_policy.idle_timeout,
+        );
         loop {
             let left = match self.phase.get() {
                 Phase::Idle { since } => idle.checked_sub(since.elapsed()),

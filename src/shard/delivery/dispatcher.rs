@@ -81,10 +81,33 @@ impl Dispatcher {
     }
 
     /// Turns claims into leases, and applies settlements.
-    pub fn collect(&mut self, partition: &mut Partition, scratch: &mut Scratch, outbox: &mut Outbox, now: Time) {
-        let Collected { claimed, resolver, offers, offer_bytes, waiting, unserved, has_requests, is_limited } =
-            self.queue.collect(partition.id().index, &mut scratch.settlements, now);
-        self.demand = Demand { offers, offer_bytes, waiting, unserved, has_requests, is_limited };
+    pub fn collect(
+        &mut self,
+        partition: &mut Partition,
+        scratch: &mut Scratch,
+        outbox: &mut Outbox,
+        now: Time,
+    ) {
+        let Collected {
+            claimed,
+            resolver,
+            offers,
+            offer_bytes,
+            waiting,
+            unserved,
+            has_requests,
+            is_limited,
+        } = self
+            .queue
+            .collect(partition.id().index, &mut scratch.settlements, now);
+        self.demand = Demand {
+            offers,
+            offer_bytes,
+            waiting,
+            unserved,
+            has_requests,
+            is_limited,
+        };
         partition.claim(self.group(), claimed, now);
         if claimed > 0 {
             self.depth = self.depth.max(claimed * 2).min(MAX_DEPTH);
@@ -99,7 +122,10 @@ impl Dispatcher {
             }
             let stale = partition.settle(self.group(), &scratch.settlements, now);
             scratch.settlements.clear();
-            outbox.push(DurabilityWait::Promised, PendingReply::Settled(resolver, stale));
+            outbox.push(
+                DurabilityWait::Promised,
+                PendingReply::Settled(resolver, stale),
+            );
         }
     }
 
@@ -113,7 +139,8 @@ impl Dispatcher {
         }
     }
 
-    /// Answers requests, tops up offers, and reports. `fault` says why a message that is absent cannot be read.
+    /// Answers requests, tops up offers, and reports. `fault` says why a message that is absent
+    /// cannot be read.
     pub fn serve(
         &mut self,
         partition: &mut Partition,
@@ -123,12 +150,15 @@ impl Dispatcher {
         fault: impl Fn(Stall) -> Option<Error>,
     ) -> Served {
         let (group, source) = (self.group(), partition.id().index);
-        // Promoting has its own fuel, so that a flood of due messages does not keep any of them from going out.
+        // Promoting has its own fuel, so that a flood of due messages does not keep any of them
+        // from going out.
         let promoted = partition.promote(group, &mut turn.clone());
         turn.is_awaited = self.demand.has_requests || self.demand.unserved > self.demand.offers;
         let mut gave = false;
         // What is not indexed yet may outrank what is on offer.
-        let indexed = partition.catch_up(group, &mut turn).inspect_err(|_| self.recall(partition, turn.now));
+        let indexed = partition
+            .catch_up(group, &mut turn)
+            .inspect_err(|_| self.recall(partition, turn.now));
         let given = indexed.and_then(|()| {
             self.answer_requests(partition, outbox, &mut turn, &mut gave)?;
             self.top_up(partition, &mut scratch.offers, &mut turn)
@@ -141,10 +171,25 @@ impl Dispatcher {
             Ok(()) if promoted.is_err() => SourceStatus::Working,
             Ok(()) => SourceStatus::Empty,
         };
-        let report = Report { status, held: partition.held(group), unspent: std::mem::take(&mut self.unspent), gave };
-        let throttled_until = self.queue.report(source, &mut scratch.offers, report).unwrap_or(Time::NEVER);
-        let idle_at = if partition.has_offers(group) { self.active_until } else { Time::NEVER };
-        Served { stall: given.and(promoted).err(), wake_at: throttled_until.min(idle_at) }
+        let report = Report {
+            status,
+            held: partition.held(group),
+            unspent: std::mem::take(&mut self.unspent),
+            gave,
+        };
+        let throttled_until = self
+            .queue
+            .report(source, &mut scratch.offers, report)
+            .unwrap_or(Time::NEVER);
+        let idle_at = if partition.has_offers(group) {
+            self.active_until
+        } else {
+            Time::NEVER
+        };
+        Served {
+            stall: given.and(promoted).err(),
+            wake_at: throttled_until.min(idle_at),
+        }
     }
 
     fn answer_requests(
@@ -163,8 +208,15 @@ impl Dispatcher {
             && let Some((request, credit)) = self.queue.take_request(source, turn.now)
         {
             let mut offers = Vec::new();
-            let outcome =
-                partition.lease(group, LeaseOptions { max_messages: credit, ..request.options }, turn, &mut offers);
+            let outcome = partition.lease(
+                group,
+                LeaseOptions {
+                    max_messages: credit,
+                    ..request.options
+                },
+                turn,
+                &mut offers,
+            );
             self.unspent += credit - offers.len();
             if offers.is_empty() {
                 self.queue.put_back(request);
@@ -175,21 +227,34 @@ impl Dispatcher {
                 self.active_until = turn.now.plus_ms(IDLE_OFFERS_MS);
             }
             let is_settled = partition.group_config(group).delivery == DeliveryMode::AtMostOnce;
-            let durability = if is_settled { DurabilityWait::Synced } else { DurabilityWait::Nothing };
-            outbox.push(durability, PendingReply::Answer(Box::new(self.queue.answer(request, offers, is_settled))));
+            let durability = if is_settled {
+                DurabilityWait::Synced
+            } else {
+                DurabilityWait::Nothing
+            };
+            outbox.push(
+                durability,
+                PendingReply::Answer(Box::new(self.queue.answer(request, offers, is_settled))),
+            );
             outcome?;
         }
         Ok(())
     }
 
-    fn top_up(&mut self, partition: &mut Partition, offers: &mut Vec<Offer>, turn: &mut Turn) -> Result<(), Stall> {
+    fn top_up(
+        &mut self,
+        partition: &mut Partition,
+        offers: &mut Vec<Offer>,
+        turn: &mut Turn,
+    ) -> Result<(), Stall> {
         let group = self.group();
         let is_active = self.demand.waiting > 0 || turn.now < self.active_until;
         if !is_active || partition.group_config(group).delivery == DeliveryMode::AtMostOnce {
             return Ok(());
         }
         // Under ranks, offers are right only until another message becomes ready.
-        if (self.ranked_at.is_some() || partition.is_ranked(group)) && self.ranked_at != Some(partition.arrivals(group))
+        if (self.ranked_at.is_some() || partition.is_ranked(group))
+            && self.ranked_at != Some(partition.arrivals(group))
         {
             self.recall(partition, turn.now);
             (self.depth, self.ranked_at) = (MIN_DEPTH, None);
@@ -199,14 +264,20 @@ impl Dispatcher {
         if is_strict && self.demand.offers > self.demand.unserved {
             self.recall(partition, turn.now);
         }
-        let depth = if is_strict { self.demand.unserved } else { self.depth.max(self.demand.unserved) };
+        let depth = if is_strict {
+            self.demand.unserved
+        } else {
+            self.depth.max(self.demand.unserved)
+        };
         let mut wanted = depth.saturating_sub(self.demand.offers);
         let room = MAX_OFFER_BYTES.saturating_sub(self.demand.offer_bytes);
         if wanted == 0 || (room == 0 && !turn.is_awaited) || !partition.may_have_work(group) {
             return Ok(());
         }
         if self.demand.is_limited {
-            wanted = self.queue.take_credit(partition.id().index, wanted, turn.now);
+            wanted = self
+                .queue
+                .take_credit(partition.id().index, wanted, turn.now);
         }
         let is_ranked = self.ranked_at.is_some() || partition.is_ranked(group);
         let outcome = partition.offer(group, (wanted, room), turn, offers);

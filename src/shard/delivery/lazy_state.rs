@@ -1,4 +1,5 @@
-//! Keeps a delivery queue's state only while there is something in it, so that an idle group stays small.
+//! Keeps a delivery queue's state only while there is something in it, so that an idle group stays
+//! small.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -23,7 +24,12 @@ pub(super) struct Locked<'a>(MutexGuard<'a, Contents>);
 
 impl LazyQueueState {
     pub fn new() -> Self {
-        Self(Mutex::new(Contents { handles: Arc::default(), have_reported: false, clock: 0, state: None }))
+        Self(Mutex::new(Contents {
+            handles: Arc::default(),
+            have_reported: false,
+            clock: 0,
+            state: None,
+        }))
     }
 
     #[inline]
@@ -37,15 +43,22 @@ impl LazyQueueState {
 
     /// `None` while it is stowed, which is when it is open and empty and has the default settings.
     pub fn lock_if_in_use(&self) -> Option<Locked<'_>> {
-        Some(lock(&self.0)).filter(|contents| contents.state.is_some()).map(Locked)
+        Some(lock(&self.0))
+            .filter(|contents| contents.state.is_some())
+            .map(Locked)
     }
 
-    /// Takes on any partitions that are new. Until its next poll, nothing is known of what one holds.
+    /// Takes on any partitions that are new. Until its next poll, nothing is known of what one
+    /// holds.
     pub fn set_handles(&self, handles: &Arc<[Arc<PartitionHandle>]>) {
         let mut contents = lock(&self.0);
         (contents.handles, contents.have_reported) = (handles.clone(), false);
         if let Some(State { sources, .. }) = contents.state.as_deref_mut() {
-            sources.extend(handles[sources.len()..].iter().map(|handle| PartitionSource::new(handle.clone(), 0)));
+            sources.extend(
+                handles[sources.len()..]
+                    .iter()
+                    .map(|handle| PartitionSource::new(handle.clone(), 0)),
+            );
         }
     }
 }
@@ -54,8 +67,16 @@ impl Contents {
     #[cold]
     fn unpack(&mut self) {
         let working_since = if self.have_reported { NEVER } else { 0 };
-        let sources = self.handles.iter().map(|handle| PartitionSource::new(handle.clone(), working_since)).collect();
-        self.state = Some(Box::new(State { sources, clock: self.clock, ..State::default() }));
+        let sources = self
+            .handles
+            .iter()
+            .map(|handle| PartitionSource::new(handle.clone(), working_since))
+            .collect();
+        self.state = Some(Box::new(State {
+            sources,
+            clock: self.clock,
+            ..State::default()
+        }));
     }
 }
 
@@ -70,7 +91,8 @@ impl Locked<'_> {
 impl State {
     fn is_idle(&self) -> bool {
         let is_at_rest = |it: &PartitionSource| (it.rung_at, it.working_since) == (NEVER, NEVER);
-        let has_settings = self.limits.is_some() || self.is_at_most_once || self.is_closed || self.fault.is_some();
+        let has_settings =
+            self.limits.is_some() || self.is_at_most_once || self.is_closed || self.fault.is_some();
         self.offers + self.held + self.waiting() + self.requests.len() + self.in_line.len() == 0
             && !has_settings
             && self.sources.iter().all(is_at_rest)
@@ -82,13 +104,19 @@ impl Deref for Locked<'_> {
 
     #[inline]
     fn deref(&self) -> &State {
-        self.0.state.as_deref().expect("it was unpacked when it was locked")
+        self.0
+            .state
+            .as_deref()
+            .expect("it was unpacked when it was locked")
     }
 }
 
 impl DerefMut for Locked<'_> {
     #[inline]
     fn deref_mut(&mut self) -> &mut State {
-        self.0.state.as_deref_mut().expect("it was unpacked when it was locked")
+        self.0
+            .state
+            .as_deref_mut()
+            .expect("it was unpacked when it was locked")
     }
 }

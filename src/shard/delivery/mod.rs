@@ -1,12 +1,15 @@
 //! A group's delivery queue: where its partitions and its consumers meet.
 //!
-//! Partitions stock it with offers, and a consumer claims one with no word to the shard beyond a count. An offer is not
-//! a lease: its partition can take it back at any time before it is claimed. A consumer that wants more than the next
-//! offer (a batch, a run, a sure "nothing") leaves a request for a partition to answer.
+//! Partitions stock it with offers, and a consumer claims one with no word to the shard beyond a
+//! count. An offer is not a lease: its partition can take it back at any time before it is claimed.
+//! A consumer that wants more than the next offer (a batch, a run, a sure "nothing") leaves a
+//! request for a partition to answer.
 //!
-//! The queue also owns the limits that span partitions, and hands them out as credit to one partition after another.
+//! The queue also owns the limits that span partitions, and hands them out as credit to one
+//! partition after another.
 //!
-//! This file has the state and the one rule for whom to wake. `receive` is the consumers' side, `status` the shards'.
+//! This file has the state and the one rule for whom to wake. `receive` is the consumers' side,
+//! `status` the shards'.
 
 pub(super) mod dispatcher;
 mod lazy_state;
@@ -51,7 +54,8 @@ struct State {
     stocked: VecDeque<u32>,
     /// The sources that have more to give. Only the first may answer a request or take credit.
     in_line: VecDeque<u32>,
-    /// Messages settled for an at-most-once request whose caller had left. They cannot go back, so they wait here.
+    /// Messages settled for an at-most-once request whose caller had left. They cannot go back, so
+    /// they wait here.
     orphans: VecDeque<Offer>,
     offers: usize,
 
@@ -124,7 +128,12 @@ impl Wakes {
 
 impl DeliveryQueue {
     pub fn new(group: GroupId, name: Arc<str>, admission: Arc<TopicAdmission>) -> Arc<Self> {
-        Arc::new(Self { group, name, admission, state: LazyQueueState::new() })
+        Arc::new(Self {
+            group,
+            name,
+            admission,
+            state: LazyQueueState::new(),
+        })
     }
 
     /// Takes on the group's settings, and any partitions that are new.
@@ -133,12 +142,23 @@ impl DeliveryQueue {
         let is_plain = config.max_in_flight.is_none()
             && config.rate_per_sec.is_none()
             && config.delivery == DeliveryMode::AtLeastOnce;
-        let Some(mut state) = (if is_plain { self.state.lock_if_in_use() } else { Some(self.state.lock()) }) else {
+        let Some(mut state) = (if is_plain {
+            self.state.lock_if_in_use()
+        } else {
+            Some(self.state.lock())
+        }) else {
             return;
         };
-        let rate = Bucket::reconfigured(state.limits.as_ref().and_then(|limits| limits.rate), config.rate_per_sec);
+        let rate = Bucket::reconfigured(
+            state.limits.as_ref().and_then(|limits| limits.rate),
+            config.rate_per_sec,
+        );
         let max_in_flight = config.max_in_flight.map(|most| most as usize);
-        let limits = Limits { max_in_flight, rate, throttled_until: None };
+        let limits = Limits {
+            max_in_flight,
+            rate,
+            throttled_until: None,
+        };
         state.limits = (max_in_flight.is_some() || rate.is_some()).then(|| Box::new(limits));
         state.is_at_most_once = config.delivery == DeliveryMode::AtMostOnce;
         wake_everyone(state);
@@ -155,18 +175,32 @@ impl DeliveryQueue {
 
     /// Fails once the group is deleted or the broker has stopped.
     pub fn check_exists(&self) -> Result<(), Error> {
-        if self.state.lock_if_in_use().is_some_and(|state| state.is_closed) { Err(self.end_reason()) } else { Ok(()) }
+        if self
+            .state
+            .lock_if_in_use()
+            .is_some_and(|state| state.is_closed)
+        {
+            Err(self.end_reason())
+        } else {
+            Ok(())
+        }
     }
 
     /// Why the queue is closed.
     fn end_reason(&self) -> Error {
         match self.admission.end_reason() {
-            reason if reason.kind() != ErrorKind::NotFound || *self.name == *crate::model::config::DEFAULT_GROUP => {
+            reason
+                if reason.kind() != ErrorKind::NotFound
+                    || *self.name == *crate::model::config::DEFAULT_GROUP =>
+            {
                 reason
             }
             _ => Error::new(
                 ErrorKind::NotFound,
-                format!("group {:?} of {:?} has been deleted", self.name, self.admission.name),
+                format!(
+                    "group {:?} of {:?} has been deleted",
+                    self.name, self.admission.name
+                ),
             ),
         }
     }
@@ -214,15 +248,16 @@ impl State {
     }
 
     fn has_credit(&self) -> bool {
-        self.limits
-            .as_ref()
-            .is_none_or(|it| it.throttled_until.is_none() && it.max_in_flight.is_none_or(|most| self.held < most))
+        self.limits.as_ref().is_none_or(|it| {
+            it.throttled_until.is_none() && it.max_in_flight.is_none_or(|most| self.held < most)
+        })
     }
 
     /// Matches supply with demand.
     ///
-    /// It wakes one receiver, and no more until that one has come back: its claim brings another poll, which wakes
-    /// the next. So a burst for quick consumers costs one wake, and slow consumers still all get work.
+    /// It wakes one receiver, and no more until that one has come back: its claim brings another
+    /// poll, which wakes the next. So a burst for quick consumers costs one wake, and slow
+    /// consumers still all get work.
     fn dispatch(&mut self) -> Wakes {
         let mut wakes = Wakes::default();
         if self.offers > 0 && self.woken == 0 {
@@ -236,11 +271,24 @@ impl State {
             }
         } else if let Some(source) = next_in_line.or(self.stocked.front().copied()) {
             self.notify(source, &mut wakes);
-        } else if self.requests.iter().any(|request| request.patience != Patience::Unlimited) || self.fault.is_some() {
-            // A request that will not wait still waits for whatever was set in motion before it came.
-            let settled_until = self.sources.iter().map(|it| it.rung_at.min(it.working_since)).min().unwrap_or(NEVER);
-            let is_over =
-                |it: &Request| it.id <= settled_until && (it.patience != Patience::Unlimited || self.fault.is_some());
+        } else if self
+            .requests
+            .iter()
+            .any(|request| request.patience != Patience::Unlimited)
+            || self.fault.is_some()
+        {
+            // A request that will not wait still waits for whatever was set in motion before it
+            // came.
+            let settled_until = self
+                .sources
+                .iter()
+                .map(|it| it.rung_at.min(it.working_since))
+                .min()
+                .unwrap_or(NEVER);
+            let is_over = |it: &Request| {
+                it.id <= settled_until
+                    && (it.patience != Patience::Unlimited || self.fault.is_some())
+            };
             let (over, rest): (Vec<_>, Vec<_>) = self.requests.drain(..).partition(is_over);
             (wakes.turned_away, self.requests) = (over, rest.into());
         }

@@ -70,7 +70,10 @@ impl State {
 
 impl DeliveryQueue {
     pub fn receiver(&self) -> Receiver<'_> {
-        Receiver { queue: self, id: None }
+        Receiver {
+            queue: self,
+            id: None,
+        }
     }
 
     /// Claims an offer if one is here.
@@ -82,11 +85,19 @@ impl DeliveryQueue {
     }
 
     fn check_serving(&self, state: &State) -> Result<()> {
-        if state.is_closed { Err(self.end_reason()) } else { state.fault.clone().map_or(Ok(()), Err) }
+        if state.is_closed {
+            Err(self.end_reason())
+        } else {
+            state.fault.clone().map_or(Ok(()), Err)
+        }
     }
 
     /// Has one partition lease messages. `None` means that there are none for now.
-    pub async fn request(self: &Arc<Self>, options: LeaseOptions, patience: Patience) -> Result<Option<Leased>> {
+    pub async fn request(
+        self: &Arc<Self>,
+        options: LeaseOptions,
+        patience: Patience,
+    ) -> Result<Option<Leased>> {
         let (reply, answer) = flume::bounded(1);
         let _withdrawal = {
             let mut state = self.state.lock();
@@ -104,7 +115,12 @@ impl DeliveryQueue {
             }
             state.clock += 1;
             let id = state.clock;
-            state.requests.push_back(Request { id, options, patience, reply });
+            state.requests.push_back(Request {
+                id,
+                options,
+                patience,
+                reply,
+            });
             state.dispatch().fire(state);
             Withdrawal { queue: self, id }
         };
@@ -114,7 +130,8 @@ impl DeliveryQueue {
         }
     }
 
-    /// Passes verdicts on to their partition. Returns the promise of their batch, and the first one's place in it.
+    /// Passes verdicts on to their partition. Returns the promise of their batch, and the first
+    /// one's place in it.
     #[inline]
     pub fn settle(
         &self,
@@ -126,8 +143,12 @@ impl DeliveryQueue {
             return Err(self.end_reason());
         }
         let source = state.sources.get_mut(partition as usize);
-        let source = source.ok_or_else(|| Error::invalid("the receipt names a partition that does not exist"))?;
-        let promise = source.resolver.get_or_insert_with(|| Resolver::new(self.admission.clone())).promise();
+        let source = source
+            .ok_or_else(|| Error::invalid("the receipt names a partition that does not exist"))?;
+        let promise = source
+            .resolver
+            .get_or_insert_with(|| Resolver::new(self.admission.clone()))
+            .promise();
         let place = source.settlements.len() as u32;
         source.settlements.extend(settlements);
         state.notify(partition, &mut wakes);
@@ -145,7 +166,10 @@ struct Withdrawal<'a> {
 impl Drop for Withdrawal<'_> {
     fn drop(&mut self) {
         let mut state = self.queue.state.lock();
-        if let Ok(at) = state.requests.binary_search_by_key(&self.id, |request| request.id) {
+        if let Ok(at) = state
+            .requests
+            .binary_search_by_key(&self.id, |request| request.id)
+        {
             state.requests.remove(at);
         }
     }
@@ -194,7 +218,10 @@ impl Leased {
     }
 
     pub fn bytes(&self) -> usize {
-        self.offers.iter().map(|offer| offer.message.bytes.len()).sum()
+        self.offers
+            .iter()
+            .map(|offer| offer.message.bytes.len())
+            .sum()
     }
 
     /// The messages, and whether they are already settled because the group delivers at most once.
@@ -220,7 +247,11 @@ impl Drop for Leased {
             self.orphan();
         }
         for Offer { message, token, .. } in self.offers.drain(..) {
-            let release = Settlement { offset: message.offset, token, verdict: Verdict::Release };
+            let release = Settlement {
+                offset: message.offset,
+                token,
+                verdict: Verdict::Release,
+            };
             self.queue.settle(message.partition.index, [release]).ok();
         }
     }

@@ -50,10 +50,19 @@ impl State {
         if self.in_line.front().is_some_and(|first| *first != source) {
             return 0;
         }
-        let Some(limits) = &mut self.limits else { return wanted };
-        let mut granted = wanted.min(limits.max_in_flight.map_or(usize::MAX, |most| most.saturating_sub(self.held)));
+        let Some(limits) = &mut self.limits else {
+            return wanted;
+        };
+        let mut granted = wanted.min(
+            limits
+                .max_in_flight
+                .map_or(usize::MAX, |most| most.saturating_sub(self.held)),
+        );
         if let Some(rate) = limits.rate.as_mut().filter(|_| granted > 0) {
-            granted = rate.take(granted, now).inspect_err(|until| limits.throttled_until = Some(*until)).unwrap_or(0);
+            granted = rate
+                .take(granted, now)
+                .inspect_err(|until| limits.throttled_until = Some(*until))
+                .unwrap_or(0);
         }
         self.held += granted;
         self.sources[source as usize].held += granted;
@@ -71,7 +80,9 @@ impl DeliveryQueue {
         let (waiting, all_offers) = (state.waiting(), state.offers);
         let (has_requests, is_limited) = (!state.requests.is_empty(), state.limits.is_some());
         let own = &mut state.sources[source as usize];
-        own.working_since = own.working_since.min(std::mem::replace(&mut own.rung_at, NEVER));
+        own.working_since = own
+            .working_since
+            .min(std::mem::replace(&mut own.rung_at, NEVER));
         if !own.settlements.is_empty() {
             std::mem::swap(&mut own.settlements, settlements);
         }
@@ -87,11 +98,15 @@ impl DeliveryQueue {
         }
     }
 
-    /// Withdraws a source's offers. Returns how many were claimed first, and how many were withdrawn.
+    /// Withdraws a source's offers. Returns how many were claimed first, and how many were
+    /// withdrawn.
     pub fn recall(&self, source: u32) -> (usize, usize) {
         let mut state = self.state.lock();
         let own = &mut state.sources[source as usize];
-        let (claimed, offers) = (std::mem::take(&mut own.claimed), std::mem::take(&mut own.offers));
+        let (claimed, offers) = (
+            std::mem::take(&mut own.claimed),
+            std::mem::take(&mut own.offers),
+        );
         own.offer_bytes = 0;
         own.held = own.held.saturating_sub(offers.len());
         // Until it reports again, its messages are in no one's sight.
@@ -122,7 +137,9 @@ impl DeliveryQueue {
     pub fn put_back(&self, request: Request) {
         let mut state = self.state.lock();
         if !state.is_closed && !request.reply.is_disconnected() {
-            let at = state.requests.partition_point(|earlier| earlier.id < request.id);
+            let at = state
+                .requests
+                .partition_point(|earlier| earlier.id < request.id);
             state.requests.insert(at, request);
         }
     }
@@ -135,22 +152,40 @@ impl DeliveryQueue {
         are_settled: bool,
     ) -> impl FnOnce() + Send + use<> {
         let queue = self.clone();
-        move || drop(request.reply.send(Leased { queue, offers, are_settled }))
+        move || {
+            drop(request.reply.send(Leased {
+                queue,
+                offers,
+                are_settled,
+            }))
+        }
     }
 
-    /// Adds `offers` and says where the source stands. Returns when the rate limit next lets a message through, if a
-    /// receiver is waiting for that.
+    /// Adds `offers` and says where the source stands. Returns when the rate limit next lets a
+    /// message through, if a receiver is waiting for that.
     pub fn report(&self, source: u32, offers: &mut Vec<Offer>, report: Report) -> Option<Time> {
         let mut state = self.state.lock();
-        let State { sources, stocked, in_line, .. } = &mut *state;
+        let State {
+            sources,
+            stocked,
+            in_line,
+            ..
+        } = &mut *state;
         let own = &mut sources[source as usize];
         let (added, was_held) = (offers.len(), std::mem::replace(&mut own.held, report.held));
         if added > 0 && own.offers.is_empty() {
             stocked.push_back(source);
         }
-        own.offer_bytes += offers.iter().map(|offer| offer.message.bytes.len()).sum::<usize>();
+        own.offer_bytes += offers
+            .iter()
+            .map(|offer| offer.message.bytes.len())
+            .sum::<usize>();
         own.offers.extend(offers.drain(..));
-        own.working_since = if matches!(report.status, SourceStatus::Working) { 0 } else { NEVER };
+        own.working_since = if matches!(report.status, SourceStatus::Working) {
+            0
+        } else {
+            NEVER
+        };
         let is_ready = matches!(report.status, SourceStatus::Ready);
         if own.is_in_line && (report.gave || !is_ready) {
             in_line.retain(|waiting| *waiting != source);

@@ -1,7 +1,8 @@
-//! Admission to a topic: its capacity, its publish rate and its share of memory, over all its partitions.
+//! Admission to a topic: its capacity, its publish rate and its share of memory, over all its
+//! partitions.
 //!
-//! Producers take credit here before they copy a message anywhere. Shards then replace that credit with what the
-//! message really holds, and give it back when the message goes.
+//! Producers take credit here before they copy a message anywhere. Shards then replace that credit
+//! with what the message really holds, and give it back when the message goes.
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
@@ -71,7 +72,8 @@ pub struct Blocked<'a>(&'a TopicAdmission);
 
 impl TopicAdmission {
     pub fn new(shared: Arc<Shared>, namespace: Arc<str>, name: Arc<str>) -> Arc<Self> {
-        let (messages, bytes, memory, passed_over, starved_of, blocked, room, rate) = Default::default();
+        let (messages, bytes, memory, passed_over, starved_of, blocked, room, rate) =
+            Default::default();
         Arc::new(Self {
             shared,
             namespace,
@@ -92,22 +94,37 @@ impl TopicAdmission {
         if self.shared.is_stopping() {
             return self.shared.stop_reason();
         }
-        Error::new(ErrorKind::NotFound, format!("{:?} has been deleted", self.name))
+        Error::new(
+            ErrorKind::NotFound,
+            format!("{:?} has been deleted", self.name),
+        )
     }
 
     pub fn usage(&self) -> Usage {
         let (messages, bytes) = (self.messages.load(SeqCst), self.bytes.load(SeqCst));
-        Usage { messages, bytes, memory: self.memory.load(SeqCst), passed_over: self.passed_over.load(SeqCst) }
+        Usage {
+            messages,
+            bytes,
+            memory: self.memory.load(SeqCst),
+            passed_over: self.passed_over.load(SeqCst),
+        }
     }
 
     pub fn room_for_entries(&self) -> Room {
-        self.shared.budget.room_for_entries(self.passed_over.load(SeqCst))
+        self.shared
+            .budget
+            .room_for_entries(self.passed_over.load(SeqCst))
     }
 
     /// The stats that no partition knows.
     pub fn stats(&self) -> TopicStats {
-        let (memory_bytes, blocked_producers) = (self.memory.load(SeqCst) as u64, self.blocked.load(SeqCst));
-        TopicStats { memory_bytes, blocked_producers, ..TopicStats::default() }
+        let (memory_bytes, blocked_producers) =
+            (self.memory.load(SeqCst) as u64, self.blocked.load(SeqCst));
+        TopicStats {
+            memory_bytes,
+            blocked_producers,
+            ..TopicStats::default()
+        }
     }
 
     pub fn configure(&self, config: &TopicConfig) {
@@ -118,12 +135,17 @@ impl TopicAdmission {
     }
 
     pub fn take_token(&self) -> Result<(), Refusal> {
-        let taken = lock(&self.rate).as_mut().map(|bucket| bucket.take(1, self.shared.now())).transpose();
+        let taken = lock(&self.rate)
+            .as_mut()
+            .map(|bucket| bucket.take(1, self.shared.now()))
+            .transpose();
         taken.map(drop).map_err(|until| Refusal::Rate { until })
     }
 
     pub fn refund_tokens(&self, count: usize) {
-        lock(&self.rate).iter_mut().for_each(|bucket| bucket.refund(count));
+        lock(&self.rate)
+            .iter_mut()
+            .for_each(|bucket| bucket.refund(count));
     }
 
     /// Takes room for one message of `size` under the limits that are set.
@@ -132,24 +154,41 @@ impl TopicAdmission {
             None => Ok(0),
             Some(limit) => {
                 let add = |held: u64| Some(held + amount).filter(|held| *held <= limit);
-                counter.fetch_update(SeqCst, SeqCst, add).map(|_| amount).map_err(|_| limit)
+                counter
+                    .fetch_update(SeqCst, SeqCst, add)
+                    .map(|_| amount)
+                    .map_err(|_| limit)
             }
         };
-        let messages = take(&self.messages, config.max_messages, 1).map_err(Refusal::MaxMessages)?;
+        let messages =
+            take(&self.messages, config.max_messages, 1).map_err(Refusal::MaxMessages)?;
         let bytes = take(&self.bytes, config.max_bytes, size).map_err(Refusal::MaxBytes);
-        let bytes = bytes.inspect_err(|_| self.unreserve(Usage { messages, ..Usage::default() }))?;
-        Ok(Usage { messages, bytes, ..Usage::default() })
+        let bytes = bytes.inspect_err(|_| {
+            self.unreserve(Usage {
+                messages,
+                ..Usage::default()
+            })
+        })?;
+        Ok(Usage {
+            messages,
+            bytes,
+            ..Usage::default()
+        })
     }
 
-    /// Gives back what [`Self::reserve`] took. It wakes no one, or a blocked producer would keep waking itself; the
-    /// same thing blocks whoever was turned away meanwhile, and its end wakes them all.
+    /// Gives back what [`Self::reserve`] took. It wakes no one, or a blocked producer would keep
+    /// waking itself; the same thing blocks whoever was turned away meanwhile, and its end wakes
+    /// them all.
     pub fn unreserve(&self, reserved: Usage) {
         self.messages.fetch_sub(reserved.messages, SeqCst);
         self.bytes.fetch_sub(reserved.bytes, SeqCst);
     }
 
     pub fn try_charge(&self, bytes: usize) -> bool {
-        let is_charged = self.shared.budget.try_charge(self.memory.load(SeqCst), bytes);
+        let is_charged = self
+            .shared
+            .budget
+            .try_charge(self.memory.load(SeqCst), bytes);
         if is_charged {
             self.memory.fetch_add(bytes, SeqCst);
         }
@@ -161,11 +200,15 @@ impl TopicAdmission {
         if old == new {
             return;
         }
-        self.messages.fetch_add(new.messages.wrapping_sub(old.messages), SeqCst);
-        self.bytes.fetch_add(new.bytes.wrapping_sub(old.bytes), SeqCst);
-        self.memory.fetch_add(new.memory.wrapping_sub(old.memory), SeqCst);
+        self.messages
+            .fetch_add(new.messages.wrapping_sub(old.messages), SeqCst);
+        self.bytes
+            .fetch_add(new.bytes.wrapping_sub(old.bytes), SeqCst);
+        self.memory
+            .fetch_add(new.memory.wrapping_sub(old.memory), SeqCst);
         if new.passed_over != old.passed_over {
-            self.passed_over.fetch_add(new.passed_over.wrapping_sub(old.passed_over), SeqCst);
+            self.passed_over
+                .fetch_add(new.passed_over.wrapping_sub(old.passed_over), SeqCst);
         }
         match new.memory.checked_sub(old.memory) {
             Some(grown) => self.shared.budget.charge(grown),

@@ -1,7 +1,8 @@
-//! The way into a partition from any thread: a mailbox for publishes, and calls for everything rare.
+//! The way into a partition from any thread: a mailbox for publishes, and calls for everything
+//! rare.
 //!
-//! A producer packs its message straight into the mailbox's open batch. That batch becomes a block of the log as it
-//! is, and its messages share one promise.
+//! A producer packs its message straight into the mailbox's open batch. That batch becomes a block
+//! of the log as it is, and its messages share one promise.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
@@ -103,12 +104,19 @@ impl PartitionHandle {
 
     /// Asks the shard to poll the partition.
     pub fn notify(&self) {
-        self.admission.shared.send(self.shard, Command::Poll(self.id));
+        self.admission
+            .shared
+            .send(self.shard, Command::Poll(self.id));
     }
 
-    /// Adds a message for which admission control has `reserved` room. Returns its batch's promise, and its place in the batch.
+    /// Adds a message for which admission control has `reserved` room. Returns its batch's promise,
+    /// and its place in the batch.
     #[inline]
-    pub fn post(&self, message: &Packing<'_>, reserved: Usage) -> Result<(Arc<Promise<Appended>>, u32), Refusal> {
+    pub fn post(
+        &self,
+        message: &Packing<'_>,
+        reserved: Usage,
+    ) -> Result<(Arc<Promise<Appended>>, u32), Refusal> {
         let bytes = message.packed_bytes();
         if bytes >= self.batch_bytes {
             let pack = || {
@@ -116,7 +124,10 @@ impl PartitionHandle {
                 message.write_to(&mut packed);
                 packed
             };
-            return Ok((self.post_whole((bytes, Numbering::Whole), reserved, pack)?, 0));
+            return Ok((
+                self.post_whole((bytes, Numbering::Whole), reserved, pack)?,
+                0,
+            ));
         }
         let mut mailbox = lock(&self.mailbox);
         let was_empty = mailbox.batches.is_empty();
@@ -130,19 +141,26 @@ impl PartitionHandle {
             self.check_open(&mailbox)?;
         }
         if mailbox.credit < bytes {
-            let charged =
-                [bytes.max(CREDIT_BYTES), bytes].into_iter().find(|amount| self.admission.try_charge(*amount));
+            let charged = [bytes.max(CREDIT_BYTES), bytes]
+                .into_iter()
+                .find(|amount| self.admission.try_charge(*amount));
             mailbox.credit += charged.ok_or(Refusal::Memory)?;
         }
         mailbox.credit -= bytes;
         if needs_batch {
-            let packed =
-                if was_empty { std::mem::take(&mut mailbox.spare) } else { Vec::with_capacity(self.batch_bytes) };
+            let packed = if was_empty {
+                std::mem::take(&mut mailbox.spare)
+            } else {
+                Vec::with_capacity(self.batch_bytes)
+            };
             self.begin_batch(&mut mailbox, packed);
         }
         let open = mailbox.batches.back_mut().expect("a batch is open");
         message.write_to(&mut open.packed);
-        let batch_sequence = open.count_in(Usage { memory: bytes, ..reserved });
+        let batch_sequence = open.count_in(Usage {
+            memory: bytes,
+            ..reserved
+        });
         drop(mailbox);
         if was_empty {
             self.notify();
@@ -150,8 +168,8 @@ impl PartitionHandle {
         Ok(batch_sequence)
     }
 
-    /// Adds a batch of `bytes` that `pack` makes with no lock held: one large message, or messages that came packed.
-    /// Returns its promise.
+    /// Adds a batch of `bytes` that `pack` makes with no lock held: one large message, or messages
+    /// that came packed. Returns its promise.
     pub fn post_whole(
         &self,
         (bytes, numbering): (usize, Numbering),
@@ -165,12 +183,24 @@ impl PartitionHandle {
         let packed = pack();
         let mut mailbox = lock(&self.mailbox);
         if mailbox.is_closed {
-            self.admission.replace(Usage { memory: bytes, ..Usage::default() }, Usage::default());
+            self.admission.replace(
+                Usage {
+                    memory: bytes,
+                    ..Usage::default()
+                },
+                Usage::default(),
+            );
             return Err(Refusal::Final(self.admission.end_reason()));
         }
         let was_empty = mailbox.batches.is_empty();
         let batch = self.begin_batch(&mut mailbox, packed);
-        (batch.numbering, batch.usage) = (numbering, Usage { memory: bytes, ..reserved });
+        (batch.numbering, batch.usage) = (
+            numbering,
+            Usage {
+                memory: bytes,
+                ..reserved
+            },
+        );
         let promise = batch.resolver.promise();
         drop(mailbox);
         if was_empty {
@@ -181,21 +211,32 @@ impl PartitionHandle {
 
     /// Fails once the topic is deleted or the broker has stopped.
     pub fn check_exists(&self) -> Result<()> {
-        if lock(&self.mailbox).is_closed { Err(self.admission.end_reason()) } else { Ok(()) }
+        if lock(&self.mailbox).is_closed {
+            Err(self.admission.end_reason())
+        } else {
+            Ok(())
+        }
     }
 
     fn check_open(&self, mailbox: &Mailbox) -> Result<(), Refusal> {
         if mailbox.is_closed {
             return Err(Refusal::Final(self.admission.end_reason()));
         }
-        if mailbox.batches.len() < MAILBOX_BATCHES { Ok(()) } else { Err(Refusal::Backlog) }
+        if mailbox.batches.len() < MAILBOX_BATCHES {
+            Ok(())
+        } else {
+            Err(Refusal::Backlog)
+        }
     }
 
     fn begin_batch<'a>(&self, mailbox: &'a mut Mailbox, packed: Vec<u8>) -> &'a mut Batch {
         if let Some(full) = mailbox.batches.back_mut().filter(|full| !full.is_snug()) {
             full.packed.shrink_to_fit();
         }
-        let (resolver, begun_at) = (Resolver::new(self.admission.clone()), self.admission.shared.now());
+        let (resolver, begun_at) = (
+            Resolver::new(self.admission.clone()),
+            self.admission.shared.now(),
+        );
         mailbox.batches.push_back_mut(Batch {
             packed,
             count: 0,
@@ -206,7 +247,8 @@ impl PartitionHandle {
         })
     }
 
-    /// Takes the oldest batch and its messages, and says whether more wait. Spent `buffer`s go back through here.
+    /// Takes the oldest batch and its messages, and says whether more wait. Spent `buffer`s go back
+    /// through here.
     pub(in crate::shard) fn take(&self, buffer: &mut Vec<u8>) -> Option<(Batch, Bytes, bool)> {
         let mut mailbox = lock(&self.mailbox);
         let was_full = mailbox.batches.len() >= MAILBOX_BATCHES;
@@ -252,7 +294,11 @@ impl PartitionHandle {
     }
 
     /// A [`call`](Self::call) that cannot stall, and has no answer.
-    pub fn tell<W>(&self, call: Call, mut work: W) -> impl Future<Output = Result<()>> + Send + use<W>
+    pub fn tell<W>(
+        &self,
+        call: Call,
+        mut work: W,
+    ) -> impl Future<Output = Result<()>> + Send + use<W>
     where
         W: FnMut(&mut Partition, Time) + Send + 'static,
     {
@@ -262,8 +308,13 @@ impl PartitionHandle {
         })
     }
 
-    /// Runs `work` on the partition. The call is sent at once, and takes effect whether or not it is awaited.
-    pub fn call<T, W>(&self, call: Call, mut work: W) -> impl Future<Output = Result<T>> + Send + use<T, W>
+    /// Runs `work` on the partition. The call is sent at once, and takes effect whether or not it
+    /// is awaited.
+    pub fn call<T, W>(
+        &self,
+        call: Call,
+        mut work: W,
+    ) -> impl Future<Output = Result<T>> + Send + use<T, W>
     where
         T: Send + 'static,
         W: FnMut(&mut Partition, Time) -> Result<T, Stall> + Send + 'static,
@@ -272,7 +323,9 @@ impl PartitionHandle {
         let work: Work = Box::new(move |input: Result<(&mut Partition, Time), Error>| {
             let outcome = match input {
                 Ok((partition, now)) => match work(partition, now) {
-                    Err(Stall::Ahead) if reply.is_disconnected() => return Ok(Box::new(|| ()) as Answer),
+                    Err(Stall::Ahead) if reply.is_disconnected() => {
+                        return Ok(Box::new(|| ()) as Answer);
+                    }
                     outcome => Ok(outcome?),
                 },
                 Err(error) => Err(error),
@@ -280,11 +333,24 @@ impl PartitionHandle {
             let reply = reply.clone();
             Ok(Box::new(move || drop(reply.send(outcome))) as Answer)
         });
-        self.admission
-            .shared
-            .send(self.shard, Command::Call(self.id, PendingOperation { call, work, has_stalled: false }));
+        self.admission.shared.send(
+            self.shard,
+            Command::Call(
+                self.id,
+                PendingOperation {
+                    call,
+                    work,
+                    has_stalled: false,
+                },
+            ),
+        );
         let admission = self.admission.clone();
-        async move { answer.recv_async().await.unwrap_or_else(|_| Err(admission.end_reason())) }
+        async move {
+            answer
+                .recv_async()
+                .await
+                .unwrap_or_else(|_| Err(admission.end_reason()))
+        }
     }
 }
 

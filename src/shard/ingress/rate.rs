@@ -13,12 +13,20 @@ pub struct Bucket {
 
 impl Bucket {
     pub fn new(per_sec: f64) -> Self {
-        Self { per_sec, tokens: per_sec.max(1.0), filled_at: Time::ZERO }
+        Self {
+            per_sec,
+            tokens: per_sec.max(1.0),
+            filled_at: Time::ZERO,
+        }
     }
 
     /// The bucket after a change of settings. One whose rate is the same keeps its level.
     pub fn reconfigured(current: Option<Self>, per_sec: Option<f64>) -> Option<Self> {
-        per_sec.map(|per_sec| current.filter(|bucket| bucket.per_sec == per_sec).unwrap_or(Self::new(per_sec)))
+        per_sec.map(|per_sec| {
+            current
+                .filter(|bucket| bucket.per_sec == per_sec)
+                .unwrap_or(Self::new(per_sec))
+        })
     }
 
     /// Takes up to `wanted` tokens. With none to give, it says when there will be one.
@@ -26,7 +34,8 @@ impl Bucket {
         self.add((now - self.filled_at).as_secs_f64() * self.per_sec);
         self.filled_at = self.filled_at.max(now);
         if self.tokens < 1.0 {
-            let wait = Duration::try_from_secs_f64((1.0 - self.tokens) / self.per_sec).unwrap_or(Duration::MAX);
+            let wait = Duration::try_from_secs_f64((1.0 - self.tokens) / self.per_sec)
+                .unwrap_or(Duration::MAX);
             return Err(now + wait + Duration::from_micros(1));
         }
         let taken = wanted.min(self.tokens as usize);

@@ -1,7 +1,8 @@
 //! How much of the journal one partition may have waiting.
 //!
-//! A confirm waits for the round that is being written and then for its own, so a flood's share sets its neighbours'
-//! latency. A flood gets a large share, and with it the disk's bandwidth, only while no neighbour would notice.
+//! A confirm waits for the round that is being written and then for its own, so a flood's share
+//! sets its neighbours' latency. A flood gets a large share, and with it the disk's bandwidth, only
+//! while no neighbour would notice.
 
 use std::cell::Cell;
 
@@ -29,15 +30,23 @@ impl Shares {
 
     /// For a partition that has turned out to be busy, or is gone.
     pub fn forget(&self, partition: PartitionId) {
-        self.last.update(|last| last.filter(|(last, _)| *last != partition));
+        self.last
+            .update(|last| last.filter(|(last, _)| *last != partition));
     }
 
     pub fn bytes_for(&self, partition: PartitionId, now: Time) -> usize {
-        if now < self.neighbour_at(partition).plus_ms(REMEMBER_MS) { BESIDE_QUIET_BYTES } else { ALONE_BYTES }
+        if now < self.neighbour_at(partition).plus_ms(REMEMBER_MS) {
+            BESIDE_QUIET_BYTES
+        } else {
+            ALONE_BYTES
+        }
     }
 
     fn neighbour_at(&self, partition: PartitionId) -> Time {
-        self.last.get().filter(|(last, _)| *last != partition).map_or(self.other_at.get(), |(_, at)| at)
+        self.last
+            .get()
+            .filter(|(last, _)| *last != partition)
+            .map_or(self.other_at.get(), |(_, at)| at)
     }
 }
 
@@ -48,8 +57,13 @@ mod tests {
 
     #[test]
     fn flood_gives_way_to_a_quiet_neighbour_but_not_to_itself() {
-        let [flood, quiet] = [0, 1].map(|index| PartitionId { topic: TopicId(1), index });
-        let (shares, at) = (Shares::default(), |seconds: u64| Time::from_ms(seconds * 1000));
+        let [flood, quiet] = [0, 1].map(|index| PartitionId {
+            topic: TopicId(1),
+            index,
+        });
+        let (shares, at) = (Shares::default(), |seconds: u64| {
+            Time::from_ms(seconds * 1000)
+        });
         shares.note_quiet(flood, at(100));
         assert_eq!(shares.bytes_for(flood, at(100)), ALONE_BYTES);
         shares.note_quiet(quiet, at(101));

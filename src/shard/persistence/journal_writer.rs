@@ -1,6 +1,7 @@
 //! Group commit: records gather in batches while the one before is written and synced.
 //!
-//! No timer waits to fill a batch. A batch is synced at once if an answer needs that, and otherwise soon after.
+//! No timer waits to fill a batch. A batch is synced at once if an answer needs that, and otherwise
+//! soon after.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -34,14 +35,16 @@ pub struct Journal {
     pending: RefCell<VecDeque<FrameBuffer>>,
     spare: RefCell<Vec<FrameBuffer>>,
     batch_bytes: usize,
-    /// The newest batch, and the newest that is written, that is synced, and that an answer wants synced.
+    /// The newest batch, and the newest that is written, that is synced, and that an answer wants
+    /// synced.
     newest: Cell<BatchSequence>,
     written: Cell<BatchSequence>,
     synced: Cell<BatchSequence>,
     wanted: Cell<BatchSequence>,
     /// Where the next batch will go.
     position: Cell<JournalPosition>,
-    /// Publishes wait while the journal is at or beyond this file, until a checkpoint has caught up.
+    /// Publishes wait while the journal is at or beyond this file, until a checkpoint has caught
+    /// up.
     stop_at_file: Cell<u64>,
     /// Files that no checkpoint needs any more.
     recyclable: RefCell<Vec<FileName>>,
@@ -63,7 +66,10 @@ impl Journal {
 
     pub fn append(&self, entry: &Entry) -> BatchSequence {
         let mut pending = self.pending.borrow_mut();
-        if pending.back().is_none_or(|open| open.payload_bytes() >= self.batch_bytes) {
+        if pending
+            .back()
+            .is_none_or(|open| open.payload_bytes() >= self.batch_bytes)
+        {
             pending.push_back(self.spare.borrow_mut().pop().unwrap_or_default());
             self.newest.set(BatchSequence(self.newest.get().0 + 1));
             self.work.raise();
@@ -80,18 +86,25 @@ impl Journal {
     }
 
     pub fn has_reached(&self, batch_sequence: BatchSequence, needs_sync: bool) -> bool {
-        batch_sequence <= if needs_sync { self.synced.get() } else { self.written.get() }
+        batch_sequence
+            <= if needs_sync {
+                self.synced.get()
+            } else {
+                self.written.get()
+            }
     }
 
     pub fn is_backed_up(&self) -> bool {
-        self.pending.borrow().len() >= MAX_PENDING_BATCHES || self.position.get().number >= self.stop_at_file.get()
+        self.pending.borrow().len() >= MAX_PENDING_BATCHES
+            || self.position.get().number >= self.stop_at_file.get()
     }
 
     pub fn position(&self) -> JournalPosition {
         self.position.get()
     }
 
-    /// A checkpoint has made `files` needless, and lets publishes go on up to the file numbered `stop_at_file`.
+    /// A checkpoint has made `files` needless, and lets publishes go on up to the file numbered
+    /// `stop_at_file`.
     pub fn checkpointed(&self, files: Vec<FileName>, stop_at_file: u64) {
         self.recyclable.borrow_mut().extend(files);
         self.stop_at_file.set(stop_at_file);
@@ -130,10 +143,20 @@ struct Writer<'a> {
 }
 
 impl Shard {
-    pub(in crate::shard) async fn create_journal(self: &Rc<Self>, store: &Store, number: u64) -> Result<JournalFile> {
+    pub(in crate::shard) async fn create_journal(
+        self: &Rc<Self>,
+        store: &Store,
+        number: u64,
+    ) -> Result<JournalFile> {
         let create = async || {
             let spare = store.journal.recyclable.borrow_mut().pop();
-            JournalFile::create(&store.dir, (store.epoch, store.shard, number), store.sizes.journal_bytes, spare).await
+            JournalFile::create(
+                &store.dir,
+                (store.epoch, store.shard, number),
+                store.sizes.journal_bytes,
+                spare,
+            )
+            .await
         };
         self.retry_when_disk_full(create).await
     }
@@ -143,7 +166,14 @@ impl Shard {
         self.expect_store().journal.position.set(file.position());
         self.host.spawn(Box::pin(async move {
             let store = shard.expect_store();
-            let writer = Writer { shard: &shard, store, file, next: None, sync_by: Time::NEVER, is_sealed: true };
+            let writer = Writer {
+                shard: &shard,
+                store,
+                file,
+                next: None,
+                sync_by: Time::NEVER,
+                is_sealed: true,
+            };
             if let Err(error) = writer.run().await {
                 shard.shared.fail(&error);
             }
@@ -156,13 +186,16 @@ impl Writer<'_> {
     async fn run(mut self) -> Result<()> {
         let journal = &self.store.journal;
         loop {
-            // Batches that arrive meanwhile wait for the next round, or a steady flow would put off the sync for ever.
+            // Batches that arrive meanwhile wait for the next round, or a steady flow would put off
+            // the sync for ever.
             let round = journal.pending.borrow().len();
             for _ in 0..round {
                 self.write_oldest().await?;
             }
-            let is_due = journal.wanted.get() > journal.synced.get() || self.shard.shared.now() >= self.sync_by;
-            if journal.written.get() > journal.synced.get() && (is_due || journal.is_closing.get()) {
+            let is_due = journal.wanted.get() > journal.synced.get()
+                || self.shard.shared.now() >= self.sync_by;
+            if journal.written.get() > journal.synced.get() && (is_due || journal.is_closing.get())
+            {
                 self.sync().await?;
             } else if round == 0 && journal.is_closing.get() {
                 return self.seal().await;
@@ -181,7 +214,10 @@ impl Writer<'_> {
     }
 
     fn note_synced(&mut self) {
-        self.store.journal.synced.set(self.store.journal.written.get());
+        self.store
+            .journal
+            .synced
+            .set(self.store.journal.written.get());
         self.sync_by = Time::NEVER;
         self.shard.journal_progressed();
     }
@@ -189,7 +225,11 @@ impl Writer<'_> {
     async fn rest(&mut self) -> Result<()> {
         let work = self.store.journal.work.raised();
         if self.sync_by != Time::NEVER {
-            select(work, self.shard.sleep(self.sync_by - self.shard.shared.now())).await;
+            select(
+                work,
+                self.shard.sleep(self.sync_by - self.shard.shared.now()),
+            )
+            .await;
         } else if self.is_sealed {
             work.await;
         } else if let Either::Right(_) = select(work, self.shard.sleep(SEAL_AFTER)).await {
@@ -200,7 +240,9 @@ impl Writer<'_> {
 
     async fn seal(&mut self) -> Result<()> {
         if !std::mem::replace(&mut self.is_sealed, true) {
-            self.shard.retry_when_disk_full(async || self.file.seal().await).await?;
+            self.shard
+                .retry_when_disk_full(async || self.file.seal().await)
+                .await?;
         }
         Ok(())
     }
@@ -211,16 +253,24 @@ impl Writer<'_> {
         while journal.is_held.get() && !self.shard.shared.is_stopping() {
             journal.work.raised().await;
         }
-        let mut batch = journal.pending.borrow_mut().pop_front().expect("only this task takes batches");
+        let mut batch = journal
+            .pending
+            .borrow_mut()
+            .pop_front()
+            .expect("only this task takes batches");
         if !self.file.has_room_for(&batch) {
             self.move_to_next_file().await?;
         }
         let is_awaited = journal.wanted.get() > journal.written.get();
         let is_last = journal.pending.borrow().is_empty();
         self.write(&mut batch, is_awaited && is_last).await?;
-        self.sync_by = self.sync_by.min(self.shard.shared.now().plus_ms(LAZY_SYNC_MS));
+        self.sync_by = self
+            .sync_by
+            .min(self.shard.shared.now().plus_ms(LAZY_SYNC_MS));
         self.is_sealed = false;
-        journal.written.set(BatchSequence(journal.written.get().0 + 1));
+        journal
+            .written
+            .set(BatchSequence(journal.written.get().0 + 1));
         journal.position.set(self.file.position());
         if self.file.is_synced() {
             self.note_synced();
@@ -249,15 +299,17 @@ impl Writer<'_> {
         }
         // What was confirmed as written must not wait for its sync until the disk has room.
         self.sync().await?;
-        self.shard.retry_when_disk_full(async || self.file.write(batch).await).await
+        self.shard
+            .retry_when_disk_full(async || self.file.write(batch).await)
+            .await
     }
 
     fn prepare_next_file(&self) -> flume::Receiver<Result<JournalFile>> {
         let (shard, number) = (self.shard.clone(), self.file.position().number + 1);
         let (done, next) = flume::bounded(1);
-        self.shard
-            .host
-            .spawn(Box::pin(async move { drop(done.send(shard.create_journal(shard.expect_store(), number).await)) }));
+        self.shard.host.spawn(Box::pin(async move {
+            drop(done.send(shard.create_journal(shard.expect_store(), number).await))
+        }));
         next
     }
 
@@ -266,8 +318,13 @@ impl Writer<'_> {
         if next.is_empty() {
             self.sync().await?;
         }
-        let next = next.recv_async().await.map_err(|_| self.shard.shared.stop_reason())??;
-        self.shard.retry_when_disk_full(async || self.file.end().await).await?;
+        let next = next
+            .recv_async()
+            .await
+            .map_err(|_| self.shard.shared.stop_reason())??;
+        self.shard
+            .retry_when_disk_full(async || self.file.end().await)
+            .await?;
         self.file = next;
         self.store.journal.position.set(self.file.position());
         self.note_synced();

@@ -1,4 +1,5 @@
-//! Making up for what a damaged catalog no longer says: its generation, and the records of topics and groups.
+//! Making up for what a damaged catalog no longer says: its generation, and the records of topics
+//! and groups.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -18,20 +19,34 @@ use crate::storage::names::FileName;
 const WITNESSES: usize = 64;
 
 /// Works out the salt, the epoch and the number of shards from the other files.
-pub async fn infer_generation(dir: &Dir, files: &BTreeMap<FileName, u64>, known: Generation) -> Result<Generation> {
+pub async fn infer_generation(
+    dir: &Dir,
+    files: &BTreeMap<FileName, u64>,
+    known: Generation,
+) -> Result<Generation> {
     let names = || files.keys().copied();
     let mut votes = BTreeMap::<u64, usize>::new();
-    for name in
-        names().filter(|name| name.epoch().is_some() || matches!(name, FileName::Segment { .. })).take(WITNESSES)
+    for name in names()
+        .filter(|name| name.epoch().is_some() || matches!(name, FileName::Segment { .. }))
+        .take(WITNESSES)
     {
-        if let Some(salt) = fitting_salt(&dir.open(name, Open::Read).await?.read(0, ALIGNMENT).await?, name) {
+        if let Some(salt) = fitting_salt(
+            &dir.open(name, Open::Read).await?.read(0, ALIGNMENT).await?,
+            name,
+        ) {
             *votes.entry(salt).or_default() += 1;
         }
     }
-    let salt = votes.into_iter().max_by_key(|(_, votes)| *votes).map_or(known.salt, |(salt, _)| salt);
+    let salt = votes
+        .into_iter()
+        .max_by_key(|(_, votes)| *votes)
+        .map_or(known.salt, |(salt, _)| salt);
 
     // A newer generation whose journals are empty may never have been committed.
-    let mut epoch = names().filter_map(FileName::epoch).min().unwrap_or_default();
+    let mut epoch = names()
+        .filter_map(FileName::epoch)
+        .min()
+        .unwrap_or_default();
     for name in names() {
         if let FileName::Journal { epoch: newer, .. } = name
             && newer > epoch
@@ -40,11 +55,22 @@ pub async fn infer_generation(dir: &Dir, files: &BTreeMap<FileName, u64>, known:
             epoch = newer;
         }
     }
-    let shards = names().filter(|name| name.epoch() == Some(epoch)).filter_map(|name| match name {
-        FileName::Journal { shard, .. } | FileName::Checkpoint { shard, .. } if shard < MAX_SHARDS => Some(shard + 1),
-        _ => None,
-    });
-    Ok(Generation { epoch, shards: shards.max().unwrap_or(0), salt, ..known })
+    let shards = names()
+        .filter(|name| name.epoch() == Some(epoch))
+        .filter_map(|name| match name {
+            FileName::Journal { shard, .. } | FileName::Checkpoint { shard, .. }
+                if shard < MAX_SHARDS =>
+            {
+                Some(shard + 1)
+            }
+            _ => None,
+        });
+    Ok(Generation {
+        epoch,
+        shards: shards.max().unwrap_or(0),
+        salt,
+        ..known
+    })
 }
 
 fn made_up_name(id: u64) -> Arc<str> {
@@ -52,12 +78,14 @@ fn made_up_name(id: u64) -> Arc<str> {
 }
 
 impl Survey {
-    /// Gives a record to every topic, partition and group that the other files have and the catalog lacks.
+    /// Gives a record to every topic, partition and group that the other files have and the catalog
+    /// lacks.
     pub(super) fn complete_catalog(&mut self) {
         for topic in BTreeSet::from_iter(self.partitions.keys().map(|id| id.topic)) {
             self.complete_topic(topic);
         }
-        self.partitions.retain(|id, _| self.catalog.topics.contains_key(&id.topic));
+        self.partitions
+            .retain(|id, _| self.catalog.topics.contains_key(&id.topic));
         // Where a deletion is lost, two records have one name. It belongs to the newer.
         let mut topic_names = BTreeSet::new();
         for (topic, groups) in self.catalog.topics.values_mut().rev() {
@@ -67,9 +95,14 @@ impl Survey {
             }
             groups.sort_by_key(|group| group.id);
             let mut group_names = BTreeSet::new();
-            for group in groups.iter_mut().rev().filter(|group| !group_names.insert(group.name.clone())) {
+            for group in groups
+                .iter_mut()
+                .rev()
+                .filter(|group| !group_names.insert(group.name.clone()))
+            {
                 group.name = made_up_name(group.id.0);
-                self.made_up.push((topic.name.clone(), Some(group.name.clone())));
+                self.made_up
+                    .push((topic.name.clone(), Some(group.name.clone())));
             }
         }
         // A binding to a name that is lost must not come to life when a new topic takes that name.
@@ -80,7 +113,11 @@ impl Survey {
 
     fn complete_topic(&mut self, id: TopicId) {
         let at = |index| PartitionId { topic: id, index };
-        let partitions = || self.partitions.range(at(0)..at(u32::MAX)).map(|(_, remains)| remains);
+        let partitions = || {
+            self.partitions
+                .range(at(0)..at(u32::MAX))
+                .map(|(_, remains)| remains)
+        };
         let (known, known_groups) = self.catalog.topics.get(&id).cloned().unzip();
         let mut groups = BTreeSet::from_iter(partitions().flat_map(|it| it.partition.group_ids()));
         let mut topic = match known.clone() {
@@ -88,11 +125,19 @@ impl Survey {
             None if partitions().all(|it| it.partition.retained().is_empty()) => return,
             None => {
                 let is_stream = partitions().any(|it| it.retention() == Retention::Limits);
-                let retention = if is_stream { Retention::Limits } else { Retention::Acked };
-                let config =
-                    Arc::new(TopicConfig { retention, ..TopicConfig::default().durability(Durability::Fsync) });
+                let retention = if is_stream {
+                    Retention::Limits
+                } else {
+                    Retention::Acked
+                };
+                let config = Arc::new(TopicConfig {
+                    retention,
+                    ..TopicConfig::default().durability(Durability::Fsync)
+                });
                 self.made_up.push((made_up_name(id.0), None));
-                groups.extend((groups.is_empty() && !is_stream).then_some(self.catalog.generation.next_group));
+                groups.extend(
+                    (groups.is_empty() && !is_stream).then_some(self.catalog.generation.next_group),
+                );
                 TopicRecord {
                     id,
                     namespace: "".into(),
@@ -104,15 +149,28 @@ impl Survey {
                 }
             }
         };
-        let count = partitions().map(|it| it.partition.id().index + 1).fold(topic.config.partitions, u32::max);
+        let count = partitions()
+            .map(|it| it.partition.id().index + 1)
+            .fold(topic.config.partitions, u32::max);
         Arc::make_mut(&mut topic.config).partitions = count;
         self.catalog.apply(CatalogRecord::Topic(topic.clone()));
 
-        let is_queue = known.is_none() && groups.len() == 1 && topic.config.retention == Retention::Acked;
-        let is_lost = |group: &GroupId| known_groups.iter().flatten().all(|known| known.id != *group);
+        let is_queue =
+            known.is_none() && groups.len() == 1 && topic.config.retention == Retention::Acked;
+        let is_lost = |group: &GroupId| {
+            known_groups
+                .iter()
+                .flatten()
+                .all(|known| known.id != *group)
+        };
         for group in groups.into_iter().filter(is_lost) {
-            let name = if is_queue { DEFAULT_GROUP.into() } else { made_up_name(group.0) };
-            self.made_up.extend((!is_queue).then(|| (topic.name.clone(), Some(name.clone()))));
+            let name = if is_queue {
+                DEFAULT_GROUP.into()
+            } else {
+                made_up_name(group.0)
+            };
+            self.made_up
+                .extend((!is_queue).then(|| (topic.name.clone(), Some(name.clone()))));
             let record = GroupRecord {
                 is_position: Some(false),
                 topic: id,

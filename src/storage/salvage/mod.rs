@@ -1,7 +1,8 @@
 //! Checking and repairing a data directory that no broker has open.
 //!
-//! A [`Survey`] reads everything that recovery would, with the same readers, and the segments besides. It goes on past
-//! damage and changes nothing. A check reports what it found, and a [`Repair`] writes that out as a new generation.
+//! A [`Survey`] reads everything that recovery would, with the same readers, and the segments
+//! besides. It goes on past damage and changes nothing. A check reports what it found, and a
+//! [`Repair`] writes that out as a new generation.
 
 mod catalog;
 mod remains;
@@ -28,7 +29,8 @@ use crate::partition::GroupSpec;
 pub struct Survey {
     /// In the order that they were found. A sound directory has none.
     pub faults: Vec<Fault>,
-    /// The names given to topics and groups whose own are lost: a topic's, and its group's if it is about one.
+    /// The names given to topics and groups whose own are lost: a topic's, and its group's if it is
+    /// about one.
     pub made_up: Vec<(Arc<str>, Option<Arc<str>>)>,
     dir: Dir,
     files: BTreeMap<FileName, u64>,
@@ -41,7 +43,8 @@ pub struct Survey {
 pub struct Loss {
     /// Messages that were retained, and that no file has.
     pub gone: Vec<Range<Offset>>,
-    /// Offsets that no record is left of. Any messages that had them and were not yet settled are gone.
+    /// Offsets that no record is left of. Any messages that had them and were not yet settled are
+    /// gone.
     pub unknown: Vec<Range<Offset>>,
     /// The same holds from this offset on.
     pub unknown_from: Option<Offset>,
@@ -63,16 +66,28 @@ impl Survey {
         self.partitions.values().map(Remains::message_count).sum()
     }
 
-    /// Each loss, with its topic and its partition's index. A topic that lives in memory has nothing to lose.
+    /// Each loss, with its topic and its partition's index. A topic that lives in memory has
+    /// nothing to lose.
     pub fn losses(&self) -> impl Iterator<Item = (&super::TopicRecord, u32, &Loss)> {
-        let all = self.partitions.iter().map(|(id, it)| (&self.catalog.topics[&id.topic].0, id.index, &it.loss));
+        let all = self
+            .partitions
+            .iter()
+            .map(|(id, it)| (&self.catalog.topics[&id.topic].0, id.index, &it.loss));
         all.filter(|(topic, _, loss)| topic.config.is_durable() && **loss != Loss::default())
     }
 
     /// What the catalog says of a partition, or the defaults if it says nothing.
     fn settings(&self, id: PartitionId) -> (Arc<TopicConfig>, Vec<GroupSpec>) {
-        let Some((topic, groups)) = self.catalog.topics.get(&id.topic) else { return Default::default() };
-        (topic.config.clone(), groups.iter().map(|group| group.spec(id.index as usize)).collect())
+        let Some((topic, groups)) = self.catalog.topics.get(&id.topic) else {
+            return Default::default();
+        };
+        (
+            topic.config.clone(),
+            groups
+                .iter()
+                .map(|group| group.spec(id.index as usize))
+                .collect(),
+        )
     }
 
     fn remains(&mut self, id: PartitionId) -> &mut Remains {

@@ -29,7 +29,8 @@ pub struct Remains {
     pub segments: Vec<Segment>,
     /// The segments, by number, that cannot be used as they are.
     pub unusable: Vec<u64>,
-    /// The shard whose files have it, and how many breaks that shard's journal had when it was last heard of.
+    /// The shard whose files have it, and how many breaks that shard's journal had when it was last
+    /// heard of.
     pub last_heard: Option<(u32, usize)>,
     /// Set once records may be missing, to the retention until then.
     doubted: Option<Retention>,
@@ -38,9 +39,25 @@ pub struct Remains {
 
 impl Remains {
     pub fn new(id: PartitionId, config: Arc<TopicConfig>, groups: Vec<GroupSpec>) -> Self {
-        let partition = Partition::new(id, config, Boot { epoch: Epoch(0), seed: 0 });
+        let partition = Partition::new(
+            id,
+            config,
+            Boot {
+                epoch: Epoch(0),
+                seed: 0,
+            },
+        );
         let (segments, unusable, last_heard, doubted, loss) = Default::default();
-        Self { partition, groups, basis: Basis::Nothing, segments, unusable, last_heard, doubted, loss }
+        Self {
+            partition,
+            groups,
+            basis: Basis::Nothing,
+            segments,
+            unusable,
+            last_heard,
+            doubted,
+            loss,
+        }
     }
 
     pub fn retention(&self) -> Retention {
@@ -52,7 +69,13 @@ impl Remains {
     }
 
     pub fn message_count(&self) -> u64 {
-        self.partition.retained().len() - self.loss.gone.iter().map(|run| run.end - run.start).sum::<u64>()
+        self.partition.retained().len()
+            - self
+                .loss
+                .gone
+                .iter()
+                .map(|run| run.end - run.start)
+                .sum::<u64>()
     }
 
     /// Notes that any number of records may be missing at this point.
@@ -64,7 +87,8 @@ impl Remains {
 
     /// Notes that nothing is known of the offsets from the end up to `until`.
     pub fn pass_over(&mut self, until: Offset) {
-        let (unknown, run): (_, Range<Offset>) = (&mut self.loss.unknown, self.partition.end()..until);
+        let (unknown, run): (_, Range<Offset>) =
+            (&mut self.loss.unknown, self.partition.end()..until);
         match unknown.get_mut(MAX_UNKNOWN_RANGES - 1) {
             _ if run.is_empty() => {}
             Some(last) => last.end = until,

@@ -1,7 +1,7 @@
 //! Writing out what a survey found as a new generation, as a start does.
 //!
-//! Only new files are written, and one rename of the catalog commits them. Before that, a repair that is interrupted
-//! has changed nothing that counts, and the next one finds the same.
+//! Only new files are written, and one rename of the catalog commits them. Before that, a repair
+//! that is interrupted has changed nothing that counts, and the next one finds the same.
 
 use std::collections::BTreeSet;
 
@@ -35,29 +35,59 @@ impl Repair {
         dir.remove(FileName::Reserve).await?;
         let journal = JournalFile::create(&dir, (epoch, 0, 0), JOURNAL_BYTES, None).await?;
         let segments = Segments::new(dir.clone(), epoch, SEGMENT_BYTES);
-        let (mut checkpoint, mut in_use) = (CheckpointWriter::create(&dir, epoch, 0).await?, BTreeSet::new());
+        let (mut checkpoint, mut in_use) = (
+            CheckpointWriter::create(&dir, epoch, 0).await?,
+            BTreeSet::new(),
+        );
         for (id, remains) in &mut survey.partitions {
-            remains.loss.gone.iter().for_each(|run| remains.partition.write_off(run.clone()));
+            remains
+                .loss
+                .gone
+                .iter()
+                .for_each(|run| remains.partition.write_off(run.clone()));
             remains.copy_unusable(&dir, &segments).await?;
             let partition = &mut remains.partition;
             partition.resume();
             if remains.loss.unknown_from.is_some() {
                 partition.skip_past_unknown_end(fresh.offset());
             }
-            in_use.extend(remains.segments.iter().flat_map(|segment| [segment.name(*id), segment.index_name(*id)]));
+            in_use.extend(
+                remains
+                    .segments
+                    .iter()
+                    .flat_map(|segment| [segment.name(*id), segment.index_name(*id)]),
+            );
             let (snapshot, stored_until) = (partition.snapshot(), partition.ring().stored_until());
             let segments = std::mem::take(&mut remains.segments);
-            checkpoint.add(&Image { partition: *id, snapshot, segments, stored_until }).await?;
+            checkpoint
+                .add(&Image {
+                    partition: *id,
+                    snapshot,
+                    segments,
+                    stored_until,
+                })
+                .await?;
         }
         checkpoint.commit(journal.position()).await?;
 
-        let has_lost_catalog_records = survey.faults.iter().any(|fault| fault.file == FileName::Catalog);
+        let has_lost_catalog_records = survey
+            .faults
+            .iter()
+            .any(|fault| fault.file == FileName::Catalog);
         if has_lost_catalog_records {
             fresh.apply_to(&mut survey.catalog);
         }
-        let generation = Generation { epoch, shards: 1, ..survey.catalog.generation };
+        let generation = Generation {
+            epoch,
+            shards: 1,
+            ..survey.catalog.generation
+        };
         let is_replaced = |name: &FileName| *name != FileName::Reserve && !in_use.contains(name);
-        Ok(Self { replaced: survey.files.keys().copied().filter(is_replaced).collect(), survey, generation })
+        Ok(Self {
+            replaced: survey.files.keys().copied().filter(is_replaced).collect(),
+            survey,
+            generation,
+        })
     }
 
     /// The files that committing deletes or replaces.
@@ -70,7 +100,11 @@ impl Repair {
         // An old one may have been linked to for keeping, and must not be written over.
         dir.remove(FileName::NewCatalog).await?;
         CatalogFile::rewrite(dir, self.survey.catalog.records(), self.generation).await?;
-        for name in self.replaced.into_iter().filter(|name| *name != FileName::Catalog) {
+        for name in self
+            .replaced
+            .into_iter()
+            .filter(|name| *name != FileName::Catalog)
+        {
             dir.remove(name).await?;
         }
         dir.sync_names().await
@@ -78,16 +112,21 @@ impl Repair {
 }
 
 impl Survey {
-    /// An epoch that no file has, so that nothing is written over. A segment has its epoch in its number.
+    /// An epoch that no file has, so that nothing is written over. A segment has its epoch in its
+    /// number.
     fn unused_epoch(&self) -> Result<Epoch> {
         let epochs = self.files.keys().filter_map(|name| match name {
-            FileName::Segment { number, .. } | FileName::Index { number, .. } => Some(Epoch((number >> 32) as u32)),
+            FileName::Segment { number, .. } | FileName::Index { number, .. } => {
+                Some(Epoch((number >> 32) as u32))
+            }
             name => name.epoch(),
         });
         match epochs.fold(self.catalog.generation.epoch, Epoch::max) {
             Epoch(newest) if newest < MAX_EPOCH => Ok(Epoch(newest + 1)),
             Epoch(newest) => {
-                let message = format!("a file is of generation {newest}, which no broker reaches; move it out");
+                let message = format!(
+                    "a file is of generation {newest}, which no broker reaches; move it out"
+                );
                 Err(Error::new(ErrorKind::Unsupported, message))
             }
         }

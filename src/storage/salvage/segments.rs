@@ -1,4 +1,5 @@
-//! Reading a partition's segments from end to end: to see what they hold, and to copy it out of damaged ones.
+//! Reading a partition's segments from end to end: to see what they hold, and to copy it out of
+//! damaged ones.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -11,7 +12,8 @@ use crate::storage::dir::{Dir, IO_BYTES};
 use crate::storage::log::LogReader;
 use crate::storage::segment::{Segment, Segments, read_blocks};
 
-/// Visits the sound blocks of a segment, which rise and lie in its range. Returns whether all of it is sound.
+/// Visits the sound blocks of a segment, which rise and lie in its range. Returns whether all of it
+/// is sound.
 async fn scan(
     dir: &Dir,
     partition: PartitionId,
@@ -19,8 +21,13 @@ async fn scan(
     mut visit: impl AsyncFnMut(Block) -> Result<()>,
 ) -> Result<bool> {
     let faults = dir.fault_count();
-    let Some(file) = dir.find(segment.name(partition)).await? else { return Ok(false) };
-    let (length, mut rest) = (file.length().await?.min(segment.length), segment.range.clone());
+    let Some(file) = dir.find(segment.name(partition)).await? else {
+        return Ok(false);
+    };
+    let (length, mut rest) = (
+        file.length().await?.min(segment.length),
+        segment.range.clone(),
+    );
     let mut reader = LogReader::new(&file, 0, length);
     while reader.position() < length {
         let Some(frame) = reader.next().await? else {
@@ -47,23 +54,39 @@ async fn scan(
 }
 
 impl Remains {
-    /// Rebuilds a partition that has no snapshot out of its segment files, given by number and length.
+    /// Rebuilds a partition that has no snapshot out of its segment files, given by number and
+    /// length.
     ///
-    /// What a compaction left behind may overlap what it made. Each has all that was retained in its range, so either
-    /// will do.
+    /// What a compaction left behind may overlap what it made. Each has all that was retained in
+    /// its range, so either will do.
     pub async fn adopt_segments(&mut self, dir: &Dir, files: Vec<(u64, u64)>) -> Result<()> {
-        // No length is known to have been synced, so a broken frame proves nothing. Its offsets are listed as unknown.
+        // No length is known to have been synced, so a broken frame proves nothing. Its offsets are
+        // listed as unknown.
         let (id, dir, mut found) = (self.partition.id(), dir.lenient(), Vec::new());
         for (number, length) in files {
             let (mut range, mut messages) = (None::<Range<Offset>>, 0);
-            let segment = Segment { number, range: Offset::ZERO..Offset::LIMIT, messages, length };
+            let segment = Segment {
+                number,
+                range: Offset::ZERO..Offset::LIMIT,
+                messages,
+                length,
+            };
             let measure = async |block: Block| {
                 range.get_or_insert(block.range()).end = block.range().end;
                 messages += block.len();
                 Ok(())
             };
             let is_sound = scan(&dir, id, &segment, measure).await?;
-            found.extend(range.map(|range| (Segment { range, messages, ..segment }, is_sound)));
+            found.extend(range.map(|range| {
+                (
+                    Segment {
+                        range,
+                        messages,
+                        ..segment
+                    },
+                    is_sound,
+                )
+            }));
         }
         found.sort_by_key(|(segment, _)| segment.range.start);
         for (segment, is_sound) in found {
@@ -72,12 +95,17 @@ impl Remains {
                 let new = block.first.max(from)..block.range().end;
                 if !new.is_empty() {
                     self.pass_over(new.start);
-                    self.partition.adopt(if new == block.range() { block } else { block.excerpt(new) });
+                    self.partition.adopt(if new == block.range() {
+                        block
+                    } else {
+                        block.excerpt(new)
+                    });
                 }
                 Ok(())
             };
             scan(&dir, id, &segment, adopt).await?;
-            self.unusable.extend((!is_sound || segment.range.start < from).then_some(segment.number));
+            self.unusable
+                .extend((!is_sound || segment.range.start < from).then_some(segment.number));
             self.segments.push(segment);
         }
         self.basis = Basis::Segments;
@@ -85,17 +113,23 @@ impl Remains {
         Ok(())
     }
 
-    /// Reads every segment that is still needed, and lists the retained messages that are nowhere. `progress` gets
-    /// the length of each.
+    /// Reads every segment that is still needed, and lists the retained messages that are nowhere.
+    /// `progress` gets the length of each.
     pub async fn verify(&mut self, dir: &Dir, mut progress: impl FnMut(u64)) -> Result<()> {
         let (id, retained) = (self.partition.id(), self.partition.retained());
         self.segments.retain(|segment| !segment.is_dead(retained));
         let mut reached = Offset::ZERO;
         let mut found = |run: Range<Offset>| {
-            self.loss.gone.extend(retained.runs_in(reached..run.start.max(reached)));
+            self.loss
+                .gone
+                .extend(retained.runs_in(reached..run.start.max(reached)));
             reached = reached.max(run.end);
         };
-        let dir = if self.basis == Basis::Segments { dir.lenient() } else { dir.clone() };
+        let dir = if self.basis == Basis::Segments {
+            dir.lenient()
+        } else {
+            dir.clone()
+        };
         for segment in &self.segments {
             let note = async |block: Block| {
                 found(block.range());
@@ -106,14 +140,22 @@ impl Remains {
             }
             progress(segment.length);
         }
-        self.partition.ring().tail(retained).iter().for_each(|block| found(block.range()));
+        self.partition
+            .ring()
+            .tail(retained)
+            .iter()
+            .for_each(|block| found(block.range()));
         found(Offset::LIMIT..Offset::LIMIT);
         Ok(())
     }
 
     /// Replaces each unusable segment with new ones that have its retained messages.
     pub async fn copy_unusable(&mut self, dir: &Dir, writer: &Segments) -> Result<()> {
-        let (id, retained, dir) = (self.partition.id(), self.partition.retained(), dir.lenient());
+        let (id, retained, dir) = (
+            self.partition.id(),
+            self.partition.retained(),
+            dir.lenient(),
+        );
         let mut from = Offset::ZERO;
         for segment in std::mem::take(&mut self.segments) {
             let end = segment.range.end;
@@ -121,11 +163,17 @@ impl Remains {
                 let (mut copies, mut blocks, mut bytes) = (Vec::new(), Vec::new(), 0);
                 let copy = async |block: Block| {
                     let wanted = block.first.max(from)..block.range().end.max(from);
-                    blocks.extend(retained.runs_in(wanted).map(|run| Rc::new(block.excerpt(run))));
+                    blocks.extend(
+                        retained
+                            .runs_in(wanted)
+                            .map(|run| Rc::new(block.excerpt(run))),
+                    );
                     bytes += block.memory_bytes();
                     if bytes >= 4 * IO_BYTES {
                         bytes = 0;
-                        writer.append(id, &mut copies, &std::mem::take(&mut blocks)).await?;
+                        writer
+                            .append(id, &mut copies, &std::mem::take(&mut blocks))
+                            .await?;
                     }
                     Ok(())
                 };

@@ -1,4 +1,5 @@
-//! The order of a survey: catalog, checkpoints, journals, segments, and what damage to each puts in doubt.
+//! The order of a survey: catalog, checkpoints, journals, segments, and what damage to each puts in
+//! doubt.
 //!
 //! | Lost                  | What is done                                                                       |
 //! |-----------------------|------------------------------------------------------------------------------------|
@@ -40,28 +41,65 @@ impl Survey {
     pub async fn of(dir: &Dir, on_progress: &mut dyn FnMut(Progress)) -> Result<Self> {
         let files = dir.list().await?;
         if files.keys().all(|name| *name == FileName::NewCatalog) {
-            let message = "the directory has none of Tolva's files; name the one that the broker was given";
+            let message =
+                "the directory has none of Tolva's files; name the one that the broker was given";
             return Err(Error::new(ErrorKind::NotFound, message));
         }
-        if files.contains_key(&FileName::RestoredCatalog) && !files.contains_key(&FileName::Catalog) {
-            let message = "the directory holds a restore that did not finish; run `tolva restore` again";
+        if files.contains_key(&FileName::RestoredCatalog) && !files.contains_key(&FileName::Catalog)
+        {
+            let message =
+                "the directory holds a restore that did not finish; run `tolva restore` again";
             return Err(Error::new(ErrorKind::Conflict, message));
         }
         Self::of_catalog(dir, FileName::Catalog, on_progress).await
     }
 
-    pub async fn of_catalog(dir: &Dir, name: FileName, on_progress: &mut dyn FnMut(Progress)) -> Result<Self> {
+    pub async fn of_catalog(
+        dir: &Dir,
+        name: FileName,
+        on_progress: &mut dyn FnMut(Progress),
+    ) -> Result<Self> {
         let (dir, files, mut catalog) = (dir.lenient(), dir.list().await?, Catalog::default());
-        let has_generation = if let Some(file) = dir.find(name).await? { catalog.load(&file).await? } else { false };
+        let has_generation = if let Some(file) = dir.find(name).await? {
+            catalog.load(&file).await?
+        } else {
+            false
+        };
         if !has_generation {
             catalog.generation = infer_generation(&dir, &files, catalog.generation).await?;
         }
-        let total_bytes = files.iter().filter(|(name, _)| **name != FileName::Reserve).map(|(_, length)| length).sum();
-        let (is_catalog_damaged, dir) = (dir.fault_count() > 0, dir.salted(catalog.generation.salt));
-        let found = Self { faults: Vec::new(), made_up: Vec::new(), dir, files, catalog, partitions: BTreeMap::new() };
+        let total_bytes = files
+            .iter()
+            .filter(|(name, _)| **name != FileName::Reserve)
+            .map(|(_, length)| length)
+            .sum();
+        let (is_catalog_damaged, dir) =
+            (dir.fault_count() > 0, dir.salted(catalog.generation.salt));
+        let found = Self {
+            faults: Vec::new(),
+            made_up: Vec::new(),
+            dir,
+            files,
+            catalog,
+            partitions: BTreeMap::new(),
+        };
         // With no generation, all the files of the last shard could be missing unnoticed.
-        let (are_snapshots_lost, progress) = (!has_generation, Progress { done_bytes: 0, total_bytes });
-        Surveyor { found, is_catalog_damaged, are_snapshots_lost, progress, on_progress }.run().await
+        let (are_snapshots_lost, progress) = (
+            !has_generation,
+            Progress {
+                done_bytes: 0,
+                total_bytes,
+            },
+        );
+        Surveyor {
+            found,
+            is_catalog_damaged,
+            are_snapshots_lost,
+            progress,
+            on_progress,
+        }
+        .run()
+        .await
     }
 }
 
@@ -84,17 +122,29 @@ impl Surveyor<'_> {
         self.doubt_the_unheard(&breaks);
         self.verify().await?;
         self.advance(u64::MAX);
-        Ok(Survey { faults: dir.take_faults(), ..self.found })
+        Ok(Survey {
+            faults: dir.take_faults(),
+            ..self.found
+        })
     }
 
     fn advance(&mut self, bytes: u64) {
-        self.progress.done_bytes = self.progress.done_bytes.saturating_add(bytes).min(self.progress.total_bytes);
+        self.progress.done_bytes = self
+            .progress
+            .done_bytes
+            .saturating_add(bytes)
+            .min(self.progress.total_bytes);
         (self.on_progress)(self.progress);
     }
 
     fn note_short_catalog(&mut self) {
         if !std::mem::replace(&mut self.is_catalog_damaged, true) {
-            let length = self.found.files.get(&FileName::Catalog).copied().unwrap_or(0);
+            let length = self
+                .found
+                .files
+                .get(&FileName::Catalog)
+                .copied()
+                .unwrap_or(0);
             let what = "it has no record of a topic, partition or group that other files have, so it is cut short";
             self.found.dir.report(FileName::Catalog, length, what).ok();
         }
@@ -116,8 +166,12 @@ impl Surveyor<'_> {
         if id.topic.0 >= MAX_ID || id.index >= MAX_PARTITIONS {
             return Err(Malformed("a partition's id is out of range"));
         }
-        let Catalog { generation, topics, .. } = &mut self.found.catalog;
-        let count = topics.get(&id.topic).map(|(topic, _)| topic.config.partitions);
+        let Catalog {
+            generation, topics, ..
+        } = &mut self.found.catalog;
+        let count = topics
+            .get(&id.topic)
+            .map(|(topic, _)| topic.config.partitions);
         if id.topic >= generation.next_topic || count.is_some_and(|count| id.index >= count) {
             generation.next_topic.0 = generation.next_topic.0.max(id.topic.0 + 1);
             self.note_short_catalog();
@@ -132,7 +186,8 @@ impl Surveyor<'_> {
             self.are_snapshots_lost = true;
             return Ok(None);
         };
-        // The partition that parts belong to, and the faults by then. After another, they could be anyone's.
+        // The partition that parts belong to, and the faults by then. After another, they could be
+        // anyone's.
         let (mut current, faults) = (None, dir.fault_count());
         let from = checkpoint::read(&file, |part| {
             if let Part::Partition { id, .. } = part {
@@ -141,13 +196,22 @@ impl Surveyor<'_> {
                 }
                 current = self.meet(id)?.map(|_| (id, dir.fault_count()));
             }
-            let Some((id, _)) = current.filter(|(_, faults)| *faults == dir.fault_count()) else { return Ok(()) };
-            let (remains, is_state) = (self.found.remains(id), matches!(part, Part::Partition { .. }));
+            let Some((id, _)) = current.filter(|(_, faults)| *faults == dir.fault_count()) else {
+                return Ok(());
+            };
+            let (remains, is_state) = (
+                self.found.remains(id),
+                matches!(part, Part::Partition { .. }),
+            );
             (remains.basis, remains.last_heard) = (Basis::Snapshot, Some((shard, 0)));
-            let restored =
-                Recovered { partition: &mut remains.partition, segments: &mut remains.segments }.restore(part);
+            let restored = Recovered {
+                partition: &mut remains.partition,
+                segments: &mut remains.segments,
+            }
+            .restore(part);
             let newest_group = remains.partition.group_ids().max().filter(|_| is_state);
-            let restored = restored.and_then(|()| newest_group.map_or(Ok(()), |group| self.meet_group(group)));
+            let restored =
+                restored.and_then(|()| newest_group.map_or(Ok(()), |group| self.meet_group(group)));
             if is_state && restored.is_err() {
                 self.found.partitions.remove(&id);
             }
@@ -163,7 +227,10 @@ impl Surveyor<'_> {
         let mut files = BTreeMap::<PartitionId, Vec<_>>::new();
         for (name, length) in &self.found.files {
             if let FileName::Segment { partition, number } = name {
-                files.entry(*partition).or_default().push((*number, *length));
+                files
+                    .entry(*partition)
+                    .or_default()
+                    .push((*number, *length));
             }
         }
         let dir = self.found.dir.clone();
@@ -180,29 +247,54 @@ impl Surveyor<'_> {
     /// Returns how many breaks the shard's journal has: places where records may be missing.
     async fn read_journal(&mut self, shard: u32, from: Option<JournalPosition>) -> Result<usize> {
         let (dir, epoch) = (self.found.dir.clone(), self.found.catalog.generation.epoch);
-        let name = |number| FileName::Journal { epoch, shard, number };
+        let name = |number| FileName::Journal {
+            epoch,
+            shard,
+            number,
+        };
         let numbers = journal::numbers(&self.found.files, (epoch, shard));
-        let files = BTreeMap::from_iter(numbers.iter().map(|number| (name(*number), self.found.files[&name(*number)])));
-        // With no word from the checkpoint, the chain is taken to be the newest files that are numbered in a row.
-        let newest_run = numbers.chunk_by(|older, newer| older + 1 == *newer).next_back().map_or(0, |run| run[0]);
-        let start = from.unwrap_or(JournalPosition { number: newest_run, byte: FIRST_BATCH });
+        let files = BTreeMap::from_iter(
+            numbers
+                .iter()
+                .map(|number| (name(*number), self.found.files[&name(*number)])),
+        );
+        // With no word from the checkpoint, the chain is taken to be the newest files that are
+        // numbered in a row.
+        let newest_run = numbers
+            .chunk_by(|older, newer| older + 1 == *newer)
+            .next_back()
+            .map_or(0, |run| run[0]);
+        let start = from.unwrap_or(JournalPosition {
+            number: newest_run,
+            byte: FIRST_BATCH,
+        });
         if self.are_snapshots_lost {
             // Files that wait to be reused still have records that the lost snapshots covered.
             for number in numbers.iter().filter(|number| **number <= start.number) {
-                let Some(file) = dir.lenient().find(name(*number)).await? else { continue };
-                journal::replay_file(&file, FIRST_BATCH, false, |entry| self.replay_old(&entry)).await?;
+                let Some(file) = dir.lenient().find(name(*number)).await? else {
+                    continue;
+                };
+                journal::replay_file(&file, FIRST_BATCH, false, |entry| self.replay_old(&entry))
+                    .await?;
             }
         }
         let (faults, unplaced) = (dir.fault_count(), usize::from(from.is_none()));
         let breaks = || dir.fault_count() - faults + unplaced;
-        journal::replay(&dir, (epoch, shard), start, &files, |entry| self.replay(&entry, (shard, breaks()))).await?;
+        journal::replay(&dir, (epoch, shard), start, &files, |entry| {
+            self.replay(&entry, (shard, breaks()))
+        })
+        .await?;
         self.advance(files.values().sum());
         Ok(breaks())
     }
 
-    /// Such a record proves nothing about what came after it, so its partition does not count as heard of.
+    /// Such a record proves nothing about what came after it, so its partition does not count as
+    /// heard of.
     fn replay_old(&mut self, entry: &Entry) -> Decoded<()> {
-        if let Some(remains) = self.meet(entry.partition)?.filter(|remains| remains.basis != Basis::Snapshot) {
+        if let Some(remains) = self
+            .meet(entry.partition)?
+            .filter(|remains| remains.basis != Basis::Snapshot)
+        {
             remains.replay(entry);
         }
         Ok(())
@@ -213,22 +305,34 @@ impl Surveyor<'_> {
             self.meet_group(group)?;
         }
         let is_explained = self.are_snapshots_lost || heard.1 > 0;
-        let Some(remains) = self.meet(entry.partition)? else { return Ok(()) };
+        let Some(remains) = self.meet(entry.partition)? else {
+            return Ok(());
+        };
         remains.last_heard = Some(heard);
         if remains.replay(entry) || is_explained {
             return Ok(());
         }
-        Err(Malformed("records of a partition are missing before this one, or contradict it"))
+        Err(Malformed(
+            "records of a partition are missing before this one, or contradict it",
+        ))
     }
 
     /// A break in a journal puts in doubt every partition that was not heard of after it.
     fn doubt_the_unheard(&mut self, breaks: &[usize]) {
         let is_any_lost = self.are_snapshots_lost || breaks.iter().any(|count| *count > 0);
-        let counts = self.found.catalog.topics.values().map(|(topic, _)| (topic.id, topic.config.partitions));
+        let counts = self
+            .found
+            .catalog
+            .topics
+            .values()
+            .map(|(topic, _)| (topic.id, topic.config.partitions));
         for (topic, count) in Vec::from_iter(counts.filter(|_| is_any_lost)) {
             for index in 0..count {
                 let remains = self.found.remains(PartitionId { topic, index });
-                if remains.last_heard.is_none_or(|(shard, seen)| seen < breaks[shard as usize]) {
+                if remains
+                    .last_heard
+                    .is_none_or(|(shard, seen)| seen < breaks[shard as usize])
+                {
                     remains.doubt();
                 }
             }
@@ -241,15 +345,22 @@ impl Surveyor<'_> {
         for (id, remains) in &mut partitions {
             if remains.is_doubted() {
                 // It has kept every message meanwhile, and those that are settled are no loss.
-                let ((config, groups), now) = (self.found.settings(*id), remains.partition.logged_at());
+                let ((config, groups), now) =
+                    (self.found.settings(*id), remains.partition.logged_at());
                 remains.partition.configure(config, &groups, now);
             }
             remains.verify(&dir, |bytes| self.advance(bytes)).await?;
-            if let Some(run) =
-                remains.loss.gone.first().filter(|_| remains.unusable.is_empty() && !self.are_snapshots_lost)
+            if let Some(run) = remains
+                .loss
+                .gone
+                .first()
+                .filter(|_| remains.unusable.is_empty() && !self.are_snapshots_lost)
             {
                 let shard = remains.last_heard.map_or(0, |(shard, _)| shard);
-                let what = format!("offset {} of partition {:x}-{} is in no file", run.start.0, id.topic.0, id.index);
+                let what = format!(
+                    "offset {} of partition {:x}-{} is in no file",
+                    run.start.0, id.topic.0, id.index
+                );
                 dir.report(FileName::Checkpoint { epoch, shard }, 0, what)?;
             }
         }

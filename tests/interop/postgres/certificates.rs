@@ -1,4 +1,5 @@
-//! The certificates that PostgreSQL's manual makes. The one test here has the spare cluster to itself.
+//! The certificates that PostgreSQL's manual makes. The one test here has the spare cluster to
+//! itself.
 
 use postgres::NoTls;
 
@@ -18,11 +19,18 @@ fn serve(certificate: &str, protocol: &str) {
     ];
     let mut session = spare_session();
     for (name, value) in &settings {
-        session.batch_execute(&format!("ALTER SYSTEM SET {name} = '{value}'")).unwrap();
+        session
+            .batch_execute(&format!("ALTER SYSTEM SET {name} = '{value}'"))
+            .unwrap();
     }
     session.batch_execute("SELECT pg_reload_conf()").unwrap();
     for (name, value) in &settings {
-        let current = || spare_session().query_one("SELECT current_setting($1)", &[name]).unwrap().get::<_, String>(0);
+        let current = || {
+            spare_session()
+                .query_one("SELECT current_setting($1)", &[name])
+                .unwrap()
+                .get::<_, String>(0)
+        };
         eventually(name, || (current() == *value).then_some(()));
     }
 }
@@ -30,11 +38,19 @@ fn serve(certificate: &str, protocol: &str) {
 #[test]
 fn a_version_1_or_self_signed_certificate_serves_every_mode_that_checks_no_name() {
     let rig = Rig::new();
-    spare_session().batch_execute(&finish(rig.command(&["--ddl"])).stdout).unwrap();
+    spare_session()
+        .batch_execute(&finish(rig.command(&["--ddl"])).stdout)
+        .unwrap();
     let relay = |parameters: &str| {
-        let parameters = parameters.replace("sslrootcert=", &format!("sslrootcert={}/", from_suite("CERTIFICATES")));
+        let parameters = parameters.replace(
+            "sslrootcert=",
+            &format!("sslrootcert={}/", from_suite("CERTIFICATES")),
+        );
         // Channel binding shows that the session is encrypted.
-        rig.command(&[&format!("{}?channel_binding=require&{parameters}", from_suite("SPARE_DATABASE_URL"))])
+        rig.command(&[&format!(
+            "{}?channel_binding=require&{parameters}",
+            from_suite("SPARE_DATABASE_URL")
+        )])
     };
     let connects = |parameters| logs(&Process::spawn(&mut relay(parameters)), "INFO");
 
@@ -46,7 +62,8 @@ fn a_version_1_or_self_signed_certificate_serves_every_mode_that_checks_no_name(
     }
     connects("sslmode=verify-ca&sslrootcert=ca.crt");
     finish(relay("sslmode=verify-ca&sslrootcert=stranger.crt")).exits(4, &["give the server's CA"]);
-    finish(relay("sslmode=verify-full&sslrootcert=ca.crt")).exits(4, &["subject alternative name", "verify-ca"]);
+    finish(relay("sslmode=verify-full&sslrootcert=ca.crt"))
+        .exits(4, &["subject alternative name", "verify-ca"]);
 
     serve("version-1-chain", "TLSv1.3");
     connects("sslmode=require");

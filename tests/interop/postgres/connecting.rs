@@ -8,12 +8,24 @@ use crate::support::{Process, finish};
 
 /// The server's certificate is for `localhost`, and so not for `127.0.0.1`.
 fn url(rig: &Rig, host: &str, parameters: &str) -> String {
-    let parameters = parameters.replace("sslrootcert=", &format!("sslrootcert={}/", from_suite("CERTIFICATES")));
-    format!("{}?hostaddr=127.0.0.1&{parameters}", rig.url.replace("127.0.0.1", host))
+    let parameters = parameters.replace(
+        "sslrootcert=",
+        &format!("sslrootcert={}/", from_suite("CERTIFICATES")),
+    );
+    format!(
+        "{}?hostaddr=127.0.0.1&{parameters}",
+        rig.url.replace("127.0.0.1", host)
+    )
 }
 
 fn password(rig: &Rig) -> &str {
-    rig.url.split_once("tolva:").unwrap().1.split_once('@').unwrap().0
+    rig.url
+        .split_once("tolva:")
+        .unwrap()
+        .1
+        .split_once('@')
+        .unwrap()
+        .0
 }
 
 #[test]
@@ -21,7 +33,11 @@ fn each_sslmode_connects_to_a_server_that_meets_it() {
     let mut rig = Rig::new();
     let system_ca = format!("{}/ca.crt", from_suite("CERTIFICATES"));
     for (host, parameters, is_encrypted) in [
-        ("localhost", "sslmode=verify-full&sslrootcert=ca.crt&channel_binding=require", true),
+        (
+            "localhost",
+            "sslmode=verify-full&sslrootcert=ca.crt&channel_binding=require",
+            true,
+        ),
         ("localhost", "sslmode=verify-full", true),
         ("127.0.0.1", "sslmode=verify-ca&sslrootcert=ca.crt", true),
         ("127.0.0.1", "sslmode=require", true),
@@ -34,8 +50,15 @@ fn each_sslmode_connects_to_a_server_that_meets_it() {
         }
         let relay = Process::spawn(&mut command);
         logs(&relay, "relaying");
-        let sql = format!("SELECT ssl FROM pg_stat_ssl WHERE pid IN (SELECT pid {})", rig.relay_sessions());
-        assert_eq!(rig.sql.query_one(&sql, &[]).unwrap().get::<_, bool>(0), is_encrypted, "{parameters}");
+        let sql = format!(
+            "SELECT ssl FROM pg_stat_ssl WHERE pid IN (SELECT pid {})",
+            rig.relay_sessions()
+        );
+        assert_eq!(
+            rig.sql.query_one(&sql, &[]).unwrap().get::<_, bool>(0),
+            is_encrypted,
+            "{parameters}"
+        );
         assert!(!relay.log().contains(password(&rig)));
         drop(relay);
         rig.end_relay_sessions();
@@ -46,14 +69,49 @@ fn each_sslmode_connects_to_a_server_that_meets_it() {
 fn a_server_that_cannot_prove_who_it_is_is_refused() {
     let rig = Rig::new();
     for (host, parameters, code, advice) in [
-        ("127.0.0.1", "sslmode=verify-full&sslrootcert=ca.crt", 4, "connect by a name that the certificate has"),
-        ("localhost", "sslmode=verify-full&sslrootcert=stranger.crt", 4, "give the server's CA"),
-        ("localhost", "sslmode=verify-ca&sslrootcert=stranger.crt", 4, "give the server's CA"),
-        ("localhost", "sslmode=require&sslrootcert=stranger.crt", 4, "give the server's CA"),
-        ("localhost", "sslmode=verify-full", 4, "give the server's CA"),
+        (
+            "127.0.0.1",
+            "sslmode=verify-full&sslrootcert=ca.crt",
+            4,
+            "connect by a name that the certificate has",
+        ),
+        (
+            "localhost",
+            "sslmode=verify-full&sslrootcert=stranger.crt",
+            4,
+            "give the server's CA",
+        ),
+        (
+            "localhost",
+            "sslmode=verify-ca&sslrootcert=stranger.crt",
+            4,
+            "give the server's CA",
+        ),
+        (
+            "localhost",
+            "sslmode=require&sslrootcert=stranger.crt",
+            4,
+            "give the server's CA",
+        ),
+        (
+            "localhost",
+            "sslmode=verify-full",
+            4,
+            "give the server's CA",
+        ),
         ("db.example", "", 4, "give the server's CA"),
-        ("localhost", "sslmode=verify-ca", 2, "cannot rely on the system's CAs"),
-        ("localhost", "sslrootcert=password", 2, "holds no certificate"),
+        (
+            "localhost",
+            "sslmode=verify-ca",
+            2,
+            "cannot rely on the system's CAs",
+        ),
+        (
+            "localhost",
+            "sslrootcert=password",
+            2,
+            "holds no certificate",
+        ),
     ] {
         let ran = finish(rig.command(&[&url(&rig, host, parameters)]));
         ran.exits(code, &[advice]);
@@ -64,7 +122,10 @@ fn a_server_that_cannot_prove_who_it_is_is_refused() {
 #[test]
 fn a_server_that_declines_tls_gets_no_login() {
     let (rig, listener) = (Rig::new(), TcpListener::bind("127.0.0.1:0").unwrap());
-    let url = format!("postgres://me:secret@{}/shop?sslmode=require", listener.local_addr().unwrap());
+    let url = format!(
+        "postgres://me:secret@{}/shop?sslmode=require",
+        listener.local_addr().unwrap()
+    );
     let server = std::thread::spawn(move || {
         let (mut socket, _) = listener.accept().unwrap();
         socket.read_exact(&mut [0; 8]).unwrap();
@@ -79,7 +140,10 @@ fn a_server_that_declines_tls_gets_no_login() {
 fn a_password_may_come_from_the_environment_and_is_never_shown() {
     let rig = Rig::new();
     let bare = rig.url.replace(&format!(":{}", password(&rig)), "");
-    logs(&Process::spawn(rig.command(&[&bare]).env("PGPASSWORD", password(&rig))), "relaying");
+    logs(
+        &Process::spawn(rig.command(&[&bare]).env("PGPASSWORD", password(&rig))),
+        "relaying",
+    );
     finish(rig.command(&[&bare])).exits(4, &["set PGPASSWORD"]);
 
     let wrong = rig.url.replace(password(&rig), "s3cret");
@@ -101,8 +165,13 @@ fn a_table_that_cannot_serve_is_refused_with_the_mend() {
     let mut rig = Rig::new();
     rig.run("CREATE TABLE other (id bigint, body text)");
     rig.run("CREATE ROLE reader LOGIN PASSWORD 'reader'; GRANT SELECT ON outbox TO reader");
-    let as_reader = rig.url.replace(&format!("tolva:{}", password(&rig)), "reader:reader");
-    finish(rig.command(&[&rig.url, "--table", "missing"])).exits(3, &["\"missing\"", "tolva relay --ddl"]);
-    finish(rig.command(&[&rig.url, "--table", "other"])).exits(1, &["\"uid\" does not exist", "tolva relay --ddl"]);
-    finish(rig.command(&[&as_reader])).exits(1, &["permission denied", "grant SELECT, UPDATE and DELETE"]);
+    let as_reader = rig
+        .url
+        .replace(&format!("tolva:{}", password(&rig)), "reader:reader");
+    finish(rig.command(&[&rig.url, "--table", "missing"]))
+        .exits(3, &["\"missing\"", "tolva relay --ddl"]);
+    finish(rig.command(&[&rig.url, "--table", "other"]))
+        .exits(1, &["\"uid\" does not exist", "tolva relay --ddl"]);
+    finish(rig.command(&[&as_reader]))
+        .exits(1, &["permission denied", "grant SELECT, UPDATE and DELETE"]);
 }

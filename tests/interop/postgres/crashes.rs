@@ -1,4 +1,5 @@
-//! Eight writers, while two relays and the broker are killed at random. `TOLVA_SEED` repeats a run's choices.
+//! Eight writers, while two relays and the broker are killed at random. `TOLVA_SEED` repeats a
+//! run's choices.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,16 +15,20 @@ use crate::support::{Process, eventually};
 const WRITERS: usize = 8;
 const ACCOUNTS: i32 = 200;
 const KILLS: usize = 18;
-/// Writers are held to this backlog, so that the test takes as long on a machine where they outrun the relay.
+/// Writers are held to this backlog, so that the test takes as long on a machine where they outrun
+/// the relay.
 const MOST_BACKLOG: i64 = 2000;
 
-/// Each row raises its account's version under that account's lock, so versions are the order to keep.
-/// Returns how many transactions it rolled back.
+/// Each row raises its account's version under that account's lock, so versions are the order to
+/// keep. Returns how many transactions it rolled back.
 fn write(mut session: postgres::Client, mut dice: Rng, is_over: &AtomicBool) -> usize {
     let mut rollbacks = 0;
     while !is_over.load(Ordering::Relaxed) {
         eventually("the backlog to shrink", || {
-            let backlog: i64 = session.query_one("SELECT count(*) FROM outbox", &[]).unwrap().get(0);
+            let backlog: i64 = session
+                .query_one("SELECT count(*) FROM outbox", &[])
+                .unwrap()
+                .get(0);
             (backlog < MOST_BACKLOG).then_some(())
         });
         let (mut transaction, commits) = (session.transaction().unwrap(), dice.usize(..5) > 0);
@@ -33,16 +38,26 @@ fn write(mut session: postgres::Client, mut dice: Rng, is_over: &AtomicBool) -> 
         for account in accounts {
             let raise = "UPDATE accounts SET version = version + 1 WHERE id = $1 RETURNING version";
             let version: i32 = transaction.query_one(raise, &[&account]).unwrap().get(0);
-            let body = if commits { format!("{account} {version}") } else { "rolled back".to_owned() };
+            let body = if commits {
+                format!("{account} {version}")
+            } else {
+                "rolled back".to_owned()
+            };
             insert(&mut transaction, ("events", &account.to_string(), &body));
         }
-        if commits { transaction.commit() } else { transaction.rollback() }.unwrap();
+        if commits {
+            transaction.commit()
+        } else {
+            transaction.rollback()
+        }
+        .unwrap();
         rollbacks += usize::from(!commits);
     }
     rollbacks
 }
 
-/// Returns once it works or stands by, since one that has yet to connect would not outlive the broker.
+/// Returns once it works or stands by, since one that has yet to connect would not outlive the
+/// broker.
 fn start_relay(rig: &Rig) -> Process {
     let relay = rig.spawn_relay(&[]);
     logs(&relay, "\"outbox\" in");
@@ -62,7 +77,10 @@ fn kill_at_random(rig: &mut Rig, events: &Topic, dice: &mut Rng) {
             rig.server.process.signal(Signal::KILL);
         }
         // Whichever has had the lock, and not the one that stands by.
-        let working = relays.iter().position(|relay| relay.log().contains("relaying")).filter(|_| victim != "broker");
+        let working = relays
+            .iter()
+            .position(|relay| relay.log().contains("relaying"))
+            .filter(|_| victim != "broker");
         working.inspect(|at| relays[*at].signal(Signal::KILL));
         if victim != "relay" {
             rig.server.restart();
@@ -75,12 +93,15 @@ fn kill_at_random(rig: &mut Rig, events: &Topic, dice: &mut Rng) {
 
 #[test]
 fn every_committed_row_arrives_once_and_in_order_and_no_other() {
-    let seed = std::env::var("TOLVA_SEED").map_or_else(|_| fastrand::u64(..), |seed| seed.parse().unwrap());
+    let seed = std::env::var("TOLVA_SEED")
+        .map_or_else(|_| fastrand::u64(..), |seed| seed.parse().unwrap());
     println!("TOLVA_SEED={seed}");
     let (mut rig, mut dice, is_over) = (Rig::new(), Rng::with_seed(seed), AtomicBool::new(false));
     let events = rig.topic("events", TopicConfig::default().partitions(4));
     rig.run("CREATE TABLE accounts (id integer PRIMARY KEY, version integer NOT NULL DEFAULT 0)");
-    rig.run(&format!("INSERT INTO accounts SELECT generate_series(0, {ACCOUNTS} - 1)"));
+    rig.run(&format!(
+        "INSERT INTO accounts SELECT generate_series(0, {ACCOUNTS} - 1)"
+    ));
 
     let rollbacks: usize = std::thread::scope(|scope| {
         let writers = [(); WRITERS].map(|()| {
@@ -90,7 +111,10 @@ fn every_committed_row_arrives_once_and_in_order_and_no_other() {
         kill_at_random(&mut rig, &events, &mut dice);
         is_over.store(true, Ordering::Relaxed);
         let _relay = rig.relay(&[]);
-        let rollbacks = writers.into_iter().map(|writer| writer.join().unwrap()).sum();
+        let rollbacks = writers
+            .into_iter()
+            .map(|writer| writer.join().unwrap())
+            .sum();
         rig.wait_until_left(&[]);
         rollbacks
     });
@@ -101,10 +125,26 @@ fn every_committed_row_arrives_once_and_in_order_and_no_other() {
         let (account, version) = body.split_once(' ').unwrap();
         let last = arrived.entry(account.parse().unwrap()).or_default();
         *last += 1;
-        assert_eq!(version.parse(), Ok(*last), "account {account} has a row twice, late or missing");
+        assert_eq!(
+            version.parse(),
+            Ok(*last),
+            "account {account} has a row twice, late or missing"
+        );
     }
-    let committed = rig.sql.query("SELECT id, version FROM accounts WHERE version > 0", &[]).unwrap();
-    assert_eq!(arrived, committed.iter().map(|row| (row.get(0), row.get(1))).collect());
+    let committed = rig
+        .sql
+        .query("SELECT id, version FROM accounts WHERE version > 0", &[])
+        .unwrap();
+    assert_eq!(
+        arrived,
+        committed
+            .iter()
+            .map(|row| (row.get(0), row.get(1)))
+            .collect()
+    );
     assert!(rollbacks > 0);
-    println!("{} rows arrived through {KILLS} kills, beside {rollbacks} rollbacks", bodies.len());
+    println!(
+        "{} rows arrived through {KILLS} kills, beside {rollbacks} rollbacks",
+        bodies.len()
+    );
 }

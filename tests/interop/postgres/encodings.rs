@@ -7,7 +7,10 @@ use crate::rig::{Rig, bodies, logs, messages};
 #[test]
 fn text_with_no_utf8_form_holds_its_own_row_and_key_and_no_other() {
     // Each has the bytes of "é", and a byte that stands for no character.
-    for (encoding, good, bad) in [("SQL_ASCII", r"\xc3\xa9", r"\xff"), ("WIN1252", r"\xe9", r"\x81")] {
+    for (encoding, good, bad) in [
+        ("SQL_ASCII", r"\xc3\xa9", r"\xff"),
+        ("WIN1252", r"\xe9", r"\x81"),
+    ] {
         let mut rig = Rig::with_encoding(encoding);
         let events = rig.topic("events", TopicConfig::default());
         rig.run(&format!(
@@ -23,8 +26,15 @@ fn text_with_no_utf8_form_holds_its_own_row_and_key_and_no_other() {
         let relay = rig.relay(&["--poll", "50ms"]);
         rig.wait_until_left(&[2, 3, 4, 5, 6]);
         logs(&relay, "row 2 is held");
-        for (id, column) in [(2, "body"), (4, "topic"), (5, "ordering_key"), (6, "headers")] {
-            rig.wait_until(&format!("SELECT error LIKE '%{column}%UTF-8%' FROM outbox WHERE id = {id}"));
+        for (id, column) in [
+            (2, "body"),
+            (4, "topic"),
+            (5, "ordering_key"),
+            (6, "headers"),
+        ] {
+            rig.wait_until(&format!(
+                "SELECT error LIKE '%{column}%UTF-8%' FROM outbox WHERE id = {id}"
+            ));
         }
         let first = &messages(&events)[0];
         assert_eq!(first.ordering_key(), Some("é".as_bytes()));

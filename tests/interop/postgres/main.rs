@@ -1,4 +1,5 @@
-//! `tolva relay` between a real PostgreSQL and a real broker. Run it with `tests/interop/run postgres`.
+//! `tolva relay` between a real PostgreSQL and a real broker. Run it with
+//! `tests/interop/run postgres`.
 
 mod access;
 mod certificates;

@@ -1,4 +1,5 @@
-//! A relay that is stopped, killed, frozen or cut off at the worst moment: between a confirm and its delete.
+//! A relay that is stopped, killed, frozen or cut off at the worst moment: between a confirm and
+//! its delete.
 
 use std::time::Duration;
 
@@ -8,19 +9,30 @@ use tolva::client::Topic;
 
 use crate::rig::{Rig, administer, bodies, logs, messages};
 
-/// No dedupe window is the same as an outage that outlasts it: whatever is sent twice is stored twice.
+/// No dedupe window is the same as an outage that outlasts it: whatever is sent twice is stored
+/// twice.
 const NO_WINDOW: Duration = Duration::ZERO;
 
 fn three_rows_of_one_key(dedupe_window: Duration) -> (Rig, Topic) {
     let mut rig = Rig::new();
-    let events = rig.topic("events", TopicConfig::default().dedupe_window(dedupe_window));
-    rig.insert(&[("events", "a", "1"), ("events", "a", "2"), ("events", "a", "3")]);
+    let events = rig.topic(
+        "events",
+        TopicConfig::default().dedupe_window(dedupe_window),
+    );
+    rig.insert(&[
+        ("events", "a", "1"),
+        ("events", "a", "2"),
+        ("events", "a", "3"),
+    ]);
     (rig, events)
 }
 
 #[test]
 fn a_killed_relay_s_last_row_comes_again_only_after_the_dedupe_window_and_then_in_order() {
-    for (window, expected) in [(Duration::from_mins(5), &["1", "2", "3"][..]), (NO_WINDOW, &["1", "1", "2", "3"])] {
+    for (window, expected) in [
+        (Duration::from_mins(5), &["1", "2", "3"][..]),
+        (NO_WINDOW, &["1", "1", "2", "3"]),
+    ] {
         let (mut rig, events) = three_rows_of_one_key(window);
         let (relay, obstacle) = rig.relay_stuck_on_first_row(&[]);
         drop(relay);
@@ -30,7 +42,10 @@ fn a_killed_relay_s_last_row_comes_again_only_after_the_dedupe_window_and_then_i
         rig.wait_until_left(&[]);
         assert_eq!(bodies(&events), expected);
         let stored = messages(&events);
-        assert_eq!(stored[0].dedupe_key() == stored[1].dedupe_key(), window == NO_WINDOW);
+        assert_eq!(
+            stored[0].dedupe_key() == stored[1].dedupe_key(),
+            window == NO_WINDOW
+        );
     }
 }
 
@@ -38,11 +53,17 @@ fn a_killed_relay_s_last_row_comes_again_only_after_the_dedupe_window_and_then_i
 fn losing_the_database_sends_nothing_twice() {
     let (mut rig, events) = three_rows_of_one_key(NO_WINDOW);
     let (relay, obstacle) = rig.relay_stuck_on_first_row(&[]);
-    administer(&format!("ALTER DATABASE {} ALLOW_CONNECTIONS false", rig.database));
+    administer(&format!(
+        "ALTER DATABASE {} ALLOW_CONNECTIONS false",
+        rig.database
+    ));
     rig.end_relay_sessions();
     drop(obstacle);
     logs(&relay, "is not currently accepting connections");
-    administer(&format!("ALTER DATABASE {} ALLOW_CONNECTIONS true", rig.database));
+    administer(&format!(
+        "ALTER DATABASE {} ALLOW_CONNECTIONS true",
+        rig.database
+    ));
     rig.wait_until_left(&[]);
     assert_eq!(bodies(&events), ["1", "2", "3"]);
 }
@@ -95,7 +116,10 @@ fn a_signal_stops_it_once_what_it_has_sent_is_deleted() {
 fn a_stop_that_leaves_a_row_in_doubt_says_so() {
     let (mut rig, _events) = three_rows_of_one_key(NO_WINDOW);
     let (mut relay, _obstacle) = rig.relay_stuck_on_first_row(&[]);
-    administer(&format!("ALTER DATABASE {} ALLOW_CONNECTIONS false", rig.database));
+    administer(&format!(
+        "ALTER DATABASE {} ALLOW_CONNECTIONS false",
+        rig.database
+    ));
     rig.end_relay_sessions();
     relay.signal(Signal::INT);
     assert_eq!(relay.exit_code(), Some(4));

@@ -47,25 +47,37 @@ impl PgBouncer {
         }
         let process = Process::spawn(command.arg(file));
         logs(&process, "process up");
-        Self { _process: process, directory }
+        Self {
+            _process: process,
+            directory,
+        }
     }
 
     fn url(&self) -> String {
-        format!("postgres:///shop?user=tolva&host={}", self.directory.path().display())
+        format!(
+            "postgres:///shop?user=tolva&host={}",
+            self.directory.path().display()
+        )
     }
 
     /// Takes every session of the pool at once, and returns the state that each has.
     fn session_states(&self, begin: &str) -> Vec<String> {
-        let mut clients = [(); POOL_SIZE].map(|()| postgres::Client::connect(&self.url(), NoTls).unwrap());
+        let mut clients =
+            [(); POOL_SIZE].map(|()| postgres::Client::connect(&self.url(), NoTls).unwrap());
         let mut states = Vec::new();
         for client in &mut clients {
-            for message in client.simple_query(&format!("{begin} {SESSION_STATE}")).unwrap() {
+            for message in client
+                .simple_query(&format!("{begin} {SESSION_STATE}"))
+                .unwrap()
+            {
                 if let SimpleQueryMessage::Row(row) = message {
                     states.push(row.get(0).unwrap().to_owned());
                 }
             }
         }
-        clients.iter_mut().for_each(|client| client.batch_execute("ROLLBACK").unwrap());
+        clients
+            .iter_mut()
+            .for_each(|client| client.batch_execute("ROLLBACK").unwrap());
         states
     }
 }
@@ -83,7 +95,10 @@ fn a_pooler_that_shares_sessions_stops_the_relay_and_its_sessions_are_left_as_th
         let pooler = PgBouncer::start(&rig, settings);
         // The pool is empty the first time. Reading the states fills it.
         for _ in 0..2 {
-            assert_stops(Process::spawn(&mut rig.command(&[&pooler.url()])), &["pooler", "session mode"]);
+            assert_stops(
+                Process::spawn(&mut rig.command(&[&pooler.url()])),
+                &["pooler", "session mode"],
+            );
             assert_eq!(pooler.session_states(begin), ["0"; POOL_SIZE], "{settings}");
         }
     }
@@ -95,9 +110,16 @@ fn a_pooler_that_shares_sessions_stops_the_relay_and_its_sessions_are_left_as_th
 fn transaction_pooling_is_detected_when_connections_are_spread_over_two_poolers() {
     let rig = Rig::new();
     let poolers = [(); 2].map(|()| PgBouncer::start(&rig, "pool_mode = transaction"));
-    let url = format!("{}&host={}&load_balance_hosts=random", poolers[0].url(), poolers[1].directory.path().display());
+    let url = format!(
+        "{}&host={}&load_balance_hosts=random",
+        poolers[0].url(),
+        poolers[1].directory.path().display()
+    );
     for _ in 0..5 {
-        assert_stops(Process::spawn(&mut rig.command(&[&url])), &["pooler", "session mode"]);
+        assert_stops(
+            Process::spawn(&mut rig.command(&[&url])),
+            &["pooler", "session mode"],
+        );
     }
     for pooler in &poolers {
         assert_eq!(pooler.session_states("BEGIN;"), ["0"; POOL_SIZE]);
@@ -111,11 +133,15 @@ fn transaction_pooling_is_detected_when_another_client_keeps_the_pool_busy() {
     let relay_url = pooler.url();
     let mut client = postgres::Client::connect(&relay_url, NoTls).unwrap();
     // Each query outlasts the relay's first wait for a probe. The loop ends when the pooler does.
-    let load = std::thread::spawn(move || while client.batch_execute("SELECT pg_sleep(2.5)").is_ok() {});
+    let load =
+        std::thread::spawn(move || while client.batch_execute("SELECT pg_sleep(2.5)").is_ok() {});
     rig.wait_until(
         "EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep')",
     );
-    assert_stops(Process::spawn(&mut rig.command(&[&relay_url])), &["pooler", "session mode"]);
+    assert_stops(
+        Process::spawn(&mut rig.command(&[&relay_url])),
+        &["pooler", "session mode"],
+    );
     drop(pooler);
     load.join().unwrap();
 }

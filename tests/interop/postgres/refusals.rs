@@ -16,8 +16,13 @@ fn a_row_that_cannot_be_published_holds_its_key_and_no_other() {
     );
     let relay = rig.relay(&["--poll", "50ms"]);
     rig.wait_until_left(&[2, 3, 4, 5, 6]);
-    logs(&relay, "row 2 is held, and its key with it: the body is 16777217 bytes; the limit is 16 MiB");
-    rig.wait_until("SELECT attempts > 1 AND error LIKE 'headers must be an object%' FROM outbox WHERE id = 4");
+    logs(
+        &relay,
+        "row 2 is held, and its key with it: the body is 16777217 bytes; the limit is 16 MiB",
+    );
+    rig.wait_until(
+        "SELECT attempts > 1 AND error LIKE 'headers must be an object%' FROM outbox WHERE id = 4",
+    );
     assert_eq!(bodies(&events), ["a1", "c1", "free"]);
 
     rig.run("UPDATE outbox SET body = 'a2', retry_at = NULL WHERE id = 2");
@@ -31,8 +36,16 @@ fn a_row_that_cannot_be_published_holds_its_key_and_no_other() {
 fn a_row_that_does_not_fit_the_schema_is_held_with_the_failing_field() {
     let mut rig = Rig::new();
     let events = rig.topic("events", TopicConfig::default());
-    events.add_schema(Schema::json_schema(r#"{"properties": {"total": {"type": "number"}}}"#)).unwrap();
-    rig.insert(&[("events", "a", r#"{"total": "x"}"#), ("events", "a", "{}"), ("events", "b", r#"{"total": 1}"#)]);
+    events
+        .add_schema(Schema::json_schema(
+            r#"{"properties": {"total": {"type": "number"}}}"#,
+        ))
+        .unwrap();
+    rig.insert(&[
+        ("events", "a", r#"{"total": "x"}"#),
+        ("events", "a", "{}"),
+        ("events", "b", r#"{"total": 1}"#),
+    ]);
     let _relay = rig.relay(&[]);
     rig.wait_until_left(&[1, 2]);
     rig.wait_until("SELECT error LIKE '%total%' FROM outbox WHERE id = 1");
@@ -43,7 +56,11 @@ fn a_row_that_does_not_fit_the_schema_is_held_with_the_failing_field() {
 fn rows_for_a_missing_topic_wait_until_it_is_made() {
     let mut rig = Rig::new();
     let events = rig.topic("events", TopicConfig::default());
-    rig.insert(&[("later", "a", "1"), ("later", "a", "2"), ("events", "a", "other")]);
+    rig.insert(&[
+        ("later", "a", "1"),
+        ("later", "a", "2"),
+        ("events", "a", "other"),
+    ]);
     let relay = rig.relay(&[]);
     rig.wait_until_left(&[1, 2]);
     logs(&relay, "row 1 is held");
@@ -51,15 +68,24 @@ fn rows_for_a_missing_topic_wait_until_it_is_made() {
 
     let later = rig.topic("later", TopicConfig::default());
     rig.wait_until_left(&[]);
-    assert_eq!([bodies(&later), bodies(&events)], [vec!["1", "2"], vec!["other"]]);
+    assert_eq!(
+        [bodies(&later), bodies(&events)],
+        [vec!["1", "2"], vec!["other"]]
+    );
 }
 
 #[test]
 fn a_refused_row_is_not_overtaken_by_a_smaller_one_that_would_fit() {
     let mut rig = Rig::new();
-    let config = TopicConfig::default().max_bytes(4000).overflow(Overflow::Reject);
+    let config = TopicConfig::default()
+        .max_bytes(4000)
+        .overflow(Overflow::Reject);
     let (events, large) = (rig.topic("events", config.clone()), "x".repeat(3000));
-    rig.insert(&[("events", "a", &large), ("events", "a", &large), ("events", "a", "small")]);
+    rig.insert(&[
+        ("events", "a", &large),
+        ("events", "a", &large),
+        ("events", "a", "small"),
+    ]);
     let _relay = rig.relay(&[]);
     rig.wait_until("SELECT error IS NOT NULL FROM outbox WHERE id = 2");
     assert_eq!(bodies(&events), [&*large]);

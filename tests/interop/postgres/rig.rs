@@ -11,12 +11,16 @@ use tolva::{Position, StoredMessage, TopicConfig};
 use crate::support::{self, Process, Server, eventually};
 
 pub fn from_suite(variable: &str) -> String {
-    std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set; use `tests/interop/run postgres`"))
+    std::env::var(variable)
+        .unwrap_or_else(|_| panic!("{variable} is not set; use `tests/interop/run postgres`"))
 }
 
 /// Runs a statement outside every test's database.
 pub fn administer(sql: &str) {
-    postgres::Client::connect(&from_suite("DATABASE_URL"), NoTls).unwrap().batch_execute(sql).unwrap();
+    postgres::Client::connect(&from_suite("DATABASE_URL"), NoTls)
+        .unwrap()
+        .batch_execute(sql)
+        .unwrap();
 }
 
 pub struct Rig {
@@ -37,11 +41,25 @@ impl Rig {
     pub fn with_encoding(encoding: &str) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let database = format!("test_{}", COUNT.fetch_add(1, Ordering::Relaxed));
-        administer(&format!("CREATE DATABASE {database} TEMPLATE template0 ENCODING '{encoding}'"));
-        let url = format!("{}/{database}", from_suite("DATABASE_URL").rsplit_once('/').unwrap().0);
+        administer(&format!(
+            "CREATE DATABASE {database} TEMPLATE template0 ENCODING '{encoding}'"
+        ));
+        let url = format!(
+            "{}/{database}",
+            from_suite("DATABASE_URL").rsplit_once('/').unwrap().0
+        );
         let server = Server::start_with(&["--unix", "t.sock"]);
-        let broker_url = format!("unix:{}", server.data_dir().with_file_name("t.sock").display());
-        let mut rig = Self { server, broker_url, database, sql: postgres::Client::connect(&url, NoTls).unwrap(), url };
+        let broker_url = format!(
+            "unix:{}",
+            server.data_dir().with_file_name("t.sock").display()
+        );
+        let mut rig = Self {
+            server,
+            broker_url,
+            database,
+            sql: postgres::Client::connect(&url, NoTls).unwrap(),
+            url,
+        };
         rig.create_table(&["--ddl"]);
         rig
     }
@@ -60,7 +78,10 @@ impl Rig {
     }
 
     pub fn topic(&self, name: &str, config: TopicConfig) -> Topic {
-        Client::connect(&self.broker_url).unwrap().topic(name, config).unwrap()
+        Client::connect(&self.broker_url)
+            .unwrap()
+            .topic(name, config)
+            .unwrap()
     }
 
     /// `tolva relay`, with no database but the one in `arguments`.
@@ -72,7 +93,11 @@ impl Rig {
 
     pub fn spawn_relay(&self, flags: &[&str]) -> Process {
         let url = format!("{}?sslmode=disable", self.url);
-        Process::spawn(self.command(flags).env("TOLVA_DATABASE_URL", url).stdout(Stdio::null()))
+        Process::spawn(
+            self.command(flags)
+                .env("TOLVA_DATABASE_URL", url)
+                .stdout(Stdio::null()),
+        )
     }
 
     /// Returns once it has the lock.
@@ -84,7 +109,10 @@ impl Rig {
 
     /// The ids of the rows that the outbox holds.
     pub fn left(&mut self) -> Vec<i64> {
-        self.sql.query_one("SELECT ARRAY(SELECT id FROM outbox ORDER BY id)", &[]).unwrap().get(0)
+        self.sql
+            .query_one("SELECT ARRAY(SELECT id FROM outbox ORDER BY id)", &[])
+            .unwrap()
+            .get(0)
     }
 
     /// Commits these, each a topic, a key and a body, at once.
@@ -97,31 +125,51 @@ impl Rig {
     #[track_caller]
     pub fn wait_until(&mut self, condition: &str) {
         let query = format!("SELECT coalesce(({condition}), false)");
-        eventually(condition, || self.sql.query_one(&query, &[]).unwrap().get::<_, bool>(0).then_some(()));
+        eventually(condition, || {
+            self.sql
+                .query_one(&query, &[])
+                .unwrap()
+                .get::<_, bool>(0)
+                .then_some(())
+        });
     }
 
     /// Until the outbox holds just these ids.
     #[track_caller]
     pub fn wait_until_left(&mut self, ids: &[i64]) {
-        self.wait_until(&format!("ARRAY(SELECT id FROM outbox ORDER BY id) = ARRAY{ids:?}::bigint[]"));
+        self.wait_until(&format!(
+            "ARRAY(SELECT id FROM outbox ORDER BY id) = ARRAY{ids:?}::bigint[]"
+        ));
     }
 
-    /// Starts a relay, and returns once it has published row 1 and waits to delete it. The session holds it up.
+    /// Starts a relay, and returns once it has published row 1 and waits to delete it. The session
+    /// holds it up.
     pub fn relay_stuck_on_first_row(&mut self, flags: &[&str]) -> (Process, postgres::Client) {
         let mut obstacle = self.session();
-        obstacle.batch_execute("BEGIN; SELECT FROM outbox WHERE id = 1 FOR UPDATE").unwrap();
+        obstacle
+            .batch_execute("BEGIN; SELECT FROM outbox WHERE id = 1 FOR UPDATE")
+            .unwrap();
         let relay = self.relay(flags);
-        self.wait_until(&format!("EXISTS (SELECT {} AND wait_event = 'transactionid')", self.relay_sessions()));
+        self.wait_until(&format!(
+            "EXISTS (SELECT {} AND wait_event = 'transactionid')",
+            self.relay_sessions()
+        ));
         (relay, obstacle)
     }
 
     /// Returns once they have ended.
     pub fn end_relay_sessions(&mut self) {
-        self.run(&format!("SELECT pg_terminate_backend(pid, 30000) {}", self.relay_sessions()));
+        self.run(&format!(
+            "SELECT pg_terminate_backend(pid, 30000) {}",
+            self.relay_sessions()
+        ));
     }
 
     pub fn relay_sessions(&self) -> String {
-        format!("FROM pg_stat_activity WHERE datname = '{}' AND application_name = 'tolva relay'", self.database)
+        format!(
+            "FROM pg_stat_activity WHERE datname = '{}' AND application_name = 'tolva relay'",
+            self.database
+        )
     }
 }
 
@@ -160,5 +208,8 @@ pub fn messages(topic: &Topic) -> Vec<StoredMessage> {
 }
 
 pub fn bodies(topic: &Topic) -> Vec<String> {
-    messages(topic).iter().map(|message| String::from_utf8_lossy(message.body()).into_owned()).collect()
+    messages(topic)
+        .iter()
+        .map(|message| String::from_utf8_lossy(message.body()).into_owned())
+        .collect()
 }

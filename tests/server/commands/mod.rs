@@ -29,15 +29,23 @@ impl Shell {
     fn new() -> Self {
         let mut server = Server::start_with(&["--unix", "t.sock"]);
         let url = format!("tolva://{}", server.process.address("tolva"));
-        let shell = Self { server, url, directory: TempDir::new().unwrap() };
-        shell.run("queue create jobs --backoff 0 --max-attempts 2").exits(0, &["created queue \"jobs\""]);
+        let shell = Self {
+            server,
+            url,
+            directory: TempDir::new().unwrap(),
+        };
+        shell
+            .run("queue create jobs --backoff 0 --max-attempts 2")
+            .exits(0, &["created queue \"jobs\""]);
         shell
     }
 
     /// `line` is split at spaces.
     fn command(&self, line: &str) -> Command {
         let mut command = command(self.directory.path(), &Vec::from_iter(line.split(' ')));
-        command.env("TOLVA_URL", &self.url).env("PATH", "/usr/bin:/bin");
+        command
+            .env("TOLVA_URL", &self.url)
+            .env("PATH", "/usr/bin:/bin");
         command
     }
 
@@ -52,14 +60,25 @@ impl Shell {
         finish(command)
     }
 
-    /// What a terminal is sent, on standard output and standard error alike. `script` provides the terminal.
+    /// What a terminal is sent, on standard output and standard error alike. `script` provides the
+    /// terminal.
     fn on_terminal(&self, line: &str, typed: &str) -> String {
         self.write("typed", typed);
         let mut script = Command::new("script");
-        script.args(["--quiet", "--command", &format!("\"$TOLVA\" {line}"), "/dev/null"]);
+        script.args([
+            "--quiet",
+            "--command",
+            &format!("\"$TOLVA\" {line}"),
+            "/dev/null",
+        ]);
         script.stdin(fs::File::open(self.directory.path().join("typed")).unwrap());
-        script.current_dir(self.directory.path()).env_clear().env("SHELL", "/bin/sh");
-        script.env("TOLVA", env!("CARGO_BIN_EXE_tolva")).env("TOLVA_URL", &self.url);
+        script
+            .current_dir(self.directory.path())
+            .env_clear()
+            .env("SHELL", "/bin/sh");
+        script
+            .env("TOLVA", env!("CARGO_BIN_EXE_tolva"))
+            .env("TOLVA_URL", &self.url);
         finish(script).stdout.replace("\r\n", "\n")
     }
 

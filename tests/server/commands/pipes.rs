@@ -33,7 +33,9 @@ fn counts(shell: &Shell) -> Value {
 fn through(shell: &Shell, line: &str, reader: &str) -> String {
     let mut recv = shell.command(line).stdout(Stdio::piped()).spawn().unwrap();
     let mut command = Command::new("sh");
-    command.args(["-c", reader]).stdin(recv.stdout.take().unwrap());
+    command
+        .args(["-c", reader])
+        .stdin(recv.stdout.take().unwrap());
     let printed = finish(command).stdout;
     await_success(&mut recv);
     printed
@@ -47,7 +49,10 @@ fn await_success(recv: &mut Child) {
 fn channels() -> [(File, OwnedFd); 2] {
     let pipe = io::pipe().unwrap();
     let sockets = UnixStream::pair().unwrap();
-    [(OwnedFd::from(pipe.0).into(), pipe.1.into()), (OwnedFd::from(sockets.0).into(), sockets.1.into())]
+    [
+        (OwnedFd::from(pipe.0).into(), pipe.1.into()),
+        (OwnedFd::from(sockets.0).into(), sockets.1.into()),
+    ]
 }
 
 #[test]
@@ -55,11 +60,20 @@ fn head_costs_only_the_messages_that_it_prints() {
     let shell = with_numbers(5000);
     assert_eq!(through(&shell, "recv jobs --all", "head -1"), "0\n");
     assert_eq!(counts(&shell), json!([1, 4999, 0]));
-    assert_eq!(through(&shell, "recv jobs --follow", "head -150"), numbers(1..151));
+    assert_eq!(
+        through(&shell, "recv jobs --follow", "head -150"),
+        numbers(1..151)
+    );
     assert!(through(&shell, "recv jobs -n 50 --json", "grep -m1 '\"152\"'").contains("152"));
-    assert_eq!(through(&shell, "recv jobs --all", "read line; echo $line"), "153\n");
+    assert_eq!(
+        through(&shell, "recv jobs --all", "read line; echo $line"),
+        "153\n"
+    );
     assert_eq!(counts(&shell), json!([154, 4846, 0]));
-    assert_eq!(through(&shell, "recv jobs --all", "cat"), numbers(154..5000));
+    assert_eq!(
+        through(&shell, "recv jobs --all", "cat"),
+        numbers(154..5000)
+    );
 }
 
 #[test]
@@ -69,12 +83,22 @@ fn message_that_is_read_in_part_or_not_at_all_stays_in_the_queue() {
         for (mut reader, writer) in channels() {
             let shell = Shell::new();
             shell.pipe("abc\n".repeat(3), "send jobs").exits(0, &[]);
-            let mut recv = shell.command("recv jobs --all").stdout(writer).spawn().unwrap();
+            let mut recv = shell
+                .command("recv jobs --all")
+                .stdout(writer)
+                .spawn()
+                .unwrap();
             reader.read_exact(&mut vec![0; read_bytes]).unwrap();
-            eventually("unread bytes", || (ioctl_fionread(&reader).unwrap() > 0).then_some(()));
+            eventually("unread bytes", || {
+                (ioctl_fionread(&reader).unwrap() > 0).then_some(())
+            });
             drop(reader);
             await_success(&mut recv);
-            assert_eq!(counts(&shell), json!([acked, 3 - acked, 0]), "after {read_bytes} bytes");
+            assert_eq!(
+                counts(&shell),
+                json!([acked, 3 - acked, 0]),
+                "after {read_bytes} bytes"
+            );
         }
     }
 }
@@ -83,7 +107,9 @@ fn message_that_is_read_in_part_or_not_at_all_stays_in_the_queue() {
 fn reader_that_leaves_during_a_large_message_does_not_cost_it() {
     for (mut reader, writer) in channels() {
         let shell = Shell::new();
-        shell.pipe(vec![b'x'; 4 << 20], "send jobs --file -").exits(0, &[]);
+        shell
+            .pipe(vec![b'x'; 4 << 20], "send jobs --file -")
+            .exits(0, &[]);
         let mut recv = shell.command("recv jobs").stdout(writer).spawn().unwrap();
         reader.read_exact(&mut [0; 10]).unwrap();
         drop(reader);
@@ -95,9 +121,15 @@ fn reader_that_leaves_during_a_large_message_does_not_cost_it() {
 #[test]
 fn killed_recv_has_acked_nothing_that_was_unread() {
     let shell = with_numbers(3);
-    let mut recv = shell.command("recv jobs --all").stdout(Stdio::piped()).spawn().unwrap();
+    let mut recv = shell
+        .command("recv jobs --all")
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
     let reader = recv.stdout.take().unwrap();
-    eventually("unread bytes", || (ioctl_fionread(&reader).unwrap() > 0).then_some(()));
+    eventually("unread bytes", || {
+        (ioctl_fionread(&reader).unwrap() > 0).then_some(())
+    });
     recv.kill().unwrap();
     recv.wait().unwrap();
     assert_eq!(shell.output("recv jobs -n 3 --wait 30s").lines().count(), 3);
@@ -106,7 +138,9 @@ fn killed_recv_has_acked_nothing_that_was_unread() {
 #[test]
 fn at_most_once_queue_is_not_read_ahead() {
     let shell = with_numbers(50);
-    shell.run("queue set jobs --delivery at-most-once").exits(0, &[]);
+    shell
+        .run("queue set jobs --delivery at-most-once")
+        .exits(0, &[]);
     assert_eq!(through(&shell, "recv jobs --all", "head -1"), "0\n");
     // The second message is settled before it is written, if `head` is still there then.
     assert!(shell.stats()["visible"].as_u64().unwrap() >= 48);

@@ -7,16 +7,27 @@ const QUEUE: &str = "jobs.fifo";
 /// Each body starts with its group.
 fn queue_of(bodies: &[&str]) -> Sqs {
     let sqs = Sqs::start();
-    sqs.create(QUEUE, json!({"FifoQueue": "true", "ContentBasedDeduplication": "true"}));
+    sqs.create(
+        QUEUE,
+        json!({"FifoQueue": "true", "ContentBasedDeduplication": "true"}),
+    );
     for body in bodies {
-        sqs.on(QUEUE, "SendMessage", json!({"MessageBody": body, "MessageGroupId": body[..1]})).ok();
+        sqs.on(
+            QUEUE,
+            "SendMessage",
+            json!({"MessageBody": body, "MessageGroupId": body[..1]}),
+        )
+        .ok();
     }
     sqs
 }
 
 fn receive(sqs: &Sqs, most: u32, visibility_secs: u32) -> Vec<Value> {
     let input = json!({"MaxNumberOfMessages": most, "VisibilityTimeout": visibility_secs, "WaitTimeSeconds": 20});
-    sqs.on(QUEUE, "ReceiveMessage", input).ok()["Messages"].as_array().unwrap().clone()
+    sqs.on(QUEUE, "ReceiveMessage", input).ok()["Messages"]
+        .as_array()
+        .unwrap()
+        .clone()
 }
 
 #[test]
@@ -52,6 +63,11 @@ fn group_that_is_given_back_waits_behind_those_not_yet_served() {
     assert_eq!(bodies(&served), ["a1", "b1", "c1", "a1", "b1", "c1"]);
 
     // It does not wait for what is sent later.
-    sqs.on(QUEUE, "SendMessage", json!({"MessageBody": "d1", "MessageGroupId": "d"})).ok();
+    sqs.on(
+        QUEUE,
+        "SendMessage",
+        json!({"MessageBody": "d1", "MessageGroupId": "d"}),
+    )
+    .ok();
     assert_eq!(bodies(&receive(&sqs, 1, 600)), ["a1"]);
 }

@@ -36,20 +36,35 @@ impl Response {
     /// Asserts that it is this error, and that its message has each of `parts`.
     #[track_caller]
     pub fn fails(&self, status: u16, code: &str, parts: &[&str]) {
-        assert_eq!((self.status, self.json["error"]["code"].as_str()), (status, Some(code)), "{}", self.json);
+        assert_eq!(
+            (self.status, self.json["error"]["code"].as_str()),
+            (status, Some(code)),
+            "{}",
+            self.json
+        );
         assert_mentions(self.json["error"]["message"].as_str().unwrap(), parts);
     }
 }
 
 impl Client {
     pub fn new(address: String) -> Self {
-        let config = Agent::config_builder().proxy(None).http_status_as_error(false).timeout_global(Some(PATIENCE));
-        Self { agent: config.build().into(), address: Arc::new(Mutex::new(address)), headers: Vec::new() }
+        let config = Agent::config_builder()
+            .proxy(None)
+            .http_status_as_error(false)
+            .timeout_global(Some(PATIENCE));
+        Self {
+            agent: config.build().into(),
+            address: Arc::new(Mutex::new(address)),
+            headers: Vec::new(),
+        }
     }
 
     /// The same client, sending one more header.
     pub fn with(&self, name: &'static str, value: impl Display) -> Self {
-        Self { headers: [&self.headers[..], &[(name, value.to_string())]].concat(), ..self.clone() }
+        Self {
+            headers: [&self.headers[..], &[(name, value.to_string())]].concat(),
+            ..self.clone()
+        }
     }
 
     pub fn address(&self) -> String {
@@ -60,16 +75,37 @@ impl Client {
         *self.address.lock().unwrap() = address;
     }
 
-    fn run(&self, method: &str, path: &str, body: impl AsSendBody) -> Result<(Parts, Body), ureq::Error> {
-        let request = Request::builder().method(method).uri(format!("http://{}{path}", self.address()));
-        let request = self.headers.iter().fold(request, |it, (name, value)| it.header(*name, value)).body(body)?;
+    fn run(
+        &self,
+        method: &str,
+        path: &str,
+        body: impl AsSendBody,
+    ) -> Result<(Parts, Body), ureq::Error> {
+        let request = Request::builder()
+            .method(method)
+            .uri(format!("http://{}{path}", self.address()));
+        let request = self
+            .headers
+            .iter()
+            .fold(request, |it, (name, value)| it.header(*name, value))
+            .body(body)?;
         Ok(self.agent.run(request)?.into_parts())
     }
 
-    pub fn try_send(&self, method: &str, path: &str, body: impl AsSendBody) -> Result<Response, ureq::Error> {
+    pub fn try_send(
+        &self,
+        method: &str,
+        path: &str,
+        body: impl AsSendBody,
+    ) -> Result<Response, ureq::Error> {
         let (head, mut body) = self.run(method, path, body)?;
-        let json = serde_json::from_slice(&body.with_config().read_to_vec()?).expect("every reply is JSON");
-        Ok(Response { status: head.status.as_u16(), headers: head.headers, json })
+        let json = serde_json::from_slice(&body.with_config().read_to_vec()?)
+            .expect("every reply is JSON");
+        Ok(Response {
+            status: head.status.as_u16(),
+            headers: head.headers,
+            json,
+        })
     }
 
     #[track_caller]
@@ -86,7 +122,10 @@ impl Client {
     pub fn scrape(&self, query: &str) -> Scrape {
         let (head, mut body) = self.run("GET", &format!("/metrics{query}"), ()).unwrap();
         let text = body.read_to_string().unwrap();
-        assert_eq!(head.headers["content-type"], "text/plain; version=0.0.4; charset=utf-8", "{text}");
+        assert_eq!(
+            head.headers["content-type"], "text/plain; version=0.0.4; charset=utf-8",
+            "{text}"
+        );
         Scrape(text)
     }
 
@@ -94,7 +133,10 @@ impl Client {
     #[track_caller]
     pub fn create(&self, path: &str, settings: Value) -> Resource {
         self.send("PUT", path, settings).ok();
-        Resource { client: self.clone(), path: path.to_owned() }
+        Resource {
+            client: self.clone(),
+            path: path.to_owned(),
+        }
     }
 
     #[track_caller]
@@ -102,10 +144,14 @@ impl Client {
         self.create("/v1/queues/jobs", settings)
     }
 
-    /// A queue, and a topic's group with the same settings, for proving that their routes behave alike.
+    /// A queue, and a topic's group with the same settings, for proving that their routes behave
+    /// alike.
     pub fn queue_and_group(&self, settings: Value) -> [Resource; 2] {
         self.create("/v1/topics/events", json!({}));
-        [self.queue(settings.clone()), self.create("/v1/topics/events/groups/audit", settings)]
+        [
+            self.queue(settings.clone()),
+            self.create("/v1/topics/events/groups/audit", settings),
+        ]
     }
 }
 
@@ -119,7 +165,8 @@ pub struct Resource {
 impl Resource {
     #[track_caller]
     pub fn send(&self, method: &str, route: &str, body: impl Display) -> Response {
-        self.client.send(method, &format!("{}{route}", self.path), body)
+        self.client
+            .send(method, &format!("{}{route}", self.path), body)
     }
 
     #[track_caller]
@@ -136,12 +183,16 @@ impl Resource {
     #[track_caller]
     pub fn publish(&self, request: Value) -> Value {
         let topic = self.path.split("/groups/").next().unwrap();
-        self.client.send("POST", &format!("{topic}/messages"), request).ok()
+        self.client
+            .send("POST", &format!("{topic}/messages"), request)
+            .ok()
     }
 
     #[track_caller]
     pub fn publish_all(&self, bodies: &[&str]) -> Value {
-        self.publish(json!({"messages": Vec::from_iter(bodies.iter().map(|body| json!({"body": body})))}))
+        self.publish(
+            json!({"messages": Vec::from_iter(bodies.iter().map(|body| json!({"body": body})))}),
+        )
     }
 
     #[track_caller]
@@ -180,14 +231,20 @@ impl Resource {
 
     #[track_caller]
     pub fn await_stat(&self, name: &str, value: u64) {
-        eventually(&format!("{name} to be {value}"), || (self.stat(name) == value).then_some(()));
+        eventually(&format!("{name} to be {value}"), || {
+            (self.stat(name) == value).then_some(())
+        });
     }
 }
 
 /// One field of each object in a list.
 #[track_caller]
 pub fn each(list: &Value, field: &str) -> Vec<Value> {
-    list.as_array().unwrap().iter().map(|item| item[field].clone()).collect()
+    list.as_array()
+        .unwrap()
+        .iter()
+        .map(|item| item[field].clone())
+        .collect()
 }
 
 #[track_caller]

@@ -11,19 +11,30 @@ use tolva::client::ClientBuilder;
 
 use super::{Client, eventually};
 
-/// `tolva serve` in `directory`, with none of the caller's variables, and the native protocol on any free port.
+/// `tolva serve` in `directory`, with none of the caller's variables, and the native protocol on
+/// any free port.
 pub fn serve(directory: &Path) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tolva"));
-    command.arg("serve").current_dir(directory).env_clear().env("TOLVA_NATIVE", "127.0.0.1:0");
+    command
+        .arg("serve")
+        .current_dir(directory)
+        .env_clear()
+        .env("TOLVA_NATIVE", "127.0.0.1:0");
     command
 }
 
-/// Forbids io_uring as Docker does. A filter binds the thread that installs it, and that thread's children.
+/// Forbids io_uring as Docker does. A filter binds the thread that installs it, and that thread's
+/// children.
 pub fn without_io_uring<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     const IO_URING_SETUP: i64 = 425;
     let refusal = SeccompAction::Errno(rustix::io::Errno::PERM.raw_os_error() as u32);
     let architecture = std::env::consts::ARCH.try_into().unwrap();
-    let filter = SeccompFilter::new([(IO_URING_SETUP, vec![])].into(), SeccompAction::Allow, refusal, architecture);
+    let filter = SeccompFilter::new(
+        [(IO_URING_SETUP, vec![])].into(),
+        SeccompAction::Allow,
+        refusal,
+        architecture,
+    );
     let confined = || {
         seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
         work()
@@ -40,7 +51,10 @@ pub struct Process {
 impl Process {
     pub fn spawn(command: &mut Command) -> Self {
         let log = NamedTempFile::new().unwrap();
-        Self { child: command.stderr(log.reopen().unwrap()).spawn().unwrap(), log }
+        Self {
+            child: command.stderr(log.reopen().unwrap()).spawn().unwrap(),
+            log,
+        }
     }
 
     pub fn log(&self) -> String {
@@ -50,9 +64,18 @@ impl Process {
     /// Waits until it serves, and returns the address that it has bound for `scheme`.
     pub fn address(&mut self, scheme: &str) -> String {
         eventually("the server to listen", || {
-            assert!(self.child.try_wait().unwrap().is_none(), "the server has exited");
+            assert!(
+                self.child.try_wait().unwrap().is_none(),
+                "the server has exited"
+            );
             let log = self.log();
-            Some(log.split_once(&format!("listening on {scheme}://"))?.1.split_once('\n')?.0.to_owned())
+            Some(
+                log.split_once(&format!("listening on {scheme}://"))?
+                    .1
+                    .split_once('\n')?
+                    .0
+                    .to_owned(),
+            )
         })
     }
 
@@ -103,10 +126,18 @@ impl Server {
         let directory = TempDir::new().unwrap();
         let mut command = serve(directory.path());
         // As variables, so that `flags` can override them. Small journals are quick to make.
-        command.env("TOLVA_HTTP", "127.0.0.1:0").env("TOLVA_JOURNAL_SIZE", "256KiB").args(flags);
+        command
+            .env("TOLVA_HTTP", "127.0.0.1:0")
+            .env("TOLVA_JOURNAL_SIZE", "256KiB")
+            .args(flags);
         command.envs(variables.iter().copied());
         let mut process = Process::spawn(&mut command);
-        Self { client: Client::new(process.address("http")), process, command, directory }
+        Self {
+            client: Client::new(process.address("http")),
+            process,
+            command,
+            directory,
+        }
     }
 
     /// A client of the native protocol.

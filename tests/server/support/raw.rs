@@ -15,7 +15,8 @@ impl RawConnection {
         Self(BufReader::new(stream))
     }
 
-    /// Returns once the server has the request, by sending it in one write behind another that is answered at once.
+    /// Returns once the server has the request, by sending it in one write behind another that is
+    /// answered at once.
     pub fn begin(client: &Client, method: &str, path: &str, body: &str) -> Self {
         let (mut connection, length) = (Self::open(client), body.len());
         connection.write(format!(
@@ -35,12 +36,33 @@ impl RawConnection {
     }
 
     pub fn response(&mut self) -> Response {
-        let mut lines = self.0.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty());
-        let status = lines.next().expect("the server has hung up").split(' ').nth(1).unwrap().parse().unwrap();
-        let header =
-            |line: String| line.split_once(": ").map(|(name, it)| (name.parse().unwrap(), it.parse().unwrap()));
-        let mut response = Response { status, headers: lines.filter_map(header).collect(), json: Default::default() };
-        let length = response.headers.get("content-length").map_or(0, |it| it.to_str().unwrap().parse().unwrap());
+        let mut lines = self
+            .0
+            .by_ref()
+            .lines()
+            .map(Result::unwrap)
+            .take_while(|line| !line.is_empty());
+        let status = lines
+            .next()
+            .expect("the server has hung up")
+            .split(' ')
+            .nth(1)
+            .unwrap()
+            .parse()
+            .unwrap();
+        let header = |line: String| {
+            line.split_once(": ")
+                .map(|(name, it)| (name.parse().unwrap(), it.parse().unwrap()))
+        };
+        let mut response = Response {
+            status,
+            headers: lines.filter_map(header).collect(),
+            json: Default::default(),
+        };
+        let length = response
+            .headers
+            .get("content-length")
+            .map_or(0, |it| it.to_str().unwrap().parse().unwrap());
         let mut body = vec![0; length];
         self.0.read_exact(&mut body).unwrap();
         response.json = serde_json::from_slice(&body).unwrap_or_default();

@@ -28,8 +28,14 @@ pub fn command(directory: &Path, arguments: &[&str]) -> Command {
 }
 
 pub fn finish(mut command: Command) -> Ran {
-    let (output, text) = (command.output().unwrap(), |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned());
-    Ran { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    let (output, text) = (command.output().unwrap(), |bytes: &[u8]| {
+        String::from_utf8_lossy(bytes).into_owned()
+    });
+    Ran {
+        code: output.status.code(),
+        stdout: text(&output.stdout),
+        stderr: text(&output.stderr),
+    }
 }
 
 impl Ran {
@@ -48,6 +54,16 @@ impl Ran {
 
 /// The name and content of each file in a directory.
 pub fn files_in(directory: &Path) -> BTreeMap<String, Vec<u8>> {
-    let paths = std::fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_file());
-    paths.map(|path| (path.file_name().unwrap().to_str().unwrap().to_owned(), std::fs::read(path).unwrap())).collect()
+    let paths = std::fs::read_dir(directory)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.is_file());
+    paths
+        .map(|path| {
+            (
+                path.file_name().unwrap().to_str().unwrap().to_owned(),
+                std::fs::read(path).unwrap(),
+            )
+        })
+        .collect()
 }

@@ -19,20 +19,28 @@ impl Cgroup {
     /// `membership` is the text of `/proc/self/cgroup`, and `mount` is where the hierarchies are.
     pub fn read(mount: &Path, membership: &str) -> Self {
         let mut groups = Vec::new();
-        for (controllers, path) in membership.lines().filter_map(|line| line.split_once(':')?.1.split_once(':')) {
+        for (controllers, path) in membership
+            .lines()
+            .filter_map(|line| line.split_once(':')?.1.split_once(':'))
+        {
             // A container may be told its path on the host, and yet find its own group at the top.
             let ancestors = Path::new(path.trim_start_matches('/')).ancestors();
             groups.extend(ancestors.map(|ancestor| mount.join(controllers).join(ancestor)));
         }
         Self {
-            cpus: groups.iter().filter_map(|group| cpu_quota(group)).reduce(f64::min),
+            cpus: groups
+                .iter()
+                .filter_map(|group| cpu_quota(group))
+                .reduce(f64::min),
             memory_bytes: groups.iter().filter_map(|group| memory_limit(group)).min(),
         }
     }
 }
 
 fn cpu_quota(group: &Path) -> Option<f64> {
-    let old = || Some(read(group.join("cpu.cfs_quota_us"))? + " " + &read(group.join("cpu.cfs_period_us"))?);
+    let old = || {
+        Some(read(group.join("cpu.cfs_quota_us"))? + " " + &read(group.join("cpu.cfs_period_us"))?)
+    };
     let text = read(group.join("cpu.max")).or_else(old)?;
     let (quota_us, period_us) = text.split_once(' ')?;
     // Unlimited is `max` or -1, and neither parses.
@@ -40,8 +48,13 @@ fn cpu_quota(group: &Path) -> Option<f64> {
 }
 
 fn memory_limit(group: &Path) -> Option<u64> {
-    let limits = ["memory.max", "memory.high", "memory.limit_in_bytes"].map(|name| read(group.join(name)));
-    limits.into_iter().filter_map(|text| text?.parse().ok()).filter(|bytes| *bytes < UNLIMITED_BYTES).min()
+    let limits =
+        ["memory.max", "memory.high", "memory.limit_in_bytes"].map(|name| read(group.join(name)));
+    limits
+        .into_iter()
+        .filter_map(|text| text?.parse().ok())
+        .filter(|bytes| *bytes < UNLIMITED_BYTES)
+        .min()
 }
 
 #[cfg(test)]
@@ -75,8 +88,18 @@ mod tests {
     fn container_under_version_1_finds_its_group_at_the_top() {
         let membership = "4:memory:/docker/f00\n2:cpu,cpuacct:/docker/f00\n";
         let read = |quota, memory| {
-            let (period, limit) = ("cpu,cpuacct/cpu.cfs_period_us", "memory/memory.limit_in_bytes");
-            limits(membership, &[("cpu,cpuacct/cpu.cfs_quota_us", quota), (period, "100000"), (limit, memory)])
+            let (period, limit) = (
+                "cpu,cpuacct/cpu.cfs_period_us",
+                "memory/memory.limit_in_bytes",
+            );
+            limits(
+                membership,
+                &[
+                    ("cpu,cpuacct/cpu.cfs_quota_us", quota),
+                    (period, "100000"),
+                    (limit, memory),
+                ],
+            )
         };
         assert_eq!(read("50000", "4096"), (Some(0.5), Some(4096)));
         assert_eq!(read("-1", "9223372036854771712"), (None, None));

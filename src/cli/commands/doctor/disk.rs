@@ -1,5 +1,5 @@
-//! The file system under the data directory, and how long it takes to sync. The file that is written has no name, so
-//! nothing is left of it however the process ends.
+//! The file system under the data directory, and how long it takes to sync. The file that is
+//! written has no name, so nothing is left of it however the process ends.
 
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -38,10 +38,13 @@ impl Disk {
         let place = data_dir.ancestors().find(is_there).unwrap_or(&data_dir);
         // The error as `tempfile` gives it may name a file that never was.
         let file = tempfile::tempfile_in(place).map_err(|error| io::Error::from(error.kind()))?;
-        // The journal overwrites its files, so the first sync, which grows this one, does not count.
+        // The journal overwrites its files, so the first sync, which grows this one, does not
+        // count.
         let sync = || {
             let started = Instant::now();
-            file.write_all_at(&BLOCK, 0).and_then(|()| file.sync_data()).map(|()| started.elapsed())
+            file.write_all_at(&BLOCK, 0)
+                .and_then(|()| file.sync_data())
+                .map(|()| started.elapsed())
         };
         sync()?;
         let (started, mut syncs) = (Instant::now(), vec![sync()?]);

@@ -1,4 +1,5 @@
-//! `tolva doctor`: takes readings of the machine, judges them against the broker's settings, and says what to change.
+//! `tolva doctor`: takes readings of the machine, judges them against the broker's settings, and
+//! says what to change.
 
 mod advice;
 mod cgroup;
@@ -17,8 +18,9 @@ use crate::cli::output::json_line;
 
 /// Check that this machine suits the broker, and say what to change.
 ///
-/// Run it as the broker's user and with the flags of `tolva serve`. It changes nothing, and is safe beside a running
-/// broker. It exits with 0 if all is well, 1 if the broker cannot run, and 3 if it can but something should change.
+/// Run it as the broker's user and with the flags of `tolva serve`. It changes nothing, and is safe
+/// beside a running broker. It exits with 0 if all is well, 1 if the broker cannot run, and 3 if it
+/// can but something should change.
 #[derive(clap::Args)]
 pub struct Doctor {
     /// Print one JSON object in place of the table
@@ -36,10 +38,19 @@ pub struct Doctor {
 impl Doctor {
     pub fn run(self) -> Result<ExitCode> {
         let settings = self.settings.or_file(self.config.as_deref())?;
-        let findings = advice::judge(&Readings::take(settings.broker().layout()?, settings.data_dir()));
-        let status = findings.iter().map(|finding| finding.status).max().unwrap_or(Status::Ok);
+        let findings = advice::judge(&Readings::take(
+            settings.broker().layout()?,
+            settings.data_dir(),
+        ));
+        let status = findings
+            .iter()
+            .map(|finding| finding.status)
+            .max()
+            .unwrap_or(Status::Ok);
         match self.json {
-            true => crate::cli::print(json_line(&serde_json::json!({"status": status, "checks": findings})))?,
+            true => crate::cli::print(json_line(
+                &serde_json::json!({"status": status, "checks": findings}),
+            ))?,
             false => crate::cli::print(table(&findings, status))?,
         }
         Ok(ExitCode::from(match status {
@@ -52,7 +63,13 @@ impl Doctor {
 
 fn table(findings: &[Finding], status: Status) -> String {
     let mut table = format!("{:<13}{:<8}FOUND\n", "CHECK", "STATUS");
-    for Finding { check, status, found, .. } in findings {
+    for Finding {
+        check,
+        status,
+        found,
+        ..
+    } in findings
+    {
         writeln!(table, "{check:<13}{:<8}{found}", status.name()).ok();
     }
     table += match status {
@@ -60,7 +77,10 @@ fn table(findings: &[Finding], status: Status) -> String {
         Status::Warn => "\nThe broker can run here. To change:",
         Status::Fail => "\nThe broker cannot run here as it is. To change:",
     };
-    for (check, advice) in findings.iter().filter_map(|it| Some((it.check, it.advice.as_ref()?))) {
+    for (check, advice) in findings
+        .iter()
+        .filter_map(|it| Some((it.check, it.advice.as_ref()?)))
+    {
         write!(table, "\n- {check}: {advice}").ok();
     }
     table

@@ -37,22 +37,45 @@ pub struct Readings {
 }
 
 impl Readings {
-    pub fn take(Layout { cores, tunings, memory_bytes }: Layout, data_dir: &Path) -> Self {
-        let governor = |core| read(format!("/sys/devices/system/cpu/cpu{core}/cpufreq/scaling_governor"));
+    pub fn take(
+        Layout {
+            cores,
+            tunings,
+            memory_bytes,
+        }: Layout,
+        data_dir: &Path,
+    ) -> Self {
+        let governor = |core| {
+            read(format!(
+                "/sys/devices/system/cpu/cpu{core}/cpufreq/scaling_governor"
+            ))
+        };
         let capabilities = rustix::thread::capabilities(None);
         Self {
             shards: cores.len() as u64,
             budget_bytes: memory_bytes,
-            longest_spin: tunings.iter().map(|tuning| tuning.spin).max().unwrap_or_default(),
-            kernel_release: rustix::system::uname().release().to_string_lossy().into_owned(),
+            longest_spin: tunings
+                .iter()
+                .map(|tuning| tuning.spin)
+                .max()
+                .unwrap_or_default(),
+            kernel_release: rustix::system::uname()
+                .release()
+                .to_string_lossy()
+                .into_owned(),
             io_uring: start_executor(cores[0]),
-            io_uring_disabled: read("/proc/sys/kernel/io_uring_disabled").and_then(|text| text.parse().ok()),
+            io_uring_disabled: read("/proc/sys/kernel/io_uring_disabled")
+                .and_then(|text| text.parse().ok()),
             has_seccomp_filter: number_in("/proc/self/status", "Seccomp:") == Some(2),
             descriptors: getrlimit(Resource::Nofile).current,
             memlock_bytes: getrlimit(Resource::Memlock).current,
-            may_lock_any_memory: capabilities.is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK)),
+            may_lock_any_memory: capabilities
+                .is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK)),
             governors: cores.iter().filter_map(governor).collect(),
-            cgroup: Cgroup::read(Path::new("/sys/fs/cgroup"), &read("/proc/self/cgroup").unwrap_or_default()),
+            cgroup: Cgroup::read(
+                Path::new("/sys/fs/cgroup"),
+                &read("/proc/self/cgroup").unwrap_or_default(),
+            ),
             installed_bytes: number_in("/proc/meminfo", "MemTotal:").map(|kib| kib << 10),
             data_dir: data_dir.to_owned(),
             disk: Disk::probe(data_dir).map_err(|error| error.to_string()),
@@ -64,15 +87,32 @@ impl Readings {
 fn start_executor(core: usize) -> Result<(), String> {
     let thread = spawn_executor(core, |_| Box::pin(async {}), |_| ());
     // The lines after the first list every fix, and the other readings tell which of them applies.
-    let thread = thread.map_err(|error| error.to_string().lines().next().unwrap_or_default().to_owned())?;
-    thread.join().map_err(|_| "the executor panicked".to_owned())
+    let thread = thread.map_err(|error| {
+        error
+            .to_string()
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .to_owned()
+    })?;
+    thread
+        .join()
+        .map_err(|_| "the executor panicked".to_owned())
 }
 
 pub fn read(path: impl AsRef<Path>) -> Option<String> {
-    std::fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
+    std::fs::read_to_string(path)
+        .ok()
+        .map(|text| text.trim().to_owned())
 }
 
 /// The number that follows `label` in one of the kernel's tables.
 fn number_in(path: &str, label: &str) -> Option<u64> {
-    read(path)?.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next()?.parse().ok())
+    read(path)?.lines().find_map(|line| {
+        line.strip_prefix(label)?
+            .split_whitespace()
+            .next()?
+            .parse()
+            .ok()
+    })
 }

@@ -1,6 +1,7 @@
 //! Checks in PostgreSQL's catalog that the relay's statements reach every row of the table.
 //!
-//! A missing privilege makes a statement fail. Row-level security, triggers and rules make it skip rows and succeed.
+//! A missing privilege makes a statement fail. Row-level security, triggers and rules make it skip
+//! rows and succeed.
 
 use postgres::{Client, Row, Statement};
 
@@ -8,8 +9,8 @@ use super::failure::{Failure, Outcome};
 use super::pooler;
 use super::table::Table;
 
-/// The policies that apply to the current role, and whether each of their expressions is the constant `true`.
-/// Role 0 is PUBLIC. A policy with no WITH CHECK uses its USING in that place.
+/// The policies that apply to the current role, and whether each of their expressions is the
+/// constant `true`. Role 0 is PUBLIC. A policy with no WITH CHECK uses its USING in that place.
 const POLICIES: &str = "
     SELECT polname::text AS name, polcmd::text AS command, polpermissive AS is_permissive,
            pg_get_expr(polqual, polrelid) = 'true' AS using,
@@ -29,16 +30,33 @@ struct Requirement {
 }
 
 const REQUIREMENTS: [Requirement; 4] = [
-    Requirement { statement: "SELECT", command: "r", expression: "using" },
-    Requirement { statement: "DELETE", command: "d", expression: "using" },
-    Requirement { statement: "UPDATE", command: "w", expression: "using" },
-    Requirement { statement: "UPDATE", command: "w", expression: "with_check" },
+    Requirement {
+        statement: "SELECT",
+        command: "r",
+        expression: "using",
+    },
+    Requirement {
+        statement: "DELETE",
+        command: "d",
+        expression: "using",
+    },
+    Requirement {
+        statement: "UPDATE",
+        command: "w",
+        expression: "using",
+    },
+    Requirement {
+        statement: "UPDATE",
+        command: "w",
+        expression: "with_check",
+    },
 ];
 
 #[derive(PartialEq)]
 pub enum Deletes {
     Direct,
-    /// A trigger, rule or view decides what a DELETE does, so only running one shows whether it works.
+    /// A trigger, rule or view decides what a DELETE does, so only running one shows whether it
+    /// works.
     Intercepted,
 }
 
@@ -54,7 +72,8 @@ impl Access {
         let sql = "SELECT oid, pg_backend_pid(), quote_literal($1::text) FROM pg_class WHERE oid = $1::text::regclass";
         let found = session.query_one(sql, &[&table.to_string()])?;
         let name: &str = found.try_get(2)?;
-        // It has no parameter, so it is planned once. In tgtype, 8 is DELETE, 2 is BEFORE and 64 is INSTEAD OF.
+        // It has no parameter, so it is planned once. In tgtype, 8 is DELETE, 2 is BEFORE and 64 is
+        // INSTEAD OF.
         let status = session.prepare(&format!(
             "SELECT oid, pg_backend_pid() AS pid, row_security_active(oid) AS has_row_security,
                     relkind = 'v'
@@ -63,7 +82,12 @@ impl Access {
                     OR EXISTS (SELECT FROM pg_rewrite WHERE ev_class = class.oid AND ev_type = '4') AS is_intercepted
              FROM pg_class class WHERE oid = {name}::regclass"
         ))?;
-        Ok(Self { table: table.clone(), oid: found.try_get(0)?, backend_pid: found.try_get(1)?, status })
+        Ok(Self {
+            table: table.clone(),
+            oid: found.try_get(0)?,
+            backend_pid: found.try_get(1)?,
+            status,
+        })
     }
 
     pub fn oid(&self) -> u32 {
@@ -85,12 +109,25 @@ impl Access {
                 self.check_policies(session, &policies, requirement)?;
             }
         }
-        Ok(if status.try_get("is_intercepted")? { Deletes::Intercepted } else { Deletes::Direct })
+        Ok(if status.try_get("is_intercepted")? {
+            Deletes::Intercepted
+        } else {
+            Deletes::Direct
+        })
     }
 
-    /// A row must pass one permissive policy and every restrictive one. Only `true` is known to pass all rows.
-    fn check_policies(&self, session: &mut Client, policies: &[Row], requirement: &Requirement) -> Outcome<()> {
-        let cause = format!("row-level security may not let the relay {} every row", requirement.statement);
+    /// A row must pass one permissive policy and every restrictive one. Only `true` is known to
+    /// pass all rows.
+    fn check_policies(
+        &self,
+        session: &mut Client,
+        policies: &[Row],
+        requirement: &Requirement,
+    ) -> Outcome<()> {
+        let cause = format!(
+            "row-level security may not let the relay {} every row",
+            requirement.statement
+        );
         let mut is_permitted = false;
         for policy in policies {
             if !["*", requirement.command].contains(&policy.try_get("command")?) {
@@ -101,15 +138,24 @@ impl Access {
                 is_permitted |= passes_all == Some(true);
             } else if passes_all == Some(false) {
                 let name: &str = policy.try_get("name")?;
-                let advice = format!("apply the restrictive policy {name:?} to other roles only, or use BYPASSRLS");
+                let advice = format!(
+                    "apply the restrictive policy {name:?} to other roles only, or use BYPASSRLS"
+                );
                 return Err(Failure::Misconfigured(format!("{cause}; {advice}")));
             }
         }
         if is_permitted {
             return Ok(());
         }
-        let role: String = session.query_one("SELECT quote_ident(current_user)", &[])?.try_get(0)?;
-        let policy = format!("CREATE POLICY tolva_relay ON {} TO {role} USING (true)", self.table);
-        Err(Failure::Misconfigured(format!("{cause}; as the table's owner, run `{policy}`")))
+        let role: String = session
+            .query_one("SELECT quote_ident(current_user)", &[])?
+            .try_get(0)?;
+        let policy = format!(
+            "CREATE POLICY tolva_relay ON {} TO {role} USING (true)",
+            self.table
+        );
+        Err(Failure::Misconfigured(format!(
+            "{cause}; as the table's owner, run `{policy}`"
+        )))
     }
 }

@@ -27,7 +27,9 @@ pub struct Database {
 }
 
 pub fn is_url(text: &str) -> bool {
-    ["postgres://", "postgresql://"].iter().any(|scheme| text.trim().starts_with(scheme))
+    ["postgres://", "postgresql://"]
+        .iter()
+        .any(|scheme| text.trim().starts_with(scheme))
 }
 
 impl Database {
@@ -37,14 +39,26 @@ impl Database {
         let (base, query) = url.trim().split_once('?').unwrap_or((url.trim(), ""));
         let mut parameters = Vec::from_iter(query.split('&').filter(|it| !it.is_empty()));
         // The driver knows nothing of verification.
-        let (mode, roots) = (take(&mut parameters, "sslmode="), take(&mut parameters, "sslrootcert="));
-        let mut config: Config = format!("{base}?{}", parameters.join("&")).parse().map_err(|error| {
-            // What follows a bare & in a password would be named as an unknown option.
-            let cause = if query.contains("password=") { "check its parameters".to_owned() } else { cause(&error) };
-            Error::invalid(format!("the database's URL cannot be read: {cause}"))
-        })?;
+        let (mode, roots) = (
+            take(&mut parameters, "sslmode="),
+            take(&mut parameters, "sslrootcert="),
+        );
+        let mut config: Config =
+            format!("{base}?{}", parameters.join("&"))
+                .parse()
+                .map_err(|error| {
+                    // What follows a bare & in a password would be named as an unknown option.
+                    let cause = if query.contains("password=") {
+                        "check its parameters".to_owned()
+                    } else {
+                        cause(&error)
+                    };
+                    Error::invalid(format!("the database's URL cannot be read: {cause}"))
+                })?;
         if config.get_hosts().is_empty() {
-            return Err(Error::invalid("the database's URL has no host; for a socket, add ?host=/var/run/postgresql"));
+            return Err(Error::invalid(
+                "the database's URL has no host; for a socket, add ?host=/var/run/postgresql",
+            ));
         }
         if let Some(password) = password.filter(|_| config.get_password().is_none()) {
             config.password(password.as_bytes());
@@ -52,7 +66,12 @@ impl Database {
         if config.get_application_name().is_none() {
             config.application_name("tolva relay");
         }
-        config.connect_timeout(config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT));
+        config.connect_timeout(
+            config
+                .get_connect_timeout()
+                .copied()
+                .unwrap_or(CONNECT_TIMEOUT),
+        );
         config.tcp_user_timeout(config.get_tcp_user_timeout().copied().unwrap_or(SILENCE));
         config.keepalives_idle(config.get_keepalives_idle().min(SILENCE / 3));
         config.keepalives_interval(config.get_keepalives_interval().unwrap_or(SILENCE / 3));
@@ -93,11 +112,23 @@ impl Database {
 impl fmt::Display for Database {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let ports = self.config.get_ports();
-        let hosts = self.config.get_hosts().iter().enumerate().map(|(at, host)| match host {
-            Host::Tcp(name) => format!("{name}:{}", ports.get(at).or(ports.first()).unwrap_or(&5432)),
-            Host::Unix(directory) => directory.display().to_string(),
-        });
-        let name = self.config.get_dbname().or(self.config.get_user()).unwrap_or_default();
+        let hosts = self
+            .config
+            .get_hosts()
+            .iter()
+            .enumerate()
+            .map(|(at, host)| match host {
+                Host::Tcp(name) => format!(
+                    "{name}:{}",
+                    ports.get(at).or(ports.first()).unwrap_or(&5432)
+                ),
+                Host::Unix(directory) => directory.display().to_string(),
+            });
+        let name = self
+            .config
+            .get_dbname()
+            .or(self.config.get_user())
+            .unwrap_or_default();
         write!(f, "postgres://{}/{name}", Vec::from_iter(hosts).join(","))
     }
 }
@@ -114,27 +145,46 @@ pub fn cause(error: &postgres::Error) -> String {
 /// Refuses a URL in which a part of the password could be taken for the host, and so be shown.
 fn check_shape(url: &str) -> Result<()> {
     let Some((_, rest)) = url.split_once("://").filter(|_| is_url(url)) else {
-        return Err(Error::invalid("the database is not a URL; write it as postgres://USER@HOST:PORT/NAME"));
+        return Err(Error::invalid(
+            "the database is not a URL; write it as postgres://USER@HOST:PORT/NAME",
+        ));
     };
-    if rest.rsplit_once('@').is_some_and(|(credentials, _)| credentials.contains(['@', '/', '?'])) {
+    if rest
+        .rsplit_once('@')
+        .is_some_and(|(credentials, _)| credentials.contains(['@', '/', '?']))
+    {
         let advice = "in a user, password or parameter, write @ as %40, / as %2F and ? as %3F";
-        return Err(Error::invalid(format!("the database's URL is ambiguous; {advice}")));
+        return Err(Error::invalid(format!(
+            "the database's URL is ambiguous; {advice}"
+        )));
     }
     Ok(())
 }
 
 /// Removes a parameter, and returns its last value.
 fn take(parameters: &mut Vec<&str>, prefix: &str) -> Option<String> {
-    let parameter = parameters.extract_if(.., |it| it.starts_with(prefix)).last()?;
-    Some(percent_decode_str(&parameter[prefix.len()..]).decode_utf8_lossy().into_owned())
+    let parameter = parameters
+        .extract_if(.., |it| it.starts_with(prefix))
+        .last()?;
+    Some(
+        percent_decode_str(&parameter[prefix.len()..])
+            .decode_utf8_lossy()
+            .into_owned(),
+    )
 }
 
 fn is_local(config: &Config) -> bool {
     let is_local = |host: &Host| match host {
-        Host::Tcp(name) => name == "localhost" || name.parse().is_ok_and(|address: IpAddr| address.is_loopback()),
+        Host::Tcp(name) => {
+            name == "localhost"
+                || name
+                    .parse()
+                    .is_ok_and(|address: IpAddr| address.is_loopback())
+        }
         Host::Unix(_) => true,
     };
-    config.get_hosts().iter().all(is_local) && config.get_hostaddrs().iter().all(IpAddr::is_loopback)
+    config.get_hosts().iter().all(is_local)
+        && config.get_hostaddrs().iter().all(IpAddr::is_loopback)
 }
 
 #[cfg(test)]
@@ -151,16 +201,30 @@ mod tests {
             ("postgres:///shop?host=/run/postgresql", SslMode::Prefer),
             ("postgres://me@db.example/shop", SslMode::Require),
             ("postgres://me@localhost,db.example/shop", SslMode::Require),
-            ("postgres://me@localhost/shop?hostaddr=192.0.2.1", SslMode::Require),
-            ("postgresql://me@db.example/shop?sslmode=disable&connect_timeout=3", SslMode::Disable),
+            (
+                "postgres://me@localhost/shop?hostaddr=192.0.2.1",
+                SslMode::Require,
+            ),
+            (
+                "postgresql://me@db.example/shop?sslmode=disable&connect_timeout=3",
+                SslMode::Disable,
+            ),
         ] {
-            assert_eq!(Database::new(url, None).unwrap().config.get_ssl_mode(), mode, "{url}");
+            assert_eq!(
+                Database::new(url, None).unwrap().config.get_ssl_mode(),
+                mode,
+                "{url}"
+            );
         }
     }
 
     #[test]
     fn no_part_of_a_password_is_shown() {
-        let database = Database::new("postgres://me:s3cret@localhost:6432/shop", Some("other".into())).unwrap();
+        let database = Database::new(
+            "postgres://me:s3cret@localhost:6432/shop",
+            Some("other".into()),
+        )
+        .unwrap();
         assert_eq!(database.config.get_password(), Some(&b"s3cret"[..]));
         assert_eq!(database.to_string(), "postgres://localhost:6432/shop");
         for wrong in [

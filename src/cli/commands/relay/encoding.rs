@@ -1,7 +1,8 @@
 //! Converts the text of rows from the database's encoding to UTF-8.
 //!
-//! If PostgreSQL converted it as part of a read, one invalid byte would fail the whole read. So a read returns the
-//! bytes as they are stored, and a value that cannot be converted affects only its own row.
+//! If PostgreSQL converted it as part of a read, one invalid byte would fail the whole read. So a
+//! read returns the bytes as they are stored, and a value that cannot be converted affects only its
+//! own row.
 
 use postgres::Client;
 use postgres::error::SqlState;
@@ -24,7 +25,10 @@ pub enum Encoding {
 impl Text {
     pub fn new(bytes: Vec<u8>) -> Self {
         // Every encoding that a database can have agrees with UTF-8 on ASCII.
-        Self { is_utf8: bytes.is_ascii(), bytes }
+        Self {
+            is_utf8: bytes.is_ascii(),
+            bytes,
+        }
     }
 
     /// Equal values give equal results, even if they have no UTF-8 form.
@@ -44,15 +48,23 @@ pub fn stored_bytes(column: &str) -> String {
 
 impl Encoding {
     pub fn of(session: &mut Client) -> Outcome<Self> {
-        let is_utf8 = session.query_one("SELECT getdatabaseencoding() IN ('UTF8', 'SQL_ASCII')", &[])?.try_get(0)?;
+        let is_utf8 = session
+            .query_one("SELECT getdatabaseencoding() IN ('UTF8', 'SQL_ASCII')", &[])?
+            .try_get(0)?;
         Ok(if is_utf8 { Self::Utf8 } else { Self::Other })
     }
 
     /// Converts each value that has a UTF-8 form.
-    pub fn convert<'a>(&self, session: &mut Client, values: impl Iterator<Item = &'a mut Text>) -> Outcome<()> {
+    pub fn convert<'a>(
+        &self,
+        session: &mut Client,
+        values: impl Iterator<Item = &'a mut Text>,
+    ) -> Outcome<()> {
         let pending = values.filter(|value| !value.is_utf8);
         match self {
-            Self::Utf8 => pending.for_each(|value| value.is_utf8 = str::from_utf8(&value.bytes).is_ok()),
+            Self::Utf8 => {
+                pending.for_each(|value| value.is_utf8 = str::from_utf8(&value.bytes).is_ok())
+            }
             Self::Other => convert_in_database(session, &mut Vec::from_iter(pending))?,
         }
         Ok(())
@@ -63,7 +75,10 @@ impl Encoding {
 fn convert_in_database(session: &mut Client, values: &mut [&mut Text]) -> Outcome<()> {
     const CONVERT: &str = "SELECT convert(value, getdatabaseencoding(), 'UTF8')
                            FROM unnest($1::bytea[]) WITH ORDINALITY AS given (value, place) ORDER BY place";
-    const BAD_TEXT: [SqlState; 2] = [SqlState::UNTRANSLATABLE_CHARACTER, SqlState::CHARACTER_NOT_IN_REPERTOIRE];
+    const BAD_TEXT: [SqlState; 2] = [
+        SqlState::UNTRANSLATABLE_CHARACTER,
+        SqlState::CHARACTER_NOT_IN_REPERTOIRE,
+    ];
     if values.is_empty() {
         return Ok(());
     }
@@ -71,10 +86,15 @@ fn convert_in_database(session: &mut Client, values: &mut [&mut Text]) -> Outcom
     match session.query(CONVERT, &[&stored]) {
         Ok(rows) => {
             for (value, row) in values.iter_mut().zip(rows) {
-                **value = Text { bytes: row.try_get(0)?, is_utf8: true };
+                **value = Text {
+                    bytes: row.try_get(0)?,
+                    is_utf8: true,
+                };
             }
         }
-        Err(error) if error.code().is_none_or(|code| !BAD_TEXT.contains(code)) => return Err(error.into()),
+        Err(error) if error.code().is_none_or(|code| !BAD_TEXT.contains(code)) => {
+            return Err(error.into());
+        }
         Err(_) if values.len() == 1 => {}
         Err(_) => {
             let (first, second) = values.split_at_mut(values.len() / 2);

@@ -9,10 +9,11 @@ pub enum Failure {
     Connect(Error),
     /// A statement failed, or the session was lost. The relay connects again.
     Sql(postgres::Error),
-    /// The table's name has passed to another table, which has its own lock. The relay connects again.
+    /// The table's name has passed to another table, which has its own lock. The relay connects
+    /// again.
     Replaced,
-    /// The database is set up so that the relay would miss rows, repeat them, or disturb other clients. The relay
-    /// stops. The text has the cause and the fix.
+    /// The database is set up so that the relay would miss rows, repeat them, or disturb other
+    /// clients. The relay stops. The text has the cause and the fix.
     Misconfigured(String),
 }
 

@@ -13,13 +13,18 @@ pub fn parse(json: &[u8]) -> Result<Vec<Header>> {
     match serde_json::from_slice(json).map_err(malformed)? {
         Value::Null => Ok(Vec::new()),
         Value::Object(_) => table(json).map_err(malformed),
-        _ => Err(Error::invalid("headers must be an object, such as {\"trace\": \"a41f\"}")),
+        _ => Err(Error::invalid(
+            "headers must be an object, such as {\"trace\": \"a41f\"}",
+        )),
     }
 }
 
 fn table(json: &[u8]) -> serde_json::Result<Vec<Header>> {
     let fields: BTreeMap<String, &RawValue> = serde_json::from_slice(json)?;
-    fields.into_iter().map(|(name, json)| Ok((name, value(json)?))).collect()
+    fields
+        .into_iter()
+        .map(|(name, json)| Ok((name, value(json)?)))
+        .collect()
 }
 
 /// It works on the JSON's text, since a parsed number may already have lost digits.

@@ -2,15 +2,15 @@
 //!
 //! Three rules give its guarantees:
 //!
-//! - A row is deleted once it is confirmed, and every read starts from the lowest id. There is no cursor for a
-//!   transaction that commits late to fall behind.
-//! - A key's next row is sent only once the one before is confirmed and deleted. So a row that is refused is never
-//!   overtaken, and a crash leaves at most one row of a key in doubt.
-//! - A row's dedupe key never changes, so whoever sends it again stores nothing. That, and not the lock, is what makes
-//!   two relays safe.
+//! - A row is deleted once it is confirmed, and every read starts from the lowest id. There is no
+//!   cursor for a transaction that commits late to fall behind.
+//! - A key's next row is sent only once the one before is confirmed and deleted. So a row that is
+//!   refused is never overtaken, and a crash leaves at most one row of a key in doubt.
+//! - A row's dedupe key never changes, so whoever sends it again stores nothing. That, and not the
+//!   lock, is what makes two relays safe.
 //!
-//! They hold only if the relay has a session of its own, and can see and delete every row. It checks both, and stops
-//! if either is not so.
+//! They hold only if the relay has a session of its own, and can see and delete every row. It
+//! checks both, and stops if either is not so.
 
 mod access;
 mod certificate;
@@ -47,21 +47,29 @@ use crate::model::limits::check_range;
 use crate::model::time::to_ms;
 use crate::{Error, Result};
 
-/// The most that a client allows. For this long it resends under its own numbers, whatever the dedupe window is.
+/// The most that a client allows. For this long it resends under its own numbers, whatever the
+/// dedupe window is.
 const BROKER_PATIENCE: Duration = Duration::from_mins(10);
 
 /// Publish the rows of a PostgreSQL outbox table, and delete each once it is confirmed.
 ///
-/// Create the table with `tolva relay --ddl | psql`. Of several relays on one table, one works and the others stand by.
+/// Create the table with `tolva relay --ddl | psql`. Of several relays on one table, one works and
+/// the others stand by.
 ///
-/// It stops with the cause if row-level security, a trigger or a rule keeps it from reading or deleting every row, or
-/// if it is connected through a pooler in transaction mode.
+/// It stops with the cause if row-level security, a trigger or a rule keeps it from reading or
+/// deleting every row, or if it is connected through a pooler in transaction mode.
 ///
-/// SIGINT or SIGTERM stops it once what it has sent is confirmed and deleted. A second one stops it at once.
+/// SIGINT or SIGTERM stops it once what it has sent is confirmed and deleted. A second one stops it
+/// at once.
 #[derive(clap::Args)]
 pub struct Relay {
-    /// The database, as postgres://USER@HOST:PORT/NAME?sslmode=MODE&sslrootcert=FILE. PGPASSWORD may hold the password
-    #[arg(env = "TOLVA_DATABASE_URL", hide_env_values = true, required_unless_present = "ddl")]
+    /// The database, as postgres://USER@HOST:PORT/NAME?sslmode=MODE&sslrootcert=FILE. PGPASSWORD
+    /// may hold the password
+    #[arg(
+        env = "TOLVA_DATABASE_URL",
+        hide_env_values = true,
+        required_unless_present = "ddl"
+    )]
     database: Option<String>,
 
     /// The outbox, as NAME or SCHEMA.NAME
@@ -76,7 +84,8 @@ pub struct Relay {
     #[arg(long, default_value = "1s", value_name = "DURATION", value_parser = units::duration)]
     poll: Duration,
 
-    /// How long this relay may hang before PostgreSQL ends its session, so that another can take over
+    /// How long this relay may hang before PostgreSQL ends its session, so that another can take
+    /// over
     #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = units::duration)]
     takeover: Duration,
 
@@ -91,24 +100,44 @@ impl Relay {
         }
         self.check()?;
         start_logging(LevelFilter::INFO, LogFormat::Text);
-        let database = Database::new(self.database.as_deref().unwrap_or_default(), std::env::var_os("PGPASSWORD"))?;
-        let location = Location { database, table: self.table, takeover: self.takeover };
-        let outbox = location.open().map_err(|failure| location.explain(&failure))?;
-        let publisher = Publisher::new(self.remote.connect_with(|client| client.patience(BROKER_PATIENCE))?);
+        let database = Database::new(
+            self.database.as_deref().unwrap_or_default(),
+            std::env::var_os("PGPASSWORD"),
+        )?;
+        let location = Location {
+            database,
+            table: self.table,
+            takeover: self.takeover,
+        };
+        let outbox = location
+            .open()
+            .map_err(|failure| location.explain(&failure))?;
+        let publisher = Publisher::new(
+            self.remote
+                .connect_with(|client| client.patience(BROKER_PATIENCE))?,
+        );
         // Each look also tells PostgreSQL that this relay is alive.
         let poll = self.poll.min(self.takeover / 3);
         let published = Pump::new(location, publisher, poll, stop_on_signals()?).run(outbox)?;
         let summary = || format!("published {}", counted(published, "row"));
-        self.remote.report(&serde_json::json!({"published": published}), summary)
+        self.remote
+            .report(&serde_json::json!({"published": published}), summary)
     }
 
     fn check(&self) -> Result<()> {
         // The client's own error would repeat the URL, password and all.
         if database::is_url(self.remote.url()) {
-            return Err(Error::invalid("--url is the Tolva server; give the database's URL as the argument"));
+            return Err(Error::invalid(
+                "--url is the Tolva server; give the database's URL as the argument",
+            ));
         }
         check_range("--poll in milliseconds", to_ms(self.poll), 1, u64::MAX)?;
-        check_range("--takeover in seconds", self.takeover.as_secs(), 1, 24 * 3600)
+        check_range(
+            "--takeover in seconds",
+            self.takeover.as_secs(),
+            1,
+            24 * 3600,
+        )
     }
 }
 

@@ -1,6 +1,7 @@
 //! A session on the outbox table, and the SQL that reads and changes its rows.
 //!
-//! The lock is the session's own. So a statement that succeeds shows that it was still held when that was sent.
+//! The lock is the session's own. So a statement that succeeds shows that it was still held when
+//! that was sent.
 
 use std::fmt;
 use std::time::{Duration, Instant};
@@ -26,10 +27,9 @@ const BATCH_BYTES: usize = 8 << 20;
 /// The first half of the advisory lock's key. The second is the table's OID.
 const LOCK_CLASS: i32 = i32::from_be_bytes(*b"tolv");
 
-/// An outbox swings between empty and huge, so its statistics mislead the planner. These leave it only the indexes.
-/// A plan for the very arrays of a call hashes them.
-const PLANNING: &str =
-    "SET enable_seqscan = off; SET enable_sort = off; SET jit = off; SET plan_cache_mode = force_custom_plan";
+/// An outbox swings between empty and huge, so its statistics mislead the planner. These leave it
+/// only the indexes. A plan for the very arrays of a call hashes them.
+const PLANNING: &str = "SET enable_seqscan = off; SET enable_sort = off; SET jit = off; SET plan_cache_mode = force_custom_plan";
 
 /// All that it takes to open a session.
 pub struct Location {
@@ -61,19 +61,29 @@ impl Location {
     pub fn explain(&self, failure: &Failure) -> Error {
         let error = match failure {
             Failure::Connect(error) => return error.clone(),
-            Failure::Replaced => return Error::new(ErrorKind::Io, format!("{self} has been replaced")),
+            Failure::Replaced => {
+                return Error::new(ErrorKind::Io, format!("{self} has been replaced"));
+            }
             Failure::Misconfigured(cause) => {
                 return Error::new(ErrorKind::Conflict, format!("cannot use {self}: {cause}"));
             }
             Failure::Sql(error) => error,
         };
         let (kind, advice) = match error.code() {
-            Some(&SqlState::UNDEFINED_TABLE | &SqlState::INVALID_SCHEMA_NAME) => {
-                (ErrorKind::NotFound, "; check --table, or create it with the SQL from `tolva relay --ddl`")
+            Some(&SqlState::UNDEFINED_TABLE | &SqlState::INVALID_SCHEMA_NAME) => (
+                ErrorKind::NotFound,
+                "; check --table, or create it with the SQL from `tolva relay --ddl`",
+            ),
+            Some(&SqlState::UNDEFINED_COLUMN) => {
+                (ErrorKind::Conflict, "; compare it with `tolva relay --ddl`")
             }
-            Some(&SqlState::UNDEFINED_COLUMN) => (ErrorKind::Conflict, "; compare it with `tolva relay --ddl`"),
-            Some(&SqlState::INSUFFICIENT_PRIVILEGE) => (ErrorKind::Io, "; grant SELECT, UPDATE and DELETE on it"),
-            Some(&SqlState::UNDEFINED_OBJECT) => (ErrorKind::Unsupported, "; the relay needs PostgreSQL 14 or newer"),
+            Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {
+                (ErrorKind::Io, "; grant SELECT, UPDATE and DELETE on it")
+            }
+            Some(&SqlState::UNDEFINED_OBJECT) => (
+                ErrorKind::Unsupported,
+                "; the relay needs PostgreSQL 14 or newer",
+            ),
             _ => (ErrorKind::Io, ""),
         };
         Error::new(kind, format!("cannot use {self}: {}{advice}", cause(error)))
@@ -87,7 +97,12 @@ impl fmt::Display for Location {
 }
 
 impl Outbox {
-    fn prepare(mut session: postgres::Client, Location { table, takeover, .. }: &Location) -> Outcome<Self> {
+    fn prepare(
+        mut session: postgres::Client,
+        Location {
+            table, takeover, ..
+        }: &Location,
+    ) -> Outcome<Self> {
         // A relay that hangs is either idle, or has left a reply unread.
         let ms = takeover.as_millis();
         session.batch_execute(&format!(
@@ -108,19 +123,39 @@ impl Outbox {
         let count = session.prepare(&format!("SELECT count(*) FROM {table} WHERE {these_rows}"))?;
         let encoding = Encoding::of(&mut session)?;
         let alive_until = Instant::now();
-        let mut outbox =
-            Self { session, access, encoding, takeover: *takeover, alive_until, read, delete, hold, count };
-        // Privileges are checked only when a statement runs, and a row that cannot be deleted must not be published.
+        let mut outbox = Self {
+            session,
+            access,
+            encoding,
+            takeover: *takeover,
+            alive_until,
+            read,
+            delete,
+            hold,
+            count,
+        };
+        // Privileges are checked only when a statement runs, and a row that cannot be deleted must
+        // not be published.
         outbox.delete(&[])?;
         outbox.hold(&[])?;
         Ok(outbox)
     }
 
     fn prepare_read(session: &mut postgres::Client, table: &Table) -> Outcome<Statement> {
-        let is_binary = *session.prepare(&format!("SELECT body FROM {table}"))?.columns()[0].type_() == Type::BYTEA;
+        let is_binary = *session
+            .prepare(&format!("SELECT body FROM {table}"))?
+            .columns()[0]
+            .type_()
+            == Type::BYTEA;
         let body = if is_binary { "body" } else { "body::text" };
-        let body_bytes = if is_binary { "body".to_owned() } else { stored_bytes("body") };
-        let texts = ["topic", "ordering_key", "headers"].map(|it| format!("{} AS {it}", stored_bytes(it))).join(", ");
+        let body_bytes = if is_binary {
+            "body".to_owned()
+        } else {
+            stored_bytes("body")
+        };
+        let texts = ["topic", "ordering_key", "headers"]
+            .map(|it| format!("{} AS {it}", stored_bytes(it)))
+            .join(", ");
         Ok(session.prepare(&format!(
             "SELECT id, uid::text, {texts}, size, {is_binary} AS is_binary,
                     CASE WHEN size <= {MAX_BODY_BYTES} THEN {body_bytes} END AS body
@@ -146,14 +181,19 @@ impl Outbox {
     /// Takes the table's lock unless another relay has it, and then listens for new rows.
     pub fn try_lock(&mut self) -> Outcome<bool> {
         let key = (LOCK_CLASS, self.access.oid().cast_signed());
-        let is_taken = self.session.query_one("SELECT pg_try_advisory_lock($1, $2)", &[&key.0, &key.1])?.try_get(0)?;
+        let is_taken = self
+            .session
+            .query_one("SELECT pg_try_advisory_lock($1, $2)", &[&key.0, &key.1])?
+            .try_get(0)?;
         if is_taken {
-            self.session.batch_execute(&format!("LISTEN {CHANNEL_PREFIX}{}", self.access.oid()))?;
+            self.session
+                .batch_execute(&format!("LISTEN {CHANNEL_PREFIX}{}", self.access.oid()))?;
         }
         Ok(is_taken)
     }
 
-    /// Fails if the lock may have gone to another relay. A reply that lay unread while this one hung proves nothing.
+    /// Fails if the lock may have gone to another relay. A reply that lay unread while this one
+    /// hung proves nothing.
     pub fn check_lock(&mut self) -> Outcome<()> {
         while self.alive_until <= Instant::now() {
             self.alive_until = Instant::now() + self.takeover;
@@ -162,14 +202,21 @@ impl Outbox {
         Ok(())
     }
 
-    /// The oldest rows that may go, in order: none of `except_topics`, and none of a key that is held.
+    /// The oldest rows that may go, in order: none of `except_topics`, and none of a key that is
+    /// held.
     pub fn read(&mut self, except_topics: &[&str]) -> Outcome<Vec<Row>> {
         let deletes = self.access.check(&mut self.session)?;
         // This read will see whatever they tell of.
         self.session.notifications().iter().count()?;
         let stored = self.session.query(&self.read, &[&except_topics])?;
-        let mut stored = stored.iter().map(StoredRow::read).collect::<Result<Vec<_>, _>>()?;
-        self.encoding.convert(&mut self.session, stored.iter_mut().flat_map(StoredRow::texts))?;
+        let mut stored = stored
+            .iter()
+            .map(StoredRow::read)
+            .collect::<Result<Vec<_>, _>>()?;
+        self.encoding.convert(
+            &mut self.session,
+            stored.iter_mut().flat_map(StoredRow::texts),
+        )?;
         let rows = Vec::from_iter(stored.into_iter().map(Row::from));
         if deletes == Deletes::Intercepted && !rows.is_empty() {
             self.try_deleting(&rows)?;
@@ -177,19 +224,29 @@ impl Outbox {
         Ok(rows)
     }
 
-    /// Fails unless a DELETE, which is rolled back, removes all of these. A row that would stay must not be published.
+    /// Fails unless a DELETE, which is rolled back, removes all of these. A row that would stay
+    /// must not be published.
     fn try_deleting(&mut self, rows: &[Row]) -> Outcome<()> {
         let (ids, uids) = columns(rows.iter().map(|row| &row.id));
         let mut trial = self.session.transaction()?;
         trial.execute(&self.delete, &[&ids, &uids])?;
         let left = count(&mut trial, &self.count, &ids, &uids)?;
         trial.rollback()?;
-        if left == 0 { Ok(()) } else { Err(skips_rows("DELETE leaves rows in the table")) }
+        if left == 0 {
+            Ok(())
+        } else {
+            Err(skips_rows("DELETE leaves rows in the table"))
+        }
     }
 
     /// Whether rows have been announced since the last read, or are within `timeout`.
     pub fn wait_for_rows(&mut self, timeout: Duration) -> Outcome<bool> {
-        let is_announced = self.session.notifications().timeout_iter(timeout).next()?.is_some();
+        let is_announced = self
+            .session
+            .notifications()
+            .timeout_iter(timeout)
+            .next()?
+            .is_some();
         // The next read will tell of a session that has ended.
         Ok(is_announced || self.session.is_closed())
     }
@@ -203,20 +260,32 @@ impl Outbox {
         Ok(())
     }
 
-    /// Notes why each was refused, and holds it and its key back for a while that doubles with each refusal.
+    /// Notes why each was refused, and holds it and its key back for a while that doubles with each
+    /// refusal.
     pub fn hold(&mut self, refused: &[(RowId, String)]) -> Outcome<()> {
         let (ids, uids) = columns(refused.iter().map(|(row, _)| row));
         // A reason may quote the body. Only ASCII without NUL fits every database's encoding.
-        let fitted = |it: char| if it.is_ascii() && it != '\0' { it.into() } else { it.escape_default().to_string() };
-        let errors = refused.iter().map(|(_, reason)| String::from_iter(reason.chars().map(fitted)));
-        let updated = self.session.execute(&self.hold, &[&ids, &uids, &Vec::from_iter(errors)])?;
+        let fitted = |it: char| {
+            if it.is_ascii() && it != '\0' {
+                it.into()
+            } else {
+                it.escape_default().to_string()
+            }
+        };
+        let errors = refused
+            .iter()
+            .map(|(_, reason)| String::from_iter(reason.chars().map(fitted)));
+        let updated = self
+            .session
+            .execute(&self.hold, &[&ids, &uids, &Vec::from_iter(errors)])?;
         if updated < refused.len() as u64 && self.recount(&ids, &uids)? > updated {
             return Err(skips_rows("UPDATE leaves rows unchanged"));
         }
         Ok(())
     }
 
-    /// How many of these the table has, after a statement has missed some. It is no fault if someone has deleted them.
+    /// How many of these the table has, after a statement has missed some. It is no fault if
+    /// someone has deleted them.
     fn recount(&mut self, ids: &[i64], uids: &[&str]) -> Outcome<u64> {
         // A new policy may hide them from the count too.
         self.access.check(&mut self.session)?;
@@ -224,12 +293,22 @@ impl Outbox {
     }
 }
 
-fn count(session: &mut impl GenericClient, statement: &Statement, ids: &[i64], uids: &[&str]) -> Outcome<u64> {
-    Ok(session.query_one(statement, &[&ids, &uids])?.try_get::<_, i64>(0)?.cast_unsigned())
+fn count(
+    session: &mut impl GenericClient,
+    statement: &Statement,
+    ids: &[i64],
+    uids: &[&str],
+) -> Outcome<u64> {
+    Ok(session
+        .query_one(statement, &[&ids, &uids])?
+        .try_get::<_, i64>(0)?
+        .cast_unsigned())
 }
 
 fn skips_rows(symptom: &str) -> Failure {
-    Failure::Misconfigured(format!("{symptom}; remove the trigger or rule that cancels it"))
+    Failure::Misconfigured(format!(
+        "{symptom}; remove the trigger or rule that cancels it"
+    ))
 }
 
 fn columns<'a>(rows: impl Iterator<Item = &'a RowId>) -> (Vec<i64>, Vec<&'a str>) {

@@ -1,8 +1,10 @@
-//! Detects a pooler that shares PostgreSQL's sessions between its clients, as PgBouncer does in transaction mode.
+//! Detects a pooler that shares PostgreSQL's sessions between its clients, as PgBouncer does in
+//! transaction mode.
 //!
-//! The relay's lock, settings and LISTEN would stay on such sessions for other clients to find. So this check comes
-//! first, and uses only queries that leave nothing behind. A pooler does not report its mode, so the check observes it:
-//! a connection that has a session of its own always reaches that session, and no other connection does.
+//! The relay's lock, settings and LISTEN would stay on such sessions for other clients to find. So
+//! this check comes first, and uses only queries that leave nothing behind. A pooler does not
+//! report its mode, so the check observes it: a connection that has a session of its own always
+//! reaches that session, and no other connection does.
 
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
@@ -13,7 +15,8 @@ use postgres::{Client, SimpleQueryMessage, SimpleQueryRow};
 use super::database::Database;
 use super::failure::{Failure, Outcome};
 
-/// One would do for a single pooler. Behind a load balancer, one of them must reach the relay's own pooler.
+/// One would do for a single pooler. Behind a load balancer, one of them must reach the relay's own
+/// pooler.
 const PROBES: usize = 24;
 /// A pooler in session mode that has no session to spare keeps a probe waiting.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -32,7 +35,8 @@ pub fn check(connection: &mut Client, database: &Database) -> Outcome<()> {
         if session_id(connection)? != own {
             return Err(shared_session());
         }
-        // A busy pooler in transaction mode serves its clients in turn, so it has served the probe by now.
+        // A busy pooler in transaction mode serves its clients in turn, so it has served the probe
+        // by now.
         match early.or_else(answer) {
             Some(other) if other == own => return Err(shared_session()),
             Some(_) => {}
@@ -43,13 +47,18 @@ pub fn check(connection: &mut Client, database: &Database) -> Outcome<()> {
 }
 
 pub fn shared_session() -> Failure {
-    let cause = "a pooler in transaction or statement mode shares the relay's session with other clients";
-    Failure::Misconfigured(format!("{cause}; connect to PostgreSQL directly, or through a pool in session mode"))
+    let cause =
+        "a pooler in transaction or statement mode shares the relay's session with other clients";
+    Failure::Misconfigured(format!(
+        "{cause}; connect to PostgreSQL directly, or through a pool in session mode"
+    ))
 }
 
-/// Whether PostgreSQL has read this connection's own startup message. A pooler sends its own, and then uses SET.
+/// Whether PostgreSQL has read this connection's own startup message. A pooler sends its own, and
+/// then uses SET.
 fn is_direct(connection: &mut Client, database: &Database) -> Outcome<bool> {
-    let sql = "SELECT setting FROM pg_settings WHERE name = 'application_name' AND source = 'client'";
+    let sql =
+        "SELECT setting FROM pg_settings WHERE name = 'application_name' AND source = 'client'";
     Ok(first_row(connection, sql)?.is_some_and(|row| row.get(0) == database.application_name()))
 }
 
@@ -57,9 +66,14 @@ fn is_direct(connection: &mut Client, database: &Database) -> Outcome<bool> {
 fn start_probe(database: &Database) -> Receiver<String> {
     let database = database.clone();
     let (sender, receiver) = mpsc::channel();
-    // The driver cannot abandon a query. The thread ends when the pooler answers or closes the connection.
+    // The driver cannot abandon a query. The thread ends when the pooler answers or closes the
+    // connection.
     thread::spawn(move || {
-        if let Some(session) = database.connect().ok().and_then(|mut connection| session_id(&mut connection).ok()) {
+        if let Some(session) = database
+            .connect()
+            .ok()
+            .and_then(|mut connection| session_id(&mut connection).ok())
+        {
             sender.send(session).ok();
         }
     });
@@ -68,15 +82,24 @@ fn start_probe(database: &Database) -> Receiver<String> {
 
 /// The start time tells apart the servers of a URL that has several hosts.
 fn session_id(connection: &mut Client) -> Outcome<String> {
-    let row =
-        first_row(connection, "SELECT pg_backend_pid() || ' ' || extract(epoch FROM pg_postmaster_start_time())")?;
-    Ok(row.as_ref().and_then(|row| row.get(0)).unwrap_or_default().to_owned())
+    let row = first_row(
+        connection,
+        "SELECT pg_backend_pid() || ' ' || extract(epoch FROM pg_postmaster_start_time())",
+    )?;
+    Ok(row
+        .as_ref()
+        .and_then(|row| row.get(0))
+        .unwrap_or_default()
+        .to_owned())
 }
 
 /// By the simple protocol, since a prepared statement would stay on the session.
 fn first_row(connection: &mut Client, sql: &str) -> Outcome<Option<SimpleQueryRow>> {
-    Ok(connection.simple_query(sql)?.into_iter().find_map(|message| match message {
-        SimpleQueryMessage::Row(row) => Some(row),
-        _ => None,
-    }))
+    Ok(connection
+        .simple_query(sql)?
+        .into_iter()
+        .find_map(|message| match message {
+            SimpleQueryMessage::Row(row) => Some(row),
+            _ => None,
+        }))
 }

@@ -1,6 +1,8 @@
-//! The broker's side of the relay: sends rows a wave at a time, and keeps what became of them until the table knows.
+//! The broker's side of the relay: sends rows a wave at a time, and keeps what became of them until
+//! the table knows.
 //!
-//! A topic that is slow, full or missing is left out of the reads for as long as that lasts, so the others go on.
+//! A topic that is slow, full or missing is left out of the reads for as long as that lasts, so the
+//! others go on.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -32,7 +34,8 @@ pub struct Outcomes {
     pub confirmed: Vec<RowId>,
     /// To be held, each with the reason.
     pub refused: Vec<(RowId, String)>,
-    /// By topic. They are waited for and not sent again, since copies would pile up behind a full topic.
+    /// By topic. They are waited for and not sent again, since copies would pile up behind a full
+    /// topic.
     late: HashMap<String, Vec<(RowId, Confirm<Published>)>>,
     paused_until: HashMap<String, Instant>,
 }
@@ -46,7 +49,11 @@ enum Sending {
 
 impl Publisher {
     pub fn new(client: Client) -> Self {
-        Self { client, producers: HashMap::new(), outcomes: Outcomes::default() }
+        Self {
+            client,
+            producers: HashMap::new(),
+            outcomes: Outcomes::default(),
+        }
     }
 
     /// Publishes the first row of each lane, and returns what is left of the lanes that may go on.
@@ -54,17 +61,26 @@ impl Publisher {
         let open_by = Instant::now() + OPEN_PATIENCE;
         let sendings = Vec::from_iter(lanes.iter().map(|lane| self.send(&lane[0], open_by)));
         let (confirm_by, outcomes) = (Instant::now() + CONFIRM_PATIENCE, &mut self.outcomes);
-        let rest = lanes.into_iter().zip(sendings).filter_map(|(mut lane, sending)| match sending {
-            Sending::Sent(confirm) => {
-                let Row { id, topic, .. } = lane.pop_front()?;
-                confirm.wait_timeout(confirm_by.saturating_duration_since(Instant::now())).ok();
-                outcomes.follow(id, &topic, confirm).then_some(lane)
-            }
-            Sending::Deferred => Some(lane),
-            Sending::Failed => None,
-        });
+        let rest =
+            lanes
+                .into_iter()
+                .zip(sendings)
+                .filter_map(|(mut lane, sending)| match sending {
+                    Sending::Sent(confirm) => {
+                        let Row { id, topic, .. } = lane.pop_front()?;
+                        confirm
+                            .wait_timeout(confirm_by.saturating_duration_since(Instant::now()))
+                            .ok();
+                        outcomes.follow(id, &topic, confirm).then_some(lane)
+                    }
+                    Sending::Deferred => Some(lane),
+                    Sending::Failed => None,
+                });
         let mut rest = Vec::from_iter(rest);
-        rest.retain(|lane| lane.front().is_some_and(|row| !outcomes.is_waiting(&row.topic)));
+        rest.retain(|lane| {
+            lane.front()
+                .is_some_and(|row| !outcomes.is_waiting(&row.topic))
+        });
         rest
     }
 
@@ -72,7 +88,10 @@ impl Publisher {
         if self.outcomes.is_waiting(&row.topic) {
             return Sending::Failed;
         }
-        match row.message().and_then(|message| Ok(self.producer(&row.topic, open_by)?.try_send(message))) {
+        match row
+            .message()
+            .and_then(|message| Ok(self.producer(&row.topic, open_by)?.try_send(message)))
+        {
             Ok(Ok(confirm)) => Sending::Sent(confirm),
             Ok(Err(error)) if error.kind() == ErrorKind::Full => Sending::Deferred,
             Ok(Err(error)) | Err(error) => {
@@ -85,8 +104,14 @@ impl Publisher {
     fn producer(&mut self, topic: &str, open_by: Instant) -> Result<&Producer> {
         if !self.producers.contains_key(topic) {
             let timeout = open_by.saturating_duration_since(Instant::now());
-            let silent = || Err(Error::new(ErrorKind::Unreachable, "the server has not answered"));
-            let opened = block_on_for(timeout, self.client.open_topic_async(topic)).unwrap_or_else(silent)?;
+            let silent = || {
+                Err(Error::new(
+                    ErrorKind::Unreachable,
+                    "the server has not answered",
+                ))
+            };
+            let opened = block_on_for(timeout, self.client.open_topic_async(topic))
+                .unwrap_or_else(silent)?;
             if self.producers.len() == MAX_PRODUCERS {
                 self.producers.clear();
             }
@@ -95,32 +120,49 @@ impl Publisher {
         Ok(&self.producers[topic])
     }
 
-    /// Disconnects, which waits a few seconds for late confirms. Also returns how many rows have had none.
+    /// Disconnects, which waits a few seconds for late confirms. Also returns how many rows have
+    /// had none.
     pub fn close(self) -> (Outcomes, usize) {
-        let Self { client, producers, mut outcomes } = self;
+        let Self {
+            client,
+            producers,
+            mut outcomes,
+        } = self;
         drop((client, producers));
-        let is_in_doubt = |confirm: &Confirm<_>| confirm.wait().is_err_and(|error| is_outage(&error));
+        let is_in_doubt =
+            |confirm: &Confirm<_>| confirm.wait().is_err_and(|error| is_outage(&error));
         let late = outcomes.late.values_mut();
-        let in_doubt = late.map(|rows| rows.extract_if(.., |(_, confirm)| is_in_doubt(confirm)).count()).sum();
+        let in_doubt = late
+            .map(|rows| {
+                rows.extract_if(.., |(_, confirm)| is_in_doubt(confirm))
+                    .count()
+            })
+            .sum();
         outcomes.catch_up();
         (outcomes, in_doubt)
     }
 }
 
 impl Outcomes {
-    /// Takes in late confirms, and ends the pauses that are over. Returns whether that frees a topic.
+    /// Takes in late confirms, and ends the pauses that are over. Returns whether that frees a
+    /// topic.
     pub fn catch_up(&mut self) -> bool {
         let (waiting, now) = (self.waiting_topics().len(), Instant::now());
         self.paused_until.retain(|_, until| now < *until);
         for (topic, rows) in std::mem::take(&mut self.late) {
-            rows.into_iter().for_each(|(row, confirm)| _ = self.follow(row, &topic, confirm));
+            rows.into_iter()
+                .for_each(|(row, confirm)| _ = self.follow(row, &topic, confirm));
         }
         self.waiting_topics().len() < waiting
     }
 
     /// Those whose rows must not be read.
     pub fn waiting_topics(&self) -> Vec<&str> {
-        self.late.keys().chain(self.paused_until.keys()).map(String::as_str).collect()
+        self.late
+            .keys()
+            .chain(self.paused_until.keys())
+            .map(String::as_str)
+            .collect()
     }
 
     fn is_waiting(&self, topic: &str) -> bool {
@@ -135,15 +177,24 @@ impl Outcomes {
                 return true;
             }
             Some(Err(error)) => self.fail(row, topic, error),
-            None => self.late.entry(topic.to_owned()).or_default().push((row, confirm)),
+            None => self
+                .late
+                .entry(topic.to_owned())
+                .or_default()
+                .push((row, confirm)),
         }
         false
     }
 
     fn fail(&mut self, row: RowId, topic: &str, error: Error) {
         use ErrorKind::{DiskFull, Full, NotFound, RateLimited};
-        let is_topic_wide = is_outage(&error) || matches!(error.kind(), NotFound | Full | RateLimited | DiskFull);
-        let starts_pause = is_topic_wide && self.paused_until.insert(topic.into(), Instant::now() + PAUSE).is_none();
+        let is_topic_wide =
+            is_outage(&error) || matches!(error.kind(), NotFound | Full | RateLimited | DiskFull);
+        let starts_pause = is_topic_wide
+            && self
+                .paused_until
+                .insert(topic.into(), Instant::now() + PAUSE)
+                .is_none();
         if !is_outage(&error) {
             self.refused.push((row, reworded(&error.to_string())));
         } else if starts_pause {
@@ -154,5 +205,8 @@ impl Outcomes {
 
 /// Such an error says nothing of the row, which may even have been stored.
 fn is_outage(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::Unreachable | ErrorKind::Closed | ErrorKind::Failed)
+    matches!(
+        error.kind(),
+        ErrorKind::Unreachable | ErrorKind::Closed | ErrorKind::Failed
+    )
 }

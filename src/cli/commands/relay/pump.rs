@@ -1,4 +1,5 @@
-//! The relay's loop: take the lock, read, publish, delete and wait, through any number of database sessions.
+//! The relay's loop: take the lock, read, publish, delete and wait, through any number of database
+//! sessions.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -29,11 +30,24 @@ pub struct Pump {
 }
 
 impl Pump {
-    pub fn new(location: Location, publisher: Publisher, poll: Duration, is_stopping: Arc<AtomicBool>) -> Self {
-        Self { location, publisher, poll, is_stopping, published: 0, reconnect_pause: TICK }
+    pub fn new(
+        location: Location,
+        publisher: Publisher,
+        poll: Duration,
+        is_stopping: Arc<AtomicBool>,
+    ) -> Self {
+        Self {
+            location,
+            publisher,
+            poll,
+            is_stopping,
+            published: 0,
+            reconnect_pause: TICK,
+        }
     }
 
-    /// Runs until it is stopped or finds the database misconfigured. Returns how many rows it has published.
+    /// Runs until it is stopped or finds the database misconfigured. Returns how many rows it has
+    /// published.
     pub fn run(mut self, outbox: Outbox) -> Result<u64> {
         let mut session = Ok(outbox);
         loop {
@@ -55,7 +69,8 @@ impl Pump {
         self.wait_for_lock(outbox)?;
         while !self.is_stopping() {
             self.catch_up(outbox)?;
-            let mut lanes = row::into_lanes(outbox.read(&self.publisher.outcomes.waiting_topics())?);
+            let mut lanes =
+                row::into_lanes(outbox.read(&self.publisher.outcomes.waiting_topics())?);
             if lanes.is_empty() {
                 self.wait_for_work(outbox)?;
             }
@@ -72,7 +87,8 @@ impl Pump {
     fn wait_for_lock(&mut self, outbox: &mut Outbox) -> Outcome<()> {
         let mut is_standing_by = false;
         while !self.is_stopping() {
-            // What an earlier session left unrecorded does not wait for the lock, or its holder would send it again.
+            // What an earlier session left unrecorded does not wait for the lock, or its holder
+            // would send it again.
             self.catch_up(outbox)?;
             if outbox.try_lock()? {
                 tracing::info!("relaying {}", self.location);
@@ -91,11 +107,15 @@ impl Pump {
         record(&mut self.publisher.outcomes, outbox).map(|deleted| self.published += deleted)
     }
 
-    /// Returns after `poll` at the latest, since a NOTIFY can be lost and a held row comes due without one.
+    /// Returns after `poll` at the latest, since a NOTIFY can be lost and a held row comes due
+    /// without one.
     fn wait_for_work(&mut self, outbox: &mut Outbox) -> Outcome<()> {
         let started = Instant::now();
         while let Some(left) = self.poll.checked_sub(started.elapsed()) {
-            if outbox.wait_for_rows(left.min(TICK))? || self.publisher.outcomes.catch_up() || self.is_stopping() {
+            if outbox.wait_for_rows(left.min(TICK))?
+                || self.publisher.outcomes.catch_up()
+                || self.is_stopping()
+            {
                 break;
             }
         }
@@ -110,13 +130,16 @@ impl Pump {
         let (mut outcomes, unconfirmed) = self.publisher.close();
         let mut attempt = |outbox: Outcome<Outbox>| record(&mut outcomes, &mut outbox.ok()?).ok();
         // The session may have timed out while the last confirms were waited for.
-        let deleted = attempt(session).or_else(|| attempt(self.location.open())).unwrap_or(0);
+        let deleted = attempt(session)
+            .or_else(|| attempt(self.location.open()))
+            .unwrap_or(0);
         let in_doubt = unconfirmed + outcomes.confirmed.len();
         if in_doubt == 0 {
             return misconfiguration.map_or(Ok(self.published + deleted), Err);
         }
         let rows = counted(in_doubt as u64, "row");
-        let advice = "start a relay within the topics' dedupe window, and none will be stored twice";
+        let advice =
+            "start a relay within the topics' dedupe window, and none will be stored twice";
         let message = format!("stopped with {rows} sent and not deleted; {advice}");
         match misconfiguration {
             Some(error) => {
@@ -139,12 +162,22 @@ impl Pump {
     }
 }
 
-/// Tells the table what became of its rows, and returns how many are done. What it could not tell is kept.
-fn record(Outcomes { confirmed, refused, .. }: &mut Outcomes, outbox: &mut Outbox) -> Outcome<u64> {
+/// Tells the table what became of its rows, and returns how many are done. What it could not tell
+/// is kept.
+fn record(
+    Outcomes {
+        confirmed, refused, ..
+    }: &mut Outcomes,
+    outbox: &mut Outbox,
+) -> Outcome<u64> {
     if !refused.is_empty() {
         outbox.hold(refused)?;
         for (row, reason) in refused.iter().take(LOGGED_REFUSALS) {
-            tracing::warn!("row {} is held, and its key with it: {}", row.id, escaped(reason, &[]));
+            tracing::warn!(
+                "row {} is held, and its key with it: {}",
+                row.id,
+                escaped(reason, &[])
+            );
         }
         if let unlogged @ 1.. = refused.len().saturating_sub(LOGGED_REFUSALS) {
             tracing::warn!("{unlogged} more are held; see the table's error column");

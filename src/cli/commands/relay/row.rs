@@ -44,14 +44,21 @@ enum Body {
 impl StoredRow {
     /// From the columns that the outbox reads.
     pub fn read(columns: &postgres::Row) -> Result<Self, postgres::Error> {
-        let text = |column| columns.try_get::<_, Option<Vec<u8>>>(column).map(|bytes| bytes.map(Text::new));
+        let text = |column| {
+            columns
+                .try_get::<_, Option<Vec<u8>>>(column)
+                .map(|bytes| bytes.map(Text::new))
+        };
         let body = match columns.try_get::<_, Option<Vec<u8>>>("body")? {
             None => Body::Absent,
             Some(bytes) if columns.try_get("is_binary")? => Body::Binary(bytes),
             Some(bytes) => Body::Text(Text::new(bytes)),
         };
         Ok(Self {
-            id: RowId { id: columns.try_get("id")?, uid: columns.try_get("uid")? },
+            id: RowId {
+                id: columns.try_get("id")?,
+                uid: columns.try_get("uid")?,
+            },
             topic: Text::new(columns.try_get("topic")?),
             ordering_key: text("ordering_key")?,
             headers: text("headers")?,
@@ -62,15 +69,29 @@ impl StoredRow {
 
     /// Its values that must be converted to UTF-8 before it becomes a [`Row`].
     pub fn texts(&mut self) -> impl Iterator<Item = &mut Text> {
-        let body = if let Body::Text(text) = &mut self.body { Some(text) } else { None };
-        [Some(&mut self.topic), self.ordering_key.as_mut(), self.headers.as_mut(), body].into_iter().flatten()
+        let body = if let Body::Text(text) = &mut self.body {
+            Some(text)
+        } else {
+            None
+        };
+        [
+            Some(&mut self.topic),
+            self.ordering_key.as_mut(),
+            self.headers.as_mut(),
+            body,
+        ]
+        .into_iter()
+        .flatten()
     }
 
     fn into_message(self) -> Result<Message> {
         let utf8 = |column: &str, text: Text| {
             let advice = "correct it, or use a bytea body for binary data";
-            text.into_utf8()
-                .ok_or_else(|| Error::invalid(format!("the {column} column has bytes with no UTF-8 form; {advice}")))
+            text.into_utf8().ok_or_else(|| {
+                Error::invalid(format!(
+                    "the {column} column has bytes with no UTF-8 form; {advice}"
+                ))
+            })
         };
         utf8("topic", self.topic)?;
         check_size("the body", self.body_bytes, MAX_BODY_BYTES)?;
@@ -113,7 +134,9 @@ pub fn into_lanes(rows: Vec<Row>) -> Vec<Lane> {
     let (mut lanes, mut places) = (Vec::<Lane>::new(), HashMap::new());
     for row in rows {
         let place = match &row.ordering_key {
-            Some(key) => *places.entry((row.topic.clone(), key.clone())).or_insert(lanes.len()),
+            Some(key) => *places
+                .entry((row.topic.clone(), key.clone()))
+                .or_insert(lanes.len()),
             None => lanes.len(),
         };
         match lanes.get_mut(place) {

@@ -26,24 +26,38 @@ impl FromStr for Table {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (schema, name) = text.split_once('.').map_or((None, text), |(schema, name)| (Some(schema), name));
-        if schema.into_iter().chain([name]).any(|part| part.is_empty() || part.contains(['.', '"'])) {
+        let (schema, name) = text
+            .split_once('.')
+            .map_or((None, text), |(schema, name)| (Some(schema), name));
+        if schema
+            .into_iter()
+            .chain([name])
+            .any(|part| part.is_empty() || part.contains(['.', '"']))
+        {
             return Err("write it as NAME or SCHEMA.NAME, in its exact case and without quotes");
         }
-        Ok(Self { schema: schema.map(str::to_owned), name: name.to_owned() })
+        Ok(Self {
+            schema: schema.map(str::to_owned),
+            name: name.to_owned(),
+        })
     }
 }
 
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.schema.iter().try_for_each(|schema| write!(f, "\"{schema}\"."))?;
+        self.schema
+            .iter()
+            .try_for_each(|schema| write!(f, "\"{schema}\"."))?;
         write!(f, "\"{}\"", self.name)
     }
 }
 
 impl Table {
     pub fn ddl(&self, body: BodyType) -> String {
-        let notify = Self { name: format!("{}_notify", self.name), ..self.clone() };
+        let notify = Self {
+            name: format!("{}_notify", self.name),
+            ..self.clone()
+        };
         let body = match body {
             BodyType::Text => "text",
             BodyType::Jsonb => "jsonb",
@@ -85,7 +99,10 @@ mod tests {
 
     #[test]
     fn names_are_quoted_or_refused() {
-        for (typed, sql) in [("outbox", r#""outbox""#), ("Shop.out box;", r#""Shop"."out box;""#)] {
+        for (typed, sql) in [
+            ("outbox", r#""outbox""#),
+            ("Shop.out box;", r#""Shop"."out box;""#),
+        ] {
             assert_eq!(typed.parse::<Table>().unwrap().to_string(), sql);
         }
         for wrong in ["", ".a", "a.", "a.b.c", r#"a"b"#] {

@@ -1,4 +1,5 @@
-//! `sslmode` and `sslrootcert`. They mean what they do to libpq, but the default for another host is `verify-full`.
+//! `sslmode` and `sslrootcert`. They mean what they do to libpq, but the default for another host
+//! is `verify-full`.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -33,21 +34,37 @@ enum Check {
 
 impl Tls {
     pub fn new(mode: Option<&str>, roots: Option<&str>, is_local: bool) -> Result<Self> {
-        let mode = mode.unwrap_or(if is_local && roots.is_none() { "prefer" } else { "verify-full" });
+        let mode = mode.unwrap_or(if is_local && roots.is_none() {
+            "prefer"
+        } else {
+            "verify-full"
+        });
         let (negotiation, check) = match (mode, roots) {
             ("disable", _) => (SslMode::Disable, Check::Nothing),
-            ("verify-full", None | Some("system")) => (SslMode::Require, Check::IssuerAndName(None)),
-            ("verify-full", Some(file)) => (SslMode::Require, Check::IssuerAndName(Some(file.into()))),
-            // Anyone can get a certificate from one of the system's CAs, so without the name it proves nothing.
+            ("verify-full", None | Some("system")) => {
+                (SslMode::Require, Check::IssuerAndName(None))
+            }
+            ("verify-full", Some(file)) => {
+                (SslMode::Require, Check::IssuerAndName(Some(file.into())))
+            }
+            // Anyone can get a certificate from one of the system's CAs, so without the name it
+            // proves nothing.
             ("prefer" | "require" | "verify-ca", Some("system")) | ("verify-ca", None) => {
-                let advice = "use sslmode=verify-full, or give the server's own CA as sslrootcert=FILE";
-                return Err(Error::invalid(format!("sslmode={mode} cannot rely on the system's CAs; {advice}")));
+                let advice =
+                    "use sslmode=verify-full, or give the server's own CA as sslrootcert=FILE";
+                return Err(Error::invalid(format!(
+                    "sslmode={mode} cannot rely on the system's CAs; {advice}"
+                )));
             }
             ("require" | "verify-ca", Some(file)) => (SslMode::Require, Check::Issuer(file.into())),
             ("prefer", Some(file)) => (SslMode::Prefer, Check::Issuer(file.into())),
             ("require", None) => (SslMode::Require, Check::Nothing),
             ("prefer", None) => (SslMode::Prefer, Check::Nothing),
-            _ => return Err(Error::invalid("sslmode must be disable, prefer, require, verify-ca or verify-full")),
+            _ => {
+                return Err(Error::invalid(
+                    "sslmode must be disable, prefer, require, verify-ca or verify-full",
+                ));
+            }
         };
         if !is_local && matches!(mode, "prefer" | "require") && roots.is_none() {
             tracing::warn!("sslmode={mode} does not check who the server is; verify-full does");
@@ -63,15 +80,20 @@ impl Tls {
     pub fn connector(&self) -> Result<MakeRustlsConnect> {
         let provider = tls::provider();
         let algorithms = provider.signature_verification_algorithms;
-        let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+        let builder =
+            ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
         let builder = builder.expect("ring supports the default versions");
         let any_name = |roots| Arc::new(AnyName { roots, algorithms });
         let builder = match &self.check {
-            Check::Nothing => builder.dangerous().with_custom_certificate_verifier(any_name(None)),
-            Check::Issuer(file) => {
-                builder.dangerous().with_custom_certificate_verifier(any_name(Some(tls::roots(Some(file))?)))
+            Check::Nothing => builder
+                .dangerous()
+                .with_custom_certificate_verifier(any_name(None)),
+            Check::Issuer(file) => builder
+                .dangerous()
+                .with_custom_certificate_verifier(any_name(Some(tls::roots(Some(file))?))),
+            Check::IssuerAndName(Some(file)) => {
+                builder.with_root_certificates(tls::roots(Some(file))?)
             }
-            Check::IssuerAndName(Some(file)) => builder.with_root_certificates(tls::roots(Some(file))?),
             Check::IssuerAndName(None) => builder.with_root_certificates(tls::roots(None)?),
         };
         let mut config = builder.with_no_client_auth();
@@ -97,9 +119,17 @@ impl ServerCertVerifier for AnyName {
         _ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        let Some(roots) = &self.roots else { return Ok(ServerCertVerified::assertion()) };
+        let Some(roots) = &self.roots else {
+            return Ok(ServerCertVerified::assertion());
+        };
         let by_chain = ParsedCertificate::try_from(certificate).and_then(|parsed| {
-            verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, self.algorithms.all)
+            verify_server_cert_signed_by_trust_anchor(
+                &parsed,
+                roots,
+                intermediates,
+                now,
+                self.algorithms.all,
+            )
         });
         by_chain.or_else(|error| match BasicCertificate::parse(certificate) {
             Some(basic) => basic.check_issuer(&roots.roots, now, &self.algorithms),

@@ -21,10 +21,16 @@ use crate::{ErrorKind, Result};
 
 const MIN_INTERVAL: Duration = Duration::from_millis(50);
 /// Each rate, and the counter that it comes from.
-const RATES: [(&str, &str); 3] =
-    [("publishedPerSec", "published"), ("ackedPerSec", "acked"), ("retriesPerSec", "retries")];
-const RATE_COLUMNS: &[Column] =
-    &[("IN/S", "/publishedPerSec"), ("ACKED/S", "/ackedPerSec"), ("RETRIED/S", "/retriesPerSec")];
+const RATES: [(&str, &str); 3] = [
+    ("publishedPerSec", "published"),
+    ("ackedPerSec", "acked"),
+    ("retriesPerSec", "retries"),
+];
+const RATE_COLUMNS: &[Column] = &[
+    ("IN/S", "/publishedPerSec"),
+    ("ACKED/S", "/ackedPerSec"),
+    ("RETRIED/S", "/retriesPerSec"),
+];
 
 /// Watch the backlog and rates of every queue and group, largest backlog first.
 ///
@@ -54,7 +60,9 @@ struct Reading {
 
 impl Top {
     pub fn run(self) -> Result<()> {
-        let client = self.remote.connect_with(|client| client.patience(Duration::from_secs(1)))?;
+        let client = self
+            .remote
+            .connect_with(|client| client.patience(Duration::from_secs(1)))?;
         let (mut last, interval) = (self.read(&client, None)?, self.interval.max(MIN_INTERVAL));
         if self.count.is_none() && !self.remote.json && io::stdout().is_terminal() {
             return self.watch(&client, last, interval);
@@ -62,7 +70,11 @@ impl Top {
         for _ in 0..self.count.unwrap_or(1) {
             std::thread::sleep(interval);
             last = self.read(&client, Some(&last))?;
-            let text = if self.remote.json { json_line(&json!({"rows": last.rows})) } else { last.table() };
+            let text = if self.remote.json {
+                json_line(&json!({"rows": last.rows}))
+            } else {
+                last.table()
+            };
             if !write((text + "\n").as_bytes())? {
                 break;
             }
@@ -72,10 +84,16 @@ impl Top {
 
     fn watch(&self, client: &Client, mut last: Reading, interval: Duration) -> Result<()> {
         let (screen, mut status) = (Screen::enter()?, last.totals());
-        while screen.show(&format!("{}   {status}", self.remote.url()), &last.table(), interval)? {
+        while screen.show(
+            &format!("{}   {status}", self.remote.url()),
+            &last.table(),
+            interval,
+        )? {
             match self.read(client, Some(&last)) {
                 Ok(reading) => (status, last) = (reading.totals(), reading),
-                Err(error) if error.kind() == ErrorKind::Unreachable => status = "OUT OF REACH; trying again".into(),
+                Err(error) if error.kind() == ErrorKind::Unreachable => {
+                    status = "OUT OF REACH; trying again".into()
+                }
                 Err(error) => return Err(error),
             }
         }
@@ -86,9 +104,16 @@ impl Top {
     fn read(&self, client: &Client, last: Option<&Reading>) -> Result<Reading> {
         let mut rows = all(client, "/v1", "queues")?;
         // A queue with more groups is shown as a topic, or their backlogs would be missing.
-        rows.retain(|queue| queue["stats"]["groups"].as_u64().is_none_or(|groups| groups == 1));
+        rows.retain(|queue| {
+            queue["stats"]["groups"]
+                .as_u64()
+                .is_none_or(|groups| groups == 1)
+        });
         let queues: HashSet<_> = rows.iter().map(|queue| name(queue).to_owned()).collect();
-        for topic in all(client, "/v1", "topics")?.into_iter().filter(|topic| !queues.contains(name(topic))) {
+        for topic in all(client, "/v1", "topics")?
+            .into_iter()
+            .filter(|topic| !queues.contains(name(topic)))
+        {
             let groups = match all(client, &topic_path(name(&topic)), "groups") {
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
                 groups => groups?,
@@ -100,11 +125,19 @@ impl Top {
             rows.push(topic);
         }
         let shown = rows.iter().filter(|row| name(row).contains(&self.filter));
-        let rows = shown.map(|row| json!({"name": row["name"], "paused": row["paused"], "stats": row["stats"]}));
-        let mut reading = Reading { at: Instant::now(), rows: rows.collect() };
-        reading
-            .rows
-            .sort_by_cached_key(|row| (Reverse(row["stats"]["lag"].as_u64().unwrap_or(0)), name(row).to_owned()));
+        let rows = shown.map(
+            |row| json!({"name": row["name"], "paused": row["paused"], "stats": row["stats"]}),
+        );
+        let mut reading = Reading {
+            at: Instant::now(),
+            rows: rows.collect(),
+        };
+        reading.rows.sort_by_cached_key(|row| {
+            (
+                Reverse(row["stats"]["lag"].as_u64().unwrap_or(0)),
+                name(row).to_owned(),
+            )
+        });
         last.inspect(|last| reading.add_rates(last));
         Ok(reading)
     }
@@ -112,24 +145,47 @@ impl Top {
 
 impl Reading {
     fn add_rates(&mut self, last: &Self) {
-        let before: HashMap<_, _> = last.rows.iter().map(|row| (name(row), &row["stats"])).collect();
+        let before: HashMap<_, _> = last
+            .rows
+            .iter()
+            .map(|row| (name(row), &row["stats"]))
+            .collect();
         let seconds = (self.at - last.at).as_secs_f64();
         for row in &mut self.rows {
-            let Some(before) = before.get(name(row)) else { continue };
+            let Some(before) = before.get(name(row)) else {
+                continue;
+            };
             for (rate, counter) in RATES {
                 let growth = row["stats"][counter].as_u64().zip(before[counter].as_u64());
-                row[rate] = growth.map(|(now, then)| (now.saturating_sub(then) as f64 / seconds).round() as u64).into();
+                row[rate] = growth
+                    .map(|(now, then)| (now.saturating_sub(then) as f64 / seconds).round() as u64)
+                    .into();
             }
         }
     }
 
     fn totals(&self) -> String {
-        let sum = |pointer| HumanCount(self.rows.iter().filter_map(|row| row.pointer(pointer)?.as_u64()).sum());
-        format!("in {}/s   acked {}/s   backlog {}", sum("/publishedPerSec"), sum("/ackedPerSec"), sum("/stats/lag"))
+        let sum = |pointer| {
+            HumanCount(
+                self.rows
+                    .iter()
+                    .filter_map(|row| row.pointer(pointer)?.as_u64())
+                    .sum(),
+            )
+        };
+        format!(
+            "in {}/s   acked {}/s   backlog {}",
+            sum("/publishedPerSec"),
+            sum("/ackedPerSec"),
+            sum("/stats/lag")
+        )
     }
 
     fn table(&self) -> String {
-        table(&[&BACKLOG_COLUMNS[..1], RATE_COLUMNS, &BACKLOG_COLUMNS[1..]].concat(), &self.rows)
+        table(
+            &[&BACKLOG_COLUMNS[..1], RATE_COLUMNS, &BACKLOG_COLUMNS[1..]].concat(),
+            &self.rows,
+        )
     }
 }
 

@@ -34,7 +34,11 @@ impl Screen {
             unbuffered.local_modes -= LocalModes::ICANON | LocalModes::ECHO;
             tcsetattr(io::stdin(), OptionalActions::Now, &unbuffered).ok();
             let keys = || io::stdin().lock().bytes().map_while(Result::ok);
-            thread::spawn(move || keys().find(|key| key.eq_ignore_ascii_case(&b'q')).map(|_| by_key.send(())));
+            thread::spawn(move || {
+                keys()
+                    .find(|key| key.eq_ignore_ascii_case(&b'q'))
+                    .map(|_| by_key.send(()))
+            });
         }
         let screen = Self { keyboard, quit };
         write(ENTER.as_bytes()).map(|_| screen)
@@ -43,15 +47,26 @@ impl Screen {
     /// Shows as much of `table` as fits, for `span`. Returns false once the user has had enough.
     pub fn show(&self, title: &str, table: &str, span: Duration) -> Result<bool> {
         let height = tcgetwinsize(io::stdout()).map_or(0, |size| size.ws_row.into());
-        let room = if height == 0 { usize::MAX } else { height.max(5) - 4 };
+        let room = if height == 0 {
+            usize::MAX
+        } else {
+            height.max(5) - 4
+        };
         let (heading, rows) = table.split_once('\n').unwrap_or((table, ""));
-        let mut lines = vec![escaped(title, &[]), String::new(), format!("{BOLD}{heading}{PLAIN}")];
+        let mut lines = vec![
+            escaped(title, &[]),
+            String::new(),
+            format!("{BOLD}{heading}{PLAIN}"),
+        ];
         lines.extend(rows.lines().take(room).map(str::to_owned));
         lines.push(match rows.lines().count().saturating_sub(room) {
             0 => "q to quit".to_owned(),
             hidden => format!("and {hidden} more; q to quit"),
         });
-        let frame = format!("{HOME}{CLEAR_LINE}{}{CLEAR_BELOW}", lines.join(&format!("\n{CLEAR_LINE}")));
+        let frame = format!(
+            "{HOME}{CLEAR_LINE}{}{CLEAR_BELOW}",
+            lines.join(&format!("\n{CLEAR_LINE}"))
+        );
         Ok(write(frame.as_bytes())? && self.quit.recv_timeout(span).is_err())
     }
 }
@@ -59,6 +74,8 @@ impl Screen {
 impl Drop for Screen {
     fn drop(&mut self) {
         write(LEAVE.as_bytes()).ok();
-        self.keyboard.as_ref().and_then(|keyboard| tcsetattr(io::stdin(), OptionalActions::Now, keyboard).ok());
+        self.keyboard
+            .as_ref()
+            .and_then(|keyboard| tcsetattr(io::stdin(), OptionalActions::Now, keyboard).ok());
     }
 }

@@ -21,13 +21,20 @@ use crate::model::config::DEFAULT_GROUP;
 
 const HEADER_PREFIX: &str = "TOLVA_HEADER_";
 
-/// Finds a mistyped program before it is given a message. With no PATH the C library has its own, so this passes.
+/// Finds a mistyped program before it is given a message. With no PATH the C library has its own,
+/// so this passes.
 pub fn check_runnable(program: &OsStr) -> io::Result<()> {
     let check = |path: &Path| Ok(access(path, Access::EXEC_OK)?);
     match std::env::var_os("PATH") {
         _ if program.as_bytes().contains(&b'/') => check(Path::new(program)),
-        Some(paths) if std::env::split_paths(&paths).all(|directory| check(&directory.join(program)).is_err()) => {
-            Err(io::Error::new(io::ErrorKind::NotFound, "it is not on the PATH"))
+        Some(paths)
+            if std::env::split_paths(&paths)
+                .all(|directory| check(&directory.join(program)).is_err()) =>
+        {
+            Err(io::Error::new(
+                io::ErrorKind::NotFound,
+                "it is not on the PATH",
+            ))
         }
         _ => Ok(()),
     }
@@ -36,15 +43,21 @@ pub fn check_runnable(program: &OsStr) -> io::Result<()> {
 pub fn command(work: &Work, job: &Job) -> io::Result<Command> {
     let mut command = Command::new(&work.command[0]);
     // In a group of its own, it is spared the Ctrl-C that asks the worker to finish up.
-    command.args(&work.command[1..]).stdin(body_file(job)?).process_group(0);
+    command
+        .args(&work.command[1..])
+        .stdin(body_file(job)?)
+        .process_group(0);
     if work.remote.json {
         command.stdout(io::stderr());
     }
-    for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_bytes().starts_with(HEADER_PREFIX.as_bytes())) {
+    for (name, _) in std::env::vars_os()
+        .filter(|(name, _)| name.as_bytes().starts_with(HEADER_PREFIX.as_bytes()))
+    {
         command.env_remove(name);
     }
     for (name, value) in variables(work, job) {
-        // No variable can hold a NUL. One that is absent must not be inherited from an outer worker.
+        // No variable can hold a NUL. One that is absent must not be inherited from an outer
+        // worker.
         match value.filter(|value| !value.contains(&0)) {
             Some(value) => command.env(name, OsStr::from_bytes(&value)),
             None => command.env_remove(name),
@@ -61,22 +74,46 @@ fn body_file(job: &Job) -> io::Result<File> {
 }
 
 fn variables(work: &Work, job: &Job) -> Vec<(String, Option<Vec<u8>>)> {
-    let (text, headers) = (|value: &dyn ToString| Some(value.to_string().into_bytes()), &message_json(job)["headers"]);
+    let (text, headers) = (
+        |value: &dyn ToString| Some(value.to_string().into_bytes()),
+        &message_json(job)["headers"],
+    );
     let login = &work.remote.login;
     let credentials = login.credentials().unwrap_or_default();
     let fixed = [
         ("URL", text(&work.remote.url())),
-        ("USER", credentials.as_ref().and_then(|it| text(it.user.as_ref()?))),
-        ("SECRET", credentials.as_ref().and_then(|it| text(&it.secret))),
-        ("CA_FILE", login.ca_file.as_ref().map(|path| path.as_os_str().as_bytes().to_vec())),
-        ("NAMESPACE", login.namespace.as_ref().and_then(|name| text(name))),
+        (
+            "USER",
+            credentials.as_ref().and_then(|it| text(it.user.as_ref()?)),
+        ),
+        (
+            "SECRET",
+            credentials.as_ref().and_then(|it| text(&it.secret)),
+        ),
+        (
+            "CA_FILE",
+            login
+                .ca_file
+                .as_ref()
+                .map(|path| path.as_os_str().as_bytes().to_vec()),
+        ),
+        (
+            "NAMESPACE",
+            login.namespace.as_ref().and_then(|name| text(name)),
+        ),
         ("QUEUE", text(&work.source.queue)),
-        ("GROUP", text(&work.source.group.as_deref().unwrap_or(DEFAULT_GROUP))),
+        (
+            "GROUP",
+            text(&work.source.group.as_deref().unwrap_or(DEFAULT_GROUP)),
+        ),
         ("MESSAGE_ID", text(&job.id())),
         ("ATTEMPT", text(&job.attempt())),
         ("PARTITION", text(&job.partition())),
         ("OFFSET", text(&job.offset())),
-        ("SCHEMA_VERSION", job.schema_version().and_then(|version| text(&version))),
+        (
+            "SCHEMA_VERSION",
+            job.schema_version().and_then(|version| text(&version)),
+        ),
         ("PRIORITY", text(&job.priority())),
         ("ORDERING_KEY", job.ordering_key().map(Vec::from)),
         ("TENANT", job.tenant().map(Vec::from)),
@@ -85,11 +122,24 @@ fn variables(work: &Work, job: &Job) -> Vec<(String, Option<Vec<u8>>)> {
         ("ROUTING_KEY", job.routing_key().map(Vec::from)),
         ("HEADERS", text(headers)),
     ];
-    let each_header = headers.as_object().into_iter().flatten().map(|(name, value)| {
-        let name = name.replace(|it: char| !it.is_ascii_alphanumeric(), "_").to_ascii_uppercase();
-        (format!("{HEADER_PREFIX}{name}"), value.as_str().map(Vec::from).or_else(|| text(value)))
-    });
-    fixed.into_iter().map(|(name, value)| (format!("TOLVA_{name}"), value)).chain(each_header).collect()
+    let each_header = headers
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(name, value)| {
+            let name = name
+                .replace(|it: char| !it.is_ascii_alphanumeric(), "_")
+                .to_ascii_uppercase();
+            (
+                format!("{HEADER_PREFIX}{name}"),
+                value.as_str().map(Vec::from).or_else(|| text(value)),
+            )
+        });
+    fixed
+        .into_iter()
+        .map(|(name, value)| (format!("TOLVA_{name}"), value))
+        .chain(each_header)
+        .collect()
 }
 
 pub struct Children(Mutex<State>);
@@ -101,10 +151,14 @@ struct State {
 
 impl Children {
     pub fn new() -> Self {
-        Self(Mutex::new(State { running: Vec::new(), last_ended: Instant::now() }))
+        Self(Mutex::new(State {
+            running: Vec::new(),
+            last_ended: Instant::now(),
+        }))
     }
 
-    /// A command holds its body's descriptor, so there is only one at a time, however many processes run.
+    /// A command holds its body's descriptor, so there is only one at a time, however many
+    /// processes run.
     pub fn run(&self, command: impl FnOnce() -> io::Result<Command>) -> io::Result<ExitStatus> {
         let mut state = self.state();
         let mut child = command()?.spawn()?;

@@ -22,10 +22,12 @@ use crate::{Error, ErrorKind, Failure, Job, Result, Worker};
 
 /// Run a command for each message, and ack the message if it exits with 0.
 ///
-/// The command has the body on its standard input, and TOLVA_MESSAGE_ID, TOLVA_ATTEMPT, TOLVA_ORDERING_KEY,
-/// TOLVA_HEADERS and more in its environment. Exit code 65 dead-letters the message, and any other has it retried.
+/// The command has the body on its standard input, and TOLVA_MESSAGE_ID, TOLVA_ATTEMPT,
+/// TOLVA_ORDERING_KEY, TOLVA_HEADERS and more in its environment. Exit code 65 dead-letters the
+/// message, and any other has it retried.
 ///
-/// SIGINT or SIGTERM waits for the commands that are running. A second one sends them SIGTERM, and a third SIGKILL.
+/// SIGINT or SIGTERM waits for the commands that are running. A second one sends them SIGTERM, and
+/// a third SIGKILL.
 #[derive(clap::Args)]
 pub struct Work {
     #[command(flatten)]
@@ -36,7 +38,12 @@ pub struct Work {
     concurrency: usize,
 
     /// The exit codes that dead-letter a message at once
-    #[arg(long, default_value = "65", value_name = "CODES", value_delimiter = ',')]
+    #[arg(
+        long,
+        default_value = "65",
+        value_name = "CODES",
+        value_delimiter = ','
+    )]
     #[arg(value_parser = clap::value_parser!(i32).range(1..256))]
     permanent: Vec<i32>,
 
@@ -65,11 +72,15 @@ impl Work {
         child::check_runnable(&self.command[0]).map_err(|error| self.cannot_run(&error))?;
         let group = self.source.open(&self.remote.connect()?)?;
         let breaker = Some(self.breaker).filter(|failures| *failures > 0);
-        let worker = group.worker().concurrency(self.concurrency).breaker(breaker, self.breaker_pause);
+        let worker = group
+            .worker()
+            .concurrency(self.concurrency)
+            .breaker(breaker, self.breaker_pause);
         let children = Arc::new(Children::new());
         start_logging(LevelFilter::INFO, LogFormat::Text);
         stop_on_signals(worker.clone(), children.clone())?;
-        self.until_idle.inspect(|idle| stop_when_idle(worker.clone(), children.clone(), *idle));
+        self.until_idle
+            .inspect(|idle| stop_when_idle(worker.clone(), children.clone(), *idle));
 
         let fatal = OnceLock::new();
         worker.run(|job| {
@@ -89,14 +100,22 @@ impl Work {
         let status = match children.run(|| child::command(self, job)) {
             Ok(status) => status,
             Err(error) if error.kind() == io::ErrorKind::ArgumentListTooLong => {
-                return Ok(Err(Failure::permanent("its headers are too large for a command's environment")));
+                return Ok(Err(Failure::permanent(
+                    "its headers are too large for a command's environment",
+                )));
             }
             Err(error) => return Err(self.cannot_run(&error)),
         };
-        let (id, attempt, reason) = (job.id(), job.attempt(), format!("{} ended with {status}", program.display()));
+        let (id, attempt, reason) = (
+            job.id(),
+            job.attempt(),
+            format!("{} ended with {status}", program.display()),
+        );
         let (name, outcome) = match status.code() {
             Some(0) => ("acked", Ok(())),
-            Some(code) if self.permanent.contains(&code) => ("rejected", Err(Failure::permanent(&reason))),
+            Some(code) if self.permanent.contains(&code) => {
+                ("rejected", Err(Failure::permanent(&reason)))
+            }
             _ => ("failed", Err(Failure::transient(&reason))),
         };
         if self.remote.json {
@@ -105,17 +124,27 @@ impl Work {
             // The work is done, and must not be repeated for want of a log.
             print(json_line(&line)).unwrap_or_else(note);
         } else if outcome.is_err() {
-            note(format_args!("message {id} {name} at attempt {attempt}: {reason}"));
+            note(format_args!(
+                "message {id} {name} at attempt {attempt}: {reason}"
+            ));
         }
         Ok(outcome)
     }
 
     fn cannot_run(&self, error: &io::Error) -> Error {
         let (kind, advice) = match error.kind() {
-            io::ErrorKind::WouldBlock | io::ErrorKind::OutOfMemory => (ErrorKind::Io, "lower --concurrency"),
-            _ => (ErrorKind::Invalid, "give a program and its arguments, or sh -c '...' for a pipeline"),
+            io::ErrorKind::WouldBlock | io::ErrorKind::OutOfMemory => {
+                (ErrorKind::Io, "lower --concurrency")
+            }
+            _ => (
+                ErrorKind::Invalid,
+                "give a program and its arguments, or sh -c '...' for a pipeline",
+            ),
         };
-        Error::new(kind, format!("cannot run {:?}: {error}; {advice}", self.command[0]))
+        Error::new(
+            kind,
+            format!("cannot run {:?}: {error}; {advice}", self.command[0]),
+        )
     }
 }
 

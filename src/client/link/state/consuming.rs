@@ -35,13 +35,21 @@ impl Settling {
 impl State {
     pub fn inlet_for(&mut self, topic: &str, group: &str) -> Channel {
         let id = self.channel_id(topic, Some(group));
-        let inlet = self.inlets.entry(id).or_insert_with(|| Inlet::new((topic.into(), group.into()), self.prefetch));
-        Channel { id, event: inlet.arrival.clone() }
+        let inlet = self
+            .inlets
+            .entry(id)
+            .or_insert_with(|| Inlet::new((topic.into(), group.into()), self.prefetch));
+        Channel {
+            id,
+            event: inlet.arrival.clone(),
+        }
     }
 
     #[inline]
     fn inlet(&mut self, id: Id) -> &mut Inlet {
-        self.inlets.get_mut(&id).expect("a handle keeps its channel")
+        self.inlets
+            .get_mut(&id)
+            .expect("a handle keeps its channel")
     }
 
     #[inline]
@@ -80,7 +88,12 @@ impl State {
         if let Some(leased) = inlet.take() {
             return Ok(Some(leased));
         }
-        if let Some(error) = inlet.failures.1.as_ref().filter(|_| inlet.failures.0 > failures) {
+        if let Some(error) = inlet
+            .failures
+            .1
+            .as_ref()
+            .filter(|_| inlet.failures.0 > failures)
+        {
             return Err(error.clone());
         }
         if inlet.wants_credit() {
@@ -100,30 +113,60 @@ impl State {
         self.frame_settlements(channel);
         let inlet = self.inlet(channel);
         if inlet.fetched.is_empty() {
-            return self.call(&Request::Pull { channel, options, wait_ms }, &[], true);
+            return self.call(
+                &Request::Pull {
+                    channel,
+                    options,
+                    wait_ms,
+                },
+                &[],
+                true,
+            );
         }
         let (answer, receiver) = flume::bounded(1);
-        let settled = inlet.fetched.drain(..options.max_messages.min(inlet.fetched.len())).collect();
+        let settled = inlet
+            .fetched
+            .drain(..options.max_messages.min(inlet.fetched.len()))
+            .collect();
         answer.send(Ok(Answer::Leased(channel, settled))).ok();
         Ok((self.next_id(), receiver))
     }
 
     #[inline]
-    pub fn settle(&mut self, channel: Id, receipt: Receipt, verdict: Verdict) -> Result<Confirm<()>> {
+    pub fn settle(
+        &mut self,
+        channel: Id,
+        receipt: Receipt,
+        verdict: Verdict,
+    ) -> Result<Confirm<()>> {
         self.check_usable()?;
-        let fits =
-            |it: &Settling| it.verdict == verdict && it.group == receipt.group && it.leases.len() < MAX_BATCH_MESSAGES;
+        let fits = |it: &Settling| {
+            it.verdict == verdict
+                && it.group == receipt.group
+                && it.leases.len() < MAX_BATCH_MESSAGES
+        };
         if !self.gathering.get(&channel).is_some_and(fits) {
             self.frame_settlements(channel);
             let answers = Answers::new(self.link.clone());
-            self.gathering
-                .insert(channel, Settling { channel, group: receipt.group, verdict, leases: Vec::new(), answers });
+            self.gathering.insert(
+                channel,
+                Settling {
+                    channel,
+                    group: receipt.group,
+                    verdict,
+                    leases: Vec::new(),
+                    answers,
+                },
+            );
             self.stirred.insert(channel);
         }
         let settling = self.gathering.get_mut(&channel).expect("one is gathering");
         settling.leases.push(Lease::of(receipt));
         self.gathered_bytes += LEASE_BYTES;
-        Ok(Confirm { answers: settling.answers.clone(), place: settling.leases.len() as u32 - 1 })
+        Ok(Confirm {
+            answers: settling.answers.clone(),
+            place: settling.leases.len() as u32 - 1,
+        })
     }
 
     pub(super) fn frame_settlements(&mut self, channel: Id) {
@@ -134,25 +177,41 @@ impl State {
     }
 
     fn send_settlements(&mut self, id: Id, settling: Settling) {
-        let Settling { channel, group, ref verdict, ref leases, .. } = settling;
+        let Settling {
+            channel,
+            group,
+            ref verdict,
+            ref leases,
+            ..
+        } = settling;
         self.enqueue(Some(channel), &[]);
-        Request::Settle { channel, group, verdict: verdict.clone(), leases: leases.clone() }
-            .put_frame(id, &mut self.out);
+        Request::Settle {
+            channel,
+            group,
+            verdict: verdict.clone(),
+            leases: leases.clone(),
+        }
+        .put_frame(id, &mut self.out);
         self.settling.insert(id, settling);
         self.pace.expects_reply = true;
     }
 
     pub(super) fn resend_settlements(&mut self) {
-        std::mem::take(&mut self.settling).into_iter().for_each(|(id, settling)| self.send_settlements(id, settling));
+        std::mem::take(&mut self.settling)
+            .into_iter()
+            .for_each(|(id, settling)| self.send_settlements(id, settling));
     }
 
-    /// For messages that came for no one. Those that are settled already wait for the next receiver.
+    /// For messages that came for no one. Those that are settled already wait for the next
+    /// receiver.
     pub fn give_back(&mut self, channel: Id, leased: Vec<Leased>) {
         for leased in leased {
             match self.inlets.get_mut(&channel) {
                 Some(inlet) if leased.is_settled => {
                     inlet.fetched.push_back(leased);
-                    self.wakes.events.push((inlet.arrival.clone(), inlet.fetched.len()));
+                    self.wakes
+                        .events
+                        .push((inlet.arrival.clone(), inlet.fetched.len()));
                 }
                 Some(_) => drop(self.settle(channel, leased.receipt, Verdict::Release)),
                 None => {}
@@ -162,24 +221,35 @@ impl State {
 
     /// Lowers the channel's credit first, or what goes back would be pushed again.
     fn shed(&mut self, id: Id) {
-        let Some(inlet) = self.inlets.get_mut(&id) else { return };
+        let Some(inlet) = self.inlets.get_mut(&id) else {
+            return;
+        };
         let surplus = inlet.shed();
         inlet.set_credit(id, &mut self.out);
         self.give_back(id, surplus);
     }
 
     pub(super) fn tick_inlets(&mut self) {
-        let with_surplus = self.inlets.iter_mut().filter_map(|(id, inlet)| inlet.tick().then_some(*id));
-        Vec::from_iter(with_surplus).into_iter().for_each(|id| self.shed(id));
+        let with_surplus = self
+            .inlets
+            .iter_mut()
+            .filter_map(|(id, inlet)| inlet.tick().then_some(*id));
+        Vec::from_iter(with_surplus)
+            .into_iter()
+            .for_each(|id| self.shed(id));
     }
 
     pub fn release_fetched(&mut self) {
-        Vec::from_iter(self.inlets.keys().copied()).into_iter().for_each(|id| self.shed(id));
+        Vec::from_iter(self.inlets.keys().copied())
+            .into_iter()
+            .for_each(|id| self.shed(id));
     }
 
     /// Returns whether pushed messages may still be on their way.
     pub fn stop_fetching(&mut self) -> bool {
-        self.inlets.values_mut().for_each(|inlet| inlet.prefetch = 0);
+        self.inlets
+            .values_mut()
+            .for_each(|inlet| inlet.prefetch = 0);
         self.release_fetched();
         matches!(self.status, Status::Connected(_)) && self.inlets.values().any(Inlet::is_open)
     }

@@ -1,4 +1,5 @@
-//! All that a client has asked for and not yet been answered, which is all that a new connection must ask again.
+//! All that a client has asked for and not yet been answered, which is all that a new connection
+//! must ask again.
 
 mod consuming;
 mod receiving;
@@ -76,7 +77,9 @@ impl Wakes {
     }
 
     pub fn fire(self) {
-        self.events.into_iter().for_each(|(event, count)| _ = event.notify(count));
+        self.events
+            .into_iter()
+            .for_each(|(event, count)| _ = event.notify(count));
         self.wakers.into_iter().for_each(Waker::wake);
     }
 }
@@ -124,7 +127,12 @@ pub fn random() -> u64 {
 
 impl State {
     pub fn new(link: Weak<Link>, prefetch: usize) -> Self {
-        Self { link, prefetch, producer: random(), ..Self::default() }
+        Self {
+            link,
+            prefetch,
+            producer: random(),
+            ..Self::default()
+        }
     }
 
     #[inline]
@@ -145,7 +153,9 @@ impl State {
     }
 
     pub fn is_all_confirmed(&self) -> bool {
-        self.gathering.is_empty() && self.settling.is_empty() && self.outlets.values().all(Outlet::is_empty)
+        self.gathering.is_empty()
+            && self.settling.is_empty()
+            && self.outlets.values().all(Outlet::is_empty)
     }
 
     fn next_id(&mut self) -> Id {
@@ -155,20 +165,37 @@ impl State {
 
     fn channel_id(&mut self, topic: &str, group: Option<&str>) -> Id {
         let fresh = self.next_id();
-        *self.channels.entry((topic.to_owned(), group.map(str::to_owned))).or_insert(fresh)
+        *self
+            .channels
+            .entry((topic.to_owned(), group.map(str::to_owned)))
+            .or_insert(fresh)
     }
 
     pub fn outlet_for(&mut self, topic: &str, partitions: u32) -> Channel {
         let id = self.channel_id(topic, None);
-        let outlet = self.outlets.entry(id).or_insert_with(|| Outlet::new(topic, partitions, self.first_number));
+        let outlet = self
+            .outlets
+            .entry(id)
+            .or_insert_with(|| Outlet::new(topic, partitions, self.first_number));
         outlet.partitions = outlet.partitions.max(partitions);
-        Channel { id, event: outlet.room.clone() }
+        Channel {
+            id,
+            event: outlet.room.clone(),
+        }
     }
 
     #[inline]
-    pub fn publish(&mut self, id: Id, message: &Message, packing: &Packing<'_>) -> Result<Option<Confirm<Published>>> {
+    pub fn publish(
+        &mut self,
+        id: Id,
+        message: &Message,
+        packing: &Packing<'_>,
+    ) -> Result<Option<Confirm<Published>>> {
         self.check_usable()?;
-        let outlet = self.outlets.get_mut(&id).expect("a handle keeps its channel");
+        let outlet = self
+            .outlets
+            .get_mut(&id)
+            .expect("a handle keeps its channel");
         if !outlet.has_unsent() {
             self.stirred.insert(id);
         }
@@ -186,11 +213,23 @@ impl State {
         self.check_usable()?;
         let (id, (answer, receiver), mut frame) = (self.next_id(), flume::bounded(1), Vec::new());
         request.put_frame_with(id, &mut frame, |out| out.extend_from_slice(rest));
-        let channel = if let Request::Pull { channel, .. } = request { Some(*channel) } else { None };
+        let channel = if let Request::Pull { channel, .. } = request {
+            Some(*channel)
+        } else {
+            None
+        };
         self.enqueue(channel, &frame);
         // With no connection it has not been sent, and so can be.
         let is_kept = is_repeatable || !matches!(self.status, Status::Connected(_));
-        self.calls.insert(id, Call { frame: is_kept.then_some(frame), is_repeatable, channel, answer });
+        self.calls.insert(
+            id,
+            Call {
+                frame: is_kept.then_some(frame),
+                is_repeatable,
+                channel,
+                answer,
+            },
+        );
         Ok((id, receiver))
     }
 
@@ -217,21 +256,31 @@ impl State {
         let stirred = std::mem::take(&mut self.stirred);
         for &id in &stirred {
             self.frame_settlements(id);
-            if let Some(inlet) = self.inlets.get_mut(&id).filter(|inlet| inlet.wants_credit()) {
+            if let Some(inlet) = self
+                .inlets
+                .get_mut(&id)
+                .filter(|inlet| inlet.wants_credit())
+            {
                 inlet.set_credit(id, &mut self.out);
             }
         }
         out.append(&mut self.out);
         for id in stirred {
-            let has_sent =
-                self.outlets.get_mut(&id).is_some_and(|it| it.fill((id, self.producer), self.terms.window_bytes, out));
+            let has_sent = self
+                .outlets
+                .get_mut(&id)
+                .is_some_and(|it| it.fill((id, self.producer), self.terms.window_bytes, out));
             self.pace.expects_reply |= has_sent;
         }
         self.gathered_bytes = 0;
     }
 
     pub fn tick(&mut self, now: Instant) {
-        for (id, outlet) in self.outlets.iter_mut().filter(|(_, outlet)| outlet.is_resting) {
+        for (id, outlet) in self
+            .outlets
+            .iter_mut()
+            .filter(|(_, outlet)| outlet.is_resting)
+        {
             outlet.is_resting = false;
             self.stirred.insert(*id);
         }
@@ -256,12 +305,22 @@ impl State {
         let is_settled = self.gathering.is_empty() && self.settling.is_empty();
         self.channels.retain(|_, id| {
             let is_unheld = |event: &Arc<Event>| Arc::strong_count(event) == 1;
-            let outlet = self.outlets.get(id).filter(|it| is_unheld(&it.room) && it.is_empty());
-            let inlet = self.inlets.get(id).filter(|it| is_unheld(&it.arrival) && it.fetched.is_empty() && is_settled);
+            let outlet = self
+                .outlets
+                .get(id)
+                .filter(|it| is_unheld(&it.room) && it.is_empty());
+            let inlet = self
+                .inlets
+                .get(id)
+                .filter(|it| is_unheld(&it.arrival) && it.fetched.is_empty() && is_settled);
             if outlet.is_none() && inlet.is_none() {
                 return true;
             }
-            self.first_number = self.outlets.remove(id).map_or(0, |it| it.next_number()).max(self.first_number);
+            self.first_number = self
+                .outlets
+                .remove(id)
+                .map_or(0, |it| it.next_number())
+                .max(self.first_number);
             self.inlets.remove(id);
             Request::Close.put_frame(*id, &mut self.out);
             false
@@ -273,7 +332,11 @@ impl State {
         if self.is_closed() {
             return Err(closed());
         }
-        (self.permit, self.status, self.terms) = (Some(WritePermit::new(line.clone())), Status::Connected(line), terms);
+        (self.permit, self.status, self.terms) = (
+            Some(WritePermit::new(line.clone())),
+            Status::Connected(line),
+            terms,
+        );
         self.out.clear();
         self.outlets.values_mut().for_each(Outlet::rewind);
         self.inlets.values_mut().for_each(Inlet::closed);
@@ -281,7 +344,9 @@ impl State {
         self.resend_settlements();
         let mut calls = std::mem::take(&mut self.calls);
         for call in calls.values_mut() {
-            call.frame.iter().for_each(|frame| self.enqueue(call.channel, frame));
+            call.frame
+                .iter()
+                .for_each(|frame| self.enqueue(call.channel, frame));
             call.frame.take_if(|_| !call.is_repeatable);
         }
         self.calls = calls;
@@ -293,18 +358,23 @@ impl State {
             return;
         }
         (self.status, self.permit) = (Status::Connecting, None);
-        let in_doubt = Error::new(ErrorKind::Unreachable, format!("{cause}. The call may have taken effect"));
+        let in_doubt = Error::new(
+            ErrorKind::Unreachable,
+            format!("{cause}. The call may have taken effect"),
+        );
         for (_, call) in self.calls.extract_if(.., |_, call| call.frame.is_none()) {
             call.answer.send(Err(in_doubt.clone())).ok();
         }
-        // A server that lives has taken them back already, and one that was killed would let their leases run out.
+        // A server that lives has taken them back already, and one that was killed would let their
+        // leases run out.
         self.release_fetched();
     }
 
     pub fn give_up(&mut self, cause: &Error) {
         if matches!(self.status, Status::Connecting) {
             self.fail_all(cause);
-            (self.status, self.times_given_up) = (Status::GivenUp(cause.clone()), self.times_given_up + 1);
+            (self.status, self.times_given_up) =
+                (Status::GivenUp(cause.clone()), self.times_given_up + 1);
         }
     }
 
@@ -318,9 +388,17 @@ impl State {
     }
 
     fn fail_all(&mut self, cause: &Error) {
-        Vec::from_iter(self.gathering.keys().copied()).into_iter().for_each(|id| self.frame_settlements(id));
-        let ids = self.channels.values().chain(self.calls.keys()).chain(self.settling.keys());
-        Vec::from_iter(ids.copied()).into_iter().for_each(|id| self.fail(id, cause));
+        Vec::from_iter(self.gathering.keys().copied())
+            .into_iter()
+            .for_each(|id| self.frame_settlements(id));
+        let ids = self
+            .channels
+            .values()
+            .chain(self.calls.keys())
+            .chain(self.settling.keys());
+        Vec::from_iter(ids.copied())
+            .into_iter()
+            .for_each(|id| self.fail(id, cause));
         self.wakes.events.push((self.progress.clone(), usize::MAX));
     }
 

@@ -22,22 +22,44 @@ pub struct Incoming {
 impl Incoming {
     pub fn new(Head { id, operation, .. }: Head<Reply>, rest: Bytes) -> Result<Self> {
         let leased = match operation {
-            Some(Reply::Deliver { topic, group, are_settled, .. }) => read_leased((topic, group), are_settled, &rest)?,
+            Some(Reply::Deliver {
+                topic,
+                group,
+                are_settled,
+                ..
+            }) => read_leased((topic, group), are_settled, &rest)?,
             _ => Vec::new(),
         };
-        Ok(Self { id, operation, rest, leased })
+        Ok(Self {
+            id,
+            operation,
+            rest,
+            leased,
+        })
     }
 }
 
 impl State {
     /// An error ends the connection.
-    pub fn receive(&mut self, Incoming { id, operation, rest, leased }: Incoming) -> Result<()> {
+    pub fn receive(
+        &mut self,
+        Incoming {
+            id,
+            operation,
+            rest,
+            leased,
+        }: Incoming,
+    ) -> Result<()> {
         match operation {
             _ if self.is_closed() => return self.check_usable(),
             None | Some(Reply::Heartbeat | Reply::Welcome { .. }) => {}
             Some(Reply::Failed { error }) if id == 0 => return Err(error),
             Some(Reply::Failed { error }) => {
-                match self.outlets.get_mut(&id).filter(|_| error.kind() == ErrorKind::Full) {
+                match self
+                    .outlets
+                    .get_mut(&id)
+                    .filter(|_| error.kind() == ErrorKind::Full)
+                {
                     Some(outlet) => {
                         outlet.rewind();
                         outlet.is_resting = true;
@@ -46,18 +68,39 @@ impl State {
                 }
             }
             Some(Reply::Elsewhere { url }) => {
-                self.fail(id, &Error::new(ErrorKind::Unsupported, format!("it is served by {url}; connect to that")));
+                self.fail(
+                    id,
+                    &Error::new(
+                        ErrorKind::Unsupported,
+                        format!("it is served by {url}; connect to that"),
+                    ),
+                );
             }
             Some(Reply::ProducerOpened { topic, partitions }) => {
                 if let Some(outlet) = self.outlets.get_mut(&id) {
                     (outlet.topic_id, outlet.partitions) = (topic, partitions.max(1));
                 }
             }
-            Some(Reply::Stored { partition: index, count, first, repeats }) => {
-                let stored = |topic| Ok(Appended { partition: PartitionId { topic, index }, first, repeats });
+            Some(Reply::Stored {
+                partition: index,
+                count,
+                first,
+                repeats,
+            }) => {
+                let stored = |topic| {
+                    Ok(Appended {
+                        partition: PartitionId { topic, index },
+                        first,
+                        repeats,
+                    })
+                };
                 self.confirm(id, (index, count), stored)?;
             }
-            Some(Reply::Refused { partition, count, error }) => self.confirm(id, (partition, count), |_| Err(error))?,
+            Some(Reply::Refused {
+                partition,
+                count,
+                error,
+            }) => self.confirm(id, (partition, count), |_| Err(error))?,
             Some(Reply::Deliver { channel, .. }) => self.deliver(id, channel, leased),
             Some(Reply::Settled { stale }) => {
                 self.settling
@@ -66,7 +109,9 @@ impl State {
                     .for_each(|it| it.answer(Ok(stale.clone()), &mut self.wakes.wakers));
             }
             Some(reply @ (Reply::Done | Reply::Page { .. })) => {
-                self.calls.remove(&id).and_then(|call| call.answer.send(Ok(Answer::Frame(reply, rest))).ok());
+                self.calls
+                    .remove(&id)
+                    .and_then(|call| call.answer.send(Ok(Answer::Frame(reply, rest))).ok());
             }
         }
         if self.progress.total_listeners() > 0 {
@@ -81,8 +126,15 @@ impl State {
         (partition, count): (u32, u32),
         outcome: impl FnOnce(TopicId) -> Result<Appended>,
     ) -> Result<()> {
-        let Some(outlet) = self.outlets.get_mut(&id) else { return Ok(()) };
-        outlet.answer(partition, count, outcome(outlet.topic_id), &mut self.wakes.wakers)?;
+        let Some(outlet) = self.outlets.get_mut(&id) else {
+            return Ok(());
+        };
+        outlet.answer(
+            partition,
+            count,
+            outcome(outlet.topic_id),
+            &mut self.wakes.wakers,
+        )?;
         if outlet.has_unsent() {
             self.stirred.insert(id);
         }
@@ -93,7 +145,9 @@ impl State {
     fn deliver(&mut self, id: Id, channel: Id, leased: Vec<Leased>) {
         if let Some(inlet) = self.inlets.get_mut(&id) {
             inlet.accept_pushed(leased);
-            self.wakes.events.push((inlet.arrival.clone(), inlet.fetched.len()));
+            self.wakes
+                .events
+                .push((inlet.arrival.clone(), inlet.fetched.len()));
         } else if let Some(call) = self.calls.remove(&id) {
             call.answer.send(Ok(Answer::Leased(channel, leased))).ok();
         } else {
@@ -102,10 +156,27 @@ impl State {
     }
 }
 
-fn read_leased((topic, group): (TopicId, GroupId), is_settled: bool, rest: &Bytes) -> Result<Vec<Leased>> {
-    let leased = wire::read_leased(topic, rest).map_err(unexpected)?.into_iter().map(|((token, attempt), message)| {
-        let receipt = Receipt { group, partition: message.partition.index, offset: message.offset, token };
-        Leased { message, receipt, attempt, is_settled }
-    });
+fn read_leased(
+    (topic, group): (TopicId, GroupId),
+    is_settled: bool,
+    rest: &Bytes,
+) -> Result<Vec<Leased>> {
+    let leased = wire::read_leased(topic, rest)
+        .map_err(unexpected)?
+        .into_iter()
+        .map(|((token, attempt), message)| {
+            let receipt = Receipt {
+                group,
+                partition: message.partition.index,
+                offset: message.offset,
+                token,
+            };
+            Leased {
+                message,
+                receipt,
+                attempt,
+                is_settled,
+            }
+        });
     Ok(leased.collect())
 }

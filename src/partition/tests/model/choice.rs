@@ -9,7 +9,8 @@ use crate::model::time::Time;
 
 type Tenant = Option<u8>;
 
-/// For each priority and tenant, the tenants that were waiting when it was last served and are waiting still.
+/// For each priority and tenant, the tenants that were waiting when it was last served and are
+/// waiting still.
 pub type Turns = BTreeMap<(u8, Tenant), BTreeSet<Tenant>>;
 
 /// Messages that could each be handed out now.
@@ -27,44 +28,83 @@ impl Group {
     /// The unsettled messages whose order `offset` shares, oldest first.
     pub fn line_of(&self, offset: Offset) -> impl Iterator<Item = Offset> {
         let facts = self.owed[&offset].facts;
-        let peers = self.owed.iter().filter(move |(_, it)| !it.is_moving() && self.shares_order(&it.facts, &facts));
+        let peers = self
+            .owed
+            .iter()
+            .filter(move |(_, it)| !it.is_moving() && self.shares_order(&it.facts, &facts));
         peers.map(|(offset, _)| *offset)
     }
 
     pub fn is_first_in_line(&self, offset: Offset) -> bool {
-        self.line_of(offset).next().is_none_or(|first| first == offset)
+        self.line_of(offset)
+            .next()
+            .is_none_or(|first| first == offset)
     }
 
-    /// Checks that no rival should have gone before `chosen`: priority first, then tenants in turn, then age.
+    /// Checks that no rival should have gone before `chosen`: priority first, then tenants in turn,
+    /// then age.
     pub fn prefer(&mut self, chosen: Offset, rivals: &Rivals) {
-        let Facts { priority, tenant, .. } = self.owed[&chosen].facts;
+        let Facts {
+            priority, tenant, ..
+        } = self.owed[&chosen].facts;
         for (offset, rival) in rivals {
-            assert!(rival.priority <= priority, "{chosen:?} goes before {offset:?}, whose priority is higher");
+            assert!(
+                rival.priority <= priority,
+                "{chosen:?} goes before {offset:?}, whose priority is higher"
+            );
             let is_peer = (rival.priority, rival.tenant) == (priority, tenant);
-            assert!(!is_peer || chosen <= *offset, "{chosen:?} goes before {offset:?}, which is older");
+            assert!(
+                !is_peer || chosen <= *offset,
+                "{chosen:?} goes before {offset:?}, which is older"
+            );
         }
         let is_other_tenant = |it: &&Facts| it.priority == priority && it.tenant != tenant;
-        let waiting: BTreeSet<Tenant> = rivals.values().filter(is_other_tenant).map(|it| it.tenant).collect();
-        for (_, unserved) in self.turns.iter_mut().filter(|((level, _), _)| *level == priority) {
+        let waiting: BTreeSet<Tenant> = rivals
+            .values()
+            .filter(is_other_tenant)
+            .map(|it| it.tenant)
+            .collect();
+        for (_, unserved) in self
+            .turns
+            .iter_mut()
+            .filter(|((level, _), _)| *level == priority)
+        {
             unserved.retain(|other| waiting.contains(other));
         }
-        let passed = self.turns.insert((priority, tenant), waiting).unwrap_or_default();
-        assert!(passed.is_empty(), "tenant {tenant:?} is served twice while {passed:?} wait");
+        let passed = self
+            .turns
+            .insert((priority, tenant), waiting)
+            .unwrap_or_default();
+        assert!(
+            passed.is_empty(),
+            "tenant {tenant:?} is served twice while {passed:?} wait"
+        );
     }
 }
 
 impl Model {
-    /// Whether a message is confirmed, due, in no one's hands, and one that the group may still get.
+    /// Whether a message is confirmed, due, in no one's hands, and one that the group may still
+    /// get.
     pub fn is_deliverable(&self, id: GroupId, offset: Offset, now: Time) -> bool {
         let group = &self.groups[&id];
         let is_live = |facts: &Facts| facts.is_for(id) && !facts.has_expired(&self.topic, now);
         let is_free = offset < self.committed && !group.config.paused && !group.is_offered(offset);
-        is_free && group.owed.get(&offset).is_some_and(|owed| owed.is_due(now) && is_live(&owed.facts))
+        is_free
+            && group
+                .owed
+                .get(&offset)
+                .is_some_and(|owed| owed.is_due(now) && is_live(&owed.facts))
     }
 
     pub fn rivals(&self, id: GroupId, now: Time) -> Rivals {
         let group = &self.groups[&id];
-        let may_go = |offset| self.is_deliverable(id, offset, now) && group.is_first_in_line(offset);
-        group.owed.iter().filter(|(offset, _)| may_go(**offset)).map(|(offset, owed)| (*offset, owed.facts)).collect()
+        let may_go =
+            |offset| self.is_deliverable(id, offset, now) && group.is_first_in_line(offset);
+        group
+            .owed
+            .iter()
+            .filter(|(offset, _)| may_go(**offset))
+            .map(|(offset, owed)| (*offset, owed.facts))
+            .collect()
     }
 }

@@ -1,8 +1,9 @@
-//! The contract, written as plainly as it can be: a map of messages and, for each group, a map of what it owes.
+//! The contract, written as plainly as it can be: a map of messages and, for each group, a map of
+//! what it owes.
 //!
-//! It has no index and shares no logic with the partition; every question is answered by looking at every message.
-//! Where the contract leaves a choice (which tenant goes first, how soon an expired message is noticed), it is told what
-//! the partition chose, and checks that this was allowed.
+//! It has no index and shares no logic with the partition; every question is answered by looking at
+//! every message. Where the contract leaves a choice (which tenant goes first, how soon an expired
+//! message is noticed), it is told what the partition chose, and checks that this was allowed.
 
 mod choice;
 mod group;
@@ -42,8 +43,11 @@ impl Facts {
     }
 
     pub fn has_expired(&self, topic: &TopicConfig, now: Time) -> bool {
-        self.ttl_ms.is_some_and(|ttl| now >= self.due().plus_ms(ttl))
-            || topic.max_age_ms.is_some_and(|age| now >= self.due().plus_ms(age))
+        self.ttl_ms
+            .is_some_and(|ttl| now >= self.due().plus_ms(ttl))
+            || topic
+                .max_age_ms
+                .is_some_and(|age| now >= self.due().plus_ms(age))
     }
 
     pub fn is_for(&self, group: GroupId) -> bool {
@@ -71,11 +75,19 @@ impl Model {
 
     /// Returns the offset that the producer is told, and whether the message was a repeat.
     pub fn publish(&mut self, facts: Facts) -> (Offset, bool) {
-        let first = facts.dedupe_key.and_then(|key| self.first_with_key.get(&key));
-        if let Some((offset, _)) = first.filter(|(_, at)| facts.stored_at < at.plus_ms(self.topic.dedupe_window_ms)) {
+        let first = facts
+            .dedupe_key
+            .and_then(|key| self.first_with_key.get(&key));
+        if let Some((offset, _)) =
+            first.filter(|(_, at)| facts.stored_at < at.plus_ms(self.topic.dedupe_window_ms))
+        {
             return (*offset, true);
         }
-        self.first_with_key.extend(facts.dedupe_key.map(|key| (key, (self.end, facts.stored_at))));
+        self.first_with_key.extend(
+            facts
+                .dedupe_key
+                .map(|key| (key, (self.end, facts.stored_at))),
+        );
         (self.store(facts), false)
     }
 
@@ -84,7 +96,10 @@ impl Model {
         let offset = self.end;
         self.end = offset.next();
         self.retained.insert(offset, facts);
-        self.groups.iter_mut().filter(|(id, _)| facts.is_for(**id)).for_each(|(_, group)| group.add(offset, facts));
+        self.groups
+            .iter_mut()
+            .filter(|(id, _)| facts.is_for(**id))
+            .for_each(|(_, group)| group.add(offset, facts));
         offset
     }
 
@@ -96,14 +111,20 @@ impl Model {
     pub fn seek(&mut self, id: GroupId, to: Offset) {
         let group = self.groups.get_mut(&id).unwrap();
         group.forget_all();
-        self.retained.range(to..).for_each(|(offset, facts)| group.add(*offset, *facts));
+        self.retained
+            .range(to..)
+            .for_each(|(offset, facts)| group.add(*offset, *facts));
         self.release_in_bulk();
     }
 
     /// Returns how many messages went.
     pub fn purge(&mut self, only: Option<GroupId>) -> u64 {
         let (before, mut purged) = (self.retained.len(), 0);
-        for (_, group) in self.groups.iter_mut().filter(|(id, _)| only.is_none_or(|only| only == **id)) {
+        for (_, group) in self
+            .groups
+            .iter_mut()
+            .filter(|(id, _)| only.is_none_or(|only| only == **id))
+        {
             purged = group.forget_all();
             group.counts.purged += purged;
         }
@@ -131,19 +152,31 @@ impl Model {
     }
 
     fn keep_only_owed(&mut self) {
-        self.retained.retain(|offset, _| self.groups.values().any(|group| group.owed.contains_key(offset)));
+        self.retained.retain(|offset, _| {
+            self.groups
+                .values()
+                .any(|group| group.owed.contains_key(offset))
+        });
     }
 
     /// Whether some group has the message leased or on its way elsewhere.
     pub fn is_held(&self, offset: Offset) -> bool {
-        self.groups.values().any(|group| group.owed.get(&offset).is_some_and(|it| !it.is_waiting()))
+        self.groups
+            .values()
+            .any(|group| group.owed.get(&offset).is_some_and(|it| !it.is_waiting()))
     }
 
     /// The message that has been due for longest, of those that may be dropped.
     fn oldest(&self, now: Time) -> Option<(Offset, Facts)> {
-        let takes_room = |facts: &Facts| facts.delay_ms == 0 || now >= facts.due().plus_ms(DUE_GRACE_MS);
-        let droppable = self.retained.iter().filter(|(offset, facts)| takes_room(facts) && !self.is_held(**offset));
-        droppable.map(|(offset, facts)| (*offset, *facts)).min_by_key(|(offset, facts)| (facts.due(), *offset))
+        let takes_room =
+            |facts: &Facts| facts.delay_ms == 0 || now >= facts.due().plus_ms(DUE_GRACE_MS);
+        let droppable = self
+            .retained
+            .iter()
+            .filter(|(offset, facts)| takes_room(facts) && !self.is_held(**offset));
+        droppable
+            .map(|(offset, facts)| (*offset, *facts))
+            .min_by_key(|(offset, facts)| (facts.due(), *offset))
     }
 
     pub fn drop_oldest(&mut self, mut excess: Excess, now: Time) {
@@ -165,7 +198,12 @@ impl Model {
     }
 
     pub fn locate(&self, position: Position) -> Offset {
-        let first_since = |time| self.retained.iter().find(|(_, facts)| facts.stored_at >= time).map(|(at, _)| *at);
+        let first_since = |time| {
+            self.retained
+                .iter()
+                .find(|(_, facts)| facts.stored_at >= time)
+                .map(|(at, _)| *at)
+        };
         let found = match position {
             Position::Earliest => first_since(Time::ZERO),
             Position::Latest => None,
@@ -178,33 +216,65 @@ impl Model {
     /// Follows the partition where it disposes of a message by itself, once sure that it may.
     pub fn witness(&mut self, record: &Record, now: Time) {
         match record {
-            Record::Settle { group, outcome: Outcome::Skipped, messages } => {
+            Record::Settle {
+                group,
+                outcome: Outcome::Skipped,
+                messages,
+            } => {
                 for (offset, _) in messages {
-                    assert!(!self.retained[offset].is_for(*group), "{offset:?} was skipped by its own group");
+                    assert!(
+                        !self.retained[offset].is_for(*group),
+                        "{offset:?} was skipped by its own group"
+                    );
                     self.group(*group).skip(*offset);
                 }
             }
-            Record::Settle { group, outcome: Outcome::Expired, messages } => {
-                messages.iter().for_each(|(offset, _)| self.expire(*group, *offset, false, now));
+            Record::Settle {
+                group,
+                outcome: Outcome::Expired,
+                messages,
+            } => {
+                messages
+                    .iter()
+                    .for_each(|(offset, _)| self.expire(*group, *offset, false, now));
             }
-            Record::Move { group, message: (offset, _), cause: MoveCause::Expired, .. } => {
+            Record::Move {
+                group,
+                message: (offset, _),
+                cause: MoveCause::Expired,
+                ..
+            } => {
                 self.expire(*group, *offset, true, now);
             }
-            Record::Evict { cause: Eviction::Expired, messages } => {
-                messages.iter().for_each(|(offset, _)| self.expire_everywhere(*offset, now));
+            Record::Evict {
+                cause: Eviction::Expired,
+                messages,
+            } => {
+                messages
+                    .iter()
+                    .for_each(|(offset, _)| self.expire_everywhere(*offset, now));
             }
             _ => {}
         }
     }
 
     fn expire(&mut self, group: GroupId, offset: Offset, is_kept: bool, now: Time) {
-        assert!(self.retained[&offset].has_expired(&self.topic, now), "{offset:?} expired early");
+        assert!(
+            self.retained[&offset].has_expired(&self.topic, now),
+            "{offset:?} expired early"
+        );
         self.group(group).expire(offset, is_kept);
     }
 
     fn expire_everywhere(&mut self, offset: Offset, now: Time) {
-        assert!(self.retained[&offset].has_expired(&self.topic, now), "{offset:?} was evicted early");
-        for group in self.groups.values_mut().filter(|group| group.owed.get(&offset).is_some_and(|it| !it.is_moving()))
+        assert!(
+            self.retained[&offset].has_expired(&self.topic, now),
+            "{offset:?} was evicted early"
+        );
+        for group in self
+            .groups
+            .values_mut()
+            .filter(|group| group.owed.get(&offset).is_some_and(|it| !it.is_moving()))
         {
             group.expire(offset, false);
         }

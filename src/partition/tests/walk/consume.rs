@@ -16,7 +16,14 @@ impl Walk {
         let Some(id) = self.any_group() else { return };
         let lease_ms = self.dice.one_in(4).then(|| self.dice.span_ms());
         let (max_messages, per_key) = (self.dice.pick(&[1, 1, 3, 8]), self.dice.pick(&[1, 1, 3]));
-        self.lease_from(id, LeaseOptions { per_key, lease_ms, ..LeaseOptions::new(max_messages) });
+        self.lease_from(
+            id,
+            LeaseOptions {
+                per_key,
+                lease_ms,
+                ..LeaseOptions::new(max_messages)
+            },
+        );
     }
 
     fn lease_from(&mut self, id: GroupId, options: LeaseOptions) -> Vec<Offer> {
@@ -24,7 +31,8 @@ impl Walk {
         self.tick();
         let (now, config) = (self.rig.now(), self.model.group(id).config.clone());
         // A lease is cut short rather than wait for the disk or for another turn.
-        let is_whole = self.rig.turn.fuel == AMPLE_FUEL && self.has_room() && self.rig.is_resident();
+        let is_whole =
+            self.rig.turn.fuel == AMPLE_FUEL && self.has_room() && self.rig.is_resident();
         let mut rivals = self.rivals(id);
         let leased = self.rig.lease(id, options);
         let has_skipped = self.follow_handout(id);
@@ -35,13 +43,21 @@ impl Walk {
             room -= run.len();
             for (place, Offer { message, token, .. }) in run.iter().enumerate() {
                 let lease_ms = options.lease_ms.unwrap_or(config.lease_ms);
-                self.model.group(id).lease(message.offset, *token, place > 0, lease_ms, now);
+                self.model
+                    .group(id)
+                    .lease(message.offset, *token, place > 0, lease_ms, now);
                 self.remember(id, message.offset, *token);
             }
         }
-        self.check_nothing_is_left(id, room > 0 && (is_whole || leased.is_empty()), leased.len());
+        self.check_nothing_is_left(
+            id,
+            room > 0 && (is_whole || leased.is_empty()),
+            leased.len(),
+        );
         if config.delivery == DeliveryMode::AtMostOnce {
-            leased.iter().for_each(|offer| self.model.group(id).ack(offer.message.offset));
+            leased
+                .iter()
+                .for_each(|offer| self.model.group(id).ack(offer.message.offset));
         }
         leased
     }
@@ -57,14 +73,20 @@ impl Walk {
         let has_skipped = self.follow_handout(id);
         for offer in &offers {
             self.check_choice(id, offer, &mut rivals, has_skipped);
-            self.model.group(id).offers.push_back((offer.message.offset, offer.token));
+            self.model
+                .group(id)
+                .offers
+                .push_back((offer.message.offset, offer.token));
         }
         self.check_nothing_is_left(id, offers.len() < most, offers.len());
     }
 
     pub(super) fn claim(&mut self) {
         let Some(id) = self.any_group() else { return };
-        let (count, now) = (self.dice.rng.usize(..=self.model.group(id).offers.len()), self.rig.now());
+        let (count, now) = (
+            self.dice.rng.usize(..=self.model.group(id).offers.len()),
+            self.rig.now(),
+        );
         self.rig.partition.claim(id, count, now);
         for _ in 0..count {
             let group = self.model.group(id);
@@ -86,12 +108,21 @@ impl Walk {
 
     pub(super) fn settle(&mut self) {
         let Some(id) = self.any_group() else { return };
-        let own: Vec<_> = self.receipts.iter().copied().filter(|(group, ..)| *group == id).collect();
+        let own: Vec<_> = self
+            .receipts
+            .iter()
+            .copied()
+            .filter(|(group, ..)| *group == id)
+            .collect();
         let mut settlements = Vec::new();
         for _ in 0..self.dice.pick(&[1, 2, 6]).min(own.len()) {
             let newest = self.dice.pick(&[2, 6, RECEIPTS]).min(own.len());
             let (_, offset, token) = self.dice.pick(&own[own.len() - newest..]);
-            settlements.push(Settlement { offset, token, verdict: self.dice.verdict() });
+            settlements.push(Settlement {
+                offset,
+                token,
+                verdict: self.dice.verdict(),
+            });
         }
         self.settle_in(id, &settlements);
     }
@@ -99,7 +130,9 @@ impl Walk {
     fn settle_in(&mut self, id: GroupId, settlements: &[Settlement]) {
         let stale = self.rig.settle(id, settlements);
         for (place, settlement) in (0..).zip(settlements) {
-            self.model.group(id).settle(settlement, !stale.contains(&place), self.rig.now());
+            self.model
+                .group(id)
+                .settle(settlement, !stale.contains(&place), self.rig.now());
         }
         self.model.release();
     }
@@ -111,8 +144,16 @@ impl Walk {
             self.set_group(id, config);
             // Each round settles a message, or gets past a lease or a delay.
             for _ in 0..self.model.group(id).owed.len() * 3 + 1 {
-                let ack = |it: Offer| Settlement { offset: it.message.offset, token: it.token, verdict: Verdict::Ack };
-                let acks = Vec::from_iter(self.lease_from(id, LeaseOptions::new(50).per_key(10)).into_iter().map(ack));
+                let ack = |it: Offer| Settlement {
+                    offset: it.message.offset,
+                    token: it.token,
+                    verdict: Verdict::Ack,
+                };
+                let acks = Vec::from_iter(
+                    self.lease_from(id, LeaseOptions::new(50).per_key(10))
+                        .into_iter()
+                        .map(ack),
+                );
                 self.settle_in(id, &acks);
                 self.finish_moves_of(id, usize::MAX);
                 if self.model.group(id).owed.is_empty() {
@@ -120,24 +161,39 @@ impl Walk {
                 }
                 self.rig.wait_ms(if acks.is_empty() { 400 } else { 0 });
             }
-            assert!(self.model.group(id).owed.is_empty(), "never delivered: {:?}", self.model.group(id).owed);
+            assert!(
+                self.model.group(id).owed.is_empty(),
+                "never delivered: {:?}",
+                self.model.group(id).owed
+            );
         }
     }
 
     fn remember(&mut self, id: GroupId, offset: Offset, token: Token) {
         self.receipts.push_back((id, offset, token));
-        self.receipts.drain(..self.receipts.len().saturating_sub(RECEIPTS));
+        self.receipts
+            .drain(..self.receipts.len().saturating_sub(RECEIPTS));
     }
 
     /// With no memory to index them, a partition may not know of a better choice.
     fn rivals(&self, id: GroupId) -> Rivals {
-        if self.has_room() { self.model.rivals(id, self.rig.now()) } else { Rivals::new() }
+        if self.has_room() {
+            self.model.rivals(id, self.rig.now())
+        } else {
+            Rivals::new()
+        }
     }
 
-    /// Returns whether messages were disposed of on the way. Each used its tenant's turn, at a point that cannot be
-    /// told, and until then stood in line.
+    /// Returns whether messages were disposed of on the way. Each used its tenant's turn, at a
+    /// point that cannot be told, and until then stood in line.
     fn follow_handout(&mut self, id: GroupId) -> bool {
-        let staying = |model: &Model| model.groups[&id].owed.values().filter(|owed| !owed.is_moving()).count();
+        let staying = |model: &Model| {
+            model.groups[&id]
+                .owed
+                .values()
+                .filter(|owed| !owed.is_moving())
+                .count()
+        };
         let before = staying(&self.model);
         self.follow();
         staying(&self.model) < before
@@ -147,7 +203,11 @@ impl Walk {
         let offset = offer.message.offset;
         self.check_offer(id, offer);
         let group = self.model.group(id);
-        assert!(group.is_first_in_line(offset), "{offset:?} overtakes {:?}", group.line_of(offset).next());
+        assert!(
+            group.is_first_in_line(offset),
+            "{offset:?} overtakes {:?}",
+            group.line_of(offset).next()
+        );
         group.prefer(offset, rivals);
         rivals.remove(&offset);
         if has_skipped {
@@ -158,17 +218,31 @@ impl Walk {
     fn check_offer(&self, id: GroupId, offer: &Offer) {
         let (offset, now) = (offer.message.offset, self.rig.now());
         let owed = self.model.groups[&id].owed.get(&offset);
-        assert!(self.model.is_deliverable(id, offset, now), "{offset:?} must not go out at {now:?}: {owed:?}");
+        assert!(
+            self.model.is_deliverable(id, offset, now),
+            "{offset:?} must not go out at {now:?}: {owed:?}"
+        );
         let owed = owed.unwrap();
-        assert_eq!((offer.message.body(), offer.attempt), (owed.facts.body().as_bytes(), owed.attempts + 1));
+        assert_eq!(
+            (offer.message.body(), offer.attempt),
+            (owed.facts.body().as_bytes(), owed.attempts + 1)
+        );
     }
 
     fn check_run(&self, id: GroupId, run: &[Offer], most: usize, is_whole: bool) {
         run.iter().for_each(|offer| self.check_offer(id, offer));
-        let behind = self.model.groups[&id].line_of(run[0].message.offset).skip(1);
-        let mut allowed = behind.take_while(|it| self.model.is_deliverable(id, *it, self.rig.now())).take(most - 1);
+        let behind = self.model.groups[&id]
+            .line_of(run[0].message.offset)
+            .skip(1);
+        let mut allowed = behind
+            .take_while(|it| self.model.is_deliverable(id, *it, self.rig.now()))
+            .take(most - 1);
         for follower in &run[1..] {
-            assert_eq!(Some(follower.message.offset), allowed.next(), "a run is out of order, or too long");
+            assert_eq!(
+                Some(follower.message.offset),
+                allowed.next(),
+                "a run is out of order, or too long"
+            );
         }
         if is_whole {
             assert_eq!(allowed.next(), None, "a run is cut short");
@@ -178,10 +252,25 @@ impl Walk {
     fn check_nothing_is_left(&mut self, id: GroupId, wanted_more: bool, given: usize) {
         let left = self.model.rivals(id, self.rig.now());
         if self.has_room() {
-            assert!(!wanted_more || left.is_empty(), "{left:?} could have gone out");
-            assert!(left.is_empty() || self.rig.partition.may_have_work(id), "a receiver would sleep on {left:?}");
-        } else if let Some((oldest, _)) = self.model.group(id).owed.iter().find(|(_, owed)| !owed.is_moving()) {
-            assert!(given > 0 || !left.contains_key(oldest), "{oldest:?} takes no memory to find, and did not go out");
+            assert!(
+                !wanted_more || left.is_empty(),
+                "{left:?} could have gone out"
+            );
+            assert!(
+                left.is_empty() || self.rig.partition.may_have_work(id),
+                "a receiver would sleep on {left:?}"
+            );
+        } else if let Some((oldest, _)) = self
+            .model
+            .group(id)
+            .owed
+            .iter()
+            .find(|(_, owed)| !owed.is_moving())
+        {
+            assert!(
+                given > 0 || !left.contains_key(oldest),
+                "{oldest:?} takes no memory to find, and did not go out"
+            );
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Random messages, settings and verdicts. Values come from short lists, so that they often meet and tie.
+//! Random messages, settings and verdicts. Values come from short lists, so that they often meet
+//! and tie.
 
 use std::time::Duration;
 
@@ -11,15 +12,22 @@ use crate::partition::tests::model::Facts;
 
 pub struct Dice {
     pub rng: fastrand::Rng,
-    /// One message in this many has a key, a tenant, a priority, a delay, a time to live, a dedupe key.
+    /// One message in this many has a key, a tenant, a priority, a delay, a time to live, a dedupe
+    /// key.
     rarities: [u32; 6],
     messages: u32,
 }
 
 impl Dice {
     pub fn new(seed: u64) -> Self {
-        let mut dice = Self { rng: fastrand::Rng::with_seed(seed), rarities: [1; 6], messages: 0 };
-        dice.rarities = dice.rarities.map(|_| dice.pick(&[1, 2, 6, u32::MAX, u32::MAX]));
+        let mut dice = Self {
+            rng: fastrand::Rng::with_seed(seed),
+            rarities: [1; 6],
+            messages: 0,
+        };
+        dice.rarities = dice
+            .rarities
+            .map(|_| dice.pick(&[1, 2, 6, u32::MAX, u32::MAX]));
         dice
     }
 
@@ -36,7 +44,8 @@ impl Dice {
     }
 
     pub fn facts(&mut self) -> Facts {
-        let [key, tenant, priority, delay, ttl, dedupe_key] = self.rarities.map(|rarity| self.one_in(rarity));
+        let [key, tenant, priority, delay, ttl, dedupe_key] =
+            self.rarities.map(|rarity| self.one_in(rarity));
         self.messages += 1;
         Facts {
             number: self.messages,
@@ -55,7 +64,8 @@ impl Dice {
             retention: self.pick(&[Retention::Acked, Retention::Acked, Retention::Limits]),
             max_age_ms: self.pick(&[None, None, None, Some(300), Some(1500)]),
             dedupe_window_ms: self.pick(&[0, 50, 500]),
-            // The walk says how much to drop. A capacity only has the partition keep its delays in order.
+            // The walk says how much to drop. A capacity only has the partition keep its delays in
+            // order.
             overflow: self.pick(&[Overflow::Block, Overflow::DropOldest, Overflow::DropOldest]),
             max_messages: Some(u64::MAX),
             ..TopicConfig::default()
@@ -67,11 +77,23 @@ impl Dice {
             lease_ms: self.span_ms(),
             max_attempts: self.pick(&[None, Some(1), Some(2), Some(4)]),
             max_retry_age_ms: self.pick(&[None, None, Some(100)]),
-            backoff: Backoff::Steps { steps_ms: vec![self.pick(&[0, 10]), self.span_ms()] },
+            backoff: Backoff::Steps {
+                steps_ms: vec![self.pick(&[0, 10]), self.span_ms()],
+            },
             dead_letter: self.pick(&[DeadLetterTarget::Drop, "failed".into(), "failed".into()]),
             dead_letter_expired: self.rng.bool(),
-            delivery: if self.one_in(10) { DeliveryMode::AtMostOnce } else { DeliveryMode::AtLeastOnce },
-            order: self.pick(&[Order::Key, Order::Key, Order::Key, Order::Total, Order::None]),
+            delivery: if self.one_in(10) {
+                DeliveryMode::AtMostOnce
+            } else {
+                DeliveryMode::AtLeastOnce
+            },
+            order: self.pick(&[
+                Order::Key,
+                Order::Key,
+                Order::Key,
+                Order::Total,
+                Order::None,
+            ]),
             paused: self.one_in(12),
             ..GroupConfig::default()
         }
@@ -86,7 +108,9 @@ impl Dice {
             7 => nack(Nack::retry().delay(Duration::from_millis(self.span_ms()))),
             8 => nack(Nack::permanent()),
             9 => Verdict::Release,
-            _ => Verdict::Extend { lease_ms: self.span_ms() },
+            _ => Verdict::Extend {
+                lease_ms: self.span_ms(),
+            },
         }
     }
 }
@@ -110,6 +134,8 @@ impl Facts {
         if let Some(key) = self.dedupe_key {
             message = message.dedupe_key([key]);
         }
-        message.priority(self.priority).delay(Duration::from_millis(self.delay_ms))
+        message
+            .priority(self.priority)
+            .delay(Duration::from_millis(self.delay_ms))
     }
 }

@@ -70,13 +70,25 @@ impl Walk {
         model.topic = topic.clone();
         model.add_group(GROUP, group.clone(), Offset::ZERO);
         let rig = Rig::new(seed, topic, group);
-        Self { dice, rig, synced: model.clone(), model, receipts: VecDeque::new(), serial: GROUP.0 }
+        Self {
+            dice,
+            rig,
+            synced: model.clone(),
+            model,
+            receipts: VecDeque::new(),
+            serial: GROUP.0,
+        }
     }
 
     fn run(&mut self, is_traced: bool) {
-        // Each walk leaves out some of the rarer operations, so that their absence lets other states build up.
-        let kept = OPERATIONS.iter().filter(|(_, weight, _)| *weight > 6 || !self.dice.one_in(3));
-        let urn: Vec<_> = kept.flat_map(|it| std::iter::repeat_n(it, it.1 as usize)).collect();
+        // Each walk leaves out some of the rarer operations, so that their absence lets other
+        // states build up.
+        let kept = OPERATIONS
+            .iter()
+            .filter(|(_, weight, _)| *weight > 6 || !self.dice.one_in(3));
+        let urn: Vec<_> = kept
+            .flat_map(|it| std::iter::repeat_n(it, it.1 as usize))
+            .collect();
         for step in 0..STEPS {
             let (name, _, operation) = self.dice.pick(&urn);
             if is_traced {
@@ -99,7 +111,9 @@ impl Walk {
     fn follow(&mut self) -> Vec<Record> {
         self.follow_recalls();
         let records = self.rig.new_records();
-        records.iter().for_each(|record| self.model.witness(record, self.rig.now()));
+        records
+            .iter()
+            .for_each(|record| self.model.witness(record, self.rig.now()));
         self.model.release();
         records
     }
@@ -114,14 +128,19 @@ impl Walk {
 
     fn tick(&mut self) {
         self.rig.tick();
-        self.model.groups.values_mut().for_each(|group| group.end_leases(self.rig.now()));
+        self.model
+            .groups
+            .values_mut()
+            .for_each(|group| group.end_leases(self.rig.now()));
         self.model.release();
         self.follow();
     }
 
-    /// Whether the partition may index every message. Even a narrow room has space for a few hundred.
+    /// Whether the partition may index every message. Even a narrow room has space for a few
+    /// hundred.
     fn has_room(&self) -> bool {
-        self.rig.turn.room == Room::Ample || (self.rig.turn.room == Room::Narrow && self.model.end.0 < 250)
+        self.rig.turn.room == Room::Ample
+            || (self.rig.turn.room == Room::Narrow && self.model.end.0 < 250)
     }
 
     fn any_group(&mut self) -> Option<GroupId> {
@@ -147,9 +166,15 @@ impl Drop for Blame {
 
 #[test]
 fn random_operations_keep_the_contract() {
-    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect("a whole number"));
+    let number = |name| {
+        std::env::var(name)
+            .ok()
+            .map(|text| text.parse::<u64>().expect("a whole number"))
+    };
     let only = number("TOLVA_WALK");
-    for seed in only.map_or(0..number("TOLVA_WALKS").unwrap_or(SEEDS), |seed| seed..seed + 1) {
+    for seed in only.map_or(0..number("TOLVA_WALKS").unwrap_or(SEEDS), |seed| {
+        seed..seed + 1
+    }) {
         let _blame = Blame(seed);
         Walk::new(seed).run(only.is_some());
     }

@@ -15,14 +15,22 @@ const MAX_GROUPS: usize = 3;
 
 impl Walk {
     pub(super) fn publish(&mut self) {
-        let mut batch = Vec::from_iter((0..self.dice.pick(&[1, 1, 3, 9])).map(|_| self.dice.facts()));
-        let appended = self.rig.append(batch.iter().map(|facts| facts.to_message()));
+        let mut batch =
+            Vec::from_iter((0..self.dice.pick(&[1, 1, 3, 9])).map(|_| self.dice.facts()));
+        let appended = self
+            .rig
+            .append(batch.iter().map(|facts| facts.to_message()));
         for (place, facts) in (0..).zip(&mut batch) {
-            facts.size = (Packing::of(&facts.to_message(), Default::default).unwrap().packed_bytes()
+            facts.size = (Packing::of(&facts.to_message(), Default::default)
+                .unwrap()
+                .packed_bytes()
                 - crate::model::packed::FRAMING_BYTES) as u64;
             facts.stored_at = self.rig.now();
             let published = appended.published(place).unwrap();
-            assert_eq!((Offset(published.offset), published.duplicate), self.model.publish(*facts));
+            assert_eq!(
+                (Offset(published.offset), published.duplicate),
+                self.model.publish(*facts)
+            );
         }
         if !self.dice.one_in(4) {
             self.sync();
@@ -37,7 +45,8 @@ impl Walk {
     }
 
     pub(super) fn wait(&mut self) {
-        self.rig.wait_ms(self.dice.pick(&[1, 9, 10, 10, 20, 50, 200]));
+        self.rig
+            .wait_ms(self.dice.pick(&[1, 9, 10, 10, 20, 50, 200]));
         // A shard applies the verdicts that have gathered before it looks at the time.
         if self.dice.rng.bool() {
             self.tick();
@@ -47,19 +56,44 @@ impl Walk {
     /// A dead letter of another queue arrives, or a replay for one group.
     pub(super) fn take_in_move(&mut self) {
         let audience = self.any_group().filter(|_| self.dice.rng.bool());
-        let facts = Facts { audience, delay_ms: 0, ttl_ms: None, stored_at: self.rig.now(), ..self.dice.facts() };
+        let facts = Facts {
+            audience,
+            delay_ms: 0,
+            ttl_ms: None,
+            stored_at: self.rig.now(),
+            ..self.dice.facts()
+        };
         let (mut first, mut moved) = (Vec::new(), Vec::new());
-        Packing::of(&facts.to_message(), Default::default).unwrap().write_to(&mut first);
+        Packing::of(&facts.to_message(), Default::default)
+            .unwrap()
+            .write_to(&mut first);
         let first = Packed::trusted(&first);
-        first.repack(&Attributes { audience, ..first.attributes().unwrap_or_default() }).write_to(&mut moved);
-        self.model.store(Facts { size: Packed::trusted(&moved).size().into(), ..facts });
-        let id = MoveId { source: (GroupId(0), 0), sequence: self.next_serial() };
-        self.rig.partition.accept_moves(id, moved.into(), self.rig.now());
+        first
+            .repack(&Attributes {
+                audience,
+                ..first.attributes().unwrap_or_default()
+            })
+            .write_to(&mut moved);
+        self.model.store(Facts {
+            size: Packed::trusted(&moved).size().into(),
+            ..facts
+        });
+        let id = MoveId {
+            source: (GroupId(0), 0),
+            sequence: self.next_serial(),
+        };
+        self.rig
+            .partition
+            .accept_moves(id, moved.into(), self.rig.now());
         self.sync();
         if self.dice.one_in(4) {
             self.restart();
         }
-        assert_eq!(self.rig.partition.last_arrival(id.source), id.sequence, "a repeat of the move would be taken");
+        assert_eq!(
+            self.rig.partition.last_arrival(id.source),
+            id.sequence,
+            "a repeat of the move would be taken"
+        );
     }
 
     pub(super) fn finish_moves(&mut self) {
@@ -70,8 +104,20 @@ impl Walk {
 
     pub(super) fn finish_moves_of(&mut self, id: GroupId, most: usize) {
         self.sync();
-        let (moves, now) = (self.rig.run_to_completion(|partition, _| partition.pending_moves(id)), self.rig.now());
-        assert_eq!(moves.is_empty(), !self.model.group(id).owed.values().any(|owed| owed.is_moving()));
+        let (moves, now) = (
+            self.rig
+                .run_to_completion(|partition, _| partition.pending_moves(id)),
+            self.rig.now(),
+        );
+        assert_eq!(
+            moves.is_empty(),
+            !self
+                .model
+                .group(id)
+                .owed
+                .values()
+                .any(|owed| owed.is_moving())
+        );
         for moving in moves.iter().take(most) {
             let state = match moving.cause {
                 MoveCause::OutOfAttempts { .. } | MoveCause::Rejected { .. } => State::Failed,
@@ -100,13 +146,18 @@ impl Walk {
     pub(super) fn withdraw(&mut self) {
         let Some(id) = self.any_group() else { return };
         let from = self.any_offset();
-        let mut letters = self.rig.run_to_completion(|partition, _| partition.read(Some(id), from, 4)).messages;
+        let mut letters = self
+            .rig
+            .run_to_completion(|partition, _| partition.read(Some(id), from, 4))
+            .messages;
         letters.retain(|letter| letter.attributes().delay_ms.is_none());
         let is_replay = self.dice.rng.bool();
-        let count = self.rig.run_to_completion(|partition, turn| match is_replay {
-            true => partition.replay_dead_letters(id, &letters, turn.now),
-            false => partition.discard(id, &letters, turn.now),
-        });
+        let count = self
+            .rig
+            .run_to_completion(|partition, turn| match is_replay {
+                true => partition.replay_dead_letters(id, &letters, turn.now),
+                false => partition.discard(id, &letters, turn.now),
+            });
         let group = self.model.group(id);
         letters.retain(|letter| group.owed[&letter.offset].is_waiting());
         assert_eq!(count, letters.len() as u64);
@@ -121,16 +172,25 @@ impl Walk {
     }
 
     pub(super) fn drop_oldest(&mut self) {
-        let excess = Excess { messages: self.dice.rng.u64(..4), bytes: self.dice.pick(&[0, 30]) };
-        if !self.model.topic.drops_for_room() || (excess.bytes > 0 && self.model.bytes_are_estimated) {
+        let excess = Excess {
+            messages: self.dice.rng.u64(..4),
+            bytes: self.dice.pick(&[0, 30]),
+        };
+        if !self.model.topic.drops_for_room()
+            || (excess.bytes > 0 && self.model.bytes_are_estimated)
+        {
             return;
         }
         let partition = &self.rig.partition;
         let (messages, bytes) = (partition.retained().len(), partition.retained_bytes());
         self.rig.run_to_completion(|partition, turn| {
             let left = Excess {
-                messages: excess.messages.saturating_sub(messages - partition.retained().len()),
-                bytes: excess.bytes.saturating_sub(bytes - partition.retained_bytes()),
+                messages: excess
+                    .messages
+                    .saturating_sub(messages - partition.retained().len()),
+                bytes: excess
+                    .bytes
+                    .saturating_sub(bytes - partition.retained_bytes()),
             };
             partition.drop_oldest(left, partition.end(), turn)
         });
@@ -140,7 +200,10 @@ impl Walk {
     pub(super) fn purge(&mut self) {
         let only = self.any_group().filter(|_| !self.dice.one_in(3));
         self.recall();
-        assert_eq!(self.rig.partition.purge(only, self.rig.now()), self.model.purge(only));
+        assert_eq!(
+            self.rig.partition.purge(only, self.rig.now()),
+            self.model.purge(only)
+        );
     }
 
     pub(super) fn seek(&mut self) {
@@ -158,11 +221,25 @@ impl Walk {
     fn any_position(&mut self) -> Offset {
         let lately = Position::TimeMs(self.rig.now().0 / 1000 - self.dice.span_ms());
         let offset = Position::Offset(self.any_offset().0);
-        let position = self.dice.pick(&[Position::Earliest, Position::Latest, offset, lately]);
+        let position = self
+            .dice
+            .pick(&[Position::Earliest, Position::Latest, offset, lately]);
         let mut search = Search::new(position);
-        let found = self.rig.run_to_completion(|partition, _| partition.locate(&mut search));
-        let first_from = |offset| self.model.retained.range(offset..).next().map(|(offset, _)| *offset);
-        assert_eq!(first_from(found), first_from(self.model.locate(position)), "{position:?}");
+        let found = self
+            .rig
+            .run_to_completion(|partition, _| partition.locate(&mut search));
+        let first_from = |offset| {
+            self.model
+                .retained
+                .range(offset..)
+                .next()
+                .map(|(offset, _)| *offset)
+        };
+        assert_eq!(
+            first_from(found),
+            first_from(self.model.locate(position)),
+            "{position:?}"
+        );
         found
     }
 
@@ -173,7 +250,12 @@ impl Walk {
     }
 
     pub(super) fn set_group(&mut self, id: GroupId, config: GroupConfig) {
-        self.rig.groups.iter_mut().find(|spec| spec.id == id).unwrap().config = Arc::new(config.clone());
+        self.rig
+            .groups
+            .iter_mut()
+            .find(|spec| spec.id == id)
+            .unwrap()
+            .config = Arc::new(config.clone());
         let group = self.model.group(id);
         group.config = config;
         group.turns.clear();
@@ -182,7 +264,10 @@ impl Walk {
 
     pub(super) fn change_topic(&mut self) {
         // A longer dedupe window may or may not bring back keys that a shorter one had let go.
-        self.rig.topic = TopicConfig { dedupe_window_ms: self.rig.topic.dedupe_window_ms, ..self.dice.topic() };
+        self.rig.topic = TopicConfig {
+            dedupe_window_ms: self.rig.topic.dedupe_window_ms,
+            ..self.dice.topic()
+        };
         self.model.topic = self.rig.topic.clone();
         self.configure();
     }
@@ -193,8 +278,17 @@ impl Walk {
             self.rig.groups.retain(|spec| spec.id != id);
             self.model.groups.remove(&id);
         } else {
-            let (id, config, from) = (GroupId(self.next_serial()), self.dice.group(), self.any_position());
-            self.rig.groups.push(GroupSpec { id, config: Arc::new(config.clone()), from, is_position: false });
+            let (id, config, from) = (
+                GroupId(self.next_serial()),
+                self.dice.group(),
+                self.any_position(),
+            );
+            self.rig.groups.push(GroupSpec {
+                id,
+                config: Arc::new(config.clone()),
+                from,
+                is_position: false,
+            });
             self.model.add_group(id, config, from);
         }
         self.configure();
@@ -208,7 +302,9 @@ impl Walk {
 
     pub(super) fn change_allowance(&mut self) {
         self.rig.turn.fuel = self.dice.pick(&[2, 5, AMPLE_FUEL, AMPLE_FUEL]);
-        self.rig.turn.room = self.dice.pick(&[Room::Ample, Room::Ample, Room::Narrow, Room::None]);
+        self.rig.turn.room = self
+            .dice
+            .pick(&[Room::Ample, Room::Ample, Room::Narrow, Room::None]);
     }
 
     pub(super) fn checkpoint(&mut self) {
@@ -217,21 +313,35 @@ impl Walk {
     }
 
     pub(super) fn unload(&mut self) {
-        let from = if self.dice.rng.bool() { Offset::ZERO } else { self.any_offset() };
+        let from = if self.dice.rng.bool() {
+            Offset::ZERO
+        } else {
+            self.any_offset()
+        };
         self.rig.partition.forget(from..Offset::LIMIT);
         self.rig.partition.shrink();
-        self.model.groups.values_mut().filter(|group| group.owed.is_empty()).for_each(|group| group.turns.clear());
+        self.model
+            .groups
+            .values_mut()
+            .filter(|group| group.owed.is_empty())
+            .for_each(|group| group.turns.clear());
     }
 
     pub(super) fn restart(&mut self) {
         self.sync();
         self.rig.restart();
-        self.model.groups.values_mut().for_each(|group| group.restart());
+        self.model
+            .groups
+            .values_mut()
+            .for_each(|group| group.restart());
     }
 
     pub(super) fn crash(&mut self) {
         self.rig.crash();
         self.model = self.synced.clone();
-        self.model.groups.values_mut().for_each(|group| group.restart());
+        self.model
+            .groups
+            .values_mut()
+            .for_each(|group| group.restart());
     }
 }

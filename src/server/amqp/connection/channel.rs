@@ -65,8 +65,18 @@ type Answer = Vec<u8>;
 
 impl Channel {
     pub fn open(link: &Rc<Link>, number: u16) -> Outcome<Rc<Self>> {
-        let (mode, incoming, uncommitted, consumers, prefetch, delivered, unacked, settled, reply_address, last_queue) =
-            Default::default();
+        let (
+            mode,
+            incoming,
+            uncommitted,
+            consumers,
+            prefetch,
+            delivered,
+            unacked,
+            settled,
+            reply_address,
+            last_queue,
+        ) = Default::default();
         Ok(Rc::new(Self {
             link: link.clone(),
             number,
@@ -89,43 +99,92 @@ impl Channel {
     }
 
     /// Returns the answer, unless it has been sent already.
-    pub async fn call(self: &Rc<Self>, call: Call<'_>, wants_answer: bool) -> Outcome<Option<Answer>> {
+    pub async fn call(
+        self: &Rc<Self>,
+        call: Call<'_>,
+        wants_answer: bool,
+    ) -> Outcome<Option<Answer>> {
         let (link, mut answer) = (&self.link, Answer::new());
         let unsupported = |what: &str| Err(Code::NotImplemented.because(what));
         match call {
-            Call::DeclareExchange { declared, kind, is_internal } => {
+            Call::DeclareExchange {
+                declared,
+                kind,
+                is_internal,
+            } => {
                 link.declare_exchange(declared, kind, is_internal).await?;
             }
-            Call::DeleteExchange { name, if_unused } => link.delete_exchange(name, if_unused).await?,
-            Call::DeclareQueue { mut declared, is_exclusive } => {
-                let last = (declared.is_passive && declared.name.is_empty()).then(|| self.last_queue.borrow().clone());
+            Call::DeleteExchange { name, if_unused } => {
+                link.delete_exchange(name, if_unused).await?
+            }
+            Call::DeclareQueue {
+                mut declared,
+                is_exclusive,
+            } => {
+                let last = (declared.is_passive && declared.name.is_empty())
+                    .then(|| self.last_queue.borrow().clone());
                 let last = last.flatten();
                 declared.name = last.as_deref().unwrap_or(declared.name);
-                let QueueCounts { name, messages, consumers } = link.declare_queue(declared, is_exclusive).await?;
+                let QueueCounts {
+                    name,
+                    messages,
+                    consumers,
+                } = link.declare_queue(declared, is_exclusive).await?;
                 answer.put_short(&name);
-                [messages, consumers].into_iter().for_each(|count| answer.put_u32(count));
+                [messages, consumers]
+                    .into_iter()
+                    .for_each(|count| answer.put_u32(count));
                 self.last_queue.replace(Some(name));
             }
-            Call::PurgeQueue { name } => answer.put_u32(link.purge_queue(&self.queue_name(name)?).await?),
-            Call::DeleteQueue { name, if_unused, if_empty } => {
-                answer.put_u32(link.delete_queue(&self.queue_name(name)?, if_unused, if_empty).await?);
+            Call::PurgeQueue { name } => {
+                answer.put_u32(link.purge_queue(&self.queue_name(name)?).await?)
+            }
+            Call::DeleteQueue {
+                name,
+                if_unused,
+                if_empty,
+            } => {
+                answer.put_u32(
+                    link.delete_queue(&self.queue_name(name)?, if_unused, if_empty)
+                        .await?,
+                );
             }
             Call::Bind(bind) if bind.is_to_queue && bind.destination.is_empty() => {
                 let queue = &self.queue_name("")?;
-                let routing_key = if bind.routing_key.is_empty() { queue } else { bind.routing_key };
-                link.bind(Bind { destination: queue, routing_key, ..bind }).await?;
+                let routing_key = if bind.routing_key.is_empty() {
+                    queue
+                } else {
+                    bind.routing_key
+                };
+                link.bind(Bind {
+                    destination: queue,
+                    routing_key,
+                    ..bind
+                })
+                .await?;
             }
             Call::Bind(bind) => link.bind(bind).await?,
 
-            Call::Qos { prefetch_size: 1.., .. } => return unsupported("prefetch_size must be 0"),
-            Call::Qos { prefetch, is_global, .. } => self.set_prefetch(prefetch, is_global),
-            Call::Consume(consume) => return self.consume(consume, wants_answer).await.map(|()| None),
+            Call::Qos {
+                prefetch_size: 1.., ..
+            } => return unsupported("prefetch_size must be 0"),
+            Call::Qos {
+                prefetch,
+                is_global,
+                ..
+            } => self.set_prefetch(prefetch, is_global),
+            Call::Consume(consume) => {
+                return self.consume(consume, wants_answer).await.map(|()| None);
+            }
             Call::Cancel { tag } => {
                 self.cancel(tag).await;
                 answer.put_short(tag);
             }
             Call::Get { queue, needs_ack } => {
-                return self.get(&self.queue_name(queue)?, needs_ack).await.map(|()| None);
+                return self
+                    .get(&self.queue_name(queue)?, needs_ack)
+                    .await
+                    .map(|()| None);
             }
             Call::Recover { requeues: false } => return unsupported("recover must requeue"),
             // A client that recovers after each failure must not go round for ever.
@@ -154,8 +213,14 @@ impl Channel {
     }
 
     pub fn queue_name(&self, given: &str) -> Outcome<String> {
-        let name = if given.is_empty() { self.last_queue.borrow().clone() } else { Some(tidy(given)) };
-        name.ok_or_else(|| Code::NotFound.because("no queue is named, and the channel has declared none"))
+        let name = if given.is_empty() {
+            self.last_queue.borrow().clone()
+        } else {
+            Some(tidy(given))
+        };
+        name.ok_or_else(|| {
+            Code::NotFound.because("no queue is named, and the channel has declared none")
+        })
     }
 
     /// Ends its consumers, and gives back what they hold.
@@ -163,12 +228,25 @@ impl Channel {
         self.link.flush_settlements();
         let subscriptions = self.consumers.take();
         self.stop(subscriptions.values()).await;
-        // A queue that deletes itself goes first, so that a requeue dead-letters nothing from it. The others come last, so
-        // that a consumer which takes over finds the messages in their places.
-        let (brief, lasting): (Vec<_>, Vec<_>) = subscriptions.into_values().partition(Subscription::is_auto_delete);
-        join_all(brief.into_iter().map(|subscription| self.release(subscription))).await;
+        // A queue that deletes itself goes first, so that a requeue dead-letters nothing from it.
+        // The others come last, so that a consumer which takes over finds the messages in their
+        // places.
+        let (brief, lasting): (Vec<_>, Vec<_>) = subscriptions
+            .into_values()
+            .partition(Subscription::is_auto_delete);
+        join_all(
+            brief
+                .into_iter()
+                .map(|subscription| self.release(subscription)),
+        )
+        .await;
         self.roll_back();
         self.requeue_all(disconnect);
-        join_all(lasting.into_iter().map(|subscription| self.release(subscription))).await;
+        join_all(
+            lasting
+                .into_iter()
+                .map(|subscription| self.release(subscription)),
+        )
+        .await;
     }
 }

@@ -29,7 +29,10 @@ const CAPABILITIES: [&str; 8] = [
     "per_consumer_qos",
     "direct_reply_to",
 ];
-pub const FRAMER: Framer = Framer { channel: 0, max_bytes: frame::MIN_BYTES };
+pub const FRAMER: Framer = Framer {
+    channel: 0,
+    max_bytes: frame::MIN_BYTES,
+};
 
 /// What a handshake has settled.
 pub struct Terms {
@@ -42,7 +45,8 @@ pub struct Terms {
     pub heartbeat: Option<Duration>,
     pub hears_cancels: bool,
     pub hears_blocks: bool,
-    /// Celery widens the prefetch of consumers that it has started. Other clients count on RabbitMQ's not doing so.
+    /// Celery widens the prefetch of consumers that it has started. Other clients count on
+    /// RabbitMQ's not doing so.
     pub has_live_prefetch: bool,
 }
 
@@ -59,16 +63,28 @@ impl Handshake<'_> {
     pub async fn run(mut self, permit: &ConnectionPermit) -> Step<Terms> {
         self.send(id::START, put_start).await?;
         let frame = self.next().await?;
-        let Method::StartOk { properties, mechanism, response } = parse(&frame)? else {
+        let Method::StartOk {
+            properties,
+            mechanism,
+            response,
+        } = parse(&frame)?
+        else {
             return Err(needs_index(&frame));
         };
         let can = |name| match find(&properties, "capabilities") {
-            Some(HeaderValue::Table(capabilities)) => find(capabilities, name) == Some(&true.into()),
+            Some(HeaderValue::Table(capabilities)) => {
+                find(capabilities, name) == Some(&true.into())
+            }
             _ => false,
         };
-        let (user, secret) = credentials(mechanism, response).map_err(|fault| fault.answering(id::START_OK))?;
-        let caller = self.context.connection_policy.admit(Some((Some(&user), &secret)));
-        let caller = caller.map_err(|error| can("authentication_failure_close").then(|| error.into()))?;
+        let (user, secret) =
+            credentials(mechanism, response).map_err(|fault| fault.answering(id::START_OK))?;
+        let caller = self
+            .context
+            .connection_policy
+            .admit(Some((Some(&user), &secret)));
+        let caller =
+            caller.map_err(|error| can("authentication_failure_close").then(|| error.into()))?;
 
         let put_tune = |out: &mut Vec<u8>| {
             out.put_u16(MAX_CHANNELS);
@@ -77,19 +93,43 @@ impl Handshake<'_> {
         };
         self.send(id::TUNE, put_tune).await?;
         let frame = self.next().await?;
-        let Method::TuneOk { channel_max, frame_max, heartbeat_secs } = parse(&frame)? else {
+        let Method::TuneOk {
+            channel_max,
+            frame_max,
+            heartbeat_secs,
+        } = parse(&frame)?
+        else {
             return Err(needs_index(&frame));
         };
         let max_channel = agree("channel_max", channel_max.into(), 1, MAX_CHANNELS.into())? as u16;
-        let max_frame_bytes = agree("frame_max", frame_max as usize, frame::MIN_BYTES, frame::MAX_BYTES)?;
+        let max_frame_bytes = agree(
+            "frame_max",
+            frame_max as usize,
+            frame::MIN_BYTES,
+            frame::MAX_BYTES,
+        )?;
 
         let frame = self.next().await?;
-        let Method::Open { virtual_host } = parse(&frame)? else { return Err(needs_index(&frame)) };
+        let Method::Open { virtual_host } = parse(&frame)? else {
+            return Err(needs_index(&frame));
+        };
         let namespace = limits::canonical_namespace(virtual_host);
-        let entry = permit.check().and_then(|()| limits::check_printable("virtual host", namespace));
-        let entry = entry.and_then(|()| caller.handle(&self.context.broker).within(namespace).require_entry());
-        entry.map_err(|error| Code::NotAllowed.because(error.to_string()).answering(id::OPEN))?;
-        self.send(id::answer_to(id::OPEN), |out| out.put_short("")).await?;
+        let entry = permit
+            .check()
+            .and_then(|()| limits::check_printable("virtual host", namespace));
+        let entry = entry.and_then(|()| {
+            caller
+                .handle(&self.context.broker)
+                .within(namespace)
+                .require_entry()
+        });
+        entry.map_err(|error| {
+            Code::NotAllowed
+                .because(error.to_string())
+                .answering(id::OPEN)
+        })?;
+        self.send(id::answer_to(id::OPEN), |out| out.put_short(""))
+            .await?;
         self.input.max_frame_bytes = max_frame_bytes;
         Ok(Terms {
             caller,
@@ -100,21 +140,35 @@ impl Handshake<'_> {
             heartbeat: (heartbeat_secs > 0).then(|| Duration::from_secs(heartbeat_secs.into())),
             hears_cancels: can("consumer_cancel_notify"),
             hears_blocks: can("connection.blocked"),
-            has_live_prefetch: find(&properties, "product").and_then(HeaderValue::as_str) == Some("py-amqp"),
+            has_live_prefetch: find(&properties, "product").and_then(HeaderValue::as_str)
+                == Some("py-amqp"),
         })
     }
 
     async fn send(&mut self, method: u32, put_arguments: impl FnOnce(&mut Vec<u8>)) -> Step<()> {
         let mut out = Vec::new();
         FRAMER.method(&mut out, method, put_arguments);
-        self.stream.write_all(&out).await.and(self.stream.flush().await).map_err(|_| None)
+        self.stream
+            .write_all(&out)
+            .await
+            .and(self.stream.flush().await)
+            .map_err(|_| None)
     }
 
     async fn next(&mut self) -> Step<Frame> {
         loop {
             match self.input.next().map_err(Fault::from)? {
-                Some(Frame { kind: Kind::Heartbeat, .. }) => {}
-                Some(frame @ Frame { kind: Kind::Method, channel: 0, .. }) => return Ok(frame),
+                Some(Frame {
+                    kind: Kind::Heartbeat,
+                    ..
+                }) => {}
+                Some(
+                    frame @ Frame {
+                        kind: Kind::Method,
+                        channel: 0,
+                        ..
+                    },
+                ) => return Ok(frame),
                 Some(frame) => return Err(needs_index(&frame)),
                 None if self.input.read().await => {}
                 None => return Err(None),
@@ -128,25 +182,41 @@ fn parse(frame: &Frame) -> Step<Method<'_>> {
 }
 
 fn needs_index(frame: &Frame) -> Option<Fault> {
-    Some(Code::CommandInvalid.because("the connection is not open yet").answering(frame.method()))
+    Some(
+        Code::CommandInvalid
+            .because("the connection is not open yet")
+            .answering(frame.method()),
+    )
 }
 
 /// 0 takes the server's limit.
 fn agree(what: &str, asked: usize, least: usize, most: usize) -> Step<usize> {
     let agreed = if asked == 0 { most } else { asked };
     let checked = limits::check_range(what, agreed as u64, least as u64, most as u64);
-    checked.map(|()| agreed).map_err(|error| Some(Code::NotAllowed.because(error.to_string()).answering(id::TUNE_OK)))
+    checked.map(|()| agreed).map_err(|error| {
+        Some(
+            Code::NotAllowed
+                .because(error.to_string())
+                .answering(id::TUNE_OK),
+        )
+    })
 }
 
 fn put_start(out: &mut Vec<u8>) {
-    let capabilities: Table = CAPABILITIES.map(|name| (name.to_owned(), true.into())).into();
+    let capabilities: Table = CAPABILITIES
+        .map(|name| (name.to_owned(), true.into()))
+        .into();
     let properties = [
         ("product", "Tolva".into()),
         ("version", env!("CARGO_PKG_VERSION").into()),
         ("capabilities", HeaderValue::Table(capabilities)),
     ];
     out.extend([0, 9]);
-    out.put_long(|out| properties.into_iter().for_each(|(name, it)| out.put_entry(&(name.into(), it), &mut &[][..])));
+    out.put_long(|out| {
+        properties
+            .into_iter()
+            .for_each(|(name, it)| out.put_entry(&(name.into(), it), &mut &[][..]))
+    });
     out.put_long(|out| out.extend(b"PLAIN AMQPLAIN"));
     out.put_long(|out| out.extend(b"en_US"));
 }
@@ -162,8 +232,16 @@ fn credentials(mechanism: &str, response: &[u8]) -> Result<(String, Vec<u8>), Fa
                 find(&table, "PASSWORD").and_then(HeaderValue::as_bytes),
             )
         }
-        _ => return Err(Code::CommandInvalid.because(format!("'{mechanism}' is not offered; use PLAIN or AMQPLAIN"))),
+        _ => {
+            return Err(Code::CommandInvalid.because(format!(
+                "'{mechanism}' is not offered; use PLAIN or AMQPLAIN"
+            )));
+        }
     };
-    let owned = |(user, secret): (&[u8], &[u8])| (String::from_utf8_lossy(user).into_owned(), secret.to_vec());
-    user.zip(secret).map(owned).ok_or_else(|| Code::AccessRefused.because("the login has no name and password"))
+    let owned = |(user, secret): (&[u8], &[u8])| {
+        (String::from_utf8_lossy(user).into_owned(), secret.to_vec())
+    };
+    user.zip(secret)
+        .map(owned)
+        .ok_or_else(|| Code::AccessRefused.because("the login has no name and password"))
 }

@@ -57,16 +57,22 @@ impl Input {
 
     /// Whether the client starts as AMQP 0-9-1 does.
     pub async fn is_greeted(&mut self) -> bool {
-        while self.unread.len() < GREETING.len() && GREETING.starts_with(&self.unread) && self.read().await {}
+        while self.unread.len() < GREETING.len()
+            && GREETING.starts_with(&self.unread)
+            && self.read().await
+        {}
         let is_greeted = self.unread.starts_with(GREETING);
-        self.unread.advance(if is_greeted { GREETING.len() } else { 0 });
+        self.unread
+            .advance(if is_greeted { GREETING.len() } else { 0 });
         is_greeted
     }
 
     /// The next frame, if it has come.
     #[inline]
     pub fn next(&mut self) -> Decoded<Option<Frame>> {
-        let Some(frame) = self.ahead.pop_front() else { return self.next_from_socket() };
+        let Some(frame) = self.ahead.pop_front() else {
+            return self.next_from_socket();
+        };
         self.fences -= usize::from(is_fence(&frame));
         self.ahead_bytes -= weight(&frame);
         if self.ahead.is_empty() {
@@ -81,7 +87,9 @@ impl Input {
     }
 
     pub fn can_read_ahead(&mut self) -> bool {
-        self.fences == 0 && self.ahead_bytes < AHEAD_BYTES && self.charge.try_cover(self.ahead_bytes)
+        self.fences == 0
+            && self.ahead_bytes < AHEAD_BYTES
+            && self.charge.try_cover(self.ahead_bytes)
     }
 
     /// Keeps a frame for its turn.
@@ -95,15 +103,26 @@ impl Input {
     /// Waits for more bytes. Returns false if the client has gone. Cancelling it loses nothing.
     pub async fn read(&mut self) -> bool {
         // Or the start of a frame would keep the whole of its read in memory.
-        self.partial.extend_from_slice(&std::mem::take(&mut self.unread));
+        self.partial
+            .extend_from_slice(&std::mem::take(&mut self.unread));
         if self.ahead.is_empty() {
-            self.charge.set(if self.partial.len() > frame::MIN_BYTES { self.partial.capacity() } else { 0 });
+            self.charge.set(if self.partial.len() > frame::MIN_BYTES {
+                self.partial.capacity()
+            } else {
+                0
+            });
         }
-        let Self { stream, partial, .. } = self;
-        let reading = poll_fn(|context| stream.poll_read_with(context, READ_BYTES, |it| partial.extend_from_slice(it)));
+        let Self {
+            stream, partial, ..
+        } = self;
+        let reading = poll_fn(|context| {
+            stream.poll_read_with(context, READ_BYTES, |it| partial.extend_from_slice(it))
+        });
         let has_read = matches!(reading.await, Ok(1..));
         // A long frame that trickles in stays where it is, and is not copied again for each read.
-        if self.partial.len() <= frame::MIN_BYTES || !Frame::is_unfinished(&self.partial, self.max_frame_bytes) {
+        if self.partial.len() <= frame::MIN_BYTES
+            || !Frame::is_unfinished(&self.partial, self.max_frame_bytes)
+        {
             self.unread = std::mem::take(&mut self.partial).into();
         }
         has_read

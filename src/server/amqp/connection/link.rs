@@ -23,7 +23,8 @@ use crate::server::context::ShardContext;
 use crate::server::memory::Charge;
 use crate::server::output::Output;
 
-/// A publish that has waited this long for room is blocked. Shorter waits are a busy broker's ordinary pacing.
+/// A publish that has waited this long for room is blocked. Shorter waits are a busy broker's
+/// ordinary pacing.
 const BLOCKED_AFTER: Duration = Duration::from_millis(100);
 const PROBE_GAP: Duration = Duration::from_secs(1);
 /// What a channel or a consumer is charged.
@@ -60,7 +61,10 @@ impl Link {
     pub fn new(context: Rc<ShardContext>, terms: Terms) -> Rc<Self> {
         let (exclusive, confirms, unflushed, has_heard, is_blocked, blocking) = Default::default();
         Rc::new(Self {
-            broker: terms.caller.handle(&context.broker).within(&terms.namespace),
+            broker: terms
+                .caller
+                .handle(&context.broker)
+                .within(&terms.namespace),
             id: generated_name(""),
             output: Output::new(&context, Vec::new()),
             held: RefCell::new((0, Charge::new(&context))),
@@ -76,7 +80,11 @@ impl Link {
     }
 
     pub fn virtual_host(&self) -> &str {
-        if self.terms.namespace.is_empty() { "/" } else { &self.terms.namespace }
+        if self.terms.namespace.is_empty() {
+            "/"
+        } else {
+            &self.terms.namespace
+        }
     }
 
     pub fn now(&self) -> Time {
@@ -84,15 +92,21 @@ impl Link {
     }
 
     pub fn framer(&self, channel: u16) -> Framer {
-        Framer { channel, max_bytes: self.terms.max_frame_bytes }
+        Framer {
+            channel,
+            max_bytes: self.terms.max_frame_bytes,
+        }
     }
 
     pub fn send(&self, channel: u16, method: u32, put_arguments: impl FnOnce(&mut Vec<u8>)) {
-        self.output.push(|out| self.framer(channel).method(out, method, put_arguments));
+        self.output
+            .push(|out| self.framer(channel).method(out, method, put_arguments));
     }
 
     pub fn flush_settlements(&self) {
-        self.unflushed.take().inspect(|channel| drop(channel.apply_settlements()));
+        self.unflushed
+            .take()
+            .inspect(|channel| drop(channel.apply_settlements()));
     }
 
     pub fn is_blocked(&self) -> bool {
@@ -112,7 +126,9 @@ impl Link {
         if let Some(outcome) = self.context.timeout(BLOCKED_AFTER, &mut room).await {
             return outcome;
         }
-        self.announce(true, |out| out.put_short(&reason[..reason.floor_char_boundary(255)]));
+        self.announce(true, |out| {
+            out.put_short(&reason[..reason.floor_char_boundary(255)])
+        });
         self.blocking.raise();
         let outcome = room.await;
         self.announce(false, |_| ());
@@ -122,11 +138,20 @@ impl Link {
     fn announce(&self, is_blocked: bool, put_reason: impl FnOnce(&mut Vec<u8>)) {
         self.is_blocked.set(is_blocked);
         if self.terms.hears_blocks {
-            self.send(0, if is_blocked { id::BLOCKED } else { id::UNBLOCKED }, put_reason);
+            self.send(
+                0,
+                if is_blocked {
+                    id::BLOCKED
+                } else {
+                    id::UNBLOCKED
+                },
+                put_reason,
+            );
         }
     }
 
-    /// Never returns. While a connection is not read, only a write that fails can show that its client has gone.
+    /// Never returns. While a connection is not read, only a write that fails can show that its
+    /// client has gone.
     pub async fn probe(&self) {
         loop {
             self.context.host.sleep(PROBE_GAP).await;
@@ -143,21 +168,42 @@ impl Link {
     /// Sends heartbeats. Returns when the client has gone quiet, or has stopped reading.
     pub async fn keep_time(&self) {
         let patience = self.context.connection_policy.idle_timeout;
-        let tick = self.terms.heartbeat.map_or(patience, |heartbeat| heartbeat.min(patience)) / 2;
+        let tick = self
+            .terms
+            .heartbeat
+            .map_or(patience, |heartbeat| heartbeat.min(patience))
+            / 2;
         let (mut silent, mut stuck) = (Duration::ZERO, Duration::ZERO);
-        while stuck < patience && self.terms.heartbeat.is_none_or(|heartbeat| silent <= 2 * heartbeat) {
+        while stuck < patience
+            && self
+                .terms
+                .heartbeat
+                .is_none_or(|heartbeat| silent <= 2 * heartbeat)
+        {
             let (sent, was_waiting) = (self.output.sent_bytes(), self.output.unsent_bytes() > 0);
             self.context.host.sleep(tick).await;
-            // A client that is blocked, or is working through a backlog of replies, may not be read meanwhile.
+            // A client that is blocked, or is working through a backlog of replies, may not be read
+            // meanwhile.
             let is_excused = self.is_blocked() || !self.output.takes_bulk();
-            silent = if self.has_heard.take() || is_excused { Duration::ZERO } else { silent + tick };
-            stuck = if was_waiting && self.output.sent_bytes() == sent { stuck + tick } else { Duration::ZERO };
+            silent = if self.has_heard.take() || is_excused {
+                Duration::ZERO
+            } else {
+                silent + tick
+            };
+            stuck = if was_waiting && self.output.sent_bytes() == sent {
+                stuck + tick
+            } else {
+                Duration::ZERO
+            };
             self.terms.heartbeat.inspect(|_| self.send_heartbeat());
         }
     }
 
     pub fn hold(self: &Rc<Self>, bytes: usize) -> Outcome<Hold> {
-        let mut hold = Hold { link: self.clone(), bytes: 0 };
+        let mut hold = Hold {
+            link: self.clone(),
+            bytes: 0,
+        };
         hold.grow(bytes).map(|()| hold)
     }
 }
@@ -167,8 +213,11 @@ impl Hold {
         let (held, charge) = &mut *self.link.held.borrow_mut();
         if *held + bytes > charge.bytes() && !charge.try_cover(*held + bytes) {
             let total = self.link.broker.shared().budget.total() >> 20;
-            let cause = format!("the connection holds {held} bytes, and the {total} MiB memory budget has no more");
-            return Err(Code::ResourceError.because(format!("{cause}; send less at once, or raise the budget")));
+            let cause = format!(
+                "the connection holds {held} bytes, and the {total} MiB memory budget has no more"
+            );
+            return Err(Code::ResourceError
+                .because(format!("{cause}; send less at once, or raise the budget")));
         }
         (*held, self.bytes) = (*held + bytes, self.bytes + bytes);
         Ok(())

@@ -1,6 +1,7 @@
 //! An open connection: its frames go to their channels, one at a time and in order.
 //!
-//! The exception is an ack behind a publish that is blocked. It goes first, since it may be what makes the room.
+//! The exception is an ack behind a publish that is blocked. It goes first, since it may be what
+//! makes the room.
 
 pub(super) mod channel;
 pub(super) mod handshake;
@@ -53,7 +54,10 @@ enum Work {
 
 impl Connection {
     pub fn new(link: Rc<Link>) -> Self {
-        Self { link, channels: RefCell::default() }
+        Self {
+            link,
+            channels: RefCell::default(),
+        }
     }
 
     pub async fn read(&self, input: &mut Input) -> End {
@@ -87,16 +91,25 @@ impl Connection {
 
     #[inline]
     async fn handle(&self, frame: Frame, input: &mut Input) -> Result<(), End> {
-        let (number, method) = (frame.channel, if frame.kind == Kind::Method { frame.method() } else { id::PUBLISH });
+        let (number, method) = (
+            frame.channel,
+            if frame.kind == Kind::Method {
+                frame.method()
+            } else {
+                id::PUBLISH
+            },
+        );
         if (number, method) == (0, id::CLOSE) {
             return Err(End::Closed);
         }
         let outcome = match self.start(frame) {
             Ok(None) => return Ok(()),
-            Ok(Some(work)) => match select(pin!(self.finish(work)), pin!(self.read_ahead(input))).await {
-                Either::Left((outcome, _)) => outcome,
-                Either::Right(_) => return Err(End::Lost),
-            },
+            Ok(Some(work)) => {
+                match select(pin!(self.finish(work)), pin!(self.read_ahead(input))).await {
+                    Either::Left((outcome, _)) => outcome,
+                    Either::Right(_) => return Err(End::Lost),
+                }
+            }
             Err(fault) => Err(fault),
         };
         match outcome.map_err(|fault| fault.answering(method)) {
@@ -113,30 +126,44 @@ impl Connection {
         let channels = self.channels.borrow();
         let channel = match (frame.kind, channels.get(&frame.channel)) {
             (Kind::Heartbeat, _) if frame.channel == 0 => return Ok(None),
-            (Kind::Heartbeat, _) => return Err(Code::FrameError.because("a heartbeat belongs on channel 0")),
+            (Kind::Heartbeat, _) => {
+                return Err(Code::FrameError.because("a heartbeat belongs on channel 0"));
+            }
             (_, Some(Some(channel))) => channel,
             (Kind::Method, _) => return Ok(Some(Work::Method(frame))),
             (_, Some(None)) => return Ok(None),
             (_, None) => return Err(not_open(frame.channel)),
         };
         if frame.kind != Kind::Method {
-            return Ok(channel.take_in(frame)?.map(|publish| Work::Publish(channel.clone(), publish)));
+            return Ok(channel
+                .take_in(frame)?
+                .map(|publish| Work::Publish(channel.clone(), publish)));
         }
         if channel.incoming.borrow().is_under_way() {
             return Err(needs_index());
         }
-        if !matches!(frame.method(), id::PUBLISH | id::ACK | id::NACK | id::REJECT) {
+        if !matches!(
+            frame.method(),
+            id::PUBLISH | id::ACK | id::NACK | id::REJECT
+        ) {
             return Ok(Some(Work::Method(frame)));
         }
         match Method::parse(&frame.payload)? {
             Method::Settle(settle) => channel.settle(settle)?,
-            Method::Publish { exchange, routing_key, is_mandatory, is_immediate: false } => {
-                channel.incoming.borrow_mut().begin(exchange, routing_key, is_mandatory);
+            Method::Publish {
+                exchange,
+                routing_key,
+                is_mandatory,
+                is_immediate: false,
+            } => {
+                channel
+                    .incoming
+                    .borrow_mut()
+                    .begin(exchange, routing_key, is_mandatory);
             }
             _ => {
-                return Err(
-                    Code::NotImplemented.because("immediate must be false; give the message an expiration of 0")
-                );
+                return Err(Code::NotImplemented
+                    .because("immediate must be false; give the message an expiration of 0"));
             }
         }
         Ok(None)
@@ -160,23 +187,35 @@ impl Connection {
     /// A method with an answer comes after all that was sent before it has taken effect.
     async fn answer(&self, frame: Frame) -> Outcome<()> {
         let (link, number, id) = (&self.link, frame.channel, frame.method());
-        let (method, slot) = (Method::parse(&frame.payload)?, self.channels.borrow().get(&number).cloned());
+        let (method, slot) = (
+            Method::parse(&frame.payload)?,
+            self.channels.borrow().get(&number).cloned(),
+        );
         link.flush_settlements();
         link.confirms.drain().await;
         let answer = match (method, slot) {
-            (Method::Unknown, _) => return Err(Code::NotImplemented.because("the server does not know that method")),
+            (Method::Unknown, _) => {
+                return Err(Code::NotImplemented.because("the server does not know that method"));
+            }
             (_, _) if number == 0 => {
-                return Err(Code::CommandInvalid.because("that method does not belong on channel 0"));
+                return Err(
+                    Code::CommandInvalid.because("that method does not belong on channel 0")
+                );
             }
             (Method::ChannelOpen, None) if number > link.terms.max_channel => {
-                return Err(Code::NotAllowed.because(format!("channel {number} is beyond the agreed channel_max")));
+                return Err(Code::NotAllowed
+                    .because(format!("channel {number} is beyond the agreed channel_max")));
             }
             (Method::ChannelOpen, None) => {
-                self.channels.borrow_mut().insert(number, Some(Channel::open(link, number)?));
+                self.channels
+                    .borrow_mut()
+                    .insert(number, Some(Channel::open(link, number)?));
                 Some(vec![0; 4])
             }
             // Both sides may close at once, and then each answers the other.
-            (Method::ChannelCloseOk, None | Some(None)) => self.channels.borrow_mut().remove(&number).and(None),
+            (Method::ChannelCloseOk, None | Some(None)) => {
+                self.channels.borrow_mut().remove(&number).and(None)
+            }
             (Method::ChannelClose, Some(None)) => Some(Vec::new()),
             (_, Some(None)) => None,
             (_, None) => return Err(not_open(number)),
@@ -188,14 +227,25 @@ impl Connection {
                 self.channels.borrow_mut().remove(&number);
                 Some(Vec::new())
             }
-            (Method::Call { call, wants_answer }, Some(Some(channel))) => channel.call(call, wants_answer).await?,
-            _ => return Err(Code::CommandInvalid.because("that method does not belong on an open channel")),
+            (Method::Call { call, wants_answer }, Some(Some(channel))) => {
+                channel.call(call, wants_answer).await?
+            }
+            _ => {
+                return Err(
+                    Code::CommandInvalid.because("that method does not belong on an open channel")
+                );
+            }
         };
-        answer.inspect(|answer| link.send(number, id::answer_to(id), |out| out.extend_from_slice(answer)));
+        answer.inspect(|answer| {
+            link.send(number, id::answer_to(id), |out| {
+                out.extend_from_slice(answer)
+            })
+        });
         Ok(())
     }
 
-    /// While a publish is blocked, finds the settlements behind it. Ends only if the client has gone.
+    /// While a publish is blocked, finds the settlements behind it. Ends only if the client has
+    /// gone.
     async fn read_ahead(&self, input: &mut Input) {
         loop {
             self.link.blocked().await;
@@ -214,9 +264,16 @@ impl Connection {
                     return self.link.probe().await;
                 }
             };
-            let channel = self.channels.borrow().get(&frame.channel).cloned().flatten();
+            let channel = self
+                .channels
+                .borrow()
+                .get(&frame.channel)
+                .cloned()
+                .flatten();
             let is_done = match (frame.kind, channel, Method::parse(&frame.payload)) {
-                (Kind::Method, Some(channel), Ok(Method::Settle(settle))) => channel.settle(settle).is_ok(),
+                (Kind::Method, Some(channel), Ok(Method::Settle(settle))) => {
+                    channel.settle(settle).is_ok()
+                }
                 (kind, ..) => kind == Kind::Heartbeat,
             };
             if !is_done {
@@ -232,14 +289,26 @@ impl Connection {
             channel.close(Disconnect::Lost).await;
         }
         self.channels.borrow_mut().insert(number, None);
-        self.link.send(number, id::CHANNEL_CLOSE, |out| put_close(&fault, out));
+        self.link
+            .send(number, id::CHANNEL_CLOSE, |out| put_close(&fault, out));
     }
 
     /// Closes every channel, and deletes the queues that were the connection's alone.
     pub async fn close(&self, disconnect: Disconnect) {
         let (channels, queues) = (self.channels.take(), self.link.exclusive.take());
-        join_all(channels.values().flatten().map(|channel| channel.close(disconnect))).await;
-        join_all(queues.values().map(|queue| lifetimes::retire(&self.link.context, queue))).await;
+        join_all(
+            channels
+                .values()
+                .flatten()
+                .map(|channel| channel.close(disconnect)),
+        )
+        .await;
+        join_all(
+            queues
+                .values()
+                .map(|queue| lifetimes::retire(&self.link.context, queue)),
+        )
+        .await;
     }
 }
 

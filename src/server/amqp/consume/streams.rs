@@ -23,7 +23,11 @@ pub async fn start(topic: &Topic, consume: &Consume<'_>, channel: &Channel) -> O
     if !consume.needs_ack || channel.prefetch.each.get() == 0 {
         return refused("a consumer of a stream must ack, and must have a prefetch count");
     }
-    let argument = consume.arguments.iter().find(|(name, _)| name == OFFSET).map(Argument);
+    let argument = consume
+        .arguments
+        .iter()
+        .find(|(name, _)| name == OFFSET)
+        .map(Argument);
     let mut starts = Vec::new();
     for PartitionOffsets { partition, end, .. } in topic.offsets_async().await? {
         let position = match argument.as_ref().map(|argument| (argument, &argument.0.1)) {
@@ -52,20 +56,32 @@ pub async fn start(topic: &Topic, consume: &Consume<'_>, channel: &Channel) -> O
             },
         };
         let page = topic.read_async(partition, position, 1).await?;
-        starts.push(page.messages.first().map_or(page.next_offset, |first| first.offset()));
+        starts.push(
+            page.messages
+                .first()
+                .map_or(page.next_offset, |first| first.offset()),
+        );
     }
     Ok(starts)
 }
 
 /// Ends only on an error.
 pub async fn follow(consumer_task: &ConsumerTask, mut offsets: Vec<u64>) -> Result<()> {
-    let (link, topic) = (&consumer_task.channel.link, consumer_task.topic.as_ref().expect("a stream is a topic"));
+    let (link, topic) = (
+        &consumer_task.channel.link,
+        consumer_task.topic.as_ref().expect("a stream is a topic"),
+    );
     let is_durable = topic.shared_config().is_durable();
     loop {
         let mut is_idle = true;
         for (partition, offset) in (0..).zip(&mut offsets) {
-            let page =
-                topic.read_async(partition, Position::Offset(*offset), consumer_task.await_credit().await).await?;
+            let page = topic
+                .read_async(
+                    partition,
+                    Position::Offset(*offset),
+                    consumer_task.await_credit().await,
+                )
+                .await?;
             is_idle &= page.messages.is_empty();
             if !link.context.transfers.can_reply_with(&page.messages) {
                 await_readers(&link.context).await.ok();
@@ -76,7 +92,11 @@ pub async fn follow(consumer_task: &ConsumerTask, mut offsets: Vec<u64>) -> Resu
                     let count = Some((OFFSET, message.offset()));
                     consumer_task.put(
                         out,
-                        &Outgoing { is_durable, count, ..Outgoing::of(message.packed()) },
+                        &Outgoing {
+                            is_durable,
+                            count,
+                            ..Outgoing::of(message.packed())
+                        },
                         false,
                         None,
                     );
@@ -85,8 +105,9 @@ pub async fn follow(consumer_task: &ConsumerTask, mut offsets: Vec<u64>) -> Resu
             });
         }
         if is_idle {
-            let tails =
-                (0..).zip(&offsets).map(|(partition, at)| topic.tail_async(partition, Position::Offset(*at), 1));
+            let tails = (0..)
+                .zip(&offsets)
+                .map(|(partition, at)| topic.tail_async(partition, Position::Offset(*at), 1));
             select_all(tails.map(Box::pin)).await.0?;
         }
         // Partitions may have been added.

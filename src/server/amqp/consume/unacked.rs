@@ -47,7 +47,13 @@ impl Unacked {
     }
 
     #[inline]
-    pub fn take(&mut self, Settle { tag, is_cumulative, .. }: Settle, mut taken: impl FnMut(Held)) -> Outcome<()> {
+    pub fn take(
+        &mut self,
+        Settle {
+            tag, is_cumulative, ..
+        }: Settle,
+        mut taken: impl FnMut(Held),
+    ) -> Outcome<()> {
         let last = match self.slots.front() {
             Some(Ok(oldest)) if oldest.tag == tag => 0,
             _ if tag == 0 && is_cumulative => {

@@ -1,4 +1,5 @@
-//! The publishes of a connection that are not safe yet. They are answered in order, with one frame for each batch.
+//! The publishes of a connection that are not safe yet. They are answered in order, with one frame
+//! for each batch.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -39,9 +40,19 @@ pub struct ConfirmRange {
 
 impl ConfirmRange {
     fn goes_on_as(&self, next: &Self) -> bool {
-        (self.channel, self.is_refused, self.copies.len()) == (next.channel, next.is_refused, next.copies.len())
-            && next.first == if self.first == 0 { 0 } else { self.first + self.count }
-            && self.copies.iter().zip(&next.copies).all(|(one, other)| one.shares_batch_with(other))
+        (self.channel, self.is_refused, self.copies.len())
+            == (next.channel, next.is_refused, next.copies.len())
+            && next.first
+                == if self.first == 0 {
+                    0
+                } else {
+                    self.first + self.count
+                }
+            && self
+                .copies
+                .iter()
+                .zip(&next.copies)
+                .all(|(one, other)| one.shares_batch_with(other))
     }
 }
 
@@ -81,18 +92,37 @@ impl Confirms {
             let mut failure = None;
             for copy in &copies {
                 // A queue that has been deleted is owed nothing.
-                failure = failure.or(copy.whole_batch().await.err().filter(|it| it.kind() != ErrorKind::NotFound));
+                failure = failure.or(copy
+                    .whole_batch()
+                    .await
+                    .err()
+                    .filter(|it| it.kind() != ErrorKind::NotFound));
             }
-            let ConfirmRange { channel, first, count, is_refused, .. } =
-                self.runs.borrow_mut().pop_front().expect("it was there");
+            let ConfirmRange {
+                channel,
+                first,
+                count,
+                is_refused,
+                ..
+            } = self.runs.borrow_mut().pop_front().expect("it was there");
             match failure {
                 // A broker that is stopping cannot say what became of a message.
-                Some(error) if first == 0 || link.broker.shared().is_stopping() => return error.into(),
+                Some(error) if first == 0 || link.broker.shared().is_stopping() => {
+                    return error.into();
+                }
                 _ if first == 0 => {}
-                _ => link.send(channel, if is_refused || failure.is_some() { id::NACK } else { id::ACK }, |out| {
-                    out.put_u64(first + count - 1);
-                    out.push((count > 1).into());
-                }),
+                _ => link.send(
+                    channel,
+                    if is_refused || failure.is_some() {
+                        id::NACK
+                    } else {
+                        id::ACK
+                    },
+                    |out| {
+                        out.put_u64(first + count - 1);
+                        out.push((count > 1).into());
+                    },
+                ),
             }
         }
     }

@@ -1,7 +1,9 @@
-//! Exchanges of the type `x-delayed-message`, which route a message when it is due and not when it is published.
+//! Exchanges of the type `x-delayed-message`, which route a message when it is due and not when it
+//! is published.
 //!
-//! Until then the publish is held, as its client sent it, in one durable queue that no client can name. It leaves that
-//! queue only once each of its targets has it, so a crash in between can deliver it twice and never loses it.
+//! Until then the publish is held, as its client sent it, in one durable queue that no client can
+//! name. It leaves that queue only once each of its targets has it, so a crash in between can
+//! deliver it twice and never loses it.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -30,9 +32,11 @@ pub const LABEL: &str = "amqp:x-delayed-message";
 const HOLDING_QUEUE: &str = "delayed";
 /// The header of a held publish that has its namespace.
 const NAMESPACE: &str = "namespace";
-/// The header that has its publisher's `publish` patterns, one to a line. It is missing if they match every name.
+/// The header that has its publisher's `publish` patterns, one to a line. It is missing if they
+/// match every name.
 const MAY_PUBLISH: &str = "may-publish";
-/// The headers of one that has been routed already, which have the name and id of the queue that has yet to take it.
+/// The headers of one that has been routed already, which have the name and id of the queue that
+/// has yet to take it.
 const QUEUE: &str = "queue";
 const QUEUE_ID: &str = "queue-id";
 /// How long a batch waits for room in a queue.
@@ -43,19 +47,30 @@ const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
 /// Creates the holding queue if it is missing, and makes sure that its messages are routed.
 pub async fn enable(context: &Rc<ShardContext>) -> Result<()> {
-    let config = QueueConfig::default().max_attempts(None).dead_letter(DeadLetterTarget::Drop);
-    context.broker.internal().queue_async(HOLDING_QUEUE, config).await?;
+    let config = QueueConfig::default()
+        .max_attempts(None)
+        .dead_letter(DeadLetterTarget::Drop);
+    context
+        .broker
+        .internal()
+        .queue_async(HOLDING_QUEUE, config)
+        .await?;
     resume(context);
     Ok(())
 }
 
 /// Starts the one task that routes held messages, if there is a holding queue.
 pub fn resume(context: &Rc<ShardContext>) {
-    let Ok(holding) = context.broker.internal().open_queue(HOLDING_QUEUE) else { return };
+    let Ok(holding) = context.broker.internal().open_queue(HOLDING_QUEUE) else {
+        return;
+    };
     if context.amqp.is_routing_delayed.swap(true, Ordering::SeqCst) {
         return;
     }
-    let router = DueRouter { context: context.clone(), holding: holding.producer() };
+    let router = DueRouter {
+        context: context.clone(),
+        holding: holding.producer(),
+    };
     context.host.spawn(Box::pin(async move {
         let routing = async {
             let consumer = holding.consumer()?;
@@ -75,20 +90,37 @@ pub fn resume(context: &Rc<ShardContext>) {
 
 /// How many messages are held, in all namespaces.
 pub async fn count(broker: &Broker) -> Result<u64> {
-    let Ok(holding) = broker.internal().open_topic(HOLDING_QUEUE) else { return Ok(0) };
+    let Ok(holding) = broker.internal().open_topic(HOLDING_QUEUE) else {
+        return Ok(0);
+    };
     Ok(holding.stats_async().await?.messages)
 }
 
 /// Where to send a publish with a delay, if its exchange is of this type.
 pub fn holder_for(broker: &Broker, exchange: &str) -> Option<Producer> {
-    broker.open_exchange(exchange).ok()?.config().ok()?.labels.get(LABEL)?;
+    broker
+        .open_exchange(exchange)
+        .ok()?
+        .config()
+        .ok()?
+        .labels
+        .get(LABEL)?;
     Some(broker.internal().open_topic(HOLDING_QUEUE).ok()?.producer())
 }
 
 /// The message that holds a publish. `message` is what the publish would be if it were routed now.
-pub fn hold(message: Message, properties: &Properties<'_>, address: &Address, link: &Link) -> Message {
+pub fn hold(
+    message: Message,
+    properties: &Properties<'_>,
+    address: &Address,
+    link: &Link,
+) -> Message {
     let due = message.options.and_then(|options| options.due);
-    let mut held = Message { body: message.body, ..Message::null() }.header(NAMESPACE, &*link.terms.namespace);
+    let mut held = Message {
+        body: message.body,
+        ..Message::null()
+    }
+    .header(NAMESPACE, &*link.terms.namespace);
     if let Some(patterns) = link.broker.publish_patterns() {
         held = held.header(MAY_PUBLISH, patterns.join("\n"));
     }
@@ -96,7 +128,10 @@ pub fn hold(message: Message, properties: &Properties<'_>, address: &Address, li
     properties.put(&mut list);
     let options = held.options.get_or_insert_default();
     options.due = due;
-    options.via = Some(Via { exchange: address.exchange.clone(), routing_key: address.routing_key.clone() });
+    options.via = Some(Via {
+        exchange: address.exchange.clone(),
+        routing_key: address.routing_key.clone(),
+    });
     options.envelope = list.into();
     held
 }
@@ -114,17 +149,25 @@ impl DueRouter {
             match self.route(&held, &mut full).await {
                 Ok(Some(confirms)) => sent.push((held, confirms)),
                 Ok(None) => {
-                    let delay = FIRST_RETRY.saturating_mul(2_u32.saturating_pow(held.attempt())).min(LONGEST_RETRY);
+                    let delay = FIRST_RETRY
+                        .saturating_mul(2_u32.saturating_pow(held.attempt()))
+                        .min(LONGEST_RETRY);
                     held.nack_with(Nack::retry().delay(delay)).ok();
                 }
                 // Dropping the delivery has it tried again.
-                Err(fault) => tracing::warn!(cause = fault.cause, "a delayed message cannot be routed yet"),
+                Err(fault) => tracing::warn!(
+                    cause = fault.cause,
+                    "a delayed message cannot be routed yet"
+                ),
             }
         }
         for (held, confirms) in sent {
             let mut is_stored = true;
             for confirm in confirms {
-                is_stored &= confirm.await.err().is_none_or(|error| error.kind() == ErrorKind::NotFound);
+                is_stored &= confirm
+                    .await
+                    .err()
+                    .is_none_or(|error| error.kind() == ErrorKind::NotFound);
             }
             if is_stored {
                 held.ack().ok();
@@ -132,8 +175,8 @@ impl DueRouter {
         }
     }
 
-    /// `full` has the queues that this batch has already waited for in vain. Returns `None` if the message is held for
-    /// one queue, which still does not take it.
+    /// `full` has the queues that this batch has already waited for in vain. Returns `None` if the
+    /// message is held for one queue, which still does not take it.
     async fn route(
         &self,
         held: &StoredMessage,
@@ -142,7 +185,8 @@ impl DueRouter {
         let attributes = held.attributes();
         let list = attributes.envelope.unwrap_or_default();
         let body = held.body_bytes().unwrap_or_default();
-        let (mut message, copy_keys) = content::to_due_message(&Properties::parse(list)?, list, body)?;
+        let (mut message, copy_keys) =
+            content::to_due_message(&Properties::parse(list)?, list, body)?;
         let via = via_of(held);
         let targets = self.targets(held, &via, &copy_keys, &message);
         message.options.get_or_insert_default().via = Some(via);
@@ -160,22 +204,42 @@ impl DueRouter {
         Ok(Some(confirms))
     }
 
-    /// A binding may have been added since the publish, so each queue is checked against the rights that it had then.
-    fn targets(&self, held: &StoredMessage, via: &Via, copy_keys: &[String], message: &Message) -> Vec<Topic> {
-        let text = |name| held.header(name).and_then(|value| value.as_str().map(str::to_owned));
-        let broker = self.context.broker.within(&text(NAMESPACE).unwrap_or_default());
+    /// A binding may have been added since the publish, so each queue is checked against the rights
+    /// that it had then.
+    fn targets(
+        &self,
+        held: &StoredMessage,
+        via: &Via,
+        copy_keys: &[String],
+        message: &Message,
+    ) -> Vec<Topic> {
+        let text = |name| {
+            held.header(name)
+                .and_then(|value| value.as_str().map(str::to_owned))
+        };
+        let broker = self
+            .context
+            .broker
+            .within(&text(NAMESPACE).unwrap_or_default());
         if let Some(queue) = text(QUEUE) {
             let is_same = |topic: &Topic| Some(topic.id().0.to_string()) == text(QUEUE_ID);
             return Vec::from_iter(broker.open_topic(&queue).ok().filter(is_same));
         }
         let keys = [&via.routing_key].into_iter().chain(copy_keys);
-        let mut targets =
-            Vec::from_iter(keys.flat_map(|key| broker.targets(&via.exchange, key, message.headers())).flatten());
+        let mut targets = Vec::from_iter(
+            keys.flat_map(|key| broker.targets(&via.exchange, key, message.headers()))
+                .flatten(),
+        );
         targets.sort_by_key(Topic::id);
         targets.dedup_by_key(|target| target.id());
         if let Some(patterns) = text(MAY_PUBLISH) {
-            let rights = Rights { publish: patterns.lines().map(str::to_owned).collect(), ..Rights::default() };
-            for target in targets.extract_if(.., |target| !rights.has(Right::Publish, target.name())) {
+            let rights = Rights {
+                publish: patterns.lines().map(str::to_owned).collect(),
+                ..Rights::default()
+            };
+            for target in
+                targets.extract_if(.., |target| !rights.has(Right::Publish, target.name()))
+            {
                 tracing::warn!(
                     queue = target.name(),
                     "a delayed message skips a queue that its publisher has no right to"
@@ -192,11 +256,18 @@ impl DueRouter {
         full: &mut BTreeSet<TopicId>,
     ) -> Result<Confirm<Published>> {
         let producer = target.producer();
-        // With the least delay, messages that fall due together reach a waiting consumer before they can overflow.
-        let delayed = target.shared_config().drops_for_room().then(|| message.clone().delay(Duration::from_millis(1)));
+        // With the least delay, messages that fall due together reach a waiting consumer before
+        // they can overflow.
+        let delayed = target
+            .shared_config()
+            .drops_for_room()
+            .then(|| message.clone().delay(Duration::from_millis(1)));
         let message = delayed.as_ref().unwrap_or(message);
         if !full.contains(&target.id())
-            && let Some(outcome) = self.context.timeout(ROOM_PATIENCE, producer.send_async(message)).await
+            && let Some(outcome) = self
+                .context
+                .timeout(ROOM_PATIENCE, producer.send_async(message))
+                .await
         {
             return outcome;
         }
@@ -204,14 +275,25 @@ impl DueRouter {
         Err(Error::new(ErrorKind::Full, "there is no room"))
     }
 
-    /// Holds a publish again for one queue that did not take it, so that it delays no other queue's messages.
-    async fn hold_for(&self, target: &Topic, held: &StoredMessage, error: &Error) -> Result<Confirm<Published>> {
-        let is_full = matches!(error.kind(), ErrorKind::Full | ErrorKind::RateLimited | ErrorKind::DiskFull);
+    /// Holds a publish again for one queue that did not take it, so that it delays no other queue's
+    /// messages.
+    async fn hold_for(
+        &self,
+        target: &Topic,
+        held: &StoredMessage,
+        error: &Error,
+    ) -> Result<Confirm<Published>> {
+        let is_full = matches!(
+            error.kind(),
+            ErrorKind::Full | ErrorKind::RateLimited | ErrorKind::DiskFull
+        );
         if !is_full {
             tracing::warn!(%error, queue = target.name(), "a queue refuses a delayed message, which is kept for it");
         }
         let again = held.to_message().delay(FIRST_RETRY);
-        let mut again = again.header(QUEUE, target.name()).header(QUEUE_ID, target.id().0.to_string());
+        let mut again = again
+            .header(QUEUE, target.name())
+            .header(QUEUE_ID, target.id().0.to_string());
         let options = again.options.get_or_insert_default();
         options.via = Some(via_of(held));
         options.envelope = held.attributes().envelope.unwrap_or_default().into();
@@ -221,5 +303,8 @@ impl DueRouter {
 
 fn via_of(held: &StoredMessage) -> Via {
     let exchange = held.exchange().unwrap_or_default().to_owned();
-    Via { exchange, routing_key: held.routing_key().unwrap_or_default().to_owned() }
+    Via {
+        exchange,
+        routing_key: held.routing_key().unwrap_or_default().to_owned(),
+    }
 }

@@ -41,7 +41,11 @@ impl Incoming {
 
     #[inline]
     pub fn begin(&mut self, exchange: &str, routing_key: &str, is_mandatory: bool) {
-        if !self.address.as_ref().is_some_and(|last| last.is(exchange, routing_key, is_mandatory)) {
+        if !self
+            .address
+            .as_ref()
+            .is_some_and(|last| last.is(exchange, routing_key, is_mandatory))
+        {
             self.address = Some(Rc::new(Address::new(exchange, routing_key, is_mandatory)));
         }
         self.stage = Stage::Header;
@@ -49,7 +53,11 @@ impl Incoming {
 
     /// Returns the body once it is whole.
     #[inline]
-    pub fn take_in(&mut self, link: &Rc<Link>, Frame { kind, payload, .. }: Frame) -> Outcome<Option<Bytes>> {
+    pub fn take_in(
+        &mut self,
+        link: &Rc<Link>,
+        Frame { kind, payload, .. }: Frame,
+    ) -> Outcome<Option<Bytes>> {
         let body = match (self.stage, kind) {
             (Stage::Header, Kind::Header) => {
                 let (bytes, list) = split_header(&payload)?;
@@ -58,10 +66,16 @@ impl Incoming {
                     self.charge(link, list.len())?;
                 }
                 self.properties.extend_from_slice(list);
-                self.stage = Stage::Body { bytes: bytes as usize };
+                self.stage = Stage::Body {
+                    bytes: bytes as usize,
+                };
                 (bytes == 0).then(Bytes::new)
             }
-            (Stage::Body { bytes }, Kind::Body) if payload.len() == bytes && self.body.is_empty() => Some(payload),
+            (Stage::Body { bytes }, Kind::Body)
+                if payload.len() == bytes && self.body.is_empty() =>
+            {
+                Some(payload)
+            }
             (Stage::Body { bytes }, Kind::Body) => self.add_part(link, &payload, bytes)?,
             _ => return Err(needs_index()),
         };
@@ -72,7 +86,12 @@ impl Incoming {
     }
 
     /// The buffer doubles as parts come, and is never as large as a header merely claims.
-    fn add_part(&mut self, link: &Rc<Link>, part: &[u8], whole_bytes: usize) -> Outcome<Option<Bytes>> {
+    fn add_part(
+        &mut self,
+        link: &Rc<Link>,
+        part: &[u8],
+        whole_bytes: usize,
+    ) -> Outcome<Option<Bytes>> {
         let (length, capacity) = (self.body.len() + part.len(), self.body.capacity());
         if length > whole_bytes {
             return Err(Code::FrameError.because("a body is longer than its content header says"));
@@ -104,5 +123,6 @@ impl Incoming {
 }
 
 pub fn needs_index() -> crate::server::amqp::Fault {
-    Code::UnexpectedFrame.because("a publish is one method, one content header and its body, with nothing between")
+    Code::UnexpectedFrame
+        .because("a publish is one method, one content header and its body, with nothing between")
 }

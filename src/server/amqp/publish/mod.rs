@@ -42,9 +42,13 @@ impl Channel {
     #[inline]
     pub fn take_in(&self, frame: Frame) -> Outcome<Option<Publish>> {
         let mut incoming = self.incoming.borrow_mut();
-        let Some(mut body) = incoming.take_in(&self.link, frame)? else { return Ok(None) };
-        let (is_held, address) =
-            (self.mode.get() == Mode::Transactions, incoming.address.clone().expect("it has begun"));
+        let Some(mut body) = incoming.take_in(&self.link, frame)? else {
+            return Ok(None);
+        };
+        let (is_held, address) = (
+            self.mode.get() == Mode::Transactions,
+            incoming.address.clone().expect("it has begun"),
+        );
         if is_held {
             // Or it would keep the whole of its read in memory.
             body = Bytes::copy_from_slice(&body);
@@ -52,7 +56,11 @@ impl Channel {
         let bytes = body.len() + incoming.properties.len();
         let publish = self.prepare(address, &incoming.properties, body);
         incoming.finish();
-        if is_held { self.hold_for_commit(publish?, bytes).map(|()| None) } else { publish.map(Some) }
+        if is_held {
+            self.hold_for_commit(publish?, bytes).map(|()| None)
+        } else {
+            publish.map(Some)
+        }
     }
 
     #[inline]
@@ -62,7 +70,8 @@ impl Channel {
         let read = self.vouch_for(&mut properties, reply_address.as_deref());
         let read = read.and_then(|()| content::to_message(&properties, list, body));
         // RabbitMQ looks at the exchange before the message.
-        let (mut message, copies) = read.or_else(|fault| address.targets(&self.link, &[], &[]).and(Err(fault)))?;
+        let (mut message, copies) =
+            read.or_else(|fault| address.targets(&self.link, &[], &[]).and(Err(fault)))?;
         let targets = address.targets(&self.link, &copies, message.headers())?;
         if message.is_delayed()
             && !(address.is_mandatory && targets.is_empty())
@@ -70,29 +79,55 @@ impl Channel {
         {
             check_schemas(&targets, &message)?;
             let message = delayed::hold(message, &properties, &address, &self.link);
-            return Ok(Publish { address, message, targets: Rc::new([Target::Queue(holder)]) });
+            return Ok(Publish {
+                address,
+                message,
+                targets: Rc::new([Target::Queue(holder)]),
+            });
         }
         // A message that has no more is known by the name of its queue.
-        if !address.exchange.is_empty() || !copies.is_empty() || matches!(*targets, [Target::Reply(_)]) {
-            let via = Via { exchange: address.exchange.clone(), routing_key: address.routing_key.clone() };
+        if !address.exchange.is_empty()
+            || !copies.is_empty()
+            || matches!(*targets, [Target::Reply(_)])
+        {
+            let via = Via {
+                exchange: address.exchange.clone(),
+                routing_key: address.routing_key.clone(),
+            };
             message.options.get_or_insert_default().via = Some(via);
         }
         if targets.len() > 1 {
             check_schemas(&targets, &message)?;
         }
-        Ok(Publish { address, message, targets })
+        Ok(Publish {
+            address,
+            message,
+            targets,
+        })
     }
 
     /// Checks the user that a message names, and fills in the address for direct replies.
     #[inline]
-    fn vouch_for<'a>(&self, properties: &mut Properties<'a>, reply_address: Option<&'a str>) -> Outcome<()> {
+    fn vouch_for<'a>(
+        &self,
+        properties: &mut Properties<'a>,
+        reply_address: Option<&'a str>,
+    ) -> Outcome<()> {
         let user = &self.link.terms.user;
-        if let Some(claimed) = properties[Property::UserId].filter(|claimed| *claimed != user.as_bytes()) {
-            return refused(format!("user_id is '{}', but the user who logged in is '{user}'", claimed.escape_ascii()));
+        if let Some(claimed) =
+            properties[Property::UserId].filter(|claimed| *claimed != user.as_bytes())
+        {
+            return refused(format!(
+                "user_id is '{}', but the user who logged in is '{user}'",
+                claimed.escape_ascii()
+            ));
         }
         if properties[Property::ReplyTo] == Some(replies::QUEUE.as_bytes()) {
             let Some(address) = reply_address else {
-                return refused(format!("this channel has no consumer of {}; start one first", replies::QUEUE));
+                return refused(format!(
+                    "this channel has no consumer of {}; start one first",
+                    replies::QUEUE
+                ));
             };
             properties[Property::ReplyTo] = Some(address.as_bytes());
         }
@@ -111,7 +146,10 @@ impl Channel {
                         copies.push(copy);
                         false
                     }
-                    Err(_) => Box::pin(self.wait_for_capacity(producer, &publish.message, &mut copies)).await?,
+                    Err(_) => {
+                        Box::pin(self.wait_for_capacity(producer, &publish.message, &mut copies))
+                            .await?
+                    }
                 },
             };
         }
@@ -120,28 +158,50 @@ impl Channel {
         }
         let first = match self.mode.get() {
             Mode::Confirms { published } => {
-                self.mode.set(Mode::Confirms { published: published + 1 });
+                self.mode.set(Mode::Confirms {
+                    published: published + 1,
+                });
                 published + 1
             }
             Mode::Plain | Mode::Transactions => 0,
         };
-        self.link.confirms.add(ConfirmRange { channel: self.number, first, count: 1, copies, is_refused });
+        self.link.confirms.add(ConfirmRange {
+            channel: self.number,
+            first,
+            count: 1,
+            copies,
+            is_refused,
+        });
         Ok(is_refused)
     }
 
     /// Waits for room, unless the queue says not to. Returns whether it refused the message.
-    async fn wait_for_capacity(&self, producer: &Producer, message: &Message, copies: &mut Copies) -> Outcome<bool> {
+    async fn wait_for_capacity(
+        &self,
+        producer: &Producer,
+        message: &Message,
+        copies: &mut Copies,
+    ) -> Outcome<bool> {
         let (link, queue) = (&self.link, producer.topic());
         let config = queue.shared_config();
         let admission = async {
-            // The room may be what the transaction's own acks would make, and those come after its publishes.
-            if self.mode.get() == Mode::Transactions && config.max_messages.or(config.max_bytes).is_some() {
-                let admitted = link.context.timeout(COMMIT_PATIENCE, producer.send_async(message)).await;
-                return admitted.unwrap_or_else(|| Err(Error::new(ErrorKind::Full, "there is no room")));
+            // The room may be what the transaction's own acks would make, and those come after its
+            // publishes.
+            if self.mode.get() == Mode::Transactions
+                && config.max_messages.or(config.max_bytes).is_some()
+            {
+                let admitted = link
+                    .context
+                    .timeout(COMMIT_PATIENCE, producer.send_async(message))
+                    .await;
+                return admitted
+                    .unwrap_or_else(|| Err(Error::new(ErrorKind::Full, "there is no room")));
             }
             loop {
                 match producer.send_async(message).await {
-                    Err(error) if error.kind() == ErrorKind::DiskFull => link.context.host.sleep(DISK_RETRY).await,
+                    Err(error) if error.kind() == ErrorKind::DiskFull => {
+                        link.context.host.sleep(DISK_RETRY).await
+                    }
                     outcome => return outcome,
                 }
             }
@@ -150,11 +210,19 @@ impl Channel {
             ErrorKind::TooLarge => config.max_bytes.is_some() && content::pack(message).is_ok(),
             kind => matches!(kind, ErrorKind::Full | ErrorKind::RateLimited),
         };
-        match link.await_room(&format!("there is no room in '{}' yet", queue.name()), admission).await {
+        match link
+            .await_room(
+                &format!("there is no room in '{}' yet", queue.name()),
+                admission,
+            )
+            .await
+        {
             Ok(copy) => copies.push(copy),
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             Err(error) if is_overflow(&error) => {
-                if let Some(queue) = Queue::of(queue.clone()).ok().filter(|_| Traits::of(queue).dead_letters_refused())
+                if let Some(queue) = Queue::of(queue.clone())
+                    .ok()
+                    .filter(|_| Traits::of(queue).dead_letters_refused())
                 {
                     copies.extend(queue.dead_letter_refused(message.clone()).await);
                 }
@@ -165,12 +233,23 @@ impl Channel {
         Ok(false)
     }
 
-    fn give_back(&self, Publish { address, message, .. }: &Publish) -> Outcome<()> {
+    fn give_back(
+        &self,
+        Publish {
+            address, message, ..
+        }: &Publish,
+    ) -> Outcome<()> {
         let (packed, framer) = (content::pack(message)?, self.framer());
         self.link.output.push(|out| {
             framer.method(out, id::RETURN, |out| {
                 out.put_u16(Code::NoRoute as u16);
-                [Code::NoRoute.name(), &address.exchange, &address.routing_key].iter().for_each(|it| out.put_short(it));
+                [
+                    Code::NoRoute.name(),
+                    &address.exchange,
+                    &address.routing_key,
+                ]
+                .iter()
+                .for_each(|it| out.put_short(it));
             });
             Outgoing::of(Packed::trusted(&packed)).put_content(framer, out);
         });
@@ -192,13 +271,19 @@ fn check_schemas(targets: &[Target], message: &Message) -> Outcome<()> {
 impl Publish {
     /// About the memory that it takes, if its frames had `bytes`.
     pub fn memory_bytes(&self, bytes: usize) -> usize {
-        let values = self.message.options.as_ref().map_or(0, |options| options.envelope.len());
+        let values = self
+            .message
+            .options
+            .as_ref()
+            .map_or(0, |options| options.envelope.len());
         512 + bytes + 64 * (values + self.targets.len())
     }
 
     /// A check against a schema may take long enough that the shard needs a turn after it.
     #[inline]
     pub fn is_slow(&self) -> bool {
-        self.targets.iter().any(|target| matches!(target, Target::Queue(producer) if producer.topic().has_schema()))
+        self.targets.iter().any(
+            |target| matches!(target, Target::Queue(producer) if producer.topic().has_schema()),
+        )
     }
 }

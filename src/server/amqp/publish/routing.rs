@@ -31,14 +31,22 @@ pub enum Target {
 impl Address {
     pub fn new(exchange: &str, routing_key: &str, is_mandatory: bool) -> Self {
         let (exchange, routing_key) = (exchange.to_owned(), routing_key.to_owned());
-        Self { exchange, routing_key, is_mandatory, known: RefCell::default() }
+        Self {
+            exchange,
+            routing_key,
+            is_mandatory,
+            known: RefCell::default(),
+        }
     }
 
     #[inline]
     pub fn is(&self, exchange: &str, routing_key: &str, is_mandatory: bool) -> bool {
         // An empty string points at no memory, which sends libc's vector compare down a slow path.
-        let same = |one: &str, other: &str| one.len() == other.len() && (one.is_empty() || one == other);
-        same(&self.routing_key, routing_key) && same(&self.exchange, exchange) && self.is_mandatory == is_mandatory
+        let same =
+            |one: &str, other: &str| one.len() == other.len() && (one.is_empty() || one == other);
+        same(&self.routing_key, routing_key)
+            && same(&self.exchange, exchange)
+            && self.is_mandatory == is_mandatory
     }
 
     /// `copies` are more routing keys. A queue that several of them lead to gets the message once.
@@ -46,7 +54,10 @@ impl Address {
     pub fn targets(&self, link: &Link, copies: &[String], headers: &[Header]) -> Outcome<Targets> {
         let is_plain = copies.is_empty() && (headers.is_empty() || self.exchange.is_empty());
         let (version, mut known) = (link.broker.catalog_version(), self.known.borrow_mut());
-        if let Some((_, targets)) = known.as_ref().filter(|(known, _)| is_plain && *known == version) {
+        if let Some((_, targets)) = known
+            .as_ref()
+            .filter(|(known, _)| is_plain && *known == version)
+        {
             return Ok(targets.clone());
         }
         let targets = self.route(link, copies, headers)?;
@@ -69,19 +80,30 @@ impl Address {
             }
         } else if self.is_open_to_clients(link)? {
             for key in keys {
-                topics.extend(link.broker.targets(&self.exchange, key, headers)?.into_iter().map(by_id));
+                topics.extend(
+                    link.broker
+                        .targets(&self.exchange, key, headers)?
+                        .into_iter()
+                        .map(by_id),
+                );
             }
         }
-        Ok(targets.into_iter().chain(topics.values().map(|topic| Target::Queue(topic.producer()))).collect())
+        Ok(targets
+            .into_iter()
+            .chain(topics.values().map(|topic| Target::Queue(topic.producer())))
+            .collect())
     }
 
     /// False for one that every virtual host has, and that nothing has been bound to yet.
     fn is_open_to_clients(&self, link: &Link) -> Outcome<bool> {
         let name = &self.exchange;
-        match unless_missing(link.broker.open_exchange(name).and_then(|exchange| exchange.config()))? {
-            Some(config) if config.labels.contains_key(INTERNAL) => {
-                Err(Code::AccessRefused.because(format!("cannot publish to internal exchange '{name}'")))
-            }
+        match unless_missing(
+            link.broker
+                .open_exchange(name)
+                .and_then(|exchange| exchange.config()),
+        )? {
+            Some(config) if config.labels.contains_key(INTERNAL) => Err(Code::AccessRefused
+                .because(format!("cannot publish to internal exchange '{name}'"))),
             None if predeclared(name).is_none() => Err(link.no_exchange(name)),
             found => Ok(found.is_some()),
         }

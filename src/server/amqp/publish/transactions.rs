@@ -13,7 +13,8 @@ impl Channel {
         Ok(())
     }
 
-    /// The publishes are safe before any ack takes effect, so a crash in between repeats work and loses none.
+    /// The publishes are safe before any ack takes effect, so a crash in between repeats work and
+    /// loses none.
     pub async fn commit(&self) -> Outcome<()> {
         self.check_transactional()?;
         let (settled, mut is_refused) = (self.settled.borrow().len(), false);
@@ -32,16 +33,25 @@ impl Channel {
         let later = self.settled.borrow_mut().split_off(settled);
         let settling = self.apply_settlements();
         self.settled.replace(later);
-        join_all(settling).await.into_iter().try_for_each(|outcome| unless_missing(outcome).map(drop))
+        join_all(settling)
+            .await
+            .into_iter()
+            .try_for_each(|outcome| unless_missing(outcome).map(drop))
     }
 
     /// The deliveries whose settlements it undoes stay with the client.
     pub fn roll_back(&self) {
         self.uncommitted.take();
-        self.unacked.borrow_mut().restore(self.settled.take().into_iter().map(|(held, _)| held));
+        self.unacked
+            .borrow_mut()
+            .restore(self.settled.take().into_iter().map(|(held, _)| held));
     }
 
     pub fn check_transactional(&self) -> Outcome<()> {
-        if self.mode.get() == Mode::Transactions { Ok(()) } else { refused("the channel is not transactional") }
+        if self.mode.get() == Mode::Transactions {
+            Ok(())
+        } else {
+            refused("the channel is not transactional")
+        }
     }
 }

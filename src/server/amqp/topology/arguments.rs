@@ -1,4 +1,5 @@
-//! A queue's arguments: what each sets in the engine, and the labels that keep them for a later declare to be held to.
+//! A queue's arguments: what each sets in the engine, and the labels that keep them for a later
+//! declare to be held to.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -77,27 +78,53 @@ impl Traits {
         self.label(EXPIRES)?.parse().ok()
     }
 
-    /// A queue that was made another way fits any declare that asks for no more than a queue, or a stream.
+    /// A queue that was made another way fits any declare that asks for no more than a queue, or a
+    /// stream.
     pub fn check_fit(&self, name: &str, wanted: &Labels, is_stream: bool) -> Outcome<()> {
         let mut current = self.0.labels.clone();
         if self.label(TYPE).is_none() {
-            let kind = wanted.get(TYPE).filter(|kind| *kind != "stream").map_or("classic", String::as_str);
-            current.insert(TYPE.to_owned(), if is_stream { "stream" } else { kind }.to_owned());
-            current.extend(wanted.get_key_value(TRANSIENT).map(|(name, value)| (name.clone(), value.clone())));
+            let kind = wanted
+                .get(TYPE)
+                .filter(|kind| *kind != "stream")
+                .map_or("classic", String::as_str);
+            current.insert(
+                TYPE.to_owned(),
+                if is_stream { "stream" } else { kind }.to_owned(),
+            );
+            current.extend(
+                wanted
+                    .get_key_value(TRANSIENT)
+                    .map(|(name, value)| (name.clone(), value.clone())),
+            );
         }
         check_labels_fit(format_args!("queue '{name}'"), wanted, &current)
     }
 }
 
-pub fn check_labels_fit(what: std::fmt::Arguments<'_>, wanted: &Labels, current: &Labels) -> Outcome<()> {
-    let differs = |name: &&String| name.starts_with(PREFIX) && wanted.get(*name) != current.get(*name);
-    let Some(name) = wanted.keys().chain(current.keys()).find(differs) else { return Ok(()) };
+pub fn check_labels_fit(
+    what: std::fmt::Arguments<'_>,
+    wanted: &Labels,
+    current: &Labels,
+) -> Outcome<()> {
+    let differs =
+        |name: &&String| name.starts_with(PREFIX) && wanted.get(*name) != current.get(*name);
+    let Some(name) = wanted.keys().chain(current.keys()).find(differs) else {
+        return Ok(());
+    };
     let show = |labels: &Labels| match labels.get(name) {
         value if name == TRANSIENT => format!("'{}'", value.is_none()),
         value => value.map_or("none".to_owned(), |value| format!("'{value}'")),
     };
-    let name = if name == TRANSIENT { "durable" } else { &name[PREFIX.len()..] };
-    refused(format!("inequivalent arg '{name}' for {what}: received {} but current is {}", show(wanted), show(current)))
+    let name = if name == TRANSIENT {
+        "durable"
+    } else {
+        &name[PREFIX.len()..]
+    };
+    refused(format!(
+        "inequivalent arg '{name}' for {what}: received {} but current is {}",
+        show(wanted),
+        show(current)
+    ))
 }
 
 pub struct Argument<'a>(pub &'a Header);
@@ -110,7 +137,11 @@ impl Argument<'_> {
     /// RabbitMQ gives no meaning to a name that does not start with `x-`.
     pub fn pass_over(&self) -> Outcome<()> {
         let (name, _) = self.0;
-        if name.starts_with("x-") { refused(format!("the argument '{name}' is not supported")) } else { Ok(()) }
+        if name.starts_with("x-") {
+            refused(format!("the argument '{name}' is not supported"))
+        } else {
+            Ok(())
+        }
     }
 
     pub fn number(&self, least: u64, most: u64) -> Outcome<u64> {
@@ -129,34 +160,64 @@ impl Argument<'_> {
 
     /// Such as `7D`.
     pub fn interval(&self) -> Outcome<Duration> {
-        const UNITS: [(char, u64); 6] =
-            [('s', 1), ('m', 60), ('h', 3600), ('D', 86_400), ('M', 30 * 86_400), ('Y', 365 * 86_400)];
+        const UNITS: [(char, u64); 6] = [
+            ('s', 1),
+            ('m', 60),
+            ('h', 3600),
+            ('D', 86_400),
+            ('M', 30 * 86_400),
+            ('Y', 365 * 86_400),
+        ];
         let text = self.text()?;
-        let secs =
-            UNITS.iter().find_map(|(unit, secs)| text.strip_suffix(*unit)?.parse::<u64>().ok()?.checked_mul(*secs));
-        secs.map_or_else(|| self.wrong("a number and one of s, m, h, D, M and Y"), |secs| Ok(Duration::from_secs(secs)))
+        let secs = UNITS.iter().find_map(|(unit, secs)| {
+            text.strip_suffix(*unit)?
+                .parse::<u64>()
+                .ok()?
+                .checked_mul(*secs)
+        });
+        secs.map_or_else(
+            || self.wrong("a number and one of s, m, h, D, M and Y"),
+            |secs| Ok(Duration::from_secs(secs)),
+        )
     }
 
     fn backoff(&self) -> Outcome<Backoff> {
-        let steps = if let HeaderValue::List(steps) = &self.0.1 { steps } else { std::slice::from_ref(&self.0.1) };
+        let steps = if let HeaderValue::List(steps) = &self.0.1 {
+            steps
+        } else {
+            std::slice::from_ref(&self.0.1)
+        };
         let step = |step: &HeaderValue| match step {
             HeaderValue::Int(ms @ 0..) => Ok(Duration::from_millis(ms.cast_unsigned())),
             _ => self.wrong("a number of ms, or an array of them"),
         };
-        steps.iter().map(step).collect::<Outcome<Vec<_>>>().map(Backoff::steps)
+        steps
+            .iter()
+            .map(step)
+            .collect::<Outcome<Vec<_>>>()
+            .map(Backoff::steps)
     }
 }
 
 /// The settings that a declare asks for. A stream uses only those of the topic.
-pub fn queue_config(declared: &Declared<'_>, owner: Option<&str>, start: u32) -> Outcome<QueueConfig> {
-    let kind = find(&declared.arguments, "x-queue-type").map_or(Some("classic"), HeaderValue::as_str);
+pub fn queue_config(
+    declared: &Declared<'_>,
+    owner: Option<&str>,
+    start: u32,
+) -> Outcome<QueueConfig> {
+    let kind =
+        find(&declared.arguments, "x-queue-type").map_or(Some("classic"), HeaderValue::as_str);
     let is_lasting = declared.is_durable && owner.is_none();
     let is_plain = is_lasting && !declared.is_auto_delete && !declared.name.is_empty();
-    let mut config =
-        QueueConfig::default().backoff(Backoff::none()).max_attempts(None).dead_letter(DeadLetterTarget::Drop);
+    let mut config = QueueConfig::default()
+        .backoff(Backoff::none())
+        .max_attempts(None)
+        .dead_letter(DeadLetterTarget::Drop);
     let kind = match kind {
         Some(kind @ ("quorum" | "stream")) if !is_plain => {
-            return refused(format!("a {kind} queue must be named and durable, and neither exclusive nor auto-delete"));
+            return refused(format!(
+                "a {kind} queue must be named and durable, and neither exclusive nor auto-delete"
+            ));
         }
         Some(kind @ ("classic" | "quorum" | "stream")) => kind,
         _ => return refused("invalid arg 'x-queue-type': it must be classic, quorum or stream"),
@@ -170,22 +231,37 @@ pub fn queue_config(declared: &Declared<'_>, owner: Option<&str>, start: u32) ->
     let flags = [
         (TRANSIENT, (!is_lasting).then(|| start.to_string())),
         (OWNER, owner.map(str::to_owned)),
-        (AUTO_DELETE, declared.is_auto_delete.then(|| "true".to_owned())),
+        (
+            AUTO_DELETE,
+            declared.is_auto_delete.then(|| "true".to_owned()),
+        ),
     ];
-    labels.extend(flags.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))));
+    labels.extend(
+        flags
+            .into_iter()
+            .filter_map(|(name, value)| Some((name.to_owned(), value?))),
+    );
     for header @ (name, value) in &declared.arguments {
         if name.starts_with("x-") && name != "x-queue-type" && !HARMLESS.contains(&name.as_str()) {
-            config =
-                if kind == "stream" { set_on_stream(config, Argument(header)) } else { set(config, Argument(header)) }?;
-            let spelled = value.as_str().map_or_else(|| crate::server::header_json::to_json(value), str::to_owned);
+            config = if kind == "stream" {
+                set_on_stream(config, Argument(header))
+            } else {
+                set(config, Argument(header))
+            }?;
+            let spelled = value
+                .as_str()
+                .map_or_else(|| crate::server::header_json::to_json(value), str::to_owned);
             labels.insert(format!("{PREFIX}{name}"), spelled);
         }
     }
     let has = |name: &str| labels.contains_key(&format!("{PREFIX}{name}"));
     if has("x-dead-letter-routing-key") && !has("x-dead-letter-exchange") {
-        return refused("invalid arg 'x-dead-letter-routing-key': it needs an x-dead-letter-exchange");
+        return refused(
+            "invalid arg 'x-dead-letter-routing-key': it needs an x-dead-letter-exchange",
+        );
     }
-    // With no limit to overflow, a queue that is short of memory must hold publishers back, and neither drop nor refuse.
+    // With no limit to overflow, a queue that is short of memory must hold publishers back, and
+    // neither drop nor refuse.
     config.topic.overflow = match labels.get("amqp:x-overflow") {
         _ if !has("x-max-length") && !has("x-max-length-bytes") => Overflow::Block,
         Some(mode) if mode != "drop-head" => Overflow::Reject,
@@ -194,7 +270,9 @@ pub fn queue_config(declared: &Declared<'_>, owner: Option<&str>, start: u32) ->
     let has_exchange = config.group.dead_letter_exchange.is_some();
     config.topic.durability = (!is_lasting).then_some(Durability::Memory);
     config.topic.labels = labels;
-    Ok(config.dead_letter_expired(has_exchange).dead_letter_dropped(has_exchange))
+    Ok(config
+        .dead_letter_expired(has_exchange)
+        .dead_letter_dropped(has_exchange))
 }
 
 fn set_on_stream(config: QueueConfig, argument: Argument<'_>) -> Outcome<QueueConfig> {
@@ -206,10 +284,19 @@ fn set_on_stream(config: QueueConfig, argument: Argument<'_>) -> Outcome<QueueCo
 }
 
 fn set(mut config: QueueConfig, argument: Argument<'_>) -> Outcome<QueueConfig> {
-    let mut exchange = || config.group.dead_letter_exchange.take().unwrap_or_else(|| DeadLetterExchange::new(""));
+    let mut exchange = || {
+        config
+            .group
+            .dead_letter_exchange
+            .take()
+            .unwrap_or_else(|| DeadLetterExchange::new(""))
+    };
     Ok(match &*argument.0.0 {
         "x-dead-letter-exchange" => {
-            let exchange = DeadLetterExchange { name: argument.text()?.to_owned(), ..exchange() };
+            let exchange = DeadLetterExchange {
+                name: argument.text()?.to_owned(),
+                ..exchange()
+            };
             config.dead_letter_exchange(exchange)
         }
         "x-dead-letter-routing-key" => {
@@ -222,11 +309,22 @@ fn set(mut config: QueueConfig, argument: Argument<'_>) -> Outcome<QueueConfig> 
         "x-max-priority" => config.max_priority(argument.number(0, 255)? as u8),
         // It counts the deliveries after the first, and a negative one is no limit.
         "x-delivery-limit" if matches!(argument.0.1, HeaderValue::Int(..0)) => config,
-        "x-delivery-limit" => config.max_attempts(u32::try_from(argument.number(0, u64::MAX)? + 1).ok()),
+        "x-delivery-limit" => {
+            config.max_attempts(u32::try_from(argument.number(0, u64::MAX)? + 1).ok())
+        }
         "x-backoff" => config.backoff(argument.backoff()?),
-        "x-dedupe-window" => config.dedupe_window(Duration::from_millis(argument.number(0, u64::MAX)?)),
+        "x-dedupe-window" => {
+            config.dedupe_window(Duration::from_millis(argument.number(0, u64::MAX)?))
+        }
         "x-expires" => argument.number(1, MAX_TTL_MS).map(|_| config)?,
-        "x-overflow" if matches!(argument.text()?, "drop-head" | "reject-publish" | "reject-publish-dlx") => config,
+        "x-overflow"
+            if matches!(
+                argument.text()?,
+                "drop-head" | "reject-publish" | "reject-publish-dlx"
+            ) =>
+        {
+            config
+        }
         "x-overflow" => return argument.wrong("drop-head, reject-publish or reject-publish-dlx"),
         "x-single-active-consumer" if matches!(argument.0.1, HeaderValue::Bool(_)) => config,
         "x-single-active-consumer" => return argument.wrong("true or false"),

@@ -1,4 +1,5 @@
-//! The queues and exchanges that end by themselves: with their last consumer, their connection, disuse or the broker.
+//! The queues and exchanges that end by themselves: with their last consumer, their connection,
+//! disuse or the broker.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -10,7 +11,8 @@ use crate::broker::{Broker, Topic};
 use crate::model::error::{ErrorKind, Result};
 use crate::server::context::ShardContext;
 
-/// A queue that may lie unused for longer is looked at this often, in case another front end has deleted it.
+/// A queue that may lie unused for longer is looked at this often, in case another front end has
+/// deleted it.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 /// Deletes a queue on the broker's authority, since whoever declared it asked for that.
@@ -24,16 +26,25 @@ pub async fn retire(context: &ShardContext, queue: &Topic) {
 }
 
 pub fn expire_when_unused(context: &Rc<ShardContext>, queue: &Topic) {
-    let Some(idle_ms) = Traits::of(queue).expires_after_ms() else { return };
-    let Some(place) = context.amqp.watch(queue, context.broker.shared().now()) else { return };
+    let Some(idle_ms) = Traits::of(queue).expires_after_ms() else {
+        return;
+    };
+    let Some(place) = context.amqp.watch(queue, context.broker.shared().now()) else {
+        return;
+    };
     let (host, context, queue) = (context.host.clone(), context.clone(), queue.clone());
     host.spawn(Box::pin(async move {
         let watch = async {
             while let now = context.broker.shared().now()
-                && let Some(expiry) = context.amqp.expiry(&queue, idle_ms, now).filter(|expiry| *expiry > now)
+                && let Some(expiry) = context
+                    .amqp
+                    .expiry(&queue, idle_ms, now)
+                    .filter(|expiry| *expiry > now)
                 && queue.exists()
             {
-                context.timeout((expiry - now).min(LONGEST_SLEEP), place.queue_deleted()).await;
+                context
+                    .timeout((expiry - now).min(LONGEST_SLEEP), place.queue_deleted())
+                    .await;
             }
         };
         if context.until_stopped(watch).await.is_some() {
@@ -46,15 +57,29 @@ pub fn expire_when_unused(context: &Rc<ShardContext>, queue: &Topic) {
 pub async fn sweep(broker: &Broker) -> Result<()> {
     let start = broker.epoch().0.to_string();
     let is_left_over = |labels: &Labels| labels.get(TRANSIENT).is_some_and(|it| *it != start);
-    let (queues, exchanges) = (broker.topics_anywhere(is_left_over), broker.exchanges_anywhere(is_left_over));
+    let (queues, exchanges) = (
+        broker.topics_anywhere(is_left_over),
+        broker.exchanges_anywhere(is_left_over),
+    );
     let mut outcomes = join_all(queues.iter().map(Topic::delete_async)).await;
     outcomes.extend(join_all(exchanges.iter().map(|exchange| exchange.delete_async())).await);
-    outcomes.into_iter().filter(|it| !it.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound)).collect()
+    outcomes
+        .into_iter()
+        .filter(|it| {
+            !it.as_ref()
+                .is_err_and(|error| error.kind() == ErrorKind::NotFound)
+        })
+        .collect()
 }
 
-/// Starts the timed work on what was there before the server started. An unused queue's time runs from now.
+/// Starts the timed work on what was there before the server started. An unused queue's time runs
+/// from now.
 pub fn resume(context: &Rc<ShardContext>) {
     crate::server::amqp::publish::delayed::resume(context);
-    let queues = context.broker.topics_anywhere(|labels| labels.contains_key(EXPIRES));
-    queues.iter().for_each(|queue| expire_when_unused(context, queue));
+    let queues = context
+        .broker
+        .topics_anywhere(|labels| labels.contains_key(EXPIRES));
+    queues
+        .iter()
+        .for_each(|queue| expire_when_unused(context, queue));
 }

@@ -28,13 +28,20 @@ pub fn tidy(name: &str) -> String {
 
 pub fn check_unreserved(what: &str, name: &str) -> Outcome<()> {
     match name.starts_with("amq.") {
-        true => Err(Code::AccessRefused.because(format!("{what} name '{name}' has the reserved prefix 'amq.'"))),
+        true => Err(Code::AccessRefused.because(format!(
+            "{what} name '{name}' has the reserved prefix 'amq.'"
+        ))),
         false => Ok(()),
     }
 }
 
 pub fn as_queue(topic: &Topic, action: &str) -> Outcome<Queue> {
-    let unfit = |_| Code::NotImplemented.because(format!("'{}' is a stream, which has no {action}", topic.name()));
+    let unfit = |_| {
+        Code::NotImplemented.because(format!(
+            "'{}' is a stream, which has no {action}",
+            topic.name()
+        ))
+    };
     Queue::of(topic.clone()).map_err(unfit)
 }
 
@@ -47,26 +54,48 @@ pub async fn count_messages(topic: &Topic) -> Outcome<u32> {
 }
 
 fn locked(name: &str) -> crate::server::amqp::Fault {
-    Code::ResourceLocked.because(format!("cannot obtain exclusive access to locked queue '{name}'"))
+    Code::ResourceLocked.because(format!(
+        "cannot obtain exclusive access to locked queue '{name}'"
+    ))
 }
 
 impl Link {
     /// Opens a queue that is not another connection's.
     pub fn open_queue(&self, name: &str) -> Outcome<Topic> {
         let Some(topic) = unless_missing(self.broker.open_topic(name))? else {
-            return Err(Code::NotFound.because(format!("no queue '{name}' in vhost '{}'", self.virtual_host())));
+            return Err(Code::NotFound.because(format!(
+                "no queue '{name}' in vhost '{}'",
+                self.virtual_host()
+            )));
         };
-        if Traits::of(&topic).owner().is_some_and(|owner| owner != self.id) { Err(locked(name)) } else { Ok(topic) }
+        if Traits::of(&topic)
+            .owner()
+            .is_some_and(|owner| owner != self.id)
+        {
+            Err(locked(name))
+        } else {
+            Ok(topic)
+        }
     }
 
-    pub async fn declare_queue(&self, declared: Declared<'_>, is_exclusive: bool) -> Outcome<QueueCounts> {
+    pub async fn declare_queue(
+        &self,
+        declared: Declared<'_>,
+        is_exclusive: bool,
+    ) -> Outcome<QueueCounts> {
         let name = match tidy(declared.name) {
             name if name.starts_with(replies::QUEUE) => return self.count_replies(name),
             name if declared.is_passive => name,
             name if name.is_empty() => generated_name("amq.gen-"),
             name => check_unreserved("queue", &name).map(|()| name)?,
         };
-        let config = || queue_config(&declared, is_exclusive.then_some(&self.id), self.broker.epoch().0);
+        let config = || {
+            queue_config(
+                &declared,
+                is_exclusive.then_some(&self.id),
+                self.broker.epoch().0,
+            )
+        };
         loop {
             let topic = match self.open_queue(&name) {
                 Err(fault) if fault.code == Code::NotFound && !declared.is_passive => {
@@ -80,10 +109,18 @@ impl Link {
                     return Err(locked(&name));
                 }
                 if !declared.is_passive {
-                    traits.check_fit(&name, &config()?.topic.labels, Queue::of(topic.clone()).is_err())?;
+                    traits.check_fit(
+                        &name,
+                        &config()?.topic.labels,
+                        Queue::of(topic.clone()).is_err(),
+                    )?;
                 }
                 if let Some(messages) = unless_missing(count_messages(&topic).await)? {
-                    return Ok(QueueCounts { name, messages, consumers: consumers as u32 });
+                    return Ok(QueueCounts {
+                        name,
+                        messages,
+                        consumers: consumers as u32,
+                    });
                 }
             }
             self.context.host.sleep(DELETION_RETRY).await;
@@ -97,25 +134,37 @@ impl Link {
             Retention::Limits => self.broker.topic_async(name, config.topic).await?,
         };
         if Traits::of(&topic).owner() == Some(&self.id) {
-            self.exclusive.borrow_mut().insert(name.to_owned(), topic.clone());
+            self.exclusive
+                .borrow_mut()
+                .insert(name.to_owned(), topic.clone());
         }
         lifetimes::expire_when_unused(&self.context, &topic);
         Ok(topic)
     }
 
     pub async fn purge_queue(&self, name: &str) -> Outcome<u32> {
-        let purged = as_queue(&self.open_queue(name)?, "purge")?.purge_waiting().await?;
+        let purged = as_queue(&self.open_queue(name)?, "purge")?
+            .purge_waiting()
+            .await?;
         Ok(purged.try_into().unwrap_or(u32::MAX))
     }
 
     /// Returns how many messages it had.
     pub async fn delete_queue(&self, name: &str, if_unused: bool, if_empty: bool) -> Outcome<u32> {
-        let Some(topic) = unless_missing(self.open_queue(name))? else { return Ok(0) };
+        let Some(topic) = unless_missing(self.open_queue(name))? else {
+            return Ok(0);
+        };
         let messages = unless_missing(count_messages(&topic).await)?.unwrap_or(0);
         if if_empty && messages > 0 {
             return refused(format!("queue '{name}' is not empty"));
         }
-        if if_unused && self.context.amqp.touch(&topic, self.now()).is_some_and(|consumers| consumers > 0) {
+        if if_unused
+            && self
+                .context
+                .amqp
+                .touch(&topic, self.now())
+                .is_some_and(|consumers| consumers > 0)
+        {
             return refused(format!("queue '{name}' is in use"));
         }
         unless_missing(topic.delete_async().await)?;

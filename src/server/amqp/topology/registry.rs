@@ -1,4 +1,5 @@
-//! What a server's connections must know of each other: who consumes from which queue, and who waits for replies.
+//! What a server's connections must know of each other: who consumes from which queue, and who
+//! waits for replies.
 //!
 //! It ends with those connections, so none of it is stored.
 
@@ -73,23 +74,36 @@ impl Place {
 impl Usage {
     fn tell_first(&self, is_single_active: bool) {
         if let Some(first) = self.places.first() {
-            first.is_alone.store(is_single_active || self.places.len() == 1, SeqCst);
+            first
+                .is_alone
+                .store(is_single_active || self.places.len() == 1, SeqCst);
             first.raise(&first.is_active);
         }
     }
 }
 
 impl Registry {
-    pub(in crate::server::amqp) fn join(&self, queue: &Topic, is_exclusive: bool) -> Outcome<Arc<Place>> {
-        let (mut queues, is_single_active) = (lock(&self.queues), Traits::of(queue).is_single_active());
+    pub(in crate::server::amqp) fn join(
+        &self,
+        queue: &Topic,
+        is_exclusive: bool,
+    ) -> Outcome<Arc<Place>> {
+        let (mut queues, is_single_active) =
+            (lock(&self.queues), Traits::of(queue).is_single_active());
         let usage = queues.entry(queue.id()).or_default();
         if usage.is_doomed {
-            return Err(Code::NotFound.because(format!("there is no queue named {:?}", queue.name())));
+            return Err(
+                Code::NotFound.because(format!("there is no queue named {:?}", queue.name()))
+            );
         }
         if !usage.places.is_empty() && (is_exclusive || usage.is_exclusive) {
-            return Err(Code::AccessRefused.because(format!("queue '{}' is in exclusive use", queue.name())));
+            return Err(Code::AccessRefused
+                .because(format!("queue '{}' is in exclusive use", queue.name())));
         }
-        let place = Arc::new(Place { is_active: (!is_single_active).into(), ..Place::default() });
+        let place = Arc::new(Place {
+            is_active: (!is_single_active).into(),
+            ..Place::default()
+        });
         usage.is_exclusive = is_exclusive;
         usage.places.push(place.clone());
         usage.tell_first(is_single_active);
@@ -97,9 +111,16 @@ impl Registry {
     }
 
     /// Returns whether the queue is now to be deleted.
-    pub(in crate::server::amqp) fn leave(&self, queue: &Topic, place: &Arc<Place>, now: Time) -> bool {
+    pub(in crate::server::amqp) fn leave(
+        &self,
+        queue: &Topic,
+        place: &Arc<Place>,
+        now: Time,
+    ) -> bool {
         let (mut queues, traits) = (lock(&self.queues), Traits::of(queue));
-        let Some(usage) = queues.get_mut(&queue.id()) else { return false };
+        let Some(usage) = queues.get_mut(&queue.id()) else {
+            return false;
+        };
         usage.places.retain(|other| !Arc::ptr_eq(other, place));
         usage.tell_first(traits.is_single_active());
         usage.used_at = usage.used_at.map(|_| now);
@@ -111,10 +132,13 @@ impl Registry {
         is_doomed
     }
 
-    /// Notes a use of the queue. Returns how many consumers it has, or `None` if it is about to be deleted.
+    /// Notes a use of the queue. Returns how many consumers it has, or `None` if it is about to be
+    /// deleted.
     pub(in crate::server::amqp) fn touch(&self, queue: &Topic, now: Time) -> Option<usize> {
         let mut queues = lock(&self.queues);
-        let Some(usage) = queues.get_mut(&queue.id()) else { return Some(0) };
+        let Some(usage) = queues.get_mut(&queue.id()) else {
+            return Some(0);
+        };
         usage.used_at = usage.used_at.map(|_| now);
         (!usage.is_doomed).then_some(usage.places.len())
     }
@@ -123,14 +147,29 @@ impl Registry {
     pub(in crate::server::amqp) fn watch(&self, queue: &Topic, now: Time) -> Option<Arc<Place>> {
         let mut queues = lock(&self.queues);
         let usage = queues.entry(queue.id()).or_default();
-        usage.used_at.replace(now).is_none().then(|| usage.watcher.insert(Arc::default()).clone())
+        usage
+            .used_at
+            .replace(now)
+            .is_none()
+            .then(|| usage.watcher.insert(Arc::default()).clone())
     }
 
-    /// When a watched queue may next expire. If that has passed, it is now to be deleted. `None` if it has been.
-    pub(in crate::server::amqp) fn expiry(&self, queue: &Topic, idle_ms: u64, now: Time) -> Option<Time> {
+    /// When a watched queue may next expire. If that has passed, it is now to be deleted. `None` if
+    /// it has been.
+    pub(in crate::server::amqp) fn expiry(
+        &self,
+        queue: &Topic,
+        idle_ms: u64,
+        now: Time,
+    ) -> Option<Time> {
         let mut queues = lock(&self.queues);
         let usage = queues.get_mut(&queue.id())?;
-        let expiry = if usage.places.is_empty() { usage.used_at? } else { now }.plus_ms(idle_ms);
+        let expiry = if usage.places.is_empty() {
+            usage.used_at?
+        } else {
+            now
+        }
+        .plus_ms(idle_ms);
         usage.is_doomed |= expiry <= now;
         Some(expiry)
     }

@@ -1,7 +1,8 @@
 //! Numbers, strings and field tables, with RabbitMQ's type tags.
 //!
-//! AMQP has more types than a header of the engine does. So reading a table also gives its *shape*, which is the tag of
-//! each value in order, and writing it under that shape gives the same bytes again.
+//! AMQP has more types than a header of the engine does. So reading a table also gives its *shape*,
+//! which is the tag of each value in order, and writing it under that shape gives the same bytes
+//! again.
 
 use bytes::{BufMut, Bytes};
 
@@ -39,7 +40,8 @@ impl<'a> Fields<'a> {
     }
 
     pub fn bits<const N: usize>(&mut self) -> Decoded<[bool; N]> {
-        self.u8().map(|bits| std::array::from_fn(|at| bits >> at & 1 == 1))
+        self.u8()
+            .map(|bits| std::array::from_fn(|at| bits >> at & 1 == 1))
     }
 
     #[inline]
@@ -74,7 +76,12 @@ impl<'a> Fields<'a> {
     }
 
     fn value(&mut self, shape: &mut Vec<u8>, levels: usize) -> Decoded<HeaderValue> {
-        let (tag, inner) = (self.u8()?, levels.checked_sub(1).ok_or(Malformed("a table nests too deeply")));
+        let (tag, inner) = (
+            self.u8()?,
+            levels
+                .checked_sub(1)
+                .ok_or(Malformed("a table nests too deeply")),
+        );
         shape.push(tag);
         Ok(match tag {
             b'V' => HeaderValue::Null,
@@ -91,7 +98,9 @@ impl<'a> Fields<'a> {
             b'D' => spell_decimal(self.u8()?.into(), self.u32()?.cast_signed()).into(),
             b'S' => HeaderValue::text_or_bytes(self.long()?),
             b'x' => Bytes::copy_from_slice(self.long()?).into(),
-            b'A' => HeaderValue::List(Self::new(self.long()?).until_end(|this| this.value(shape, inner?))?),
+            b'A' => HeaderValue::List(
+                Self::new(self.long()?).until_end(|this| this.value(shape, inner?))?,
+            ),
             b'F' => HeaderValue::Table(Self::new(self.long()?).entries_within(shape, inner?)?),
             _ => return Err(Malformed("a table has a value of an unknown type")),
         })
@@ -99,16 +108,26 @@ impl<'a> Fields<'a> {
 }
 
 pub fn find<'a>(table: &'a [Header], name: &str) -> Option<&'a HeaderValue> {
-    table.iter().find(|(found, _)| found == name).map(|(_, value)| value)
+    table
+        .iter()
+        .find(|(found, _)| found == name)
+        .map(|(_, value)| value)
 }
 
 fn spell_decimal(scale: usize, value: i32) -> String {
-    let (sign, digits) = (if value < 0 { "-" } else { "" }, format!("{:01$}", value.unsigned_abs(), scale + 1));
+    let (sign, digits) = (
+        if value < 0 { "-" } else { "" },
+        format!("{:01$}", value.unsigned_abs(), scale + 1),
+    );
     let (whole, fraction) = digits.split_at(digits.len() - scale);
-    format!("{sign}{whole}{}{fraction}", if scale > 0 { "." } else { "" })
+    format!(
+        "{sign}{whole}{}{fraction}",
+        if scale > 0 { "." } else { "" }
+    )
 }
 
-/// The tags that values are to be written with. Once they run out, each value gets the tag that every client reads.
+/// The tags that values are to be written with. Once they run out, each value gets the tag that
+/// every client reads.
 pub type Shape<'a> = &'a [u8];
 
 pub trait Put {
@@ -154,15 +173,22 @@ impl Put for Vec<u8> {
             (HeaderValue::Float(value), b'f') => self.put_f32(*value as f32),
             (HeaderValue::Float(value), _) => self.put_f64(*value),
             (HeaderValue::Text(text), b'D') => {
-                self.push(text.split_once('.').map_or(0, |(_, fraction)| fraction.len() as u8));
+                self.push(
+                    text.split_once('.')
+                        .map_or(0, |(_, fraction)| fraction.len() as u8),
+                );
                 self.put_i32(text.replace('.', "").parse().unwrap_or(0));
             }
-            (HeaderValue::Text(text), _) => self.put_long(|out| out.extend_from_slice(text.as_bytes())),
+            (HeaderValue::Text(text), _) => {
+                self.put_long(|out| out.extend_from_slice(text.as_bytes()))
+            }
             (HeaderValue::Bytes(bytes), _) => self.put_long(|out| out.extend_from_slice(bytes)),
             (HeaderValue::List(values), _) => {
                 self.put_long(|out| values.iter().for_each(|it| out.put_value(it, shape)))
             }
-            (HeaderValue::Table(table), _) => self.put_long(|out| table.iter().for_each(|it| out.put_entry(it, shape))),
+            (HeaderValue::Table(table), _) => {
+                self.put_long(|out| table.iter().for_each(|it| out.put_entry(it, shape)))
+            }
         }
     }
 }
@@ -171,7 +197,14 @@ fn tag_for(value: &HeaderValue, wanted: Option<u8>) -> u8 {
     let (usual, others): (u8, &[u8]) = match value {
         HeaderValue::Null => (b'V', b""),
         HeaderValue::Bool(_) => (b't', b""),
-        HeaderValue::Int(value) => (if i32::try_from(*value).is_ok() { b'I' } else { b'l' }, b"bBsuIilT"),
+        HeaderValue::Int(value) => (
+            if i32::try_from(*value).is_ok() {
+                b'I'
+            } else {
+                b'l'
+            },
+            b"bBsuIilT",
+        ),
         HeaderValue::Float(_) => (b'd', b"f"),
         HeaderValue::Text(_) => (b'S', b"D"),
         HeaderValue::Bytes(_) => (b'x', b"S"),
@@ -179,7 +212,10 @@ fn tag_for(value: &HeaderValue, wanted: Option<u8>) -> u8 {
         HeaderValue::Table(_) => (b'F', b""),
     };
     // Few clients read the `L` that some write.
-    wanted.map(|tag| if tag == b'L' { b'l' } else { tag }).filter(|tag| others.contains(tag)).unwrap_or(usual)
+    wanted
+        .map(|tag| if tag == b'L' { b'l' } else { tag })
+        .filter(|tag| others.contains(tag))
+        .unwrap_or(usual)
 }
 
 #[cfg(test)]
@@ -210,7 +246,10 @@ mod tests {
             (b"D\0\x80\0\0\0", "-2147483648".into()),
             (b"S\0\0\0\x01\xff", vec![255].into()),
             (b"x\0\0\0\x01a", b"a".to_vec().into()),
-            (b"A\0\0\0\x07F\0\0\0\0B\x01", HeaderValue::List(vec![HeaderValue::Table(vec![]), 1.into()])),
+            (
+                b"A\0\0\0\x07F\0\0\0\0B\x01",
+                HeaderValue::List(vec![HeaderValue::Table(vec![]), 1.into()]),
+            ),
         ];
         for (bytes, value) in cases {
             assert_eq!(read(bytes), (value, bytes.to_vec()));
@@ -219,7 +258,8 @@ mod tests {
 
     #[test]
     fn deep_nesting_and_false_lengths_are_errors() {
-        let deep = (0..=MAX_HEADER_DEPTH).fold(HeaderValue::Null, |inner, _| HeaderValue::List(vec![inner]));
+        let deep = (0..=MAX_HEADER_DEPTH)
+            .fold(HeaderValue::Null, |inner, _| HeaderValue::List(vec![inner]));
         let mut nested = Vec::new();
         nested.put_entry(&("k".to_owned(), deep), &mut &[][..]);
         for bytes in [&nested[..], b"\x01kS\xff\xff\xff\xff", b"\x01k?"] {

@@ -36,7 +36,9 @@ impl Frame {
     /// Splits the first frame off `input`, if all of it is there.
     #[inline]
     pub fn split(input: &mut Bytes, max_bytes: usize) -> Decoded<Option<Self>> {
-        let Some(&[kind, high, low, ref length @ ..]) = input.first_chunk::<HEAD_BYTES>() else { return Ok(None) };
+        let Some(&[kind, high, low, ref length @ ..]) = input.first_chunk::<HEAD_BYTES>() else {
+            return Ok(None);
+        };
         let kind = match kind {
             1 => Kind::Method,
             2 => Kind::Header,
@@ -56,19 +58,27 @@ impl Frame {
         }
         let payload = input.slice(HEAD_BYTES..HEAD_BYTES + length);
         input.advance(FRAMING_BYTES + length);
-        Ok(Some(Self { kind, channel: u16::from_be_bytes([high, low]), payload }))
+        Ok(Some(Self {
+            kind,
+            channel: u16::from_be_bytes([high, low]),
+            payload,
+        }))
     }
 
     /// Whether `input` starts with a frame of an allowed length that has not all come.
     pub fn is_unfinished(input: &[u8], max_bytes: usize) -> bool {
-        let length =
-            input.first_chunk::<HEAD_BYTES>().map(|[_, _, _, length @ ..]| u32::from_be_bytes(*length) as usize);
+        let length = input
+            .first_chunk::<HEAD_BYTES>()
+            .map(|[_, _, _, length @ ..]| u32::from_be_bytes(*length) as usize);
         length.is_none_or(|length| length <= max_bytes && input.len() < FRAMING_BYTES + length)
     }
 
     /// Its class and method, or 0 if it is not a method.
     pub fn method(&self) -> u32 {
-        self.payload.first_chunk().filter(|_| self.kind == Kind::Method).map_or(0, |id| u32::from_be_bytes(*id))
+        self.payload
+            .first_chunk()
+            .filter(|_| self.kind == Kind::Method)
+            .map_or(0, |id| u32::from_be_bytes(*id))
     }
 }
 
@@ -97,7 +107,12 @@ impl Framer {
     }
 
     #[inline]
-    pub fn content(self, out: &mut Vec<u8>, body: &[u8], put_properties: impl FnOnce(&mut Vec<u8>)) {
+    pub fn content(
+        self,
+        out: &mut Vec<u8>,
+        body: &[u8],
+        put_properties: impl FnOnce(&mut Vec<u8>),
+    ) {
         self.frame(out, Kind::Header, |out| {
             out.extend_from_slice(&(u32::from(BASIC_CLASS) << 16).to_be_bytes());
             out.extend_from_slice(&(body.len() as u64).to_be_bytes());

@@ -3,7 +3,8 @@
 use super::fields::{Fields, Table};
 use crate::model::codec::{Decoded, Malformed};
 
-/// A class in the high half, and a method of it in the low. The answer to a method is numbered next, but for one.
+/// A class in the high half, and a method of it in the low. The answer to a method is numbered
+/// next, but for one.
 pub mod id {
     macro_rules! ids {
         ($($class:literal { $($name:ident = $method:literal)+ })+) => {
@@ -24,23 +25,45 @@ pub mod id {
     }
 
     pub fn answer_to(method: u32) -> u32 {
-        if method == EXCHANGE_UNBIND { EXCHANGE_UNBIND_OK } else { method + 1 }
+        if method == EXCHANGE_UNBIND {
+            EXCHANGE_UNBIND_OK
+        } else {
+            method + 1
+        }
     }
 }
 
 #[derive(Debug)]
 pub enum Method<'a> {
-    StartOk { properties: Table, mechanism: &'a str, response: &'a [u8] },
-    TuneOk { channel_max: u16, frame_max: u32, heartbeat_secs: u16 },
-    Open { virtual_host: &'a str },
+    StartOk {
+        properties: Table,
+        mechanism: &'a str,
+        response: &'a [u8],
+    },
+    TuneOk {
+        channel_max: u16,
+        frame_max: u32,
+        heartbeat_secs: u16,
+    },
+    Open {
+        virtual_host: &'a str,
+    },
     Close,
     CloseOk,
     ChannelOpen,
     ChannelClose,
     ChannelCloseOk,
-    Publish { exchange: &'a str, routing_key: &'a str, is_mandatory: bool, is_immediate: bool },
+    Publish {
+        exchange: &'a str,
+        routing_key: &'a str,
+        is_mandatory: bool,
+        is_immediate: bool,
+    },
     Settle(Settle),
-    Call { call: Call<'a>, wants_answer: bool },
+    Call {
+        call: Call<'a>,
+        wants_answer: bool,
+    },
     Unknown,
 }
 
@@ -146,38 +169,79 @@ impl<'a> Method<'a> {
     #[inline]
     pub fn parse(payload: &'a [u8]) -> Decoded<Self> {
         let mut it = Fields::new(payload);
-        let failed = |requeues| if requeues { Fate::Requeue } else { Fate::Reject };
+        let failed = |requeues| {
+            if requeues {
+                Fate::Requeue
+            } else {
+                Fate::Reject
+            }
+        };
         let method = match it.u32()? {
             id::PUBLISH => {
                 let (_, exchange, routing_key, [is_mandatory, is_immediate]) =
                     (it.u16()?, it.name()?, it.name()?, it.bits()?);
-                Self::Publish { exchange, routing_key, is_mandatory, is_immediate }
+                Self::Publish {
+                    exchange,
+                    routing_key,
+                    is_mandatory,
+                    is_immediate,
+                }
             }
-            id::ACK => Self::Settle(Settle { tag: it.u64()?, is_cumulative: it.u8()? & 1 == 1, fate: Fate::Ack }),
-            id::REJECT => {
-                Self::Settle(Settle { tag: it.u64()?, is_cumulative: false, fate: failed(it.u8()? & 1 == 1) })
-            }
+            id::ACK => Self::Settle(Settle {
+                tag: it.u64()?,
+                is_cumulative: it.u8()? & 1 == 1,
+                fate: Fate::Ack,
+            }),
+            id::REJECT => Self::Settle(Settle {
+                tag: it.u64()?,
+                is_cumulative: false,
+                fate: failed(it.u8()? & 1 == 1),
+            }),
             id::NACK => {
                 let (tag, [is_cumulative, requeues]) = (it.u64()?, it.bits()?);
-                Self::Settle(Settle { tag, is_cumulative, fate: failed(requeues) })
+                Self::Settle(Settle {
+                    tag,
+                    is_cumulative,
+                    fate: failed(requeues),
+                })
             }
             id::START_OK => {
-                let (properties, mechanism, response, _locale) = (it.table()?, it.name()?, it.long()?, it.short()?);
-                Self::StartOk { properties, mechanism, response }
+                let (properties, mechanism, response, _locale) =
+                    (it.table()?, it.name()?, it.long()?, it.short()?);
+                Self::StartOk {
+                    properties,
+                    mechanism,
+                    response,
+                }
             }
-            id::TUNE_OK => Self::TuneOk { channel_max: it.u16()?, frame_max: it.u32()?, heartbeat_secs: it.u16()? },
-            id::OPEN => return Ok(Self::Open { virtual_host: it.name()? }),
+            id::TUNE_OK => Self::TuneOk {
+                channel_max: it.u16()?,
+                frame_max: it.u32()?,
+                heartbeat_secs: it.u16()?,
+            },
+            id::OPEN => {
+                return Ok(Self::Open {
+                    virtual_host: it.name()?,
+                });
+            }
             id::CLOSE => return Ok(Self::Close),
             id::CLOSE_OK => Self::CloseOk,
             id::CHANNEL_OPEN => return Ok(Self::ChannelOpen),
             id::CHANNEL_CLOSE => return Ok(Self::ChannelClose),
             id::CHANNEL_CLOSE_OK => Self::ChannelCloseOk,
             id => match Call::parse(id, &mut it)? {
-                Some((call, is_silent)) => Self::Call { call, wants_answer: !is_silent },
+                Some((call, is_silent)) => Self::Call {
+                    call,
+                    wants_answer: !is_silent,
+                },
                 None => return Ok(Self::Unknown),
             },
         };
-        if it.rest().is_empty() { Ok(method) } else { Err(Malformed("there are bytes after a method's arguments")) }
+        if it.rest().is_empty() {
+            Ok(method)
+        } else {
+            Err(Malformed("there are bytes after a method's arguments"))
+        }
     }
 }
 
@@ -186,13 +250,37 @@ impl<'a> Call<'a> {
     fn parse(method: u32, it: &mut Fields<'a>) -> Decoded<Option<(Self, bool)>> {
         let ticket_and_name = |it: &mut Fields<'a>| it.u16().and_then(|_| it.name());
         Ok(Some(match method {
-            id::FLOW => (Self::Flow { is_active: it.u8()? & 1 == 1 }, false),
+            id::FLOW => (
+                Self::Flow {
+                    is_active: it.u8()? & 1 == 1,
+                },
+                false,
+            ),
             id::ACCESS_REQUEST => (it.short().and(it.u8()).map(|_| Self::AccessRequest)?, false),
             id::EXCHANGE_DECLARE => {
                 let (name, kind) = (ticket_and_name(it)?, it.name()?);
-                let [is_passive, is_durable, is_auto_delete, is_internal, is_silent] = it.bits()?;
-                let declared = Declared { name, is_passive, is_durable, is_auto_delete, arguments: it.table()? };
-                (Self::DeclareExchange { declared, kind, is_internal }, is_silent)
+                let [
+                    is_passive,
+                    is_durable,
+                    is_auto_delete,
+                    is_internal,
+                    is_silent,
+                ] = it.bits()?;
+                let declared = Declared {
+                    name,
+                    is_passive,
+                    is_durable,
+                    is_auto_delete,
+                    arguments: it.table()?,
+                };
+                (
+                    Self::DeclareExchange {
+                        declared,
+                        kind,
+                        is_internal,
+                    },
+                    is_silent,
+                )
             }
             id::EXCHANGE_DELETE => {
                 let (name, [if_unused, is_silent]) = (ticket_and_name(it)?, it.bits()?);
@@ -200,41 +288,102 @@ impl<'a> Call<'a> {
             }
             id::QUEUE_DECLARE => {
                 let name = ticket_and_name(it)?;
-                let [is_passive, is_durable, is_exclusive, is_auto_delete, is_silent] = it.bits()?;
-                let declared = Declared { name, is_passive, is_durable, is_auto_delete, arguments: it.table()? };
-                (Self::DeclareQueue { declared, is_exclusive }, is_silent)
+                let [
+                    is_passive,
+                    is_durable,
+                    is_exclusive,
+                    is_auto_delete,
+                    is_silent,
+                ] = it.bits()?;
+                let declared = Declared {
+                    name,
+                    is_passive,
+                    is_durable,
+                    is_auto_delete,
+                    arguments: it.table()?,
+                };
+                (
+                    Self::DeclareQueue {
+                        declared,
+                        is_exclusive,
+                    },
+                    is_silent,
+                )
             }
-            id::QUEUE_PURGE => (Self::PurgeQueue { name: ticket_and_name(it)? }, it.u8()? & 1 == 1),
+            id::QUEUE_PURGE => (
+                Self::PurgeQueue {
+                    name: ticket_and_name(it)?,
+                },
+                it.u8()? & 1 == 1,
+            ),
             id::QUEUE_DELETE => {
                 let (name, [if_unused, if_empty, is_silent]) = (ticket_and_name(it)?, it.bits()?);
-                (Self::DeleteQueue { name, if_unused, if_empty }, is_silent)
+                (
+                    Self::DeleteQueue {
+                        name,
+                        if_unused,
+                        if_empty,
+                    },
+                    is_silent,
+                )
             }
             id::EXCHANGE_BIND | id::EXCHANGE_UNBIND | id::QUEUE_BIND | id::QUEUE_UNBIND => {
-                let (destination, source, routing_key) = (ticket_and_name(it)?, it.name()?, it.name()?);
+                let (destination, source, routing_key) =
+                    (ticket_and_name(it)?, it.name()?, it.name()?);
                 let is_silent = method != id::QUEUE_UNBIND && it.u8()? & 1 == 1;
                 let is_to_queue = matches!(method, id::QUEUE_BIND | id::QUEUE_UNBIND);
                 let is_undone = matches!(method, id::EXCHANGE_UNBIND | id::QUEUE_UNBIND);
-                let bind = Bind { source, destination, routing_key, arguments: it.table()?, is_to_queue, is_undone };
+                let bind = Bind {
+                    source,
+                    destination,
+                    routing_key,
+                    arguments: it.table()?,
+                    is_to_queue,
+                    is_undone,
+                };
                 (Self::Bind(bind), is_silent)
             }
-            id::QOS => {
-                (Self::Qos { prefetch_size: it.u32()?, prefetch: it.u16()?, is_global: it.u8()? & 1 == 1 }, false)
-            }
+            id::QOS => (
+                Self::Qos {
+                    prefetch_size: it.u32()?,
+                    prefetch: it.u16()?,
+                    is_global: it.u8()? & 1 == 1,
+                },
+                false,
+            ),
             id::CONSUME => {
                 let (queue, tag, [_no_local, no_ack, is_exclusive, is_silent]) =
                     (ticket_and_name(it)?, it.short()?, it.bits()?);
                 let mut shape = Vec::new();
-                let (arguments, is_offset_a_time) =
-                    (Fields::new(it.long()?).entries(&mut shape)?, shape.contains(&b'T'));
-                let consume = Consume { queue, tag, needs_ack: !no_ack, is_exclusive, arguments, is_offset_a_time };
+                let (arguments, is_offset_a_time) = (
+                    Fields::new(it.long()?).entries(&mut shape)?,
+                    shape.contains(&b'T'),
+                );
+                let consume = Consume {
+                    queue,
+                    tag,
+                    needs_ack: !no_ack,
+                    is_exclusive,
+                    arguments,
+                    is_offset_a_time,
+                };
                 (Self::Consume(consume), is_silent)
             }
             id::CANCEL => (Self::Cancel { tag: it.short()? }, it.u8()? & 1 == 1),
             id::CANCEL_OK => (it.short().map(|_| Self::Nothing)?, true),
-            id::GET => (Self::Get { queue: ticket_and_name(it)?, needs_ack: it.u8()? & 1 == 0 }, false),
-            id::RECOVER | id::RECOVER_ASYNC => {
-                (Self::Recover { requeues: it.u8()? & 1 == 1 }, method == id::RECOVER_ASYNC)
-            }
+            id::GET => (
+                Self::Get {
+                    queue: ticket_and_name(it)?,
+                    needs_ack: it.u8()? & 1 == 0,
+                },
+                false,
+            ),
+            id::RECOVER | id::RECOVER_ASYNC => (
+                Self::Recover {
+                    requeues: it.u8()? & 1 == 1,
+                },
+                method == id::RECOVER_ASYNC,
+            ),
             id::CONFIRM_SELECT => (Self::SelectConfirms, it.u8()? & 1 == 1),
             id::TX_SELECT => (Self::SelectTransactions, false),
             id::TX_COMMIT => (Self::Commit, false),

@@ -38,7 +38,9 @@ enum Width {
 fn width(at: usize) -> Width {
     match at {
         _ if at == Property::Headers as usize => Width::Long,
-        _ if at == Property::DeliveryMode as usize || at == Property::Priority as usize => Width::Fixed(1),
+        _ if at == Property::DeliveryMode as usize || at == Property::Priority as usize => {
+            Width::Fixed(1)
+        }
         _ if at == Property::Timestamp as usize => Width::Fixed(8),
         _ => Width::Short,
     }
@@ -60,7 +62,10 @@ impl<'a> Properties<'a> {
         let mut flags = fields.u16()?;
         while flags != 0 {
             let at = flags.leading_zeros() as usize;
-            let slot = found.0.get_mut(at).ok_or(Malformed("a content header has an unknown property"))?;
+            let slot = found
+                .0
+                .get_mut(at)
+                .ok_or(Malformed("a content header has an unknown property"))?;
             *slot = Some(match width(at) {
                 Width::Fixed(bytes) => fields.take(bytes)?,
                 Width::Short => fields.short()?,
@@ -68,12 +73,25 @@ impl<'a> Properties<'a> {
             });
             flags ^= 0x8000 >> at;
         }
-        if fields.rest().is_empty() { Ok(found) } else { Err(Malformed("there are bytes after the properties")) }
+        if fields.rest().is_empty() {
+            Ok(found)
+        } else {
+            Err(Malformed("there are bytes after the properties"))
+        }
     }
 
     pub fn put(&self, out: &mut Vec<u8>) {
-        let present = || self.0.iter().enumerate().filter_map(|(at, value)| Some((at, (*value)?)));
-        out.extend_from_slice(&present().fold(0_u16, |flags, (at, _)| flags | 0x8000 >> at).to_be_bytes());
+        let present = || {
+            self.0
+                .iter()
+                .enumerate()
+                .filter_map(|(at, value)| Some((at, (*value)?)))
+        };
+        out.extend_from_slice(
+            &present()
+                .fold(0_u16, |flags, (at, _)| flags | 0x8000 >> at)
+                .to_be_bytes(),
+        );
         for (at, value) in present() {
             match width(at) {
                 Width::Fixed(_) => out.extend_from_slice(value),

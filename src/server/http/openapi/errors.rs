@@ -16,27 +16,43 @@ use crate::server::http::routes::Route;
 pub fn statuses(route: &Route, operation: &Operation) -> BTreeSet<StatusCode> {
     let rules: [(bool, &[ErrorKind]); 5] = [
         (true, operation.errors),
-        (!route.is_public(), &[Invalid, Unauthenticated, Forbidden, Io, Closed]),
+        (
+            !route.is_public(),
+            &[Invalid, Unauthenticated, Forbidden, Io, Closed],
+        ),
         (route.method != Method::GET, &[Timeout, TooLarge, Full]),
         (names_in(route.path).next().is_some(), &[NotFound]),
         // The name may be that of a topic which is not a queue.
-        (names_in(route.path).any(|name| name == "queue"), &[Conflict]),
+        (
+            names_in(route.path).any(|name| name == "queue"),
+            &[Conflict],
+        ),
     ];
-    let kinds = rules.into_iter().filter(|(applies, _)| *applies).flat_map(|(_, kinds)| kinds);
+    let kinds = rules
+        .into_iter()
+        .filter(|(applies, _)| *applies)
+        .flat_map(|(_, kinds)| kinds);
     kinds.copied().map(reply::status).collect()
 }
 
 pub fn name(status: StatusCode) -> String {
-    status.canonical_reason().unwrap_or(status.as_str()).replace(' ', "")
+    status
+        .canonical_reason()
+        .unwrap_or(status.as_str())
+        .replace(' ', "")
 }
 
 pub fn describe(status: StatusCode, schemas: &mut Schemas) -> Value {
-    let codes = ErrorKind::ALL.iter().filter(|kind| reply::status(**kind) == status).map(|kind| kind.code());
+    let codes = ErrorKind::ALL
+        .iter()
+        .filter(|kind| reply::status(**kind) == status)
+        .map(|kind| kind.code());
     let mut schema = schemas.output(|generator| generator.subschema_for::<Failure>());
     schema["properties"]["error"]["properties"]["code"]["enum"] = codes.collect();
     let mut response = json!({"description": cause(status), "content": {JSON: {"schema": schema}}});
     if reply::is_passing(status) {
-        let seconds = json!({"description": "In seconds.", "required": true, "schema": {"type": "integer"}});
+        let seconds =
+            json!({"description": "In seconds.", "required": true, "schema": {"type": "integer"}});
         response["headers"]["Retry-After"] = seconds;
     }
     response
@@ -44,15 +60,21 @@ pub fn describe(status: StatusCode, schemas: &mut Schemas) -> Value {
 
 fn cause(status: StatusCode) -> &'static str {
     match status {
-        StatusCode::BAD_REQUEST => "Malformed JSON, an unknown field, a wrong value, or a body that fits no schema.",
+        StatusCode::BAD_REQUEST => {
+            "Malformed JSON, an unknown field, a wrong value, or a body that fits no schema."
+        }
         StatusCode::UNAUTHORIZED => "The credentials are missing or wrong.",
-        StatusCode::FORBIDDEN => "The user has no right to do that, or a foreign web page made the request.",
+        StatusCode::FORBIDDEN => {
+            "The user has no right to do that, or a foreign web page made the request."
+        }
         StatusCode::NOT_FOUND => "Something that the request names does not exist.",
         StatusCode::REQUEST_TIMEOUT => "The body came too slowly.",
         StatusCode::CONFLICT => "The request does not fit what exists.",
         StatusCode::PAYLOAD_TOO_LARGE => "A size or count is over its limit.",
         StatusCode::UNPROCESSABLE_ENTITY => "The exchange leads the message to no topic.",
-        StatusCode::TOO_MANY_REQUESTS => "There is no room in the topic or the memory budget, or a rate is used up.",
+        StatusCode::TOO_MANY_REQUESTS => {
+            "There is no room in the topic or the memory budget, or a rate is used up."
+        }
         StatusCode::SERVICE_UNAVAILABLE => "The broker is stopping, or has stopped on a fault.",
         StatusCode::INSUFFICIENT_STORAGE => "The disk is full.",
         _ => "Stored data cannot be read.",

@@ -1,7 +1,7 @@
 //! The OpenAPI 3.1 document.
 //!
-//! Paths and methods come from the route table, and schemas from the types that each handler takes and returns. Only
-//! what those cannot tell is written out, in [`operations`].
+//! Paths and methods come from the route table, and schemas from the types that each handler takes
+//! and returns. Only what those cannot tell is written out, in [`operations`].
 
 mod errors;
 mod operations;
@@ -38,7 +38,10 @@ pub async fn serve(_: &Call<'_>) -> Result<Reply> {
 
 fn document() -> Value {
     let (mut paths, mut schemas, mut statuses) = (json!({}), Schemas::new(), BTreeSet::new());
-    for (route, operation) in ROUTES.iter().filter_map(|route| Some((route, Operation::of(route)?))) {
+    for (route, operation) in ROUTES
+        .iter()
+        .filter_map(|route| Some((route, Operation::of(route)?)))
+    {
         let mut described = describe(route, &operation, &mut schemas);
         for status in errors::statuses(route, &operation) {
             let reference = format!("#/components/responses/{}", errors::name(status));
@@ -47,7 +50,9 @@ fn document() -> Value {
         }
         paths[route.path][route.method.as_str().to_lowercase()] = described;
     }
-    let responses = statuses.into_iter().map(|status| (errors::name(status), errors::describe(status, &mut schemas)));
+    let responses = statuses
+        .into_iter()
+        .map(|status| (errors::name(status), errors::describe(status, &mut schemas)));
     json!({
         "openapi": "3.1.0",
         "info": {
@@ -71,15 +76,26 @@ fn document() -> Value {
 }
 
 fn describe(route: &Route, operation: &Operation, schemas: &mut Schemas) -> Value {
-    let (subject, Shape { input, output, media_type }) = (Subject::of(route.path), operation.shape);
-    let reply = output.map_or_else(|| json!({}), |output| json!({"schema": schemas.output(output)}));
+    let (
+        subject,
+        Shape {
+            input,
+            output,
+            media_type,
+        },
+    ) = (Subject::of(route.path), operation.shape);
+    let reply = output.map_or_else(
+        || json!({}),
+        |output| json!({"schema": schemas.output(output)}),
+    );
     let mut described = json!({
         "operationId": operation.id.replace("{}", subject.noun),
         "summary": operation.summary.replace("{}", &subject.noun.to_lowercase()),
         "tags": [subject.tag],
         "responses": {"200": {"description": "Success.", "content": {media_type: reply}}},
     });
-    let mut parameters = Vec::from_iter(names_in(route.path).map(|name| path_parameter(name, schemas)));
+    let mut parameters =
+        Vec::from_iter(names_in(route.path).map(|name| path_parameter(name, schemas)));
     if route.method == Method::GET {
         parameters.extend(query_parameters(schemas.input(input.whole)));
     } else {
@@ -87,7 +103,8 @@ fn describe(route: &Route, operation: &Operation, schemas: &mut Schemas) -> Valu
         let whole = schemas.input(input.whole);
         let is_required = whole.get("required").or(whole.get("oneOf")).is_some();
         let schema = schemas.input(input.reference);
-        described["requestBody"] = json!({"required": is_required, "content": {JSON: {"schema": schema}}});
+        described["requestBody"] =
+            json!({"required": is_required, "content": {JSON: {"schema": schema}}});
     }
     described["parameters"] = parameters.into();
     if route.is_public() {
@@ -97,7 +114,8 @@ fn describe(route: &Route, operation: &Operation, schemas: &mut Schemas) -> Valu
 }
 
 fn names_in(path: &str) -> impl Iterator<Item = &str> {
-    path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'))
+    path.split('/')
+        .filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'))
 }
 
 fn path_parameter(name: &str, schemas: &mut Schemas) -> Value {
@@ -110,15 +128,25 @@ fn path_parameter(name: &str, schemas: &mut Schemas) -> Value {
 
 fn query_parameters(input: Value) -> Vec<Value> {
     let parameter = |(name, schema): (&String, &Value)| {
-        let is_required = input["required"].as_array().is_some_and(|names| names.contains(&json!(name)));
+        let is_required = input["required"]
+            .as_array()
+            .is_some_and(|names| names.contains(&json!(name)));
         let mut parameter = json!({"name": name, "in": "query", "required": is_required});
         parameter["schema"] = without_null(schema.clone());
-        if let Some(description) = parameter["schema"].as_object_mut().and_then(|it| it.remove("description")) {
+        if let Some(description) = parameter["schema"]
+            .as_object_mut()
+            .and_then(|it| it.remove("description"))
+        {
             parameter["description"] = description;
         }
         parameter
     };
-    input["properties"].as_object().into_iter().flatten().map(parameter).collect()
+    input["properties"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(parameter)
+        .collect()
 }
 
 /// A query string has no way to write `null`.

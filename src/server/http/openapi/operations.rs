@@ -1,4 +1,5 @@
-//! What a handler's types cannot tell: its name in a generated client, what it does, and its own errors.
+//! What a handler's types cannot tell: its name in a generated client, what it does, and its own
+//! errors.
 
 use super::JSON;
 use super::schemas::Shape;
@@ -7,7 +8,8 @@ use crate::server::http::input::Nothing;
 use crate::server::http::metrics::Scrape;
 use crate::server::http::routes::Route;
 
-/// One handler may serve a queue, a topic and a group, so `{}` stands for the [`Subject`] of the route.
+/// One handler may serve a queue, a topic and a group, so `{}` stands for the [`Subject`] of the
+/// route.
 pub struct Operation {
     pub id: &'static str,
     pub summary: &'static str,
@@ -101,8 +103,15 @@ pub static OPERATIONS: &[(&str, &str, &str, &[ErrorKind])] = operations! {
 
 impl Operation {
     pub fn of(route: &Route) -> Option<Self> {
-        let &(handler, id, summary, errors) = OPERATIONS.iter().find(|(handler, ..)| *handler == route.handler_name)?;
-        Some(Self { id, summary, errors, shape: (route.shape)().or_else(|| raw_shape(handler))? })
+        let &(handler, id, summary, errors) = OPERATIONS
+            .iter()
+            .find(|(handler, ..)| *handler == route.handler_name)?;
+        Some(Self {
+            id,
+            summary,
+            errors,
+            shape: (route.shape)().or_else(|| raw_shape(handler))?,
+        })
     }
 }
 
@@ -126,20 +135,59 @@ pub struct Subject {
 
 impl Subject {
     pub const ALL: [Self; 6] = [
-        Self::new("/v1/queues", "Queue", "queues", "A topic with one group, which keeps a message until it is acked."),
-        Self::new("/v1/topics", "Topic", "topics", "A named set of partitions."),
-        Self::new("/v1/topics/{topic}/groups", "Group", "groups", "A group gets every message of its topic."),
-        Self::new("/v1/exchanges", "Exchange", "exchanges", "An exchange routes messages to topics by its bindings."),
-        Self::new("/v1/transactions", "Transaction", "transactions", "Acks and publishes that take effect together."),
+        Self::new(
+            "/v1/queues",
+            "Queue",
+            "queues",
+            "A topic with one group, which keeps a message until it is acked.",
+        ),
+        Self::new(
+            "/v1/topics",
+            "Topic",
+            "topics",
+            "A named set of partitions.",
+        ),
+        Self::new(
+            "/v1/topics/{topic}/groups",
+            "Group",
+            "groups",
+            "A group gets every message of its topic.",
+        ),
+        Self::new(
+            "/v1/exchanges",
+            "Exchange",
+            "exchanges",
+            "An exchange routes messages to topics by its bindings.",
+        ),
+        Self::new(
+            "/v1/transactions",
+            "Transaction",
+            "transactions",
+            "Acks and publishes that take effect together.",
+        ),
         Self::new("/", "Server", "server", "The server as a whole."),
     ];
 
-    const fn new(prefix: &'static str, noun: &'static str, tag: &'static str, description: &'static str) -> Self {
-        Self { prefix, noun, tag, description }
+    const fn new(
+        prefix: &'static str,
+        noun: &'static str,
+        tag: &'static str,
+        description: &'static str,
+    ) -> Self {
+        Self {
+            prefix,
+            noun,
+            tag,
+            description,
+        }
     }
 
     pub fn of(path: &str) -> Self {
-        let fitting = Self::ALL.into_iter().filter(|subject| path.starts_with(subject.prefix));
-        fitting.max_by_key(|subject| subject.prefix.len()).expect("every path starts with a slash")
+        let fitting = Self::ALL
+            .into_iter()
+            .filter(|subject| path.starts_with(subject.prefix));
+        fitting
+            .max_by_key(|subject| subject.prefix.len())
+            .expect("every path starts with a slash")
     }
 }

@@ -30,17 +30,28 @@ impl Shape {
     pub fn of<I: JsonSchema, O: JsonSchema, F: Future<Output = Result<O>>>(
         _handler: fn(&'static Call<'static>, I) -> F,
     ) -> Self {
-        Self { output: Some(SchemaGenerator::subschema_for::<O>), ..Self::raw::<I>(JSON) }
+        Self {
+            output: Some(SchemaGenerator::subschema_for::<O>),
+            ..Self::raw::<I>(JSON)
+        }
     }
 
     /// Of a handler that reads an `I` itself, and makes its own reply.
     pub(super) fn raw<I: JsonSchema>(media_type: &'static str) -> Self {
-        let input = Input { whole: I::json_schema, reference: SchemaGenerator::subschema_for::<I> };
-        Self { input, output: None, media_type }
+        let input = Input {
+            whole: I::json_schema,
+            reference: SchemaGenerator::subschema_for::<I>,
+        };
+        Self {
+            input,
+            output: None,
+            media_type,
+        }
     }
 }
 
-/// Makes schemas, and collects those that they refer to. One type may be read and written in different forms.
+/// Makes schemas, and collects those that they refer to. One type may be read and written in
+/// different forms.
 pub struct Schemas {
     inputs: SchemaGenerator,
     outputs: SchemaGenerator,
@@ -48,8 +59,12 @@ pub struct Schemas {
 
 impl Schemas {
     pub fn new() -> Self {
-        let settings = SchemaSettings::draft2020_12().with(|it| it.definitions_path = "/components/schemas".into());
-        Self { inputs: settings.clone().for_deserialize().into(), outputs: settings.for_serialize().into() }
+        let settings = SchemaSettings::draft2020_12()
+            .with(|it| it.definitions_path = "/components/schemas".into());
+        Self {
+            inputs: settings.clone().for_deserialize().into(),
+            outputs: settings.for_serialize().into(),
+        }
     }
 
     pub fn input(&mut self, describe: Describe) -> Value {
@@ -64,10 +79,16 @@ impl Schemas {
         let mut components = self.inputs.take_definitions(false);
         for (name, output) in self.outputs.take_definitions(false) {
             let is_clear = components.get(&name).is_none_or(|input| *input == output);
-            assert!(is_clear, "{name} is read in one form and written in another; inline it, or rename one");
+            assert!(
+                is_clear,
+                "{name} is read in one form and written in another; inline it, or rename one"
+            );
             components.insert(name, output);
         }
-        components.into_iter().filter_map(|(name, schema)| Some((name, tidy(schema.try_into().ok()?)))).collect()
+        components
+            .into_iter()
+            .filter_map(|(name, schema)| Some((name, tidy(schema.try_into().ok()?))))
+            .collect()
     }
 }
 
@@ -91,13 +112,27 @@ fn bound_integer(schema: &mut Schema) {
     keywords.entry("maximum").or_insert(most.into());
 }
 
-/// An enum whose variants have comments comes as a `oneOf` of constants. Code generators want an `enum`.
+/// An enum whose variants have comments comes as a `oneOf` of constants. Code generators want an
+/// `enum`.
 fn join_choices(schema: &mut Schema) {
-    let Some(Value::Array(choices)) = schema.get("oneOf") else { return };
-    let described = choices.iter().map(|it| Some((it["const"].as_str()?, it["description"].as_str()?)));
-    let Some(choices) = described.collect::<Option<Vec<_>>>() else { return };
-    let list = String::from_iter(choices.iter().map(|(value, meaning)| format!("\n- `{value}`: {meaning}")));
-    let opening = schema.get("description").and_then(Value::as_str).unwrap_or_default();
+    let Some(Value::Array(choices)) = schema.get("oneOf") else {
+        return;
+    };
+    let described = choices
+        .iter()
+        .map(|it| Some((it["const"].as_str()?, it["description"].as_str()?)));
+    let Some(choices) = described.collect::<Option<Vec<_>>>() else {
+        return;
+    };
+    let list = String::from_iter(
+        choices
+            .iter()
+            .map(|(value, meaning)| format!("\n- `{value}`: {meaning}")),
+    );
+    let opening = schema
+        .get("description")
+        .and_then(Value::as_str)
+        .unwrap_or_default();
     let values = Vec::from_iter(choices.iter().map(|(value, _)| value));
     *schema = json_schema!({"type": "string", "enum": values, "description": format!("{opening}\n{list}")});
 }
@@ -106,7 +141,12 @@ fn join_choices(schema: &mut Schema) {
 fn reword(schema: &mut Schema) {
     if let Some(Value::String(comment)) = schema.get("description") {
         let prose = comment.split("```").next().unwrap_or_default().trim();
-        let description = json!(prose.replace("`None`", "`null`").replace("[`", "").replace("`]", ""));
+        let description = json!(
+            prose
+                .replace("`None`", "`null`")
+                .replace("[`", "")
+                .replace("`]", "")
+        );
         schema.insert("description".to_owned(), description);
     }
 }

@@ -14,11 +14,13 @@ use crate::model::time::Time;
 use crate::server::kafka::fault::{Code, Outcome};
 use crate::server::kafka::wire::request::Identity;
 
-/// A new group waits this long for more members, so that those which start together need one rebalance.
+/// A new group waits this long for more members, so that those which start together need one
+/// rebalance.
 const GATHERING_MS: u64 = 200;
 const MAX_MEMBERS: usize = 4096;
 
-/// An answer that may have to wait for other members. If it never comes, the member must join again.
+/// An answer that may have to wait for other members. If it never comes, the member must join
+/// again.
 pub type Wait<T> = flume::Receiver<Outcome<T>>;
 type Waiter<T> = Option<flume::Sender<Outcome<T>>>;
 
@@ -78,15 +80,24 @@ fn answer<T>(waiter: &mut Waiter<T>, outcome: impl FnOnce() -> Outcome<T>) {
 
 impl Member {
     pub fn metadata(&self, protocol: &str) -> Option<&Bytes> {
-        self.protocols.iter().find(|(name, _)| name == protocol).map(|(_, metadata)| metadata)
+        self.protocols
+            .iter()
+            .find(|(name, _)| name == protocol)
+            .map(|(_, metadata)| metadata)
     }
 
     pub fn memory_bytes(&self) -> usize {
-        let protocols = self.protocols.iter().map(|(name, metadata)| name.len() + metadata.len());
+        let protocols = self
+            .protocols
+            .iter()
+            .map(|(name, metadata)| name.len() + metadata.len());
         let names = self.client_id.len() + self.instance.as_ref().map_or(0, String::len);
         1024 + names
             + self.assignment.len()
-            + protocols.chain(self.topics.iter().map(String::len)).map(|it| it + 64).sum::<usize>()
+            + protocols
+                .chain(self.topics.iter().map(String::len))
+                .map(|it| it + 64)
+                .sum::<usize>()
     }
 
     /// One that waits for an answer cannot send heartbeats.
@@ -114,16 +125,27 @@ impl Group {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.members.iter().map(|member| member.memory_bytes() + self.protocol_type.len()).sum()
+        self.members
+            .iter()
+            .map(|member| member.memory_bytes() + self.protocol_type.len())
+            .sum()
     }
 
-    /// Whether `member` asks for the same topics as every member here, under a protocol that they all have.
+    /// Whether `member` asks for the same topics as every member here, under a protocol that they
+    /// all have.
     pub fn is_like(&self, member: &Member, protocol_type: &str) -> bool {
-        let is_shared = |(name, _): &(String, Bytes)| self.members.iter().all(|other| other.metadata(name).is_some());
+        let is_shared = |(name, _): &(String, Bytes)| {
+            self.members
+                .iter()
+                .all(|other| other.metadata(name).is_some())
+        };
         protocol_type == self.protocol_type
             && !member.topics.is_empty()
             && self.members.len() < MAX_MEMBERS
-            && self.members.iter().all(|other| other.topics == member.topics)
+            && self
+                .members
+                .iter()
+                .all(|other| other.topics == member.topics)
             && member.protocols.iter().any(is_shared)
     }
 
@@ -148,37 +170,82 @@ impl Group {
         if self.members.len() < before {
             self.rebalance(now);
         }
-        let has_gathered = matches!(self.stage, Stage::Joining { not_before, .. } if not_before <= now);
-        if has_gathered && !self.members.is_empty() && self.members.iter().all(|member| member.joining.is_some()) {
+        let has_gathered =
+            matches!(self.stage, Stage::Joining { not_before, .. } if not_before <= now);
+        if has_gathered
+            && !self.members.is_empty()
+            && self.members.iter().all(|member| member.joining.is_some())
+        {
             self.begin_generation(now);
         }
     }
 
     fn deadline(&self, now: Time) -> Time {
-        now.plus_ms(self.members.iter().map(|member| member.rebalance_ms).max().unwrap_or(0))
+        now.plus_ms(
+            self.members
+                .iter()
+                .map(|member| member.rebalance_ms)
+                .max()
+                .unwrap_or(0),
+        )
     }
 
     fn rebalance(&mut self, now: Time) {
         if !matches!(self.stage, Stage::Joining { .. }) {
-            let not_before = if self.generation == 0 { now.plus_ms(GATHERING_MS) } else { now };
-            self.stage = Stage::Joining { not_before, deadline: self.deadline(now) };
-            for member in self.members.iter_mut().filter(|member| member.syncing.is_some()) {
+            let not_before = if self.generation == 0 {
+                now.plus_ms(GATHERING_MS)
+            } else {
+                now
+            };
+            self.stage = Stage::Joining {
+                not_before,
+                deadline: self.deadline(now),
+            };
+            for member in self
+                .members
+                .iter_mut()
+                .filter(|member| member.syncing.is_some())
+            {
                 member.heard_at = now;
-                answer(&mut member.syncing, || Err(Code::RebalanceInProgress.into()));
+                answer(
+                    &mut member.syncing,
+                    || Err(Code::RebalanceInProgress.into()),
+                );
             }
         }
     }
 
     /// Each member votes for the first of its protocols that all of them have.
     fn begin_generation(&mut self, now: Time) {
-        let leader = self.members[0].protocols.iter().map(|(name, _)| name.as_str());
-        let shared = Vec::from_iter(leader.filter(|name| self.members.iter().all(|it| it.metadata(name).is_some())));
-        let choices =
-            self.members.iter().filter_map(|it| it.protocols.iter().find(|(name, _)| shared.contains(&&**name)));
-        let votes = |protocol: &&&str| choices.clone().filter(|(name, _)| name == **protocol).count();
-        self.protocol = shared.iter().rev().max_by_key(votes).map_or_else(String::new, |name| name.to_string());
-        (self.generation, self.stage) =
-            (self.generation % i32::MAX + 1, Stage::Syncing { deadline: self.deadline(now) });
+        let leader = self.members[0]
+            .protocols
+            .iter()
+            .map(|(name, _)| name.as_str());
+        let shared = Vec::from_iter(
+            leader.filter(|name| self.members.iter().all(|it| it.metadata(name).is_some())),
+        );
+        let choices = self.members.iter().filter_map(|it| {
+            it.protocols
+                .iter()
+                .find(|(name, _)| shared.contains(&&**name))
+        });
+        let votes = |protocol: &&&str| {
+            choices
+                .clone()
+                .filter(|(name, _)| name == **protocol)
+                .count()
+        };
+        self.protocol = shared
+            .iter()
+            .rev()
+            .max_by_key(votes)
+            .map_or_else(String::new, |name| name.to_string());
+        (self.generation, self.stage) = (
+            self.generation % i32::MAX + 1,
+            Stage::Syncing {
+                deadline: self.deadline(now),
+            },
+        );
         for at in 0..self.members.len() {
             let (joined, member) = (self.joined(at), &mut self.members[at]);
             (member.heard_at, member.assignment) = (now, Bytes::new());
@@ -187,21 +254,39 @@ impl Group {
     }
 
     fn joined(&self, at: usize) -> Joined {
-        let metadata = |member: &Member| member.metadata(&self.protocol).cloned().unwrap_or_default();
-        let members =
-            self.members.iter().filter(|_| at == 0).map(|it| (it.id.clone(), it.instance.clone(), metadata(it)));
+        let metadata =
+            |member: &Member| member.metadata(&self.protocol).cloned().unwrap_or_default();
+        let members = self
+            .members
+            .iter()
+            .filter(|_| at == 0)
+            .map(|it| (it.id.clone(), it.instance.clone(), metadata(it)));
         let (leader, id) = (self.members[0].id.clone(), self.members[at].id.clone());
-        Joined { generation: self.generation, protocol: self.protocol.clone(), leader, id, members: members.collect() }
+        Joined {
+            generation: self.generation,
+            protocol: self.protocol.clone(),
+            leader,
+            id,
+            members: members.collect(),
+        }
     }
 
     fn holder_of(&self, instance: Option<&str>) -> Option<usize> {
-        instance.and_then(|_| self.members.iter().position(|member| member.instance.as_deref() == instance))
+        instance.and_then(|_| {
+            self.members
+                .iter()
+                .position(|member| member.instance.as_deref() == instance)
+        })
     }
 
     fn find(&self, id: &str, instance: Option<&str>) -> Outcome<usize> {
         match self.holder_of(instance) {
             Some(at) if self.members[at].id != id => Err(Code::FencedInstanceId.into()),
-            _ => self.members.iter().position(|member| member.id == id).ok_or(Code::UnknownMemberId.into()),
+            _ => self
+                .members
+                .iter()
+                .position(|member| member.id == id)
+                .ok_or(Code::UnknownMemberId.into()),
         }
     }
 
@@ -216,12 +301,30 @@ impl Group {
     }
 
     /// `member` has the id that it gave, or a fresh one if it `is_new`.
-    pub fn join(&mut self, mut member: Member, is_new: bool, protocol_type: &str, now: Time) -> Outcome<Wait<Joined>> {
+    pub fn join(
+        &mut self,
+        mut member: Member,
+        is_new: bool,
+        protocol_type: &str,
+        now: Time,
+    ) -> Outcome<Wait<Joined>> {
         let instance = member.instance.as_deref();
-        let place = if is_new { self.holder_of(instance) } else { Some(self.find(&member.id, instance)?) };
-        let others = || self.members.iter().enumerate().filter(|(at, _)| Some(*at) != place).map(|(_, other)| other);
-        let is_shared = |(name, _): &(String, Bytes)| others().all(|other| other.metadata(name).is_some());
-        if !member.protocols.iter().any(is_shared) || (others().next().is_some() && protocol_type != self.protocol_type)
+        let place = if is_new {
+            self.holder_of(instance)
+        } else {
+            Some(self.find(&member.id, instance)?)
+        };
+        let others = || {
+            self.members
+                .iter()
+                .enumerate()
+                .filter(|(at, _)| Some(*at) != place)
+                .map(|(_, other)| other)
+        };
+        let is_shared =
+            |(name, _): &(String, Bytes)| others().all(|other| other.metadata(name).is_some());
+        if !member.protocols.iter().any(is_shared)
+            || (others().next().is_some() && protocol_type != self.protocol_type)
         {
             return Err(Code::InconsistentGroupProtocol.into());
         }
@@ -229,7 +332,8 @@ impl Group {
             return Err(Code::GroupMaxSizeReached.into());
         }
         let (waiter, wait) = flume::bounded(1);
-        (member.joining, member.heard_at, self.protocol_type) = (Some(waiter), now, protocol_type.to_owned());
+        (member.joining, member.heard_at, self.protocol_type) =
+            (Some(waiter), now, protocol_type.to_owned());
         match place {
             Some(at) => self.replace(at, member, is_new, now),
             None => {
@@ -241,11 +345,14 @@ impl Group {
         Ok(wait)
     }
 
-    /// A member that has not changed keeps its assignment, and so does a static one that has been restarted.
+    /// A member that has not changed keeps its assignment, and so does a static one that has been
+    /// restarted.
     fn replace(&mut self, at: usize, mut member: Member, is_restart: bool, now: Time) {
         let (old, leader) = (&self.members[at], self.members[0].id.clone());
         let is_unchanged = match (self.stage, is_restart) {
-            (Stage::Stable, true) => member.topics == old.topics && member.metadata(&self.protocol).is_some(),
+            (Stage::Stable, true) => {
+                member.topics == old.topics && member.metadata(&self.protocol).is_some()
+            }
             // A leader joins again when it sees that the topics have changed.
             (Stage::Stable, false) => at != 0 && member.protocols == old.protocols,
             (Stage::Syncing { .. }, false) => member.protocols == old.protocols,
@@ -253,32 +360,54 @@ impl Group {
         };
         member.assignment = old.assignment.clone();
         let old = std::mem::replace(&mut self.members[at], member);
-        old.dismiss(if is_restart { Code::FencedInstanceId } else { Code::RebalanceInProgress });
+        old.dismiss(if is_restart {
+            Code::FencedInstanceId
+        } else {
+            Code::RebalanceInProgress
+        });
         if !is_unchanged {
             return self.rebalance(now);
         }
         // A restarted leader is told its old id as the leader's, so that it does not assign anew.
         let joined = self.joined(at);
-        let joined = if is_restart { Joined { leader, members: Vec::new(), ..joined } } else { joined };
+        let joined = if is_restart {
+            Joined {
+                leader,
+                members: Vec::new(),
+                ..joined
+            }
+        } else {
+            joined
+        };
         answer(&mut self.members[at].joining, || Ok(joined));
     }
 
-    pub fn sync(&mut self, who: Identity<'_>, assignments: &[(&str, &[u8])], now: Time) -> Outcome<Wait<Bytes>> {
+    pub fn sync(
+        &mut self,
+        who: Identity<'_>,
+        assignments: &[(&str, &[u8])],
+        now: Time,
+    ) -> Outcome<Wait<Bytes>> {
         let (at, (waiter, wait)) = (self.hear(who, now)?, flume::bounded(1));
         match self.stage {
             Stage::Joining { .. } => return Err(Code::RebalanceInProgress.into()),
             Stage::Syncing { .. } if at == 0 => {
                 let assignments = BTreeMap::from_iter(assignments.iter().copied());
                 for member in &mut self.members {
-                    member.assignment =
-                        Bytes::copy_from_slice(assignments.get(&*member.id).copied().unwrap_or_default());
+                    member.assignment = Bytes::copy_from_slice(
+                        assignments.get(&*member.id).copied().unwrap_or_default(),
+                    );
                 }
                 self.stage = Stage::Stable;
             }
             Stage::Syncing { .. } | Stage::Stable => {}
         }
         self.members[at].syncing = Some(waiter);
-        for member in self.members.iter_mut().filter(|member| self.stage == Stage::Stable && member.syncing.is_some()) {
+        for member in self
+            .members
+            .iter_mut()
+            .filter(|member| self.stage == Stage::Stable && member.syncing.is_some())
+        {
             member.heard_at = now;
             answer(&mut member.syncing, || Ok(member.assignment.clone()));
         }
@@ -287,21 +416,33 @@ impl Group {
 
     pub fn heartbeat(&mut self, who: Identity<'_>, now: Time) -> Outcome<()> {
         self.hear(who, now)?;
-        if matches!(self.stage, Stage::Joining { .. }) { Err(Code::RebalanceInProgress.into()) } else { Ok(()) }
+        if matches!(self.stage, Stage::Joining { .. }) {
+            Err(Code::RebalanceInProgress.into())
+        } else {
+            Ok(())
+        }
     }
 
-    /// A member may commit while the group is joining, since that is when it gives its partitions up.
+    /// A member may commit while the group is joining, since that is when it gives its partitions
+    /// up.
     pub fn may_commit(&mut self, who: Identity<'_>, now: Time) -> Outcome<()> {
         if who.generation < 0 && self.members.is_empty() {
             return Ok(());
         }
         self.hear(who, now)?;
-        if matches!(self.stage, Stage::Syncing { .. }) { Err(Code::RebalanceInProgress.into()) } else { Ok(()) }
+        if matches!(self.stage, Stage::Syncing { .. }) {
+            Err(Code::RebalanceInProgress.into())
+        } else {
+            Ok(())
+        }
     }
 
     /// An operator removes a static member by its instance alone.
     pub fn leave(&mut self, id: &str, instance: Option<&str>, now: Time) -> Outcome<()> {
-        let at = self.holder_of(instance).filter(|_| id.is_empty()).map_or_else(|| self.find(id, instance), Ok)?;
+        let at = self
+            .holder_of(instance)
+            .filter(|_| id.is_empty())
+            .map_or_else(|| self.find(id, instance), Ok)?;
         self.members.remove(at).dismiss(Code::UnknownMemberId);
         self.rebalance(now);
         self.tick(now);

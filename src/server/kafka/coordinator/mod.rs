@@ -1,6 +1,8 @@
-//! Who is in each consumer group. Members rejoin by themselves after a restart, so none of it is stored.
+//! Who is in each consumer group. Members rejoin by themselves after a restart, so none of it is
+//! stored.
 //!
-//! Several groups can have one name, so that no user can keep another out of it. Each request says which it means.
+//! Several groups can have one name, so that no user can keep another out of it. Each request says
+//! which it means.
 
 mod group;
 #[cfg(test)]
@@ -58,21 +60,35 @@ impl Coordinator {
         if now >= groups.sweep_at {
             groups.sweep(now);
         }
-        let Groups { by_name, last_serial, charge, .. } = &mut *groups;
+        let Groups {
+            by_name,
+            last_serial,
+            charge,
+            ..
+        } = &mut *groups;
         let charge = charge.get_or_insert_with(|| Charge::new(context));
         if more_bytes > 0 && charge.bytes() + more_bytes > shared.budget.total() / BUDGET_SHARE {
             return Err(Code::CoordinatorNotAvailable.into());
         }
-        let fitting = by_name.range(named(name)).filter_map(|(key, (group, _))| Some((fit(group)?, key)));
-        let key = fitting.max_by_key(|(fit, _)| *fit).map(|(_, key)| key.clone()).unwrap_or_else(|| {
-            *last_serial += 1;
-            (name.to_owned(), *last_serial)
-        });
+        let fitting = by_name
+            .range(named(name))
+            .filter_map(|(key, (group, _))| Some((fit(group)?, key)));
+        let key = fitting
+            .max_by_key(|(fit, _)| *fit)
+            .map(|(_, key)| key.clone())
+            .unwrap_or_else(|| {
+                *last_serial += 1;
+                (name.to_owned(), *last_serial)
+            });
         let (mut group, before) = by_name.remove(&key).unwrap_or_default();
         let members = group.members.len();
         group.tick(now);
         let outcome = work(&mut group, now);
-        let after = if more_bytes > 0 || members != group.members.len() { group.memory_bytes() } else { before };
+        let after = if more_bytes > 0 || members != group.members.len() {
+            group.memory_bytes()
+        } else {
+            before
+        };
         charge.set(charge.bytes() + after - before);
         if !group.members.is_empty() {
             by_name.insert(key, (group, after));
@@ -81,11 +97,16 @@ impl Coordinator {
     }
 
     /// The name and protocol type of each group that `keep` accepts.
-    pub(super) fn list(&self, now: Time, keep: impl Fn(&Group) -> bool) -> BTreeMap<String, String> {
+    pub(super) fn list(
+        &self,
+        now: Time,
+        keep: impl Fn(&Group) -> bool,
+    ) -> BTreeMap<String, String> {
         let mut groups = lock(&self.0);
         groups.sweep(now);
         let kept = groups.by_name.iter().filter(|(_, (group, _))| keep(group));
-        kept.map(|((name, _), (group, _))| (name.clone(), group.protocol_type.clone())).collect()
+        kept.map(|((name, _), (group, _))| (name.clone(), group.protocol_type.clone()))
+            .collect()
     }
 
     pub(super) fn has_members(&self, name: &str, now: Time) -> bool {
@@ -109,6 +130,8 @@ impl Groups {
             *bytes = group.memory_bytes();
             !group.members.is_empty()
         });
-        self.charge.iter_mut().for_each(|charge| charge.set(self.by_name.values().map(|(_, bytes)| bytes).sum()));
+        self.charge
+            .iter_mut()
+            .for_each(|charge| charge.set(self.by_name.values().map(|(_, bytes)| bytes).sum()));
     }
 }

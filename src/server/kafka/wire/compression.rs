@@ -1,4 +1,5 @@
-//! The four codecs, read a piece at a time so that the caller can bound and charge what they expand to.
+//! The four codecs, read a piece at a time so that the caller can bound and charge what they expand
+//! to.
 
 use std::io::{self, Read};
 
@@ -33,8 +34,11 @@ impl Codec {
     /// The most memory that expanding `compressed` takes, beside its output.
     pub fn working_bytes(self, compressed: &[u8]) -> usize {
         match (self, compressed) {
-            // The frame's descriptor names its block size, and the decoder keeps about three blocks.
-            (Self::Lz4, [_, _, _, _, _, sizes, ..]) => 3 * (256 << (2 * (sizes >> 4 & 7))).min(LZ4_BLOCK_BYTES),
+            // The frame's descriptor names its block size, and the decoder keeps about three
+            // blocks.
+            (Self::Lz4, [_, _, _, _, _, sizes, ..]) => {
+                3 * (256 << (2 * (sizes >> 4 & 7))).min(LZ4_BLOCK_BYTES)
+            }
             (Self::Zstd, _) => ZSTD_WINDOW_BYTES,
             _ => 48 << 10,
         }
@@ -42,15 +46,25 @@ impl Codec {
 
     pub fn expander(self, compressed: &[u8]) -> io::Result<Expander<'_>> {
         Ok(match self {
-            Self::Gzip => Expander::Stream(Box::new(flate2::bufread::MultiGzDecoder::new(compressed))),
+            Self::Gzip => {
+                Expander::Stream(Box::new(flate2::bufread::MultiGzDecoder::new(compressed)))
+            }
             Self::Lz4 => Expander::Stream(Box::new(lz4_flex::frame::FrameDecoder::new(compressed))),
             Self::Zstd => {
-                let decoder = StreamingDecoder::new_with_max_window_size(compressed, ZSTD_WINDOW_BYTES as u64);
+                let decoder = StreamingDecoder::new_with_max_window_size(
+                    compressed,
+                    ZSTD_WINDOW_BYTES as u64,
+                );
                 Expander::Stream(Box::new(decoder.map_err(io::Error::other)?))
             }
             Self::Snappy => {
-                let blocks = compressed.strip_prefix(SNAPPY_STREAM).and_then(|rest| rest.get(8..));
-                Expander::Blocks { rest: blocks.unwrap_or(compressed), is_framed: blocks.is_some() }
+                let blocks = compressed
+                    .strip_prefix(SNAPPY_STREAM)
+                    .and_then(|rest| rest.get(8..));
+                Expander::Blocks {
+                    rest: blocks.unwrap_or(compressed),
+                    is_framed: blocks.is_some(),
+                }
             }
         })
     }
@@ -61,7 +75,9 @@ impl<'a> Expander<'a> {
     pub fn step_bytes(&self) -> io::Result<usize> {
         match self {
             Self::Stream(_) => Ok(64 << 10),
-            Self::Blocks { rest, is_framed } => Ok(snap::raw::decompress_len(next_block(rest, *is_framed)?.0)?),
+            Self::Blocks { rest, is_framed } => {
+                Ok(snap::raw::decompress_len(next_block(rest, *is_framed)?.0)?)
+            }
         }
     }
 
@@ -83,6 +99,13 @@ impl<'a> Expander<'a> {
 
 fn next_block(bytes: &[u8], is_framed: bool) -> io::Result<(&[u8], &[u8])> {
     let mut input = Reader(bytes);
-    let length = if is_framed { input.array().map(|it| u32::from_be_bytes(it) as usize) } else { Ok(bytes.len()) };
-    length.and_then(|length| input.take(length)).map(|block| (block, input.0)).map_err(io::Error::other)
+    let length = if is_framed {
+        input.array().map(|it| u32::from_be_bytes(it) as usize)
+    } else {
+        Ok(bytes.len())
+    };
+    length
+        .and_then(|length| input.take(length))
+        .map(|block| (block, input.0))
+        .map_err(io::Error::other)
 }

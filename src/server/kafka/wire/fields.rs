@@ -2,7 +2,8 @@
 
 use crate::model::codec::{Decoded, Malformed, Reader, utf8};
 
-/// The most elements in one request, over all its arrays. Each costs far more to serve than to send.
+/// The most elements in one request, over all its arrays. Each costs far more to serve than to
+/// send.
 const MAX_ELEMENTS: usize = 32 << 10;
 
 pub struct Fields<'a> {
@@ -32,7 +33,11 @@ numbers!(i8 i16 i32 i64);
 
 impl<'a> Fields<'a> {
     pub fn new(bytes: &'a [u8], version: i16) -> Self {
-        Self { input: Reader(bytes), version, elements_left: MAX_ELEMENTS }
+        Self {
+            input: Reader(bytes),
+            version,
+            elements_left: MAX_ELEMENTS,
+        }
     }
 
     pub fn rest(&self) -> &'a [u8] {
@@ -44,31 +49,55 @@ impl<'a> Fields<'a> {
     }
 
     /// A field that earlier versions do not have.
-    pub fn since<T>(&mut self, version: i16, read: impl FnOnce(&mut Self) -> Decoded<T>) -> Decoded<Option<T>> {
+    pub fn since<T>(
+        &mut self,
+        version: i16,
+        read: impl FnOnce(&mut Self) -> Decoded<T>,
+    ) -> Decoded<Option<T>> {
         (self.version >= version).then(|| read(self)).transpose()
     }
 
     fn take(&mut self, length: i32) -> Decoded<Option<&'a [u8]>> {
-        usize::try_from(length).ok().map(|length| self.input.take(length)).transpose()
+        usize::try_from(length)
+            .ok()
+            .map(|length| self.input.take(length))
+            .transpose()
     }
 
     pub fn nullable_text(&mut self) -> Decoded<Option<&'a str>> {
-        self.i16().and_then(|length| self.take(length.into()))?.map(utf8).transpose()
+        self.i16()
+            .and_then(|length| self.take(length.into()))?
+            .map(utf8)
+            .transpose()
     }
 
     pub fn text(&mut self) -> Decoded<&'a str> {
-        self.nullable_text()?.ok_or(Malformed("a string that must be there is null"))
+        self.nullable_text()?
+            .ok_or(Malformed("a string that must be there is null"))
     }
 
     /// Null reads as empty.
     pub fn bytes(&mut self) -> Decoded<&'a [u8]> {
-        self.i32().and_then(|length| self.take(length)).map(Option::unwrap_or_default)
+        self.i32()
+            .and_then(|length| self.take(length))
+            .map(Option::unwrap_or_default)
     }
 
-    pub fn nullable_list<T>(&mut self, mut read: impl FnMut(&mut Self) -> Decoded<T>) -> Decoded<Option<Vec<T>>> {
-        let Ok(count) = usize::try_from(self.i32()?) else { return Ok(None) };
-        self.elements_left = self.elements_left.checked_sub(count).ok_or(Malformed("its arrays are too long"))?;
-        (0..count).map(|_| read(self)).collect::<Decoded<_>>().map(Some)
+    pub fn nullable_list<T>(
+        &mut self,
+        mut read: impl FnMut(&mut Self) -> Decoded<T>,
+    ) -> Decoded<Option<Vec<T>>> {
+        let Ok(count) = usize::try_from(self.i32()?) else {
+            return Ok(None);
+        };
+        self.elements_left = self
+            .elements_left
+            .checked_sub(count)
+            .ok_or(Malformed("its arrays are too long"))?;
+        (0..count)
+            .map(|_| read(self))
+            .collect::<Decoded<_>>()
+            .map(Some)
     }
 
     /// Null reads as empty.
@@ -95,7 +124,10 @@ pub struct Out {
 
 impl Out {
     pub fn new(correlation_id: i32, version: i16) -> Self {
-        let mut this = Self { bytes: Vec::with_capacity(128), version };
+        let mut this = Self {
+            bytes: Vec::with_capacity(128),
+            version,
+        };
         this.i32(0).i32(correlation_id);
         this
     }
@@ -112,7 +144,11 @@ impl Out {
     }
 
     pub fn since(&mut self, version: i16, put: impl FnOnce(&mut Self) -> &mut Self) -> &mut Self {
-        if self.version >= version { put(self) } else { self }
+        if self.version >= version {
+            put(self)
+        } else {
+            self
+        }
     }
 
     /// Nobody is ever asked to slow down this way.
@@ -162,7 +198,8 @@ impl Out {
         mut put: impl FnMut(&mut Self, T) -> &mut Self,
     ) -> &mut Self {
         self.list(topics, |out, (name, partitions)| {
-            out.text(name.as_ref()).list(partitions, |out, (index, item)| put(out.i32(index), item))
+            out.text(name.as_ref())
+                .list(partitions, |out, (index, item)| put(out.i32(index), item))
         })
     }
 }

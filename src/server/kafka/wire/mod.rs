@@ -1,4 +1,5 @@
-//! Kafka's protocol as bytes. Nothing here does I/O, and no length or count is believed before its bytes have come.
+//! Kafka's protocol as bytes. Nothing here does I/O, and no length or count is believed before its
+//! bytes have come.
 
 pub mod compression;
 pub mod fields;

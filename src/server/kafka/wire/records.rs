@@ -1,4 +1,5 @@
-//! Record batches, of magic 2, and how their records become the engine's packed messages and come back.
+//! Record batches, of magic 2, and how their records become the engine's packed messages and come
+//! back.
 //!
 //! ```text
 //! base offset: i64 | length: i32 | leader epoch: i32 | magic: i8 | CRC-32C: u32 | attributes: i16 | last offset delta: i32
@@ -43,39 +44,64 @@ impl<'a> Batch<'a> {
     /// A produce has exactly one for each partition.
     pub fn parse(bytes: &'a [u8]) -> Outcome<Self> {
         let it = &mut Fields::new(bytes, 0);
-        let (_base_offset, length, _leader_epoch, magic) = (it.i64()?, it.i32()?, it.i32()?, it.i8()?);
+        let (_base_offset, length, _leader_epoch, magic) =
+            (it.i64()?, it.i32()?, it.i32()?, it.i8()?);
         if magic != MAGIC {
-            return Err(
-                Code::UnsupportedForMessageFormat.because("records must be in the format of Kafka 0.11 and later")
-            );
+            return Err(Code::UnsupportedForMessageFormat
+                .because("records must be in the format of Kafka 0.11 and later"));
         }
         if usize::try_from(length) != Ok(bytes.len() - COUNTED_FROM) {
-            return Err(Malformed("the length of a batch is not that of its partition's records").into());
+            return Err(
+                Malformed("the length of a batch is not that of its partition's records").into(),
+            );
         }
         if it.i32()?.cast_unsigned() != crc_fast::crc32_iscsi(it.rest()) {
             return Err(Malformed("a batch does not match its checksum").into());
         }
-        let (attributes, _last_delta, base_ms, _max_ms) = (it.i16()?, it.i32()?, it.i64()?, it.i64()?);
+        let (attributes, _last_delta, base_ms, _max_ms) =
+            (it.i16()?, it.i32()?, it.i64()?, it.i64()?);
         let (producer, epoch, sequence, count) = (it.i64()?, it.i16()?, it.i32()?, it.i32()?);
         if attributes & IS_TRANSACTIONAL_OR_CONTROL != 0 {
             return Err(crate::server::kafka::fault::no_transactions());
         }
-        let codecs = [None, Some(Codec::Gzip), Some(Codec::Snappy), Some(Codec::Lz4), Some(Codec::Zstd)];
+        let codecs = [
+            None,
+            Some(Codec::Gzip),
+            Some(Codec::Snappy),
+            Some(Codec::Lz4),
+            Some(Codec::Zstd),
+        ];
         let codec = codecs.get(attributes as usize & 7).copied();
-        let codec = codec.ok_or_else(|| Code::UnsupportedCompressionType.because("use gzip, snappy, lz4 or zstd"))?;
+        let codec = codec.ok_or_else(|| {
+            Code::UnsupportedCompressionType.because("use gzip, snappy, lz4 or zstd")
+        })?;
         let turn = match (producer.try_into(), epoch.try_into(), sequence.try_into()) {
             (Err(_), ..) => None,
-            (Ok(producer), Ok(epoch), Ok(sequence)) => Some(EpochSequence { producer, epoch, sequence }),
-            _ => return Err(Code::InvalidRecord.because("a batch has a producer id, and no epoch or no sequence")),
+            (Ok(producer), Ok(epoch), Ok(sequence)) => Some(EpochSequence {
+                producer,
+                epoch,
+                sequence,
+            }),
+            _ => {
+                return Err(Code::InvalidRecord
+                    .because("a batch has a producer id, and no epoch or no sequence"));
+            }
         };
         let count = usize::try_from(count).ok().filter(|count| *count > 0);
         let count = count.ok_or_else(|| Code::InvalidRecord.because("a batch has no records"))?;
-        Ok(Self { codec, turn, records: it.rest(), count, base_ms })
+        Ok(Self {
+            codec,
+            turn,
+            records: it.rest(),
+            count,
+            base_ms,
+        })
     }
 
     /// Enough for what [`Self::pack`] makes of `records`.
     pub fn packed_bytes(&self, records: &[u8]) -> usize {
-        // A record takes at least 7 bytes, and gains at most 24. A header takes at least 2, and gains at most 1.
+        // A record takes at least 7 bytes, and gains at most 24. A header takes at least 2, and
+        // gains at most 1.
         records.len() + records.len() / 2 + 24 * self.count.min(records.len() / 7)
     }
 
@@ -84,46 +110,78 @@ impl<'a> Batch<'a> {
         let (mut input, mut headers) = (Reader(records), Vec::new());
         for _ in 0..self.count {
             let record = &mut Reader(sized(&mut input)?.ok_or(Malformed("a record is null"))?);
-            let (_attributes, delta_ms, _offset_delta) =
-                (record.get::<u8>()?, record.get::<i64>()?, record.get::<i64>()?);
+            let (_attributes, delta_ms, _offset_delta) = (
+                record.get::<u8>()?,
+                record.get::<i64>()?,
+                record.get::<i64>()?,
+            );
             let (key, value) = (sized(record)?, sized(record)?);
             pack_headers(record, &mut headers)?;
-            let sizes = [("key", key, u16::MAX.into()), ("value", value, MAX_BODY_BYTES)];
-            if let Some((what, _, most)) =
-                sizes.iter().find(|(_, bytes, most)| bytes.is_some_and(|it| it.len() > *most))
+            let sizes = [
+                ("key", key, u16::MAX.into()),
+                ("value", value, MAX_BODY_BYTES),
+            ];
+            if let Some((what, _, most)) = sizes
+                .iter()
+                .find(|(_, bytes, most)| bytes.is_some_and(|it| it.len() > *most))
             {
-                return Err(Code::MessageTooLarge.because(format!("a record's {what} is over {most} bytes")));
+                return Err(Code::MessageTooLarge
+                    .because(format!("a record's {what} is over {most} bytes")));
             }
-            let timestamp = u64::try_from(self.base_ms.saturating_add(delta_ms)).ok().map(WallTime::from_ms);
-            let attributes =
-                Attributes { timestamp, headers: (!headers.is_empty()).then_some(&headers), ..Attributes::default() };
+            let timestamp = u64::try_from(self.base_ms.saturating_add(delta_ms))
+                .ok()
+                .map(WallTime::from_ms);
+            let attributes = Attributes {
+                timestamp,
+                headers: (!headers.is_empty()).then_some(&headers),
+                ..Attributes::default()
+            };
             packed::put_message(key, &attributes, value, out);
         }
-        if input.is_empty() { Ok(()) } else { Err(Malformed("a batch has more records than it says").into()) }
+        if input.is_empty() {
+            Ok(())
+        } else {
+            Err(Malformed("a batch has more records than it says").into())
+        }
     }
 }
 
 #[inline]
 fn sized<'a>(input: &mut Reader<'a>) -> Decoded<Option<&'a [u8]>> {
-    usize::try_from(input.get::<i64>()?).ok().map(|length| input.take(length)).transpose()
+    usize::try_from(input.get::<i64>()?)
+        .ok()
+        .map(|length| input.take(length))
+        .transpose()
 }
 
 /// A value becomes text if it can, since that is what other protocols' clients expect of most.
 #[inline]
 fn pack_headers(record: &mut Reader<'_>, out: &mut Vec<u8>) -> Outcome<()> {
     out.clear();
-    let count = u64::try_from(record.get::<i64>()?).map_err(|_| Malformed("a record has fewer than no headers"))?;
+    let count = u64::try_from(record.get::<i64>()?)
+        .map_err(|_| Malformed("a record has fewer than no headers"))?;
     if count > 0 {
         count.put(out);
     }
     for _ in 0..count {
-        let (name, value) = (utf8(sized(record)?.ok_or(Malformed("a header has no name"))?)?, sized(record)?);
+        let (name, value) = (
+            utf8(sized(record)?.ok_or(Malformed("a header has no name"))?)?,
+            sized(record)?,
+        );
         if out.len() + name.len() + value.map_or(0, <[u8]>::len) > MAX_HEADERS_BYTES {
             return Err(Code::MessageTooLarge.because("a record's headers are over 64 KiB"));
         }
-        (name.to_owned(), value.map_or(HeaderValue::Null, HeaderValue::text_or_bytes)).put(out);
+        (
+            name.to_owned(),
+            value.map_or(HeaderValue::Null, HeaderValue::text_or_bytes),
+        )
+            .put(out);
     }
-    if record.is_empty() { Ok(()) } else { Err(Malformed("there are bytes after a record's headers").into()) }
+    if record.is_empty() {
+        Ok(())
+    } else {
+        Err(Malformed("there are bytes after a record's headers").into())
+    }
 }
 
 /// In ms. A message that was given none has the time that it was stored.
@@ -142,32 +200,70 @@ pub fn put_batch(run: &PackedRange, out: &mut Out) {
         let time_ms = timestamp(&attributes, run);
         (count, max_ms) = (count + 1, time_ms.max(max_ms));
         record.clear();
-        (0_u8, (time_ms - *base_ms.get_or_insert(time_ms), i64::from(count - 1))).put(&mut record);
+        (
+            0_u8,
+            (
+                time_ms - *base_ms.get_or_insert(time_ms),
+                i64::from(count - 1),
+            ),
+        )
+            .put(&mut record);
         put_sized(message.key(), &mut record);
-        message.body().map_or(-1, |body| body.len() as i64).put(&mut record);
+        message
+            .body()
+            .map_or(-1, |body| body.len() as i64)
+            .put(&mut record);
         let head_bytes = record.len();
         put_headers(message, &attributes, &mut record);
         let body = message.body().unwrap_or_default();
         ((record.len() + body.len()) as i64).put(&mut out.bytes);
-        [&record[..head_bytes], body, &record[head_bytes..]].iter().for_each(|part| out.bytes.extend_from_slice(part));
+        [&record[..head_bytes], body, &record[head_bytes..]]
+            .iter()
+            .for_each(|part| out.bytes.extend_from_slice(part));
     }
-    put_head(&mut out.bytes[start..], (run.first, count - 1), (base_ms.unwrap_or(0), max_ms), count);
+    put_head(
+        &mut out.bytes[start..],
+        (run.first, count - 1),
+        (base_ms.unwrap_or(0), max_ms),
+        count,
+    );
 }
 
-/// Writes a batch with no records, as a compacted log has them, so that a reader moves past offsets that hold nothing.
+/// Writes a batch with no records, as a compacted log has them, so that a reader moves past offsets
+/// that hold nothing.
 pub fn put_gap(Range { start: first, end }: Range<Offset>, out: &mut Out) {
     let start = out.bytes.len();
     out.bytes.resize(start + HEAD_BYTES, 0);
-    // A reader goes on after the batch's last offset, so a gap too wide for one batch needs only its end covered.
+    // A reader goes on after the batch's last offset, so a gap too wide for one batch needs only
+    // its end covered.
     let last_delta = i32::try_from(end - first - 1).unwrap_or(0);
     let first = Offset(end.0 - 1 - last_delta as u64);
     put_head(&mut out.bytes[start..], (first, last_delta), (-1, -1), 0);
 }
 
-fn put_head(batch: &mut [u8], (first, last_delta): (Offset, i32), (base_ms, max_ms): (i64, i64), count: i32) {
-    let mut head = Out { bytes: Vec::with_capacity(HEAD_BYTES), version: 0 };
-    head.i64(first.0.cast_signed()).i32(0).i32(-1).i8(MAGIC).i32(0);
-    head.i16(0).i32(last_delta).i64(base_ms).i64(max_ms).i64(-1).i16(-1).i32(-1).i32(count);
+fn put_head(
+    batch: &mut [u8],
+    (first, last_delta): (Offset, i32),
+    (base_ms, max_ms): (i64, i64),
+    count: i32,
+) {
+    let mut head = Out {
+        bytes: Vec::with_capacity(HEAD_BYTES),
+        version: 0,
+    };
+    head.i64(first.0.cast_signed())
+        .i32(0)
+        .i32(-1)
+        .i8(MAGIC)
+        .i32(0);
+    head.i16(0)
+        .i32(last_delta)
+        .i64(base_ms)
+        .i64(max_ms)
+        .i64(-1)
+        .i16(-1)
+        .i32(-1)
+        .i32(count);
     batch[..HEAD_BYTES].copy_from_slice(&head.bytes);
     seal(batch);
 }
@@ -175,7 +271,8 @@ fn put_head(batch: &mut [u8], (first, last_delta): (Offset, i32), (base_ms, max_
 /// Fills in a batch's length and checksum.
 pub fn seal(batch: &mut [u8]) {
     if let Some((head, checked)) = batch.split_first_chunk_mut::<CHECKED_FROM>() {
-        head[LENGTH_AT..][..4].copy_from_slice(&((CHECKED_FROM + checked.len() - COUNTED_FROM) as u32).to_be_bytes());
+        head[LENGTH_AT..][..4]
+            .copy_from_slice(&((CHECKED_FROM + checked.len() - COUNTED_FROM) as u32).to_be_bytes());
         head[CHECKED_FROM - 4..].copy_from_slice(&crc_fast::crc32_iscsi(checked).to_be_bytes());
     }
 }
@@ -189,11 +286,16 @@ fn put_sized(bytes: Option<&[u8]>, out: &mut Vec<u8>) {
 #[inline]
 fn put_headers(message: Packed<'_>, attributes: &Attributes<'_>, out: &mut Vec<u8>) {
     let mut headers = attributes.decode_headers();
-    headers.extend(message.body_ref().map(|reference| (BODY_REF.to_owned(), reference.into())));
+    headers.extend(
+        message
+            .body_ref()
+            .map(|reference| (BODY_REF.to_owned(), reference.into())),
+    );
     (headers.len() as i64).put(out);
     for (name, value) in &headers {
         let json = || Cow::from(header_json::to_json(value).into_bytes());
-        let value = (*value != HeaderValue::Null).then(|| value.as_bytes().map_or_else(json, Cow::from));
+        let value =
+            (*value != HeaderValue::Null).then(|| value.as_bytes().map_or_else(json, Cow::from));
         put_sized(Some(name.as_bytes()), out);
         put_sized(value.as_deref(), out);
     }

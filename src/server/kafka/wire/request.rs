@@ -17,7 +17,8 @@ macro_rules! apis {
     };
 }
 
-// Each ends before its first version with tagged fields. Older librdkafka compresses only if Produce 0 is listed.
+// Each ends before its first version with tagged fields. Older librdkafka compresses only if
+// Produce 0 is listed.
 apis! {
     Produce = 0, 0..=8;
     Fetch = 1, 4..=11;
@@ -56,29 +57,62 @@ pub struct Head<'a> {
 
 pub enum Request<'a> {
     ApiVersions,
-    SaslHandshake { mechanism: &'a str },
-    SaslAuthenticate { token: &'a [u8] },
-    Metadata { topics: Option<Vec<&'a str>>, may_create: bool },
-    InitProducerId { is_transactional: bool },
+    SaslHandshake {
+        mechanism: &'a str,
+    },
+    SaslAuthenticate {
+        token: &'a [u8],
+    },
+    Metadata {
+        topics: Option<Vec<&'a str>>,
+        may_create: bool,
+    },
+    InitProducerId {
+        is_transactional: bool,
+    },
     Produce(Produce<'a>),
     Fetch(Fetch<'a>),
     ListOffsets(ByPartition<&'a str, i64>),
-    FindCoordinator { is_for_group: bool },
+    FindCoordinator {
+        is_for_group: bool,
+    },
     JoinGroup(Join<'a>),
-    SyncGroup { member: Identity<'a>, assignments: Vec<(&'a str, &'a [u8])> },
+    SyncGroup {
+        member: Identity<'a>,
+        assignments: Vec<(&'a str, &'a [u8])>,
+    },
     Heartbeat(Identity<'a>),
-    LeaveGroup { group: &'a str, members: Vec<(&'a str, Option<&'a str>)> },
-    OffsetCommit { member: Identity<'a>, offsets: ByPartition<&'a str, (i64, &'a str)> },
-    OffsetFetch { group: &'a str, topics: Option<Vec<(&'a str, Vec<i32>)>> },
+    LeaveGroup {
+        group: &'a str,
+        members: Vec<(&'a str, Option<&'a str>)>,
+    },
+    OffsetCommit {
+        member: Identity<'a>,
+        offsets: ByPartition<&'a str, (i64, &'a str)>,
+    },
+    OffsetFetch {
+        group: &'a str,
+        topics: Option<Vec<(&'a str, Vec<i32>)>>,
+    },
     ListGroups,
     DescribeGroups(Vec<&'a str>),
     DeleteGroups(Vec<&'a str>),
-    CreateTopics { topics: Vec<NewTopic<'a>>, is_dry_run: bool },
+    CreateTopics {
+        topics: Vec<NewTopic<'a>>,
+        is_dry_run: bool,
+    },
     DeleteTopics(Vec<&'a str>),
-    CreatePartitions { counts: Vec<(&'a str, i32)>, is_dry_run: bool },
+    CreatePartitions {
+        counts: Vec<(&'a str, i32)>,
+        is_dry_run: bool,
+    },
     DeleteRecords(ByPartition<&'a str, i64>),
     DescribeConfigs(Vec<(Resource<'a>, Option<Vec<&'a str>>)>),
-    AlterConfigs { changes: Vec<(Resource<'a>, Vec<Setting<'a>>)>, keeps_others: bool, is_dry_run: bool },
+    AlterConfigs {
+        changes: Vec<(Resource<'a>, Vec<Setting<'a>>)>,
+        keeps_others: bool,
+        is_dry_run: bool,
+    },
 }
 
 pub struct Produce<'a> {
@@ -132,25 +166,36 @@ pub type Resource<'a> = (i8, &'a str);
 impl<'a> Head<'a> {
     pub fn parse(frame: &'a [u8]) -> Decoded<Self> {
         let mut it = Fields::new(frame, 0);
-        let (key, version, correlation_id, client_id) = (it.i16()?, it.i16()?, it.i32()?, it.nullable_text()?);
-        Ok(Self { key, version, correlation_id, client_id: client_id.unwrap_or_default(), body: it.rest() })
+        let (key, version, correlation_id, client_id) =
+            (it.i16()?, it.i16()?, it.i32()?, it.nullable_text()?);
+        Ok(Self {
+            key,
+            version,
+            correlation_id,
+            client_id: client_id.unwrap_or_default(),
+            body: it.rest(),
+        })
     }
 
     /// `None` if it is not offered in this version.
     pub fn api(&self) -> Option<Api> {
-        APIS.iter().find(|(api, versions)| *api as i16 == self.key && versions.contains(&self.version)).map(|it| it.0)
+        APIS.iter()
+            .find(|(api, versions)| *api as i16 == self.key && versions.contains(&self.version))
+            .map(|it| it.0)
     }
 
     pub fn request(&self, api: Api) -> Decoded<Request<'a>> {
         let it = &mut Fields::new(self.body, self.version);
         let request = match api {
             Api::ApiVersions => return Ok(Request::ApiVersions),
-            Api::SaslHandshake => Request::SaslHandshake { mechanism: it.text()? },
+            Api::SaslHandshake => Request::SaslHandshake {
+                mechanism: it.text()?,
+            },
             Api::SaslAuthenticate => Request::SaslAuthenticate { token: it.bytes()? },
             Api::Metadata => metadata(it)?,
-            Api::InitProducerId => {
-                Request::InitProducerId { is_transactional: (it.nullable_text()?.is_some(), it.i32()?).0 }
-            }
+            Api::InitProducerId => Request::InitProducerId {
+                is_transactional: (it.nullable_text()?.is_some(), it.i32()?).0,
+            },
             Api::Produce => Request::Produce(Produce {
                 is_transactional: it.since(3, Fields::nullable_text)?.flatten().is_some(),
                 acks: it.i16()?,
@@ -160,18 +205,27 @@ impl<'a> Head<'a> {
             Api::Fetch => Request::Fetch(fetch(it)?),
             Api::ListOffsets => {
                 let (_replica, _isolation) = (it.i32()?, it.since(2, Fields::i8)?);
-                Request::ListOffsets(it.by_partition(|it| it.since(4, Fields::i32).and_then(|_| it.i64()))?)
+                Request::ListOffsets(
+                    it.by_partition(|it| it.since(4, Fields::i32).and_then(|_| it.i64()))?,
+                )
             }
             Api::FindCoordinator => {
                 let (_key, kind) = (it.text()?, it.since(1, Fields::i8)?);
-                Request::FindCoordinator { is_for_group: kind.unwrap_or(0) == 0 }
+                Request::FindCoordinator {
+                    is_for_group: kind.unwrap_or(0) == 0,
+                }
             }
             Api::JoinGroup => Request::JoinGroup(join(it)?),
-            Api::SyncGroup => Request::SyncGroup { member: identity(it, 3)?, assignments: it.list(named_bytes)? },
+            Api::SyncGroup => Request::SyncGroup {
+                member: identity(it, 3)?,
+                assignments: it.list(named_bytes)?,
+            },
             Api::Heartbeat => Request::Heartbeat(identity(it, 3)?),
             Api::LeaveGroup => {
-                let (group, members) =
-                    (it.text()?, it.since(3, |it| it.list(|it| Ok((it.text()?, it.nullable_text()?))))?);
+                let (group, members) = (
+                    it.text()?,
+                    it.since(3, |it| it.list(|it| Ok((it.text()?, it.nullable_text()?))))?,
+                );
                 Request::LeaveGroup {
                     group,
                     members: members.map_or_else(|| it.text().map(|id| vec![(id, None)]), Ok)?,
@@ -183,28 +237,44 @@ impl<'a> Head<'a> {
                 topics: it.nullable_list(|it| Ok((it.text()?, it.list(Fields::i32)?)))?,
             },
             Api::ListGroups => Request::ListGroups,
-            Api::DescribeGroups => Request::DescribeGroups((it.list(Fields::text)?, it.since(3, Fields::bool)?).0),
+            Api::DescribeGroups => {
+                Request::DescribeGroups((it.list(Fields::text)?, it.since(3, Fields::bool)?).0)
+            }
             Api::DeleteGroups => Request::DeleteGroups(it.list(Fields::text)?),
             Api::CreateTopics => {
-                let (topics, _timeout_ms, is_dry_run) = (it.list(new_topic)?, it.i32()?, it.since(1, Fields::bool)?);
-                Request::CreateTopics { topics, is_dry_run: is_dry_run.unwrap_or(false) }
+                let (topics, _timeout_ms, is_dry_run) =
+                    (it.list(new_topic)?, it.i32()?, it.since(1, Fields::bool)?);
+                Request::CreateTopics {
+                    topics,
+                    is_dry_run: is_dry_run.unwrap_or(false),
+                }
             }
             Api::DeleteTopics => Request::DeleteTopics((it.list(Fields::text)?, it.i32()?).0),
             Api::CreatePartitions => {
-                let count = |it: &mut Fields<'a>| Ok(((it.text()?, it.i32()?), it.list(|it| it.list(Fields::i32))?).0);
+                let count = |it: &mut Fields<'a>| {
+                    Ok(((it.text()?, it.i32()?), it.list(|it| it.list(Fields::i32))?).0)
+                };
                 let (counts, _timeout_ms, is_dry_run) = (it.list(count)?, it.i32()?, it.bool()?);
                 Request::CreatePartitions { counts, is_dry_run }
             }
-            Api::DeleteRecords => Request::DeleteRecords((it.by_partition(Fields::i64)?, it.i32()?).0),
+            Api::DeleteRecords => {
+                Request::DeleteRecords((it.by_partition(Fields::i64)?, it.i32()?).0)
+            }
             Api::DescribeConfigs => {
-                let wanted = it.list(|it| Ok(((it.i8()?, it.text()?), it.nullable_list(Fields::text)?)))?;
-                it.since(1, Fields::bool).map(|_| Request::DescribeConfigs(wanted))?
+                let wanted =
+                    it.list(|it| Ok(((it.i8()?, it.text()?), it.nullable_list(Fields::text)?)))?;
+                it.since(1, Fields::bool)
+                    .map(|_| Request::DescribeConfigs(wanted))?
             }
             Api::AlterConfigs | Api::IncrementalAlterConfigs => {
                 let keeps_others = api == Api::IncrementalAlterConfigs;
                 let setting = if keeps_others { operation } else { setting };
                 let changes = it.list(|it| Ok(((it.i8()?, it.text()?), it.list(setting)?)))?;
-                Request::AlterConfigs { changes, keeps_others, is_dry_run: it.bool()? }
+                Request::AlterConfigs {
+                    changes,
+                    keeps_others,
+                    is_dry_run: it.bool()?,
+                }
             }
         };
         // Kafka passes over what follows a request, so some client may count on that.
@@ -213,8 +283,13 @@ impl<'a> Head<'a> {
 }
 
 fn metadata<'a>(it: &mut Fields<'a>) -> Decoded<Request<'a>> {
-    let topics = it.nullable_list(Fields::text)?.filter(|topics| it.version > 0 || !topics.is_empty());
-    Ok(Request::Metadata { topics, may_create: it.since(4, Fields::bool)?.unwrap_or(true) })
+    let topics = it
+        .nullable_list(Fields::text)?
+        .filter(|topics| it.version > 0 || !topics.is_empty());
+    Ok(Request::Metadata {
+        topics,
+        may_create: it.since(4, Fields::bool)?.unwrap_or(true),
+    })
 }
 
 fn fetch<'a>(it: &mut Fields<'a>) -> Decoded<Fetch<'a>> {
@@ -222,7 +297,11 @@ fn fetch<'a>(it: &mut Fields<'a>) -> Decoded<Fetch<'a>> {
         (it.i32()?, it.i32()?, it.i32()?, it.i32()?, it.i8()?);
     let session = it.since(7, |it| Ok((it.i32()?, it.i32()?)))?;
     let wanted = it.by_partition(|it| {
-        let (_leader_epoch, offset, _log_start) = (it.since(9, Fields::i32)?, it.i64()?, it.since(5, Fields::i64)?);
+        let (_leader_epoch, offset, _log_start) = (
+            it.since(9, Fields::i32)?,
+            it.i64()?,
+            it.since(5, Fields::i64)?,
+        );
         Ok((offset, it.i32()?))
     })?;
     Ok(Fetch {
@@ -236,7 +315,12 @@ fn fetch<'a>(it: &mut Fields<'a>) -> Decoded<Fetch<'a>> {
 
 fn identity<'a>(it: &mut Fields<'a>, instances_since: i16) -> Decoded<Identity<'a>> {
     let (group, generation, id) = (it.text()?, it.i32()?, it.text()?);
-    Ok(Identity { group, generation, id, instance: it.since(instances_since, Fields::nullable_text)?.flatten() })
+    Ok(Identity {
+        group,
+        generation,
+        id,
+        instance: it.since(instances_since, Fields::nullable_text)?.flatten(),
+    })
 }
 
 fn named_bytes<'a>(it: &mut Fields<'a>) -> Decoded<(&'a str, &'a [u8])> {
@@ -244,14 +328,29 @@ fn named_bytes<'a>(it: &mut Fields<'a>) -> Decoded<(&'a str, &'a [u8])> {
 }
 
 fn join<'a>(it: &mut Fields<'a>) -> Decoded<Join<'a>> {
-    let (group, session_ms, rebalance_ms, id) = (it.text()?, it.i32()?, it.since(1, Fields::i32)?, it.text()?);
-    let member = Identity { group, generation: -1, id, instance: it.since(5, Fields::nullable_text)?.flatten() };
+    let (group, session_ms, rebalance_ms, id) =
+        (it.text()?, it.i32()?, it.since(1, Fields::i32)?, it.text()?);
+    let member = Identity {
+        group,
+        generation: -1,
+        id,
+        instance: it.since(5, Fields::nullable_text)?.flatten(),
+    };
     let rebalance_ms = rebalance_ms.unwrap_or(session_ms);
-    Ok(Join { member, session_ms, rebalance_ms, protocol_type: it.text()?, protocols: it.list(named_bytes)? })
+    Ok(Join {
+        member,
+        session_ms,
+        rebalance_ms,
+        protocol_type: it.text()?,
+        protocols: it.list(named_bytes)?,
+    })
 }
 
 fn offset_commit<'a>(it: &mut Fields<'a>) -> Decoded<Request<'a>> {
-    let (member, _retention_ms) = (identity(it, 7)?, (it.version <= 4).then(|| it.i64()).transpose()?);
+    let (member, _retention_ms) = (
+        identity(it, 7)?,
+        (it.version <= 4).then(|| it.i64()).transpose()?,
+    );
     let offsets = it.by_partition(|it| {
         let (offset, _leader_epoch) = (it.i64()?, it.since(6, Fields::i32)?);
         Ok((offset, it.nullable_text()?.unwrap_or_default()))
@@ -262,7 +361,13 @@ fn offset_commit<'a>(it: &mut Fields<'a>) -> Decoded<Request<'a>> {
 fn new_topic<'a>(it: &mut Fields<'a>) -> Decoded<NewTopic<'a>> {
     let (name, partitions, replicas) = (it.text()?, it.i32()?, it.i16()?);
     let placements = it.list(|it| it.i32().and_then(|_| it.list(Fields::i32)))?;
-    Ok(NewTopic { name, partitions, replicas, placements, settings: it.list(setting)? })
+    Ok(NewTopic {
+        name,
+        partitions,
+        replicas,
+        placements,
+        settings: it.list(setting)?,
+    })
 }
 
 fn setting<'a>(it: &mut Fields<'a>) -> Decoded<Setting<'a>> {

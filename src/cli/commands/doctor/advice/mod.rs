@@ -13,7 +13,8 @@ const OLDEST_KERNEL: (u32, u32) = (5, 8);
 const AMPLE_DESCRIPTORS: u64 = 16_384;
 /// With less, an executor refuses to start.
 const LEAST_MEMLOCK_BYTES: u64 = 512 << 10;
-/// Each of a shard's three io_uring instances registers its 1 MiB of buffers, and some kernels count the queues too.
+/// Each of a shard's three io_uring instances registers its 1 MiB of buffers, and some kernels
+/// count the queues too.
 const SHARD_MEMLOCK_BYTES: u64 = 4 << 20;
 /// What the process may take beyond its budget: so much in all, and so much for each shard.
 const OVERHEAD_BYTES: u64 = 64 << 20;
@@ -59,27 +60,58 @@ pub struct Finding {
 
 impl Finding {
     fn new(check: &'static str, found: impl ToString) -> Self {
-        Self { check, status: Status::Ok, found: found.to_string(), advice: None }
+        Self {
+            check,
+            status: Status::Ok,
+            found: found.to_string(),
+            advice: None,
+        }
     }
 
     fn warn(self, advice: impl Into<String>) -> Self {
-        Self { status: Status::Warn, advice: Some(advice.into()), ..self }
+        Self {
+            status: Status::Warn,
+            advice: Some(advice.into()),
+            ..self
+        }
     }
 
     fn fail(self, advice: impl Into<String>) -> Self {
-        Self { status: Status::Fail, ..self.warn(advice) }
+        Self {
+            status: Status::Fail,
+            ..self.warn(advice)
+        }
     }
 }
 
 pub fn judge(it: &Readings) -> Vec<Finding> {
-    let checks = [kernel, io_uring, descriptors, memlock, governor, cpu_quota, memory, data_dir];
-    let of_disk = it.disk.iter().flat_map(|disk| [free_space(disk), sync_time(disk)]);
-    checks.iter().map(|check| check(it)).chain(of_disk).collect()
+    let checks = [
+        kernel,
+        io_uring,
+        descriptors,
+        memlock,
+        governor,
+        cpu_quota,
+        memory,
+        data_dir,
+    ];
+    let of_disk = it
+        .disk
+        .iter()
+        .flat_map(|disk| [free_space(disk), sync_time(disk)]);
+    checks
+        .iter()
+        .map(|check| check(it))
+        .chain(of_disk)
+        .collect()
 }
 
 fn kernel(it: &Readings) -> Finding {
     let finding = Finding::new("kernel", format!("Linux {}", it.kernel_release));
-    let mut numbers = it.kernel_release.split(|c: char| !c.is_ascii_digit()).map_while(|part| part.parse().ok());
+    let mut numbers = it
+        .kernel_release
+        .split(|c: char| !c.is_ascii_digit())
+        .map_while(|part| part.parse().ok());
     match numbers.next().zip(numbers.next()) {
         Some(version) if version < OLDEST_KERNEL => finding.fail("Move to Linux 5.8 or newer."),
         _ => finding,
@@ -87,7 +119,9 @@ fn kernel(it: &Readings) -> Finding {
 }
 
 fn io_uring(it: &Readings) -> Finding {
-    let Err(cause) = &it.io_uring else { return Finding::new("io_uring", "works") };
+    let Err(cause) = &it.io_uring else {
+        return Finding::new("io_uring", "works");
+    };
     Finding::new("io_uring", cause).fail(match it.io_uring_disabled {
         _ if lacks_memlock(it) => "Raise the memlock limit.",
         Some(1) => {
@@ -104,7 +138,11 @@ fn io_uring(it: &Readings) -> Finding {
 }
 
 fn descriptors(it: &Readings) -> Finding {
-    let finding = Finding::new("descriptors", it.descriptors.map_or("unlimited".to_owned(), |most| most.to_string()));
+    let finding = Finding::new(
+        "descriptors",
+        it.descriptors
+            .map_or("unlimited".to_owned(), |most| most.to_string()),
+    );
     match it.descriptors {
         Some(..AMPLE_DESCRIPTORS) => finding.warn(
             "Each connection takes one. Raise the limit with `ulimit -n 65536`, LimitNOFILE=65536 under systemd, or \
@@ -115,12 +153,18 @@ fn descriptors(it: &Readings) -> Finding {
 }
 
 fn lacks_memlock(it: &Readings) -> bool {
-    it.memlock_bytes.is_some_and(|bytes| bytes < LEAST_MEMLOCK_BYTES)
+    it.memlock_bytes
+        .is_some_and(|bytes| bytes < LEAST_MEMLOCK_BYTES)
 }
 
 fn memlock(it: &Readings) -> Finding {
-    let Some(bytes) = it.memlock_bytes else { return Finding::new("memlock", "unlimited") };
-    let (finding, wanted) = (Finding::new("memlock", ByteSize(bytes)), it.shards * SHARD_MEMLOCK_BYTES);
+    let Some(bytes) = it.memlock_bytes else {
+        return Finding::new("memlock", "unlimited");
+    };
+    let (finding, wanted) = (
+        Finding::new("memlock", ByteSize(bytes)),
+        it.shards * SHARD_MEMLOCK_BYTES,
+    );
     let fix = format!(
         "Raise the limit with `ulimit -l {}`, LimitMEMLOCK={wanted} under systemd, or `--ulimit memlock={wanted}` in \
          Docker.",
@@ -137,22 +181,42 @@ fn memlock(it: &Readings) -> Finding {
 
 fn governor(it: &Readings) -> Finding {
     if it.governors.is_empty() {
-        return Finding::new("governor", "none: this system does not set the cores' speed");
+        return Finding::new(
+            "governor",
+            "none: this system does not set the cores' speed",
+        );
     }
-    let finding = Finding::new("governor", Vec::from_iter(it.governors.iter().map(String::as_str)).join(", "));
-    if it.governors.iter().all(|governor| governor == "performance") {
+    let finding = Finding::new(
+        "governor",
+        Vec::from_iter(it.governors.iter().map(String::as_str)).join(", "),
+    );
+    if it
+        .governors
+        .iter()
+        .all(|governor| governor == "performance")
+    {
         return finding;
     }
-    finding.warn("A core that has slowed down answers late. Run `cpupower frequency-set -g performance`.")
+    finding.warn(
+        "A core that has slowed down answers late. Run `cpupower frequency-set -g performance`.",
+    )
 }
 
 fn cpu_quota(it: &Readings) -> Finding {
-    let Some(cpus) = it.cgroup.cpus else { return Finding::new("cpu_quota", "none") };
+    let Some(cpus) = it.cgroup.cpus else {
+        return Finding::new("cpu_quota", "none");
+    };
     let finding = Finding::new("cpu_quota", format!("{cpus:.2} CPUs for {}", shards(it)));
     if cpus < it.shards as f64 {
-        let fewer =
-            if cpus >= 1.0 { format!(", or give --cores no more than {}", cpus.floor()) } else { String::new() };
-        finding.warn(format!("Shards stall whenever the quota runs out. Raise it to {}{fewer}.", it.shards))
+        let fewer = if cpus >= 1.0 {
+            format!(", or give --cores no more than {}", cpus.floor())
+        } else {
+            String::new()
+        };
+        finding.warn(format!(
+            "Shards stall whenever the quota runs out. Raise it to {}{fewer}.",
+            it.shards
+        ))
     } else if it.longest_spin >= LONG_SPIN && cpus < it.shards as f64 + 1.0 {
         finding.warn("Spinning shards use up the quota, and then stall. Lower --spin, or set a cpuset and no quota.")
     } else {
@@ -163,12 +227,27 @@ fn cpu_quota(it: &Readings) -> Finding {
 fn memory(it: &Readings) -> Finding {
     let overhead = OVERHEAD_BYTES + it.shards * SHARD_OVERHEAD_BYTES;
     let peak = it.budget_bytes.saturating_add(overhead);
-    let needs = format!("a budget of {} on {} takes up to {}", ByteSize(it.budget_bytes), shards(it), ByteSize(peak));
-    let limits = [(it.cgroup.memory_bytes, "the cgroup"), (it.installed_bytes, "the machine")];
-    let Some((limit, owner)) = limits.into_iter().filter_map(|(bytes, owner)| Some((bytes?, owner))).min() else {
+    let needs = format!(
+        "a budget of {} on {} takes up to {}",
+        ByteSize(it.budget_bytes),
+        shards(it),
+        ByteSize(peak)
+    );
+    let limits = [
+        (it.cgroup.memory_bytes, "the cgroup"),
+        (it.installed_bytes, "the machine"),
+    ];
+    let Some((limit, owner)) = limits
+        .into_iter()
+        .filter_map(|(bytes, owner)| Some((bytes?, owner)))
+        .min()
+    else {
         return Finding::new("memory", needs);
     };
-    let finding = Finding::new("memory", format!("{needs}; {owner} has {}", ByteSize(limit)));
+    let finding = Finding::new(
+        "memory",
+        format!("{needs}; {owner} has {}", ByteSize(limit)),
+    );
     if peak <= limit {
         return finding;
     }
@@ -176,7 +255,10 @@ fn memory(it: &Readings) -> Finding {
         0 => String::new(),
         mib => format!(", or set --memory {mib}MiB"),
     };
-    finding.warn(format!("The kernel may kill the broker as its budget fills. Give {owner} {}{lower}.", ByteSize(peak)))
+    finding.warn(format!(
+        "The kernel may kill the broker as its budget fills. Give {owner} {}{lower}.",
+        ByteSize(peak)
+    ))
 }
 
 fn data_dir(it: &Readings) -> Finding {
@@ -191,9 +273,14 @@ fn data_dir(it: &Readings) -> Finding {
     let finding = Finding::new("data_dir", format!("{path}, on {}", disk.file_system));
     match disk.medium {
         Medium::Local => finding,
-        Medium::Memory => finding.warn("It is in memory, so a reboot loses every message. Set --data-dir on a disk."),
-        Medium::Overlay => finding.warn("It goes when the container is removed. Mount a volume there."),
-        Medium::Remote => finding.warn("Its syncs and locks are only as good as its server's. Use a local disk."),
+        Medium::Memory => finding
+            .warn("It is in memory, so a reboot loses every message. Set --data-dir on a disk."),
+        Medium::Overlay => {
+            finding.warn("It goes when the container is removed. Mount a volume there.")
+        }
+        Medium::Remote => {
+            finding.warn("Its syncs and locks are only as good as its server's. Use a local disk.")
+        }
     }
 }
 
@@ -202,12 +289,17 @@ fn free_space(disk: &Disk) -> Finding {
     if disk.free_bytes >= AMPLE_FREE_BYTES {
         return finding;
     }
-    finding.warn("Publishes are refused while the disk is full. Make room, or cap each topic with maxBytes.")
+    finding.warn(
+        "Publishes are refused while the disk is full. Make room, or cap each topic with maxBytes.",
+    )
 }
 
 fn sync_time(disk: &Disk) -> Finding {
     let (median_us, slowest_us) = (disk.median_sync.as_micros(), disk.slowest_sync.as_micros());
-    let finding = Finding::new("sync_time", format!("{median_us} µs at the median, and {slowest_us} µs at most"));
+    let finding = Finding::new(
+        "sync_time",
+        format!("{median_us} µs at the median, and {slowest_us} µs at most"),
+    );
     if disk.median_sync < SLOW_SYNC {
         return finding;
     }
@@ -218,7 +310,11 @@ fn sync_time(disk: &Disk) -> Finding {
 }
 
 fn shards(it: &Readings) -> String {
-    if it.shards == 1 { "1 shard".to_owned() } else { format!("{} shards", it.shards) }
+    if it.shards == 1 {
+        "1 shard".to_owned()
+    } else {
+        format!("{} shards", it.shards)
+    }
 }
 
 #[cfg(test)]
