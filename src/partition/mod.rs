@@ -9,8 +9,9 @@ mod apply;
 mod clock;
 mod collections;
 mod group;
-mod log;
 #[cfg(feature = "server")]
+mod invariants;
+mod log;
 mod preview;
 mod record;
 mod salvage;
@@ -189,8 +190,11 @@ pub struct Partition {
     repack_at: Time,
     /// What the last tick was allowed, for calls that index between ticks.
     room: Room,
-    /// Numbers this boot's leases, moves and random draws.
+    /// Numbers this boot's leases and random draws.
     serial: u64,
+    /// Numbers this boot's moves. Offers are far more frequent, and would use up the bits that
+    /// these have.
+    move_serial: u64,
     lease_wait: LeaseWait,
     outbox: Vec<Entry>,
 }
@@ -224,6 +228,7 @@ impl Partition {
             repack_at: Time::NEVER,
             room: Room::None,
             serial: 0,
+            move_serial: 0,
             lease_wait: LeaseWait::default(),
             outbox: Vec::new(),
         }

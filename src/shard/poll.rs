@@ -87,6 +87,7 @@ impl Shard {
         poll.serve(scratch);
         poll.file_answers();
         poll.start_movers();
+        poll.runtime.partition.debug_assert_counts();
 
         if is_idle_poll {
             poll.runtime.shrink();

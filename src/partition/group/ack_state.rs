@@ -175,10 +175,52 @@ impl AckState {
 
     /// How many messages have been handed out and have come back.
     pub fn waiting(&self) -> usize {
-        self.deliveries
-            .by_offset
-            .len()
-            .saturating_sub(self.deliveries.in_flight + self.deliveries.moves.len())
+        self.deliveries.by_offset.len() - self.deliveries.in_flight - self.deliveries.moves.len()
+    }
+
+    /// Counts every delivery again, and compares that with the counts and indexes that are kept.
+    pub fn assert_indexes(&self) {
+        let kept = &*self.deliveries;
+        let mut leased = 0;
+        let mut followers = 0;
+        let mut moving = 0;
+        let mut held_bytes = 0;
+        for (offset, delivery) in self.deliveries() {
+            assert!(
+                self.open.contains(*offset),
+                "{offset:?} is settled, and still has a delivery"
+            );
+            assert!(
+                *offset < kept.delivered_until,
+                "the delivery of {offset:?} cannot be found"
+            );
+            held_bytes += delivery.held_bytes();
+            match delivery.phase {
+                Phase::Leased { .. } => {
+                    leased += 1;
+                    followers += usize::from(delivery.follows);
+                }
+                Phase::Moving { sequence } => {
+                    moving += 1;
+                    assert_eq!(
+                        kept.moves.get(&sequence).map(|pending| pending.offset),
+                        Some(*offset)
+                    );
+                }
+                Phase::Waiting { .. } => {}
+            }
+        }
+        assert_eq!(kept.in_flight, leased, "the count of leases has drifted");
+        assert_eq!(
+            kept.followers.len(),
+            followers,
+            "the index of runs has drifted"
+        );
+        assert_eq!(kept.moves.len(), moving, "a move has no message");
+        assert_eq!(
+            kept.held_bytes, held_bytes,
+            "the size of what is held has drifted"
+        );
     }
 
     pub fn moves(&self) -> &BTreeMap<u64, PendingMove> {

@@ -40,7 +40,13 @@ impl Partition {
         cause: MoveCause,
         now: Time,
     ) {
-        let sequence = u64::from(self.boot.epoch.0) << SERIAL_BITS | self.next_serial();
+        self.move_serial += 1;
+        // A number in the next boot's range would make a target take that boot's moves for repeats.
+        assert!(
+            self.move_serial < 1 << SERIAL_BITS,
+            "this boot has run out of move numbers"
+        );
+        let sequence = u64::from(self.boot.epoch.0) << SERIAL_BITS | self.move_serial;
         self.log(
             Record::Move {
                 group: self.groups[at].id,

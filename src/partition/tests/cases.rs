@@ -7,7 +7,7 @@ use crate::model::config::{GroupConfig, Order, TopicConfig};
 use crate::model::ids::{GroupId, Offset};
 use crate::model::message::Message;
 use crate::model::packed::{Attributes, Packed, Packing};
-use crate::model::receipt::{LeaseOptions, Verdict};
+use crate::model::receipt::{LeaseOptions, Nack, Verdict};
 use crate::partition::MoveId;
 use crate::partition::Room;
 
@@ -124,4 +124,20 @@ fn reader_of_the_log_gets_past_each_block_of_replays_without_needing_the_next() 
     rig.restart();
     let stretch = rig.run_to_completion(|partition, _| partition.fetch(Offset::ZERO, Some(1000)));
     assert_eq!((stretch.runs.len(), stretch.next), (0, Offset(1)));
+}
+
+#[test]
+fn moves_of_a_later_boot_are_numbered_higher_however_many_offers_came_before() {
+    let mut rig = Rig::queue(GroupConfig::default());
+    rig.publish([Message::new("first"), Message::new("second")]);
+    // Seven months of a million offers a second.
+    rig.partition.serial = 1 << 45;
+    for _ in 0..2 {
+        let lease = rig.next().unwrap();
+        assert!(rig.say(&lease, Verdict::Nack(Nack::permanent().into())));
+        rig.restart();
+    }
+    let moves = rig.run_to_completion(|partition, _| partition.pending_moves(GROUP));
+    let in_order = Vec::from_iter(moves.iter().map(|moved| moved.message.offset()));
+    assert_eq!(in_order, [0, 1]);
 }
