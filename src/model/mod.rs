@@ -10,7 +10,6 @@ pub mod death;
 pub mod error;
 pub mod exchange;
 pub mod header;
-pub mod hex;
 pub mod ids;
 #[cfg(feature = "server")]
 pub mod json_schema;

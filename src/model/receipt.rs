@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use super::codec::{Codec, Reader, codec_struct};
 use super::error::{Error, Result};
-use super::hex;
 use super::ids::{Epoch, GroupId, Offset};
 use super::limits::{self, MAX_BATCH_BYTES, MAX_BATCH_MESSAGES, MAX_REASON_BYTES};
 use super::time::to_ms;
@@ -62,7 +61,7 @@ impl FromStr for Receipt {
 
     fn from_str(text: &str) -> Result<Self> {
         let parse = || {
-            let bytes = hex::decode(text)?;
+            let bytes = hex::decode(text).ok()?;
             let (fields, checksum) = bytes.split_last_chunk()?;
             (crc_fast::crc32_iscsi(fields) == u32::from_le_bytes(*checksum))
                 .then(|| Reader(fields).get().ok())?

@@ -16,8 +16,8 @@ use toml::{Table, Value};
 
 use super::{spelling, text};
 use crate::model::error::{Error, Result};
+use crate::model::limits;
 use crate::model::rights::Rights;
-use crate::model::{hex, limits};
 
 const KEYS: [&str; 7] = [
     "name",
@@ -205,9 +205,8 @@ impl User {
             (Some(secret), None) => (Some(secret.to_owned()), digest_of(secret.as_bytes())),
             (None, Some(digits)) => (
                 None,
-                hex::decode(digits.trim())
-                    .and_then(|it| it.try_into().ok())
-                    .ok_or_else(|| Error::invalid("secret_sha256 must be 64 hexadecimal digits"))?,
+                hex::FromHex::from_hex(digits.trim())
+                    .map_err(|_| Error::invalid("secret_sha256 must be 64 hexadecimal digits"))?,
             ),
             _ => {
                 return Err(Error::invalid(

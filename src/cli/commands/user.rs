@@ -13,7 +13,6 @@ use toml_edit::{Array, ArrayOfTables, DocumentMut, Table, value};
 use crate::cli::cannot;
 use crate::cli::output::table::{Column, table};
 use crate::cli::output::{json_line, note, print};
-use crate::model::hex;
 use crate::server::{Users, digest_of, text};
 use crate::{Error, ErrorKind, Result};
 
@@ -296,7 +295,7 @@ impl Keeping {
             user.remove("secret_sha256");
             user["secret"] = value(&secret);
         } else {
-            user["secret_sha256"] = value(hex::encode(&digest_of(secret.as_bytes())));
+            user["secret_sha256"] = value(hex::encode(digest_of(secret.as_bytes())));
         }
         Ok(secret)
     }

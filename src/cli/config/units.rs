@@ -63,34 +63,19 @@ pub fn rate(text: &str) -> Result<f64, String> {
 
 /// A time must name its zone, since a guess could be hours out.
 pub fn time(text: &str) -> Result<SystemTime, String> {
-    let parse = || {
-        let text = text.trim().to_uppercase();
-        let (clock, zone) = text.split_at(text.rfind(['Z', '+', '-'])?);
-        let seconds = if clock.matches(':').count() == 1 {
-            ":00"
-        } else {
-            ""
-        };
-        let clock =
-            humantime::parse_rfc3339_weak(&format!("{}{seconds}", clock.trim_end())).ok()?;
-        if zone == "Z" {
-            return Some(clock);
-        }
-        let (hours, minutes) = zone[1..].split_at_checked(2)?;
-        let (hours, minutes): (u8, u8) = (
-            hours.parse().ok()?,
-            minutes.trim_start_matches(':').parse().ok()?,
-        );
-        let shift = Duration::from_mins(u64::from(hours) * 60 + u64::from(minutes));
-        if zone.starts_with('+') {
-            clock.checked_sub(shift)
-        } else {
-            clock.checked_add(shift)
-        }
-    };
-    parse().ok_or_else(|| {
-        "write a time with its zone, as in 2030-01-31T09:00:00Z or 2030-01-31T10:00:00+01:00".into()
-    })
+    // The `date` command puts a space before the offset, which RFC 3339 does not allow.
+    let text = text
+        .trim()
+        .replace(" +", "+")
+        .replace(" -", "-")
+        .replace(" Z", "Z");
+    let timestamp = text.parse::<jiff::Timestamp>().ok();
+    timestamp
+        .and_then(|timestamp| timestamp.try_into().ok())
+        .ok_or_else(|| {
+            "write a time with its zone, as in 2030-01-31T09:00:00Z or 2030-01-31T10:00:00+01:00"
+                .into()
+        })
 }
 
 pub fn position(typed: &str) -> Result<Position, String> {
@@ -140,6 +125,8 @@ mod tests {
             "1970-01-02T00:00:00Z",
             "1970-01-02 01:30:00+01:30",
             "1970-01-01 19:00 -0500",
+            "1970-01-02t00:00z",
+            "1970-01-02 02:00:00+02",
         ] {
             assert_eq!(position(text), Ok(Position::TimeMs(86_400_000)), "{text}");
         }

@@ -19,7 +19,6 @@ use super::offsets::keeper_of;
 use super::session::Session;
 use super::wire::fields::{ByPartition, Out};
 use super::wire::request::{Identity, Join, subscribed_topics};
-use crate::model::hex;
 use crate::model::rights::Right;
 use crate::model::time::Time;
 use crate::server::random_bytes;
@@ -182,7 +181,7 @@ impl Session {
             format!(
                 "{:.200}-{}",
                 instance.unwrap_or(client_id),
-                hex::encode(&random_bytes::<16>())
+                hex::encode(random_bytes::<16>())
             )
         };
         let member = Member {

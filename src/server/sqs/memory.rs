@@ -10,7 +10,6 @@ use super::fault::{Code, Fault, Outcome};
 use super::moves::Tasks;
 use super::receive::Lease;
 use crate::blocking::lock;
-use crate::model::hex;
 use crate::model::ids::GroupId;
 use crate::model::receipt::Receipt;
 use crate::model::time::Time;
@@ -95,7 +94,7 @@ impl Default for Memory {
 impl Memory {
     /// It has the form of a UUID.
     pub(super) fn next_request_id(&self) -> String {
-        let count = hex::encode(&self.requests.fetch_add(1, Relaxed).to_be_bytes());
+        let count = hex::encode(self.requests.fetch_add(1, Relaxed).to_be_bytes());
         [&self.instance, "-", &count[..4], "-", &count[4..]].concat()
     }
 

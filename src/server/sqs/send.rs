@@ -16,7 +16,6 @@ use super::input::{Text, check_token};
 use super::queues::PURGED_AT;
 use crate::broker::{Producer, Queue};
 use crate::model::config::TopicConfig;
-use crate::model::hex;
 use crate::model::ids::MessageId;
 use crate::model::message::Message;
 use crate::model::rights::Right;
@@ -209,7 +208,7 @@ impl Target {
         match (group, dedupe_id) {
             (Some(group), id) if self.is_fifo => {
                 let id = id.map_or_else(
-                    || hex::encode(&digest_of(body.as_bytes())).into(),
+                    || hex::encode(digest_of(body.as_bytes())).into(),
                     Cow::Borrowed,
                 );
                 Ok(Message::new(body.0.into_owned())

@@ -9,7 +9,6 @@ use ring::hmac::{self, HMAC_SHA256, Key};
 
 use super::fault::{Code, Fault, Outcome};
 use super::query;
-use crate::model::hex;
 use crate::model::time::WallTime;
 use crate::server::connection_policy::{Caller, ConnectionPolicy};
 use crate::server::users::{User, digest_of};
@@ -173,7 +172,7 @@ impl Signature {
                 "'{name}' to be among its SignedHeaders"
             )));
         }
-        let request = hex::encode(&digest_of(&self.canonical_request(head, body)?));
+        let request = hex::encode(digest_of(&self.canonical_request(head, body)?));
         let secret = Key::new(
             HMAC_SHA256,
             format!("AWS4{}", user.secret.as_deref().unwrap_or_default()).as_bytes(),
@@ -244,7 +243,7 @@ impl Signature {
             format!(
                 "\n{}\n{}",
                 self.signed_headers,
-                hex::encode(&digest_of(body))
+                hex::encode(digest_of(body))
             )
             .bytes(),
         );

@@ -1,12 +1,16 @@
 //! The query protocol's replies, made from the JSON protocol's.
 
+use std::io;
+
+use quick_xml::events::{BytesDecl, BytesText, Event};
 use serde_json::{Map, Value, json};
 
 use super::content::is_allowed;
 use super::fault::Fault;
 
-const PROLOGUE: &str = r#"<?xml version="1.0" encoding="UTF-8"?>"#;
 const NAMESPACE: &str = "http://queue.amazonaws.com/doc/2012-11-05/";
+
+type Writer = quick_xml::Writer<Vec<u8>>;
 
 pub fn reply(action: &str, json: &[u8], request_id: &str) -> Vec<u8> {
     let output: Value = serde_json::from_slice(json).expect("every action gives JSON");
@@ -18,7 +22,12 @@ pub fn reply(action: &str, json: &[u8], request_id: &str) -> Vec<u8> {
 }
 
 pub fn fault(fault: &Fault, request_id: &str) -> Vec<u8> {
-    let error = json!({"Type": fault.culprit(), "Code": fault.legacy_code(), "Message": fault.message, "Detail": {}});
+    let error = json!({
+        "Type": fault.culprit(),
+        "Code": fault.legacy_code(),
+        "Message": fault.message,
+        "Detail": {},
+    });
     document(
         "ErrorResponse",
         "",
@@ -27,83 +36,96 @@ pub fn fault(fault: &Fault, request_id: &str) -> Vec<u8> {
 }
 
 fn document(root: &str, action: &str, members: [(&str, Value); 2]) -> Vec<u8> {
-    let mut writer = Writer {
-        out: format!(r#"{PROLOGUE}<{root} xmlns="{NAMESPACE}">"#),
-        action,
-    };
-    members
-        .iter()
-        .for_each(|(name, value)| writer.element(name, value));
-    (writer.out + "</" + root + ">").into()
-}
-
-struct Writer<'a> {
-    out: String,
-    action: &'a str,
-}
-
-impl Writer<'_> {
-    fn element(&mut self, name: &str, value: &Value) {
-        self.within(name, |this| match value {
-            Value::Object(members) => members
+    let mut out = Writer::new(Vec::new());
+    let mut write = || {
+        out.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
+        let root = out
+            .create_element(root)
+            .with_attribute(("xmlns", NAMESPACE));
+        root.write_inner_content(|out| {
+            members
                 .iter()
-                .for_each(|(name, value)| this.member(name, value)),
-            Value::String(text) => this.text(text),
-            other => this.out += &other.to_string(),
-        });
-    }
+                .try_for_each(|(name, value)| element(out, action, name, value))
+        })
+        .map(drop)
+    };
+    write().expect("writing to memory cannot fail");
+    out.into_inner()
+}
 
-    fn within(&mut self, name: &str, content: impl FnOnce(&mut Self)) {
-        self.out.extend(["<", name, ">"]);
-        content(self);
-        self.out.extend(["</", name, ">"]);
-    }
+fn element(out: &mut Writer, action: &str, name: &str, value: &Value) -> io::Result<()> {
+    let content = |out: &mut Writer| match value {
+        Value::Object(members) => members
+            .iter()
+            .try_for_each(|(name, value)| member(out, action, name, value)),
+        Value::String(string) => text(out, string),
+        other => text(out, &other.to_string()),
+    };
+    out.create_element(name)
+        .write_inner_content(content)
+        .map(drop)
+}
 
-    /// Lists and maps have no element of their own, and their items have other names than in JSON.
-    fn member(&mut self, name: &str, value: &Value) {
-        match (name, value) {
-            ("Attributes", Value::Object(entries)) => self.map(("Attribute", "Name"), entries),
-            ("MessageAttributes", Value::Object(entries)) => {
-                self.map(("MessageAttribute", "Name"), entries)
-            }
-            ("Tags", Value::Object(entries)) => self.map(("Tag", "Key"), entries),
-            (_, Value::Array(items)) => {
-                let item_name = match name {
-                    "Messages" => "Message".to_owned(),
-                    "QueueUrls" | "queueUrls" => "QueueUrl".to_owned(),
-                    "Failed" => "BatchResultErrorEntry".to_owned(),
-                    _ => format!("{}ResultEntry", self.action),
-                };
-                items.iter().for_each(|item| self.element(&item_name, item));
-            }
-            _ => self.element(name, value),
+/// Lists and maps have no element of their own, and their items have other names than in JSON.
+fn member(out: &mut Writer, action: &str, name: &str, value: &Value) -> io::Result<()> {
+    match (name, value) {
+        ("Attributes", Value::Object(entries)) => map(out, "Attribute", "Name", entries),
+        ("MessageAttributes", Value::Object(entries)) => {
+            map(out, "MessageAttribute", "Name", entries)
         }
-    }
-
-    fn map(&mut self, (entry_name, key_name): (&str, &str), entries: &Map<String, Value>) {
-        for (key, value) in entries {
-            self.within(entry_name, |this| {
-                this.within(key_name, |this| this.text(key));
-                this.element("Value", value);
-            });
+        ("Tags", Value::Object(entries)) => map(out, "Tag", "Key", entries),
+        (_, Value::Array(items)) => {
+            let item_name = match name {
+                "Messages" => "Message".to_owned(),
+                "QueueUrls" | "queueUrls" => "QueueUrl".to_owned(),
+                "Failed" => "BatchResultErrorEntry".to_owned(),
+                _ => format!("{action}ResultEntry"),
+            };
+            items
+                .iter()
+                .try_for_each(|item| element(out, action, &item_name, item))
         }
+        _ => element(out, action, name, value),
     }
+}
 
-    fn text(&mut self, text: &str) {
-        for character in text.chars() {
-            match character {
-                '&' => self.out += "&amp;",
-                '<' => self.out += "&lt;",
-                '>' => self.out += "&gt;",
-                // A parser would turn a bare one into a line feed, and the body's checksum would
-                // fail.
-                '\r' => self.out += "&#xD;",
-                other => self.out.push(if is_allowed(other) {
-                    other
-                } else {
-                    char::REPLACEMENT_CHARACTER
-                }),
-            }
-        }
+fn map(
+    out: &mut Writer,
+    entry_name: &str,
+    key_name: &str,
+    entries: &Map<String, Value>,
+) -> io::Result<()> {
+    for (key, value) in entries {
+        out.create_element(entry_name).write_inner_content(|out| {
+            out.create_element(key_name)
+                .write_inner_content(|out| text(out, key))?;
+            element(out, "", "Value", value)
+        })?;
+    }
+    Ok(())
+}
+
+/// XML 1.0 has no way to write most control characters, so they are replaced.
+fn text(out: &mut Writer, text: &str) -> io::Result<()> {
+    let text = text.replace(|character| !is_allowed(character), "\u{FFFD}");
+    // SQS spells a carriage return in hexadecimal.
+    let escaped = quick_xml::escape::partial_escape(&*text).replace("&#13;", "&#xD;");
+    out.write_event(Event::Text(BytesText::from_escaped(escaped)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A parser would turn a bare carriage return into a line feed, and the body's checksum would
+    /// fail.
+    #[test]
+    fn body_stays_text() {
+        let json = json!({"Messages": [{"Body": "<a>&\r\n\u{1}"}]}).to_string();
+        let xml = String::from_utf8(reply("ReceiveMessage", json.as_bytes(), "1")).unwrap();
+        assert!(
+            xml.contains("<Message><Body>&lt;a&gt;&amp;&#xD;\n\u{FFFD}</Body></Message>"),
+            "{xml}"
+        );
     }
 }

@@ -5,7 +5,6 @@ use ring::hmac::{self, HMAC_SHA256, Key};
 use serde_json::{Value, json};
 
 use super::{ADMIN, CONSUME, NAME, Needs, Outcome, PUBLISH, Scene, user_with};
-use crate::model::hex;
 use crate::model::rights::Right;
 use crate::server::sqs::ACTIONS;
 use crate::server::users::digest_of;
@@ -110,7 +109,7 @@ impl Signed {
                 "host:{}\nx-amz-date:{date}\nx-amz-target:AmazonSQS.{}\n",
                 scene.sqs, self.action
             );
-            let hash = |text: &str| hex::encode(&digest_of(text.as_bytes()));
+            let hash = |text: &str| hex::encode(digest_of(text.as_bytes()));
             let signed = format!(
                 "AWS4-HMAC-SHA256\n{date}\n{scope}\n{}",
                 hash(&format!(
@@ -124,7 +123,7 @@ impl Signed {
                     .to_vec()
             };
             let signature = hex::encode(
-                &scope
+                scope
                     .split('/')
                     .chain([&*signed])
                     .fold(format!("AWS4{secret}").into(), sign),
