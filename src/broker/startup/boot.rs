@@ -208,7 +208,7 @@ async fn commit_generation(
     }
     match shard.take_reserve(false).await {
         Err(error) if error.kind() == ErrorKind::DiskFull => {
-            drop(shard.release_reserve(&error).await?)
+            shard.release_reserve(&error).await?;
         }
         outcome => outcome?,
     }

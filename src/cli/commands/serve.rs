@@ -12,6 +12,9 @@ use crate::cli::output::logging::start_logging;
 use crate::server::{Listener, Server, Tls};
 use crate::{Broker, Error, ErrorKind, Result};
 
+/// The manual shows this name in the log, so it does not follow the module's path.
+const LOG_TARGET: &str = "tolva::cli::serve";
+
 /// Run the broker.
 ///
 /// Flags beat TOLVA_* variables, which beat the file given by --config.
@@ -50,16 +53,16 @@ impl Serve {
             .map_err(unhandled)?;
         let server = builder.start(&broker, listeners)?;
         let (version, shards) = (env!("CARGO_PKG_VERSION"), broker.shared().shard_count());
-        tracing::info!(version, shards, data_dir = %settings.data_dir().display(), "the broker is open");
+        tracing::info!(target: LOG_TARGET, version, shards, data_dir = %settings.data_dir().display(), "the broker is open");
         urls.iter()
-            .for_each(|url| tracing::info!("listening on {url}"));
+            .for_each(|url| tracing::info!(target: LOG_TARGET, "listening on {url}"));
 
         wait_for_end(&broker, signals, || {
             reload(&settings, &server, tls.as_ref())
         });
         server.stop();
         broker.close()?;
-        tracing::info!("stopped");
+        tracing::info!(target: LOG_TARGET, "stopped");
         Ok(())
     }
 }
@@ -73,7 +76,7 @@ fn wait_for_end(broker: &Broker, mut signals: Signals, reload: impl Fn()) {
     });
     for signal in signals.forever() {
         if signal != SIGHUP {
-            return tracing::info!(signal = signal_name(signal), "shutting down");
+            return tracing::info!(target: LOG_TARGET, signal = signal_name(signal), "shutting down");
         }
         reload();
     }
@@ -87,8 +90,8 @@ fn reload(settings: &Settings, server: &Server, tls: Option<&Tls>) {
         .map(|users| server.set_users(&users?));
     for (what, outcome) in [("users", users), ("certificate", tls.map(Tls::reload))] {
         match outcome {
-            Some(Ok(())) => tracing::info!("reloaded the {what}"),
-            Some(Err(error)) => tracing::error!(%error, "kept the old {what}"),
+            Some(Ok(())) => tracing::info!(target: LOG_TARGET, "reloaded the {what}"),
+            Some(Err(error)) => tracing::error!(target: LOG_TARGET, %error, "kept the old {what}"),
             None => {}
         }
     }

@@ -13,12 +13,12 @@ type Parsed = Result<Value, String>;
 /// Defines a set of flags. Each has its help, its field in the API, and how it is read.
 macro_rules! flags {
     ($flags:ident, $heading:literal {$(
-        #[doc = $help:literal] $name:ident = $field:literal, $shape:literal, $parser:expr;
+        $(#[doc = $help:literal])+ $name:ident = $field:literal, $shape:literal, $parser:expr;
     )+}) => {
         #[derive(clap::Args, Serialize)]
         #[command(next_help_heading = $heading)]
         pub struct $flags {$(
-            #[doc = $help]
+            $(#[doc = $help])+
             #[arg(long, value_name = $shape, value_parser = $parser, ignore_case = true)]
             #[arg(hide_possible_values = $shape == "YES|NO")]
             #[serde(rename = $field, skip_serializing_if = "Option::is_none")]
