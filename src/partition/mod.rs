@@ -9,9 +9,9 @@ mod apply;
 mod clock;
 mod collections;
 mod group;
-#[cfg(feature = "server")]
 mod invariants;
 mod log;
+#[cfg(feature = "server")]
 mod preview;
 mod record;
 mod salvage;
