@@ -17,7 +17,8 @@ use crate::model::rights::Right;
 use crate::model::stored::Published;
 use crate::model::time::WallTime;
 use crate::partition::{FetchResult, Search};
-use crate::shard::{Call, DurabilityWait, PartitionHandle, Refusal, Usage};
+use crate::shard::operation;
+use crate::shard::{PartitionHandle, Refusal, Usage};
 
 /// A batch may be this many seconds' worth of a topic's publish rate, and no more, or its producer
 /// would give up first.
@@ -48,11 +49,7 @@ impl Topic {
         // A repeat takes no room.
         let count = Packed::split(&packed).count() as u64;
         if let Some(turn) = turn.filter(|_| !matches!(refusal, Refusal::Backlog))
-            && let Some(first) = handle
-                .call(Call::default(), move |it, _| {
-                    Ok(it.number_turn(turn, count).ok())
-                })
-                .await?
+            && let Some(first) = handle.call(operation::NumberBatch { turn, count }).await?
             && let Some(repeat) = admission::find_repeat(&handle, None, [first]).await?
         {
             return Ok(repeat);
@@ -117,7 +114,10 @@ impl Topic {
     ) -> Result<FetchResult> {
         self.require(Right::Consume)?;
         self.handle(partition)?
-            .call(Call::default(), move |it, _| it.fetch(from, most_bytes))
+            .call(operation::Fetch {
+                from,
+                max_bytes: most_bytes,
+            })
             .await
     }
 
@@ -129,9 +129,7 @@ impl Topic {
         end: Offset,
     ) -> Result<Option<Offset>> {
         self.handle(partition)?
-            .call(Call::default(), move |it, _| {
-                Ok(it.retained().last_below(end))
-            })
+            .call(operation::FindLastOffset { end })
             .await
     }
 
@@ -146,37 +144,23 @@ impl Topic {
         time_ms: u64,
     ) -> Result<Option<(Offset, WallTime)>> {
         self.require(Right::Consume)?;
-        let mut search = Search::by_event_time(time_ms);
-        self.handle(partition)?
-            .call(Call::default(), move |it, _| {
-                it.find_time(&mut search, WallTime::from_ms(time_ms))
-            })
-            .await
+        let find = operation::FindEventTime {
+            search: Search::by_event_time(time_ms),
+            time: WallTime::from_ms(time_ms),
+        };
+        self.handle(partition)?.call(find).await
     }
 
     /// Drops the messages below `end` that are not leased. Returns where the partition starts now.
     pub(crate) async fn trim(&self, partition: u32, end: u64) -> Result<Offset> {
         self.require(Right::Admin)?;
-        let (call, mut before) = (
-            Call {
-                recalls: true,
-                durability: DurabilityWait::Promised,
-                group: None,
-            },
-            None,
-        );
-        let trimming = self.handle(partition)?.call(call, move |it, now| {
-            let before = *before.get_or_insert(it.retained().len());
-            it.trim(Offset(end), now).map(|()| {
-                (
-                    it.offsets().start,
-                    before.saturating_sub(it.retained().len()),
-                )
-            })
-        });
-        let (start, dropped) = trimming.await?;
-        self.audit("trim", None, dropped);
-        Ok(Offset(start))
+        let trim = operation::Trim {
+            end: Offset(end),
+            retained_before: None,
+        };
+        let trimmed = self.handle(partition)?.call(trim).await?;
+        self.audit("trim", None, trimmed.dropped);
+        Ok(trimmed.start)
     }
 }
 

@@ -9,13 +9,7 @@ use super::{Group, Topic};
 use crate::model::error::Result;
 use crate::model::rights::Right;
 use crate::partition::StoredPosition;
-use crate::shard::{Call, DurabilityWait};
-
-const DURABLY: Call = Call {
-    group: None,
-    recalls: false,
-    durability: DurabilityWait::Promised,
-};
+use crate::shard::operation;
 
 impl Topic {
     /// It takes only the right to consume, and creates the group if need be. So the caller must
@@ -35,13 +29,12 @@ impl Topic {
         };
         loop {
             let id = group.id();
-            let metadata = metadata.to_owned();
-            if !handle
-                .call(DURABLY, move |it, now| {
-                    Ok(it.set_position(id, offset, &metadata, now))
-                })
-                .await?
-            {
+            let set = operation::SetPosition {
+                group: id,
+                offset,
+                metadata: metadata.to_owned(),
+            };
+            if !handle.call(set).await? {
                 return Ok(());
             }
             // A group with no position may have been deleted meanwhile. The catalog's writer knows
@@ -72,7 +65,7 @@ impl Topic {
             return Ok(None);
         };
         self.handle(partition)?
-            .call(Call::default(), move |it, _| Ok(it.position(id).cloned()))
+            .call(operation::GetPosition { group: id })
             .await
     }
 }
@@ -84,9 +77,7 @@ impl Group {
         let topic = self.topic();
         let id = self.id();
         let are_gone = topic
-            .ask_all(DURABLY, move |it, now| {
-                Ok(it.forget_stale_position(id, age_ms, now))
-            })
+            .ask_all(operation::ForgetStalePosition { group: id, age_ms })
             .await?;
         if !are_gone.contains(&false) {
             topic

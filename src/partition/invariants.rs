@@ -1,6 +1,7 @@
 //! What must be true of a partition between commands.
 //!
-//! Debug builds check this, so the tests and the simulator stop where a count first drifts from what it counts.
+//! Debug builds check this, so the tests and the simulator stop where a count first drifts from
+//! what it counts.
 
 use super::Partition;
 use crate::model::ids::Offset;

@@ -11,7 +11,6 @@ mod collections;
 mod group;
 mod invariants;
 mod log;
-#[cfg(feature = "server")]
 mod preview;
 mod record;
 mod salvage;
@@ -40,7 +39,7 @@ pub use self::transaction::prepared_writes::{PreparedWrite, TransactionAttemptId
 pub use self::transaction::records::{
     Participant, Stage, TransactionKey, TransactionKeyRef, TransactionRecord,
 };
-pub use record::{Entry, MoveCause, MoveId, Record};
+pub use record::{Entry, MoveCause, MoveId, MoveSource, Record};
 pub use snapshot::Snapshot;
 
 use self::collections::lazy::Lazy;
@@ -53,7 +52,6 @@ use self::log::evict::Sweeps;
 use self::log::overflow::DelayIndex;
 use self::log::ring::Ring;
 use self::log::sequences::Sequences;
-use self::record::MoveSource;
 use self::transaction::prepared_writes::PreparedWrites;
 use self::transaction::records::TransactionRecords;
 use crate::model::clock::Aging;

@@ -12,6 +12,7 @@ mod ingress;
 mod latency;
 mod maintenance;
 mod meter;
+pub mod operation;
 mod persistence;
 mod poll;
 mod promise;
@@ -26,14 +27,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::ingress::admission::{Refusal, TopicAdmission, Usage};
-pub use self::ingress::handle::{BATCH_BYTES, BATCH_MESSAGES, Call, PartitionHandle};
+pub use self::ingress::handle::{BATCH_BYTES, BATCH_MESSAGES, PartitionHandle};
 pub use self::persistence::backup_guard::BackupGuard;
 pub use self::persistence::store::{Sizes, disk_full};
 pub use budget::Budget;
 pub use delivery::{Claim, DeliveryQueue, Leased, Patience};
 pub use latency::{BUCKET_ENDS_US, ByLatency, Distribution, Latency};
 pub use promise::Promise;
-pub use runtime::{DurabilityWait, PartitionSpec};
+pub use runtime::PartitionSpec;
 pub use shared::{Command, Shared, Tuning};
 
 use self::persistence::store::Store;

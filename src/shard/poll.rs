@@ -12,6 +12,7 @@ use super::delivery::dispatcher::{Dispatcher, Scratch};
 use super::ingress::handle::{BATCH_MESSAGES, PendingOperation};
 use super::latency::Latency;
 use super::maintenance::account;
+use super::operation::Reply;
 use super::persistence::journal_writer::BatchSequence;
 use super::persistence::store::{Store, disk_full};
 use super::runtime::{Awaiting, DurabilityWait, Intake, Outbox, PartitionRuntime, PendingReply};
@@ -207,55 +208,61 @@ impl PartitionPoll<'_> {
     }
 
     fn run_operations(&mut self) {
-        for mut operation in std::mem::take(&mut self.runtime.operations) {
-            let PendingOperation {
-                call,
-                work,
-                has_stalled,
-            } = &mut operation;
-            let is_missing = call
-                .group
-                .is_some_and(|group| !self.runtime.partition.has_group(group));
-            if call.recalls {
-                self.runtime.recall_offers(self.turn.now);
-            }
-            // Only once, or a call that itself needs a damaged message would read it for ever.
-            if call.recalls && !*has_stalled {
-                self.runtime
-                    .reading
-                    .iter_mut()
-                    .for_each(|reading| reading.faults.clear());
-                self.runtime
-                    .dispatchers
-                    .iter()
-                    .for_each(|dispatcher| dispatcher.queue.clear_fault());
-            }
-            let mut outcome = match is_missing {
-                true => work(Err(Error::new(
-                    ErrorKind::NotFound,
-                    "the group has been deleted",
-                ))),
-                false => work(Ok((&mut self.runtime.partition, self.turn.now))),
-            };
-            if let Err(Stall::Absent(offset)) = outcome
-                && let Some(fault) =
-                    PartitionRuntime::fault_at(self.runtime.reading.as_deref(), offset)
-            {
-                outcome = work(Err(fault));
-            }
-            match outcome {
-                Ok(answer) => self
-                    .outbox
-                    .push(call.durability, PendingReply::Answer(answer)),
+        for mut pending in std::mem::take(&mut self.runtime.operations) {
+            match self.try_operation(&mut pending) {
+                Ok(outcome) => {
+                    let durability = pending.operation.requirements().durability;
+                    let send = move || drop(pending.reply.send(outcome));
+                    self.outbox
+                        .push(durability, PendingReply::Answer(Box::new(send)));
+                }
+                // It only waits for a change, and its caller no longer does.
+                Err(Stall::Ahead) if pending.reply.is_disconnected() => {}
                 Err(stall) => {
-                    // Offers are made again while it waits.
-                    call.recalls |= stall == Stall::Offered;
-                    *has_stalled = true;
+                    pending.has_met_offer |= stall == Stall::Offered;
+                    pending.has_stalled = true;
                     self.resolve_stall(stall);
-                    self.runtime.operations.push(operation);
+                    self.runtime.operations.push(pending);
                 }
             }
         }
+    }
+
+    /// Returns what to reply, unless the operation has stalled.
+    fn try_operation(
+        &mut self,
+        pending: &mut PendingOperation,
+    ) -> Result<Result<Reply, Error>, Stall> {
+        let requirements = pending.operation.requirements();
+        let runtime = &mut *self.runtime;
+        if requirements.recalls || pending.has_met_offer {
+            runtime.recall_offers(self.turn.now);
+        }
+        // Only once, or an operation that itself needs a damaged message would read it for ever.
+        if requirements.recalls && !pending.has_stalled {
+            if let Some(reading) = &mut runtime.reading {
+                reading.faults.clear();
+            }
+            for dispatcher in &runtime.dispatchers {
+                dispatcher.queue.clear_fault();
+            }
+        }
+        if requirements
+            .group
+            .is_some_and(|group| !runtime.partition.has_group(group))
+        {
+            return Ok(Err(Error::new(
+                ErrorKind::NotFound,
+                "the group has been deleted",
+            )));
+        }
+        let outcome = pending.operation.run(&mut runtime.partition, self.turn.now);
+        if let Err(Stall::Absent(offset)) = outcome
+            && let Some(fault) = PartitionRuntime::fault_at(runtime.reading.as_deref(), offset)
+        {
+            return Ok(Err(fault));
+        }
+        outcome.map(Ok)
     }
 
     fn serve(&mut self, scratch: &mut Scratch) {

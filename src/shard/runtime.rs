@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::delivery::DeliveryQueue;
 use super::delivery::dispatcher::Dispatcher;
 use super::ingress::admission::Usage;
-use super::ingress::handle::{Answer, PartitionHandle, PendingOperation};
+use super::ingress::handle::{PartitionHandle, PendingOperation};
 use super::ingress::overflow::LastArrival;
 use super::latency::Tier;
 use super::persistence::journal_writer::BatchSequence;
@@ -47,7 +47,8 @@ pub enum DurabilityWait {
 pub enum PendingReply {
     Appended(Resolver<Appended>, Appended, Intake),
     Settled(Resolver<Vec<u32>>, Vec<u32>),
-    Answer(Answer),
+    /// The reply to an operation or to a consumer's request, which this sends.
+    Answer(Box<dyn FnOnce() + Send>),
 }
 
 /// A batch that has been taken from the mailbox.

@@ -27,7 +27,7 @@ type Job = Box<dyn FnOnce(&Rc<Shard>) + Send>;
 pub enum Command {
     /// Something waits at one of the partition's edges.
     Poll(PartitionId),
-    Call(PartitionId, PendingOperation),
+    Call(PartitionId, Box<PendingOperation>),
     Run(Job),
     /// The broker has been closed, or has failed.
     Stop,

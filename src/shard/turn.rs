@@ -80,7 +80,7 @@ impl Shard {
                     .map(|runtime| self.schedule(runtime)),
             ),
             Command::Call(id, operation) => {
-                self.touch(id, |runtime| runtime.operations.push(operation));
+                self.touch(id, |runtime| runtime.operations.push(*operation));
             }
             Command::Run(start) => start(self),
             Command::Stop => self.begin_closing(),

@@ -449,3 +449,22 @@ fn run_of_one_key_is_acked_in_a_group_and_large_messages_arrive_whole() {
             .eq([b"2", b"1", b"0"].map(|body| body.repeat(50_000)))
     );
 }
+
+#[tokio::test]
+async fn every_prepared_transaction_is_listed_however_many_there_are() {
+    let data = Data::new();
+    let broker = data.open();
+    // Each of the eight coordinators gets more than it lists at a time.
+    let ids = Vec::from_iter((0..2400).map(|number| format!("order-{number:04}")));
+    let prepare =
+        |id: &String| broker.prepare_async(Transaction::new().id(id), CheckBack::default());
+    futures_util::future::try_join_all(ids.iter().map(prepare))
+        .await
+        .unwrap();
+    let listed = |after, limit| {
+        let statuses = broker.prepared_transactions(after, limit).unwrap();
+        Vec::from_iter(statuses.into_iter().map(|status| status.id.unwrap()))
+    };
+    assert_eq!(listed("", usize::MAX), ids);
+    assert_eq!(listed("order-0009", 3), ids[10..13]);
+}

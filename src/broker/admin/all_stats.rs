@@ -16,12 +16,12 @@ use crate::broker::Broker;
 use crate::broker::directory::{Directory, Key, TopicState};
 use crate::broker::transactions::NAMESPACE as INTERNAL_NAMESPACE;
 use crate::model::error::Result;
-use crate::model::ids::GroupId;
 use crate::model::stats::{GroupStats, TopicStats};
 use crate::model::time::Time;
-use crate::partition::{Partition, Stall};
+use crate::partition::Partition;
 use crate::runtime::Host;
-use crate::shard::{Call, Shard};
+use crate::shard::Shard;
+use crate::shard::operation::{self, GroupRef};
 use crate::storage::GroupRecord;
 
 /// How many topics, or how many partitions' groups, are looked at before the core's other work has
@@ -157,25 +157,19 @@ async fn learn_ages(page: &[Arc<TopicState>], counts: &[Count]) {
         .zip(counts)
         .flat_map(|(state, count)| count.ageless.iter().map(move |at| (state, *at)));
     let ask = |(state, (partition, group)): (&Arc<TopicState>, (usize, usize))| {
-        let record = &state.groups[group].0;
-        let id = record.id;
-        let age_ms = age_reader(record);
-        let call = Call {
-            group: Some(id).filter(|_| !record.is_position()),
-            ..Call::default()
-        };
-        state.handles[partition].call(call, move |it, now| age_ms(it, id, now))
+        let group = group_ref(&state.groups[group].0);
+        state.handles[partition].call(operation::GetOldestAge { group })
     };
     for batch in Vec::from_iter(ageless).chunks(STEP) {
         join_all(batch.iter().copied().map(ask)).await;
     }
 }
 
-fn age_reader(group: &GroupRecord) -> fn(&mut Partition, GroupId, Time) -> Result<u64, Stall> {
+fn group_ref(group: &GroupRecord) -> GroupRef {
     if group.is_position() {
-        Partition::position_age_ms
+        GroupRef::Position(group.id)
     } else {
-        Partition::oldest_visible_age_ms
+        GroupRef::Ordinary(group.id)
     }
 }
 
@@ -198,7 +192,7 @@ impl Count {
                     Partition::group_counts
                 };
                 count.groups[at] = counts(partition, group.id);
-                match age_reader(group)(partition, group.id, now) {
+                match group_ref(group).oldest_age_ms(partition, now) {
                     Ok(age_ms) => count.groups[at].oldest_visible_age_ms = age_ms,
                     Err(_) => count.ageless.push((partition.id().index as usize, at)),
                 }

@@ -8,7 +8,8 @@ use crate::model::limits::{self, MAX_BATCH_BYTES, MAX_BATCH_MESSAGES};
 use crate::model::page::{Cursor, MessagePage};
 use crate::model::stored::StoredMessage;
 use crate::partition::Page;
-use crate::shard::{Call, PartitionHandle};
+use crate::shard::PartitionHandle;
+use crate::shard::operation;
 
 /// A page ends once it has this much. One more message then keeps it within the limit of a reply.
 const PAGE_BYTES: usize = MAX_BATCH_BYTES / 4;
@@ -39,15 +40,12 @@ pub async fn read_partition(
         0,
     );
     while !page.is_last && page.messages.len() < most && bytes < PAGE_BYTES {
-        let from = page.next;
         let part = handle
-            .call(
-                Call {
-                    group,
-                    ..Call::default()
-                },
-                move |partition, _| partition.read(group, from, most.max(64)),
-            )
+            .call(operation::Read {
+                group,
+                from: page.next,
+                max_messages: most.max(64),
+            })
             .await?;
         (page.next, page.is_last) = (part.next, part.is_last);
         for message in part.messages.into_iter().filter(&keep) {

@@ -15,9 +15,9 @@ use crate::model::error::Result;
 use crate::model::rights::Right;
 use crate::model::selection::Selection;
 use crate::model::stats::TopicStats;
-use crate::partition::{Partition, Search};
+use crate::partition::Search;
 use crate::router::{ExchangeChange, ExchangeRecord, Router};
-use crate::shard::Call;
+use crate::shard::operation;
 
 const MAX_LISTED_GROUPS: usize = 20;
 
@@ -123,11 +123,7 @@ impl Topic {
             unsettled,
             ..
         } = self.preview_purge().await?;
-        let prepared = self
-            .ask_all(Call::default(), |partition, _| {
-                Ok(partition.prepared_usage().messages)
-            })
-            .await?;
+        let prepared = self.ask_all(operation::CountPreparedMessages {}).await?;
         let mut orphaned_dead_letters = 0;
         for group in self.groups() {
             orphaned_dead_letters += group.count_replayable().await;
@@ -195,17 +191,13 @@ impl Topic {
 
     /// What the topic holds now, and how many of those messages it would keep from `start` on.
     async fn count_kept(&self, start: Position, retention: Retention) -> Result<(TopicStats, u64)> {
-        let mut search = Search::new(start);
-        let count = move |partition: &mut Partition, _| {
-            let start = partition.locate(&mut search)?;
-            Ok((
-                partition.topic_counts(),
-                partition.count_kept(start, retention),
-            ))
+        let count = operation::CountKept {
+            start: Search::new(start),
+            retention,
         };
         let mut held = TopicStats::default();
         let mut kept = 0;
-        for (partition_held, partition_kept) in self.ask_all(Call::default(), count).await? {
+        for (partition_held, partition_kept) in self.ask_all(count).await? {
             held.absorb(partition_held);
             kept += partition_kept;
         }
@@ -250,21 +242,13 @@ impl Group {
         to: Position,
     ) -> Result<Preview> {
         self.topic().require(Right::Admin)?;
-        let id = self.id();
-        let call = self.call_for_either_kind(self.call())?;
-        let count_skipped = if self.is_position() {
-            Partition::count_skipped_by_position
-        } else {
-            Partition::count_skipped
-        };
-        let mut search = Search::new(to);
-        let count = move |partition: &mut Partition, _| {
-            let end = partition.locate(&mut search)?;
-            Ok(count_skipped(partition, id, end))
+        let count = operation::CountSkipped {
+            group: self.to_ref()?,
+            to: Search::new(to),
         };
         Ok(Preview::of_messages(match partition {
-            Some(partition) => self.topic().handle(partition)?.call(call, count).await?,
-            None => self.topic().ask_all(call, count).await?.into_iter().sum(),
+            Some(partition) => self.topic().handle(partition)?.call(count).await?,
+            None => self.topic().ask_all(count).await?.into_iter().sum(),
         }))
     }
 

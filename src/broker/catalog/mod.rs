@@ -26,7 +26,8 @@ use crate::model::error::{ErrorKind, Result};
 use crate::model::ids::{GroupId, TopicId};
 use crate::model::rights::Right;
 use crate::partition::Boot;
-use crate::shard::{Call, Command, Shard};
+use crate::shard::operation;
+use crate::shard::{Command, Shard};
 use crate::storage::{CatalogFile, CatalogRecord, ConfigInterner, Generation};
 
 /// The most changes that share one sync.
@@ -252,7 +253,7 @@ impl Writer {
         join_all(
             in_effect
                 .iter()
-                .map(|handle| handle.call(Call::default(), |_, _| Ok(()))),
+                .map(|handle| handle.call(operation::Barrier {})),
         )
         .await;
         answers

@@ -17,6 +17,8 @@ use crate::model::config::{
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::TopicId;
 use crate::model::limits;
+#[cfg(feature = "server")]
+use crate::shard::operation;
 use crate::storage::{CatalogRecord, GroupRecord, TopicRecord};
 
 pub struct Plan {
@@ -96,12 +98,9 @@ impl Writer {
             #[cfg(feature = "server")]
             Declaration::NoUnusedPosition(id) => {
                 let handles = current.iter().flat_map(|state| state.handles.iter());
-                let in_use = handles.map(|handle| {
-                    handle.call(Default::default(), move |it, _| {
-                        Ok(it.position(id).is_some())
-                    })
-                });
-                if !try_join_all(in_use).await?.contains(&true) {
+                let positions =
+                    handles.map(|handle| handle.call(operation::GetPosition { group: id }));
+                if try_join_all(positions).await?.iter().all(Option::is_none) {
                     let deleted = groups.extract_if(.., |group| group.id == id);
                     records.extend(deleted.map(|group| CatalogRecord::DeleteGroup {
                         topic: group.topic,

@@ -26,7 +26,8 @@ use crate::model::message::Via;
 use crate::model::packed::{Attributes, Packing};
 use crate::model::stored::DeadLetter;
 use crate::partition::{Move, MoveCause, MoveId};
-use crate::shard::{Call, DurabilityWait, PartitionHandle, Refusal, Usage};
+use crate::shard::operation;
+use crate::shard::{PartitionHandle, Refusal, Usage};
 
 /// How long a move that is held up waits before it looks at the settings again.
 const RETRY: Duration = Duration::from_millis(500);
@@ -88,13 +89,7 @@ pub async fn hand_over(broker: Broker, source: Arc<PartitionHandle>, group: Grou
 async fn step(group: &Group, source: &PartitionHandle) -> Result<bool> {
     let (id, exchange) = (group.id(), group.config().dead_letter_exchange);
     let moves = source
-        .call(
-            Call {
-                durability: DurabilityWait::Synced,
-                ..group.call()
-            },
-            move |it, _| it.pending_moves(id),
-        )
+        .call(operation::GetPendingMoves { group: id })
         .await?;
     let mut routed_moves = moves
         .into_iter()
@@ -128,14 +123,16 @@ async fn step(group: &Group, source: &PartitionHandle) -> Result<bool> {
         .collect();
     if targets.is_empty() && matches!(destination_key, DestinationKey::Home(_)) {
         source
-            .tell(group.upheaval(), move |it, now| {
-                it.cancel_moves(id, &sequences, now)
+            .call(operation::CancelMoves {
+                group: id,
+                sequences,
             })
             .await?;
     } else if done > 0 {
         source
-            .tell(group.call(), move |it, now| {
-                it.finish_moves(id, &sequences, now)
+            .call(operation::FinishMoves {
+                group: id,
+                sequences,
             })
             .await?;
     }
@@ -272,16 +269,10 @@ async fn send(
     target: &Target,
     routed_moves: &[RoutedMove],
 ) -> Result<usize> {
-    let (origin, synced) = (
-        (group.id(), source.id().index),
-        Call {
-            durability: DurabilityWait::Synced,
-            ..Call::default()
-        },
-    );
+    let origin = (group.id(), source.id().index);
     let last_arrival = target
         .handle
-        .call(synced, move |it, _| Ok(it.last_arrival(origin)))
+        .call(operation::GetLastArrival { source: origin })
         .await?;
     let arrived = routed_moves.partition_point(|it| it.moved.sequence <= last_arrival);
     if arrived > 0 {
@@ -321,14 +312,12 @@ async fn send(
     };
     drop(blocked);
     let packed = Bytes::from(packed.into_boxed_slice());
-    let accept = Call {
-        group: target.audience,
-        ..synced
-    };
     target
         .handle
-        .tell(accept, move |it, now| {
-            it.accept_moves(last, packed.clone(), now)
+        .call(operation::AcceptMoves {
+            audience: target.audience,
+            last,
+            packed,
         })
         .await?;
     Ok(count)

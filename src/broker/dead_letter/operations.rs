@@ -16,7 +16,7 @@ use crate::model::rights::Right;
 use crate::model::selection::Selection;
 use crate::model::stored::StoredMessage;
 use crate::model::time::Time;
-use crate::partition::{Partition, Stall};
+use crate::shard::operation;
 
 const BATCH: usize = 256;
 /// Moves take a few syncs. One that takes this long has found its target full.
@@ -152,10 +152,9 @@ impl Group {
         let has_arrived = moving == 0 || self.await_moves(Duration::from_millis(50)).await?;
         let mut count = if has_arrived { 0 } else { moving };
         if let Ok(Some(queue)) = self.dead_letter_queue() {
-            let id = queue.id();
             let depths = queue
                 .topic()
-                .ask_all(queue.call(), move |partition, _| Ok(partition.staying(id)))
+                .ask_all(operation::CountStaying { group: queue.id() })
                 .await;
             count += depths.unwrap_or_default().into_iter().sum::<u64>();
         }
@@ -172,21 +171,17 @@ impl Group {
         if self.is_position() {
             return Ok(true);
         }
-        let (id, mut last) = (self.id(), None);
-        let has_moved = move |partition: &mut Partition, _| {
-            let last = *last.get_or_insert_with(|| partition.last_move(id));
-            if partition.has_moved_through(id, last) {
-                Ok(())
-            } else {
-                Err(Stall::Ahead)
-            }
-        };
         let moved: Vec<_> = self
             .topic()
             .state()
             .handles
             .iter()
-            .map(|handle| handle.call(self.call(), has_moved))
+            .map(|handle| {
+                handle.call(operation::AwaitMoves {
+                    group: self.id(),
+                    last: None,
+                })
+            })
             .collect();
         match select(
             pin!(try_join_all(moved)),
@@ -263,11 +258,25 @@ impl Group {
                             .unwrap_or(Duration::MAX);
                     shared.sleep(due - shared.now()).await?;
                 }
-                let dispose = move |partition: &mut Partition, now| match fate {
-                    Fate::Replay => partition.replay_dead_letters(holder, &page.messages, now),
-                    Fate::Discard => partition.discard(holder, &page.messages, now),
+                let letters = page.messages;
+                tally.count += match fate {
+                    Fate::Replay => {
+                        handle
+                            .call(operation::ReplayDeadLetters {
+                                group: holder,
+                                letters,
+                            })
+                            .await?
+                    }
+                    Fate::Discard => {
+                        handle
+                            .call(operation::DiscardDeadLetters {
+                                group: holder,
+                                letters,
+                            })
+                            .await?
+                    }
                 };
-                tally.count += handle.call(queue.upheaval(), dispose).await?;
                 if fate == Fate::Replay && !queue.await_moves(MOVES_PATIENCE).await? {
                     let (topic, count) = (self.topic().name(), tally.count);
                     let advice = "they go in as it makes room, and the rest are still dead letters";

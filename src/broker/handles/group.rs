@@ -14,9 +14,9 @@ use crate::model::ids::{GroupId, Offset};
 use crate::model::page::{Cursor, MessagePage};
 use crate::model::rights::Right;
 use crate::model::stats::{GroupOffsets, GroupStats};
-use crate::model::time::Time;
-use crate::partition::{Partition, Search, Stall};
-use crate::shard::{Call, DeliveryQueue, DurabilityWait};
+use crate::partition::Search;
+use crate::shard::DeliveryQueue;
+use crate::shard::operation::{self, GroupRef};
 use crate::storage::GroupRecord;
 
 /// How many turns stats wait for a partition that is still indexing its delays.
@@ -126,26 +126,12 @@ impl Group {
 
     /// The group's stats. They cost the same at any depth.
     pub async fn stats_async(&self) -> Result<GroupStats> {
-        let (id, mut turns) = (self.id(), 0..COUNTING_TURNS);
-        let is_position = self.is_position;
-        let stats = move |partition: &mut Partition, now| {
-            if is_position {
-                let oldest_visible_age_ms = partition.position_age_ms(id, now)?;
-                let topic = partition.topic_stats(now);
-                return Ok(GroupStats {
-                    oldest_visible_age_ms,
-                    topic,
-                    ..partition.position_counts(id)
-                });
-            }
-            if turns.next().is_some() {
-                partition.count_delays(id, now)?;
-            }
-            partition.group_stats(id, now)
-        };
         let parts = self
             .topic
-            .ask_all(self.call_for_either_kind(self.call())?, stats)
+            .ask_all(operation::GetGroupStats {
+                group: self.to_ref()?,
+                indexing_turns: COUNTING_TURNS,
+            })
             .await?;
         let mut sum = GroupStats::default();
         parts.into_iter().for_each(|part| sum.absorb(part));
@@ -157,34 +143,19 @@ impl Group {
     /// The one stat, which needs no message to be read and no dead letter to be waited for.
     #[cfg(feature = "server")]
     pub(crate) async fn count_visible(&self) -> Result<u64> {
-        let (id, mut turns) = (self.id(), 0..COUNTING_TURNS);
-        let count = move |partition: &mut Partition, now| {
-            turns
-                .next()
-                .map_or(Ok(()), |_| partition.count_delays(id, now))?;
-            Ok(partition.group_counts(id).visible)
+        let count = operation::CountVisible {
+            group: self.id(),
+            indexing_turns: COUNTING_TURNS,
         };
-        Ok(self
-            .topic
-            .ask_all(self.call(), count)
-            .await?
-            .into_iter()
-            .sum())
+        Ok(self.topic.ask_all(count).await?.into_iter().sum())
     }
 
     /// How far the group has come in each partition.
     pub async fn offsets_async(&self) -> Result<Vec<GroupOffsets>> {
-        let id = self.id();
-        let offsets_of = if self.is_position {
-            Partition::position_offsets
-        } else {
-            Partition::group_offsets
-        };
         self.topic
-            .ask_all(
-                self.call_for_either_kind(self.call())?,
-                move |partition, _| Ok(offsets_of(partition, id)),
-            )
+            .ask_all(operation::GetGroupOffsets {
+                group: self.to_ref()?,
+            })
             .await
     }
 
@@ -215,19 +186,11 @@ impl Group {
     /// Drops every message that the group has yet to settle, leased ones too. Returns how many.
     pub async fn purge_async(&self) -> Result<u64> {
         self.topic.require(Right::Admin)?;
-        let id = self.id();
-        let is_position = self.is_position;
-        let purge = move |partition: &mut Partition, now| {
-            if !is_position {
-                return Ok(partition.purge(Some(id), now));
-            }
-            let lag = partition.position_offsets(id).lag;
-            partition.seek_position(id, partition.committed(), now);
-            Ok(lag)
-        };
         let purged = self
             .topic
-            .ask_all(self.call_for_either_kind(self.upheaval())?, purge)
+            .ask_all(operation::PurgeGroup {
+                group: self.to_ref()?,
+            })
             .await?
             .into_iter()
             .sum();
@@ -239,12 +202,9 @@ impl Group {
     #[cfg(feature = "server")]
     pub(crate) async fn purge_waiting(&self) -> Result<u64> {
         self.topic.require(Right::Admin)?;
-        let id = self.id();
         let purged = self
             .topic
-            .ask_all(self.upheaval(), move |partition, now| {
-                Ok(partition.clear(id, now))
-            })
+            .ask_all(operation::PurgeWaiting { group: self.id() })
             .await?;
         Ok(purged.into_iter().sum()).inspect(|purged| self.audit("purge", *purged))
     }
@@ -255,7 +215,7 @@ impl Group {
         self.topic.require(Right::Admin)?;
         let lag = self
             .topic
-            .ask_all(self.call_for_either_kind(self.upheaval())?, self.seeker(to))
+            .ask_all(self.seek_to(to)?)
             .await?
             .into_iter()
             .sum();
@@ -270,28 +230,17 @@ impl Group {
             "seek",
             self.topic
                 .handle(partition)?
-                .call(self.call_for_either_kind(self.upheaval())?, self.seeker(to))
+                .call(self.seek_to(to)?)
                 .await?,
         );
         Ok(())
     }
 
-    /// A call that seeks, and gives the lag afterwards.
-    fn seeker(
-        &self,
-        to: Position,
-    ) -> impl FnMut(&mut Partition, Time) -> Result<u64, Stall> + Clone + use<> {
-        let (id, mut search) = (self.id(), Search::new(to));
-        let is_position = self.is_position;
-        move |partition, now| {
-            let offset = partition.locate(&mut search)?;
-            if is_position {
-                partition.seek_position(id, offset, now);
-                return Ok(partition.position_offsets(id).lag);
-            }
-            partition.seek(id, offset, now);
-            Ok(partition.group_offsets(id).lag)
-        }
+    fn seek_to(&self, to: Position) -> Result<operation::Seek> {
+        Ok(operation::Seek {
+            group: self.to_ref()?,
+            to: Search::new(to),
+        })
     }
 
     /// Deletes the group. Its consumers get [`ErrorKind::NotFound`].
@@ -323,34 +272,14 @@ impl Group {
         &self.queue
     }
 
-    pub(in crate::broker) fn call(&self) -> Call {
-        Call {
-            group: Some(self.id()),
-            ..Call::default()
-        }
-    }
-
-    /// For a call that changes which messages the group has.
-    pub(in crate::broker) fn upheaval(&self) -> Call {
-        Call {
-            recalls: true,
-            durability: DurabilityWait::Promised,
-            ..self.call()
-        }
-    }
-
-    /// A partition knows only of its ordinary groups, so the catalog is asked whether a position
-    /// still exists.
-    pub(in crate::broker) fn call_for_either_kind(&self, call: Call) -> Result<Call> {
+    /// How an operation names the group. A partition knows only of its ordinary groups, so the
+    /// catalog is asked whether a position still exists.
+    pub(in crate::broker) fn to_ref(&self) -> Result<GroupRef> {
         if !self.is_position {
-            return Ok(call);
+            return Ok(GroupRef::Ordinary(self.id()));
         }
         match self.topic.state().group_by_id(self.id()) {
-            Some(_) => Ok(Call {
-                group: None,
-                recalls: false,
-                ..call
-            }),
+            Some(_) => Ok(GroupRef::Position(self.id())),
             None => Err(Error::new(
                 ErrorKind::NotFound,
                 "the group has been deleted",

@@ -18,9 +18,10 @@ use crate::model::page::ReadPage;
 use crate::model::rights::Right;
 use crate::model::routing;
 use crate::model::stats::{PartitionOffsets, TopicStats};
-use crate::model::time::{Time, WallTime};
-use crate::partition::{Partition, Search, Stall};
-use crate::shard::{Call, DurabilityWait, PartitionHandle};
+use crate::model::time::WallTime;
+use crate::partition::Search;
+use crate::shard::PartitionHandle;
+use crate::shard::operation::{self, Request};
 
 /// How many keys a topic's stats list.
 const HOTTEST_KEYS: usize = 10;
@@ -107,18 +108,12 @@ impl Topic {
 
     /// The topic's stats. They cost the same at any depth.
     pub async fn stats_async(&self) -> Result<TopicStats> {
-        Ok(self.sum_stats(
-            self.ask_all(Call::default(), |partition, now| {
-                Ok(partition.topic_stats(now))
-            })
-            .await?,
-        ))
+        Ok(self.sum_stats(self.ask_all(operation::GetTopicStats {}).await?))
     }
 
     /// The offsets that each partition holds.
     pub async fn offsets_async(&self) -> Result<Vec<PartitionOffsets>> {
-        self.ask_all(Call::default(), |partition, _| Ok(partition.offsets()))
-            .await
+        self.ask_all(operation::GetOffsets {}).await
     }
 
     /// Reads up to `max_messages` of what a partition retains from `from` on. It needs no group,
@@ -166,15 +161,8 @@ impl Topic {
 
     /// Waits until a partition has a message at or after `from`.
     pub(crate) async fn await_messages(&self, partition: u32, from: Offset) -> Result<()> {
-        let has_more = move |it: &mut Partition, _| {
-            if it.has_messages_from(from) {
-                Ok(())
-            } else {
-                Err(Stall::Ahead)
-            }
-        };
         self.handle(partition)?
-            .call(Call::default(), has_more)
+            .call(operation::AwaitMessages { from })
             .await
     }
 
@@ -200,13 +188,8 @@ impl Topic {
     /// Drops every message, for every group, leased ones too. Returns how many.
     pub async fn purge_async(&self) -> Result<u64> {
         self.require(Right::Admin)?;
-        let call = Call {
-            recalls: true,
-            durability: DurabilityWait::Promised,
-            group: None,
-        };
         let purged = self
-            .ask_all(call, |partition, now| Ok(partition.purge(None, now)))
+            .ask_all(operation::PurgeTopic {})
             .await?
             .into_iter()
             .sum();
@@ -317,17 +300,16 @@ impl Topic {
             .ok_or_else(|| routing::no_such_partition(partition, handles.len() as u32))
     }
 
-    /// Runs `work` on every partition.
-    pub(in crate::broker) async fn ask_all<T: Send + 'static>(
+    /// Sends one operation to every partition.
+    pub(in crate::broker) async fn ask_all<R: Request + Clone>(
         &self,
-        call: Call,
-        work: impl FnMut(&mut Partition, Time) -> Result<T, Stall> + Clone + Send + 'static,
-    ) -> Result<Vec<T>> {
+        request: R,
+    ) -> Result<Vec<R::Reply>> {
         let answers: Vec<_> = self
             .state()
             .handles
             .iter()
-            .map(|handle| handle.call(call, work.clone()))
+            .map(|handle| handle.call(request.clone()))
             .collect();
         try_join_all(answers).await
     }
@@ -372,9 +354,8 @@ pub(in crate::broker) fn locate(
     handle: &PartitionHandle,
     position: Position,
 ) -> impl Future<Output = Result<Offset>> + use<> {
-    let mut search = Search::new(position);
-    handle.call(Call::default(), move |partition, _| {
-        partition.locate(&mut search)
+    handle.call(operation::Locate {
+        search: Search::new(position),
     })
 }
 

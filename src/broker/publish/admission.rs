@@ -13,9 +13,8 @@ use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::message::Sequence;
 use crate::model::packed::FRAMING_BYTES;
 use crate::model::stored::Published;
-use crate::shard::{
-    Call, DurabilityWait, PartitionHandle, Promise, Refusal, TopicAdmission, Usage, disk_full,
-};
+use crate::shard::operation;
+use crate::shard::{PartitionHandle, Promise, Refusal, TopicAdmission, Usage, disk_full};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Wait {
@@ -108,15 +107,10 @@ pub async fn find_repeat(
     dedupe_key: Option<Vec<u8>>,
     sequences: impl IntoIterator<Item = Sequence>,
 ) -> Result<Option<Confirm<Published>>> {
-    let (call, sequences) = (
-        Call {
-            durability: DurabilityWait::Promised,
-            ..Call::default()
-        },
-        Vec::from_iter(sequences),
-    );
-    let repeat = handle.call(call, move |partition, now| {
-        Ok(partition.repeat_of(dedupe_key.as_deref(), &sequences, now))
+    let sequences = Vec::from_iter(sequences);
+    let repeat = handle.call(operation::FindRepeat {
+        dedupe_key,
+        sequences,
     });
     Ok(repeat
         .await?

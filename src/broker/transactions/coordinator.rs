@@ -16,7 +16,8 @@ use crate::model::transaction::Transaction;
 use crate::partition::{
     Participant, Stage, TransactionAttemptId, TransactionKey, TransactionKeyRef, TransactionRecord,
 };
-use crate::shard::{Call, DurabilityWait, PartitionHandle};
+use crate::shard::PartitionHandle;
+use crate::shard::operation::{self, LockOutcome};
 
 /// A client cannot name it, since a control character is allowed in no name.
 pub const NAMESPACE: &str = "\0";
@@ -24,12 +25,6 @@ const TOPIC: &str = "transactions";
 const PARTITIONS: u32 = 8;
 /// Starts the key of a transaction that has no id, for the same reason.
 const NO_ID: char = '\0';
-
-const SYNCED: Call = Call {
-    group: None,
-    recalls: false,
-    durability: DurabilityWait::Synced,
-};
 
 #[derive(Clone)]
 pub struct Coordinator {
@@ -111,29 +106,8 @@ impl Coordinator {
             .clone()
             .run(self.handle.shard(), move |_| async move {
                 let handle = self.handle.clone();
-                let Self {
-                    broker: caller,
-                    key: own,
-                    scope,
-                    ..
-                } = self.clone();
-                let entering =
-                    handle.call(
-                        Call::default(),
-                        move |partition, _| match ownership::resolve(
-                            &caller,
-                            &own,
-                            &scope,
-                            partition.transactions_with_id(&own),
-                        ) {
-                            Ok(key) => partition
-                                .lock_transaction(&key)
-                                .map(|known| Ok((key, known))),
-                            Err(error) => Ok(Err(error)),
-                        },
-                    );
-                let (leaving, known) = entering.await??;
-                self.key = leaving.clone();
+                let known = self.lock().await?;
+                let key = self.key.clone();
                 let allowed = known.as_ref().map_or(Ok(()), |record| {
                     ownership::require_sight(&self.broker, record)
                 });
@@ -142,12 +116,7 @@ impl Coordinator {
                     work(self, known).await
                 }
                 .await;
-                handle
-                    .tell(Call::default(), move |partition, _| {
-                        partition.unlock_transaction(&leaving)
-                    })
-                    .await
-                    .ok();
+                handle.call(operation::UnlockTransaction { key }).await.ok();
                 // Whoever waits for the lock has tried in that same poll, and perhaps too early.
                 handle.notify();
                 outcome
@@ -205,18 +174,45 @@ impl Coordinator {
             since: self.broker.shared().clock.reading(),
             ..record.clone()
         });
-        self.file(&record, SYNCED).await.map(|()| record)
+        self.store(&record).await.map(|()| record)
     }
 
-    pub fn file(
-        &self,
-        record: &Arc<TransactionRecord>,
-        call: Call,
-    ) -> impl Future<Output = Result<()>> + use<> {
-        let record = record.clone();
-        self.handle.tell(call, move |partition, now| {
-            partition.store_transaction(record.clone(), now)
+    /// Decides whose transaction the id means, sets `key` to that, and locks it. Returns its
+    /// record.
+    ///
+    /// That decision depends on all users' records with this id. It is first made as if there were
+    /// none, and made again for as long as the partition has other records than it assumed.
+    async fn lock(&mut self) -> Result<Option<Arc<TransactionRecord>>> {
+        let mut expected = Vec::new();
+        loop {
+            let resolved =
+                ownership::resolve(&self.broker, &self.key, &self.scope, expected.iter());
+            let lock = operation::LockTransaction {
+                id: self.key.clone(),
+                expected,
+                key: resolved.as_ref().ok().cloned(),
+            };
+            match self.handle.call(lock).await? {
+                LockOutcome::Changed(current) => expected = current,
+                LockOutcome::Locked(record) => {
+                    self.key = resolved?;
+                    return Ok(record);
+                }
+            }
+        }
+    }
+
+    fn store(&self, record: &Arc<TransactionRecord>) -> impl Future<Output = Result<()>> + use<> {
+        self.handle.call(operation::StoreTransaction {
+            record: record.clone(),
         })
+    }
+
+    /// Stores a record whose check-back has been sent, without waiting for a sync.
+    pub async fn store_checked(&self, record: Arc<TransactionRecord>) -> Result<()> {
+        self.handle
+            .call(operation::StoreCheckedTransaction { record })
+            .await
     }
 
     /// The second phase, if the transaction has been decided and is not yet closed. It may be
@@ -242,8 +238,9 @@ impl Coordinator {
             let concluded = match commits {
                 true => {
                     handle
-                        .call(SYNCED, move |partition, now| {
-                            Ok(partition.commit_write(attempt, has_id, now))
+                        .call(operation::CommitWrite {
+                            attempt,
+                            remembers: has_id,
                         })
                         .await
                 }
@@ -271,12 +268,12 @@ impl Coordinator {
         if has_id {
             // The participants remember where their messages went until this is synced, so the
             // caller need not wait for it.
-            let filed = self.file(&closed, SYNCED);
+            let stored = self.store(&closed);
             drop(
                 self.broker
                     .shared()
                     .run(self.handle.shard(), move |_| async move {
-                        filed.await?;
+                        stored.await?;
                         Ok(join_all(
                             handles
                                 .iter()
@@ -287,8 +284,8 @@ impl Coordinator {
                     }),
             );
         } else {
-            drop(self.handle.tell(Call::default(), move |partition, now| {
-                partition.drop_transaction(record.key.clone(), now)
+            drop(self.handle.call(operation::DropTransaction {
+                key: record.key.clone(),
             }));
         }
         Ok(closed)

@@ -17,7 +17,8 @@ use crate::model::error::Result;
 use crate::model::message::Message;
 use crate::model::time::Time;
 use crate::partition::{Stage, TransactionKeyRef, TransactionRecord};
-use crate::shard::{Call, Shard};
+use crate::shard::Shard;
+use crate::shard::operation;
 
 /// How long a start waits for decided transactions to take effect. Only a full disk makes them take
 /// longer.
@@ -39,10 +40,9 @@ pub async fn resume(broker: &Broker, shard: &Rc<Shard>) -> Result<()> {
     let (mut open, mut finishing) = (BTreeSet::new(), Vec::new());
     for handle in coordinator::handles(broker) {
         let records = handle
-            .call(Call::default(), |it, _| {
-                Ok(Vec::from_iter(
-                    it.open_transactions(&TransactionKeyRef::default()),
-                ))
+            .call(operation::ListOpenTransactions {
+                first: TransactionKeyRef::default(),
+                limit: usize::MAX,
             })
             .await?;
         open.extend(records.iter().map(|record| record.attempt));
@@ -101,8 +101,8 @@ async fn check_due(broker: &Broker, now: Time) -> Result<Time> {
     let mut next = Time::NEVER;
     for handle in coordinator::handles(broker) {
         let checks = handle
-            .call(Call::default(), |it, _| {
-                Ok(Vec::from_iter(it.checks().take(CHECKS_AT_ONCE)))
+            .call(operation::ListChecks {
+                limit: CHECKS_AT_ONCE,
             })
             .await?;
         // If any is due, there may be more behind it.
@@ -145,12 +145,9 @@ async fn ask(coordinator: Coordinator, known: Option<Arc<TransactionRecord>>) ->
         }
     };
     coordinator
-        .file(
-            &Arc::new(TransactionRecord {
-                stage: Stage::Prepared { check_at, queue },
-                ..TransactionRecord::clone(&record)
-            }),
-            Call::default(),
-        )
+        .store_checked(Arc::new(TransactionRecord {
+            stage: Stage::Prepared { check_at, queue },
+            ..TransactionRecord::clone(&record)
+        }))
         .await
 }

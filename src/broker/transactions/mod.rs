@@ -33,8 +33,12 @@ use crate::model::stored::Published;
 use crate::model::transaction::{
     CheckBack, Transaction, TransactionState, TransactionStatus, check_id,
 };
+use crate::partition::TransactionKeyRef;
 use crate::partition::{Stage, TransactionAttemptId, TransactionKey, TransactionRecord};
-use crate::shard::Call;
+use crate::shard::{PartitionHandle, operation};
+
+/// How many records a listing takes from a partition at a time.
+const LIST_PAGE_RECORDS: usize = 256;
 
 /// What a broker's transactions share.
 #[derive(Default)]
@@ -218,20 +222,7 @@ impl Broker {
         });
         let mut records = Vec::new();
         for handle in coordinator::handles(self) {
-            let first = first.clone();
-            let caller = self.borrowed();
-            let page = handle.call(Call::default(), move |partition, _| {
-                let open = partition
-                    .open_transactions(&first)
-                    .take_while(|record| record.key.namespace == first.namespace);
-                let is_listed = |record: &Arc<TransactionRecord>| {
-                    record.key.id != first.id
-                        && ownership::is_prepared(record)
-                        && ownership::may_see(&caller, record)
-                };
-                Ok(with_first_ids(open.filter(is_listed), limit))
-            });
-            records.extend(page.await?);
+            records.extend(self.list_prepared(&handle, &first, limit).await?);
         }
         records.sort_unstable_by(|one, other| one.key.cmp(&other.key));
         Ok(with_first_ids(records.into_iter(), limit)
@@ -240,12 +231,43 @@ impl Broker {
             .collect())
     }
 
+    /// One partition's prepared transactions that the caller may see, for at least `limit` ids
+    /// after `after`.
+    async fn list_prepared(
+        &self,
+        handle: &PartitionHandle,
+        after: &TransactionKeyRef,
+        limit: usize,
+    ) -> Result<Vec<Arc<TransactionRecord>>> {
+        let is_listed = |record: &Arc<TransactionRecord>| {
+            record.key.id != after.id
+                && ownership::is_prepared(record)
+                && ownership::may_see(self, record)
+        };
+        let mut listed = Vec::new();
+        let mut next = Some(after.clone());
+        while let Some(first) = next {
+            // The one record more is where the next page starts.
+            let mut page = handle
+                .call(operation::ListOpenTransactions {
+                    first,
+                    limit: LIST_PAGE_RECORDS + 1,
+                })
+                .await?;
+            page.retain(|record| record.key.namespace == after.namespace);
+            next = page.get(LIST_PAGE_RECORDS).map(|record| record.key.clone());
+            listed.extend(page.into_iter().take(LIST_PAGE_RECORDS).filter(is_listed));
+            if with_first_ids(listed.iter().cloned(), limit).len() < listed.len() {
+                break;
+            }
+        }
+        Ok(listed)
+    }
+
     pub(crate) async fn prepared(&self) -> Result<Prepared> {
         let mut sum = Prepared::default();
         for handle in coordinator::handles(self) {
-            let (count, since) = handle
-                .call(Call::default(), |partition, _| Ok(partition.prepared()))
-                .await?;
+            let (count, since) = handle.call(operation::CountPreparedTransactions {}).await?;
             sum.count += count;
             sum.oldest_age = sum.oldest_age.max(self.shared().now() - since);
         }

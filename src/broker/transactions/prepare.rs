@@ -19,7 +19,8 @@ use crate::model::rights::Right;
 use crate::model::routing;
 use crate::model::transaction::Transaction;
 use crate::partition::{Participant, TransactionAttemptId};
-use crate::shard::{Call, DurabilityWait, PartitionHandle};
+use crate::shard::PartitionHandle;
+use crate::shard::operation;
 
 /// What one partition is asked to prepare.
 struct Share {
@@ -63,14 +64,14 @@ pub async fn prepare_write(
     }
 
     let handles = Vec::from_iter(shares.list.iter().map(|share| share.handle.clone()));
-    let prepared_usage = join_all(
+    let outcomes = join_all(
         shares
             .list
             .into_iter()
             .map(|share| share.prepare_write(attempt)),
     )
     .await;
-    let participants: Result<_> = prepared_usage.into_iter().collect();
+    let participants: Result<_> = outcomes.into_iter().collect();
     if participants.is_err() {
         join_all(handles.iter().map(|handle| withdraw(handle, attempt))).await;
     }
@@ -82,9 +83,7 @@ pub fn withdraw(
     handle: &PartitionHandle,
     attempt: TransactionAttemptId,
 ) -> impl Future<Output = Result<()>> + use<> {
-    handle.tell(Call::default(), move |partition, now| {
-        partition.drop_write(attempt, now)
-    })
+    handle.call(operation::DropWrite { attempt })
 }
 
 impl Shares {
@@ -156,14 +155,12 @@ impl Share {
             !acks.is_empty(),
             handle.admission.name.to_string(),
         );
-        let prepared_usage = handle.call(
-            Call {
-                durability: DurabilityWait::Synced,
-                ..Call::default()
-            },
-            move |partition, now| partition.prepare_write(attempt, packed.clone(), &acks, now),
-        );
-        match prepared_usage.await? {
+        let preparing = handle.call(operation::PrepareWrite {
+            attempt,
+            packed,
+            acks,
+        });
+        match preparing.await? {
             None => Ok(Participant {
                 topic,
                 partition: handle.id(),

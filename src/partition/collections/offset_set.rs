@@ -140,7 +140,6 @@ impl OffsetSet {
     }
 
     /// The highest member below `end`.
-    #[cfg(any(feature = "server", test))]
     pub fn last_below(&self, end: Offset) -> Option<Offset> {
         self.pages.iter().rev().find_map(|page| {
             let is_member = |bit: &u64| page.word((bit / 64) as usize) >> (bit % 64) & 1 == 1;

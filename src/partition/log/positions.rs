@@ -160,7 +160,6 @@ impl Partition {
 
     /// Forgets a position that has not been stored for `age_ms`, unless a reader could still go on
     /// from it. Returns whether the group is left with none here.
-    #[cfg(any(feature = "server", test))]
     pub fn forget_stale_position(&mut self, group: GroupId, age_ms: u64, now: Time) -> bool {
         let Some(position) = self.position(group) else {
             return true;

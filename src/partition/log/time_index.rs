@@ -24,7 +24,6 @@ enum TimeKind {
     /// The wall clock when this partition stored it.
     Stored,
     /// Its producer's timestamp, or else the time of its first publish.
-    #[cfg(any(feature = "server", test))]
     Event,
 }
 
@@ -159,7 +158,6 @@ impl TimeIndex {
         let position = self.position_of(offset);
         let bounds = position.map_or(Bounds::UNKNOWN, |at| match kind {
             TimeKind::Stored => self.0[at].stored,
-            #[cfg(any(feature = "server", test))]
             TimeKind::Event => self.0[at].event,
         });
         let next = self.0.get(position.map_or(0, |at| at + 1));
@@ -192,7 +190,6 @@ impl Search {
     }
 
     /// Compares producers' timestamps, and not the times at which messages were stored.
-    #[cfg(any(feature = "server", test))]
     pub fn by_event_time(time_ms: u64) -> Self {
         Self {
             kind: TimeKind::Event,
@@ -286,7 +283,6 @@ impl Partition {
         let block = self.ring.block(offset)?;
         Ok(match kind {
             TimeKind::Stored => block.wall_time(),
-            #[cfg(any(feature = "server", test))]
             TimeKind::Event => block
                 .packed(offset)
                 .attributes()

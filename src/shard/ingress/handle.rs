@@ -12,15 +12,14 @@ use bytes::Bytes;
 use super::admission::{Refusal, TopicAdmission, Usage};
 use super::overflow::Standing;
 use crate::blocking::lock;
-use crate::model::error::{Error, Result};
-use crate::model::ids::{GroupId, PartitionId};
+use crate::model::error::Result;
+use crate::model::ids::PartitionId;
 use crate::model::message::Numbering;
 use crate::model::outcome::Appended;
 use crate::model::packed::Packing;
 use crate::model::time::Time;
-use crate::partition::{Partition, Stall};
+use crate::shard::operation::{Operation, Reply, Request};
 use crate::shard::promise::{Promise, Resolver};
-use crate::shard::runtime::DurabilityWait;
 use crate::shard::shared::Command;
 
 /// The default. A batch is also a partition's share of one round of its shard.
@@ -59,25 +58,12 @@ pub struct Batch {
     pub begun_at: Time,
 }
 
-/// How a call is to be run.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Call {
-    /// A group that must exist.
-    pub group: Option<GroupId>,
-    /// Whether offers must be recalled first.
-    pub recalls: bool,
-    /// How durable the partition's records must be before the answer goes out.
-    pub durability: DurabilityWait,
-}
-
-/// Sends a call's answer.
-pub type Answer = Box<dyn FnOnce() + Send>;
-/// Runs a call, or fails it. It is run again after a stall.
-type Work = Box<dyn FnMut(Result<(&mut Partition, Time)>) -> Result<Answer, Stall> + Send>;
-
+/// An operation on its way to a partition, or stalled there.
 pub struct PendingOperation {
-    pub call: Call,
-    pub work: Work,
+    pub operation: Operation,
+    pub reply: flume::Sender<Result<Reply>>,
+    /// It has stalled on an offer. Offers are made again while it waits, so each try recalls them.
+    pub has_met_offer: bool,
     pub has_stalled: bool,
 }
 
@@ -293,63 +279,28 @@ impl PartitionHandle {
         self.admission.wake();
     }
 
-    /// A [`call`](Self::call) that cannot stall, and has no answer.
-    pub fn tell<W>(
+    /// Sends an operation to the partition. It is sent at once, and takes effect whether or not its
+    /// reply is awaited.
+    pub fn call<R: Request>(
         &self,
-        call: Call,
-        mut work: W,
-    ) -> impl Future<Output = Result<()>> + Send + use<W>
-    where
-        W: FnMut(&mut Partition, Time) + Send + 'static,
-    {
-        self.call(call, move |partition, now| {
-            work(partition, now);
-            Ok(())
-        })
-    }
-
-    /// Runs `work` on the partition. The call is sent at once, and takes effect whether or not it
-    /// is awaited.
-    pub fn call<T, W>(
-        &self,
-        call: Call,
-        mut work: W,
-    ) -> impl Future<Output = Result<T>> + Send + use<T, W>
-    where
-        T: Send + 'static,
-        W: FnMut(&mut Partition, Time) -> Result<T, Stall> + Send + 'static,
-    {
-        let (reply, answer) = flume::bounded(1);
-        let work: Work = Box::new(move |input: Result<(&mut Partition, Time), Error>| {
-            let outcome = match input {
-                Ok((partition, now)) => match work(partition, now) {
-                    Err(Stall::Ahead) if reply.is_disconnected() => {
-                        return Ok(Box::new(|| ()) as Answer);
-                    }
-                    outcome => Ok(outcome?),
-                },
-                Err(error) => Err(error),
-            };
-            let reply = reply.clone();
-            Ok(Box::new(move || drop(reply.send(outcome))) as Answer)
-        });
-        self.admission.shared.send(
-            self.shard,
-            Command::Call(
-                self.id,
-                PendingOperation {
-                    call,
-                    work,
-                    has_stalled: false,
-                },
-            ),
-        );
+        request: R,
+    ) -> impl Future<Output = Result<R::Reply>> + Send + use<R> {
+        let (reply, replied) = flume::bounded(1);
+        let pending = PendingOperation {
+            operation: request.into(),
+            reply,
+            has_met_offer: false,
+            has_stalled: false,
+        };
+        self.admission
+            .shared
+            .send(self.shard, Command::Call(self.id, Box::new(pending)));
         let admission = self.admission.clone();
         async move {
-            answer
-                .recv_async()
-                .await
+            let reply = replied.recv_async().await;
+            reply
                 .unwrap_or_else(|_| Err(admission.end_reason()))
+                .map(R::unwrap_reply)
         }
     }
 }

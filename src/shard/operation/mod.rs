@@ -1,0 +1,202 @@
+//! Everything that can be asked of a partition, apart from publishing and consuming.
+//!
+//! An operation is plain data. This file lists each one with its reply, `requirements` says what
+//! each needs first and how durable it must be before its reply goes out, and `run` carries it out.
+//!
+//! An operation that stalls is run again once the stall is resolved. So it must change nothing
+//! before its last stall, or else keep its progress in its own fields.
+
+mod requirements;
+mod run;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::model::config::Retention;
+use crate::model::ids::{GroupId, Offset};
+use crate::model::message::{EpochSequence, Sequence};
+use crate::model::outcome::Appended;
+use crate::model::receipt::Receipt;
+use crate::model::stats::{GroupOffsets, GroupStats, PartitionOffsets, TopicStats};
+use crate::model::stored::StoredMessage;
+use crate::model::time::{Time, WallTime};
+use crate::partition::{
+    FetchResult, Move, MoveId, MoveSource, Page, Search, StoredPosition, TransactionAttemptId,
+    TransactionKeyRef, TransactionRecord,
+};
+
+/// One kind of [`Operation`], which ties it to the type of its reply.
+pub trait Request: Into<Operation> {
+    type Reply: Send + 'static;
+
+    /// Panics if `reply` belongs to another kind of operation.
+    fn unwrap_reply(reply: Reply) -> Self::Reply;
+}
+
+/// Declares a struct for each operation, and the enums [`Operation`] and [`Reply`] over them all.
+macro_rules! operations {
+    ($($(#[$doc:meta])* $name:ident { $($field:ident: $type:ty),* $(,)? } -> $reply:ty;)+) => {
+        $(
+            $(#[$doc])*
+            #[derive(Clone)]
+            pub struct $name {
+                $(pub $field: $type),*
+            }
+
+            impl From<$name> for Operation {
+                fn from(request: $name) -> Self {
+                    Self::$name(request)
+                }
+            }
+
+            impl Request for $name {
+                type Reply = $reply;
+
+                fn unwrap_reply(reply: Reply) -> $reply {
+                    match reply {
+                        Reply::$name(reply) => reply,
+                        _ => unreachable!("{} got another operation's reply", stringify!($name)),
+                    }
+                }
+            }
+        )+
+
+        pub enum Operation {
+            $($name($name)),+
+        }
+
+        pub enum Reply {
+            $($name($reply)),+
+        }
+    };
+}
+
+operations! {
+    /// Does nothing. Its reply shows that the shard has handled all that was sent before it.
+    Barrier {} -> ();
+
+    // The log.
+
+    GetTopicStats {} -> TopicStats;
+    GetOffsets {} -> PartitionOffsets;
+    /// The offset that a position stands for.
+    Locate { search: Search } -> Offset;
+    /// The first message whose producer's timestamp is at or after `time`, and that timestamp.
+    FindEventTime { search: Search, time: WallTime } -> Option<(Offset, WallTime)>;
+    /// The newest retained message below `end`.
+    FindLastOffset { end: Offset } -> Option<Offset>;
+    /// A page of what a group has yet to settle, or with no group, of what is retained.
+    Read { group: Option<GroupId>, from: Offset, max_messages: usize } -> Page;
+    /// Messages in their packed form. With no size, only the bounds of the log.
+    Fetch { from: Offset, max_bytes: Option<usize> } -> FetchResult;
+    /// Replies once there is a message at or after `from`.
+    AwaitMessages { from: Offset } -> ();
+    /// The sequence number that a Kafka batch of `count` records would have, if it is acceptable.
+    NumberBatch { turn: EpochSequence, count: u64 } -> Option<Sequence>;
+    /// What an earlier publish with this dedupe key or these sequence numbers was answered.
+    FindRepeat { dedupe_key: Option<Vec<u8>>, sequences: Vec<Sequence> } -> Option<Appended>;
+    /// Drops the messages below `end` that are not leased. `retained_before` starts as `None`.
+    Trim { end: Offset, retained_before: Option<u64> } -> Trimmed;
+    /// Drops every message. Replies with how many.
+    PurgeTopic {} -> u64;
+    /// What the partition holds, and how many of those it would keep from `start` on.
+    CountKept { start: Search, retention: Retention } -> (TopicStats, u64);
+
+    // Groups.
+
+    /// It waits for delays to be indexed for at most `indexing_turns` turns.
+    GetGroupStats { group: GroupRef, indexing_turns: u32 } -> GroupStats;
+    /// Likewise, for the one stat that needs no message to be read.
+    CountVisible { group: GroupId, indexing_turns: u32 } -> u64;
+    /// How long the next message has been due, in milliseconds.
+    GetOldestAge { group: GroupRef } -> u64;
+    GetGroupOffsets { group: GroupRef } -> GroupOffsets;
+    /// Drops all that the group has yet to settle. Replies with how many.
+    PurgeGroup { group: GroupRef } -> u64;
+    /// Likewise, but it spares what is leased.
+    PurgeWaiting { group: GroupId } -> u64;
+    /// Replies with the lag afterwards.
+    Seek { group: GroupRef, to: Search } -> u64;
+    /// How many unsettled messages such a seek would skip.
+    CountSkipped { group: GroupRef, to: Search } -> u64;
+
+    // Stored positions.
+
+    GetPosition { group: GroupId } -> Option<StoredPosition>;
+    /// Replies with whether the group had no position here before.
+    SetPosition { group: GroupId, offset: i64, metadata: String } -> bool;
+    /// Replies with whether the group is left with no position here.
+    ForgetStalePosition { group: GroupId, age_ms: u64 } -> bool;
+
+    // Moves to and from dead-letter queues.
+
+    /// The oldest messages that the group has undertaken to hand over.
+    GetPendingMoves { group: GroupId } -> Vec<Move>;
+    /// The sequence number of the last move that came from `source`.
+    GetLastArrival { source: MoveSource } -> u64;
+    /// Stores moved messages. With an `audience`, they are for that group alone.
+    AcceptMoves { audience: Option<GroupId>, last: MoveId, packed: Bytes } -> ();
+    FinishMoves { group: GroupId, sequences: Vec<u64> } -> ();
+    CancelMoves { group: GroupId, sequences: Vec<u64> } -> ();
+    /// Replies once the moves that were pending at first have finished. `last` starts as `None`.
+    AwaitMoves { group: GroupId, last: Option<u64> } -> ();
+    /// How many unsettled messages are not being moved.
+    CountStaying { group: GroupId } -> u64;
+    /// Starts moving dead letters back to their source. Replies with how many.
+    ReplayDeadLetters { group: GroupId, letters: Vec<StoredMessage> } -> u64;
+    /// Replies with how many.
+    DiscardDeadLetters { group: GroupId, letters: Vec<StoredMessage> } -> u64;
+
+    // A participant in a transaction.
+
+    /// The first phase. It fails by replying with a receipt whose lease has ended.
+    PrepareWrite { attempt: TransactionAttemptId, packed: Bytes, acks: Vec<Receipt> } -> Option<Receipt>;
+    /// The second phase. If it `remembers`, a repeat gets the same reply until the write is dropped.
+    CommitWrite { attempt: TransactionAttemptId, remembers: bool } -> Option<Appended>;
+    DropWrite { attempt: TransactionAttemptId } -> ();
+    CountPreparedMessages {} -> u64;
+
+    // The coordinator of a transaction.
+
+    /// Takes the sole right to work on `key`, provided that all users' records with the id of `id`
+    /// are the `expected` ones. With no `key`, it only checks that.
+    LockTransaction {
+        id: TransactionKeyRef,
+        expected: Vec<Arc<TransactionRecord>>,
+        key: Option<TransactionKeyRef>,
+    } -> LockOutcome;
+    UnlockTransaction { key: TransactionKeyRef } -> ();
+    StoreTransaction { record: Arc<TransactionRecord> } -> ();
+    /// Notes that a check-back has been sent. If a crash loses this, it is only sent again.
+    StoreCheckedTransaction { record: Arc<TransactionRecord> } -> ();
+    DropTransaction { key: TransactionKeyRef } -> ();
+    /// The records that are not closed, in order of key.
+    ListOpenTransactions { first: TransactionKeyRef, limit: usize } -> Vec<Arc<TransactionRecord>>;
+    /// The prepared transactions, by when they are to be checked back on.
+    ListChecks { limit: usize } -> Vec<(Time, TransactionKeyRef)>;
+    /// How many transactions are prepared, and since when the oldest has been.
+    CountPreparedTransactions {} -> (u64, Time);
+}
+
+/// A group of either kind.
+#[derive(Clone, Copy)]
+pub enum GroupRef {
+    /// It is handed messages, and settles them.
+    Ordinary(GroupId),
+    /// It is only a stored position.
+    Position(GroupId),
+}
+
+pub struct Trimmed {
+    /// Where the partition starts now.
+    pub start: Offset,
+    pub dropped: u64,
+}
+
+pub enum LockOutcome {
+    /// With the key's record, if it has one.
+    Locked(Option<Arc<TransactionRecord>>),
+    /// Nothing was locked, because these are the records with that id.
+    Changed(Vec<Arc<TransactionRecord>>),
+}

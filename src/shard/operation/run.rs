@@ -1,0 +1,258 @@
+//! Carries out each operation on a partition.
+
+use super::{
+    AwaitMoves, CountSkipped, GetGroupStats, GroupRef, LockOutcome, LockTransaction, Operation,
+    Reply, Seek, Trim, Trimmed,
+};
+use crate::model::ids::{GroupId, Offset};
+use crate::model::stats::{GroupOffsets, GroupStats};
+use crate::model::time::Time;
+use crate::partition::{Partition, Stall};
+
+impl Operation {
+    pub fn run(&mut self, partition: &mut Partition, now: Time) -> Result<Reply, Stall> {
+        Ok(match self {
+            Self::Barrier(_) => Reply::Barrier(()),
+
+            Self::GetTopicStats(_) => Reply::GetTopicStats(partition.topic_stats(now)),
+            Self::GetOffsets(_) => Reply::GetOffsets(partition.offsets()),
+            Self::Locate(it) => Reply::Locate(partition.locate(&mut it.search)?),
+            Self::FindEventTime(it) => {
+                Reply::FindEventTime(partition.find_time(&mut it.search, it.time)?)
+            }
+            Self::FindLastOffset(it) => {
+                Reply::FindLastOffset(partition.retained().last_below(it.end))
+            }
+            Self::Read(it) => Reply::Read(partition.read(it.group, it.from, it.max_messages)?),
+            Self::Fetch(it) => Reply::Fetch(partition.fetch(it.from, it.max_bytes)?),
+            Self::AwaitMessages(it) => {
+                wait_unless(partition.has_messages_from(it.from))?;
+                Reply::AwaitMessages(())
+            }
+            Self::NumberBatch(it) => {
+                Reply::NumberBatch(partition.number_turn(it.turn, it.count).ok())
+            }
+            Self::FindRepeat(it) => {
+                Reply::FindRepeat(partition.repeat_of(it.dedupe_key.as_deref(), &it.sequences, now))
+            }
+            Self::Trim(it) => Reply::Trim(it.run(partition, now)?),
+            Self::PurgeTopic(_) => Reply::PurgeTopic(partition.purge(None, now)),
+            Self::CountKept(it) => {
+                let start = partition.locate(&mut it.start)?;
+                let kept = partition.count_kept(start, it.retention);
+                Reply::CountKept((partition.topic_counts(), kept))
+            }
+
+            Self::GetGroupStats(it) => Reply::GetGroupStats(it.run(partition, now)?),
+            Self::CountVisible(it) => {
+                index_delays(partition, it.group, &mut it.indexing_turns, now)?;
+                Reply::CountVisible(partition.group_counts(it.group).visible)
+            }
+            Self::GetOldestAge(it) => Reply::GetOldestAge(it.group.oldest_age_ms(partition, now)?),
+            Self::GetGroupOffsets(it) => Reply::GetGroupOffsets(it.group.offsets(partition)),
+            Self::PurgeGroup(it) => Reply::PurgeGroup(it.group.purge(partition, now)),
+            Self::PurgeWaiting(it) => Reply::PurgeWaiting(partition.clear(it.group, now)),
+            Self::Seek(it) => Reply::Seek(it.run(partition, now)?),
+            Self::CountSkipped(it) => Reply::CountSkipped(it.run(partition)?),
+
+            Self::GetPosition(it) => Reply::GetPosition(partition.position(it.group).cloned()),
+            Self::SetPosition(it) => {
+                Reply::SetPosition(partition.set_position(it.group, it.offset, &it.metadata, now))
+            }
+            Self::ForgetStalePosition(it) => Reply::ForgetStalePosition(
+                partition.forget_stale_position(it.group, it.age_ms, now),
+            ),
+
+            Self::GetPendingMoves(it) => Reply::GetPendingMoves(partition.pending_moves(it.group)?),
+            Self::GetLastArrival(it) => Reply::GetLastArrival(partition.last_arrival(it.source)),
+            Self::AcceptMoves(it) => {
+                partition.accept_moves(it.last, it.packed.clone(), now);
+                Reply::AcceptMoves(())
+            }
+            Self::FinishMoves(it) => {
+                partition.finish_moves(it.group, &it.sequences, now);
+                Reply::FinishMoves(())
+            }
+            Self::CancelMoves(it) => {
+                partition.cancel_moves(it.group, &it.sequences, now);
+                Reply::CancelMoves(())
+            }
+            Self::AwaitMoves(it) => {
+                it.run(partition)?;
+                Reply::AwaitMoves(())
+            }
+            Self::CountStaying(it) => Reply::CountStaying(partition.staying(it.group)),
+            Self::ReplayDeadLetters(it) => Reply::ReplayDeadLetters(
+                partition.replay_dead_letters(it.group, &it.letters, now)?,
+            ),
+            Self::DiscardDeadLetters(it) => {
+                Reply::DiscardDeadLetters(partition.discard(it.group, &it.letters, now)?)
+            }
+
+            Self::PrepareWrite(it) => Reply::PrepareWrite(partition.prepare_write(
+                it.attempt,
+                it.packed.clone(),
+                &it.acks,
+                now,
+            )?),
+            Self::CommitWrite(it) => {
+                Reply::CommitWrite(partition.commit_write(it.attempt, it.remembers, now))
+            }
+            Self::DropWrite(it) => {
+                partition.drop_write(it.attempt, now);
+                Reply::DropWrite(())
+            }
+            Self::CountPreparedMessages(_) => {
+                Reply::CountPreparedMessages(partition.prepared_usage().messages)
+            }
+
+            Self::LockTransaction(it) => Reply::LockTransaction(it.run(partition)?),
+            Self::UnlockTransaction(it) => {
+                partition.unlock_transaction(&it.key);
+                Reply::UnlockTransaction(())
+            }
+            Self::StoreTransaction(it) => {
+                partition.store_transaction(it.record.clone(), now);
+                Reply::StoreTransaction(())
+            }
+            Self::StoreCheckedTransaction(it) => {
+                partition.store_transaction(it.record.clone(), now);
+                Reply::StoreCheckedTransaction(())
+            }
+            Self::DropTransaction(it) => {
+                partition.drop_transaction(it.key.clone(), now);
+                Reply::DropTransaction(())
+            }
+            Self::ListOpenTransactions(it) => Reply::ListOpenTransactions(
+                partition
+                    .open_transactions(&it.first)
+                    .take(it.limit)
+                    .collect(),
+            ),
+            Self::ListChecks(it) => Reply::ListChecks(partition.checks().take(it.limit).collect()),
+            Self::CountPreparedTransactions(_) => {
+                Reply::CountPreparedTransactions(partition.prepared())
+            }
+        })
+    }
+}
+
+/// Stalls until the partition has changed, unless `is_done`.
+fn wait_unless(is_done: bool) -> Result<(), Stall> {
+    if is_done { Ok(()) } else { Err(Stall::Ahead) }
+}
+
+/// Gives the group one more turn to index its delays, if any of `turns` are left.
+fn index_delays(
+    partition: &mut Partition,
+    group: GroupId,
+    turns: &mut u32,
+    now: Time,
+) -> Result<(), Stall> {
+    if *turns == 0 {
+        return Ok(());
+    }
+    *turns -= 1;
+    partition.count_delays(group, now)
+}
+
+impl GroupRef {
+    pub fn oldest_age_ms(self, partition: &mut Partition, now: Time) -> Result<u64, Stall> {
+        match self {
+            Self::Ordinary(group) => partition.oldest_visible_age_ms(group, now),
+            Self::Position(group) => partition.position_age_ms(group, now),
+        }
+    }
+
+    fn offsets(self, partition: &Partition) -> GroupOffsets {
+        match self {
+            Self::Ordinary(group) => partition.group_offsets(group),
+            Self::Position(group) => partition.position_offsets(group),
+        }
+    }
+
+    fn purge(self, partition: &mut Partition, now: Time) -> u64 {
+        match self {
+            Self::Ordinary(group) => partition.purge(Some(group), now),
+            Self::Position(group) => {
+                let lag = partition.position_offsets(group).lag;
+                partition.seek_position(group, partition.committed(), now);
+                lag
+            }
+        }
+    }
+}
+
+impl Trim {
+    fn run(&mut self, partition: &mut Partition, now: Time) -> Result<Trimmed, Stall> {
+        let before = *self
+            .retained_before
+            .get_or_insert(partition.retained().len());
+        partition.trim(self.end, now)?;
+        Ok(Trimmed {
+            start: Offset(partition.offsets().start),
+            // Messages may have been published during a stall.
+            dropped: before.saturating_sub(partition.retained().len()),
+        })
+    }
+}
+
+impl GetGroupStats {
+    fn run(&mut self, partition: &mut Partition, now: Time) -> Result<GroupStats, Stall> {
+        match self.group {
+            GroupRef::Ordinary(group) => {
+                index_delays(partition, group, &mut self.indexing_turns, now)?;
+                partition.group_stats(group, now)
+            }
+            GroupRef::Position(group) => Ok(GroupStats {
+                oldest_visible_age_ms: partition.position_age_ms(group, now)?,
+                topic: partition.topic_stats(now),
+                ..partition.position_counts(group)
+            }),
+        }
+    }
+}
+
+impl Seek {
+    fn run(&mut self, partition: &mut Partition, now: Time) -> Result<u64, Stall> {
+        let offset = partition.locate(&mut self.to)?;
+        match self.group {
+            GroupRef::Ordinary(group) => partition.seek(group, offset, now),
+            GroupRef::Position(group) => partition.seek_position(group, offset, now),
+        }
+        Ok(self.group.offsets(partition).lag)
+    }
+}
+
+impl CountSkipped {
+    fn run(&mut self, partition: &mut Partition) -> Result<u64, Stall> {
+        let end = partition.locate(&mut self.to)?;
+        Ok(match self.group {
+            GroupRef::Ordinary(group) => partition.count_skipped(group, end),
+            GroupRef::Position(group) => partition.count_skipped_by_position(group, end),
+        })
+    }
+}
+
+impl AwaitMoves {
+    fn run(&mut self, partition: &Partition) -> Result<(), Stall> {
+        let last = *self
+            .last
+            .get_or_insert_with(|| partition.last_move(self.group));
+        wait_unless(partition.has_moved_through(self.group, last))
+    }
+}
+
+impl LockTransaction {
+    fn run(&self, partition: &mut Partition) -> Result<LockOutcome, Stall> {
+        let current = Vec::from_iter(partition.transactions_with_id(&self.id).cloned());
+        if current != self.expected {
+            return Ok(LockOutcome::Changed(current));
+        }
+        let record = match &self.key {
+            Some(key) => partition.lock_transaction(key)?,
+            None => None,
+        };
+        Ok(LockOutcome::Locked(record))
+    }
+}
