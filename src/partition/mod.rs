@@ -9,6 +9,7 @@ mod apply;
 mod clock;
 mod collections;
 mod group;
+#[cfg(test)]
 mod invariants;
 mod log;
 mod preview;

@@ -39,7 +39,6 @@ pub struct Snapshot {
 
 impl Partition {
     pub fn snapshot(&self) -> Snapshot {
-        self.debug_assert_indexes();
         let mut state = Vec::new();
         ((self.index, self.logged_at), self.reserved).put(&mut state);
         let clock = Some(self.clock).filter(|clock| *clock != ClockReading::default());

@@ -50,4 +50,10 @@ pub trait Host {
     fn load(&self) -> Load {
         Load::default()
     }
+
+    /// Whether this is the simulator, which has every invariant checked after each poll.
+    #[cfg(test)]
+    fn is_simulated(&self) -> bool {
+        false
+    }
 }

@@ -88,7 +88,10 @@ impl Shard {
         poll.serve(scratch);
         poll.file_answers();
         poll.start_movers();
-        poll.runtime.partition.debug_assert_counts();
+        #[cfg(test)]
+        if self.host.is_simulated() {
+            poll.runtime.partition.assert_indexes();
+        }
 
         if is_idle_poll {
             poll.runtime.shrink();

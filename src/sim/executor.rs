@@ -289,6 +289,10 @@ impl Sim {
 }
 
 impl Host for Core {
+    fn is_simulated(&self) -> bool {
+        true
+    }
+
     fn spawn(&self, task: Task) {
         let (task, handle) = abortable(task);
         self.tasks.borrow_mut().push(handle);

@@ -179,6 +179,7 @@ impl AckState {
     }
 
     /// Counts every delivery again, and compares that with the counts and indexes that are kept.
+    #[cfg(test)]
     pub fn assert_indexes(&self) {
         let kept = &*self.deliveries;
         let mut leased = 0;

@@ -253,7 +253,7 @@ impl Rig {
 
     /// Makes everything so far safe from a crash, and so visible.
     pub fn sync(&mut self) {
-        self.partition.debug_assert_indexes();
+        self.partition.assert_indexes();
         self.write();
         self.disk.synced = self.disk.journal.len();
         self.partition.commit(self.partition.end());
