@@ -110,7 +110,7 @@ impl Broker {
             .is_none_or(|rights| rights.may_enter(&self.namespace) && rights.has_for_all(right))
     }
 
-    /// For what holds every message of every name space.
+    /// For what holds every message of every namespace.
     pub(super) fn require_everything(&self) -> Result<()> {
         self.check(|rights| {
             match rights.may_enter_all()

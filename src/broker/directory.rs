@@ -13,7 +13,7 @@ use crate::router::Router;
 use crate::shard::{DeliveryQueue, PartitionHandle, PartitionSpec, Shared, TopicAdmission};
 use crate::storage::{CatalogRecord, GroupRecord, TopicRecord};
 
-/// A name space and a name.
+/// A namespace and a name.
 pub type Key = (Arc<str>, Arc<str>);
 
 /// Where a topic's handles find its current state.
@@ -67,7 +67,7 @@ impl Directory {
             .map(|(_, cell)| cell)
     }
 
-    /// Every name space's topics, in order.
+    /// Every namespace's topics, in order.
     pub fn all(&self) -> impl Iterator<Item = (&Key, &TopicCell)> {
         self.topics.iter()
     }

@@ -113,7 +113,7 @@ impl Broker {
         BrokerBuilder::default()
     }
 
-    /// The same broker, seen through another name space. Names in different spaces never meet; the
+    /// The same broker, seen through another namespace. Names in different spaces never meet; the
     /// default is `""`, which can also be written `"/"`.
     pub fn namespace(&self, namespace: &str) -> Result<Self> {
         limits::check_namespace(namespace).map(|()| self.within(namespace))
@@ -258,7 +258,7 @@ impl Broker {
         self.core.directory.load().version
     }
 
-    /// The topics of every name space whose labels `keep` accepts.
+    /// The topics of every namespace whose labels `keep` accepts.
     #[cfg(feature = "server")]
     pub(crate) fn topics_anywhere(
         &self,

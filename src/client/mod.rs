@@ -88,7 +88,7 @@ impl ClientBuilder {
         self
     }
 
-    /// Works in this name space, and not in the default one.
+    /// Works in this namespace, and not in the default one.
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
         self.settings.namespace = namespace.into();
         self

@@ -21,7 +21,7 @@ pub struct Rights {
     pub publish: Vec<String>,
     pub consume: Vec<String>,
     pub admin: Vec<String>,
-    /// The name spaces in which the patterns hold.
+    /// The namespaces in which the patterns hold.
     pub namespaces: Vec<String>,
 }
 

@@ -42,7 +42,7 @@ pub enum ExchangeChange {
     Unbind(Arc<Binding>),
 }
 
-/// The exchanges of every name space.
+/// The exchanges of every namespace.
 #[derive(Clone, Debug, Default)]
 pub struct Router(RedBlackTreeMapSync<Arc<str>, Space>);
 
@@ -161,7 +161,7 @@ impl Router {
             .map_or(0, |space| space.by_target.size())
     }
 
-    /// Every exchange, with its name space and name.
+    /// Every exchange, with its namespace and name.
     #[cfg(feature = "server")]
     pub fn all(&self) -> impl Iterator<Item = (&Arc<str>, &Arc<str>, &ExchangeState)> {
         self.0.iter().flat_map(|(namespace, space)| {
@@ -172,7 +172,7 @@ impl Router {
         })
     }
 
-    /// The name space and name of each topic that a binding leads to.
+    /// The namespace and name of each topic that a binding leads to.
     pub fn bound_topics(&self) -> BTreeSet<(Arc<str>, Arc<str>)> {
         let bound = self.0.iter().flat_map(|(namespace, space)| {
             space

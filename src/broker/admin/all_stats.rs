@@ -62,7 +62,7 @@ struct Count {
 
 impl Broker {
     /// Gives `note` each topic that the caller may see and whose name starts with `prefix`, in
-    /// every name space. `host` is the one that the caller runs on.
+    /// every namespace. `host` is the one that the caller runs on.
     pub(crate) async fn collect_stats(
         &self,
         host: &dyn Host,

@@ -45,7 +45,7 @@ pub struct Backup {
 impl Broker {
     /// Starts a backup, which holds everything that was confirmed before this call.
     ///
-    /// It covers every name space. Of a topic that lives in memory, it has the settings alone.
+    /// It covers every namespace. Of a topic that lives in memory, it has the settings alone.
     pub async fn backup_async(&self) -> Result<Backup> {
         self.start_backup(Duration::MAX).await
     }

@@ -85,7 +85,7 @@ impl Broker {
             .collect()
     }
 
-    /// The exchanges of every name space whose labels `keep` accepts.
+    /// The exchanges of every namespace whose labels `keep` accepts.
     #[cfg(feature = "server")]
     pub(crate) fn exchanges_anywhere(
         &self,

@@ -128,13 +128,15 @@ impl TuningOverrides {
         let even_ring_bytes = memory_bytes / DEFAULT_RINGS_SHARE / cores.len() as u64;
         let tuning_of = |core: &usize| {
             let own = self.per_core.iter().filter(|(tuned, _)| tuned == core);
-            let wish = own.fold(self.common, |earlier, (_, later)| later.or(earlier));
+            let asked = own.fold(self.common, |earlier, (_, later)| later.or(earlier));
             Tuning {
                 core: *core,
-                spin: wish.spin.unwrap_or(DEFAULT_SPIN),
-                batch_bytes: wish.batch_bytes.map_or(BATCH_BYTES, |bytes| bytes as usize),
-                ring_bytes: wish.ring_bytes.unwrap_or(even_ring_bytes) as usize,
-                journal_bytes: wish.journal_bytes,
+                spin: asked.spin.unwrap_or(DEFAULT_SPIN),
+                batch_bytes: asked
+                    .batch_bytes
+                    .map_or(BATCH_BYTES, |bytes| bytes as usize),
+                ring_bytes: asked.ring_bytes.unwrap_or(even_ring_bytes) as usize,
+                journal_bytes: asked.journal_bytes,
             }
         };
         let tunings: Vec<_> = cores.iter().map(tuning_of).collect();

@@ -28,7 +28,7 @@ const NO_ID: char = '\0';
 
 #[derive(Clone)]
 pub struct Coordinator {
-    /// In the transaction's name space.
+    /// In the transaction's namespace.
     pub broker: Broker,
     /// The caller's own, until [`Self::with_record`] has found which transaction is meant.
     pub key: TransactionKeyRef,

@@ -49,7 +49,7 @@ pub struct Registry {
     check_moved: Event,
 }
 
-/// The transactions that wait for their callers' decisions, in every name space.
+/// The transactions that wait for their callers' decisions, in every namespace.
 #[derive(Default)]
 pub struct Prepared {
     pub count: u64,

@@ -86,7 +86,7 @@ struct Grants {
     /// The names that it may create, change, purge and delete
     #[arg(long, value_name = "PATTERN", num_args = 0..=1)]
     admin: Option<Vec<String>>,
-    /// The name spaces in which those hold [default: all]
+    /// The namespaces in which those hold [default: all]
     #[arg(long, value_name = "PATTERN", num_args = 0..=1)]
     namespace: Option<Vec<String>>,
 }

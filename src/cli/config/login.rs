@@ -48,7 +48,7 @@ pub struct Login {
     )]
     pub ca_file: Option<PathBuf>,
 
-    /// The name space to work in, which AMQP calls a virtual host [default: the default one]
+    /// The namespace to work in, which AMQP calls a virtual host [default: the default one]
     #[arg(
         long,
         global = true,

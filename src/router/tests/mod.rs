@@ -6,7 +6,7 @@ mod naive;
 use super::{ExchangeChange, ExchangeRecord, Router};
 use crate::{Binding, ExchangeConfig};
 
-/// Short ways to change the default name space.
+/// Short ways to change the default namespace.
 impl Router {
     fn make(&mut self, name: &str, change: ExchangeChange) {
         self.apply(ExchangeRecord {

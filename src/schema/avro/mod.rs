@@ -25,7 +25,7 @@ struct Type {
     shape: Shape,
     /// The logical type, with its parameters.
     meaning: Option<String>,
-    /// For a named type, its name and then its aliases, without their name spaces.
+    /// For a named type, its name and then its aliases, without their namespaces.
     names: Vec<String>,
 }
 

@@ -30,7 +30,7 @@ pub struct Names<'a> {
 
 pub struct Call<'a> {
     pub context: &'a ShardContext,
-    /// In the caller's name space.
+    /// In the caller's namespace.
     pub broker: &'a Broker,
     pub peer: &'a Peer,
     pub route: &'static Route,

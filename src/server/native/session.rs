@@ -57,7 +57,7 @@ impl Drop for ChannelTask {
 
 pub struct Session {
     pub context: Rc<ShardContext>,
-    /// In the connection's name space.
+    /// In the connection's namespace.
     pub broker: Broker,
     pub output: Output,
     pub peer: Peer,

@@ -34,7 +34,7 @@ const SLACK_BYTES: usize = 32 << 10;
 
 pub struct Link {
     pub context: Rc<ShardContext>,
-    /// Restricted to the user, in the virtual host's name space.
+    /// Restricted to the user, in the virtual host's namespace.
     pub broker: Broker,
     pub terms: Terms,
     /// Marks the queues that are exclusive to it.

@@ -29,7 +29,7 @@ fn kind_named(name: &str) -> Option<ExchangeKind> {
 }
 
 /// Every virtual host has these. Each is made when it is first named, so that they clutter no other
-/// name space.
+/// namespace.
 pub fn predeclared(name: &str) -> Option<ExchangeKind> {
     name.strip_prefix("amq.")
         .and_then(|kind| kind_named(if kind == "match" { "headers" } else { kind }))

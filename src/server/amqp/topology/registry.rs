@@ -21,7 +21,7 @@ use crate::server::amqp::publish::replies::Reply;
 pub struct Registry {
     pub(in crate::server::amqp) is_routing_delayed: std::sync::atomic::AtomicBool,
     queues: Mutex<HashMap<TopicId, Usage>>,
-    /// By name space and address.
+    /// By namespace and address.
     pub(in crate::server::amqp) replies: Mutex<HashMap<(String, String), flume::Sender<Reply>>>,
 }
 
