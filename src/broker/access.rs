@@ -10,16 +10,17 @@ use super::Broker;
 use crate::model::config::{DEFAULT_GROUP, GroupConfig};
 use crate::model::error::Result;
 use crate::model::rights::{Right, Rights};
+use crate::shard::ShardRef;
 
 /// Whose handle it is. The program that embeds the broker may do anything, and so may the broker's
 /// own tasks.
 #[derive(Clone, Default)]
-pub struct Access(Option<Arc<Rights>>);
+pub struct Access(Option<ShardRef<Rights>>);
 
 impl Broker {
-    pub(crate) fn restricted(&self, rights: Arc<Rights>) -> Self {
+    pub(crate) fn restricted(&self, rights: &Arc<Rights>) -> Self {
         Self {
-            access: Access(Some(rights)),
+            access: Access(Some(ShardRef::new(rights))),
             ..self.clone()
         }
     }
@@ -128,6 +129,10 @@ impl Broker {
 }
 
 impl Access {
+    pub fn for_this_shard(&self) -> Self {
+        Self(self.0.as_ref().map(|rights| ShardRef::new(rights.as_arc())))
+    }
+
     /// Whoever chooses where a group's dead letters go is publishing there, and must not come to
     /// read them that way. A queue's own default is exempt. A group's is not, since its name could
     /// be made to spell another queue's.

@@ -3,38 +3,52 @@
 
 use std::ops::Bound;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, Guard};
 
 use crate::model::config::{DEFAULT_GROUP, Retention};
+use crate::model::error::Result;
 use crate::model::ids::{GroupId, Offset, PartitionId, TopicId};
+use crate::model::routing;
 use crate::router::Router;
-use crate::shard::{DeliveryQueue, PartitionHandle, PartitionSpec, Shared, TopicAdmission};
+use crate::shard::{GroupHandle, PartitionHandle, PartitionSpec, Shared, TopicAdmission};
 use crate::storage::{CatalogRecord, GroupRecord, TopicRecord};
 
 /// A namespace and a name.
 pub type Key = (Arc<str>, Arc<str>);
 
 /// Where a topic's handles find its current state.
-pub type TopicCell = Arc<ArcSwap<TopicState>>;
+pub struct TopicCell {
+    pub name: Arc<str>,
+    state: ArcSwap<TopicState>,
+}
 
 /// Persistent maps, so a change copies one path of them, however many topics and bindings there
 /// are.
 #[derive(Clone)]
 pub struct Directory {
-    topics: rpds::RedBlackTreeMapSync<Key, TopicCell>,
+    topics: rpds::RedBlackTreeMapSync<Key, Arc<TopicCell>>,
     pub router: Router,
     pub version: u64,
 }
 
-/// A topic's settings and groups, and the edges of its partitions.
+/// A topic's settings and groups, and the handles that lead to its partitions.
 pub struct TopicState {
     pub record: TopicRecord,
     pub handles: Arc<[Arc<PartitionHandle>]>,
-    pub groups: Box<[(GroupRecord, Arc<DeliveryQueue>)]>,
-    /// Where the next producer starts its round of the partitions.
-    pub first_turn: AtomicU32,
+    pub groups: Box<[(GroupRecord, Arc<GroupHandle>)]>,
+}
+
+impl TopicCell {
+    /// A brief look, which writes no shared count. It must not be held across an await.
+    #[inline]
+    pub fn load(&self) -> Guard<Arc<TopicState>> {
+        self.state.load()
+    }
+
+    pub fn load_full(&self) -> Arc<TopicState> {
+        self.state.load_full()
+    }
 }
 
 impl Directory {
@@ -54,11 +68,11 @@ impl Directory {
         }
     }
 
-    pub fn get(&self, namespace: &Arc<str>, name: &str) -> Option<&TopicCell> {
+    pub fn get(&self, namespace: &Arc<str>, name: &str) -> Option<&Arc<TopicCell>> {
         self.topics.get(&(namespace.clone(), name.into()))
     }
 
-    pub fn after(&self, namespace: &Arc<str>, name: &str) -> impl Iterator<Item = &TopicCell> {
+    pub fn after(&self, namespace: &Arc<str>, name: &str) -> impl Iterator<Item = &Arc<TopicCell>> {
         let rest = self.topics.range::<Key, _>((
             Bound::Excluded((namespace.clone(), name.into())),
             Bound::Unbounded,
@@ -68,18 +82,21 @@ impl Directory {
     }
 
     /// Every namespace's topics, in order.
-    pub fn all(&self) -> impl Iterator<Item = (&Key, &TopicCell)> {
+    pub fn all(&self) -> impl Iterator<Item = (&Key, &Arc<TopicCell>)> {
         self.topics.iter()
     }
 
     /// Adds a topic, or shows its handles its new state.
-    pub fn put(&mut self, state: TopicState) -> TopicCell {
+    pub fn put(&mut self, state: TopicState) -> Arc<TopicCell> {
         let key = (state.record.namespace.clone(), state.record.name.clone());
         if let Some(cell) = self.topics.get(&key) {
-            cell.store(Arc::new(state));
+            cell.state.store(Arc::new(state));
             return cell.clone();
         }
-        let cell = Arc::new(ArcSwap::from_pointee(state));
+        let cell = Arc::new(TopicCell {
+            name: key.1.clone(),
+            state: ArcSwap::from_pointee(state),
+        });
         self.topics.insert_mut(key, cell.clone());
         cell
     }
@@ -114,7 +131,7 @@ impl Directory {
 }
 
 impl TopicState {
-    /// The state that the records describe. It keeps the edges of the `current` one, and makes
+    /// The state that the records describe. It keeps the handles of the `current` one, and makes
     /// those that are new.
     pub fn new(
         shared: &Arc<Shared>,
@@ -126,6 +143,7 @@ impl TopicState {
             || {
                 TopicAdmission::new(
                     shared.clone(),
+                    record.id,
                     record.namespace.clone(),
                     record.name.clone(),
                 )
@@ -142,71 +160,70 @@ impl TopicState {
                 admission.clone(),
             ),
         };
-        let with_queue = |group: GroupRecord| {
-            let queue = current
-                .and_then(|current| current.group_by_id(group.id))
-                .map(|(_, queue)| queue.clone());
-            let queue = queue.unwrap_or_else(|| {
-                DeliveryQueue::new(group.id, group.name.clone(), admission.clone())
-            });
-            (group, queue)
+        let handles: Arc<[_]> = (0..record.config.partitions).map(handle).collect();
+        if handles.len() > 1 {
+            admission.count_by_shard();
+        }
+        let with_handle = |group: GroupRecord| {
+            let handle = match current.and_then(|current| current.group_by_id(group.id)) {
+                Some((_, handle)) => handle.clone(),
+                None => GroupHandle::new(
+                    group.id,
+                    group.name.clone(),
+                    group.config.clone(),
+                    handles[0].clone(),
+                ),
+            };
+            handle.configure(&group.config, &handles);
+            (group, handle)
         };
-        let (handles, groups) = (
-            (0..record.config.partitions).map(handle).collect(),
-            groups.into_iter().map(with_queue).collect(),
-        );
+        let groups = groups.into_iter().map(with_handle).collect();
         record.schemas.compile();
         Self {
             record,
             handles,
             groups,
-            first_turn: AtomicU32::new(0),
         }
     }
 
     pub fn admission(&self) -> &Arc<TopicAdmission> {
-        &self.handles[0].admission
+        self.handles[0].admission()
     }
 
-    pub fn group(&self, name: &str) -> Option<&(GroupRecord, Arc<DeliveryQueue>)> {
+    pub fn handle(&self, partition: u32) -> Result<&Arc<PartitionHandle>> {
+        let partitions = self.handles.len() as u32;
+        self.handles
+            .get(partition as usize)
+            .ok_or_else(|| routing::no_such_partition(partition, partitions))
+    }
+
+    pub fn group(&self, name: &str) -> Option<&(GroupRecord, Arc<GroupHandle>)> {
         self.groups.iter().find(|(group, _)| *group.name == *name)
     }
 
-    pub fn group_by_id(&self, id: GroupId) -> Option<&(GroupRecord, Arc<DeliveryQueue>)> {
+    pub fn group_by_id(&self, id: GroupId) -> Option<&(GroupRecord, Arc<GroupHandle>)> {
         self.groups.iter().find(|(group, _)| group.id == id)
     }
 
     /// The group that makes this topic a queue, if it is one.
-    pub fn queue_group(&self) -> Option<&(GroupRecord, Arc<DeliveryQueue>)> {
+    pub fn queue_group(&self) -> Option<&(GroupRecord, Arc<GroupHandle>)> {
         self.group(DEFAULT_GROUP)
             .filter(|_| self.record.config.retention == Retention::Acked)
-    }
-
-    pub fn configure_edges(&self) {
-        self.admission().configure(&self.record.config);
-        self.groups
-            .iter()
-            .for_each(|(group, queue)| queue.configure(&group.config, &self.handles));
     }
 
     /// What each partition's shard needs to know.
     pub fn specs(&self) -> impl Iterator<Item = PartitionSpec> {
         self.handles.iter().enumerate().map(|(index, handle)| {
-            let spec = |(group, queue): &(GroupRecord, Arc<DeliveryQueue>)| {
-                (group.spec(index), queue.clone())
+            let spec = |(group, handle): &(GroupRecord, Arc<GroupHandle>)| {
+                (group.spec(index), handle.clone())
             };
-            let (config, groups) = (
-                self.record.config.clone(),
-                self.groups.iter().map(spec).collect(),
-            );
             let first_offset =
                 Offset(self.record.first_offset_of_new_partitions).min(Offset::LIMIT);
             PartitionSpec {
                 handle: handle.clone(),
-                siblings: self.handles.clone(),
-                config,
+                config: self.record.config.clone(),
                 first_offset,
-                groups,
+                groups: self.groups.iter().map(spec).collect(),
             }
         })
     }

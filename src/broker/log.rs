@@ -1,12 +1,9 @@
 //! A partition used as a log, by readers that keep their own places: whole batches in, and runs of
 //! bytes out.
 
-use std::time::Duration;
-
 use super::directory::TopicState;
 use super::handles::topic::locate;
 use super::publish::admission;
-use super::publish::admission::Wait;
 use super::{Confirm, Pace, Topic};
 use crate::model::config::Position;
 use crate::model::error::{Error, ErrorKind, Result};
@@ -18,7 +15,7 @@ use crate::model::stored::Published;
 use crate::model::time::WallTime;
 use crate::partition::{FetchResult, Search};
 use crate::shard::operation;
-use crate::shard::{PartitionHandle, Refusal, Usage};
+use crate::shard::{Credit, PartitionHandle, Refusal, Wait, WholeBatch};
 
 /// A batch may be this many seconds' worth of a topic's publish rate, and no more, or its producer
 /// would give up first.
@@ -48,14 +45,13 @@ impl Topic {
         };
         // A repeat takes no room.
         let count = Packed::split(&packed).count() as u64;
-        if let Some(turn) = turn.filter(|_| !matches!(refusal, Refusal::Backlog))
+        if let Some(turn) = turn.filter(|_| !matches!(refusal, Refusal::Backlog(_)))
             && let Some(first) = handle.call(operation::NumberBatch { turn, count }).await?
             && let Some(repeat) = admission::find_repeat(&handle, None, [first]).await?
         {
             return Ok(repeat);
         }
-        let bytes = packed.len();
-        admission::wait_for_capacity(self, (refusal, bytes), Wait::ForRoom, || {
+        admission::wait_for_capacity(self, refusal, Wait::ForRoom, || {
             admit(&self.state(), &handle, &mut packed, turn)
         })
         .await
@@ -92,14 +88,14 @@ impl Topic {
 
     /// One at a time, since a batch may be more than a burst.
     async fn take_tokens(&self, count: usize) -> Result<()> {
-        let admission = self.state().admission().clone();
+        let take_token = || {
+            let state = self.state();
+            state
+                .admission()
+                .reserve(&state.record.config, Credit::TOKEN)
+        };
         for _ in 0..count {
-            while let Err(Refusal::Rate { until }) = admission.take_token() {
-                admission
-                    .shared
-                    .sleep((until - admission.shared.now()).max(Duration::from_millis(1)))
-                    .await?;
-            }
+            admission::attempt_until_admitted(self, Wait::Always, take_token).await?;
         }
         Ok(())
     }
@@ -170,28 +166,25 @@ fn admit(
     packed: &mut Vec<u8>,
     turn: Option<EpochSequence>,
 ) -> Result<Confirm<Published>, Refusal> {
-    let (config, admission, mut reserved) =
-        (&*state.record.config, state.admission(), Usage::default());
+    let config = &*state.record.config;
+    let admission = state.admission();
     // With no capacity, what holds for one message holds for all.
     let counted = if config.max_messages.or(config.max_bytes).is_some() {
         usize::MAX
     } else {
         1
     };
-    let mut sizes = Packed::split(packed)
-        .take(counted)
-        .map(|message| message.as_bytes().len());
-    let has_room = sizes.try_for_each(|bytes| {
-        admission::reserve(config, admission, bytes).map(|taken| reserved += taken)
-    });
-    drop(sizes);
-    let numbering = turn.map_or(Numbering::Whole, Numbering::EpochSequence);
-    let posted = has_room.and_then(|()| {
-        handle.post_whole((packed.len(), numbering), reserved, || {
-            std::mem::take(packed)
-        })
-    });
-    posted
-        .map(|promise| Confirm::new((promise, 0)))
-        .inspect_err(|_| admission.unreserve(reserved))
+    let mut need = Credit::default();
+    for message in Packed::split(packed).take(counted) {
+        need += admission::credit_to_store(config, admission, message.as_bytes().len())?;
+    }
+    let whole = WholeBatch {
+        bytes: packed.len(),
+        numbering: turn.map_or(Numbering::Whole, Numbering::EpochSequence),
+        reserved: admission.reserve(config, need)?,
+    };
+    handle
+        .post_whole(whole, || std::mem::take(packed))
+        .map(Confirm::new)
+        .inspect_err(|_| admission.unreserve(whole.reserved))
 }

@@ -62,7 +62,7 @@ use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::Epoch;
 use crate::model::limits;
 use crate::runtime::DirLock;
-use crate::shard::Shared;
+use crate::shard::{ShardRef, Shared};
 
 /// A running broker.
 ///
@@ -70,7 +70,7 @@ use crate::shard::Shared;
 /// when the last of them is dropped, or on [`close`](Self::close).
 #[derive(Clone)]
 pub struct Broker {
-    core: Arc<Core>,
+    core: ShardRef<Core>,
     namespace: Arc<str>,
     access: access::Access,
     /// Tasks that run on the shards have none, since they cannot wait for their own threads.
@@ -194,14 +194,14 @@ impl Broker {
             .directory
             .load()
             .get(&self.namespace, name)
-            .map(|cell| Topic::new(self.clone(), cell.clone())))
+            .map(|cell| Topic::new(self.clone(), cell)))
     }
 
     fn list<T>(&self, after: &str, limit: usize, pick: impl Fn(Topic) -> Option<T>) -> Vec<T> {
         let directory = self.core.directory.load_full();
         let topics = directory
             .after(&self.namespace, after)
-            .map(|cell| Topic::new(self.clone(), cell.clone()));
+            .map(|cell| Topic::new(self.clone(), cell));
         topics
             .filter(|topic| self.can_see(topic.name()))
             .filter_map(pick)
@@ -246,6 +246,16 @@ impl Broker {
         }
     }
 
+    /// A handle whose clones, and the handles made from it, write no count that another shard does.
+    pub(crate) fn for_this_shard(&self) -> Self {
+        Self {
+            core: ShardRef::new(self.core.as_arc()),
+            namespace: Arc::from(&*self.namespace),
+            access: self.access.for_this_shard(),
+            threads: None,
+        }
+    }
+
     /// Numbers the starts of the broker.
     pub(crate) fn epoch(&self) -> Epoch {
         self.core.epoch
@@ -268,10 +278,8 @@ impl Broker {
         let kept = directory
             .all()
             .filter(|(_, cell)| keep(&cell.load().record.config.labels));
-        kept.map(|((namespace, _), cell)| {
-            Topic::new(self.borrowed().within(namespace), cell.clone())
-        })
-        .collect()
+        kept.map(|((namespace, _), cell)| Topic::new(self.borrowed().within(namespace), cell))
+            .collect()
     }
 
     pub(crate) fn shared(&self) -> &Arc<Shared> {

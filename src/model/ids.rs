@@ -33,6 +33,13 @@ pub struct PartitionId {
     pub index: u32,
 }
 
+#[cfg(feature = "engine")]
+impl PartitionId {
+    pub fn first_of(topic: TopicId) -> Self {
+        Self { topic, index: 0 }
+    }
+}
+
 /// A message's place in its partition.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Offset(pub u64);

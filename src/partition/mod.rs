@@ -237,7 +237,7 @@ impl Partition {
         self.id
     }
 
-    pub fn config(&self) -> &TopicConfig {
+    pub fn config(&self) -> &Arc<TopicConfig> {
         &self.config
     }
 

@@ -13,7 +13,7 @@ use futures_util::FutureExt;
 use glommio::{LocalExecutorBuilder, Placement};
 
 use super::timers::Timers;
-use super::{Host, Load, Task};
+use super::{BusyTime, Host, Task};
 use crate::model::error::{Error, ErrorKind, Result};
 
 /// With a shorter one, glommio can park while tasks are ready. Tasks yield by themselves instead.
@@ -30,7 +30,7 @@ struct Executor {
     tasks: Rc<RefCell<BTreeMap<u64, TaskSlot>>>,
     next_task: Cell<u64>,
     polls: Rc<Cell<u64>>,
-    load: Rc<Cell<Load>>,
+    busy_time: Rc<Cell<BusyTime>>,
     on_panic: Rc<dyn Fn(&str)>,
 }
 
@@ -86,10 +86,10 @@ impl Executor {
 
 impl Host for Executor {
     fn spawn(&self, mut task: Task) {
-        let load = self.load.clone();
+        let busy_time = self.busy_time.clone();
         self.spawn_untimed(Box::pin(poll_fn(move |context| {
             let (started, poll) = (Instant::now(), task.poll_unpin(context));
-            load.update(|load| load + Load::of_step(started.elapsed()));
+            busy_time.update(|busy_time| busy_time + BusyTime::of_step(started.elapsed()));
             poll
         })));
     }
@@ -106,8 +106,8 @@ impl Host for Executor {
         self.polls.get()
     }
 
-    fn load(&self) -> Load {
-        self.load.get()
+    fn busy_time(&self) -> BusyTime {
+        self.busy_time.get()
     }
 }
 
@@ -134,13 +134,13 @@ pub fn spawn_executor(
             .ok();
         let Ok(glommio) = glommio else { return };
         glommio.run(async {
-            let (timers, tasks, next_task, polls, load) = Default::default();
+            let (timers, tasks, next_task, polls, busy_time) = Default::default();
             let host = Rc::new(Executor {
                 timers,
                 tasks,
                 next_task,
                 polls,
-                load,
+                busy_time,
                 on_panic: Rc::new(on_panic),
             });
             host.spawn_untimed(Box::pin(host.timers.clone().drive_sleepers()));

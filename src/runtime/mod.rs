@@ -4,12 +4,12 @@
 //! The rest of the crate sees a [`Host`], a [`Clock`] and a [`Disk`](crate::storage::Disk), which
 //! is how the simulator can run the same code on one thread and a made-up time.
 
+mod busy_time;
 mod clock;
 mod cores;
 mod dir_lock;
 mod disk;
 mod executor;
-mod load;
 #[cfg(feature = "server")]
 pub mod net;
 mod plain_disk;
@@ -20,13 +20,13 @@ mod transport;
 
 use std::time::Duration;
 
+pub use busy_time::BusyTime;
 pub use clock::{Clock, SystemClock};
 pub use cores::choose_cores;
 pub use dir_lock::{DirAccess, DirLock, LOCK_FILE};
 pub use disk::UringDisk;
 pub use executor::spawn_executor;
 use futures_util::future::LocalBoxFuture;
-pub use load::Load;
 pub use plain_disk::PlainDisk;
 pub use signal::{Signal, go_to_the_back};
 
@@ -47,8 +47,8 @@ pub trait Host {
     fn polls(&self) -> u64;
 
     /// The time that spawned tasks have taken. On a made-up clock they take none.
-    fn load(&self) -> Load {
-        Load::default()
+    fn busy_time(&self) -> BusyTime {
+        BusyTime::default()
     }
 
     /// Whether this is the simulator, which has every invariant checked after each poll.

@@ -12,6 +12,7 @@ use super::kafka;
 use super::users::{User, Users};
 use crate::broker::Broker;
 use crate::model::error::{Error, ErrorKind, Result};
+use crate::shard::ShardRef;
 
 /// This many connections beyond the limit are told so. Any more are closed with no word.
 const REFUSAL_PERMITS: usize = 32;
@@ -44,7 +45,7 @@ pub struct ConnectionPermit {
 
 /// A client that has been let in.
 #[derive(Clone)]
-pub struct Caller(pub Option<Arc<User>>);
+pub struct Caller(pub Option<ShardRef<User>>);
 
 impl ConnectionPolicy {
     pub fn permit(self: &Arc<Self>) -> Option<ConnectionPermit> {
@@ -72,7 +73,7 @@ impl ConnectionPolicy {
             self.note_failed_login();
             refused("the user's name or secret is wrong")
         })?;
-        Ok(Caller(Some(user.clone())))
+        Ok(Caller(Some(ShardRef::new(user))))
     }
 
     pub fn note_failed_login(&self) {
@@ -128,14 +129,14 @@ impl Drop for ConnectionPermit {
 impl Caller {
     /// The handle that the caller acts through.
     pub fn handle(&self, broker: &Broker) -> Broker {
-        self.0.as_ref().map_or_else(
-            || broker.clone(),
-            |user| broker.restricted(user.rights.clone()),
-        )
+        self.0
+            .as_ref()
+            .map_or_else(|| broker.clone(), |user| broker.restricted(&user.rights))
     }
 
     pub fn is(&self, other: &Self) -> bool {
-        self.0.as_ref().map(Arc::as_ptr) == other.0.as_ref().map(Arc::as_ptr)
+        let address = |caller: &Self| caller.0.as_deref().map(std::ptr::from_ref);
+        address(self) == address(other)
     }
 
     /// Waits until the connection must end.

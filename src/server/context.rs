@@ -8,17 +8,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use event_listener::Event;
+use futures_channel::oneshot;
 use futures_util::future::{Either, select};
 
 use super::connection_policy::ConnectionPolicy;
 use super::listener::Listeners;
-use super::memory::Transfers;
+use super::memory::{TransferTotals, Transfers};
 use super::{amqp, kafka, sqs};
 use crate::broker::Broker;
+use crate::runtime::net::Stream;
 use crate::runtime::{Host, Task};
+use crate::shard::{CreditCounter, Shard};
 
-/// A connection that comes from another shard.
-pub type Arrival = Box<dyn FnOnce(Rc<ShardContext>) -> Task + Send>;
+/// Work that one shard's front ends send to another's.
+pub type Job = Box<dyn FnOnce(&Rc<ShardContext>) + Send>;
 
 /// What every shard context of a server gets.
 #[derive(Clone)]
@@ -27,10 +30,11 @@ pub struct ServerState {
     pub connection_policy: Arc<ConnectionPolicy>,
     pub sqs: Arc<sqs::Memory>,
     pub amqp: Arc<amqp::Registry>,
-    pub kafka: Arc<kafka::Coordinator>,
-    pub transfers: Arc<Transfers>,
+    pub kafka_group_bytes: Arc<CreditCounter>,
+    pub transfer_totals: Arc<TransferTotals>,
     pub listeners: Arc<Listeners>,
-    pub contexts: Arc<[flume::Sender<Arrival>]>,
+    /// By shard.
+    pub jobs: Arc<[flume::Sender<Job>]>,
     pub alive: flume::Sender<Infallible>,
 }
 
@@ -40,11 +44,15 @@ pub struct ShardContext {
     pub host: Rc<dyn Host>,
     pub connection_policy: Arc<ConnectionPolicy>,
     pub sqs: Arc<sqs::Memory>,
+    pub sqs_request_ids: sqs::RequestIds,
+    /// The receive attempts, and the Kafka groups, that this shard owns.
+    pub sqs_attempts: sqs::Attempts,
+    pub kafka: kafka::Coordinator,
     pub amqp: Arc<amqp::Registry>,
-    pub kafka: Arc<kafka::Coordinator>,
     pub transfers: Arc<Transfers>,
     pub listeners: Arc<Listeners>,
-    contexts: Arc<[flume::Sender<Arrival>]>,
+    engine: Rc<Shard>,
+    jobs: Arc<[flume::Sender<Job>]>,
     is_stopping: Cell<bool>,
     stopped: Event,
     /// Every listener and connection holds the shard context, so this is dropped when the last of
@@ -52,43 +60,75 @@ pub struct ShardContext {
     _alive: flume::Sender<Infallible>,
 }
 
+/// The broker may be closed next, and must have the last connection's settlements by then.
+impl Drop for ShardContext {
+    fn drop(&mut self) {
+        self.engine.flush_outboxes();
+    }
+}
+
 impl ShardContext {
-    pub fn new(
-        shard: usize,
-        host: Rc<dyn Host>,
-        ServerState {
-            broker,
-            connection_policy,
-            sqs,
-            amqp,
-            kafka,
-            transfers,
-            listeners,
-            contexts,
-            alive,
-        }: ServerState,
-    ) -> Rc<Self> {
-        let (is_stopping, stopped) = Default::default();
+    pub fn new(shard: usize, engine: Rc<Shard>, server: ServerState) -> Rc<Self> {
+        let transfers = Transfers::new(shard, server.broker.shared(), server.transfer_totals);
         Rc::new(Self {
             shard,
-            broker,
-            host,
-            connection_policy,
-            sqs,
-            amqp,
-            kafka,
+            broker: server.broker.for_this_shard(),
+            host: engine.host().clone(),
+            connection_policy: server.connection_policy,
+            sqs: server.sqs,
+            sqs_request_ids: sqs::RequestIds::default(),
+            sqs_attempts: sqs::Attempts::default(),
+            kafka: kafka::Coordinator::new(server.kafka_group_bytes, &transfers),
+            amqp: server.amqp,
             transfers,
-            listeners,
-            contexts,
-            is_stopping,
-            stopped,
-            _alive: alive,
+            listeners: server.listeners,
+            engine,
+            jobs: server.jobs,
+            is_stopping: Cell::new(false),
+            stopped: Event::new(),
+            _alive: server.alive,
         })
     }
 
-    /// Has another shard run a connection.
-    pub fn hand_to(&self, shard: usize, start: impl FnOnce(Rc<Self>) -> Task + Send + 'static) {
-        self.contexts[shard].send(Box::new(start)).ok();
+    pub fn shard_count(&self) -> usize {
+        self.jobs.len()
+    }
+
+    /// Runs `job` on `shard`, at once if that is this one. It is dropped if that shard has stopped.
+    pub fn run_on(self: &Rc<Self>, shard: usize, job: impl FnOnce(&Rc<Self>) + Send + 'static) {
+        if shard == self.shard {
+            job(self);
+        } else {
+            self.jobs[shard].send(Box::new(job)).ok();
+        }
+    }
+
+    /// Runs `job` on `shard`. The future gives its result, or `None` if the server is stopping.
+    pub fn ask<T: Send + 'static, F: FnOnce(&Rc<Self>) -> T + Send + 'static>(
+        self: &Rc<Self>,
+        shard: usize,
+        job: F,
+    ) -> impl Future<Output = Option<T>> + use<T, F> {
+        let (reply, result) = oneshot::channel();
+        self.run_on(shard, move |context| drop(reply.send(job(context))));
+        async { result.await.ok() }
+    }
+
+    /// Has `shard` go on with a connection, in the task that `serve` makes.
+    pub fn move_connection(
+        self: &Rc<Self>,
+        shard: usize,
+        stream: Stream,
+        serve: impl FnOnce(Rc<Self>, Stream) -> Task + Send + 'static,
+    ) {
+        // With no descriptor to spare it stays, which only costs it speed.
+        match (shard != self.shard).then(|| stream.detach()) {
+            Some(Ok(socket)) => self.run_on(shard, move |context| {
+                let stream = socket.attach(context.host.clone());
+                context.host.spawn(serve(context.clone(), stream));
+            }),
+            _ => self.host.spawn(serve(self.clone(), stream)),
+        }
     }
 
     pub fn stop(&self) {

@@ -6,6 +6,8 @@ use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::Path;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -82,12 +84,28 @@ impl fmt::Display for FrontEnd {
 /// [`Server`](super::Server) starts on it.
 #[derive(Debug)]
 pub struct Listener {
-    front_end: FrontEnd,
+    protocol: Protocol,
     socket: BoundSocket,
+    /// Counts its connections over all shards, since the kernel gives most to the least busy one.
+    accepted: Arc<AtomicUsize>,
+}
+
+#[derive(Clone, Debug)]
+struct Protocol {
+    front_end: FrontEnd,
     tls: Option<Tls>,
 }
 
 impl Listener {
+    fn new(front_end: FrontEnd, socket: BoundSocket) -> Self {
+        let tls = None;
+        Self {
+            protocol: Protocol { front_end, tls },
+            socket,
+            accepted: Arc::default(),
+        }
+    }
+
     /// Binds `address`, which is a host and a port. Port 0 takes any that is free.
     pub fn bind(front_end: FrontEnd, address: &str) -> Result<Self> {
         let refused = |kind, cause: &dyn fmt::Display, advice: &str| {
@@ -124,11 +142,7 @@ impl Listener {
             ),
             _ => refused(ErrorKind::Io, &error, "choose an address of this machine"),
         })?;
-        Ok(Self {
-            front_end,
-            socket,
-            tls: None,
-        })
+        Ok(Self::new(front_end, socket))
     }
 
     /// Binds a Unix socket. Who may connect is decided by the permissions of the file and its
@@ -139,25 +153,19 @@ impl Listener {
                 "choose a path of under 108 bytes that is not in use, in a directory that this user can write to";
             Error::new(ErrorKind::Io, format!("cannot listen on {}: {error}; {advice}", path.as_ref().display()))
         })?;
-        Ok(Self {
-            front_end,
-            socket,
-            tls: None,
-        })
+        Ok(Self::new(front_end, socket))
     }
 
     /// Has it speak TLS, and nothing else. A Unix socket never leaves the machine, and stays as it
     /// is.
     #[must_use]
-    pub fn with_tls(self, tls: &Tls) -> Self {
-        Self {
-            tls: self.address().map(|_| tls.clone()),
-            ..self
-        }
+    pub fn with_tls(mut self, tls: &Tls) -> Self {
+        self.protocol.tls = self.address().map(|_| tls.clone());
+        self
     }
 
     pub(super) fn has_tls(&self) -> bool {
-        self.tls.is_some()
+        self.protocol.tls.is_some()
     }
 
     pub(super) fn is_exposed(&self) -> bool {
@@ -167,7 +175,7 @@ impl Listener {
 
     /// The protocol that is spoken here.
     pub fn front_end(&self) -> FrontEnd {
-        self.front_end
+        self.protocol.front_end
     }
 
     /// The address, with the port that was chosen if 0 was asked for. A Unix socket has none.
@@ -178,7 +186,10 @@ impl Listener {
     /// What a client connects to. For SQS, the endpoint is what follows `sqs+`.
     pub fn url(&self) -> String {
         match self.address() {
-            Some(address) => format!("{}://{address}", self.front_end.scheme(self.has_tls())),
+            Some(address) => format!(
+                "{}://{address}",
+                self.protocol.front_end.scheme(self.has_tls())
+            ),
             None => format!(
                 "unix:{}",
                 self.socket
@@ -198,19 +209,24 @@ impl Listener {
             .try_clone()
             .map_err(|error| Error::new(ErrorKind::Io, refused(error)))?;
         Ok(Self {
-            front_end: self.front_end,
+            protocol: self.protocol.clone(),
             socket,
-            tls: self.tls.clone(),
+            accepted: self.accepted.clone(),
         })
     }
 
-    /// Gives each connection a task on this shard, until the server stops.
+    /// Gives each connection a task on the next shard in turn, until the server stops.
     pub(super) async fn serve(self, context: Rc<ShardContext>) {
-        let (acceptor, mut is_failing) = (self.socket.into_acceptor(context.host.clone()), false);
+        let acceptor = self.socket.into_acceptor(context.host.clone());
+        let mut is_failing = false;
         while let Some(accepted) = context.until_stopped(acceptor.accept()).await {
             let was_failing = std::mem::replace(&mut is_failing, accepted.is_err());
             match accepted {
-                Ok(stream) => welcome(&context, (self.front_end, self.tls.as_ref()), stream),
+                Ok(stream) => {
+                    let turn = self.accepted.fetch_add(1, Relaxed);
+                    let shard = turn % context.shard_count();
+                    hand_over(&context, shard, self.protocol.clone(), stream);
+                }
                 Err(error) => {
                     if !was_failing {
                         tracing::warn!(%error, "cannot accept connections; if descriptors ran out, raise `ulimit -n`");
@@ -222,34 +238,32 @@ impl Listener {
     }
 }
 
-fn welcome(context: &Rc<ShardContext>, (front_end, tls): (FrontEnd, Option<&Tls>), stream: Stream) {
-    let Some(permit) = context.connection_policy.permit() else {
-        return;
-    };
-    let Some(tls) = tls.cloned() else {
-        return context
-            .host
-            .spawn(front_end.serve(context.clone(), stream, permit));
-    };
-    let (host, context) = (context.host.clone(), context.clone());
-    host.spawn(Box::pin(async move {
-        let handshake = async {
-            stream
-                .start_tls(tls.session().map_err(io::Error::other)?)
-                .await
-        };
-        match context
-            .wait(
-                context.connection_policy.handshake_timeout,
-                Box::pin(handshake),
-            )
+fn hand_over(context: &Rc<ShardContext>, shard: usize, protocol: Protocol, stream: Stream) {
+    if let Some(permit) = context.connection_policy.permit() {
+        context.move_connection(shard, stream, move |context, stream| match protocol.tls {
+            None => protocol.front_end.serve(context, stream, permit),
+            Some(tls) => Box::pin(async move {
+                if start_tls(&context, &tls, &stream).await {
+                    protocol.front_end.serve(context, stream, permit).await;
+                }
+            }),
+        });
+    }
+}
+
+/// Returns whether the handshake succeeded in time.
+async fn start_tls(context: &ShardContext, tls: &Tls, stream: &Stream) -> bool {
+    let handshake = async {
+        stream
+            .start_tls(tls.session().map_err(io::Error::other)?)
             .await
-        {
-            Some(Ok(())) => front_end.serve(context, stream, permit).await,
-            Some(Err(error)) => tracing::debug!(%error, "a TLS handshake failed"),
-            None => {}
-        }
-    }));
+    };
+    let timeout = context.connection_policy.handshake_timeout;
+    let outcome = context.wait(timeout, Box::pin(handshake)).await;
+    if let Some(Err(error)) = &outcome {
+        tracing::debug!(%error, "a TLS handshake failed");
+    }
+    matches!(outcome, Some(Ok(())))
 }
 
 /// Every address of a server.

@@ -4,7 +4,6 @@
 //! out by a full queue.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -12,7 +11,7 @@ use bytes::Bytes;
 use super::context::ShardContext;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::stored::StoredMessage;
-use crate::shard::Shared;
+use crate::shard::{CreditCounter, Shared};
 
 /// A request up to this size is charged but never refused. A full batch of acks fits, and acks are
 /// what frees memory.
@@ -23,32 +22,57 @@ const ROOM_RETRY: Duration = Duration::from_millis(5);
 /// The share of the budget that replies may hold while their clients read them.
 const REPLY_SHARE: usize = 4;
 
-/// The account of all requests and replies.
-pub struct Transfers {
-    shared: Arc<Shared>,
-    held: AtomicUsize,
+/// What all shards' requests and replies hold.
+pub struct TransferTotals {
+    held: CreditCounter,
     /// The part of that which is replies. Only they hold back a lease, so it never waits behind
     /// blocked publishes.
-    unread: AtomicUsize,
+    unread: CreditCounter,
 }
 
-/// One request's or reply's part of the account. Dropping it gives the memory back.
+/// One shard's way to the totals and to the budget.
+pub struct Transfers {
+    shard: usize,
+    shared: Arc<Shared>,
+    totals: Arc<TransferTotals>,
+}
+
+/// One request's or reply's part of the totals. Dropping it gives the memory back, which must
+/// happen on the shard that made it.
 pub struct Charge {
     transfers: Arc<Transfers>,
     bytes: usize,
 }
 
-impl Transfers {
-    pub fn new(shared: Arc<Shared>) -> Self {
+impl TransferTotals {
+    pub fn new(shared: &Shared) -> Self {
+        let budget_bytes = shared.budget.total();
         Self {
-            shared,
-            held: AtomicUsize::new(0),
-            unread: AtomicUsize::new(0),
+            held: CreditCounter::new(shared.shard_count(), budget_bytes),
+            unread: CreditCounter::new(shared.shard_count(), budget_bytes / REPLY_SHARE),
+        }
+    }
+}
+
+impl Transfers {
+    pub fn new(shard: usize, shared: &Arc<Shared>, totals: Arc<TransferTotals>) -> Arc<Self> {
+        Arc::new(Self {
+            shard,
+            shared: shared.clone(),
+            totals,
+        })
+    }
+
+    pub fn empty_charge(self: &Arc<Self>) -> Charge {
+        Charge {
+            transfers: self.clone(),
+            bytes: 0,
         }
     }
 
     pub fn has_room_for_replies(&self) -> bool {
-        self.unread.load(Relaxed) < self.shared.budget.total() / REPLY_SHARE
+        let most = self.shared.budget.total() / REPLY_SHARE;
+        self.totals.unread.satisfies(|unread| unread < most)
     }
 
     /// Whether a reply with `messages` may be made now. If not, let them go and [`await_readers`].
@@ -82,15 +106,13 @@ pub async fn await_readers(context: &ShardContext) -> Result<()> {
 
 impl Charge {
     pub fn new(context: &ShardContext) -> Self {
-        Self {
-            transfers: context.transfers.clone(),
-            bytes: 0,
-        }
+        context.transfers.empty_charge()
     }
 
     /// Takes `bytes` more, before they are allocated. It waits a moment for room.
     pub async fn grow(&mut self, context: &ShardContext, bytes: usize) -> Result<()> {
-        let (budget, wanted) = (&self.transfers.shared.budget, self.bytes + bytes);
+        let budget = &context.transfers.shared.budget;
+        let wanted = self.bytes + bytes;
         if wanted <= SMALL_BYTES {
             self.force(bytes);
             return Ok(());
@@ -109,27 +131,25 @@ impl Charge {
             ));
         }
         let room = async {
-            while !budget.try_charge(
-                self.transfers.held.load(Relaxed).saturating_sub(self.bytes),
-                bytes,
-            ) {
+            // What it holds already does not count against it, or a large request could not finish.
+            while !self.try_grow_beside(self.bytes, bytes) {
                 context.host.sleep(ROOM_RETRY).await;
             }
         };
         let charged = context.wait(ROOM_PATIENCE, room).await;
-        charged
-            .ok_or_else(|| refused(ErrorKind::Full, "more than is free of", "try again shortly"))?;
-        self.count(bytes);
-        Ok(())
+        charged.ok_or_else(|| refused(ErrorKind::Full, "more than is free of", "try again shortly"))
     }
 
     /// Takes `bytes` more if they are free now.
     pub fn try_grow(&mut self, bytes: usize) -> bool {
-        let is_charged = self
-            .transfers
-            .shared
-            .budget
-            .try_charge(self.transfers.held.load(Relaxed), bytes);
+        self.try_grow_beside(0, bytes)
+    }
+
+    fn try_grow_beside(&mut self, exempt_bytes: usize, bytes: usize) -> bool {
+        let transfers = &self.transfers;
+        let held = || transfers.totals.held.total().saturating_sub(exempt_bytes);
+        let budget = &transfers.shared.budget;
+        let is_charged = budget.try_charge(transfers.shard, held, bytes);
         if is_charged {
             self.count(bytes);
         }
@@ -151,8 +171,9 @@ impl Charge {
 
     pub fn release(&mut self) {
         if let bytes @ 1.. = std::mem::take(&mut self.bytes) {
-            self.transfers.held.fetch_sub(bytes, Relaxed);
-            self.transfers.shared.budget.release(bytes);
+            let transfers = &self.transfers;
+            transfers.totals.held.subtract(transfers.shard, bytes);
+            transfers.shared.budget.release(transfers.shard, bytes);
         }
     }
 
@@ -169,7 +190,11 @@ impl Charge {
 
         impl Drop for Charged {
             fn drop(&mut self) {
-                self.1.transfers.unread.fetch_sub(self.0.len(), Relaxed);
+                let transfers = &self.1.transfers;
+                transfers
+                    .totals
+                    .unread
+                    .subtract(transfers.shard, self.0.len());
             }
         }
 
@@ -178,7 +203,11 @@ impl Charge {
         }
         let mut charged = Charged(bytes, Self::new(context));
         charged.1.force(charged.0.len());
-        context.transfers.unread.fetch_add(charged.0.len(), Relaxed);
+        context
+            .transfers
+            .totals
+            .unread
+            .add(context.shard, charged.0.len());
         Bytes::from_owner(charged)
     }
 
@@ -191,12 +220,15 @@ impl Charge {
     }
 
     fn force(&mut self, bytes: usize) {
-        self.transfers.shared.budget.charge(bytes);
+        self.transfers
+            .shared
+            .budget
+            .charge(self.transfers.shard, bytes);
         self.count(bytes);
     }
 
     fn count(&mut self, bytes: usize) {
-        self.transfers.held.fetch_add(bytes, Relaxed);
+        self.transfers.totals.held.add(self.transfers.shard, bytes);
         self.bytes += bytes;
     }
 }

@@ -1,8 +1,8 @@
 //! The network front ends, served by the broker's own shards.
 //!
 //! A front end translates between its protocol and the [`Broker`] handle, and holds no delivery
-//! logic. Every shard accepts on every listener, and a native connection may move once, to the
-//! shard of the first topic that it opens.
+//! logic. Every shard accepts on every listener, and new connections go to the shards in turn. A
+//! native connection may move once more, to the shard of the first topic that it opens.
 //!
 //! ```
 //! use tolva::Broker;
@@ -61,10 +61,11 @@ use self::context::{ServerState, ShardContext};
 #[cfg(feature = "cli")]
 pub(crate) use self::http::MessageOut;
 use self::listener::Listeners;
-use self::memory::Transfers;
+use self::memory::TransferTotals;
 use crate::blocking::block_on;
 use crate::broker::Broker;
 use crate::model::error::Result;
+use crate::runtime::go_to_the_back;
 
 /// How long a stop waits for requests that are under way.
 const GRACE: Duration = Duration::from_secs(5);
@@ -110,32 +111,33 @@ impl Server {
         if has_amqp && let Err(error) = block_on(amqp::sweep(broker)) {
             tracing::warn!(%error, "some queues or exchanges that were not durable cannot be deleted");
         }
-        let ((keep_running, stop), (alive, contexts)) = (flume::bounded(0), flume::bounded(0));
-        let transfers = Arc::new(Transfers::new(broker.shared().clone()));
-        let (contexts_by_shard, arrivals): (Vec<_>, Vec<_>) = (0..broker.shared().shard_count())
+        let (keep_running, stop) = flume::bounded(0);
+        let (alive, contexts) = flume::bounded(0);
+        let shared = broker.shared();
+        let (job_senders, jobs): (Vec<_>, Vec<_>) = (0..shared.shard_count())
             .map(|_| flume::unbounded())
             .unzip();
-        let described = Arc::new(Listeners::of(&listeners));
         let server_state = ServerState {
             broker: broker.borrowed(),
-            transfers,
-            listeners: described,
-            contexts: contexts_by_shard.into(),
+            transfer_totals: Arc::new(TransferTotals::new(shared)),
+            listeners: Arc::new(Listeners::of(&listeners)),
+            jobs: job_senders.into(),
             connection_policy: connection_policy.clone(),
             sqs: Arc::default(),
             amqp: Arc::default(),
-            kafka: Arc::default(),
+            kafka_group_bytes: Arc::new(kafka::Coordinator::memory_counter(shared)),
             alive,
         };
-        for (index, arrivals) in arrivals.into_iter().enumerate() {
+        for (index, jobs) in jobs.into_iter().enumerate() {
             let listeners = listeners
                 .iter()
                 .map(Listener::try_clone)
                 .collect::<Result<Vec<_>>>()?;
-            let (server_state, stop) = (server_state.clone(), stop.clone());
+            let server_state = server_state.clone();
+            let stop = stop.clone();
             drop(broker.shared().run(index, move |shard| async move {
                 shard.has_sockets.set(true);
-                let context = ShardContext::new(index, shard.host().clone(), server_state);
+                let context = ShardContext::new(index, shard, server_state);
                 if has_amqp && index == 0 {
                     amqp::resume(&context);
                 }
@@ -153,12 +155,16 @@ impl Server {
                         .host
                         .spawn(Box::pin(listener.serve(context.clone())))
                 });
-                while let Either::Left((Ok(arrival), _)) =
-                    select(arrivals.recv_async(), stop.recv_async()).await
+                while let Either::Left((Ok(job), _)) =
+                    select(jobs.recv_async(), stop.recv_async()).await
                 {
-                    context.host.spawn(arrival(context.clone()));
+                    job(&context);
+                    jobs.drain().for_each(|job| job(&context));
+                    go_to_the_back().await;
                 }
                 context.stop();
+                // Each holds something that its sender waits for, or that must be closed.
+                jobs.drain().for_each(drop);
                 Ok(())
             }));
         }

@@ -231,7 +231,7 @@ impl User {
     }
 
     /// Waits until the user is removed, or its secret or rights change.
-    pub async fn revoked(self: Arc<Self>) {
+    pub async fn revoked(&self) {
         let revoked = self.revoked.listen();
         if !self.is_revoked.load(SeqCst) {
             revoked.await;

@@ -23,8 +23,11 @@ impl ShardContext {
         options: LeaseOptions,
         wait: Duration,
     ) -> Result<Vec<Delivery>> {
-        let deliveries = consumer.try_lease_async(options).await?;
-        if !deliveries.is_empty() || wait.is_zero() {
+        if wait.is_zero() {
+            return consumer.try_lease_async(options).await;
+        }
+        let deliveries = consumer.lease_ready(options).await?;
+        if !deliveries.is_empty() {
             return Ok(deliveries);
         }
         self.wait(wait, consumer.lease_async(options))

@@ -4,9 +4,10 @@
 use super::Shard;
 use super::delivery::dispatcher::Dispatcher;
 use super::ingress::admission::Usage;
-use super::runtime::{Awaiting, PartitionRuntime, PartitionSpec, Resident};
+use super::ingress::capacity::{Credit, Load};
+use super::replies::Awaiting;
+use super::runtime::{PartitionRuntime, PartitionSpec, Resident};
 use crate::model::clock::Aging;
-use crate::model::config::Overflow;
 use crate::model::ids::{GroupId, Offset};
 
 impl Shard {
@@ -34,36 +35,29 @@ impl Shard {
             self.schedule(runtime);
         }
         self.aging.replace(aging);
-        self.wake.raise();
+        self.local.wake.raise();
     }
 
     /// Gives a partition runtime the catalog's settings and groups.
     pub(super) fn configure(&self, runtime: &mut PartitionRuntime, spec: PartitionSpec) {
         let now = self.shared.now().max(runtime.partition.logged_at());
         runtime.recall_offers(now);
-        let source = runtime.partition.id().index;
-        let (groups, mut queues): (Vec<_>, Vec<_>) = spec.groups.into_iter().unzip();
-        let mut is_position = groups.iter().map(|group| group.is_position);
-        queues.retain(|_| is_position.next() == Some(false));
-        for gone in runtime.dispatchers.extract_if(.., |dispatcher| {
-            queues.iter().all(|queue| queue.group != dispatcher.group())
-        }) {
-            gone.queue.close();
-            gone.queue.abandon(source);
-        }
+        let index = runtime.partition.id().index;
+        let served = || spec.groups.iter().filter(|(group, _)| !group.is_position);
         runtime
             .dispatchers
-            .reserve_exact(queues.len() - runtime.dispatchers.len());
-        for queue in queues {
-            if runtime
-                .dispatchers
-                .iter()
-                .all(|dispatcher| dispatcher.group() != queue.group)
-            {
-                runtime.dispatchers.push(Dispatcher::new(queue));
+            .retain(|dispatcher| served().any(|(_, handle)| handle.id() == dispatcher.group()));
+        runtime
+            .dispatchers
+            .reserve_exact(served().count() - runtime.dispatchers.len());
+        for (_, handle) in served() {
+            let is_known = |dispatcher: &Dispatcher| dispatcher.group() == handle.id();
+            if !runtime.dispatchers.iter().any(is_known) {
+                let dispatcher = Dispatcher::new(handle.clone(), index);
+                runtime.dispatchers.push(dispatcher);
             }
         }
-        runtime.siblings = spec.siblings;
+        let groups = Vec::from_iter(spec.groups.into_iter().map(|(group, _)| group));
         runtime.tier = self.shared.tiers.find_or_add(&spec.config.tier);
         let had_messages = runtime.partition.retained().len();
         if runtime.partition.end() == Offset::ZERO {
@@ -71,14 +65,26 @@ impl Shard {
         }
         runtime.partition.set_aging(&self.aging.borrow());
         runtime.partition.configure(spec.config, &groups, now);
+        for dispatcher in &mut runtime.dispatchers {
+            dispatcher.configure(&runtime.partition);
+        }
+        if let Some(overflow) = &mut runtime.overflow {
+            overflow.is_report_due = true;
+        }
         self.note_garbage(runtime, had_messages);
         self.journal_records(runtime);
+        let load = load_on_capacity(runtime);
+        let admission = runtime.handle.admission();
+        admission.replace_load_now(std::mem::replace(&mut runtime.load, load), load);
+        if index == 0 {
+            admission.configure(runtime.partition.config());
+        }
         account(self, runtime);
         if self.run_queue.borrow().is_closing {
-            runtime.close_edges();
+            runtime.close();
         }
         self.schedule(runtime);
-        self.wake.raise();
+        self.local.wake.raise();
     }
 
     /// A change of groups or retention lets messages go outside any poll, so no poll would notice.
@@ -137,31 +143,35 @@ impl Shard {
                 self.await_journal(runtime);
             }
         }
-        self.wake.raise();
+        self.local.wake.raise();
     }
+}
+
+/// What a partition takes of its topic's capacity. Prepared messages keep their room.
+fn load_on_capacity(runtime: &PartitionRuntime) -> Load {
+    let mut load = Load::of(&runtime.partition);
+    let prepared = runtime.partition.prepared_usage();
+    load.messages += prepared.messages;
+    load.bytes += prepared.bytes;
+    Credit::to_store(runtime.partition.config(), load).load()
 }
 
 /// Brings the counts of admission control and the store up to date.
 pub fn account(shard: &Shard, runtime: &mut PartitionRuntime) {
+    let load = load_on_capacity(runtime);
     let partition = &runtime.partition;
-    // Prepared messages keep their room, but none is dropped for them until they are stored.
-    let prepared_usage = Some(partition.prepared_usage())
-        .filter(|_| partition.config().overflow != Overflow::DropOldest)
-        .unwrap_or_default();
-    let (messages, bytes) = partition.load_on_capacity();
     let usage = Usage {
-        messages: messages + prepared_usage.messages,
-        bytes: bytes + prepared_usage.bytes,
-        memory: partition.memory_bytes(),
-        passed_over: partition.passed_over_bytes(),
+        messages: Load::of(partition).messages,
+        memory_bytes: partition.memory_bytes(),
+        passed_over_bytes: partition.passed_over_bytes(),
     };
+    let old_usage = std::mem::replace(&mut runtime.usage, usage);
     shard
         .memory_bytes
-        .update(|bytes| bytes + usage.memory - runtime.usage.memory);
-    runtime
-        .handle
-        .admission
-        .replace(std::mem::replace(&mut runtime.usage, usage), usage);
+        .update(|bytes| bytes + usage.memory_bytes - old_usage.memory_bytes);
+    let admission = runtime.handle.admission();
+    admission.replace_usage(shard.index, old_usage, usage);
+    admission.replace_load(std::mem::replace(&mut runtime.load, load), load);
     if let Some(store) = shard.store().filter(|_| partition.config().is_durable()) {
         let resident = Resident {
             tail_bytes: partition.ring().tail_bytes(),

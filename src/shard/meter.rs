@@ -31,7 +31,7 @@ impl Shard {
     }
 
     pub fn stats(&self) -> ShardStats {
-        let load = self.load.get() + self.host.load();
+        let load = self.busy_time.get() + self.host.busy_time();
         ShardStats {
             shard: self.index as u32,
             core: self.shared.tunings[self.index].core as u32,

@@ -1,23 +1,30 @@
 //! A shard: one core's partitions, and the loop that gives each a turn.
 //!
-//! Other threads reach a partition only through its edge: a [`PartitionHandle`] for publishes and
-//! calls, a [`DeliveryQueue`] for each group, and the topic's [`TopicAdmission`] for admission.
-//! Whoever first leaves something at an edge sends the shard one note, and the shard then takes all
-//! that has gathered. No `RefCell` borrow here lives across an await.
+//! A partition is reached through a [`PartitionHandle`] for publishes and operations, and through a
+//! [`GroupHandle`] for each group. On the partition's own shard and on library threads, these lock
+//! its mailbox or its delivery queue, and ask for one poll. On any other shard they send commands
+//! over the shard's channel.
+//!
+//! Invariant: no `RefCell` borrow here lives across an await.
 
 mod budget;
 mod clock;
+mod command;
 mod delivery;
 mod ingress;
 mod latency;
+mod local;
 mod maintenance;
 mod meter;
 pub mod operation;
+mod overflow;
 mod persistence;
 mod poll;
 mod promise;
+mod replies;
 mod runtime;
 mod shared;
+mod sync;
 mod turn;
 
 use std::cell::{Cell, OnceCell, RefCell};
@@ -26,28 +33,37 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use self::ingress::admission::{Refusal, TopicAdmission, Usage};
-pub use self::ingress::handle::{BATCH_BYTES, BATCH_MESSAGES, PartitionHandle};
-pub use self::persistence::backup_guard::BackupGuard;
-pub use self::persistence::store::{Sizes, disk_full};
-pub use budget::Budget;
-pub use delivery::{Claim, DeliveryQueue, Leased, Patience};
-pub use latency::{BUCKET_ENDS_US, ByLatency, Distribution, Latency};
-pub use promise::Promise;
-pub use runtime::PartitionSpec;
-pub use shared::{Command, Shared, Tuning};
-
-use self::persistence::store::Store;
-
+pub use self::budget::Budget;
+#[cfg(feature = "server")]
+pub use self::budget::CreditCounter;
+pub use self::command::Command;
+pub use self::delivery::{Claim, GroupHandle, Leased, Patience};
+pub use self::ingress::admission::{Refusal, TopicAdmission};
+pub use self::ingress::batch::BATCH_BYTES;
+#[cfg(feature = "server")]
+pub use self::ingress::batch::{BATCH_MESSAGES, WholeBatch};
+pub use self::ingress::capacity::{Credit, Load};
+pub use self::ingress::handle::PartitionHandle;
+pub use self::ingress::reservation::Reservation;
+pub use self::ingress::waiter::{RoomWaiter, Wait};
 use self::latency::Latencies;
+pub use self::latency::{BUCKET_ENDS_US, ByLatency, Distribution, Latency};
+use self::local::Local;
+pub use self::local::ShardRef;
+pub use self::persistence::backup_guard::BackupGuard;
+use self::persistence::store::Store;
+pub use self::persistence::store::{Sizes, disk_full};
+pub use self::promise::{BatchEntry, Promise};
 use self::runtime::PartitionRuntime;
+pub use self::runtime::PartitionSpec;
+pub use self::shared::{Shared, Tuning};
 use crate::model::clock::Aging;
 use crate::model::error::Result;
 use crate::model::ids::{GroupId, PartitionId};
 use crate::model::limits::DEFAULT_NAMESPACE_ALIAS;
 use crate::model::time::{ClockReading, Time};
 use crate::partition::{Boot, Partition, TransactionAttemptId};
-use crate::runtime::{Host, Load, Signal, Task};
+use crate::runtime::{BusyTime, Host, Task};
 use crate::storage::{Dir, FileName, FreshIds, Generation, Recovered};
 
 /// Makes the task that hands over a group's pending moves. It needs the catalog, which lies above
@@ -64,11 +80,10 @@ pub struct Shard {
     mover: OnceCell<Mover>,
     runtimes: RefCell<BTreeMap<PartitionId, Box<PartitionRuntime>>>,
     run_queue: RefCell<RunQueue>,
-    /// Wakes the loop from the shard's other tasks.
-    wake: Signal,
+    local: Rc<Local>,
     pub has_sockets: Cell<bool>,
     /// The loop's own work. Its looking for work is left out, which the host could not tell apart.
-    load: Cell<Load>,
+    busy_time: Cell<BusyTime>,
     /// The sum of what its partition runtimes are counted as.
     memory_bytes: Cell<usize>,
     latencies: RefCell<Latencies>,
@@ -108,26 +123,36 @@ struct RunQueue {
 
 impl Shard {
     /// Runs shard number `index` until the broker closes or fails.
-    pub fn run(index: usize, host: Rc<dyn Host>, shared: Arc<Shared>, dir: Option<Dir>) -> Task {
-        let (store, mover, runtimes, run_queue, wake, has_sockets, load, memory_bytes, latencies) =
-            Default::default();
+    pub fn run(
+        index: usize,
+        executor: Rc<dyn Host>,
+        shared: Arc<Shared>,
+        dir: Option<Dir>,
+    ) -> Task {
+        let local = Local::new(index, shared.clone(), executor);
         let shard = Rc::new(Self {
             index,
-            host,
+            host: local.host(),
             shared,
             dir,
-            store,
-            mover,
-            runtimes,
-            run_queue,
-            wake,
-            has_sockets,
-            load,
-            memory_bytes,
-            latencies,
+            store: OnceCell::new(),
+            mover: OnceCell::new(),
+            runtimes: RefCell::default(),
+            run_queue: RefCell::default(),
+            local: local.clone(),
+            has_sockets: Cell::new(false),
+            busy_time: Cell::default(),
+            memory_bytes: Cell::new(0),
+            latencies: RefCell::default(),
             aging: RefCell::default(),
         });
-        Box::pin(shard.turn_loop())
+        local.scope(Box::pin(shard.turn_loop()))
+    }
+
+    /// Sends what the shard's tasks have gathered for other shards. The loop does this by itself.
+    #[cfg(feature = "server")]
+    pub fn flush_outboxes(&self) {
+        self.local.flush();
     }
 
     pub fn host(&self) -> &Rc<dyn Host> {
@@ -160,7 +185,7 @@ impl Shard {
                 .timers
                 .remove(&(runtime.timer, id));
             self.memory_bytes
-                .update(|bytes| bytes - runtime.usage.memory);
+                .update(|bytes| bytes - runtime.usage.memory_bytes);
             if let Some(store) = self.store() {
                 store.account(runtime.resident, runtime::Resident::default());
                 store.shares.forget(id);
@@ -247,7 +272,7 @@ impl Shard {
     pub fn serve(self: &Rc<Self>, mover: Mover) {
         self.mover.get_or_init(|| mover);
         self.run_queue.borrow_mut().is_serving = true;
-        self.wake.raise();
+        self.local.wake.raise();
         if self.store().is_some() {
             self.host.spawn(Box::pin(self.clone().keep_checkpointing()));
         }
@@ -287,7 +312,7 @@ impl Shard {
         let mut runtimes = self.runtimes.borrow_mut();
         let runtime = runtimes.get_mut(&id)?;
         self.schedule(runtime);
-        self.wake.raise();
+        self.local.wake.raise();
         Some(change(runtime))
     }
 

@@ -8,14 +8,17 @@
 use std::rc::Rc;
 
 use super::Shard;
-use super::delivery::dispatcher::{Dispatcher, Scratch};
-use super::ingress::handle::{BATCH_MESSAGES, PendingOperation};
+use super::delivery::dispatcher::Dispatcher;
+use super::ingress::batch::BATCH_MESSAGES;
+use super::ingress::capacity::Load;
+use super::ingress::handle::TakenBatch;
 use super::latency::Latency;
 use super::maintenance::account;
-use super::operation::Reply;
+use super::operation::{PendingOperation, Reply};
 use super::persistence::journal_writer::BatchSequence;
 use super::persistence::store::{Store, disk_full};
-use super::runtime::{Awaiting, DurabilityWait, Intake, Outbox, PartitionRuntime, PendingReply};
+use super::replies::{Awaiting, DurabilityWait, Intake, PendingReply};
+use super::runtime::{PartitionRuntime, Scratch};
 use crate::model::config::Durability;
 use crate::model::error::{Error, ErrorKind};
 use crate::model::time::Time;
@@ -34,7 +37,7 @@ pub(super) struct PartitionPoll<'a> {
     pub shard: &'a Rc<Shard>,
     pub runtime: &'a mut PartitionRuntime,
     pub turn: Turn,
-    outbox: Outbox,
+    scratch: &'a mut Scratch,
     pub wake_at: Time,
 }
 
@@ -45,48 +48,44 @@ impl Shard {
         scratch: &mut Scratch,
         now: Time,
     ) {
-        let (now, had_messages) = (
-            now.max(runtime.partition.logged_at()),
-            runtime.partition.retained().len(),
-        );
+        let now = now.max(runtime.partition.logged_at());
+        let had_messages = runtime.partition.retained().len();
         runtime
             .partition
             .set_clock(self.shared.clock.reading_at(now));
+        let admission = runtime.handle.admission();
         let turn = Turn {
             now,
             fuel: FUEL,
-            room: runtime.handle.admission.room_for_entries(),
+            room: admission.room_for_entries(self.index, runtime.partition.config().partitions),
             is_awaited: false,
         };
-        let outbox = std::mem::take(&mut scratch.outbox);
+        let is_idle_poll = now >= runtime.shrink_at;
+        let load = Load::of(&runtime.partition);
+        let was_asked = runtime.dispatchers.iter().any(Dispatcher::is_asked);
         let mut poll = PartitionPoll {
             shard: self,
             runtime,
             turn,
-            outbox,
+            scratch,
             wake_at: Time::NEVER,
         };
-        let (is_idle_poll, load) = (
-            now >= poll.runtime.shrink_at,
-            poll.runtime.partition.load_on_capacity(),
-        );
-        let was_asked = poll.runtime.dispatchers.iter().any(Dispatcher::is_asked);
 
-        poll.collect(scratch);
+        poll.collect();
         let served_until = poll.served_until(load, was_asked);
         // Before intake, or the batch whose confirm makes room would leave the mailbox waiting on
         // an idle journal.
         poll.commit();
-        poll.take_in(scratch);
+        poll.take_in();
         poll.attempt(|runtime, turn| runtime.partition.tick(turn));
         poll.make_room(served_until);
-        poll.file_answers();
+        poll.file_replies();
         poll.commit();
         poll.run_operations();
-        poll.file_answers();
+        poll.file_replies();
         poll.commit();
-        poll.serve(scratch);
-        poll.file_answers();
+        poll.serve();
+        poll.file_replies();
         poll.start_movers();
         #[cfg(test)]
         if self.host.is_simulated() {
@@ -103,10 +102,9 @@ impl Shard {
         };
         poll.account();
         poll.come_back_for_room(served_until);
-        poll.send_answers();
+        poll.send_replies();
         self.tend_storage(poll.runtime, had_messages);
         poll.set_timer();
-        scratch.outbox = poll.outbox;
     }
 }
 
@@ -115,21 +113,18 @@ impl PartitionPoll<'_> {
         account(self.shard, self.runtime);
     }
 
-    fn collect(&mut self, scratch: &mut Scratch) {
+    fn collect(&mut self) {
         for at in 0..self.runtime.dispatchers.len() {
-            self.runtime.dispatchers[at].collect(
-                &mut self.runtime.partition,
-                scratch,
-                &mut self.outbox,
-                self.turn.now,
-            );
+            let partition = &mut self.runtime.partition;
+            self.runtime.dispatchers[at].collect(partition, self.scratch, self.turn.now);
             self.shard.record_leases(self.runtime);
         }
     }
 
     /// Appends one batch from the mailbox.
-    fn take_in(&mut self, scratch: &mut Scratch) {
-        let (id, now) = (self.runtime.partition.id(), self.turn.now);
+    fn take_in(&mut self) {
+        let id = self.runtime.partition.id();
+        let now = self.turn.now;
         let store = self
             .shard
             .store()
@@ -145,13 +140,17 @@ impl PartitionPoll<'_> {
             }
             return;
         }
-        let Some((batch, messages, has_more)) = self.runtime.handle.take(&mut scratch.batch) else {
+        let Some(taken) = self.runtime.take_batch(&mut self.scratch.batch) else {
             return;
         };
-        self.runtime.usage += batch.usage;
+        let TakenBatch {
+            batch,
+            messages,
+            has_more,
+        } = taken;
         self.shard
             .memory_bytes
-            .update(|bytes| bytes + batch.usage.memory);
+            .update(|bytes| bytes + batch.memory_bytes);
         if has_more {
             self.shard.schedule(self.runtime);
         }
@@ -179,7 +178,7 @@ impl PartitionPoll<'_> {
             messages: self.runtime.partition.end() - appended.first,
             begun_at: batch.begun_at,
         };
-        self.outbox.push(
+        self.scratch.replies.push(
             DurabilityWait::Promised,
             PendingReply::Appended(batch.resolver, appended, intake),
         );
@@ -215,12 +214,11 @@ impl PartitionPoll<'_> {
             match self.try_operation(&mut pending) {
                 Ok(outcome) => {
                     let durability = pending.operation.requirements().durability;
-                    let send = move || drop(pending.reply.send(outcome));
-                    self.outbox
-                        .push(durability, PendingReply::Answer(Box::new(send)));
+                    let reply = PendingReply::Operation(Box::new(pending.finish(outcome)));
+                    self.scratch.replies.push(durability, reply);
                 }
                 // It only waits for a change, and its caller no longer does.
-                Err(Stall::Ahead) if pending.reply.is_disconnected() => {}
+                Err(Stall::Ahead) if pending.is_cancelled() => {}
                 Err(stall) => {
                     pending.has_met_offer |= stall == Stall::Offered;
                     pending.has_stalled = true;
@@ -242,13 +240,11 @@ impl PartitionPoll<'_> {
             runtime.recall_offers(self.turn.now);
         }
         // Only once, or an operation that itself needs a damaged message would read it for ever.
-        if requirements.recalls && !pending.has_stalled {
-            if let Some(reading) = &mut runtime.reading {
-                reading.faults.clear();
-            }
-            for dispatcher in &runtime.dispatchers {
-                dispatcher.queue.clear_fault();
-            }
+        if requirements.recalls
+            && !pending.has_stalled
+            && let Some(reading) = &mut runtime.reading
+        {
+            reading.faults.clear();
         }
         if requirements
             .group
@@ -268,7 +264,7 @@ impl PartitionPoll<'_> {
         outcome.map(Ok)
     }
 
-    fn serve(&mut self, scratch: &mut Scratch) {
+    fn serve(&mut self) {
         for at in 0..self.runtime.dispatchers.len() {
             let PartitionRuntime {
                 dispatchers,
@@ -283,8 +279,7 @@ impl PartitionPoll<'_> {
                     None
                 }
             };
-            let served =
-                dispatchers[at].serve(partition, scratch, &mut self.outbox, self.turn, fault);
+            let served = dispatchers[at].serve(partition, self.scratch, self.turn, fault);
             self.wake_at = self.wake_at.min(served.wake_at);
             self.shard.record_leases(self.runtime);
             if let Some(stall) = served.stall {
@@ -294,7 +289,7 @@ impl PartitionPoll<'_> {
     }
 
     /// Journals the records made so far, and lines up the answers that must wait for them.
-    fn file_answers(&mut self) {
+    fn file_replies(&mut self) {
         let is_unreserved = self.reserve_offsets();
         let Self {
             shard,
@@ -303,15 +298,9 @@ impl PartitionPoll<'_> {
             ..
         } = self;
         shard.journal_records(runtime);
-        let (durability, end) = (
-            runtime.partition.config().durability,
-            runtime.partition.end(),
-        );
-        for (wait, due) in self
-            .outbox
-            .0
-            .extract_if(.., |(wait, _)| *wait != DurabilityWait::Nothing)
-        {
+        let durability = runtime.partition.config().durability;
+        let end = runtime.partition.end();
+        for (wait, reply) in self.scratch.replies.take_waiting() {
             let needs_sync = wait == DurabilityWait::Synced
                 || durability == Some(Durability::Fsync)
                 || is_unreserved;
@@ -329,7 +318,7 @@ impl PartitionPoll<'_> {
                 needs_sync,
                 since: turn.now,
                 end,
-                due,
+                reply,
             });
         }
     }
@@ -364,7 +353,7 @@ impl PartitionPoll<'_> {
             .pop_front_if(|first| self.shard.has_matured(first))
         {
             self.runtime.partition.commit(awaiting.end);
-            if let PendingReply::Appended(.., intake) = awaiting.due {
+            if let PendingReply::Appended(.., intake) = awaiting.reply {
                 self.runtime.unconfirmed_bytes -= intake.bytes;
             }
             // An answer whose records were synced already has not waited.
@@ -377,34 +366,23 @@ impl PartitionPoll<'_> {
                     1,
                 );
             }
-            self.outbox.push(DurabilityWait::Nothing, awaiting.due);
+            self.scratch
+                .replies
+                .push(DurabilityWait::Nothing, awaiting.reply);
         }
     }
 
-    fn send_answers(&mut self) {
-        // A consumer that waits for a message hears before its producer does.
-        self.outbox
-            .0
-            .sort_by_key(|(_, due)| !matches!(due, PendingReply::Answer(_)));
-        for (_, due) in self.outbox.0.drain(..) {
-            match due {
-                PendingReply::Appended(
-                    resolver,
-                    appended,
-                    Intake {
-                        messages, begun_at, ..
-                    },
-                ) => {
-                    resolver.resolve(Ok(appended));
-                    self.shard.record(
-                        self.runtime,
-                        Latency::Publish,
-                        self.shard.shared.now() - begun_at,
-                        messages,
-                    );
-                }
-                PendingReply::Settled(resolver, stale) => resolver.resolve(Ok(stale)),
-                PendingReply::Answer(answer) => answer(),
+    fn send_replies(&mut self) {
+        for reply in self.scratch.replies.take_all() {
+            let intake = match &reply {
+                PendingReply::Appended(.., intake) => Some(*intake),
+                _ => None,
+            };
+            reply.send();
+            if let Some(intake) = intake {
+                let latency = self.shard.shared.now() - intake.begun_at;
+                self.shard
+                    .record(self.runtime, Latency::Publish, latency, intake.messages);
             }
         }
         match self.runtime.awaiting.front() {

@@ -1,25 +1,34 @@
-//! One result that any number of threads can wait for. A whole batch shares one, so a confirm
-//! allocates nothing.
+//! The one-shot channels that replies come back on.
+//!
+//! A [`Promise`] has any number of readers. A whole batch shares one, so a confirm allocates
+//! nothing. A [`CancelSafe`] has one reader, and carries something that must not be lost.
 
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll, Waker};
 
+use futures_channel::oneshot;
+use futures_util::FutureExt;
 use smallvec::SmallVec;
 
-use super::ingress::admission::TopicAdmission;
 use crate::blocking::lock;
-use crate::model::error::Result;
+use crate::model::error::{Error, ErrorKind, Result};
 
 pub struct Promise<T> {
     outcome: OnceLock<Result<T>>,
     waiters: Mutex<SmallVec<[Waker; 2]>>,
 }
 
-/// The duty to keep a promise. Dropping it gives the reason that the topic has gone, so no waiter
-/// hangs.
-pub struct Resolver<T> {
-    promise: Arc<Promise<T>>,
-    admission: Arc<TopicAdmission>,
+/// The sending side of a promise. Only a panic drops it unresolved, and its waiters then get an
+/// error.
+pub struct Resolver<T>(Arc<Promise<T>>);
+
+/// One publish or settlement in a batch.
+pub struct BatchEntry<T> {
+    pub batch: Arc<Promise<T>>,
+    pub place: u32,
 }
 
 impl<T> Promise<T> {
@@ -47,34 +56,78 @@ impl<T> Promise<T> {
         }
         self.get().map_or(Poll::Pending, Poll::Ready)
     }
+
+    pub async fn outcome(&self) -> &Result<T> {
+        poll_fn(|context| self.poll(context)).await
+    }
+}
+
+impl<T> fmt::Debug for Promise<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Promise")
+            .field("is_resolved", &self.get().is_some())
+            .finish()
+    }
+}
+
+impl<T> Default for Resolver<T> {
+    fn default() -> Self {
+        Self(Arc::new(Promise {
+            outcome: OnceLock::new(),
+            waiters: Mutex::default(),
+        }))
+    }
 }
 
 impl<T> Resolver<T> {
-    pub fn new(admission: Arc<TopicAdmission>) -> Self {
-        Self {
-            promise: Arc::new(Promise {
-                outcome: OnceLock::new(),
-                waiters: Mutex::default(),
-            }),
-            admission,
-        }
-    }
-
+    #[inline]
     pub fn promise(&self) -> Arc<Promise<T>> {
-        self.promise.clone()
+        self.0.clone()
     }
 
     pub fn resolve(self, outcome: Result<T>) {
-        self.promise.outcome.get_or_init(|| outcome);
+        self.0.outcome.get_or_init(|| outcome);
     }
 }
 
 impl<T> Drop for Resolver<T> {
     fn drop(&mut self) {
-        self.promise
-            .outcome
-            .get_or_init(|| Err(self.admission.end_reason()));
-        let waiters = std::mem::take(&mut *lock(&self.promise.waiters));
+        self.0.outcome.get_or_init(|| Err(unanswered()));
+        let waiters = std::mem::take(&mut *lock(&self.0.waiters));
         waiters.into_iter().for_each(Waker::wake);
+    }
+}
+
+/// For a reply whose sender was dropped.
+pub fn unanswered() -> Error {
+    Error::new(
+        ErrorKind::Failed,
+        "the broker has stopped: a shard ended before it answered",
+    )
+}
+
+/// Waits for a reply, or for `None` if its sender is dropped.
+///
+/// If the wait is cancelled, exactly one side keeps the reply: either the send fails, or the reply
+/// is passed to `give_back`.
+pub struct CancelSafe<T, F: FnMut(T)> {
+    pub reply: oneshot::Receiver<T>,
+    pub give_back: F,
+}
+
+impl<T, F: FnMut(T) + Unpin> Future for CancelSafe<T, F> {
+    type Output = Option<T>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<T>> {
+        self.reply.poll_unpin(context).map(|reply| reply.ok())
+    }
+}
+
+impl<T, F: FnMut(T)> Drop for CancelSafe<T, F> {
+    fn drop(&mut self) {
+        self.reply.close();
+        if let Ok(Some(reply)) = self.reply.try_recv() {
+            (self.give_back)(reply);
+        }
     }
 }

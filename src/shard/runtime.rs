@@ -5,78 +5,39 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::delivery::DeliveryQueue;
+use super::delivery::GroupHandle;
 use super::delivery::dispatcher::Dispatcher;
 use super::ingress::admission::Usage;
-use super::ingress::handle::{PartitionHandle, PendingOperation};
-use super::ingress::overflow::LastArrival;
+use super::ingress::capacity::Load;
+use super::ingress::handle::{PartitionHandle, TakenBatch};
 use super::latency::Tier;
+use super::operation::PendingOperation;
+use super::overflow::OverflowState;
 use super::persistence::journal_writer::BatchSequence;
-use super::promise::Resolver;
+use super::replies::{Awaiting, Replies};
 use crate::model::config::TopicConfig;
 use crate::model::error::Error;
 use crate::model::ids::Offset;
-use crate::model::outcome::Appended;
 use crate::model::time::Time;
-use crate::partition::{GroupSpec, Partition};
+use crate::partition::{GroupSpec, Offer, Partition, Settlement};
 use crate::storage::Segment;
 
 /// A partition as the catalog describes it to its shard.
 pub struct PartitionSpec {
     pub handle: Arc<PartitionHandle>,
-    /// All the topic's partitions.
-    pub siblings: Arc<[Arc<PartitionHandle>]>,
     pub config: Arc<TopicConfig>,
     /// Where the partition begins, if it is new.
     pub first_offset: Offset,
-    pub groups: Vec<(GroupSpec, Arc<DeliveryQueue>)>,
+    pub groups: Vec<(GroupSpec, Arc<GroupHandle>)>,
 }
 
-/// How durable a partition's records must be before an answer goes out.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum DurabilityWait {
-    #[default]
-    Nothing,
-    /// As durable as the topic promises.
-    Promised,
-    /// Synced, even where the topic promises only that they are written.
-    Synced,
-}
-
-/// An answer that may have to wait for the journal.
-pub enum PendingReply {
-    Appended(Resolver<Appended>, Appended, Intake),
-    Settled(Resolver<Vec<u32>>, Vec<u32>),
-    /// The reply to an operation or to a consumer's request, which this sends.
-    Answer(Box<dyn FnOnce() + Send>),
-}
-
-/// A batch that has been taken from the mailbox.
-#[derive(Clone, Copy)]
-pub struct Intake {
-    pub bytes: usize,
-    /// How many of its messages were stored.
-    pub messages: u64,
-    pub begun_at: Time,
-}
-
-/// The answers of one poll.
+/// Buffers that every poll reuses.
 #[derive(Default)]
-pub struct Outbox(pub Vec<(DurabilityWait, PendingReply)>);
-
-impl Outbox {
-    pub fn push(&mut self, durability: DurabilityWait, due: PendingReply) {
-        self.0.push((durability, due));
-    }
-}
-
-pub struct Awaiting {
-    pub batch_sequence: BatchSequence,
-    pub needs_sync: bool,
-    pub since: Time,
-    /// The partition's end when this began to wait.
-    pub end: Offset,
-    pub due: PendingReply,
+pub struct Scratch {
+    pub settlements: Vec<Settlement>,
+    pub offers: Vec<Offer>,
+    pub batch: Vec<u8>,
+    pub replies: Replies,
 }
 
 /// The partition's messages in memory, as last counted.
@@ -99,7 +60,6 @@ pub struct Reading {
 pub struct PartitionRuntime {
     pub partition: Partition,
     pub handle: Arc<PartitionHandle>,
-    pub siblings: Arc<[Arc<PartitionHandle>]>,
     pub tier: Tier,
     pub dispatchers: Vec<Dispatcher>,
     pub segments: Vec<Segment>,
@@ -115,10 +75,12 @@ pub struct PartitionRuntime {
     /// The latest reservation of offsets, and the batch that has it.
     pub reservation: (Offset, BatchSequence),
     pub unconfirmed_bytes: usize,
-    /// What admission control and the store count the partition as.
+    /// What the topic's memory, its capacity and the store count the partition as.
     pub usage: Usage,
+    pub load: Load,
     pub resident: Resident,
-    pub last_arrival: LastArrival,
+    /// Only one of several partitions of a `dropOldest` topic has it.
+    pub overflow: Option<Box<OverflowState>>,
     pub timer: Time,
     /// When to give back spare capacity, if the partition stays quiet.
     pub shrink_at: Time,
@@ -129,14 +91,13 @@ pub struct PartitionRuntime {
 impl PartitionRuntime {
     /// Whether a producer waits for memory that a checkpoint would free.
     pub fn is_starved_by_its_tail(&self) -> bool {
-        self.resident.tail_bytes > 0 && self.handle.admission.starved_of() > 0
+        self.resident.tail_bytes > 0 && self.handle.admission().starved_of() > 0
     }
 
     pub fn new(partition: Partition, spec: &PartitionSpec) -> Box<Self> {
         Box::new(Self {
             partition,
             handle: spec.handle.clone(),
-            siblings: spec.siblings.clone(),
             tier: Tier::default(),
             dispatchers: Vec::new(),
             segments: Vec::new(),
@@ -149,7 +110,8 @@ impl PartitionRuntime {
             unconfirmed_bytes: 0,
             usage: Usage::default(),
             resident: Resident::default(),
-            last_arrival: LastArrival::default(),
+            load: Load::default(),
+            overflow: None,
             timer: Time::NEVER,
             shrink_at: Time::ZERO,
             is_scheduled: false,
@@ -171,20 +133,24 @@ impl PartitionRuntime {
             .map(|(_, fault)| fault.clone())
     }
 
-    /// Refuses new publishes and settlements, and turns receivers away.
-    pub fn close_edges(&self) {
+    /// Takes the oldest batch from the mailbox, and what it was counted as with it.
+    pub fn take_batch(&mut self, spare: &mut Vec<u8>) -> Option<TakenBatch> {
+        let taken = self.handle.take(spare)?;
+        self.usage.memory_bytes += taken.batch.memory_bytes;
+        self.load += taken.batch.reserved.load();
+        Some(taken)
+    }
+
+    /// Refuses new publishes, requests and settlements.
+    pub fn close(&mut self) {
         self.handle.close();
-        self.dispatchers
-            .iter()
-            .for_each(|dispatcher| dispatcher.queue.close());
+        self.dispatchers.iter_mut().for_each(Dispatcher::close);
     }
 
     pub fn shrink(&mut self) {
         self.partition.shrink();
         self.handle.shrink();
-        self.dispatchers
-            .iter()
-            .for_each(|dispatcher| dispatcher.queue.shrink(self.partition.id().index));
+        self.dispatchers.iter_mut().for_each(Dispatcher::shrink);
         self.operations.shrink_to_fit();
         self.awaiting.shrink_to_fit();
     }
@@ -194,13 +160,19 @@ impl PartitionRuntime {
 /// told.
 impl Drop for PartitionRuntime {
     fn drop(&mut self) {
-        self.close_edges();
-        while let Some((batch, ..)) = self.handle.take(&mut Vec::new()) {
-            self.usage += batch.usage;
+        self.close();
+        let reason = self.handle.admission().end_reason();
+        while let Some(taken) = self.take_batch(&mut Vec::new()) {
+            taken.batch.resolver.resolve(Err(reason.clone()));
         }
-        self.dispatchers
-            .iter()
-            .for_each(|dispatcher| dispatcher.queue.abandon(self.partition.id().index));
-        self.handle.admission.replace(self.usage, Usage::default());
+        for awaiting in self.awaiting.drain(..) {
+            awaiting.reply.fail(reason.clone());
+        }
+        for pending in self.operations.drain(..) {
+            pending.refuse(reason.clone());
+        }
+        self.handle
+            .admission()
+            .replace_usage(self.handle.shard(), self.usage, Usage::default());
     }
 }

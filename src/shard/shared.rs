@@ -1,37 +1,28 @@
 //! What every thread of one broker shares: the way to each shard, the time, the memory budget, and
 //! whether it runs.
 
+use std::fmt;
 use std::rc::Rc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures_channel::oneshot;
 use futures_util::future::select;
 
-use super::Shard;
 use super::budget::Budget;
 use super::clock::BrokerClock;
-use super::ingress::handle::PendingOperation;
+use super::command::{Command, PartitionCommand};
 use super::latency::Tiers;
+use super::{Shard, local};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::PartitionId;
 use crate::model::time::Time;
-use crate::runtime::Clock;
+use crate::runtime::{Clock, Host};
 
-/// A shard's inbox holds at most one `PartitionPoll` for each edge and one other command for each
-/// caller, so it is bounded although the channel is not.
+/// The channel has no bound of its own. Each sender has one: a window of batches, one poll for each
+/// mailbox and delivery queue, and one command for each caller that waits.
 pub type Inbox = flume::Receiver<Command>;
-
-type Job = Box<dyn FnOnce(&Rc<Shard>) + Send>;
-
-pub enum Command {
-    /// Something waits at one of the partition's edges.
-    Poll(PartitionId),
-    Call(PartitionId, Box<PendingOperation>),
-    Run(Job),
-    /// The broker has been closed, or has failed.
-    Stop,
-}
 
 /// One shard's settings that trade one kind of performance for another, and change no promise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,6 +56,8 @@ pub struct Shared {
     is_closed: AtomicBool,
     failure: OnceLock<Error>,
     stopped: event_listener::Event,
+    /// Spreads library threads' timers over the shards.
+    timers_started: AtomicUsize,
 }
 
 impl Shared {
@@ -78,18 +71,17 @@ impl Shared {
             .iter()
             .map(|_| address(flume::unbounded()))
             .collect();
-        let clock = BrokerClock::new(clock);
-        let (tiers, is_disk_full, is_closed, failure, stopped) = Default::default();
         Arc::new(Self {
             shards,
-            clock,
+            clock: BrokerClock::new(clock),
             budget,
             tunings,
-            tiers,
-            is_disk_full,
-            is_closed,
-            failure,
-            stopped,
+            tiers: Tiers::default(),
+            is_disk_full: AtomicBool::new(false),
+            is_closed: AtomicBool::new(false),
+            failure: OnceLock::new(),
+            stopped: event_listener::Event::new(),
+            timers_started: AtomicUsize::new(0),
         })
     }
 
@@ -108,21 +100,33 @@ impl Shared {
         self.clock.now()
     }
 
-    /// A shard that has stopped drops the command, which its sender notices by the reply that never
-    /// comes.
+    pub(super) fn batch_bytes(&self, partition: PartitionId) -> usize {
+        self.tunings[self.shard_of(partition)].batch_bytes
+    }
+
+    /// If the shard has stopped, whoever waits on the command is told.
     pub fn send(&self, shard: usize, command: Command) {
         let address = &self.shards[shard];
         address.sender.send(command).ok();
         if address.has_ended.load(Ordering::SeqCst) {
-            address.inbox.drain().for_each(drop);
+            for command in address.inbox.drain() {
+                if let Command::ForPartition(_, command) = command {
+                    command.refuse(self.stop_reason(), self);
+                }
+            }
         }
+    }
+
+    pub(super) fn send_to(&self, partition: PartitionId, command: PartitionCommand) {
+        let command = Command::ForPartition(partition, command);
+        self.send(self.shard_of(partition), command);
     }
 
     pub(super) fn inbox(&self, shard: usize) -> &Inbox {
         &self.shards[shard].inbox
     }
 
-    /// From now on, commands for the shard are dropped.
+    /// From now on, commands for the shard are refused.
     pub fn end(&self, shard: usize) {
         self.shards[shard].has_ended.store(true, Ordering::SeqCst);
         self.send(shard, Command::Stop);
@@ -157,14 +161,25 @@ impl Shared {
         }
     }
 
-    /// A timer that works on any executor, since a shard runs it.
-    pub async fn sleep(self: &Arc<Self>, span: Duration) -> Result<()> {
-        let (_wanted, cancelled) = flume::bounded::<()>(0);
-        self.run(0, move |shard| async move {
-            select(shard.sleep(span), cancelled.recv_async()).await;
-            Ok(())
-        })
-        .await
+    /// A timer that works on any executor. A shard runs its own, and a library thread's in turn.
+    pub async fn sleep(&self, span: Duration) -> Result<()> {
+        let (mut elapsed, timer) = oneshot::channel();
+        let start = move |host: &dyn Host| {
+            let sleep = host.sleep(span);
+            host.spawn(Box::pin(async move {
+                select(sleep, elapsed.cancellation()).await;
+                elapsed.send(()).ok();
+            }));
+        };
+        match local::current() {
+            Some(local) => start(&*local.host()),
+            None => {
+                let turn = self.timers_started.fetch_add(1, Ordering::Relaxed);
+                let start = Command::Run(Box::new(|shard| start(&*shard.host)));
+                self.send(turn % self.shard_count(), start);
+            }
+        }
+        timer.await.map_err(|_| self.stop_reason())
     }
 
     /// Has every shard finish what it was given, and stop.
@@ -204,6 +219,14 @@ impl Shared {
         self.failure()
             .cloned()
             .unwrap_or_else(|| Error::new(ErrorKind::Closed, "the broker is closed"))
+    }
+
+    /// Why a topic or a group, as `what` names it, is no longer there.
+    pub(super) fn end_reason(&self, what: impl fmt::Display) -> Error {
+        if self.is_stopping() {
+            return self.stop_reason();
+        }
+        Error::new(ErrorKind::NotFound, format!("{what} has been deleted"))
     }
 
     /// Waits until the broker is closed or fails.

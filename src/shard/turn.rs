@@ -9,12 +9,13 @@ use futures_util::FutureExt;
 use futures_util::future::{Either, pending, select};
 
 use super::Shard;
-use super::delivery::dispatcher::Scratch;
-use super::shared::{Command, Inbox};
+use super::command::{Command, PartitionCommand};
+use super::runtime::{PartitionRuntime, Scratch};
+use super::shared::Inbox;
 use crate::model::error::{Error, ErrorKind};
 use crate::model::ids::PartitionId;
 use crate::model::time::Time;
-use crate::runtime::{Load, go_to_the_back};
+use crate::runtime::{BusyTime, go_to_the_back};
 
 /// The longest that the loop keeps the core from sockets, timers and the disk.
 const TURN: Duration = Duration::from_micros(100);
@@ -45,7 +46,8 @@ impl Shard {
         let (mut turn_ends, mut polls) = (self.shared.now() + TURN, 0);
         while self.shared.failure().is_none() {
             let now = self.shared.now();
-            inbox.drain().for_each(|command| self.obey(command));
+            self.local.flush();
+            inbox.drain().for_each(|command| self.handle(command));
             self.fire_timers(now);
             let is_idle = !self.poll_next(&mut scratch, now);
             polls += 1;
@@ -66,25 +68,65 @@ impl Shard {
     /// The broker's time is set during recovery, which is no work.
     fn note_step(&self, started: Time) {
         if self.run_queue.borrow().is_serving {
-            self.load
-                .update(|load| load + Load::of_step(self.shared.now() - started));
+            self.busy_time
+                .update(|time| time + BusyTime::of_step(self.shared.now() - started));
         }
     }
 
-    fn obey(self: &Rc<Self>, command: Command) {
+    fn handle(self: &Rc<Self>, command: Command) {
         match command {
-            Command::Poll(id) => drop(
-                self.runtimes
-                    .borrow_mut()
-                    .get_mut(&id)
-                    .map(|runtime| self.schedule(runtime)),
-            ),
-            Command::Call(id, operation) => {
-                self.touch(id, |runtime| runtime.operations.push(*operation));
-            }
+            Command::ForPartition(id, command) => match self.runtimes.borrow_mut().get_mut(&id) {
+                Some(runtime) => self.pass_on(runtime, command),
+                None => command.refuse(self.shared.end_reason("the topic"), &self.shared),
+            },
             Command::Run(start) => start(self),
             Command::Stop => self.begin_closing(),
         }
+    }
+
+    fn pass_on(self: &Rc<Self>, runtime: &mut PartitionRuntime, command: PartitionCommand) {
+        let admission = runtime.handle.admission();
+        match command {
+            PartitionCommand::Poll => {}
+            PartitionCommand::Publish(batches) => {
+                if let Err(batches) = runtime.handle.accept(batches) {
+                    PartitionCommand::Publish(batches).refuse(admission.end_reason(), &self.shared);
+                }
+            }
+            PartitionCommand::Call(operation) => runtime.operations.push(*operation),
+            PartitionCommand::Group(group, command) => {
+                match runtime
+                    .dispatchers
+                    .iter_mut()
+                    .find(|it| it.group() == group)
+                {
+                    Some(dispatcher) => dispatcher.receive(command),
+                    None => command.refuse(self.shared.end_reason("the group")),
+                }
+            }
+            PartitionCommand::DropOldest(order) => {
+                runtime.overflow.get_or_insert_default().order = Some(order);
+            }
+
+            // These are for the topic, and give the partition nothing to do.
+            PartitionCommand::LoadChanged { old, new } => return admission.replace_load(old, new),
+            PartitionCommand::Borrow(request) => {
+                let answering = request.answer(self.clone(), runtime.handle.clone());
+                return self.host.spawn(Box::pin(answering));
+            }
+            PartitionCommand::Repay(loan) => return admission.accept_repayment(loan),
+            PartitionCommand::Standing(standing) => {
+                let planner = &mut runtime.overflow.get_or_insert_default().planner;
+                if let Some((index, order)) = planner.receive(standing, runtime.partition.config())
+                {
+                    let topic = admission.topic();
+                    let order = PartitionCommand::DropOldest(order);
+                    self.shared.send_to(PartitionId { topic, index }, order);
+                }
+                return;
+            }
+        }
+        self.schedule(runtime);
     }
 
     fn fire_timers(&self, now: Time) {
@@ -124,7 +166,7 @@ impl Shard {
 
     /// Returns whether it really waited, which gave everything else its turn.
     async fn wait_for_work(self: &Rc<Self>, inbox: &Inbox, now: Time) -> bool {
-        if self.wake.raised().now_or_never().is_some() || !inbox.is_empty() {
+        if self.local.wake.raised().now_or_never().is_some() || !inbox.is_empty() {
             return false;
         }
         if self.spin(inbox, now).await {
@@ -138,7 +180,7 @@ impl Shard {
         });
         let mut work = pin!(select(
             inbox.recv_async(),
-            select(self.wake.raised(), timer)
+            select(self.local.wake.raised(), timer)
         ));
         let mut has_paused = false;
         let woken_by = std::future::poll_fn(|context| {
@@ -147,7 +189,7 @@ impl Shard {
             poll
         });
         if let Either::Left((Ok(command), _)) = woken_by.await {
-            self.obey(command);
+            self.handle(command);
         }
         has_paused
     }
@@ -157,7 +199,7 @@ impl Shard {
     /// whether there is work.
     async fn spin(&self, inbox: &Inbox, since: Time) -> bool {
         let until = (since + self.shared.tunings[self.index].spin).min(self.next_timer());
-        let has_work = || !inbox.is_empty() || self.wake.raised().now_or_never().is_some();
+        let has_work = || !inbox.is_empty() || self.local.wake.raised().now_or_never().is_some();
         while self.shared.now() < until {
             if self.has_io() {
                 self.host.yield_now().await;
@@ -196,7 +238,7 @@ impl Shard {
         self.run_queue.borrow_mut().is_closing = true;
         self.store().inspect(|store| store.journal.set_held(false));
         for runtime in self.runtimes.borrow_mut().values_mut() {
-            runtime.close_edges();
+            runtime.close();
             self.schedule(runtime);
         }
     }

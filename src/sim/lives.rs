@@ -130,7 +130,7 @@ impl Simulation {
             ring_bytes,
             journal_bytes: Some(self.sim.pick(&[64, 64, 256]) << 10),
         };
-        let budget = Budget::new(self.memory_bytes, ring_bytes * shards);
+        let budget = Budget::new(self.memory_bytes, ring_bytes * shards, shards);
         let shared = Shared::new((0..shards).map(tuning).collect(), self.sim.clock(), budget);
         let running = Rc::new(Cell::new(shards));
         for index in 0..shards {

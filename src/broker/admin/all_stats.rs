@@ -212,8 +212,8 @@ impl Count {
                 .map(|(at, ((group, _), stats))| {
                     let target = group.config.dead_letter_queue_of(&name, &group.name);
                     let target = target.and_then(|target| directory.get(&namespace, &target));
-                    let dead_letters = stats.moving
-                        + target.map_or(0, |cell| cell.load().admission().usage().messages);
+                    let dead_letters =
+                        stats.moving + target.map_or(0, |cell| cell.load().admission().messages());
                     GroupReading {
                         name: group.name.clone(),
                         stats: GroupStats {

@@ -76,7 +76,7 @@ pub struct Change {
     existing: Option<TopicId>,
     declaration: Declaration,
     access: Access,
-    reply: flume::Sender<Result<TopicCell>>,
+    reply: flume::Sender<Result<Arc<TopicCell>>>,
 }
 
 impl Broker {
@@ -103,7 +103,7 @@ impl Broker {
                 })
             })
             .await?;
-        Ok(Topic::new(self.clone(), cell))
+        Ok(Topic::new(self.clone(), &cell))
     }
 
     async fn ask_writer<T>(
@@ -333,7 +333,7 @@ impl Writer {
         plan: Plan,
         directory: &mut Directory,
         in_effect: &mut Vec<Arc<crate::shard::PartitionHandle>>,
-    ) -> TopicCell {
+    ) -> Arc<TopicCell> {
         let (shared, boot) = (&self.core.shared, self.boot);
         let current = plan.current.as_ref().map(|cell| cell.load_full());
         match (plan.current, plan.topic) {
@@ -344,7 +344,6 @@ impl Writer {
                     .iter_mut()
                     .for_each(|group| self.interner.share_group(group));
                 let state = TopicState::new(shared, current.as_deref(), topic, groups);
-                state.configure_edges();
                 for spec in state.specs() {
                     shared.send(
                         spec.handle.shard(),

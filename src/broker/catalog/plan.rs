@@ -22,7 +22,7 @@ use crate::shard::operation;
 use crate::storage::{CatalogRecord, GroupRecord, TopicRecord};
 
 pub struct Plan {
-    pub current: Option<TopicCell>,
+    pub current: Option<Arc<TopicCell>>,
     /// The topic and its groups afterwards. `None` if it is deleted.
     pub topic: Option<(TopicRecord, Vec<GroupRecord>)>,
     /// Empty if nothing changes.
@@ -33,7 +33,7 @@ impl Writer {
     pub(super) async fn plan(
         &mut self,
         key: Key,
-        cell: Option<TopicCell>,
+        cell: Option<Arc<TopicCell>>,
         existing: Option<TopicId>,
         (declaration, access): (Declaration, &Access),
     ) -> Result<Plan> {

@@ -10,12 +10,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::{join_all, select};
+use futures_util::future::{Either, join_all, select};
 
 use super::route::{DeadLetterRoute, Departure};
 use crate::broker::directory::TopicState;
 use crate::broker::publish::admission;
-use crate::broker::publish::admission::Room;
 use crate::broker::{Broker, Group, Topic};
 use crate::model::codec::Codec;
 use crate::model::config::{DeadLetterExchange, DeadLetterTarget, QueueConfig};
@@ -27,7 +26,7 @@ use crate::model::packed::{Attributes, Packing};
 use crate::model::stored::DeadLetter;
 use crate::partition::{Move, MoveCause, MoveId};
 use crate::shard::operation;
-use crate::shard::{PartitionHandle, Refusal, Usage};
+use crate::shard::{PartitionHandle, Refusal, Reservation, ShardRef, Wait};
 
 /// How long a move that is held up waits before it looks at the settings again.
 const RETRY: Duration = Duration::from_millis(500);
@@ -49,15 +48,15 @@ enum DestinationKey {
 /// Where a run of moves goes.
 struct Target {
     topic: Topic,
-    handle: Arc<PartitionHandle>,
+    handle: ShardRef<PartitionHandle>,
     /// The only group that gets them, if they are replays.
     audience: Option<GroupId>,
 }
 
 pub async fn hand_over(broker: Broker, source: Arc<PartitionHandle>, group: GroupId) {
-    let broker = broker.within(&source.admission.namespace);
+    let broker = broker.within(&source.admission().namespace);
     let find_group = || {
-        let topic = broker.open_topic(&source.admission.name).ok()?;
+        let topic = broker.open_topic(&source.admission().name).ok()?;
         topic
             .state()
             .group_by_id(group)
@@ -278,39 +277,43 @@ async fn send(
     if arrived > 0 {
         return Ok(arrived);
     }
-    let state = target.topic.state_owned();
-    let blocked = state.admission().block();
-    let (room_made, mut room) = (blocked.listen(), Room::at(state.admission()));
-    let (mut packed, mut count) = (Vec::new(), 0);
-    for message in routed_moves
+    let topic = &target.topic;
+    let mut reservation = Reservation::new(topic.state().admission());
+    let mut messages = routed_moves
         .iter()
-        .map(|it| repack(group, it, target.audience))
-    {
-        match take_room(&state, &message) {
-            Ok(taken) => room.add(taken),
-            // It would hold up the exchange's other topics, and every later letter, for ever.
-            Err(Refusal::Final(error))
-                if count == 0
-                    && error.kind() == ErrorKind::TooLarge
-                    && routed_moves[0].dead_letter_route.is_some() =>
-            {
-                tracing::warn!(%error, topic = group.topic().name(), "a dead letter is too large for one of its targets");
-                return Ok(1);
-            }
-            Err(Refusal::Final(error)) if count == 0 => return Err(error),
-            Err(_) => break,
+        .map(|it| repack(group, it, target.audience));
+    let first = messages.next().expect("there is a move to send");
+    let admitted = {
+        let attempt = || take_room(&topic.state(), &first, &mut reservation);
+        let admitting = admission::attempt_until_admitted(topic, Wait::Always, attempt);
+        // The group's settings may change while it waits, and with them the target.
+        match select(pin!(admitting), pin!(topic.broker().shared().sleep(RETRY))).await {
+            Either::Left((admitted, _)) => admitted,
+            Either::Right(_) => return Ok(0),
         }
+    };
+    match admitted {
+        // It would hold up the exchange's other topics, and every later letter, for ever.
+        Err(error)
+            if error.kind() == ErrorKind::TooLarge
+                && routed_moves[0].dead_letter_route.is_some() =>
+        {
+            tracing::warn!(%error, topic = group.topic().name(), "a dead letter is too large for one of its targets");
+            return Ok(1);
+        }
+        admitted => admitted?,
+    }
+    let rest = messages.take_while(|it| take_room(&topic.state(), it, &mut reservation).is_ok());
+    let mut packed = Vec::new();
+    let mut count = 0;
+    for message in std::iter::once(first).chain(rest) {
         message.write_to(&mut packed);
         count += 1;
     }
-    let Some(last) = routed_moves[..count].last().map(|it| MoveId {
+    let last = MoveId {
         source: origin,
-        sequence: it.moved.sequence,
-    }) else {
-        select(room_made, pin!(state.admission().shared.sleep(RETRY))).await;
-        return Ok(0);
+        sequence: routed_moves[count - 1].moved.sequence,
     };
-    drop(blocked);
     let packed = Bytes::from(packed.into_boxed_slice());
     target
         .handle
@@ -323,42 +326,24 @@ async fn send(
     Ok(count)
 }
 
-fn take_room(state: &TopicState, message: &Packing<'_>) -> Result<Usage, Refusal> {
-    let (admission, memory) = (state.admission(), message.packed_bytes());
-    if state.record.config.is_durable() && memory > admission.shared.budget.largest_charge() {
-        return overdraw(state, message);
+fn take_room(
+    state: &TopicState,
+    message: &Packing<'_>,
+    reservation: &mut Reservation,
+) -> Result<(), Refusal> {
+    let config = &*state.record.config;
+    let admission = state.admission();
+    let bytes = message.packed_bytes();
+    let need = admission::credit_to_store(config, admission, bytes)?;
+    match admission::check_budget(admission, bytes) {
+        Ok(()) => reservation.add(config, need, bytes),
+        // It was stored under a larger budget, and would wait for ever under this one. The budget is
+        // overdrawn by one such message at a time, until the checkpoint that its size brings on.
+        Err(_) if config.is_durable() => reservation
+            .add(config, need, 1)
+            .map(|()| reservation.overdraw(bytes - 1)),
+        Err(error) => Err(Refusal::Final(error)),
     }
-    let reserved = admission::reserve(&state.record.config, admission, memory)?;
-    if admission.try_charge(memory) {
-        return Ok(Usage { memory, ..reserved });
-    }
-    admission.unreserve(reserved);
-    admission::starve(state, memory);
-    Err(Refusal::Memory)
-}
-
-/// Takes room for a message that was stored under a larger budget, and would wait for ever under
-/// this one. The budget is overdrawn by one such message at a time, and only until the checkpoint
-/// that its size brings on.
-fn overdraw(state: &TopicState, message: &Packing<'_>) -> Result<Usage, Refusal> {
-    let (admission, memory) = (state.admission(), message.packed_bytes());
-    if !admission.has_memory_for(1) {
-        admission::starve(state, 1);
-        return Err(Refusal::Memory);
-    }
-    let reserved = admission::reserve_whatever_the_budget(
-        &state.record.config,
-        admission,
-        message.packed_bytes(),
-    )?;
-    admission.replace(
-        Usage::default(),
-        Usage {
-            memory,
-            ..Usage::default()
-        },
-    );
-    Ok(Usage { memory, ..reserved })
 }
 
 /// The message as its target stores it. It keeps its id, and sheds its delay, its time to live and

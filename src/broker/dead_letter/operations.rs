@@ -133,7 +133,7 @@ impl Group {
     }
 
     fn dead_letter_queue(&self) -> Result<Option<Queue>> {
-        self.delivery_queue().check_exists()?;
+        self.handle().check_open()?;
         match self
             .config()
             .dead_letter_queue()
@@ -212,10 +212,7 @@ impl Group {
             count: 0,
         };
         let queue = match holder {
-            Some(holder) => self
-                .delivery_queue()
-                .check_exists()
-                .map(|()| Some(holder.clone()))?,
+            Some(holder) => self.handle().check_open().map(|()| Some(holder.clone()))?,
             None => self.dead_letter_queue()?,
         };
         let Some(queue) = queue else { return Ok(0) };

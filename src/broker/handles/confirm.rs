@@ -10,7 +10,7 @@ use std::time::Duration;
 use crate::blocking::{block_on, block_on_for};
 use crate::model::error::{Error, Result};
 use crate::model::outcome::{Confirmed, no_confirm};
-use crate::shard::Promise;
+use crate::shard::{BatchEntry, Promise};
 
 /// A result that is on its way. [`wait`](Self::wait) for it, `.await` it, or drop it: the operation
 /// goes on regardless.
@@ -24,7 +24,7 @@ pub struct Confirm<T: Confirmed> {
 
 impl<T: Confirmed> Confirm<T> {
     #[inline]
-    pub(in crate::broker) fn new((batch, place): (Arc<Promise<T::Batch>>, u32)) -> Self {
+    pub(in crate::broker) fn new(BatchEntry { batch, place }: BatchEntry<T::Batch>) -> Self {
         Self { batch, place }
     }
 
@@ -43,10 +43,7 @@ impl<T: Confirmed> Confirm<T> {
     /// The outcome of the whole batch that this is part of.
     #[cfg(feature = "server")]
     pub(crate) async fn whole_batch(&self) -> Result<&T::Batch> {
-        poll_fn(|context| self.batch.poll(context))
-            .await
-            .as_ref()
-            .map_err(Error::clone)
+        self.batch.outcome().await.as_ref().map_err(Error::clone)
     }
 
     #[cfg(feature = "server")]

@@ -1,7 +1,6 @@
 //! Receiving, and settling by receipt.
 
-use std::future::poll_fn;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::confirm::Confirm;
@@ -11,7 +10,9 @@ use crate::model::error::Result;
 use crate::model::receipt::{LeaseOptions, Nack, Receipt, Verdict};
 use crate::model::time::{Time, to_ms};
 use crate::partition::Settlement;
-use crate::shard::{Claim, DeliveryQueue, Leased, Patience};
+#[cfg(feature = "server")]
+use crate::shard::BatchEntry;
+use crate::shard::{Claim, GroupHandle, Leased, Patience, ShardRef};
 
 /// A lease that has this much already does not go on to other partitions.
 const TOP_UP_BELOW_BYTES: usize = 1 << 20;
@@ -19,18 +20,33 @@ const TOP_UP_BELOW_BYTES: usize = 1 << 20;
 /// Receives a group's messages. Any number of consumers, on any threads, share them out.
 ///
 /// The async calls work on any executor, and lose nothing when they are cancelled.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Consumer {
     group: Group,
+    /// The partition that it claims from next.
+    turn: AtomicU32,
+}
+
+impl Clone for Consumer {
+    fn clone(&self) -> Self {
+        Self {
+            group: self.group.clone(),
+            turn: self.turn.load(Relaxed).into(),
+        }
+    }
 }
 
 impl Consumer {
     pub(in crate::broker) fn new(group: Group) -> Self {
-        Self { group }
+        Self {
+            group,
+            turn: AtomicU32::new(0),
+        }
     }
 
-    fn queue(&self) -> &Arc<DeliveryQueue> {
-        self.group.delivery_queue()
+    #[inline]
+    fn handle(&self) -> &ShardRef<GroupHandle> {
+        self.group.handle()
     }
 
     /// Waits for the next message, and starts its lease.
@@ -58,11 +74,13 @@ impl Consumer {
     #[inline]
     pub async fn recv_async(&self) -> Result<Delivery> {
         loop {
-            let mut receiver = self.queue().receiver();
-            if let Claim::Offer(offer) = poll_fn(|context| receiver.poll(context)).await? {
-                return Ok(Delivery::new(self.queue().clone(), offer, false));
+            if let Claim::Offer(offer) = self.handle().claim(&self.turn).await? {
+                return Ok(Delivery::new(self.handle().clone(), offer, false));
             }
-            if let Some(delivery) = Box::pin(self.request_one(Patience::Unlimited)).await? {
+            let request = self
+                .handle()
+                .request(LeaseOptions::new(1), Patience::Unlimited);
+            if let Some(delivery) = self.deliver(Box::pin(request).await?).next() {
                 return Ok(delivery);
             }
         }
@@ -70,18 +88,13 @@ impl Consumer {
 
     /// The async form of [`try_recv`](Self::try_recv). It waits only for the broker to look.
     pub async fn try_recv_async(&self) -> Result<Option<Delivery>> {
-        match self.queue().try_claim() {
-            Some(offer) => Ok(Some(Delivery::new(self.queue().clone(), offer, false))),
-            None => self.request_one(Patience::Polling).await,
+        if let Some(offer) = self.handle().try_claim(&self.turn) {
+            return Ok(Some(Delivery::new(self.handle().clone(), offer, false)));
         }
-    }
-
-    async fn request_one(&self, patience: Patience) -> Result<Option<Delivery>> {
-        Ok(self
-            .queue()
-            .request(LeaseOptions::new(1), patience)
-            .await?
-            .and_then(|leased| self.deliver(leased).next()))
+        let request = self
+            .handle()
+            .request_after_settlements(LeaseOptions::new(1), Patience::Polling);
+        Ok(self.deliver(request.await?).next())
     }
 
     /// Waits for at least one message, and leases as many as `options` allows and are there.
@@ -106,68 +119,72 @@ impl Consumer {
 
     /// The async form of [`lease`](Self::lease).
     pub async fn lease_async(&self, options: LeaseOptions) -> Result<Vec<Delivery>> {
+        options.check()?;
         loop {
-            let deliveries = self.gather(options, Patience::Unlimited).await?;
-            if !deliveries.is_empty() {
-                return Ok(deliveries);
+            if let Some(first) = self.handle().request(options, Patience::Unlimited).await? {
+                return Ok(self.top_up(Some(first), options).await);
             }
         }
     }
 
     /// The async form of [`try_lease`](Self::try_lease). It waits only for the broker to look.
     pub async fn try_lease_async(&self, options: LeaseOptions) -> Result<Vec<Delivery>> {
-        self.gather(options, Patience::None).await
+        options.check()?;
+        let request = self
+            .handle()
+            .request_after_settlements(options, Patience::None);
+        Ok(self.top_up(request.await?, options).await)
+    }
+
+    /// A cheaper `try_lease_async`, for a caller that goes on to wait if there is nothing. It may
+    /// miss a message whose return has not been confirmed.
+    #[cfg(feature = "server")]
+    pub(crate) async fn lease_ready(&self, options: LeaseOptions) -> Result<Vec<Delivery>> {
+        options.check()?;
+        let first = self.handle().request(options, Patience::None).await?;
+        Ok(self.top_up(first, options).await)
     }
 
     /// One partition answers a request, so filling a lease may take several. Until the last, all
     /// can still go back.
-    async fn gather(&self, mut options: LeaseOptions, patience: Patience) -> Result<Vec<Delivery>> {
-        options.check()?;
-        let (mut answers, mut bytes) = (Vec::new(), 0);
-        let mut next = self.queue().request(options, patience).await?;
-        let mut top_up_until = None;
+    async fn top_up(&self, first: Option<Leased<'_>>, mut options: LeaseOptions) -> Vec<Delivery> {
+        let mut answers = Vec::new();
+        let mut bytes = 0;
+        let mut next = first;
+        let mut deadline = None;
         while let Some(leased) = next.take() {
             options.max_messages -= leased.len();
             bytes += leased.bytes();
+            let wants_more = leased.may_have_more()
+                && options.max_messages > 0
+                && bytes < TOP_UP_BELOW_BYTES.min(options.enough_bytes);
             answers.push(leased);
-            if options.max_messages > 0
-                && bytes < TOP_UP_BELOW_BYTES.min(options.enough_bytes)
-                && self.has_time(options, &mut top_up_until)
-            {
+            if wants_more && let Some(until) = self.time_to_top_up(options, &mut deadline) {
+                let request = self.handle().request(options, Patience::Until(until));
                 // An error will still be there for the next call.
-                next = self
-                    .queue()
-                    .request(options, Patience::None)
-                    .await
-                    .ok()
-                    .flatten();
+                next = request.await.ok().flatten();
             }
         }
-        Ok(answers
-            .into_iter()
-            .flat_map(|leased| self.deliver(leased))
-            .collect())
+        self.deliver(answers).collect()
     }
 
     /// The first messages' leases run while the rest are fetched, so that may take only a tenth of
-    /// a lease.
-    fn has_time(&self, options: LeaseOptions, until: &mut Option<Time>) -> bool {
+    /// a lease. Returns the `deadline`, unless it has passed.
+    fn time_to_top_up(&self, options: LeaseOptions, deadline: &mut Option<Time>) -> Option<Time> {
         let now = self.group.topic().broker().shared().now();
-        now < *until.get_or_insert_with(|| {
-            now.plus_ms(
-                options
-                    .lease_ms
-                    .unwrap_or_else(|| self.group.lease_ms())
-                    .div_ceil(10),
-            )
-        })
+        let lease_ms = options.lease_ms.unwrap_or_else(|| self.group.lease_ms());
+        Some(*deadline.get_or_insert(now.plus_ms(lease_ms.div_ceil(10)))).filter(|it| now < *it)
     }
 
-    fn deliver(&self, leased: Leased) -> impl Iterator<Item = Delivery> {
-        let (offers, are_settled) = leased.take();
-        offers
-            .into_iter()
-            .map(move |offer| Delivery::new(self.queue().clone(), offer, are_settled))
+    fn deliver<'a>(
+        &self,
+        answers: impl IntoIterator<Item = Leased<'a>>,
+    ) -> impl Iterator<Item = Delivery> {
+        answers.into_iter().flat_map(move |leased| {
+            let are_settled = leased.are_settled();
+            let offers = leased.take().into_iter();
+            offers.map(move |offer| Delivery::new(self.handle().clone(), offer, are_settled))
+        })
     }
 
     /// Acks by receipt. Acking twice is harmless.
@@ -203,7 +220,7 @@ impl Consumer {
     /// Whether `receipt` is one of this group's. A batch is checked this way before any of it is
     /// settled.
     pub(crate) fn check(&self, receipt: Receipt) -> Result<()> {
-        if receipt.group == self.queue().group {
+        if receipt.group == self.group.id() {
             Ok(())
         } else {
             Err(receipt.not_issued_by(self.group.topic().name()))
@@ -229,7 +246,7 @@ impl Consumer {
         };
         let settle = |run: &[Receipt]| {
             Ok((
-                self.queue()
+                self.handle()
                     .settle(run[0].partition, run.iter().map(settlement))?,
                 run.len() as u32,
             ))
@@ -240,11 +257,15 @@ impl Consumer {
             .collect::<Result<Vec<_>>>()?;
         Ok(async move {
             let (mut stale, mut done) = (Vec::new(), 0);
-            for ((batch, first), count) in runs {
-                let of_batch = poll_fn(|context| batch.poll(context))
-                    .await
-                    .as_ref()
-                    .map_err(Clone::clone)?;
+            for (
+                BatchEntry {
+                    batch,
+                    place: first,
+                },
+                count,
+            ) in runs
+            {
+                let of_batch = batch.outcome().await.as_ref().map_err(Clone::clone)?;
                 stale.extend(
                     of_batch
                         .iter()
@@ -266,7 +287,7 @@ impl Consumer {
             token,
             ..
         } = receipt;
-        self.queue()
+        self.handle()
             .settle(
                 partition,
                 [Settlement {

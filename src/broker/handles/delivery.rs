@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::ops::Deref;
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::confirm::Confirm;
@@ -11,14 +10,14 @@ use crate::model::receipt::{Nack, Receipt, Verdict};
 use crate::model::stored::StoredMessage;
 use crate::model::time::{WallTime, to_ms};
 use crate::partition::{Offer, Settlement};
-use crate::shard::DeliveryQueue;
+use crate::shard::{GroupHandle, ShardRef};
 
 /// A leased message. It dereferences to the [`StoredMessage`].
 ///
 /// Each way to settle it returns at once, with a [`Confirm`] to wait on or ignore. Dropping it
 /// unsettled, as in a panic, is a nack.
 pub struct Delivery {
-    queue: Arc<DeliveryQueue>,
+    group: ShardRef<GroupHandle>,
     offer: Offer,
     is_settled: bool,
 }
@@ -26,12 +25,12 @@ pub struct Delivery {
 impl Delivery {
     #[inline]
     pub(in crate::broker) fn new(
-        queue: Arc<DeliveryQueue>,
+        group: ShardRef<GroupHandle>,
         offer: Offer,
         is_settled: bool,
     ) -> Self {
         Self {
-            queue,
+            group,
             offer,
             is_settled,
         }
@@ -60,7 +59,7 @@ impl Delivery {
     pub fn receipt(&self) -> Receipt {
         let Offer { message, token, .. } = &self.offer;
         Receipt {
-            group: self.queue.group,
+            group: self.group.id(),
             partition: message.partition.index,
             offset: message.offset,
             token: *token,
@@ -108,24 +107,24 @@ impl Delivery {
             lease_ms: to_ms(lease),
         };
         verdict.check()?;
-        self.say(verdict)
+        self.send(verdict)
     }
 
     #[inline]
     fn finish(mut self, verdict: Verdict) -> Result<Confirm<()>> {
         self.is_settled = true;
-        self.say(verdict)
+        self.send(verdict)
     }
 
     #[inline]
-    fn say(&self, verdict: Verdict) -> Result<Confirm<()>> {
+    fn send(&self, verdict: Verdict) -> Result<Confirm<()>> {
         let Offer { message, token, .. } = &self.offer;
         let settlement = Settlement {
             offset: message.offset,
             token: *token,
             verdict,
         };
-        self.queue
+        self.group
             .settle(message.partition.index, [settlement])
             .map(Confirm::new)
     }
@@ -144,7 +143,7 @@ impl Drop for Delivery {
     fn drop(&mut self) {
         if !self.is_settled {
             // If the broker has stopped, the lease runs out by itself.
-            self.say(Verdict::Nack(Box::new(Nack::dropped()))).ok();
+            self.send(Verdict::Nack(Box::new(Nack::dropped()))).ok();
         }
     }
 }

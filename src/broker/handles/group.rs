@@ -15,8 +15,8 @@ use crate::model::page::{Cursor, MessagePage};
 use crate::model::rights::Right;
 use crate::model::stats::{GroupOffsets, GroupStats};
 use crate::partition::Search;
-use crate::shard::DeliveryQueue;
 use crate::shard::operation::{self, GroupRef};
+use crate::shard::{GroupHandle, ShardRef};
 use crate::storage::GroupRecord;
 
 /// How many turns stats wait for a partition that is still indexing its delays.
@@ -27,21 +27,18 @@ const COUNTING_TURNS: u32 = 64;
 #[derive(Clone)]
 pub struct Group {
     topic: Topic,
-    queue: Arc<DeliveryQueue>,
-    /// The settings to show once the group has been deleted.
-    first_seen: Arc<GroupConfig>,
+    handle: ShardRef<GroupHandle>,
     is_position: bool,
 }
 
 impl Group {
     pub(in crate::broker) fn new(
         topic: Topic,
-        (record, queue): &(GroupRecord, Arc<DeliveryQueue>),
+        (record, handle): &(GroupRecord, Arc<GroupHandle>),
     ) -> Self {
         Self {
             topic,
-            queue: queue.clone(),
-            first_seen: record.config.clone(),
+            handle: ShardRef::new(handle),
             is_position: record.is_position(),
         }
     }
@@ -54,7 +51,7 @@ impl Group {
 
     /// The group's name.
     pub fn name(&self) -> &str {
-        &self.queue.name
+        self.handle.name()
     }
 
     /// The topic that the group reads.
@@ -64,21 +61,11 @@ impl Group {
 
     /// The group's current settings.
     pub fn config(&self) -> GroupConfig {
-        self.with_config(GroupConfig::clone)
-            .named(self.topic.name(), self.name())
+        GroupConfig::clone(&self.handle.config()).named(self.topic.name(), self.name())
     }
 
     pub(crate) fn lease_ms(&self) -> u64 {
-        self.with_config(|config| config.lease_ms)
-    }
-
-    fn with_config<T>(&self, read: impl FnOnce(&GroupConfig) -> T) -> T {
-        read(
-            self.topic
-                .state()
-                .group_by_id(self.id())
-                .map_or(&self.first_seen, |(record, _)| &record.config),
-        )
+        self.handle.config().lease_ms
     }
 
     /// A handle for receiving.
@@ -90,8 +77,8 @@ impl Group {
                 self.name()
             )));
         }
-        self.queue
-            .check_exists()
+        self.handle
+            .check_open()
             .map(|()| Consumer::new(self.clone()))
     }
 
@@ -264,12 +251,12 @@ impl Group {
     }
 
     pub(crate) fn id(&self) -> GroupId {
-        self.queue.group
+        self.handle.id()
     }
 
     #[inline]
-    pub(in crate::broker) fn delivery_queue(&self) -> &Arc<DeliveryQueue> {
-        &self.queue
+    pub(in crate::broker) fn handle(&self) -> &ShardRef<GroupHandle> {
+        &self.handle
     }
 
     /// How an operation names the group. A partition knows only of its ordinary groups, so the

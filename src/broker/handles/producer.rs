@@ -10,16 +10,14 @@ use crate::blocking::{block_on, block_on_for};
 use crate::broker::Topic;
 use crate::broker::directory::TopicState;
 use crate::broker::publish::admission;
-use crate::broker::publish::admission::Wait;
 #[cfg(doc)]
 use crate::model::error::ErrorKind;
 use crate::model::error::Result;
 use crate::model::message::Message;
-use crate::model::packed::Packing;
 use crate::model::rights::Right;
 use crate::model::routing;
 use crate::model::stored::Published;
-use crate::shard::{PartitionHandle, Refusal};
+use crate::shard::{PartitionHandle, Refusal, Wait};
 
 /// Publishes to one topic or queue.
 ///
@@ -35,7 +33,10 @@ pub struct Producer {
 
 impl Producer {
     pub(in crate::broker) fn new(topic: Topic) -> Self {
-        let turn = topic.state().first_turn.fetch_add(1, Ordering::Relaxed);
+        let turn = match topic.state() {
+            state if state.handles.len() == 1 => 0,
+            state => state.admission().turn().fetch_add(1, Ordering::Relaxed),
+        };
         Self {
             topic,
             turn: Arc::new(turn.into()),
@@ -144,17 +145,15 @@ impl Producer {
     pub(crate) fn admit_now(&self, message: &Message) -> Result<Confirm<Published>, Refusal> {
         self.topic.require(Right::Publish).map_err(Refusal::Final)?;
         let state = self.topic.state();
-        let (config, handle) = (
-            &*state.record.config,
-            self.handle_for(&state, message).map_err(Refusal::Final)?,
-        );
-        let admission = &handle.admission;
+        let config = &*state.record.config;
+        let handle = self.handle_for(&state, message).map_err(Refusal::Final)?;
+        let admission = handle.admission();
         let packing = state.pack(message).map_err(Refusal::Final)?;
-        let reserved = admission::reserve_with_token(config, admission, packing.packed_bytes())?;
+        let reserved = admission::reserve(config, admission, packing.packed_bytes())?;
         handle
             .post(&packing, reserved)
             .map(Confirm::new)
-            .inspect_err(|_| admission::give_back(config, admission, reserved, 1))
+            .inspect_err(|_| admission.unreserve(reserved))
     }
 
     async fn admit(&self, message: &Message, wait: Wait) -> Result<Confirm<Published>> {
@@ -167,12 +166,7 @@ impl Producer {
         {
             return Ok(repeat);
         }
-        let bytes =
-            Packing::of(message, || self.topic.broker().shared().clock.wall_time())?.packed_bytes();
-        admission::wait_for_capacity(&self.topic, (refusal, bytes), wait, || {
-            self.admit_now(message)
-        })
-        .await
+        admission::wait_for_capacity(&self.topic, refusal, wait, || self.admit_now(message)).await
     }
 
     /// The confirm that `message` would get if it is a repeat.

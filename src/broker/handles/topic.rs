@@ -16,12 +16,11 @@ use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::{Offset, TopicId};
 use crate::model::page::ReadPage;
 use crate::model::rights::Right;
-use crate::model::routing;
 use crate::model::stats::{PartitionOffsets, TopicStats};
 use crate::model::time::WallTime;
 use crate::partition::Search;
-use crate::shard::PartitionHandle;
 use crate::shard::operation::{self, Request};
+use crate::shard::{PartitionHandle, ShardRef};
 
 /// How many keys a topic's stats list.
 const HOTTEST_KEYS: usize = 10;
@@ -30,19 +29,18 @@ const HOTTEST_KEYS: usize = 10;
 #[derive(Clone)]
 pub struct Topic {
     broker: Broker,
-    cell: TopicCell,
-    name: Arc<str>,
+    cell: ShardRef<TopicCell>,
 }
 
 impl Topic {
-    pub(in crate::broker) fn new(broker: Broker, cell: TopicCell) -> Self {
-        let name = cell.load().record.name.clone();
-        Self { broker, cell, name }
+    pub(in crate::broker) fn new(broker: Broker, cell: &Arc<TopicCell>) -> Self {
+        let cell = ShardRef::new(cell);
+        Self { broker, cell }
     }
 
     /// The topic's name.
     pub fn name(&self) -> &str {
-        &self.name
+        &self.cell.name
     }
 
     /// The topic's current settings.
@@ -69,11 +67,11 @@ impl Topic {
     /// Opens a group that exists.
     pub fn open_group(&self, name: &str) -> Result<Group> {
         let state = self.state();
-        state.handles[0].check_exists()?;
+        state.admission().check_open()?;
         let missing = || {
             Error::new(
                 ErrorKind::NotFound,
-                format!("{:?} has no group named {name:?}", self.name),
+                format!("{:?} has no group named {name:?}", self.name()),
             )
         };
         Ok(Group::new(
@@ -101,7 +99,7 @@ impl Topic {
     /// warning.
     pub async fn configure_async(&self, config: TopicConfig) -> Result<()> {
         self.broker
-            .declare_topic(&self.name, Some(self), |_| Ok(config))
+            .declare_topic(self.name(), Some(self), |_| Ok(config))
             .await
             .map(drop)
     }
@@ -209,9 +207,9 @@ impl Topic {
                 .map(Group::await_arrivals),
         )
         .await;
-        let messages = self.state().admission().usage().messages;
+        let messages = self.state().admission().messages();
         self.broker
-            .declare(&self.name, Some(self), Declaration::NoTopic)
+            .declare(self.name(), Some(self), Declaration::NoTopic)
             .await?;
         self.audit("delete", None, messages);
         Ok(())
@@ -230,7 +228,7 @@ impl Topic {
             edit: Box::new(edit),
         };
         self.broker
-            .declare(&self.name, Some(self), declaration)
+            .declare(self.name(), Some(self), declaration)
             .await?
             .open_group(name)
     }
@@ -241,7 +239,7 @@ impl Topic {
 
     #[inline]
     pub(crate) fn require(&self, right: Right) -> Result<()> {
-        self.broker.require(right, &self.name)
+        self.broker.require(right, self.name())
     }
 
     /// The same topic, for what the broker does to it on its own authority.
@@ -255,7 +253,7 @@ impl Topic {
 
     #[cfg(feature = "server")]
     pub(crate) fn exists(&self) -> bool {
-        self.state().handles[0].check_exists().is_ok()
+        self.state().admission().check_open().is_ok()
     }
 
     #[inline]
@@ -263,8 +261,8 @@ impl Topic {
         self.state().has_schema()
     }
 
-    pub(crate) fn shared_config(&self) -> Arc<TopicConfig> {
-        self.state().record.config.clone()
+    pub(crate) fn shared_config(&self) -> ShardRef<TopicConfig> {
+        ShardRef::new(&self.state().record.config)
     }
 
     pub(crate) fn created_at(&self) -> WallTime {
@@ -281,8 +279,8 @@ impl Topic {
         self.cell.load()
     }
 
-    pub(in crate::broker) fn state_owned(&self) -> Arc<TopicState> {
-        self.cell.load_full()
+    pub(in crate::broker) fn state_owned(&self) -> ShardRef<TopicState> {
+        ShardRef::new(&self.state())
     }
 
     /// How many partitions there are, and the shard that owns the first.
@@ -292,12 +290,8 @@ impl Topic {
         (handles.len() as u32, handles[0].shard())
     }
 
-    pub(in crate::broker) fn handle(&self, partition: u32) -> Result<Arc<PartitionHandle>> {
-        let handles = &self.state().handles;
-        handles
-            .get(partition as usize)
-            .cloned()
-            .ok_or_else(|| routing::no_such_partition(partition, handles.len() as u32))
+    pub(in crate::broker) fn handle(&self, partition: u32) -> Result<ShardRef<PartitionHandle>> {
+        self.state().handle(partition).map(ShardRef::new)
     }
 
     /// Sends one operation to every partition.
@@ -334,7 +328,7 @@ impl Topic {
     /// Leaves a line for whoever must later explain where messages went.
     pub(in crate::broker) fn audit(&self, action: &str, group: Option<&str>, messages: u64) {
         let namespace = Some(&*self.broker.namespace).filter(|namespace| !namespace.is_empty());
-        tracing::info!(target: "tolva::audit", action, user = self.broker.user(), namespace, topic = &*self.name, group, messages);
+        tracing::info!(target: "tolva::audit", action, user = self.broker.user(), namespace, topic = self.name(), group, messages);
     }
 }
 
@@ -361,6 +355,6 @@ pub(in crate::broker) fn locate(
 
 impl fmt::Debug for Topic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Topic").field(&self.name).finish()
+        f.debug_tuple("Topic").field(&self.name()).finish()
     }
 }

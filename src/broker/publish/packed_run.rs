@@ -3,7 +3,7 @@
 
 use std::time::Instant;
 
-use super::admission::{self, Wait};
+use super::admission;
 use super::schemas::CHECKING_TURN;
 use crate::broker::Topic;
 use crate::broker::handles::confirm::Confirm;
@@ -14,7 +14,7 @@ use crate::model::message::{Numbering, Sequence};
 use crate::model::packed::Packed;
 use crate::model::rights::Right;
 use crate::model::stored::Published;
-use crate::shard::{BATCH_MESSAGES, Refusal, Usage};
+use crate::shard::{BATCH_MESSAGES, Credit, Refusal, Wait, WholeBatch};
 
 /// Checked messages for one partition, numbered in a row. Those at its front are taken off as they
 /// are dealt with.
@@ -91,7 +91,7 @@ impl PackedRun {
         let outcome = match self.find_repeat(topic, &refusal).await.transpose() {
             Some(repeat) => repeat,
             None => {
-                match admission::wait_for_capacity(topic, (refusal, bytes), Wait::ForRoom, || {
+                match admission::wait_for_capacity(topic, refusal, Wait::ForRoom, || {
                     self.admit_now(topic)
                 })
                 .await
@@ -134,7 +134,7 @@ impl PackedRun {
         // A topic that is short of memory may still have room for one.
         self.admit_up_to(topic, BATCH_MESSAGES)
             .or_else(|refusal| match refusal {
-                Refusal::Memory => self.admit_up_to(topic, 1),
+                Refusal::Memory { .. } => self.admit_up_to(topic, 1),
                 refusal => Err(refusal),
             })
     }
@@ -144,29 +144,24 @@ impl PackedRun {
         topic: &Topic,
         most: u32,
     ) -> Result<(u32, Confirm<Published>), Refusal> {
-        let (state, handle) = (
-            topic.state(),
-            topic.handle(self.partition).map_err(Refusal::Final)?,
-        );
-        let (config, admission) = (&*state.record.config, &handle.admission);
-        let (mut count, mut bytes, mut reserved) = (0, 0, Usage::default());
+        let state = topic.state();
+        let handle = state.handle(self.partition).map_err(Refusal::Final)?;
+        let config = &*state.record.config;
+        let admission = handle.admission();
+        let mut count = 0;
+        let mut bytes = 0;
+        let mut reserved = Credit::default();
+        let checking_since = (state.has_schema() || self.names_a_version).then(Instant::now);
         // Each message gains its schema version, so the block is then a copy.
-        let (checking_since, mut stamped) = (
-            (state.has_schema() || self.names_a_version).then(Instant::now),
-            Vec::new(),
-        );
+        let mut stamped = Vec::new();
         for message in self.messages().take(most as usize) {
             let taken = match checking_since {
-                None => admission::reserve_with_token(config, admission, message.as_bytes().len()),
+                None => admission::reserve(config, admission, message.as_bytes().len()),
                 Some(_) => state
                     .pack_again(message)
                     .map_err(Refusal::Final)
                     .and_then(|packing| {
-                        let taken = admission::reserve_with_token(
-                            config,
-                            admission,
-                            packing.packed_bytes(),
-                        );
+                        let taken = admission::reserve(config, admission, packing.packed_bytes());
                         taken.inspect(|_| packing.write_to(&mut stamped))
                     }),
             };
@@ -176,7 +171,7 @@ impl PackedRun {
                 Err(_) => break,
             }
             (count, bytes) = (count + 1, bytes + message.as_bytes().len());
-            if bytes >= handle.batch_bytes
+            if bytes >= handle.batch_bytes()
                 || checking_since.is_some_and(|since| since.elapsed() > CHECKING_TURN)
             {
                 break;
@@ -198,10 +193,15 @@ impl PackedRun {
             None if bytes == packed.len() => std::mem::take(packed),
             None => packed[*start..][..bytes].to_vec(),
         };
-        let promise = handle.post_whole((block_bytes, Numbering::From(*first)), reserved, pack);
-        let promise = promise
-            .inspect_err(|_| admission::give_back(config, admission, reserved, count as usize))?;
+        let whole = WholeBatch {
+            bytes: block_bytes,
+            numbering: Numbering::From(*first),
+            reserved,
+        };
+        let entry = handle
+            .post_whole(whole, pack)
+            .inspect_err(|_| admission.unreserve(reserved))?;
         self.advance(count, bytes);
-        Ok((count, Confirm::new((promise, 0))))
+        Ok((count, Confirm::new(entry)))
     }
 }

@@ -63,9 +63,7 @@ impl Broker {
         let cells = names
             .iter()
             .filter_map(|name| directory.get(&self.namespace, name));
-        Ok(cells
-            .map(|cell| Topic::new(self.clone(), cell.clone()))
-            .collect())
+        Ok(cells.map(|cell| Topic::new(self.clone(), cell)).collect())
     }
 }
 

@@ -82,7 +82,6 @@ async fn start_on(shard: &Rc<Shard>, shared: &Arc<Shared>, seed: u64) -> Result<
     );
     for (topic, groups) in catalog.topics.into_values() {
         let state = TopicState::new(shared, None, topic, groups);
-        state.configure_edges();
         state
             .specs()
             .for_each(|spec| specs[spec.handle.shard()].push(spec));
@@ -118,7 +117,7 @@ async fn start_on(shard: &Rc<Shard>, shared: &Arc<Shared>, seed: u64) -> Result<
         transactions,
     });
     let broker = Broker {
-        core,
+        core: core.into(),
         namespace: "".into(),
         access: Default::default(),
         threads: None,
@@ -126,6 +125,7 @@ async fn start_on(shard: &Rc<Shard>, shared: &Arc<Shared>, seed: u64) -> Result<
     let serve = |index| {
         let broker = broker.clone();
         shared.run(index, move |shard| async move {
+            let broker = broker.for_this_shard();
             shard.serve(Box::new(move |handle, group| {
                 Box::pin(mover::hand_over(broker.clone(), handle, group))
             }));
@@ -136,7 +136,7 @@ async fn start_on(shard: &Rc<Shard>, shared: &Arc<Shared>, seed: u64) -> Result<
     shard.host().spawn(Box::pin(
         Writer {
             shard: shard.clone(),
-            core: broker.core.clone(),
+            core: broker.core.as_arc().clone(),
             file,
             generation: new,
             boot,

@@ -138,7 +138,7 @@ impl BrokerBuilder {
         } else {
             0
         };
-        let budget = Budget::new(memory_bytes as usize, cache_bytes);
+        let budget = Budget::new(memory_bytes as usize, cache_bytes, cores.len());
         let shared = Shared::new(tunings, Arc::new(SystemClock::default()), budget);
         // Made first, so that an error further on stops the threads that have started.
         let mut threads = Threads {

@@ -76,7 +76,7 @@ impl Coordinator {
             broker: broker.borrowed(),
             key,
             scope,
-            handle,
+            handle: handle.as_arc().clone(),
             attempt,
         })
     }
@@ -126,7 +126,7 @@ impl Coordinator {
     /// A transaction record with no participants. It fails if there is no memory to remember one
     /// more id.
     pub fn blank_record(&self) -> Result<Arc<TransactionRecord>> {
-        if id_in(&self.key).is_some() && !self.handle.admission.has_memory_for(0) {
+        if id_in(&self.key).is_some() && !self.handle.admission().has_memory_for(0) {
             let advice = "there is no memory to remember another transaction's id; try again shortly, or raise the budget";
             return Err(Error::new(ErrorKind::Full, advice));
         }
@@ -305,6 +305,7 @@ impl Coordinator {
             .handle(partition.index)
             .ok()
             .filter(|handle| handle.id() == *partition)
+            .map(|handle| handle.as_arc().clone())
     }
 }
 

@@ -2,13 +2,11 @@
 //! every prepared write or none.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
 
 use crate::broker::publish::admission;
-use crate::broker::publish::admission::Room;
 use crate::broker::{Broker, Pace, Topic};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::PartitionId;
@@ -19,15 +17,14 @@ use crate::model::rights::Right;
 use crate::model::routing;
 use crate::model::transaction::Transaction;
 use crate::partition::{Participant, TransactionAttemptId};
-use crate::shard::PartitionHandle;
-use crate::shard::operation;
+use crate::shard::{PartitionHandle, Refusal, Reservation, ShardRef, Wait, operation};
 
 /// What one partition is asked to prepare.
 struct Share {
-    handle: Arc<PartitionHandle>,
+    handle: ShardRef<PartitionHandle>,
     packed: Vec<u8>,
     acks: Vec<Receipt>,
-    room: Room,
+    reservation: Reservation,
 }
 
 #[derive(Default)]
@@ -60,7 +57,7 @@ pub async fn prepare_write(
             }
             _ => error,
         };
-        holders.push(shares.add_message(&topic, &message).map_err(placed)?);
+        holders.push(shares.add_message(&topic, &message).await.map_err(placed)?);
     }
 
     let handles = Vec::from_iter(shares.list.iter().map(|share| share.handle.clone()));
@@ -87,10 +84,10 @@ pub fn withdraw(
 }
 
 impl Shares {
-    fn place_of(&mut self, handle: Arc<PartitionHandle>) -> u32 {
+    fn place_of(&mut self, handle: ShardRef<PartitionHandle>) -> u32 {
         *self.places.entry(handle.id()).or_insert_with(|| {
             self.list.push(Share {
-                room: Room::at(&handle.admission),
+                reservation: Reservation::new(handle.admission()),
                 handle,
                 packed: Vec::new(),
                 acks: Vec::new(),
@@ -115,7 +112,7 @@ impl Shares {
 
     /// A transaction never waits for room: two that each held what the other wanted would wait for
     /// ever.
-    fn add_message(&mut self, topic: &Topic, message: &Message) -> Result<u32> {
+    async fn add_message(&mut self, topic: &Topic, message: &Message) -> Result<u32> {
         topic.require(Right::Publish)?;
         if message
             .options
@@ -126,17 +123,24 @@ impl Shares {
                 "a message in a transaction cannot have a sequence; give the transaction an id",
             ));
         }
-        let state = topic.state();
+        let state = topic.state_owned();
+        let config = &*state.record.config;
+        let admission = state.admission();
         let packing = state.pack(message)?;
-        self.bytes += packing.packed_bytes();
+        let bytes = packing.packed_bytes();
+        self.bytes += bytes;
         limits::check_size("the transaction", self.bytes, MAX_BATCH_BYTES)?;
-        let partition =
-            routing::partition_for(message, state.handles.len() as u32, &state.first_turn)?;
-        let place = self.place_of(state.handles[partition as usize].clone());
+        let partition = routing::partition_for(message, config.partitions, admission.turn())?;
+        let place = self.place_of(topic.handle(partition)?);
         let share = &mut self.list[place as usize];
-        share
-            .room
-            .add(admission::take_room_now(&state, packing.packed_bytes())?);
+        let take_room = || {
+            admission::check_budget(admission, bytes).map_err(Refusal::Final)?;
+            let need = admission::credit_to_store(config, admission, bytes)?;
+            share
+                .reservation
+                .add(config, need.with_token(config), bytes)
+        };
+        admission::attempt_until_admitted(topic, Wait::Never, take_room).await?;
         packing.write_to(&mut share.packed);
         Ok(place)
     }
@@ -148,12 +152,12 @@ impl Share {
             handle,
             packed,
             acks,
-            room: _room,
+            reservation: _reservation,
         } = self;
         let (packed, has_acks, topic) = (
             Bytes::from(packed.into_boxed_slice()),
             !acks.is_empty(),
-            handle.admission.name.to_string(),
+            handle.admission().name.to_string(),
         );
         let preparing = handle.call(operation::PrepareWrite {
             attempt,

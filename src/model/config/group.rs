@@ -252,6 +252,12 @@ impl GroupConfig {
         self.dead_letter != DeadLetterTarget::Drop || self.dead_letter_exchange.is_some()
     }
 
+    /// Whether `max_in_flight` or `rate_per_sec` is set.
+    #[cfg(feature = "engine")]
+    pub(crate) fn has_flow_limit(&self) -> bool {
+        self.max_in_flight.is_some() || self.rate_per_sec.is_some()
+    }
+
     /// The settings as they are read back, with the default dead-letter queue under its name.
     pub(crate) fn named(mut self, topic: &str, group: &str) -> Self {
         if self.dead_letter == DeadLetterTarget::Default {

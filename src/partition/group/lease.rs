@@ -27,6 +27,11 @@ pub struct Offer {
 }
 
 impl Offer {
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.message.bytes.len()
+    }
+
     fn grant(&self, schedule_position: SchedulePosition, follows: bool) -> Grant {
         let Self { message, token, .. } = self;
         Grant {
@@ -129,6 +134,10 @@ impl Partition {
 
     pub fn has_offers(&self, group: GroupId) -> bool {
         !self.group(group).offered.is_empty()
+    }
+
+    pub fn leased(&self, group: GroupId) -> usize {
+        self.group(group).ack_state.in_flight()
     }
 
     /// How many of a group's messages are leased or on offer.

@@ -12,13 +12,15 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::coordinator::{Fit, Group, Joined, Member, Wait};
+use super::coordinator::{self, Fit, Group, Joined, Member, Selector, Wait};
+use super::description::Description;
 use super::fault::{Code, Fault, Outcome};
 use super::metadata::RIGHTS_OMITTED;
 use super::offsets::keeper_of;
 use super::session::Session;
 use super::wire::fields::{ByPartition, Out};
 use super::wire::request::{Identity, Join, subscribed_topics};
+use crate::broker::Broker;
 use crate::model::rights::Right;
 use crate::model::time::Time;
 use crate::server::random_bytes;
@@ -28,82 +30,128 @@ const MAX_PROTOCOLS: usize = 16;
 /// A member that waits looks at the group this often, since others may bring its deadline forward.
 const LONGEST_SLEEP: Duration = Duration::from_millis(500);
 
-impl Session {
-    fn may_act_on(&self, group: &Group) -> bool {
-        self.broker.user().is_none()
-            || group
-                .members
-                .iter()
-                .all(|member| self.may_consume(&member.topics))
+/// Who a request is from, in a form that can go to the group's shard.
+#[derive(Clone)]
+struct Requester {
+    user: Option<String>,
+    group: String,
+    generation: i32,
+    /// Empty if the request is from no member.
+    id: String,
+    instance: Option<String>,
+}
+
+impl Requester {
+    fn identity(&self) -> Identity<'_> {
+        Identity {
+            group: &self.group,
+            generation: self.generation,
+            id: &self.id,
+            instance: self.instance.as_deref(),
+        }
     }
 
-    fn may_consume(&self, topics: &BTreeSet<String>) -> bool {
-        self.broker.require_somewhere(Right::Consume).is_ok()
-            && topics
-                .iter()
-                .all(|topic| self.broker.require(Right::Consume, topic).is_ok())
-    }
-
-    /// How well a group fits a request from `member_id`, which is empty if the request is from no
-    /// member.
-    fn fit(
+    /// Picks the requester's own group, or else its user's, or else one that `is_shared` accepts.
+    fn selector<F: Fn(&Group) -> bool>(
         &self,
-        group: &Group,
-        member_id: &str,
-        is_shared: impl Fn(&Group) -> bool,
-    ) -> Option<Fit> {
-        if group.members.iter().any(|member| member.id == member_id) {
-            Some(Fit::HasMember)
-        } else if group
-            .members
+        more_bytes: usize,
+        is_shared: F,
+    ) -> Selector<impl Fn(&Group) -> Option<Fit> + use<F>> {
+        let id = self.id.clone();
+        let user = self.user.clone();
+        let fit = move |group: &Group| {
+            if group.members.iter().any(|member| member.id == id) {
+                Some(Fit::HasMember)
+            } else if group.members.iter().any(|member| member.user == user) {
+                Some(Fit::HasUser)
+            } else {
+                is_shared(group).then_some(Fit::Shared)
+            }
+        };
+        Selector {
+            name: self.group.clone(),
+            more_bytes,
+            fit,
+        }
+    }
+}
+
+fn may_act_on(broker: &Broker, group: &Group) -> bool {
+    let may_read = |member: &Member| may_consume(broker, &member.topics);
+    broker.user().is_none() || group.members.iter().all(may_read)
+}
+
+fn may_consume(broker: &Broker, topics: &BTreeSet<String>) -> bool {
+    broker.require_somewhere(Right::Consume).is_ok()
+        && topics
             .iter()
-            .any(|member| member.user.as_deref() == self.broker.user())
-        {
-            Some(Fit::HasUser)
-        } else {
-            is_shared(group).then_some(Fit::Shared)
+            .all(|topic| broker.require(Right::Consume, topic).is_ok())
+}
+
+impl Session {
+    fn requester(&self, member: Identity<'_>) -> Requester {
+        Requester {
+            user: self.broker.user().map(str::to_owned),
+            group: member.group.to_owned(),
+            generation: member.generation,
+            id: member.id.to_owned(),
+            instance: member.instance.map(str::to_owned),
         }
     }
 
     /// For a member's request. `more_bytes` is what `work` may add to the group.
-    fn as_member<T>(
+    async fn as_member<T: Send + 'static>(
         &self,
         member: Identity<'_>,
         more_bytes: usize,
-        work: impl FnOnce(&mut Group, Time) -> Outcome<T>,
+        work: impl FnOnce(&mut Group, Identity<'_>, Time) -> Outcome<T> + Send + 'static,
     ) -> Outcome<T> {
         keeper_of(member.group)?;
-        self.context.kafka.with(
-            &self.context,
-            (member.group, more_bytes),
-            |group| self.fit(group, member.id, |_| false),
-            work,
-        )
+        let requester = self.requester(member);
+        let selector = requester.selector(more_bytes, |_| false);
+        let work = move |group: &mut Group, now| work(group, requester.identity(), now);
+        coordinator::with_group(&self.context, selector, work).await
     }
 
     /// For an operator's request. A group that the user may not act on is as good as absent.
-    fn as_operator<T>(
+    async fn as_operator<T: Send + 'static>(
         &self,
         name: &str,
         member_id: &str,
-        work: impl FnOnce(&mut Group, Time) -> Outcome<T>,
+        work: impl FnOnce(&mut Group, Time) -> Outcome<T> + Send + 'static,
     ) -> Outcome<T> {
         keeper_of(name)?;
         self.broker
             .require_somewhere(Right::Consume)
             .map_err(|_| Code::GroupAuthorizationFailed)?;
-        let fit = |group: &Group| {
-            self.fit(group, member_id, |_| true)
-                .filter(|fit| *fit == Fit::HasMember || self.may_act_on(group))
+        let requester = self.requester(Identity {
+            group: name,
+            generation: -1,
+            id: member_id,
+            instance: None,
+        });
+        let Selector { name, fit, .. } = requester.selector(0, |_| true);
+        let broker = self.broker.clone();
+        let selector = Selector {
+            name,
+            more_bytes: 0,
+            fit: move |group: &Group| {
+                fit(group).filter(|fit| *fit == Fit::HasMember || may_act_on(&broker, group))
+            },
         };
-        self.context.kafka.with(&self.context, (name, 0), fit, work)
+        coordinator::with_group(&self.context, selector, work).await
     }
 
     /// Those who wait are what keeps the group's time.
     async fn wait_in<T>(&self, member: Identity<'_>, wait: Wait<T>) -> Outcome<T> {
         while !self.context.is_stopping() {
-            let span =
-                self.as_member(member, 0, |group, now| Ok(group.next_deadline(now) - now))?;
+            let span = self
+                .as_member(
+                    member,
+                    0,
+                    |group, _, now| Ok(group.next_deadline(now) - now),
+                )
+                .await?;
             if let Some(answer) = self
                 .context
                 .wait(span.min(LONGEST_SLEEP), wait.recv_async())
@@ -117,7 +165,7 @@ impl Session {
 
     pub async fn join(&self, join: Join<'_>, client_id: &str, out: &mut Out) {
         let joining = async {
-            let (id, wait) = self.enter(&join, client_id)?;
+            let (id, wait) = self.enter(&join, client_id).await?;
             self.wait_in(
                 Identity {
                     id: &id,
@@ -155,7 +203,7 @@ impl Session {
     }
 
     /// Returns the member's id too.
-    fn enter(&self, join: &Join<'_>, client_id: &str) -> Outcome<(String, Wait<Joined>)> {
+    async fn enter(&self, join: &Join<'_>, client_id: &str) -> Outcome<(String, Wait<Joined>)> {
         if !SESSION_MS.contains(&join.session_ms) {
             return Err(Code::InvalidSessionTimeout.into());
         }
@@ -203,7 +251,7 @@ impl Session {
             topics: topics.map(str::to_owned).collect(),
             ..Member::default()
         };
-        if !self.may_consume(&member.topics) {
+        if !may_consume(&self.broker, &member.topics) {
             return Err(Code::GroupAuthorizationFailed.into());
         }
         let bytes = member.memory_bytes() + join.protocol_type.len();
@@ -214,18 +262,14 @@ impl Session {
             protocols: member.protocols.clone(),
             ..Member::default()
         };
-        let fit = |group: &Group| {
-            self.fit(group, id, |group| {
-                group.is_like(&outline, join.protocol_type)
-            })
-        };
-        let enter = |group: &mut Group, now| group.join(member, is_new, join.protocol_type, now);
-        Ok((
-            member_id,
-            self.context
-                .kafka
-                .with(&self.context, (group, bytes), fit, enter)?,
-        ))
+        let protocol_type = join.protocol_type.to_owned();
+        let selector = self.requester(join.member).selector(bytes, {
+            let protocol_type = protocol_type.clone();
+            move |group| group.is_like(&outline, &protocol_type)
+        });
+        let enter = move |group: &mut Group, now| group.join(member, is_new, &protocol_type, now);
+        let wait = coordinator::with_group(&self.context, selector, enter).await?;
+        Ok((member_id, wait))
     }
 
     pub async fn sync(&self, member: Identity<'_>, assignments: Vec<(&str, &[u8])>, out: &mut Out) {
@@ -233,47 +277,56 @@ impl Session {
             .iter()
             .map(|(_, assignment)| assignment.len())
             .sum();
-        let wait = self.as_member(member, bytes, |group, now| {
-            group.sync(member, &assignments, now)
-        });
+        let owned = assignments
+            .into_iter()
+            .map(|(id, assignment)| (id.to_owned(), assignment.to_vec()));
+        let owned = Vec::from_iter(owned);
+        let wait = self
+            .as_member(member, bytes, move |group, member, now| {
+                let assignments = Vec::from_iter(owned.iter().map(|(id, it)| (&**id, &**it)));
+                group.sync(member, &assignments, now)
+            })
+            .await;
         let assignment = async { self.wait_in(member, wait?).await }.await;
         out.throttle_since(1)
             .code(&assignment)
             .blob(&assignment.unwrap_or_default());
     }
 
-    pub fn heartbeat(&self, member: Identity<'_>, out: &mut Out) {
-        out.throttle_since(1)
-            .code(&self.as_member(member, 0, |group, now| group.heartbeat(member, now)));
+    pub async fn heartbeat(&self, member: Identity<'_>, out: &mut Out) {
+        let heard = self.as_member(member, 0, |group, member, now| group.heartbeat(member, now));
+        out.throttle_since(1).code(&heard.await);
     }
 
     /// A commit from outside is refused while members, of whatever user, are reading one of its
     /// topics.
-    pub fn may_commit<T>(
+    pub async fn may_commit<T>(
         &self,
         member: Identity<'_>,
         offsets: &ByPartition<&str, T>,
     ) -> Outcome<()> {
-        let reads_one = |it: &Member| offsets.iter().any(|(topic, _)| it.topics.contains(*topic));
-        let fit = |group: &Group| {
-            self.fit(group, member.id, |group| {
-                group.members.iter().any(reads_one)
-            })
-        };
-        self.context
-            .kafka
-            .with(&self.context, (member.group, 0), fit, |group, now| {
-                group.may_commit(member, now)
-            })
+        let topics = BTreeSet::from_iter(offsets.iter().map(|(topic, _)| (*topic).to_owned()));
+        let requester = self.requester(member);
+        let selector = requester.selector(0, move |group| {
+            let reads_one = |member: &Member| !member.topics.is_disjoint(&topics);
+            group.members.iter().any(reads_one)
+        });
+        let check = move |group: &mut Group, now| group.may_commit(requester.identity(), now);
+        coordinator::with_group(&self.context, selector, check).await
     }
 
-    pub fn leave(&self, name: &str, members: Vec<(&str, Option<&str>)>, out: &mut Out) {
-        let leave = |group: &mut Group, now| {
-            Ok(Vec::from_iter(
-                members.iter().map(|(id, it)| group.leave(id, *it, now)),
-            ))
+    pub async fn leave(&self, name: &str, members: Vec<(&str, Option<&str>)>, out: &mut Out) {
+        let leavers = members
+            .iter()
+            .map(|(id, instance)| ((*id).to_owned(), instance.map(str::to_owned)));
+        let leavers = Vec::from_iter(leavers);
+        let leave = move |group: &mut Group, now| {
+            let leavers = leavers.iter();
+            let left = leavers.map(|(id, instance)| group.leave(id, instance.as_deref(), now));
+            Ok(Vec::from_iter(left))
         };
-        let left = self.as_operator(name, members.first().map_or("", |(id, _)| id), leave);
+        let first_id = members.first().map_or("", |(id, _)| id);
+        let left = self.as_operator(name, first_id, leave).await;
         if out.throttle_since(1).version < 3 {
             out.code(&left.and_then(|mut only| only.remove(0)));
             return;
@@ -284,11 +337,10 @@ impl Session {
         );
     }
 
-    pub fn list_groups(&self, out: &mut Out) {
-        let mut groups = self
-            .context
-            .kafka
-            .list(self.broker.shared().now(), |group| self.may_act_on(group));
+    pub async fn list_groups(&self, out: &mut Out) {
+        let broker = self.broker.clone();
+        let may_see = move |group: &Group| may_act_on(&broker, group);
+        let mut groups = coordinator::list_groups(&self.context, may_see).await;
         self.keepers()
             .into_keys()
             .for_each(|name| _ = groups.entry(name).or_insert_with(|| "consumer".to_owned()));
@@ -299,49 +351,19 @@ impl Session {
             });
     }
 
-    pub fn describe_groups(&self, names: Vec<&str>, out: &mut Out) {
+    pub async fn describe_groups(&self, names: Vec<&str>, out: &mut Out) {
         let keepers = self.keepers();
-        out.throttle_since(1)
-            .list(BTreeSet::from_iter(names), |out, name| {
-                let described = self.as_operator(name, "", |group, _| {
-                    match (group.members.is_empty(), keepers.contains_key(name)) {
-                        (true, true) => out
-                            .i16(0)
-                            .text(name)
-                            .text("Empty")
-                            .text("consumer")
-                            .text(""),
-                        (true, false) => out.i16(0).text(name).text("Dead").text("").text(""),
-                        (false, _) => out
-                            .i16(0)
-                            .text(name)
-                            .text(group.state())
-                            .text(&group.protocol_type)
-                            .text(&group.protocol),
-                    };
-                    out.list(&group.members, |out, member| {
-                        out.text(&member.id)
-                            .since(4, |out| out.nullable_text(member.instance.as_deref()));
-                        let metadata = member
-                            .metadata(&group.protocol)
-                            .map_or(&[][..], |metadata| metadata);
-                        out.text(&member.client_id)
-                            .text(&member.host)
-                            .blob(metadata)
-                            .blob(&member.assignment)
-                    });
-                    Ok(())
-                });
-                if described.is_err() {
-                    out.code(&described)
-                        .text(name)
-                        .text("")
-                        .text("")
-                        .text("")
-                        .empty_list();
-                }
-                out.since(3, |out| out.i32(RIGHTS_OMITTED))
-            });
+        let mut groups = Vec::new();
+        for name in BTreeSet::from_iter(names) {
+            let has_offsets = keepers.contains_key(name);
+            let describe = move |group: &mut Group, _| Ok(Description::of(group, has_offsets));
+            groups.push((name, self.as_operator(name, "", describe).await));
+        }
+        out.throttle_since(1).list(groups, |out, (name, group)| {
+            out.code(&group).text(name);
+            group.unwrap_or_default().put(out);
+            out.since(3, |out| out.i32(RIGHTS_OMITTED))
+        });
     }
 
     pub async fn delete_groups(&self, names: Vec<&str>, out: &mut Out) {
@@ -353,7 +375,8 @@ impl Session {
                 } else {
                     Err(Code::NonEmptyGroup.into())
                 }
-            })?;
+            })
+            .await?;
             let keepers = keepers.remove(name).ok_or(Code::GroupIdNotFound)?;
             let may_delete = keepers
                 .iter()

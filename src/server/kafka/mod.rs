@@ -5,6 +5,7 @@
 
 mod configs;
 mod coordinator;
+mod description;
 pub(crate) mod fault;
 mod fetch;
 mod groups;

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::coordinator;
 use super::fault::{Code, Fault, Outcome};
 use super::session::{MANY, Session};
 use super::wire::fields::{ByPartition, Out};
@@ -41,12 +42,9 @@ pub async fn expire_offsets(context: Rc<ShardContext>) {
         let mut after = String::new();
         while let Some(topic) = context.broker.topics(&after, 1).pop() {
             for group in topic.groups().iter().filter(|group| group.is_position()) {
-                let is_empty = |name| {
-                    !context
-                        .kafka
-                        .has_members(name, context.broker.shared().now())
-                };
-                if group.name().strip_prefix(PREFIX).is_some_and(is_empty) {
+                if let Some(name) = group.name().strip_prefix(PREFIX)
+                    && coordinator::is_empty(&context, name).await
+                {
                     // It fails if the topic has just gone or the disk is full. The next sweep tries
                     // again.
                     group.forget_stale_positions(RETENTION_MS).await.ok();
@@ -88,8 +86,10 @@ impl Session {
         offsets: ByPartition<&str, (i64, &str)>,
         out: &mut Out,
     ) {
-        let keeper = keeper_of(member.group)
-            .and_then(|name| self.may_commit(member, &offsets).map(|()| name));
+        let keeper = match keeper_of(member.group) {
+            Ok(name) => self.may_commit(member, &offsets).await.map(|()| name),
+            invalid => invalid,
+        };
         let commit = async |topic: Topic, index, (offset, note): (i64, &str)| {
             let keeper = keeper.as_ref().map_err(Fault::clone)?;
             if note.len() > MAX_NOTE_BYTES {

@@ -183,10 +183,10 @@ impl Session {
                 member,
                 assignments,
             } => self.sync(member, assignments, out).await,
-            Request::Heartbeat(member) => self.heartbeat(member, out),
-            Request::LeaveGroup { group, members } => self.leave(group, members, out),
-            Request::ListGroups => self.list_groups(out),
-            Request::DescribeGroups(groups) => self.describe_groups(groups, out),
+            Request::Heartbeat(member) => self.heartbeat(member, out).await,
+            Request::LeaveGroup { group, members } => self.leave(group, members, out).await,
+            Request::ListGroups => self.list_groups(out).await,
+            Request::DescribeGroups(groups) => self.describe_groups(groups, out).await,
             Request::DeleteGroups(groups) => self.delete_groups(groups, out).await,
             Request::CreateTopics { topics, is_dry_run } => {
                 self.create_topics(topics, is_dry_run, out).await

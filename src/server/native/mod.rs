@@ -138,20 +138,9 @@ async fn greet(
 }
 
 fn go_to(shard: usize, context: Rc<ShardContext>, stream: Stream, migration: MigrationState) {
-    // With no descriptor to spare it stays, which only costs it speed.
-    match (shard != context.shard)
-        .then(|| stream.detach().ok())
-        .flatten()
-    {
-        Some(socket) => context.hand_to(shard, move |context| {
-            let stream = socket.attach(context.host.clone());
-            Box::pin(run(context, stream, migration))
-        }),
-        None => context
-            .host
-            .clone()
-            .spawn(Box::pin(run(context, stream, migration))),
-    }
+    context.move_connection(shard, stream, |context, stream| {
+        Box::pin(run(context, stream, migration))
+    });
 }
 
 async fn run(

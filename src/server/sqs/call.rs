@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::ops::Deref;
+use std::rc::Rc;
 
 use hyper::header::HOST;
 use hyper::http::request::Parts;
@@ -39,7 +40,7 @@ pub fn name_in_arn(arn: &str) -> Option<&str> {
 }
 
 impl Call<'_> {
-    pub fn context(&self) -> &ShardContext {
+    pub fn context(&self) -> &Rc<ShardContext> {
         &self.connection.context
     }
 

@@ -1,10 +1,11 @@
-//! What the SQS front end remembers for a while, on all shards together. A restart forgets it.
+//! What the SQS front end remembers for a while. A restart forgets it.
 
 use std::borrow::Borrow;
+use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasher, Hash, RandomState};
+use std::rc::Rc;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::fault::{Code, Fault, Outcome};
 use super::moves::Tasks;
@@ -13,21 +14,39 @@ use crate::blocking::lock;
 use crate::model::ids::GroupId;
 use crate::model::receipt::Receipt;
 use crate::model::time::Time;
+use crate::server::context::ShardContext;
 
 const DELETION_MS: u64 = 60_000;
 const ATTEMPT_MS: u64 = 5 * 60_000;
-/// Past this many, the oldest is forgotten early. That is at most 10 MiB of attempts.
+/// Past this many, the oldest is forgotten early. That is at most 10 MiB of attempts a shard.
 const MAX_ENTRIES: usize = 8192;
 
+/// What managing queues needs, on all shards together. No message passes through it.
+#[derive(Default)]
 pub struct Memory {
     deleted: Mutex<Recent<String, ()>>,
-    attempts: Mutex<Recent<(GroupId, String), Vec<Lease>>>,
-    /// FIFO leases whose visibility has been changed, which ends the attempt that gave them.
-    changed: Mutex<Recent<Receipt, ()>>,
     pub(super) tasks: Mutex<Tasks>,
-    /// The first half of every request's id.
-    instance: String,
-    requests: AtomicU64,
+}
+
+/// FIFO receives that may be repeated by their id. Those of one queue are all on one shard.
+#[derive(Default)]
+pub struct Attempts {
+    leases: RefCell<Recent<AttemptId, Vec<Lease>>>,
+    /// Leases whose visibility has been changed, which ends the attempt that gave them.
+    changed: RefCell<Recent<Receipt, ()>>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct AttemptId {
+    pub queue: GroupId,
+    pub id: String,
+}
+
+/// One shard's source of request ids.
+pub struct RequestIds {
+    /// The first half of each.
+    prefix: String,
+    count: Cell<u64>,
 }
 
 struct Recent<K, V> {
@@ -36,15 +55,18 @@ struct Recent<K, V> {
     order: VecDeque<(Time, K)>,
 }
 
-impl<K: Hash + Eq + Clone, V> Recent<K, V> {
-    fn new() -> Mutex<Self> {
-        Mutex::new(Self {
+impl<K, V> Default for Recent<K, V> {
+    fn default() -> Self {
+        Self {
             values: HashMap::new(),
             order: VecDeque::new(),
-        })
+        }
     }
+}
 
-    fn insert(&mut self, key: K, value: V, (now, until): (Time, Time)) {
+impl<K: Hash + Eq + Clone, V> Recent<K, V> {
+    fn insert(&mut self, key: K, value: V, now: Time, keep_ms: u64) {
+        let until = now.plus_ms(keep_ms);
         while self.order.len() >= MAX_ENTRIES
             || self.order.front().is_some_and(|(until, _)| *until <= now)
         {
@@ -72,34 +94,27 @@ impl<K: Hash + Eq + Clone, V> Recent<K, V> {
     }
 }
 
-impl Default for Memory {
+impl Default for RequestIds {
     fn default() -> Self {
-        let ((tasks, requests), random) = (Default::default(), RandomState::new().hash_one(()));
+        let random = hex::encode(RandomState::new().hash_one(()).to_be_bytes());
         Self {
-            deleted: Recent::new(),
-            attempts: Recent::new(),
-            changed: Recent::new(),
-            tasks,
-            instance: format!(
-                "{:08x}-{:04x}-{:04x}",
-                random >> 32,
-                (random >> 16) as u16,
-                random as u16
-            ),
-            requests,
+            prefix: [&random[..8], &random[8..12], &random[12..]].join("-"),
+            count: Cell::new(0),
         }
     }
 }
 
-impl Memory {
+impl RequestIds {
     /// It has the form of a UUID.
-    pub(super) fn next_request_id(&self) -> String {
-        let count = hex::encode(self.requests.fetch_add(1, Relaxed).to_be_bytes());
-        [&self.instance, "-", &count[..4], "-", &count[4..]].concat()
+    pub(super) fn next(&self) -> String {
+        let count = hex::encode(self.count.replace(self.count.get() + 1).to_be_bytes());
+        [&self.prefix, &count[..4], &count[4..]].join("-")
     }
+}
 
+impl Memory {
     pub(super) fn note_deleted(&self, queue: &str, now: Time) {
-        lock(&self.deleted).insert(queue.to_owned(), (), (now, now.plus_ms(DELETION_MS)));
+        lock(&self.deleted).insert(queue.to_owned(), (), now, DELETION_MS);
     }
 
     pub(super) fn check_not_just_deleted(&self, queue: &str, now: Time) -> Outcome<()> {
@@ -108,41 +123,48 @@ impl Memory {
             Err(Fault::new(Code::QueueDeletedRecently, rule))
         })
     }
+}
 
-    /// It lasts no longer than its leases: reviving one would give a delivery that the redrive
-    /// policy does not count.
-    pub(super) fn note_attempt(
-        &self,
-        (group, id): (GroupId, &str),
-        leases: Vec<Lease>,
-        lease_ms: u64,
-        now: Time,
-    ) {
-        lock(&self.attempts).insert(
-            (group, id.to_owned()),
-            leases,
-            (now, now.plus_ms(ATTEMPT_MS.min(lease_ms))),
-        );
-    }
+fn owner_of(context: &ShardContext, queue: GroupId) -> usize {
+    (queue.0 % context.shard_count() as u64) as usize
+}
 
-    pub(super) fn note_changed(&self, receipt: Receipt, now: Time) {
-        lock(&self.changed).insert(receipt, (), (now, now.plus_ms(ATTEMPT_MS)));
-    }
+/// It lasts no longer than its leases: reviving one would give a delivery that the redrive policy
+/// does not count.
+pub(super) fn note_attempt(
+    context: &Rc<ShardContext>,
+    attempt: AttemptId,
+    leases: Vec<Lease>,
+    lease_ms: u64,
+) {
+    let now = context.broker.shared().now();
+    context.run_on(owner_of(context, attempt.queue), move |owner| {
+        let mut attempts = owner.sqs_attempts.leases.borrow_mut();
+        attempts.insert(attempt, leases, now, ATTEMPT_MS.min(lease_ms));
+    });
+}
 
-    pub(super) fn recall_attempt(
-        &self,
-        (group, id): (GroupId, &str),
-        now: Time,
-    ) -> Option<Vec<Lease>> {
-        let leases = lock(&self.attempts)
-            .get(&(group, id.to_owned()), now)
-            .cloned()?;
-        let changed = lock(&self.changed);
-        leases
-            .iter()
-            .all(|lease| changed.get(&lease.handle.receipt, now).is_none())
-            .then_some(leases)
-    }
+pub(super) fn note_changed(context: &Rc<ShardContext>, receipt: Receipt) {
+    let now = context.broker.shared().now();
+    context.run_on(owner_of(context, receipt.group), move |owner| {
+        let mut changed = owner.sqs_attempts.changed.borrow_mut();
+        changed.insert(receipt, (), now, ATTEMPT_MS);
+    });
+}
+
+/// The leases that an attempt gave, unless one of them has been changed since.
+pub(super) async fn recall_attempt(
+    context: &Rc<ShardContext>,
+    attempt: AttemptId,
+) -> Option<Vec<Lease>> {
+    let now = context.broker.shared().now();
+    let recalled = context.ask(owner_of(context, attempt.queue), move |owner| {
+        let Attempts { leases, changed } = &owner.sqs_attempts;
+        let is_unchanged = |it: &Lease| changed.borrow().get(&it.handle.receipt, now).is_none();
+        let leases = leases.borrow().get(&attempt, now).cloned();
+        leases.filter(|leases| leases.iter().all(is_unchanged))
+    });
+    recalled.await?
 }
 
 #[cfg(test)]

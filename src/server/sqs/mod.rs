@@ -36,7 +36,7 @@ pub use query::to_json as read_query;
 
 use self::call::Call;
 use self::fault::{Code, Fault, Outcome};
-pub use self::memory::Memory;
+pub use self::memory::{Attempts, Memory, RequestIds};
 pub use self::protection::Protection;
 use self::signature::Signature;
 use super::connection_policy::ConnectionPermit;
@@ -100,7 +100,7 @@ async fn answer(connection: &Connection, request: Request<Incoming>) -> Response
     let (head, mut incoming) = request.into_parts();
     let (is_json, request_id) = (
         head.headers.contains_key(&TARGET),
-        connection.context.sqs.next_request_id(),
+        connection.context.sqs_request_ids.next(),
     );
     let outcome = run(connection, &head, &mut incoming).await;
     let reply = match (outcome, is_json) {

@@ -180,7 +180,7 @@ pub async fn start(call: &Call<'_>, input: Input) -> Outcome<Value> {
         ));
     }
     let handle = BASE64_STANDARD.encode(
-        json!({"taskId": call.context().sqs.next_request_id(), "sourceArn": source_arn})
+        json!({"taskId": call.context().sqs_request_ids.next(), "sourceArn": source_arn})
             .to_string(),
     );
     let task = Arc::new(Mutex::new(Task {

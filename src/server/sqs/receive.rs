@@ -11,6 +11,7 @@ use super::call::{ACCOUNT, Call, is_fifo};
 use super::content::{self, Attributes, Checksum, Spelled, TRACE_HEADER};
 use super::fault::Outcome;
 use super::input::{check_token, within};
+use super::memory::{AttemptId, note_attempt, recall_attempt};
 use super::send::sequence_number;
 use super::settle::Handle;
 use crate::broker::{Consumer, Delivery, Queue};
@@ -129,11 +130,14 @@ pub async fn receive<'a>(call: &'a Call<'a>, input: Input) -> Outcome<Output<'a>
     } else {
         lease_ms
     };
-    let earlier = attempt_id.and_then(|id| {
-        call.context()
-            .sqs
-            .recall_attempt((queue.id(), id), call.now())
+    let attempt = attempt_id.map(|id| AttemptId {
+        queue: queue.id(),
+        id: id.to_owned(),
     });
+    let earlier = match &attempt {
+        Some(attempt) => recall_attempt(call.context(), attempt.clone()).await,
+        None => None,
+    };
     let mut leased = match earlier {
         Some(leases) => renew((&queue, &consumer), leases, lease_ms.unwrap_or(held_ms)).await?,
         None => Vec::new(),
@@ -156,11 +160,9 @@ pub async fn receive<'a>(call: &'a Call<'a>, input: Input) -> Outcome<Output<'a>
             .map(|delivery| hold(delivery, now))
             .collect();
     }
-    if let Some(id) = attempt_id.filter(|_| !leased.is_empty() && !stays_visible) {
+    if let Some(attempt) = attempt.filter(|_| !leased.is_empty() && !stays_visible) {
         let leases = leased.iter().map(|(_, lease)| *lease).collect();
-        call.context()
-            .sqs
-            .note_attempt((queue.id(), id), leases, held_ms, call.now());
+        note_attempt(call.context(), attempt, leases, held_ms);
     }
     if stays_visible && !leased.is_empty() {
         let receipts = Vec::from_iter(leased.iter().map(|(_, lease)| lease.handle.receipt));

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -20,6 +19,7 @@ use crate::model::ids::MessageId;
 use crate::model::message::Message;
 use crate::model::rights::Right;
 use crate::server::users::digest_of;
+use crate::shard::ShardRef;
 
 /// How long a send waits for room in a queue that blocks.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -62,7 +62,7 @@ pub struct Sent {
 /// A queue, with what a send needs to know of it.
 struct Target {
     producer: Producer,
-    config: Arc<TopicConfig>,
+    config: ShardRef<TopicConfig>,
     is_fifo: bool,
 }
 

@@ -151,7 +151,7 @@ async fn settle(
             }
         };
         if is_fifo && matches!(settle_action, SettleAction::ChangeVisibility) {
-            call.context().sqs.note_changed(handle.receipt, call.now());
+            super::memory::note_changed(call.context(), handle.receipt);
         }
         Ok::<_, Fault>(consumer.settle(handle.receipt, verdict)?)
     };

@@ -13,6 +13,7 @@ use crate::model::time::WallTime;
 use crate::server::connection_policy::{Caller, ConnectionPolicy};
 use crate::server::users::{User, digest_of};
 use crate::server::web::RESERVED;
+use crate::shard::ShardRef;
 
 const ALGORITHM: &str = "AWS4-HMAC-SHA256";
 const CLOCK_SKEW: Duration = Duration::from_secs(15 * 60);
@@ -59,7 +60,7 @@ pub fn signer(
             format!("The security token included in the request is invalid. {advice}."),
         )
     })?;
-    Ok(Caller(Some(user.clone())))
+    Ok(Caller(Some(ShardRef::new(user))))
 }
 
 impl Signature {

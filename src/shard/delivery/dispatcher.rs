@@ -1,15 +1,22 @@
-//! Feeds one group's delivery queue from one partition, and brings back what its consumers did.
+//! Serves one group from one partition: it applies settlements, answers requests and makes offers.
+//!
+//! Invariant: a request that the scheduler has assigned is answered or sent back in the next poll.
 
 use std::sync::Arc;
 
-use super::{Collected, DeliveryQueue, Report, SourceStatus};
+use super::group::{GroupHandle, makes_offers};
+use super::queue::{DeliveryQueue, Demand};
+use super::requests::{Answer, Patience, PendingAnswer, Request, RequestQueue};
+use super::scheduler::{Assignments, Report, Scheduler};
+use super::{Availability, GroupCommand, SettlementBatch};
 use crate::model::config::DeliveryMode;
 use crate::model::error::Error;
-use crate::model::ids::GroupId;
+use crate::model::ids::{GroupId, PartitionId};
 use crate::model::receipt::LeaseOptions;
 use crate::model::time::Time;
-use crate::partition::{Offer, Partition, Settlement, Stall, Turn};
-use crate::shard::runtime::{DurabilityWait, Outbox, PendingReply};
+use crate::partition::{Offer, Partition, Stall, Turn};
+use crate::shard::replies::{DurabilityWait, PendingReply, Replies};
+use crate::shard::runtime::Scratch;
 
 /// How many offers are kept out ahead of demand, at the start and at most.
 const MIN_DEPTH: usize = 32;
@@ -18,124 +25,147 @@ const MAX_OFFER_BYTES: usize = 512 << 10;
 /// Offers go back when none has been claimed for this long.
 const IDLE_OFFERS_MS: u64 = 100;
 
-/// Buffers that every poll reuses.
-#[derive(Default)]
-pub struct Scratch {
-    pub settlements: Vec<Settlement>,
-    pub offers: Vec<Offer>,
-    pub batch: Vec<u8>,
-    pub outbox: Outbox,
-}
-
 pub struct Dispatcher {
-    pub queue: Arc<DeliveryQueue>,
+    group: Arc<GroupHandle>,
+    queue: Arc<DeliveryQueue>,
     /// Whether a task is handing over the group's moves.
     pub is_moving: bool,
+    /// The requests that this partition is to answer.
+    requests: RequestQueue,
+    /// Whether the last poll left a request waiting.
+    is_asked: bool,
+    /// From other shards.
+    settlements: Vec<SettlementBatch>,
+    /// Only a group with several partitions or a limit has it.
+    scheduling: Option<Box<Scheduling>>,
+
+    /// What the last `collect` found, less any offers recalled since.
+    demand: Demand,
     depth: usize,
     /// Until then, consumers count as active and offers are made ahead of them.
     active_until: Time,
-    /// What the last `collect` found, less any offers recalled since.
-    demand: Demand,
-    /// Credit to give back with the next report.
-    unspent: usize,
     /// The group's arrivals when its offers were made, if they were chosen by rank.
     ranked_at: Option<u64>,
 }
 
-#[derive(Clone, Copy, Default)]
-struct Demand {
-    offers: usize,
-    offer_bytes: usize,
-    waiting: usize,
-    unserved: usize,
-    has_requests: bool,
-    is_limited: bool,
+#[derive(Default)]
+struct Scheduling {
+    /// The first partition has it.
+    scheduler: Option<Scheduler>,
+    assignments: Assignments,
+    /// The availability and the held messages that the scheduler knows of.
+    reported: Option<(Availability, usize)>,
 }
 
-/// What is left to do after a feed's turn.
+/// What is left to do after a group's turn.
 pub struct Served {
     pub stall: Option<Stall>,
     pub wake_at: Time,
 }
 
 impl Dispatcher {
-    pub fn new(queue: Arc<DeliveryQueue>) -> Self {
+    pub fn new(group: Arc<GroupHandle>, partition: u32) -> Self {
+        let queue = group.with_queue(partition, Arc::clone);
         Self {
-            queue,
+            queue: queue.expect("a group has a queue for each partition"),
+            group,
             is_moving: false,
+            requests: RequestQueue::default(),
+            is_asked: false,
+            settlements: Vec::new(),
+            scheduling: None,
+            demand: Demand::default(),
             depth: MIN_DEPTH,
             active_until: Time::ZERO,
-            demand: Demand::default(),
-            unspent: 0,
             ranked_at: None,
         }
     }
 
     pub fn group(&self) -> GroupId {
-        self.queue.group
+        self.group.id()
     }
 
-    /// Whether the last poll left a request waiting.
     pub fn is_asked(&self) -> bool {
-        self.demand.has_requests
+        self.is_asked
+    }
+
+    /// Follows a change of the partition's settings.
+    pub fn configure(&mut self, partition: &Partition) {
+        let config = partition.group_config(self.group());
+        let partitions = partition.config().partitions;
+        if partitions > 1 || config.has_flow_limit() {
+            let scheduling = self.scheduling.get_or_insert_default();
+            scheduling.reported = None;
+            if partition.id().index == 0 {
+                let is_new = scheduling.scheduler.is_none();
+                let scheduler = scheduling.scheduler.get_or_insert_default();
+                scheduler.configure(config, partitions);
+                if is_new {
+                    scheduler.requests().extend(self.requests.take_all());
+                }
+            }
+        } else if let Some(mut scheduler) = self.scheduling.take().and_then(|it| it.scheduler) {
+            let requests = self.requests.take_all();
+            let requests = requests.chain(scheduler.requests().take_all());
+            self.requests.extend(requests.map(|mut request| {
+                request.credit = request.options.max_messages;
+                request
+            }));
+        }
+        self.queue.wake_all();
+    }
+
+    /// Takes in a command. It has its effect in the next poll.
+    pub fn receive(&mut self, command: GroupCommand) {
+        if let Err(reason) = self.group.check_open() {
+            return command.refuse(reason);
+        }
+        match command {
+            GroupCommand::Request(request) => self.waiting_requests().push_back(request),
+            GroupCommand::Assign(request) => self.accept_assignment(request),
+            GroupCommand::Report(report) => self
+                .scheduler()
+                .expect("a topic never loses partitions")
+                .receive(*report),
+            GroupCommand::Settle(batch) => self.settlements.push(batch),
+            GroupCommand::GiveBack(answer) => self.queue.give_back(answer),
+        }
     }
 
     /// Turns claims into leases, and applies settlements.
-    pub fn collect(
-        &mut self,
-        partition: &mut Partition,
-        scratch: &mut Scratch,
-        outbox: &mut Outbox,
-        now: Time,
-    ) {
-        let Collected {
-            claimed,
-            resolver,
-            offers,
-            offer_bytes,
-            waiting,
-            unserved,
-            has_requests,
-            is_limited,
-        } = self
-            .queue
-            .collect(partition.id().index, &mut scratch.settlements, now);
-        self.demand = Demand {
-            offers,
-            offer_bytes,
-            waiting,
-            unserved,
-            has_requests,
-            is_limited,
-        };
-        partition.claim(self.group(), claimed, now);
-        if claimed > 0 {
-            self.depth = self.depth.max(claimed * 2).min(MAX_DEPTH);
+    pub fn collect(&mut self, partition: &mut Partition, scratch: &mut Scratch, now: Time) {
+        let collected = self.queue.collect(&mut scratch.settlements);
+        self.demand = collected.demand;
+        self.waiting_requests().extend(collected.requests);
+        partition.claim(self.group(), collected.claimed, now);
+        if collected.claimed > 0 || self.demand.was_passed_over {
+            self.depth = self.depth.max(collected.claimed * 2).min(MAX_DEPTH);
             self.active_until = now.plus_ms(IDLE_OFFERS_MS);
         } else if now >= self.active_until {
             self.depth = MIN_DEPTH;
             self.recall(partition, now);
         }
-        if let Some(resolver) = resolver {
-            if partition.needs_recall(self.group(), &scratch.settlements) {
+        let remote = std::mem::take(&mut self.settlements);
+        for mut batch in collected.settlements.into_iter().chain(remote) {
+            if partition.needs_recall(self.group(), &batch.settlements) {
                 self.recall(partition, now);
             }
-            let stale = partition.settle(self.group(), &scratch.settlements, now);
-            scratch.settlements.clear();
-            outbox.push(
-                DurabilityWait::Promised,
-                PendingReply::Settled(resolver, stale),
-            );
+            let stale = partition.settle(self.group(), &batch.settlements, now);
+            let reply = PendingReply::Settled(batch.resolver, stale);
+            scratch.replies.push(DurabilityWait::Promised, reply);
+            if batch.settlements.capacity() > scratch.settlements.capacity() {
+                batch.settlements.clear();
+                scratch.settlements = batch.settlements;
+            }
         }
     }
 
     pub fn recall(&mut self, partition: &mut Partition, now: Time) {
         if partition.has_offers(self.group()) {
-            let (claimed, withdrawn) = self.queue.recall(partition.id().index);
-            partition.claim(self.group(), claimed, now);
+            partition.claim(self.group(), self.queue.recall(), now);
             partition.recall(self.group(), now);
-            self.unspent += withdrawn;
-            (self.demand.offers, self.demand.offer_bytes) = (0, 0);
+            self.demand.offers = 0;
+            self.demand.offer_bytes = 0;
         }
     }
 
@@ -145,100 +175,210 @@ impl Dispatcher {
         &mut self,
         partition: &mut Partition,
         scratch: &mut Scratch,
-        outbox: &mut Outbox,
         mut turn: Turn,
         fault: impl Fn(Stall) -> Option<Error>,
     ) -> Served {
-        let (group, source) = (self.group(), partition.id().index);
+        let group = self.group();
+        if let Err(reason) = self.group.check_open() {
+            self.fail_requests(&reason);
+        }
         // Promoting has its own fuel, so that a flood of due messages does not keep any of them
         // from going out.
         let promoted = partition.promote(group, &mut turn.clone());
-        turn.is_awaited = self.demand.has_requests || self.demand.unserved > self.demand.offers;
-        let mut gave = false;
+        self.run_scheduler(turn.now);
+        turn.is_awaited = self.requests.has_live() || self.demand.waiting > self.demand.offers;
+        let replies_before = scratch.replies.len();
         // What is not indexed yet may outrank what is on offer.
-        let indexed = partition
+        let given = partition
             .catch_up(group, &mut turn)
-            .inspect_err(|_| self.recall(partition, turn.now));
-        let given = indexed.and_then(|()| {
-            self.answer_requests(partition, outbox, &mut turn, &mut gave)?;
-            self.top_up(partition, &mut scratch.offers, &mut turn)
-        });
-        self.demand.has_requests &= !gave;
-        gave |= !scratch.offers.is_empty();
-        let status = match given {
-            Err(stall) => fault(stall).map_or(SourceStatus::Working, SourceStatus::Failed),
-            Ok(()) if partition.may_have_work(group) => SourceStatus::Ready,
-            Ok(()) if promoted.is_err() => SourceStatus::Working,
-            Ok(()) => SourceStatus::Empty,
+            .inspect_err(|_| self.recall(partition, turn.now))
+            .and_then(|()| self.answer_requests(partition, &mut scratch.replies, &mut turn))
+            .and_then(|()| self.top_up(partition, &mut scratch.offers, &mut turn));
+        let availability = match given {
+            Err(stall) => fault(stall).map_or(Availability::Working, Availability::Failed),
+            Ok(()) if partition.may_have_work(group) => Availability::Ready,
+            Ok(()) if promoted.is_err() => Availability::Working,
+            Ok(()) => Availability::Empty,
         };
-        let report = Report {
-            status,
-            held: partition.held(group),
-            unspent: std::mem::take(&mut self.unspent),
-            gave,
-        };
-        let throttled_until = self
-            .queue
-            .report(source, &mut scratch.offers, report)
-            .unwrap_or(Time::NEVER);
-        let idle_at = if partition.has_offers(group) {
-            self.active_until
-        } else {
-            Time::NEVER
-        };
+        self.queue.report(&mut scratch.offers, availability.clone());
+        self.finish_requests(partition, availability, turn.now);
+        self.is_asked =
+            scratch.replies.len() == replies_before && self.waiting_requests().has_live();
+
+        let throttled_until = self.scheduler().and_then(|it| it.throttled_until());
+        let idle_at = partition.has_offers(group).then_some(self.active_until);
+        let overdue_at = self.waiting_requests().end_overdue(turn.now);
+        let wake_times = throttled_until.into_iter().chain(idle_at);
         Served {
             stall: given.and(promoted).err(),
-            wake_at: throttled_until.min(idle_at),
+            wake_at: wake_times.fold(overdue_at, Time::min),
         }
+    }
+
+    /// Refuses new requests and settlements. The settlements that are here stay for a last poll.
+    pub fn close(&mut self) {
+        self.group.close();
+        self.queue.close();
+    }
+
+    pub fn shrink(&mut self) {
+        self.queue.shrink();
+        self.requests.shrink();
+        self.waiting_requests().shrink();
+    }
+
+    fn scheduler(&mut self) -> Option<&mut Scheduler> {
+        self.scheduling.as_mut()?.scheduler.as_mut()
+    }
+
+    /// Where a consumer's request waits.
+    fn waiting_requests(&mut self) -> &mut RequestQueue {
+        match self
+            .scheduling
+            .as_mut()
+            .and_then(|it| it.scheduler.as_mut())
+        {
+            Some(scheduler) => scheduler.requests(),
+            None => &mut self.requests,
+        }
+    }
+
+    fn fail_requests(&mut self, reason: &Error) {
+        self.requests.fail_all(reason);
+        self.waiting_requests().fail_all(reason);
+    }
+
+    fn accept_assignment(&mut self, request: Request) {
+        let scheduling = self.scheduling.as_mut();
+        let assignments = &mut scheduling.expect("it has made a report").assignments;
+        assignments.requests += 1;
+        assignments.credit += request.credit;
+        self.requests.push_back(request);
+    }
+
+    fn run_scheduler(&mut self, now: Time) {
+        while let Some((index, request)) = self.scheduler().and_then(|it| it.assign(now)) {
+            match index {
+                0 => self.accept_assignment(request),
+                _ => self.send(index, GroupCommand::Assign(request)),
+            }
+        }
+    }
+
+    fn send(&self, index: u32, command: GroupCommand) {
+        let partition = self.queue.partition();
+        let target = PartitionId {
+            index,
+            ..partition.id()
+        };
+        let shared = &partition.admission().shared;
+        shared.send_to(target, self.group.command(command));
     }
 
     fn answer_requests(
         &mut self,
         partition: &mut Partition,
-        outbox: &mut Outbox,
+        replies: &mut Replies,
         turn: &mut Turn,
-        gave: &mut bool,
     ) -> Result<(), Stall> {
-        let (group, source) = (self.group(), partition.id().index);
-        if self.demand.has_requests {
-            self.recall(partition, turn.now);
-        }
-        while self.demand.has_requests
-            && partition.may_have_work(group)
-            && let Some((request, credit)) = self.queue.take_request(source, turn.now)
-        {
-            let mut offers = Vec::new();
-            let outcome = partition.lease(
-                group,
-                LeaseOptions {
-                    max_messages: credit,
-                    ..request.options
-                },
-                turn,
-                &mut offers,
-            );
-            self.unspent += credit - offers.len();
-            if offers.is_empty() {
-                self.queue.put_back(request);
+        while let Some(request) = self.requests.pop_front() {
+            let mut answer = Answer::default();
+            let outcome = self.lease(partition, &request, turn, &mut answer);
+            if answer.offers.is_empty() {
+                self.requests.push_front(request);
                 return outcome;
             }
-            *gave = true;
-            if request.patience == crate::shard::Patience::Polling {
+            answer.may_have_more = request.has_other_sources
+                || self.demand.has_orphans
+                || outcome.is_err()
+                || partition.may_have_work(self.group());
+            if request.patience == Patience::Polling {
                 self.active_until = turn.now.plus_ms(IDLE_OFFERS_MS);
             }
-            let is_settled = partition.group_config(group).delivery == DeliveryMode::AtMostOnce;
-            let durability = if is_settled {
+            if let Some(scheduling) = &mut self.scheduling {
+                scheduling.assignments.delivered += answer.offers.len();
+            }
+            let durability = if answer.are_settled {
                 DurabilityWait::Synced
             } else {
                 DurabilityWait::Nothing
             };
-            outbox.push(
-                durability,
-                PendingReply::Answer(Box::new(self.queue.answer(request, offers, is_settled))),
-            );
+            let answer = PendingAnswer {
+                request,
+                answer,
+                queue: self.queue.clone(),
+            };
+            replies.push(durability, PendingReply::Leased(Box::new(answer)));
             outcome?;
         }
         Ok(())
+    }
+
+    /// What it puts in `answer` stands even if it then stalls.
+    fn lease(
+        &mut self,
+        partition: &mut Partition,
+        request: &Request,
+        turn: &mut Turn,
+        answer: &mut Answer,
+    ) -> Result<(), Stall> {
+        if self.demand.has_orphans {
+            (answer.offers, self.demand.has_orphans) = self.queue.take_orphans(request.credit);
+            answer.are_settled = true;
+            return Ok(());
+        }
+        let group = self.group();
+        self.recall(partition, turn.now);
+        if !partition.may_have_work(group) {
+            return Ok(());
+        }
+        answer.are_settled = partition.group_config(group).delivery == DeliveryMode::AtMostOnce;
+        let options = LeaseOptions {
+            max_messages: request.credit,
+            ..request.options
+        };
+        partition.lease(group, options, turn, &mut answer.offers)
+    }
+
+    /// Deals with the requests that are left, and tells the scheduler what has changed.
+    fn finish_requests(&mut self, partition: &Partition, availability: Availability, now: Time) {
+        let group = self.group();
+        let has_stock = partition.has_offers(group) || self.demand.has_orphans;
+        let availability = match availability {
+            Availability::Empty if has_stock => Availability::Ready,
+            availability => availability,
+        };
+        let Some(scheduling) = &mut self.scheduling else {
+            return match availability {
+                Availability::Ready if self.requests.has_live() => self.queue.partition().notify(),
+                Availability::Ready | Availability::Working => {}
+                Availability::Empty => self.requests.end_impatient(),
+                Availability::Failed(fault) => self.requests.fail_all(&fault),
+            };
+        };
+        let is_held_counted = partition.group_config(group).max_in_flight.is_some();
+        let held = usize::from(is_held_counted) * partition.held(group);
+        let known = scheduling.reported.replace((availability.clone(), held));
+        if known != scheduling.reported || scheduling.assignments.requests > 0 {
+            let report = Report {
+                partition: partition.id().index,
+                availability,
+                held,
+                assignments: std::mem::take(&mut scheduling.assignments),
+                unanswered: self.requests.take_all().collect(),
+            };
+            match &mut scheduling.scheduler {
+                Some(scheduler) => scheduler.receive(report),
+                None => self.send(0, GroupCommand::Report(Box::new(report))),
+            }
+        }
+        self.run_scheduler(now);
+        if let Some(scheduler) = self.scheduler() {
+            scheduler.end_unserved();
+        }
+        if (self.scheduling.as_ref()).is_some_and(|it| it.assignments.requests > 0) {
+            self.queue.partition().notify();
+        }
     }
 
     fn top_up(
@@ -249,7 +389,7 @@ impl Dispatcher {
     ) -> Result<(), Stall> {
         let group = self.group();
         let is_active = self.demand.waiting > 0 || turn.now < self.active_until;
-        if !is_active || partition.group_config(group).delivery == DeliveryMode::AtMostOnce {
+        if !is_active || !makes_offers(partition.group_config(group)) {
             return Ok(());
         }
         // Under ranks, offers are right only until another message becomes ready.
@@ -257,35 +397,34 @@ impl Dispatcher {
             && self.ranked_at != Some(partition.arrivals(group))
         {
             self.recall(partition, turn.now);
-            (self.depth, self.ranked_at) = (MIN_DEPTH, None);
+            self.depth = MIN_DEPTH;
+            self.ranked_at = None;
         }
-        // Under limits, an offer made early would hold credit that is wanted elsewhere.
-        let is_strict = self.demand.is_limited;
-        if is_strict && self.demand.offers > self.demand.unserved {
-            self.recall(partition, turn.now);
-        }
-        let depth = if is_strict {
-            self.demand.unserved
-        } else {
-            self.depth.max(self.demand.unserved)
-        };
-        let mut wanted = depth.saturating_sub(self.demand.offers);
+        let depth = self.depth.max(self.demand.waiting);
+        let wanted = depth.saturating_sub(self.demand.offers);
         let room = MAX_OFFER_BYTES.saturating_sub(self.demand.offer_bytes);
         if wanted == 0 || (room == 0 && !turn.is_awaited) || !partition.may_have_work(group) {
             return Ok(());
         }
-        if self.demand.is_limited {
-            wanted = self
-                .queue
-                .take_credit(partition.id().index, wanted, turn.now);
-        }
         let is_ranked = self.ranked_at.is_some() || partition.is_ranked(group);
         let outcome = partition.offer(group, (wanted, room), turn, offers);
         self.ranked_at = is_ranked.then(|| partition.arrivals(group));
-        self.unspent += wanted - offers.len();
         if self.demand.offers == 0 && !offers.is_empty() && self.demand.waiting > 0 {
             self.active_until = turn.now.plus_ms(IDLE_OFFERS_MS);
         }
         outcome
+    }
+}
+
+/// However a group's partition ends, everyone who waits on it is told.
+impl Drop for Dispatcher {
+    fn drop(&mut self) {
+        self.close();
+        let reason = self.group.end_reason();
+        self.fail_requests(&reason);
+        let local = self.queue.collect(&mut Vec::new()).settlements;
+        for batch in local.into_iter().chain(self.settlements.drain(..)) {
+            batch.resolver.resolve(Err(reason.clone()));
+        }
     }
 }

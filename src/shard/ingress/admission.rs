@@ -1,40 +1,41 @@
-//! Admission to a topic: its capacity, its publish rate and its share of memory, over all its
-//! partitions.
+//! Admission to a topic: its capacity, its publish rate and its share of memory.
 //!
 //! Producers take credit here before they copy a message anywhere. Shards then replace that credit
 //! with what the message really holds, and give it back when the message goes.
+//!
+//! The shard of the first partition is the topic's home, and owns its capacity and rate. Other
+//! shards borrow from it. Memory is counted by each shard for itself, and summed only for stats and
+//! when the budget runs short.
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 
+use crossbeam_utils::CachePadded;
 use event_listener::{Event, EventListener};
 
-use super::rate::Bucket;
-use crate::blocking::lock;
+use super::capacity::{Capacity, Credit, Load};
+use super::loan::Loan;
 use crate::model::config::TopicConfig;
 use crate::model::error::{Error, ErrorKind};
+use crate::model::ids::{PartitionId, TopicId};
+use crate::model::outcome::Appended;
 use crate::model::stats::TopicStats;
 use crate::model::time::Time;
 use crate::partition::Room;
+use crate::shard::command::PartitionCommand;
+use crate::shard::local;
+use crate::shard::operation::{Barrier, PendingOperation};
+use crate::shard::promise::Promise;
 use crate::shard::shared::Shared;
 
-/// What a topic holds, or some part of it.
+/// What a partition holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     pub messages: u64,
-    pub bytes: u64,
-    pub memory: usize,
-    /// The part of `memory` that indexes messages passed over.
-    pub passed_over: usize,
-}
-
-impl std::ops::AddAssign for Usage {
-    fn add_assign(&mut self, more: Self) {
-        self.messages += more.messages;
-        self.bytes += more.bytes;
-        self.memory += more.memory;
-        self.passed_over += more.passed_over;
-    }
+    pub memory_bytes: usize,
+    /// The part of that which indexes messages passed over.
+    pub passed_over_bytes: usize,
 }
 
 /// Why a message was not admitted.
@@ -42,12 +43,16 @@ impl std::ops::AddAssign for Usage {
 pub enum Refusal {
     MaxMessages(u64),
     MaxBytes(u64),
-    Memory,
-    /// The shard has yet to take in what the partition was given.
-    Backlog,
     Rate {
         until: Time,
     },
+    Memory {
+        bytes: usize,
+    },
+    /// The calling shard must borrow this much from the topic's home first.
+    NoCredit(Credit),
+    /// The partition has yet to store what it was given, of which this batch is the oldest.
+    Backlog(Arc<Promise<Appended>>),
     /// Waiting would not help.
     Final(Error),
 }
@@ -56,171 +61,293 @@ pub struct TopicAdmission {
     pub shared: Arc<Shared>,
     pub namespace: Arc<str>,
     pub name: Arc<str>,
-    messages: AtomicU64,
-    bytes: AtomicU64,
-    memory: AtomicUsize,
-    passed_over: AtomicUsize,
+    topic: TopicId,
+    home: usize,
+    is_closed: AtomicBool,
+
+    capacity: Capacity,
+    /// How many loans with a surplus have been made, and how many of them repaid.
+    loans_made: AtomicU64,
+    loans_repaid: AtomicU64,
+
+    home_counts: ShardCounts,
+    /// By shard. Only a topic with several partitions has them.
+    other_counts: OnceLock<Box<[CachePadded<ShardCounts>]>>,
+
     /// The most that a producer has been refused since memory last came free, or 0.
     starved_of: AtomicUsize,
     blocked: AtomicU64,
     room: Event,
-    rate: Mutex<Option<Bucket>>,
+}
+
+/// The sum of [`Usage`] over one shard's partitions of the topic, with their mailboxes.
+#[derive(Default)]
+struct ShardCounts {
+    messages: AtomicU64,
+    memory_bytes: AtomicUsize,
+    passed_over_bytes: AtomicUsize,
+    /// Where the shard's next producer starts its round of the partitions.
+    turn: AtomicU32,
 }
 
 /// Counts a producer as blocked for as long as it lives.
 pub struct Blocked<'a>(&'a TopicAdmission);
 
 impl TopicAdmission {
-    pub fn new(shared: Arc<Shared>, namespace: Arc<str>, name: Arc<str>) -> Arc<Self> {
-        let (messages, bytes, memory, passed_over, starved_of, blocked, room, rate) =
-            Default::default();
+    pub fn new(
+        shared: Arc<Shared>,
+        topic: TopicId,
+        namespace: Arc<str>,
+        name: Arc<str>,
+    ) -> Arc<Self> {
         Arc::new(Self {
+            home: shared.shard_of(PartitionId::first_of(topic)),
             shared,
             namespace,
             name,
-            messages,
-            bytes,
-            memory,
-            passed_over,
-            starved_of,
-            blocked,
-            room,
-            rate,
+            topic,
+            is_closed: AtomicBool::new(false),
+            capacity: Capacity::default(),
+            loans_made: AtomicU64::new(0),
+            loans_repaid: AtomicU64::new(0),
+            home_counts: ShardCounts::default(),
+            other_counts: OnceLock::new(),
+            starved_of: AtomicUsize::new(0),
+            blocked: AtomicU64::new(0),
+            room: Event::new(),
         })
     }
 
-    /// Why one of the topic's partitions did not answer.
+    pub fn topic(&self) -> TopicId {
+        self.topic
+    }
+
+    /// To be called before the topic has more than one partition.
+    pub fn count_by_shard(&self) {
+        let shards = 0..self.shared.shard_count();
+        self.other_counts
+            .get_or_init(|| shards.map(|_| CachePadded::default()).collect());
+    }
+
+    /// Takes on new settings, on the home shard.
+    pub(in crate::shard) fn configure(&self, config: &TopicConfig) {
+        self.capacity().set_rate(config.publish_rate_per_sec);
+        self.wake();
+    }
+
+    pub(in crate::shard) fn close(&self) {
+        self.is_closed.store(true, SeqCst);
+        self.wake();
+    }
+
+    /// Fails once the topic is deleted or the broker has stopped.
+    pub fn check_open(&self) -> Result<(), Error> {
+        if self.is_closed.load(SeqCst) {
+            return Err(self.end_reason());
+        }
+        Ok(())
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.is_closed.load(SeqCst) && !self.shared.is_stopping()
+    }
+
+    /// Why the topic is closed.
     pub fn end_reason(&self) -> Error {
-        if self.shared.is_stopping() {
-            return self.shared.stop_reason();
-        }
-        Error::new(
-            ErrorKind::NotFound,
-            format!("{:?} has been deleted", self.name),
-        )
-    }
-
-    pub fn usage(&self) -> Usage {
-        let (messages, bytes) = (self.messages.load(SeqCst), self.bytes.load(SeqCst));
-        Usage {
-            messages,
-            bytes,
-            memory: self.memory.load(SeqCst),
-            passed_over: self.passed_over.load(SeqCst),
-        }
-    }
-
-    pub fn room_for_entries(&self) -> Room {
-        self.shared
-            .budget
-            .room_for_entries(self.passed_over.load(SeqCst))
+        self.shared.end_reason(format_args!("{:?}", self.name))
     }
 
     /// The stats that no partition knows.
     pub fn stats(&self) -> TopicStats {
-        let (memory_bytes, blocked_producers) =
-            (self.memory.load(SeqCst) as u64, self.blocked.load(SeqCst));
         TopicStats {
-            memory_bytes,
-            blocked_producers,
+            memory_bytes: self.memory_bytes() as u64,
+            blocked_producers: self.blocked.load(SeqCst),
             ..TopicStats::default()
         }
     }
 
-    pub fn configure(&self, config: &TopicConfig) {
-        let mut rate = lock(&self.rate);
-        *rate = Bucket::reconfigured(*rate, config.publish_rate_per_sec);
-        drop(rate);
-        self.wake();
+    /// The calling shard's place in the round of the partitions.
+    pub fn turn(&self) -> &AtomicU32 {
+        &self
+            .counts(local::current_index().unwrap_or(self.home))
+            .turn
+    }
+}
+
+/// Capacity and rate.
+impl TopicAdmission {
+    #[inline]
+    fn capacity(&self) -> &Capacity {
+        local::assert_access(self.home);
+        &self.capacity
     }
 
-    pub fn take_token(&self) -> Result<(), Refusal> {
-        let taken = lock(&self.rate)
-            .as_mut()
-            .map(|bucket| bucket.take(1, self.shared.now()))
-            .transpose();
-        taken.map(drop).map_err(|until| Refusal::Rate { until })
-    }
-
-    pub fn refund_tokens(&self, count: usize) {
-        lock(&self.rate)
-            .iter_mut()
-            .for_each(|bucket| bucket.refund(count));
-    }
-
-    /// Takes room for one message of `size` under the limits that are set.
-    pub fn reserve(&self, config: &TopicConfig, size: u64) -> Result<Usage, Refusal> {
-        let take = |counter: &AtomicU64, limit: Option<u64>, amount: u64| match limit {
-            None => Ok(0),
-            Some(limit) => {
-                let add = |held: u64| Some(held + amount).filter(|held| *held <= limit);
-                counter
-                    .fetch_update(SeqCst, SeqCst, add)
-                    .map(|_| amount)
-                    .map_err(|_| limit)
-            }
-        };
-        let messages =
-            take(&self.messages, config.max_messages, 1).map_err(Refusal::MaxMessages)?;
-        let bytes = take(&self.bytes, config.max_bytes, size).map_err(Refusal::MaxBytes);
-        let bytes = bytes.inspect_err(|_| {
-            self.unreserve(Usage {
-                messages,
-                ..Usage::default()
-            })
-        })?;
-        Ok(Usage {
-            messages,
-            bytes,
-            ..Usage::default()
-        })
-    }
-
-    /// Gives back what [`Self::reserve`] took. It wakes no one, or a blocked producer would keep
-    /// waking itself; the same thing blocks whoever was turned away meanwhile, and its end wakes
-    /// them all.
-    pub fn unreserve(&self, reserved: Usage) {
-        self.messages.fetch_sub(reserved.messages, SeqCst);
-        self.bytes.fetch_sub(reserved.bytes, SeqCst);
-    }
-
-    pub fn try_charge(&self, bytes: usize) -> bool {
-        let is_charged = self
-            .shared
-            .budget
-            .try_charge(self.memory.load(SeqCst), bytes);
-        if is_charged {
-            self.memory.fetch_add(bytes, SeqCst);
+    /// Takes all of `need`, or nothing.
+    #[inline]
+    pub fn reserve(&self, config: &TopicConfig, need: Credit) -> Result<Credit, Refusal> {
+        if need.is_zero() {
+            return Ok(need);
         }
-        is_charged
+        match local::if_remote(self.home) {
+            Some(local) if local.take_credit(self.topic, need) => {}
+            Some(_) => return Err(Refusal::NoCredit(need)),
+            None => self.capacity().take(config, need, || self.shared.now())?,
+        }
+        Ok(need)
     }
 
-    /// Replaces what a partition and its intake were counted as with what they now hold.
-    pub fn replace(&self, old: Usage, new: Usage) {
+    /// Gives back credit after a refusal. It wakes no one, or a blocked producer would keep waking
+    /// itself. The same thing blocks whoever was refused meanwhile, and its end wakes them all.
+    pub fn unreserve(&self, reserved: Credit) {
+        match local::if_remote(self.home) {
+            _ if reserved.is_zero() => {}
+            Some(local) => local.return_credit(self.topic, reserved),
+            None => self.capacity().give_back(reserved),
+        }
+    }
+
+    /// Replaces what some messages were counted as in the topic's capacity.
+    pub(in crate::shard) fn replace_load(&self, old: Load, new: Load) {
         if old == new {
             return;
         }
-        self.messages
-            .fetch_add(new.messages.wrapping_sub(old.messages), SeqCst);
-        self.bytes
-            .fetch_add(new.bytes.wrapping_sub(old.bytes), SeqCst);
-        self.memory
-            .fetch_add(new.memory.wrapping_sub(old.memory), SeqCst);
-        if new.passed_over != old.passed_over {
-            self.passed_over
-                .fetch_add(new.passed_over.wrapping_sub(old.passed_over), SeqCst);
+        if local::if_remote(self.home).is_none() {
+            return self.replace_load_now(old, new);
         }
-        match new.memory.checked_sub(old.memory) {
-            Some(grown) => self.shared.budget.charge(grown),
-            None => self.shared.budget.release(old.memory - new.memory),
-        }
+        let change = PartitionCommand::LoadChanged { old, new };
+        self.shared
+            .send_to(PartitionId::first_of(self.topic), change);
+    }
+
+    /// Any shard may do this at a start or a change of settings, which must leave the counts exact.
+    pub(in crate::shard) fn replace_load_now(&self, old: Load, new: Load) {
+        self.capacity.replace(old, new);
         if new.messages < old.messages || new.bytes < old.bytes {
             self.wake();
         }
     }
 
+    /// Half of what is free stays here even if every shard borrows.
+    pub(super) fn lend(&self, config: &TopicConfig, need: Credit) -> Result<Loan, Refusal> {
+        let now = self.shared.now();
+        self.capacity().take(config, need, || now)?;
+        let shares = 2 * self.shared.shard_count() as u64;
+        let mut credit = self.capacity().take_surplus(config, need, shares, now);
+        let has_surplus = !credit.is_zero();
+        self.loans_made.fetch_add(has_surplus.into(), SeqCst);
+        credit += need;
+        Ok(Loan {
+            credit,
+            has_surplus,
+        })
+    }
+
+    pub(in crate::shard) fn accept_repayment(&self, loan: Loan) {
+        self.capacity().give_back(loan.credit);
+        self.loans_repaid.fetch_add(loan.has_surplus.into(), SeqCst);
+        self.wake();
+    }
+
+    /// Waits until the counts show all the room that was free when it was called: what other
+    /// partitions have reported, and what other shards have borrowed and not used.
+    pub(super) async fn reconcile(&self, config: &TopicConfig) {
+        let loans = self.loans_made.load(SeqCst);
+        if config.partitions > 1 {
+            let (barrier, reply) = PendingOperation::new(Barrier {});
+            let barrier = PartitionCommand::Call(Box::new(barrier));
+            self.shared
+                .send_to(PartitionId::first_of(self.topic), barrier);
+            reply.await.ok();
+        }
+        let is_owed = || self.loans_repaid.load(SeqCst) < loans && self.check_open().is_ok();
+        while is_owed() {
+            let blocked = self.block();
+            let repayment = blocked.listen();
+            if is_owed() {
+                repayment.await;
+            }
+        }
+    }
+}
+
+/// Memory. Each `shard` is one that has a partition of the topic.
+impl TopicAdmission {
+    fn counts(&self, shard: usize) -> &ShardCounts {
+        match self.other_counts.get() {
+            Some(others) if shard != self.home => &others[shard],
+            _ => &self.home_counts,
+        }
+    }
+
+    fn all_counts(&self) -> impl Iterator<Item = &ShardCounts> {
+        let others = self.other_counts.get().into_iter().flatten();
+        others.map(|counts| &**counts).chain([&self.home_counts])
+    }
+
+    pub fn messages(&self) -> u64 {
+        self.all_counts().map(|it| it.messages.load(Relaxed)).sum()
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.all_counts()
+            .map(|it| it.memory_bytes.load(SeqCst))
+            .sum()
+    }
+
     pub fn has_memory_for(&self, bytes: usize) -> bool {
-        self.shared.budget.has_room(self.memory.load(SeqCst), bytes)
+        self.shared.budget.has_room(|| self.memory_bytes(), bytes)
+    }
+
+    /// The shards of a topic each have an even part of its allowance for index entries.
+    pub(in crate::shard) fn room_for_entries(&self, shard: usize, partitions: u32) -> Room {
+        let shards = self.shared.shard_count().min(partitions as usize);
+        let passed_over_bytes = self.counts(shard).passed_over_bytes.load(Relaxed);
+        self.shared
+            .budget
+            .room_for_entries(passed_over_bytes * shards)
+    }
+
+    pub(super) fn try_charge(&self, shard: usize, bytes: usize) -> bool {
+        let held = || self.memory_bytes();
+        let is_charged = self.shared.budget.try_charge(shard, held, bytes);
+        if is_charged {
+            self.adopt_charge(shard, bytes);
+        }
+        is_charged
+    }
+
+    /// Counts memory that is charged to the budget already as the topic's.
+    pub(super) fn adopt_charge(&self, shard: usize, bytes: usize) {
+        local::assert_access(shard);
+        self.counts(shard).memory_bytes.fetch_add(bytes, SeqCst);
+    }
+
+    pub(super) fn release(&self, shard: usize, bytes: usize) {
+        self.counts(shard).memory_bytes.fetch_sub(bytes, SeqCst);
+        self.shared.budget.release(shard, bytes);
+    }
+
+    /// Replaces what a partition was counted as with what it now holds.
+    pub(in crate::shard) fn replace_usage(&self, shard: usize, old: Usage, new: Usage) {
+        if old == new {
+            return;
+        }
+        local::assert_access(shard);
+        let counts = self.counts(shard);
+        counts
+            .messages
+            .fetch_add(new.messages.wrapping_sub(old.messages), Relaxed);
+        if new.passed_over_bytes != old.passed_over_bytes {
+            let change = new.passed_over_bytes.wrapping_sub(old.passed_over_bytes);
+            counts.passed_over_bytes.fetch_add(change, Relaxed);
+        }
+        match new.memory_bytes.checked_sub(old.memory_bytes) {
+            Some(grown) => {
+                self.shared.budget.charge(shard, grown);
+                self.adopt_charge(shard, grown);
+            }
+            None => self.release(shard, old.memory_bytes - new.memory_bytes),
+        }
     }
 
     /// How much memory a producer is waiting for, or 0.
@@ -228,17 +355,22 @@ impl TopicAdmission {
         self.starved_of.load(SeqCst)
     }
 
-    /// Asks to be woken when memory comes free. Returns whether no producer had asked yet.
-    pub fn note_starved(self: &Arc<Self>, bytes: usize) -> bool {
-        let is_first = self.starved_of.fetch_max(bytes, SeqCst) == 0;
-        if is_first {
-            self.shared.budget.note_starved(self);
+    /// Asks to be woken when memory comes free. The topic's partitions free what they can, by a
+    /// checkpoint or by dropping their oldest messages.
+    pub(super) fn ask_for_memory(self: &Arc<Self>, config: &TopicConfig, bytes: usize) {
+        if self.starved_of.fetch_max(bytes, SeqCst) > 0 {
+            return;
         }
-        is_first
+        self.shared.budget.note_starved(self);
+        for index in 0..config.partitions {
+            let topic = self.topic;
+            self.shared
+                .send_to(PartitionId { topic, index }, PartitionCommand::Poll);
+        }
     }
 
     /// Wakes starved producers if there is memory for the topic. Returns whether there is.
-    pub(in crate::shard) fn relieve(&self) -> bool {
+    pub(in crate::shard) fn wake_if_has_memory(&self) -> bool {
         let has_room = self.has_memory_for(0);
         if has_room {
             self.starved_of.store(0, SeqCst);
@@ -246,14 +378,17 @@ impl TopicAdmission {
         }
         has_room
     }
+}
 
+/// Blocked producers.
+impl TopicAdmission {
     pub fn wake(&self) {
         if self.blocked.load(SeqCst) > 0 {
             self.room.notify(usize::MAX);
         }
     }
 
-    pub fn block(&self) -> Blocked<'_> {
+    pub(super) fn block(&self) -> Blocked<'_> {
         self.blocked.fetch_add(1, SeqCst);
         Blocked(self)
     }
@@ -269,5 +404,34 @@ impl Blocked<'_> {
 impl Drop for Blocked<'_> {
     fn drop(&mut self) {
         self.0.blocked.fetch_sub(1, SeqCst);
+    }
+}
+
+impl Refusal {
+    /// The error for a producer that does not wait.
+    pub fn explain(self, admission: &TopicAdmission) -> Error {
+        let name = &admission.name;
+        let why = match self {
+            Self::Final(error) => return error,
+            Self::Rate { .. } => {
+                let message =
+                    format!("{name:?} has reached its publishRatePerSec; slow down, or raise it");
+                return Error::new(ErrorKind::RateLimited, message);
+            }
+            Self::MaxMessages(most) => {
+                format!("it holds {most} messages; consume some, or raise maxMessages")
+            }
+            Self::MaxBytes(most) => {
+                format!("it holds at most {most} bytes; consume some, or raise maxBytes")
+            }
+            Self::Memory { .. } => format!(
+                "it has its share of the {} MiB memory budget; consume some, or raise the budget",
+                admission.shared.budget.total() >> 20
+            ),
+            Self::Backlog(_) | Self::NoCredit(_) => {
+                "it is still storing what it was sent; try again shortly".to_owned()
+            }
+        };
+        Error::new(ErrorKind::Full, format!("{name:?} is full: {why}"))
     }
 }

@@ -1,81 +1,66 @@
-//! The way into a partition from any thread: a mailbox for publishes, and calls for everything
-//! rare.
+//! The way into a partition from any thread: batches of publishes, and named operations.
 //!
-//! A producer packs its message straight into the mailbox's open batch. That batch becomes a block
-//! of the log as it is, and its messages share one promise.
+//! The partition's own shard and library threads pack messages straight into its mailbox. Other
+//! shards pack them into an outbox of their own, and the batches reach the mailbox over the channel.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytes::Bytes;
 
-use super::admission::{Refusal, TopicAdmission, Usage};
-use super::overflow::Standing;
+use super::admission::{Refusal, TopicAdmission};
+use super::batch::{Batch, WholeBatch};
+use super::capacity::Credit;
 use crate::blocking::lock;
 use crate::model::error::Result;
 use crate::model::ids::PartitionId;
 use crate::model::message::Numbering;
 use crate::model::outcome::Appended;
 use crate::model::packed::Packing;
-use crate::model::time::Time;
-use crate::shard::operation::{Operation, Reply, Request};
-use crate::shard::promise::{Promise, Resolver};
-use crate::shard::shared::Command;
+use crate::shard::command::PartitionCommand;
+use crate::shard::local;
+use crate::shard::operation::{PendingOperation, Request};
+use crate::shard::promise::BatchEntry;
 
-/// The default. A batch is also a partition's share of one round of its shard.
-pub const BATCH_BYTES: usize = 32 << 10;
-pub const BATCH_MESSAGES: u32 = 512;
+/// The most batches that may be begun in a mailbox and wait there. Other shards have a window each.
 const MAILBOX_BATCHES: usize = 128;
-/// Memory is taken from the budget this much at a time, so that producers rarely touch its counter.
-const CREDIT_BYTES: usize = 8 << 10;
+/// A mailbox charges memory this much at a time.
+const CHARGE_BYTES: usize = 8 << 10;
 
 pub struct PartitionHandle {
     id: PartitionId,
     shard: usize,
-    pub batch_bytes: usize,
-    pub admission: Arc<TopicAdmission>,
-    pub(in crate::shard) standing: Standing,
+    batch_bytes: usize,
+    admission: Arc<TopicAdmission>,
     mailbox: Mutex<Mailbox>,
 }
 
 #[derive(Default)]
 struct Mailbox {
     batches: VecDeque<Batch>,
+    /// How many of them came from other shards.
+    remote_batches: usize,
     /// An emptied buffer for the next batch.
     spare: Vec<u8>,
     /// Memory that is charged and not yet used.
-    credit: usize,
+    charged_bytes: usize,
     is_closed: bool,
 }
 
-pub struct Batch {
-    packed: Vec<u8>,
-    count: u32,
-    pub numbering: Numbering,
-    /// What admission control counts it as.
-    pub usage: Usage,
-    pub resolver: Resolver<Appended>,
-    pub begun_at: Time,
-}
-
-/// An operation on its way to a partition, or stalled there.
-pub struct PendingOperation {
-    pub operation: Operation,
-    pub reply: flume::Sender<Result<Reply>>,
-    /// It has stalled on an offer. Offers are made again while it waits, so each try recalls them.
-    pub has_met_offer: bool,
-    pub has_stalled: bool,
+/// A batch that the shard has taken from the mailbox.
+pub struct TakenBatch {
+    pub batch: Batch,
+    pub messages: Bytes,
+    pub has_more: bool,
 }
 
 impl PartitionHandle {
     pub fn new(id: PartitionId, admission: Arc<TopicAdmission>) -> Arc<Self> {
-        let shard = admission.shared.shard_of(id);
         Arc::new(Self {
             id,
-            shard,
-            batch_bytes: admission.shared.tunings[shard].batch_bytes,
+            shard: admission.shared.shard_of(id),
+            batch_bytes: admission.shared.batch_bytes(id),
             admission,
-            standing: Standing::default(),
             mailbox: Mutex::default(),
         })
     }
@@ -84,199 +69,32 @@ impl PartitionHandle {
         self.id
     }
 
+    /// The shard that owns the partition.
     pub fn shard(&self) -> usize {
         self.shard
+    }
+
+    pub fn batch_bytes(&self) -> usize {
+        self.batch_bytes
+    }
+
+    pub fn admission(&self) -> &Arc<TopicAdmission> {
+        &self.admission
     }
 
     /// Asks the shard to poll the partition.
     pub fn notify(&self) {
         self.admission
             .shared
-            .send(self.shard, Command::Poll(self.id));
+            .send_to(self.id, PartitionCommand::Poll);
     }
 
-    /// Adds a message for which admission control has `reserved` room. Returns its batch's promise,
-    /// and its place in the batch.
-    #[inline]
-    pub fn post(
-        &self,
-        message: &Packing<'_>,
-        reserved: Usage,
-    ) -> Result<(Arc<Promise<Appended>>, u32), Refusal> {
-        let bytes = message.packed_bytes();
-        if bytes >= self.batch_bytes {
-            let pack = || {
-                let mut packed = Vec::new();
-                message.write_to(&mut packed);
-                packed
-            };
-            return Ok((
-                self.post_whole((bytes, Numbering::Whole), reserved, pack)?,
-                0,
-            ));
+    /// Sends a command behind all that the calling shard has gathered for the partition.
+    pub(in crate::shard) fn send(&self, command: PartitionCommand) {
+        if let Some(local) = local::if_remote(self.shard) {
+            local.flush_partition(self.id);
         }
-        let mut mailbox = lock(&self.mailbox);
-        let was_empty = mailbox.batches.is_empty();
-        let fits = |open: &Batch| {
-            open.numbering == Numbering::Open
-                && open.count < BATCH_MESSAGES
-                && open.packed.len() + bytes <= self.batch_bytes
-        };
-        let needs_batch = !mailbox.batches.back().is_some_and(fits);
-        if needs_batch || mailbox.is_closed {
-            self.check_open(&mailbox)?;
-        }
-        if mailbox.credit < bytes {
-            let charged = [bytes.max(CREDIT_BYTES), bytes]
-                .into_iter()
-                .find(|amount| self.admission.try_charge(*amount));
-            mailbox.credit += charged.ok_or(Refusal::Memory)?;
-        }
-        mailbox.credit -= bytes;
-        if needs_batch {
-            let packed = if was_empty {
-                std::mem::take(&mut mailbox.spare)
-            } else {
-                Vec::with_capacity(self.batch_bytes)
-            };
-            self.begin_batch(&mut mailbox, packed);
-        }
-        let open = mailbox.batches.back_mut().expect("a batch is open");
-        message.write_to(&mut open.packed);
-        let batch_sequence = open.count_in(Usage {
-            memory: bytes,
-            ..reserved
-        });
-        drop(mailbox);
-        if was_empty {
-            self.notify();
-        }
-        Ok(batch_sequence)
-    }
-
-    /// Adds a batch of `bytes` that `pack` makes with no lock held: one large message, or messages
-    /// that came packed. Returns its promise.
-    pub fn post_whole(
-        &self,
-        (bytes, numbering): (usize, Numbering),
-        reserved: Usage,
-        pack: impl FnOnce() -> Vec<u8>,
-    ) -> Result<Arc<Promise<Appended>>, Refusal> {
-        self.check_open(&lock(&self.mailbox))?;
-        if !self.admission.try_charge(bytes) {
-            return Err(Refusal::Memory);
-        }
-        let packed = pack();
-        let mut mailbox = lock(&self.mailbox);
-        if mailbox.is_closed {
-            self.admission.replace(
-                Usage {
-                    memory: bytes,
-                    ..Usage::default()
-                },
-                Usage::default(),
-            );
-            return Err(Refusal::Final(self.admission.end_reason()));
-        }
-        let was_empty = mailbox.batches.is_empty();
-        let batch = self.begin_batch(&mut mailbox, packed);
-        (batch.numbering, batch.usage) = (
-            numbering,
-            Usage {
-                memory: bytes,
-                ..reserved
-            },
-        );
-        let promise = batch.resolver.promise();
-        drop(mailbox);
-        if was_empty {
-            self.notify();
-        }
-        Ok(promise)
-    }
-
-    /// Fails once the topic is deleted or the broker has stopped.
-    pub fn check_exists(&self) -> Result<()> {
-        if lock(&self.mailbox).is_closed {
-            Err(self.admission.end_reason())
-        } else {
-            Ok(())
-        }
-    }
-
-    fn check_open(&self, mailbox: &Mailbox) -> Result<(), Refusal> {
-        if mailbox.is_closed {
-            return Err(Refusal::Final(self.admission.end_reason()));
-        }
-        if mailbox.batches.len() < MAILBOX_BATCHES {
-            Ok(())
-        } else {
-            Err(Refusal::Backlog)
-        }
-    }
-
-    fn begin_batch<'a>(&self, mailbox: &'a mut Mailbox, packed: Vec<u8>) -> &'a mut Batch {
-        if let Some(full) = mailbox.batches.back_mut().filter(|full| !full.is_snug()) {
-            full.packed.shrink_to_fit();
-        }
-        let (resolver, begun_at) = (
-            Resolver::new(self.admission.clone()),
-            self.admission.shared.now(),
-        );
-        mailbox.batches.push_back_mut(Batch {
-            packed,
-            count: 0,
-            numbering: Numbering::Open,
-            usage: Usage::default(),
-            resolver,
-            begun_at,
-        })
-    }
-
-    /// Takes the oldest batch and its messages, and says whether more wait. Spent `buffer`s go back
-    /// through here.
-    pub(in crate::shard) fn take(&self, buffer: &mut Vec<u8>) -> Option<(Batch, Bytes, bool)> {
-        let mut mailbox = lock(&self.mailbox);
-        let was_full = mailbox.batches.len() >= MAILBOX_BATCHES;
-        let mut batch = mailbox.batches.pop_front()?;
-        let has_more = !mailbox.batches.is_empty();
-        if !has_more {
-            batch.usage.memory += std::mem::take(&mut mailbox.credit);
-        }
-        if mailbox.spare.capacity() < buffer.capacity() {
-            std::mem::swap(&mut mailbox.spare, buffer);
-        }
-        drop(mailbox);
-        if was_full {
-            self.admission.wake();
-        }
-        // A block keeps its allocation for as long as it lives, so one with much slack is copied.
-        let messages = if batch.is_snug() {
-            std::mem::take(&mut batch.packed).into()
-        } else {
-            Bytes::copy_from_slice(&batch.packed)
-        };
-        if batch.packed.capacity() > buffer.capacity() {
-            *buffer = std::mem::take(&mut batch.packed);
-            buffer.clear();
-        }
-        Some((batch, messages, has_more))
-    }
-
-    pub(in crate::shard) fn is_empty(&self) -> bool {
-        lock(&self.mailbox).batches.is_empty()
-    }
-
-    pub(in crate::shard) fn shrink(&self) {
-        let mut mailbox = lock(&self.mailbox);
-        mailbox.spare = Vec::new();
-        mailbox.batches.shrink_to_fit();
-    }
-
-    /// Refuses new messages. Those already in the mailbox stay.
-    pub(in crate::shard) fn close(&self) {
-        lock(&self.mailbox).is_closed = true;
-        self.admission.wake();
+        self.admission.shared.send_to(self.id, command);
     }
 
     /// Sends an operation to the partition. It is sent at once, and takes effect whether or not its
@@ -285,35 +103,182 @@ impl PartitionHandle {
         &self,
         request: R,
     ) -> impl Future<Output = Result<R::Reply>> + Send + use<R> {
-        let (reply, replied) = flume::bounded(1);
-        let pending = PendingOperation {
-            operation: request.into(),
-            reply,
-            has_met_offer: false,
-            has_stalled: false,
-        };
-        self.admission
-            .shared
-            .send(self.shard, Command::Call(self.id, Box::new(pending)));
-        let admission = self.admission.clone();
-        async move {
-            let reply = replied.recv_async().await;
-            reply
-                .unwrap_or_else(|_| Err(admission.end_reason()))
-                .map(R::unwrap_reply)
+        let (pending, reply) = PendingOperation::new(request);
+        if self.admission.is_deleted() {
+            pending.refuse(self.admission.end_reason());
+        } else {
+            self.send(PartitionCommand::Call(Box::new(pending)));
         }
+        reply
     }
-}
 
-impl Batch {
-    fn is_snug(&self) -> bool {
-        self.packed.capacity() - self.packed.len() <= self.packed.len() / 32
+    /// Adds a message for which room has been `reserved` in the topic.
+    #[inline]
+    pub fn post(
+        &self,
+        message: &Packing<'_>,
+        reserved: Credit,
+    ) -> Result<BatchEntry<Appended>, Refusal> {
+        let bytes = message.packed_bytes();
+        if bytes >= self.batch_bytes {
+            return self.post_large(message, reserved);
+        }
+        if let Some(local) = local::if_remote(self.shard) {
+            return local.post(self, message, reserved);
+        }
+        let mut mailbox = self.lock_mailbox();
+        let was_empty = mailbox.batches.is_empty();
+        let has_room = |open: &Batch| open.has_room(bytes, self.batch_bytes);
+        let needs_batch = !mailbox.batches.back().is_some_and(has_room);
+        if needs_batch || mailbox.is_closed {
+            self.check_accepting(&mailbox)?;
+        }
+        if mailbox.charged_bytes < bytes {
+            mailbox.charged_bytes += [bytes.max(CHARGE_BYTES), bytes]
+                .into_iter()
+                .find(|amount| self.admission.try_charge(self.shard, *amount))
+                .ok_or(Refusal::Memory { bytes })?;
+        }
+        mailbox.charged_bytes -= bytes;
+        if needs_batch {
+            let buffer = if was_empty {
+                std::mem::take(&mut mailbox.spare)
+            } else {
+                Vec::with_capacity(self.batch_bytes)
+            };
+            mailbox.push(Batch::open(buffer, self.admission.shared.now()));
+        }
+        let open = mailbox.batches.back_mut().expect("a batch is open");
+        let entry = open.add(message, reserved);
+        drop(mailbox);
+        if was_empty {
+            self.notify();
+        }
+        Ok(entry)
+    }
+
+    fn post_large(
+        &self,
+        message: &Packing<'_>,
+        reserved: Credit,
+    ) -> Result<BatchEntry<Appended>, Refusal> {
+        let whole = WholeBatch {
+            bytes: message.packed_bytes(),
+            numbering: Numbering::Whole,
+            reserved,
+        };
+        self.post_whole(whole, || {
+            let mut packed = Vec::new();
+            message.write_to(&mut packed);
+            packed
+        })
+    }
+
+    /// Adds a batch that `pack` makes, once its memory is charged and with no lock held.
+    pub fn post_whole(
+        &self,
+        whole: WholeBatch,
+        pack: impl FnOnce() -> Vec<u8>,
+    ) -> Result<BatchEntry<Appended>, Refusal> {
+        if let Some(local) = local::if_remote(self.shard) {
+            return local.post_whole(self, whole, pack);
+        }
+        self.check_accepting(&self.lock_mailbox())?;
+        if !self.admission.try_charge(self.shard, whole.bytes) {
+            return Err(Refusal::Memory { bytes: whole.bytes });
+        }
+        let batch = Batch::whole(whole, pack(), self.admission.shared.now());
+        let entry = batch.first_entry();
+        let mut mailbox = self.lock_mailbox();
+        if mailbox.is_closed {
+            self.admission.release(self.shard, whole.bytes);
+            return Err(Refusal::Final(self.admission.end_reason()));
+        }
+        let was_empty = mailbox.batches.is_empty();
+        mailbox.push(batch);
+        drop(mailbox);
+        if was_empty {
+            self.notify();
+        }
+        Ok(entry)
     }
 
     #[inline]
-    fn count_in(&mut self, usage: Usage) -> (Arc<Promise<Appended>>, u32) {
-        self.usage += usage;
-        self.count += 1;
-        (self.resolver.promise(), self.count - 1)
+    fn lock_mailbox(&self) -> MutexGuard<'_, Mailbox> {
+        local::assert_access(self.shard);
+        lock(&self.mailbox)
+    }
+
+    fn check_accepting(&self, mailbox: &Mailbox) -> Result<(), Refusal> {
+        if mailbox.is_closed {
+            return Err(Refusal::Final(self.admission.end_reason()));
+        }
+        if mailbox.batches.len() - mailbox.remote_batches < MAILBOX_BATCHES {
+            return Ok(());
+        }
+        let oldest = mailbox.batches.iter().find(|batch| !batch.is_remote);
+        let oldest = oldest.expect("the mailbox is full of them");
+        Err(Refusal::Backlog(oldest.resolver.promise()))
+    }
+
+    /// Takes in batches from another shard, which has charged their memory. They come back if the
+    /// mailbox is closed.
+    pub(in crate::shard) fn accept(&self, batches: Vec<Batch>) -> Result<(), Vec<Batch>> {
+        let mut mailbox = self.lock_mailbox();
+        if mailbox.is_closed {
+            return Err(batches);
+        }
+        for mut batch in batches {
+            self.admission.adopt_charge(self.shard, batch.memory_bytes);
+            batch.is_remote = true;
+            mailbox.remote_batches += 1;
+            mailbox.push(batch);
+        }
+        Ok(())
+    }
+
+    /// Takes the oldest batch. Spent buffers go back to the mailbox through `spare`.
+    pub(in crate::shard) fn take(&self, spare: &mut Vec<u8>) -> Option<TakenBatch> {
+        let mut mailbox = self.lock_mailbox();
+        let mut batch = mailbox.batches.pop_front()?;
+        mailbox.remote_batches -= usize::from(batch.is_remote);
+        let has_more = !mailbox.batches.is_empty();
+        if !has_more {
+            batch.memory_bytes += std::mem::take(&mut mailbox.charged_bytes);
+        }
+        if mailbox.spare.capacity() < spare.capacity() {
+            std::mem::swap(&mut mailbox.spare, spare);
+        }
+        drop(mailbox);
+        Some(TakenBatch {
+            messages: batch.take_messages(spare),
+            batch,
+            has_more,
+        })
+    }
+
+    pub(in crate::shard) fn is_empty(&self) -> bool {
+        self.lock_mailbox().batches.is_empty()
+    }
+
+    pub(in crate::shard) fn shrink(&self) {
+        let mut mailbox = self.lock_mailbox();
+        mailbox.spare = Vec::new();
+        mailbox.batches.shrink_to_fit();
+    }
+
+    /// Refuses new messages. Those already in the mailbox stay.
+    pub(in crate::shard) fn close(&self) {
+        self.lock_mailbox().is_closed = true;
+        self.admission.close();
+    }
+}
+
+impl Mailbox {
+    fn push(&mut self, batch: Batch) {
+        if let Some(previous) = self.batches.back_mut() {
+            previous.release_slack();
+        }
+        self.batches.push_back(batch);
     }
 }

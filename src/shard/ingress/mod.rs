@@ -1,6 +1,10 @@
-//! How publishes and operations reach a partition, and the limits that they must pass.
+//! How publishes reach a partition, and the limits that they must pass.
 
 pub(super) mod admission;
+pub(super) mod batch;
+pub(super) mod capacity;
 pub(super) mod handle;
-pub(super) mod overflow;
+pub(super) mod loan;
 pub(super) mod rate;
+pub(super) mod reservation;
+pub(super) mod waiter;

@@ -43,6 +43,11 @@ impl Bucket {
         Ok(taken)
     }
 
+    /// How many there were when some were last taken.
+    pub fn tokens(&self) -> u64 {
+        self.tokens as u64
+    }
+
     pub fn refund(&mut self, tokens: usize) {
         self.add(tokens as f64);
     }

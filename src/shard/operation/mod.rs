@@ -6,6 +6,7 @@
 //! An operation that stalls is run again once the stall is resolved. So it must change nothing
 //! before its last stall, or else keep its progress in its own fields.
 
+mod pending;
 mod requirements;
 mod run;
 
@@ -13,6 +14,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+pub(super) use self::pending::{FinishedOperation, PendingOperation};
 use crate::model::config::Retention;
 use crate::model::ids::{GroupId, Offset};
 use crate::model::message::{EpochSequence, Sequence};

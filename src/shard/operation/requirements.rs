@@ -2,7 +2,7 @@
 
 use super::{GroupRef, Operation};
 use crate::model::ids::GroupId;
-use crate::shard::runtime::DurabilityWait;
+use crate::shard::replies::DurabilityWait;
 
 #[derive(Clone, Copy, Default)]
 pub struct Requirements {

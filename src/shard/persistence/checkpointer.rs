@@ -216,7 +216,7 @@ impl Shard {
                 (
                     image,
                     run.map(|run| (run, retained.clone())),
-                    runtime.handle.admission.starved_of() > 0,
+                    runtime.handle.admission().starved_of() > 0,
                 )
             })
         else {

@@ -9,9 +9,8 @@ use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::{Offset, PartitionId};
 use crate::partition::Block;
 use crate::shard::Shard;
-use crate::shard::delivery::dispatcher::Scratch;
 use crate::shard::maintenance::account;
-use crate::shard::runtime::PartitionRuntime;
+use crate::shard::runtime::{PartitionRuntime, Scratch};
 use crate::storage::Segment;
 
 const CONCURRENT_LOADS: usize = 8;
@@ -88,7 +87,7 @@ impl Shard {
                 take_in(store, runtime, offset, blocks);
                 self.poll(runtime, &mut scratch, self.shared.now());
             }
-            self.wake.raise();
+            self.local.wake.raise();
         }
         store.loaders.update(|loaders| loaders - 1);
     }
@@ -153,7 +152,7 @@ fn take_in(
             runtime.partition.load(blocks);
         }
         Err(error) if runtime.partition.retained().contains(offset) => {
-            tracing::error!(%error, topic = %runtime.handle.admission.name, "cannot read messages back");
+            tracing::error!(%error, topic = %runtime.handle.admission().name, "cannot read messages back");
             if reading.faults.len() == MAX_FAULTS {
                 reading.faults.remove(0);
             }

@@ -1,7 +1,10 @@
 //! Direct reply-to: a reply goes straight to the channel that waits for it, through no queue, and
 //! at most once.
 
-use crate::blocking::lock;
+use std::rc::Rc;
+
+use arc_swap::ArcSwap;
+
 use crate::model::error::Result;
 use crate::model::message::Message;
 use crate::model::packed::Packed;
@@ -20,31 +23,53 @@ pub const QUEUE: &str = "amq.rabbitmq.reply-to";
 /// A reply beyond this many that a client has not read is refused.
 const MAX_WAITING: usize = 16 << 10;
 
-pub struct Reply {
+struct Reply {
     packed: Vec<u8>,
     _charge: Charge,
 }
 
-pub struct Sender(flume::Sender<Reply>);
+/// By namespace and address. A reply finds its way in a snapshot, with no lock.
+#[derive(Default)]
+pub struct ReplyAddresses(ArcSwap<rpds::HashTrieMapSync<(String, String), Sender>>);
+
+#[derive(Clone)]
+pub struct Sender {
+    /// The shard of the channel that waits.
+    shard: usize,
+    replies: flume::Sender<Reply>,
+}
 
 impl Sender {
     /// Returns false if there is no room for it. One whose client has gone is dropped.
-    pub fn send(&self, context: &ShardContext, message: &Message) -> Result<bool> {
-        let (packed, mut _charge) = (content::pack(message)?, Charge::new(context));
-        let has_room = self.0.len() < MAX_WAITING && _charge.try_grow(packed.len());
-        Ok(has_room
-            .then(|| self.0.send(Reply { packed, _charge }))
-            .is_some())
+    pub fn send(&self, context: &Rc<ShardContext>, message: &Message) -> Result<bool> {
+        let packed = content::pack(message)?;
+        if self.replies.len() >= MAX_WAITING || !Charge::new(context).try_grow(packed.len()) {
+            return Ok(false);
+        }
+        let replies = self.replies.clone();
+        context.run_on(self.shard, move |context| {
+            let mut _charge = Charge::new(context);
+            _charge.set(packed.len());
+            replies.send(Reply { packed, _charge }).ok();
+        });
+        Ok(true)
+    }
+}
+
+/// Empties its channel when it ends, since a charge must be dropped on its own shard.
+struct Receiver(flume::Receiver<Reply>);
+
+impl Drop for Receiver {
+    fn drop(&mut self) {
+        self.0.drain().for_each(drop);
     }
 }
 
 impl Link {
     /// Whoever knows an address may send to it, as only those who were sent it do.
     pub fn find_reply_address(&self, address: &str) -> Option<Sender> {
-        lock(&self.context.amqp.replies)
-            .get(&(self.terms.namespace.clone(), address.to_owned()))
-            .cloned()
-            .map(Sender)
+        let key = (self.terms.namespace.clone(), address.to_owned());
+        self.context.amqp.replies.0.load().get(&key).cloned()
     }
 
     /// A declare makes nothing here. It tells a server whether its client still waits.
@@ -71,13 +96,21 @@ pub fn listen(consumer_task: ConsumerTask) -> Outcome<impl Future<Output = Resul
             "a channel may have one consumer of {QUEUE}, which must not ack"
         ));
     }
-    let ((sender, replies), address) = (flume::unbounded(), generated_name(&format!("{QUEUE}.")));
-    lock(&link.context.amqp.replies)
-        .insert((link.terms.namespace.clone(), address.clone()), sender);
+    let (sender, replies) = flume::unbounded();
+    let sender = Sender {
+        shard: link.context.shard,
+        replies: sender,
+    };
+    let replies = Receiver(replies);
+    let address = generated_name(&format!("{QUEUE}."));
+    let key = (link.terms.namespace.clone(), address.clone());
+    let addresses = &link.context.amqp.replies.0;
+    addresses.rcu(|known| known.insert(key.clone(), sender.clone()));
     reply_address.replace(Some(address));
     Ok(async move {
         let link = &consumer_task.channel.link;
-        while let Ok(Reply { packed, _charge }) = replies.recv_async().await {
+        let replies = &replies;
+        while let Ok(Reply { packed, _charge }) = replies.0.recv_async().await {
             link.output.room_for_bulk().await;
             link.output.push(|out| {
                 consumer_task.put(out, &Outgoing::of(Packed::trusted(&packed)), false, None)
@@ -95,6 +128,7 @@ pub fn stop_listening(
     }: &Channel,
 ) {
     if let Some(address) = reply_address.take() {
-        lock(&link.context.amqp.replies).remove(&(link.terms.namespace.clone(), address));
+        let key = (link.terms.namespace.clone(), address);
+        link.context.amqp.replies.0.rcu(|known| known.remove(&key));
     }
 }

@@ -2,7 +2,6 @@
 //! declare to be held to.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use crate::broker::Topic;
@@ -14,6 +13,7 @@ use crate::server::amqp::content::{MAX_TTL_MS, ttl};
 use crate::server::amqp::fault::{Outcome, refused};
 use crate::server::amqp::wire::fields::find;
 use crate::server::amqp::wire::method::Declared;
+use crate::shard::ShardRef;
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -43,7 +43,7 @@ const HARMLESS: [&str; 13] = [
 ];
 
 /// What a queue was declared as. One that was made another way has none of it.
-pub struct Traits(Arc<TopicConfig>);
+pub struct Traits(ShardRef<TopicConfig>);
 
 impl Traits {
     pub fn of(queue: &Topic) -> Self {

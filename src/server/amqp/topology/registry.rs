@@ -15,14 +15,13 @@ use crate::broker::Topic;
 use crate::model::ids::TopicId;
 use crate::model::time::Time;
 use crate::server::amqp::fault::{Code, Outcome};
-use crate::server::amqp::publish::replies::Reply;
+use crate::server::amqp::publish::replies::ReplyAddresses;
 
 #[derive(Default)]
 pub struct Registry {
     pub(in crate::server::amqp) is_routing_delayed: std::sync::atomic::AtomicBool,
     queues: Mutex<HashMap<TopicId, Usage>>,
-    /// By namespace and address.
-    pub(in crate::server::amqp) replies: Mutex<HashMap<(String, String), flume::Sender<Reply>>>,
+    pub(in crate::server::amqp) replies: ReplyAddresses,
 }
 
 #[derive(Default)]

@@ -1,23 +1,27 @@
 //! Who is in each consumer group. Members rejoin by themselves after a restart, so none of it is
 //! stored.
 //!
-//! Several groups can have one name, so that no user can keep another out of it. Each request says
-//! which it means.
+//! A name belongs to one shard, and other shards send it their requests. Several groups can have one
+//! name, so that no user can keep another out of it. Each request says which it means.
 
 mod group;
 #[cfg(test)]
 mod tests;
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
-use std::sync::Mutex;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
 
 pub use self::group::{Group, Joined, Member, Wait};
-use crate::blocking::lock;
 use crate::model::time::Time;
 use crate::server::context::ShardContext;
 use crate::server::kafka::fault::{Code, Outcome};
-use crate::server::memory::Charge;
+use crate::server::memory::{Charge, Transfers};
+use crate::shard::{CreditCounter, Shared};
 
 /// How often groups that nobody asks about are looked at, to let go of their dead members.
 const SWEEP_MS: u64 = 10_000;
@@ -33,89 +37,92 @@ pub enum Fit {
     HasMember,
 }
 
-#[derive(Default)]
-pub struct Coordinator(Mutex<Groups>);
+/// The groups that one shard owns.
+pub struct Coordinator(RefCell<Groups>);
 
-#[derive(Default)]
 struct Groups {
     /// By name and a serial number, each with the memory that it is counted as. None is empty.
     by_name: BTreeMap<(String, u64), (Group, usize)>,
     last_serial: u64,
-    charge: Option<Charge>,
+    charge: Charge,
+    /// The memory of every shard's groups.
+    total_bytes: Arc<CreditCounter>,
     sweep_at: Time,
 }
 
+/// Which group a request is for.
+pub struct Selector<F> {
+    pub name: String,
+    /// The most that the request may add to the group's memory.
+    pub more_bytes: usize,
+    /// Ranks the groups of that name. If it accepts none, an empty one is made for the request.
+    pub fit: F,
+}
+
 impl Coordinator {
-    /// Runs `work`, which may add `more_bytes`, on the group of this name that `fit` ranks highest.
-    /// If it accepts none, a group with no members is made for the call.
-    pub(super) fn with<T>(
-        &self,
-        context: &ShardContext,
-        (name, more_bytes): (&str, usize),
-        fit: impl Fn(&Group) -> Option<Fit>,
-        work: impl FnOnce(&mut Group, Time) -> Outcome<T>,
-    ) -> Outcome<T> {
-        let (mut groups, shared) = (lock(&self.0), context.broker.shared());
-        let now = shared.now();
-        if now >= groups.sweep_at {
-            groups.sweep(now);
-        }
-        let Groups {
-            by_name,
-            last_serial,
-            charge,
-            ..
-        } = &mut *groups;
-        let charge = charge.get_or_insert_with(|| Charge::new(context));
-        if more_bytes > 0 && charge.bytes() + more_bytes > shared.budget.total() / BUDGET_SHARE {
-            return Err(Code::CoordinatorNotAvailable.into());
-        }
-        let fitting = by_name
-            .range(named(name))
-            .filter_map(|(key, (group, _))| Some((fit(group)?, key)));
-        let key = fitting
-            .max_by_key(|(fit, _)| *fit)
-            .map(|(_, key)| key.clone())
-            .unwrap_or_else(|| {
-                *last_serial += 1;
-                (name.to_owned(), *last_serial)
-            });
-        let (mut group, before) = by_name.remove(&key).unwrap_or_default();
-        let members = group.members.len();
-        group.tick(now);
-        let outcome = work(&mut group, now);
-        let after = if more_bytes > 0 || members != group.members.len() {
-            group.memory_bytes()
-        } else {
-            before
-        };
-        charge.set(charge.bytes() + after - before);
-        if !group.members.is_empty() {
-            by_name.insert(key, (group, after));
-        }
-        outcome
+    pub fn memory_counter(shared: &Shared) -> CreditCounter {
+        CreditCounter::new(shared.shard_count(), memory_limit(shared))
     }
 
-    /// The name and protocol type of each group that `keep` accepts.
-    pub(super) fn list(
-        &self,
-        now: Time,
-        keep: impl Fn(&Group) -> bool,
-    ) -> BTreeMap<String, String> {
-        let mut groups = lock(&self.0);
-        groups.sweep(now);
-        let kept = groups.by_name.iter().filter(|(_, (group, _))| keep(group));
-        kept.map(|((name, _), (group, _))| (name.clone(), group.protocol_type.clone()))
-            .collect()
+    pub fn new(total_bytes: Arc<CreditCounter>, transfers: &Arc<Transfers>) -> Self {
+        Self(RefCell::new(Groups {
+            by_name: BTreeMap::new(),
+            last_serial: 0,
+            charge: transfers.empty_charge(),
+            total_bytes,
+            sweep_at: Time::ZERO,
+        }))
     }
+}
 
-    pub(super) fn has_members(&self, name: &str, now: Time) -> bool {
-        let mut groups = lock(&self.0);
-        if now >= groups.sweep_at {
-            groups.sweep(now);
-        }
-        groups.by_name.range(named(name)).next().is_some()
-    }
+/// Runs `work` on a group, on the shard that owns it.
+pub async fn with_group<T: Send + 'static>(
+    context: &Rc<ShardContext>,
+    selector: Selector<impl Fn(&Group) -> Option<Fit> + Send + 'static>,
+    work: impl FnOnce(&mut Group, Time) -> Outcome<T> + Send + 'static,
+) -> Outcome<T> {
+    let asked = context.ask(owner_of(context, &selector.name), |owner| {
+        owner.kafka.0.borrow_mut().with(owner, selector, work)
+    });
+    asked.await.ok_or(Code::CoordinatorNotAvailable)?
+}
+
+/// The name and protocol type of each group that `keep` accepts.
+pub async fn list_groups(
+    context: &Rc<ShardContext>,
+    keep: impl Fn(&Group) -> bool + Clone + Send + 'static,
+) -> BTreeMap<String, String> {
+    let list = |shard| {
+        let keep = keep.clone();
+        context.ask(shard, move |owner| {
+            let mut groups = owner.kafka.0.borrow_mut();
+            groups.sweep(owner);
+            let kept = groups.by_name.iter().filter(|(_, (group, _))| keep(group));
+            kept.map(|((name, _), (group, _))| (name.clone(), group.protocol_type.clone()))
+                .collect::<Vec<_>>()
+        })
+    };
+    let lists = join_all((0..context.shard_count()).map(list)).await;
+    lists.into_iter().flatten().flatten().collect()
+}
+
+/// Whether a name is known to have no members.
+pub async fn is_empty(context: &Rc<ShardContext>, name: &str) -> bool {
+    let names = named(name);
+    let asked = context.ask(owner_of(context, name), move |owner| {
+        let mut groups = owner.kafka.0.borrow_mut();
+        groups.sweep_if_due(owner);
+        groups.by_name.range(names).next().is_none()
+    });
+    asked.await == Some(true)
+}
+
+fn owner_of(context: &ShardContext, name: &str) -> usize {
+    crc_fast::crc32_iscsi(name.as_bytes()) as usize % context.shard_count()
+}
+
+fn memory_limit(shared: &Shared) -> usize {
+    shared.budget.total() / BUDGET_SHARE
 }
 
 fn named(name: &str) -> RangeInclusive<(String, u64)> {
@@ -123,15 +130,79 @@ fn named(name: &str) -> RangeInclusive<(String, u64)> {
 }
 
 impl Groups {
-    fn sweep(&mut self, now: Time) {
+    fn with<T>(
+        &mut self,
+        context: &Rc<ShardContext>,
+        selector: Selector<impl Fn(&Group) -> Option<Fit>>,
+        work: impl FnOnce(&mut Group, Time) -> Outcome<T>,
+    ) -> Outcome<T> {
+        let Selector {
+            name,
+            more_bytes,
+            fit,
+        } = selector;
+        let shared = context.broker.shared();
+        self.sweep_if_due(context);
+        let has_room = |total| total + more_bytes <= memory_limit(shared);
+        if more_bytes > 0 && !self.total_bytes.satisfies(has_room) {
+            // A shard that no request reaches may be holding dead members. The client tries again.
+            for shard in (0..context.shard_count()).filter(|shard| *shard != context.shard) {
+                context.run_on(shard, |other| {
+                    other.kafka.0.borrow_mut().sweep_if_due(other)
+                });
+            }
+            return Err(Code::CoordinatorNotAvailable.into());
+        }
+        let candidates = self.by_name.range(named(&name));
+        let best = candidates
+            .filter_map(|(key, (group, _))| Some((fit(group)?, key)))
+            .max_by_key(|(fit, _)| *fit)
+            .map(|(_, key)| key.clone());
+        let key = best.unwrap_or_else(|| {
+            self.last_serial += 1;
+            (name, self.last_serial)
+        });
+        let (mut group, before) = self.by_name.remove(&key).unwrap_or_default();
+        let members = group.members.len();
+        let now = shared.now();
+        group.tick(now);
+        let outcome = work(&mut group, now);
+        let after = if more_bytes > 0 || members != group.members.len() {
+            group.memory_bytes()
+        } else {
+            before
+        };
+        self.set_memory(context, self.charge.bytes() + after - before);
+        if !group.members.is_empty() {
+            self.by_name.insert(key, (group, after));
+        }
+        outcome
+    }
+
+    fn set_memory(&mut self, context: &ShardContext, bytes: usize) {
+        if bytes != self.charge.bytes() {
+            self.total_bytes.add(context.shard, bytes);
+            self.total_bytes
+                .subtract(context.shard, self.charge.bytes());
+            self.charge.set(bytes);
+        }
+    }
+
+    fn sweep_if_due(&mut self, context: &ShardContext) {
+        if context.broker.shared().now() >= self.sweep_at {
+            self.sweep(context);
+        }
+    }
+
+    fn sweep(&mut self, context: &ShardContext) {
+        let now = context.broker.shared().now();
         self.sweep_at = now.plus_ms(SWEEP_MS);
         self.by_name.retain(|_, (group, bytes)| {
             group.tick(now);
             *bytes = group.memory_bytes();
             !group.members.is_empty()
         });
-        self.charge
-            .iter_mut()
-            .for_each(|charge| charge.set(self.by_name.values().map(|(_, bytes)| bytes).sum()));
+        let bytes = self.by_name.values().map(|(_, bytes)| bytes).sum();
+        self.set_memory(context, bytes);
     }
 }

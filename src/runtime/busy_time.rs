@@ -9,12 +9,12 @@ const STALL: Duration = Duration::from_millis(10);
 /// Running totals over steps of work. They are in wall time, so they also show a core that was
 /// taken away mid-step.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Load {
+pub struct BusyTime {
     pub busy: Duration,
     pub stalls: u64,
 }
 
-impl Load {
+impl BusyTime {
     pub fn of_step(span: Duration) -> Self {
         Self {
             busy: span,
@@ -23,7 +23,7 @@ impl Load {
     }
 }
 
-impl Add for Load {
+impl Add for BusyTime {
     type Output = Self;
 
     fn add(self, more: Self) -> Self {

@@ -1,0 +1,252 @@
+//! Keeps a `dropOldest` topic within its capacity, and within the memory budget.
+//!
+//! A partition that is too full by itself drops its oldest messages at once. In a topic with
+//! several, each also reports what it holds to the [`Planner`], which says who drops the rest.
+
+mod planner;
+
+use self::planner::Reach;
+pub use self::planner::{DropOrder, Planner, Standing};
+use super::command::PartitionCommand;
+use super::ingress::capacity::Load;
+use super::poll::PartitionPoll;
+use super::runtime::PartitionRuntime;
+use crate::model::config::{Overflow, TopicConfig};
+use crate::model::ids::{Offset, PartitionId};
+use crate::partition::Excess;
+
+/// A topic that lives in memory keeps this much of its share of the budget free.
+const MARGIN_BYTES: usize = 128 << 10;
+/// How soon it drops more, while a producer still waits for memory.
+const AGAIN_MS: u64 = 1;
+
+/// What one of several partitions keeps for its dealings with the planner.
+#[derive(Default)]
+pub struct OverflowState {
+    /// The first partition's is the one in use.
+    pub planner: Planner,
+    pub order: Option<DropOrder>,
+    /// After a change of settings, the planner must look again even if nothing else has changed.
+    pub is_report_due: bool,
+    reported: Option<Standing>,
+    /// The end of the log at the last report.
+    end: Offset,
+    /// While this stays the same, an order that could not be carried out would fail again.
+    exhausted_at: DroppableState,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct DroppableState {
+    load: Load,
+    held: usize,
+    droppable_end: Offset,
+}
+
+impl PartitionPoll<'_> {
+    /// Returns the offset below which `dropOldest` may evict. If a requeue just overfilled the queue
+    /// while a consumer was waiting, it returns zero, so that the consumer is served first.
+    ///
+    /// A request that came with the requeue does not count, or the outcome would depend on which of
+    /// them the shard saw first.
+    pub(super) fn served_until(&self, load_before: Load, was_asked: bool) -> Offset {
+        let partition = &self.runtime.partition;
+        if was_asked && Load::of(partition).messages > load_before.messages {
+            Offset::ZERO
+        } else {
+            partition.committed()
+        }
+    }
+
+    /// A topic that counts only waiting messages drops none at or above `served_until` yet: a
+    /// consumer may want them.
+    pub(super) fn make_room(&mut self, served_until: Offset) {
+        let partition = &self.runtime.partition;
+        let config = partition.config();
+        if config.overflow != Overflow::DropOldest {
+            return self.stop_planning();
+        }
+        let end = partition.end();
+        let droppable_end = if config.counts_leased {
+            end
+        } else {
+            served_until
+        };
+        let is_planned =
+            config.partitions > 1 && config.max_messages.or(config.max_bytes).is_some();
+        self.account();
+        if self.drop_oldest(before_newest(end).min(droppable_end), own_excess) {
+            self.drop_oldest(droppable_end, |runtime| {
+                // With several partitions, the planner knows whose newest message is the oldest.
+                match runtime.partition.config().partitions {
+                    1 => own_excess(runtime),
+                    _ => Excess::default(),
+                }
+            });
+        }
+        if is_planned {
+            self.follow_plan(droppable_end);
+        } else {
+            self.stop_planning();
+        }
+        if memory_excess(self.runtime) != Excess::default() {
+            self.drop_oldest(end, memory_excess);
+            if self.runtime.handle.admission().starved_of() > 0 {
+                self.wake_at = self.turn.now.plus_ms(AGAIN_MS);
+            }
+        }
+    }
+
+    /// Has the next poll drop what this one showed to consumers and they left, or report what they
+    /// took.
+    pub(super) fn come_back_for_room(&mut self, served_until: Offset) {
+        let partition = &self.runtime.partition;
+        let config = partition.config();
+        if config.overflow != Overflow::DropOldest || config.counts_leased {
+            return;
+        }
+        let reported = self.runtime.overflow.as_ref().and_then(|it| it.reported);
+        let is_too_full = own_excess(self.runtime) != Excess::default()
+            || reported.is_some_and(|it| it.exhausted.is_some());
+        if (is_too_full && served_until < partition.committed())
+            || reported.is_some_and(|it| it.load != Load::of(partition))
+        {
+            self.shard.schedule(self.runtime);
+        }
+    }
+
+    /// Carries out the planner's order, if there is one, and reports.
+    fn follow_plan(&mut self, droppable_end: Offset) {
+        let end = self.runtime.partition.end();
+        let order = self.runtime.overflow.get_or_insert_default().order;
+        let remaining = |runtime: &PartitionRuntime| {
+            order.map_or_else(Excess::default, |it| {
+                it.remaining(Load::of(&runtime.partition))
+            })
+        };
+        let order_end = match order.map(|order| order.reach) {
+            Some(Reach::AllButNewest) => before_newest(end).min(droppable_end),
+            _ => droppable_end,
+        };
+        if !self.drop_oldest(order_end, remaining) {
+            return;
+        }
+        let unmet = order.filter(|_| remaining(self.runtime) != Excess::default());
+        let partition = &self.runtime.partition;
+        let dispatchers = self.runtime.dispatchers.iter();
+        let droppable = DroppableState {
+            load: Load::of(partition),
+            held: dispatchers.map(|it| partition.leased(it.group())).sum(),
+            droppable_end,
+        };
+        let state = self.runtime.overflow.get_or_insert_default();
+        let previous = state.reported.unwrap_or_default();
+        let still_exhausted = previous
+            .exhausted
+            .filter(|_| state.exhausted_at == droppable);
+        let standing = Standing {
+            partition: partition.id().index,
+            load: droppable.load,
+            // The poll's time was read before the mailbox, so it may be earlier than an arrival
+            // elsewhere that came first.
+            last_arrival: if state.end == end {
+                previous.last_arrival
+            } else {
+                self.shard.shared.now()
+            },
+            exhausted: unmet.map(|order| order.reach).max(still_exhausted),
+            answers_order: false,
+        };
+        state.end = end;
+        state.exhausted_at = droppable;
+        let has_changed = state.reported.replace(standing) != Some(standing);
+        let answers_order = state.order.take().is_some();
+        if has_changed | answers_order | std::mem::take(&mut state.is_report_due) {
+            self.report(Standing {
+                answers_order,
+                ..standing
+            });
+        }
+    }
+
+    /// An order may arrive after the settings that led to it have changed.
+    fn stop_planning(&mut self) {
+        let Some(state) = &mut self.runtime.overflow else {
+            return;
+        };
+        let answers_order = state.order.take().is_some();
+        if state.reported.take().is_some() || answers_order {
+            self.report(Standing {
+                partition: self.runtime.partition.id().index,
+                answers_order,
+                ..Standing::default()
+            });
+        }
+    }
+
+    fn report(&self, standing: Standing) {
+        let home = PartitionId::first_of(self.runtime.partition.id().topic);
+        self.shard
+            .shared
+            .send_to(home, PartitionCommand::Standing(standing));
+    }
+
+    /// Drops messages below `end` to make up an excess. Returns false if it must go on in a later
+    /// poll.
+    fn drop_oldest(
+        &mut self,
+        end: Offset,
+        excess_of: impl Fn(&PartitionRuntime) -> Excess,
+    ) -> bool {
+        let mut is_done = excess_of(self.runtime) == Excess::default();
+        if !is_done {
+            self.attempt(|runtime, turn| {
+                runtime
+                    .partition
+                    .drop_oldest(excess_of(runtime), end, turn)
+                    .map(|()| is_done = true)
+            });
+            self.account();
+        }
+        is_done
+    }
+}
+
+fn before_newest(end: Offset) -> Offset {
+    Offset(end.0.saturating_sub(1))
+}
+
+/// How far a partition is over the whole topic's capacity by itself.
+fn own_excess(runtime: &PartitionRuntime) -> Excess {
+    let partition = &runtime.partition;
+    excess_over(partition.config(), Load::of(partition), 1)
+}
+
+/// How far `load` is over one of so many `shares` of the capacity.
+fn excess_over(config: &TopicConfig, load: Load, shares: u64) -> Excess {
+    let over = |held: u64, limit: Option<u64>| {
+        limit.map_or(0, |limit| held.saturating_sub(limit / shares))
+    };
+    Excess {
+        messages: over(load.messages, config.max_messages),
+        bytes: over(load.bytes, config.max_bytes),
+    }
+}
+
+/// What a topic that lives in memory drops when the budget runs short.
+fn memory_excess(runtime: &PartitionRuntime) -> Excess {
+    let admission = runtime.handle.admission();
+    if runtime.partition.config().is_durable()
+        || admission.has_memory_for(admission.starved_of().max(MARGIN_BYTES))
+    {
+        return Excess::default();
+    }
+    // The newest batch stays, or a topic that others have squeezed could deliver nothing.
+    let spare = runtime
+        .partition
+        .retained_bytes()
+        .saturating_sub(runtime.unconfirmed_bytes as u64);
+    Excess {
+        messages: 0,
+        bytes: spare.min(MARGIN_BYTES as u64),
+    }
+}
