@@ -16,6 +16,8 @@ mod log;
 mod positions;
 mod publish;
 mod startup;
+#[cfg(feature = "server")]
+pub(crate) mod subscription;
 mod transactions;
 
 use std::fmt;
@@ -30,8 +32,6 @@ pub(crate) use self::admin::preview::Preview;
 pub use self::admin::restore::restore;
 pub use self::handles::confirm::Confirm;
 pub use self::handles::consumer::Consumer;
-#[cfg(feature = "server")]
-pub(crate) use self::handles::consumer::Disconnect;
 pub use self::handles::delivery::Delivery;
 pub use self::handles::exchange::Exchange;
 pub use self::handles::group::Group;

@@ -263,6 +263,11 @@ impl Peer {
         self.0.borrow().tls.is_some()
     }
 
+    /// A Unix socket has none.
+    pub fn address(&self) -> Option<SocketAddr> {
+        self.0.borrow().socket.peer_addr().ok()
+    }
+
     /// This end's address, and the other's. A Unix socket has none.
     pub fn addresses(&self) -> Option<(SocketAddr, SocketAddr)> {
         let socket = &self.0.borrow().socket;

@@ -29,7 +29,7 @@ pub struct ServerState {
     pub broker: Broker,
     pub connection_policy: Arc<ConnectionPolicy>,
     pub sqs: Arc<sqs::Memory>,
-    pub amqp: Arc<amqp::Registry>,
+    pub amqp: Arc<amqp::ServerWide>,
     pub kafka_group_bytes: Arc<CreditCounter>,
     pub transfer_totals: Arc<TransferTotals>,
     pub listeners: Arc<Listeners>,
@@ -48,7 +48,7 @@ pub struct ShardContext {
     /// The receive attempts, and the Kafka groups, that this shard owns.
     pub sqs_attempts: sqs::Attempts,
     pub kafka: kafka::Coordinator,
-    pub amqp: Arc<amqp::Registry>,
+    pub amqp: Arc<amqp::ServerWide>,
     pub transfers: Arc<Transfers>,
     pub listeners: Arc<Listeners>,
     engine: Rc<Shard>,

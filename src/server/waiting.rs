@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 
 use super::context::ShardContext;
 use super::memory::await_readers;
+use super::output::{Output, PUSH_BYTES};
+use crate::broker::subscription::Subscription;
 use crate::broker::{Confirm, Consumer, Delivery, Pace, Producer, Topic};
 use crate::model::config::Position;
 use crate::model::error::{Error, Result};
@@ -117,17 +119,26 @@ impl ShardContext {
         .unwrap_or(Ok(page))
     }
 
-    /// Gives back what a consumer cannot be sent now: all that is beyond its `credit`, which may
-    /// have been lowered while it leased, or everything if there is no memory for a reply. `None`
-    /// comes once there may be some again.
-    pub async fn keep_deliverable(
+    /// Waits until `subscription` has messages that may be written to `output` now.
+    pub async fn next_push(
         &self,
-        mut deliveries: Vec<Delivery>,
-        credit: usize,
-    ) -> Option<Vec<Delivery>> {
-        if !are_settled(&deliveries) {
-            give_back(deliveries.split_off(credit.min(deliveries.len())));
+        subscription: &Subscription,
+        output: &Output,
+    ) -> Result<Vec<Delivery>> {
+        loop {
+            let credit = subscription.await_credit(|| output.room_for_bulk()).await;
+            let leased = subscription.lease(credit, PUSH_BYTES).await?;
+            if !leased.is_empty()
+                && let Some(deliveries) = self.keep_if_deliverable(leased).await
+            {
+                return Ok(deliveries);
+            }
         }
+    }
+
+    /// If there is no memory for a reply, it gives `deliveries` back, waits until there may be
+    /// some, and returns `None`.
+    pub async fn keep_if_deliverable(&self, deliveries: Vec<Delivery>) -> Option<Vec<Delivery>> {
         if self.can_deliver(&deliveries) {
             return Some(deliveries);
         }

@@ -45,6 +45,8 @@ pub enum PartitionCommand {
     Repay(Loan),
     /// What a partition of a `dropOldest` topic holds.
     Standing(Standing),
+    #[cfg(feature = "server")]
+    Subscribers(Box<super::subscribers::SubscriberCommand>),
 }
 
 impl PartitionCommand {
@@ -61,6 +63,8 @@ impl PartitionCommand {
             Self::Call(pending) => pending.refuse(reason),
             Self::Group(_, command) => command.refuse(reason),
             Self::Borrow(request) => request.refuse(reason),
+            #[cfg(feature = "server")]
+            Self::Subscribers(_) => {}
             Self::Poll
             | Self::DropOldest(_)
             | Self::LoadChanged { .. }

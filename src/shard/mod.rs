@@ -24,6 +24,8 @@ mod promise;
 mod replies;
 mod runtime;
 mod shared;
+#[cfg(feature = "server")]
+pub mod subscribers;
 mod sync;
 mod turn;
 

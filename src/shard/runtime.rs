@@ -81,6 +81,9 @@ pub struct PartitionRuntime {
     pub resident: Resident,
     /// Only one of several partitions of a `dropOldest` topic has it.
     pub overflow: Option<Box<OverflowState>>,
+    /// Only a topic's first partition has it, and only while it is not empty.
+    #[cfg(feature = "server")]
+    pub subscribers: Option<Box<super::subscribers::Subscribers>>,
     pub timer: Time,
     /// When to give back spare capacity, if the partition stays quiet.
     pub shrink_at: Time,
@@ -112,6 +115,8 @@ impl PartitionRuntime {
             resident: Resident::default(),
             load: Load::default(),
             overflow: None,
+            #[cfg(feature = "server")]
+            subscribers: None,
             timer: Time::NEVER,
             shrink_at: Time::ZERO,
             is_scheduled: false,

@@ -115,6 +115,13 @@ impl Shard {
                 return self.host.spawn(Box::pin(answering));
             }
             PartitionCommand::Repay(loan) => return admission.accept_repayment(loan),
+            #[cfg(feature = "server")]
+            PartitionCommand::Subscribers(command) => {
+                let subscribers = runtime.subscribers.get_or_insert_default();
+                subscribers.handle(*command, &admission.name, self.shared.now());
+                runtime.subscribers.take_if(|it| it.is_empty());
+                return;
+            }
             PartitionCommand::Standing(standing) => {
                 let planner = &mut runtime.overflow.get_or_insert_default().planner;
                 if let Some((index, order)) = planner.receive(standing, runtime.partition.config())

@@ -49,6 +49,11 @@ impl Consumer {
         self.group.handle()
     }
 
+    #[cfg(feature = "server")]
+    pub(crate) fn group(&self) -> &Group {
+        &self.group
+    }
+
     /// Waits for the next message, and starts its lease.
     #[inline]
     pub fn recv(&self) -> Result<Delivery> {
@@ -244,35 +249,25 @@ impl Consumer {
             token: it.token,
             verdict: verdict.clone(),
         };
-        let settle = |run: &[Receipt]| {
-            Ok((
-                self.handle()
-                    .settle(run[0].partition, run.iter().map(settlement))?,
-                run.len() as u32,
-            ))
-        };
-        let runs = receipts
-            .chunk_by(|one, next| one.partition == next.partition)
-            .map(settle)
-            .collect::<Result<Vec<_>>>()?;
+        let mut sent = Vec::new();
+        for same_partition in receipts.chunk_by(|one, next| one.partition == next.partition) {
+            let settlements = same_partition.iter().map(settlement);
+            let entry = self
+                .handle()
+                .settle(same_partition[0].partition, settlements)?;
+            sent.push((entry, same_partition.len() as u32));
+        }
         Ok(async move {
-            let (mut stale, mut done) = (Vec::new(), 0);
-            for (
-                BatchEntry {
-                    batch,
-                    place: first,
-                },
-                count,
-            ) in runs
-            {
-                let of_batch = batch.outcome().await.as_ref().map_err(Clone::clone)?;
-                stale.extend(
-                    of_batch
-                        .iter()
-                        .filter(|at| (first..first + count).contains(at))
-                        .map(|at| done + at - first),
-                );
-                done += count;
+            let mut stale = Vec::new();
+            let mut receipts_before = 0;
+            for (BatchEntry { batch, place }, count) in sent {
+                // The batch may have other callers' settlements too.
+                let stale_in_batch = batch.outcome().await.as_ref().map_err(Clone::clone)?;
+                let own = stale_in_batch
+                    .iter()
+                    .filter(|at| (place..place + count).contains(at));
+                stale.extend(own.map(|at| receipts_before + at - place));
+                receipts_before += count;
             }
             Ok(stale)
         })
@@ -297,43 +292,5 @@ impl Consumer {
                 }],
             )
             .map(Confirm::new)
-    }
-}
-
-/// How a consumer's connection or channel ended.
-#[cfg(feature = "server")]
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Disconnect {
-    /// The client closed it, or the server did for a reason of its own.
-    Clean,
-    /// The client may have died of a message.
-    Lost,
-}
-
-#[cfg(feature = "server")]
-impl Consumer {
-    pub(crate) fn group(&self) -> &Group {
-        &self.group
-    }
-
-    /// Returns the deliveries that a client left unsettled, given oldest first.
-    ///
-    /// A client that was lost had plausibly started on the oldest, so that one uses an attempt and
-    /// can become a dead letter. After a clean close it does so only if that keeps happening. The
-    /// others may only have been prefetched, and use none.
-    pub(crate) fn return_unsettled(&self, receipts: &[Receipt], disconnect: Disconnect) {
-        let (failed, untouched) = receipts.split_at(receipts.len().min(1));
-        let reason = match disconnect {
-            Disconnect::Clean => "its consumers keep closing without settling it",
-            Disconnect::Lost => "its consumer's connection was lost",
-        };
-        let is_clean_close = disconnect == Disconnect::Clean;
-        let nack = Nack {
-            is_clean_close,
-            ..Nack::retry().delay(Duration::ZERO).reason(reason)
-        };
-        // These fail only if the queue or the broker has gone, and the leases with it.
-        self.settle_all(failed, &Verdict::Nack(nack.into())).ok();
-        self.settle_all(untouched, &Verdict::Release).ok();
     }
 }

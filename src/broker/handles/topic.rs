@@ -251,11 +251,6 @@ impl Topic {
         }
     }
 
-    #[cfg(feature = "server")]
-    pub(crate) fn exists(&self) -> bool {
-        self.state().admission().check_open().is_ok()
-    }
-
     #[inline]
     pub(crate) fn has_schema(&self) -> bool {
         self.state().has_schema()
@@ -288,6 +283,12 @@ impl Topic {
     pub(crate) fn layout(&self) -> (u32, usize) {
         let handles = &self.state().handles;
         (handles.len() as u32, handles[0].shard())
+    }
+
+    /// The first partition, whose shard keeps what belongs to the topic as a whole.
+    #[cfg(feature = "server")]
+    pub(in crate::broker) fn home(&self) -> ShardRef<PartitionHandle> {
+        ShardRef::new(&self.state().handles[0])
     }
 
     pub(in crate::broker) fn handle(&self, partition: u32) -> Result<ShardRef<PartitionHandle>> {

@@ -13,6 +13,7 @@ pub(crate) mod wire;
 
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::atomic::AtomicBool;
 
 use base64::prelude::*;
 use futures_util::FutureExt;
@@ -24,92 +25,77 @@ use self::connection::link::{Link, put_connection_close};
 use self::connection::{Connection, End};
 use self::fault::{Code, Fault};
 pub use self::publish::delayed::count as count_delayed;
+use self::publish::replies::ReplyAddresses;
 pub(super) use self::topology::lifetimes::{resume, sweep};
-pub(super) use self::topology::registry::Registry;
 use self::wire::frame::GREETING;
 use self::wire::method::id;
 use super::connection_policy::ConnectionPermit;
 use super::context::ShardContext;
 use super::output::{LAST_WORDS, Output};
-use crate::broker::Disconnect;
+use crate::broker::subscription::Disconnect;
 use crate::runtime::net::Stream;
 
+/// What all of a server's AMQP connections share.
+#[derive(Default)]
+pub struct ServerWide {
+    /// Whether a shard has started the task that routes delayed messages.
+    is_routing_delayed: AtomicBool,
+    reply_addresses: ReplyAddresses,
+}
+
 pub(super) async fn serve(context: Rc<ShardContext>, stream: Stream, permit: ConnectionPermit) {
-    let (mut input, farewell) = (
-        Input::new(&context, stream.clone()),
-        Output::new(&context, Vec::new()),
-    );
+    let mut input = Input::new(&context, stream.clone());
+    let refusal = Output::new(&context, Vec::new());
     let handshake = async {
         if !input.is_greeted().await {
-            farewell.push(|out| out.extend_from_slice(GREETING));
+            refusal.push(|out| out.extend_from_slice(GREETING));
             return Err(None);
         }
-        Handshake {
+        let handshake = Handshake {
             context: &context,
             stream: stream.clone(),
             input: &mut input,
-        }
-        .run(&permit)
-        .await
+        };
+        handshake.run(&permit).await
     };
-    match context
-        .wait(
-            context.connection_policy.handshake_timeout,
-            Box::pin(handshake),
-        )
-        .await
-    {
+    let timeout = context.connection_policy.handshake_timeout;
+    match context.wait(timeout, Box::pin(handshake)).await {
         Some(Ok(terms)) => {
-            Box::pin(run(
-                Connection::new(Link::new(context, terms)),
-                input,
-                stream,
-            ))
-            .await
+            let connection = Connection::new(Link::new(context, terms, &stream.peer()));
+            Box::pin(run(connection, input, stream)).await
         }
         Some(Err(fault)) => {
-            fault.inspect(|fault| farewell.push(|out| put_connection_close(fault, out)));
-            farewell.say_farewell(stream).await;
+            fault.inspect(|fault| refusal.push(|out| put_connection_close(fault, out)));
+            refusal.say_farewell(stream).await;
         }
         None => {}
     }
 }
 
 async fn run(connection: Connection, mut input: Input, stream: Stream) {
-    let (link, forced) = (&connection.link, |why: &str| {
-        End::Fault(Code::ConnectionForced.because(why))
-    });
+    let link = &connection.link;
+    let forced = |why: &str| End::Fault(Code::ConnectionForced.because(why));
     let end = {
-        let reading = async {
-            let reading = link
-                .context
-                .until_stopped(connection.read(&mut input))
-                .await;
+        let reading = pin!(async {
+            let reading = connection.read(&mut input);
+            let end = link.context.until_stopped(reading).await;
             link.flush_settlements();
             link.confirms.drain().await;
-            reading.unwrap_or_else(|| forced("the server is stopping"))
-        };
-        let writing = link
-            .output
-            .write(stream.clone())
-            .then(|()| link.context.host.sleep(LAST_WORDS));
-        let (reading, confirming) = (
-            pin!(reading),
-            pin!(link.confirms.answer(link).map(End::Fault)),
-        );
-        let (writing, watching) = (
-            pin!(writing.map(|()| End::Lost)),
-            pin!(link.keep_time().map(|()| End::Lost)),
-        );
-        let revoked = pin!(
-            link.terms
-                .caller
-                .clone()
-                .revoked()
-                .map(|()| forced("the user has been changed or removed"))
-        );
+            end.unwrap_or_else(|| forced("the server is stopping"))
+        });
+        let confirming = pin!(link.confirms.answer(link).map(End::Fault));
+        let writing = pin!(async {
+            link.output.write(stream.clone()).await;
+            link.context.host.sleep(LAST_WORDS).await;
+            End::Lost
+        });
+        let watching = pin!(link.keep_time().map(|()| End::Lost));
+        let revoked = link.terms.caller.clone().revoked();
+        let revoked = pin!(revoked.map(|()| forced("the user has been changed or removed")));
+        let closed = link.owner.closed();
+        let closed = pin!(closed.map(|()| forced("an operator has closed the connection")));
         let tasks: [std::pin::Pin<&mut dyn Future<Output = End>>; _] =
-            [reading, confirming, writing, watching, revoked];
+            [reading, confirming, writing, watching, revoked, closed];
         select_all(tasks).await.0
     };
     let disconnect = match &end {

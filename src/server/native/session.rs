@@ -2,16 +2,19 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::pin::pin;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use futures_util::FutureExt;
-use futures_util::future::{AbortHandle, abortable};
+use futures_util::future::{AbortHandle, abortable, select};
 
-use super::consuming::Subscription;
+use super::consuming::{self, Pull};
 use super::input::{Frame, Input};
 use super::publishing::Pipeline;
 use super::{Terms, calls};
-use crate::broker::{Broker, Disconnect, Topic};
+use crate::broker::subscription::{Disconnect, Limit, Owner, Subscription};
+use crate::broker::{Broker, Topic};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::receipt::Receipt;
 use crate::model::transaction::Transaction;
@@ -52,6 +55,10 @@ struct ChannelTask {
 impl Drop for ChannelTask {
     fn drop(&mut self) {
         self.abort.abort();
+        // Its client can still settle the leases by receipt, on another channel.
+        if let Role::Consumer(subscription) = &self.role {
+            subscription.forget_all();
+        }
     }
 }
 
@@ -61,6 +68,7 @@ pub struct Session {
     pub broker: Broker,
     pub output: Output,
     pub peer: Peer,
+    pub owner: Arc<Owner>,
     terms: Terms,
     tasks: RefCell<BTreeMap<Id, ChannelTask>>,
     charge: RefCell<Charge>,
@@ -71,14 +79,13 @@ pub struct Session {
 
 impl Session {
     pub fn new(context: Rc<ShardContext>, output: Output, peer: Peer, terms: Terms) -> Rc<Self> {
-        let (broker, charge) = (
-            terms
-                .caller
-                .handle(&context.broker)
-                .within(&terms.namespace),
-            RefCell::new(Charge::new(&context)),
-        );
+        let broker = terms
+            .caller
+            .handle(&context.broker)
+            .within(&terms.namespace);
+        let charge = RefCell::new(Charge::new(&context));
         Rc::new(Self {
+            owner: Owner::new("native", broker.user(), peer.address()),
             context,
             broker,
             refused: RefCell::default(),
@@ -163,7 +170,7 @@ impl Session {
             Request::OpenConsumer { topic, group } => {
                 let opened = self
                     .topic(&topic)
-                    .and_then(|it| Subscription::open(self, id, it.open_group(&group)?));
+                    .and_then(|it| consuming::open(self, id, &it.open_group(&group)?));
                 self.refused
                     .replace(opened.clone().err().map(|error| (id, error)));
                 opened?;
@@ -178,18 +185,24 @@ impl Session {
                     pipeline.push(self, (partition, sequence, count), rest)?;
                 }
             }
-            Request::Credit { limit } => drop(self.subscription(id).map(|it| it.set_limit(limit))),
+            Request::Credit { limit } => {
+                if let Some(Role::Consumer(subscription)) = self.role(id) {
+                    subscription.set_limit(Limit::Total(limit));
+                }
+            }
             Request::Pull {
                 channel,
                 options,
                 wait_ms,
             } => {
-                self.start(
+                let pull = Pull {
                     id,
-                    Role::Call,
-                    self.subscription(channel)?
-                        .pull(self.clone(), id, options, wait_ms),
-                )?;
+                    channel,
+                    options,
+                    wait_ms,
+                };
+                let pulling = consuming::pull(self.clone(), self.subscription(channel)?, pull);
+                self.start(id, Role::Call, pulling)?;
             }
             Request::Settle {
                 channel,
@@ -197,9 +210,8 @@ impl Session {
                 verdict,
                 leases,
             } => {
-                let settling = self
-                    .subscription(channel)?
-                    .settle(group, verdict, &leases)?;
+                let subscription = self.subscription(channel)?;
+                let settling = consuming::settle(&subscription, group, &verdict, &leases)?;
                 let session = self.clone();
                 // It is never refused for want of memory, since it is what frees memory.
                 self.spawn(id, Role::Call, async move {
@@ -285,8 +297,8 @@ impl Session {
     fn release_leases(&self) {
         for task in self.tasks.borrow().values() {
             if let Role::Consumer(subscription) = &task.role {
-                subscription.set_limit(0);
-                subscription.return_leases(Disconnect::Clean);
+                subscription.set_limit(Limit::Total(0));
+                subscription.requeue_all(Disconnect::Clean);
             }
         }
     }
@@ -300,7 +312,7 @@ impl Session {
             .filter(|_| !receipts.is_empty())
         {
             if let Role::Consumer(subscription) = &task.role {
-                subscription.forget_leases(receipts);
+                subscription.forget(receipts);
             }
         }
     }
@@ -354,8 +366,9 @@ impl Session {
         }
     }
 
+    /// Returns when the broker or an operator has ended the connection.
     pub async fn aborted(&self) {
-        self.abort.raised().await;
+        select(self.abort.raised(), pin!(self.owner.closed())).await;
     }
 
     /// Sends heartbeats. Returns when the client has gone quiet, or has stopped reading.
@@ -394,7 +407,7 @@ impl Session {
             if let Role::Consumer(subscription) = &task.role
                 && !matches!(end, End::Stopping)
             {
-                subscription.return_leases(Disconnect::Lost);
+                subscription.requeue_all(Disconnect::Lost);
             }
         }
     }

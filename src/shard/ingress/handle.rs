@@ -97,6 +97,13 @@ impl PartitionHandle {
         self.admission.shared.send_to(self.id, command);
     }
 
+    /// Only a topic's first partition takes these.
+    #[cfg(feature = "server")]
+    pub fn tell_subscribers(&self, command: crate::shard::subscribers::SubscriberCommand) {
+        debug_assert_eq!(self.id.index, 0);
+        self.send(PartitionCommand::Subscribers(Box::new(command)));
+    }
+
     /// Sends an operation to the partition. It is sent at once, and takes effect whether or not its
     /// reply is awaited.
     pub fn call<R: Request>(

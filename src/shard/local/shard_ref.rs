@@ -18,6 +18,10 @@ pub struct ShardRef<T>(Counted<T>);
 enum Counted<T> {
     /// Made on a library thread.
     Directly(Arc<T>),
+    #[expect(
+        clippy::redundant_allocation,
+        reason = "the outer count is the shard's own"
+    )]
     ByShard(Arc<Arc<T>>),
 }
 
@@ -77,6 +81,10 @@ impl<T> Deref for ShardRef<T> {
 }
 
 impl RefCache {
+    #[expect(
+        clippy::redundant_allocation,
+        reason = "the outer count is the shard's own"
+    )]
     fn get<T: Send + Sync + 'static>(&mut self, target: &Arc<T>) -> Arc<Arc<T>> {
         if self.entries.len() >= FIRST_SWEEP_ENTRIES.max(2 * self.entries_after_sweep) {
             self.sweep();

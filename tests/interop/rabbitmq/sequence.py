@@ -19,8 +19,8 @@ a step has one right outcome:
 
 They also stay clear of the differences that are intended. In Tolva:
 
-- Any virtual host exists, since it is only a name space. The steps use "/".
-- Unknown `x-` arguments, consumer priorities and an `x-max-length` of 0 are refused, since an argument that would
+- Any virtual host exists, since it is only a namespace. The steps use "/".
+- Unknown `x-` arguments and an `x-max-length` of 0 are refused, since an argument that would
   change behaviour is never ignored.
 - `x-max-length-bytes` counts properties too, since it bounds what is stored.
 - An argument or a flag that RabbitMQ allows on some queue types only may be accepted on the others, since there is

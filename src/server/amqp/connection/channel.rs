@@ -8,9 +8,10 @@ use bytes::BufMut;
 use futures_util::future::join_all;
 
 use super::link::{Hold, Link, TASK_BYTES};
-use crate::broker::Disconnect;
-use crate::server::amqp::consume::Subscription;
-use crate::server::amqp::consume::unacked::{Held, Unacked};
+use crate::broker::subscription::{Disconnect, SharedLimit};
+use crate::server::amqp::consume::ChannelConsumer;
+use crate::server::amqp::consume::get::Getters;
+use crate::server::amqp::consume::unacked::{TaggedDelivery, Unacked};
 use crate::server::amqp::fault::{Code, Outcome, refused};
 use crate::server::amqp::publish::Publish;
 use crate::server::amqp::publish::incoming::Incoming;
@@ -29,15 +30,6 @@ pub enum Mode {
     Transactions,
 }
 
-#[derive(Default)]
-pub struct Prefetch {
-    /// For each consumer, and for all of them together. 0 is no limit.
-    pub each: Cell<u16>,
-    pub shared: Cell<u16>,
-    /// What all the consumers have unacked.
-    pub unacked: Cell<usize>,
-}
-
 pub struct Channel {
     pub link: Rc<Link>,
     pub number: u16,
@@ -45,13 +37,17 @@ pub struct Channel {
     pub incoming: RefCell<Incoming>,
     pub uncommitted: RefCell<Vec<(Publish, Hold)>>,
 
-    pub consumers: RefCell<BTreeMap<Rc<[u8]>, Subscription>>,
-    pub prefetch: Prefetch,
+    pub consumers: RefCell<BTreeMap<Rc<[u8]>, ChannelConsumer>>,
+    pub getters: RefCell<Getters>,
+    /// For each consumer that is started from now on. 0 is no limit.
+    pub prefetch: Cell<u16>,
+    /// For all its consumers together.
+    pub global_prefetch: Rc<SharedLimit>,
     /// The tag of the latest delivery.
     pub delivered: Cell<u64>,
     pub unacked: RefCell<Unacked>,
     /// Settlements that have not been passed on yet.
-    pub settled: RefCell<Vec<(Held, Fate)>>,
+    pub settled: RefCell<Vec<(TaggedDelivery, Fate)>>,
     /// Where direct replies come to, while it has a consumer of them.
     pub reply_address: RefCell<Option<String>>,
 
@@ -65,31 +61,21 @@ type Answer = Vec<u8>;
 
 impl Channel {
     pub fn open(link: &Rc<Link>, number: u16) -> Outcome<Rc<Self>> {
-        let (
-            mode,
-            incoming,
-            uncommitted,
-            consumers,
-            prefetch,
-            delivered,
-            unacked,
-            settled,
-            reply_address,
-            last_queue,
-        ) = Default::default();
         Ok(Rc::new(Self {
             link: link.clone(),
             number,
-            mode,
-            incoming,
-            uncommitted,
-            consumers,
-            prefetch,
-            delivered,
-            unacked,
-            settled,
-            reply_address,
-            last_queue,
+            mode: Cell::default(),
+            incoming: RefCell::default(),
+            uncommitted: RefCell::default(),
+            consumers: RefCell::default(),
+            getters: RefCell::default(),
+            prefetch: Cell::new(0),
+            global_prefetch: Rc::default(),
+            delivered: Cell::new(0),
+            unacked: RefCell::default(),
+            settled: RefCell::default(),
+            reply_address: RefCell::default(),
+            last_queue: RefCell::default(),
             _hold: link.hold(TASK_BYTES)?,
         }))
     }
@@ -226,27 +212,17 @@ impl Channel {
     /// Ends its consumers, and gives back what they hold.
     pub async fn close(&self, disconnect: Disconnect) {
         self.link.flush_settlements();
-        let subscriptions = self.consumers.take();
-        self.stop(subscriptions.values()).await;
+        let consumers = self.consumers.take();
+        self.stop_tasks(consumers.values()).await;
         // A queue that deletes itself goes first, so that a requeue dead-letters nothing from it.
         // The others come last, so that a consumer which takes over finds the messages in their
         // places.
-        let (brief, lasting): (Vec<_>, Vec<_>) = subscriptions
+        let (auto_delete, others): (Vec<_>, Vec<_>) = consumers
             .into_values()
-            .partition(Subscription::is_auto_delete);
-        join_all(
-            brief
-                .into_iter()
-                .map(|subscription| self.release(subscription)),
-        )
-        .await;
+            .partition(ChannelConsumer::is_auto_delete);
+        join_all(auto_delete.into_iter().map(|it| self.leave_queue(it))).await;
         self.roll_back();
         self.requeue_all(disconnect);
-        join_all(
-            lasting
-                .into_iter()
-                .map(|subscription| self.release(subscription)),
-        )
-        .await;
+        join_all(others.into_iter().map(|it| self.leave_queue(it))).await;
     }
 }

@@ -69,7 +69,7 @@ impl Handshake<'_> {
             response,
         } = parse(&frame)?
         else {
-            return Err(needs_index(&frame));
+            return Err(unexpected_frame(&frame));
         };
         let can = |name| match find(&properties, "capabilities") {
             Some(HeaderValue::Table(capabilities)) => {
@@ -99,7 +99,7 @@ impl Handshake<'_> {
             heartbeat_secs,
         } = parse(&frame)?
         else {
-            return Err(needs_index(&frame));
+            return Err(unexpected_frame(&frame));
         };
         let max_channel = agree("channel_max", channel_max.into(), 1, MAX_CHANNELS.into())? as u16;
         let max_frame_bytes = agree(
@@ -111,7 +111,7 @@ impl Handshake<'_> {
 
         let frame = self.next().await?;
         let Method::Open { virtual_host } = parse(&frame)? else {
-            return Err(needs_index(&frame));
+            return Err(unexpected_frame(&frame));
         };
         let namespace = limits::canonical_namespace(virtual_host);
         let entry = permit
@@ -169,7 +169,7 @@ impl Handshake<'_> {
                         ..
                     },
                 ) => return Ok(frame),
-                Some(frame) => return Err(needs_index(&frame)),
+                Some(frame) => return Err(unexpected_frame(&frame)),
                 None if self.input.read().await => {}
                 None => return Err(None),
             }
@@ -181,7 +181,7 @@ fn parse(frame: &Frame) -> Step<Method<'_>> {
     Method::parse(&frame.payload).map_err(|what| Some(Fault::from(what).answering(frame.method())))
 }
 
-fn needs_index(frame: &Frame) -> Option<Fault> {
+fn unexpected_frame(frame: &Frame) -> Option<Fault> {
     Some(
         Code::CommandInvalid
             .because("the connection is not open yet")

@@ -4,15 +4,17 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BufMut;
 
 use super::channel::Channel;
 use super::handshake::{FRAMER, Terms};
+use crate::broker::subscription::Owner;
 use crate::broker::{Broker, Topic};
-use crate::model::time::Time;
 use crate::runtime::Signal;
+use crate::runtime::net::Peer;
 use crate::server::amqp::fault::{Code, Fault, Outcome};
 use crate::server::amqp::generated_name;
 use crate::server::amqp::publish::confirms::Confirms;
@@ -37,6 +39,7 @@ pub struct Link {
     /// Restricted to the user, in the virtual host's namespace.
     pub broker: Broker,
     pub terms: Terms,
+    pub owner: Arc<Owner>,
     /// Marks the queues that are exclusive to it.
     pub id: String,
     pub exclusive: RefCell<BTreeMap<String, Topic>>,
@@ -58,24 +61,25 @@ pub struct Hold {
 }
 
 impl Link {
-    pub fn new(context: Rc<ShardContext>, terms: Terms) -> Rc<Self> {
-        let (exclusive, confirms, unflushed, has_heard, is_blocked, blocking) = Default::default();
+    pub fn new(context: Rc<ShardContext>, terms: Terms, peer: &Peer) -> Rc<Self> {
+        let broker = terms
+            .caller
+            .handle(&context.broker)
+            .within(&terms.namespace);
         Rc::new(Self {
-            broker: terms
-                .caller
-                .handle(&context.broker)
-                .within(&terms.namespace),
+            owner: Owner::new("amqp", broker.user(), peer.address()),
+            broker,
             id: generated_name(""),
             output: Output::new(&context, Vec::new()),
             held: RefCell::new((0, Charge::new(&context))),
             context,
             terms,
-            exclusive,
-            confirms,
-            unflushed,
-            has_heard,
-            is_blocked,
-            blocking,
+            exclusive: RefCell::default(),
+            confirms: Confirms::default(),
+            unflushed: RefCell::default(),
+            has_heard: Cell::new(false),
+            is_blocked: Cell::new(false),
+            blocking: Signal::default(),
         })
     }
 
@@ -85,10 +89,6 @@ impl Link {
         } else {
             &self.terms.namespace
         }
-    }
-
-    pub fn now(&self) -> Time {
-        self.broker.shared().now()
     }
 
     pub fn framer(&self, channel: u16) -> Framer {

@@ -21,11 +21,11 @@ use self::input::Input;
 use self::link::{Link, put_close};
 use super::fault::{Code, Fault, Outcome};
 use super::publish::Publish;
-use super::publish::incoming::needs_index;
+use super::publish::incoming::unexpected_frame;
 use super::topology::lifetimes;
 use super::wire::frame::{Frame, Kind};
 use super::wire::method::{Method, id};
-use crate::broker::Disconnect;
+use crate::broker::subscription::Disconnect;
 use crate::server::output::UNREAD_BYTES;
 
 /// How many frames are handled between turns for the rest of the shard.
@@ -140,7 +140,7 @@ impl Connection {
                 .map(|publish| Work::Publish(channel.clone(), publish)));
         }
         if channel.incoming.borrow().is_under_way() {
-            return Err(needs_index());
+            return Err(unexpected_frame());
         }
         if !matches!(
             frame.method(),
@@ -303,12 +303,7 @@ impl Connection {
                 .map(|channel| channel.close(disconnect)),
         )
         .await;
-        join_all(
-            queues
-                .values()
-                .map(|queue| lifetimes::retire(&self.link.context, queue)),
-        )
-        .await;
+        join_all(queues.values().map(lifetimes::delete_unused)).await;
     }
 }
 

@@ -1,203 +1,108 @@
-//! Getting messages from a queue to a client.
+//! Writes deliveries to a client, and gives each its delivery tag.
 //!
 //! A delivery is a lease that never runs out. It ends with its settlement, its channel, or the
 //! broker.
 
+use std::convert::Infallible;
 use std::rc::Rc;
-use std::time::Duration;
 
 use bytes::BufMut;
 
-use super::unacked::{DeliverySource, Held};
-use crate::broker::{Delivery, Topic};
+use super::unacked::TaggedDelivery;
+use crate::broker::Delivery;
+use crate::broker::subscription::{LeaseKind, Subscription};
 use crate::model::error::Result;
-use crate::model::limits::MAX_BATCH_MESSAGES;
-use crate::model::receipt::{LeaseOptions, Receipt, Verdict};
 use crate::server::amqp::connection::channel::Channel;
 use crate::server::amqp::content::Outgoing;
 use crate::server::amqp::topology::arguments::Traits;
-use crate::server::amqp::topology::registry::Place;
 use crate::server::amqp::wire::fields::Put;
 use crate::server::amqp::wire::method::id;
-use crate::server::output::PUSH_BYTES;
 
-/// A burst has ended once a consumer has waited this long for more.
-const LULL: Duration = Duration::from_millis(5);
-/// Among rivals, a consumer asks for one message, and for this share of what it has had of the
-/// burst. So they split a burst of any size evenly, and a long one still moves in batches.
-const BURST_SHARE: usize = 16;
+/// About what a delivery's frames take beyond its message.
+const FRAMING_BYTES: usize = 96;
 
-pub enum Route {
-    Consumer(Rc<[u8]>),
-    Get { left: u32 },
+/// The method that carries a delivery.
+pub enum DeliveryMethod {
+    Deliver { consumer_tag: Rc<[u8]> },
+    GetOk { messages_left: u32 },
 }
 
-pub struct ConsumerTask {
+pub struct DeliveryWriter {
     pub channel: Rc<Channel>,
-    pub source: Rc<DeliverySource>,
-    pub topic: Option<Topic>,
-    pub needs_ack: bool,
-    route: Route,
+    pub method: DeliveryMethod,
 }
 
-impl ConsumerTask {
-    pub fn new(
-        channel: Rc<Channel>,
-        route: Route,
-        source: DeliverySource,
-        topic: Option<Topic>,
-        needs_ack: bool,
-    ) -> Self {
-        Self {
-            channel,
-            source: Rc::new(source),
-            topic,
-            needs_ack,
-            route,
-        }
-    }
-
-    pub fn credit(&self) -> usize {
-        if self.needs_ack {
-            self.channel.credit_of(&self.source)
-        } else {
-            MAX_BATCH_MESSAGES
-        }
-    }
-
-    /// Waits until the client can take more. Returns how many.
-    pub async fn await_credit(&self) -> usize {
+impl DeliveryWriter {
+    /// Sends a queue's messages as they come. It ends only on an error.
+    pub async fn push(&self, subscription: &Rc<Subscription>) -> Result<Infallible> {
+        let link = &self.channel.link;
         loop {
-            self.channel.link.output.room_for_bulk().await;
-            match self.credit() {
-                0 => self.source.credited.raised().await,
-                credit => return credit,
-            }
+            let deliveries = link.context.next_push(subscription, &link.output).await?;
+            self.send(subscription, deliveries);
         }
     }
 
-    pub async fn push(&self, place: &Place) -> Result<()> {
-        let (link, mut burst) = (&self.channel.link, 0);
-        let consumer = self
-            .source
-            .consumer
-            .as_ref()
-            .expect("a queue's feed has a consumer");
-        loop {
-            let share = if place.is_alone() {
-                usize::MAX
-            } else {
-                1 + burst / BURST_SHARE
-            };
-            let options = LeaseOptions::new(self.await_credit().await.min(share));
-            let asked_at = link.now();
-            let leased = consumer
-                .lease_async(LeaseOptions {
-                    is_endless: true,
-                    enough_bytes: PUSH_BYTES,
-                    ..options
-                })
-                .await?;
-            if let Some(leased) = link.context.keep_deliverable(leased, self.credit()).await {
-                burst = leased.len()
-                    + if link.now() - asked_at < LULL {
-                        burst
-                    } else {
-                        0
-                    };
-                self.deliver(leased);
-            }
-        }
-    }
-
-    pub fn deliver(&self, leased: Vec<Delivery>) {
-        let (link, topic) = (
-            &self.channel.link,
-            self.topic.as_ref().expect("leases come from a queue"),
-        );
-        let (is_durable, is_counted) = (
-            topic.shared_config().is_durable(),
-            Traits::of(topic).is_quorum(),
-        );
-        let (started_at, mut acked) = (link.broker.shared().clock.started_at(), Vec::new());
+    pub fn send(&self, subscription: &Rc<Subscription>, deliveries: Vec<Delivery>) {
+        let link = &self.channel.link;
+        let queue = subscription.topic();
+        let is_durable = queue.shared_config().is_durable();
+        let is_quorum = Traits::of(queue).is_quorum();
+        let needs_ack = subscription.lease_kind() != LeaseKind::AutoAck;
+        let started_at = link.broker.shared().clock.started_at();
+        let mut unacked = self.channel.unacked.borrow_mut();
         link.output.push(|out| {
-            out.reserve(
-                leased
-                    .iter()
-                    .map(|delivery| delivery.bytes.len() + 96)
-                    .sum(),
-            );
-            for delivery in leased {
+            let sizes = deliveries.iter().map(|it| it.bytes.len() + FRAMING_BYTES);
+            out.reserve(sizes.sum());
+            subscription.push(deliveries, |delivery| {
                 let returns = u64::from(delivery.attempt() - 1);
-                let count = (is_counted && returns > 0).then_some(("x-delivery-count", returns));
-                // A crash may have forgotten a lease, so what was there before it may have been
-                // seen.
+                let message = Outgoing {
+                    is_durable,
+                    count: (is_quorum && returns > 0).then_some(("x-delivery-count", returns)),
+                    ..Outgoing::of(delivery.packed())
+                };
+                // A crash may have forgotten a lease, so any older message may have been seen.
                 let is_redelivered = delivery.is_redelivery() || delivery.stored_at < started_at;
-                let receipt = (!delivery.is_settled()).then(|| delivery.receipt());
-                self.put(
-                    out,
-                    &Outgoing {
-                        is_durable,
-                        count,
-                        ..Outgoing::of(delivery.packed())
-                    },
-                    is_redelivered,
-                    receipt,
-                );
-                acked.extend(receipt.filter(|_| !self.needs_ack));
-                delivery.into_receipt();
-            }
+                let tag = self.put(out, &message, queue.name(), is_redelivered);
+                if needs_ack {
+                    unacked.add(TaggedDelivery {
+                        tag,
+                        subscription: subscription.clone(),
+                        receipt: (!delivery.is_settled()).then(|| delivery.receipt()),
+                    });
+                }
+            });
         });
-        if let Some(consumer) = &self.source.consumer {
-            consumer.settle_all(&acked, &Verdict::Ack).ok();
-        }
     }
 
-    /// Writes one delivery, and keeps it until it is settled.
+    /// Writes one delivery, and returns its tag. `queue` stands in for a missing routing key.
     #[inline]
     pub fn put(
         &self,
         out: &mut Vec<u8>,
         message: &Outgoing<'_>,
+        queue: &str,
         is_redelivered: bool,
-        receipt: Option<Receipt>,
-    ) {
-        let (channel, tag) = (&self.channel, self.channel.delivered.get() + 1);
-        channel.delivered.set(tag);
+    ) -> u64 {
+        let framer = self.channel.framer();
+        let tag = self.channel.delivered.get() + 1;
+        self.channel.delivered.set(tag);
         let put_origin = |out: &mut Vec<u8>| {
             out.put_u64(tag);
             out.push(is_redelivered.into());
             out.put_short(message.attributes.exchange.unwrap_or_default());
-            out.put_short(
-                message
-                    .attributes
-                    .routing_key
-                    .or(self.topic.as_ref().map(Topic::name))
-                    .unwrap_or_default(),
-            );
+            out.put_short(message.attributes.routing_key.unwrap_or(queue));
         };
-        match &self.route {
-            Route::Consumer(consumer) => channel.framer().method(out, id::DELIVER, |out| {
-                out.put_short(consumer);
+        match &self.method {
+            DeliveryMethod::Deliver { consumer_tag } => framer.method(out, id::DELIVER, |out| {
+                out.put_short(consumer_tag);
                 put_origin(out);
             }),
-            Route::Get { left } => channel.framer().method(out, id::GET_OK, |out| {
+            DeliveryMethod::GetOk { messages_left } => framer.method(out, id::GET_OK, |out| {
                 put_origin(out);
-                out.put_u32(*left);
+                out.put_u32(*messages_left);
             }),
         }
-        message.put_content(channel.framer(), out);
-        if self.needs_ack {
-            channel.unacked.borrow_mut().add(Held {
-                tag,
-                source: self.source.clone(),
-                receipt,
-            });
-            self.source.unacked.update(|unacked| unacked + 1);
-            channel
-                .prefetch
-                .unacked
-                .update(|unacked| unacked + usize::from(self.source.is_consumer));
-        }
+        message.put_content(framer, out);
+        tag
     }
 }

@@ -2,15 +2,13 @@
 
 use std::collections::HashMap;
 use std::rc::Rc;
-use std::time::Duration;
 
-use super::unacked::{DeliverySource, Held};
-use crate::broker::Disconnect;
+use super::unacked::TaggedDelivery;
+use crate::broker::subscription::{Disconnect, Subscription};
 use crate::model::error::Result;
 use crate::model::receipt::{Nack, Receipt, Verdict};
 use crate::server::amqp::connection::channel::{Channel, Mode};
 use crate::server::amqp::fault::Outcome;
-use crate::server::amqp::topology::arguments::Traits;
 use crate::server::amqp::wire::method::{Fate, Settle};
 
 impl Channel {
@@ -30,82 +28,69 @@ impl Channel {
         let mut settled = self.settled.borrow_mut();
         self.unacked
             .borrow_mut()
-            .take(settle, |held| settled.push((held, settle.fate)))
+            .take(settle, |delivery| settled.push((delivery, settle.fate)))
     }
 
     /// The futures end once the settlements are durable. They take effect whether or not those are
     /// awaited.
     pub fn apply_settlements(&self) -> Vec<impl Future<Output = Result<Vec<u32>>> + use<>> {
-        let verdict = |fate| match fate {
-            Fate::Ack => Verdict::Ack,
-            Fate::Requeue => Verdict::Nack(Nack::retry().reason("its consumer requeued it").into()),
-            Fate::Reject => {
-                Verdict::Nack(Nack::permanent().reason("its consumer rejected it").into())
+        let settled = self.settled.take();
+        let alike = settled.chunk_by(|(one, fate), (next, next_fate)| {
+            fate == next_fate && Rc::ptr_eq(&one.subscription, &next.subscription)
+        });
+        let mut settling = Vec::new();
+        for deliveries in alike {
+            let (TaggedDelivery { subscription, .. }, fate) = &deliveries[0];
+            let receipts = take_receipts(subscription, deliveries.iter().map(|(it, _)| it));
+            if !receipts.is_empty() {
+                // It fails only if the queue or the broker has gone, and the leases with it.
+                settling.extend(subscription.settle(&receipts, &verdict(*fate)));
+                self.getters.borrow_mut().note_settled(subscription);
             }
-        };
-        self.pass_on(self.settled.take(), verdict)
+        }
+        settling
     }
 
     /// Gives back every delivery that has not been settled.
     pub fn requeue_all(&self, disconnect: Disconnect) {
-        // By consumer, and by queue for what was got without one.
-        let mut positions = HashMap::new();
-        let mut by_source: Vec<(Rc<DeliverySource>, Vec<Receipt>)> = Vec::new();
-        let unacked = self.unacked.borrow_mut().take_all();
-        for Held {
-            source, receipt, ..
-        } in unacked
-        {
-            self.credit(&source, 1);
-            let Some(receipt) = receipt else { continue };
-            let key = (
-                receipt.group,
-                source.is_consumer.then_some(Rc::as_ptr(&source)),
-            );
-            let position = *positions.entry(key).or_insert(by_source.len());
-            if position == by_source.len() {
-                by_source.push((source, Vec::new()));
+        // By subscription, in the order of their oldest deliveries.
+        let mut places = HashMap::new();
+        let mut lists: Vec<Vec<TaggedDelivery>> = Vec::new();
+        for delivery in self.unacked.borrow_mut().take_all() {
+            let key = Rc::as_ptr(&delivery.subscription);
+            let place = *places.entry(key).or_insert(lists.len());
+            match lists.get_mut(place) {
+                Some(list) => list.push(delivery),
+                None => lists.push(vec![delivery]),
             }
-            by_source[position].1.push(receipt);
         }
-        for (source, receipts) in by_source {
-            let Some(consumer) = &source.consumer else {
-                continue;
-            };
-            if Traits::of(consumer.group().topic()).is_quorum() {
-                // RabbitMQ defines such a queue's `x-delivery-count` and `x-delivery-limit` to
-                // count every return.
-                let nack = Nack::retry()
-                    .delay(Duration::ZERO)
-                    .reason("its consumer's channel gave it up");
-                consumer
-                    .settle_all(&receipts, &Verdict::Nack(nack.into()))
-                    .ok();
-            } else {
-                consumer.return_unsettled(&receipts, disconnect);
+        for deliveries in lists {
+            let subscription = &deliveries[0].subscription;
+            let receipts = take_receipts(subscription, deliveries.iter());
+            if !receipts.is_empty() {
+                subscription.requeue(&receipts, disconnect);
+                self.getters.borrow_mut().note_settled(subscription);
             }
         }
     }
+}
 
-    fn pass_on<V: Fn(Fate) -> Verdict>(
-        &self,
-        settled: Vec<(Held, Fate)>,
-        verdict: V,
-    ) -> Vec<impl Future<Output = Result<Vec<u32>>> + use<V>> {
-        let runs = settled.chunk_by(|(one, fate), (next, its)| {
-            fate == its && Rc::ptr_eq(&one.source, &next.source)
-        });
-        let pass_on = |run: &[(Held, Fate)]| {
-            let (Held { source, .. }, fate) = &run[0];
-            self.credit(source, run.len());
-            let receipts = Vec::from_iter(run.iter().filter_map(|(held, _)| held.receipt));
-            // It fails only if the queue or the broker has gone, and the leases with it.
-            source
-                .consumer
-                .as_ref()?
-                .settle_all(&receipts, &verdict(*fate))
-                .ok()
-        };
-        runs.filter_map(pass_on).collect()
+/// The receipts of `deliveries`. For those that have none, it restores the credit.
+fn take_receipts<'a>(
+    subscription: &Subscription,
+    deliveries: impl ExactSizeIterator<Item = &'a TaggedDelivery>,
+) -> Vec<Receipt> {
+    let count = deliveries.len();
+    let mut receipts = Vec::with_capacity(count);
+    receipts.extend(deliveries.filter_map(|delivery| delivery.receipt));
+    subscription.restore_credit(count - receipts.len());
+    receipts
+}
+
+fn verdict(fate: Fate) -> Verdict {
+    match fate {
+        Fate::Ack => Verdict::Ack,
+        Fate::Requeue => Verdict::Nack(Nack::retry().reason("its consumer requeued it").into()),
+        Fate::Reject => Verdict::Nack(Nack::permanent().reason("its consumer rejected it").into()),
     }
 }

@@ -1,9 +1,14 @@
 //! Consuming a stream: each consumer reads the topic for itself, from where `x-stream-offset` says.
 
+use std::convert::Infallible;
+use std::rc::Rc;
+
 use futures_util::future::select_all;
 
-use super::delivering::ConsumerTask;
+use super::delivering::DeliveryWriter;
+use super::unacked::TaggedDelivery;
 use crate::broker::Topic;
+use crate::broker::subscription::Subscription;
 use crate::model::config::Position;
 use crate::model::error::Result;
 use crate::model::header::HeaderValue;
@@ -20,7 +25,7 @@ const OFFSET: &str = "x-stream-offset";
 
 /// The offset to start at in each partition.
 pub async fn start(topic: &Topic, consume: &Consume<'_>, channel: &Channel) -> Outcome<Vec<u64>> {
-    if !consume.needs_ack || channel.prefetch.each.get() == 0 {
+    if !consume.needs_ack || channel.prefetch.get() == 0 {
         return refused("a consumer of a stream must ack, and must have a prefetch count");
     }
     let argument = consume
@@ -65,48 +70,48 @@ pub async fn start(topic: &Topic, consume: &Consume<'_>, channel: &Channel) -> O
     Ok(starts)
 }
 
-/// Ends only on an error.
-pub async fn follow(consumer_task: &ConsumerTask, mut offsets: Vec<u64>) -> Result<()> {
-    let (link, topic) = (
-        &consumer_task.channel.link,
-        consumer_task.topic.as_ref().expect("a stream is a topic"),
-    );
+/// Sends each partition's messages from its offset on. It ends only on an error.
+pub async fn follow(
+    writer: &DeliveryWriter,
+    subscription: &Rc<Subscription>,
+    offsets: &mut Vec<u64>,
+) -> Result<Infallible> {
+    let link = &writer.channel.link;
+    let topic = subscription.topic();
     let is_durable = topic.shared_config().is_durable();
     loop {
         let mut is_idle = true;
-        for (partition, offset) in (0..).zip(&mut offsets) {
-            let page = topic
-                .read_async(
-                    partition,
-                    Position::Offset(*offset),
-                    consumer_task.await_credit().await,
-                )
-                .await?;
-            is_idle &= page.messages.is_empty();
-            if !link.context.transfers.can_reply_with(&page.messages) {
+        for (partition, offset) in (0..).zip(offsets.iter_mut()) {
+            let writable = || link.output.room_for_bulk();
+            let credit = subscription.await_credit(writable).await;
+            let from = Position::Offset(*offset);
+            let mut messages = topic.read_async(partition, from, credit).await?.messages;
+            is_idle &= messages.is_empty();
+            if !link.context.transfers.can_reply_with(&messages) {
                 await_readers(&link.context).await.ok();
                 continue;
             }
+            messages.truncate(subscription.credit());
+            subscription.spend_credit(messages.len());
             link.output.push(|out| {
-                for message in page.messages.iter().take(consumer_task.credit()) {
-                    let count = Some((OFFSET, message.offset()));
-                    consumer_task.put(
-                        out,
-                        &Outgoing {
-                            is_durable,
-                            count,
-                            ..Outgoing::of(message.packed())
-                        },
-                        false,
-                        None,
-                    );
+                for message in &messages {
+                    let outgoing = Outgoing {
+                        is_durable,
+                        count: Some((OFFSET, message.offset())),
+                        ..Outgoing::of(message.packed())
+                    };
+                    writer.channel.unacked.borrow_mut().add(TaggedDelivery {
+                        tag: writer.put(out, &outgoing, topic.name(), false),
+                        subscription: subscription.clone(),
+                        receipt: None,
+                    });
                     *offset = message.offset() + 1;
                 }
             });
         }
         if is_idle {
             let tails = (0..)
-                .zip(&offsets)
+                .zip(offsets.iter())
                 .map(|(partition, at)| topic.tail_async(partition, Position::Offset(*at), 1));
             select_all(tails.map(Box::pin)).await.0?;
         }

@@ -1,95 +1,97 @@
-//! A channel's deliveries that its client has yet to settle, by tag.
+//! Finds a channel's unacked deliveries by their delivery tags.
 
-use std::cell::Cell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use crate::broker::Consumer;
+use crate::broker::subscription::Subscription;
 use crate::model::receipt::Receipt;
-use crate::runtime::Signal;
 use crate::server::amqp::fault::{Outcome, refused};
 use crate::server::amqp::wire::method::Settle;
 
-/// Where deliveries came from: a consumer, or one get.
-#[derive(Default)]
-pub struct DeliverySource {
-    /// A stream has none, since an ack only makes room for more.
-    pub consumer: Option<Consumer>,
-    /// A get is not held to any prefetch.
-    pub is_consumer: bool,
-    /// 0 is no limit.
-    pub prefetch: Cell<u16>,
-    pub unacked: Cell<usize>,
-    pub credited: Signal,
-}
-
-pub struct Held {
+pub struct TaggedDelivery {
     pub tag: u64,
-    pub source: Rc<DeliverySource>,
+    pub subscription: Rc<Subscription>,
+    /// `None` for a message of a stream, or of a group that delivers at most once.
     pub receipt: Option<Receipt>,
 }
 
-/// In order of tag. One that is settled out of turn leaves a gap, until gaps are half of all.
+/// In order of tag. A delivery that is settled out of order leaves a gap, until gaps are half of
+/// all slots.
 #[derive(Default)]
 pub struct Unacked {
-    slots: VecDeque<Result<Held, u64>>,
+    slots: VecDeque<Slot>,
     gaps: usize,
 }
 
-fn tag_of(slot: &Result<Held, u64>) -> u64 {
-    slot.as_ref().map_or_else(|tag| *tag, |held| held.tag)
+enum Slot {
+    Unacked(TaggedDelivery),
+    Gap { tag: u64 },
 }
 
 impl Unacked {
     #[inline]
-    pub fn add(&mut self, held: Held) {
-        self.slots.push_back(Ok(held));
+    pub fn add(&mut self, delivery: TaggedDelivery) {
+        self.slots.push_back(Slot::Unacked(delivery));
     }
 
+    /// Passes each delivery that `settle` covers to `taken`.
     #[inline]
-    pub fn take(
-        &mut self,
-        Settle {
-            tag, is_cumulative, ..
-        }: Settle,
-        mut taken: impl FnMut(Held),
-    ) -> Outcome<()> {
+    pub fn take(&mut self, settle: Settle, mut taken: impl FnMut(TaggedDelivery)) -> Outcome<()> {
+        let tag = settle.tag;
         let last = match self.slots.front() {
-            Some(Ok(oldest)) if oldest.tag == tag => 0,
-            _ if tag == 0 && is_cumulative => {
+            Some(Slot::Unacked(oldest)) if oldest.tag == tag => 0,
+            _ if tag == 0 && settle.is_cumulative => {
                 self.take_all().for_each(taken);
                 return Ok(());
             }
-            _ => match self.slots.binary_search_by_key(&tag, tag_of) {
-                Ok(at) if self.slots[at].is_ok() => at,
+            _ => match self.slots.binary_search_by_key(&tag, Slot::tag) {
+                Ok(at) if !self.slots[at].is_gap() => at,
                 _ => return refused(format!("unknown delivery tag {tag}")),
             },
         };
-        for at in if is_cumulative { 0..=last } else { last..=last } {
-            let gap = Err(tag_of(&self.slots[at]));
-            if let Ok(held) = std::mem::replace(&mut self.slots[at], gap) {
+        let first = if settle.is_cumulative { 0 } else { last };
+        for slot in self.slots.range_mut(first..=last) {
+            let gap = Slot::Gap { tag: slot.tag() };
+            if let Slot::Unacked(delivery) = std::mem::replace(slot, gap) {
                 self.gaps += 1;
-                taken(held);
+                taken(delivery);
             }
         }
-        while self.slots.pop_front_if(|slot| slot.is_err()).is_some() {
+        while self.slots.pop_front_if(|slot| slot.is_gap()).is_some() {
             self.gaps -= 1;
         }
         if self.gaps > self.slots.len() / 2 {
-            self.slots.retain(Result::is_ok);
+            self.slots.retain(|slot| !slot.is_gap());
             self.gaps = 0;
         }
         Ok(())
     }
 
-    pub fn take_all(&mut self) -> impl Iterator<Item = Held> + use<> {
-        std::mem::take(self).slots.into_iter().flatten()
+    pub fn take_all(&mut self) -> impl Iterator<Item = TaggedDelivery> + use<> {
+        let slots = std::mem::take(self).slots.into_iter();
+        slots.filter_map(|slot| match slot {
+            Slot::Unacked(delivery) => Some(delivery),
+            Slot::Gap { .. } => None,
+        })
     }
 
     /// Takes back those whose settlement has been rolled back.
-    pub fn restore(&mut self, deliveries: impl Iterator<Item = Held>) {
+    pub fn restore(&mut self, deliveries: impl Iterator<Item = TaggedDelivery>) {
         let mut all = Vec::from_iter(self.take_all().chain(deliveries));
-        all.sort_unstable_by_key(|held| held.tag);
-        self.slots = all.into_iter().map(Ok).collect();
+        all.sort_unstable_by_key(|delivery| delivery.tag);
+        self.slots = all.into_iter().map(Slot::Unacked).collect();
+    }
+}
+
+impl Slot {
+    fn tag(&self) -> u64 {
+        match self {
+            Self::Unacked(delivery) => delivery.tag,
+            Self::Gap { tag } => *tag,
+        }
+    }
+
+    fn is_gap(&self) -> bool {
+        matches!(self, Self::Gap { .. })
     }
 }

@@ -77,7 +77,7 @@ impl Incoming {
                 Some(payload)
             }
             (Stage::Body { bytes }, Kind::Body) => self.add_part(link, &payload, bytes)?,
-            _ => return Err(needs_index()),
+            _ => return Err(unexpected_frame()),
         };
         if body.is_some() {
             self.stage = Stage::Method;
@@ -122,7 +122,7 @@ impl Incoming {
     }
 }
 
-pub fn needs_index() -> crate::server::amqp::Fault {
+pub fn unexpected_frame() -> crate::server::amqp::Fault {
     Code::UnexpectedFrame
         .because("a publish is one method, one content header and its body, with nothing between")
 }

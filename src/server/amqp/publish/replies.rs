@@ -5,12 +5,12 @@ use std::rc::Rc;
 
 use arc_swap::ArcSwap;
 
-use crate::model::error::Result;
+use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::message::Message;
 use crate::model::packed::Packed;
 use crate::server::amqp::connection::channel::Channel;
 use crate::server::amqp::connection::link::Link;
-use crate::server::amqp::consume::delivering::ConsumerTask;
+use crate::server::amqp::consume::delivering::DeliveryWriter;
 use crate::server::amqp::content;
 use crate::server::amqp::content::Outgoing;
 use crate::server::amqp::fault::{Code, Outcome, refused};
@@ -69,7 +69,13 @@ impl Link {
     /// Whoever knows an address may send to it, as only those who were sent it do.
     pub fn find_reply_address(&self, address: &str) -> Option<Sender> {
         let key = (self.terms.namespace.clone(), address.to_owned());
-        self.context.amqp.replies.0.load().get(&key).cloned()
+        self.context
+            .amqp
+            .reply_addresses
+            .0
+            .load()
+            .get(&key)
+            .cloned()
     }
 
     /// A declare makes nothing here. It tells a server whether its client still waits.
@@ -85,13 +91,11 @@ impl Link {
     }
 }
 
-pub fn listen(consumer_task: ConsumerTask) -> Outcome<impl Future<Output = Result<()>>> {
-    let Channel {
-        link,
-        reply_address,
-        ..
-    } = &*consumer_task.channel;
-    if consumer_task.needs_ack || reply_address.borrow().is_some() {
+/// Gives the channel a reply address. The future writes its replies, until it is dropped.
+pub fn listen(writer: DeliveryWriter, needs_ack: bool) -> Outcome<impl Future<Output = Error>> {
+    let link = &writer.channel.link;
+    let reply_address = &writer.channel.reply_address;
+    if needs_ack || reply_address.borrow().is_some() {
         return refused(format!(
             "a channel may have one consumer of {QUEUE}, which must not ack"
         ));
@@ -104,31 +108,27 @@ pub fn listen(consumer_task: ConsumerTask) -> Outcome<impl Future<Output = Resul
     let replies = Receiver(replies);
     let address = generated_name(&format!("{QUEUE}."));
     let key = (link.terms.namespace.clone(), address.clone());
-    let addresses = &link.context.amqp.replies.0;
+    let addresses = &link.context.amqp.reply_addresses.0;
     addresses.rcu(|known| known.insert(key.clone(), sender.clone()));
     reply_address.replace(Some(address));
     Ok(async move {
-        let link = &consumer_task.channel.link;
+        let output = &writer.channel.link.output;
         let replies = &replies;
         while let Ok(Reply { packed, _charge }) = replies.0.recv_async().await {
-            link.output.room_for_bulk().await;
-            link.output.push(|out| {
-                consumer_task.put(out, &Outgoing::of(Packed::trusted(&packed)), false, None)
+            output.room_for_bulk().await;
+            output.push(|out| {
+                writer.put(out, &Outgoing::of(Packed::trusted(&packed)), "", false);
             });
         }
-        Ok(())
+        Error::new(ErrorKind::Closed, "the reply address has been removed")
     })
 }
 
-pub fn stop_listening(
-    Channel {
-        link,
-        reply_address,
-        ..
-    }: &Channel,
-) {
-    if let Some(address) = reply_address.take() {
+pub fn stop_listening(channel: &Channel) {
+    if let Some(address) = channel.reply_address.take() {
+        let link = &channel.link;
         let key = (link.terms.namespace.clone(), address);
-        link.context.amqp.replies.0.rcu(|known| known.remove(&key));
+        let addresses = &link.context.amqp.reply_addresses.0;
+        addresses.rcu(|known| known.remove(&key));
     }
 }

@@ -42,9 +42,12 @@ impl Channel {
     /// The deliveries whose settlements it undoes stay with the client.
     pub fn roll_back(&self) {
         self.uncommitted.take();
-        self.unacked
-            .borrow_mut()
-            .restore(self.settled.take().into_iter().map(|(held, _)| held));
+        self.unacked.borrow_mut().restore(
+            self.settled
+                .take()
+                .into_iter()
+                .map(|(delivery, _)| delivery),
+        );
     }
 
     pub fn check_transactional(&self) -> Outcome<()> {

@@ -135,7 +135,7 @@ impl Argument<'_> {
     }
 
     /// RabbitMQ gives no meaning to a name that does not start with `x-`.
-    pub fn pass_over(&self) -> Outcome<()> {
+    pub fn ignore(&self) -> Outcome<()> {
         let (name, _) = self.0;
         if name.starts_with("x-") {
             refused(format!("the argument '{name}' is not supported"))
@@ -328,6 +328,6 @@ fn set(mut config: QueueConfig, argument: Argument<'_>) -> Outcome<QueueConfig> 
         "x-overflow" => return argument.wrong("drop-head, reject-publish or reject-publish-dlx"),
         "x-single-active-consumer" if matches!(argument.0.1, HeaderValue::Bool(_)) => config,
         "x-single-active-consumer" => return argument.wrong("true or false"),
-        _ => argument.pass_over().map(|()| config)?,
+        _ => argument.ignore().map(|()| config)?,
     })
 }

@@ -204,7 +204,7 @@ fn config_for(kind: &str, arguments: &Table) -> Outcome<ExchangeConfig> {
         match &*header.0 {
             "alternate-exchange" => config.alternate = Some(Argument(header).text()?.to_owned()),
             "x-delayed-type" => {}
-            _ => Argument(header).pass_over()?,
+            _ => Argument(header).ignore()?,
         }
     }
     Ok(config)

@@ -1,54 +1,52 @@
 //! The queues and exchanges that end by themselves: with their last consumer, their connection,
 //! disuse or the broker.
 
+use std::pin::pin;
 use std::rc::Rc;
-use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{Either, join_all, select};
 
 use super::arguments::{EXPIRES, Labels, TRANSIENT, Traits};
+use crate::broker::subscription::TopicUsage;
 use crate::broker::{Broker, Topic};
-use crate::model::error::{ErrorKind, Result};
+use crate::model::error::{Error, ErrorKind, Result};
 use crate::server::context::ShardContext;
 
-/// A queue that may lie unused for longer is looked at this often, in case another front end has
-/// deleted it.
-const LONGEST_SLEEP: Duration = Duration::from_secs(60);
-
 /// Deletes a queue on the broker's authority, since whoever declared it asked for that.
-pub async fn retire(context: &ShardContext, queue: &Topic) {
+pub async fn delete_unused(queue: &Topic) {
     if let Err(error) = queue.unrestricted().delete_async().await
         && !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Closed)
     {
         tracing::warn!(%error, queue = queue.name(), "a queue that has ended cannot be deleted");
+        TopicUsage::of(queue).cancel_deletion();
     }
-    context.amqp.forget(queue);
 }
 
+/// Starts the task that deletes a queue with `x-expires`, in place of any that it has.
 pub fn expire_when_unused(context: &Rc<ShardContext>, queue: &Topic) {
     let Some(idle_ms) = Traits::of(queue).expires_after_ms() else {
         return;
     };
-    let Some(place) = context.amqp.watch(queue, context.broker.shared().now()) else {
-        return;
-    };
-    let (host, context, queue) = (context.host.clone(), context.clone(), queue.clone());
+    let usage = TopicUsage::of(queue);
+    let replaced_or_deleted = usage.watch();
+    let host = context.host.clone();
+    let context = context.clone();
+    let queue = queue.clone();
     host.spawn(Box::pin(async move {
-        let watch = async {
-            while let now = context.broker.shared().now()
-                && let Some(expiry) = context
-                    .amqp
-                    .expiry(&queue, idle_ms, now)
-                    .filter(|expiry| *expiry > now)
-                && queue.exists()
-            {
-                context
-                    .timeout((expiry - now).min(LONGEST_SLEEP), place.queue_deleted())
-                    .await;
+        let expired = pin!(async {
+            while let Some(expiry) = usage.check_unused(idle_ms).await? {
+                let now = context.broker.shared().now();
+                context.host.sleep(expiry - now).await;
             }
-        };
-        if context.until_stopped(watch).await.is_some() {
-            retire(&context, &queue).await;
+            Ok::<(), Error>(())
+        });
+        match context
+            .until_stopped(select(expired, replaced_or_deleted))
+            .await
+        {
+            Some(Either::Left((Ok(()), _))) => delete_unused(&queue).await,
+            // The last check may have been answered, and not read.
+            _ => usage.cancel_deletion(),
         }
     }));
 }

@@ -4,4 +4,3 @@ pub(super) mod arguments;
 pub(super) mod exchanges;
 pub(super) mod lifetimes;
 pub(super) mod queues;
-pub(super) mod registry;

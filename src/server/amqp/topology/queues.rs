@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::arguments::{Traits, queue_config};
 use super::lifetimes;
+use crate::broker::subscription::TopicUsage;
 use crate::broker::{Queue, Topic};
 use crate::model::config::{QueueConfig, Retention};
 use crate::server::amqp::connection::link::Link;
@@ -103,7 +104,7 @@ impl Link {
                 }
                 opened => opened?,
             };
-            if let Some(consumers) = self.context.amqp.touch(&topic, self.now()) {
+            if let Some(consumers) = TopicUsage::of(&topic).note_use().await {
                 let traits = Traits::of(&topic);
                 if !declared.is_passive && traits.owner() != is_exclusive.then_some(&self.id) {
                     return Err(locked(&name));
@@ -122,6 +123,9 @@ impl Link {
                         consumers: consumers as u32,
                     });
                 }
+            }
+            if self.broker.shared().is_stopping() {
+                return Err(self.broker.shared().stop_reason().into());
             }
             self.context.host.sleep(DELETION_RETRY).await;
         }
@@ -158,17 +162,10 @@ impl Link {
         if if_empty && messages > 0 {
             return refused(format!("queue '{name}' is not empty"));
         }
-        if if_unused
-            && self
-                .context
-                .amqp
-                .touch(&topic, self.now())
-                .is_some_and(|consumers| consumers > 0)
-        {
+        if if_unused && TopicUsage::of(&topic).note_use().await > Some(0) {
             return refused(format!("queue '{name}' is in use"));
         }
         unless_missing(topic.delete_async().await)?;
-        self.context.amqp.forget(&topic);
         self.exclusive.borrow_mut().remove(name);
         Ok(messages)
     }

@@ -1,0 +1,398 @@
+//! A subscription: a client's standing request for a topic's messages, whatever its protocol.
+//!
+//! It has the client's [credit](credit), the [set of leases](unsettled) that the client holds, and
+//! an [entry](membership) among the topic's subscribers, which settles priorities and exclusivity.
+//! A front end adds only the bytes on the wire. It pushes messages in this loop, inside
+//! [`Subscription::while_active`]:
+//!
+//! 1. [`Subscription::await_credit`] waits until the client can take more.
+//! 2. [`Subscription::lease`] waits for messages.
+//! 3. [`Subscription::push`] has each written to the client, and keeps its lease.
+//!
+//! A subscription belongs to the shard of its connection. Dropping it returns its leases.
+
+mod credit;
+mod membership;
+mod unsettled;
+mod usage;
+
+use std::cell::{Cell, RefCell};
+use std::convert::Infallible;
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{Either, select};
+
+use self::credit::Credit;
+pub use self::credit::{Limit, SharedLimit};
+use self::membership::Membership;
+use self::unsettled::Unsettled;
+pub use self::usage::TopicUsage;
+use super::{Consumer, Delivery, Group, Topic};
+use crate::model::error::{Error, Result};
+use crate::model::receipt::{LeaseOptions, Nack, Receipt, Verdict};
+use crate::model::time::Time;
+pub use crate::shard::subscribers::{Owner, Rules, Sharing};
+use crate::shard::subscribers::{Subscriber, SubscriptionId};
+
+/// A subscription with this many timed leases gets no more until it settles some, or they run out.
+const MAX_TIMED_LEASES: usize = 1 << 16;
+const LEASES_RETRY: Duration = Duration::from_millis(100);
+/// A burst of messages has ended once a subscription has waited this long for more.
+const BURST_GAP: Duration = Duration::from_millis(5);
+/// A subscription with peers asks for one message, plus this share of what it has had of the burst.
+/// So they split a burst of any size evenly, and a long one still moves in batches.
+const BURST_SHARE: usize = 16;
+
+pub struct SubscriptionOptions {
+    pub owner: Arc<Owner>,
+    pub rules: Option<Rules>,
+    pub limit: Limit,
+    pub shared_limit: Option<Rc<SharedLimit>>,
+    pub lease_kind: LeaseKind,
+    /// Whether each delivery that is returned unsettled uses an attempt, and not only the oldest.
+    pub counts_every_return: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LeaseKind {
+    /// It runs out unless the client extends it.
+    Timed,
+    /// It lasts until it is settled or returned, or the broker stops.
+    Endless,
+    /// It is acked as soon as its message has been written to the client.
+    AutoAck,
+}
+
+/// How a client's connection or channel ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Disconnect {
+    /// The client closed it, or the server did for a reason of its own.
+    Clean,
+    /// A message may have crashed the client.
+    Lost,
+}
+
+pub struct Subscription {
+    topic: Topic,
+    /// A subscription to a topic's log has none, and takes no leases.
+    consumer: Option<Consumer>,
+    lease_kind: LeaseKind,
+    counts_every_return: bool,
+    credit: Credit,
+    unsettled: RefCell<Unsettled>,
+    membership: Membership,
+    /// How many messages it has had of the current burst.
+    burst: Cell<usize>,
+}
+
+/// Opening and ending.
+impl Subscription {
+    /// If it has rules, it may yet be refused: see [`admitted`](Self::admitted).
+    pub fn to_group(group: &Group, options: SubscriptionOptions) -> Result<Self> {
+        Ok(Self::new(group.topic(), Some(group.consumer()?), options))
+    }
+
+    /// For a client that reads the log for itself, and needs only the credit and the rules.
+    pub fn to_log(topic: &Topic, options: SubscriptionOptions) -> Self {
+        Self::new(topic, None, options)
+    }
+
+    fn new(topic: &Topic, consumer: Option<Consumer>, options: SubscriptionOptions) -> Self {
+        let subscriber = Subscriber {
+            id: SubscriptionId::random(),
+            owner: options.owner,
+            group: consumer.as_ref().map(|it| it.group().name().into()),
+            rules: options.rules,
+        };
+        Self {
+            topic: topic.clone(),
+            consumer,
+            lease_kind: options.lease_kind,
+            counts_every_return: options.counts_every_return,
+            credit: Credit::new(options.limit, options.shared_limit),
+            unsettled: RefCell::default(),
+            membership: Membership::join(topic.home(), subscriber),
+            burst: Cell::new(0),
+        }
+    }
+
+    /// Waits for the topic to accept a subscription that has rules. It fails with `Conflict` if
+    /// this one or another is exclusive.
+    pub async fn admitted(&self) -> Result<()> {
+        self.membership.next_status().await.map(drop)
+    }
+
+    /// Stops competing for messages, so that another subscriber can take over. Its leases stay.
+    ///
+    /// With `deletes_if_last`, it returns whether it was the last. The topic then takes no
+    /// subscriber, and the caller must delete it.
+    pub async fn cancel(&self, deletes_if_last: bool) -> bool {
+        self.membership.cancel(deletes_if_last).await
+    }
+
+    pub fn topic(&self) -> &Topic {
+        &self.topic
+    }
+
+    /// Panics for a subscription to a log.
+    pub fn consumer(&self) -> &Consumer {
+        self.consumer.as_ref().expect("it subscribes to a group")
+    }
+
+    pub fn lease_kind(&self) -> LeaseKind {
+        self.lease_kind
+    }
+
+    fn now(&self) -> Time {
+        self.topic.broker().shared().now()
+    }
+}
+
+/// Delivering.
+impl Subscription {
+    /// Runs `push` whenever the rules let this subscription receive. `push` is cancelled and begun
+    /// again when that changes, so it must hold no delivery across an await. Returns why the
+    /// subscription cannot go on.
+    pub async fn while_active(&self, mut push: impl AsyncFnMut() -> Result<Infallible>) -> Error {
+        loop {
+            let before = self.membership.status();
+            let changed = async {
+                loop {
+                    let status = self.membership.next_status().await?;
+                    if status.is_active != before.is_active
+                        || status.outranks_others != before.outranks_others
+                    {
+                        return Ok(());
+                    }
+                }
+            };
+            let outcome = if before.is_active {
+                match select(pin!(push()), pin!(changed)).await {
+                    Either::Left((Err(error), _)) => Err(error),
+                    Either::Right((outcome, _)) => outcome,
+                }
+            } else {
+                changed.await
+            };
+            if let Err(error) = outcome {
+                return error;
+            }
+        }
+    }
+
+    pub fn set_limit(&self, limit: Limit) {
+        self.credit.set_limit(limit);
+    }
+
+    /// How many more messages may be pushed now.
+    pub fn credit(&self) -> usize {
+        self.credit.available()
+    }
+
+    /// Waits until there is credit, and `writable` has ended. Returns the credit.
+    pub async fn await_credit(&self, writable: impl AsyncFn()) -> usize {
+        loop {
+            let mut has_room = pin!(async {
+                self.await_room_for_leases().await;
+                writable().await;
+            });
+            if has_room.as_mut().now_or_never().is_none() {
+                self.membership.report_blocked(true);
+                has_room.await;
+            }
+            let credit = self.credit();
+            self.membership.report_blocked(credit == 0);
+            if credit > 0 {
+                return credit;
+            }
+            self.credit.raised().await;
+        }
+    }
+
+    /// Bounds the memory for a client that never settles, and lets its leases run out.
+    pub async fn await_room_for_leases(&self) {
+        let shared = self.topic.broker().shared();
+        while self.lease_kind == LeaseKind::Timed
+            && self.unsettled.borrow().len() >= MAX_TIMED_LEASES
+            && shared.sleep(LEASES_RETRY).await.is_ok()
+        {
+            self.unsettled.borrow_mut().remove_expired(self.now());
+        }
+    }
+
+    /// What to ask the group for, to get up to `max_messages` with this subscription's leases.
+    pub fn lease_options(&self, max_messages: usize) -> LeaseOptions {
+        LeaseOptions {
+            is_endless: self.lease_kind != LeaseKind::Timed,
+            ..LeaseOptions::new(max_messages)
+        }
+    }
+
+    /// Waits for messages, and leases up to `credit` of them. The result is empty if the credit has
+    /// been taken away meanwhile.
+    pub async fn lease(&self, credit: usize, enough_bytes: usize) -> Result<Vec<Delivery>> {
+        let share = match self.membership.status().has_peers {
+            true => 1 + self.burst.get() / BURST_SHARE,
+            false => usize::MAX,
+        };
+        let options = LeaseOptions {
+            enough_bytes,
+            ..self.lease_options(credit.min(share))
+        };
+        let asked_at = self.now();
+        let mut deliveries = self.consumer().lease_async(options).await?;
+        // What is delivered at most once cannot go back.
+        if !deliveries.first().is_some_and(Delivery::is_settled) {
+            for excess in deliveries.drain(self.credit().min(deliveries.len())..) {
+                excess.release().ok();
+            }
+        }
+        if self.now() - asked_at >= BURST_GAP {
+            self.burst.set(0);
+        }
+        self.burst.update(|burst| burst + deliveries.len());
+        Ok(deliveries)
+    }
+
+    /// Spends credit on `deliveries`, and hands them over.
+    #[inline]
+    pub fn push(&self, deliveries: Vec<Delivery>, write: impl FnMut(&Delivery)) {
+        self.credit.spend(deliveries.len());
+        self.hand_over(deliveries, None, write);
+    }
+
+    /// Has `write` send each delivery to the client, and keeps its lease. `lease_ms` is the length
+    /// that was asked for, if it is not the group's.
+    #[inline]
+    pub fn hand_over(
+        &self,
+        deliveries: Vec<Delivery>,
+        lease_ms: Option<u64>,
+        mut write: impl FnMut(&Delivery),
+    ) {
+        let consumer = self.consumer();
+        let until = match self.lease_kind {
+            LeaseKind::Timed => {
+                let lease_ms = lease_ms.unwrap_or_else(|| consumer.group().lease_ms());
+                self.now().plus_ms(lease_ms)
+            }
+            LeaseKind::Endless | LeaseKind::AutoAck => Time::NEVER,
+        };
+        let mut unsettled = self.unsettled.borrow_mut();
+        let mut acked = Vec::new();
+        for delivery in deliveries {
+            write(&delivery);
+            if delivery.is_settled() {
+                continue;
+            }
+            match self.lease_kind {
+                LeaseKind::AutoAck => acked.push(delivery.into_receipt()),
+                _ => unsettled.insert(delivery.into_receipt(), until),
+            }
+        }
+        // It fails only if the group or the broker has gone, and the leases with it.
+        consumer.settle_all(&acked, &Verdict::Ack).ok();
+    }
+
+    /// Spends credit on messages that were read from the log.
+    pub fn spend_credit(&self, messages: usize) {
+        self.credit.spend(messages);
+    }
+}
+
+/// Settling.
+impl Subscription {
+    /// Gives one verdict on `receipts`, at once. The future gives the places of those that were
+    /// stale.
+    pub fn settle(
+        &self,
+        receipts: &[Receipt],
+        verdict: &Verdict,
+    ) -> Result<impl Future<Output = Result<Vec<u32>>> + use<>> {
+        verdict.check()?;
+        if let Verdict::Extend { lease_ms } = verdict {
+            let until = self.now().plus_ms(*lease_ms);
+            self.for_each_own(receipts, |unsettled, it| unsettled.extend(it, until));
+        } else {
+            self.credit.restore(receipts.len());
+            self.forget(receipts);
+        }
+        self.consumer().settle_all(receipts, verdict)
+    }
+
+    /// Notes that the client has settled messages that had no lease: those of a log, or of a group
+    /// that delivers at most once.
+    pub fn restore_credit(&self, messages: usize) {
+        if messages > 0 {
+            self.credit.restore(messages);
+        }
+    }
+
+    pub fn has_leases(&self) -> bool {
+        self.unsettled.borrow().len() > 0
+    }
+
+    /// For leases that have been settled in another way.
+    pub fn forget(&self, receipts: &[Receipt]) {
+        self.for_each_own(receipts, Unsettled::remove);
+    }
+
+    /// Skips the receipts of other groups.
+    fn for_each_own(&self, receipts: &[Receipt], change: impl Fn(&mut Unsettled, Receipt)) {
+        let group = self.consumer().group().id();
+        let mut unsettled = self.unsettled.borrow_mut();
+        for receipt in receipts.iter().filter(|receipt| receipt.group == group) {
+            change(&mut unsettled, *receipt);
+        }
+    }
+
+    /// Leaves every lease running, for a client that will settle them through another channel.
+    pub fn forget_all(&self) {
+        self.unsettled.take();
+    }
+
+    /// Returns deliveries that the client left unsettled, given oldest first.
+    ///
+    /// A client that was lost had probably started on the oldest, so that one uses an attempt and
+    /// can become a dead letter. After a clean close it does so only if that keeps happening. The
+    /// others may only have been prefetched, and use none.
+    pub fn requeue(&self, receipts: &[Receipt], disconnect: Disconnect) {
+        let nack = Nack::retry().delay(Duration::ZERO);
+        let (nack, failures) = match disconnect {
+            _ if self.counts_every_return => (
+                nack.reason("its consumer's channel gave it up"),
+                receipts.len(),
+            ),
+            Disconnect::Lost => (nack.reason("its consumer's connection was lost"), 1),
+            Disconnect::Clean => {
+                let nack = Nack {
+                    is_clean_close: true,
+                    ..nack.reason("its consumers keep closing without settling it")
+                };
+                (nack, 1)
+            }
+        };
+        let (failed, untouched) = receipts.split_at(receipts.len().min(failures));
+        // These fail only if the group or the broker has gone, and the leases with it.
+        self.settle(failed, &Verdict::Nack(nack.into())).ok();
+        self.settle(untouched, &Verdict::Release).ok();
+    }
+
+    pub fn requeue_all(&self, disconnect: Disconnect) {
+        if self.has_leases() {
+            let group = self.consumer().group().id();
+            let receipts = self.unsettled.borrow_mut().take_live(group, self.now());
+            self.requeue(&receipts, disconnect);
+        }
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.requeue_all(Disconnect::Lost);
+    }
+}
