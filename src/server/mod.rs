@@ -136,7 +136,7 @@ impl Server {
             let server_state = server_state.clone();
             let stop = stop.clone();
             drop(broker.shared().run(index, move |shard| async move {
-                shard.has_sockets.set(true);
+                shard.note_sockets();
                 let context = ShardContext::new(index, shard, server_state);
                 if has_amqp && index == 0 {
                     amqp::resume(&context);

@@ -1,200 +1,127 @@
-//! One poll of one partition: a bounded amount of each kind of work, in the order that keeps
-//! answers truthful.
+//! One poll of one partition: a bounded amount of each kind of work, in a fixed order.
 //!
-//! Consumers' settlements come first, so that they never wait behind publishes. Answers go out
-//! last, so that whoever hears of a publish or an ack finds the delivery queue already showing its
-//! effect.
+//! Consumers' settlements come first, so that they never wait behind publishes. Replies go out
+//! last, so that whoever gets the confirm of a publish or an ack finds its effect already visible.
 
 use std::rc::Rc;
 
-use super::Shard;
 use super::delivery::dispatcher::Dispatcher;
 use super::ingress::batch::BATCH_MESSAGES;
 use super::ingress::capacity::Load;
-use super::ingress::handle::TakenBatch;
 use super::latency::Latency;
-use super::maintenance::account;
 use super::operation::{PendingOperation, Reply};
-use super::persistence::journal_writer::BatchSequence;
-use super::persistence::store::{Store, disk_full};
-use super::replies::{Awaiting, DurabilityWait, Intake, PendingReply};
+use super::persistence::disk_space::disk_full;
+use super::persistence::loader::Loader;
+use super::replies::{DurabilityWait, Intake, PendingReply};
 use super::runtime::{PartitionRuntime, Scratch};
-use crate::model::config::Durability;
+use super::{Shard, accounting};
 use crate::model::error::{Error, ErrorKind};
 use crate::model::time::Time;
 use crate::partition::{Stall, Turn};
 
 /// How many messages each kind of work may look at in one poll. It is more than a batch holds, so
-/// that delivery keeps up with intake.
-const FUEL: u32 = 2 * BATCH_MESSAGES;
-/// A batch under this size, with none before or behind it, is a quiet partition's.
+/// that delivery keeps up with publishing.
+const MESSAGES_PER_STEP: u32 = 2 * BATCH_MESSAGES;
+/// A batch under this size, with none before or behind it, marks a partition with little traffic.
 const QUIET_BATCH_BYTES: usize = 8 << 10;
-/// A partition gives back its spare capacity after this long without a poll.
-const QUIET_MS: u64 = 250;
+/// A partition frees its spare capacity after this long without a poll.
+const SHRINK_AFTER_MS: u64 = 250;
 
 /// What one poll carries from step to step.
 pub(super) struct PartitionPoll<'a> {
     pub shard: &'a Rc<Shard>,
     pub runtime: &'a mut PartitionRuntime,
+    /// The time, and how much work each step may do.
     pub turn: Turn,
     scratch: &'a mut Scratch,
+    /// When a step wants the next poll.
     pub wake_at: Time,
 }
 
-impl Shard {
-    pub(super) fn poll(
-        self: &Rc<Self>,
-        runtime: &mut PartitionRuntime,
-        scratch: &mut Scratch,
-        now: Time,
-    ) {
-        let now = now.max(runtime.partition.logged_at());
-        let had_messages = runtime.partition.retained().len();
-        runtime
-            .partition
-            .set_clock(self.shared.clock.reading_at(now));
-        let admission = runtime.handle.admission();
-        let turn = Turn {
-            now,
-            fuel: FUEL,
-            room: admission.room_for_entries(self.index, runtime.partition.config().partitions),
-            is_awaited: false,
-        };
-        let is_idle_poll = now >= runtime.shrink_at;
-        let load = Load::of(&runtime.partition);
-        let was_asked = runtime.dispatchers.iter().any(Dispatcher::is_asked);
-        let mut poll = PartitionPoll {
-            shard: self,
-            runtime,
-            turn,
-            scratch,
-            wake_at: Time::NEVER,
-        };
-
-        poll.collect();
-        let served_until = poll.served_until(load, was_asked);
-        // Before intake, or the batch whose confirm makes room would leave the mailbox waiting on
-        // an idle journal.
-        poll.commit();
-        poll.take_in();
-        poll.attempt(|runtime, turn| runtime.partition.tick(turn));
-        poll.make_room(served_until);
-        poll.file_replies();
-        poll.commit();
-        poll.run_operations();
-        poll.file_replies();
-        poll.commit();
-        poll.serve();
-        poll.file_replies();
-        poll.start_movers();
-        #[cfg(test)]
-        if self.host.is_simulated() {
-            poll.runtime.partition.assert_indexes();
-        }
-
-        if is_idle_poll {
-            poll.runtime.shrink();
-        }
-        poll.runtime.shrink_at = if is_idle_poll {
-            Time::NEVER
-        } else {
-            now.plus_ms(QUIET_MS)
-        };
-        poll.account();
-        poll.come_back_for_room(served_until);
-        poll.send_replies();
-        self.tend_storage(poll.runtime, had_messages);
-        poll.set_timer();
-    }
+pub fn poll_partition(
+    shard: &Rc<Shard>,
+    runtime: &mut PartitionRuntime,
+    scratch: &mut Scratch,
+    now: Time,
+) {
+    let now = now.max(runtime.partition.logged_at());
+    runtime
+        .partition
+        .set_clock(shard.shared.clock.reading_at(now));
+    let admission = runtime.handle.admission();
+    let turn = Turn {
+        now,
+        fuel: MESSAGES_PER_STEP,
+        room: admission.room_for_entries(shard.index, runtime.partition.config().partitions),
+        is_awaited: false,
+    };
+    let mut poll = PartitionPoll {
+        shard,
+        runtime,
+        turn,
+        scratch,
+        wake_at: Time::NEVER,
+    };
+    poll.run();
 }
 
 impl PartitionPoll<'_> {
-    pub fn account(&mut self) {
-        account(self.shard, self.runtime);
+    fn run(&mut self) {
+        let messages_before = self.runtime.partition.retained().len();
+        let load_before = Load::of(&self.runtime.partition);
+        let had_waiting_consumer = self.runtime.dispatchers.iter().any(Dispatcher::is_asked);
+
+        self.apply_claims_and_settlements();
+        let droppable_end = self.droppable_end(load_before, had_waiting_consumer);
+        // This frees the partition's share of the journal, which the next batch may be waiting for.
+        self.commit_durable();
+        self.append_batch();
+        // Leases that have run out end here, and messages that are too old expire.
+        self.run_step(|runtime, turn| runtime.partition.tick(turn));
+        self.drop_overflow(droppable_end);
+        self.write_records();
+        self.commit_durable();
+
+        self.run_operations();
+        self.write_records();
+        self.commit_durable();
+
+        self.deliver();
+        self.write_records();
+        self.start_movers();
+        #[cfg(test)]
+        if self.shard.host.is_simulated() {
+            self.runtime.partition.assert_indexes();
+        }
+
+        self.shrink_if_idle();
+        self.update_accounts();
+        self.schedule_if_still_overflowing(droppable_end);
+        self.send_replies();
+        self.start_disk_work(messages_before);
+        self.schedule_next_poll();
     }
 
-    fn collect(&mut self) {
-        for at in 0..self.runtime.dispatchers.len() {
-            let partition = &mut self.runtime.partition;
-            self.runtime.dispatchers[at].collect(partition, self.scratch, self.turn.now);
-            self.shard.record_leases(self.runtime);
-        }
+    pub fn update_accounts(&mut self) {
+        accounting::update(self.shard, self.runtime);
     }
 
-    /// Appends one batch from the mailbox.
-    fn take_in(&mut self) {
-        let id = self.runtime.partition.id();
-        let now = self.turn.now;
-        let store = self
-            .shard
-            .store()
-            .filter(|_| self.runtime.partition.config().is_durable());
-        let is_disk_full = store.is_some() && self.shard.shared.is_disk_full();
-        let is_backed_up = |store: &Store| {
-            store.journal.is_backed_up()
-                || self.runtime.unconfirmed_bytes >= store.shares.bytes_for(id, now)
-        };
-        if store.is_some_and(is_backed_up) && !is_disk_full {
-            if !self.runtime.handle.is_empty() {
-                self.shard.await_journal(self.runtime);
-            }
-            return;
-        }
-        let Some(taken) = self.runtime.take_batch(&mut self.scratch.batch) else {
-            return;
-        };
-        let TakenBatch {
-            batch,
-            messages,
-            has_more,
-        } = taken;
-        self.shard
-            .memory_bytes
-            .update(|bytes| bytes + batch.memory_bytes);
-        if has_more {
-            self.shard.schedule(self.runtime);
-        }
-        let numbered = match self
-            .runtime
-            .partition
-            .number_for(batch.numbering, &messages)
-        {
-            _ if is_disk_full => return batch.resolver.resolve(Err(disk_full())),
-            Err(error) => return batch.resolver.resolve(Err(error)),
-            Ok(numbered) => numbered,
-        };
-        let bytes = messages.len();
-        match store {
-            Some(store) if has_more => store.shares.forget(id),
-            Some(store) if self.runtime.unconfirmed_bytes == 0 && bytes < QUIET_BATCH_BYTES => {
-                store.shares.note_quiet(id, now)
-            }
-            _ => {}
-        }
-        let appended = self.runtime.partition.append(messages, numbered, now);
-        self.runtime.unconfirmed_bytes += bytes;
-        let intake = Intake {
-            bytes,
-            messages: self.runtime.partition.end() - appended.first,
-            begun_at: batch.begun_at,
-        };
-        self.scratch.replies.push(
-            DurabilityWait::Promised,
-            PendingReply::Appended(batch.resolver, appended, intake),
-        );
+    /// Has the partition polled again after the others that are ready.
+    pub fn poll_again(&mut self) {
+        self.shard.run_queue.schedule(self.runtime);
     }
 
-    /// Runs `work`, recalling offers if they are in its way, and arranges for it to go on if it
-    /// stalls.
-    pub fn attempt(
+    /// Runs `step`. If offers are in its way, it recalls them and runs it again. If it still
+    /// stalls, a later poll goes on with it.
+    pub fn run_step(
         &mut self,
-        mut work: impl FnMut(&mut PartitionRuntime, &mut Turn) -> Result<(), Stall>,
+        mut step: impl FnMut(&mut PartitionRuntime, &mut Turn) -> Result<(), Stall>,
     ) {
         let mut turn = self.turn;
-        let mut outcome = work(self.runtime, &mut turn);
+        let mut outcome = step(self.runtime, &mut turn);
         if outcome == Err(Stall::Offered) {
             self.runtime.recall_offers(turn.now);
-            outcome = work(self.runtime, &mut turn);
+            outcome = step(self.runtime, &mut turn);
         }
         if let Err(stall) = outcome {
             self.resolve_stall(stall);
@@ -203,9 +130,98 @@ impl PartitionPoll<'_> {
 
     fn resolve_stall(&mut self, stall: Stall) {
         match stall {
-            Stall::Absent(offset) => self.shard.load(self.runtime, offset),
-            Stall::Busy | Stall::Offered => self.shard.schedule(self.runtime),
+            Stall::Absent(offset) => Loader::request(self.shard, self.runtime, offset),
+            Stall::Busy | Stall::Offered => self.poll_again(),
+            // It waits for a change, and every change brings a poll.
             Stall::Ahead => {}
+        }
+    }
+
+    fn apply_claims_and_settlements(&mut self) {
+        for at in 0..self.runtime.dispatchers.len() {
+            let partition = &mut self.runtime.partition;
+            self.runtime.dispatchers[at].collect(partition, self.scratch, self.turn.now);
+            self.record_lease_latency();
+        }
+    }
+
+    /// Appends one batch from the mailbox to the log. Its confirm waits in the commit queue.
+    fn append_batch(&mut self) {
+        let id = self.runtime.partition.id();
+        let now = self.turn.now;
+        let is_durable = self.runtime.partition.config().is_durable();
+        let journal = self.shard.journal().filter(|_| is_durable);
+        let is_disk_full = journal.is_some() && self.shard.shared.is_disk_full();
+        let unconfirmed_bytes = self.runtime.commits.unconfirmed_bytes();
+        if !is_disk_full && journal.is_some_and(|it| !it.has_room_for(id, unconfirmed_bytes, now)) {
+            if !self.runtime.handle.is_empty() {
+                self.shard.run_queue.wait_for_journal(self.runtime);
+            }
+            return;
+        }
+
+        let Some(taken) = self.runtime.take_batch(&mut self.scratch.batch) else {
+            return;
+        };
+        let batch = taken.batch;
+        self.shard.meter.replace_memory(0, batch.memory_bytes);
+        if taken.has_more {
+            self.shard.run_queue.schedule(self.runtime);
+        }
+        if is_disk_full {
+            return batch.resolver.resolve(Err(disk_full()));
+        }
+        let partition = &mut self.runtime.partition;
+        let sequence = match partition.number_for(batch.numbering, &taken.messages) {
+            Ok(sequence) => sequence,
+            Err(error) => return batch.resolver.resolve(Err(error)),
+        };
+        let bytes = taken.messages.len();
+        match journal {
+            Some(journal) if taken.has_more => journal.shares().forget(id),
+            Some(journal) if unconfirmed_bytes == 0 && bytes < QUIET_BATCH_BYTES => {
+                journal.shares().note_quiet(id, now);
+            }
+            _ => {}
+        }
+
+        let appended = partition.append(taken.messages, sequence, now);
+        self.runtime.commits.note_appended(bytes);
+        let intake = Intake {
+            bytes,
+            messages: partition.end() - appended.first,
+            begun_at: batch.begun_at,
+        };
+        let confirm = PendingReply::Appended(batch.resolver, appended, intake);
+        self.scratch.replies.push(DurabilityWait::Promised, confirm);
+    }
+
+    /// Puts the records made so far in the journal. The replies that depend on them go to the
+    /// commit queue.
+    fn write_records(&mut self) {
+        self.runtime.commits.hold(
+            &mut self.runtime.partition,
+            self.shard.journal(),
+            self.scratch.replies.take_waiting(),
+            self.turn.now,
+        );
+    }
+
+    /// Commits what the journal has made durable. Those replies go out at the end of the poll.
+    fn commit_durable(&mut self) {
+        let journal = self.shard.journal();
+        let runtime = &mut *self.runtime;
+        while let Some(held) = runtime.commits.pop_durable(&mut runtime.partition, journal) {
+            // A reply whose records were synced already has not waited.
+            if held.needs_sync && journal.is_some() && self.turn.now > held.since {
+                let wait = self.turn.now - held.since;
+                self.shard
+                    .meter
+                    .record(runtime.tier, Latency::Sync, wait, 1);
+            }
+            self.scratch
+                .replies
+                .push(DurabilityWait::Nothing, held.reply);
         }
     }
 
@@ -217,7 +233,7 @@ impl PartitionPoll<'_> {
                     let reply = PendingReply::Operation(Box::new(pending.finish(outcome)));
                     self.scratch.replies.push(durability, reply);
                 }
-                // It only waits for a change, and its caller no longer does.
+                // It only waits for a change, and its caller has left.
                 Err(Stall::Ahead) if pending.is_cancelled() => {}
                 Err(stall) => {
                     pending.has_met_offer |= stall == Stall::Offered;
@@ -239,12 +255,9 @@ impl PartitionPoll<'_> {
         if requirements.recalls || pending.has_met_offer {
             runtime.recall_offers(self.turn.now);
         }
-        // Only once, or an operation that itself needs a damaged message would read it for ever.
-        if requirements.recalls
-            && !pending.has_stalled
-            && let Some(reading) = &mut runtime.reading
-        {
-            reading.faults.clear();
+        // Only once, or an operation that itself needs a damaged message would read it forever.
+        if requirements.recalls && !pending.has_stalled {
+            runtime.reads.clear_faults();
         }
         if requirements
             .group
@@ -255,120 +268,66 @@ impl PartitionPoll<'_> {
                 "the group has been deleted",
             )));
         }
-        let outcome = pending.operation.run(&mut runtime.partition, self.turn.now);
-        if let Err(Stall::Absent(offset)) = outcome
-            && let Some(fault) = PartitionRuntime::fault_at(runtime.reading.as_deref(), offset)
-        {
-            return Ok(Err(fault));
+        match pending.operation.run(&mut runtime.partition, self.turn.now) {
+            Ok(reply) => Ok(Ok(reply)),
+            Err(stall) => runtime.reads.fault_behind(stall).map(Err).ok_or(stall),
         }
-        outcome.map(Ok)
     }
 
-    fn serve(&mut self) {
+    /// Answers each group's requests for leases, and tops up its offers.
+    fn deliver(&mut self) {
         for at in 0..self.runtime.dispatchers.len() {
-            let PartitionRuntime {
-                dispatchers,
-                partition,
-                reading,
-                ..
-            } = &mut *self.runtime;
-            let fault = |stall| {
-                if let Stall::Absent(offset) = stall {
-                    PartitionRuntime::fault_at(reading.as_deref(), offset)
-                } else {
-                    None
-                }
-            };
-            let served = dispatchers[at].serve(partition, self.scratch, self.turn, fault);
+            let runtime = &mut *self.runtime;
+            let fault = |stall| runtime.reads.fault_behind(stall);
+            let partition = &mut runtime.partition;
+            let served = runtime.dispatchers[at].serve(partition, self.scratch, self.turn, fault);
             self.wake_at = self.wake_at.min(served.wake_at);
-            self.shard.record_leases(self.runtime);
+            self.record_lease_latency();
             if let Some(stall) = served.stall {
                 self.resolve_stall(stall);
             }
         }
     }
 
-    /// Journals the records made so far, and lines up the answers that must wait for them.
-    fn file_replies(&mut self) {
-        let is_unreserved = self.reserve_offsets();
-        let Self {
-            shard,
-            runtime,
-            turn,
-            ..
-        } = self;
-        shard.journal_records(runtime);
-        let durability = runtime.partition.config().durability;
-        let end = runtime.partition.end();
-        for (wait, reply) in self.scratch.replies.take_waiting() {
-            let needs_sync = wait == DurabilityWait::Synced
-                || durability == Some(Durability::Fsync)
-                || is_unreserved;
-            let is_free = durability == Some(Durability::Memory) && !is_unreserved;
-            let batch_sequence = if is_free {
-                BatchSequence::default()
-            } else {
-                runtime.batch_sequence
-            };
-            if let Some(store) = shard.store().filter(|_| needs_sync) {
-                store.journal.want_synced(batch_sequence);
-            }
-            runtime.awaiting.push_back(Awaiting {
-                batch_sequence,
-                needs_sync,
-                since: turn.now,
-                end,
-                reply,
-            });
+    /// It is called for each group, so that one group's wait does not stand for another's.
+    fn record_lease_latency(&mut self) {
+        if let Some((wait, messages)) = self.runtime.partition.take_lease_wait() {
+            let meter = &self.shard.meter;
+            meter.record(self.runtime.tier, Latency::Lease, wait, messages);
         }
     }
 
-    /// Reserves offsets ahead for messages that are shown before they are synced. Returns whether
-    /// the newest ones lie beyond every reservation that is synced, and so must wait for a sync
-    /// after all.
-    fn reserve_offsets(&mut self) -> bool {
-        let Self { shard, runtime, .. } = self;
-        let is_shown_early = runtime.partition.config().durability != Some(Durability::Fsync);
-        let Some(store) = shard
-            .store()
-            .filter(|_| is_shown_early && runtime.partition.has_uncommitted())
-        else {
-            return false;
-        };
-        if store.journal.has_reached(runtime.reservation.1, true) {
-            runtime.safe_until = runtime.reservation.0;
-        }
-        if let Some(until) = runtime.partition.reserve_offsets(self.turn.now) {
-            shard.journal_records(runtime);
-            runtime.reservation = (until, runtime.batch_sequence);
-        }
-        runtime.partition.end() > runtime.safe_until
-    }
-
-    /// Shows the messages that have become as durable as promised.
-    fn commit(&mut self) {
-        while let Some(awaiting) = self
-            .runtime
-            .awaiting
-            .pop_front_if(|first| self.shard.has_matured(first))
-        {
-            self.runtime.partition.commit(awaiting.end);
-            if let PendingReply::Appended(.., intake) = awaiting.reply {
-                self.runtime.unconfirmed_bytes -= intake.bytes;
-            }
-            // An answer whose records were synced already has not waited.
-            if awaiting.needs_sync && self.shard.store().is_some() && self.turn.now > awaiting.since
+    /// Starts a task for each group that has dead letters to move, unless it has one.
+    fn start_movers(&mut self) {
+        let id = self.runtime.partition.id();
+        for dispatcher in &mut self.runtime.dispatchers {
+            let group = dispatcher.group();
+            if !dispatcher.is_moving
+                && self.runtime.partition.has_moves(group)
+                && !self.shard.shared.is_stopping()
+                && let Some(mover) = self.shard.mover.get()
             {
-                self.shard.record(
-                    self.runtime,
-                    Latency::Sync,
-                    self.turn.now - awaiting.since,
-                    1,
-                );
+                dispatcher.is_moving = true;
+                let moving = mover(self.runtime.handle.clone(), group);
+                let shard = self.shard.clone();
+                self.shard.host.spawn(Box::pin(async move {
+                    moving.await;
+                    shard.update_partition(id, |runtime| {
+                        if let Some(dispatcher) = runtime.dispatcher(group) {
+                            dispatcher.is_moving = false;
+                        }
+                    });
+                }));
             }
-            self.scratch
-                .replies
-                .push(DurabilityWait::Nothing, awaiting.reply);
+        }
+    }
+
+    fn shrink_if_idle(&mut self) {
+        if self.turn.now >= self.runtime.shrink_at {
+            self.runtime.shrink();
+            self.runtime.shrink_at = Time::NEVER;
+        } else {
+            self.runtime.shrink_at = self.turn.now.plus_ms(SHRINK_AFTER_MS);
         }
     }
 
@@ -380,67 +339,38 @@ impl PartitionPoll<'_> {
             };
             reply.send();
             if let Some(intake) = intake {
-                let latency = self.shard.shared.now() - intake.begun_at;
-                self.shard
-                    .record(self.runtime, Latency::Publish, latency, intake.messages);
-            }
-        }
-        match self.runtime.awaiting.front() {
-            Some(first) if self.shard.has_matured(first) => self.shard.schedule(self.runtime),
-            Some(_) => self.shard.await_journal(self.runtime),
-            None => {}
-        }
-    }
-
-    fn start_movers(&mut self) {
-        let id = self.runtime.partition.id();
-        for dispatcher in self
-            .runtime
-            .dispatchers
-            .iter_mut()
-            .filter(|dispatcher| !dispatcher.is_moving)
-        {
-            let group = dispatcher.group();
-            if let Some(mover) = self
-                .shard
-                .mover
-                .get()
-                .filter(|_| self.runtime.partition.has_moves(group))
-                && !self.shard.shared.is_stopping()
-            {
-                dispatcher.is_moving = true;
-                let (shard, moving) = (
-                    self.shard.clone(),
-                    mover(self.runtime.handle.clone(), group),
-                );
-                self.shard.host.spawn(Box::pin(async move {
-                    moving.await;
-                    shard.touch(id, |runtime| {
-                        runtime
-                            .dispatchers
-                            .iter_mut()
-                            .filter(|it| it.group() == group)
-                            .for_each(|it| it.is_moving = false)
-                    });
-                }));
+                let wait = self.shard.shared.now() - intake.begun_at;
+                let meter = &self.shard.meter;
+                meter.record(self.runtime.tier, Latency::Publish, wait, intake.messages);
             }
         }
     }
 
-    /// A timer that is already set for sooner is left, since an early poll does no harm and moving
-    /// it has a cost.
-    fn set_timer(&mut self) {
-        let Self { runtime, turn, .. } = self;
-        let deadline = runtime.partition.next_deadline(turn.now);
-        let wake_at = deadline.min(self.wake_at).min(runtime.shrink_at);
-        if wake_at < runtime.timer {
-            let (timers, id) = (
-                &mut self.shard.run_queue.borrow_mut().timers,
-                runtime.partition.id(),
-            );
-            timers.remove(&(runtime.timer, id));
-            timers.insert((wake_at, id));
-            runtime.timer = wake_at;
+    /// Starts a read-ahead or asks for a checkpoint, if this poll has made one worthwhile.
+    fn start_disk_work(&mut self, messages_before: u64) {
+        let Some(store) = self.shard.store() else {
+            return;
+        };
+        let runtime = &mut *self.runtime;
+        Loader::read_ahead(self.shard, runtime);
+        if runtime.is_starved_by_its_tail() || store.cache.are_tails_too_large() {
+            store.checkpointer.request();
         }
+        if !runtime.segments.is_empty() && runtime.partition.retained().len() < messages_before {
+            store.checkpointer.note_shrunk(runtime.partition.id());
+        }
+    }
+
+    fn schedule_next_poll(&mut self) {
+        let run_queue = &self.shard.run_queue;
+        if self.runtime.commits.is_waiting(self.shard.journal()) {
+            run_queue.wait_for_journal(self.runtime);
+        } else if !self.runtime.commits.is_empty() {
+            run_queue.schedule(self.runtime);
+        }
+        // For example, when the next lease runs out.
+        let deadline = self.runtime.partition.next_deadline(self.turn.now);
+        let wake_at = deadline.min(self.wake_at).min(self.runtime.shrink_at);
+        run_queue.schedule_by(self.runtime, wake_at);
     }
 }

@@ -2,15 +2,14 @@
 
 use super::delivery::{PendingAnswer, Stale};
 use super::operation::FinishedOperation;
-use super::persistence::journal_writer::BatchSequence;
 use super::promise::Resolver;
 use crate::model::error::Error;
-use crate::model::ids::Offset;
 use crate::model::outcome::Appended;
 use crate::model::time::Time;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum DurabilityWait {
+    /// The reply goes out at the end of the poll.
     #[default]
     Nothing,
     /// As durable as the topic promises.
@@ -38,16 +37,6 @@ pub struct Intake {
 /// The replies of one poll.
 #[derive(Default)]
 pub struct Replies(Vec<(DurabilityWait, PendingReply)>);
-
-/// A reply that waits for the journal.
-pub struct Awaiting {
-    pub batch_sequence: BatchSequence,
-    pub needs_sync: bool,
-    pub since: Time,
-    /// The partition's end when this began to wait.
-    pub end: Offset,
-    pub reply: PendingReply,
-}
 
 impl PendingReply {
     pub fn send(self) {

@@ -1,10 +1,8 @@
 //! A partition together with all that its shard keeps about it.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
+use super::commit::CommitQueue;
 use super::delivery::GroupHandle;
 use super::delivery::dispatcher::Dispatcher;
 use super::ingress::admission::Usage;
@@ -13,13 +11,15 @@ use super::ingress::handle::{PartitionHandle, TakenBatch};
 use super::latency::Tier;
 use super::operation::PendingOperation;
 use super::overflow::OverflowState;
-use super::persistence::journal_writer::BatchSequence;
-use super::replies::{Awaiting, Replies};
+use super::persistence::cache::Resident;
+use super::persistence::journal::Journal;
+use super::persistence::loader::ReadState;
+use super::replies::Replies;
+use super::run_queue::RunState;
 use crate::model::config::TopicConfig;
-use crate::model::error::Error;
-use crate::model::ids::Offset;
+use crate::model::ids::{GroupId, Offset};
 use crate::model::time::Time;
-use crate::partition::{GroupSpec, Offer, Partition, Settlement};
+use crate::partition::{Boot, GroupSpec, Offer, Partition, Settlement};
 use crate::storage::Segment;
 
 /// A partition as the catalog describes it to its shard.
@@ -40,105 +40,79 @@ pub struct Scratch {
     pub replies: Replies,
 }
 
-/// The partition's messages in memory, as last counted.
-#[derive(Clone, Copy, Default)]
-pub struct Resident {
-    pub tail_bytes: usize,
-    pub cached_bytes: usize,
-}
-
-/// The state of reading back from segments. Only partitions with a backlog on disk have it.
-#[derive(Default)]
-pub struct Reading {
-    pub loading: SmallVec<[Offset; 4]>,
-    /// Once reading reaches the start of this range, its end is loaded ahead of need.
-    pub ahead: Option<std::ops::Range<Offset>>,
-    /// Offsets that could not be read, and why.
-    pub faults: Vec<(Offset, Error)>,
-}
-
 pub struct PartitionRuntime {
     pub partition: Partition,
     pub handle: Arc<PartitionHandle>,
-    pub tier: Tier,
+    /// One for each group that is handed messages.
     pub dispatchers: Vec<Dispatcher>,
-    pub segments: Vec<Segment>,
-    pub reading: Option<Box<Reading>>,
-    /// Calls that have not run, or have stalled.
+    /// Operations that have not run, or have stalled.
     pub operations: Vec<PendingOperation>,
-    /// In the order that they are answered.
-    pub awaiting: VecDeque<Awaiting>,
-    /// The journal batch that has the partition's latest record.
-    pub batch_sequence: BatchSequence,
-    /// Offsets below this may be shown before they are synced.
-    pub safe_until: Offset,
-    /// The latest reservation of offsets, and the batch that has it.
-    pub reservation: (Offset, BatchSequence),
-    pub unconfirmed_bytes: usize,
-    /// What the topic's memory, its capacity and the store count the partition as.
-    pub usage: Usage,
-    pub load: Load,
-    pub resident: Resident,
+    pub commits: CommitQueue,
+    pub segments: Vec<Segment>,
+    pub reads: ReadState,
     /// Only one of several partitions of a `dropOldest` topic has it.
     pub overflow: Option<Box<OverflowState>>,
     /// Only a topic's first partition has it, and only while it is not empty.
     #[cfg(feature = "server")]
     pub subscribers: Option<Box<super::subscribers::Subscribers>>,
-    pub timer: Time,
-    /// When to give back spare capacity, if the partition stays quiet.
+
+    /// What was last reported to the memory budget, the topic's capacity and the block cache.
+    pub usage: Usage,
+    pub load: Load,
+    pub resident: Resident,
+
+    /// The histograms that its latencies go to.
+    pub tier: Tier,
+    pub run_state: RunState,
+    /// When to free spare capacity, if the partition stays idle.
     pub shrink_at: Time,
-    pub is_scheduled: bool,
-    pub is_on_journal: bool,
 }
 
 impl PartitionRuntime {
+    pub fn new(spec: &PartitionSpec, boot: Boot) -> Box<Self> {
+        Box::new(Self {
+            partition: Partition::new(spec.handle.id(), spec.config.clone(), boot),
+            handle: spec.handle.clone(),
+            dispatchers: Vec::new(),
+            operations: Vec::new(),
+            commits: CommitQueue::default(),
+            segments: Vec::new(),
+            reads: ReadState::default(),
+            overflow: None,
+            #[cfg(feature = "server")]
+            subscribers: None,
+            usage: Usage::default(),
+            load: Load::default(),
+            resident: Resident::default(),
+            tier: Tier::default(),
+            run_state: RunState::default(),
+            shrink_at: Time::ZERO,
+        })
+    }
+
+    /// `None` if the group has been deleted.
+    pub fn dispatcher(&mut self, group: GroupId) -> Option<&mut Dispatcher> {
+        self.dispatchers.iter_mut().find(|it| it.group() == group)
+    }
+
     /// Whether a producer waits for memory that a checkpoint would free.
     pub fn is_starved_by_its_tail(&self) -> bool {
         self.resident.tail_bytes > 0 && self.handle.admission().starved_of() > 0
     }
 
-    pub fn new(partition: Partition, spec: &PartitionSpec) -> Box<Self> {
-        Box::new(Self {
-            partition,
-            handle: spec.handle.clone(),
-            tier: Tier::default(),
-            dispatchers: Vec::new(),
-            segments: Vec::new(),
-            reading: None,
-            operations: Vec::new(),
-            awaiting: VecDeque::new(),
-            batch_sequence: BatchSequence::default(),
-            safe_until: Offset::ZERO,
-            reservation: Default::default(),
-            unconfirmed_bytes: 0,
-            usage: Usage::default(),
-            resident: Resident::default(),
-            load: Load::default(),
-            overflow: None,
-            #[cfg(feature = "server")]
-            subscribers: None,
-            timer: Time::NEVER,
-            shrink_at: Time::ZERO,
-            is_scheduled: false,
-            is_on_journal: false,
-        })
-    }
-
+    /// Takes back the offers that no consumer has claimed.
     pub fn recall_offers(&mut self, now: Time) {
-        self.dispatchers
-            .iter_mut()
-            .for_each(|dispatcher| dispatcher.recall(&mut self.partition, now));
+        for dispatcher in &mut self.dispatchers {
+            dispatcher.recall(&mut self.partition, now);
+        }
     }
 
-    pub fn fault_at(reading: Option<&Reading>, offset: Offset) -> Option<Error> {
-        reading?
-            .faults
-            .iter()
-            .find(|(faulty, _)| *faulty == offset)
-            .map(|(_, fault)| fault.clone())
+    pub fn write_records(&mut self, journal: Option<&Journal>) {
+        self.commits.write_records(&mut self.partition, journal);
     }
 
-    /// Takes the oldest batch from the mailbox, and what it was counted as with it.
+    /// Takes the oldest batch from the mailbox. The memory and the capacity that it has reserved
+    /// become the partition's.
     pub fn take_batch(&mut self, spare: &mut Vec<u8>) -> Option<TakenBatch> {
         let taken = self.handle.take(spare)?;
         self.usage.memory_bytes += taken.batch.memory_bytes;
@@ -157,7 +131,7 @@ impl PartitionRuntime {
         self.handle.shrink();
         self.dispatchers.iter_mut().for_each(Dispatcher::shrink);
         self.operations.shrink_to_fit();
-        self.awaiting.shrink_to_fit();
+        self.commits.shrink();
     }
 }
 
@@ -170,9 +144,7 @@ impl Drop for PartitionRuntime {
         while let Some(taken) = self.take_batch(&mut Vec::new()) {
             taken.batch.resolver.resolve(Err(reason.clone()));
         }
-        for awaiting in self.awaiting.drain(..) {
-            awaiting.reply.fail(reason.clone());
-        }
+        self.commits.fail_all(&reason);
         for pending in self.operations.drain(..) {
             pending.refuse(reason.clone());
         }

@@ -27,7 +27,7 @@ use crate::model::ids::{GroupId, TopicId};
 use crate::model::rights::Right;
 use crate::partition::Boot;
 use crate::shard::operation;
-use crate::shard::{Command, Shard};
+use crate::shard::{Command, Shard, disk_space};
 use crate::storage::{CatalogFile, CatalogRecord, ConfigInterner, Generation};
 
 /// The most changes that share one sync.
@@ -294,7 +294,7 @@ impl Writer {
         match file.append(records).await {
             Err(error)
                 if error.kind() == ErrorKind::DiskFull
-                    && self.shard.release_reserve(&error).await? =>
+                    && disk_space::release_reserve(&self.shard, &error).await? =>
             {
                 file.append(records).await
             }
@@ -320,7 +320,7 @@ impl Writer {
         {
             Ok(file) => self.file = Some(file),
             // The old file is still good, and the next change tries again.
-            Err(error) if matches!(error.kind(), ErrorKind::DiskFull | ErrorKind::Full) => {
+            Err(error) if disk_space::is_lack_of_room(&error) => {
                 dir.remove(crate::storage::FileName::NewCatalog).await?;
             }
             Err(error) => return Err(error),

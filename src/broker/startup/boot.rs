@@ -21,7 +21,7 @@ use crate::broker::{Broker, Core};
 use crate::model::error::{ErrorKind, Result};
 use crate::model::ids::{Epoch, GroupId, TopicId};
 use crate::partition::Boot;
-use crate::shard::{Recovery, Shard, Shared, Sizes};
+use crate::shard::{Recovery, Shard, Shared, Sizes, disk_space, start_storage};
 use crate::storage::{Catalog, CatalogFile, ConfigInterner, Dir, FileName, FreshIds, Generation};
 
 type Files = BTreeMap<FileName, u64>;
@@ -97,7 +97,7 @@ async fn start_on(shard: &Rc<Shard>, shared: &Arc<Shared>, seed: u64) -> Result<
     let recover = |(index, specs)| {
         let recovery = recovery.clone();
         shared.run(index, move |shard| async move {
-            shard.recover(specs, &recovery).await
+            recovery.run(&shard, specs).await
         })
     };
     let logged_times = try_join_all(specs.into_iter().enumerate().map(recover)).await?;
@@ -186,15 +186,14 @@ async fn commit_generation(
     }
     let space = dir.space().await?;
     let groups: Arc<BTreeSet<GroupId>> = Arc::new(directory.group_ids().collect());
-    let start_storage = |index| {
+    let start_on = |index| {
         let (groups, sizes) = (groups.clone(), Sizes::fit(space, shared, index));
         shared.run(index, move |shard| async move {
-            shard
-                .start_storage(new, sizes, |group| groups.contains(&group))
-                .await
+            shard.forget_sources(|group| groups.contains(&group));
+            start_storage(&shard, new, sizes).await
         })
     };
-    let in_use: BTreeSet<FileName> = try_join_all((0..shared.shard_count()).map(start_storage))
+    let in_use: BTreeSet<FileName> = try_join_all((0..shared.shard_count()).map(start_on))
         .await?
         .into_iter()
         .flatten()
@@ -206,9 +205,9 @@ async fn commit_generation(
             dir.remove(name).await?;
         }
     }
-    match shard.take_reserve(false).await {
+    match disk_space::create_reserve(shard).await {
         Err(error) if error.kind() == ErrorKind::DiskFull => {
-            shard.release_reserve(&error).await?;
+            disk_space::release_reserve(shard, &error).await?;
         }
         outcome => outcome?,
     }

@@ -20,7 +20,7 @@ const MARGIN_BYTES: usize = 128 << 10;
 /// How soon it drops more, while a producer still waits for memory.
 const AGAIN_MS: u64 = 1;
 
-/// What one of several partitions keeps for its dealings with the planner.
+/// What one of several partitions keeps of its reports to the planner.
 #[derive(Default)]
 pub struct OverflowState {
     /// The first partition's is the one in use.
@@ -48,18 +48,18 @@ impl PartitionPoll<'_> {
     ///
     /// A request that came with the requeue does not count, or the outcome would depend on which of
     /// them the shard saw first.
-    pub(super) fn served_until(&self, load_before: Load, was_asked: bool) -> Offset {
+    pub(super) fn droppable_end(&self, load_before: Load, had_waiting_consumer: bool) -> Offset {
         let partition = &self.runtime.partition;
-        if was_asked && Load::of(partition).messages > load_before.messages {
+        if had_waiting_consumer && Load::of(partition).messages > load_before.messages {
             Offset::ZERO
         } else {
             partition.committed()
         }
     }
 
-    /// A topic that counts only waiting messages drops none at or above `served_until` yet: a
-    /// consumer may want them.
-    pub(super) fn make_room(&mut self, served_until: Offset) {
+    /// Drops the oldest messages of a `dropOldest` topic that is too full. One that counts only
+    /// waiting messages drops none at or above `droppable_end` yet, since a consumer may want them.
+    pub(super) fn drop_overflow(&mut self, droppable_end: Offset) {
         let partition = &self.runtime.partition;
         let config = partition.config();
         if config.overflow != Overflow::DropOldest {
@@ -69,11 +69,11 @@ impl PartitionPoll<'_> {
         let droppable_end = if config.counts_leased {
             end
         } else {
-            served_until
+            droppable_end
         };
         let is_planned =
             config.partitions > 1 && config.max_messages.or(config.max_bytes).is_some();
-        self.account();
+        self.update_accounts();
         if self.drop_oldest(before_newest(end).min(droppable_end), own_excess) {
             self.drop_oldest(droppable_end, |runtime| {
                 // With several partitions, the planner knows whose newest message is the oldest.
@@ -98,7 +98,7 @@ impl PartitionPoll<'_> {
 
     /// Has the next poll drop what this one showed to consumers and they left, or report what they
     /// took.
-    pub(super) fn come_back_for_room(&mut self, served_until: Offset) {
+    pub(super) fn schedule_if_still_overflowing(&mut self, droppable_end: Offset) {
         let partition = &self.runtime.partition;
         let config = partition.config();
         if config.overflow != Overflow::DropOldest || config.counts_leased {
@@ -107,10 +107,10 @@ impl PartitionPoll<'_> {
         let reported = self.runtime.overflow.as_ref().and_then(|it| it.reported);
         let is_too_full = own_excess(self.runtime) != Excess::default()
             || reported.is_some_and(|it| it.exhausted.is_some());
-        if (is_too_full && served_until < partition.committed())
+        if (is_too_full && droppable_end < partition.committed())
             || reported.is_some_and(|it| it.load != Load::of(partition))
         {
-            self.shard.schedule(self.runtime);
+            self.poll_again();
         }
     }
 
@@ -199,13 +199,13 @@ impl PartitionPoll<'_> {
     ) -> bool {
         let mut is_done = excess_of(self.runtime) == Excess::default();
         if !is_done {
-            self.attempt(|runtime, turn| {
+            self.run_step(|runtime, turn| {
                 runtime
                     .partition
                     .drop_oldest(excess_of(runtime), end, turn)
                     .map(|()| is_done = true)
             });
-            self.account();
+            self.update_accounts();
         }
         is_done
     }
@@ -244,7 +244,7 @@ fn memory_excess(runtime: &PartitionRuntime) -> Excess {
     let spare = runtime
         .partition
         .retained_bytes()
-        .saturating_sub(runtime.unconfirmed_bytes as u64);
+        .saturating_sub(runtime.commits.unconfirmed_bytes() as u64);
     Excess {
         messages: 0,
         bytes: spare.min(MARGIN_BYTES as u64),

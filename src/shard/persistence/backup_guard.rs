@@ -15,7 +15,7 @@ use crate::shard::shared::Shared;
 use crate::storage::{FileName, JournalPosition, Segment};
 
 /// Each backup has a few MiB of buffers, which the budget does not count.
-const MAX_PINS: usize = 4;
+const MAX_BACKUPS: usize = 4;
 
 /// Keeps every shard from deleting or reusing the files that it has now, until this is narrowed or
 /// dropped.
@@ -24,127 +24,116 @@ pub struct BackupGuard {
     id: u64,
 }
 
-enum Kept {
+/// The files that one shard keeps for backups.
+#[derive(Default)]
+pub struct BackupHolds {
+    /// By the id of their guard.
+    holds: RefCell<BTreeMap<u64, Hold>>,
+    /// Segments that would have been deleted.
+    kept: RefCell<Vec<(PartitionId, Segment)>>,
+}
+
+enum Hold {
     Everything { first_journal: u64 },
     Segments(Arc<BTreeSet<FileName>>),
 }
 
-/// One shard's side of all pins.
-#[derive(Default)]
-pub(in crate::shard) struct Pins {
-    kept: RefCell<BTreeMap<u64, Kept>>,
-    /// Garbage that waits for a pin to go.
-    spared: RefCell<Vec<(PartitionId, Segment)>>,
-}
-
-impl Pins {
+impl BackupHolds {
     /// No journal file from this one on may be reused.
     pub fn first_journal(&self) -> u64 {
-        let first = |kept: &Kept| {
-            if let Kept::Everything { first_journal } = kept {
-                *first_journal
-            } else {
-                u64::MAX
-            }
-        };
-        self.kept
-            .borrow()
-            .values()
-            .map(first)
-            .min()
-            .unwrap_or(u64::MAX)
+        let holds = self.holds.borrow();
+        let firsts = holds.values().filter_map(|hold| match hold {
+            Hold::Everything { first_journal } => Some(*first_journal),
+            Hold::Segments(_) => None,
+        });
+        firsts.min().unwrap_or(u64::MAX)
     }
 
-    /// Takes charge of a segment that is due to be deleted, if it is pinned. Returns whether it is.
-    pub fn spare(&self, partition: PartitionId, segment: &Segment) -> bool {
-        let is_pinned = self.kept.borrow().values().any(|kept| match kept {
-            Kept::Everything { .. } => true,
-            Kept::Segments(names) => names.contains(&segment.name(partition)),
+    /// Puts off the deletion of a segment if a backup needs it. Returns whether one does.
+    pub fn keep_if_held(&self, partition: PartitionId, segment: &Segment) -> bool {
+        let is_held = self.holds.borrow().values().any(|hold| match hold {
+            Hold::Everything { .. } => true,
+            Hold::Segments(names) => names.contains(&segment.name(partition)),
         });
-        self.spared
-            .borrow_mut()
-            .extend(is_pinned.then(|| (partition, segment.clone())));
-        is_pinned
+        if is_held {
+            self.kept.borrow_mut().push((partition, segment.clone()));
+        }
+        is_held
     }
 }
 
 impl BackupGuard {
     pub async fn take(shared: &Arc<Shared>) -> Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let pin @ Self { id, .. } = Self {
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        let guard = Self {
             shared: shared.clone(),
-            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            id,
         };
-        pin.everywhere(move |store| {
-            let mut kept = store.pins.kept.borrow_mut();
-            if kept.len() >= MAX_PINS {
+        let hold = move |store: &Store| {
+            let mut holds = store.backups.holds.borrow_mut();
+            if holds.len() >= MAX_BACKUPS {
                 let message = format!(
-                    "{MAX_PINS} backups are under way, which is the limit; wait for one to end"
+                    "{MAX_BACKUPS} backups are under way, which is the limit; wait for one to end"
                 );
                 return Err(Error::new(ErrorKind::Full, message));
             }
-            kept.insert(
-                id,
-                Kept::Everything {
-                    first_journal: store.first_journal.get(),
-                },
-            );
+            let first_journal = store.checkpointer.first_journal();
+            holds.insert(id, Hold::Everything { first_journal });
             Ok(())
-        })
-        .await?;
-        Ok(pin)
+        };
+        guard.on_every_shard(hold).await?;
+        Ok(guard)
     }
 
-    /// Where each shard's journal has been written to. One cut may be taken at a time, and is
-    /// awaited to its end.
+    /// A consistent cut: where each shard's journal has been written to. Only one may be taken at a
+    /// time, and it must not be cancelled.
     ///
-    /// Every journal is held before any is measured. So a record within the cut was made before the
-    /// first measure, and whatever it waited for on another shard had been written by then, and is
-    /// within the cut too.
+    /// Every journal is paused before any position is read. So a record within the cut was made
+    /// before the first reading. Whatever it waited for on another shard had been written by then,
+    /// and is within the cut too.
     pub async fn cut(&self) -> Result<Vec<JournalPosition>> {
-        self.everywhere(|store| {
-            store.journal.set_held(true);
+        let pause = |store: &Store| {
+            store.journal.set_paused(true);
             Ok(())
-        })
-        .await?;
-        let measured = self.everywhere(|store| {
-            store.journal.set_held(false);
+        };
+        let resume = |store: &Store| {
+            store.journal.set_paused(false);
             Ok(store.journal.position())
-        });
-        // A stop lets the journals go early.
-        measured.await.and_then(|cut| {
-            if self.shared.is_stopping() {
-                Err(self.shared.stop_reason())
-            } else {
-                Ok(cut)
-            }
-        })
+        };
+        self.on_every_shard(pause).await?;
+        let cut = self.on_every_shard(resume).await?;
+        // A stop resumes the journals early.
+        if self.shared.is_stopping() {
+            return Err(self.shared.stop_reason());
+        }
+        Ok(cut)
     }
 
-    /// Lets go of everything but `segments`.
+    /// Releases everything but `segments`.
     pub fn narrow(&self, segments: BTreeSet<FileName>) {
-        self.loosen(Some(Arc::new(segments)));
+        self.release_all_but(Some(Arc::new(segments)));
     }
 
-    fn loosen(&self, segments: Option<Arc<BTreeSet<FileName>>>) {
+    fn release_all_but(&self, segments: Option<Arc<BTreeSet<FileName>>>) {
         let id = self.id;
-        drop(self.everywhere(move |store| {
-            let mut kept = store.pins.kept.borrow_mut();
-            if kept.remove(&id).is_some() {
-                kept.extend(
-                    segments
-                        .clone()
-                        .map(|segments| (id, Kept::Segments(segments))),
-                );
-                store.garbage.borrow_mut().extend(store.pins.spared.take());
-                store.request_checkpoint();
+        drop(self.on_every_shard(move |store| {
+            let mut holds = store.backups.holds.borrow_mut();
+            if holds.remove(&id).is_some() {
+                if let Some(segments) = &segments {
+                    holds.insert(id, Hold::Segments(segments.clone()));
+                }
+                for (partition, segment) in store.backups.kept.take() {
+                    store.checkpointer.discard(partition, [segment]);
+                }
+                store.checkpointer.request();
             }
             Ok(())
         }));
     }
 
     /// Runs `work` on every shard, in the order of the calls, whether or not the result is awaited.
-    fn everywhere<T, W>(&self, work: W) -> impl Future<Output = Result<Vec<T>>> + use<T, W>
+    fn on_every_shard<T, W>(&self, work: W) -> impl Future<Output = Result<Vec<T>>> + use<T, W>
     where
         T: Send + 'static,
         W: Fn(&Store) -> Result<T> + Clone + Send + 'static,
@@ -160,6 +149,6 @@ impl BackupGuard {
 
 impl Drop for BackupGuard {
     fn drop(&mut self) {
-        self.loosen(None);
+        self.release_all_but(None);
     }
 }

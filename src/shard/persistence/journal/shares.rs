@@ -1,8 +1,8 @@
 //! How much of the journal one partition may have waiting.
 //!
-//! A confirm waits for the round that is being written and then for its own, so a flood's share
-//! sets its neighbours' latency. A flood gets a large share, and with it the disk's bandwidth, only
-//! while no neighbour would notice.
+//! A confirm waits for the batches that are being written and then for its own, so a busy
+//! partition's share sets the latency of the others. It gets a large share, and with it the disk's
+//! bandwidth, only while no *quiet* partition, one with little traffic, is publishing.
 
 use std::cell::Cell;
 
@@ -11,7 +11,7 @@ use crate::model::time::Time;
 
 const ALONE_BYTES: usize = 1 << 20;
 const BESIDE_QUIET_BYTES: usize = 64 << 10;
-/// How long a quiet partition is expected back.
+/// How long a quiet partition counts as publishing after its last batch.
 const REMEMBER_MS: u64 = 10_000;
 
 #[derive(Default)]

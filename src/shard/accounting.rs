@@ -1,0 +1,44 @@
+//! Tells the owners of shared limits what a partition holds now.
+//!
+//! The partition's runtime remembers what it last reported, and each report is the difference.
+
+use super::Shard;
+use super::ingress::admission::Usage;
+use super::ingress::capacity::{Credit, Load};
+use super::persistence::cache::Resident;
+use super::runtime::PartitionRuntime;
+
+/// Updates the memory budget, the topic's capacity and the block cache.
+pub fn update(shard: &Shard, runtime: &mut PartitionRuntime) {
+    let load = load_on_capacity(runtime);
+    let partition = &runtime.partition;
+    let usage = Usage {
+        messages: Load::of(partition).messages,
+        memory_bytes: partition.memory_bytes(),
+        passed_over_bytes: partition.passed_over_bytes(),
+    };
+    let old_usage = std::mem::replace(&mut runtime.usage, usage);
+    shard
+        .meter
+        .replace_memory(old_usage.memory_bytes, usage.memory_bytes);
+    let admission = runtime.handle.admission();
+    admission.replace_usage(shard.index, old_usage, usage);
+    admission.replace_load(std::mem::replace(&mut runtime.load, load), load);
+    if let Some(store) = shard.store().filter(|_| partition.config().is_durable()) {
+        let resident = Resident {
+            tail_bytes: partition.ring().tail_bytes(),
+            cached_bytes: partition.ring().cached_bytes(),
+        };
+        let old_resident = std::mem::replace(&mut runtime.resident, resident);
+        store.cache.replace_resident(old_resident, resident);
+    }
+}
+
+/// What a partition takes of its topic's capacity. Prepared messages keep their room.
+pub fn load_on_capacity(runtime: &PartitionRuntime) -> Load {
+    let mut load = Load::of(&runtime.partition);
+    let prepared = runtime.partition.prepared_usage();
+    load.messages += prepared.messages;
+    load.bytes += prepared.bytes;
+    Credit::to_store(runtime.partition.config(), load).load()
+}

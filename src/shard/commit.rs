@@ -1,0 +1,169 @@
+//! Holds a partition's replies back until its records are as durable as each reply needs.
+//!
+//! This is what makes a confirm safe. For a publish to an `fsync` topic:
+//!
+//! 1. The partition appends the batch and makes a record. Consumers cannot see the messages yet.
+//! 2. [`CommitQueue::hold`] puts the record in the journal, asks for a sync, and queues the reply.
+//! 3. The journal's writer syncs, and has the partition polled.
+//! 4. [`CommitQueue::pop_durable`] commits the messages, so that consumers see them, and gives out
+//!    the reply.
+//!
+//! A `write` topic waits only for the write, and a `memory` topic for nothing. A crash can lose
+//! messages that they have shown, so they reserve offsets ahead in a synced record. No offset is
+//! then given out twice.
+//!
+//! Invariant: replies leave in the order that they came.
+
+use std::collections::VecDeque;
+
+use super::persistence::journal::{BatchSequence, Journal};
+use super::replies::{DurabilityWait, PendingReply};
+use crate::model::config::Durability;
+use crate::model::error::Error;
+use crate::model::ids::Offset;
+use crate::model::time::Time;
+use crate::partition::Partition;
+
+/// Its methods take the shard's journal, which a broker with no data directory lacks.
+#[derive(Default)]
+pub struct CommitQueue {
+    held: VecDeque<HeldReply>,
+    /// The size of the publishes among them.
+    unconfirmed_bytes: usize,
+    /// The journal batch that has the partition's latest record.
+    last_batch: BatchSequence,
+    /// Offsets below this are reserved in a record that is synced.
+    reserved_until: Offset,
+    /// The latest reservation, which may not be synced yet.
+    reservation: OffsetReservation,
+}
+
+#[derive(Default)]
+struct OffsetReservation {
+    until: Offset,
+    batch: BatchSequence,
+}
+
+pub struct HeldReply {
+    pub reply: PendingReply,
+    pub needs_sync: bool,
+    pub since: Time,
+    /// The journal batch that it waits for.
+    batch: BatchSequence,
+    /// The end of the partition's log when it began to wait.
+    end: Offset,
+}
+
+impl CommitQueue {
+    /// Moves the records that the partition has made into the journal's open batch.
+    pub fn write_records(&mut self, partition: &mut Partition, journal: Option<&Journal>) {
+        for entry in partition.drain_records() {
+            if let Some(journal) = journal {
+                self.last_batch = journal.append(&entry);
+            }
+        }
+    }
+
+    /// Writes the partition's records, and has `replies` wait for them.
+    pub fn hold(
+        &mut self,
+        partition: &mut Partition,
+        journal: Option<&Journal>,
+        replies: impl Iterator<Item = (DurabilityWait, PendingReply)>,
+        now: Time,
+    ) {
+        let is_unreserved = journal.is_some_and(|it| self.reserve_offsets(partition, it, now));
+        self.write_records(partition, journal);
+        let durability = partition.config().durability;
+        let batch = match durability {
+            Some(Durability::Memory) if !is_unreserved => BatchSequence::default(),
+            _ => self.last_batch,
+        };
+        for (wait, reply) in replies {
+            let needs_sync = wait == DurabilityWait::Synced
+                || durability == Some(Durability::Fsync)
+                || is_unreserved;
+            if let Some(journal) = journal.filter(|_| needs_sync) {
+                journal.request_sync(batch);
+            }
+            self.held.push_back(HeldReply {
+                reply,
+                needs_sync,
+                since: now,
+                batch,
+                end: partition.end(),
+            });
+        }
+    }
+
+    /// Takes the oldest reply if it may go out, and commits the messages that came before it.
+    pub fn pop_durable(
+        &mut self,
+        partition: &mut Partition,
+        journal: Option<&Journal>,
+    ) -> Option<HeldReply> {
+        let held = self.held.pop_front_if(|it| it.is_durable(journal))?;
+        partition.commit(held.end);
+        if let PendingReply::Appended(.., intake) = &held.reply {
+            self.unconfirmed_bytes -= intake.bytes;
+        }
+        Some(held)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.held.is_empty()
+    }
+
+    /// Whether the oldest reply still waits for the journal.
+    pub fn is_waiting(&self, journal: Option<&Journal>) -> bool {
+        self.held.front().is_some_and(|it| !it.is_durable(journal))
+    }
+
+    /// For a publish whose reply is about to be held.
+    pub fn note_appended(&mut self, bytes: usize) {
+        self.unconfirmed_bytes += bytes;
+    }
+
+    pub fn unconfirmed_bytes(&self) -> usize {
+        self.unconfirmed_bytes
+    }
+
+    pub fn fail_all(&mut self, reason: &Error) {
+        for held in self.held.drain(..) {
+            held.reply.fail(reason.clone());
+        }
+    }
+
+    pub fn shrink(&mut self) {
+        debug_assert!(!self.is_empty() || self.unconfirmed_bytes == 0);
+        self.held.shrink_to_fit();
+    }
+
+    /// Reserves offsets ahead for messages that are shown before they are synced. Returns whether
+    /// the newest ones lie beyond every reservation that is synced, and so must wait for a sync
+    /// after all.
+    fn reserve_offsets(&mut self, partition: &mut Partition, journal: &Journal, now: Time) -> bool {
+        if partition.config().durability == Some(Durability::Fsync) || !partition.has_uncommitted()
+        {
+            return false;
+        }
+        if journal.is_synced(self.reservation.batch) {
+            self.reserved_until = self.reservation.until;
+        }
+        if let Some(until) = partition.reserve_offsets(now) {
+            self.write_records(partition, Some(journal));
+            let batch = self.last_batch;
+            self.reservation = OffsetReservation { until, batch };
+        }
+        partition.end() > self.reserved_until
+    }
+}
+
+impl HeldReply {
+    fn is_durable(&self, journal: Option<&Journal>) -> bool {
+        journal.is_none_or(|journal| match self.needs_sync {
+            true => journal.is_synced(self.batch),
+            false => journal.is_written(self.batch),
+        })
+    }
+}

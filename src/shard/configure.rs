@@ -1,0 +1,82 @@
+//! Gives a partition the catalog's settings and groups. This happens between polls.
+
+use std::sync::Arc;
+
+use super::delivery::GroupHandle;
+use super::delivery::dispatcher::Dispatcher;
+use super::runtime::{PartitionRuntime, PartitionSpec};
+use super::{Shard, accounting};
+use crate::model::clock::Aging;
+use crate::model::ids::Offset;
+use crate::partition::GroupSpec;
+
+pub fn apply(shard: &Shard, runtime: &mut PartitionRuntime, spec: PartitionSpec) {
+    let id = runtime.partition.id();
+    let now = shard.shared.now().max(runtime.partition.logged_at());
+    runtime.recall_offers(now);
+    match_dispatchers(runtime, &spec.groups);
+    runtime.tier = shard.shared.tiers.find_or_add(&spec.config.tier);
+
+    let messages_before = runtime.partition.retained().len();
+    let groups = Vec::from_iter(spec.groups.into_iter().map(|(group, _)| group));
+    if runtime.partition.end() == Offset::ZERO {
+        runtime.partition.start_at(spec.first_offset, now);
+    }
+    runtime.partition.set_aging(&shard.aging.borrow());
+    runtime.partition.configure(spec.config, &groups, now);
+    runtime.write_records(shard.journal());
+    for dispatcher in &mut runtime.dispatchers {
+        dispatcher.configure(&runtime.partition);
+    }
+    if let Some(overflow) = &mut runtime.overflow {
+        overflow.is_report_due = true;
+    }
+    // A change of groups or retention can release messages, and no poll would notice that.
+    if let Some(store) = shard.store()
+        && runtime.partition.retained().len() < messages_before
+    {
+        store.checkpointer.note_shrunk(id);
+    }
+
+    let load = accounting::load_on_capacity(runtime);
+    let admission = runtime.handle.admission();
+    admission.replace_load_now(std::mem::replace(&mut runtime.load, load), load);
+    if id.index == 0 {
+        admission.configure(runtime.partition.config());
+    }
+    accounting::update(shard, runtime);
+    if shard.run_queue.is_closing() {
+        runtime.close();
+    }
+    shard.run_queue.schedule(runtime);
+    shard.wake();
+}
+
+pub fn apply_aging(shard: &Shard, runtime: &mut PartitionRuntime, aging: &Aging) {
+    if shard.run_queue.is_serving() {
+        let now = shard.shared.now();
+        runtime.recall_offers(now);
+        runtime.partition.change_aging(aging, now);
+        runtime.write_records(shard.journal());
+    } else {
+        runtime.partition.set_aging(aging);
+    }
+    shard.run_queue.schedule(runtime);
+}
+
+/// Leaves one dispatcher for each group that is handed messages.
+fn match_dispatchers(runtime: &mut PartitionRuntime, groups: &[(GroupSpec, Arc<GroupHandle>)]) {
+    let served = || {
+        let ordinary = groups.iter().filter(|(group, _)| !group.is_position);
+        ordinary.map(|(_, handle)| handle)
+    };
+    let dispatchers = &mut runtime.dispatchers;
+    dispatchers.retain(|dispatcher| served().any(|handle| handle.id() == dispatcher.group()));
+    dispatchers.reserve_exact(served().count() - dispatchers.len());
+    for handle in served() {
+        if !dispatchers.iter().any(|it| it.group() == handle.id()) {
+            let index = runtime.partition.id().index;
+            dispatchers.push(Dispatcher::new(handle.clone(), index));
+        }
+    }
+}

@@ -1,0 +1,271 @@
+//! The shard's event loop: it handles commands, fires timers, and polls one ready partition at a
+//! time.
+//!
+//! Nothing preempts it, so it yields by itself to sockets, the disk and the shard's other tasks.
+
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{Either, pending, select};
+
+use super::Shard;
+use super::command::{Command, PartitionCommand};
+use super::poll::poll_partition;
+use super::runtime::{PartitionRuntime, Scratch};
+use super::shared::Inbox;
+use crate::model::error::{Error, ErrorKind};
+use crate::model::ids::PartitionId;
+use crate::model::time::Time;
+use crate::runtime::go_to_the_back;
+
+/// The longest that the loop runs without yielding.
+const TIME_SLICE: Duration = Duration::from_micros(100);
+/// The same bound in polls, for the simulator, whose clock stands still while the shard works.
+const POLLS_PER_SLICE: usize = 256;
+/// The most tasks that wake one another between a socket and a partition.
+const WAKE_CHAIN: usize = 4;
+
+/// Dropping it ends every partition, in a panic too.
+pub struct EventLoop {
+    shard: Rc<Shard>,
+    scratch: Scratch,
+}
+
+impl EventLoop {
+    pub fn new(shard: Rc<Shard>) -> Self {
+        Self {
+            shard,
+            scratch: Scratch::default(),
+        }
+    }
+
+    /// Returns when the broker has failed, or has been closed and all replies have gone out.
+    pub async fn run(&mut self) {
+        let shard = self.shard.clone();
+        let mut slice_ends = shard.shared.now() + TIME_SLICE;
+        let mut polls = 0;
+        while shard.shared.failure().is_none() {
+            let now = shard.shared.now();
+            shard.local.flush();
+            for command in self.inbox().drain() {
+                self.handle(command);
+            }
+            self.fire_timers(now);
+            let is_idle = !self.poll_next(now);
+            polls += 1;
+            // The broker's time jumps when recovery sets it.
+            if shard.run_queue.is_serving() {
+                shard.meter.add_step(shard.shared.now() - now);
+            }
+            if is_idle && shard.run_queue.is_drained() {
+                return self.close_storage().await;
+            }
+            let has_yielded = is_idle && self.wait_for_work(now).await;
+            if has_yielded || now >= slice_ends || polls == POLLS_PER_SLICE {
+                if !has_yielded {
+                    shard.host.yield_now().await;
+                }
+                slice_ends = shard.shared.now() + TIME_SLICE;
+                polls = 0;
+            }
+        }
+    }
+
+    fn inbox(&self) -> &Inbox {
+        self.shard.shared.inbox(self.shard.index)
+    }
+
+    fn handle(&self, command: Command) {
+        let shard = &self.shard;
+        match command {
+            Command::ForPartition(id, command) => {
+                let mut unhandled = Some(command);
+                shard.partitions.with(id, |runtime| {
+                    unhandled.take().map(|it| self.pass_on(runtime, it))
+                });
+                if let Some(command) = unhandled {
+                    command.refuse(shard.shared.end_reason("the topic"), &shard.shared);
+                }
+            }
+            Command::Run(start) => start(shard),
+            Command::Stop => self.start_closing(),
+        }
+    }
+
+    /// Leaves a command where the partition's next poll finds it.
+    fn pass_on(&self, runtime: &mut PartitionRuntime, command: PartitionCommand) {
+        let shared = &self.shard.shared;
+        let admission = runtime.handle.admission();
+        match command {
+            PartitionCommand::Poll => {}
+            PartitionCommand::Publish(batches) => {
+                if let Err(batches) = runtime.handle.accept(batches) {
+                    PartitionCommand::Publish(batches).refuse(admission.end_reason(), shared);
+                }
+            }
+            PartitionCommand::Call(operation) => runtime.operations.push(*operation),
+            PartitionCommand::Group(group, command) => match runtime.dispatcher(group) {
+                Some(dispatcher) => dispatcher.receive(command),
+                None => command.refuse(shared.end_reason("the group")),
+            },
+            PartitionCommand::DropOldest(order) => {
+                runtime.overflow.get_or_insert_default().order = Some(order);
+            }
+
+            // These are for the topic as a whole, and need no poll.
+            PartitionCommand::LoadChanged { old, new } => return admission.replace_load(old, new),
+            PartitionCommand::Borrow(request) => {
+                let answering = request.answer(self.shard.clone(), runtime.handle.clone());
+                return self.shard.host.spawn(Box::pin(answering));
+            }
+            PartitionCommand::Repay(loan) => return admission.accept_repayment(loan),
+            PartitionCommand::Standing(standing) => {
+                let planner = &mut runtime.overflow.get_or_insert_default().planner;
+                if let Some((index, order)) = planner.receive(standing, runtime.partition.config())
+                {
+                    let topic = admission.topic();
+                    let order = PartitionCommand::DropOldest(order);
+                    shared.send_to(PartitionId { topic, index }, order);
+                }
+                return;
+            }
+            #[cfg(feature = "server")]
+            PartitionCommand::Subscribers(command) => {
+                let subscribers = runtime.subscribers.get_or_insert_default();
+                subscribers.handle(*command, &admission.name, shared.now());
+                runtime.subscribers.take_if(|it| it.is_empty());
+                return;
+            }
+        }
+        self.shard.run_queue.schedule(runtime);
+    }
+
+    fn fire_timers(&self, now: Time) {
+        let run_queue = &self.shard.run_queue;
+        while let Some((_, id)) = run_queue.next_timer().filter(|(time, _)| *time <= now) {
+            let fire = |runtime: &mut PartitionRuntime| {
+                run_queue.cancel_timer(runtime);
+                run_queue.schedule(runtime);
+            };
+            let fired = self.shard.partitions.with(id, fire);
+            fired.expect("a deleted partition has no timer");
+        }
+    }
+
+    /// Returns whether any partition was ready.
+    fn poll_next(&mut self, now: Time) -> bool {
+        let shard = &self.shard;
+        let Some(id) = shard.run_queue.pop_ready() else {
+            return false;
+        };
+        shard.partitions.with(id, |runtime| {
+            shard.run_queue.begin_poll(runtime);
+            poll_partition(shard, runtime, &mut self.scratch, now);
+        });
+        true
+    }
+
+    /// Returns whether it has yielded to the reactor.
+    async fn wait_for_work(&self, now: Time) -> bool {
+        if self.has_work() {
+            return false;
+        }
+        if self.spin(now).await {
+            return self.has_io();
+        }
+        let shard = &self.shard;
+        let timer = match shard.run_queue.next_timer() {
+            Some((time, _)) => Either::Left(shard.host.sleep(time - shard.shared.now())),
+            None => Either::Right(pending()),
+        };
+        let mut work = pin!(select(
+            self.inbox().recv_async(),
+            select(shard.local.wake.raised(), timer)
+        ));
+        let mut has_yielded = false;
+        let woken_by = std::future::poll_fn(|context| {
+            let poll = work.poll_unpin(context);
+            has_yielded |= poll.is_pending();
+            poll
+        });
+        if let Either::Left((Ok(command), _)) = woken_by.await {
+            self.handle(command);
+        }
+        has_yielded
+    }
+
+    fn has_work(&self) -> bool {
+        self.shard.local.wake.raised().now_or_never().is_some() || !self.inbox().is_empty()
+    }
+
+    /// Busy-waits for a moment, which saves the sender of the next command the cost of waking this
+    /// thread. Sockets, the disk, the shard's other tasks and other threads all run meanwhile.
+    /// Returns whether there is work.
+    async fn spin(&self, since: Time) -> bool {
+        let shard = &self.shard;
+        let next_timer = shard.run_queue.next_timer();
+        let next_timer = next_timer.map_or(Time::NEVER, |(time, _)| time);
+        let until = (since + shard.shared.tunings[shard.index].spin).min(next_timer);
+        while shard.shared.now() < until {
+            if self.has_io() {
+                shard.host.yield_now().await;
+            }
+            // A task that the reactor has woken may wake another, and only the last brings work.
+            for _ in 0..WAKE_CHAIN {
+                let polls = shard.host.polls();
+                if self.has_work() {
+                    return true;
+                }
+                go_to_the_back().await;
+                if shard.host.polls() == polls {
+                    break;
+                }
+            }
+            std::thread::yield_now();
+        }
+        false
+    }
+
+    /// A pass of the reactor takes two system calls, which are wasted where there is neither a disk
+    /// nor a socket.
+    fn has_io(&self) -> bool {
+        self.shard.dir.is_some() || self.shard.has_sockets.get()
+    }
+
+    fn start_closing(&self) {
+        let shard = &self.shard;
+        shard.run_queue.start_closing();
+        if let Some(journal) = shard.journal() {
+            journal.set_paused(false);
+        }
+        shard.partitions.for_each(|runtime| {
+            runtime.close();
+            shard.run_queue.schedule(runtime);
+        });
+    }
+
+    async fn close_storage(&self) {
+        let shard = &self.shard;
+        if let Some(journal) = shard.journal().filter(|_| shard.run_queue.is_serving()) {
+            shard.partitions.for_each(|runtime| {
+                runtime.partition.close(shard.shared.now());
+                runtime.write_records(Some(journal));
+            });
+            journal.close().await;
+        }
+    }
+}
+
+impl Drop for EventLoop {
+    fn drop(&mut self) {
+        let shard = &self.shard;
+        if std::thread::panicking() {
+            let cause = Error::new(ErrorKind::Failed, "a shard panicked");
+            shard.shared.fail(&cause);
+        }
+        shard.partitions.clear();
+        shard.shared.end(shard.index);
+    }
+}

@@ -1,0 +1,74 @@
+//! Bounds the memory that a shard's durable messages take.
+//!
+//! The blocks themselves lie in their partitions. This counts them, and evicts those that segments
+//! also have, first in, first out. Blocks that only the journal has (the *tail*) cannot be evicted
+//! before a checkpoint.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use crate::model::ids::{Offset, PartitionId};
+use crate::shard::{Shard, accounting};
+
+const MAX_RANGES: usize = 4096;
+
+/// The size of the durable messages that are in memory.
+#[derive(Clone, Copy, Default)]
+pub struct Resident {
+    pub tail_bytes: usize,
+    pub cached_bytes: usize,
+}
+
+pub struct BlockCache {
+    /// It applies to the tails, and again to the cached blocks.
+    limit_bytes: usize,
+    /// The sum over the shard's partitions.
+    resident: Cell<Resident>,
+    /// What can be evicted, oldest first.
+    ranges: RefCell<VecDeque<(PartitionId, Range<Offset>)>>,
+}
+
+impl BlockCache {
+    pub fn new(limit_bytes: usize) -> Self {
+        Self {
+            limit_bytes,
+            resident: Cell::default(),
+            ranges: RefCell::default(),
+        }
+    }
+
+    pub fn cached_bytes(&self) -> usize {
+        self.resident.get().cached_bytes
+    }
+
+    /// If so, a checkpoint is needed.
+    pub fn are_tails_too_large(&self) -> bool {
+        self.resident.get().tail_bytes > self.limit_bytes
+    }
+
+    pub fn replace_resident(&self, old: Resident, new: Resident) {
+        self.resident.update(|total| Resident {
+            tail_bytes: total.tail_bytes + new.tail_bytes - old.tail_bytes,
+            cached_bytes: total.cached_bytes + new.cached_bytes - old.cached_bytes,
+        });
+    }
+
+    /// Notes that a partition holds these messages, and that its segments have them too.
+    pub fn add(&self, partition: PartitionId, range: Range<Offset>) {
+        self.ranges.borrow_mut().push_back((partition, range));
+    }
+
+    /// Evicts until the cache is within its limits.
+    pub fn evict(&self, shard: &Shard) {
+        let mut ranges = self.ranges.borrow_mut();
+        while (self.cached_bytes() > self.limit_bytes || ranges.len() > MAX_RANGES)
+            && let Some((id, range)) = ranges.pop_front()
+        {
+            shard.partitions.with(id, |runtime| {
+                runtime.partition.forget(range);
+                accounting::update(shard, runtime);
+            });
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! A shard's write-ahead log, with group commit: records gather in batches while the
+//! [`JournalWriter`] writes and syncs the batch before.
+//!
+//! No timer waits to fill a batch. A batch is synced at once if a reply needs that, and otherwise
+//! soon after.
+//!
+//! Invariant: `synced <= written <= newest`, and `pending` has the batches after `written` that the
+//! writer has not taken.
+
+mod shares;
+mod writer;
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+
+use self::shares::Shares;
+pub use self::writer::JournalWriter;
+use crate::model::codec::Codec;
+use crate::model::ids::PartitionId;
+use crate::model::time::Time;
+use crate::partition::Entry;
+use crate::runtime::Signal;
+use crate::storage::{FileName, FrameBuffer, JournalPosition};
+
+/// Publishes wait while this many batches are not yet written.
+const MAX_PENDING_BATCHES: usize = 8;
+const MAX_BATCH_BYTES: usize = 512 << 10;
+/// How many emptied buffers are kept for reuse, and how many obsolete files.
+const MAX_SPARES: usize = 2;
+
+/// The number of a batch. The default is below every batch, and so counts as synced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct BatchSequence(u64);
+
+#[derive(Default)]
+pub struct Journal {
+    /// Records go into the last of these.
+    pending: RefCell<VecDeque<FrameBuffer>>,
+    spare_buffers: RefCell<Vec<FrameBuffer>>,
+    batch_bytes: usize,
+    newest: Cell<BatchSequence>,
+    written: Cell<BatchSequence>,
+    synced: Cell<BatchSequence>,
+    /// The newest batch that a reply needs synced.
+    sync_requested: Cell<BatchSequence>,
+    shares: Shares,
+
+    /// Where the next batch will go.
+    position: Cell<JournalPosition>,
+    /// Publishes wait while the journal is at or beyond the file with this number.
+    file_limit: Cell<u64>,
+    /// Files that no checkpoint needs any more.
+    spare_files: RefCell<Vec<FileName>>,
+
+    is_paused: Cell<bool>,
+    is_closing: Cell<bool>,
+    wake_writer: Signal,
+    closed: Signal,
+}
+
+impl BatchSequence {
+    fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+}
+
+impl Journal {
+    pub fn new(file_bytes: u64) -> Self {
+        Self {
+            batch_bytes: MAX_BATCH_BYTES.min(file_bytes as usize / 8),
+            file_limit: Cell::new(u64::MAX),
+            ..Self::default()
+        }
+    }
+
+    /// Returns the batch that has the record.
+    pub fn append(&self, entry: &Entry) -> BatchSequence {
+        let mut pending = self.pending.borrow_mut();
+        if pending
+            .back()
+            .is_none_or(|open| open.payload_bytes() >= self.batch_bytes)
+        {
+            pending.push_back(self.spare_buffers.borrow_mut().pop().unwrap_or_default());
+            self.newest.update(BatchSequence::next);
+            self.wake_writer.raise();
+        }
+        entry.put(pending.back_mut().expect("a batch is open").out());
+        self.newest.get()
+    }
+
+    pub fn request_sync(&self, batch: BatchSequence) {
+        debug_assert!(batch <= self.newest.get());
+        if batch > self.sync_requested.get() {
+            self.sync_requested.set(batch);
+            self.wake_writer.raise();
+        }
+    }
+
+    pub fn is_written(&self, batch: BatchSequence) -> bool {
+        batch <= self.written.get()
+    }
+
+    pub fn is_synced(&self, batch: BatchSequence) -> bool {
+        batch <= self.synced.get()
+    }
+
+    /// Backpressure: whether a partition with `unconfirmed_bytes` may append more messages. Other
+    /// records, such as acks, are always taken.
+    pub fn has_room_for(
+        &self,
+        partition: PartitionId,
+        unconfirmed_bytes: usize,
+        now: Time,
+    ) -> bool {
+        self.pending.borrow().len() < MAX_PENDING_BATCHES
+            && self.position.get().number < self.file_limit.get()
+            && unconfirmed_bytes < self.shares.bytes_for(partition, now)
+    }
+
+    pub fn shares(&self) -> &Shares {
+        &self.shares
+    }
+
+    pub fn position(&self) -> JournalPosition {
+        self.position.get()
+    }
+
+    pub fn set_file_limit(&self, number: u64) {
+        self.file_limit.set(number);
+    }
+
+    /// Takes files that a checkpoint has made obsolete, to write them again.
+    pub fn recycle(&self, files: impl Iterator<Item = FileName>) {
+        self.spare_files.borrow_mut().extend(files);
+    }
+
+    /// Takes out the obsolete files beyond those worth keeping.
+    pub fn take_surplus_files(&self) -> Vec<FileName> {
+        let mut spare_files = self.spare_files.borrow_mut();
+        let kept = spare_files.len().min(MAX_SPARES);
+        spare_files.split_off(kept)
+    }
+
+    /// No further batch is written while it is paused.
+    pub fn set_paused(&self, is_paused: bool) {
+        self.is_paused.set(is_paused);
+        self.wake_writer.raise();
+    }
+
+    /// Waits until all that was appended is synced.
+    pub async fn close(&self) {
+        self.is_closing.set(true);
+        self.wake_writer.raise();
+        self.closed.raised().await;
+    }
+}

@@ -1,0 +1,83 @@
+//! Rebuilds a shard's partitions from what the last generation left. It writes nothing.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::runtime::{PartitionRuntime, PartitionSpec};
+use super::{Shard, configure};
+use crate::model::error::Result;
+use crate::model::limits::DEFAULT_NAMESPACE_ALIAS;
+use crate::model::time::{ClockReading, Time};
+use crate::partition::{Boot, Partition};
+use crate::storage::{self, Dir, FileName, FreshIds, Generation, Recovered};
+
+/// What every shard needs to know at a start.
+pub struct Recovery {
+    pub boot: Boot,
+    pub old: Generation,
+    pub files: BTreeMap<FileName, u64>,
+    /// Where offsets go on from, at the first start after a restore.
+    pub fresh_ids: Option<FreshIds>,
+    /// Where the transactions that format 1 stored in the namespace `/` belong now.
+    pub slash_namespace: Arc<str>,
+}
+
+/// What a shard's recovered partitions know of the time.
+pub struct LoggedTimes {
+    pub last_record: Time,
+    /// The last change of the wall offset.
+    pub last_step: ClockReading,
+}
+
+impl Recovery {
+    /// Gives `shard` the partitions in `specs`, with all that they had.
+    pub async fn run(&self, shard: &Shard, specs: Vec<PartitionSpec>) -> Result<LoggedTimes> {
+        let new_runtime = |spec| PartitionRuntime::new(spec, self.boot);
+        let mut runtimes = Vec::from_iter(specs.iter().map(new_runtime));
+        if let Some(dir) = shard.dir() {
+            self.read_files(shard, dir, runtimes.iter_mut().map(|it| &mut **it))
+                .await?;
+        }
+        let partitions = || runtimes.iter().map(|runtime| &runtime.partition);
+        let last_record = partitions().map(Partition::logged_at).max();
+        let last_step = partitions().map(Partition::clock).max_by_key(|it| it.time);
+        // What this logs needs no journal, since the new generation's first checkpoint covers it.
+        for (mut runtime, spec) in runtimes.into_iter().zip(specs) {
+            if let Some(fresh) = self.fresh_ids {
+                runtime.partition.skip_past_unknown_end(fresh.offset());
+            }
+            runtime
+                .partition
+                .rename_namespace(DEFAULT_NAMESPACE_ALIAS, &self.slash_namespace);
+            configure::apply(shard, &mut runtime, spec);
+            shard.partitions.insert(runtime);
+        }
+        Ok(LoggedTimes {
+            last_record: last_record.unwrap_or_default(),
+            last_step: last_step.unwrap_or_default(),
+        })
+    }
+
+    async fn read_files(
+        &self,
+        shard: &Shard,
+        dir: &Dir,
+        runtimes: impl Iterator<Item = &mut PartitionRuntime>,
+    ) -> Result<()> {
+        // With as many shards as last time, every partition is where it was.
+        let is_unmoved = self.old.shards as usize == shard.shared.shard_count();
+        let old_shards =
+            (0..self.old.shards).filter(|old| !is_unmoved || *old as usize == shard.index);
+        let targets = runtimes.map(|runtime| {
+            let target = Recovered {
+                partition: &mut runtime.partition,
+                segments: &mut runtime.segments,
+            };
+            (target.partition.id(), target)
+        });
+        let dir = dir.salted(self.old.salt);
+        let mut targets = targets.collect();
+        storage::recover(&dir, self.old, &self.files, old_shards, &mut targets).await?;
+        Ok(())
+    }
+}
