@@ -12,6 +12,7 @@ mod memory;
 mod network;
 mod rdkafka;
 mod requests;
+mod shards;
 mod web;
 
 type Scenario = (&'static str, fn() -> tolva::Result<()>);
@@ -29,7 +30,7 @@ const SCENARIOS: &[Scenario] = &[
     ("backlog-delayed", || backlog::DELAYED.run()),
     ("stuck-message", footprint::stuck_message),
     ("many-queues", footprint::many_queues),
-    ("cross-shard", network::cross_shard),
+    ("cross-shard", shards::cross_shard),
     ("crowd", network::crowd),
     ("http", web::http),
     ("sqs", web::sqs),

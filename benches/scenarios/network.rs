@@ -1,4 +1,4 @@
-//! The real server over the native protocol: across shards, and among clients that misbehave.
+//! The real server over the native protocol, alone and among clients that misbehave.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
@@ -8,7 +8,7 @@ use std::time::Duration;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tempfile::TempDir;
 use tolva::client::Client;
-use tolva::{Message, QueueConfig, Result};
+use tolva::{QueueConfig, Result};
 
 use crate::measure::{alongside, body, cpu_time, scratch_dir, status_mib};
 
@@ -71,12 +71,10 @@ impl Server {
         cpu_time(self.process.id())
     }
 
-    /// Runs `tolva bench network`, and prints its figures.
-    fn bench(&self, what: &str, flags: &str) {
-        let flags = format!(
-            "bench network --json --duration 3s --warm-up 500ms --url {} {flags}",
-            self.address
-        );
+    /// Runs `tolva bench network` for 3 s, and returns its report.
+    pub fn run_bench(&self, flags: &str) -> serde_json::Value {
+        let address = &self.address;
+        let flags = format!("bench network --json --duration 3s --url {address} {flags}");
         let output = Command::new(TOLVA)
             .args(flags.split_whitespace())
             .output()
@@ -86,9 +84,13 @@ impl Server {
             "{}",
             String::from_utf8_lossy(&output.stderr)
         );
-        let report: serde_json::Value =
-            serde_json::from_slice(&output.stdout).expect("it was asked for JSON");
-        let (rate, latency) = (&report["msgPerSec"], &report["endToEndUs"]);
+        serde_json::from_slice(&output.stdout).expect("it was asked for JSON")
+    }
+
+    fn bench(&self, what: &str, flags: &str) {
+        let report = self.run_bench(&format!("--warm-up 500ms {flags}"));
+        let rate = &report["msgPerSec"];
+        let latency = &report["endToEndUs"];
         println!(
             "  {what}: {rate} msg/s, publish to receive p50 {} µs, p99 {} µs",
             latency["p50"], latency["p99"]
@@ -100,20 +102,6 @@ impl Server {
         stream.write_all(bytes).ok();
         stream
     }
-
-    /// Of two shards, the one that the next topic will be on. Topics go round the shards by their
-    /// ids, which are in a row.
-    fn next_shard(&self) -> Result<u64> {
-        let probe = Client::connect(&self.address)?.queue("probe", QueueConfig::default())?;
-        let id = probe.producer().publish(Message::null())?.id.to_string();
-        probe.delete()?;
-        Ok(
-            (u64::from_str_radix(id.split('-').next().expect("an id has parts"), 16)
-                .expect("it starts in hex")
-                + 1)
-                % 2,
-        )
-    }
 }
 
 impl Drop for Server {
@@ -122,33 +110,7 @@ impl Drop for Server {
     }
 }
 
-const ONE_QUEUE: &str = "--producers 1 --consumers 1 --topics 1";
-
-pub fn cross_shard() -> Result<()> {
-    let server = Server::start("--cores 0,1");
-    for (pace, flags) in [
-        ("flat out", ""),
-        ("at 500,000 msg/s", "--rate 500k"),
-        ("at 1,000 msg/s", "--rate 1000"),
-    ] {
-        for (place, hop) in [("the partition's shard", 0), ("the other shard", 1)] {
-            let shard = (server.next_shard()? + hop) % 2;
-            server.bench(
-                &format!("{pace}, on {place}"),
-                &format!("{ONE_QUEUE} --shard {shard} {flags}"),
-            );
-        }
-    }
-    drop(server);
-    for cores in ["1", "0,1"] {
-        let server = Server::start(&format!("--cores {cores}"));
-        server.bench(
-            &format!("two queues, with shards on cores {cores}"),
-            "--producers 2 --consumers 2 --topics 2",
-        );
-    }
-    Ok(())
-}
+pub const ONE_QUEUE: &str = "--producers 1 --consumers 1 --topics 1";
 
 pub fn crowd() -> Result<()> {
     let limit = getrlimit(Resource::Nofile).maximum;

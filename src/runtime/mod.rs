@@ -5,6 +5,7 @@
 //! is how the simulator can run the same code on one thread and a made-up time.
 
 mod busy_time;
+pub mod cgroup;
 mod clock;
 mod cores;
 mod dir_lock;

@@ -7,11 +7,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::boot;
-use super::tuning::{CoreTuning, TuningOverrides};
+use super::tuning::{CoreTuning, TuningOverrides, default_memory_bytes};
 use crate::blocking::block_on;
 use crate::broker::{Broker, Threads};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::limits;
+use crate::runtime::cgroup::usable_memory_bytes;
 use crate::runtime::{DirAccess, DirLock, SystemClock, UringDisk, choose_cores, spawn_executor};
 use crate::shard::{Budget, Shard, Shared, Tuning};
 use crate::storage::Dir;
@@ -19,12 +20,12 @@ use crate::storage::Dir;
 const MIN_MEMORY_BYTES: u64 = 1 << 20;
 
 /// The settings of a broker that has not started yet.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct BrokerBuilder {
     data_dir: Option<PathBuf>,
     cores: Option<Vec<usize>>,
-    memory_bytes: u64,
+    memory_bytes: Option<u64>,
     tuning: TuningOverrides,
 }
 
@@ -34,17 +35,6 @@ pub(crate) struct Layout {
     /// One for each core.
     pub tunings: Vec<Tuning>,
     pub memory_bytes: u64,
-}
-
-impl Default for BrokerBuilder {
-    fn default() -> Self {
-        Self {
-            data_dir: None,
-            cores: None,
-            memory_bytes: 512 << 20,
-            tuning: TuningOverrides::default(),
-        }
-    }
 }
 
 impl BrokerBuilder {
@@ -60,10 +50,12 @@ impl BrokerBuilder {
         self
     }
 
-    /// The memory budget for messages and their indexes. The default is 512 MiB, and the least is 1
-    /// MiB.
+    /// The memory budget for messages and their indexes. The least is 1 MiB.
+    ///
+    /// The default is 512 MiB. With more than eight shards it is 64 MiB for each, up to a quarter
+    /// of the memory that the process may use.
     pub fn memory_bytes(mut self, bytes: u64) -> Self {
-        self.memory_bytes = bytes;
+        self.memory_bytes = Some(bytes);
         self
     }
 
@@ -107,17 +99,20 @@ impl BrokerBuilder {
 
     /// Checks the settings, and starts nothing.
     pub(crate) fn layout(&self) -> Result<Layout> {
+        let cores = choose_cores(self.cores.as_deref())?;
+        let memory_bytes = self
+            .memory_bytes
+            .unwrap_or_else(|| default_memory_bytes(cores.len(), usable_memory_bytes()));
         limits::check_range(
             "the memory budget in bytes",
-            self.memory_bytes,
+            memory_bytes,
             MIN_MEMORY_BYTES,
             usize::MAX as u64,
         )?;
-        let cores = choose_cores(self.cores.as_deref())?;
         Ok(Layout {
-            tunings: self.tuning.grant(&cores, self.memory_bytes)?,
+            tunings: self.tuning.resolve(&cores, memory_bytes)?,
             cores,
-            memory_bytes: self.memory_bytes,
+            memory_bytes,
         })
     }
 

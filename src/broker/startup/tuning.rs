@@ -15,6 +15,17 @@ const MAX_SPIN_US: u64 = 10_000;
 const DEFAULT_RINGS_SHARE: u64 = 8;
 const MAX_RINGS_SHARE: u64 = 4;
 
+const LEAST_DEFAULT_MEMORY_BYTES: u64 = 512 << 20;
+/// This gives each shard a ring of 8 MiB. A smaller one would call for a checkpoint every few
+/// milliseconds under load.
+const DEFAULT_MEMORY_BYTES_PER_SHARD: u64 = 64 << 20;
+
+/// The memory budget of a broker that was given none, in a process that may use `usable_bytes`.
+pub(super) fn default_memory_bytes(shards: usize, usable_bytes: u64) -> u64 {
+    let wanted = DEFAULT_MEMORY_BYTES_PER_SHARD * shards as u64;
+    wanted.min(usable_bytes / 4).max(LEAST_DEFAULT_MEMORY_BYTES)
+}
+
 /// How one core's shard differs from the others. What is not set here is as the broker has it.
 ///
 /// ```no_run
@@ -113,7 +124,7 @@ pub(in crate::broker) struct TuningOverrides {
 
 impl TuningOverrides {
     /// The tuning of the shard on each of `cores`.
-    pub fn grant(&self, cores: &[usize], memory_bytes: u64) -> Result<Vec<Tuning>> {
+    pub fn resolve(&self, cores: &[usize], memory_bytes: u64) -> Result<Vec<Tuning>> {
         self.common.check("the")?;
         for (core, own) in &self.per_core {
             if !cores.contains(core) {
@@ -161,6 +172,19 @@ mod tests {
     const MEMORY_BYTES: u64 = 64 << 20;
 
     #[test]
+    fn default_budget_grows_with_the_shards_as_far_as_the_machine_allows() {
+        let cores = Vec::from_iter(0..64);
+        let memory_bytes = default_memory_bytes(cores.len(), 256 << 30);
+        assert_eq!(memory_bytes, 4 << 30);
+        let tunings = TuningOverrides::default().resolve(&cores, memory_bytes);
+        assert!(tunings.unwrap().iter().all(|it| it.ring_bytes == 8 << 20));
+
+        assert_eq!(default_memory_bytes(64, 8 << 30), 2 << 30);
+        assert_eq!(default_memory_bytes(64, 1 << 30), 512 << 20);
+        assert_eq!(default_memory_bytes(8, 256 << 30), 512 << 20);
+    }
+
+    #[test]
     fn core_overrides_only_what_it_sets() {
         let (blank, long) = (CoreTuning::default(), Duration::from_millis(5));
         let per_core = vec![
@@ -179,7 +203,7 @@ mod tests {
             journal_bytes: None,
         };
         assert_eq!(
-            overrides.grant(&[3, 1], MEMORY_BYTES),
+            overrides.resolve(&[3, 1], MEMORY_BYTES),
             Ok(vec![
                 Tuning {
                     core: 3,
@@ -193,7 +217,7 @@ mod tests {
     }
 
     #[test]
-    fn refusals_name_the_core_and_the_mend() {
+    fn refusals_name_the_core_and_the_fix() {
         let blank = CoreTuning::default();
         for (common, own, words) in [
             (
@@ -226,7 +250,7 @@ mod tests {
                 common,
                 per_core: vec![own],
             }
-            .grant(&[0, 1], MEMORY_BYTES)
+            .resolve(&[0, 1], MEMORY_BYTES)
             .unwrap_err();
             assert!(error.to_string().contains(words), "{error}");
         }

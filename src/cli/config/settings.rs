@@ -36,7 +36,8 @@ pub struct Settings {
     #[serde(deserialize_with = "as_typed")]
     cores: Option<Cores>,
 
-    /// The memory budget for messages, indexes and requests [default: 512MiB]
+    /// The memory budget for messages, indexes and requests [default: 512MiB; with over eight
+    /// shards, 64MiB for each, up to a quarter of the machine's memory]
     #[arg(long, env = "TOLVA_MEMORY", value_name = "SIZE")]
     #[serde(deserialize_with = "as_typed")]
     memory: Option<Size>,

@@ -105,6 +105,34 @@ def test_a_single_active_consumer_hands_over_when_it_goes(broker, channel):
     assert bodies(standby.take(3)) == list("bcd")
 
 
+def test_a_consumer_gets_messages_only_while_those_of_higher_priority_are_at_their_prefetch(broker, channel, jobs):
+    low = Consumer(broker.channel(), jobs)
+    own = broker.channel()
+    own.basic_qos(prefetch_count=3)
+    high = Consumer(own, jobs, arguments=arguments(priority=5))
+    channel.confirm_delivery()
+    publish(channel, jobs, *"abcde")
+    taken = high.take(3)
+    assert (bodies(taken), bodies(low.take(2))) == (list("abc"), list("de"))
+
+    for delivery in taken:
+        high.ack(delivery)
+    own.queue_declare(jobs, passive=True)
+    publish(channel, jobs, *"fg")
+    assert bodies(high.take(2)) == list("fg")
+    own.close()
+    assert bodies(low.take(2)) == list("fg")
+
+
+def test_the_standby_with_the_highest_priority_takes_over(broker, channel):
+    declare(channel, "work", single_active_consumer=True)
+    active, _, urgent = (Consumer(broker.channel(), "work", arguments=arguments(priority=it)) for it in (0, 1, 2))
+    publish(channel, "work", "a")
+    assert bodies(active.take()) == ["a"]
+    active.channel.close()
+    assert bodies(urgent.take()) == ["a"]
+
+
 def test_a_stream_is_read_from_any_offset_and_keeps_what_is_acked(broker, channel):
     def reader(offset):
         own = broker.channel()

@@ -2,7 +2,6 @@
 //! says what to change.
 
 mod advice;
-mod cgroup;
 mod disk;
 mod readings;
 

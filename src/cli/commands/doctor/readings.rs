@@ -7,9 +7,9 @@ use std::time::Duration;
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::CapabilitySet;
 
-use super::cgroup::Cgroup;
 use super::disk::Disk;
 use crate::broker::Layout;
+use crate::runtime::cgroup::{Cgroup, read};
 use crate::runtime::spawn_executor;
 
 /// A limit of `None` is unlimited.
@@ -72,10 +72,7 @@ impl Readings {
             may_lock_any_memory: capabilities
                 .is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK)),
             governors: cores.iter().filter_map(governor).collect(),
-            cgroup: Cgroup::read(
-                Path::new("/sys/fs/cgroup"),
-                &read("/proc/self/cgroup").unwrap_or_default(),
-            ),
+            cgroup: Cgroup::of_this_process(),
             installed_bytes: number_in("/proc/meminfo", "MemTotal:").map(|kib| kib << 10),
             data_dir: data_dir.to_owned(),
             disk: Disk::probe(data_dir).map_err(|error| error.to_string()),
@@ -98,12 +95,6 @@ fn start_executor(core: usize) -> Result<(), String> {
     thread
         .join()
         .map_err(|_| "the executor panicked".to_owned())
-}
-
-pub fn read(path: impl AsRef<Path>) -> Option<String> {
-    std::fs::read_to_string(path)
-        .ok()
-        .map(|text| text.trim().to_owned())
 }
 
 /// The number that follows `label` in one of the kernel's tables.

@@ -2,7 +2,7 @@
 
 use super::Status::{Fail, Warn};
 use super::*;
-use crate::cli::commands::doctor::cgroup::Cgroup;
+use crate::runtime::cgroup::Cgroup;
 
 /// It is at each threshold, and past none.
 fn sound() -> Readings {

@@ -2,8 +2,6 @@
 
 use std::path::Path;
 
-use super::readings::read;
-
 /// Version 1 has no word for unlimited, and gives a number near 2^63.
 const UNLIMITED_BYTES: u64 = 1 << 62;
 
@@ -16,8 +14,13 @@ pub struct Cgroup {
 }
 
 impl Cgroup {
+    pub fn of_this_process() -> Self {
+        let membership = read("/proc/self/cgroup").unwrap_or_default();
+        Self::read(Path::new("/sys/fs/cgroup"), &membership)
+    }
+
     /// `membership` is the text of `/proc/self/cgroup`, and `mount` is where the hierarchies are.
-    pub fn read(mount: &Path, membership: &str) -> Self {
+    fn read(mount: &Path, membership: &str) -> Self {
         let mut groups = Vec::new();
         for (controllers, path) in membership
             .lines()
@@ -35,6 +38,19 @@ impl Cgroup {
             memory_bytes: groups.iter().filter_map(|group| memory_limit(group)).min(),
         }
     }
+}
+
+/// The machine's memory, or the cgroup's limit if that is less.
+pub fn usable_memory_bytes() -> u64 {
+    let info = rustix::system::sysinfo();
+    let installed_bytes = info.totalram as u64 * u64::from(info.mem_unit);
+    let limit = Cgroup::of_this_process().memory_bytes;
+    limit.map_or(installed_bytes, |limit| limit.min(installed_bytes))
+}
+
+/// The value in a file of `/proc` or `/sys`. `None` if this kernel has no such file.
+pub fn read(path: impl AsRef<Path>) -> Option<String> {
+    Some(std::fs::read_to_string(path).ok()?.trim().to_owned())
 }
 
 fn cpu_quota(group: &Path) -> Option<f64> {
