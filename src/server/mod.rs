@@ -18,6 +18,7 @@
 //! # Ok::<(), tolva::Error>(())
 //! ```
 
+mod admin;
 pub(crate) mod amqp;
 mod builder;
 mod connection_policy;
@@ -56,10 +57,10 @@ pub use users::Users;
 #[cfg(feature = "cli")]
 pub(crate) use users::digest_of;
 
+#[cfg(feature = "cli")]
+pub(crate) use self::admin::MessageOut;
 use self::connection_policy::ConnectionPolicy;
 use self::context::{ServerState, ShardContext};
-#[cfg(feature = "cli")]
-pub(crate) use self::http::MessageOut;
 use self::listener::Listeners;
 use self::memory::TransferTotals;
 use crate::blocking::block_on;

@@ -1,48 +1,69 @@
-//! What is neither publishing nor consuming: the HTTP API's routes, and those that carry messages
-//! in binary form.
+//! Requests that take one reply and no channel: the routes of the [`admin`] layer, and the
+//! transactions, exchange publishes and reads that carry messages in binary form.
 
 use std::rc::Rc;
 
 use super::session::Session;
 use crate::broker::Topic;
-use crate::model::error::{Error, Result};
+use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::Offset;
+use crate::model::limits::MAX_BATCH_BYTES;
 use crate::model::message::Message;
 use crate::model::page::{Cursor, MessagePage};
 use crate::model::transaction::{CheckBack, Transaction};
 use crate::server::memory::{Charge, await_readers};
 use crate::server::waiting::checked_wait;
-use crate::server::{http, routing};
+use crate::server::{admin, routing};
 use crate::wire::{self, Id, Reply, Source};
 
-/// Settings, stats and every operator's action are specified once, as routes.
+/// Runs the route that `method` and `target` name. The target is a path, and maybe a query.
 pub async fn call(
     session: Rc<Session>,
     id: Id,
-    (method, path): (String, String),
+    method: String,
+    target: String,
     body: Vec<u8>,
 ) -> Result<()> {
     let mut charge = Charge::new(&session.context);
     charge.grow(&session.context, body.len()).await?;
     session.output.room_for_bulk().await;
-    let json = http::answer_embedded(
-        (&session.context, &session.broker, &session.peer),
-        &method,
-        &path,
-        body.into(),
-    )
-    .await?;
+    let method = method
+        .parse()
+        .map_err(|_| Error::invalid("the method must be one of GET, PUT, POST and DELETE"))?;
+    let (path, query) = target.split_once('?').unwrap_or((&target, ""));
+    let (route, names) = admin::find(&method, path).map_err(|no_route| no_route.to_error())?;
+    let call = admin::Call {
+        context: &session.context,
+        broker: &session.broker,
+        peer: &session.peer,
+        route,
+        names,
+        query,
+        body: body.into(),
+    };
+    let bytes = match call.run().await? {
+        admin::Reply::Json(json) if json.len() <= MAX_BATCH_BYTES => json,
+        admin::Reply::File { text, .. } => text.into(),
+        admin::Reply::Json(_) | admin::Reply::Stream { .. } => {
+            return Err(Error::new(
+                ErrorKind::TooLarge,
+                "the reply is a stream, or is over 32 MiB; ask for it over HTTP",
+            ));
+        }
+    };
     session
         .output
-        .send_with(id, &Reply::Done, |out| out.extend_from_slice(&json));
+        .send_with(id, &Reply::Done, |out| out.extend_from_slice(&bytes));
     Ok(())
 }
 
 pub async fn transact(
     session: Rc<Session>,
     id: Id,
-    (mut transaction, check_back): (Transaction, Option<CheckBack>),
-    (topics, rest): (Vec<String>, Vec<u8>),
+    mut transaction: Transaction,
+    check_back: Option<CheckBack>,
+    topics: Vec<String>,
+    rest: Vec<u8>,
 ) -> Result<()> {
     let (publishes, _charge) = unpack(&session, topics, rest).await?;
     transaction.publishes.extend(publishes);
@@ -66,7 +87,9 @@ pub async fn transact(
 pub async fn route(
     session: Rc<Session>,
     id: Id,
-    (exchange, routing_keys, wait_ms): (String, Vec<String>, u64),
+    exchange: String,
+    routing_keys: Vec<String>,
+    wait_ms: u64,
     packed: Vec<u8>,
 ) -> Result<()> {
     let (context, broker) = (&*session.context, &session.broker);
@@ -79,7 +102,7 @@ pub async fn route(
         return Err(broker.shared().stop_reason());
     }
     session.output.send_with(id, &Reply::Done, |out| {
-        out.extend(http::routed_json(results))
+        out.extend(admin::routed_json(results))
     });
     Ok(())
 }

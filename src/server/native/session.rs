@@ -221,7 +221,7 @@ impl Session {
             Request::Call { method, path } => self.start(
                 id,
                 Role::Call,
-                calls::call(self.clone(), id, (method, path), rest?),
+                calls::call(self.clone(), id, method, path, rest?),
             )?,
             Request::Transact {
                 id: name,
@@ -237,7 +237,7 @@ impl Session {
                 self.start(
                     id,
                     Role::Call,
-                    calls::transact(self.clone(), id, (transaction, check_back), (topics, rest?)),
+                    calls::transact(self.clone(), id, transaction, check_back, topics, rest?),
                 )?;
             }
             Request::Route {
@@ -248,7 +248,7 @@ impl Session {
                 self.start(
                     id,
                     Role::Call,
-                    calls::route(self.clone(), id, (exchange, routing_keys, wait_ms), rest?),
+                    calls::route(self.clone(), id, exchange, routing_keys, wait_ms, rest?),
                 )?;
             }
             Request::Browse {

@@ -5,7 +5,7 @@ use ureq::http::Request;
 use super::{ADMIN, CONSUME, NAME, Needs, Outcome, PUBLISH, Scene};
 use crate::Receipt;
 use crate::model::rights::Right;
-use crate::server::http::ROUTES;
+use crate::server::admin::ROUTES;
 
 /// What a route needs, and a body that it takes. A new route must be given its line here.
 fn expectation(method: &str, path: &str, receipt: Receipt) -> (Needs, Value) {

@@ -1,14 +1,14 @@
 //! What a destructive request would remove. Each route takes the same input as that request, and
 //! changes nothing.
 
-use super::call::Call;
-use super::input::Nothing;
 use super::manage::{Choice, Seek};
 use super::settings::{Patch, Settings};
 use crate::broker::Preview;
 use crate::model::config::{DEFAULT_GROUP, GroupConfig, QueueConfig, TopicConfig};
 use crate::model::error::Result;
 use crate::model::limits;
+use crate::server::admin::call::Call;
+use crate::server::admin::input::Nothing;
 
 pub async fn delete_topic(call: &Call<'_>, _: Nothing) -> Result<Preview> {
     call.topic()?.preview_delete().await

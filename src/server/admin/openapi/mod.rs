@@ -13,14 +13,14 @@ use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use bytes::Bytes;
-use hyper::{Method, StatusCode};
+use hyper::Method;
 use serde_json::{Value, json};
 
 use self::operations::{Operation, Subject};
 use self::schemas::Schemas;
 pub use self::schemas::Shape;
 use super::call::Call;
-use super::reply::{self, Reply};
+use super::reply::Reply;
 use super::routes::{ROUTES, Route};
 use crate::model::error::Result;
 use crate::model::json_schema::Name;
@@ -33,7 +33,7 @@ const PREFACE: &str = "Durations are in milliseconds, and times in milliseconds 
 /// Anyone may ask, so every reply shares one copy and takes nothing from the memory budget.
 pub async fn serve(_: &Call<'_>) -> Result<Reply> {
     static DOCUMENT: LazyLock<Bytes> = LazyLock::new(|| format!("{}\n", document()).into());
-    Ok(reply::respond(StatusCode::OK, DOCUMENT.clone()))
+    Ok(Reply::Json(DOCUMENT.clone()))
 }
 
 fn document() -> Value {

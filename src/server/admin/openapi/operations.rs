@@ -4,9 +4,9 @@
 use super::JSON;
 use super::schemas::Shape;
 use crate::model::error::ErrorKind;
-use crate::server::http::input::Nothing;
-use crate::server::http::metrics::Scrape;
-use crate::server::http::routes::Route;
+use crate::server::admin::handlers::metrics::Scrape;
+use crate::server::admin::input::Nothing;
+use crate::server::admin::routes::Route;
 
 /// One handler may serve a queue, a topic and a group, so `{}` stands for the [`Subject`] of the
 /// route.

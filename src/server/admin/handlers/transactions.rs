@@ -6,8 +6,6 @@ use std::time::Duration;
 use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 
-use super::call::{Call, Names};
-use super::input::{self, Batch, Parsed, with};
 use super::publish::{Draft, charge_for};
 use super::settings::Paging;
 use crate::model::error::{Error, Result};
@@ -15,6 +13,8 @@ use crate::model::json_schema::{Name, given};
 use crate::model::limits::MAX_DELAY_MS;
 use crate::model::receipt::Receipt;
 use crate::model::transaction::{CheckBack, Transaction, TransactionStatus};
+use crate::server::admin::call::{Call, Names};
+use crate::server::admin::input::{self, Batch, Parsed, with};
 use crate::server::memory::Charge;
 
 #[derive(Deserialize, JsonSchema)]
@@ -81,7 +81,7 @@ pub async fn run(
     }: TransactionIn<'_>,
 ) -> Result<TransactionStatus> {
     let (transaction, _charge) = build(call, acks, publishes).await?;
-    call.broker()
+    call.broker
         .transact_async(with(transaction, transaction_id, Transaction::id))
         .await
 }
@@ -94,7 +94,7 @@ pub async fn prepare(call: &Call<'_>, prepare: Prepare<'_>) -> Result<Transactio
         CheckBack::timeout,
     );
     let check_back = with(check_back, prepare.check_back_queue, CheckBack::queue);
-    call.broker()
+    call.broker
         .prepare_async(transaction.id(&*call.names.transaction), check_back)
         .await
 }
@@ -109,19 +109,19 @@ pub struct Owner {
 }
 
 pub async fn commit(call: &Call<'_>, Owner { user }: Owner) -> Result<TransactionStatus> {
-    call.broker()
+    call.broker
         .decide(&call.names.transaction, user, true)
         .await
 }
 
 pub async fn rollback(call: &Call<'_>, Owner { user }: Owner) -> Result<TransactionStatus> {
-    call.broker()
+    call.broker
         .decide(&call.names.transaction, user, false)
         .await
 }
 
 pub async fn get(call: &Call<'_>, Owner { user }: Owner) -> Result<TransactionStatus> {
-    call.broker()
+    call.broker
         .look_up_transaction(&call.names.transaction, user)
         .await
 }
@@ -136,7 +136,7 @@ pub struct Prepared {
 pub async fn list(call: &Call<'_>, paging: Paging) -> Result<Prepared> {
     let (after, limit) = paging.bounds()?;
     let transactions = call
-        .broker()
+        .broker
         .prepared_transactions_async(after, limit + 1)
         .await?;
     let mut by_id = transactions.chunk_by(|one, other| one.id == other.id);

@@ -13,8 +13,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use super::call::Call;
-use super::input::{self, Nothing};
 use crate::broker::{Exchange, Group, Queue, Topic};
 use crate::model::config::{
     AMQP_QUEUE_TYPE_LABEL, DEFAULT_GROUP, GroupConfig, QueueConfig, TopicConfig,
@@ -23,6 +21,8 @@ use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::exchange::ExchangeConfig;
 use crate::model::limits;
 use crate::model::stats::{GroupStats, TopicStats};
+use crate::server::admin::call::Call;
+use crate::server::admin::input::{self, Nothing};
 use crate::server::{labels, spelling};
 
 const MAX_SETTINGS_BYTES: usize = 64 << 10;
@@ -238,7 +238,7 @@ pub async fn put_queue(call: &Call<'_>, settings: Settings<'_, QueueConfig>) -> 
         Ok(QueueConfig { topic, group })
     };
     let queue = call
-        .broker()
+        .broker
         .declare_queue(&call.names.topic, None, edit)
         .await?;
     Ok(describe_queue(&queue)
@@ -252,7 +252,7 @@ pub async fn put_topic(call: &Call<'_>, settings: Settings<'_, TopicConfig>) -> 
         patch.apply_to_topic(&current.unwrap_or_else(|| patch.new_topic()))
     };
     let topic = call
-        .broker()
+        .broker
         .declare_topic(&call.names.topic, None, edit)
         .await?;
     Ok(describe_topic(&topic).await?.warn_if_grown(before, &topic))
@@ -284,7 +284,7 @@ pub async fn put_exchange(
     };
     describe_exchange(
         &call
-            .broker()
+            .broker
             .declare_exchange(&call.names.exchange, edit)
             .await?,
     )
@@ -372,7 +372,7 @@ impl Paging {
 pub async fn list_queues(call: &Call<'_>, paging: Paging) -> Result<Queues> {
     let (queues, next) = paging
         .page(
-            |after, most| call.broker().queues(after, most),
+            |after, most| call.broker.queues(after, most),
             Queue::name,
             describe_queue,
         )
@@ -383,7 +383,7 @@ pub async fn list_queues(call: &Call<'_>, paging: Paging) -> Result<Queues> {
 pub async fn list_topics(call: &Call<'_>, paging: Paging) -> Result<Topics> {
     let (topics, next) = paging
         .page(
-            |after, most| call.broker().topics(after, most),
+            |after, most| call.broker.topics(after, most),
             Topic::name,
             describe_topic,
         )
@@ -404,7 +404,7 @@ pub async fn list_groups(call: &Call<'_>, paging: Paging) -> Result<Groups> {
 }
 
 pub async fn list_exchanges(call: &Call<'_>, paging: Paging) -> Result<Exchanges> {
-    let fetch = |after: &str, most| call.broker().exchanges(after, most);
+    let fetch = |after: &str, most| call.broker.exchanges(after, most);
     let (exchanges, next) = paging
         .page(fetch, Exchange::name, describe_exchange)
         .await?;

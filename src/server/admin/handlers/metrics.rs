@@ -4,10 +4,10 @@ use futures_util::StreamExt;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::call::Call;
-use super::reply::{self, Reply};
 use crate::model::error::Result;
 use crate::model::limits;
+use crate::server::admin::call::Call;
+use crate::server::admin::reply::Reply;
 use crate::server::metrics;
 
 /// A queue has 20 series, so these come to 40,000 and 400,000.
@@ -29,9 +29,9 @@ pub async fn scrape(call: &Call<'_>) -> Result<Reply> {
     let Scrape { prefix, limit } = call.input()?;
     let limit = limit.unwrap_or(DEFAULT_TOPICS);
     limits::check_range("limit", limit, 0, MAX_TOPICS)?;
-    let text = metrics::scrape(call.context, call.broker(), &prefix, limit as usize).await?;
-    Ok(reply::streamed(
-        "text/plain; version=0.0.4; charset=utf-8",
-        text.map(Ok),
-    ))
+    let text = metrics::scrape(call.context, call.broker, &prefix, limit as usize).await?;
+    Ok(Reply::Stream {
+        media_type: "text/plain; version=0.0.4; charset=utf-8",
+        chunks: text.map(Ok).boxed_local(),
+    })
 }

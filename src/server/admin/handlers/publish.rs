@@ -12,9 +12,6 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::call::Call;
-use super::input::{self, Batch, with};
-use super::reply::Failure;
 use crate::broker::Pace;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::json_schema::{Base64, given};
@@ -22,6 +19,9 @@ use crate::model::limits::{MAX_DELAY_MS, MAX_NAME_BYTES, MAX_WAIT_MS};
 use crate::model::message::{Body, Message};
 use crate::model::stored::Published;
 use crate::model::time::WallTime;
+use crate::server::admin::call::Call;
+use crate::server::admin::input::{self, Batch, with};
+use crate::server::admin::reply::Failure;
 use crate::server::header_json;
 use crate::server::memory::Charge;
 use crate::server::waiting::checked_wait;
@@ -278,7 +278,7 @@ pub fn check_fit<'a>(
         }
     };
     let largest = messages.into_iter().map(body_bytes).max().unwrap_or(0);
-    let (budget, needed) = (&call.broker().shared().budget, call.body.len() + largest);
+    let (budget, needed) = (&call.broker.shared().budget, call.body.len() + largest);
     if needed <= budget.total() - budget.cache_bytes() {
         return Ok(());
     }

@@ -4,14 +4,14 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::call::Call;
-use super::input::{Batch, Nothing, with};
 use super::inspect::{self, Offsets};
 use crate::model::config::Position;
 use crate::model::error::Result;
 use crate::model::ids::MessageId;
 use crate::model::selection::Selection;
 use crate::model::stats::GroupOffsets;
+use crate::server::admin::call::Call;
+use crate::server::admin::input::{Batch, Nothing, with};
 
 /// Defines replies of one field, such as `{"purged": 12}`.
 macro_rules! replies {

@@ -4,13 +4,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::call::Call;
-use super::input::Nothing;
 use super::manage::Deleted;
 use crate::model::error::{Error, Result};
 use crate::model::json_schema::given;
 use crate::model::limits::{self, MAX_SCHEMA_BYTES};
 use crate::model::schema::{Compatibility, Schema, SchemaFormat, SchemaVersion};
+use crate::server::admin::call::Call;
+use crate::server::admin::input::Nothing;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

@@ -3,10 +3,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::call::Call;
-use super::input::Nothing;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::stats::BrokerStats;
+use crate::server::admin::call::Call;
+use crate::server::admin::input::Nothing;
 
 /// Some probes add a query to get past caches, so this alone of all inputs allows unknown fields.
 #[derive(Deserialize, JsonSchema)]
@@ -28,7 +28,7 @@ pub async fn ready(call: &Call<'_>, _: Probe) -> Result<Health> {
     if call.context.is_stopping() {
         return Err(Error::new(ErrorKind::Closed, "the server is shutting down"));
     }
-    let shared = call.broker().shared();
+    let shared = call.broker.shared();
     for shard in 0..shared.shard_count() {
         shared.run(shard, |_| async { Ok(()) }).await?;
     }
@@ -36,5 +36,5 @@ pub async fn ready(call: &Call<'_>, _: Probe) -> Result<Health> {
 }
 
 pub async fn stats(call: &Call<'_>, _: Nothing) -> Result<BrokerStats> {
-    call.broker().stats_async().await
+    call.broker.stats_async().await
 }

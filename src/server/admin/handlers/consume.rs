@@ -5,13 +5,13 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::call::Call;
-use super::input::{self, Batch, Parsed, with};
 use super::message::MessageOut;
 use crate::broker::{Confirm, Consumer};
 use crate::model::error::{ErrorKind, Result};
 use crate::model::limits::{self, MAX_BATCH_MESSAGES, MAX_DELAY_MS, MAX_LEASE_MS, MAX_WAIT_MS};
 use crate::model::receipt::{LeaseOptions, Nack, Receipt};
+use crate::server::admin::call::Call;
+use crate::server::admin::input::{self, Batch, Parsed, with};
 use crate::server::waiting::checked_wait;
 
 type Receipts = Batch<Parsed<Receipt>>;

@@ -7,12 +7,12 @@ use hyper::Method;
 use percent_encoding::percent_decode_str;
 
 use super::call::{Call, Names};
-use super::openapi::{self, Shape};
-use super::reply::{self, Reply};
-use super::{
+use super::handlers::{
     backup, console, consume, exchanges, health, inspect, listeners, manage, metrics, preview,
     publish, schemas, settings, transactions,
 };
+use super::openapi::{self, Shape};
+use super::reply::Reply;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::server::spelling;
 
@@ -20,14 +20,14 @@ pub struct Route {
     pub method: Method,
     /// A segment in braces stands for a name.
     pub path: &'static str,
-    pub handler: for<'a> fn(&'a Call<'a>) -> LocalBoxFuture<'a, Result<Reply>>,
+    pub(super) handler: for<'a> fn(&'a Call<'a>) -> LocalBoxFuture<'a, Result<Reply>>,
     /// These two are for the OpenAPI document. A raw handler's signature shows no shape.
-    pub handler_name: &'static str,
-    pub shape: fn() -> Option<Shape>,
+    pub(super) handler_name: &'static str,
+    pub(super) shape: fn() -> Option<Shape>,
 }
 
-/// A handler takes the call and its typed input, and returns a typed output. Neither side of it
-/// touches HTTP, unless it is marked `raw`: then it takes the call alone, and makes its own reply.
+/// A handler takes the call and its typed input, and returns a typed output that is sent as JSON.
+/// One that is marked `raw` takes the call alone, and makes its own [`Reply`].
 macro_rules! routes {
     ($($method:ident $path:literal => $handler:path $(, $raw:ident)?;)+) => {
         &[$(Route {
@@ -48,7 +48,7 @@ macro_rules! routes {
         |call| Box::pin($handler(call))
     };
     (@$handler:path) => {
-        |call| Box::pin(async { reply::ok(call.context, &$handler(call, call.input()?).await?) })
+        |call| Box::pin(async { Reply::json(call.context, &$handler(call, call.input()?).await?) })
     };
 }
 
@@ -158,13 +158,25 @@ pub static ROUTES: &[Route] = routes! {
 };
 
 /// Why a request has no route.
-pub enum Miss {
+pub enum NoRoute {
     Path(Error),
     Method { allowed: String },
 }
 
-pub fn find<'a>(method: &Method, path: &'a str) -> Result<(&'static Route, Names<'a>), Miss> {
-    // hyper leaves the body out of the reply to a HEAD.
+impl NoRoute {
+    pub fn to_error(&self) -> Error {
+        match self {
+            Self::Path(error) => error.clone(),
+            Self::Method { allowed } => Error::invalid(format!(
+                "this route does not take that method; use {allowed}"
+            )),
+        }
+    }
+}
+
+/// Returns the route, and the names that `path` has in place of its segments in braces.
+pub fn find<'a>(method: &Method, path: &'a str) -> Result<(&'static Route, Names<'a>), NoRoute> {
+    // A HEAD is a GET whose body the HTTP front end leaves out.
     let method = if method == Method::HEAD {
         &Method::GET
     } else {
@@ -178,7 +190,7 @@ pub fn find<'a>(method: &Method, path: &'a str) -> Result<(&'static Route, Names
         .iter()
         .find(|route| route.method == method && route.matches(path))
     {
-        return Ok((route, route.names(path).map_err(Miss::Path)?));
+        return Ok((route, route.names(path).map_err(NoRoute::Path)?));
     }
     let methods = Vec::from_iter(
         ROUTES
@@ -187,9 +199,9 @@ pub fn find<'a>(method: &Method, path: &'a str) -> Result<(&'static Route, Names
             .map(|route| route.method.as_str()),
     );
     Err(if methods.is_empty() {
-        Miss::Path(no_route(path))
+        NoRoute::Path(no_route(path))
     } else {
-        Miss::Method {
+        NoRoute::Method {
             allowed: methods.join(", "),
         }
     })

@@ -1,23 +1,13 @@
 //! The web console's files, built in from `console/`. They hold no data: the page asks `/v1` for
 //! all of that, with its user's rights.
 
-use bytes::Bytes;
-use http_body_util::{Either, Full};
-use hyper::Response;
-use hyper::header::{self, HeaderValue};
-
-use super::call::Call;
-use super::reply::Reply;
 use crate::model::error::{Error, ErrorKind, Result};
-
-/// Nothing inline, nothing from elsewhere, no framing, and no way to turn a string into markup.
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
-                      base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
-                      require-trusted-types-for 'script'; trusted-types 'none'";
+use crate::server::admin::call::Call;
+use crate::server::admin::reply::Reply;
 
 macro_rules! built_in {
     ($($name:literal,)+) => {
-        &[$(($name, include_str!(concat!("../../../console/", $name)))),+]
+        &[$(($name, include_str!(concat!("../../../../console/", $name)))),+]
     };
 }
 
@@ -31,10 +21,10 @@ static FILES: &[(&str, &str)] = built_in! {
 };
 
 pub async fn page(_: &Call<'_>) -> Result<Reply> {
-    Ok(respond(
-        "text/html; charset=utf-8",
-        include_str!("../../../console/index.html"),
-    ))
+    Ok(Reply::File {
+        media_type: "text/html; charset=utf-8",
+        text: include_str!("../../../../console/index.html"),
+    })
 }
 
 pub async fn file(call: &Call<'_>) -> Result<Reply> {
@@ -53,23 +43,7 @@ pub async fn file(call: &Call<'_>) -> Result<Reply> {
         Some((_, "svg")) => "image/svg+xml",
         _ => "text/javascript; charset=utf-8",
     };
-    Ok(respond(media_type, text))
-}
-
-fn respond(media_type: &'static str, text: &'static str) -> Reply {
-    let headers = [
-        (header::CONTENT_TYPE, media_type),
-        (header::CONTENT_SECURITY_POLICY, POLICY),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (header::REFERRER_POLICY, "same-origin"),
-        // An upgrade must not leave a browser with some old files and some new.
-        (header::CACHE_CONTROL, "no-cache"),
-    ];
-    let mut reply = Response::new(Either::Left(Full::new(Bytes::from_static(text.as_bytes()))));
-    reply
-        .headers_mut()
-        .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
-    reply
+    Ok(Reply::File { media_type, text })
 }
 
 #[cfg(test)]

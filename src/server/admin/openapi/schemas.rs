@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::JSON;
 use crate::model::error::Result;
-use crate::server::http::call::Call;
+use crate::server::admin::call::Call;
 
 type Describe = fn(&mut SchemaGenerator) -> Schema;
 

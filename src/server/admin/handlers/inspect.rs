@@ -3,8 +3,6 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::call::Call;
-use super::input::{Nothing, Parsed};
 use super::message::MessageOut;
 use crate::model::config::Position;
 use crate::model::error::{Error, Result};
@@ -12,6 +10,8 @@ use crate::model::limits::{MAX_BATCH_MESSAGES, MAX_WAIT_MS};
 use crate::model::page::{Cursor, MessagePage};
 use crate::model::stats::{GroupOffsets, PartitionOffsets};
 use crate::model::stored::StoredMessage;
+use crate::server::admin::call::Call;
+use crate::server::admin::input::{Nothing, Parsed};
 use crate::server::memory::await_readers;
 use crate::server::waiting::checked_wait;
 

@@ -6,7 +6,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::call::Call;
 use super::publish::{Outcome, Request, Submission, check_fit};
 use super::settings::Paging;
 use crate::model::error::{Error, Result};
@@ -14,6 +13,7 @@ use crate::model::exchange::{Binding, BindingTarget, HeaderMatch, HeaderTest, Ro
 use crate::model::json_schema::given;
 use crate::model::limits::{self, MAX_BINDING_HEADERS, MAX_HEADERS_BYTES, MAX_NAME_BYTES};
 use crate::model::message::Message;
+use crate::server::admin::call::Call;
 use crate::server::header_json;
 use crate::server::routing;
 
@@ -169,7 +169,7 @@ pub async fn publish(
     })?;
     check_fit(call, messages.iter().map(|(_, message)| message))?;
     let results = routing::publish(
-        (call.context, call.broker()),
+        (call.context, call.broker),
         exchange.name(),
         messages,
         submission.wait,

@@ -9,8 +9,8 @@ use super::operations::Operation;
 use super::schemas::Schemas;
 use super::{JSON, names_in};
 use crate::model::error::ErrorKind::{self, *};
-use crate::server::http::reply::{self, Failure};
-use crate::server::http::routes::Route;
+use crate::server::admin::reply::{self, Failure};
+use crate::server::admin::routes::Route;
 
 /// The operation's own, and those that follow from the kind of route that it is.
 pub fn statuses(route: &Route, operation: &Operation) -> BTreeSet<StatusCode> {
@@ -50,7 +50,7 @@ pub fn describe(status: StatusCode, schemas: &mut Schemas) -> Value {
     let mut schema = schemas.output(|generator| generator.subschema_for::<Failure>());
     schema["properties"]["error"]["properties"]["code"]["enum"] = codes.collect();
     let mut response = json!({"description": cause(status), "content": {JSON: {"schema": schema}}});
-    if reply::is_passing(status) {
+    if reply::is_retryable(status) {
         let seconds =
             json!({"description": "In seconds.", "required": true, "schema": {"type": "integer"}});
         response["headers"]["Retry-After"] = seconds;

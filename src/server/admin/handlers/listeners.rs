@@ -3,9 +3,9 @@
 
 use std::sync::Arc;
 
-use super::call::Call;
-use super::input::Nothing;
 use crate::model::error::Result;
+use crate::server::admin::call::Call;
+use crate::server::admin::input::Nothing;
 use crate::server::listener::Listeners;
 
 pub async fn list(call: &Call<'_>, _: Nothing) -> Result<Arc<Listeners>> {

@@ -151,7 +151,7 @@ mod tests {
     use serde_json::value::RawValue;
 
     use crate::model::config::Position;
-    use crate::server::http::input::from_json;
+    use crate::server::admin::input::from_json;
 
     #[derive(Deserialize)]
     struct Input<'a> {

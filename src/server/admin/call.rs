@@ -8,6 +8,7 @@ use percent_encoding::utf8_percent_encode;
 use serde::Deserialize;
 
 use super::input;
+use super::reply::Reply;
 use super::routes::Route;
 use crate::broker::{Broker, Exchange, Group, Queue, Topic};
 use crate::model::error::{Error, ErrorKind, Result};
@@ -28,9 +29,10 @@ pub struct Names<'a> {
     pub is_queue: bool,
 }
 
+/// A request that a front end has routed and authenticated.
 pub struct Call<'a> {
     pub context: &'a ShardContext,
-    /// In the caller's namespace.
+    /// Restricted to the caller, and in its namespace.
     pub broker: &'a Broker,
     pub peer: &'a Peer,
     pub route: &'static Route,
@@ -40,9 +42,14 @@ pub struct Call<'a> {
 }
 
 impl Call<'_> {
+    /// Runs the route's handler.
+    pub async fn run(&self) -> Result<Reply> {
+        (self.route.handler)(self).await
+    }
+
     /// The query of a GET, and the body of anything else. What is in the wrong place is refused and
     /// not ignored: a discard that overlooked its `ids` would drop every dead letter.
-    pub fn input<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+    pub(super) fn input<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
         let misplaced = |here, there| {
             let Route { method, path, .. } = self.route;
             Err(Error::invalid(format!(
@@ -59,66 +66,49 @@ impl Call<'_> {
         }
     }
 
-    pub fn broker(&self) -> &Broker {
-        self.broker
-    }
-
-    pub fn queue(&self) -> Result<Queue> {
+    pub(super) fn queue(&self) -> Result<Queue> {
         self.queue_named(&self.names.topic)
     }
 
-    pub fn exchange(&self) -> Result<Exchange> {
+    pub(super) fn exchange(&self) -> Result<Exchange> {
         let name = &self.names.exchange;
-        self.broker()
+        self.broker
             .open_exchange(name)
             .map_err(|error| advise(error, &["exchanges", name]))
     }
 
     /// The topic, or the queue's topic.
-    pub fn topic(&self) -> Result<Topic> {
+    pub(super) fn topic(&self) -> Result<Topic> {
         self.topic_named(&self.names)
     }
 
     /// The group, or the queue's one group.
-    pub fn group(&self) -> Result<Group> {
+    pub(super) fn group(&self) -> Result<Group> {
         self.group_named(&self.names)
     }
 
     fn queue_named(&self, name: &str) -> Result<Queue> {
-        self.broker()
+        self.broker
             .open_queue(name)
             .map_err(|error| advise(error, &["queues", name]))
     }
 
-    pub fn topic_named(
-        &self,
-        Names {
-            topic, is_queue, ..
-        }: &Names<'_>,
-    ) -> Result<Topic> {
-        if *is_queue {
-            return Ok(self.queue_named(topic)?.topic().clone());
+    pub(super) fn topic_named(&self, names: &Names<'_>) -> Result<Topic> {
+        if names.is_queue {
+            return Ok(self.queue_named(&names.topic)?.topic().clone());
         }
-        self.broker()
-            .open_topic(topic)
-            .map_err(|error| advise(error, &["topics", topic]))
+        self.broker
+            .open_topic(&names.topic)
+            .map_err(|error| advise(error, &["topics", &names.topic]))
     }
 
-    pub fn group_named(
-        &self,
-        names @ Names {
-            topic,
-            group,
-            is_queue,
-            ..
-        }: &Names<'_>,
-    ) -> Result<Group> {
-        if *is_queue {
-            return Ok(Group::clone(&*self.queue_named(topic)?));
+    pub(super) fn group_named(&self, names: &Names<'_>) -> Result<Group> {
+        if names.is_queue {
+            return Ok(Group::clone(&*self.queue_named(&names.topic)?));
         }
         self.topic_named(names)?
-            .open_group(group)
-            .map_err(|error| advise(error, &["topics", topic, "groups", group]))
+            .open_group(&names.group)
+            .map_err(|error| advise(error, &["topics", &names.topic, "groups", &names.group]))
     }
 }
 
