@@ -1,12 +1,11 @@
 //! Reaching a server. Either of its URLs serves every command: the server says where its other
 //! listeners are.
 
-use std::net::SocketAddr;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use base64::prelude::*;
 use serde_json::Value;
-use ureq::http::Uri;
 use ureq::http::header::AUTHORIZATION;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, Body};
@@ -14,7 +13,7 @@ use ureq::{Agent, Body};
 use super::config::login::Login;
 use super::output::exit;
 use super::output::{json_line, print};
-use crate::client::{Client, ClientBuilder, Credentials, Group};
+use crate::client::{Client, ClientBuilder, Credentials, Group, ServerUrl};
 use crate::{Error, ErrorKind, Result, tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -55,7 +54,7 @@ impl Source {
 }
 
 impl Remote {
-    pub fn url(&self) -> &str {
+    pub fn url(&self) -> Result<&ServerUrl> {
         self.login.url()
     }
 
@@ -74,31 +73,28 @@ impl Remote {
     fn reach(
         &self,
         adjust: impl FnOnce(ClientBuilder) -> ClientBuilder,
-    ) -> Result<(Client, String)> {
-        let Some(http) = self.as_http() else {
-            return Ok((
-                adjust(self.login.client_of(self.url())?).connect()?,
-                self.url().to_owned(),
-            ));
-        };
-        let listeners = self.listeners_at(http)?;
+    ) -> Result<(Client, ServerUrl)> {
+        let given = self.url()?;
+        if !is_http(given) {
+            let client = adjust(self.login.client_of(given)?).connect()?;
+            return Ok((client, given.clone()));
+        }
+        let listeners = self.listeners_at(given)?;
         let native = self.find(&listeners, "tolva")?;
         let client = adjust(self.login.client_of(&native)?).connect()?;
-        self.check_same(
-            &listeners,
-            &client.call("GET", LISTENERS, &Value::Null)?,
-            &native,
-        )
-        .map(|()| (client, native))
+        let found = client.call("GET", LISTENERS, &Value::Null)?;
+        self.check_same(&listeners, &found, &native)?;
+        Ok((client, native))
     }
 
-    pub fn native_url(&self) -> Result<String> {
+    pub fn native_url(&self) -> Result<ServerUrl> {
         self.reach(|client| client).map(|(_, url)| url)
     }
 
-    pub fn http_url(&self) -> Result<String> {
-        if let Some(http) = self.as_http() {
-            return Ok(http.to_owned());
+    pub fn http_url(&self) -> Result<ServerUrl> {
+        let given = self.url()?;
+        if is_http(given) {
+            return Ok(given.clone());
         }
         let listeners = self.connect()?.call("GET", LISTENERS, &Value::Null)?;
         let http = self.find(&listeners, "http")?;
@@ -107,13 +103,9 @@ impl Remote {
             .map_err(|error| match error.kind() {
                 // A socket's path gives no host name, and a certificate is seldom made for the
                 // address that is bound.
-                ErrorKind::Unreachable if self.url().starts_with("unix:") && has_tls(&http) => {
-                    Error::new(
-                        error.kind(),
-                        format!(
-                            "{error} as https://HOST:PORT, with a name that its certificate has"
-                        ),
-                    )
+                ErrorKind::Unreachable if given.host().is_none() && http.has_tls() => {
+                    let advice = "as https://HOST:PORT, with a name that its certificate has";
+                    Error::new(error.kind(), format!("{error} {advice}"))
                 }
                 _ => error,
             })?;
@@ -125,69 +117,50 @@ impl Remote {
         print(if self.json { json_line(json) } else { text() })
     }
 
-    fn as_http(&self) -> Option<&str> {
-        let url = self.url().trim_end_matches('/');
-        url.split_once("://")
-            .is_some_and(|(scheme, _)| matches!(&*scheme.to_ascii_lowercase(), "http" | "https"))
-            .then_some(url)
-    }
-
     /// The server's listener for `scheme`, with or without TLS, as it is reached from here.
-    fn find(&self, listeners: &Value, scheme: &str) -> Result<String> {
-        let mut urls = listeners["urls"]
+    fn find(&self, listeners: &Value, scheme: &str) -> Result<ServerUrl> {
+        let given = self.url()?;
+        let mut found = listeners["urls"]
             .as_array()
             .into_iter()
             .flatten()
-            .filter_map(Value::as_str);
-        let bound = urls.find_map(|url| {
-            let (found, address) = url
-                .split_once("://")
-                .filter(|(found, _)| found.trim_end_matches('s') == scheme)?;
-            Some((found, address.parse::<SocketAddr>().ok()?))
-        });
-        let missing = || {
-            Error::new(
-                ErrorKind::Unsupported,
-                format!("{} has no {scheme}:// listener", self.url()),
-            )
-        };
-        let ((scheme, bound), given) = (bound.ok_or_else(missing)?, self.url());
+            .filter_map(|url| url.as_str()?.parse::<ServerUrl>().ok())
+            .find(|url| url.scheme().trim_end_matches('s') == scheme)
+            .ok_or_else(|| {
+                let message = format!("{given} has no {scheme}:// listener");
+                Error::new(ErrorKind::Unsupported, message)
+            })?;
         // A proxy may add TLS to one listener alone. The other would get the credentials and the
         // messages in the clear.
-        if has_tls(given) && !has_tls(scheme) {
-            let advice = "give an address that reaches it with TLS as --url, or start the server with --tls-cert";
+        if given.has_tls() && !found.has_tls() {
             let message = format!(
-                "{given} has TLS, but this command needs the {scheme}:// listener, which has none"
+                "{given} has TLS, but this command needs the {scheme}:// listener, which has none; \
+                 give an address that reaches it with TLS as --url, or start the server with \
+                 --tls-cert"
             );
-            return Err(Error::new(
-                ErrorKind::Unreachable,
-                format!("{message}; {advice}"),
-            ));
+            return Err(Error::new(ErrorKind::Unreachable, message));
         }
-        let is_local_view = bound.ip().is_unspecified() || bound.ip().is_loopback();
-        let given = given
-            .parse::<Uri>()
-            .ok()
-            .filter(|_| is_local_view && !given.starts_with("unix:"));
-        Ok(match given.as_ref().and_then(Uri::host) {
-            Some(host) => format!("{scheme}://{host}:{}", bound.port()),
-            None => format!("{scheme}://{bound}"),
-        })
+        // Such an address means something only on the server's own machine.
+        let bound = found.host().and_then(|host| host.parse::<IpAddr>().ok());
+        if bound.is_some_and(|ip| ip.is_unspecified() || ip.is_loopback()) {
+            found.set_host_from(given)?;
+        }
+        Ok(found)
     }
 
-    fn check_same(&self, given: &Value, found: &Value, found_url: &str) -> Result<()> {
+    fn check_same(&self, given: &Value, found: &Value, found_url: &ServerUrl) -> Result<()> {
         if given["instance"] == found["instance"] {
             return Ok(());
         }
         let message = format!(
             "{} says that it is also at {found_url}, but another server is; if its ports are forwarded, give the \
              other one as --url",
-            self.url()
+            self.url()?
         );
         Err(Error::new(ErrorKind::Unreachable, message))
     }
 
-    fn listeners_at(&self, url: &str) -> Result<Value> {
+    fn listeners_at(&self, url: &ServerUrl) -> Result<Value> {
         json_in(self.http_get(url, LISTENERS)?).ok_or_else(|| {
             Error::new(
                 ErrorKind::Io,
@@ -196,7 +169,7 @@ impl Remote {
         })
     }
 
-    pub fn http_get(&self, url: &str, path: &str) -> Result<Body> {
+    pub fn http_get(&self, url: &ServerUrl, path: &str) -> Result<Body> {
         let mut request = self.agent(url)?.get(format!("{url}{path}"));
         request = match self.login.credentials()? {
             Some(Credentials {
@@ -238,13 +211,13 @@ impl Remote {
         ))
     }
 
-    fn agent(&self, url: &str) -> Result<Agent> {
+    fn agent(&self, url: &ServerUrl) -> Result<Agent> {
         // A proxy that is set for the internet should not see a broker's data.
         let mut config = Agent::config_builder()
             .proxy(None)
             .http_status_as_error(false)
             .max_redirects(0);
-        if has_tls(url) {
+        if url.has_tls() {
             let roots = tls::authorities(self.login.ca_file.as_deref())?;
             let roots = RootCerts::from(
                 roots
@@ -266,12 +239,8 @@ impl Remote {
     }
 }
 
-/// Takes a URL, or its scheme alone.
-fn has_tls(url: &str) -> bool {
-    let scheme = url.split_once("://").map_or(url, |(scheme, _)| scheme);
-    ["https", "tolvas"]
-        .iter()
-        .any(|secure| scheme.eq_ignore_ascii_case(secure))
+fn is_http(url: &ServerUrl) -> bool {
+    matches!(url.scheme(), "http" | "https")
 }
 
 fn json_in(mut body: Body) -> Option<Value> {
@@ -291,6 +260,19 @@ mod tests {
         Remote::from_arg_matches(&matches)
             .unwrap()
             .find(&json!({"urls": [bound]}), scheme)
+            .map(|url| url.to_string())
+    }
+
+    #[test]
+    fn listener_on_a_local_address_is_reached_at_the_given_host() {
+        for (given, bound, found) in [
+            ("box", "http://0.0.0.0:7680", "http://box:7680"),
+            ("[fd00::1]:1", "http://[::]:7680", "http://[fd00::1]:7680"),
+            ("box", "http://192.0.2.1:7680", "http://192.0.2.1:7680"),
+            ("unix:t.sock", "http://[::1]:7680", "http://[::1]:7680"),
+        ] {
+            assert_eq!(find(given, bound, "http").unwrap(), found);
+        }
     }
 
     #[test]

@@ -1,15 +1,15 @@
-//! Where a server is, and opening a socket to it.
+//! Where a server speaks the native protocol, and opening a socket to it.
 
 use std::fmt;
 use std::io;
 use std::net::{TcpStream, ToSocketAddrs};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::time::Duration;
 
 use socket2::Socket;
 
+use super::server_url::{FORMS, Location, ServerUrl};
 use crate::model::error::{Error, Result};
 
 const DEFAULT_PORT: u16 = 7681;
@@ -24,58 +24,38 @@ pub enum Address {
     Unix(PathBuf),
 }
 
-impl FromStr for Address {
-    type Err = Error;
+impl TryFrom<&ServerUrl> for Address {
+    type Error = Error;
 
-    fn from_str(url: &str) -> Result<Self> {
+    fn try_from(url: &ServerUrl) -> Result<Self> {
         let wrong = |advice: &str| {
             Error::invalid(format!(
-                "{url:?} is not the URL of a Tolva server; {advice}"
+                "\"{url}\" is not the URL of a Tolva server; {advice}"
             ))
         };
-        let shapes = || wrong("write it as tolva://host:7681 or unix:/path");
-        if let Some(path) = url
-            .trim()
-            .strip_prefix("unix:")
-            .map(|path| path.strip_prefix("//").unwrap_or(path))
-        {
-            return if path.is_empty() {
-                Err(shapes())
-            } else {
-                Ok(Self::Unix(path.into()))
-            };
-        }
-        let (scheme, rest) = url
-            .trim()
-            .split_once("://")
-            .unwrap_or(("tolva", url.trim()));
-        let is_secure = match scheme.to_ascii_lowercase().as_str() {
-            "tolva" | "tcp" => false,
-            "tolvas" => true,
+        let parts = match url.location() {
+            Location::Unix(path) => return Ok(Self::Unix(path.clone())),
+            Location::Network(parts) => parts,
+        };
+        match parts.scheme() {
+            "tolva" | "tolvas" | "tcp" => {}
             "http" | "https" => {
                 return Err(wrong(
                     "give the native address, such as tolva://127.0.0.1:7681, and not HTTP's",
                 ));
             }
-            _ => return Err(shapes()),
-        };
-        let rest = rest.strip_suffix('/').unwrap_or(rest);
-        let (host, port) = match rest.rsplit_once(':').filter(|_| !rest.ends_with(']')) {
-            Some((host, port)) => (host, port.parse().map_err(|_| shapes())?),
-            None => (rest, DEFAULT_PORT),
-        };
-        let host = host
-            .trim_start_matches('[')
-            .trim_end_matches(']')
-            .to_owned();
-        if host.is_empty() || host.contains(['/', '@', ' ']) {
-            Err(shapes())
-        } else {
-            Ok(Self::Tcp {
-                host,
-                port,
-                is_secure,
-            })
+            _ => return Err(wrong(FORMS)),
+        }
+        if parts.query().is_some() || parts.fragment().is_some() {
+            return Err(wrong("leave out the ? or #, and what follows it"));
+        }
+        match (url.host(), parts.path()) {
+            (Some(host), "" | "/") => Ok(Self::Tcp {
+                host: host.to_owned(),
+                port: parts.port().unwrap_or(DEFAULT_PORT),
+                is_secure: url.has_tls(),
+            }),
+            _ => Err(wrong(FORMS)),
         }
     }
 }
@@ -115,6 +95,15 @@ impl Address {
             outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, timeout));
         }
         outcome.and_then(|stream| stream.set_nodelay(true).map(|()| stream.into()))
+    }
+}
+
+#[cfg(test)]
+impl std::str::FromStr for Address {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::try_from(&text.parse::<ServerUrl>()?)
     }
 }
 

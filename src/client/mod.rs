@@ -20,12 +20,12 @@
 mod address;
 mod confirm;
 mod consumer;
-mod credentials;
 mod exchange;
 mod group;
 mod link;
 mod producer;
 mod schemas;
+mod server_url;
 mod topic;
 mod transactions;
 
@@ -36,7 +36,6 @@ use std::time::Duration;
 
 pub use confirm::Confirm;
 pub use consumer::{Consumer, Delivery};
-pub(crate) use credentials::Credentials;
 pub use exchange::Exchange;
 pub use group::{Group, Queue};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -44,8 +43,10 @@ pub use producer::Producer;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+pub(crate) use server_url::{Credentials, ServerUrl};
 pub use topic::Topic;
 
+use self::address::Address;
 use self::link::{Link, Owner, Settings};
 use crate::blocking::{block_on, blocking_twins};
 use crate::model::config::{QueueConfig, TopicConfig};
@@ -68,11 +69,22 @@ pub struct Client(Arc<Owner>);
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ClientBuilder {
-    url: String,
+    /// A URL that is wrong is reported by `connect`.
+    address: Result<Address>,
     settings: Settings,
 }
 
 impl ClientBuilder {
+    pub(crate) fn new(url: &ServerUrl) -> Self {
+        Self {
+            address: Address::try_from(url),
+            settings: Settings {
+                credentials: url.credentials().cloned(),
+                ..Settings::default()
+            },
+        }
+    }
+
     /// Connects as this user. With an empty name, the secret alone says who it is.
     pub fn credentials(mut self, user: impl Into<String>, secret: impl Into<String>) -> Self {
         self.settings.credentials = Some(Credentials {
@@ -135,7 +147,7 @@ impl ClientBuilder {
             RESEND_WINDOW_MS / 3 * 2,
         )?;
         Ok(Client(Arc::new(
-            Link::open(self.url.parse()?, self.settings).await?,
+            Link::open(self.address?, self.settings).await?,
         )))
     }
 
@@ -149,14 +161,13 @@ impl Client {
     /// Starts to describe a client of `url`: `tolva://host:port`, `host:port`, `host` or
     /// `unix:/path`.
     ///
-    /// `tolvas://` means TLS, and `user:secret@` may stand before the host.
+    /// `tolvas://` means TLS, and `user:secret@` may stand before the host, percent-encoded.
     pub fn builder(url: &str) -> ClientBuilder {
-        let (url, credentials) = Credentials::split_from(url);
-        ClientBuilder {
-            url,
-            settings: Settings {
-                credentials,
-                ..Settings::default()
+        match url.parse() {
+            Ok(url) => ClientBuilder::new(&url),
+            Err(error) => ClientBuilder {
+                address: Err(error),
+                settings: Settings::default(),
             },
         }
     }
@@ -372,6 +383,8 @@ impl fmt::Debug for Client {
     }
 }
 
+/// Percent-encodes a name for a path or a query. A URL library would not do for paths, because it
+/// removes the segments `.` and `..`, which are valid names.
 pub(crate) fn escape(name: &str) -> impl fmt::Display {
     utf8_percent_encode(name, NON_ALPHANUMERIC)
 }

@@ -1,22 +1,21 @@
-//! Where a server is, and how to be let in, as every client command is told.
+//! Where a server is, and how to log in: the flags that every client command has.
 
 use std::convert::Infallible;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use crate::client::{Client, ClientBuilder, Credentials, DEFAULT_URL};
+use crate::client::{ClientBuilder, Credentials, DEFAULT_URL, ServerUrl};
 use crate::{Error, Result};
 
-/// A URL with its credentials taken out, so that showing it gives nothing away.
+/// The error of a wrong URL is kept for later. clap would print the text with it, secret included.
 #[derive(Clone)]
-struct Url(String, Option<Credentials>);
+struct UrlArgument(Result<ServerUrl>);
 
-impl FromStr for Url {
+impl FromStr for UrlArgument {
     type Err = Infallible;
 
-    fn from_str(url: &str) -> Result<Self, Infallible> {
-        let (url, credentials) = Credentials::split_from(url);
-        Ok(Self(url, credentials))
+    fn from_str(text: &str) -> Result<Self, Infallible> {
+        Ok(Self(text.parse()))
     }
 }
 
@@ -25,7 +24,7 @@ pub struct Login {
     /// The server, as tolva://HOST:PORT, unix:PATH or http://HOST:PORT; with TLS, tolvas:// or
     /// https://
     #[arg(long, global = true, env = "TOLVA_URL", hide_env_values = true, default_value = DEFAULT_URL, display_order = 900)]
-    url: Url,
+    url: UrlArgument,
 
     /// The user to connect as. Its secret comes from TOLVA_SECRET, where other programs cannot list
     /// it
@@ -60,13 +59,17 @@ pub struct Login {
 }
 
 impl Login {
-    pub fn url(&self) -> &str {
-        &self.url.0
+    pub fn url(&self) -> Result<&ServerUrl> {
+        self.url.0.as_ref().map_err(Error::clone)
     }
 
     /// Those in the URL come first.
     pub fn credentials(&self) -> Result<Option<Credentials>> {
-        match (&self.url.1, std::env::var("TOLVA_SECRET").ok(), &self.user) {
+        match (
+            self.url()?.credentials(),
+            std::env::var("TOLVA_SECRET").ok(),
+            &self.user,
+        ) {
             (Some(given), ..) => Ok(Some(given.clone())),
             (None, Some(secret), user) => Ok(Some(Credentials {
                 user: user.clone(),
@@ -80,11 +83,11 @@ impl Login {
     }
 
     /// A client of `url`, which is one of this server's.
-    pub fn client_of(&self, url: &str) -> Result<ClientBuilder> {
+    pub fn client_of(&self, url: &ServerUrl) -> Result<ClientBuilder> {
         let builder = self
             .ca_file
             .iter()
-            .fold(Client::builder(url), ClientBuilder::ca_file);
+            .fold(ClientBuilder::new(url), ClientBuilder::ca_file);
         let builder = self
             .namespace
             .iter()

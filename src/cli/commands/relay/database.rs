@@ -1,4 +1,7 @@
 //! Reaching PostgreSQL. The URL may hold a password, so no message repeats it.
+//!
+//! The driver parses the URL, and the `url` crate cannot: PostgreSQL's form allows several hosts,
+//! or a user and no host, and a `+` in its query is not a space.
 
 use std::error::Error as _;
 use std::ffi::OsString;
@@ -15,6 +18,7 @@ use postgres::error::SqlState;
 use super::tls::Tls;
 use crate::{Error, ErrorKind, Result};
 
+pub const SCHEMES: [&str; 2] = ["postgres", "postgresql"];
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a server may be silent at the level of TCP before it counts as gone.
 const SILENCE: Duration = Duration::from_secs(30);
@@ -24,12 +28,6 @@ const SILENCE: Duration = Duration::from_secs(30);
 pub struct Database {
     config: Config,
     tls: Tls,
-}
-
-pub fn is_url(text: &str) -> bool {
-    ["postgres://", "postgresql://"]
-        .iter()
-        .any(|scheme| text.trim().starts_with(scheme))
 }
 
 impl Database {
@@ -144,7 +142,11 @@ pub fn cause(error: &postgres::Error) -> String {
 
 /// Refuses a URL in which a part of the password could be taken for the host, and so be shown.
 fn check_shape(url: &str) -> Result<()> {
-    let Some((_, rest)) = url.split_once("://").filter(|_| is_url(url)) else {
+    let Some((_, rest)) = url
+        .trim()
+        .split_once("://")
+        .filter(|(scheme, _)| SCHEMES.contains(scheme))
+    else {
         return Err(Error::invalid(
             "the database is not a URL; write it as postgres://USER@HOST:PORT/NAME",
         ));

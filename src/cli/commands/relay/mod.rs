@@ -125,8 +125,7 @@ impl Relay {
     }
 
     fn check(&self) -> Result<()> {
-        // The client's own error would repeat the URL, password and all.
-        if database::is_url(self.remote.url()) {
+        if database::SCHEMES.contains(&self.remote.url()?.scheme()) {
             return Err(Error::invalid(
                 "--url is the Tolva server; give the database's URL as the argument",
             ));

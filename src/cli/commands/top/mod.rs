@@ -85,7 +85,7 @@ impl Top {
     fn watch(&self, client: &Client, mut last: Reading, interval: Duration) -> Result<()> {
         let (screen, mut status) = (Screen::enter()?, last.totals());
         while screen.show(
-            &format!("{}   {status}", self.remote.url()),
+            &format!("{}   {status}", self.remote.url()?),
             &last.table(),
             interval,
         )? {

@@ -81,7 +81,7 @@ fn variables(work: &Work, job: &Job) -> Vec<(String, Option<Vec<u8>>)> {
     let login = &work.remote.login;
     let credentials = login.credentials().unwrap_or_default();
     let fixed = [
-        ("URL", text(&work.remote.url())),
+        ("URL", login.url().ok().and_then(|url| text(url))),
         (
             "USER",
             credentials.as_ref().and_then(|it| text(it.user.as_ref()?)),
