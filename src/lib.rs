@@ -74,6 +74,8 @@ mod sim;
 #[cfg(feature = "engine")]
 mod storage;
 #[cfg(feature = "tls")]
+mod text;
+#[cfg(feature = "tls")]
 mod tls;
 #[cfg(any(feature = "client", feature = "server"))]
 mod wire;

@@ -1,5 +1,7 @@
 //! What the server, the client and the relay all ask of rustls.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,6 +11,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 
 use crate::model::error::{Error, Result};
+use crate::text;
 
 pub fn provider() -> Arc<CryptoProvider> {
     #[allow(
@@ -30,10 +33,12 @@ pub fn read_certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>> {
 
 /// The sections of one kind in a PEM file, as any editor may have saved it.
 pub fn read_pem<T: PemObject>(file: &Path) -> Result<Vec<T>> {
-    let bytes = std::fs::read(file).map_err(|error| unusable(file, error))?;
-    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    let mut pem = Vec::new();
+    File::open(file)
+        .and_then(|input| text::decode(input).read_to_end(&mut pem))
+        .map_err(|error| unusable(file, error))?;
     // The parser's own message may quote a line, and that may be part of a key.
-    T::pem_slice_iter(text)
+    T::pem_slice_iter(&pem)
         .collect::<Result<_, _>>()
         .map_err(|_| unusable(file, "a section of it is malformed"))
 }

@@ -4,11 +4,9 @@
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 
-use encoding_rs_io::DecodeReaderBytes;
-
 use crate::limits::MAX_BODY_BYTES;
 use crate::model::error::Result;
-use crate::server::text;
+use crate::text;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
@@ -30,13 +28,12 @@ pub struct Lines<'a> {
 
 impl<'a> Lines<'a> {
     pub fn new(mut input: impl BufRead + 'a) -> io::Result<Self> {
-        // The decoder would hold back a short first line from a live pipe, so only UTF-16 goes
-        // through it.
-        let input: Box<dyn BufRead> = match input.fill_buf()? {
-            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
-                Box::new(BufReader::new(DecodeReaderBytes::new(input)))
-            }
-            _ => Box::new(input),
+        // The decoder waits for three bytes, so it would hold back a short first line from a live
+        // pipe. Input that starts with ASCII has no byte order mark, and does not need it.
+        let input: Box<dyn BufRead> = if input.fill_buf()?.first().is_none_or(u8::is_ascii) {
+            Box::new(input)
+        } else {
+            Box::new(BufReader::new(text::decode(input)))
         };
         Ok(Self {
             input,
@@ -79,7 +76,7 @@ impl Iterator for Lines<'_> {
                 Ok(line) => line,
                 Err(error) => return Some(Err(error)),
             };
-            // Files that were joined have one in the middle.
+            // Files that were joined have a byte order mark in the middle.
             if line.starts_with(BYTE_ORDER_MARK) {
                 line.drain(..BYTE_ORDER_MARK.len());
             }

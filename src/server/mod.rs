@@ -37,7 +37,6 @@ pub(crate) mod spelling;
 pub(crate) mod sqs;
 #[cfg(all(test, feature = "cli", feature = "schemas"))]
 mod tests;
-pub(crate) mod text;
 mod tls;
 mod users;
 mod waiting;

@@ -14,10 +14,11 @@ use ring::digest::{SHA256, digest};
 use subtle::ConstantTimeEq;
 use toml::{Table, Value};
 
-use super::{spelling, text};
+use super::spelling;
 use crate::model::error::{Error, Result};
 use crate::model::limits;
 use crate::model::rights::Rights;
+use crate::text;
 
 const KEYS: [&str; 7] = [
     "name",

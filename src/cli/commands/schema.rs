@@ -3,7 +3,6 @@
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -14,7 +13,7 @@ use crate::cli::output::table::{Column, table};
 use crate::cli::output::{counted, escaped};
 use crate::cli::remote::Remote;
 use crate::limits::MAX_SCHEMA_BYTES;
-use crate::{Compatibility, Error, ErrorKind, Result, SchemaFormat};
+use crate::{Compatibility, Error, ErrorKind, Result, SchemaFormat, text};
 
 const COLUMNS: &[Column] = &[
     ("VERSION", "/version"),
@@ -141,10 +140,7 @@ impl SchemaFile {
 
 /// Up to one byte more than a schema may have.
 fn read_text(path: &Path) -> io::Result<Vec<u8>> {
-    let decoded = DecodeReaderBytesBuilder::new()
-        .utf8_passthru(true)
-        .strip_bom(true)
-        .build(send::open(path)?);
+    let decoded = text::decode(send::open(path)?);
     let mut text = Vec::new();
     decoded
         .take(MAX_SCHEMA_BYTES as u64 + 1)

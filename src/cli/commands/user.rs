@@ -13,7 +13,8 @@ use toml_edit::{Array, ArrayOfTables, DocumentMut, Table, value};
 use crate::cli::cannot;
 use crate::cli::output::table::{Column, table};
 use crate::cli::output::{json_line, note, print};
-use crate::server::{Users, digest_of, text};
+use crate::server::{Users, digest_of};
+use crate::text;
 use crate::{Error, ErrorKind, Result};
 
 const COLUMNS: &[Column] = &[

@@ -14,7 +14,8 @@ use tracing::level_filters::LevelFilter;
 use super::tuning::{self, Override};
 use super::units;
 use crate::cli::output::logging::LogFormat;
-use crate::server::{FrontEnd, Listener, Server, ServerBuilder, Tls, Users, spelling, text};
+use crate::server::{FrontEnd, Listener, Server, ServerBuilder, Tls, Users, spelling};
+use crate::text;
 use crate::{Broker, BrokerBuilder, Error, Result};
 
 const DEFAULT_DATA_DIR: &str = "tolva-data";
