@@ -177,7 +177,7 @@ impl Exchange {
         let named = |exchange| Resource::exchange(remote, &client, exchange);
         match &self.action {
             Action::Create(settings) => named(&settings.exchange).create(settings.patch()),
-            Action::List => resource::list(remote, &client, ("/v1", "exchanges"), COLUMNS),
+            Action::List => resource::list(remote, &client, "/v1", "exchanges", COLUMNS),
             Action::Show { exchange } => named(exchange).show(),
             Action::Set(settings) => named(&settings.exchange).set(settings.patch()),
             Action::Delete { exchange, consent } => {

@@ -125,7 +125,8 @@ impl Group {
             Action::List { topic } => resource::list(
                 &self.remote,
                 &client,
-                (&topic_path(topic), "groups"),
+                &topic_path(topic),
+                "groups",
                 BACKLOG_COLUMNS,
             ),
             Action::Show(name) => named(name).show(),

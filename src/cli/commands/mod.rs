@@ -19,6 +19,7 @@ pub(super) mod serve;
 pub(super) mod tail;
 pub(super) mod top;
 pub(super) mod topic;
+mod topic_actions;
 pub(super) mod transaction;
 pub(super) mod user;
 pub(super) mod work;

@@ -1,10 +1,12 @@
 //! `tolva queue`: making, changing and looking at queues.
 
-use super::resource::{self, BACKLOG_COLUMNS, Limit, Resource};
+use super::resource::{BACKLOG_COLUMNS, Limit, Resource};
+use super::topic_actions::{CommonAction, Help, TopicKind};
 use crate::Result;
-use crate::cli::config::flags::{QueueFlags, patch};
-use crate::cli::output::consent::{Consent, Removed};
+use crate::cli::config::flags::QueueFlags;
+use crate::cli::output::table::Column;
 use crate::cli::remote::Remote;
+use crate::client::Client;
 
 /// Create, list, change and empty queues.
 #[derive(clap::Args)]
@@ -18,28 +20,8 @@ pub struct Queue {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Create a queue. One that exists takes the settings that are given
-    Create {
-        queue: String,
-        #[command(flatten)]
-        consent: Consent,
-        #[command(flatten)]
-        settings: QueueFlags,
-    },
-    /// List the queues and their backlogs
-    #[command(alias = "ls")]
-    List,
-    /// Show a queue's settings and stats
-    Show { queue: String },
-    /// Change the settings that are given
-    #[command(aliases = ["change", "update"])]
-    Set {
-        queue: String,
-        #[command(flatten)]
-        consent: Consent,
-        #[command(flatten)]
-        settings: QueueFlags,
-    },
+    #[command(flatten)]
+    Common(CommonAction<Queue>),
     /// Show messages without taking them
     Peek {
         queue: String,
@@ -50,20 +32,26 @@ enum Action {
     Pause { queue: String },
     /// End a pause
     Resume { queue: String },
-    /// Drop every message, leased ones too
-    Purge {
-        queue: String,
-        #[command(flatten)]
-        consent: Consent,
-    },
-    /// Delete a queue and its messages, with any other groups of its topic. Its dead-letter queue
-    /// stays
-    #[command(alias = "rm")]
-    Delete {
-        queue: String,
-        #[command(flatten)]
-        consent: Consent,
-    },
+}
+
+impl TopicKind for Queue {
+    type Flags = QueueFlags;
+
+    const VALUE_NAME: &str = "QUEUE";
+    const COLLECTION: &str = "queues";
+    const COLUMNS: &[Column] = BACKLOG_COLUMNS;
+    const HELP: Help = Help {
+        create: "Create a queue. One that exists takes the settings that are given",
+        list: "List the queues and their backlogs",
+        show: "Show a queue's settings and stats",
+        purge: "Drop every message, leased ones too",
+        delete: "Delete a queue and its messages, with any other groups of its topic. Its \
+                 dead-letter queue stays",
+    };
+
+    fn resource<'a>(remote: &'a Remote, client: &'a Client, name: &str) -> Resource<'a> {
+        Resource::queue(remote, client, name)
+    }
 }
 
 impl Queue {
@@ -71,29 +59,10 @@ impl Queue {
         let client = self.remote.connect()?;
         let named = |queue| Resource::queue(&self.remote, &client, queue);
         match &self.action {
-            Action::Create {
-                queue,
-                consent,
-                settings,
-            } => named(queue)
-                .confirm_settings(consent, &patch(settings))?
-                .create(patch(settings)),
-            Action::List => {
-                resource::list(&self.remote, &client, ("/v1", "queues"), BACKLOG_COLUMNS)
-            }
-            Action::Show { queue } => named(queue).show(),
-            Action::Set {
-                queue,
-                consent,
-                settings,
-            } => named(queue)
-                .confirm_settings(consent, &patch(settings))?
-                .set(patch(settings)),
+            Action::Common(action) => action.run(&self.remote, &client),
             Action::Peek { queue, limit } => named(queue).peek(limit),
             Action::Pause { queue } => named(queue).pause(),
             Action::Resume { queue } => named(queue).resume(),
-            Action::Purge { queue, consent } => named(queue).purge(consent),
-            Action::Delete { queue, consent } => named(queue).delete(consent, Removed::Messages),
         }
     }
 }

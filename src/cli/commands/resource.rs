@@ -67,7 +67,8 @@ pub fn topic_path(name: &str) -> String {
 pub fn list(
     remote: &Remote,
     client: &Client,
-    (parent, kind): (&str, &str),
+    parent: &str,
+    kind: &str,
     columns: &[Column],
 ) -> Result<()> {
     let items = all(client, parent, kind)?;

@@ -161,7 +161,7 @@ impl Transaction {
                 return self.remote.report(&status, || table::fields(&status));
             }
             Action::List => {
-                return resource::list(&self.remote, &client, ("/v1", "transactions"), COLUMNS);
+                return resource::list(&self.remote, &client, "/v1", "transactions", COLUMNS);
             }
         };
         self.remote.report(&status, || summary(&status))

@@ -1,0 +1,104 @@
+//! The subcommands that `tolva queue` and `tolva topic` have in common.
+
+use serde::Serialize;
+
+use super::resource::{self, Resource};
+use crate::Result;
+use crate::cli::config::flags::patch;
+use crate::cli::output::consent::{Consent, Removed};
+use crate::cli::output::table::Column;
+use crate::cli::remote::Remote;
+use crate::client::Client;
+
+/// What differs between a queue and a topic.
+pub trait TopicKind {
+    type Flags: clap::Args + Serialize;
+
+    /// What the help calls the name argument.
+    const VALUE_NAME: &str;
+    /// The list's route, under `/v1`.
+    const COLLECTION: &str;
+    const COLUMNS: &[Column];
+    const HELP: Help;
+
+    fn resource<'a>(remote: &'a Remote, client: &'a Client, name: &str) -> Resource<'a>;
+}
+
+/// The help of the subcommands whose wording depends on the kind.
+pub struct Help {
+    pub create: &'static str,
+    pub list: &'static str,
+    pub show: &'static str,
+    pub purge: &'static str,
+    pub delete: &'static str,
+}
+
+#[derive(clap::Subcommand)]
+pub enum CommonAction<K: TopicKind> {
+    #[command(about = K::HELP.create)]
+    Create {
+        #[arg(value_name = K::VALUE_NAME)]
+        name: String,
+        #[command(flatten)]
+        consent: Consent,
+        #[command(flatten)]
+        settings: K::Flags,
+    },
+    #[command(about = K::HELP.list, alias = "ls")]
+    List,
+    #[command(about = K::HELP.show)]
+    Show {
+        #[arg(value_name = K::VALUE_NAME)]
+        name: String,
+    },
+    /// Change the settings that are given
+    #[command(aliases = ["change", "update"])]
+    Set {
+        #[arg(value_name = K::VALUE_NAME)]
+        name: String,
+        #[command(flatten)]
+        consent: Consent,
+        #[command(flatten)]
+        settings: K::Flags,
+    },
+    #[command(about = K::HELP.purge)]
+    Purge {
+        #[arg(value_name = K::VALUE_NAME)]
+        name: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    #[command(about = K::HELP.delete, alias = "rm")]
+    Delete {
+        #[arg(value_name = K::VALUE_NAME)]
+        name: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
+}
+
+impl<K: TopicKind> CommonAction<K> {
+    pub fn run(&self, remote: &Remote, client: &Client) -> Result<()> {
+        let named = |name| K::resource(remote, client, name);
+        match self {
+            Self::Create {
+                name,
+                consent,
+                settings,
+            } => named(name)
+                .confirm_settings(consent, &patch(settings))?
+                .create(patch(settings)),
+            Self::List => resource::list(remote, client, "/v1", K::COLLECTION, K::COLUMNS),
+            Self::Show { name } => named(name).show(),
+            Self::Set {
+                name,
+                consent,
+                settings,
+            } => named(name)
+                .confirm_settings(consent, &patch(settings))?
+                .set(patch(settings)),
+            Self::Purge { name, consent } => named(name).purge(consent),
+            Self::Delete { name, consent } => named(name).delete(consent, Removed::Messages),
+        }
+    }
+}
