@@ -22,7 +22,7 @@ const COLUMNS: &[Column] = &[
     ("PUBLISH", "/publish"),
     ("CONSUME", "/consume"),
     ("ADMIN", "/admin"),
-    ("NAME SPACES", "/namespaces"),
+    ("NAMESPACES", "/namespaces"),
 ];
 
 /// Add, change and remove users. A running server takes the changes on SIGHUP.
