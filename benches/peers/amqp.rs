@@ -59,7 +59,8 @@ pub fn version(port: u16) -> io::Result<String> {
 pub fn connect(port: u16, class: Class, queue_type: &str) -> io::Result<Driver> {
     let mut publisher = Connection::open(port, class)?;
     let kind = long(queue_type.as_bytes());
-    let (durable, arguments) = (&[0b10], long(&[&b"\x0cx-queue-typeS"[..], &kind].concat()));
+    let durable = &[0b10];
+    let arguments = long(&[&b"\x0cx-queue-typeS"[..], &kind].concat());
     publisher.call(QUEUE_DECLARE, &[RESERVED, QUEUE, durable, &arguments])?;
     publisher.call(CONFIRM_SELECT, &[NO_FLAGS])?;
     let mut subscriber = Connection::open(port, class)?;
@@ -120,7 +121,8 @@ impl Connection {
                 b"\x05en_US",
             ],
         )?;
-        let (limits, no_heartbeat) = (this.answer(CONNECTION_TUNE)?.to_vec(), &[0, 0]);
+        let limits = this.answer(CONNECTION_TUNE)?.to_vec();
+        let no_heartbeat = &[0, 0];
         this.put_method(CONNECTION_TUNE_OK, &[&limits[..6], no_heartbeat])?;
         this.call(CONNECTION_OPEN, &[b"\x01/", EMPTY_STRING, NO_FLAGS])?;
         this.channel = 1;
@@ -186,7 +188,8 @@ impl Connection {
 impl Publisher for Connection {
     /// A body takes one frame, since the largest here is well under RabbitMQ's limit of 128 KiB.
     fn publish(&mut self, bodies: &[Vec<u8>]) -> io::Result<()> {
-        let (basic_class, has_delivery_mode) = (&[0, 60], &[0x10, 0]);
+        let basic_class = &[0, 60];
+        let has_delivery_mode = &[0x10, 0];
         let delivery_mode = &[if self.class == Class::Unsynced { 1 } else { 2 }];
         for body in bodies {
             let size = &(body.len() as u64).to_be_bytes();
@@ -203,7 +206,8 @@ impl Publisher for Connection {
 
     /// One queue confirms in order, so a tag stands for all before it.
     fn confirms(&mut self, timeout: Duration) -> io::Result<u64> {
-        let (before, mut has_input) = (self.tag, self.wire.await_input(timeout)?);
+        let before = self.tag;
+        let mut has_input = self.wire.await_input(timeout)?;
         while has_input {
             self.read_tag(BASIC_ACK, 0)?;
             has_input = self.wire.has_input();
@@ -225,10 +229,8 @@ impl Subscriber for Connection {
     }
 
     fn ack(&mut self) -> io::Result<()> {
-        let (fetched, multiple) = (
-            std::mem::replace(&mut self.acked, self.tag) + 1..=self.tag,
-            &[1],
-        );
+        let fetched = std::mem::replace(&mut self.acked, self.tag) + 1..=self.tag;
+        let multiple = &[1];
         match self.class {
             Class::Amqp => fetched
                 .into_iter()

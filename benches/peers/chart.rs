@@ -24,7 +24,8 @@ pub fn draw(
     caption: &str,
 ) -> Result<String, fmt::Error> {
     let jobs = Vec::from_iter(jobs.iter().filter(|job| **job != Job::Paced));
-    let (mut body, mut y) = (String::new(), ROW);
+    let mut body = String::new();
+    let mut y = ROW;
     writeln!(
         body,
         r#"<text y="{y}" font-size="16" font-weight="bold">Messages a second, confirmed and acked</text>"#
@@ -38,10 +39,8 @@ pub fn draw(
         )?;
         let mut rows = 0;
         for (column, &&job) in jobs.iter().enumerate() {
-            let (heat, x) = (
-                heat(results, class, job),
-                NAMES_WIDTH + column * PANEL_WIDTH,
-            );
+            let heat = heat(results, class, job);
+            let x = NAMES_WIDTH + column * PANEL_WIDTH;
             writeln!(
                 body,
                 r#"<text x="{x}" y="{y}" font-weight="bold">{}</text>"#,
@@ -53,7 +52,8 @@ pub fn draw(
         y += rows * ROW;
     }
     y += ROW * 3 / 2;
-    let (width, height) = (NAMES_WIDTH + jobs.len().max(2) * PANEL_WIDTH, y + ROW / 2);
+    let width = NAMES_WIDTH + jobs.len().max(2) * PANEL_WIDTH;
+    let height = y + ROW / 2;
     Ok(format!(
         r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" height="{height}">
 <g font-family="sans-serif" font-size="13" fill="{INK}">
@@ -76,7 +76,8 @@ fn draw_panel(svg: &mut String, heat: &[&Measured], x: usize, top: usize) -> fmt
         },
     ) in heat.iter().enumerate()
     {
-        let (y, rate) = (top + (index + 1) * ROW, report.msg_per_sec);
+        let y = top + (index + 1) * ROW;
+        let rate = report.msg_per_sec;
         let length = (LONGEST_BAR * rate as f64 / fastest as f64).max(1.0);
         writeln!(
             svg,

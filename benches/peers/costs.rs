@@ -32,10 +32,8 @@ static ALLOCATOR: Counting = Counting {
 pub fn print(runner: &Runner) -> Outcome<()> {
     let directory = TempDir::with_prefix_in("costs-", env!("CARGO_TARGET_TMPDIR"))?;
     let broker = Broker::builder().data_dir(directory.path()).open()?;
-    let (native, port) = (
-        Listener::bind(FrontEnd::Native, "127.0.0.1:0")?,
-        process::free_port()?,
-    );
+    let native = Listener::bind(FrontEnd::Native, "127.0.0.1:0")?;
+    let port = process::free_port()?;
     let clients = Client::builder(&native.url()).prefetch(WINDOW);
     let _server = Server::start(
         &broker,
@@ -85,7 +83,8 @@ fn print_row(path: &str, target: impl Target, runner: &Runner) -> Outcome<()> {
         .each_ref()
         .map(|count| count.swap(0, Relaxed) as f64 / counted);
 
-    let (rate, timed) = (HumanCount(report.msg_per_sec), report.acked as f64);
+    let rate = HumanCount(report.msg_per_sec);
+    let timed = report.acked as f64;
     println!(
         "| {path} | {rate} | {:.2} | {:.2} | {broker:.2} | {clients:.2} |",
         broker_us / timed,

@@ -131,7 +131,8 @@ impl Target for Driver {
     type Acked = ();
 
     fn send(&self, body: Vec<u8>, _key: Option<&[u8]>) -> Result<Sent> {
-        let (mut outbox, size) = (lock(&self.outbox), body.len());
+        let mut outbox = lock(&self.outbox);
+        let size = body.len();
         outbox.batch.push(body);
         outbox.sent += 1;
         if outbox.batch.len() >= PUBLISH_BATCH.min(PUBLISH_BATCH_BYTES / size) {

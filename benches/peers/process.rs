@@ -52,13 +52,12 @@ impl Server {
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)
             .stderr(log);
-        let (mut child, started) = (command.spawn()?, Instant::now());
+        let mut child = command.spawn()?;
+        let started = Instant::now();
         while TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_err() {
             if child.try_wait()?.is_some() || started.elapsed() > START_LIMIT {
-                let (program, log) = (
-                    command.get_program().display(),
-                    fs::read_to_string(self.path("log"))?,
-                );
+                let program = command.get_program().display();
+                let log = fs::read_to_string(self.path("log"))?;
                 return Err(io::Error::other(format!("{program} did not start:\n{log}")));
             }
             std::thread::sleep(Duration::from_millis(20));

@@ -129,7 +129,8 @@ impl Publisher for Adder {
 
     /// A message's id is its confirm.
     fn confirms(&mut self, timeout: Duration) -> io::Result<u64> {
-        let (mut ids, mut has_input) = (0, self.wire.await_input(timeout)?);
+        let mut ids = 0;
+        let mut has_input = self.wire.await_input(timeout)?;
         while has_input {
             ids += u64::from(matches!(reply(&mut self.wire)?, Reply::Text(_)));
             has_input = self.wire.has_input();

@@ -31,11 +31,9 @@ fn print_rates(heat: &[&Measured]) {
         "| Broker | msg/s | Broker CPU µs/msg | msg/s over the best peer's |\n|---|--:|--:|--:|"
     );
     for row in heat {
-        let (name, rate, cpu_us) = (
-            row.contender.name(),
-            HumanCount(row.report.msg_per_sec),
-            row.cpu_us_per_message,
-        );
+        let name = row.contender.name();
+        let rate = HumanCount(row.report.msg_per_sec);
+        let cpu_us = row.cpu_us_per_message;
         let ratio = ratio(row, heat, |it| it.report.msg_per_sec as f64, f64::max);
         println!("| {name} | {rate} | {cpu_us:.2} | {ratio} |");
     }
@@ -50,11 +48,9 @@ fn print_latencies(heat: &[&Measured]) {
     );
     println!("|---|--:|--:|--:|--:|--:|");
     for row in heat {
-        let (name, us, cpu_us) = (
-            row.contender.name(),
-            &row.report.end_to_end_us,
-            row.cpu_us_per_message,
-        );
+        let name = row.contender.name();
+        let us = &row.report.end_to_end_us;
+        let cpu_us = row.cpu_us_per_message;
         let ratio = ratio(row, heat, |it| it.report.end_to_end_us.p50, f64::min);
         println!(
             "| {name} | {:.0} | {:.0} | {:.0} | {cpu_us:.0} | {ratio} |",

@@ -17,7 +17,8 @@ impl Seen {
     /// Returns whether the message came after a later one.
     #[inline]
     pub fn note(&mut self, sequence: u64) -> bool {
-        let (word, bit) = (sequence as usize / 64, 1 << (sequence % 64));
+        let word = sequence as usize / 64;
+        let bit = 1 << (sequence % 64);
         if word >= self.words.len() {
             self.words.resize(word + 1, 0);
         }

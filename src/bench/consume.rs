@@ -31,7 +31,8 @@ pub fn run<T: Target>(run: &SharedRun<'_>, id: usize, target: &T) -> Result<Cons
         ..Consumed::default()
     };
     let mut unconfirmed: VecDeque<(T::Acked, bool, bool)> = VecDeque::new();
-    let (mut count, mut called_ns) = (0, run.now_ns());
+    let mut count = 0;
+    let mut called_ns = run.now_ns();
     loop {
         let received = target.receive(TICK)?;
         let now_ns = run.now_ns();

@@ -13,7 +13,8 @@ const NS_PER_MS: f64 = 1e6;
 
 /// One tagged interval for each latency, which spans the measured time.
 pub fn interval_log(report: &Report) -> Vec<u8> {
-    let (mut log, mut serializer) = (Vec::new(), V2DeflateSerializer::new());
+    let mut log = Vec::new();
+    let mut serializer = V2DeflateSerializer::new();
     let mut writer = IntervalLogWriterBuilder::new()
         .add_comment("Latencies from tolva bench, in nanoseconds")
         .with_start_time(report.measured_from)

@@ -81,11 +81,13 @@ impl SharedRun<'_> {
     }
 
     fn wait_until_received(&self, sent: u64) {
-        let (mut seen, mut seen_at) = (self.received(), Instant::now());
+        let mut seen = self.received();
+        let mut seen_at = Instant::now();
         while seen < sent && seen_at.elapsed() < PATIENCE {
             thread::sleep(TICK / 10);
             if self.received() > seen {
-                (seen, seen_at) = (self.received(), Instant::now());
+                seen = self.received();
+                seen_at = Instant::now();
             }
         }
     }
@@ -196,7 +198,8 @@ mod tests {
     #[test]
     fn loss_duplicates_and_disorder_are_each_counted() {
         for keys in [None, Some(1)] {
-            let (warm_up, duration) = (Duration::ZERO, Duration::from_millis(100));
+            let warm_up = Duration::ZERO;
+            let duration = Duration::from_millis(100);
             let load = Load {
                 producers: 1,
                 consumers: 1,

@@ -62,7 +62,8 @@ fn draw(svg: &mut String, report: &Report) -> fmt::Result {
         let stroke = format!(
             r#"fill="none" stroke="{colour}" stroke-width="2" stroke-dasharray="{dashes}""#
         );
-        let (x, y) = (RIGHT + 16.0, TOP + 10.0 + 22.0 * row as f64);
+        let x = RIGHT + 16.0;
+        let y = TOP + 10.0 + 22.0 * row as f64;
         writeln!(
             svg,
             r#"<polyline points="{}" {stroke}/>"#,
@@ -104,7 +105,8 @@ impl Axes {
 
     fn draw(&self, svg: &mut String) -> fmt::Result {
         for nines in 0..=self.nines {
-            let (x, decimals) = (self.x(nines.into()), nines.saturating_sub(2) as usize);
+            let x = self.x(nines.into());
+            let decimals = nines.saturating_sub(2) as usize;
             let percent = 100.0 * quantile(nines.into());
             writeln!(
                 svg,
@@ -116,7 +118,8 @@ impl Axes {
             )?;
         }
         for nanoseconds in (self.lowest..=self.highest).map(|power| 10_u64.pow(power)) {
-            let (y, time) = (self.y(nanoseconds), Duration::from_nanos(nanoseconds));
+            let y = self.y(nanoseconds);
+            let time = Duration::from_nanos(nanoseconds);
             writeln!(
                 svg,
                 r#"<path d="M{LEFT} {y:.1}H{RIGHT}" stroke="gainsboro"/>"#
@@ -164,10 +167,8 @@ mod tests {
         let axes = Axes::around(&[&histogram]);
         assert_eq!((axes.nines, axes.lowest, axes.highest), (4, 2, 4));
         let curve = axes.curve(&histogram);
-        let (at_p99, at_p999) = (
-            format!("{:.1},390.0", axes.x(2.0)),
-            format!("{:.1},220.0", axes.x(3.0)),
-        );
+        let at_p99 = format!("{:.1},390.0", axes.x(2.0));
+        let at_p999 = format!("{:.1},220.0", axes.x(3.0));
         assert!(
             curve.contains(&at_p99) && curve.contains(&at_p999) && curve.ends_with(",220.0"),
             "{curve}"

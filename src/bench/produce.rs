@@ -89,7 +89,8 @@ impl<T: Target> Producer<'_, T> {
         while self.unconfirmed.len() >= self.run.load.window {
             self.await_confirm(Duration::MAX)?;
         }
-        let (sequence, key) = (self.produced.sent, self.key());
+        let sequence = self.produced.sent;
+        let key = self.key();
         let sent_ns = self.run.now_ns();
         let stamp = Stamp {
             producer: self.id as u32,

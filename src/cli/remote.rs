@@ -192,7 +192,8 @@ impl Remote {
                 format!("cannot reach {url}: {error}; start `tolva serve`, or give its --url");
             Error::new(ErrorKind::Unreachable, message)
         })?;
-        let (status, body) = (response.status(), response.into_body());
+        let status = response.status();
+        let body = response.into_body();
         if status.is_success() {
             return Ok(body);
         }

@@ -46,7 +46,8 @@ impl<Batch> Answers<Batch> {
 
     /// Answers the next `count` places. Adds whoever waits to `to_wake`.
     pub fn add(&self, count: u32, outcome: Result<Batch>, to_wake: &mut Vec<Waker>) {
-        let (mut parts, start) = (lock(&self.parts), self.answered());
+        let mut parts = lock(&self.parts);
+        let start = self.answered();
         parts.outcomes.push((start, outcome));
         self.answered.store(start + count, Ordering::Release);
         to_wake.append(&mut parts.waiters);

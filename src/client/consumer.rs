@@ -80,7 +80,8 @@ impl Consumer {
         if let Some(delivery) = self.take_pushed() {
             return Ok(delivery);
         }
-        let (link, id) = (self.client().link(), self.channel().id);
+        let link = self.client().link();
+        let id = self.channel().id;
         let waiting = Waiting {
             consumer: self,
             failures: link.change(|state| state.start_waiting(id))?,

@@ -48,7 +48,7 @@ impl Client {
 
     /// Up to `limit` exchanges whose names come after `after`, in order. Start with `""`.
     pub async fn exchanges_async(&self, after: &str, limit: usize) -> Result<Vec<Exchange>> {
-        self.list("/v1/exchanges", (after, limit), |client, name, _| {
+        self.list("/v1/exchanges", after, limit, |client, name, _| {
             Ok(Exchange::new(client, name))
         })
         .await
@@ -190,7 +190,8 @@ impl Exchange {
             0,
             MAX_BATCH_MESSAGES as u64,
         )?;
-        let (mut routing_keys, mut rest) = (Vec::new(), Vec::new());
+        let mut routing_keys = Vec::new();
+        let mut rest = Vec::new();
         for (routing_key, message) in messages {
             limits::check_size("the routing key", routing_key.len(), MAX_NAME_BYTES)?;
             routing_keys.push((*routing_key).to_owned());

@@ -215,13 +215,13 @@ impl Client {
 
     /// Up to `limit` queues whose names come after `after`, in order. Start with `""`.
     pub async fn queues_async(&self, after: &str, limit: usize) -> Result<Vec<Queue>> {
-        self.list("/v1/queues", (after, limit), Queue::described)
+        self.list("/v1/queues", after, limit, Queue::described)
             .await
     }
 
     /// Up to `limit` topics whose names come after `after`, in order. Start with `""`.
     pub async fn topics_async(&self, after: &str, limit: usize) -> Result<Vec<Topic>> {
-        self.list("/v1/topics", (after, limit), Topic::described)
+        self.list("/v1/topics", after, limit, Topic::described)
             .await
     }
 
@@ -318,11 +318,9 @@ impl Client {
         after: &str,
         limit: usize,
     ) -> Result<Vec<T>> {
-        let (field, mut items, mut next) = (
-            path.rsplit('/').next().unwrap_or(path),
-            Vec::new(),
-            Some(after.to_owned()),
-        );
+        let field = path.rsplit('/').next().unwrap_or(path);
+        let mut items = Vec::new();
+        let mut next = Some(after.to_owned());
         while let Some(after) = next.filter(|_| items.len() < limit) {
             let wanted = (limit - items.len()).min(MAX_PAGE_ITEMS);
             let page = self
@@ -337,7 +335,8 @@ impl Client {
     async fn list<T>(
         &self,
         path: &str,
-        (after, limit): (&str, usize),
+        after: &str,
+        limit: usize,
         open: impl Fn(&Self, &str, &Value) -> Result<T>,
     ) -> Result<Vec<T>> {
         let items: Vec<Value> = self.page_through(path, after, limit).await?;

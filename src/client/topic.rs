@@ -74,7 +74,7 @@ impl Topic {
     /// All the topic's groups, by name.
     pub async fn groups_async(&self) -> Result<Vec<Group>> {
         self.client
-            .list(&self.path("/groups"), ("", usize::MAX), |_, name, _| {
+            .list(&self.path("/groups"), "", usize::MAX, |_, name, _| {
                 Ok(Group::new(self.clone(), name))
             })
             .await
@@ -135,7 +135,8 @@ impl Topic {
         most: usize,
         timeout: Duration,
     ) -> Result<ReadPage> {
-        let (started, mut wait_ms) = (Instant::now(), 0);
+        let started = Instant::now();
+        let mut wait_ms = 0;
         loop {
             let MessagePage { messages, next } = self
                 .browse(

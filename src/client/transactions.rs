@@ -58,22 +58,18 @@ impl Client {
         check_back: Option<CheckBack>,
     ) -> Result<TransactionStatus> {
         transaction.check()?;
-        let (
-            Transaction {
-                id,
-                acks,
-                publishes,
-            },
-            mut rest,
-        ) = (transaction, Vec::new());
+        let Transaction {
+            id,
+            acks,
+            publishes,
+        } = transaction;
+        let mut rest = Vec::new();
         publishes
             .iter()
             .try_for_each(|(_, message)| wire::put_message(message, &mut rest))?;
         limits::check_size("the transaction", rest.len(), MAX_BATCH_BYTES)?;
-        let (is_repeatable, topics) = (
-            id.is_some(),
-            publishes.into_iter().map(|(topic, _)| topic).collect(),
-        );
+        let is_repeatable = id.is_some();
+        let topics = publishes.into_iter().map(|(topic, _)| topic).collect();
         self.ask_for_status(
             &Request::Transact {
                 id,

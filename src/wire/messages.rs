@@ -29,7 +29,8 @@ pub fn put_message(message: &Message, out: &mut Vec<u8>) -> Result<()> {
 
 /// The bodies share the memory of `rest`.
 pub fn read_messages(rest: &Bytes) -> Result<Vec<Message>> {
-    let (mut input, mut messages) = (Reader(rest), Vec::new());
+    let mut input = Reader(rest);
+    let mut messages = Vec::new();
     while !input.is_empty() {
         limits::check_range(
             "the number of messages",

@@ -85,7 +85,8 @@ fn requests() -> Vec<Request> {
 }
 
 fn replies() -> Vec<Reply> {
-    let (error, topic) = (Error::new(ErrorKind::Full, "no room"), TopicId(7));
+    let error = Error::new(ErrorKind::Full, "no room");
+    let topic = TopicId(7);
     vec![
         Reply::Welcome {
             version: 1,

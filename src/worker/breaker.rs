@@ -106,8 +106,10 @@ mod tests {
 
     #[test]
     fn only_transient_failures_in_a_row_open_it() {
-        let (mut breaker, now) = (Breaker::new(Some(2), PAUSE), Instant::now());
-        let (transient, permanent) = (Failure::transient("").0, Failure::permanent("").0);
+        let mut breaker = Breaker::new(Some(2), PAUSE);
+        let now = Instant::now();
+        let transient = Failure::transient("").0;
+        let permanent = Failure::permanent("").0;
         for verdict in [
             &transient,
             &Verdict::Ack,
@@ -125,11 +127,9 @@ mod tests {
 
     #[test]
     fn one_probe_at_a_time_decides_whether_it_closes() {
-        let (mut breaker, start, transient) = (
-            Breaker::new(Some(1), PAUSE),
-            Instant::now(),
-            Failure::transient("").0,
-        );
+        let mut breaker = Breaker::new(Some(1), PAUSE);
+        let start = Instant::now();
+        let transient = Failure::transient("").0;
         breaker.record(Pass::Ordinary, Some(&transient), start);
         for verdict in [None, Some(&Failure::permanent("").0), Some(&transient)] {
             assert_eq!(

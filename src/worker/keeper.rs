@@ -48,7 +48,8 @@ impl Keeper {
             leases: Mutex::default(),
             ticked: Event::new(),
         });
-        let ((alive, ended), keeping) = (flume::bounded(0), shared.clone());
+        let (alive, ended) = flume::bounded(0);
+        let keeping = shared.clone();
         let keep = move || {
             while ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
                 keeping.renew();

@@ -43,7 +43,9 @@ impl<'a> LaneContext<'a> {
         &self,
         handler: &impl Fn(Job) -> F,
     ) -> Result<()> {
-        let (mut lease_time, mut confirms, mut outcome) = (None, VecDeque::new(), Ok(()));
+        let mut lease_time = None;
+        let mut confirms = VecDeque::new();
+        let mut outcome = Ok(());
         while let Some(pass) = self.pass().await {
             match self.unless_barred(pass, self.lease(&mut lease_time)).await {
                 Ok(Some((job, lease))) => {

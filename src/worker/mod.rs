@@ -98,7 +98,8 @@ impl Worker {
     /// cannot fix, such as a deleted queue. Either way it returns once the running handlers have
     /// ended and their outcomes are confirmed.
     pub fn run(&self, handler: impl Fn(Job) -> Result<(), Failure> + Sync) -> Result<()> {
-        let (run, handler) = (self.start()?, &handler);
+        let run = self.start()?;
+        let handler = &handler;
         let lane = || block_on(run.lane(&|job| async move { handler(job) }));
         thread::scope(|scope| {
             let spawn = |_| {

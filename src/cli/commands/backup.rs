@@ -41,7 +41,8 @@ pub struct Restore {
 
 impl Backup {
     pub fn run(self) -> Result<()> {
-        let (path, failed) = (&self.file, |error| cannot("write", &self.file, error));
+        let path = &self.file;
+        let failed = |error| cannot("write", &self.file, error);
         if path == Path::new("-") {
             if io::stdout().is_terminal() {
                 return Err(Error::invalid(

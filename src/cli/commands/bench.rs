@@ -200,10 +200,8 @@ impl Bench {
             0,
             MAX_SPAN_MS,
         )?;
-        let (topics, size) = (
-            self.topics.min(producers).min(consumers),
-            self.size as usize,
-        );
+        let topics = self.topics.min(producers).min(consumers);
+        let size = self.size as usize;
         Ok(Load {
             producers,
             consumers,

@@ -143,7 +143,8 @@ fn unused_folder(data_dir: &Path) -> PathBuf {
 fn keep(data_dir: &Path, names: &[FileName], folder: &Path, report: &str) -> io::Result<()> {
     fs::create_dir_all(folder)?;
     for name in names.iter().map(FileName::to_string) {
-        let (original, kept) = (data_dir.join(&name), folder.join(&name));
+        let original = data_dir.join(&name);
+        let kept = folder.join(&name);
         if fs::hard_link(&original, &kept).is_err() {
             fs::copy(&original, &kept)?;
             File::open(&kept)?.sync_all()?;

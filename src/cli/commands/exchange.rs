@@ -173,7 +173,8 @@ impl Wanted {
 
 impl Exchange {
     pub fn run(self) -> Result<()> {
-        let (remote, client) = (&self.remote, self.remote.connect()?);
+        let remote = &self.remote;
+        let client = self.remote.connect()?;
         let named = |exchange| Resource::exchange(remote, &client, exchange);
         match &self.action {
             Action::Create(settings) => named(&settings.exchange).create(settings.patch()),

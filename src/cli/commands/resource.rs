@@ -47,7 +47,8 @@ pub struct Resource<'a> {
 
 /// Every page of a list of `kind`, which lies under `parent`.
 pub fn all(client: &Client, parent: &str, kind: &str) -> Result<Vec<Value>> {
-    let (mut items, mut after) = (Vec::new(), Some(String::new()));
+    let mut items = Vec::new();
+    let mut after = Some(String::new());
     while let Some(name) = after {
         let page = client.call(
             "GET",
@@ -168,10 +169,8 @@ impl<'a> Resource<'a> {
         self.remote.report(&described, || {
             let mut settings = described.as_object().cloned().unwrap_or_default();
             settings.retain(|name, _| name != "name" && name != "stats");
-            let (settings, stats) = (
-                table::fields(&settings.into()),
-                table::fields(&described["stats"]),
-            );
+            let settings = table::fields(&settings.into());
+            let stats = table::fields(&described["stats"]);
             format!("{}\n\nSettings\n{settings}\n\nStats\n{stats}", self.label)
         })
     }
@@ -291,7 +290,8 @@ impl<'a> Resource<'a> {
     }
 
     pub fn browse(&self, route: &str, limit: &Limit, columns: &[Column]) -> Result<()> {
-        let (mut messages, mut after) = (Vec::new(), Some(String::new()));
+        let mut messages = Vec::new();
+        let mut after = Some(String::new());
         while let Some(query) = after.as_ref().filter(|_| messages.len() < limit.count) {
             let most = (limit.count - messages.len()).min(MAX_BATCH_MESSAGES);
             let page = self.get(&format!("{route}?maxMessages={most}{query}"))?;

@@ -258,7 +258,8 @@ impl Send {
         confirms: flume::Receiver<(u64, Confirm<Published>)>,
         refused: flume::Sender<()>,
     ) -> Result<Tally> {
-        let (mut tally, mut refused) = (Tally::default(), Some(refused));
+        let mut tally = Tally::default();
+        let mut refused = Some(refused);
         for (line, confirm) in confirms {
             let outcome = wait(&confirm);
             tally.last_line = line;

@@ -33,7 +33,8 @@ impl Serve {
         let settings = self.settings.or_file(self.config.as_deref())?;
         start_logging(settings.log_level(), settings.log_format());
         // Ports come first, so that one that is taken is found out before a long recovery.
-        let (tls, builder) = (settings.tls()?, settings.server()?);
+        let tls = settings.tls()?;
+        let builder = settings.server()?;
         let listeners = Vec::from_iter(
             settings
                 .listeners()?
@@ -52,7 +53,8 @@ impl Serve {
             .try_for_each(|signal| signals.add_signal(signal))
             .map_err(unhandled)?;
         let server = builder.start(&broker, listeners)?;
-        let (version, shards) = (env!("CARGO_PKG_VERSION"), broker.shared().shard_count());
+        let version = env!("CARGO_PKG_VERSION");
+        let shards = broker.shared().shard_count();
         tracing::info!(target: LOG_TARGET, version, shards, data_dir = %settings.data_dir().display(), "the broker is open");
         urls.iter()
             .for_each(|url| tracing::info!(target: LOG_TARGET, "listening on {url}"));
@@ -69,7 +71,8 @@ impl Serve {
 
 /// Returns on a signal, or when the broker stops on a fault.
 fn wait_for_end(broker: &Broker, mut signals: Signals, reload: impl Fn()) {
-    let (broker, waiting) = (broker.borrowed(), signals.handle());
+    let broker = broker.borrowed();
+    let waiting = signals.handle();
     std::thread::spawn(move || {
         broker.stopped();
         waiting.close();

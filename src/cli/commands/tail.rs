@@ -49,7 +49,8 @@ impl Tail {
             Some(partition) => vec![partition],
             None => Vec::from_iter(0..topic.config()?.partitions),
         };
-        let (mut known, mut checked) = (partitions.len() as u32, Instant::now());
+        let mut known = partitions.len() as u32;
+        let mut checked = Instant::now();
         let read = async |partition, from| match self.no_follow {
             true => (
                 partition,
@@ -70,15 +71,14 @@ impl Tail {
                 .into_iter()
                 .map(|partition| read(partition, from)),
         );
-        let (format, mut left) = (
-            MessageFormat::new(self.remote.json, false),
-            self.count.unwrap_or(u64::MAX),
-        );
+        let format = MessageFormat::new(self.remote.json, false);
+        let mut left = self.count.unwrap_or(u64::MAX);
         while !reads.is_empty() {
             if self.partition.is_none() && !self.no_follow && checked.elapsed() >= GROWTH_CHECK {
                 let grown = topic.config()?.partitions;
                 reads.extend((known..grown).map(|partition| read(partition, Position::Earliest)));
-                (known, checked) = (grown, Instant::now());
+                known = grown;
+                checked = Instant::now();
             }
             let Some((partition, page)) = block_on_for(GROWTH_CHECK, reads.next()).flatten() else {
                 continue;

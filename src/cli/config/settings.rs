@@ -476,11 +476,9 @@ mod tests {
 
     #[test]
     fn file_reads_values_as_flags_do() {
-        let (cores, memory, spin) = (
-            Some(Cores(vec![0, 2, 3])),
-            Some(Size(3 << 29)),
-            Some(Span(Duration::ZERO)),
-        );
+        let cores = Some(Cores(vec![0, 2, 3]));
+        let memory = Some(Size(3 << 29));
+        let spin = Some(Span(Duration::ZERO));
         assert_eq!(
             Settings::parse(FILE),
             Ok(Settings {

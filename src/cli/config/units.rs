@@ -79,7 +79,8 @@ pub fn time(text: &str) -> Result<SystemTime, String> {
 }
 
 pub fn position(typed: &str) -> Result<Position, String> {
-    let (typed, text) = (typed.trim(), typed.trim().to_ascii_lowercase());
+    let typed = typed.trim();
+    let text = typed.to_ascii_lowercase();
     if let Some(span) = text.strip_suffix("ago") {
         let span = duration(&typed[..span.len()])?;
         return Ok(SystemTime::now()

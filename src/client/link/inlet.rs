@@ -68,7 +68,9 @@ impl Inlet {
     }
 
     pub fn closed(&mut self) {
-        (self.is_open, self.pushed, self.limit) = (false, 0, 0);
+        self.is_open = false;
+        self.pushed = 0;
+        self.limit = 0;
     }
 
     #[inline]
@@ -140,7 +142,8 @@ impl Inlet {
 
     /// Takes out the fetched messages that can go back, and starts again from no depth.
     pub fn shed(&mut self) -> Vec<Leased> {
-        (self.taken, self.surplus_ticks) = ([0, 0], 0);
+        self.taken = [0, 0];
+        self.surplus_ticks = 0;
         let (settled, live): (Vec<_>, _) = self.fetched.drain(..).partition(|it| it.is_settled);
         self.fetched = settled.into();
         live

@@ -116,7 +116,8 @@ mod secure {
 
     impl Session {
         pub fn read(&self, mut socket: &Socket, out: &mut [u8]) -> io::Result<usize> {
-            let (Records { buffer, unread }, mut filled) = (&mut *lock(&self.records), 0);
+            let Records { buffer, unread } = &mut *lock(&self.records);
+            let mut filled = 0;
             loop {
                 let mut connection = lock(&self.connection);
                 match connection.reader().read(&mut out[filled..]) {

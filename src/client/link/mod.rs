@@ -49,7 +49,8 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        let (heartbeat, patience) = (Duration::from_secs(5), Duration::from_secs(60));
+        let heartbeat = Duration::from_secs(5);
+        let patience = Duration::from_secs(60);
         Self {
             namespace: String::new(),
             heartbeat,
@@ -146,8 +147,10 @@ impl Link {
                 writer: OnceLock::new(),
             }
         };
-        let (owner, (connected, first_attempt)) = (Owner(Arc::new_cyclic(new)), flume::bounded(1));
-        let (writing, reading) = (owner.0.clone(), owner.0.clone());
+        let owner = Owner(Arc::new_cyclic(new));
+        let (connected, first_attempt) = flume::bounded(1);
+        let writing = owner.0.clone();
+        let reading = owner.0.clone();
         let writer = spawn("tolva-write", move || writing.keep_writing())?;
         owner.0.writer.get_or_init(|| writer);
         spawn("tolva-read", move || reading.keep_connected(connected))?;

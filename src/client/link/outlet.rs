@@ -87,25 +87,19 @@ impl Batch {
 
 impl Outlet {
     pub fn new(topic: &str, partitions: u32, first_number: u64) -> Self {
-        let (room, is_open, is_resting, lanes, unsent, held_bytes, sent_bytes) = Default::default();
-        let (topic, topic_id, turn) = (
-            topic.to_owned(),
-            TopicId(0),
-            AtomicU32::new(super::state::random() as u32),
-        );
         Self {
-            topic,
-            room,
-            is_open,
-            is_resting,
-            topic_id,
+            topic: topic.to_owned(),
+            room: Arc::default(),
+            is_open: false,
+            is_resting: false,
+            topic_id: TopicId(0),
             partitions,
-            turn,
-            lanes,
-            unsent,
+            turn: AtomicU32::new(super::state::random() as u32),
+            lanes: Vec::new(),
+            unsent: VecDeque::new(),
             first_number,
-            held_bytes,
-            sent_bytes,
+            held_bytes: 0,
+            sent_bytes: 0,
         }
     }
 
@@ -125,7 +119,8 @@ impl Outlet {
     #[inline]
     pub fn take(
         &mut self,
-        (message, packing): (&Message, &Packing<'_>),
+        message: &Message,
+        packing: &Packing<'_>,
         window_bytes: usize,
         link: &Weak<Link>,
     ) -> Result<Option<Confirm<Published>>> {
@@ -149,7 +144,8 @@ impl Outlet {
             self.unsent.push_back(partition);
         }
         if needs_batch {
-            let (first_number, answers) = (lane.next_number, Answers::new(link.clone()));
+            let first_number = lane.next_number;
+            let answers = Answers::new(link.clone());
             // Behind a full batch, the next is likely to fill too.
             let packed = Vec::with_capacity(if is_all_sent {
                 0
@@ -166,7 +162,8 @@ impl Outlet {
         }
         let batch = lane.batches.back_mut().expect("a batch is open");
         packing.write_to(&mut batch.packed);
-        (batch.count, lane.next_number) = (batch.count + 1, lane.next_number + 1);
+        batch.count = batch.count + 1;
+        lane.next_number = lane.next_number + 1;
         self.held_bytes += packing.packed_bytes();
         Ok(Some(Confirm {
             answers: batch.answers.clone(),
@@ -175,12 +172,7 @@ impl Outlet {
     }
 
     /// Adds the frames that its credit allows. Returns whether there were any.
-    pub fn fill(
-        &mut self,
-        (id, producer): (Id, u64),
-        window_bytes: usize,
-        out: &mut Vec<u8>,
-    ) -> bool {
+    pub fn fill(&mut self, id: Id, producer: u64, window_bytes: usize, out: &mut Vec<u8>) -> bool {
         let before = out.len();
         while let Some(&partition) = self
             .unsent
@@ -202,10 +194,8 @@ impl Outlet {
                 start,
                 answers,
             } = &lane.batches[lane.sent];
-            let (sequence, count) = (
-                first_number + u64::from(answers.answered()),
-                count - answers.answered(),
-            );
+            let sequence = first_number + u64::from(answers.answered());
+            let count = count - answers.answered();
             Request::Publish {
                 partition,
                 sequence,
@@ -258,7 +248,8 @@ impl Outlet {
                 .pop_front_if(|batch| batch.start == batch.packed.len())
                 .is_some(),
         );
-        (self.held_bytes, self.sent_bytes) = (self.held_bytes - bytes, self.sent_bytes - bytes);
+        self.held_bytes = self.held_bytes - bytes;
+        self.sent_bytes = self.sent_bytes - bytes;
         Ok(())
     }
 
@@ -270,7 +261,8 @@ impl Outlet {
             .filter(|(_, lane)| !lane.batches.is_empty())
             .map(|(at, _)| at)
             .collect();
-        (self.is_open, self.sent_bytes) = (false, 0);
+        self.is_open = false;
+        self.sent_bytes = 0;
     }
 
     pub fn fail(&mut self, error: &Error, to_wake: &mut Vec<Waker>) {

@@ -114,7 +114,8 @@ impl Link {
 
     /// Fails only once the client is closed.
     fn reconnect(&self, mut cause: Error) -> Result<Frames> {
-        let (lost_at, mut pause) = (Instant::now(), FIRST_RETRY);
+        let lost_at = Instant::now();
+        let mut pause = FIRST_RETRY;
         while !self.state().is_closed() {
             if pause == FIRST_RETRY {
                 tracing::warn!(%cause, "connecting again");
@@ -163,10 +164,8 @@ impl Link {
         let lost = |error: io::Error| self.unreachable(&error);
         let line =
             Arc::new(Line::open(&self.address, &self.settings, CONNECT_TIMEOUT).map_err(lost)?);
-        let (heartbeat_ms, namespace) = (
-            to_ms(self.settings.heartbeat),
-            self.settings.namespace.clone(),
-        );
+        let heartbeat_ms = to_ms(self.settings.heartbeat);
+        let namespace = self.settings.namespace.clone();
         let mut hello = wire::MAGIC.to_vec();
         Request::Hello {
             version: wire::VERSION,

@@ -89,7 +89,8 @@ impl WritePermit {
         }
         self.buffer.clear();
         self.buffer.shrink_to(KEPT_BUFFER_BYTES);
-        (self.is_sealed, self.written) = (false, 0);
+        self.is_sealed = false;
+        self.written = 0;
     }
 }
 
@@ -112,7 +113,8 @@ impl Link {
             0
         };
         if pace.streak >= BURST {
-            (pace.is_gathering, pace.streak) = (true, 0);
+            pace.is_gathering = true;
+            pace.streak = 0;
             self.wake_writer();
         }
         true
@@ -150,7 +152,8 @@ impl Link {
     pub(super) fn keep_writing(&self) {
         let mut next_tick = Instant::now() + TICK;
         loop {
-            let (mut state, now) = (self.state(), Instant::now());
+            let mut state = self.state();
+            let now = Instant::now();
             if state.is_closed() {
                 return;
             }

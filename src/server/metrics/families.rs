@@ -147,10 +147,8 @@ pub fn write_connections(text: &mut Text, counts: &Counts) {
         "Open connections, of every protocol.",
         counts.connections.load(Relaxed),
     );
-    let (refused, failed) = (
-        counts.refused_connections.load(Relaxed),
-        counts.failed_logins.load(Relaxed),
-    );
+    let refused = counts.refused_connections.load(Relaxed);
+    let failed = counts.failed_logins.load(Relaxed);
     text.single(
         "tolva_refused_connections_total",
         "Connections beyond the limit.",

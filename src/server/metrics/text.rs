@@ -71,7 +71,8 @@ impl Text {
     }
 
     pub fn histogram(&mut self, name: &str, labels: &Labels, distribution: &Distribution) {
-        let (bucket, mut so_far) = (format!("{name}_bucket"), 0);
+        let bucket = format!("{name}_bucket");
+        let mut so_far = 0;
         for (end_us, count) in BUCKET_ENDS_US.into_iter().zip(distribution.buckets) {
             so_far += count;
             self.sample(

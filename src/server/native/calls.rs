@@ -92,7 +92,8 @@ pub async fn route(
     wait_ms: u64,
     packed: Vec<u8>,
 ) -> Result<()> {
-    let (context, broker) = (&*session.context, &session.broker);
+    let context = &*session.context;
+    let broker = &session.broker;
     let wait = checked_wait(wait_ms)?;
     let (messages, _charge) = unpack(&session, routing_keys, packed).await?;
     let results = routing::publish((context, broker), &exchange, messages, wait).await?;
@@ -117,7 +118,8 @@ async fn unpack(
     charge.grow(&session.context, packed.len()).await?;
     let messages = wire::read_messages(&packed.into())?;
     if messages.len() != names.len() {
-        let (given, listed) = (messages.len(), names.len());
+        let given = messages.len();
+        let listed = names.len();
         return Err(Error::invalid(format!(
             "the frame has {given} messages, and its fields list {listed}"
         )));

@@ -23,13 +23,16 @@ pub async fn read(
     incoming: &mut Incoming,
     limit: usize,
 ) -> Result<(Bytes, Charge)> {
-    let (mut body, mut charge, started) = (Vec::new(), Charge::new(context), Instant::now());
+    let mut body = Vec::new();
+    let mut charge = Charge::new(context);
+    let started = Instant::now();
     let declared = incoming.size_hint().exact().unwrap_or(0);
     reserve(
         context,
         &mut body,
         &mut charge,
-        (declared.try_into().unwrap_or(usize::MAX), limit),
+        declared.try_into().unwrap_or(usize::MAX),
+        limit,
     )
     .await?;
     while !incoming.is_end_stream() {
@@ -44,7 +47,7 @@ pub async fn read(
             Error::invalid(format!("the request's body cannot be read: {error}"))
         })?;
         if let Some(data) = frame.data_ref() {
-            reserve(context, &mut body, &mut charge, (data.len(), limit)).await?;
+            reserve(context, &mut body, &mut charge, data.len(), limit).await?;
             body.extend_from_slice(data);
         }
     }
@@ -55,7 +58,8 @@ async fn reserve(
     context: &ShardContext,
     body: &mut Vec<u8>,
     charge: &mut Charge,
-    (more, limit): (usize, usize),
+    more: usize,
+    limit: usize,
 ) -> Result<()> {
     let needed = body.len() + more;
     if needed > body.capacity() {

@@ -82,10 +82,8 @@ impl Watch {
     }
 
     async fn until_overdue(&self, context: &ShardContext) {
-        let (head, idle) = (
-            context.connection_policy.handshake_timeout,
-            context.connection_policy.idle_timeout,
-        );
+        let head = context.connection_policy.handshake_timeout;
+        let idle = context.connection_policy.idle_timeout;
         loop {
             let left = match self.phase.get() {
                 Phase::Idle { since } => idle.checked_sub(since.elapsed()),

@@ -47,7 +47,8 @@ impl Disk {
                 .map(|()| started.elapsed())
         };
         sync()?;
-        let (started, mut syncs) = (Instant::now(), vec![sync()?]);
+        let started = Instant::now();
+        let mut syncs = vec![sync()?];
         while syncs.len() < SYNCS && started.elapsed() < PATIENCE {
             syncs.push(sync()?);
         }

@@ -37,10 +37,8 @@ impl Database {
         let (base, query) = url.trim().split_once('?').unwrap_or((url.trim(), ""));
         let mut parameters = Vec::from_iter(query.split('&').filter(|it| !it.is_empty()));
         // The driver knows nothing of verification.
-        let (mode, roots) = (
-            take(&mut parameters, "sslmode="),
-            take(&mut parameters, "sslrootcert="),
-        );
+        let mode = take(&mut parameters, "sslmode=");
+        let roots = take(&mut parameters, "sslrootcert=");
         let mut config: Config =
             format!("{base}?{}", parameters.join("&"))
                 .parse()

@@ -141,7 +141,8 @@ impl Relay {
 }
 
 fn stop_on_signals() -> Result<Arc<AtomicBool>> {
-    let (mut signals, is_stopping) = (stop_signals()?, Arc::new(AtomicBool::new(false)));
+    let mut signals = stop_signals()?;
+    let is_stopping = Arc::new(AtomicBool::new(false));
     let flag = is_stopping.clone();
     thread::spawn(move || {
         let mut signals = signals.forever();

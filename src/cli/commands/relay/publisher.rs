@@ -60,7 +60,8 @@ impl Publisher {
     pub fn publish_wave(&mut self, lanes: Vec<Lane>) -> Vec<Lane> {
         let open_by = Instant::now() + OPEN_PATIENCE;
         let sendings = Vec::from_iter(lanes.iter().map(|lane| self.send(&lane[0], open_by)));
-        let (confirm_by, outcomes) = (Instant::now() + CONFIRM_PATIENCE, &mut self.outcomes);
+        let confirm_by = Instant::now() + CONFIRM_PATIENCE;
+        let outcomes = &mut self.outcomes;
         let rest =
             lanes
                 .into_iter()
@@ -147,7 +148,8 @@ impl Outcomes {
     /// Takes in late confirms, and ends the pauses that are over. Returns whether that frees a
     /// topic.
     pub fn catch_up(&mut self) -> bool {
-        let (waiting, now) = (self.waiting_topics().len(), Instant::now());
+        let waiting = self.waiting_topics().len();
+        let now = Instant::now();
         self.paused_until.retain(|_, until| now < *until);
         for (topic, rows) in std::mem::take(&mut self.late) {
             rows.into_iter()

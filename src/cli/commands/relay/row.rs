@@ -131,7 +131,8 @@ impl Row {
 
 /// A lane for each key of each topic, and one for each row that has no key.
 pub fn into_lanes(rows: Vec<Row>) -> Vec<Lane> {
-    let (mut lanes, mut places) = (Vec::<Lane>::new(), HashMap::new());
+    let mut lanes = Vec::<Lane>::new();
+    let mut places = HashMap::new();
     for row in rows {
         let place = match &row.ordering_key {
             Some(key) => *places

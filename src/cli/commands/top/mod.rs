@@ -63,7 +63,8 @@ impl Top {
         let client = self
             .remote
             .connect_with(|client| client.patience(Duration::from_secs(1)))?;
-        let (mut last, interval) = (self.read(&client, None)?, self.interval.max(MIN_INTERVAL));
+        let mut last = self.read(&client, None)?;
+        let interval = self.interval.max(MIN_INTERVAL);
         if self.count.is_none() && !self.remote.json && io::stdout().is_terminal() {
             return self.watch(&client, last, interval);
         }
@@ -83,7 +84,8 @@ impl Top {
     }
 
     fn watch(&self, client: &Client, mut last: Reading, interval: Duration) -> Result<()> {
-        let (screen, mut status) = (Screen::enter()?, last.totals());
+        let screen = Screen::enter()?;
+        let mut status = last.totals();
         while screen.show(
             &format!("{}   {status}", self.remote.url()?),
             &last.table(),

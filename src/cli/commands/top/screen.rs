@@ -27,8 +27,10 @@ pub struct Screen {
 
 impl Screen {
     pub fn enter() -> Result<Self> {
-        let ((by_signal, quit), mut signals) = (flume::bounded(1), stop_signals()?);
-        let (by_key, keyboard) = (by_signal.clone(), tcgetattr(io::stdin()).ok());
+        let (by_signal, quit) = flume::bounded(1);
+        let mut signals = stop_signals()?;
+        let by_key = by_signal.clone();
+        let keyboard = tcgetattr(io::stdin()).ok();
         thread::spawn(move || signals.forever().next().map(|_| by_signal.send(())));
         if let Some(mut unbuffered) = keyboard.clone() {
             unbuffered.local_modes -= LocalModes::ICANON | LocalModes::ECHO;

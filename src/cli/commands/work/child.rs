@@ -74,10 +74,8 @@ fn body_file(job: &Job) -> io::Result<File> {
 }
 
 fn variables(work: &Work, job: &Job) -> Vec<(String, Option<Vec<u8>>)> {
-    let (text, headers) = (
-        |value: &dyn ToString| Some(value.to_string().into_bytes()),
-        &message_json(job)["headers"],
-    );
+    let text = |value: &dyn ToString| Some(value.to_string().into_bytes());
+    let headers = &message_json(job)["headers"];
     let login = &work.remote.login;
     let credentials = login.credentials().unwrap_or_default();
     let fixed = [
@@ -165,7 +163,8 @@ impl Children {
         let pid = Pid::from_child(&child);
         state.running.push(pid);
         drop(state);
-        let (status, mut state) = (child.wait(), self.state());
+        let status = child.wait();
+        let mut state = self.state();
         state.running.retain(|other| *other != pid);
         state.last_ended = Instant::now();
         status

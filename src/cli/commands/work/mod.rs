@@ -96,7 +96,8 @@ impl Work {
 
     /// The outer error means that the command cannot be run at all.
     fn handle(&self, job: &Job, children: &Children) -> Result<Result<(), Failure>> {
-        let (program, started) = (&self.command[0], Instant::now());
+        let program = &self.command[0];
+        let started = Instant::now();
         let status = match children.run(|| child::command(self, job)) {
             Ok(status) => status,
             Err(error) if error.kind() == io::ErrorKind::ArgumentListTooLong => {
@@ -106,11 +107,9 @@ impl Work {
             }
             Err(error) => return Err(self.cannot_run(&error)),
         };
-        let (id, attempt, reason) = (
-            job.id(),
-            job.attempt(),
-            format!("{} ended with {status}", program.display()),
-        );
+        let id = job.id();
+        let attempt = job.attempt();
+        let reason = format!("{} ended with {status}", program.display());
         let (name, outcome) = match status.code() {
             Some(0) => ("acked", Ok(())),
             Some(code) if self.permanent.contains(&code) => {
@@ -119,7 +118,8 @@ impl Work {
             _ => ("failed", Err(Failure::transient(&reason))),
         };
         if self.remote.json {
-            let (code, ms) = (status.code(), started.elapsed().as_millis());
+            let code = status.code();
+            let ms = started.elapsed().as_millis();
             let line = json!({"id": id, "attempt": attempt, "outcome": name, "exitCode": code, "durationMs": ms});
             // The work is done, and must not be repeated for want of a log.
             print(json_line(&line)).unwrap_or_else(note);

@@ -199,7 +199,7 @@ impl State {
         if !outlet.has_unsent() {
             self.stirred.insert(id);
         }
-        let confirm = outlet.take((message, packing), self.terms.window_bytes, &self.link)?;
+        let confirm = outlet.take(message, packing, self.terms.window_bytes, &self.link)?;
         self.gathered_bytes += confirm.as_ref().map_or(0, |_| packing.packed_bytes());
         Ok(confirm)
     }
@@ -211,7 +211,9 @@ impl State {
         is_repeatable: bool,
     ) -> Result<(Id, flume::Receiver<Result<Answer>>)> {
         self.check_usable()?;
-        let (id, (answer, receiver), mut frame) = (self.next_id(), flume::bounded(1), Vec::new());
+        let id = self.next_id();
+        let (answer, receiver) = flume::bounded(1);
+        let mut frame = Vec::new();
         request.put_frame_with(id, &mut frame, |out| out.extend_from_slice(rest));
         let channel = if let Request::Pull { channel, .. } = request {
             Some(*channel)
@@ -269,7 +271,7 @@ impl State {
             let has_sent = self
                 .outlets
                 .get_mut(&id)
-                .is_some_and(|it| it.fill((id, self.producer), self.terms.window_bytes, out));
+                .is_some_and(|it| it.fill(id, self.producer, self.terms.window_bytes, out));
             self.pace.expects_reply |= has_sent;
         }
         self.gathered_bytes = 0;
@@ -332,11 +334,9 @@ impl State {
         if self.is_closed() {
             return Err(closed());
         }
-        (self.permit, self.status, self.terms) = (
-            Some(WritePermit::new(line.clone())),
-            Status::Connected(line),
-            terms,
-        );
+        self.permit = Some(WritePermit::new(line.clone()));
+        self.status = Status::Connected(line);
+        self.terms = terms;
         self.out.clear();
         self.outlets.values_mut().for_each(Outlet::rewind);
         self.inlets.values_mut().for_each(Inlet::closed);
@@ -357,7 +357,8 @@ impl State {
         if self.is_closed() {
             return;
         }
-        (self.status, self.permit) = (Status::Connecting, None);
+        self.status = Status::Connecting;
+        self.permit = None;
         let in_doubt = Error::new(
             ErrorKind::Unreachable,
             format!("{cause}. The call may have taken effect"),
@@ -373,8 +374,8 @@ impl State {
     pub fn give_up(&mut self, cause: &Error) {
         if matches!(self.status, Status::Connecting) {
             self.fail_all(cause);
-            (self.status, self.times_given_up) =
-                (Status::GivenUp(cause.clone()), self.times_given_up + 1);
+            self.status = Status::GivenUp(cause.clone());
+            self.times_given_up = self.times_given_up + 1;
         }
     }
 

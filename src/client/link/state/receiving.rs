@@ -27,7 +27,7 @@ impl Incoming {
                 group,
                 are_settled,
                 ..
-            }) => read_leased((topic, group), are_settled, &rest)?,
+            }) => read_leased(topic, group, are_settled, &rest)?,
             _ => Vec::new(),
         };
         Ok(Self {
@@ -78,7 +78,8 @@ impl State {
             }
             Some(Reply::ProducerOpened { topic, partitions }) => {
                 if let Some(outlet) = self.outlets.get_mut(&id) {
-                    (outlet.topic_id, outlet.partitions) = (topic, partitions.max(1));
+                    outlet.topic_id = topic;
+                    outlet.partitions = partitions.max(1);
                 }
             }
             Some(Reply::Stored {
@@ -94,13 +95,13 @@ impl State {
                         repeats,
                     })
                 };
-                self.confirm(id, (index, count), stored)?;
+                self.confirm(id, index, count, stored)?;
             }
             Some(Reply::Refused {
                 partition,
                 count,
                 error,
-            }) => self.confirm(id, (partition, count), |_| Err(error))?,
+            }) => self.confirm(id, partition, count, |_| Err(error))?,
             Some(Reply::Deliver { channel, .. }) => self.deliver(id, channel, leased),
             Some(Reply::Settled { stale }) => {
                 self.settling
@@ -123,7 +124,8 @@ impl State {
     fn confirm(
         &mut self,
         id: Id,
-        (partition, count): (u32, u32),
+        partition: u32,
+        count: u32,
         outcome: impl FnOnce(TopicId) -> Result<Appended>,
     ) -> Result<()> {
         let Some(outlet) = self.outlets.get_mut(&id) else {
@@ -157,7 +159,8 @@ impl State {
 }
 
 fn read_leased(
-    (topic, group): (TopicId, GroupId),
+    topic: TopicId,
+    group: GroupId,
     is_settled: bool,
     rest: &Bytes,
 ) -> Result<Vec<Leased>> {

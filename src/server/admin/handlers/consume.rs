@@ -38,10 +38,8 @@ pub struct Leased {
 }
 
 pub async fn lease(call: &Call<'_>, lease: Lease) -> Result<Leased> {
-    let (consumer, wait) = (
-        call.group()?.consumer()?,
-        checked_wait(lease.wait_ms.unwrap_or(0))?,
-    );
+    let consumer = call.group()?.consumer()?;
+    let wait = checked_wait(lease.wait_ms.unwrap_or(0))?;
     let mut options = LeaseOptions::new(lease.max_messages.unwrap_or(1));
     options = with(options, lease.per_key, LeaseOptions::per_key);
     options = with(
@@ -150,10 +148,8 @@ async fn settle(
     receipts: Receipts,
     say: impl Fn(&Consumer, Receipt) -> Result<Confirm<()>>,
 ) -> Result<Settled> {
-    let (consumer, receipts) = (
-        call.group()?.consumer()?,
-        receipts.within_limit("receipts")?,
-    );
+    let consumer = call.group()?.consumer()?;
+    let receipts = receipts.within_limit("receipts")?;
     for (index, Parsed(receipt)) in receipts.iter().enumerate() {
         consumer
             .check(*receipt)

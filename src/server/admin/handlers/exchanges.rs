@@ -162,7 +162,8 @@ pub async fn publish(
     call: &Call<'_>,
     Request(draft): Request<'_, true>,
 ) -> Result<Outcome<Copies>> {
-    let (mut submission, exchange) = (Submission::read(call, draft).await?, call.exchange()?);
+    let mut submission = Submission::read(call, draft).await?;
+    let exchange = call.exchange()?;
     let messages = submission.take(|mut draft| {
         let routing_key = draft.routing_key.take().unwrap_or_default();
         Ok((routing_key, draft.into_message(&call.body)?))

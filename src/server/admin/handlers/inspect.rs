@@ -123,11 +123,10 @@ pub async fn read(call: &Call<'_>, read: Read) -> Result<ReadPageOut> {
         (None, Some(time_ms), None) => Position::TimeMs(time_ms),
         _ => return Err(Error::invalid("give only one of offset, timeMs and from")),
     };
-    let (topic, wait) = (call.topic()?, checked_wait(read.wait_ms.unwrap_or(0))?);
-    let (partition, max_messages) = (
-        read.partition.unwrap_or(0),
-        read.max_messages.unwrap_or(DEFAULT_PAGE_MESSAGES),
-    );
+    let topic = call.topic()?;
+    let wait = checked_wait(read.wait_ms.unwrap_or(0))?;
+    let partition = read.partition.unwrap_or(0);
+    let max_messages = read.max_messages.unwrap_or(DEFAULT_PAGE_MESSAGES);
     let mut page = call
         .context
         .read(&topic, (partition, from), max_messages, wait)

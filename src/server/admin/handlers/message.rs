@@ -43,7 +43,8 @@ impl From<StoredMessage> for MessageOut {
 /// From here on, the lease is the client's to settle.
 impl From<Delivery> for MessageOut {
     fn from(delivery: Delivery) -> Self {
-        let (message, attempt) = (delivery.message().clone(), Some(delivery.attempt()));
+        let message = delivery.message().clone();
+        let attempt = Some(delivery.attempt());
         Self {
             message,
             attempt,
@@ -170,8 +171,8 @@ impl From<DeadLetter> for Failed {
             ..
         }: DeadLetter,
     ) -> Self {
-        let (first_attempt_at_ms, dead_lettered_at_ms) =
-            (first_attempt_at.map(unix_ms), unix_ms(dead_lettered_at));
+        let first_attempt_at_ms = first_attempt_at.map(unix_ms);
+        let dead_lettered_at_ms = unix_ms(dead_lettered_at);
         Self {
             source,
             group,

@@ -185,10 +185,8 @@ impl<'a> Submission<'a> {
                 wait_ms,
             )
         };
-        let (wait, mut charge) = (
-            checked_wait(wait_ms.unwrap_or(DEFAULT_WAIT_MS))?,
-            Charge::new(call.context),
-        );
+        let wait = checked_wait(wait_ms.unwrap_or(DEFAULT_WAIT_MS))?;
+        let mut charge = Charge::new(call.context);
         charge.grow(call.context, charge_for(&drafts)).await?;
         Ok(Self {
             drafts,
@@ -229,14 +227,10 @@ pub async fn publish(
     call: &Call<'_>,
     Request(draft): Request<'_, false>,
 ) -> Result<Outcome<Published>> {
-    let (mut submission, producer) = (
-        Submission::read(call, draft).await?,
-        call.topic()?.producer(),
-    );
-    let (messages, mut pace) = (
-        submission.take(|draft| draft.into_message(&call.body))?,
-        Pace::default(),
-    );
+    let mut submission = Submission::read(call, draft).await?;
+    let producer = call.topic()?.producer();
+    let messages = submission.take(|draft| draft.into_message(&call.body))?;
+    let mut pace = Pace::default();
     for (index, message) in messages.iter().enumerate() {
         pace.before(producer.topic()).await;
         producer
@@ -278,7 +272,8 @@ pub fn check_fit<'a>(
         }
     };
     let largest = messages.into_iter().map(body_bytes).max().unwrap_or(0);
-    let (budget, needed) = (&call.broker.shared().budget, call.body.len() + largest);
+    let budget = &call.broker.shared().budget;
+    let needed = call.body.len() + largest;
     if needed <= budget.total() - budget.cache_bytes() {
         return Ok(());
     }

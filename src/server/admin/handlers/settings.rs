@@ -40,10 +40,8 @@ impl<Config: Default + Serialize> Settings<'_, Config> {
     pub fn parse(&self) -> Result<Patch> {
         let json = self.0.get();
         limits::check_size("the settings object", json.len(), MAX_SETTINGS_BYTES)?;
-        let (named, known): (Map<_, _>, _) = (
-            input::from_json(json.as_bytes())?,
-            fields_of(&Config::default()),
-        );
+        let named: Map<_, _> = input::from_json(json.as_bytes())?;
+        let known = fields_of(&Config::default());
         if let Some(typed) = named.keys().find(|name| !known.contains_key(*name)) {
             let known = Vec::from_iter(known.keys().map(String::as_str));
             return Err(Error::invalid(spelling::unknown("field", typed, &known)));
@@ -230,7 +228,8 @@ fn partitions(call: &Call<'_>) -> Option<u32> {
 }
 
 pub async fn put_queue(call: &Call<'_>, settings: Settings<'_, QueueConfig>) -> Result<QueueOut> {
-    let (patch, before) = (settings.parse()?, partitions(call));
+    let patch = settings.parse()?;
+    let before = partitions(call);
     let edit = move |current: Option<QueueConfig>| {
         let QueueConfig { topic, group } = current.unwrap_or_default();
         let topic = patch.apply_to_topic(&topic)?;
@@ -247,7 +246,8 @@ pub async fn put_queue(call: &Call<'_>, settings: Settings<'_, QueueConfig>) -> 
 }
 
 pub async fn put_topic(call: &Call<'_>, settings: Settings<'_, TopicConfig>) -> Result<TopicOut> {
-    let (patch, before) = (settings.parse()?, partitions(call));
+    let patch = settings.parse()?;
+    let before = partitions(call);
     let edit = move |current: Option<TopicConfig>| {
         patch.apply_to_topic(&current.unwrap_or_else(|| patch.new_topic()))
     };

@@ -150,7 +150,8 @@ async fn build(
     acks: Option<Batch<Acks>>,
     publishes: Option<Batch<Publishes<'_>>>,
 ) -> Result<(Transaction, Charge)> {
-    let (mut transaction, mut charge) = (Transaction::new(), Charge::new(call.context));
+    let mut transaction = Transaction::new();
+    let mut charge = Charge::new(call.context);
     for (index, acks) in acks
         .unwrap_or_default()
         .within_limit("acks")?
@@ -220,10 +221,8 @@ impl Publishes<'_> {
         call: &Call<'_>,
         charge: &mut Charge,
     ) -> Result<()> {
-        let (topic, drafts) = (
-            call.topic_named(&names(self.queue, self.topic)?)?,
-            self.messages.within_limit("messages")?,
-        );
+        let topic = call.topic_named(&names(self.queue, self.topic)?)?;
+        let drafts = self.messages.within_limit("messages")?;
         charge.grow(call.context, charge_for(&drafts)).await?;
         for (index, draft) in drafts.into_iter().enumerate() {
             let message = draft

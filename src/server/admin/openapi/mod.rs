@@ -37,7 +37,9 @@ pub async fn serve(_: &Call<'_>) -> Result<Reply> {
 }
 
 fn document() -> Value {
-    let (mut paths, mut schemas, mut statuses) = (json!({}), Schemas::new(), BTreeSet::new());
+    let mut paths = json!({});
+    let mut schemas = Schemas::new();
+    let mut statuses = BTreeSet::new();
     for (route, operation) in ROUTES
         .iter()
         .filter_map(|route| Some((route, Operation::of(route)?)))
@@ -76,14 +78,12 @@ fn document() -> Value {
 }
 
 fn describe(route: &Route, operation: &Operation, schemas: &mut Schemas) -> Value {
-    let (
-        subject,
-        Shape {
-            input,
-            output,
-            media_type,
-        },
-    ) = (Subject::of(route.path), operation.shape);
+    let subject = Subject::of(route.path);
+    let Shape {
+        input,
+        output,
+        media_type,
+    } = operation.shape;
     let reply = output.map_or_else(
         || json!({}),
         |output| json!({"schema": schemas.output(output)}),

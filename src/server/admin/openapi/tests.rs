@@ -4,7 +4,8 @@ use crate::model::limits::{MAX_BATCH_MESSAGES, MAX_WAIT_MS};
 
 #[test]
 fn every_route_is_described_under_an_id_of_its_own() {
-    let (document, mut ids) = (document(), BTreeSet::new());
+    let document = document();
+    let mut ids = BTreeSet::new();
     // The console's files are no part of the API.
     for Route { method, path, .. } in ROUTES
         .iter()
@@ -46,10 +47,8 @@ fn no_two_types_share_a_name() {
 #[test]
 fn limits_and_defaults_are_stated_in_bodies_and_queries() {
     let document = document();
-    let (schemas, list) = (
-        &document["components"]["schemas"],
-        &document["paths"]["/v1/queues"]["get"],
-    );
+    let schemas = &document["components"]["schemas"];
+    let list = &document["paths"]["/v1/queues"]["get"];
     assert_eq!(
         schemas["Lease"]["properties"]["waitMs"]["maximum"],
         MAX_WAIT_MS

@@ -161,10 +161,8 @@ fn memlock(it: &Readings) -> Finding {
     let Some(bytes) = it.memlock_bytes else {
         return Finding::new("memlock", "unlimited");
     };
-    let (finding, wanted) = (
-        Finding::new("memlock", ByteSize(bytes)),
-        it.shards * SHARD_MEMLOCK_BYTES,
-    );
+    let finding = Finding::new("memlock", ByteSize(bytes));
+    let wanted = it.shards * SHARD_MEMLOCK_BYTES;
     let fix = format!(
         "Raise the limit with `ulimit -l {}`, LimitMEMLOCK={wanted} under systemd, or `--ulimit memlock={wanted}` in \
          Docker.",
@@ -295,7 +293,8 @@ fn free_space(disk: &Disk) -> Finding {
 }
 
 fn sync_time(disk: &Disk) -> Finding {
-    let (median_us, slowest_us) = (disk.median_sync.as_micros(), disk.slowest_sync.as_micros());
+    let median_us = disk.median_sync.as_micros();
+    let slowest_us = disk.slowest_sync.as_micros();
     let finding = Finding::new(
         "sync_time",
         format!("{median_us} µs at the median, and {slowest_us} µs at most"),

@@ -6,7 +6,8 @@ use crate::runtime::cgroup::Cgroup;
 
 /// It is at each threshold, and past none.
 fn sound() -> Readings {
-    let (median_sync, slowest_sync) = (Duration::from_micros(4999), Duration::from_secs(1));
+    let median_sync = Duration::from_micros(4999);
+    let slowest_sync = Duration::from_secs(1);
     Readings {
         shards: 2,
         budget_bytes: 512 << 20,
@@ -100,8 +101,9 @@ fn refused_io_uring_is_traced_to_its_cause() {
         (None, false, "CONFIG_IO_URING"),
     ] {
         let refuse = |it: &mut Readings| {
-            (it.io_uring, it.io_uring_disabled, it.has_seccomp_filter) =
-                (Err("refused".into()), sysctl, has_filter);
+            it.io_uring = Err("refused".into());
+            it.io_uring_disabled = sysctl;
+            it.has_seccomp_filter = has_filter;
         };
         assert_advises(refuse, "io_uring", Fail, words);
     }
