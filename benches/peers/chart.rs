@@ -8,7 +8,7 @@ use indicatif::HumanCount;
 
 use crate::contender::{Broker, Class};
 use crate::job::{Job, Measured};
-use crate::tables::heat;
+use crate::tables::comparable;
 
 const NAMES_WIDTH: usize = 200;
 const PANEL_WIDTH: usize = 230;
@@ -39,15 +39,15 @@ pub fn draw(
         )?;
         let mut rows = 0;
         for (column, &&job) in jobs.iter().enumerate() {
-            let heat = heat(results, class, job);
+            let comparable = comparable(results, class, job);
             let x = NAMES_WIDTH + column * PANEL_WIDTH;
             writeln!(
                 body,
                 r#"<text x="{x}" y="{y}" font-weight="bold">{}</text>"#,
                 job.title()
             )?;
-            draw_panel(&mut body, &heat, x, y)?;
-            rows = heat.len();
+            draw_panel(&mut body, &comparable, x, y)?;
+            rows = comparable.len();
         }
         y += rows * ROW;
     }
@@ -64,8 +64,8 @@ pub fn draw(
     ))
 }
 
-fn draw_panel(svg: &mut String, heat: &[&Measured], x: usize, top: usize) -> fmt::Result {
-    let fastest = heat
+fn draw_panel(svg: &mut String, comparable: &[&Measured], x: usize, top: usize) -> fmt::Result {
+    let fastest = comparable
         .iter()
         .map(|row| row.report.msg_per_sec)
         .fold(1, u64::max);
@@ -74,7 +74,7 @@ fn draw_panel(svg: &mut String, heat: &[&Measured], x: usize, top: usize) -> fmt
         Measured {
             contender, report, ..
         },
-    ) in heat.iter().enumerate()
+    ) in comparable.iter().enumerate()
     {
         let y = top + (index + 1) * ROW;
         let rate = report.msg_per_sec;

@@ -13,7 +13,7 @@ use tolva::internals::load::{Pending, Target};
 use tolva::{Error, ErrorKind, Result};
 
 use crate::job::WINDOW;
-use crate::wire::PATIENCE;
+use crate::wire::ANSWER_TIMEOUT;
 
 /// Half the window, so that the broker has one batch to work on while the next is made.
 const PUBLISH_BATCH: usize = WINDOW / 2;
@@ -88,11 +88,11 @@ impl Outbox {
 
     fn await_confirm(&mut self, number: u64, timeout: Duration) -> io::Result<bool> {
         self.flush()?;
-        let deadline = Instant::now() + timeout.min(PATIENCE);
+        let deadline = Instant::now() + timeout.min(ANSWER_TIMEOUT);
         while self.confirmed < number {
             match deadline.checked_duration_since(Instant::now()) {
                 Some(left) => self.confirmed += self.publisher.confirms(left)?,
-                None if timeout > PATIENCE => {
+                None if timeout > ANSWER_TIMEOUT => {
                     return Err(io::Error::other("a publish was never confirmed"));
                 }
                 None => return Ok(false),

@@ -12,7 +12,7 @@ use tolva::{Error, ErrorKind, Result};
 use crate::Outcome;
 use crate::contender::Contender;
 use crate::process::Server;
-use crate::wire::PATIENCE;
+use crate::wire::ANSWER_TIMEOUT;
 
 /// The most messages that are unconfirmed, and the most that are unacked.
 pub const WINDOW: usize = 1000;
@@ -150,7 +150,7 @@ impl<T: Target> Steady<T> {
             if sent <= self.received.0.load(Relaxed) + MAX_BACKLOG {
                 return Ok(());
             }
-            if started.elapsed() > PATIENCE {
+            if started.elapsed() > ANSWER_TIMEOUT {
                 return Err(Error::new(
                     ErrorKind::Timeout,
                     "the consumer has stopped receiving",

@@ -15,7 +15,7 @@ use crate::contender::Class;
 use crate::driver::{Driver, Publisher, Subscriber};
 use crate::job::WINDOW;
 use crate::process::{self, Server};
-use crate::wire::{PATIENCE, Wire, unexpected};
+use crate::wire::{ANSWER_TIMEOUT, Wire, unexpected};
 
 fn program() -> io::Result<Command> {
     process::find(
@@ -117,7 +117,7 @@ impl Connection {
             "PUB $JS.API.{api} r {}\r\n{body}\r\n",
             body.len()
         )?;
-        match self.confirms(PATIENCE)? {
+        match self.confirms(ANSWER_TIMEOUT)? {
             0 => Err(unexpected(format!("no answer to {api}"))),
             _ => Ok(()),
         }

@@ -7,7 +7,7 @@ use crate::contender::{Broker, Class};
 use crate::job::{Job, Measured};
 
 /// What may be compared: the results of one class at one job.
-pub fn heat(results: &[Measured], class: Class, job: Job) -> Vec<&Measured> {
+pub fn comparable(results: &[Measured], class: Class, job: Job) -> Vec<&Measured> {
     results
         .iter()
         .filter(|it| it.contender.class == class && it.job == job)
@@ -19,27 +19,27 @@ pub fn print(results: &[Measured], classes: &[Class], jobs: &[Job]) {
         for &job in jobs {
             println!("\n### {}: {}\n", class.title(), job.title());
             match job {
-                Job::FlatOut { .. } => print_rates(&heat(results, class, job)),
-                Job::Paced => print_latencies(&heat(results, class, job)),
+                Job::FlatOut { .. } => print_rates(&comparable(results, class, job)),
+                Job::Paced => print_latencies(&comparable(results, class, job)),
             }
         }
     }
 }
 
-fn print_rates(heat: &[&Measured]) {
+fn print_rates(comparable: &[&Measured]) {
     println!(
         "| Broker | msg/s | Broker CPU µs/msg | msg/s over the best peer's |\n|---|--:|--:|--:|"
     );
-    for row in heat {
+    for row in comparable {
         let name = row.contender.name();
         let rate = HumanCount(row.report.msg_per_sec);
         let cpu_us = row.cpu_us_per_message;
-        let ratio = ratio(row, heat, |it| it.report.msg_per_sec as f64, f64::max);
+        let ratio = ratio(row, comparable, |it| it.report.msg_per_sec as f64, f64::max);
         println!("| {name} | {rate} | {cpu_us:.2} | {ratio} |");
     }
 }
 
-fn print_latencies(heat: &[&Measured]) {
+fn print_latencies(comparable: &[&Measured]) {
     println!(
         "From publish to receive. Tolva has its low-latency profile, which keeps a core spinning.\n"
     );
@@ -47,11 +47,11 @@ fn print_latencies(heat: &[&Measured]) {
         "| Broker | p50 µs | p99 µs | p99.9 µs | Broker CPU µs/msg | p50 over the best peer's |"
     );
     println!("|---|--:|--:|--:|--:|--:|");
-    for row in heat {
+    for row in comparable {
         let name = row.contender.name();
         let us = &row.report.end_to_end_us;
         let cpu_us = row.cpu_us_per_message;
-        let ratio = ratio(row, heat, |it| it.report.end_to_end_us.p50, f64::min);
+        let ratio = ratio(row, comparable, |it| it.report.end_to_end_us.p50, f64::min);
         println!(
             "| {name} | {:.0} | {:.0} | {:.0} | {cpu_us:.0} | {ratio} |",
             us.p50, us.p99, us.p999
@@ -62,11 +62,11 @@ fn print_latencies(heat: &[&Measured]) {
 /// Empty in a peer's row, and where no peer ran.
 fn ratio(
     row: &Measured,
-    heat: &[&Measured],
+    comparable: &[&Measured],
     figure: fn(&Measured) -> f64,
     better: fn(f64, f64) -> f64,
 ) -> String {
-    let best = heat
+    let best = comparable
         .iter()
         .filter(|it| it.contender.broker != Broker::Tolva)
         .map(|it| figure(it))

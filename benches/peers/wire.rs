@@ -9,7 +9,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 const BUFFER_BYTES: usize = 256 << 10;
 
 /// A peer that is silent for this long when it owes an answer has failed.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Wire {
     pub output: BufWriter<TcpStream>,
@@ -21,8 +21,8 @@ impl Wire {
     pub fn connect(port: u16) -> io::Result<Self> {
         let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
         socket.set_nodelay(true)?;
-        socket.set_read_timeout(Some(PATIENCE))?;
-        socket.set_write_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(ANSWER_TIMEOUT))?;
+        socket.set_write_timeout(Some(ANSWER_TIMEOUT))?;
         let output = BufWriter::with_capacity(BUFFER_BYTES, socket.try_clone()?);
         Ok(Self {
             output,

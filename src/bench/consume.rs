@@ -8,7 +8,7 @@ use super::audit::Seen;
 use super::report::Latencies;
 use super::stamp::Stamp;
 use super::target::{Pending, Target};
-use super::{SharedRun, TICK};
+use super::{LoadState, TICK};
 use crate::{Error, ErrorKind, Result};
 
 #[derive(Default)]
@@ -25,7 +25,7 @@ pub struct Consumed {
     pub scheduled: Latencies,
 }
 
-pub fn run<T: Target>(run: &SharedRun<'_>, id: usize, target: &T) -> Result<Consumed> {
+pub fn run<T: Target>(run: &LoadState<'_>, id: usize, target: &T) -> Result<Consumed> {
     let mut consumed = Consumed {
         seen: vec![Seen::default(); run.load.producers],
         ..Consumed::default()

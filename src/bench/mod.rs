@@ -30,7 +30,7 @@ use self::audit::KeyOrder;
 use crate::Result;
 
 /// Once producers have stopped, a message that has not come in this long without progress is lost.
-const PATIENCE: Duration = Duration::from_secs(5);
+const LOSS_TIMEOUT: Duration = Duration::from_secs(5);
 const TICK: Duration = Duration::from_millis(100);
 
 /// What to run. There are no more topics than producers or consumers.
@@ -56,7 +56,7 @@ pub struct Load {
 struct Progress(AtomicU64);
 
 /// What the threads of one run share.
-struct SharedRun<'a> {
+struct LoadState<'a> {
     load: &'a Load,
     started: Instant,
     /// The part of the run that is measured, in nanoseconds from its start.
@@ -66,7 +66,7 @@ struct SharedRun<'a> {
     is_over: AtomicBool,
 }
 
-impl SharedRun<'_> {
+impl LoadState<'_> {
     #[inline]
     fn now_ns(&self) -> u64 {
         let elapsed = self.started.elapsed();
@@ -83,7 +83,7 @@ impl SharedRun<'_> {
     fn wait_until_received(&self, sent: u64) {
         let mut seen = self.received();
         let mut seen_at = Instant::now();
-        while seen < sent && seen_at.elapsed() < PATIENCE {
+        while seen < sent && seen_at.elapsed() < LOSS_TIMEOUT {
             thread::sleep(TICK / 10);
             if self.received() > seen {
                 seen = self.received();
@@ -101,7 +101,7 @@ pub fn run(
     mut progress: impl FnMut(Duration, u64),
 ) -> Result<Report> {
     let measured_from = SystemTime::now() + load.warm_up;
-    let run = &SharedRun {
+    let run = &LoadState {
         load,
         started: Instant::now(),
         measured: load.warm_up.as_nanos() as u64..(load.warm_up + load.duration).as_nanos() as u64,

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::num::NonZeroU64;
 use std::time::Duration;
 
-use super::SharedRun;
+use super::LoadState;
 use super::report::Latencies;
 use super::stamp::Stamp;
 use super::target::{Pending, Target};
@@ -29,7 +29,7 @@ pub struct Produced {
 }
 
 struct Producer<'a, T: Target> {
-    run: &'a SharedRun<'a>,
+    run: &'a LoadState<'a>,
     id: usize,
     target: &'a T,
     /// Each unconfirmed send, with the time it began if it is measured.
@@ -37,7 +37,7 @@ struct Producer<'a, T: Target> {
     produced: Produced,
 }
 
-pub fn run<T: Target>(run: &SharedRun<'_>, id: usize, target: &T) -> Result<Produced> {
+pub fn run<T: Target>(run: &LoadState<'_>, id: usize, target: &T) -> Result<Produced> {
     let mut producer = Producer {
         run,
         id,

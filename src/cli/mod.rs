@@ -67,7 +67,7 @@ enum ClientCommand {
 /// mistyped. A client command tells more failures apart.
 pub fn main() -> ExitCode {
     run(Cli::parse().command).unwrap_or_else(|error| {
-        logging::last_words(&error);
+        logging::log_fatal(&error);
         ExitCode::from(if error.kind() == ErrorKind::Invalid {
             2
         } else {

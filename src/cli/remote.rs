@@ -32,7 +32,7 @@ pub struct Remote {
 
 // What a command consumes from.
 #[derive(clap::Args)]
-pub struct Source {
+pub struct QueueOrGroup {
     /// The queue, or the topic if --group is given
     pub queue: String,
 
@@ -41,7 +41,7 @@ pub struct Source {
     pub group: Option<String>,
 }
 
-impl Source {
+impl QueueOrGroup {
     pub fn open(&self, client: &Client) -> Result<Group> {
         match &self.group {
             Some(group) => client.open_topic(&self.queue)?.open_group(group),

@@ -1,4 +1,4 @@
-//! The server's word that a publish or a settlement is as safe as its topic promises.
+//! The server's confirmation that a publish or a settlement is as safe as its topic promises.
 
 use std::fmt;
 use std::future::poll_fn;
@@ -93,7 +93,7 @@ impl<T: Confirmed> Confirm<T> {
             self.answers
                 .link
                 .upgrade()
-                .inspect(|link| link.flush_if_unanswerable());
+                .inspect(|link| link.flush_unless_reply_expected());
             Poll::Pending
         })
     }

@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::link::{Channel, Leased};
+use super::link::{ChannelHandle, Leased};
 use super::{Client, Confirm};
 use crate::blocking::{block_on, block_on_for};
 use crate::model::error::Result;
@@ -20,7 +20,7 @@ use crate::model::time::to_ms;
 /// way a lease starts at the server, and is tied to the connection: if that is lost, the message
 /// goes back and uses an attempt. The async calls lose nothing when they are cancelled.
 #[derive(Clone)]
-pub struct Consumer(Arc<(Client, Channel)>);
+pub struct Consumer(Arc<(Client, ChannelHandle)>);
 
 /// Counts a receiver as waiting for as long as it lives.
 struct Waiting<'a> {
@@ -41,7 +41,7 @@ impl Drop for Waiting<'_> {
 
 impl Consumer {
     pub(super) fn new(client: Client, topic: &str, group: &str) -> Self {
-        let channel = client.link().state().inlet_for(topic, group);
+        let channel = client.link().state().open_consumer(topic, group);
         Self(Arc::new((client, channel)))
     }
 
@@ -49,7 +49,7 @@ impl Consumer {
         &self.0.0
     }
 
-    fn channel(&self) -> &Channel {
+    fn channel(&self) -> &ChannelHandle {
         &self.0.1
     }
 
@@ -90,7 +90,7 @@ impl Consumer {
             let arrival = self.channel().event.listen();
             match link.change(|state| state.take_awaited(id, waiting.failures))? {
                 Some(leased) => return Ok(self.deliver(leased)),
-                None => link.flush_if_unanswerable(),
+                None => link.flush_unless_reply_expected(),
             }
             arrival.await;
         }

@@ -12,7 +12,7 @@ use crate::model::error::Result;
 use crate::model::page::{Cursor, MessagePage};
 use crate::model::selection::Selection;
 use crate::model::stats::{GroupOffsets, GroupStats};
-use crate::wire::Source;
+use crate::wire::BrowseTarget;
 
 /// One reader of a topic. It gets every message, and within it one consumer at a time holds a
 /// message.
@@ -97,7 +97,7 @@ impl Group {
     pub async fn peek_async(&self, from: Cursor, max_messages: usize) -> Result<MessagePage> {
         self.topic
             .browse(
-                Source::Unsettled {
+                BrowseTarget::Unsettled {
                     group: self.name.to_string(),
                     from,
                 },
@@ -131,7 +131,7 @@ impl Group {
     ) -> Result<MessagePage> {
         self.topic
             .browse(
-                Source::DeadLetters {
+                BrowseTarget::DeadLetters {
                     group: self.name.to_string(),
                     from,
                 },

@@ -47,7 +47,7 @@ pub(crate) use server_url::{Credentials, ServerUrl};
 pub use topic::Topic;
 
 use self::address::Address;
-use self::link::{Link, Owner, Settings};
+use self::link::{Link, LinkOwner, Settings};
 use crate::blocking::{block_on, blocking_twins};
 use crate::model::config::{QueueConfig, TopicConfig};
 use crate::model::error::{Error, ErrorKind, Result};
@@ -63,7 +63,7 @@ pub(crate) const DEFAULT_URL: &str = "tolva://127.0.0.1:7681";
 /// Clones share it, and so does every handle made from it. It closes when the last of them is
 /// dropped, which waits up to 5 s for what has not been confirmed, or on [`close`](Self::close).
 #[derive(Clone)]
-pub struct Client(Arc<Owner>);
+pub struct Client(Arc<LinkOwner>);
 
 /// The settings of a client that has not connected yet.
 #[derive(Clone, Debug)]

@@ -4,7 +4,7 @@ use std::borrow::Borrow;
 use std::fmt;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::link::Channel;
+use super::link::ChannelHandle;
 use super::{Client, Confirm};
 use crate::blocking::{block_on, block_on_for};
 use crate::model::error::{Error, ErrorKind, Result};
@@ -21,19 +21,19 @@ use crate::model::stored::Published;
 #[derive(Clone)]
 pub struct Producer {
     client: Client,
-    channel: Channel,
+    channel: ChannelHandle,
 }
 
 impl Producer {
     pub(super) fn new(client: Client, topic: &str, partitions: u32) -> Self {
-        let channel = client.link().state().outlet_for(topic, partitions);
+        let channel = client.link().state().open_producer(topic, partitions);
         Self { client, channel }
     }
 
     /// Takes a message, waiting while the window is full.
     #[inline]
     pub fn send(&self, message: impl Borrow<Message>) -> Result<Confirm<Published>> {
-        self.post(message.borrow())
+        self.try_enqueue(message.borrow())
             .transpose()
             .unwrap_or_else(|| block_on(self.send_async(message)))
     }
@@ -41,7 +41,7 @@ impl Producer {
     /// Takes a message, or fails with [`ErrorKind::Full`] if the window is full.
     pub fn try_send(&self, message: impl Borrow<Message>) -> Result<Confirm<Published>> {
         let advice = "too much is waiting to be confirmed; the topic may be full, or the server out of reach";
-        self.post(message.borrow())?
+        self.try_enqueue(message.borrow())?
             .ok_or_else(|| Error::new(ErrorKind::Full, advice))
     }
 
@@ -60,7 +60,7 @@ impl Producer {
     pub async fn send_async(&self, message: impl Borrow<Message>) -> Result<Confirm<Published>> {
         let mut room = None;
         loop {
-            if let Some(confirm) = self.post(message.borrow())? {
+            if let Some(confirm) = self.try_enqueue(message.borrow())? {
                 return Ok(confirm);
             }
             match room.take() {
@@ -99,7 +99,7 @@ impl Producer {
 
     /// `None` if the window is full.
     #[inline]
-    fn post(&self, message: &Message) -> Result<Option<Confirm<Published>>> {
+    fn try_enqueue(&self, message: &Message) -> Result<Option<Confirm<Published>>> {
         let packing = Packing::of(message, || SystemTime::now().into())?;
         self.client
             .link()

@@ -13,7 +13,7 @@ use crate::model::limits::MAX_WAIT_MS;
 use crate::model::page::{MessagePage, ReadPage};
 use crate::model::stats::{PartitionOffsets, TopicStats};
 use crate::model::time::to_ms;
-use crate::wire::{self, Reply, Request, Source};
+use crate::wire::{self, BrowseTarget, Reply, Request};
 
 /// A named set of partitions. Each of its groups gets every message.
 ///
@@ -140,7 +140,7 @@ impl Topic {
         loop {
             let MessagePage { messages, next } = self
                 .browse(
-                    Source::Partition {
+                    BrowseTarget::Partition {
                         partition,
                         from,
                         wait_ms,
@@ -185,7 +185,11 @@ impl Topic {
         path("topics", &self.name) + route
     }
 
-    pub(super) async fn browse(&self, source: Source, max_messages: usize) -> Result<MessagePage> {
+    pub(super) async fn browse(
+        &self,
+        source: BrowseTarget,
+        max_messages: usize,
+    ) -> Result<MessagePage> {
         let max_messages = max_messages.try_into().unwrap_or(u32::MAX);
         let request = Request::Browse {
             topic: self.name.to_string(),

@@ -44,7 +44,7 @@ impl Lease {
 
 /// What to look through.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Source {
+pub enum BrowseTarget {
     Unsettled {
         group: String,
         from: Cursor,
@@ -67,7 +67,7 @@ codec_struct!(Lease {
 });
 codec_struct!(CheckBack { timeout_ms, queue });
 codec_struct!(Cursor { partition, offset });
-codec_enum!(Source {
+codec_enum!(BrowseTarget {
     0 => Unsettled { group, from },
     1 => DeadLetters { group, from },
     2 => Partition { partition, from, wait_ms },

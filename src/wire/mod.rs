@@ -10,7 +10,7 @@
 mod fields;
 mod messages;
 
-pub use fields::{Lease, Source};
+pub use fields::{BrowseTarget, Lease};
 pub use messages::{put_leased, put_message, put_stored, read_leased, read_messages, read_stored};
 
 use crate::model::codec::{Codec, Decoded, Malformed, Reader, codec_enum};
@@ -88,7 +88,7 @@ pub enum Request {
     },
     Browse {
         topic: String,
-        source: Source,
+        source: BrowseTarget,
         max_messages: u32,
     },
     /// Runs a transaction, or with `check_back` prepares it. The rest is a message for each of

@@ -21,7 +21,7 @@ fn requests() -> Vec<Request> {
         },
     };
     let nack = Verdict::Nack(Box::new(Nack::permanent().reason("no")));
-    let source = Source::Partition {
+    let source = BrowseTarget::Partition {
         partition: 1,
         from: Position::TimeMs(5),
         wait_ms: 7,

@@ -22,9 +22,9 @@ enum State {
     Open { since: Instant, is_probing: bool },
 }
 
-/// Leave to take one message.
+/// Permission to take one message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pass {
+pub enum BreakerPermit {
     Ordinary,
     Probe,
 }
@@ -51,9 +51,9 @@ impl Breaker {
         matches!(self.state, State::Open { .. })
     }
 
-    pub fn admit(&mut self, now: Instant) -> Option<Pass> {
+    pub fn admit(&mut self, now: Instant) -> Option<BreakerPermit> {
         match self.state {
-            State::Closed { .. } => Some(Pass::Ordinary),
+            State::Closed { .. } => Some(BreakerPermit::Ordinary),
             State::Open {
                 since,
                 is_probing: false,
@@ -62,14 +62,14 @@ impl Breaker {
                     since,
                     is_probing: true,
                 };
-                Some(Pass::Probe)
+                Some(BreakerPermit::Probe)
             }
             State::Open { .. } => None,
         }
     }
 
-    /// Takes a pass back, with the verdict on its message if it got one.
-    pub fn record(&mut self, pass: Pass, verdict: Option<&Verdict>, now: Instant) {
+    /// Takes a permit back, with the verdict on its message if it got one.
+    pub fn record(&mut self, permit: BreakerPermit, verdict: Option<&Verdict>, now: Instant) {
         let has_failed = matches!(verdict, Some(Verdict::Nack(nack)) if !nack.permanent);
         let pause = State::Open {
             since: now,
@@ -77,7 +77,7 @@ impl Breaker {
         };
         self.state = match self.state {
             // It began before the breaker opened, so it says nothing of how things are now.
-            State::Open { .. } if pass == Pass::Ordinary => return,
+            State::Open { .. } if permit == BreakerPermit::Ordinary => return,
             _ if verdict == Some(&Verdict::Ack) => State::Closed { failures: 0 },
             State::Open { .. } if has_failed => pause,
             State::Open { since, .. } => State::Open {
@@ -117,11 +117,11 @@ mod tests {
             &permanent,
             &permanent,
         ] {
-            breaker.record(Pass::Ordinary, Some(verdict), now);
+            breaker.record(BreakerPermit::Ordinary, Some(verdict), now);
             assert!(!breaker.is_open());
         }
-        breaker.record(Pass::Ordinary, Some(&transient), now);
-        breaker.record(Pass::Ordinary, Some(&Verdict::Ack), now);
+        breaker.record(BreakerPermit::Ordinary, Some(&transient), now);
+        breaker.record(BreakerPermit::Ordinary, Some(&Verdict::Ack), now);
         assert_eq!(breaker.admit(now + PAUSE / 2), None);
     }
 
@@ -130,22 +130,25 @@ mod tests {
         let mut breaker = Breaker::new(Some(1), PAUSE);
         let start = Instant::now();
         let transient = Failure::transient("").0;
-        breaker.record(Pass::Ordinary, Some(&transient), start);
+        breaker.record(BreakerPermit::Ordinary, Some(&transient), start);
         for verdict in [None, Some(&Failure::permanent("").0), Some(&transient)] {
             assert_eq!(
                 [breaker.admit(start + PAUSE), breaker.admit(start + PAUSE)],
-                [Some(Pass::Probe), None]
+                [Some(BreakerPermit::Probe), None]
             );
-            breaker.record(Pass::Probe, verdict, start + PAUSE);
+            breaker.record(BreakerPermit::Probe, verdict, start + PAUSE);
         }
         assert_eq!(
             [
                 breaker.admit(start + PAUSE),
                 breaker.admit(start + PAUSE * 2)
             ],
-            [None, Some(Pass::Probe)]
+            [None, Some(BreakerPermit::Probe)]
         );
-        breaker.record(Pass::Probe, Some(&Verdict::Ack), start + PAUSE * 2);
-        assert_eq!(breaker.admit(start + PAUSE * 2), Some(Pass::Ordinary));
+        breaker.record(BreakerPermit::Probe, Some(&Verdict::Ack), start + PAUSE * 2);
+        assert_eq!(
+            breaker.admit(start + PAUSE * 2),
+            Some(BreakerPermit::Ordinary)
+        );
     }
 }

@@ -9,7 +9,7 @@ use crate::model::limits::MAX_DELAY_MS;
 use crate::model::receipt::{Nack, Verdict};
 use crate::model::stored::StoredMessage;
 
-/// A message in a handler's hands. It dereferences to the [`StoredMessage`].
+/// A message that a handler is given. It dereferences to the [`StoredMessage`].
 #[derive(Clone, Debug)]
 pub struct Job {
     pub(super) message: StoredMessage,

@@ -1,14 +1,14 @@
 //! Runs a handler over a group's messages, embedded or through a client, and does the rest of a
 //! consumer's work.
 //!
-//! A run is some lanes, each of which leases a message, handles it and settles it, and one keeper
-//! thread, which renews their leases. A lane is a future: the blocking form gives each a thread,
-//! and the async form polls them all.
+//! A running worker has one handler loop for each unit of concurrency, and one thread that renews
+//! their leases. A loop leases a message, handles it and settles it. Each is a future: the blocking
+//! form gives each a thread, and the async form polls them all.
 
 mod breaker;
+mod handler_loop;
 mod job;
-mod keeper;
-mod lane;
+mod renewer;
 mod source;
 
 use std::fmt;
@@ -21,11 +21,11 @@ use event_listener::Event;
 use futures_util::future::join_all;
 pub use job::{Failure, Job};
 #[cfg(feature = "cli")]
-pub(crate) use keeper::{Keeper, MIN_LEASE};
+pub(crate) use renewer::{LeaseRenewer, MIN_LEASE};
 
 use self::breaker::Breaker;
-use self::lane::LaneContext;
-use self::source::Source;
+use self::handler_loop::WorkerContext;
+use self::source::JobSource;
 use crate::blocking::block_on;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::limits;
@@ -55,7 +55,7 @@ const MAX_CONCURRENCY: u64 = 1000;
 #[derive(Clone)]
 #[must_use = "a worker does nothing until it is run"]
 pub struct Worker {
-    open: Arc<dyn Fn() -> Result<Arc<dyn Source>> + Send + Sync>,
+    open: Arc<dyn Fn() -> Result<Arc<dyn JobSource>> + Send + Sync>,
     concurrency: usize,
     breaker: Breaker,
     control: Arc<Control>,
@@ -70,7 +70,7 @@ struct Control {
 }
 
 impl Worker {
-    fn new(open: impl Fn() -> Result<Arc<dyn Source>> + Send + Sync + 'static) -> Self {
+    fn new(open: impl Fn() -> Result<Arc<dyn JobSource>> + Send + Sync + 'static) -> Self {
         let breaker = Breaker::new(Some(10), Duration::from_secs(5));
         Self {
             open: Arc::new(open),
@@ -98,19 +98,20 @@ impl Worker {
     /// cannot fix, such as a deleted queue. Either way it returns once the running handlers have
     /// ended and their outcomes are confirmed.
     pub fn run(&self, handler: impl Fn(Job) -> Result<(), Failure> + Sync) -> Result<()> {
-        let run = self.start()?;
+        let context = self.start()?;
         let handler = &handler;
-        let lane = || block_on(run.lane(&|job| async move { handler(job) }));
+        let run_loop = || block_on(context.run_loop(&|job| async move { handler(job) }));
         thread::scope(|scope| {
             let spawn = |_| {
                 thread::Builder::new()
                     .name("tolva-work".into())
-                    .spawn_scoped(scope, lane)
+                    .spawn_scoped(scope, run_loop)
             };
-            let lanes: Result<Vec<_>, _> = (0..self.concurrency).map(spawn).collect();
-            let lanes = lanes.inspect_err(|_| self.stop()).map_err(no_thread)?;
-            lanes.into_iter().try_for_each(|lane| {
-                lane.join()
+            let loops: Result<Vec<_>, _> = (0..self.concurrency).map(spawn).collect();
+            let loops = loops.inspect_err(|_| self.stop()).map_err(no_thread)?;
+            loops.into_iter().try_for_each(|thread| {
+                thread
+                    .join()
                     .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
             })
         })
@@ -123,9 +124,9 @@ impl Worker {
     where
         F: Future<Output = Result<(), Failure>>,
     {
-        let run = self.start()?;
-        let lanes = Vec::from_iter((0..self.concurrency).map(|_| run.lane(&handler)));
-        join_all(lanes).await.into_iter().collect()
+        let context = self.start()?;
+        let loops = Vec::from_iter((0..self.concurrency).map(|_| context.run_loop(&handler)));
+        join_all(loops).await.into_iter().collect()
     }
 
     /// Has this worker and its clones take no more messages, for good. It does not wait, so a
@@ -139,7 +140,7 @@ impl Worker {
         self.control.is_stopped.load(Ordering::SeqCst)
     }
 
-    fn start(&self) -> Result<LaneContext<'_>> {
+    fn start(&self) -> Result<WorkerContext<'_>> {
         limits::check_range(
             "the concurrency",
             self.concurrency as u64,
@@ -147,7 +148,7 @@ impl Worker {
             MAX_CONCURRENCY,
         )?;
         self.breaker.check()?;
-        LaneContext::start(self, (self.open)()?)
+        WorkerContext::start(self, (self.open)()?)
     }
 }
 

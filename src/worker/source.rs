@@ -12,7 +12,7 @@ use crate::model::receipt::{LeaseOptions, Receipt, Verdict};
 /// A message that is delivered at most once has no lease to settle.
 type Leased = (Job, Option<Receipt>);
 
-pub trait Source: Send + Sync {
+pub trait JobSource: Send + Sync {
     /// The group's setting.
     fn lease_time(&self) -> BoxFuture<'_, Result<Duration>>;
 
@@ -34,7 +34,7 @@ macro_rules! source {
             }
         }
 
-        impl Source for (crate::$side::Group, crate::$side::Consumer) {
+        impl JobSource for (crate::$side::Group, crate::$side::Consumer) {
             fn lease_time(&self) -> BoxFuture<'_, Result<Duration>> {
                 let $group = &self.0;
                 Box::pin(async move { Ok(Duration::from_millis($lease_ms)) })

@@ -6,7 +6,7 @@ use super::resource::{Limit, Resource};
 use crate::cli::config::units;
 use crate::cli::output::consent::{Consent, Removed};
 use crate::cli::output::table::Column;
-use crate::cli::remote::{Remote, Source};
+use crate::cli::remote::{QueueOrGroup, Remote};
 use crate::{Error, MessageId, Result};
 
 const COLUMNS: &[Column] = &[
@@ -33,14 +33,14 @@ enum Action {
     #[command(visible_alias = "peek", alias = "ls")]
     List {
         #[command(flatten)]
-        source: Source,
+        source: QueueOrGroup,
         #[command(flatten)]
         limit: Limit,
     },
     /// Return dead letters to the queue or group that failed them, with fresh attempts
     Replay {
         #[command(flatten)]
-        source: Source,
+        source: QueueOrGroup,
         #[command(flatten)]
         choice: Choice,
         /// No more than this many a second
@@ -50,7 +50,7 @@ enum Action {
     /// Drop dead letters for good
     Discard {
         #[command(flatten)]
-        source: Source,
+        source: QueueOrGroup,
         #[command(flatten)]
         choice: Choice,
         #[command(flatten)]

@@ -55,9 +55,9 @@ enum Action {
     #[command(aliases = ["change", "update"])]
     Set(Settings),
     /// Have the messages that match go to a queue, a topic or another exchange
-    Bind(Wanted),
+    Bind(BindingArgs),
     /// Remove a binding, given as it was to bind
-    Unbind(Wanted),
+    Unbind(BindingArgs),
     /// List an exchange's bindings
     Bindings { exchange: String },
     /// Show which queues and topics a message would reach, and publish nothing
@@ -122,7 +122,7 @@ impl Settings {
 }
 
 #[derive(clap::Args)]
-struct Wanted {
+struct BindingArgs {
     exchange: String,
 
     /// The queue or topic that the messages go to
@@ -149,7 +149,7 @@ struct Wanted {
     any: bool,
 }
 
-impl Wanted {
+impl BindingArgs {
     fn binding(&self) -> Binding {
         let binding = if self.to_exchange {
             Binding::exchange(&self.target)

@@ -12,10 +12,10 @@ use crate::cli::config::units;
 use crate::cli::output::exit::NOTHING_RECEIVED;
 use crate::cli::output::sink::Sink;
 use crate::cli::output::{MessageFormat, note};
-use crate::cli::remote::{Remote, Source};
+use crate::cli::remote::{QueueOrGroup, Remote};
 use crate::client::Delivery;
 use crate::model::receipt::Verdict;
-use crate::worker::{Keeper, MIN_LEASE};
+use crate::worker::{LeaseRenewer, MIN_LEASE};
 use crate::{DeliveryMode, ErrorKind, LeaseOptions, Result};
 
 const BATCH_MESSAGES: u64 = 100;
@@ -27,7 +27,7 @@ const BATCH_MESSAGES: u64 = 100;
 #[derive(clap::Args)]
 pub struct Recv {
     #[command(flatten)]
-    source: Source,
+    source: QueueOrGroup,
 
     /// Take up to this many [default: 1, or no limit with --all or --follow]
     #[arg(short = 'n', long, value_parser = units::count::<u64>)]
@@ -61,7 +61,7 @@ impl Recv {
         let printer = Printer {
             sink: Sink::of_stdout()?,
             format: MessageFormat::new(self.remote.json, self.raw),
-            keeper: Keeper::start(Arc::new((group, consumer.clone())))?,
+            renewer: LeaseRenewer::start(Arc::new((group, consumer.clone())))?,
             lease: Duration::from_millis(config.lease_ms).max(MIN_LEASE),
         };
         // Messages that are delivered at most once cannot be given back, so none is fetched ahead.
@@ -104,7 +104,7 @@ impl Recv {
 struct Printer {
     sink: Sink,
     format: MessageFormat,
-    keeper: Keeper,
+    renewer: LeaseRenewer,
     lease: Duration,
 }
 
@@ -115,7 +115,7 @@ impl Printer {
         let leases = Vec::from_iter(
             batch
                 .iter()
-                .map(|delivery| self.keeper.keep(delivery.receipt(), self.lease)),
+                .map(|delivery| self.renewer.track(delivery.receipt(), self.lease)),
         );
         let mut has_reader = Ok(true);
         let mut unsynced = Vec::new();

@@ -17,7 +17,7 @@ const LOG_TARGET: &str = "tolva::cli::serve";
 
 /// Run the broker.
 ///
-/// Flags beat TOLVA_* variables, which beat the file given by --config.
+/// Flags override TOLVA_* variables, which override the file given by --config.
 #[derive(clap::Args)]
 pub struct Serve {
     /// A TOML file of settings, named as these flags are, such as data_dir = "/var/lib/tolva"

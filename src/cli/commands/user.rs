@@ -52,7 +52,7 @@ enum Action {
         #[command(flatten)]
         grants: Grants,
         #[command(flatten)]
-        keeping: Keeping,
+        storage: SecretStorage,
     },
     /// Replace those of a user's rights that are given
     Set {
@@ -64,7 +64,7 @@ enum Action {
     Rotate {
         name: String,
         #[command(flatten)]
-        keeping: Keeping,
+        storage: SecretStorage,
     },
     /// Remove a user, unless it is the last
     #[command(alias = "rm", alias = "delete")]
@@ -93,7 +93,7 @@ struct Grants {
 }
 
 #[derive(clap::Args)]
-struct Keeping {
+struct SecretStorage {
     /// Keep the secret itself in the file, and not its hash, as signing SQS requests needs
     #[arg(long)]
     plain: bool,
@@ -106,15 +106,15 @@ impl User {
             Action::Add {
                 name,
                 grants,
-                keeping,
-            } => (name, self.edit(|users| add(users, name, grants, keeping))?),
+                storage,
+            } => (name, self.edit(|users| add(users, name, grants, storage))?),
             Action::Set { name, grants } => (
                 name,
                 self.edit(|users| grants.write(find(users, name)?).map(|()| None))?,
             ),
-            Action::Rotate { name, keeping } => (
+            Action::Rotate { name, storage } => (
                 name,
-                self.edit(|users| keeping.renew(find(users, name)?).map(Some))?,
+                self.edit(|users| storage.renew(find(users, name)?).map(Some))?,
             ),
             Action::Remove { name } => {
                 (name, self.edit(|users| remove(users, name).map(|()| None))?)
@@ -221,7 +221,7 @@ fn add(
     users: &mut ArrayOfTables,
     name: &str,
     grants: &Grants,
-    keeping: &Keeping,
+    storage: &SecretStorage,
 ) -> Result<Option<String>> {
     if place_of(users, name).is_ok() {
         return Err(Error::new(
@@ -242,7 +242,7 @@ fn add(
         ));
     }
     let mut user = Table::from_iter([("name", name)]);
-    let secret = keeping.renew(&mut user)?;
+    let secret = storage.renew(&mut user)?;
     grants.write(&mut user)?;
     users.push(user);
     Ok(Some(secret))
@@ -284,7 +284,7 @@ impl Grants {
     }
 }
 
-impl Keeping {
+impl SecretStorage {
     /// A secret that was kept plain stays so, or its user could sign no more.
     fn renew(&self, user: &mut Table) -> Result<String> {
         let random = generate::<[u8; 32]>(&SystemRandom::new())

@@ -11,7 +11,7 @@ use clap::builder::BoolishValueParser;
 use serde::{Deserialize, Deserializer};
 use tracing::level_filters::LevelFilter;
 
-use super::tuning::{self, Override};
+use super::tuning::{self, CoreOverride};
 use super::units;
 use crate::cli::output::logging::LogFormat;
 use crate::server::{FrontEnd, Listener, Server, ServerBuilder, Tls, Users, spelling};
@@ -161,7 +161,7 @@ pub struct Settings {
         value_delimiter = ';'
     )]
     #[serde(deserialize_with = "tuning::tables")]
-    core: Vec<Override>,
+    core: Vec<CoreOverride>,
 
     /// The least that is logged: error, warn, info, debug, trace or off [default: info]
     #[arg(long, env = "TOLVA_LOG_LEVEL", value_name = "LEVEL")]
@@ -365,9 +365,9 @@ impl Settings {
         if let Some(Size(bytes)) = self.journal_size {
             builder = builder.journal_bytes(bytes);
         }
-        for Override { cores, knobs } in &self.core {
+        for CoreOverride { cores, settings } in &self.core {
             builder = cores.0.iter().fold(builder, |builder, core| {
-                builder.tune_core(*core, (*knobs).into())
+                builder.tune_core(*core, (*settings).into())
             });
         }
         builder
@@ -518,7 +518,7 @@ mod tests {
     }
 
     #[test]
-    fn mistakes_name_their_line_and_the_mend() {
+    fn mistakes_name_their_line_and_the_fix() {
         for (line, fix) in [
             ("data-dir = \"x\"", "did you mean \"data_dir\"?"),
             ("cores = \"3-1\"", "0,1 or 4-7"),

@@ -15,7 +15,7 @@ use crate::CoreTuning;
     deny_unknown_fields,
     expecting = "a table of settings, such as [core.3] and then spin = \"5ms\""
 )]
-pub struct Knobs {
+pub struct CoreSettings {
     #[serde(deserialize_with = "as_typed")]
     spin: Option<Span>,
     #[serde(deserialize_with = "as_typed")]
@@ -26,25 +26,25 @@ pub struct Knobs {
     journal_size: Option<Size>,
 }
 
-impl From<Knobs> for CoreTuning {
-    fn from(knobs: Knobs) -> Self {
+impl From<CoreSettings> for CoreTuning {
+    fn from(settings: CoreSettings) -> Self {
         Self {
-            spin: knobs.spin.map(|span| span.0),
-            batch_bytes: knobs.batch_size.map(|size| size.0),
-            ring_bytes: knobs.ring_size.map(|size| size.0),
-            journal_bytes: knobs.journal_size.map(|size| size.0),
+            spin: settings.spin.map(|span| span.0),
+            batch_bytes: settings.batch_size.map(|size| size.0),
+            ring_bytes: settings.ring_size.map(|size| size.0),
+            journal_bytes: settings.journal_size.map(|size| size.0),
         }
     }
 }
 
 /// Settings for some of the cores.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Override {
+pub struct CoreOverride {
     pub cores: Cores,
-    pub knobs: Knobs,
+    pub settings: CoreSettings,
 }
 
-impl FromStr for Override {
+impl FromStr for CoreOverride {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -62,18 +62,18 @@ impl FromStr for Override {
             .ok_or(FORM)?;
         Ok(Self {
             cores: cores.parse()?,
-            knobs: table.try_into().map_err(|error| cause_of(&error))?,
+            settings: table.try_into().map_err(|error| cause_of(&error))?,
         })
     }
 }
 
 /// Reads the `[core.N]` tables. Where they overlap, the one for fewer cores comes later, and so
 /// wins.
-pub fn tables<'de, D: Deserializer<'de>>(source: D) -> Result<Vec<Override>, D::Error> {
+pub fn tables<'de, D: Deserializer<'de>>(source: D) -> Result<Vec<CoreOverride>, D::Error> {
     struct Tables;
 
     impl<'de> serde::de::Visitor<'de> for Tables {
-        type Value = BTreeMap<Cores, Knobs>;
+        type Value = BTreeMap<Cores, CoreSettings>;
 
         fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
             out.write_str("a table such as [core.3]; `cores` chooses the cores")
@@ -91,7 +91,7 @@ pub fn tables<'de, D: Deserializer<'de>>(source: D) -> Result<Vec<Override>, D::
     let mut overrides = Vec::from_iter(
         tables
             .into_iter()
-            .map(|(cores, knobs)| Override { cores, knobs }),
+            .map(|(cores, settings)| CoreOverride { cores, settings }),
     );
     overrides.sort_by_key(|it| std::cmp::Reverse(it.cores.0.len()));
     Ok(overrides)
@@ -110,7 +110,7 @@ mod tests {
             ("3:spn=1ms", "did you mean \"spin\"?"),
             ("3:spin=1", "needs a unit"),
         ] {
-            let error = typed.parse::<Override>().unwrap_err();
+            let error = typed.parse::<CoreOverride>().unwrap_err();
             assert!(error.contains(fix), "{error}");
         }
     }

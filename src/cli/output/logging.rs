@@ -48,9 +48,9 @@ pub fn start_logging(level: LevelFilter, format: LogFormat) {
     }
 }
 
-/// Says why the process fails. That is the line which matters most, so a reader of JSON must not
-/// choke on it.
-pub fn last_words(error: &Error) {
+/// Says why the process fails. That is the line which matters most, so a reader of JSON must be
+/// able to parse it.
+pub fn log_fatal(error: &Error) {
     if FORMAT.get() == Some(&LogFormat::Json) && tracing::enabled!(Level::ERROR) {
         tracing::error!(code = error.kind().code(), "{error}");
     } else {

@@ -20,8 +20,8 @@ use tracing_subscriber::fmt::format::debug_fn;
 use crate::server::MessageOut;
 use crate::{Error, ErrorKind, Result, StoredMessage};
 
-/// Prints a line, or several, with any other control code spelled out. A reader that has had
-/// enough, such as `head`, is no error.
+/// Prints a line, or several, with any other control code spelled out. A reader that has
+/// closed the pipe, such as `head`, is no error.
 pub fn print(text: impl Display) -> Result<()> {
     write((escaped(&text.to_string(), &['\n', '\t']) + "\n").as_bytes()).map(drop)
 }

@@ -2,15 +2,15 @@
 //! going.
 //!
 //! A caller that finds the connection quiet writes to the socket itself, so a lone message waits
-//! for no other thread. When calls come thick and fast they only add to the state, and the writer
+//! for no other thread. When calls come in quick succession they only add to the state, and the writer
 //! thread sends what has gathered every 100 µs or so, unless a reply or a full batch has sent it
-//! first. The reader thread takes in replies, and makes the connection anew when it is lost.
+//! first. The reader thread processes replies, and reconnects when the connection is lost.
 
-mod inlet;
-mod line;
-mod outlet;
+mod consumer_channel;
+mod producer_channel;
 mod reader;
 mod state;
+mod transport;
 mod writer;
 
 use std::ops::{Deref, DerefMut};
@@ -20,8 +20,8 @@ use std::thread::{self, Thread};
 use std::time::Duration;
 
 use bytes::Bytes;
+pub use consumer_channel::Leased;
 use event_listener::Event;
-pub use inlet::Leased;
 
 use self::state::{Answer, State};
 use self::writer::FlushMode;
@@ -34,7 +34,7 @@ use crate::model::receipt::LeaseOptions;
 use crate::wire::{Id, Reply, Request};
 
 /// How long dropping a client waits for what is unconfirmed.
-const DROP_PATIENCE: Duration = Duration::from_secs(5);
+const DROP_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -65,7 +65,7 @@ impl Default for Settings {
 
 /// A producer's or consumer's hold on its channel, which stays open while there is one.
 #[derive(Clone)]
-pub struct Channel {
+pub struct ChannelHandle {
     pub id: Id,
     /// Tells of room in the window, or of messages.
     pub event: Arc<Event>,
@@ -79,11 +79,11 @@ pub struct Link {
 }
 
 /// What handles hold. The threads do not, so the link closes with the last handle.
-pub struct Owner(pub Arc<Link>);
+pub struct LinkOwner(pub Arc<Link>);
 
-impl Drop for Owner {
+impl Drop for LinkOwner {
     fn drop(&mut self) {
-        self.0.close(DROP_PATIENCE).ok();
+        self.0.close(DROP_TIMEOUT).ok();
     }
 }
 
@@ -137,7 +137,7 @@ impl Drop for Pending<'_> {
 }
 
 impl Link {
-    pub async fn open(address: Address, settings: Settings) -> Result<Owner> {
+    pub async fn open(address: Address, settings: Settings) -> Result<LinkOwner> {
         let new = |link: &_| {
             let state = Mutex::new(State::new(std::sync::Weak::clone(link), settings.prefetch));
             Self {
@@ -147,13 +147,13 @@ impl Link {
                 writer: OnceLock::new(),
             }
         };
-        let owner = Owner(Arc::new_cyclic(new));
+        let owner = LinkOwner(Arc::new_cyclic(new));
         let (connected, first_attempt) = flume::bounded(1);
         let writing = owner.0.clone();
         let reading = owner.0.clone();
-        let writer = spawn("tolva-write", move || writing.keep_writing())?;
+        let writer = spawn("tolva-write", move || writing.run_writer())?;
         owner.0.writer.get_or_init(|| writer);
-        spawn("tolva-read", move || reading.keep_connected(connected))?;
+        spawn("tolva-read", move || reading.run_reader(connected))?;
         first_attempt
             .recv_async()
             .await
@@ -166,7 +166,7 @@ impl Link {
         Locked(Some(lock(&self.state)))
     }
 
-    /// Changes the state, and sees to it that whatever that leaves to send is sent.
+    /// Changes the state, and then sends or schedules the frames that result.
     #[inline]
     pub fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state();
@@ -179,9 +179,9 @@ impl Link {
 
     /// For a caller that is about to wait. If a reply is on its way, that will flush, and more will
     /// have gathered.
-    pub fn flush_if_unanswerable(&self) {
+    pub fn flush_unless_reply_expected(&self) {
         let state = self.state();
-        if !state.pace.expects_reply {
+        if !state.flush_state.expects_reply {
             self.flush(state, FlushMode::NonBlocking);
         }
     }
@@ -227,7 +227,7 @@ impl Link {
             id,
             answer,
         };
-        self.flush_if_unanswerable();
+        self.flush_unless_reply_expected();
         pending
             .answer
             .recv_async()
@@ -235,22 +235,21 @@ impl Link {
             .unwrap_or_else(|_| Err(closed()))
     }
 
-    pub fn close(&self, patience: Duration) -> Result<()> {
+    pub fn close(&self, timeout: Duration) -> Result<()> {
         let unconfirmed = || {
             Error::new(
                 ErrorKind::Unreachable,
                 format!("{} has not confirmed all that was sent", self.address),
             )
         };
-        let outcome =
-            block_on_for(patience, self.wind_down()).unwrap_or_else(|| Err(unconfirmed()));
+        let outcome = block_on_for(timeout, self.drain()).unwrap_or_else(|| Err(unconfirmed()));
         self.state()
             .close(&outcome.clone().err().unwrap_or_else(closed));
         self.wake_writer();
         outcome
     }
 
-    async fn wind_down(&self) -> Result<()> {
+    async fn drain(&self) -> Result<()> {
         let is_consuming = self.change(State::stop_fetching);
         if is_consuming {
             // Whatever was pushed before the server heard of that comes before this answer.

@@ -1,4 +1,4 @@
-//! Making the connection, reading it, and making it again.
+//! The reader thread: it connects, reads replies, and reconnects.
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use bytes::{Bytes, BytesMut};
 
 use super::Link;
-use super::line::Line;
-use super::state::{Incoming, Terms};
+use super::state::{Incoming, Negotiated};
+use super::transport::Transport;
 use super::writer::FlushMode;
 use crate::client::address::Address;
 use crate::client::unexpected;
@@ -24,15 +24,15 @@ const FIRST_RETRY: Duration = Duration::from_millis(20);
 const SLOWEST_RETRY: Duration = Duration::from_secs(1);
 /// A delivered message keeps the buffer that it came in.
 const BUFFER_BYTES: usize = 1 << 20;
-const SPENT_BUFFERS: usize = 4;
+const MAX_USED_BUFFERS: usize = 4;
 const LEAST_READ_BYTES: usize = 4 << 10;
 
 struct Frames {
-    line: Arc<Line>,
+    transport: Arc<Transport>,
     /// What has come, and then room for more.
     buffer: BytesMut,
     filled: usize,
-    spent: VecDeque<BytesMut>,
+    used: VecDeque<BytesMut>,
 }
 
 impl Frames {
@@ -56,20 +56,20 @@ impl Frames {
     /// fault for each 4 KiB.
     fn renew_buffer(&mut self, bytes: usize) {
         let free = self
-            .spent
+            .used
             .iter_mut()
-            .position(|spent| spent.try_reclaim(bytes))
-            .and_then(|at| self.spent.remove(at));
+            .position(|used| used.try_reclaim(bytes))
+            .and_then(|at| self.used.remove(at));
         let mut buffer = free.unwrap_or_else(|| BytesMut::with_capacity(bytes));
         buffer.extend_from_slice(&self.buffer[..self.filled]);
         buffer.resize(bytes, 0);
-        let mut spent = std::mem::replace(&mut self.buffer, buffer);
+        let mut used = std::mem::replace(&mut self.buffer, buffer);
         if bytes == BUFFER_BYTES {
-            spent.clear();
-            self.spent.push_front(spent);
+            used.clear();
+            self.used.push_front(used);
         }
-        self.spent.truncate(if bytes == BUFFER_BYTES {
-            SPENT_BUFFERS
+        self.used.truncate(if bytes == BUFFER_BYTES {
+            MAX_USED_BUFFERS
         } else {
             0
         });
@@ -85,7 +85,7 @@ impl Frames {
         if self.buffer.len() < wanted {
             self.renew_buffer(wanted.max(BUFFER_BYTES));
         }
-        match self.line.read(&mut self.buffer[self.filled..]) {
+        match self.transport.read(&mut self.buffer[self.filled..]) {
             Ok(0) => return Err(io::Error::other("the server closed the connection")),
             Ok(length) => self.filled += length,
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
@@ -99,14 +99,14 @@ impl Frames {
 }
 
 impl Link {
-    pub(super) fn keep_connected(&self, first_attempt: flume::Sender<Result<()>>) {
+    pub(super) fn run_reader(&self, first_attempt: flume::Sender<Result<()>>) {
         let mut attempt = self.connect();
         first_attempt
             .send(attempt.as_ref().map(drop).map_err(Error::clone))
             .ok();
         while let Ok(mut frames) = attempt {
             let Err(cause) = self.read_replies(&mut frames);
-            frames.line.socket.shutdown(Shutdown::Both).ok();
+            frames.transport.socket.shutdown(Shutdown::Both).ok();
             self.state().disconnect(&cause);
             attempt = self.reconnect(cause);
         }
@@ -124,7 +124,7 @@ impl Link {
                 self.state()
                     .give_up(&Error::new(ErrorKind::Unreachable, cause.to_string()));
             }
-            // Clients that lost one server at one moment should not all come back at another.
+            // Jitter keeps the clients of a restarted server from all reconnecting at once.
             std::thread::sleep(pause.mul_f64(0.5 + (super::state::random() % 512) as f64 / 1024.0));
             pause = SLOWEST_RETRY.min(pause * 2);
             match self.connect() {
@@ -162,8 +162,9 @@ impl Link {
 
     fn connect(&self) -> Result<Frames> {
         let lost = |error: io::Error| self.unreachable(&error);
-        let line =
-            Arc::new(Line::open(&self.address, &self.settings, CONNECT_TIMEOUT).map_err(lost)?);
+        let transport = Arc::new(
+            Transport::open(&self.address, &self.settings, CONNECT_TIMEOUT).map_err(lost)?,
+        );
         let heartbeat_ms = to_ms(self.settings.heartbeat);
         let namespace = self.settings.namespace.clone();
         let mut hello = wire::MAGIC.to_vec();
@@ -179,16 +180,16 @@ impl Link {
                 .iter()
                 .for_each(|it| (it.user.clone().unwrap_or_default(), it.secret.clone()).put(out));
         });
-        line.seal(&mut hello);
-        (&line.socket).write_all(&hello).map_err(lost)?;
+        transport.encrypt(&mut hello);
+        (&transport.socket).write_all(&hello).map_err(lost)?;
 
         let mut frames = Frames {
-            line: line.clone(),
+            transport: transport.clone(),
             buffer: BytesMut::new(),
             filled: 0,
-            spent: VecDeque::new(),
+            used: VecDeque::new(),
         };
-        let stranger = || {
+        let wrong_protocol = || {
             let advice = "give the native address, which has port 7681 by default, and not HTTP's";
             Error::new(
                 ErrorKind::Unsupported,
@@ -208,28 +209,29 @@ impl Link {
             _ => lost(error),
         };
         let greeting = loop {
-            match frames.take().map_err(|_| stranger())? {
+            match frames.take().map_err(|_| wrong_protocol())? {
                 Some((head, _)) => break head.operation,
                 None => frames.read().map_err(unanswered)?,
             }
         };
-        let terms = match greeting {
+        let negotiated = match greeting {
             Some(Reply::Welcome {
                 version: wire::VERSION,
                 heartbeat_ms,
                 window_bytes,
-            }) => Terms {
+            }) => Negotiated {
                 heartbeat: Duration::from_millis(heartbeat_ms.max(1)),
                 window_bytes: window_bytes as usize,
             },
             Some(Reply::Failed { error }) => return Err(error),
-            _ => return Err(stranger()),
+            _ => return Err(wrong_protocol()),
         };
-        line.socket
-            .set_read_timeout(Some(terms.heartbeat.saturating_mul(MISSED_HEARTBEATS)))
+        transport
+            .socket
+            .set_read_timeout(Some(negotiated.heartbeat.saturating_mul(MISSED_HEARTBEATS)))
             .map_err(lost)?;
         let mut state = self.state();
-        state.connect(line, terms)?;
+        state.connect(transport, negotiated)?;
         self.flush(state, FlushMode::NonBlocking);
         Ok(frames)
     }
@@ -244,7 +246,7 @@ impl Link {
             incoming
                 .drain(..)
                 .try_for_each(|frame| state.receive(frame))?;
-            state.pace.expects_reply = false;
+            state.flush_state.expects_reply = false;
             self.flush(state, FlushMode::NonBlocking);
             frames.read().map_err(|error| self.unreachable(&error))?;
         }

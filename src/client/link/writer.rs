@@ -7,20 +7,20 @@ use std::time::{Duration, Instant};
 use rustix::io::Errno;
 use rustix::net::SendFlags;
 
-use super::line::Line;
 use super::state::State;
+use super::transport::Transport;
 use super::{Link, Locked};
 
-/// Calls that come this close together, `BURST` times in a row, are gathered from then on.
-const CLOSE_TOGETHER: Duration = Duration::from_micros(100);
-const BURST: u32 = 4;
+/// Calls that come this close together, `BURST_CALLS` times in a row, are gathered from then on.
+const BURST_GAP: Duration = Duration::from_micros(100);
+const BURST_CALLS: u32 = 4;
 /// The kernel adds its timer slack, which is as much again.
 const GATHER: Duration = Duration::from_micros(50);
-/// A reply flushes too, so while one is on its way this is only a backstop. Each wake costs as much
+/// A reply flushes too, so while one is on its way this is only a fallback. Each wake costs as much
 /// as 30 messages.
 const GATHER_UNTIL_REPLY: Duration = Duration::from_micros(400);
 /// With this much gathered, there is nothing to gain by waiting for more.
-pub const ENOUGH_BYTES: usize = 32 << 10;
+pub const FLUSH_BYTES: usize = 32 << 10;
 const KEPT_BUFFER_BYTES: usize = 256 << 10;
 const TICK: Duration = Duration::from_millis(50);
 
@@ -33,14 +33,14 @@ pub enum FlushMode {
 
 /// The right to write. Whoever flushes takes it out of the state, and writes with no lock held.
 pub struct WritePermit {
-    line: Arc<Line>,
+    transport: Arc<Transport>,
     buffer: Vec<u8>,
-    is_sealed: bool,
+    is_encrypted: bool,
     written: usize,
 }
 
 #[derive(Default)]
-pub struct Pace {
+pub struct FlushState {
     last_call: Option<Instant>,
     streak: u32,
     is_gathering: bool,
@@ -52,22 +52,22 @@ pub struct Pace {
 }
 
 impl WritePermit {
-    pub fn new(line: Arc<Line>) -> Self {
+    pub fn new(transport: Arc<Transport>) -> Self {
         Self {
-            line,
+            transport,
             buffer: Vec::new(),
-            is_sealed: false,
+            is_encrypted: false,
             written: 0,
         }
     }
 
-    fn has_leftovers(&self) -> bool {
+    fn has_unwritten(&self) -> bool {
         self.written < self.buffer.len()
     }
 
     fn write(&mut self, flush_mode: FlushMode) {
-        if !std::mem::replace(&mut self.is_sealed, true) {
-            self.line.seal(&mut self.buffer);
+        if !std::mem::replace(&mut self.is_encrypted, true) {
+            self.transport.encrypt(&mut self.buffer);
         }
         let flags = SendFlags::NOSIGNAL
             | if flush_mode == FlushMode::NonBlocking {
@@ -75,21 +75,21 @@ impl WritePermit {
             } else {
                 SendFlags::empty()
             };
-        while self.has_leftovers() {
-            match rustix::net::send(&self.line.socket, &self.buffer[self.written..], flags) {
+        while self.has_unwritten() {
+            match rustix::net::send(&self.transport.socket, &self.buffer[self.written..], flags) {
                 Ok(length) => self.written += length,
                 Err(Errno::INTR) => {}
                 Err(Errno::AGAIN) => return,
-                // The reader hears of it, and starts over.
+                // The reader thread then fails too, and reconnects.
                 Err(_) => {
-                    self.line.socket.shutdown(Shutdown::Both).ok();
+                    self.transport.socket.shutdown(Shutdown::Both).ok();
                     break;
                 }
             }
         }
         self.buffer.clear();
         self.buffer.shrink_to(KEPT_BUFFER_BYTES);
-        self.is_sealed = false;
+        self.is_encrypted = false;
         self.written = 0;
     }
 }
@@ -97,24 +97,24 @@ impl WritePermit {
 impl Link {
     #[inline]
     pub(super) fn is_time_to_flush(&self, state: &mut State) -> bool {
-        let pace = &mut state.pace;
-        pace.is_busy = true;
-        if pace.is_gathering {
-            return state.gathered_bytes >= ENOUGH_BYTES;
+        let flush_state = &mut state.flush_state;
+        flush_state.is_busy = true;
+        if flush_state.is_gathering {
+            return state.gathered_bytes >= FLUSH_BYTES;
         }
         let now = Instant::now();
-        pace.streak = if pace
+        flush_state.streak = if flush_state
             .last_call
             .replace(now)
-            .is_some_and(|last| now - last < CLOSE_TOGETHER)
+            .is_some_and(|last| now - last < BURST_GAP)
         {
-            pace.streak + 1
+            flush_state.streak + 1
         } else {
             0
         };
-        if pace.streak >= BURST {
-            pace.is_gathering = true;
-            pace.streak = 0;
+        if flush_state.streak >= BURST_CALLS {
+            flush_state.is_gathering = true;
+            flush_state.streak = 0;
             self.wake_writer();
         }
         true
@@ -122,34 +122,34 @@ impl Link {
 
     pub(super) fn flush<'a>(&'a self, mut state: Locked<'a>, flush_mode: FlushMode) {
         let is_for_me =
-            |permit: &mut WritePermit| flush_mode == FlushMode::Blocking || !permit.has_leftovers();
+            |permit: &mut WritePermit| flush_mode == FlushMode::Blocking || !permit.has_unwritten();
         while let Some(mut permit) = state.permit.take_if(is_for_me) {
-            if !permit.has_leftovers() {
+            if !permit.has_unwritten() {
                 state.fill(&mut permit.buffer);
             }
-            if !permit.has_leftovers() {
+            if !permit.has_unwritten() {
                 return state.permit = Some(permit);
             }
-            state.pace.has_written = true;
+            state.flush_state.has_written = true;
             drop(state);
             permit.write(flush_mode);
             state = self.state();
-            if !state.is_current(&permit.line) {
+            if !state.is_current(&permit.transport) {
                 continue;
             }
-            if permit.has_leftovers() {
+            if permit.has_unwritten() {
                 self.wake_writer();
             }
             state.permit = Some(permit);
             // What came meanwhile found no write permit. While calls are being gathered, the writer
-            // thread will be along.
-            if state.pace.is_gathering && state.gathered_bytes < ENOUGH_BYTES {
+            // thread will send it.
+            if state.flush_state.is_gathering && state.gathered_bytes < FLUSH_BYTES {
                 return;
             }
         }
     }
 
-    pub(super) fn keep_writing(&self) {
+    pub(super) fn run_writer(&self) {
         let mut next_tick = Instant::now() + TICK;
         loop {
             let mut state = self.state();
@@ -161,15 +161,15 @@ impl Link {
                 state.tick(now);
                 next_tick = now + TICK;
             }
-            let pace = &mut state.pace;
-            pace.is_gathering &= std::mem::take(&mut pace.is_busy);
-            let rest = match (pace.is_gathering, pace.expects_reply) {
+            let flush_state = &mut state.flush_state;
+            flush_state.is_gathering &= std::mem::take(&mut flush_state.is_busy);
+            let pause = match (flush_state.is_gathering, flush_state.expects_reply) {
                 (true, false) => GATHER,
                 (true, true) => GATHER_UNTIL_REPLY,
                 (false, _) => next_tick - now,
             };
             self.flush(state, FlushMode::Blocking);
-            std::thread::park_timeout(rest);
+            std::thread::park_timeout(pause);
         }
     }
 }

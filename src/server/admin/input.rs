@@ -37,12 +37,12 @@ pub fn from_json<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
     }
     serde_json::from_slice(json).or_else(|error| {
         // serde_json reports a number in place of an enum as bad syntax.
-        let is_misfit = error.to_string().starts_with(NOT_A_CHOICE)
+        let is_wrong_type = error.to_string().starts_with(NOT_A_CHOICE)
             && serde_json::from_slice::<IgnoredAny>(json).is_ok();
-        if error.is_data() || is_misfit {
+        if error.is_data() || is_wrong_type {
             // Keeping track of the path, and allowing for `5.0`, cost time, so they wait until
             // there is an error.
-            return explained(&mut serde_json::Deserializer::from_slice(json));
+            return deserialize_with_path(&mut serde_json::Deserializer::from_slice(json));
         }
         Err(Error::invalid(format!(
             "the body is not valid JSON: {error}"
@@ -51,17 +51,17 @@ pub fn from_json<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
 }
 
 pub fn from_query<'a, T: Deserialize<'a>>(query: &'a str) -> Result<T> {
-    explained(serde_urlencoded::Deserializer::new(form_urlencoded::parse(
+    deserialize_with_path(serde_urlencoded::Deserializer::new(form_urlencoded::parse(
         query.as_bytes(),
     )))
 }
 
-pub fn explained<'a, T: Deserialize<'a>>(source: impl Deserializer<'a>) -> Result<T> {
+pub fn deserialize_with_path<'a, T: Deserialize<'a>>(source: impl Deserializer<'a>) -> Result<T> {
     serde_path_to_error::deserialize(Whole(source)).map_err(|error| {
-        let complaint = error.inner().to_string();
-        // A complaint can quote a whole value, which may be megabytes long.
-        let cause = spelling::suggest(&complaint)
-            .unwrap_or_else(|| format!("{:.300}", plainly(&complaint)));
+        let message = error.inner().to_string();
+        // A message can quote a whole value, which may be megabytes long.
+        let cause =
+            spelling::suggest(&message).unwrap_or_else(|| format!("{:.300}", reword(&message)));
         match error.path().to_string() {
             path if path == "." || cause.starts_with(&format!("unknown field {path:?}")) => {
                 Error::invalid(cause)
@@ -72,7 +72,7 @@ pub fn explained<'a, T: Deserialize<'a>>(source: impl Deserializer<'a>) -> Resul
 }
 
 /// Drops the position, which the path says better, and Rust's names for types.
-fn plainly(complaint: &str) -> String {
+fn reword(message: &str) -> String {
     const TYPES: [(&str, &str); 6] = [
         (
             NOT_A_CHOICE,
@@ -87,13 +87,13 @@ fn plainly(complaint: &str) -> String {
         ("expected usize", "expected a whole number, 0 or more"),
         ("expected f64", "expected a number"),
     ];
-    let complaint = complaint
+    let message = message
         .rsplit_once(" at line ")
-        .map_or(complaint, |(cause, _)| cause);
+        .map_or(message, |(cause, _)| cause);
     let reworded = TYPES
         .iter()
-        .find_map(|(rust, plain)| Some(format!("{}{plain}", complaint.strip_suffix(rust)?)));
-    reworded.unwrap_or_else(|| complaint.to_owned())
+        .find_map(|(rust, plain)| Some(format!("{}{plain}", message.strip_suffix(rust)?)));
+    reworded.unwrap_or_else(|| message.to_owned())
 }
 
 /// Passes an optional field on to a builder.

@@ -27,7 +27,7 @@ async fn answer(connection: &Connection, request: Request<Incoming>) -> Response
     let Connection {
         context,
         peer,
-        watch,
+        watchdog,
         permit,
     } = connection;
     let (head, mut incoming) = request.into_parts();
@@ -40,7 +40,7 @@ async fn answer(connection: &Connection, request: Request<Incoming>) -> Response
     };
     let broker = match authenticate(context, route, &head.headers) {
         Ok(caller) => {
-            watch.note_caller(&caller);
+            watchdog.note_caller(&caller);
             caller.handle(&context.broker)
         }
         Err(error) => {

@@ -14,7 +14,7 @@ use crate::model::transaction::{CheckBack, Transaction};
 use crate::server::memory::{Charge, await_readers};
 use crate::server::waiting::checked_wait;
 use crate::server::{admin, routing};
-use crate::wire::{self, Id, Reply, Source};
+use crate::wire::{self, BrowseTarget, Id, Reply};
 
 /// Runs the route that `method` and `target` name. The target is a path, and maybe a query.
 pub async fn call(
@@ -131,13 +131,13 @@ pub async fn browse(
     session: Rc<Session>,
     id: Id,
     topic: Topic,
-    source: Source,
+    source: BrowseTarget,
     max_messages: u32,
 ) -> Result<()> {
     loop {
         session.output.room_for_bulk().await;
         let MessagePage { messages, next } =
-            look(&session, &topic, &source, max_messages as usize).await?;
+            read_page(&session, &topic, &source, max_messages as usize).await?;
         if session.context.transfers.can_reply_with(&messages) {
             // Dead letters lie in a topic of their own.
             let topic = messages
@@ -158,23 +158,23 @@ pub async fn browse(
     }
 }
 
-async fn look(
+async fn read_page(
     session: &Session,
     topic: &Topic,
-    source: &Source,
+    source: &BrowseTarget,
     most: usize,
 ) -> Result<MessagePage> {
     match *source {
-        Source::Unsettled { ref group, from } => {
+        BrowseTarget::Unsettled { ref group, from } => {
             topic.open_group(group)?.peek_async(from, most).await
         }
-        Source::DeadLetters { ref group, from } => {
+        BrowseTarget::DeadLetters { ref group, from } => {
             topic
                 .open_group(group)?
                 .dead_letters_async(from, most)
                 .await
         }
-        Source::Partition {
+        BrowseTarget::Partition {
             partition,
             from,
             wait_ms,

@@ -133,7 +133,7 @@ async fn run<'a>(
             .verify(user, head, &body, context.broker.shared().clock.wall_time())
             .inspect_err(|_| context.connection_policy.note_failed_login())?;
     }
-    connection.watch.note_caller(&signer);
+    connection.watchdog.note_caller(&signer);
     let (action, json) = match head
         .headers
         .get(&TARGET)

@@ -6,7 +6,7 @@ use super::{ADMIN, CONSUME, NAME, Needs, Outcome, PUBLISH, Scene};
 use crate::model::codec::Codec;
 use crate::model::packed::Packing;
 use crate::model::receipt::Verdict;
-use crate::wire::{self, Head, Lease, Operation, Reply, Request, Source};
+use crate::wire::{self, BrowseTarget, Head, Lease, Operation, Reply, Request};
 use crate::{Cursor, ErrorKind, LeaseOptions, Message, Position, Receipt};
 
 /// A request with its id and its rest.
@@ -129,15 +129,15 @@ fn conversations(number: u8, receipt: Receipt) -> Vec<(Needs, Vec<Frame>)> {
             )],
         )],
         11 => vec![
-            browse(Source::Unsettled {
+            browse(BrowseTarget::Unsettled {
                 group: group(),
                 from: Cursor::default(),
             }),
-            browse(Source::DeadLetters {
+            browse(BrowseTarget::DeadLetters {
                 group: group(),
                 from: Cursor::default(),
             }),
-            browse(Source::Partition {
+            browse(BrowseTarget::Partition {
                 partition: 0,
                 from: Position::Earliest,
                 wait_ms: 0,

@@ -11,10 +11,10 @@ use crate::model::limits;
 use crate::server::context::ShardContext;
 use crate::server::memory::Charge;
 
-/// A body holds its memory while it arrives, so it must keep up this pace once its head start is
+/// A body holds its memory while it arrives, so it must keep up this rate once its grace period is
 /// over.
 const SLOWEST_BYTES_PER_SEC: u64 = 16 << 10;
-const HEAD_START: Duration = Duration::from_secs(10);
+const GRACE_PERIOD: Duration = Duration::from_secs(10);
 
 /// A declared length is checked and charged before a byte is read. A chunked body is charged as it
 /// grows.
@@ -36,7 +36,7 @@ pub async fn read(
     )
     .await?;
     while !incoming.is_end_stream() {
-        let allowed = HEAD_START + Duration::from_secs(body.len() as u64 / SLOWEST_BYTES_PER_SEC);
+        let allowed = GRACE_PERIOD + Duration::from_secs(body.len() as u64 / SLOWEST_BYTES_PER_SEC);
         let next = context
             .timeout(allowed.saturating_sub(started.elapsed()), incoming.frame())
             .await;
@@ -72,9 +72,9 @@ async fn reserve(
 }
 
 fn too_slow() -> Error {
-    let pace = SLOWEST_BYTES_PER_SEC >> 10;
+    let rate = SLOWEST_BYTES_PER_SEC >> 10;
     Error::new(
         ErrorKind::Timeout,
-        format!("the request's body came too slowly; send at least {pace} KiB a second"),
+        format!("the request's body came too slowly; send at least {rate} KiB a second"),
     )
 }

@@ -18,7 +18,7 @@ use hyper::service::service_fn;
 use hyper::{Request, Response};
 
 use super::Connection;
-use super::watch::Watch;
+use super::watchdog::Watchdog;
 use crate::runtime::Task;
 use crate::runtime::net::Stream;
 use crate::server::connection_policy::ConnectionPermit;
@@ -29,7 +29,7 @@ const BUFFER_BYTES: usize = 64 << 10;
 const LINGER: Duration = Duration::from_secs(5);
 /// A reply holds memory until it is read, so a client that takes none of it for this long is
 /// dropped.
-const WRITE_PATIENCE: Duration = Duration::from_secs(60);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// hyper drops a request's handler when its client disconnects, which is what withdraws a long
 /// poll.
@@ -44,12 +44,14 @@ pub async fn serve<B>(
     let shared = Connection {
         context,
         peer: stream.peer(),
-        watch: Watch::new(),
+        watchdog: Watchdog::new(),
         permit,
     };
-    let Connection { context, watch, .. } = &shared;
+    let Connection {
+        context, watchdog, ..
+    } = &shared;
     let service = service_fn(|request| {
-        watch
+        watchdog
             .handling(answer(&shared, request))
             .map(Ok::<_, Infallible>)
     });
@@ -59,14 +61,14 @@ pub async fn serve<B>(
             .max_header_size(BUFFER_BYTES);
         let io = Io {
             stream: &mut stream,
-            patience: &|| context.host.sleep(WRITE_PATIENCE),
-            stall: None,
-            watch,
+            start_timer: &|| context.host.sleep(WRITE_TIMEOUT),
+            write_timer: None,
+            watchdog,
         };
         let mut connection = pin!(http.serve_connection(io, service));
-        // The watch has its own waker, so that a busy connection does not poll it for every
+        // The watchdog has its own waker, so that a busy connection does not poll it for every
         // request.
-        let mut watching = FuturesUnordered::from_iter([watch.run(context)]);
+        let mut watching = FuturesUnordered::from_iter([watchdog.run(context)]);
         match context
             .until_stopped(select(connection.as_mut(), watching.next()))
             .await
@@ -94,10 +96,10 @@ pub async fn serve<B>(
 /// Fits a stream to hyper's own I/O traits.
 struct Io<'a, S> {
     stream: S,
-    patience: &'a dyn Fn() -> Task,
+    start_timer: &'a dyn Fn() -> Task,
     /// Runs from when a write first has to wait.
-    stall: Option<Task>,
-    watch: &'a Watch,
+    write_timer: Option<Task>,
+    watchdog: &'a Watchdog,
 }
 
 impl<S> Io<'_, S> {
@@ -108,13 +110,13 @@ impl<S> Io<'_, S> {
     ) -> Poll<io::Result<usize>> {
         if write.is_pending() {
             ready!(
-                self.stall
-                    .get_or_insert_with(self.patience)
+                self.write_timer
+                    .get_or_insert_with(self.start_timer)
                     .poll_unpin(context)
             );
         }
-        self.stall = None;
-        self.watch.note_written();
+        self.write_timer = None;
+        self.watchdog.note_written();
         if write.is_ready() {
             write
         } else {
@@ -131,7 +133,7 @@ impl hyper::rt::Read for Io<'_, &mut Stream> {
     ) -> Poll<io::Result<()>> {
         self.stream
             .poll_read_with(context, cursor.remaining(), |bytes| cursor.put_slice(bytes))
-            .map_ok(|_| self.watch.note_read())
+            .map_ok(|_| self.watchdog.note_read())
     }
 }
 
@@ -178,34 +180,34 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_write_that_outwaits_its_patience_fails() {
+    fn write_fails_only_once_its_timeout_has_passed() {
         let context = &mut Context::from_waker(Waker::noop());
-        let mut patient = Io {
+        let mut running = Io {
             stream: (),
-            patience: &|| Box::pin(std::future::pending()),
-            stall: None,
-            watch: &Watch::new(),
+            start_timer: &|| Box::pin(std::future::pending()),
+            write_timer: None,
+            watchdog: &Watchdog::new(),
         };
-        assert!(patient.time_out(Poll::Pending, context).is_pending());
+        assert!(running.time_out(Poll::Pending, context).is_pending());
         assert!(
             matches!(
-                patient.time_out(Poll::Ready(Ok(1)), context),
+                running.time_out(Poll::Ready(Ok(1)), context),
                 Poll::Ready(Ok(1))
-            ) && patient.stall.is_none()
+            ) && running.write_timer.is_none()
         );
 
-        let mut hasty = Io {
+        let mut expired = Io {
             stream: (),
-            patience: &|| Box::pin(async {}),
-            stall: None,
-            watch: &Watch::new(),
+            start_timer: &|| Box::pin(async {}),
+            write_timer: None,
+            watchdog: &Watchdog::new(),
         };
         assert!(matches!(
-            hasty.time_out(Poll::Ready(Ok(1)), context),
+            expired.time_out(Poll::Ready(Ok(1)), context),
             Poll::Ready(Ok(1))
         ));
         assert!(matches!(
-            hasty.time_out(Poll::Pending, context),
+            expired.time_out(Poll::Pending, context),
             Poll::Ready(Err(_))
         ));
     }

@@ -1,4 +1,4 @@
-//! Whether a request is let in: that no foreign web page has made it, and whose it is.
+//! Checks a request's origin, against cross-site requests and DNS rebinding, and authenticates it.
 
 use std::net::IpAddr;
 
@@ -72,7 +72,7 @@ fn name_in(authority: &str) -> &str {
     }
 }
 
-/// An address, or a name that public DNS cannot give to a stranger.
+/// An address, or a name that public DNS cannot give to another host.
 fn is_local(name: &str) -> bool {
     name.parse::<IpAddr>().is_ok()
         || !name.contains('.')

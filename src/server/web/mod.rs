@@ -1,9 +1,9 @@
-//! HTTP/1.1 on hyper, for the front ends that run over it: connections, bodies, and who is let in.
+//! HTTP/1.1 on hyper, for the front ends that run over it: connections, bodies, and authentication.
 
 mod body;
 mod connection;
 mod guard;
-mod watch;
+mod watchdog;
 
 use std::rc::Rc;
 
@@ -15,7 +15,7 @@ use hyper::body::{Body, Incoming};
 use hyper::header::{CONNECTION, HeaderValue};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 
-use self::watch::Watch;
+use self::watchdog::Watchdog;
 use super::connection_policy::ConnectionPermit;
 use super::context::ShardContext;
 use crate::runtime::net::Peer;
@@ -31,7 +31,7 @@ pub const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
 pub struct Connection {
     pub context: Rc<ShardContext>,
     pub peer: Peer,
-    pub watch: Watch,
+    pub watchdog: Watchdog,
     pub permit: ConnectionPermit,
 }
 

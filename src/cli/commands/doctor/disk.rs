@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 const BLOCK: [u8; 4096] = [0xA5; 4096];
 const SYNCS: usize = 50;
 /// A slow disk gets fewer syncs.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIME_LIMIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Medium {
@@ -49,7 +49,7 @@ impl Disk {
         sync()?;
         let started = Instant::now();
         let mut syncs = vec![sync()?];
-        while syncs.len() < SYNCS && started.elapsed() < PATIENCE {
+        while syncs.len() < SYNCS && started.elapsed() < TIME_LIMIT {
             syncs.push(sync()?);
         }
         syncs.sort();

@@ -21,7 +21,7 @@ use crate::{Error, ErrorKind, Result};
 pub const SCHEMES: [&str; 2] = ["postgres", "postgresql"];
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a server may be silent at the level of TCP before it counts as gone.
-const SILENCE: Duration = Duration::from_secs(30);
+const TCP_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// It displays as its hosts and its name.
 #[derive(Clone)]
@@ -68,9 +68,14 @@ impl Database {
                 .copied()
                 .unwrap_or(CONNECT_TIMEOUT),
         );
-        config.tcp_user_timeout(config.get_tcp_user_timeout().copied().unwrap_or(SILENCE));
-        config.keepalives_idle(config.get_keepalives_idle().min(SILENCE / 3));
-        config.keepalives_interval(config.get_keepalives_interval().unwrap_or(SILENCE / 3));
+        config.tcp_user_timeout(
+            config
+                .get_tcp_user_timeout()
+                .copied()
+                .unwrap_or(TCP_TIMEOUT),
+        );
+        config.keepalives_idle(config.get_keepalives_idle().min(TCP_TIMEOUT / 3));
+        config.keepalives_interval(config.get_keepalives_interval().unwrap_or(TCP_TIMEOUT / 3));
         let tls = Tls::new(mode.as_deref(), roots.as_deref(), is_local(&config))?;
         config.ssl_mode(tls.negotiation());
         Ok(Self { config, tls })

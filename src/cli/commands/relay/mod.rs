@@ -21,7 +21,7 @@ mod headers;
 mod outbox;
 mod pooler;
 mod publisher;
-mod pump;
+mod relay_loop;
 mod row;
 mod table;
 mod tls;
@@ -36,7 +36,7 @@ use tracing::level_filters::LevelFilter;
 use self::database::Database;
 use self::outbox::Location;
 use self::publisher::Publisher;
-use self::pump::Pump;
+use self::relay_loop::RelayLoop;
 use self::table::{BodyType, Table};
 use super::serve::stop_signals;
 use crate::cli::config::units;
@@ -116,9 +116,10 @@ impl Relay {
             self.remote
                 .connect_with(|client| client.patience(BROKER_PATIENCE))?,
         );
-        // Each look also tells PostgreSQL that this relay is alive.
+        // Each poll also tells PostgreSQL that this relay is alive.
         let poll = self.poll.min(self.takeover / 3);
-        let published = Pump::new(location, publisher, poll, stop_on_signals()?).run(outbox)?;
+        let published =
+            RelayLoop::new(location, publisher, poll, stop_on_signals()?).run(outbox)?;
         let summary = || format!("published {}", counted(published, "row"));
         self.remote
             .report(&serde_json::json!({"published": published}), summary)

@@ -1,4 +1,4 @@
-//! The broker's side of the relay: sends rows a wave at a time, and keeps what became of them until
+//! The broker's side of the relay: sends rows a round at a time, and keeps what became of them until
 //! the table knows.
 //!
 //! A topic that is slow, full or missing is left out of the reads for as long as that lasts, so the
@@ -7,16 +7,16 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::row::{Lane, Row, RowId};
+use super::row::{KeyQueue, Row, RowId};
 use crate::blocking::block_on_for;
 use crate::cli::output::exit::reworded;
 use crate::client::{Client, Confirm, Producer};
 use crate::{Error, ErrorKind, Published, Result};
 
-/// How long a wave waits for confirms before it goes on without the topics that owe some.
-const CONFIRM_PATIENCE: Duration = Duration::from_millis(250);
-/// How long a wave may spend on opening topics.
-const OPEN_PATIENCE: Duration = Duration::from_secs(2);
+/// How long a round waits for confirms before it goes on without the topics that still lack some.
+const CONFIRM_TIMEOUT: Duration = Duration::from_millis(250);
+/// How long a round may spend on opening topics.
+const OPEN_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a topic is left alone after a failure that its next row would meet too.
 const PAUSE: Duration = Duration::from_secs(1);
 const MAX_PRODUCERS: usize = 1000;
@@ -40,9 +40,9 @@ pub struct Outcomes {
     paused_until: HashMap<String, Instant>,
 }
 
-enum Sending {
+enum SendOutcome {
     Sent(Confirm<Published>),
-    /// The client's window is full, and this wave will empty it.
+    /// The client's window is full, and this round will empty it.
     Deferred,
     Failed,
 }
@@ -56,48 +56,49 @@ impl Publisher {
         }
     }
 
-    /// Publishes the first row of each lane, and returns what is left of the lanes that may go on.
-    pub fn publish_wave(&mut self, lanes: Vec<Lane>) -> Vec<Lane> {
-        let open_by = Instant::now() + OPEN_PATIENCE;
-        let sendings = Vec::from_iter(lanes.iter().map(|lane| self.send(&lane[0], open_by)));
-        let confirm_by = Instant::now() + CONFIRM_PATIENCE;
+    /// Publishes the first row of each queue, and returns what is left of the queues that may go on.
+    pub fn publish_round(&mut self, queues: Vec<KeyQueue>) -> Vec<KeyQueue> {
+        let open_by = Instant::now() + OPEN_TIMEOUT;
+        let sendings = Vec::from_iter(queues.iter().map(|queue| self.send(&queue[0], open_by)));
+        let confirm_by = Instant::now() + CONFIRM_TIMEOUT;
         let outcomes = &mut self.outcomes;
         let rest =
-            lanes
+            queues
                 .into_iter()
                 .zip(sendings)
-                .filter_map(|(mut lane, sending)| match sending {
-                    Sending::Sent(confirm) => {
-                        let Row { id, topic, .. } = lane.pop_front()?;
+                .filter_map(|(mut queue, sending)| match sending {
+                    SendOutcome::Sent(confirm) => {
+                        let Row { id, topic, .. } = queue.pop_front()?;
                         confirm
                             .wait_timeout(confirm_by.saturating_duration_since(Instant::now()))
                             .ok();
-                        outcomes.follow(id, &topic, confirm).then_some(lane)
+                        outcomes.follow(id, &topic, confirm).then_some(queue)
                     }
-                    Sending::Deferred => Some(lane),
-                    Sending::Failed => None,
+                    SendOutcome::Deferred => Some(queue),
+                    SendOutcome::Failed => None,
                 });
         let mut rest = Vec::from_iter(rest);
-        rest.retain(|lane| {
-            lane.front()
+        rest.retain(|queue| {
+            queue
+                .front()
                 .is_some_and(|row| !outcomes.is_waiting(&row.topic))
         });
         rest
     }
 
-    fn send(&mut self, row: &Row, open_by: Instant) -> Sending {
+    fn send(&mut self, row: &Row, open_by: Instant) -> SendOutcome {
         if self.outcomes.is_waiting(&row.topic) {
-            return Sending::Failed;
+            return SendOutcome::Failed;
         }
         match row
             .message()
             .and_then(|message| Ok(self.producer(&row.topic, open_by)?.try_send(message)))
         {
-            Ok(Ok(confirm)) => Sending::Sent(confirm),
-            Ok(Err(error)) if error.kind() == ErrorKind::Full => Sending::Deferred,
+            Ok(Ok(confirm)) => SendOutcome::Sent(confirm),
+            Ok(Err(error)) if error.kind() == ErrorKind::Full => SendOutcome::Deferred,
             Ok(Err(error)) | Err(error) => {
                 self.outcomes.fail(row.id.clone(), &row.topic, error);
-                Sending::Failed
+                SendOutcome::Failed
             }
         }
     }

@@ -22,7 +22,7 @@ pub struct Row {
 }
 
 /// Rows that must be stored one after the other. It is never empty.
-pub type Lane = VecDeque<Row>;
+pub type KeyQueue = VecDeque<Row>;
 
 /// A row as the table stores it.
 pub struct StoredRow {
@@ -129,21 +129,21 @@ impl Row {
     }
 }
 
-/// A lane for each key of each topic, and one for each row that has no key.
-pub fn into_lanes(rows: Vec<Row>) -> Vec<Lane> {
-    let mut lanes = Vec::<Lane>::new();
+/// A queue for each key of each topic, and one for each row that has no key.
+pub fn into_key_queues(rows: Vec<Row>) -> Vec<KeyQueue> {
+    let mut queues = Vec::<KeyQueue>::new();
     let mut places = HashMap::new();
     for row in rows {
         let place = match &row.ordering_key {
             Some(key) => *places
                 .entry((row.topic.clone(), key.clone()))
-                .or_insert(lanes.len()),
-            None => lanes.len(),
+                .or_insert(queues.len()),
+            None => queues.len(),
         };
-        match lanes.get_mut(place) {
-            Some(lane) => lane.push_back(row),
-            None => lanes.push([row].into()),
+        match queues.get_mut(place) {
+            Some(queue) => queue.push_back(row),
+            None => queues.push([row].into()),
         }
     }
-    lanes
+    queues
 }

@@ -1,4 +1,4 @@
-//! The whole terminal, borrowed for a live view and given back as it was.
+//! The whole terminal, used for a live view and then restored.
 
 use std::io::{self, Read};
 use std::thread;
@@ -46,7 +46,7 @@ impl Screen {
         write(ENTER.as_bytes()).map(|_| screen)
     }
 
-    /// Shows as much of `table` as fits, for `span`. Returns false once the user has had enough.
+    /// Shows as much of `table` as fits, for `span`. Returns false once the user has quit.
     pub fn show(&self, title: &str, table: &str, span: Duration) -> Result<bool> {
         let height = tcgetwinsize(io::stdout()).map_or(0, |size| size.ws_row.into());
         let room = if height == 0 {

@@ -42,7 +42,7 @@ pub fn check_runnable(program: &OsStr) -> io::Result<()> {
 
 pub fn command(work: &Work, job: &Job) -> io::Result<Command> {
     let mut command = Command::new(&work.command[0]);
-    // In a group of its own, it is spared the Ctrl-C that asks the worker to finish up.
+    // In its own process group, it does not get the Ctrl-C that asks the worker to finish up.
     command
         .args(&work.command[1..])
         .stdin(body_file(job)?)

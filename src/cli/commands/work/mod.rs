@@ -17,7 +17,7 @@ use super::serve::stop_signals;
 use crate::cli::config::units;
 use crate::cli::output::logging::{LogFormat, start_logging};
 use crate::cli::output::{json_line, note, print};
-use crate::cli::remote::{Remote, Source};
+use crate::cli::remote::{QueueOrGroup, Remote};
 use crate::{Error, ErrorKind, Failure, Job, Result, Worker};
 
 /// Run a command for each message, and ack the message if it exits with 0.
@@ -31,7 +31,7 @@ use crate::{Error, ErrorKind, Failure, Job, Result, Worker};
 #[derive(clap::Args)]
 pub struct Work {
     #[command(flatten)]
-    source: Source,
+    source: QueueOrGroup,
 
     /// How many commands run at once
     #[arg(short, long, default_value = "1", value_name = "N", value_parser = units::count::<usize>)]
@@ -121,7 +121,7 @@ impl Work {
             let code = status.code();
             let ms = started.elapsed().as_millis();
             let line = json!({"id": id, "attempt": attempt, "outcome": name, "exitCode": code, "durationMs": ms});
-            // The work is done, and must not be repeated for want of a log.
+            // The work is done, and must not be repeated because logging failed.
             print(json_line(&line)).unwrap_or_else(note);
         } else if outcome.is_err() {
             note(format_args!(

@@ -5,9 +5,9 @@ use std::task::Waker;
 
 use super::{Answer, State, Status};
 use crate::client::confirm::{Answers, Confirm};
-use crate::client::link::Channel;
-use crate::client::link::inlet::{Inlet, Leased};
-use crate::client::link::writer::ENOUGH_BYTES;
+use crate::client::link::ChannelHandle;
+use crate::client::link::consumer_channel::{ConsumerChannel, Leased};
+use crate::client::link::writer::FLUSH_BYTES;
 use crate::model::error::Result;
 use crate::model::ids::GroupId;
 use crate::model::limits::MAX_BATCH_MESSAGES;
@@ -18,7 +18,7 @@ use crate::wire::{Id, Lease, Operation, Request};
 const LEASE_BYTES: usize = 12;
 
 /// Settlements in a row that share a verdict, and so a frame.
-pub struct Settling {
+pub struct SettleBatch {
     channel: Id,
     group: GroupId,
     verdict: Verdict,
@@ -26,37 +26,37 @@ pub struct Settling {
     answers: Arc<Answers<Vec<u32>>>,
 }
 
-impl Settling {
+impl SettleBatch {
     pub fn answer(self, stale: Result<Vec<u32>>, to_wake: &mut Vec<Waker>) {
         self.answers.add(self.leases.len() as u32, stale, to_wake);
     }
 }
 
 impl State {
-    pub fn inlet_for(&mut self, topic: &str, group: &str) -> Channel {
+    pub fn open_consumer(&mut self, topic: &str, group: &str) -> ChannelHandle {
         let id = self.channel_id(topic, Some(group));
-        let inlet = self
-            .inlets
+        let consumer = self
+            .consumers
             .entry(id)
-            .or_insert_with(|| Inlet::new((topic.into(), group.into()), self.prefetch));
-        Channel {
+            .or_insert_with(|| ConsumerChannel::new(topic, group, self.prefetch));
+        ChannelHandle {
             id,
-            event: inlet.arrival.clone(),
+            event: consumer.arrival.clone(),
         }
     }
 
     #[inline]
-    fn inlet(&mut self, id: Id) -> &mut Inlet {
-        self.inlets
+    fn consumer(&mut self, id: Id) -> &mut ConsumerChannel {
+        self.consumers
             .get_mut(&id)
             .expect("a handle keeps its channel")
     }
 
     #[inline]
     pub fn take_pushed(&mut self, id: Id) -> Option<Leased> {
-        let inlet = self.inlet(id);
-        let leased = inlet.take();
-        if leased.is_some() && inlet.waiting == 0 && inlet.wants_credit() {
+        let consumer = self.consumer(id);
+        let leased = consumer.take();
+        if leased.is_some() && consumer.waiting == 0 && consumer.wants_credit() {
             self.ask_for_more(id);
         }
         leased
@@ -64,39 +64,38 @@ impl State {
 
     /// The server idles while credit waits, so a good step of it is not held back to gather more.
     fn ask_for_more(&mut self, id: Id) {
-        self.stirred.insert(id);
-        if self.inlet(id).is_deep() {
-            self.gathered_bytes = ENOUGH_BYTES;
+        self.dirty_channels.insert(id);
+        if self.consumer(id).is_deep() {
+            self.gathered_bytes = FLUSH_BYTES;
         }
     }
 
     /// Returns how often the channel has failed so far.
     pub fn start_waiting(&mut self, id: Id) -> Result<u64> {
         self.check_usable()?;
-        let inlet = self.inlet(id);
-        inlet.waiting += 1;
-        Ok(inlet.failures.0)
+        let consumer = self.consumer(id);
+        consumer.waiting += 1;
+        Ok(consumer.failures)
     }
 
     pub fn stop_waiting(&mut self, id: Id) {
-        self.inlet(id).waiting -= 1;
+        self.consumer(id).waiting -= 1;
     }
 
     /// For a receiver that began to wait after this many `failures`.
     pub fn take_awaited(&mut self, id: Id, failures: u64) -> Result<Option<Leased>> {
-        let inlet = self.inlet(id);
-        if let Some(leased) = inlet.take() {
+        let consumer = self.consumer(id);
+        if let Some(leased) = consumer.take() {
             return Ok(Some(leased));
         }
-        if let Some(error) = inlet
-            .failures
-            .1
+        if let Some(error) = consumer
+            .last_error
             .as_ref()
-            .filter(|_| inlet.failures.0 > failures)
+            .filter(|_| consumer.failures > failures)
         {
             return Err(error.clone());
         }
-        if inlet.wants_credit() {
+        if consumer.wants_credit() {
             self.ask_for_more(id);
         }
         Ok(None)
@@ -109,10 +108,10 @@ impl State {
         wait_ms: u64,
     ) -> Result<(Id, flume::Receiver<Result<Answer>>)> {
         // What was fetched ahead is older, and has not the lease that is asked for.
-        self.shed(channel);
+        self.release_surplus(channel);
         self.frame_settlements(channel);
-        let inlet = self.inlet(channel);
-        if inlet.fetched.is_empty() {
+        let consumer = self.consumer(channel);
+        if consumer.fetched.is_empty() {
             return self.call(
                 &Request::Pull {
                     channel,
@@ -124,9 +123,9 @@ impl State {
             );
         }
         let (answer, receiver) = flume::bounded(1);
-        let settled = inlet
+        let settled = consumer
             .fetched
-            .drain(..options.max_messages.min(inlet.fetched.len()))
+            .drain(..options.max_messages.min(consumer.fetched.len()))
             .collect();
         answer.send(Ok(Answer::Leased(channel, settled))).ok();
         Ok((self.next_id(), receiver))
@@ -140,7 +139,7 @@ impl State {
         verdict: Verdict,
     ) -> Result<Confirm<()>> {
         self.check_usable()?;
-        let fits = |it: &Settling| {
+        let fits = |it: &SettleBatch| {
             it.verdict == verdict
                 && it.group == receipt.group
                 && it.leases.len() < MAX_BATCH_MESSAGES
@@ -150,7 +149,7 @@ impl State {
             let answers = Answers::new(self.link.clone());
             self.gathering.insert(
                 channel,
-                Settling {
+                SettleBatch {
                     channel,
                     group: receipt.group,
                     verdict,
@@ -158,7 +157,7 @@ impl State {
                     answers,
                 },
             );
-            self.stirred.insert(channel);
+            self.dirty_channels.insert(channel);
         }
         let settling = self.gathering.get_mut(&channel).expect("one is gathering");
         settling.leases.push(Lease::of(receipt));
@@ -176,8 +175,8 @@ impl State {
         }
     }
 
-    fn send_settlements(&mut self, id: Id, settling: Settling) {
-        let Settling {
+    fn send_settlements(&mut self, id: Id, settling: SettleBatch) {
+        let SettleBatch {
             channel,
             group,
             ref verdict,
@@ -193,7 +192,7 @@ impl State {
         }
         .put_frame(id, &mut self.out);
         self.settling.insert(id, settling);
-        self.pace.expects_reply = true;
+        self.flush_state.expects_reply = true;
     }
 
     pub(super) fn resend_settlements(&mut self) {
@@ -202,16 +201,16 @@ impl State {
             .for_each(|(id, settling)| self.send_settlements(id, settling));
     }
 
-    /// For messages that came for no one. Those that are settled already wait for the next
+    /// Releases messages that no receiver waits for. Those that are settled already wait for the next
     /// receiver.
     pub fn give_back(&mut self, channel: Id, leased: Vec<Leased>) {
         for leased in leased {
-            match self.inlets.get_mut(&channel) {
-                Some(inlet) if leased.is_settled => {
-                    inlet.fetched.push_back(leased);
+            match self.consumers.get_mut(&channel) {
+                Some(consumer) if leased.is_settled => {
+                    consumer.fetched.push_back(leased);
                     self.wakes
                         .events
-                        .push((inlet.arrival.clone(), inlet.fetched.len()));
+                        .push((consumer.arrival.clone(), consumer.fetched.len()));
                 }
                 Some(_) => drop(self.settle(channel, leased.receipt, Verdict::Release)),
                 None => {}
@@ -220,37 +219,38 @@ impl State {
     }
 
     /// Lowers the channel's credit first, or what goes back would be pushed again.
-    fn shed(&mut self, id: Id) {
-        let Some(inlet) = self.inlets.get_mut(&id) else {
+    fn release_surplus(&mut self, id: Id) {
+        let Some(consumer) = self.consumers.get_mut(&id) else {
             return;
         };
-        let surplus = inlet.shed();
-        inlet.set_credit(id, &mut self.out);
+        let surplus = consumer.take_releasable();
+        consumer.set_credit(id, &mut self.out);
         self.give_back(id, surplus);
     }
 
-    pub(super) fn tick_inlets(&mut self) {
+    pub(super) fn tick_consumers(&mut self) {
         let with_surplus = self
-            .inlets
+            .consumers
             .iter_mut()
-            .filter_map(|(id, inlet)| inlet.tick().then_some(*id));
+            .filter_map(|(id, consumer)| consumer.tick().then_some(*id));
         Vec::from_iter(with_surplus)
             .into_iter()
-            .for_each(|id| self.shed(id));
+            .for_each(|id| self.release_surplus(id));
     }
 
     pub fn release_fetched(&mut self) {
-        Vec::from_iter(self.inlets.keys().copied())
+        Vec::from_iter(self.consumers.keys().copied())
             .into_iter()
-            .for_each(|id| self.shed(id));
+            .for_each(|id| self.release_surplus(id));
     }
 
     /// Returns whether pushed messages may still be on their way.
     pub fn stop_fetching(&mut self) -> bool {
-        self.inlets
+        self.consumers
             .values_mut()
-            .for_each(|inlet| inlet.prefetch = 0);
+            .for_each(|consumer| consumer.prefetch = 0);
         self.release_fetched();
-        matches!(self.status, Status::Connected(_)) && self.inlets.values().any(Inlet::is_open)
+        matches!(self.status, Status::Connected(_))
+            && self.consumers.values().any(ConsumerChannel::is_open)
     }
 }

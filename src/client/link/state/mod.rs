@@ -1,5 +1,4 @@
-//! All that a client has asked for and not yet been answered, which is all that a new connection
-//! must ask again.
+//! A client's unanswered requests. After a reconnect, exactly these are sent again.
 
 mod consuming;
 mod receiving;
@@ -16,12 +15,12 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use event_listener::Event;
 
-use self::consuming::Settling;
-use super::inlet::{Inlet, Leased};
-use super::line::Line;
-use super::outlet::Outlet;
-use super::writer::{Pace, WritePermit};
-use super::{Channel, Link, closed};
+use self::consuming::SettleBatch;
+use super::consumer_channel::{ConsumerChannel, Leased};
+use super::producer_channel::ProducerChannel;
+use super::transport::Transport;
+use super::writer::{FlushState, WritePermit};
+use super::{ChannelHandle, Link, closed};
 use crate::client::Confirm;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::message::Message;
@@ -30,11 +29,11 @@ use crate::model::stored::Published;
 use crate::wire::{Id, Operation, Reply, Request};
 
 /// How often the channels that no handle holds are closed.
-const SWEEP: Duration = Duration::from_secs(10);
+const CLEANUP_INTERVAL: Duration = Duration::from_secs(10);
 
-/// What the handshake has settled.
+/// What the client and the server agreed on in the handshake.
 #[derive(Clone, Copy, Default)]
-pub struct Terms {
+pub struct Negotiated {
     pub heartbeat: Duration,
     pub window_bytes: usize,
 }
@@ -43,7 +42,7 @@ pub struct Terms {
 enum Status {
     #[default]
     Connecting,
-    Connected(Arc<Line>),
+    Connected(Arc<Transport>),
     /// Still connecting, but calls no longer wait for it.
     GivenUp(Error),
     Closed,
@@ -64,13 +63,14 @@ struct Call {
     answer: flume::Sender<Result<Answer>>,
 }
 
+/// The tasks and threads to wake once the state's lock is released.
 #[derive(Default)]
-pub struct Wakes {
+pub struct PendingWakes {
     wakers: Vec<Waker>,
     events: Vec<(Arc<Event>, usize)>,
 }
 
-impl Wakes {
+impl PendingWakes {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.wakers.is_empty() && self.events.is_empty()
@@ -88,10 +88,10 @@ impl Wakes {
 pub struct State {
     link: Weak<Link>,
     status: Status,
-    terms: Terms,
+    negotiated: Negotiated,
     pub permit: Option<WritePermit>,
-    pub pace: Pace,
-    pub wakes: Wakes,
+    pub flush_state: FlushState,
+    pub wakes: PendingWakes,
     /// Tells a client that is closing of each answer.
     pub progress: Arc<Event>,
     pub times_given_up: u64,
@@ -99,26 +99,26 @@ pub struct State {
     /// Frames that are ready to go.
     out: Vec<u8>,
     /// The channels that may have more to add to them.
-    stirred: BTreeSet<Id>,
+    dirty_channels: BTreeSet<Id>,
     /// Roughly how much all that comes to.
     pub gathered_bytes: usize,
 
     last_id: Id,
     /// By topic, and for a consumer's, by group.
     channels: HashMap<(String, Option<String>), Id>,
-    outlets: BTreeMap<Id, Outlet>,
-    inlets: BTreeMap<Id, Inlet>,
+    producers: BTreeMap<Id, ProducerChannel>,
+    consumers: BTreeMap<Id, ConsumerChannel>,
     calls: BTreeMap<Id, Call>,
     /// The settlements that are gathering into one frame, and those that have been framed.
-    gathering: BTreeMap<Id, Settling>,
-    settling: BTreeMap<Id, Settling>,
+    gathering: BTreeMap<Id, SettleBatch>,
+    settling: BTreeMap<Id, SettleBatch>,
 
-    /// Names this client to every partition, whose numbers must never start over.
-    producer: u64,
-    first_number: u64,
+    /// Identifies this client to every partition. Sequence numbers under it must never start over.
+    producer_id: u64,
+    first_sequence: u64,
     prefetch: usize,
     next_ping: Option<Instant>,
-    next_sweep: Option<Instant>,
+    next_cleanup: Option<Instant>,
 }
 
 pub fn random() -> u64 {
@@ -130,7 +130,7 @@ impl State {
         Self {
             link,
             prefetch,
-            producer: random(),
+            producer_id: random(),
             ..Self::default()
         }
     }
@@ -148,14 +148,14 @@ impl State {
         matches!(self.status, Status::Closed)
     }
 
-    pub fn is_current(&self, line: &Arc<Line>) -> bool {
-        matches!(&self.status, Status::Connected(current) if Arc::ptr_eq(current, line))
+    pub fn is_current(&self, transport: &Arc<Transport>) -> bool {
+        matches!(&self.status, Status::Connected(current) if Arc::ptr_eq(current, transport))
     }
 
     pub fn is_all_confirmed(&self) -> bool {
         self.gathering.is_empty()
             && self.settling.is_empty()
-            && self.outlets.values().all(Outlet::is_empty)
+            && self.producers.values().all(ProducerChannel::is_empty)
     }
 
     fn next_id(&mut self) -> Id {
@@ -171,16 +171,16 @@ impl State {
             .or_insert(fresh)
     }
 
-    pub fn outlet_for(&mut self, topic: &str, partitions: u32) -> Channel {
+    pub fn open_producer(&mut self, topic: &str, partitions: u32) -> ChannelHandle {
         let id = self.channel_id(topic, None);
-        let outlet = self
-            .outlets
+        let producer = self
+            .producers
             .entry(id)
-            .or_insert_with(|| Outlet::new(topic, partitions, self.first_number));
-        outlet.partitions = outlet.partitions.max(partitions);
-        Channel {
+            .or_insert_with(|| ProducerChannel::new(topic, partitions, self.first_sequence));
+        producer.partitions = producer.partitions.max(partitions);
+        ChannelHandle {
             id,
-            event: outlet.room.clone(),
+            event: producer.room.clone(),
         }
     }
 
@@ -192,14 +192,14 @@ impl State {
         packing: &Packing<'_>,
     ) -> Result<Option<Confirm<Published>>> {
         self.check_usable()?;
-        let outlet = self
-            .outlets
+        let producer = self
+            .producers
             .get_mut(&id)
             .expect("a handle keeps its channel");
-        if !outlet.has_unsent() {
-            self.stirred.insert(id);
+        if !producer.has_unsent() {
+            self.dirty_channels.insert(id);
         }
-        let confirm = outlet.take(message, packing, self.terms.window_bytes, &self.link)?;
+        let confirm = producer.take(message, packing, self.negotiated.window_bytes, &self.link)?;
         self.gathered_bytes += confirm.as_ref().map_or(0, |_| packing.packed_bytes());
         Ok(confirm)
     }
@@ -236,8 +236,10 @@ impl State {
     }
 
     fn enqueue(&mut self, channel: Option<Id>, frame: &[u8]) {
-        if let Some((id, inlet)) = channel.and_then(|id| Some((id, self.inlets.get_mut(&id)?))) {
-            inlet.open(id, &mut self.out);
+        if let Some((id, consumer)) =
+            channel.and_then(|id| Some((id, self.consumers.get_mut(&id)?)))
+        {
+            consumer.open(id, &mut self.out);
         }
         self.out.extend_from_slice(frame);
     }
@@ -250,97 +252,101 @@ impl State {
 
     #[inline]
     pub fn has_unsent(&self) -> bool {
-        !self.stirred.is_empty() || !self.out.is_empty()
+        !self.dirty_channels.is_empty() || !self.out.is_empty()
     }
 
     /// Moves all that may be sent into `out`.
     pub fn fill(&mut self, out: &mut Vec<u8>) {
-        let stirred = std::mem::take(&mut self.stirred);
-        for &id in &stirred {
+        let dirty_channels = std::mem::take(&mut self.dirty_channels);
+        for &id in &dirty_channels {
             self.frame_settlements(id);
-            if let Some(inlet) = self
-                .inlets
+            if let Some(consumer) = self
+                .consumers
                 .get_mut(&id)
-                .filter(|inlet| inlet.wants_credit())
+                .filter(|consumer| consumer.wants_credit())
             {
-                inlet.set_credit(id, &mut self.out);
+                consumer.set_credit(id, &mut self.out);
             }
         }
         out.append(&mut self.out);
-        for id in stirred {
+        for id in dirty_channels {
             let has_sent = self
-                .outlets
+                .producers
                 .get_mut(&id)
-                .is_some_and(|it| it.fill(id, self.producer, self.terms.window_bytes, out));
-            self.pace.expects_reply |= has_sent;
+                .is_some_and(|it| it.fill(id, self.producer_id, self.negotiated.window_bytes, out));
+            self.flush_state.expects_reply |= has_sent;
         }
         self.gathered_bytes = 0;
     }
 
     pub fn tick(&mut self, now: Instant) {
-        for (id, outlet) in self
-            .outlets
+        for (id, producer) in self
+            .producers
             .iter_mut()
-            .filter(|(_, outlet)| outlet.is_resting)
+            .filter(|(_, producer)| producer.is_backing_off)
         {
-            outlet.is_resting = false;
-            self.stirred.insert(*id);
+            producer.is_backing_off = false;
+            self.dirty_channels.insert(*id);
         }
-        self.tick_inlets();
+        self.tick_consumers();
         let is_due = |next: &mut Option<Instant>, every| {
             let is_due = next.take_if(|next| *next <= now).is_some();
             next.get_or_insert(now + every);
             is_due
         };
-        if is_due(&mut self.next_ping, self.terms.heartbeat / 2)
-            && !std::mem::take(&mut self.pace.has_written)
+        if is_due(&mut self.next_ping, self.negotiated.heartbeat / 2)
+            && !std::mem::take(&mut self.flush_state.has_written)
             && self.permit.is_some()
         {
             Request::Ping.put_frame(0, &mut self.out);
         }
-        if is_due(&mut self.next_sweep, SWEEP) {
-            self.close_unheld_channels();
+        if is_due(&mut self.next_cleanup, CLEANUP_INTERVAL) {
+            self.close_unused_channels();
         }
     }
 
-    fn close_unheld_channels(&mut self) {
+    fn close_unused_channels(&mut self) {
         let is_settled = self.gathering.is_empty() && self.settling.is_empty();
         self.channels.retain(|_, id| {
-            let is_unheld = |event: &Arc<Event>| Arc::strong_count(event) == 1;
-            let outlet = self
-                .outlets
+            let is_unused = |event: &Arc<Event>| Arc::strong_count(event) == 1;
+            let producer = self
+                .producers
                 .get(id)
-                .filter(|it| is_unheld(&it.room) && it.is_empty());
-            let inlet = self
-                .inlets
+                .filter(|it| is_unused(&it.room) && it.is_empty());
+            let consumer = self
+                .consumers
                 .get(id)
-                .filter(|it| is_unheld(&it.arrival) && it.fetched.is_empty() && is_settled);
-            if outlet.is_none() && inlet.is_none() {
+                .filter(|it| is_unused(&it.arrival) && it.fetched.is_empty() && is_settled);
+            if producer.is_none() && consumer.is_none() {
                 return true;
             }
-            self.first_number = self
-                .outlets
+            self.first_sequence = self
+                .producers
                 .remove(id)
-                .map_or(0, |it| it.next_number())
-                .max(self.first_number);
-            self.inlets.remove(id);
+                .map_or(0, |it| it.next_sequence())
+                .max(self.first_sequence);
+            self.consumers.remove(id);
             Request::Close.put_frame(*id, &mut self.out);
             false
         });
     }
 
     /// Starts on a new connection, by asking again for all that has no answer.
-    pub fn connect(&mut self, line: Arc<Line>, terms: Terms) -> Result<()> {
+    pub fn connect(&mut self, transport: Arc<Transport>, negotiated: Negotiated) -> Result<()> {
         if self.is_closed() {
             return Err(closed());
         }
-        self.permit = Some(WritePermit::new(line.clone()));
-        self.status = Status::Connected(line);
-        self.terms = terms;
+        self.permit = Some(WritePermit::new(transport.clone()));
+        self.status = Status::Connected(transport);
+        self.negotiated = negotiated;
         self.out.clear();
-        self.outlets.values_mut().for_each(Outlet::rewind);
-        self.inlets.values_mut().for_each(Inlet::closed);
-        self.stirred.extend(self.channels.values());
+        self.producers
+            .values_mut()
+            .for_each(ProducerChannel::rewind);
+        self.consumers
+            .values_mut()
+            .for_each(ConsumerChannel::closed);
+        self.dirty_channels.extend(self.channels.values());
         self.resend_settlements();
         let mut calls = std::mem::take(&mut self.calls);
         for call in calls.values_mut() {
@@ -381,8 +387,8 @@ impl State {
 
     /// `cause` is what goes to whoever still waits.
     pub fn close(&mut self, cause: &Error) {
-        if let Status::Connected(line) = std::mem::replace(&mut self.status, Status::Closed) {
-            line.socket.shutdown(Shutdown::Both).ok();
+        if let Status::Connected(transport) = std::mem::replace(&mut self.status, Status::Closed) {
+            transport.socket.shutdown(Shutdown::Both).ok();
         }
         self.permit = None;
         self.fail_all(cause);
@@ -405,14 +411,17 @@ impl State {
 
     /// Ends whatever has this id.
     fn fail(&mut self, id: Id, error: &Error) {
-        if let Some(outlet) = self.outlets.get_mut(&id) {
-            outlet.fail(error, &mut self.wakes.wakers);
-            self.wakes.events.push((outlet.room.clone(), usize::MAX));
-        } else if let Some(inlet) = self.inlets.get_mut(&id) {
-            inlet.closed();
-            inlet.shed();
-            inlet.failures = (inlet.failures.0 + 1, Some(error.clone()));
-            self.wakes.events.push((inlet.arrival.clone(), usize::MAX));
+        if let Some(producer) = self.producers.get_mut(&id) {
+            producer.fail(error, &mut self.wakes.wakers);
+            self.wakes.events.push((producer.room.clone(), usize::MAX));
+        } else if let Some(consumer) = self.consumers.get_mut(&id) {
+            consumer.closed();
+            consumer.take_releasable();
+            consumer.failures += 1;
+            consumer.last_error = Some(error.clone());
+            self.wakes
+                .events
+                .push((consumer.arrival.clone(), usize::MAX));
         } else if let Some(call) = self.calls.remove(&id) {
             call.answer.send(Err(error.clone())).ok();
         } else if let Some(settling) = self.settling.remove(&id) {

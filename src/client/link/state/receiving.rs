@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::{Answer, State};
-use crate::client::link::inlet::Leased;
+use crate::client::link::consumer_channel::Leased;
 use crate::client::unexpected;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::{GroupId, PartitionId, TopicId};
@@ -56,13 +56,13 @@ impl State {
             Some(Reply::Failed { error }) if id == 0 => return Err(error),
             Some(Reply::Failed { error }) => {
                 match self
-                    .outlets
+                    .producers
                     .get_mut(&id)
                     .filter(|_| error.kind() == ErrorKind::Full)
                 {
-                    Some(outlet) => {
-                        outlet.rewind();
-                        outlet.is_resting = true;
+                    Some(producer) => {
+                        producer.rewind();
+                        producer.is_backing_off = true;
                     }
                     None => self.fail(id, &error),
                 }
@@ -77,9 +77,9 @@ impl State {
                 );
             }
             Some(Reply::ProducerOpened { topic, partitions }) => {
-                if let Some(outlet) = self.outlets.get_mut(&id) {
-                    outlet.topic_id = topic;
-                    outlet.partitions = partitions.max(1);
+                if let Some(producer) = self.producers.get_mut(&id) {
+                    producer.topic_id = topic;
+                    producer.partitions = partitions.max(1);
                 }
             }
             Some(Reply::Stored {
@@ -128,28 +128,28 @@ impl State {
         count: u32,
         outcome: impl FnOnce(TopicId) -> Result<Appended>,
     ) -> Result<()> {
-        let Some(outlet) = self.outlets.get_mut(&id) else {
+        let Some(producer) = self.producers.get_mut(&id) else {
             return Ok(());
         };
-        outlet.answer(
+        producer.answer(
             partition,
             count,
-            outcome(outlet.topic_id),
+            outcome(producer.topic_id),
             &mut self.wakes.wakers,
         )?;
-        if outlet.has_unsent() {
-            self.stirred.insert(id);
+        if producer.has_unsent() {
+            self.dirty_channels.insert(id);
         }
-        self.wakes.events.push((outlet.room.clone(), usize::MAX));
+        self.wakes.events.push((producer.room.clone(), usize::MAX));
         Ok(())
     }
 
     fn deliver(&mut self, id: Id, channel: Id, leased: Vec<Leased>) {
-        if let Some(inlet) = self.inlets.get_mut(&id) {
-            inlet.accept_pushed(leased);
+        if let Some(consumer) = self.consumers.get_mut(&id) {
+            consumer.accept_pushed(leased);
             self.wakes
                 .events
-                .push((inlet.arrival.clone(), inlet.fetched.len()));
+                .push((consumer.arrival.clone(), consumer.fetched.len()));
         } else if let Some(call) = self.calls.remove(&id) {
             call.answer.send(Ok(Answer::Leased(channel, leased))).ok();
         } else {

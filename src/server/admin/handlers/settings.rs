@@ -75,7 +75,7 @@ impl Patch {
             let value = self.0.get(&name).cloned().unwrap_or(current);
             (name, value)
         };
-        input::explained(
+        input::deserialize_with_path(
             fields_of(config)
                 .into_iter()
                 .map(patched)

@@ -1,4 +1,4 @@
-//! Ends a connection that is idle, that dawdles over a request's head, or whose user has been
+//! Ends a connection that is idle, that is slow to send a request's head, or whose user has been
 //! revoked.
 
 use std::cell::{Cell, RefCell};
@@ -11,9 +11,9 @@ use crate::runtime::Signal;
 use crate::server::connection_policy::Caller;
 use crate::server::context::ShardContext;
 
-/// A busy connection only notes what it is doing. The watch looks now and then, so no request sets
+/// A busy connection only notes what it is doing. The watchdog looks now and then, so no request sets
 /// a timer.
-pub struct Watch {
+pub struct Watchdog {
     phase: Cell<Phase>,
     caller: RefCell<Caller>,
     caller_changed: Signal,
@@ -26,8 +26,8 @@ enum Phase {
     Handling,
 }
 
-impl Watch {
-    /// A new connection owes its first request at once.
+impl Watchdog {
+    /// A new connection must start on its first request at once.
     pub fn new() -> Self {
         Self {
             phase: Phase::Head {

@@ -1,5 +1,5 @@
 //! The thread that renews leases, whatever the handlers or their executor are doing. Its tick is
-//! the lanes' timer.
+//! the handler loops' timer.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -12,7 +12,7 @@ use flume::RecvTimeoutError;
 use futures_util::future::BoxFuture;
 
 use super::no_thread;
-use super::source::Source;
+use super::source::JobSource;
 use crate::blocking::lock;
 use crate::model::error::Result;
 use crate::model::receipt::{Nack, Receipt, Verdict};
@@ -23,42 +23,42 @@ const TICK: Duration = Duration::from_millis(100);
 pub const MIN_LEASE: Duration = Duration::from_secs(1);
 
 /// Dropping it ends the thread.
-pub struct Keeper {
+pub struct LeaseRenewer {
     shared: Arc<Shared>,
     _alive: flume::Sender<Infallible>,
 }
 
 struct Shared {
-    source: Arc<dyn Source>,
+    source: Arc<dyn JobSource>,
     /// Each lease's length, and when it last began.
     leases: Mutex<HashMap<Receipt, (Duration, Instant)>>,
     ticked: Event,
 }
 
 /// A lease that is being renewed. Dropping it unsettled is a nack.
-pub struct Kept<'a> {
+pub struct RenewedLease<'a> {
     shared: &'a Shared,
     receipt: Receipt,
 }
 
-impl Keeper {
-    pub fn start(source: Arc<dyn Source>) -> Result<Self> {
+impl LeaseRenewer {
+    pub fn start(source: Arc<dyn JobSource>) -> Result<Self> {
         let shared = Arc::new(Shared {
             source,
             leases: Mutex::default(),
             ticked: Event::new(),
         });
         let (alive, ended) = flume::bounded(0);
-        let keeping = shared.clone();
-        let keep = move || {
+        let for_thread = shared.clone();
+        let run = move || {
             while ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
-                keeping.renew();
-                keeping.ticked.notify(usize::MAX);
+                for_thread.renew();
+                for_thread.ticked.notify(usize::MAX);
             }
         };
         thread::Builder::new()
-            .name("tolva-keep".into())
-            .spawn(keep)
+            .name("tolva-renew".into())
+            .spawn(run)
             .map_err(no_thread)?;
         Ok(Self {
             shared,
@@ -66,9 +66,9 @@ impl Keeper {
         })
     }
 
-    pub fn keep(&self, receipt: Receipt, time: Duration) -> Kept<'_> {
+    pub fn track(&self, receipt: Receipt, time: Duration) -> RenewedLease<'_> {
         self.shared.leases().insert(receipt, (time, Instant::now()));
-        Kept {
+        RenewedLease {
             shared: &self.shared,
             receipt,
         }
@@ -102,14 +102,14 @@ impl Shared {
     }
 }
 
-impl Kept<'_> {
+impl RenewedLease<'_> {
     pub fn settle(self, verdict: Verdict) -> BoxFuture<'static, Result<()>> {
         self.shared.leases().remove(&self.receipt);
         self.shared.source.settle(self.receipt, verdict)
     }
 }
 
-impl Drop for Kept<'_> {
+impl Drop for RenewedLease<'_> {
     fn drop(&mut self) {
         if self.shared.leases().remove(&self.receipt).is_some() {
             drop(

@@ -1,7 +1,7 @@
 //! A producer's channel: its messages from when they are taken until they are answered.
 //!
-//! Each partition's messages are numbered in a row. That is how the server knows one that is sent
-//! again.
+//! Each partition's messages get consecutive sequence numbers, by which the server recognizes a
+//! resend.
 
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicU32;
@@ -29,29 +29,33 @@ const BATCH_MESSAGES: u32 = 512;
 /// that is resent.
 const MAX_BATCHES: usize = 200;
 
-pub struct Outlet {
+pub struct ProducerChannel {
     pub topic: String,
     pub room: Arc<Event>,
     /// Whether the server has been asked to open it on this connection.
     is_open: bool,
-    /// The server had no memory for it, so it rests until the next tick.
-    pub is_resting: bool,
+    /// The server had no memory for it, so it sends nothing until the next tick.
+    pub is_backing_off: bool,
     /// Both are as the server last said.
     pub topic_id: TopicId,
     pub partitions: u32,
-    turn: AtomicU32,
-    lanes: Vec<Lane>,
+    /// Chooses the partition of a message that has no key.
+    round_robin: AtomicU32,
+    /// One for each partition, by index.
+    buffers: Vec<PartitionBuffer>,
     /// The partitions that have batches to send, oldest first.
     unsent: VecDeque<u32>,
-    /// The number that a new lane starts from.
-    first_number: u64,
-    /// Of all unanswered messages, and of those that have been sent.
+    /// The sequence number that a partition's first message gets.
+    first_sequence: u64,
+    /// The size of all unanswered messages.
     held_bytes: usize,
+    /// The part of that which has been sent.
     sent_bytes: usize,
 }
 
-struct Lane {
-    next_number: u64,
+/// One partition's unanswered batches, oldest first.
+struct PartitionBuffer {
+    next_sequence: u64,
     batches: VecDeque<Batch>,
     /// How many of them have been sent on this connection.
     sent: usize,
@@ -60,7 +64,7 @@ struct Lane {
 struct Batch {
     packed: Vec<u8>,
     count: u32,
-    first_number: u64,
+    first_sequence: u64,
     /// Where the first message that has no answer starts.
     start: usize,
     answers: Arc<Answers<Appended>>,
@@ -85,19 +89,19 @@ impl Batch {
     }
 }
 
-impl Outlet {
-    pub fn new(topic: &str, partitions: u32, first_number: u64) -> Self {
+impl ProducerChannel {
+    pub fn new(topic: &str, partitions: u32, first_sequence: u64) -> Self {
         Self {
             topic: topic.to_owned(),
             room: Arc::default(),
             is_open: false,
-            is_resting: false,
+            is_backing_off: false,
             topic_id: TopicId(0),
             partitions,
-            turn: AtomicU32::new(super::state::random() as u32),
-            lanes: Vec::new(),
+            round_robin: AtomicU32::new(super::state::random() as u32),
+            buffers: Vec::new(),
             unsent: VecDeque::new(),
-            first_number,
+            first_sequence,
             held_bytes: 0,
             sent_bytes: 0,
         }
@@ -107,12 +111,12 @@ impl Outlet {
         self.held_bytes == 0
     }
 
-    /// Above every number that it has used.
-    pub fn next_number(&self) -> u64 {
-        self.lanes
+    /// Above every sequence number that it has used.
+    pub fn next_sequence(&self) -> u64 {
+        self.buffers
             .iter()
-            .map(|lane| lane.next_number)
-            .fold(self.first_number, u64::max)
+            .map(|buffer| buffer.next_sequence)
+            .fold(self.first_sequence, u64::max)
     }
 
     /// `None` if the window is full.
@@ -124,27 +128,27 @@ impl Outlet {
         window_bytes: usize,
         link: &Weak<Link>,
     ) -> Result<Option<Confirm<Published>>> {
-        let partition = routing::partition_for(message, self.partitions, &self.turn)?;
-        if self.lanes.len() <= partition as usize {
-            let lane = || Lane {
-                next_number: self.first_number,
+        let partition = routing::partition_for(message, self.partitions, &self.round_robin)?;
+        if self.buffers.len() <= partition as usize {
+            let new_buffer = || PartitionBuffer {
+                next_sequence: self.first_sequence,
                 batches: VecDeque::new(),
                 sent: 0,
             };
-            self.lanes.resize_with(partition as usize + 1, lane);
+            self.buffers.resize_with(partition as usize + 1, new_buffer);
         }
-        let lane = &mut self.lanes[partition as usize];
-        let is_all_sent = lane.sent == lane.batches.len();
+        let buffer = &mut self.buffers[partition as usize];
+        let is_all_sent = buffer.sent == buffer.batches.len();
         let fits = |open: &Batch| open.count < BATCH_MESSAGES && open.packed.len() < BATCH_BYTES;
-        let needs_batch = is_all_sent || !lane.batches.back().is_some_and(fits);
-        if self.held_bytes >= window_bytes || (needs_batch && lane.batches.len() >= MAX_BATCHES) {
+        let needs_batch = is_all_sent || !buffer.batches.back().is_some_and(fits);
+        if self.held_bytes >= window_bytes || (needs_batch && buffer.batches.len() >= MAX_BATCHES) {
             return Ok(None);
         }
         if is_all_sent {
             self.unsent.push_back(partition);
         }
         if needs_batch {
-            let first_number = lane.next_number;
+            let first_sequence = buffer.next_sequence;
             let answers = Answers::new(link.clone());
             // Behind a full batch, the next is likely to fill too.
             let packed = Vec::with_capacity(if is_all_sent {
@@ -152,18 +156,18 @@ impl Outlet {
             } else {
                 BATCH_BYTES + packing.packed_bytes()
             });
-            lane.batches.push_back(Batch {
+            buffer.batches.push_back(Batch {
                 packed,
                 count: 0,
-                first_number,
+                first_sequence,
                 start: 0,
                 answers,
             });
         }
-        let batch = lane.batches.back_mut().expect("a batch is open");
+        let batch = buffer.batches.back_mut().expect("a batch is open");
         packing.write_to(&mut batch.packed);
         batch.count = batch.count + 1;
-        lane.next_number = lane.next_number + 1;
+        buffer.next_sequence = buffer.next_sequence + 1;
         self.held_bytes += packing.packed_bytes();
         Ok(Some(Confirm {
             answers: batch.answers.clone(),
@@ -172,29 +176,35 @@ impl Outlet {
     }
 
     /// Adds the frames that its credit allows. Returns whether there were any.
-    pub fn fill(&mut self, id: Id, producer: u64, window_bytes: usize, out: &mut Vec<u8>) -> bool {
+    pub fn fill(
+        &mut self,
+        id: Id,
+        producer_id: u64,
+        window_bytes: usize,
+        out: &mut Vec<u8>,
+    ) -> bool {
         let before = out.len();
         while let Some(&partition) = self
             .unsent
             .front()
-            .filter(|_| self.sent_bytes < window_bytes && !self.is_resting)
+            .filter(|_| self.sent_bytes < window_bytes && !self.is_backing_off)
         {
             if !std::mem::replace(&mut self.is_open, true) {
                 Request::OpenProducer {
                     topic: self.topic.clone(),
-                    producer,
+                    producer: producer_id,
                 }
                 .put_frame(id, out);
             }
-            let lane = &mut self.lanes[partition as usize];
+            let buffer = &mut self.buffers[partition as usize];
             let Batch {
                 packed,
                 count,
-                first_number,
+                first_sequence,
                 start,
                 answers,
-            } = &lane.batches[lane.sent];
-            let sequence = first_number + u64::from(answers.answered());
+            } = &buffer.batches[buffer.sent];
+            let sequence = first_sequence + u64::from(answers.answered());
             let count = count - answers.answered();
             Request::Publish {
                 partition,
@@ -203,9 +213,9 @@ impl Outlet {
             }
             .put_frame_with(id, out, |out| out.extend_from_slice(&packed[*start..]));
             self.sent_bytes += packed.len() - start;
-            lane.sent += 1;
+            buffer.sent += 1;
             self.unsent
-                .pop_front_if(|_| lane.sent == lane.batches.len());
+                .pop_front_if(|_| buffer.sent == buffer.batches.len());
         }
         out.len() > before
     }
@@ -222,12 +232,12 @@ impl Outlet {
         outcome: Result<Appended>,
         to_wake: &mut Vec<Waker>,
     ) -> Result<()> {
-        let lane = self
-            .lanes
+        let buffer = self
+            .buffers
             .get_mut(partition as usize)
-            .filter(|lane| lane.sent > 0);
-        let lane = lane.ok_or_else(|| unexpected("it confirms what was not sent"))?;
-        let batch = &mut lane.batches[0];
+            .filter(|buffer| buffer.sent > 0);
+        let buffer = buffer.ok_or_else(|| unexpected("it confirms what was not sent"))?;
+        let batch = &mut buffer.batches[0];
         let left = (batch.count - batch.answers.answered()).checked_sub(count);
         let bytes = match left.ok_or_else(|| unexpected("it confirms more than was sent"))? {
             0 => batch.packed.len() - batch.start,
@@ -243,8 +253,9 @@ impl Outlet {
             outcome => batch.answers.add(count, outcome, to_wake),
         }
         batch.start += bytes;
-        lane.sent -= usize::from(
-            lane.batches
+        buffer.sent -= usize::from(
+            buffer
+                .batches
                 .pop_front_if(|batch| batch.start == batch.packed.len())
                 .is_some(),
         );
@@ -255,10 +266,10 @@ impl Outlet {
 
     /// The channel has closed, so all that has no answer must be sent again.
     pub fn rewind(&mut self) {
-        self.lanes.iter_mut().for_each(|lane| lane.sent = 0);
+        self.buffers.iter_mut().for_each(|buffer| buffer.sent = 0);
         self.unsent = (0..)
-            .zip(&self.lanes)
-            .filter(|(_, lane)| !lane.batches.is_empty())
+            .zip(&self.buffers)
+            .filter(|(_, buffer)| !buffer.batches.is_empty())
             .map(|(at, _)| at)
             .collect();
         self.is_open = false;
@@ -267,9 +278,9 @@ impl Outlet {
 
     pub fn fail(&mut self, error: &Error, to_wake: &mut Vec<Waker>) {
         for Batch { count, answers, .. } in self
-            .lanes
+            .buffers
             .iter_mut()
-            .flat_map(|lane| lane.batches.drain(..))
+            .flat_map(|buffer| buffer.batches.drain(..))
         {
             answers.add(count - answers.answered(), Err(error.clone()), to_wake);
         }

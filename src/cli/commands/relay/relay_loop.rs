@@ -20,7 +20,7 @@ const SLOWEST_RECONNECT: Duration = Duration::from_secs(5);
 /// Of the rows that are refused together. The table has the errors of all.
 const LOGGED_REFUSALS: usize = 10;
 
-pub struct Pump {
+pub struct RelayLoop {
     location: Location,
     publisher: Publisher,
     poll: Duration,
@@ -29,7 +29,7 @@ pub struct Pump {
     reconnect_pause: Duration,
 }
 
-impl Pump {
+impl RelayLoop {
     pub fn new(
         location: Location,
         publisher: Publisher,
@@ -57,7 +57,7 @@ impl Pump {
                 break;
             }
             tracing::warn!("{}; connecting again", self.location.explain(failure));
-            self.rest(self.reconnect_pause);
+            self.sleep(self.reconnect_pause);
             self.reconnect_pause = SLOWEST_RECONNECT.min(self.reconnect_pause * 2);
             session = self.location.open();
         }
@@ -69,14 +69,14 @@ impl Pump {
         self.wait_for_lock(outbox)?;
         while !self.is_stopping() {
             self.catch_up(outbox)?;
-            let mut lanes =
-                row::into_lanes(outbox.read(&self.publisher.outcomes.waiting_topics())?);
-            if lanes.is_empty() {
+            let mut queues =
+                row::into_key_queues(outbox.read(&self.publisher.outcomes.waiting_topics())?);
+            if queues.is_empty() {
                 self.wait_for_work(outbox)?;
             }
-            while !lanes.is_empty() && !self.is_stopping() {
+            while !queues.is_empty() && !self.is_stopping() {
                 outbox.check_lock()?;
-                lanes = self.publisher.publish_wave(lanes);
+                queues = self.publisher.publish_round(queues);
                 self.published += record(&mut self.publisher.outcomes, outbox)?;
             }
             self.reconnect_pause = TICK;
@@ -97,7 +97,7 @@ impl Pump {
             if !std::mem::replace(&mut is_standing_by, true) {
                 tracing::info!("standing by: another relay has {}", self.location);
             }
-            self.rest(LOCK_RETRY);
+            self.sleep(LOCK_RETRY);
         }
         Ok(())
     }
@@ -150,7 +150,7 @@ impl Pump {
         }
     }
 
-    fn rest(&self, duration: Duration) {
+    fn sleep(&self, duration: Duration) {
         let started = Instant::now();
         while started.elapsed() < duration && !self.is_stopping() {
             thread::sleep(TICK);

@@ -1,4 +1,4 @@
-//! One handler's loop: get past the breaker, lease, handle, settle.
+//! One handler's loop: ask the circuit breaker, lease, handle, settle.
 
 use std::collections::VecDeque;
 use std::panic::AssertUnwindSafe;
@@ -9,45 +9,48 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use futures_util::future::{Either, select};
 
-use super::breaker::{Breaker, Pass};
-use super::keeper::{Keeper, Kept, MIN_LEASE};
-use super::source::Source;
+use super::breaker::{Breaker, BreakerPermit};
+use super::renewer::{LeaseRenewer, MIN_LEASE, RenewedLease};
+use super::source::JobSource;
 use super::{Failure, Job, Worker};
 use crate::blocking::lock;
 use crate::model::error::{ErrorKind, Result};
 use crate::model::receipt::Verdict;
 
-/// A lane goes on to its next message before the last one's outcome is confirmed, but no further
+/// A loop goes on to its next message before the last one's outcome is confirmed, but no further
 /// ahead than this.
 const MAX_UNCONFIRMED: usize = 64;
 
-/// What the lanes of one run share.
-pub struct LaneContext<'a> {
+/// What the handler loops of one run share.
+pub struct WorkerContext<'a> {
     worker: &'a Worker,
-    source: Arc<dyn Source>,
-    keeper: Keeper,
+    source: Arc<dyn JobSource>,
+    renewer: LeaseRenewer,
     breaker: Mutex<Breaker>,
 }
 
-impl<'a> LaneContext<'a> {
-    pub fn start(worker: &'a Worker, source: Arc<dyn Source>) -> Result<Self> {
+impl<'a> WorkerContext<'a> {
+    pub fn start(worker: &'a Worker, source: Arc<dyn JobSource>) -> Result<Self> {
         Ok(Self {
             worker,
-            keeper: Keeper::start(source.clone())?,
+            renewer: LeaseRenewer::start(source.clone())?,
             source,
             breaker: worker.breaker.clone().into(),
         })
     }
 
-    pub async fn lane<F: Future<Output = Result<(), Failure>>>(
+    pub async fn run_loop<F: Future<Output = Result<(), Failure>>>(
         &self,
         handler: &impl Fn(Job) -> F,
     ) -> Result<()> {
         let mut lease_time = None;
         let mut confirms = VecDeque::new();
         let mut outcome = Ok(());
-        while let Some(pass) = self.pass().await {
-            match self.unless_barred(pass, self.lease(&mut lease_time)).await {
+        while let Some(permit) = self.await_permit().await {
+            match self
+                .unless_interrupted(permit, self.lease(&mut lease_time))
+                .await
+            {
                 Ok(Some((job, lease))) => {
                     let handled = AssertUnwindSafe(async { handler(job).await })
                         .catch_unwind()
@@ -56,13 +59,13 @@ impl<'a> LaneContext<'a> {
                         .unwrap_or_else(|panic| Err(Failure::of_panic(panic)))
                         .err();
                     let verdict = failure.map_or(Verdict::Ack, |failure| failure.0);
-                    self.record(pass, Some(&verdict));
+                    self.record(permit, Some(&verdict));
                     confirms.extend(lease.map(|lease| lease.settle(verdict)));
                 }
-                Ok(None) => self.record(pass, None),
+                Ok(None) => self.record(permit, None),
                 Err(error) if matches!(error.kind(), ErrorKind::Unreachable | ErrorKind::Full) => {
-                    self.record(pass, None);
-                    self.keeper.tick().await;
+                    self.record(permit, None);
+                    self.renewer.tick().await;
                 }
                 Err(error) => {
                     outcome = Err(error);
@@ -88,13 +91,13 @@ impl<'a> LaneContext<'a> {
         outcome
     }
 
-    /// Waits for leave to take a message. `None` means that the worker has stopped.
-    async fn pass(&self) -> Option<Pass> {
+    /// Waits until the breaker allows a message. `None` means that the worker has stopped.
+    async fn await_permit(&self) -> Option<BreakerPermit> {
         while !self.worker.is_stopped() {
-            if let Some(pass) = self.breaker().admit(Instant::now()) {
-                return Some(pass);
+            if let Some(permit) = self.breaker().admit(Instant::now()) {
+                return Some(permit);
             }
-            self.keeper.tick().await;
+            self.renewer.tick().await;
         }
         None
     }
@@ -102,7 +105,7 @@ impl<'a> LaneContext<'a> {
     async fn lease(
         &self,
         known_time: &mut Option<Duration>,
-    ) -> Result<Option<(Job, Option<Kept<'_>>)>> {
+    ) -> Result<Option<(Job, Option<RenewedLease<'_>>)>> {
         let time = match *known_time {
             Some(time) => time,
             None => *known_time.insert(self.source.lease_time().await?.max(MIN_LEASE)),
@@ -111,35 +114,36 @@ impl<'a> LaneContext<'a> {
             .source
             .lease(time)
             .await?
-            .map(|(job, receipt)| (job, receipt.map(|it| self.keeper.keep(it, time)))))
+            .map(|(job, receipt)| (job, receipt.map(|it| self.renewer.track(it, time)))))
     }
 
     /// Gives up waiting for a message when the worker stops or the breaker opens.
-    async fn unless_barred<T>(
+    async fn unless_interrupted<T>(
         &self,
-        pass: Pass,
+        permit: BreakerPermit,
         lease: impl Future<Output = Result<Option<T>>>,
     ) -> Result<Option<T>> {
-        let barred = async {
+        let interrupted = async {
             loop {
                 let changed = self.worker.control.changed.listen();
-                if self.worker.is_stopped() || (pass == Pass::Ordinary && self.breaker().is_open())
+                if self.worker.is_stopped()
+                    || (permit == BreakerPermit::Ordinary && self.breaker().is_open())
                 {
                     return;
                 }
                 changed.await;
             }
         };
-        match select(pin!(barred), pin!(lease)).await {
+        match select(pin!(interrupted), pin!(lease)).await {
             Either::Left(_) => Ok(None),
             Either::Right((leased, _)) => leased,
         }
     }
 
-    fn record(&self, pass: Pass, verdict: Option<&Verdict>) {
+    fn record(&self, permit: BreakerPermit, verdict: Option<&Verdict>) {
         let mut breaker = self.breaker();
         let was_open = breaker.is_open();
-        breaker.record(pass, verdict, Instant::now());
+        breaker.record(permit, verdict, Instant::now());
         let is_open = breaker.is_open();
         drop(breaker);
         if is_open && !was_open {

@@ -9,14 +9,14 @@ use socket2::Socket;
 use super::Settings;
 use crate::client::address::Address;
 
-pub struct Line {
+pub struct Transport {
     pub socket: Socket,
     #[cfg(feature = "tls")]
     tls: Option<secure::Session>,
 }
 
 #[cfg(not(feature = "tls"))]
-impl Line {
+impl Transport {
     fn secure(_: Socket, _: &str, _: &Settings) -> io::Result<Self> {
         Err(io::Error::new(
             io::ErrorKind::InvalidData,
@@ -25,7 +25,7 @@ impl Line {
     }
 }
 
-impl Line {
+impl Transport {
     /// An error of kind `InvalidData` is one of TLS.
     pub fn open(address: &Address, settings: &Settings, timeout: Duration) -> io::Result<Self> {
         let socket = address.connect(timeout)?;
@@ -52,11 +52,11 @@ impl Line {
         (&self.socket).read(buffer)
     }
 
-    /// Turns frames into the bytes to send, which must go out in the order that they were made.
+    /// Encrypts frames in place if there is TLS. They must be sent in the order of these calls.
     #[cfg_attr(not(feature = "tls"), expect(unused_variables, clippy::ptr_arg))]
-    pub fn seal(&self, frames: &mut Vec<u8>) {
+    pub fn encrypt(&self, frames: &mut Vec<u8>) {
         #[cfg(feature = "tls")]
-        self.tls.iter().for_each(|tls| tls.seal(frames));
+        self.tls.iter().for_each(|tls| tls.encrypt(frames));
     }
 }
 
@@ -68,7 +68,7 @@ mod secure {
     use rustls::ClientConnection;
     use socket2::Socket;
 
-    use super::{Line, Settings};
+    use super::{Settings, Transport};
     use crate::blocking::lock;
 
     const RECORDS_BYTES: usize = 128 << 10;
@@ -88,7 +88,7 @@ mod secure {
         io::Error::new(io::ErrorKind::InvalidData, error)
     }
 
-    impl Line {
+    impl Transport {
         /// The CAs are read each time, so that they can be replaced under a running client.
         pub(super) fn secure(socket: Socket, host: &str, settings: &Settings) -> io::Result<Self> {
             let config = crate::tls::client_config(settings.ca_file.as_deref()).map_err(invalid)?;
@@ -143,7 +143,7 @@ mod secure {
             }
         }
 
-        pub fn seal(&self, frames: &mut Vec<u8>) {
+        pub fn encrypt(&self, frames: &mut Vec<u8>) {
             let mut connection = lock(&self.connection);
             connection
                 .writer()

@@ -14,8 +14,8 @@ use crate::model::stored::StoredMessage;
 use crate::wire::{Id, Operation, Request};
 
 const MAX_FETCHED_BYTES: usize = 4 << 20;
-/// Fetched messages go back when they have seemed more than this many ticks' worth for that many
-/// ticks in a row.
+/// Fetched messages are released when there are more than the consumers take in this many ticks,
+/// and that has been so for as many ticks in a row.
 const SURPLUS_TICKS: usize = 4;
 
 pub struct Leased {
@@ -26,8 +26,9 @@ pub struct Leased {
 }
 
 #[derive(Default)]
-pub struct Inlet {
-    pub names: (String, String),
+pub struct ConsumerChannel {
+    topic: String,
+    group: String,
     pub arrival: Arc<Event>,
     /// Whether the server has been asked to open it on this connection.
     is_open: bool,
@@ -39,18 +40,20 @@ pub struct Inlet {
     /// How many were taken in this tick and in the last.
     taken: [usize; 2],
     surplus_ticks: usize,
-    /// The most to fetch ahead: the client's setting, and what the latest messages' size and kind
-    /// allow.
+    /// The most messages to fetch ahead, as the client's settings have it.
     pub prefetch: usize,
-    affordable: usize,
-    /// How often it has failed, and the last reason.
-    pub failures: (u64, Option<Error>),
+    /// How many messages of the latest size fit in [`MAX_FETCHED_BYTES`].
+    size_limit: usize,
+    /// How often the channel has failed.
+    pub failures: u64,
+    pub last_error: Option<Error>,
 }
 
-impl Inlet {
-    pub fn new(names: (String, String), prefetch: usize) -> Self {
+impl ConsumerChannel {
+    pub fn new(topic: &str, group: &str, prefetch: usize) -> Self {
         Self {
-            names,
+            topic: topic.to_owned(),
+            group: group.to_owned(),
             prefetch,
             ..Self::default()
         }
@@ -58,8 +61,11 @@ impl Inlet {
 
     pub fn open(&mut self, id: Id, out: &mut Vec<u8>) {
         if !std::mem::replace(&mut self.is_open, true) {
-            let (topic, group) = self.names.clone();
-            Request::OpenConsumer { topic, group }.put_frame(id, out);
+            Request::OpenConsumer {
+                topic: self.topic.clone(),
+                group: self.group.clone(),
+            }
+            .put_frame(id, out);
         }
     }
 
@@ -80,9 +86,9 @@ impl Inlet {
 
     pub fn accept_pushed(&mut self, leased: Vec<Leased>) {
         let bytes: usize = leased.iter().map(|it| it.message.bytes.len()).sum();
-        // What is delivered at most once could never go back.
+        // A message that is delivered at most once cannot be released, so none is fetched ahead.
         let can_go_back = leased.first().is_some_and(|it| !it.is_settled);
-        self.affordable = if can_go_back {
+        self.size_limit = if can_go_back {
             MAX_FETCHED_BYTES * leased.len() / bytes
         } else {
             0
@@ -97,7 +103,7 @@ impl Inlet {
             .max(self.taken[1])
             .saturating_sub(1)
             .min(self.prefetch)
-            .min(self.affordable)
+            .min(self.size_limit)
     }
 
     pub fn is_deep(&self) -> bool {
@@ -141,7 +147,7 @@ impl Inlet {
     }
 
     /// Takes out the fetched messages that can go back, and starts again from no depth.
-    pub fn shed(&mut self) -> Vec<Leased> {
+    pub fn take_releasable(&mut self) -> Vec<Leased> {
         self.taken = [0, 0];
         self.surplus_ticks = 0;
         let (settled, live): (Vec<_>, _) = self.fetched.drain(..).partition(|it| it.is_settled);
