@@ -30,6 +30,8 @@ pub use self::admin::backup::Backup;
 #[cfg(feature = "server")]
 pub(crate) use self::admin::preview::Preview;
 pub use self::admin::restore::restore;
+#[cfg(feature = "server")]
+pub(crate) use self::dead_letter::redrive::{Redrive, RedriveAction, RedriveEnd, RedriveProgress};
 pub use self::handles::confirm::Confirm;
 pub use self::handles::consumer::Consumer;
 pub use self::handles::delivery::Delivery;

@@ -1,54 +1,27 @@
-//! A group's dead letters: listing them, sending them back, and discarding them.
+//! A group's dead letters: listing, counting, replaying and discarding them.
 
 use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::future::{Either, select, try_join_all};
 
+use super::filter::GroupFilter;
+use super::redrive::{AuditGuard, Redrive, RedriveAction, RedriveProgress};
+use super::scan::Scan;
 use crate::blocking::blocking_twins;
 use crate::broker::admin::paging;
 use crate::broker::{Group, Queue};
-use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::ids::{GroupId, Offset};
+use crate::model::error::{ErrorKind, Result};
 use crate::model::limits;
 use crate::model::page::{Cursor, MessagePage};
 use crate::model::rights::Right;
 use crate::model::selection::Selection;
-use crate::model::stored::StoredMessage;
-use crate::model::time::Time;
 use crate::shard::operation;
 
-const BATCH: usize = 256;
-/// Moves take a few syncs. One that takes this long has found its target full.
-const MOVES_PATIENCE: Duration = Duration::from_secs(5);
-/// How long a listing waits for dead letters that are on their way.
-const ARRIVALS_PATIENCE: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Fate {
-    Replay,
-    Discard,
-}
-
-/// Writes the audit line however the call ends, by cancellation too.
-struct Tally<'a> {
-    group: &'a Group,
-    fate: Fate,
-    count: u64,
-}
-
-impl Drop for Tally<'_> {
-    fn drop(&mut self) {
-        self.group.audit(
-            if self.fate == Fate::Replay {
-                "replay"
-            } else {
-                "discard"
-            },
-            self.count,
-        );
-    }
-}
+/// How long a listing or a redrive waits for dead letters that are still being moved.
+const ARRIVAL_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long stats wait for them. It is short, so that stats stay fast when the queue is full.
+const STATS_ARRIVAL_TIMEOUT: Duration = Duration::from_millis(50);
 
 impl Group {
     /// Up to `max_messages` of the messages that this group has dead-lettered. It changes nothing.
@@ -63,12 +36,16 @@ impl Group {
         let Some(queue) = self.dead_letter_queue()? else {
             return Ok(MessagePage::default());
         };
+        let filter = GroupFilter {
+            group: self,
+            ids: None,
+        };
         paging::browse(
             &queue.topic().state_owned().handles,
             paging::Unsettled::By(queue.id()),
             from,
             max_messages,
-            |letter| is_from(letter, self.id()),
+            |letter| filter.accepts(letter),
         )
         .await
     }
@@ -78,58 +55,66 @@ impl Group {
     /// Each is moved exactly once, so after a crash or a cancellation the call can simply be made
     /// again.
     pub async fn replay_async(&self, selection: Selection) -> Result<u64> {
-        self.topic().require(Right::Admin)?;
-        self.clear(None, selection, Fate::Replay).await
+        let action = RedriveAction::Replay(self.filter(&selection));
+        self.redrive(action, "replay", &selection).await
     }
 
     /// Drops dead letters for good. Returns how many.
     pub async fn discard_dead_letters_async(&self, selection: Selection) -> Result<u64> {
+        let action = RedriveAction::Discard(self.filter(&selection));
+        self.redrive(action, "discard", &selection).await
+    }
+
+    async fn redrive(
+        &self,
+        action: RedriveAction<'_>,
+        audit_name: &'static str,
+        selection: &Selection,
+    ) -> Result<u64> {
         self.topic().require(Right::Admin)?;
-        self.clear(None, selection, Fate::Discard).await
+        let max_messages = checked_limit(selection)?;
+        self.await_arrivals().await?;
+        let progress = RedriveProgress::default();
+        let _audit = AuditGuard::new(self, audit_name, &progress);
+        if let Some(queue) = &self.dead_letter_queue()? {
+            let redrive = Redrive {
+                queue,
+                action,
+                max_messages,
+                rate_per_sec: selection.rate_per_sec,
+                progress: &progress,
+            };
+            redrive.run().await?;
+        }
+        Ok(progress.count())
     }
 
-    /// Replays those that lie in `holder`, for a caller who could as well have moved them by hand.
-    pub(crate) async fn replay_from(&self, holder: &Queue, selection: Selection) -> Result<u64> {
-        holder
-            .topic()
-            .require(Right::Consume)
-            .and_then(|()| self.topic().require(Right::Publish))?;
-        self.clear(Some(holder), selection, Fate::Replay).await
-    }
-
-    /// How many of this group's dead letters `selection` chooses. It reads the dead-letter queue,
-    /// which others may share.
+    /// Counts this group's dead letters that match `selection`, by reading the dead-letter queue.
     #[cfg(feature = "server")]
     pub(in crate::broker) async fn count_selected(&self, selection: &Selection) -> Result<u64> {
-        check_selection(selection.max_messages, selection.rate_per_sec)?;
+        let max_messages = checked_limit(selection)?;
         self.await_arrivals().await?;
         let Some(queue) = self.dead_letter_queue()? else {
             return Ok(0);
         };
-        let handles = queue.topic().state_owned().handles.clone();
-        let is_chosen = |letter: &StoredMessage| {
-            is_from(letter, self.id())
-                && selection
-                    .ids
-                    .as_ref()
-                    .is_none_or(|ids| ids.contains(&letter.id()))
-        };
-        let most = selection.max_messages.unwrap_or(u64::MAX);
+        let filter = self.filter(selection);
+        let mut scan = Scan::start(&queue).await?;
         let mut count = 0;
-        let mut next = Some(Cursor::default());
-        while let Some(from) = next.filter(|_| count < most) {
-            let page = paging::browse(
-                &handles,
-                paging::Unsettled::By(queue.id()),
-                from,
-                limits::MAX_BATCH_MESSAGES,
-                is_chosen,
-            )
-            .await?;
-            count += page.messages.len() as u64;
-            next = page.next;
+        while count < max_messages
+            && let Some(batch) = scan
+                .next_batch(limits::MAX_BATCH_MESSAGES, |letter| filter.accepts(letter))
+                .await?
+        {
+            count += batch.letters.len() as u64;
         }
-        Ok(count.min(most))
+        Ok(count.min(max_messages))
+    }
+
+    fn filter<'a>(&'a self, selection: &'a Selection) -> GroupFilter<'a> {
+        GroupFilter {
+            group: self,
+            ids: selection.ids.as_ref(),
+        }
     }
 
     fn dead_letter_queue(&self) -> Result<Option<Queue>> {
@@ -148,8 +133,7 @@ impl Group {
     /// The depth of the dead-letter queue, once the `moving` messages that are on their way have
     /// arrived.
     pub(in crate::broker) async fn count_dead_letters(&self, moving: u64) -> Result<u64> {
-        // A queue that is full is not waited for: stats must stay quick when something is wrong.
-        let has_arrived = moving == 0 || self.await_moves(Duration::from_millis(50)).await?;
+        let has_arrived = moving == 0 || self.await_moves(STATS_ARRIVAL_TIMEOUT).await?;
         let mut count = if has_arrived { 0 } else { moving };
         if let Ok(Some(queue)) = self.dead_letter_queue() {
             let depths = queue
@@ -163,11 +147,11 @@ impl Group {
 
     /// Gives the dead letters that are on their way a moment to arrive.
     pub(in crate::broker) async fn await_arrivals(&self) -> Result<()> {
-        self.await_moves(ARRIVALS_PATIENCE).await.map(drop)
+        self.await_moves(ARRIVAL_TIMEOUT).await.map(drop)
     }
 
     /// Waits for the moves that are pending now. Returns whether they finished in time.
-    async fn await_moves(&self, patience: Duration) -> Result<bool> {
+    pub(super) async fn await_moves(&self, timeout: Duration) -> Result<bool> {
         if self.is_position() {
             return Ok(true);
         }
@@ -185,106 +169,13 @@ impl Group {
             .collect();
         match select(
             pin!(try_join_all(moved)),
-            pin!(self.topic().broker().shared().sleep(patience)),
+            pin!(self.topic().broker().shared().sleep(timeout)),
         )
         .await
         {
             Either::Left((outcome, _)) => outcome.map(|_| true),
             Either::Right((outcome, _)) => outcome.map(|()| false),
         }
-    }
-
-    async fn clear(
-        &self,
-        holder: Option<&Queue>,
-        Selection {
-            ids,
-            max_messages,
-            rate_per_sec,
-        }: Selection,
-        fate: Fate,
-    ) -> Result<u64> {
-        check_selection(max_messages, rate_per_sec)?;
-        self.await_arrivals().await?;
-        let mut tally = Tally {
-            group: self,
-            fate,
-            count: 0,
-        };
-        let queue = match holder {
-            Some(holder) => self.handle().check_open().map(|()| Some(holder.clone()))?,
-            None => self.dead_letter_queue()?,
-        };
-        let Some(queue) = queue else { return Ok(0) };
-        let (shared, holder) = (self.topic().broker().shared(), queue.id());
-        let most = max_messages
-            .unwrap_or(u64::MAX)
-            .min(ids.as_ref().map_or(u64::MAX, |ids| ids.len() as u64));
-        // Ten steps a second keep a rate smooth.
-        let (started, batch) = (
-            shared.now(),
-            rate_per_sec.map_or(BATCH, |rate| ((rate / 10.0) as usize).clamp(1, BATCH)),
-        );
-        // What fails again and comes back meanwhile lies beyond these ends, so the call cannot go
-        // round for ever.
-        for offsets in queue.offsets_async().await? {
-            let (handle, end) = (
-                queue.topic().handle(offsets.partition)?,
-                Offset(offsets.end),
-            );
-            let is_chosen = |it: &StoredMessage| {
-                it.offset >= end
-                    || (is_from(it, self.id())
-                        && ids.as_ref().is_none_or(|ids| ids.contains(&it.id())))
-            };
-            let mut from = Offset(offsets.committed);
-            while from < end && tally.count < most {
-                let mut page = paging::read_partition(
-                    &handle,
-                    Some(holder),
-                    from,
-                    batch.min((most - tally.count) as usize),
-                    is_chosen,
-                )
-                .await?;
-                from = if page.is_last { end } else { page.next };
-                page.messages.retain(|letter| letter.offset < end);
-                if let Some(rate) = rate_per_sec.filter(|_| !page.messages.is_empty()) {
-                    let due: Time = started
-                        + Duration::try_from_secs_f64(tally.count as f64 / rate)
-                            .unwrap_or(Duration::MAX);
-                    shared.sleep(due - shared.now()).await?;
-                }
-                let letters = page.messages;
-                tally.count += match fate {
-                    Fate::Replay => {
-                        handle
-                            .call(operation::ReplayDeadLetters {
-                                group: holder,
-                                letters,
-                            })
-                            .await?
-                    }
-                    Fate::Discard => {
-                        handle
-                            .call(operation::DiscardDeadLetters {
-                                group: holder,
-                                letters,
-                            })
-                            .await?
-                    }
-                };
-                if fate == Fate::Replay && !queue.await_moves(MOVES_PATIENCE).await? {
-                    let (topic, count) = (self.topic().name(), tally.count);
-                    let advice = "they go in as it makes room, and the rest are still dead letters";
-                    return Err(Error::new(
-                        ErrorKind::Full,
-                        format!("{topic:?} is full after {count} were replayed; {advice}"),
-                    ));
-                }
-            }
-        }
-        Ok(tally.count)
     }
 }
 
@@ -294,14 +185,14 @@ blocking_twins!(Group {
     discard_dead_letters = discard_dead_letters_async(selection: Selection) -> Result<u64>;
 });
 
-fn check_selection(max_messages: Option<u64>, rate_per_sec: Option<f64>) -> Result<()> {
-    limits::check_range("maxMessages", max_messages.unwrap_or(1), 1, u64::MAX)?;
-    limits::check_rate("ratePerSec", rate_per_sec)
-}
-
-/// Several groups may share one dead-letter queue.
-fn is_from(letter: &StoredMessage, group: GroupId) -> bool {
-    letter
-        .dead_letter()
-        .is_some_and(|dead| dead.home.1 == group)
+/// Validates `selection`, and returns the most dead letters that it can match.
+fn checked_limit(selection: &Selection) -> Result<u64> {
+    let max_messages = selection.max_messages.unwrap_or(u64::MAX);
+    limits::check_range("maxMessages", max_messages, 1, u64::MAX)?;
+    limits::check_rate("ratePerSec", selection.rate_per_sec)?;
+    let id_count = selection
+        .ids
+        .as_ref()
+        .map_or(u64::MAX, |ids| ids.len() as u64);
+    Ok(max_messages.min(id_count))
 }

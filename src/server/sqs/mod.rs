@@ -10,7 +10,7 @@ mod content;
 mod fault;
 mod input;
 mod memory;
-mod move_back;
+
 mod moves;
 mod policy;
 mod protection;

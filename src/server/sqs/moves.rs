@@ -1,37 +1,28 @@
-//! Move tasks, which empty a dead-letter queue in the background: back to where each message
-//! failed, or into one queue.
-//!
-//! Each step moves its messages exactly once, as a replay or as a transaction. So a task that a
-//! restart ends has lost nothing, and can be started again.
+//! Message move tasks. Each runs the engine's [`Redrive`] in the background, and this module keeps
+//! the list of tasks that SQS shows.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use base64::prelude::*;
 use futures_util::future::{Either, select};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value, json};
 
 use super::call::{Call, is_fifo, name_in_arn};
 use super::fault::{Code, Fault, Outcome};
 use super::input::{required, within};
-use super::move_back::{MoveBack, held_back};
 use super::queues;
 use crate::blocking::lock;
-use crate::broker::{Broker, Queue};
-use crate::model::error::{Error, Result};
+use crate::broker::{Broker, Queue, Redrive, RedriveAction, RedriveEnd, RedriveProgress};
 use crate::model::ids::GroupId;
 use crate::model::page::Cursor;
-use crate::model::receipt::LeaseOptions;
 use crate::model::rights::Right;
-use crate::model::transaction::Transaction;
 use crate::server::context::ShardContext;
 
 const KEPT_PER_QUEUE: usize = 10;
-const STEP_MESSAGES: u64 = 200;
 
 /// The latest tasks of each dead-letter queue, newest first.
 #[derive(Default)]
@@ -51,8 +42,11 @@ struct Task {
     destination_arn: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     max_number_of_messages_per_second: Option<u64>,
-    #[serde(rename = "ApproximateNumberOfMessagesMoved")]
-    moved: u64,
+    #[serde(
+        rename = "ApproximateNumberOfMessagesMoved",
+        serialize_with = "serialize_count"
+    )]
+    progress: Arc<RedriveProgress>,
     #[serde(rename = "ApproximateNumberOfMessagesToMove")]
     to_move: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -80,12 +74,8 @@ pub struct Input {
     max_results: Option<i64>,
 }
 
-struct Mover {
-    context: Rc<ShardContext>,
-    broker: Broker,
-    source: Queue,
-    destination: Option<Queue>,
-    task: SharedTask,
+fn serialize_count<S: Serializer>(progress: &RedriveProgress, out: S) -> Result<S::Ok, S::Error> {
+    out.serialize_u64(progress.count())
 }
 
 impl Tasks {
@@ -151,10 +141,7 @@ pub async fn start(call: &Call<'_>, input: Input) -> Outcome<Value> {
         input.max_number_of_messages_per_second,
         1..=500,
     )?;
-    source.topic().require(Right::Consume)?;
-    destination
-        .iter()
-        .try_for_each(|queue| queue.topic().require(Right::Publish))?;
+    action(destination.as_ref()).check_rights(&source)?;
     if destination.as_ref().is_some_and(|it| {
         is_fifo(it.name()) != is_fifo(source.name()) || it.name() == source.name()
     }) {
@@ -189,26 +176,16 @@ pub async fn start(call: &Call<'_>, input: Input) -> Outcome<Value> {
         source_arn: source_arn.to_owned(),
         destination_arn,
         max_number_of_messages_per_second: rate,
-        moved: 0,
+        progress: Arc::default(),
         to_move: source.stats_async().await?.visible,
         failure_reason: None,
         started_timestamp: call.wall_time().as_ms(),
     }));
-    let (context, revoked) = (
-        call.connection.context.clone(),
-        call.caller.clone().revoked(),
-    );
+    let context = call.context();
     lock(&context.sqs.tasks).add(&context.broker, &source, task.clone())?;
-    call.context().host.spawn(Box::pin(
-        Mover {
-            context,
-            broker: call.broker.clone(),
-            source,
-            destination,
-            task,
-        }
-        .run(revoked),
-    ));
+    let revoked = call.caller.clone().revoked();
+    let running = run(context.clone(), source, destination, task, revoked);
+    context.host.spawn(Box::pin(running));
     Ok(json!({"TaskHandle": handle}))
 }
 
@@ -231,8 +208,10 @@ pub async fn cancel(call: &Call<'_>, input: Input) -> Outcome<Value> {
         .find(|task| task.task_handle.as_deref() == Some(handle));
     let mut task =
         task.ok_or_else(|| Fault::new(Code::ResourceNotFoundException, "Task does not exist."))?;
-    (task.status, task.task_handle) = (Status::Cancelling, None);
-    Ok(json!({"ApproximateNumberOfMessagesMoved": task.moved}))
+    task.progress.cancel();
+    task.status = Status::Cancelling;
+    task.task_handle = None;
+    Ok(json!({"ApproximateNumberOfMessagesMoved": task.progress.count()}))
 }
 
 pub async fn list(call: &Call<'_>, input: Input) -> Outcome<Value> {
@@ -244,100 +223,54 @@ pub async fn list(call: &Call<'_>, input: Input) -> Outcome<Value> {
     )
 }
 
-impl Mover {
-    async fn run(self, revoked: impl Future) {
-        let outcome = match select(
-            pin!(self.context.until_stopped(self.move_all())),
-            pin!(revoked),
-        )
-        .await
-        {
-            Either::Left((Some(outcome), _)) => outcome,
-            _ => Err(Error::invalid(
-                "The server has stopped, or the task's user has been changed.",
-            )),
-        };
-        let mut task = lock(&self.task);
-        (task.status, task.failure_reason) = match outcome {
-            Ok(()) if task.status == Status::Cancelling => (Status::Cancelled, None),
-            Ok(()) => (Status::Completed, None),
-            Err(error) => (Status::Failed, Some(error.to_string())),
-        };
-        task.task_handle = None;
-    }
+fn action(destination: Option<&Queue>) -> RedriveAction<'_> {
+    destination.map_or(RedriveAction::ReturnToSources, RedriveAction::Forward)
+}
 
-    /// It moves no more than were there at its start, so what fails again does not go round for
-    /// ever.
-    async fn move_all(&self) -> Result<()> {
-        let started = self.broker.shared().now();
-        let mut from = Some(Cursor::default());
-        let mut move_back = MoveBack::new(&self.broker, &self.source);
-        loop {
-            let Task {
-                status,
-                moved,
-                to_move,
-                max_number_of_messages_per_second: rate,
-                ..
-            } = lock(&self.task).clone();
-            let Some(cursor) = from.filter(|_| status == Status::Running && moved < to_move) else {
-                return move_back.outcome(status == Status::Running && moved < to_move);
-            };
-            let due = started
-                + rate.map_or(Duration::ZERO, |rate| {
-                    Duration::from_secs_f64(moved as f64 / rate as f64)
-                });
-            if due > self.broker.shared().now() {
-                self.context
-                    .host
-                    .sleep(due - self.broker.shared().now())
-                    .await;
-                continue;
-            }
-            let most = rate
-                .map_or(STEP_MESSAGES, |rate| rate.div_ceil(10))
-                .min(to_move - moved) as usize;
-            let (count, next) = match &self.destination {
-                Some(destination) => self
-                    .forward(destination, most)
-                    .await
-                    .map(|count| (count, from.filter(|_| count > 0)))?,
-                None => move_back.step(cursor, most).await?,
-            };
-            lock(&self.task).moved += count;
-            from = next;
-        }
-    }
+/// Runs the redrive until it ends, the server stops or the caller's user is changed, and then
+/// records the result in `task`.
+async fn run(
+    context: Rc<ShardContext>,
+    source: Queue,
+    destination: Option<Queue>,
+    task: SharedTask,
+    revoked: impl Future,
+) {
+    let Task {
+        progress,
+        to_move,
+        max_number_of_messages_per_second: rate,
+        ..
+    } = lock(&task).clone();
+    let redrive = Redrive {
+        queue: &source,
+        action: action(destination.as_ref()),
+        max_messages: to_move,
+        rate_per_sec: rate.map(|rate| rate as f64),
+        progress: &progress,
+    };
+    let running = pin!(context.until_stopped(redrive.run()));
+    let failure_reason = match select(running, pin!(revoked)).await {
+        Either::Left((Some(Ok(end)), _)) => failure_reason(end).map(str::to_owned),
+        Either::Left((Some(Err(error)), _)) => Some(error.to_string()),
+        _ => Some("The server has stopped, or the task's user has been changed.".to_owned()),
+    };
+    let mut task = lock(&task);
+    task.status = match failure_reason {
+        Some(_) => Status::Failed,
+        None if task.status == Status::Cancelling => Status::Cancelled,
+        None => Status::Completed,
+    };
+    task.failure_reason = failure_reason;
+    task.task_handle = None;
+}
 
-    async fn forward(&self, destination: &Queue, most: usize) -> Result<u64> {
-        let consumer = self.source.consumer()?;
-        let deliveries = consumer
-            .try_lease_async(
-                LeaseOptions::new(most)
-                    .per_key(most)
-                    .lease(Duration::from_secs(60)),
-            )
-            .await?;
-        if deliveries.is_empty() && self.source.stats_async().await?.visible > 0 {
-            return Err(held_back());
+fn failure_reason(end: RedriveEnd) -> Option<&'static str> {
+    match end {
+        RedriveEnd::Finished => None,
+        RedriveEnd::UnknownSource => Some("CouldNotDetermineMessageSource"),
+        RedriveEnd::HeldBack => {
+            Some("Messages are held back, such as by one of their group that is in flight.")
         }
-        let mut transaction = Transaction::new();
-        for delivery in &deliveries {
-            transaction = transaction
-                .ack(self.source.name(), delivery.receipt())
-                .publish(destination.name(), delivery.to_message());
-        }
-        let receipts = Vec::from_iter(
-            deliveries
-                .into_iter()
-                .map(|delivery| delivery.into_receipt()),
-        );
-        if let Err(error) = self.broker.transact_async(transaction).await {
-            receipts
-                .into_iter()
-                .for_each(|receipt| drop(consumer.release(receipt)));
-            return Err(error);
-        }
-        Ok(receipts.len() as u64)
     }
 }
