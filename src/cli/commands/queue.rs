@@ -21,7 +21,7 @@ pub struct Queue {
 #[derive(clap::Subcommand)]
 enum Action {
     #[command(flatten)]
-    Common(CommonAction<Queue>),
+    Common(Box<CommonAction<Queue>>),
     /// Show messages without taking them
     Peek {
         queue: String,

@@ -27,7 +27,7 @@ pub struct Topic {
 #[derive(clap::Subcommand)]
 enum Action {
     #[command(flatten)]
-    Common(CommonAction<Topic>),
+    Common(Box<CommonAction<Topic>>),
     /// Show the offsets that each partition holds
     Offsets { topic: String },
 }

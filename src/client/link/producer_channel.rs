@@ -166,8 +166,8 @@ impl ProducerChannel {
         }
         let batch = buffer.batches.back_mut().expect("a batch is open");
         packing.write_to(&mut batch.packed);
-        batch.count = batch.count + 1;
-        buffer.next_sequence = buffer.next_sequence + 1;
+        batch.count += 1;
+        buffer.next_sequence += 1;
         self.held_bytes += packing.packed_bytes();
         Ok(Some(Confirm {
             answers: batch.answers.clone(),
@@ -259,8 +259,8 @@ impl ProducerChannel {
                 .pop_front_if(|batch| batch.start == batch.packed.len())
                 .is_some(),
         );
-        self.held_bytes = self.held_bytes - bytes;
-        self.sent_bytes = self.sent_bytes - bytes;
+        self.held_bytes -= bytes;
+        self.sent_bytes -= bytes;
         Ok(())
     }
 

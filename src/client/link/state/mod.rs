@@ -381,7 +381,7 @@ impl State {
         if matches!(self.status, Status::Connecting) {
             self.fail_all(cause);
             self.status = Status::GivenUp(cause.clone());
-            self.times_given_up = self.times_given_up + 1;
+            self.times_given_up += 1;
         }
     }
 
