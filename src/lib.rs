@@ -54,6 +54,8 @@ mod broker;
 pub mod cli;
 #[cfg(feature = "client")]
 pub mod client;
+#[cfg(any(feature = "engine", feature = "client"))]
+mod handle_methods;
 #[cfg(any(feature = "internals", all(test, feature = "engine")))]
 #[doc(hidden)]
 pub mod internals;

@@ -1,17 +1,14 @@
 //! The server's confirmation that a publish or a settlement is as safe as its topic promises.
 
-use std::fmt;
-use std::future::poll_fn;
-use std::pin::Pin;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::task::{Context, Poll, Waker};
-use std::time::Duration;
 
 use super::link::Link;
-use crate::blocking::{block_on, block_on_for, lock};
+use crate::blocking::lock;
+use crate::handle_methods::confirm_methods;
 use crate::model::error::{Error, Result};
-use crate::model::outcome::{Confirmed, no_confirm};
+use crate::model::outcome::Confirmed;
 
 /// The answers to one frame. They may come in parts, as a full topic makes room.
 pub struct Answers<Batch> {
@@ -97,26 +94,10 @@ impl<T: Confirmed> Confirm<T> {
             Poll::Pending
         })
     }
-
-    /// Blocks until the result comes.
-    pub fn wait(&self) -> Result<T> {
-        block_on(poll_fn(|context| self.poll_outcome(context)))
-    }
-
-    /// Blocks for at most `timeout`. After a timeout, the result can be waited for again.
-    pub fn wait_timeout(&self, timeout: Duration) -> Result<T> {
-        block_on_for(timeout, poll_fn(|context| self.poll_outcome(context)))
-            .unwrap_or_else(|| Err(no_confirm(timeout)))
-    }
 }
 
-impl<T: Confirmed> Future for Confirm<T> {
-    type Output = Result<T>;
-
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
-        self.poll_outcome(context)
-    }
-}
+// `wait`, `wait_timeout` and `.await`.
+confirm_methods!();
 
 impl<T: Confirmed> Clone for Confirm<T> {
     fn clone(&self) -> Self {
@@ -124,13 +105,5 @@ impl<T: Confirmed> Clone for Confirm<T> {
             answers: self.answers.clone(),
             place: self.place,
         }
-    }
-}
-
-impl<T: Confirmed> fmt::Debug for Confirm<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Confirm")
-            .field("has_come", &self.try_wait().is_some())
-            .finish()
     }
 }

@@ -1,16 +1,17 @@
 //! Receiving and settling over a connection.
 
 use std::fmt;
-use std::ops::Deref;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::link::{ChannelHandle, Leased};
 use super::{Client, Confirm};
 use crate::blocking::{block_on, block_on_for};
+use crate::handle_methods::{consumer_methods, delivery_methods};
 use crate::model::error::Result;
 use crate::model::limits::MAX_WAIT_MS;
-use crate::model::receipt::{LeaseOptions, Nack, Receipt, Verdict};
+use crate::model::receipt::{LeaseOptions, Receipt, Verdict};
 use crate::model::stored::StoredMessage;
 use crate::model::time::to_ms;
 
@@ -20,7 +21,12 @@ use crate::model::time::to_ms;
 /// way a lease starts at the server, and is tied to the connection: if that is lost, the message
 /// goes back and uses an attempt. The async calls lose nothing when they are cancelled.
 #[derive(Clone)]
-pub struct Consumer(Arc<(Client, ChannelHandle)>);
+pub struct Consumer(Arc<Inner>);
+
+struct Inner {
+    client: Client,
+    channel: ChannelHandle,
+}
 
 /// Counts a receiver as waiting for as long as it lives.
 struct Waiting<'a> {
@@ -39,18 +45,21 @@ impl Drop for Waiting<'_> {
     }
 }
 
+// `try_recv`, `lease` and `try_lease`, and `ack` and the other ways to settle by receipt.
+consumer_methods!();
+
 impl Consumer {
     pub(super) fn new(client: Client, topic: &str, group: &str) -> Self {
         let channel = client.link().state().open_consumer(topic, group);
-        Self(Arc::new((client, channel)))
+        Self(Arc::new(Inner { client, channel }))
     }
 
     fn client(&self) -> &Client {
-        &self.0.0
+        &self.0.client
     }
 
     fn channel(&self) -> &ChannelHandle {
-        &self.0.1
+        &self.0.channel
     }
 
     /// Waits for the next message.
@@ -58,11 +67,6 @@ impl Consumer {
     pub fn recv(&self) -> Result<Delivery> {
         self.take_pushed()
             .map_or_else(|| block_on(self.recv_async()), Ok)
-    }
-
-    /// The next message, or `None` if the server has none that can go out now.
-    pub fn try_recv(&self) -> Result<Option<Delivery>> {
-        block_on(self.try_recv_async())
     }
 
     /// The next message, or `None` if none comes within `timeout`.
@@ -110,16 +114,6 @@ impl Consumer {
             .link()
             .change(|state| state.take_pushed(self.channel().id))
             .map(|leased| self.deliver(leased))
-    }
-
-    /// Waits for at least one message, and leases as many as `options` allows and are there.
-    pub fn lease(&self, options: LeaseOptions) -> Result<Vec<Delivery>> {
-        block_on(self.lease_async(options))
-    }
-
-    /// Leases what can go out now, which may be nothing.
-    pub fn try_lease(&self, options: LeaseOptions) -> Result<Vec<Delivery>> {
-        block_on(self.try_lease_async(options))
     }
 
     /// Leases as [`lease`](Self::lease) does, or nothing if no message comes within `timeout`.
@@ -177,36 +171,6 @@ impl Consumer {
         }
     }
 
-    /// Acks by receipt. Acking twice is harmless.
-    pub fn ack(&self, receipt: Receipt) -> Result<Confirm<()>> {
-        self.settle(receipt, Verdict::Ack)
-    }
-
-    /// Nacks by receipt, as [`Delivery::nack`] does.
-    pub fn nack(&self, receipt: Receipt) -> Result<Confirm<()>> {
-        self.nack_with(receipt, Nack::retry())
-    }
-
-    /// Nacks by receipt, as [`Delivery::nack_with`] does.
-    pub fn nack_with(&self, receipt: Receipt, nack: Nack) -> Result<Confirm<()>> {
-        self.settle(receipt, Verdict::Nack(Box::new(nack)))
-    }
-
-    /// Releases by receipt, as [`Delivery::release`] does.
-    pub fn release(&self, receipt: Receipt) -> Result<Confirm<()>> {
-        self.settle(receipt, Verdict::Release)
-    }
-
-    /// Extends by receipt, as [`Delivery::extend`] does.
-    pub fn extend(&self, receipt: Receipt, lease: Duration) -> Result<Confirm<()>> {
-        self.settle(
-            receipt,
-            Verdict::Extend {
-                lease_ms: to_ms(lease),
-            },
-        )
-    }
-
     #[inline]
     pub(crate) fn settle(&self, receipt: Receipt, verdict: Verdict) -> Result<Confirm<()>> {
         verdict.check()?;
@@ -258,66 +222,17 @@ impl Delivery {
         self.receipt()
     }
 
-    /// The message is done with.
-    #[inline]
-    pub fn ack(self) -> Result<Confirm<()>> {
-        self.finish(Verdict::Ack)
-    }
-
-    /// The attempt failed. The message is retried after the group's backoff, or dead-lettered if
-    /// that was its last.
-    pub fn nack(self) -> Result<Confirm<()>> {
-        self.nack_with(Nack::retry())
-    }
-
-    /// A nack with a reason or a delay of its own, or a permanent one.
-    pub fn nack_with(self, nack: Nack) -> Result<Confirm<()>> {
-        self.finish(Verdict::Nack(Box::new(nack)))
-    }
-
-    /// Gives the message back at once, without using an attempt.
-    pub fn release(self) -> Result<Confirm<()>> {
-        self.finish(Verdict::Release)
-    }
-
-    /// Has the lease end `lease` from now.
-    pub fn extend(&self, lease: Duration) -> Result<Confirm<()>> {
-        self.consumer.extend(self.receipt(), lease)
-    }
-
     #[inline]
     fn finish(mut self, verdict: Verdict) -> Result<Confirm<()>> {
-        self.consumer
-            .settle(self.receipt(), verdict)
+        self.send(verdict)
             .inspect(|_| self.leased.is_settled = true)
     }
-}
 
-impl Deref for Delivery {
-    type Target = StoredMessage;
-
-    fn deref(&self) -> &StoredMessage {
-        self.message()
-    }
-}
-
-impl Drop for Delivery {
     #[inline]
-    fn drop(&mut self) {
-        if !self.leased.is_settled {
-            // If the server is out of reach, it has taken the message back by itself.
-            self.consumer
-                .nack_with(self.receipt(), Nack::dropped())
-                .ok();
-        }
+    fn send(&self, verdict: Verdict) -> Result<Confirm<()>> {
+        self.consumer.settle(self.receipt(), verdict)
     }
 }
 
-impl fmt::Debug for Delivery {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Delivery")
-            .field("message", self.message())
-            .field("attempt", &self.attempt())
-            .finish()
-    }
-}
+// `ack`, `nack`, `release` and `extend`, and the nack on drop.
+delivery_methods!();

@@ -2,11 +2,12 @@
 
 use std::borrow::Borrow;
 use std::fmt;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::SystemTime;
 
 use super::link::ChannelHandle;
 use super::{Client, Confirm};
-use crate::blocking::{block_on, block_on_for};
+use crate::blocking::block_on;
+use crate::handle_methods::producer_methods;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::message::Message;
 use crate::model::packed::Packing;
@@ -23,6 +24,9 @@ pub struct Producer {
     client: Client,
     channel: ChannelHandle,
 }
+
+// `send_timeout`, and `publish` in all its forms.
+producer_methods!();
 
 impl Producer {
     pub(super) fn new(client: Client, topic: &str, partitions: u32) -> Self {
@@ -45,17 +49,6 @@ impl Producer {
             .ok_or_else(|| Error::new(ErrorKind::Full, advice))
     }
 
-    /// Takes a message, or fails as [`try_send`](Self::try_send) does if the window is still full
-    /// after `timeout`.
-    pub fn send_timeout(
-        &self,
-        message: impl Borrow<Message>,
-        timeout: Duration,
-    ) -> Result<Confirm<Published>> {
-        block_on_for(timeout, self.send_async(message.borrow()))
-            .unwrap_or_else(|| self.try_send(message))
-    }
-
     /// The async form of [`send`](Self::send). If it is cancelled, the message has not been taken.
     pub async fn send_async(&self, message: impl Borrow<Message>) -> Result<Confirm<Published>> {
         let mut room = None;
@@ -68,33 +61,6 @@ impl Producer {
                 Some(room) => room.await,
             }
         }
-    }
-
-    /// Returns once the message is as safe as the topic promises.
-    pub fn publish(&self, message: impl Borrow<Message>) -> Result<Published> {
-        self.send(message)?.wait()
-    }
-
-    /// Publishes without waiting for the window. It still waits for the confirm.
-    pub fn try_publish(&self, message: impl Borrow<Message>) -> Result<Published> {
-        self.try_send(message)?.wait()
-    }
-
-    /// Publishes within `timeout`. After [`ErrorKind::Timeout`] the message may yet be stored.
-    pub fn publish_timeout(
-        &self,
-        message: impl Borrow<Message>,
-        timeout: Duration,
-    ) -> Result<Published> {
-        let started = Instant::now();
-        self.send_timeout(message, timeout)?
-            .wait_timeout(timeout.saturating_sub(started.elapsed()))
-    }
-
-    /// The async form of [`publish`](Self::publish). If it is cancelled, the message is stored
-    /// whole or not at all.
-    pub async fn publish_async(&self, message: impl Borrow<Message>) -> Result<Published> {
-        self.send_async(message).await?.await
     }
 
     /// `None` if the window is full.

@@ -1,15 +1,11 @@
 //! The broker's word that a publish or a settlement is as safe as its topic promises.
 
-use std::fmt;
-use std::future::poll_fn;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
-use crate::blocking::{block_on, block_on_for};
+use crate::handle_methods::confirm_methods;
 use crate::model::error::{Error, Result};
-use crate::model::outcome::{Confirmed, no_confirm};
+use crate::model::outcome::Confirmed;
 use crate::shard::{BatchEntry, Promise};
 
 /// A result that is on its way. [`wait`](Self::wait) for it, `.await` it, or drop it: the operation
@@ -56,27 +52,10 @@ impl<T: Confirmed> Confirm<T> {
     pub fn try_wait(&self) -> Option<Result<T>> {
         self.batch.get().map(|outcome| self.read(outcome))
     }
-
-    /// Blocks until the result comes.
-    pub fn wait(&self) -> Result<T> {
-        block_on(poll_fn(|context| self.poll_outcome(context)))
-    }
-
-    /// Blocks for at most `timeout`. After [`ErrorKind::Timeout`](crate::ErrorKind::Timeout), the
-    /// result can be waited for again.
-    pub fn wait_timeout(&self, timeout: Duration) -> Result<T> {
-        block_on_for(timeout, poll_fn(|context| self.poll_outcome(context)))
-            .unwrap_or_else(|| Err(no_confirm(timeout)))
-    }
 }
 
-impl<T: Confirmed> Future for Confirm<T> {
-    type Output = Result<T>;
-
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
-        self.poll_outcome(context)
-    }
-}
+// `wait`, `wait_timeout` and `.await`.
+confirm_methods!();
 
 impl<T: Confirmed> Clone for Confirm<T> {
     fn clone(&self) -> Self {
@@ -84,13 +63,5 @@ impl<T: Confirmed> Clone for Confirm<T> {
             batch: self.batch.clone(),
             place: self.place,
         }
-    }
-}
-
-impl<T: Confirmed> fmt::Debug for Confirm<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Confirm")
-            .field("has_come", &self.batch.get().is_some())
-            .finish()
     }
 }

@@ -6,9 +6,10 @@ use std::time::Duration;
 use super::confirm::Confirm;
 use crate::blocking::{block_on, block_on_for};
 use crate::broker::{Delivery, Group};
+use crate::handle_methods::consumer_methods;
 use crate::model::error::Result;
-use crate::model::receipt::{LeaseOptions, Nack, Receipt, Verdict};
-use crate::model::time::{Time, to_ms};
+use crate::model::receipt::{LeaseOptions, Receipt, Verdict};
+use crate::model::time::Time;
 use crate::partition::Settlement;
 #[cfg(feature = "server")]
 use crate::shard::BatchEntry;
@@ -36,6 +37,9 @@ impl Clone for Consumer {
     }
 }
 
+// `try_recv`, `lease` and `try_lease`, and `ack` and the other ways to settle by receipt.
+consumer_methods!();
+
 impl Consumer {
     pub(in crate::broker) fn new(group: Group) -> Self {
         Self {
@@ -58,11 +62,6 @@ impl Consumer {
     #[inline]
     pub fn recv(&self) -> Result<Delivery> {
         block_on(self.recv_async())
-    }
-
-    /// The next message, or `None` if none can go out now.
-    pub fn try_recv(&self) -> Result<Option<Delivery>> {
-        block_on(self.try_recv_async())
     }
 
     /// The next message, or `None` if none comes within `timeout`.
@@ -100,16 +99,6 @@ impl Consumer {
             .handle()
             .request_after_settlements(LeaseOptions::new(1), Patience::Polling);
         Ok(self.deliver(request.await?).next())
-    }
-
-    /// Waits for at least one message, and leases as many as `options` allows and are there.
-    pub fn lease(&self, options: LeaseOptions) -> Result<Vec<Delivery>> {
-        block_on(self.lease_async(options))
-    }
-
-    /// Leases what can go out now, which may be nothing.
-    pub fn try_lease(&self, options: LeaseOptions) -> Result<Vec<Delivery>> {
-        block_on(self.try_lease_async(options))
     }
 
     /// Leases as [`lease`](Self::lease) does, or nothing if no message comes within `timeout`.
@@ -190,36 +179,6 @@ impl Consumer {
             let offers = leased.take().into_iter();
             offers.map(move |offer| Delivery::new(self.handle().clone(), offer, are_settled))
         })
-    }
-
-    /// Acks by receipt. Acking twice is harmless.
-    pub fn ack(&self, receipt: Receipt) -> Result<Confirm<()>> {
-        self.settle(receipt, Verdict::Ack)
-    }
-
-    /// Nacks by receipt, as [`Delivery::nack`] does.
-    pub fn nack(&self, receipt: Receipt) -> Result<Confirm<()>> {
-        self.nack_with(receipt, Nack::retry())
-    }
-
-    /// Nacks by receipt, as [`Delivery::nack_with`] does.
-    pub fn nack_with(&self, receipt: Receipt, nack: Nack) -> Result<Confirm<()>> {
-        self.settle(receipt, Verdict::Nack(Box::new(nack)))
-    }
-
-    /// Releases by receipt, as [`Delivery::release`] does.
-    pub fn release(&self, receipt: Receipt) -> Result<Confirm<()>> {
-        self.settle(receipt, Verdict::Release)
-    }
-
-    /// Extends by receipt, as [`Delivery::extend`] does.
-    pub fn extend(&self, receipt: Receipt, lease: Duration) -> Result<Confirm<()>> {
-        self.settle(
-            receipt,
-            Verdict::Extend {
-                lease_ms: to_ms(lease),
-            },
-        )
     }
 
     /// Whether `receipt` is one of this group's. A batch is checked this way before any of it is

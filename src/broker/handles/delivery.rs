@@ -1,14 +1,11 @@
 //! A message in a consumer's hands.
 
-use std::fmt;
-use std::ops::Deref;
-use std::time::Duration;
-
 use super::confirm::Confirm;
+use crate::handle_methods::delivery_methods;
 use crate::model::error::Result;
-use crate::model::receipt::{Nack, Receipt, Verdict};
+use crate::model::receipt::{Receipt, Verdict};
 use crate::model::stored::StoredMessage;
-use crate::model::time::{WallTime, to_ms};
+use crate::model::time::WallTime;
 use crate::partition::{Offer, Settlement};
 use crate::shard::{GroupHandle, ShardRef};
 
@@ -77,39 +74,6 @@ impl Delivery {
         self.receipt()
     }
 
-    /// The message is done with.
-    #[inline]
-    pub fn ack(self) -> Result<Confirm<()>> {
-        self.finish(Verdict::Ack)
-    }
-
-    /// The attempt failed. The message is retried after the group's backoff, or dead-lettered if
-    /// that was its last.
-    pub fn nack(self) -> Result<Confirm<()>> {
-        self.nack_with(Nack::retry())
-    }
-
-    /// A nack with a reason or a delay of its own, or a permanent one.
-    pub fn nack_with(self, nack: Nack) -> Result<Confirm<()>> {
-        let verdict = Verdict::Nack(Box::new(nack));
-        verdict.check()?;
-        self.finish(verdict)
-    }
-
-    /// Gives the message back at once, without using an attempt.
-    pub fn release(self) -> Result<Confirm<()>> {
-        self.finish(Verdict::Release)
-    }
-
-    /// Has the lease end `lease` from now.
-    pub fn extend(&self, lease: Duration) -> Result<Confirm<()>> {
-        let verdict = Verdict::Extend {
-            lease_ms: to_ms(lease),
-        };
-        verdict.check()?;
-        self.send(verdict)
-    }
-
     #[inline]
     fn finish(mut self, verdict: Verdict) -> Result<Confirm<()>> {
         self.is_settled = true;
@@ -130,29 +94,5 @@ impl Delivery {
     }
 }
 
-impl Deref for Delivery {
-    type Target = StoredMessage;
-
-    fn deref(&self) -> &StoredMessage {
-        self.message()
-    }
-}
-
-impl Drop for Delivery {
-    #[inline]
-    fn drop(&mut self) {
-        if !self.is_settled {
-            // If the broker has stopped, the lease runs out by itself.
-            self.send(Verdict::Nack(Box::new(Nack::dropped()))).ok();
-        }
-    }
-}
-
-impl fmt::Debug for Delivery {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Delivery")
-            .field("message", self.message())
-            .field("attempt", &self.attempt())
-            .finish()
-    }
-}
+// `ack`, `nack`, `release` and `extend`, and the nack on drop.
+delivery_methods!();

@@ -3,13 +3,13 @@
 use std::borrow::Borrow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::{Duration, Instant};
 
 use super::confirm::Confirm;
-use crate::blocking::{block_on, block_on_for};
+use crate::blocking::block_on;
 use crate::broker::Topic;
 use crate::broker::directory::TopicState;
 use crate::broker::publish::admission;
+use crate::handle_methods::producer_methods;
 #[cfg(doc)]
 use crate::model::error::ErrorKind;
 use crate::model::error::Result;
@@ -30,6 +30,9 @@ pub struct Producer {
     topic: Topic,
     turn: Arc<AtomicU32>,
 }
+
+// `send_timeout`, and `publish` in all its forms.
+producer_methods!();
 
 impl Producer {
     pub(in crate::broker) fn new(topic: Topic) -> Self {
@@ -57,18 +60,6 @@ impl Producer {
         block_on(self.try_send_async(message))
     }
 
-    /// Admits a message, or fails as [`try_send`](Self::try_send) does if there is still no room
-    /// after `timeout`.
-    pub fn send_timeout(
-        &self,
-        message: impl Borrow<Message>,
-        timeout: Duration,
-    ) -> Result<Confirm<Published>> {
-        let message = message.borrow();
-        block_on_for(timeout, self.admit(message, Wait::ForRoom))
-            .unwrap_or_else(|| self.try_send(message))
-    }
-
     /// The async form of [`send`](Self::send). If it is cancelled, the message has not been
     /// admitted.
     pub async fn send_async(&self, message: impl Borrow<Message>) -> Result<Confirm<Published>> {
@@ -82,34 +73,6 @@ impl Producer {
         message: impl Borrow<Message>,
     ) -> Result<Confirm<Published>> {
         self.admit(message.borrow(), Wait::Never).await
-    }
-
-    /// Returns once the message is as safe as the topic promises.
-    pub fn publish(&self, message: impl Borrow<Message>) -> Result<Published> {
-        self.send(message)?.wait()
-    }
-
-    /// Publishes without waiting for room. It still waits for the confirm.
-    pub fn try_publish(&self, message: impl Borrow<Message>) -> Result<Published> {
-        self.try_send(message)?.wait()
-    }
-
-    /// Publishes within `timeout`. After [`ErrorKind::Timeout`] the message was admitted, and may
-    /// yet be stored.
-    pub fn publish_timeout(
-        &self,
-        message: impl Borrow<Message>,
-        timeout: Duration,
-    ) -> Result<Published> {
-        let started = Instant::now();
-        self.send_timeout(message, timeout)?
-            .wait_timeout(timeout.saturating_sub(started.elapsed()))
-    }
-
-    /// The async form of [`publish`](Self::publish). If it is cancelled, the message is stored
-    /// whole or not at all.
-    pub async fn publish_async(&self, message: impl Borrow<Message>) -> Result<Published> {
-        self.send_async(message).await?.await
     }
 
     /// Whether the topic would accept `message` if it had room. A batch is checked this way before
