@@ -104,10 +104,8 @@ mod tests {
     fn container_under_version_1_finds_its_group_at_the_top() {
         let membership = "4:memory:/docker/f00\n2:cpu,cpuacct:/docker/f00\n";
         let read = |quota, memory| {
-            let (period, limit) = (
-                "cpu,cpuacct/cpu.cfs_period_us",
-                "memory/memory.limit_in_bytes",
-            );
+            let period = "cpu,cpuacct/cpu.cfs_period_us";
+            let limit = "memory/memory.limit_in_bytes";
             limits(
                 membership,
                 &[

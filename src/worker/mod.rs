@@ -25,6 +25,8 @@ pub(crate) use renewer::{LeaseRenewer, MIN_LEASE};
 
 use self::breaker::Breaker;
 use self::handler_loop::WorkerContext;
+#[cfg(feature = "cli")]
+pub(crate) use self::source::GroupConsumer;
 use self::source::JobSource;
 use crate::blocking::block_on;
 use crate::model::error::{Error, ErrorKind, Result};

@@ -24,26 +24,36 @@ pub trait JobSource: Send + Sync {
     fn settle(&self, receipt: Receipt, verdict: Verdict) -> BoxFuture<'static, Result<()>>;
 }
 
+pub struct GroupConsumer<G, C> {
+    pub group: G,
+    pub consumer: C,
+}
+
 macro_rules! source {
     ($side:ident, $group:ident => $lease_ms:expr) => {
         impl crate::$side::Group {
             /// A worker that calls a handler for each of the group's messages.
             pub fn worker(&self) -> Worker {
                 let group = self.clone();
-                Worker::new(move || Ok(Arc::new((group.clone(), group.consumer()?))))
+                Worker::new(move || {
+                    Ok(Arc::new(GroupConsumer {
+                        group: group.clone(),
+                        consumer: group.consumer()?,
+                    }))
+                })
             }
         }
 
-        impl JobSource for (crate::$side::Group, crate::$side::Consumer) {
+        impl JobSource for GroupConsumer<crate::$side::Group, crate::$side::Consumer> {
             fn lease_time(&self) -> BoxFuture<'_, Result<Duration>> {
-                let $group = &self.0;
+                let $group = &self.group;
                 Box::pin(async move { Ok(Duration::from_millis($lease_ms)) })
             }
 
             fn lease(&self, time: Duration) -> BoxFuture<'_, Result<Option<Leased>>> {
                 Box::pin(async move {
                     let delivery = self
-                        .1
+                        .consumer
                         .lease_async(LeaseOptions::new(1).lease(time))
                         .await?
                         .pop();
@@ -58,7 +68,7 @@ macro_rules! source {
             }
 
             fn settle(&self, receipt: Receipt, verdict: Verdict) -> BoxFuture<'static, Result<()>> {
-                let confirm = self.1.settle(receipt, verdict);
+                let confirm = self.consumer.settle(receipt, verdict);
                 Box::pin(async { confirm?.await })
             }
         }

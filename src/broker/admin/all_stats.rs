@@ -56,8 +56,15 @@ struct Count {
     /// In the catalog's order.
     groups: Vec<GroupStats>,
     changed_at: Time,
-    /// The places of the partition and the group, for each age that is on disk.
-    ageless: Vec<(usize, usize)>,
+    /// The groups whose oldest message is on disk, so that its age is not known yet.
+    ageless: Vec<UnknownAge>,
+}
+
+/// A group in one partition, by their indexes in the [`TopicState`].
+#[derive(Clone, Copy)]
+struct UnknownAge {
+    partition: usize,
+    group: usize,
 }
 
 impl Broker {
@@ -69,7 +76,8 @@ impl Broker {
         prefix: &str,
         mut note: impl FnMut(TopicReading),
     ) -> Result<()> {
-        let (directory, mut patience) = (self.core.directory.load_full(), DISK_PATIENCE);
+        let directory = self.core.directory.load_full();
+        let mut patience = DISK_PATIENCE;
         let is_wanted = |(namespace, name): &Key| {
             **namespace != *INTERNAL_NAMESPACE
                 && name.starts_with(prefix)
@@ -124,7 +132,8 @@ async fn count_on(
     index: usize,
     page: Arc<[Arc<TopicState>]>,
 ) -> Result<Vec<(usize, Count)>> {
-    let (mut counts, mut work) = (Vec::new(), 0);
+    let mut counts = Vec::new();
+    let mut work = 0;
     for (at, state) in page.iter().enumerate() {
         for handle in state
             .handles
@@ -152,16 +161,16 @@ async fn count_on(
 
 /// A failure, such as damage, leaves the age unknown.
 async fn learn_ages(page: &[Arc<TopicState>], counts: &[Count]) {
-    let ageless = page
-        .iter()
-        .zip(counts)
-        .flat_map(|(state, count)| count.ageless.iter().map(move |at| (state, *at)));
-    let ask = |(state, (partition, group)): (&Arc<TopicState>, (usize, usize))| {
-        let group = group_ref(&state.groups[group].0);
-        state.handles[partition].call(operation::GetOldestAge { group })
-    };
-    for batch in Vec::from_iter(ageless).chunks(STEP) {
-        join_all(batch.iter().copied().map(ask)).await;
+    let mut unknown_ages = Vec::new();
+    for (state, count) in page.iter().zip(counts) {
+        unknown_ages.extend(count.ageless.iter().map(|unknown| (state, *unknown)));
+    }
+    for batch in unknown_ages.chunks(STEP) {
+        let calls = batch.iter().map(|(state, unknown)| {
+            let group = group_ref(&state.groups[unknown.group].0);
+            state.handles[unknown.partition].call(operation::GetOldestAge { group })
+        });
+        join_all(Vec::from_iter(calls)).await;
     }
 }
 
@@ -194,7 +203,10 @@ impl Count {
                 count.groups[at] = counts(partition, group.id);
                 match group_ref(group).oldest_age_ms(partition, now) {
                     Ok(age_ms) => count.groups[at].oldest_visible_age_ms = age_ms,
-                    Err(_) => count.ageless.push((partition.id().index as usize, at)),
+                    Err(_) => count.ageless.push(UnknownAge {
+                        partition: partition.id().index as usize,
+                        group: at,
+                    }),
                 }
             }
         }
@@ -202,7 +214,8 @@ impl Count {
     }
 
     fn into_reading(self, state: &TopicState, directory: &Directory) -> TopicReading {
-        let (namespace, name) = (state.record.namespace.clone(), state.record.name.clone());
+        let namespace = state.record.namespace.clone();
+        let name = state.record.name.clone();
         let groups =
             state
                 .groups
@@ -221,10 +234,11 @@ impl Count {
                             ..stats
                         },
                         is_paused: group.config.paused,
-                        is_age_known: self.ageless.iter().all(|(_, ageless)| *ageless != at),
+                        is_age_known: self.ageless.iter().all(|unknown| unknown.group != at),
                     }
                 });
-        let (groups, mut stats) = (groups.collect(), state.admission().stats());
+        let groups = groups.collect();
+        let mut stats = state.admission().stats();
         stats.absorb(self.topic);
         TopicReading {
             namespace,

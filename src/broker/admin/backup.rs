@@ -111,7 +111,8 @@ impl Broker {
     /// Returns the salted directory too.
     async fn take_cut(&self, dir: &Dir, pin: &BackupGuard) -> Result<(Dir, Cut)> {
         let paused = self.pause_catalog().await?;
-        let (dir, epoch) = (dir.salted(paused.generation.salt), paused.generation.epoch);
+        let dir = dir.salted(paused.generation.salt);
+        let epoch = paused.generation.epoch;
         let catalog = (
             dir.open(FileName::Catalog, Open::Read).await?,
             paused.file_bytes,
@@ -165,7 +166,8 @@ impl Backup {
                 .unwrap_or_else(|_| Err(self.broker.shared().stop_reason()))
             {
                 Ok(Some((bytes, progress))) => {
-                    (self.unread, self.progress) = (bytes.into(), progress)
+                    self.unread = bytes.into();
+                    self.progress = progress;
                 }
                 end => self.end = Some(end.map(drop)),
             }

@@ -32,13 +32,11 @@ pub async fn read_partition(
     most: usize,
     keep: impl Fn(&StoredMessage) -> bool,
 ) -> Result<Page> {
-    let (mut page, mut bytes) = (
-        Page {
-            next: from,
-            ..Page::default()
-        },
-        0,
-    );
+    let mut page = Page {
+        next: from,
+        ..Page::default()
+    };
+    let mut bytes = 0;
     while !page.is_last && page.messages.len() < most && bytes < PAGE_BYTES {
         let part = handle
             .call(operation::Read {
@@ -47,7 +45,8 @@ pub async fn read_partition(
                 max_messages: most.max(64),
             })
             .await?;
-        (page.next, page.is_last) = (part.next, part.is_last);
+        page.next = part.next;
+        page.is_last = part.is_last;
         for message in part.messages.into_iter().filter(&keep) {
             if page.messages.len() == most {
                 return Ok(Page {

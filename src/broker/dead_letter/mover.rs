@@ -86,7 +86,8 @@ pub async fn hand_over(broker: Broker, source: Arc<PartitionHandle>, group: Grou
 
 /// Moves the oldest pending messages that share their targets. Returns false if there were none.
 async fn step(group: &Group, source: &PartitionHandle) -> Result<bool> {
-    let (id, exchange) = (group.id(), group.config().dead_letter_exchange);
+    let id = group.id();
+    let exchange = group.config().dead_letter_exchange;
     let moves = source
         .call(operation::GetPendingMoves { group: id })
         .await?;
@@ -96,10 +97,8 @@ async fn step(group: &Group, source: &PartitionHandle) -> Result<bool> {
     let Some(first) = routed_moves.next() else {
         return Ok(false);
     };
-    let (targets, destination_key) = (
-        find_targets(group, source, &first).await?,
-        first.destination_key(),
-    );
+    let targets = find_targets(group, source, &first).await?;
+    let destination_key = first.destination_key();
     let routed_moves = Vec::from_iter([first].into_iter().chain(
         routed_moves.take_while(|routed_move| routed_move.destination_key() == destination_key),
     ));
@@ -150,8 +149,8 @@ impl RoutedMove {
                         exchange: exchange.to_owned(),
                         routing_key: key.to_owned(),
                     });
-                    let (headers, deaths) =
-                        (&attributes.decode_headers(), attributes.decode_deaths());
+                    let headers = &attributes.decode_headers();
+                    let deaths = attributes.decode_deaths();
                     group.dead_letter_route(
                         exchange,
                         Departure {
@@ -356,10 +355,8 @@ fn repack<'a>(
     }: &'a RoutedMove,
     audience: Option<GroupId>,
 ) -> Packing<'a> {
-    let (message, reason) = (
-        &moved.message,
-        failure(&moved.cause).map(|(_, reason)| reason.to_owned()),
-    );
+    let message = &moved.message;
+    let reason = failure(&moved.cause).map(|(_, reason)| reason.to_owned());
     let dead_letter = reason.map(|reason| {
         let mut encoded = Vec::new();
         DeadLetter {
@@ -374,7 +371,8 @@ fn repack<'a>(
         .put(&mut encoded);
         encoded
     });
-    let (origin, dead_letter) = (Some(message.origin()), dead_letter.as_deref());
+    let origin = Some(message.origin());
+    let dead_letter = dead_letter.as_deref();
     let mut attributes = Attributes {
         origin,
         dead_letter,
@@ -387,8 +385,8 @@ fn repack<'a>(
     let mut history = Vec::new();
     if let Some(DeadLetterRoute { via, deaths, .. }) = dead_letter_route {
         deaths.put(&mut history);
-        (attributes.exchange, attributes.routing_key) =
-            (Some(&*via.exchange), Some(&*via.routing_key));
+        attributes.exchange = Some(&*via.exchange);
+        attributes.routing_key = Some(&*via.routing_key);
         attributes.deaths = Some(&history);
     }
     message.packed().repack(&attributes)

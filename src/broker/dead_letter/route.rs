@@ -31,10 +31,8 @@ impl Group {
         exchange: &DeadLetterExchange,
         departure: Departure<'_>,
     ) -> DeadLetterRoute {
-        let (broker, queue) = (
-            self.topic().broker().unrestricted(),
-            self.topic().name().to_owned(),
-        );
+        let broker = self.topic().broker().unrestricted();
+        let queue = self.topic().name().to_owned();
         let Departure {
             via,
             headers,
@@ -87,11 +85,11 @@ impl Group {
         let Some(exchange) = self.config().dead_letter_exchange else {
             return Vec::new();
         };
-        let (options, at) = (
-            message.options.get_or_insert_default(),
-            self.topic().broker().shared().clock.wall_time(),
-        );
-        let (via, deaths, cause) = (options.via.take(), Deaths::default(), DeathCause::Overflow);
+        let options = message.options.get_or_insert_default();
+        let at = self.topic().broker().shared().clock.wall_time();
+        let via = options.via.take();
+        let deaths = Deaths::default();
+        let cause = DeathCause::Overflow;
         let DeadLetterRoute {
             topics,
             via,
@@ -106,8 +104,10 @@ impl Group {
                 at,
             },
         );
-        (options.via, options.deaths, options.due, options.ttl_ms) =
-            (Some(via), deaths, None, None);
+        options.via = Some(via);
+        options.deaths = deaths;
+        options.due = None;
+        options.ttl_ms = None;
         let mut confirms = Vec::new();
         for topic in topics {
             confirms.extend(topic.producer().try_send_async(&message).await);

@@ -15,7 +15,7 @@ use crate::cli::output::{MessageFormat, note};
 use crate::cli::remote::{QueueOrGroup, Remote};
 use crate::client::Delivery;
 use crate::model::receipt::Verdict;
-use crate::worker::{LeaseRenewer, MIN_LEASE};
+use crate::worker::{GroupConsumer, LeaseRenewer, MIN_LEASE};
 use crate::{DeliveryMode, ErrorKind, LeaseOptions, Result};
 
 const BATCH_MESSAGES: u64 = 100;
@@ -61,7 +61,10 @@ impl Recv {
         let printer = Printer {
             sink: Sink::of_stdout()?,
             format: MessageFormat::new(self.remote.json, self.raw),
-            renewer: LeaseRenewer::start(Arc::new((group, consumer.clone())))?,
+            renewer: LeaseRenewer::start(Arc::new(GroupConsumer {
+                group,
+                consumer: consumer.clone(),
+            }))?,
             lease: Duration::from_millis(config.lease_ms).max(MIN_LEASE),
         };
         // Messages that are delivered at most once cannot be given back, so none is fetched ahead.

@@ -264,7 +264,10 @@ impl Link {
     }
 
     async fn await_confirms(&self) -> Result<()> {
-        let (_, given_up) = self.change(|state| (state.release_fetched(), state.times_given_up));
+        let given_up = self.change(|state| {
+            state.release_fetched();
+            state.times_given_up
+        });
         loop {
             let progress = {
                 let state = self.state();

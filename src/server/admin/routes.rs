@@ -230,7 +230,10 @@ impl Route {
         let mut names = Names::default();
         for (wanted, given) in self.path.split('/').zip(path.split('/')) {
             match wanted {
-                "{queue}" => (names.topic, names.is_queue) = (decode(given)?, true),
+                "{queue}" => {
+                    names.topic = decode(given)?;
+                    names.is_queue = true;
+                }
                 "{topic}" => names.topic = decode(given)?,
                 "{group}" => names.group = decode(given)?,
                 "{exchange}" => names.exchange = decode(given)?,

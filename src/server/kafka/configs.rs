@@ -6,7 +6,7 @@ use super::fault::{Code, Outcome, wrong_as};
 use super::produce::MAX_RECORDS_BYTES;
 use super::session::Session;
 use super::wire::fields::Out;
-use super::wire::request::{Resource, Setting};
+use super::wire::request::{AlterConfigs, Resource, Setting};
 use crate::broker::Topic;
 use crate::model::config::TopicConfig;
 use crate::model::error::{Error, Result};
@@ -48,10 +48,8 @@ pub fn apply(
     settings: &[(impl AsRef<str>, Option<impl AsRef<str>>)],
 ) -> Result<()> {
     for (name, value) in settings {
-        let (name, value) = (
-            name.as_ref(),
-            value.as_ref().map(|value| value.as_ref().trim()),
-        );
+        let name = name.as_ref();
+        let value = value.as_ref().map(|value| value.as_ref().trim());
         let limit = |value: &str| match value.parse::<i64>() {
             Ok(limit @ -1..) => Ok(u64::try_from(limit).ok().map(|limit| limit.max(1))),
             _ => Err(Error::invalid(format!(
@@ -134,9 +132,9 @@ fn describe(config: &TopicConfig) -> Vec<(&'static str, String, bool)> {
 }
 
 impl Session {
-    fn topic_in(&self, (kind, name): Resource<'_>) -> Outcome<Topic> {
-        match kind {
-            TOPIC => Ok(self.broker.open_topic(name)?),
+    fn topic_in(&self, resource: Resource<'_>) -> Outcome<Topic> {
+        match resource.kind {
+            TOPIC => Ok(self.broker.open_topic(resource.name)?),
             _ => Err(Code::InvalidRequest
                 .because("only a topic has configs here; the server's are flags of `tolva serve`")),
         }
@@ -153,7 +151,7 @@ impl Session {
         wanted.dedup_by_key(|(resource, _)| *resource);
         out.throttle_since(0)
             .list(wanted, |out, (resource, names)| {
-                let mut settings = match resource.0 {
+                let mut settings = match resource.kind {
                     BROKER => Ok(vec![(
                         "auto.create.topics.enable",
                         self.context
@@ -172,12 +170,12 @@ impl Session {
                 }
                 out.code(&settings)
                     .cause(&settings)
-                    .i8(resource.0)
-                    .text(resource.1);
+                    .i8(resource.kind)
+                    .text(resource.name);
                 out.list(
                     settings.unwrap_or_default(),
                     |out, (name, value, is_default)| {
-                        out.text(name).text(&value).bool(resource.0 == BROKER);
+                        out.text(name).text(&value).bool(resource.kind == BROKER);
                         if out.version == 0 {
                             out.bool(is_default)
                         } else {
@@ -189,17 +187,17 @@ impl Session {
             });
     }
 
-    pub async fn alter_configs(
-        &self,
-        changes: Vec<(Resource<'_>, Vec<Setting<'_>>)>,
-        (keeps_others, is_dry_run): (bool, bool),
-        out: &mut Out,
-    ) {
+    pub async fn alter_configs(&self, request: AlterConfigs<'_>, out: &mut Out) {
+        let AlterConfigs {
+            changes,
+            is_incremental,
+            is_dry_run,
+        } = request;
         let alter = async |resource, settings: Vec<Setting<'_>>| -> Outcome<()> {
             let resets = [AGE, BYTES]
                 .into_iter()
                 .chain(KEPT)
-                .filter(|_| !keeps_others)
+                .filter(|_| !is_incremental)
                 .map(|name| (name, None));
             let owned = Vec::from_iter(
                 resets
@@ -217,9 +215,11 @@ impl Session {
                 .map(async |(resource, it)| (resource, alter(resource, it).await)),
         )
         .await;
-        out.throttle_since(0)
-            .list(altered, |out, ((kind, name), it)| {
-                out.code(&it).cause(&it).i8(kind).text(name)
-            });
+        out.throttle_since(0).list(altered, |out, (resource, it)| {
+            out.code(&it)
+                .cause(&it)
+                .i8(resource.kind)
+                .text(resource.name)
+        });
     }
 }

@@ -9,7 +9,7 @@ use super::fault::{Code, Outcome};
 use super::session::Session;
 use super::wire::fields::{ByPartition, Out};
 use super::wire::records::{put_batch, put_gap};
-use super::wire::request::Fetch;
+use super::wire::request::{Fetch, FetchRange};
 use crate::broker::Topic;
 use crate::model::config::Position;
 use crate::model::ids::Offset;
@@ -103,10 +103,10 @@ impl Session {
                 .sum::<usize>()
                 .max(1);
         let taken = Cell::new(0);
-        let read_one = async |topic: Topic, index, (offset, most): (i64, i32)| {
-            let from = Offset(u64::try_from(offset).map_err(|_| Code::OffsetOutOfRange)?)
+        let read_one = async |topic: Topic, index, range: FetchRange| {
+            let from = Offset(u64::try_from(range.offset).map_err(|_| Code::OffsetOutOfRange)?)
                 .min(Offset::LIMIT);
-            let most_bytes = (most.max(0) as usize).min(share.max(SHARE_BYTES));
+            let most_bytes = (range.max_bytes.max(0) as usize).min(share.max(SHARE_BYTES));
             // Once the answer is full, it takes only a partition's bounds.
             let fetched = topic
                 .fetch(index, from, (taken.get() <= room).then_some(most_bytes))
@@ -143,8 +143,10 @@ impl Session {
                 if bytes > SMALL_BYTES && !self.context.transfers.has_room_for_replies() {
                     // The client asks again, and by then others may have read theirs.
                     let all = read.iter_mut().flat_map(|(_, partitions)| partitions);
-                    all.filter_map(|(_, it)| it.as_mut().ok())
-                        .for_each(|(.., it)| (it.runs, it.next) = (Vec::new(), it.from));
+                    for (.., fetched) in all.filter_map(|(_, it)| it.as_mut().ok()) {
+                        fetched.runs = Vec::new();
+                        fetched.next = fetched.from;
+                    }
                     await_readers(&self.context).await.ok();
                 }
                 return read;

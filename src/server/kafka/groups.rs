@@ -177,19 +177,17 @@ impl Session {
         };
         let joined = joining.await;
         out.throttle_since(2).code(&joined);
-        let (id, (protocol, leader, members)) = (join.member.id.to_owned(), Default::default());
+
         let Joined {
             generation,
             protocol,
             leader,
             id,
             members,
-        } = joined.unwrap_or(Joined {
+        } = joined.unwrap_or_else(|_| Joined {
             generation: -1,
-            protocol,
-            leader,
-            id,
-            members,
+            id: join.member.id.to_owned(),
+            ..Joined::default()
         });
         out.i32(generation)
             .text(&protocol)
@@ -216,15 +214,13 @@ impl Session {
             .filter(|_| join.protocol_type == "consumer");
         let topics =
             subscriptions.flat_map(|(_, metadata)| subscribed_topics(metadata).unwrap_or_default());
-        let (
-            Identity {
-                group,
-                id,
-                instance,
-                ..
-            },
-            is_new,
-        ) = (join.member, join.member.id.is_empty());
+        let Identity {
+            group,
+            id,
+            instance,
+            ..
+        } = join.member;
+        let is_new = join.member.id.is_empty();
         let fresh_id = || {
             format!(
                 "{:.200}-{}",
@@ -367,7 +363,8 @@ impl Session {
     }
 
     pub async fn delete_groups(&self, names: Vec<&str>, out: &mut Out) {
-        let (mut keepers, mut deleted) = (self.keepers(), Vec::new());
+        let mut keepers = self.keepers();
+        let mut deleted = Vec::new();
         let mut delete = async |name| -> Outcome<()> {
             self.as_operator(name, "", |group, _| {
                 if group.members.is_empty() {

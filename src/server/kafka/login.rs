@@ -80,7 +80,8 @@ impl Login {
             return Ok(true);
         }
         let head = Head::parse(frame).map_err(malformed)?;
-        let (mut out, mut outcome) = (Out::new(head.correlation_id, head.version), Ok(()));
+        let mut out = Out::new(head.correlation_id, head.version);
+        let mut outcome = Ok(());
         let api = head
             .api()
             .filter(|api| matches!(api, Api::SaslHandshake | Api::SaslAuthenticate));

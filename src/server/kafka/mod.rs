@@ -38,10 +38,8 @@ pub(super) async fn serve(context: Rc<ShardContext>, stream: Stream, permit: Con
     if permit.check().is_err() {
         return;
     }
-    let (mut input, output) = (
-        Input::new(&context, stream.clone()),
-        Output::new(&context, Vec::new()),
-    );
+    let mut input = Input::new(&context, stream.clone());
+    let output = Output::new(&context, Vec::new());
     let conversation = async {
         let login = login::admit(&context, &mut input, &output);
         let Some(caller) = context

@@ -9,7 +9,7 @@ use super::coordinator;
 use super::fault::{Code, Fault, Outcome};
 use super::session::{MANY, Session};
 use super::wire::fields::{ByPartition, Out};
-use super::wire::request::Identity;
+use super::wire::request::{Identity, OffsetAndMetadata};
 use crate::broker::{Group, Topic};
 use crate::model::limits;
 use crate::model::rights::Right;
@@ -83,20 +83,20 @@ impl Session {
     pub async fn commit(
         &self,
         member: Identity<'_>,
-        offsets: ByPartition<&str, (i64, &str)>,
+        offsets: ByPartition<&str, OffsetAndMetadata<'_>>,
         out: &mut Out,
     ) {
         let keeper = match keeper_of(member.group) {
             Ok(name) => self.may_commit(member, &offsets).await.map(|()| name),
             invalid => invalid,
         };
-        let commit = async |topic: Topic, index, (offset, note): (i64, &str)| {
+        let commit = async |topic: Topic, index, commit: OffsetAndMetadata<'_>| {
             let keeper = keeper.as_ref().map_err(Fault::clone)?;
-            if note.len() > MAX_NOTE_BYTES {
+            if commit.metadata.len() > MAX_NOTE_BYTES {
                 return Err(Code::OffsetMetadataTooLarge.into());
             }
             topic
-                .set_position(keeper, index, offset, note)
+                .set_position(keeper, index, commit.offset, commit.metadata)
                 .await
                 .map_err(|error| as_coordinator(error.into()))
         };
@@ -111,7 +111,8 @@ impl Session {
         topics: Option<Vec<(&str, Vec<i32>)>>,
         out: &mut Out,
     ) {
-        let (keeper, is_all) = (keeper_of(group), topics.is_none());
+        let keeper = keeper_of(group);
+        let is_all = topics.is_none();
         let keepers = if is_all {
             self.keepers().remove(group).unwrap_or_default()
         } else {

@@ -27,31 +27,36 @@ pub const MAX_RECORDS_BYTES: usize = MAX_BODY_BYTES + (256 << 10);
 const TURN_BYTES: usize = 256 << 10;
 const MAX_REFUSALS: usize = 4096;
 
-/// A producer, the hash of a topic's name, and a partition.
-type Stream = (u64, u32, i32);
+/// One producer's sequence of batches for one partition.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct SequenceKey {
+    producer: u64,
+    topic_hash: u32,
+    partition: i32,
+}
 
 /// The numbered batches that a connection has been refused. Those that it has sent behind one must
 /// fail too, and a partition cannot see to that for a producer which it does not know yet.
 #[derive(Default)]
-pub struct Refusals(RefCell<BTreeMap<Stream, EpochSequence>>);
+pub struct Refusals(RefCell<BTreeMap<SequenceKey, EpochSequence>>);
 
 impl Refusals {
-    fn note(&self, stream: Stream, turn: EpochSequence) {
+    fn note(&self, key: SequenceKey, turn: EpochSequence) {
         let mut refused = self.0.borrow_mut();
         if refused.len() == MAX_REFUSALS {
             refused.pop_first();
         }
-        refused.insert(stream, turn);
+        refused.insert(key, turn);
     }
 
-    fn check(&self, stream: Stream, turn: EpochSequence) -> Outcome<()> {
+    fn check(&self, key: SequenceKey, turn: EpochSequence) -> Outcome<()> {
         let mut refused = self.0.borrow_mut();
-        match refused.get(&stream) {
+        match refused.get(&key) {
             Some(refused) if refused.epoch == turn.epoch && refused.sequence < turn.sequence => {
                 Err(Code::OutOfOrderSequenceNumber.because("the batch before this one was refused"))
             }
             _ => {
-                refused.remove(&stream);
+                refused.remove(&key);
                 Ok(())
             }
         }
@@ -84,17 +89,15 @@ impl Session {
         mut out: Out,
     ) -> Pending {
         let patience = Duration::from_millis((timeout_ms.max(0) as u64).clamp(1000, MAX_WAIT_MS));
-        let (until, mut admitted) = (
-            self.broker.shared().now() + patience,
-            Vec::with_capacity(batches.len()),
-        );
+        let until = self.broker.shared().now() + patience;
+        let mut admitted = Vec::with_capacity(batches.len());
         for (name, partitions) in batches {
             let mut confirms = Vec::with_capacity(partitions.len());
             for (index, batch) in partitions {
                 let confirm = match acks {
                     _ if is_transactional => Err(no_transactions()),
                     -1..=1 => {
-                        self.admit((name, index), batch, until - self.broker.shared().now())
+                        self.admit(name, index, batch, until - self.broker.shared().now())
                             .await
                     }
                     _ => Err(Code::InvalidRequiredAcks.into()),
@@ -138,26 +141,32 @@ impl Session {
 
     async fn admit(
         &self,
-        (name, index): (&str, i32),
+        name: &str,
+        index: i32,
         bytes: &[u8],
         patience: Duration,
     ) -> Outcome<Confirm<Published>> {
         let batch = Batch::parse(bytes)?;
         let storing = async {
-            self.store(self.partition(name, index)?, &batch, patience)
-                .await
+            let (topic, index) = self.partition(name, index)?;
+            self.store(topic, index, &batch, patience).await
         };
         let Some(turn) = batch.turn else {
             return storing.await;
         };
-        let key = (turn.producer, crc_fast::crc32_iscsi(name.as_bytes()), index);
+        let key = SequenceKey {
+            producer: turn.producer,
+            topic_hash: crc_fast::crc32_iscsi(name.as_bytes()),
+            partition: index,
+        };
         self.refusals.check(key, turn)?;
         storing.await.inspect_err(|_| self.refusals.note(key, turn))
     }
 
     async fn store(
         &self,
-        (topic, index): (Topic, u32),
+        topic: Topic,
+        index: u32,
         batch: &Batch<'_>,
         patience: Duration,
     ) -> Outcome<Confirm<Published>> {
@@ -201,10 +210,11 @@ impl Session {
         working
             .grow(&self.context, codec.working_bytes(compressed))
             .await?;
-        let (mut expander, mut records) =
-            (codec.expander(compressed).map_err(corrupt)?, Vec::new());
+        let mut expander = codec.expander(compressed).map_err(corrupt)?;
+        let mut records = Vec::new();
         loop {
-            let (before, step) = (records.len(), expander.step_bytes().map_err(corrupt)?);
+            let before = records.len();
+            let step = expander.step_bytes().map_err(corrupt)?;
             if before + step > MAX_RECORDS_BYTES {
                 return Err(too_large());
             }

@@ -98,7 +98,8 @@ impl Session {
         output: &Output,
         pending: &flume::Sender<Pending>,
     ) -> Result<()> {
-        let (context, mut login) = (&self.context, Login::default());
+        let context = &self.context;
+        let mut login = Login::default();
         loop {
             for _ in 0..TURN_REQUESTS {
                 let next = async {
@@ -197,14 +198,7 @@ impl Session {
             }
             Request::DeleteRecords(ends) => self.delete_records(ends, out).await,
             Request::DescribeConfigs(wanted) => self.describe_configs(wanted, out),
-            Request::AlterConfigs {
-                changes,
-                keeps_others,
-                is_dry_run,
-            } => {
-                self.alter_configs(changes, (keeps_others, is_dry_run), out)
-                    .await;
-            }
+            Request::AlterConfigs(request) => self.alter_configs(request, out).await,
             Request::ApiVersions
             | Request::SaslHandshake { .. }
             | Request::SaslAuthenticate { .. }
@@ -239,7 +233,8 @@ impl Session {
         at_once: usize,
         work: impl AsyncFn(Topic, u32, T) -> Outcome<U>,
     ) -> ByPartition<&'a str, Outcome<U>> {
-        let (mut seen, work) = (BTreeSet::new(), &work);
+        let mut seen = BTreeSet::new();
+        let work = &work;
         let entries = topics
             .iter()
             .flat_map(|(name, partitions)| partitions.iter().map(move |entry| (*name, *entry)));

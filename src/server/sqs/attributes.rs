@@ -119,7 +119,8 @@ impl Change {
                         .iter()
                         .chain(&FIFO_DEFAULTS)
                         .any(|it| *it == (name, value));
-                let (labels, key) = (&mut config.topic.labels, format!("{LABEL_PREFIX}{name}"));
+                let labels = &mut config.topic.labels;
+                let key = format!("{LABEL_PREFIX}{name}");
                 _ = if is_default {
                     labels.remove(&key)
                 } else {
@@ -216,7 +217,8 @@ fn redrive(call: &Call<'_>, queue: &str, text: &str) -> Outcome<(String, u32)> {
             ))
         })
     };
-    let (arn, receives) = (field("deadLetterTargetArn")?, field("maxReceiveCount")?);
+    let arn = field("deadLetterTargetArn")?;
+    let receives = field("maxReceiveCount")?;
     let count = receives
         .as_u64()
         .or_else(|| receives.as_str()?.parse().ok())

@@ -48,10 +48,8 @@ impl<'a, T> Batch<'a, T> {
         action: &str,
         take_id: impl Fn(&mut T) -> Option<Text<'a>>,
     ) -> Outcome<(Vec<Text<'a>>, Vec<T>)> {
-        let (mut entries, mut ids) = (
-            self.entries.unwrap_or_default(),
-            Vec::with_capacity(MAX_ENTRIES),
-        );
+        let mut entries = self.entries.unwrap_or_default();
+        let mut ids = Vec::with_capacity(MAX_ENTRIES);
         if entries.is_empty() {
             return Err(Fault::new(
                 Code::EmptyBatchRequest,
@@ -108,7 +106,8 @@ impl<'a, T> Results<'a, T> {
             match outcome {
                 Ok(output) => results.successful.push(Success { id, output }),
                 Err(fault) => {
-                    let (sender_fault, code) = (!is_general(&&fault), fault.legacy_code());
+                    let sender_fault = !is_general(&&fault);
+                    let code = fault.legacy_code();
                     results.failed.push(Failure {
                         id,
                         sender_fault,

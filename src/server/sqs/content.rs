@@ -56,13 +56,9 @@ pub struct Checksum([u8; 16]);
 
 impl Serialize for Checksum {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        let (mut digits, digit) = ([[0; 2]; 16], |value: u8| {
-            b"0123456789abcdef"[usize::from(value)]
-        });
-        for (pair, byte) in digits.iter_mut().zip(self.0) {
-            *pair = [digit(byte >> 4), digit(byte & 15)];
-        }
-        out.serialize_str(str::from_utf8(digits.as_flattened()).expect("digits are ASCII"))
+        let mut digits = [0; 32];
+        hex::encode_to_slice(self.0, &mut digits).expect("each byte takes two digits");
+        out.serialize_str(str::from_utf8(&digits).expect("digits are ASCII"))
     }
 }
 

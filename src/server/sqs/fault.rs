@@ -21,8 +21,16 @@ macro_rules! codes {
         pub enum Code { $($code),+ }
 
         impl Code {
-            fn facts(self) -> (&'static str, u16, &'static str) {
-                match self { $(Self::$code => (stringify!($code), $status, $legacy)),+ }
+            fn name(self) -> &'static str {
+                match self { $(Self::$code => stringify!($code)),+ }
+            }
+
+            fn status(self) -> u16 {
+                match self { $(Self::$code => $status),+ }
+            }
+
+            fn legacy_name(self) -> &'static str {
+                match self { $(Self::$code => $legacy),+ }
             }
         }
     };
@@ -105,11 +113,11 @@ impl Fault {
     }
 
     pub fn status(&self) -> StatusCode {
-        StatusCode::from_u16(self.code.facts().1).expect("the table has real ones")
+        StatusCode::from_u16(self.code.status()).expect("the table holds valid status codes")
     }
 
     pub fn legacy_code(&self) -> &'static str {
-        self.code.facts().2
+        self.code.legacy_name()
     }
 
     pub fn is_senders(&self) -> bool {
@@ -125,7 +133,7 @@ impl Fault {
     }
 
     pub fn to_json(&self) -> Vec<u8> {
-        json!({"__type": format!("com.amazonaws.sqs#{}", self.code.facts().0), "message": self.message})
+        json!({"__type": format!("com.amazonaws.sqs#{}", self.code.name()), "message": self.message})
             .to_string()
             .into()
     }

@@ -66,7 +66,9 @@ pub fn too_many_values() -> Fault {
 
 /// The commas that are not within strings.
 fn count_values(json: &[u8]) -> usize {
-    let (mut bytes, mut is_quoted, mut commas) = (json.iter(), false, 0);
+    let mut bytes = json.iter();
+    let mut is_quoted = false;
+    let mut commas = 0;
     while let Some(byte) = bytes.next() {
         match byte {
             b'\\' => _ = bytes.next(),

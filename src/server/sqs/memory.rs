@@ -173,7 +173,8 @@ mod tests {
 
     #[test]
     fn entries_are_forgotten_when_they_are_old_or_too_many() {
-        let (memory, start) = (Memory::default(), Time::from_ms(1));
+        let memory = Memory::default();
+        let start = Time::from_ms(1);
         let is_barred = |name: &str, after_ms| {
             memory
                 .check_not_just_deleted(name, start.plus_ms(after_ms))

@@ -98,18 +98,17 @@ pub async fn serve(context: Rc<ShardContext>, stream: Stream, permit: Connection
 
 async fn answer(connection: &Connection, request: Request<Incoming>) -> Response<Full<Bytes>> {
     let (head, mut incoming) = request.into_parts();
-    let (is_json, request_id) = (
-        head.headers.contains_key(&TARGET),
-        connection.context.sqs_request_ids.next(),
-    );
+    let is_json = head.headers.contains_key(&TARGET);
+    let request_id = connection.context.sqs_request_ids.next();
     let outcome = run(connection, &head, &mut incoming).await;
-    let reply = match (outcome, is_json) {
+    let (body, fault) = match (outcome, is_json) {
         (Ok((_, json)), true) => (json, None),
         (Ok((action, json)), false) => (xml::reply(&action, &json, &request_id), None),
         (Err(fault), true) => (fault.to_json(), Some(fault)),
         (Err(fault), false) => (xml::fault(&fault, &request_id), Some(fault)),
     };
-    finish(connection, reply, (is_json, &request_id), &incoming)
+    let body = Charge::reply(&connection.context, body);
+    connection.finish(response(body, fault, is_json, &request_id), &incoming)
 }
 
 /// Returns the action's name, and its output as JSON.
@@ -165,13 +164,13 @@ async fn run<'a>(
     ))
 }
 
-fn finish(
-    connection: &Connection,
-    (body, fault): (Vec<u8>, Option<Fault>),
-    (is_json, request_id): (bool, &str),
-    incoming: &Incoming,
+fn response(
+    body: Bytes,
+    fault: Option<Fault>,
+    is_json: bool,
+    request_id: &str,
 ) -> Response<Full<Bytes>> {
-    let mut reply = Response::new(Full::new(Charge::reply(&connection.context, body)));
+    let mut reply = Response::new(Full::new(body));
     *reply.status_mut() = fault.as_ref().map_or(StatusCode::OK, Fault::status);
     let headers = reply.headers_mut();
     headers.insert(
@@ -191,5 +190,5 @@ fn finish(
     ] {
         value.and_then(|value| headers.insert(name, HeaderValue::from_str(value).ok()?));
     }
-    connection.finish(reply, incoming)
+    reply
 }

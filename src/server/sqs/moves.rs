@@ -128,10 +128,8 @@ fn open(call: &Call<'_>, parameter: &str, arn: &str) -> Outcome<Queue> {
 
 pub async fn start(call: &Call<'_>, input: Input) -> Outcome<Value> {
     let source_arn = required("SourceArn", &input.source_arn)?;
-    let (source, destination_arn) = (
-        open(call, "SourceArn", source_arn)?,
-        input.destination_arn.filter(|arn| !arn.is_empty()),
-    );
+    let source = open(call, "SourceArn", source_arn)?;
+    let destination_arn = input.destination_arn.filter(|arn| !arn.is_empty());
     let destination = destination_arn
         .as_deref()
         .map(|arn| open(call, "DestinationArn", arn))
@@ -156,7 +154,7 @@ pub async fn start(call: &Call<'_>, input: Input) -> Outcome<Value> {
         .iter()
         .any(|it| it.dead_letter().is_some());
     if !holds_dead_letters
-        && queues::search(call, ("", ""), 1, |queue| {
+        && queues::search(call, "", "", 1, |queue| {
             queues::is_source_of(queue, source.name())
         })
         .await

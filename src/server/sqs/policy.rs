@@ -38,10 +38,8 @@ pub struct Input {
 }
 
 pub async fn add(call: &Call<'_>, input: Input) -> Outcome<Empty> {
-    let (queue, label) = (
-        call.queue(&input.queue_url)?,
-        required("Label", &input.label)?.to_owned(),
-    );
+    let queue = call.queue(&input.queue_url)?;
+    let label = required("Label", &input.label)?.to_owned();
     let actions = input
         .actions
         .filter(|it| !it.is_empty())
@@ -81,10 +79,8 @@ pub async fn add(call: &Call<'_>, input: Input) -> Outcome<Empty> {
             .iter()
             .map(|account| format!("arn:aws:iam::{account}:root")),
     );
-    let (actions, arn) = (
-        one_or_many(actions.iter().map(|action| format!("SQS:{action}"))),
-        call.arn_of(queue.name()),
-    );
+    let actions = one_or_many(actions.iter().map(|action| format!("SQS:{action}")));
+    let arn = call.arn_of(queue.name());
     let statement = json!({"Sid": label, "Effect": "Allow", "Principal": {"AWS": principals}, "Action": actions, "Resource": arn});
     let add = move |statements: &mut Vec<Value>| {
         if statements.iter().any(|it| it["Sid"] == label) {
@@ -97,10 +93,8 @@ pub async fn add(call: &Call<'_>, input: Input) -> Outcome<Empty> {
 }
 
 pub async fn remove(call: &Call<'_>, input: Input) -> Outcome<Empty> {
-    let (queue, label) = (
-        call.queue(&input.queue_url)?,
-        required("Label", &input.label)?.to_owned(),
-    );
+    let queue = call.queue(&input.queue_url)?;
+    let label = required("Label", &input.label)?.to_owned();
     let remove = move |statements: &mut Vec<Value>| {
         let at = statements.iter().position(|it| it["Sid"] == label);
         at.map(|at| drop(statements.remove(at)))
@@ -150,10 +144,8 @@ async fn edit_statements(
     queue: &Queue,
     change: impl FnOnce(&mut Vec<Value>) -> Result<()> + Send + 'static,
 ) -> Outcome<Empty> {
-    let (blank, now) = (
-        json!({"Version": "2008-10-17", "Id": format!("{}/SQSDefaultPolicy", call.arn_of(queue.name()))}),
-        call.wall_time(),
-    );
+    let blank = json!({"Version": "2008-10-17", "Id": format!("{}/SQSDefaultPolicy", call.arn_of(queue.name()))});
+    let now = call.wall_time();
     let edit = move |config: &mut QueueConfig| {
         let mut policy = attributes::label(&config.topic, "Policy")
             .and_then(parse)

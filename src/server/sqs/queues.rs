@@ -139,7 +139,8 @@ pub async fn delete(call: &Call<'_>, input: Input) -> Outcome<Empty> {
 /// The time of a purge is part of every later dedupe key, which is how a purge forgets the earlier
 /// ones.
 pub async fn purge(call: &Call<'_>, input: Input) -> Outcome<Empty> {
-    let (queue, now) = (call.queue(&input.queue_url)?, call.now());
+    let queue = call.queue(&input.queue_url)?;
+    let now = call.now();
     let cause = format!(
         "Only one PurgeQueue operation on {} is allowed every 60 seconds.",
         queue.name()
@@ -194,7 +195,8 @@ pub fn is_source_of(queue: &Queue, target: &str) -> bool {
 /// accepts.
 pub async fn search(
     call: &Call<'_>,
-    (prefix, after): (&str, &str),
+    prefix: &str,
+    after: &str,
     most: usize,
     keep: impl Fn(&Queue) -> bool,
 ) -> Vec<Queue> {
@@ -230,7 +232,7 @@ async fn page(
         .ok()
         .and_then(|it| String::from_utf8(it).ok());
     let after = after.ok_or_else(|| Fault::invalid("Invalid NextToken value."))?;
-    let found = search(call, (prefix, &after), most + 1, keep).await;
+    let found = search(call, prefix, &after, most + 1, keep).await;
     let urls = found
         .iter()
         .take(most)
@@ -264,10 +266,8 @@ pub async fn set_attributes(call: &Call<'_>, input: Input) -> Outcome<Empty> {
         .attributes
         .filter(|it| !it.is_empty())
         .ok_or_else(|| Fault::missing("Attribute.Name"))?;
-    let (changes, now) = (
-        attributes::changes(call, queue.name(), &attributes)?,
-        call.wall_time(),
-    );
+    let changes = attributes::changes(call, queue.name(), &attributes)?;
+    let now = call.wall_time();
     let apply = move |config: &mut QueueConfig| {
         changes
             .into_iter()
@@ -312,13 +312,11 @@ fn add_tags(queue: &str, config: &mut QueueConfig, tags: Tags) -> Result<()> {
 }
 
 pub async fn tag(call: &Call<'_>, input: Input) -> Outcome<Empty> {
-    let (queue, tags) = (
-        call.queue(&input.queue_url)?,
-        input
-            .tags
-            .filter(|it| !it.is_empty())
-            .ok_or_else(|| Fault::missing("Tags"))?,
-    );
+    let queue = call.queue(&input.queue_url)?;
+    let tags = input
+        .tags
+        .filter(|it| !it.is_empty())
+        .ok_or_else(|| Fault::missing("Tags"))?;
     let name = queue.name().to_owned();
     edit(call, &queue, move |config| add_tags(&name, config, tags)).await?;
     Ok(Empty {})

@@ -97,7 +97,8 @@ pub struct Lease {
 
 pub async fn receive<'a>(call: &'a Call<'a>, input: Input) -> Outcome<Output<'a>> {
     let queue = call.queue(&input.queue_url)?;
-    let (consumer, is_fifo) = (queue.consumer()?, is_fifo(queue.name()));
+    let consumer = queue.consumer()?;
+    let is_fifo = is_fifo(queue.name());
     let most =
         within("MaxNumberOfMessages", input.max_number_of_messages, 1..=10)?.unwrap_or(1) as usize;
     let lease_ms = within(
@@ -139,7 +140,7 @@ pub async fn receive<'a>(call: &'a Call<'a>, input: Input) -> Outcome<Output<'a>
         None => None,
     };
     let mut leased = match earlier {
-        Some(leases) => renew((&queue, &consumer), leases, lease_ms.unwrap_or(held_ms)).await?,
+        Some(leases) => renew(&queue, &consumer, leases, lease_ms.unwrap_or(held_ms)).await?,
         None => Vec::new(),
     };
     if leased.is_empty() {
@@ -149,12 +150,11 @@ pub async fn receive<'a>(call: &'a Call<'a>, input: Input) -> Outcome<Output<'a>
             ..LeaseOptions::new(most).per_key(if is_fifo { most } else { 1 })
         };
         let wait = Duration::from_secs(wait_secs.unwrap_or(0).min(20));
-        let (deliveries, now) = (
-            call.context()
-                .lease_for(&call.connection.peer, &consumer, options, wait)
-                .await?,
-            call.now(),
-        );
+        let deliveries = call
+            .context()
+            .lease_for(&call.connection.peer, &consumer, options, wait)
+            .await?;
+        let now = call.now();
         leased = deliveries
             .into_iter()
             .map(|delivery| hold(delivery, now))
@@ -181,11 +181,9 @@ pub async fn receive<'a>(call: &'a Call<'a>, input: Input) -> Outcome<Output<'a>
 }
 
 fn hold(delivery: Delivery, now: Time) -> (StoredMessage, Lease) {
-    let (message, attempt, first_at) = (
-        delivery.message().clone(),
-        delivery.attempt(),
-        delivery.first_attempt_at(),
-    );
+    let message = delivery.message().clone();
+    let attempt = delivery.attempt();
+    let first_at = delivery.first_attempt_at();
     (
         message,
         Lease {
@@ -199,17 +197,16 @@ fn hold(delivery: Delivery, now: Time) -> (StoredMessage, Lease) {
 /// Gives an earlier attempt's messages again, those that have not been deleted or received by
 /// another since.
 async fn renew(
-    (queue, consumer): (&Queue, &Consumer),
+    queue: &Queue,
+    consumer: &Consumer,
     leases: Vec<Lease>,
     lease_ms: u64,
 ) -> Outcome<Vec<(StoredMessage, Lease)>> {
     let receipts = Vec::from_iter(leases.iter().map(|lease| lease.handle.receipt));
-    let (stale, mut renewed) = (
-        consumer
-            .settle_all(&receipts, &Verdict::Extend { lease_ms })?
-            .await?,
-        Vec::new(),
-    );
+    let stale = consumer
+        .settle_all(&receipts, &Verdict::Extend { lease_ms })?
+        .await?;
+    let mut renewed = Vec::new();
     for (_, lease) in (0..)
         .zip(leases)
         .filter(|(place, _)| !stale.contains(place))
@@ -245,10 +242,8 @@ impl Input {
         message: &'a StoredMessage,
         lease: Lease,
     ) -> Received<'a> {
-        let ((body, marker), patterns) = (
-            content::body_of(message),
-            self.message_attribute_names.as_deref().unwrap_or_default(),
-        );
+        let (body, marker) = content::body_of(message);
+        let patterns = self.message_attribute_names.as_deref().unwrap_or_default();
         let mut own = match patterns {
             [] => Attributes::default(),
             _ => Attributes::of_headers(message.headers(), |name| {
@@ -311,10 +306,8 @@ impl Input {
                 is_fifo.then(|| sequence_number(message.offset()))
             }),
             ("MessageGroupId", &|| {
-                let (key, tenant) = (
-                    message.ordering_key().map(text),
-                    message.tenant().map(str::to_owned),
-                );
+                let key = message.ordering_key().map(text);
+                let tenant = message.tenant().map(str::to_owned);
                 if is_fifo { key } else { tenant }
             }),
             ("MessageDeduplicationId", &|| {

@@ -66,8 +66,14 @@ struct Target {
     is_fifo: bool,
 }
 
-/// A checked message, the reply to it so far, and its size.
-type Ready = (Message, Sent, usize);
+/// A message that has been validated.
+struct ValidMessage {
+    message: Message,
+    /// Its reply, which gets the id once the message is stored.
+    reply: Sent,
+    /// Its size as SQS counts it.
+    bytes: usize,
+}
 
 /// It has 20 digits, as AWS's do, so that they sort as text too.
 pub fn sequence_number(offset: u64) -> String {
@@ -89,11 +95,12 @@ pub async fn batch<'a>(call: &Call<'_>, batch: Batch<'a, Draft<'a>>) -> Outcome<
     drafts
         .iter()
         .try_for_each(|draft| target.check_ids(draft))?;
-    let (mut ready, mut bytes) = (Vec::with_capacity(drafts.len()), 0);
+    let mut ready = Vec::with_capacity(drafts.len());
+    let mut bytes = 0;
     for draft in drafts {
         let body_bytes = draft.message_body.as_deref().map_or(0, str::len);
         let prepared = target.prepare(draft);
-        bytes += prepared.as_ref().map_or(body_bytes, |(.., size)| *size);
+        bytes += prepared.as_ref().map_or(body_bytes, |valid| valid.bytes);
         ready.push(prepared);
     }
     if bytes as u64 > MAX_MESSAGE_BYTES {
@@ -131,27 +138,25 @@ impl Target {
         Ok(())
     }
 
-    fn prepare(&self, draft: Draft) -> Outcome<Ready> {
+    fn prepare(&self, draft: Draft) -> Outcome<ValidMessage> {
         let body = draft
             .message_body
             .filter(|body| !body.is_empty())
             .ok_or_else(|| Fault::missing("MessageBody"))?;
         content::check_body(&body)?;
-        let (own, system) = (
-            Attributes::of_user(draft.message_attributes)?,
-            Attributes::of_system(draft.message_system_attributes)?,
-        );
-        let (size, most) = (
-            body.len() + own.bytes(),
-            attributes::number(&self.config, "MaximumMessageSize").unwrap_or(MAX_MESSAGE_BYTES),
-        );
+        let own = Attributes::of_user(draft.message_attributes)?;
+        let system = Attributes::of_system(draft.message_system_attributes)?;
+        let size = body.len() + own.bytes();
+        let most =
+            attributes::number(&self.config, "MaximumMessageSize").unwrap_or(MAX_MESSAGE_BYTES);
         if size as u64 > most {
             return Err(Fault::invalid(format!(
                 "One or more parameters are invalid. Reason: Message must be shorter than {most} bytes."
             )));
         }
-        let (body_md5, attributes_md5, system_attributes_md5) =
-            (content::md5(body.as_bytes()), own.md5(), system.md5());
+        let body_md5 = content::md5(body.as_bytes());
+        let attributes_md5 = own.md5();
+        let system_attributes_md5 = system.md5();
         let sent = Sent {
             message_id: None,
             body_md5,
@@ -177,7 +182,11 @@ impl Target {
             message = message.header(name, attribute.into_header());
         }
         self.producer.check(&message)?;
-        Ok((message, sent, size))
+        Ok(ValidMessage {
+            message,
+            reply: sent,
+            bytes: size,
+        })
     }
 
     fn delay(&self, own_secs: Option<i64>) -> Outcome<Option<Duration>> {
@@ -242,12 +251,16 @@ impl Target {
         }
     }
 
-    async fn store(&self, call: &Call<'_>, ready: Vec<Outcome<Ready>>) -> Vec<Outcome<Sent>> {
+    async fn store(
+        &self,
+        call: &Call<'_>,
+        ready: Vec<Outcome<ValidMessage>>,
+    ) -> Vec<Outcome<Sent>> {
         let mut messages = Vec::with_capacity(ready.len());
         let mut outcomes = Vec::from_iter(ready.into_iter().map(|ready| {
-            let (message, sent, _) = ready?;
-            messages.push(message);
-            Ok(sent)
+            let valid = ready?;
+            messages.push(valid.message);
+            Ok(valid.reply)
         }));
         let admitted = call
             .context()
@@ -260,10 +273,8 @@ impl Target {
         {
             match (async { confirm?.await }.await, &mut *outcome) {
                 (Ok(published), Ok(sent)) => {
-                    (sent.message_id, sent.sequence_number) = (
-                        Some(published.id),
-                        self.is_fifo.then(|| sequence_number(published.offset)),
-                    );
+                    sent.message_id = Some(published.id);
+                    sent.sequence_number = self.is_fifo.then(|| sequence_number(published.offset));
                 }
                 (Err(error), _) => *outcome = Err(error.into()),
                 (_, Err(_)) => {}

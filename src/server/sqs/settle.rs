@@ -105,30 +105,26 @@ pub async fn delete_batch<'a>(
     call: &Call<'_>,
     batch: Batch<'a, Entry<'a>>,
 ) -> Outcome<Results<'a, Empty>> {
-    settle_batch(call, ("DeleteMessageBatch", SettleAction::Delete), batch).await
+    settle_batch(call, SettleAction::Delete, batch).await
 }
 
 pub async fn change_visibility_batch<'a>(
     call: &Call<'_>,
     batch: Batch<'a, Entry<'a>>,
 ) -> Outcome<Results<'a, Empty>> {
-    settle_batch(
-        call,
-        (
-            "ChangeMessageVisibilityBatch",
-            SettleAction::ChangeVisibility,
-        ),
-        batch,
-    )
-    .await
+    settle_batch(call, SettleAction::ChangeVisibility, batch).await
 }
 
 async fn settle_batch<'a>(
     call: &Call<'_>,
-    (action, settle_action): (&str, SettleAction),
+    settle_action: SettleAction,
     batch: Batch<'a, Entry<'a>>,
 ) -> Outcome<Results<'a, Empty>> {
     let queue = call.queue(&batch.queue_url)?;
+    let action = match settle_action {
+        SettleAction::Delete => "DeleteMessageBatch",
+        SettleAction::ChangeVisibility => "ChangeMessageVisibilityBatch",
+    };
     let (ids, entries) = batch.split(action, |entry| entry.id.take())?;
     Results::of(ids, settle(call, &queue, settle_action, &entries).await?)
 }
@@ -140,7 +136,8 @@ async fn settle(
     settle_action: SettleAction,
     entries: &[Entry<'_>],
 ) -> Outcome<Vec<Outcome<Empty>>> {
-    let (consumer, is_fifo) = (queue.consumer()?, is_fifo(queue.name()));
+    let consumer = queue.consumer()?;
+    let is_fifo = is_fifo(queue.name());
     let say = |entry: &Entry| {
         let handle = Handle::parse(required("ReceiptHandle", &entry.receipt_handle)?, &consumer)?;
         let verdict = match settle_action {
@@ -155,10 +152,8 @@ async fn settle(
         }
         Ok::<_, Fault>(consumer.settle(handle.receipt, verdict)?)
     };
-    let (confirms, mut outcomes) = (
-        Vec::from_iter(entries.iter().map(say)),
-        Vec::with_capacity(entries.len()),
-    );
+    let confirms = Vec::from_iter(entries.iter().map(say));
+    let mut outcomes = Vec::with_capacity(entries.len());
     for (entry, confirm) in entries.iter().zip(confirms) {
         let stale = |reason| {
             Err(Fault::bad_value(

@@ -101,10 +101,8 @@ impl Signed {
             .post(format!("http://{}/", scene.sqs))
             .header("x-amz-date", &date);
         if let Some((name, secret)) = &self.credentials {
-            let (scope, names) = (
-                format!("{}/eu-west-1/{}/aws4_request", &date[..8], self.service),
-                "host;x-amz-date;x-amz-target",
-            );
+            let scope = format!("{}/eu-west-1/{}/aws4_request", &date[..8], self.service);
+            let names = "host;x-amz-date;x-amz-target";
             let headers = format!(
                 "host:{}\nx-amz-date:{date}\nx-amz-target:AmazonSQS.{}\n",
                 scene.sqs, self.action
@@ -174,11 +172,9 @@ fn every_action_serves_only_those_with_the_right() {
 
 #[test]
 fn signature_holds_for_its_own_request_and_time_alone() {
-    let (scene, name, minutes) = (
-        Scene::new(),
-        user_with(&Right::ALL),
-        Duration::from_secs(60),
-    );
+    let scene = Scene::new();
+    let name = user_with(&Right::ALL);
+    let minutes = Duration::from_secs(60);
     let good = Signed::new(Some((name.clone(), name.clone())), "ListQueues", &json!({}));
     let code = |signed: Signed| signed.send_as(&scene, &signed).0;
     assert_eq!(

@@ -15,8 +15,11 @@ type Frame = (u64, Request, Vec<u8>);
 /// Conversations that end in the operation of this number. A new operation must be given its line
 /// here.
 fn conversations(number: u8, receipt: Receipt) -> Vec<(Needs, Vec<Frame>)> {
-    let (topic, group) = (|| NAME.to_owned(), || "default".to_owned());
-    let (mut packed, mut routed, message) = (Vec::new(), Vec::new(), Message::new("{}"));
+    let topic = || NAME.to_owned();
+    let group = || "default".to_owned();
+    let mut packed = Vec::new();
+    let mut routed = Vec::new();
+    let message = Message::new("{}");
     Packing::of(&message, Default::default)
         .unwrap()
         .write_to(&mut packed);
@@ -157,10 +160,8 @@ fn conversations(number: u8, receipt: Receipt) -> Vec<(Needs, Vec<Frame>)> {
 
 /// What the first answer that says anything comes to.
 fn converse(scene: &Scene, credentials: Option<(String, String)>, frames: &[Frame]) -> Outcome {
-    let (mut socket, mut bytes) = (
-        TcpStream::connect(scene.native).unwrap(),
-        wire::MAGIC.to_vec(),
-    );
+    let mut socket = TcpStream::connect(scene.native).unwrap();
+    let mut bytes = wire::MAGIC.to_vec();
     let hello = Request::Hello {
         version: 1,
         heartbeat_ms: 60_000,

@@ -10,7 +10,8 @@ use crate::server::admin::ROUTES;
 /// What a route needs, and a body that it takes. A new route must be given its line here.
 fn expectation(method: &str, path: &str, receipt: Receipt) -> (Needs, Value) {
     let nothing = Value::Null;
-    let (message, receipts) = (json!({"body": {}}), json!({"receipts": [receipt]}));
+    let message = json!({"body": {}});
+    let receipts = json!({"receipts": [receipt]});
     let transaction = json!({"acks": [{"queue": NAME, "receipts": [receipt]}], "publishes": [{"queue": NAME, "messages": [message]}]});
     let owners = [
         "/v1/queues/{queue}",

@@ -92,7 +92,10 @@ impl Top {
             interval,
         )? {
             match self.read(client, Some(&last)) {
-                Ok(reading) => (status, last) = (reading.totals(), reading),
+                Ok(reading) => {
+                    status = reading.totals();
+                    last = reading;
+                }
                 Err(error) if error.kind() == ErrorKind::Unreachable => {
                     status = "OUT OF REACH; trying again".into()
                 }

@@ -64,7 +64,7 @@ pub struct Member {
     pub syncing: Waiter<Bytes>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Joined {
     pub generation: i32,
     pub protocol: String,
@@ -160,7 +160,8 @@ impl Group {
     }
 
     pub fn tick(&mut self, now: Time) {
-        let (before, stage) = (self.members.len(), self.stage);
+        let before = self.members.len();
+        let stage = self.stage;
         self.members.retain(|member| match stage {
             _ if member.expiry() <= now => false,
             Stage::Joining { deadline, .. } if deadline <= now => member.joining.is_some(),
@@ -240,15 +241,15 @@ impl Group {
             .rev()
             .max_by_key(votes)
             .map_or_else(String::new, |name| name.to_string());
-        (self.generation, self.stage) = (
-            self.generation % i32::MAX + 1,
-            Stage::Syncing {
-                deadline: self.deadline(now),
-            },
-        );
+        self.generation = self.generation % i32::MAX + 1;
+        self.stage = Stage::Syncing {
+            deadline: self.deadline(now),
+        };
         for at in 0..self.members.len() {
-            let (joined, member) = (self.joined(at), &mut self.members[at]);
-            (member.heard_at, member.assignment) = (now, Bytes::new());
+            let joined = self.joined(at);
+            let member = &mut self.members[at];
+            member.heard_at = now;
+            member.assignment = Bytes::new();
             answer(&mut member.joining, || Ok(joined));
         }
     }
@@ -261,7 +262,8 @@ impl Group {
             .iter()
             .filter(|_| at == 0)
             .map(|it| (it.id.clone(), it.instance.clone(), metadata(it)));
-        let (leader, id) = (self.members[0].id.clone(), self.members[at].id.clone());
+        let leader = self.members[0].id.clone();
+        let id = self.members[at].id.clone();
         Joined {
             generation: self.generation,
             protocol: self.protocol.clone(),
@@ -332,8 +334,9 @@ impl Group {
             return Err(Code::GroupMaxSizeReached.into());
         }
         let (waiter, wait) = flume::bounded(1);
-        (member.joining, member.heard_at, self.protocol_type) =
-            (Some(waiter), now, protocol_type.to_owned());
+        member.joining = Some(waiter);
+        member.heard_at = now;
+        self.protocol_type = protocol_type.to_owned();
         match place {
             Some(at) => self.replace(at, member, is_new, now),
             None => {
@@ -348,7 +351,8 @@ impl Group {
     /// A member that has not changed keeps its assignment, and so does a static one that has been
     /// restarted.
     fn replace(&mut self, at: usize, mut member: Member, is_restart: bool, now: Time) {
-        let (old, leader) = (&self.members[at], self.members[0].id.clone());
+        let old = &self.members[at];
+        let leader = self.members[0].id.clone();
         let is_unchanged = match (self.stage, is_restart) {
             (Stage::Stable, true) => {
                 member.topics == old.topics && member.metadata(&self.protocol).is_some()
@@ -388,7 +392,8 @@ impl Group {
         assignments: &[(&str, &[u8])],
         now: Time,
     ) -> Outcome<Wait<Bytes>> {
-        let (at, (waiter, wait)) = (self.hear(who, now)?, flume::bounded(1));
+        let at = self.hear(who, now)?;
+        let (waiter, wait) = flume::bounded(1);
         match self.stage {
             Stage::Joining { .. } => return Err(Code::RebalanceInProgress.into()),
             Stage::Syncing { .. } if at == 0 => {

@@ -6,10 +6,8 @@ use crate::server::kafka::fault::{Code, Outcome};
 use crate::server::kafka::wire::request::Identity;
 
 fn member(id: &str, instance: Option<&str>) -> Member {
-    let (protocols, instance) = (
-        vec![("range".to_owned(), Bytes::new())],
-        instance.map(str::to_owned),
-    );
+    let protocols = vec![("range".to_owned(), Bytes::new())];
+    let instance = instance.map(str::to_owned);
     Member {
         id: id.to_owned(),
         instance,
@@ -42,11 +40,10 @@ fn code<T>(outcome: Outcome<T>) -> Option<Code> {
 
 /// Generation 1 at 200 ms, with the leader `a`, and `b` whose instance is `static`.
 fn stable() -> Group {
-    let (mut group, now) = (Group::default(), Time::from_ms(200));
-    let (a, b) = (
-        join(&mut group, member("a", None), true, 0),
-        join(&mut group, member("b", Some("static")), true, 100),
-    );
+    let mut group = Group::default();
+    let now = Time::from_ms(200);
+    let a = join(&mut group, member("a", None), true, 0);
+    let b = join(&mut group, member("b", Some("static")), true, 100);
     assert_eq!((a.len(), group.next_deadline(Time::from_ms(100))), (0, now));
     group.tick(now);
     assert_eq!(
@@ -123,7 +120,8 @@ fn leader_that_never_assigns_is_dropped_though_it_sends_heartbeats() {
 
 #[test]
 fn restarted_static_member_keeps_its_assignment_and_fences_its_old_self() {
-    let (mut group, now) = (stable(), Time::from_ms(300));
+    let mut group = stable();
+    let now = Time::from_ms(300);
     assert_eq!(
         join(&mut group, member("b2", Some("static")), true, 300)
             .try_recv()
@@ -154,7 +152,8 @@ fn restarted_static_member_keeps_its_assignment_and_fences_its_old_self() {
 
 #[test]
 fn stranger_can_neither_commit_nor_join_with_another_protocol() {
-    let (mut group, now) = (stable(), Time::from_ms(300));
+    let mut group = stable();
+    let now = Time::from_ms(300);
     assert_eq!(
         code(group.may_commit(who("", -1), now)),
         Some(Code::UnknownMemberId)

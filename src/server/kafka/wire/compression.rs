@@ -83,7 +83,8 @@ impl<'a> Expander<'a> {
 
     /// Returns whether there may be more.
     pub fn step(&mut self, out: &mut Vec<u8>) -> io::Result<bool> {
-        let (start, most) = (out.len(), self.step_bytes()?);
+        let start = out.len();
+        let most = self.step_bytes()?;
         match self {
             Self::Stream(decoder) => Ok(decoder.take(most as u64).read_to_end(out)? == most),
             Self::Blocks { rest, is_framed } => {

@@ -44,8 +44,10 @@ impl<'a> Batch<'a> {
     /// A produce has exactly one for each partition.
     pub fn parse(bytes: &'a [u8]) -> Outcome<Self> {
         let it = &mut Fields::new(bytes, 0);
-        let (_base_offset, length, _leader_epoch, magic) =
-            (it.i64()?, it.i32()?, it.i32()?, it.i8()?);
+        let _base_offset = it.i64()?;
+        let length = it.i32()?;
+        let _leader_epoch = it.i32()?;
+        let magic = it.i8()?;
         if magic != MAGIC {
             return Err(Code::UnsupportedForMessageFormat
                 .because("records must be in the format of Kafka 0.11 and later"));
@@ -58,9 +60,14 @@ impl<'a> Batch<'a> {
         if it.i32()?.cast_unsigned() != crc_fast::crc32_iscsi(it.rest()) {
             return Err(Malformed("a batch does not match its checksum").into());
         }
-        let (attributes, _last_delta, base_ms, _max_ms) =
-            (it.i16()?, it.i32()?, it.i64()?, it.i64()?);
-        let (producer, epoch, sequence, count) = (it.i64()?, it.i16()?, it.i32()?, it.i32()?);
+        let attributes = it.i16()?;
+        let _last_delta = it.i32()?;
+        let base_ms = it.i64()?;
+        let _max_ms = it.i64()?;
+        let producer = it.i64()?;
+        let epoch = it.i16()?;
+        let sequence = it.i32()?;
+        let count = it.i32()?;
         if attributes & IS_TRANSACTIONAL_OR_CONTROL != 0 {
             return Err(crate::server::kafka::fault::no_transactions());
         }
@@ -107,15 +114,15 @@ impl<'a> Batch<'a> {
 
     /// `records` are its own, once they have been expanded.
     pub fn pack(&self, records: &[u8], out: &mut Vec<u8>) -> Outcome<()> {
-        let (mut input, mut headers) = (Reader(records), Vec::new());
+        let mut input = Reader(records);
+        let mut headers = Vec::new();
         for _ in 0..self.count {
             let record = &mut Reader(sized(&mut input)?.ok_or(Malformed("a record is null"))?);
-            let (_attributes, delta_ms, _offset_delta) = (
-                record.get::<u8>()?,
-                record.get::<i64>()?,
-                record.get::<i64>()?,
-            );
-            let (key, value) = (sized(record)?, sized(record)?);
+            let _attributes = record.get::<u8>()?;
+            let delta_ms = record.get::<i64>()?;
+            let _offset_delta = record.get::<i64>()?;
+            let key = sized(record)?;
+            let value = sized(record)?;
             pack_headers(record, &mut headers)?;
             let sizes = [
                 ("key", key, u16::MAX.into()),
@@ -164,10 +171,8 @@ fn pack_headers(record: &mut Reader<'_>, out: &mut Vec<u8>) -> Outcome<()> {
         count.put(out);
     }
     for _ in 0..count {
-        let (name, value) = (
-            utf8(sized(record)?.ok_or(Malformed("a header has no name"))?)?,
-            sized(record)?,
-        );
+        let name = utf8(sized(record)?.ok_or(Malformed("a header has no name"))?)?;
+        let value = sized(record)?;
         if out.len() + name.len() + value.map_or(0, <[u8]>::len) > MAX_HEADERS_BYTES {
             return Err(Code::MessageTooLarge.because("a record's headers are over 64 KiB"));
         }
@@ -191,14 +196,18 @@ pub fn timestamp(attributes: &Attributes<'_>, run: &PackedRange) -> i64 {
 
 /// Writes a run as one batch, with no compression and no producer.
 pub fn put_batch(run: &PackedRange, out: &mut Out) {
-    let (start, mut record) = (out.bytes.len(), Vec::new());
-    let (mut count, mut base_ms, mut max_ms) = (0, None, 0);
+    let start = out.bytes.len();
+    let mut record = Vec::new();
+    let mut count = 0;
+    let mut base_ms = None;
+    let mut max_ms = 0;
     out.bytes.reserve(HEAD_BYTES + run.bytes.len());
     out.bytes.resize(start + HEAD_BYTES, 0);
     for message in Packed::split(&run.bytes) {
         let attributes = message.attributes().unwrap_or_default();
         let time_ms = timestamp(&attributes, run);
-        (count, max_ms) = (count + 1, time_ms.max(max_ms));
+        count = count + 1;
+        max_ms = time_ms.max(max_ms);
         record.clear();
         (
             0_u8,
@@ -221,12 +230,14 @@ pub fn put_batch(run: &PackedRange, out: &mut Out) {
             .iter()
             .for_each(|part| out.bytes.extend_from_slice(part));
     }
-    put_head(
-        &mut out.bytes[start..],
-        (run.first, count - 1),
-        (base_ms.unwrap_or(0), max_ms),
+    let header = BatchHeader {
+        first: run.first,
+        last_delta: count - 1,
+        base_ms: base_ms.unwrap_or(0),
+        max_ms,
         count,
-    );
+    };
+    put_head(&mut out.bytes[start..], header);
 }
 
 /// Writes a batch with no records, as a compacted log has them, so that a reader moves past offsets
@@ -238,15 +249,33 @@ pub fn put_gap(Range { start: first, end }: Range<Offset>, out: &mut Out) {
     // its end covered.
     let last_delta = i32::try_from(end - first - 1).unwrap_or(0);
     let first = Offset(end.0 - 1 - last_delta as u64);
-    put_head(&mut out.bytes[start..], (first, last_delta), (-1, -1), 0);
+    let header = BatchHeader {
+        first,
+        last_delta,
+        base_ms: -1,
+        max_ms: -1,
+        count: 0,
+    };
+    put_head(&mut out.bytes[start..], header);
 }
 
-fn put_head(
-    batch: &mut [u8],
-    (first, last_delta): (Offset, i32),
-    (base_ms, max_ms): (i64, i64),
+/// The fields of a batch's header that vary in a fetch response.
+struct BatchHeader {
+    first: Offset,
+    last_delta: i32,
+    base_ms: i64,
+    max_ms: i64,
     count: i32,
-) {
+}
+
+fn put_head(batch: &mut [u8], header: BatchHeader) {
+    let BatchHeader {
+        first,
+        last_delta,
+        base_ms,
+        max_ms,
+        count,
+    } = header;
     let mut head = Out {
         bytes: Vec::with_capacity(HEAD_BYTES),
         version: 0,

@@ -88,7 +88,7 @@ pub enum Request<'a> {
     },
     OffsetCommit {
         member: Identity<'a>,
-        offsets: ByPartition<&'a str, (i64, &'a str)>,
+        offsets: ByPartition<&'a str, OffsetAndMetadata<'a>>,
     },
     OffsetFetch {
         group: &'a str,
@@ -108,11 +108,7 @@ pub enum Request<'a> {
     },
     DeleteRecords(ByPartition<&'a str, i64>),
     DescribeConfigs(Vec<(Resource<'a>, Option<Vec<&'a str>>)>),
-    AlterConfigs {
-        changes: Vec<(Resource<'a>, Vec<Setting<'a>>)>,
-        keeps_others: bool,
-        is_dry_run: bool,
-    },
+    AlterConfigs(AlterConfigs<'a>),
 }
 
 pub struct Produce<'a> {
@@ -127,8 +123,19 @@ pub struct Fetch<'a> {
     pub min_bytes: i32,
     pub max_bytes: i32,
     pub has_session: bool,
-    /// An offset, and the most bytes from there.
-    pub wanted: ByPartition<&'a str, (i64, i32)>,
+    pub wanted: ByPartition<&'a str, FetchRange>,
+}
+
+#[derive(Clone, Copy)]
+pub struct FetchRange {
+    pub offset: i64,
+    pub max_bytes: i32,
+}
+
+#[derive(Clone, Copy)]
+pub struct OffsetAndMetadata<'a> {
+    pub offset: i64,
+    pub metadata: &'a str,
 }
 
 /// Who a request to a group says that it is from.
@@ -160,14 +167,28 @@ pub struct NewTopic<'a> {
 
 /// With no value, it goes back to its default.
 pub type Setting<'a> = (&'a str, Option<&'a str>);
-/// A kind, and a name.
-pub type Resource<'a> = (i8, &'a str);
+
+/// What a config request is about: a topic or a broker.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Resource<'a> {
+    pub kind: i8,
+    pub name: &'a str,
+}
+
+pub struct AlterConfigs<'a> {
+    pub changes: Vec<(Resource<'a>, Vec<Setting<'a>>)>,
+    /// Whether the settings that the request does not name keep their values.
+    pub is_incremental: bool,
+    pub is_dry_run: bool,
+}
 
 impl<'a> Head<'a> {
     pub fn parse(frame: &'a [u8]) -> Decoded<Self> {
         let mut it = Fields::new(frame, 0);
-        let (key, version, correlation_id, client_id) =
-            (it.i16()?, it.i16()?, it.i32()?, it.nullable_text()?);
+        let key = it.i16()?;
+        let version = it.i16()?;
+        let correlation_id = it.i32()?;
+        let client_id = it.nullable_text()?;
         Ok(Self {
             key,
             version,
@@ -193,9 +214,11 @@ impl<'a> Head<'a> {
             },
             Api::SaslAuthenticate => Request::SaslAuthenticate { token: it.bytes()? },
             Api::Metadata => metadata(it)?,
-            Api::InitProducerId => Request::InitProducerId {
-                is_transactional: (it.nullable_text()?.is_some(), it.i32()?).0,
-            },
+            Api::InitProducerId => {
+                let is_transactional = it.nullable_text()?.is_some();
+                let _timeout_ms = it.i32()?;
+                Request::InitProducerId { is_transactional }
+            }
             Api::Produce => Request::Produce(Produce {
                 is_transactional: it.since(3, Fields::nullable_text)?.flatten().is_some(),
                 acks: it.i16()?,
@@ -204,13 +227,15 @@ impl<'a> Head<'a> {
             }),
             Api::Fetch => Request::Fetch(fetch(it)?),
             Api::ListOffsets => {
-                let (_replica, _isolation) = (it.i32()?, it.since(2, Fields::i8)?);
+                let _replica = it.i32()?;
+                let _isolation = it.since(2, Fields::i8)?;
                 Request::ListOffsets(
                     it.by_partition(|it| it.since(4, Fields::i32).and_then(|_| it.i64()))?,
                 )
             }
             Api::FindCoordinator => {
-                let (_key, kind) = (it.text()?, it.since(1, Fields::i8)?);
+                let _key = it.text()?;
+                let kind = it.since(1, Fields::i8)?;
                 Request::FindCoordinator {
                     is_for_group: kind.unwrap_or(0) == 0,
                 }
@@ -222,10 +247,9 @@ impl<'a> Head<'a> {
             },
             Api::Heartbeat => Request::Heartbeat(identity(it, 3)?),
             Api::LeaveGroup => {
-                let (group, members) = (
-                    it.text()?,
-                    it.since(3, |it| it.list(|it| Ok((it.text()?, it.nullable_text()?))))?,
-                );
+                let group = it.text()?;
+                let members =
+                    it.since(3, |it| it.list(|it| Ok((it.text()?, it.nullable_text()?))))?;
                 Request::LeaveGroup {
                     group,
                     members: members.map_or_else(|| it.text().map(|id| vec![(id, None)]), Ok)?,
@@ -238,43 +262,56 @@ impl<'a> Head<'a> {
             },
             Api::ListGroups => Request::ListGroups,
             Api::DescribeGroups => {
-                Request::DescribeGroups((it.list(Fields::text)?, it.since(3, Fields::bool)?).0)
+                let groups = it.list(Fields::text)?;
+                let _wants_rights = it.since(3, Fields::bool)?;
+                Request::DescribeGroups(groups)
             }
             Api::DeleteGroups => Request::DeleteGroups(it.list(Fields::text)?),
             Api::CreateTopics => {
-                let (topics, _timeout_ms, is_dry_run) =
-                    (it.list(new_topic)?, it.i32()?, it.since(1, Fields::bool)?);
+                let topics = it.list(new_topic)?;
+                let _timeout_ms = it.i32()?;
+                let is_dry_run = it.since(1, Fields::bool)?;
                 Request::CreateTopics {
                     topics,
                     is_dry_run: is_dry_run.unwrap_or(false),
                 }
             }
-            Api::DeleteTopics => Request::DeleteTopics((it.list(Fields::text)?, it.i32()?).0),
+            Api::DeleteTopics => {
+                let topics = it.list(Fields::text)?;
+                let _timeout_ms = it.i32()?;
+                Request::DeleteTopics(topics)
+            }
             Api::CreatePartitions => {
                 let count = |it: &mut Fields<'a>| {
-                    Ok(((it.text()?, it.i32()?), it.list(|it| it.list(Fields::i32))?).0)
+                    let topic = it.text()?;
+                    let count = it.i32()?;
+                    let _assignments = it.list(|it| it.list(Fields::i32))?;
+                    Ok((topic, count))
                 };
-                let (counts, _timeout_ms, is_dry_run) = (it.list(count)?, it.i32()?, it.bool()?);
+                let counts = it.list(count)?;
+                let _timeout_ms = it.i32()?;
+                let is_dry_run = it.bool()?;
                 Request::CreatePartitions { counts, is_dry_run }
             }
             Api::DeleteRecords => {
-                Request::DeleteRecords((it.by_partition(Fields::i64)?, it.i32()?).0)
+                let offsets = it.by_partition(Fields::i64)?;
+                let _timeout_ms = it.i32()?;
+                Request::DeleteRecords(offsets)
             }
             Api::DescribeConfigs => {
-                let wanted =
-                    it.list(|it| Ok(((it.i8()?, it.text()?), it.nullable_list(Fields::text)?)))?;
+                let wanted = it.list(|it| Ok((resource(it)?, it.nullable_list(Fields::text)?)))?;
                 it.since(1, Fields::bool)
                     .map(|_| Request::DescribeConfigs(wanted))?
             }
             Api::AlterConfigs | Api::IncrementalAlterConfigs => {
-                let keeps_others = api == Api::IncrementalAlterConfigs;
-                let setting = if keeps_others { operation } else { setting };
-                let changes = it.list(|it| Ok(((it.i8()?, it.text()?), it.list(setting)?)))?;
-                Request::AlterConfigs {
+                let is_incremental = api == Api::IncrementalAlterConfigs;
+                let setting = if is_incremental { operation } else { setting };
+                let changes = it.list(|it| Ok((resource(it)?, it.list(setting)?)))?;
+                Request::AlterConfigs(AlterConfigs {
                     changes,
-                    keeps_others,
+                    is_incremental,
                     is_dry_run: it.bool()?,
-                }
+                })
             }
         };
         // Kafka passes over what follows a request, so some client may count on that.
@@ -293,16 +330,20 @@ fn metadata<'a>(it: &mut Fields<'a>) -> Decoded<Request<'a>> {
 }
 
 fn fetch<'a>(it: &mut Fields<'a>) -> Decoded<Fetch<'a>> {
-    let (_replica, max_wait_ms, min_bytes, max_bytes, _isolation) =
-        (it.i32()?, it.i32()?, it.i32()?, it.i32()?, it.i8()?);
+    let _replica = it.i32()?;
+    let max_wait_ms = it.i32()?;
+    let min_bytes = it.i32()?;
+    let max_bytes = it.i32()?;
+    let _isolation = it.i8()?;
     let session = it.since(7, |it| Ok((it.i32()?, it.i32()?)))?;
     let wanted = it.by_partition(|it| {
-        let (_leader_epoch, offset, _log_start) = (
-            it.since(9, Fields::i32)?,
-            it.i64()?,
-            it.since(5, Fields::i64)?,
-        );
-        Ok((offset, it.i32()?))
+        let _leader_epoch = it.since(9, Fields::i32)?;
+        let offset = it.i64()?;
+        let _log_start = it.since(5, Fields::i64)?;
+        Ok(FetchRange {
+            offset,
+            max_bytes: it.i32()?,
+        })
     })?;
     Ok(Fetch {
         max_wait_ms,
@@ -314,7 +355,9 @@ fn fetch<'a>(it: &mut Fields<'a>) -> Decoded<Fetch<'a>> {
 }
 
 fn identity<'a>(it: &mut Fields<'a>, instances_since: i16) -> Decoded<Identity<'a>> {
-    let (group, generation, id) = (it.text()?, it.i32()?, it.text()?);
+    let group = it.text()?;
+    let generation = it.i32()?;
+    let id = it.text()?;
     Ok(Identity {
         group,
         generation,
@@ -328,8 +371,10 @@ fn named_bytes<'a>(it: &mut Fields<'a>) -> Decoded<(&'a str, &'a [u8])> {
 }
 
 fn join<'a>(it: &mut Fields<'a>) -> Decoded<Join<'a>> {
-    let (group, session_ms, rebalance_ms, id) =
-        (it.text()?, it.i32()?, it.since(1, Fields::i32)?, it.text()?);
+    let group = it.text()?;
+    let session_ms = it.i32()?;
+    let rebalance_ms = it.since(1, Fields::i32)?;
+    let id = it.text()?;
     let member = Identity {
         group,
         generation: -1,
@@ -347,19 +392,21 @@ fn join<'a>(it: &mut Fields<'a>) -> Decoded<Join<'a>> {
 }
 
 fn offset_commit<'a>(it: &mut Fields<'a>) -> Decoded<Request<'a>> {
-    let (member, _retention_ms) = (
-        identity(it, 7)?,
-        (it.version <= 4).then(|| it.i64()).transpose()?,
-    );
+    let member = identity(it, 7)?;
+    let _retention_ms = (it.version <= 4).then(|| it.i64()).transpose()?;
     let offsets = it.by_partition(|it| {
-        let (offset, _leader_epoch) = (it.i64()?, it.since(6, Fields::i32)?);
-        Ok((offset, it.nullable_text()?.unwrap_or_default()))
+        let offset = it.i64()?;
+        let _leader_epoch = it.since(6, Fields::i32)?;
+        let metadata = it.nullable_text()?.unwrap_or_default();
+        Ok(OffsetAndMetadata { offset, metadata })
     })?;
     Ok(Request::OffsetCommit { member, offsets })
 }
 
 fn new_topic<'a>(it: &mut Fields<'a>) -> Decoded<NewTopic<'a>> {
-    let (name, partitions, replicas) = (it.text()?, it.i32()?, it.i16()?);
+    let name = it.text()?;
+    let partitions = it.i32()?;
+    let replicas = it.i16()?;
     let placements = it.list(|it| it.i32().and_then(|_| it.list(Fields::i32)))?;
     Ok(NewTopic {
         name,
@@ -367,6 +414,13 @@ fn new_topic<'a>(it: &mut Fields<'a>) -> Decoded<NewTopic<'a>> {
         replicas,
         placements,
         settings: it.list(setting)?,
+    })
+}
+
+fn resource<'a>(it: &mut Fields<'a>) -> Decoded<Resource<'a>> {
+    Ok(Resource {
+        kind: it.i8()?,
+        name: it.text()?,
     })
 }
 
