@@ -13,7 +13,7 @@ use std::time::Duration;
 use indicatif::HumanCount;
 use tempfile::TempDir;
 use tolva::client::Client;
-use tolva::internals::load::{self, Target};
+use tolva::internals::load::{self, BenchTarget};
 use tolva::server::{FrontEnd, Listener, Server};
 use tolva::{Broker, Durability};
 
@@ -64,7 +64,7 @@ pub fn print(runner: &Runner) -> Outcome<()> {
     print_row("AMQP", amqp::connect(port, Class::Amqp, "classic")?, runner)
 }
 
-fn print_row(path: &str, target: impl Target, runner: &Runner) -> Outcome<()> {
+fn print_row(path: &str, target: impl BenchTarget, runner: &Runner) -> Outcome<()> {
     let target = runner.steady(target);
     target.run(JOB, runner.duration / 6)?;
 

@@ -9,7 +9,7 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use tolva::internals::load::{Pending, Target};
+use tolva::internals::load::{BenchTarget, Pending};
 use tolva::{Error, ErrorKind, Result};
 
 use crate::job::WINDOW;
@@ -125,7 +125,7 @@ impl Inbox {
     }
 }
 
-impl Target for Driver {
+impl BenchTarget for Driver {
     type Received = Vec<u8>;
     type Sent = Sent;
     type Acked = ();
@@ -162,7 +162,7 @@ impl Target for Driver {
 }
 
 impl Pending for Sent {
-    fn has_come(&self) -> Result<bool> {
+    fn is_ready(&self) -> Result<bool> {
         Ok(lock(&self.outbox).confirmed >= self.number)
     }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::HumanCount;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use tolva::internals::load::{self, Load, Report, Target};
+use tolva::internals::load::{self, BenchTarget, Load, Report};
 use tolva::{Error, ErrorKind, Result};
 
 use crate::Outcome;
@@ -96,7 +96,7 @@ impl Runner {
         contender: Contender,
         jobs: &[Job],
         server: &Server,
-        target: impl Target,
+        target: impl BenchTarget,
     ) -> Outcome<Vec<Measured>> {
         let target = self.steady(target);
         let measure = |&job: &Job| {
@@ -134,7 +134,7 @@ pub struct Steady<T> {
 #[repr(align(128))]
 struct Counter(AtomicU64);
 
-impl<T: Target> Steady<T> {
+impl<T: BenchTarget> Steady<T> {
     pub fn run(&self, job: Job, duration: Duration) -> Outcome<Report> {
         let report = load::run(&job.load(duration), std::slice::from_ref(self), |_, _| ())?;
         if report.is_faultless() {
@@ -162,7 +162,7 @@ impl<T: Target> Steady<T> {
     }
 }
 
-impl<T: Target> Target for Steady<T> {
+impl<T: BenchTarget> BenchTarget for Steady<T> {
     type Received = T::Received;
     type Sent = T::Sent;
     type Acked = T::Acked;

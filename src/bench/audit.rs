@@ -7,13 +7,13 @@ use super::stamp::Stamp;
 
 /// The messages of one producer that were seen, a bit each.
 #[derive(Clone, Default)]
-pub struct Seen {
+pub struct SeenSet {
     words: Vec<u64>,
     highest: u64,
     pub duplicates: u64,
 }
 
-impl Seen {
+impl SeenSet {
     /// Returns whether the message came after a later one.
     #[inline]
     pub fn note(&mut self, sequence: u64) -> bool {

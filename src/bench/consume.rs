@@ -4,17 +4,17 @@ use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::audit::Seen;
+use super::audit::SeenSet;
 use super::report::Latencies;
 use super::stamp::Stamp;
-use super::target::{Pending, Target};
+use super::target::{BenchTarget, Pending};
 use super::{LoadState, TICK};
 use crate::{Error, ErrorKind, Result};
 
 #[derive(Default)]
 pub struct Consumed {
     /// By producer, over the whole run.
-    pub seen: Vec<Seen>,
+    pub seen: Vec<SeenSet>,
     pub out_of_order: u64,
     /// Confirmed acks of messages that fell due in the measured time, and those that were made in
     /// it.
@@ -25,9 +25,9 @@ pub struct Consumed {
     pub scheduled: Latencies,
 }
 
-pub fn run<T: Target>(run: &LoadState<'_>, id: usize, target: &T) -> Result<Consumed> {
+pub fn run<T: BenchTarget>(run: &LoadState<'_>, id: usize, target: &T) -> Result<Consumed> {
     let mut consumed = Consumed {
-        seen: vec![Seen::default(); run.load.producers],
+        seen: vec![SeenSet::default(); run.load.producers],
         ..Consumed::default()
     };
     let mut unconfirmed: VecDeque<(T::Acked, bool, bool)> = VecDeque::new();
@@ -75,7 +75,7 @@ pub fn run<T: Target>(run: &LoadState<'_>, id: usize, target: &T) -> Result<Cons
             && if is_over {
                 ack.wait_for(Duration::MAX)?
             } else {
-                ack.has_come()?
+                ack.is_ready()?
             }
         {
             consumed.acked += u64::from(*is_measured);

@@ -24,7 +24,7 @@ pub use report::Report;
 pub use stamp::STAMP_BYTES;
 #[cfg(feature = "internals")]
 pub use target::Pending;
-pub use target::{Target, bare_channels, queues, remote_queues};
+pub use target::{BenchTarget, bare_channels, queues, remote_queues};
 
 use self::audit::KeyOrder;
 use crate::Result;
@@ -97,7 +97,7 @@ impl LoadState<'_> {
 /// received so far.
 pub fn run(
     load: &Load,
-    targets: &[impl Target],
+    targets: &[impl BenchTarget],
     mut progress: impl FnMut(Duration, u64),
 ) -> Result<Report> {
     let measured_from = SystemTime::now() + load.warm_up;
@@ -163,7 +163,7 @@ mod tests {
         state: Mutex<(u64, Option<Vec<u8>>)>,
     }
 
-    impl Target for Faulty {
+    impl BenchTarget for Faulty {
         type Received = Bytes;
         type Sent = ();
         type Acked = ();

@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::LoadState;
 use super::report::Latencies;
 use super::stamp::Stamp;
-use super::target::{Pending, Target};
+use super::target::{BenchTarget, Pending};
 use crate::Result;
 
 const BURST_NS: u64 = 1_000_000;
@@ -28,7 +28,7 @@ pub struct Produced {
     pub confirm: Latencies,
 }
 
-struct Producer<'a, T: Target> {
+struct Producer<'a, T: BenchTarget> {
     run: &'a LoadState<'a>,
     id: usize,
     target: &'a T,
@@ -37,7 +37,7 @@ struct Producer<'a, T: Target> {
     produced: Produced,
 }
 
-pub fn run<T: Target>(run: &LoadState<'_>, id: usize, target: &T) -> Result<Produced> {
+pub fn run<T: BenchTarget>(run: &LoadState<'_>, id: usize, target: &T) -> Result<Produced> {
     let mut producer = Producer {
         run,
         id,
@@ -55,7 +55,7 @@ pub fn run<T: Target>(run: &LoadState<'_>, id: usize, target: &T) -> Result<Prod
     Ok(producer.produced)
 }
 
-impl<T: Target> Producer<'_, T> {
+impl<T: BenchTarget> Producer<'_, T> {
     fn pace(&mut self, rate: u64) -> Result<()> {
         // By default the kernel may wake a sleeper 50 µs late, which would count against the
         // broker.
@@ -138,7 +138,7 @@ impl<T: Target> Producer<'_, T> {
     #[inline]
     fn collect_confirms(&mut self, now_ns: u64) -> Result<()> {
         while let Some((oldest, sent_ns)) = self.unconfirmed.front()
-            && oldest.has_come()?
+            && oldest.is_ready()?
         {
             sent_ns.inspect(|sent_ns| self.produced.confirm.record(now_ns - sent_ns));
             self.produced.confirmed_in_time += u64::from(self.run.measured.contains(&now_ns));

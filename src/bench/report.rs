@@ -7,7 +7,7 @@ use hdrhistogram::Histogram;
 use serde::Serialize;
 
 use super::Load;
-use super::audit::Seen;
+use super::audit::SeenSet;
 use super::consume::Consumed;
 use super::produce::Produced;
 
@@ -90,7 +90,7 @@ impl Report {
         producers: Vec<Produced>,
         consumers: Vec<Consumed>,
     ) -> Self {
-        let mut seen = vec![Seen::default(); producers.len()];
+        let mut seen = vec![SeenSet::default(); producers.len()];
         for consumer in &consumers {
             seen.iter_mut()
                 .zip(&consumer.seen)

@@ -13,13 +13,13 @@ use crate::{
 
 /// A result that may not have come yet.
 pub trait Pending {
-    fn has_come(&self) -> Result<bool>;
+    fn is_ready(&self) -> Result<bool>;
     /// Returns whether it came in time.
     fn wait_for(&self, timeout: Duration) -> Result<bool>;
 }
 
 /// One topic.
-pub trait Target: Sync {
+pub trait BenchTarget: Sync {
     type Received;
     type Sent: Pending;
     type Acked: Pending;
@@ -80,7 +80,7 @@ impl Drop for Remote {
 /// The embedded API and the client's have one shape.
 macro_rules! queue_target {
     ($target:ty, $($api:ident)::+) => {
-        impl Target for $target {
+        impl BenchTarget for $target {
             type Received = $($api)::+::Delivery;
             type Sent = $($api)::+::Confirm<Published>;
             type Acked = $($api)::+::Confirm<()>;
@@ -103,13 +103,13 @@ macro_rules! queue_target {
         }
 
         impl<T: Confirmed> Pending for $($api)::+::Confirm<T> {
-            fn has_come(&self) -> Result<bool> {
+            fn is_ready(&self) -> Result<bool> {
                 Ok(self.try_wait().transpose()?.is_some())
             }
 
             fn wait_for(&self, timeout: Duration) -> Result<bool> {
                 self.wait_timeout(timeout).ok();
-                self.has_come()
+                self.is_ready()
             }
         }
     };
@@ -129,7 +129,7 @@ pub fn bare_channels(load: &Load) -> Vec<Channel> {
         .collect()
 }
 
-impl Target for Channel {
+impl BenchTarget for Channel {
     type Received = Bytes;
     type Sent = ();
     type Acked = ();
@@ -161,7 +161,7 @@ impl Target for Channel {
 }
 
 impl Pending for () {
-    fn has_come(&self) -> Result<bool> {
+    fn is_ready(&self) -> Result<bool> {
         Ok(true)
     }
 

@@ -11,7 +11,7 @@ use crate::model::error::{Error, Result};
 use crate::model::outcome::Confirmed;
 
 /// The answers to one frame. They may come in parts, as a full topic makes room.
-pub struct Answers<Batch> {
+pub struct FrameResults<Batch> {
     link: Weak<Link>,
     /// How many of the frame's places have an answer.
     answered: AtomicU32,
@@ -24,7 +24,7 @@ struct Parts<Batch> {
     waiters: Vec<Waker>,
 }
 
-impl<Batch> Answers<Batch> {
+impl<Batch> FrameResults<Batch> {
     pub fn new(link: Weak<Link>) -> Arc<Self> {
         let parts = Mutex::new(Parts {
             outcomes: Vec::new(),
@@ -57,7 +57,7 @@ impl<Batch> Answers<Batch> {
 /// A publish confirms with [`Published`](crate::Published). An ack, nack, release or extension
 /// confirms with `()`, or fails with [`ErrorKind::Stale`](crate::ErrorKind::Stale).
 pub struct Confirm<T: Confirmed> {
-    pub(super) answers: Arc<Answers<T::Batch>>,
+    pub(super) answers: Arc<FrameResults<T::Batch>>,
     pub(super) place: u32,
 }
 

@@ -218,7 +218,7 @@ impl Exchange {
         Ok(reply
             .results
             .into_iter()
-            .map(Outcome::into_result)
+            .map(RouteResult::into_result)
             .collect())
     }
 
@@ -240,12 +240,12 @@ blocking_twins!(Exchange {
 
 #[derive(serde::Deserialize)]
 struct Results {
-    results: Vec<Outcome>,
+    results: Vec<RouteResult>,
 }
 
 #[derive(serde::Deserialize)]
 #[serde(rename_all = "camelCase")]
-enum Outcome {
+enum RouteResult {
     Routed(Vec<Stored>),
     Error { code: String, message: String },
 }
@@ -257,7 +257,7 @@ struct Stored {
     duplicate: bool,
 }
 
-impl Outcome {
+impl RouteResult {
     fn into_result(self) -> Result<Vec<Routed>> {
         let routed = |Stored {
                           topic,

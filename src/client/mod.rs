@@ -47,7 +47,7 @@ pub(crate) use server_url::{Credentials, ServerUrl};
 pub use topic::Topic;
 
 use self::address::Address;
-use self::link::{Link, LinkOwner, Settings};
+use self::link::{ClientSettings, Link, LinkOwner};
 use crate::blocking::{block_on, blocking_twins};
 use crate::model::config::{QueueConfig, TopicConfig};
 use crate::model::error::{Error, ErrorKind, Result};
@@ -71,16 +71,16 @@ pub struct Client(Arc<LinkOwner>);
 pub struct ClientBuilder {
     /// A URL that is wrong is reported by `connect`.
     address: Result<Address>,
-    settings: Settings,
+    settings: ClientSettings,
 }
 
 impl ClientBuilder {
     pub(crate) fn new(url: &ServerUrl) -> Self {
         Self {
             address: Address::try_from(url),
-            settings: Settings {
+            settings: ClientSettings {
                 credentials: url.credentials().cloned(),
-                ..Settings::default()
+                ..ClientSettings::default()
             },
         }
     }
@@ -167,7 +167,7 @@ impl Client {
             Ok(url) => ClientBuilder::new(&url),
             Err(error) => ClientBuilder {
                 address: Err(error),
-                settings: Settings::default(),
+                settings: ClientSettings::default(),
             },
         }
     }

@@ -5,9 +5,9 @@ use crate::model::ids::Offset;
 use crate::model::packed::Packed;
 use crate::model::time::WallTime;
 use crate::partition::PackedRange;
-use crate::server::kafka::wire::fields::Out;
-use crate::server::kafka::wire::records::{Batch, put_batch, seal};
-use crate::server::kafka::wire::request::{Head, subscribed_topics};
+use crate::server::kafka::wire::fields::ResponseWriter;
+use crate::server::kafka::wire::records::{RecordBatch, put_batch, seal};
+use crate::server::kafka::wire::request::{RequestHeader, subscribed_topics};
 
 const MAX_EXPANDED_BYTES: usize = 1 << 20;
 
@@ -15,7 +15,8 @@ const MAX_EXPANDED_BYTES: usize = 1 << 20;
 /// a bug.
 pub fn request(input: &[u8]) -> bool {
     drop(subscribed_topics(input));
-    Head::parse(input).is_ok_and(|head| head.api().is_some_and(|api| head.request(api).is_ok()))
+    RequestHeader::parse(input)
+        .is_ok_and(|head| head.api().is_some_and(|api| head.request(api).is_ok()))
 }
 
 /// Reads the input as a batch, once its length and checksum have been put right. Returns whether it
@@ -23,7 +24,7 @@ pub fn request(input: &[u8]) -> bool {
 pub fn batch(input: &[u8]) -> bool {
     let (mut sealed, mut fetched) = (
         input.to_vec(),
-        Out {
+        ResponseWriter {
             bytes: Vec::new(),
             version: 0,
         },
@@ -57,13 +58,14 @@ pub fn batch(input: &[u8]) -> bool {
 }
 
 fn pack(bytes: &[u8]) -> Option<Vec<u8>> {
-    let (batch, mut expanded, mut packed) = (Batch::parse(bytes).ok()?, Vec::new(), Vec::new());
-    let mut expander = batch
+    let (batch, mut expanded, mut packed) =
+        (RecordBatch::parse(bytes).ok()?, Vec::new(), Vec::new());
+    let mut decompressor = batch
         .codec
-        .map(|codec| codec.expander(batch.records))
+        .map(|codec| codec.decompressor(batch.records))
         .transpose()
         .ok()?;
-    while let Some(more) = &mut expander {
+    while let Some(more) = &mut decompressor {
         (expanded.len() + more.step_bytes().ok()? <= MAX_EXPANDED_BYTES).then_some(())?;
         if !more.step(&mut expanded).ok()? {
             break;

@@ -19,6 +19,6 @@ pub mod wire;
 #[cfg(all(feature = "cli", feature = "internals"))]
 pub mod load {
     pub use crate::bench::{
-        Load, Pending, Percentiles, Report, Target, queues, remote_queues, run,
+        BenchTarget, Load, Pending, Percentiles, Report, queues, remote_queues, run,
     };
 }

@@ -28,7 +28,7 @@ pub type Job = Box<dyn FnOnce(&Rc<ShardContext>) + Send>;
 pub struct ServerState {
     pub broker: Broker,
     pub connection_policy: Arc<ConnectionPolicy>,
-    pub sqs: Arc<sqs::Memory>,
+    pub sqs: Arc<sqs::SharedState>,
     pub amqp: Arc<amqp::ServerWide>,
     pub kafka_group_bytes: Arc<CreditCounter>,
     pub transfer_totals: Arc<TransferTotals>,
@@ -43,7 +43,7 @@ pub struct ShardContext {
     pub broker: Broker,
     pub host: Rc<dyn Host>,
     pub connection_policy: Arc<ConnectionPolicy>,
-    pub sqs: Arc<sqs::Memory>,
+    pub sqs: Arc<sqs::SharedState>,
     pub sqs_request_ids: sqs::RequestIds,
     /// The receive attempts, and the Kafka groups, that this shard owns.
     pub sqs_attempts: sqs::Attempts,

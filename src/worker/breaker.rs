@@ -13,11 +13,11 @@ use crate::model::receipt::Verdict;
 pub struct Breaker {
     threshold: Option<u32>,
     pause: Duration,
-    state: State,
+    state: BreakerState,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum State {
+enum BreakerState {
     Closed { failures: u32 },
     Open { since: Instant, is_probing: bool },
 }
@@ -34,7 +34,7 @@ impl Breaker {
         Self {
             threshold,
             pause,
-            state: State::Closed { failures: 0 },
+            state: BreakerState::Closed { failures: 0 },
         }
     }
 
@@ -48,49 +48,49 @@ impl Breaker {
     }
 
     pub fn is_open(&self) -> bool {
-        matches!(self.state, State::Open { .. })
+        matches!(self.state, BreakerState::Open { .. })
     }
 
     pub fn admit(&mut self, now: Instant) -> Option<BreakerPermit> {
         match self.state {
-            State::Closed { .. } => Some(BreakerPermit::Ordinary),
-            State::Open {
+            BreakerState::Closed { .. } => Some(BreakerPermit::Ordinary),
+            BreakerState::Open {
                 since,
                 is_probing: false,
             } if now - since >= self.pause => {
-                self.state = State::Open {
+                self.state = BreakerState::Open {
                     since,
                     is_probing: true,
                 };
                 Some(BreakerPermit::Probe)
             }
-            State::Open { .. } => None,
+            BreakerState::Open { .. } => None,
         }
     }
 
     /// Takes a permit back, with the verdict on its message if it got one.
     pub fn record(&mut self, permit: BreakerPermit, verdict: Option<&Verdict>, now: Instant) {
         let has_failed = matches!(verdict, Some(Verdict::Nack(nack)) if !nack.permanent);
-        let pause = State::Open {
+        let pause = BreakerState::Open {
             since: now,
             is_probing: false,
         };
         self.state = match self.state {
             // It began before the breaker opened, so it says nothing of how things are now.
-            State::Open { .. } if permit == BreakerPermit::Ordinary => return,
-            _ if verdict == Some(&Verdict::Ack) => State::Closed { failures: 0 },
-            State::Open { .. } if has_failed => pause,
-            State::Open { since, .. } => State::Open {
+            BreakerState::Open { .. } if permit == BreakerPermit::Ordinary => return,
+            _ if verdict == Some(&Verdict::Ack) => BreakerState::Closed { failures: 0 },
+            BreakerState::Open { .. } if has_failed => pause,
+            BreakerState::Open { since, .. } => BreakerState::Open {
                 since,
                 is_probing: false,
             },
-            State::Closed { .. } if !has_failed => return,
-            State::Closed { failures }
+            BreakerState::Closed { .. } if !has_failed => return,
+            BreakerState::Closed { failures }
                 if self.threshold.is_some_and(|most| failures + 1 >= most) =>
             {
                 pause
             }
-            State::Closed { failures } => State::Closed {
+            BreakerState::Closed { failures } => BreakerState::Closed {
                 failures: failures.saturating_add(1),
             },
         };

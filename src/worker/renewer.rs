@@ -24,11 +24,11 @@ pub const MIN_LEASE: Duration = Duration::from_secs(1);
 
 /// Dropping it ends the thread.
 pub struct LeaseRenewer {
-    shared: Arc<Shared>,
+    shared: Arc<RenewerState>,
     _alive: flume::Sender<Infallible>,
 }
 
-struct Shared {
+struct RenewerState {
     source: Arc<dyn JobSource>,
     /// Each lease's length, and when it last began.
     leases: Mutex<HashMap<Receipt, (Duration, Instant)>>,
@@ -37,13 +37,13 @@ struct Shared {
 
 /// A lease that is being renewed. Dropping it unsettled is a nack.
 pub struct RenewedLease<'a> {
-    shared: &'a Shared,
+    shared: &'a RenewerState,
     receipt: Receipt,
 }
 
 impl LeaseRenewer {
     pub fn start(source: Arc<dyn JobSource>) -> Result<Self> {
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(RenewerState {
             source,
             leases: Mutex::default(),
             ticked: Event::new(),
@@ -79,7 +79,7 @@ impl LeaseRenewer {
     }
 }
 
-impl Shared {
+impl RenewerState {
     fn leases(&self) -> MutexGuard<'_, HashMap<Receipt, (Duration, Instant)>> {
         lock(&self.leases)
     }

@@ -26,10 +26,10 @@ use crate::storage::GroupRecord;
 
 /// How many topics, or how many partitions' groups, are looked at before the core's other work has
 /// its turn.
-const STEP: usize = 128;
+const YIELD_INTERVAL: usize = 128;
 /// How long one census waits, in all, for oldest messages that must be read back to learn their
 /// age. Partitions remember it, so each census gets further than the last.
-const DISK_PATIENCE: Duration = Duration::from_secs(1);
+const DISK_WAIT_LIMIT: Duration = Duration::from_secs(1);
 
 /// A topic and its groups, over all their partitions.
 pub struct TopicReading {
@@ -51,13 +51,13 @@ pub struct GroupReading {
 
 /// What some of a topic's partitions come to.
 #[derive(Default)]
-struct Count {
+struct TopicCounts {
     topic: TopicStats,
     /// In the catalog's order.
     groups: Vec<GroupStats>,
     changed_at: Time,
     /// The groups whose oldest message is on disk, so that its age is not known yet.
-    ageless: Vec<UnknownAge>,
+    unknown_ages: Vec<UnknownAge>,
 }
 
 /// A group in one partition, by their indexes in the [`TopicState`].
@@ -74,10 +74,10 @@ impl Broker {
         &self,
         host: &dyn Host,
         prefix: &str,
-        mut note: impl FnMut(TopicReading),
+        mut on_topic: impl FnMut(TopicReading),
     ) -> Result<()> {
         let directory = self.core.directory.load_full();
-        let mut patience = DISK_PATIENCE;
+        let mut disk_wait_left = DISK_WAIT_LIMIT;
         let is_wanted = |(namespace, name): &Key| {
             **namespace != *INTERNAL_NAMESPACE
                 && name.starts_with(prefix)
@@ -85,24 +85,29 @@ impl Broker {
         };
         let mut topics = directory.all().peekable();
         while topics.peek().is_some() {
-            let wanted = topics.by_ref().take(STEP).filter(|(key, _)| is_wanted(key));
+            let wanted = topics
+                .by_ref()
+                .take(YIELD_INTERVAL)
+                .filter(|(key, _)| is_wanted(key));
             let page: Arc<[_]> = wanted.map(|(_, cell)| cell.load_full()).collect();
             let mut counts = self.count(&page).await?;
-            if !patience.is_zero() && counts.iter().any(|count| !count.ageless.is_empty()) {
+            if !disk_wait_left.is_zero()
+                && counts.iter().any(|count| !count.unknown_ages.is_empty())
+            {
                 let started = self.shared().now();
-                select(pin!(learn_ages(&page, &counts)), host.sleep(patience)).await;
-                patience = patience.saturating_sub(self.shared().now() - started);
+                select(pin!(load_ages(&page, &counts)), host.sleep(disk_wait_left)).await;
+                disk_wait_left = disk_wait_left.saturating_sub(self.shared().now() - started);
                 counts = self.count(&page).await?;
             }
             page.iter()
                 .zip(counts)
-                .for_each(|(state, count)| note(count.into_reading(state, &directory)));
+                .for_each(|(state, count)| on_topic(count.into_reading(state, &directory)));
             host.yield_now().await;
         }
         Ok(())
     }
 
-    async fn count(&self, page: &Arc<[Arc<TopicState>]>) -> Result<Vec<Count>> {
+    async fn count(&self, page: &Arc<[Arc<TopicState>]>) -> Result<Vec<TopicCounts>> {
         let mut is_involved = vec![false; self.shared().shard_count()];
         page.iter()
             .flat_map(|state| state.handles.iter())
@@ -112,7 +117,7 @@ impl Broker {
             self.shared()
                 .run(index, move |shard| count_on(shard, index, page))
         };
-        let mut sums = Vec::from_iter(page.iter().map(|_| Count::default()));
+        let mut sums = Vec::from_iter(page.iter().map(|_| TopicCounts::default()));
         for counts in try_join_all(
             (0..is_involved.len())
                 .filter(|index| is_involved[*index])
@@ -131,7 +136,7 @@ async fn count_on(
     shard: Rc<Shard>,
     index: usize,
     page: Arc<[Arc<TopicState>]>,
-) -> Result<Vec<(usize, Count)>> {
+) -> Result<Vec<(usize, TopicCounts)>> {
     let mut counts = Vec::new();
     let mut work = 0;
     for (at, state) in page.iter().enumerate() {
@@ -142,7 +147,7 @@ async fn count_on(
         {
             match (
                 shard.look_at(handle.id(), |partition, now| {
-                    Count::of(partition, state, now)
+                    TopicCounts::of(partition, state, now)
                 }),
                 counts.last_mut(),
             ) {
@@ -150,7 +155,7 @@ async fn count_on(
                 (count, _) => counts.extend(count.map(|count| (at, count))),
             }
             work += state.groups.len().max(1);
-            if work > STEP {
+            if work > YIELD_INTERVAL {
                 shard.host().yield_now().await;
                 work = 0;
             }
@@ -160,12 +165,12 @@ async fn count_on(
 }
 
 /// A failure, such as damage, leaves the age unknown.
-async fn learn_ages(page: &[Arc<TopicState>], counts: &[Count]) {
+async fn load_ages(page: &[Arc<TopicState>], counts: &[TopicCounts]) {
     let mut unknown_ages = Vec::new();
     for (state, count) in page.iter().zip(counts) {
-        unknown_ages.extend(count.ageless.iter().map(|unknown| (state, *unknown)));
+        unknown_ages.extend(count.unknown_ages.iter().map(|unknown| (state, *unknown)));
     }
-    for batch in unknown_ages.chunks(STEP) {
+    for batch in unknown_ages.chunks(YIELD_INTERVAL) {
         let calls = batch.iter().map(|(state, unknown)| {
             let group = group_ref(&state.groups[unknown.group].0);
             state.handles[unknown.partition].call(operation::GetOldestAge { group })
@@ -182,7 +187,7 @@ fn group_ref(group: &GroupRecord) -> GroupRef {
     }
 }
 
-impl Count {
+impl TopicCounts {
     fn of(partition: &mut Partition, state: &TopicState, now: Time) -> Self {
         let mut count = Self {
             topic: partition.topic_counts(),
@@ -203,7 +208,7 @@ impl Count {
                 count.groups[at] = counts(partition, group.id);
                 match group_ref(group).oldest_age_ms(partition, now) {
                     Ok(age_ms) => count.groups[at].oldest_visible_age_ms = age_ms,
-                    Err(_) => count.ageless.push(UnknownAge {
+                    Err(_) => count.unknown_ages.push(UnknownAge {
                         partition: partition.id().index as usize,
                         group: at,
                     }),
@@ -234,7 +239,7 @@ impl Count {
                             ..stats
                         },
                         is_paused: group.config.paused,
-                        is_age_known: self.ageless.iter().all(|unknown| unknown.group != at),
+                        is_age_known: self.unknown_ages.iter().all(|unknown| unknown.group != at),
                     }
                 });
         let groups = groups.collect();
@@ -250,7 +255,7 @@ impl Count {
     }
 }
 
-impl AddAssign for Count {
+impl AddAssign for TopicCounts {
     fn add_assign(&mut self, more: Self) {
         self.topic.absorb(more.topic);
         self.groups
@@ -260,6 +265,6 @@ impl AddAssign for Count {
             .zip(more.groups)
             .for_each(|(sum, more)| sum.absorb(more));
         self.changed_at = self.changed_at.max(more.changed_at);
-        self.ageless.extend(more.ageless);
+        self.unknown_ages.extend(more.unknown_ages);
     }
 }

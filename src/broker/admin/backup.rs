@@ -51,14 +51,14 @@ impl Broker {
     }
 
     /// The backup is abandoned if its reader takes nothing for as long as `patience`.
-    pub(crate) async fn start_backup(&self, patience: Duration) -> Result<Backup> {
+    pub(crate) async fn start_backup(&self, read_timeout: Duration) -> Result<Backup> {
         self.require_everything()?;
         let (sender, chunks) = flume::bounded(CHUNKS_AHEAD);
         let broker = self.borrowed();
         drop(self.shared().run(0, move |shard| async move {
             let send = async |chunk: Chunk| match select(
                 pin!(sender.send_async(chunk)),
-                shard.host().sleep(patience),
+                shard.host().sleep(read_timeout),
             )
             .await
             {
@@ -99,17 +99,17 @@ impl Broker {
             )
         };
         let dir = shard.dir().ok_or_else(no_data)?;
-        let pin = BackupGuard::take(self.shared()).await?;
-        let (dir, cut) = self.take_cut(dir, &pin).await?;
+        let guard = BackupGuard::take(self.shared()).await?;
+        let (dir, cut) = self.take_cut(dir, &guard).await?;
         let mut sources = Sources::of(&dir, cut).await?;
         // Journals go first, because the broker needs new ones for as long as these are pinned.
         sources.copy_logs(send).await?;
-        pin.narrow(sources.segment_names());
+        guard.narrow(sources.segment_names());
         sources.copy_segments(send).await
     }
 
     /// Returns the salted directory too.
-    async fn take_cut(&self, dir: &Dir, pin: &BackupGuard) -> Result<(Dir, Cut)> {
+    async fn take_cut(&self, dir: &Dir, guard: &BackupGuard) -> Result<(Dir, Cut)> {
         let paused = self.pause_catalog().await?;
         let dir = dir.salted(paused.generation.salt);
         let epoch = paused.generation.epoch;
@@ -126,7 +126,7 @@ impl Broker {
                     .await?,
             );
         }
-        let shards = checkpoints.into_iter().zip(pin.cut().await?).collect();
+        let shards = checkpoints.into_iter().zip(guard.cut().await?).collect();
         let topics = self.core.directory.load().topic_ids().collect();
         Ok((
             dir,

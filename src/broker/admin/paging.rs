@@ -29,7 +29,7 @@ pub async fn read_partition(
     handle: &PartitionHandle,
     group: Option<GroupId>,
     from: Offset,
-    most: usize,
+    max_count: usize,
     keep: impl Fn(&StoredMessage) -> bool,
 ) -> Result<Page> {
     let mut page = Page {
@@ -37,18 +37,18 @@ pub async fn read_partition(
         ..Page::default()
     };
     let mut bytes = 0;
-    while !page.is_last && page.messages.len() < most && bytes < PAGE_BYTES {
+    while !page.is_last && page.messages.len() < max_count && bytes < PAGE_BYTES {
         let part = handle
             .call(operation::Read {
                 group,
                 from: page.next,
-                max_messages: most.max(64),
+                max_messages: max_count.max(64),
             })
             .await?;
         page.next = part.next;
         page.is_last = part.is_last;
         for message in part.messages.into_iter().filter(&keep) {
-            if page.messages.len() == most {
+            if page.messages.len() == max_count {
                 return Ok(Page {
                     next: message.offset,
                     is_last: false,
@@ -74,13 +74,13 @@ pub async fn browse(
     handles: &[Arc<PartitionHandle>],
     unsettled: Unsettled,
     mut from: Cursor,
-    most: usize,
+    max_count: usize,
     keep: impl Fn(&StoredMessage) -> bool,
 ) -> Result<MessagePage> {
-    check_page_size(most)?;
+    check_page_size(max_count)?;
     let mut messages = Vec::new();
     while let Some(handle) = handles.get(from.partition as usize) {
-        if messages.len() == most
+        if messages.len() == max_count
             || messages
                 .iter()
                 .map(|it: &StoredMessage| it.bytes.len())
@@ -106,7 +106,7 @@ pub async fn browse(
             handle,
             group,
             from.offset.max(first),
-            most - messages.len(),
+            max_count - messages.len(),
             &keep,
         )
         .await?;

@@ -99,7 +99,7 @@ impl Exchange {
 impl Topic {
     pub(crate) async fn preview_purge(&self) -> Result<Preview> {
         self.require(Right::Admin)?;
-        let groups = self.groups_beyond_a_queue();
+        let groups = self.groups_unless_queue();
         let previews = try_join_all(groups.iter().map(Group::preview_purge)).await?;
         let losses = groups
             .iter()
@@ -133,7 +133,7 @@ impl Topic {
             messages,
             unsettled,
             prepared_messages: prepared.into_iter().sum(),
-            groups: self.groups_beyond_a_queue().len() as u64,
+            groups: self.groups_unless_queue().len() as u64,
             schemas: self.schemas().len() as u64,
             orphaned_dead_letters,
             ..broker.preview_routing(|router| router.forget_topic(&broker.namespace, self.name()))
@@ -205,7 +205,7 @@ impl Topic {
     }
 
     /// The topic's groups, or none if it is a queue with no group but its own.
-    fn groups_beyond_a_queue(&self) -> Vec<Group> {
+    fn groups_unless_queue(&self) -> Vec<Group> {
         let groups = self.groups();
         if groups.len() == 1 && self.state().queue_group().is_some() {
             Vec::new()

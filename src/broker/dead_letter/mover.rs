@@ -12,7 +12,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::{Either, join_all, select};
 
-use super::route::{DeadLetterRoute, Departure};
+use super::route::{DeadLetterRoute, FailedMessage};
 use crate::broker::directory::TopicState;
 use crate::broker::publish::admission;
 use crate::broker::{Broker, Group, Topic};
@@ -29,7 +29,7 @@ use crate::shard::operation;
 use crate::shard::{PartitionHandle, Refusal, Reservation, ShardRef, Wait};
 
 /// How long a move that is held up waits before it looks at the settings again.
-const RETRY: Duration = Duration::from_millis(500);
+const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A move, and where an exchange leads it if it goes through one.
 struct RoutedMove {
@@ -42,18 +42,18 @@ struct RoutedMove {
 enum DestinationKey {
     Queue,
     Topics(Vec<TopicId>),
-    Home((PartitionId, GroupId)),
+    Source((PartitionId, GroupId)),
 }
 
 /// Where a run of moves goes.
-struct Target {
+struct MoveTarget {
     topic: Topic,
     handle: ShardRef<PartitionHandle>,
     /// The only group that gets them, if they are replays.
     audience: Option<GroupId>,
 }
 
-pub async fn hand_over(broker: Broker, source: Arc<PartitionHandle>, group: GroupId) {
+pub async fn run(broker: Broker, source: Arc<PartitionHandle>, group: GroupId) {
     let broker = broker.within(&source.admission().namespace);
     let find_group = || {
         let topic = broker.open_topic(&source.admission().name).ok()?;
@@ -75,13 +75,13 @@ pub async fn hand_over(broker: Broker, source: Arc<PartitionHandle>, group: Grou
                 if !is_expected && !std::mem::replace(&mut has_warned, true) {
                     tracing::warn!(%error, topic = group.topic().name(), group = group.name(), "messages cannot be moved yet");
                 }
-                broker.shared().sleep(RETRY).await.ok();
+                broker.shared().sleep(RETRY_INTERVAL).await.ok();
             }
         }
     }
     // The shard starts this again for as long as it has the group, which may be a moment longer
     // than the catalog.
-    broker.shared().sleep(RETRY).await.ok();
+    broker.shared().sleep(RETRY_INTERVAL).await.ok();
 }
 
 /// Moves the oldest pending messages that share their targets. Returns false if there were none.
@@ -119,7 +119,7 @@ async fn step(group: &Group, source: &PartitionHandle) -> Result<bool> {
         .iter()
         .map(|it| it.moved.sequence)
         .collect();
-    if targets.is_empty() && matches!(destination_key, DestinationKey::Home(_)) {
+    if targets.is_empty() && matches!(destination_key, DestinationKey::Source(_)) {
         source
             .call(operation::CancelMoves {
                 group: id,
@@ -153,7 +153,7 @@ impl RoutedMove {
                     let deaths = attributes.decode_deaths();
                     group.dead_letter_route(
                         exchange,
-                        Departure {
+                        FailedMessage {
                             via,
                             headers,
                             deaths,
@@ -180,7 +180,7 @@ impl RoutedMove {
             (Some(dead_letter_route), _) => {
                 DestinationKey::Topics(dead_letter_route.topics.iter().map(Topic::id).collect())
             }
-            (None, Some(letter)) => DestinationKey::Home(letter.home),
+            (None, Some(letter)) => DestinationKey::Source(letter.home),
             (None, None) => DestinationKey::Queue,
         }
     }
@@ -203,7 +203,7 @@ async fn find_targets(
     group: &Group,
     source: &PartitionHandle,
     routed_move: &RoutedMove,
-) -> Result<Vec<Target>> {
+) -> Result<Vec<MoveTarget>> {
     let broker = group.topic().broker();
     if let Some(DeadLetter {
         source,
@@ -216,7 +216,7 @@ async fn find_targets(
             .ok()
             .filter(|topic| topic.state().group_by_id(group).is_some());
         let home = |topic: Topic| {
-            Ok(Target {
+            Ok(MoveTarget {
                 handle: topic.handle(partition.index)?,
                 topic,
                 audience: Some(group),
@@ -238,7 +238,7 @@ async fn find_targets(
     topics
         .into_iter()
         .map(|topic| {
-            Ok(Target {
+            Ok(MoveTarget {
                 handle: handle(&topic)?,
                 topic,
                 audience: None,
@@ -264,7 +264,7 @@ async fn open_dead_letter_queue(group: &Group, name: &str) -> Result<Topic> {
 async fn send(
     group: &Group,
     source: &PartitionHandle,
-    target: &Target,
+    target: &MoveTarget,
     routed_moves: &[RoutedMove],
 ) -> Result<usize> {
     let origin = (group.id(), source.id().index);
@@ -283,10 +283,15 @@ async fn send(
         .map(|it| repack(group, it, target.audience));
     let first = messages.next().expect("there is a move to send");
     let admitted = {
-        let attempt = || take_room(&topic.state(), &first, &mut reservation);
+        let attempt = || reserve(&topic.state(), &first, &mut reservation);
         let admitting = admission::attempt_until_admitted(topic, Wait::Always, attempt);
         // The group's settings may change while it waits, and with them the target.
-        match select(pin!(admitting), pin!(topic.broker().shared().sleep(RETRY))).await {
+        match select(
+            pin!(admitting),
+            pin!(topic.broker().shared().sleep(RETRY_INTERVAL)),
+        )
+        .await
+        {
             Either::Left((admitted, _)) => admitted,
             Either::Right(_) => return Ok(0),
         }
@@ -302,7 +307,7 @@ async fn send(
         }
         admitted => admitted?,
     }
-    let rest = messages.take_while(|it| take_room(&topic.state(), it, &mut reservation).is_ok());
+    let rest = messages.take_while(|it| reserve(&topic.state(), it, &mut reservation).is_ok());
     let mut packed = Vec::new();
     let mut count = 0;
     for message in std::iter::once(first).chain(rest) {
@@ -325,7 +330,7 @@ async fn send(
     Ok(count)
 }
 
-fn take_room(
+fn reserve(
     state: &TopicState,
     message: &Packing<'_>,
     reservation: &mut Reservation,

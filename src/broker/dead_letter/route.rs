@@ -9,7 +9,7 @@ use crate::model::message::Via;
 use crate::model::time::WallTime;
 
 /// What routing needs to know of a message that its group has given up on.
-pub struct Departure<'a> {
+pub struct FailedMessage<'a> {
     pub via: Option<Via>,
     pub headers: &'a [Header],
     pub deaths: Deaths,
@@ -29,34 +29,34 @@ impl Group {
     pub(in crate::broker) fn dead_letter_route(
         &self,
         exchange: &DeadLetterExchange,
-        departure: Departure<'_>,
+        failed: FailedMessage<'_>,
     ) -> DeadLetterRoute {
         let broker = self.topic().broker().unrestricted();
         let queue = self.topic().name().to_owned();
-        let Departure {
+        let FailedMessage {
             via,
             headers,
             mut deaths,
             cause,
             at,
-        } = departure;
-        let came = via.unwrap_or_else(|| Via {
+        } = failed;
+        let original = via.unwrap_or_else(|| Via {
             exchange: String::new(),
             routing_key: queue.clone(),
         });
         let routing_key = exchange
             .routing_key
             .clone()
-            .unwrap_or_else(|| came.routing_key.clone());
-        let latest_exchange = came.exchange.clone();
+            .unwrap_or_else(|| original.routing_key.clone());
+        let latest_exchange = original.exchange.clone();
         deaths.add(Death {
             queue,
             cause,
             count: 1,
             latest_exchange,
             at,
-            exchange: came.exchange,
-            routing_key: came.routing_key,
+            exchange: original.exchange,
+            routing_key: original.routing_key,
         });
         let mut topics = match &*exchange.name {
             "" => Vec::from_iter(broker.open_topic(&routing_key)),
@@ -96,7 +96,7 @@ impl Group {
             deaths,
         } = self.dead_letter_route(
             &exchange,
-            Departure {
+            FailedMessage {
                 via,
                 headers: &options.headers,
                 deaths,

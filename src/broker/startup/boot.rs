@@ -127,7 +127,7 @@ async fn start_on(shard: &Rc<Shard>, shared: &Arc<Shared>, seed: u64) -> Result<
         shared.run(index, move |shard| async move {
             let broker = broker.for_this_shard();
             shard.serve(Box::new(move |handle, group| {
-                Box::pin(mover::hand_over(broker.clone(), handle, group))
+                Box::pin(mover::run(broker.clone(), handle, group))
             }));
             Ok(())
         })

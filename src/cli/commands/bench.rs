@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum};
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use serde::Serialize;
 
-use crate::bench::{self, Load, Report, STAMP_BYTES, Target};
+use crate::bench::{self, BenchTarget, Load, Report, STAMP_BYTES};
 use crate::cli::config::settings::Cores;
 use crate::cli::config::units;
 use crate::cli::print;
@@ -102,7 +102,7 @@ enum Baseline {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Outcome {
+struct BenchOutput {
     #[serde(flatten)]
     report: Report,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -129,7 +129,7 @@ impl Bench {
             (None, Mode::Embedded) => self.on_embedded(&load)?,
             (None, Mode::Network) => self.on_network(&load)?,
         };
-        let outcome = Outcome {
+        let outcome = BenchOutput {
             report,
             baseline: self.compare.then(on_flume).transpose()?,
         };
@@ -278,7 +278,7 @@ fn unwritable(flag: &str, path: &Path, error: std::io::Error) -> Error {
 }
 
 /// The bar goes to standard error, and only if that is a terminal.
-fn measure(name: &'static str, load: &Load, targets: &[impl Target]) -> Result<Report> {
+fn measure(name: &'static str, load: &Load, targets: &[impl BenchTarget]) -> Result<Report> {
     let style =
         ProgressStyle::with_template("{prefix} {bar:40} {msg}").expect("the template is valid");
     let bar = ProgressBar::new((load.warm_up + load.duration).as_millis() as u64)
@@ -297,7 +297,7 @@ fn measure(name: &'static str, load: &Load, targets: &[impl Target]) -> Result<R
     report
 }
 
-impl Outcome {
+impl BenchOutput {
     fn table(&self) -> String {
         let Self {
             report,

@@ -42,7 +42,7 @@ enum Action {
         #[command(flatten)]
         source: QueueOrGroup,
         #[command(flatten)]
-        choice: Choice,
+        selection: SelectionArgs,
         /// No more than this many a second
         #[arg(long, value_parser = units::rate)]
         rate: Option<f64>,
@@ -52,14 +52,14 @@ enum Action {
         #[command(flatten)]
         source: QueueOrGroup,
         #[command(flatten)]
-        choice: Choice,
+        selection: SelectionArgs,
         #[command(flatten)]
         consent: Consent,
     },
 }
 
 #[derive(clap::Args)]
-struct Choice {
+struct SelectionArgs {
     /// Those with these ids
     ids: Vec<MessageId>,
 
@@ -72,7 +72,7 @@ struct Choice {
     all: bool,
 }
 
-impl Choice {
+impl SelectionArgs {
     /// An empty list of ids, as from a shell's substitution, must not mean all of them.
     fn request(&self, rate: Option<f64>) -> Result<Value> {
         if self.ids.is_empty() && self.count.is_none() && !self.all {
@@ -98,14 +98,17 @@ impl Dlq {
         };
         match &self.action {
             Action::List { limit, .. } => owner.browse("/dead-letters", limit, COLUMNS),
-            Action::Replay { choice, rate, .. } => {
-                let reply = owner.call("POST", "/dead-letters/replay", &choice.request(*rate)?)?;
+            Action::Replay {
+                selection, rate, ..
+            } => {
+                let reply =
+                    owner.call("POST", "/dead-letters/replay", &selection.request(*rate)?)?;
                 owner.report_count(&reply, "replayed", "dead letter")
             }
             Action::Discard {
-                choice, consent, ..
+                selection, consent, ..
             } => owner.report_count(
-                &discard(&owner, choice.request(None)?, consent)?,
+                &discard(&owner, selection.request(None)?, consent)?,
                 "discarded",
                 "dead letter",
             ),

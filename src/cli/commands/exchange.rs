@@ -45,7 +45,7 @@ pub struct Exchange {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Create an exchange. One that exists takes the settings that are given
-    Create(Settings),
+    Create(ExchangeFlags),
     /// List the exchanges
     #[command(alias = "ls")]
     List,
@@ -53,7 +53,7 @@ enum Action {
     Show { exchange: String },
     /// Change the settings that are given
     #[command(aliases = ["change", "update"])]
-    Set(Settings),
+    Set(ExchangeFlags),
     /// Have the messages that match go to a queue, a topic or another exchange
     Bind(BindingArgs),
     /// Remove a binding, given as it was to bind
@@ -94,7 +94,7 @@ enum Action {
 }
 
 #[derive(clap::Args)]
-struct Settings {
+struct ExchangeFlags {
     exchange: String,
 
     /// How messages are compared with bindings; it cannot be changed later [default: direct]
@@ -106,7 +106,7 @@ struct Settings {
     alternate: Option<String>,
 }
 
-impl Settings {
+impl ExchangeFlags {
     fn patch(&self) -> Map<String, Value> {
         let kind = self
             .kind

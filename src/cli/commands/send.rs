@@ -144,7 +144,7 @@ impl Options {
 }
 
 #[derive(Default)]
-struct Tally {
+struct SendCounts {
     sent: u64,
     duplicates: u64,
     failed: u64,
@@ -188,7 +188,7 @@ impl Send {
     fn send_lines(&self, producer: &Producer) -> Result<()> {
         let (sent, confirms) = flume::bounded(MAX_UNCONFIRMED);
         let (refused, refusals) = flume::bounded(1);
-        let (reading, tally) = thread::scope(|scope| {
+        let (reading, counts) = thread::scope(|scope| {
             let confirming = scope.spawn(|| self.confirm(confirms, refused));
             let reading = self.read_and_send(producer, sent, &refusals);
             (
@@ -196,13 +196,13 @@ impl Send {
                 confirming.join().expect("confirming does not panic"),
             )
         });
-        let Tally {
+        let SendCounts {
             sent,
             duplicates,
             failed,
             first_error,
             last_line,
-        } = tally?;
+        } = counts?;
         let repeats = if duplicates > 0 {
             format!(
                 ", with {} not stored again",
@@ -257,21 +257,21 @@ impl Send {
         &self,
         confirms: flume::Receiver<(u64, Confirm<Published>)>,
         refused: flume::Sender<()>,
-    ) -> Result<Tally> {
-        let mut tally = Tally::default();
+    ) -> Result<SendCounts> {
+        let mut counts = SendCounts::default();
         let mut refused = Some(refused);
         for (line, confirm) in confirms {
             let outcome = wait(&confirm);
-            tally.last_line = line;
+            counts.last_line = line;
             match &outcome {
                 Ok(published) => {
-                    tally.sent += 1;
-                    tally.duplicates += u64::from(published.duplicate);
+                    counts.sent += 1;
+                    counts.duplicates += u64::from(published.duplicate);
                 }
                 Err(error) => {
                     drop(refused.take());
-                    tally.failed += 1;
-                    tally
+                    counts.failed += 1;
+                    counts
                         .first_error
                         .get_or_insert_with(|| at_line(line, error));
                 }
@@ -287,7 +287,7 @@ impl Send {
                 ));
             }
         }
-        Ok(tally)
+        Ok(counts)
     }
 }
 

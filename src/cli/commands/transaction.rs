@@ -43,7 +43,7 @@ enum Action {
     /// Run a transaction, whole or not at all
     Run {
         #[command(flatten)]
-        content: Content,
+        content: FileArgs,
         /// An id, so that running it again gives the first outcome
         #[arg(long)]
         id: Option<String>,
@@ -52,7 +52,7 @@ enum Action {
     Prepare {
         id: String,
         #[command(flatten)]
-        content: Content,
+        content: FileArgs,
         /// Ask about it if it is still in doubt after this long [default: 1 min]
         #[arg(long, value_parser = units::duration)]
         timeout: Option<Duration>,
@@ -61,23 +61,23 @@ enum Action {
         check_back: Option<String>,
     },
     /// Have a prepared transaction take effect
-    Commit(Named),
+    Commit(TransactionArgs),
     /// Drop a prepared transaction
     Rollback {
         #[command(flatten)]
-        named: Named,
+        named: TransactionArgs,
         #[command(flatten)]
         consent: Consent,
     },
     /// Show what has become of a transaction
-    Show(Named),
+    Show(TransactionArgs),
     /// List the transactions that are prepared
     #[command(alias = "ls")]
     List,
 }
 
 #[derive(clap::Args)]
-struct Named {
+struct TransactionArgs {
     id: String,
     /// For an admin: the user whose transaction is meant, if several users have used the id
     #[arg(long, value_name = "USER")]
@@ -85,7 +85,7 @@ struct Named {
 }
 
 #[derive(clap::Args)]
-struct Content {
+struct FileArgs {
     /// JSON such as {"acks": [{"queue": "in", "receipts": [...]}], "publishes": [{"queue": "out",
     /// "messages": [...]}]} [default: standard input]
     file: Option<PathBuf>,
@@ -94,7 +94,7 @@ struct Content {
 /// The lists pass through as text, since parsing a body would round its numbers and sort its keys.
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct Request {
+struct TransactionJson {
     #[serde(skip_serializing_if = "Option::is_none")]
     acks: Option<Box<RawValue>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -107,8 +107,8 @@ struct Request {
     check_back_queue: Option<String>,
 }
 
-impl Content {
-    fn read(&self) -> Result<Request> {
+impl FileArgs {
+    fn read(&self) -> Result<TransactionJson> {
         serde_json::from_str(&lines::read_text(self.file.as_deref())?)
             .map_err(|error| Error::invalid(format!("the transaction cannot be read: {error}")))
     }
@@ -120,7 +120,7 @@ impl Transaction {
         let path = |id: &str, route: &str| {
             check_id(id).map(|()| format!("/v1/transactions/{}{route}", escape(id)))
         };
-        let submit = |method, path: &str, request: Request| {
+        let submit = |method, path: &str, request: TransactionJson| {
             let json = serde_json::to_string(&request)
                 .map_err(|error| Error::invalid(error.to_string()))?;
             block_on(client.call_with_text(method, path, &json))
@@ -142,17 +142,17 @@ impl Transaction {
                 request.check_back_queue = check_back.clone().or(request.check_back_queue);
                 submit("PUT", &path(id, "")?, request)?
             }
-            Action::Commit(Named { id, owner }) => {
+            Action::Commit(TransactionArgs { id, owner }) => {
                 client.call("POST", &path(id, "/commit")?, &json!({"user": owner}))?
             }
             Action::Rollback {
-                named: Named { id, owner },
+                named: TransactionArgs { id, owner },
                 consent,
             } => {
                 confirm_rollback(&client, &path(id, &owner_query(owner.as_deref()))?, consent)?;
                 client.call("POST", &path(id, "/rollback")?, &json!({"user": owner}))?
             }
-            Action::Show(Named { id, owner }) => {
+            Action::Show(TransactionArgs { id, owner }) => {
                 let status = client.call(
                     "GET",
                     &path(id, &owner_query(owner.as_deref()))?,

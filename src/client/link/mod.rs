@@ -23,7 +23,7 @@ use bytes::Bytes;
 pub use consumer_channel::Leased;
 use event_listener::Event;
 
-use self::state::{Answer, State};
+use self::state::{Answer, LinkState};
 use self::writer::FlushMode;
 use super::Credentials;
 use super::address::Address;
@@ -37,7 +37,7 @@ use crate::wire::{Id, Reply, Request};
 const DROP_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
-pub struct Settings {
+pub struct ClientSettings {
     pub namespace: String,
     pub heartbeat: Duration,
     pub patience: Duration,
@@ -47,7 +47,7 @@ pub struct Settings {
     pub ca_file: Option<PathBuf>,
 }
 
-impl Default for Settings {
+impl Default for ClientSettings {
     fn default() -> Self {
         let heartbeat = Duration::from_secs(5);
         let patience = Duration::from_secs(60);
@@ -73,8 +73,8 @@ pub struct ChannelHandle {
 
 pub struct Link {
     pub address: Address,
-    pub settings: Settings,
-    state: Mutex<State>,
+    pub settings: ClientSettings,
+    state: Mutex<LinkState>,
     writer: OnceLock<Thread>,
 }
 
@@ -88,20 +88,20 @@ impl Drop for LinkOwner {
 }
 
 /// The state under its lock. Whoever it has to wake is woken once the lock is free.
-pub struct Locked<'a>(Option<MutexGuard<'a, State>>);
+pub struct Locked<'a>(Option<MutexGuard<'a, LinkState>>);
 
 impl Deref for Locked<'_> {
-    type Target = State;
+    type Target = LinkState;
 
     #[inline]
-    fn deref(&self) -> &State {
+    fn deref(&self) -> &LinkState {
         self.0.as_ref().expect("it is held until it is dropped")
     }
 }
 
 impl DerefMut for Locked<'_> {
     #[inline]
-    fn deref_mut(&mut self) -> &mut State {
+    fn deref_mut(&mut self) -> &mut LinkState {
         self.0.as_mut().expect("it is held until it is dropped")
     }
 }
@@ -119,13 +119,13 @@ impl Drop for Locked<'_> {
 
 /// A call's wait for its answer. Dropping it cancels the call, and gives back any messages that it
 /// has brought.
-struct Pending<'a> {
+struct PendingCall<'a> {
     link: &'a Link,
     id: Id,
     answer: flume::Receiver<Result<Answer>>,
 }
 
-impl Drop for Pending<'_> {
+impl Drop for PendingCall<'_> {
     fn drop(&mut self) {
         self.link.change(|state| {
             state.cancel(self.id);
@@ -137,9 +137,12 @@ impl Drop for Pending<'_> {
 }
 
 impl Link {
-    pub async fn open(address: Address, settings: Settings) -> Result<LinkOwner> {
+    pub async fn open(address: Address, settings: ClientSettings) -> Result<LinkOwner> {
         let new = |link: &_| {
-            let state = Mutex::new(State::new(std::sync::Weak::clone(link), settings.prefetch));
+            let state = Mutex::new(LinkState::new(
+                std::sync::Weak::clone(link),
+                settings.prefetch,
+            ));
             Self {
                 address,
                 settings,
@@ -168,7 +171,7 @@ impl Link {
 
     /// Changes the state, and then sends or schedules the frames that result.
     #[inline]
-    pub fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+    pub fn change<T>(&self, change: impl FnOnce(&mut LinkState) -> T) -> T {
         let mut state = self.state();
         let output = change(&mut state);
         if state.has_unsent() && self.is_time_to_flush(&mut state) {
@@ -219,10 +222,10 @@ impl Link {
 
     async fn ask(
         &self,
-        start: impl FnOnce(&mut State) -> Result<(Id, flume::Receiver<Result<Answer>>)>,
+        start: impl FnOnce(&mut LinkState) -> Result<(Id, flume::Receiver<Result<Answer>>)>,
     ) -> Result<Answer> {
         let (id, answer) = self.change(start)?;
-        let pending = Pending {
+        let pending = PendingCall {
             link: self,
             id,
             answer,
@@ -250,7 +253,7 @@ impl Link {
     }
 
     async fn drain(&self) -> Result<()> {
-        let is_consuming = self.change(State::stop_fetching);
+        let is_consuming = self.change(LinkState::stop_fetching);
         if is_consuming {
             // Whatever was pushed before the server heard of that comes before this answer.
             self.call(&Request::Ping, &[], false).await.ok();

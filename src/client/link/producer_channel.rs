@@ -11,7 +11,7 @@ use std::task::Waker;
 use event_listener::Event;
 
 use super::Link;
-use crate::client::confirm::{Answers, Confirm};
+use crate::client::confirm::{Confirm, FrameResults};
 use crate::client::unexpected;
 use crate::model::error::{Error, Result};
 use crate::model::ids::TopicId;
@@ -56,24 +56,24 @@ pub struct ProducerChannel {
 /// One partition's unanswered batches, oldest first.
 struct PartitionBuffer {
     next_sequence: u64,
-    batches: VecDeque<Batch>,
+    batches: VecDeque<PublishBatch>,
     /// How many of them have been sent on this connection.
     sent: usize,
 }
 
-struct Batch {
+struct PublishBatch {
     packed: Vec<u8>,
     count: u32,
     first_sequence: u64,
     /// Where the first message that has no answer starts.
     start: usize,
-    answers: Arc<Answers<Appended>>,
+    answers: Arc<FrameResults<Appended>>,
 }
 
-impl Batch {
+impl PublishBatch {
     /// A message with no identity of its own can repeat only itself, by being sent again. To its
     /// producer, that is no duplicate.
-    fn answer_singly(&self, count: u32, appended: &Appended, to_wake: &mut Vec<Waker>) {
+    fn answer_each(&self, count: u32, appended: &Appended, to_wake: &mut Vec<Waker>) {
         for (place, message) in (0..count).zip(Packed::split(&self.packed[self.start..])) {
             let has_identity = message
                 .attributes()
@@ -139,7 +139,8 @@ impl ProducerChannel {
         }
         let buffer = &mut self.buffers[partition as usize];
         let is_all_sent = buffer.sent == buffer.batches.len();
-        let fits = |open: &Batch| open.count < BATCH_MESSAGES && open.packed.len() < BATCH_BYTES;
+        let fits =
+            |open: &PublishBatch| open.count < BATCH_MESSAGES && open.packed.len() < BATCH_BYTES;
         let needs_batch = is_all_sent || !buffer.batches.back().is_some_and(fits);
         if self.held_bytes >= window_bytes || (needs_batch && buffer.batches.len() >= MAX_BATCHES) {
             return Ok(None);
@@ -149,14 +150,14 @@ impl ProducerChannel {
         }
         if needs_batch {
             let first_sequence = buffer.next_sequence;
-            let answers = Answers::new(link.clone());
+            let answers = FrameResults::new(link.clone());
             // Behind a full batch, the next is likely to fill too.
             let packed = Vec::with_capacity(if is_all_sent {
                 0
             } else {
                 BATCH_BYTES + packing.packed_bytes()
             });
-            buffer.batches.push_back(Batch {
+            buffer.batches.push_back(PublishBatch {
                 packed,
                 count: 0,
                 first_sequence,
@@ -197,7 +198,7 @@ impl ProducerChannel {
                 .put_frame(id, out);
             }
             let buffer = &mut self.buffers[partition as usize];
-            let Batch {
+            let PublishBatch {
                 packed,
                 count,
                 first_sequence,
@@ -248,7 +249,7 @@ impl ProducerChannel {
         };
         match outcome {
             Ok(appended) if !appended.repeats.is_empty() => {
-                batch.answer_singly(count, &appended, to_wake)
+                batch.answer_each(count, &appended, to_wake)
             }
             outcome => batch.answers.add(count, outcome, to_wake),
         }
@@ -277,7 +278,7 @@ impl ProducerChannel {
     }
 
     pub fn fail(&mut self, error: &Error, to_wake: &mut Vec<Waker>) {
-        for Batch { count, answers, .. } in self
+        for PublishBatch { count, answers, .. } in self
             .buffers
             .iter_mut()
             .flat_map(|buffer| buffer.batches.drain(..))

@@ -27,7 +27,7 @@ const BUFFER_BYTES: usize = 1 << 20;
 const MAX_USED_BUFFERS: usize = 4;
 const LEAST_READ_BYTES: usize = 4 << 10;
 
-struct Frames {
+struct FrameReader {
     transport: Arc<Transport>,
     /// What has come, and then room for more.
     buffer: BytesMut,
@@ -35,7 +35,7 @@ struct Frames {
     used: VecDeque<BytesMut>,
 }
 
-impl Frames {
+impl FrameReader {
     /// The next frame, if all of it has come.
     fn take(&mut self) -> Result<Option<(Head<Reply>, Bytes)>> {
         let Some(length) = self.next_length()?.filter(|length| *length <= self.filled) else {
@@ -113,7 +113,7 @@ impl Link {
     }
 
     /// Fails only once the client is closed.
-    fn reconnect(&self, mut cause: Error) -> Result<Frames> {
+    fn reconnect(&self, mut cause: Error) -> Result<FrameReader> {
         let lost_at = Instant::now();
         let mut pause = FIRST_RETRY;
         while !self.state().is_closed() {
@@ -160,7 +160,7 @@ impl Link {
         )
     }
 
-    fn connect(&self) -> Result<Frames> {
+    fn connect(&self) -> Result<FrameReader> {
         let lost = |error: io::Error| self.unreachable(&error);
         let transport = Arc::new(
             Transport::open(&self.address, &self.settings, CONNECT_TIMEOUT).map_err(lost)?,
@@ -183,7 +183,7 @@ impl Link {
         transport.encrypt(&mut hello);
         (&transport.socket).write_all(&hello).map_err(lost)?;
 
-        let mut frames = Frames {
+        let mut frames = FrameReader {
             transport: transport.clone(),
             buffer: BytesMut::new(),
             filled: 0,
@@ -236,7 +236,7 @@ impl Link {
         Ok(frames)
     }
 
-    fn read_replies(&self, frames: &mut Frames) -> Result<std::convert::Infallible> {
+    fn read_replies(&self, frames: &mut FrameReader) -> Result<std::convert::Infallible> {
         let mut incoming = Vec::new();
         loop {
             while let Some((head, rest)) = frames.take()? {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use socket2::Socket;
 
-use super::Settings;
+use super::ClientSettings;
 use crate::client::address::Address;
 
 pub struct Transport {
@@ -17,7 +17,7 @@ pub struct Transport {
 
 #[cfg(not(feature = "tls"))]
 impl Transport {
-    fn secure(_: Socket, _: &str, _: &Settings) -> io::Result<Self> {
+    fn secure(_: Socket, _: &str, _: &ClientSettings) -> io::Result<Self> {
         Err(io::Error::new(
             io::ErrorKind::InvalidData,
             "this program was built without the `tls` feature of tolva",
@@ -27,7 +27,11 @@ impl Transport {
 
 impl Transport {
     /// An error of kind `InvalidData` is one of TLS.
-    pub fn open(address: &Address, settings: &Settings, timeout: Duration) -> io::Result<Self> {
+    pub fn open(
+        address: &Address,
+        settings: &ClientSettings,
+        timeout: Duration,
+    ) -> io::Result<Self> {
         let socket = address.connect(timeout)?;
         socket.set_read_timeout(Some(timeout))?;
         match address {
@@ -68,7 +72,7 @@ mod secure {
     use rustls::ClientConnection;
     use socket2::Socket;
 
-    use super::{Settings, Transport};
+    use super::{ClientSettings, Transport};
     use crate::blocking::lock;
 
     const RECORDS_BYTES: usize = 128 << 10;
@@ -90,7 +94,11 @@ mod secure {
 
     impl Transport {
         /// The CAs are read each time, so that they can be replaced under a running client.
-        pub(super) fn secure(socket: Socket, host: &str, settings: &Settings) -> io::Result<Self> {
+        pub(super) fn secure(
+            socket: Socket,
+            host: &str,
+            settings: &ClientSettings,
+        ) -> io::Result<Self> {
             let config = crate::tls::client_config(settings.ca_file.as_deref()).map_err(invalid)?;
             let mut connection =
                 ClientConnection::new(config.into(), host.to_owned().try_into().map_err(invalid)?)

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rustix::io::Errno;
 use rustix::net::SendFlags;
 
-use super::state::State;
+use super::state::LinkState;
 use super::transport::Transport;
 use super::{Link, Locked};
 
@@ -15,10 +15,10 @@ use super::{Link, Locked};
 const BURST_GAP: Duration = Duration::from_micros(100);
 const BURST_CALLS: u32 = 4;
 /// The kernel adds its timer slack, which is as much again.
-const GATHER: Duration = Duration::from_micros(50);
+const BATCH_DELAY: Duration = Duration::from_micros(50);
 /// A reply flushes too, so while one is on its way this is only a fallback. Each wake costs as much
 /// as 30 messages.
-const GATHER_UNTIL_REPLY: Duration = Duration::from_micros(400);
+const BATCH_DELAY_WITH_REPLY_DUE: Duration = Duration::from_micros(400);
 /// With this much gathered, there is nothing to gain by waiting for more.
 pub const FLUSH_BYTES: usize = 32 << 10;
 const KEPT_BUFFER_BYTES: usize = 256 << 10;
@@ -43,7 +43,7 @@ pub struct WritePermit {
 pub struct FlushState {
     last_call: Option<Instant>,
     streak: u32,
-    is_gathering: bool,
+    is_batching: bool,
     /// Whether any call has come since the writer thread last looked.
     is_busy: bool,
     /// Whether a publish or a settlement has gone out since a reply last came.
@@ -96,11 +96,11 @@ impl WritePermit {
 
 impl Link {
     #[inline]
-    pub(super) fn is_time_to_flush(&self, state: &mut State) -> bool {
+    pub(super) fn is_time_to_flush(&self, state: &mut LinkState) -> bool {
         let flush_state = &mut state.flush_state;
         flush_state.is_busy = true;
-        if flush_state.is_gathering {
-            return state.gathered_bytes >= FLUSH_BYTES;
+        if flush_state.is_batching {
+            return state.pending_bytes >= FLUSH_BYTES;
         }
         let now = Instant::now();
         flush_state.streak = if flush_state
@@ -113,7 +113,7 @@ impl Link {
             0
         };
         if flush_state.streak >= BURST_CALLS {
-            flush_state.is_gathering = true;
+            flush_state.is_batching = true;
             flush_state.streak = 0;
             self.wake_writer();
         }
@@ -143,7 +143,7 @@ impl Link {
             state.permit = Some(permit);
             // What came meanwhile found no write permit. While calls are being gathered, the writer
             // thread will send it.
-            if state.flush_state.is_gathering && state.gathered_bytes < FLUSH_BYTES {
+            if state.flush_state.is_batching && state.pending_bytes < FLUSH_BYTES {
                 return;
             }
         }
@@ -162,10 +162,10 @@ impl Link {
                 next_tick = now + TICK;
             }
             let flush_state = &mut state.flush_state;
-            flush_state.is_gathering &= std::mem::take(&mut flush_state.is_busy);
-            let pause = match (flush_state.is_gathering, flush_state.expects_reply) {
-                (true, false) => GATHER,
-                (true, true) => GATHER_UNTIL_REPLY,
+            flush_state.is_batching &= std::mem::take(&mut flush_state.is_busy);
+            let pause = match (flush_state.is_batching, flush_state.expects_reply) {
+                (true, false) => BATCH_DELAY,
+                (true, true) => BATCH_DELAY_WITH_REPLY_DUE,
                 (false, _) => next_tick - now,
             };
             self.flush(state, FlushMode::Blocking);

@@ -18,7 +18,7 @@ use crate::server::web::RESERVED;
 
 /// The names in a path. Those that the route does not have are empty.
 #[derive(Default)]
-pub struct Names<'a> {
+pub struct PathNames<'a> {
     /// The topic's or the queue's.
     pub topic: Cow<'a, str>,
     pub group: Cow<'a, str>,
@@ -36,7 +36,7 @@ pub struct Call<'a> {
     pub broker: &'a Broker,
     pub peer: &'a Peer,
     pub route: &'static Route,
-    pub names: Names<'a>,
+    pub names: PathNames<'a>,
     pub query: &'a str,
     pub body: Bytes,
 }
@@ -74,7 +74,7 @@ impl Call<'_> {
         let name = &self.names.exchange;
         self.broker
             .open_exchange(name)
-            .map_err(|error| advise(error, &["exchanges", name]))
+            .map_err(|error| add_create_hint(error, &["exchanges", name]))
     }
 
     /// The topic, or the queue's topic.
@@ -90,30 +90,32 @@ impl Call<'_> {
     fn queue_named(&self, name: &str) -> Result<Queue> {
         self.broker
             .open_queue(name)
-            .map_err(|error| advise(error, &["queues", name]))
+            .map_err(|error| add_create_hint(error, &["queues", name]))
     }
 
-    pub(super) fn topic_named(&self, names: &Names<'_>) -> Result<Topic> {
+    pub(super) fn topic_named(&self, names: &PathNames<'_>) -> Result<Topic> {
         if names.is_queue {
             return Ok(self.queue_named(&names.topic)?.topic().clone());
         }
         self.broker
             .open_topic(&names.topic)
-            .map_err(|error| advise(error, &["topics", &names.topic]))
+            .map_err(|error| add_create_hint(error, &["topics", &names.topic]))
     }
 
-    pub(super) fn group_named(&self, names: &Names<'_>) -> Result<Group> {
+    pub(super) fn group_named(&self, names: &PathNames<'_>) -> Result<Group> {
         if names.is_queue {
             return Ok(Group::clone(&*self.queue_named(&names.topic)?));
         }
         self.topic_named(names)?
             .open_group(&names.group)
-            .map_err(|error| advise(error, &["topics", &names.topic, "groups", &names.group]))
+            .map_err(|error| {
+                add_create_hint(error, &["topics", &names.topic, "groups", &names.group])
+            })
     }
 }
 
 /// Adds to a "not found" the request that would create what is missing.
-fn advise(error: Error, segments: &[&str]) -> Error {
+fn add_create_hint(error: Error, segments: &[&str]) -> Error {
     if error.kind() != ErrorKind::NotFound {
         return error;
     }

@@ -9,7 +9,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{IgnoredAny, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use super::whole_numbers::Whole;
+use super::whole_numbers::WholeNumbers;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::limits::MAX_BATCH_MESSAGES;
 use crate::server::spelling;
@@ -21,7 +21,7 @@ const NOT_A_CHOICE: &str = "expected value";
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(inline)]
-pub struct Nothing {}
+pub struct NoInput {}
 
 /// An empty body reads as `{}`.
 pub fn from_json<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
@@ -57,7 +57,7 @@ pub fn from_query<'a, T: Deserialize<'a>>(query: &'a str) -> Result<T> {
 }
 
 pub fn deserialize_with_path<'a, T: Deserialize<'a>>(source: impl Deserializer<'a>) -> Result<T> {
-    serde_path_to_error::deserialize(Whole(source)).map_err(|error| {
+    serde_path_to_error::deserialize(WholeNumbers(source)).map_err(|error| {
         let message = error.inner().to_string();
         // A message can quote a whole value, which may be megabytes long.
         let cause =

@@ -6,7 +6,7 @@ use futures_util::future::LocalBoxFuture;
 use hyper::Method;
 use percent_encoding::percent_decode_str;
 
-use super::call::{Call, Names};
+use super::call::{Call, PathNames};
 use super::handlers::{
     backup, console, consume, exchanges, health, inspect, listeners, manage, metrics, preview,
     publish, schemas, settings, transactions,
@@ -175,7 +175,10 @@ impl NoRoute {
 }
 
 /// Returns the route, and the names that `path` has in place of its segments in braces.
-pub fn find<'a>(method: &Method, path: &'a str) -> Result<(&'static Route, Names<'a>), NoRoute> {
+pub fn find<'a>(
+    method: &Method,
+    path: &'a str,
+) -> Result<(&'static Route, PathNames<'a>), NoRoute> {
     // A HEAD is a GET whose body the HTTP front end leaves out.
     let method = if method == Method::HEAD {
         &Method::GET
@@ -226,8 +229,8 @@ impl Route {
         self.path.split('/').all(fits) && given.next().is_none()
     }
 
-    fn names<'a>(&self, path: &'a str) -> Result<Names<'a>> {
-        let mut names = Names::default();
+    fn names<'a>(&self, path: &'a str) -> Result<PathNames<'a>> {
+        let mut names = PathNames::default();
         for (wanted, given) in self.path.split('/').zip(path.split('/')) {
             match wanted {
                 "{queue}" => {
@@ -247,7 +250,7 @@ impl Route {
     }
 
     /// Its path, with the names that `path` has in the same places.
-    fn filled_from(&self, path: &str) -> String {
+    fn with_names_from(&self, path: &str) -> String {
         let mut given = path.split('/');
         let fill = |wanted: &'static str| {
             given
@@ -275,7 +278,7 @@ fn no_route(path: &str) -> Error {
     } else {
         format!("/v1{path}")
     };
-    let candidates = Vec::from_iter(ROUTES.iter().map(|route| route.filled_from(&versioned)));
+    let candidates = Vec::from_iter(ROUTES.iter().map(|route| route.with_names_from(&versioned)));
     // A group's route asked of its topic is no misspelling, and the nearest one to "lease" there is
     // "purge".
     let of_group = versioned

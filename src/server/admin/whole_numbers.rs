@@ -1,7 +1,7 @@
 //! Lets `5000.0` stand for `5000`. JSON Schema counts both as integers, and many languages write a
 //! product that way.
 //!
-//! serde has no setting for it, so [`Whole`] wraps a deserializer and everything that it hands on.
+//! serde has no setting for it, so [`WholeNumbers`] wraps a deserializer and everything that it hands on.
 
 use std::fmt;
 
@@ -11,12 +11,12 @@ use serde::de::{DeserializeSeed, EnumAccess, Error, MapAccess, SeqAccess, Varian
 /// From here up, a float may be the rounding of some other whole number.
 const INEXACT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
 
-pub struct Whole<T>(pub T);
+pub struct WholeNumbers<T>(pub T);
 
 macro_rules! pass_visitor {
     ($($method:ident($($name:ident: $type:ty),*))+) => {$(
         fn $method<V: Visitor<'de>>(self, $($name: $type,)* visitor: V) -> Result<V::Value, Self::Error> {
-            self.0.$method($($name,)* Whole(visitor))
+            self.0.$method($($name,)* WholeNumbers(visitor))
         }
     )+};
 }
@@ -32,12 +32,12 @@ macro_rules! pass_value {
 macro_rules! pass_source {
     ($($method:ident($trait:ident))+) => {$(
         fn $method<S: $trait<'de>>(self, source: S) -> Result<Self::Value, S::Error> {
-            self.0.$method(Whole(source))
+            self.0.$method(WholeNumbers(source))
         }
     )+};
 }
 
-impl<'de, T: Visitor<'de>> Visitor<'de> for Whole<T> {
+impl<'de, T: Visitor<'de>> Visitor<'de> for WholeNumbers<T> {
     type Value = T::Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -65,7 +65,7 @@ impl<'de, T: Visitor<'de>> Visitor<'de> for Whole<T> {
     }
 }
 
-impl<'de, T: Deserializer<'de>> Deserializer<'de> for Whole<T> {
+impl<'de, T: Deserializer<'de>> Deserializer<'de> for WholeNumbers<T> {
     type Error = T::Error;
 
     pass_visitor! {
@@ -83,26 +83,26 @@ impl<'de, T: Deserializer<'de>> Deserializer<'de> for Whole<T> {
     }
 }
 
-impl<'de, T: DeserializeSeed<'de>> DeserializeSeed<'de> for Whole<T> {
+impl<'de, T: DeserializeSeed<'de>> DeserializeSeed<'de> for WholeNumbers<T> {
     type Value = T::Value;
 
     fn deserialize<D: Deserializer<'de>>(self, source: D) -> Result<T::Value, D::Error> {
-        self.0.deserialize(Whole(source))
+        self.0.deserialize(WholeNumbers(source))
     }
 }
 
-impl<'de, T: SeqAccess<'de>> SeqAccess<'de> for Whole<T> {
+impl<'de, T: SeqAccess<'de>> SeqAccess<'de> for WholeNumbers<T> {
     type Error = T::Error;
 
     fn next_element_seed<S: DeserializeSeed<'de>>(
         &mut self,
         seed: S,
     ) -> Result<Option<S::Value>, T::Error> {
-        self.0.next_element_seed(Whole(seed))
+        self.0.next_element_seed(WholeNumbers(seed))
     }
 }
 
-impl<'de, T: MapAccess<'de>> MapAccess<'de> for Whole<T> {
+impl<'de, T: MapAccess<'de>> MapAccess<'de> for WholeNumbers<T> {
     type Error = T::Error;
 
     fn next_key_seed<S: DeserializeSeed<'de>>(
@@ -113,13 +113,13 @@ impl<'de, T: MapAccess<'de>> MapAccess<'de> for Whole<T> {
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, T::Error> {
-        self.0.next_value_seed(Whole(seed))
+        self.0.next_value_seed(WholeNumbers(seed))
     }
 }
 
-impl<'de, T: EnumAccess<'de>> EnumAccess<'de> for Whole<T> {
+impl<'de, T: EnumAccess<'de>> EnumAccess<'de> for WholeNumbers<T> {
     type Error = T::Error;
-    type Variant = Whole<T::Variant>;
+    type Variant = WholeNumbers<T::Variant>;
 
     fn variant_seed<S: DeserializeSeed<'de>>(
         self,
@@ -127,11 +127,11 @@ impl<'de, T: EnumAccess<'de>> EnumAccess<'de> for Whole<T> {
     ) -> Result<(S::Value, Self::Variant), T::Error> {
         self.0
             .variant_seed(seed)
-            .map(|(name, variant)| (name, Whole(variant)))
+            .map(|(name, variant)| (name, WholeNumbers(variant)))
     }
 }
 
-impl<'de, T: VariantAccess<'de>> VariantAccess<'de> for Whole<T> {
+impl<'de, T: VariantAccess<'de>> VariantAccess<'de> for WholeNumbers<T> {
     type Error = T::Error;
 
     fn unit_variant(self) -> Result<(), T::Error> {
@@ -139,7 +139,7 @@ impl<'de, T: VariantAccess<'de>> VariantAccess<'de> for Whole<T> {
     }
 
     fn newtype_variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, T::Error> {
-        self.0.newtype_variant_seed(Whole(seed))
+        self.0.newtype_variant_seed(WholeNumbers(seed))
     }
 
     pass_visitor! { tuple_variant(length: usize) struct_variant(fields: &'static [&'static str]) }

@@ -2,10 +2,10 @@
 
 use futures_util::future::join_all;
 
-use super::fault::{Code, Outcome, wrong_as};
+use super::error::{ErrorCode, KafkaResult, invalid_as};
 use super::produce::MAX_RECORDS_BYTES;
 use super::session::Session;
-use super::wire::fields::Out;
+use super::wire::fields::ResponseWriter;
 use super::wire::request::{AlterConfigs, Resource, Setting};
 use crate::broker::Topic;
 use crate::model::config::TopicConfig;
@@ -19,14 +19,14 @@ const BYTES: &str = "retention.bytes";
 const LABEL_PREFIX: &str = crate::server::labels::KAFKA;
 
 /// Each can only be what it is.
-const FIXED: [(&str, &str); 3] = [
+const FIXED_SETTINGS: [(&str, &str); 3] = [
     ("cleanup.policy", "delete"),
     ("message.timestamp.type", "CreateTime"),
     ("min.insync.replicas", "1"),
 ];
 /// They tune Kafka's files, replicas and limits. They are kept in labels, to be shown again, and
 /// not acted on.
-const KEPT: [&str; 14] = [
+const IGNORED_SETTINGS: [&str; 14] = [
     "compression.type",
     "delete.retention.ms",
     "file.delete.delay.ms",
@@ -56,7 +56,10 @@ pub fn apply(
                 "{name} is {value:?}; it must be a whole number, or -1 for no limit"
             ))),
         };
-        match (name, FIXED.iter().find(|(fixed, _)| *fixed == name)) {
+        match (
+            name,
+            FIXED_SETTINGS.iter().find(|(fixed, _)| *fixed == name),
+        ) {
             (AGE, _) => {
                 config.max_age_ms = value.map_or(Ok(TopicConfig::stream().max_age_ms), limit)?
             }
@@ -71,7 +74,7 @@ pub fn apply(
                     "Tolva does not support {name}={value}; it can only be {only}"
                 )));
             }
-            _ if !KEPT.contains(&name) => {
+            _ if !IGNORED_SETTINGS.contains(&name) => {
                 return Err(Error::invalid(format!(
                     "Tolva does not support the config {name}"
                 )));
@@ -117,7 +120,7 @@ fn describe(config: &TopicConfig) -> Vec<(&'static str, String, bool)> {
         ),
         (BYTES, limit(bytes), bytes.is_none()),
     ];
-    let kept = KEPT.into_iter().filter_map(|name| {
+    let kept = IGNORED_SETTINGS.into_iter().filter_map(|name| {
         match (config.labels.get(&format!("{LABEL_PREFIX}{name}")), name) {
             (Some(value), _) => Some((name, value.clone(), false)),
             (None, "max.message.bytes") => Some((name, MAX_RECORDS_BYTES.to_string(), true)),
@@ -126,24 +129,25 @@ fn describe(config: &TopicConfig) -> Vec<(&'static str, String, bool)> {
     });
     limits
         .into_iter()
-        .chain(FIXED.map(|(name, value)| (name, value.to_owned(), true)))
+        .chain(FIXED_SETTINGS.map(|(name, value)| (name, value.to_owned(), true)))
         .chain(kept)
         .collect()
 }
 
 impl Session {
-    fn topic_in(&self, resource: Resource<'_>) -> Outcome<Topic> {
+    fn topic_in(&self, resource: Resource<'_>) -> KafkaResult<Topic> {
         match resource.kind {
             TOPIC => Ok(self.broker.open_topic(resource.name)?),
-            _ => Err(Code::InvalidRequest
-                .because("only a topic has configs here; the server's are flags of `tolva serve`")),
+            _ => Err(ErrorCode::InvalidRequest.with_message(
+                "only a topic has configs here; the server's are flags of `tolva serve`",
+            )),
         }
     }
 
     pub fn describe_configs(
         &self,
         mut wanted: Vec<(Resource<'_>, Option<Vec<&str>>)>,
-        out: &mut Out,
+        out: &mut ResponseWriter,
     ) {
         const SET_ON_TOPIC: i8 = 1;
         const DEFAULT: i8 = 5;
@@ -169,7 +173,7 @@ impl Session {
                     settings.retain(|(name, ..)| names.contains(name));
                 }
                 out.code(&settings)
-                    .cause(&settings)
+                    .message(&settings)
                     .i8(resource.kind)
                     .text(resource.name);
                 out.list(
@@ -181,22 +185,22 @@ impl Session {
                         } else {
                             out.i8(if is_default { DEFAULT } else { SET_ON_TOPIC })
                         };
-                        out.bool(false).since(1, Out::empty_list)
+                        out.bool(false).since(1, ResponseWriter::empty_list)
                     },
                 )
             });
     }
 
-    pub async fn alter_configs(&self, request: AlterConfigs<'_>, out: &mut Out) {
+    pub async fn alter_configs(&self, request: AlterConfigs<'_>, out: &mut ResponseWriter) {
         let AlterConfigs {
             changes,
             is_incremental,
             is_dry_run,
         } = request;
-        let alter = async |resource, settings: Vec<Setting<'_>>| -> Outcome<()> {
+        let alter = async |resource, settings: Vec<Setting<'_>>| -> KafkaResult<()> {
             let resets = [AGE, BYTES]
                 .into_iter()
-                .chain(KEPT)
+                .chain(IGNORED_SETTINGS)
                 .filter(|_| !is_incremental)
                 .map(|name| (name, None));
             let owned = Vec::from_iter(
@@ -207,7 +211,7 @@ impl Session {
             let edit = move |mut config| apply(&mut config, &owned).map(|()| config);
             self.edit(&self.topic_in(resource)?, is_dry_run, edit)
                 .await
-                .map_err(wrong_as(Code::InvalidConfig))
+                .map_err(invalid_as(ErrorCode::InvalidConfig))
         };
         let altered = join_all(
             changes
@@ -217,7 +221,7 @@ impl Session {
         .await;
         out.throttle_since(0).list(altered, |out, (resource, it)| {
             out.code(&it)
-                .cause(&it)
+                .message(&it)
                 .i8(resource.kind)
                 .text(resource.name)
         });

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::coordinator::Group;
-use super::wire::fields::Out;
+use super::wire::fields::ResponseWriter;
 
 #[derive(Default)]
 pub struct Description {
@@ -45,7 +45,7 @@ impl Description {
         }
     }
 
-    pub fn put(&self, out: &mut Out) {
+    pub fn put(&self, out: &mut ResponseWriter) {
         out.text(self.state)
             .text(&self.protocol_type)
             .text(&self.protocol)

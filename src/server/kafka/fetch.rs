@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use futures_util::future::select_all;
 
-use super::fault::{Code, Outcome};
+use super::error::{ErrorCode, KafkaResult};
 use super::session::Session;
-use super::wire::fields::{ByPartition, Out};
+use super::wire::fields::{ByPartition, ResponseWriter};
 use super::wire::records::{put_batch, put_gap};
 use super::wire::request::{Fetch, FetchRange};
 use crate::broker::Topic;
@@ -18,37 +18,37 @@ use crate::partition::FetchResult;
 use crate::server::memory::{SMALL_BYTES, await_readers};
 
 /// The most in one answer, unless its first message alone is larger.
-const ANSWER_BYTES: usize = 4 << 20;
+const MAX_RESPONSE_BYTES: usize = 4 << 20;
 /// The least that a partition is asked for, however many share the answer.
-const SHARE_BYTES: usize = 32 << 10;
+const MIN_PARTITION_BYTES: usize = 32 << 10;
 /// Each may bring in a large message from disk before it is known that the answer has no room for
 /// it.
 const READS_AT_ONCE: usize = 8;
 /// How soon a fetch that has some bytes, and wants more, looks again.
-const TOP_UP: Duration = Duration::from_millis(10);
+const MIN_BYTES_POLL_INTERVAL: Duration = Duration::from_millis(10);
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
 
-type Read<'a> = ByPartition<&'a str, Outcome<(Topic, u32, FetchResult)>>;
+type FetchedPartitions<'a> = ByPartition<&'a str, KafkaResult<(Topic, u32, FetchResult)>>;
 
-fn stretches<'a>(
-    read: &'a Read<'_>,
-) -> impl Iterator<Item = &'a Outcome<(Topic, u32, FetchResult)>> {
+fn partition_results<'a>(
+    read: &'a FetchedPartitions<'_>,
+) -> impl Iterator<Item = &'a KafkaResult<(Topic, u32, FetchResult)>> {
     read.iter()
         .flat_map(|(_, partitions)| partitions)
         .map(|(_, fetched)| fetched)
 }
 
 impl Session {
-    pub async fn fetch(&self, fetch: Fetch<'_>, out: &mut Out) {
+    pub async fn fetch(&self, fetch: Fetch<'_>, out: &mut ResponseWriter) {
         // No session is ever started, so one that is named is from before a restart of some other
         // broker.
         let session = if fetch.has_session {
-            Err(Code::FetchSessionIdNotFound.into())
+            Err(ErrorCode::FetchSessionIdNotFound.into())
         } else {
             Ok(())
         };
-        let mut room = (fetch.max_bytes.max(0) as usize).min(ANSWER_BYTES);
+        let mut room = (fetch.max_bytes.max(0) as usize).min(MAX_RESPONSE_BYTES);
         let read = if fetch.has_session {
             Vec::new()
         } else {
@@ -90,7 +90,7 @@ impl Session {
             });
     }
 
-    async fn poll<'a>(&self, fetch: &Fetch<'a>, room: usize) -> Read<'a> {
+    async fn poll<'a>(&self, fetch: &Fetch<'a>, room: usize) -> FetchedPartitions<'a> {
         let shared = self.broker.shared();
         let until = shared
             .now()
@@ -104,9 +104,10 @@ impl Session {
                 .max(1);
         let taken = Cell::new(0);
         let read_one = async |topic: Topic, index, range: FetchRange| {
-            let from = Offset(u64::try_from(range.offset).map_err(|_| Code::OffsetOutOfRange)?)
-                .min(Offset::LIMIT);
-            let most_bytes = (range.max_bytes.max(0) as usize).min(share.max(SHARE_BYTES));
+            let from =
+                Offset(u64::try_from(range.offset).map_err(|_| ErrorCode::OffsetOutOfRange)?)
+                    .min(Offset::LIMIT);
+            let most_bytes = (range.max_bytes.max(0) as usize).min(share.max(MIN_PARTITION_BYTES));
             // Once the answer is full, it takes only a partition's bounds.
             let fetched = topic
                 .fetch(index, from, (taken.get() <= room).then_some(most_bytes))
@@ -122,14 +123,14 @@ impl Session {
             if fetched.is_in_range {
                 Ok((topic, index, fetched))
             } else {
-                Err(Code::OffsetOutOfRange.into())
+                Err(ErrorCode::OffsetOutOfRange.into())
             }
         };
         loop {
             let mut read = self
                 .for_partitions(&fetch.wanted, READS_AT_ONCE, &read_one)
                 .await;
-            let found = || stretches(&read).flatten();
+            let found = || partition_results(&read).flatten();
             let bytes = taken.take();
             let is_enough = bytes >= (fetch.min_bytes.max(0) as usize).min(share.max(1))
                 || found()
@@ -138,7 +139,7 @@ impl Session {
             if is_enough
                 || left.is_zero()
                 || self.context.is_stopping()
-                || stretches(&read).any(Result::is_err)
+                || partition_results(&read).any(Result::is_err)
             {
                 if bytes > SMALL_BYTES && !self.context.transfers.has_room_for_replies() {
                     // The client asks again, and by then others may have read theirs.
@@ -155,7 +156,10 @@ impl Session {
                 found().map(|(topic, index, it)| Box::pin(topic.await_messages(*index, it.next))),
             );
             if bytes > 0 || arrivals.is_empty() {
-                self.context.host.sleep(left.min(TOP_UP)).await;
+                self.context
+                    .host
+                    .sleep(left.min(MIN_BYTES_POLL_INTERVAL))
+                    .await;
             } else if self
                 .context
                 .wait(left, select_all(arrivals))
@@ -167,7 +171,7 @@ impl Session {
         }
     }
 
-    pub async fn list_offsets(&self, wanted: ByPartition<&str, i64>, out: &mut Out) {
+    pub async fn list_offsets(&self, wanted: ByPartition<&str, i64>, out: &mut ResponseWriter) {
         let found = self.for_partitions(&wanted, READS_AT_ONCE, find).await;
         out.throttle_since(2).by_partition(found, |out, found| {
             let (time_ms, offset) = *found.as_ref().unwrap_or(&(-1, -1));
@@ -180,7 +184,7 @@ impl Session {
 }
 
 /// A time and an offset, each of which is -1 where there is none.
-async fn find(topic: Topic, index: u32, wanted: i64) -> Outcome<(i64, i64)> {
+async fn find(topic: Topic, index: u32, wanted: i64) -> KafkaResult<(i64, i64)> {
     let position = match wanted {
         LATEST => Position::Latest,
         EARLIEST => Position::Earliest,
@@ -192,7 +196,7 @@ async fn find(topic: Topic, index: u32, wanted: i64) -> Outcome<(i64, i64)> {
                 (time.as_ms().cast_signed(), offset.0.cast_signed())
             }));
         }
-        _ => return Err(Code::UnsupportedVersion.into()),
+        _ => return Err(ErrorCode::UnsupportedVersion.into()),
     };
     Ok((-1, topic.locate(index, position).await?.0.cast_signed()))
 }

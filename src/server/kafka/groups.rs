@@ -12,14 +12,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::coordinator::{self, Fit, Group, Joined, Member, Selector, Wait};
+use super::coordinator::{self, Group, GroupMatch, Joined, Member, PendingReply, Selector};
 use super::description::Description;
-use super::fault::{Code, Fault, Outcome};
+use super::error::{ErrorCode, KafkaError, KafkaResult};
 use super::metadata::RIGHTS_OMITTED;
-use super::offsets::keeper_of;
+use super::offsets::engine_group_name;
 use super::session::Session;
-use super::wire::fields::{ByPartition, Out};
-use super::wire::request::{Identity, Join, subscribed_topics};
+use super::wire::fields::{ByPartition, ResponseWriter};
+use super::wire::request::{Join, MemberIdentity, subscribed_topics};
 use crate::broker::Broker;
 use crate::model::rights::Right;
 use crate::model::time::Time;
@@ -42,8 +42,8 @@ struct Requester {
 }
 
 impl Requester {
-    fn identity(&self) -> Identity<'_> {
-        Identity {
+    fn identity(&self) -> MemberIdentity<'_> {
+        MemberIdentity {
             group: &self.group,
             generation: self.generation,
             id: &self.id,
@@ -56,16 +56,16 @@ impl Requester {
         &self,
         more_bytes: usize,
         is_shared: F,
-    ) -> Selector<impl Fn(&Group) -> Option<Fit> + use<F>> {
+    ) -> Selector<impl Fn(&Group) -> Option<GroupMatch> + use<F>> {
         let id = self.id.clone();
         let user = self.user.clone();
         let fit = move |group: &Group| {
             if group.members.iter().any(|member| member.id == id) {
-                Some(Fit::HasMember)
+                Some(GroupMatch::HasMember)
             } else if group.members.iter().any(|member| member.user == user) {
-                Some(Fit::HasUser)
+                Some(GroupMatch::HasUser)
             } else {
-                is_shared(group).then_some(Fit::Shared)
+                is_shared(group).then_some(GroupMatch::Shared)
             }
         };
         Selector {
@@ -89,7 +89,7 @@ fn may_consume(broker: &Broker, topics: &BTreeSet<String>) -> bool {
 }
 
 impl Session {
-    fn requester(&self, member: Identity<'_>) -> Requester {
+    fn requester(&self, member: MemberIdentity<'_>) -> Requester {
         Requester {
             user: self.broker.user().map(str::to_owned),
             group: member.group.to_owned(),
@@ -102,11 +102,11 @@ impl Session {
     /// For a member's request. `more_bytes` is what `work` may add to the group.
     async fn as_member<T: Send + 'static>(
         &self,
-        member: Identity<'_>,
+        member: MemberIdentity<'_>,
         more_bytes: usize,
-        work: impl FnOnce(&mut Group, Identity<'_>, Time) -> Outcome<T> + Send + 'static,
-    ) -> Outcome<T> {
-        keeper_of(member.group)?;
+        work: impl FnOnce(&mut Group, MemberIdentity<'_>, Time) -> KafkaResult<T> + Send + 'static,
+    ) -> KafkaResult<T> {
+        engine_group_name(member.group)?;
         let requester = self.requester(member);
         let selector = requester.selector(more_bytes, |_| false);
         let work = move |group: &mut Group, now| work(group, requester.identity(), now);
@@ -118,13 +118,13 @@ impl Session {
         &self,
         name: &str,
         member_id: &str,
-        work: impl FnOnce(&mut Group, Time) -> Outcome<T> + Send + 'static,
-    ) -> Outcome<T> {
-        keeper_of(name)?;
+        work: impl FnOnce(&mut Group, Time) -> KafkaResult<T> + Send + 'static,
+    ) -> KafkaResult<T> {
+        engine_group_name(name)?;
         self.broker
             .require_somewhere(Right::Consume)
-            .map_err(|_| Code::GroupAuthorizationFailed)?;
-        let requester = self.requester(Identity {
+            .map_err(|_| ErrorCode::GroupAuthorizationFailed)?;
+        let requester = self.requester(MemberIdentity {
             group: name,
             generation: -1,
             id: member_id,
@@ -136,14 +136,18 @@ impl Session {
             name,
             more_bytes: 0,
             fit: move |group: &Group| {
-                fit(group).filter(|fit| *fit == Fit::HasMember || may_act_on(&broker, group))
+                fit(group).filter(|fit| *fit == GroupMatch::HasMember || may_act_on(&broker, group))
             },
         };
         coordinator::with_group(&self.context, selector, work).await
     }
 
     /// Those who wait are what keeps the group's time.
-    async fn wait_in<T>(&self, member: Identity<'_>, wait: Wait<T>) -> Outcome<T> {
+    async fn wait_in<T>(
+        &self,
+        member: MemberIdentity<'_>,
+        wait: PendingReply<T>,
+    ) -> KafkaResult<T> {
         while !self.context.is_stopping() {
             let span = self
                 .as_member(
@@ -157,17 +161,17 @@ impl Session {
                 .wait(span.min(LONGEST_SLEEP), wait.recv_async())
                 .await
             {
-                return answer.unwrap_or(Err(Code::RebalanceInProgress.into()));
+                return answer.unwrap_or(Err(ErrorCode::RebalanceInProgress.into()));
             }
         }
-        Err(Code::CoordinatorNotAvailable.into())
+        Err(ErrorCode::CoordinatorNotAvailable.into())
     }
 
-    pub async fn join(&self, join: Join<'_>, client_id: &str, out: &mut Out) {
+    pub async fn join(&self, join: Join<'_>, client_id: &str, out: &mut ResponseWriter) {
         let joining = async {
             let (id, wait) = self.enter(&join, client_id).await?;
             self.wait_in(
-                Identity {
+                MemberIdentity {
                     id: &id,
                     ..join.member
                 },
@@ -201,12 +205,16 @@ impl Session {
     }
 
     /// Returns the member's id too.
-    async fn enter(&self, join: &Join<'_>, client_id: &str) -> Outcome<(String, Wait<Joined>)> {
+    async fn enter(
+        &self,
+        join: &Join<'_>,
+        client_id: &str,
+    ) -> KafkaResult<(String, PendingReply<Joined>)> {
         if !SESSION_MS.contains(&join.session_ms) {
-            return Err(Code::InvalidSessionTimeout.into());
+            return Err(ErrorCode::InvalidSessionTimeout.into());
         }
         if join.protocols.len() > MAX_PROTOCOLS {
-            return Err(Code::InconsistentGroupProtocol.into());
+            return Err(ErrorCode::InconsistentGroupProtocol.into());
         }
         let subscriptions = join
             .protocols
@@ -214,7 +222,7 @@ impl Session {
             .filter(|_| join.protocol_type == "consumer");
         let topics =
             subscriptions.flat_map(|(_, metadata)| subscribed_topics(metadata).unwrap_or_default());
-        let Identity {
+        let MemberIdentity {
             group,
             id,
             instance,
@@ -248,10 +256,10 @@ impl Session {
             ..Member::default()
         };
         if !may_consume(&self.broker, &member.topics) {
-            return Err(Code::GroupAuthorizationFailed.into());
+            return Err(ErrorCode::GroupAuthorizationFailed.into());
         }
         let bytes = member.memory_bytes() + join.protocol_type.len();
-        keeper_of(group)?;
+        engine_group_name(group)?;
         let member_id = member.id.clone();
         let outline = Member {
             topics: member.topics.clone(),
@@ -261,14 +269,19 @@ impl Session {
         let protocol_type = join.protocol_type.to_owned();
         let selector = self.requester(join.member).selector(bytes, {
             let protocol_type = protocol_type.clone();
-            move |group| group.is_like(&outline, &protocol_type)
+            move |group| group.has_same_subscription(&outline, &protocol_type)
         });
         let enter = move |group: &mut Group, now| group.join(member, is_new, &protocol_type, now);
         let wait = coordinator::with_group(&self.context, selector, enter).await?;
         Ok((member_id, wait))
     }
 
-    pub async fn sync(&self, member: Identity<'_>, assignments: Vec<(&str, &[u8])>, out: &mut Out) {
+    pub async fn sync(
+        &self,
+        member: MemberIdentity<'_>,
+        assignments: Vec<(&str, &[u8])>,
+        out: &mut ResponseWriter,
+    ) {
         let bytes = assignments
             .iter()
             .map(|(_, assignment)| assignment.len())
@@ -289,7 +302,7 @@ impl Session {
             .blob(&assignment.unwrap_or_default());
     }
 
-    pub async fn heartbeat(&self, member: Identity<'_>, out: &mut Out) {
+    pub async fn heartbeat(&self, member: MemberIdentity<'_>, out: &mut ResponseWriter) {
         let heard = self.as_member(member, 0, |group, member, now| group.heartbeat(member, now));
         out.throttle_since(1).code(&heard.await);
     }
@@ -298,9 +311,9 @@ impl Session {
     /// topics.
     pub async fn may_commit<T>(
         &self,
-        member: Identity<'_>,
+        member: MemberIdentity<'_>,
         offsets: &ByPartition<&str, T>,
-    ) -> Outcome<()> {
+    ) -> KafkaResult<()> {
         let topics = BTreeSet::from_iter(offsets.iter().map(|(topic, _)| (*topic).to_owned()));
         let requester = self.requester(member);
         let selector = requester.selector(0, move |group| {
@@ -311,7 +324,12 @@ impl Session {
         coordinator::with_group(&self.context, selector, check).await
     }
 
-    pub async fn leave(&self, name: &str, members: Vec<(&str, Option<&str>)>, out: &mut Out) {
+    pub async fn leave(
+        &self,
+        name: &str,
+        members: Vec<(&str, Option<&str>)>,
+        out: &mut ResponseWriter,
+    ) {
         let leavers = members
             .iter()
             .map(|(id, instance)| ((*id).to_owned(), instance.map(str::to_owned)));
@@ -333,11 +351,11 @@ impl Session {
         );
     }
 
-    pub async fn list_groups(&self, out: &mut Out) {
+    pub async fn list_groups(&self, out: &mut ResponseWriter) {
         let broker = self.broker.clone();
         let may_see = move |group: &Group| may_act_on(&broker, group);
         let mut groups = coordinator::list_groups(&self.context, may_see).await;
-        self.keepers()
+        self.offset_groups()
             .into_keys()
             .for_each(|name| _ = groups.entry(name).or_insert_with(|| "consumer".to_owned()));
         out.throttle_since(1)
@@ -347,11 +365,11 @@ impl Session {
             });
     }
 
-    pub async fn describe_groups(&self, names: Vec<&str>, out: &mut Out) {
-        let keepers = self.keepers();
+    pub async fn describe_groups(&self, names: Vec<&str>, out: &mut ResponseWriter) {
+        let offset_groups = self.offset_groups();
         let mut groups = Vec::new();
         for name in BTreeSet::from_iter(names) {
-            let has_offsets = keepers.contains_key(name);
+            let has_offsets = offset_groups.contains_key(name);
             let describe = move |group: &mut Group, _| Ok(Description::of(group, has_offsets));
             groups.push((name, self.as_operator(name, "", describe).await));
         }
@@ -362,27 +380,32 @@ impl Session {
         });
     }
 
-    pub async fn delete_groups(&self, names: Vec<&str>, out: &mut Out) {
-        let mut keepers = self.keepers();
+    pub async fn delete_groups(&self, names: Vec<&str>, out: &mut ResponseWriter) {
+        let mut offset_groups = self.offset_groups();
         let mut deleted = Vec::new();
-        let mut delete = async |name| -> Outcome<()> {
+        let mut delete = async |name| -> KafkaResult<()> {
             self.as_operator(name, "", |group, _| {
                 if group.members.is_empty() {
                     Ok(())
                 } else {
-                    Err(Code::NonEmptyGroup.into())
+                    Err(ErrorCode::NonEmptyGroup.into())
                 }
             })
             .await?;
-            let keepers = keepers.remove(name).ok_or(Code::GroupIdNotFound)?;
-            let may_delete = keepers
+            let offset_groups = offset_groups
+                .remove(name)
+                .ok_or(ErrorCode::GroupIdNotFound)?;
+            let may_delete = offset_groups
                 .iter()
-                .all(|keeper| keeper.topic().require(Right::Admin).is_ok());
+                .all(|offset_group| offset_group.topic().require(Right::Admin).is_ok());
             may_delete
                 .then_some(())
-                .ok_or(Code::GroupAuthorizationFailed)?;
-            for keeper in keepers {
-                keeper.delete_async().await.map_err(Fault::from)?;
+                .ok_or(ErrorCode::GroupAuthorizationFailed)?;
+            for offset_group in offset_groups {
+                offset_group
+                    .delete_async()
+                    .await
+                    .map_err(KafkaError::from)?;
             }
             Ok(())
         };

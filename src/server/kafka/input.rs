@@ -10,7 +10,7 @@ use crate::server::memory::{Charge, SMALL_BYTES};
 
 const LENGTH_BYTES: usize = 4;
 
-pub struct Input {
+pub struct RequestReader {
     stream: Stream,
     buffer: Vec<u8>,
     /// Where the next request starts.
@@ -18,7 +18,7 @@ pub struct Input {
     charge: Charge,
 }
 
-impl Input {
+impl RequestReader {
     pub fn new(context: &ShardContext, stream: Stream) -> Self {
         Self {
             stream,

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::fault::{Code, Outcome};
-use super::input::Input;
-use super::wire::fields::Out;
-use super::wire::request::{APIS, Api, Head, Request};
+use super::error::{ErrorCode, KafkaResult};
+use super::input::RequestReader;
+use super::wire::fields::ResponseWriter;
+use super::wire::request::{APIS, Api, Request, RequestHeader};
 use crate::model::codec::{Codec, Malformed};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::server::connection_policy::{Caller, plain_credentials};
@@ -26,7 +26,7 @@ pub fn malformed(what: Malformed) -> Error {
 /// through a login.
 pub async fn admit(
     context: &ShardContext,
-    input: &mut Input,
+    input: &mut RequestReader,
     output: &Output,
 ) -> Result<Option<Caller>> {
     if context.connection_policy.users.load().is_none() {
@@ -79,8 +79,8 @@ impl Login {
             output.push(|out| out.extend([0; 4]));
             return Ok(true);
         }
-        let head = Head::parse(frame).map_err(malformed)?;
-        let mut out = Out::new(head.correlation_id, head.version);
+        let head = RequestHeader::parse(frame).map_err(malformed)?;
+        let mut out = ResponseWriter::new(head.correlation_id, head.version);
         let mut outcome = Ok(());
         let api = head
             .api()
@@ -95,21 +95,25 @@ impl Login {
             }
             Some(Request::SaslHandshake { mechanism }) => {
                 self.handshake = (mechanism == "PLAIN").then_some(head.version);
-                let offered = self.handshake.ok_or(Code::UnsupportedSaslMechanism.into());
-                out.code(&offered).list(["PLAIN"], Out::text);
+                let offered = self
+                    .handshake
+                    .ok_or(ErrorCode::UnsupportedSaslMechanism.into());
+                out.code(&offered).list(["PLAIN"], ResponseWriter::text);
             }
             Some(Request::SaslAuthenticate { token }) => {
-                let told: Outcome<()> = match self.handshake {
-                    None => Err(Code::IllegalSaslState.because("a handshake must come first")),
+                let told: KafkaResult<()> = match self.handshake {
+                    None => {
+                        Err(ErrorCode::IllegalSaslState.with_message("a handshake must come first"))
+                    }
                     Some(_) => {
                         outcome = self.authenticate(context, token);
                         outcome.clone().map_err(|error| {
-                            Code::SaslAuthenticationFailed.because(error.to_string())
+                            ErrorCode::SaslAuthenticationFailed.with_message(error.to_string())
                         })
                     }
                 };
                 out.code(&told)
-                    .cause(&told)
+                    .message(&told)
                     .blob(&[])
                     .since(1, |out| out.i64(0));
             }
@@ -132,12 +136,12 @@ impl Login {
 }
 
 /// A client that asks in too new a version is answered in the oldest, and asks again.
-fn put_versions(is_offered: bool, out: &mut Out) {
+fn put_versions(is_offered: bool, out: &mut ResponseWriter) {
     let is_compact = is_offered && out.version >= 3;
     out.code(&if is_offered {
         Ok(())
     } else {
-        Err(Code::UnsupportedVersion.into())
+        Err(ErrorCode::UnsupportedVersion.into())
     });
     if is_compact {
         (APIS.len() as u64 + 1).put(&mut out.bytes)

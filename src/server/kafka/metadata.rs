@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use futures_util::future::join_all;
 
-use super::fault::{Code, Outcome, no_transactions, wrong_as};
+use super::error::{ErrorCode, KafkaResult, invalid_as, no_transactions};
 use super::session::Session;
 use super::topics::check_name;
-use super::wire::fields::Out;
+use super::wire::fields::ResponseWriter;
 use crate::model::config::TopicConfig;
 use crate::model::error::{Error, ErrorKind, Result};
 
@@ -51,7 +51,7 @@ impl Settings {
 }
 
 impl Session {
-    fn put_node<'a>(&self, out: &'a mut Out) -> &'a mut Out {
+    fn put_node<'a>(&self, out: &'a mut ResponseWriter) -> &'a mut ResponseWriter {
         let (host, port) = match (
             self.context.connection_policy.kafka.address(),
             self.peer.addresses(),
@@ -63,7 +63,12 @@ impl Session {
         out.i32(NODE).text(&host).i32(port.into())
     }
 
-    pub async fn metadata(&self, names: Option<Vec<&str>>, may_create: bool, out: &mut Out) {
+    pub async fn metadata(
+        &self,
+        names: Option<Vec<&str>>,
+        may_create: bool,
+        out: &mut ResponseWriter,
+    ) {
         let look_up = async |name: &str| {
             (
                 name.to_owned(),
@@ -89,16 +94,16 @@ impl Session {
             out.list(0..count.unwrap_or(0) as i32, |out, index| {
                 // With no leader epoch, no client asks whether the log has been cut.
                 out.i16(0).i32(index).i32(NODE).since(7, |out| out.i32(-1));
-                out.list([NODE], Out::i32)
-                    .list([NODE], Out::i32)
-                    .since(5, Out::empty_list)
+                out.list([NODE], ResponseWriter::i32)
+                    .list([NODE], ResponseWriter::i32)
+                    .since(5, ResponseWriter::empty_list)
             });
             out.since(8, |out| out.i32(RIGHTS_OMITTED))
         });
         out.since(8, |out| out.i32(RIGHTS_OMITTED));
     }
 
-    async fn count_partitions(&self, name: &str, may_create: bool) -> Outcome<u32> {
+    async fn count_partitions(&self, name: &str, may_create: bool) -> KafkaResult<u32> {
         let topic = match self.broker.open_topic(name) {
             Err(missing)
                 if missing.kind() == ErrorKind::NotFound
@@ -111,7 +116,7 @@ impl Session {
                     Err(error) if error.kind() == ErrorKind::Forbidden => {
                         return Err(missing.into());
                     }
-                    made => made.map_err(wrong_as(Code::InvalidTopic))?,
+                    made => made.map_err(invalid_as(ErrorCode::InvalidTopic))?,
                 }
             }
             opened => opened?,
@@ -119,7 +124,7 @@ impl Session {
         Ok(topic.layout().0)
     }
 
-    pub fn find_coordinator(&self, is_for_group: bool, out: &mut Out) {
+    pub fn find_coordinator(&self, is_for_group: bool, out: &mut ResponseWriter) {
         let found = if is_for_group {
             Ok(())
         } else {
@@ -127,7 +132,7 @@ impl Session {
         };
         out.throttle_since(1)
             .code(&found)
-            .since(1, |out| out.cause(&found));
+            .since(1, |out| out.message(&found));
         if is_for_group {
             self.put_node(out)
         } else {

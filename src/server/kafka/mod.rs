@@ -6,7 +6,7 @@
 mod configs;
 mod coordinator;
 mod description;
-pub(crate) mod fault;
+pub(crate) mod error;
 mod fetch;
 mod groups;
 mod input;
@@ -24,7 +24,7 @@ use std::rc::Rc;
 use futures_util::future::{Either, select};
 
 pub(super) use self::coordinator::Coordinator;
-use self::input::Input;
+use self::input::RequestReader;
 pub(super) use self::metadata::Settings;
 pub use self::offsets::expire_offsets;
 use self::session::Session;
@@ -38,7 +38,7 @@ pub(super) async fn serve(context: Rc<ShardContext>, stream: Stream, permit: Con
     if permit.check().is_err() {
         return;
     }
-    let mut input = Input::new(&context, stream.clone());
+    let mut input = RequestReader::new(&context, stream.clone());
     let output = Output::new(&context, Vec::new());
     let conversation = async {
         let login = login::admit(&context, &mut input, &output);

@@ -6,33 +6,35 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::coordinator;
-use super::fault::{Code, Fault, Outcome};
-use super::session::{MANY, Session};
-use super::wire::fields::{ByPartition, Out};
-use super::wire::request::{Identity, OffsetAndMetadata};
+use super::error::{ErrorCode, KafkaError, KafkaResult};
+use super::session::{CONCURRENT_PARTITIONS, Session};
+use super::wire::fields::{ByPartition, ResponseWriter};
+use super::wire::request::{MemberIdentity, OffsetAndMetadata};
 use crate::broker::{Group, Topic};
 use crate::model::limits;
 use crate::model::rights::Right;
 use crate::server::context::ShardContext;
 
 const PREFIX: &str = "kafka:";
-const MAX_NOTE_BYTES: usize = 4096;
+const MAX_METADATA_BYTES: usize = 4096;
 /// An empty group's offset is forgotten once it is this old and outside the log.
 const RETENTION_MS: u64 = 7 * 86_400_000;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
 
 /// The name of the engine's groups.
-pub fn keeper_of(group: &str) -> Outcome<String> {
+pub fn engine_group_name(group: &str) -> KafkaResult<String> {
     let name = format!("{PREFIX}{group}");
     let is_fit = !group.is_empty() && limits::check_name("group", &name).is_ok();
-    is_fit.then_some(name).ok_or(Code::InvalidGroupId.into())
+    is_fit
+        .then_some(name)
+        .ok_or(ErrorCode::InvalidGroupId.into())
 }
 
 /// A client tries a request to its coordinator again only after one of the coordinator's own codes.
-fn as_coordinator(fault: Fault) -> Fault {
-    match fault.code {
-        Code::NotLeader | Code::StorageError => Code::CoordinatorNotAvailable.into(),
-        _ => fault,
+fn as_coordinator(error: KafkaError) -> KafkaError {
+    match error.code {
+        ErrorCode::NotLeader | ErrorCode::StorageError => ErrorCode::CoordinatorNotAvailable.into(),
+        _ => error,
     }
 }
 
@@ -65,8 +67,8 @@ pub async fn expire_offsets(context: Rc<ShardContext>) {
 
 impl Session {
     /// By Kafka's name for it, every group that has committed in a topic that the client may see.
-    pub fn keepers(&self) -> BTreeMap<String, Vec<Group>> {
-        let mut keepers = BTreeMap::<_, Vec<_>>::new();
+    pub fn offset_groups(&self) -> BTreeMap<String, Vec<Group>> {
+        let mut offset_groups = BTreeMap::<_, Vec<_>>::new();
         for group in self
             .broker
             .topics("", usize::MAX)
@@ -74,33 +76,38 @@ impl Session {
             .flat_map(Topic::groups)
         {
             if let Some(name) = group.name().strip_prefix(PREFIX) {
-                keepers.entry(name.to_owned()).or_default().push(group);
+                offset_groups
+                    .entry(name.to_owned())
+                    .or_default()
+                    .push(group);
             }
         }
-        keepers
+        offset_groups
     }
 
     pub async fn commit(
         &self,
-        member: Identity<'_>,
+        member: MemberIdentity<'_>,
         offsets: ByPartition<&str, OffsetAndMetadata<'_>>,
-        out: &mut Out,
+        out: &mut ResponseWriter,
     ) {
-        let keeper = match keeper_of(member.group) {
+        let offset_group = match engine_group_name(member.group) {
             Ok(name) => self.may_commit(member, &offsets).await.map(|()| name),
             invalid => invalid,
         };
         let commit = async |topic: Topic, index, commit: OffsetAndMetadata<'_>| {
-            let keeper = keeper.as_ref().map_err(Fault::clone)?;
-            if commit.metadata.len() > MAX_NOTE_BYTES {
-                return Err(Code::OffsetMetadataTooLarge.into());
+            let offset_group = offset_group.as_ref().map_err(KafkaError::clone)?;
+            if commit.metadata.len() > MAX_METADATA_BYTES {
+                return Err(ErrorCode::OffsetMetadataTooLarge.into());
             }
             topic
-                .set_position(keeper, index, commit.offset, commit.metadata)
+                .set_position(offset_group, index, commit.offset, commit.metadata)
                 .await
                 .map_err(|error| as_coordinator(error.into()))
         };
-        let committed = self.for_partitions(&offsets, MANY, commit).await;
+        let committed = self
+            .for_partitions(&offsets, CONCURRENT_PARTITIONS, commit)
+            .await;
         out.throttle_since(3)
             .by_partition(committed, |out, outcome| out.code(&outcome));
     }
@@ -109,17 +116,17 @@ impl Session {
         &self,
         group: &str,
         topics: Option<Vec<(&str, Vec<i32>)>>,
-        out: &mut Out,
+        out: &mut ResponseWriter,
     ) {
-        let keeper = keeper_of(group);
+        let offset_group = engine_group_name(group);
         let is_all = topics.is_none();
-        let keepers = if is_all {
-            self.keepers().remove(group).unwrap_or_default()
+        let offset_groups = if is_all {
+            self.offset_groups().remove(group).unwrap_or_default()
         } else {
             Vec::new()
         };
         let mut wanted = BTreeMap::<_, BTreeSet<_>>::new();
-        for topic in keepers
+        for topic in offset_groups
             .iter()
             .map(Group::topic)
             .filter(|topic| topic.require(Right::Consume).is_ok())
@@ -134,31 +141,33 @@ impl Session {
             .into_iter()
             .map(|(name, indexes)| (name, indexes.into_iter().map(|it| (it, ())).collect()));
         let look_up = async |topic: Topic, index, ()| {
-            let keeper = keeper.as_ref().map_err(Fault::clone)?;
+            let offset_group = offset_group.as_ref().map_err(KafkaError::clone)?;
             topic
-                .position(keeper, index)
+                .position(offset_group, index)
                 .await
                 .map_err(|error| as_coordinator(error.into()))
         };
-        let mut found = self.for_partitions(&wanted.collect(), MANY, look_up).await;
+        let mut found = self
+            .for_partitions(&wanted.collect(), CONCURRENT_PARTITIONS, look_up)
+            .await;
         for (_, partitions) in &mut found {
             partitions.retain(|(_, position)| !is_all || *position != Ok(None));
         }
         out.throttle_since(3).by_partition(found, |out, position| {
             let is_unknown = position
                 .as_ref()
-                .is_err_and(|fault| fault.code == Code::UnknownTopicOrPartition);
+                .is_err_and(|error| error.code == ErrorCode::UnknownTopicOrPartition);
             let position = if is_unknown { Ok(None) } else { position };
-            let (offset, note) = position
+            let (offset, metadata) = position
                 .iter()
                 .flatten()
                 .next()
                 .map_or((-1, ""), |it| (it.offset, &it.metadata));
             out.i64(offset)
                 .since(5, |out| out.i32(-1))
-                .text(note)
+                .text(metadata)
                 .code(&position)
         });
-        out.since(2, |out| out.code(&keeper));
+        out.since(2, |out| out.code(&offset_group));
     }
 }

@@ -5,11 +5,11 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::fault::{Code, Fault, Outcome, no_transactions};
-use super::session::{Pending, Session};
+use super::error::{ErrorCode, KafkaError, KafkaResult, no_transactions};
+use super::session::{PendingProduce, Session};
 use super::wire::compression::Codec;
-use super::wire::fields::Out;
-use super::wire::records::Batch;
+use super::wire::fields::ResponseWriter;
+use super::wire::records::RecordBatch;
 use super::wire::request::Produce;
 use crate::broker::{Confirm, Topic};
 use crate::model::error::Error;
@@ -24,8 +24,8 @@ use crate::server::random_bytes;
 /// for the rest of it.
 pub const MAX_RECORDS_BYTES: usize = MAX_BODY_BYTES + (256 << 10);
 /// Expanding gives the rest of the shard a turn each time that it has made this much.
-const TURN_BYTES: usize = 256 << 10;
-const MAX_REFUSALS: usize = 4096;
+const YIELD_BYTES: usize = 256 << 10;
+const MAX_REJECTED_BATCHES: usize = 4096;
 
 /// One producer's sequence of batches for one partition.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,22 +38,23 @@ struct SequenceKey {
 /// The numbered batches that a connection has been refused. Those that it has sent behind one must
 /// fail too, and a partition cannot see to that for a producer which it does not know yet.
 #[derive(Default)]
-pub struct Refusals(RefCell<BTreeMap<SequenceKey, EpochSequence>>);
+pub struct RejectedBatches(RefCell<BTreeMap<SequenceKey, EpochSequence>>);
 
-impl Refusals {
-    fn note(&self, key: SequenceKey, turn: EpochSequence) {
+impl RejectedBatches {
+    fn record(&self, key: SequenceKey, batch: EpochSequence) {
         let mut refused = self.0.borrow_mut();
-        if refused.len() == MAX_REFUSALS {
+        if refused.len() == MAX_REJECTED_BATCHES {
             refused.pop_first();
         }
-        refused.insert(key, turn);
+        refused.insert(key, batch);
     }
 
-    fn check(&self, key: SequenceKey, turn: EpochSequence) -> Outcome<()> {
+    fn check(&self, key: SequenceKey, batch: EpochSequence) -> KafkaResult<()> {
         let mut refused = self.0.borrow_mut();
         match refused.get(&key) {
-            Some(refused) if refused.epoch == turn.epoch && refused.sequence < turn.sequence => {
-                Err(Code::OutOfOrderSequenceNumber.because("the batch before this one was refused"))
+            Some(refused) if refused.epoch == batch.epoch && refused.sequence < batch.sequence => {
+                Err(ErrorCode::OutOfOrderSequenceNumber
+                    .with_message("the batch before this one was refused"))
             }
             _ => {
                 refused.remove(&key);
@@ -65,7 +66,7 @@ impl Refusals {
 
 impl Session {
     /// Ids are drawn at random, so none needs to be stored to be unique.
-    pub fn init_producer(&self, is_transactional: bool, out: &mut Out) {
+    pub fn init_producer(&self, is_transactional: bool, out: &mut ResponseWriter) {
         let id = if is_transactional {
             Err(no_transactions())
         } else {
@@ -86,10 +87,10 @@ impl Session {
             timeout_ms,
             batches,
         }: Produce<'_>,
-        mut out: Out,
-    ) -> Pending {
-        let patience = Duration::from_millis((timeout_ms.max(0) as u64).clamp(1000, MAX_WAIT_MS));
-        let until = self.broker.shared().now() + patience;
+        mut out: ResponseWriter,
+    ) -> PendingProduce {
+        let timeout = Duration::from_millis((timeout_ms.max(0) as u64).clamp(1000, MAX_WAIT_MS));
+        let until = self.broker.shared().now() + timeout;
         let mut admitted = Vec::with_capacity(batches.len());
         for (name, partitions) in batches {
             let mut confirms = Vec::with_capacity(partitions.len());
@@ -100,7 +101,7 @@ impl Session {
                         self.admit(name, index, batch, until - self.broker.shared().now())
                             .await
                     }
-                    _ => Err(Code::InvalidRequiredAcks.into()),
+                    _ => Err(ErrorCode::InvalidRequiredAcks.into()),
                 };
                 confirms.push((index, confirm));
             }
@@ -117,13 +118,13 @@ impl Session {
             }
             // Closing the connection is the only way to tell a client that wants no acks.
             if acks == 0 {
-                let fault = stored
+                let error = stored
                     .into_iter()
                     .flat_map(|(_, offsets)| offsets)
                     .find_map(|(_, offset)| offset.err());
-                return fault.map_or(Ok(None), |fault| {
+                return error.map_or(Ok(None), |error| {
                     Err(Error::invalid(format!(
-                        "a produce with acks=0 failed: {fault:?}"
+                        "a produce with acks=0 failed: {error:?}"
                     )))
                 });
             }
@@ -132,7 +133,7 @@ impl Session {
                     .i64(*offset.as_ref().unwrap_or(&-1))
                     .since(2, |out| out.i64(-1));
                 out.since(5, |out| out.i64(-1))
-                    .since(8, |out| out.empty_list().cause(&offset))
+                    .since(8, |out| out.empty_list().message(&offset))
             });
             out.throttle_since(1);
             Ok(Some(out))
@@ -144,36 +145,38 @@ impl Session {
         name: &str,
         index: i32,
         bytes: &[u8],
-        patience: Duration,
-    ) -> Outcome<Confirm<Published>> {
-        let batch = Batch::parse(bytes)?;
+        timeout: Duration,
+    ) -> KafkaResult<Confirm<Published>> {
+        let batch = RecordBatch::parse(bytes)?;
         let storing = async {
             let (topic, index) = self.partition(name, index)?;
-            self.store(topic, index, &batch, patience).await
+            self.store(topic, index, &batch, timeout).await
         };
-        let Some(turn) = batch.turn else {
+        let Some(sequence) = batch.sequence else {
             return storing.await;
         };
         let key = SequenceKey {
-            producer: turn.producer,
+            producer: sequence.producer,
             topic_hash: crc_fast::crc32_iscsi(name.as_bytes()),
             partition: index,
         };
-        self.refusals.check(key, turn)?;
-        storing.await.inspect_err(|_| self.refusals.note(key, turn))
+        self.rejected_batches.check(key, sequence)?;
+        storing
+            .await
+            .inspect_err(|_| self.rejected_batches.record(key, sequence))
     }
 
     async fn store(
         &self,
         topic: Topic,
         index: u32,
-        batch: &Batch<'_>,
-        patience: Duration,
-    ) -> Outcome<Confirm<Published>> {
+        batch: &RecordBatch<'_>,
+        timeout: Duration,
+    ) -> KafkaResult<Confirm<Published>> {
         topic.require(Right::Publish)?;
         let mut charge = Charge::new(&self.context);
         let records = match batch.codec {
-            Some(codec) => Cow::Owned(self.expand(codec, batch.records, &mut charge).await?),
+            Some(codec) => Cow::Owned(self.decompress(codec, batch.records, &mut charge).await?),
             None if batch.records.len() > MAX_RECORDS_BYTES => return Err(too_large()),
             None => Cow::Borrowed(batch.records),
         };
@@ -187,22 +190,21 @@ impl Session {
         charge.set(packed.len());
         let admitted = self
             .context
-            .wait(patience, topic.append(index, packed, batch.turn))
+            .wait(timeout, topic.append(index, packed, batch.sequence))
             .await;
-        Ok(
-            admitted
-                .ok_or_else(|| Code::RequestTimedOut.because("the topic has no room yet"))??,
-        )
+        Ok(admitted.ok_or_else(|| {
+            ErrorCode::RequestTimedOut.with_message("the topic has no room yet")
+        })??)
     }
 
-    async fn expand(
+    async fn decompress(
         &self,
         codec: Codec,
         compressed: &[u8],
         charge: &mut Charge,
-    ) -> Outcome<Vec<u8>> {
+    ) -> KafkaResult<Vec<u8>> {
         let corrupt = |error| {
-            Code::CorruptMessage.because(format!(
+            ErrorCode::CorruptMessage.with_message(format!(
                 "a batch cannot be expanded with {codec:?}: {error}"
             ))
         };
@@ -210,11 +212,11 @@ impl Session {
         working
             .grow(&self.context, codec.working_bytes(compressed))
             .await?;
-        let mut expander = codec.expander(compressed).map_err(corrupt)?;
+        let mut decompressor = codec.decompressor(compressed).map_err(corrupt)?;
         let mut records = Vec::new();
         loop {
             let before = records.len();
-            let step = expander.step_bytes().map_err(corrupt)?;
+            let step = decompressor.step_bytes().map_err(corrupt)?;
             if before + step > MAX_RECORDS_BYTES {
                 return Err(too_large());
             }
@@ -225,20 +227,20 @@ impl Session {
                     .await?;
                 records.reserve_exact(grown - before);
             }
-            if !expander.step(&mut records).map_err(corrupt)? {
+            if !decompressor.step(&mut records).map_err(corrupt)? {
                 return Ok(records);
             }
-            if before / TURN_BYTES != records.len() / TURN_BYTES {
+            if before / YIELD_BYTES != records.len() / YIELD_BYTES {
                 self.context.host.yield_now().await;
             }
         }
     }
 }
 
-fn too_large() -> Fault {
-    Code::MessageTooLarge.because("a batch's records are over 16 MiB; send fewer at once")
+fn too_large() -> KafkaError {
+    ErrorCode::MessageTooLarge.with_message("a batch's records are over 16 MiB; send fewer at once")
 }
 
-async fn first_offset(confirm: Outcome<Confirm<Published>>) -> Outcome<i64> {
+async fn first_offset(confirm: KafkaResult<Confirm<Published>>) -> KafkaResult<i64> {
     Ok(confirm?.await?.offset.cast_signed())
 }

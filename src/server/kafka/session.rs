@@ -10,12 +10,12 @@ use std::time::Duration;
 use futures_util::future::{LocalBoxFuture, select};
 use futures_util::{StreamExt, stream};
 
-use super::fault::{Code, Fault, Outcome};
-use super::input::Input;
+use super::error::{ErrorCode, KafkaError, KafkaResult};
+use super::input::RequestReader;
 use super::login::{Login, malformed};
-use super::produce::Refusals;
-use super::wire::fields::{ByPartition, Out};
-use super::wire::request::{Head, Request};
+use super::produce::RejectedBatches;
+use super::wire::fields::{ByPartition, ResponseWriter};
+use super::wire::request::{Request, RequestHeader};
 use crate::broker::{Broker, Topic};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::limits::{self, MAX_BATCH_BYTES, MAX_NAME_BYTES};
@@ -26,7 +26,7 @@ use crate::server::output::Output;
 
 /// How many partitions one request works on at once, where each takes little. That many commits
 /// share a sync.
-pub const MANY: usize = 1024;
+pub const CONCURRENT_PARTITIONS: usize = 1024;
 /// That of a group's default dead-letter queue.
 const LONGEST_NAME_BYTES: usize = 2 * MAX_NAME_BYTES + 5;
 /// The largest request that is not a produce.
@@ -36,16 +36,16 @@ const MAX_UNANSWERED: usize = 256;
 /// Clients close a connection after nine idle minutes, to get in before Kafka does.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 /// How many requests are handled between turns for the rest of the shard.
-const TURN_REQUESTS: u32 = 32;
+const YIELD_REQUESTS: u32 = 32;
 
 /// The answer to a produce, if it wants one. An error ends the connection.
-pub type Pending = LocalBoxFuture<'static, Result<Option<Out>>>;
+pub type PendingProduce = LocalBoxFuture<'static, Result<Option<ResponseWriter>>>;
 
 pub struct Session {
     pub context: Rc<ShardContext>,
     pub broker: Broker,
     pub peer: Peer,
-    pub refusals: Refusals,
+    pub rejected_batches: RejectedBatches,
     unanswered: Cell<usize>,
     answered: Signal,
 }
@@ -56,17 +56,17 @@ impl Session {
             context,
             broker,
             peer,
-            refusals: Refusals::default(),
+            rejected_batches: RejectedBatches::default(),
             unanswered: Cell::new(0),
             answered: Signal::default(),
         }
     }
 
-    pub async fn run(&self, input: &mut Input, output: &Output) -> Result<()> {
-        let (pending, produces) = flume::unbounded::<Pending>();
+    pub async fn run(&self, input: &mut RequestReader, output: &Output) -> Result<()> {
+        let (pending, produces) = flume::unbounded::<PendingProduce>();
         let reading = async {
             let outcome = self.read(input, output, &pending).await;
-            self.answered_all_but(0).await;
+            self.wait_for_produces(0).await;
             outcome
         };
         let answering = async {
@@ -86,7 +86,7 @@ impl Session {
             .0
     }
 
-    async fn answered_all_but(&self, count: usize) {
+    async fn wait_for_produces(&self, count: usize) {
         while self.unanswered.get() > count {
             self.answered.raised().await;
         }
@@ -94,14 +94,14 @@ impl Session {
 
     async fn read(
         &self,
-        input: &mut Input,
+        input: &mut RequestReader,
         output: &Output,
-        pending: &flume::Sender<Pending>,
+        pending: &flume::Sender<PendingProduce>,
     ) -> Result<()> {
         let context = &self.context;
         let mut login = Login::default();
         loop {
-            for _ in 0..TURN_REQUESTS {
+            for _ in 0..YIELD_REQUESTS {
                 let next = async {
                     output.room_for_bulk().await;
                     input.next(context, MAX_BATCH_BYTES).await
@@ -125,11 +125,15 @@ impl Session {
                     if is_produce { 0 } else { frame.len() },
                     MAX_CONTROL_BYTES,
                 )?;
-                self.answered_all_but(if is_produce { MAX_UNANSWERED } else { 0 })
+                self.wait_for_produces(if is_produce { MAX_UNANSWERED } else { 0 })
                     .await;
                 if !login.answer(context, frame, output)? {
-                    self.handle(Head::parse(frame).map_err(malformed)?, output, pending)
-                        .await?;
+                    self.handle(
+                        RequestHeader::parse(frame).map_err(malformed)?,
+                        output,
+                        pending,
+                    )
+                    .await?;
                 }
             }
             context.host.yield_now().await;
@@ -138,18 +142,18 @@ impl Session {
 
     async fn handle(
         &self,
-        head: Head<'_>,
+        head: RequestHeader<'_>,
         output: &Output,
-        pending: &flume::Sender<Pending>,
+        pending: &flume::Sender<PendingProduce>,
     ) -> Result<()> {
-        let Head { key, version, .. } = head;
+        let RequestHeader { key, version, .. } = head;
         let unknown = || {
             Error::new(
                 ErrorKind::Unsupported,
                 format!("API {key} is not offered in version {version}"),
             )
         };
-        let mut out = Out::new(head.correlation_id, version);
+        let mut out = ResponseWriter::new(head.correlation_id, version);
         match head
             .request(head.api().ok_or_else(unknown)?)
             .map_err(malformed)?
@@ -166,7 +170,7 @@ impl Session {
         Ok(())
     }
 
-    async fn answer(&self, request: Request<'_>, client_id: &str, out: &mut Out) {
+    async fn answer(&self, request: Request<'_>, client_id: &str, out: &mut ResponseWriter) {
         match request {
             Request::Metadata { topics, may_create } => {
                 self.metadata(topics, may_create, out).await
@@ -209,20 +213,20 @@ impl Session {
     }
 
     /// The fault has no cause, which would repeat the name for each of the partitions.
-    pub fn partition(&self, topic: &str, index: i32) -> Outcome<(Topic, u32)> {
+    pub fn partition(&self, topic: &str, index: i32) -> KafkaResult<(Topic, u32)> {
         let name = Some(topic)
             .filter(|name| name.len() <= LONGEST_NAME_BYTES)
-            .ok_or(Code::UnknownTopicOrPartition)?;
+            .ok_or(ErrorCode::UnknownTopicOrPartition)?;
         let topic = self
             .broker
             .open_topic(name)
-            .map_err(|error| Fault::from(error).code)?;
+            .map_err(|error| KafkaError::from(error).code)?;
         let index = u32::try_from(index)
             .ok()
             .filter(|index| *index < topic.layout().0);
         index
             .map(|index| (topic, index))
-            .ok_or(Code::UnknownTopicOrPartition.into())
+            .ok_or(ErrorCode::UnknownTopicOrPartition.into())
     }
 
     /// Runs `work` for each partition that a request names, for so many `at_once`. One that is
@@ -231,8 +235,8 @@ impl Session {
         &self,
         topics: &ByPartition<&'a str, T>,
         at_once: usize,
-        work: impl AsyncFn(Topic, u32, T) -> Outcome<U>,
-    ) -> ByPartition<&'a str, Outcome<U>> {
+        work: impl AsyncFn(Topic, u32, T) -> KafkaResult<U>,
+    ) -> ByPartition<&'a str, KafkaResult<U>> {
         let mut seen = BTreeSet::new();
         let work = &work;
         let entries = topics
@@ -242,7 +246,7 @@ impl Session {
             let found = self.partition(name, index).and_then(|(topic, index)| {
                 match seen.insert((topic.id(), index)) {
                     true => Ok((topic, index)),
-                    false => Err(Code::InvalidRequest.into()),
+                    false => Err(ErrorCode::InvalidRequest.into()),
                 }
             });
             async move {

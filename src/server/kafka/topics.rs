@@ -3,10 +3,10 @@
 use futures_util::future::join_all;
 
 use super::configs;
-use super::fault::{Code, Outcome, wrong_as};
+use super::error::{ErrorCode, KafkaResult, invalid_as};
 use super::metadata::NODE;
-use super::session::{MANY, Session};
-use super::wire::fields::{ByPartition, Out};
+use super::session::{CONCURRENT_PARTITIONS, Session};
+use super::wire::fields::{ByPartition, ResponseWriter};
 use super::wire::request::NewTopic;
 use crate::broker::Topic;
 use crate::model::config::{Position, TopicConfig};
@@ -16,30 +16,36 @@ use crate::model::rights::Right;
 
 /// Kafka's own rule, for the topics that are made here. Those that are made another way may be
 /// named anything.
-pub fn check_name(name: &str) -> Outcome<()> {
+pub fn check_name(name: &str) -> KafkaResult<()> {
     let is_plain = name
         .bytes()
         .all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
     match is_plain && (1..=249).contains(&name.len()) && !matches!(name, "." | "..") {
         true => Ok(()),
-        false => Err(Code::InvalidTopic
-            .because("a topic's name is 1 to 249 letters, digits, dots, dashes and underscores")),
+        false => Err(ErrorCode::InvalidTopic.with_message(
+            "a topic's name is 1 to 249 letters, digits, dots, dashes and underscores",
+        )),
     }
 }
 
-fn check_count(count: i32, least: u32) -> Outcome<u32> {
+fn check_count(count: i32, least: u32) -> KafkaResult<u32> {
     let count = u32::try_from(count)
         .ok()
         .filter(|count| (least..=MAX_PARTITIONS).contains(count));
     count.ok_or_else(|| {
-        Code::InvalidPartitions.because(format!(
+        ErrorCode::InvalidPartitions.with_message(format!(
             "the partitions must number from {least} to {MAX_PARTITIONS}"
         ))
     })
 }
 
 impl Session {
-    pub async fn create_topics(&self, topics: Vec<NewTopic<'_>>, is_dry_run: bool, out: &mut Out) {
+    pub async fn create_topics(
+        &self,
+        topics: Vec<NewTopic<'_>>,
+        is_dry_run: bool,
+        out: &mut ResponseWriter,
+    ) {
         let made = join_all(
             topics
                 .iter()
@@ -47,18 +53,20 @@ impl Session {
         )
         .await;
         out.throttle_since(2).list(made, |out, (name, made)| {
-            out.text(name).code(&made).since(1, |out| out.cause(&made))
+            out.text(name)
+                .code(&made)
+                .since(1, |out| out.message(&made))
         });
     }
 
-    async fn create(&self, new: &NewTopic<'_>, is_dry_run: bool) -> Outcome<()> {
+    async fn create(&self, new: &NewTopic<'_>, is_dry_run: bool) -> KafkaResult<()> {
         self.broker.require(Right::Admin, new.name)?;
         check_name(new.name)?;
         if !matches!(new.replicas, -1 | 1)
             || new.placements.iter().any(|brokers| *brokers != [NODE])
         {
-            return Err(Code::InvalidReplicationFactor
-                .because("there is one broker, so the replication factor must be 1"));
+            return Err(ErrorCode::InvalidReplicationFactor
+                .with_message("there is one broker, so the replication factor must be 1"));
         }
         let count = if new.partitions == -1 {
             new.placements.len().max(1) as i32
@@ -66,7 +74,7 @@ impl Session {
             new.partitions
         };
         let mut config = TopicConfig::stream().partitions(check_count(count, 1)?);
-        configs::apply(&mut config, &new.settings).map_err(wrong_as(Code::InvalidConfig))?;
+        configs::apply(&mut config, &new.settings).map_err(invalid_as(ErrorCode::InvalidConfig))?;
         let exists = Error::new(
             ErrorKind::Conflict,
             format!("the topic {:?} exists already", new.name),
@@ -83,17 +91,18 @@ impl Session {
                 .map(drop),
         };
         made.map_err(|error| {
-            wrong_as(if error.kind() == ErrorKind::Conflict {
-                Code::TopicAlreadyExists
+            invalid_as(if error.kind() == ErrorKind::Conflict {
+                ErrorCode::TopicAlreadyExists
             } else {
-                Code::InvalidConfig
+                ErrorCode::InvalidConfig
             })(error)
         })
     }
 
-    pub async fn delete_topics(&self, names: Vec<&str>, out: &mut Out) {
-        let delete =
-            async |name| -> Outcome<()> { Ok(self.broker.open_topic(name)?.delete_async().await?) };
+    pub async fn delete_topics(&self, names: Vec<&str>, out: &mut ResponseWriter) {
+        let delete = async |name| -> KafkaResult<()> {
+            Ok(self.broker.open_topic(name)?.delete_async().await?)
+        };
         let deleted = join_all(
             names
                 .into_iter()
@@ -109,16 +118,16 @@ impl Session {
         &self,
         counts: Vec<(&str, i32)>,
         is_dry_run: bool,
-        out: &mut Out,
+        out: &mut ResponseWriter,
     ) {
-        let grow = async |name, count| -> Outcome<()> {
+        let grow = async |name, count| -> KafkaResult<()> {
             let topic = self.broker.open_topic(name)?;
             let count = check_count(count, topic.layout().0 + 1)?;
             self.edit(&topic, is_dry_run, move |config| {
                 Ok(configs::repartitioned(config, count))
             })
             .await
-            .map_err(wrong_as(Code::InvalidPartitions))
+            .map_err(invalid_as(ErrorCode::InvalidPartitions))
         };
         let grown = join_all(
             counts
@@ -127,7 +136,7 @@ impl Session {
         )
         .await;
         out.throttle_since(0).list(grown, |out, (name, grown)| {
-            out.text(name).code(&grown).cause(&grown)
+            out.text(name).code(&grown).message(&grown)
         });
     }
 
@@ -149,7 +158,7 @@ impl Session {
             .map(drop)
     }
 
-    pub async fn delete_records(&self, ends: ByPartition<&str, i64>, out: &mut Out) {
+    pub async fn delete_records(&self, ends: ByPartition<&str, i64>, out: &mut ResponseWriter) {
         let trim = async |topic: Topic, index, wanted: i64| {
             let end = topic.locate(index, Position::Latest).await?;
             let wanted = if wanted == -1 {
@@ -158,12 +167,14 @@ impl Session {
                 u64::try_from(wanted).ok().filter(|it| *it <= end.0)
             };
             Ok(topic
-                .trim(index, wanted.ok_or(Code::OffsetOutOfRange)?)
+                .trim(index, wanted.ok_or(ErrorCode::OffsetOutOfRange)?)
                 .await?
                 .0
                 .cast_signed())
         };
-        let starts = self.for_partitions(&ends, MANY, trim).await;
+        let starts = self
+            .for_partitions(&ends, CONCURRENT_PARTITIONS, trim)
+            .await;
         out.throttle_since(0).by_partition(starts, |out, start| {
             out.i64(*start.as_ref().unwrap_or(&-1)).code(&start)
         });

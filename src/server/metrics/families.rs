@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::text::{Labels, Text};
+use super::text::{Labels, MetricsText};
 use super::top_topics::{Coverage, Row};
 use crate::broker::{GroupReading, Prepared};
 use crate::model::stats::{BrokerStats, ShardStats, TopicStats};
@@ -19,7 +19,7 @@ pub struct Family<T> {
 }
 
 impl<T: 'static> Family<T> {
-    pub fn write<'a>(&self, text: &mut Text, rows: impl IntoIterator<Item = &'a Row<T>>) {
+    pub fn write<'a>(&self, text: &mut MetricsText, rows: impl IntoIterator<Item = &'a Row<T>>) {
         for (labels, reading) in rows {
             if let Some(value) = (self.read)(reading) {
                 text.sample(self.name, labels, value);
@@ -28,7 +28,7 @@ impl<T: 'static> Family<T> {
     }
 }
 
-fn whole(number: u64) -> Option<f64> {
+fn integer(number: u64) -> Option<f64> {
     Some(number as f64)
 }
 
@@ -39,38 +39,38 @@ macro_rules! families {
 }
 
 pub const TOPIC_FAMILIES: &[Family<TopicStats>] = families! {
-    "tolva_topic_messages", "Messages retained.", |it| whole(it.messages);
-    "tolva_topic_bytes", "The size of the messages retained.", |it| whole(it.bytes);
-    "tolva_topic_memory_bytes", "What the topic takes of the memory budget.", |it| whole(it.memory_bytes);
-    "tolva_topic_blocked_producers", "Producers waiting for room.", |it| whole(it.blocked_producers);
-    "tolva_topic_published_total", "Messages stored.", |it| whole(it.published);
-    "tolva_topic_evicted_total", "Messages removed for their age or for room.", |it| whole(it.evicted);
+    "tolva_topic_messages", "Messages retained.", |it| integer(it.messages);
+    "tolva_topic_bytes", "The size of the messages retained.", |it| integer(it.bytes);
+    "tolva_topic_memory_bytes", "What the topic takes of the memory budget.", |it| integer(it.memory_bytes);
+    "tolva_topic_blocked_producers", "Producers waiting for room.", |it| integer(it.blocked_producers);
+    "tolva_topic_published_total", "Messages stored.", |it| integer(it.published);
+    "tolva_topic_evicted_total", "Messages removed for their age or for room.", |it| integer(it.evicted);
 };
 
 pub const GROUP_FAMILIES: &[Family<GroupReading>] = families! {
-    "tolva_group_visible_messages", "Messages that are due and not leased.", |it| whole(it.stats.visible);
-    "tolva_group_in_flight_messages", "Messages under a lease.", |it| whole(it.stats.in_flight);
-    "tolva_group_delayed_messages", "Messages waiting out a delay or a backoff.", |it| whole(it.stats.delayed);
-    "tolva_group_moving_messages", "Messages on their way to another queue.", |it| whole(it.stats.moving);
-    "tolva_group_lag_messages", "Messages that the group has yet to settle.", |it| whole(it.stats.lag);
+    "tolva_group_visible_messages", "Messages that are due and not leased.", |it| integer(it.stats.visible);
+    "tolva_group_in_flight_messages", "Messages under a lease.", |it| integer(it.stats.in_flight);
+    "tolva_group_delayed_messages", "Messages waiting out a delay or a backoff.", |it| integer(it.stats.delayed);
+    "tolva_group_moving_messages", "Messages on their way to another queue.", |it| integer(it.stats.moving);
+    "tolva_group_lag_messages", "Messages that the group has yet to settle.", |it| integer(it.stats.lag);
     "tolva_group_oldest_visible_age_seconds", "How long the oldest visible message has been due.",
         |it| it.is_age_known.then(|| it.stats.oldest_visible_age_ms as f64 / 1e3);
-    "tolva_group_dead_letters", "The depth of the group's dead-letter queue.", |it| whole(it.stats.dead_letters);
-    "tolva_group_paused", "1 while the group is paused.", |it| whole(it.is_paused.into());
-    "tolva_group_acked_total", "Messages acked.", |it| whole(it.stats.acked);
-    "tolva_group_retries_total", "Failed attempts that were given another.", |it| whole(it.stats.retries);
-    "tolva_group_dead_lettered_total", "Messages given up on.", |it| whole(it.stats.dead_lettered);
-    "tolva_group_expired_total", "Messages that ran out of time unsettled.", |it| whole(it.stats.expired);
-    "tolva_group_dropped_total", "Messages dropped unsettled to make room.", |it| whole(it.stats.dropped);
-    "tolva_group_purged_total", "Messages purged or discarded.", |it| whole(it.stats.purged);
+    "tolva_group_dead_letters", "The depth of the group's dead-letter queue.", |it| integer(it.stats.dead_letters);
+    "tolva_group_paused", "1 while the group is paused.", |it| integer(it.is_paused.into());
+    "tolva_group_acked_total", "Messages acked.", |it| integer(it.stats.acked);
+    "tolva_group_retries_total", "Failed attempts that were given another.", |it| integer(it.stats.retries);
+    "tolva_group_dead_lettered_total", "Messages given up on.", |it| integer(it.stats.dead_lettered);
+    "tolva_group_expired_total", "Messages that ran out of time unsettled.", |it| integer(it.stats.expired);
+    "tolva_group_dropped_total", "Messages dropped unsettled to make room.", |it| integer(it.stats.dropped);
+    "tolva_group_purged_total", "Messages purged or discarded.", |it| integer(it.stats.purged);
 };
 
 const SHARD_FAMILIES: &[Family<ShardStats>] = families! {
-    "tolva_shard_partitions", "Partitions that the shard owns.", |it| whole(it.partitions);
-    "tolva_shard_memory_bytes", "What the shard's partitions take of the memory budget.", |it| whole(it.memory_bytes);
+    "tolva_shard_partitions", "Partitions that the shard owns.", |it| integer(it.partitions);
+    "tolva_shard_memory_bytes", "What the shard's partitions take of the memory budget.", |it| integer(it.memory_bytes);
     "tolva_shard_busy_seconds_total", "Time spent on work, and not on looking or waiting for it.",
         |it| Some(it.busy_us as f64 / 1e6);
-    "tolva_shard_stalls_total", "Steps of work that kept the core for 10 ms or more.", |it| whole(it.stalls);
+    "tolva_shard_stalls_total", "Steps of work that kept the core for 10 ms or more.", |it| integer(it.stalls);
 };
 
 const LATENCY_FAMILIES: ByLatency<(Latency, &str, &str)> = [
@@ -91,7 +91,7 @@ const LATENCY_FAMILIES: ByLatency<(Latency, &str, &str)> = [
     ),
 ];
 
-pub fn write_broker(text: &mut Text, stats: &BrokerStats) {
+pub fn write_broker(text: &mut MetricsText, stats: &BrokerStats) {
     text.describe("tolva_build_info", "1, with the version as a label.");
     text.sample(
         "tolva_build_info",
@@ -141,7 +141,7 @@ pub fn write_broker(text: &mut Text, stats: &BrokerStats) {
     }
 }
 
-pub fn write_connections(text: &mut Text, counts: &Counts) {
+pub fn write_connections(text: &mut MetricsText, counts: &Counts) {
     text.single(
         "tolva_connections",
         "Open connections, of every protocol.",
@@ -161,7 +161,7 @@ pub fn write_connections(text: &mut Text, counts: &Counts) {
     );
 }
 
-pub fn write_transactions(text: &mut Text, Prepared { count, oldest_age }: Prepared) {
+pub fn write_transactions(text: &mut MetricsText, Prepared { count, oldest_age }: Prepared) {
     text.single(
         "tolva_prepared_transactions",
         "Transactions that wait to be committed or rolled back.",
@@ -174,7 +174,7 @@ pub fn write_transactions(text: &mut Text, Prepared { count, oldest_age }: Prepa
     );
 }
 
-pub fn write_amqp(text: &mut Text, delayed: u64) {
+pub fn write_amqp(text: &mut MetricsText, delayed: u64) {
     text.single(
         "tolva_amqp_delayed_messages",
         "Messages that x-delayed-message exchanges have yet to route.",
@@ -182,7 +182,7 @@ pub fn write_amqp(text: &mut Text, delayed: u64) {
     );
 }
 
-pub fn write_latencies(text: &mut Text, tiers: &[(Arc<str>, ByLatency<Distribution>)]) {
+pub fn write_latencies(text: &mut MetricsText, tiers: &[(Arc<str>, ByLatency<Distribution>)]) {
     for (latency, name, help) in LATENCY_FAMILIES {
         text.describe(name, help);
         for (tier, distributions) in tiers {
@@ -195,7 +195,7 @@ pub fn write_latencies(text: &mut Text, tiers: &[(Arc<str>, ByLatency<Distributi
     }
 }
 
-pub fn write_coverage(text: &mut Text, coverage: Coverage) {
+pub fn write_coverage(text: &mut MetricsText, coverage: Coverage) {
     text.single(
         "tolva_topics",
         "Topics and queues that this scrape looked at.",

@@ -14,7 +14,7 @@ use bytes::Bytes;
 use futures_util::{Stream, stream};
 
 use self::families::{Family, GROUP_FAMILIES, TOPIC_FAMILIES};
-use self::text::Text;
+use self::text::MetricsText;
 use self::top_topics::{Row, TopTopics};
 use super::context::ShardContext;
 use super::memory::Charge;
@@ -22,7 +22,7 @@ use crate::broker::Broker;
 use crate::model::error::Result;
 
 /// How many samples are written before the core's other work has its turn.
-const PIECE_ROWS: usize = 256;
+const CHUNK_ROWS: usize = 256;
 
 /// Shows the topics whose names start with `prefix`, and at most `limit` of them.
 pub async fn scrape(
@@ -36,7 +36,7 @@ pub async fn scrape(
         .collect_stats(&*context.host, prefix, |topic| top_topics.offer(topic))
         .await?;
 
-    let mut head = Text::default();
+    let mut head = MetricsText::default();
     families::write_broker(&mut head, &broker.stats_async().await?);
     families::write_connections(&mut head, &context.connection_policy.counts);
     families::write_transactions(&mut head, broker.prepared().await?);
@@ -45,28 +45,28 @@ pub async fn scrape(
     families::write_coverage(&mut head, top_topics.coverage());
 
     let (topics, groups, charge) = top_topics.into_rows(&*context.host).await;
-    let pieces = [head.into()]
+    let chunks = [head.into()]
         .into_iter()
-        .chain(pieces(TOPIC_FAMILIES, topics))
-        .chain(pieces(GROUP_FAMILIES, groups));
+        .chain(chunks(TOPIC_FAMILIES, topics))
+        .chain(chunks(GROUP_FAMILIES, groups));
     // The charge lives for as long as the rows do.
-    let state = (pieces, context.host.clone(), charge);
-    Ok(stream::unfold(state, async |(mut pieces, host, charge)| {
+    let state = (chunks, context.host.clone(), charge);
+    Ok(stream::unfold(state, async |(mut chunks, host, charge)| {
         host.yield_now().await;
-        Some((pieces.next()?, (pieces, host, charge)))
+        Some((chunks.next()?, (chunks, host, charge)))
     }))
 }
 
-fn pieces<T>(families: &'static [Family<T>], rows: Vec<Row<T>>) -> impl Iterator<Item = Bytes> {
+fn chunks<T>(families: &'static [Family<T>], rows: Vec<Row<T>>) -> impl Iterator<Item = Bytes> {
     let rows = Rc::new(rows);
     families.iter().flat_map(move |family| {
         let rows = rows.clone();
-        (0..rows.len()).step_by(PIECE_ROWS).map(move |start| {
-            let mut text = Text::default();
+        (0..rows.len()).step_by(CHUNK_ROWS).map(move |start| {
+            let mut text = MetricsText::default();
             if start == 0 {
                 text.describe(family.name, family.help);
             }
-            family.write(&mut text, rows[start..].iter().take(PIECE_ROWS));
+            family.write(&mut text, rows[start..].iter().take(CHUNK_ROWS));
             text.into()
         })
     })

@@ -31,9 +31,9 @@ impl Labels {
 }
 
 #[derive(Default)]
-pub struct Text(String);
+pub struct MetricsText(String);
 
-impl Text {
+impl MetricsText {
     /// Starts a family, whose name says what type it is.
     pub fn describe(&mut self, name: &str, help: &str) {
         let kind = match name {
@@ -93,8 +93,8 @@ impl Text {
     }
 }
 
-impl From<Text> for Bytes {
-    fn from(text: Text) -> Self {
+impl From<MetricsText> for Bytes {
+    fn from(text: MetricsText) -> Self {
         text.0.into()
     }
 }
@@ -105,7 +105,7 @@ mod tests {
 
     #[test]
     fn labels_are_escaped_and_empty_ones_left_out() {
-        let mut text = Text::default();
+        let mut text = MetricsText::default();
         text.sample(
             "m",
             &Labels::default()

@@ -96,7 +96,7 @@ impl TopTopics {
                     .map(|group| (labels.clone().with("group", &group.name), group)),
             );
             topics.push((labels, topic.stats));
-            if topics.len() % super::PIECE_ROWS == 0 {
+            if topics.len() % super::CHUNK_ROWS == 0 {
                 host.yield_now().await;
             }
         }

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::call::{Call, is_fifo, name_in_arn};
-use super::fault::{Code, Fault, Outcome};
+use super::call::{SqsCall, is_fifo, name_in_arn};
+use super::error::{ErrorCode, SqsError, SqsResult};
 use super::policy;
 use super::protection::Protection;
 use crate::broker::Queue;
@@ -22,7 +22,7 @@ pub const MAX_VISIBILITY_SECS: u64 = 43_200;
 const MAX_RETENTION_SECS: u64 = 1_209_600;
 
 /// Names and values, as SQS gives both.
-pub type Attributes = BTreeMap<String, String>;
+pub type QueueAttributes = BTreeMap<String, String>;
 
 /// Every name that may be asked for.
 const NAMES: [&str; 22] = [
@@ -66,7 +66,7 @@ const FIFO_DEFAULTS: [(&str, &str); 4] = [
 
 /// An attribute that has been checked.
 #[derive(Clone)]
-pub enum Change {
+pub enum AttributeChange {
     LeaseSecs(u64),
     RetentionSecs(u64),
     Redrive(Option<(String, u32)>),
@@ -102,7 +102,7 @@ pub fn lease_ms(secs: u64) -> u64 {
     (secs * 1000).max(1)
 }
 
-impl Change {
+impl AttributeChange {
     pub fn apply(&self, config: &mut QueueConfig) {
         match self {
             Self::LeaseSecs(secs) => config.group.lease_ms = lease_ms(*secs),
@@ -131,15 +131,19 @@ impl Change {
     }
 }
 
-fn unknown(name: &str) -> Fault {
-    Fault::new(
-        Code::InvalidAttributeName,
+fn unknown(name: &str) -> SqsError {
+    SqsError::new(
+        ErrorCode::InvalidAttributeName,
         format!("Unknown Attribute {name:.80}."),
     )
 }
 
 /// Checks the attributes that a request would give `queue`.
-pub fn changes(call: &Call<'_>, queue: &str, attributes: &Attributes) -> Outcome<Vec<Change>> {
+pub fn changes(
+    call: &SqsCall<'_>,
+    queue: &str,
+    attributes: &QueueAttributes,
+) -> SqsResult<Vec<AttributeChange>> {
     let protection = Protection::of(&call.context().connection_policy);
     let checked = |(name, value): (&String, &String)| {
         let change = change(call, queue, name, value)?;
@@ -149,16 +153,16 @@ pub fn changes(call: &Call<'_>, queue: &str, attributes: &Attributes) -> Outcome
 }
 
 /// A queue's settings as SQS may report them.
-pub fn reported_config(call: &Call<'_>, queue: &Queue) -> QueueConfig {
+pub fn reported_config(call: &SqsCall<'_>, queue: &Queue) -> QueueConfig {
     let mut config = queue.config();
     Protection::of(&call.context().connection_policy).hide_false_claims(&mut config.topic.labels);
     config
 }
 
-fn change(call: &Call<'_>, queue: &str, name: &str, value: &str) -> Outcome<Change> {
+fn change(call: &SqsCall<'_>, queue: &str, name: &str, value: &str) -> SqsResult<AttributeChange> {
     let invalid = || {
-        Fault::new(
-            Code::InvalidAttributeValue,
+        SqsError::new(
+            ErrorCode::InvalidAttributeValue,
             format!("Invalid value for the parameter {name}."),
         )
     };
@@ -177,12 +181,18 @@ fn change(call: &Call<'_>, queue: &str, name: &str, value: &str) -> Outcome<Chan
             .ok_or_else(invalid)
     };
     let kept = match name {
-        "VisibilityTimeout" => return within(0..=MAX_VISIBILITY_SECS).map(Change::LeaseSecs),
-        "MessageRetentionPeriod" => {
-            return within(60..=MAX_RETENTION_SECS).map(Change::RetentionSecs);
+        "VisibilityTimeout" => {
+            return within(0..=MAX_VISIBILITY_SECS).map(AttributeChange::LeaseSecs);
         }
-        "RedrivePolicy" if value.is_empty() => return Ok(Change::Redrive(None)),
-        "RedrivePolicy" => return redrive(call, queue, value).map(Some).map(Change::Redrive),
+        "MessageRetentionPeriod" => {
+            return within(60..=MAX_RETENTION_SECS).map(AttributeChange::RetentionSecs);
+        }
+        "RedrivePolicy" if value.is_empty() => return Ok(AttributeChange::Redrive(None)),
+        "RedrivePolicy" => {
+            return redrive(call, queue, value)
+                .map(Some)
+                .map(AttributeChange::Redrive);
+        }
         "DelaySeconds" => within(0..=900)?.to_string(),
         "MaximumMessageSize" => within(1024..=MAX_MESSAGE_BYTES)?.to_string(),
         "ReceiveMessageWaitTimeSeconds" => within(0..=20)?.to_string(),
@@ -200,12 +210,12 @@ fn change(call: &Call<'_>, queue: &str, name: &str, value: &str) -> Outcome<Chan
         "FifoThroughputLimit" if is_fifo(queue) => one_of(&["perQueue", "perMessageGroupId"])?,
         _ => return Err(unknown(name)),
     };
-    Ok(Change::Label(name.to_owned(), kept))
+    Ok(AttributeChange::Label(name.to_owned(), kept))
 }
 
 /// Returns the dead-letter queue, and how often a message is received before it goes there.
-fn redrive(call: &Call<'_>, queue: &str, text: &str) -> Outcome<(String, u32)> {
-    let refused = |reason: &str| Fault::bad_value("RedrivePolicy", text, reason);
+fn redrive(call: &SqsCall<'_>, queue: &str, text: &str) -> SqsResult<(String, u32)> {
+    let refused = |reason: &str| SqsError::bad_value("RedrivePolicy", text, reason);
     let policy = serde_json::from_str(text)
         .ok()
         .filter(Value::is_object)
@@ -233,7 +243,7 @@ fn redrive(call: &Call<'_>, queue: &str, text: &str) -> Outcome<(String, u32)> {
         .and_then(name_in_arn)
         .ok_or_else(|| refused("Invalid value for deadLetterTargetArn"))?;
     let target = call.open(name).map_err(|it| {
-        if it.code == Code::QueueDoesNotExist {
+        if it.code == ErrorCode::QueueDoesNotExist {
             refused("Dead letter target does not exist")
         } else {
             it
@@ -256,7 +266,7 @@ fn redrive(call: &Call<'_>, queue: &str, text: &str) -> Outcome<(String, u32)> {
 }
 
 /// The queues that a `RedriveAllowPolicy` lets in. `None` is all.
-fn allowed_sources(text: &str) -> Outcome<Option<Vec<String>>> {
+fn allowed_sources(text: &str) -> SqsResult<Option<Vec<String>>> {
     let policy: Value = serde_json::from_str(text).unwrap_or_default();
     let names = |arns: &[Value]| {
         arns.iter()
@@ -276,11 +286,15 @@ fn allowed_sources(text: &str) -> Outcome<Option<Vec<String>>> {
     };
     let reason =
         "redrivePermission must be allowAll, denyAll, or byQueue with 1 to 10 sourceQueueArns";
-    allowed.ok_or_else(|| Fault::bad_value("RedriveAllowPolicy", text, reason))
+    allowed.ok_or_else(|| SqsError::bad_value("RedriveAllowPolicy", text, reason))
 }
 
 /// Those of a queue's attributes that are `wanted`.
-pub async fn read(call: &Call<'_>, queue: &Queue, wanted: &[String]) -> Outcome<Attributes> {
+pub async fn read(
+    call: &SqsCall<'_>,
+    queue: &Queue,
+    wanted: &[String],
+) -> SqsResult<QueueAttributes> {
     if let Some(name) = wanted.iter().find(|name| !NAMES.contains(&name.as_str())) {
         return Err(unknown(name));
     }

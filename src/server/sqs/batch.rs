@@ -3,56 +3,56 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::fault::{Code, Fault, Outcome};
-use super::input::{Text, is_identifier};
+use super::error::{ErrorCode, SqsError, SqsResult};
+use super::input::{BorrowedStr, is_identifier};
 
 const MAX_ENTRIES: usize = 10;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Batch<'a, T> {
+pub struct BatchRequest<'a, T> {
     #[serde(borrow)]
-    pub queue_url: Option<Text<'a>>,
+    pub queue_url: Option<BorrowedStr<'a>>,
     entries: Option<Vec<T>>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Results<'a, T> {
-    successful: Vec<Success<'a, T>>,
+pub struct BatchResults<'a, T> {
+    successful: Vec<SuccessEntry<'a, T>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    failed: Vec<Failure<'a>>,
+    failed: Vec<FailureEntry<'a>>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-struct Success<'a, T> {
-    id: Text<'a>,
+struct SuccessEntry<'a, T> {
+    id: BorrowedStr<'a>,
     #[serde(flatten)]
     output: T,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-struct Failure<'a> {
-    id: Text<'a>,
+struct FailureEntry<'a> {
+    id: BorrowedStr<'a>,
     sender_fault: bool,
     code: &'static str,
     message: String,
 }
 
-impl<'a, T> Batch<'a, T> {
+impl<'a, T> BatchRequest<'a, T> {
     /// The entries' ids, which `take_id` takes out of them, and the entries.
     pub fn split(
         self,
         action: &str,
-        take_id: impl Fn(&mut T) -> Option<Text<'a>>,
-    ) -> Outcome<(Vec<Text<'a>>, Vec<T>)> {
+        take_id: impl Fn(&mut T) -> Option<BorrowedStr<'a>>,
+    ) -> SqsResult<(Vec<BorrowedStr<'a>>, Vec<T>)> {
         let mut entries = self.entries.unwrap_or_default();
         let mut ids = Vec::with_capacity(MAX_ENTRIES);
         if entries.is_empty() {
-            return Err(Fault::new(
-                Code::EmptyBatchRequest,
+            return Err(SqsError::new(
+                ErrorCode::EmptyBatchRequest,
                 format!("There should be at least one {action}RequestEntry in the request."),
             ));
         }
@@ -61,16 +61,19 @@ impl<'a, T> Batch<'a, T> {
                 "Maximum number of entries per request are {MAX_ENTRIES}. You have sent {}.",
                 entries.len()
             );
-            return Err(Fault::new(Code::TooManyEntriesInBatchRequest, cause));
+            return Err(SqsError::new(
+                ErrorCode::TooManyEntriesInBatchRequest,
+                cause,
+            ));
         }
         for entry in &mut entries {
             let rule = "A batch entry id can only contain alphanumeric characters, hyphens and underscores. It can be at most 80 letters long.";
             let id = take_id(entry)
                 .filter(|id| is_identifier(id))
-                .ok_or_else(|| Fault::new(Code::InvalidBatchEntryId, rule))?;
+                .ok_or_else(|| SqsError::new(ErrorCode::InvalidBatchEntryId, rule))?;
             if ids.contains(&id) {
-                return Err(Fault::new(
-                    Code::BatchEntryIdsNotDistinct,
+                return Err(SqsError::new(
+                    ErrorCode::BatchEntryIdsNotDistinct,
                     format!("Id {} repeated.", &*id),
                 ));
             }
@@ -80,23 +83,25 @@ impl<'a, T> Batch<'a, T> {
     }
 }
 
-impl<'a, T> Results<'a, T> {
+impl<'a, T> BatchResults<'a, T> {
     /// What befalls the queue or the server fails the whole call if no entry got through, since
     /// SDKs retry only that.
-    pub fn of(ids: Vec<Text<'a>>, outcomes: Vec<Outcome<T>>) -> Outcome<Self> {
-        let is_general = |fault: &&Fault| {
-            !fault.is_senders()
+    pub fn of(ids: Vec<BorrowedStr<'a>>, outcomes: Vec<SqsResult<T>>) -> SqsResult<Self> {
+        let is_general = |error: &&SqsError| {
+            !error.is_sender_error()
                 || matches!(
-                    fault.code,
-                    Code::RequestThrottled | Code::QueueDoesNotExist | Code::AccessDeniedException
+                    error.code,
+                    ErrorCode::RequestThrottled
+                        | ErrorCode::QueueDoesNotExist
+                        | ErrorCode::AccessDeniedException
                 )
         };
-        let faults = || outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
-        if let Some(fault) = faults()
+        let errors = || outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
+        if let Some(error) = errors()
             .find(is_general)
-            .filter(|_| faults().count() == outcomes.len())
+            .filter(|_| errors().count() == outcomes.len())
         {
-            return Err(fault.clone());
+            return Err(error.clone());
         }
         let mut results = Self {
             successful: Vec::with_capacity(ids.len()),
@@ -104,15 +109,15 @@ impl<'a, T> Results<'a, T> {
         };
         for (id, outcome) in ids.into_iter().zip(outcomes) {
             match outcome {
-                Ok(output) => results.successful.push(Success { id, output }),
-                Err(fault) => {
-                    let sender_fault = !is_general(&&fault);
-                    let code = fault.legacy_code();
-                    results.failed.push(Failure {
+                Ok(output) => results.successful.push(SuccessEntry { id, output }),
+                Err(error) => {
+                    let sender_fault = !is_general(&&error);
+                    let code = error.legacy_code();
+                    results.failed.push(FailureEntry {
                         id,
                         sender_fault,
                         code,
-                        message: fault.message,
+                        message: error.message,
                     });
                 }
             }

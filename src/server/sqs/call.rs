@@ -8,7 +8,7 @@ use hyper::header::HOST;
 use hyper::http::request::Parts;
 use percent_encoding::{percent_decode_str, utf8_percent_encode};
 
-use super::fault::{Fault, Outcome};
+use super::error::{SqsError, SqsResult};
 use crate::broker::{Broker, Queue};
 use crate::model::error::ErrorKind;
 use crate::model::time::{Time, WallTime};
@@ -20,7 +20,7 @@ use crate::server::web::RESERVED;
 /// There is one account. Whichever a request names is taken to be it.
 pub const ACCOUNT: &str = "000000000000";
 
-pub struct Call<'a> {
+pub struct SqsCall<'a> {
     pub connection: &'a Connection,
     pub caller: Caller,
     /// Restricted to the caller.
@@ -39,7 +39,7 @@ pub fn name_in_arn(arn: &str) -> Option<&str> {
     matches!(parts[..], ["arn", _, "sqs", _, _, name] if !name.is_empty()).then(|| parts[5])
 }
 
-impl Call<'_> {
+impl SqsCall<'_> {
     pub fn context(&self) -> &Rc<ShardContext> {
         &self.connection.context
     }
@@ -53,7 +53,7 @@ impl Call<'_> {
     }
 
     /// The queue that `url` ends in, or else the one whose URL the request was sent to.
-    pub fn queue(&self, url: &Option<impl Deref<Target = str>>) -> Outcome<Queue> {
+    pub fn queue(&self, url: &Option<impl Deref<Target = str>>) -> SqsResult<Queue> {
         let url = url
             .as_deref()
             .filter(|url| !url.is_empty())
@@ -63,7 +63,7 @@ impl Call<'_> {
             .rsplit('/')
             .next()
             .filter(|name| !name.is_empty())
-            .ok_or_else(|| Fault::missing("QueueUrl"))?;
+            .ok_or_else(|| SqsError::missing("QueueUrl"))?;
         self.open(
             &percent_decode_str(name)
                 .decode_utf8()
@@ -72,10 +72,10 @@ impl Call<'_> {
     }
 
     /// To SQS, a topic that is no queue does not exist.
-    pub fn open(&self, name: &str) -> Outcome<Queue> {
+    pub fn open(&self, name: &str) -> SqsResult<Queue> {
         self.broker.open_queue(name).map_err(|error| {
             if error.kind() == ErrorKind::Conflict {
-                Fault::no_queue()
+                SqsError::no_queue()
             } else {
                 error.into()
             }

@@ -14,7 +14,7 @@ use base64::prelude::*;
 use md5::{Digest, Md5};
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::fault::{Code, Fault, Outcome};
+use super::error::{ErrorCode, SqsError, SqsResult};
 use crate::model::header::{Header, HeaderValue};
 use crate::model::stored::StoredMessage;
 use crate::server::header_json;
@@ -28,7 +28,7 @@ const MAX_ATTRIBUTES: usize = 10;
 /// An attribute as a request or a reply spells it.
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "PascalCase")]
-pub struct Spelled {
+pub struct WireAttribute {
     data_type: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     string_value: Option<String>,
@@ -49,7 +49,7 @@ pub struct Attribute {
 
 /// In the order of their names, as their checksum wants them.
 #[derive(Default)]
-pub struct Attributes(pub BTreeMap<String, Attribute>);
+pub struct MessageAttributes(pub BTreeMap<String, Attribute>);
 
 /// An MD5, which a reply spells in hex.
 pub struct Checksum([u8; 16]);
@@ -74,12 +74,12 @@ fn is_text(text: &str) -> bool {
     }) || text.chars().all(is_allowed)
 }
 
-pub fn check_body(body: &str) -> Outcome<()> {
+pub fn check_body(body: &str) -> SqsResult<()> {
     let rule = "Invalid characters found. Valid unicode characters are #x9 | #xA | #xD | #x20 to #xD7FF | #xE000 to #xFFFD | #x10000 to #x10FFFF";
     if is_text(body) {
         Ok(())
     } else {
-        Err(Fault::new(Code::InvalidMessageContents, rule))
+        Err(SqsError::new(ErrorCode::InvalidMessageContents, rule))
     }
 }
 
@@ -116,45 +116,43 @@ pub fn body_of(message: &StoredMessage) -> (Cow<'_, str>, Option<(String, Attrib
     }
 }
 
-impl Attributes {
-    pub fn of_user(spelled: Option<BTreeMap<String, Spelled>>) -> Outcome<Self> {
-        let Some(spelled) = spelled else {
+impl MessageAttributes {
+    pub fn of_user(wire: Option<BTreeMap<String, WireAttribute>>) -> SqsResult<Self> {
+        let Some(wire) = wire else {
             return Ok(Self::default());
         };
-        if spelled.len() > MAX_ATTRIBUTES {
-            return Err(Fault::invalid(format!(
+        if wire.len() > MAX_ATTRIBUTES {
+            return Err(SqsError::invalid(format!(
                 "Number of message attributes [{}] exceeds the allowed maximum [{MAX_ATTRIBUTES}].",
-                spelled.len()
+                wire.len()
             )));
         }
-        let check = |(name, spelled): (String, Spelled)| {
+        let check = |(name, wire): (String, WireAttribute)| {
             check_name(&name)
-                .and_then(|()| spelled.check(&name))
+                .and_then(|()| wire.check(&name))
                 .map(|it| (name, it))
         };
-        spelled
-            .into_iter()
+        wire.into_iter()
             .map(check)
-            .collect::<Outcome<_>>()
+            .collect::<SqsResult<_>>()
             .map(Self)
     }
 
-    pub fn of_system(spelled: Option<BTreeMap<String, Spelled>>) -> Outcome<Self> {
-        let Some(spelled) = spelled else {
+    pub fn of_system(wire: Option<BTreeMap<String, WireAttribute>>) -> SqsResult<Self> {
+        let Some(wire) = wire else {
             return Ok(Self::default());
         };
-        let check = |(name, spelled): (String, Spelled)| match spelled.check(&name)? {
+        let check = |(name, wire): (String, WireAttribute)| match wire.check(&name)? {
             attribute if name == "AWSTraceHeader" && attribute.data_type == "String" => {
                 Ok((name, attribute))
             }
-            _ => Err(Fault::invalid(format!(
+            _ => Err(SqsError::invalid(format!(
                 "Message system attribute name '{name:.80}' is invalid, or is not a String."
             ))),
         };
-        spelled
-            .into_iter()
+        wire.into_iter()
             .map(check)
-            .collect::<Outcome<_>>()
+            .collect::<SqsResult<_>>()
             .map(Self)
     }
 
@@ -203,15 +201,15 @@ impl Attributes {
             .then(|| Checksum(self.0.iter().fold(Md5::new(), add).finalize().into()))
     }
 
-    pub fn spell(self) -> BTreeMap<String, Spelled> {
+    pub fn into_wire(self) -> BTreeMap<String, WireAttribute> {
         self.0
             .into_iter()
-            .map(|(name, attribute)| (name, attribute.spell()))
+            .map(|(name, attribute)| (name, attribute.into_wire()))
             .collect()
     }
 }
 
-fn check_name(name: &str) -> Outcome<()> {
+fn check_name(name: &str) -> SqsResult<()> {
     let lower = name.to_ascii_lowercase();
     let rule = if lower.starts_with("aws.") || lower.starts_with("amazon.") {
         "You can't use message attribute names beginning with 'AWS.' or 'Amazon.'. These strings are reserved for internal use."
@@ -225,7 +223,7 @@ fn check_name(name: &str) -> Outcome<()> {
     } else {
         return Ok(());
     };
-    Err(Fault::invalid(format!(
+    Err(SqsError::invalid(format!(
         "The message attribute name '{name:.80}' is invalid. {rule}"
     )))
 }
@@ -241,10 +239,10 @@ fn is_number(text: &str) -> bool {
     digits.trim_matches('0').len() <= 38 && text.parse().is_ok_and(is_in_range)
 }
 
-impl Spelled {
-    fn check(self, name: &str) -> Outcome<Attribute> {
+impl WireAttribute {
+    fn check(self, name: &str) -> SqsResult<Attribute> {
         let refused =
-            |rule: &str| Fault::invalid(format!("The message attribute '{name:.80}' {rule}."));
+            |rule: &str| SqsError::invalid(format!("The message attribute '{name:.80}' {rule}."));
         if [&self.string_list_values, &self.binary_list_values]
             .into_iter()
             .flatten()
@@ -303,17 +301,17 @@ impl Attribute {
         String::from_utf8_lossy(&self.value).into_owned()
     }
 
-    fn spell(self) -> Spelled {
+    fn into_wire(self) -> WireAttribute {
         let (string_value, binary_value) = if self.is_binary() {
             (None, Some(BASE64_STANDARD.encode(&self.value)))
         } else {
             (Some(self.text()), None)
         };
-        Spelled {
+        WireAttribute {
             data_type: Some(self.data_type),
             string_value,
             binary_value,
-            ..Spelled::default()
+            ..WireAttribute::default()
         }
     }
 
@@ -370,11 +368,11 @@ impl Attribute {
             }
             _ => return None,
         };
-        Spelled {
+        WireAttribute {
             data_type: Some(data_type.clone()),
             string_value,
             binary_value,
-            ..Spelled::default()
+            ..WireAttribute::default()
         }
         .check("")
         .ok()

@@ -5,7 +5,7 @@ use std::ops::{Deref, RangeInclusive};
 
 use serde::{Deserialize, Serialize};
 
-use super::fault::{Code, Fault, Outcome};
+use super::error::{ErrorCode, SqsError, SqsResult};
 
 /// No valid request has this many values. Each takes far more memory once it is read than it does
 /// as text.
@@ -17,9 +17,9 @@ const REPLY_BYTES: usize = 4096;
 /// A string that stays where it is in the request, unless it has an escape.
 #[derive(PartialEq, Deserialize, Serialize)]
 #[serde(transparent)]
-pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
+pub struct BorrowedStr<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
-impl Deref for Text<'_> {
+impl Deref for BorrowedStr<'_> {
     type Target = str;
 
     fn deref(&self) -> &str {
@@ -31,7 +31,7 @@ impl Deref for Text<'_> {
 #[derive(Serialize)]
 pub struct Empty {}
 
-pub fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Outcome<T> {
+pub fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> SqsResult<T> {
     let json = if json.trim_ascii().is_empty() {
         b"{}"
     } else {
@@ -39,8 +39,8 @@ pub fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Outcome<T> {
     };
     // serde would fill a struct from a list too.
     if !json.starts_with(b"{") {
-        return Err(Fault::new(
-            Code::SerializationException,
+        return Err(SqsError::new(
+            ErrorCode::SerializationException,
             "The request is not a JSON object.",
         ));
     }
@@ -48,8 +48,8 @@ pub fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Outcome<T> {
         return Err(too_many_values());
     }
     let unreadable = |cause: String| {
-        Fault::new(
-            Code::SerializationException,
+        SqsError::new(
+            ErrorCode::SerializationException,
             format!("The request cannot be read: {cause:.200}."),
         )
     };
@@ -58,8 +58,8 @@ pub fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Outcome<T> {
     serde_json::from_str(json).map_err(|error| unreadable(error.to_string()))
 }
 
-pub fn too_many_values() -> Fault {
-    Fault::invalid(format!(
+pub fn too_many_values() -> SqsError {
+    SqsError::invalid(format!(
         "The request has more than {MAX_VALUES} parameters."
     ))
 }
@@ -87,14 +87,18 @@ pub fn encode(output: &impl Serialize) -> Vec<u8> {
 }
 
 /// An empty value counts as none.
-pub fn required<'a>(name: &str, value: &'a Option<impl Deref<Target = str>>) -> Outcome<&'a str> {
+pub fn required<'a>(name: &str, value: &'a Option<impl Deref<Target = str>>) -> SqsResult<&'a str> {
     value
         .as_deref()
         .filter(|value| !value.is_empty())
-        .ok_or_else(|| Fault::missing(name))
+        .ok_or_else(|| SqsError::missing(name))
 }
 
-pub fn within(name: &str, value: Option<i64>, range: RangeInclusive<u64>) -> Outcome<Option<u64>> {
+pub fn within(
+    name: &str,
+    value: Option<i64>,
+    range: RangeInclusive<u64>,
+) -> SqsResult<Option<u64>> {
     let check = |value: i64| {
         let reason = || {
             format!(
@@ -106,7 +110,7 @@ pub fn within(name: &str, value: Option<i64>, range: RangeInclusive<u64>) -> Out
         u64::try_from(value)
             .ok()
             .filter(|it| range.contains(it))
-            .ok_or_else(|| Fault::bad_value(name, value, &reason()))
+            .ok_or_else(|| SqsError::bad_value(name, value, &reason()))
     };
     value.map(check).transpose()
 }
@@ -120,11 +124,11 @@ pub fn is_identifier(text: &str) -> bool {
 }
 
 /// A group's id, a deduplication id or an attempt's id.
-pub fn check_token(name: &str, token: &str) -> Outcome<()> {
+pub fn check_token(name: &str, token: &str) -> SqsResult<()> {
     if (1..=128).contains(&token.len()) && token.bytes().all(|byte| byte.is_ascii_graphic()) {
         return Ok(());
     }
-    Err(Fault::bad_value(
+    Err(SqsError::bad_value(
         name,
         token,
         &format!(

@@ -7,11 +7,11 @@ mod attributes;
 mod batch;
 mod call;
 mod content;
-mod fault;
+mod error;
 mod input;
-mod memory;
+mod state;
 
-mod moves;
+mod move_tasks;
 mod policy;
 mod protection;
 mod query;
@@ -34,11 +34,11 @@ use hyper::{Method, Request, Response, StatusCode};
 #[cfg(any(test, feature = "internals"))]
 pub use query::to_json as read_query;
 
-use self::call::Call;
-use self::fault::{Code, Fault, Outcome};
-pub use self::memory::{Attempts, Memory, RequestIds};
+use self::call::SqsCall;
+use self::error::{ErrorCode, SqsError, SqsResult};
 pub use self::protection::Protection;
 use self::signature::Signature;
+pub use self::state::{Attempts, RequestIds, SharedState};
 use super::connection_policy::ConnectionPermit;
 use super::context::ShardContext;
 use super::memory::Charge;
@@ -57,10 +57,10 @@ macro_rules! actions {
         #[cfg(test)]
         pub const ACTIONS: &[&str] = &[$(stringify!($name)),+];
 
-        async fn act(action: &str, call: &Call<'_>, json: &[u8]) -> Outcome<Vec<u8>> {
+        async fn dispatch(action: &str, call: &SqsCall<'_>, json: &[u8]) -> SqsResult<Vec<u8>> {
             match action {
                 $(stringify!($name) => Box::pin($handler(call, input::parse(json)?)).await.map(|it| input::encode(&it)),)+
-                _ => Err(Fault::new(Code::InvalidAction, format!("The action {action:.80} is not valid for this endpoint."))),
+                _ => Err(SqsError::new(ErrorCode::InvalidAction, format!("The action {action:.80} is not valid for this endpoint."))),
             }
         }
     };
@@ -87,9 +87,9 @@ actions! {
     ListQueueTags => queues::list_tags,
     AddPermission => policy::add,
     RemovePermission => policy::remove,
-    StartMessageMoveTask => moves::start,
-    CancelMessageMoveTask => moves::cancel,
-    ListMessageMoveTasks => moves::list,
+    StartMessageMoveTask => move_tasks::start,
+    CancelMessageMoveTask => move_tasks::cancel,
+    ListMessageMoveTasks => move_tasks::list,
 }
 
 pub async fn serve(context: Rc<ShardContext>, stream: Stream, permit: ConnectionPermit) {
@@ -101,14 +101,14 @@ async fn answer(connection: &Connection, request: Request<Incoming>) -> Response
     let is_json = head.headers.contains_key(&TARGET);
     let request_id = connection.context.sqs_request_ids.next();
     let outcome = run(connection, &head, &mut incoming).await;
-    let (body, fault) = match (outcome, is_json) {
+    let (body, error) = match (outcome, is_json) {
         (Ok((_, json)), true) => (json, None),
         (Ok((action, json)), false) => (xml::reply(&action, &json, &request_id), None),
-        (Err(fault), true) => (fault.to_json(), Some(fault)),
-        (Err(fault), false) => (xml::fault(&fault, &request_id), Some(fault)),
+        (Err(error), true) => (error.to_json(), Some(error)),
+        (Err(error), false) => (xml::error(&error, &request_id), Some(error)),
     };
     let body = Charge::reply(&connection.context, body);
-    connection.finish(response(body, fault, is_json, &request_id), &incoming)
+    connection.finish(response(body, error, is_json, &request_id), &incoming)
 }
 
 /// Returns the action's name, and its output as JSON.
@@ -116,7 +116,7 @@ async fn run<'a>(
     connection: &Connection,
     head: &'a Parts,
     incoming: &mut Incoming,
-) -> Outcome<(Cow<'a, str>, Vec<u8>)> {
+) -> SqsResult<(Cow<'a, str>, Vec<u8>)> {
     let context = &connection.context;
     connection.permit.check()?;
     // A browser names its page in every POST. So one that names none is an SDK's, whatever host it
@@ -150,28 +150,28 @@ async fn run<'a>(
         .ok()
         .and_then(Signature::region)
         .unwrap_or("us-east-1");
-    let call = Call {
+    let call = SqsCall {
         connection,
         broker: signer.handle(&context.broker),
         caller: signer,
         head,
         region,
     };
-    let output = act(&action, &call, &json).await;
+    let output = dispatch(&action, &call, &json).await;
     Ok((
         action,
-        output.map_err(|fault| fault.in_protocol(head.headers.contains_key(&TARGET)))?,
+        output.map_err(|error| error.in_protocol(head.headers.contains_key(&TARGET)))?,
     ))
 }
 
 fn response(
     body: Bytes,
-    fault: Option<Fault>,
+    error: Option<SqsError>,
     is_json: bool,
     request_id: &str,
 ) -> Response<Full<Bytes>> {
     let mut reply = Response::new(Full::new(body));
-    *reply.status_mut() = fault.as_ref().map_or(StatusCode::OK, Fault::status);
+    *reply.status_mut() = error.as_ref().map_or(StatusCode::OK, SqsError::status);
     let headers = reply.headers_mut();
     headers.insert(
         CONTENT_TYPE,
@@ -181,9 +181,9 @@ fn response(
             "text/xml"
         }),
     );
-    let legacy_code = fault
+    let legacy_code = error
         .filter(|_| is_json)
-        .map(|fault| format!("{};{}", fault.legacy_code(), fault.culprit()));
+        .map(|error| format!("{};{}", error.legacy_code(), error.error_type()));
     for (name, value) in [
         (REQUEST_ID, Some(request_id)),
         (LEGACY_CODE, legacy_code.as_deref()),

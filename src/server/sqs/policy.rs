@@ -4,9 +4,9 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::attributes::{self, Change};
-use super::call::Call;
-use super::fault::{Code, Fault, Outcome};
+use super::attributes::{self, AttributeChange};
+use super::call::SqsCall;
+use super::error::{ErrorCode, SqsError, SqsResult};
 use super::input::{Empty, is_identifier, required};
 use super::queues;
 use crate::broker::Queue;
@@ -29,7 +29,7 @@ const SHARED_ACTIONS: [&str; 9] = [
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-pub struct Input {
+pub struct PermissionRequest {
     queue_url: Option<String>,
     label: Option<String>,
     #[serde(rename = "AWSAccountIds")]
@@ -37,27 +37,27 @@ pub struct Input {
     actions: Option<Vec<String>>,
 }
 
-pub async fn add(call: &Call<'_>, input: Input) -> Outcome<Empty> {
+pub async fn add(call: &SqsCall<'_>, input: PermissionRequest) -> SqsResult<Empty> {
     let queue = call.queue(&input.queue_url)?;
     let label = required("Label", &input.label)?.to_owned();
     let actions = input
         .actions
         .filter(|it| !it.is_empty())
-        .ok_or_else(|| Fault::missing("Actions"))?;
+        .ok_or_else(|| SqsError::missing("Actions"))?;
     let accounts = input
         .accounts
         .filter(|it| !it.is_empty())
-        .ok_or_else(|| Fault::bad_value("PrincipalId", "[]", "Unable to verify"))?;
+        .ok_or_else(|| SqsError::bad_value("PrincipalId", "[]", "Unable to verify"))?;
     if !is_identifier(&label) {
-        return Err(Fault::bad_value(
+        return Err(SqsError::bad_value(
             "Label",
             label,
             "Can only include alphanumeric characters, hyphens, or underscores. 1 to 80 in length",
         ));
     }
     if actions.len() > MAX_ACTIONS {
-        return Err(Fault::new(
-            Code::OverLimit,
+        return Err(SqsError::new(
+            ErrorCode::OverLimit,
             format!(
                 "{} Actions were found, maximum allowed is {MAX_ACTIONS}.",
                 actions.len()
@@ -68,7 +68,7 @@ pub async fn add(call: &Call<'_>, input: Input) -> Outcome<Empty> {
         .iter()
         .find(|action| !SHARED_ACTIONS.contains(&action.as_str()))
     {
-        return Err(Fault::bad_value(
+        return Err(SqsError::bad_value(
             "ActionName",
             format!("SQS:{action}"),
             "Only the queue owner is allowed to invoke this action",
@@ -92,7 +92,7 @@ pub async fn add(call: &Call<'_>, input: Input) -> Outcome<Empty> {
     edit_statements(call, &queue, add).await
 }
 
-pub async fn remove(call: &Call<'_>, input: Input) -> Outcome<Empty> {
+pub async fn remove(call: &SqsCall<'_>, input: PermissionRequest) -> SqsResult<Empty> {
     let queue = call.queue(&input.queue_url)?;
     let label = required("Label", &input.label)?.to_owned();
     let remove = move |statements: &mut Vec<Value>| {
@@ -104,7 +104,7 @@ pub async fn remove(call: &Call<'_>, input: Input) -> Outcome<Empty> {
 }
 
 fn refused(label: &str, reason: &str) -> Error {
-    Error::invalid(Fault::bad_value("Label", label, reason).message)
+    Error::invalid(SqsError::bad_value("Label", label, reason).message)
 }
 
 fn one_or_many(values: impl Iterator<Item = String>) -> Value {
@@ -140,10 +140,10 @@ pub fn to_text(mut policy: Value, statements: Vec<Value>) -> String {
 }
 
 async fn edit_statements(
-    call: &Call<'_>,
+    call: &SqsCall<'_>,
     queue: &Queue,
     change: impl FnOnce(&mut Vec<Value>) -> Result<()> + Send + 'static,
-) -> Outcome<Empty> {
+) -> SqsResult<Empty> {
     let blank = json!({"Version": "2008-10-17", "Id": format!("{}/SQSDefaultPolicy", call.arn_of(queue.name()))});
     let now = call.wall_time();
     let edit = move |config: &mut QueueConfig| {
@@ -153,9 +153,12 @@ async fn edit_statements(
         let mut statements = take_statements(&mut policy);
         change(&mut statements)?;
         let text = to_text(policy, statements);
-        [Change::Label("Policy".to_owned(), text), queues::touch(now)]
-            .iter()
-            .for_each(|change| change.apply(config));
+        [
+            AttributeChange::Label("Policy".to_owned(), text),
+            queues::touch(now),
+        ]
+        .iter()
+        .for_each(|change| change.apply(config));
         Ok(())
     };
     queues::edit(call, queue, edit).await?;

@@ -9,8 +9,8 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::attributes::Change;
-use super::fault::{Code, Fault, Outcome};
+use super::attributes::AttributeChange;
+use super::error::{ErrorCode, SqsError, SqsResult};
 use super::policy;
 use crate::broker::Broker;
 use crate::server::connection_policy::ConnectionPolicy;
@@ -37,7 +37,7 @@ impl Protection {
     }
 
     /// If this value of an attribute is a false claim, returns why.
-    fn objection(self, name: &str, value: &str) -> Option<&'static str> {
+    fn rejection_reason(self, name: &str, value: &str) -> Option<&'static str> {
         match name {
             _ if !self.has_users => None,
             "SqsManagedSseEnabled" if value == "true" && !self.is_disk_encrypted => {
@@ -52,19 +52,19 @@ impl Protection {
     fn is_false_claim(self, label: &str, value: &str) -> bool {
         label
             .strip_prefix(labels::SQS)
-            .is_some_and(|name| self.objection(name, value).is_some())
+            .is_some_and(|name| self.rejection_reason(name, value).is_some())
     }
 
     /// Refuses a change that would make a false claim.
-    pub(super) fn check(self, change: &Change) -> Outcome<()> {
-        let Change::Label(name, value) = change else {
+    pub(super) fn check(self, change: &AttributeChange) -> SqsResult<()> {
+        let AttributeChange::Label(name, value) = change else {
             return Ok(());
         };
-        let Some(reason) = self.objection(name, value) else {
+        let Some(reason) = self.rejection_reason(name, value) else {
             return Ok(());
         };
-        Err(Fault::new(
-            Code::InvalidAttributeValue,
+        Err(SqsError::new(
+            ErrorCode::InvalidAttributeValue,
             format!("Invalid value for the parameter {name}. Reason: {reason}."),
         ))
     }
@@ -93,7 +93,7 @@ impl Protection {
                 let Some(attribute) = label.strip_prefix(labels::SQS) else {
                     continue;
                 };
-                if let Some(reason) = self.objection(attribute, value) {
+                if let Some(reason) = self.rejection_reason(attribute, value) {
                     tracing::warn!(
                         queue = queue.name(),
                         attribute,

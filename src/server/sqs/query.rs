@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use percent_encoding::percent_decode;
 use serde_json::{Map, Value};
 
-use super::fault::{Code, Fault, Outcome};
+use super::error::{ErrorCode, SqsError, SqsResult};
 use super::input::{MAX_VALUES, too_many_values};
 
 /// As deep as `Entry.1.MessageAttribute.1.Value.StringListValue.1`.
@@ -23,51 +23,51 @@ const NUMBERS: [&str; 6] = [
     "WaitTimeSeconds",
 ];
 
-enum Shape {
+enum Collection {
     List,
     /// With the name of the part that is each entry's key.
     Map(&'static str),
 }
 
 /// A flattened member's name and shape in JSON.
-fn plural(name: &str) -> Option<(&'static str, Shape)> {
+fn json_member(name: &str) -> Option<(&'static str, Collection)> {
     Some(match name {
-        "Attribute" | "Attributes" => ("Attributes", Shape::Map("Name")),
-        "MessageAttribute" => ("MessageAttributes", Shape::Map("Name")),
-        "MessageSystemAttribute" => ("MessageSystemAttributes", Shape::Map("Name")),
-        "Tag" | "Tags" => ("Tags", Shape::Map("Key")),
-        "AttributeName" | "AttributeNames" => ("AttributeNames", Shape::List),
-        "MessageAttributeName" => ("MessageAttributeNames", Shape::List),
+        "Attribute" | "Attributes" => ("Attributes", Collection::Map("Name")),
+        "MessageAttribute" => ("MessageAttributes", Collection::Map("Name")),
+        "MessageSystemAttribute" => ("MessageSystemAttributes", Collection::Map("Name")),
+        "Tag" | "Tags" => ("Tags", Collection::Map("Key")),
+        "AttributeName" | "AttributeNames" => ("AttributeNames", Collection::List),
+        "MessageAttributeName" => ("MessageAttributeNames", Collection::List),
         "MessageSystemAttributeName" | "MessageSystemAttributeNames" => {
-            ("MessageSystemAttributeNames", Shape::List)
+            ("MessageSystemAttributeNames", Collection::List)
         }
-        "TagKey" => ("TagKeys", Shape::List),
-        "AWSAccountId" => ("AWSAccountIds", Shape::List),
-        "ActionName" => ("Actions", Shape::List),
-        "StringListValue" => ("StringListValues", Shape::List),
-        "BinaryListValue" => ("BinaryListValues", Shape::List),
-        name if name.ends_with("BatchRequestEntry") => ("Entries", Shape::List),
+        "TagKey" => ("TagKeys", Collection::List),
+        "AWSAccountId" => ("AWSAccountIds", Collection::List),
+        "ActionName" => ("Actions", Collection::List),
+        "StringListValue" => ("StringListValues", Collection::List),
+        "BinaryListValue" => ("BinaryListValues", Collection::List),
+        name if name.ends_with("BatchRequestEntry") => ("Entries", Collection::List),
         _ => return None,
     })
 }
 
 #[derive(Default)]
-struct Node {
+struct ParameterTree {
     text: Option<String>,
-    named: BTreeMap<String, Node>,
-    numbered: BTreeMap<u32, Node>,
+    named: BTreeMap<String, ParameterTree>,
+    numbered: BTreeMap<u32, ParameterTree>,
 }
 
 /// The parameters of a form or of a URL's query, decoded.
-pub fn pairs(form: &[u8]) -> impl Iterator<Item = Outcome<(String, String)>> {
+pub fn pairs(form: &[u8]) -> impl Iterator<Item = SqsResult<(String, String)>> {
     let decode = |part: &[u8]| {
         let spaced = Vec::from_iter(
             part.iter()
                 .map(|byte| if *byte == b'+' { b' ' } else { *byte }),
         );
         String::from_utf8(percent_decode(&spaced).collect()).map_err(|_| {
-            Fault::new(
-                Code::MalformedQueryString,
+            SqsError::new(
+                ErrorCode::MalformedQueryString,
                 "A parameter is not percent-encoded UTF-8.",
             )
         })
@@ -84,32 +84,32 @@ pub fn pairs(form: &[u8]) -> impl Iterator<Item = Outcome<(String, String)>> {
 }
 
 /// Returns the action, and its input.
-pub fn to_json(query: &[u8], body: &[u8]) -> Outcome<(String, Vec<u8>)> {
-    let mut root = Node::default();
+pub fn to_json(query: &[u8], body: &[u8]) -> SqsResult<(String, Vec<u8>)> {
+    let mut root = ParameterTree::default();
     for (count, pair) in pairs(query).chain(pairs(body)).enumerate() {
         let (name, value) = pair?;
         if count == MAX_VALUES {
             return Err(too_many_values());
         }
         if name.split('.').nth(MAX_DEPTH).is_some() {
-            return Err(Fault::new(
-                Code::MalformedQueryString,
+            return Err(SqsError::new(
+                ErrorCode::MalformedQueryString,
                 format!("The parameter {name:.80} has too many parts."),
             ));
         }
-        name.split('.').fold(&mut root, Node::child).text = Some(value);
+        name.split('.').fold(&mut root, ParameterTree::child).text = Some(value);
     }
     let action = root.named.remove("Action").and_then(|action| action.text);
     let action = action.ok_or_else(|| {
-        Fault::new(
-            Code::MissingAction,
+        SqsError::new(
+            ErrorCode::MissingAction,
             "The request must contain the parameter Action.",
         )
     })?;
     Ok((action, root.into_object()?.to_string().into()))
 }
 
-impl Node {
+impl ParameterTree {
     fn child(&mut self, part: &str) -> &mut Self {
         match part.parse() {
             Ok(number) => self.numbered.entry(number).or_default(),
@@ -117,29 +117,29 @@ impl Node {
         }
     }
 
-    fn into_value(mut self) -> Outcome<Value> {
+    fn into_value(mut self) -> SqsResult<Value> {
         self.text
             .take()
             .map_or_else(|| self.into_object(), |text| Ok(text.into()))
     }
 
-    fn into_object(self) -> Outcome<Value> {
+    fn into_object(self) -> SqsResult<Value> {
         let member = |(name, node): (String, Self)| {
             Ok(
                 match (
-                    plural(&name),
+                    json_member(&name),
                     node.text
                         .as_deref()
                         .and_then(|text| text.parse::<i64>().ok()),
                 ) {
-                    (Some((plural, Shape::List)), _) => (
-                        plural.to_owned(),
+                    (Some((json_member, Collection::List)), _) => (
+                        json_member.to_owned(),
                         node.into_items()
                             .map(Self::into_value)
-                            .collect::<Outcome<_>>()?,
+                            .collect::<SqsResult<_>>()?,
                     ),
-                    (Some((plural, Shape::Map(key))), _) => {
-                        (plural.to_owned(), node.into_map(&name, key)?)
+                    (Some((json_member, Collection::Map(key))), _) => {
+                        (json_member.to_owned(), node.into_map(&name, key)?)
                     }
                     (None, Some(number)) if NUMBERS.contains(&name.as_str()) => {
                         (name, number.into())
@@ -151,7 +151,7 @@ impl Node {
         self.named
             .into_iter()
             .map(member)
-            .collect::<Outcome<Map<_, _>>>()
+            .collect::<SqsResult<Map<_, _>>>()
             .map(Value::Object)
     }
 
@@ -166,13 +166,13 @@ impl Node {
             .chain(numbered.into_values())
     }
 
-    fn into_map(self, name: &str, key: &str) -> Outcome<Value> {
+    fn into_map(self, name: &str, key: &str) -> SqsResult<Value> {
         let entry = |mut item: Self| {
             let key = item
                 .named
                 .remove(key)
                 .and_then(|key| key.text)
-                .ok_or_else(|| Fault::missing(&format!("{name}.N.{key}")))?;
+                .ok_or_else(|| SqsError::missing(&format!("{name}.N.{key}")))?;
             Ok((
                 key,
                 item.named
@@ -182,7 +182,7 @@ impl Node {
         };
         self.into_items()
             .map(entry)
-            .collect::<Outcome<Map<_, _>>>()
+            .collect::<SqsResult<Map<_, _>>>()
             .map(Value::Object)
     }
 }
@@ -193,8 +193,8 @@ mod tests {
 
     use super::*;
 
-    fn read(form: &str) -> Result<Value, Code> {
-        let (_, json) = to_json(b"Action=A", form.as_bytes()).map_err(|fault| fault.code)?;
+    fn read(form: &str) -> Result<Value, ErrorCode> {
+        let (_, json) = to_json(b"Action=A", form.as_bytes()).map_err(|error| error.code)?;
         Ok(serde_json::from_slice(&json).unwrap())
     }
 
@@ -233,19 +233,25 @@ mod tests {
 
     #[test]
     fn malformed_forms_are_refused() {
-        assert_eq!(read("MessageBody=%ff"), Err(Code::MalformedQueryString));
-        assert_eq!(read(&"a.".repeat(100_000)), Err(Code::MalformedQueryString));
+        assert_eq!(
+            read("MessageBody=%ff"),
+            Err(ErrorCode::MalformedQueryString)
+        );
+        assert_eq!(
+            read(&"a.".repeat(100_000)),
+            Err(ErrorCode::MalformedQueryString)
+        );
         assert_eq!(
             read("Attribute.1.Value=1"),
-            Err(Code::MissingRequiredParameterException)
+            Err(ErrorCode::MissingRequiredParameterException)
         );
         assert_eq!(
             read(&"a=&".repeat(MAX_VALUES)),
-            Err(Code::InvalidParameterValueException)
+            Err(ErrorCode::InvalidParameterValueException)
         );
         assert_eq!(
             to_json(b"", b"Version=1").unwrap_err().code,
-            Code::MissingAction
+            ErrorCode::MissingAction
         );
     }
 }

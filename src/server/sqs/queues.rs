@@ -6,9 +6,9 @@ use base64::prelude::*;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::attributes::{self, Attributes, Change};
-use super::call::{Call, is_fifo};
-use super::fault::{Code, Fault, Outcome};
+use super::attributes::{self, AttributeChange, QueueAttributes};
+use super::call::{SqsCall, is_fifo};
+use super::error::{ErrorCode, SqsError, SqsResult};
 use super::input::{Empty, is_identifier, required, within};
 use crate::broker::Queue;
 use crate::model::config::QueueConfig;
@@ -26,11 +26,11 @@ type Tags = BTreeMap<String, String>;
 /// The input of every action here. Each takes the members that it has.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-pub struct Input {
+pub struct QueueRequest {
     queue_url: Option<String>,
     queue_name: Option<String>,
     queue_name_prefix: Option<String>,
-    attributes: Option<Attributes>,
+    attributes: Option<QueueAttributes>,
     attribute_names: Option<Vec<String>>,
     #[serde(alias = "tags")]
     tags: Option<Tags>,
@@ -42,7 +42,7 @@ pub struct Input {
 /// Changes a queue's settings inside the catalog's writer, so that two calls at once cannot undo
 /// each other.
 pub async fn edit(
-    call: &Call<'_>,
+    call: &SqsCall<'_>,
     queue: &Queue,
     change: impl FnOnce(&mut QueueConfig) -> Result<()> + Send + 'static,
 ) -> Result<()> {
@@ -56,18 +56,18 @@ pub async fn edit(
         .map(drop)
 }
 
-pub fn touch(now: WallTime) -> Change {
-    Change::Label(
+pub fn touch(now: WallTime) -> AttributeChange {
+    AttributeChange::Label(
         "LastModifiedTimestamp".to_owned(),
         (now.0 / 1_000_000).to_string(),
     )
 }
 
-pub async fn create(call: &Call<'_>, input: Input) -> Outcome<Value> {
+pub async fn create(call: &SqsCall<'_>, input: QueueRequest) -> SqsResult<Value> {
     let name = input
         .queue_name
         .as_deref()
-        .ok_or_else(|| Fault::missing("QueueName"))?;
+        .ok_or_else(|| SqsError::missing("QueueName"))?;
     let mut attributes = input.attributes.unwrap_or_default();
     let wants_fifo = attributes
         .get("FifoQueue")
@@ -80,7 +80,7 @@ pub async fn create(call: &Call<'_>, input: Input) -> Outcome<Value> {
     };
     // A queue that was made natively keeps its name, whatever SQS would say of it.
     if !is_valid && (wants_fifo != is_fifo(name) || call.broker.open_queue(name).is_err()) {
-        return Err(Fault::invalid(match wants_fifo {
+        return Err(SqsError::invalid(match wants_fifo {
             true => {
                 "The name of a FIFO queue can only include alphanumeric characters, hyphens, or underscores, must end with .fifo suffix and be 1 to 80 in length."
             }
@@ -102,7 +102,7 @@ pub async fn create(call: &Call<'_>, input: Input) -> Outcome<Value> {
             .sqs
             .check_not_just_deleted(name, call.now())?;
     }
-    let exists = |cause: String| Fault::new(Code::QueueNameExists, cause);
+    let exists = |cause: String| SqsError::new(ErrorCode::QueueNameExists, cause);
     let queue = call.broker.queue_async(name, config).await;
     let queue = queue.map_err(|it| {
         if it.kind() == ErrorKind::Conflict {
@@ -112,7 +112,7 @@ pub async fn create(call: &Call<'_>, input: Input) -> Outcome<Value> {
         }
     })?;
     let current = attributes::reported_config(call, &queue);
-    let differs = |change: &Change| {
+    let differs = |change: &AttributeChange| {
         let mut changed = current.clone();
         change.apply(&mut changed);
         changed != current
@@ -129,16 +129,16 @@ pub async fn create(call: &Call<'_>, input: Input) -> Outcome<Value> {
     }
 }
 
-pub async fn delete(call: &Call<'_>, input: Input) -> Outcome<Empty> {
+pub async fn delete(call: &SqsCall<'_>, input: QueueRequest) -> SqsResult<Empty> {
     let queue = call.queue(&input.queue_url)?;
     queue.delete_async().await?;
-    call.context().sqs.note_deleted(queue.name(), call.now());
+    call.context().sqs.record_deletion(queue.name(), call.now());
     Ok(Empty {})
 }
 
 /// The time of a purge is part of every later dedupe key, which is how a purge forgets the earlier
 /// ones.
-pub async fn purge(call: &Call<'_>, input: Input) -> Outcome<Empty> {
+pub async fn purge(call: &SqsCall<'_>, input: QueueRequest) -> SqsResult<Empty> {
     let queue = call.queue(&input.queue_url)?;
     let now = call.now();
     let cause = format!(
@@ -151,12 +151,15 @@ pub async fn purge(call: &Call<'_>, input: Input) -> Outcome<Empty> {
         {
             return Err(Error::new(ErrorKind::RateLimited, cause));
         }
-        Change::Label(PURGED_AT.to_owned(), now.0.to_string()).apply(config);
+        AttributeChange::Label(PURGED_AT.to_owned(), now.0.to_string()).apply(config);
         Ok(())
     };
     match edit(call, &queue, note).await {
         Err(error) if error.kind() == ErrorKind::RateLimited => {
-            return Err(Fault::new(Code::PurgeQueueInProgress, error.to_string()));
+            return Err(SqsError::new(
+                ErrorCode::PurgeQueueInProgress,
+                error.to_string(),
+            ));
         }
         // A purge is what fixes a full disk.
         Err(error) if error.kind() == ErrorKind::DiskFull => {}
@@ -166,20 +169,20 @@ pub async fn purge(call: &Call<'_>, input: Input) -> Outcome<Empty> {
     Ok(Empty {})
 }
 
-pub async fn url(call: &Call<'_>, input: Input) -> Outcome<Value> {
+pub async fn url(call: &SqsCall<'_>, input: QueueRequest) -> SqsResult<Value> {
     Ok(
         json!({"QueueUrl": call.url_of(call.open(required("QueueName", &input.queue_name)?)?.name())}),
     )
 }
 
-pub async fn list(call: &Call<'_>, input: Input) -> Outcome<Value> {
+pub async fn list(call: &SqsCall<'_>, input: QueueRequest) -> SqsResult<Value> {
     let prefix = input.queue_name_prefix.as_deref().unwrap_or_default();
     let mut page = page(call, &input, prefix, |_| true).await?;
     page.retain(|_, value| *value != json!([]));
     Ok(page.into())
 }
 
-pub async fn list_sources(call: &Call<'_>, input: Input) -> Outcome<Value> {
+pub async fn list_sources(call: &SqsCall<'_>, input: QueueRequest) -> SqsResult<Value> {
     let target = call.queue(&input.queue_url)?;
     let mut page = page(call, &input, "", |queue| is_source_of(queue, target.name())).await?;
     let urls = page.remove("QueueUrls");
@@ -194,7 +197,7 @@ pub fn is_source_of(queue: &Queue, target: &str) -> bool {
 /// Up to `most` of the queues after `after` whose names start with `prefix`, and that `keep`
 /// accepts.
 pub async fn search(
-    call: &Call<'_>,
+    call: &SqsCall<'_>,
     prefix: &str,
     after: &str,
     most: usize,
@@ -221,17 +224,17 @@ pub async fn search(
 
 /// It has a `NextToken` only if the request had a `MaxResults`.
 async fn page(
-    call: &Call<'_>,
-    input: &Input,
+    call: &SqsCall<'_>,
+    input: &QueueRequest,
     prefix: &str,
     keep: impl Fn(&Queue) -> bool,
-) -> Outcome<serde_json::Map<String, Value>> {
+) -> SqsResult<serde_json::Map<String, Value>> {
     let most = within("MaxResults", input.max_results, 1..=MAX_PAGE)?.unwrap_or(MAX_PAGE) as usize;
     let after = BASE64_URL_SAFE
         .decode(input.next_token.as_deref().unwrap_or_default())
         .ok()
         .and_then(|it| String::from_utf8(it).ok());
-    let after = after.ok_or_else(|| Fault::invalid("Invalid NextToken value."))?;
+    let after = after.ok_or_else(|| SqsError::invalid("Invalid NextToken value."))?;
     let found = search(call, prefix, &after, most + 1, keep).await;
     let urls = found
         .iter()
@@ -246,7 +249,7 @@ async fn page(
         .collect())
 }
 
-pub async fn get_attributes(call: &Call<'_>, input: Input) -> Outcome<Value> {
+pub async fn get_attributes(call: &SqsCall<'_>, input: QueueRequest) -> SqsResult<Value> {
     let found = attributes::read(
         call,
         &call.queue(&input.queue_url)?,
@@ -260,12 +263,12 @@ pub async fn get_attributes(call: &Call<'_>, input: Input) -> Outcome<Value> {
     })
 }
 
-pub async fn set_attributes(call: &Call<'_>, input: Input) -> Outcome<Empty> {
+pub async fn set_attributes(call: &SqsCall<'_>, input: QueueRequest) -> SqsResult<Empty> {
     let queue = call.queue(&input.queue_url)?;
     let attributes = input
         .attributes
         .filter(|it| !it.is_empty())
-        .ok_or_else(|| Fault::missing("Attribute.Name"))?;
+        .ok_or_else(|| SqsError::missing("Attribute.Name"))?;
     let changes = attributes::changes(call, queue.name(), &attributes)?;
     let now = call.wall_time();
     let apply = move |config: &mut QueueConfig| {
@@ -311,21 +314,21 @@ fn add_tags(queue: &str, config: &mut QueueConfig, tags: Tags) -> Result<()> {
     Ok(())
 }
 
-pub async fn tag(call: &Call<'_>, input: Input) -> Outcome<Empty> {
+pub async fn tag(call: &SqsCall<'_>, input: QueueRequest) -> SqsResult<Empty> {
     let queue = call.queue(&input.queue_url)?;
     let tags = input
         .tags
         .filter(|it| !it.is_empty())
-        .ok_or_else(|| Fault::missing("Tags"))?;
+        .ok_or_else(|| SqsError::missing("Tags"))?;
     let name = queue.name().to_owned();
     edit(call, &queue, move |config| add_tags(&name, config, tags)).await?;
     Ok(Empty {})
 }
 
-pub async fn untag(call: &Call<'_>, input: Input) -> Outcome<Empty> {
+pub async fn untag(call: &SqsCall<'_>, input: QueueRequest) -> SqsResult<Empty> {
     let queue = call.queue(&input.queue_url)?;
     let keys = input.tag_keys.filter(|it| !it.is_empty()).ok_or_else(|| {
-        Fault::invalid("Tag keys must be between 1 and 128 characters in length.")
+        SqsError::invalid("Tag keys must be between 1 and 128 characters in length.")
     })?;
     let remove = move |config: &mut QueueConfig| {
         config
@@ -338,7 +341,7 @@ pub async fn untag(call: &Call<'_>, input: Input) -> Outcome<Empty> {
     Ok(Empty {})
 }
 
-pub async fn list_tags(call: &Call<'_>, input: Input) -> Outcome<Value> {
+pub async fn list_tags(call: &SqsCall<'_>, input: QueueRequest) -> SqsResult<Value> {
     let mut tags = call.queue(&input.queue_url)?.topic().config().labels;
     tags.retain(|key, _| is_tag(key));
     Ok(if tags.is_empty() {

@@ -7,13 +7,13 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::attributes::{self, MAX_VISIBILITY_SECS};
-use super::call::{ACCOUNT, Call, is_fifo};
-use super::content::{self, Attributes, Checksum, Spelled, TRACE_HEADER};
-use super::fault::Outcome;
+use super::call::{ACCOUNT, SqsCall, is_fifo};
+use super::content::{self, Checksum, MessageAttributes, TRACE_HEADER, WireAttribute};
+use super::error::SqsResult;
 use super::input::{check_token, within};
-use super::memory::{AttemptId, note_attempt, recall_attempt};
 use super::send::sequence_number;
-use super::settle::Handle;
+use super::settle::ReceiptHandle;
+use super::state::{AttemptId, find_attempt, record_attempt};
 use crate::broker::{Consumer, Delivery, Queue};
 use crate::model::ids::MessageId;
 use crate::model::page::Cursor;
@@ -21,11 +21,11 @@ use crate::model::receipt::{LeaseOptions, Verdict};
 use crate::model::stored::StoredMessage;
 use crate::model::time::{Time, WallTime};
 
-const HANDOVER_MS: u64 = 10_000;
+const ZERO_TIMEOUT_LEASE_MS: u64 = 10_000;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Input {
+pub struct ReceiveRequest {
     queue_url: Option<String>,
     max_number_of_messages: Option<i64>,
     visibility_timeout: Option<i64>,
@@ -38,7 +38,7 @@ pub struct Input {
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Output<'a> {
+pub struct ReceiveResponse<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     messages: Option<Messages<'a>>,
 }
@@ -46,10 +46,10 @@ pub struct Output<'a> {
 /// Each is described as it is written, so that its body goes from the log to the reply with no copy
 /// between.
 struct Messages<'a> {
-    call: &'a Call<'a>,
-    input: Input,
+    call: &'a SqsCall<'a>,
+    input: ReceiveRequest,
     is_fifo: bool,
-    leased: Vec<(StoredMessage, Lease)>,
+    leased: Vec<(StoredMessage, ReceivedLease)>,
 }
 
 impl Serialize for Messages<'_> {
@@ -70,9 +70,9 @@ impl Serialize for Messages<'_> {
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-struct Received<'a> {
+struct ReceivedMessage<'a> {
     message_id: MessageId,
-    receipt_handle: Handle,
+    receipt_handle: ReceiptHandle,
     #[serde(rename = "MD5OfBody")]
     body_md5: Checksum,
     body: Cow<'a, str>,
@@ -84,18 +84,21 @@ struct Received<'a> {
     )]
     attributes_md5: Option<Checksum>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    message_attributes: BTreeMap<String, Spelled>,
+    message_attributes: BTreeMap<String, WireAttribute>,
 }
 
 /// All of a delivery but its message.
 #[derive(Clone, Copy)]
-pub struct Lease {
-    pub handle: Handle,
+pub struct ReceivedLease {
+    pub handle: ReceiptHandle,
     attempt: u32,
     first_at: WallTime,
 }
 
-pub async fn receive<'a>(call: &'a Call<'a>, input: Input) -> Outcome<Output<'a>> {
+pub async fn receive<'a>(
+    call: &'a SqsCall<'a>,
+    input: ReceiveRequest,
+) -> SqsResult<ReceiveResponse<'a>> {
     let queue = call.queue(&input.queue_url)?;
     let consumer = queue.consumer()?;
     let is_fifo = is_fifo(queue.name());
@@ -127,7 +130,7 @@ pub async fn receive<'a>(call: &'a Call<'a>, input: Input) -> Outcome<Output<'a>
     // one and ends it.
     let stays_visible = held_ms == attributes::lease_ms(0);
     let lease_ms = if stays_visible {
-        Some(HANDOVER_MS)
+        Some(ZERO_TIMEOUT_LEASE_MS)
     } else {
         lease_ms
     };
@@ -136,7 +139,7 @@ pub async fn receive<'a>(call: &'a Call<'a>, input: Input) -> Outcome<Output<'a>
         id: id.to_owned(),
     });
     let earlier = match &attempt {
-        Some(attempt) => recall_attempt(call.context(), attempt.clone()).await,
+        Some(attempt) => find_attempt(call.context(), attempt.clone()).await,
         None => None,
     };
     let mut leased = match earlier {
@@ -157,20 +160,20 @@ pub async fn receive<'a>(call: &'a Call<'a>, input: Input) -> Outcome<Output<'a>
         let now = call.now();
         leased = deliveries
             .into_iter()
-            .map(|delivery| hold(delivery, now))
+            .map(|delivery| into_lease(delivery, now))
             .collect();
     }
     if let Some(attempt) = attempt.filter(|_| !leased.is_empty() && !stays_visible) {
         let leases = leased.iter().map(|(_, lease)| *lease).collect();
-        note_attempt(call.context(), attempt, leases, held_ms);
+        record_attempt(call.context(), attempt, leases, held_ms);
     }
     if stays_visible && !leased.is_empty() {
         let receipts = Vec::from_iter(leased.iter().map(|(_, lease)| lease.handle.receipt));
         consumer
-            .settle_all(&receipts, &super::settle::show_again())?
+            .settle_all(&receipts, &super::settle::make_visible())?
             .await?;
     }
-    Ok(Output {
+    Ok(ReceiveResponse {
         messages: (!leased.is_empty()).then_some(Messages {
             call,
             input,
@@ -180,14 +183,14 @@ pub async fn receive<'a>(call: &'a Call<'a>, input: Input) -> Outcome<Output<'a>
     })
 }
 
-fn hold(delivery: Delivery, now: Time) -> (StoredMessage, Lease) {
+fn into_lease(delivery: Delivery, now: Time) -> (StoredMessage, ReceivedLease) {
     let message = delivery.message().clone();
     let attempt = delivery.attempt();
     let first_at = delivery.first_attempt_at();
     (
         message,
-        Lease {
-            handle: Handle::new(delivery.into_receipt(), now),
+        ReceivedLease {
+            handle: ReceiptHandle::new(delivery.into_receipt(), now),
             attempt,
             first_at,
         },
@@ -199,9 +202,9 @@ fn hold(delivery: Delivery, now: Time) -> (StoredMessage, Lease) {
 async fn renew(
     queue: &Queue,
     consumer: &Consumer,
-    leases: Vec<Lease>,
+    leases: Vec<ReceivedLease>,
     lease_ms: u64,
-) -> Outcome<Vec<(StoredMessage, Lease)>> {
+) -> SqsResult<Vec<(StoredMessage, ReceivedLease)>> {
     let receipts = Vec::from_iter(leases.iter().map(|lease| lease.handle.receipt));
     let stale = consumer
         .settle_all(&receipts, &Verdict::Extend { lease_ms })?
@@ -221,54 +224,54 @@ async fn renew(
                 1,
             )
             .await?;
-        let is_it = |message: &StoredMessage| {
+        let is_leased_message = |message: &StoredMessage| {
             (message.partition(), message.offset) == (receipt.partition, receipt.offset)
         };
         renewed.extend(
             page.messages
                 .into_iter()
-                .filter(is_it)
+                .filter(is_leased_message)
                 .map(|message| (message, lease)),
         );
     }
     Ok(renewed)
 }
 
-impl Input {
+impl ReceiveRequest {
     fn describe<'a>(
         &self,
-        call: &Call<'_>,
+        call: &SqsCall<'_>,
         is_fifo: bool,
         message: &'a StoredMessage,
-        lease: Lease,
-    ) -> Received<'a> {
+        lease: ReceivedLease,
+    ) -> ReceivedMessage<'a> {
         let (body, marker) = content::body_of(message);
         let patterns = self.message_attribute_names.as_deref().unwrap_or_default();
         let mut own = match patterns {
-            [] => Attributes::default(),
-            _ => Attributes::of_headers(message.headers(), |name| {
+            [] => MessageAttributes::default(),
+            _ => MessageAttributes::of_headers(message.headers(), |name| {
                 patterns.iter().any(|pattern| matches(pattern, name))
             }),
         };
         // It comes unasked, since the body would mislead without it.
         own.0.extend(marker);
-        Received {
+        ReceivedMessage {
             message_id: message.id(),
             receipt_handle: lease.handle,
             body_md5: content::md5(body.as_bytes()),
             body,
             attributes: self.system_attributes(call, is_fifo, message, lease),
             attributes_md5: own.md5(),
-            message_attributes: own.spell(),
+            message_attributes: own.into_wire(),
         }
     }
 
     fn system_attributes(
         &self,
-        call: &Call<'_>,
+        call: &SqsCall<'_>,
         is_fifo: bool,
         message: &StoredMessage,
-        lease: Lease,
+        lease: ReceivedLease,
     ) -> BTreeMap<&'static str, String> {
         let wanted = || {
             self.attribute_names

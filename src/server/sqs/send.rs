@@ -7,11 +7,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::attributes::{self, MAX_MESSAGE_BYTES};
-use super::batch::{Batch, Results};
-use super::call::{Call, is_fifo};
-use super::content::{self, Attributes, Checksum, Spelled, TRACE_HEADER};
-use super::fault::{Code, Fault, Outcome};
-use super::input::{Text, check_token};
+use super::batch::{BatchRequest, BatchResults};
+use super::call::{SqsCall, is_fifo};
+use super::content::{self, Checksum, MessageAttributes, TRACE_HEADER, WireAttribute};
+use super::error::{ErrorCode, SqsError, SqsResult};
+use super::input::{BorrowedStr, check_token};
 use super::queues::PURGED_AT;
 use crate::broker::{Producer, Queue};
 use crate::model::config::TopicConfig;
@@ -22,26 +22,26 @@ use crate::server::users::digest_of;
 use crate::shard::ShardRef;
 
 /// How long a send waits for room in a queue that blocks.
-const PATIENCE: Duration = Duration::from_secs(5);
+const ADMISSION_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A message, alone or as an entry of a batch.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Draft<'a> {
+pub struct SendEntry<'a> {
     #[serde(borrow)]
-    queue_url: Option<Text<'a>>,
-    id: Option<Text<'a>>,
-    message_body: Option<Text<'a>>,
+    queue_url: Option<BorrowedStr<'a>>,
+    id: Option<BorrowedStr<'a>>,
+    message_body: Option<BorrowedStr<'a>>,
     delay_seconds: Option<i64>,
-    message_attributes: Option<BTreeMap<String, Spelled>>,
-    message_system_attributes: Option<BTreeMap<String, Spelled>>,
-    message_group_id: Option<Text<'a>>,
-    message_deduplication_id: Option<Text<'a>>,
+    message_attributes: Option<BTreeMap<String, WireAttribute>>,
+    message_system_attributes: Option<BTreeMap<String, WireAttribute>>,
+    message_group_id: Option<BorrowedStr<'a>>,
+    message_deduplication_id: Option<BorrowedStr<'a>>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Sent {
+pub struct SendResult {
     message_id: Option<MessageId>,
     #[serde(rename = "MD5OfMessageBody")]
     body_md5: Checksum,
@@ -60,7 +60,7 @@ pub struct Sent {
 }
 
 /// A queue, with what a send needs to know of it.
-struct Target {
+struct SendTarget {
     producer: Producer,
     config: ShardRef<TopicConfig>,
     is_fifo: bool,
@@ -70,7 +70,7 @@ struct Target {
 struct ValidMessage {
     message: Message,
     /// Its reply, which gets the id once the message is stored.
-    reply: Sent,
+    reply: SendResult,
     /// Its size as SQS counts it.
     bytes: usize,
 }
@@ -80,26 +80,29 @@ pub fn sequence_number(offset: u64) -> String {
     (10_u64.pow(19) + offset).to_string()
 }
 
-pub async fn one(call: &Call<'_>, draft: Draft<'_>) -> Outcome<Sent> {
-    let target = Target::of(&call.queue(&draft.queue_url)?)?;
-    target.check_ids(&draft)?;
+pub async fn one(call: &SqsCall<'_>, entry: SendEntry<'_>) -> SqsResult<SendResult> {
+    let target = SendTarget::of(&call.queue(&entry.queue_url)?)?;
+    target.check_ids(&entry)?;
     target
-        .store(call, vec![target.prepare(draft)])
+        .store(call, vec![target.prepare(entry)])
         .await
         .remove(0)
 }
 
-pub async fn batch<'a>(call: &Call<'_>, batch: Batch<'a, Draft<'a>>) -> Outcome<Results<'a, Sent>> {
-    let target = Target::of(&call.queue(&batch.queue_url)?)?;
-    let (ids, drafts) = batch.split("SendMessageBatch", |draft| draft.id.take())?;
-    drafts
+pub async fn batch<'a>(
+    call: &SqsCall<'_>,
+    batch: BatchRequest<'a, SendEntry<'a>>,
+) -> SqsResult<BatchResults<'a, SendResult>> {
+    let target = SendTarget::of(&call.queue(&batch.queue_url)?)?;
+    let (ids, entries) = batch.split("SendMessageBatch", |entry| entry.id.take())?;
+    entries
         .iter()
-        .try_for_each(|draft| target.check_ids(draft))?;
-    let mut ready = Vec::with_capacity(drafts.len());
+        .try_for_each(|entry| target.check_ids(entry))?;
+    let mut ready = Vec::with_capacity(entries.len());
     let mut bytes = 0;
-    for draft in drafts {
-        let body_bytes = draft.message_body.as_deref().map_or(0, str::len);
-        let prepared = target.prepare(draft);
+    for entry in entries {
+        let body_bytes = entry.message_body.as_deref().map_or(0, str::len);
+        let prepared = target.prepare(entry);
         bytes += prepared.as_ref().map_or(body_bytes, |valid| valid.bytes);
         ready.push(prepared);
     }
@@ -107,13 +110,13 @@ pub async fn batch<'a>(call: &Call<'_>, batch: Batch<'a, Draft<'a>>) -> Outcome<
         let cause = format!(
             "Batch requests cannot be longer than {MAX_MESSAGE_BYTES} bytes. You have sent {bytes} bytes."
         );
-        return Err(Fault::new(Code::BatchRequestTooLong, cause));
+        return Err(SqsError::new(ErrorCode::BatchRequestTooLong, cause));
     }
-    Results::of(ids, target.store(call, ready).await)
+    BatchResults::of(ids, target.store(call, ready).await)
 }
 
-impl Target {
-    fn of(queue: &Queue) -> Outcome<Self> {
+impl SendTarget {
+    fn of(queue: &Queue) -> SqsResult<Self> {
         queue.topic().require(Right::Publish)?;
         Ok(Self {
             producer: queue.producer(),
@@ -123,41 +126,41 @@ impl Target {
     }
 
     /// A message that lacks these fails its whole batch.
-    fn check_ids(&self, draft: &Draft) -> Outcome<()> {
-        if self.is_fifo && draft.message_group_id.is_none() {
-            return Err(Fault::missing("MessageGroupId"));
+    fn check_ids(&self, entry: &SendEntry) -> SqsResult<()> {
+        if self.is_fifo && entry.message_group_id.is_none() {
+            return Err(SqsError::missing("MessageGroupId"));
         }
         if self.is_fifo
-            && draft.message_deduplication_id.is_none()
+            && entry.message_deduplication_id.is_none()
             && attributes::label(&self.config, "ContentBasedDeduplication") != Some("true")
         {
-            return Err(Fault::invalid(
+            return Err(SqsError::invalid(
                 "The queue should either have ContentBasedDeduplication enabled or MessageDeduplicationId provided explicitly",
             ));
         }
         Ok(())
     }
 
-    fn prepare(&self, draft: Draft) -> Outcome<ValidMessage> {
-        let body = draft
+    fn prepare(&self, entry: SendEntry) -> SqsResult<ValidMessage> {
+        let body = entry
             .message_body
             .filter(|body| !body.is_empty())
-            .ok_or_else(|| Fault::missing("MessageBody"))?;
+            .ok_or_else(|| SqsError::missing("MessageBody"))?;
         content::check_body(&body)?;
-        let own = Attributes::of_user(draft.message_attributes)?;
-        let system = Attributes::of_system(draft.message_system_attributes)?;
+        let own = MessageAttributes::of_user(entry.message_attributes)?;
+        let system = MessageAttributes::of_system(entry.message_system_attributes)?;
         let size = body.len() + own.bytes();
         let most =
             attributes::number(&self.config, "MaximumMessageSize").unwrap_or(MAX_MESSAGE_BYTES);
         if size as u64 > most {
-            return Err(Fault::invalid(format!(
+            return Err(SqsError::invalid(format!(
                 "One or more parameters are invalid. Reason: Message must be shorter than {most} bytes."
             )));
         }
         let body_md5 = content::md5(body.as_bytes());
         let attributes_md5 = own.md5();
         let system_attributes_md5 = system.md5();
-        let sent = Sent {
+        let sent = SendResult {
             message_id: None,
             body_md5,
             attributes_md5,
@@ -165,12 +168,12 @@ impl Target {
             sequence_number: None,
         };
 
-        let mut message = self.place(
+        let mut message = self.new_message(
             body,
-            draft.message_group_id.as_deref(),
-            draft.message_deduplication_id.as_deref(),
+            entry.message_group_id.as_deref(),
+            entry.message_deduplication_id.as_deref(),
         )?;
-        if let Some(delay) = self.delay(draft.delay_seconds)? {
+        if let Some(delay) = self.delay(entry.delay_seconds)? {
             message = message.delay(delay);
         }
         for (name, attribute) in own.0.into_iter().chain(
@@ -189,16 +192,16 @@ impl Target {
         })
     }
 
-    fn delay(&self, own_secs: Option<i64>) -> Outcome<Option<Duration>> {
+    fn delay(&self, own_secs: Option<i64>) -> SqsResult<Option<Duration>> {
         if let Some(secs) = own_secs.filter(|secs| !(0..=900).contains(secs)) {
-            return Err(Fault::bad_value(
+            return Err(SqsError::bad_value(
                 "DelaySeconds",
                 secs,
                 "DelaySeconds must be >= 0 and <= 900",
             ));
         }
         let secs = match own_secs.map(i64::unsigned_abs) {
-            Some(secs @ 1..) if self.is_fifo => return Err(wrong_kind("DelaySeconds", secs)),
+            Some(secs @ 1..) if self.is_fifo => return Err(wrong_queue_type("DelaySeconds", secs)),
             own => own
                 .filter(|_| !self.is_fifo)
                 .or_else(|| attributes::number(&self.config, "DelaySeconds")),
@@ -207,7 +210,12 @@ impl Target {
     }
 
     /// A group is the ordering key on a FIFO queue, and the tenant on a standard one.
-    fn place(&self, body: Text, group: Option<&str>, dedupe_id: Option<&str>) -> Outcome<Message> {
+    fn new_message(
+        &self,
+        body: BorrowedStr,
+        group: Option<&str>,
+        dedupe_id: Option<&str>,
+    ) -> SqsResult<Message> {
         group
             .iter()
             .try_for_each(|group| check_token("MessageGroupId", group))?;
@@ -224,7 +232,7 @@ impl Target {
                     .dedupe_key(&*self.dedupe_key(id, group))
                     .ordering_key(group))
             }
-            (_, Some(id)) => Err(wrong_kind("MessageDeduplicationId", id)),
+            (_, Some(id)) => Err(wrong_queue_type("MessageDeduplicationId", id)),
             (group, None) => Ok(group
                 .into_iter()
                 .fold(Message::new(body.0.into_owned()), Message::tenant)),
@@ -253,9 +261,9 @@ impl Target {
 
     async fn store(
         &self,
-        call: &Call<'_>,
-        ready: Vec<Outcome<ValidMessage>>,
-    ) -> Vec<Outcome<Sent>> {
+        call: &SqsCall<'_>,
+        ready: Vec<SqsResult<ValidMessage>>,
+    ) -> Vec<SqsResult<SendResult>> {
         let mut messages = Vec::with_capacity(ready.len());
         let mut outcomes = Vec::from_iter(ready.into_iter().map(|ready| {
             let valid = ready?;
@@ -264,7 +272,7 @@ impl Target {
         }));
         let admitted = call
             .context()
-            .admit(&self.producer, &messages, PATIENCE)
+            .admit(&self.producer, &messages, ADMISSION_TIMEOUT)
             .await;
         for (outcome, confirm) in outcomes
             .iter_mut()
@@ -284,8 +292,8 @@ impl Target {
     }
 }
 
-fn wrong_kind(name: &str, value: impl std::fmt::Display) -> Fault {
-    Fault::bad_value(
+fn wrong_queue_type(name: &str, value: impl std::fmt::Display) -> SqsError {
+    SqsError::bad_value(
         name,
         value,
         "The request include parameter that is not valid for this queue type",

@@ -5,10 +5,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::attributes::MAX_VISIBILITY_SECS;
-use super::batch::{Batch, Results};
-use super::call::{Call, is_fifo};
-use super::fault::{Code, Fault, Outcome};
-use super::input::{Empty, Text, required, within};
+use super::batch::{BatchRequest, BatchResults};
+use super::call::{SqsCall, is_fifo};
+use super::error::{ErrorCode, SqsError, SqsResult};
+use super::input::{BorrowedStr, Empty, required, within};
 use crate::broker::{Consumer, Queue};
 use crate::model::error::ErrorKind;
 use crate::model::receipt::{Nack, Receipt, Verdict};
@@ -16,7 +16,7 @@ use crate::model::time::Time;
 
 /// A receipt, a dot, and when it was given out. A bare receipt from another front end is good too.
 #[derive(Clone, Copy)]
-pub struct Handle {
+pub struct ReceiptHandle {
     pub receipt: Receipt,
     received_at_secs: Option<u64>,
 }
@@ -24,11 +24,11 @@ pub struct Handle {
 /// The input of a single action, or an entry of a batch.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Entry<'a> {
+pub struct SettleEntry<'a> {
     #[serde(borrow)]
-    queue_url: Option<Text<'a>>,
-    id: Option<Text<'a>>,
-    receipt_handle: Option<Text<'a>>,
+    queue_url: Option<BorrowedStr<'a>>,
+    id: Option<BorrowedStr<'a>>,
+    receipt_handle: Option<BorrowedStr<'a>>,
     visibility_timeout: Option<i64>,
 }
 
@@ -38,7 +38,7 @@ enum SettleAction {
     ChangeVisibility,
 }
 
-impl Handle {
+impl ReceiptHandle {
     pub fn new(receipt: Receipt, now: Time) -> Self {
         Self {
             receipt,
@@ -46,7 +46,7 @@ impl Handle {
         }
     }
 
-    fn parse(text: &str, consumer: &Consumer) -> Outcome<Self> {
+    fn parse(text: &str, consumer: &Consumer) -> SqsResult<Self> {
         let parse = || {
             let (receipt, secs) = text
                 .split_once('.')
@@ -61,15 +61,15 @@ impl Handle {
             })
         };
         parse().ok_or_else(|| {
-            Fault::new(
-                Code::ReceiptHandleIsInvalid,
+            SqsError::new(
+                ErrorCode::ReceiptHandleIsInvalid,
                 format!("The input receipt handle \"{text:.200}\" is not a valid receipt handle."),
             )
         })
     }
 }
 
-impl Serialize for Handle {
+impl Serialize for ReceiptHandle {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         out.collect_str(&format_args!(
             "{}.{}",
@@ -79,7 +79,7 @@ impl Serialize for Handle {
     }
 }
 
-pub async fn delete(call: &Call<'_>, entry: Entry<'_>) -> Outcome<Empty> {
+pub async fn delete(call: &SqsCall<'_>, entry: SettleEntry<'_>) -> SqsResult<Empty> {
     settle(
         call,
         &call.queue(&entry.queue_url)?,
@@ -90,7 +90,7 @@ pub async fn delete(call: &Call<'_>, entry: Entry<'_>) -> Outcome<Empty> {
     .remove(0)
 }
 
-pub async fn change_visibility(call: &Call<'_>, entry: Entry<'_>) -> Outcome<Empty> {
+pub async fn change_visibility(call: &SqsCall<'_>, entry: SettleEntry<'_>) -> SqsResult<Empty> {
     settle(
         call,
         &call.queue(&entry.queue_url)?,
@@ -102,44 +102,45 @@ pub async fn change_visibility(call: &Call<'_>, entry: Entry<'_>) -> Outcome<Emp
 }
 
 pub async fn delete_batch<'a>(
-    call: &Call<'_>,
-    batch: Batch<'a, Entry<'a>>,
-) -> Outcome<Results<'a, Empty>> {
+    call: &SqsCall<'_>,
+    batch: BatchRequest<'a, SettleEntry<'a>>,
+) -> SqsResult<BatchResults<'a, Empty>> {
     settle_batch(call, SettleAction::Delete, batch).await
 }
 
 pub async fn change_visibility_batch<'a>(
-    call: &Call<'_>,
-    batch: Batch<'a, Entry<'a>>,
-) -> Outcome<Results<'a, Empty>> {
+    call: &SqsCall<'_>,
+    batch: BatchRequest<'a, SettleEntry<'a>>,
+) -> SqsResult<BatchResults<'a, Empty>> {
     settle_batch(call, SettleAction::ChangeVisibility, batch).await
 }
 
 async fn settle_batch<'a>(
-    call: &Call<'_>,
+    call: &SqsCall<'_>,
     settle_action: SettleAction,
-    batch: Batch<'a, Entry<'a>>,
-) -> Outcome<Results<'a, Empty>> {
+    batch: BatchRequest<'a, SettleEntry<'a>>,
+) -> SqsResult<BatchResults<'a, Empty>> {
     let queue = call.queue(&batch.queue_url)?;
     let action = match settle_action {
         SettleAction::Delete => "DeleteMessageBatch",
         SettleAction::ChangeVisibility => "ChangeMessageVisibilityBatch",
     };
     let (ids, entries) = batch.split(action, |entry| entry.id.take())?;
-    Results::of(ids, settle(call, &queue, settle_action, &entries).await?)
+    BatchResults::of(ids, settle(call, &queue, settle_action, &entries).await?)
 }
 
 /// Every verdict is given before any is waited for, so that they share one sync.
 async fn settle(
-    call: &Call<'_>,
+    call: &SqsCall<'_>,
     queue: &Queue,
     settle_action: SettleAction,
-    entries: &[Entry<'_>],
-) -> Outcome<Vec<Outcome<Empty>>> {
+    entries: &[SettleEntry<'_>],
+) -> SqsResult<Vec<SqsResult<Empty>>> {
     let consumer = queue.consumer()?;
     let is_fifo = is_fifo(queue.name());
-    let say = |entry: &Entry| {
-        let handle = Handle::parse(required("ReceiptHandle", &entry.receipt_handle)?, &consumer)?;
+    let start_settling = |entry: &SettleEntry| {
+        let handle =
+            ReceiptHandle::parse(required("ReceiptHandle", &entry.receipt_handle)?, &consumer)?;
         let verdict = match settle_action {
             SettleAction::Delete if is_fifo => Verdict::AckInTime,
             SettleAction::Delete => Verdict::Ack,
@@ -148,22 +149,22 @@ async fn settle(
             }
         };
         if is_fifo && matches!(settle_action, SettleAction::ChangeVisibility) {
-            super::memory::note_changed(call.context(), handle.receipt);
+            super::state::record_visibility_change(call.context(), handle.receipt);
         }
-        Ok::<_, Fault>(consumer.settle(handle.receipt, verdict)?)
+        Ok::<_, SqsError>(consumer.settle(handle.receipt, verdict)?)
     };
-    let confirms = Vec::from_iter(entries.iter().map(say));
+    let confirms = Vec::from_iter(entries.iter().map(start_settling));
     let mut outcomes = Vec::with_capacity(entries.len());
     for (entry, confirm) in entries.iter().zip(confirms) {
         let stale = |reason| {
-            Err(Fault::bad_value(
+            Err(SqsError::bad_value(
                 "ReceiptHandle",
                 entry.receipt_handle.as_deref().unwrap_or_default(),
                 reason,
             ))
         };
         outcomes.push(match confirm {
-            Err(fault) => Err(fault),
+            Err(error) => Err(error),
             Ok(confirm) => match (confirm.await, settle_action) {
                 (Ok(()), _) => Ok(Empty {}),
                 (Err(error), _) if error.kind() != ErrorKind::Stale => Err(error.into()),
@@ -181,7 +182,7 @@ async fn settle(
     Ok(outcomes)
 }
 
-pub fn show_again() -> Verdict {
+pub fn make_visible() -> Verdict {
     let nack = Nack::retry()
         .delay(Duration::ZERO)
         .reason("its visibility timeout was set to 0");
@@ -194,15 +195,15 @@ pub fn show_again() -> Verdict {
     )
 }
 
-fn visibility(handle: Handle, secs: Option<i64>, now: Time) -> Outcome<Verdict> {
+fn visibility(handle: ReceiptHandle, secs: Option<i64>, now: Time) -> SqsResult<Verdict> {
     let secs = within("VisibilityTimeout", secs, 0..=MAX_VISIBILITY_SECS)?
-        .ok_or_else(|| Fault::missing("VisibilityTimeout"))?;
+        .ok_or_else(|| SqsError::missing("VisibilityTimeout"))?;
     let held_secs = handle
         .received_at_secs
         .map_or(0, |received| (now.0 / 1_000_000).saturating_sub(received));
     match secs {
-        0 => Ok(show_again()),
-        _ if held_secs + secs > MAX_VISIBILITY_SECS => Err(Fault::bad_value(
+        0 => Ok(make_visible()),
+        _ if held_secs + secs > MAX_VISIBILITY_SECS => Err(SqsError::bad_value(
             "VisibilityTimeout",
             secs,
             "Total VisibilityTimeout for the message is beyond the limit [43200 seconds]",

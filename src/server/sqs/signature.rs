@@ -7,7 +7,7 @@ use hyper::http::request::Parts;
 use percent_encoding::{AsciiSet, utf8_percent_encode};
 use ring::hmac::{self, HMAC_SHA256, Key};
 
-use super::fault::{Code, Fault, Outcome};
+use super::error::{ErrorCode, SqsError, SqsResult};
 use super::query;
 use crate::model::time::WallTime;
 use crate::server::connection_policy::{Caller, ConnectionPolicy};
@@ -31,32 +31,32 @@ pub struct Signature {
     expires_secs: Option<u64>,
 }
 
-fn incomplete(what: &str) -> Fault {
-    Fault::new(
-        Code::IncompleteSignatureException,
+fn incomplete(what: &str) -> SqsError {
+    SqsError::new(
+        ErrorCode::IncompleteSignatureException,
         format!("The signature requires {what}."),
     )
 }
 
-fn mismatch(cause: impl Into<String>) -> Fault {
-    Fault::new(Code::SignatureDoesNotMatch, cause)
+fn mismatch(cause: impl Into<String>) -> SqsError {
+    SqsError::new(ErrorCode::SignatureDoesNotMatch, cause)
 }
 
 /// Whose the request claims to be. With no users, any credentials pass, and so do none.
 pub fn signer(
     connection_policy: &ConnectionPolicy,
-    signature: &Outcome<Signature>,
-) -> Outcome<Caller> {
+    signature: &SqsResult<Signature>,
+) -> SqsResult<Caller> {
     let users = connection_policy.users.load();
     let Some(users) = &*users else {
         return Ok(Caller(None));
     };
-    let (key, _) = signature.as_ref().map_err(Fault::clone)?.key_and_scope();
+    let (key, _) = signature.as_ref().map_err(SqsError::clone)?.key_and_scope();
     let user = users.named(key).filter(|user| user.secret.is_some()).ok_or_else(|| {
         connection_policy.note_failed_login();
         let advice = "The access key must be the name of a user whose secret the users file has, and not only its hash";
-        Fault::new(
-            Code::InvalidClientTokenId,
+        SqsError::new(
+            ErrorCode::InvalidClientTokenId,
             format!("The security token included in the request is invalid. {advice}."),
         )
     })?;
@@ -64,7 +64,7 @@ pub fn signer(
 }
 
 impl Signature {
-    pub fn of(head: &Parts) -> Outcome<Self> {
+    pub fn of(head: &Parts) -> SqsResult<Self> {
         let header = |name: &str| {
             head.headers
                 .get(name)
@@ -96,7 +96,7 @@ impl Signature {
         })
     }
 
-    fn presigned(head: &Parts) -> Outcome<Self> {
+    fn presigned(head: &Parts) -> SqsResult<Self> {
         let pairs = parameters(head)?;
         let field = |name: &str| {
             let value = pairs
@@ -106,8 +106,8 @@ impl Signature {
             value.ok_or_else(|| incomplete(&format!("an '{name}' parameter")))
         };
         let unsigned = |_| {
-            Fault::new(
-                Code::MissingAuthenticationTokenException,
+            SqsError::new(
+                ErrorCode::MissingAuthenticationTokenException,
                 "Request is missing Authentication Token",
             )
         };
@@ -150,7 +150,7 @@ impl Signature {
             .filter(|region| super::input::is_identifier(region))
     }
 
-    pub fn verify(&self, user: &User, head: &Parts, body: &[u8], now: WallTime) -> Outcome<()> {
+    pub fn verify(&self, user: &User, head: &Parts, body: &[u8], now: WallTime) -> SqsResult<()> {
         let scope = self.key_and_scope().1;
         self.check_time(now)?;
         if !scope.ends_with("/sqs/aws4_request")
@@ -187,7 +187,7 @@ impl Signature {
         })
     }
 
-    fn check_time(&self, now: WallTime) -> Outcome<()> {
+    fn check_time(&self, now: WallTime) -> SqsResult<()> {
         let signed_at = parse_time(&self.signed_at)
             .ok_or_else(|| incomplete("an 'X-Amz-Date' such as 20260131T235959Z"))?;
         if now - signed_at > self.expires_secs.map_or(CLOCK_SKEW, Duration::from_secs) {
@@ -205,7 +205,7 @@ impl Signature {
         Ok(())
     }
 
-    fn canonical_request(&self, head: &Parts, body: &[u8]) -> Outcome<Vec<u8>> {
+    fn canonical_request(&self, head: &Parts, body: &[u8]) -> SqsResult<Vec<u8>> {
         let encode = |text: &str| utf8_percent_encode(text, RESERVED).to_string();
         let mut pairs = parameters(head)?;
         pairs.retain(|(name, _)| name != "X-Amz-Signature");
@@ -252,13 +252,13 @@ impl Signature {
     }
 }
 
-fn parameters(head: &Parts) -> Outcome<Vec<(String, String)>> {
+fn parameters(head: &Parts) -> SqsResult<Vec<(String, String)>> {
     query::pairs(head.uri.query().unwrap_or_default().as_bytes()).collect()
 }
 
 fn parse_time(text: &str) -> Option<WallTime> {
     let part = |range| text.get(range).filter(|_| text.len() == 16);
-    let spelled = format!(
+    let wire = format!(
         "{}-{}-{}:{}:{}",
         part(0..4)?,
         part(4..6)?,
@@ -266,5 +266,5 @@ fn parse_time(text: &str) -> Option<WallTime> {
         part(11..13)?,
         part(13..16)?
     );
-    humantime::parse_rfc3339(&spelled).ok().map(WallTime::from)
+    humantime::parse_rfc3339(&wire).ok().map(WallTime::from)
 }

@@ -6,7 +6,7 @@ use quick_xml::events::{BytesDecl, BytesText, Event};
 use serde_json::{Map, Value, json};
 
 use super::content::is_allowed;
-use super::fault::Fault;
+use super::error::SqsError;
 
 const NAMESPACE: &str = "http://queue.amazonaws.com/doc/2012-11-05/";
 
@@ -21,11 +21,11 @@ pub fn reply(action: &str, json: &[u8], request_id: &str) -> Vec<u8> {
     document(&format!("{action}Response"), action, members)
 }
 
-pub fn fault(fault: &Fault, request_id: &str) -> Vec<u8> {
+pub fn error(error: &SqsError, request_id: &str) -> Vec<u8> {
     let error = json!({
-        "Type": fault.culprit(),
-        "Code": fault.legacy_code(),
-        "Message": fault.message,
+        "Type": error.error_type(),
+        "Code": error.legacy_code(),
+        "Message": error.message,
         "Detail": {},
     });
     document(

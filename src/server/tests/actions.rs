@@ -4,14 +4,14 @@ use base64::prelude::*;
 use ring::hmac::{self, HMAC_SHA256, Key};
 use serde_json::{Value, json};
 
-use super::{ADMIN, CONSUME, NAME, Needs, Outcome, PUBLISH, Scene, user_with};
+use super::{ADMIN, CONSUME, Expected, Fixture, NAME, Needs, PUBLISH, user_with};
 use crate::model::rights::Right;
 use crate::server::sqs::ACTIONS;
 use crate::server::users::digest_of;
 use crate::{QueueConfig, Receipt};
 
 /// What an action needs, and an input that it takes. A new action must be given its line here.
-fn expectation(scene: &Scene, action: &str, receipt: Receipt) -> (Needs, Value) {
+fn expectation(fixture: &Fixture, action: &str, receipt: Receipt) -> (Needs, Value) {
     let entry =
         json!({"Id": "a", "MessageBody": "{}", "ReceiptHandle": receipt, "VisibilityTimeout": 5});
     let arn = format!("arn:aws:sqs:us-east-1:0:{NAME}");
@@ -41,7 +41,7 @@ fn expectation(scene: &Scene, action: &str, receipt: Receipt) -> (Needs, Value) 
             json!({"Label": "l", "AWSAccountIds": ["1"], "Actions": ["*"]}),
         ),
         "RemovePermission" => {
-            let queue = scene.broker.open_queue(NAME).unwrap();
+            let queue = fixture.broker.open_queue(NAME).unwrap();
             let mut config = queue.config();
             config.topic.labels.insert(
                 "aws:sqs:Policy".into(),
@@ -51,7 +51,7 @@ fn expectation(scene: &Scene, action: &str, receipt: Receipt) -> (Needs, Value) 
             (ADMIN, json!({"Label": "l"}))
         }
         "StartMessageMoveTask" | "CancelMessageMoveTask" => {
-            scene
+            fixture
                 .broker
                 .queue("source", QueueConfig::default().dead_letter(NAME))
                 .unwrap();
@@ -87,7 +87,7 @@ impl Signed {
 
     /// Sends the action and the body of `sent` under this one's signature. Returns the error's
     /// code, and the reply.
-    fn send_as(&self, scene: &Scene, sent: &Self) -> (String, String) {
+    fn send_as(&self, fixture: &Fixture, sent: &Self) -> (String, String) {
         let agent = ureq::Agent::from(
             ureq::Agent::config_builder()
                 .proxy(None)
@@ -98,14 +98,14 @@ impl Signed {
             .to_string()
             .replace(['-', ':'], "");
         let mut request = agent
-            .post(format!("http://{}/", scene.sqs))
+            .post(format!("http://{}/", fixture.sqs))
             .header("x-amz-date", &date);
         if let Some((name, secret)) = &self.credentials {
             let scope = format!("{}/eu-west-1/{}/aws4_request", &date[..8], self.service);
             let names = "host;x-amz-date;x-amz-target";
             let headers = format!(
                 "host:{}\nx-amz-date:{date}\nx-amz-target:AmazonSQS.{}\n",
-                scene.sqs, self.action
+                fixture.sqs, self.action
             );
             let hash = |text: &str| hex::encode(digest_of(text.as_bytes()));
             let signed = format!(
@@ -145,25 +145,25 @@ impl Signed {
 
 #[test]
 fn every_action_serves_only_those_with_the_right() {
-    let scene = Scene::new();
+    let fixture = Fixture::new();
     for action in ACTIONS {
-        let (needs, input) = expectation(&scene, action, scene.reset(action));
-        for (credentials, expected) in needs.trials() {
+        let (needs, input) = expectation(&fixture, action, fixture.reset(action));
+        for (credentials, expected) in needs.test_cases() {
             let signed = Signed::new(credentials.clone(), action, &input);
-            let (code, reply) = signed.send_as(&scene, &signed);
+            let (code, reply) = signed.send_as(&fixture, &signed);
             let outcome = match &*code {
-                "MissingAuthenticationToken" | "SignatureDoesNotMatch" => Outcome::Unauthenticated,
-                "AccessDenied" => Outcome::Forbidden,
-                "" => Outcome::Served,
+                "MissingAuthenticationToken" | "SignatureDoesNotMatch" => Expected::Unauthenticated,
+                "AccessDenied" => Expected::Forbidden,
+                "" => Expected::Served,
                 "ResourceNotFoundException" if *action == "CancelMessageMoveTask" => {
-                    Outcome::Served
+                    Expected::Served
                 }
                 _ => panic!("{action} as {credentials:?}: {reply}"),
             };
             assert_eq!(outcome, expected, "{action} as {credentials:?}: {reply}");
             let is_stranger = credentials.is_some_and(|(name, _)| name == "stranger");
             assert!(
-                !(is_stranger && outcome == Outcome::Served && reply.contains(NAME)),
+                !(is_stranger && outcome == Expected::Served && reply.contains(NAME)),
                 "{reply}"
             );
         }
@@ -172,11 +172,11 @@ fn every_action_serves_only_those_with_the_right() {
 
 #[test]
 fn signature_holds_for_its_own_request_and_time_alone() {
-    let scene = Scene::new();
+    let fixture = Fixture::new();
     let name = user_with(&Right::ALL);
     let minutes = Duration::from_secs(60);
     let good = Signed::new(Some((name.clone(), name.clone())), "ListQueues", &json!({}));
-    let code = |signed: Signed| signed.send_as(&scene, &signed).0;
+    let code = |signed: Signed| signed.send_as(&fixture, &signed).0;
     assert_eq!(
         code(Signed {
             at: good.at - minutes * 14,
@@ -205,7 +205,7 @@ fn signature_holds_for_its_own_request_and_time_alone() {
             ..good.clone()
         }),
         good.send_as(
-            &scene,
+            &fixture,
             &Signed {
                 body: "{ }".into(),
                 ..good.clone()
@@ -213,7 +213,7 @@ fn signature_holds_for_its_own_request_and_time_alone() {
         )
         .0,
         good.send_as(
-            &scene,
+            &fixture,
             &Signed {
                 action: "DeleteQueue".into(),
                 ..good.clone()

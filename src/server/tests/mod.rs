@@ -36,7 +36,7 @@ const CONSUME: Needs = Needs::All(&[Right::Consume]);
 const ADMIN: Needs = Needs::All(&[Right::Admin]);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Outcome {
+enum Expected {
     Unauthenticated,
     Forbidden,
     /// The answer is that for an id which is not in use.
@@ -45,7 +45,7 @@ enum Outcome {
 }
 
 /// Credentials, and what they must come to.
-type Trial = (Option<(String, String)>, Outcome);
+type TestCase = (Option<(String, String)>, Expected);
 
 /// Each user is named for its rights, and its name is its secret.
 fn user_with(rights: &[Right]) -> String {
@@ -82,32 +82,32 @@ fn users() -> Users {
 
 impl Needs {
     /// Those who are to be served come last, since they may delete what is tried.
-    fn trials(self) -> Vec<Trial> {
+    fn test_cases(self) -> Vec<TestCase> {
         let login = |name: String| Some((name.clone(), name));
         let unknown = if self == Self::Nothing {
-            Outcome::Served
+            Expected::Served
         } else {
-            Outcome::Unauthenticated
+            Expected::Unauthenticated
         };
-        let mut trials = vec![
+        let mut test_cases = vec![
             (None, unknown),
             (Some((user_with(&Right::ALL), "wrong".to_owned())), unknown),
         ];
         if self == Self::Transaction {
-            trials.extend(
+            test_cases.extend(
                 ["stranger".to_owned(), user_with(&[Right::Consume])]
-                    .map(|name| (login(name), Outcome::Hidden)),
+                    .map(|name| (login(name), Expected::Hidden)),
             );
-            trials.push((login(user_with(&[Right::Publish])), Outcome::Served));
-            return trials;
+            test_cases.push((login(user_with(&[Right::Publish])), Expected::Served));
+            return test_cases;
         }
         let is_open = matches!(self, Self::Nothing | Self::Login);
-        trials.push((
+        test_cases.push((
             login("stranger".to_owned()),
             if is_open {
-                Outcome::Served
+                Expected::Served
             } else {
-                Outcome::Forbidden
+                Expected::Forbidden
             },
         ));
         match self {
@@ -115,22 +115,21 @@ impl Needs {
                 let all_but = |lacking: &Right| {
                     Vec::from_iter(Right::ALL.into_iter().filter(|right| right != lacking))
                 };
-                trials.extend(
+                test_cases.extend(
                     needed
                         .iter()
-                        .map(|lacking| (login(user_with(&all_but(lacking))), Outcome::Forbidden)),
+                        .map(|lacking| (login(user_with(&all_but(lacking))), Expected::Forbidden)),
                 );
-                trials.push((login(user_with(needed)), Outcome::Served));
+                test_cases.push((login(user_with(needed)), Expected::Served));
             }
-            _ => {
-                trials.extend(Right::ALL.map(|right| (login(user_with(&[right])), Outcome::Served)))
-            }
+            _ => test_cases
+                .extend(Right::ALL.map(|right| (login(user_with(&[right])), Expected::Served))),
         }
-        trials
+        test_cases
     }
 }
 
-struct Scene {
+struct Fixture {
     broker: Broker,
     http: SocketAddr,
     native: SocketAddr,
@@ -139,7 +138,7 @@ struct Scene {
     _data: tempfile::TempDir,
 }
 
-impl Scene {
+impl Fixture {
     fn new() -> Self {
         let data = tempfile::tempdir().unwrap();
         let broker = Broker::builder()

@@ -2,7 +2,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use super::{ADMIN, CONSUME, NAME, Needs, Outcome, PUBLISH, Scene};
+use super::{ADMIN, CONSUME, Expected, Fixture, NAME, Needs, PUBLISH};
 use crate::model::codec::Codec;
 use crate::model::packed::Packing;
 use crate::model::receipt::Verdict;
@@ -14,7 +14,7 @@ type Frame = (u64, Request, Vec<u8>);
 
 /// Conversations that end in the operation of this number. A new operation must be given its line
 /// here.
-fn conversations(number: u8, receipt: Receipt) -> Vec<(Needs, Vec<Frame>)> {
+fn frame_sequences(number: u8, receipt: Receipt) -> Vec<(Needs, Vec<Frame>)> {
     let topic = || NAME.to_owned();
     let group = || "default".to_owned();
     let mut packed = Vec::new();
@@ -159,8 +159,12 @@ fn conversations(number: u8, receipt: Receipt) -> Vec<(Needs, Vec<Frame>)> {
 }
 
 /// What the first answer that says anything comes to.
-fn converse(scene: &Scene, credentials: Option<(String, String)>, frames: &[Frame]) -> Outcome {
-    let mut socket = TcpStream::connect(scene.native).unwrap();
+fn send_frames(
+    fixture: &Fixture,
+    credentials: Option<(String, String)>,
+    frames: &[Frame],
+) -> Expected {
+    let mut socket = TcpStream::connect(fixture.native).unwrap();
     let mut bytes = wire::MAGIC.to_vec();
     let hello = Request::Hello {
         version: 1,
@@ -186,23 +190,23 @@ fn converse(scene: &Scene, credentials: Option<(String, String)>, frames: &[Fram
         match Head::parse(&frame).unwrap().operation.unwrap() {
             Reply::Welcome { .. } | Reply::ProducerOpened { .. } => {}
             Reply::Failed { error } | Reply::Refused { error, .. } => match error.kind() {
-                ErrorKind::Unauthenticated => return Outcome::Unauthenticated,
-                ErrorKind::Forbidden => return Outcome::Forbidden,
+                ErrorKind::Unauthenticated => return Expected::Unauthenticated,
+                ErrorKind::Forbidden => return Expected::Forbidden,
                 _ => panic!("{frames:?}: {error}"),
             },
-            _ => return Outcome::Served,
+            _ => return Expected::Served,
         }
     }
 }
 
 #[test]
 fn every_operation_serves_only_those_with_the_right() {
-    let scene = Scene::new();
+    let fixture = Fixture::new();
     for number in 1..=Request::LAST {
-        for (needs, frames) in conversations(number, scene.reset(&number.to_string())) {
-            for (credentials, expected) in needs.trials() {
+        for (needs, frames) in frame_sequences(number, fixture.reset(&number.to_string())) {
+            for (credentials, expected) in needs.test_cases() {
                 assert_eq!(
-                    converse(&scene, credentials.clone(), &frames),
+                    send_frames(&fixture, credentials.clone(), &frames),
                     expected,
                     "{frames:?} as {credentials:?}"
                 );

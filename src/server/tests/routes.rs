@@ -2,7 +2,7 @@ use base64::prelude::*;
 use serde_json::{Value, json};
 use ureq::http::Request;
 
-use super::{ADMIN, CONSUME, NAME, Needs, Outcome, PUBLISH, Scene};
+use super::{ADMIN, CONSUME, Expected, Fixture, NAME, Needs, PUBLISH};
 use crate::Receipt;
 use crate::model::rights::Right;
 use crate::server::admin::ROUTES;
@@ -76,7 +76,7 @@ fn expectation(method: &str, path: &str, receipt: Receipt) -> (Needs, Value) {
 
 #[test]
 fn every_route_serves_only_those_with_the_right() {
-    let scene = Scene::new();
+    let fixture = Fixture::new();
     let agent = ureq::Agent::from(
         ureq::Agent::config_builder()
             .proxy(None)
@@ -85,7 +85,7 @@ fn every_route_serves_only_those_with_the_right() {
     );
     for (number, route) in ROUTES.iter().enumerate() {
         let id = number.to_string();
-        let (needs, body) = expectation(route.method.as_str(), route.path, scene.reset(&id));
+        let (needs, body) = expectation(route.method.as_str(), route.path, fixture.reset(&id));
         let names = [
             ("{queue}", NAME),
             ("{topic}", NAME),
@@ -105,10 +105,10 @@ fn every_route_serves_only_those_with_the_right() {
         } else {
             body.to_string()
         };
-        for (credentials, expected) in needs.trials() {
+        for (credentials, expected) in needs.test_cases() {
             let mut request = Request::builder()
                 .method(route.method.as_str())
-                .uri(format!("http://{}{path}", scene.http));
+                .uri(format!("http://{}{path}", fixture.http));
             if let Some((name, secret)) = &credentials {
                 request = request.header(
                     "authorization",
@@ -125,14 +125,14 @@ fn every_route_serves_only_those_with_the_right() {
             let reply = String::from_utf8_lossy(&reply.read_to_vec().unwrap()).into_owned();
             let context = format!("{} {path} as {credentials:?}: {reply:.300}", route.method);
             let status = match expected {
-                Outcome::Unauthenticated => 401,
-                Outcome::Forbidden => 403,
-                Outcome::Hidden if path.ends_with("/rollback") => 200,
-                Outcome::Hidden => 404,
-                Outcome::Served => 200,
+                Expected::Unauthenticated => 401,
+                Expected::Forbidden => 403,
+                Expected::Hidden if path.ends_with("/rollback") => 200,
+                Expected::Hidden => 404,
+                Expected::Served => 200,
             };
             assert_eq!(head.status, status, "{context}");
-            let is_stranger = expected == Outcome::Hidden
+            let is_stranger = expected == Expected::Hidden
                 || credentials.is_none_or(|(name, _)| name == "stranger");
             assert!(
                 !is_stranger || !reply.contains(NAME) || path.contains(NAME) || body.contains(NAME),

@@ -37,7 +37,7 @@ pub struct Doctor {
 impl Doctor {
     pub fn run(self) -> Result<ExitCode> {
         let settings = self.settings.or_file(self.config.as_deref())?;
-        let findings = advice::judge(&Readings::take(
+        let findings = advice::evaluate(&Readings::take(
             settings.broker().layout()?,
             settings.data_dir(),
         ));

@@ -5,7 +5,7 @@
 
 use postgres::{Client, Row, Statement};
 
-use super::failure::{Failure, Outcome};
+use super::failure::{RelayError, RelayResult};
 use super::pooler;
 use super::table::Table;
 
@@ -68,7 +68,7 @@ pub struct Access {
 }
 
 impl Access {
-    pub fn prepare(session: &mut Client, table: &Table) -> Outcome<Self> {
+    pub fn prepare(session: &mut Client, table: &Table) -> RelayResult<Self> {
         let sql = "SELECT oid, pg_backend_pid(), quote_literal($1::text) FROM pg_class WHERE oid = $1::text::regclass";
         let found = session.query_one(sql, &[&table.to_string()])?;
         let name: &str = found.try_get(2)?;
@@ -95,13 +95,13 @@ impl Access {
     }
 
     /// All of this can change while the relay runs, so it is checked before each read.
-    pub fn check(&self, session: &mut Client) -> Outcome<Deletes> {
+    pub fn check(&self, session: &mut Client) -> RelayResult<Deletes> {
         let status = session.query_one(&self.status, &[])?;
         if status.try_get::<_, i32>("pid")? != self.backend_pid {
             return Err(pooler::shared_session());
         }
         if status.try_get::<_, u32>("oid")? != self.oid {
-            return Err(Failure::Replaced);
+            return Err(RelayError::Replaced);
         }
         if status.try_get("has_row_security")? {
             let policies = session.query(POLICIES, &[&self.oid])?;
@@ -123,7 +123,7 @@ impl Access {
         session: &mut Client,
         policies: &[Row],
         requirement: &Requirement,
-    ) -> Outcome<()> {
+    ) -> RelayResult<()> {
         let cause = format!(
             "row-level security may not let the relay {} every row",
             requirement.statement
@@ -141,7 +141,7 @@ impl Access {
                 let advice = format!(
                     "apply the restrictive policy {name:?} to other roles only, or use BYPASSRLS"
                 );
-                return Err(Failure::Misconfigured(format!("{cause}; {advice}")));
+                return Err(RelayError::Misconfigured(format!("{cause}; {advice}")));
             }
         }
         if is_permitted {
@@ -154,7 +154,7 @@ impl Access {
             "CREATE POLICY tolva_relay ON {} TO {role} USING (true)",
             self.table
         );
-        Err(Failure::Misconfigured(format!(
+        Err(RelayError::Misconfigured(format!(
             "{cause}; as the table's owner, run `{policy}`"
         )))
     }

@@ -7,7 +7,7 @@
 use postgres::Client;
 use postgres::error::SqlState;
 
-use super::failure::Outcome;
+use super::failure::RelayResult;
 
 /// A value of a text column.
 pub struct Text {
@@ -47,7 +47,7 @@ pub fn stored_bytes(column: &str) -> String {
 }
 
 impl Encoding {
-    pub fn of(session: &mut Client) -> Outcome<Self> {
+    pub fn of(session: &mut Client) -> RelayResult<Self> {
         let is_utf8 = session
             .query_one("SELECT getdatabaseencoding() IN ('UTF8', 'SQL_ASCII')", &[])?
             .try_get(0)?;
@@ -59,7 +59,7 @@ impl Encoding {
         &self,
         session: &mut Client,
         values: impl Iterator<Item = &'a mut Text>,
-    ) -> Outcome<()> {
+    ) -> RelayResult<()> {
         let pending = values.filter(|value| !value.is_utf8);
         match self {
             Self::Utf8 => {
@@ -72,7 +72,7 @@ impl Encoding {
 }
 
 /// Converts all in one statement. If that fails, it bisects to find the values at fault.
-fn convert_in_database(session: &mut Client, values: &mut [&mut Text]) -> Outcome<()> {
+fn convert_in_database(session: &mut Client, values: &mut [&mut Text]) -> RelayResult<()> {
     const CONVERT: &str = "SELECT convert(value, getdatabaseencoding(), 'UTF8')
                            FROM unnest($1::bytea[]) WITH ORDINALITY AS given (value, place) ORDER BY place";
     const BAD_TEXT: [SqlState; 2] = [

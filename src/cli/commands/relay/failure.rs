@@ -2,9 +2,9 @@
 
 use crate::Error;
 
-pub type Outcome<T> = Result<T, Failure>;
+pub type RelayResult<T> = Result<T, RelayError>;
 
-pub enum Failure {
+pub enum RelayError {
     /// No session could be opened. The relay tries again.
     Connect(Error),
     /// A statement failed, or the session was lost. The relay connects again.
@@ -17,7 +17,7 @@ pub enum Failure {
     Misconfigured(String),
 }
 
-impl From<postgres::Error> for Failure {
+impl From<postgres::Error> for RelayError {
     fn from(error: postgres::Error) -> Self {
         Self::Sql(error)
     }

@@ -14,7 +14,7 @@ use postgres::{GenericClient, Statement};
 use super::access::{Access, Deletes};
 use super::database::{Database, cause};
 use super::encoding::{Encoding, stored_bytes};
-use super::failure::{Failure, Outcome};
+use super::failure::{RelayError, RelayResult};
 use super::pooler;
 use super::row::{Row, RowId, StoredRow};
 use super::table::{CHANNEL_PREFIX, Table};
@@ -52,22 +52,22 @@ pub struct Outbox {
 }
 
 impl Location {
-    pub fn open(&self) -> Outcome<Outbox> {
-        let mut session = self.database.connect().map_err(Failure::Connect)?;
+    pub fn open(&self) -> RelayResult<Outbox> {
+        let mut session = self.database.connect().map_err(RelayError::Connect)?;
         pooler::check(&mut session, &self.database)?;
         Outbox::prepare(session, self)
     }
 
-    pub fn explain(&self, failure: &Failure) -> Error {
+    pub fn explain(&self, failure: &RelayError) -> Error {
         let error = match failure {
-            Failure::Connect(error) => return error.clone(),
-            Failure::Replaced => {
+            RelayError::Connect(error) => return error.clone(),
+            RelayError::Replaced => {
                 return Error::new(ErrorKind::Io, format!("{self} has been replaced"));
             }
-            Failure::Misconfigured(cause) => {
+            RelayError::Misconfigured(cause) => {
                 return Error::new(ErrorKind::Conflict, format!("cannot use {self}: {cause}"));
             }
-            Failure::Sql(error) => error,
+            RelayError::Sql(error) => error,
         };
         let (kind, advice) = match error.code() {
             Some(&SqlState::UNDEFINED_TABLE | &SqlState::INVALID_SCHEMA_NAME) => (
@@ -102,7 +102,7 @@ impl Outbox {
         Location {
             table, takeover, ..
         }: &Location,
-    ) -> Outcome<Self> {
+    ) -> RelayResult<Self> {
         // A relay that hangs is either idle, or has left a reply unread.
         let ms = takeover.as_millis();
         session.batch_execute(&format!(
@@ -141,7 +141,7 @@ impl Outbox {
         Ok(outbox)
     }
 
-    fn prepare_read(session: &mut postgres::Client, table: &Table) -> Outcome<Statement> {
+    fn prepare_read(session: &mut postgres::Client, table: &Table) -> RelayResult<Statement> {
         let is_binary = *session
             .prepare(&format!("SELECT body FROM {table}"))?
             .columns()[0]
@@ -179,7 +179,7 @@ impl Outbox {
     }
 
     /// Takes the table's lock unless another relay has it, and then listens for new rows.
-    pub fn try_lock(&mut self) -> Outcome<bool> {
+    pub fn try_lock(&mut self) -> RelayResult<bool> {
         let key = (LOCK_CLASS, self.access.oid().cast_signed());
         let is_taken = self
             .session
@@ -194,7 +194,7 @@ impl Outbox {
 
     /// Fails if the lock may have gone to another relay. A reply that lay unread while this one
     /// hung proves nothing.
-    pub fn check_lock(&mut self) -> Outcome<()> {
+    pub fn check_lock(&mut self) -> RelayResult<()> {
         while self.alive_until <= Instant::now() {
             self.alive_until = Instant::now() + self.takeover;
             self.session.batch_execute("SELECT")?;
@@ -204,7 +204,7 @@ impl Outbox {
 
     /// The oldest rows that may go, in order: none of `except_topics`, and none of a key that is
     /// held.
-    pub fn read(&mut self, except_topics: &[&str]) -> Outcome<Vec<Row>> {
+    pub fn read(&mut self, except_topics: &[&str]) -> RelayResult<Vec<Row>> {
         let deletes = self.access.check(&mut self.session)?;
         // This read will see whatever they tell of.
         self.session.notifications().iter().count()?;
@@ -226,7 +226,7 @@ impl Outbox {
 
     /// Fails unless a DELETE, which is rolled back, removes all of these. A row that would stay
     /// must not be published.
-    fn try_deleting(&mut self, rows: &[Row]) -> Outcome<()> {
+    fn try_deleting(&mut self, rows: &[Row]) -> RelayResult<()> {
         let (ids, uids) = columns(rows.iter().map(|row| &row.id));
         let mut trial = self.session.transaction()?;
         trial.execute(&self.delete, &[&ids, &uids])?;
@@ -240,7 +240,7 @@ impl Outbox {
     }
 
     /// Whether rows have been announced since the last read, or are within `timeout`.
-    pub fn wait_for_rows(&mut self, timeout: Duration) -> Outcome<bool> {
+    pub fn wait_for_rows(&mut self, timeout: Duration) -> RelayResult<bool> {
         let is_announced = self
             .session
             .notifications()
@@ -251,7 +251,7 @@ impl Outbox {
         Ok(is_announced || self.session.is_closed())
     }
 
-    pub fn delete(&mut self, rows: &[RowId]) -> Outcome<()> {
+    pub fn delete(&mut self, rows: &[RowId]) -> RelayResult<()> {
         let (ids, uids) = columns(rows.iter());
         let deleted = self.session.execute(&self.delete, &[&ids, &uids])?;
         if deleted < rows.len() as u64 && self.recount(&ids, &uids)? > 0 {
@@ -262,7 +262,7 @@ impl Outbox {
 
     /// Notes why each was refused, and holds it and its key back for a while that doubles with each
     /// refusal.
-    pub fn hold(&mut self, refused: &[(RowId, String)]) -> Outcome<()> {
+    pub fn hold(&mut self, refused: &[(RowId, String)]) -> RelayResult<()> {
         let (ids, uids) = columns(refused.iter().map(|(row, _)| row));
         // A reason may quote the body. Only ASCII without NUL fits every database's encoding.
         let fitted = |it: char| {
@@ -286,7 +286,7 @@ impl Outbox {
 
     /// How many of these the table has, after a statement has missed some. It is no fault if
     /// someone has deleted them.
-    fn recount(&mut self, ids: &[i64], uids: &[&str]) -> Outcome<u64> {
+    fn recount(&mut self, ids: &[i64], uids: &[&str]) -> RelayResult<u64> {
         // A new policy may hide them from the count too.
         self.access.check(&mut self.session)?;
         count(&mut self.session, &self.count, ids, uids)
@@ -298,15 +298,15 @@ fn count(
     statement: &Statement,
     ids: &[i64],
     uids: &[&str],
-) -> Outcome<u64> {
+) -> RelayResult<u64> {
     Ok(session
         .query_one(statement, &[&ids, &uids])?
         .try_get::<_, i64>(0)?
         .cast_unsigned())
 }
 
-fn skips_rows(symptom: &str) -> Failure {
-    Failure::Misconfigured(format!(
+fn skips_rows(symptom: &str) -> RelayError {
+    RelayError::Misconfigured(format!(
         "{symptom}; remove the trigger or rule that cancels it"
     ))
 }

@@ -13,7 +13,7 @@ use std::time::Duration;
 use postgres::{Client, SimpleQueryMessage, SimpleQueryRow};
 
 use super::database::Database;
-use super::failure::{Failure, Outcome};
+use super::failure::{RelayError, RelayResult};
 
 /// One would do for a single pooler. Behind a load balancer, one of them must reach the relay's own
 /// pooler.
@@ -22,7 +22,7 @@ const PROBES: usize = 24;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Fails if `connection` has no PostgreSQL session of its own.
-pub fn check(connection: &mut Client, database: &Database) -> Outcome<()> {
+pub fn check(connection: &mut Client, database: &Database) -> RelayResult<()> {
     if is_direct(connection, database)? {
         return Ok(());
     }
@@ -46,17 +46,17 @@ pub fn check(connection: &mut Client, database: &Database) -> Outcome<()> {
     Ok(())
 }
 
-pub fn shared_session() -> Failure {
+pub fn shared_session() -> RelayError {
     let cause =
         "a pooler in transaction or statement mode shares the relay's session with other clients";
-    Failure::Misconfigured(format!(
+    RelayError::Misconfigured(format!(
         "{cause}; connect to PostgreSQL directly, or through a pool in session mode"
     ))
 }
 
 /// Whether PostgreSQL has read this connection's own startup message. A pooler sends its own, and
 /// then uses SET.
-fn is_direct(connection: &mut Client, database: &Database) -> Outcome<bool> {
+fn is_direct(connection: &mut Client, database: &Database) -> RelayResult<bool> {
     let sql =
         "SELECT setting FROM pg_settings WHERE name = 'application_name' AND source = 'client'";
     Ok(first_row(connection, sql)?.is_some_and(|row| row.get(0) == database.application_name()))
@@ -81,7 +81,7 @@ fn start_probe(database: &Database) -> Receiver<String> {
 }
 
 /// The start time tells apart the servers of a URL that has several hosts.
-fn session_id(connection: &mut Client) -> Outcome<String> {
+fn session_id(connection: &mut Client) -> RelayResult<String> {
     let row = first_row(
         connection,
         "SELECT pg_backend_pid() || ' ' || extract(epoch FROM pg_postmaster_start_time())",
@@ -94,7 +94,7 @@ fn session_id(connection: &mut Client) -> Outcome<String> {
 }
 
 /// By the simple protocol, since a prepared statement would stay on the session.
-fn first_row(connection: &mut Client, sql: &str) -> Outcome<Option<SimpleQueryRow>> {
+fn first_row(connection: &mut Client, sql: &str) -> RelayResult<Option<SimpleQueryRow>> {
     Ok(connection
         .simple_query(sql)?
         .into_iter()

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::failure::{Failure, Outcome};
+use super::failure::{RelayError, RelayResult};
 use super::outbox::{Location, Outbox};
 use super::publisher::{Outcomes, Publisher};
 use super::row;
@@ -53,7 +53,7 @@ impl RelayLoop {
         loop {
             session = session.and_then(|mut outbox| self.work(&mut outbox).map(|()| outbox));
             let Err(failure) = &session else { break };
-            if self.is_stopping() || matches!(failure, Failure::Misconfigured(_)) {
+            if self.is_stopping() || matches!(failure, RelayError::Misconfigured(_)) {
                 break;
             }
             tracing::warn!("{}; connecting again", self.location.explain(failure));
@@ -65,7 +65,7 @@ impl RelayLoop {
     }
 
     /// Succeeds only once it is stopped.
-    fn work(&mut self, outbox: &mut Outbox) -> Outcome<()> {
+    fn work(&mut self, outbox: &mut Outbox) -> RelayResult<()> {
         self.wait_for_lock(outbox)?;
         while !self.is_stopping() {
             self.catch_up(outbox)?;
@@ -84,7 +84,7 @@ impl RelayLoop {
         Ok(())
     }
 
-    fn wait_for_lock(&mut self, outbox: &mut Outbox) -> Outcome<()> {
+    fn wait_for_lock(&mut self, outbox: &mut Outbox) -> RelayResult<()> {
         let mut is_standing_by = false;
         while !self.is_stopping() {
             // What an earlier session left unrecorded does not wait for the lock, or its holder
@@ -102,14 +102,14 @@ impl RelayLoop {
         Ok(())
     }
 
-    fn catch_up(&mut self, outbox: &mut Outbox) -> Outcome<()> {
+    fn catch_up(&mut self, outbox: &mut Outbox) -> RelayResult<()> {
         self.publisher.outcomes.catch_up();
         record(&mut self.publisher.outcomes, outbox).map(|deleted| self.published += deleted)
     }
 
     /// Returns after `poll` at the latest, since a NOTIFY can be lost and a held row comes due
     /// without one.
-    fn wait_for_work(&mut self, outbox: &mut Outbox) -> Outcome<()> {
+    fn wait_for_work(&mut self, outbox: &mut Outbox) -> RelayResult<()> {
         let started = Instant::now();
         while let Some(left) = self.poll.checked_sub(started.elapsed()) {
             if outbox.wait_for_rows(left.min(TICK))?
@@ -122,13 +122,14 @@ impl RelayLoop {
         Ok(())
     }
 
-    fn finish(self, session: Outcome<Outbox>) -> Result<u64> {
+    fn finish(self, session: RelayResult<Outbox>) -> Result<u64> {
         let misconfiguration = match &session {
-            Err(failure @ Failure::Misconfigured(_)) => Some(self.location.explain(failure)),
+            Err(failure @ RelayError::Misconfigured(_)) => Some(self.location.explain(failure)),
             _ => None,
         };
         let (mut outcomes, unconfirmed) = self.publisher.close();
-        let mut attempt = |outbox: Outcome<Outbox>| record(&mut outcomes, &mut outbox.ok()?).ok();
+        let mut attempt =
+            |outbox: RelayResult<Outbox>| record(&mut outcomes, &mut outbox.ok()?).ok();
         // The session may have timed out while the last confirms were waited for.
         let deleted = attempt(session)
             .or_else(|| attempt(self.location.open()))
@@ -169,7 +170,7 @@ fn record(
         confirmed, refused, ..
     }: &mut Outcomes,
     outbox: &mut Outbox,
-) -> Outcome<u64> {
+) -> RelayResult<u64> {
     if !refused.is_empty() {
         outbox.hold(refused)?;
         for (row, reason) in refused.iter().take(LOGGED_REFUSALS) {

@@ -53,7 +53,7 @@ pub struct Top {
     remote: Remote,
 }
 
-struct Reading {
+struct Sample {
     at: Instant,
     rows: Vec<Value>,
 }
@@ -83,7 +83,7 @@ impl Top {
         Ok(())
     }
 
-    fn watch(&self, client: &Client, mut last: Reading, interval: Duration) -> Result<()> {
+    fn watch(&self, client: &Client, mut last: Sample, interval: Duration) -> Result<()> {
         let screen = Screen::enter()?;
         let mut status = last.totals();
         while screen.show(
@@ -106,7 +106,7 @@ impl Top {
     }
 
     /// A row for each queue, for each other topic, and for each of those topics' groups.
-    fn read(&self, client: &Client, last: Option<&Reading>) -> Result<Reading> {
+    fn read(&self, client: &Client, last: Option<&Sample>) -> Result<Sample> {
         let mut rows = all(client, "/v1", "queues")?;
         // A queue with more groups is shown as a topic, or their backlogs would be missing.
         rows.retain(|queue| {
@@ -133,7 +133,7 @@ impl Top {
         let rows = shown.map(
             |row| json!({"name": row["name"], "paused": row["paused"], "stats": row["stats"]}),
         );
-        let mut reading = Reading {
+        let mut reading = Sample {
             at: Instant::now(),
             rows: rows.collect(),
         };
@@ -148,7 +148,7 @@ impl Top {
     }
 }
 
-impl Reading {
+impl Sample {
     fn add_rates(&mut self, last: &Self) {
         let before: HashMap<_, _> = last
             .rows

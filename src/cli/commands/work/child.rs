@@ -140,16 +140,16 @@ fn variables(work: &Work, job: &Job) -> Vec<(String, Option<Vec<u8>>)> {
         .collect()
 }
 
-pub struct Children(Mutex<State>);
+pub struct Children(Mutex<ChildrenState>);
 
-struct State {
+struct ChildrenState {
     running: Vec<Pid>,
     last_ended: Instant,
 }
 
 impl Children {
     pub fn new() -> Self {
-        Self(Mutex::new(State {
+        Self(Mutex::new(ChildrenState {
             running: Vec::new(),
             last_ended: Instant::now(),
         }))
@@ -182,7 +182,7 @@ impl Children {
         }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, ChildrenState> {
         lock(&self.0)
     }
 }

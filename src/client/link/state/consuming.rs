@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::task::Waker;
 
-use super::{Answer, State, Status};
-use crate::client::confirm::{Answers, Confirm};
+use super::{Answer, ConnectionStatus, LinkState};
+use crate::client::confirm::{Confirm, FrameResults};
 use crate::client::link::ChannelHandle;
 use crate::client::link::consumer_channel::{ConsumerChannel, Leased};
 use crate::client::link::writer::FLUSH_BYTES;
@@ -23,7 +23,7 @@ pub struct SettleBatch {
     group: GroupId,
     verdict: Verdict,
     leases: Vec<Lease>,
-    answers: Arc<Answers<Vec<u32>>>,
+    answers: Arc<FrameResults<Vec<u32>>>,
 }
 
 impl SettleBatch {
@@ -32,7 +32,7 @@ impl SettleBatch {
     }
 }
 
-impl State {
+impl LinkState {
     pub fn open_consumer(&mut self, topic: &str, group: &str) -> ChannelHandle {
         let id = self.channel_id(topic, Some(group));
         let consumer = self
@@ -66,7 +66,7 @@ impl State {
     fn ask_for_more(&mut self, id: Id) {
         self.dirty_channels.insert(id);
         if self.consumer(id).is_deep() {
-            self.gathered_bytes = FLUSH_BYTES;
+            self.pending_bytes = FLUSH_BYTES;
         }
     }
 
@@ -144,10 +144,10 @@ impl State {
                 && it.group == receipt.group
                 && it.leases.len() < MAX_BATCH_MESSAGES
         };
-        if !self.gathering.get(&channel).is_some_and(fits) {
+        if !self.unframed_settlements.get(&channel).is_some_and(fits) {
             self.frame_settlements(channel);
-            let answers = Answers::new(self.link.clone());
-            self.gathering.insert(
+            let answers = FrameResults::new(self.link.clone());
+            self.unframed_settlements.insert(
                 channel,
                 SettleBatch {
                     channel,
@@ -159,9 +159,12 @@ impl State {
             );
             self.dirty_channels.insert(channel);
         }
-        let settling = self.gathering.get_mut(&channel).expect("one is gathering");
+        let settling = self
+            .unframed_settlements
+            .get_mut(&channel)
+            .expect("one is gathering");
         settling.leases.push(Lease::of(receipt));
-        self.gathered_bytes += LEASE_BYTES;
+        self.pending_bytes += LEASE_BYTES;
         Ok(Confirm {
             answers: settling.answers.clone(),
             place: settling.leases.len() as u32 - 1,
@@ -169,7 +172,7 @@ impl State {
     }
 
     pub(super) fn frame_settlements(&mut self, channel: Id) {
-        if let Some(settling) = self.gathering.remove(&channel) {
+        if let Some(settling) = self.unframed_settlements.remove(&channel) {
             let id = self.next_id();
             self.send_settlements(id, settling);
         }
@@ -250,7 +253,7 @@ impl State {
             .values_mut()
             .for_each(|consumer| consumer.prefetch = 0);
         self.release_fetched();
-        matches!(self.status, Status::Connected(_))
+        matches!(self.status, ConnectionStatus::Connected(_))
             && self.consumers.values().any(ConsumerChannel::is_open)
     }
 }

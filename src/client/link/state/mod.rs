@@ -39,7 +39,7 @@ pub struct Negotiated {
 }
 
 #[derive(Default)]
-enum Status {
+enum ConnectionStatus {
     #[default]
     Connecting,
     Connected(Arc<Transport>),
@@ -85,9 +85,9 @@ impl PendingWakes {
 }
 
 #[derive(Default)]
-pub struct State {
+pub struct LinkState {
     link: Weak<Link>,
-    status: Status,
+    status: ConnectionStatus,
     negotiated: Negotiated,
     pub permit: Option<WritePermit>,
     pub flush_state: FlushState,
@@ -101,7 +101,7 @@ pub struct State {
     /// The channels that may have more to add to them.
     dirty_channels: BTreeSet<Id>,
     /// Roughly how much all that comes to.
-    pub gathered_bytes: usize,
+    pub pending_bytes: usize,
 
     last_id: Id,
     /// By topic, and for a consumer's, by group.
@@ -110,7 +110,7 @@ pub struct State {
     consumers: BTreeMap<Id, ConsumerChannel>,
     calls: BTreeMap<Id, Call>,
     /// The settlements that are gathering into one frame, and those that have been framed.
-    gathering: BTreeMap<Id, SettleBatch>,
+    unframed_settlements: BTreeMap<Id, SettleBatch>,
     settling: BTreeMap<Id, SettleBatch>,
 
     /// Identifies this client to every partition. Sequence numbers under it must never start over.
@@ -125,7 +125,7 @@ pub fn random() -> u64 {
     RandomState::new().hash_one(std::process::id())
 }
 
-impl State {
+impl LinkState {
     pub fn new(link: Weak<Link>, prefetch: usize) -> Self {
         Self {
             link,
@@ -138,22 +138,22 @@ impl State {
     #[inline]
     pub fn check_usable(&self) -> Result<()> {
         match &self.status {
-            Status::Connecting | Status::Connected(_) => Ok(()),
-            Status::GivenUp(cause) => Err(cause.clone()),
-            Status::Closed => Err(closed()),
+            ConnectionStatus::Connecting | ConnectionStatus::Connected(_) => Ok(()),
+            ConnectionStatus::GivenUp(cause) => Err(cause.clone()),
+            ConnectionStatus::Closed => Err(closed()),
         }
     }
 
     pub fn is_closed(&self) -> bool {
-        matches!(self.status, Status::Closed)
+        matches!(self.status, ConnectionStatus::Closed)
     }
 
     pub fn is_current(&self, transport: &Arc<Transport>) -> bool {
-        matches!(&self.status, Status::Connected(current) if Arc::ptr_eq(current, transport))
+        matches!(&self.status, ConnectionStatus::Connected(current) if Arc::ptr_eq(current, transport))
     }
 
     pub fn is_all_confirmed(&self) -> bool {
-        self.gathering.is_empty()
+        self.unframed_settlements.is_empty()
             && self.settling.is_empty()
             && self.producers.values().all(ProducerChannel::is_empty)
     }
@@ -200,7 +200,7 @@ impl State {
             self.dirty_channels.insert(id);
         }
         let confirm = producer.take(message, packing, self.negotiated.window_bytes, &self.link)?;
-        self.gathered_bytes += confirm.as_ref().map_or(0, |_| packing.packed_bytes());
+        self.pending_bytes += confirm.as_ref().map_or(0, |_| packing.packed_bytes());
         Ok(confirm)
     }
 
@@ -222,7 +222,7 @@ impl State {
         };
         self.enqueue(channel, &frame);
         // With no connection it has not been sent, and so can be.
-        let is_kept = is_repeatable || !matches!(self.status, Status::Connected(_));
+        let is_kept = is_repeatable || !matches!(self.status, ConnectionStatus::Connected(_));
         self.calls.insert(
             id,
             Call {
@@ -276,7 +276,7 @@ impl State {
                 .is_some_and(|it| it.fill(id, self.producer_id, self.negotiated.window_bytes, out));
             self.flush_state.expects_reply |= has_sent;
         }
-        self.gathered_bytes = 0;
+        self.pending_bytes = 0;
     }
 
     pub fn tick(&mut self, now: Instant) {
@@ -306,7 +306,7 @@ impl State {
     }
 
     fn close_unused_channels(&mut self) {
-        let is_settled = self.gathering.is_empty() && self.settling.is_empty();
+        let is_settled = self.unframed_settlements.is_empty() && self.settling.is_empty();
         self.channels.retain(|_, id| {
             let is_unused = |event: &Arc<Event>| Arc::strong_count(event) == 1;
             let producer = self
@@ -337,7 +337,7 @@ impl State {
             return Err(closed());
         }
         self.permit = Some(WritePermit::new(transport.clone()));
-        self.status = Status::Connected(transport);
+        self.status = ConnectionStatus::Connected(transport);
         self.negotiated = negotiated;
         self.out.clear();
         self.producers
@@ -363,7 +363,7 @@ impl State {
         if self.is_closed() {
             return;
         }
-        self.status = Status::Connecting;
+        self.status = ConnectionStatus::Connecting;
         self.permit = None;
         let in_doubt = Error::new(
             ErrorKind::Unreachable,
@@ -378,16 +378,18 @@ impl State {
     }
 
     pub fn give_up(&mut self, cause: &Error) {
-        if matches!(self.status, Status::Connecting) {
+        if matches!(self.status, ConnectionStatus::Connecting) {
             self.fail_all(cause);
-            self.status = Status::GivenUp(cause.clone());
+            self.status = ConnectionStatus::GivenUp(cause.clone());
             self.times_given_up += 1;
         }
     }
 
     /// `cause` is what goes to whoever still waits.
     pub fn close(&mut self, cause: &Error) {
-        if let Status::Connected(transport) = std::mem::replace(&mut self.status, Status::Closed) {
+        if let ConnectionStatus::Connected(transport) =
+            std::mem::replace(&mut self.status, ConnectionStatus::Closed)
+        {
             transport.socket.shutdown(Shutdown::Both).ok();
         }
         self.permit = None;
@@ -395,7 +397,7 @@ impl State {
     }
 
     fn fail_all(&mut self, cause: &Error) {
-        Vec::from_iter(self.gathering.keys().copied())
+        Vec::from_iter(self.unframed_settlements.keys().copied())
             .into_iter()
             .for_each(|id| self.frame_settlements(id));
         let ids = self

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::{Answer, State};
+use super::{Answer, LinkState};
 use crate::client::link::consumer_channel::Leased;
 use crate::client::unexpected;
 use crate::model::error::{Error, ErrorKind, Result};
@@ -39,7 +39,7 @@ impl Incoming {
     }
 }
 
-impl State {
+impl LinkState {
     /// An error ends the connection.
     pub fn receive(
         &mut self,

@@ -6,7 +6,7 @@ use futures_util::{StreamExt, stream};
 
 use crate::model::error::Result;
 use crate::server::admin::call::Call;
-use crate::server::admin::input::Nothing;
+use crate::server::admin::input::NoInput;
 use crate::server::admin::reply::Reply;
 
 /// A client that takes nothing for this long loses its backup, so that it cannot pin files for
@@ -16,7 +16,7 @@ const READ_TIMEOUT: Duration = Duration::from_secs(60);
 /// A failure after the first byte breaks the connection, and leaves the archive without its end
 /// mark.
 pub async fn download(call: &Call<'_>) -> Result<Reply> {
-    let Nothing {} = call.input()?;
+    let NoInput {} = call.input()?;
     let chunks = stream::try_unfold(
         call.broker.start_backup(READ_TIMEOUT).await?,
         async |mut backup| Ok(backup.chunk_async().await?.map(|chunk| (chunk, backup))),

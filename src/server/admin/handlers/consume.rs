@@ -65,7 +65,7 @@ pub struct Settle {
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(rename = "Nack")]
-pub struct Fail {
+pub struct NackRequest {
     receipts: Receipts,
     /// A dead letter carries it.
     reason: Option<String>,
@@ -89,13 +89,13 @@ pub struct Extend {
 #[derive(Serialize, JsonSchema)]
 pub struct Settled {
     /// One for each receipt, in order.
-    results: Vec<Status>,
+    results: Vec<SettleStatus>,
 }
 
 #[derive(Serialize, JsonSchema)]
 #[serde(tag = "status", rename_all = "camelCase")]
 #[schemars(inline)]
-enum Status {
+enum SettleStatus {
     Ok,
     /// The message has been leased again, or is gone. Nothing changed.
     Stale,
@@ -111,12 +111,12 @@ pub async fn release(call: &Call<'_>, Settle { receipts }: Settle) -> Result<Set
 
 pub async fn nack(
     call: &Call<'_>,
-    Fail {
+    NackRequest {
         receipts,
         reason,
         delay_ms,
         permanent,
-    }: Fail,
+    }: NackRequest,
 ) -> Result<Settled> {
     limits::check_delay("delayMs", delay_ms.unwrap_or(0))?;
     let mut nack = if permanent == Some(true) {
@@ -146,7 +146,7 @@ pub async fn extend(call: &Call<'_>, Extend { receipts, lease_ms }: Extend) -> R
 async fn settle(
     call: &Call<'_>,
     receipts: Receipts,
-    say: impl Fn(&Consumer, Receipt) -> Result<Confirm<()>>,
+    settle_one: impl Fn(&Consumer, Receipt) -> Result<Confirm<()>>,
 ) -> Result<Settled> {
     let consumer = call.group()?.consumer()?;
     let receipts = receipts.within_limit("receipts")?;
@@ -157,13 +157,13 @@ async fn settle(
     }
     let confirms = receipts
         .into_iter()
-        .map(|Parsed(receipt)| say(&consumer, receipt))
+        .map(|Parsed(receipt)| settle_one(&consumer, receipt))
         .collect::<Result<Vec<_>>>()?;
     let mut results = Vec::with_capacity(confirms.len());
     for confirm in confirms {
         results.push(match confirm.await {
-            Ok(()) => Status::Ok,
-            Err(error) if error.kind() == ErrorKind::Stale => Status::Stale,
+            Ok(()) => SettleStatus::Ok,
+            Err(error) if error.kind() == ErrorKind::Stale => SettleStatus::Stale,
             Err(error) => return Err(error),
         });
     }

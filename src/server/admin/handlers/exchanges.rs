@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::publish::{Outcome, Request, Submission, check_fit};
+use super::publish::{PublishBody, PublishReply, PublishRequest, check_fits_budget};
 use super::settings::Paging;
 use crate::model::error::{Error, Result};
 use crate::model::exchange::{Binding, BindingTarget, HeaderMatch, HeaderTest, Routed};
@@ -21,7 +21,7 @@ use crate::server::routing;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "NewBinding", extend("oneOf" = [given(&["queue"]), given(&["topic"]), given(&["exchange"])]))]
-pub struct Wanted<'a> {
+pub struct NewBinding<'a> {
     queue: Option<String>,
     topic: Option<String>,
     exchange: Option<String>,
@@ -37,7 +37,7 @@ pub struct Wanted<'a> {
     header_match: HeaderMatch,
 }
 
-impl Wanted<'_> {
+impl NewBinding<'_> {
     fn into_binding(self) -> Result<Binding> {
         let target = match (self.queue, self.topic, self.exchange) {
             (Some(name), None, None) | (None, Some(name), None) => BindingTarget::Topic(name),
@@ -81,17 +81,17 @@ pub struct Unbound {
     deleted: bool,
 }
 
-pub async fn bind(call: &Call<'_>, wanted: Wanted<'_>) -> Result<Bound> {
+pub async fn bind(call: &Call<'_>, binding: NewBinding<'_>) -> Result<Bound> {
     Ok(Bound {
-        created: call.exchange()?.bind_async(wanted.into_binding()?).await?,
+        created: call.exchange()?.bind_async(binding.into_binding()?).await?,
     })
 }
 
-pub async fn unbind(call: &Call<'_>, wanted: Wanted<'_>) -> Result<Unbound> {
+pub async fn unbind(call: &Call<'_>, binding: NewBinding<'_>) -> Result<Unbound> {
     Ok(Unbound {
         deleted: call
             .exchange()?
-            .unbind_async(wanted.into_binding()?)
+            .unbind_async(binding.into_binding()?)
             .await?,
     })
 }
@@ -160,28 +160,28 @@ pub struct Copies {
 
 pub async fn publish(
     call: &Call<'_>,
-    Request(draft): Request<'_, true>,
-) -> Result<Outcome<Copies>> {
-    let mut submission = Submission::read(call, draft).await?;
+    PublishBody(new_message): PublishBody<'_, true>,
+) -> Result<PublishReply<Copies>> {
+    let mut request = PublishRequest::read(call, new_message).await?;
     let exchange = call.exchange()?;
-    let messages = submission.take(|mut draft| {
-        let routing_key = draft.routing_key.take().unwrap_or_default();
-        Ok((routing_key, draft.into_message(&call.body)?))
+    let messages = request.take(|mut new_message| {
+        let routing_key = new_message.routing_key.take().unwrap_or_default();
+        Ok((routing_key, new_message.into_message(&call.body)?))
     })?;
-    check_fit(call, messages.iter().map(|(_, message)| message))?;
+    check_fits_budget(call, messages.iter().map(|(_, message)| message))?;
     let results = routing::publish(
         (call.context, call.broker),
         exchange.name(),
         messages,
-        submission.wait,
+        request.wait,
     )
     .await?;
-    submission.outcome(copies(results))
+    request.outcome(copies(results))
 }
 
 /// The reply to a batch, for a front end that has its own way to carry one.
 pub fn routed_json(results: Vec<Result<Vec<Routed>>>) -> Vec<u8> {
-    serde_json::to_vec(&Outcome::batch(copies(results))).expect("results are plain data")
+    serde_json::to_vec(&PublishReply::batch(copies(results))).expect("results are plain data")
 }
 
 fn copies(results: Vec<Result<Vec<Routed>>>) -> Vec<Result<Copies>> {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::stats::BrokerStats;
 use crate::server::admin::call::Call;
-use crate::server::admin::input::Nothing;
+use crate::server::admin::input::NoInput;
 
 /// Some probes add a query to get past caches, so this alone of all inputs allows unknown fields.
 #[derive(Deserialize, JsonSchema)]
@@ -35,6 +35,6 @@ pub async fn ready(call: &Call<'_>, _: Probe) -> Result<Health> {
     Ok(Health { status: "ok" })
 }
 
-pub async fn stats(call: &Call<'_>, _: Nothing) -> Result<BrokerStats> {
+pub async fn stats(call: &Call<'_>, _: NoInput) -> Result<BrokerStats> {
     call.broker.stats_async().await
 }

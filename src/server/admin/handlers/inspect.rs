@@ -11,7 +11,7 @@ use crate::model::page::{Cursor, MessagePage};
 use crate::model::stats::{GroupOffsets, PartitionOffsets};
 use crate::model::stored::StoredMessage;
 use crate::server::admin::call::Call;
-use crate::server::admin::input::{Nothing, Parsed};
+use crate::server::admin::input::{NoInput, Parsed};
 use crate::server::memory::await_readers;
 use crate::server::waiting::checked_wait;
 
@@ -34,12 +34,12 @@ impl Browse {
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "MessagePage")]
-pub struct Page {
+pub struct MessagePageOut {
     messages: Vec<MessageOut>,
     next: Option<String>,
 }
 
-impl From<MessagePage> for Page {
+impl From<MessagePage> for MessagePageOut {
     fn from(MessagePage { messages, next }: MessagePage) -> Self {
         Self {
             messages: messages.into_iter().map(Into::into).collect(),
@@ -48,20 +48,20 @@ impl From<MessagePage> for Page {
     }
 }
 
-pub async fn peek(call: &Call<'_>, browse: Browse) -> Result<Page> {
+pub async fn peek(call: &Call<'_>, browse: Browse) -> Result<MessagePageOut> {
     let (from, max_messages) = browse.bounds();
     let peek = async || call.group()?.peek_async(from, max_messages).await;
     within_budget(call, peek, |page| &page.messages)
         .await
-        .map(Page::from)
+        .map(MessagePageOut::from)
 }
 
-pub async fn dead_letters(call: &Call<'_>, browse: Browse) -> Result<Page> {
+pub async fn dead_letters(call: &Call<'_>, browse: Browse) -> Result<MessagePageOut> {
     let (from, max_messages) = browse.bounds();
     let list = async || call.group()?.dead_letters_async(from, max_messages).await;
     within_budget(call, list, |page| &page.messages)
         .await
-        .map(Page::from)
+        .map(MessagePageOut::from)
 }
 
 /// Fetches a page once there is memory to reply with it. It holds no messages while it waits.
@@ -153,13 +153,13 @@ pub struct Offsets<T> {
     partitions: Vec<T>,
 }
 
-pub async fn topic_offsets(call: &Call<'_>, _: Nothing) -> Result<Offsets<PartitionOffsets>> {
+pub async fn topic_offsets(call: &Call<'_>, _: NoInput) -> Result<Offsets<PartitionOffsets>> {
     Ok(Offsets {
         partitions: call.topic()?.offsets_async().await?,
     })
 }
 
-pub async fn group_offsets(call: &Call<'_>, _: Nothing) -> Result<Offsets<GroupOffsets>> {
+pub async fn group_offsets(call: &Call<'_>, _: NoInput) -> Result<Offsets<GroupOffsets>> {
     Ok(Offsets {
         partitions: call.group()?.offsets_async().await?,
     })

@@ -11,7 +11,7 @@ use crate::model::ids::MessageId;
 use crate::model::selection::Selection;
 use crate::model::stats::GroupOffsets;
 use crate::server::admin::call::Call;
-use crate::server::admin::input::{Batch, Nothing, with};
+use crate::server::admin::input::{Batch, NoInput, with};
 
 /// Defines replies of one field, such as `{"purged": 12}`.
 macro_rules! replies {
@@ -31,49 +31,49 @@ replies! {
     Discarded { discarded: u64 }
 }
 
-pub async fn delete_topic(call: &Call<'_>, _: Nothing) -> Result<Deleted> {
+pub async fn delete_topic(call: &Call<'_>, _: NoInput) -> Result<Deleted> {
     call.topic()?
         .delete_async()
         .await
         .map(|()| Deleted { deleted: true })
 }
 
-pub async fn delete_group(call: &Call<'_>, _: Nothing) -> Result<Deleted> {
+pub async fn delete_group(call: &Call<'_>, _: NoInput) -> Result<Deleted> {
     call.group()?
         .delete_async()
         .await
         .map(|()| Deleted { deleted: true })
 }
 
-pub async fn delete_exchange(call: &Call<'_>, _: Nothing) -> Result<Deleted> {
+pub async fn delete_exchange(call: &Call<'_>, _: NoInput) -> Result<Deleted> {
     call.exchange()?
         .delete_async()
         .await
         .map(|()| Deleted { deleted: true })
 }
 
-pub async fn purge_topic(call: &Call<'_>, _: Nothing) -> Result<Purged> {
+pub async fn purge_topic(call: &Call<'_>, _: NoInput) -> Result<Purged> {
     call.topic()?
         .purge_async()
         .await
         .map(|purged| Purged { purged })
 }
 
-pub async fn purge_group(call: &Call<'_>, _: Nothing) -> Result<Purged> {
+pub async fn purge_group(call: &Call<'_>, _: NoInput) -> Result<Purged> {
     call.group()?
         .purge_async()
         .await
         .map(|purged| Purged { purged })
 }
 
-pub async fn pause(call: &Call<'_>, _: Nothing) -> Result<Paused> {
+pub async fn pause(call: &Call<'_>, _: NoInput) -> Result<Paused> {
     call.group()?
         .pause_async()
         .await
         .map(|()| Paused { paused: true })
 }
 
-pub async fn resume(call: &Call<'_>, _: Nothing) -> Result<Paused> {
+pub async fn resume(call: &Call<'_>, _: NoInput) -> Result<Paused> {
     call.group()?
         .resume_async()
         .await
@@ -93,14 +93,14 @@ pub async fn seek(call: &Call<'_>, Seek { to, partition }: Seek) -> Result<Offse
         Some(partition) => call.group()?.seek_partition_async(partition, to).await?,
         None => call.group()?.seek_async(to).await?,
     }
-    inspect::group_offsets(call, Nothing {}).await
+    inspect::group_offsets(call, NoInput {}).await
 }
 
 /// Which dead letters. With no fields, it is all of them at once.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(rename = "Selection")]
-pub struct Choice {
+pub struct SelectionRequest {
     /// Only these. An id that is not there is passed over.
     ids: Option<Batch<MessageId>>,
     /// No more than this many, oldest first.
@@ -111,7 +111,7 @@ pub struct Choice {
     rate_per_sec: Option<f64>,
 }
 
-impl Choice {
+impl SelectionRequest {
     pub fn into_selection(self) -> Result<Selection> {
         let selection = match self.ids {
             Some(ids) => Selection::ids(ids.within_limit("ids")?),
@@ -125,16 +125,16 @@ impl Choice {
     }
 }
 
-pub async fn replay(call: &Call<'_>, choice: Choice) -> Result<Replayed> {
+pub async fn replay(call: &Call<'_>, request: SelectionRequest) -> Result<Replayed> {
     call.group()?
-        .replay_async(choice.into_selection()?)
+        .replay_async(request.into_selection()?)
         .await
         .map(|replayed| Replayed { replayed })
 }
 
-pub async fn discard(call: &Call<'_>, choice: Choice) -> Result<Discarded> {
+pub async fn discard(call: &Call<'_>, request: SelectionRequest) -> Result<Discarded> {
     call.group()?
-        .discard_dead_letters_async(choice.into_selection()?)
+        .discard_dead_letters_async(request.into_selection()?)
         .await
         .map(|discarded| Discarded { discarded })
 }

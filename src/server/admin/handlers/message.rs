@@ -20,7 +20,7 @@ use crate::server::header_json;
 /// It holds the message's bytes, and is taken apart only as it is written.
 #[derive(JsonSchema)]
 #[schemars(
-    with = "Fields<'static>",
+    with = "MessageFields<'static>",
     rename = "Message",
     description = "A stored message."
 )]
@@ -55,7 +55,7 @@ impl From<Delivery> for MessageOut {
 
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-struct Fields<'a> {
+struct MessageFields<'a> {
     id: MessageId,
     /// Only from a lease.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -64,12 +64,12 @@ struct Fields<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     attempt: Option<u32>,
     #[serde(flatten)]
-    body: Body<'a>,
+    body: BodyOut<'a>,
     #[serde(serialize_with = "header_json::serialize")]
     #[schemars(with = "header_json::Object")]
     headers: Vec<Header>,
     #[serde(flatten)]
-    key: Option<Key<'a>>,
+    key: Option<KeyOut<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     dedupe_key: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -87,11 +87,11 @@ struct Fields<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     schema_version: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    dead_letter: Option<Failed>,
+    dead_letter: Option<DeadLetterOut>,
 }
 
 #[derive(Serialize, JsonSchema)]
-enum Body<'a> {
+enum BodyOut<'a> {
     #[serde(rename = "body")]
     Text(Option<&'a str>),
     #[serde(rename = "bodyBase64")]
@@ -101,7 +101,7 @@ enum Body<'a> {
 }
 
 #[derive(Serialize, JsonSchema)]
-enum Key<'a> {
+enum KeyOut<'a> {
     #[serde(rename = "orderingKey")]
     Text(&'a str),
     #[serde(rename = "orderingKeyBase64")]
@@ -112,7 +112,7 @@ enum Key<'a> {
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "DeadLetter")]
-struct Failed {
+struct DeadLetterOut {
     source: String,
     group: String,
     reason: String,
@@ -131,10 +131,12 @@ impl Serialize for MessageOut {
         let body = match message.packed().body() {
             Some(bytes) => as_text(bytes)
                 .map(Some)
-                .map_or_else(Body::Binary, Body::Text),
-            None => message.body_ref().map_or(Body::Text(None), Body::Reference),
+                .map_or_else(BodyOut::Binary, BodyOut::Text),
+            None => message
+                .body_ref()
+                .map_or(BodyOut::Text(None), BodyOut::Reference),
         };
-        let fields = Fields {
+        let fields = MessageFields {
             id: message.id(),
             receipt: *receipt,
             attempt: *attempt,
@@ -142,7 +144,7 @@ impl Serialize for MessageOut {
             headers: message.headers(),
             key: message
                 .ordering_key()
-                .map(|key| as_text(key).map_or_else(Key::Binary, Key::Text)),
+                .map(|key| as_text(key).map_or_else(KeyOut::Binary, KeyOut::Text)),
             dedupe_key: message.dedupe_key().map(String::from_utf8_lossy),
             tenant: message.tenant(),
             exchange: message.exchange(),
@@ -153,13 +155,13 @@ impl Serialize for MessageOut {
             published_at_ms: unix_ms(message.published_at()),
             timestamp_ms: message.timestamp().map(unix_ms),
             schema_version: message.schema_version(),
-            dead_letter: message.dead_letter().map(Failed::from),
+            dead_letter: message.dead_letter().map(DeadLetterOut::from),
         };
         fields.serialize(out)
     }
 }
 
-impl From<DeadLetter> for Failed {
+impl From<DeadLetter> for DeadLetterOut {
     fn from(
         DeadLetter {
             source,

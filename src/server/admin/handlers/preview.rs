@@ -1,32 +1,32 @@
 //! What a destructive request would remove. Each route takes the same input as that request, and
 //! changes nothing.
 
-use super::manage::{Choice, Seek};
+use super::manage::{Seek, SelectionRequest};
 use super::settings::{Patch, Settings};
 use crate::broker::Preview;
 use crate::model::config::{DEFAULT_GROUP, GroupConfig, QueueConfig, TopicConfig};
 use crate::model::error::Result;
 use crate::model::limits;
 use crate::server::admin::call::Call;
-use crate::server::admin::input::Nothing;
+use crate::server::admin::input::NoInput;
 
-pub async fn delete_topic(call: &Call<'_>, _: Nothing) -> Result<Preview> {
+pub async fn delete_topic(call: &Call<'_>, _: NoInput) -> Result<Preview> {
     call.topic()?.preview_delete().await
 }
 
-pub async fn delete_group(call: &Call<'_>, _: Nothing) -> Result<Preview> {
+pub async fn delete_group(call: &Call<'_>, _: NoInput) -> Result<Preview> {
     call.group()?.preview_delete().await
 }
 
-pub async fn delete_exchange(call: &Call<'_>, _: Nothing) -> Result<Preview> {
+pub async fn delete_exchange(call: &Call<'_>, _: NoInput) -> Result<Preview> {
     call.exchange()?.preview_delete()
 }
 
-pub async fn purge_topic(call: &Call<'_>, _: Nothing) -> Result<Preview> {
+pub async fn purge_topic(call: &Call<'_>, _: NoInput) -> Result<Preview> {
     call.topic()?.preview_purge().await
 }
 
-pub async fn purge_group(call: &Call<'_>, _: Nothing) -> Result<Preview> {
+pub async fn purge_group(call: &Call<'_>, _: NoInput) -> Result<Preview> {
     call.group()?.preview_purge().await
 }
 
@@ -34,9 +34,9 @@ pub async fn seek(call: &Call<'_>, Seek { to, partition }: Seek) -> Result<Previ
     call.group()?.preview_seek(partition, to).await
 }
 
-pub async fn discard(call: &Call<'_>, choice: Choice) -> Result<Preview> {
+pub async fn discard(call: &Call<'_>, request: SelectionRequest) -> Result<Preview> {
     call.group()?
-        .preview_discard(&choice.into_selection()?)
+        .preview_discard(&request.into_selection()?)
         .await
 }
 

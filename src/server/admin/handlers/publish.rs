@@ -44,9 +44,9 @@ const DEFAULT_WAIT_MS: u64 = 5000;
     "not" = {"anyOf": [given(&["orderingKey", "orderingKeyBase64"]), given(&["delayMs", "deliverAtMs"])]},
     "if" = given(&["producerId"]), "then" = given(&["sequence"]), "else" = {"not": given(&["sequence"])},
 ))]
-pub struct Draft<'a> {
+pub struct NewMessage<'a> {
     /// A string, or any other JSON value, which is stored as its text.
-    #[serde(borrow, default, deserialize_with = "even_null")]
+    #[serde(borrow, default, deserialize_with = "keep_null")]
     #[schemars(
         with = "Option<serde_json::Value>",
         skip_serializing_if = "Option::is_none"
@@ -96,7 +96,7 @@ pub struct Draft<'a> {
     schema_version: Option<u32>,
     #[schemars(skip)]
     wait_ms: Option<u64>,
-    /// Marks the request as a batch, to be read again as [`Drafts`].
+    /// Marks the request as a batch, to be read again as [`NewMessages`].
     #[schemars(skip)]
     messages: Option<IgnoredAny>,
 }
@@ -104,9 +104,9 @@ pub struct Draft<'a> {
 /// A batch. If one of its messages is invalid, none is stored.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct Drafts<'a> {
+struct NewMessages<'a> {
     #[serde(borrow)]
-    messages: Batch<Draft<'a>>,
+    messages: Batch<NewMessage<'a>>,
     /// How long to wait for room in a full topic.
     #[schemars(range(max = MAX_WAIT_MS), extend("default" = DEFAULT_WAIT_MS))]
     wait_ms: Option<u64>,
@@ -116,9 +116,9 @@ struct Drafts<'a> {
 /// error.
 #[derive(Deserialize)]
 #[serde(transparent)]
-pub struct Request<'a, const IS_ROUTED: bool>(#[serde(borrow)] pub Draft<'a>);
+pub struct PublishBody<'a, const IS_ROUTED: bool>(#[serde(borrow)] pub NewMessage<'a>);
 
-impl<const IS_ROUTED: bool> JsonSchema for Request<'_, IS_ROUTED> {
+impl<const IS_ROUTED: bool> JsonSchema for PublishBody<'_, IS_ROUTED> {
     fn schema_name() -> Cow<'static, str> {
         if IS_ROUTED {
             "RoutedPublish"
@@ -129,8 +129,8 @@ impl<const IS_ROUTED: bool> JsonSchema for Request<'_, IS_ROUTED> {
     }
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        let mut one = Draft::json_schema(generator).to_value();
-        let mut batch = Drafts::json_schema(generator).to_value();
+        let mut one = NewMessage::json_schema(generator).to_value();
+        let mut batch = NewMessages::json_schema(generator).to_value();
         if IS_ROUTED {
             one["properties"]["routingKey"] =
                 json!({"type": ["string", "null"], "maxLength": MAX_NAME_BYTES});
@@ -144,52 +144,52 @@ impl<const IS_ROUTED: bool> JsonSchema for Request<'_, IS_ROUTED> {
 #[derive(Serialize, JsonSchema)]
 #[serde(untagged)]
 #[schemars(inline)]
-pub enum Outcome<T> {
+pub enum PublishReply<T> {
     One(T),
     /// A batch may be stored in part, so check every result.
     Batch {
-        results: Vec<InBatch<T>>,
+        results: Vec<BatchResult<T>>,
     },
 }
 
 #[derive(Serialize, JsonSchema)]
 #[serde(untagged)]
 #[schemars(inline)]
-pub enum InBatch<T> {
+pub enum BatchResult<T> {
     Stored(T),
     Failed(Failure),
 }
 
 /// A request to publish, be it one message or a batch.
-pub struct Submission<'a> {
-    drafts: Vec<Draft<'a>>,
+pub struct PublishRequest<'a> {
+    new_messages: Vec<NewMessage<'a>>,
     is_batch: bool,
     pub wait: Duration,
     /// For the headers, once they are parsed.
     _charge: Charge,
 }
 
-impl<'a> Submission<'a> {
-    pub async fn read(call: &'a Call<'_>, draft: Draft<'a>) -> Result<Self> {
-        let is_batch = draft.messages.is_some();
-        let (drafts, wait_ms) = if is_batch {
-            let Drafts { messages, wait_ms } = call.input()?;
+impl<'a> PublishRequest<'a> {
+    pub async fn read(call: &'a Call<'_>, new_message: NewMessage<'a>) -> Result<Self> {
+        let is_batch = new_message.messages.is_some();
+        let (new_messages, wait_ms) = if is_batch {
+            let NewMessages { messages, wait_ms } = call.input()?;
             (messages.within_limit("messages")?, wait_ms)
         } else {
-            let wait_ms = draft.wait_ms;
+            let wait_ms = new_message.wait_ms;
             (
-                vec![Draft {
+                vec![NewMessage {
                     wait_ms: None,
-                    ..draft
+                    ..new_message
                 }],
                 wait_ms,
             )
         };
         let wait = checked_wait(wait_ms.unwrap_or(DEFAULT_WAIT_MS))?;
         let mut charge = Charge::new(call.context);
-        charge.grow(call.context, charge_for(&drafts)).await?;
+        charge.grow(call.context, charge_for(&new_messages)).await?;
         Ok(Self {
-            drafts,
+            new_messages,
             is_batch,
             wait,
             _charge: charge,
@@ -197,16 +197,16 @@ impl<'a> Submission<'a> {
     }
 
     /// What `make` makes of each draft, unless it refuses one.
-    pub fn take<T>(&mut self, make: impl Fn(Draft<'a>) -> Result<T>) -> Result<Vec<T>> {
-        let made = std::mem::take(&mut self.drafts)
+    pub fn take<T>(&mut self, make: impl Fn(NewMessage<'a>) -> Result<T>) -> Result<Vec<T>> {
+        let made = std::mem::take(&mut self.new_messages)
             .into_iter()
             .map(make)
             .enumerate();
-        made.map(|(index, made)| made.map_err(|error| self.placed(index, error)))
+        made.map(|(index, made)| made.map_err(|error| self.with_index(index, error)))
             .collect()
     }
 
-    fn placed(&self, index: usize, error: Error) -> Error {
+    fn with_index(&self, index: usize, error: Error) -> Error {
         if self.is_batch {
             input::at("messages", index, &error)
         } else {
@@ -214,53 +214,49 @@ impl<'a> Submission<'a> {
         }
     }
 
-    pub fn outcome<T>(&self, mut results: Vec<Result<T>>) -> Result<Outcome<T>> {
+    pub fn outcome<T>(&self, mut results: Vec<Result<T>>) -> Result<PublishReply<T>> {
         match &results[..] {
             [Err(first), ..] if results.iter().all(Result::is_err) => Err(first.clone()),
-            [_] if !self.is_batch => results.remove(0).map(Outcome::One),
-            _ => Ok(Outcome::batch(results)),
+            [_] if !self.is_batch => results.remove(0).map(PublishReply::One),
+            _ => Ok(PublishReply::batch(results)),
         }
     }
 }
 
 pub async fn publish(
     call: &Call<'_>,
-    Request(draft): Request<'_, false>,
-) -> Result<Outcome<Published>> {
-    let mut submission = Submission::read(call, draft).await?;
+    PublishBody(new_message): PublishBody<'_, false>,
+) -> Result<PublishReply<Published>> {
+    let mut request = PublishRequest::read(call, new_message).await?;
     let producer = call.topic()?.producer();
-    let messages = submission.take(|draft| draft.into_message(&call.body))?;
+    let messages = request.take(|new_message| new_message.into_message(&call.body))?;
     let mut pace = Pace::default();
     for (index, message) in messages.iter().enumerate() {
         pace.before(producer.topic()).await;
         producer
             .check(message)
-            .map_err(|error| submission.placed(index, error))?;
+            .map_err(|error| request.with_index(index, error))?;
     }
-    check_fit(call, &messages)?;
+    check_fits_budget(call, &messages)?;
     let mut results = Vec::with_capacity(messages.len());
-    for admitted in call
-        .context
-        .admit(&producer, &messages, submission.wait)
-        .await
-    {
+    for admitted in call.context.admit(&producer, &messages, request.wait).await {
         results.push(async { admitted?.await }.await);
     }
-    submission.outcome(results)
+    request.outcome(results)
 }
 
 /// What messages take beyond the request that they borrow from.
-pub fn charge_for(drafts: &[Draft<'_>]) -> usize {
-    drafts
+pub fn charge_for(new_messages: &[NewMessage<'_>]) -> usize {
+    new_messages
         .iter()
-        .filter_map(|draft| draft.headers)
+        .filter_map(|new_message| new_message.headers)
         .map(header_json::parsed_bytes)
         .sum()
 }
 
 /// The request stays charged while its messages are stored, so waiting cannot help one that does
 /// not fit beside it.
-pub fn check_fit<'a>(
+pub fn check_fits_budget<'a>(
     call: &Call<'_>,
     messages: impl IntoIterator<Item = &'a Message>,
 ) -> Result<()> {
@@ -288,10 +284,13 @@ pub fn check_fit<'a>(
     ))
 }
 
-impl<T> Outcome<T> {
+impl<T> PublishReply<T> {
     pub fn batch(results: Vec<Result<T>>) -> Self {
         let outcome = |result: Result<T>| {
-            result.map_or_else(|it| InBatch::Failed(Failure::from(&it)), InBatch::Stored)
+            result.map_or_else(
+                |it| BatchResult::Failed(Failure::from(&it)),
+                BatchResult::Stored,
+            )
         };
         Self::Batch {
             results: results.into_iter().map(outcome).collect(),
@@ -299,7 +298,7 @@ impl<T> Outcome<T> {
     }
 }
 
-impl Draft<'_> {
+impl NewMessage<'_> {
     /// `request` is what the draft borrows from.
     pub fn into_message(self, request: &Bytes) -> Result<Message> {
         if self.messages.is_some() || self.wait_ms.is_some() {
@@ -394,7 +393,7 @@ fn decode_base64(field: &str, text: &str) -> Result<Vec<u8>> {
 }
 
 /// Tells `null` from a field that is left out.
-fn even_null<'de: 'a, 'a, D: Deserializer<'de>>(
+fn keep_null<'de: 'a, 'a, D: Deserializer<'de>>(
     source: D,
 ) -> Result<Option<&'a RawValue>, D::Error> {
     <&RawValue>::deserialize(source).map(Some)

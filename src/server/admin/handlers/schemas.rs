@@ -10,7 +10,7 @@ use crate::model::json_schema::given;
 use crate::model::limits::{self, MAX_SCHEMA_BYTES};
 use crate::model::schema::{Compatibility, Schema, SchemaFormat, SchemaVersion};
 use crate::server::admin::call::Call;
-use crate::server::admin::input::Nothing;
+use crate::server::admin::input::NoInput;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -29,13 +29,13 @@ pub struct NewSchema<'a> {
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "AddedSchema")]
-pub struct Added {
+pub struct AddedSchema {
     version: u32,
 }
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "Schemas")]
-pub struct Listed {
+pub struct SchemaList {
     schemas: Vec<SchemaVersion>,
 }
 
@@ -47,7 +47,7 @@ pub async fn add(
         message,
         compatibility,
     }: NewSchema<'_>,
-) -> Result<Added> {
+) -> Result<AddedSchema> {
     let topic = call.topic()?;
     let content = serde_json::from_str::<String>(schema.get()).ok();
     // The name of a type, such as "string", is itself an Avro schema.
@@ -66,27 +66,27 @@ pub async fn add(
     topic
         .add_schema_async(schema)
         .await
-        .map(|version| Added { version })
+        .map(|version| AddedSchema { version })
 }
 
-pub async fn list(call: &Call<'_>, _: Nothing) -> Result<Listed> {
-    Ok(Listed {
+pub async fn list(call: &Call<'_>, _: NoInput) -> Result<SchemaList> {
+    Ok(SchemaList {
         schemas: call.topic()?.schemas(),
     })
 }
 
-pub async fn get(call: &Call<'_>, _: Nothing) -> Result<SchemaVersion> {
+pub async fn get(call: &Call<'_>, _: NoInput) -> Result<SchemaVersion> {
     call.topic()?.schema(version(call)?)
 }
 
-pub async fn delete(call: &Call<'_>, _: Nothing) -> Result<Deleted> {
+pub async fn delete(call: &Call<'_>, _: NoInput) -> Result<Deleted> {
     call.topic()?
         .delete_schema_async(version(call)?)
         .await
         .map(|()| Deleted { deleted: true })
 }
 
-pub async fn delete_all(call: &Call<'_>, _: Nothing) -> Result<Deleted> {
+pub async fn delete_all(call: &Call<'_>, _: NoInput) -> Result<Deleted> {
     call.topic()?
         .delete_schemas_async()
         .await

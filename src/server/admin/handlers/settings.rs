@@ -22,7 +22,7 @@ use crate::model::exchange::ExchangeConfig;
 use crate::model::limits;
 use crate::model::stats::{GroupStats, TopicStats};
 use crate::server::admin::call::Call;
-use crate::server::admin::input::{self, Nothing};
+use crate::server::admin::input::{self, NoInput};
 use crate::server::{labels, spelling};
 
 const MAX_SETTINGS_BYTES: usize = 64 << 10;
@@ -291,19 +291,19 @@ pub async fn put_exchange(
     .await
 }
 
-pub async fn get_queue(call: &Call<'_>, _: Nothing) -> Result<QueueOut> {
+pub async fn get_queue(call: &Call<'_>, _: NoInput) -> Result<QueueOut> {
     describe_queue(&call.queue()?).await
 }
 
-pub async fn get_topic(call: &Call<'_>, _: Nothing) -> Result<TopicOut> {
+pub async fn get_topic(call: &Call<'_>, _: NoInput) -> Result<TopicOut> {
     describe_topic(&call.topic()?).await
 }
 
-pub async fn get_group(call: &Call<'_>, _: Nothing) -> Result<GroupOut> {
+pub async fn get_group(call: &Call<'_>, _: NoInput) -> Result<GroupOut> {
     describe_group(&call.group()?).await
 }
 
-pub async fn get_exchange(call: &Call<'_>, _: Nothing) -> Result<ExchangeOut> {
+pub async fn get_exchange(call: &Call<'_>, _: NoInput) -> Result<ExchangeOut> {
     describe_exchange(&call.exchange()?).await
 }
 

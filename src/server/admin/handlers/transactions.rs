@@ -6,14 +6,14 @@ use std::time::Duration;
 use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 
-use super::publish::{Draft, charge_for};
+use super::publish::{NewMessage, charge_for};
 use super::settings::Paging;
 use crate::model::error::{Error, Result};
 use crate::model::json_schema::{Name, given};
 use crate::model::limits::MAX_DELAY_MS;
 use crate::model::receipt::Receipt;
 use crate::model::transaction::{CheckBack, Transaction, TransactionStatus};
-use crate::server::admin::call::{Call, Names};
+use crate::server::admin::call::{Call, PathNames};
 use crate::server::admin::input::{self, Batch, Parsed, with};
 use crate::server::memory::Charge;
 
@@ -64,7 +64,7 @@ struct Publishes<'a> {
     topic: Option<String>,
     #[serde(borrow)]
     #[schemars(transform = without_sequences)]
-    messages: Batch<Draft<'a>>,
+    messages: Batch<NewMessage<'a>>,
 }
 
 /// A transaction's id does their job.
@@ -102,25 +102,34 @@ pub async fn prepare(call: &Call<'_>, prepare: Prepare<'_>) -> Result<Transactio
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "TransactionOwner")]
-pub struct Owner {
+pub struct TransactionOwner {
     /// For an admin: the user whose transaction is meant. It is needed only if several users have
     /// used the id.
     user: Option<String>,
 }
 
-pub async fn commit(call: &Call<'_>, Owner { user }: Owner) -> Result<TransactionStatus> {
+pub async fn commit(
+    call: &Call<'_>,
+    TransactionOwner { user }: TransactionOwner,
+) -> Result<TransactionStatus> {
     call.broker
         .decide(&call.names.transaction, user, true)
         .await
 }
 
-pub async fn rollback(call: &Call<'_>, Owner { user }: Owner) -> Result<TransactionStatus> {
+pub async fn rollback(
+    call: &Call<'_>,
+    TransactionOwner { user }: TransactionOwner,
+) -> Result<TransactionStatus> {
     call.broker
         .decide(&call.names.transaction, user, false)
         .await
 }
 
-pub async fn get(call: &Call<'_>, Owner { user }: Owner) -> Result<TransactionStatus> {
+pub async fn get(
+    call: &Call<'_>,
+    TransactionOwner { user }: TransactionOwner,
+) -> Result<TransactionStatus> {
     call.broker
         .look_up_transaction(&call.names.transaction, user)
         .await
@@ -128,12 +137,12 @@ pub async fn get(call: &Call<'_>, Owner { user }: Owner) -> Result<TransactionSt
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "PreparedTransactions")]
-pub struct Prepared {
+pub struct PreparedTransactions {
     transactions: Vec<TransactionStatus>,
     next: Option<String>,
 }
 
-pub async fn list(call: &Call<'_>, paging: Paging) -> Result<Prepared> {
+pub async fn list(call: &Call<'_>, paging: Paging) -> Result<PreparedTransactions> {
     let (after, limit) = paging.bounds()?;
     let transactions = call
         .broker
@@ -142,7 +151,7 @@ pub async fn list(call: &Call<'_>, paging: Paging) -> Result<Prepared> {
     let mut by_id = transactions.chunk_by(|one, other| one.id == other.id);
     let transactions = Vec::from_iter(by_id.by_ref().take(limit).flatten().cloned());
     let next = by_id.next().and_then(|_| transactions.last()?.id.clone());
-    Ok(Prepared { transactions, next })
+    Ok(PreparedTransactions { transactions, next })
 }
 
 async fn build(
@@ -174,15 +183,15 @@ async fn build(
 }
 
 /// The names that a path would have for this queue or topic.
-fn names(queue: Option<String>, topic: Option<String>) -> Result<Names<'static>> {
+fn names(queue: Option<String>, topic: Option<String>) -> Result<PathNames<'static>> {
     let is_queue = queue.is_some();
     let topic = queue
         .xor(topic)
         .ok_or_else(|| Error::invalid("give exactly one of queue and topic"))?;
-    Ok(Names {
+    Ok(PathNames {
         topic: topic.into(),
         is_queue,
-        ..Names::default()
+        ..PathNames::default()
     })
 }
 
@@ -192,7 +201,7 @@ impl Acks {
         if names.is_queue == self.group.is_some() {
             return Err(Error::invalid("give a queue alone, or a topic and a group"));
         }
-        let group = call.group_named(&Names {
+        let group = call.group_named(&PathNames {
             group: self.group.unwrap_or_default().into(),
             ..names
         })?;
@@ -222,10 +231,10 @@ impl Publishes<'_> {
         charge: &mut Charge,
     ) -> Result<()> {
         let topic = call.topic_named(&names(self.queue, self.topic)?)?;
-        let drafts = self.messages.within_limit("messages")?;
-        charge.grow(call.context, charge_for(&drafts)).await?;
-        for (index, draft) in drafts.into_iter().enumerate() {
-            let message = draft
+        let new_messages = self.messages.within_limit("messages")?;
+        charge.grow(call.context, charge_for(&new_messages)).await?;
+        for (index, new_message) in new_messages.into_iter().enumerate() {
+            let message = new_message
                 .into_message(&call.body)
                 .map_err(|error| input::at("messages", index, &error))?;
             transaction

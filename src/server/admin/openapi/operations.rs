@@ -5,7 +5,7 @@ use super::JSON;
 use super::schemas::Shape;
 use crate::model::error::ErrorKind;
 use crate::server::admin::handlers::metrics::Scrape;
-use crate::server::admin::input::Nothing;
+use crate::server::admin::input::NoInput;
 use crate::server::admin::routes::Route;
 
 /// One handler may serve a queue, a topic and a group, so `{}` stands for the [`Subject`] of the
@@ -117,9 +117,9 @@ impl Operation {
 
 fn raw_shape(handler: &str) -> Option<Shape> {
     match handler {
-        "backup::download" => Some(Shape::raw::<Nothing>("application/octet-stream")),
+        "backup::download" => Some(Shape::raw::<NoInput>("application/octet-stream")),
         "metrics::scrape" => Some(Shape::raw::<Scrape>("text/plain")),
-        "openapi::serve" => Some(Shape::raw::<Nothing>(JSON)),
+        "openapi::serve" => Some(Shape::raw::<NoInput>(JSON)),
         _ => None,
     }
 }

@@ -68,11 +68,11 @@ impl Schemas {
     }
 
     pub fn input(&mut self, describe: Describe) -> Value {
-        tidy(describe(&mut self.inputs))
+        normalize(describe(&mut self.inputs))
     }
 
     pub fn output(&mut self, describe: Describe) -> Value {
-        tidy(describe(&mut self.outputs))
+        normalize(describe(&mut self.outputs))
     }
 
     pub fn into_components(mut self) -> Map<String, Value> {
@@ -87,12 +87,12 @@ impl Schemas {
         }
         components
             .into_iter()
-            .filter_map(|(name, schema)| Some((name, tidy(schema.try_into().ok()?))))
+            .filter_map(|(name, schema)| Some((name, normalize(schema.try_into().ok()?))))
             .collect()
     }
 }
 
-fn tidy(mut schema: Schema) -> Value {
+fn normalize(mut schema: Schema) -> Value {
     for step in [bound_integer, join_choices, reword] {
         RecursiveTransform(step).transform(&mut schema);
     }

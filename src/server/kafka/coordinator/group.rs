@@ -11,18 +11,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 
 use crate::model::time::Time;
-use crate::server::kafka::fault::{Code, Outcome};
-use crate::server::kafka::wire::request::Identity;
+use crate::server::kafka::error::{ErrorCode, KafkaResult};
+use crate::server::kafka::wire::request::MemberIdentity;
 
 /// A new group waits this long for more members, so that those which start together need one
 /// rebalance.
-const GATHERING_MS: u64 = 200;
+const INITIAL_REBALANCE_DELAY_MS: u64 = 200;
 const MAX_MEMBERS: usize = 4096;
 
 /// An answer that may have to wait for other members. If it never comes, the member must join
 /// again.
-pub type Wait<T> = flume::Receiver<Outcome<T>>;
-type Waiter<T> = Option<flume::Sender<Outcome<T>>>;
+pub type PendingReply<T> = flume::Receiver<KafkaResult<T>>;
+type ReplySender<T> = Option<flume::Sender<KafkaResult<T>>>;
 
 #[derive(Default)]
 pub struct Group {
@@ -31,11 +31,11 @@ pub struct Group {
     pub protocol_type: String,
     pub protocol: String,
     generation: i32,
-    stage: Stage,
+    stage: GroupState,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Stage {
+enum GroupState {
     Joining {
         not_before: Time,
         deadline: Time,
@@ -59,9 +59,9 @@ pub struct Member {
     pub protocols: Vec<(String, Bytes)>,
     pub topics: BTreeSet<String>,
     pub assignment: Bytes,
-    pub heard_at: Time,
-    pub joining: Waiter<Joined>,
-    pub syncing: Waiter<Bytes>,
+    pub last_heartbeat: Time,
+    pub joining: ReplySender<Joined>,
+    pub syncing: ReplySender<Bytes>,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -74,7 +74,7 @@ pub struct Joined {
     pub members: Vec<(String, Option<String>, Bytes)>,
 }
 
-fn answer<T>(waiter: &mut Waiter<T>, outcome: impl FnOnce() -> Outcome<T>) {
+fn answer<T>(waiter: &mut ReplySender<T>, outcome: impl FnOnce() -> KafkaResult<T>) {
     waiter.take().inspect(|waiter| drop(waiter.send(outcome())));
 }
 
@@ -105,11 +105,11 @@ impl Member {
         if self.joining.is_some() || self.syncing.is_some() {
             Time::NEVER
         } else {
-            self.heard_at.plus_ms(self.session_ms)
+            self.last_heartbeat.plus_ms(self.session_ms)
         }
     }
 
-    fn dismiss(mut self, code: Code) {
+    fn fail_pending_requests(mut self, code: ErrorCode) {
         answer(&mut self.joining, || Err(code.into()));
         answer(&mut self.syncing, || Err(code.into()));
     }
@@ -118,9 +118,9 @@ impl Member {
 impl Group {
     pub fn state(&self) -> &'static str {
         match self.stage {
-            Stage::Joining { .. } => "PreparingRebalance",
-            Stage::Syncing { .. } => "CompletingRebalance",
-            Stage::Stable => "Stable",
+            GroupState::Joining { .. } => "PreparingRebalance",
+            GroupState::Syncing { .. } => "CompletingRebalance",
+            GroupState::Stable => "Stable",
         }
     }
 
@@ -133,7 +133,7 @@ impl Group {
 
     /// Whether `member` asks for the same topics as every member here, under a protocol that they
     /// all have.
-    pub fn is_like(&self, member: &Member, protocol_type: &str) -> bool {
+    pub fn has_same_subscription(&self, member: &Member, protocol_type: &str) -> bool {
         let is_shared = |(name, _): &(String, Bytes)| {
             self.members
                 .iter()
@@ -152,9 +152,9 @@ impl Group {
     /// When [`Self::tick`] may next have something to do.
     pub fn next_deadline(&self, now: Time) -> Time {
         let own = match self.stage {
-            Stage::Joining { not_before, .. } if now < not_before => not_before,
-            Stage::Joining { deadline, .. } | Stage::Syncing { deadline } => deadline,
-            Stage::Stable => Time::NEVER,
+            GroupState::Joining { not_before, .. } if now < not_before => not_before,
+            GroupState::Joining { deadline, .. } | GroupState::Syncing { deadline } => deadline,
+            GroupState::Stable => Time::NEVER,
         };
         self.members.iter().map(Member::expiry).fold(own, Time::min)
     }
@@ -164,16 +164,16 @@ impl Group {
         let stage = self.stage;
         self.members.retain(|member| match stage {
             _ if member.expiry() <= now => false,
-            Stage::Joining { deadline, .. } if deadline <= now => member.joining.is_some(),
-            Stage::Syncing { deadline } if deadline <= now => member.syncing.is_some(),
+            GroupState::Joining { deadline, .. } if deadline <= now => member.joining.is_some(),
+            GroupState::Syncing { deadline } if deadline <= now => member.syncing.is_some(),
             _ => true,
         });
         if self.members.len() < before {
             self.rebalance(now);
         }
-        let has_gathered =
-            matches!(self.stage, Stage::Joining { not_before, .. } if not_before <= now);
-        if has_gathered
+        let is_delay_over =
+            matches!(self.stage, GroupState::Joining { not_before, .. } if not_before <= now);
+        if is_delay_over
             && !self.members.is_empty()
             && self.members.iter().all(|member| member.joining.is_some())
         {
@@ -192,13 +192,13 @@ impl Group {
     }
 
     fn rebalance(&mut self, now: Time) {
-        if !matches!(self.stage, Stage::Joining { .. }) {
+        if !matches!(self.stage, GroupState::Joining { .. }) {
             let not_before = if self.generation == 0 {
-                now.plus_ms(GATHERING_MS)
+                now.plus_ms(INITIAL_REBALANCE_DELAY_MS)
             } else {
                 now
             };
-            self.stage = Stage::Joining {
+            self.stage = GroupState::Joining {
                 not_before,
                 deadline: self.deadline(now),
             };
@@ -207,11 +207,10 @@ impl Group {
                 .iter_mut()
                 .filter(|member| member.syncing.is_some())
             {
-                member.heard_at = now;
-                answer(
-                    &mut member.syncing,
-                    || Err(Code::RebalanceInProgress.into()),
-                );
+                member.last_heartbeat = now;
+                answer(&mut member.syncing, || {
+                    Err(ErrorCode::RebalanceInProgress.into())
+                });
             }
         }
     }
@@ -242,13 +241,13 @@ impl Group {
             .max_by_key(votes)
             .map_or_else(String::new, |name| name.to_string());
         self.generation = self.generation % i32::MAX + 1;
-        self.stage = Stage::Syncing {
+        self.stage = GroupState::Syncing {
             deadline: self.deadline(now),
         };
         for at in 0..self.members.len() {
             let joined = self.joined(at);
             let member = &mut self.members[at];
-            member.heard_at = now;
+            member.last_heartbeat = now;
             member.assignment = Bytes::new();
             answer(&mut member.joining, || Ok(joined));
         }
@@ -273,7 +272,7 @@ impl Group {
         }
     }
 
-    fn holder_of(&self, instance: Option<&str>) -> Option<usize> {
+    fn find_static_member(&self, instance: Option<&str>) -> Option<usize> {
         instance.and_then(|_| {
             self.members
                 .iter()
@@ -281,24 +280,24 @@ impl Group {
         })
     }
 
-    fn find(&self, id: &str, instance: Option<&str>) -> Outcome<usize> {
-        match self.holder_of(instance) {
-            Some(at) if self.members[at].id != id => Err(Code::FencedInstanceId.into()),
+    fn find(&self, id: &str, instance: Option<&str>) -> KafkaResult<usize> {
+        match self.find_static_member(instance) {
+            Some(at) if self.members[at].id != id => Err(ErrorCode::FencedInstanceId.into()),
             _ => self
                 .members
                 .iter()
                 .position(|member| member.id == id)
-                .ok_or(Code::UnknownMemberId.into()),
+                .ok_or(ErrorCode::UnknownMemberId.into()),
         }
     }
 
     /// Finds a member of this generation, and notes that it is alive.
-    fn hear(&mut self, who: Identity<'_>, now: Time) -> Outcome<usize> {
-        let at = self.find(who.id, who.instance)?;
-        if who.generation != self.generation {
-            return Err(Code::IllegalGeneration.into());
+    fn record_heartbeat(&mut self, identity: MemberIdentity<'_>, now: Time) -> KafkaResult<usize> {
+        let at = self.find(identity.id, identity.instance)?;
+        if identity.generation != self.generation {
+            return Err(ErrorCode::IllegalGeneration.into());
         }
-        self.members[at].heard_at = now;
+        self.members[at].last_heartbeat = now;
         Ok(at)
     }
 
@@ -309,10 +308,10 @@ impl Group {
         is_new: bool,
         protocol_type: &str,
         now: Time,
-    ) -> Outcome<Wait<Joined>> {
+    ) -> KafkaResult<PendingReply<Joined>> {
         let instance = member.instance.as_deref();
         let place = if is_new {
-            self.holder_of(instance)
+            self.find_static_member(instance)
         } else {
             Some(self.find(&member.id, instance)?)
         };
@@ -328,14 +327,14 @@ impl Group {
         if !member.protocols.iter().any(is_shared)
             || (others().next().is_some() && protocol_type != self.protocol_type)
         {
-            return Err(Code::InconsistentGroupProtocol.into());
+            return Err(ErrorCode::InconsistentGroupProtocol.into());
         }
         if place.is_none() && self.members.len() >= MAX_MEMBERS {
-            return Err(Code::GroupMaxSizeReached.into());
+            return Err(ErrorCode::GroupMaxSizeReached.into());
         }
         let (waiter, wait) = flume::bounded(1);
         member.joining = Some(waiter);
-        member.heard_at = now;
+        member.last_heartbeat = now;
         self.protocol_type = protocol_type.to_owned();
         match place {
             Some(at) => self.replace(at, member, is_new, now),
@@ -354,20 +353,20 @@ impl Group {
         let old = &self.members[at];
         let leader = self.members[0].id.clone();
         let is_unchanged = match (self.stage, is_restart) {
-            (Stage::Stable, true) => {
+            (GroupState::Stable, true) => {
                 member.topics == old.topics && member.metadata(&self.protocol).is_some()
             }
             // A leader joins again when it sees that the topics have changed.
-            (Stage::Stable, false) => at != 0 && member.protocols == old.protocols,
-            (Stage::Syncing { .. }, false) => member.protocols == old.protocols,
+            (GroupState::Stable, false) => at != 0 && member.protocols == old.protocols,
+            (GroupState::Syncing { .. }, false) => member.protocols == old.protocols,
             _ => false,
         };
         member.assignment = old.assignment.clone();
         let old = std::mem::replace(&mut self.members[at], member);
-        old.dismiss(if is_restart {
-            Code::FencedInstanceId
+        old.fail_pending_requests(if is_restart {
+            ErrorCode::FencedInstanceId
         } else {
-            Code::RebalanceInProgress
+            ErrorCode::RebalanceInProgress
         });
         if !is_unchanged {
             return self.rebalance(now);
@@ -388,41 +387,41 @@ impl Group {
 
     pub fn sync(
         &mut self,
-        who: Identity<'_>,
+        identity: MemberIdentity<'_>,
         assignments: &[(&str, &[u8])],
         now: Time,
-    ) -> Outcome<Wait<Bytes>> {
-        let at = self.hear(who, now)?;
+    ) -> KafkaResult<PendingReply<Bytes>> {
+        let at = self.record_heartbeat(identity, now)?;
         let (waiter, wait) = flume::bounded(1);
         match self.stage {
-            Stage::Joining { .. } => return Err(Code::RebalanceInProgress.into()),
-            Stage::Syncing { .. } if at == 0 => {
+            GroupState::Joining { .. } => return Err(ErrorCode::RebalanceInProgress.into()),
+            GroupState::Syncing { .. } if at == 0 => {
                 let assignments = BTreeMap::from_iter(assignments.iter().copied());
                 for member in &mut self.members {
                     member.assignment = Bytes::copy_from_slice(
                         assignments.get(&*member.id).copied().unwrap_or_default(),
                     );
                 }
-                self.stage = Stage::Stable;
+                self.stage = GroupState::Stable;
             }
-            Stage::Syncing { .. } | Stage::Stable => {}
+            GroupState::Syncing { .. } | GroupState::Stable => {}
         }
         self.members[at].syncing = Some(waiter);
         for member in self
             .members
             .iter_mut()
-            .filter(|member| self.stage == Stage::Stable && member.syncing.is_some())
+            .filter(|member| self.stage == GroupState::Stable && member.syncing.is_some())
         {
-            member.heard_at = now;
+            member.last_heartbeat = now;
             answer(&mut member.syncing, || Ok(member.assignment.clone()));
         }
         Ok(wait)
     }
 
-    pub fn heartbeat(&mut self, who: Identity<'_>, now: Time) -> Outcome<()> {
-        self.hear(who, now)?;
-        if matches!(self.stage, Stage::Joining { .. }) {
-            Err(Code::RebalanceInProgress.into())
+    pub fn heartbeat(&mut self, identity: MemberIdentity<'_>, now: Time) -> KafkaResult<()> {
+        self.record_heartbeat(identity, now)?;
+        if matches!(self.stage, GroupState::Joining { .. }) {
+            Err(ErrorCode::RebalanceInProgress.into())
         } else {
             Ok(())
         }
@@ -430,25 +429,27 @@ impl Group {
 
     /// A member may commit while the group is joining, since that is when it gives its partitions
     /// up.
-    pub fn may_commit(&mut self, who: Identity<'_>, now: Time) -> Outcome<()> {
-        if who.generation < 0 && self.members.is_empty() {
+    pub fn may_commit(&mut self, identity: MemberIdentity<'_>, now: Time) -> KafkaResult<()> {
+        if identity.generation < 0 && self.members.is_empty() {
             return Ok(());
         }
-        self.hear(who, now)?;
-        if matches!(self.stage, Stage::Syncing { .. }) {
-            Err(Code::RebalanceInProgress.into())
+        self.record_heartbeat(identity, now)?;
+        if matches!(self.stage, GroupState::Syncing { .. }) {
+            Err(ErrorCode::RebalanceInProgress.into())
         } else {
             Ok(())
         }
     }
 
     /// An operator removes a static member by its instance alone.
-    pub fn leave(&mut self, id: &str, instance: Option<&str>, now: Time) -> Outcome<()> {
+    pub fn leave(&mut self, id: &str, instance: Option<&str>, now: Time) -> KafkaResult<()> {
         let at = self
-            .holder_of(instance)
+            .find_static_member(instance)
             .filter(|_| id.is_empty())
             .map_or_else(|| self.find(id, instance), Ok)?;
-        self.members.remove(at).dismiss(Code::UnknownMemberId);
+        self.members
+            .remove(at)
+            .fail_pending_requests(ErrorCode::UnknownMemberId);
         self.rebalance(now);
         self.tick(now);
         Ok(())

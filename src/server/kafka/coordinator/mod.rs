@@ -16,10 +16,10 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-pub use self::group::{Group, Joined, Member, Wait};
+pub use self::group::{Group, Joined, Member, PendingReply};
 use crate::model::time::Time;
 use crate::server::context::ShardContext;
-use crate::server::kafka::fault::{Code, Outcome};
+use crate::server::kafka::error::{ErrorCode, KafkaResult};
 use crate::server::memory::{Charge, Transfers};
 use crate::shard::{CreditCounter, Shared};
 
@@ -30,7 +30,7 @@ const BUDGET_SHARE: usize = 16;
 
 /// Why a request may mean a group, from the weakest reason to the strongest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Fit {
+pub enum GroupMatch {
     /// Its members are all of other users.
     Shared,
     HasUser,
@@ -78,13 +78,13 @@ impl Coordinator {
 /// Runs `work` on a group, on the shard that owns it.
 pub async fn with_group<T: Send + 'static>(
     context: &Rc<ShardContext>,
-    selector: Selector<impl Fn(&Group) -> Option<Fit> + Send + 'static>,
-    work: impl FnOnce(&mut Group, Time) -> Outcome<T> + Send + 'static,
-) -> Outcome<T> {
+    selector: Selector<impl Fn(&Group) -> Option<GroupMatch> + Send + 'static>,
+    work: impl FnOnce(&mut Group, Time) -> KafkaResult<T> + Send + 'static,
+) -> KafkaResult<T> {
     let asked = context.ask(owner_of(context, &selector.name), |owner| {
         owner.kafka.0.borrow_mut().with(owner, selector, work)
     });
-    asked.await.ok_or(Code::CoordinatorNotAvailable)?
+    asked.await.ok_or(ErrorCode::CoordinatorNotAvailable)?
 }
 
 /// The name and protocol type of each group that `keep` accepts.
@@ -133,9 +133,9 @@ impl Groups {
     fn with<T>(
         &mut self,
         context: &Rc<ShardContext>,
-        selector: Selector<impl Fn(&Group) -> Option<Fit>>,
-        work: impl FnOnce(&mut Group, Time) -> Outcome<T>,
-    ) -> Outcome<T> {
+        selector: Selector<impl Fn(&Group) -> Option<GroupMatch>>,
+        work: impl FnOnce(&mut Group, Time) -> KafkaResult<T>,
+    ) -> KafkaResult<T> {
         let Selector {
             name,
             more_bytes,
@@ -151,7 +151,7 @@ impl Groups {
                     other.kafka.0.borrow_mut().sweep_if_due(other)
                 });
             }
-            return Err(Code::CoordinatorNotAvailable.into());
+            return Err(ErrorCode::CoordinatorNotAvailable.into());
         }
         let candidates = self.by_name.range(named(&name));
         let best = candidates

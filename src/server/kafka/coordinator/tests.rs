@@ -1,9 +1,9 @@
 use bytes::Bytes;
 
-use super::{Group, Joined, Member, Wait};
+use super::{Group, Joined, Member, PendingReply};
 use crate::model::time::Time;
-use crate::server::kafka::fault::{Code, Outcome};
-use crate::server::kafka::wire::request::Identity;
+use crate::server::kafka::error::{ErrorCode, KafkaResult};
+use crate::server::kafka::wire::request::MemberIdentity;
 
 fn member(id: &str, instance: Option<&str>) -> Member {
     let protocols = vec![("range".to_owned(), Bytes::new())];
@@ -18,8 +18,8 @@ fn member(id: &str, instance: Option<&str>) -> Member {
     }
 }
 
-fn who(id: &str, generation: i32) -> Identity<'_> {
-    Identity {
+fn identity(id: &str, generation: i32) -> MemberIdentity<'_> {
+    MemberIdentity {
         group: "g",
         generation,
         id,
@@ -27,15 +27,15 @@ fn who(id: &str, generation: i32) -> Identity<'_> {
     }
 }
 
-fn join(group: &mut Group, member: Member, is_new: bool, ms: u64) -> Wait<Joined> {
+fn join(group: &mut Group, member: Member, is_new: bool, ms: u64) -> PendingReply<Joined> {
     group.tick(Time::from_ms(ms));
     group
         .join(member, is_new, "consumer", Time::from_ms(ms))
         .unwrap()
 }
 
-fn code<T>(outcome: Outcome<T>) -> Option<Code> {
-    outcome.err().map(|fault| fault.code)
+fn code<T>(outcome: KafkaResult<T>) -> Option<ErrorCode> {
+    outcome.err().map(|error| error.code)
 }
 
 /// Generation 1 at 200 ms, with the leader `a`, and `b` whose instance is `static`.
@@ -50,13 +50,13 @@ fn stable() -> Group {
         [a, b].map(|wait| wait.try_recv().unwrap().unwrap().members.len()),
         [2, 0]
     );
-    let follower = group.sync(who("b", 1), &[], now).unwrap();
+    let follower = group.sync(identity("b", 1), &[], now).unwrap();
     assert_eq!(
-        code(group.may_commit(who("b", 1), now)),
-        Some(Code::RebalanceInProgress)
+        code(group.may_commit(identity("b", 1), now)),
+        Some(ErrorCode::RebalanceInProgress)
     );
     group
-        .sync(who("a", 1), &[("a", b"0"), ("b", b"1")], now)
+        .sync(identity("a", 1), &[("a", b"0"), ("b", b"1")], now)
         .unwrap();
     assert_eq!(follower.try_recv().unwrap().unwrap(), "1");
     group
@@ -67,11 +67,11 @@ fn newcomer_waits_for_the_others_but_not_for_one_that_has_died() {
     let mut group = stable();
     let c = join(&mut group, member("c", None), true, 300);
     assert_eq!(
-        code(group.heartbeat(who("a", 1), Time::from_ms(400))),
-        Some(Code::RebalanceInProgress)
+        code(group.heartbeat(identity("a", 1), Time::from_ms(400))),
+        Some(ErrorCode::RebalanceInProgress)
     );
     assert_eq!(
-        code(group.may_commit(who("a", 1), Time::from_ms(400))),
+        code(group.may_commit(identity("a", 1), Time::from_ms(400))),
         None
     );
     let a = join(&mut group, member("a", None), false, 400);
@@ -85,12 +85,12 @@ fn newcomer_waits_for_the_others_but_not_for_one_that_has_died() {
         [2, 2]
     );
     assert_eq!(
-        code(group.may_commit(who("a", 1), Time::from_ms(1200))),
-        Some(Code::IllegalGeneration)
+        code(group.may_commit(identity("a", 1), Time::from_ms(1200))),
+        Some(ErrorCode::IllegalGeneration)
     );
     assert_eq!(
-        code(group.may_commit(who("b", 2), Time::from_ms(1200))),
-        Some(Code::UnknownMemberId)
+        code(group.may_commit(identity("b", 2), Time::from_ms(1200))),
+        Some(ErrorCode::UnknownMemberId)
     );
 }
 
@@ -101,12 +101,16 @@ fn leader_that_never_assigns_is_dropped_though_it_sends_heartbeats() {
         join(&mut group, member("a", None), false, 300),
         join(&mut group, member("b", Some("static")), false, 300),
     ]);
-    let follower = group.sync(who("b", 2), &[], Time::from_ms(300)).unwrap();
-    group.heartbeat(who("a", 2), Time::from_ms(5299)).unwrap();
+    let follower = group
+        .sync(identity("b", 2), &[], Time::from_ms(300))
+        .unwrap();
+    group
+        .heartbeat(identity("a", 2), Time::from_ms(5299))
+        .unwrap();
     group.tick(Time::from_ms(5300));
     assert_eq!(
         code(follower.try_recv().unwrap()),
-        Some(Code::RebalanceInProgress)
+        Some(ErrorCode::RebalanceInProgress)
     );
     assert_eq!(
         join(&mut group, member("b", Some("static")), false, 5301)
@@ -132,31 +136,31 @@ fn restarted_static_member_keeps_its_assignment_and_fences_its_old_self() {
     );
     assert_eq!(
         group
-            .sync(who("b2", 1), &[], now)
+            .sync(identity("b2", 1), &[], now)
             .unwrap()
             .try_recv()
             .unwrap()
             .unwrap(),
         "1"
     );
-    assert_eq!(code(group.heartbeat(who("a", 1), now)), None);
-    let old = Identity {
+    assert_eq!(code(group.heartbeat(identity("a", 1), now)), None);
+    let old = MemberIdentity {
         instance: Some("static"),
-        ..who("b", 1)
+        ..identity("b", 1)
     };
     assert_eq!(
         code(group.heartbeat(old, now)),
-        Some(Code::FencedInstanceId)
+        Some(ErrorCode::FencedInstanceId)
     );
 }
 
 #[test]
-fn stranger_can_neither_commit_nor_join_with_another_protocol() {
+fn non_member_can_neither_commit_nor_join_with_another_protocol() {
     let mut group = stable();
     let now = Time::from_ms(300);
     assert_eq!(
-        code(group.may_commit(who("", -1), now)),
-        Some(Code::UnknownMemberId)
+        code(group.may_commit(identity("", -1), now)),
+        Some(ErrorCode::UnknownMemberId)
     );
     let odd = Member {
         protocols: vec![("sticky".to_owned(), Bytes::new())],
@@ -164,7 +168,7 @@ fn stranger_can_neither_commit_nor_join_with_another_protocol() {
     };
     assert_eq!(
         code(group.join(odd, true, "consumer", now)),
-        Some(Code::InconsistentGroupProtocol)
+        Some(ErrorCode::InconsistentGroupProtocol)
     );
     assert_eq!(group.state(), "Stable");
 }

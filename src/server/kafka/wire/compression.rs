@@ -21,7 +21,7 @@ pub enum Codec {
     Zstd,
 }
 
-pub enum Expander<'a> {
+pub enum Decompressor<'a> {
     Stream(Box<dyn Read + 'a>),
     /// A block of snappy says how large it is, and is expanded whole.
     Blocks {
@@ -44,24 +44,26 @@ impl Codec {
         }
     }
 
-    pub fn expander(self, compressed: &[u8]) -> io::Result<Expander<'_>> {
+    pub fn decompressor(self, compressed: &[u8]) -> io::Result<Decompressor<'_>> {
         Ok(match self {
             Self::Gzip => {
-                Expander::Stream(Box::new(flate2::bufread::MultiGzDecoder::new(compressed)))
+                Decompressor::Stream(Box::new(flate2::bufread::MultiGzDecoder::new(compressed)))
             }
-            Self::Lz4 => Expander::Stream(Box::new(lz4_flex::frame::FrameDecoder::new(compressed))),
+            Self::Lz4 => {
+                Decompressor::Stream(Box::new(lz4_flex::frame::FrameDecoder::new(compressed)))
+            }
             Self::Zstd => {
                 let decoder = StreamingDecoder::new_with_max_window_size(
                     compressed,
                     ZSTD_WINDOW_BYTES as u64,
                 );
-                Expander::Stream(Box::new(decoder.map_err(io::Error::other)?))
+                Decompressor::Stream(Box::new(decoder.map_err(io::Error::other)?))
             }
             Self::Snappy => {
                 let blocks = compressed
                     .strip_prefix(SNAPPY_STREAM)
                     .and_then(|rest| rest.get(8..));
-                Expander::Blocks {
+                Decompressor::Blocks {
                     rest: blocks.unwrap_or(compressed),
                     is_framed: blocks.is_some(),
                 }
@@ -70,7 +72,7 @@ impl Codec {
     }
 }
 
-impl<'a> Expander<'a> {
+impl<'a> Decompressor<'a> {
     /// The most that the next step adds.
     pub fn step_bytes(&self) -> io::Result<usize> {
         match self {

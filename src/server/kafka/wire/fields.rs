@@ -6,7 +6,7 @@ use crate::model::codec::{Decoded, Malformed, Reader, utf8};
 /// send.
 const MAX_ELEMENTS: usize = 32 << 10;
 
-pub struct Fields<'a> {
+pub struct FieldReader<'a> {
     input: Reader<'a>,
     pub version: i16,
     elements_left: usize,
@@ -14,13 +14,13 @@ pub struct Fields<'a> {
 
 macro_rules! numbers {
     ($($type:ident)+) => {
-        impl Fields<'_> {$(
+        impl FieldReader<'_> {$(
             pub fn $type(&mut self) -> Decoded<$type> {
                 self.input.array().map($type::from_be_bytes)
             }
         )+}
 
-        impl Out {$(
+        impl ResponseWriter {$(
             pub fn $type(&mut self, value: $type) -> &mut Self {
                 self.bytes.extend_from_slice(&value.to_be_bytes());
                 self
@@ -31,7 +31,7 @@ macro_rules! numbers {
 
 numbers!(i8 i16 i32 i64);
 
-impl<'a> Fields<'a> {
+impl<'a> FieldReader<'a> {
     pub fn new(bytes: &'a [u8], version: i16) -> Self {
         Self {
             input: Reader(bytes),
@@ -117,12 +117,12 @@ impl<'a> Fields<'a> {
 pub type ByPartition<Name, T> = Vec<(Name, Vec<(i32, T)>)>;
 
 /// A response that is being written.
-pub struct Out {
+pub struct ResponseWriter {
     pub bytes: Vec<u8>,
     pub version: i16,
 }
 
-impl Out {
+impl ResponseWriter {
     pub fn new(correlation_id: i32, version: i16) -> Self {
         let mut this = Self {
             bytes: Vec::with_capacity(128),

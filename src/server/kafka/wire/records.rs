@@ -12,7 +12,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use super::compression::Codec;
-use super::fields::{Fields, Out};
+use super::fields::{FieldReader, ResponseWriter};
 use crate::model::codec::{Codec as _, Decoded, Malformed, Reader, utf8};
 use crate::model::header::{BODY_REF, HeaderValue};
 use crate::model::ids::Offset;
@@ -22,35 +22,35 @@ use crate::model::packed::{self, Attributes, Packed};
 use crate::model::time::WallTime;
 use crate::partition::PackedRange;
 use crate::server::header_json;
-use crate::server::kafka::fault::{Code, Outcome};
+use crate::server::kafka::error::{ErrorCode, KafkaResult};
 
 const MAGIC: i8 = 2;
 /// The length and the checksum each cover all that follows them.
 const LENGTH_AT: usize = 8;
 const COUNTED_FROM: usize = LENGTH_AT + 4;
 const CHECKED_FROM: usize = 21;
-const HEAD_BYTES: usize = 61;
+const HEADER_BYTES: usize = 61;
 const IS_TRANSACTIONAL_OR_CONTROL: i16 = 0x30;
 
-pub struct Batch<'a> {
+pub struct RecordBatch<'a> {
     pub codec: Option<Codec>,
-    pub turn: Option<EpochSequence>,
+    pub sequence: Option<EpochSequence>,
     pub records: &'a [u8],
     count: usize,
     base_ms: i64,
 }
 
-impl<'a> Batch<'a> {
+impl<'a> RecordBatch<'a> {
     /// A produce has exactly one for each partition.
-    pub fn parse(bytes: &'a [u8]) -> Outcome<Self> {
-        let it = &mut Fields::new(bytes, 0);
+    pub fn parse(bytes: &'a [u8]) -> KafkaResult<Self> {
+        let it = &mut FieldReader::new(bytes, 0);
         let _base_offset = it.i64()?;
         let length = it.i32()?;
         let _leader_epoch = it.i32()?;
         let magic = it.i8()?;
         if magic != MAGIC {
-            return Err(Code::UnsupportedForMessageFormat
-                .because("records must be in the format of Kafka 0.11 and later"));
+            return Err(ErrorCode::UnsupportedForMessageFormat
+                .with_message("records must be in the format of Kafka 0.11 and later"));
         }
         if usize::try_from(length) != Ok(bytes.len() - COUNTED_FROM) {
             return Err(
@@ -69,7 +69,7 @@ impl<'a> Batch<'a> {
         let sequence = it.i32()?;
         let count = it.i32()?;
         if attributes & IS_TRANSACTIONAL_OR_CONTROL != 0 {
-            return Err(crate::server::kafka::fault::no_transactions());
+            return Err(crate::server::kafka::error::no_transactions());
         }
         let codecs = [
             None,
@@ -80,9 +80,9 @@ impl<'a> Batch<'a> {
         ];
         let codec = codecs.get(attributes as usize & 7).copied();
         let codec = codec.ok_or_else(|| {
-            Code::UnsupportedCompressionType.because("use gzip, snappy, lz4 or zstd")
+            ErrorCode::UnsupportedCompressionType.with_message("use gzip, snappy, lz4 or zstd")
         })?;
-        let turn = match (producer.try_into(), epoch.try_into(), sequence.try_into()) {
+        let sequence = match (producer.try_into(), epoch.try_into(), sequence.try_into()) {
             (Err(_), ..) => None,
             (Ok(producer), Ok(epoch), Ok(sequence)) => Some(EpochSequence {
                 producer,
@@ -90,15 +90,16 @@ impl<'a> Batch<'a> {
                 sequence,
             }),
             _ => {
-                return Err(Code::InvalidRecord
-                    .because("a batch has a producer id, and no epoch or no sequence"));
+                return Err(ErrorCode::InvalidRecord
+                    .with_message("a batch has a producer id, and no epoch or no sequence"));
             }
         };
         let count = usize::try_from(count).ok().filter(|count| *count > 0);
-        let count = count.ok_or_else(|| Code::InvalidRecord.because("a batch has no records"))?;
+        let count =
+            count.ok_or_else(|| ErrorCode::InvalidRecord.with_message("a batch has no records"))?;
         Ok(Self {
             codec,
-            turn,
+            sequence,
             records: it.rest(),
             count,
             base_ms,
@@ -113,7 +114,7 @@ impl<'a> Batch<'a> {
     }
 
     /// `records` are its own, once they have been expanded.
-    pub fn pack(&self, records: &[u8], out: &mut Vec<u8>) -> Outcome<()> {
+    pub fn pack(&self, records: &[u8], out: &mut Vec<u8>) -> KafkaResult<()> {
         let mut input = Reader(records);
         let mut headers = Vec::new();
         for _ in 0..self.count {
@@ -132,8 +133,8 @@ impl<'a> Batch<'a> {
                 .iter()
                 .find(|(_, bytes, most)| bytes.is_some_and(|it| it.len() > *most))
             {
-                return Err(Code::MessageTooLarge
-                    .because(format!("a record's {what} is over {most} bytes")));
+                return Err(ErrorCode::MessageTooLarge
+                    .with_message(format!("a record's {what} is over {most} bytes")));
             }
             let timestamp = u64::try_from(self.base_ms.saturating_add(delta_ms))
                 .ok()
@@ -163,7 +164,7 @@ fn sized<'a>(input: &mut Reader<'a>) -> Decoded<Option<&'a [u8]>> {
 
 /// A value becomes text if it can, since that is what other protocols' clients expect of most.
 #[inline]
-fn pack_headers(record: &mut Reader<'_>, out: &mut Vec<u8>) -> Outcome<()> {
+fn pack_headers(record: &mut Reader<'_>, out: &mut Vec<u8>) -> KafkaResult<()> {
     out.clear();
     let count = u64::try_from(record.get::<i64>()?)
         .map_err(|_| Malformed("a record has fewer than no headers"))?;
@@ -174,7 +175,9 @@ fn pack_headers(record: &mut Reader<'_>, out: &mut Vec<u8>) -> Outcome<()> {
         let name = utf8(sized(record)?.ok_or(Malformed("a header has no name"))?)?;
         let value = sized(record)?;
         if out.len() + name.len() + value.map_or(0, <[u8]>::len) > MAX_HEADERS_BYTES {
-            return Err(Code::MessageTooLarge.because("a record's headers are over 64 KiB"));
+            return Err(
+                ErrorCode::MessageTooLarge.with_message("a record's headers are over 64 KiB")
+            );
         }
         (
             name.to_owned(),
@@ -195,14 +198,14 @@ pub fn timestamp(attributes: &Attributes<'_>, run: &PackedRange) -> i64 {
 }
 
 /// Writes a run as one batch, with no compression and no producer.
-pub fn put_batch(run: &PackedRange, out: &mut Out) {
+pub fn put_batch(run: &PackedRange, out: &mut ResponseWriter) {
     let start = out.bytes.len();
     let mut record = Vec::new();
     let mut count = 0;
     let mut base_ms = None;
     let mut max_ms = 0;
-    out.bytes.reserve(HEAD_BYTES + run.bytes.len());
-    out.bytes.resize(start + HEAD_BYTES, 0);
+    out.bytes.reserve(HEADER_BYTES + run.bytes.len());
+    out.bytes.resize(start + HEADER_BYTES, 0);
     for message in Packed::split(&run.bytes) {
         let attributes = message.attributes().unwrap_or_default();
         let time_ms = timestamp(&attributes, run);
@@ -237,14 +240,14 @@ pub fn put_batch(run: &PackedRange, out: &mut Out) {
         max_ms,
         count,
     };
-    put_head(&mut out.bytes[start..], header);
+    put_header(&mut out.bytes[start..], header);
 }
 
 /// Writes a batch with no records, as a compacted log has them, so that a reader moves past offsets
 /// that hold nothing.
-pub fn put_gap(Range { start: first, end }: Range<Offset>, out: &mut Out) {
+pub fn put_gap(Range { start: first, end }: Range<Offset>, out: &mut ResponseWriter) {
     let start = out.bytes.len();
-    out.bytes.resize(start + HEAD_BYTES, 0);
+    out.bytes.resize(start + HEADER_BYTES, 0);
     // A reader goes on after the batch's last offset, so a gap too wide for one batch needs only
     // its end covered.
     let last_delta = i32::try_from(end - first - 1).unwrap_or(0);
@@ -256,7 +259,7 @@ pub fn put_gap(Range { start: first, end }: Range<Offset>, out: &mut Out) {
         max_ms: -1,
         count: 0,
     };
-    put_head(&mut out.bytes[start..], header);
+    put_header(&mut out.bytes[start..], header);
 }
 
 /// The fields of a batch's header that vary in a fetch response.
@@ -268,7 +271,7 @@ struct BatchHeader {
     count: i32,
 }
 
-fn put_head(batch: &mut [u8], header: BatchHeader) {
+fn put_header(batch: &mut [u8], header: BatchHeader) {
     let BatchHeader {
         first,
         last_delta,
@@ -276,8 +279,8 @@ fn put_head(batch: &mut [u8], header: BatchHeader) {
         max_ms,
         count,
     } = header;
-    let mut head = Out {
-        bytes: Vec::with_capacity(HEAD_BYTES),
+    let mut head = ResponseWriter {
+        bytes: Vec::with_capacity(HEADER_BYTES),
         version: 0,
     };
     head.i64(first.0.cast_signed())
@@ -293,7 +296,7 @@ fn put_head(batch: &mut [u8], header: BatchHeader) {
         .i16(-1)
         .i32(-1)
         .i32(count);
-    batch[..HEAD_BYTES].copy_from_slice(&head.bytes);
+    batch[..HEADER_BYTES].copy_from_slice(&head.bytes);
     seal(batch);
 }
 

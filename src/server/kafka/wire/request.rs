@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::fields::{ByPartition, Fields};
+use super::fields::{ByPartition, FieldReader};
 use crate::model::codec::{Decoded, Malformed};
 
 macro_rules! apis {
@@ -47,7 +47,7 @@ apis! {
     IncrementalAlterConfigs = 44, 0..=0;
 }
 
-pub struct Head<'a> {
+pub struct RequestHeader<'a> {
     pub key: i16,
     pub version: i16,
     pub correlation_id: i32,
@@ -78,16 +78,16 @@ pub enum Request<'a> {
     },
     JoinGroup(Join<'a>),
     SyncGroup {
-        member: Identity<'a>,
+        member: MemberIdentity<'a>,
         assignments: Vec<(&'a str, &'a [u8])>,
     },
-    Heartbeat(Identity<'a>),
+    Heartbeat(MemberIdentity<'a>),
     LeaveGroup {
         group: &'a str,
         members: Vec<(&'a str, Option<&'a str>)>,
     },
     OffsetCommit {
-        member: Identity<'a>,
+        member: MemberIdentity<'a>,
         offsets: ByPartition<&'a str, OffsetAndMetadata<'a>>,
     },
     OffsetFetch {
@@ -140,7 +140,7 @@ pub struct OffsetAndMetadata<'a> {
 
 /// Who a request to a group says that it is from.
 #[derive(Clone, Copy)]
-pub struct Identity<'a> {
+pub struct MemberIdentity<'a> {
     pub group: &'a str,
     pub generation: i32,
     pub id: &'a str,
@@ -148,7 +148,7 @@ pub struct Identity<'a> {
 }
 
 pub struct Join<'a> {
-    pub member: Identity<'a>,
+    pub member: MemberIdentity<'a>,
     pub session_ms: i32,
     pub rebalance_ms: i32,
     pub protocol_type: &'a str,
@@ -182,9 +182,9 @@ pub struct AlterConfigs<'a> {
     pub is_dry_run: bool,
 }
 
-impl<'a> Head<'a> {
+impl<'a> RequestHeader<'a> {
     pub fn parse(frame: &'a [u8]) -> Decoded<Self> {
-        let mut it = Fields::new(frame, 0);
+        let mut it = FieldReader::new(frame, 0);
         let key = it.i16()?;
         let version = it.i16()?;
         let correlation_id = it.i32()?;
@@ -206,7 +206,7 @@ impl<'a> Head<'a> {
     }
 
     pub fn request(&self, api: Api) -> Decoded<Request<'a>> {
-        let it = &mut Fields::new(self.body, self.version);
+        let it = &mut FieldReader::new(self.body, self.version);
         let request = match api {
             Api::ApiVersions => return Ok(Request::ApiVersions),
             Api::SaslHandshake => Request::SaslHandshake {
@@ -220,22 +220,22 @@ impl<'a> Head<'a> {
                 Request::InitProducerId { is_transactional }
             }
             Api::Produce => Request::Produce(Produce {
-                is_transactional: it.since(3, Fields::nullable_text)?.flatten().is_some(),
+                is_transactional: it.since(3, FieldReader::nullable_text)?.flatten().is_some(),
                 acks: it.i16()?,
                 timeout_ms: it.i32()?,
-                batches: it.by_partition(Fields::bytes)?,
+                batches: it.by_partition(FieldReader::bytes)?,
             }),
             Api::Fetch => Request::Fetch(fetch(it)?),
             Api::ListOffsets => {
                 let _replica = it.i32()?;
-                let _isolation = it.since(2, Fields::i8)?;
+                let _isolation = it.since(2, FieldReader::i8)?;
                 Request::ListOffsets(
-                    it.by_partition(|it| it.since(4, Fields::i32).and_then(|_| it.i64()))?,
+                    it.by_partition(|it| it.since(4, FieldReader::i32).and_then(|_| it.i64()))?,
                 )
             }
             Api::FindCoordinator => {
                 let _key = it.text()?;
-                let kind = it.since(1, Fields::i8)?;
+                let kind = it.since(1, FieldReader::i8)?;
                 Request::FindCoordinator {
                     is_for_group: kind.unwrap_or(0) == 0,
                 }
@@ -258,34 +258,34 @@ impl<'a> Head<'a> {
             Api::OffsetCommit => offset_commit(it)?,
             Api::OffsetFetch => Request::OffsetFetch {
                 group: it.text()?,
-                topics: it.nullable_list(|it| Ok((it.text()?, it.list(Fields::i32)?)))?,
+                topics: it.nullable_list(|it| Ok((it.text()?, it.list(FieldReader::i32)?)))?,
             },
             Api::ListGroups => Request::ListGroups,
             Api::DescribeGroups => {
-                let groups = it.list(Fields::text)?;
-                let _wants_rights = it.since(3, Fields::bool)?;
+                let groups = it.list(FieldReader::text)?;
+                let _wants_rights = it.since(3, FieldReader::bool)?;
                 Request::DescribeGroups(groups)
             }
-            Api::DeleteGroups => Request::DeleteGroups(it.list(Fields::text)?),
+            Api::DeleteGroups => Request::DeleteGroups(it.list(FieldReader::text)?),
             Api::CreateTopics => {
                 let topics = it.list(new_topic)?;
                 let _timeout_ms = it.i32()?;
-                let is_dry_run = it.since(1, Fields::bool)?;
+                let is_dry_run = it.since(1, FieldReader::bool)?;
                 Request::CreateTopics {
                     topics,
                     is_dry_run: is_dry_run.unwrap_or(false),
                 }
             }
             Api::DeleteTopics => {
-                let topics = it.list(Fields::text)?;
+                let topics = it.list(FieldReader::text)?;
                 let _timeout_ms = it.i32()?;
                 Request::DeleteTopics(topics)
             }
             Api::CreatePartitions => {
-                let count = |it: &mut Fields<'a>| {
+                let count = |it: &mut FieldReader<'a>| {
                     let topic = it.text()?;
                     let count = it.i32()?;
-                    let _assignments = it.list(|it| it.list(Fields::i32))?;
+                    let _assignments = it.list(|it| it.list(FieldReader::i32))?;
                     Ok((topic, count))
                 };
                 let counts = it.list(count)?;
@@ -294,13 +294,14 @@ impl<'a> Head<'a> {
                 Request::CreatePartitions { counts, is_dry_run }
             }
             Api::DeleteRecords => {
-                let offsets = it.by_partition(Fields::i64)?;
+                let offsets = it.by_partition(FieldReader::i64)?;
                 let _timeout_ms = it.i32()?;
                 Request::DeleteRecords(offsets)
             }
             Api::DescribeConfigs => {
-                let wanted = it.list(|it| Ok((resource(it)?, it.nullable_list(Fields::text)?)))?;
-                it.since(1, Fields::bool)
+                let wanted =
+                    it.list(|it| Ok((resource(it)?, it.nullable_list(FieldReader::text)?)))?;
+                it.since(1, FieldReader::bool)
                     .map(|_| Request::DescribeConfigs(wanted))?
             }
             Api::AlterConfigs | Api::IncrementalAlterConfigs => {
@@ -319,17 +320,17 @@ impl<'a> Head<'a> {
     }
 }
 
-fn metadata<'a>(it: &mut Fields<'a>) -> Decoded<Request<'a>> {
+fn metadata<'a>(it: &mut FieldReader<'a>) -> Decoded<Request<'a>> {
     let topics = it
-        .nullable_list(Fields::text)?
+        .nullable_list(FieldReader::text)?
         .filter(|topics| it.version > 0 || !topics.is_empty());
     Ok(Request::Metadata {
         topics,
-        may_create: it.since(4, Fields::bool)?.unwrap_or(true),
+        may_create: it.since(4, FieldReader::bool)?.unwrap_or(true),
     })
 }
 
-fn fetch<'a>(it: &mut Fields<'a>) -> Decoded<Fetch<'a>> {
+fn fetch<'a>(it: &mut FieldReader<'a>) -> Decoded<Fetch<'a>> {
     let _replica = it.i32()?;
     let max_wait_ms = it.i32()?;
     let min_bytes = it.i32()?;
@@ -337,9 +338,9 @@ fn fetch<'a>(it: &mut Fields<'a>) -> Decoded<Fetch<'a>> {
     let _isolation = it.i8()?;
     let session = it.since(7, |it| Ok((it.i32()?, it.i32()?)))?;
     let wanted = it.by_partition(|it| {
-        let _leader_epoch = it.since(9, Fields::i32)?;
+        let _leader_epoch = it.since(9, FieldReader::i32)?;
         let offset = it.i64()?;
-        let _log_start = it.since(5, Fields::i64)?;
+        let _log_start = it.since(5, FieldReader::i64)?;
         Ok(FetchRange {
             offset,
             max_bytes: it.i32()?,
@@ -354,32 +355,34 @@ fn fetch<'a>(it: &mut Fields<'a>) -> Decoded<Fetch<'a>> {
     })
 }
 
-fn identity<'a>(it: &mut Fields<'a>, instances_since: i16) -> Decoded<Identity<'a>> {
+fn identity<'a>(it: &mut FieldReader<'a>, instances_since: i16) -> Decoded<MemberIdentity<'a>> {
     let group = it.text()?;
     let generation = it.i32()?;
     let id = it.text()?;
-    Ok(Identity {
+    Ok(MemberIdentity {
         group,
         generation,
         id,
-        instance: it.since(instances_since, Fields::nullable_text)?.flatten(),
+        instance: it
+            .since(instances_since, FieldReader::nullable_text)?
+            .flatten(),
     })
 }
 
-fn named_bytes<'a>(it: &mut Fields<'a>) -> Decoded<(&'a str, &'a [u8])> {
+fn named_bytes<'a>(it: &mut FieldReader<'a>) -> Decoded<(&'a str, &'a [u8])> {
     Ok((it.text()?, it.bytes()?))
 }
 
-fn join<'a>(it: &mut Fields<'a>) -> Decoded<Join<'a>> {
+fn join<'a>(it: &mut FieldReader<'a>) -> Decoded<Join<'a>> {
     let group = it.text()?;
     let session_ms = it.i32()?;
-    let rebalance_ms = it.since(1, Fields::i32)?;
+    let rebalance_ms = it.since(1, FieldReader::i32)?;
     let id = it.text()?;
-    let member = Identity {
+    let member = MemberIdentity {
         group,
         generation: -1,
         id,
-        instance: it.since(5, Fields::nullable_text)?.flatten(),
+        instance: it.since(5, FieldReader::nullable_text)?.flatten(),
     };
     let rebalance_ms = rebalance_ms.unwrap_or(session_ms);
     Ok(Join {
@@ -391,23 +394,23 @@ fn join<'a>(it: &mut Fields<'a>) -> Decoded<Join<'a>> {
     })
 }
 
-fn offset_commit<'a>(it: &mut Fields<'a>) -> Decoded<Request<'a>> {
+fn offset_commit<'a>(it: &mut FieldReader<'a>) -> Decoded<Request<'a>> {
     let member = identity(it, 7)?;
     let _retention_ms = (it.version <= 4).then(|| it.i64()).transpose()?;
     let offsets = it.by_partition(|it| {
         let offset = it.i64()?;
-        let _leader_epoch = it.since(6, Fields::i32)?;
+        let _leader_epoch = it.since(6, FieldReader::i32)?;
         let metadata = it.nullable_text()?.unwrap_or_default();
         Ok(OffsetAndMetadata { offset, metadata })
     })?;
     Ok(Request::OffsetCommit { member, offsets })
 }
 
-fn new_topic<'a>(it: &mut Fields<'a>) -> Decoded<NewTopic<'a>> {
+fn new_topic<'a>(it: &mut FieldReader<'a>) -> Decoded<NewTopic<'a>> {
     let name = it.text()?;
     let partitions = it.i32()?;
     let replicas = it.i16()?;
-    let placements = it.list(|it| it.i32().and_then(|_| it.list(Fields::i32)))?;
+    let placements = it.list(|it| it.i32().and_then(|_| it.list(FieldReader::i32)))?;
     Ok(NewTopic {
         name,
         partitions,
@@ -417,19 +420,19 @@ fn new_topic<'a>(it: &mut Fields<'a>) -> Decoded<NewTopic<'a>> {
     })
 }
 
-fn resource<'a>(it: &mut Fields<'a>) -> Decoded<Resource<'a>> {
+fn resource<'a>(it: &mut FieldReader<'a>) -> Decoded<Resource<'a>> {
     Ok(Resource {
         kind: it.i8()?,
         name: it.text()?,
     })
 }
 
-fn setting<'a>(it: &mut Fields<'a>) -> Decoded<Setting<'a>> {
+fn setting<'a>(it: &mut FieldReader<'a>) -> Decoded<Setting<'a>> {
     Ok((it.text()?, it.nullable_text()?))
 }
 
 /// The one setting that is a list can hold only its default, so adding to it is setting it.
-fn operation<'a>(it: &mut Fields<'a>) -> Decoded<Setting<'a>> {
+fn operation<'a>(it: &mut FieldReader<'a>) -> Decoded<Setting<'a>> {
     match (it.text()?, it.i8()?, it.nullable_text()?) {
         (name, 0 | 2, value) => Ok((name, value)),
         (name, 1 | 3, _) => Ok((name, None)),
@@ -439,6 +442,6 @@ fn operation<'a>(it: &mut Fields<'a>) -> Decoded<Setting<'a>> {
 
 /// The topics in what a consumer tells its group's leader.
 pub fn subscribed_topics(metadata: &[u8]) -> Decoded<Vec<&str>> {
-    let mut it = Fields::new(metadata, 0);
-    it.i16().and_then(|_version| it.list(Fields::text))
+    let mut it = FieldReader::new(metadata, 0);
+    it.i16().and_then(|_version| it.list(FieldReader::text))
 }

@@ -84,7 +84,7 @@ impl Finding {
     }
 }
 
-pub fn judge(it: &Readings) -> Vec<Finding> {
+pub fn evaluate(it: &Readings) -> Vec<Finding> {
     let checks = [
         kernel,
         io_uring,

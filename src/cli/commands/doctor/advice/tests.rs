@@ -5,7 +5,7 @@ use super::*;
 use crate::runtime::cgroup::Cgroup;
 
 /// It is at each threshold, and past none.
-fn sound() -> Readings {
+fn healthy() -> Readings {
     let median_sync = Duration::from_micros(4999);
     let slowest_sync = Duration::from_secs(1);
     Readings {
@@ -36,10 +36,10 @@ fn sound() -> Readings {
     }
 }
 
-fn complaints(change: impl FnOnce(&mut Readings)) -> Vec<Finding> {
-    let mut readings = sound();
+fn problems(change: impl FnOnce(&mut Readings)) -> Vec<Finding> {
+    let mut readings = healthy();
     change(&mut readings);
-    judge(&readings)
+    evaluate(&readings)
         .into_iter()
         .filter(|it| it.status != Status::Ok || it.advice.is_some())
         .collect()
@@ -47,7 +47,7 @@ fn complaints(change: impl FnOnce(&mut Readings)) -> Vec<Finding> {
 
 #[track_caller]
 fn assert_advises(change: impl FnOnce(&mut Readings), check: &str, status: Status, words: &str) {
-    let [finding] = complaints(change).try_into().unwrap();
+    let [finding] = problems(change).try_into().unwrap();
     assert_eq!((finding.check, finding.status), (check, status));
     assert!(
         finding.advice.as_ref().unwrap().contains(words),
@@ -60,7 +60,7 @@ fn disk(readings: &mut Readings) -> &mut Disk {
 }
 
 #[test]
-fn sound_machines_get_no_advice() {
+fn healthy_machines_get_no_advice() {
     let changes: [fn(&mut Readings); 6] = [
         |_| (),
         |it| it.kernel_release = "5.10".into(),
@@ -77,8 +77,8 @@ fn sound_machines_get_no_advice() {
         |it| (it.io_uring_disabled, it.has_seccomp_filter) = (Some(1), true),
     ];
     for change in changes {
-        let complaints = complaints(change);
-        assert!(complaints.is_empty(), "{complaints:?}");
+        let problems = problems(change);
+        assert!(problems.is_empty(), "{problems:?}");
     }
 }
 
@@ -108,7 +108,7 @@ fn refused_io_uring_is_traced_to_its_cause() {
         assert_advises(refuse, "io_uring", Fail, words);
     }
     let starved =
-        complaints(|it| (it.io_uring, it.memlock_bytes) = (Err("refused".into()), Some(64 << 10)));
+        problems(|it| (it.io_uring, it.memlock_bytes) = (Err("refused".into()), Some(64 << 10)));
     assert_eq!(
         starved[0].advice.as_deref(),
         Some("Raise the memlock limit.")

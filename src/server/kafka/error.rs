@@ -1,16 +1,16 @@
 //! Kafka's error codes. Most responses have room for the code alone.
 
-use super::wire::fields::Out;
+use super::wire::fields::ResponseWriter;
 use crate::model::codec::Malformed;
 use crate::model::error::{Error, ErrorKind};
 
 /// A request may earn thousands of causes, each of which may quote it.
-const MAX_CAUSE_BYTES: usize = 256;
+const MAX_MESSAGE_BYTES: usize = 256;
 
-pub type Outcome<T> = Result<T, Fault>;
+pub type KafkaResult<T> = Result<T, KafkaError>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Code {
+pub enum ErrorCode {
     UnknownServerError = -1,
     OffsetOutOfRange = 1,
     CorruptMessage = 2,
@@ -54,84 +54,87 @@ pub enum Code {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Fault {
-    pub code: Code,
-    pub cause: Option<String>,
+pub struct KafkaError {
+    pub code: ErrorCode,
+    pub message: Option<String>,
 }
 
-impl Code {
-    pub fn because(self, cause: impl Into<String>) -> Fault {
-        let cause = cause.into();
-        Fault {
+impl ErrorCode {
+    pub fn with_message(self, message: impl Into<String>) -> KafkaError {
+        let message = message.into();
+        KafkaError {
             code: self,
-            cause: Some(cause[..cause.floor_char_boundary(MAX_CAUSE_BYTES)].to_owned()),
+            message: Some(message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)].to_owned()),
         }
     }
 }
 
 /// Under the one code that every client gives up on at once. With any other, some try again for
 /// ever.
-pub fn no_transactions() -> Fault {
-    Code::TransactionalIdAuthorizationFailed
-        .because("Tolva does not support Kafka's transactions; unset transactional.id")
+pub fn no_transactions() -> KafkaError {
+    ErrorCode::TransactionalIdAuthorizationFailed
+        .with_message("Tolva does not support Kafka's transactions; unset transactional.id")
 }
 
-impl From<Code> for Fault {
-    fn from(code: Code) -> Self {
-        Self { code, cause: None }
+impl From<ErrorCode> for KafkaError {
+    fn from(code: ErrorCode) -> Self {
+        Self {
+            code,
+            message: None,
+        }
     }
 }
 
 /// A client tries again after the codes that are given for want of room, or of a broker.
-impl From<Error> for Fault {
+impl From<Error> for KafkaError {
     fn from(error: Error) -> Self {
         let code = match error.kind() {
-            ErrorKind::Forbidden => Code::TopicAuthorizationFailed,
-            ErrorKind::NotFound => Code::UnknownTopicOrPartition,
-            ErrorKind::Invalid => Code::InvalidRecord,
-            ErrorKind::TooLarge => Code::MessageTooLarge,
-            ErrorKind::Conflict => Code::OutOfOrderSequenceNumber,
-            ErrorKind::Stale => Code::InvalidProducerEpoch,
-            ErrorKind::Full | ErrorKind::RateLimited => Code::RequestTimedOut,
-            ErrorKind::DiskFull | ErrorKind::Damaged | ErrorKind::Io => Code::StorageError,
-            ErrorKind::Closed | ErrorKind::Failed => Code::NotLeader,
-            _ => Code::UnknownServerError,
+            ErrorKind::Forbidden => ErrorCode::TopicAuthorizationFailed,
+            ErrorKind::NotFound => ErrorCode::UnknownTopicOrPartition,
+            ErrorKind::Invalid => ErrorCode::InvalidRecord,
+            ErrorKind::TooLarge => ErrorCode::MessageTooLarge,
+            ErrorKind::Conflict => ErrorCode::OutOfOrderSequenceNumber,
+            ErrorKind::Stale => ErrorCode::InvalidProducerEpoch,
+            ErrorKind::Full | ErrorKind::RateLimited => ErrorCode::RequestTimedOut,
+            ErrorKind::DiskFull | ErrorKind::Damaged | ErrorKind::Io => ErrorCode::StorageError,
+            ErrorKind::Closed | ErrorKind::Failed => ErrorCode::NotLeader,
+            _ => ErrorCode::UnknownServerError,
         };
-        code.because(error.to_string())
+        code.with_message(error.to_string())
     }
 }
 
-impl From<Malformed> for Fault {
+impl From<Malformed> for KafkaError {
     fn from(what: Malformed) -> Self {
-        Code::CorruptMessage.because(what.0)
+        ErrorCode::CorruptMessage.with_message(what.0)
     }
 }
 
 /// For an operation on which a wrong argument means something other than a wrong record.
-pub fn wrong_as(code: Code) -> impl Fn(Error) -> Fault {
+pub fn invalid_as(code: ErrorCode) -> impl Fn(Error) -> KafkaError {
     move |error| match error.kind() {
         ErrorKind::Invalid | ErrorKind::TooLarge | ErrorKind::Conflict => {
-            code.because(error.to_string())
+            code.with_message(error.to_string())
         }
         _ => error.into(),
     }
 }
 
-impl Out {
-    pub fn code<T>(&mut self, outcome: &Outcome<T>) -> &mut Self {
+impl ResponseWriter {
+    pub fn code<T>(&mut self, outcome: &KafkaResult<T>) -> &mut Self {
         self.i16(
             outcome
                 .as_ref()
-                .map_or_else(|fault| fault.code as i16, |_| 0),
+                .map_or_else(|error| error.code as i16, |_| 0),
         )
     }
 
-    pub fn cause<T>(&mut self, outcome: &Outcome<T>) -> &mut Self {
+    pub fn message<T>(&mut self, outcome: &KafkaResult<T>) -> &mut Self {
         self.nullable_text(
             outcome
                 .as_ref()
                 .err()
-                .and_then(|fault| fault.cause.as_deref()),
+                .and_then(|error| error.message.as_deref()),
         )
     }
 }

@@ -11,8 +11,8 @@ use futures_util::future::{Either, select};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value, json};
 
-use super::call::{Call, is_fifo, name_in_arn};
-use super::fault::{Code, Fault, Outcome};
+use super::call::{SqsCall, is_fifo, name_in_arn};
+use super::error::{ErrorCode, SqsError, SqsResult};
 use super::input::{required, within};
 use super::queues;
 use crate::blocking::lock;
@@ -26,17 +26,17 @@ const KEPT_PER_QUEUE: usize = 10;
 
 /// The latest tasks of each dead-letter queue, newest first.
 #[derive(Default)]
-pub struct Tasks(BTreeMap<String, (GroupId, VecDeque<SharedTask>)>);
+pub struct MoveTasks(BTreeMap<String, (GroupId, VecDeque<SharedTask>)>);
 
-type SharedTask = Arc<Mutex<Task>>;
+type SharedTask = Arc<Mutex<MoveTask>>;
 
 #[derive(Clone, Serialize)]
 #[serde(rename_all = "PascalCase")]
-struct Task {
+struct MoveTask {
     /// Only a task that runs has one.
     #[serde(skip_serializing_if = "Option::is_none")]
     task_handle: Option<String>,
-    status: Status,
+    status: TaskStatus,
     source_arn: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     destination_arn: Option<String>,
@@ -56,7 +56,7 @@ struct Task {
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "UPPERCASE")]
-enum Status {
+enum TaskStatus {
     Running,
     Completed,
     Cancelling,
@@ -66,7 +66,7 @@ enum Status {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Input {
+pub struct MoveTaskRequest {
     source_arn: Option<String>,
     destination_arn: Option<String>,
     max_number_of_messages_per_second: Option<i64>,
@@ -78,7 +78,7 @@ fn serialize_count<S: Serializer>(progress: &RedriveProgress, out: S) -> Result<
     out.serialize_u64(progress.count())
 }
 
-impl Tasks {
+impl MoveTasks {
     /// A queue that was made again under its name has none.
     fn of(&self, queue: &Queue) -> impl Iterator<Item = &SharedTask> {
         self.0
@@ -88,12 +88,14 @@ impl Tasks {
             .flat_map(|(_, tasks)| tasks)
     }
 
-    fn add(&mut self, broker: &Broker, queue: &Queue, task: SharedTask) -> Outcome<()> {
-        if self
-            .of(queue)
-            .any(|task| matches!(lock(task).status, Status::Running | Status::Cancelling))
-        {
-            return Err(Fault::invalid(
+    fn add(&mut self, broker: &Broker, queue: &Queue, task: SharedTask) -> SqsResult<()> {
+        if self.of(queue).any(|task| {
+            matches!(
+                lock(task).status,
+                TaskStatus::Running | TaskStatus::Cancelling
+            )
+        }) {
+            return Err(SqsError::invalid(
                 "There is already a task running. Only one active task is allowed for a source queue arn at a given time.",
             ));
         }
@@ -109,24 +111,24 @@ impl Tasks {
     }
 }
 
-fn open(call: &Call<'_>, parameter: &str, arn: &str) -> Outcome<Queue> {
-    let name = name_in_arn(arn).ok_or_else(|| Fault::invalid(format!("You must use this format to specify the {parameter}: arn:<partition>:<service>:<region>:<account-id>:<resource-id>")))?;
+fn open(call: &SqsCall<'_>, parameter: &str, arn: &str) -> SqsResult<Queue> {
+    let name = name_in_arn(arn).ok_or_else(|| SqsError::invalid(format!("You must use this format to specify the {parameter}: arn:<partition>:<service>:<region>:<account-id>:<resource-id>")))?;
     let missing = || {
-        Fault::new(
-            Code::ResourceNotFoundException,
+        SqsError::new(
+            ErrorCode::ResourceNotFoundException,
             format!("The resource that you specified for the {parameter} parameter doesn't exist."),
         )
     };
-    call.open(name).map_err(|fault| {
-        if fault.code == Code::QueueDoesNotExist {
+    call.open(name).map_err(|error| {
+        if error.code == ErrorCode::QueueDoesNotExist {
             missing()
         } else {
-            fault
+            error
         }
     })
 }
 
-pub async fn start(call: &Call<'_>, input: Input) -> Outcome<Value> {
+pub async fn start(call: &SqsCall<'_>, input: MoveTaskRequest) -> SqsResult<Value> {
     let source_arn = required("SourceArn", &input.source_arn)?;
     let source = open(call, "SourceArn", source_arn)?;
     let destination_arn = input.destination_arn.filter(|arn| !arn.is_empty());
@@ -143,7 +145,7 @@ pub async fn start(call: &Call<'_>, input: Input) -> Outcome<Value> {
     if destination.as_ref().is_some_and(|it| {
         is_fifo(it.name()) != is_fifo(source.name()) || it.name() == source.name()
     }) {
-        return Err(Fault::invalid(
+        return Err(SqsError::invalid(
             "The destination queue must be another queue of the same type as the source.",
         ));
     }
@@ -160,7 +162,7 @@ pub async fn start(call: &Call<'_>, input: Input) -> Outcome<Value> {
         .await
         .is_empty()
     {
-        return Err(Fault::invalid(
+        return Err(SqsError::invalid(
             "Source queue must be configured as a Dead Letter Queue.",
         ));
     }
@@ -168,9 +170,9 @@ pub async fn start(call: &Call<'_>, input: Input) -> Outcome<Value> {
         json!({"taskId": call.context().sqs_request_ids.next(), "sourceArn": source_arn})
             .to_string(),
     );
-    let task = Arc::new(Mutex::new(Task {
+    let task = Arc::new(Mutex::new(MoveTask {
         task_handle: Some(handle.clone()),
-        status: Status::Running,
+        status: TaskStatus::Running,
         source_arn: source_arn.to_owned(),
         destination_arn,
         max_number_of_messages_per_second: rate,
@@ -187,7 +189,7 @@ pub async fn start(call: &Call<'_>, input: Input) -> Outcome<Value> {
     Ok(json!({"TaskHandle": handle}))
 }
 
-pub async fn cancel(call: &Call<'_>, input: Input) -> Outcome<Value> {
+pub async fn cancel(call: &SqsCall<'_>, input: MoveTaskRequest) -> SqsResult<Value> {
     let handle = required("TaskHandle", &input.task_handle)?;
     let fields: Value = BASE64_STANDARD
         .decode(handle)
@@ -196,7 +198,7 @@ pub async fn cancel(call: &Call<'_>, input: Input) -> Outcome<Value> {
         .unwrap_or_default();
     let arn = fields["sourceArn"]
         .as_str()
-        .ok_or_else(|| Fault::invalid("Value for parameter TaskHandle is invalid."))?;
+        .ok_or_else(|| SqsError::invalid("Value for parameter TaskHandle is invalid."))?;
     let source = open(call, "SourceArn", arn)?;
     source.topic().require(Right::Consume)?;
     let tasks = lock(&call.context().sqs.tasks);
@@ -204,15 +206,16 @@ pub async fn cancel(call: &Call<'_>, input: Input) -> Outcome<Value> {
         .of(&source)
         .map(|task| lock(task))
         .find(|task| task.task_handle.as_deref() == Some(handle));
-    let mut task =
-        task.ok_or_else(|| Fault::new(Code::ResourceNotFoundException, "Task does not exist."))?;
+    let mut task = task.ok_or_else(|| {
+        SqsError::new(ErrorCode::ResourceNotFoundException, "Task does not exist.")
+    })?;
     task.progress.cancel();
-    task.status = Status::Cancelling;
+    task.status = TaskStatus::Cancelling;
     task.task_handle = None;
     Ok(json!({"ApproximateNumberOfMessagesMoved": task.progress.count()}))
 }
 
-pub async fn list(call: &Call<'_>, input: Input) -> Outcome<Value> {
+pub async fn list(call: &SqsCall<'_>, input: MoveTaskRequest) -> SqsResult<Value> {
     let source = open(call, "SourceArn", required("SourceArn", &input.source_arn)?)?;
     let most =
         within("MaxResults", input.max_results, 1..=KEPT_PER_QUEUE as u64)?.unwrap_or(1) as usize;
@@ -234,7 +237,7 @@ async fn run(
     task: SharedTask,
     revoked: impl Future,
 ) {
-    let Task {
+    let MoveTask {
         progress,
         to_move,
         max_number_of_messages_per_second: rate,
@@ -255,9 +258,9 @@ async fn run(
     };
     let mut task = lock(&task);
     task.status = match failure_reason {
-        Some(_) => Status::Failed,
-        None if task.status == Status::Cancelling => Status::Cancelled,
-        None => Status::Completed,
+        Some(_) => TaskStatus::Failed,
+        None if task.status == TaskStatus::Cancelling => TaskStatus::Cancelled,
+        None => TaskStatus::Completed,
     };
     task.failure_reason = failure_reason;
     task.task_handle = None;

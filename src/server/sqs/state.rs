@@ -7,9 +7,9 @@ use std::hash::{BuildHasher, Hash, RandomState};
 use std::rc::Rc;
 use std::sync::Mutex;
 
-use super::fault::{Code, Fault, Outcome};
-use super::moves::Tasks;
-use super::receive::Lease;
+use super::error::{ErrorCode, SqsError, SqsResult};
+use super::move_tasks::MoveTasks;
+use super::receive::ReceivedLease;
 use crate::blocking::lock;
 use crate::model::ids::GroupId;
 use crate::model::receipt::Receipt;
@@ -23,17 +23,17 @@ const MAX_ENTRIES: usize = 8192;
 
 /// What managing queues needs, on all shards together. No message passes through it.
 #[derive(Default)]
-pub struct Memory {
-    deleted: Mutex<Recent<String, ()>>,
-    pub(super) tasks: Mutex<Tasks>,
+pub struct SharedState {
+    deleted: Mutex<ExpiringMap<String, ()>>,
+    pub(super) tasks: Mutex<MoveTasks>,
 }
 
 /// FIFO receives that may be repeated by their id. Those of one queue are all on one shard.
 #[derive(Default)]
 pub struct Attempts {
-    leases: RefCell<Recent<AttemptId, Vec<Lease>>>,
+    leases: RefCell<ExpiringMap<AttemptId, Vec<ReceivedLease>>>,
     /// Leases whose visibility has been changed, which ends the attempt that gave them.
-    changed: RefCell<Recent<Receipt, ()>>,
+    changed: RefCell<ExpiringMap<Receipt, ()>>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -49,13 +49,13 @@ pub struct RequestIds {
     count: Cell<u64>,
 }
 
-struct Recent<K, V> {
+struct ExpiringMap<K, V> {
     values: HashMap<K, (Time, V)>,
     /// With when each is forgotten.
     order: VecDeque<(Time, K)>,
 }
 
-impl<K, V> Default for Recent<K, V> {
+impl<K, V> Default for ExpiringMap<K, V> {
     fn default() -> Self {
         Self {
             values: HashMap::new(),
@@ -64,7 +64,7 @@ impl<K, V> Default for Recent<K, V> {
     }
 }
 
-impl<K: Hash + Eq + Clone, V> Recent<K, V> {
+impl<K: Hash + Eq + Clone, V> ExpiringMap<K, V> {
     fn insert(&mut self, key: K, value: V, now: Time, keep_ms: u64) {
         let until = now.plus_ms(keep_ms);
         while self.order.len() >= MAX_ENTRIES
@@ -112,15 +112,15 @@ impl RequestIds {
     }
 }
 
-impl Memory {
-    pub(super) fn note_deleted(&self, queue: &str, now: Time) {
+impl SharedState {
+    pub(super) fn record_deletion(&self, queue: &str, now: Time) {
         lock(&self.deleted).insert(queue.to_owned(), (), now, DELETION_MS);
     }
 
-    pub(super) fn check_not_just_deleted(&self, queue: &str, now: Time) -> Outcome<()> {
+    pub(super) fn check_not_just_deleted(&self, queue: &str, now: Time) -> SqsResult<()> {
         let rule = "You must wait 60 seconds after deleting a queue before you can create another with the same name.";
         lock(&self.deleted).get(queue, now).map_or(Ok(()), |()| {
-            Err(Fault::new(Code::QueueDeletedRecently, rule))
+            Err(SqsError::new(ErrorCode::QueueDeletedRecently, rule))
         })
     }
 }
@@ -131,10 +131,10 @@ fn owner_of(context: &ShardContext, queue: GroupId) -> usize {
 
 /// It lasts no longer than its leases: reviving one would give a delivery that the redrive policy
 /// does not count.
-pub(super) fn note_attempt(
+pub(super) fn record_attempt(
     context: &Rc<ShardContext>,
     attempt: AttemptId,
-    leases: Vec<Lease>,
+    leases: Vec<ReceivedLease>,
     lease_ms: u64,
 ) {
     let now = context.broker.shared().now();
@@ -144,7 +144,7 @@ pub(super) fn note_attempt(
     });
 }
 
-pub(super) fn note_changed(context: &Rc<ShardContext>, receipt: Receipt) {
+pub(super) fn record_visibility_change(context: &Rc<ShardContext>, receipt: Receipt) {
     let now = context.broker.shared().now();
     context.run_on(owner_of(context, receipt.group), move |owner| {
         let mut changed = owner.sqs_attempts.changed.borrow_mut();
@@ -153,14 +153,15 @@ pub(super) fn note_changed(context: &Rc<ShardContext>, receipt: Receipt) {
 }
 
 /// The leases that an attempt gave, unless one of them has been changed since.
-pub(super) async fn recall_attempt(
+pub(super) async fn find_attempt(
     context: &Rc<ShardContext>,
     attempt: AttemptId,
-) -> Option<Vec<Lease>> {
+) -> Option<Vec<ReceivedLease>> {
     let now = context.broker.shared().now();
     let recalled = context.ask(owner_of(context, attempt.queue), move |owner| {
         let Attempts { leases, changed } = &owner.sqs_attempts;
-        let is_unchanged = |it: &Lease| changed.borrow().get(&it.handle.receipt, now).is_none();
+        let is_unchanged =
+            |it: &ReceivedLease| changed.borrow().get(&it.handle.receipt, now).is_none();
         let leases = leases.borrow().get(&attempt, now).cloned();
         leases.filter(|leases| leases.iter().all(is_unchanged))
     });
@@ -173,20 +174,20 @@ mod tests {
 
     #[test]
     fn entries_are_forgotten_when_they_are_old_or_too_many() {
-        let memory = Memory::default();
+        let state = SharedState::default();
         let start = Time::from_ms(1);
-        let is_barred = |name: &str, after_ms| {
-            memory
+        let is_name_reserved = |name: &str, after_ms| {
+            state
                 .check_not_just_deleted(name, start.plus_ms(after_ms))
                 .is_err()
         };
-        memory.note_deleted("first", start);
+        state.record_deletion("first", start);
         assert!(
-            is_barred("first", DELETION_MS - 1)
-                && !is_barred("first", DELETION_MS)
-                && !is_barred("other", 0)
+            is_name_reserved("first", DELETION_MS - 1)
+                && !is_name_reserved("first", DELETION_MS)
+                && !is_name_reserved("other", 0)
         );
-        (0..MAX_ENTRIES).for_each(|number| memory.note_deleted(&number.to_string(), start));
-        assert!(!is_barred("first", 0) && is_barred("0", 0));
+        (0..MAX_ENTRIES).for_each(|number| state.record_deletion(&number.to_string(), start));
+        assert!(!is_name_reserved("first", 0) && is_name_reserved("0", 0));
     }
 }

@@ -6,11 +6,11 @@ use serde_json::json;
 
 use crate::model::error::{Error, ErrorKind};
 
-pub type Outcome<T> = Result<T, Fault>;
+pub type SqsResult<T> = Result<T, SqsError>;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Fault {
-    pub code: Code,
+pub struct SqsError {
+    pub code: ErrorCode,
     pub message: String,
 }
 
@@ -18,9 +18,9 @@ macro_rules! codes {
     ($($code:ident = $status:literal, $legacy:literal;)+) => {
         /// Named as the JSON protocol has it.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum Code { $($code),+ }
+        pub enum ErrorCode { $($code),+ }
 
-        impl Code {
+        impl ErrorCode {
             fn name(self) -> &'static str {
                 match self { $(Self::$code => stringify!($code)),+ }
             }
@@ -69,8 +69,8 @@ codes! {
     TooManyEntriesInBatchRequest = 400, "AWS.SimpleQueueService.TooManyEntriesInBatchRequest";
 }
 
-impl Fault {
-    pub fn new(code: Code, message: impl Into<String>) -> Self {
+impl SqsError {
+    pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
         Self {
             code,
             message: message.into(),
@@ -78,7 +78,7 @@ impl Fault {
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
-        Self::new(Code::InvalidParameterValueException, message)
+        Self::new(ErrorCode::InvalidParameterValueException, message)
     }
 
     /// A parameter whose value will not do, and why.
@@ -91,21 +91,21 @@ impl Fault {
 
     pub fn missing(name: &str) -> Self {
         Self::new(
-            Code::MissingRequiredParameterException,
+            ErrorCode::MissingRequiredParameterException,
             format!("The request must contain the parameter {name}."),
         )
     }
 
     pub fn no_queue() -> Self {
         Self::new(
-            Code::QueueDoesNotExist,
+            ErrorCode::QueueDoesNotExist,
             "The specified queue does not exist.",
         )
     }
 
     /// The query protocol has no types, so there a value of the wrong one is merely invalid.
     pub fn in_protocol(self, is_json: bool) -> Self {
-        if self.code == Code::SerializationException && !is_json {
+        if self.code == ErrorCode::SerializationException && !is_json {
             Self::invalid(self.message)
         } else {
             self
@@ -120,12 +120,12 @@ impl Fault {
         self.code.legacy_name()
     }
 
-    pub fn is_senders(&self) -> bool {
+    pub fn is_sender_error(&self) -> bool {
         self.status().is_client_error()
     }
 
-    pub fn culprit(&self) -> &'static str {
-        if self.is_senders() {
+    pub fn error_type(&self) -> &'static str {
+        if self.is_sender_error() {
             "Sender"
         } else {
             "Receiver"
@@ -139,7 +139,7 @@ impl Fault {
     }
 }
 
-impl From<Error> for Fault {
+impl From<Error> for SqsError {
     fn from(error: Error) -> Self {
         let code = match error.kind() {
             ErrorKind::NotFound => return Self::no_queue(),
@@ -147,20 +147,20 @@ impl From<Error> for Fault {
             | ErrorKind::TooLarge
             | ErrorKind::Conflict
             | ErrorKind::Stale
-            | ErrorKind::Unroutable => Code::InvalidParameterValueException,
-            ErrorKind::Forbidden | ErrorKind::Unauthenticated => Code::AccessDeniedException,
+            | ErrorKind::Unroutable => ErrorCode::InvalidParameterValueException,
+            ErrorKind::Forbidden | ErrorKind::Unauthenticated => ErrorCode::AccessDeniedException,
             // SDKs try these again, with a backoff.
-            ErrorKind::Full | ErrorKind::RateLimited => Code::RequestThrottled,
-            ErrorKind::Timeout => Code::RequestTimeoutException,
+            ErrorKind::Full | ErrorKind::RateLimited => ErrorCode::RequestThrottled,
+            ErrorKind::Timeout => ErrorCode::RequestTimeoutException,
             ErrorKind::DiskFull
             | ErrorKind::Closed
             | ErrorKind::Failed
-            | ErrorKind::Unreachable => Code::ServiceUnavailable,
+            | ErrorKind::Unreachable => ErrorCode::ServiceUnavailable,
             ErrorKind::Locked
             | ErrorKind::Unsupported
             | ErrorKind::Damaged
             | ErrorKind::Io
-            | ErrorKind::Unknown => Code::InternalFailure,
+            | ErrorKind::Unknown => ErrorCode::InternalFailure,
         };
         Self::new(code, error.to_string())
     }
