@@ -1,8 +1,8 @@
-//! The stats of every topic at once, for a scrape.
+//! Collects the stats of every topic, for a metrics scrape.
 //!
-//! Asking each partition would cost it a poll and a timer. Instead each shard is sent a page of the
-//! catalog, and looks at its own partitions in it. No step on any shard grows with the number of
-//! topics.
+//! Asking each partition separately would cost a poll and a timer per partition. Instead, each
+//! shard gets one page of the catalog at a time and reads its own partitions in that page. So the
+//! time between two yields does not grow with the number of topics.
 
 use std::ops::AddAssign;
 use std::pin::pin;
@@ -24,11 +24,10 @@ use crate::shard::Shard;
 use crate::shard::operation::{self, GroupRef};
 use crate::storage::GroupRecord;
 
-/// How many topics, or how many partitions' groups, are looked at before the core's other work has
-/// its turn.
+/// How many topics, or groups of a partition, are read before the task yields.
 const YIELD_INTERVAL: usize = 128;
-/// How long one census waits, in all, for oldest messages that must be read back to learn their
-/// age. Partitions remember it, so each census gets further than the last.
+/// How long one collection waits in total for the disk, to learn the age of each oldest message.
+/// Partitions cache the ages, so the next collection continues where this one stopped.
 const DISK_WAIT_LIMIT: Duration = Duration::from_secs(1);
 
 /// A topic and its groups, over all their partitions.
@@ -37,7 +36,7 @@ pub struct TopicReading {
     pub name: Arc<str>,
     pub stats: TopicStats,
     pub groups: Vec<GroupReading>,
-    /// When anything last happened to it.
+    /// When the topic last changed.
     pub changed_at: Time,
 }
 
@@ -45,11 +44,11 @@ pub struct GroupReading {
     pub name: Arc<str>,
     pub stats: GroupStats,
     pub is_paused: bool,
-    /// False if the disk has yet to give the oldest visible message.
+    /// False if the oldest visible message has not been read from disk yet.
     pub is_age_known: bool,
 }
 
-/// What some of a topic's partitions come to.
+/// The summed counts of some of a topic's partitions.
 #[derive(Default)]
 struct TopicCounts {
     topic: TopicStats,
@@ -68,8 +67,8 @@ struct UnknownAge {
 }
 
 impl Broker {
-    /// Gives `note` each topic that the caller may see and whose name starts with `prefix`, in
-    /// every namespace. `host` is the one that the caller runs on.
+    /// Calls `on_topic` for each topic, in any namespace, that the caller may see and whose name
+    /// starts with `prefix`. `host` must be the executor that the caller runs on.
     pub(crate) async fn collect_stats(
         &self,
         host: &dyn Host,
@@ -131,7 +130,7 @@ impl Broker {
     }
 }
 
-/// Each count comes with its topic's place in the page.
+/// Counts the partitions that this shard owns. Each result has its topic's index in `page`.
 async fn count_on(
     shard: Rc<Shard>,
     index: usize,
@@ -164,7 +163,7 @@ async fn count_on(
     Ok(counts)
 }
 
-/// A failure, such as damage, leaves the age unknown.
+/// Has the partitions read their oldest messages from disk. If a read fails, the age stays unknown.
 async fn load_ages(page: &[Arc<TopicState>], counts: &[TopicCounts]) {
     let mut unknown_ages = Vec::new();
     for (state, count) in page.iter().zip(counts) {

@@ -1,7 +1,8 @@
-//! Backing up a running broker.
+//! Backs up a running broker.
 //!
-//! A task on the first shard pins the files, takes the cut and reads ahead by a few chunks. It
-//! ends, and so lets go of the files, as soon as nobody is left to read.
+//! A task on the first shard keeps the files from being deleted, chooses a consistent point across
+//! all shards (the cut), and reads a few chunks ahead. When the reader goes away, the task ends and
+//! releases the files.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -18,7 +19,7 @@ use crate::storage::{Cut, Dir, FileName, Open, Progress, Sources};
 
 const CHUNKS_AHEAD: usize = 2;
 
-/// `None` follows the last.
+/// A part of the archive, or `None` after the last part.
 type Chunk = Result<Option<(Vec<u8>, Progress)>>;
 
 /// An archive of a broker as it was at one instant, to be read to its end and given to
@@ -45,12 +46,12 @@ pub struct Backup {
 impl Broker {
     /// Starts a backup, which holds everything that was confirmed before this call.
     ///
-    /// It covers every namespace. Of a topic that lives in memory, it has the settings alone.
+    /// It covers every namespace. For an in-memory topic, it holds only the settings.
     pub async fn backup_async(&self) -> Result<Backup> {
         self.start_backup(Duration::MAX).await
     }
 
-    /// The backup is abandoned if its reader takes nothing for as long as `patience`.
+    /// Starts a backup that is abandoned if its reader reads nothing for `read_timeout`.
     pub(crate) async fn start_backup(&self, read_timeout: Duration) -> Result<Backup> {
         self.require_everything()?;
         let (sender, chunks) = flume::bounded(CHUNKS_AHEAD);
@@ -102,13 +103,14 @@ impl Broker {
         let guard = BackupGuard::take(self.shared()).await?;
         let (dir, cut) = self.take_cut(dir, &guard).await?;
         let mut sources = Sources::of(&dir, cut).await?;
-        // Journals go first, because the broker needs new ones for as long as these are pinned.
+        // Copy the journals first. Until they are released, the broker cannot reuse them.
         sources.copy_logs(send).await?;
         guard.narrow(sources.segment_names());
         sources.copy_segments(send).await
     }
 
-    /// Returns the salted directory too.
+    /// Chooses the point that the backup restores to. Also returns `dir` with the salt that its
+    /// checksums use.
     async fn take_cut(&self, dir: &Dir, guard: &BackupGuard) -> Result<(Dir, Cut)> {
         let paused = self.pause_catalog().await?;
         let dir = dir.salted(paused.generation.salt);
@@ -117,8 +119,8 @@ impl Broker {
             dir.open(FileName::Catalog, Open::Read).await?,
             paused.file_bytes,
         );
-        // A checkpoint from after the cut could hold the end of a move whose start is not in
-        // another shard's journal.
+        // Open the checkpoints before the cut. A later checkpoint could hold the end of a move
+        // whose start is missing from another shard's journal.
         let mut checkpoints = Vec::new();
         for shard in 0..paused.generation.shards {
             checkpoints.push(
@@ -145,14 +147,14 @@ blocking_twins!(Broker {
 });
 
 impl Backup {
-    /// The next part of the archive, or `None` once it is complete. After an error, the archive is
-    /// of no use.
+    /// Returns the next part of the archive, or `None` at the end. After an error, the archive is
+    /// unusable.
     pub async fn chunk_async(&mut self) -> Result<Option<Bytes>> {
         self.fill().await?;
         Ok(Some(std::mem::take(&mut self.unread)).filter(|chunk| !chunk.is_empty()))
     }
 
-    /// How much has been handed out.
+    /// How much of the archive has been read so far.
     pub fn progress(&self) -> Progress {
         self.progress
     }

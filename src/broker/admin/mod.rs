@@ -1,4 +1,4 @@
-//! What an operator asks of a broker: stats, browsing, previews, backups and restores.
+//! Administrative operations: stats, browsing, previews, backups and restores.
 
 #[cfg(feature = "server")]
 pub(super) mod all_stats;

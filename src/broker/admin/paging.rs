@@ -1,4 +1,4 @@
-//! Looking through messages a page at a time, without consuming them.
+//! Reads messages a page at a time, without consuming them.
 
 use std::sync::Arc;
 
@@ -11,7 +11,8 @@ use crate::partition::Page;
 use crate::shard::PartitionHandle;
 use crate::shard::operation;
 
-/// A page ends once it has this much. One more message then keeps it within the limit of a reply.
+/// A page ends once it reaches this size. That leaves room in a reply for one message of the
+/// maximum size.
 const PAGE_BYTES: usize = MAX_BATCH_BYTES / 4;
 
 pub fn check_page_size(max_messages: usize) -> Result<()> {
@@ -23,8 +24,8 @@ pub fn check_page_size(max_messages: usize) -> Result<()> {
     )
 }
 
-/// Reads up to `most` messages that `keep` accepts from one partition, over as many loads from disk
-/// as that takes.
+/// Reads up to `max_count` messages that `keep` accepts from one partition. It may load from disk
+/// several times.
 pub async fn read_partition(
     handle: &PartitionHandle,
     group: Option<GroupId>,
@@ -62,14 +63,14 @@ pub async fn read_partition(
     Ok(page)
 }
 
-/// Which messages a group has yet to settle.
+/// Which messages count as unsettled.
 pub enum Unsettled {
     By(GroupId),
-    /// In each partition, all that are retained from an offset on.
+    /// Every retained message from the given offset on. There is one offset for each partition.
     From(Vec<Offset>),
 }
 
-/// A page of the messages that a group has yet to settle and that `keep` accepts.
+/// Reads a page of the unsettled messages that `keep` accepts.
 pub async fn browse(
     handles: &[Arc<PartitionHandle>],
     unsettled: Unsettled,

@@ -1,5 +1,5 @@
-//! What a destructive action would remove, so that a tool can ask first. Nothing here changes
-//! anything.
+//! Previews what a destructive action would remove, so that a tool can ask for confirmation.
+//! Nothing here changes anything.
 //!
 //! Each preview needs the same right as its action.
 
@@ -162,7 +162,7 @@ impl Topic {
         let capacity =
             |it: &TopicConfig| (it.overflow, it.max_messages, it.max_bytes, it.counts_leased);
         if new.overflow == Overflow::DropOldest && capacity(new) != capacity(&old) {
-            // The sizes of the messages are on disk, so each is taken to be of average size.
+            // The real sizes are on disk, so assume that every message has the average size.
             let average_bytes = held.bytes.div_ceil(held.messages.max(1)).max(1);
             let limits = [
                 new.max_messages,
@@ -176,8 +176,9 @@ impl Topic {
         })
     }
 
-    /// A topic with retention `acked` keeps everything until it has a group. Its first one drops
-    /// all before its start. Stored positions do not count, since they keep nothing.
+    /// A topic with retention `acked` keeps everything until it has a group. Creating the first
+    /// group removes all messages before that group's start. Groups that only store a position do
+    /// not count, because they retain nothing.
     pub(crate) async fn preview_new_group(&self, start: Position) -> Result<Preview> {
         self.require(Right::Admin)?;
         if self.shared_config().retention != Retention::Acked

@@ -1,4 +1,4 @@
-//! Making a data directory out of a backup. It needs no broker, and no io_uring.
+//! Restores a backup into a data directory. It needs no broker and no io_uring.
 
 use std::fs;
 use std::io::{BufReader, Read};
@@ -38,8 +38,8 @@ pub fn restore(
     outcome
 }
 
-/// What an unfinished restore left does not count, nor do the lock file and the `lost+found` of a
-/// new file system.
+/// Fails unless the directory is empty. It ignores the lock file, `lost+found`, and the files of an
+/// unfinished restore.
 fn check_empty(path: &Path) -> Result<()> {
     let is_unfinished = path.join(FileName::RestoredCatalog.to_string()).exists();
     let counts = |name: &String| {

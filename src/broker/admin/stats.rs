@@ -1,4 +1,4 @@
-//! What the broker reports about itself as a whole.
+//! Stats of the broker as a whole.
 
 use std::sync::Arc;
 

@@ -1,9 +1,10 @@
-//! Carries a group's pending moves to their targets: dead letters to their queue or through their
-//! exchange, and replays back home.
+//! Delivers a group's pending moves exactly once. A move is a dead letter on its way to a queue or
+//! an exchange, or a replayed dead letter on its way back to its source.
 //!
-//! One task runs for each partition and group that has any. It sends them in order, each step
-//! waiting for the sync of the one before, so that a crash at any point repeats a step and loses
-//! none.
+//! One task runs for each partition and group that has pending moves. It works like an outbox: the
+//! source has stored each move with a sequence number, the target stores the message together with
+//! that number, and then the source marks the move as finished. Each step waits for the sync of the
+//! previous one. A crash repeats a step, and the target skips the numbers that it already has.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -28,16 +29,16 @@ use crate::partition::{Move, MoveCause, MoveId};
 use crate::shard::operation;
 use crate::shard::{PartitionHandle, Refusal, Reservation, ShardRef, Wait};
 
-/// How long a move that is held up waits before it looks at the settings again.
+/// How long a blocked move waits before it reads the group's settings again.
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
-/// A move, and where an exchange leads it if it goes through one.
+/// A move, with its route if it goes through a dead-letter exchange.
 struct RoutedMove {
     moved: Move,
     dead_letter_route: Option<DeadLetterRoute>,
 }
 
-/// What the moves that travel together have in common.
+/// Consecutive moves with an equal key are sent as one batch.
 #[derive(PartialEq)]
 enum DestinationKey {
     Queue,
@@ -45,11 +46,11 @@ enum DestinationKey {
     Source((PartitionId, GroupId)),
 }
 
-/// Where a run of moves goes.
+/// A partition that a batch of moves is sent to.
 struct MoveTarget {
     topic: Topic,
     handle: ShardRef<PartitionHandle>,
-    /// The only group that gets them, if they are replays.
+    /// For replays, the only group that receives the messages.
     audience: Option<GroupId>,
 }
 
@@ -79,8 +80,8 @@ pub async fn run(broker: Broker, source: Arc<PartitionHandle>, group: GroupId) {
             }
         }
     }
-    // The shard starts this again for as long as it has the group, which may be a moment longer
-    // than the catalog.
+    // The catalog has dropped the group, but the shard may still have it and would restart this
+    // task at once. Sleep to avoid a busy loop.
     broker.shared().sleep(RETRY_INTERVAL).await.ok();
 }
 
@@ -103,7 +104,7 @@ async fn step(group: &Group, source: &PartitionHandle) -> Result<bool> {
         routed_moves.take_while(|routed_move| routed_move.destination_key() == destination_key),
     ));
 
-    // A target that is ahead of another knows what it has, and passes over it the next time.
+    // If one target accepts more than another, it skips those messages in the next step.
     let sent = join_all(
         targets
             .iter()
@@ -186,7 +187,7 @@ impl RoutedMove {
     }
 }
 
-/// `None` for a replay.
+/// Why the message was dead-lettered, or `None` if the move is a replay.
 fn failure(cause: &MoveCause) -> Option<(DeathCause, &str)> {
     match cause {
         MoveCause::OutOfAttempts { reason } => Some((DeathCause::OutOfAttempts, reason)),
@@ -197,8 +198,8 @@ fn failure(cause: &MoveCause) -> Option<(DeathCause, &str)> {
     }
 }
 
-/// There are none if a replay's group is gone, a group no longer has a dead-letter queue, or an
-/// exchange leads nowhere.
+/// Finds the partitions that a move goes to. There are none if a replay's group was deleted, if the
+/// group no longer has a dead-letter queue, or if the exchange has no matching binding.
 async fn find_targets(
     group: &Group,
     source: &PartitionHandle,
@@ -232,8 +233,8 @@ async fn find_targets(
         (None, Some(name)) => vec![open_dead_letter_queue(group, name).await?],
         (None, None) => Vec::new(),
     };
-    // One source always picks the same partition, which is the one that knows what it has already
-    // taken.
+    // A source partition must always use the same target partition, because that one remembers
+    // which sequence numbers have arrived.
     let handle = |topic: &Topic| topic.handle(source.id().index % topic.shared_config().partitions);
     topics
         .into_iter()
@@ -259,8 +260,8 @@ async fn open_dead_letter_queue(group: &Group, name: &str) -> Result<Topic> {
     Ok(broker.queue_async(name, config).await?.topic().clone())
 }
 
-/// Has the target take as many of `routed_moves` as it has room for, durably. Returns how many of
-/// them it has.
+/// Stores as many of `routed_moves` in the target as it has room for, and waits for the sync.
+/// Returns how many of them the target now has.
 async fn send(
     group: &Group,
     source: &PartitionHandle,
@@ -285,7 +286,7 @@ async fn send(
     let admitted = {
         let attempt = || reserve(&topic.state(), &first, &mut reservation);
         let admitting = admission::attempt_until_admitted(topic, Wait::Always, attempt);
-        // The group's settings may change while it waits, and with them the target.
+        // Wait only briefly, because the group may be given another target in the meantime.
         match select(
             pin!(admitting),
             pin!(topic.broker().shared().sleep(RETRY_INTERVAL)),
@@ -297,7 +298,8 @@ async fn send(
         }
     };
     match admitted {
-        // It would hold up the exchange's other topics, and every later letter, for ever.
+        // Skip it. Otherwise it would block the exchange's other topics, and every later dead
+        // letter, forever.
         Err(error)
             if error.kind() == ErrorKind::TooLarge
                 && routed_moves[0].dead_letter_route.is_some() =>
@@ -341,8 +343,9 @@ fn reserve(
     let need = admission::credit_to_store(config, admission, bytes)?;
     match admission::check_budget(admission, bytes) {
         Ok(()) => reservation.add(config, need, bytes),
-        // It was stored under a larger budget, and would wait for ever under this one. The budget is
-        // overdrawn by one such message at a time, until the checkpoint that its size brings on.
+        // The message was stored under a larger budget and can never fit in this one. Let one such
+        // message at a time exceed the budget. Its size triggers a checkpoint, which frees the
+        // memory again.
         Err(_) if config.is_durable() => reservation
             .add(config, need, 1)
             .map(|()| reservation.overdraw(bytes - 1)),
@@ -350,8 +353,8 @@ fn reserve(
     }
 }
 
-/// The message as its target stores it. It keeps its id, and sheds its delay, its time to live and
-/// its sequence.
+/// Builds the message that the target stores. It keeps its id, and loses its delay, time to live
+/// and producer sequence number.
 fn repack<'a>(
     group: &Group,
     RoutedMove {

@@ -24,7 +24,7 @@ const ARRIVAL_TIMEOUT: Duration = Duration::from_secs(1);
 const STATS_ARRIVAL_TIMEOUT: Duration = Duration::from_millis(50);
 
 impl Group {
-    /// Up to `max_messages` of the messages that this group has dead-lettered. It changes nothing.
+    /// Lists up to `max_messages` of this group's dead letters. It changes nothing.
     pub async fn dead_letters_async(
         &self,
         from: Cursor,
@@ -50,16 +50,15 @@ impl Group {
         .await
     }
 
-    /// Returns dead letters to this group and no other, with fresh attempts. Returns how many.
+    /// Sends dead letters back to this group only, with their attempts reset. Returns how many.
     ///
-    /// Each is moved exactly once, so after a crash or a cancellation the call can simply be made
-    /// again.
+    /// Each is moved exactly once, so after a crash or a cancellation you can call it again.
     pub async fn replay_async(&self, selection: Selection) -> Result<u64> {
         let action = RedriveAction::Replay(self.filter(&selection));
         self.redrive(action, "replay", &selection).await
     }
 
-    /// Drops dead letters for good. Returns how many.
+    /// Deletes dead letters permanently. Returns how many.
     pub async fn discard_dead_letters_async(&self, selection: Selection) -> Result<u64> {
         let action = RedriveAction::Discard(self.filter(&selection));
         self.redrive(action, "discard", &selection).await
@@ -130,7 +129,7 @@ impl Group {
         }
     }
 
-    /// The depth of the dead-letter queue, once the `moving` messages that are on their way have
+    /// Counts the messages in the dead-letter queue, including the `moving` ones that have not
     /// arrived.
     pub(in crate::broker) async fn count_dead_letters(&self, moving: u64) -> Result<u64> {
         let has_arrived = moving == 0 || self.await_moves(STATS_ARRIVAL_TIMEOUT).await?;
@@ -145,7 +144,7 @@ impl Group {
         Ok(count)
     }
 
-    /// Gives the dead letters that are on their way a moment to arrive.
+    /// Waits briefly for the dead letters that are still being moved.
     pub(in crate::broker) async fn await_arrivals(&self) -> Result<()> {
         self.await_moves(ARRIVAL_TIMEOUT).await.map(drop)
     }

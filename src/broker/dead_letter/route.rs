@@ -1,5 +1,4 @@
-//! Where a dead-letter exchange leads a message, and what the message says of itself when it gets
-//! there.
+//! Routes a message through a dead-letter exchange, and adds an entry to its history of deaths.
 
 use crate::broker::{Group, Topic};
 use crate::model::config::DeadLetterExchange;
@@ -8,7 +7,7 @@ use crate::model::header::Header;
 use crate::model::message::Via;
 use crate::model::time::WallTime;
 
-/// What routing needs to know of a message that its group has given up on.
+/// The routing inputs of a message that is being dead-lettered.
 pub struct FailedMessage<'a> {
     pub via: Option<Via>,
     pub headers: &'a [Header],
@@ -18,14 +17,14 @@ pub struct FailedMessage<'a> {
 }
 
 pub struct DeadLetterRoute {
-    /// In order of name. With none, the message is dropped.
+    /// Sorted by name. If there are none, the message is dropped.
     pub topics: Vec<Topic>,
     pub via: Via,
     pub deaths: Deaths,
 }
 
 impl Group {
-    /// It routes on the broker's authority. Whoever chose the exchange was checked then.
+    /// Routes without checking rights. They were checked when the exchange was configured.
     pub(in crate::broker) fn dead_letter_route(
         &self,
         exchange: &DeadLetterExchange,
@@ -75,8 +74,8 @@ impl Group {
         }
     }
 
-    /// Sends a message that this queue had no room for through its dead-letter exchange, to the
-    /// topics that have room.
+    /// Dead-letters a message that this queue rejected because it was full. Target topics that are
+    /// also full are skipped.
     #[cfg(feature = "server")]
     pub(crate) async fn dead_letter_refused(
         &self,

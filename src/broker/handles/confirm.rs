@@ -1,4 +1,4 @@
-//! The broker's word that a publish or a settlement is as safe as its topic promises.
+//! The broker's confirmation that a publish or a settlement is as safe as its topic promises.
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -8,8 +8,8 @@ use crate::model::error::{Error, Result};
 use crate::model::outcome::Confirmed;
 use crate::shard::{BatchEntry, Promise};
 
-/// A result that is on its way. [`wait`](Self::wait) for it, `.await` it, or drop it: the operation
-/// goes on regardless.
+/// A pending result. You can [`wait`](Self::wait) for it or `.await` it. Dropping it does not
+/// cancel the operation.
 ///
 /// A publish confirms with [`Published`](crate::Published). An ack, nack, release or extension
 /// confirms with `()`, or fails with [`ErrorKind::Stale`](crate::ErrorKind::Stale).
@@ -47,7 +47,7 @@ impl<T: Confirmed> Confirm<T> {
         Arc::ptr_eq(&self.batch, &other.batch)
     }
 
-    /// The result, if it has come.
+    /// Returns the result if it has arrived.
     #[inline]
     pub fn try_wait(&self) -> Option<Result<T>> {
         self.batch.get().map(|outcome| self.read(outcome))

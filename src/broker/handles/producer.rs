@@ -1,4 +1,4 @@
-//! Publishing.
+//! The embedded producer.
 
 use std::borrow::Borrow;
 use std::sync::Arc;
@@ -21,10 +21,10 @@ use crate::shard::{PartitionHandle, Refusal, Wait};
 
 /// Publishes to one topic or queue.
 ///
-/// A `send` returns once the message is admitted, with a [`Confirm`] to wait on later; many sends
-/// in a row share one write and one sync. A `publish` is a send and that wait. Messages that one
-/// thread sends to one partition are stored in that order. Each call takes a [`Message`] or a
-/// reference to one.
+/// A `send` returns as soon as the message is admitted, and gives a [`Confirm`] to wait on later.
+/// Consecutive sends share one write and one sync. A `publish` sends and then waits for the
+/// confirm. Messages that one thread sends to one partition are stored in that order. Each call
+/// takes a [`Message`] or a reference to one.
 #[derive(Clone, Debug)]
 pub struct Producer {
     topic: Topic,
@@ -66,8 +66,8 @@ impl Producer {
         self.admit(message.borrow(), Wait::ForRoom).await
     }
 
-    /// The async form of [`try_send`](Self::try_send). It waits only to ask a full topic whether
-    /// the message is a repeat.
+    /// The async form of [`try_send`](Self::try_send). It waits only if the topic is full, to check
+    /// whether the message is a duplicate.
     pub async fn try_send_async(
         &self,
         message: impl Borrow<Message>,
@@ -75,8 +75,8 @@ impl Producer {
         self.admit(message.borrow(), Wait::Never).await
     }
 
-    /// Whether the topic would accept `message` if it had room. A batch is checked this way before
-    /// any of it is sent.
+    /// Checks that the topic would accept `message` if it had room. Use it to validate a whole
+    /// batch before sending any of it.
     pub fn check(&self, message: &Message) -> Result<()> {
         self.topic.require(Right::Publish)?;
         let state = self.topic.state();
@@ -132,7 +132,7 @@ impl Producer {
         admission::wait_for_capacity(&self.topic, refusal, wait, || self.admit_now(message)).await
     }
 
-    /// The confirm that `message` would get if it is a repeat.
+    /// If `message` is a duplicate of a stored one, returns its confirm.
     pub(crate) async fn find_repeat(
         &self,
         message: &Message,

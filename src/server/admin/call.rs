@@ -1,4 +1,4 @@
-//! A routed request as its handler sees it: its input, and the topic or group that its path names.
+//! A routed request, as its handler sees it.
 
 use std::borrow::Cow;
 
@@ -16,10 +16,10 @@ use crate::runtime::net::Peer;
 use crate::server::context::ShardContext;
 use crate::server::web::RESERVED;
 
-/// The names in a path. Those that the route does not have are empty.
+/// The parameters in a path. A parameter that the route does not have is empty.
 #[derive(Default)]
 pub struct PathNames<'a> {
-    /// The topic's or the queue's.
+    /// The name of the topic or queue.
     pub topic: Cow<'a, str>,
     pub group: Cow<'a, str>,
     pub exchange: Cow<'a, str>,
@@ -47,8 +47,9 @@ impl Call<'_> {
         (self.route.handler)(self).await
     }
 
-    /// The query of a GET, and the body of anything else. What is in the wrong place is refused and
-    /// not ignored: a discard that overlooked its `ids` would drop every dead letter.
+    /// Parses the query string of a GET, or the body of any other method. Input in the wrong place
+    /// is an error. If it were ignored, a discard with misplaced `ids` would delete every dead
+    /// letter.
     pub(super) fn input<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
         let misplaced = |here, there| {
             let Route { method, path, .. } = self.route;
@@ -114,7 +115,7 @@ impl Call<'_> {
     }
 }
 
-/// Adds to a "not found" the request that would create what is missing.
+/// Adds to a "not found" error the request that would create the missing resource.
 fn add_create_hint(error: Error, segments: &[&str]) -> Error {
     if error.kind() != ErrorKind::NotFound {
         return error;

@@ -40,8 +40,8 @@ pub fn from_json<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
         let is_wrong_type = error.to_string().starts_with(NOT_A_CHOICE)
             && serde_json::from_slice::<IgnoredAny>(json).is_ok();
         if error.is_data() || is_wrong_type {
-            // Keeping track of the path, and allowing for `5.0`, cost time, so they wait until
-            // there is an error.
+            // Tracking the path and accepting `5.0` as an integer are slow, so they are done only
+            // in a second pass, after an error.
             return deserialize_with_path(&mut serde_json::Deserializer::from_slice(json));
         }
         Err(Error::invalid(format!(
@@ -71,7 +71,8 @@ pub fn deserialize_with_path<'a, T: Deserialize<'a>>(source: impl Deserializer<'
     })
 }
 
-/// Drops the position, which the path says better, and Rust's names for types.
+/// Removes the line and column, because the path is more useful, and replaces Rust's type names
+/// with plain words.
 fn reword(message: &str) -> String {
     const TYPES: [(&str, &str); 6] = [
         (
@@ -135,8 +136,8 @@ impl<T: JsonSchema> JsonSchema for Parsed<T> {
     }
 }
 
-/// A list of up to [`MAX_BATCH_MESSAGES`]. Any more are counted and not kept, so a long list takes
-/// no memory.
+/// A list of up to [`MAX_BATCH_MESSAGES`] items. Further items are counted but not kept, so a list
+/// that is too long takes no extra memory.
 pub struct Batch<T> {
     items: Vec<T>,
     surplus: usize,

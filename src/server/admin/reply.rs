@@ -33,7 +33,7 @@ impl Reply {
     }
 }
 
-/// An error as JSON, be it a whole reply or one result in a batch.
+/// An error as JSON. It is either a whole reply or one result in a batch.
 #[derive(Serialize, JsonSchema)]
 pub struct Failure {
     error: Problem,

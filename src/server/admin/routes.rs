@@ -1,4 +1,4 @@
-//! Every route, as one table, and finding a request's place in it.
+//! The route table, and the lookup of a request's route.
 
 use std::borrow::Cow;
 
@@ -21,7 +21,7 @@ pub struct Route {
     /// A segment in braces stands for a name.
     pub path: &'static str,
     pub(super) handler: for<'a> fn(&'a Call<'a>) -> LocalBoxFuture<'a, Result<Reply>>,
-    /// These two are for the OpenAPI document. A raw handler's signature shows no shape.
+    /// This field and the next are for the OpenAPI document. A raw handler has no shape.
     pub(super) handler_name: &'static str,
     pub(super) shape: fn() -> Option<Shape>,
 }
@@ -211,7 +211,7 @@ pub fn find<'a>(
 }
 
 impl Route {
-    /// These tell nothing of what the broker holds, and need no credentials.
+    /// Whether the route needs no credentials. These routes reveal nothing about the broker's data.
     pub fn is_public(&self) -> bool {
         matches!(
             self.path,
@@ -249,7 +249,7 @@ impl Route {
         Ok(names)
     }
 
-    /// Its path, with the names that `path` has in the same places.
+    /// This route's path, with its parameters filled in from the same segments of `path`.
     fn with_names_from(&self, path: &str) -> String {
         let mut given = path.split('/');
         let fill = |wanted: &'static str| {
@@ -279,8 +279,8 @@ fn no_route(path: &str) -> Error {
         format!("/v1{path}")
     };
     let candidates = Vec::from_iter(ROUTES.iter().map(|route| route.with_names_from(&versioned)));
-    // A group's route asked of its topic is no misspelling, and the nearest one to "lease" there is
-    // "purge".
+    // First check for a group's route that was called on its topic. The nearest spelling would
+    // mislead there: for "lease" it is "purge".
     let of_group = versioned
         .rsplit_once('/')
         .map(|(topic, last)| format!("{topic}/groups/{{group}}/{last}"));

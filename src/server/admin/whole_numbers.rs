@@ -1,14 +1,15 @@
-//! Lets `5000.0` stand for `5000`. JSON Schema counts both as integers, and many languages write a
-//! product that way.
+//! Accepts `5000.0` where an integer is expected. JSON Schema counts it as one, and many languages
+//! write the result of a multiplication that way.
 //!
-//! serde has no setting for it, so [`WholeNumbers`] wraps a deserializer and everything that it hands on.
+//! serde has no setting for this, so [`WholeNumbers`] wraps a deserializer and every visitor and
+//! accessor that passes through it.
 
 use std::fmt;
 
 use serde::Deserializer;
 use serde::de::{DeserializeSeed, EnumAccess, Error, MapAccess, SeqAccess, VariantAccess, Visitor};
 
-/// From here up, a float may be the rounding of some other whole number.
+/// From this value up, a float cannot represent every integer, so it may have been rounded.
 const INEXACT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
 
 pub struct WholeNumbers<T>(pub T);
@@ -53,7 +54,7 @@ impl<'de, T: Visitor<'de>> Visitor<'de> for WholeNumbers<T> {
         }
     }
 
-    // The narrower and the owned forms default to these.
+    // serde forwards the narrower and the owned variants to these methods.
     pass_value! {
         visit_unit() visit_none() visit_bool(value: bool) visit_i64(value: i64) visit_u64(value: u64)
         visit_str(value: &str) visit_borrowed_str(value: &'de str)

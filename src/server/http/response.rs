@@ -17,7 +17,7 @@ const CONSOLE_POLICY: &str = "default-src 'none'; script-src 'self'; style-src '
     img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; \
     frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
 
-/// Its body is whole, or streamed.
+/// A response whose body is either in one buffer or streamed.
 pub type Response =
     hyper::Response<Either<Full<Bytes>, StreamBody<LocalBoxStream<'static, Result<Frame<Bytes>>>>>>;
 
@@ -58,12 +58,12 @@ pub fn error(error: &Error) -> Response {
     response
 }
 
-/// Asks for credentials if they are what is missing.
+/// The response to a failed origin check or login. It has a challenge if credentials are needed.
 pub fn refusal(cause: &Error, request: &HeaderMap) -> Response {
     let mut response = error(cause);
     if cause.kind() == ErrorKind::Unauthenticated {
-        // A browser answers a Basic challenge with a prompt of its own, which a page that has a
-        // form does not want.
+        // A Basic challenge makes a browser show its own login prompt. Avoid that for a page that
+        // has its own login form.
         let has_form = request.contains_key("x-requested-with");
         let challenge = if has_form {
             r#"Bearer realm="tolva""#

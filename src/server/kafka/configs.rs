@@ -14,18 +14,18 @@ use crate::model::error::{Error, Result};
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
 const AGE: &str = "retention.ms";
-/// It is for each partition, and `maxBytes` is for them all.
+/// Kafka's limit is per partition, while Tolva's `maxBytes` is for the whole topic.
 const BYTES: &str = "retention.bytes";
 const LABEL_PREFIX: &str = crate::server::labels::KAFKA;
 
-/// Each can only be what it is.
+/// Settings that support only the value shown.
 const FIXED_SETTINGS: [(&str, &str); 3] = [
     ("cleanup.policy", "delete"),
     ("message.timestamp.type", "CreateTime"),
     ("min.insync.replicas", "1"),
 ];
-/// They tune Kafka's files, replicas and limits. They are kept in labels, to be shown again, and
-/// not acted on.
+/// Settings that tune Kafka's files, replicas and limits. They have no effect, but are stored in
+/// labels so that DescribeConfigs can return them.
 const IGNORED_SETTINGS: [&str; 14] = [
     "compression.type",
     "delete.retention.ms",

@@ -1,10 +1,10 @@
-//! Kafka's error codes. Most responses have room for the code alone.
+//! Kafka's error codes. Most responses carry only the code, with no message.
 
 use super::wire::fields::ResponseWriter;
 use crate::model::codec::Malformed;
 use crate::model::error::{Error, ErrorKind};
 
-/// A request may earn thousands of causes, each of which may quote it.
+/// One request can cause thousands of error messages that each quote it, so they are truncated.
 const MAX_MESSAGE_BYTES: usize = 256;
 
 pub type KafkaResult<T> = Result<T, KafkaError>;
@@ -69,8 +69,8 @@ impl ErrorCode {
     }
 }
 
-/// Under the one code that every client gives up on at once. With any other, some try again for
-/// ever.
+/// Uses the only code that every client treats as fatal. With any other, some clients retry
+/// forever.
 pub fn no_transactions() -> KafkaError {
     ErrorCode::TransactionalIdAuthorizationFailed
         .with_message("Tolva does not support Kafka's transactions; unset transactional.id")
@@ -85,7 +85,7 @@ impl From<ErrorCode> for KafkaError {
     }
 }
 
-/// A client tries again after the codes that are given for want of room, or of a broker.
+/// A full topic or a stopped broker maps to a code that clients retry.
 impl From<Error> for KafkaError {
     fn from(error: Error) -> Self {
         let code = match error.kind() {
@@ -110,7 +110,8 @@ impl From<Malformed> for KafkaError {
     }
 }
 
-/// For an operation on which a wrong argument means something other than a wrong record.
+/// Converts an error, with `code` for invalid input. The default conversion assumes that the input
+/// was a record.
 pub fn invalid_as(code: ErrorCode) -> impl Fn(Error) -> KafkaError {
     move |error| match error.kind() {
         ErrorKind::Invalid | ErrorKind::TooLarge | ErrorKind::Conflict => {

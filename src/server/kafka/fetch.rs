@@ -1,4 +1,4 @@
-//! Reading partitions: fetches with their long polls, and offsets by position or time.
+//! `Fetch` with its long poll, and `ListOffsets`.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -17,14 +17,14 @@ use crate::model::limits::MAX_WAIT_MS;
 use crate::partition::FetchResult;
 use crate::server::memory::{SMALL_BYTES, await_readers};
 
-/// The most in one answer, unless its first message alone is larger.
+/// The size limit of a response, unless its first message alone is larger.
 const MAX_RESPONSE_BYTES: usize = 4 << 20;
-/// The least that a partition is asked for, however many share the answer.
+/// The smallest share of the response that a partition gets.
 const MIN_PARTITION_BYTES: usize = 32 << 10;
-/// Each may bring in a large message from disk before it is known that the answer has no room for
-/// it.
+/// Limits concurrent reads, because each may load a large message from disk that then does not fit
+/// in the response.
 const READS_AT_ONCE: usize = 8;
-/// How soon a fetch that has some bytes, and wants more, looks again.
+/// How often a fetch that has some data, but less than `min_bytes`, reads again.
 const MIN_BYTES_POLL_INTERVAL: Duration = Duration::from_millis(10);
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
@@ -41,8 +41,7 @@ fn partition_results<'a>(
 
 impl Session {
     pub async fn fetch(&self, fetch: Fetch<'_>, out: &mut ResponseWriter) {
-        // No session is ever started, so one that is named is from before a restart of some other
-        // broker.
+        // Tolva never creates fetch sessions, so any session id must come from another broker.
         let session = if fetch.has_session {
             Err(ErrorCode::FetchSessionIdNotFound.into())
         } else {
@@ -70,8 +69,8 @@ impl Session {
                 let length_at = out.bytes.len();
                 out.i32(0);
                 for run in fetched.iter().flat_map(|(.., fetched)| &fetched.runs) {
-                    // The first batch goes whatever its size, or a large message would stop its
-                    // consumer for ever.
+                    // Always send the first batch. Otherwise a large message would block its
+                    // consumer forever.
                     if !std::mem::take(&mut is_first) && run.bytes.len() > room {
                         break;
                     }
@@ -108,7 +107,7 @@ impl Session {
                 Offset(u64::try_from(range.offset).map_err(|_| ErrorCode::OffsetOutOfRange)?)
                     .min(Offset::LIMIT);
             let most_bytes = (range.max_bytes.max(0) as usize).min(share.max(MIN_PARTITION_BYTES));
-            // Once the answer is full, it takes only a partition's bounds.
+            // Once the response is full, fetch only the partition's start and end offsets.
             let fetched = topic
                 .fetch(index, from, (taken.get() <= room).then_some(most_bytes))
                 .await?;
@@ -142,7 +141,8 @@ impl Session {
                 || partition_results(&read).any(Result::is_err)
             {
                 if bytes > SMALL_BYTES && !self.context.transfers.has_room_for_replies() {
-                    // The client asks again, and by then others may have read theirs.
+                    // There is no memory for the response, so send no records. The client fetches
+                    // again after other clients have read their responses.
                     let all = read.iter_mut().flat_map(|(_, partitions)| partitions);
                     for (.., fetched) in all.filter_map(|(_, it)| it.as_mut().ok()) {
                         fetched.runs = Vec::new();
@@ -183,7 +183,7 @@ impl Session {
     }
 }
 
-/// A time and an offset, each of which is -1 where there is none.
+/// Returns a timestamp and an offset. Each is -1 if there is none.
 async fn find(topic: Topic, index: u32, wanted: i64) -> KafkaResult<(i64, i64)> {
     let position = match wanted {
         LATEST => Position::Latest,

@@ -1,11 +1,11 @@
-//! The requests of a consumer group's members, and of its operators.
+//! Consumer group requests, from members and from operators.
 //!
-//! A group has no rights of its own. Acting on it takes the right to consume every topic that its
-//! members ask for.
+//! Rights are not granted on groups. To act on a group, a user needs the right to consume every
+//! topic that its members subscribe to.
 //!
-//! A consumer joins its own user's members. It joins another user's only if they read exactly the
-//! same topics. Otherwise it starts a group of its own under the same name, so that no user can
-//! lock another out of a name.
+//! A consumer joins the group that has members of the same user. It joins another user's group only
+//! if that group subscribes to exactly the same topics. Otherwise it starts a separate group with
+//! the same name, so that one user cannot lock another out of a name.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -27,7 +27,8 @@ use crate::server::random_bytes;
 
 const SESSION_MS: std::ops::RangeInclusive<i32> = 100..=1_800_000;
 const MAX_PROTOCOLS: usize = 16;
-/// A member that waits looks at the group this often, since others may bring its deadline forward.
+/// A waiting member checks the group this often, because other members can make its deadline
+/// earlier.
 const LONGEST_SLEEP: Duration = Duration::from_millis(500);
 
 /// Who a request is from, in a form that can go to the group's shard.
@@ -36,7 +37,7 @@ struct Requester {
     user: Option<String>,
     group: String,
     generation: i32,
-    /// Empty if the request is from no member.
+    /// The member id. It is empty if the requester is not a member.
     id: String,
     instance: Option<String>,
 }
@@ -113,7 +114,7 @@ impl Session {
         coordinator::with_group(&self.context, selector, work).await
     }
 
-    /// For an operator's request. A group that the user may not act on is as good as absent.
+    /// Runs an operator's request. A group that the user may not act on is treated as missing.
     async fn as_operator<T: Send + 'static>(
         &self,
         name: &str,
@@ -142,7 +143,8 @@ impl Session {
         coordinator::with_group(&self.context, selector, work).await
     }
 
-    /// Those who wait are what keeps the group's time.
+    /// Waits for a reply from the group. A group has no timer, so its waiting members drive its
+    /// timeouts.
     async fn wait_in<T>(
         &self,
         member: MemberIdentity<'_>,
@@ -204,7 +206,7 @@ impl Session {
             });
     }
 
-    /// Returns the member's id too.
+    /// Adds the member to its group. Returns the member's id and its pending reply.
     async fn enter(
         &self,
         join: &Join<'_>,
@@ -307,7 +309,7 @@ impl Session {
         out.throttle_since(1).code(&heard.await);
     }
 
-    /// A commit from outside is refused while members, of whatever user, are reading one of its
+    /// A commit from a non-member is rejected while any user's members subscribe to one of its
     /// topics.
     pub async fn may_commit<T>(
         &self,

@@ -1,4 +1,5 @@
-//! Reads a connection's requests. Memory is charged as bytes arrive and not as lengths claim.
+//! Reads a connection's requests. Memory is charged for the bytes that have arrived, not for the
+//! length that a request declares.
 
 use std::future::poll_fn;
 

@@ -1,4 +1,4 @@
-//! What a client may ask before it has said who it is: the versions, and SASL's PLAIN.
+//! The requests that are allowed before login: `ApiVersions`, and SASL with the PLAIN mechanism.
 
 use std::time::Duration;
 
@@ -13,17 +13,18 @@ use crate::server::context::ShardContext;
 use crate::server::output::Output;
 
 const MAX_REQUEST_BYTES: usize = 16 << 10;
-/// A login takes three, or four if the first asks in too new a version.
+/// A login takes three requests, or four if the first `ApiVersions` uses a version that is too new.
 const MAX_REQUESTS: usize = 8;
-/// A client that sees a refusal and the close in one read may report only the close.
+/// The pause before closing. A client that reads the error and the close together may report only
+/// the close.
 const REFUSAL_PAUSE: Duration = Duration::from_millis(100);
 
 pub fn malformed(what: Malformed) -> Error {
     Error::invalid(format!("a request cannot be read: {what}"))
 }
 
-/// `None` if the client has gone. On a server with no users, anyone is in at once, and may still go
-/// through a login.
+/// Runs the login. Returns `None` if the client disconnects. A server with no users admits every
+/// client at once, and still answers a login if one comes later.
 pub async fn admit(
     context: &ShardContext,
     input: &mut RequestReader,
@@ -56,8 +57,8 @@ pub async fn admit(
 
 #[derive(Default)]
 pub struct Login {
-    /// The version of the handshake that has been made. After version 0, the token comes with no
-    /// head.
+    /// The version of the completed SASL handshake. After version 0, the token arrives without a
+    /// request header.
     handshake: Option<i16>,
     caller: Option<Caller>,
 }
@@ -67,7 +68,7 @@ impl Login {
         self.handshake == Some(0)
     }
 
-    /// Returns false for a request that is no part of a login. An error ends the connection.
+    /// Answers a login request. Returns false for any other request. An error ends the connection.
     pub fn answer(
         &mut self,
         context: &ShardContext,
@@ -135,7 +136,7 @@ impl Login {
     }
 }
 
-/// A client that asks in too new a version is answered in the oldest, and asks again.
+/// If the request's version is too new, the response uses version 0, and the client asks again.
 fn put_versions(is_offered: bool, out: &mut ResponseWriter) {
     let is_compact = is_offered && out.version >= 3;
     out.code(&if is_offered {

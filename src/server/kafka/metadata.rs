@@ -1,4 +1,4 @@
-//! What a client is told of the cluster: that this broker is all of it, and which topics it has.
+//! `Metadata` and `FindCoordinator`, which describe a cluster with this broker as its only node.
 
 use std::collections::BTreeSet;
 
@@ -12,12 +12,12 @@ use crate::model::config::TopicConfig;
 use crate::model::error::{Error, ErrorKind, Result};
 
 pub const NODE: i32 = 1;
-/// Stands for "not asked" where a client's rights could be listed.
+/// Kafka's value for "authorized operations were not requested".
 pub const RIGHTS_OMITTED: i32 = i32::MIN;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// A host and a port. With none, a client is told the address that it has reached.
+    /// The advertised host and port. The default is the address that the client connected to.
     pub advertised: Option<String>,
     pub creates_topics: bool,
 }
@@ -92,7 +92,7 @@ impl Session {
         out.list(topics, |out, (name, count)| {
             out.code(&count).text(&name).since(1, |out| out.bool(false));
             out.list(0..count.unwrap_or(0) as i32, |out, index| {
-                // With no leader epoch, no client asks whether the log has been cut.
+                // With a leader epoch of -1, clients do not check for log truncation.
                 out.i16(0).i32(index).i32(NODE).since(7, |out| out.i32(-1));
                 out.list([NODE], ResponseWriter::i32)
                     .list([NODE], ResponseWriter::i32)
@@ -112,7 +112,7 @@ impl Session {
             {
                 check_name(name)?;
                 match self.broker.topic_async(name, TopicConfig::stream()).await {
-                    // A consumer with no right to make it waits for someone who has.
+                    // A consumer that may not create the topic waits for someone else to create it.
                     Err(error) if error.kind() == ErrorKind::Forbidden => {
                         return Err(missing.into());
                     }

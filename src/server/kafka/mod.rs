@@ -1,7 +1,7 @@
 //! The Kafka front end: one broker, which leads every partition and coordinates every group.
 //!
-//! A connection's requests are answered in order. Only a produce lets the next be read before it
-//! has been answered, so that many share one sync.
+//! A connection's requests are answered in order. Produce requests are pipelined, so that many
+//! share one sync. Any other request is answered before the next is handled.
 
 mod configs;
 mod coordinator;
@@ -65,7 +65,8 @@ pub(super) async fn serve(context: Rc<ShardContext>, stream: Stream, permit: Con
             Either::Right(_) => Ok::<(), crate::Error>(()),
         }
     };
-    // A client that wants no acks may have left with its requests still to be read.
+    // A client with `acks=0` may disconnect before all its requests are read, so keep reading for a
+    // moment.
     let writing = async {
         output.write(stream.clone()).await;
         context.host.sleep(super::output::LAST_WORDS).await;

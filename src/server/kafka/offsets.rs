@@ -1,5 +1,6 @@
-//! Committed offsets. Those of the group `g` are the stored positions of a group `kafka:g` in each
-//! topic, which gives them the engine's durability, and gives the group a lag.
+//! Committed offsets. The offsets of Kafka group `g` are stored as the positions of an engine group
+//! `kafka:g` in each topic. So they are as durable as the topic, and the group's lag shows in
+//! stats.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -21,7 +22,7 @@ const MAX_METADATA_BYTES: usize = 4096;
 const RETENTION_MS: u64 = 7 * 86_400_000;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
 
-/// The name of the engine's groups.
+/// The name of the engine groups that store a Kafka group's offsets.
 pub fn engine_group_name(group: &str) -> KafkaResult<String> {
     let name = format!("{PREFIX}{group}");
     let is_fit = !group.is_empty() && limits::check_name("group", &name).is_ok();
@@ -30,7 +31,7 @@ pub fn engine_group_name(group: &str) -> KafkaResult<String> {
         .ok_or(ErrorCode::InvalidGroupId.into())
 }
 
-/// A client tries a request to its coordinator again only after one of the coordinator's own codes.
+/// Converts a retriable error to a coordinator error, the only kind that clients retry here.
 fn as_coordinator(error: KafkaError) -> KafkaError {
     match error.code {
         ErrorCode::NotLeader | ErrorCode::StorageError => ErrorCode::CoordinatorNotAvailable.into(),
@@ -38,7 +39,7 @@ fn as_coordinator(error: KafkaError) -> KafkaError {
     }
 }
 
-/// Forgets the offsets that no consumer can go on from, for as long as the server runs.
+/// Periodically removes old offsets that are outside the log, until the server stops.
 pub async fn expire_offsets(context: Rc<ShardContext>) {
     loop {
         let mut after = String::new();
@@ -66,7 +67,8 @@ pub async fn expire_offsets(context: Rc<ShardContext>) {
 }
 
 impl Session {
-    /// By Kafka's name for it, every group that has committed in a topic that the client may see.
+    /// The engine groups that store committed offsets, by Kafka group name. It covers the topics
+    /// that the client may see.
     pub fn offset_groups(&self) -> BTreeMap<String, Vec<Group>> {
         let mut offset_groups = BTreeMap::<_, Vec<_>>::new();
         for group in self

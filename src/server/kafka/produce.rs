@@ -20,10 +20,9 @@ use crate::model::stored::Published;
 use crate::server::memory::Charge;
 use crate::server::random_bytes;
 
-/// The most that a batch's records may take once they are expanded: the largest message, and room
-/// for the rest of it.
+/// The size limit of a batch's decompressed records: the largest body, plus its key and headers.
 pub const MAX_RECORDS_BYTES: usize = MAX_BODY_BYTES + (256 << 10);
-/// Expanding gives the rest of the shard a turn each time that it has made this much.
+/// Decompression yields to the shard's other tasks after each this many bytes.
 const YIELD_BYTES: usize = 256 << 10;
 const MAX_REJECTED_BATCHES: usize = 4096;
 
@@ -35,8 +34,9 @@ struct SequenceKey {
     partition: i32,
 }
 
-/// The numbered batches that a connection has been refused. Those that it has sent behind one must
-/// fail too, and a partition cannot see to that for a producer which it does not know yet.
+/// The last rejected batch of each idempotent producer on a connection. The batches that were
+/// pipelined behind it must fail too, and a partition cannot enforce that for a producer that it
+/// has not seen yet.
 #[derive(Default)]
 pub struct RejectedBatches(RefCell<BTreeMap<SequenceKey, EpochSequence>>);
 
@@ -65,7 +65,7 @@ impl RejectedBatches {
 }
 
 impl Session {
-    /// Ids are drawn at random, so none needs to be stored to be unique.
+    /// Producer ids are random, so they are unique without being stored.
     pub fn init_producer(&self, is_transactional: bool, out: &mut ResponseWriter) {
         let id = if is_transactional {
             Err(no_transactions())
@@ -78,7 +78,7 @@ impl Session {
             .i16(if id.is_ok() { 0 } else { -1 });
     }
 
-    /// Admits the batches, and leaves waiting for their confirms to the future.
+    /// Admits the batches. The returned future waits for their confirms and builds the response.
     pub async fn produce(
         &self,
         Produce {
@@ -116,7 +116,8 @@ impl Session {
                 }
                 stored.push((name, offsets));
             }
-            // Closing the connection is the only way to tell a client that wants no acks.
+            // With `acks=0` there is no response, so an error can only be reported by closing the
+            // connection.
             if acks == 0 {
                 let error = stored
                     .into_iter()

@@ -1,5 +1,5 @@
-//! A connection whose client is known: each request goes to its handler, and each answer goes out
-//! in its turn.
+//! An authenticated connection. It passes each request to its handler, and sends the responses in
+//! order.
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
@@ -24,21 +24,21 @@ use crate::runtime::net::Peer;
 use crate::server::context::ShardContext;
 use crate::server::output::Output;
 
-/// How many partitions one request works on at once, where each takes little. That many commits
-/// share a sync.
+/// How many partitions a request handles at once when each needs little memory. That many offset
+/// commits share a sync.
 pub const CONCURRENT_PARTITIONS: usize = 1024;
-/// That of a group's default dead-letter queue.
+/// The longest topic name, which is that of a group's default dead-letter queue.
 const LONGEST_NAME_BYTES: usize = 2 * MAX_NAME_BYTES + 5;
 /// The largest request that is not a produce.
 const MAX_CONTROL_BYTES: usize = 4 << 20;
 /// The most produces that wait for their syncs.
 const MAX_UNANSWERED: usize = 256;
-/// Clients close a connection after nine idle minutes, to get in before Kafka does.
+/// Kafka's default. Clients close a connection after nine idle minutes, so they close it first.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
-/// How many requests are handled between turns for the rest of the shard.
+/// How many requests are handled before yielding to the shard's other tasks.
 const YIELD_REQUESTS: u32 = 32;
 
-/// The answer to a produce, if it wants one. An error ends the connection.
+/// The response to a produce, or `None` with `acks=0`. An error ends the connection.
 pub type PendingProduce = LocalBoxFuture<'static, Result<Option<ResponseWriter>>>;
 
 pub struct Session {
@@ -212,7 +212,8 @@ impl Session {
         }
     }
 
-    /// The fault has no cause, which would repeat the name for each of the partitions.
+    /// Finds a partition. The error has no message, because that would repeat the topic's name for
+    /// every partition.
     pub fn partition(&self, topic: &str, index: i32) -> KafkaResult<(Topic, u32)> {
         let name = Some(topic)
             .filter(|name| name.len() <= LONGEST_NAME_BYTES)
@@ -229,8 +230,8 @@ impl Session {
             .ok_or(ErrorCode::UnknownTopicOrPartition.into())
     }
 
-    /// Runs `work` for each partition that a request names, for so many `at_once`. One that is
-    /// named again is refused.
+    /// Runs `work` for each partition that a request names, up to `at_once` at a time. A partition
+    /// that is named twice gets an error the second time.
     pub async fn for_partitions<'a, T: Copy, U>(
         &self,
         topics: &ByPartition<&'a str, T>,

@@ -1,4 +1,4 @@
-//! Making, growing, trimming and deleting topics.
+//! `CreateTopics`, `DeleteTopics`, `CreatePartitions` and `DeleteRecords`.
 
 use futures_util::future::join_all;
 
@@ -14,8 +14,7 @@ use crate::model::error::{Error, ErrorKind};
 use crate::model::limits::MAX_PARTITIONS;
 use crate::model::rights::Right;
 
-/// Kafka's own rule, for the topics that are made here. Those that are made another way may be
-/// named anything.
+/// Kafka's rule for topic names. It applies only to topics that are created through this protocol.
 pub fn check_name(name: &str) -> KafkaResult<()> {
     let is_plain = name
         .bytes()

@@ -1,8 +1,8 @@
-//! A scrape: what the broker knows of itself, as the text that Prometheus reads.
+//! Metrics in Prometheus's text format.
 //!
-//! The format wants each family's samples together, so readings are gathered first, within a limit
-//! and the memory budget. Their text, which is many times larger, is made a piece at a time as the
-//! scraper takes it.
+//! The format requires each family's samples to be together, so the values are collected first,
+//! within a topic limit and the memory budget. The text is many times larger, so it is generated in
+//! chunks as the scraper reads it.
 
 mod families;
 mod text;
@@ -21,7 +21,7 @@ use super::memory::Charge;
 use crate::broker::Broker;
 use crate::model::error::Result;
 
-/// How many samples are written before the core's other work has its turn.
+/// How many samples are written before yielding to the shard's other tasks.
 const CHUNK_ROWS: usize = 256;
 
 /// Shows the topics whose names start with `prefix`, and at most `limit` of them.

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use crate::shard::{BUCKET_ENDS_US, Distribution};
 
-/// A sample's labels as they stand between its braces.
+/// A sample's labels, formatted without the surrounding braces.
 #[derive(Clone, Default)]
 pub struct Labels(String);
 
@@ -34,7 +34,7 @@ impl Labels {
 pub struct MetricsText(String);
 
 impl MetricsText {
-    /// Starts a family, whose name says what type it is.
+    /// Starts a family. The suffix of its name decides its type.
     pub fn describe(&mut self, name: &str, help: &str) {
         let kind = match name {
             _ if name.ends_with("_total") => "counter",

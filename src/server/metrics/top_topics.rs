@@ -1,4 +1,4 @@
-//! Chooses the topics that a scrape shows, when there are more than it has room for.
+//! Chooses which topics a scrape shows when there are too many.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -10,23 +10,23 @@ use crate::model::time::Time;
 use crate::runtime::Host;
 use crate::server::memory::Charge;
 
-/// What a topic or a group costs here, beyond its labels.
+/// The memory charged for a topic or a group, not counting its labels.
 const ROW_BYTES: usize = 2 * size_of::<Row<GroupReading>>();
 
 /// A reading, and the labels of its samples.
 pub type Row<T> = (Labels, T);
 
-/// How much a topic needs to be seen. Earlier fields count first.
+/// A topic's rank. The fields are compared in order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Urgency {
-    /// It holds back producers, or dead letters.
+    /// Producers are waiting for room, or dead letters are waiting to be moved.
     is_blocked: bool,
     has_backlog: bool,
     oldest_visible_age_ms: u64,
     changed_at: Time,
 }
 
-/// What has become of the topics that were offered.
+/// How many topics were seen, and how many were left out.
 #[derive(Clone, Copy, Default)]
 pub struct Coverage {
     pub topics: u64,
@@ -35,8 +35,8 @@ pub struct Coverage {
 }
 
 pub struct TopTopics {
-    /// Among equals, the first that was offered stays, so that idle topics do not come and go
-    /// between scrapes.
+    /// Of topics with equal rank, the first one offered is kept. So every scrape shows the same
+    /// idle topics.
     kept: BTreeMap<(Urgency, Reverse<u64>), TopicReading>,
     limit: usize,
     bytes: usize,
@@ -55,8 +55,8 @@ impl TopTopics {
         }
     }
 
-    /// A full memory budget shortens the list and does not fail it, since that is when a scrape is
-    /// needed most.
+    /// Adds a topic, and evicts the lowest ranks if needed. A full memory budget shortens the list
+    /// instead of failing the scrape, because that is when metrics are needed most.
     pub fn offer(&mut self, topic: TopicReading) {
         self.coverage.topics += 1;
         self.bytes += memory_bytes(&topic);

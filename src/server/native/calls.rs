@@ -97,8 +97,8 @@ pub async fn route(
     let wait = checked_wait(wait_ms)?;
     let (messages, _charge) = unpack(&session, routing_keys, packed).await?;
     let results = routing::publish((context, broker), &exchange, messages, wait).await?;
-    // A stop cuts waits short. The client is better served by a lost connection, after which it can
-    // send again.
+    // A shutdown interrupts the wait for room. Fail the whole call, so that the client sees a
+    // stopping server and can send again.
     if broker.shared().is_stopping() && results.iter().any(Result::is_err) {
         return Err(broker.shared().stop_reason());
     }
@@ -108,7 +108,7 @@ pub async fn route(
     Ok(())
 }
 
-/// Pairs a frame's messages with what its fields say of each: a topic, or a routing key.
+/// Pairs each message of a frame with its name from the frame's fields: a topic or a routing key.
 async fn unpack(
     session: &Session,
     names: Vec<String>,
@@ -139,7 +139,7 @@ pub async fn browse(
         let MessagePage { messages, next } =
             read_page(&session, &topic, &source, max_messages as usize).await?;
         if session.context.transfers.can_reply_with(&messages) {
-            // Dead letters lie in a topic of their own.
+            // Dead letters are in another topic than the one that was asked for.
             let topic = messages
                 .first()
                 .map_or_else(|| topic.id(), |message| message.partition.topic);

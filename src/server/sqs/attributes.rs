@@ -1,4 +1,4 @@
-//! A queue's attributes: those that are settings of the engine, and those that are kept in its
+//! A queue's attributes. Some map to engine settings, and the rest are stored in the queue's
 //! labels.
 
 use std::collections::BTreeMap;
@@ -15,13 +15,13 @@ use crate::broker::Queue;
 use crate::model::config::{Backoff, DeadLetterTarget, QueueConfig, TopicConfig};
 use crate::model::stats::GroupStats;
 
-/// No tag may start with `aws:`, so the other labels are the tags.
+/// Tags may not start with `aws:`, so every label without a reserved prefix is a tag.
 const LABEL_PREFIX: &str = crate::server::labels::SQS;
 pub const MAX_MESSAGE_BYTES: u64 = 1 << 20;
 pub const MAX_VISIBILITY_SECS: u64 = 43_200;
 const MAX_RETENTION_SECS: u64 = 1_209_600;
 
-/// Names and values, as SQS gives both.
+/// Attribute names and values. SQS sends both as strings.
 pub type QueueAttributes = BTreeMap<String, String>;
 
 /// Every name that may be asked for.
@@ -50,7 +50,7 @@ const NAMES: [&str; 22] = [
     "VisibilityTimeout",
 ];
 
-/// What an attribute with no label is.
+/// The value of each attribute when it has no label.
 const DEFAULTS: [(&str, &str); 4] = [
     ("DelaySeconds", "0"),
     ("MaximumMessageSize", "1048576"),
@@ -75,7 +75,7 @@ pub enum AttributeChange {
 }
 
 pub fn label<'a>(config: &'a TopicConfig, name: &str) -> Option<&'a str> {
-    // A queue has a few, so looking at each is quicker than spelling the key.
+    // A queue has few labels, so a scan is faster than building the key.
     config
         .labels
         .iter()
@@ -87,7 +87,7 @@ pub fn number(config: &TopicConfig, name: &str) -> Option<u64> {
     label(config, name)?.parse().ok()
 }
 
-/// SQS tries a message again at once, and for ever.
+/// The settings of a new queue. SQS redelivers at once, with no limit on attempts.
 pub fn new_queue() -> QueueConfig {
     let config = QueueConfig::default()
         .max_age(Duration::from_secs(4 * 86_400))
@@ -213,7 +213,7 @@ fn change(call: &SqsCall<'_>, queue: &str, name: &str, value: &str) -> SqsResult
     Ok(AttributeChange::Label(name.to_owned(), kept))
 }
 
-/// Returns the dead-letter queue, and how often a message is received before it goes there.
+/// Parses a `RedrivePolicy` into the dead-letter queue's name and the `maxReceiveCount`.
 fn redrive(call: &SqsCall<'_>, queue: &str, text: &str) -> SqsResult<(String, u32)> {
     let refused = |reason: &str| SqsError::bad_value("RedrivePolicy", text, reason);
     let policy = serde_json::from_str(text)
@@ -265,7 +265,7 @@ fn redrive(call: &SqsCall<'_>, queue: &str, text: &str) -> SqsResult<(String, u3
     Ok((name.to_owned(), count as u32))
 }
 
-/// The queues that a `RedriveAllowPolicy` lets in. `None` is all.
+/// The source queues that a `RedriveAllowPolicy` allows. `None` allows all.
 fn allowed_sources(text: &str) -> SqsResult<Option<Vec<String>>> {
     let policy: Value = serde_json::from_str(text).unwrap_or_default();
     let names = |arns: &[Value]| {
@@ -289,7 +289,7 @@ fn allowed_sources(text: &str) -> SqsResult<Option<Vec<String>>> {
     allowed.ok_or_else(|| SqsError::bad_value("RedriveAllowPolicy", text, reason))
 }
 
-/// Those of a queue's attributes that are `wanted`.
+/// Returns the `wanted` attributes of a queue.
 pub async fn read(
     call: &SqsCall<'_>,
     queue: &Queue,

@@ -1,5 +1,4 @@
-//! What the three batch actions share. A batch succeeds as a whole, and each of its entries by
-//! itself.
+//! Code that the three batch actions share. Each entry of a batch succeeds or fails separately.
 
 use serde::{Deserialize, Serialize};
 
@@ -42,7 +41,7 @@ struct FailureEntry<'a> {
 }
 
 impl<'a, T> BatchRequest<'a, T> {
-    /// The entries' ids, which `take_id` takes out of them, and the entries.
+    /// Validates the batch, and returns the ids that `take_id` extracts together with the entries.
     pub fn split(
         self,
         action: &str,
@@ -84,8 +83,8 @@ impl<'a, T> BatchRequest<'a, T> {
 }
 
 impl<'a, T> BatchResults<'a, T> {
-    /// What befalls the queue or the server fails the whole call if no entry got through, since
-    /// SDKs retry only that.
+    /// If every entry failed, and the queue or the server was a cause, the whole call fails. SDKs
+    /// retry only failed calls, not failed entries.
     pub fn of(ids: Vec<BorrowedStr<'a>>, outcomes: Vec<SqsResult<T>>) -> SqsResult<Self> {
         let is_general = |error: &&SqsError| {
             !error.is_sender_error()

@@ -17,7 +17,7 @@ use crate::server::context::ShardContext;
 use crate::server::web::Connection;
 use crate::server::web::RESERVED;
 
-/// There is one account. Whichever a request names is taken to be it.
+/// The only account id. The account in a request is ignored.
 pub const ACCOUNT: &str = "000000000000";
 
 pub struct SqsCall<'a> {
@@ -26,7 +26,7 @@ pub struct SqsCall<'a> {
     /// Restricted to the caller.
     pub broker: Broker,
     pub head: &'a Parts,
-    /// The one that the request was signed for. Every region has the same queues.
+    /// The region that the request was signed for. Every region has the same queues.
     pub region: &'a str,
 }
 
@@ -52,7 +52,8 @@ impl SqsCall<'_> {
         self.broker.shared().now()
     }
 
-    /// The queue that `url` ends in, or else the one whose URL the request was sent to.
+    /// Opens the queue that the last segment of `url` names. With no `url`, it uses the request's
+    /// path.
     pub fn queue(&self, url: &Option<impl Deref<Target = str>>) -> SqsResult<Queue> {
         let url = url
             .as_deref()
@@ -71,7 +72,7 @@ impl SqsCall<'_> {
         )
     }
 
-    /// To SQS, a topic that is no queue does not exist.
+    /// Opens a queue by name. A topic that is not a queue is reported as missing.
     pub fn open(&self, name: &str) -> SqsResult<Queue> {
         self.broker.open_queue(name).map_err(|error| {
             if error.kind() == ErrorKind::Conflict {
@@ -82,7 +83,8 @@ impl SqsCall<'_> {
         })
     }
 
-    /// It has the host that the caller used, since some SDKs send their next request there.
+    /// Builds a queue's URL with the host that the caller used, because some SDKs send their next
+    /// request to that URL.
     pub fn url_of(&self, name: &str) -> String {
         let host = self
             .head

@@ -1,5 +1,4 @@
-//! A message's body and attributes as SQS has them, and how they become a message of the engine and
-//! come back.
+//! Converts a message's body and attributes between SQS and the engine.
 //!
 //! | Attribute                   | Header                                         |
 //! |-----------------------------|------------------------------------------------|
@@ -19,13 +18,14 @@ use crate::model::header::{Header, HeaderValue};
 use crate::model::stored::StoredMessage;
 use crate::server::header_json;
 
-/// Carries the system attribute `AWSTraceHeader`. No attribute of a user's may start so.
+/// The header that stores the system attribute `AWSTraceHeader`. User attributes may not start with
+/// `AWS.`.
 pub const TRACE_HEADER: &str = "AWS.TraceHeader";
-/// The attribute that marks a body which is not the message's own text.
+/// The attribute that says how a body was encoded, if SQS cannot carry it as it is.
 const ENCODING: &str = "Tolva.BodyEncoding";
 const MAX_ATTRIBUTES: usize = 10;
 
-/// An attribute as a request or a reply spells it.
+/// A message attribute as it appears in a request or a reply.
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct WireAttribute {
@@ -47,11 +47,11 @@ pub struct Attribute {
     value: Vec<u8>,
 }
 
-/// In the order of their names, as their checksum wants them.
+/// Message attributes, sorted by name as their checksum requires.
 #[derive(Default)]
 pub struct MessageAttributes(pub BTreeMap<String, Attribute>);
 
-/// An MD5, which a reply spells in hex.
+/// An MD5 digest. It serializes as hex.
 pub struct Checksum([u8; 16]);
 
 impl Serialize for Checksum {
@@ -62,13 +62,13 @@ impl Serialize for Checksum {
     }
 }
 
-/// The characters of XML.
+/// Whether XML, and therefore SQS, allows this character.
 pub fn is_allowed(character: char) -> bool {
     matches!(character, '\t' | '\n' | '\r' | ' '..='\u{fffd}' | '\u{10000}'..)
 }
 
 fn is_text(text: &str) -> bool {
-    // With no early exit, the compiler checks many bytes at a time.
+    // With no early exit, the compiler can vectorize this loop.
     text.bytes().fold(true, |is_plain, byte| {
         is_plain & (b' '..0x80).contains(&byte)
     }) || text.chars().all(is_allowed)
@@ -87,8 +87,7 @@ pub fn md5(bytes: &[u8]) -> Checksum {
     Checksum(Md5::digest(bytes).into())
 }
 
-/// The body as SQS can carry it, and the attribute that says how to read it, unless it is the
-/// message's own text.
+/// Returns the body as SQS text. If it had to be encoded, also returns the attribute that says how.
 pub fn body_of(message: &StoredMessage) -> (Cow<'_, str>, Option<(String, Attribute)>) {
     let marked = |body, encoding| {
         (
@@ -180,7 +179,7 @@ impl MessageAttributes {
         )
     }
 
-    /// What they count towards a message's size.
+    /// The bytes that the attributes add to a message's size.
     pub fn bytes(&self) -> usize {
         self.0
             .iter()

@@ -16,7 +16,7 @@ pub struct SqsError {
 
 macro_rules! codes {
     ($($code:ident = $status:literal, $legacy:literal;)+) => {
-        /// Named as the JSON protocol has it.
+        /// The variants have the names that the JSON protocol uses.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum ErrorCode { $($code),+ }
 
@@ -81,7 +81,7 @@ impl SqsError {
         Self::new(ErrorCode::InvalidParameterValueException, message)
     }
 
-    /// A parameter whose value will not do, and why.
+    /// The error for an invalid parameter value.
     pub fn bad_value(name: &str, value: impl std::fmt::Display, reason: &str) -> Self {
         Self::invalid(format!(
             "Value {:.200} for parameter {name} is invalid. Reason: {reason}.",
@@ -103,7 +103,7 @@ impl SqsError {
         )
     }
 
-    /// The query protocol has no types, so there a value of the wrong one is merely invalid.
+    /// The query protocol has no types, so it reports a value of the wrong type as invalid.
     pub fn in_protocol(self, is_json: bool) -> Self {
         if self.code == ErrorCode::SerializationException && !is_json {
             Self::invalid(self.message)

@@ -7,14 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::error::{ErrorCode, SqsError, SqsResult};
 
-/// No valid request has this many values. Each takes far more memory once it is read than it does
-/// as text.
+/// No valid request has this many values. A parsed value takes much more memory than its text.
 pub const MAX_VALUES: usize = 4096;
 
-/// A reply of ten short messages fits, and so is never moved as it grows.
+/// The initial size of a reply's buffer. Ten short messages fit without reallocating.
 const REPLY_BYTES: usize = 4096;
 
-/// A string that stays where it is in the request, unless it has an escape.
+/// A string that borrows from the request, unless it contains an escape.
 #[derive(PartialEq, Deserialize, Serialize)]
 #[serde(transparent)]
 pub struct BorrowedStr<'a>(#[serde(borrow)] pub Cow<'a, str>);
@@ -53,7 +52,7 @@ pub fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> SqsResult<T> {
             format!("The request cannot be read: {cause:.200}."),
         )
     };
-    // One check of the whole is quicker than one of each string.
+    // Validating UTF-8 once is faster than validating each string.
     let json = str::from_utf8(json).map_err(|error| unreadable(error.to_string()))?;
     serde_json::from_str(json).map_err(|error| unreadable(error.to_string()))
 }
@@ -64,7 +63,7 @@ pub fn too_many_values() -> SqsError {
     ))
 }
 
-/// The commas that are not within strings.
+/// Estimates the number of values by counting the commas outside strings.
 fn count_values(json: &[u8]) -> usize {
     let mut bytes = json.iter();
     let mut is_quoted = false;
@@ -86,7 +85,7 @@ pub fn encode(output: &impl Serialize) -> Vec<u8> {
     json
 }
 
-/// An empty value counts as none.
+/// Returns a required parameter. An empty value counts as missing.
 pub fn required<'a>(name: &str, value: &'a Option<impl Deref<Target = str>>) -> SqsResult<&'a str> {
     value
         .as_deref()
@@ -123,7 +122,7 @@ pub fn is_identifier(text: &str) -> bool {
             .all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'))
 }
 
-/// A group's id, a deduplication id or an attempt's id.
+/// Validates a message group id, a deduplication id or a receive attempt id.
 pub fn check_token(name: &str, token: &str) -> SqsResult<()> {
     if (1..=128).contains(&token.len()) && token.bytes().all(|byte| byte.is_ascii_graphic()) {
         return Ok(());

@@ -1,7 +1,7 @@
 //! The SQS front end: Amazon's API over HTTP, in its JSON protocol and in the older query protocol.
 //!
-//! A query request is first rewritten as JSON, and its reply as XML, so each action is written
-//! once. What SQS knows of a queue and the engine does not is kept in the queue's labels.
+//! A query request is converted to JSON, and its reply to XML, so each action is written once.
+//! Queue attributes that the engine has no setting for are stored in the queue's labels.
 
 mod attributes;
 mod batch;
@@ -45,7 +45,7 @@ use super::memory::Charge;
 use super::web::{self, Connection};
 use crate::runtime::net::Stream;
 
-/// A megabyte of messages, with every character escaped.
+/// Enough for a megabyte of messages with every character escaped.
 const MAX_REQUEST_BYTES: usize = 8 << 20;
 static TARGET: HeaderName = HeaderName::from_static("x-amz-target");
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-amzn-requestid");
@@ -119,8 +119,8 @@ async fn run<'a>(
 ) -> SqsResult<(Cow<'a, str>, Vec<u8>)> {
     let context = &connection.context;
     connection.permit.check()?;
-    // A browser names its page in every POST. So one that names none is an SDK's, whatever host it
-    // believes this to be.
+    // A browser sends `Origin` with every POST. A POST without it comes from an SDK, which may use
+    // any host name.
     if head.method != Method::POST || head.headers.contains_key(ORIGIN) {
         web::check_origin(&context.connection_policy, &head.headers)?;
     }

@@ -33,7 +33,7 @@ type SharedTask = Arc<Mutex<MoveTask>>;
 #[derive(Clone, Serialize)]
 #[serde(rename_all = "PascalCase")]
 struct MoveTask {
-    /// Only a task that runs has one.
+    /// Present only while the task is running.
     #[serde(skip_serializing_if = "Option::is_none")]
     task_handle: Option<String>,
     status: TaskStatus,
@@ -79,7 +79,7 @@ fn serialize_count<S: Serializer>(progress: &RedriveProgress, out: S) -> Result<
 }
 
 impl MoveTasks {
-    /// A queue that was made again under its name has none.
+    /// The tasks of `queue`. A queue that was deleted and created again starts with none.
     fn of(&self, queue: &Queue) -> impl Iterator<Item = &SharedTask> {
         self.0
             .get(queue.name())

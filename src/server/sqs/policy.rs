@@ -14,7 +14,7 @@ use crate::model::config::QueueConfig;
 use crate::model::error::{Error, Result};
 
 const MAX_ACTIONS: usize = 7;
-/// The others are the owner's alone.
+/// The actions that a queue's owner can grant to others.
 const SHARED_ACTIONS: [&str; 9] = [
     "*",
     "ChangeMessageVisibility",

@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 use super::error::{ErrorCode, SqsError, SqsResult};
 use super::input::{MAX_VALUES, too_many_values};
 
-/// As deep as `Entry.1.MessageAttribute.1.Value.StringListValue.1`.
+/// The depth of `Entry.1.MessageAttribute.1.Value.StringListValue.1`, the deepest valid parameter.
 const MAX_DEPTH: usize = 7;
 
 const NUMBERS: [&str; 6] = [
@@ -25,7 +25,7 @@ const NUMBERS: [&str; 6] = [
 
 enum Collection {
     List,
-    /// With the name of the part that is each entry's key.
+    /// The string names the field that holds each entry's key.
     Map(&'static str),
 }
 
@@ -155,7 +155,7 @@ impl ParameterTree {
             .map(Value::Object)
     }
 
-    /// An only item may leave out its number. An empty list is sent as its bare name.
+    /// A single item may omit its index. An empty list is sent as just its name.
     fn into_items(mut self) -> impl Iterator<Item = Self> {
         let numbered = std::mem::take(&mut self.numbered);
         let is_item =

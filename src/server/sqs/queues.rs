@@ -23,7 +23,7 @@ const MAX_PAGE: u64 = 1000;
 
 type Tags = BTreeMap<String, String>;
 
-/// The input of every action here. Each takes the members that it has.
+/// The input of every action in this module. Each action uses only some of the fields.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct QueueRequest {
@@ -78,7 +78,7 @@ pub async fn create(call: &SqsCall<'_>, input: QueueRequest) -> SqsResult<Value>
     } else {
         is_identifier(name)
     };
-    // A queue that was made natively keeps its name, whatever SQS would say of it.
+    // A queue that already exists is accepted even if its name is not valid in SQS.
     if !is_valid && (wants_fifo != is_fifo(name) || call.broker.open_queue(name).is_err()) {
         return Err(SqsError::invalid(match wants_fifo {
             true => {
@@ -136,8 +136,8 @@ pub async fn delete(call: &SqsCall<'_>, input: QueueRequest) -> SqsResult<Empty>
     Ok(Empty {})
 }
 
-/// The time of a purge is part of every later dedupe key, which is how a purge forgets the earlier
-/// ones.
+/// The time of the last purge is part of every later dedupe key. That is how a purge resets
+/// deduplication.
 pub async fn purge(call: &SqsCall<'_>, input: QueueRequest) -> SqsResult<Empty> {
     let queue = call.queue(&input.queue_url)?;
     let now = call.now();
@@ -161,7 +161,7 @@ pub async fn purge(call: &SqsCall<'_>, input: QueueRequest) -> SqsResult<Empty> 
                 error.to_string(),
             ));
         }
-        // A purge is what fixes a full disk.
+        // Go on without recording the time, because a purge is how a user frees a full disk.
         Err(error) if error.kind() == ErrorKind::DiskFull => {}
         noted => noted?,
     }
@@ -222,7 +222,7 @@ pub async fn search(
     found
 }
 
-/// It has a `NextToken` only if the request had a `MaxResults`.
+/// Lists one page. It has a `NextToken` only if the request had a `MaxResults`.
 async fn page(
     call: &SqsCall<'_>,
     input: &QueueRequest,

@@ -43,8 +43,8 @@ pub struct ReceiveResponse<'a> {
     messages: Option<Messages<'a>>,
 }
 
-/// Each is described as it is written, so that its body goes from the log to the reply with no copy
-/// between.
+/// Converts each message during serialization, so that its body is copied only once, from the log
+/// to the reply.
 struct Messages<'a> {
     call: &'a SqsCall<'a>,
     input: ReceiveRequest,
@@ -87,7 +87,7 @@ struct ReceivedMessage<'a> {
     message_attributes: BTreeMap<String, WireAttribute>,
 }
 
-/// All of a delivery but its message.
+/// A delivery without its message.
 #[derive(Clone, Copy)]
 pub struct ReceivedLease {
     pub handle: ReceiptHandle,
@@ -126,8 +126,8 @@ pub async fn receive<'a>(
         .try_for_each(|id| check_token("ReceiveRequestAttemptId", id))?;
 
     let held_ms = lease_ms.unwrap_or_else(|| queue.lease_ms());
-    // The shortest lease could lapse before it was handed over, so a timeout of 0 takes a longer
-    // one and ends it.
+    // The shortest lease could expire before the reply is built. So a timeout of 0 takes a longer
+    // lease, and ends it below.
     let stays_visible = held_ms == attributes::lease_ms(0);
     let lease_ms = if stays_visible {
         Some(ZERO_TIMEOUT_LEASE_MS)
@@ -197,8 +197,8 @@ fn into_lease(delivery: Delivery, now: Time) -> (StoredMessage, ReceivedLease) {
     )
 }
 
-/// Gives an earlier attempt's messages again, those that have not been deleted or received by
-/// another since.
+/// Repeats an earlier receive attempt. It returns the messages that have not been deleted or
+/// received by someone else since.
 async fn renew(
     queue: &Queue,
     consumer: &Consumer,
@@ -253,7 +253,8 @@ impl ReceiveRequest {
                 patterns.iter().any(|pattern| matches(pattern, name))
             }),
         };
-        // It comes unasked, since the body would mislead without it.
+        // Always include the encoding attribute, because the body cannot be read correctly without
+        // it.
         own.0.extend(marker);
         ReceivedMessage {
             message_id: message.id(),
@@ -332,8 +333,8 @@ impl ReceiveRequest {
     }
 }
 
-/// A dead letter has its message's id instead, since letters from several queues may have been sent
-/// with the same one.
+/// A dead letter reports its message id instead, because dead letters from different queues may
+/// have the same deduplication id.
 fn deduplication_id(message: &StoredMessage) -> Option<String> {
     if message.dead_letter().is_some() {
         return Some(message.id().to_string());

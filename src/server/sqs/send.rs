@@ -75,7 +75,7 @@ struct ValidMessage {
     bytes: usize,
 }
 
-/// It has 20 digits, as AWS's do, so that they sort as text too.
+/// Formats 20 digits, as AWS does, so that sequence numbers also sort as text.
 pub fn sequence_number(offset: u64) -> String {
     (10_u64.pow(19) + offset).to_string()
 }
@@ -125,7 +125,7 @@ impl SendTarget {
         })
     }
 
-    /// A message that lacks these fails its whole batch.
+    /// Checks the ids that a FIFO queue requires. A missing one fails the whole batch.
     fn check_ids(&self, entry: &SendEntry) -> SqsResult<()> {
         if self.is_fifo && entry.message_group_id.is_none() {
             return Err(SqsError::missing("MessageGroupId"));
@@ -239,8 +239,8 @@ impl SendTarget {
         }
     }
 
-    /// The id alone, unless it holds only within a group or since a purge. Then a space follows,
-    /// which no id has.
+    /// The key is the deduplication id. If the id is scoped to a message group, or the queue has
+    /// been purged, a space and a hash of that scope follow. An id never contains a space.
     fn dedupe_key<'a>(&self, id: Cow<'a, str>, group: &str) -> Cow<'a, str> {
         let group = Some(group).filter(|_| {
             attributes::label(&self.config, "DeduplicationScope") == Some("messageGroup")

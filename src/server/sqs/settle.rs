@@ -1,4 +1,4 @@
-//! Deleting messages, and changing how long they stay out of sight.
+//! `DeleteMessage`, `ChangeMessageVisibility` and their batch forms.
 
 use std::time::Duration;
 
@@ -14,7 +14,8 @@ use crate::model::error::ErrorKind;
 use crate::model::receipt::{Nack, Receipt, Verdict};
 use crate::model::time::Time;
 
-/// A receipt, a dot, and when it was given out. A bare receipt from another front end is good too.
+/// Its text is a receipt, a dot, and the time of the receive. A plain receipt from another front
+/// end is also accepted.
 #[derive(Clone, Copy)]
 pub struct ReceiptHandle {
     pub receipt: Receipt,
@@ -129,7 +130,7 @@ async fn settle_batch<'a>(
     BatchResults::of(ids, settle(call, &queue, settle_action, &entries).await?)
 }
 
-/// Every verdict is given before any is waited for, so that they share one sync.
+/// Starts every settlement before it waits for any, so that they share one sync.
 async fn settle(
     call: &SqsCall<'_>,
     queue: &Queue,
@@ -174,7 +175,7 @@ async fn settle(
                 (Err(_), SettleAction::Delete) if is_fifo => {
                     stale("The receipt handle has expired")
                 }
-                // SQS says nothing of a handle that a later one has replaced.
+                // SQS reports success for a handle that a later receive has replaced.
                 (Err(_), SettleAction::Delete) => Ok(Empty {}),
             },
         });

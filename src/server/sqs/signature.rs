@@ -42,7 +42,8 @@ fn mismatch(cause: impl Into<String>) -> SqsError {
     SqsError::new(ErrorCode::SignatureDoesNotMatch, cause)
 }
 
-/// Whose the request claims to be. With no users, any credentials pass, and so do none.
+/// Looks up the user that the request claims to come from. The signature is verified later. A
+/// server with no users accepts any credentials, or none.
 pub fn signer(
     connection_policy: &ConnectionPolicy,
     signature: &SqsResult<Signature>,
@@ -129,7 +130,7 @@ impl Signature {
         })
     }
 
-    /// A user's name may have slashes of its own.
+    /// Splits the credential from the right, because a user name may contain slashes.
     fn key_and_scope(&self) -> (&str, &str) {
         let at = self
             .credential
@@ -160,7 +161,8 @@ impl Signature {
                 "Credential should be scoped to the day of the request, and to the service 'sqs'.",
             ));
         }
-        // Or a request could be replayed at another host, or as another action.
+        // These headers must be signed, or a request could be replayed to another host or as
+        // another action.
         let is_unsigned = |name: &&str| {
             head.headers.contains_key(*name)
                 && !self.signed_headers.split(';').any(|signed| signed == *name)

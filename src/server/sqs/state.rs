@@ -1,4 +1,4 @@
-//! What the SQS front end remembers for a while. A restart forgets it.
+//! Short-lived state of the SQS front end. None of it survives a restart.
 
 use std::borrow::Borrow;
 use std::cell::{Cell, RefCell};
@@ -18,21 +18,24 @@ use crate::server::context::ShardContext;
 
 const DELETION_MS: u64 = 60_000;
 const ATTEMPT_MS: u64 = 5 * 60_000;
-/// Past this many, the oldest is forgotten early. That is at most 10 MiB of attempts a shard.
+/// Beyond this many entries, the oldest expires early. That limits receive attempts to 10 MiB per
+/// shard.
 const MAX_ENTRIES: usize = 8192;
 
-/// What managing queues needs, on all shards together. No message passes through it.
+/// The state that all shards share for managing queues. It is not on the message path.
 #[derive(Default)]
 pub struct SharedState {
     deleted: Mutex<ExpiringMap<String, ()>>,
     pub(super) tasks: Mutex<MoveTasks>,
 }
 
-/// FIFO receives that may be repeated by their id. Those of one queue are all on one shard.
+/// FIFO receives that can be repeated with their `ReceiveRequestAttemptId`. One shard owns all the
+/// attempts of a queue.
 #[derive(Default)]
 pub struct Attempts {
     leases: RefCell<ExpiringMap<AttemptId, Vec<ReceivedLease>>>,
-    /// Leases whose visibility has been changed, which ends the attempt that gave them.
+    /// Leases whose visibility was changed. The attempt that returned one can no longer be
+    /// repeated.
     changed: RefCell<ExpiringMap<Receipt, ()>>,
 }
 
@@ -44,14 +47,14 @@ pub(super) struct AttemptId {
 
 /// One shard's source of request ids.
 pub struct RequestIds {
-    /// The first half of each.
+    /// The random first half of every id.
     prefix: String,
     count: Cell<u64>,
 }
 
 struct ExpiringMap<K, V> {
     values: HashMap<K, (Time, V)>,
-    /// With when each is forgotten.
+    /// Each key with its expiry time, in insertion order.
     order: VecDeque<(Time, K)>,
 }
 
@@ -105,7 +108,7 @@ impl Default for RequestIds {
 }
 
 impl RequestIds {
-    /// It has the form of a UUID.
+    /// Returns a new id in the format of a UUID.
     pub(super) fn next(&self) -> String {
         let count = hex::encode(self.count.replace(self.count.get() + 1).to_be_bytes());
         [&self.prefix, &count[..4], &count[4..]].join("-")
@@ -129,8 +132,8 @@ fn owner_of(context: &ShardContext, queue: GroupId) -> usize {
     (queue.0 % context.shard_count() as u64) as usize
 }
 
-/// It lasts no longer than its leases: reviving one would give a delivery that the redrive policy
-/// does not count.
+/// Remembers an attempt, but no longer than its leases. Renewing an expired lease would be a
+/// delivery that the redrive policy does not count.
 pub(super) fn record_attempt(
     context: &Rc<ShardContext>,
     attempt: AttemptId,

@@ -66,7 +66,8 @@ fn element(out: &mut Writer, action: &str, name: &str, value: &Value) -> io::Res
         .map(drop)
 }
 
-/// Lists and maps have no element of their own, and their items have other names than in JSON.
+/// Writes one member. Lists and maps have no wrapping element, and their items have different names
+/// than in JSON.
 fn member(out: &mut Writer, action: &str, name: &str, value: &Value) -> io::Result<()> {
     match (name, value) {
         ("Attributes", Value::Object(entries)) => map(out, "Attribute", "Name", entries),

@@ -10,7 +10,7 @@ use crate::server::sqs::ACTIONS;
 use crate::server::users::digest_of;
 use crate::{QueueConfig, Receipt};
 
-/// What an action needs, and an input that it takes. A new action must be given its line here.
+/// The rights that an action needs, and a valid input for it. Add every new action here.
 fn expectation(fixture: &Fixture, action: &str, receipt: Receipt) -> (Needs, Value) {
     let entry =
         json!({"Id": "a", "MessageBody": "{}", "ReceiptHandle": receipt, "VisibilityTimeout": 5});
@@ -85,8 +85,8 @@ impl Signed {
         }
     }
 
-    /// Sends the action and the body of `sent` under this one's signature. Returns the error's
-    /// code, and the reply.
+    /// Sends the action and body of `sent` with this request's signature. Returns the error code
+    /// and the reply.
     fn send_as(&self, fixture: &Fixture, sent: &Self) -> (String, String) {
         let agent = ureq::Agent::from(
             ureq::Agent::config_builder()

@@ -1,5 +1,5 @@
-//! Every route, native operation and SQS action, tried by nobody, by users who must be refused, and
-//! by one who must not.
+//! Authorization tests. Every route, native operation and SQS action is tried with no login, by
+//! users who lack the right, and by a user who has it.
 
 mod actions;
 mod operations;
@@ -14,20 +14,20 @@ use crate::{
     Schema, Transaction,
 };
 
-/// The name of everything that is tried. No reply to a stranger may have it, unless the request
-/// did.
+/// The name of every resource under test. A reply to an unauthorized user may contain it only if
+/// the request did.
 const NAME: &str = "guarded";
 
-/// What a route or an operation takes.
+/// The authorization that a route or an operation requires.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Needs {
     Nothing,
-    /// Credentials. It shows each user only what that one may see.
+    /// Any login. The reply shows only what that user may see.
     Login,
     AnyRight,
     All(&'static [Right]),
-    /// The rights that the scene's transaction takes. To anyone else, its id names a transaction of
-    /// their own.
+    /// The rights that the fixture's transaction needs. For any other user, the same id names a
+    /// different transaction.
     Transaction,
 }
 
@@ -39,12 +39,12 @@ const ADMIN: Needs = Needs::All(&[Right::Admin]);
 enum Expected {
     Unauthenticated,
     Forbidden,
-    /// The answer is that for an id which is not in use.
+    /// The reply is the same as for an unused id.
     Hidden,
     Served,
 }
 
-/// Credentials, and what they must come to.
+/// Credentials, and the result that they must get.
 type TestCase = (Option<(String, String)>, Expected);
 
 /// Each user is named for its rights, and its name is its secret.
@@ -81,7 +81,7 @@ fn users() -> Users {
 }
 
 impl Needs {
-    /// Those who are to be served come last, since they may delete what is tried.
+    /// The cases that succeed come last, because they may delete the resource.
     fn test_cases(self) -> Vec<TestCase> {
         let login = |name: String| Some((name.clone(), name));
         let unknown = if self == Self::Nothing {
@@ -164,8 +164,8 @@ impl Fixture {
         }
     }
 
-    /// Makes a queue anew, with one message leased and one waiting, an exchange, and a transaction
-    /// under `id`.
+    /// Recreates the resources: a queue with one leased and one waiting message, an exchange, and a
+    /// transaction with this `id`.
     fn reset(&self, id: &str) -> Receipt {
         self.broker
             .open_topic(NAME)

@@ -9,11 +9,10 @@ use crate::model::receipt::Verdict;
 use crate::wire::{self, BrowseTarget, Head, Lease, Operation, Reply, Request};
 use crate::{Cursor, ErrorKind, LeaseOptions, Message, Position, Receipt};
 
-/// A request with its id and its rest.
+/// A request's id, its fields and its payload.
 type Frame = (u64, Request, Vec<u8>);
 
-/// Conversations that end in the operation of this number. A new operation must be given its line
-/// here.
+/// Sequences of frames that end in the operation with this number. Add every new operation here.
 fn frame_sequences(number: u8, receipt: Receipt) -> Vec<(Needs, Vec<Frame>)> {
     let topic = || NAME.to_owned();
     let group = || "default".to_owned();
@@ -158,7 +157,7 @@ fn frame_sequences(number: u8, receipt: Receipt) -> Vec<(Needs, Vec<Frame>)> {
     }
 }
 
-/// What the first answer that says anything comes to.
+/// Sends `frames`, and classifies the first reply that shows success or failure.
 fn send_frames(
     fixture: &Fixture,
     credentials: Option<(String, String)>,

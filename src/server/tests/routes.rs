@@ -7,7 +7,7 @@ use crate::Receipt;
 use crate::model::rights::Right;
 use crate::server::admin::ROUTES;
 
-/// What a route needs, and a body that it takes. A new route must be given its line here.
+/// The rights that a route needs, and a valid body for it. Add every new route here.
 fn expectation(method: &str, path: &str, receipt: Receipt) -> (Needs, Value) {
     let nothing = Value::Null;
     let message = json!({"body": {}});

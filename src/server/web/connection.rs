@@ -24,15 +24,15 @@ use crate::runtime::net::Stream;
 use crate::server::connection_policy::ConnectionPermit;
 use crate::server::context::ShardContext;
 
-/// The most that a connection buffers, and so the limit of a request's head.
+/// The size of a connection's buffer, which also limits a request's headers.
 const BUFFER_BYTES: usize = 64 << 10;
 const LINGER: Duration = Duration::from_secs(5);
-/// A reply holds memory until it is read, so a client that takes none of it for this long is
-/// dropped.
+/// A reply holds memory until it is read, so a client that reads nothing for this long is
+/// disconnected.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// hyper drops a request's handler when its client disconnects, which is what withdraws a long
-/// poll.
+/// Serves a connection. When the client disconnects, hyper drops the running handler, which cancels
+/// a long poll.
 pub async fn serve<B>(
     context: Rc<ShardContext>,
     mut stream: Stream,
@@ -84,8 +84,8 @@ pub async fn serve<B>(
     if let Err(error) = outcome {
         tracing::debug!(%error, "an HTTP connection ended early");
     }
-    // Closing on unread bytes resets the connection, and a client that is still sending would never
-    // see its refusal.
+    // Drain the input first. Closing with unread bytes resets the connection, and a client that is
+    // still sending would never see the error response.
     let linger = async {
         stream.close().await?;
         futures_util::io::copy(stream, &mut futures_util::io::sink()).await
@@ -93,11 +93,11 @@ pub async fn serve<B>(
     context.wait(LINGER, Box::pin(linger)).await;
 }
 
-/// Fits a stream to hyper's own I/O traits.
+/// Adapts a stream to hyper's I/O traits.
 struct Io<'a, S> {
     stream: S,
     start_timer: &'a dyn Fn() -> Task,
-    /// Runs from when a write first has to wait.
+    /// Starts when a write first has to wait.
     write_timer: Option<Task>,
     watchdog: &'a Watchdog,
 }
@@ -161,7 +161,7 @@ impl<S: AsyncWrite + Unpin> hyper::rt::Write for Io<'_, S> {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        // Under TLS, this is where the end of a reply waits for its client.
+        // With TLS, the last bytes of a reply wait here for the client to read.
         match Pin::new(&mut self.stream).poll_flush(context) {
             Poll::Pending => self.time_out(Poll::Pending, context).map_ok(drop),
             flushed => flushed,

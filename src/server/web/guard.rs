@@ -11,8 +11,8 @@ use crate::server::connection_policy::{Caller, ConnectionPolicy};
 
 const FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
 
-/// A browser sends whatever a page asks it to, with any credentials that it has kept, but says
-/// whose page it was.
+/// Rejects requests from other sites' pages. A browser adds its saved credentials to such a
+/// request, but it also says which page made it.
 pub fn check_origin(connection_policy: &ConnectionPolicy, headers: &HeaderMap) -> Result<()> {
     let text = |name| {
         headers
@@ -31,8 +31,8 @@ pub fn check_origin(connection_policy: &ConnectionPolicy, headers: &HeaderMap) -
             format!("{cause}; if that is this server, give it --allow-host"),
         )
     };
-    // A page can point its own name at this machine. That gets it no credentials, so it matters
-    // only with no users.
+    // DNS rebinding: a page can point its own host name at this machine. That gives it no
+    // credentials, so the check is needed only on a server with no users.
     if let Some(host) = text(HOST).filter(|host| {
         connection_policy.users.load().is_none() && !is_local(name_in(host)) && !is_allowed(host)
     }) {
@@ -72,7 +72,7 @@ fn name_in(authority: &str) -> &str {
     }
 }
 
-/// An address, or a name that public DNS cannot give to another host.
+/// Whether `name` is an IP address, or a name that public DNS cannot resolve.
 fn is_local(name: &str) -> bool {
     name.parse::<IpAddr>().is_ok()
         || !name.contains('.')

@@ -36,8 +36,8 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Ends the connection after `reply` if it is over the limit, or has a body that was not read.
-    /// The client must be told before it tries to use it again.
+    /// Adds `Connection: close` if the server is over its connection limit or the request's body
+    /// was not read. The client must know before it reuses the connection.
     pub fn finish<B>(&self, mut reply: Response<B>, body: &Incoming) -> Response<B> {
         if !body.is_end_stream() || self.permit.check().is_err() {
             reply

@@ -11,8 +11,8 @@ use crate::runtime::Signal;
 use crate::server::connection_policy::Caller;
 use crate::server::context::ShardContext;
 
-/// A busy connection only notes what it is doing. The watchdog looks now and then, so no request sets
-/// a timer.
+/// Requests only record the connection's phase. The watchdog checks it periodically, so that no
+/// request has to set a timer.
 pub struct Watchdog {
     phase: Cell<Phase>,
     caller: RefCell<Caller>,
@@ -27,7 +27,7 @@ enum Phase {
 }
 
 impl Watchdog {
-    /// A new connection must start on its first request at once.
+    /// A new connection gets the handshake timeout for its first request, not the idle timeout.
     pub fn new() -> Self {
         Self {
             phase: Phase::Head {
@@ -47,7 +47,7 @@ impl Watchdog {
         }
     }
 
-    /// A long reply is still being sent.
+    /// Restarts the idle timeout, because a long reply is still being sent.
     pub fn note_written(&self) {
         if !matches!(self.phase.get(), Phase::Handling) {
             self.phase.set(Phase::Idle {

@@ -9,8 +9,8 @@ use crate::server::admin::call::Call;
 use crate::server::admin::input::NoInput;
 use crate::server::admin::reply::Reply;
 
-/// A client that takes nothing for this long loses its backup, so that it cannot pin files for
-/// ever.
+/// A backup is abandoned if its client reads nothing for this long, so that it cannot keep files
+/// from being deleted forever.
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A failure after the first byte breaks the connection, and leaves the archive without its end

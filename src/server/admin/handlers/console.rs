@@ -1,5 +1,5 @@
-//! The web console's files, built in from `console/`. They hold no data: the page asks `/v1` for
-//! all of that, with its user's rights.
+//! The web console's files, compiled in from `console/`. They contain no data. The page fetches
+//! that from `/v1`, with its user's rights.
 
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::server::admin::call::Call;

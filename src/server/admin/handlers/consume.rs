@@ -21,13 +21,13 @@ type Receipts = Batch<Parsed<Receipt>>;
 pub struct Lease {
     #[schemars(range(min = 1, max = MAX_BATCH_MESSAGES), extend("default" = 1))]
     max_messages: Option<usize>,
-    /// How long the messages are held. The default is the group's.
+    /// How long the messages are leased for. The default is the group's setting.
     #[schemars(range(min = 1, max = MAX_LEASE_MS))]
     lease_ms: Option<u64>,
     /// How long to wait for a first message.
     #[schemars(range(max = MAX_WAIT_MS), extend("default" = 0))]
     wait_ms: Option<u64>,
-    /// The longest run of one ordering key.
+    /// The most messages to lease with the same ordering key.
     #[schemars(range(min = 1, max = MAX_BATCH_MESSAGES), extend("default" = 1))]
     per_key: Option<usize>,
 }
@@ -67,7 +67,7 @@ pub struct Settle {
 #[schemars(rename = "Nack")]
 pub struct NackRequest {
     receipts: Receipts,
-    /// A dead letter carries it.
+    /// Recorded with the message if it becomes a dead letter.
     reason: Option<String>,
     /// The wait before the next attempt, in place of the group's backoff.
     #[schemars(range(max = MAX_DELAY_MS))]
@@ -81,7 +81,7 @@ pub struct NackRequest {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Extend {
     receipts: Receipts,
-    /// Counted from now. The default is the group's.
+    /// The new length of the lease, from now. The default is the group's setting.
     #[schemars(range(min = 1, max = MAX_LEASE_MS))]
     lease_ms: Option<u64>,
 }
@@ -141,8 +141,8 @@ pub async fn extend(call: &Call<'_>, Extend { receipts, lease_ms }: Extend) -> R
     .await
 }
 
-/// Checks every receipt before it uses any, and sends every verdict before it waits, so that they
-/// share one sync.
+/// Validates every receipt before it settles any. It starts every settlement before it waits, so
+/// that they share one sync.
 async fn settle(
     call: &Call<'_>,
     receipts: Receipts,

@@ -1,4 +1,4 @@
-//! An exchange's bindings, and publishing through it. Its settings are with all the others.
+//! An exchange's bindings, and publishing through it. Its settings are in `settings`.
 
 use std::collections::BTreeMap;
 
@@ -29,7 +29,7 @@ pub struct NewBinding<'a> {
     #[serde(default)]
     #[schemars(length(max = MAX_NAME_BYTES))]
     key: String,
-    /// For a headers exchange alone.
+    /// Only for a headers exchange.
     #[serde(borrow)]
     #[schemars(with = "Option<BTreeMap<String, HeaderTest>>", extend("maxProperties" = MAX_BINDING_HEADERS))]
     headers: Option<&'a RawValue>,
@@ -63,7 +63,8 @@ impl NewBinding<'_> {
     }
 }
 
-/// Headers take many times their length once they are parsed.
+/// Limits the size before parsing, because parsed headers take many times more memory than their
+/// text.
 fn bounded(headers: &RawValue) -> Result<&RawValue> {
     limits::check_size("the headers object", headers.get().len(), MAX_HEADERS_BYTES)
         .map(|()| headers)
@@ -179,7 +180,7 @@ pub async fn publish(
     request.outcome(copies(results))
 }
 
-/// The reply to a batch, for a front end that has its own way to carry one.
+/// Encodes the results of a routed batch as JSON, for the native protocol's `Route` frame.
 pub fn routed_json(results: Vec<Result<Vec<Routed>>>) -> Vec<u8> {
     serde_json::to_vec(&PublishReply::batch(copies(results))).expect("results are plain data")
 }

@@ -1,4 +1,4 @@
-//! What a supervisor, a load balancer or a console asks about the server as a whole.
+//! Liveness, readiness and server stats.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -8,7 +8,8 @@ use crate::model::stats::BrokerStats;
 use crate::server::admin::call::Call;
 use crate::server::admin::input::NoInput;
 
-/// Some probes add a query to get past caches, so this alone of all inputs allows unknown fields.
+/// Some probes add a query string to bypass caches, so this is the only input that allows unknown
+/// fields.
 #[derive(Deserialize, JsonSchema)]
 #[schemars(inline)]
 pub struct Probe {}
@@ -22,8 +23,8 @@ pub async fn alive(_: &Call<'_>, _: Probe) -> Result<Health> {
     Ok(Health { status: "ok" })
 }
 
-/// Ready means that every shard answers. A full disk does not count against it, since consumers are
-/// what fixes that.
+/// The server is ready if every shard answers. A full disk does not make it unready, because
+/// consumers must still connect to free the space.
 pub async fn ready(call: &Call<'_>, _: Probe) -> Result<Health> {
     if call.context.is_stopping() {
         return Err(Error::new(ErrorKind::Closed, "the server is shutting down"));

@@ -1,4 +1,4 @@
-//! Looking at messages and offsets. Nothing here changes anything.
+//! Read-only routes for messages and offsets.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -89,7 +89,7 @@ pub struct Read {
     offset: Option<u64>,
     /// Starts at the first message stored at or after this time.
     time_ms: Option<u64>,
-    /// Starts at one end. With no start given, that is the earliest.
+    /// Starts at the earliest or the latest message. The default is the earliest.
     from: Option<End>,
     #[schemars(range(min = 1, max = MAX_BATCH_MESSAGES), extend("default" = DEFAULT_PAGE_MESSAGES))]
     max_messages: Option<usize>,
@@ -111,7 +111,7 @@ enum End {
 #[schemars(rename = "ReadPage")]
 pub struct ReadPageOut {
     messages: Vec<MessageOut>,
-    /// The offset to read on from.
+    /// The offset at which the next read should start.
     next_offset: u64,
 }
 

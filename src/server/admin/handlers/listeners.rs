@@ -1,5 +1,4 @@
-//! Where else this server listens, so that a tool which is given one of its addresses can find the
-//! others.
+//! Lists the server's listeners, so that a tool that knows one address can find the others.
 
 use std::sync::Arc;
 

@@ -1,5 +1,4 @@
-//! What an operator does to a queue, topic or group: delete, purge, pause, seek, and clear its dead
-//! letters.
+//! Operator actions on a queue, topic or group: delete, purge, pause, seek, replay and discard.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -96,17 +95,17 @@ pub async fn seek(call: &Call<'_>, Seek { to, partition }: Seek) -> Result<Offse
     inspect::group_offsets(call, NoInput {}).await
 }
 
-/// Which dead letters. With no fields, it is all of them at once.
+/// Selects dead letters. With no fields, it selects all of them, with no rate limit.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(rename = "Selection")]
 pub struct SelectionRequest {
-    /// Only these. An id that is not there is passed over.
+    /// Only the dead letters with these ids. Unknown ids are ignored.
     ids: Option<Batch<MessageId>>,
-    /// No more than this many, oldest first.
+    /// The most dead letters to take, oldest first.
     #[schemars(range(min = 1))]
     max_messages: Option<u64>,
-    /// No faster than this. The reply comes when the last has gone.
+    /// The rate limit. The reply is sent after the last dead letter has been taken.
     #[schemars(extend("exclusiveMinimum" = 0))]
     rate_per_sec: Option<f64>,
 }

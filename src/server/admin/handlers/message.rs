@@ -17,7 +17,7 @@ use crate::model::stored::{DeadLetter, StoredMessage};
 use crate::model::time::WallTime;
 use crate::server::header_json;
 
-/// It holds the message's bytes, and is taken apart only as it is written.
+/// Shares the stored message's bytes, and decodes them only during serialization.
 #[derive(JsonSchema)]
 #[schemars(
     with = "MessageFields<'static>",
@@ -40,7 +40,7 @@ impl From<StoredMessage> for MessageOut {
     }
 }
 
-/// From here on, the lease is the client's to settle.
+/// Leaves the lease running. The client settles it by receipt.
 impl From<Delivery> for MessageOut {
     fn from(delivery: Delivery) -> Self {
         let message = delivery.message().clone();
@@ -57,10 +57,10 @@ impl From<Delivery> for MessageOut {
 #[serde(rename_all = "camelCase")]
 struct MessageFields<'a> {
     id: MessageId,
-    /// Only from a lease.
+    /// Present only in the reply to a lease.
     #[serde(skip_serializing_if = "Option::is_none")]
     receipt: Option<Receipt>,
-    /// Only from a lease. The first is 1.
+    /// Present only in the reply to a lease. The first attempt is 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     attempt: Option<u32>,
     #[serde(flatten)]

@@ -57,7 +57,7 @@ pub async fn put_group(call: &Call<'_>, settings: Settings<'_, GroupConfig>) -> 
     call.topic()?.preview_new_group(config.start).await
 }
 
-/// Invalid settings are refused, so that nobody is asked about a change that cannot be made.
+/// Rejects invalid settings, so that a user is not asked to confirm a change that would fail.
 async fn change_topic(call: &Call<'_>, patch: &Patch) -> Result<Preview> {
     let topic = call.topic()?;
     let config: TopicConfig = patch.apply(&topic.config())?;

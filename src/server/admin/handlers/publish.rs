@@ -56,39 +56,40 @@ pub struct NewMessage<'a> {
     body_base64: Option<String>,
     /// A reference, which is carried as text and never fetched.
     body_ref: Option<String>,
-    /// Any JSON values. A whole number must fit 64 bits with a sign.
+    /// Any JSON values. An integer must fit in a signed 64-bit number.
     #[serde(borrow)]
     #[schemars(with = "Option<header_json::Object>")]
     headers: Option<&'a RawValue>,
-    /// Messages with one key share a partition, and go out one at a time.
+    /// Messages with the same key share a partition, and are delivered one at a time.
     #[schemars(length(max = MAX_NAME_BYTES))]
     ordering_key: Option<String>,
     #[schemars(with = "Option<Base64>")]
     ordering_key_base64: Option<String>,
-    /// A repeat within the topic's window is not stored, and gets the first id.
+    /// A second message with this key within the topic's window is not stored. It gets the id of
+    /// the first.
     #[schemars(length(min = 1, max = MAX_NAME_BYTES))]
     dedupe_key: Option<String>,
-    /// Tenants take turns.
+    /// Deliveries are shared fairly between tenants.
     #[schemars(length(max = MAX_NAME_BYTES))]
     tenant: Option<String>,
-    /// Higher goes first.
+    /// A higher priority is delivered first.
     #[schemars(extend("default" = 0))]
     priority: Option<u8>,
     #[schemars(range(max = MAX_DELAY_MS))]
     delay_ms: Option<u64>,
-    /// When it becomes due, no further off than the longest delay.
+    /// When the message becomes due. The limit is the same as for `delayMs`.
     deliver_at_ms: Option<u64>,
     /// It expires this long after it becomes due.
     #[schemars(range(min = 1))]
     ttl_ms: Option<u64>,
-    /// The producer's own time, carried along.
+    /// A timestamp that the producer chooses. It is stored with the message.
     timestamp_ms: Option<u64>,
-    /// In place of the key's.
+    /// Overrides the partition that the ordering key would choose.
     partition: Option<u32>,
-    /// With `sequence`, it makes a repeat of one of the producer's recent messages a duplicate.
+    /// With `sequence`, it lets the broker recognize a resent message as a duplicate.
     producer_id: Option<u64>,
     sequence: Option<u64>,
-    /// Whoever publishes through an exchange takes it out.
+    /// Only valid for an exchange, whose handler removes it before `into_message`.
     #[schemars(skip)]
     pub routing_key: Option<String>,
     /// The version of the topic's schema to check the body against, in place of the newest.
@@ -112,8 +113,8 @@ struct NewMessages<'a> {
     wait_ms: Option<u64>,
 }
 
-/// One message or a batch. It is read as one message first, so that a wrong field gets its own
-/// error.
+/// One message or a batch. It is parsed as one message first, so that the error for a wrong field
+/// names that field.
 #[derive(Deserialize)]
 #[serde(transparent)]
 pub struct PublishBody<'a, const IS_ROUTED: bool>(#[serde(borrow)] pub NewMessage<'a>);
@@ -160,12 +161,12 @@ pub enum BatchResult<T> {
     Failed(Failure),
 }
 
-/// A request to publish, be it one message or a batch.
+/// A parsed request to publish one message or a batch.
 pub struct PublishRequest<'a> {
     new_messages: Vec<NewMessage<'a>>,
     is_batch: bool,
     pub wait: Duration,
-    /// For the headers, once they are parsed.
+    /// The memory that the parsed headers take.
     _charge: Charge,
 }
 
@@ -196,7 +197,7 @@ impl<'a> PublishRequest<'a> {
         })
     }
 
-    /// What `make` makes of each draft, unless it refuses one.
+    /// Converts every message with `make`. It fails at the first error.
     pub fn take<T>(&mut self, make: impl Fn(NewMessage<'a>) -> Result<T>) -> Result<Vec<T>> {
         let made = std::mem::take(&mut self.new_messages)
             .into_iter()
@@ -245,7 +246,7 @@ pub async fn publish(
     request.outcome(results)
 }
 
-/// What messages take beyond the request that they borrow from.
+/// The memory that the messages take in addition to the request that they borrow from.
 pub fn charge_for(new_messages: &[NewMessage<'_>]) -> usize {
     new_messages
         .iter()
@@ -254,8 +255,8 @@ pub fn charge_for(new_messages: &[NewMessage<'_>]) -> usize {
         .sum()
 }
 
-/// The request stays charged while its messages are stored, so waiting cannot help one that does
-/// not fit beside it.
+/// Fails if the request and its largest message cannot be in memory together. The request stays
+/// charged while its messages are stored, so waiting would never help.
 pub fn check_fits_budget<'a>(
     call: &Call<'_>,
     messages: impl IntoIterator<Item = &'a Message>,
@@ -299,7 +300,7 @@ impl<T> PublishReply<T> {
 }
 
 impl NewMessage<'_> {
-    /// `request` is what the draft borrows from.
+    /// `request` is the request body that this message borrows from.
     pub fn into_message(self, request: &Bytes) -> Result<Message> {
         if self.messages.is_some() || self.wait_ms.is_some() {
             return Err(Error::invalid(
@@ -392,7 +393,7 @@ fn decode_base64(field: &str, text: &str) -> Result<Vec<u8>> {
         .map_err(|error| Error::invalid(format!("{field} is not base64: {error}")))
 }
 
-/// Tells `null` from a field that is left out.
+/// Distinguishes `null` from a missing field.
 fn keep_null<'de: 'a, 'a, D: Deserializer<'de>>(
     source: D,
 ) -> Result<Option<&'a RawValue>, D::Error> {

@@ -1,7 +1,7 @@
-//! Creating, changing, showing and listing queues, topics, groups and exchanges.
+//! Creates, changes, shows and lists queues, topics, groups and exchanges.
 //!
-//! A PUT changes the settings that it names and leaves the rest. The change is worked out inside
-//! the catalog's writer, so two at once cannot undo each other.
+//! A PUT changes only the settings that it names. The catalog's writer applies the change to the
+//! current settings, so two concurrent PUTs cannot undo each other.
 
 use std::borrow::Cow;
 use std::marker::PhantomData;
@@ -83,9 +83,10 @@ impl Patch {
         )
     }
 
-    /// For the default group of `topic`. RabbitMQ sends expired and dropped messages to a
-    /// dead-letter exchange too, however the queue came to have it, so an AMQP queue does the same
-    /// unless the patch says otherwise.
+    /// Applies the patch to the default group of `topic`.
+    ///
+    /// RabbitMQ also sends expired and dropped messages to a dead-letter exchange. So when an AMQP
+    /// queue gains such an exchange, it does the same unless the patch says otherwise.
     fn apply_to_queue(&self, current: &GroupConfig, topic: &TopicConfig) -> Result<GroupConfig> {
         let mut config = self.apply(current)?;
         let is_new_exchange =
@@ -110,7 +111,7 @@ impl Patch {
         Ok(config)
     }
 
-    /// A stream has defaults of its own.
+    /// The default settings for a new topic. A stream has different defaults.
     fn new_topic(&self) -> TopicConfig {
         let is_stream = self
             .0
@@ -310,7 +311,7 @@ pub async fn get_exchange(call: &Call<'_>, _: NoInput) -> Result<ExchangeOut> {
 #[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Paging {
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     after: String,
     #[schemars(range(min = 1, max = limits::MAX_PAGE_ITEMS))]
     limit: usize,
@@ -360,7 +361,7 @@ impl Paging {
         let found = fetch(after, limit + 1);
         let next = (found.len() > limit).then(|| name(&found[limit - 1]).to_owned());
         let mut described = join_all(found.iter().take(limit).map(|handle| describe(handle))).await;
-        // One that has just been deleted is simply not listed.
+        // Leave out anything that was deleted after the fetch.
         described.retain(|it| {
             !it.as_ref()
                 .is_err_and(|error| error.kind() == ErrorKind::NotFound)

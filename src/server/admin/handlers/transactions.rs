@@ -1,5 +1,4 @@
-//! Transactions: running one, and preparing, deciding and listing those that wait for their
-//! producer.
+//! Runs transactions, and prepares, commits, rolls back and lists two-phase ones.
 
 use std::time::Duration;
 
@@ -21,7 +20,7 @@ use crate::server::memory::Charge;
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(rename = "Transaction")]
 pub struct TransactionIn<'a> {
-    /// A repeat within five minutes gets the first outcome.
+    /// A transaction that repeats this id within five minutes gets the result of the first.
     #[schemars(with = "Option<Name>")]
     transaction_id: Option<String>,
     acks: Option<Batch<Acks>>,
@@ -38,7 +37,7 @@ pub struct Prepare<'a> {
     /// How long it may stay undecided before a message about it goes to `checkBackQueue`.
     #[schemars(range(max = MAX_DELAY_MS), extend("default" = CheckBack::default().timeout_ms))]
     timeout_ms: Option<u64>,
-    /// It is made if it is missing.
+    /// This queue is created if it does not exist.
     #[schemars(with = "Option<Name>", extend("default" = CheckBack::default().queue))]
     check_back_queue: Option<String>,
 }
@@ -67,7 +66,7 @@ struct Publishes<'a> {
     messages: Batch<NewMessage<'a>>,
 }
 
-/// A transaction's id does their job.
+/// Forbids sequence numbers, because the transaction's id already detects duplicates.
 fn without_sequences(messages: &mut Schema) {
     messages.ensure_object()["items"]["not"] = given(&["sequence"]);
 }

@@ -12,7 +12,7 @@ use crate::model::error::ErrorKind::{self, *};
 use crate::server::admin::reply::{self, Failure};
 use crate::server::admin::routes::Route;
 
-/// The operation's own, and those that follow from the kind of route that it is.
+/// The operation's own error statuses, plus those that every route of its kind has.
 pub fn statuses(route: &Route, operation: &Operation) -> BTreeSet<StatusCode> {
     let rules: [(bool, &[ErrorKind]); 5] = [
         (true, operation.errors),

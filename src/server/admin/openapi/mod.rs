@@ -1,7 +1,7 @@
 //! The OpenAPI 3.1 document.
 //!
 //! Paths and methods come from the route table, and schemas from the types that each handler takes
-//! and returns. Only what those cannot tell is written out, in [`operations`].
+//! and returns. The rest is written by hand in [`operations`].
 
 mod errors;
 mod operations;
@@ -30,7 +30,7 @@ const PREFACE: &str = "Durations are in milliseconds, and times in milliseconds 
     name or key is counted in bytes of UTF-8. To get the next page of a list, pass `next` as `after`; it is `null` on \
     the last page. A server with no users asks for no credentials.";
 
-/// Anyone may ask, so every reply shares one copy and takes nothing from the memory budget.
+/// This route needs no login, so all replies share one buffer and are not charged to the budget.
 pub async fn serve(_: &Call<'_>) -> Result<Reply> {
     static DOCUMENT: LazyLock<Bytes> = LazyLock::new(|| format!("{}\n", document()).into());
     Ok(Reply::Json(DOCUMENT.clone()))

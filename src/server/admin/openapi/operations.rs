@@ -1,5 +1,5 @@
-//! What a handler's types cannot tell: its name in a generated client, what it does, and its own
-//! errors.
+//! What the OpenAPI document needs beyond a handler's types: an operation id, a summary, and
+//! specific errors.
 
 use super::JSON;
 use super::schemas::Shape;
@@ -13,7 +13,7 @@ use crate::server::admin::routes::Route;
 pub struct Operation {
     pub id: &'static str,
     pub summary: &'static str,
-    /// Beyond those that every route of its kind has.
+    /// Errors in addition to those that every route of its kind has.
     pub errors: &'static [ErrorKind],
     pub shape: Shape,
 }

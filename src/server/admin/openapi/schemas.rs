@@ -1,4 +1,4 @@
-//! JSON Schemas of the handlers' types, with what is peculiar to Rust taken out of them.
+//! JSON Schemas of the handlers' types, with Rust-specific details removed.
 
 use schemars::generate::SchemaSettings;
 use schemars::transform::{RecursiveTransform, Transform};
@@ -26,7 +26,7 @@ pub(super) struct Input {
 }
 
 impl Shape {
-    /// Reads it off the handler's signature.
+    /// Derives the shape from the handler's signature.
     pub fn of<I: JsonSchema, O: JsonSchema, F: Future<Output = Result<O>>>(
         _handler: fn(&'static Call<'static>, I) -> F,
     ) -> Self {
@@ -36,7 +36,7 @@ impl Shape {
         }
     }
 
-    /// Of a handler that reads an `I` itself, and makes its own reply.
+    /// The shape of a raw handler, which parses an `I` itself and builds its own reply.
     pub(super) fn raw<I: JsonSchema>(media_type: &'static str) -> Self {
         let input = Input {
             whole: I::json_schema,

@@ -6,7 +6,7 @@ use crate::model::limits::{MAX_BATCH_MESSAGES, MAX_WAIT_MS};
 fn every_route_is_described_under_an_id_of_its_own() {
     let document = document();
     let mut ids = BTreeSet::new();
-    // The console's files are no part of the API.
+    // The console's files are not part of the API.
     for Route { method, path, .. } in ROUTES
         .iter()
         .filter(|route| !route.handler_name.starts_with("console::"))
@@ -29,7 +29,7 @@ fn nothing_is_described_that_has_no_route() {
     }
 }
 
-/// The generator numbers a name that is taken, by an order that a new route could change.
+/// The generator adds a number to a duplicate name, and a new route could change that number.
 #[test]
 fn no_two_types_share_a_name() {
     for name in document()["components"]["schemas"]

@@ -1,4 +1,5 @@
-//! One group under the classic protocol. It has no clock: each call is given the time.
+//! The state machine of one consumer group, under Kafka's classic rebalance protocol. It has no
+//! clock: each call is given the time.
 //!
 //! | Stage   | The group waits for                           | It then goes on to |
 //! |---------|-----------------------------------------------|--------------------|
@@ -19,8 +20,8 @@ use crate::server::kafka::wire::request::MemberIdentity;
 const INITIAL_REBALANCE_DELAY_MS: u64 = 200;
 const MAX_MEMBERS: usize = 4096;
 
-/// An answer that may have to wait for other members. If it never comes, the member must join
-/// again.
+/// A reply that may have to wait for other members. If its sender is dropped, the member must
+/// rejoin.
 pub type PendingReply<T> = flume::Receiver<KafkaResult<T>>;
 type ReplySender<T> = Option<flume::Sender<KafkaResult<T>>>;
 
@@ -70,7 +71,7 @@ pub struct Joined {
     pub protocol: String,
     pub leader: String,
     pub id: String,
-    /// For the leader alone: each member's id, instance and metadata.
+    /// Each member's id, instance id and metadata. Only the leader gets this list.
     pub members: Vec<(String, Option<String>, Bytes)>,
 }
 
@@ -100,7 +101,8 @@ impl Member {
                 .sum::<usize>()
     }
 
-    /// One that waits for an answer cannot send heartbeats.
+    /// When the member's session expires. A member that is waiting for a reply cannot send
+    /// heartbeats, so it does not expire.
     fn expiry(&self) -> Time {
         if self.joining.is_some() || self.syncing.is_some() {
             Time::NEVER
@@ -371,7 +373,8 @@ impl Group {
         if !is_unchanged {
             return self.rebalance(now);
         }
-        // A restarted leader is told its old id as the leader's, so that it does not assign anew.
+        // Tell a restarted leader that its old id is the leader, so that it does not compute new
+        // assignments.
         let joined = self.joined(at);
         let joined = if is_restart {
             Joined {
@@ -441,7 +444,7 @@ impl Group {
         }
     }
 
-    /// An operator removes a static member by its instance alone.
+    /// An empty `id` removes a static member by its instance id, as an operator does.
     pub fn leave(&mut self, id: &str, instance: Option<&str>, now: Time) -> KafkaResult<()> {
         let at = self
             .find_static_member(instance)

@@ -1,8 +1,9 @@
-//! Who is in each consumer group. Members rejoin by themselves after a restart, so none of it is
-//! stored.
+//! The group coordinator, which tracks the members of each consumer group. Nothing is stored,
+//! because members rejoin after a restart.
 //!
-//! A name belongs to one shard, and other shards send it their requests. Several groups can have one
-//! name, so that no user can keep another out of it. Each request says which it means.
+//! One shard owns each group name, and the other shards send it their requests. Several groups can
+//! have the same name, so that one user cannot lock another out of it. A request's [`Selector`]
+//! chooses among them.
 
 mod group;
 #[cfg(test)]
@@ -23,15 +24,15 @@ use crate::server::kafka::error::{ErrorCode, KafkaResult};
 use crate::server::memory::{Charge, Transfers};
 use crate::shard::{CreditCounter, Shared};
 
-/// How often groups that nobody asks about are looked at, to let go of their dead members.
+/// How often idle groups are checked for expired members.
 const SWEEP_MS: u64 = 10_000;
-/// The share of the memory budget that all groups together may take.
+/// All groups together may take the memory budget divided by this.
 const BUDGET_SHARE: usize = 16;
 
-/// Why a request may mean a group, from the weakest reason to the strongest.
+/// How well a group matches a request, from the weakest match to the strongest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum GroupMatch {
-    /// Its members are all of other users.
+    /// All its members belong to other users.
     Shared,
     HasUser,
     HasMember,
@@ -41,7 +42,7 @@ pub enum GroupMatch {
 pub struct Coordinator(RefCell<Groups>);
 
 struct Groups {
-    /// By name and a serial number, each with the memory that it is counted as. None is empty.
+    /// Each group and its charged bytes, by name and serial number. Empty groups are removed.
     by_name: BTreeMap<(String, u64), (Group, usize)>,
     last_serial: u64,
     charge: Charge,
@@ -145,7 +146,8 @@ impl Groups {
         self.sweep_if_due(context);
         let has_room = |total| total + more_bytes <= memory_limit(shared);
         if more_bytes > 0 && !self.total_bytes.satisfies(has_room) {
-            // A shard that no request reaches may be holding dead members. The client tries again.
+            // An idle shard may still hold expired members, so ask the others to sweep. The client
+            // will retry.
             for shard in (0..context.shard_count()).filter(|shard| *shard != context.shard) {
                 context.run_on(shard, |other| {
                     other.kafka.0.borrow_mut().sweep_if_due(other)

@@ -1,5 +1,5 @@
-//! The four codecs, read a piece at a time so that the caller can bound and charge what they expand
-//! to.
+//! Kafka's four compression codecs. They decompress in steps, so that the caller can limit the
+//! output and charge it to the memory budget.
 
 use std::io::{self, Read};
 
@@ -7,7 +7,7 @@ use ruzstd::decoding::StreamingDecoder;
 
 use crate::model::codec::Reader;
 
-/// What Java's snappy library puts before its blocks: this, and two version numbers.
+/// The magic bytes of Java's snappy framing. Two version numbers follow them, and then the blocks.
 const SNAPPY_STREAM: &[u8] = b"\x82SNAPPY\0";
 /// Every compression level short of zstd's "ultra" ones stays within this.
 const ZSTD_WINDOW_BYTES: usize = 8 << 20;
@@ -23,7 +23,7 @@ pub enum Codec {
 
 pub enum Decompressor<'a> {
     Stream(Box<dyn Read + 'a>),
-    /// A block of snappy says how large it is, and is expanded whole.
+    /// A snappy block declares its size, and is decompressed in one step.
     Blocks {
         rest: &'a [u8],
         is_framed: bool,
@@ -31,7 +31,7 @@ pub enum Decompressor<'a> {
 }
 
 impl Codec {
-    /// The most memory that expanding `compressed` takes, beside its output.
+    /// The most memory that decompressing `compressed` needs, not counting its output.
     pub fn working_bytes(self, compressed: &[u8]) -> usize {
         match (self, compressed) {
             // The frame's descriptor names its block size, and the decoder keeps about three

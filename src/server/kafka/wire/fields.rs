@@ -2,8 +2,8 @@
 
 use crate::model::codec::{Decoded, Malformed, Reader, utf8};
 
-/// The most elements in one request, over all its arrays. Each costs far more to serve than to
-/// send.
+/// The most array elements in one request. An element costs the server much more than it costs the
+/// client.
 const MAX_ELEMENTS: usize = 32 << 10;
 
 pub struct FieldReader<'a> {
@@ -105,7 +105,7 @@ impl<'a> FieldReader<'a> {
         self.nullable_list(read).map(Option::unwrap_or_default)
     }
 
-    /// Topics, each with something for some of its partitions.
+    /// Reads a list of topics, each with a list of partitions and a value for each partition.
     pub fn by_partition<T>(
         &mut self,
         mut read: impl FnMut(&mut Self) -> Decoded<T>,
@@ -137,7 +137,7 @@ impl ResponseWriter {
         self.bytes
     }
 
-    /// Fills in the length that was left blank at `start`, as that of all which follows it.
+    /// Fills in the length field at `start` with the number of bytes that follow it.
     pub fn set_length(&mut self, start: usize) {
         let length = (self.bytes.len() - start - 4) as u32;
         self.bytes[start..][..4].copy_from_slice(&length.to_be_bytes());
@@ -151,7 +151,7 @@ impl ResponseWriter {
         }
     }
 
-    /// Nobody is ever asked to slow down this way.
+    /// Writes a throttle time, which is always zero.
     pub fn throttle_since(&mut self, version: i16) -> &mut Self {
         self.since(version, |out| out.i32(0))
     }

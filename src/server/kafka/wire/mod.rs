@@ -1,5 +1,5 @@
-//! Kafka's protocol as bytes. Nothing here does I/O, and no length or count is believed before its
-//! bytes have come.
+//! Encodes and decodes Kafka's protocol. Nothing here does I/O, and nothing is allocated for a
+//! length or a count before its bytes have arrived.
 
 pub mod compression;
 pub mod fields;

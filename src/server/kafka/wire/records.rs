@@ -1,5 +1,4 @@
-//! Record batches, of magic 2, and how their records become the engine's packed messages and come
-//! back.
+//! Converts between record batches (magic 2) and the engine's packed messages.
 //!
 //! ```text
 //! base offset: i64 | length: i32 | leader epoch: i32 | magic: i8 | CRC-32C: u32 | attributes: i16 | last offset delta: i32
@@ -41,7 +40,7 @@ pub struct RecordBatch<'a> {
 }
 
 impl<'a> RecordBatch<'a> {
-    /// A produce has exactly one for each partition.
+    /// A produce request has exactly one batch for each partition.
     pub fn parse(bytes: &'a [u8]) -> KafkaResult<Self> {
         let it = &mut FieldReader::new(bytes, 0);
         let _base_offset = it.i64()?;
@@ -106,14 +105,14 @@ impl<'a> RecordBatch<'a> {
         })
     }
 
-    /// Enough for what [`Self::pack`] makes of `records`.
+    /// An upper bound on the bytes that [`Self::pack`] writes for `records`.
     pub fn packed_bytes(&self, records: &[u8]) -> usize {
         // A record takes at least 7 bytes, and gains at most 24. A header takes at least 2, and
         // gains at most 1.
         records.len() + records.len() / 2 + 24 * self.count.min(records.len() / 7)
     }
 
-    /// `records` are its own, once they have been expanded.
+    /// Converts this batch's decompressed `records` to packed messages.
     pub fn pack(&self, records: &[u8], out: &mut Vec<u8>) -> KafkaResult<()> {
         let mut input = Reader(records);
         let mut headers = Vec::new();
@@ -162,7 +161,8 @@ fn sized<'a>(input: &mut Reader<'a>) -> Decoded<Option<&'a [u8]>> {
         .transpose()
 }
 
-/// A value becomes text if it can, since that is what other protocols' clients expect of most.
+/// A value that is valid UTF-8 becomes text, because clients of other protocols usually expect
+/// text.
 #[inline]
 fn pack_headers(record: &mut Reader<'_>, out: &mut Vec<u8>) -> KafkaResult<()> {
     out.clear();
@@ -192,7 +192,7 @@ fn pack_headers(record: &mut Reader<'_>, out: &mut Vec<u8>) -> KafkaResult<()> {
     }
 }
 
-/// In ms. A message that was given none has the time that it was stored.
+/// A record's timestamp in milliseconds. The default is the time when the message was stored.
 pub fn timestamp(attributes: &Attributes<'_>, run: &PackedRange) -> i64 {
     attributes.event_time(run.wall_time).as_ms().cast_signed()
 }
@@ -209,7 +209,7 @@ pub fn put_batch(run: &PackedRange, out: &mut ResponseWriter) {
     for message in Packed::split(&run.bytes) {
         let attributes = message.attributes().unwrap_or_default();
         let time_ms = timestamp(&attributes, run);
-        count = count + 1;
+        count += 1;
         max_ms = time_ms.max(max_ms);
         record.clear();
         (
@@ -243,13 +243,13 @@ pub fn put_batch(run: &PackedRange, out: &mut ResponseWriter) {
     put_header(&mut out.bytes[start..], header);
 }
 
-/// Writes a batch with no records, as a compacted log has them, so that a reader moves past offsets
-/// that hold nothing.
+/// Writes an empty batch, as in a compacted log, so that a consumer skips offsets that have no
+/// message.
 pub fn put_gap(Range { start: first, end }: Range<Offset>, out: &mut ResponseWriter) {
     let start = out.bytes.len();
     out.bytes.resize(start + HEADER_BYTES, 0);
-    // A reader goes on after the batch's last offset, so a gap too wide for one batch needs only
-    // its end covered.
+    // A consumer continues after the batch's last offset. If the gap is too wide for one batch, it
+    // is enough to cover its end.
     let last_delta = i32::try_from(end - first - 1).unwrap_or(0);
     let first = Offset(end.0 - 1 - last_delta as u64);
     let header = BatchHeader {

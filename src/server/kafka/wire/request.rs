@@ -17,8 +17,8 @@ macro_rules! apis {
     };
 }
 
-// Each ends before its first version with tagged fields. Older librdkafka compresses only if
-// Produce 0 is listed.
+// Each range ends before the first version with tagged fields. Produce starts at 0 because older
+// librdkafka compresses only if that version is listed.
 apis! {
     Produce = 0, 0..=8;
     Fetch = 1, 4..=11;
@@ -138,7 +138,7 @@ pub struct OffsetAndMetadata<'a> {
     pub metadata: &'a str,
 }
 
-/// Who a request to a group says that it is from.
+/// The member that a group request claims to come from.
 #[derive(Clone, Copy)]
 pub struct MemberIdentity<'a> {
     pub group: &'a str,
@@ -152,7 +152,7 @@ pub struct Join<'a> {
     pub session_ms: i32,
     pub rebalance_ms: i32,
     pub protocol_type: &'a str,
-    /// In the order that the member prefers, each with what it tells the leader.
+    /// Each protocol's name and its metadata for the leader, in the member's order of preference.
     pub protocols: Vec<(&'a str, &'a [u8])>,
 }
 
@@ -165,7 +165,7 @@ pub struct NewTopic<'a> {
     pub settings: Vec<Setting<'a>>,
 }
 
-/// With no value, it goes back to its default.
+/// A name and a value. With no value, the setting goes back to its default.
 pub type Setting<'a> = (&'a str, Option<&'a str>);
 
 /// What a config request is about: a topic or a broker.
@@ -315,7 +315,7 @@ impl<'a> RequestHeader<'a> {
                 })
             }
         };
-        // Kafka passes over what follows a request, so some client may count on that.
+        // Kafka ignores any bytes after a request, and some clients may rely on that.
         Ok(request)
     }
 }
@@ -431,7 +431,8 @@ fn setting<'a>(it: &mut FieldReader<'a>) -> Decoded<Setting<'a>> {
     Ok((it.text()?, it.nullable_text()?))
 }
 
-/// The one setting that is a list can hold only its default, so adding to it is setting it.
+/// Reads one incremental change. The only list setting can hold only its default, so append is
+/// treated as set, and subtract as delete.
 fn operation<'a>(it: &mut FieldReader<'a>) -> Decoded<Setting<'a>> {
     match (it.text()?, it.i8()?, it.nullable_text()?) {
         (name, 0 | 2, value) => Ok((name, value)),
@@ -440,7 +441,7 @@ fn operation<'a>(it: &mut FieldReader<'a>) -> Decoded<Setting<'a>> {
     }
 }
 
-/// The topics in what a consumer tells its group's leader.
+/// Reads the topics from a consumer's subscription metadata.
 pub fn subscribed_topics(metadata: &[u8]) -> Decoded<Vec<&str>> {
     let mut it = FieldReader::new(metadata, 0);
     it.i16().and_then(|_version| it.list(FieldReader::text))
