@@ -31,8 +31,8 @@ const HEADER_FRAME: u8 = 2;
 const BODY_FRAME: u8 = 3;
 const FRAME_END: &[u8] = &[0xce];
 
-// Arguments. A short string follows its length in one byte, and a long string or a table its length
-// in four.
+// Encoded arguments. A short string has a one-byte length prefix, and a long string or a table has
+// a four-byte one.
 const RESERVED: &[u8] = &[0, 0];
 const EMPTY_STRING: &[u8] = &[0];
 const EMPTY_TABLE: &[u8] = &[0; 4];
@@ -40,7 +40,7 @@ const NO_FLAGS: &[u8] = &[0];
 const QUEUE: &[u8] = b"\x01q";
 const CONSUMER: &[u8] = b"\x01c";
 
-/// What the server says of itself in its greeting.
+/// The version that the server reports in its handshake.
 pub fn version(port: u16) -> io::Result<String> {
     const KEY: &[u8] = b"\x07versionS\0\0\0";
     let (_, greeting) = Connection::greeted(port, Class::Unsynced)?;
@@ -166,7 +166,7 @@ impl Connection {
         frame.strip_prefix(&method).ok_or_else(|| unexpected(frame))
     }
 
-    /// Each method that is called here has its answer numbered next.
+    /// Sends a method and waits for its reply, which always has the next method number.
     fn call(&mut self, mut method: Method, arguments: &[&[u8]]) -> io::Result<()> {
         self.put_method(method, arguments)?;
         method[3] += 1;
@@ -204,7 +204,7 @@ impl Publisher for Connection {
         self.wire.output.flush()
     }
 
-    /// One queue confirms in order, so a tag stands for all before it.
+    /// A queue confirms in order, so a tag also confirms all earlier ones.
     fn confirms(&mut self, timeout: Duration) -> io::Result<u64> {
         let before = self.tag;
         let mut has_input = self.wire.await_input(timeout)?;

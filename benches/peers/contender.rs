@@ -1,4 +1,4 @@
-//! The brokers that are compared, and the promise that each makes when it confirms.
+//! The brokers that are compared, and the durability that each one's confirm promises.
 
 use std::io;
 use std::process::Command;
@@ -46,7 +46,7 @@ impl Broker {
 pub enum Class {
     Synced,
     Unsynced,
-    /// Persistent messages and an ack for each, from one and the same client.
+    /// Persistent messages with individual acks, using the same AMQP client for each broker.
     Amqp,
 }
 
@@ -135,8 +135,8 @@ impl Contender {
         format!("{}, {}", self.broker.name(), self.setting)
     }
 
-    /// Runs `jobs`, which are all paced or all flat out, on a server that is started for them and
-    /// is gone afterwards.
+    /// Starts a server, runs `jobs` on it and stops it. The jobs are either all rate-limited or all
+    /// at full speed.
     pub fn measure(self, jobs: &[Job], runner: &Runner) -> Outcome<Vec<Measured>> {
         let server = Server::new()?;
         let driver = match self.broker {

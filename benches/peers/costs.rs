@@ -1,7 +1,7 @@
-//! What a message costs Tolva and its clients, in CPU time and in allocations.
+//! The CPU time and allocations of one message, in Tolva and in its clients.
 //!
-//! The broker runs in this process, under an allocator that counts. Its threads are told from the
-//! clients' by name.
+//! The broker runs in this process, under a counting allocator. Thread names distinguish its
+//! threads from the clients'.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
@@ -74,7 +74,7 @@ fn print_row(path: &str, target: impl BenchTarget, runner: &Runner) -> Outcome<(
     let [broker_us, clients_us] =
         [0, 1].map(|side| (after[side] - before[side]).as_secs_f64() * 1e6);
 
-    // In a run of its own, since counting takes time.
+    // Count in a separate run, because counting costs time.
     ALLOCATOR.is_on.store(true, Relaxed);
     let counted = target.run(JOB, runner.duration / 3)?.acked as f64;
     ALLOCATOR.is_on.store(false, Relaxed);
@@ -101,8 +101,8 @@ fn is_brokers(thread_name: &[u8]) -> bool {
         || thread_name.starts_with(b"iou-")
 }
 
-/// The broker's so far, and the clients'. The load's threads have ended by now, so theirs is what
-/// is left of the whole.
+/// The CPU time of the broker and of the clients. The load's threads have ended by now, so the
+/// clients' time is the total minus the broker's.
 fn cpu_times() -> [Duration; 2] {
     let threads = fs::read_dir("/proc/self/task")
         .expect("Linux has /proc")
@@ -130,7 +130,7 @@ impl Counting {
             return;
         }
         if SIDE.get().is_none() {
-            // Asking for the name allocates, and so comes back here.
+            // Reading the thread's name allocates, which re-enters this function.
             SIDE.set(Some(1));
             SIDE.set(Some(usize::from(
                 !rustix::thread::name().is_ok_and(|name| is_brokers(name.to_bytes())),
@@ -140,7 +140,7 @@ impl Counting {
     }
 }
 
-// SAFETY: every call goes to the system's allocator as it came.
+// SAFETY: every call is passed unchanged to the system's allocator.
 #[allow(unsafe_code)]
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {

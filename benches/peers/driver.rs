@@ -1,8 +1,8 @@
-//! Makes a target for the load generator out of a peer's two connections.
+//! Adapts a peer's two connections to the load generator's `BenchTarget`.
 //!
-//! The generator makes a call per message. Here those calls become batches, on the generator's own
-//! threads. A peer's ack counts as soon as it is made, where Tolva's counts once it is confirmed:
-//! AMQP has no way to confirm one.
+//! The generator makes one call per message, and this module batches those calls on the generator's
+//! threads. A peer's ack counts as soon as it is made, because AMQP cannot confirm an ack. Tolva's
+//! ack counts only once it is confirmed.
 
 use std::collections::VecDeque;
 use std::io;

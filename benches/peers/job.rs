@@ -1,4 +1,4 @@
-//! The work that every broker is given, and what is measured of it.
+//! The jobs that every broker runs, and their measurements.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -69,8 +69,8 @@ pub struct Runner {
 }
 
 impl Runner {
-    /// From now on a signal fails the run in the ordinary way, which ends the server and removes
-    /// its files.
+    /// Installs a signal handler that fails the run normally, so that the server is stopped and its
+    /// files are removed.
     pub fn new(duration: Duration) -> Outcome<Self> {
         let is_interrupted = Arc::<AtomicBool>::default();
         for signal in [SIGHUP, SIGINT, SIGTERM] {
@@ -119,9 +119,9 @@ impl Runner {
     }
 }
 
-/// Holds the producer back while it is far ahead of the consumer. Otherwise a broker that takes
-/// messages faster than it delivers them would spend the run on a backlog, which does not count,
-/// and seem slower than it is.
+/// Pauses the producer while it is far ahead of the consumer. Otherwise a broker that accepts
+/// faster than it delivers would spend the run building a backlog, which is not counted, and would
+/// seem slower than it is.
 pub struct Steady<T> {
     target: T,
     sent: Counter,

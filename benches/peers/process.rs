@@ -25,8 +25,8 @@ pub struct Server {
 }
 
 impl Server {
-    /// The directory is under the build's, since the system's temporary one may be in memory, where
-    /// a sync is free.
+    /// The directory is inside the build directory. The system's temporary directory may be in
+    /// memory, where a sync costs nothing.
     pub fn new() -> io::Result<Self> {
         // Orphans then pass to this process, which can wait for them to end.
         set_child_subreaper(Some(getpid()))?;
@@ -65,7 +65,7 @@ impl Server {
         Ok(())
     }
 
-    /// In user and kernel mode, over all its processes.
+    /// User and kernel CPU time, summed over the server's processes.
     pub fn cpu_time(&self) -> Duration {
         descendants()
             .iter()
@@ -74,14 +74,14 @@ impl Server {
     }
 }
 
-/// That of the process or thread whose `directory` in /proc this is.
+/// The CPU time of the process or thread with this `directory` in /proc.
 pub fn own_cpu_time(directory: &Path) -> Duration {
     Process::read(directory)
         .map(|it| it.cpu_time)
         .unwrap_or_default()
 }
 
-/// Each comes after its parent.
+/// Lists this process's descendants, parents first.
 fn descendants() -> Vec<Process> {
     let entries = fs::read_dir("/proc").expect("Linux has /proc").flatten();
     let all = Vec::from_iter(entries.filter_map(|entry| Process::read(&entry.path())));
@@ -97,7 +97,7 @@ fn descendants() -> Vec<Process> {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        // The list is read anew each time, in case a process has forked meanwhile.
+        // The list is read again each time, in case a process has forked meanwhile.
         while let Some(pid) = descendants()
             .first()
             .and_then(|child| Pid::from_raw(child.id as i32))
@@ -113,7 +113,7 @@ struct Process {
     id: u32,
     parent: u32,
     cpu_time: Duration,
-    /// Of those that have ended.
+    /// The CPU time of the children that have ended.
     children_cpu_time: Duration,
 }
 

@@ -15,7 +15,8 @@ fn program(name: &str) -> io::Result<Command> {
     process::find(name, install).map(Command::new)
 }
 
-/// From a server's greeting, because `rabbitmqctl version` leaves a port mapper running.
+/// Reads the version from a server's handshake, because `rabbitmqctl version` leaves a port mapper
+/// running.
 pub fn version() -> io::Result<String> {
     let server = Server::new()?;
     launch(&server)?;
@@ -24,7 +25,8 @@ pub fn version() -> io::Result<String> {
 
 pub fn launch(server: &Server) -> io::Result<()> {
     let mut command = program("rabbitmq-server")?;
-    // Left to itself, Erlang starts a port mapper that listens everywhere and outlives it.
+    // By default Erlang starts a port mapper that listens on every interface and outlives the
+    // server.
     let epmd_port = free_port()?;
     let epmd = [
         ("ERL_EPMD_ADDRESS", "127.0.0.1".to_owned()),

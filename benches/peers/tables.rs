@@ -6,7 +6,7 @@ use indicatif::HumanCount;
 use crate::contender::{Broker, Class};
 use crate::job::{Job, Measured};
 
-/// What may be compared: the results of one class at one job.
+/// The results that are comparable: those of one class on one job.
 pub fn comparable(results: &[Measured], class: Class, job: Job) -> Vec<&Measured> {
     results
         .iter()

@@ -1,4 +1,5 @@
-//! A buffered, blocking connection to a peer. Writes gather until the caller waits for an answer.
+//! A buffered, blocking connection to a peer. Writes are buffered until the caller waits for a
+//! reply.
 
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
@@ -37,7 +38,7 @@ impl Wire {
             .try_for_each(|part| self.output.write_all(part))
     }
 
-    /// Sends what has gathered, and returns whether there is input within `timeout`.
+    /// Flushes, and returns whether input arrives within `timeout`.
     pub fn await_input(&mut self, timeout: Duration) -> io::Result<bool> {
         self.output.flush()?;
         // A socket's own timeout is rounded up to the kernel's tick, which would upset the pacing.
@@ -49,12 +50,12 @@ impl Wire {
             )? > 0)
     }
 
-    /// Whether any is left from the last read.
+    /// Whether buffered input is left from the last read.
     pub fn has_input(&self) -> bool {
         !self.input.buffer().is_empty()
     }
 
-    /// Without its CRLF.
+    /// Reads a line, without its CRLF.
     pub fn line(&mut self) -> io::Result<&str> {
         self.line.clear();
         self.input.read_line(&mut self.line)?;

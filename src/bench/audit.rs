@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use super::Load;
 use super::stamp::Stamp;
 
-/// The messages of one producer that were seen, a bit each.
+/// A bitset of the messages that were received from one producer.
 #[derive(Clone, Default)]
 pub struct SeenSet {
     words: Vec<u64>,

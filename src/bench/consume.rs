@@ -16,8 +16,7 @@ pub struct Consumed {
     /// By producer, over the whole run.
     pub seen: Vec<SeenSet>,
     pub out_of_order: u64,
-    /// Confirmed acks of messages that fell due in the measured time, and those that were made in
-    /// it.
+    /// Confirmed acks: of messages that were due in the measured period, and made in that period.
     pub acked: u64,
     pub acked_in_time: u64,
     pub receive: Latencies,

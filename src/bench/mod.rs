@@ -1,7 +1,6 @@
-//! The load generator behind `tolva bench`. It uses the public API alone, a call per message.
+//! The load generator behind `tolva bench`. It uses only the public API, with one call per message.
 //!
-//! Every message carries its identity, so loss, duplicates and disorder are counted and not
-//! assumed.
+//! Every message carries its identity, so lost, duplicated and reordered messages are counted.
 
 mod audit;
 mod consume;
@@ -29,7 +28,7 @@ pub use target::{BenchTarget, bare_channels, queues, remote_queues};
 use self::audit::KeyOrder;
 use crate::Result;
 
-/// Once producers have stopped, a message that has not come in this long without progress is lost.
+/// After the producers stop, missing messages count as lost if none arrives for this long.
 const LOSS_TIMEOUT: Duration = Duration::from_secs(5);
 const TICK: Duration = Duration::from_millis(100);
 
@@ -42,7 +41,7 @@ pub struct Load {
     pub size: usize,
     /// Distinct ordering keys over all topics.
     pub keys: Option<usize>,
-    /// Messages a second over all producers. `None` is flat out.
+    /// Messages per second over all producers. `None` is unlimited.
     pub rate: Option<u64>,
     /// The most unconfirmed sends of one producer.
     pub window: usize,

@@ -1,7 +1,7 @@
 //! A report's latencies by percentile, as SVG.
 //!
-//! Both axes are logarithmic: a step across is one more nine, which gives the tail room, and a step
-//! up is ten times.
+//! Both axes are logarithmic. Each step to the right adds a nine to the percentile, and each step
+//! up multiplies the latency by ten.
 
 use std::fmt::{self, Write};
 use std::time::Duration;

@@ -1,8 +1,8 @@
 //! A producer thread.
 //!
-//! Pacing is open-loop: sends fall due on a fixed schedule, and a late one is sent late and not
-//! skipped. They fall due in bursts a millisecond apart, staggered over the producers, because
-//! threads that slept before every message would swamp a small machine by themselves.
+//! Pacing is open-loop: sends are due on a fixed schedule, and a late send is not skipped. They are
+//! due in bursts one millisecond apart, staggered across the producers, because a sleep before
+//! every message would overload a small machine.
 
 use std::collections::VecDeque;
 use std::num::NonZeroU64;
@@ -21,7 +21,7 @@ const SECOND_NS: u64 = 1_000_000_000;
 pub struct Produced {
     /// Over the whole run. All are confirmed.
     pub sent: u64,
-    /// Sends that fell due in the measured time, and confirms that came in it.
+    /// Sends that were due in the measured period, and confirms that arrived in it.
     pub published: u64,
     pub confirmed_in_time: u64,
     pub publish: Latencies,

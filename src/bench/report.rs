@@ -52,8 +52,8 @@ impl Percentiles {
     }
 }
 
-/// `published`, `acked` and the latencies are of the messages that fell due after the warm-up. The
-/// faults are counted over the whole run.
+/// `published`, `acked` and the latencies cover the messages that were due after the warm-up.
+/// Errors are counted over the whole run.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
@@ -62,8 +62,8 @@ pub struct Report {
     pub lost: u64,
     pub duplicates: u64,
     pub out_of_order: u64,
-    /// The lesser of the confirms and the acks in the measured time, so that no backlog, built or
-    /// drained, counts.
+    /// The lower of the confirm rate and the ack rate, so that building or draining a backlog does
+    /// not count.
     pub msg_per_sec: u64,
     publish_us: Percentiles,
     confirm_us: Percentiles,

@@ -28,7 +28,7 @@ impl Stamp {
         body
     }
 
-    /// `None` for a body that no producer of this `size` made.
+    /// Reads the stamp. Returns `None` if the body is not one of this run's messages.
     #[inline]
     pub fn of(body: &[u8], size: usize) -> Option<Self> {
         let words: &[[u8; 8]; 4] = body.as_chunks().0.first_chunk()?;

@@ -1,5 +1,4 @@
-//! What a load runs against: a queue, or a bare channel that shows what the same threads could do
-//! with no broker.
+//! What a load runs against: a queue, or a plain channel as a baseline with no broker.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -11,7 +10,7 @@ use crate::{
     Broker, Confirmed, Consumer, Durability, Message, Producer, Published, QueueConfig, Result,
 };
 
-/// A result that may not have come yet.
+/// A result that may not have arrived yet.
 pub trait Pending {
     fn is_ready(&self) -> Result<bool>;
     /// Returns whether it came in time.
@@ -43,8 +42,7 @@ pub fn queues(broker: &Broker, load: &Load, durability: Durability) -> Result<Ve
     (0..load.topics).map(open).collect()
 }
 
-/// A queue of the run's own on a server, with one connection for its producers and one for its
-/// consumers.
+/// A temporary queue on a server, with one connection for its producers and one for its consumers.
 pub struct Remote(client::Producer, client::Consumer, client::Queue);
 
 pub fn remote_queues(
@@ -77,7 +75,7 @@ impl Drop for Remote {
     }
 }
 
-/// The embedded API and the client's have one shape.
+/// The embedded API and the client have the same methods, so one macro serves both.
 macro_rules! queue_target {
     ($target:ty, $($api:ident)::+) => {
         impl BenchTarget for $target {
@@ -142,8 +140,7 @@ impl BenchTarget for Channel {
     }
 
     fn receive(&self, timeout: Duration) -> Result<Option<Bytes>> {
-        // Trying first spares the channel a reading of the clock, which a consumer does not pay
-        // either.
+        // Try first to avoid reading the clock, as a real consumer does.
         Ok(self
             .1
             .try_recv()

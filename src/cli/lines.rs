@@ -19,7 +19,7 @@ pub fn read_text(path: Option<&Path>) -> Result<String> {
     }
 }
 
-/// Gives each line that is not blank, with its number.
+/// Yields each line that is not blank, with its number.
 pub struct Lines<'a> {
     input: Box<dyn BufRead + 'a>,
     number: u64,

@@ -43,7 +43,7 @@ enum Command {
     Completions(completions::Completions),
 }
 
-// Those that talk to a running server.
+// The commands that talk to a running server.
 #[derive(Subcommand)]
 enum ClientCommand {
     Send(Box<send::Send>),
@@ -63,8 +63,8 @@ enum ClientCommand {
     Relay(relay::Relay),
 }
 
-/// Runs the command that the process was given. It exits with 1 if that fails, and with 2 if it was
-/// mistyped. A client command tells more failures apart.
+/// Runs the command line. The exit code is 1 if the command fails, and 2 for a usage error. Client
+/// commands have more specific codes.
 pub fn main() -> ExitCode {
     run(Cli::parse().command).unwrap_or_else(|error| {
         logging::log_fatal(&error);

@@ -1,5 +1,5 @@
-//! Reaching a server. Either of its URLs serves every command: the server says where its other
-//! listeners are.
+//! Connects to a server. Its HTTP URL and its native URL both work for every command, because the
+//! server lists its other listeners.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -69,7 +69,7 @@ impl Remote {
         self.reach(adjust).map(|(client, _)| client)
     }
 
-    /// A client, and the native URL that it has reached.
+    /// Connects, and returns the client with the native URL that it used.
     fn reach(
         &self,
         adjust: impl FnOnce(ClientBuilder) -> ClientBuilder,
@@ -101,8 +101,8 @@ impl Remote {
         let found = self
             .listeners_at(&http)
             .map_err(|error| match error.kind() {
-                // A socket's path gives no host name, and a certificate is seldom made for the
-                // address that is bound.
+                // A socket path has no host name, and a certificate rarely covers the bound IP
+                // address.
                 ErrorKind::Unreachable if given.host().is_none() && http.has_tls() => {
                     let advice = "as https://HOST:PORT, with a name that its certificate has";
                     Error::new(error.kind(), format!("{error} {advice}"))
@@ -112,12 +112,13 @@ impl Remote {
         self.check_same(&listeners, &found, &http).map(|()| http)
     }
 
-    /// Prints the outcome for a script or for a person.
+    /// Prints the result as JSON or as text.
     pub fn report(&self, json: &Value, text: impl FnOnce() -> String) -> Result<()> {
         print(if self.json { json_line(json) } else { text() })
     }
 
-    /// The server's listener for `scheme`, with or without TLS, as it is reached from here.
+    /// Finds the server's listener for `scheme`, with or without TLS, at an address that works from
+    /// here.
     fn find(&self, listeners: &Value, scheme: &str) -> Result<ServerUrl> {
         let given = self.url()?;
         let mut found = listeners["urls"]
@@ -130,8 +131,8 @@ impl Remote {
                 let message = format!("{given} has no {scheme}:// listener");
                 Error::new(ErrorKind::Unsupported, message)
             })?;
-        // A proxy may add TLS to one listener alone. The other would get the credentials and the
-        // messages in the clear.
+        // A proxy may add TLS to only one listener. Using the other would send credentials and
+        // messages unencrypted.
         if given.has_tls() && !found.has_tls() {
             let message = format!(
                 "{given} has TLS, but this command needs the {scheme}:// listener, which has none; \
@@ -140,7 +141,7 @@ impl Remote {
             );
             return Err(Error::new(ErrorKind::Unreachable, message));
         }
-        // Such an address means something only on the server's own machine.
+        // A wildcard or loopback address works only on the server's own machine.
         let bound = found.host().and_then(|host| host.parse::<IpAddr>().ok());
         if bound.is_some_and(|ip| ip.is_unspecified() || ip.is_loopback()) {
             found.set_host_from(given)?;
@@ -213,7 +214,7 @@ impl Remote {
     }
 
     fn agent(&self, url: &ServerUrl) -> Result<Agent> {
-        // A proxy that is set for the internet should not see a broker's data.
+        // Ignore proxy variables, so that a proxy for the internet never sees a broker's data.
         let mut config = Agent::config_builder()
             .proxy(None)
             .http_status_as_error(false)

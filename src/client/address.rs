@@ -1,4 +1,4 @@
-//! Where a server speaks the native protocol, and opening a socket to it.
+//! The address of a server's native listener, and how to connect to it.
 
 use std::fmt;
 use std::io;
@@ -84,7 +84,7 @@ impl fmt::Display for Address {
 }
 
 impl Address {
-    /// The name is looked up each time, since a server that comes back may be somewhere else.
+    /// Resolves the name each time, because a restarted server may have a new address.
     pub fn connect(&self, timeout: Duration) -> io::Result<Socket> {
         let (host, port) = match self {
             Self::Unix(path) => return UnixStream::connect(path).map(Socket::from),

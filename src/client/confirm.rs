@@ -10,16 +10,17 @@ use crate::handle_methods::confirm_methods;
 use crate::model::error::{Error, Result};
 use crate::model::outcome::Confirmed;
 
-/// The answers to one frame. They may come in parts, as a full topic makes room.
+/// The results of the messages or settlements in one frame. They may arrive in parts, as a full
+/// topic makes room.
 pub struct FrameResults<Batch> {
     link: Weak<Link>,
-    /// How many of the frame's places have an answer.
+    /// How many of the frame's entries have a result.
     answered: AtomicU32,
     parts: Mutex<Parts<Batch>>,
 }
 
 struct Parts<Batch> {
-    /// Each with the place where it starts.
+    /// Each part, with the index of its first entry.
     outcomes: Vec<(u32, Result<Batch>)>,
     waiters: Vec<Waker>,
 }
@@ -41,7 +42,7 @@ impl<Batch> FrameResults<Batch> {
         self.answered.load(Ordering::Acquire)
     }
 
-    /// Answers the next `count` places. Adds whoever waits to `to_wake`.
+    /// Sets the result of the next `count` entries, and moves the waiters to `to_wake`.
     pub fn add(&self, count: u32, outcome: Result<Batch>, to_wake: &mut Vec<Waker>) {
         let mut parts = lock(&self.parts);
         let start = self.answered();
@@ -51,8 +52,8 @@ impl<Batch> FrameResults<Batch> {
     }
 }
 
-/// A result that is on its way. [`wait`](Self::wait) for it, `.await` it, or drop it: the operation
-/// goes on regardless.
+/// A pending result. You can [`wait`](Self::wait) for it or `.await` it. Dropping it does not
+/// cancel the operation.
 ///
 /// A publish confirms with [`Published`](crate::Published). An ack, nack, release or extension
 /// confirms with `()`, or fails with [`ErrorKind::Stale`](crate::ErrorKind::Stale).
@@ -62,7 +63,7 @@ pub struct Confirm<T: Confirmed> {
 }
 
 impl<T: Confirmed> Confirm<T> {
-    /// The result, if it has come.
+    /// Returns the result if it has arrived.
     #[inline]
     pub fn try_wait(&self) -> Option<Result<T>> {
         (self.place < self.answers.answered()).then(|| {

@@ -15,11 +15,12 @@ use crate::model::receipt::{LeaseOptions, Receipt, Verdict};
 use crate::model::stored::StoredMessage;
 use crate::model::time::to_ms;
 
-/// Receives a group's messages. Any number of consumers, on any threads, share them out.
+/// Receives a group's messages. Any number of consumers, on any threads, share the messages.
 ///
-/// The `recv` calls have messages pushed ahead of need, and the `lease` calls ask for them. Either
-/// way a lease starts at the server, and is tied to the connection: if that is lost, the message
-/// goes back and uses an attempt. The async calls lose nothing when they are cancelled.
+/// The `recv` calls use prefetched messages, and the `lease` calls request them from the server. In
+/// both cases the lease starts at the server and belongs to the connection. If the connection is
+/// lost, the message is redelivered and may use an attempt. Cancelling an async call loses no
+/// message.
 #[derive(Clone)]
 pub struct Consumer(Arc<Inner>);
 
@@ -31,7 +32,7 @@ struct Inner {
 /// Counts a receiver as waiting for as long as it lives.
 struct Waiting<'a> {
     consumer: &'a Consumer,
-    /// How often the channel had failed when it began.
+    /// The channel's failure count when the wait began.
     failures: u64,
 }
 
@@ -211,7 +212,7 @@ impl Delivery {
         self.leased.receipt
     }
 
-    /// Whether it came settled, as it does from a group that delivers at most once.
+    /// Whether the message was already settled on delivery, as in an at-most-once group.
     pub fn is_settled(&self) -> bool {
         self.leased.is_settled
     }

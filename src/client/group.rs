@@ -14,8 +14,8 @@ use crate::model::selection::Selection;
 use crate::model::stats::{GroupOffsets, GroupStats};
 use crate::wire::BrowseTarget;
 
-/// One reader of a topic. It gets every message, and within it one consumer at a time holds a
-/// message.
+/// A consumer group. It gets every message of its topic, and delivers each to one consumer at a
+/// time.
 #[derive(Clone, Debug)]
 pub struct Group {
     topic: Topic,
@@ -55,8 +55,8 @@ impl Group {
         read_config(&self.client().get(&self.path("")).await?)
     }
 
-    /// Read by itself, since a later server may have other settings at values that this version
-    /// does not know.
+    /// Reads only this setting, because a newer server may have values for others that this version
+    /// cannot parse.
     pub(crate) async fn lease_ms(&self) -> Result<u64> {
         read(&self.client().get(&self.path("")).await?["leaseMs"])
     }
@@ -67,8 +67,8 @@ impl Group {
         self.client().reconfigure(&self.path(""), &config).await
     }
 
-    /// Hands out nothing more until [`resume`](Self::resume). Messages that clients have fetched
-    /// ahead stay with them.
+    /// Stops deliveries until [`resume`](Self::resume). Clients keep the messages that they have
+    /// prefetched.
     pub async fn pause_async(&self) -> Result<()> {
         self.post("/pause", Value::Null).await.map(drop)
     }
@@ -87,13 +87,13 @@ impl Group {
         })
     }
 
-    /// How far the group has come in each partition.
+    /// The group's progress in each partition.
     pub async fn offsets_async(&self) -> Result<Vec<GroupOffsets>> {
         read(&self.client().get(&self.path("/offsets")).await?["partitions"])
     }
 
-    /// Up to `max_messages` that the group has yet to settle, leased and delayed ones too. It
-    /// changes nothing.
+    /// Lists up to `max_messages` unsettled messages, including leased and delayed ones. It changes
+    /// nothing.
     pub async fn peek_async(&self, from: Cursor, max_messages: usize) -> Result<MessagePage> {
         self.topic
             .browse(
@@ -111,19 +111,19 @@ impl Group {
         read(&self.post("/purge", Value::Null).await?["purged"])
     }
 
-    /// Has the group start over at `to` in every partition, back or forward.
+    /// Moves the group to `to` in every partition, backward or forward.
     pub async fn seek_async(&self, to: Position) -> Result<()> {
         self.post("/seek", json!({"to": to})).await.map(drop)
     }
 
-    /// Seeks in one partition alone.
+    /// Seeks in one partition only.
     pub async fn seek_partition_async(&self, partition: u32, to: Position) -> Result<()> {
         self.post("/seek", json!({"to": to, "partition": partition}))
             .await
             .map(drop)
     }
 
-    /// Up to `max_messages` of the messages that this group has dead-lettered. It changes nothing.
+    /// Lists up to `max_messages` of this group's dead letters. It changes nothing.
     pub async fn dead_letters_async(
         &self,
         from: Cursor,
@@ -140,7 +140,7 @@ impl Group {
             .await
     }
 
-    /// Returns dead letters to this group and no other, with fresh attempts. Returns how many.
+    /// Sends dead letters back to this group only, with their attempts reset. Returns how many.
     pub async fn replay_async(&self, selection: Selection) -> Result<u64> {
         read(
             &self
@@ -149,7 +149,7 @@ impl Group {
         )
     }
 
-    /// Drops dead letters for good. Returns how many.
+    /// Deletes dead letters permanently. Returns how many.
     pub async fn discard_dead_letters_async(&self, selection: Selection) -> Result<u64> {
         read(
             &self
@@ -190,8 +190,8 @@ fn json_of(
         rate_per_sec,
     }: Selection,
 ) -> Value {
-    // JSON has no infinity, and would turn it into no limit at all. The server refuses 0 with the
-    // same words.
+    // JSON would turn infinity or NaN into `null`, which means no limit. Send 0, which the server
+    // rejects with the right error.
     let rate_per_sec = rate_per_sec.map(|rate| if rate.is_finite() { rate } else { 0.0 });
     json!({"ids": ids, "maxMessages": max_messages, "ratePerSec": rate_per_sec})
 }

@@ -55,7 +55,7 @@ use crate::model::limits::{self, MAX_BATCH_BYTES, MAX_PAGE_ITEMS, RESEND_WINDOW_
 use crate::model::time::to_ms;
 use crate::wire::Request;
 
-/// Where a server listens unless it is told otherwise.
+/// The default address of a server.
 pub(crate) const DEFAULT_URL: &str = "tolva://127.0.0.1:7681";
 
 /// A connection to a server.
@@ -69,7 +69,7 @@ pub struct Client(Arc<LinkOwner>);
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ClientBuilder {
-    /// A URL that is wrong is reported by `connect`.
+    /// `connect` reports an invalid URL.
     address: Result<Address>,
     settings: ClientSettings,
 }
@@ -85,7 +85,7 @@ impl ClientBuilder {
         }
     }
 
-    /// Connects as this user. With an empty name, the secret alone says who it is.
+    /// Connects as this user. With an empty name, the secret alone identifies the user.
     pub fn credentials(mut self, user: impl Into<String>, secret: impl Into<String>) -> Self {
         self.settings.credentials = Some(Credentials {
             user: Some(user.into()),
@@ -106,8 +106,7 @@ impl ClientBuilder {
         self
     }
 
-    /// How often each side shows that it is alive. Three that are missed end the connection. The
-    /// default is 5 s.
+    /// The heartbeat interval. Three missed heartbeats end the connection. The default is 5 s.
     pub fn heartbeat(mut self, interval: Duration) -> Self {
         self.settings.heartbeat = interval;
         self
@@ -121,23 +120,23 @@ impl ClientBuilder {
         self
     }
 
-    /// The most messages that are fetched ahead of a group's `recv` calls. The default is 1,000.
+    /// The most messages to prefetch for a group's `recv` calls. The default is 1,000.
     ///
-    /// Within that, the client fetches what its consumers would take in about 50 ms, and releases
-    /// what they leave.
+    /// Within that limit, the client prefetches what its consumers would take in about 50 ms, and
+    /// releases any surplus.
     pub fn prefetch(mut self, messages: usize) -> Self {
         self.settings.prefetch = messages;
         self
     }
 
-    /// Holds the connection on this shard. By default it moves to that of the first queue that it
-    /// uses.
+    /// Pins the connection to this shard. By default it moves to the shard of the first queue that
+    /// it uses.
     pub fn shard(mut self, shard: u32) -> Self {
         self.settings.shard = Some(shard);
         self
     }
 
-    /// Connects. This first attempt is not repeated, so a wrong address is found out at once.
+    /// Connects. The first attempt is not retried, so a wrong address fails at once.
     pub async fn connect_async(self) -> Result<Client> {
         let patience_ms = to_ms(self.settings.patience);
         limits::check_range(
@@ -158,10 +157,10 @@ impl ClientBuilder {
 }
 
 impl Client {
-    /// Starts to describe a client of `url`: `tolva://host:port`, `host:port`, `host` or
+    /// Returns a builder for a client of `url`: `tolva://host:port`, `host:port`, `host` or
     /// `unix:/path`.
     ///
-    /// `tolvas://` means TLS, and `user:secret@` may stand before the host, percent-encoded.
+    /// `tolvas://` means TLS. A percent-encoded `user:secret@` may come before the host.
     pub fn builder(url: &str) -> ClientBuilder {
         match url.parse() {
             Ok(url) => ClientBuilder::new(&url),
@@ -182,10 +181,10 @@ impl Client {
         Self::builder(url).connect_async().await
     }
 
-    /// Creates a queue with `config`, or opens it as it is if it exists.
+    /// Creates a queue with `config`, or opens it unchanged if it exists.
     ///
-    /// If two clients create one at the same moment, the later one's settings stand. So too for
-    /// topics, groups and exchanges.
+    /// If two clients create a queue at the same moment, the later one's settings win. The same is
+    /// true of topics, groups and exchanges.
     pub async fn queue_async(&self, name: &str, config: QueueConfig) -> Result<Queue> {
         Queue::described(
             self,
@@ -261,10 +260,10 @@ impl Client {
         serde_json::from_slice(&json).map_err(unexpected)
     }
 
-    /// Gives back the messages that were fetched ahead, waits until all that was sent is confirmed,
-    /// and disconnects. Leases that are still held go back, and use no attempt.
+    /// Releases prefetched messages, waits until everything that was sent is confirmed, and
+    /// disconnects. Messages that are still leased go back to their group without using an attempt.
     ///
-    /// It fails if the server could not be reached, and so something may be unconfirmed.
+    /// It fails if the server could not be reached, in which case something may be unconfirmed.
     pub fn close(&self) -> Result<()> {
         self.link()
             .close(self.link().settings.patience.max(Duration::from_secs(1)))
@@ -280,7 +279,8 @@ impl Client {
     }
 
     async fn put<T: Config>(&self, path: &str, config: &T) -> Result<Value> {
-        // JSON would turn such a value into one that means no limit, or the default.
+        // Reject a value that JSON cannot carry, such as NaN. It would arrive as "no limit" or as
+        // the default.
         let is_faithful = |json: &Value| T::from_json(json).is_ok_and(|sent| sent == *config);
         let unfit = || {
             Error::invalid(
@@ -305,13 +305,13 @@ impl Client {
         }
     }
 
-    /// A `PUT` by itself would make again what has been deleted.
+    /// Checks that the resource exists first, because a `PUT` alone would recreate a deleted one.
     async fn reconfigure(&self, path: &str, config: &impl Config) -> Result<()> {
         self.get(path).await?;
         self.put(path, config).await.map(drop)
     }
 
-    /// Up to `limit` of the list at `path`, from as many pages as that takes.
+    /// Fetches up to `limit` items of the list at `path`, page by page.
     async fn page_through<T: DeserializeOwned>(
         &self,
         path: &str,
@@ -392,7 +392,7 @@ fn path(kind: &str, name: &str) -> String {
     format!("/v1/{kind}/{}", escape(name))
 }
 
-/// A path that ends in an empty name would be taken for that of a list.
+/// Rejects a path that ends in an empty name, which would match the route of a list.
 pub(crate) fn check_named(path: &str) -> Result<()> {
     if path.ends_with('/') {
         Err(Error::invalid("the name is empty"))
@@ -412,7 +412,7 @@ fn read<T: DeserializeOwned>(json: &Value) -> Result<T> {
     T::deserialize(json).map_err(unexpected)
 }
 
-/// Reads the settings that this version knows out of a description, which has more.
+/// Reads the settings that this version knows from a description, and ignores its other fields.
 fn read_config<T: Default + Serialize + DeserializeOwned>(described: &Value) -> Result<T> {
     let mut known = serde_json::to_value(T::default()).map_err(unexpected)?;
     for (name, value) in known.as_object_mut().into_iter().flatten() {

@@ -15,10 +15,10 @@ use crate::model::stored::Published;
 
 /// Publishes to one topic or queue.
 ///
-/// A `send` returns once the message is in the client's window for the topic, with a [`Confirm`] to
-/// wait on later. A `publish` is a send and that wait. A topic that blocks holds confirms back
-/// until the window fills, and one that rejects fails them. Messages that one thread sends to one
-/// partition are stored in that order, and none twice.
+/// A `send` returns as soon as the message is in the client's window for the topic, and gives a
+/// [`Confirm`] to wait on later. A `publish` sends and then waits for the confirm. If a full topic
+/// blocks, confirms are delayed and the window fills up. If it rejects, the confirms fail. Messages
+/// that one thread sends to one partition are stored in that order, each once.
 #[derive(Clone)]
 pub struct Producer {
     client: Client,
@@ -34,7 +34,7 @@ impl Producer {
         Self { client, channel }
     }
 
-    /// Takes a message, waiting while the window is full.
+    /// Queues a message, and waits if the window is full.
     #[inline]
     pub fn send(&self, message: impl Borrow<Message>) -> Result<Confirm<Published>> {
         self.try_enqueue(message.borrow())
@@ -42,14 +42,14 @@ impl Producer {
             .unwrap_or_else(|| block_on(self.send_async(message)))
     }
 
-    /// Takes a message, or fails with [`ErrorKind::Full`] if the window is full.
+    /// Queues a message, or fails with [`ErrorKind::Full`] if the window is full.
     pub fn try_send(&self, message: impl Borrow<Message>) -> Result<Confirm<Published>> {
         let advice = "too much is waiting to be confirmed; the topic may be full, or the server out of reach";
         self.try_enqueue(message.borrow())?
             .ok_or_else(|| Error::new(ErrorKind::Full, advice))
     }
 
-    /// The async form of [`send`](Self::send). If it is cancelled, the message has not been taken.
+    /// The async form of [`send`](Self::send). If it is cancelled, the message has not been queued.
     pub async fn send_async(&self, message: impl Borrow<Message>) -> Result<Confirm<Published>> {
         let mut room = None;
         loop {

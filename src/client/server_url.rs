@@ -16,12 +16,12 @@ pub const FORMS: &str = "write it as tolva://host:7681 or unix:/path";
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Credentials {
-    /// With none, the secret alone says who it is.
+    /// If it is `None`, the secret alone identifies the user.
     pub user: Option<String>,
     pub secret: String,
 }
 
-/// It may have any scheme. With none, it is `tolva://`.
+/// A URL with any scheme. The default scheme is `tolva://`.
 #[derive(Clone)]
 pub struct ServerUrl {
     location: Location,
@@ -94,7 +94,7 @@ impl ServerUrl {
         self.credentials.as_ref()
     }
 
-    /// In lower case.
+    /// The scheme, in lower case.
     pub fn scheme(&self) -> &str {
         match &self.location {
             Location::Network(url) => url.scheme(),

@@ -17,12 +17,13 @@ use crate::wire::{self, BrowseTarget, Reply, Request};
 
 /// A named set of partitions. Each of its groups gets every message.
 ///
-/// A handle stands for the name, so it goes on working if the topic is deleted and made again.
+/// A handle refers to the topic by name, so it keeps working if the topic is deleted and created
+/// again.
 #[derive(Clone, Debug)]
 pub struct Topic {
     pub(super) client: Client,
     name: Arc<str>,
-    /// As last seen. A producer's channel hears of changes.
+    /// The count when the topic was opened. A producer's channel gets updates from the server.
     partitions: u32,
 }
 
@@ -90,8 +91,8 @@ impl Topic {
         read(&self.client.get(&self.path("/offsets")).await?["partitions"])
     }
 
-    /// Reads up to `max_messages` of what a partition retains from `from` on. It needs no group,
-    /// and changes nothing.
+    /// Reads up to `max_messages` from a partition, starting at `from`. It needs no group, and
+    /// changes nothing.
     pub async fn read_async(
         &self,
         partition: u32,
@@ -126,8 +127,8 @@ impl Topic {
         block_on(self.read_within(partition, from, max_messages, timeout))
     }
 
-    /// The first read does not wait, so that `from` becomes an offset before a lost connection can
-    /// move it.
+    /// The first read does not wait. It resolves `from` to an offset, so that a reconnect cannot
+    /// change the starting point.
     async fn read_within(
         &self,
         partition: u32,

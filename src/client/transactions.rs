@@ -8,17 +8,17 @@ use crate::model::transaction::{CheckBack, Transaction, TransactionStatus, check
 use crate::wire::{self, Request};
 
 impl Client {
-    /// Runs a transaction, whole or not at all.
+    /// Runs a transaction atomically.
     ///
-    /// One with an [`id`](Transaction::id) is sent again after a lost connection. One without then
-    /// fails with [`ErrorKind::Unreachable`](crate::ErrorKind::Unreachable), and may have taken
-    /// effect.
+    /// If the connection is lost, a transaction with an [`id`](Transaction::id) is sent again. One
+    /// without an id fails with [`ErrorKind::Unreachable`](crate::ErrorKind::Unreachable), and may
+    /// have taken effect.
     pub async fn transact_async(&self, transaction: Transaction) -> Result<TransactionStatus> {
         self.send_transaction(transaction, None).await
     }
 
-    /// Makes a transaction durable, and leaves it out of sight until it is committed or rolled back
-    /// by its id.
+    /// Stores a transaction durably. It has no visible effect until it is committed by its id, and
+    /// it can be rolled back instead.
     pub async fn prepare_async(
         &self,
         transaction: Transaction,
@@ -27,18 +27,18 @@ impl Client {
         self.send_transaction(transaction, Some(check_back)).await
     }
 
-    /// Commits a prepared transaction. A repeat gets the first outcome.
+    /// Commits a prepared transaction. A repeated call gets the first call's result.
     pub async fn commit_async(&self, id: &str) -> Result<TransactionStatus> {
         self.call_on_transaction("POST", id, "/commit").await
     }
 
-    /// Rolls a prepared transaction back. That succeeds for an unknown id too, and a prepare that
-    /// comes late then fails.
+    /// Rolls back a prepared transaction. This also succeeds for an unknown id, and a later prepare
+    /// with that id then fails.
     pub async fn rollback_async(&self, id: &str) -> Result<TransactionStatus> {
         self.call_on_transaction("POST", id, "/rollback").await
     }
 
-    /// What has become of a transaction that is prepared, or that ended in the last five minutes.
+    /// The status of a transaction that is prepared, or that ended in the last five minutes.
     pub async fn transaction_status_async(&self, id: &str) -> Result<TransactionStatus> {
         self.call_on_transaction("GET", id, "").await
     }

@@ -8,7 +8,7 @@ use crate::model::page::Cursor;
 use crate::model::receipt::{LeaseOptions, Nack, Receipt, Token, Verdict};
 use crate::model::transaction::CheckBack;
 
-/// A receipt less its group, which a frame gives once for all its leases.
+/// A receipt without its group. A frame names the group once for all its leases.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lease {
     pub partition: u32,
@@ -42,7 +42,7 @@ impl Lease {
     }
 }
 
-/// What to look through.
+/// Which messages a `Browse` reads.
 #[derive(Clone, Debug, PartialEq)]
 pub enum BrowseTarget {
     Unsettled {

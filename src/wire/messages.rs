@@ -1,5 +1,5 @@
-//! Messages in frames. One on its way to a client has where it lies, its lease if it has one, and
-//! then its packed form.
+//! Encodes messages in frames. A message for a client has its partition and offset, its lease if it
+//! has one, and then its packed form.
 
 use std::time::SystemTime;
 

@@ -21,16 +21,15 @@ use crate::model::page::Cursor;
 use crate::model::receipt::{LeaseOptions, Receipt, Verdict};
 use crate::model::transaction::CheckBack;
 
-/// What a client sends first, so that a server can tell it from a stray one.
+/// The first bytes that a client sends. They let a server reject other protocols.
 pub const MAGIC: &[u8; 6] = b"TOLVA\0";
 pub const VERSION: u32 = 1;
 pub const LENGTH_BYTES: usize = size_of::<u32>();
-/// A full batch, and what frames each of its messages.
+/// A full batch, plus the framing of its messages.
 pub const MAX_FRAME_BYTES: usize = MAX_BATCH_BYTES + (1 << 20);
-/// Fields take many times their length once they are read, so a frame may have only this much
-/// before its rest.
+/// The limit on a frame's fields, which take many times more memory once they are parsed.
 const MAX_FIELDS_BYTES: usize = 1 << 20;
-/// A side that has heard nothing for this many heartbeats gives the connection up.
+/// Either side closes the connection after this many heartbeat intervals of silence.
 pub const MISSED_HEARTBEATS: u32 = 3;
 
 /// Names a channel or a call. The client chooses it, and 0 stands for the connection.
@@ -126,8 +125,8 @@ pub enum Reply {
         topic: TopicId,
         partitions: u32,
     },
-    /// The oldest `count` unanswered messages of a partition were stored from `first` on, but for
-    /// the repeats.
+    /// The oldest `count` unanswered messages of a partition were stored from offset `first` on,
+    /// except for the duplicates in `repeats`.
     Stored {
         partition: u32,
         count: u32,
@@ -190,10 +189,10 @@ codec_enum!(Reply {
 });
 
 pub trait Operation: Codec {
-    /// Operations are numbered from 1 up to this. Those above it are of a later version.
+    /// Operations are numbered from 1 to this. Higher numbers belong to later versions.
     const LAST: u8;
 
-    /// Adds a frame to `out`, with what `put_rest` adds as its rest.
+    /// Appends a frame to `out`. `put_rest` writes the bytes that follow its fields.
     fn put_frame_with(&self, id: Id, out: &mut Vec<u8>, put_rest: impl FnOnce(&mut Vec<u8>)) {
         let start = out.len();
         out.extend([0; LENGTH_BYTES]);
@@ -247,7 +246,8 @@ impl<T: Operation> Head<T> {
     }
 }
 
-/// The whole length of the frame that starts `bytes`, once there are enough of them to tell.
+/// The total length of the frame at the start of `bytes`, or `None` if its length field is
+/// incomplete.
 pub fn frame_bytes(bytes: &[u8]) -> Decoded<Option<usize>> {
     match bytes
         .first_chunk()

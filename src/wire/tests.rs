@@ -1,4 +1,4 @@
-//! The frames that `docs/protocol.md` gives as examples, and every operation there and back.
+//! Tests the example frames in `docs/protocol.md`, and a round trip of every operation.
 
 use super::*;
 use crate::model::ids::Epoch;

@@ -1,7 +1,7 @@
-//! The circuit breaker, as a state machine with no clock of its own.
+//! The circuit breaker, as a state machine that is given the time.
 //!
-//! When what a handler depends on is down, every message fails. Pausing keeps that from using up
-//! their attempts.
+//! When a handler's dependency is down, every message fails. Pausing keeps the messages from using
+//! up their attempts.
 
 use std::time::{Duration, Instant};
 
@@ -68,7 +68,7 @@ impl Breaker {
         }
     }
 
-    /// Takes a permit back, with the verdict on its message if it got one.
+    /// Returns a permit, with the verdict on its message if it leased one.
     pub fn record(&mut self, permit: BreakerPermit, verdict: Option<&Verdict>, now: Instant) {
         let has_failed = matches!(verdict, Some(Verdict::Nack(nack)) if !nack.permanent);
         let pause = BreakerState::Open {
@@ -76,7 +76,7 @@ impl Breaker {
             is_probing: false,
         };
         self.state = match self.state {
-            // It began before the breaker opened, so it says nothing of how things are now.
+            // This message started before the breaker opened, so its result is out of date.
             BreakerState::Open { .. } if permit == BreakerPermit::Ordinary => return,
             _ if verdict == Some(&Verdict::Ack) => BreakerState::Closed { failures: 0 },
             BreakerState::Open { .. } if has_failed => pause,

@@ -17,8 +17,7 @@ use crate::blocking::lock;
 use crate::model::error::{ErrorKind, Result};
 use crate::model::receipt::Verdict;
 
-/// A loop goes on to its next message before the last one's outcome is confirmed, but no further
-/// ahead than this.
+/// The most settlements that a loop may have unconfirmed when it takes its next message.
 const MAX_UNCONFIRMED: usize = 64;
 
 /// What the handler loops of one run share.

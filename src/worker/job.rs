@@ -1,4 +1,4 @@
-//! What a handler is given, and how it says that it failed.
+//! A handler's input and its error type.
 
 use std::any::Any;
 use std::fmt::Display;
@@ -50,7 +50,8 @@ impl Failure {
         )
     }
 
-    /// The message itself is at fault, so it is dead-lettered at once. The breaker takes no notice.
+    /// The message itself is the problem, so it is dead-lettered at once. It does not count toward
+    /// the breaker.
     pub fn permanent(reason: impl Display) -> Self {
         Self::nack(Nack::permanent(), reason)
     }

@@ -67,7 +67,7 @@ pub struct Worker {
 #[derive(Default)]
 struct Control {
     is_stopped: AtomicBool,
-    /// Tells of a stop, and of a breaker that opens.
+    /// Signals that the worker has stopped or the breaker has opened.
     changed: Event,
 }
 
@@ -88,17 +88,17 @@ impl Worker {
         self
     }
 
-    /// After this many transient `failures` in a row, takes no message for `pause`. Then it tries
-    /// one, whose success ends the pause and whose failure repeats it. The default is 10 and 5 s,
-    /// and `None` never pauses.
+    /// Configures the circuit breaker. After this many consecutive transient `failures`, the worker
+    /// takes no message for `pause`. Then it tries one message: a success ends the pause, and a
+    /// failure repeats it. The default is 10 failures and 5 s. `None` turns the breaker off.
     pub fn breaker(mut self, failures: impl Into<Option<u32>>, pause: Duration) -> Self {
         self.breaker = Breaker::new(failures.into(), pause);
         self
     }
 
-    /// Calls `handler` on threads of its own, until [`stop`](Self::stop) or an error that waiting
-    /// cannot fix, such as a deleted queue. Either way it returns once the running handlers have
-    /// ended and their outcomes are confirmed.
+    /// Calls `handler` on new threads until [`stop`](Self::stop) is called or a permanent error
+    /// occurs, such as a deleted queue. It returns once the running handlers have ended and their
+    /// results are confirmed.
     pub fn run(&self, handler: impl Fn(Job) -> Result<(), Failure> + Sync) -> Result<()> {
         let context = self.start()?;
         let handler = &handler;
@@ -131,7 +131,7 @@ impl Worker {
         join_all(loops).await.into_iter().collect()
     }
 
-    /// Has this worker and its clones take no more messages, for good. It does not wait, so a
+    /// Permanently stops this worker and its clones from taking messages. It does not wait, so a
     /// handler may call it.
     pub fn stop(&self) {
         self.control.is_stopped.store(true, Ordering::SeqCst);

@@ -1,5 +1,5 @@
-//! The thread that renews leases, whatever the handlers or their executor are doing. Its tick is
-//! the handler loops' timer.
+//! The thread that renews leases, even while the handlers or their executor are busy. Its tick is
+//! also the handler loops' timer.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -84,8 +84,8 @@ impl RenewerState {
         lock(&self.leases)
     }
 
-    /// It holds the lock throughout, since an extension that came after a nack would lease the
-    /// message anew.
+    /// Holds the lock throughout, because an extension that is sent after a nack would lease the
+    /// message again.
     fn renew(&self) {
         for (receipt, (time, began)) in self.leases().iter_mut() {
             if began.elapsed() >= *time / 3 {

@@ -13,14 +13,14 @@ use crate::model::receipt::{LeaseOptions, Receipt, Verdict};
 type Leased = (Job, Option<Receipt>);
 
 pub trait JobSource: Send + Sync {
-    /// The group's setting.
+    /// The group's lease time.
     fn lease_time(&self) -> BoxFuture<'_, Result<Duration>>;
 
-    /// Waits for one message. Nothing is fetched ahead, so a worker that is busy, paused or stopped
-    /// holds none idle.
+    /// Waits for one message. Nothing is prefetched, so a busy, paused or stopped worker holds no
+    /// idle message.
     fn lease(&self, time: Duration) -> BoxFuture<'_, Result<Option<Leased>>>;
 
-    /// Passes the verdict on at once. The future is its confirm.
+    /// Sends the verdict at once. The future waits for its confirm.
     fn settle(&self, receipt: Receipt, verdict: Verdict) -> BoxFuture<'static, Result<()>>;
 }
 

@@ -1,5 +1,5 @@
-//! `tolva backup` and `tolva restore`: from a running server to a file, and from that to a data
-//! directory.
+//! `tolva backup`, which saves a running server to a file, and `tolva restore`, which turns that
+//! file into a data directory.
 
 use std::fs::File;
 use std::io::{self, BufReader, IsTerminal, Read, Write};
@@ -76,7 +76,7 @@ impl Backup {
         )
     }
 
-    /// Checks the archive as it passes. Returns its length.
+    /// Downloads the archive and verifies it on the way. Returns its length.
     fn download(&self, out: impl Write) -> Result<u64> {
         let url = self.remote.http_url()?;
         let mut tee = Tee {
@@ -101,7 +101,7 @@ impl Backup {
     }
 }
 
-/// Writes all that is read through it.
+/// A reader that copies everything it reads to a writer.
 struct Tee<R, W> {
     from: R,
     to: W,

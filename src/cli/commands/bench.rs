@@ -113,7 +113,7 @@ impl Bench {
     pub fn run(self) -> Result<()> {
         self.check_mode()?;
         let load = self.load()?;
-        // A channel keeps no order among its receivers, so the baseline has no keys.
+        // A channel does not order messages across its receivers, so the baseline uses no keys.
         let on_flume = || {
             measure(
                 "flume",
@@ -153,8 +153,8 @@ impl Bench {
         Ok(())
     }
 
-    /// A flag that did nothing would give a figure for some other load than the one that was asked
-    /// for.
+    /// Rejects flags that have no effect in this mode. Ignoring one would measure a different load
+    /// than the user asked for.
     fn check_mode(&self) -> Result<()> {
         match self.mode {
             Mode::Embedded if self.shard.is_some() => {
@@ -253,8 +253,7 @@ impl Bench {
         broker.close().and(report)
     }
 
-    /// Not in the system's temporary directory, which may be in memory and would make a sync look
-    /// free.
+    /// Avoids the system's temporary directory, which may be in memory, where a sync costs nothing.
     fn scratch_dir(&self) -> Result<tempfile::TempDir> {
         let parent = &self.data_dir;
         let made = std::fs::create_dir_all(parent)

@@ -17,7 +17,7 @@ use crate::storage::{Dir, FileName};
 use crate::{Error, ErrorKind, Result};
 
 const DAMAGED: u8 = 3;
-/// Where a repair keeps the files that it replaces, in a folder of its own.
+/// The folder in which each repair keeps the files that it replaces.
 const KEPT: &str = "damaged";
 
 #[derive(clap::Args)]
@@ -65,7 +65,8 @@ impl Flags {
             );
             return Err(Error::new(ErrorKind::NotFound, message));
         }
-        // A directory that was named by mistake gets no lock file.
+        // Check this before locking, so that a directory that was named by mistake gets no lock
+        // file.
         let is_ours = |entry: fs::DirEntry| {
             entry
                 .file_name()
@@ -120,8 +121,8 @@ impl Repair {
                 let repair = salvage::Repair::prepare(survey, SystemTime::now().into()).await?;
                 let folder = unused_folder(path);
                 findings.originals = Some(folder.display().to_string());
-                // Before the commit, so that no interruption can lose the originals or the list of
-                // what is gone.
+                // Do this before the commit, so that an interruption cannot lose the originals or
+                // the report.
                 let kept = keep(path, repair.replaced(), &folder, &findings.to_json());
                 kept.map_err(|error| cannot("keep the originals in", &folder, error))?;
                 repair.commit().await?;
@@ -139,7 +140,7 @@ fn unused_folder(data_dir: &Path) -> PathBuf {
         .expect("the numbers do not run out")
 }
 
-/// Links take no space, and need no read of a file that may be unreadable.
+/// Keeps the originals as hard links, which take no space and work even if a file cannot be read.
 fn keep(data_dir: &Path, names: &[FileName], folder: &Path, report: &str) -> io::Result<()> {
     fs::create_dir_all(folder)?;
     for name in names.iter().map(FileName::to_string) {

@@ -1,4 +1,4 @@
-//! `tolva dlq`: the messages that a queue or group has given up on.
+//! `tolva dlq`: listing, replaying and discarding dead letters.
 
 use serde_json::{Value, json};
 
@@ -47,7 +47,7 @@ enum Action {
         #[arg(long, value_parser = units::rate)]
         rate: Option<f64>,
     },
-    /// Drop dead letters for good
+    /// Delete dead letters permanently
     Discard {
         #[command(flatten)]
         source: QueueOrGroup,
@@ -73,7 +73,8 @@ struct SelectionArgs {
 }
 
 impl SelectionArgs {
-    /// An empty list of ids, as from a shell's substitution, must not mean all of them.
+    /// Builds the request. An empty list of ids is an error and does not mean "all", because it may
+    /// come from an empty shell substitution.
     fn request(&self, rate: Option<f64>) -> Result<Value> {
         if self.ids.is_empty() && self.count.is_none() && !self.all {
             return Err(Error::invalid(
@@ -116,8 +117,8 @@ impl Dlq {
     }
 }
 
-/// After a question, it discards no more than it counted, so dead letters that arrive meanwhile
-/// stay.
+/// If the user is asked to confirm, it discards no more than the count that was shown. Dead letters
+/// that arrive in the meantime are kept.
 fn discard(owner: &Resource, mut request: Value, consent: &Consent) -> Result<Value> {
     if let Some(preview) = owner.preview(consent, "discard", &request)? {
         if preview.messages == 0 {

@@ -1,4 +1,4 @@
-//! `tolva exchange`: making exchanges, binding them, and publishing through them.
+//! `tolva exchange`: creating exchanges, binding them, and publishing through them.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;

@@ -1,4 +1,4 @@
-//! `tolva group`: making, changing, moving and looking at a topic's groups.
+//! `tolva group`: creating, changing, seeking and inspecting a topic's groups.
 
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-//! `tolva queue`: making, changing and looking at queues.
+//! `tolva queue`: creating, changing and inspecting queues.
 
 use super::resource::{BACKLOG_COLUMNS, Limit, Resource};
 use super::topic_actions::{CommonAction, Help, TopicKind};

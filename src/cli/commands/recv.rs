@@ -1,5 +1,5 @@
-//! `tolva recv`: prints messages, and acks each once its reader has it. Until then its lease is
-//! renewed.
+//! `tolva recv`: prints messages, and acks each one once it has been read from the output. Until
+//! then its lease is renewed.
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -67,7 +67,7 @@ impl Recv {
             }))?,
             lease: Duration::from_millis(config.lease_ms).max(MIN_LEASE),
         };
-        // Messages that are delivered at most once cannot be given back, so none is fetched ahead.
+        // At-most-once messages cannot be released, so they are not prefetched.
         let batch_messages = if config.delivery == DeliveryMode::AtMostOnce {
             1
         } else {

@@ -1,5 +1,5 @@
-//! What can be done to a queue, a topic and a group alike. Each action is a route, whose reply
-//! `--json` prints.
+//! The actions that queues, topics and groups have in common. Each calls one route, and `--json`
+//! prints its reply.
 
 use serde_json::{Map, Value};
 
@@ -45,7 +45,7 @@ pub struct Resource<'a> {
     pub label: String,
 }
 
-/// Every page of a list of `kind`, which lies under `parent`.
+/// Fetches every page of the list `kind` under the path `parent`.
 pub fn all(client: &Client, parent: &str, kind: &str) -> Result<Vec<Value>> {
     let mut items = Vec::new();
     let mut after = Some(String::new());
@@ -228,8 +228,8 @@ impl<'a> Resource<'a> {
         self.call("POST", "/seek", request)
     }
 
-    /// Asks first if these settings would remove messages. Something that does not exist yet has
-    /// none to lose.
+    /// Asks for confirmation if these settings would remove messages. A resource that does not
+    /// exist yet has none.
     pub fn confirm_settings(
         &self,
         consent: &Consent,
@@ -249,7 +249,7 @@ impl<'a> Resource<'a> {
         Ok(self)
     }
 
-    /// What `action` would remove, or `None` if there is nobody to ask.
+    /// Previews what `action` would remove. Returns `None` if no confirmation is needed.
     pub fn preview(
         &self,
         consent: &Consent,
@@ -269,7 +269,7 @@ impl<'a> Resource<'a> {
         serde_json::from_value(reply).map(Some).map_err(unreadable)
     }
 
-    /// `done` is the reply's one field.
+    /// Prints the count in the reply's only field, which is named `done`.
     pub fn report_count(&self, reply: &Value, done: &str, noun: &str) -> Result<()> {
         let count = counted(reply[done].as_u64().unwrap_or(0), noun);
         self.remote
@@ -317,7 +317,7 @@ impl<'a> Resource<'a> {
     }
 }
 
-/// Gives a message that has no text something to show.
+/// Adds a printable body to a message whose body is not text.
 fn describe_body(message: &mut Value) {
     if let Some(encoded) = message["bodyBase64"].as_str() {
         message["body"] = format!(

@@ -1,4 +1,4 @@
-//! `tolva schema`: the versions of what a queue's or topic's bodies must look like.
+//! `tolva schema`: adding, showing and deleting the schema versions of a queue or topic.
 
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -138,7 +138,7 @@ impl SchemaFile {
     }
 }
 
-/// Up to one byte more than a schema may have.
+/// Reads up to one byte more than the size limit, so that a file that is too large is detected.
 fn read_text(path: &Path) -> io::Result<Vec<u8>> {
     let decoded = text::decode(send::open(path)?);
     let mut text = Vec::new();

@@ -116,7 +116,7 @@ pub fn header(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl Options {
-    /// `place` counts the messages that are made from lines.
+    /// `place` is the message's position, if the messages come from lines.
     pub fn apply(&self, message: Message, place: Option<u64>) -> Message {
         let dedupe_key = self
             .dedupe_key
@@ -162,7 +162,7 @@ impl Send {
         }
         let client = self.remote.connect()?;
         let topic = match client.open_topic(&self.queue) {
-            // Whoever has made neither most likely wants a queue, and this error says how to make
+            // If neither exists, the user probably wants a queue, and this error says how to create
             // one.
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 client.open_queue(&self.queue)?.topic().clone()
@@ -252,7 +252,8 @@ impl Send {
         Ok(())
     }
 
-    /// Accounts for every line that was sent. Dropping `refused` tells the reader to send no more.
+    /// Waits for the confirm of every line that was sent. Dropping `refused` tells the reading
+    /// thread to stop.
     fn confirm(
         &self,
         confirms: flume::Receiver<(u64, Confirm<Published>)>,
@@ -305,8 +306,8 @@ fn at_line(number: u64, error: &Error) -> Error {
     Error::new(error.kind(), format!("line {number}: {error}"))
 }
 
-/// Gives up waiting once a line has failed, so that a quiet pipe or terminal does not hold the
-/// error back.
+/// A reader that stops waiting for input once a line has failed, so that an idle pipe or terminal
+/// does not delay the error.
 struct UntilRefused<'a> {
     file: File,
     refusals: &'a flume::Receiver<()>,

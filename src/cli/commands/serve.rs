@@ -32,7 +32,7 @@ impl Serve {
     pub fn run(self) -> Result<()> {
         let settings = self.settings.or_file(self.config.as_deref())?;
         start_logging(settings.log_level(), settings.log_format());
-        // Ports come first, so that one that is taken is found out before a long recovery.
+        // Bind the ports first, so that a port in use is reported before a long recovery.
         let tls = settings.tls()?;
         let builder = settings.server()?;
         let listeners = Vec::from_iter(
@@ -43,11 +43,11 @@ impl Serve {
         );
         let urls = Vec::from_iter(listeners.iter().map(Listener::url));
         builder.check(&listeners)?;
-        // One that comes during a long recovery is acted on after it.
+        // A SIGHUP during recovery is handled afterwards.
         let signals = Signals::new([SIGHUP]).map_err(unhandled)?;
         let broker = settings.broker().open()?;
-        // Until here a signal simply kills the process, which recovery is as safe against as it is
-        // against a crash.
+        // Until here, these signals kill the process. That is safe, because recovery tolerates a
+        // crash.
         [SIGTERM, SIGINT]
             .into_iter()
             .try_for_each(|signal| signals.add_signal(signal))
@@ -85,7 +85,8 @@ fn wait_for_end(broker: &Broker, mut signals: Signals, reload: impl Fn()) {
     }
 }
 
-/// A file that cannot be used changes nothing.
+/// Reloads the users file and the certificate. If a file is invalid, its old contents stay in
+/// effect.
 fn reload(settings: &Settings, server: &Server, tls: Option<&Tls>) {
     let users = settings
         .users()

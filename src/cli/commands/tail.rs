@@ -1,4 +1,4 @@
-//! `tolva tail`: reads a topic's partitions side by side, with no group.
+//! `tolva tail`: reads all of a topic's partitions concurrently, without a group.
 
 use std::time::{Duration, Instant};
 

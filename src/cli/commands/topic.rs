@@ -1,4 +1,4 @@
-//! `tolva topic`: making, changing and looking at topics.
+//! `tolva topic`: creating, changing and inspecting topics.
 
 use super::resource::Resource;
 use super::topic_actions::{CommonAction, Help, TopicKind};

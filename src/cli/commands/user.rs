@@ -150,7 +150,7 @@ impl User {
         })
     }
 
-    /// Changes the file whole or not at all, and one editor at a time.
+    /// Edits the file atomically, under a lock.
     fn edit<T>(&self, change: impl FnOnce(&mut ArrayOfTables) -> Result<T>) -> Result<T> {
         let unwritable = |error| cannot("write", &self.users, error);
         let path = fs::canonicalize(&self.users)
@@ -248,7 +248,8 @@ fn add(
     Ok(Some(secret))
 }
 
-/// A server refuses a file with no users, so it would go on accepting the last one.
+/// Refuses to remove the last user. A server rejects a file with no users, so it would keep
+/// accepting that one.
 fn remove(users: &mut ArrayOfTables, name: &str) -> Result<()> {
     let at = place_of(users, name)?;
     if users.len() == 1 {
@@ -285,7 +286,8 @@ impl Grants {
 }
 
 impl SecretStorage {
-    /// A secret that was kept plain stays so, or its user could sign no more.
+    /// Generates a new secret. If the old one was stored in plain text, so is the new one, because
+    /// SQS signatures need that.
     fn renew(&self, user: &mut Table) -> Result<String> {
         let random = generate::<[u8; 32]>(&SystemRandom::new())
             .map_err(|_| Error::new(ErrorKind::Io, "the system gives no random bytes"))?;

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use crate::client::{ClientBuilder, Credentials, DEFAULT_URL, ServerUrl};
 use crate::{Error, Result};
 
-/// The error of a wrong URL is kept for later. clap would print the text with it, secret included.
+/// Keeps a parse error for later. clap would print the URL with the error, including its secret.
 #[derive(Clone)]
 struct UrlArgument(Result<ServerUrl>);
 
@@ -63,7 +63,7 @@ impl Login {
         self.url.0.as_ref().map_err(Error::clone)
     }
 
-    /// Those in the URL come first.
+    /// Credentials in the URL take precedence over the flags.
     pub fn credentials(&self) -> Result<Option<Credentials>> {
         match (
             self.url()?.credentials(),
@@ -82,7 +82,7 @@ impl Login {
         }
     }
 
-    /// A client of `url`, which is one of this server's.
+    /// A client builder for `url`, which must be one of this server's listeners.
     pub fn client_of(&self, url: &ServerUrl) -> Result<ClientBuilder> {
         let builder = self
             .ca_file

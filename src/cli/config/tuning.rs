@@ -1,5 +1,4 @@
-//! The settings that a core may have for itself, as `--core 3:spin=5ms` and as `[core.3]` in the
-//! file.
+//! Per-core settings, given as `--core 3:spin=5ms` or as `[core.3]` in the file.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;

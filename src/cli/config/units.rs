@@ -5,7 +5,8 @@ use std::time::{Duration, SystemTime};
 use crate::Position;
 
 pub fn duration(text: &str) -> Result<Duration, String> {
-    // Some tools read it as months, and a retention of minutes in their place would drop messages.
+    // "M" means months in some tools. Reading it as minutes could shorten a retention and drop
+    // messages.
     if text
         .split(|it: char| !it.is_alphabetic())
         .any(|unit| unit == "M")
@@ -61,7 +62,7 @@ pub fn rate(text: &str) -> Result<f64, String> {
         .ok_or_else(|| "write a rate above 0, as in 0.5, 100/s or 10k".into())
 }
 
-/// A time must name its zone, since a guess could be hours out.
+/// Parses a time. It must include a zone, because a guess could be wrong by hours.
 pub fn time(text: &str) -> Result<SystemTime, String> {
     // The `date` command puts a space before the offset, which RFC 3339 does not allow.
     let text = text

@@ -1,5 +1,5 @@
-//! The question before a destructive action. It is asked only on a terminal, and says all that
-//! would be removed.
+//! The confirmation prompt before a destructive action. It appears only on a terminal, and lists
+//! everything that would be removed.
 
 use std::io::{self, IsTerminal, Write};
 

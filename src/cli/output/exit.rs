@@ -1,5 +1,4 @@
-//! How a client command ends: its exit code, and errors whose advice is a command and not an HTTP
-//! request.
+//! Exit codes of client commands, and errors that suggest a command instead of an HTTP request.
 
 use std::process::ExitCode;
 
@@ -27,7 +26,7 @@ pub fn failed(error: Error) -> ExitCode {
     })
 }
 
-/// For a topic that was named where a queue was expected.
+/// Adds a hint to the error for naming a topic where a queue was expected.
 pub fn suggest_group(error: Error) -> Error {
     match error.kind() {
         ErrorKind::Conflict => {
@@ -61,7 +60,7 @@ pub fn reworded(message: &str) -> String {
     }
 }
 
-/// As a shell needs it.
+/// Quotes a name for a shell, if it needs quotes.
 fn quoted(name: &str) -> String {
     match name
         .chars()

@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::model::ids::Offset;
 use crate::storage::salvage::Survey;
 
-/// People get this many of a partition's ranges, and JSON has them all.
+/// The text report shows this many ranges for each partition. The JSON report has all of them.
 const SHOWN_RANGES: usize = 8;
 
 #[derive(Serialize)]
@@ -45,7 +45,7 @@ struct Loss {
     may_repeat: bool,
 }
 
-/// With no `last`, it has no end.
+/// A range of offsets. It is open-ended if `last` is `None`.
 #[derive(Serialize)]
 struct Offsets {
     first: u64,

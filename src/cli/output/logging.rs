@@ -48,8 +48,8 @@ pub fn start_logging(level: LevelFilter, format: LogFormat) {
     }
 }
 
-/// Says why the process fails. That is the line which matters most, so a reader of JSON must be
-/// able to parse it.
+/// Logs the error that ends the process. In JSON mode it is logged as JSON too, so that log
+/// collectors can parse it.
 pub fn log_fatal(error: &Error) {
     if FORMAT.get() == Some(&LogFormat::Json) && tracing::enabled!(Level::ERROR) {
         tracing::error!(code = error.kind().code(), "{error}");

@@ -1,5 +1,5 @@
-//! Writing to people and to pipes. What came from a message or a name never reaches a terminal as a
-//! control code.
+//! Output for terminals and pipes. Control codes in a message or a name are escaped before they
+//! reach a terminal.
 
 pub(super) mod consent;
 pub(super) mod exit;
@@ -20,8 +20,8 @@ use tracing_subscriber::fmt::format::debug_fn;
 use crate::server::MessageOut;
 use crate::{Error, ErrorKind, Result, StoredMessage};
 
-/// Prints a line, or several, with any other control code spelled out. A reader that has
-/// closed the pipe, such as `head`, is no error.
+/// Prints text and a newline, with control codes other than newline and tab escaped. It is not an
+/// error if the reader, such as `head`, has closed the pipe.
 pub fn print(text: impl Display) -> Result<()> {
     write((escaped(&text.to_string(), &['\n', '\t']) + "\n").as_bytes()).map(drop)
 }
@@ -57,8 +57,8 @@ pub fn note(text: impl Display) {
         .ok();
 }
 
-/// How a log line shows its fields. The default leaves those written with `%` as they are, and
-/// errors quote names.
+/// Formats log fields with control codes escaped. The default formatter does not escape `%` fields,
+/// and errors quote user-chosen names.
 pub fn log_fields() -> impl for<'a> FormatFields<'a> {
     let show = debug_fn(|line, field, value| {
         let text = escaped(&format!("{value:?}"), &[]);
@@ -103,7 +103,7 @@ pub fn json_line(json: &Value) -> String {
     replace_unsafe(&json.to_string(), |it| format!("\\u{:04x}", u32::from(it)))
 }
 
-/// As the HTTP API gives it.
+/// A message in the HTTP API's JSON format.
 pub fn message_json(message: &StoredMessage) -> Value {
     serde_json::json!(MessageOut::from(message.clone()))
 }

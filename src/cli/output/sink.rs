@@ -61,7 +61,8 @@ impl Sink {
         let stdout = io::stdout();
         let is_read = match self {
             Self::File | Self::Other => Ok(true),
-            // An empty message leaves no unread bytes to tell by.
+            // An empty message leaves no unread bytes, so only check that the reader is still
+            // there.
             _ if bytes.is_empty() => is_closed(&stdout, Duration::ZERO).map(|is_closed| !is_closed),
             Self::Pipe => await_empty(&stdout, |pipe| Ok(ioctl_fionread(pipe)? == 0)),
             Self::UnixSocket => await_empty(&stdout, is_socket_empty).and_then(|is_empty| {

@@ -1,4 +1,4 @@
-//! The server's JSON, laid out for people. A field's name tells its unit: `leaseMs` shows as `30s`.
+//! Formats the server's JSON for people. A field's name gives its unit: `leaseMs` shows as `30s`.
 
 use std::time::{Duration, UNIX_EPOCH};
 

@@ -1,7 +1,7 @@
-//! A consumer's channel: the messages fetched ahead, and how many more to ask for.
+//! A consumer's channel: its prefetched messages, and its credit for more.
 //!
-//! A fetched message's lease is running, and no other consumer can have it. So the depth follows
-//! recent demand, and what demand no longer covers goes back.
+//! A prefetched message is already leased, so no other consumer can have it. The prefetch depth
+//! therefore follows recent demand, and surplus messages are released.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -14,8 +14,8 @@ use crate::model::stored::StoredMessage;
 use crate::wire::{Id, Operation, Request};
 
 const MAX_FETCHED_BYTES: usize = 4 << 20;
-/// Fetched messages are released when there are more than the consumers take in this many ticks,
-/// and that has been so for as many ticks in a row.
+/// Prefetched messages are released if they would last the consumers more than this many ticks, for
+/// this many ticks in a row.
 const SURPLUS_TICKS: usize = 4;
 
 pub struct Leased {
@@ -34,13 +34,14 @@ pub struct ConsumerChannel {
     is_open: bool,
     pub fetched: VecDeque<Leased>,
     pub waiting: usize,
-    /// How many pushed messages have come on this connection, and how many may.
+    /// How many messages the server has pushed on this connection, and how many it may push in
+    /// total.
     pushed: u64,
     limit: u64,
     /// How many were taken in this tick and in the last.
     taken: [usize; 2],
     surplus_ticks: usize,
-    /// The most messages to fetch ahead, as the client's settings have it.
+    /// The prefetch limit from the client's settings.
     pub prefetch: usize,
     /// How many messages of the latest size fit in [`MAX_FETCHED_BYTES`].
     size_limit: usize,
@@ -86,7 +87,7 @@ impl ConsumerChannel {
 
     pub fn accept_pushed(&mut self, leased: Vec<Leased>) {
         let bytes: usize = leased.iter().map(|it| it.message.bytes.len()).sum();
-        // A message that is delivered at most once cannot be released, so none is fetched ahead.
+        // An at-most-once message cannot be released, so none is prefetched.
         let can_go_back = leased.first().is_some_and(|it| !it.is_settled);
         self.size_limit = if can_go_back {
             MAX_FETCHED_BYTES * leased.len() / bytes
@@ -115,8 +116,8 @@ impl ConsumerChannel {
         self.pushed + (self.waiting + self.depth()).saturating_sub(self.fetched.len()) as u64
     }
 
-    /// Credit goes in steps of a quarter of the depth, unless a receiver would otherwise wait for
-    /// nothing.
+    /// Whether to send more credit. It is sent in steps of a quarter of the depth, or at once if a
+    /// waiting receiver has none.
     #[inline]
     pub fn wants_credit(&self) -> bool {
         let is_starving =
@@ -124,7 +125,7 @@ impl ConsumerChannel {
         is_starving || self.wanted_limit() > self.limit + self.depth() as u64 / 4
     }
 
-    /// Tells the server how much to push, be that more or less than before.
+    /// Tells the server its new credit limit, which may be higher or lower than before.
     pub fn set_credit(&mut self, id: Id, out: &mut Vec<u8>) {
         if self.wanted_limit() != self.limit.max(self.pushed) {
             self.open(id, out);
@@ -133,7 +134,7 @@ impl ConsumerChannel {
         }
     }
 
-    /// Returns whether more has been fetched, or may be, than its consumers are taking.
+    /// Returns whether the prefetched messages and the unused credit exceed recent demand.
     pub fn tick(&mut self) -> bool {
         self.taken = [0, self.taken[0]];
         let ahead = (self.fetched.len() + self.limit.saturating_sub(self.pushed) as usize)
@@ -146,7 +147,7 @@ impl ConsumerChannel {
         self.surplus_ticks >= SURPLUS_TICKS
     }
 
-    /// Takes out the fetched messages that can go back, and starts again from no depth.
+    /// Removes the prefetched messages that can be released, and resets the depth to zero.
     pub fn take_releasable(&mut self) -> Vec<Leased> {
         self.taken = [0, 0];
         self.surplus_ticks = 0;

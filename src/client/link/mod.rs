@@ -1,10 +1,10 @@
-//! The connection behind a client: its state under one lock, and the two threads that keep it
-//! going.
+//! The connection behind a client: its state under one lock, a writer thread and a reader thread.
 //!
-//! A caller that finds the connection quiet writes to the socket itself, so a lone message waits
-//! for no other thread. When calls come in quick succession they only add to the state, and the writer
-//! thread sends what has gathered every 100 µs or so, unless a reply or a full batch has sent it
-//! first. The reader thread processes replies, and reconnects when the connection is lost.
+//! When the connection is idle, a caller writes to the socket itself, so a single message waits for
+//! no other thread. When calls come in quick succession, they only add to the state. The writer
+//! thread then sends them as a batch about every 100 µs, unless a reply or a full batch triggers
+//! the write first. The reader thread processes replies, and reconnects when the connection is
+//! lost.
 
 mod consumer_channel;
 mod producer_channel;
@@ -33,7 +33,7 @@ use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::receipt::LeaseOptions;
 use crate::wire::{Id, Reply, Request};
 
-/// How long dropping a client waits for what is unconfirmed.
+/// How long dropping a client waits for outstanding confirms.
 const DROP_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
@@ -63,11 +63,11 @@ impl Default for ClientSettings {
     }
 }
 
-/// A producer's or consumer's hold on its channel, which stays open while there is one.
+/// Keeps a producer's or consumer's channel open.
 #[derive(Clone)]
 pub struct ChannelHandle {
     pub id: Id,
-    /// Tells of room in the window, or of messages.
+    /// Signals that the window has room, or that messages have arrived.
     pub event: Arc<Event>,
 }
 
@@ -78,7 +78,8 @@ pub struct Link {
     writer: OnceLock<Thread>,
 }
 
-/// What handles hold. The threads do not, so the link closes with the last handle.
+/// The reference that handles hold. The threads do not hold it, so the link closes when the last
+/// handle is dropped.
 pub struct LinkOwner(pub Arc<Link>);
 
 impl Drop for LinkOwner {
@@ -87,7 +88,7 @@ impl Drop for LinkOwner {
     }
 }
 
-/// The state under its lock. Whoever it has to wake is woken once the lock is free.
+/// A guard on the state. On drop it releases the lock first, and then wakes the waiters.
 pub struct Locked<'a>(Option<MutexGuard<'a, LinkState>>);
 
 impl Deref for Locked<'_> {
@@ -117,8 +118,8 @@ impl Drop for Locked<'_> {
     }
 }
 
-/// A call's wait for its answer. Dropping it cancels the call, and gives back any messages that it
-/// has brought.
+/// A call that is waiting for its answer. Dropping it cancels the call, and releases any messages
+/// that it leased.
 struct PendingCall<'a> {
     link: &'a Link,
     id: Id,
@@ -180,8 +181,8 @@ impl Link {
         output
     }
 
-    /// For a caller that is about to wait. If a reply is on its way, that will flush, and more will
-    /// have gathered.
+    /// Flushes before a caller waits. If a reply is expected, its arrival will flush a larger
+    /// batch, so this does nothing.
     pub fn flush_unless_reply_expected(&self) {
         let state = self.state();
         if !state.flush_state.expects_reply {
@@ -255,7 +256,8 @@ impl Link {
     async fn drain(&self) -> Result<()> {
         let is_consuming = self.change(LinkState::stop_fetching);
         if is_consuming {
-            // Whatever was pushed before the server heard of that comes before this answer.
+            // Every message that the server pushed before it saw the lower credit arrives before
+            // this reply.
             self.call(&Request::Ping, &[], false).await.ok();
         }
         self.await_confirms().await?;

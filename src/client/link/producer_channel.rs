@@ -1,6 +1,6 @@
-//! A producer's channel: its messages from when they are taken until they are answered.
+//! A producer's channel, which buffers messages until they are confirmed.
 //!
-//! Each partition's messages get consecutive sequence numbers, by which the server recognizes a
+//! Each partition's messages get consecutive sequence numbers, so that the server can recognize a
 //! resend.
 
 use std::collections::VecDeque;
@@ -34,9 +34,9 @@ pub struct ProducerChannel {
     pub room: Arc<Event>,
     /// Whether the server has been asked to open it on this connection.
     is_open: bool,
-    /// The server had no memory for it, so it sends nothing until the next tick.
+    /// Set when the server had no memory for the channel. Nothing is sent until the next tick.
     pub is_backing_off: bool,
-    /// Both are as the server last said.
+    /// The topic's id and partition count, as the server last reported them.
     pub topic_id: TopicId,
     pub partitions: u32,
     /// Chooses the partition of a message that has no key.
@@ -71,8 +71,8 @@ struct PublishBatch {
 }
 
 impl PublishBatch {
-    /// A message with no identity of its own can repeat only itself, by being sent again. To its
-    /// producer, that is no duplicate.
+    /// Answers each message separately. A message with no dedupe key or sequence number is a
+    /// duplicate only because this client resent it, so it is not reported as one.
     fn answer_each(&self, count: u32, appended: &Appended, to_wake: &mut Vec<Waker>) {
         for (place, message) in (0..count).zip(Packed::split(&self.packed[self.start..])) {
             let has_identity = message
@@ -111,7 +111,7 @@ impl ProducerChannel {
         self.held_bytes == 0
     }
 
-    /// Above every sequence number that it has used.
+    /// A sequence number that is higher than any that this channel has used.
     pub fn next_sequence(&self) -> u64 {
         self.buffers
             .iter()
@@ -119,7 +119,7 @@ impl ProducerChannel {
             .fold(self.first_sequence, u64::max)
     }
 
-    /// `None` if the window is full.
+    /// Adds a message to its partition's batch. Returns `None` if the window is full.
     #[inline]
     pub fn take(
         &mut self,
@@ -151,7 +151,7 @@ impl ProducerChannel {
         if needs_batch {
             let first_sequence = buffer.next_sequence;
             let answers = FrameResults::new(link.clone());
-            // Behind a full batch, the next is likely to fill too.
+            // After a full batch, the next one is likely to fill too.
             let packed = Vec::with_capacity(if is_all_sent {
                 0
             } else {
@@ -225,7 +225,7 @@ impl ProducerChannel {
         !self.unsent.is_empty()
     }
 
-    /// Takes the answer to a partition's oldest `count` messages.
+    /// Handles the server's answer for a partition's oldest `count` messages.
     pub fn answer(
         &mut self,
         partition: u32,
@@ -265,7 +265,7 @@ impl ProducerChannel {
         Ok(())
     }
 
-    /// The channel has closed, so all that has no answer must be sent again.
+    /// Marks every unanswered message to be sent again, because the channel has closed.
     pub fn rewind(&mut self) {
         self.buffers.iter_mut().for_each(|buffer| buffer.sent = 0);
         self.unsent = (0..)

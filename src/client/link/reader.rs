@@ -22,21 +22,21 @@ use crate::wire::{self, Head, MISSED_HEARTBEATS, Operation, Reply, Request};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_RETRY: Duration = Duration::from_millis(20);
 const SLOWEST_RETRY: Duration = Duration::from_secs(1);
-/// A delivered message keeps the buffer that it came in.
+/// A delivered message keeps its whole receive buffer alive.
 const BUFFER_BYTES: usize = 1 << 20;
 const MAX_USED_BUFFERS: usize = 4;
 const LEAST_READ_BYTES: usize = 4 << 10;
 
 struct FrameReader {
     transport: Arc<Transport>,
-    /// What has come, and then room for more.
+    /// The received bytes, followed by free space.
     buffer: BytesMut,
     filled: usize,
     used: VecDeque<BytesMut>,
 }
 
 impl FrameReader {
-    /// The next frame, if all of it has come.
+    /// Returns the next frame if all of it has arrived.
     fn take(&mut self) -> Result<Option<(Head<Reply>, Bytes)>> {
         let Some(length) = self.next_length()?.filter(|length| *length <= self.filled) else {
             return Ok(None);
@@ -129,7 +129,8 @@ impl Link {
             pause = SLOWEST_RETRY.min(pause * 2);
             match self.connect() {
                 Ok(frames) => return Ok(frames),
-                // Waiting would not fix it, so calls fail now. The client still goes on trying.
+                // Waiting would not help, so fail the pending calls now. The client keeps
+                // reconnecting.
                 Err(error)
                     if matches!(
                         error.kind(),

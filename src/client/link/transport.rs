@@ -26,7 +26,7 @@ impl Transport {
 }
 
 impl Transport {
-    /// An error of kind `InvalidData` is one of TLS.
+    /// TLS errors have the kind `InvalidData`.
     pub fn open(
         address: &Address,
         settings: &ClientSettings,
@@ -79,7 +79,8 @@ mod secure {
 
     pub struct Session {
         connection: Mutex<ClientConnection>,
-        /// Only the reader locks it, so it may wait for the socket meanwhile.
+        /// Only the reader thread locks this, so it can hold the lock while it waits for the
+        /// socket.
         records: Mutex<Records>,
     }
 

@@ -1,4 +1,4 @@
-//! When and how bytes go out.
+//! Decides when to write to the socket, and writes.
 
 use std::net::Shutdown;
 use std::sync::Arc;
@@ -11,15 +11,15 @@ use super::state::LinkState;
 use super::transport::Transport;
 use super::{Link, Locked};
 
-/// Calls that come this close together, `BURST_CALLS` times in a row, are gathered from then on.
+/// Batching starts after `BURST_CALLS` consecutive calls that are this close together.
 const BURST_GAP: Duration = Duration::from_micros(100);
 const BURST_CALLS: u32 = 4;
-/// The kernel adds its timer slack, which is as much again.
+/// The kernel's timer slack roughly doubles this.
 const BATCH_DELAY: Duration = Duration::from_micros(50);
-/// A reply flushes too, so while one is on its way this is only a fallback. Each wake costs as much
-/// as 30 messages.
+/// A reply also triggers a flush, so this delay is only a fallback. Each wake-up costs as much as
+/// 30 messages.
 const BATCH_DELAY_WITH_REPLY_DUE: Duration = Duration::from_micros(400);
-/// With this much gathered, there is nothing to gain by waiting for more.
+/// A batch of this size is sent without waiting for more.
 pub const FLUSH_BYTES: usize = 32 << 10;
 const KEPT_BUFFER_BYTES: usize = 256 << 10;
 const TICK: Duration = Duration::from_millis(50);
@@ -31,7 +31,8 @@ pub enum FlushMode {
     Blocking,
 }
 
-/// The right to write. Whoever flushes takes it out of the state, and writes with no lock held.
+/// The exclusive right to write. The flushing thread takes it out of the state, so that it can
+/// write without holding the lock.
 pub struct WritePermit {
     transport: Arc<Transport>,
     buffer: Vec<u8>,
@@ -141,8 +142,8 @@ impl Link {
                 self.wake_writer();
             }
             state.permit = Some(permit);
-            // What came meanwhile found no write permit. While calls are being gathered, the writer
-            // thread will send it.
+            // Calls that came during the write could not flush. While batching, the writer thread
+            // sends them.
             if state.flush_state.is_batching && state.pending_bytes < FLUSH_BYTES {
                 return;
             }

@@ -115,7 +115,7 @@ pub fn write_broker(text: &mut MetricsText, stats: &BrokerStats) {
     );
     text.single(
         "tolva_disk_full",
-        "1 while publishes are refused for want of disk space.",
+        "1 while publishes are refused because the disk is full.",
         u8::from(stats.disk_full),
     );
     text.single(

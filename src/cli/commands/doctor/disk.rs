@@ -1,5 +1,5 @@
-//! The file system under the data directory, and how long it takes to sync. The file that is
-//! written has no name, so nothing is left of it however the process ends.
+//! Finds the file system of the data directory and measures its sync time. The test file has no
+//! name, so it disappears however the process ends.
 
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 const BLOCK: [u8; 4096] = [0xA5; 4096];
 const SYNCS: usize = 50;
-/// A slow disk gets fewer syncs.
+/// Limits the measurement, so a slow disk gets fewer syncs.
 const TIME_LIMIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,15 +31,15 @@ pub struct Disk {
 }
 
 impl Disk {
-    /// A directory that the broker has yet to make is judged by the one that it would be made in.
+    /// If the directory does not exist yet, it probes the nearest ancestor that does.
     pub fn probe(data_dir: &Path) -> io::Result<Self> {
         let data_dir = std::path::absolute(data_dir)?;
         let is_there = |path: &&Path| path.symlink_metadata().is_ok();
         let place = data_dir.ancestors().find(is_there).unwrap_or(&data_dir);
-        // The error as `tempfile` gives it may name a file that never was.
+        // Drop the path from `tempfile`'s error, because that file was never created.
         let file = tempfile::tempfile_in(place).map_err(|error| io::Error::from(error.kind()))?;
-        // The journal overwrites its files, so the first sync, which grows this one, does not
-        // count.
+        // The first sync grows the file, so it is not counted. The journal only overwrites its
+        // files.
         let sync = || {
             let started = Instant::now();
             file.write_all_at(&BLOCK, 0)

@@ -1,5 +1,4 @@
-//! `tolva doctor`: takes readings of the machine, judges them against the broker's settings, and
-//! says what to change.
+//! `tolva doctor`: compares the machine with the broker's settings, and says what to change.
 
 mod advice;
 mod disk;

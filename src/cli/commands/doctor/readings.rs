@@ -1,4 +1,4 @@
-//! What the machine says of itself. Nothing here passes judgement.
+//! Reads the machine's limits and settings. The `advice` module evaluates them.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -28,7 +28,7 @@ pub struct Readings {
     pub memlock_bytes: Option<u64>,
     /// With `CAP_IPC_LOCK`, the kernel does not hold the process to `memlock_bytes`.
     pub may_lock_any_memory: bool,
-    /// Those of the shards' cores. A virtual machine usually has none.
+    /// The CPU frequency governors of the shards' cores. A virtual machine usually has none.
     pub governors: BTreeSet<String>,
     pub cgroup: Cgroup,
     pub installed_bytes: Option<u64>,
@@ -80,10 +80,11 @@ impl Readings {
     }
 }
 
-/// The same start that a shard makes, so that whatever would stop one shows here.
+/// Starts an executor exactly as a shard does, so that it fails for the same reasons.
 fn start_executor(core: usize) -> Result<(), String> {
     let thread = spawn_executor(core, |_| Box::pin(async {}), |_| ());
-    // The lines after the first list every fix, and the other readings tell which of them applies.
+    // Keep only the first line. The others list every possible fix, and the advice picks the right
+    // one.
     let thread = thread.map_err(|error| {
         error
             .to_string()

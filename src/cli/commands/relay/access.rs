@@ -55,8 +55,7 @@ const REQUIREMENTS: [Requirement; 4] = [
 #[derive(PartialEq)]
 pub enum Deletes {
     Direct,
-    /// A trigger, rule or view decides what a DELETE does, so only running one shows whether it
-    /// works.
+    /// A trigger, rule or view intercepts DELETE, so only a trial run shows whether it works.
     Intercepted,
 }
 

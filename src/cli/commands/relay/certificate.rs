@@ -134,7 +134,8 @@ mod tests {
 
     const YEAR_SECS: u64 = 365 * 24 * 3600;
 
-    /// Each has the same name and a key of its own, and is valid through the 2020s.
+    /// A self-signed certificate that is valid through the 2020s. Every one has the same name and a
+    /// new key.
     fn self_signed(name_constraints: Option<NameConstraints>) -> rcgen::Certificate {
         let mut parameters = CertificateParams::default();
         parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);

@@ -1,7 +1,7 @@
-//! Reaching PostgreSQL. The URL may hold a password, so no message repeats it.
+//! Connects to PostgreSQL. The URL may contain a password, so it never appears in a message.
 //!
-//! The driver parses the URL, and the `url` crate cannot: PostgreSQL's form allows several hosts,
-//! or a user and no host, and a `+` in its query is not a space.
+//! The driver parses the URL, because the `url` crate cannot: PostgreSQL allows several hosts, or a
+//! user with no host, and does not treat `+` in the query as a space.
 
 use std::error::Error as _;
 use std::ffi::OsString;
@@ -20,10 +20,10 @@ use crate::{Error, ErrorKind, Result};
 
 pub const SCHEMES: [&str; 2] = ["postgres", "postgresql"];
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long a server may be silent at the level of TCP before it counts as gone.
+/// How long the server may be silent at the TCP level before the connection is dropped.
 const TCP_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// It displays as its hosts and its name.
+/// A database to connect to. It displays as its hosts and its name.
 #[derive(Clone)]
 pub struct Database {
     config: Config,
@@ -31,19 +31,20 @@ pub struct Database {
 }
 
 impl Database {
-    /// `password` serves if the URL has none.
+    /// Uses `password` if the URL has none.
     pub fn new(url: &str, password: Option<OsString>) -> Result<Self> {
         check_shape(url)?;
         let (base, query) = url.trim().split_once('?').unwrap_or((url.trim(), ""));
         let mut parameters = Vec::from_iter(query.split('&').filter(|it| !it.is_empty()));
-        // The driver knows nothing of verification.
+        // Remove the options for certificate verification, which the driver does not support.
         let mode = take(&mut parameters, "sslmode=");
         let roots = take(&mut parameters, "sslrootcert=");
         let mut config: Config =
             format!("{base}?{}", parameters.join("&"))
                 .parse()
                 .map_err(|error| {
-                    // What follows a bare & in a password would be named as an unknown option.
+                    // If a password has an unescaped &, the driver's error would quote the rest of
+                    // it as an unknown option.
                     let cause = if query.contains("password=") {
                         "check its parameters".to_owned()
                     } else {
@@ -134,7 +135,7 @@ impl fmt::Display for Database {
     }
 }
 
-/// The driver's errors display only their class.
+/// The full text of an error. The driver's `Display` shows only its category.
 pub fn cause(error: &postgres::Error) -> String {
     match (error.as_db_error(), error.source()) {
         (Some(refusal), _) => refusal.message().to_owned(),
@@ -143,7 +144,7 @@ pub fn cause(error: &postgres::Error) -> String {
     }
 }
 
-/// Refuses a URL in which a part of the password could be taken for the host, and so be shown.
+/// Rejects a URL in which part of the password could be parsed as the host, and so be printed.
 fn check_shape(url: &str) -> Result<()> {
     let Some((_, rest)) = url
         .trim()

@@ -11,13 +11,13 @@ use super::failure::RelayResult;
 
 /// A value of a text column.
 pub struct Text {
-    /// In the database's encoding until it is converted, and for good if that fails.
+    /// The stored bytes. They are replaced with UTF-8 if the conversion succeeds.
     bytes: Vec<u8>,
     is_utf8: bool,
 }
 
 pub enum Encoding {
-    /// Also `SQL_ASCII`, which stores any bytes. Those are taken to be UTF-8.
+    /// Includes `SQL_ASCII`, which stores any bytes. They are assumed to be UTF-8.
     Utf8,
     Other,
 }

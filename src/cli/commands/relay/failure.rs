@@ -1,4 +1,4 @@
-//! Why work on a database session has ended.
+//! The errors that end a database session.
 
 use crate::Error;
 
@@ -9,8 +9,7 @@ pub enum RelayError {
     Connect(Error),
     /// A statement failed, or the session was lost. The relay connects again.
     Sql(postgres::Error),
-    /// The table's name has passed to another table, which has its own lock. The relay connects
-    /// again.
+    /// The table's name now refers to another table, which has its own lock. The relay reconnects.
     Replaced,
     /// The database is set up so that the relay would miss rows, repeat them, or disturb other
     /// clients. The relay stops. The text has the cause and the fix.

@@ -1,4 +1,4 @@
-//! From the JSON of a row's `headers` to a message's typed headers.
+//! Converts the JSON in a row's `headers` column to typed message headers.
 
 use std::collections::BTreeMap;
 
@@ -27,7 +27,7 @@ fn table(json: &[u8]) -> serde_json::Result<Vec<Header>> {
         .collect()
 }
 
-/// It works on the JSON's text, since a parsed number may already have lost digits.
+/// Works on the JSON text, because a parsed number may already have lost digits.
 fn value(json: &RawValue) -> serde_json::Result<HeaderValue> {
     let text = json.get();
     Ok(match text.as_bytes() {

@@ -1,16 +1,17 @@
-//! `tolva relay`: publishes the rows of a PostgreSQL outbox table.
+//! `tolva relay`: publishes the rows of a PostgreSQL outbox table (the transactional outbox
+//! pattern).
 //!
-//! Three rules give its guarantees:
+//! Its guarantees follow from three rules:
 //!
-//! - A row is deleted once it is confirmed, and every read starts from the lowest id. There is no
-//!   cursor for a transaction that commits late to fall behind.
-//! - A key's next row is sent only once the one before is confirmed and deleted. So a row that is
-//!   refused is never overtaken, and a crash leaves at most one row of a key in doubt.
-//! - A row's dedupe key never changes, so whoever sends it again stores nothing. That, and not the
-//!   lock, is what makes two relays safe.
+//! 1. A row is deleted once it is confirmed, and every read starts from the lowest id. There is no
+//!    cursor, so a transaction that commits late is not missed.
+//! 2. A key's next row is sent only after the previous one is confirmed and deleted. So a rejected
+//!    row is never overtaken, and a crash leaves at most one row of each key in doubt.
+//! 3. A row's dedupe key never changes, so sending it again stores nothing. This rule, and not the
+//!    lock, makes it safe to run two relays.
 //!
-//! They hold only if the relay has a session of its own, and can see and delete every row. It
-//! checks both, and stops if either is not so.
+//! The rules hold only if the relay has its own session, and can see and delete every row. It
+//! checks both, and stops if either is false.
 
 mod access;
 mod certificate;
@@ -47,8 +48,8 @@ use crate::model::limits::check_range;
 use crate::model::time::to_ms;
 use crate::{Error, Result};
 
-/// The most that a client allows. For this long it resends under its own numbers, whatever the
-/// dedupe window is.
+/// The longest that a client can wait for a lost connection. During this time it resends with its
+/// own sequence numbers, which do not depend on the dedupe window.
 const BROKER_PATIENCE: Duration = Duration::from_mins(10);
 
 /// Publish the rows of a PostgreSQL outbox table, and delete each once it is confirmed.

@@ -1,7 +1,7 @@
 //! A session on the outbox table, and the SQL that reads and changes its rows.
 //!
-//! The lock is the session's own. So a statement that succeeds shows that it was still held when
-//! that was sent.
+//! The advisory lock belongs to the session. So if a statement succeeds, the lock was still held
+//! when it was sent.
 
 use std::fmt;
 use std::time::{Duration, Instant};
@@ -22,16 +22,17 @@ use crate::limits::MAX_BODY_BYTES;
 use crate::{Error, ErrorKind};
 
 const BATCH_ROWS: usize = 2000;
-/// A batch ends with the row that takes it past this.
+/// A batch ends with the first row that makes it larger than this.
 const BATCH_BYTES: usize = 8 << 20;
 /// The first half of the advisory lock's key. The second is the table's OID.
 const LOCK_CLASS: i32 = i32::from_be_bytes(*b"tolv");
 
-/// An outbox swings between empty and huge, so its statistics mislead the planner. These leave it
-/// only the indexes. A plan for the very arrays of a call hashes them.
+/// An outbox alternates between empty and huge, so its statistics mislead the planner. These
+/// settings force index scans. A custom plan lets PostgreSQL hash the array parameters of each
+/// call.
 const PLANNING: &str = "SET enable_seqscan = off; SET enable_sort = off; SET jit = off; SET plan_cache_mode = force_custom_plan";
 
-/// All that it takes to open a session.
+/// Everything that is needed to open a session.
 pub struct Location {
     pub database: Database,
     pub table: Table,
@@ -103,7 +104,8 @@ impl Outbox {
             table, takeover, ..
         }: &Location,
     ) -> RelayResult<Self> {
-        // A relay that hangs is either idle, or has left a reply unread.
+        // Make PostgreSQL end the session of a relay that hangs. Such a relay is either idle or is
+        // not reading a reply.
         let ms = takeover.as_millis();
         session.batch_execute(&format!(
             "SET idle_session_timeout = {ms}; SET idle_in_transaction_session_timeout = {ms};
@@ -192,8 +194,8 @@ impl Outbox {
         Ok(is_taken)
     }
 
-    /// Fails if the lock may have gone to another relay. A reply that lay unread while this one
-    /// hung proves nothing.
+    /// Fails if another relay may have taken the lock. An old reply proves nothing, because this
+    /// process may have been paused before reading it.
     pub fn check_lock(&mut self) -> RelayResult<()> {
         while self.alive_until <= Instant::now() {
             self.alive_until = Instant::now() + self.takeover;
@@ -202,11 +204,11 @@ impl Outbox {
         Ok(())
     }
 
-    /// The oldest rows that may go, in order: none of `except_topics`, and none of a key that is
-    /// held.
+    /// Reads the oldest rows that may be sent, in order. It skips `except_topics`, and every key
+    /// that is held back.
     pub fn read(&mut self, except_topics: &[&str]) -> RelayResult<Vec<Row>> {
         let deletes = self.access.check(&mut self.session)?;
-        // This read will see whatever they tell of.
+        // Discard pending notifications, because this read will see their rows.
         self.session.notifications().iter().count()?;
         let stored = self.session.query(&self.read, &[&except_topics])?;
         let mut stored = stored
@@ -239,7 +241,8 @@ impl Outbox {
         }
     }
 
-    /// Whether rows have been announced since the last read, or are within `timeout`.
+    /// Waits up to `timeout` for a notification. Returns whether one has arrived since the last
+    /// read.
     pub fn wait_for_rows(&mut self, timeout: Duration) -> RelayResult<bool> {
         let is_announced = self
             .session
@@ -247,7 +250,7 @@ impl Outbox {
             .timeout_iter(timeout)
             .next()?
             .is_some();
-        // The next read will tell of a session that has ended.
+        // If the session has ended, the next read reports that.
         Ok(is_announced || self.session.is_closed())
     }
 
@@ -260,8 +263,8 @@ impl Outbox {
         Ok(())
     }
 
-    /// Notes why each was refused, and holds it and its key back for a while that doubles with each
-    /// refusal.
+    /// Records why each row was rejected, and holds back the row and its key. The delay doubles
+    /// with each rejection.
     pub fn hold(&mut self, refused: &[(RowId, String)]) -> RelayResult<()> {
         let (ids, uids) = columns(refused.iter().map(|(row, _)| row));
         // A reason may quote the body. Only ASCII without NUL fits every database's encoding.
@@ -284,8 +287,8 @@ impl Outbox {
         Ok(())
     }
 
-    /// How many of these the table has, after a statement has missed some. It is no fault if
-    /// someone has deleted them.
+    /// Counts how many of these rows still exist, after a statement has missed some. It is not an
+    /// error if someone else deleted them.
     fn recount(&mut self, ids: &[i64], uids: &[&str]) -> RelayResult<u64> {
         // A new policy may hide them from the count too.
         self.access.check(&mut self.session)?;

@@ -15,10 +15,10 @@ use postgres::{Client, SimpleQueryMessage, SimpleQueryRow};
 use super::database::Database;
 use super::failure::{RelayError, RelayResult};
 
-/// One would do for a single pooler. Behind a load balancer, one of them must reach the relay's own
-/// pooler.
+/// One probe is enough for a single pooler. Behind a load balancer, it takes more to reach the
+/// pooler that the relay uses.
 const PROBES: usize = 24;
-/// A pooler in session mode that has no session to spare keeps a probe waiting.
+/// A pooler in session mode keeps a probe waiting if it has no free session.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Fails if `connection` has no PostgreSQL session of its own.
@@ -62,7 +62,8 @@ fn is_direct(connection: &mut Client, database: &Database) -> RelayResult<bool> 
     Ok(first_row(connection, sql)?.is_some_and(|row| row.get(0) == database.application_name()))
 }
 
-/// Opens a new connection, and sends the session that it reaches, if any.
+/// Opens another connection on a new thread. The receiver gets the id of the session that it
+/// reaches.
 fn start_probe(database: &Database) -> Receiver<String> {
     let database = database.clone();
     let (sender, receiver) = mpsc::channel();
@@ -80,7 +81,8 @@ fn start_probe(database: &Database) -> Receiver<String> {
     receiver
 }
 
-/// The start time tells apart the servers of a URL that has several hosts.
+/// Identifies the session. It includes the start time, because a URL with several hosts can reach
+/// different servers.
 fn session_id(connection: &mut Client) -> RelayResult<String> {
     let row = first_row(
         connection,
@@ -93,7 +95,7 @@ fn session_id(connection: &mut Client) -> RelayResult<String> {
         .to_owned())
 }
 
-/// By the simple protocol, since a prepared statement would stay on the session.
+/// Uses the simple query protocol, because a prepared statement would remain on the session.
 fn first_row(connection: &mut Client, sql: &str) -> RelayResult<Option<SimpleQueryRow>> {
     Ok(connection
         .simple_query(sql)?

@@ -1,8 +1,8 @@
-//! The broker's side of the relay: sends rows a round at a time, and keeps what became of them until
-//! the table knows.
+//! The broker side of the relay. It publishes rows in rounds, and keeps their results until they
+//! are recorded in the table.
 //!
-//! A topic that is slow, full or missing is left out of the reads for as long as that lasts, so the
-//! others go on.
+//! While a topic is slow, full or missing, its rows are not read, so the other topics are not
+//! blocked.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -17,7 +17,7 @@ use crate::{Error, ErrorKind, Published, Result};
 const CONFIRM_TIMEOUT: Duration = Duration::from_millis(250);
 /// How long a round may spend on opening topics.
 const OPEN_TIMEOUT: Duration = Duration::from_secs(2);
-/// How long a topic is left alone after a failure that its next row would meet too.
+/// How long a topic is paused after an error that its next row would also get.
 const PAUSE: Duration = Duration::from_secs(1);
 const MAX_PRODUCERS: usize = 1000;
 
@@ -27,15 +27,16 @@ pub struct Publisher {
     pub outcomes: Outcomes,
 }
 
-/// It outlives a database session, so that losing one makes no row go twice.
+/// Results that are not yet recorded in the table. They outlive a database session, so that losing
+/// the session does not resend rows.
 #[derive(Default)]
 pub struct Outcomes {
-    /// To be deleted.
+    /// Rows to delete.
     pub confirmed: Vec<RowId>,
-    /// To be held, each with the reason.
+    /// Rows to hold back, each with the reason.
     pub refused: Vec<(RowId, String)>,
-    /// By topic. They are waited for and not sent again, since copies would pile up behind a full
-    /// topic.
+    /// Confirms that have not arrived yet, by topic. Their rows are not resent, because the copies
+    /// would pile up behind a full topic.
     late: HashMap<String, Vec<(RowId, Confirm<Published>)>>,
     paused_until: HashMap<String, Instant>,
 }
@@ -122,8 +123,8 @@ impl Publisher {
         Ok(&self.producers[topic])
     }
 
-    /// Disconnects, which waits a few seconds for late confirms. Also returns how many rows have
-    /// had none.
+    /// Disconnects, after waiting a few seconds for late confirms. Also returns how many rows are
+    /// still unconfirmed.
     pub fn close(self) -> (Outcomes, usize) {
         let Self {
             client,
@@ -146,8 +147,7 @@ impl Publisher {
 }
 
 impl Outcomes {
-    /// Takes in late confirms, and ends the pauses that are over. Returns whether that frees a
-    /// topic.
+    /// Collects late confirms, and ends expired pauses. Returns whether a topic can be read again.
     pub fn catch_up(&mut self) -> bool {
         let waiting = self.waiting_topics().len();
         let now = Instant::now();
@@ -159,7 +159,7 @@ impl Outcomes {
         self.waiting_topics().len() < waiting
     }
 
-    /// Those whose rows must not be read.
+    /// The topics whose rows must not be read now.
     pub fn waiting_topics(&self) -> Vec<&str> {
         self.late
             .keys()
@@ -172,7 +172,7 @@ impl Outcomes {
         self.late.contains_key(topic) || self.paused_until.contains_key(topic)
     }
 
-    /// Files a row by what its confirm says so far. Returns whether it is stored.
+    /// Records a row as confirmed, rejected or late. Returns whether it is stored.
     fn follow(&mut self, row: RowId, topic: &str, confirm: Confirm<Published>) -> bool {
         match confirm.try_wait() {
             Some(Ok(_)) => {
@@ -206,7 +206,7 @@ impl Outcomes {
     }
 }
 
-/// Such an error says nothing of the row, which may even have been stored.
+/// Whether the error is about the broker and not the row. The row may even have been stored.
 fn is_outage(error: &Error) -> bool {
     matches!(
         error.kind(),

@@ -1,5 +1,5 @@
-//! The relay's loop: take the lock, read, publish, delete and wait, through any number of database
-//! sessions.
+//! The relay's loop: take the lock, read, publish, delete and wait. It reconnects when a database
+//! session ends.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,11 +13,11 @@ use super::row;
 use crate::cli::output::{counted, escaped};
 use crate::{Error, ErrorKind, Result};
 
-/// No wait goes longer than this without a look at the stop flag and at late confirms.
+/// How often a wait checks the stop flag and late confirms.
 const TICK: Duration = Duration::from_millis(50);
 const LOCK_RETRY: Duration = Duration::from_millis(250);
 const SLOWEST_RECONNECT: Duration = Duration::from_secs(5);
-/// Of the rows that are refused together. The table has the errors of all.
+/// The most rejected rows of one batch that are logged. The table records every error.
 const LOGGED_REFUSALS: usize = 10;
 
 pub struct RelayLoop {
@@ -64,7 +64,7 @@ impl RelayLoop {
         self.finish(session)
     }
 
-    /// Succeeds only once it is stopped.
+    /// Returns `Ok` only when the relay is stopped.
     fn work(&mut self, outbox: &mut Outbox) -> RelayResult<()> {
         self.wait_for_lock(outbox)?;
         while !self.is_stopping() {
@@ -87,8 +87,8 @@ impl RelayLoop {
     fn wait_for_lock(&mut self, outbox: &mut Outbox) -> RelayResult<()> {
         let mut is_standing_by = false;
         while !self.is_stopping() {
-            // What an earlier session left unrecorded does not wait for the lock, or its holder
-            // would send it again.
+            // Record the previous session's results without waiting for the lock. Otherwise the
+            // lock's holder would send those rows again.
             self.catch_up(outbox)?;
             if outbox.try_lock()? {
                 tracing::info!("relaying {}", self.location);
@@ -163,8 +163,8 @@ impl RelayLoop {
     }
 }
 
-/// Tells the table what became of its rows, and returns how many are done. What it could not tell
-/// is kept.
+/// Records results in the table, and returns how many rows are done. Results that could not be
+/// recorded are kept.
 fn record(
     Outcomes {
         confirmed, refused, ..

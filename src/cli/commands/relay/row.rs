@@ -7,7 +7,7 @@ use super::headers;
 use crate::limits::{MAX_BODY_BYTES, check_size};
 use crate::{Error, Message, Result};
 
-/// Names a row for good. After a restore or a failover, its `id` alone may be another row's.
+/// Identifies a row permanently. After a restore or a failover, another row may have the same `id`.
 #[derive(Clone)]
 pub struct RowId {
     pub id: i64,
@@ -42,7 +42,7 @@ enum Body {
 }
 
 impl StoredRow {
-    /// From the columns that the outbox reads.
+    /// Parses a result row of the outbox's read query.
     pub fn read(columns: &postgres::Row) -> Result<Self, postgres::Error> {
         let text = |column| {
             columns

@@ -1,5 +1,5 @@
-//! `sslmode` and `sslrootcert`. They mean what they do to libpq, but the default for another host
-//! is `verify-full`.
+//! `sslmode` and `sslrootcert`. They work as in libpq, except that the default for a remote host is
+//! `verify-full`.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -22,13 +22,13 @@ pub struct Tls {
     check: Check,
 }
 
-/// What the server's certificate must show.
+/// How the server's certificate is verified.
 #[derive(Clone)]
 enum Check {
     Nothing,
-    /// That a CA in this file issued it.
+    /// A CA in this file must have issued it.
     Issuer(PathBuf),
-    /// That, and the host's name. With no file, the CAs are the system's.
+    /// It must also match the host name. With no file, the system's CAs are used.
     IssuerAndName(Option<PathBuf>),
 }
 
@@ -47,8 +47,8 @@ impl Tls {
             ("verify-full", Some(file)) => {
                 (SslMode::Require, Check::IssuerAndName(Some(file.into())))
             }
-            // Anyone can get a certificate from one of the system's CAs, so without the name it
-            // proves nothing.
+            // Anyone can get a certificate from a public CA, so it proves nothing unless the name
+            // is checked.
             ("prefer" | "require" | "verify-ca", Some("system")) | ("verify-ca", None) => {
                 let advice =
                     "use sslmode=verify-full, or give the server's own CA as sslrootcert=FILE";
@@ -97,13 +97,14 @@ impl Tls {
             Check::IssuerAndName(None) => builder.with_root_certificates(tls::roots(None)?),
         };
         let mut config = builder.with_no_client_auth();
-        // A server insists on it under sslnegotiation=direct.
+        // The server requires ALPN with sslnegotiation=direct.
         config.alpn_protocols = vec![b"postgresql".to_vec()];
         Ok(MakeRustlsConnect::new(config))
     }
 }
 
-/// Takes a certificate for any name: from one of `roots`, or from anyone if there are none.
+/// Accepts a certificate for any name. One of `roots` must have issued it, unless `roots` is
+/// `None`.
 #[derive(Debug)]
 struct AnyName {
     roots: Option<RootCertStore>,

@@ -20,7 +20,7 @@ const BOLD: &str = "\x1b[1m";
 const PLAIN: &str = "\x1b[0m";
 
 pub struct Screen {
-    /// How the keyboard was set, if there is one.
+    /// The terminal settings to restore, if the input is a terminal.
     keyboard: Option<Termios>,
     quit: flume::Receiver<()>,
 }

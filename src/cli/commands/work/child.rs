@@ -1,4 +1,4 @@
-//! The process that handles a message: what it is given, and keeping track of those that run.
+//! Starts the process that handles a message, and tracks the running ones.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -21,8 +21,8 @@ use crate::model::config::DEFAULT_GROUP;
 
 const HEADER_PREFIX: &str = "TOLVA_HEADER_";
 
-/// Finds a mistyped program before it is given a message. With no PATH the C library has its own,
-/// so this passes.
+/// Detects a mistyped program before any message is taken. If PATH is not set, the check passes,
+/// because the C library then uses a default.
 pub fn check_runnable(program: &OsStr) -> io::Result<()> {
     let check = |path: &Path| Ok(access(path, Access::EXEC_OK)?);
     match std::env::var_os("PATH") {
@@ -42,7 +42,7 @@ pub fn check_runnable(program: &OsStr) -> io::Result<()> {
 
 pub fn command(work: &Work, job: &Job) -> io::Result<Command> {
     let mut command = Command::new(&work.command[0]);
-    // In its own process group, it does not get the Ctrl-C that asks the worker to finish up.
+    // A separate process group keeps it from receiving the Ctrl-C that stops the worker.
     command
         .args(&work.command[1..])
         .stdin(body_file(job)?)
@@ -56,8 +56,8 @@ pub fn command(work: &Work, job: &Job) -> io::Result<Command> {
         command.env_remove(name);
     }
     for (name, value) in variables(work, job) {
-        // No variable can hold a NUL. One that is absent must not be inherited from an outer
-        // worker.
+        // A variable cannot contain a NUL. Remove missing ones, so that they are not inherited from
+        // an outer worker.
         match value.filter(|value| !value.contains(&0)) {
             Some(value) => command.env(name, OsStr::from_bytes(&value)),
             None => command.env_remove(name),
@@ -66,7 +66,8 @@ pub fn command(work: &Work, job: &Job) -> io::Result<Command> {
     Ok(command)
 }
 
-/// Unlike a pipe, it is whole even if the worker dies, and holds no one up if it is never read.
+/// Puts the body in an in-memory file. Unlike a pipe, it is complete even if the worker dies, and
+/// it blocks nobody if it is never read.
 fn body_file(job: &Job) -> io::Result<File> {
     let mut file = File::from(memfd_create("tolva-body", MemfdFlags::CLOEXEC)?);
     file.write_all(job.body())?;
@@ -155,8 +156,8 @@ impl Children {
         }))
     }
 
-    /// A command holds its body's descriptor, so there is only one at a time, however many
-    /// processes run.
+    /// Builds the command under the lock. It holds a descriptor for its body, so only one such
+    /// descriptor is open at a time.
     pub fn run(&self, command: impl FnOnce() -> io::Result<Command>) -> io::Result<ExitStatus> {
         let mut state = self.state();
         let mut child = command()?.spawn()?;
@@ -170,7 +171,7 @@ impl Children {
         status
     }
 
-    /// `None` while one is running.
+    /// How long no process has been running, or `None` if one is.
     pub fn idle_for(&self) -> Option<Duration> {
         let state = self.state();
         state.running.is_empty().then(|| state.last_ended.elapsed())

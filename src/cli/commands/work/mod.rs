@@ -167,7 +167,7 @@ fn stop_on_signals(worker: Worker, children: Arc<Children>) -> Result<()> {
 }
 
 fn stop_when_idle(worker: Worker, children: Arc<Children>, limit: Duration) {
-    // Any less would not give the next message time to come.
+    // A shorter limit could expire before the next message arrives.
     let limit = limit.max(Duration::from_millis(100));
     thread::spawn(move || {
         while let Some(left) = limit.checked_sub(children.idle_for().unwrap_or_default()) {

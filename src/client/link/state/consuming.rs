@@ -1,4 +1,4 @@
-//! What consumers do to the state: wait, take, pull and settle.
+//! The consumer side of the link's state: waiting, receiving, pulling and settling.
 
 use std::sync::Arc;
 use std::task::Waker;
@@ -14,10 +14,10 @@ use crate::model::limits::MAX_BATCH_MESSAGES;
 use crate::model::receipt::{LeaseOptions, Receipt, Verdict};
 use crate::wire::{Id, Lease, Operation, Request};
 
-/// About what a lease takes in a frame.
+/// The approximate size of a lease in a frame.
 const LEASE_BYTES: usize = 12;
 
-/// Settlements in a row that share a verdict, and so a frame.
+/// Consecutive settlements with the same verdict, which are sent in one frame.
 pub struct SettleBatch {
     channel: Id,
     group: GroupId,
@@ -62,7 +62,8 @@ impl LinkState {
         leased
     }
 
-    /// The server idles while credit waits, so a good step of it is not held back to gather more.
+    /// Schedules more credit. With a deep prefetch it is flushed at once, because the server is
+    /// idle until it arrives.
     fn ask_for_more(&mut self, id: Id) {
         self.dirty_channels.insert(id);
         if self.consumer(id).is_deep() {
@@ -82,7 +83,8 @@ impl LinkState {
         self.consumer(id).waiting -= 1;
     }
 
-    /// For a receiver that began to wait after this many `failures`.
+    /// Takes a message for a waiting receiver. It fails if the channel has failed more than
+    /// `failures` times, the count when the wait began.
     pub fn take_awaited(&mut self, id: Id, failures: u64) -> Result<Option<Leased>> {
         let consumer = self.consumer(id);
         if let Some(leased) = consumer.take() {
@@ -107,7 +109,8 @@ impl LinkState {
         options: LeaseOptions,
         wait_ms: u64,
     ) -> Result<(Id, flume::Receiver<Result<Answer>>)> {
-        // What was fetched ahead is older, and has not the lease that is asked for.
+        // Release prefetched messages first. They are older than what the pull would get, and do
+        // not have the requested lease.
         self.release_surplus(channel);
         self.frame_settlements(channel);
         let consumer = self.consumer(channel);
@@ -204,8 +207,8 @@ impl LinkState {
             .for_each(|(id, settling)| self.send_settlements(id, settling));
     }
 
-    /// Releases messages that no receiver waits for. Those that are settled already wait for the next
-    /// receiver.
+    /// Releases messages that no receiver is waiting for. At-most-once messages cannot be released,
+    /// so they are kept for the next receiver.
     pub fn give_back(&mut self, channel: Id, leased: Vec<Leased>) {
         for leased in leased {
             match self.consumers.get_mut(&channel) {
@@ -221,7 +224,7 @@ impl LinkState {
         }
     }
 
-    /// Lowers the channel's credit first, or what goes back would be pushed again.
+    /// Lowers the channel's credit first. Otherwise the released messages would be pushed again.
     fn release_surplus(&mut self, id: Id) {
         let Some(consumer) = self.consumers.get_mut(&id) else {
             return;

@@ -50,7 +50,7 @@ enum ConnectionStatus {
 
 pub enum Answer {
     Frame(Reply, Bytes),
-    /// From this channel.
+    /// Messages that were leased on this channel.
     Leased(Id, Vec<Leased>),
 }
 
@@ -92,24 +92,24 @@ pub struct LinkState {
     pub permit: Option<WritePermit>,
     pub flush_state: FlushState,
     pub wakes: PendingWakes,
-    /// Tells a client that is closing of each answer.
+    /// Notifies a closing client of each answer.
     pub progress: Arc<Event>,
     pub times_given_up: u64,
 
-    /// Frames that are ready to go.
+    /// Frames that are ready to send.
     out: Vec<u8>,
-    /// The channels that may have more to add to them.
+    /// The channels that may have more frames to send.
     dirty_channels: BTreeSet<Id>,
-    /// Roughly how much all that comes to.
+    /// The approximate size of everything that is waiting to be sent.
     pub pending_bytes: usize,
 
     last_id: Id,
-    /// By topic, and for a consumer's, by group.
+    /// Channel ids by topic and group. A producer's channel has no group.
     channels: HashMap<(String, Option<String>), Id>,
     producers: BTreeMap<Id, ProducerChannel>,
     consumers: BTreeMap<Id, ConsumerChannel>,
     calls: BTreeMap<Id, Call>,
-    /// The settlements that are gathering into one frame, and those that have been framed.
+    /// The open batch of settlements of each channel. Once framed, a batch moves to `settling`.
     unframed_settlements: BTreeMap<Id, SettleBatch>,
     settling: BTreeMap<Id, SettleBatch>,
 
@@ -221,7 +221,8 @@ impl LinkState {
             None
         };
         self.enqueue(channel, &frame);
-        // With no connection it has not been sent, and so can be.
+        // A call that is made while disconnected has not been sent, so it is safe to send after the
+        // reconnect.
         let is_kept = is_repeatable || !matches!(self.status, ConnectionStatus::Connected(_));
         self.calls.insert(
             id,
@@ -331,7 +332,7 @@ impl LinkState {
         });
     }
 
-    /// Starts on a new connection, by asking again for all that has no answer.
+    /// Switches to a new connection, and resends every unanswered request.
     pub fn connect(&mut self, transport: Arc<Transport>, negotiated: Negotiated) -> Result<()> {
         if self.is_closed() {
             return Err(closed());
@@ -372,8 +373,8 @@ impl LinkState {
         for (_, call) in self.calls.extract_if(.., |_, call| call.frame.is_none()) {
             call.answer.send(Err(in_doubt.clone())).ok();
         }
-        // A server that lives has taken them back already, and one that was killed would let their
-        // leases run out.
+        // A running server has already taken the prefetched messages back. One that was killed and
+        // restarted would wait for their leases to expire.
         self.release_fetched();
     }
 
@@ -385,7 +386,7 @@ impl LinkState {
         }
     }
 
-    /// `cause` is what goes to whoever still waits.
+    /// Closes the link, and fails every pending operation with `cause`.
     pub fn close(&mut self, cause: &Error) {
         if let ConnectionStatus::Connected(transport) =
             std::mem::replace(&mut self.status, ConnectionStatus::Closed)
@@ -411,7 +412,7 @@ impl LinkState {
         self.wakes.events.push((self.progress.clone(), usize::MAX));
     }
 
-    /// Ends whatever has this id.
+    /// Fails the channel, call or settlement that has this id.
     fn fail(&mut self, id: Id, error: &Error) {
         if let Some(producer) = self.producers.get_mut(&id) {
             producer.fail(error, &mut self.wakes.wakers);

@@ -1,4 +1,4 @@
-//! What each of the server's frames does to the state.
+//! Applies the server's frames to the link's state.
 
 use bytes::Bytes;
 
@@ -11,7 +11,7 @@ use crate::model::outcome::Appended;
 use crate::model::receipt::Receipt;
 use crate::wire::{self, Head, Id, Reply};
 
-/// A frame, taken apart before the state is locked.
+/// A frame that has been parsed before the state is locked.
 pub struct Incoming {
     id: Id,
     operation: Option<Reply>,

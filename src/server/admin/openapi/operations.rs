@@ -60,7 +60,7 @@ pub static OPERATIONS: &[(&str, &str, &str, &[ErrorKind])] = operations! {
     manage::resume => "resume{}", "Let a {} hand out messages again", DiskFull;
     manage::seek => "seek{}", "Move a {} to a position";
     manage::replay => "replay{}DeadLetters", "Return dead letters to their {}", Conflict;
-    manage::discard => "discard{}DeadLetters", "Drop a {}'s dead letters for good", Conflict;
+    manage::discard => "discard{}DeadLetters", "Delete a {}'s dead letters permanently", Conflict;
 
     preview::delete_topic => "previewDelete{}", "Count what deleting a {} would remove";
     preview::delete_group => "previewDelete{}", "Count what deleting a {} would remove";

@@ -1,8 +1,9 @@
 //! Converts between record batches (magic 2) and the engine's packed messages.
 //!
 //! ```text
-//! base offset: i64 | length: i32 | leader epoch: i32 | magic: i8 | CRC-32C: u32 | attributes: i16 | last offset delta: i32
-//! | base time: i64 | max time: i64 | producer: i64 | epoch: i16 | base sequence: i32 | count: i32 | records
+//! base offset: i64 | length: i32 | leader epoch: i32 | magic: i8 | CRC-32C: u32
+//! | attributes: i16 | last offset delta: i32 | base time: i64 | max time: i64
+//! | producer: i64 | epoch: i16 | base sequence: i32 | count: i32 | records
 //! ```
 //!
 //! A record's numbers are zigzag varints, as the engine's `i64` is.

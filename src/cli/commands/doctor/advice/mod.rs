@@ -1,4 +1,4 @@
-//! Judges readings, and says what to change. Nothing here looks at the machine.
+//! Turns readings into advice. Nothing here reads from the machine.
 
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ const LEAST_MEMLOCK_BYTES: u64 = 512 << 10;
 /// Each of a shard's three io_uring instances registers its 1 MiB of buffers, and some kernels
 /// count the queues too.
 const SHARD_MEMLOCK_BYTES: u64 = 4 << 20;
-/// What the process may take beyond its budget: so much in all, and so much for each shard.
+/// The memory that the process may use beyond its budget: a fixed part, and a part for each shard.
 const OVERHEAD_BYTES: u64 = 64 << 20;
 const SHARD_OVERHEAD_BYTES: u64 = 16 << 20;
 /// A spin this long keeps a core busy under even a light load.

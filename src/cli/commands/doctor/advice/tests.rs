@@ -1,10 +1,10 @@
-//! Each piece of advice, drawn from a sound machine with one thing wrong.
+//! Tests each piece of advice on a healthy machine with one thing wrong.
 
 use super::Status::{Fail, Warn};
 use super::*;
 use crate::runtime::cgroup::Cgroup;
 
-/// It is at each threshold, and past none.
+/// Readings that are just on the good side of every threshold.
 fn healthy() -> Readings {
     let median_sync = Duration::from_micros(4999);
     let slowest_sync = Duration::from_secs(1);
