@@ -328,3 +328,56 @@ impl Drop for AuditGuard<'_> {
         self.group.audit(self.action, count);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::blocking::block_on;
+    use crate::model::rights::Rights;
+    use crate::{Broker, Cursor, Message, Nack, QueueConfig};
+
+    #[test]
+    fn returning_to_sources_needs_consume_on_the_queue_and_publish_on_the_source() {
+        let broker = Broker::builder().open().unwrap();
+        let jobs = broker.queue("jobs", QueueConfig::default()).unwrap();
+        jobs.producer().publish(Message::new("m")).unwrap();
+        let delivery = jobs.consumer().unwrap().recv().unwrap();
+        delivery
+            .nack_with(Nack::permanent())
+            .unwrap()
+            .wait()
+            .unwrap();
+        assert_eq!(
+            jobs.dead_letters(Cursor::default(), 1)
+                .unwrap()
+                .messages
+                .len(),
+            1
+        );
+
+        let progress = RedriveProgress::default();
+        let redrive_as = |consume: &str, publish: &[&str]| {
+            let rights = Arc::new(Rights {
+                consume: vec![consume.to_owned()],
+                publish: publish.iter().map(|name| name.to_string()).collect(),
+                namespaces: vec!["*".to_owned()],
+                ..Rights::default()
+            });
+            let redrive = Redrive {
+                queue: &broker.restricted(&rights).open_queue("jobs.dlq").unwrap(),
+                action: RedriveAction::ReturnToSources,
+                max_messages: 1,
+                rate_per_sec: None,
+                progress: &progress,
+            };
+            block_on(redrive.run()).map_err(|error| error.kind())
+        };
+        assert_eq!(redrive_as("jobs", &["*"]), Err(ErrorKind::Forbidden));
+        assert_eq!(redrive_as("*", &[]), Err(ErrorKind::Forbidden));
+        assert_eq!(progress.count(), 0);
+        assert_eq!(redrive_as("jobs.dlq", &["jobs"]), Ok(RedriveEnd::Finished));
+        assert_eq!(progress.count(), 1);
+    }
+}

@@ -219,6 +219,28 @@ fn move_task_to_another_queue_can_be_cancelled_and_started_again_with_nothing_lo
 }
 
 #[test]
+fn move_back_keeps_to_its_rate_and_can_be_cancelled_with_nothing_lost() {
+    let sqs = with_dead_letters(&["one", "two", "three"], 10);
+    let input = json!({"SourceArn": arn("dead"), "MaxNumberOfMessagesPerSecond": 1});
+    let slow = sqs.call("StartMessageMoveTask", input).ok();
+    let moved = |status| {
+        await_task(&sqs, status)["ApproximateNumberOfMessagesMoved"]
+            .as_u64()
+            .unwrap()
+    };
+    eventually("progress", || (moved("RUNNING") > 0).then_some(()));
+    sqs.call("CancelMessageMoveTask", slow).ok();
+    let before_cancel = moved("CANCELLED");
+    assert!((1..30).contains(&before_cancel), "{before_cancel}");
+
+    sqs.call("StartMessageMoveTask", json!({"SourceArn": arn("dead")}))
+        .ok();
+    assert_eq!(moved("COMPLETED"), 30 - before_cancel);
+    let lag = |queue| sqs.server.get(&format!("/v1/queues/{queue}")).ok()["stats"]["lag"].take();
+    assert_eq!(["dead", "one", "two", "three"].map(lag), [0, 10, 10, 10]);
+}
+
+#[test]
 fn empty_name_is_invalid_and_not_missing() {
     assert_eq!(
         super::code(&Sqs::start().call("CreateQueue", json!({"QueueName": ""}))),
