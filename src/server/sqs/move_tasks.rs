@@ -112,7 +112,13 @@ impl MoveTasks {
 }
 
 fn open(call: &SqsCall<'_>, parameter: &str, arn: &str) -> SqsResult<Queue> {
-    let name = name_in_arn(arn).ok_or_else(|| SqsError::invalid(format!("You must use this format to specify the {parameter}: arn:<partition>:<service>:<region>:<account-id>:<resource-id>")))?;
+    let malformed = || {
+        let form = "arn:<partition>:<service>:<region>:<account-id>:<resource-id>";
+        SqsError::invalid(format!(
+            "You must use this format to specify the {parameter}: {form}"
+        ))
+    };
+    let name = name_in_arn(arn).ok_or_else(malformed)?;
     let missing = || {
         SqsError::new(
             ErrorCode::ResourceNotFoundException,
@@ -219,9 +225,9 @@ pub async fn list(call: &SqsCall<'_>, input: MoveTaskRequest) -> SqsResult<Value
     let source = open(call, "SourceArn", required("SourceArn", &input.source_arn)?)?;
     let most =
         within("MaxResults", input.max_results, 1..=KEPT_PER_QUEUE as u64)?.unwrap_or(1) as usize;
-    Ok(
-        json!({"Results": Vec::from_iter(lock(&call.context().sqs.tasks).of(&source).take(most).map(|task| lock(task).clone()))}),
-    )
+    let tasks = lock(&call.context().sqs.tasks);
+    let newest = tasks.of(&source).take(most).map(|task| lock(task).clone());
+    Ok(json!({"Results": Vec::from_iter(newest)}))
 }
 
 fn action(destination: Option<&Queue>) -> RedriveAction<'_> {

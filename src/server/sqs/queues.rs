@@ -170,9 +170,8 @@ pub async fn purge(call: &SqsCall<'_>, input: QueueRequest) -> SqsResult<Empty> 
 }
 
 pub async fn url(call: &SqsCall<'_>, input: QueueRequest) -> SqsResult<Value> {
-    Ok(
-        json!({"QueueUrl": call.url_of(call.open(required("QueueName", &input.queue_name)?)?.name())}),
-    )
+    let queue = call.open(required("QueueName", &input.queue_name)?)?;
+    Ok(json!({"QueueUrl": call.url_of(queue.name())}))
 }
 
 pub async fn list(call: &SqsCall<'_>, input: QueueRequest) -> SqsResult<Value> {
