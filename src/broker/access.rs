@@ -1,73 +1,85 @@
 //! The one place where rights are checked.
 //!
-//! A front end acts through a handle that is restricted to its user, and every topic, group,
-//! exchange and transaction that comes from that handle asks here. So no front end can forget a
-//! check, and none has one of its own.
+//! A front end acts through a broker handle whose [`Access`] is restricted to its user. Every topic,
+//! group, exchange and transaction that comes from that handle asks it. So no front end can forget
+//! a check, and none has one of its own.
 
 use std::sync::Arc;
 
-use super::Broker;
 use crate::model::config::{DEFAULT_GROUP, GroupConfig};
 use crate::model::error::Result;
+use crate::model::limits;
 use crate::model::rights::{Right, Rights};
 use crate::shard::ShardRef;
 
-/// Whose handle it is. The program that embeds the broker may do anything, and so may the broker's
-/// own tasks.
+/// Who is calling, and in which namespace. The default may do anything in the default namespace.
 #[derive(Clone, Default)]
-pub struct Access(Option<ShardRef<Rights>>);
+pub struct Access {
+    namespace: Arc<str>,
+    /// `None` for the program that embeds the broker, and for the broker's own tasks.
+    rights: Option<ShardRef<Rights>>,
+}
 
-impl Broker {
-    pub(crate) fn restricted(&self, rights: &Arc<Rights>) -> Self {
+impl Access {
+    pub(super) fn within(&self, namespace: &str) -> Self {
         Self {
-            access: Access(Some(ShardRef::new(rights))),
-            ..self.clone()
+            namespace: limits::canonical_namespace(namespace).into(),
+            rights: self.rights.clone(),
         }
     }
 
-    /// For the part of an operation that the broker does on its own authority, once the caller has
-    /// been checked.
-    pub(super) fn unrestricted(&self) -> Self {
+    pub(super) fn with_rights(&self, rights: Option<&Arc<Rights>>) -> Self {
         Self {
-            access: Access::default(),
-            ..self.clone()
+            namespace: self.namespace.clone(),
+            rights: rights.map(ShardRef::new),
         }
     }
 
-    pub(crate) fn user(&self) -> Option<&str> {
-        self.access.0.as_deref().map(|rights| &*rights.user)
+    /// A copy whose reference counts belong to the calling shard.
+    pub(super) fn for_this_shard(&self) -> Self {
+        Self {
+            namespace: Arc::from(&*self.namespace),
+            rights: self.rights.as_ref().map(|it| ShardRef::new(it.as_arc())),
+        }
+    }
+
+    pub fn namespace(&self) -> &Arc<str> {
+        &self.namespace
+    }
+
+    pub fn user(&self) -> Option<&str> {
+        self.rights.as_deref().map(|rights| &*rights.user)
     }
 
     /// The names that the caller may publish to. `None` stands for all.
-    pub(crate) fn publish_patterns(&self) -> Option<&[String]> {
+    pub fn publish_patterns(&self) -> Option<&[String]> {
         let rights = self
-            .access
-            .0
+            .rights
             .as_deref()
             .filter(|rights| !rights.has_for_all(Right::Publish))?;
         Some(rights.patterns(Right::Publish))
     }
 
     fn check(&self, check: impl FnOnce(&Rights) -> Result<()>) -> Result<()> {
-        self.access.0.as_deref().map_or(Ok(()), |rights| {
+        self.rights.as_deref().map_or(Ok(()), |rights| {
             rights
                 .check_entry(&self.namespace)
                 .and_then(|()| check(rights))
         })
     }
 
-    pub(crate) fn require_entry(&self) -> Result<()> {
+    pub fn require_entry(&self) -> Result<()> {
         self.check(|_| Ok(()))
     }
 
     #[inline]
-    pub(crate) fn require(&self, right: Right, name: &str) -> Result<()> {
+    pub fn require(&self, right: Right, name: &str) -> Result<()> {
         self.check(|rights| require(rights, right, name))
     }
 
     /// Any right on a name lets its holder see that it exists, with its settings and stats.
-    pub(crate) fn can_see(&self, name: &str) -> bool {
-        self.access.0.as_deref().is_none_or(|it| {
+    pub fn can_see(&self, name: &str) -> bool {
+        self.rights.as_deref().is_none_or(|it| {
             it.may_enter(&self.namespace) && Right::ALL.iter().any(|right| it.has(*right, name))
         })
     }
@@ -94,7 +106,7 @@ impl Broker {
     }
 
     /// For a step that names nothing.
-    pub(crate) fn require_somewhere(&self, right: Right) -> Result<()> {
+    pub fn require_somewhere(&self, right: Right) -> Result<()> {
         self.check(|rights| {
             if rights.patterns(right).is_empty() {
                 Err(rights.refusal(format_args!("has no {right} right")))
@@ -105,8 +117,7 @@ impl Broker {
     }
 
     pub(super) fn has_everywhere(&self, right: Right) -> bool {
-        self.access
-            .0
+        self.rights
             .as_deref()
             .is_none_or(|rights| rights.may_enter(&self.namespace) && rights.has_for_all(right))
     }
@@ -126,25 +137,15 @@ impl Broker {
             }
         })
     }
-}
-
-impl Access {
-    pub fn for_this_shard(&self) -> Self {
-        Self(self.0.as_ref().map(|rights| ShardRef::new(rights.as_arc())))
-    }
 
     /// Whoever chooses where a group's dead letters go is publishing there, and must not come to
     /// read them that way. A queue's own default is exempt. A group's is not, since its name could
     /// be made to spell another queue's.
-    pub fn check_dead_letter(
-        &self,
-        (topic, group): (&str, &str),
-        config: &GroupConfig,
-    ) -> Result<()> {
+    pub fn check_dead_letter(&self, topic: &str, group: &str, config: &GroupConfig) -> Result<()> {
         let named = config.clone().named(topic, group);
         let is_own = group == DEFAULT_GROUP && config.dead_letter_queue().is_none();
         let (Some(rights), Some(target)) = (
-            self.0.as_deref(),
+            self.rights.as_deref(),
             named.dead_letter_queue().filter(|_| !is_own),
         ) else {
             return Ok(());
@@ -154,13 +155,13 @@ impl Access {
                 "has no publish right on {target:?}, where dead letters would go"
             )));
         }
-        require_no_tap(rights, topic, target)
+        require_no_new_reader(rights, topic, target)
     }
 
     /// The same for an exchange, which may lead to any reader. The one with no name leads wherever
     /// the key says.
     pub fn check_dead_letter_exchange(&self, topic: &str, config: &GroupConfig) -> Result<()> {
-        let (Some(rights), Some(exchange)) = (self.0.as_deref(), &config.dead_letter_exchange)
+        let (Some(rights), Some(exchange)) = (self.rights.as_deref(), &config.dead_letter_exchange)
         else {
             return Ok(());
         };
@@ -175,20 +176,20 @@ impl Access {
 
     /// Expiry or overflow can turn every message into a dead letter, so here a queue's own default
     /// is not exempt.
-    pub fn check_eviction(&self, (topic, group): (&str, &str), config: &GroupConfig) -> Result<()> {
+    pub fn check_eviction(&self, topic: &str, group: &str, config: &GroupConfig) -> Result<()> {
         self.check_dead_letter_exchange(topic, config)?;
         match (
-            self.0.as_deref(),
+            self.rights.as_deref(),
             config.clone().named(topic, group).dead_letter_queue(),
         ) {
-            (Some(rights), Some(target)) => require_no_tap(rights, topic, target),
+            (Some(rights), Some(target)) => require_no_new_reader(rights, topic, target),
             _ => Ok(()),
         }
     }
 }
 
 /// Whoever may read `target` must already be able to read the topic whose messages it would get.
-fn require_no_tap(rights: &Rights, topic: &str, target: &str) -> Result<()> {
+fn require_no_new_reader(rights: &Rights, topic: &str, target: &str) -> Result<()> {
     if rights.has(Right::Consume, target) {
         require(rights, Right::Consume, topic)
     } else {

@@ -118,7 +118,7 @@ impl Server {
             .map(|_| flume::unbounded())
             .unzip();
         let server_state = ServerState {
-            broker: broker.borrowed(),
+            broker: broker.for_shard_tasks(),
             transfer_totals: Arc::new(TransferTotals::new(shared)),
             listeners: Arc::new(Listeners::of(&listeners)),
             jobs: job_senders.into(),

@@ -41,8 +41,7 @@ pub async fn publish(
     };
     let (is_batch, mut routes) = (messages.len() > 1, Vec::with_capacity(messages.len()));
     for (index, (routing_key, message)) in messages.into_iter().enumerate() {
-        let route = broker
-            .resolve(exchange, &routing_key, message)
+        let route = Route::resolve(broker, exchange, &routing_key, message)
             .and_then(|route| route.check().map(|()| route));
         let placed = |error: Error| Error::new(error.kind(), format!("messages[{index}]: {error}"));
         let route = if is_batch {

@@ -65,7 +65,7 @@ pub use self::ingress::reservation::Reservation;
 pub use self::ingress::waiter::{RoomWaiter, Wait};
 pub use self::latency::{BUCKET_ENDS_US, ByLatency, Distribution, Latency};
 use self::local::Local;
-pub use self::local::ShardRef;
+pub use self::local::{ShardRef, current_index as current_shard};
 use self::meter::Meter;
 use self::partitions::PartitionTable;
 pub use self::persistence::backup_guard::BackupGuard;

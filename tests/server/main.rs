@@ -9,6 +9,7 @@ mod client;
 mod clock;
 mod commands;
 mod connections;
+mod consumers;
 mod crashes;
 mod dead_letters;
 mod delivery;

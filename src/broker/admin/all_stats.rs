@@ -12,9 +12,8 @@ use std::time::Duration;
 
 use futures_util::future::{join_all, select, try_join_all};
 
-use crate::broker::Broker;
 use crate::broker::directory::{Directory, Key, TopicState};
-use crate::broker::transactions::NAMESPACE as INTERNAL_NAMESPACE;
+use crate::broker::{Broker, INTERNAL_NAMESPACE};
 use crate::model::error::Result;
 use crate::model::stats::{GroupStats, TopicStats};
 use crate::model::time::Time;
@@ -66,68 +65,65 @@ struct UnknownAge {
     group: usize,
 }
 
-impl Broker {
-    /// Calls `on_topic` for each topic, in any namespace, that the caller may see and whose name
-    /// starts with `prefix`. `host` must be the executor that the caller runs on.
-    pub(crate) async fn collect_stats(
-        &self,
-        host: &dyn Host,
-        prefix: &str,
-        mut on_topic: impl FnMut(TopicReading),
-    ) -> Result<()> {
-        let directory = self.core.directory.load_full();
-        let mut disk_wait_left = DISK_WAIT_LIMIT;
-        let is_wanted = |(namespace, name): &Key| {
-            **namespace != *INTERNAL_NAMESPACE
-                && name.starts_with(prefix)
-                && self.within(namespace).can_see(name)
-        };
-        let mut topics = directory.all().peekable();
-        while topics.peek().is_some() {
-            let wanted = topics
-                .by_ref()
-                .take(YIELD_INTERVAL)
-                .filter(|(key, _)| is_wanted(key));
-            let page: Arc<[_]> = wanted.map(|(_, cell)| cell.load_full()).collect();
-            let mut counts = self.count(&page).await?;
-            if !disk_wait_left.is_zero()
-                && counts.iter().any(|count| !count.unknown_ages.is_empty())
-            {
-                let started = self.shared().now();
-                select(pin!(load_ages(&page, &counts)), host.sleep(disk_wait_left)).await;
-                disk_wait_left = disk_wait_left.saturating_sub(self.shared().now() - started);
-                counts = self.count(&page).await?;
-            }
-            page.iter()
-                .zip(counts)
-                .for_each(|(state, count)| on_topic(count.into_reading(state, &directory)));
-            host.yield_now().await;
+/// Calls `on_topic` for each topic, in any namespace, that the caller may see and whose name
+/// starts with `prefix`. `host` must be the executor that the caller runs on.
+pub(crate) async fn collect_stats(
+    broker: &Broker,
+    host: &dyn Host,
+    prefix: &str,
+    mut on_topic: impl FnMut(TopicReading),
+) -> Result<()> {
+    let directory = broker.catalog().snapshot_owned();
+    let mut disk_wait_left = DISK_WAIT_LIMIT;
+    let is_wanted = |(namespace, name): &Key| {
+        **namespace != *INTERNAL_NAMESPACE
+            && name.starts_with(prefix)
+            && broker.within(namespace).access().can_see(name)
+    };
+    let mut topics = directory.all().peekable();
+    while topics.peek().is_some() {
+        let wanted = topics
+            .by_ref()
+            .take(YIELD_INTERVAL)
+            .filter(|(key, _)| is_wanted(key));
+        let page: Arc<[_]> = wanted.map(|(_, cell)| cell.load_full()).collect();
+        let mut counts = count(broker, &page).await?;
+        if !disk_wait_left.is_zero() && counts.iter().any(|count| !count.unknown_ages.is_empty()) {
+            let started = broker.shared().now();
+            select(pin!(load_ages(&page, &counts)), host.sleep(disk_wait_left)).await;
+            disk_wait_left = disk_wait_left.saturating_sub(broker.shared().now() - started);
+            counts = count(broker, &page).await?;
         }
-        Ok(())
-    }
-
-    async fn count(&self, page: &Arc<[Arc<TopicState>]>) -> Result<Vec<TopicCounts>> {
-        let mut is_involved = vec![false; self.shared().shard_count()];
         page.iter()
-            .flat_map(|state| state.handles.iter())
-            .for_each(|handle| is_involved[handle.shard()] = true);
-        let ask = |index| {
-            let page = page.clone();
-            self.shared()
-                .run(index, move |shard| count_on(shard, index, page))
-        };
-        let mut sums = Vec::from_iter(page.iter().map(|_| TopicCounts::default()));
-        for counts in try_join_all(
-            (0..is_involved.len())
-                .filter(|index| is_involved[*index])
-                .map(ask),
-        )
-        .await?
-        {
-            counts.into_iter().for_each(|(at, count)| sums[at] += count);
-        }
-        Ok(sums)
+            .zip(counts)
+            .for_each(|(state, count)| on_topic(count.into_reading(state, &directory)));
+        host.yield_now().await;
     }
+    Ok(())
+}
+
+async fn count(broker: &Broker, page: &Arc<[Arc<TopicState>]>) -> Result<Vec<TopicCounts>> {
+    let mut is_involved = vec![false; broker.shared().shard_count()];
+    page.iter()
+        .flat_map(|state| state.handles.iter())
+        .for_each(|handle| is_involved[handle.shard()] = true);
+    let ask = |index| {
+        let page = page.clone();
+        broker
+            .shared()
+            .run(index, move |shard| count_on(shard, index, page))
+    };
+    let mut sums = Vec::from_iter(page.iter().map(|_| TopicCounts::default()));
+    for counts in try_join_all(
+        (0..is_involved.len())
+            .filter(|index| is_involved[*index])
+            .map(ask),
+    )
+    .await?
+    {
+        counts.into_iter().for_each(|(at, count)| sums[at] += count);
+    }
+    Ok(sums)
 }
 
 /// Counts the partitions that this shard owns. Each result has its topic's index in `page`.

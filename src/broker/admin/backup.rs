@@ -11,7 +11,6 @@ use std::{fmt, io};
 use bytes::{Buf, Bytes};
 use futures_util::future::{Either, select};
 
-use crate::blocking::blocking_twins;
 use crate::broker::Broker;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::shard::{BackupGuard, Shard};
@@ -43,42 +42,32 @@ pub struct Backup {
     end: Option<Result<()>>,
 }
 
-impl Broker {
-    /// Starts a backup, which holds everything that was confirmed before this call.
-    ///
-    /// It covers every namespace. For an in-memory topic, it holds only the settings.
-    pub async fn backup_async(&self) -> Result<Backup> {
-        self.start_backup(Duration::MAX).await
-    }
-
+impl Backup {
     /// Starts a backup that is abandoned if its reader reads nothing for `read_timeout`.
-    pub(crate) async fn start_backup(&self, read_timeout: Duration) -> Result<Backup> {
-        self.require_everything()?;
+    pub(crate) async fn start(broker: &Broker, read_timeout: Duration) -> Result<Self> {
+        broker.access().require_everything()?;
         let (sender, chunks) = flume::bounded(CHUNKS_AHEAD);
-        let broker = self.borrowed();
-        drop(self.shared().run(0, move |shard| async move {
-            let send = async |chunk: Chunk| match select(
-                pin!(sender.send_async(chunk)),
-                shard.host().sleep(read_timeout),
-            )
-            .await
-            {
-                Either::Left((Ok(()), _)) => Ok(()),
-                _ => Err(Error::new(
-                    ErrorKind::Timeout,
-                    "its reader has gone, or has stopped reading",
-                )),
+        let source = broker.for_shard_tasks();
+        drop(broker.shared().run(0, move |shard| async move {
+            let send = async |chunk: Chunk| {
+                let timeout = shard.host().sleep(read_timeout);
+                match select(pin!(sender.send_async(chunk)), timeout).await {
+                    Either::Left((Ok(()), _)) => Ok(()),
+                    _ => Err(Error::new(
+                        ErrorKind::Timeout,
+                        "its reader has gone, or has stopped reading",
+                    )),
+                }
             };
-            let outcome = broker
-                .copy_files(&shard, &async |chunk| send(Ok(Some(chunk))).await)
-                .await;
+            let send_part = async |part| send(Ok(Some(part))).await;
+            let outcome = copy_files(&source, &shard, &send_part).await;
             if let Err(error) = &outcome {
                 tracing::warn!(%error, "a backup was not finished");
             }
             send(outcome.map(|()| None)).await
         }));
-        let mut backup = Backup {
-            broker: self.clone(),
+        let mut backup = Self {
+            broker: broker.clone(),
             chunks,
             unread: Bytes::new(),
             progress: Progress::default(),
@@ -88,65 +77,6 @@ impl Broker {
         Ok(backup)
     }
 
-    async fn copy_files(
-        &self,
-        shard: &Shard,
-        send: &impl AsyncFn((Vec<u8>, Progress)) -> Result<()>,
-    ) -> Result<()> {
-        let no_data = || {
-            Error::new(
-                ErrorKind::Conflict,
-                "this broker has no data directory, so it has nothing to back up",
-            )
-        };
-        let dir = shard.dir().ok_or_else(no_data)?;
-        let guard = BackupGuard::take(self.shared()).await?;
-        let (dir, cut) = self.take_cut(dir, &guard).await?;
-        let mut sources = Sources::of(&dir, cut).await?;
-        // Copy the journals first. Until they are released, the broker cannot reuse them.
-        sources.copy_logs(send).await?;
-        guard.narrow(sources.segment_names());
-        sources.copy_segments(send).await
-    }
-
-    /// Chooses the point that the backup restores to. Also returns `dir` with the salt that its
-    /// checksums use.
-    async fn take_cut(&self, dir: &Dir, guard: &BackupGuard) -> Result<(Dir, Cut)> {
-        let paused = self.pause_catalog().await?;
-        let dir = dir.salted(paused.generation.salt);
-        let epoch = paused.generation.epoch;
-        let catalog = (
-            dir.open(FileName::Catalog, Open::Read).await?,
-            paused.file_bytes,
-        );
-        // Open the checkpoints before the cut. A later checkpoint could hold the end of a move
-        // whose start is missing from another shard's journal.
-        let mut checkpoints = Vec::new();
-        for shard in 0..paused.generation.shards {
-            checkpoints.push(
-                dir.open(FileName::Checkpoint { epoch, shard }, Open::Read)
-                    .await?,
-            );
-        }
-        let shards = checkpoints.into_iter().zip(guard.cut().await?).collect();
-        let topics = self.core.directory.load().topic_ids().collect();
-        Ok((
-            dir,
-            Cut {
-                epoch,
-                catalog,
-                topics,
-                shards,
-            },
-        ))
-    }
-}
-
-blocking_twins!(Broker {
-    backup = backup_async() -> Result<Backup>;
-});
-
-impl Backup {
     /// Returns the next part of the archive, or `None` at the end. After an error, the archive is
     /// unusable.
     pub async fn chunk_async(&mut self) -> Result<Option<Bytes>> {
@@ -194,4 +124,45 @@ impl fmt::Debug for Backup {
             .field("progress", &self.progress)
             .finish_non_exhaustive()
     }
+}
+
+async fn copy_files(
+    broker: &Broker,
+    shard: &Shard,
+    send: &impl AsyncFn((Vec<u8>, Progress)) -> Result<()>,
+) -> Result<()> {
+    let Some(dir) = shard.dir() else {
+        let message = "this broker has no data directory, so it has nothing to back up";
+        return Err(Error::new(ErrorKind::Conflict, message));
+    };
+    let guard = BackupGuard::take(broker.shared()).await?;
+    let (dir, cut) = take_cut(broker, dir, &guard).await?;
+    let mut sources = Sources::of(&dir, cut).await?;
+    // Copy the journals first. Until they are released, the broker cannot reuse them.
+    sources.copy_logs(send).await?;
+    guard.narrow(sources.segment_names());
+    sources.copy_segments(send).await
+}
+
+/// Chooses the point that the backup restores to. Also returns `dir` with the salt that its
+/// checksums use.
+async fn take_cut(broker: &Broker, dir: &Dir, guard: &BackupGuard) -> Result<(Dir, Cut)> {
+    let paused = broker.catalog().pause().await?;
+    let dir = dir.salted(paused.generation.salt);
+    let epoch = paused.generation.epoch;
+    let catalog_file = dir.open(FileName::Catalog, Open::Read).await?;
+    // Open the checkpoints before the cut. A later checkpoint could hold the end of a move whose
+    // start is missing from another shard's journal.
+    let mut checkpoints = Vec::new();
+    for shard in 0..paused.generation.shards {
+        let name = FileName::Checkpoint { epoch, shard };
+        checkpoints.push(dir.open(name, Open::Read).await?);
+    }
+    let cut = Cut {
+        epoch,
+        catalog: (catalog_file, paused.file_bytes),
+        shards: checkpoints.into_iter().zip(guard.cut().await?).collect(),
+        topics: broker.catalog().snapshot().topic_ids().collect(),
+    };
+    Ok((dir, cut))
 }

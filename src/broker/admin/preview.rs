@@ -61,33 +61,32 @@ impl Preview {
     }
 }
 
-impl Broker {
-    /// The bindings and exchanges that `change` removes from a copy of the router.
-    fn preview_routing(&self, change: impl FnOnce(&mut Router)) -> Preview {
-        let before = self.core.directory.load().router.clone();
-        let mut after = before.clone();
-        change(&mut after);
-        let lost = |count: fn(&Router, &str) -> usize| {
-            (count(&before, &self.namespace) - count(&after, &self.namespace)) as u64
-        };
-        Preview {
-            bindings: lost(Router::binding_count),
-            exchanges: lost(Router::exchange_count),
-            ..Preview::default()
-        }
+/// The bindings and exchanges that `change` removes from a copy of the router.
+fn preview_routing(broker: &Broker, change: impl FnOnce(&mut Router)) -> Preview {
+    let before = broker.catalog().snapshot().router.clone();
+    let mut after = before.clone();
+    change(&mut after);
+    let lost = |count: fn(&Router, &str) -> usize| {
+        (count(&before, broker.access().namespace()) - count(&after, broker.access().namespace()))
+            as u64
+    };
+    Preview {
+        bindings: lost(Router::binding_count),
+        exchanges: lost(Router::exchange_count),
+        ..Preview::default()
     }
 }
 
 impl Exchange {
     pub(crate) fn preview_delete(&self) -> Result<Preview> {
         let broker = self.broker();
-        broker.require(Right::Admin, self.name())?;
+        broker.access().require(Right::Admin, self.name())?;
         let deletion = ExchangeRecord {
-            namespace: broker.namespace.clone(),
+            namespace: broker.access().namespace().clone(),
             name: self.name().into(),
             change: ExchangeChange::Delete,
         };
-        let preview = broker.preview_routing(|router| router.apply(deletion));
+        let preview = preview_routing(broker, |router| router.apply(deletion));
         // The count includes this exchange, unless another call has just deleted it.
         Ok(Preview {
             exchanges: preview.exchanges.saturating_sub(1),
@@ -136,7 +135,9 @@ impl Topic {
             groups: self.groups_unless_queue().len() as u64,
             schemas: self.schemas().len() as u64,
             orphaned_dead_letters,
-            ..broker.preview_routing(|router| router.forget_topic(&broker.namespace, self.name()))
+            ..preview_routing(broker, |router| {
+                router.forget_topic(broker.access().namespace(), self.name())
+            })
         })
     }
 

@@ -6,9 +6,8 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 
-use super::Writer;
 use crate::model::clock::{ClockState, EXPIRY_PAUSE};
-use crate::model::error::{ErrorKind, Result};
+use crate::model::error::Result;
 use crate::model::time::{ClockReading, Time};
 use crate::shard::{LoggedTimes, Shared};
 use crate::storage::CatalogRecord;
@@ -22,6 +21,13 @@ pub struct ClockWatcher {
     state: ClockState,
     /// The reading that the catalog has.
     recorded: ClockReading,
+}
+
+/// What a look at the wall clock calls for.
+#[derive(Default)]
+pub struct ClockCheck {
+    pub must_record: bool,
+    pub has_aging_changed: bool,
 }
 
 impl ClockWatcher {
@@ -86,7 +92,7 @@ impl ClockWatcher {
         }
     }
 
-    async fn update_shards(&self, shared: &Arc<Shared>) -> Result<()> {
+    pub async fn update_shards(&self, shared: &Arc<Shared>) -> Result<()> {
         let aging = self.state.aging();
         let update = |index| {
             let aging = aging.clone();
@@ -99,46 +105,41 @@ impl ClockWatcher {
         shared.clock.set_leap(self.state.leap());
         Ok(())
     }
-}
 
-impl Writer {
-    /// An error is one that the broker cannot go on after.
-    pub(super) async fn check_clock(&mut self) -> Result<()> {
-        let shared = self.core.shared.clone();
-        let before = self.clock.state.clone();
+    /// Reads the wall clock, and logs any step that it has made.
+    pub fn check(&mut self, shared: &Shared) -> ClockCheck {
+        let before = self.state.clone();
         let reading = shared.clock.reading();
-        self.clock.state.observe(reading);
+        self.state.observe(reading);
         if shared.is_stopping() {
-            return Ok(());
+            return ClockCheck::default();
         }
 
         let step_us = reading.wall_offset.step_since(before.latest().wall_offset);
-        self.clock.log_step(step_us, before.leap().is_none());
-        if before.leap().is_some() && self.clock.state.leap().is_none() {
+        self.log_step(step_us, before.leap().is_none());
+        if before.leap().is_some() && self.state.leap().is_none() {
             tracing::info!(
                 "the pause after the wall clock's leap is over, and messages expire again"
             );
         }
-        let has_changed = before.aging() != self.clock.state.aging();
+        let has_aging_changed = before.aging() != self.state.aging();
         // During a pause the next start may find the clock set back, and then knows only the time
         // that is recorded.
-        let is_due = self.clock.state.leap().is_some()
-            || reading.time >= self.clock.recorded.time + RECORD_INTERVAL;
-        if has_changed || is_due || reading.wall_offset != self.clock.recorded.wall_offset {
-            match self.store(&[self.clock.record()]).await {
-                Ok(()) => self.clock.recorded = reading,
-                // The next check tries again.
-                Err(error) if error.kind() == ErrorKind::DiskFull => {
-                    self.clock.recorded.time = Time::ZERO
-                }
-                Err(error) => return Err(error),
-            }
-            self.compact().await?;
+        let is_due =
+            self.state.leap().is_some() || reading.time >= self.recorded.time + RECORD_INTERVAL;
+        let has_stepped = reading.wall_offset != self.recorded.wall_offset;
+        ClockCheck {
+            must_record: has_aging_changed || is_due || has_stepped,
+            has_aging_changed,
         }
-        if has_changed {
-            // It fails only if the broker is stopping.
-            self.clock.update_shards(&shared).await.ok();
+    }
+
+    /// If the record could not be stored, the next check asks for it again.
+    pub fn note_recorded(&mut self, is_stored: bool) {
+        if is_stored {
+            self.recorded = self.state.latest();
+        } else {
+            self.recorded.time = Time::ZERO;
         }
-        Ok(())
     }
 }

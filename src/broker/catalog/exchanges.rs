@@ -1,104 +1,53 @@
-//! Changes to exchanges and bindings. They have no effect on the shards: a new snapshot of the
-//! directory is all.
+//! Checks a change to an exchange or a binding, and works out its record.
 
 use std::sync::Arc;
 
-use super::{Edit, Request, Writer};
+use super::Edit;
 use crate::broker::directory::{Directory, Key};
-use crate::broker::{Broker, missing};
+use crate::broker::missing;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::exchange::{Binding, BindingTarget, ExchangeConfig, ExchangeKind, HeaderMatch};
 use crate::model::limits;
-use crate::model::rights::Right;
-use crate::router::{ExchangeChange, ExchangeRecord};
-use crate::storage::CatalogRecord;
+use crate::router::ExchangeChange;
 
-pub enum Wiring {
+/// What a caller wants an exchange to become.
+pub enum ExchangeDeclaration {
     Exchange(Edit<ExchangeConfig>),
     NoExchange,
     Binding(Binding),
     NoBinding(Binding),
 }
 
-pub struct Rewiring {
-    key: Key,
-    wiring: Wiring,
-    reply: flume::Sender<Result<bool>>,
-}
-
-impl Broker {
-    /// Returns whether anything changed.
-    pub(in crate::broker) async fn rewire(&self, exchange: &str, wiring: Wiring) -> Result<bool> {
-        self.require(Right::Admin, exchange)?;
-        if let Wiring::Binding(Binding {
-            target: BindingTarget::Topic(name) | BindingTarget::Exchange(name),
-            ..
-        }) = &wiring
-        {
-            self.require(Right::Admin, name)?;
-        }
-        let key = (self.namespace.clone(), exchange.into());
-        self.ask_writer(|reply| Request::Rewire(Rewiring { key, wiring, reply }))
-            .await
-    }
-}
-
-impl Writer {
-    /// Each change is planned on top of those before it, in a copy that nobody sees until all of
-    /// them are durable.
-    pub(super) async fn rewire(&mut self, batch: Vec<Rewiring>) -> Result<()> {
-        let mut directory = self.core.directory.load().successor();
-        let (mut records, mut answers) = (Vec::new(), Vec::new());
-        for Rewiring { key, wiring, reply } in batch {
-            let (planned, (namespace, name)) = (plan(&directory, &key, wiring), key);
-            answers.push((
-                reply,
-                planned.as_ref().map(Option::is_some).map_err(Error::clone),
-            ));
-            if let Ok(Some(change)) = planned {
-                let record = ExchangeRecord {
-                    namespace,
-                    name,
-                    change,
-                };
-                directory.router.apply(record.clone());
-                records.push(CatalogRecord::Exchange(record));
-            }
-        }
-        let stored = match self.store(&records).await {
-            Err(error) if error.kind() != ErrorKind::DiskFull => return Err(error),
-            stored => stored.map(|()| self.core.directory.store(Arc::new(directory))),
-        };
-        answers
-            .into_iter()
-            .for_each(|(reply, answer)| drop(reply.send(stored.clone().and(answer))));
-        self.compact().await
-    }
+pub(super) struct ExchangeRequest {
+    pub key: Key,
+    pub declaration: ExchangeDeclaration,
+    pub reply: flume::Sender<Result<bool>>,
 }
 
 /// `None` if things are as wanted already.
-fn plan(
+pub fn plan(
     directory: &Directory,
-    (namespace, name): &Key,
-    wiring: Wiring,
+    key: &Key,
+    declaration: ExchangeDeclaration,
 ) -> Result<Option<ExchangeChange>> {
+    let (namespace, name) = key;
     let current = directory.router.get(namespace, name);
     let existing = || current.ok_or_else(|| missing("exchange", name));
-    Ok(match wiring {
-        Wiring::Exchange(edit) => {
+    Ok(match declaration {
+        ExchangeDeclaration::Exchange(edit) => {
             let old = current.map(|exchange| &exchange.config);
             let config = edit(old.cloned())?;
             check_config(name, old, &config)?;
             (old != Some(&config)).then_some(ExchangeChange::Configure(config))
         }
-        Wiring::NoExchange => existing().map(|_| Some(ExchangeChange::Delete))?,
-        Wiring::Binding(binding) => {
+        ExchangeDeclaration::NoExchange => existing().map(|_| Some(ExchangeChange::Delete))?,
+        ExchangeDeclaration::Binding(binding) => {
             let exchange = existing()?;
             check_binding(name, exchange.config.kind, &binding)?;
             check_target(directory, namespace, &binding.target)?;
             (!exchange.bindings.contains(&binding)).then(|| ExchangeChange::Bind(binding.into()))
         }
-        Wiring::NoBinding(binding) => existing()?
+        ExchangeDeclaration::NoBinding(binding) => existing()?
             .bindings
             .get(&binding)
             .cloned()

@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 
-use super::{Declaration, Writer};
-use crate::broker::access::Access;
-use crate::broker::directory::{Key, TopicCell, TopicState};
+use super::{Declaration, TopicChange};
+use crate::broker::directory::{Directory, Key, TopicCell, TopicState};
 use crate::broker::handles::queue::not_a_queue;
 use crate::broker::handles::topic::locate;
 use crate::model::config::{
@@ -15,11 +14,11 @@ use crate::model::config::{
     Retention, TopicConfig,
 };
 use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::ids::TopicId;
 use crate::model::limits;
+use crate::model::time::WallTime;
 #[cfg(feature = "server")]
 use crate::shard::operation;
-use crate::storage::{CatalogRecord, GroupRecord, TopicRecord};
+use crate::storage::{CatalogRecord, Generation, GroupRecord, TopicRecord};
 
 pub struct Plan {
     pub current: Option<Arc<TopicCell>>,
@@ -29,14 +28,23 @@ pub struct Plan {
     pub records: Vec<CatalogRecord>,
 }
 
-impl Writer {
-    pub(super) async fn plan(
-        &mut self,
-        key: Key,
-        cell: Option<Arc<TopicCell>>,
-        existing: Option<TopicId>,
-        (declaration, access): (Declaration, &Access),
-    ) -> Result<Plan> {
+pub struct Planner<'a> {
+    pub directory: &'a Directory,
+    /// It has the next ids.
+    pub generation: &'a mut Generation,
+    pub has_disk: bool,
+    pub now: WallTime,
+}
+
+impl Planner<'_> {
+    pub(super) async fn plan(&mut self, change: TopicChange) -> Result<Plan> {
+        let TopicChange {
+            key,
+            existing,
+            declaration,
+            access,
+        } = change;
+        let cell = self.directory.get(&key.0, &key.1).cloned();
         let current = cell.as_ref().map(|cell| cell.load_full());
         let current = current.as_deref();
         let gone = || Error::new(ErrorKind::NotFound, format!("{:?} has been deleted", key.1));
@@ -146,7 +154,7 @@ impl Writer {
                 .plan_group(&topic, current, at.map(|at| &groups[at]), name, config)
                 .await?;
             if at.is_none_or(|at| groups[at].config.dead_letter != group.config.dead_letter) {
-                access.check_dead_letter((&topic.name, &group.name), &group.config)?;
+                access.check_dead_letter(&topic.name, &group.name, &group.config)?;
             }
             if at.is_none_or(|at| {
                 groups[at].config.dead_letter_exchange != group.config.dead_letter_exchange
@@ -161,33 +169,20 @@ impl Writer {
                 None => groups.push(group),
             }
         }
+        check_groups_fit(&topic.config, &groups)?;
+        // Expiry and overflow can make dead letters, so whoever sets them needs the rights for that.
         let bounds = |it: &TopicConfig| (it.max_age_ms, it.max_messages, it.max_bytes, it.overflow);
-        let is_rebounded =
+        let have_bounds_changed =
             current.is_some_and(|state| bounds(&state.record.config) != bounds(&topic.config));
-        if topic.config.counts_leased && groups.iter().any(|group| group.config.dead_letter_dropped)
-        {
-            let cause = "deadLetterDropped needs countsLeased to be false, or a message on its way out would keep its room";
-            return Err(Error::invalid(cause));
-        }
-        for group in groups
-            .iter()
-            .filter(|it| it.config.dead_letter_expired || it.config.dead_letter_dropped)
-        {
-            let is_changed = records
+        for group in &groups {
+            let has_changed = records
                 .iter()
                 .any(|it| matches!(it, CatalogRecord::Group(it) if it.id == group.id));
-            if is_rebounded || is_changed {
-                access.check_eviction((&topic.name, &group.name), &group.config)?;
+            if (group.config.dead_letter_expired || group.config.dead_letter_dropped)
+                && (have_bounds_changed || has_changed)
+            {
+                access.check_eviction(&topic.name, &group.name, &group.config)?;
             }
-        }
-        if let Some(total) = groups
-            .iter()
-            .find(|group| group.config.order == Order::Total && topic.config.partitions > 1)
-        {
-            let (group, count) = (&total.name, topic.config.partitions);
-            return Err(Error::invalid(format!(
-                "group {group:?} has order \"total\", which needs one partition and not {count}"
-            )));
         }
         Ok(Plan {
             current: cell,
@@ -198,11 +193,12 @@ impl Writer {
 
     fn plan_topic(
         &mut self,
-        (namespace, name): Key,
+        key: Key,
         current: Option<&TopicState>,
         mut config: TopicConfig,
     ) -> Result<TopicRecord> {
-        let has_disk = self.file.is_some();
+        let (namespace, name) = key;
+        let has_disk = self.has_disk;
         let default = if has_disk {
             Durability::Fsync
         } else {
@@ -222,7 +218,7 @@ impl Writer {
             check_topic_name(&name)?;
             let id = self.generation.next_topic;
             self.generation.next_topic.0 += 1;
-            let created_at_ms = self.core.shared.clock.wall_time().as_ms();
+            let created_at_ms = self.now.as_ms();
             return Ok(TopicRecord {
                 id,
                 namespace,
@@ -267,8 +263,8 @@ impl Writer {
         name: Arc<str>,
         mut config: GroupConfig,
     ) -> Result<GroupRecord> {
-        // An exchange reads back with no queue beside it, which is no wish to drop dead letters
-        // once it has gone.
+        // An exchange reads back with no queue beside it, which does not mean that dead letters
+        // are to be dropped once the exchange is removed.
         let had_exchange =
             current.is_some_and(|current| current.config.dead_letter_exchange.is_some());
         if had_exchange && !config.keeps_dead_letters() {
@@ -345,7 +341,7 @@ impl Writer {
         let Some(name) = config.dead_letter_queue() else {
             return Ok(());
         };
-        let directory = self.core.directory.load();
+        let directory = self.directory;
         if directory
             .get(&topic.namespace, name)
             .is_none_or(|cell| cell.load().queue_group().is_some())
@@ -356,6 +352,23 @@ impl Writer {
             "{name:?} is a topic and not a queue, so it cannot hold dead letters; name a queue in deadLetter"
         );
         Err(Error::new(ErrorKind::Conflict, message))
+    }
+}
+
+fn check_groups_fit(topic: &TopicConfig, groups: &[GroupRecord]) -> Result<()> {
+    if topic.counts_leased && groups.iter().any(|group| group.config.dead_letter_dropped) {
+        return Err(Error::invalid(
+            "deadLetterDropped needs countsLeased to be false, or a message on its way out would \
+             keep its room",
+        ));
+    }
+    let total = groups.iter().find(|it| it.config.order == Order::Total);
+    match total.filter(|_| topic.partitions > 1) {
+        None => Ok(()),
+        Some(group) => Err(Error::invalid(format!(
+            "group {:?} has order \"total\", which needs one partition and not {}",
+            group.name, topic.partitions
+        ))),
     }
 }
 

@@ -1,6 +1,6 @@
 //! Routes a message through a dead-letter exchange, and adds an entry to its history of deaths.
 
-use crate::broker::{Group, Topic};
+use crate::broker::{Group, Route, Topic};
 use crate::model::config::DeadLetterExchange;
 use crate::model::death::{Death, DeathCause, Deaths};
 use crate::model::header::Header;
@@ -59,9 +59,7 @@ impl Group {
         });
         let mut topics = match &*exchange.name {
             "" => Vec::from_iter(broker.open_topic(&routing_key)),
-            name => broker
-                .targets(name, &routing_key, headers)
-                .unwrap_or_default(),
+            name => Route::targets(&broker, name, &routing_key, headers).unwrap_or_default(),
         };
         topics.retain(|topic| !deaths.would_loop(topic.name()));
         DeadLetterRoute {

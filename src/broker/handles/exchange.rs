@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::blocking::{block_on, blocking_twins};
-use crate::broker::catalog::Wiring;
-use crate::broker::publish::route::RoutedConfirm;
+use crate::broker::catalog::ExchangeDeclaration;
+use crate::broker::publish::route::{Route, RoutedConfirm};
 use crate::broker::{Broker, Topic, missing};
 #[cfg(doc)]
 use crate::model::error::ErrorKind;
@@ -46,97 +46,73 @@ pub struct Exchange {
     name: Arc<str>,
 }
 
-impl Broker {
-    /// Creates an exchange with `config`, or opens it as it is if it exists.
-    pub async fn exchange_async(&self, name: &str, config: ExchangeConfig) -> Result<Exchange> {
-        match self.open_exchange(name) {
-            Err(_) => {
-                self.declare_exchange(name, |current| Ok(current.unwrap_or(config)))
-                    .await
-            }
-            opened => opened,
+impl Exchange {
+    fn new(broker: &Broker, name: impl Into<Arc<str>>) -> Self {
+        Self {
+            broker: broker.clone(),
+            name: name.into(),
         }
     }
 
-    /// Opens an exchange that exists.
-    pub fn open_exchange(&self, name: &str) -> Result<Exchange> {
-        self.require_sight(name)?;
-        let exchange = Exchange {
-            broker: self.clone(),
-            name: name.into(),
-        };
+    pub(super) fn open(broker: &Broker, name: &str) -> Result<Self> {
+        broker.access().require_sight(name)?;
+        let exchange = Self::new(broker, name);
         exchange.look(|_| ()).map(|()| exchange)
     }
 
-    /// Up to `limit` exchanges whose names come after `after`, in order. Start with `""`.
-    pub fn exchanges(&self, after: &str, limit: usize) -> Vec<Exchange> {
-        let names =
-            self.core
-                .directory
-                .load()
-                .router
-                .names(&self.namespace, after, limit, |name| self.can_see(name));
-        names
-            .into_iter()
-            .map(|name| Exchange {
-                broker: self.clone(),
-                name,
-            })
-            .collect()
+    pub(super) fn list(broker: &Broker, after: &str, limit: usize) -> Vec<Self> {
+        let access = broker.access();
+        let router = &broker.catalog().snapshot().router;
+        let names = router.names(access.namespace(), after, limit, |it| access.can_see(it));
+        names.into_iter().map(|it| Self::new(broker, it)).collect()
     }
 
     /// The exchanges of every namespace whose labels `keep` accepts.
     #[cfg(feature = "server")]
-    pub(crate) fn exchanges_anywhere(
-        &self,
+    pub(crate) fn list_anywhere(
+        broker: &Broker,
         keep: impl Fn(&std::collections::BTreeMap<String, String>) -> bool,
-    ) -> Vec<Exchange> {
-        let directory = self.core.directory.load_full();
-        let kept = directory
-            .router
-            .all()
-            .filter(|(.., exchange)| keep(&exchange.config.labels));
-        kept.map(|(namespace, name, _)| Exchange {
-            broker: self.within(namespace),
-            name: name.clone(),
-        })
-        .collect()
+    ) -> Vec<Self> {
+        let directory = broker.catalog().snapshot_owned();
+        let all = directory.router.all();
+        all.filter(|(.., exchange)| keep(&exchange.config.labels))
+            .map(|(namespace, name, _)| Self::new(&broker.within(namespace), name.clone()))
+            .collect()
     }
 
     /// Creates an exchange, or changes one, with the settings that `edit` makes of the current
     /// ones.
-    pub(crate) async fn declare_exchange(
-        &self,
+    pub(crate) async fn declare(
+        broker: &Broker,
         name: &str,
         edit: impl FnOnce(Option<ExchangeConfig>) -> Result<ExchangeConfig> + Send + 'static,
-    ) -> Result<Exchange> {
-        let caller = self.borrowed();
-        let edit = move |current: Option<ExchangeConfig>| {
-            let (before, config) = (
-                current.as_ref().and_then(|it| it.alternate.clone()),
-                edit(current)?,
-            );
-            let new_alternate = config
-                .alternate
-                .as_ref()
-                .filter(|_| config.alternate != before);
-            new_alternate
-                .map_or(Ok(()), |name| caller.require(Right::Admin, name))
-                .map(|()| config)
+    ) -> Result<Self> {
+        let access = broker.access().clone();
+        let checked_edit = move |current: Option<ExchangeConfig>| {
+            let old_alternate = current.as_ref().and_then(|it| it.alternate.clone());
+            let config = edit(current)?;
+            if let Some(alternate) = &config.alternate
+                && config.alternate != old_alternate
+            {
+                access.require(Right::Admin, alternate)?;
+            }
+            Ok(config)
         };
-        self.rewire(name, Wiring::Exchange(Box::new(edit))).await?;
-        Ok(Exchange {
-            broker: self.clone(),
-            name: name.into(),
-        })
+        let exchange = Self::new(broker, name);
+        let declaration = ExchangeDeclaration::Exchange(Box::new(checked_edit));
+        exchange.change(declaration).await?;
+        Ok(exchange)
     }
-}
 
-blocking_twins!(Broker {
-    exchange = exchange_async(name: &str, config: ExchangeConfig) -> Result<Exchange>;
-});
+    /// Returns whether anything changed.
+    async fn change(&self, declaration: ExchangeDeclaration) -> Result<bool> {
+        let access = self.broker.access();
+        let catalog = self.broker.catalog();
+        catalog
+            .declare_exchange(access, &self.name, declaration)
+            .await
+    }
 
-impl Exchange {
     /// The exchange's name.
     pub fn name(&self) -> &str {
         &self.name
@@ -150,38 +126,35 @@ impl Exchange {
     /// Replaces the settings of the live exchange. Its kind must stay the same.
     pub async fn configure_async(&self, config: ExchangeConfig) -> Result<()> {
         let gone = missing("exchange", &self.name);
-        self.broker
-            .declare_exchange(&self.name, |current| current.map(|_| config).ok_or(gone))
-            .await
-            .map(drop)
+        Self::declare(&self.broker, &self.name, |current| {
+            current.map(|_| config).ok_or(gone)
+        })
+        .await
+        .map(drop)
     }
 
     /// Deletes the exchange, its bindings, and the bindings that lead to it.
     pub async fn delete_async(&self) -> Result<()> {
-        self.broker.rewire(&self.name, Wiring::NoExchange).await?;
+        self.change(ExchangeDeclaration::NoExchange).await?;
         self.audit("delete");
         Ok(())
     }
 
     fn audit(&self, action: &str) {
-        let namespace = Some(&*self.broker.namespace).filter(|namespace| !namespace.is_empty());
-        tracing::info!(target: "tolva::audit", action, user = self.broker.user(), namespace, exchange = &*self.name);
+        let namespace =
+            Some(&**self.broker.access().namespace()).filter(|namespace| !namespace.is_empty());
+        tracing::info!(target: "tolva::audit", action, user = self.broker.access().user(), namespace, exchange = &*self.name);
     }
 
     /// Adds a binding, which lasts until it is removed or its target is deleted. Returns whether it
     /// is new.
     pub async fn bind_async(&self, binding: Binding) -> Result<bool> {
-        self.broker
-            .rewire(&self.name, Wiring::Binding(binding))
-            .await
+        self.change(ExchangeDeclaration::Binding(binding)).await
     }
 
     /// Removes the binding that is equal to this one. Returns whether there was one.
     pub async fn unbind_async(&self, binding: Binding) -> Result<bool> {
-        let was_bound = self
-            .broker
-            .rewire(&self.name, Wiring::NoBinding(binding))
-            .await?;
+        let was_bound = self.change(ExchangeDeclaration::NoBinding(binding)).await?;
         if was_bound {
             self.audit("unbind");
         }
@@ -197,7 +170,7 @@ impl Exchange {
         let is_seen = |Binding {
                            target: BindingTarget::Topic(name) | BindingTarget::Exchange(name),
                            ..
-                       }: &Binding| { self.broker.can_see(name) };
+                       }: &Binding| { self.broker.access().can_see(name) };
         self.look(|it| {
             it.bindings
                 .range::<Binding, _>(rest)
@@ -214,8 +187,7 @@ impl Exchange {
 
     /// The topics that a message would reach now, in order of name. Nothing is published.
     pub fn route(&self, routing_key: &str, message: &Message) -> Result<Vec<Topic>> {
-        self.broker
-            .targets(&self.name, routing_key, message.headers())
+        Route::targets(&self.broker, &self.name, routing_key, message.headers())
     }
 
     /// Admits a copy to each topic, waiting for room in those whose `overflow` says so.
@@ -276,7 +248,7 @@ impl Exchange {
         message: Message,
         patience: impl Future,
     ) -> Result<RoutedConfirm> {
-        let route = self.broker.resolve(&self.name, key, message)?;
+        let route = Route::resolve(&self.broker, &self.name, key, message)?;
         route.check()?;
         route.send(patience).await
     }
@@ -287,10 +259,10 @@ impl Exchange {
     }
 
     fn look<T>(&self, look: impl FnOnce(&ExchangeState) -> T) -> Result<T> {
-        let directory = self.broker.core.directory.load();
+        let directory = self.broker.catalog().snapshot();
         directory
             .router
-            .get(&self.broker.namespace, &self.name)
+            .get(self.broker.access().namespace(), &self.name)
             .map(look)
             .ok_or_else(|| missing("exchange", &self.name))
     }

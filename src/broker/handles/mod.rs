@@ -1,5 +1,6 @@
 //! The types that programs and front ends hold.
 
+pub(super) mod broker;
 pub(super) mod confirm;
 pub(super) mod consumer;
 pub(super) mod delivery;

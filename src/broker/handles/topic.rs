@@ -239,7 +239,7 @@ impl Topic {
 
     #[inline]
     pub(crate) fn require(&self, right: Right) -> Result<()> {
-        self.broker.require(right, self.name())
+        self.broker.access().require(right, self.name())
     }
 
     /// The same topic, for what the broker does to it on its own authority.
@@ -328,8 +328,9 @@ impl Topic {
 
     /// Leaves a line for whoever must later explain where messages went.
     pub(in crate::broker) fn audit(&self, action: &str, group: Option<&str>, messages: u64) {
-        let namespace = Some(&*self.broker.namespace).filter(|namespace| !namespace.is_empty());
-        tracing::info!(target: "tolva::audit", action, user = self.broker.user(), namespace, topic = self.name(), group, messages);
+        let namespace =
+            Some(&**self.broker.access().namespace()).filter(|namespace| !namespace.is_empty());
+        tracing::info!(target: "tolva::audit", action, user = self.broker.access().user(), namespace, topic = self.name(), group, messages);
     }
 }
 

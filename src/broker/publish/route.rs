@@ -27,47 +27,44 @@ pub struct Route {
     pub message: Message,
 }
 
-impl Broker {
-    /// Routes a message by one snapshot of the catalog, and publishes nothing.
-    pub(crate) fn resolve(
-        &self,
+impl Route {
+    /// The topics that `exchange` leads such a message to, by one snapshot of the catalog.
+    pub fn targets(
+        broker: &Broker,
+        exchange: &str,
+        routing_key: &str,
+        headers: &[Header],
+    ) -> Result<Vec<Topic>> {
+        let access = broker.access();
+        access.require(Right::Publish, exchange)?;
+        limits::check_size("the routing key", routing_key.len(), MAX_NAME_BYTES)?;
+        let directory = broker.catalog().snapshot();
+        let namespace = access.namespace();
+        let routed = (directory.router).route(namespace, exchange, routing_key, headers);
+        let names = routed.ok_or_else(|| missing("exchange", exchange))?;
+        for name in &names {
+            access.require_to_route(exchange, name)?;
+        }
+        let cells = names.iter().filter_map(|it| directory.get(namespace, it));
+        Ok(cells.map(|cell| Topic::new(broker.clone(), cell)).collect())
+    }
+
+    /// Routes a message, and publishes nothing.
+    pub fn resolve(
+        broker: &Broker,
         exchange: &str,
         routing_key: &str,
         mut message: Message,
-    ) -> Result<Route> {
-        let topics = self.targets(exchange, routing_key, message.headers())?;
+    ) -> Result<Self> {
+        let topics = Self::targets(broker, exchange, routing_key, message.headers())?;
         let via = Via {
             exchange: exchange.to_owned(),
             routing_key: routing_key.to_owned(),
         };
         message.options.get_or_insert_default().via = Some(via);
-        Ok(Route { topics, message })
+        Ok(Self { topics, message })
     }
 
-    pub(crate) fn targets(
-        &self,
-        exchange: &str,
-        routing_key: &str,
-        headers: &[Header],
-    ) -> Result<Vec<Topic>> {
-        self.require(Right::Publish, exchange)?;
-        limits::check_size("the routing key", routing_key.len(), MAX_NAME_BYTES)?;
-        let directory = self.core.directory.load();
-        let names = directory
-            .router
-            .route(&self.namespace, exchange, routing_key, headers);
-        let names = names.ok_or_else(|| missing("exchange", exchange))?;
-        names
-            .iter()
-            .try_for_each(|name| self.require_to_route(exchange, name))?;
-        let cells = names
-            .iter()
-            .filter_map(|name| directory.get(&self.namespace, name));
-        Ok(cells.map(|cell| Topic::new(self.clone(), cell)).collect())
-    }
-}
-
-impl Route {
     /// Whether every topic would accept the message if it had room.
     pub fn check(&self) -> Result<()> {
         self.topics.iter().try_for_each(|topic| {

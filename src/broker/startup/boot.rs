@@ -9,20 +9,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use arc_swap::ArcSwap;
 use futures_util::future::try_join_all;
 
-use crate::broker::catalog::{ClockWatcher, Writer};
+use crate::broker::catalog::{ClockWatcher, Writer, WriterState};
 use crate::broker::dead_letter::mover;
 use crate::broker::directory::{Directory, TopicState};
-use crate::broker::transactions;
-use crate::broker::transactions::Registry;
-use crate::broker::{Broker, Core};
+use crate::broker::{Broker, transactions};
 use crate::model::error::{ErrorKind, Result};
 use crate::model::ids::{Epoch, GroupId, TopicId};
 use crate::partition::Boot;
 use crate::shard::{Recovery, Shard, Shared, Sizes, disk_space, start_storage};
-use crate::storage::{Catalog, CatalogFile, ConfigInterner, Dir, FileName, FreshIds, Generation};
+use crate::storage::{Catalog, CatalogFile, Dir, FileName, FreshIds, Generation};
 
 type Files = BTreeMap<FileName, u64>;
 
@@ -107,21 +104,14 @@ async fn start_on(shard: &Rc<Shard>, shared: &Arc<Shared>, seed: u64) -> Result<
         Some(dir) => Some(commit_generation(shard, shared, dir, &directory, &clock, new).await?),
         None => None,
     };
-    let (changes, inbox) = flume::unbounded();
-    let (directory, transactions) = (ArcSwap::from_pointee(directory), Registry::default());
-    let core = Arc::new(Core {
-        shared: shared.clone(),
-        epoch: new.epoch,
-        directory,
-        changes,
-        transactions,
-    });
-    let broker = Broker {
-        core: core.into(),
-        namespace: "".into(),
-        access: Default::default(),
-        threads: None,
+    let state = WriterState {
+        file,
+        generation: new,
+        boot,
+        clock,
     };
+    let writer = Writer::new(shard, shared, directory, state);
+    let broker = Broker::new(shared.clone(), new.epoch, writer.handle());
     let serve = |index| {
         let broker = broker.clone();
         shared.run(index, move |shard| async move {
@@ -133,20 +123,8 @@ async fn start_on(shard: &Rc<Shard>, shared: &Arc<Shared>, seed: u64) -> Result<
         })
     };
     try_join_all((0..shared.shard_count()).map(serve)).await?;
-    shard.host().spawn(Box::pin(
-        Writer {
-            shard: shard.clone(),
-            core: broker.core.as_arc().clone(),
-            file,
-            generation: new,
-            boot,
-            interner: ConfigInterner::default(),
-            clock,
-            deletions: 0,
-        }
-        .run(inbox),
-    ));
-    transactions::resume(&broker, shard).await?;
+    shard.host().spawn(Box::pin(writer.run()));
+    transactions::recover(&broker, shard.host()).await?;
     Ok(broker)
 }
 

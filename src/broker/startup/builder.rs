@@ -2,20 +2,19 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
-use std::rc::Rc;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::boot;
+use super::threads::Threads;
 use super::tuning::{CoreTuning, TuningOverrides, default_memory_bytes};
 use crate::blocking::block_on;
-use crate::broker::{Broker, Threads};
-use crate::model::error::{Error, ErrorKind, Result};
+use crate::broker::Broker;
+use crate::model::error::Result;
 use crate::model::limits;
 use crate::runtime::cgroup::usable_memory_bytes;
-use crate::runtime::{DirAccess, DirLock, SystemClock, UringDisk, choose_cores, spawn_executor};
-use crate::shard::{Budget, Shard, Shared, Tuning};
-use crate::storage::Dir;
+use crate::runtime::{DirAccess, DirLock, SystemClock, choose_cores};
+use crate::shard::{Budget, Shared, Tuning};
 
 const MIN_MEMORY_BYTES: u64 = 1 << 20;
 
@@ -135,47 +134,8 @@ impl BrokerBuilder {
         };
         let budget = Budget::new(memory_bytes as usize, cache_bytes, cores.len());
         let shared = Shared::new(tunings, Arc::new(SystemClock::default()), budget);
-        // Made first, so that an error further on stops the threads that have started.
-        let mut threads = Threads {
-            shared: shared.clone(),
-            running: Mutex::default(),
-            lock: lock.clone(),
-        };
-        for (index, core) in cores.into_iter().enumerate() {
-            let thread = spawn_shard(index, core, shared.clone(), lock.clone())?;
-            threads
-                .running
-                .get_mut()
-                .expect("no thread has had the lock")
-                .push(thread);
-        }
+        let threads = Threads::start(&shared, &cores, lock)?;
         let broker = block_on(boot::start(&shared, RandomState::new().hash_one(0)))?;
-        Ok(Broker {
-            threads: Some(Arc::new(threads)),
-            ..broker
-        })
+        Ok(broker.with_threads(threads))
     }
-}
-
-fn spawn_shard(
-    index: usize,
-    core: usize,
-    shared: Arc<Shared>,
-    lock: Option<Arc<DirLock>>,
-) -> Result<std::thread::JoinHandle<()>> {
-    let watcher = shared.clone();
-    let main = move |host| {
-        Shard::run(
-            index,
-            host,
-            shared,
-            lock.map(|lock| Dir::new(Rc::new(UringDisk(lock)))),
-        )
-    };
-    spawn_executor(core, main, move |panic| {
-        watcher.fail(&Error::new(
-            ErrorKind::Failed,
-            format!("a task on core {core} panicked: {panic}"),
-        ));
-    })
 }

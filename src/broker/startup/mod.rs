@@ -2,4 +2,5 @@
 
 pub(super) mod boot;
 pub(super) mod builder;
+pub(super) mod threads;
 pub(super) mod tuning;

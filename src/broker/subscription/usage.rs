@@ -5,29 +5,41 @@ use futures_channel::oneshot;
 
 use crate::broker::Topic;
 use crate::model::error::Result;
+use crate::model::rights::Right;
 use crate::model::time::Time;
 use crate::shard::subscribers::{Subscriber, SubscriberCommand};
-use crate::shard::{PartitionHandle, ShardRef};
 
-pub struct TopicUsage {
-    home: ShardRef<PartitionHandle>,
-}
+pub struct TopicUsage<'a>(&'a Topic);
 
-impl TopicUsage {
-    pub fn of(topic: &Topic) -> Self {
-        Self { home: topic.home() }
+impl<'a> TopicUsage<'a> {
+    pub fn of(topic: &'a Topic) -> Self {
+        Self(topic)
     }
 
     /// Oldest first.
     pub async fn subscribers(&self) -> Result<Vec<Subscriber>> {
+        self.0.require(Right::Admin)?;
         self.ask(SubscriberCommand::List).await
+    }
+
+    /// Closes the connection with this id, if it has a subscription to the topic. Returns whether
+    /// it has.
+    pub async fn disconnect(&self, owner_id: &str) -> Result<bool> {
+        let subscribers = self.subscribers().await?;
+        let Some(found) = subscribers.iter().find(|it| it.owner.id == owner_id) else {
+            return Ok(false);
+        };
+        found.owner.close();
+        self.0.audit("disconnect", found.group.as_deref(), 0);
+        Ok(true)
     }
 
     /// Counts as a use of the topic, whether or not the future is awaited. That gives the number of
     /// subscribers with rules, or `None` if the topic is being deleted.
     pub fn note_use(&self) -> impl Future<Output = Option<usize>> + use<> {
         let (reply, consumers) = oneshot::channel();
-        self.home
+        self.0
+            .home()
             .tell_subscribers(SubscriberCommand::NoteUse(reply));
         async { consumers.await.ok() }
     }
@@ -36,7 +48,8 @@ impl TopicUsage {
     /// another caller takes over.
     pub fn watch(&self) -> impl Future + Unpin + use<> {
         let (watcher, ended) = oneshot::channel();
-        self.home
+        self.0
+            .home()
             .tell_subscribers(SubscriberCommand::WatchUse(watcher));
         ended
     }
@@ -50,7 +63,8 @@ impl TopicUsage {
 
     /// For a caller that was told to delete the topic, and could not.
     pub fn cancel_deletion(&self) {
-        self.home
+        self.0
+            .home()
             .tell_subscribers(SubscriberCommand::CancelDeletion);
     }
 
@@ -59,7 +73,8 @@ impl TopicUsage {
         command: impl FnOnce(oneshot::Sender<T>) -> SubscriberCommand,
     ) -> Result<T> {
         let (reply, answer) = oneshot::channel();
-        self.home.tell_subscribers(command(reply));
-        answer.await.map_err(|_| self.home.admission().end_reason())
+        self.0.home().tell_subscribers(command(reply));
+        let ended = |_| self.0.state().admission().end_reason();
+        answer.await.map_err(ended)
     }
 }

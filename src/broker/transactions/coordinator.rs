@@ -1,4 +1,7 @@
-//! The steps of one transaction, as its coordinating partition sees them.
+//! The steps of one transaction.
+//!
+//! Transaction records are stored in the partitions of a topic that no client can name, and an id's
+//! hash picks one. So they get the journal, checkpoints and backups as any other state does.
 
 use std::sync::Arc;
 
@@ -16,172 +19,248 @@ use crate::model::transaction::Transaction;
 use crate::partition::{
     Participant, Stage, TransactionAttemptId, TransactionKey, TransactionKeyRef, TransactionRecord,
 };
-use crate::shard::PartitionHandle;
 use crate::shard::operation::{self, LockOutcome};
+use crate::shard::{PartitionHandle, ShardRef};
 
-/// A client cannot name it, since a control character is allowed in no name.
-pub const NAMESPACE: &str = "\0";
 const TOPIC: &str = "transactions";
 const PARTITIONS: u32 = 8;
-/// Starts the key of a transaction that has no id, for the same reason.
+/// Starts the made-up id of a transaction that has none. No client's id has a control character.
 const NO_ID: char = '\0';
 
-#[derive(Clone)]
 pub struct Coordinator {
-    /// In the transaction's namespace.
-    pub broker: Broker,
-    /// The caller's own, until [`Self::with_record`] has found which transaction is meant.
-    pub key: TransactionKeyRef,
+    /// The caller's, in the transaction's namespace.
+    broker: Broker,
+    /// The caller's own, until [`Self::lock`] has found which transaction is meant.
+    key: TransactionKeyRef,
     scope: Scope,
-    handle: Arc<PartitionHandle>,
+    /// The partition that stores the record.
+    partition: ShardRef<PartitionHandle>,
     attempt: TransactionAttemptId,
 }
 
 /// Every coordinating partition. There is none before the first transaction.
-pub fn handles(broker: &Broker) -> Vec<Arc<PartitionHandle>> {
-    broker
-        .internal()
-        .open_topic(TOPIC)
-        .map(|topic| topic.state().handles.to_vec())
-        .unwrap_or_default()
+pub fn partitions(broker: &Broker) -> Vec<ShardRef<PartitionHandle>> {
+    let Ok(topic) = broker.internal().open_topic(TOPIC) else {
+        return Vec::new();
+    };
+    topic.state().handles.iter().map(ShardRef::new).collect()
 }
 
+/// The id that the caller gave, if any.
 pub fn id_in(key: &TransactionKeyRef) -> Option<&str> {
     Some(key.id.as_str()).filter(|id| !id.starts_with(NO_ID))
 }
 
 impl Coordinator {
-    pub async fn of(broker: &Broker, id: Option<&str>, scope: Scope) -> Result<Self> {
+    /// For a caller that names a transaction by `id`, or starts one with none.
+    pub async fn for_call(broker: &Broker, id: Option<&str>, scope: Scope) -> Result<Self> {
+        let access = broker.access();
         let may_decide =
-            !matches!(scope, Scope::Own) && broker.require_somewhere(Right::Admin).is_ok();
-        if !may_decide && broker.require_somewhere(Right::Consume).is_err() {
-            broker.require_somewhere(Right::Publish)?;
+            !matches!(scope, Scope::Own) && access.require_somewhere(Right::Admin).is_ok();
+        if !may_decide && access.require_somewhere(Right::Consume).is_err() {
+            access.require_somewhere(Right::Publish)?;
         }
-        let topic = broker
-            .internal()
-            .topic_async(TOPIC, TopicConfig::default().partitions(PARTITIONS))
-            .await?;
-        let attempt @ TransactionAttemptId { epoch, serial } =
-            broker.core.transactions.next_attempt(broker.epoch());
-        let owner = id.map(|_| ownership::owner_name(broker).to_owned());
-        let id = id.map_or_else(|| format!("{NO_ID}{}-{serial}", epoch.0), str::to_owned);
+        let config = TopicConfig::default().partitions(PARTITIONS);
+        let topic = broker.internal().topic_async(TOPIC, config).await?;
+        let attempt = broker.transactions().next_attempt();
+        let key = TransactionKey {
+            namespace: access.namespace().to_string(),
+            id: match id {
+                Some(id) => id.to_owned(),
+                None => format!("{NO_ID}{}-{}", attempt.epoch.0, attempt.serial),
+            },
+            owner: id.map(|_| ownership::owner_name(broker).to_owned()),
+        };
         // The hash is part of the format on disk.
-        let handle = topic.handle(crc_fast::crc32_iscsi(id.as_bytes()) % PARTITIONS)?;
-        let key = Arc::new(TransactionKey {
-            namespace: broker.namespace.to_string(),
-            id,
-            owner,
-        });
+        let partition = topic.handle(crc_fast::crc32_iscsi(key.id.as_bytes()) % PARTITIONS)?;
         Ok(Self {
-            broker: broker.borrowed(),
-            key,
+            broker: broker.for_shard_tasks(),
+            key: Arc::new(key),
             scope,
-            handle: handle.as_arc().clone(),
+            partition,
             attempt,
         })
     }
 
-    pub fn at(broker: &Broker, handle: Arc<PartitionHandle>, key: TransactionKeyRef) -> Self {
+    /// For the broker's own work on a record that it has found in `partition`.
+    pub fn for_key(
+        broker: &Broker,
+        partition: ShardRef<PartitionHandle>,
+        key: TransactionKeyRef,
+    ) -> Self {
         Self {
             broker: broker.within(&key.namespace),
             key,
             scope: Scope::Exact,
-            handle,
-            attempt: broker.core.transactions.next_attempt(broker.epoch()),
+            partition,
+            attempt: broker.transactions().next_attempt(),
         }
     }
 
-    /// Runs `work` on the id's transaction record, with no one else at work on it. It runs on a
-    /// shard, so that no caller can leave it half done.
-    pub fn with_record<T, W>(
-        mut self,
-        work: W,
-    ) -> impl Future<Output = Result<T>> + Send + use<T, W>
+    pub fn broker(&self) -> &Broker {
+        &self.broker
+    }
+
+    pub fn id(&self) -> &str {
+        &self.key.id
+    }
+
+    /// Locks the transaction, and runs `work` with its record, if it has one. That happens in a
+    /// task on the coordinator's shard, so a caller that is cancelled leaves nothing half done.
+    pub fn with_lock<T, W>(mut self, work: W) -> impl Future<Output = Result<T>> + Send + use<T, W>
     where
         T: Send + 'static,
         W: AsyncFnOnce(Self, Option<Arc<TransactionRecord>>) -> Result<T> + Send + 'static,
     {
-        self.broker
-            .shared()
-            .clone()
-            .run(self.handle.shard(), move |_| async move {
-                let handle = self.handle.clone();
-                let known = self.lock().await?;
-                let key = self.key.clone();
-                let allowed = known.as_ref().map_or(Ok(()), |record| {
-                    ownership::require_sight(&self.broker, record)
-                });
-                let outcome = async {
-                    allowed?;
-                    work(self, known).await
-                }
-                .await;
-                handle.call(operation::UnlockTransaction { key }).await.ok();
-                // Whoever waits for the lock has tried in that same poll, and perhaps too early.
-                handle.notify();
-                outcome
-            })
+        let shared = self.broker.shared().clone();
+        shared.run(self.partition.shard(), move |_| async move {
+            let known = self.lock().await?;
+            let partition = self.partition.clone();
+            let key = self.key.clone();
+            let is_allowed = |record: &_| ownership::require_sight(&self.broker, record);
+            let outcome = match known.as_deref().map(is_allowed) {
+                Some(Err(refusal)) => Err(refusal),
+                _ => work(self, known).await,
+            };
+            let unlock = operation::UnlockTransaction { key };
+            partition.call(unlock).await.ok();
+            // Whoever waits for the lock has tried in that same poll, and perhaps too early.
+            partition.notify();
+            outcome
+        })
     }
 
-    /// A transaction record with no participants. It fails if there is no memory to remember one
-    /// more id.
-    pub fn blank_record(&self) -> Result<Arc<TransactionRecord>> {
-        if id_in(&self.key).is_some() && !self.handle.admission().has_memory_for(0) {
-            let advice = "there is no memory to remember another transaction's id; try again shortly, or raise the budget";
+    /// Step 1. Returns the transaction's record, which has not been stored.
+    pub async fn prepare(&self, transaction: Transaction) -> Result<TransactionRecord> {
+        let empty = self.empty_record()?;
+        let prepared = prepare::prepare_writes(&self.broker, self.attempt, transaction).await?;
+        Ok(TransactionRecord {
+            participants: prepared.participants,
+            holders: prepared.holders,
+            ..empty
+        })
+    }
+
+    /// Syncs `record` at `stage`. With [`Stage::Decided`], this is step 2.
+    pub async fn store_stage(
+        &self,
+        record: TransactionRecord,
+        stage: Stage,
+    ) -> Result<Arc<TransactionRecord>> {
+        let record = self.at_stage(record, stage);
+        self.store_synced(record.clone()).await?;
+        Ok(record)
+    }
+
+    /// Step 3, which may be repeated after a crash. A record at another stage is returned as it is.
+    pub async fn apply_decision(
+        &self,
+        record: Arc<TransactionRecord>,
+    ) -> Result<Arc<TransactionRecord>> {
+        let Stage::Decided { commits } = record.stage else {
+            return Ok(record);
+        };
+        let attempt = record.attempt;
+        let participants = Vec::from_iter(record.participants.iter().map(|it| self.find(it)));
+        let applying = participants.iter().map(async |participant| {
+            let outcome = match participant {
+                None => Ok(None),
+                Some(handle) if commits => {
+                    let remembers = id_in(&self.key).is_some();
+                    let commit = operation::CommitWrite { attempt, remembers };
+                    handle.call(commit).await
+                }
+                Some(handle) => prepare::drop_write(handle, attempt).await.map(|()| None),
+            };
+            match outcome {
+                // Its topic has just been deleted.
+                Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+                outcome => outcome,
+            }
+        });
+        let appended = try_join_all(applying).await?;
+        let results = match commits {
+            true => in_message_order(&record.holders, &appended),
+            false => Vec::new(),
+        };
+        let stage = Stage::Closed { commits, results };
+        let closed = self.at_stage(TransactionRecord::clone(&record), stage);
+        self.close_in_background(&closed, participants);
+        Ok(closed)
+    }
+
+    /// A record with no participants. It fails if there is no memory to remember one more id.
+    pub fn empty_record(&self) -> Result<TransactionRecord> {
+        if id_in(&self.key).is_some() && !self.partition.admission().has_memory_for(0) {
+            let advice = "there is no memory to remember another transaction's id; try again \
+                          shortly, or raise the budget";
             return Err(Error::new(ErrorKind::Full, advice));
         }
-        let (participants, holders, since, decided_by) = Default::default();
-        let stage = Stage::Decided { commits: false };
-        Ok(Arc::new(TransactionRecord {
+        Ok(TransactionRecord {
             key: self.key.clone(),
             attempt: self.attempt,
-            participants,
-            holders,
-            stage,
-            since,
-            decided_by,
-        }))
+            participants: Vec::new(),
+            holders: Vec::new(),
+            stage: Stage::Decided { commits: false },
+            since: Default::default(),
+            decided_by: None,
+        })
     }
 
-    /// The first phase: every participant prepares its write, and the transaction record is opened
-    /// at `stage`.
-    pub async fn open(
-        &self,
-        transaction: Transaction,
-        stage: Stage,
-    ) -> Result<Arc<TransactionRecord>> {
-        let blank = self.blank_record()?;
-        let (participants, holders) =
-            prepare::prepare_write(&self.broker, self.attempt, transaction).await?;
-        self.advance(
-            &TransactionRecord {
-                participants,
-                holders,
-                ..TransactionRecord::clone(&blank)
-            },
-            stage,
-        )
-        .await
+    pub async fn store_unsynced(&self, record: TransactionRecord) -> Result<()> {
+        let store = operation::StoreTransaction {
+            record: Arc::new(record),
+            needs_sync: false,
+        };
+        self.partition.call(store).await
     }
 
-    pub async fn advance(
+    fn store_synced(
         &self,
-        record: &TransactionRecord,
-        stage: Stage,
-    ) -> Result<Arc<TransactionRecord>> {
-        let record = Arc::new(TransactionRecord {
+        record: Arc<TransactionRecord>,
+    ) -> impl Future<Output = Result<()>> + use<> {
+        self.partition.call(operation::StoreTransaction {
+            record,
+            needs_sync: true,
+        })
+    }
+
+    fn at_stage(&self, record: TransactionRecord, stage: Stage) -> Arc<TransactionRecord> {
+        Arc::new(TransactionRecord {
             stage,
             since: self.broker.shared().clock.reading(),
-            ..record.clone()
-        });
-        self.store(&record).await.map(|()| record)
+            ..record
+        })
+    }
+
+    /// A transaction with an id keeps its results, for a caller that repeats it. The participants
+    /// remember those until the closed record is synced, so the caller need not wait for that.
+    fn close_in_background(
+        &self,
+        closed: &Arc<TransactionRecord>,
+        participants: Vec<Option<ShardRef<PartitionHandle>>>,
+    ) {
+        if id_in(&self.key).is_none() {
+            let key = closed.key.clone();
+            return drop(self.partition.call(operation::DropTransaction { key }));
+        }
+        let stored = self.store_synced(closed.clone());
+        let attempt = closed.attempt;
+        let shared = self.broker.shared();
+        drop(shared.run(self.partition.shard(), async move |_| {
+            stored.await?;
+            let handles = participants.iter().flatten();
+            join_all(handles.map(|handle| prepare::drop_write(handle, attempt))).await;
+            Ok(())
+        }));
     }
 
     /// Decides whose transaction the id means, sets `key` to that, and locks it. Returns its
     /// record.
     ///
-    /// That decision depends on all users' records with this id. It is first made as if there were
-    /// none, and made again for as long as the partition has other records than it assumed.
+    /// That decision depends on all users' records with this id. As in a compare-and-swap, it is
+    /// first made as if there were none, and made again while the partition has other records than
+    /// it assumed.
     async fn lock(&mut self) -> Result<Option<Arc<TransactionRecord>>> {
         let mut expected = Vec::new();
         loop {
@@ -192,7 +271,7 @@ impl Coordinator {
                 expected,
                 key: resolved.as_ref().ok().cloned(),
             };
-            match self.handle.call(lock).await? {
+            match self.partition.call(lock).await? {
                 LockOutcome::Changed(current) => expected = current,
                 LockOutcome::Locked(record) => {
                     self.key = resolved?;
@@ -202,123 +281,26 @@ impl Coordinator {
         }
     }
 
-    fn store(&self, record: &Arc<TransactionRecord>) -> impl Future<Output = Result<()>> + use<> {
-        self.handle.call(operation::StoreTransaction {
-            record: record.clone(),
-        })
-    }
-
-    /// Stores a record whose check-back has been sent, without waiting for a sync.
-    pub async fn store_checked(&self, record: Arc<TransactionRecord>) -> Result<()> {
-        self.handle
-            .call(operation::StoreCheckedTransaction { record })
-            .await
-    }
-
-    /// The second phase, if the transaction has been decided and is not yet closed. It may be
-    /// repeated after a crash.
-    pub async fn carry_out(
-        &self,
-        record: Arc<TransactionRecord>,
-    ) -> Result<Arc<TransactionRecord>> {
-        let Stage::Decided { commits } = record.stage else {
-            return Ok(record);
-        };
-        let (attempt, has_id) = (record.attempt, id_in(&self.key).is_some());
-        let handles = Vec::from_iter(
-            record
-                .participants
-                .iter()
-                .map(|participant| self.handle_of(participant)),
-        );
-        let conclude = async |handle: &Option<Arc<PartitionHandle>>| {
-            let Some(handle) = handle else {
-                return Ok(None);
-            };
-            let concluded = match commits {
-                true => {
-                    handle
-                        .call(operation::CommitWrite {
-                            attempt,
-                            remembers: has_id,
-                        })
-                        .await
-                }
-                false => prepare::withdraw(handle, attempt).await.map(|()| None),
-            };
-            concluded.or_else(|error| {
-                if error.kind() == ErrorKind::NotFound {
-                    Ok(None)
-                } else {
-                    Err(error)
-                }
-            })
-        };
-        let appended = try_join_all(handles.iter().map(conclude)).await?;
-        let results = if commits {
-            results(&record.holders, &appended)
-        } else {
-            Vec::new()
-        };
-        let closed = Arc::new(TransactionRecord {
-            stage: Stage::Closed { commits, results },
-            since: self.broker.shared().clock.reading(),
-            ..TransactionRecord::clone(&record)
-        });
-        if has_id {
-            // The participants remember where their messages went until this is synced, so the
-            // caller need not wait for it.
-            let stored = self.store(&closed);
-            drop(
-                self.broker
-                    .shared()
-                    .run(self.handle.shard(), move |_| async move {
-                        stored.await?;
-                        Ok(join_all(
-                            handles
-                                .iter()
-                                .flatten()
-                                .map(|handle| prepare::withdraw(handle, attempt)),
-                        )
-                        .await)
-                    }),
-            );
-        } else {
-            drop(self.handle.call(operation::DropTransaction {
-                key: record.key.clone(),
-            }));
-        }
-        Ok(closed)
-    }
-
     /// `None` if its topic has been deleted.
-    fn handle_of(
-        &self,
-        Participant {
-            topic, partition, ..
-        }: &Participant,
-    ) -> Option<Arc<PartitionHandle>> {
-        self.broker
-            .unrestricted()
-            .open_topic(topic)
-            .ok()?
-            .handle(partition.index)
-            .ok()
-            .filter(|handle| handle.id() == *partition)
-            .map(|handle| handle.as_arc().clone())
+    fn find(&self, participant: &Participant) -> Option<ShardRef<PartitionHandle>> {
+        let broker = self.broker.unrestricted();
+        let topic = broker.open_topic(&participant.topic).ok()?;
+        let handle = topic.handle(participant.partition.index).ok()?;
+        (handle.id() == participant.partition).then_some(handle)
     }
 }
 
-/// Puts the participants' outcomes back in the order of the messages.
-fn results(holders: &[u32], appended: &[Option<Appended>]) -> Vec<Option<(MessageId, bool)>> {
-    let mut places = vec![0..; appended.len()];
+/// Each message's id, and whether it was a duplicate. `appended` has one entry for each
+/// participant, and `holders` says which participant has each message.
+fn in_message_order(
+    holders: &[u32],
+    appended: &[Option<Appended>],
+) -> Vec<Option<(MessageId, bool)>> {
+    let mut next_places = vec![0..; appended.len()];
     let result = |holder: &u32| {
-        let place = places.get_mut(*holder as usize)?.next()?;
-        appended[*holder as usize]
-            .as_ref()?
-            .published(place)
-            .ok()
-            .map(|it| (it.id, it.duplicate))
+        let place = next_places.get_mut(*holder as usize)?.next()?;
+        let published = appended[*holder as usize].as_ref()?.published(place).ok()?;
+        Some((published.id, published.duplicate))
     };
     holders.iter().map(result).collect()
 }

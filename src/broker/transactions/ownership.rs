@@ -24,9 +24,16 @@ pub enum Scope {
     Exact,
 }
 
+impl Scope {
+    /// For a call about an existing transaction, which may name its owner.
+    pub fn of_owner(owner: Option<String>) -> Self {
+        owner.map_or(Self::Decidable, Self::OwnedBy)
+    }
+}
+
 /// The owner of the transactions that `caller` starts.
 pub fn owner_name(caller: &Broker) -> &str {
-    caller.user().unwrap_or_default()
+    caller.access().user().unwrap_or_default()
 }
 
 /// Picks among the `records` that share the id of `own`, which is the key that the caller's own
@@ -112,7 +119,7 @@ pub fn may_see(caller: &Broker, record: &TransactionRecord) -> bool {
 
 /// An owner who has since lost a right that the transaction takes can no longer decide it.
 pub fn require_sight(caller: &Broker, record: &TransactionRecord) -> Result<()> {
-    if may_see(caller, record) || (caller.user().is_none() && !is_prepared(record)) {
+    if may_see(caller, record) || (caller.access().user().is_none() && !is_prepared(record)) {
         return Ok(());
     }
     let TransactionKey { id, .. } = &*record.key;
@@ -124,7 +131,7 @@ pub fn require_sight(caller: &Broker, record: &TransactionRecord) -> Result<()> 
 
 fn has_its_rights(caller: &Broker, record: &TransactionRecord) -> bool {
     let is_allowed = |(at, participant): (u32, &Participant)| {
-        let has = |right| caller.require(right, &participant.topic).is_ok();
+        let has = |right| caller.access().require(right, &participant.topic).is_ok();
         (!participant.has_acks || has(Right::Consume))
             && (has(Right::Publish) || !record.holders.contains(&at))
     };
@@ -133,10 +140,12 @@ fn has_its_rights(caller: &Broker, record: &TransactionRecord) -> bool {
 
 fn is_admin_of(caller: &Broker, record: &TransactionRecord) -> bool {
     if record.participants.is_empty() {
-        return caller.has_everywhere(Right::Admin);
+        return caller.access().has_everywhere(Right::Admin);
     }
-    record
-        .participants
-        .iter()
-        .all(|participant| caller.require(Right::Admin, &participant.topic).is_ok())
+    record.participants.iter().all(|participant| {
+        caller
+            .access()
+            .require(Right::Admin, &participant.topic)
+            .is_ok()
+    })
 }

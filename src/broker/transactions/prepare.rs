@@ -1,5 +1,5 @@
-//! The first phase: sharing a transaction out among partitions, taking room for it, and getting
-//! every prepared write or none.
+//! Step 1 of a transaction: divides it among its partitions, reserves room for it, and has all of
+//! them prepare their writes, or none.
 
 use std::collections::BTreeMap;
 
@@ -30,53 +30,55 @@ struct Share {
 #[derive(Default)]
 struct Shares {
     list: Vec<Share>,
+    /// Each partition's index in the list.
     places: BTreeMap<PartitionId, u32>,
     bytes: usize,
 }
 
-/// Returns the participants, and for each message the participant that holds it.
-pub async fn prepare_write(
+pub struct PreparedWrites {
+    pub participants: Vec<Participant>,
+    /// For each message, the index of the participant that has it.
+    pub holders: Vec<u32>,
+}
+
+pub async fn prepare_writes(
     broker: &Broker,
     attempt: TransactionAttemptId,
     transaction: Transaction,
-) -> Result<(Vec<Participant>, Vec<u32>)> {
+) -> Result<PreparedWrites> {
     let mut shares = Shares::default();
     for (topic, receipt) in &transaction.acks {
         shares.add_ack(&broker.open_topic(topic)?, *receipt)?;
     }
-    let (mut holders, mut pace) = (
-        Vec::with_capacity(transaction.publishes.len()),
-        Pace::default(),
-    );
+    let mut holders = Vec::with_capacity(transaction.publishes.len());
+    let mut pace = Pace::default();
     for (index, (topic, message)) in transaction.publishes.into_iter().enumerate() {
         let topic = broker.open_topic(&topic)?;
         pace.before(&topic).await;
-        let placed = |error: Error| match error.kind() {
+        let with_number = |error: Error| match error.kind() {
             ErrorKind::Invalid => {
                 Error::invalid(format!("message {} of the transaction: {error}", index + 1))
             }
             _ => error,
         };
-        holders.push(shares.add_message(&topic, &message).await.map_err(placed)?);
+        let holder = shares.add_message(&topic, &message).await;
+        holders.push(holder.map_err(with_number)?);
     }
 
     let handles = Vec::from_iter(shares.list.iter().map(|share| share.handle.clone()));
-    let outcomes = join_all(
-        shares
-            .list
-            .into_iter()
-            .map(|share| share.prepare_write(attempt)),
-    )
-    .await;
-    let participants: Result<_> = outcomes.into_iter().collect();
+    let preparing = shares.list.into_iter().map(|share| share.prepare(attempt));
+    let participants: Result<_> = join_all(preparing).await.into_iter().collect();
     if participants.is_err() {
-        join_all(handles.iter().map(|handle| withdraw(handle, attempt))).await;
+        join_all(handles.iter().map(|handle| drop_write(handle, attempt))).await;
     }
-    Ok((participants?, holders))
+    Ok(PreparedWrites {
+        participants: participants?,
+        holders,
+    })
 }
 
-/// It needs no sync, since a start drops any prepared write that no open transaction record names.
-pub fn withdraw(
+/// It needs no sync, since a start drops any prepared write that no open record names.
+pub fn drop_write(
     handle: &PartitionHandle,
     attempt: TransactionAttemptId,
 ) -> impl Future<Output = Result<()>> + use<> {
@@ -110,8 +112,7 @@ impl Shares {
         Ok(())
     }
 
-    /// A transaction never waits for room: two that each held what the other wanted would wait for
-    /// ever.
+    /// A transaction never waits for room: two that each held what the other wanted would deadlock.
     async fn add_message(&mut self, topic: &Topic, message: &Message) -> Result<u32> {
         topic.require(Right::Publish)?;
         if message
@@ -147,37 +148,24 @@ impl Shares {
 }
 
 impl Share {
-    async fn prepare_write(self, attempt: TransactionAttemptId) -> Result<Participant> {
-        let Self {
-            handle,
-            packed,
-            acks,
-            reservation: _reservation,
-        } = self;
-        let (packed, has_acks, topic) = (
-            Bytes::from(packed.into_boxed_slice()),
-            !acks.is_empty(),
-            handle.admission().name.to_string(),
-        );
-        let preparing = handle.call(operation::PrepareWrite {
+    /// Its reservation lasts until the partition counts the messages itself.
+    async fn prepare(self, attempt: TransactionAttemptId) -> Result<Participant> {
+        let topic = self.handle.admission().name.to_string();
+        let has_acks = !self.acks.is_empty();
+        let prepare = operation::PrepareWrite {
             attempt,
-            packed,
-            acks,
-        });
-        match preparing.await? {
-            None => Ok(Participant {
-                topic,
-                partition: handle.id(),
-                has_acks,
-            }),
-            Some(receipt) => {
-                let cause =
-                    format!("the receipt {receipt} of {topic:?} is stale or already settled");
-                Err(Error::new(
-                    ErrorKind::Stale,
-                    format!("{cause}, so the transaction has changed nothing"),
-                ))
-            }
+            packed: Bytes::from(self.packed.into_boxed_slice()),
+            acks: self.acks,
+        };
+        if let Some(receipt) = self.handle.call(prepare).await? {
+            let cause = format!("the receipt {receipt} of {topic:?} is stale or already settled");
+            let message = format!("{cause}, so the transaction has changed nothing");
+            return Err(Error::new(ErrorKind::Stale, message));
         }
+        Ok(Participant {
+            topic,
+            partition: self.handle.id(),
+            has_acks,
+        })
     }
 }

@@ -71,7 +71,7 @@ impl Serve {
 
 /// Returns on a signal, or when the broker stops on a fault.
 fn wait_for_end(broker: &Broker, mut signals: Signals, reload: impl Fn()) {
-    let broker = broker.borrowed();
+    let broker = broker.for_shard_tasks();
     let waiting = signals.handle();
     std::thread::spawn(move || {
         broker.stopped();

@@ -8,8 +8,8 @@ use percent_encoding::percent_decode_str;
 
 use super::call::{Call, PathNames};
 use super::handlers::{
-    backup, console, consume, exchanges, health, inspect, listeners, manage, metrics, preview,
-    publish, schemas, settings, transactions,
+    backup, console, consume, consumers, exchanges, health, inspect, listeners, manage, metrics,
+    preview, publish, schemas, settings, transactions,
 };
 use super::openapi::{self, Shape};
 use super::reply::Reply;
@@ -74,6 +74,8 @@ pub static ROUTES: &[Route] = routes! {
     POST   "/v1/queues/{queue}/pause" => manage::pause;
     POST   "/v1/queues/{queue}/resume" => manage::resume;
     POST   "/v1/queues/{queue}/seek" => manage::seek;
+    GET    "/v1/queues/{queue}/consumers" => consumers::list;
+    POST   "/v1/queues/{queue}/disconnect" => consumers::disconnect;
     GET    "/v1/queues/{queue}/offsets" => inspect::group_offsets;
     GET    "/v1/queues/{queue}/dead-letters" => inspect::dead_letters;
     DELETE "/v1/queues/{queue}/dead-letters" => manage::discard;
@@ -85,6 +87,8 @@ pub static ROUTES: &[Route] = routes! {
     DELETE "/v1/topics/{topic}" => manage::delete_topic;
     GET    "/v1/topics/{topic}/messages" => inspect::read;
     POST   "/v1/topics/{topic}/purge" => manage::purge_topic;
+    GET    "/v1/topics/{topic}/consumers" => consumers::list;
+    POST   "/v1/topics/{topic}/disconnect" => consumers::disconnect;
     GET    "/v1/topics/{topic}/offsets" => inspect::topic_offsets;
 
     GET    "/v1/topics/{topic}/groups" => settings::list_groups;

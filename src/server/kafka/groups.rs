@@ -79,20 +79,20 @@ impl Requester {
 
 fn may_act_on(broker: &Broker, group: &Group) -> bool {
     let may_read = |member: &Member| may_consume(broker, &member.topics);
-    broker.user().is_none() || group.members.iter().all(may_read)
+    broker.access().user().is_none() || group.members.iter().all(may_read)
 }
 
 fn may_consume(broker: &Broker, topics: &BTreeSet<String>) -> bool {
-    broker.require_somewhere(Right::Consume).is_ok()
+    broker.access().require_somewhere(Right::Consume).is_ok()
         && topics
             .iter()
-            .all(|topic| broker.require(Right::Consume, topic).is_ok())
+            .all(|topic| broker.access().require(Right::Consume, topic).is_ok())
 }
 
 impl Session {
     fn requester(&self, member: MemberIdentity<'_>) -> Requester {
         Requester {
-            user: self.broker.user().map(str::to_owned),
+            user: self.broker.access().user().map(str::to_owned),
             group: member.group.to_owned(),
             generation: member.generation,
             id: member.id.to_owned(),
@@ -123,6 +123,7 @@ impl Session {
     ) -> KafkaResult<T> {
         engine_group_name(name)?;
         self.broker
+            .access()
             .require_somewhere(Right::Consume)
             .map_err(|_| ErrorCode::GroupAuthorizationFailed)?;
         let requester = self.requester(MemberIdentity {
@@ -241,7 +242,7 @@ impl Session {
         let member = Member {
             id: if is_new { fresh_id() } else { id.to_owned() },
             instance: instance.map(str::to_owned),
-            user: self.broker.user().map(str::to_owned),
+            user: self.broker.access().user().map(str::to_owned),
             client_id: client_id.to_owned(),
             host: self
                 .peer

@@ -59,7 +59,7 @@ impl Session {
     }
 
     async fn create(&self, new: &NewTopic<'_>, is_dry_run: bool) -> KafkaResult<()> {
-        self.broker.require(Right::Admin, new.name)?;
+        self.broker.access().require(Right::Admin, new.name)?;
         check_name(new.name)?;
         if !matches!(new.replicas, -1 | 1)
             || new.placements.iter().any(|brokers| *brokers != [NODE])

@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::text::{Labels, MetricsText};
 use super::top_topics::{Coverage, Row};
-use crate::broker::{GroupReading, Prepared};
+use crate::broker::GroupReading;
+use crate::broker::transactions::PreparedCount;
 use crate::model::stats::{BrokerStats, ShardStats, TopicStats};
 use crate::server::connection_policy::Counts;
 use crate::shard::{ByLatency, Distribution, Latency};
@@ -161,7 +162,10 @@ pub fn write_connections(text: &mut MetricsText, counts: &Counts) {
     );
 }
 
-pub fn write_transactions(text: &mut MetricsText, Prepared { count, oldest_age }: Prepared) {
+pub fn write_transactions(
+    text: &mut MetricsText,
+    PreparedCount { count, oldest_age }: PreparedCount,
+) {
     text.single(
         "tolva_prepared_transactions",
         "Transactions that wait to be committed or rolled back.",

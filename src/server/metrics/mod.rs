@@ -18,7 +18,7 @@ use self::text::MetricsText;
 use self::top_topics::{Row, TopTopics};
 use super::context::ShardContext;
 use super::memory::Charge;
-use crate::broker::Broker;
+use crate::broker::{Broker, collect_latencies, collect_stats, transactions};
 use crate::model::error::Result;
 
 /// How many samples are written before yielding to the shard's other tasks.
@@ -32,16 +32,17 @@ pub async fn scrape(
     limit: usize,
 ) -> Result<impl Stream<Item = Bytes> + use<>> {
     let mut top_topics = TopTopics::new(limit, Charge::new(context));
-    broker
-        .collect_stats(&*context.host, prefix, |topic| top_topics.offer(topic))
-        .await?;
+    collect_stats(broker, &*context.host, prefix, |topic| {
+        top_topics.offer(topic)
+    })
+    .await?;
 
     let mut head = MetricsText::default();
     families::write_broker(&mut head, &broker.stats_async().await?);
     families::write_connections(&mut head, &context.connection_policy.counts);
-    families::write_transactions(&mut head, broker.prepared().await?);
+    families::write_transactions(&mut head, transactions::count_prepared(broker).await?);
     families::write_amqp(&mut head, super::amqp::count_delayed(broker).await?);
-    families::write_latencies(&mut head, &broker.latencies().await?);
+    families::write_latencies(&mut head, &collect_latencies(broker.shared()).await?);
     families::write_coverage(&mut head, top_topics.coverage());
 
     let (topics, groups, charge) = top_topics.into_rows(&*context.host).await;

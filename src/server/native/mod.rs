@@ -109,6 +109,7 @@ async fn greet(
     caller
         .handle(&context.broker)
         .within(&namespace)
+        .access()
         .require_entry()?;
     let shards = context.broker.shared().shard_count() as u64;
     limits::check_range("the shard", shard.unwrap_or(0).into(), 0, shards - 1)?;

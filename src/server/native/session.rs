@@ -85,7 +85,7 @@ impl Session {
             .within(&terms.namespace);
         let charge = RefCell::new(Charge::new(&context));
         Rc::new(Self {
-            owner: Owner::new("native", broker.user(), peer.address()),
+            owner: Owner::new("native", broker.access().user(), peer.address()),
             context,
             broker,
             refused: RefCell::default(),

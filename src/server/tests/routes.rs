@@ -45,6 +45,8 @@ fn expectation(method: &str, path: &str, receipt: Receipt) -> (Needs, Value) {
         ("POST", "OWNER/purge" | "OWNER/pause" | "OWNER/resume" | "OWNER/dead-letters/replay") => {
             (ADMIN, nothing)
         }
+        ("GET", "OWNER/consumers") => (ADMIN, nothing),
+        ("POST", "OWNER/disconnect") => (ADMIN, json!({"connection": "0"})),
         ("GET", "OWNER/schemas" | "OWNER/schemas/{version}") => (Needs::AnyRight, nothing),
         ("POST", "OWNER/schemas") => (ADMIN, json!({"format": "jsonSchema", "schema": {}})),
         ("DELETE", "OWNER/schemas" | "OWNER/schemas/{version}") => (ADMIN, nothing),

@@ -169,9 +169,7 @@ operations! {
         key: Option<TransactionKeyRef>,
     } -> LockOutcome;
     UnlockTransaction { key: TransactionKeyRef } -> ();
-    StoreTransaction { record: Arc<TransactionRecord> } -> ();
-    /// Notes that a check-back has been sent. If a crash loses this, it is only sent again.
-    StoreCheckedTransaction { record: Arc<TransactionRecord> } -> ();
+    StoreTransaction { record: Arc<TransactionRecord>, needs_sync: bool } -> ();
     DropTransaction { key: TransactionKeyRef } -> ();
     /// The records that are not closed, in order of key.
     ListOpenTransactions { first: TransactionKeyRef, limit: usize } -> Vec<Arc<TransactionRecord>>;

@@ -110,13 +110,10 @@ impl Operation {
             }
 
             // The three syncs of two-phase commit.
-            Self::PrepareWrite(_) | Self::StoreTransaction(_) | Self::CommitWrite(_) => {
-                none.synced()
-            }
+            Self::PrepareWrite(_) | Self::CommitWrite(_) => none.synced(),
+            Self::StoreTransaction(request) if request.needs_sync => none.synced(),
             // A start does again whatever a crash loses of these.
-            Self::DropWrite(_) | Self::StoreCheckedTransaction(_) | Self::DropTransaction(_) => {
-                none
-            }
+            Self::DropWrite(_) | Self::StoreTransaction(_) | Self::DropTransaction(_) => none,
             Self::CountPreparedMessages(_)
             | Self::LockTransaction(_)
             | Self::UnlockTransaction(_)

@@ -115,10 +115,6 @@ impl Operation {
                 partition.store_transaction(it.record.clone(), now);
                 Reply::StoreTransaction(())
             }
-            Self::StoreCheckedTransaction(it) => {
-                partition.store_transaction(it.record.clone(), now);
-                Reply::StoreCheckedTransaction(())
-            }
             Self::DropTransaction(it) => {
                 partition.drop_transaction(it.key.clone(), now);
                 Reply::DropTransaction(())

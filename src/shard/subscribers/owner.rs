@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 pub struct Owner {
-    pub id: u64,
+    pub id: String,
     pub protocol: &'static str,
     /// `None` on a server with no users.
     pub user: Option<String>,
@@ -23,7 +23,7 @@ impl Owner {
     ) -> Arc<Self> {
         let (close, closed) = flume::bounded(1);
         Arc::new(Self {
-            id: random_id(),
+            id: format!("{:016x}", random_id()),
             protocol,
             user: user.map(str::to_owned),
             address,

@@ -4,7 +4,7 @@ import time
 from datetime import datetime
 
 import pytest
-from pika.exceptions import NackError, UnroutableError
+from pika.exceptions import ConnectionClosedByBroker, NackError, UnroutableError
 from rig import (
     NOT_FOUND,
     RESOURCE_LOCKED,
@@ -110,7 +110,6 @@ def test_a_consumer_gets_messages_only_while_those_of_higher_priority_are_at_the
     own = broker.channel()
     own.basic_qos(prefetch_count=3)
     high = Consumer(own, jobs, arguments=arguments(priority=5))
-    channel.confirm_delivery()
     publish(channel, jobs, *"abcde")
     taken = high.take(3)
     assert (bodies(taken), bodies(low.take(2))) == (list("abc"), list("de"))
@@ -131,6 +130,19 @@ def test_the_standby_with_the_highest_priority_takes_over(broker, channel):
     assert bodies(active.take()) == ["a"]
     active.channel.close()
     assert bodies(urgent.take()) == ["a"]
+
+
+def test_an_operator_closes_the_connection_of_an_exclusive_consumer(broker, channel, jobs):
+    stuck = Consumer(broker.channel(), jobs, exclusive=True, arguments=arguments(priority=3))
+    publish(channel, jobs, "a")
+    stuck.take()
+    [listed] = broker.http("GET", f"queues/{jobs}/consumers")["consumers"]
+    assert (listed["protocol"], listed["exclusive"], listed["priority"]) == ("amqp", True, 3)
+
+    assert broker.http("POST", f"queues/{jobs}/disconnect", connection=listed["connection"])["disconnected"]
+    with pytest.raises(ConnectionClosedByBroker, match="an operator has closed"):
+        stuck.take()
+    assert bodies(Consumer(channel, jobs).take()) == ["a"]
 
 
 def test_a_stream_is_read_from_any_offset_and_keeps_what_is_acked(broker, channel):

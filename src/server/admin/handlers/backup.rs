@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 
+use crate::broker::Backup;
 use crate::model::error::Result;
 use crate::server::admin::call::Call;
 use crate::server::admin::input::NoInput;
@@ -18,7 +19,7 @@ const READ_TIMEOUT: Duration = Duration::from_secs(60);
 pub async fn download(call: &Call<'_>) -> Result<Reply> {
     let NoInput {} = call.input()?;
     let chunks = stream::try_unfold(
-        call.broker.start_backup(READ_TIMEOUT).await?,
+        Backup::start(call.broker, READ_TIMEOUT).await?,
         async |mut backup| Ok(backup.chunk_async().await?.map(|chunk| (chunk, backup))),
     );
     Ok(Reply::Stream {

@@ -4,6 +4,7 @@
 pub mod backup;
 pub mod console;
 pub mod consume;
+pub mod consumers;
 pub mod exchanges;
 pub mod health;
 pub mod inspect;

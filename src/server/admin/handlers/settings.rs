@@ -283,13 +283,7 @@ pub async fn put_exchange(
     let edit = move |current: Option<ExchangeConfig>| {
         patch.apply_to_exchange(&current.unwrap_or_default())
     };
-    describe_exchange(
-        &call
-            .broker
-            .declare_exchange(&call.names.exchange, edit)
-            .await?,
-    )
-    .await
+    describe_exchange(&Exchange::declare(call.broker, &call.names.exchange, edit).await?).await
 }
 
 pub async fn get_queue(call: &Call<'_>, _: NoInput) -> Result<QueueOut> {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::publish::{NewMessage, charge_for};
 use super::settings::Paging;
+use crate::broker::transactions;
 use crate::model::error::{Error, Result};
 use crate::model::json_schema::{Name, given};
 use crate::model::limits::MAX_DELAY_MS;
@@ -111,27 +112,21 @@ pub async fn commit(
     call: &Call<'_>,
     TransactionOwner { user }: TransactionOwner,
 ) -> Result<TransactionStatus> {
-    call.broker
-        .decide(&call.names.transaction, user, true)
-        .await
+    transactions::decide(call.broker, &call.names.transaction, user, true).await
 }
 
 pub async fn rollback(
     call: &Call<'_>,
     TransactionOwner { user }: TransactionOwner,
 ) -> Result<TransactionStatus> {
-    call.broker
-        .decide(&call.names.transaction, user, false)
-        .await
+    transactions::decide(call.broker, &call.names.transaction, user, false).await
 }
 
 pub async fn get(
     call: &Call<'_>,
     TransactionOwner { user }: TransactionOwner,
 ) -> Result<TransactionStatus> {
-    call.broker
-        .look_up_transaction(&call.names.transaction, user)
-        .await
+    transactions::look_up(call.broker, &call.names.transaction, user).await
 }
 
 #[derive(Serialize, JsonSchema)]

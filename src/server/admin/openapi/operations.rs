@@ -38,6 +38,9 @@ pub static OPERATIONS: &[(&str, &str, &str, &[ErrorKind])] = operations! {
     inspect::group_offsets => "get{}Offsets", "Show how far a {} has come in each partition";
     inspect::topic_offsets => "get{}Offsets", "Show the offsets that each partition holds";
 
+    consumers::list => "list{}Consumers", "List the native and AMQP consumers of a {}";
+    consumers::disconnect => "disconnect{}Consumer", "Close the connection of a {}'s consumer";
+
     settings::list_queues => "listQueues", "List queues";
     settings::list_topics => "listTopics", "List topics, queues included";
     settings::list_groups => "listGroups", "List a topic's groups";

@@ -121,6 +121,7 @@ impl Handshake<'_> {
             caller
                 .handle(&self.context.broker)
                 .within(namespace)
+                .access()
                 .require_entry()
         });
         entry.map_err(|error| {

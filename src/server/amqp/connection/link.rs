@@ -67,7 +67,7 @@ impl Link {
             .handle(&context.broker)
             .within(&terms.namespace);
         Rc::new(Self {
-            owner: Owner::new("amqp", broker.user(), peer.address()),
+            owner: Owner::new("amqp", broker.access().user(), peer.address()),
             broker,
             id: generated_name(""),
             output: Output::new(&context, Vec::new()),

@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::routing::Address;
-use crate::broker::{Broker, Confirm, Delivery, Producer, Topic};
+use crate::broker::{Broker, Confirm, Delivery, Producer, Route, Topic};
 use crate::model::config::{DeadLetterTarget, QueueConfig};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::TopicId;
@@ -121,7 +121,7 @@ pub fn hold(
         ..Message::null()
     }
     .header(NAMESPACE, &*link.terms.namespace);
-    if let Some(patterns) = link.broker.publish_patterns() {
+    if let Some(patterns) = link.broker.access().publish_patterns() {
         held = held.header(MAY_PUBLISH, patterns.join("\n"));
     }
     let mut list = Vec::new();
@@ -227,7 +227,7 @@ impl DueRouter {
         }
         let keys = [&via.routing_key].into_iter().chain(copy_keys);
         let mut targets = Vec::from_iter(
-            keys.flat_map(|key| broker.targets(&via.exchange, key, message.headers()))
+            keys.flat_map(|key| Route::targets(&broker, &via.exchange, key, message.headers()))
                 .flatten(),
         );
         targets.sort_by_key(Topic::id);

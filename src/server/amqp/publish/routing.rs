@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::replies;
-use crate::broker::{Producer, Topic};
+use crate::broker::{Producer, Route, Topic};
 use crate::model::header::Header;
 use crate::server::amqp::connection::link::Link;
 use crate::server::amqp::fault::{Code, Outcome, unless_missing};
@@ -81,8 +81,7 @@ impl Address {
         } else if self.is_open_to_clients(link)? {
             for key in keys {
                 topics.extend(
-                    link.broker
-                        .targets(&self.exchange, key, headers)?
+                    Route::targets(&link.broker, &self.exchange, key, headers)?
                         .into_iter()
                         .map(by_id),
                 );

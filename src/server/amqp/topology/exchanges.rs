@@ -123,7 +123,11 @@ impl Link {
         mut config: ExchangeConfig,
     ) -> Outcome<()> {
         if config.labels.contains_key(delayed::LABEL)
-            || self.broker.require(Right::Admin, exchange.name()).is_err()
+            || self
+                .broker
+                .access()
+                .require(Right::Admin, exchange.name())
+                .is_err()
         {
             return Ok(());
         }

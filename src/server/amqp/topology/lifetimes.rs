@@ -8,7 +8,7 @@ use futures_util::future::{Either, join_all, select};
 
 use super::arguments::{EXPIRES, Labels, TRANSIENT, Traits};
 use crate::broker::subscription::TopicUsage;
-use crate::broker::{Broker, Topic};
+use crate::broker::{Broker, Exchange, Topic};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::server::context::ShardContext;
 
@@ -27,12 +27,12 @@ pub fn expire_when_unused(context: &Rc<ShardContext>, queue: &Topic) {
     let Some(idle_ms) = Traits::of(queue).expires_after_ms() else {
         return;
     };
-    let usage = TopicUsage::of(queue);
-    let replaced_or_deleted = usage.watch();
+    let replaced_or_deleted = TopicUsage::of(queue).watch();
     let host = context.host.clone();
     let context = context.clone();
     let queue = queue.clone();
     host.spawn(Box::pin(async move {
+        let usage = TopicUsage::of(&queue);
         let expired = pin!(async {
             while let Some(expiry) = usage.check_unused(idle_ms).await? {
                 let now = context.broker.shared().now();
@@ -57,7 +57,7 @@ pub async fn sweep(broker: &Broker) -> Result<()> {
     let is_left_over = |labels: &Labels| labels.get(TRANSIENT).is_some_and(|it| *it != start);
     let (queues, exchanges) = (
         broker.topics_anywhere(is_left_over),
-        broker.exchanges_anywhere(is_left_over),
+        Exchange::list_anywhere(broker, is_left_over),
     );
     let mut outcomes = join_all(queues.iter().map(Topic::delete_async)).await;
     outcomes.extend(join_all(exchanges.iter().map(|exchange| exchange.delete_async())).await);

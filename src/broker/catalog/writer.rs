@@ -1,0 +1,335 @@
+//! The catalog's one writer. A change is checked, made durable, put into effect on the shards, and
+//! then answered.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use futures_util::future::{Either, join_all, select};
+
+use super::exchanges::{self, ExchangeRequest};
+use super::plan::{Plan, Planner};
+use super::{CatalogHandle, CatalogRequest, ClockWatcher, Paused, TopicChange};
+use crate::broker::directory::{Directory, TopicCell, TopicState};
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::partition::Boot;
+use crate::router::ExchangeRecord;
+use crate::shard::{Command, PartitionHandle, Shard, Shared, disk_space, operation};
+use crate::storage::{CatalogFile, CatalogRecord, ConfigInterner, FileName, Generation};
+
+/// The most changes that share one sync.
+const BATCH_CHANGES: usize = 256;
+/// A sweep looks at every partition, so it waits for this many topics and groups to be deleted.
+const DELETIONS_PER_SWEEP: usize = 1024;
+
+type TopicReply = flume::Sender<Result<Arc<TopicCell>>>;
+
+/// What a start hands to the writer.
+pub struct WriterState {
+    /// `None` with no data directory.
+    pub file: Option<CatalogFile>,
+    pub generation: Generation,
+    pub boot: Boot,
+    pub clock: ClockWatcher,
+}
+
+pub struct Writer {
+    shard: Rc<Shard>,
+    shared: Arc<Shared>,
+    catalog: Arc<CatalogHandle>,
+    requests: flume::Receiver<CatalogRequest>,
+    state: WriterState,
+    interner: ConfigInterner,
+    deletions_since_sweep: usize,
+}
+
+impl Writer {
+    pub fn new(
+        shard: &Rc<Shard>,
+        shared: &Arc<Shared>,
+        directory: Directory,
+        state: WriterState,
+    ) -> Self {
+        let (sender, requests) = flume::unbounded();
+        let catalog = CatalogHandle {
+            shared: shared.clone(),
+            directory: ArcSwap::from_pointee(directory),
+            requests: sender,
+        };
+        Self {
+            shard: shard.clone(),
+            shared: shared.clone(),
+            catalog: Arc::new(catalog),
+            requests,
+            state,
+            interner: ConfigInterner::default(),
+            deletions_since_sweep: 0,
+        }
+    }
+
+    pub fn handle(&self) -> Arc<CatalogHandle> {
+        self.catalog.clone()
+    }
+
+    /// Runs until its shard stops. If the catalog cannot be written, it stops the broker.
+    pub async fn run(mut self) {
+        let mut postponed = None;
+        loop {
+            if let Err(error) = self.step(&mut postponed).await {
+                return self.shared.fail(&error);
+            }
+        }
+    }
+
+    /// Does one piece of work: a check of the clock, a pause, or a batch of changes.
+    async fn step(&mut self, postponed: &mut Option<CatalogRequest>) -> Result<()> {
+        let until_check = self.state.clock.next_check() - self.shared.now();
+        if until_check.is_zero() {
+            return self.check_clock().await;
+        }
+        let first = match postponed.take() {
+            Some(request) => request,
+            None => {
+                let check_is_due = self.shard.host().sleep(until_check);
+                match select(self.requests.recv_async(), check_is_due).await {
+                    Either::Left((request, _)) => request.expect("the writer holds a sender"),
+                    Either::Right(_) => return Ok(()),
+                }
+            }
+        };
+        if let CatalogRequest::Pause(reply) = first {
+            self.pause(reply).await;
+            return Ok(());
+        }
+
+        // Changes to different topics do not depend on each other, so they can be planned against
+        // one snapshot.
+        let mut topic_changes = Vec::new();
+        let mut exchange_changes = Vec::new();
+        let mut keys = BTreeSet::new();
+        let waiting = std::iter::once(first).chain(self.requests.try_iter());
+        for request in waiting.take(BATCH_CHANGES) {
+            match request {
+                CatalogRequest::Topic(change, reply) if keys.insert(change.key.clone()) => {
+                    topic_changes.push((change, reply));
+                }
+                CatalogRequest::Exchange(request) => exchange_changes.push(request),
+                request => {
+                    *postponed = Some(request);
+                    break;
+                }
+            }
+        }
+        self.change_topics(topic_changes).await?;
+        self.change_exchanges(exchange_changes).await?;
+        self.compact().await?;
+        self.shard.host().yield_now().await;
+        Ok(())
+    }
+
+    async fn pause(&self, reply: flume::Sender<Paused>) {
+        let (resume, resumed) = flume::bounded(0);
+        let paused = Paused {
+            generation: self.state.generation,
+            file_bytes: self.state.file.as_ref().map_or(0, CatalogFile::length),
+            _resume: resume,
+        };
+        reply.send(paused).ok();
+        drop(reply);
+        resumed.recv_async().await.ok();
+    }
+
+    async fn change_topics(&mut self, changes: Vec<(TopicChange, TopicReply)>) -> Result<()> {
+        let mut directory = self.catalog.snapshot().successor();
+        let mut planner = Planner {
+            directory: &directory,
+            generation: &mut self.state.generation,
+            has_disk: self.state.file.is_some(),
+            now: self.shared.clock.wall_time(),
+        };
+        let mut plans = Vec::new();
+        let mut records = Vec::new();
+        for (change, reply) in changes {
+            match planner.plan(change).await {
+                Ok(plan) => {
+                    records.extend(plan.records.iter().cloned());
+                    plans.push((plan, reply));
+                }
+                Err(error) => drop(reply.send(Err(error))),
+            }
+        }
+        if let Err(disk_full) = self.store(&records).await? {
+            for (_, reply) in plans {
+                reply.send(Err(disk_full.clone())).ok();
+            }
+            return Ok(());
+        }
+
+        let mut changed = Vec::new();
+        let mut replies = Vec::new();
+        for (plan, reply) in plans {
+            replies.push((self.apply(plan, &mut directory, &mut changed), reply));
+        }
+        self.catalog.directory.store(Arc::new(directory));
+        // A partition replies after it has taken on the change. So a pause of a group, for example,
+        // holds by the time that its caller hears of it.
+        join_all(changed.iter().map(|it| it.call(operation::Barrier {}))).await;
+        for (cell, reply) in replies {
+            reply.send(Ok(cell)).ok();
+        }
+        self.note_deletions(&records).await;
+        Ok(())
+    }
+
+    /// Puts a plan into `directory`, and sends it to the shards. It adds the partitions that are
+    /// affected to `changed`.
+    fn apply(
+        &mut self,
+        plan: Plan,
+        directory: &mut Directory,
+        changed: &mut Vec<Arc<PartitionHandle>>,
+    ) -> Arc<TopicCell> {
+        let current = plan.current.as_ref().map(|cell| cell.load_full());
+        match (plan.current, plan.topic) {
+            (Some(cell), _) if plan.records.is_empty() => cell,
+            (_, Some((mut topic, mut groups))) => {
+                self.interner.share_topic(&mut topic);
+                for group in &mut groups {
+                    self.interner.share_group(group);
+                }
+                let state = TopicState::new(&self.shared, current.as_deref(), topic, groups);
+                let boot = self.state.boot;
+                for spec in state.specs() {
+                    let index = spec.handle.shard();
+                    let install = Command::Run(Box::new(move |shard| shard.install(spec, boot)));
+                    self.shared.send(index, install);
+                }
+                changed.extend(state.handles.iter().cloned());
+                let admission = state.admission().clone();
+                let cell = directory.put(state);
+                // Blocked producers try again, and now see the new capacity.
+                admission.wake();
+                cell
+            }
+            (cell, None) => {
+                let cell = cell.expect("only a topic that exists is deleted");
+                let state = cell.load();
+                for handle in state.handles.iter() {
+                    let id = handle.id();
+                    let remove = Command::Run(Box::new(move |shard| shard.remove(id)));
+                    self.shared.send(handle.shard(), remove);
+                }
+                changed.extend(state.handles.iter().cloned());
+                directory.remove(&(state.record.namespace.clone(), state.record.name.clone()));
+                cell
+            }
+        }
+    }
+
+    /// Has the shards forget the groups that have been deleted, once enough have. No group is
+    /// created meanwhile.
+    async fn note_deletions(&mut self, records: &[CatalogRecord]) {
+        let deletions = records.iter().filter(|record| {
+            matches!(
+                record,
+                CatalogRecord::DeleteTopic { .. } | CatalogRecord::DeleteGroup { .. }
+            )
+        });
+        self.deletions_since_sweep += deletions.count();
+        if self.deletions_since_sweep < DELETIONS_PER_SWEEP {
+            return;
+        }
+        self.deletions_since_sweep = 0;
+        let existing = Arc::new(BTreeSet::from_iter(self.catalog.snapshot().group_ids()));
+        let sweep = |index| {
+            let existing = existing.clone();
+            self.shared.run(index, async move |shard| {
+                shard.forget_sources(|group| existing.contains(&group));
+                Ok(())
+            })
+        };
+        join_all((0..self.shared.shard_count()).map(sweep)).await;
+    }
+
+    /// Each change is planned on top of those before it, in a copy that nobody sees until all of
+    /// them are durable. The shards know nothing of exchanges.
+    async fn change_exchanges(&mut self, requests: Vec<ExchangeRequest>) -> Result<()> {
+        let mut directory = self.catalog.snapshot().successor();
+        let mut records = Vec::new();
+        let mut replies = Vec::new();
+        for request in requests {
+            let planned = exchanges::plan(&directory, &request.key, request.declaration);
+            let has_changed = planned.as_ref().map(Option::is_some).map_err(Error::clone);
+            replies.push((request.reply, has_changed));
+            if let Ok(Some(change)) = planned {
+                let (namespace, name) = request.key;
+                let record = ExchangeRecord {
+                    namespace,
+                    name,
+                    change,
+                };
+                directory.router.apply(record.clone());
+                records.push(CatalogRecord::Exchange(record));
+            }
+        }
+        let stored = self.store(&records).await?;
+        if stored.is_ok() && !records.is_empty() {
+            self.catalog.directory.store(Arc::new(directory));
+        }
+        for (reply, has_changed) in replies {
+            reply.send(stored.clone().and(has_changed)).ok();
+        }
+        Ok(())
+    }
+
+    async fn check_clock(&mut self) -> Result<()> {
+        let check = self.state.clock.check(&self.shared);
+        if check.must_record {
+            let is_stored = self.store(&[self.state.clock.record()]).await?.is_ok();
+            self.state.clock.note_recorded(is_stored);
+            self.compact().await?;
+        }
+        if check.has_aging_changed {
+            // It fails only if the broker is stopping.
+            self.state.clock.update_shards(&self.shared).await.ok();
+        }
+        Ok(())
+    }
+
+    /// Appends `records` and syncs. The inner error is a full disk, which the broker survives.
+    async fn store(&mut self, records: &[CatalogRecord]) -> Result<Result<()>> {
+        let Some(file) = self.state.file.as_mut().filter(|_| !records.is_empty()) else {
+            return Ok(Ok(()));
+        };
+        loop {
+            match file.append(records).await {
+                Err(error) if error.kind() == ErrorKind::DiskFull => {
+                    if !disk_space::release_reserve(&self.shard, &error).await? {
+                        return Ok(Err(error));
+                    }
+                }
+                outcome => return outcome.map(Ok),
+            }
+        }
+    }
+
+    /// Rewrites the file once most of its records are obsolete.
+    async fn compact(&mut self) -> Result<()> {
+        let is_bloated = (self.state.file.as_ref()).is_some_and(CatalogFile::is_bloated);
+        let Some(dir) = self.shard.dir().filter(|_| is_bloated) else {
+            return Ok(());
+        };
+        let directory = self.catalog.snapshot_owned();
+        let records = directory.records().chain([self.state.clock.record()]);
+        match CatalogFile::rewrite(dir, records, self.state.generation).await {
+            Ok(file) => self.state.file = Some(file),
+            // The old file is still good, and the next change tries again.
+            Err(error) if disk_space::is_lack_of_room(&error) => {
+                dir.remove(FileName::NewCatalog).await?;
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,51 @@
+//! Finishes, at a start, the transactions that a crash interrupted.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::{join_all, select};
+
+use super::coordinator::{self, Coordinator};
+use super::{check_back, prepare};
+use crate::broker::Broker;
+use crate::model::error::Result;
+use crate::partition::{Stage, TransactionKeyRef};
+use crate::runtime::Host;
+use crate::shard::operation;
+
+/// How long a start waits for decided transactions to take effect. Only a full disk makes them take
+/// longer.
+const FINISH_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Applies the decisions that were stored, drops the prepared writes that have no open record, and
+/// starts the check-backs. It must run before any caller has the broker.
+pub async fn recover(broker: &Broker, host: &Rc<dyn Host>) -> Result<()> {
+    let mut open_attempts = BTreeSet::new();
+    let mut finishing = Vec::new();
+    for handle in coordinator::partitions(broker) {
+        let list_all = operation::ListOpenTransactions {
+            first: TransactionKeyRef::default(),
+            limit: usize::MAX,
+        };
+        for record in handle.call(list_all).await? {
+            open_attempts.insert(record.attempt);
+            if matches!(record.stage, Stage::Decided { .. }) {
+                let coordinator = Coordinator::for_key(broker, handle.clone(), record.key.clone());
+                finishing
+                    .push(coordinator.with_lock(async |it, _| it.apply_decision(record).await));
+            }
+        }
+    }
+    let shared = broker.shared();
+    for index in 0..shared.shard_count() {
+        let listing = shared.run(index, async |shard| Ok(shard.prepared_writes()));
+        let mut writes = listing.await?;
+        writes.retain(|(_, attempt)| !open_attempts.contains(attempt));
+        let dropping = writes.iter();
+        join_all(dropping.map(|(handle, attempt)| prepare::drop_write(handle, *attempt))).await;
+    }
+    select(join_all(finishing), host.sleep(FINISH_TIMEOUT)).await;
+    host.spawn(Box::pin(check_back::run(broker.clone(), host.clone())));
+    Ok(())
+}
