@@ -86,14 +86,10 @@ fn trade(database: &mut Client, orders: &Queue) -> Result<()> {
 fn main() -> Result<()> {
     let url = env::var("DATABASE_URL")
         .map_err(|_| "set DATABASE_URL to a database that may be written to")?;
-    let (broker, listener) = (
-        Broker::builder().open()?,
-        Listener::bind(FrontEnd::Native, "127.0.0.1:0")?,
-    );
-    let (broker_url, schema) = (
-        listener.url(),
-        format!("tolva_example_{}", std::process::id()),
-    );
+    let broker = Broker::builder().open()?;
+    let listener = Listener::bind(FrontEnd::Native, "127.0.0.1:0")?;
+    let broker_url = listener.url();
+    let schema = format!("tolva_example_{}", std::process::id());
     let _server = Server::start(&broker, vec![listener])?;
     let orders = broker.queue("orders", QueueConfig::default().backoff(Backoff::none()))?;
 

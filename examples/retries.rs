@@ -53,7 +53,8 @@ fn main() -> tolva::Result<()> {
     }
 
     // A service would run until SIGTERM. These five take nine attempts in all.
-    let (worker, attempts) = (payments.worker(), AtomicUsize::new(0));
+    let worker = payments.worker();
+    let attempts = AtomicUsize::new(0);
     worker.run(|job| {
         if attempts.fetch_add(1, Ordering::Relaxed) + 1 == 9 {
             worker.stop();
@@ -64,10 +65,8 @@ fn main() -> tolva::Result<()> {
         std::thread::yield_now();
     }
 
-    let (letters, mut worth_replaying) = (
-        payments.dead_letters(Cursor::default(), 10)?.messages,
-        Vec::new(),
-    );
+    let letters = payments.dead_letters(Cursor::default(), 10)?.messages;
+    let mut worth_replaying = Vec::new();
     for letter in &letters {
         let death = letter
             .dead_letter()

@@ -22,10 +22,8 @@ fn resize(job: &Job) -> Result<(), Failure> {
 }
 
 fn main() -> tolva::Result<()> {
-    let (broker, listener) = (
-        Broker::builder().open()?,
-        Listener::bind(FrontEnd::Native, "127.0.0.1:0")?,
-    );
+    let broker = Broker::builder().open()?;
+    let listener = Listener::bind(FrontEnd::Native, "127.0.0.1:0")?;
     let url = listener.url();
     let _server = Server::start(&broker, vec![listener])?;
 
@@ -35,7 +33,8 @@ fn main() -> tolva::Result<()> {
         photos.producer().publish(Message::new(body))?;
     }
 
-    let (worker, resized) = (photos.worker().concurrency(2), AtomicUsize::new(0));
+    let worker = photos.worker().concurrency(2);
+    let resized = AtomicUsize::new(0);
     worker.run(|job| {
         resize(&job)?;
         // A service would do this on SIGTERM.

@@ -41,7 +41,8 @@ pub fn block_on<T>(future: impl Future<Output = T>) -> T {
 /// `None` if the time runs out, in which case the future is dropped.
 #[inline]
 pub fn block_on_for<T>(timeout: Duration, future: impl Future<Output = T>) -> Option<T> {
-    let (mut future, mut started) = (pin!(future), None);
+    let mut future = pin!(future);
+    let mut started = None;
     with_waker(|waker| {
         loop {
             if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(waker)) {

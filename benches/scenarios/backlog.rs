@@ -78,16 +78,15 @@ impl Backlog {
     }
 
     fn fill_and_die(&self, dir: &Path, messages: u64) -> Result<()> {
-        let ((queue, broker), body) = (
-            self.open(dir)?,
-            bytes::Bytes::from(vec![b'x'; self.body_bytes]),
-        );
+        let (queue, broker) = self.open(dir)?;
+        let body = bytes::Bytes::from(vec![b'x'; self.body_bytes]);
         // One on each shard, so that one of them is beside the backlog.
         for name in ["neighbour-0", "neighbour-1"] {
             broker.queue(name, QueueConfig::default())?;
         }
         let fifth = |at: u64| {
-            let (numbers, started) = (messages * at / 5..messages * (at + 1) / 5, Instant::now());
+            let numbers = messages * at / 5..messages * (at + 1) / 5;
+            let started = Instant::now();
             pipeline(
                 &queue,
                 numbers.map(|number| (self.dress)(Message::new(body.clone()), number)),
@@ -131,7 +130,8 @@ impl Backlog {
     }
 
     fn drain(&self, queue: &Queue, messages: u64) -> Result<()> {
-        let (consumer, started) = (queue.consumer()?, Instant::now());
+        let consumer = queue.consumer()?;
+        let started = Instant::now();
         (1..messages).try_for_each(|_| consumer.recv()?.ack().map(drop))?;
         consumer.recv()?.ack()?.wait()?;
         let rate = messages as f64 / started.elapsed().as_secs_f64();

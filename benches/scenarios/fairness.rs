@@ -15,16 +15,15 @@ const SPAN: Duration = Duration::from_secs(4);
 /// kernel's.
 fn on_one_shard(scenario: impl Fn(Durability, Queue, Queue) -> Result<()> + Sync) -> Result<()> {
     for durability in [Durability::Memory, Durability::Write, Durability::Fsync] {
-        let (dir, config) = (scratch_dir(), QueueConfig::default().durability(durability));
+        let dir = scratch_dir();
+        let config = QueueConfig::default().durability(durability);
         let cores = core_affinity::get_core_ids().expect("Linux says which cores there are");
         let broker = Broker::builder()
             .data_dir(dir.path())
             .cores([cores[0].id])
             .open()?;
-        let (quiet, busy) = (
-            broker.queue("quiet", config.clone())?,
-            broker.queue("busy", config)?,
-        );
+        let quiet = broker.queue("quiet", config.clone())?;
+        let busy = broker.queue("busy", config)?;
         let clients = || {
             core_affinity::set_for_current(cores[cores.len() - 1]);
             scenario(durability, quiet, busy)
@@ -57,7 +56,8 @@ pub fn neighbour() -> Result<()> {
 /// Publish latency in a queue that also takes about 100,000 msg/s, with its consumers and without.
 pub fn no_consumers() -> Result<()> {
     on_one_shard(|durability, queue, _| {
-        let (send, consume) = (flooding(&queue), consuming(&queue)?);
+        let send = flooding(&queue);
+        let consume = consuming(&queue)?;
         let steady = || {
             std::thread::sleep(Duration::from_millis(1));
             (0..100).try_for_each(|_| send())
@@ -84,18 +84,18 @@ pub fn due_at_once() -> Result<()> {
                 .expect("it is after 1970")
                 .as_micros() as u64
         };
-        let (first_due_us, mut rng, producer) = (
-            now_us() + 4_000_000,
-            fastrand::Rng::with_seed(1),
-            busy.producer(),
-        );
+        let first_due_us = now_us() + 4_000_000;
+        let mut rng = fastrand::Rng::with_seed(1);
+        let producer = busy.producer();
         for _ in 0..MESSAGES {
             let due_us = first_due_us + rng.u64(..1_000_000);
             let body = [&due_us.to_le_bytes()[..], &[0; 92]].concat();
             producer
                 .send(Message::new(body).deliver_at(UNIX_EPOCH + Duration::from_micros(due_us)))?;
         }
-        let (consumer, received, early) = (busy.consumer()?, AtomicU64::new(0), AtomicU64::new(0));
+        let consumer = busy.consumer()?;
+        let received = AtomicU64::new(0);
+        let early = AtomicU64::new(0);
         let consume = || {
             let Some(delivery) = consumer.recv_timeout(Duration::from_millis(50))? else {
                 return Ok(());
@@ -110,7 +110,8 @@ pub fn due_at_once() -> Result<()> {
             received.fetch_add(1, Relaxed);
             delivery.ack().map(drop)
         };
-        let (neighbour, ping) = (quiet.producer(), Message::new("ping"));
+        let neighbour = quiet.producer();
+        let ping = Message::new("ping");
         let latencies = alongside(&[&consume], || {
             std::thread::sleep(Duration::from_micros(first_due_us.saturating_sub(now_us())));
             probe(
@@ -118,7 +119,8 @@ pub fn due_at_once() -> Result<()> {
                 || neighbour.publish(&ping).map(drop),
             )
         })?;
-        let (took_ms, early) = ((now_us() - first_due_us) / 1000, early.load(Relaxed));
+        let took_ms = (now_us() - first_due_us) / 1000;
+        let early = early.load(Relaxed);
         println!(
             "  {durability:?}: all delivered {took_ms} ms after the first was due, {early} early; the neighbour: {latencies}"
         );

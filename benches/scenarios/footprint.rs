@@ -67,7 +67,8 @@ fn on_each(count: usize, step: impl AsyncFn(&str) -> Result<()>) -> Result<()> {
 /// Times `/metrics` at its default limit and at its highest.
 fn scrape(broker: &Broker) -> Result<()> {
     let listener = Listener::bind(FrontEnd::Http, "127.0.0.1:0")?;
-    let (url, _server) = (listener.url(), Server::start(broker, vec![listener])?);
+    let url = listener.url();
+    let _server = Server::start(broker, vec![listener])?;
     let agent = ureq::Agent::from(ureq::Agent::config_builder().proxy(None).build());
     let stalls = || {
         broker
@@ -75,7 +76,8 @@ fn scrape(broker: &Broker) -> Result<()> {
             .map(|stats| stats.shards.iter().map(|shard| shard.stalls).sum::<u64>())
     };
     for path in ["/metrics", "/metrics?limit=20000"] {
-        let (stalls_before, started) = (stalls()?, Instant::now());
+        let stalls_before = stalls()?;
+        let started = Instant::now();
         let body = agent
             .get(format!("{url}{path}"))
             .call()
@@ -123,7 +125,8 @@ pub fn many_queues() -> Result<()> {
         return open(&dir, "a broker with them all").map(|_broker| report("after a restart"));
     }
     let dir = scratch_dir();
-    let (broker, started) = (open(dir.path(), "an empty broker")?, Instant::now());
+    let broker = open(dir.path(), "an empty broker")?;
+    let started = Instant::now();
     on_each(QUEUES, async |name| {
         broker
             .queue_async(name, QueueConfig::default())

@@ -20,19 +20,15 @@ pub fn kafka() -> Result<()> {
     let server = Server::start("--kafka 127.0.0.1:0");
     Client::connect(&server.address)?
         .topic("t", TopicConfig::stream().durability(Durability::Fsync))?;
-    let (consumed, is_over, broker) = (
-        AtomicU64::new(0),
-        AtomicBool::new(false),
-        ("bootstrap.servers", &*server.kafka),
-    );
+    let consumed = AtomicU64::new(0);
+    let is_over = AtomicBool::new(false);
+    let broker = ("bootstrap.servers", &*server.kafka);
     let produce = || {
-        let (producer, mut value) = (
-            Producer::new(
-                c"t",
-                &[broker, ("acks", "all"), ("enable.idempotence", "true")],
-            ),
-            [0; 100],
+        let producer = Producer::new(
+            c"t",
+            &[broker, ("acks", "all"), ("enable.idempotence", "true")],
         );
+        let mut value = [0; 100];
         for number in (0_u64..).take_while(|_| !is_over.load(Relaxed)) {
             value[..8].copy_from_slice(&number.to_le_bytes());
             while !is_over.load(Relaxed)
@@ -46,13 +42,11 @@ pub fn kafka() -> Result<()> {
         }
     };
     let consume = || {
-        let (consumer, mut next) = (
-            Consumer::new(
-                c"t",
-                &[broker, ("group.id", "g"), ("auto.offset.reset", "earliest")],
-            ),
-            0_u64,
+        let consumer = Consumer::new(
+            c"t",
+            &[broker, ("group.id", "g"), ("auto.offset.reset", "earliest")],
         );
+        let mut next = 0_u64;
         while !is_over.load(Relaxed) {
             consumer.consume(100, |value| {
                 assert_eq!(
@@ -77,10 +71,8 @@ pub fn kafka() -> Result<()> {
         let [start, end] = [WARM_UP, MEASURED].map(|span| (thread::sleep(span), read()).1);
         is_over.store(true, Relaxed);
         let messages = (end.1 - start.1) as f64;
-        let (rate, cpu_us) = (
-            messages / (end.0 - start.0).as_secs_f64(),
-            (end.2 - start.2).as_secs_f64() * 1e6 / messages,
-        );
+        let rate = messages / (end.0 - start.0).as_secs_f64();
+        let cpu_us = (end.2 - start.2).as_secs_f64() * 1e6 / messages;
         println!(
             "  librdkafka {}: {rate:.0} msg/s, and {cpu_us:.2} µs of the broker's CPU for each",
             rdkafka::version()

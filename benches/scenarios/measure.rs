@@ -117,7 +117,9 @@ pub fn probe(
 
 /// Publish-to-confirm times of single messages to `queue`.
 pub fn probe_publishes(queue: &Queue, span: Duration) -> Result<Latencies> {
-    let (producer, message, started) = (queue.producer(), body(100), Instant::now());
+    let producer = queue.producer();
+    let message = body(100);
+    let started = Instant::now();
     probe(
         || started.elapsed() < span,
         || producer.publish(&message).map(drop),
@@ -126,7 +128,8 @@ pub fn probe_publishes(queue: &Queue, span: Duration) -> Result<Latencies> {
 
 /// Sends `messages` without waiting between them, and then waits until all are confirmed.
 pub fn pipeline(queue: &Queue, messages: impl Iterator<Item = impl Borrow<Message>>) -> Result<()> {
-    let (producer, mut last) = (queue.producer(), None);
+    let producer = queue.producer();
+    let mut last = None;
     for message in messages {
         last = Some(producer.send(message)?);
     }
@@ -155,7 +158,8 @@ pub fn alongside<T>(
 
 /// A step that sends flat out, and is content to be held back.
 pub fn flooding(queue: &Queue) -> impl Fn() -> Result<()> + Sync + use<> {
-    let (producer, message) = (queue.producer(), body(100));
+    let producer = queue.producer();
+    let message = body(100);
     move || match producer.send_timeout(&message, Duration::from_millis(50)) {
         Err(error) if error.kind() != tolva::ErrorKind::Full => Err(error),
         _ => Ok(()),

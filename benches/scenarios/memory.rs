@@ -11,18 +11,18 @@ use crate::measure::{
 
 /// Four producers flood a queue that no one consumes, while another queue is in use.
 pub fn flood() -> Result<()> {
-    let (dir, budget_mib) = (scratch_dir(), 128);
+    let dir = scratch_dir();
+    let budget_mib = 128;
     let broker = Broker::builder()
         .data_dir(dir.path())
         .memory_bytes(budget_mib * MIB)
         .open()?;
     for durability in [Durability::Fsync, Durability::Memory] {
         let config = QueueConfig::default().durability(durability);
-        let (flooded, other) = (
-            broker.queue("flooded", config.clone())?,
-            broker.queue("other", config)?,
-        );
-        let (flood, consume) = (flooding(&flooded), consuming(&other)?);
+        let flooded = broker.queue("flooded", config.clone())?;
+        let other = broker.queue("other", config)?;
+        let flood = flooding(&flooded);
+        let consume = consuming(&other)?;
         let latencies = alongside(&[&flood, &flood, &flood, &flood, &consume], || {
             probe_publishes(&other, Duration::from_secs(5))
         })?;

@@ -29,7 +29,8 @@ pub struct Server {
 
 impl Server {
     pub fn start(flags: &str) -> Self {
-        let (data, mut command) = (scratch_dir(), Command::new(TOLVA));
+        let data = scratch_dir();
+        let mut command = Command::new(TOLVA);
         command.args(
             format!("serve --http 127.0.0.1:0 --native 127.0.0.1:0 {flags}").split_whitespace(),
         );
@@ -46,7 +47,8 @@ impl Server {
             log.find_map(|line| Some(line.split_once(scheme)?.1.to_owned()))
                 .expect("the server starts")
         };
-        let (http, address) = (next("http://"), next("tolva://"));
+        let http = next("http://");
+        let address = next("tolva://");
         let sqs = if flags.contains("--sqs") {
             next("sqs+http://")
         } else {

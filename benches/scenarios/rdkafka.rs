@@ -74,10 +74,8 @@ pub fn version() -> String {
 
 /// A client lives for as long as the process does.
 fn client(is_consumer: bool, settings: &[(&str, &str)]) -> Handle {
-    let (text, mut error) = (
-        |text: &str| CString::new(text).expect("it has no NUL"),
-        [0; 512],
-    );
+    let text = |text: &str| CString::new(text).expect("it has no NUL");
+    let mut error = [0; 512];
     // SAFETY: the strings outlive their calls, and `error` has the length that is given.
     unsafe {
         let config = (C.conf_new)();

@@ -27,7 +27,9 @@ pub fn post(out: &mut Vec<u8>, path: &str, headers: &str, body: &[u8]) {
 /// every reply is a 200.
 pub fn drive(address: &str, scripts: Vec<Script<'_>>) -> u64 {
     let poller = epoll::create(epoll::CreateFlags::CLOEXEC).expect("Linux has epoll");
-    let (mut connections, mut request, mut buffer) = (Vec::new(), Vec::new(), vec![0; 1 << 16]);
+    let mut connections = Vec::new();
+    let mut request = Vec::new();
+    let mut buffer = vec![0; 1 << 16];
     for (index, mut script) in (0..).zip(scripts) {
         let mut socket = TcpStream::connect(address).expect("the server accepts");
         socket.set_nodelay(true).expect("it is TCP");
@@ -44,8 +46,9 @@ pub fn drive(address: &str, scripts: Vec<Script<'_>>) -> u64 {
             .expect("the server reads");
         connections.push((socket, Vec::new(), script));
     }
-    let (started, mut messages, mut events) =
-        (Instant::now(), 0, Vec::with_capacity(connections.len()));
+    let started = Instant::now();
+    let mut messages = 0;
+    let mut events = Vec::with_capacity(connections.len());
     while started.elapsed() < WARM_UP + MEASURED {
         epoll::wait(&poller, rustix::buffer::spare_capacity(&mut events), None)
             .expect("no signal comes");

@@ -37,11 +37,9 @@ pub fn http() -> Result<()> {
         ("q1", 1, CONNECTIONS, one.clone()),
         ("q100", 100, 32, json!({"messages": vec![one; 100]})),
     ] {
-        let (queue, path, request) = (
-            client.queue(name, QueueConfig::default())?,
-            format!("/v1/queues/{name}/messages"),
-            request.to_string(),
-        );
+        let queue = client.queue(name, QueueConfig::default())?;
+        let path = format!("/v1/queues/{name}/messages");
+        let request = request.to_string();
         let confirmed = Cell::new(0);
         let script = |reply: &[u8], out: &mut Vec<u8>| {
             post(
@@ -97,7 +95,8 @@ pub fn sqs() -> Result<()> {
     let client = Client::connect(&server.address)?;
     for name in ["standard", "groups.fifo"] {
         let queue = client.queue(name, QueueConfig::default())?;
-        let (sent, deleted) = (Cell::new(0), Cell::new(0));
+        let sent = Cell::new(0);
+        let deleted = Cell::new(0);
         let rate = drive(
             &server.sqs,
             (0..CONNECTIONS)
@@ -116,8 +115,10 @@ pub fn sqs() -> Result<()> {
 /// Sends ten, receives up to ten and deletes them, over and over. A message counts once its delete
 /// is answered.
 fn round_trips<'a>(queue: &'a str, sent: &'a Cell<u64>, deleted: &'a Cell<u64>) -> Script<'a> {
-    let (mut last, mut json, body, is_fifo) =
-        (Step::Delete, Vec::new(), body(), queue.ends_with(".fifo"));
+    let mut last = Step::Delete;
+    let mut json = Vec::new();
+    let body = body();
+    let is_fifo = queue.ends_with(".fifo");
     Box::new(move |reply, out| {
         let reply: Reply = if reply.is_empty() {
             Reply::default()

@@ -58,7 +58,8 @@ impl Topic {
     }
 
     async fn stamp(&self, packed: &[u8]) -> Result<Vec<u8>> {
-        let (mut stamped, mut pace) = (Vec::with_capacity(packed.len()), Pace::default());
+        let mut stamped = Vec::with_capacity(packed.len());
+        let mut pace = Pace::default();
         for message in Packed::split(packed) {
             pace.before(self).await;
             self.state().pack_again(message)?.write_to(&mut stamped);

@@ -49,7 +49,8 @@ impl Disk for UringDisk {
 
     fn open<'a>(&'a self, name: &'a str, how: Open) -> Io<'a, Box<dyn DiskFile>> {
         Box::pin(async move {
-            let (path, mut options) = (self.path().join(name), OpenOptions::new());
+            let path = self.path().join(name);
+            let mut options = OpenOptions::new();
             options
                 .read(true)
                 .write(how != Open::Read)
@@ -74,7 +75,8 @@ impl Disk for UringDisk {
     }
 
     fn rename<'a>(&'a self, from: &'a str, to: &'a str) -> Io<'a, ()> {
-        let (from, to) = (self.path().join(from), self.path().join(to));
+        let from = self.path().join(from);
+        let to = self.path().join(to);
         self.blocking(|_| fs::rename(from, to))
     }
 

@@ -57,12 +57,11 @@ impl Executor {
     /// Spawns a task whose time is not load, such as one that runs because a shard is looking for
     /// work.
     fn spawn_untimed(&self, task: Task) {
-        let (id, slot) = (
-            self.next_task.replace(self.next_task.get() + 1),
-            Rc::new(RefCell::new(Some(self.guard(task)))),
-        );
+        let id = self.next_task.replace(self.next_task.get() + 1);
+        let slot = Rc::new(RefCell::new(Some(self.guard(task))));
         self.tasks.borrow_mut().insert(id, slot.clone());
-        let (tasks, polls) = (self.tasks.clone(), self.polls.clone());
+        let tasks = self.tasks.clone();
+        let polls = self.polls.clone();
         let mut is_first_poll = true;
         let run = poll_fn(move |context| {
             // glommio polls a new task at once, inside its spawner, who may be holding a borrow.
@@ -88,7 +87,8 @@ impl Host for Executor {
     fn spawn(&self, mut task: Task) {
         let busy_time = self.busy_time.clone();
         self.spawn_untimed(Box::pin(poll_fn(move |context| {
-            let (started, poll) = (Instant::now(), task.poll_unpin(context));
+            let started = Instant::now();
+            let poll = task.poll_unpin(context);
             busy_time.update(|busy_time| busy_time + BusyTime::of_step(started.elapsed()));
             poll
         })));

@@ -91,7 +91,8 @@ impl BoundSocket {
             UnixStream::connect(path)
                 .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
         };
-        let (started, address) = (Instant::now(), SockAddr::unix(path)?);
+        let started = Instant::now();
+        let address = SockAddr::unix(path)?;
         while path
             .symlink_metadata()
             .is_ok_and(|it| it.file_type().is_socket())

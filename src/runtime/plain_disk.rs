@@ -47,7 +47,8 @@ impl Disk for PlainDisk {
     }
 
     fn open<'a>(&'a self, name: &'a str, how: Open) -> Io<'a, Box<dyn DiskFile>> {
-        let (mut options, is_new) = (File::options(), how == Open::Create);
+        let mut options = File::options();
+        let is_new = how == Open::Create;
         options
             .read(true)
             .write(how != Open::Read)

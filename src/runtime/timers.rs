@@ -115,7 +115,8 @@ impl Future for Sleep {
     type Output = ();
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
-        let (timers, at) = (&self.timers, self.key.0);
+        let timers = &self.timers;
+        let at = self.key.0;
         if Instant::now() >= at {
             return Poll::Ready(());
         }

@@ -28,7 +28,9 @@ pub async fn publish(
     messages: Vec<(String, Message)>,
     wait: Duration,
 ) -> Result<Vec<Result<Vec<Routed>>>> {
-    let (mut charge, mut steps, mut pace) = (Charge::new(context), 0, Pace::default());
+    let mut charge = Charge::new(context);
+    let mut steps = 0;
+    let mut pace = Pace::default();
     let mut take_turns = async |route: &Route| {
         for topic in &route.topics {
             pace.before(topic).await;
@@ -39,7 +41,8 @@ pub async fn publish(
             context.host.yield_now().await;
         }
     };
-    let (is_batch, mut routes) = (messages.len() > 1, Vec::with_capacity(messages.len()));
+    let is_batch = messages.len() > 1;
+    let mut routes = Vec::with_capacity(messages.len());
     for (index, (routing_key, message)) in messages.into_iter().enumerate() {
         let route = Route::resolve(broker, exchange, &routing_key, message)
             .and_then(|route| route.check().map(|()| route));
@@ -55,7 +58,8 @@ pub async fn publish(
     }
 
     let patience = context.wait(wait, pending::<()>()).shared();
-    let (mut admitted, mut refusal) = (Vec::with_capacity(routes.len()), None);
+    let mut admitted = Vec::with_capacity(routes.len());
+    let mut refusal = None;
     for route in routes {
         take_turns(&route).await;
         let confirm = match &refusal {

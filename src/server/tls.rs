@@ -24,7 +24,8 @@ impl Tls {
     /// Reads two PEM files: the chain, with the server's own certificate first, and its private
     /// key.
     pub fn load(chain: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Result<Self> {
-        let (chain, key) = (chain.into(), key.into());
+        let chain = chain.into();
+        let key = key.into();
         Ok(Self {
             config: Arc::new(ArcSwap::from_pointee(read(&chain, &key)?)),
             chain,
@@ -52,7 +53,8 @@ fn read(chain: &Path, key: &Path) -> Result<ServerConfig> {
         .expect("ring supports the default versions")
         .with_no_client_auth();
     builder.with_single_cert(read_certificates(chain)?, secret).map_err(|error| {
-        let (chain, key) = (chain.display(), key.display());
+        let chain = chain.display();
+        let key = key.display();
         Error::invalid(format!("cannot use {chain} with {key}: {error}; the key must be that of the first certificate"))
     })
 }

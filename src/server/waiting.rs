@@ -75,7 +75,8 @@ impl ShardContext {
         messages: &[Message],
         wait: Duration,
     ) -> Vec<Result<Confirm<Published>>> {
-        let (mut admitted, mut pace) = (Vec::with_capacity(messages.len()), Pace::default());
+        let mut admitted = Vec::with_capacity(messages.len());
+        let mut pace = Pace::default();
         let patiently = async {
             for message in messages {
                 pace.before(producer.topic()).await;

@@ -27,13 +27,15 @@ fn backup_is_of_the_instant_that_it_was_asked_for() {
     );
     consumer.recv().unwrap().ack().unwrap().wait().unwrap();
 
-    let (mut backup, mut archive) = (original.backup().unwrap(), Vec::new());
+    let mut backup = original.backup().unwrap();
+    let mut archive = Vec::new();
     publish(&producer, (0..20).map(|_| Message::new(vec![0; 100_000])));
     jobs.delete().unwrap();
     backup.read_to_end(&mut archive).unwrap();
     assert_eq!(backup.progress().done_bytes, backup.progress().total_bytes);
 
-    let (directory, mut last) = (TempDir::new().unwrap(), Progress::default());
+    let directory = TempDir::new().unwrap();
+    let mut last = Progress::default();
     let on_progress = |progress: Progress| {
         assert!(std::mem::replace(&mut last, progress).done_bytes <= progress.done_bytes)
     };

@@ -29,10 +29,8 @@ fn held(queue: &Queue) -> Vec<String> {
 fn each_target_gets_each_letter_once_though_one_is_full_across_a_restart() {
     let data = Data::new();
     let broker = data.open();
-    let (roomy, _) = (
-        bound(&broker, "roomy", QueueConfig::default()),
-        bound(&broker, "tight", QueueConfig::default().max_messages(1)),
-    );
+    let roomy = bound(&broker, "roomy", QueueConfig::default());
+    let _ = bound(&broker, "tight", QueueConfig::default().max_messages(1));
     let (_, producer, consumer) = jobs_in(&broker, through("failed"));
     for body in ["a", "b", "c"] {
         producer.publish(Message::new(body)).unwrap();

@@ -276,7 +276,8 @@ fn a_topic_that_is_not_a_queue_is_refused_as_a_dead_letter_queue() {
 
 #[test]
 fn a_dead_letter_queue_may_have_a_long_name_but_no_control_character_in_it() {
-    let (broker, long) = (broker(), "n".repeat(300));
+    let broker = broker();
+    let long = "n".repeat(300);
     let make = |name: String| broker.queue(&name, QueueConfig::default());
     assert!(make(format!("{long}.dlq")).is_ok());
     assert_fails(

@@ -80,7 +80,8 @@ fn a_lease_goes_on_holding_its_key_and_its_receipt_stays_good() {
 #[test]
 fn attempts_add_up_over_restarts_and_a_lease_still_runs_out_on_time() {
     each_durability(|data, config| {
-        let (broker, config) = (data.open(), config.backoff(Backoff::none()));
+        let broker = data.open();
+        let config = config.backoff(Backoff::none());
         let (_, producer, consumer) = jobs_in(&broker, config.clone());
         producer.publish(Message::new("flaky")).unwrap();
         nack(next(&consumer), Nack::retry());
@@ -104,7 +105,8 @@ fn attempts_add_up_over_restarts_and_a_lease_still_runs_out_on_time() {
 #[test]
 fn a_dedupe_key_outlives_its_message_and_two_restarts() {
     each_durability(|data, config| {
-        let (broker, message) = (data.open(), Message::new("once").dedupe_key("order-1"));
+        let broker = data.open();
+        let message = Message::new("once").dedupe_key("order-1");
         let (_, producer, consumer) = jobs_in(&broker, config.clone());
         let first = producer.publish(&message).unwrap();
         ack(next(&consumer));
@@ -188,7 +190,8 @@ fn settings_purges_and_deletions_stand() {
         .unwrap()
         .delete()
         .unwrap();
-    let (config, broker) = (queue.config(), data.restart(broker));
+    let config = queue.config();
+    let broker = data.restart(broker);
     let [queue] = broker.queues("", 10).try_into().unwrap();
     let stats = queue.stats().unwrap();
     assert_eq!((queue.config(), stats.lag, stats.purged), (config, 0, 3));
@@ -196,10 +199,8 @@ fn settings_purges_and_deletions_stand() {
 
 #[test]
 fn a_memory_topic_comes_back_empty_and_gives_no_id_twice() {
-    let (data, config) = (
-        Data::new(),
-        QueueConfig::default().durability(Durability::Memory),
-    );
+    let data = Data::new();
+    let config = QueueConfig::default().durability(Durability::Memory);
     let broker = data.open();
     let before = jobs_in(&broker, config)
         .1

@@ -193,7 +193,8 @@ fn mistakes_are_named_and_change_nothing() {
         .queue("small", QueueConfig::default().max_bytes(50))
         .unwrap();
     let exchange = wired(&broker, Direct, &[("large", ""), ("small", "")]);
-    let (before, long) = (wiring(&broker), "k".repeat(256));
+    let before = wiring(&broker);
+    let long = "k".repeat(256);
     assert_fails(
         exchange.publish("", Message::new([0; 99])),
         ErrorKind::TooLarge,
@@ -308,7 +309,8 @@ fn wiring_of_each_name_space_survives_restarts_and_a_restore() {
         .configure(ExchangeConfig::new(Headers).alternate("spare"))
         .unwrap();
     let both = |broker: &Broker| [wiring(broker), wiring(&broker.namespace("other").unwrap())];
-    let (before, elsewhere) = (both(&broker), TempDir::new().unwrap());
+    let before = both(&broker);
+    let elsewhere = TempDir::new().unwrap();
     tolva::restore(broker.backup().unwrap(), elsewhere.path(), drop).unwrap();
 
     let restored = builder()

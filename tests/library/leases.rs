@@ -64,7 +64,8 @@ fn a_nack_waits_out_the_backoff_and_uses_an_attempt() {
     let (queue, producer, consumer) =
         jobs(QueueConfig::default().backoff(Backoff::steps([MOMENT, HOUR])));
     let id = producer.publish(Message::new("flaky")).unwrap().id;
-    let (first, started) = (next(&consumer), Instant::now());
+    let first = next(&consumer);
+    let started = Instant::now();
     first.nack().unwrap();
     let second = next(&consumer);
     assert!(started.elapsed() >= MOMENT);

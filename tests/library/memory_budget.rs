@@ -129,7 +129,8 @@ fn passing_over_a_keyed_backlog_leaves_room_for_moves_and_for_other_queues() {
 
 #[test]
 fn messages_stored_under_a_larger_budget_are_still_dead_lettered_and_replayed() {
-    let (data, sizes) = (Data::new(), [2 * BUDGET as usize, BUDGET as usize, 10]);
+    let data = Data::new();
+    let sizes = [2 * BUDGET as usize, BUDGET as usize, 10];
     let broker = data.open();
     publish(
         &jobs_in(&broker, QueueConfig::default()).1,

@@ -114,7 +114,8 @@ fn a_repeated_dedupe_key_gives_the_first_id_even_after_an_ack() {
 #[test]
 fn a_dedupe_key_is_free_again_after_its_window() {
     let (_, producer, _) = jobs(QueueConfig::default().dedupe_window(MOMENT));
-    let (message, started) = (Message::new("tick").dedupe_key("k"), Instant::now());
+    let message = Message::new("tick").dedupe_key("k");
+    let started = Instant::now();
     producer.publish(&message).unwrap();
     eventually(|| !producer.publish(&message).unwrap().duplicate);
     assert!(started.elapsed() >= MOMENT);

@@ -12,7 +12,8 @@ use crate::support::*;
 
 /// Two threads that wait for a message, one in each of the two ways.
 fn waiters(consumer: &Consumer) -> [JoinHandle<Result<String>>; 2] {
-    let (receiving, leasing) = (consumer.clone(), consumer.clone());
+    let receiving = consumer.clone();
+    let leasing = consumer.clone();
     let done = |delivery: tolva::Delivery| {
         let body = text(&delivery);
         delivery.ack().map(|_| body)
@@ -52,7 +53,8 @@ fn new_settings_apply_to_messages_that_are_already_there() {
 #[test]
 fn added_partitions_reach_old_handles_and_come_with_a_warning() {
     let queue = broker().queue("widened", QueueConfig::default()).unwrap();
-    let (producer, consumer) = (queue.producer(), queue.consumer().unwrap());
+    let producer = queue.producer();
+    let consumer = queue.consumer().unwrap();
     queue.configure(queue.config().partitions(3)).unwrap();
     producer.publish(Message::new("new").partition(2)).unwrap();
     assert_eq!(next(&consumer).partition(), 2);
@@ -152,7 +154,8 @@ fn consumers_that_wait_through_a_purge_get_what_comes_after() {
 fn deleting_a_queue_tells_everyone_who_waits_on_it() {
     let (queue, producer, consumer) = jobs(QueueConfig::default().max_messages(1));
     producer.publish(Message::new("held")).unwrap();
-    let (held, waiters) = (next(&consumer), waiters(&consumer));
+    let held = next(&consumer);
+    let waiters = waiters(&consumer);
     let blocked = thread::spawn(move || producer.publish(Message::null()));
     eventually(|| queue.stats().unwrap().topic.blocked_producers == 1);
     queue.delete().unwrap();

@@ -16,7 +16,8 @@ fn keyed<const N: usize>(bodies: [&str; N]) -> [Message; N] {
 fn a_keys_next_message_waits_for_the_one_before_to_be_acked_or_dead_lettered() {
     let (_, producer, consumer) = jobs(QueueConfig::default());
     publish(&producer, keyed(["a1", "a2", "a3", "b1"]));
-    let (a1, b1) = (next(&consumer), next(&consumer));
+    let a1 = next(&consumer);
+    let b1 = next(&consumer);
     assert_eq!([text(&a1), text(&b1)], ["a1", "b1"]);
     assert_nothing_goes_out(&consumer);
     ack(a1);

@@ -57,7 +57,8 @@ fn body_that_fits_is_stamped_and_any_other_is_refused() {
     }
     let message = Message::new(GOOD).ordering_key("k").header("h", 1);
     producer.publish(&message).unwrap();
-    let (before, after) = (next(&consumer), next(&consumer));
+    let before = next(&consumer);
+    let after = next(&consumer);
     assert_eq!(
         (
             before.schema_version(),

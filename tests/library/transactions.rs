@@ -87,11 +87,9 @@ fn acks_and_publishes_take_effect_together_and_results_keep_their_order() {
 fn stale_or_settled_receipt_changes_nothing() {
     let broker = broker();
     let (input, _) = pair(&broker, QueueConfig::default());
-    let (consumer, stale, good) = (
-        input.consumer().unwrap(),
-        lease(&input, Message::null()),
-        lease(&input, Message::null()),
-    );
+    let consumer = input.consumer().unwrap();
+    let stale = lease(&input, Message::null());
+    let good = lease(&input, Message::null());
     consumer.release(stale).unwrap().wait().unwrap();
     let again = consumer.recv().unwrap().into_receipt();
     assert_eq!(
@@ -268,7 +266,8 @@ fn prepared_transaction_is_unseen_through_restarts_and_its_lease_does_not_run_ou
         (1, [1, 0])
     );
 
-    let (first, again) = (broker.commit("p").unwrap(), broker.commit("p").unwrap());
+    let first = broker.commit("p").unwrap();
+    let again = broker.commit("p").unwrap();
     assert_eq!(
         (
             first.duplicate,

@@ -67,7 +67,8 @@ fn failures_are_told_apart_and_a_panic_is_a_transient_one() {
 fn stop_waits_for_the_running_handlers_and_takes_no_more() {
     let (queue, producer, consumer) = jobs(QueueConfig::default());
     publish(&producer, numbered(5));
-    let (worker, together) = (queue.worker().concurrency(4), Barrier::new(4));
+    let worker = queue.worker().concurrency(4);
+    let together = Barrier::new(4);
     let handler = |_| {
         together.wait();
         worker.stop();
@@ -84,7 +85,8 @@ fn stop_waits_for_the_running_handlers_and_takes_no_more() {
 fn lease_is_kept_for_as_long_as_the_handler_runs() {
     let (queue, producer, consumer) = jobs(QueueConfig::default().lease(MOMENT));
     publish(&producer, numbered(1));
-    let (worker, was_taken) = (queue.worker(), AtomicBool::new(false));
+    let worker = queue.worker();
+    let was_taken = AtomicBool::new(false);
     let handler = |_| {
         worker.stop();
         was_taken.store(
@@ -106,7 +108,8 @@ fn lease_is_kept_for_as_long_as_the_handler_runs() {
 fn breaker_pauses_between_probes_until_one_succeeds() {
     let (queue, producer, _) = jobs(QueueConfig::default().backoff(Backoff::none()));
     publish(&producer, numbered(10));
-    let (calls, pause) = (Mutex::new(Vec::new()), Duration::from_millis(150));
+    let calls = Mutex::new(Vec::new());
+    let pause = Duration::from_millis(150);
     let handler = |_| {
         let mut calls = calls.lock().unwrap();
         calls.push(Instant::now());

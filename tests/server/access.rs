@@ -45,13 +45,14 @@ impl Guarded {
 
     /// Runs `tolva user`, has the server reload, and returns what was printed.
     fn change(&self, words: &str) -> String {
-        let (ran, reloads) = (user_command(&self.directory, words), || {
+        let ran = user_command(&self.directory, words);
+        let reloads = || {
             self.server
                 .process
                 .log()
                 .matches("reloaded the users")
                 .count()
-        });
+        };
         ran.exits(0, &["SIGHUP"]);
         let before = reloads();
         self.server.process.signal(Signal::HUP);
@@ -70,9 +71,8 @@ impl Guarded {
 #[test]
 fn user_command_writes_a_private_file_and_keeps_its_comments() {
     let directory = TempDir::new().unwrap();
-    let (file, run) = (directory.path().join("users.toml"), |words| {
-        user_command(&directory, words)
-    });
+    let file = directory.path().join("users.toml");
+    let run = |words| user_command(&directory, words);
     std::fs::write(
         &file,
         "# ours\r\n[[user]]\r\nname = \"old\" # by hand\r\nsecret = \"s\"\r\n",
@@ -122,7 +122,8 @@ fn revoked_user_loses_its_connections_and_others_keep_theirs() {
             .open_queue("jobs")
             .unwrap()
     };
-    let (leaving, staying) = (open("leaver", &leaver), open("stayer", &stayer));
+    let leaving = open("leaver", &leaver);
+    let staying = open("stayer", &stayer);
     staying
         .producer()
         .publish(Message::new("a private body"))
@@ -272,10 +273,8 @@ fn users_and_settings_saved_as_utf_16_or_with_a_byte_order_mark_are_read() {
 #[test]
 fn no_exchange_dead_letter_target_transaction_or_receipt_reaches_another_users_topic() {
     let guarded = Guarded::start();
-    let (theirs, user) = (
-        guarded.root.create("/v1/queues/theirs", json!({})),
-        guarded.user("u --admin m* --publish m* --consume m*"),
-    );
+    let theirs = guarded.root.create("/v1/queues/theirs", json!({}));
+    let user = guarded.user("u --admin m* --publish m* --consume m*");
     let mine = user.create("/v1/queues/mine", json!({}));
     let refused = |method, path, body| {
         user.send(method, path, body)
@@ -468,10 +467,8 @@ fn scrape_shows_a_user_only_its_own_topics() {
         .get("/metrics")
         .fails(401, "unauthenticated", &[]);
 
-    let (own, all) = (
-        guarded.user("u --consume m* --namespace=").scrape(""),
-        guarded.root.scrape(""),
-    );
+    let own = guarded.user("u --consume m* --namespace=").scrape("");
+    let all = guarded.root.scrape("");
     assert_eq!(
         (own.topics(), own.value("tolva_topics")),
         (vec!["mine"], 1.0)
@@ -495,10 +492,8 @@ fn scrape_shows_a_user_only_its_own_topics() {
 fn commands_take_credentials_from_the_url_or_a_variable_and_never_show_them() {
     let mut guarded = Guarded::start();
     let secret = guarded.change("add team --admin * --namespace team --namespace=");
-    let (http, native) = (
-        guarded.server.address(),
-        guarded.server.process.address("tolva"),
-    );
+    let http = guarded.server.address();
+    let native = guarded.server.process.address("tolva");
     let run = |url: String, words: &[&str]| {
         tolva(
             guarded.directory.path(),

@@ -95,9 +95,8 @@ fn confirm(tag: u64) -> Vec<u8> {
 fn bad_frame_closes_its_own_connection_with_its_code_and_harms_nothing_else() {
     let mut server = start();
     server.send("PUT", "/v1/queues/jobs", json!({})).ok();
-    let (mut bystander, begun) = (Raw::open(&mut server), |rest: Vec<u8>| {
-        [frame(1, 1, PUBLISH), rest].concat()
-    });
+    let mut bystander = Raw::open(&mut server);
+    let begun = |rest: Vec<u8>| [frame(1, 1, PUBLISH), rest].concat();
     let cases: [(Vec<u8>, u16); 13] = [
         (frame(9, 1, b""), 501),
         (b"\x01\0\x01\0\0\0\0\0".to_vec(), 501),
@@ -135,7 +134,8 @@ fn bad_frame_closes_its_own_connection_with_its_code_and_harms_nothing_else() {
 #[test]
 fn another_protocol_is_told_which_one_is_spoken() {
     let mut server = start();
-    let (mut stranger, mut told) = (Raw::connect(&mut server), Vec::new());
+    let mut stranger = Raw::connect(&mut server);
+    let mut told = Vec::new();
     stranger.0.write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
     stranger.0.read_to_end(&mut told).unwrap();
     assert_eq!(told, b"AMQP\0\0\x09\x01");

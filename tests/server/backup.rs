@@ -38,14 +38,13 @@ fn small_archive(directory: &Path) -> Vec<u8> {
 /// both.
 #[test]
 fn backup_under_load_has_each_confirmed_message_exactly_once() {
-    let (server, directory) = (Server::start(), TempDir::new().unwrap());
+    let server = Server::start();
+    let directory = TempDir::new().unwrap();
     let jobs = server.queue(json!({"partitions": 2, "maxAttempts": null}));
-    let (confirmed, replayed, is_over, started) = (
-        AtomicU64::new(0),
-        AtomicU64::new(0),
-        AtomicBool::new(false),
-        Instant::now(),
-    );
+    let confirmed = AtomicU64::new(0);
+    let replayed = AtomicU64::new(0);
+    let is_over = AtomicBool::new(false);
+    let started = Instant::now();
     let goes_on = || !is_over.load(SeqCst) && started.elapsed() < PATIENCE;
     let promised = thread::scope(|scope| {
         scope.spawn(|| {
@@ -75,7 +74,8 @@ fn backup_under_load_has_each_confirmed_message_exactly_once() {
             }
         });
         let promised = ["a", "b", "c"].map(|file| {
-            let (published, moved) = (confirmed.load(SeqCst) + 200, replayed.load(SeqCst) + 20);
+            let published = confirmed.load(SeqCst) + 200;
+            let moved = replayed.load(SeqCst) + 20;
             eventually("more load", || {
                 (confirmed.load(SeqCst) > published && replayed.load(SeqCst) > moved).then_some(())
             });
@@ -93,14 +93,12 @@ fn backup_under_load_has_each_confirmed_message_exactly_once() {
             &["restore", file, "--data-dir", data.to_str().unwrap()],
         )
         .exits(0, &["restored"]);
-        let (broker, mut found) = (
-            tolva::Broker::builder()
-                .data_dir(data)
-                .journal_bytes(256 << 10)
-                .open()
-                .unwrap(),
-            BTreeSet::new(),
-        );
+        let broker = tolva::Broker::builder()
+            .data_dir(data)
+            .journal_bytes(256 << 10)
+            .open()
+            .unwrap();
+        let mut found = BTreeSet::new();
         let queues = ["jobs", "jobs.dlq"].map(|name| broker.open_queue(name).unwrap());
         eventually("moves to finish", || {
             queues
@@ -153,7 +151,8 @@ fn client_that_goes_away_lets_go_of_what_it_pinned() {
 #[test]
 fn restore_is_whole_or_nothing() {
     let directory = TempDir::new().unwrap();
-    let (archive, path) = (small_archive(directory.path()), directory.path());
+    let archive = small_archive(directory.path());
+    let path = directory.path();
     let edited = |at: usize| [&archive[..at], &[!archive[at]], &archive[at + 1..]].concat();
     for (bytes, complaint) in [
         (archive[..archive.len() - 9].to_vec(), "no end mark"),
@@ -180,14 +179,10 @@ fn restore_is_whole_or_nothing() {
 #[test]
 fn download_that_is_cut_short_keeps_the_older_backup() {
     let directory = TempDir::new().unwrap();
-    let (archive, listener) = (
-        small_archive(directory.path()),
-        TcpListener::bind("127.0.0.1:0").unwrap(),
-    );
-    let (url, half) = (
-        format!("http://{}", listener.local_addr().unwrap()),
-        archive[..archive.len() / 2].to_vec(),
-    );
+    let archive = small_archive(directory.path());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let half = archive[..archive.len() / 2].to_vec();
     let server = thread::spawn(move || {
         let (mut stream, _) = listener.accept().unwrap();
         BufReader::new(&stream)

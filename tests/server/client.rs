@@ -75,10 +75,8 @@ fn pipelined_messages_keep_their_order_and_their_offsets() {
 #[test]
 fn key_goes_to_the_partition_that_http_would_choose_also_after_more_are_added() {
     let (server, _client, queue) = jobs(QueueConfig::default().partitions(2));
-    let (over_http, producer) = (
-        server.queue(serde_json::json!({"partitions": 7})),
-        queue.producer(),
-    );
+    let over_http = server.queue(serde_json::json!({"partitions": 7}));
+    let producer = queue.producer();
     let partitions = |key: &str| {
         let expected =
             over_http.publish(serde_json::json!({"body": "", "orderingKey": key}))["partition"]
@@ -118,7 +116,8 @@ fn duplicates_within_a_batch_get_the_first_id_and_leave_the_rest_in_step() {
 #[test]
 fn blocked_topic_confirms_as_it_makes_room_and_holds_up_no_ack_on_the_same_connection() {
     let (_server, _client, queue) = jobs(QueueConfig::default().max_messages(3));
-    let (producer, consumer) = (queue.producer(), queue.consumer().unwrap());
+    let producer = queue.producer();
+    let consumer = queue.consumer().unwrap();
     let confirms =
         Vec::from_iter((0..100).map(|_| producer.send(Message::new(vec![0; 1000])).unwrap()));
     confirms[2].wait().unwrap();
@@ -138,7 +137,8 @@ fn blocked_topic_confirms_as_it_makes_room_and_holds_up_no_ack_on_the_same_conne
 #[test]
 fn full_window_holds_the_producer_back() {
     let (_server, client, queue) = jobs(QueueConfig::default().max_messages(1));
-    let (producer, message) = (queue.producer(), Message::new(vec![0; 100_000]));
+    let producer = queue.producer();
+    let message = Message::new(vec![0; 100_000]);
     let refusal = (0..100)
         .find_map(|_| producer.try_send(&message).err())
         .unwrap();
@@ -246,7 +246,8 @@ fn settlements_behave_as_they_do_embedded() {
 #[test]
 fn lease_brings_a_run_of_one_key_and_waits_when_there_is_none() {
     let (_server, _client, queue) = jobs(QueueConfig::default());
-    let (consumer, options) = (queue.consumer().unwrap(), LeaseOptions::new(10).per_key(3));
+    let consumer = queue.consumer().unwrap();
+    let options = LeaseOptions::new(10).per_key(3);
     assert!(
         consumer
             .lease_timeout(options, Duration::from_millis(20))
@@ -358,7 +359,8 @@ fn nothing_is_fetched_ahead_from_a_group_that_delivers_at_most_once() {
 #[test]
 fn deleting_a_queue_ends_waits_on_it_and_its_name_can_be_used_again() {
     let (_server, client, queue) = jobs(QueueConfig::default());
-    let (producer, consumer) = (queue.producer(), queue.consumer().unwrap());
+    let producer = queue.producer();
+    let consumer = queue.consumer().unwrap();
     publish_numbers(&queue, 1);
     consumer.recv().unwrap().ack().unwrap().wait().unwrap();
     std::thread::scope(|scope| {
@@ -485,13 +487,15 @@ fn wrong_addresses_say_what_is_wrong() {
 #[tokio::test]
 async fn async_calls_work_under_tokio_and_lose_nothing_when_cancelled() {
     let (_server, _client, queue) = jobs(QueueConfig::default());
-    let (producer, consumer) = (queue.producer(), queue.consumer().unwrap());
+    let producer = queue.producer();
+    let consumer = queue.consumer().unwrap();
     let publishing = tokio::spawn(async move {
         for _ in 0..200 {
             producer.publish_async(Message::null()).await.unwrap();
         }
     });
-    let (mut received, mut rng) = (0, fastrand::Rng::with_seed(1));
+    let mut received = 0;
+    let mut rng = fastrand::Rng::with_seed(1);
     while received < 200 {
         let receive = async {
             if rng.bool() {

@@ -41,7 +41,8 @@ fn pipelined_requests_are_answered_in_order_errors_among_them() {
 #[test]
 fn chunked_body_is_read_as_json_whatever_its_content_type() {
     let server = Server::start();
-    let (queue, mut connection) = (server.queue(json!({})), RawConnection::open(&server));
+    let queue = server.queue(json!({}));
+    let mut connection = RawConnection::open(&server);
     connection.write(format!(
         "{PUBLISH}content-type: text/plain\r\ntransfer-encoding: chunked\r\n\r\n"
     ));
@@ -73,7 +74,8 @@ fn body_that_cannot_fit_is_refused_before_it_is_read() {
 #[test]
 fn uploads_share_the_memory_budget_and_give_it_back() {
     let server = Server::start_with(&["--memory", "8MiB"]);
-    let (queue, mut stalled) = (server.queue(json!({})), announce(&server, 4 << 20));
+    let queue = server.queue(json!({}));
+    let mut stalled = announce(&server, 4 << 20);
     assert_eq!(stalled.response().status, 100);
     queue.publish_all(&["small requests go on"]);
     announce(&server, 4 << 20)
@@ -88,10 +90,8 @@ fn uploads_share_the_memory_budget_and_give_it_back() {
 #[test]
 fn unread_replies_hold_back_large_ones_and_cost_a_lease_no_attempt() {
     let server = Server::start_with(&["--memory", "32MiB"]);
-    let (queue, small) = (
-        server.queue(json!({})),
-        server.create("/v1/queues/small", json!({})),
-    );
+    let queue = server.queue(json!({}));
+    let small = server.create("/v1/queues/small", json!({}));
     small.publish_all(&["small replies go on"]);
     // In JSON it is six times as long, which is more than sockets buffer.
     queue.publish(json!({"bodyBase64": "AAAA".repeat(1 << 20)}));

@@ -162,7 +162,8 @@ fn kills_lose_no_confirmed_message_undo_no_confirmed_ack_and_keep_keys_in_order(
     let mut server = Server::start_with(&["--memory", "8MiB"]);
     let settings = |durability| json!({"durability": durability, "partitions": 3, "leaseMs": 100, "maxAttempts": null});
     let queues = QUEUES.map(|name| server.create(&format!("/v1/queues/{name}"), settings(name)));
-    let (client, [is_publishing, is_consuming]) = (server.clone(), [true; 2].map(AtomicBool::new));
+    let client = server.clone();
+    let [is_publishing, is_consuming] = [true; 2].map(AtomicBool::new);
     let load = &Load {
         client,
         stories: Mutex::default(),
@@ -172,7 +173,8 @@ fn kills_lose_no_confirmed_message_undo_no_confirmed_ack_and_keep_keys_in_order(
     };
 
     thread::scope(|scope| {
-        let (_stopper, mut rng) = (Stopper(load), fastrand::Rng::with_seed(1));
+        let _stopper = Stopper(load);
+        let mut rng = fastrand::Rng::with_seed(1);
         let producers = [0, 1].map(|queue| scope.spawn(move || load.produce(queue)));
         for queue in [0, 0, 1, 1] {
             scope.spawn(move || load.consume(queue));
@@ -200,9 +202,7 @@ fn kills_lose_no_confirmed_message_undo_no_confirmed_ack_and_keep_keys_in_order(
     let stories = load.stories.lock().unwrap();
     check(&stories);
     let count = |test: fn(&Story) -> bool| stories.values().filter(|story| test(story)).count();
-    let (confirmed, repeated) = (
-        count(|story| story.is_confirmed),
-        count(|story| story.leases.len() > 1),
-    );
+    let confirmed = count(|story| story.is_confirmed);
+    let repeated = count(|story| story.leases.len() > 1);
     println!("{kills} kills, {confirmed} confirmed messages, {repeated} delivered more than once");
 }

@@ -68,7 +68,8 @@ fn expired_lease_is_redelivered_and_its_receipt_goes_stale() {
     let server = Server::start();
     let queue = server.queue(json!({}));
     queue.publish_all(&["a"]);
-    let (expired, current) = (queue.lease(json!({"leaseMs": 1})), queue.lease_next());
+    let expired = queue.lease(json!({"leaseMs": 1}));
+    let current = queue.lease_next();
     assert_eq!(attempts(&current), [2]);
     for route in ["/ack", "/nack", "/release", "/extend"] {
         assert_eq!(queue.settle(route, &expired, json!({})), ["stale"]);
@@ -92,7 +93,8 @@ fn extend_sets_when_the_lease_ends() {
 #[test]
 fn long_poll_is_answered_by_a_publish_or_else_empty_at_its_end() {
     let server = Server::start();
-    let (queue, started) = (server.queue(json!({})), Instant::now());
+    let queue = server.queue(json!({}));
+    let started = Instant::now();
     assert_eq!(queue.lease(json!({"waitMs": 100})), json!({"messages": []}));
     assert!(started.elapsed() >= Duration::from_millis(100));
 
@@ -163,7 +165,8 @@ fn higher_priority_goes_first_and_then_tenants_take_turns() {
 #[test]
 fn delayed_and_scheduled_messages_are_never_early() {
     let server = Server::start();
-    let (queue, started) = (server.queue(json!({})), Instant::now());
+    let queue = server.queue(json!({}));
+    let started = Instant::now();
     let next_hour = UNIX_EPOCH.elapsed().unwrap().as_millis() as u64 + HOUR_MS;
     queue.publish(json!({"messages": [{"body": "later", "deliverAtMs": next_hour}, {"body": "soon", "delayMs": 100}]}));
     assert_eq!(bodies(&queue.lease_next()), ["soon"]);

@@ -15,10 +15,8 @@ use crate::support::{Resource, Server, bodies, each, eventually, tolva};
 
 /// An exchange named `x`, and the queue `jobs` bound to it.
 fn wired(server: &Server, kind: &str, key: &str, settings: Value) -> (Resource, Resource) {
-    let (exchange, jobs) = (
-        server.create("/v1/exchanges/x", json!({"type": kind})),
-        server.queue(settings),
-    );
+    let exchange = server.create("/v1/exchanges/x", json!({"type": kind}));
+    let jobs = server.queue(settings);
     assert_eq!(
         exchange
             .post("/bindings", json!({"queue": "jobs", "key": key}))
@@ -284,7 +282,8 @@ fn kills_lose_no_binding_and_a_resend_stores_each_copy_once() {
     topics
         .iter()
         .for_each(|topic| assert!(exchange.bind(Binding::topic(topic.name())).unwrap()));
-    let (confirmed, is_over) = (AtomicUsize::new(0), AtomicBool::new(false));
+    let confirmed = AtomicUsize::new(0);
+    let is_over = AtomicBool::new(false);
 
     std::thread::scope(|scope| {
         scope.spawn(|| {
@@ -357,10 +356,8 @@ fn repair_keeps_bindings_but_those_to_a_name_that_is_lost() {
     exchange.post("/bindings", json!({"queue": "unlucky"})).ok();
     server.process.signal(Signal::TERM);
     server.process.exit_code();
-    let (catalog, home) = (
-        server.data_dir().join("catalog"),
-        server.data_dir().with_file_name(""),
-    );
+    let catalog = server.data_dir().join("catalog");
+    let home = server.data_dir().with_file_name("");
     tolva(&home, &["check"]).exits(0, &[]);
 
     let mut bytes = std::fs::read(&catalog).unwrap();

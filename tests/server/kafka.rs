@@ -294,7 +294,8 @@ fn previews_count_a_committed_offset_as_a_position_that_keeps_nothing() {
 fn batch_behind_a_refused_one_fails_too_and_a_repeat_needs_no_room() {
     let (server, mut client) = start(json!({"maxMessages": 4, "overflow": "reject"}));
     client.produce(&plain(NO_PRODUCER, 2)).unwrap();
-    let (first, second) = (plain((7, 0, 0), 3), plain((7, 0, 3), 1));
+    let first = plain((7, 0, 0), 3);
+    let second = plain((7, 0, 3), 1);
     assert_eq!(
         [client.produce(&first), client.produce(&second)],
         [Err(7), Err(45)]
@@ -311,10 +312,8 @@ fn reader_is_moved_past_the_offsets_that_a_crash_skipped_and_may_name_a_partitio
     let (mut server, mut client) = start(json!({"retention": "limits", "durability": "write"}));
     client.produce(&plain(NO_PRODUCER, 3)).unwrap();
     server.crash_and_restart();
-    let (head, from_3) = (
-        b"\xff\xff\xff\xff\0\0\0\0\0\0\0\x01\0\x10\0\0\0",
-        b"\0\0\0\0\0\0\0\0\0\0\0\x03\0\x10\0\0",
-    );
+    let head = b"\xff\xff\xff\xff\0\0\0\0\0\0\0\x01\0\x10\0\0\0";
+    let from_3 = b"\0\0\0\0\0\0\0\0\0\0\0\x03\0\x10\0\0";
     let answer = Raw::connect(&mut server).ask(
         (1, 4),
         &[&head[..], b"\0\0\0\x01\0\x01t\0\0\0\x02", from_3, from_3].concat(),
@@ -324,7 +323,8 @@ fn reader_is_moved_past_the_offsets_that_a_crash_skipped_and_may_name_a_partitio
             .iter()
             .fold(0, |number, byte| number << 8 | u64::from(*byte))
     };
-    let (end, batch) = (number(21, 8), 45);
+    let end = number(21, 8);
+    let batch = 45;
     assert_eq!(
         [
             number(batch, 8),

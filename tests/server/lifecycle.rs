@@ -11,10 +11,8 @@ use crate::support::{Client, RawConnection, Server, assert_mentions, bodies, eac
 #[test]
 fn exactly_the_unacked_half_is_there_after_kill_9() {
     let mut server = Server::start();
-    let (queue, lines) = (
-        server.queue(json!({})),
-        Vec::from_iter(include_str!("../../LICENSE").lines()),
-    );
+    let queue = server.queue(json!({}));
+    let lines = Vec::from_iter(include_str!("../../LICENSE").lines());
     queue.publish_all(&lines);
     let (first_half, second_half) = lines.split_at(lines.len() / 2);
     let leased = queue.lease(json!({"maxMessages": first_half.len()}));

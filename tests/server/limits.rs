@@ -39,7 +39,8 @@ fn silent_and_dawdling_clients_are_dropped_and_a_long_poll_is_not() {
         "/v1/queues/jobs/lease",
         r#"{"waitMs": 1200}"#,
     );
-    let (silent, mut dawdling) = (RawConnection::open(&server), RawConnection::open(&server));
+    let silent = RawConnection::open(&server);
+    let mut dawdling = RawConnection::open(&server);
     dawdling.write(format!("{PROBE}GET /hea"));
     dawdling.response().ok();
     let mut native = TcpStream::connect(server.process.address("tolva")).unwrap();

@@ -225,7 +225,8 @@ fn limit_keeps_the_oldest_backlogs_and_counts_the_rest() {
             .map(|it| scrape.value(&format!(r#"tolva_omitted_topics{{state="{it}"}}"#)))
     };
 
-    let (all, two) = (server.scrape(""), server.scrape("?limit=2"));
+    let all = server.scrape("");
+    let two = server.scrape("?limit=2");
     assert_eq!((all.topics().len(), omitted(&all)), (300, [0.0, 0.0]));
     assert_eq!(
         (two.topics(), omitted(&two)),

@@ -93,7 +93,8 @@ fn repeated_header_comes_back_as_a_list() {
 #[test]
 fn largest_message_makes_the_round_trip() {
     let server = Server::start_with(&["--memory", "64MiB"]);
-    let (queue, body) = (server.queue(json!({})), "x".repeat(16 << 20));
+    let queue = server.queue(json!({}));
+    let body = "x".repeat(16 << 20);
     queue
         .post("/messages", format!(r#"{{"body": "{body}"}}"#))
         .ok();
@@ -168,10 +169,8 @@ fn batch_stored_in_part_says_which_failed_and_lets_none_overtake() {
     let queue = server.queue(json!({"maxBytes": 100, "overflow": "reject"}));
     let known = json!({"body": "", "dedupeKey": "k"});
     queue.publish(known.clone());
-    let (large, small) = (
-        json!({"body": "x".repeat(60)}),
-        json!({"body": "would fit"}),
-    );
+    let large = json!({"body": "x".repeat(60)});
+    let small = json!({"body": "would fit"});
     let results = &queue.publish(json!({"messages": [large, large, small, known]}))["results"];
     assert_eq!(
         each(results, "duplicate"),

@@ -50,11 +50,13 @@ fn restarts_under_a_producer_and_a_consumer_lose_nothing_and_store_nothing_twice
             .unwrap()
             .group("g", config)
             .unwrap();
-        let (is_over, handled) = (AtomicBool::new(false), Mutex::new(BTreeSet::new()));
+        let is_over = AtomicBool::new(false);
+        let handled = Mutex::new(BTreeSet::new());
 
         let offsets = std::thread::scope(|scope| {
             let producing = scope.spawn(|| {
-                let (producer, mut confirms) = (topic.producer(), Vec::new());
+                let producer = topic.producer();
+                let mut confirms = Vec::new();
                 for number in (0_u64..).take_while(|_| !is_over.load(SeqCst)) {
                     confirms.push(
                         producer
@@ -208,9 +210,11 @@ fn kills_under_a_producer_and_a_worker_lose_nothing_and_store_nothing_twice() {
         .open_queue("jobs")
         .unwrap()
         .worker();
-    let (worker, handled) = (worker.concurrency(4), Arc::new(Mutex::new(BTreeSet::new())));
+    let worker = worker.concurrency(4);
+    let handled = Arc::new(Mutex::new(BTreeSet::new()));
     let working = std::thread::spawn({
-        let (worker, handled) = (worker.clone(), handled.clone());
+        let worker = worker.clone();
+        let handled = handled.clone();
         move || {
             worker.run(|job| {
                 handled.lock().unwrap().insert(number_in(job.body()));

@@ -39,8 +39,9 @@ fn open(directory: &Path) -> Broker {
 
 /// Two starts, so that messages and acks lie in segments, in checkpoints and in journals.
 static ORIGINAL: LazyLock<Original> = LazyLock::new(|| {
-    let (directory, mut rng, mut sent) =
-        (TempDir::new().unwrap(), Rng::with_seed(1), BTreeMap::new());
+    let directory = TempDir::new().unwrap();
+    let mut rng = Rng::with_seed(1);
+    let mut sent = BTreeMap::new();
     for (counts, late_topic) in [([900, 500, 1], "early"), ([60, 30, 1], "late")] {
         let broker = open(directory.path());
         let jobs = broker
@@ -127,12 +128,10 @@ impl Copy {
         let report = repair.json();
         check.exits(if report["sound"] == true { 0 } else { 3 }, &[]);
         assert_eq!(check.json()["losses"], report["losses"]);
-        let (after, kept) = (
-            files_in(&self.data()),
-            report["originals"]
-                .as_str()
-                .map(|it| self.0.path().join(it)),
-        );
+        let after = files_in(&self.data());
+        let kept = report["originals"]
+            .as_str()
+            .map(|it| self.0.path().join(it));
         let kept = kept.map(|folder| files_in(&folder)).unwrap_or_default();
         for (name, bytes) in before
             .iter()
@@ -184,7 +183,8 @@ fn audit(broker: &Broker, report: &Value) {
             .groups()
             .pop()
             .unwrap_or_else(|| topic.group("audit", GroupConfig::default()).unwrap());
-        let (consumer, mut left) = (group.consumer().unwrap(), group.stats().unwrap().lag);
+        let consumer = group.consumer().unwrap();
+        let mut left = group.stats().unwrap().lag;
         while left > 0 {
             let deliveries = consumer
                 .lease_timeout(
@@ -383,7 +383,9 @@ fn check_goes_on_after_a_fault() {
 
 #[test]
 fn what_cannot_be_checked_is_refused_and_left_alone() {
-    let (newer, server, empty) = (Copy::new(), Server::start(), TempDir::new().unwrap());
+    let newer = Copy::new();
+    let server = Server::start();
+    let empty = TempDir::new().unwrap();
     newer.edit("catalog", |bytes| (bytes[6], bytes[28]) = (9, !bytes[28]));
     let before = files_in(&newer.data());
     for command in ["check", "repair"] {

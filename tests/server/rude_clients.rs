@@ -135,7 +135,8 @@ fn unknown_operation_and_forged_message_are_refused_and_the_connection_goes_on()
 
 #[test]
 fn random_frames_harm_no_one_else() {
-    let (mut server, mut rng) = (Server::start(), fastrand::Rng::with_seed(1));
+    let mut server = Server::start();
+    let mut rng = fastrand::Rng::with_seed(1);
     let queue = jobs(&mut server);
     server.create("/v1/queues/q", serde_json::json!({}));
     let opening = [
@@ -147,7 +148,8 @@ fn random_frames_harm_no_one_else() {
     for _ in 0..300 {
         let mut stream = connect(&mut server, &opening);
         for _ in 0..10 {
-            let (mut content, small) = (vec![rng.u8(..4), rng.u8(2..13)], rng.bool());
+            let mut content = vec![rng.u8(..4), rng.u8(2..13)];
+            let small = rng.bool();
             content.extend(
                 (0..rng.usize(8..40)).map(|_| if small { rng.u8(..3) } else { rng.u8(..) }),
             );

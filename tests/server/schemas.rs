@@ -111,7 +111,8 @@ fn client_has_each_message_of_a_batch_judged_alone() {
         .unwrap()
         .queue("jobs", QueueConfig::default())
         .unwrap();
-    let (topic, producer) = (queue.topic(), queue.producer());
+    let topic = queue.topic();
+    let producer = queue.producer();
     let forged = producer
         .publish(Message::new("x").schema_version(1))
         .unwrap_err();
@@ -138,7 +139,8 @@ fn client_has_each_message_of_a_batch_judged_alone() {
             );
             continue;
         }
-        let (published, delivery) = (confirm.wait().unwrap(), consumer.recv().unwrap());
+        let published = confirm.wait().unwrap();
+        let delivery = consumer.recv().unwrap();
         assert_eq!(
             (delivery.id(), delivery.body(), delivery.schema_version()),
             (published.id, &*body(at), Some(1))

@@ -59,7 +59,8 @@ fn wrong_settings_name_the_fix() {
 
 #[test]
 fn port_of_another_broker_is_not_shared() {
-    let (first, directory) = (Server::start(), TempDir::new().unwrap());
+    let first = Server::start();
+    let directory = TempDir::new().unwrap();
     let address = first.address();
     assert_refuses(
         serve(directory.path()).args(["--http", &address]),
@@ -71,7 +72,8 @@ fn port_of_another_broker_is_not_shared() {
 
 #[test]
 fn locked_data_directory_is_left_to_its_broker() {
-    let (first, directory) = (Server::start(), TempDir::new().unwrap());
+    let first = Server::start();
+    let directory = TempDir::new().unwrap();
     let mut second = serve(directory.path());
     second
         .args(ANY_PORT)
@@ -109,9 +111,7 @@ fn directory_that_shares_only_its_files_with_a_broker_is_locked() {
 
 #[test]
 fn forbidden_io_uring_names_the_fix() {
-    let (directory, mends) = (
-        TempDir::new().unwrap(),
-        ["io_uring", "seccomp", "kernel.io_uring_disabled"],
-    );
+    let directory = TempDir::new().unwrap();
+    let mends = ["io_uring", "seccomp", "kernel.io_uring_disabled"];
     without_io_uring(|| assert_refuses(serve(directory.path()).args(ANY_PORT), 1, &mends));
 }

@@ -19,10 +19,8 @@ fn issue(directory: &Path, ca_file: &str) {
     authority
         .distinguished_name
         .push(rcgen::DnType::CommonName, ca_file);
-    let (authority, key) = (
-        CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap(),
-        KeyPair::generate().unwrap(),
-    );
+    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
+    let key = KeyPair::generate().unwrap();
     let certificate = CertificateParams::new(["127.0.0.1".to_owned()])
         .unwrap()
         .signed_by(&key, &authority)
@@ -96,10 +94,8 @@ fn messages_of_every_size_pass_whichever_shard_has_their_queue() {
 #[test]
 fn commands_reach_either_listener_and_a_backup_comes_over_https() {
     let (directory, mut process) = start(&[]);
-    let (https, native) = (
-        format!("https://{}", process.address("https")),
-        format!("tolvas://{}", process.address("tolvas")),
-    );
+    let https = format!("https://{}", process.address("https"));
+    let native = format!("tolvas://{}", process.address("tolvas"));
     let run = |url: &str, words: &[&str]| {
         tolva(
             directory.path(),
@@ -130,10 +126,8 @@ fn sighup_replaces_the_certificate_unless_the_new_one_is_unusable() {
             .ca_file(directory.path().join(ca_file))
             .connect()
     };
-    let (early, old_key) = (
-        connect("ca.pem").unwrap(),
-        std::fs::read(directory.path().join("key.pem")).unwrap(),
-    );
+    let early = connect("ca.pem").unwrap();
+    let old_key = std::fs::read(directory.path().join("key.pem")).unwrap();
     issue(directory.path(), "next-ca.pem");
     let error = connect("next-ca.pem").unwrap_err();
     assert!(

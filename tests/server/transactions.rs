@@ -14,10 +14,8 @@ use crate::support::{Server, bodies, each, eventually, tolva};
 #[test]
 fn http_runs_a_transaction_once_and_refuses_a_settled_receipt() {
     let server = Server::start();
-    let (input, output) = (
-        server.create("/v1/queues/in", json!({})),
-        server.create("/v1/queues/out", json!({})),
-    );
+    let input = server.create("/v1/queues/in", json!({}));
+    let output = server.create("/v1/queues/out", json!({}));
     input.publish_all(&["order"]);
     let acks =
         json!([{"queue": "in", "receipts": each(&input.lease_all()["messages"], "receipt")}]);
@@ -25,7 +23,8 @@ fn http_runs_a_transaction_once_and_refuses_a_settled_receipt() {
         json!({"acks": acks, "publishes": [{"topic": "out", "messages": [{"body": "invoice"}]}]});
     request["transactionId"] = "t/1".into();
     let run = |request: &serde_json::Value| server.send("POST", "/v1/transactions", request);
-    let (first, again) = (run(&request).ok(), run(&request).ok());
+    let first = run(&request).ok();
+    let again = run(&request).ok();
     assert_eq!(
         (&first["state"], &again["duplicate"], &again["results"]),
         (&json!("committed"), &json!(true), &first["results"])
@@ -111,7 +110,8 @@ fn commands_prepare_list_and_decide_across_a_kill() {
 
 #[test]
 fn command_keeps_a_json_body_as_it_is_written_and_refuses_a_repeated_list() {
-    let (server, directory) = (Server::start(), tempfile::tempdir().unwrap());
+    let server = Server::start();
+    let directory = tempfile::tempdir().unwrap();
     let output = server.create("/v1/queues/out", json!({}));
     let run = |content: String| {
         std::fs::write(directory.path().join("t.json"), content).unwrap();
@@ -224,10 +224,8 @@ fn consume_transform_produce_is_exactly_once_through_kills() {
     let config = QueueConfig::default()
         .lease(Duration::from_millis(500))
         .max_attempts(None);
-    let (input, output) = (
-        client.queue("in", config).unwrap(),
-        client.topic("out", TopicConfig::stream()).unwrap(),
-    );
+    let input = client.queue("in", config).unwrap();
+    let output = client.topic("out", TopicConfig::stream()).unwrap();
     let confirms = Vec::from_iter((0..COUNT).map(|number| {
         input
             .producer()

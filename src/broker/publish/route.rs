@@ -96,7 +96,8 @@ impl Route {
     /// `patience` ends.
     pub async fn send(self, patience: impl Future) -> Result<RoutedConfirm> {
         self.check_routable()?;
-        let (Self { topics, message }, mut copies) = (self, Vec::new());
+        let Self { topics, message } = self;
+        let mut copies = Vec::new();
         for topic in topics {
             let admitted = topic.producer().try_send_async(&message).await;
             copies.push((topic, admitted));
@@ -151,7 +152,9 @@ impl RoutedConfirm {
     }
 
     pub(crate) async fn outcome(&self) -> Result<Vec<Routed>> {
-        let (mut stored, mut failure, mut deleted) = (Vec::new(), None, None);
+        let mut stored = Vec::new();
+        let mut failure = None;
+        let mut deleted = None;
         for (topic, admitted) in &self.copies {
             match async { admitted.clone()?.await }.await {
                 Ok(published) => stored.push(Routed {

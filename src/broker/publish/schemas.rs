@@ -162,7 +162,8 @@ impl Pace {
 /// at a time.
 async fn successor(schemas: Schemas, topic: String, schema: Schema) -> Result<Arc<Version>> {
     static TURN: Mutex<()> = Mutex::new(());
-    let (turn, (reply, answer)) = (TURN.lock().await, flume::bounded(1));
+    let turn = TURN.lock().await;
+    let (reply, answer) = flume::bounded(1);
     let work = move || {
         reply.send(schemas.successor(&topic, schema)).ok();
         drop(turn);

@@ -73,10 +73,8 @@ async fn start_on(shard: &Rc<Shard>, shared: &Arc<Shared>, seed: u64) -> Result<
         seed: seed.rotate_left(32) ^ old.salt,
     };
 
-    let (mut directory, mut specs) = (
-        Directory::new(catalog.router),
-        Vec::from_iter((0..shared.shard_count()).map(|_| Vec::new())),
-    );
+    let mut directory = Directory::new(catalog.router);
+    let mut specs = Vec::from_iter((0..shared.shard_count()).map(|_| Vec::new()));
     for (topic, groups) in catalog.topics.into_values() {
         let state = TopicState::new(shared, None, topic, groups);
         state
@@ -165,7 +163,8 @@ async fn commit_generation(
     let space = dir.space().await?;
     let groups: Arc<BTreeSet<GroupId>> = Arc::new(directory.group_ids().collect());
     let start_on = |index| {
-        let (groups, sizes) = (groups.clone(), Sizes::fit(space, shared, index));
+        let groups = groups.clone();
+        let sizes = Sizes::fit(space, shared, index);
         shared.run(index, move |shard| async move {
             shard.forget_sources(|group| groups.contains(&group));
             start_storage(&shard, new, sizes).await

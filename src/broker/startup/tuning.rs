@@ -151,10 +151,8 @@ impl TuningOverrides {
             }
         };
         let tunings: Vec<_> = cores.iter().map(tuning_of).collect();
-        let (rings, most) = (
-            tunings.iter().map(|it| it.ring_bytes as u128).sum::<u128>(),
-            memory_bytes / MAX_RINGS_SHARE,
-        );
+        let rings = tunings.iter().map(|it| it.ring_bytes as u128).sum::<u128>();
+        let most = memory_bytes / MAX_RINGS_SHARE;
         if rings > most.into() {
             return Err(Error::invalid(format!(
                 "the shards' rings come to {rings} bytes, and may take a quarter of the memory budget ({most} bytes); \
@@ -186,7 +184,8 @@ mod tests {
 
     #[test]
     fn core_overrides_only_what_it_sets() {
-        let (blank, long) = (CoreTuning::default(), Duration::from_millis(5));
+        let blank = CoreTuning::default();
+        let long = Duration::from_millis(5);
         let per_core = vec![
             (3, blank.spin(Duration::ZERO).ring_bytes(1 << 20)),
             (3, blank.spin(long)),

@@ -105,7 +105,9 @@ fn convert(
         return Ok((message, Vec::new()));
     }
 
-    let (mut shape, mut envelope, mut packed) = (Vec::new(), *properties, Vec::new());
+    let mut shape = Vec::new();
+    let mut envelope = *properties;
+    let mut packed = Vec::new();
     let mut table =
         Fields::new(properties[Property::Headers].unwrap_or_default()).entries(&mut shape)?;
     let copies = [copy_keys(&table, "CC")?, copy_keys(&table, "BCC")?].concat();
@@ -198,7 +200,8 @@ fn remove_shaped(table: &mut Table, shape: &mut Vec<u8>, is_unwanted: impl Fn(&s
     }
     let mut start = 0;
     table.retain(|(name, value)| {
-        let (end, is_kept) = ((start + tags(value)).min(shape.len()), !is_unwanted(name));
+        let end = (start + tags(value)).min(shape.len());
+        let is_kept = !is_unwanted(name);
         if is_kept {
             start = end
         } else {
@@ -260,15 +263,11 @@ impl<'a> Outgoing<'a> {
             timestamp,
             ..
         } = self.attributes;
-        let (mode, priority) = (
-            [1 + u8::from(self.is_durable)],
-            priority.map(|priority| [priority]),
-        );
+        let mode = [1 + u8::from(self.is_durable)];
+        let priority = priority.map(|priority| [priority]);
         let secs = timestamp.map(|time| (time.0 / 1_000_000).to_be_bytes());
-        let (mut table, envelope) = (
-            self.attributes.decode_headers(),
-            envelope.and_then(|it| Properties::parse(it).ok()),
-        );
+        let mut table = self.attributes.decode_headers();
+        let envelope = envelope.and_then(|it| Properties::parse(it).ok());
         let mut properties = envelope.unwrap_or_default();
         if envelope.is_none() {
             properties[Property::DeliveryMode] = Some(&mode);
@@ -299,12 +298,11 @@ impl<'a> Outgoing<'a> {
         let count = self
             .count
             .map(|(name, count)| ((name.to_owned(), count.cast_signed().into()), vec![b'l']));
-        let (mut added, mut entries) = (Vec::from_iter(count), Vec::new());
+        let mut added = Vec::from_iter(count);
+        let mut entries = Vec::new();
         if self.attributes.deaths.is_some() {
-            let (expiration, copies) = (
-                properties[Property::Expiration].take(),
-                copy_keys(&table, "CC"),
-            );
+            let expiration = properties[Property::Expiration].take();
+            let copies = copy_keys(&table, "CC");
             describe_deaths(
                 self.attributes.decode_deaths(),
                 (expiration, copies.unwrap_or_default()),
@@ -366,7 +364,8 @@ fn describe_deaths(
     ) else {
         return;
     };
-    let (mut list, mut shape) = (Vec::new(), vec![b'A']);
+    let mut list = Vec::new();
+    let mut shape = vec![b'A'];
     for death in &deaths {
         let is_first = std::ptr::eq(death, first);
         let keys = Vec::from_iter(

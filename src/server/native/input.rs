@@ -90,7 +90,8 @@ impl Input {
             let unread = &self.buffer[self.start..];
             let length = wire::frame_bytes(unread).map_err(malformed)?;
             if let Some(frame) = length.and_then(|length| unread.get(..length)) {
-                let (head, length) = (Head::parse(frame).map_err(malformed)?, frame.len());
+                let head = Head::parse(frame).map_err(malformed)?;
+                let length = frame.len();
                 self.life.update(|life| life + 1);
                 return Ok(Frame {
                     rest: Ok(self.take(length, &head)),
@@ -153,10 +154,8 @@ impl Input {
 
     /// Once a frame has brought a good deal, its buffer doubles.
     async fn make_room(&mut self, context: &ShardContext, missing: usize) -> Result<()> {
-        let (held, spare) = (
-            self.buffer.len(),
-            self.buffer.capacity() - self.buffer.len(),
-        );
+        let held = self.buffer.len();
+        let spare = self.buffer.capacity() - self.buffer.len();
         if held >= READ_BYTES && spare < missing.min(READ_BYTES) {
             let more = missing.min(held);
             self.charge

@@ -49,7 +49,8 @@ struct MigrationState {
 }
 
 pub async fn serve(context: Rc<ShardContext>, stream: Stream, permit: ConnectionPermit) {
-    let (mut input, mut unsent) = (Input::new(&context, stream.clone(), Vec::new()), Vec::new());
+    let mut input = Input::new(&context, stream.clone(), Vec::new());
+    let mut unsent = Vec::new();
     match context
         .wait(context.connection_policy.handshake_timeout, async {
             permit.check()?;
@@ -113,14 +114,10 @@ async fn greet(
         .require_entry()?;
     let shards = context.broker.shared().shard_count() as u64;
     limits::check_range("the shard", shard.unwrap_or(0).into(), 0, shards - 1)?;
-    let (heartbeat_ms, may_move) = (
-        heartbeat_ms.clamp(MIN_HEARTBEAT_MS, MAX_HEARTBEAT_MS),
-        shard.is_none(),
-    );
-    let (shard, window_bytes) = (
-        shard.unwrap_or(context.shard as u32),
-        publishing::WINDOW_BYTES as u64,
-    );
+    let heartbeat_ms = heartbeat_ms.clamp(MIN_HEARTBEAT_MS, MAX_HEARTBEAT_MS);
+    let may_move = shard.is_none();
+    let shard = shard.unwrap_or(context.shard as u32);
+    let window_bytes = publishing::WINDOW_BYTES as u64;
     Reply::Welcome {
         version: wire::VERSION,
         heartbeat_ms,
@@ -163,11 +160,10 @@ async fn run(
     let mut input = Input::new(&context, stream.clone(), unread);
     let life = input.life();
     let end = {
-        let (reading, writing) = (
-            pin!(session.read(&mut input)),
-            pin!(session.output.write(stream.clone())),
-        );
-        let (watching, aborted) = (pin!(session.keep_time(&life)), pin!(session.aborted()));
+        let reading = pin!(session.read(&mut input));
+        let writing = pin!(session.output.write(stream.clone()));
+        let watching = pin!(session.keep_time(&life));
+        let aborted = pin!(session.aborted());
         let revoked = pin!(terms.caller.clone().revoked());
         let lost = select(select(writing, revoked), select(watching, aborted));
         match context.until_stopped(select(reading, lost)).await {
@@ -179,13 +175,11 @@ async fn run(
     session.finish(&end);
     match end {
         End::Move { shard } => {
-            let (terms, unread) = (
-                Terms {
+            let terms = Terms {
                     may_move: false,
                     ..terms
-                },
-                input.into_unread(),
-            );
+                };
+            let unread = input.into_unread();
             go_to(
                 shard,
                 context,

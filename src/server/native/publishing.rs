@@ -47,7 +47,8 @@ struct Admitted {
 
 impl Pipeline {
     pub fn open(session: &Rc<Session>, id: Id, topic: Topic, producer: u64) -> Result<()> {
-        let ((frames, waiting), (admitted, unanswered)) = (flume::unbounded(), flume::unbounded());
+        let (frames, waiting) = flume::unbounded();
+        let (admitted, unanswered) = flume::unbounded();
         let pipeline = Self {
             producer,
             frames,
@@ -84,10 +85,8 @@ impl Pipeline {
             Err(error) if error.kind() == ErrorKind::Full => return Err(error),
             packed => packed,
         };
-        let (bytes, mut charge) = (
-            packed.as_ref().map_or(0, Vec::len),
-            Charge::new(&session.context),
-        );
+        let bytes = packed.as_ref().map_or(0, Vec::len);
+        let mut charge = Charge::new(&session.context);
         // The first frame is about to be charged to its topic, which might have no room for it
         // twice.
         if self.unanswered_bytes.get() > 0 && !charge.try_grow(bytes + FRAME_BYTES) {

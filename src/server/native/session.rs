@@ -99,7 +99,8 @@ impl Session {
     }
 
     pub async fn read(self: &Rc<Self>, input: &mut Input) -> End {
-        let (mut may_move, mut unanswered) = (self.terms.may_move, 0);
+        let mut may_move = self.terms.may_move;
+        let mut unanswered = 0;
         loop {
             for _ in 0..TURN_FRAMES {
                 let frame = match input.next(&self.context).await {
@@ -373,13 +374,12 @@ impl Session {
 
     /// Sends heartbeats. Returns when the client has gone quiet, or has stopped reading.
     pub async fn keep_time(&self, life: &Cell<u64>) {
-        let (mut silent, mut stuck) = (0, 0);
+        let mut silent = 0;
+        let mut stuck = 0;
         while silent < MISSED_HEARTBEATS && stuck < MISSED_HEARTBEATS {
-            let (heard, sent, was_waiting) = (
-                life.get(),
-                self.output.sent_bytes(),
-                self.output.unsent_bytes() > 0,
-            );
+            let heard = life.get();
+            let sent = self.output.sent_bytes();
+            let was_waiting = self.output.unsent_bytes() > 0;
             self.context.host.sleep(self.terms.heartbeat).await;
             let has_sent = self.output.sent_bytes() > sent;
             // A client that is working through a backlog of replies may not be read meanwhile.

@@ -121,7 +121,8 @@ fn a_server_that_cannot_prove_who_it_is_is_refused() {
 
 #[test]
 fn a_server_that_declines_tls_gets_no_login() {
-    let (rig, listener) = (Rig::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let rig = Rig::new();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!(
         "postgres://me:secret@{}/shop?sslmode=require",
         listener.local_addr().unwrap()

@@ -31,7 +31,8 @@ fn write(mut session: postgres::Client, mut dice: Rng, is_over: &AtomicBool) -> 
                 .get(0);
             (backlog < MOST_BACKLOG).then_some(())
         });
-        let (mut transaction, commits) = (session.transaction().unwrap(), dice.usize(..5) > 0);
+        let mut transaction = session.transaction().unwrap();
+        let commits = dice.usize(..5) > 0;
         let mut accounts = Vec::from_iter((0..dice.usize(1..8)).map(|_| dice.i32(0..ACCOUNTS)));
         // Locks taken in one order cannot deadlock.
         accounts.sort_unstable();
@@ -96,7 +97,9 @@ fn every_committed_row_arrives_once_and_in_order_and_no_other() {
     let seed = std::env::var("TOLVA_SEED")
         .map_or_else(|_| fastrand::u64(..), |seed| seed.parse().unwrap());
     println!("TOLVA_SEED={seed}");
-    let (mut rig, mut dice, is_over) = (Rig::new(), Rng::with_seed(seed), AtomicBool::new(false));
+    let mut rig = Rig::new();
+    let mut dice = Rng::with_seed(seed);
+    let is_over = AtomicBool::new(false);
     let events = rig.topic("events", TopicConfig::default().partitions(4));
     rig.run("CREATE TABLE accounts (id integer PRIMARY KEY, version integer NOT NULL DEFAULT 0)");
     rig.run(&format!(
@@ -105,7 +108,9 @@ fn every_committed_row_arrives_once_and_in_order_and_no_other() {
 
     let rollbacks: usize = std::thread::scope(|scope| {
         let writers = [(); WRITERS].map(|()| {
-            let (session, dice, is_over) = (rig.session(), dice.fork(), &is_over);
+            let session = rig.session();
+            let dice = dice.fork();
+            let is_over = &is_over;
             scope.spawn(move || write(session, dice, is_over))
         });
         kill_at_random(&mut rig, &events, &mut dice);
@@ -119,7 +124,8 @@ fn every_committed_row_arrives_once_and_in_order_and_no_other() {
         rollbacks
     });
 
-    let (bodies, mut arrived) = (bodies(&events), BTreeMap::<i32, i32>::new());
+    let bodies = bodies(&events);
+    let mut arrived = BTreeMap::<i32, i32>::new();
     for body in &bodies {
         assert_ne!(body, "rolled back");
         let (account, version) = body.split_once(' ').unwrap();

@@ -80,7 +80,8 @@ fn a_refused_row_is_not_overtaken_by_a_smaller_one_that_would_fit() {
     let config = TopicConfig::default()
         .max_bytes(4000)
         .overflow(Overflow::Reject);
-    let (events, large) = (rig.topic("events", config.clone()), "x".repeat(3000));
+    let events = rig.topic("events", config.clone());
+    let large = "x".repeat(3000);
     rig.insert(&[
         ("events", "a", &large),
         ("events", "a", &large),

@@ -93,7 +93,8 @@ fn tables_of_any_body_type_share_a_topic_though_their_ids_are_the_same() {
 #[test]
 fn a_row_that_commits_after_a_later_one_is_not_skipped() {
     let mut rig = Rig::new();
-    let (events, _relay) = (rig.topic("events", TopicConfig::default()), rig.relay(&[]));
+    let events = rig.topic("events", TopicConfig::default());
+    let _relay = rig.relay(&[]);
     let mut session = rig.session();
     let mut slow = session.transaction().unwrap();
     insert(&mut slow, ("events", "a", "slow"));

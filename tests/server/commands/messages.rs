@@ -52,7 +52,8 @@ fn lines_are_cleaned_and_can_be_sent_again_without_duplicates() {
 
 #[test]
 fn file_goes_through_byte_for_byte() {
-    let (shell, body) = (Shell::new(), b"\xff\0\x1b[2J\r\n\n");
+    let shell = Shell::new();
+    let body = b"\xff\0\x1b[2J\r\n\n";
     shell.pipe(body, "send jobs --file -").exits(0, &[]);
     shell.run("queue peek jobs").exits(0, &["<9 bytes>"]);
     assert_eq!(

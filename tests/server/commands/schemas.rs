@@ -69,10 +69,8 @@ fn protobuf_change_that_alters_meaning_is_refused() {
 
 #[test]
 fn file_is_read_however_it_was_saved() {
-    let (shell, text) = (
-        Shell::new(),
-        "// é\r\nmessage Job { required int32 id = 1; }\r\n",
-    );
+    let shell = Shell::new();
+    let text = "// é\r\nmessage Job { required int32 id = 1; }\r\n";
     let marked = format!("\u{feff}{text}");
     for file in [
         text.into(),

@@ -22,7 +22,8 @@ fn assert_spelled_out(shown: &str) {
 
 #[test]
 fn messages_and_names_are_spelled_out() {
-    let (shell, path) = (Shell::new(), format!("/v1/queues/{NAME_IN_PATH}"));
+    let shell = Shell::new();
+    let path = format!("/v1/queues/{NAME_IN_PATH}");
     let post = |route: &str, body| {
         shell
             .server

@@ -263,10 +263,8 @@ fn oversized_request_is_refused_before_it_is_read_and_a_foreign_page_is_refused(
 fn query_protocol_answers_in_xml() {
     let sqs = Sqs::start();
     let get = |target: &str| {
-        let (mut socket, mut reply) = (
-            TcpStream::connect(sqs.client.address()).unwrap(),
-            String::new(),
-        );
+        let mut socket = TcpStream::connect(sqs.client.address()).unwrap();
+        let mut reply = String::new();
         write!(
             socket,
             "GET {target} HTTP/1.1\r\nhost: localhost:1\r\nconnection: close\r\n\r\n"

@@ -62,7 +62,8 @@ fn attributes_come_back_as_they_were_sent_and_are_headers_elsewhere() {
             json!({"MessageAttributeNames": ["p.*", "text"], "AttributeNames": ["All"]}),
         )
         .ok();
-    let (again, first_at) = (&some["Messages"][0], "ApproximateFirstReceiveTimestamp");
+    let again = &some["Messages"][0];
+    let first_at = "ApproximateFirstReceiveTimestamp";
     assert!(
         again["MessageAttributes"]
             .as_object()

@@ -153,10 +153,8 @@ fn move_task_sends_each_dead_letter_home() {
         .on("dead", "ReceiveMessage", json!({"AttributeNames": ["All"]}))
         .ok()["Messages"][0]
         .take();
-    let (source, receives) = (
-        &letter["Attributes"]["DeadLetterQueueSourceArn"],
-        &letter["Attributes"]["ApproximateReceiveCount"],
-    );
+    let source = &letter["Attributes"]["DeadLetterQueueSourceArn"];
+    let receives = &letter["Attributes"]["ApproximateReceiveCount"];
     assert_eq!(
         (source.as_str(), receives),
         (letter["Body"].as_str().map(arn).as_deref(), &json!("2"))

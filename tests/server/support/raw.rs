@@ -18,7 +18,8 @@ impl RawConnection {
     /// Returns once the server has the request, by sending it in one write behind another that is
     /// answered at once.
     pub fn begin(client: &Client, method: &str, path: &str, body: &str) -> Self {
-        let (mut connection, length) = (Self::open(client), body.len());
+        let mut connection = Self::open(client);
+        let length = body.len();
         connection.write(format!(
             "GET /healthz HTTP/1.1\r\n\r\n{method} {path} HTTP/1.1\r\ncontent-length: {length}\r\n\r\n{body}"
         ));

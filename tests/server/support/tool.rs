@@ -28,9 +28,8 @@ pub fn command(directory: &Path, arguments: &[&str]) -> Command {
 }
 
 pub fn finish(mut command: Command) -> Ran {
-    let (output, text) = (command.output().unwrap(), |bytes: &[u8]| {
-        String::from_utf8_lossy(bytes).into_owned()
-    });
+    let output = command.output().unwrap();
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     Ran {
         code: output.status.code(),
         stdout: text(&output.stdout),

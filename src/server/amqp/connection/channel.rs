@@ -90,7 +90,8 @@ impl Channel {
         call: Call<'_>,
         wants_answer: bool,
     ) -> Outcome<Option<Answer>> {
-        let (link, mut answer) = (&self.link, Answer::new());
+        let link = &self.link;
+        let mut answer = Answer::new();
         let unsupported = |what: &str| Err(Code::NotImplemented.because(what));
         match call {
             Call::DeclareExchange {

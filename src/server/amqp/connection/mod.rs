@@ -91,14 +91,12 @@ impl Connection {
 
     #[inline]
     async fn handle(&self, frame: Frame, input: &mut Input) -> Result<(), End> {
-        let (number, method) = (
-            frame.channel,
-            if frame.kind == Kind::Method {
+        let number = frame.channel;
+        let method = if frame.kind == Kind::Method {
                 frame.method()
             } else {
                 id::PUBLISH
-            },
-        );
+            };
         if (number, method) == (0, id::CLOSE) {
             return Err(End::Closed);
         }
@@ -186,11 +184,11 @@ impl Connection {
 
     /// A method with an answer comes after all that was sent before it has taken effect.
     async fn answer(&self, frame: Frame) -> Outcome<()> {
-        let (link, number, id) = (&self.link, frame.channel, frame.method());
-        let (method, slot) = (
-            Method::parse(&frame.payload)?,
-            self.channels.borrow().get(&number).cloned(),
-        );
+        let link = &self.link;
+        let number = frame.channel;
+        let id = frame.method();
+        let method = Method::parse(&frame.payload)?;
+        let slot = self.channels.borrow().get(&number).cloned();
         link.flush_settlements();
         link.confirms.drain().await;
         let answer = match (method, slot) {
@@ -295,7 +293,8 @@ impl Connection {
 
     /// Closes every channel, and deletes the queues that were the connection's alone.
     pub async fn close(&self, disconnect: Disconnect) {
-        let (channels, queues) = (self.channels.take(), self.link.exclusive.take());
+        let channels = self.channels.take();
+        let queues = self.link.exclusive.take();
         join_all(
             channels
                 .values()

@@ -92,7 +92,8 @@ impl Incoming {
         part: &[u8],
         whole_bytes: usize,
     ) -> Outcome<Option<Bytes>> {
-        let (length, capacity) = (self.body.len() + part.len(), self.body.capacity());
+        let length = self.body.len() + part.len();
+        let capacity = self.body.capacity();
         if length > whole_bytes {
             return Err(Code::FrameError.because("a body is longer than its content header says"));
         }

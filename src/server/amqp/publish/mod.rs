@@ -45,10 +45,8 @@ impl Channel {
         let Some(mut body) = incoming.take_in(&self.link, frame)? else {
             return Ok(None);
         };
-        let (is_held, address) = (
-            self.mode.get() == Mode::Transactions,
-            incoming.address.clone().expect("it has begun"),
-        );
+        let is_held = self.mode.get() == Mode::Transactions;
+        let address = incoming.address.clone().expect("it has begun");
         if is_held {
             // Or it would keep the whole of its read in memory.
             body = Bytes::copy_from_slice(&body);
@@ -137,7 +135,8 @@ impl Channel {
     /// Returns whether a queue refused it.
     #[inline]
     pub async fn send(&self, publish: Publish) -> Outcome<bool> {
-        let (mut copies, mut is_refused) = (Copies::new(), false);
+        let mut copies = Copies::new();
+        let mut is_refused = false;
         for target in publish.targets.iter() {
             is_refused |= match target {
                 Target::Reply(sender) => !sender.send(&self.link.context, &publish.message)?,
@@ -182,7 +181,8 @@ impl Channel {
         message: &Message,
         copies: &mut Copies,
     ) -> Outcome<bool> {
-        let (link, queue) = (&self.link, producer.topic());
+        let link = &self.link;
+        let queue = producer.topic();
         let config = queue.shared_config();
         let admission = async {
             // The room may be what the transaction's own acks would make, and those come after its
@@ -239,7 +239,8 @@ impl Channel {
             address, message, ..
         }: &Publish,
     ) -> Outcome<()> {
-        let (packed, framer) = (content::pack(message)?, self.framer());
+        let packed = content::pack(message)?;
+        let framer = self.framer();
         self.link.output.push(|out| {
             framer.method(out, id::RETURN, |out| {
                 out.put_u16(Code::NoRoute as u16);

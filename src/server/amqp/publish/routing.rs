@@ -30,7 +30,8 @@ pub enum Target {
 
 impl Address {
     pub fn new(exchange: &str, routing_key: &str, is_mandatory: bool) -> Self {
-        let (exchange, routing_key) = (exchange.to_owned(), routing_key.to_owned());
+        let exchange = exchange.to_owned();
+        let routing_key = routing_key.to_owned();
         Self {
             exchange,
             routing_key,
@@ -53,7 +54,8 @@ impl Address {
     #[inline]
     pub fn targets(&self, link: &Link, copies: &[String], headers: &[Header]) -> Outcome<Targets> {
         let is_plain = copies.is_empty() && (headers.is_empty() || self.exchange.is_empty());
-        let (version, mut known) = (link.broker.catalog_version(), self.known.borrow_mut());
+        let version = link.broker.catalog_version();
+        let mut known = self.known.borrow_mut();
         if let Some((_, targets)) = known
             .as_ref()
             .filter(|(known, _)| is_plain && *known == version)
@@ -68,7 +70,8 @@ impl Address {
     }
 
     fn route(&self, link: &Link, copies: &[String], headers: &[Header]) -> Outcome<Targets> {
-        let (mut topics, mut targets) = (BTreeMap::new(), Vec::new());
+        let mut topics = BTreeMap::new();
+        let mut targets = Vec::new();
         let by_id = |topic: Topic| (topic.id(), topic);
         let keys = [&self.routing_key].into_iter().chain(copies);
         if self.exchange.is_empty() {

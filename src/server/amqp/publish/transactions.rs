@@ -17,7 +17,8 @@ impl Channel {
     /// loses none.
     pub async fn commit(&self) -> Outcome<()> {
         self.check_transactional()?;
-        let (settled, mut is_refused) = (self.settled.borrow().len(), false);
+        let settled = self.settled.borrow().len();
+        let mut is_refused = false;
         for (publish, _hold) in self.uncommitted.take() {
             let is_slow = publish.is_slow();
             is_refused = is_refused || self.send(publish).await?;

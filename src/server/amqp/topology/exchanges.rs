@@ -80,10 +80,8 @@ impl Link {
                 .await
                 .map(drop);
         }
-        let (mut wanted, name) = (
-            config_for(kind, &declared.arguments)?,
-            not_default(declared.name)?,
-        );
+        let mut wanted = config_for(kind, &declared.arguments)?;
+        let name = not_default(declared.name)?;
         wanted.auto_delete = declared.is_auto_delete;
         wanted
             .labels

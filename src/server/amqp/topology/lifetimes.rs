@@ -55,10 +55,8 @@ pub fn expire_when_unused(context: &Rc<ShardContext>, queue: &Topic) {
 pub async fn sweep(broker: &Broker) -> Result<()> {
     let start = broker.epoch().0.to_string();
     let is_left_over = |labels: &Labels| labels.get(TRANSIENT).is_some_and(|it| *it != start);
-    let (queues, exchanges) = (
-        broker.topics_anywhere(is_left_over),
-        Exchange::list_anywhere(broker, is_left_over),
-    );
+    let queues = broker.topics_anywhere(is_left_over);
+    let exchanges = Exchange::list_anywhere(broker, is_left_over);
     let mut outcomes = join_all(queues.iter().map(Topic::delete_async)).await;
     outcomes.extend(join_all(exchanges.iter().map(|exchange| exchange.delete_async())).await);
     outcomes

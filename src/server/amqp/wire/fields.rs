@@ -76,12 +76,10 @@ impl<'a> Fields<'a> {
     }
 
     fn value(&mut self, shape: &mut Vec<u8>, levels: usize) -> Decoded<HeaderValue> {
-        let (tag, inner) = (
-            self.u8()?,
-            levels
+        let tag = self.u8()?;
+        let inner = levels
                 .checked_sub(1)
-                .ok_or(Malformed("a table nests too deeply")),
-        );
+                .ok_or(Malformed("a table nests too deeply"));
         shape.push(tag);
         Ok(match tag {
             b'V' => HeaderValue::Null,
@@ -115,10 +113,8 @@ pub fn find<'a>(table: &'a [Header], name: &str) -> Option<&'a HeaderValue> {
 }
 
 fn spell_decimal(scale: usize, value: i32) -> String {
-    let (sign, digits) = (
-        if value < 0 { "-" } else { "" },
-        format!("{:01$}", value.unsigned_abs(), scale + 1),
-    );
+    let sign = if value < 0 { "-" } else { "" };
+    let digits = format!("{:01$}", value.unsigned_abs(), scale + 1);
     let (whole, fraction) = digits.split_at(digits.len() - scale);
     format!(
         "{sign}{whole}{}{fraction}",
@@ -223,7 +219,9 @@ mod tests {
     use super::*;
 
     fn read(value: &[u8]) -> (HeaderValue, Vec<u8>) {
-        let (entry, mut shape, mut written) = ([b"\x01k", value].concat(), Vec::new(), Vec::new());
+        let entry = [b"\x01k", value].concat();
+        let mut shape = Vec::new();
+        let mut written = Vec::new();
         let mut table = Fields::new(&entry).entries(&mut shape).unwrap();
         written.put_entry(&table[0], &mut &shape[..]);
         (table.remove(0).1, written.split_off(2))

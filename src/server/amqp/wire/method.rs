@@ -178,8 +178,10 @@ impl<'a> Method<'a> {
         };
         let method = match it.u32()? {
             id::PUBLISH => {
-                let (_, exchange, routing_key, [is_mandatory, is_immediate]) =
-                    (it.u16()?, it.name()?, it.name()?, it.bits()?);
+                let _ = it.u16()?;
+                let exchange = it.name()?;
+                let routing_key = it.name()?;
+                let [is_mandatory, is_immediate] = it.bits()?;
                 Self::Publish {
                     exchange,
                     routing_key,
@@ -198,7 +200,8 @@ impl<'a> Method<'a> {
                 fate: failed(it.u8()? & 1 == 1),
             }),
             id::NACK => {
-                let (tag, [is_cumulative, requeues]) = (it.u64()?, it.bits()?);
+                let tag = it.u64()?;
+                let [is_cumulative, requeues] = it.bits()?;
                 Self::Settle(Settle {
                     tag,
                     is_cumulative,
@@ -206,8 +209,10 @@ impl<'a> Method<'a> {
                 })
             }
             id::START_OK => {
-                let (properties, mechanism, response, _locale) =
-                    (it.table()?, it.name()?, it.long()?, it.short()?);
+                let properties = it.table()?;
+                let mechanism = it.name()?;
+                let response = it.long()?;
+                let _locale = it.short()?;
                 Self::StartOk {
                     properties,
                     mechanism,
@@ -258,7 +263,8 @@ impl<'a> Call<'a> {
             ),
             id::ACCESS_REQUEST => (it.short().and(it.u8()).map(|_| Self::AccessRequest)?, false),
             id::EXCHANGE_DECLARE => {
-                let (name, kind) = (ticket_and_name(it)?, it.name()?);
+                let name = ticket_and_name(it)?;
+                let kind = it.name()?;
                 let [
                     is_passive,
                     is_durable,
@@ -283,7 +289,8 @@ impl<'a> Call<'a> {
                 )
             }
             id::EXCHANGE_DELETE => {
-                let (name, [if_unused, is_silent]) = (ticket_and_name(it)?, it.bits()?);
+                let name = ticket_and_name(it)?;
+                let [if_unused, is_silent] = it.bits()?;
                 (Self::DeleteExchange { name, if_unused }, is_silent)
             }
             id::QUEUE_DECLARE => {
@@ -317,7 +324,8 @@ impl<'a> Call<'a> {
                 it.u8()? & 1 == 1,
             ),
             id::QUEUE_DELETE => {
-                let (name, [if_unused, if_empty, is_silent]) = (ticket_and_name(it)?, it.bits()?);
+                let name = ticket_and_name(it)?;
+                let [if_unused, if_empty, is_silent] = it.bits()?;
                 (
                     Self::DeleteQueue {
                         name,
@@ -328,8 +336,9 @@ impl<'a> Call<'a> {
                 )
             }
             id::EXCHANGE_BIND | id::EXCHANGE_UNBIND | id::QUEUE_BIND | id::QUEUE_UNBIND => {
-                let (destination, source, routing_key) =
-                    (ticket_and_name(it)?, it.name()?, it.name()?);
+                let destination = ticket_and_name(it)?;
+                let source = it.name()?;
+                let routing_key = it.name()?;
                 let is_silent = method != id::QUEUE_UNBIND && it.u8()? & 1 == 1;
                 let is_to_queue = matches!(method, id::QUEUE_BIND | id::QUEUE_UNBIND);
                 let is_undone = matches!(method, id::EXCHANGE_UNBIND | id::QUEUE_UNBIND);
@@ -352,13 +361,12 @@ impl<'a> Call<'a> {
                 false,
             ),
             id::CONSUME => {
-                let (queue, tag, [_no_local, no_ack, is_exclusive, is_silent]) =
-                    (ticket_and_name(it)?, it.short()?, it.bits()?);
+                let queue = ticket_and_name(it)?;
+                let tag = it.short()?;
+                let [_no_local, no_ack, is_exclusive, is_silent] = it.bits()?;
                 let mut shape = Vec::new();
-                let (arguments, is_offset_a_time) = (
-                    Fields::new(it.long()?).entries(&mut shape)?,
-                    shape.contains(&b'T'),
-                );
+                let arguments = Fields::new(it.long()?).entries(&mut shape)?;
+                let is_offset_a_time = shape.contains(&b'T');
                 let consume = Consume {
                     queue,
                     tag,

@@ -58,7 +58,8 @@ pub fn split_header(payload: &[u8]) -> Decoded<(u64, &[u8])> {
 impl<'a> Properties<'a> {
     #[inline]
     pub fn parse(list: &'a [u8]) -> Decoded<Self> {
-        let (mut fields, mut found) = (Fields::new(list), Self::default());
+        let mut fields = Fields::new(list);
+        let mut found = Self::default();
         let mut flags = fields.u16()?;
         while flags != 0 {
             let at = flags.leading_zeros() as usize;

@@ -61,9 +61,10 @@ mod tests {
             topic: TopicId(1),
             index,
         });
-        let (shares, at) = (Shares::default(), |seconds: u64| {
+        let shares = Shares::default();
+        let at = |seconds: u64| {
             Time::from_ms(seconds * 1000)
-        });
+        };
         shares.note_quiet(flood, at(100));
         assert_eq!(shares.bytes_for(flood, at(100)), ALONE_BYTES);
         shares.note_quiet(quiet, at(101));
