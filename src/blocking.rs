@@ -56,18 +56,18 @@ pub fn block_on_for<T>(timeout: Duration, future: impl Future<Output = T>) -> Op
 }
 
 /// Defines the blocking form of each async method.
-macro_rules! blocking_twins {
-    ($handle:ty { $($name:ident = $twin:ident($($argument:ident: $type:ty),*) -> $output:ty;)+ }) => {
+macro_rules! blocking_forms {
+    ($handle:ty { $($name:ident = $async_name:ident($($argument:ident: $type:ty),*) -> $output:ty;)+ }) => {
         impl $handle {$(
-            #[doc = concat!("The blocking form of [`", stringify!($twin), "`](Self::", stringify!($twin), ").")]
+            #[doc = concat!("The blocking form of [`", stringify!($async_name), "`](Self::", stringify!($async_name), ").")]
             pub fn $name(&self, $($argument: $type),*) -> $output {
-                $crate::blocking::block_on(self.$twin($($argument),*))
+                $crate::blocking::block_on(self.$async_name($($argument),*))
             }
         )+}
     };
 }
 
-pub(crate) use blocking_twins;
+pub(crate) use blocking_forms;
 
 /// Locks in spite of a panic elsewhere, since those who wait must still be told what became of
 /// their calls.

@@ -17,6 +17,9 @@ use crate::storage::{CatalogRecord, GroupRecord, TopicRecord};
 /// A namespace and a name.
 pub type Key = (Arc<str>, Arc<str>);
 
+/// A group's settings, and the handle that leads to its partitions.
+pub type GroupEntry = (GroupRecord, Arc<GroupHandle>);
+
 /// Where a topic's handles find its current state.
 pub struct TopicCell {
     pub name: Arc<str>,
@@ -36,7 +39,7 @@ pub struct Directory {
 pub struct TopicState {
     pub record: TopicRecord,
     pub handles: Arc<[Arc<PartitionHandle>]>,
-    pub groups: Box<[(GroupRecord, Arc<GroupHandle>)]>,
+    pub groups: Box<[GroupEntry]>,
 }
 
 impl TopicCell {
@@ -197,16 +200,16 @@ impl TopicState {
             .ok_or_else(|| routing::no_such_partition(partition, partitions))
     }
 
-    pub fn group(&self, name: &str) -> Option<&(GroupRecord, Arc<GroupHandle>)> {
+    pub fn group(&self, name: &str) -> Option<&GroupEntry> {
         self.groups.iter().find(|(group, _)| *group.name == *name)
     }
 
-    pub fn group_by_id(&self, id: GroupId) -> Option<&(GroupRecord, Arc<GroupHandle>)> {
+    pub fn group_by_id(&self, id: GroupId) -> Option<&GroupEntry> {
         self.groups.iter().find(|(group, _)| group.id == id)
     }
 
     /// The group that makes this topic a queue, if it is one.
-    pub fn queue_group(&self) -> Option<&(GroupRecord, Arc<GroupHandle>)> {
+    pub fn queue_group(&self) -> Option<&GroupEntry> {
         self.group(DEFAULT_GROUP)
             .filter(|_| self.record.config.retention == Retention::Acked)
     }
@@ -214,9 +217,7 @@ impl TopicState {
     /// What each partition's shard needs to know.
     pub fn specs(&self) -> impl Iterator<Item = PartitionSpec> {
         self.handles.iter().enumerate().map(|(index, handle)| {
-            let spec = |(group, handle): &(GroupRecord, Arc<GroupHandle>)| {
-                (group.spec(index), handle.clone())
-            };
+            let spec = |(group, handle): &GroupEntry| (group.spec(index), handle.clone());
             let first_offset =
                 Offset(self.record.first_offset_of_new_partitions).min(Offset::LIMIT);
             PartitionSpec {

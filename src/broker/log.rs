@@ -1,10 +1,9 @@
-//! A partition used as a log, by readers that keep their own places: whole batches in, and runs of
-//! bytes out.
+//! A partition used as a log, by readers that track their own offsets, as Kafka clients do.
 
 use super::directory::TopicState;
 use super::handles::topic::locate;
 use super::publish::admission;
-use super::{Confirm, Pace, Topic};
+use super::{Confirm, SchemaCheckPacer, Topic};
 use crate::model::config::Position;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::Offset;
@@ -22,7 +21,7 @@ use crate::shard::{Credit, PartitionHandle, Refusal, Wait, WholeBatch};
 const RATE_SECS: f64 = 10.0;
 
 impl Topic {
-    /// Admits sound packed messages, all or none, waiting for room if the topic says so. They get
+    /// Admits valid packed messages, all or none, waiting for room if the topic says so. They get
     /// consecutive offsets.
     pub(crate) async fn append(
         &self,
@@ -59,9 +58,9 @@ impl Topic {
 
     async fn stamp(&self, packed: &[u8]) -> Result<Vec<u8>> {
         let mut stamped = Vec::with_capacity(packed.len());
-        let mut pace = Pace::default();
+        let mut pacer = SchemaCheckPacer::default();
         for message in Packed::split(packed) {
-            pace.before(self).await;
+            pacer.before(self).await;
             self.state().pack_again(message)?.write_to(&mut stamped);
         }
         Ok(stamped)

@@ -40,10 +40,10 @@ pub use self::handles::producer::Producer;
 pub use self::handles::queue::Queue;
 pub use self::handles::topic::Topic;
 #[cfg(feature = "server")]
-pub(crate) use self::publish::packed_run::PackedRun;
+pub(crate) use self::publish::packed_batch::PackedBatch;
 pub(crate) use self::publish::route::Route;
 pub use self::publish::route::RoutedConfirm;
-pub(crate) use self::publish::schemas::Pace;
+pub(crate) use self::publish::schemas::SchemaCheckPacer;
 #[cfg(test)]
 pub use self::startup::boot::start;
 pub use self::startup::builder::BrokerBuilder;

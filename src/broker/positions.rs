@@ -2,7 +2,7 @@
 //! offset.
 //!
 //! Such a group is listed, has a lag, and can be moved or deleted like any other. It hands out
-//! nothing, and has no say in what its topic retains.
+//! nothing, and does not affect what its topic retains.
 
 use super::catalog::Declaration;
 use super::{Group, Topic};

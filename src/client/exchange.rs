@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{Client, path, read, read_config, unexpected};
-use crate::blocking::{block_on, block_on_for, blocking_twins};
+use crate::blocking::{block_on, block_on_for, blocking_forms};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::exchange::{Binding, ExchangeConfig, Routed};
 use crate::model::ids::MessageId;
@@ -55,7 +55,7 @@ impl Client {
     }
 }
 
-blocking_twins!(Client {
+blocking_forms!(Client {
     exchange = exchange_async(name: &str, config: ExchangeConfig) -> Result<Exchange>;
     open_exchange = open_exchange_async(name: &str) -> Result<Exchange>;
     exchanges = exchanges_async(after: &str, limit: usize) -> Result<Vec<Exchange>>;
@@ -227,7 +227,7 @@ impl Exchange {
     }
 }
 
-blocking_twins!(Exchange {
+blocking_forms!(Exchange {
     config = config_async() -> Result<ExchangeConfig>;
     configure = configure_async(config: ExchangeConfig) -> Result<()>;
     delete = delete_async() -> Result<()>;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{Client, Config, Consumer, Producer, Topic, escape, path, read, read_config};
-use crate::blocking::blocking_twins;
+use crate::blocking::blocking_forms;
 use crate::model::config::{DEFAULT_GROUP, GroupConfig, Position, QueueConfig};
 use crate::model::error::Result;
 use crate::model::page::{Cursor, MessagePage};
@@ -196,7 +196,7 @@ fn json_of(
     json!({"ids": ids, "maxMessages": max_messages, "ratePerSec": rate_per_sec})
 }
 
-blocking_twins!(Group {
+blocking_forms!(Group {
     config = config_async() -> Result<GroupConfig>;
     configure = configure_async(config: GroupConfig) -> Result<()>;
     pause = pause_async() -> Result<()>;
@@ -255,7 +255,7 @@ impl Queue {
     }
 }
 
-blocking_twins!(Queue {
+blocking_forms!(Queue {
     config = config_async() -> Result<QueueConfig>;
     configure = configure_async(config: QueueConfig) -> Result<()>;
     delete = delete_async() -> Result<()>;

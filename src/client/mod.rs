@@ -48,7 +48,7 @@ pub use topic::Topic;
 
 use self::address::Address;
 use self::link::{ClientSettings, Link, LinkOwner};
-use crate::blocking::{block_on, blocking_twins};
+use crate::blocking::{block_on, blocking_forms};
 use crate::model::config::{QueueConfig, TopicConfig};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::limits::{self, MAX_BATCH_BYTES, MAX_PAGE_ITEMS, RESEND_WINDOW_MS};
@@ -366,7 +366,7 @@ impl Config for QueueConfig {
     }
 }
 
-blocking_twins!(Client {
+blocking_forms!(Client {
     queue = queue_async(name: &str, config: QueueConfig) -> Result<Queue>;
     topic = topic_async(name: &str, config: TopicConfig) -> Result<Topic>;
     open_queue = open_queue_async(name: &str) -> Result<Queue>;

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Topic, read};
-use crate::blocking::blocking_twins;
+use crate::blocking::blocking_forms;
 use crate::model::error::Result;
 use crate::model::schema::{Schema, SchemaVersion};
 
@@ -60,7 +60,7 @@ impl Topic {
     }
 }
 
-blocking_twins!(Topic {
+blocking_forms!(Topic {
     add_schema = add_schema_async(schema: Schema) -> Result<u32>;
     schemas = schemas_async() -> Result<Vec<SchemaVersion>>;
     schema = schema_async(version: u32) -> Result<SchemaVersion>;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use super::{Client, Group, Producer, path, read, read_config, unexpected};
-use crate::blocking::{block_on, blocking_twins};
+use crate::blocking::{block_on, blocking_forms};
 use crate::model::config::{GroupConfig, Position, TopicConfig};
 use crate::model::error::Result;
 use crate::model::limits::MAX_WAIT_MS;
@@ -209,7 +209,7 @@ impl Topic {
     }
 }
 
-blocking_twins!(Topic {
+blocking_forms!(Topic {
     config = config_async() -> Result<TopicConfig>;
     configure = configure_async(config: TopicConfig) -> Result<()>;
     group = group_async(name: &str, config: GroupConfig) -> Result<Group>;

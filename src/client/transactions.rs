@@ -1,7 +1,7 @@
 //! Transactions over a connection.
 
 use super::{Client, path, unexpected};
-use crate::blocking::blocking_twins;
+use crate::blocking::blocking_forms;
 use crate::model::error::Result;
 use crate::model::limits::{self, MAX_BATCH_BYTES};
 use crate::model::transaction::{CheckBack, Transaction, TransactionStatus, check_id};
@@ -112,7 +112,7 @@ impl Client {
     }
 }
 
-blocking_twins!(Client {
+blocking_forms!(Client {
     transact = transact_async(transaction: Transaction) -> Result<TransactionStatus>;
     prepare = prepare_async(transaction: Transaction, check_back: CheckBack) -> Result<TransactionStatus>;
     commit = commit_async(id: &str) -> Result<TransactionStatus>;

@@ -1,9 +1,9 @@
-//! How hard a core works.
+//! How busy a core is.
 
 use std::ops::Add;
 use std::time::Duration;
 
-/// Nothing preempts a task, so one step this long is felt by everything else on its core.
+/// Nothing preempts a task, so one step this long delays everything else on its core.
 const STALL: Duration = Duration::from_millis(10);
 
 /// Running totals over steps of work. They are in wall time, so they also show a core that was

@@ -134,13 +134,12 @@ pub fn spawn_executor(
             .ok();
         let Ok(glommio) = glommio else { return };
         glommio.run(async {
-            let (timers, tasks, next_task, polls, busy_time) = Default::default();
             let host = Rc::new(Executor {
-                timers,
-                tasks,
-                next_task,
-                polls,
-                busy_time,
+                timers: Default::default(),
+                tasks: Default::default(),
+                next_task: Default::default(),
+                polls: Default::default(),
+                busy_time: Default::default(),
                 on_panic: Rc::new(on_panic),
             });
             host.spawn_untimed(Box::pin(host.timers.clone().drive_sleepers()));

@@ -2,7 +2,7 @@
 //! sockets.
 //!
 //! The rest of the crate sees a [`Host`], a [`Clock`] and a [`Disk`](crate::storage::Disk), which
-//! is how the simulator can run the same code on one thread and a made-up time.
+//! is how the simulator can run the same code on one thread and simulated time.
 
 mod busy_time;
 pub mod cgroup;
@@ -29,7 +29,7 @@ pub use disk::UringDisk;
 pub use executor::spawn_executor;
 use futures_util::future::LocalBoxFuture;
 pub use plain_disk::PlainDisk;
-pub use signal::{Signal, go_to_the_back};
+pub use signal::{Signal, yield_to_ready_tasks};
 
 pub type Task = LocalBoxFuture<'static, ()>;
 
@@ -47,7 +47,7 @@ pub trait Host {
     /// Counts the times that any task has been run.
     fn polls(&self) -> u64;
 
-    /// The time that spawned tasks have taken. On a made-up clock they take none.
+    /// The time that spawned tasks have taken. On a simulated clock they take none.
     fn busy_time(&self) -> BusyTime {
         BusyTime::default()
     }

@@ -29,14 +29,14 @@ use super::{Host, Task};
 const BACKLOG: i32 = 4096;
 /// The kernel takes a killed process's io_uring apart in the background, and holds its port until
 /// that is done.
-const PORT_PATIENCE: Duration = Duration::from_secs(1);
+const BIND_TIMEOUT: Duration = Duration::from_secs(1);
 /// Ends the connection of a host that has vanished, in two minutes, even if its protocol has no
 /// heartbeat.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_time(Duration::from_secs(60))
     .with_interval(Duration::from_secs(10))
     .with_retries(6);
-/// A connection lets the rest of its shard have a turn each time that it has moved this much.
+/// A connection yields each time that it has read or written this much.
 const TURN_BYTES: usize = 256 << 10;
 /// About what one read of TLS records brings.
 const RECORDS_BYTES: usize = 4 << 10;
@@ -58,7 +58,7 @@ impl BoundSocket {
             match Self::try_bind(address) {
                 Err(error)
                     if error.kind() == io::ErrorKind::AddrInUse
-                        && started.elapsed() < PORT_PATIENCE =>
+                        && started.elapsed() < BIND_TIMEOUT =>
                 {
                     std::thread::sleep(Duration::from_millis(5));
                 }
@@ -96,12 +96,12 @@ impl BoundSocket {
         while path
             .symlink_metadata()
             .is_ok_and(|it| it.file_type().is_socket())
-            && started.elapsed() < PORT_PATIENCE
+            && started.elapsed() < BIND_TIMEOUT
         {
             if is_left_over() {
                 std::fs::remove_file(path)?
             } else {
-                std::thread::sleep(PORT_PATIENCE / 20)
+                std::thread::sleep(BIND_TIMEOUT / 20)
             }
         }
         let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
@@ -251,7 +251,8 @@ impl Stream {
                     .get_or_insert_with(|| self.host.yield_now())
                     .poll_unpin(context)
             );
-            (self.moved_bytes, self.pause) = (0, None);
+            self.moved_bytes = 0;
+            self.pause = None;
         }
         let bytes = ready!(transfer(&mut self.socket.borrow_mut(), context))?;
         self.moved_bytes += bytes;

@@ -1,4 +1,4 @@
-//! How the tasks of one executor wake each other, and give way.
+//! How the tasks of one executor wake each other, and yield.
 
 use std::cell::Cell;
 use std::future::poll_fn;
@@ -31,7 +31,7 @@ impl Signal {
 }
 
 /// Lets the tasks that are ready run, with no pass of the reactor.
-pub async fn go_to_the_back() {
+pub async fn yield_to_ready_tasks() {
     let mut has_gone = false;
     poll_fn(|context| {
         if std::mem::replace(&mut has_gone, true) {

@@ -65,7 +65,7 @@ impl Transport {
             read => return Poll::Ready(read),
         }
         ready!(self.poll_records(context))?;
-        // Records that carry no data are work too, so the caller gets its chance to give way.
+        // Records that carry no data are work too, so the caller gets a chance to yield.
         Poll::Ready(Err(io::ErrorKind::Interrupted.into()))
     }
 

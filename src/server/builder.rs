@@ -13,8 +13,7 @@ use crate::model::limits;
 use crate::model::time::to_ms;
 
 const DEFAULT_MAX_CONNECTIONS: usize = 16_384;
-/// Descriptors that connections leave to each shard, so that a crowd cannot keep it from opening
-/// its files.
+/// Descriptors that connections leave to each shard, so that it can always open its files.
 const DESCRIPTORS_PER_SHARD: usize = 96;
 
 /// The settings of a server that has not started yet.

@@ -1,4 +1,4 @@
-//! Who gets in, and how many: the settings and counts that every listener and shard of a server
+//! Who may connect, and how many: the settings and counts that every listener and shard of a server
 //! shares.
 
 use std::future::pending;
@@ -14,13 +14,13 @@ use crate::broker::Broker;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::shard::ShardRef;
 
-/// This many connections beyond the limit are told so. Any more are closed with no word.
+/// This many connections beyond the limit are told so. Any more are closed without a reply.
 const REFUSAL_PERMITS: usize = 32;
 
 pub struct ConnectionPolicy {
     /// With none, anyone may do anything.
     pub users: ArcSwapOption<Users>,
-    /// The operator's word, since the server cannot tell.
+    /// The operator declares it, since the server cannot tell.
     pub is_disk_encrypted: bool,
     pub allowed_hosts: Vec<String>,
     pub max_connections: usize,
@@ -43,7 +43,7 @@ pub struct ConnectionPermit {
     is_over_limit: bool,
 }
 
-/// A client that has been let in.
+/// A client that has logged in. It has no user on a server with none.
 #[derive(Clone)]
 pub struct Caller(pub Option<ShardRef<User>>);
 

@@ -16,8 +16,8 @@ use crate::shard::{CreditCounter, Shared};
 /// A request up to this size is charged but never refused. A full batch of acks fits, and acks are
 /// what frees memory.
 pub const SMALL_BYTES: usize = 64 << 10;
-const ROOM_PATIENCE: Duration = Duration::from_secs(2);
-/// The budget wakes only topics, and large requests are too rare to teach it more.
+const ROOM_TIMEOUT: Duration = Duration::from_secs(2);
+/// The budget wakes only topics. Large requests are rare, so they poll.
 const ROOM_RETRY: Duration = Duration::from_millis(5);
 /// The share of the budget that replies may hold while their clients read them.
 const REPLY_SHARE: usize = 4;
@@ -75,7 +75,7 @@ impl Transfers {
         self.totals.unread.satisfies(|unread| unread < most)
     }
 
-    /// Whether a reply with `messages` may be made now. If not, let them go and [`await_readers`].
+    /// Whether a reply with `messages` may be made now. If not, give them back and [`await_reply_memory`].
     pub fn can_reply_with<'a>(
         &self,
         messages: impl IntoIterator<Item = &'a StoredMessage>,
@@ -86,13 +86,13 @@ impl Transfers {
 }
 
 /// Waits a moment for clients to read their replies.
-pub async fn await_readers(context: &ShardContext) -> Result<()> {
+pub async fn await_reply_memory(context: &ShardContext) -> Result<()> {
     let room = async {
         while !context.transfers.has_room_for_replies() {
             context.host.sleep(ROOM_RETRY).await;
         }
     };
-    context.wait(ROOM_PATIENCE, room).await.ok_or_else(|| {
+    context.wait(ROOM_TIMEOUT, room).await.ok_or_else(|| {
         let total = context.transfers.shared.budget.total() >> 20;
         let cause = format!(
             "replies that have not been read yet fill their share of the {total} MiB memory budget"
@@ -136,7 +136,7 @@ impl Charge {
                 context.host.sleep(ROOM_RETRY).await;
             }
         };
-        let charged = context.wait(ROOM_PATIENCE, room).await;
+        let charged = context.wait(ROOM_TIMEOUT, room).await;
         charged.ok_or_else(|| refused(ErrorKind::Full, "more than is free of", "try again shortly"))
     }
 

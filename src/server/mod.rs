@@ -65,7 +65,7 @@ use self::memory::TransferTotals;
 use crate::blocking::block_on;
 use crate::broker::Broker;
 use crate::model::error::Result;
-use crate::runtime::go_to_the_back;
+use crate::runtime::yield_to_ready_tasks;
 
 /// How long a stop waits for requests that are under way.
 const GRACE: Duration = Duration::from_secs(5);
@@ -74,7 +74,7 @@ const GRACE: Duration = Duration::from_secs(5);
 /// their requests.
 #[must_use = "the front ends stop when it is dropped"]
 pub struct Server {
-    /// Nothing is ever sent on either channel: each speaks by disconnecting.
+    /// Nothing is ever sent on either channel: each signals by disconnecting.
     keep_running: flume::Sender<Infallible>,
     contexts: flume::Receiver<Infallible>,
     connection_policy: Arc<ConnectionPolicy>,
@@ -108,7 +108,7 @@ impl Server {
         let has_amqp = listeners
             .iter()
             .any(|listener| listener.front_end() == FrontEnd::Amqp);
-        if has_amqp && let Err(error) = block_on(amqp::sweep(broker)) {
+        if has_amqp && let Err(error) = block_on(amqp::delete_transient(broker)) {
             tracing::warn!(%error, "some queues or exchanges that were not durable cannot be deleted");
         }
         let (keep_running, stop) = flume::bounded(0);
@@ -160,7 +160,7 @@ impl Server {
                 {
                     job(&context);
                     jobs.drain().for_each(|job| job(&context));
-                    go_to_the_back().await;
+                    yield_to_ready_tasks().await;
                 }
                 context.stop();
                 // Each holds something that its sender waits for, or that must be closed.

@@ -16,16 +16,16 @@ use crate::server::context::ShardContext;
 use crate::server::memory::{Charge, SMALL_BYTES};
 
 /// With this much unsent, no more messages are added.
-const BULK_BYTES: usize = 512 << 10;
+const WRITABLE_BELOW_BYTES: usize = 512 << 10;
 /// A consumer gets one push a turn, which must be more than a producer can bring in one.
 pub const PUSH_BYTES: usize = 512 << 10;
 /// With this much unsent, the client is not reading, and is not read either.
 pub const UNREAD_BYTES: usize = 40 << 20;
 /// How long a connection that is ending may take to send what it has left.
-const FAREWELL_PATIENCE: Duration = Duration::from_secs(1);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a connection that cannot be written to is still read, for what its client sent before
 /// it left.
-pub const LAST_WORDS: Duration = Duration::from_secs(1);
+pub const READ_AFTER_WRITE_FAILURE: Duration = Duration::from_secs(1);
 
 pub struct Output {
     context: Rc<ShardContext>,
@@ -41,15 +41,14 @@ pub struct Output {
 
 impl Output {
     pub fn new(context: &Rc<ShardContext>, unsent: Vec<u8>) -> Self {
-        let (chunks, sent, work, progress) = Default::default();
         Self {
             context: context.clone(),
-            chunks,
+            chunks: RefCell::default(),
             added: Cell::new(unsent.len()),
             open: RefCell::new(unsent),
-            sent,
-            work,
-            progress,
+            sent: Cell::new(0),
+            work: Signal::default(),
+            progress: Event::new(),
         }
     }
 
@@ -86,12 +85,12 @@ impl Output {
         self.added.get() - self.sent.get()
     }
 
-    pub fn takes_bulk(&self) -> bool {
-        self.unsent_bytes() < BULK_BYTES
+    pub fn is_writable(&self) -> bool {
+        self.unsent_bytes() < WRITABLE_BELOW_BYTES
     }
 
-    pub async fn room_for_bulk(&self) {
-        self.drained_below(BULK_BYTES).await;
+    pub async fn await_writable(&self) {
+        self.drained_below(WRITABLE_BELOW_BYTES).await;
     }
 
     pub async fn drained_below(&self, bytes: usize) {
@@ -129,15 +128,13 @@ impl Output {
 
     /// Closing on unread bytes resets the connection, and the client would never see why it was
     /// closed.
-    pub async fn say_farewell(&self, mut stream: Stream) {
-        let farewell = async {
+    pub async fn close_gracefully(&self, mut stream: Stream) {
+        let closing = async {
             stream.write_all(&self.take_unsent()).await?;
             stream.close().await?;
             futures_util::io::copy(stream, &mut futures_util::io::sink()).await
         };
-        self.context
-            .timeout(FAREWELL_PATIENCE, Box::pin(farewell))
-            .await;
+        self.context.timeout(CLOSE_TIMEOUT, Box::pin(closing)).await;
     }
 
     pub fn take_unsent(&self) -> Vec<u8> {

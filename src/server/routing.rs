@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 
 use super::context::ShardContext;
 use super::memory::Charge;
-use crate::broker::{Broker, Pace, Route};
+use crate::broker::{Broker, Route, SchemaCheckPacer};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::exchange::Routed;
 use crate::model::limits::MAX_BATCH_BYTES;
@@ -15,7 +15,7 @@ use crate::model::message::Message;
 
 /// What a copy takes while it is under way and then in the reply, beside its topic's name.
 const COPY_BYTES: usize = 256;
-/// How many messages and copies are dealt with between turns for the rest of the shard.
+/// How many messages and copies are dealt with before the task yields.
 const TURN_STEPS: usize = 512;
 
 /// Takes each message with its routing key. If one is invalid, none is sent.
@@ -23,17 +23,18 @@ const TURN_STEPS: usize = 512;
 /// It waits for room for `wait` in all. Nothing is sent after a message that is refused, so that
 /// sending the failures again keeps the order. One that is unroutable holds nothing back.
 pub async fn publish(
-    (context, broker): (&ShardContext, &Broker),
+    context: &ShardContext,
+    broker: &Broker,
     exchange: &str,
     messages: Vec<(String, Message)>,
     wait: Duration,
 ) -> Result<Vec<Result<Vec<Routed>>>> {
     let mut charge = Charge::new(context);
     let mut steps = 0;
-    let mut pace = Pace::default();
+    let mut pacer = SchemaCheckPacer::default();
     let mut take_turns = async |route: &Route| {
         for topic in &route.topics {
-            pace.before(topic).await;
+            pacer.before(topic).await;
         }
         steps += 1 + route.topics.len();
         if steps >= TURN_STEPS {
@@ -57,13 +58,13 @@ pub async fn publish(
         routes.push(route);
     }
 
-    let patience = context.wait(wait, pending::<()>()).shared();
+    let timeout = context.wait(wait, pending::<()>()).shared();
     let mut admitted = Vec::with_capacity(routes.len());
     let mut refusal = None;
     for route in routes {
         take_turns(&route).await;
         let confirm = match &refusal {
-            None => route.send(patience.clone()).await,
+            None => route.send(timeout.clone()).await,
             Some(refusal) => Err(Error::clone(refusal)),
         };
         refusal = refusal.or_else(|| confirm.as_ref().ok()?.refusal().cloned());

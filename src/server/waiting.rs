@@ -4,10 +4,10 @@
 use std::time::{Duration, Instant};
 
 use super::context::ShardContext;
-use super::memory::await_readers;
+use super::memory::await_reply_memory;
 use super::output::{Output, PUSH_BYTES};
 use crate::broker::subscription::Subscription;
-use crate::broker::{Confirm, Consumer, Delivery, Pace, Producer, Topic};
+use crate::broker::{Confirm, Consumer, Delivery, Producer, SchemaCheckPacer, Topic};
 use crate::model::config::Position;
 use crate::model::error::{Error, Result};
 use crate::model::limits::{self, MAX_WAIT_MS};
@@ -63,7 +63,7 @@ impl ShardContext {
                 return Ok(deliveries);
             }
             give_back(deliveries);
-            await_readers(self).await?;
+            await_reply_memory(self).await?;
         }
     }
 
@@ -76,17 +76,17 @@ impl ShardContext {
         wait: Duration,
     ) -> Vec<Result<Confirm<Published>>> {
         let mut admitted = Vec::with_capacity(messages.len());
-        let mut pace = Pace::default();
-        let patiently = async {
+        let mut pacer = SchemaCheckPacer::default();
+        let admitting = async {
             for message in messages {
-                pace.before(producer.topic()).await;
+                pacer.before(producer.topic()).await;
                 admitted.push(Ok(producer.send_async(message).await?));
             }
             Ok::<(), Error>(())
         };
-        let mut refusal = self.wait(wait, patiently).await.and_then(Result::err);
+        let mut refusal = self.wait(wait, admitting).await.and_then(Result::err);
         for message in &messages[admitted.len()..] {
-            pace.before(producer.topic()).await;
+            pacer.before(producer.topic()).await;
             let outcome = match &refusal {
                 None => producer.try_send_async(message).await,
                 Some(refusal) => producer
@@ -104,7 +104,8 @@ impl ShardContext {
     pub async fn read(
         &self,
         topic: &Topic,
-        (partition, from): (u32, Position),
+        partition: u32,
+        from: Position,
         most: usize,
         wait: Duration,
     ) -> Result<ReadPage> {
@@ -127,7 +128,7 @@ impl ShardContext {
         output: &Output,
     ) -> Result<Vec<Delivery>> {
         loop {
-            let credit = subscription.await_credit(|| output.room_for_bulk()).await;
+            let credit = subscription.await_credit(|| output.await_writable()).await;
             let leased = subscription.lease(credit, PUSH_BYTES).await?;
             if !leased.is_empty()
                 && let Some(deliveries) = self.keep_if_deliverable(leased).await
@@ -144,7 +145,7 @@ impl ShardContext {
             return Some(deliveries);
         }
         give_back(deliveries);
-        await_readers(self).await.ok();
+        await_reply_memory(self).await.ok();
         None
     }
 

@@ -18,7 +18,7 @@ use super::shared::Inbox;
 use crate::model::error::{Error, ErrorKind};
 use crate::model::ids::PartitionId;
 use crate::model::time::Time;
-use crate::runtime::go_to_the_back;
+use crate::runtime::yield_to_ready_tasks;
 
 /// The longest that the loop runs without yielding.
 const TIME_SLICE: Duration = Duration::from_micros(100);
@@ -218,7 +218,7 @@ impl EventLoop {
                 if self.has_work() {
                     return true;
                 }
-                go_to_the_back().await;
+                yield_to_ready_tasks().await;
                 if shard.host.polls() == polls {
                     break;
                 }

@@ -53,7 +53,7 @@ pub use self::budget::Budget;
 #[cfg(feature = "server")]
 pub use self::budget::CreditCounter;
 pub use self::command::Command;
-pub use self::delivery::{Claim, GroupHandle, Leased, Patience};
+pub use self::delivery::{Claim, GroupHandle, Leased, RequestWait};
 use self::event_loop::EventLoop;
 pub use self::ingress::admission::{Refusal, TopicAdmission};
 pub use self::ingress::batch::BATCH_BYTES;

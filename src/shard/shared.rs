@@ -1,4 +1,4 @@
-//! What every thread of one broker shares: the way to each shard, the time, the memory budget, and
+//! What every thread of one broker shares: each shard's channel, the time, the memory budget, and
 //! whether it runs.
 
 use std::fmt;

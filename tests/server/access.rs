@@ -392,10 +392,8 @@ fn admin_cannot_expire_a_queue_into_dead_letters_that_it_may_read() {
 #[test]
 fn publisher_neither_makes_queues_for_check_back_nor_sees_keys() {
     let guarded = Guarded::start();
-    let (orders, shop) = (
-        guarded.root.create("/v1/queues/orders", json!({})),
-        guarded.user("s --publish orders*"),
-    );
+    let orders = guarded.root.create("/v1/queues/orders", json!({}));
+    let shop = guarded.user("s --publish orders*");
     let prepare = || {
         shop.send(
             "PUT",

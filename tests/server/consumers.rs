@@ -10,7 +10,9 @@ fn disconnecting_a_consumer_returns_its_message_and_spares_other_connections() {
     let queue = server.queue(json!({"leaseMs": 600_000}));
     queue.publish_all(&["stuck", "busy"]);
     let clients = [(); 2].map(|()| server.native().connect().unwrap());
-    let consumers = clients.map(|it| it.open_queue("jobs").unwrap().consumer().unwrap());
+    let consumers = clients
+        .each_ref()
+        .map(|it| it.open_queue("jobs").unwrap().consumer().unwrap());
     let one = tolva::LeaseOptions::new(1);
     let mut held = consumers.each_ref().map(|it| it.lease(one).unwrap());
     let listed = &queue.get("/consumers").ok()["consumers"];

@@ -57,7 +57,7 @@ impl Raw {
     }
 
     /// What follows the correlation id.
-    fn ask(&mut self, (key, version): (u8, u8), body: &[u8]) -> Vec<u8> {
+    fn ask(&mut self, key: u8, version: u8, body: &[u8]) -> Vec<u8> {
         self.0
             .write_all(&sized(
                 &[&[0, key, 0, version, 0, 0, 0, 9, 255, 255], body].concat(),
@@ -73,7 +73,7 @@ impl Raw {
     /// To partition 0 of `t`. Gives the first offset, or the error's code.
     fn produce(&mut self, batch: &[u8]) -> Result<i64, i16> {
         let head = b"\xff\xff\xff\xff\0\0\0\0\0\0\0\x01\0\x01t\0\0\0\x01\0\0\0\0";
-        let answer = self.ask((0, 3), &[head, &sized(batch)[..]].concat());
+        let answer = self.ask(0, 3, &[head, &sized(batch)[..]].concat());
         match i16::from_be_bytes([answer[15], answer[16]]) {
             0 => Ok(i64::from_be_bytes(*answer[17..].first_chunk().unwrap())),
             code => Err(code),
@@ -167,7 +167,7 @@ fn request_that_cannot_be_read_closes_its_own_connection() {
         assert_eq!(culprit.0.read(&mut [0]).unwrap(), 0);
         assert_eq!(bystander.produce(&plain(NO_PRODUCER, 1)), Ok(offset));
     }
-    assert_eq!(bystander.ask((18, 99), b"")[..2], [0, 35]);
+    assert_eq!(bystander.ask(18, 99, b"")[..2], [0, 35]);
 }
 
 #[test]
@@ -225,10 +225,10 @@ fn committed_offset_survives_crashes_and_follows_a_seek() {
         b"\0\x04note",
     ]
     .concat();
-    assert!(client.ask((8, 5), &commit).ends_with(&[0, 0]));
+    assert!(client.ask(8, 5, &commit).ends_with(&[0, 0]));
     let committed = |server: &mut Server| {
         Raw::connect(server)
-            .ask((9, 1), &[b"\0\x01g", &partition[..]].concat())
+            .ask(9, 1, &[b"\0\x01g", &partition[..]].concat())
             .split_off(15)
     };
     let at = |offset: i64| [&offset.to_be_bytes()[..], b"\0\x04note\0\0"].concat();
@@ -262,7 +262,7 @@ fn previews_count_a_committed_offset_as_a_position_that_keeps_nothing() {
         b"\0\0",
     ]
     .concat();
-    assert!(client.ask((8, 5), &commit).ends_with(&[0, 0]));
+    assert!(client.ask(8, 5, &commit).ends_with(&[0, 0]));
     let preview = |route: &str, body| {
         server
             .send("POST", &format!("/v1/topics/t/{route}"), body)
@@ -315,7 +315,8 @@ fn reader_is_moved_past_the_offsets_that_a_crash_skipped_and_may_name_a_partitio
     let head = b"\xff\xff\xff\xff\0\0\0\0\0\0\0\x01\0\x10\0\0\0";
     let from_3 = b"\0\0\0\0\0\0\0\0\0\0\0\x03\0\x10\0\0";
     let answer = Raw::connect(&mut server).ask(
-        (1, 4),
+        1,
+        4,
         &[&head[..], b"\0\0\0\x01\0\x01t\0\0\0\x02", from_3, from_3].concat(),
     );
     let number = |at: usize, bytes: usize| {

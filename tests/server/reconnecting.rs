@@ -109,10 +109,8 @@ fn restarts_under_a_producer_and_a_consumer_lose_nothing_and_store_nothing_twice
                         (partition, it.offset())
                     )
                 });
-                (stored, from) = (
-                    stored + page.messages.len(),
-                    Position::Offset(page.next_offset),
-                );
+                stored += page.messages.len();
+                from = Position::Offset(page.next_offset);
             }
         }
         assert_eq!(stored, offsets.len());

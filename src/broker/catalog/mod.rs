@@ -1,7 +1,7 @@
 //! The catalog: the topics, groups, exchanges and schemas that exist, and their settings.
 //!
 //! Any thread reads it through a [`CatalogHandle`], as a snapshot and with no lock. One task, the
-//! [`Writer`], makes every change.
+//! [`CatalogWriter`], makes every change.
 
 mod clock;
 mod exchanges;
@@ -19,7 +19,7 @@ pub use self::clock::ClockWatcher;
 pub use self::exchanges::ExchangeDeclaration;
 use self::exchanges::ExchangeRequest;
 pub use self::schemas::SchemaChange;
-pub use self::writer::{Writer, WriterState};
+pub use self::writer::{CatalogWriter, WriterState};
 use super::access::Access;
 use super::directory::{Directory, Key, TopicCell};
 use crate::model::config::{GroupConfig, QueueConfig, TopicConfig};

@@ -28,7 +28,7 @@ pub struct Plan {
     pub records: Vec<CatalogRecord>,
 }
 
-pub struct Planner<'a> {
+pub struct ChangePlanner<'a> {
     pub directory: &'a Directory,
     /// It has the next ids.
     pub generation: &'a mut Generation,
@@ -36,7 +36,7 @@ pub struct Planner<'a> {
     pub now: WallTime,
 }
 
-impl Planner<'_> {
+impl ChangePlanner<'_> {
     pub(super) async fn plan(&mut self, change: TopicChange) -> Result<Plan> {
         let TopicChange {
             key,

@@ -9,7 +9,7 @@ use arc_swap::ArcSwap;
 use futures_util::future::{Either, join_all, select};
 
 use super::exchanges::{self, ExchangeRequest};
-use super::plan::{Plan, Planner};
+use super::plan::{ChangePlanner, Plan};
 use super::{CatalogHandle, CatalogRequest, ClockWatcher, Paused, TopicChange};
 use crate::broker::directory::{Directory, TopicCell, TopicState};
 use crate::model::error::{Error, ErrorKind, Result};
@@ -34,7 +34,7 @@ pub struct WriterState {
     pub clock: ClockWatcher,
 }
 
-pub struct Writer {
+pub struct CatalogWriter {
     shard: Rc<Shard>,
     shared: Arc<Shared>,
     catalog: Arc<CatalogHandle>,
@@ -44,7 +44,7 @@ pub struct Writer {
     deletions_since_sweep: usize,
 }
 
-impl Writer {
+impl CatalogWriter {
     pub fn new(
         shard: &Rc<Shard>,
         shared: &Arc<Shared>,
@@ -142,7 +142,7 @@ impl Writer {
 
     async fn change_topics(&mut self, changes: Vec<(TopicChange, TopicReply)>) -> Result<()> {
         let mut directory = self.catalog.snapshot().successor();
-        let mut planner = Planner {
+        let mut planner = ChangePlanner {
             directory: &directory,
             generation: &mut self.state.generation,
             has_disk: self.state.file.is_some(),

@@ -8,7 +8,7 @@ use futures_util::future::{Either, select, try_join_all};
 use super::filter::GroupFilter;
 use super::redrive::{AuditGuard, Redrive, RedriveAction, RedriveProgress};
 use super::scan::Scan;
-use crate::blocking::blocking_twins;
+use crate::blocking::blocking_forms;
 use crate::broker::admin::paging;
 use crate::broker::{Group, Queue};
 use crate::model::error::{ErrorKind, Result};
@@ -178,7 +178,7 @@ impl Group {
     }
 }
 
-blocking_twins!(Group {
+blocking_forms!(Group {
     dead_letters = dead_letters_async(from: Cursor, max_messages: usize) -> Result<MessagePage>;
     replay = replay_async(selection: Selection) -> Result<u64>;
     discard_dead_letters = discard_dead_letters_async(selection: Selection) -> Result<u64>;

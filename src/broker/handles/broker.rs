@@ -5,7 +5,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::blocking::blocking_twins;
+use crate::blocking::blocking_forms;
 use crate::broker::access::Access;
 use crate::broker::admin::stats;
 use crate::broker::catalog::{CatalogHandle, Declaration};
@@ -194,7 +194,7 @@ impl Broker {
     }
 }
 
-blocking_twins!(Broker {
+blocking_forms!(Broker {
     queue = queue_async(name: &str, config: QueueConfig) -> Result<Queue>;
     topic = topic_async(name: &str, config: TopicConfig) -> Result<Topic>;
     exchange = exchange_async(name: &str, config: ExchangeConfig) -> Result<Exchange>;

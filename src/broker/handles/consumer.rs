@@ -13,7 +13,7 @@ use crate::model::time::Time;
 use crate::partition::Settlement;
 #[cfg(feature = "server")]
 use crate::shard::BatchEntry;
-use crate::shard::{Claim, GroupHandle, Leased, Patience, ShardRef};
+use crate::shard::{Claim, GroupHandle, Leased, RequestWait, ShardRef};
 
 /// A lease that has this much already does not go on to other partitions.
 const TOP_UP_BELOW_BYTES: usize = 1 << 20;
@@ -83,7 +83,7 @@ impl Consumer {
             }
             let request = self
                 .handle()
-                .request(LeaseOptions::new(1), Patience::Unlimited);
+                .request(LeaseOptions::new(1), RequestWait::Unlimited);
             if let Some(delivery) = self.deliver(Box::pin(request).await?).next() {
                 return Ok(delivery);
             }
@@ -97,7 +97,7 @@ impl Consumer {
         }
         let request = self
             .handle()
-            .request_after_settlements(LeaseOptions::new(1), Patience::Polling);
+            .request_after_settlements(LeaseOptions::new(1), RequestWait::Polling);
         Ok(self.deliver(request.await?).next())
     }
 
@@ -115,7 +115,11 @@ impl Consumer {
     pub async fn lease_async(&self, options: LeaseOptions) -> Result<Vec<Delivery>> {
         options.check()?;
         loop {
-            if let Some(first) = self.handle().request(options, Patience::Unlimited).await? {
+            if let Some(first) = self
+                .handle()
+                .request(options, RequestWait::Unlimited)
+                .await?
+            {
                 return Ok(self.top_up(Some(first), options).await);
             }
         }
@@ -126,7 +130,7 @@ impl Consumer {
         options.check()?;
         let request = self
             .handle()
-            .request_after_settlements(options, Patience::None);
+            .request_after_settlements(options, RequestWait::None);
         Ok(self.top_up(request.await?, options).await)
     }
 
@@ -135,7 +139,7 @@ impl Consumer {
     #[cfg(feature = "server")]
     pub(crate) async fn lease_ready(&self, options: LeaseOptions) -> Result<Vec<Delivery>> {
         options.check()?;
-        let first = self.handle().request(options, Patience::None).await?;
+        let first = self.handle().request(options, RequestWait::None).await?;
         Ok(self.top_up(first, options).await)
     }
 
@@ -154,7 +158,7 @@ impl Consumer {
                 && bytes < TOP_UP_BELOW_BYTES.min(options.enough_bytes);
             answers.push(leased);
             if wants_more && let Some(until) = self.time_to_top_up(options, &mut deadline) {
-                let request = self.handle().request(options, Patience::Until(until));
+                let request = self.handle().request(options, RequestWait::Until(until));
                 // An error will still be there for the next call.
                 next = request.await.ok().flatten();
             }

@@ -6,7 +6,7 @@ use std::ops::Bound;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::blocking::{block_on, blocking_twins};
+use crate::blocking::{block_on, blocking_forms};
 use crate::broker::catalog::ExchangeDeclaration;
 use crate::broker::publish::route::{Route, RoutedConfirm};
 use crate::broker::{Broker, Topic, missing};
@@ -246,11 +246,11 @@ impl Exchange {
         &self,
         key: &str,
         message: Message,
-        patience: impl Future,
+        timeout: impl Future,
     ) -> Result<RoutedConfirm> {
         let route = Route::resolve(&self.broker, &self.name, key, message)?;
         route.check()?;
-        route.send(patience).await
+        route.send(timeout).await
     }
 
     #[cfg(feature = "server")]
@@ -268,7 +268,7 @@ impl Exchange {
     }
 }
 
-blocking_twins!(Exchange {
+blocking_forms!(Exchange {
     configure = configure_async(config: ExchangeConfig) -> Result<()>;
     delete = delete_async() -> Result<()>;
     bind = bind_async(binding: Binding) -> Result<bool>;

@@ -1,12 +1,12 @@
 //! A group: its settings and stats, and what an operator does to it.
 
 use std::fmt;
-use std::sync::Arc;
 
-use crate::blocking::blocking_twins;
+use crate::blocking::blocking_forms;
 use crate::broker::admin::paging;
 use crate::broker::admin::paging::Unsettled;
 use crate::broker::catalog::Declaration;
+use crate::broker::directory::GroupEntry;
 use crate::broker::{Consumer, Topic};
 use crate::model::config::{GroupConfig, Position};
 use crate::model::error::{Error, ErrorKind, Result};
@@ -17,7 +17,6 @@ use crate::model::stats::{GroupOffsets, GroupStats};
 use crate::partition::Search;
 use crate::shard::operation::{self, GroupRef};
 use crate::shard::{GroupHandle, ShardRef};
-use crate::storage::GroupRecord;
 
 /// How many turns stats wait for a partition that is still indexing its delays.
 const COUNTING_TURNS: u32 = 64;
@@ -32,10 +31,8 @@ pub struct Group {
 }
 
 impl Group {
-    pub(in crate::broker) fn new(
-        topic: Topic,
-        (record, handle): &(GroupRecord, Arc<GroupHandle>),
-    ) -> Self {
+    pub(in crate::broker) fn new(topic: Topic, entry: &GroupEntry) -> Self {
+        let (record, handle) = entry;
         Self {
             topic,
             handle: ShardRef::new(handle),
@@ -279,7 +276,7 @@ impl Group {
     }
 }
 
-blocking_twins!(Group {
+blocking_forms!(Group {
     configure = configure_async(config: GroupConfig) -> Result<()>;
     pause = pause_async() -> Result<()>;
     resume = resume_async() -> Result<()>;

@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use crate::blocking::blocking_twins;
+use crate::blocking::blocking_forms;
 use crate::broker::{Group, Producer, Topic};
 use crate::model::config::QueueConfig;
 use crate::model::error::{Error, ErrorKind, Result};
@@ -61,7 +61,7 @@ impl Queue {
     }
 }
 
-blocking_twins!(Queue {
+blocking_forms!(Queue {
     configure = configure_async(config: QueueConfig) -> Result<()>;
     delete = delete_async() -> Result<()>;
 });

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
 
-use crate::blocking::{block_on_for, blocking_twins};
+use crate::blocking::{block_on_for, blocking_forms};
 use crate::broker::admin::paging;
 use crate::broker::catalog::Declaration;
 use crate::broker::directory::{TopicCell, TopicState};
@@ -326,7 +326,7 @@ impl Topic {
         sum
     }
 
-    /// Leaves a line for whoever must later explain where messages went.
+    /// Writes a line to the audit log.
     pub(in crate::broker) fn audit(&self, action: &str, group: Option<&str>, messages: u64) {
         let namespace =
             Some(&**self.broker.access().namespace()).filter(|namespace| !namespace.is_empty());
@@ -334,7 +334,7 @@ impl Topic {
     }
 }
 
-blocking_twins!(Topic {
+blocking_forms!(Topic {
     group = group_async(name: &str, config: GroupConfig) -> Result<Group>;
     configure = configure_async(config: TopicConfig) -> Result<()>;
     stats = stats_async() -> Result<TopicStats>;

@@ -2,6 +2,6 @@
 
 pub(super) mod admission;
 #[cfg(feature = "server")]
-pub(super) mod packed_run;
+pub(super) mod packed_batch;
 pub(super) mod route;
 pub(super) mod schemas;

@@ -1,6 +1,6 @@
-//! A message's way through an exchange, in two steps: finding its topics, and giving each a copy.
+//! Publishing through an exchange, in two steps: finding its topics, and giving each a copy.
 //!
-//! The first takes no lock and changes nothing, so a caller can judge the topics, or publish to
+//! The first takes no lock and changes nothing, so a caller can check the topics, or publish to
 //! them in its own way.
 
 use std::pin::pin;
@@ -93,8 +93,8 @@ impl Route {
     }
 
     /// Admits every copy that there is room for, and only then waits for the other topics, until
-    /// `patience` ends.
-    pub async fn send(self, patience: impl Future) -> Result<RoutedConfirm> {
+    /// `timeout` ends.
+    pub async fn send(self, timeout: impl Future) -> Result<RoutedConfirm> {
         self.check_routable()?;
         let Self { topics, message } = self;
         let mut copies = Vec::new();
@@ -111,7 +111,7 @@ impl Route {
         {
             retries.push(async { *admitted = topic.producer().send_async(&message).await });
         }
-        select(pin!(join_all(retries)), pin!(patience)).await;
+        select(pin!(join_all(retries)), pin!(timeout)).await;
         Ok(RoutedConfirm { copies })
     }
 
@@ -161,7 +161,7 @@ impl RoutedConfirm {
                     topic: topic.name().to_owned(),
                     published,
                 }),
-                // The topic was deleted meanwhile and took its binding with it, so it is owed no
+                // The topic was deleted meanwhile and took its binding with it, so it needs no
                 // copy.
                 Err(error) if error.kind() == ErrorKind::NotFound => deleted = Some(error),
                 Err(error) => failure = failure.or(Some(error)),

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::lock::Mutex;
 
-use crate::blocking::blocking_twins;
+use crate::blocking::blocking_forms;
 use crate::broker::Topic;
 use crate::broker::catalog::{Declaration, SchemaChange};
 use crate::broker::directory::TopicState;
@@ -16,10 +16,10 @@ use crate::model::rights::Right;
 use crate::model::schema::{Schema, SchemaVersion};
 use crate::schema::{Schemas, Version};
 
-/// How long one task may go on checking bodies before it gives way.
-pub const CHECKING_TURN: Duration = Duration::from_millis(1);
+/// How long one task may go on checking bodies before it yields.
+pub const CHECK_TIME_SLICE: Duration = Duration::from_millis(1);
 /// Long enough to be a real wait, in which a shard looks at its sockets and its disk.
-const CHECKING_BREAK: Duration = Duration::from_micros(30);
+const CHECK_PAUSE: Duration = Duration::from_micros(30);
 /// Comparing two schemas recurses through both. Only the pages that it reaches are ever mapped.
 const STACK_BYTES: usize = 32 << 20;
 
@@ -128,20 +128,20 @@ impl Topic {
     }
 }
 
-blocking_twins!(Topic {
+blocking_forms!(Topic {
     add_schema = add_schema_async(schema: Schema) -> Result<u32>;
     delete_schema = delete_schema_async(version: u32) -> Result<()>;
     delete_schemas = delete_schemas_async() -> Result<()>;
 });
 
-/// Breaks up a run of publishes. One check against a schema is bounded, but a thousand in a row
+/// Makes a task yield between publishes. One check against a schema is bounded, but a thousand in a row
 /// would hold up a shard.
 #[derive(Default)]
-pub struct Pace {
+pub struct SchemaCheckPacer {
     checking_since: Option<Instant>,
 }
 
-impl Pace {
+impl SchemaCheckPacer {
     /// Goes before each publish. It does nothing for a topic with no schema.
     #[inline]
     pub async fn before(&mut self, topic: &Topic) {
@@ -150,9 +150,9 @@ impl Pace {
                 .checking_since
                 .get_or_insert_with(Instant::now)
                 .elapsed()
-                > CHECKING_TURN
+                > CHECK_TIME_SLICE
         {
-            topic.broker().shared().sleep(CHECKING_BREAK).await.ok();
+            topic.broker().shared().sleep(CHECK_PAUSE).await.ok();
             self.checking_since = Some(Instant::now());
         }
     }

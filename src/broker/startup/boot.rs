@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 
-use crate::broker::catalog::{ClockWatcher, Writer, WriterState};
+use crate::broker::catalog::{CatalogWriter, ClockWatcher, WriterState};
 use crate::broker::dead_letter::mover;
 use crate::broker::directory::{Directory, TopicState};
 use crate::broker::{Broker, transactions};
@@ -108,7 +108,7 @@ async fn start_on(shard: &Rc<Shard>, shared: &Arc<Shared>, seed: u64) -> Result<
         boot,
         clock,
     };
-    let writer = Writer::new(shard, shared, directory, state);
+    let writer = CatalogWriter::new(shard, shared, directory, state);
     let broker = Broker::new(shared.clone(), new.epoch, writer.handle());
     let serve = |index| {
         let broker = broker.clone();

@@ -7,7 +7,7 @@ use crate::model::limits::MAX_BATCH_MESSAGES;
 use crate::runtime::Signal;
 
 #[derive(Clone, Copy)]
-pub enum Limit {
+pub enum CreditLimit {
     None,
     /// This many in all, since the subscription began. The client raises it as it goes.
     Total(u64),
@@ -24,8 +24,8 @@ pub struct SharedLimit {
     members: RefCell<Vec<Weak<Signal>>>,
 }
 
-pub struct Credit {
-    limit: Cell<Limit>,
+pub struct PushCredit {
+    limit: Cell<CreditLimit>,
     shared: Option<Rc<SharedLimit>>,
     pushed: Cell<u64>,
     /// It is counted only under [`Limit::Unsettled`].
@@ -33,8 +33,8 @@ pub struct Credit {
     raised: Rc<Signal>,
 }
 
-impl Credit {
-    pub fn new(limit: Limit, shared: Option<Rc<SharedLimit>>) -> Self {
+impl PushCredit {
+    pub fn new(limit: CreditLimit, shared: Option<Rc<SharedLimit>>) -> Self {
         let raised = Rc::default();
         if let Some(shared) = &shared {
             shared.add_member(&raised);
@@ -49,7 +49,7 @@ impl Credit {
     }
 
     /// The new limit must be of the same kind as the old one.
-    pub fn set_limit(&self, limit: Limit) {
+    pub fn set_limit(&self, limit: CreditLimit) {
         let old = self.limit.replace(limit);
         debug_assert!(std::mem::discriminant(&old) == std::mem::discriminant(&limit));
         self.raised.raise();
@@ -58,9 +58,9 @@ impl Credit {
     /// At most one batch. A limit may have been lowered below what is out already.
     pub fn available(&self) -> usize {
         let own = match self.limit.get() {
-            Limit::None => u64::MAX,
-            Limit::Total(total) => total.saturating_sub(self.pushed.get()),
-            Limit::Unsettled(most) => most.saturating_sub(self.unsettled.get()) as u64,
+            CreditLimit::None => u64::MAX,
+            CreditLimit::Total(total) => total.saturating_sub(self.pushed.get()),
+            CreditLimit::Unsettled(most) => most.saturating_sub(self.unsettled.get()) as u64,
         };
         let shared = self.shared.as_ref().and_then(|shared| shared.available());
         (own.min(MAX_BATCH_MESSAGES as u64) as usize).min(shared.unwrap_or(usize::MAX))
@@ -73,7 +73,7 @@ impl Credit {
 
     pub fn spend(&self, messages: usize) {
         self.pushed.update(|pushed| pushed + messages as u64);
-        if let Limit::Unsettled(_) = self.limit.get() {
+        if let CreditLimit::Unsettled(_) = self.limit.get() {
             self.unsettled.update(|unsettled| unsettled + messages);
             if let Some(shared) = &self.shared {
                 shared.unsettled.update(|unsettled| unsettled + messages);
@@ -84,7 +84,7 @@ impl Credit {
 
     /// Notes that this many have been settled.
     pub fn restore(&self, messages: usize) {
-        if let Limit::Unsettled(_) = self.limit.get() {
+        if let CreditLimit::Unsettled(_) = self.limit.get() {
             self.unsettled.update(|unsettled| unsettled - messages);
             if let Some(shared) = &self.shared {
                 shared.unsettled.update(|unsettled| unsettled - messages);
@@ -97,7 +97,7 @@ impl Credit {
     }
 }
 
-impl Drop for Credit {
+impl Drop for PushCredit {
     fn drop(&mut self) {
         if self.unsettled.get() > 0 {
             self.restore(self.unsettled.get());
@@ -141,18 +141,19 @@ mod tests {
 
     #[test]
     fn a_total_limit_is_not_restored_by_settling() {
-        let credit = Credit::new(Limit::Total(5), None);
+        let credit = PushCredit::new(CreditLimit::Total(5), None);
         credit.spend(3);
         credit.restore(3);
         assert_eq!(credit.available(), 2);
-        credit.set_limit(Limit::Total(1));
+        credit.set_limit(CreditLimit::Total(1));
         assert_eq!(credit.available(), 0);
     }
 
     #[test]
     fn the_tighter_of_the_own_and_the_shared_limit_holds() {
         let shared = Rc::new(SharedLimit::default());
-        let [one, other] = [(); 2].map(|()| Credit::new(Limit::Unsettled(4), Some(shared.clone())));
+        let [one, other] =
+            [(); 2].map(|()| PushCredit::new(CreditLimit::Unsettled(4), Some(shared.clone())));
         one.spend(4);
         assert_eq!([one.available(), other.available()], [0, 4]);
         shared.set(Some(5));

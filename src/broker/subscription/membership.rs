@@ -5,7 +5,7 @@ use std::cell::Cell;
 use futures_channel::oneshot;
 
 use crate::model::error::Result;
-use crate::shard::subscribers::{Status, Subscriber, SubscriberCommand, SubscriptionId};
+use crate::shard::subscribers::{Subscriber, SubscriberCommand, SubscriberStatus, SubscriptionId};
 use crate::shard::{PartitionHandle, ShardRef};
 
 /// Dropping it removes the entry.
@@ -13,8 +13,8 @@ pub struct Membership {
     id: SubscriptionId,
     home: ShardRef<PartitionHandle>,
     /// Only a subscriber with rules is told anything.
-    statuses: Option<flume::Receiver<Result<Status>>>,
-    status: Cell<Status>,
+    statuses: Option<flume::Receiver<Result<SubscriberStatus>>>,
+    status: Cell<SubscriberStatus>,
     /// What the home shard was last told.
     is_blocked: Cell<bool>,
 }
@@ -25,9 +25,9 @@ impl Membership {
         let membership = Self {
             id: subscriber.id,
             home,
-            status: Cell::new(Status {
+            status: Cell::new(SubscriberStatus {
                 is_active: statuses.is_none(),
-                ..Status::default()
+                ..SubscriberStatus::default()
             }),
             statuses,
             is_blocked: Cell::new(false),
@@ -39,12 +39,12 @@ impl Membership {
         membership
     }
 
-    pub fn status(&self) -> Status {
+    pub fn status(&self) -> SubscriberStatus {
         self.status.get()
     }
 
     /// Waits for the next status. It fails if the subscriber is refused, or the topic has ended.
-    pub async fn next_status(&self) -> Result<Status> {
+    pub async fn next_status(&self) -> Result<SubscriberStatus> {
         let Some(statuses) = &self.statuses else {
             return std::future::pending().await;
         };

@@ -26,10 +26,10 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{Either, select};
 
-use self::credit::Credit;
-pub use self::credit::{Limit, SharedLimit};
+use self::credit::PushCredit;
+pub use self::credit::{CreditLimit, SharedLimit};
 use self::membership::Membership;
-use self::unsettled::Unsettled;
+use self::unsettled::UnsettledLeases;
 pub use self::usage::TopicUsage;
 use super::{Consumer, Delivery, Group, Topic};
 use crate::model::error::{Error, Result};
@@ -50,7 +50,7 @@ const BURST_SHARE: usize = 16;
 pub struct SubscriptionOptions {
     pub owner: Arc<Owner>,
     pub rules: Option<Rules>,
-    pub limit: Limit,
+    pub limit: CreditLimit,
     pub shared_limit: Option<Rc<SharedLimit>>,
     pub lease_kind: LeaseKind,
     /// Whether each delivery that is returned unsettled uses an attempt, and not only the oldest.
@@ -82,8 +82,8 @@ pub struct Subscription {
     consumer: Option<Consumer>,
     lease_kind: LeaseKind,
     counts_every_return: bool,
-    credit: Credit,
-    unsettled: RefCell<Unsettled>,
+    credit: PushCredit,
+    unsettled: RefCell<UnsettledLeases>,
     membership: Membership,
     /// How many messages it has had of the current burst.
     burst: Cell<usize>,
@@ -113,7 +113,7 @@ impl Subscription {
             consumer,
             lease_kind: options.lease_kind,
             counts_every_return: options.counts_every_return,
-            credit: Credit::new(options.limit, options.shared_limit),
+            credit: PushCredit::new(options.limit, options.shared_limit),
             unsettled: RefCell::default(),
             membership: Membership::join(topic.home(), subscriber),
             burst: Cell::new(0),
@@ -184,7 +184,7 @@ impl Subscription {
         }
     }
 
-    pub fn set_limit(&self, limit: Limit) {
+    pub fn set_limit(&self, limit: CreditLimit) {
         self.credit.set_limit(limit);
     }
 
@@ -338,11 +338,11 @@ impl Subscription {
 
     /// For leases that have been settled in another way.
     pub fn forget(&self, receipts: &[Receipt]) {
-        self.for_each_own(receipts, Unsettled::remove);
+        self.for_each_own(receipts, UnsettledLeases::remove);
     }
 
     /// Skips the receipts of other groups.
-    fn for_each_own(&self, receipts: &[Receipt], change: impl Fn(&mut Unsettled, Receipt)) {
+    fn for_each_own(&self, receipts: &[Receipt], change: impl Fn(&mut UnsettledLeases, Receipt)) {
         let group = self.consumer().group().id();
         let mut unsettled = self.unsettled.borrow_mut();
         for receipt in receipts.iter().filter(|receipt| receipt.group == group) {

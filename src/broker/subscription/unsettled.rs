@@ -10,7 +10,7 @@ use crate::model::time::Time;
 type Hasher = foldhash::fast::FixedState;
 
 #[derive(Default)]
-pub struct Unsettled {
+pub struct UnsettledLeases {
     leases: HashMap<MessageKey, HeldLease, Hasher>,
     /// Numbers the deliveries.
     delivered: u64,
@@ -28,7 +28,7 @@ struct HeldLease {
     number: u64,
 }
 
-impl Unsettled {
+impl UnsettledLeases {
     pub fn len(&self) -> usize {
         self.leases.len()
     }

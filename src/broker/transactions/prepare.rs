@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 
 use crate::broker::publish::admission;
-use crate::broker::{Broker, Pace, Topic};
+use crate::broker::{Broker, SchemaCheckPacer, Topic};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::PartitionId;
 use crate::model::limits::{self, MAX_BATCH_BYTES};
@@ -51,10 +51,10 @@ pub async fn prepare_writes(
         shares.add_ack(&broker.open_topic(topic)?, *receipt)?;
     }
     let mut holders = Vec::with_capacity(transaction.publishes.len());
-    let mut pace = Pace::default();
+    let mut pacer = SchemaCheckPacer::default();
     for (index, (topic, message)) in transaction.publishes.into_iter().enumerate() {
         let topic = broker.open_topic(&topic)?;
-        pace.before(&topic).await;
+        pacer.before(&topic).await;
         let with_number = |error: Error| match error.kind() {
             ErrorKind::Invalid => {
                 Error::invalid(format!("message {} of the transaction: {error}", index + 1))

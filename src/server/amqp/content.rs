@@ -33,7 +33,7 @@ const TEXTS: [(Property, &str); 8] = [
 const DELAY: &str = "x-delay";
 const ORDERING_KEY: &str = "x-ordering-key";
 const DEDUPE_KEY: &str = "x-dedupe-key";
-/// Programs already send `x-tenant` for ends of their own, and must keep their order.
+/// Programs already send `x-tenant` for their own purposes, and must keep their order.
 const TENANT: &str = "x-tolva-tenant";
 /// RabbitMQ's limit: ten years.
 pub const MAX_TTL_MS: u64 = 315_360_000_000;
@@ -173,7 +173,7 @@ fn with_extras(mut message: Message, table: &Table) -> Outcome<Message> {
     Ok(message)
 }
 
-/// A delay that is not above 0 is none.
+/// A delay of 0 or less is no delay.
 fn delay(value: &HeaderValue) -> Outcome<Duration> {
     let ms = match value {
         HeaderValue::Null => Some(0.0),
@@ -305,7 +305,8 @@ impl<'a> Outgoing<'a> {
             let copies = copy_keys(&table, "CC");
             describe_deaths(
                 self.attributes.decode_deaths(),
-                (expiration, copies.unwrap_or_default()),
+                expiration,
+                copies.unwrap_or_default(),
                 &mut added,
             );
         }
@@ -349,7 +350,8 @@ type Shaped = (Header, Vec<u8>);
 /// first death.
 fn describe_deaths(
     Deaths(deaths): Deaths,
-    (expiration, copies): (Option<&[u8]>, Vec<String>),
+    expiration: Option<&[u8]>,
+    copies: Vec<String>,
     added: &mut Vec<Shaped>,
 ) {
     let reason = |death: &Death| match death.cause {

@@ -57,7 +57,7 @@ impl Code {
     }
 }
 
-/// The commonest fault: what was asked is wrong, or does not fit what exists.
+/// The most common fault: what was asked is wrong, or does not fit what exists.
 pub fn refused<T>(cause: impl Into<String>) -> Outcome<T> {
     Err(Code::PreconditionFailed.because(cause))
 }
@@ -94,7 +94,7 @@ impl From<Malformed> for Fault {
     }
 }
 
-/// Takes a missing thing for `None`, as when deleting it is no mistake.
+/// Turns "not found" into `None`, for a method that may name something missing.
 pub fn unless_missing<T>(outcome: Result<T, impl Into<Fault>>) -> Outcome<Option<T>> {
     match outcome.map_err(Into::into) {
         Err(Fault {

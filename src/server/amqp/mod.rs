@@ -1,6 +1,6 @@
 //! The AMQP 0-9-1 front end, which answers as RabbitMQ does.
 //!
-//! A connection has one task that reads, confirms, writes and keeps time, and one more for each
+//! A connection has one task that reads, confirms, writes and sends heartbeats, and one more for each
 //! consumer.
 
 mod connection;
@@ -21,17 +21,17 @@ use futures_util::future::select_all;
 
 use self::connection::handshake::Handshake;
 use self::connection::input::Input;
-use self::connection::link::{Link, put_connection_close};
+use self::connection::session::{Session, put_connection_close};
 use self::connection::{Connection, End};
 use self::fault::{Code, Fault};
 pub use self::publish::delayed::count as count_delayed;
 use self::publish::replies::ReplyAddresses;
-pub(super) use self::topology::lifetimes::{resume, sweep};
-use self::wire::frame::GREETING;
+pub(super) use self::topology::lifetimes::{delete_transient, resume};
+use self::wire::frame::PROTOCOL_HEADER;
 use self::wire::method::id;
 use super::connection_policy::ConnectionPermit;
 use super::context::ShardContext;
-use super::output::{LAST_WORDS, Output};
+use super::output::{Output, READ_AFTER_WRITE_FAILURE};
 use crate::broker::subscription::Disconnect;
 use crate::runtime::net::Stream;
 
@@ -47,8 +47,8 @@ pub(super) async fn serve(context: Rc<ShardContext>, stream: Stream, permit: Con
     let mut input = Input::new(&context, stream.clone());
     let refusal = Output::new(&context, Vec::new());
     let handshake = async {
-        if !input.is_greeted().await {
-            refusal.push(|out| out.extend_from_slice(GREETING));
+        if !input.read_protocol_header().await {
+            refusal.push(|out| out.extend_from_slice(PROTOCOL_HEADER));
             return Err(None);
         }
         let handshake = Handshake {
@@ -60,39 +60,39 @@ pub(super) async fn serve(context: Rc<ShardContext>, stream: Stream, permit: Con
     };
     let timeout = context.connection_policy.handshake_timeout;
     match context.wait(timeout, Box::pin(handshake)).await {
-        Some(Ok(terms)) => {
-            let connection = Connection::new(Link::new(context, terms, &stream.peer()));
+        Some(Ok(negotiated)) => {
+            let connection = Connection::new(Session::new(context, negotiated, &stream.peer()));
             Box::pin(run(connection, input, stream)).await
         }
         Some(Err(fault)) => {
             fault.inspect(|fault| refusal.push(|out| put_connection_close(fault, out)));
-            refusal.say_farewell(stream).await;
+            refusal.close_gracefully(stream).await;
         }
         None => {}
     }
 }
 
 async fn run(connection: Connection, mut input: Input, stream: Stream) {
-    let link = &connection.link;
+    let session = &connection.session;
     let forced = |why: &str| End::Fault(Code::ConnectionForced.because(why));
     let end = {
         let reading = pin!(async {
             let reading = connection.read(&mut input);
-            let end = link.context.until_stopped(reading).await;
-            link.flush_settlements();
-            link.confirms.drain().await;
+            let end = session.context.until_stopped(reading).await;
+            session.flush_settlements();
+            session.confirms.drain().await;
             end.unwrap_or_else(|| forced("the server is stopping"))
         });
-        let confirming = pin!(link.confirms.answer(link).map(End::Fault));
+        let confirming = pin!(session.confirms.answer(session).map(End::Fault));
         let writing = pin!(async {
-            link.output.write(stream.clone()).await;
-            link.context.host.sleep(LAST_WORDS).await;
+            session.output.write(stream.clone()).await;
+            session.context.host.sleep(READ_AFTER_WRITE_FAILURE).await;
             End::Lost
         });
-        let watching = pin!(link.keep_time().map(|()| End::Lost));
-        let revoked = link.terms.caller.clone().revoked();
+        let watching = pin!(session.run_heartbeats().map(|()| End::Lost));
+        let revoked = session.negotiated.caller.clone().revoked();
         let revoked = pin!(revoked.map(|()| forced("the user has been changed or removed")));
-        let closed = link.owner.closed();
+        let closed = session.owner.closed();
         let closed = pin!(closed.map(|()| forced("an operator has closed the connection")));
         let tasks: [std::pin::Pin<&mut dyn Future<Output = End>>; _] =
             [reading, confirming, writing, watching, revoked, closed];
@@ -105,14 +105,14 @@ async fn run(connection: Connection, mut input: Input, stream: Stream) {
     };
     connection.close(disconnect).await;
     match end {
-        End::Closed => link.send(0, id::CLOSE_OK, |_| ()),
+        End::Closed => session.send(0, id::CLOSE_OK, |_| ()),
         End::Fault(fault) => {
             tracing::debug!(cause = fault.cause, "an AMQP connection ended early");
-            link.output.push(|out| put_connection_close(&fault, out));
+            session.output.push(|out| put_connection_close(&fault, out));
         }
         End::Lost => return,
     }
-    link.output.say_farewell(stream).await;
+    session.output.close_gracefully(stream).await;
 }
 
 /// A name that nobody can guess.

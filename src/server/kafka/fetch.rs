@@ -15,7 +15,7 @@ use crate::model::config::Position;
 use crate::model::ids::Offset;
 use crate::model::limits::MAX_WAIT_MS;
 use crate::partition::FetchResult;
-use crate::server::memory::{SMALL_BYTES, await_readers};
+use crate::server::memory::{SMALL_BYTES, await_reply_memory};
 
 /// The size limit of a response, unless its first message alone is larger.
 const MAX_RESPONSE_BYTES: usize = 4 << 20;
@@ -148,7 +148,7 @@ impl Session {
                         fetched.runs = Vec::new();
                         fetched.next = fetched.from;
                     }
-                    await_readers(&self.context).await.ok();
+                    await_reply_memory(&self.context).await.ok();
                 }
                 return read;
             }

@@ -69,10 +69,13 @@ pub(super) async fn serve(context: Rc<ShardContext>, stream: Stream, permit: Con
     // moment.
     let writing = async {
         output.write(stream.clone()).await;
-        context.host.sleep(super::output::LAST_WORDS).await;
+        context
+            .host
+            .sleep(super::output::READ_AFTER_WRITE_FAILURE)
+            .await;
     };
     if let Either::Left((Err(error), _)) = select(Box::pin(conversation), pin!(writing)).await {
         tracing::info!(%error, "a Kafka connection is closed");
     }
-    output.say_farewell(stream).await;
+    output.close_gracefully(stream).await;
 }

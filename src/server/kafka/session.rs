@@ -103,7 +103,7 @@ impl Session {
         loop {
             for _ in 0..YIELD_REQUESTS {
                 let next = async {
-                    output.room_for_bulk().await;
+                    output.await_writable().await;
                     input.next(context, MAX_BATCH_BYTES).await
                 };
                 let next = context

@@ -11,7 +11,7 @@ use crate::model::limits::MAX_BATCH_BYTES;
 use crate::model::message::Message;
 use crate::model::page::{Cursor, MessagePage};
 use crate::model::transaction::{CheckBack, Transaction};
-use crate::server::memory::{Charge, await_readers};
+use crate::server::memory::{Charge, await_reply_memory};
 use crate::server::waiting::checked_wait;
 use crate::server::{admin, routing};
 use crate::wire::{self, BrowseTarget, Id, Reply};
@@ -26,7 +26,7 @@ pub async fn call(
 ) -> Result<()> {
     let mut charge = Charge::new(&session.context);
     charge.grow(&session.context, body.len()).await?;
-    session.output.room_for_bulk().await;
+    session.output.await_writable().await;
     let method = method
         .parse()
         .map_err(|_| Error::invalid("the method must be one of GET, PUT, POST and DELETE"))?;
@@ -96,7 +96,7 @@ pub async fn route(
     let broker = &session.broker;
     let wait = checked_wait(wait_ms)?;
     let (messages, _charge) = unpack(&session, routing_keys, packed).await?;
-    let results = routing::publish((context, broker), &exchange, messages, wait).await?;
+    let results = routing::publish(context, broker, &exchange, messages, wait).await?;
     // A shutdown interrupts the wait for room. Fail the whole call, so that the client sees a
     // stopping server and can send again.
     if broker.shared().is_stopping() && results.iter().any(Result::is_err) {
@@ -135,7 +135,7 @@ pub async fn browse(
     max_messages: u32,
 ) -> Result<()> {
     loop {
-        session.output.room_for_bulk().await;
+        session.output.await_writable().await;
         let MessagePage { messages, next } =
             read_page(&session, &topic, &source, max_messages as usize).await?;
         if session.context.transfers.can_reply_with(&messages) {
@@ -154,7 +154,7 @@ pub async fn browse(
             return Ok(());
         }
         drop(messages);
-        await_readers(&session.context).await?;
+        await_reply_memory(&session.context).await?;
     }
 }
 
@@ -181,7 +181,7 @@ async fn read_page(
         } => {
             let page = session
                 .context
-                .read(topic, (partition, from), most, checked_wait(wait_ms)?)
+                .read(topic, partition, from, most, checked_wait(wait_ms)?)
                 .await?;
             Ok(MessagePage {
                 messages: page.messages,

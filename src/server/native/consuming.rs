@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::session::{Role, Session};
-use crate::broker::subscription::{LeaseKind, Limit, Subscription, SubscriptionOptions};
+use crate::broker::subscription::{CreditLimit, LeaseKind, Subscription, SubscriptionOptions};
 use crate::broker::{Delivery, Group};
 use crate::model::error::Result;
 use crate::model::ids::GroupId;
@@ -29,7 +29,7 @@ pub fn open(session: &Rc<Session>, id: Id, group: &Group) -> Result<()> {
     let options = SubscriptionOptions {
         owner: session.owner.clone(),
         rules: None,
-        limit: Limit::Total(0),
+        limit: CreditLimit::Total(0),
         shared_limit: None,
         lease_kind: LeaseKind::Timed,
         counts_every_return: false,
@@ -64,7 +64,7 @@ pub async fn pull(session: Rc<Session>, subscription: Rc<Subscription>, pull: Pu
     };
     let deliveries = loop {
         subscription.await_room_for_leases().await;
-        session.output.room_for_bulk().await;
+        session.output.await_writable().await;
         let leasing = context.lease(subscription.consumer(), options, until - shared.now());
         if let Some(deliveries) = context.keep_if_deliverable(leasing.await?).await {
             break deliveries;

@@ -1,5 +1,5 @@
-//! Reads a connection's frames. Memory is charged as bytes arrive and not as lengths claim, and an
-//! idle one holds none.
+//! Reads a connection's frames. Memory is charged as bytes arrive, whatever length a frame
+//! declares. An idle connection holds no buffer.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -12,8 +12,8 @@ use crate::server::context::ShardContext;
 use crate::server::memory::Charge;
 use crate::wire::{self, Head, Request};
 
-/// This much of a long frame counts as a sign of life, and a trickle of less does not.
-const LIFE_BYTES: usize = 16 << 10;
+/// This much of a long frame counts as activity, as a whole frame does.
+const ACTIVITY_BYTES: usize = 16 << 10;
 const HELLO_BYTES: usize = 16 << 10;
 
 pub struct Input {
@@ -23,8 +23,8 @@ pub struct Input {
     last: usize,
     start: usize,
     charge: Charge,
-    /// Counts signs of life.
-    life: Rc<Cell<u64>>,
+    /// It grows whenever the client shows that it is alive.
+    activity: Rc<Cell<u64>>,
 }
 
 pub struct Frame {
@@ -45,12 +45,12 @@ impl Input {
             last: 0,
             start: 0,
             charge: Charge::new(context),
-            life: Rc::default(),
+            activity: Rc::default(),
         }
     }
 
-    pub fn life(&self) -> Rc<Cell<u64>> {
-        self.life.clone()
+    pub fn activity(&self) -> Rc<Cell<u64>> {
+        self.activity.clone()
     }
 
     /// Has the last frame be given out again.
@@ -75,7 +75,7 @@ impl Input {
         ))
     }
 
-    /// A client that has not said who it is may send only a little.
+    /// The first frame comes before the login, so it must be small.
     pub async fn first(&mut self, context: &ShardContext) -> Result<Frame> {
         while self.buffer.len() < self.start + wire::LENGTH_BYTES {
             self.read(HELLO_BYTES, true).await?;
@@ -92,7 +92,7 @@ impl Input {
             if let Some(frame) = length.and_then(|length| unread.get(..length)) {
                 let head = Head::parse(frame).map_err(malformed)?;
                 let length = frame.len();
-                self.life.update(|life| life + 1);
+                self.activity.update(|activity| activity + 1);
                 return Ok(Frame {
                     rest: Ok(self.take(length, &head)),
                     head,
@@ -136,7 +136,8 @@ impl Input {
             self.charge.release();
             return rest;
         }
-        (self.last, self.start) = (self.start, self.start + length);
+        self.last = self.start;
+        self.start += length;
         if has_bulk {
             self.buffer[self.last + head.rest_at..self.start].to_vec()
         } else {
@@ -152,7 +153,7 @@ impl Input {
         }
     }
 
-    /// Once a frame has brought a good deal, its buffer doubles.
+    /// Doubles the buffer of a long frame when it is nearly full.
     async fn make_room(&mut self, context: &ShardContext, missing: usize) -> Result<()> {
         let held = self.buffer.len();
         let spare = self.buffer.capacity() - self.buffer.len();
@@ -182,7 +183,7 @@ impl Input {
         let Self {
             stream,
             buffer,
-            life,
+            activity,
             ..
         } = self;
         let before = buffer.len();
@@ -194,7 +195,9 @@ impl Input {
         let Ok(length @ 1..) = reading.await else {
             return Err(Error::new(ErrorKind::Unreachable, "the client has gone"));
         };
-        life.update(|life| life + ((before % LIFE_BYTES + length) / LIFE_BYTES) as u64);
+        activity.update(|activity| {
+            activity + ((before % ACTIVITY_BYTES + length) / ACTIVITY_BYTES) as u64
+        });
         Ok(length)
     }
 }

@@ -1,6 +1,6 @@
 //! The native front end: the binary protocol of [`crate::wire`].
 //!
-//! A connection has one task that reads, writes and keeps time, and one more for each channel and
+//! A connection has one task that reads, writes and sends heartbeats, and one more for each channel and
 //! each call that has to wait. The reader never waits for a topic, so an ack is never held up
 //! behind a blocked publish.
 
@@ -30,9 +30,9 @@ use crate::wire::{self, Head, Id, Operation, Reply, Request};
 const MIN_HEARTBEAT_MS: u64 = 100;
 const MAX_HEARTBEAT_MS: u64 = 300_000;
 
-/// What a handshake has settled.
+/// What the handshake has negotiated.
 #[derive(Clone)]
-struct Terms {
+struct Negotiated {
     caller: Caller,
     namespace: String,
     heartbeat: Duration,
@@ -43,7 +43,7 @@ struct Terms {
 /// What goes with a connection to another shard.
 struct MigrationState {
     permit: ConnectionPermit,
-    terms: Terms,
+    negotiated: Negotiated,
     unread: Vec<u8>,
     unsent: Vec<u8>,
 }
@@ -54,17 +54,17 @@ pub async fn serve(context: Rc<ShardContext>, stream: Stream, permit: Connection
     match context
         .wait(context.connection_policy.handshake_timeout, async {
             permit.check()?;
-            greet(&context, &mut input, &mut unsent).await
+            handshake(&context, &mut input, &mut unsent).await
         })
         .await
     {
-        Some(Ok((terms, shard))) => go_to(
+        Some(Ok((negotiated, shard))) => move_to(
             shard,
             context,
             stream,
             MigrationState {
                 permit,
-                terms,
+                negotiated,
                 unread: input.into_unread(),
                 unsent,
             },
@@ -72,18 +72,18 @@ pub async fn serve(context: Rc<ShardContext>, stream: Stream, permit: Connection
         Some(Err(error)) => {
             let output = Output::new(&context, Vec::new());
             output.send(0, &Reply::Failed { error });
-            output.say_farewell(stream).await;
+            output.close_gracefully(stream).await;
         }
         None => {}
     }
 }
 
 /// Returns the shard that the connection belongs on.
-async fn greet(
+async fn handshake(
     context: &ShardContext,
     input: &mut Input,
     unsent: &mut Vec<u8>,
-) -> Result<(Terms, usize)> {
+) -> Result<(Negotiated, usize)> {
     input.expect_magic().await?;
     let Frame { head, rest } = input.first(context).await?;
     let Head {
@@ -125,7 +125,7 @@ async fn greet(
     }
     .put_frame(0, unsent);
     Ok((
-        Terms {
+        Negotiated {
             caller,
             namespace,
             heartbeat: Duration::from_millis(heartbeat_ms),
@@ -135,7 +135,7 @@ async fn greet(
     ))
 }
 
-fn go_to(shard: usize, context: Rc<ShardContext>, stream: Stream, migration: MigrationState) {
+fn move_to(shard: usize, context: Rc<ShardContext>, stream: Stream, migration: MigrationState) {
     context.move_connection(shard, stream, |context, stream| {
         Box::pin(run(context, stream, migration))
     });
@@ -146,7 +146,7 @@ async fn run(
     stream: Stream,
     MigrationState {
         permit,
-        terms,
+        negotiated,
         unread,
         unsent,
     }: MigrationState,
@@ -155,16 +155,16 @@ async fn run(
         context.clone(),
         Output::new(&context, unsent),
         stream.peer(),
-        terms.clone(),
+        negotiated.clone(),
     );
     let mut input = Input::new(&context, stream.clone(), unread);
-    let life = input.life();
+    let activity = input.activity();
     let end = {
         let reading = pin!(session.read(&mut input));
         let writing = pin!(session.output.write(stream.clone()));
-        let watching = pin!(session.keep_time(&life));
+        let watching = pin!(session.run_heartbeats(&activity));
         let aborted = pin!(session.aborted());
-        let revoked = pin!(terms.caller.clone().revoked());
+        let revoked = pin!(negotiated.caller.clone().revoked());
         let lost = select(select(writing, revoked), select(watching, aborted));
         match context.until_stopped(select(reading, lost)).await {
             Some(futures_util::future::Either::Left((end, _))) => end,
@@ -175,18 +175,18 @@ async fn run(
     session.finish(&end);
     match end {
         End::Move { shard } => {
-            let terms = Terms {
-                    may_move: false,
-                    ..terms
-                };
+            let negotiated = Negotiated {
+                may_move: false,
+                ..negotiated
+            };
             let unread = input.into_unread();
-            go_to(
+            move_to(
                 shard,
                 context,
                 stream,
                 MigrationState {
                     permit,
-                    terms,
+                    negotiated,
                     unread,
                     unsent: session.output.take_unsent(),
                 },
@@ -195,9 +195,9 @@ async fn run(
         End::Fault(error) if error.kind() != ErrorKind::Unreachable => {
             tracing::debug!(%error, "a native connection ended early");
             session.output.send(0, &Reply::Failed { error });
-            session.output.say_farewell(stream).await;
+            session.output.close_gracefully(stream).await;
         }
-        End::Stopping => session.output.say_farewell(stream).await,
+        End::Stopping => session.output.close_gracefully(stream).await,
         End::Fault(_) | End::Lost => {}
     }
 }

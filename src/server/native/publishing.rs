@@ -7,12 +7,12 @@ use std::rc::Rc;
 use futures_util::future::try_join;
 
 use super::session::{Role, Session};
-use crate::broker::{Confirm, Pace, PackedRun, Topic};
+use crate::broker::{Confirm, PackedBatch, SchemaCheckPacer, Topic};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::message::Sequence;
 use crate::model::outcome::Appended;
 use crate::model::stored::Published;
-use crate::runtime::go_to_the_back;
+use crate::runtime::yield_to_ready_tasks;
 use crate::server::memory::Charge;
 use crate::wire::{Id, Reply};
 
@@ -21,7 +21,7 @@ pub const WINDOW_BYTES: usize = 2 << 20;
 /// What a frame that waits is charged beyond its messages.
 const FRAME_BYTES: usize = 256;
 
-pub struct Pipeline {
+pub struct ProducerChannel {
     producer: u64,
     frames: flume::Sender<Waiting>,
     unanswered_bytes: Rc<Cell<usize>>,
@@ -32,7 +32,7 @@ struct Waiting {
     partition: u32,
     count: u32,
     bytes: usize,
-    run: Result<PackedRun>,
+    batch: Result<PackedBatch>,
     _charge: Charge,
 }
 
@@ -45,11 +45,11 @@ struct Admitted {
     confirm: Result<Confirm<Published>>,
 }
 
-impl Pipeline {
+impl ProducerChannel {
     pub fn open(session: &Rc<Session>, id: Id, topic: Topic, producer: u64) -> Result<()> {
         let (frames, waiting) = flume::unbounded();
         let (admitted, unanswered) = flume::unbounded();
-        let pipeline = Self {
+        let channel = Self {
             producer,
             frames,
             unanswered_bytes: Rc::default(),
@@ -59,21 +59,23 @@ impl Pipeline {
             id,
             topic.clone(),
             unanswered,
-            pipeline.unanswered_bytes.clone(),
+            channel.unanswered_bytes.clone(),
         );
         let work = async move {
             try_join(admit(topic, waiting, admitted), answering)
                 .await
                 .map(drop)
         };
-        session.start(id, Role::Producer(Rc::new(pipeline)), work)
+        session.start(id, Role::Producer(Rc::new(channel)), work)
     }
 
     /// An error ends the channel. If it is `Full`, the client opens it again and resends.
     pub fn push(
         &self,
         session: &Session,
-        (partition, number, count): (u32, u64, u32),
+        partition: u32,
+        number: u64,
+        count: u32,
         packed: Result<Vec<u8>>,
     ) -> Result<()> {
         if self.unanswered_bytes.get() >= WINDOW_BYTES {
@@ -99,7 +101,7 @@ impl Pipeline {
             producer: self.producer,
             number,
         };
-        let run = packed.and_then(|packed| PackedRun::new(partition, first, (count, packed)));
+        let batch = packed.and_then(|packed| PackedBatch::new(partition, first, count, packed));
         // Every frame takes some credit, so that empty ones cannot gather without end.
         let bytes = bytes.max(1);
         self.unanswered_bytes
@@ -109,7 +111,7 @@ impl Pipeline {
                 partition,
                 count,
                 bytes,
-                run,
+                batch,
                 _charge: charge,
             })
             .ok();
@@ -122,12 +124,12 @@ async fn admit(
     waiting: flume::Receiver<Waiting>,
     admitted: flume::Sender<Admitted>,
 ) -> Result<()> {
-    let mut pace = Pace::default();
+    let mut pacer = SchemaCheckPacer::default();
     while let Ok(Waiting {
         partition,
         count,
         bytes,
-        run,
+        batch,
         _charge,
     }) = waiting.recv_async().await
     {
@@ -139,18 +141,18 @@ async fn admit(
                 confirm,
             }))
         };
-        match run {
+        match batch {
             Err(error) => pass_on(count, bytes, Err(error)),
-            Ok(mut run) => {
-                while let left @ 1.. = run.bytes_left() {
-                    pace.before(&topic).await;
-                    let (count, confirm) = run.send(&topic).await;
-                    pass_on(count, left - run.bytes_left(), confirm);
+            Ok(mut batch) => {
+                while let left @ 1.. = batch.bytes_left() {
+                    pacer.before(&topic).await;
+                    let (count, confirm) = batch.send(&topic).await;
+                    pass_on(count, left - batch.bytes_left(), confirm);
                 }
             }
         }
         if waiting.is_empty() {
-            pace = Pace::default();
+            pacer = SchemaCheckPacer::default();
         }
     }
     Ok(())
@@ -202,9 +204,8 @@ async fn answer(
                 error,
             },
         };
-        // Each write takes some microseconds, so a consumer that is getting the message has its own
-        // go first.
-        go_to_the_back().await;
+        // A socket write takes some microseconds, so the delivery to a waiting consumer goes first.
+        yield_to_ready_tasks().await;
         unanswered_bytes.update(|unanswered| unanswered - bytes);
         session.output.send(id, &reply);
     }

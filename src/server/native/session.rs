@@ -11,9 +11,9 @@ use futures_util::future::{AbortHandle, abortable, select};
 
 use super::consuming::{self, Pull};
 use super::input::{Frame, Input};
-use super::publishing::Pipeline;
-use super::{Terms, calls};
-use crate::broker::subscription::{Disconnect, Limit, Owner, Subscription};
+use super::publishing::ProducerChannel;
+use super::{Negotiated, calls};
+use crate::broker::subscription::{CreditLimit, Disconnect, Owner, Subscription};
 use crate::broker::{Broker, Topic};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::receipt::Receipt;
@@ -27,9 +27,9 @@ use crate::wire::{Head, Id, MISSED_HEARTBEATS, Reply, Request};
 
 /// What a channel or a waiting call is charged.
 const TASK_BYTES: usize = 2 << 10;
-/// The same for small replies alone, which no wait for room holds back.
+/// Reading stops after this many frames if the client reads none of their replies.
 const UNANSWERED_FRAMES: u32 = 16 << 10;
-/// How many frames are handled between turns for the rest of the shard.
+/// How many frames are handled before the task yields.
 const TURN_FRAMES: u32 = 128;
 
 pub enum End {
@@ -41,7 +41,7 @@ pub enum End {
 
 #[derive(Clone)]
 pub enum Role {
-    Producer(Rc<Pipeline>),
+    Producer(Rc<ProducerChannel>),
     Consumer(Rc<Subscription>),
     Call,
 }
@@ -69,7 +69,7 @@ pub struct Session {
     pub output: Output,
     pub peer: Peer,
     pub owner: Arc<Owner>,
-    terms: Terms,
+    negotiated: Negotiated,
     tasks: RefCell<BTreeMap<Id, ChannelTask>>,
     charge: RefCell<Charge>,
     abort: Signal,
@@ -78,11 +78,16 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(context: Rc<ShardContext>, output: Output, peer: Peer, terms: Terms) -> Rc<Self> {
-        let broker = terms
+    pub fn new(
+        context: Rc<ShardContext>,
+        output: Output,
+        peer: Peer,
+        negotiated: Negotiated,
+    ) -> Rc<Self> {
+        let broker = negotiated
             .caller
             .handle(&context.broker)
-            .within(&terms.namespace);
+            .within(&negotiated.namespace);
         let charge = RefCell::new(Charge::new(&context));
         Rc::new(Self {
             owner: Owner::new("native", broker.access().user(), peer.address()),
@@ -91,7 +96,7 @@ impl Session {
             refused: RefCell::default(),
             output,
             peer,
-            terms,
+            negotiated,
             tasks: RefCell::default(),
             charge,
             abort: Signal::default(),
@@ -99,7 +104,7 @@ impl Session {
     }
 
     pub async fn read(self: &Rc<Self>, input: &mut Input) -> End {
-        let mut may_move = self.terms.may_move;
+        let mut may_move = self.negotiated.may_move;
         let mut unanswered = 0;
         loop {
             for _ in 0..TURN_FRAMES {
@@ -121,13 +126,13 @@ impl Session {
                     self.fail(id, error);
                 }
             }
-            unanswered = if self.output.takes_bulk() {
+            unanswered = if self.output.is_writable() {
                 0
             } else {
                 unanswered + TURN_FRAMES
             };
             if unanswered >= UNANSWERED_FRAMES || self.output.unsent_bytes() >= UNREAD_BYTES {
-                self.output.room_for_bulk().await;
+                self.output.await_writable().await;
             }
             self.context.host.yield_now().await;
         }
@@ -166,7 +171,7 @@ impl Session {
                 self.output.send(id, &Reply::Done);
             }
             Request::OpenProducer { topic, producer } => {
-                Pipeline::open(self, id, self.topic(&topic)?, producer)?
+                ProducerChannel::open(self, id, self.topic(&topic)?, producer)?
             }
             Request::OpenConsumer { topic, group } => {
                 let opened = self
@@ -182,13 +187,13 @@ impl Session {
                 sequence,
                 count,
             } => {
-                if let Some(Role::Producer(pipeline)) = self.role(id) {
-                    pipeline.push(self, (partition, sequence, count), rest)?;
+                if let Some(Role::Producer(channel)) = self.role(id) {
+                    channel.push(self, partition, sequence, count, rest)?;
                 }
             }
             Request::Credit { limit } => {
                 if let Some(Role::Consumer(subscription)) = self.role(id) {
-                    subscription.set_limit(Limit::Total(limit));
+                    subscription.set_limit(CreditLimit::Total(limit));
                 }
             }
             Request::Pull {
@@ -298,7 +303,7 @@ impl Session {
     fn release_leases(&self) {
         for task in self.tasks.borrow().values() {
             if let Role::Consumer(subscription) = &task.role {
-                subscription.set_limit(Limit::Total(0));
+                subscription.set_limit(CreditLimit::Total(0));
                 subscription.requeue_all(Disconnect::Clean);
             }
         }
@@ -373,17 +378,18 @@ impl Session {
     }
 
     /// Sends heartbeats. Returns when the client has gone quiet, or has stopped reading.
-    pub async fn keep_time(&self, life: &Cell<u64>) {
+    pub async fn run_heartbeats(&self, activity: &Cell<u64>) {
         let mut silent = 0;
         let mut stuck = 0;
         while silent < MISSED_HEARTBEATS && stuck < MISSED_HEARTBEATS {
-            let heard = life.get();
+            let activity_before = activity.get();
             let sent = self.output.sent_bytes();
             let was_waiting = self.output.unsent_bytes() > 0;
-            self.context.host.sleep(self.terms.heartbeat).await;
+            self.context.host.sleep(self.negotiated.heartbeat).await;
             let has_sent = self.output.sent_bytes() > sent;
             // A client that is working through a backlog of replies may not be read meanwhile.
-            silent = if life.get() > heard || (was_waiting && has_sent && !self.output.takes_bulk())
+            silent = if activity.get() > activity_before
+                || (was_waiting && has_sent && !self.output.is_writable())
             {
                 0
             } else {

@@ -58,7 +58,7 @@ impl GroupHandle {
                 Some(Err(NoOffer::Closed)) => return Err(self.end_reason()),
                 Some(Err(NoOffer::Failed(fault))) if layout.partitions == 1 => return Err(fault),
                 // The scheduler knows whether another partition can still serve.
-                Some(Err(NoOffer::Failed(_) | NoOffer::HasOrphans)) => {
+                Some(Err(NoOffer::Failed(_) | NoOffer::HasUnclaimedSettled)) => {
                     return Ok(Claim::Unavailable);
                 }
             }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::group::{GroupHandle, makes_offers};
 use super::queue::{DeliveryQueue, Demand};
-use super::requests::{Answer, Patience, PendingAnswer, Request, RequestQueue};
+use super::requests::{Answer, PendingAnswer, Request, RequestQueue, RequestWait};
 use super::scheduler::{Assignments, Report, Scheduler};
 use super::{Availability, GroupCommand, SettlementBatch};
 use crate::model::config::DeliveryMode;
@@ -289,10 +289,10 @@ impl Dispatcher {
                 return outcome;
             }
             answer.may_have_more = request.has_other_sources
-                || self.demand.has_orphans
+                || self.demand.has_unclaimed_settled
                 || outcome.is_err()
                 || partition.may_have_work(self.group());
-            if request.patience == Patience::Polling {
+            if request.wait == RequestWait::Polling {
                 self.active_until = turn.now.plus_ms(IDLE_OFFERS_MS);
             }
             if let Some(scheduling) = &mut self.scheduling {
@@ -322,8 +322,9 @@ impl Dispatcher {
         turn: &mut Turn,
         answer: &mut Answer,
     ) -> Result<(), Stall> {
-        if self.demand.has_orphans {
-            (answer.offers, self.demand.has_orphans) = self.queue.take_orphans(request.credit);
+        if self.demand.has_unclaimed_settled {
+            (answer.offers, self.demand.has_unclaimed_settled) =
+                self.queue.take_unclaimed_settled(request.credit);
             answer.are_settled = true;
             return Ok(());
         }
@@ -343,16 +344,16 @@ impl Dispatcher {
     /// Deals with the requests that are left, and tells the scheduler what has changed.
     fn finish_requests(&mut self, partition: &Partition, availability: Availability, now: Time) {
         let group = self.group();
-        let has_stock = partition.has_offers(group) || self.demand.has_orphans;
+        let has_offers = partition.has_offers(group) || self.demand.has_unclaimed_settled;
         let availability = match availability {
-            Availability::Empty if has_stock => Availability::Ready,
+            Availability::Empty if has_offers => Availability::Ready,
             availability => availability,
         };
         let Some(scheduling) = &mut self.scheduling else {
             return match availability {
                 Availability::Ready if self.requests.has_live() => self.queue.partition().notify(),
                 Availability::Ready | Availability::Working => {}
-                Availability::Empty => self.requests.end_impatient(),
+                Availability::Empty => self.requests.end_non_waiting(),
                 Availability::Failed(fault) => self.requests.fail_all(&fault),
             };
         };

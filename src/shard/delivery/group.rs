@@ -1,4 +1,4 @@
-//! The way to a group's partitions from any thread: requests for leases, and settlements.
+//! How any thread reaches a group's partitions: requests for leases, and settlements.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
@@ -7,7 +7,7 @@ use arc_swap::{ArcSwap, ArcSwapOption, Guard};
 use futures_util::future::try_join_all;
 
 use super::queue::{Closed, DeliveryQueue};
-use super::requests::{Answer, Patience, Request};
+use super::requests::{Answer, Request, RequestWait};
 use super::{GroupCommand, Stale};
 use crate::model::config::{DEFAULT_GROUP, DeliveryMode, GroupConfig};
 use crate::model::error::{Error, Result};
@@ -147,10 +147,10 @@ impl GroupHandle {
     pub async fn request(
         &self,
         options: LeaseOptions,
-        patience: Patience,
+        wait: RequestWait,
     ) -> Result<Option<Leased<'_>>> {
         self.check_open()?;
-        let (request, reply) = Request::new(options, patience);
+        let (request, reply) = Request::new(options, wait);
         let home = self.first.partition();
         // The scheduler must get it behind the partitions' reports, so through the same channel.
         let is_scheduled = self.partitions.load(SeqCst) > 1 || self.has_limits.load(SeqCst);
@@ -173,13 +173,13 @@ impl GroupHandle {
     }
 
     /// Like a request that does not wait, but it also sees the effect of settlements that have been
-    /// sent and not confirmed. With several partitions, that takes a word from each.
+    /// sent and not confirmed. With several partitions, that takes a round trip to each.
     pub async fn request_after_settlements(
         &self,
         options: LeaseOptions,
-        patience: Patience,
+        wait: RequestWait,
     ) -> Result<Option<Leased<'_>>> {
-        let leased = self.request(options, patience).await?;
+        let leased = self.request(options, wait).await?;
         if leased.is_some() {
             return Ok(leased);
         }
@@ -189,7 +189,7 @@ impl GroupHandle {
             None => return Ok(None),
         };
         barriers.await?;
-        self.request(options, patience).await
+        self.request(options, wait).await
     }
 
     /// Passes verdicts on to their partition. Returns the first one's place in their batch.

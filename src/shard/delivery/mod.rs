@@ -20,8 +20,8 @@ mod scheduler;
 
 pub use self::claim::Claim;
 pub use self::group::{GroupHandle, Leased};
-pub use self::requests::Patience;
 pub(super) use self::requests::PendingAnswer;
+pub use self::requests::RequestWait;
 use self::requests::{Answer, Request};
 use self::scheduler::Report;
 use super::promise::{BatchEntry, Resolver};

@@ -47,7 +47,7 @@ struct State {
     spare: Vec<Settlement>,
     /// Messages settled for an at-most-once request whose caller had left. They cannot go back to
     /// the partition, so they wait here.
-    orphans: VecDeque<Offer>,
+    unclaimed_settled: VecDeque<Offer>,
 
     /// Threads that wait for an offer and have not been woken, by id.
     sleepers: VecDeque<(u64, Waker)>,
@@ -94,14 +94,14 @@ pub struct Demand {
     /// How many threads wait for one.
     pub waiting: usize,
     pub was_passed_over: bool,
-    pub has_orphans: bool,
+    pub has_unclaimed_settled: bool,
 }
 
 /// Why a thread must send a request, and cannot wait for an offer.
 pub enum NoOffer {
     Closed,
     Failed(Error),
-    HasOrphans,
+    HasUnclaimedSettled,
 }
 
 /// One thread's wait for an offer. Dropping it loses nothing.
@@ -164,7 +164,7 @@ impl DeliveryQueue {
         let has_nothing = state.availability == Some(Availability::Empty)
             && !state.is_poll_due
             && state.offers.is_empty()
-            && state.orphans.is_empty();
+            && state.unclaimed_settled.is_empty();
         if !state.is_closed && (request.waits() || !has_nothing) {
             state.requests.push(request);
             state.ask_for_poll();
@@ -193,7 +193,7 @@ impl DeliveryQueue {
     pub fn give_back(&self, answer: Answer) {
         if answer.are_settled {
             let mut state = self.lock();
-            state.orphans.extend(answer.offers);
+            state.unclaimed_settled.extend(answer.offers);
             state.ask_for_poll();
             return state.wake_all();
         }
@@ -259,7 +259,7 @@ impl DeliveryQueue {
                 offer_bytes: state.offer_bytes,
                 waiting: state.waiting(),
                 was_passed_over: std::mem::take(&mut state.was_passed_over),
-                has_orphans: !state.orphans.is_empty(),
+                has_unclaimed_settled: !state.unclaimed_settled.is_empty(),
             },
         }
     }
@@ -279,10 +279,12 @@ impl DeliveryQueue {
     }
 
     /// Returns up to `most`, and whether more are left.
-    pub(super) fn take_orphans(&self, most: usize) -> (Vec<Offer>, bool) {
-        let orphans = &mut self.lock().orphans;
-        let taken = orphans.drain(..most.min(orphans.len())).collect();
-        (taken, !orphans.is_empty())
+    pub(super) fn take_unclaimed_settled(&self, most: usize) -> (Vec<Offer>, bool) {
+        let unclaimed_settled = &mut self.lock().unclaimed_settled;
+        let taken = unclaimed_settled
+            .drain(..most.min(unclaimed_settled.len()))
+            .collect();
+        (taken, !unclaimed_settled.is_empty())
     }
 
     /// Adds `offers`, and says whether the partition has more.
@@ -336,8 +338,8 @@ impl State {
         if self.is_closed {
             return Some(NoOffer::Closed);
         }
-        if !self.orphans.is_empty() {
-            return Some(NoOffer::HasOrphans);
+        if !self.unclaimed_settled.is_empty() {
+            return Some(NoOffer::HasUnclaimedSettled);
         }
         match &self.availability {
             Some(Availability::Failed(fault)) => Some(NoOffer::Failed(fault.clone())),
@@ -347,7 +349,7 @@ impl State {
 
     fn is_idle(&self) -> bool {
         self.availability == Some(Availability::Empty)
-            && self.offers.len() + self.orphans.len() + self.waiting() == 0
+            && self.offers.len() + self.unclaimed_settled.len() + self.waiting() == 0
             && !self.is_poll_due
             && !self.is_closed
     }

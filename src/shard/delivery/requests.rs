@@ -16,7 +16,7 @@ const FIRST_PURGE_LENGTH: usize = 16;
 
 /// Whether a request waits for a message to arrive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Patience {
+pub enum RequestWait {
     None,
     /// It does not wait, and its caller is likely to be back, so it is worth making offers ahead.
     Polling,
@@ -30,7 +30,7 @@ pub enum Patience {
 /// other end of `reply`.
 pub struct Request {
     pub options: LeaseOptions,
-    pub patience: Patience,
+    pub wait: RequestWait,
     /// How many messages it may get, which a group's limits can make fewer than it asked for.
     pub credit: usize,
     /// Whether partitions other than the one it is assigned to may have messages.
@@ -60,19 +60,19 @@ pub struct PendingAnswer {
 pub struct RequestQueue {
     requests: VecDeque<Request>,
     /// How many of them do not wait.
-    impatient: u32,
+    non_waiting: u32,
     length_after_purge: u32,
 }
 
 impl Request {
     pub fn new(
         options: LeaseOptions,
-        patience: Patience,
+        wait: RequestWait,
     ) -> (Self, oneshot::Receiver<Result<Answer>>) {
         let (reply, answer) = oneshot::channel();
         let request = Self {
             options,
-            patience,
+            wait,
             credit: options.max_messages,
             has_other_sources: false,
             reply,
@@ -81,12 +81,12 @@ impl Request {
     }
 
     pub fn waits(&self) -> bool {
-        self.patience == Patience::Unlimited
+        self.wait == RequestWait::Unlimited
     }
 
     fn deadline(&self) -> Time {
-        match self.patience {
-            Patience::Until(deadline) => deadline,
+        match self.wait {
+            RequestWait::Until(deadline) => deadline,
             _ => Time::NEVER,
         }
     }
@@ -115,12 +115,12 @@ impl RequestQueue {
             self.retain(|request| !request.reply.is_canceled());
             self.length_after_purge = self.requests.len() as u32;
         }
-        self.impatient += u32::from(!request.waits());
+        self.non_waiting += u32::from(!request.waits());
         self.requests.push_back(request);
     }
 
     pub fn push_front(&mut self, request: Request) {
-        self.impatient += u32::from(!request.waits());
+        self.non_waiting += u32::from(!request.waits());
         self.requests.push_front(request);
     }
 
@@ -128,7 +128,7 @@ impl RequestQueue {
     pub fn pop_front(&mut self) -> Option<Request> {
         loop {
             let request = self.requests.pop_front()?;
-            self.impatient -= u32::from(!request.waits());
+            self.non_waiting -= u32::from(!request.waits());
             if !request.reply.is_canceled() {
                 return Some(request);
             }
@@ -140,20 +140,20 @@ impl RequestQueue {
         self.pop_front().map(|it| self.push_front(it)).is_some()
     }
 
-    pub fn has_impatient(&self) -> bool {
-        self.impatient > 0
+    pub fn has_non_waiting(&self) -> bool {
+        self.non_waiting > 0
     }
 
     /// Tells those that do not wait that there is nothing.
-    pub fn end_impatient(&mut self) {
-        if self.has_impatient() {
+    pub fn end_non_waiting(&mut self) {
+        if self.has_non_waiting() {
             self.retain(Request::waits);
         }
     }
 
     /// Ends those whose time is up. Returns when the next one's will be.
     pub fn end_overdue(&mut self, now: Time) -> Time {
-        if !self.has_impatient() {
+        if !self.has_non_waiting() {
             return Time::NEVER;
         }
         self.retain(|request| now < request.deadline());
@@ -176,7 +176,7 @@ impl RequestQueue {
 
     fn retain(&mut self, keep: impl Fn(&Request) -> bool) {
         self.requests.retain(keep);
-        self.impatient = self.requests.iter().filter(|it| !it.waits()).count() as u32;
+        self.non_waiting = self.requests.iter().filter(|it| !it.waits()).count() as u32;
     }
 }
 

@@ -41,9 +41,9 @@ struct PartitionView {
     held: usize,
     assigned: usize,
     /// How many requests it may have at once. As in TCP's slow start, this grows while all are
-    /// answered, so that one message does not send a crowd of requests there and back.
+    /// answered, so that one message does not send many requests there and back.
     window: usize,
-    is_in_line: bool,
+    is_ready: bool,
 }
 
 pub struct Report {
@@ -75,7 +75,7 @@ impl Scheduler {
                 held: 0,
                 assigned: 0,
                 window: 1,
-                is_in_line: false,
+                is_ready: false,
             });
     }
 
@@ -112,7 +112,7 @@ impl Scheduler {
         for request in report.unanswered.into_iter().rev() {
             self.requests.push_front(request);
         }
-        self.line_up(report.partition);
+        self.update_ready(report.partition);
     }
 
     /// The next request that a partition should answer, and that partition.
@@ -128,9 +128,9 @@ impl Scheduler {
         request.has_other_sources = self.partitions.len() - self.empty > 1;
         self.ready.pop_front();
         let partition = &mut self.partitions[index as usize];
-        partition.is_in_line = false;
+        partition.is_ready = false;
         partition.assigned += 1;
-        self.line_up(index);
+        self.update_ready(index);
         Some((index, request))
     }
 
@@ -143,7 +143,7 @@ impl Scheduler {
                 Some(Availability::Failed(fault)) if self.ready.is_empty() => Some(fault),
                 _ => None,
             });
-        if fault.is_none() && !self.requests.has_impatient() {
+        if fault.is_none() && !self.requests.has_non_waiting() {
             return;
         }
         if self.partitions.iter().any(PartitionView::will_report) {
@@ -151,7 +151,7 @@ impl Scheduler {
         }
         match fault {
             Some(fault) => self.requests.fail_all(fault),
-            None => self.requests.end_impatient(),
+            None => self.requests.end_non_waiting(),
         }
     }
 
@@ -172,17 +172,17 @@ impl Scheduler {
         credit
     }
 
-    /// Puts a partition in the line or takes it out, as its state now says.
-    fn line_up(&mut self, index: u32) {
+    /// Adds a partition to `ready` or removes it, as its state now says.
+    fn update_ready(&mut self, index: u32) {
         let partition = &mut self.partitions[index as usize];
         let can_take_more = partition.availability == Some(Availability::Ready)
             && partition.assigned < partition.window;
-        match (partition.is_in_line, can_take_more) {
+        match (partition.is_ready, can_take_more) {
             (false, true) => self.ready.push_back(index),
             (true, false) => self.ready.retain(|other| *other != index),
             _ => {}
         }
-        partition.is_in_line = can_take_more;
+        partition.is_ready = can_take_more;
     }
 }
 
@@ -198,7 +198,7 @@ mod tests {
 
     use super::*;
     use crate::model::receipt::LeaseOptions;
-    use crate::shard::delivery::Patience;
+    use crate::shard::delivery::RequestWait;
     use crate::shard::delivery::requests::Answer;
 
     type Reply = oneshot::Receiver<crate::Result<Answer>>;
@@ -219,8 +219,8 @@ mod tests {
         }
     }
 
-    fn ask(scheduler: &mut Scheduler, messages: usize, patience: Patience) -> Reply {
-        let (request, reply) = Request::new(LeaseOptions::new(messages), patience);
+    fn ask(scheduler: &mut Scheduler, messages: usize, wait: RequestWait) -> Reply {
+        let (request, reply) = Request::new(LeaseOptions::new(messages), wait);
         scheduler.requests().push_back(request);
         reply
     }
@@ -234,7 +234,7 @@ mod tests {
     #[test]
     fn one_ready_partition_is_sent_one_of_many_waiting_requests() {
         let mut scheduler = scheduler(GroupConfig::default(), 2);
-        let _replies = [(); 100].map(|()| ask(&mut scheduler, 10, Patience::Unlimited));
+        let _replies = [(); 100].map(|()| ask(&mut scheduler, 10, RequestWait::Unlimited));
         scheduler.receive(report(1, Availability::Ready));
         assert_eq!(assign_all(&mut scheduler), [(1, 10)]);
     }
@@ -242,7 +242,7 @@ mod tests {
     #[test]
     fn no_credit_is_given_until_every_partition_has_said_what_it_holds() {
         let mut scheduler = scheduler(GroupConfig::default().max_in_flight(5), 2);
-        let _reply = ask(&mut scheduler, 10, Patience::Unlimited);
+        let _reply = ask(&mut scheduler, 10, RequestWait::Unlimited);
         scheduler.receive(report(0, Availability::Ready));
         assert_eq!(assign_all(&mut scheduler), []);
         scheduler.receive(Report {
@@ -255,7 +255,7 @@ mod tests {
     #[test]
     fn a_request_that_does_not_wait_outlasts_a_partition_that_is_still_reading() {
         let mut scheduler = scheduler(GroupConfig::default(), 1);
-        let mut reply = ask(&mut scheduler, 1, Patience::None);
+        let mut reply = ask(&mut scheduler, 1, RequestWait::None);
         scheduler.receive(report(0, Availability::Working));
         scheduler.end_unserved();
         assert!(matches!(reply.try_recv(), Ok(None)));

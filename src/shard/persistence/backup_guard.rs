@@ -28,12 +28,12 @@ pub struct BackupGuard {
 #[derive(Default)]
 pub struct BackupHolds {
     /// By the id of their guard.
-    holds: RefCell<BTreeMap<u64, Hold>>,
+    holds: RefCell<BTreeMap<u64, BackupHold>>,
     /// Segments that would have been deleted.
     kept: RefCell<Vec<(PartitionId, Segment)>>,
 }
 
-enum Hold {
+enum BackupHold {
     Everything { first_journal: u64 },
     Segments(Arc<BTreeSet<FileName>>),
 }
@@ -43,8 +43,8 @@ impl BackupHolds {
     pub fn first_journal(&self) -> u64 {
         let holds = self.holds.borrow();
         let firsts = holds.values().filter_map(|hold| match hold {
-            Hold::Everything { first_journal } => Some(*first_journal),
-            Hold::Segments(_) => None,
+            BackupHold::Everything { first_journal } => Some(*first_journal),
+            BackupHold::Segments(_) => None,
         });
         firsts.min().unwrap_or(u64::MAX)
     }
@@ -52,8 +52,8 @@ impl BackupHolds {
     /// Puts off the deletion of a segment if a backup needs it. Returns whether one does.
     pub fn keep_if_held(&self, partition: PartitionId, segment: &Segment) -> bool {
         let is_held = self.holds.borrow().values().any(|hold| match hold {
-            Hold::Everything { .. } => true,
-            Hold::Segments(names) => names.contains(&segment.name(partition)),
+            BackupHold::Everything { .. } => true,
+            BackupHold::Segments(names) => names.contains(&segment.name(partition)),
         });
         if is_held {
             self.kept.borrow_mut().push((partition, segment.clone()));
@@ -79,7 +79,7 @@ impl BackupGuard {
                 return Err(Error::new(ErrorKind::Full, message));
             }
             let first_journal = store.checkpointer.first_journal();
-            holds.insert(id, Hold::Everything { first_journal });
+            holds.insert(id, BackupHold::Everything { first_journal });
             Ok(())
         };
         guard.on_every_shard(hold).await?;
@@ -121,7 +121,7 @@ impl BackupGuard {
             let mut holds = store.backups.holds.borrow_mut();
             if holds.remove(&id).is_some() {
                 if let Some(segments) = &segments {
-                    holds.insert(id, Hold::Segments(segments.clone()));
+                    holds.insert(id, BackupHold::Segments(segments.clone()));
                 }
                 for (partition, segment) in store.backups.kept.take() {
                     store.checkpointer.discard(partition, [segment]);

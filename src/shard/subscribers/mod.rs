@@ -2,7 +2,7 @@
 //!
 //! A subscription lives on the shard of its connection. The topic's home shard keeps the
 //! [`Subscribers`] of the topic, and the two talk over channels: commands go to the home shard, and
-//! each change of a subscriber's [`Status`] comes back. No message passes this way.
+//! each change of a subscriber's [`SubscriberStatus`] comes back. No message passes this way.
 //!
 //! None of it is stored, since every subscription ends when the broker stops.
 
@@ -42,7 +42,7 @@ pub enum Sharing {
 
 /// What the home shard tells a subscriber that has [`Rules`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Status {
+pub struct SubscriberStatus {
     /// Whether it may receive.
     pub is_active: bool,
     /// Whether it shares the messages with others of its priority.
@@ -68,7 +68,7 @@ pub enum SubscriberCommand {
     /// The first thing that `statuses` gets is the subscriber's status or its refusal.
     Join {
         subscriber: Subscriber,
-        statuses: Option<flume::Sender<Result<Status>>>,
+        statuses: Option<flume::Sender<Result<SubscriberStatus>>>,
     },
     /// Whether the subscriber is out of credit, or its client is not reading.
     SetBlocked {

@@ -12,11 +12,11 @@ use std::convert::Infallible;
 
 use futures_channel::oneshot;
 
-use super::{Rules, Sharing, Status, Subscriber, SubscriberCommand, SubscriptionId};
+use super::{Rules, Sharing, Subscriber, SubscriberCommand, SubscriberStatus, SubscriptionId};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::time::Time;
 
-const ACTIVE_ALONE: Status = Status {
+const ACTIVE_ALONE: SubscriberStatus = SubscriberStatus {
     is_active: true,
     has_peers: false,
     outranks_others: false,
@@ -43,7 +43,7 @@ pub struct Subscribers {
 
 struct Member {
     subscriber: Subscriber,
-    statuses: Option<flume::Sender<Result<Status>>>,
+    statuses: Option<flume::Sender<Result<SubscriberStatus>>>,
     join_number: u64,
     is_blocked: bool,
 }
@@ -54,7 +54,7 @@ struct Level {
     ids: BTreeSet<SubscriptionId>,
     blocked: usize,
     /// What they have all been told.
-    status: Option<Status>,
+    status: Option<SubscriberStatus>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -134,7 +134,7 @@ impl Subscribers {
     fn join(
         &mut self,
         subscriber: Subscriber,
-        statuses: Option<flume::Sender<Result<Status>>>,
+        statuses: Option<flume::Sender<Result<SubscriberStatus>>>,
         topic: &str,
     ) {
         let id = subscriber.id;
@@ -157,7 +157,7 @@ impl Subscribers {
         match rules.sharing {
             Sharing::SingleActive if self.single_active.is_some() => {
                 self.standbys.insert(member.standby_rank(rules), id);
-                member.tell(Ok(Status::default()));
+                member.tell(Ok(SubscriberStatus::default()));
             }
             Sharing::SingleActive => {
                 self.single_active = Some(id);
@@ -239,7 +239,7 @@ impl Subscribers {
         let mut levels_below = self.levels.len();
         for level in self.levels.values_mut() {
             levels_below -= 1;
-            let status = Status {
+            let status = SubscriberStatus {
                 is_active,
                 has_peers: level.ids.len() > 1,
                 outranks_others: levels_below > 0,
@@ -261,7 +261,7 @@ impl Subscribers {
 }
 
 impl Member {
-    fn tell(&self, status: Result<Status>) {
+    fn tell(&self, status: Result<SubscriberStatus>) {
         if let Some(statuses) = &self.statuses {
             statuses.send(status).ok();
         }
@@ -282,12 +282,12 @@ mod tests {
 
     struct Joined {
         id: SubscriptionId,
-        statuses: flume::Receiver<Result<Status>>,
-        last: Option<Result<Status>>,
+        statuses: flume::Receiver<Result<SubscriberStatus>>,
+        last: Option<Result<SubscriberStatus>>,
     }
 
     impl Joined {
-        fn status(&mut self) -> Result<Status> {
+        fn status(&mut self) -> Result<SubscriberStatus> {
             self.last = self.statuses.drain().last().or(self.last.take());
             self.last.clone().unwrap()
         }

@@ -171,7 +171,8 @@ pub async fn publish(
     })?;
     check_fits_budget(call, messages.iter().map(|(_, message)| message))?;
     let results = routing::publish(
-        (call.context, call.broker),
+        call.context,
+        call.broker,
         exchange.name(),
         messages,
         request.wait,

@@ -12,7 +12,7 @@ use crate::model::stats::{GroupOffsets, PartitionOffsets};
 use crate::model::stored::StoredMessage;
 use crate::server::admin::call::Call;
 use crate::server::admin::input::{NoInput, Parsed};
-use crate::server::memory::await_readers;
+use crate::server::memory::await_reply_memory;
 use crate::server::waiting::checked_wait;
 
 const DEFAULT_PAGE_MESSAGES: usize = 100;
@@ -76,7 +76,7 @@ async fn within_budget<P>(
         {
             return Ok(page);
         }
-        await_readers(call.context).await?;
+        await_reply_memory(call.context).await?;
     }
 }
 
@@ -129,7 +129,7 @@ pub async fn read(call: &Call<'_>, read: Read) -> Result<ReadPageOut> {
     let max_messages = read.max_messages.unwrap_or(DEFAULT_PAGE_MESSAGES);
     let mut page = call
         .context
-        .read(&topic, (partition, from), max_messages, wait)
+        .read(&topic, partition, from, max_messages, wait)
         .await?;
     if let Some(first) = page
         .messages

@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use crate::broker::Pace;
+use crate::broker::SchemaCheckPacer;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::json_schema::{Base64, given};
 use crate::model::limits::{MAX_DELAY_MS, MAX_NAME_BYTES, MAX_WAIT_MS};
@@ -231,9 +231,9 @@ pub async fn publish(
     let mut request = PublishRequest::read(call, new_message).await?;
     let producer = call.topic()?.producer();
     let messages = request.take(|new_message| new_message.into_message(&call.body))?;
-    let mut pace = Pace::default();
+    let mut pacer = SchemaCheckPacer::default();
     for (index, message) in messages.iter().enumerate() {
-        pace.before(producer.topic()).await;
+        pacer.before(producer.topic()).await;
         producer
             .check(message)
             .map_err(|error| request.with_index(index, error))?;

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use bytes::BufMut;
 use futures_util::future::join_all;
 
-use super::link::{Hold, Link, TASK_BYTES};
+use super::session::{MemoryHold, Session, TASK_BYTES};
 use crate::broker::subscription::{Disconnect, SharedLimit};
 use crate::server::amqp::consume::ChannelConsumer;
 use crate::server::amqp::consume::get::Getters;
@@ -15,10 +15,10 @@ use crate::server::amqp::consume::unacked::{TaggedDelivery, Unacked};
 use crate::server::amqp::fault::{Code, Outcome, refused};
 use crate::server::amqp::publish::Publish;
 use crate::server::amqp::publish::incoming::Incoming;
-use crate::server::amqp::topology::queues::{QueueCounts, tidy};
+use crate::server::amqp::topology::queues::{QueueCounts, strip_line_ends};
 use crate::server::amqp::wire::fields::Put;
 use crate::server::amqp::wire::frame::Framer;
-use crate::server::amqp::wire::method::{Bind, Call, Fate};
+use crate::server::amqp::wire::method::{Bind, Call, SettleAction};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Mode {
@@ -31,11 +31,11 @@ pub enum Mode {
 }
 
 pub struct Channel {
-    pub link: Rc<Link>,
+    pub session: Rc<Session>,
     pub number: u16,
     pub mode: Cell<Mode>,
     pub incoming: RefCell<Incoming>,
-    pub uncommitted: RefCell<Vec<(Publish, Hold)>>,
+    pub uncommitted: RefCell<Vec<(Publish, MemoryHold)>>,
 
     pub consumers: RefCell<BTreeMap<Rc<[u8]>, ChannelConsumer>>,
     pub getters: RefCell<Getters>,
@@ -47,22 +47,22 @@ pub struct Channel {
     pub delivered: Cell<u64>,
     pub unacked: RefCell<Unacked>,
     /// Settlements that have not been passed on yet.
-    pub settled: RefCell<Vec<(TaggedDelivery, Fate)>>,
+    pub settled: RefCell<Vec<(TaggedDelivery, SettleAction)>>,
     /// Where direct replies come to, while it has a consumer of them.
     pub reply_address: RefCell<Option<String>>,
 
     /// What an empty name stands for.
     last_queue: RefCell<Option<String>>,
-    _hold: Hold,
+    _hold: MemoryHold,
 }
 
 /// The arguments of an answer.
 type Answer = Vec<u8>;
 
 impl Channel {
-    pub fn open(link: &Rc<Link>, number: u16) -> Outcome<Rc<Self>> {
+    pub fn open(session: &Rc<Session>, number: u16) -> Outcome<Rc<Self>> {
         Ok(Rc::new(Self {
-            link: link.clone(),
+            session: session.clone(),
             number,
             mode: Cell::default(),
             incoming: RefCell::default(),
@@ -76,12 +76,12 @@ impl Channel {
             settled: RefCell::default(),
             reply_address: RefCell::default(),
             last_queue: RefCell::default(),
-            _hold: link.hold(TASK_BYTES)?,
+            _hold: session.hold(TASK_BYTES)?,
         }))
     }
 
     pub fn framer(&self) -> Framer {
-        self.link.framer(self.number)
+        self.session.framer(self.number)
     }
 
     /// Returns the answer, unless it has been sent already.
@@ -90,7 +90,7 @@ impl Channel {
         call: Call<'_>,
         wants_answer: bool,
     ) -> Outcome<Option<Answer>> {
-        let link = &self.link;
+        let session = &self.session;
         let mut answer = Answer::new();
         let unsupported = |what: &str| Err(Code::NotImplemented.because(what));
         match call {
@@ -99,10 +99,12 @@ impl Channel {
                 kind,
                 is_internal,
             } => {
-                link.declare_exchange(declared, kind, is_internal).await?;
+                session
+                    .declare_exchange(declared, kind, is_internal)
+                    .await?;
             }
             Call::DeleteExchange { name, if_unused } => {
-                link.delete_exchange(name, if_unused).await?
+                session.delete_exchange(name, if_unused).await?
             }
             Call::DeclareQueue {
                 mut declared,
@@ -116,7 +118,7 @@ impl Channel {
                     name,
                     messages,
                     consumers,
-                } = link.declare_queue(declared, is_exclusive).await?;
+                } = session.declare_queue(declared, is_exclusive).await?;
                 answer.put_short(&name);
                 [messages, consumers]
                     .into_iter()
@@ -124,7 +126,7 @@ impl Channel {
                 self.last_queue.replace(Some(name));
             }
             Call::PurgeQueue { name } => {
-                answer.put_u32(link.purge_queue(&self.queue_name(name)?).await?)
+                answer.put_u32(session.purge_queue(&self.queue_name(name)?).await?)
             }
             Call::DeleteQueue {
                 name,
@@ -132,7 +134,8 @@ impl Channel {
                 if_empty,
             } => {
                 answer.put_u32(
-                    link.delete_queue(&self.queue_name(name)?, if_unused, if_empty)
+                    session
+                        .delete_queue(&self.queue_name(name)?, if_unused, if_empty)
                         .await?,
                 );
             }
@@ -143,14 +146,15 @@ impl Channel {
                 } else {
                     bind.routing_key
                 };
-                link.bind(Bind {
-                    destination: queue,
-                    routing_key,
-                    ..bind
-                })
-                .await?;
+                session
+                    .bind(Bind {
+                        destination: queue,
+                        routing_key,
+                        ..bind
+                    })
+                    .await?;
             }
-            Call::Bind(bind) => link.bind(bind).await?,
+            Call::Bind(bind) => session.bind(bind).await?,
 
             Call::Qos {
                 prefetch_size: 1.., ..
@@ -203,7 +207,7 @@ impl Channel {
         let name = if given.is_empty() {
             self.last_queue.borrow().clone()
         } else {
-            Some(tidy(given))
+            Some(strip_line_ends(given))
         };
         name.ok_or_else(|| {
             Code::NotFound.because("no queue is named, and the channel has declared none")
@@ -212,7 +216,7 @@ impl Channel {
 
     /// Ends its consumers, and gives back what they hold.
     pub async fn close(&self, disconnect: Disconnect) {
-        self.link.flush_settlements();
+        self.session.flush_settlements();
         let consumers = self.consumers.take();
         self.stop_tasks(consumers.values()).await;
         // A queue that deletes itself goes first, so that a requeue dead-letters nothing from it.

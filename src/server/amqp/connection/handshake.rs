@@ -1,4 +1,4 @@
-//! From a client's greeting to its open connection.
+//! The handshake: from the protocol header to `connection.open-ok`.
 
 use std::time::Duration;
 
@@ -34,8 +34,8 @@ pub const FRAMER: Framer = Framer {
     max_bytes: frame::MIN_BYTES,
 };
 
-/// What a handshake has settled.
-pub struct Terms {
+/// What the handshake has negotiated.
+pub struct Negotiated {
     pub caller: Caller,
     /// The name that the client logged in with, even on a server with no users.
     pub user: String,
@@ -43,10 +43,10 @@ pub struct Terms {
     pub max_channel: u16,
     pub max_frame_bytes: usize,
     pub heartbeat: Option<Duration>,
-    pub hears_cancels: bool,
-    pub hears_blocks: bool,
-    /// Celery widens the prefetch of consumers that it has started. Other clients count on
-    /// RabbitMQ's not doing so.
+    pub supports_cancel_notify: bool,
+    pub supports_blocked: bool,
+    /// Whether `basic.qos` also changes consumers that are running. Celery expects that, and other
+    /// clients expect the opposite, as in RabbitMQ.
     pub has_live_prefetch: bool,
 }
 
@@ -56,11 +56,11 @@ pub struct Handshake<'a> {
     pub input: &'a mut Input,
 }
 
-/// With no fault, the connection is closed with no word.
+/// With no fault, the connection is closed without a reply.
 type Step<T> = Result<T, Option<Fault>>;
 
 impl Handshake<'_> {
-    pub async fn run(mut self, permit: &ConnectionPermit) -> Step<Terms> {
+    pub async fn run(mut self, permit: &ConnectionPermit) -> Step<Negotiated> {
         self.send(id::START, put_start).await?;
         let frame = self.next().await?;
         let Method::StartOk {
@@ -101,8 +101,9 @@ impl Handshake<'_> {
         else {
             return Err(unexpected_frame(&frame));
         };
-        let max_channel = agree("channel_max", channel_max.into(), 1, MAX_CHANNELS.into())? as u16;
-        let max_frame_bytes = agree(
+        let max_channel =
+            negotiate("channel_max", channel_max.into(), 1, MAX_CHANNELS.into())? as u16;
+        let max_frame_bytes = negotiate(
             "frame_max",
             frame_max as usize,
             frame::MIN_BYTES,
@@ -132,15 +133,15 @@ impl Handshake<'_> {
         self.send(id::answer_to(id::OPEN), |out| out.put_short(""))
             .await?;
         self.input.max_frame_bytes = max_frame_bytes;
-        Ok(Terms {
+        Ok(Negotiated {
             caller,
             user,
             namespace: namespace.to_owned(),
             max_channel,
             max_frame_bytes,
             heartbeat: (heartbeat_secs > 0).then(|| Duration::from_secs(heartbeat_secs.into())),
-            hears_cancels: can("consumer_cancel_notify"),
-            hears_blocks: can("connection.blocked"),
+            supports_cancel_notify: can("consumer_cancel_notify"),
+            supports_blocked: can("connection.blocked"),
             has_live_prefetch: find(&properties, "product").and_then(HeaderValue::as_str)
                 == Some("py-amqp"),
         })
@@ -191,7 +192,7 @@ fn unexpected_frame(frame: &Frame) -> Option<Fault> {
 }
 
 /// 0 takes the server's limit.
-fn agree(what: &str, asked: usize, least: usize, most: usize) -> Step<usize> {
+fn negotiate(what: &str, asked: usize, least: usize, most: usize) -> Step<usize> {
     let agreed = if asked == 0 { most } else { asked };
     let checked = limits::check_range(what, agreed as u64, least as u64, most as u64);
     checked.map(|()| agreed).map_err(|error| {

@@ -8,14 +8,14 @@ use bytes::{Buf, Bytes};
 use crate::model::codec::Decoded;
 use crate::runtime::net::{READ_BYTES, Stream};
 use crate::server::amqp::wire::frame;
-use crate::server::amqp::wire::frame::{Frame, GREETING, Kind};
+use crate::server::amqp::wire::frame::{Frame, Kind, PROTOCOL_HEADER};
 use crate::server::amqp::wire::method::id;
 use crate::server::context::ShardContext;
 use crate::server::memory::Charge;
 
 /// How much may be read past a publish that is blocked, in search of acks.
 const AHEAD_BYTES: usize = 2 << 20;
-/// A client that has not said who it is may send only a little.
+/// The largest frame before the client has logged in.
 const FIRST_FRAME_BYTES: usize = 16 << 10;
 
 pub struct Input {
@@ -36,35 +36,34 @@ fn is_fence(frame: &Frame) -> bool {
     frame.kind == Kind::Method && frame.method() != id::PUBLISH
 }
 
-fn weight(frame: &Frame) -> usize {
+fn memory_bytes(frame: &Frame) -> usize {
     frame.payload.len() + size_of::<Frame>()
 }
 
 impl Input {
     pub fn new(context: &ShardContext, stream: Stream) -> Self {
-        let (unread, partial, ahead, fences, ahead_bytes) = Default::default();
         Self {
             stream,
-            unread,
-            partial,
+            unread: Bytes::new(),
+            partial: Vec::new(),
             max_frame_bytes: FIRST_FRAME_BYTES,
-            ahead,
-            fences,
-            ahead_bytes,
+            ahead: VecDeque::new(),
+            fences: 0,
+            ahead_bytes: 0,
             charge: Charge::new(context),
         }
     }
 
     /// Whether the client starts as AMQP 0-9-1 does.
-    pub async fn is_greeted(&mut self) -> bool {
-        while self.unread.len() < GREETING.len()
-            && GREETING.starts_with(&self.unread)
+    pub async fn read_protocol_header(&mut self) -> bool {
+        while self.unread.len() < PROTOCOL_HEADER.len()
+            && PROTOCOL_HEADER.starts_with(&self.unread)
             && self.read().await
         {}
-        let is_greeted = self.unread.starts_with(GREETING);
+        let is_amqp = self.unread.starts_with(PROTOCOL_HEADER);
         self.unread
-            .advance(if is_greeted { GREETING.len() } else { 0 });
-        is_greeted
+            .advance(if is_amqp { PROTOCOL_HEADER.len() } else { 0 });
+        is_amqp
     }
 
     /// The next frame, if it has come.
@@ -74,7 +73,7 @@ impl Input {
             return self.next_from_socket();
         };
         self.fences -= usize::from(is_fence(&frame));
-        self.ahead_bytes -= weight(&frame);
+        self.ahead_bytes -= memory_bytes(&frame);
         if self.ahead.is_empty() {
             self.ahead = VecDeque::new();
         }
@@ -92,17 +91,17 @@ impl Input {
             && self.charge.try_cover(self.ahead_bytes)
     }
 
-    /// Keeps a frame for its turn.
+    /// Keeps a frame until the blocked publish before it is done.
     pub fn defer(&mut self, mut frame: Frame) {
         frame.payload = Bytes::copy_from_slice(&frame.payload);
         self.fences += usize::from(is_fence(&frame));
-        self.ahead_bytes += weight(&frame);
+        self.ahead_bytes += memory_bytes(&frame);
         self.ahead.push_back(frame);
     }
 
     /// Waits for more bytes. Returns false if the client has gone. Cancelling it loses nothing.
     pub async fn read(&mut self) -> bool {
-        // Or the start of a frame would keep the whole of its read in memory.
+        // Without a copy, the start of a frame would keep the whole read buffer in memory.
         self.partial
             .extend_from_slice(&std::mem::take(&mut self.unread));
         if self.ahead.is_empty() {
@@ -119,7 +118,7 @@ impl Input {
             stream.poll_read_with(context, READ_BYTES, |it| partial.extend_from_slice(it))
         });
         let has_read = matches!(reading.await, Ok(1..));
-        // A long frame that trickles in stays where it is, and is not copied again for each read.
+        // A long frame that arrives slowly stays where it is, and is not copied again for each read.
         if self.partial.len() <= frame::MIN_BYTES
             || !Frame::is_unfinished(&self.partial, self.max_frame_bytes)
         {

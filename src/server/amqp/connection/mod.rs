@@ -6,7 +6,7 @@
 pub(super) mod channel;
 pub(super) mod handshake;
 pub(super) mod input;
-pub(super) mod link;
+pub(super) mod session;
 
 use std::cell::RefCell;
 use std::pin::pin;
@@ -18,7 +18,7 @@ use hashbrown::HashMap;
 
 use self::channel::Channel;
 use self::input::Input;
-use self::link::{Link, put_close};
+use self::session::{Session, put_close};
 use super::fault::{Code, Fault, Outcome};
 use super::publish::Publish;
 use super::publish::incoming::unexpected_frame;
@@ -28,10 +28,10 @@ use super::wire::method::{Method, id};
 use crate::broker::subscription::Disconnect;
 use crate::server::output::UNREAD_BYTES;
 
-/// How many frames are handled between turns for the rest of the shard.
+/// How many frames are handled before the task yields.
 const TURN_FRAMES: u32 = 1536;
 /// How long a blocked publish may still find room after its client has gone.
-const ORPHAN_PATIENCE: Duration = Duration::from_secs(5);
+const PUBLISH_AFTER_CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub enum End {
     /// The client asked for it.
@@ -41,7 +41,7 @@ pub enum End {
 }
 
 pub struct Connection {
-    pub link: Rc<Link>,
+    pub session: Rc<Session>,
     /// `None` for one that the server has closed, until the client agrees.
     channels: RefCell<HashMap<u16, Option<Rc<Channel>>, foldhash::fast::FixedState>>,
 }
@@ -53,15 +53,15 @@ enum Work {
 }
 
 impl Connection {
-    pub fn new(link: Rc<Link>) -> Self {
+    pub fn new(session: Rc<Session>) -> Self {
         Self {
-            link,
+            session,
             channels: RefCell::default(),
         }
     }
 
     pub async fn read(&self, input: &mut Input) -> End {
-        let link = &self.link;
+        let session = &self.session;
         loop {
             for _ in 0..TURN_FRAMES {
                 match input.next() {
@@ -72,20 +72,20 @@ impl Connection {
                         }
                     }
                     Ok(None) => {
-                        link.flush_settlements();
-                        link.output.drained_below(UNREAD_BYTES).await;
+                        session.flush_settlements();
+                        session.output.drained_below(UNREAD_BYTES).await;
                         if !input.read().await {
                             return End::Lost;
                         }
-                        link.has_heard.set(true);
+                        session.has_received.set(true);
                     }
                 }
             }
-            link.flush_settlements();
-            if link.confirms.are_too_many() {
-                link.confirms.drain().await;
+            session.flush_settlements();
+            if session.confirms.are_too_many() {
+                session.confirms.drain().await;
             }
-            link.context.host.yield_now().await;
+            session.context.host.yield_now().await;
         }
     }
 
@@ -93,10 +93,10 @@ impl Connection {
     async fn handle(&self, frame: Frame, input: &mut Input) -> Result<(), End> {
         let number = frame.channel;
         let method = if frame.kind == Kind::Method {
-                frame.method()
-            } else {
-                id::PUBLISH
-            };
+            frame.method()
+        } else {
+            id::PUBLISH
+        };
         if (number, method) == (0, id::CLOSE) {
             return Err(End::Closed);
         }
@@ -134,10 +134,10 @@ impl Connection {
         };
         if frame.kind != Kind::Method {
             return Ok(channel
-                .take_in(frame)?
+                .add_frame(frame)?
                 .map(|publish| Work::Publish(channel.clone(), publish)));
         }
-        if channel.incoming.borrow().is_under_way() {
+        if channel.incoming.borrow().is_in_progress() {
             return Err(unexpected_frame());
         }
         if !matches!(
@@ -175,7 +175,7 @@ impl Connection {
                 let is_slow = publish.is_slow();
                 channel.send(publish).await?;
                 if is_slow {
-                    self.link.context.host.yield_now().await;
+                    self.session.context.host.yield_now().await;
                 }
                 Ok(())
             }
@@ -184,13 +184,13 @@ impl Connection {
 
     /// A method with an answer comes after all that was sent before it has taken effect.
     async fn answer(&self, frame: Frame) -> Outcome<()> {
-        let link = &self.link;
+        let session = &self.session;
         let number = frame.channel;
         let id = frame.method();
         let method = Method::parse(&frame.payload)?;
         let slot = self.channels.borrow().get(&number).cloned();
-        link.flush_settlements();
-        link.confirms.drain().await;
+        session.flush_settlements();
+        session.confirms.drain().await;
         let answer = match (method, slot) {
             (Method::Unknown, _) => {
                 return Err(Code::NotImplemented.because("the server does not know that method"));
@@ -200,14 +200,14 @@ impl Connection {
                     Code::CommandInvalid.because("that method does not belong on channel 0")
                 );
             }
-            (Method::ChannelOpen, None) if number > link.terms.max_channel => {
+            (Method::ChannelOpen, None) if number > session.negotiated.max_channel => {
                 return Err(Code::NotAllowed
                     .because(format!("channel {number} is beyond the agreed channel_max")));
             }
             (Method::ChannelOpen, None) => {
                 self.channels
                     .borrow_mut()
-                    .insert(number, Some(Channel::open(link, number)?));
+                    .insert(number, Some(Channel::open(session, number)?));
                 Some(vec![0; 4])
             }
             // Both sides may close at once, and then each answers the other.
@@ -235,7 +235,7 @@ impl Connection {
             }
         };
         answer.inspect(|answer| {
-            link.send(number, id::answer_to(id), |out| {
+            session.send(number, id::answer_to(id), |out| {
                 out.extend_from_slice(answer)
             })
         });
@@ -246,20 +246,25 @@ impl Connection {
     /// gone.
     async fn read_ahead(&self, input: &mut Input) {
         loop {
-            self.link.blocked().await;
+            self.session.blocked().await;
             let frame = match input.can_read_ahead().then(|| input.next_from_socket()) {
                 Some(Ok(Some(frame))) => frame,
                 Some(Ok(None)) => {
-                    self.link.flush_settlements();
+                    self.session.flush_settlements();
                     if input.read().await {
                         continue;
                     }
-                    return self.link.context.host.sleep(ORPHAN_PATIENCE).await;
+                    return self
+                        .session
+                        .context
+                        .host
+                        .sleep(PUBLISH_AFTER_CLOSE_TIMEOUT)
+                        .await;
                 }
-                // The rest waits its turn, and so does an error.
+                // Other frames wait behind the publish, and so does an error.
                 _ => {
-                    self.link.flush_settlements();
-                    return self.link.probe().await;
+                    self.session.flush_settlements();
+                    return self.session.probe().await;
                 }
             };
             let channel = self
@@ -281,20 +286,20 @@ impl Connection {
     }
 
     async fn fail(&self, number: u16, fault: Fault) {
-        self.link.confirms.drain().await;
+        self.session.confirms.drain().await;
         let channel = self.channels.borrow().get(&number).cloned().flatten();
         if let Some(channel) = channel {
             channel.close(Disconnect::Lost).await;
         }
         self.channels.borrow_mut().insert(number, None);
-        self.link
+        self.session
             .send(number, id::CHANNEL_CLOSE, |out| put_close(&fault, out));
     }
 
     /// Closes every channel, and deletes the queues that were the connection's alone.
     pub async fn close(&self, disconnect: Disconnect) {
         let channels = self.channels.take();
-        let queues = self.link.exclusive.take();
+        let queues = self.session.exclusive.take();
         join_all(
             channels
                 .values()

@@ -14,7 +14,7 @@ use crate::broker::subscription::{LeaseKind, Subscription};
 use crate::model::error::Result;
 use crate::server::amqp::connection::channel::Channel;
 use crate::server::amqp::content::Outgoing;
-use crate::server::amqp::topology::arguments::Traits;
+use crate::server::amqp::topology::arguments::QueueAttributes;
 use crate::server::amqp::wire::fields::Put;
 use crate::server::amqp::wire::method::id;
 
@@ -35,22 +35,25 @@ pub struct DeliveryWriter {
 impl DeliveryWriter {
     /// Sends a queue's messages as they come. It ends only on an error.
     pub async fn push(&self, subscription: &Rc<Subscription>) -> Result<Infallible> {
-        let link = &self.channel.link;
+        let session = &self.channel.session;
         loop {
-            let deliveries = link.context.next_push(subscription, &link.output).await?;
+            let deliveries = session
+                .context
+                .next_push(subscription, &session.output)
+                .await?;
             self.send(subscription, deliveries);
         }
     }
 
     pub fn send(&self, subscription: &Rc<Subscription>, deliveries: Vec<Delivery>) {
-        let link = &self.channel.link;
+        let session = &self.channel.session;
         let queue = subscription.topic();
         let is_durable = queue.shared_config().is_durable();
-        let is_quorum = Traits::of(queue).is_quorum();
+        let is_quorum = QueueAttributes::of(queue).is_quorum();
         let needs_ack = subscription.lease_kind() != LeaseKind::AutoAck;
-        let started_at = link.broker.shared().clock.started_at();
+        let started_at = session.broker.shared().clock.started_at();
         let mut unacked = self.channel.unacked.borrow_mut();
-        link.output.push(|out| {
+        session.output.push(|out| {
             let sizes = deliveries.iter().map(|it| it.bytes.len() + FRAMING_BYTES);
             out.reserve(sizes.sum());
             subscription.push(deliveries, |delivery| {

@@ -9,7 +9,7 @@ use crate::broker::subscription::{LeaseKind, Subscription, TopicUsage};
 use crate::model::ids::TopicId;
 use crate::server::amqp::connection::channel::Channel;
 use crate::server::amqp::fault::Outcome;
-use crate::server::amqp::topology::arguments::Traits;
+use crate::server::amqp::topology::arguments::QueueAttributes;
 use crate::server::amqp::topology::queues::as_queue;
 use crate::server::amqp::wire::fields::Put;
 use crate::server::amqp::wire::method::id;
@@ -51,17 +51,17 @@ impl Getters {
 
 impl Channel {
     pub async fn get(self: &Rc<Self>, name: &str, needs_ack: bool) -> Outcome<()> {
-        let topic = self.link.open_queue(name)?;
+        let topic = self.session.open_queue(name)?;
         let queue = as_queue(&topic, "basic.get")?;
         let subscription = self.getter_for(&queue, needs_ack)?;
-        if Traits::of(&topic).expires_after_ms().is_some() {
+        if QueueAttributes::of(&topic).expires_after_ms().is_some() {
             drop(TopicUsage::of(&topic).note_use());
         }
-        self.link.output.room_for_bulk().await;
+        self.session.output.await_writable().await;
         let options = subscription.lease_options(1);
         let leased = subscription.consumer().try_lease_async(options).await?;
         if leased.is_empty() {
-            self.link
+            self.session
                 .send(self.number, id::GET_EMPTY, |out| out.put_short(""));
         } else {
             let messages_left = queue.count_visible().await?.try_into().unwrap_or(u32::MAX);

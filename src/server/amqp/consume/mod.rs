@@ -12,28 +12,28 @@ use futures_util::future::{AbortHandle, LocalBoxFuture, abortable};
 
 use self::delivering::{DeliveryMethod, DeliveryWriter};
 use super::connection::channel::Channel;
-use super::connection::link::{Hold, TASK_BYTES};
+use super::connection::session::{MemoryHold, TASK_BYTES};
 use super::fault::{Code, Outcome, refused};
 use super::generated_name;
 use super::publish::replies;
-use super::topology::arguments::{Argument, Traits};
+use super::topology::arguments::{Argument, QueueAttributes};
 use super::topology::lifetimes;
 use super::wire::fields::Put;
 use super::wire::method::{Consume, id};
 use crate::broker::subscription::{
-    LeaseKind, Limit, Rules, Sharing, Subscription, SubscriptionOptions,
+    CreditLimit, LeaseKind, Rules, Sharing, Subscription, SubscriptionOptions,
 };
 use crate::broker::{Queue, Topic};
 use crate::model::error::{Error, ErrorKind};
 use crate::model::header::HeaderValue;
-use crate::runtime::go_to_the_back;
+use crate::runtime::yield_to_ready_tasks;
 
 /// What a `basic.consume` has started.
 pub struct ChannelConsumer {
     /// Direct replies come from no queue, and have none.
     subscription: Option<Rc<Subscription>>,
     task: AbortHandle,
-    _hold: Hold,
+    _hold: MemoryHold,
 }
 
 /// A consumer's task, which ends only if the server must cancel the consumer.
@@ -41,7 +41,8 @@ type ConsumerTask = LocalBoxFuture<'static, Error>;
 
 impl ChannelConsumer {
     pub fn is_auto_delete(&self) -> bool {
-        (self.subscription.as_ref()).is_some_and(|it| Traits::of(it.topic()).is_auto_delete())
+        (self.subscription.as_ref())
+            .is_some_and(|it| QueueAttributes::of(it.topic()).is_auto_delete())
     }
 }
 
@@ -59,7 +60,7 @@ impl Channel {
             )));
         }
         let name = self.queue_name(consume.queue)?;
-        let hold = self.link.hold(TASK_BYTES)?;
+        let hold = self.session.hold(TASK_BYTES)?;
         let writer = DeliveryWriter {
             channel: self.clone(),
             method: DeliveryMethod::Deliver {
@@ -81,13 +82,13 @@ impl Channel {
         };
         self.consumers.borrow_mut().insert(tag.clone(), consumer);
         if wants_answer {
-            self.link
+            self.session
                 .send(self.number, id::answer_to(id::CONSUME), |out| {
                     out.put_short(&tag)
                 });
         }
         let channel = self.clone();
-        self.link.context.host.spawn(Box::pin(async move {
+        self.session.context.host.spawn(Box::pin(async move {
             if let Ok(cause) = work.await {
                 channel.cancel_and_notify(&tag, &cause).await;
             }
@@ -101,7 +102,7 @@ impl Channel {
         consume: &Consume<'_>,
         writer: DeliveryWriter,
     ) -> Outcome<(Rc<Subscription>, ConsumerTask)> {
-        let topic = self.link.open_queue(name)?;
+        let topic = self.session.open_queue(name)?;
         let queue = Queue::of(topic.clone()).ok();
         let mut options = self.subscription_options(&topic, consume.needs_ack);
         options.rules = Some(rules_for(&topic, consume, queue.is_none())?);
@@ -137,16 +138,16 @@ impl Channel {
     /// The options of a subscription that has no rules and no limit.
     fn subscription_options(&self, topic: &Topic, needs_ack: bool) -> SubscriptionOptions {
         SubscriptionOptions {
-            owner: self.link.owner.clone(),
+            owner: self.session.owner.clone(),
             rules: None,
-            limit: Limit::None,
+            limit: CreditLimit::None,
             shared_limit: None,
             lease_kind: match needs_ack {
                 true => LeaseKind::Endless,
                 false => LeaseKind::AutoAck,
             },
             // RabbitMQ defines a quorum queue's `x-delivery-count` and `x-delivery-limit` so.
-            counts_every_return: Traits::of(topic).is_quorum(),
+            counts_every_return: QueueAttributes::of(topic).is_quorum(),
         }
     }
 
@@ -155,8 +156,8 @@ impl Channel {
         if !matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::Closed) {
             tracing::warn!(error = %cause, "an AMQP consumer is cancelled");
         }
-        if self.link.terms.hears_cancels {
-            self.link.send(self.number, id::CANCEL, |out| {
+        if self.session.negotiated.supports_cancel_notify {
+            self.session.send(self.number, id::CANCEL, |out| {
                 out.put_short(tag);
                 out.push(1);
             });
@@ -178,7 +179,7 @@ impl Channel {
         for consumer in consumers {
             consumer.task.abort();
         }
-        go_to_the_back().await;
+        yield_to_ready_tasks().await;
     }
 
     /// Lets another consumer take over, or deletes an auto-delete queue that has no other.
@@ -198,7 +199,7 @@ impl Channel {
             return self.global_prefetch.set(most);
         }
         self.prefetch.set(prefetch);
-        if self.link.terms.has_live_prefetch {
+        if self.session.negotiated.has_live_prefetch {
             let consumers = self.consumers.borrow();
             for subscription in consumers.values().flat_map(|it| &it.subscription) {
                 if subscription.lease_kind() != LeaseKind::AutoAck {
@@ -210,8 +211,8 @@ impl Channel {
 }
 
 /// A consumer with no prefetch is held to the largest that the protocol has.
-fn prefetch_limit(prefetch: u16) -> Limit {
-    Limit::Unsettled(if prefetch == 0 { u16::MAX } else { prefetch }.into())
+fn prefetch_limit(prefetch: u16) -> CreditLimit {
+    CreditLimit::Unsettled(if prefetch == 0 { u16::MAX } else { prefetch }.into())
 }
 
 fn rules_for(topic: &Topic, consume: &Consume<'_>, is_stream: bool) -> Outcome<Rules> {
@@ -231,7 +232,7 @@ fn rules_for(topic: &Topic, consume: &Consume<'_>, is_stream: bool) -> Outcome<R
     }
     let sharing = if consume.is_exclusive {
         Sharing::Exclusive
-    } else if Traits::of(topic).is_single_active() {
+    } else if QueueAttributes::of(topic).is_single_active() {
         Sharing::SingleActive
     } else {
         Sharing::Shared

@@ -9,42 +9,42 @@ use crate::model::error::Result;
 use crate::model::receipt::{Nack, Receipt, Verdict};
 use crate::server::amqp::connection::channel::{Channel, Mode};
 use crate::server::amqp::fault::Outcome;
-use crate::server::amqp::wire::method::{Fate, Settle};
+use crate::server::amqp::wire::method::{Settle, SettleAction};
 
 impl Channel {
     /// Outside a transaction, settlements gather until the connection has nothing more to read.
     #[inline]
     pub fn settle(self: &Rc<Self>, settle: Settle) -> Outcome<()> {
         let is_noted = self
-            .link
+            .session
             .unflushed
             .borrow()
             .as_ref()
             .is_some_and(|noted| Rc::ptr_eq(noted, self));
         if !is_noted && self.mode.get() != Mode::Transactions {
-            self.link.flush_settlements();
-            self.link.unflushed.replace(Some(self.clone()));
+            self.session.flush_settlements();
+            self.session.unflushed.replace(Some(self.clone()));
         }
         let mut settled = self.settled.borrow_mut();
         self.unacked
             .borrow_mut()
-            .take(settle, |delivery| settled.push((delivery, settle.fate)))
+            .take(settle, |delivery| settled.push((delivery, settle.action)))
     }
 
     /// The futures end once the settlements are durable. They take effect whether or not those are
     /// awaited.
     pub fn apply_settlements(&self) -> Vec<impl Future<Output = Result<Vec<u32>>> + use<>> {
         let settled = self.settled.take();
-        let alike = settled.chunk_by(|(one, fate), (next, next_fate)| {
-            fate == next_fate && Rc::ptr_eq(&one.subscription, &next.subscription)
+        let alike = settled.chunk_by(|(one, action), (next, next_action)| {
+            action == next_action && Rc::ptr_eq(&one.subscription, &next.subscription)
         });
         let mut settling = Vec::new();
         for deliveries in alike {
-            let (TaggedDelivery { subscription, .. }, fate) = &deliveries[0];
+            let (TaggedDelivery { subscription, .. }, action) = &deliveries[0];
             let receipts = take_receipts(subscription, deliveries.iter().map(|(it, _)| it));
             if !receipts.is_empty() {
                 // It fails only if the queue or the broker has gone, and the leases with it.
-                settling.extend(subscription.settle(&receipts, &verdict(*fate)));
+                settling.extend(subscription.settle(&receipts, &verdict(*action)));
                 self.getters.borrow_mut().note_settled(subscription);
             }
         }
@@ -87,10 +87,14 @@ fn take_receipts<'a>(
     receipts
 }
 
-fn verdict(fate: Fate) -> Verdict {
-    match fate {
-        Fate::Ack => Verdict::Ack,
-        Fate::Requeue => Verdict::Nack(Nack::retry().reason("its consumer requeued it").into()),
-        Fate::Reject => Verdict::Nack(Nack::permanent().reason("its consumer rejected it").into()),
+fn verdict(action: SettleAction) -> Verdict {
+    match action {
+        SettleAction::Ack => Verdict::Ack,
+        SettleAction::Requeue => {
+            Verdict::Nack(Nack::retry().reason("its consumer requeued it").into())
+        }
+        SettleAction::Reject => {
+            Verdict::Nack(Nack::permanent().reason("its consumer rejected it").into())
+        }
     }
 }

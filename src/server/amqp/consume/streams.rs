@@ -19,7 +19,7 @@ use crate::server::amqp::content::Outgoing;
 use crate::server::amqp::fault::{Outcome, refused};
 use crate::server::amqp::topology::arguments::Argument;
 use crate::server::amqp::wire::method::Consume;
-use crate::server::memory::await_readers;
+use crate::server::memory::await_reply_memory;
 
 const OFFSET: &str = "x-stream-offset";
 
@@ -50,7 +50,7 @@ pub async fn start(topic: &Topic, consume: &Consume<'_>, channel: &Channel) -> O
                 "next" => Position::Latest,
                 _ => Position::TimeMs(
                     channel
-                        .link
+                        .session
                         .broker
                         .shared()
                         .clock
@@ -76,24 +76,24 @@ pub async fn follow(
     subscription: &Rc<Subscription>,
     offsets: &mut Vec<u64>,
 ) -> Result<Infallible> {
-    let link = &writer.channel.link;
+    let session = &writer.channel.session;
     let topic = subscription.topic();
     let is_durable = topic.shared_config().is_durable();
     loop {
         let mut is_idle = true;
         for (partition, offset) in (0..).zip(offsets.iter_mut()) {
-            let writable = || link.output.room_for_bulk();
+            let writable = || session.output.await_writable();
             let credit = subscription.await_credit(writable).await;
             let from = Position::Offset(*offset);
             let mut messages = topic.read_async(partition, from, credit).await?.messages;
             is_idle &= messages.is_empty();
-            if !link.context.transfers.can_reply_with(&messages) {
-                await_readers(&link.context).await.ok();
+            if !session.context.transfers.can_reply_with(&messages) {
+                await_reply_memory(&session.context).await.ok();
                 continue;
             }
             messages.truncate(subscription.credit());
             subscription.spend_credit(messages.len());
-            link.output.push(|out| {
+            session.output.push(|out| {
                 for message in &messages {
                     let outgoing = Outgoing {
                         is_durable,

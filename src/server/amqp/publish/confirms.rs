@@ -1,4 +1,4 @@
-//! The publishes of a connection that are not safe yet. They are answered in order, with one frame
+//! The publishes of a connection that are not confirmed yet. They are answered in order, with one frame
 //! for each batch.
 
 use std::cell::RefCell;
@@ -12,23 +12,23 @@ use crate::broker::Confirm;
 use crate::model::error::ErrorKind;
 use crate::model::stored::Published;
 use crate::runtime::Signal;
-use crate::server::amqp::connection::link::Link;
+use crate::server::amqp::connection::session::Session;
 use crate::server::amqp::fault::Fault;
 use crate::server::amqp::wire::method::id;
 
-/// With this many runs unanswered, the connection is not read.
-const MAX_RUNS: usize = 4096;
+/// With this many ranges unanswered, the connection is not read.
+const MAX_RANGES: usize = 4096;
 
 pub type Copies = SmallVec<[Confirm<Published>; 1]>;
 
 #[derive(Default)]
 pub struct Confirms {
-    runs: RefCell<VecDeque<ConfirmRange>>,
+    ranges: RefCell<VecDeque<ConfirmRange>>,
     work: Signal,
     drained: Event,
 }
 
-/// Publishes in a row that share their fate.
+/// Consecutive publishes that have the same outcome.
 pub struct ConfirmRange {
     pub channel: u16,
     /// The first one's number, or 0 on a channel that wants no confirms.
@@ -39,7 +39,7 @@ pub struct ConfirmRange {
 }
 
 impl ConfirmRange {
-    fn goes_on_as(&self, next: &Self) -> bool {
+    fn is_continued_by(&self, next: &Self) -> bool {
         (self.channel, self.is_refused, self.copies.len())
             == (next.channel, next.is_refused, next.copies.len())
             && next.first
@@ -58,32 +58,39 @@ impl ConfirmRange {
 
 impl Confirms {
     #[inline]
-    pub fn add(&self, run: ConfirmRange) {
-        let mut runs = self.runs.borrow_mut();
-        match runs.back_mut().filter(|last| last.goes_on_as(&run)) {
-            Some(last) => last.count += run.count,
+    pub fn add(&self, range: ConfirmRange) {
+        let mut ranges = self.ranges.borrow_mut();
+        match ranges
+            .back_mut()
+            .filter(|last| last.is_continued_by(&range))
+        {
+            Some(last) => last.count += range.count,
             None => {
-                runs.push_back(run);
+                ranges.push_back(range);
                 self.work.raise();
             }
         }
     }
 
     pub fn are_too_many(&self) -> bool {
-        self.runs.borrow().len() >= MAX_RUNS
+        self.ranges.borrow().len() >= MAX_RANGES
     }
 
     /// After this, whatever the connection has published is stored, and seen by what it does next.
     pub async fn drain(&self) {
-        while !self.runs.borrow().is_empty() {
+        while !self.ranges.borrow().is_empty() {
             self.drained.listen().await;
         }
     }
 
     /// Runs until a message is lost whose publisher could not be told so in any other way.
-    pub async fn answer(&self, link: &Link) -> Fault {
+    pub async fn answer(&self, session: &Session) -> Fault {
         loop {
-            let oldest = self.runs.borrow().front().map(|run| run.copies.clone());
+            let oldest = self
+                .ranges
+                .borrow()
+                .front()
+                .map(|range| range.copies.clone());
             let Some(copies) = oldest else {
                 self.drained.notify(usize::MAX);
                 self.work.raised().await;
@@ -91,7 +98,7 @@ impl Confirms {
             };
             let mut failure = None;
             for copy in &copies {
-                // A queue that has been deleted is owed nothing.
+                // A copy for a queue that has been deleted does not fail the publish.
                 failure = failure.or(copy
                     .whole_batch()
                     .await
@@ -104,14 +111,14 @@ impl Confirms {
                 count,
                 is_refused,
                 ..
-            } = self.runs.borrow_mut().pop_front().expect("it was there");
+            } = self.ranges.borrow_mut().pop_front().expect("it was there");
             match failure {
                 // A broker that is stopping cannot say what became of a message.
-                Some(error) if first == 0 || link.broker.shared().is_stopping() => {
+                Some(error) if first == 0 || session.broker.shared().is_stopping() => {
                     return error.into();
                 }
                 _ if first == 0 => {}
-                _ => link.send(
+                _ => session.send(
                     channel,
                     if is_refused || failure.is_some() {
                         id::NACK

@@ -20,7 +20,7 @@ use crate::model::message::{Message, Via};
 use crate::model::receipt::{LeaseOptions, Nack};
 use crate::model::rights::{Right, Rights};
 use crate::model::stored::{Published, StoredMessage};
-use crate::server::amqp::connection::link::Link;
+use crate::server::amqp::connection::session::Session;
 use crate::server::amqp::content;
 use crate::server::amqp::fault::Outcome;
 use crate::server::amqp::wire::properties::Properties;
@@ -40,7 +40,7 @@ const MAY_PUBLISH: &str = "may-publish";
 const QUEUE: &str = "queue";
 const QUEUE_ID: &str = "queue-id";
 /// How long a batch waits for room in a queue.
-const ROOM_PATIENCE: Duration = Duration::from_millis(100);
+const ROOM_TIMEOUT: Duration = Duration::from_millis(100);
 /// A message that a queue did not take waits this long, and twice as long after each further try.
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
@@ -113,15 +113,15 @@ pub fn hold(
     message: Message,
     properties: &Properties<'_>,
     address: &Address,
-    link: &Link,
+    session: &Session,
 ) -> Message {
     let due = message.options.and_then(|options| options.due);
     let mut held = Message {
         body: message.body,
         ..Message::null()
     }
-    .header(NAMESPACE, &*link.terms.namespace);
-    if let Some(patterns) = link.broker.access().publish_patterns() {
+    .header(NAMESPACE, &*session.negotiated.namespace);
+    if let Some(patterns) = session.broker.access().publish_patterns() {
         held = held.header(MAY_PUBLISH, patterns.join("\n"));
     }
     let mut list = Vec::new();
@@ -175,7 +175,7 @@ impl DueRouter {
         }
     }
 
-    /// `full` has the queues that this batch has already waited for in vain. Returns `None` if the
+    /// `full` has the queues that this batch has already timed out on. Returns `None` if the
     /// message is held for one queue, which still does not take it.
     async fn route(
         &self,
@@ -266,7 +266,7 @@ impl DueRouter {
         if !full.contains(&target.id())
             && let Some(outcome) = self
                 .context
-                .timeout(ROOM_PATIENCE, producer.send_async(message))
+                .timeout(ROOM_TIMEOUT, producer.send_async(message))
                 .await
         {
             return outcome;

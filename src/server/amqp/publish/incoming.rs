@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::routing::Address;
 use crate::model::limits::{self, MAX_BODY_BYTES};
-use crate::server::amqp::connection::link::{Hold, Link};
+use crate::server::amqp::connection::session::{MemoryHold, Session};
 use crate::server::amqp::fault::{Code, Outcome};
 use crate::server::amqp::wire::frame::{Frame, Kind};
 use crate::server::amqp::wire::properties::split_header;
@@ -21,7 +21,7 @@ pub struct Incoming {
     stage: Stage,
     pub properties: Vec<u8>,
     body: Vec<u8>,
-    hold: Option<Hold>,
+    hold: Option<MemoryHold>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -35,7 +35,7 @@ enum Stage {
 }
 
 impl Incoming {
-    pub fn is_under_way(&self) -> bool {
+    pub fn is_in_progress(&self) -> bool {
         self.stage != Stage::Method
     }
 
@@ -53,9 +53,9 @@ impl Incoming {
 
     /// Returns the body once it is whole.
     #[inline]
-    pub fn take_in(
+    pub fn add_frame(
         &mut self,
-        link: &Rc<Link>,
+        session: &Rc<Session>,
         Frame { kind, payload, .. }: Frame,
     ) -> Outcome<Option<Bytes>> {
         let body = match (self.stage, kind) {
@@ -63,7 +63,7 @@ impl Incoming {
                 let (bytes, list) = split_header(&payload)?;
                 limits::check_size("the message body", bytes as usize, MAX_BODY_BYTES)?;
                 if list.len() > SMALL_LIST_BYTES {
-                    self.charge(link, list.len())?;
+                    self.charge(session, list.len())?;
                 }
                 self.properties.extend_from_slice(list);
                 self.stage = Stage::Body {
@@ -76,7 +76,7 @@ impl Incoming {
             {
                 Some(payload)
             }
-            (Stage::Body { bytes }, Kind::Body) => self.add_part(link, &payload, bytes)?,
+            (Stage::Body { bytes }, Kind::Body) => self.add_part(session, &payload, bytes)?,
             _ => return Err(unexpected_frame()),
         };
         if body.is_some() {
@@ -88,7 +88,7 @@ impl Incoming {
     /// The buffer doubles as parts come, and is never as large as a header merely claims.
     fn add_part(
         &mut self,
-        link: &Rc<Link>,
+        session: &Rc<Session>,
         part: &[u8],
         whole_bytes: usize,
     ) -> Outcome<Option<Bytes>> {
@@ -99,21 +99,21 @@ impl Incoming {
         }
         if length > capacity {
             let grown = length.max(2 * capacity).min(whole_bytes);
-            self.charge(link, grown - capacity)?;
+            self.charge(session, grown - capacity)?;
             self.body.reserve_exact(grown - self.body.len());
         }
         self.body.extend_from_slice(part);
         Ok((length == whole_bytes).then(|| std::mem::take(&mut self.body).into()))
     }
 
-    fn charge(&mut self, link: &Rc<Link>, bytes: usize) -> Outcome<()> {
+    fn charge(&mut self, session: &Rc<Session>, bytes: usize) -> Outcome<()> {
         match &mut self.hold {
             Some(hold) => hold.grow(bytes),
-            None => link.hold(bytes).map(|hold| self.hold = Some(hold)),
+            None => session.hold(bytes).map(|hold| self.hold = Some(hold)),
         }
     }
 
-    /// Lets go of a publish that has been read.
+    /// Frees the buffers of a publish that has been read.
     #[inline]
     pub fn finish(&mut self) {
         self.properties.clear();

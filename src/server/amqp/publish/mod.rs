@@ -17,7 +17,7 @@ use self::routing::{Address, Target, Targets};
 use super::connection::channel::{Channel, Mode};
 use super::content::{self, Outgoing};
 use super::fault::{Code, Outcome, refused};
-use super::topology::arguments::Traits;
+use super::topology::arguments::QueueAttributes;
 use super::wire::fields::Put;
 use super::wire::frame::Frame;
 use super::wire::method::id;
@@ -28,7 +28,7 @@ use crate::model::message::{Message, Via};
 use crate::model::packed::Packed;
 
 const DISK_RETRY: Duration = Duration::from_millis(100);
-const COMMIT_PATIENCE: Duration = Duration::from_secs(1);
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A message that has been checked and routed.
 pub struct Publish {
@@ -40,15 +40,15 @@ pub struct Publish {
 impl Channel {
     /// Takes in a frame of content. Returns a publish that is whole and is to be sent now.
     #[inline]
-    pub fn take_in(&self, frame: Frame) -> Outcome<Option<Publish>> {
+    pub fn add_frame(&self, frame: Frame) -> Outcome<Option<Publish>> {
         let mut incoming = self.incoming.borrow_mut();
-        let Some(mut body) = incoming.take_in(&self.link, frame)? else {
+        let Some(mut body) = incoming.add_frame(&self.session, frame)? else {
             return Ok(None);
         };
         let is_held = self.mode.get() == Mode::Transactions;
         let address = incoming.address.clone().expect("it has begun");
         if is_held {
-            // Or it would keep the whole of its read in memory.
+            // Without a copy, it would keep the whole read buffer in memory.
             body = Bytes::copy_from_slice(&body);
         }
         let bytes = body.len() + incoming.properties.len();
@@ -65,25 +65,25 @@ impl Channel {
     fn prepare(&self, address: Rc<Address>, list: &[u8], body: Bytes) -> Outcome<Publish> {
         let reply_address = self.reply_address.borrow();
         let mut properties = Properties::parse(list)?;
-        let read = self.vouch_for(&mut properties, reply_address.as_deref());
+        let read = self.check_properties(&mut properties, reply_address.as_deref());
         let read = read.and_then(|()| content::to_message(&properties, list, body));
         // RabbitMQ looks at the exchange before the message.
         let (mut message, copies) =
-            read.or_else(|fault| address.targets(&self.link, &[], &[]).and(Err(fault)))?;
-        let targets = address.targets(&self.link, &copies, message.headers())?;
+            read.or_else(|fault| address.targets(&self.session, &[], &[]).and(Err(fault)))?;
+        let targets = address.targets(&self.session, &copies, message.headers())?;
         if message.is_delayed()
             && !(address.is_mandatory && targets.is_empty())
-            && let Some(holder) = delayed::holder_for(&self.link.broker, &address.exchange)
+            && let Some(holder) = delayed::holder_for(&self.session.broker, &address.exchange)
         {
             check_schemas(&targets, &message)?;
-            let message = delayed::hold(message, &properties, &address, &self.link);
+            let message = delayed::hold(message, &properties, &address, &self.session);
             return Ok(Publish {
                 address,
                 message,
                 targets: Rc::new([Target::Queue(holder)]),
             });
         }
-        // A message that has no more is known by the name of its queue.
+        // Any other message needs no route stored: its routing key is its queue's name.
         if !address.exchange.is_empty()
             || !copies.is_empty()
             || matches!(*targets, [Target::Reply(_)])
@@ -106,12 +106,12 @@ impl Channel {
 
     /// Checks the user that a message names, and fills in the address for direct replies.
     #[inline]
-    fn vouch_for<'a>(
+    fn check_properties<'a>(
         &self,
         properties: &mut Properties<'a>,
         reply_address: Option<&'a str>,
     ) -> Outcome<()> {
-        let user = &self.link.terms.user;
+        let user = &self.session.negotiated.user;
         if let Some(claimed) =
             properties[Property::UserId].filter(|claimed| *claimed != user.as_bytes())
         {
@@ -139,7 +139,7 @@ impl Channel {
         let mut is_refused = false;
         for target in publish.targets.iter() {
             is_refused |= match target {
-                Target::Reply(sender) => !sender.send(&self.link.context, &publish.message)?,
+                Target::Reply(sender) => !sender.send(&self.session.context, &publish.message)?,
                 Target::Queue(producer) => match producer.admit_now(&publish.message) {
                     Ok(copy) => {
                         copies.push(copy);
@@ -153,7 +153,7 @@ impl Channel {
             };
         }
         if publish.targets.is_empty() && publish.address.is_mandatory {
-            self.give_back(&publish)?;
+            self.return_unroutable(&publish)?;
         }
         let first = match self.mode.get() {
             Mode::Confirms { published } => {
@@ -164,7 +164,7 @@ impl Channel {
             }
             Mode::Plain | Mode::Transactions => 0,
         };
-        self.link.confirms.add(ConfirmRange {
+        self.session.confirms.add(ConfirmRange {
             channel: self.number,
             first,
             count: 1,
@@ -181,7 +181,7 @@ impl Channel {
         message: &Message,
         copies: &mut Copies,
     ) -> Outcome<bool> {
-        let link = &self.link;
+        let session = &self.session;
         let queue = producer.topic();
         let config = queue.shared_config();
         let admission = async {
@@ -190,9 +190,9 @@ impl Channel {
             if self.mode.get() == Mode::Transactions
                 && config.max_messages.or(config.max_bytes).is_some()
             {
-                let admitted = link
+                let admitted = session
                     .context
-                    .timeout(COMMIT_PATIENCE, producer.send_async(message))
+                    .timeout(COMMIT_TIMEOUT, producer.send_async(message))
                     .await;
                 return admitted
                     .unwrap_or_else(|| Err(Error::new(ErrorKind::Full, "there is no room")));
@@ -200,7 +200,7 @@ impl Channel {
             loop {
                 match producer.send_async(message).await {
                     Err(error) if error.kind() == ErrorKind::DiskFull => {
-                        link.context.host.sleep(DISK_RETRY).await
+                        session.context.host.sleep(DISK_RETRY).await
                     }
                     outcome => return outcome,
                 }
@@ -210,7 +210,7 @@ impl Channel {
             ErrorKind::TooLarge => config.max_bytes.is_some() && content::pack(message).is_ok(),
             kind => matches!(kind, ErrorKind::Full | ErrorKind::RateLimited),
         };
-        match link
+        match session
             .await_room(
                 &format!("there is no room in '{}' yet", queue.name()),
                 admission,
@@ -222,7 +222,7 @@ impl Channel {
             Err(error) if is_overflow(&error) => {
                 if let Some(queue) = Queue::of(queue.clone())
                     .ok()
-                    .filter(|_| Traits::of(queue).dead_letters_refused())
+                    .filter(|_| QueueAttributes::of(queue).dead_letters_refused())
                 {
                     copies.extend(queue.dead_letter_refused(message.clone()).await);
                 }
@@ -233,7 +233,7 @@ impl Channel {
         Ok(false)
     }
 
-    fn give_back(
+    fn return_unroutable(
         &self,
         Publish {
             address, message, ..
@@ -241,7 +241,7 @@ impl Channel {
     ) -> Outcome<()> {
         let packed = content::pack(message)?;
         let framer = self.framer();
-        self.link.output.push(|out| {
+        self.session.output.push(|out| {
             framer.method(out, id::RETURN, |out| {
                 out.put_u16(Code::NoRoute as u16);
                 [
@@ -280,7 +280,7 @@ impl Publish {
         512 + bytes + 64 * (values + self.targets.len())
     }
 
-    /// A check against a schema may take long enough that the shard needs a turn after it.
+    /// A check against a schema may take long enough that the task must yield after it.
     #[inline]
     pub fn is_slow(&self) -> bool {
         self.targets.iter().any(

@@ -9,7 +9,7 @@ use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::message::Message;
 use crate::model::packed::Packed;
 use crate::server::amqp::connection::channel::Channel;
-use crate::server::amqp::connection::link::Link;
+use crate::server::amqp::connection::session::Session;
 use crate::server::amqp::consume::delivering::DeliveryWriter;
 use crate::server::amqp::content;
 use crate::server::amqp::content::Outgoing;
@@ -65,10 +65,10 @@ impl Drop for Receiver {
     }
 }
 
-impl Link {
+impl Session {
     /// Whoever knows an address may send to it, as only those who were sent it do.
     pub fn find_reply_address(&self, address: &str) -> Option<Sender> {
-        let key = (self.terms.namespace.clone(), address.to_owned());
+        let key = (self.negotiated.namespace.clone(), address.to_owned());
         self.context
             .amqp
             .reply_addresses
@@ -93,7 +93,7 @@ impl Link {
 
 /// Gives the channel a reply address. The future writes its replies, until it is dropped.
 pub fn listen(writer: DeliveryWriter, needs_ack: bool) -> Outcome<impl Future<Output = Error>> {
-    let link = &writer.channel.link;
+    let session = &writer.channel.session;
     let reply_address = &writer.channel.reply_address;
     if needs_ack || reply_address.borrow().is_some() {
         return refused(format!(
@@ -102,20 +102,20 @@ pub fn listen(writer: DeliveryWriter, needs_ack: bool) -> Outcome<impl Future<Ou
     }
     let (sender, replies) = flume::unbounded();
     let sender = Sender {
-        shard: link.context.shard,
+        shard: session.context.shard,
         replies: sender,
     };
     let replies = Receiver(replies);
     let address = generated_name(&format!("{QUEUE}."));
-    let key = (link.terms.namespace.clone(), address.clone());
-    let addresses = &link.context.amqp.reply_addresses.0;
+    let key = (session.negotiated.namespace.clone(), address.clone());
+    let addresses = &session.context.amqp.reply_addresses.0;
     addresses.rcu(|known| known.insert(key.clone(), sender.clone()));
     reply_address.replace(Some(address));
     Ok(async move {
-        let output = &writer.channel.link.output;
+        let output = &writer.channel.session.output;
         let replies = &replies;
         while let Ok(Reply { packed, _charge }) = replies.0.recv_async().await {
-            output.room_for_bulk().await;
+            output.await_writable().await;
             output.push(|out| {
                 writer.put(out, &Outgoing::of(Packed::trusted(&packed)), "", false);
             });
@@ -126,9 +126,9 @@ pub fn listen(writer: DeliveryWriter, needs_ack: bool) -> Outcome<impl Future<Ou
 
 pub fn stop_listening(channel: &Channel) {
     if let Some(address) = channel.reply_address.take() {
-        let link = &channel.link;
-        let key = (link.terms.namespace.clone(), address);
-        let addresses = &link.context.amqp.reply_addresses.0;
+        let session = &channel.session;
+        let key = (session.negotiated.namespace.clone(), address);
+        let addresses = &session.context.amqp.reply_addresses.0;
         addresses.rcu(|known| known.remove(&key));
     }
 }

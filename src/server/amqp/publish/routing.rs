@@ -9,7 +9,7 @@ use std::rc::Rc;
 use super::replies;
 use crate::broker::{Producer, Route, Topic};
 use crate::model::header::Header;
-use crate::server::amqp::connection::link::Link;
+use crate::server::amqp::connection::session::Session;
 use crate::server::amqp::fault::{Code, Outcome, unless_missing};
 use crate::server::amqp::topology::exchanges::{INTERNAL, predeclared};
 
@@ -17,7 +17,7 @@ pub struct Address {
     pub exchange: String,
     pub routing_key: String,
     pub is_mandatory: bool,
-    /// Where it led under one version of the catalog, for a message whose headers had no say.
+    /// Where it led under one version of the catalog, for a message whose headers did not affect that.
     known: RefCell<Option<(u64, Targets)>>,
 }
 
@@ -52,9 +52,14 @@ impl Address {
 
     /// `copies` are more routing keys. A queue that several of them lead to gets the message once.
     #[inline]
-    pub fn targets(&self, link: &Link, copies: &[String], headers: &[Header]) -> Outcome<Targets> {
+    pub fn targets(
+        &self,
+        session: &Session,
+        copies: &[String],
+        headers: &[Header],
+    ) -> Outcome<Targets> {
         let is_plain = copies.is_empty() && (headers.is_empty() || self.exchange.is_empty());
-        let version = link.broker.catalog_version();
+        let version = session.broker.catalog_version();
         let mut known = self.known.borrow_mut();
         if let Some((_, targets)) = known
             .as_ref()
@@ -62,14 +67,14 @@ impl Address {
         {
             return Ok(targets.clone());
         }
-        let targets = self.route(link, copies, headers)?;
+        let targets = self.route(session, copies, headers)?;
         if is_plain && !self.routing_key.starts_with(replies::QUEUE) {
             *known = Some((version, targets.clone()));
         }
         Ok(targets)
     }
 
-    fn route(&self, link: &Link, copies: &[String], headers: &[Header]) -> Outcome<Targets> {
+    fn route(&self, session: &Session, copies: &[String], headers: &[Header]) -> Outcome<Targets> {
         let mut topics = BTreeMap::new();
         let mut targets = Vec::new();
         let by_id = |topic: Topic| (topic.id(), topic);
@@ -77,14 +82,16 @@ impl Address {
         if self.exchange.is_empty() {
             for key in keys {
                 match key.starts_with(replies::QUEUE) {
-                    true => targets.extend(link.find_reply_address(key).map(Target::Reply)),
-                    false => topics.extend(unless_missing(link.broker.open_topic(key))?.map(by_id)),
+                    true => targets.extend(session.find_reply_address(key).map(Target::Reply)),
+                    false => {
+                        topics.extend(unless_missing(session.broker.open_topic(key))?.map(by_id))
+                    }
                 }
             }
-        } else if self.is_open_to_clients(link)? {
+        } else if self.is_open_to_clients(session)? {
             for key in keys {
                 topics.extend(
-                    Route::targets(&link.broker, &self.exchange, key, headers)?
+                    Route::targets(&session.broker, &self.exchange, key, headers)?
                         .into_iter()
                         .map(by_id),
                 );
@@ -97,16 +104,17 @@ impl Address {
     }
 
     /// False for one that every virtual host has, and that nothing has been bound to yet.
-    fn is_open_to_clients(&self, link: &Link) -> Outcome<bool> {
+    fn is_open_to_clients(&self, session: &Session) -> Outcome<bool> {
         let name = &self.exchange;
         match unless_missing(
-            link.broker
+            session
+                .broker
                 .open_exchange(name)
                 .and_then(|exchange| exchange.config()),
         )? {
             Some(config) if config.labels.contains_key(INTERNAL) => Err(Code::AccessRefused
                 .because(format!("cannot publish to internal exchange '{name}'"))),
-            None if predeclared(name).is_none() => Err(link.no_exchange(name)),
+            None if predeclared(name).is_none() => Err(session.no_exchange(name)),
             found => Ok(found.is_some()),
         }
     }

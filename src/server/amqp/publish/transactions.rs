@@ -8,7 +8,7 @@ use crate::server::amqp::fault::{Outcome, refused, unless_missing};
 
 impl Channel {
     pub fn hold_for_commit(&self, publish: Publish, bytes: usize) -> Outcome<()> {
-        let hold = self.link.hold(publish.memory_bytes(bytes))?;
+        let hold = self.session.hold(publish.memory_bytes(bytes))?;
         self.uncommitted.borrow_mut().push((publish, hold));
         Ok(())
     }
@@ -23,10 +23,10 @@ impl Channel {
             let is_slow = publish.is_slow();
             is_refused = is_refused || self.send(publish).await?;
             if is_slow {
-                self.link.context.host.yield_now().await;
+                self.session.context.host.yield_now().await;
             }
         }
-        self.link.confirms.drain().await;
+        self.session.confirms.drain().await;
         if is_refused {
             return refused("partial tx completion: a queue was full, and refused a message");
         }

@@ -1,5 +1,5 @@
-//! A queue's arguments: what each sets in the engine, and the labels that keep them for a later
-//! declare to be held to.
+//! A queue's arguments: what each sets in the engine, and the labels that store them, so that a
+//! later declare can be compared with them.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -26,7 +26,7 @@ const AUTO_DELETE: &str = "amqp:auto-delete";
 const TYPE: &str = crate::model::config::AMQP_QUEUE_TYPE_LABEL;
 
 /// They place or tune a queue in RabbitMQ, and change nothing that a client sees.
-const HARMLESS: [&str; 13] = [
+const IGNORED_ARGUMENTS: [&str; 13] = [
     "x-dead-letter-strategy",
     "x-ha-policy",
     "x-initial-cluster-size",
@@ -43,9 +43,9 @@ const HARMLESS: [&str; 13] = [
 ];
 
 /// What a queue was declared as. One that was made another way has none of it.
-pub struct Traits(ShardRef<TopicConfig>);
+pub struct QueueAttributes(ShardRef<TopicConfig>);
 
-impl Traits {
+impl QueueAttributes {
     pub fn of(queue: &Topic) -> Self {
         Self(queue.shared_config())
     }
@@ -242,7 +242,10 @@ pub fn queue_config(
             .filter_map(|(name, value)| Some((name.to_owned(), value?))),
     );
     for header @ (name, value) in &declared.arguments {
-        if name.starts_with("x-") && name != "x-queue-type" && !HARMLESS.contains(&name.as_str()) {
+        if name.starts_with("x-")
+            && name != "x-queue-type"
+            && !IGNORED_ARGUMENTS.contains(&name.as_str())
+        {
             config = if kind == "stream" {
                 set_on_stream(config, Argument(header))
             } else {

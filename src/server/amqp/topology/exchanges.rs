@@ -1,12 +1,12 @@
 //! Declaring and deleting exchanges, and binding to them.
 
 use super::arguments::{Argument, Labels, TRANSIENT, check_labels_fit};
-use super::queues::{check_unreserved, tidy};
+use super::queues::{check_unreserved, strip_line_ends};
 use crate::broker::Exchange;
 use crate::model::exchange::{Binding, ExchangeConfig, ExchangeKind, HeaderMatch, HeaderTest};
 use crate::model::header::HeaderValue;
 use crate::model::rights::Right;
-use crate::server::amqp::connection::link::Link;
+use crate::server::amqp::connection::session::Session;
 use crate::server::amqp::fault::{Code, Outcome, refused, unless_missing};
 use crate::server::amqp::publish::delayed;
 use crate::server::amqp::wire::fields::{Table, find};
@@ -36,13 +36,13 @@ pub fn predeclared(name: &str) -> Option<ExchangeKind> {
 }
 
 fn not_default(name: &str) -> Outcome<String> {
-    let name = Some(tidy(name)).filter(|name| !name.is_empty());
+    let name = Some(strip_line_ends(name)).filter(|name| !name.is_empty());
     name.ok_or_else(|| {
         Code::AccessRefused.because("operation not permitted on the default exchange")
     })
 }
 
-impl Link {
+impl Session {
     pub fn no_exchange(&self, name: &str) -> crate::server::amqp::Fault {
         Code::NotFound.because(format!(
             "no exchange '{name}' in vhost '{}'",
@@ -60,7 +60,7 @@ impl Link {
             (None, Some(kind)) => {
                 self.context
                     .broker
-                    .within(&self.terms.namespace)
+                    .within(&self.negotiated.namespace)
                     .exchange_async(name, ExchangeConfig::new(kind))
                     .await?;
                 Ok(self.broker.open_exchange(name)?)
@@ -148,12 +148,12 @@ impl Link {
         unless_missing(exchange.delete_async().await).map(drop)
     }
 
-    /// Undoing a binding that is not there is no mistake, even if its ends are not there either.
+    /// Undoing a binding that is not there is not an error, even if its ends are not there either.
     pub async fn bind(&self, bind: Bind<'_>) -> Outcome<()> {
         let change = async {
             let source = not_default(bind.source)?;
             let destination = if bind.is_to_queue {
-                tidy(bind.destination)
+                strip_line_ends(bind.destination)
             } else {
                 not_default(bind.destination)?
             };
@@ -212,7 +212,7 @@ fn config_for(kind: &str, arguments: &Table) -> Outcome<ExchangeConfig> {
     Ok(config)
 }
 
-/// All that a later declare is held to.
+/// The settings that a later declare must repeat.
 fn as_labels(
     ExchangeConfig {
         kind,

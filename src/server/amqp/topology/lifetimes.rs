@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use futures_util::future::{Either, join_all, select};
 
-use super::arguments::{EXPIRES, Labels, TRANSIENT, Traits};
+use super::arguments::{EXPIRES, Labels, QueueAttributes, TRANSIENT};
 use crate::broker::subscription::TopicUsage;
 use crate::broker::{Broker, Exchange, Topic};
 use crate::model::error::{Error, ErrorKind, Result};
@@ -24,7 +24,7 @@ pub async fn delete_unused(queue: &Topic) {
 
 /// Starts the task that deletes a queue with `x-expires`, in place of any that it has.
 pub fn expire_when_unused(context: &Rc<ShardContext>, queue: &Topic) {
-    let Some(idle_ms) = Traits::of(queue).expires_after_ms() else {
+    let Some(idle_ms) = QueueAttributes::of(queue).expires_after_ms() else {
         return;
     };
     let replaced_or_deleted = TopicUsage::of(queue).watch();
@@ -52,7 +52,7 @@ pub fn expire_when_unused(context: &Rc<ShardContext>, queue: &Topic) {
 }
 
 /// Deletes what was declared not to outlive an earlier start of the broker.
-pub async fn sweep(broker: &Broker) -> Result<()> {
+pub async fn delete_transient(broker: &Broker) -> Result<()> {
     let start = broker.epoch().0.to_string();
     let is_left_over = |labels: &Labels| labels.get(TRANSIENT).is_some_and(|it| *it != start);
     let queues = broker.topics_anywhere(is_left_over);

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use super::arguments::{Traits, queue_config};
+use super::arguments::{QueueAttributes, queue_config};
 use super::lifetimes;
 use crate::broker::subscription::TopicUsage;
 use crate::broker::{Queue, Topic};
 use crate::model::config::{QueueConfig, Retention};
-use crate::server::amqp::connection::link::Link;
+use crate::server::amqp::connection::session::Session;
 use crate::server::amqp::fault::{Code, Outcome, refused, unless_missing};
 use crate::server::amqp::generated_name;
 use crate::server::amqp::publish::replies;
@@ -23,7 +23,7 @@ pub struct QueueCounts {
 }
 
 /// RabbitMQ takes line ends out of names, since they are there by mistake.
-pub fn tidy(name: &str) -> String {
+pub fn strip_line_ends(name: &str) -> String {
     name.replace(['\r', '\n'], "")
 }
 
@@ -60,7 +60,7 @@ fn locked(name: &str) -> crate::server::amqp::Fault {
     ))
 }
 
-impl Link {
+impl Session {
     /// Opens a queue that is not another connection's.
     pub fn open_queue(&self, name: &str) -> Outcome<Topic> {
         let Some(topic) = unless_missing(self.broker.open_topic(name))? else {
@@ -69,7 +69,7 @@ impl Link {
                 self.virtual_host()
             )));
         };
-        if Traits::of(&topic)
+        if QueueAttributes::of(&topic)
             .owner()
             .is_some_and(|owner| owner != self.id)
         {
@@ -84,7 +84,7 @@ impl Link {
         declared: Declared<'_>,
         is_exclusive: bool,
     ) -> Outcome<QueueCounts> {
-        let name = match tidy(declared.name) {
+        let name = match strip_line_ends(declared.name) {
             name if name.starts_with(replies::QUEUE) => return self.count_replies(name),
             name if declared.is_passive => name,
             name if name.is_empty() => generated_name("amq.gen-"),
@@ -105,7 +105,7 @@ impl Link {
                 opened => opened?,
             };
             if let Some(consumers) = TopicUsage::of(&topic).note_use().await {
-                let traits = Traits::of(&topic);
+                let traits = QueueAttributes::of(&topic);
                 if !declared.is_passive && traits.owner() != is_exclusive.then_some(&self.id) {
                     return Err(locked(&name));
                 }
@@ -137,7 +137,7 @@ impl Link {
             Retention::Acked => self.broker.queue_async(name, config).await?.topic().clone(),
             Retention::Limits => self.broker.topic_async(name, config.topic).await?,
         };
-        if Traits::of(&topic).owner() == Some(&self.id) {
+        if QueueAttributes::of(&topic).owner() == Some(&self.id) {
             self.exclusive
                 .borrow_mut()
                 .insert(name.to_owned(), topic.clone());

@@ -78,8 +78,8 @@ impl<'a> Fields<'a> {
     fn value(&mut self, shape: &mut Vec<u8>, levels: usize) -> Decoded<HeaderValue> {
         let tag = self.u8()?;
         let inner = levels
-                .checked_sub(1)
-                .ok_or(Malformed("a table nests too deeply"));
+            .checked_sub(1)
+            .ok_or(Malformed("a table nests too deeply"));
         shape.push(tag);
         Ok(match tag {
             b'V' => HeaderValue::Null,

@@ -7,7 +7,7 @@ use bytes::{Buf, Bytes};
 use super::fields::Put;
 use crate::model::codec::{Decoded, Malformed};
 
-pub const GREETING: &[u8] = b"AMQP\x00\x00\x09\x01";
+pub const PROTOCOL_HEADER: &[u8] = b"AMQP\x00\x00\x09\x01";
 pub const HEARTBEAT: &[u8] = &[Kind::Heartbeat as u8, 0, 0, 0, 0, 0, 0, END];
 /// The largest frame that the server offers, and the least that a client may ask for instead.
 pub const MAX_BYTES: usize = 128 << 10;

@@ -3,8 +3,8 @@
 use super::fields::{Fields, Table};
 use crate::model::codec::{Decoded, Malformed};
 
-/// A class in the high half, and a method of it in the low. The answer to a method is numbered
-/// next, but for one.
+/// A class in the high half, and a method of it in the low. With one exception, the answer to a method
+/// has the next number.
 pub mod id {
     macro_rules! ids {
         ($($class:literal { $($name:ident = $method:literal)+ })+) => {
@@ -155,11 +155,11 @@ pub struct Settle {
     pub tag: u64,
     /// It is for every delivery up to the tag, or for all of them if that is 0.
     pub is_cumulative: bool,
-    pub fate: Fate,
+    pub action: SettleAction,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum SettleAction {
     Ack,
     Requeue,
     Reject,
@@ -171,9 +171,9 @@ impl<'a> Method<'a> {
         let mut it = Fields::new(payload);
         let failed = |requeues| {
             if requeues {
-                Fate::Requeue
+                SettleAction::Requeue
             } else {
-                Fate::Reject
+                SettleAction::Reject
             }
         };
         let method = match it.u32()? {
@@ -192,12 +192,12 @@ impl<'a> Method<'a> {
             id::ACK => Self::Settle(Settle {
                 tag: it.u64()?,
                 is_cumulative: it.u8()? & 1 == 1,
-                fate: Fate::Ack,
+                action: SettleAction::Ack,
             }),
             id::REJECT => Self::Settle(Settle {
                 tag: it.u64()?,
                 is_cumulative: false,
-                fate: failed(it.u8()? & 1 == 1),
+                action: failed(it.u8()? & 1 == 1),
             }),
             id::NACK => {
                 let tag = it.u64()?;
@@ -205,7 +205,7 @@ impl<'a> Method<'a> {
                 Self::Settle(Settle {
                     tag,
                     is_cumulative,
-                    fate: failed(requeues),
+                    action: failed(requeues),
                 })
             }
             id::START_OK => {

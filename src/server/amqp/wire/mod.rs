@@ -1,5 +1,5 @@
-//! AMQP 0-9-1 as bytes. Nothing here does I/O, and no length is believed before its bytes have
-//! come.
+//! AMQP 0-9-1 as bytes. Nothing here does I/O, and nothing is allocated for a length before
+//! its bytes have come.
 
 pub mod fields;
 pub mod frame;

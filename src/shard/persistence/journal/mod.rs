@@ -13,7 +13,7 @@ mod writer;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 
-use self::shares::Shares;
+use self::shares::JournalShares;
 pub use self::writer::JournalWriter;
 use crate::model::codec::Codec;
 use crate::model::ids::PartitionId;
@@ -43,7 +43,7 @@ pub struct Journal {
     synced: Cell<BatchSequence>,
     /// The newest batch that a reply needs synced.
     sync_requested: Cell<BatchSequence>,
-    shares: Shares,
+    shares: JournalShares,
 
     /// Where the next batch will go.
     position: Cell<JournalPosition>,
@@ -117,7 +117,7 @@ impl Journal {
             && unconfirmed_bytes < self.shares.bytes_for(partition, now)
     }
 
-    pub fn shares(&self) -> &Shares {
+    pub fn shares(&self) -> &JournalShares {
         &self.shares
     }
 

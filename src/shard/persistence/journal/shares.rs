@@ -15,14 +15,14 @@ const BESIDE_QUIET_BYTES: usize = 64 << 10;
 const REMEMBER_MS: u64 = 10_000;
 
 #[derive(Default)]
-pub struct Shares {
+pub struct JournalShares {
     /// The last partition to publish with no backlog, and when.
     last: Cell<Option<(PartitionId, Time)>>,
     /// When any other last did.
     other_at: Cell<Time>,
 }
 
-impl Shares {
+impl JournalShares {
     pub fn note_quiet(&self, partition: PartitionId, now: Time) {
         self.other_at.set(self.neighbour_at(partition));
         self.last.set(Some((partition, now)));
@@ -61,10 +61,8 @@ mod tests {
             topic: TopicId(1),
             index,
         });
-        let shares = Shares::default();
-        let at = |seconds: u64| {
-            Time::from_ms(seconds * 1000)
-        };
+        let shares = JournalShares::default();
+        let at = |seconds: u64| Time::from_ms(seconds * 1000);
         shares.note_quiet(flood, at(100));
         assert_eq!(shares.bytes_for(flood, at(100)), ALONE_BYTES);
         shares.note_quiet(quiet, at(101));

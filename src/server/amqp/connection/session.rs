@@ -1,4 +1,4 @@
-//! What a connection's channels and tasks share: its terms, its output, and the state of its flow.
+//! What a connection's channels and tasks share: what was negotiated, its output, and whether it is blocked.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::BufMut;
 
 use super::channel::Channel;
-use super::handshake::{FRAMER, Terms};
+use super::handshake::{FRAMER, Negotiated};
 use crate::broker::subscription::Owner;
 use crate::broker::{Broker, Topic};
 use crate::runtime::Signal;
@@ -25,8 +25,8 @@ use crate::server::context::ShardContext;
 use crate::server::memory::Charge;
 use crate::server::output::Output;
 
-/// A publish that has waited this long for room is blocked. Shorter waits are a busy broker's
-/// ordinary pacing.
+/// A publish that has waited this long for room is blocked. Shorter waits are normal on a busy
+/// broker.
 const BLOCKED_AFTER: Duration = Duration::from_millis(100);
 const PROBE_GAP: Duration = Duration::from_secs(1);
 /// What a channel or a consumer is charged.
@@ -34,11 +34,11 @@ pub const TASK_BYTES: usize = 2 << 10;
 /// The connection gives back what it has charged and no longer holds, once that is this much.
 const SLACK_BYTES: usize = 32 << 10;
 
-pub struct Link {
+pub struct Session {
     pub context: Rc<ShardContext>,
     /// Restricted to the user, in the virtual host's namespace.
     pub broker: Broker,
-    pub terms: Terms,
+    pub negotiated: Negotiated,
     pub owner: Arc<Owner>,
     /// Marks the queues that are exclusive to it.
     pub id: String,
@@ -47,25 +47,25 @@ pub struct Link {
     pub confirms: Confirms,
     /// The channel whose acks have gathered, and not been passed on yet.
     pub unflushed: RefCell<Option<Rc<Channel>>>,
-    /// Whether anything has come since the last look at the time.
-    pub has_heard: Cell<bool>,
+    /// Whether anything has come since the last heartbeat check.
+    pub has_received: Cell<bool>,
     is_blocked: Cell<bool>,
     blocking: Signal,
     held: RefCell<(usize, Charge)>,
 }
 
 /// Memory that a connection holds beyond one read.
-pub struct Hold {
-    link: Rc<Link>,
+pub struct MemoryHold {
+    session: Rc<Session>,
     bytes: usize,
 }
 
-impl Link {
-    pub fn new(context: Rc<ShardContext>, terms: Terms, peer: &Peer) -> Rc<Self> {
-        let broker = terms
+impl Session {
+    pub fn new(context: Rc<ShardContext>, negotiated: Negotiated, peer: &Peer) -> Rc<Self> {
+        let broker = negotiated
             .caller
             .handle(&context.broker)
-            .within(&terms.namespace);
+            .within(&negotiated.namespace);
         Rc::new(Self {
             owner: Owner::new("amqp", broker.access().user(), peer.address()),
             broker,
@@ -73,28 +73,28 @@ impl Link {
             output: Output::new(&context, Vec::new()),
             held: RefCell::new((0, Charge::new(&context))),
             context,
-            terms,
+            negotiated,
             exclusive: RefCell::default(),
             confirms: Confirms::default(),
             unflushed: RefCell::default(),
-            has_heard: Cell::new(false),
+            has_received: Cell::new(false),
             is_blocked: Cell::new(false),
             blocking: Signal::default(),
         })
     }
 
     pub fn virtual_host(&self) -> &str {
-        if self.terms.namespace.is_empty() {
+        if self.negotiated.namespace.is_empty() {
             "/"
         } else {
-            &self.terms.namespace
+            &self.negotiated.namespace
         }
     }
 
     pub fn framer(&self, channel: u16) -> Framer {
         Framer {
             channel,
-            max_bytes: self.terms.max_frame_bytes,
+            max_bytes: self.negotiated.max_frame_bytes,
         }
     }
 
@@ -137,7 +137,7 @@ impl Link {
 
     fn announce(&self, is_blocked: bool, put_reason: impl FnOnce(&mut Vec<u8>)) {
         self.is_blocked.set(is_blocked);
-        if self.terms.hears_blocks {
+        if self.negotiated.supports_blocked {
             self.send(
                 0,
                 if is_blocked {
@@ -166,26 +166,28 @@ impl Link {
     }
 
     /// Sends heartbeats. Returns when the client has gone quiet, or has stopped reading.
-    pub async fn keep_time(&self) {
-        let patience = self.context.connection_policy.idle_timeout;
+    pub async fn run_heartbeats(&self) {
+        let timeout = self.context.connection_policy.idle_timeout;
         let tick = self
-            .terms
+            .negotiated
             .heartbeat
-            .map_or(patience, |heartbeat| heartbeat.min(patience))
+            .map_or(timeout, |heartbeat| heartbeat.min(timeout))
             / 2;
-        let (mut silent, mut stuck) = (Duration::ZERO, Duration::ZERO);
-        while stuck < patience
+        let mut silent = Duration::ZERO;
+        let mut stuck = Duration::ZERO;
+        while stuck < timeout
             && self
-                .terms
+                .negotiated
                 .heartbeat
                 .is_none_or(|heartbeat| silent <= 2 * heartbeat)
         {
-            let (sent, was_waiting) = (self.output.sent_bytes(), self.output.unsent_bytes() > 0);
+            let sent = self.output.sent_bytes();
+            let was_waiting = self.output.unsent_bytes() > 0;
             self.context.host.sleep(tick).await;
             // A client that is blocked, or is working through a backlog of replies, may not be read
             // meanwhile.
-            let is_excused = self.is_blocked() || !self.output.takes_bulk();
-            silent = if self.has_heard.take() || is_excused {
+            let may_be_unread = self.is_blocked() || !self.output.is_writable();
+            silent = if self.has_received.take() || may_be_unread {
                 Duration::ZERO
             } else {
                 silent + tick
@@ -195,24 +197,24 @@ impl Link {
             } else {
                 Duration::ZERO
             };
-            self.terms.heartbeat.inspect(|_| self.send_heartbeat());
+            self.negotiated.heartbeat.inspect(|_| self.send_heartbeat());
         }
     }
 
-    pub fn hold(self: &Rc<Self>, bytes: usize) -> Outcome<Hold> {
-        let mut hold = Hold {
-            link: self.clone(),
+    pub fn hold(self: &Rc<Self>, bytes: usize) -> Outcome<MemoryHold> {
+        let mut hold = MemoryHold {
+            session: self.clone(),
             bytes: 0,
         };
         hold.grow(bytes).map(|()| hold)
     }
 }
 
-impl Hold {
+impl MemoryHold {
     pub fn grow(&mut self, bytes: usize) -> Outcome<()> {
-        let (held, charge) = &mut *self.link.held.borrow_mut();
+        let (held, charge) = &mut *self.session.held.borrow_mut();
         if *held + bytes > charge.bytes() && !charge.try_cover(*held + bytes) {
-            let total = self.link.broker.shared().budget.total() >> 20;
+            let total = self.session.broker.shared().budget.total() >> 20;
             let cause = format!(
                 "the connection holds {held} bytes, and the {total} MiB memory budget has no more"
             );
@@ -224,9 +226,9 @@ impl Hold {
     }
 }
 
-impl Drop for Hold {
+impl Drop for MemoryHold {
     fn drop(&mut self) {
-        let (held, charge) = &mut *self.link.held.borrow_mut();
+        let (held, charge) = &mut *self.session.held.borrow_mut();
         *held -= self.bytes;
         if charge.bytes() > *held + SLACK_BYTES {
             charge.set(*held);

@@ -4,7 +4,7 @@
 use std::time::Instant;
 
 use super::admission;
-use super::schemas::CHECKING_TURN;
+use super::schemas::CHECK_TIME_SLICE;
 use crate::broker::Topic;
 use crate::broker::handles::confirm::Confirm;
 use crate::model::codec::Reader;
@@ -18,7 +18,7 @@ use crate::shard::{BATCH_MESSAGES, Credit, Refusal, Wait, WholeBatch};
 
 /// Checked messages for one partition, numbered in a row. Those at its front are taken off as they
 /// are dealt with.
-pub struct PackedRun {
+pub struct PackedBatch {
     pub partition: u32,
     packed: Vec<u8>,
     /// Where the first message that is left starts, and its number.
@@ -27,8 +27,8 @@ pub struct PackedRun {
     names_a_version: bool,
 }
 
-impl PackedRun {
-    pub fn new(partition: u32, first: Sequence, (count, packed): (u32, Vec<u8>)) -> Result<Self> {
+impl PackedBatch {
+    pub fn new(partition: u32, first: Sequence, count: u32, packed: Vec<u8>) -> Result<Self> {
         limits::check_range(
             "the number of messages",
             count.into(),
@@ -36,7 +36,8 @@ impl PackedRun {
             MAX_BATCH_MESSAGES as u64,
         )?;
         limits::check_range("the sequence number", first.number, 0, i64::MAX as u64)?;
-        let (mut input, mut names_a_version) = (Reader(&packed), false);
+        let mut input = Reader(&packed);
+        let mut names_a_version = false;
         for _ in 0..count {
             let message = Packed::parse(&mut input)
                 .map_err(|what| Error::invalid(format!("a message is malformed: {what}")))?;
@@ -72,7 +73,8 @@ impl PackedRun {
     }
 
     fn advance(&mut self, count: u32, bytes: usize) {
-        (self.start, self.first) = (self.start + bytes, self.first.plus(count.into()));
+        self.start += bytes;
+        self.first = self.first.plus(count.into());
     }
 
     /// Admits as many messages as there is room for, waiting for room for one if the topic says so.
@@ -122,10 +124,8 @@ impl PackedRun {
                 Ok(None)
             };
         }
-        let (handle, head) = (
-            topic.handle(self.partition)?,
-            self.head().attributes().unwrap_or_default(),
-        );
+        let handle = topic.handle(self.partition)?;
+        let head = self.head().attributes().unwrap_or_default();
         let sequences = head.sequence.into_iter().chain([self.first]);
         admission::find_repeat(&handle, head.dedupe_key.map(<[u8]>::to_vec), sequences).await
     }
@@ -170,9 +170,10 @@ impl PackedRun {
                 Err(refusal) if count == 0 => return Err(refusal),
                 Err(_) => break,
             }
-            (count, bytes) = (count + 1, bytes + message.as_bytes().len());
+            count += 1;
+            bytes += message.as_bytes().len();
             if bytes >= handle.batch_bytes()
-                || checking_since.is_some_and(|since| since.elapsed() > CHECKING_TURN)
+                || checking_since.is_some_and(|since| since.elapsed() > CHECK_TIME_SLICE)
             {
                 break;
             }
