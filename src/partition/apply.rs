@@ -160,7 +160,7 @@ impl Partition {
         self.published += block.len();
         self.retained.insert_range(range.clone());
         self.retained_bytes += block.size();
-        self.ring.insert(block.clone());
+        self.ring.append(block.clone());
         if let Some(delays) = &mut self.delays {
             delays.append(range.clone());
         }

@@ -43,6 +43,7 @@ impl Partition {
     /// Those, and the checks that go through every message.
     pub fn assert_indexes(&self) {
         self.assert_counts();
+        self.ring.assert_invariants();
         for group in &self.groups {
             for run in group.ack_state.open.runs_in(Offset::ZERO..Offset::LIMIT) {
                 let retained = self.retained.count_in(run.clone());

@@ -51,7 +51,7 @@ use self::group::schedule::Schedule;
 use self::log::dedupe::Dedupe;
 use self::log::evict::Sweeps;
 use self::log::overflow::DelayIndex;
-use self::log::ring::Ring;
+use self::log::resident::ResidentBlocks;
 use self::log::sequences::Sequences;
 use self::transaction::prepared_writes::PreparedWrites;
 use self::transaction::records::TransactionRecords;
@@ -183,7 +183,7 @@ pub struct Partition {
 
     /// Messages below this are as durable as the topic promises, and only they may be seen.
     committed: Offset,
-    ring: Lazy<Ring>,
+    ring: Lazy<ResidentBlocks>,
     sweeps: Sweeps,
     delays: Option<Box<DelayIndex>>,
     repack_at: Time,
@@ -413,11 +413,11 @@ impl Partition {
         self.needs_index.release_if(|offsets| offsets.is_empty());
         self.shrink_delay_index();
         self.time_index.shrink(&self.retained);
-        self.ring.release_if(Ring::shrink);
+        self.ring.release_if(ResidentBlocks::shrink);
         self.outbox.shrink_to_fit();
     }
 
-    pub fn ring(&self) -> &Ring {
+    pub fn ring(&self) -> &ResidentBlocks {
         &self.ring
     }
 

@@ -94,7 +94,7 @@ impl Partition {
             time_index,
             removed_until,
             positions,
-            tail: self.ring.tail(&self.retained),
+            tail: self.ring.unstored(&self.retained),
             dedupe,
             prepared_writes,
             transactions,
@@ -171,10 +171,12 @@ impl Partition {
 
     /// Takes on one block of a snapshot's `tail`.
     pub fn restore_block(&mut self, block: Block) -> Decoded<()> {
-        if block.first < self.ring.stored_until() || block.range().end > self.end {
+        if !self.ring.can_append_at(block.first) || block.range().end > self.end {
             return Err(Malformed("a block lies outside its partition's tail"));
         }
-        self.ring.load(block, &self.retained);
+        if self.retained.count_in(block.range()) > 0 {
+            self.ring.append(Rc::new(block));
+        }
         Ok(())
     }
 

@@ -24,7 +24,7 @@ use crate::model::packed::Packed;
 use crate::model::time::Time;
 use crate::partition::collections::offset_set::OffsetSet;
 use crate::partition::collections::sorted_set::SortedSet;
-use crate::partition::log::ring::Ring;
+use crate::partition::log::resident::ResidentBlocks;
 use crate::partition::{Room, Stall, Turn};
 
 /// With no one waiting, the cursor stops once this many messages stand behind their keys.
@@ -49,7 +49,7 @@ pub struct SchedulePosition {
 /// What a schedule reads from.
 pub struct ScheduleInput<'a> {
     pub ack_state: &'a mut AckState,
-    pub ring: &'a mut Ring,
+    pub ring: &'a mut ResidentBlocks,
     pub needs_index: &'a OffsetSet,
     pub aging: &'a Aging,
     pub committed: Offset,

@@ -11,7 +11,7 @@ use crate::model::packed::{FRAMING_BYTES, Packed};
 use crate::model::stored::StoredMessage;
 use crate::model::time::{ClockReading, Time, WallOffset, WallTime};
 
-/// What a resident block costs beyond its messages: its own fields, its place in the ring and
+/// What a resident block costs beyond its messages: its own fields, its slot in the tail and
 /// allocator headers.
 const OVERHEAD_BYTES: usize = 224;
 

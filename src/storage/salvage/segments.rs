@@ -142,7 +142,7 @@ impl Remains {
         }
         self.partition
             .ring()
-            .tail(retained)
+            .unstored(retained)
             .iter()
             .for_each(|block| found(block.range()));
         found(Offset::LIMIT..Offset::LIMIT);
