@@ -82,7 +82,7 @@ impl Steps {
             .catch_up(GROUP, &mut turn)
             .expect("every message is in memory");
         self.partition
-            .offer(GROUP, (most, usize::MAX), &mut turn, &mut self.offers)
+            .offer(GROUP, most, usize::MAX, &mut turn, &mut self.offers)
             .expect("every message is in memory");
         self.partition.claim(GROUP, self.offers.len(), NOW);
         self.offers.len()

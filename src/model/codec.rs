@@ -4,6 +4,7 @@
 //! Reading checks every length against the bytes at hand, so no input can panic it or make it
 //! allocate much.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::ids::{Epoch, GroupId, MessageId, Offset, PartitionId, TopicId};
@@ -229,6 +230,21 @@ impl<T: Codec> Codec for Vec<T> {
             items.push(input.get()?);
         }
         Ok(items)
+    }
+}
+
+/// A map is encoded as a list of its entries, in key order.
+impl<K: Codec + Ord, V: Codec> Codec for BTreeMap<K, V> {
+    fn put(&self, out: &mut Vec<u8>) {
+        (self.len() as u64).put(out);
+        for (key, value) in self {
+            key.put(out);
+            value.put(out);
+        }
+    }
+
+    fn get(input: &mut Reader<'_>) -> Decoded<Self> {
+        input.get::<Vec<(K, V)>>().map(Self::from_iter)
     }
 }
 

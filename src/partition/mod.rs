@@ -1,123 +1,117 @@
 //! The partition: a deterministic state machine that holds messages and hands them to groups.
 //!
 //! A command and a time go in; records and replies come out. It has no clock, I/O, async or
-//! unseeded randomness. Durable state changes only in [`Partition::apply`], which runs the same way
-//! live and in recovery. What a command cannot do at once, it reports as a [`Stall`] for its shard
-//! to resolve before trying again.
+//! unseeded randomness. A command that cannot finish at once returns a [`Stall`], which its shard
+//! resolves before it tries again.
+//!
+//! [`Partition`] passes each command to the components that own the state:
+//!
+//! | Component | Owns |
+//! |---|---|
+//! | [`Settings`] | the topic's settings, and the relation of the broker's time to the wall clock |
+//! | [`Recorder`] | the records that wait for the journal |
+//! | [`MessageLog`] | the offsets, the retained messages and their indexes |
+//! | [`Groups`] | each group's unsettled messages, leases and schedule |
+//! | [`Expiry`] | the search for expired messages |
+//! | [`DuplicateFilter`] | dedupe keys and producers' sequence numbers |
+//! | [`MoveArrivals`] | the last dead-letter move that came from each source |
+//! | [`Positions`] | Kafka's committed offsets |
+//! | [`PreparedWrites`] | the transactions that it takes part in |
+//! | [`TransactionRecords`] | the transactions that it coordinates |
+//!
+//! Invariant: durable state changes only when a [`Record`] is applied (see `apply`), and the same
+//! code applies it live and in recovery. Each component states its own invariants.
+//!
+//! Where to start reading:
+//!
+//! - A publish: [`Partition::append`], then [`Partition::commit`].
+//! - A lease: [`Partition::offer`], [`Partition::claim`], then [`Partition::settle`].
+//! - A lease that expires: [`Partition::tick`], which calls [`Settler::expire_leases`].
+//! - A transaction: [`Partition::prepare_write`], then [`Partition::commit_write`].
 
 mod apply;
-mod clock;
 mod collections;
+mod eviction;
 mod group;
-#[cfg(test)]
-mod invariants;
 mod log;
-mod preview;
 mod record;
-mod salvage;
-mod snapshot;
+mod recorder;
+mod recovery;
+mod settings;
 #[cfg(test)]
 mod tests;
 mod transaction;
+mod turn;
 
-use std::collections::BTreeMap;
-use std::hash::BuildHasher;
+use std::collections::BTreeSet;
 use std::ops::Range;
+use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
 
 pub use self::collections::offset_set::OffsetSet;
+pub use self::eviction::overflow::Excess;
 pub use self::group::lease::Offer;
 pub use self::group::moves::Move;
 pub use self::group::settle::Settlement;
+pub use self::group::stats::Page;
 pub use self::log::block::Block;
-pub use self::log::browse::Page;
 pub use self::log::dedupe::DedupeChunk;
-pub use self::log::fetch::{FetchResult, PackedRange};
-pub use self::log::overflow::Excess;
-pub use self::log::positions::{Positions, StoredPosition};
+pub use self::log::positions::StoredPosition;
+pub use self::log::read::{FetchResult, PackedRange};
 pub use self::log::time_index::{Search, TimeIndex};
+pub use self::record::{Entry, MoveCause, MoveId, MoveSource, Record};
+pub use self::recovery::{SavedPositions, Snapshot};
 pub use self::transaction::prepared_writes::{PreparedWrite, TransactionAttemptId};
 pub use self::transaction::records::{
     Participant, Stage, TransactionKey, TransactionKeyRef, TransactionRecord,
 };
-pub use record::{Entry, MoveCause, MoveId, MoveSource, Record};
-pub use snapshot::Snapshot;
+pub use self::turn::{Room, Stall, Turn};
 
-use self::collections::lazy::Lazy;
-use self::group::Group;
+use self::collections::lazy::{Blank, Lazy};
+use self::eviction::expiry::Expiry;
+use self::eviction::overflow;
+use self::group::context::GroupContext;
+use self::group::groups::Groups;
 use self::group::hot_keys::HotKeys;
-use self::group::lease::LeaseWait;
+use self::group::lease::Leaser;
+use self::group::moves::{MoveArrivals, MoveSender};
 use self::group::schedule::Schedule;
-use self::log::dedupe::Dedupe;
-use self::log::evict::Sweeps;
-use self::log::overflow::DelayIndex;
+use self::group::settle::{self, Settler};
+use self::group::state::Group;
+use self::group::stats;
+use self::log::delay_index::DelayIndex;
+use self::log::duplicates::{DuplicateFilter, Repeats};
+use self::log::messages::MessageLog;
+use self::log::positions::Positions;
+use self::log::read;
 use self::log::resident::ResidentBlocks;
-use self::log::sequences::Sequences;
-use self::transaction::prepared_writes::PreparedWrites;
+use self::recorder::Recorder;
+use self::settings::Settings;
+use self::transaction::acks;
+use self::transaction::prepared_writes::{Placement, PreparedUsage, PreparedWrites};
 use self::transaction::records::TransactionRecords;
 use crate::model::clock::Aging;
-use crate::model::config::{GroupConfig, Retention, TopicConfig};
+use crate::model::config::{GroupConfig, Position, Retention, TopicConfig};
+use crate::model::error::Result;
 use crate::model::ids::{Epoch, GroupId, Offset, PartitionId};
-use crate::model::time::{ClockReading, Time};
+use crate::model::message::{EpochSequence, Numbering, Sequence};
+use crate::model::outcome::Appended;
+use crate::model::packed::{KEYED, Packed};
+use crate::model::receipt::{LeaseOptions, Receipt};
+use crate::model::stats::{GroupOffsets, GroupStats, PartitionOffsets, TopicStats};
+use crate::model::stored::StoredMessage;
+use crate::model::time::{ClockReading, Time, WallTime};
 
 /// For keys that no user chooses: offsets, and hashes that are already seeded.
 type HashMap<K, V> = hashbrown::HashMap<K, V, foldhash::fast::FixedState>;
 
-/// How long a mostly settled block may stay whole in memory.
-const REPACK_AFTER_MS: u64 = 50;
-/// How often a group that has no memory to read further looks again.
-const MEMORY_LIMITED_RETRY_MS: u64 = 100;
-
-/// What it costs to look at a message that lies far from the last one in memory.
-const JUMP_FUEL: u32 = 8;
-
-/// Why a command could not finish. It may be run again as it was.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stall {
-    /// It needs this message, which is only on disk.
-    Absent(Offset),
-    /// It touches a message that is on offer, so offers must be recalled first.
-    Offered,
-    /// It used up its turn.
-    Busy,
-    /// It waits for a message that has not been published yet.
-    Ahead,
-}
-
-/// What the memory budget lets a partition index.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Room {
-    Ample,
-    /// The topic has passed over as many messages as it may. Delays, priorities and tenants are
-    /// still indexed.
-    Narrow,
-    None,
-}
-
-/// The time and the allowance for one bounded piece of work.
-#[derive(Clone, Copy, Debug)]
-pub struct Turn {
-    pub now: Time,
-    /// How many more messages may be looked at.
-    pub fuel: u32,
-    pub room: Room,
-    /// Whether a receiver is waiting, which is worth reading far ahead for.
-    pub is_awaited: bool,
-}
-
-impl Turn {
-    #[inline]
-    fn spend(&mut self) -> Result<(), Stall> {
-        self.fuel = self.fuel.checked_sub(1).ok_or(Stall::Busy)?;
-        Ok(())
-    }
-
-    #[inline]
-    fn spend_on_jump(&mut self) -> Result<(), Stall> {
-        self.spend()
-            .map(|()| self.fuel = self.fuel.saturating_sub(JUMP_FUEL - 1))
-    }
-}
+/// How many messages [`Partition::trim`] and [`Partition::count_delays`] look at in one call.
+const BACKGROUND_FUEL: u32 = 1024;
+/// How many messages a search by time looks at in one call.
+const SEARCH_FUEL: u32 = 4096;
 
 /// What differs from one start of the broker to the next.
 #[derive(Clone, Copy, Debug)]
@@ -138,360 +132,938 @@ pub struct GroupSpec {
     pub is_position: bool,
 }
 
-/// What only some partitions use. It is boxed so that the others do not pay for it.
-#[derive(Default)]
-struct Extras {
-    dedupe: Dedupe,
-    sequences: Sequences,
-    /// The last move taken from each source.
-    arrivals: BTreeMap<MoveSource, u64>,
-    /// For each bucket of offsets with a time to live, a time before which none of them expires.
-    expiries: BTreeMap<u64, Time>,
-    hot_keys: HotKeys,
-    prepared_writes: PreparedWrites,
-    transactions: TransactionRecords,
-    positions: Positions,
-}
-
 pub struct Partition {
-    id: PartitionId,
-    config: Arc<TopicConfig>,
-    aging: Aging,
-    boot: Boot,
-
-    /// The index of the last record applied.
-    index: u64,
-    /// The time of the last record applied.
-    logged_at: Time,
-    /// The wall offset that messages are stamped by, and when it was set.
-    clock: ClockReading,
-    retention: Retention,
-    /// The next offset to give out.
-    end: Offset,
-    reserved: Offset,
-    retained: OffsetSet,
-    retained_bytes: u64,
-    /// No message at or above this has been removed.
-    removed_until: Offset,
-    /// The retained messages that have a delay, a priority or a tenant.
-    needs_index: Lazy<OffsetSet>,
-    time_index: TimeIndex,
-    published: u64,
-    evicted: u64,
-    groups: Vec<Group>,
-    extras: Option<Box<Extras>>,
-
-    /// Messages below this are as durable as the topic promises, and only they may be seen.
-    committed: Offset,
-    ring: Lazy<ResidentBlocks>,
-    sweeps: Sweeps,
-    delays: Option<Box<DelayIndex>>,
-    repack_at: Time,
+    settings: Settings,
+    recorder: Recorder,
+    log: MessageLog,
+    groups: Groups,
+    expiry: Expiry,
+    extras: Lazy<Extras>,
     /// What the last tick was allowed, for calls that index between ticks.
     room: Room,
-    /// Numbers this boot's leases and random draws.
-    serial: u64,
-    /// Numbers this boot's moves. Offers are far more frequent, and would use up the bits that
-    /// these have.
-    move_serial: u64,
-    lease_wait: LeaseWait,
-    outbox: Vec<Entry>,
+}
+
+/// The components that most partitions never use. They are allocated together, on the first write.
+#[derive(Default)]
+struct Extras {
+    duplicates: DuplicateFilter,
+    arrivals: MoveArrivals,
+    hot_keys: HotKeys,
+    positions: Positions,
+    prepared_writes: PreparedWrites,
+    transactions: TransactionRecords,
+}
+
+impl Blank for Extras {
+    const BLANK: &'static Self = &Self {
+        duplicates: DuplicateFilter::EMPTY,
+        arrivals: MoveArrivals::EMPTY,
+        hot_keys: HotKeys::EMPTY,
+        positions: Positions::EMPTY,
+        prepared_writes: PreparedWrites::EMPTY,
+        transactions: TransactionRecords::EMPTY,
+    };
 }
 
 impl Partition {
     pub fn new(id: PartitionId, config: Arc<TopicConfig>, boot: Boot) -> Self {
         Self {
-            id,
-            config,
-            aging: Aging::default(),
-            boot,
-            index: 0,
-            logged_at: Time::ZERO,
-            clock: ClockReading::default(),
-            retention: Retention::Acked,
-            end: Offset::ZERO,
-            reserved: Offset::ZERO,
-            retained: OffsetSet::default(),
-            retained_bytes: 0,
-            removed_until: Offset::ZERO,
-            needs_index: Lazy::default(),
-            time_index: TimeIndex::default(),
-            published: 0,
-            evicted: 0,
-            groups: Vec::new(),
-            extras: None,
-            committed: Offset::ZERO,
-            ring: Lazy::default(),
-            sweeps: Sweeps::default(),
-            delays: None,
-            repack_at: Time::NEVER,
+            settings: Settings::new(id, config, boot),
+            recorder: Recorder::default(),
+            log: MessageLog::new(),
+            groups: Groups::default(),
+            expiry: Expiry::default(),
+            extras: Lazy::default(),
             room: Room::None,
-            serial: 0,
-            move_serial: 0,
-            lease_wait: LeaseWait::default(),
-            outbox: Vec::new(),
         }
     }
 
+    /// Applies a record, and queues it for the journal.
+    fn record(&mut self, record: Record, now: Time) {
+        self.apply(&record, now);
+        self.recorder.push(record, &self.settings, now);
+    }
+
+    /// The records made since the last call, for the journal.
+    pub fn drain_records(&mut self) -> impl Iterator<Item = Entry> {
+        self.recorder.drain()
+    }
+
+    /// The time of the last record.
+    pub fn logged_at(&self) -> Time {
+        self.recorder.logged_at()
+    }
+
+    #[inline]
+    fn context(&mut self) -> GroupContext<'_> {
+        GroupContext::new(
+            &self.settings,
+            &mut self.log,
+            &mut self.groups,
+            &mut self.recorder,
+        )
+    }
+
+    // Settings.
+
     pub fn id(&self) -> PartitionId {
-        self.id
+        self.settings.id()
     }
 
     pub fn config(&self) -> &Arc<TopicConfig> {
-        &self.config
+        self.settings.config()
     }
 
-    pub fn end(&self) -> Offset {
-        self.end
+    pub fn has_group(&self, id: GroupId) -> bool {
+        self.groups.find(id).is_some()
     }
 
-    pub fn committed(&self) -> Offset {
-        self.committed
+    pub fn group_config(&self, group: GroupId) -> &GroupConfig {
+        self.groups.get(group).config()
     }
 
-    pub fn logged_at(&self) -> Time {
-        self.logged_at
-    }
-
-    pub fn retained(&self) -> &OffsetSet {
-        &self.retained
-    }
-
-    pub fn retained_bytes(&self) -> u64 {
-        self.retained_bytes
-    }
-
-    /// Takes on the catalog's settings and groups. Offers must have been recalled.
+    /// Adopts the catalog's settings and groups. Offers must have been recalled.
     pub fn configure(&mut self, config: Arc<TopicConfig>, groups: &[GroupSpec], now: Time) {
-        let old_config = std::mem::replace(&mut self.config, config);
-        if old_config.drops_for_room() != self.config.drops_for_room() {
-            self.reset_delay_index();
+        let changes_overflow = config.drops_for_room() != self.config().drops_for_room();
+        let retention = config.retention;
+        self.settings.set_config(config);
+        if changes_overflow {
+            self.log.reset_delay_index(&self.settings);
         }
-        self.sweeps.look_again();
-        self.drop_other_positions(groups, now);
-        for spec in groups.iter().filter(|spec| spec.is_position) {
-            if self.find_group(spec.id).is_some() {
-                self.log(Record::ConvertGroup { group: spec.id }, now);
+        self.expiry.restart_sweeps();
+        self.forget_other_positions(groups, now);
+        self.context().configure_groups(groups, now);
+        if self.log.retention() != retention {
+            self.record(Record::Retain { retention }, now);
+        }
+    }
+
+    /// The wall offset that was last recorded, and when.
+    pub fn clock(&self) -> ClockReading {
+        self.settings.clock()
+    }
+
+    /// Records a new wall offset ahead of the messages that it stamps, so that recovery has it too.
+    #[inline]
+    pub fn set_clock(&mut self, reading: ClockReading) {
+        let wall_offset = reading.wall_offset;
+        if wall_offset != self.clock().wall_offset {
+            self.record(Record::SetWallOffset { wall_offset }, reading.time);
+        }
+    }
+
+    /// Changes how ages are measured. Offers must have been recalled.
+    pub fn set_aging(&mut self, aging: &Aging) {
+        if self.settings.aging() == aging {
+            return;
+        }
+        self.settings.set_aging(aging.clone());
+        self.expiry.restart_sweeps();
+        self.log.reset_delay_index(&self.settings);
+        for group in self.groups.iter_mut() {
+            group.discard_schedule();
+            group.age_cache().clear();
+        }
+    }
+
+    /// Like [`Self::set_aging`], for a partition that is serving. It also corrects the deadlines
+    /// that were calculated under the old rules.
+    pub fn change_aging(&mut self, aging: &Aging, now: Time) {
+        for at in self.groups.indexes() {
+            Settler::new(self.context(), at, now).shorten_waits(aging);
+        }
+        self.expiry.make_all_due();
+        self.set_aging(aging);
+    }
+
+    // Publishing.
+
+    /// Stores a batch of packed messages, except for those that were published before. They stay
+    /// hidden until [`Self::commit`].
+    ///
+    /// `numbered` is the first message's sequence number, if the producer numbered the whole batch.
+    /// Then a resend is recognised with no work for each message.
+    pub fn append(&mut self, packed: Bytes, numbered: Option<Sequence>, now: Time) -> Appended {
+        let first = self.log.end();
+        let batch = Block::new(first, self.settings.stamp(now), packed)
+            .expect("producers pack valid messages");
+        let repeats = self.inspect_batch(&batch, numbered);
+        if repeats.is_empty() {
+            self.record(Record::publish(batch, numbered), now);
+        } else {
+            // A record for each range between repeats, so that numbers and offsets rise together.
+            for range in batch.runs_between(&repeats) {
+                let numbered = numbered.map(|number| number.plus(range.start - first));
+                let mut block = batch.excerpt(range);
+                block.first = self.log.end();
+                self.record(Record::publish(block, numbered), now);
             }
         }
-        let groups = Vec::from_iter(groups.iter().filter(|spec| !spec.is_position));
-        self.groups
-            .reserve_exact(groups.len().saturating_sub(self.groups.len()));
-        for spec in &groups {
-            if self.find_group(spec.id).is_none() {
-                self.log(
-                    Record::AddGroup {
-                        group: spec.id,
-                        from: spec.from,
-                    },
-                    now,
-                );
-            }
-            let group = self.group_mut(spec.id);
-            if (group.config.order, group.config.max_priority)
-                != (spec.config.order, spec.config.max_priority)
-            {
-                group.discard_schedule();
-            }
-            group.config = spec.config.clone();
+        Appended {
+            partition: self.id(),
+            first,
+            repeats,
         }
-        while let Some(gone) = self
-            .groups
-            .iter()
-            .find(|group| groups.iter().all(|spec| spec.id != group.id))
-        {
-            self.log(Record::RemoveGroup { group: gone.id }, now);
+    }
+
+    /// Counts the ordering keys of a batch that is about to be stored, and finds its repeats.
+    fn inspect_batch(&mut self, batch: &Block, numbered: Option<Sequence>) -> Repeats {
+        if batch.has_any(KEYED) {
+            let keys = batch.iter().filter_map(|(_, message)| message.key());
+            self.extras.hot_keys.observe(keys, batch.stored_at);
         }
-        if self.retention != self.config.retention {
-            self.log(
-                Record::Retain {
-                    retention: self.config.retention,
-                },
-                now,
-            );
-        }
+        let duplicates = &self.extras.duplicates;
+        duplicates.repeats_in(batch, numbered, &self.settings)
     }
 
     /// Makes the messages below `until` visible, now that they are as durable as the topic
     /// promises.
     pub fn commit(&mut self, until: Offset) {
-        self.committed = self.committed.max(until);
+        self.log.commit(until);
     }
 
-    /// The records made since the last call, for the journal.
-    pub fn drain_records(&mut self) -> impl Iterator<Item = Entry> {
-        self.outbox.drain(..)
+    pub fn has_uncommitted(&self) -> bool {
+        self.log.committed() < self.log.end()
     }
 
-    /// Does what has come due: ends leases, expires messages, forgets dedupe keys and producers.
+    /// The sequence number that a batch starts with, if its producer numbers them. Fails if the
+    /// batch is out of order.
+    pub fn number_for(&self, numbering: Numbering, packed: &[u8]) -> Result<Option<Sequence>> {
+        match numbering {
+            Numbering::Open | Numbering::Whole => Ok(None),
+            Numbering::From(first) => Ok(Some(first)),
+            Numbering::EpochSequence(sequence) => {
+                let count = Packed::split(packed).count() as u64;
+                self.number_turn(sequence, count).map(Some)
+            }
+        }
+    }
+
+    /// Like [`Self::number_for`], for a Kafka batch of `count` records.
+    pub fn number_turn(&self, sequence: EpochSequence, count: u64) -> Result<Sequence> {
+        self.extras.duplicates.number_for(sequence, count)
+    }
+
+    /// What a publish with this dedupe key or these sequence numbers would return, if it is a
+    /// repeat. This needs no room in the topic.
+    pub fn repeat_of(
+        &self,
+        dedupe_key: Option<&[u8]>,
+        sequences: &[Sequence],
+        now: Time,
+    ) -> Option<Appended> {
+        let duplicates = &self.extras.duplicates;
+        let offset = duplicates.find(dedupe_key, sequences, &self.settings, now)?;
+        Some(Appended::repeat(self.id(), offset))
+    }
+
+    /// Keeps a reservation of offsets ahead of the end. If it makes a new one, it returns the
+    /// offset below which messages are safe to show once that record is synced.
+    pub fn reserve_offsets(&mut self, now: Time) -> Option<Offset> {
+        let until = self.log.next_reservation()?;
+        self.record(Record::Reserve { until }, now);
+        Some(until)
+    }
+
+    /// Cancels the reservation at a clean stop, so that the next start leaves no gap.
+    pub fn close(&mut self, now: Time) {
+        let until = self.log.end();
+        if self.log.reserved() > until {
+            self.record(Record::Reserve { until }, now);
+        }
+    }
+
+    // Delivering.
+
+    /// Indexes the messages that are new to a group. Nothing may be offered or leased until this
+    /// succeeds.
+    pub fn catch_up(&mut self, group: GroupId, turn: &mut Turn) -> Result<(), Stall> {
+        let group = self.groups.get_mut(group);
+        group.catch_up(&mut self.log, &self.settings, turn)
+    }
+
+    /// Makes a group's delayed messages ready as they come due.
+    pub fn promote(&mut self, group: GroupId, turn: &mut Turn) -> Result<(), Stall> {
+        let group = self.groups.get_mut(group);
+        group.promote(&mut self.log, &self.settings, turn)
+    }
+
+    /// False only if a lease is sure to find nothing.
+    pub fn may_have_work(&mut self, group: GroupId) -> bool {
+        let group = self.groups.get_mut(group);
+        group.may_have_work(&mut self.log, &self.settings)
+    }
+
+    /// Whether priorities or tenants are in use, so that the next message may not be the oldest.
+    pub fn is_ranked(&self, group: GroupId) -> bool {
+        let schedule = self.groups.get(group).schedule();
+        schedule.is_some_and(|schedule| schedule.ready().is_ranked())
+    }
+
+    /// A number that changes whenever a message may have become ready for a group.
+    pub fn arrivals(&self, group: GroupId) -> u64 {
+        let schedule = self.groups.get(group).schedule();
+        self.log.committed().0 + schedule.map_or(0, Schedule::arrivals)
+    }
+
+    pub fn has_offers(&self, group: GroupId) -> bool {
+        !self.groups.get(group).offered().is_empty()
+    }
+
+    pub fn leased(&self, group: GroupId) -> usize {
+        self.groups.get(group).ack_state().in_flight()
+    }
+
+    /// How many of a group's messages are leased or on offer.
+    pub fn held(&self, group: GroupId) -> usize {
+        self.groups.get(group).held()
+    }
+
+    /// Adds up to `most` offers to `out`, stopping at `most_bytes`. The offers that it added are
+    /// valid even if it then stalls.
+    pub fn offer(
+        &mut self,
+        group: GroupId,
+        most: usize,
+        most_bytes: usize,
+        turn: &mut Turn,
+        out: &mut Vec<Offer>,
+    ) -> Result<(), Stall> {
+        Leaser::new(self.context(), group).offer(most, most_bytes, turn, out)
+    }
+
+    /// Starts the leases of the oldest `count` offers, which consumers have claimed.
+    pub fn claim(&mut self, group: GroupId, count: usize, now: Time) {
+        if count > 0 {
+            Leaser::new(self.context(), group).claim(count, now);
+        }
+    }
+
+    /// Takes back the offers that have not been claimed.
+    pub fn recall(&mut self, group: GroupId, now: Time) {
+        let group = self.groups.get_mut(group);
+        group.recall_offers(self.log.committed(), now);
+    }
+
+    /// Leases messages into `out`, which must be empty. The leases that it added are valid even if
+    /// it then stalls.
+    pub fn lease(
+        &mut self,
+        group: GroupId,
+        options: LeaseOptions,
+        turn: &mut Turn,
+        out: &mut Vec<Offer>,
+    ) -> Result<(), Stall> {
+        Leaser::new(self.context(), group).lease(options, turn, out)
+    }
+
+    /// See [`LeaseWait`](group::lease::LeaseWait).
+    pub fn take_lease_wait(&mut self) -> Option<(Duration, u64)> {
+        self.groups.lease_wait().take()
+    }
+
+    /// Whether the group's offers must be recalled before `settlements` are applied.
+    pub fn needs_recall(&self, group: GroupId, settlements: &[Settlement]) -> bool {
+        settle::needs_recall(self.groups.get(group), settlements)
+    }
+
+    /// Applies `settlements` in order. Returns the indexes of those that were stale.
+    pub fn settle(&mut self, group: GroupId, settlements: &[Settlement], now: Time) -> Vec<u32> {
+        let at = self.groups.index_of(group);
+        Settler::new(self.context(), at, now).settle(settlements)
+    }
+
+    // Timers.
+
+    /// Does what has come due: ends leases, expires messages, and forgets old dedupe keys,
+    /// producers and transactions.
     pub fn tick(&mut self, turn: &mut Turn) -> Result<(), Stall> {
         self.room = turn.room;
-        for at in 0..self.groups.len() {
-            self.expire_leases(at, turn)?;
+        for at in self.groups.indexes() {
+            Settler::new(self.context(), at, turn.now).expire_leases(turn)?;
         }
-        if turn.now >= self.repack_at {
-            self.repack_at = Time::NEVER;
-            self.ring.repack(&self.retained);
-        } else if self.repack_at == Time::NEVER && self.ring.has_partially_acked() {
-            self.repack_at = turn.now.plus_ms(REPACK_AFTER_MS);
-        }
-        if let Some(extras) = &mut self.extras {
-            extras.sequences.forget_silent(turn.now);
-            extras
-                .dedupe
-                .forget_older_than(self.config.dedupe_window_ms, turn)?;
+        self.log.repack_if_due(turn.now);
+        if let Some(extras) = self.extras.get_mut() {
+            extras.duplicates.forget_old(&self.settings, turn)?;
             extras.transactions.forget_old(turn)?;
         }
-        self.update_delay_index(turn)?;
-        self.sweep(turn)
+        self.log.update_delay_index(self.settings.aging(), turn)?;
+        let mut context = GroupContext::new(
+            &self.settings,
+            &mut self.log,
+            &mut self.groups,
+            &mut self.recorder,
+        );
+        self.expiry.sweep(&mut context, turn)
     }
 
-    /// When [`Self::tick`] or a group's schedule next has something to do. What is already due and
-    /// was not done has stalled, and goes on when the stall is resolved.
+    /// When [`Self::tick`] or [`Self::promote`] next has something to do. Work that is already due
+    /// is left out: it has stalled, and continues when the stall is resolved.
     pub fn next_deadline(&self, now: Time) -> Time {
-        let of_group = |group: &Group| {
-            let schedule = group.schedule.as_deref();
-            let retry = schedule
-                .filter(|schedule| schedule.is_memory_limited())
-                .map(|_| now.plus_ms(MEMORY_LIMITED_RETRY_MS));
-            [
-                Some(group.ack_state.next_deadline()),
-                schedule.map(Schedule::next_due),
-                retry,
-            ]
+        let of_extras = |extras: &Extras| {
+            let [keys, producers] = extras.duplicates.deadlines(&self.settings);
+            [keys, producers, extras.transactions.next_deadline()]
         };
-        let of_extras = |it: &Extras| {
-            [
-                it.dedupe.next_deadline(self.config.dedupe_window_ms),
-                it.transactions.next_deadline(),
-                it.sequences.next_deadline(),
-            ]
-        };
-        let extras = self.extras.as_deref().into_iter().flat_map(of_extras);
-        let deadlines = self
-            .groups
-            .iter()
-            .flat_map(of_group)
-            .flatten()
-            .chain(extras)
-            .chain(self.sweeps.deadlines());
-        let deadlines = deadlines.chain(self.delays.as_deref().map(DelayIndex::next_deadline));
-        deadlines
+        let of_groups = self.groups.iter().flat_map(|group| group.deadlines(now));
+        of_groups
+            .chain(self.extras.get().into_iter().flat_map(of_extras))
+            .chain(self.expiry.deadlines())
+            .chain(self.log.delays().map(DelayIndex::next_deadline))
             .filter(|deadline| *deadline > now)
-            .fold(self.repack_at, Time::min)
+            .fold(self.log.repack_at(), Time::min)
     }
+
+    // Removing unsettled messages.
+
+    /// The messages that count towards the topic's capacity, and their size.
+    pub fn load_on_capacity(&self) -> (u64, u64) {
+        overflow::load_on_capacity(&self.log, &self.groups, &self.settings)
+    }
+
+    /// Drops the oldest messages below `end` until `excess` is gone.
+    pub fn drop_oldest(
+        &mut self,
+        excess: Excess,
+        end: Offset,
+        turn: &mut Turn,
+    ) -> Result<(), Stall> {
+        overflow::drop_oldest(&mut self.context(), excess, end, turn)
+    }
+
+    /// Drops the messages below `end` that are neither leased nor moving. Offers must have been
+    /// recalled.
+    pub fn trim(&mut self, end: Offset, now: Time) -> Result<(), Stall> {
+        let mut turn = Turn::background(now, BACKGROUND_FUEL, self.room);
+        overflow::trim(&mut self.context(), end, &mut turn)
+    }
+
+    /// Drops every message of one group, or of the whole partition. Returns how many. Offers must
+    /// have been recalled.
+    pub fn purge(&mut self, group: Option<GroupId>, now: Time) -> u64 {
+        let count = |partition: &Self| match group {
+            Some(id) => partition.groups.get(id).ack_state().open().len(),
+            None => partition.log.retained().len(),
+        };
+        let before = count(self);
+        self.record(Record::Purge { group }, now);
+        match group {
+            Some(id) => self.groups.get_mut(id).discard_schedule(),
+            None => self.groups.iter_mut().for_each(Group::discard_schedule),
+        }
+        before - count(self)
+    }
+
+    /// Drops the messages of a group that are not leased. Returns how many. Offers must have been
+    /// recalled.
+    pub fn clear(&mut self, group: GroupId, now: Time) -> u64 {
+        let before = self.groups.get(group).ack_state().open().len();
+        self.record(Record::Clear { group }, now);
+        let group = self.groups.get_mut(group);
+        group.discard_schedule();
+        before - group.ack_state().open().len()
+    }
+
+    /// Restarts a group at `to`. Its receipts become stale. Offers must have been recalled.
+    pub fn seek(&mut self, group: GroupId, to: Offset, now: Time) {
+        self.record(Record::Seek { group, to }, now);
+        let group = self.groups.get_mut(group);
+        group.discard_schedule();
+        group.clear_tombstones();
+    }
+
+    /// How many of a group's messages a seek to `end` would skip.
+    pub fn count_skipped(&self, group: GroupId, end: Offset) -> u64 {
+        self.groups.get(group).ack_state().count_staying_below(end)
+    }
+
+    /// The same for a group that is only a stored position.
+    pub fn count_skipped_by_position(&self, group: GroupId, end: Offset) -> u64 {
+        let next = self.extras.positions.next_offset(group, &self.log);
+        self.log.count_visible(next, end)
+    }
+
+    /// How many messages would remain if those before `start` were removed, and `retention` applied
+    /// to the rest.
+    pub fn count_kept(&self, start: Offset, retention: Retention) -> u64 {
+        if self.groups.removes_settled(retention) {
+            self.groups.open_from(start).len()
+        } else {
+            self.log.retained().count_in(start..self.log.end())
+        }
+    }
+
+    // Dead-letter moves. `group::moves` explains the protocol.
+
+    pub fn has_moves(&self, group: GroupId) -> bool {
+        !self.groups.get(group).ack_state().moves().is_empty()
+    }
+
+    /// How many unsettled messages of a group are not being moved.
+    pub fn staying(&self, group: GroupId) -> u64 {
+        let ack_state = self.groups.get(group).ack_state();
+        ack_state.open().len() - ack_state.moves().len() as u64
+    }
+
+    /// The sequence of a group's newest pending move. If it has none, this is below every sequence.
+    pub fn last_move(&self, group: GroupId) -> u64 {
+        let moves = self.groups.get(group).ack_state().moves();
+        moves.keys().next_back().copied().unwrap_or_default()
+    }
+
+    /// Whether all of a group's moves up to and including `sequence` have finished.
+    pub fn has_moved_through(&self, group: GroupId, sequence: u64) -> bool {
+        let moves = self.groups.get(group).ack_state().moves();
+        moves.keys().next().is_none_or(|first| *first > sequence)
+    }
+
+    /// A group's oldest pending moves. They may be sent only once every record so far is synced.
+    pub fn pending_moves(&mut self, group: GroupId) -> Result<Vec<Move>, Stall> {
+        MoveSender::new(self.context(), group).pending()
+    }
+
+    /// Settles moves that their target has synced.
+    pub fn finish_moves(&mut self, group: GroupId, sequences: &[u64], now: Time) {
+        MoveSender::new(self.context(), group).finish(sequences, now);
+    }
+
+    /// Keeps messages whose target no longer exists. Offers must have been recalled.
+    pub fn cancel_moves(&mut self, group: GroupId, sequences: &[u64], now: Time) {
+        MoveSender::new(self.context(), group).cancel(sequences, now);
+    }
+
+    /// Starts to move dead letters back to their source. Returns how many, since it skips those
+    /// that are leased or already gone.
+    pub fn replay_dead_letters(
+        &mut self,
+        group: GroupId,
+        letters: &[StoredMessage],
+        now: Time,
+    ) -> Result<u64, Stall> {
+        MoveSender::new(self.context(), group).replay(letters, now)
+    }
+
+    /// Drops messages of a group. Returns how many, since it skips those that are leased or already
+    /// gone.
+    pub fn discard(
+        &mut self,
+        group: GroupId,
+        messages: &[StoredMessage],
+        now: Time,
+    ) -> Result<u64, Stall> {
+        MoveSender::new(self.context(), group).discard(messages, now)
+    }
+
+    /// The sequence of the last move that came from `source`.
+    pub fn last_arrival(&self, source: MoveSource) -> u64 {
+        self.extras.arrivals.last_from(source)
+    }
+
+    /// Stores moved messages, which end with the move `last`. They must all have the same audience,
+    /// and be newer than [`Self::last_arrival`].
+    pub fn accept_moves(&mut self, last: MoveId, packed: Bytes, now: Time) {
+        let block = Block::new(self.log.end(), self.settings.stamp(now), packed)
+            .expect("movers pack valid messages");
+        let record = Record::Append {
+            block: Rc::new(block),
+            moved: Some(last),
+            numbered: None,
+        };
+        self.record(record, now);
+    }
+
+    /// Forgets the moves that came from groups that no longer exist.
+    pub fn forget_sources(&mut self, exists: impl Fn(GroupId) -> bool) {
+        if let Some(extras) = self.extras.get_mut() {
+            extras.arrivals.forget_sources(exists);
+        }
+    }
+
+    // Taking part in a transaction. `transaction` explains the protocol.
+
+    /// Phase one: promises to store `packed` and to ack `acks`. If one of those receipts is stale,
+    /// it promises nothing and returns that receipt.
+    pub fn prepare_write(
+        &mut self,
+        attempt: TransactionAttemptId,
+        packed: Bytes,
+        acks: &[Receipt],
+        now: Time,
+    ) -> Result<Option<Receipt>, Stall> {
+        if let Some(stale) = acks::find_stale(&self.groups, acks)? {
+            return Ok(Some(stale));
+        }
+        acks::renew_expired(&mut self.context(), acks, now);
+        let stamp = self.settings.stamp(now);
+        let prepared_write = Rc::new(PreparedWrite::new(attempt, packed, stamp, acks));
+        self.record(Record::PrepareWrite { prepared_write }, now);
+        Ok(None)
+    }
+
+    /// Phase two: stores a prepared write's messages and acks its leases. Returns `None` if there
+    /// is no such prepared write.
+    ///
+    /// If it `remembers`, later calls change nothing and give the same answer, until
+    /// [`Self::drop_write`].
+    pub fn commit_write(
+        &mut self,
+        attempt: TransactionAttemptId,
+        remembers: bool,
+        now: Time,
+    ) -> Option<Appended> {
+        let write = self.extras.prepared_writes.get(attempt)?.clone();
+        if let Some(placement) = write.placement() {
+            return Some(placement.clone().into_appended(self.id()));
+        }
+        let first = self.log.end();
+        let batch = write.messages_at(first, self.settings.stamp(now));
+        let repeats = batch.map(|batch| self.inspect_batch(&batch, None));
+        let placement = Placement::new(first, repeats.unwrap_or_default());
+        let leases = acks::pinned_leases(&self.groups, write.acks());
+        // One record, so that no crash can come between the messages and the acks.
+        let record = Record::CommitWrite {
+            attempt,
+            placement: placement.clone(),
+            remembers,
+        };
+        self.record(record, now);
+        for (receipt, delivery) in leases {
+            let group = self.groups.get_mut(receipt.group);
+            group.note_acked(receipt.offset, &delivery, now);
+        }
+        Some(placement.into_appended(self.id()))
+    }
+
+    /// Aborts a prepared write, whose leases then continue, or forgets one that has committed.
+    pub fn drop_write(&mut self, attempt: TransactionAttemptId, now: Time) {
+        if self.extras.prepared_writes.get(attempt).is_some() {
+            self.record(Record::DropWrite { attempt }, now);
+        }
+    }
+
+    pub fn prepared_usage(&self) -> PreparedUsage {
+        self.extras.prepared_writes.usage()
+    }
+
+    pub fn prepared_attempts(&self) -> impl Iterator<Item = TransactionAttemptId> {
+        self.extras.prepared_writes.attempts()
+    }
+
+    // Coordinating a transaction.
+
+    /// Locks a transaction's key until [`Self::unlock_transaction`], and returns its record if it
+    /// has one. Stalls while another caller has the lock.
+    pub fn lock_transaction(
+        &mut self,
+        key: &TransactionKeyRef,
+    ) -> Result<Option<Arc<TransactionRecord>>, Stall> {
+        self.extras.transactions.lock(key)
+    }
+
+    pub fn unlock_transaction(&mut self, key: &TransactionKeyRef) {
+        self.extras.transactions.unlock(key);
+    }
+
+    pub fn store_transaction(&mut self, transaction: Arc<TransactionRecord>, now: Time) {
+        self.record(Record::StoreTransaction { transaction }, now);
+    }
+
+    pub fn drop_transaction(&mut self, key: TransactionKeyRef, now: Time) {
+        self.record(Record::DropTransaction { key }, now);
+    }
+
+    /// Every user's transaction with the namespace and id of `key`.
+    pub fn transactions_with_id<'a>(
+        &'a self,
+        key: &'a TransactionKey,
+    ) -> impl Iterator<Item = &'a Arc<TransactionRecord>> {
+        self.extras.transactions.with_id(key)
+    }
+
+    /// The transactions that are not closed, from the key `first` on.
+    pub fn open_transactions(
+        &self,
+        first: &TransactionKeyRef,
+    ) -> impl Iterator<Item = Arc<TransactionRecord>> {
+        self.extras.transactions.open_from(first).cloned()
+    }
+
+    /// The prepared transactions, in the order in which their check-backs are due.
+    pub fn checks(&self) -> impl Iterator<Item = (Time, TransactionKeyRef)> {
+        self.extras.transactions.checks()
+    }
+
+    /// How many transactions are prepared, and since when the oldest has been.
+    pub fn prepared(&self) -> (u64, Time) {
+        self.extras.transactions.prepared()
+    }
+
+    // Stored positions.
+
+    pub fn position(&self, group: GroupId) -> Option<&StoredPosition> {
+        self.extras.positions.get(group)
+    }
+
+    /// Returns whether the group had no position here before.
+    pub fn set_position(&mut self, group: GroupId, offset: i64, metadata: &str, now: Time) -> bool {
+        let is_new = self.position(group).is_none();
+        let position = Some(StoredPosition {
+            offset,
+            metadata: metadata.to_owned(),
+            stored_at: now,
+        });
+        self.record(Record::SetPosition { group, position }, now);
+        is_new
+    }
+
+    /// Moves a position, and keeps its metadata.
+    pub fn seek_position(&mut self, group: GroupId, to: Offset, now: Time) {
+        let metadata = self.position(group).map(|it| it.metadata.clone());
+        self.set_position(
+            group,
+            to.0.cast_signed(),
+            &metadata.unwrap_or_default(),
+            now,
+        );
+    }
+
+    /// Forgets a position that has not been stored for `age_ms`, unless a reader could still
+    /// continue from it. Returns whether the group is left with no position here.
+    pub fn forget_stale_position(&mut self, group: GroupId, age_ms: u64, now: Time) -> bool {
+        let Some(position) = self.position(group) else {
+            return true;
+        };
+        let is_stale = position.is_stale(age_ms, &self.log, self.settings.aging(), now);
+        if is_stale {
+            self.forget_position(group, now);
+        }
+        is_stale
+    }
+
+    /// Forgets the positions and backlogs of groups that the catalog no longer has.
+    fn forget_other_positions(&mut self, groups: &[GroupSpec], now: Time) {
+        if let Some(extras) = self.extras.get_mut() {
+            extras.positions.clear_cached_ages();
+        }
+        let with_position = self.extras.positions.iter().map(|(group, _)| group);
+        let known = with_position.chain(self.groups.backlogs().keys().copied());
+        let deleted = known.filter(|id| groups.iter().all(|spec| spec.id != *id));
+        for group in BTreeSet::from_iter(deleted) {
+            self.forget_position(group, now);
+        }
+    }
+
+    fn forget_position(&mut self, group: GroupId, now: Time) {
+        let position = None;
+        self.record(Record::SetPosition { group, position }, now);
+    }
+
+    // Reading without a lease.
+
+    /// The next offset to give out.
+    pub fn end(&self) -> Offset {
+        self.log.end()
+    }
+
+    /// Only messages below this are visible.
+    pub fn committed(&self) -> Offset {
+        self.log.committed()
+    }
+
+    pub fn retained(&self) -> &OffsetSet {
+        self.log.retained()
+    }
+
+    pub fn retained_bytes(&self) -> u64 {
+        self.log.retained_bytes()
+    }
+
+    pub fn has_messages_from(&self, from: Offset) -> bool {
+        self.log.next_visible(from).is_some()
+    }
+
+    /// Reads up to `most` messages at or after `from`: those that `group` has yet to settle, or all
+    /// that are retained.
+    pub fn read(
+        &mut self,
+        group: Option<GroupId>,
+        from: Offset,
+        most: usize,
+    ) -> Result<Page, Stall> {
+        let group = group.map(|id| self.groups.get(id));
+        stats::read_page(&mut self.log, self.settings.id(), group, from, most)
+    }
+
+    /// See [`read::fetch`].
+    pub fn fetch(&mut self, from: Offset, most_bytes: Option<usize>) -> Result<FetchResult, Stall> {
+        read::fetch(&mut self.log, from, most_bytes)
+    }
+
+    /// The offset of a position. If no message is at or after a time, that is the end.
+    pub fn locate(&mut self, search: &mut Search) -> Result<Offset, Stall> {
+        let end = self.log.committed();
+        Ok(match search.position() {
+            Position::Earliest => self.log.start(),
+            Position::Latest => end,
+            Position::Offset(offset) => Offset(offset).min(end),
+            Position::TimeMs(time_ms) => self
+                .find_time(search, WallTime::from_ms(time_ms))?
+                .map_or(end, |(offset, _)| offset),
+        })
+    }
+
+    /// The first message whose time is at or after `wanted`, and that time.
+    pub fn find_time(
+        &mut self,
+        search: &mut Search,
+        wanted: WallTime,
+    ) -> Result<Option<(Offset, WallTime)>, Stall> {
+        let mut turn = Turn::background(self.logged_at(), SEARCH_FUEL, self.room);
+        search.find(wanted, &mut self.log, &mut turn)
+    }
+
+    // Stats. The `*_counts` methods give only those that need no message to be read.
+
+    pub fn offsets(&self) -> PartitionOffsets {
+        PartitionOffsets {
+            partition: self.id().index,
+            start: self.log.start().0,
+            end: self.log.committed().0,
+        }
+    }
+
+    pub fn topic_counts(&self) -> TopicStats {
+        self.log.counts()
+    }
+
+    pub fn topic_stats(&self, now: Time) -> TopicStats {
+        TopicStats {
+            hottest_keys: self.extras.hot_keys.report(now),
+            ..self.topic_counts()
+        }
+    }
+
+    pub fn group_offsets(&self, group: GroupId) -> GroupOffsets {
+        stats::offsets(self.groups.get(group), &self.log, self.id())
+    }
+
+    pub fn group_counts(&self, group: GroupId) -> GroupStats {
+        stats::counts(self.groups.get(group), &self.log)
+    }
+
+    pub fn group_stats(&mut self, group: GroupId, now: Time) -> Result<GroupStats, Stall> {
+        Ok(GroupStats {
+            oldest_visible_age_ms: self.oldest_visible_age_ms(group, now)?,
+            topic: self.topic_stats(now),
+            ..self.group_counts(group)
+        })
+    }
+
+    /// Indexes a group's delayed messages. After a restart, they count as visible until this or a
+    /// consumer has done so.
+    pub fn count_delays(&mut self, group: GroupId, now: Time) -> Result<(), Stall> {
+        let mut turn = Turn::background(now, BACKGROUND_FUEL, self.room);
+        self.promote(group, &mut turn)?;
+        self.catch_up(group, &mut turn)
+    }
+
+    pub fn oldest_visible_age_ms(&mut self, group: GroupId, now: Time) -> Result<u64, Stall> {
+        let group = self.groups.get_mut(group);
+        let Some(offset) = stats::oldest_visible(group, &self.log) else {
+            return Ok(0);
+        };
+        let aging = self.settings.aging();
+        group.age_cache().age_ms(offset, &self.log, aging, now)
+    }
+
+    pub fn position_offsets(&self, group: GroupId) -> GroupOffsets {
+        let next = self.extras.positions.next_offset(group, &self.log);
+        let end = self.log.committed();
+        GroupOffsets {
+            partition: self.id().index,
+            committed: next.0,
+            end: end.0,
+            lag: self.log.count_visible(next, end),
+        }
+    }
+
+    pub fn position_counts(&self, group: GroupId) -> GroupStats {
+        let lag = self.position_offsets(group).lag;
+        GroupStats {
+            visible: lag,
+            lag,
+            ..GroupStats::default()
+        }
+    }
+
+    /// How long the first message at or after a position has been due.
+    pub fn position_age_ms(&mut self, group: GroupId, now: Time) -> Result<u64, Stall> {
+        let next = self.extras.positions.next_offset(group, &self.log);
+        let Some(offset) = self.log.next_visible(next) else {
+            return Ok(0);
+        };
+        let cache = self.extras.positions.age_cache(group);
+        cache.age_ms(offset, &self.log, self.settings.aging(), now)
+    }
+
+    // Memory.
 
     /// What the partition takes of the memory budget. Blocks that can be read back from disk are
-    /// not in it.
+    /// not counted.
     pub fn memory_bytes(&self) -> usize {
-        let extras = self.extras.as_ref().map_or(0, |it| {
-            it.dedupe.memory_bytes()
-                + it.sequences.memory_bytes()
-                + it.transactions.memory_bytes()
-                + it.positions.memory_bytes()
+        let extras = self.extras.get().map_or(0, |extras| {
+            extras.duplicates.memory_bytes()
+                + extras.positions.memory_bytes()
+                + extras.prepared_writes.usage().memory
+                + extras.transactions.memory_bytes()
         });
-        self.ring.tail_bytes()
-            + self.prepared_usage().memory
-            + extras
-            + self.delays.as_deref().map_or(0, DelayIndex::memory_bytes)
-            + self.groups.iter().map(Group::memory_bytes).sum::<usize>()
+        let groups: usize = self.groups.iter().map(Group::memory_bytes).sum();
+        self.log.memory_bytes() + groups + extras
     }
 
-    /// The part of that which is spent on messages that were passed over in the search for others.
+    /// The part of [`Self::memory_bytes`] that indexes messages which a search for others skipped.
     pub fn passed_over_bytes(&self) -> usize {
-        self.groups
-            .iter()
-            .filter_map(|group| group.schedule.as_deref())
-            .map(Schedule::passed_over_bytes)
-            .sum()
+        let schedules = self.groups.iter().filter_map(Group::schedule);
+        schedules.map(Schedule::passed_over_bytes).sum()
     }
 
-    /// Gives back the spare capacity that a busy spell left behind.
+    /// Frees the spare capacity that a busy period left behind.
     pub fn shrink(&mut self) {
         self.groups.iter_mut().for_each(Group::shrink);
-        self.retained.shrink();
-        self.needs_index.release_if(|offsets| offsets.is_empty());
-        self.shrink_delay_index();
-        self.time_index.shrink(&self.retained);
-        self.ring.release_if(ResidentBlocks::shrink);
-        self.outbox.shrink_to_fit();
+        self.log.shrink();
+        self.expiry.shrink();
+        self.recorder.shrink();
     }
 
+    /// The blocks that are in memory.
     pub fn ring(&self) -> &ResidentBlocks {
-        &self.ring
+        self.log.blocks()
     }
 
-    /// Takes in blocks read back from disk.
+    /// Caches blocks that were read back from disk.
     pub fn load(&mut self, blocks: Vec<Block>) {
-        blocks
-            .into_iter()
-            .for_each(|block| self.ring.load(block, &self.retained));
+        blocks.into_iter().for_each(|block| self.log.load(block));
     }
 
     /// Notes that segments hold every retained message below `until`.
     pub fn mark_stored(&mut self, until: Offset) {
-        if until > self.ring.stored_until() {
-            self.ring.mark_stored(until);
-        }
+        self.log.mark_stored(until);
     }
 
-    /// Lets go of blocks in `range` that can be read back.
+    /// Frees the cached blocks in `range`.
     pub fn forget(&mut self, range: Range<Offset>) {
-        self.ring.forget(range);
+        self.log.forget(range);
     }
 
-    /// Applies a record, and queues it for the journal unless the topic lives in memory.
-    fn log(&mut self, record: Record, now: Time) {
-        self.apply(&record, now);
-        if self.config.is_durable()
-            || matches!(
-                record,
-                Record::Reserve { .. } | Record::SetWallOffset { .. }
-            )
-        {
-            self.index += 1;
-            self.outbox.push(Entry {
-                partition: self.id,
-                index: self.index,
-                epoch: self.boot.epoch,
-                at: now,
-                record,
-            });
-        }
-    }
-
-    fn find_group(&self, id: GroupId) -> Option<usize> {
-        self.groups.iter().position(|group| group.id == id)
-    }
-
-    pub fn has_group(&self, id: GroupId) -> bool {
-        self.find_group(id).is_some()
-    }
-
-    /// The place of a group that the caller knows to exist.
-    fn group_at(&self, id: GroupId) -> usize {
-        self.find_group(id)
-            .expect("the shard checks that a group exists")
-    }
-
-    fn group(&self, id: GroupId) -> &Group {
-        &self.groups[self.group_at(id)]
-    }
-
-    fn group_mut(&mut self, id: GroupId) -> &mut Group {
-        let at = self.group_at(id);
-        &mut self.groups[at]
-    }
-
-    fn next_serial(&mut self) -> u64 {
-        self.serial += 1;
-        self.serial
-    }
-
-    /// A seeded draw from 0..1.
-    fn chance(&mut self) -> f64 {
-        let bits = foldhash::quality::FixedState::with_seed(self.boot.seed)
-            .hash_one((self.id, self.next_serial()));
-        (bits >> 11) as f64 / (1_u64 << 53) as f64
+    /// Checks every component's invariants, going through every message.
+    ///
+    /// The simulator and the model tests call this between commands. A real broker does not: state
+    /// that it reads from a damaged file may break them, and must not cause a panic.
+    #[cfg(test)]
+    pub fn assert_indexes(&self) {
+        self.log.assert_invariants();
+        self.groups.assert_invariants(&self.log);
+        self.extras.positions.assert_invariants();
+        self.extras.prepared_writes.assert_invariants();
+        self.extras.transactions.assert_invariants();
     }
 }

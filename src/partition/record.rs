@@ -16,6 +16,7 @@ use crate::model::config::Retention;
 use crate::model::ids::{Epoch, GroupId, Offset, PartitionId};
 use crate::model::message::Sequence;
 use crate::model::receipt::Token;
+use crate::model::stored::StoredMessage;
 use crate::model::time::{Time, WallOffset};
 
 /// A record in its place in a partition's log.
@@ -141,8 +142,32 @@ pub enum Record {
     },
 }
 
-/// A message's offset and size.
-pub type OffsetAndSize = (Offset, u32);
+impl Record {
+    /// The append of messages that come from a producer.
+    pub(super) fn publish(block: Block, numbered: Option<Sequence>) -> Self {
+        Self::Append {
+            block: Rc::new(block),
+            moved: None,
+            numbered,
+        }
+    }
+}
+
+/// A record carries a message's size, so that applying it does not have to read the message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OffsetAndSize {
+    pub offset: Offset,
+    pub size: u32,
+}
+
+impl OffsetAndSize {
+    pub fn of(message: &StoredMessage) -> Self {
+        Self {
+            offset: message.offset,
+            size: message.packed().size(),
+        }
+    }
+}
 
 /// One message of a lease.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -217,6 +242,7 @@ codec_struct!(Entry {
     at,
     record
 });
+codec_struct!(OffsetAndSize { offset, size });
 codec_struct!(MoveId { source, sequence });
 codec_enum!(Record {
     1 => Append { block, moved, numbered },

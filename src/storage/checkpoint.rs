@@ -19,7 +19,7 @@ use crate::model::error::Result;
 use crate::model::ids::{Epoch, Offset, PartitionId};
 use crate::model::time::ClockReading;
 use crate::partition::{
-    Block, DedupeChunk, Positions, PreparedWrite, Snapshot, TimeIndex, TransactionRecord,
+    Block, DedupeChunk, PreparedWrite, SavedPositions, Snapshot, TimeIndex, TransactionRecord,
 };
 
 const PARTITION: u8 = 1;
@@ -56,7 +56,7 @@ pub enum Part<'a> {
     Clock(ClockReading),
     TimeIndex(TimeIndex),
     RemovedUntil(Offset),
-    Positions(Positions),
+    Positions(SavedPositions),
 }
 
 pub struct CheckpointWriter {

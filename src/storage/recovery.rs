@@ -36,11 +36,9 @@ impl Recovered<'_> {
             Part::Block(block) => self.partition.restore_block(block)?,
             Part::Dedupe(chunk) => self.partition.restore_dedupe(&chunk),
             Part::PreparedWrite(prepared_write) => {
-                self.partition.apply_prepare_write(&prepared_write)
+                self.partition.restore_prepared_write(&prepared_write)
             }
-            Part::TransactionRecord(transaction) => {
-                self.partition.apply_store_transaction(&transaction)
-            }
+            Part::TransactionRecord(transaction) => self.partition.restore_transaction(transaction),
             Part::Clock(clock) => self.partition.restore_clock(clock),
             Part::TimeIndex(index) => self.partition.restore_time_index(index),
             Part::RemovedUntil(offset) => self.partition.restore_removed_until(offset),

@@ -141,7 +141,7 @@ fn consume(partition: &mut Partition, groups: &[GroupSpec]) {
         let mut offers = Vec::new();
         partition.catch_up(*id, &mut turn).ok();
         partition
-            .offer(*id, (100, usize::MAX), &mut turn, &mut offers)
+            .offer(*id, 100, usize::MAX, &mut turn, &mut offers)
             .ok();
         partition.claim(*id, offers.len(), now);
         let acks = offers.iter().map(|it| Settlement {

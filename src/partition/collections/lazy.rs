@@ -1,7 +1,7 @@
 //! A field that takes one word for as long as it is blank, since a broker may hold 100,000 idle
 //! partitions.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::{Deref, DerefMut};
 
 pub trait Blank: Default + 'static {
@@ -13,11 +13,27 @@ impl<T: 'static> Blank for VecDeque<T> {
     const BLANK: &'static Self = &Self::new();
 }
 
+impl<K: 'static, V: 'static> Blank for BTreeMap<K, V> {
+    const BLANK: &'static Self = &Self::new();
+}
+
 /// It reads as blank until it is first written.
 #[derive(Default)]
 pub struct Lazy<T>(Option<Box<T>>);
 
 impl<T> Lazy<T> {
+    /// `None` if it has not been written.
+    #[inline]
+    pub fn get(&self) -> Option<&T> {
+        self.0.as_deref()
+    }
+
+    /// Unlike a mutable dereference, this does not allocate.
+    #[inline]
+    pub fn get_mut(&mut self) -> Option<&mut T> {
+        self.0.as_deref_mut()
+    }
+
     /// Makes it blank again if `is_spent`.
     pub fn release_if(&mut self, is_spent: impl FnOnce(&mut T) -> bool) {
         self.0.take_if(|value| is_spent(value));

@@ -241,6 +241,19 @@ impl OffsetSet {
             .for_each(|run| self.insert_range(run));
     }
 
+    /// The members that lie at or above `from`.
+    pub fn subset_from(&self, from: Offset) -> Self {
+        let mut subset = Self::default();
+        subset.extend_from(self, from);
+        subset
+    }
+
+    #[cfg(test)]
+    pub fn is_subset(&self, other: &Self) -> bool {
+        self.runs_in(Offset::ZERO..Offset::LIMIT)
+            .all(|run| other.count_in(run.clone()) == run.end - run.start)
+    }
+
     pub fn shrink(&mut self) {
         self.pages.shrink_to_fit();
     }

@@ -1,11 +1,17 @@
-//! What a group owes: its unsettled offsets, and the attempts and leases of those that have been
-//! handed out.
+//! A group's durable state: its unsettled (*open*) offsets, and the attempts and leases of those
+//! that have been delivered. It changes only when a record is applied.
 //!
-//! This is a group's durable state, and it changes only by records. A message that was never handed
-//! out costs it nothing beyond its place in `open`.
+//! A message that was never delivered costs nothing beyond its bit in `open`.
+//!
+//! Invariants:
+//!
+//! - Only an open message has a [`DeliveryState`].
+//! - The counts and indexes in [`DeliveryStates`] agree with its map. `take` and `enter` keep them
+//!   so.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::ops::Range;
 
 use foldhash::fast::FixedState;
 
@@ -19,15 +25,19 @@ use crate::model::time::Time;
 use crate::partition::HashMap;
 use crate::partition::collections::lazy::{Blank, Lazy};
 use crate::partition::collections::offset_set::OffsetSet;
-use crate::partition::record::{Grant, MoveCause, OffsetAndSize, Outcome, Return};
+use crate::partition::record::{Eviction, Grant, MoveCause, OffsetAndSize, Outcome, Return};
 
 /// A pending move's memory, with room for a typical reason.
 const MOVE_BYTES: usize = 192;
 
+/// The flags of a stored [`DeliveryState`]. Format 1 had only the first.
+const FOLLOWS: u8 = 1;
+const EXTENDED: u8 = 2;
+
 #[derive(Default)]
 pub struct AckState {
-    pub open: OffsetSet,
-    pub counters: Counters,
+    open: OffsetSet,
+    counters: Counters,
     deliveries: Lazy<DeliveryStates>,
 }
 
@@ -87,7 +97,7 @@ pub struct DeliveryState {
     pub schedule_position: Option<SchedulePosition>,
     /// Its last lease asked for that. Not durable.
     pub requeues_at_back: bool,
-    /// Its current lease has been extended. A checkpoint does not keep this.
+    /// Its current lease has been extended.
     pub is_extended: bool,
     /// How often it was the oldest delivery of a consumer that closed cleanly. Not durable.
     pub clean_closes: u8,
@@ -109,12 +119,11 @@ pub struct PendingMove {
 
 impl DeliveryState {
     fn undelivered(size: u32) -> Self {
-        let (phase, token) = (Phase::Waiting { due: Time::ZERO }, Token::default());
         Self {
-            phase,
+            phase: Phase::Waiting { due: Time::ZERO },
             attempts: 0,
             first_at: Time::ZERO,
-            token,
+            token: Token::default(),
             size,
             follows: false,
             is_contested: false,
@@ -128,6 +137,17 @@ impl DeliveryState {
 
     pub fn is_leased(&self) -> bool {
         matches!(self.phase, Phase::Leased { .. })
+    }
+
+    /// Whether it has a lease that lasts beyond `now`.
+    pub fn is_leased_after(&self, now: Time) -> bool {
+        matches!(self.phase, Phase::Leased { until } if until > now)
+    }
+
+    #[inline]
+    pub fn message_at(&self, offset: Offset) -> OffsetAndSize {
+        let size = self.size;
+        OffsetAndSize { offset, size }
     }
 
     pub fn is_moving(&self) -> bool {
@@ -144,6 +164,42 @@ impl DeliveryState {
 }
 
 impl AckState {
+    pub fn new(open: OffsetSet) -> Self {
+        Self {
+            open,
+            ..Self::default()
+        }
+    }
+
+    #[inline]
+    pub fn open(&self) -> &OffsetSet {
+        &self.open
+    }
+
+    pub fn counters(&self) -> Counters {
+        self.counters
+    }
+
+    #[inline]
+    pub fn add_open(&mut self, range: Range<Offset>) {
+        self.open.insert_range(range);
+    }
+
+    /// Whether a message is open, and neither leased nor moving.
+    pub fn is_idle(&self, offset: Offset) -> bool {
+        self.open.contains(offset) && !self.delivery(offset).is_some_and(DeliveryState::is_held)
+    }
+
+    pub fn is_moving(&self, offset: Offset) -> bool {
+        self.delivery(offset).is_some_and(DeliveryState::is_moving)
+    }
+
+    /// How many open messages below `end` are not being moved.
+    pub fn count_staying_below(&self, end: Offset) -> u64 {
+        let moving = self.moves().values().filter(|it| it.offset < end);
+        self.open.count_in(Offset::ZERO..end) - moving.count() as u64
+    }
+
     #[inline]
     pub fn delivery(&self, offset: Offset) -> Option<&DeliveryState> {
         if offset < self.deliveries.delivered_until {
@@ -180,7 +236,7 @@ impl AckState {
 
     /// Counts every delivery again, and compares that with the counts and indexes that are kept.
     #[cfg(test)]
-    pub fn assert_indexes(&self) {
+    pub fn assert_invariants(&self) {
         let kept = &*self.deliveries;
         let mut leased = 0;
         let mut followers = 0;
@@ -348,39 +404,27 @@ impl AckState {
 
     pub fn lease(&mut self, grants: &[Grant], at: Time, until: Time) {
         self.deliveries.prune_deadlines();
-        for &Grant {
-            offset,
-            size,
-            token,
-            follows,
-            schedule_position,
-            requeues_at_back,
-        } in grants
-        {
-            if self.open.contains(offset) {
-                let earlier = self.take(offset);
-                let counted = earlier.filter(|earlier| earlier.attempts > 0);
-                let (attempts, first_at) =
-                    counted.map_or((1, at), |it| (it.attempts.saturating_add(1), it.first_at));
-                let (phase, is_contested) = (Phase::Leased { until }, earlier.is_some());
-                self.enter(
-                    offset,
-                    DeliveryState {
-                        phase,
-                        attempts,
-                        first_at,
-                        token,
-                        size,
-                        follows,
-                        is_contested,
-                        is_pinned: false,
-                        schedule_position,
-                        requeues_at_back,
-                        is_extended: false,
-                        clean_closes: earlier.map_or(0, |it| it.clean_closes),
-                    },
-                );
+        for grant in grants {
+            if !self.open.contains(grant.offset) {
+                continue;
             }
+            let earlier = self.take(grant.offset);
+            let counted = earlier.filter(|earlier| earlier.attempts > 0);
+            let delivery = DeliveryState {
+                phase: Phase::Leased { until },
+                attempts: counted.map_or(1, |it| it.attempts.saturating_add(1)),
+                first_at: counted.map_or(at, |it| it.first_at),
+                token: grant.token,
+                size: grant.size,
+                follows: grant.follows,
+                is_contested: earlier.is_some(),
+                is_pinned: false,
+                schedule_position: grant.schedule_position,
+                requeues_at_back: grant.requeues_at_back,
+                is_extended: false,
+                clean_closes: earlier.map_or(0, |it| it.clean_closes),
+            };
+            self.enter(grant.offset, delivery);
         }
     }
 
@@ -424,6 +468,7 @@ impl AckState {
 
     pub fn requeue(&mut self, offset: Offset, due: Time, why: Return) {
         if let Some(delivery) = self.take(offset) {
+            // A refunded lease can be extended and refunded again, with no attempt left to return.
             let attempts = delivery
                 .attempts
                 .saturating_sub(u32::from(why == Return::Refund));
@@ -441,11 +486,12 @@ impl AckState {
 
     pub fn begin_move(
         &mut self,
-        (offset, size): OffsetAndSize,
+        message: OffsetAndSize,
         sequence: u64,
         at: Time,
         cause: &MoveCause,
     ) {
+        let OffsetAndSize { offset, size } = message;
         if self.open.contains(offset) {
             let delivery = self
                 .take(offset)
@@ -479,19 +525,44 @@ impl AckState {
 
     /// Returns whether the message was open.
     #[inline]
-    pub fn close(&mut self, offset: Offset) -> bool {
+    fn close(&mut self, offset: Offset) -> bool {
         self.take(offset);
         self.open.remove(offset)
     }
 
-    pub fn count(&mut self, outcome: Outcome, messages: u64) {
+    /// Closes and counts those of `messages` that are open.
+    #[inline]
+    pub fn settle(&mut self, messages: &[OffsetAndSize], outcome: Outcome) {
+        let closed = messages.iter().filter(|it| self.close(it.offset)).count() as u64;
         match outcome {
-            Outcome::Acked => self.counters.acked += messages,
-            Outcome::Expired => self.counters.expired += messages,
-            Outcome::Abandoned => self.counters.dead_lettered += messages,
-            Outcome::Discarded => self.counters.purged += messages,
+            Outcome::Acked => self.counters.acked += closed,
+            Outcome::Expired => self.counters.expired += closed,
+            Outcome::Abandoned => self.counters.dead_lettered += closed,
+            Outcome::Discarded => self.counters.purged += closed,
             Outcome::Moved | Outcome::Skipped => {}
         }
+    }
+
+    /// Closes and counts those of `messages` that are open and not moving.
+    pub fn evict(&mut self, messages: &[OffsetAndSize], cause: Eviction) {
+        let mut close = |offset| !self.is_moving(offset) && self.close(offset);
+        let closed = messages.iter().filter(|it| close(it.offset)).count() as u64;
+        match cause {
+            Eviction::Expired => self.counters.expired += closed,
+            Eviction::Overflow => self.counters.dropped += closed,
+        }
+    }
+
+    /// Closes a message that no file has, whatever its state.
+    pub fn drop_lost(&mut self, offset: Offset) {
+        self.counters.dropped += u64::from(self.close(offset));
+    }
+
+    /// Closes every message that is not moving.
+    pub fn purge(&mut self) {
+        let before = self.open.len();
+        self.restart(OffsetSet::default());
+        self.counters.purged += before - self.open.len();
     }
 
     /// Starts over with `open`. Moves carry on, since their target may already have the message.
@@ -515,7 +586,7 @@ impl AckState {
 
     /// Closes every message that is neither leased nor moving.
     pub fn clear(&mut self) {
-        self.open = OffsetSet::default();
+        let before = std::mem::take(&mut self.open).len();
         self.deliveries
             .by_offset
             .retain(|_, delivery| delivery.is_held());
@@ -523,6 +594,7 @@ impl AckState {
             .by_offset
             .keys()
             .for_each(|offset| self.open.insert_range(*offset..offset.next()));
+        self.counters.purged += before - self.open.len();
     }
 
     pub fn shrink(&mut self) {
@@ -564,6 +636,38 @@ codec_struct!(Counters {
 codec_struct!(PendingMove { offset, at, cause });
 codec_enum!(Phase { 0 => Leased { until }, 1 => Waiting { due }, 2 => Moving { sequence } });
 
+/// Only the durable fields are stored.
+impl Codec for DeliveryState {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.phase.put(out);
+        self.attempts.put(out);
+        self.first_at.put(out);
+        self.token.put(out);
+        self.size.put(out);
+        let flags = (u8::from(self.follows) * FOLLOWS) | (u8::from(self.is_extended) * EXTENDED);
+        flags.put(out);
+    }
+
+    fn get(input: &mut Reader<'_>) -> Decoded<Self> {
+        let phase = input.get()?;
+        let attempts = input.get()?;
+        let first_at = input.get()?;
+        let token = input.get()?;
+        let size = input.get()?;
+        let flags: u8 = input.get()?;
+        Ok(Self {
+            phase,
+            attempts,
+            first_at,
+            token,
+            follows: flags & FOLLOWS != 0,
+            is_extended: flags & EXTENDED != 0,
+            is_contested: attempts > 1,
+            ..Self::undelivered(size)
+        })
+    }
+}
+
 impl Codec for AckState {
     fn put(&self, out: &mut Vec<u8>) {
         self.open.put(out);
@@ -571,26 +675,11 @@ impl Codec for AckState {
         // Sorted, so that equal states give equal bytes.
         let deliveries = self.sorted_deliveries();
         (deliveries.len() as u64).put(out);
-        for (
-            offset,
-            DeliveryState {
-                phase,
-                attempts,
-                first_at,
-                token,
-                size,
-                follows,
-                ..
-            },
-        ) in deliveries
-        {
-            (
-                (offset, *phase),
-                ((*attempts, *first_at), (*token, (*size, *follows))),
-            )
-                .put(out);
-            if let Phase::Moving { sequence } = phase {
-                self.deliveries.moves[sequence].put(out);
+        for (offset, delivery) in deliveries {
+            offset.put(out);
+            delivery.put(out);
+            if let Phase::Moving { sequence } = delivery.phase {
+                self.deliveries.moves[&sequence].put(out);
             }
         }
     }
@@ -611,30 +700,21 @@ impl Codec for AckState {
         } = &mut ack_state.counters;
         cap_counts([acked, retries, dead_lettered, expired, dropped, purged]);
         for _ in 0..input.get::<u64>()? {
-            let ((offset, phase), ((attempts, first_at), (token, (size, follows)))) =
-                input.get()?;
+            let offset = input.get()?;
+            let delivery: DeliveryState = input.get()?;
             if offset < ack_state.deliveries.delivered_until || !ack_state.open.contains(offset) {
                 return Err(Malformed(
                     "an attempt is out of order, or of a settled message",
                 ));
             }
-            if let Phase::Moving { sequence } = phase {
-                ack_state.deliveries.moves.insert(sequence, input.get()?);
+            if let Phase::Moving { sequence } = delivery.phase {
+                let pending: PendingMove = input.get()?;
+                if pending.offset != offset {
+                    return Err(Malformed("a move is stored with another message"));
+                }
+                ack_state.deliveries.moves.insert(sequence, pending);
             }
-            let is_contested = attempts > 1;
-            ack_state.enter(
-                offset,
-                DeliveryState {
-                    phase,
-                    attempts,
-                    first_at,
-                    token,
-                    size,
-                    follows,
-                    is_contested,
-                    ..DeliveryState::undelivered(size)
-                },
-            );
+            ack_state.enter(offset, delivery);
         }
         Ok(ack_state)
     }

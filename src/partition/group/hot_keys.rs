@@ -26,6 +26,11 @@ struct Counter {
 }
 
 impl HotKeys {
+    pub const EMPTY: Self = Self {
+        counters: Vec::new(),
+        period: 0,
+    };
+
     fn halvings(&self, now: Time) -> u64 {
         (now.0 / HALF_LIFE_US).saturating_sub(self.period).min(63)
     }

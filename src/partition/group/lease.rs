@@ -1,15 +1,22 @@
 //! Handing messages out: as offers that become leases when they are claimed, or as leases at once.
+//!
+//! An offer makes no record, so it can be taken back for free. A message that has expired, or that
+//! is a replay for another group, is never handed out: it is settled when its turn comes.
 
 use std::time::Duration;
 
-use super::schedule::{Schedule, ScheduleInput, SchedulePosition};
-use crate::model::config::{DeliveryMode, GroupConfig};
+use super::context::GroupContext;
+use super::groups::GroupIndex;
+use super::schedule::SchedulePosition;
+use super::settle::Settler;
+use super::state::Group;
+use crate::model::config::DeliveryMode;
 use crate::model::ids::{GroupId, Offset};
 use crate::model::receipt::{LeaseOptions, Token};
 use crate::model::stored::StoredMessage;
 use crate::model::time::{Time, WallTime};
-use crate::partition::record::{Eviction, Grant, Outcome, Record};
-use crate::partition::{Partition, Stall, Turn};
+use crate::partition::record::{Eviction, Grant, OffsetAndSize, Outcome, Record};
+use crate::partition::{Stall, Turn};
 
 /// The most that a lease makes room for ahead, since keys or its size in bytes may cut it short.
 const RESERVED_OFFERS: usize = 512;
@@ -53,117 +60,56 @@ pub struct LeaseWait {
     messages: u64,
 }
 
-impl Partition {
-    /// A group's schedule and what it reads from, unless the group has nothing open.
+impl LeaseWait {
+    fn add(&mut self, wait: Duration, messages: usize) {
+        self.wait_us = self.wait_us.max(wait.as_micros() as u64);
+        self.messages += messages as u64;
+    }
+
+    pub fn take(&mut self) -> Option<(Duration, u64)> {
+        let Self { wait_us, messages } = std::mem::take(self);
+        (messages > 0).then(|| (Duration::from_micros(wait_us), messages))
+    }
+}
+
+/// Hands out one group's messages, for the length of one command.
+pub struct Leaser<'a> {
+    context: GroupContext<'a>,
+    at: GroupIndex,
+}
+
+impl<'a> Leaser<'a> {
     #[inline]
-    fn schedule(&mut self, at: usize) -> Option<(&mut Schedule, ScheduleInput<'_>)> {
-        let group = &mut self.groups[at];
-        if group.ack_state.open.is_empty() {
-            return None;
-        }
-        let schedule = group.schedule.get_or_insert_with(|| {
-            Box::new(Schedule::new(
-                &group.config,
-                self.boot.seed,
-                &group.ack_state,
-            ))
-        });
-        let Self {
-            ring,
-            needs_index,
-            committed,
-            aging,
-            ..
-        } = self;
-        Some((
-            schedule,
-            ScheduleInput {
-                ack_state: &mut group.ack_state,
-                ring,
-                needs_index,
-                aging,
-                committed: *committed,
-            },
-        ))
+    pub fn new(context: GroupContext<'a>, group: GroupId) -> Self {
+        let at = context.groups.index_of(group);
+        Self { context, at }
     }
 
-    /// Indexes what is new to a group. Nothing may be offered or leased until this succeeds.
-    pub fn catch_up(&mut self, group: GroupId, turn: &mut Turn) -> Result<(), Stall> {
-        self.schedule(self.group_at(group))
-            .map_or(Ok(()), |(schedule, mut source)| {
-                schedule.catch_up(&mut source, turn)
-            })
+    #[inline]
+    fn group(&self) -> &Group {
+        &self.context.groups[self.at]
     }
 
-    /// Makes a group's delayed messages ready as they come due.
-    pub fn promote(&mut self, group: GroupId, turn: &mut Turn) -> Result<(), Stall> {
-        self.schedule(self.group_at(group))
-            .map_or(Ok(()), |(schedule, _)| schedule.promote(turn))
+    #[inline]
+    fn group_mut(&mut self) -> &mut Group {
+        &mut self.context.groups[self.at]
     }
 
-    /// False only if a lease is sure to find nothing.
-    pub fn may_have_work(&mut self, group: GroupId) -> bool {
-        let at = self.group_at(group);
-        !self.groups[at].config.paused
-            && self
-                .schedule(at)
-                .is_some_and(|(it, source)| it.may_have_work(&source))
-    }
-
-    /// Whether priorities or tenants are in play, so that the next message may not be the oldest.
-    pub fn is_ranked(&self, group: GroupId) -> bool {
-        self.group(group)
-            .schedule
-            .as_ref()
-            .is_some_and(|schedule| schedule.ready().is_ranked())
-    }
-
-    /// Changes whenever a message may have become ready for a group.
-    pub fn arrivals(&self, group: GroupId) -> u64 {
-        self.committed.0
-            + self
-                .group(group)
-                .schedule
-                .as_ref()
-                .map_or(0, |schedule| schedule.arrivals())
-    }
-
-    pub fn group_config(&self, group: GroupId) -> &GroupConfig {
-        &self.group(group).config
-    }
-
-    pub fn has_offers(&self, group: GroupId) -> bool {
-        !self.group(group).offered.is_empty()
-    }
-
-    pub fn leased(&self, group: GroupId) -> usize {
-        self.group(group).ack_state.in_flight()
-    }
-
-    /// How many of a group's messages are leased or on offer.
-    pub fn held(&self, group: GroupId) -> usize {
-        let group = self.group(group);
-        group.ack_state.in_flight() + group.offered.len()
-    }
-
-    /// Adds up to `most` offers to `out`, stopping at `most_bytes`. What it added stands even if it
-    /// then stalls.
+    /// Adds up to `most` offers to `out`, stopping at `most_bytes`.
     pub fn offer(
         &mut self,
-        group: GroupId,
-        (most, most_bytes): (usize, usize),
+        most: usize,
+        most_bytes: usize,
         turn: &mut Turn,
         out: &mut Vec<Offer>,
     ) -> Result<(), Stall> {
-        let (at, mut bytes) = (self.group_at(group), 0);
+        let mut bytes = 0;
         for _ in 0..most {
-            let Some((offer, schedule_position)) = self.take(at, turn)? else {
+            let Some((offer, position)) = self.take(turn)? else {
                 break;
             };
-            self.groups[at]
-                .offered
-                .push_back(offer.grant(schedule_position, false));
-            bytes += offer.message.bytes.len();
+            self.group_mut().add_offer(offer.grant(position, false));
+            bytes += offer.size();
             out.push(offer);
             if bytes >= most_bytes {
                 break;
@@ -172,265 +118,180 @@ impl Partition {
         Ok(())
     }
 
-    /// The oldest `count` offers were claimed, which starts their leases.
-    pub fn claim(&mut self, group: GroupId, count: usize, now: Time) {
-        if count > 0 {
-            let claimed = self.group_mut(group);
-            let (until, grants) = (
-                now.plus_ms(claimed.config.lease_ms),
-                claimed.offered.drain(..count).collect(),
-            );
-            self.log_lease(group, until, grants, now);
-        }
+    /// Starts the leases of the oldest `count` offers.
+    pub fn claim(&mut self, count: usize, now: Time) {
+        let until = now.plus_ms(self.group().config().lease_ms);
+        let grants = self.group_mut().take_offers(count);
+        self.record_lease(grants, until, now);
     }
 
-    fn log_lease(&mut self, group: GroupId, until: Time, grants: Vec<Grant>, now: Time) {
-        let last = grants
-            .iter()
-            .rfind(|grant| !grant.follows)
-            .and_then(|grant| grant.schedule_position);
-        if let Some((schedule, schedule_position)) =
-            self.group_mut(group).schedule.as_mut().zip(last)
-        {
-            schedule.note_leased(schedule_position.lane);
-        }
-        self.time_lease(group, &grants, now);
-        self.log(
-            Record::Lease {
-                group,
-                until,
-                grants,
-            },
-            now,
-        );
-    }
-
-    /// The first message stands for its batch. One that has been out before has waited for more
-    /// than a consumer.
-    fn time_lease(&mut self, group: GroupId, grants: &[Grant], now: Time) {
-        let first = grants
-            .first()
-            .filter(|first| self.group(group).ack_state.delivery(first.offset).is_none());
-        if let Some(due) = first.and_then(|first| self.first_due(first.offset)) {
-            let LeaseWait { wait_us, messages } = &mut self.lease_wait;
-            *wait_us = (*wait_us).max((now - due).as_micros() as u64);
-            *messages += grants.len() as u64;
-        }
-    }
-
-    pub fn take_lease_wait(&mut self) -> Option<(Duration, u64)> {
-        let LeaseWait { wait_us, messages } = std::mem::take(&mut self.lease_wait);
-        (messages > 0).then(|| (Duration::from_micros(wait_us), messages))
-    }
-
-    /// When a message could first go out, if it is in memory.
-    pub(in crate::partition) fn first_due(&self, offset: Offset) -> Option<Time> {
-        let block = self.ring.find(offset)?;
-        let stored_at = self.aging.backdate(block.stored_at);
-        let delayed_until = block
-            .packed(offset)
-            .attributes()
-            .map(|attributes| attributes.due(stored_at));
-        Some(delayed_until.unwrap_or_default().max(stored_at))
-    }
-
-    /// The offers that are still out were withdrawn unclaimed.
-    pub fn recall(&mut self, group: GroupId, now: Time) {
-        let offered_until = self.committed;
-        let group = self.group_mut(group);
-        while let Some(Grant {
-            offset,
-            schedule_position,
-            ..
-        }) = group.offered.pop_back()
-        {
-            let (Some(schedule), Some(schedule_position)) =
-                (&mut group.schedule, schedule_position)
-            else {
-                continue;
-            };
-            if group
-                .ack_state
-                .delivery(offset)
-                .is_some_and(|delivery| delivery.requeues_at_back)
-            {
-                schedule.send_to_back(offset, schedule_position, offered_until);
-            } else {
-                schedule.put_back(offset, schedule_position, now);
-            }
-        }
-    }
-
-    /// Leases what it can of `options` into `out`, which starts empty. What it added stands even if
-    /// it then stalls.
+    /// Leases what it can of `options` into `out`.
     pub fn lease(
         &mut self,
-        group: GroupId,
         options: LeaseOptions,
         turn: &mut Turn,
         out: &mut Vec<Offer>,
     ) -> Result<(), Stall> {
-        let at = self.group_at(group);
-        let config = self.groups[at].config.clone();
-        let waiting =
-            (self.groups[at].ack_state.open.len() as usize).saturating_sub(self.held(group));
+        debug_assert!(out.is_empty(), "all of `out` is taken to be leased here");
+        let open = self.group().ack_state().open().len() as usize;
+        let waiting = open - self.group().held();
         let expected = options.max_messages.min(waiting).min(RESERVED_OFFERS);
-        let (mut grants, mut bytes, mut outcome) = (Vec::with_capacity(expected), 0, Ok(()));
+        let mut grants = Vec::with_capacity(expected);
         out.reserve_exact(expected);
-        while out.len() < options.max_messages && bytes < options.enough_bytes {
-            let next = self
-                .take(at, turn)
-                .inspect_err(|stall| outcome = Err(*stall));
-            let Ok(Some((head, schedule_position))) = next else {
-                break;
+        let outcome = self.fill(&options, turn, &mut grants, out);
+        if !grants.is_empty() {
+            let lease_ms = options.lease_ms.unwrap_or(self.group().config().lease_ms);
+            let until = if options.is_endless {
+                Time::NEVER
+            } else {
+                turn.now.plus_ms(lease_ms)
             };
+            self.record_lease(grants, until, turn.now);
+        }
+        if self.group().config().delivery == DeliveryMode::AtMostOnce {
+            Settler::new(self.context.reborrow(), self.at, turn.now)
+                .ack_all(out.iter().map(|offer| offer.message.offset));
+        }
+        outcome
+    }
+
+    /// Chooses the messages of a lease, and adds each to both `grants` and `out`.
+    fn fill(
+        &mut self,
+        options: &LeaseOptions,
+        turn: &mut Turn,
+        grants: &mut Vec<Grant>,
+        out: &mut Vec<Offer>,
+    ) -> Result<(), Stall> {
+        let mut bytes = 0;
+        while out.len() < options.max_messages
+            && bytes < options.enough_bytes
+            && let Some((head, position)) = self.take(turn)?
+        {
             let room = options.per_key.min(options.max_messages - out.len()) - 1;
-            let followers = self.followers(at, &head, schedule_position, room, turn);
-            for (place, (offer, schedule_position)) in [(head, schedule_position)]
-                .into_iter()
-                .chain(followers)
-                .enumerate()
-            {
+            let followers = self.followers(head.token, position, room, turn);
+            let run = [(head, position)].into_iter().chain(followers);
+            for (place, (offer, position)) in run.enumerate() {
                 if bytes < options.enough_bytes {
-                    bytes += offer.message.bytes.len();
+                    bytes += offer.size();
                     grants.push(Grant {
                         requeues_at_back: options.requeues_at_back,
-                        ..offer.grant(schedule_position, place > 0)
+                        ..offer.grant(position, place > 0)
                     });
                     out.push(offer);
                 }
             }
         }
-        if !grants.is_empty() {
-            let until = if options.is_endless {
-                Time::NEVER
-            } else {
-                turn.now
-                    .plus_ms(options.lease_ms.unwrap_or(config.lease_ms))
-            };
-            self.log_lease(group, until, grants, turn.now);
-        }
-        if config.delivery == DeliveryMode::AtMostOnce {
-            self.ack_all(at, out.iter().map(|offer| offer.message.offset), turn.now);
-        }
-        outcome
+        Ok(())
     }
 
-    /// The next message that a group should get. Those that it must not get are disposed of on the
+    fn record_lease(&mut self, grants: Vec<Grant>, until: Time, now: Time) {
+        self.group_mut().note_leased(&grants);
+        self.measure_wait(&grants, now);
+        let record = Record::Lease {
+            group: self.group().id(),
+            until,
+            grants,
+        };
+        self.context.record(record, now);
+    }
+
+    /// The first message stands for its batch. A redelivery is not measured, since it has waited
+    /// for more than a consumer.
+    fn measure_wait(&mut self, grants: &[Grant], now: Time) {
+        let aging = self.context.settings.aging();
+        if let Some(first) = grants.first()
+            && self.group().ack_state().delivery(first.offset).is_none()
+            && let Some(due) = self.context.log.first_due(first.offset, aging)
+        {
+            let lease_wait = self.context.groups.lease_wait();
+            lease_wait.add(now - due, grants.len());
+        }
+    }
+
+    /// The next message that the group should get. Those that it must not get are settled on the
     /// way.
     #[inline]
-    fn take(
-        &mut self,
-        at: usize,
-        turn: &mut Turn,
-    ) -> Result<Option<(Offer, SchedulePosition)>, Stall> {
-        while !self.groups[at].config.paused
-            && let Some((schedule, mut source)) = self.schedule(at)
-            && let Some((offset, schedule_position)) = schedule.take(&mut source, turn)?
+    fn take(&mut self, turn: &mut Turn) -> Result<Option<(Offer, SchedulePosition)>, Stall> {
+        let settings = self.context.settings;
+        while let Some((offset, position)) =
+            self.context.groups[self.at].take_next(self.context.log, settings, turn)?
         {
-            let token = Token {
-                epoch: self.boot.epoch,
-                serial: self.next_serial() as u32,
-            };
+            let token = self.context.groups.next_token(settings.boot().epoch);
             let offer = self
-                .offer_of(at, offset, token, turn.now)
-                .expect("a schedule hands out only what is in the ring");
-            let Some(outcome) = self.bars(at, &offer.message, turn.now) else {
-                return Ok(Some((offer, schedule_position)));
+                .offer_of(offset, token, turn.now)
+                .expect("a schedule hands out only what is in memory");
+            let Some(outcome) = self.reason_to_skip(&offer.message, turn.now) else {
+                return Ok(Some((offer, position)));
             };
-            let (group, message) = (
-                &mut self.groups[at],
-                (offset, offer.message.packed().size()),
-            );
-            group.retire(offset, Some(schedule_position), turn.now);
-            if let Some(cause) = self
-                .move_for(at, Eviction::Expired)
-                .filter(|_| outcome == Outcome::Expired)
-            {
-                self.begin_move(at, message, cause, turn.now);
-            } else {
-                self.log(
-                    Record::Settle {
-                        group: self.groups[at].id,
-                        outcome,
-                        messages: vec![message],
-                    },
-                    turn.now,
-                );
-            }
+            self.group_mut().retire(offset, Some(position), turn.now);
+            self.skip(OffsetAndSize::of(&offer.message), outcome, turn.now);
             turn.spend()?;
         }
         Ok(None)
     }
 
     #[inline]
-    fn offer_of(
-        &mut self,
-        at: usize,
-        offset: Offset,
-        token: Token,
-        now: Time,
-    ) -> Result<Offer, Stall> {
-        let delivery = self.groups[at].ack_state.delivery(offset);
+    fn offer_of(&mut self, offset: Offset, token: Token, now: Time) -> Result<Offer, Stall> {
+        let delivery = self.group().ack_state().delivery(offset);
         let is_redelivery = delivery.is_some();
         let earlier = delivery.filter(|delivery| delivery.attempts > 0);
-        let (attempts, first_at) =
-            earlier.map_or((0, now), |delivery| (delivery.attempts, delivery.first_at));
+        let attempts = earlier.map_or(0, |delivery| delivery.attempts);
+        let first_at = earlier.map_or(now, |delivery| delivery.first_at);
         Ok(Offer {
-            message: self.message(offset)?,
+            message: self.context.message(offset)?,
             attempt: attempts.saturating_add(1),
             is_redelivery,
-            first_at: self.wall_time(first_at),
+            first_at: self.context.settings.wall_time(first_at),
             token,
         })
     }
 
-    /// Why a group must not get a message, if it must not.
+    /// Why the group must not get a message, if it must not.
     #[inline]
-    fn bars(&self, at: usize, message: &StoredMessage, now: Time) -> Option<Outcome> {
+    fn reason_to_skip(&self, message: &StoredMessage, now: Time) -> Option<Outcome> {
         let attributes = message.packed().attributes();
-        if attributes.is_some_and(|it| it.audience.is_some_and(|only| only != self.groups[at].id)) {
+        if attributes.is_some_and(|it| it.audience.is_some_and(|only| only != self.group().id())) {
             return Some(Outcome::Skipped);
         }
-        let is_expired = now >= self.expiry(attributes.as_ref(), message.stored_at)
-            && !self.aging.is_expiry_paused();
+        let settings = self.context.settings;
+        let is_expired = now >= settings.expiry(attributes.as_ref(), message.stored_at)
+            && !settings.aging().is_expiry_paused();
         is_expired.then_some(Outcome::Expired)
     }
 
-    /// Up to `most` messages that can go out in a run behind `head`.
+    fn skip(&mut self, message: OffsetAndSize, outcome: Outcome, now: Time) {
+        if outcome == Outcome::Expired
+            && let Some(cause) = self.group().move_cause_for(Eviction::Expired)
+        {
+            self.context.begin_move(self.at, message, cause, now);
+        } else {
+            self.context.finish(self.at, outcome, vec![message], now);
+        }
+    }
+
+    /// Up to `most` messages that can go out in a run behind the one at `head`. They share its
+    /// token.
     fn followers(
         &mut self,
-        at: usize,
-        head: &Offer,
-        schedule_position: SchedulePosition,
+        token: Token,
+        head: SchedulePosition,
         most: usize,
         turn: &mut Turn,
     ) -> Vec<(Offer, SchedulePosition)> {
-        let (Some(key), 1.., Some((schedule, mut source))) =
-            (schedule_position.key, most, self.schedule(at))
-        else {
+        let Some(key) = head.key.filter(|_| most > 0) else {
             return Vec::new();
         };
-        let run = schedule.run_behind(key, most, &mut source, turn);
-        let follower = |waiter: super::keys::Waiter| {
-            let offer = self
-                .offer_of(at, waiter.offset, head.token, turn.now)
-                .ok()?;
-            self.bars(at, &offer.message, turn.now)
+        let context = &mut self.context;
+        let run =
+            context.groups[self.at].run_behind(key, most, context.log, context.settings, turn);
+        let followers = run.into_iter().map_while(|waiter| {
+            let offer = self.offer_of(waiter.offset, token, turn.now).ok()?;
+            let lane = waiter.lane;
+            self.reason_to_skip(&offer.message, turn.now)
                 .is_none()
-                .then_some((
-                    offer,
-                    SchedulePosition {
-                        lane: waiter.lane,
-                        ..schedule_position
-                    },
-                ))
-        };
-        run.into_iter().map_while(follower).collect()
-    }
-
-    #[inline]
-    pub(in crate::partition) fn message(&mut self, offset: Offset) -> Result<StoredMessage, Stall> {
-        Ok(self.ring.block(offset)?.message(self.id, offset))
+                .then_some((offer, SchedulePosition { lane, ..head }))
+        });
+        followers.collect()
     }
 }

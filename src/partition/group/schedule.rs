@@ -22,9 +22,8 @@ use crate::model::config::{GroupConfig, Order};
 use crate::model::ids::Offset;
 use crate::model::packed::Packed;
 use crate::model::time::Time;
-use crate::partition::collections::offset_set::OffsetSet;
 use crate::partition::collections::sorted_set::SortedSet;
-use crate::partition::log::resident::ResidentBlocks;
+use crate::partition::log::messages::MessageLog;
 use crate::partition::{Room, Stall, Turn};
 
 /// With no one waiting, the cursor stops once this many messages stand behind their keys.
@@ -49,10 +48,8 @@ pub struct SchedulePosition {
 /// What a schedule reads from.
 pub struct ScheduleInput<'a> {
     pub ack_state: &'a mut AckState,
-    pub ring: &'a mut ResidentBlocks,
-    pub needs_index: &'a OffsetSet,
+    pub log: &'a mut MessageLog,
     pub aging: &'a Aging,
-    pub committed: Offset,
 }
 
 pub struct Schedule {
@@ -146,10 +143,10 @@ impl Schedule {
     }
 
     /// False only if [`Self::take`] is sure to find nothing.
-    pub fn may_have_work(&self, source: &ScheduleInput<'_>) -> bool {
+    pub fn may_have_work(&self, input: &ScheduleInput<'_>) -> bool {
         !self.ready.is_empty()
             || self.first_requeued().is_some()
-            || (!self.memory_limited && !self.is_totally_held() && self.unread(source).is_some())
+            || (!self.memory_limited && !self.is_totally_held() && self.unread(input).is_some())
     }
 
     fn is_totally_held(&self) -> bool {
@@ -157,12 +154,12 @@ impl Schedule {
     }
 
     #[inline]
-    fn unread(&self, source: &ScheduleInput<'_>) -> Option<Offset> {
-        source
+    fn unread(&self, input: &ScheduleInput<'_>) -> Option<Offset> {
+        input
             .ack_state
-            .open
+            .open()
             .next_from(self.cursor)
-            .filter(|offset| *offset < source.committed)
+            .filter(|offset| *offset < input.log.committed())
     }
 
     #[inline]
@@ -208,33 +205,34 @@ impl Schedule {
     /// nothing may be taken.
     pub fn catch_up(
         &mut self,
-        source: &mut ScheduleInput<'_>,
+        input: &mut ScheduleInput<'_>,
         turn: &mut Turn,
     ) -> Result<(), Stall> {
         self.memory_limited = false;
-        self.look_ahead(source, turn)?;
+        self.look_ahead(input, turn)?;
         if self.cursor < self.handed_until {
-            self.read_until(self.handed_until, source, turn)?;
+            self.read_until(self.handed_until, input, turn)?;
         }
         // Where these ran out of memory, the cursor may need none.
         self.memory_limited = false;
         Ok(())
     }
 
-    fn look_ahead(&mut self, source: &mut ScheduleInput<'_>, turn: &mut Turn) -> Result<(), Stall> {
-        while let Some(offset) = source
-            .needs_index
+    fn look_ahead(&mut self, input: &mut ScheduleInput<'_>, turn: &mut Turn) -> Result<(), Stall> {
+        while let Some(offset) = input
+            .log
+            .needs_index()
             .next_from(self.lookahead.max(self.cursor))
-            && offset < source.committed
+            && offset < input.log.committed()
         {
             turn.spend()?;
-            if source.ack_state.open.contains(offset) {
+            if input.ack_state.open().contains(offset) {
                 if self
-                    .key_of(source.ring.block(offset)?.packed(offset))
+                    .key_of(input.log.block(offset)?.packed(offset))
                     .is_some()
                 {
-                    self.read_until(offset.next(), source, turn)?;
-                } else if let Some(schedule_position) = self.admit(offset, source, turn)? {
+                    self.read_until(offset.next(), input, turn)?;
+                } else if let Some(schedule_position) = self.admit(offset, input, turn)? {
                     self.ready.insert(schedule_position.lane, offset);
                 }
             }
@@ -267,14 +265,14 @@ impl Schedule {
     fn read_until(
         &mut self,
         until: Offset,
-        source: &mut ScheduleInput<'_>,
+        input: &mut ScheduleInput<'_>,
         turn: &mut Turn,
     ) -> Result<(), Stall> {
         while let Some(offset) = self
-            .unread(source)
+            .unread(input)
             .filter(|offset| *offset < until && !self.memory_limited)
         {
-            if let Some(schedule_position) = self.read(offset, source, turn)? {
+            if let Some(schedule_position) = self.read(offset, input, turn)? {
                 self.ready.insert(schedule_position.lane, offset);
             }
         }
@@ -287,15 +285,15 @@ impl Schedule {
     fn read(
         &mut self,
         offset: Offset,
-        source: &mut ScheduleInput<'_>,
+        input: &mut ScheduleInput<'_>,
         turn: &mut Turn,
     ) -> Result<Option<SchedulePosition>, Stall> {
         turn.spend()?;
-        let looked_ahead = offset < self.lookahead && source.needs_index.contains(offset);
+        let looked_ahead = offset < self.lookahead && input.log.needs_index().contains(offset);
         let schedule_position = if looked_ahead {
             None
         } else {
-            self.admit(offset, source, turn)?
+            self.admit(offset, input, turn)?
         };
         if !self.memory_limited {
             self.cursor = offset.next();
@@ -309,19 +307,19 @@ impl Schedule {
     fn admit(
         &mut self,
         offset: Offset,
-        source: &mut ScheduleInput<'_>,
+        input: &mut ScheduleInput<'_>,
         turn: &Turn,
     ) -> Result<Option<SchedulePosition>, Stall> {
-        let phase = source
+        let phase = input
             .ack_state
             .delivery(offset)
             .map(|delivery| delivery.phase);
         if let Some(Phase::Moving { .. }) = phase {
             return Ok(None);
         }
-        let block = source.ring.block(offset)?;
+        let block = input.log.block(offset)?;
         let (schedule_position, first_due) =
-            self.schedule_position_of(block.packed(offset), source.aging.backdate(block.stored_at));
+            self.schedule_position_of(block.packed(offset), input.aging.backdate(block.stored_at));
         if turn.room != Room::Ample
             && phase.is_none()
             && !self.has_room_for(schedule_position, first_due, turn)
@@ -340,7 +338,7 @@ impl Schedule {
             )
         });
         if phase.is_some() {
-            source
+            input
                 .ack_state
                 .set_schedule_position(offset, schedule_position);
         }
@@ -375,28 +373,28 @@ impl Schedule {
     #[inline]
     pub fn take(
         &mut self,
-        source: &mut ScheduleInput<'_>,
+        input: &mut ScheduleInput<'_>,
         turn: &mut Turn,
     ) -> Result<Option<(Offset, SchedulePosition)>, Stall> {
         let Some(first) = self.first_requeued() else {
-            return self.take_in_order(source, turn);
+            return self.take_in_order(input, turn);
         };
-        let next = self.take_in_order(source, turn)?;
+        let next = self.take_in_order(input, turn)?;
         let requeued = self.requeued.as_mut().expect("it has a first");
         match next {
             Some((offset, _)) if requeued.lets_pass(offset) => return Ok(next),
             Some((offset, schedule_position)) => self.put_back(offset, schedule_position, turn.now),
             None => {}
         }
-        source.ring.block(first.offset)?;
-        self.lift(first.offset, first.schedule_position, Time::ZERO);
+        input.log.block(first.offset)?;
+        self.dequeue(first.offset, first.schedule_position, Time::ZERO);
         Ok(Some((first.offset, first.schedule_position)))
     }
 
     #[inline]
     fn take_in_order(
         &mut self,
-        source: &mut ScheduleInput<'_>,
+        input: &mut ScheduleInput<'_>,
         turn: &mut Turn,
     ) -> Result<Option<(Offset, SchedulePosition)>, Stall> {
         self.memory_limited = false;
@@ -405,9 +403,9 @@ impl Schedule {
             && !self.is_totally_held()
             && !self.memory_limited
             && (turn.is_awaited || self.keys.waiting() < SPECULATIVE_WAITERS)
-            && let Some(offset) = self.unread(source)
+            && let Some(offset) = self.unread(input)
         {
-            match self.read(offset, source, turn)? {
+            match self.read(offset, input, turn)? {
                 Some(schedule_position) if self.ready.is_empty() => {
                     return Ok(Some((offset, schedule_position)));
                 }
@@ -418,10 +416,10 @@ impl Schedule {
         let Some((lane, offset)) = self.ready.peek() else {
             return Ok(None);
         };
-        if source.needs_index.contains(offset) && !source.ring.is_at(offset) {
+        if input.log.needs_index().contains(offset) && !input.log.blocks().is_at(offset) {
             turn.spend_on_jump()?;
         }
-        let key = self.key_of(source.ring.block(offset)?.packed(offset));
+        let key = self.key_of(input.log.block(offset)?.packed(offset));
         self.ready.serve(lane, offset);
         Ok(Some((offset, SchedulePosition { key, lane })))
     }
@@ -440,23 +438,23 @@ impl Schedule {
         &mut self,
         key: KeyHash,
         most: usize,
-        source: &mut ScheduleInput<'_>,
+        input: &mut ScheduleInput<'_>,
         turn: &mut Turn,
     ) -> Vec<Waiter> {
         // Some of those in line may have been settled since they joined it.
         let standing = self
             .keys
             .behind(key)
-            .filter(|waiter| is_pending(source.ack_state, waiter.offset));
+            .filter(|waiter| is_pending(input.ack_state, waiter.offset));
         let missing = most - standing.take(most).count();
         let wanted = self.keys.behind(key).len() + missing;
         while self.keys.behind(key).len() < wanted
             && self.ready.len() + self.keys.waiting() < RUN_LOOKAHEAD
             && !self.memory_limited
-            && let Some(offset) = self.unread(source)
-            && self.read_until(offset.next(), source, turn).is_ok()
+            && let Some(offset) = self.unread(input)
+            && self.read_until(offset.next(), input, turn).is_ok()
         {}
-        let ack_state = &*source.ack_state;
+        let ack_state = &*input.ack_state;
         let is_due = |waiter: &Waiter| {
             due_in(
                 ack_state
@@ -528,7 +526,7 @@ impl Schedule {
     }
 
     /// Undoes [`Self::place`].
-    pub fn lift(&mut self, offset: Offset, schedule_position: SchedulePosition, due: Time) {
+    pub fn dequeue(&mut self, offset: Offset, schedule_position: SchedulePosition, due: Time) {
         self.ready.remove(schedule_position.lane, offset);
         if let Some(requeued) = &mut self.requeued {
             requeued.remove(offset);
@@ -587,7 +585,7 @@ impl Schedule {
 }
 
 fn is_pending(ack_state: &AckState, offset: Offset) -> bool {
-    ack_state.open.contains(offset)
+    ack_state.open().contains(offset)
         && !ack_state
             .delivery(offset)
             .is_some_and(|delivery| delivery.is_moving())

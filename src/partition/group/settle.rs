@@ -1,18 +1,28 @@
 //! The end of a lease: an ack, a nack, a release, an extension, or its time running out.
+//!
+//! Invariants:
+//!
+//! - A receipt settles its message only while it has the message's latest token.
+//! - When a message of a run comes back, those after it come back too and use no attempt, so that a
+//!   key keeps its order. Only a timeout spares any of them.
 
 use super::ack_state::{DeliveryState, Phase};
-use crate::model::ids::{GroupId, Offset};
+use super::context::GroupContext;
+use super::groups::GroupIndex;
+use super::state::Group;
+use crate::model::clock::{Aging, LEAP};
+use crate::model::ids::Offset;
 use crate::model::receipt::{Nack, Token, Verdict};
 use crate::model::time::Time;
 use crate::partition::record::{MoveCause, OffsetAndSize, Outcome, Record, Return};
-use crate::partition::{Partition, Stall, Turn};
+use crate::partition::{Stall, Turn};
 
 /// How often a message may be the oldest delivery of a consumer that closes cleanly, before that
 /// uses its attempts. Many clients close cleanly while an exception unwinds, so a message that
 /// crashes them looks like this.
 const FREE_CLEAN_CLOSES: u8 = 20;
 
-/// A consumer's word on one lease.
+/// A consumer's verdict on one lease.
 #[derive(Clone, Debug)]
 pub struct Settlement {
     pub offset: Offset,
@@ -20,307 +30,304 @@ pub struct Settlement {
     pub verdict: Verdict,
 }
 
-impl Partition {
-    /// Whether `settlements` can only be applied with no offers out: one is about a message that
-    /// may be on offer again, or returns a message that should go out before those that are.
-    pub fn needs_recall(&self, group: GroupId, settlements: &[Settlement]) -> bool {
-        let group = self.group(group);
-        let is_plain_ack = |it: &Settlement| {
-            it.verdict.is_ack()
-                && (group.ack_state.waiting() == 0
-                    || group
-                        .ack_state
-                        .delivery(it.offset)
-                        .is_none_or(DeliveryState::is_leased))
-        };
-        !group.offered.is_empty() && !settlements.iter().all(is_plain_ack)
-    }
+/// Whether `settlements` can only be applied with no offers out: one is about a message that may be
+/// on offer again, or returns a message that should go out before those that are.
+pub fn needs_recall(group: &Group, settlements: &[Settlement]) -> bool {
+    let ack_state = group.ack_state();
+    let is_plain_ack = |it: &Settlement| {
+        it.verdict.is_ack()
+            && (ack_state.waiting() == 0
+                || ack_state
+                    .delivery(it.offset)
+                    .is_none_or(DeliveryState::is_leased))
+    };
+    !group.offered().is_empty() && !settlements.iter().all(is_plain_ack)
+}
 
-    /// Applies `settlements` in order. Returns the places of those that were stale.
-    pub fn settle(&mut self, group: GroupId, settlements: &[Settlement], now: Time) -> Vec<u32> {
-        let at = self.group_at(group);
-        let (mut stale, mut acked) = (Vec::new(), Vec::with_capacity(settlements.len()));
-        for (
-            place,
-            Settlement {
-                offset,
-                token,
-                verdict,
-            },
-        ) in (0..).zip(settlements)
-        {
-            if !verdict.is_ack() {
-                // Acks are logged together, and whatever comes after them must see them applied.
-                self.log_acks(at, std::mem::take(&mut acked), now);
-            }
-            let group = &self.groups[at];
-            let current = group.ack_state.current(*offset, *token);
-            let accepted = match (current.copied(), verdict) {
-                (None, Verdict::Ack | Verdict::AckInTime) => {
-                    *offset < self.end
-                        && !group.ack_state.open.contains(*offset)
-                        && !group.was_settled_without(*offset, *token)
-                }
-                (None, _) => false,
-                // Too late, unless it repeats an ack of this batch that is not logged yet.
-                (Some(delivery), Verdict::AckInTime) if !delivery.is_leased() => {
-                    acked.iter().any(|(it, _)| it == offset)
-                }
-                (Some(delivery), Verdict::Ack | Verdict::AckInTime) => {
-                    self.ack(at, *offset, delivery, &mut acked, now);
-                    true
-                }
-                (Some(delivery), verdict) => {
-                    self.send_back_or_extend(at, *offset, delivery, verdict, now)
-                }
-            };
-            if !accepted {
-                stale.push(place);
-            }
-        }
-        self.log_acks(at, acked, now);
-        stale
-    }
+/// Ends or extends one group's leases, for the length of one command.
+pub struct Settler<'a> {
+    context: GroupContext<'a>,
+    at: GroupIndex,
+    now: Time,
+    /// The acks that are not recorded yet. They share one record.
+    acked: Vec<OffsetAndSize>,
+}
 
-    /// Acks messages that were leased a moment ago, for a group that delivers at most once.
-    pub(in crate::partition) fn ack_all(
-        &mut self,
-        at: usize,
-        offsets: impl Iterator<Item = Offset>,
-        now: Time,
-    ) {
-        let mut acked = Vec::new();
-        for offset in offsets {
-            if let Some(&delivery) = self.groups[at].ack_state.delivery(offset) {
-                self.ack(at, offset, delivery, &mut acked, now);
-            }
+impl<'a> Settler<'a> {
+    #[inline]
+    pub fn new(context: GroupContext<'a>, at: GroupIndex, now: Time) -> Self {
+        Self {
+            context,
+            at,
+            now,
+            acked: Vec::new(),
         }
-        self.log_acks(at, acked, now);
     }
 
     #[inline]
-    fn ack(
-        &mut self,
-        at: usize,
-        offset: Offset,
-        delivery: DeliveryState,
-        acked: &mut Vec<OffsetAndSize>,
-        now: Time,
-    ) {
-        let group = &mut self.groups[at];
-        if delivery.is_contested {
-            group.add_tombstone(offset, Some(delivery.token));
+    fn group(&self) -> &Group {
+        &self.context.groups[self.at]
+    }
+
+    #[inline]
+    fn group_mut(&mut self) -> &mut Group {
+        &mut self.context.groups[self.at]
+    }
+
+    /// Applies `settlements` in order. Returns the places of those that were stale.
+    pub fn settle(mut self, settlements: &[Settlement]) -> Vec<u32> {
+        let mut stale = Vec::new();
+        self.acked.reserve_exact(settlements.len());
+        for (place, settlement) in (0..).zip(settlements) {
+            if !settlement.verdict.is_ack() {
+                // Whatever comes after the acks must see them applied.
+                self.record_acks();
+            }
+            if !self.settle_one(settlement) {
+                stale.push(place);
+            }
         }
-        acked.push((offset, delivery.size));
-        group.lift(offset, delivery.schedule_position, delivery.phase);
-        let stood_in_line = !group.holds_key(offset, delivery.schedule_position);
-        group.retire(offset, delivery.schedule_position, now);
-        if stood_in_line {
-            // Until it is logged, the next ack could pass the key to it.
-            self.log_acks(at, std::mem::take(acked), now);
+        self.record_acks();
+        stale
+    }
+
+    /// Returns whether the settlement was accepted.
+    #[inline]
+    fn settle_one(&mut self, settlement: &Settlement) -> bool {
+        let Settlement { offset, token, .. } = *settlement;
+        let group = self.group();
+        let current = group.ack_state().current(offset, token);
+        match (current.copied(), &settlement.verdict) {
+            // Acking twice is harmless.
+            (None, Verdict::Ack | Verdict::AckInTime) => {
+                offset < self.context.log.end()
+                    && !group.ack_state().open().contains(offset)
+                    && !group.was_settled_without(offset, token)
+            }
+            (None, _) => false,
+            // Too late, unless it repeats an ack of this batch that is not recorded yet.
+            (Some(delivery), Verdict::AckInTime) if !delivery.is_leased() => {
+                self.acked.iter().any(|acked| acked.offset == offset)
+            }
+            (Some(delivery), Verdict::Ack | Verdict::AckInTime) => {
+                self.ack(offset, &delivery);
+                true
+            }
+            (Some(delivery), Verdict::Extend { lease_ms }) => {
+                self.extend(offset, &delivery, self.now.plus_ms(*lease_ms))
+            }
+            (Some(delivery), Verdict::Nack(nack)) => {
+                self.nack(offset, &delivery, nack);
+                true
+            }
+            (Some(delivery), Verdict::Release) => {
+                if delivery.is_leased() {
+                    self.refund(offset, &delivery);
+                }
+                true
+            }
         }
     }
 
-    fn log_acks(&mut self, at: usize, messages: Vec<OffsetAndSize>, now: Time) {
+    /// Acks messages that were leased a moment ago, for a group that delivers at most once.
+    pub fn ack_all(mut self, offsets: impl Iterator<Item = Offset>) {
+        for offset in offsets {
+            if let Some(&delivery) = self.group().ack_state().delivery(offset) {
+                self.ack(offset, &delivery);
+            }
+        }
+        self.record_acks();
+    }
+
+    #[inline]
+    fn ack(&mut self, offset: Offset, delivery: &DeliveryState) {
+        self.acked.push(delivery.message_at(offset));
+        let group = &mut self.context.groups[self.at];
+        group.dequeue(offset, delivery);
+        let was_behind_its_key = !group.holds_key(offset, delivery.schedule_position);
+        group.note_acked(offset, delivery, self.now);
+        if was_behind_its_key {
+            // Until it is recorded, the next ack could pass the key to it.
+            self.record_acks();
+        }
+    }
+
+    fn record_acks(&mut self) {
+        let messages = std::mem::take(&mut self.acked);
         if !messages.is_empty() {
-            self.log(
-                Record::Settle {
-                    group: self.groups[at].id,
-                    outcome: Outcome::Acked,
-                    messages,
-                },
-                now,
-            );
+            self.context
+                .finish(self.at, Outcome::Acked, messages, self.now);
         }
     }
 
-    /// Returns whether the verdict was accepted.
-    fn send_back_or_extend(
-        &mut self,
-        at: usize,
-        offset: Offset,
-        delivery: DeliveryState,
-        verdict: &Verdict,
-        now: Time,
-    ) -> bool {
-        match (verdict, delivery.is_leased()) {
-            (Verdict::Nack(nack), true)
-                if nack.is_clean_close && delivery.clean_closes < FREE_CLEAN_CLOSES =>
-            {
-                self.groups[at].ack_state.count_clean_close(offset);
-                self.refund(at, offset, delivery, now);
-            }
-            (Verdict::Nack(nack), true) => self.fail(at, offset, delivery, nack, now),
-            (Verdict::Release, true) => self.refund(at, offset, delivery, now),
-            (Verdict::Nack(nack), false) if nack.is_clean_close => {}
-            // The lease has already ended, and has used its attempt or been refunded.
-            (Verdict::Nack(nack), false) if nack.permanent => {
-                self.give_up(at, offset, delivery, nack, now)
-            }
-            (Verdict::Nack(nack), false) if nack.delay_ms.is_some() => {
-                self.requeue(
-                    at,
-                    offset,
-                    delivery,
-                    now.plus_ms(nack.delay_ms.unwrap_or(0)),
-                    Return::Reschedule,
-                    now,
-                );
-            }
-            // Leasing it again by itself would let it overtake the message that it followed.
-            (Verdict::Extend { .. }, false)
-                if !self.groups[at].is_first_of_key(offset, delivery) =>
-            {
-                return false;
-            }
-            (Verdict::Extend { lease_ms }, _) => {
-                self.groups[at].lift(offset, delivery.schedule_position, delivery.phase);
-                self.log(
-                    Record::Extend {
-                        group: self.groups[at].id,
-                        offset,
-                        until: now.plus_ms(*lease_ms),
-                    },
-                    now,
-                );
-            }
-            (Verdict::Ack | Verdict::AckInTime | Verdict::Nack(_) | Verdict::Release, _) => {}
+    /// Has a lease last until `until`, even one that has run out. Returns whether that is allowed.
+    pub fn extend(&mut self, offset: Offset, delivery: &DeliveryState, until: Time) -> bool {
+        // Leasing it again by itself would let it overtake the message that it followed.
+        if !delivery.is_leased() && !self.group().is_first_of_key(offset, *delivery) {
+            return false;
         }
+        self.group_mut().dequeue(offset, delivery);
+        self.record_extend(offset, until);
         true
     }
 
-    pub(in crate::partition) fn expire_leases(
-        &mut self,
-        at: usize,
-        turn: &mut Turn,
-    ) -> Result<(), Stall> {
-        while self.groups[at].ack_state.next_deadline() <= turn.now {
+    fn record_extend(&mut self, offset: Offset, until: Time) {
+        let record = Record::Extend {
+            group: self.group().id(),
+            offset,
+            until,
+        };
+        self.context.record(record, self.now);
+    }
+
+    fn nack(&mut self, offset: Offset, delivery: &DeliveryState, nack: &Nack) {
+        if !delivery.is_leased() {
+            self.nack_ended_lease(offset, delivery, nack);
+        } else if nack.is_clean_close && delivery.clean_closes < FREE_CLEAN_CLOSES {
+            self.group_mut().count_clean_close(offset);
+            self.refund(offset, delivery);
+        } else {
+            let now = self.now;
+            self.return_followers(offset, delivery.token, |follower| {
+                nack.is_timeout && follower.is_extended && follower.is_leased_after(now)
+            });
+            self.fail(offset, delivery, nack);
+        }
+    }
+
+    /// The lease has already used its attempt, or been refunded.
+    fn nack_ended_lease(&mut self, offset: Offset, delivery: &DeliveryState, nack: &Nack) {
+        if nack.is_clean_close {
+            return;
+        }
+        if nack.permanent {
+            self.give_up(offset, delivery, nack);
+        } else if let Some(delay_ms) = nack.delay_ms {
+            let due = self.now.plus_ms(delay_ms);
+            self.requeue(offset, delivery, due, Return::Reschedule);
+        }
+    }
+
+    /// Ends the leases whose time has run out. Each counts as a failed attempt.
+    pub fn expire_leases(mut self, turn: &mut Turn) -> Result<(), Stall> {
+        let now = self.now;
+        while self.group().ack_state().next_deadline() <= now {
             turn.spend()?;
-            let ack_state = &mut self.groups[at].ack_state;
-            if let Some((offset, delivery)) = ack_state
-                .pop_deadline()
-                .and_then(|it| Some((it, *ack_state.delivery(it)?)))
-            {
+            if let Some((offset, delivery)) = self.group_mut().pop_deadline() {
                 let expired = Nack {
                     reason: Some("the lease expired".to_owned()),
                     delay_ms: Some(0),
-                    is_timeout: true,
                     ..Nack::default()
                 };
-                self.fail(at, offset, delivery, &expired, turn.now);
+                self.return_followers(offset, delivery.token, |it| it.is_leased_after(now));
+                self.fail(offset, &delivery, &expired);
             }
         }
         Ok(())
     }
 
     /// Ends a live lease as a failed attempt.
-    fn fail(&mut self, at: usize, offset: Offset, delivery: DeliveryState, nack: &Nack, now: Time) {
-        // After a checkpoint and a restart, outlasting this lease is the only sign of an extension.
-        let own_end = match delivery.phase {
-            Phase::Leased { until } => until,
-            Phase::Waiting { .. } | Phase::Moving { .. } => now,
-        };
-        let is_spared = |follower: &DeliveryState| match follower.phase {
-            Phase::Leased { until } => {
-                nack.is_timeout && until > now && (follower.is_extended || until > own_end)
-            }
-            Phase::Waiting { .. } | Phase::Moving { .. } => false,
-        };
-        self.return_followers(at, offset, delivery, is_spared, now);
-        let config = self.groups[at].config.clone();
+    fn fail(&mut self, offset: Offset, delivery: &DeliveryState, nack: &Nack) {
+        let settings = self.context.settings;
+        let config = self.group().config();
+        let first_at = settings.aging().backdate(delivery.first_at);
         let out_of_attempts = config
             .max_attempts
             .is_some_and(|most| delivery.attempts >= most);
         let out_of_time = config
             .max_retry_age_ms
-            .is_some_and(|most| now >= self.aging.backdate(delivery.first_at).plus_ms(most));
+            .is_some_and(|most| self.now >= first_at.plus_ms(most));
         if nack.permanent || out_of_attempts || out_of_time {
-            return self.give_up(at, offset, delivery, nack, now);
+            return self.give_up(offset, delivery, nack);
         }
-        let wait_ms = nack
-            .delay_ms
-            .unwrap_or_else(|| config.backoff.wait_ms(delivery.attempts, self.chance()));
-        self.requeue(
-            at,
-            offset,
-            delivery,
-            now.plus_ms(wait_ms),
-            Return::Retry,
-            now,
-        );
+        let wait_ms = nack.delay_ms.unwrap_or_else(|| {
+            let random = self.context.groups.next_random(settings);
+            let backoff = &self.group().config().backoff;
+            backoff.wait_ms(delivery.attempts, random)
+        });
+        self.requeue(offset, delivery, self.now.plus_ms(wait_ms), Return::Retry);
     }
 
     /// Ends a live lease and the rest of its run, and uses no attempt.
-    fn refund(&mut self, at: usize, offset: Offset, delivery: DeliveryState, now: Time) {
-        self.return_followers(at, offset, delivery, |_| false, now);
-        self.requeue(at, offset, delivery, Time::ZERO, Return::Refund, now);
+    fn refund(&mut self, offset: Offset, delivery: &DeliveryState) {
+        self.return_followers(offset, delivery.token, |_| false);
+        self.requeue(offset, delivery, Time::ZERO, Return::Refund);
     }
 
     /// Returns the rest of a run, except for the messages that `is_spared` accepts.
     fn return_followers(
         &mut self,
-        at: usize,
         offset: Offset,
-        delivery: DeliveryState,
+        token: Token,
         is_spared: impl Fn(&DeliveryState) -> bool,
-        now: Time,
     ) {
-        for follower in self.groups[at]
-            .ack_state
-            .followers_of(delivery.token, offset)
-        {
-            if let Some(&delivery) = self.groups[at].ack_state.current(follower, delivery.token)
+        for follower in self.group().ack_state().followers_of(token, offset) {
+            if let Some(&delivery) = self.group().ack_state().current(follower, token)
                 && !is_spared(&delivery)
             {
-                self.requeue(at, follower, delivery, Time::ZERO, Return::Refund, now);
+                self.requeue(follower, &delivery, Time::ZERO, Return::Refund);
             }
         }
     }
 
-    fn requeue(
-        &mut self,
-        at: usize,
-        offset: Offset,
-        delivery: DeliveryState,
-        due: Time,
-        why: Return,
-        now: Time,
-    ) {
-        self.groups[at].lift(offset, delivery.schedule_position, delivery.phase);
-        self.log(
-            Record::Requeue {
-                group: self.groups[at].id,
-                offset,
-                due,
-                why,
-            },
-            now,
-        );
-        self.groups[at].reschedule(offset, delivery, due, self.committed, now);
+    fn requeue(&mut self, offset: Offset, delivery: &DeliveryState, due: Time, why: Return) {
+        self.group_mut().dequeue(offset, delivery);
+        self.record_requeue(offset, due, why);
+        let committed = self.context.log.committed();
+        self.context.groups[self.at].reschedule(offset, *delivery, due, committed, self.now);
     }
 
-    fn give_up(
-        &mut self,
-        at: usize,
-        offset: Offset,
-        delivery: DeliveryState,
-        nack: &Nack,
-        now: Time,
-    ) {
-        debug_assert!(!matches!(delivery.phase, Phase::Moving { .. }));
-        let group = &mut self.groups[at];
+    fn record_requeue(&mut self, offset: Offset, due: Time, why: Return) {
+        let record = Record::Requeue {
+            group: self.group().id(),
+            offset,
+            due,
+            why,
+        };
+        self.context.record(record, self.now);
+    }
+
+    /// Dead-letters a message, or drops it if the group keeps no dead letters.
+    fn give_up(&mut self, offset: Offset, delivery: &DeliveryState, nack: &Nack) {
+        debug_assert!(!delivery.is_moving(), "a message is given up on twice");
+        let group = &mut self.context.groups[self.at];
         group.add_tombstone(offset, None);
-        group.lift(offset, delivery.schedule_position, delivery.phase);
-        group.retire(offset, delivery.schedule_position, now);
-        if group.config.keeps_dead_letters() {
-            self.begin_move(at, (offset, delivery.size), cause_of(nack), now);
+        group.dequeue(offset, delivery);
+        group.retire(offset, delivery.schedule_position, self.now);
+        let message = delivery.message_at(offset);
+        if group.config().keeps_dead_letters() {
+            self.context
+                .begin_move(self.at, message, cause_of(nack), self.now);
         } else {
-            let record = Record::Settle {
-                group: group.id,
-                outcome: Outcome::Abandoned,
-                messages: vec![(offset, delivery.size)],
-            };
-            self.log(record, now);
+            self.context
+                .finish(self.at, Outcome::Abandoned, vec![message], self.now);
+        }
+    }
+
+    /// Takes a long stop, which counts under `aging` and did not before, off the leases and retry
+    /// delays from before that stop. The schedule must be discarded afterwards.
+    ///
+    /// A short stop is left out: its consumers may still be running, and may have extended their
+    /// leases since.
+    pub fn shorten_waits(mut self, aging: &Aging) {
+        let settings = self.context.settings;
+        let now = self.now;
+        let deliveries = self.group().ack_state().sorted_deliveries().into_iter();
+        for (offset, delivery) in Vec::from_iter(deliveries.map(|(offset, it)| (offset, *it))) {
+            let downtime =
+                settings.aging().backdate(delivery.first_at) - aging.backdate(delivery.first_at);
+            let is_of_this_start = delivery.token.epoch == settings.boot().epoch;
+            if downtime <= LEAP || is_of_this_start || delivery.is_pinned {
+                continue;
+            }
+            let shortened = |deadline: Time| now + (deadline - now).saturating_sub(downtime);
+            match delivery.phase {
+                Phase::Leased { until } => self.record_extend(offset, shortened(until)),
+                Phase::Waiting { due } if due > now => {
+                    self.record_requeue(offset, shortened(due), Return::Reschedule)
+                }
+                Phase::Waiting { .. } | Phase::Moving { .. } => {}
+            }
         }
     }
 }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 
 use crate::model::codec::{Codec, Decoded, Malformed, Reader, put_bytes};
-use crate::model::ids::{Offset, PartitionId};
+use crate::model::ids::{GroupId, Offset, PartitionId};
 use crate::model::packed::{FRAMING_BYTES, Packed};
 use crate::model::stored::StoredMessage;
 use crate::model::time::{ClockReading, Time, WallOffset, WallTime};
@@ -98,6 +98,11 @@ impl Block {
     #[inline]
     pub fn packed(&self, offset: Offset) -> Packed<'_> {
         Packed::trusted(&self.bytes[self.span(offset..offset.next())])
+    }
+
+    /// The only group that gets a message, if it is a dead letter that was sent back.
+    pub fn audience_of(&self, offset: Offset) -> Option<GroupId> {
+        self.packed(offset).attributes()?.audience
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Offset, Packed<'_>)> {

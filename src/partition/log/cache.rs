@@ -81,7 +81,7 @@ impl BlockCache {
             assert!(block.first >= end, "cached blocks overlap at {end:?}");
             end = block.range().end;
         }
-        let memory_bytes = self.iter().map(|block| block.memory_bytes()).sum();
+        let memory_bytes: usize = self.iter().map(|block| block.memory_bytes()).sum();
         assert_eq!(self.memory_bytes, memory_bytes, "the cache's size is wrong");
     }
 }

@@ -54,6 +54,13 @@ fn entry(chunks: &VecDeque<DedupeChunk>, base: u32, number: u32) -> &Seen {
 }
 
 impl Dedupe {
+    pub const EMPTY: Self = Self {
+        chunks: VecDeque::new(),
+        base: 0,
+        forgotten: 0,
+        table: HashTable::new(),
+    };
+
     pub fn memory_bytes(&self) -> usize {
         let slots = self
             .chunks

@@ -1,14 +1,23 @@
-//! The messages of a partition: storing, finding and removing them.
+//! The messages of a partition: storing, finding and removing them. Nothing here knows of groups.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `messages` | `MessageLog`, which owns the next three rows |
+//! | `block`, `tail`, `cache`, `resident` | the messages that are in memory |
+//! | `time_index` | search by time |
+//! | `delay_index` | the order in which `dropOldest` drops delayed messages |
+//! | `read` | reading by offset, with no lease |
+//! | `positions` | where such readers have said that they will go on from |
+//! | `duplicates`, `dedupe`, `sequences` | recognising a message that was published before |
 
-pub(super) mod append;
 pub(super) mod block;
-pub(super) mod browse;
 mod cache;
 pub(super) mod dedupe;
-pub(super) mod evict;
-pub(super) mod fetch;
-pub(super) mod overflow;
+pub(super) mod delay_index;
+pub(super) mod duplicates;
+pub(super) mod messages;
 pub(super) mod positions;
+pub(super) mod read;
 pub(super) mod resident;
 pub(super) mod sequences;
 mod tail;

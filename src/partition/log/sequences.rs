@@ -27,7 +27,6 @@ pub struct Sequences {
     forget_at: Option<Time>,
 }
 
-#[derive(Clone)]
 struct Producer {
     keep_until: Time,
     /// In rising order, and never empty.
@@ -43,6 +42,12 @@ struct SequenceRange {
 }
 
 impl Sequences {
+    pub const EMPTY: Self = Self {
+        producers: BTreeMap::new(),
+        runs: 0,
+        forget_at: None,
+    };
+
     pub fn memory_bytes(&self) -> usize {
         self.producers.len() * 128 + self.runs * 2 * size_of::<SequenceRange>()
     }
@@ -104,7 +109,8 @@ impl Sequences {
         self.remember(
             sequence,
             offset..offset.next(),
-            (now, now.plus_ms(SILENCE_MS)),
+            now,
+            now.plus_ms(SILENCE_MS),
         );
     }
 
@@ -113,7 +119,8 @@ impl Sequences {
         &mut self,
         first: Sequence,
         offsets: Range<Offset>,
-        (now, keep_until): (Time, Time),
+        now: Time,
+        keep_until: Time,
     ) {
         self.forget_at = Some(
             self.next_deadline()
@@ -182,15 +189,11 @@ codec_struct!(SequenceRange {
 
 impl Codec for Sequences {
     fn put(&self, out: &mut Vec<u8>) {
-        self.producers
-            .iter()
-            .map(|(id, known)| (*id, known.clone()))
-            .collect::<Vec<_>>()
-            .put(out);
+        self.producers.put(out);
     }
 
     fn get(input: &mut Reader<'_>) -> Decoded<Self> {
-        let producers: BTreeMap<u64, Producer> = input.get::<Vec<_>>()?.into_iter().collect();
+        let producers: BTreeMap<u64, Producer> = input.get()?;
         let mut runs = producers.values().flat_map(|known| &known.runs);
         if runs.any(|run| {
             run.last
@@ -236,7 +239,7 @@ mod tests {
             sequence,
         };
         let first = known.number_for(turn(1, top - 1), 5).unwrap();
-        known.remember(first, Offset(10)..Offset(15), (Time::ZERO, Time::NEVER));
+        known.remember(first, Offset(10)..Offset(15), Time::ZERO, Time::NEVER);
         let place = |turn, count| {
             known
                 .number_for(turn, count)

@@ -169,7 +169,7 @@ impl HotTail {
         assert!(empty_slots * 2 <= self.slots.len());
         assert!(!self.slots.front().is_some_and(is_empty));
         assert!(!self.slots.back().is_some_and(is_empty));
-        let memory_bytes = self.iter().map(|block| block.memory_bytes()).sum();
+        let memory_bytes: usize = self.iter().map(|block| block.memory_bytes()).sum();
         assert_eq!(self.memory_bytes, memory_bytes, "the tail's size is wrong");
     }
 }

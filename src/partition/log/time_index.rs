@@ -5,18 +5,17 @@
 //! time of each. It also keeps how far out of order a zone's times are. A search skips whole zones,
 //! bisects the one that is left, and then scans only as far as that disorder makes necessary.
 
+use super::messages::MessageLog;
 use crate::model::codec::{Codec, Decoded, Malformed, Reader, codec_struct};
 use crate::model::config::Position;
 use crate::model::ids::Offset;
 use crate::model::time::WallTime;
 use crate::partition::collections::offset_set::OffsetSet;
-use crate::partition::{Partition, Stall, Turn};
+use crate::partition::{Stall, Turn};
 
 const MAX_ZONES: usize = 64;
 /// A zone takes at least this many offsets before the next begins.
 const LEAST_ZONE_OFFSETS: u64 = 1024;
-/// How many messages one turn of a search scans.
-const SCAN_FUEL: u32 = 4096;
 
 /// Which of a message's two times a search is about.
 #[derive(Clone, Copy)]
@@ -196,98 +195,68 @@ impl Search {
             ..Self::new(Position::TimeMs(time_ms))
         }
     }
-}
 
-impl Partition {
-    /// Takes on a snapshot's `time_index`.
-    pub fn restore_time_index(&mut self, index: TimeIndex) {
-        self.time_index = index;
-    }
-
-    /// The offset of a position. If no message is at or after a time, that is the end.
-    pub fn locate(&mut self, search: &mut Search) -> Result<Offset, Stall> {
-        match search.position {
-            Position::Earliest => Ok(self.start()),
-            Position::Latest => Ok(self.committed),
-            Position::Offset(offset) => Ok(Offset(offset).min(self.committed)),
-            Position::TimeMs(time_ms) => Ok(self
-                .find_time(search, WallTime::from_ms(time_ms))?
-                .map_or(self.committed, |(offset, _)| offset)),
-        }
+    pub fn position(&self) -> Position {
+        self.position
     }
 
     /// The first message whose time is at or after `wanted`, and that time.
-    pub fn find_time(
+    pub(in crate::partition) fn find(
         &mut self,
-        search: &mut Search,
         wanted: WallTime,
+        log: &mut MessageLog,
+        turn: &mut Turn,
     ) -> Result<Option<(Offset, WallTime)>, Stall> {
-        let mut turn = Turn {
-            now: self.logged_at,
-            fuel: SCAN_FUEL,
-            room: self.room,
-            is_awaited: false,
-        };
-        while let Some(next) = self
-            .retained
-            .next_from(search.from)
-            .filter(|next| *next < self.committed)
-        {
+        while let Some(next) = log.next_visible(self.from) {
             turn.spend()?;
-            let (bounds, zone_end) = self.time_index.zone_of(next, search.kind);
-            let zone_end = zone_end.min(self.committed);
+            let (bounds, zone_end) = log.time_index().zone_of(next, self.kind);
+            let zone_end = zone_end.min(log.committed());
             if bounds.greatest < wanted {
-                search.from = zone_end;
+                self.from = zone_end;
                 continue;
             }
             // A message that is earlier than this has no match before it in its zone.
             let too_early = WallTime(wanted.0.saturating_sub(bounds.disorder_us));
-            if next >= search.zone_end {
-                search.zone_end = zone_end;
-                search.bisect_end = if too_early > bounds.least {
+            if next >= self.zone_end {
+                self.zone_end = zone_end;
+                self.bisect_end = if too_early > bounds.least {
                     zone_end
                 } else {
                     next
                 };
             }
-            search.from = next;
-            if next < search.bisect_end {
-                self.halve(search, too_early)?;
+            self.from = next;
+            if next < self.bisect_end {
+                self.bisect_once(too_early, log)?;
                 continue;
             }
-            match self.time_of(next, search.kind)? {
+            match self.time_of(next, log)? {
                 time if time >= wanted => return Ok(Some((next, time))),
-                _ => search.from = next.next(),
+                _ => self.from = next.next(),
             }
         }
         Ok(None)
     }
 
-    /// Takes one step of the bisection.
-    fn halve(&mut self, search: &mut Search, too_early: WallTime) -> Result<(), Stall> {
-        let middle = search.from + (search.bisect_end - search.from) / 2;
-        match self
-            .retained
-            .next_from(middle)
-            .filter(|offset| *offset < search.bisect_end)
-        {
-            Some(offset) if self.time_of(offset, search.kind)? < too_early => {
-                search.from = offset.next()
+    fn bisect_once(&mut self, too_early: WallTime, log: &mut MessageLog) -> Result<(), Stall> {
+        let middle = self.from + (self.bisect_end - self.from) / 2;
+        match log.retained().next_from(middle) {
+            Some(offset) if offset < self.bisect_end && self.time_of(offset, log)? < too_early => {
+                self.from = offset.next();
             }
-            _ => search.bisect_end = middle,
+            _ => self.bisect_end = middle,
         }
         Ok(())
     }
 
-    fn time_of(&mut self, offset: Offset, kind: TimeKind) -> Result<WallTime, Stall> {
-        let block = self.ring.block(offset)?;
-        Ok(match kind {
+    fn time_of(&self, offset: Offset, log: &mut MessageLog) -> Result<WallTime, Stall> {
+        let block = log.block(offset)?;
+        Ok(match self.kind {
             TimeKind::Stored => block.wall_time(),
-            TimeKind::Event => block
-                .packed(offset)
-                .attributes()
-                .unwrap_or_default()
-                .event_time(block.wall_time()),
+            TimeKind::Event => {
+                let attributes = block.packed(offset).attributes().unwrap_or_default();
+                attributes.event_time(block.wall_time())
+            }
         })
     }
 }

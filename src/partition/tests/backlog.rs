@@ -58,7 +58,7 @@ fn a_second_tenant_is_served_next_after_the_first_has_queued_a_flood() {
     rig.publish([Message::new("one").tenant("small")]);
     let next_two = [(); 2].map(|()| rig.next().unwrap().message.tenant().unwrap().to_owned());
     assert_eq!(next_two, ["small", "large"]);
-    assert!(rig.spent - before <= 1 + 2 * u64::from(crate::partition::JUMP_FUEL));
+    assert!(rig.spent - before <= 1 + 2 * u64::from(crate::partition::turn::JUMP_FUEL));
 }
 
 #[test]
@@ -68,7 +68,7 @@ fn the_index_of_keys_that_wait_grows_in_small_steps() {
     for _ in 0..600 {
         rig.publish((0..50).map(|key| Message::new("").ordering_key([key])));
         rig.lease(GROUP, LeaseOptions::new(50));
-        index_bytes.push(rig.partition.group(GROUP).memory_bytes());
+        index_bytes.push(rig.partition.groups.get(GROUP).memory_bytes());
     }
     assert!(
         index_bytes[100..]

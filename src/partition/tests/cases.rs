@@ -53,6 +53,24 @@ fn an_expired_follower_can_be_extended_once_it_is_first_of_its_key() {
 }
 
 #[test]
+fn an_extended_follower_keeps_its_lease_at_a_timeout_after_a_checkpoint() {
+    let mut rig = Rig::queue(GroupConfig::default());
+    rig.publish(["a", "b", "c"].map(|body| Message::new(body).ordering_key("k")));
+    let run = rig.lease(GROUP, LeaseOptions::new(3).per_key(3));
+    // It now ends before the first lease, so its deadline does not show that it was extended.
+    assert!(rig.say(&run[1], Verdict::Extend { lease_ms: 1000 }));
+    rig.checkpoint(true);
+    rig.restart();
+    let timeout = Nack {
+        is_timeout: true,
+        ..Nack::retry()
+    };
+    assert!(rig.say(&run[0], Verdict::Nack(timeout.into())));
+    assert!(!rig.say(&run[2], Verdict::AckInTime));
+    assert!(rig.say(&run[1], Verdict::AckInTime));
+}
+
+#[test]
 fn a_key_goes_on_once_it_is_free_though_memory_is_still_short() {
     let mut rig = Rig::queue(GroupConfig::default());
     rig.turn.room = Room::None;
@@ -131,7 +149,7 @@ fn moves_of_a_later_boot_are_numbered_higher_however_many_offers_came_before() {
     let mut rig = Rig::queue(GroupConfig::default());
     rig.publish([Message::new("first"), Message::new("second")]);
     // Seven months of a million offers a second.
-    rig.partition.serial = 1 << 45;
+    rig.partition.groups.skip_tokens(1 << 45);
     for _ in 0..2 {
         let lease = rig.next().unwrap();
         assert!(rig.say(&lease, Verdict::Nack(Nack::permanent().into())));

@@ -60,24 +60,10 @@ fn decode<T: Codec>(bytes: &[u8]) -> T {
 
 /// What recovery must bring back exactly, whether from a snapshot or from records.
 fn durable_state(partition: &Partition) -> impl PartialEq + std::fmt::Debug + use<> {
-    let ack_states: Vec<_> = partition
-        .groups
-        .iter()
-        .map(|group| (group.id, encode(&group.ack_state)))
-        .collect();
-    let counts = (
-        partition.index,
-        partition.end,
-        partition.retained_bytes,
-        partition.published,
-        partition.evicted,
-    );
-    (
-        counts,
-        encode(&partition.retained),
-        encode(&*partition.needs_index),
-        ack_states,
-    )
+    let mut state = Vec::new();
+    partition.log.save(&mut state);
+    partition.groups.save(&mut state);
+    (partition.recorder.index(), state)
 }
 
 impl Rig {
@@ -132,7 +118,7 @@ impl Rig {
     }
 
     pub fn recall_all(&mut self) {
-        let groups: Vec<_> = self.partition.groups.iter().map(|group| group.id).collect();
+        let groups: Vec<_> = self.partition.group_ids().collect();
         groups
             .into_iter()
             .for_each(|group| self.partition.recall(group, self.turn.now));
@@ -205,7 +191,7 @@ impl Rig {
         self.prepare(group);
         let mut offers = Vec::new();
         self.run_to_completion(|partition, turn| {
-            partition.offer(group, (most - offers.len(), usize::MAX), turn, &mut offers)
+            partition.offer(group, most - offers.len(), usize::MAX, turn, &mut offers)
         });
         offers
     }

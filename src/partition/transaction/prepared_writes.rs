@@ -1,6 +1,7 @@
-//! A partition's part in a transaction. It promises to store some messages and ack some leases, and
-//! can then no longer refuse: the messages are held out of sight, and the leases are pinned, so
-//! that nothing else ends them.
+//! The participant's side of two-phase commit: the writes that a partition has promised to make.
+//!
+//! Invariants: a write has either messages and acks, or a placement. `usage` is the sum over the
+//! writes.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -8,14 +9,12 @@ use std::rc::Rc;
 use bytes::Bytes;
 
 use crate::model::codec::codec_struct;
-use crate::model::ids::{Epoch, Offset};
+use crate::model::ids::{Epoch, Offset, PartitionId};
 use crate::model::outcome::Appended;
 use crate::model::receipt::Receipt;
-use crate::model::time::Time;
-use crate::partition::group::ack_state::DeliveryState;
+use crate::model::time::ClockReading;
 use crate::partition::log::block::Block;
-use crate::partition::record::{Outcome, Record};
-use crate::partition::{Partition, Stall};
+use crate::partition::log::duplicates::Repeats;
 
 /// What a prepared write costs beyond its messages and receipts.
 const OVERHEAD_BYTES: usize = 192;
@@ -32,320 +31,186 @@ pub struct TransactionAttemptId {
 #[derive(Debug, PartialEq)]
 pub struct PreparedWrite {
     attempt: TransactionAttemptId,
-    /// Their offsets and time stand for nothing yet.
+    /// The block's offsets and time are placeholders, which the commit replaces.
     messages: Option<Block>,
     acks: Vec<Receipt>,
-    /// Once it is committed, this is all that is left of it, for the coordinator to ask again after
-    /// a crash.
-    kept: Option<Placement>,
+    /// Set once it has committed, for a coordinator that asks again after a crash.
+    placement: Option<Placement>,
 }
 
-/// Where a prepared write's messages went, as [`Appended`] tells it.
+impl PreparedWrite {
+    pub(in crate::partition) fn new(
+        attempt: TransactionAttemptId,
+        packed: Bytes,
+        stamp: ClockReading,
+        acks: &[Receipt],
+    ) -> Self {
+        let messages = (!packed.is_empty()).then(|| {
+            Block::new(Offset::ZERO, stamp, packed).expect("transactions pack valid messages")
+        });
+        Self {
+            attempt,
+            messages,
+            acks: acks.to_vec(),
+            placement: None,
+        }
+    }
+
+    /// What is left of a write after its commit.
+    pub(in crate::partition) fn committed(
+        attempt: TransactionAttemptId,
+        placement: Placement,
+    ) -> Self {
+        Self {
+            attempt,
+            messages: None,
+            acks: Vec::new(),
+            placement: Some(placement),
+        }
+    }
+
+    pub fn acks(&self) -> &[Receipt] {
+        &self.acks
+    }
+
+    pub fn placement(&self) -> Option<&Placement> {
+        self.placement.as_ref()
+    }
+
+    /// Its messages, if it has any, with offsets from `first` on.
+    pub fn messages_at(&self, first: Offset, stamp: ClockReading) -> Option<Block> {
+        self.messages.as_ref()?.moved_to(first, stamp)
+    }
+
+    fn usage(&self) -> PreparedUsage {
+        let block = self.messages.as_ref();
+        PreparedUsage {
+            messages: block.map_or(0, Block::len),
+            bytes: block.map_or(0, Block::size),
+            memory: block.map_or(0, Block::memory_bytes)
+                + size_of_val(&*self.acks)
+                + OVERHEAD_BYTES,
+        }
+    }
+}
+
+/// The offsets that a commit gives to a write's messages.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Placement {
     first: Offset,
-    repeats: Vec<(u32, Option<Offset>)>,
+    /// The messages that were published before, and so are not stored.
+    repeats: Repeats,
 }
 
-/// What a partition's prepared writes take, of its topic's capacity and of the memory budget.
-#[derive(Clone, Copy, Default)]
+impl Placement {
+    pub fn new(first: Offset, repeats: Repeats) -> Self {
+        Self { first, repeats }
+    }
+
+    pub fn first(&self) -> Offset {
+        self.first
+    }
+
+    /// The blocks to append for `batch`: its messages without the repeats, at consecutive offsets.
+    pub fn blocks_of(&self, batch: &Block) -> impl Iterator<Item = Block> {
+        let mut next = self.first;
+        let ranges = batch.runs_between(&self.repeats);
+        let pieces = ranges.flat_map(|range| batch.pieces(range, BLOCK_BYTES));
+        pieces.map(move |piece| {
+            let mut block = batch.excerpt(piece);
+            block.first = next;
+            next = block.range().end;
+            block
+        })
+    }
+
+    pub fn into_appended(self, partition: PartitionId) -> Appended {
+        Appended {
+            partition,
+            first: self.first,
+            repeats: self.repeats,
+        }
+    }
+}
+
+/// What prepared writes take of their topic's capacity, and of the memory budget.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct PreparedUsage {
     pub messages: u64,
     pub bytes: u64,
     pub memory: usize,
 }
 
-#[derive(Default)]
-pub struct PreparedWrites {
-    by_attempt: BTreeMap<TransactionAttemptId, Rc<PreparedWrite>>,
-    total: PreparedUsage,
-}
+impl PreparedUsage {
+    fn add(&mut self, other: Self) {
+        self.messages += other.messages;
+        self.bytes += other.bytes;
+        self.memory += other.memory;
+    }
 
-impl PreparedWrite {
-    fn weight(&self) -> PreparedUsage {
-        let (messages, bytes, memory) = self
-            .messages
-            .as_ref()
-            .map_or((0, 0, 0), |it| (it.len(), it.size(), it.memory_bytes()));
-        PreparedUsage {
-            messages,
-            bytes,
-            memory: memory + size_of_val(&*self.acks) + OVERHEAD_BYTES,
-        }
+    fn subtract(&mut self, other: Self) {
+        self.messages -= other.messages;
+        self.bytes -= other.bytes;
+        self.memory -= other.memory;
     }
 }
 
+#[derive(Default)]
+pub struct PreparedWrites {
+    by_attempt: BTreeMap<TransactionAttemptId, Rc<PreparedWrite>>,
+    usage: PreparedUsage,
+}
+
 impl PreparedWrites {
+    pub const EMPTY: Self = Self {
+        by_attempt: BTreeMap::new(),
+        usage: PreparedUsage {
+            messages: 0,
+            bytes: 0,
+            memory: 0,
+        },
+    };
+
+    pub fn get(&self, attempt: TransactionAttemptId) -> Option<&Rc<PreparedWrite>> {
+        self.by_attempt.get(&attempt)
+    }
+
     pub fn all(&self) -> impl Iterator<Item = &Rc<PreparedWrite>> {
         self.by_attempt.values()
     }
 
-    fn insert(&mut self, prepared_write: Rc<PreparedWrite>) {
-        self.remove(prepared_write.attempt);
-        let (total, more) = (&mut self.total, prepared_write.weight());
-        (total.messages, total.bytes, total.memory) = (
-            total.messages + more.messages,
-            total.bytes + more.bytes,
-            total.memory + more.memory,
-        );
-        self.by_attempt
-            .insert(prepared_write.attempt, prepared_write);
+    pub fn attempts(&self) -> impl Iterator<Item = TransactionAttemptId> {
+        self.by_attempt.keys().copied()
     }
 
-    fn remove(&mut self, attempt: TransactionAttemptId) -> Option<Rc<PreparedWrite>> {
-        let prepared_write = self.by_attempt.remove(&attempt)?;
-        let (total, less) = (&mut self.total, prepared_write.weight());
-        (total.messages, total.bytes, total.memory) = (
-            total.messages - less.messages,
-            total.bytes - less.bytes,
-            total.memory - less.memory,
-        );
-        Some(prepared_write)
+    pub fn usage(&self) -> PreparedUsage {
+        self.usage
     }
-}
 
-impl Partition {
-    /// Prepares to store `packed` and to ack `acks`. If one of those is not a live lease's, it
-    /// returns that one instead.
-    pub fn prepare_write(
-        &mut self,
-        attempt: TransactionAttemptId,
-        packed: Bytes,
-        acks: &[Receipt],
-        now: Time,
-    ) -> Result<Option<Receipt>, Stall> {
-        let mut lapsed = Vec::new();
-        for receipt @ &Receipt {
-            group,
-            offset,
-            token,
-            ..
-        } in acks
-        {
-            let Some(group) = self.find_group(group).map(|at| &self.groups[at]) else {
-                return Ok(Some(*receipt));
-            };
-            match group.ack_state.current(offset, token) {
-                Some(delivery) if delivery.is_leased() => {}
-                // A receipt is good until its message is leased again.
-                Some(&delivery) if group.is_first_of_key(offset, delivery) => {
-                    group.check_not_offered(offset)?;
-                    lapsed.push((group.id, offset, delivery));
-                }
-                _ => return Ok(Some(*receipt)),
-            }
-        }
-        for (group, offset, delivery) in lapsed {
-            self.group_mut(group)
-                .lift(offset, delivery.schedule_position, delivery.phase);
-            self.log(
-                Record::Extend {
-                    group,
-                    offset,
-                    until: now,
-                },
-                now,
+    pub fn insert(&mut self, write: Rc<PreparedWrite>) {
+        self.remove(write.attempt);
+        self.usage.add(write.usage());
+        self.by_attempt.insert(write.attempt, write);
+    }
+
+    pub fn remove(&mut self, attempt: TransactionAttemptId) -> Option<Rc<PreparedWrite>> {
+        let write = self.by_attempt.remove(&attempt)?;
+        self.usage.subtract(write.usage());
+        Some(write)
+    }
+
+    #[cfg(test)]
+    pub fn assert_invariants(&self) {
+        let mut usage = PreparedUsage::default();
+        for write in self.all() {
+            usage.add(write.usage());
+            let is_pending = write.messages.is_some() || !write.acks.is_empty();
+            assert!(
+                !is_pending || write.placement.is_none(),
+                "a committed write still has work to do"
             );
         }
-        let messages = (!packed.is_empty()).then(|| {
-            Block::new(Offset::ZERO, self.stamp(now), packed)
-                .expect("transactions pack sound messages")
-        });
-        self.log(
-            Record::PrepareWrite {
-                prepared_write: Rc::new(PreparedWrite {
-                    attempt,
-                    messages,
-                    acks: acks.to_vec(),
-                    kept: None,
-                }),
-            },
-            now,
-        );
-        Ok(None)
-    }
-
-    /// Stores a prepared write's messages and acks its leases, once however often it is called. If
-    /// it `remembers`, it gives the same answer until the prepared write is dropped. `None` if
-    /// there is no such prepared write.
-    pub fn commit_write(
-        &mut self,
-        attempt: TransactionAttemptId,
-        remembers: bool,
-        now: Time,
-    ) -> Option<Appended> {
-        let prepared_write = self
-            .extras
-            .as_ref()?
-            .prepared_writes
-            .by_attempt
-            .get(&attempt)?
-            .clone();
-        let Placement { first, repeats } = prepared_write
-            .kept
-            .clone()
-            .unwrap_or_else(|| self.keep(&prepared_write, remembers, now));
-        Some(Appended {
-            partition: self.id,
-            first,
-            repeats,
-        })
-    }
-
-    fn keep(&mut self, prepared_write: &PreparedWrite, remembers: bool, now: Time) -> Placement {
-        let batch = prepared_write
-            .messages
-            .as_ref()
-            .and_then(|messages| messages.moved_to(self.end, self.stamp(now)));
-        let placement = Placement {
-            first: self.end,
-            repeats: batch
-                .map(|batch| self.look_over(&batch, None))
-                .unwrap_or_default(),
-        };
-        let pinned = Vec::from_iter(
-            prepared_write
-                .acks
-                .iter()
-                .filter_map(|it| Some((*it, self.pinned(it)?))),
-        );
-        // One record, so that no crash can come between the messages and the acks.
-        self.log(
-            Record::CommitWrite {
-                attempt: prepared_write.attempt,
-                placement: placement.clone(),
-                remembers,
-            },
-            now,
-        );
-        for (
-            Receipt {
-                group,
-                offset,
-                token,
-                ..
-            },
-            delivery,
-        ) in pinned
-        {
-            let group = self.group_mut(group);
-            if delivery.is_contested {
-                group.add_tombstone(offset, Some(token));
-            }
-            group.retire(offset, delivery.schedule_position, now);
-        }
-        placement
-    }
-
-    /// Lets go of a prepared write, committed or not. Leases that it had pinned run on.
-    pub fn drop_write(&mut self, attempt: TransactionAttemptId, now: Time) {
-        if self
-            .extras
-            .as_ref()
-            .is_some_and(|extras| extras.prepared_writes.by_attempt.contains_key(&attempt))
-        {
-            self.log(Record::DropWrite { attempt }, now);
-        }
-    }
-
-    pub fn prepared_usage(&self) -> PreparedUsage {
-        self.extras
-            .as_ref()
-            .map(|extras| extras.prepared_writes.total)
-            .unwrap_or_default()
-    }
-
-    pub fn prepared_attempts(&self) -> impl Iterator<Item = TransactionAttemptId> {
-        self.extras
-            .iter()
-            .flat_map(|extras| extras.prepared_writes.by_attempt.keys().copied())
-    }
-
-    /// A purge or a seek may have taken the message since it was pinned.
-    fn pinned(&self, receipt: &Receipt) -> Option<DeliveryState> {
-        let delivery = self.groups[self.find_group(receipt.group)?]
-            .ack_state
-            .delivery(receipt.offset)?;
-        (delivery.is_pinned && delivery.token == receipt.token).then_some(*delivery)
-    }
-
-    /// Also takes on one of a snapshot's `prepared_writes`.
-    pub fn apply_prepare_write(&mut self, prepared_write: &Rc<PreparedWrite>) {
-        prepared_write.acks.iter().for_each(|it| {
-            self.with_ack_state(it.group, |ack_state| {
-                ack_state.set_pinned(it.offset, it.token, true)
-            })
-        });
-        self.extras
-            .get_or_insert_default()
-            .prepared_writes
-            .insert(prepared_write.clone());
-    }
-
-    pub(in crate::partition) fn apply_drop_write(&mut self, attempt: TransactionAttemptId) {
-        let Some(prepared_write) = self
-            .extras
-            .as_mut()
-            .and_then(|extras| extras.prepared_writes.remove(attempt))
-        else {
-            return;
-        };
-        prepared_write.acks.iter().for_each(|it| {
-            self.with_ack_state(it.group, |ack_state| {
-                ack_state.set_pinned(it.offset, it.token, false)
-            })
-        });
-    }
-
-    pub(in crate::partition) fn apply_commit_write(
-        &mut self,
-        attempt: TransactionAttemptId,
-        placement: &Placement,
-        remembers: bool,
-        at: Time,
-    ) {
-        let Some(prepared_write) = self
-            .extras
-            .as_mut()
-            .and_then(|extras| extras.prepared_writes.remove(attempt))
-        else {
-            return;
-        };
-        // A repair may have found the messages in a segment already.
-        let messages = prepared_write
-            .messages
-            .as_ref()
-            .filter(|_| placement.first >= self.end);
-        if let Some(batch) =
-            messages.and_then(|messages| messages.moved_to(placement.first, self.stamp(at)))
-        {
-            let mut next = placement.first;
-            for run in batch
-                .runs_between(&placement.repeats)
-                .flat_map(|run| batch.pieces(run, BLOCK_BYTES))
-            {
-                let mut block = batch.excerpt(run);
-                (block.first, next) = (next, next + block.len());
-                self.apply_append(&Rc::new(block), None);
-            }
-        }
-        for receipt in &prepared_write.acks {
-            if let Some(delivery) = self.pinned(receipt) {
-                self.apply_settle(
-                    receipt.group,
-                    Outcome::Acked,
-                    &[(receipt.offset, delivery.size)],
-                );
-            }
-        }
-        if remembers {
-            self.apply_prepare_write(&Rc::new(PreparedWrite {
-                attempt,
-                messages: None,
-                acks: Vec::new(),
-                kept: Some(placement.clone()),
-            }));
-        }
+        assert_eq!(self.usage, usage, "the usage of prepared writes is wrong");
     }
 }
 
@@ -355,5 +220,5 @@ codec_struct!(PreparedWrite {
     attempt,
     messages,
     acks,
-    kept
+    placement
 });

@@ -1,8 +1,11 @@
-//! A coordinating partition's record of each transaction: who takes part in it, and what has been
-//! decided.
+//! The coordinator's side of two-phase commit: a record of each transaction, with its participants
+//! and its decision.
 //!
-//! A transaction that has no transaction record here was never decided, and its prepared writes are
-//! dropped.
+//! This is presumed abort: a transaction that has no record here was never decided, and its
+//! prepared writes are dropped.
+//!
+//! Invariants: a key is either open or closed. The indexes by time have one entry for each prepared
+//! or closed transaction, and `memory_bytes` is the sum over the records.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -12,8 +15,7 @@ use crate::model::codec::{Codec, Decoded, Reader, codec_enum, codec_struct};
 use crate::model::ids::{MessageId, PartitionId};
 use crate::model::limits::TRANSACTION_WINDOW_MS;
 use crate::model::time::{ClockReading, Time, WallOffset};
-use crate::partition::record::Record;
-use crate::partition::{Extras, Partition, Stall, Turn};
+use crate::partition::{Stall, Turn};
 
 /// What a transaction record costs beyond its lists and names.
 const OVERHEAD_BYTES: usize = 384;
@@ -77,8 +79,8 @@ pub struct TransactionRecords {
     check_at: BTreeSet<(Time, TransactionKeyRef)>,
     prepared_at: BTreeSet<(Time, TransactionKeyRef)>,
     closed_at: BTreeSet<(Time, TransactionKeyRef)>,
-    /// The ids that a caller is working on. Not durable.
-    entered: BTreeSet<TransactionKeyRef>,
+    /// The keys that a caller is working on. Not durable.
+    locked: BTreeSet<TransactionKeyRef>,
     memory_bytes: usize,
 }
 
@@ -106,6 +108,16 @@ impl TransactionRecord {
 }
 
 impl TransactionRecords {
+    pub const EMPTY: Self = Self {
+        open: BTreeMap::new(),
+        closed: BTreeMap::new(),
+        check_at: BTreeSet::new(),
+        prepared_at: BTreeSet::new(),
+        closed_at: BTreeSet::new(),
+        locked: BTreeSet::new(),
+        memory_bytes: 0,
+    };
+
     pub fn memory_bytes(&self) -> usize {
         self.memory_bytes
     }
@@ -165,121 +177,91 @@ impl TransactionRecords {
         }
         Ok(())
     }
-}
 
-impl Partition {
-    fn transactions(&mut self) -> &mut TransactionRecords {
-        &mut self.extras.get_or_insert_default().transactions
+    fn get(&self, key: &TransactionKey) -> Option<&Arc<TransactionRecord>> {
+        self.open.get(key).or_else(|| self.closed.get(key))
     }
 
-    /// Every user's transaction record with the namespace and id of `key`.
-    pub fn transactions_with_id<'a>(
-        &'a mut self,
+    /// Every user's transaction with the namespace and id of `key`.
+    pub fn with_id<'a>(
+        &'a self,
         key: &'a TransactionKey,
     ) -> impl Iterator<Item = &'a Arc<TransactionRecord>> {
         let first = Arc::new(TransactionKey {
             owner: None,
             ..key.clone()
         });
-        let TransactionRecords { open, closed, .. } = self.transactions();
-        [open, closed].into_iter().flat_map(move |transactions| {
-            let from_first = transactions
-                .range(first.clone()..)
-                .map(|(_, transaction)| transaction);
-            from_first.take_while(|transaction| {
-                transaction.key.namespace == key.namespace && transaction.key.id == key.id
-            })
+        [&self.open, &self.closed].into_iter().flat_map(move |map| {
+            map.range(first.clone()..)
+                .take_while(|(other, _)| other.namespace == key.namespace && other.id == key.id)
+                .map(|(_, transaction)| transaction)
         })
     }
 
-    /// Moves the transaction records of one namespace to another. It logs nothing, so it is for a
-    /// start, before its first checkpoint.
+    /// The transactions that are not closed, from the key `first` on.
+    pub fn open_from(
+        &self,
+        first: &TransactionKeyRef,
+    ) -> impl Iterator<Item = &Arc<TransactionRecord>> {
+        let from_first = self.open.range(first.clone()..);
+        from_first.map(|(_, transaction)| transaction)
+    }
+
+    pub fn checks(&self) -> impl Iterator<Item = (Time, TransactionKeyRef)> {
+        self.check_at.iter().cloned()
+    }
+
+    /// How many transactions are prepared, and since when the oldest has been.
+    pub fn prepared(&self) -> (u64, Time) {
+        let oldest = self.prepared_at.first();
+        let since = oldest.map_or(Time::NEVER, |(since, _)| *since);
+        (self.prepared_at.len() as u64, since)
+    }
+
+    /// Returns the key's record, if it has one. Stalls while the key is locked.
+    pub fn lock(
+        &mut self,
+        key: &TransactionKeyRef,
+    ) -> Result<Option<Arc<TransactionRecord>>, Stall> {
+        if !self.locked.insert(key.clone()) {
+            return Err(Stall::Ahead);
+        }
+        Ok(self.get(key).cloned())
+    }
+
+    pub fn unlock(&mut self, key: &TransactionKeyRef) {
+        self.locked.remove(key);
+    }
+
+    /// If a transaction's new key is taken, it gets the anonymous owner, so that both are kept.
     pub fn rename_namespace(&mut self, from: &str, to: &str) {
-        let Some(Extras { transactions, .. }) = self.extras.as_deref_mut() else {
-            return;
-        };
-        for transaction in Vec::from_iter(
-            transactions
-                .all()
-                .filter(|transaction| transaction.key.namespace == from)
-                .cloned(),
-        ) {
-            transactions.remove(&transaction.key);
+        let renamed = self.all().filter(|it| it.key.namespace == from);
+        for transaction in Vec::from_iter(renamed.cloned()) {
+            self.remove(&transaction.key);
             let mut key = TransactionKey {
                 namespace: to.to_owned(),
                 ..TransactionKey::clone(&transaction.key)
             };
-            if transactions.open.contains_key(&key) || transactions.closed.contains_key(&key) {
+            if self.get(&key).is_some() {
                 key.owner = Some(String::new());
             }
-            transactions.insert(Arc::new(TransactionRecord {
+            self.insert(Arc::new(TransactionRecord {
                 key: Arc::new(key),
                 ..TransactionRecord::clone(&transaction)
             }));
         }
     }
 
-    /// Takes the sole right to work on an id, until [`Self::unlock_transaction`]. Returns its
-    /// transaction record, if it has one.
-    pub fn lock_transaction(
-        &mut self,
-        key: &TransactionKeyRef,
-    ) -> Result<Option<Arc<TransactionRecord>>, Stall> {
-        let transactions = self.transactions();
-        if !transactions.entered.insert(key.clone()) {
-            return Err(Stall::Ahead);
-        }
-        Ok(transactions
-            .open
-            .get(key)
-            .or(transactions.closed.get(key))
-            .cloned())
-    }
-
-    pub fn unlock_transaction(&mut self, key: &TransactionKeyRef) {
-        self.transactions().entered.remove(key);
-    }
-
-    pub fn store_transaction(&mut self, transaction: Arc<TransactionRecord>, now: Time) {
-        self.log(Record::StoreTransaction { transaction }, now);
-    }
-
-    pub fn drop_transaction(&mut self, key: TransactionKeyRef, now: Time) {
-        self.log(Record::DropTransaction { key }, now);
-    }
-
-    /// The transaction records that are not closed, from the key `first` on.
-    pub fn open_transactions(
-        &mut self,
-        first: &TransactionKeyRef,
-    ) -> impl Iterator<Item = Arc<TransactionRecord>> {
-        self.transactions()
-            .open
-            .range(first.clone()..)
-            .map(|(_, transaction)| transaction.clone())
-    }
-
-    /// The prepared transactions, by when they are to be checked back on.
-    pub fn checks(&mut self) -> impl Iterator<Item = (Time, TransactionKeyRef)> {
-        self.transactions().check_at.iter().cloned()
-    }
-
-    /// How many transactions are prepared, and since when the oldest has been.
-    pub fn prepared(&mut self) -> (u64, Time) {
-        let prepared_at = &self.transactions().prepared_at;
-        (
-            prepared_at.len() as u64,
-            prepared_at.first().map_or(Time::NEVER, |(since, _)| *since),
-        )
-    }
-
-    /// Also takes on one of a snapshot's `transactions`.
-    pub fn apply_store_transaction(&mut self, transaction: &Arc<TransactionRecord>) {
-        self.transactions().insert(transaction.clone());
-    }
-
-    pub(in crate::partition) fn apply_drop_transaction(&mut self, key: &TransactionKeyRef) {
-        self.transactions().remove(key);
+    #[cfg(test)]
+    pub fn assert_invariants(&self) {
+        let is_prepared = |it: &&Arc<TransactionRecord>| matches!(it.stage, Stage::Prepared { .. });
+        let prepared = self.open.values().filter(is_prepared).count();
+        assert_eq!(self.check_at.len(), prepared);
+        assert_eq!(self.prepared_at.len(), prepared);
+        assert_eq!(self.closed_at.len(), self.closed.len());
+        assert!(!self.open.keys().any(|key| self.closed.contains_key(key)));
+        let memory_bytes: usize = self.all().map(|it| it.memory_bytes()).sum();
+        assert_eq!(self.memory_bytes, memory_bytes);
     }
 }
 

@@ -408,7 +408,7 @@ impl Dispatcher {
             return Ok(());
         }
         let is_ranked = self.ranked_at.is_some() || partition.is_ranked(group);
-        let outcome = partition.offer(group, (wanted, room), turn, offers);
+        let outcome = partition.offer(group, wanted, room, turn, offers);
         self.ranked_at = is_ranked.then(|| partition.arrivals(group));
         if self.demand.offers == 0 && !offers.is_empty() && self.demand.waiting > 0 {
             self.active_until = turn.now.plus_ms(IDLE_OFFERS_MS);

@@ -81,7 +81,7 @@ impl Remains {
     /// Notes that any number of records may be missing at this point.
     pub fn doubt(&mut self) {
         self.doubted = Some(self.retention());
-        self.partition.expect_anything(&self.groups);
+        self.partition.assume_lost_records(&self.groups);
         (self.loss.unknown_from, self.loss.may_repeat) = (Some(self.partition.end()), true);
     }
 

@@ -16,8 +16,8 @@ pub use group::{Group, State};
 use crate::model::config::{GroupConfig, Position, Retention, TopicConfig};
 use crate::model::ids::{GroupId, Offset};
 use crate::model::time::Time;
-use crate::partition::log::overflow::DUE_GRACE_MS;
-use crate::partition::record::{Eviction, Outcome};
+use crate::partition::log::delay_index::DUE_GRACE_MS;
+use crate::partition::record::{Eviction, OffsetAndSize, Outcome};
 use crate::partition::{Excess, MoveCause, Record};
 
 /// All that the contract cares to know of a message.
@@ -221,7 +221,7 @@ impl Model {
                 outcome: Outcome::Skipped,
                 messages,
             } => {
-                for (offset, _) in messages {
+                for OffsetAndSize { offset, .. } in messages {
                     assert!(
                         !self.retained[offset].is_for(*group),
                         "{offset:?} was skipped by its own group"
@@ -236,11 +236,11 @@ impl Model {
             } => {
                 messages
                     .iter()
-                    .for_each(|(offset, _)| self.expire(*group, *offset, false, now));
+                    .for_each(|message| self.expire(*group, message.offset, false, now));
             }
             Record::Move {
                 group,
-                message: (offset, _),
+                message: OffsetAndSize { offset, .. },
                 cause: MoveCause::Expired,
                 ..
             } => {
@@ -252,7 +252,7 @@ impl Model {
             } => {
                 messages
                     .iter()
-                    .for_each(|(offset, _)| self.expire_everywhere(*offset, now));
+                    .for_each(|message| self.expire_everywhere(message.offset, now));
             }
             _ => {}
         }

@@ -1,0 +1,423 @@
+//! One group's share of a partition: its durable [`AckState`], and the schedule and offers that are
+//! derived from it.
+//!
+//! Invariants:
+//!
+//! - An open message is in at most one place: waiting in the schedule, on offer, leased or moving.
+//! - A message on offer is open and committed, and is on offer only once.
+//! - The schedule is discarded only while no offers are out.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, LazyLock};
+
+use super::ack_state::{AckState, DeliveryState, Phase};
+use super::keys::{KeyHash, Waiter};
+use super::schedule::{Schedule, ScheduleInput, SchedulePosition, due_in};
+use crate::model::clock::Aging;
+use crate::model::config::GroupConfig;
+use crate::model::ids::{GroupId, Offset};
+use crate::model::receipt::Token;
+use crate::model::stored::StoredMessage;
+use crate::model::time::Time;
+use crate::partition::collections::lazy::Lazy;
+use crate::partition::log::messages::MessageLog;
+use crate::partition::log::read::AgeCache;
+use crate::partition::record::{Eviction, Grant, MoveCause};
+use crate::partition::settings::Settings;
+use crate::partition::{Stall, Turn};
+
+/// How many contested messages are remembered after they are settled.
+const TOMBSTONES: usize = 256;
+/// How often a group that has no memory to read further looks again.
+const MEMORY_LIMITED_RETRY_MS: u64 = 100;
+
+/// Used until the catalog's settings arrive.
+static UNCONFIGURED: LazyLock<Arc<GroupConfig>> = LazyLock::new(Arc::default);
+
+pub struct Group {
+    id: GroupId,
+    config: Arc<GroupConfig>,
+    ack_state: AckState,
+    /// Made when there is something to schedule, so that an idle group stays small.
+    schedule: Option<Box<Schedule>>,
+    /// The leases that the offers now out would become, in the order that they are claimed.
+    offered: Lazy<VecDeque<Grant>>,
+    /// For the oldest visible message.
+    age_cache: AgeCache,
+    /// Recently settled messages that had more than one receipt, with the one that acked them, if
+    /// any did.
+    tombstones: Lazy<VecDeque<(Offset, Option<Token>)>>,
+}
+
+impl Group {
+    pub fn new(id: GroupId, ack_state: AckState) -> Self {
+        Self {
+            id,
+            config: UNCONFIGURED.clone(),
+            ack_state,
+            schedule: None,
+            offered: Lazy::default(),
+            age_cache: AgeCache::default(),
+            tombstones: Lazy::default(),
+        }
+    }
+
+    #[inline]
+    pub fn id(&self) -> GroupId {
+        self.id
+    }
+
+    #[inline]
+    pub fn config(&self) -> &Arc<GroupConfig> {
+        &self.config
+    }
+
+    pub fn configure(&mut self, config: &Arc<GroupConfig>) {
+        if self.config.order != config.order || self.config.max_priority != config.max_priority {
+            self.discard_schedule();
+        }
+        self.config = config.clone();
+    }
+
+    /// The move that the group makes of a message that is evicted, if it dead-letters those.
+    pub fn move_cause_for(&self, eviction: Eviction) -> Option<MoveCause> {
+        let cause = match eviction {
+            Eviction::Expired if self.config.dead_letter_expired => MoveCause::Expired,
+            Eviction::Overflow if self.config.dead_letter_dropped => MoveCause::Overflow,
+            Eviction::Expired | Eviction::Overflow => return None,
+        };
+        self.config.keeps_dead_letters().then_some(cause)
+    }
+
+    #[inline]
+    pub fn ack_state(&self) -> &AckState {
+        &self.ack_state
+    }
+
+    /// Only for applying a record.
+    #[inline]
+    pub(super) fn ack_state_mut(&mut self) -> &mut AckState {
+        &mut self.ack_state
+    }
+
+    /// Takes the next lease deadline. Returns the lease if that deadline still ends it.
+    pub fn pop_deadline(&mut self) -> Option<(Offset, DeliveryState)> {
+        let offset = self.ack_state.pop_deadline()?;
+        Some((offset, *self.ack_state.delivery(offset)?))
+    }
+
+    pub fn count_clean_close(&mut self, offset: Offset) {
+        self.ack_state.count_clean_close(offset);
+    }
+
+    pub fn age_cache(&mut self) -> &mut AgeCache {
+        &mut self.age_cache
+    }
+
+    // Offers.
+
+    #[inline]
+    pub fn offered(&self) -> &VecDeque<Grant> {
+        &self.offered
+    }
+
+    /// How many messages are leased or on offer.
+    pub fn held(&self) -> usize {
+        self.ack_state.in_flight() + self.offered.len()
+    }
+
+    #[inline]
+    pub fn add_offer(&mut self, grant: Grant) {
+        self.offered.push_back(grant);
+    }
+
+    /// Takes out the oldest `count` offers.
+    pub fn take_offers(&mut self, count: usize) -> Vec<Grant> {
+        self.offered.drain(..count).collect()
+    }
+
+    /// Returns the offers that are still out to the schedule.
+    pub fn recall_offers(&mut self, committed: Offset, now: Time) {
+        while let Some(grant) = self.offered.pop_back() {
+            let Some((schedule, position)) = self.schedule.as_mut().zip(grant.schedule_position)
+            else {
+                continue;
+            };
+            let delivery = self.ack_state.delivery(grant.offset);
+            if delivery.is_some_and(|delivery| delivery.requeues_at_back) {
+                schedule.send_to_back(grant.offset, position, committed);
+            } else {
+                schedule.put_back(grant.offset, position, now);
+            }
+        }
+    }
+
+    /// Fails if a consumer could claim the message at any moment.
+    pub fn check_not_offered(&self, offset: Offset) -> Result<(), Stall> {
+        if self.offered.iter().any(|grant| grant.offset == offset) {
+            Err(Stall::Offered)
+        } else {
+            Ok(())
+        }
+    }
+
+    // The schedule.
+
+    pub fn schedule(&self) -> Option<&Schedule> {
+        self.schedule.as_deref()
+    }
+
+    /// The schedule and what it reads from, unless the group has nothing open.
+    #[inline]
+    fn open_schedule<'a>(
+        &'a mut self,
+        log: &'a mut MessageLog,
+        settings: &'a Settings,
+    ) -> Option<(&'a mut Schedule, ScheduleInput<'a>)> {
+        if self.ack_state.open().is_empty() {
+            return None;
+        }
+        let seed = settings.boot().seed;
+        let schedule = self
+            .schedule
+            .get_or_insert_with(|| Box::new(Schedule::new(&self.config, seed, &self.ack_state)));
+        let input = ScheduleInput {
+            ack_state: &mut self.ack_state,
+            log,
+            aging: settings.aging(),
+        };
+        Some((schedule, input))
+    }
+
+    /// Indexes the messages that are new to the group.
+    pub fn catch_up(
+        &mut self,
+        log: &mut MessageLog,
+        settings: &Settings,
+        turn: &mut Turn,
+    ) -> Result<(), Stall> {
+        match self.open_schedule(log, settings) {
+            Some((schedule, mut input)) => schedule.catch_up(&mut input, turn),
+            None => Ok(()),
+        }
+    }
+
+    /// Makes delayed messages ready as they come due.
+    pub fn promote(
+        &mut self,
+        log: &mut MessageLog,
+        settings: &Settings,
+        turn: &mut Turn,
+    ) -> Result<(), Stall> {
+        self.open_schedule(log, settings)
+            .map_or(Ok(()), |(schedule, _)| schedule.promote(turn))
+    }
+
+    /// False only if [`Self::take_next`] is sure to find nothing.
+    pub fn may_have_work(&mut self, log: &mut MessageLog, settings: &Settings) -> bool {
+        !self.config.paused
+            && self
+                .open_schedule(log, settings)
+                .is_some_and(|(schedule, input)| schedule.may_have_work(&input))
+    }
+
+    /// Takes the next message out of the schedule. It is in memory.
+    #[inline]
+    pub fn take_next(
+        &mut self,
+        log: &mut MessageLog,
+        settings: &Settings,
+        turn: &mut Turn,
+    ) -> Result<Option<(Offset, SchedulePosition)>, Stall> {
+        if !self.config.paused
+            && let Some((schedule, mut input)) = self.open_schedule(log, settings)
+        {
+            schedule.take(&mut input, turn)
+        } else {
+            Ok(None)
+        }
+    }
+
+    /// Up to `most` messages that could follow the holder of `key` in a run.
+    pub fn run_behind(
+        &mut self,
+        key: KeyHash,
+        most: usize,
+        log: &mut MessageLog,
+        settings: &Settings,
+        turn: &mut Turn,
+    ) -> Vec<Waiter> {
+        match self.open_schedule(log, settings) {
+            Some((schedule, mut input)) => schedule.run_behind(key, most, &mut input, turn),
+            None => Vec::new(),
+        }
+    }
+
+    /// Tells the schedule that `grants` are about to be leased, so that the next tenant is served.
+    pub fn note_leased(&mut self, grants: &[Grant]) {
+        let last = grants.iter().rfind(|grant| !grant.follows);
+        if let Some(position) = last.and_then(|grant| grant.schedule_position)
+            && let Some(schedule) = &mut self.schedule
+        {
+            schedule.note_leased(position.lane);
+        }
+    }
+
+    pub fn discard_schedule(&mut self) {
+        debug_assert!(self.offered.is_empty(), "offers are recalled first");
+        self.schedule = None;
+        self.ack_state.clear_schedule_positions();
+    }
+
+    /// Tells the schedule that a message which was handed out waits until `due`.
+    pub fn reschedule(
+        &mut self,
+        offset: Offset,
+        delivery: DeliveryState,
+        due: Time,
+        committed: Offset,
+        now: Time,
+    ) {
+        let (Some(schedule), Some(schedule_position)) =
+            (&mut self.schedule, delivery.schedule_position)
+        else {
+            return;
+        };
+        if delivery.requeues_at_back && due <= now && schedule.holds_key(offset, schedule_position)
+        {
+            schedule.send_to_back(offset, schedule_position, committed);
+        } else {
+            schedule.place(offset, schedule_position, due, now);
+        }
+    }
+
+    /// Takes a message that was handed out from wherever it waits. It keeps its key.
+    #[inline]
+    pub fn dequeue(&mut self, offset: Offset, delivery: &DeliveryState) {
+        if let Phase::Waiting { due } = delivery.phase
+            && let Some(position) = delivery.schedule_position
+            && let Some(schedule) = &mut self.schedule
+        {
+            schedule.dequeue(offset, position, due);
+        }
+    }
+
+    #[inline]
+    pub fn holds_key(&self, offset: Offset, schedule_position: Option<SchedulePosition>) -> bool {
+        self.schedule
+            .as_ref()
+            .zip(schedule_position)
+            .is_none_or(|(schedule, schedule_position)| {
+                schedule.holds_key(offset, schedule_position)
+            })
+    }
+
+    /// Whether a message that was handed out is sure to have none of its run before it.
+    pub fn is_first_of_key(&self, offset: Offset, delivery: DeliveryState) -> bool {
+        !delivery.follows
+            || (delivery.schedule_position.is_some()
+                && self.holds_key(offset, delivery.schedule_position))
+    }
+
+    /// Passes on the key of a message that waits nowhere.
+    #[inline]
+    pub fn retire(
+        &mut self,
+        offset: Offset,
+        schedule_position: Option<SchedulePosition>,
+        now: Time,
+    ) {
+        if let (Some(schedule), Some(schedule_position)) = (&mut self.schedule, schedule_position) {
+            schedule.retire(offset, schedule_position, &self.ack_state, now);
+        }
+    }
+
+    /// Takes a message that is neither held nor offered out of the schedule, whether or not that
+    /// has reached it.
+    pub fn unschedule(&mut self, message: &StoredMessage, aging: &Aging, now: Time) {
+        let Some(schedule) = &mut self.schedule else {
+            return;
+        };
+        let (schedule_position, first_due) =
+            schedule.schedule_position_of(message.packed(), aging.backdate(message.stored_at));
+        if let Some(due) = due_in(
+            self.ack_state
+                .delivery(message.offset)
+                .map(|delivery| delivery.phase),
+            first_due,
+        ) {
+            schedule.dequeue(message.offset, schedule_position, due);
+            schedule.retire(message.offset, schedule_position, &self.ack_state, now);
+        }
+    }
+
+    // Tombstones.
+
+    /// Does what an ack changes outside the ack state, for a message that waits nowhere.
+    #[inline]
+    pub fn note_acked(&mut self, offset: Offset, delivery: &DeliveryState, now: Time) {
+        if delivery.is_contested {
+            self.add_tombstone(offset, Some(delivery.token));
+        }
+        self.retire(offset, delivery.schedule_position, now);
+    }
+
+    pub fn add_tombstone(&mut self, offset: Offset, acked_by: Option<Token>) {
+        if self.tombstones.len() == TOMBSTONES {
+            self.tombstones.pop_front();
+        }
+        self.tombstones.push_back((offset, acked_by));
+    }
+
+    /// After a seek, messages are settled afresh, and who settled them before says nothing.
+    pub fn clear_tombstones(&mut self) {
+        self.tombstones.clear();
+    }
+
+    /// Whether a settled message is known to have ended under some other receipt.
+    pub fn was_settled_without(&self, offset: Offset, token: Token) -> bool {
+        self.tombstones
+            .iter()
+            .rfind(|(settled, _)| *settled == offset)
+            .is_some_and(|(_, by)| *by != Some(token))
+    }
+
+    // Timers and memory.
+
+    /// When a lease next ends, a delayed message comes due, and the schedule tries for memory again.
+    pub fn deadlines(&self, now: Time) -> [Time; 3] {
+        let retry = match self.schedule() {
+            Some(it) if it.is_memory_limited() => now.plus_ms(MEMORY_LIMITED_RETRY_MS),
+            _ => Time::NEVER,
+        };
+        let next_due = self.schedule().map_or(Time::NEVER, Schedule::next_due);
+        [self.ack_state.next_deadline(), next_due, retry]
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.ack_state.memory_bytes() + self.schedule().map_or(0, Schedule::memory_bytes)
+    }
+
+    pub fn shrink(&mut self) {
+        self.ack_state.shrink();
+        self.offered.release_if(|offered| offered.is_empty());
+        self.schedule.take_if(|_| self.ack_state.open().is_empty());
+        if let Some(schedule) = &mut self.schedule {
+            schedule.shrink();
+        }
+    }
+
+    #[cfg(test)]
+    pub fn assert_invariants(&self, log: &MessageLog) {
+        self.ack_state.assert_invariants();
+        let mut offered = std::collections::BTreeSet::new();
+        for &Grant { offset, .. } in self.offered.iter() {
+            assert!(offered.insert(offset), "{offset:?} is on offer twice");
+            assert!(offset < log.committed(), "{offset:?} is offered too early");
+            assert!(
+                self.ack_state.is_idle(offset),
+                "{offset:?} is on offer, though it is settled or held"
+            );
+        }
+    }
+}

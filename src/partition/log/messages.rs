@@ -1,0 +1,461 @@
+//! The message log: which offsets have been given out, which of their messages are retained, and
+//! the indexes over those.
+//!
+//! Invariants:
+//!
+//! - Every retained offset is below `end`, and `committed` is at most `end`.
+//! - Only messages below `committed` may be shown to a reader.
+//! - An index has only retained messages.
+//! - `retained_bytes` is zero if nothing is retained. Otherwise it is exact until messages are
+//!   removed in bulk, which makes it an estimate.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use super::block::Block;
+use super::delay_index::DelayIndex;
+use super::resident::ResidentBlocks;
+use super::time_index::TimeIndex;
+use crate::model::clock::Aging;
+use crate::model::codec::{Codec, Decoded, Malformed, Reader, cap_counts};
+use crate::model::config::{Durability, Retention};
+use crate::model::ids::{Offset, PartitionId};
+use crate::model::packed::{Attributes, HAS_ATTRIBUTES};
+use crate::model::stats::TopicStats;
+use crate::model::stored::StoredMessage;
+use crate::model::time::{Time, WallTime};
+use crate::partition::collections::lazy::Lazy;
+use crate::partition::collections::offset_set::OffsetSet;
+use crate::partition::record::OffsetAndSize;
+use crate::partition::settings::Settings;
+use crate::partition::{Stall, Turn};
+
+/// How long a mostly settled block may stay whole in memory.
+const REPACK_AFTER_MS: u64 = 50;
+/// How many offsets are reserved at a time for messages that can be seen before they are synced.
+const RESERVATION: u64 = 1 << 20;
+
+pub struct MessageLog {
+    retention: Retention,
+    /// The next offset to give out.
+    end: Offset,
+    /// Offsets below this may have been seen, so a start after a crash goes on from here.
+    reserved: Offset,
+    retained: OffsetSet,
+    retained_bytes: u64,
+    /// No message at or above this has been removed.
+    removed_until: Offset,
+    /// The retained messages that have a delay, a priority or a tenant.
+    needs_index: Lazy<OffsetSet>,
+    time_index: TimeIndex,
+    published: u64,
+    evicted: u64,
+
+    // The fields from here on are not durable.
+    /// Messages below this are as durable as the topic promises.
+    committed: Offset,
+    blocks: Lazy<ResidentBlocks>,
+    delays: Option<Box<DelayIndex>>,
+    repack_at: Time,
+}
+
+impl MessageLog {
+    pub fn new() -> Self {
+        Self {
+            retention: Retention::Acked,
+            end: Offset::ZERO,
+            reserved: Offset::ZERO,
+            retained: OffsetSet::default(),
+            retained_bytes: 0,
+            removed_until: Offset::ZERO,
+            needs_index: Lazy::default(),
+            time_index: TimeIndex::default(),
+            published: 0,
+            evicted: 0,
+            committed: Offset::ZERO,
+            blocks: Lazy::default(),
+            delays: None,
+            repack_at: Time::NEVER,
+        }
+    }
+
+    // Offsets.
+
+    /// The first offset that a reader can see, or `committed` if there is none.
+    pub fn start(&self) -> Offset {
+        self.next_visible(Offset::ZERO).unwrap_or(self.committed)
+    }
+
+    #[inline]
+    pub fn committed(&self) -> Offset {
+        self.committed
+    }
+
+    #[inline]
+    pub fn end(&self) -> Offset {
+        self.end
+    }
+
+    pub fn reserved(&self) -> Offset {
+        self.reserved
+    }
+
+    pub fn removed_until(&self) -> Offset {
+        self.removed_until
+    }
+
+    /// The first retained and committed message at or after `from`.
+    pub fn next_visible(&self, from: Offset) -> Option<Offset> {
+        let next = self.retained.next_from(from);
+        next.filter(|offset| *offset < self.committed)
+    }
+
+    /// How many retained and committed messages there are from `from` up to `end`.
+    pub fn count_visible(&self, from: Offset, end: Offset) -> u64 {
+        let end = end.min(self.committed);
+        self.retained.count_in(from.min(end)..end)
+    }
+
+    /// Whether a reader can go on from an offset and miss nothing before the start.
+    ///
+    /// That holds below the start too, if the offsets in between were only skipped after a crash or
+    /// a restore.
+    pub fn can_read_from(&self, from: Offset) -> bool {
+        (self.start().min(self.removed_until)..=self.committed).contains(&from)
+    }
+
+    pub fn commit(&mut self, until: Offset) {
+        debug_assert!(until <= self.end, "only what is appended is committed");
+        self.committed = self.committed.max(until);
+    }
+
+    /// The reservation to make, if half of the present one is used.
+    pub fn next_reservation(&self) -> Option<Offset> {
+        (self.end + RESERVATION / 2 > self.reserved).then(|| self.end + RESERVATION)
+    }
+
+    pub fn reserve(&mut self, until: Offset) {
+        self.reserved = until;
+    }
+
+    /// Skips the reserved offsets, and commits everything.
+    pub fn resume(&mut self, settings: &Settings) {
+        self.end = self.end.max(self.reserved);
+        self.committed = self.end;
+        self.reset_delay_index(settings);
+    }
+
+    // What is retained.
+
+    #[inline]
+    pub fn retention(&self) -> Retention {
+        self.retention
+    }
+
+    pub fn set_retention(&mut self, retention: Retention) {
+        self.retention = retention;
+    }
+
+    #[inline]
+    pub fn retained(&self) -> &OffsetSet {
+        &self.retained
+    }
+
+    pub fn retained_bytes(&self) -> u64 {
+        self.retained_bytes
+    }
+
+    #[inline]
+    pub fn needs_index(&self) -> &OffsetSet {
+        &self.needs_index
+    }
+
+    pub fn time_index(&self) -> &TimeIndex {
+        &self.time_index
+    }
+
+    pub fn counts(&self) -> TopicStats {
+        TopicStats {
+            messages: self.retained.len(),
+            bytes: self.retained_bytes,
+            published: self.published,
+            evicted: self.evicted,
+            ..TopicStats::default()
+        }
+    }
+
+    /// Adds a block at or after the end. If it has any attributes, each of its messages must then
+    /// be given to [`Self::index_message`].
+    #[inline]
+    pub fn append(&mut self, block: &Rc<Block>) {
+        let range = block.range();
+        debug_assert!(range.start >= self.end, "an offset is given out twice");
+        self.end = range.end;
+        self.published += block.len();
+        self.retained.insert_range(range.clone());
+        self.retained_bytes += block.size();
+        self.blocks.append(block.clone());
+        if !block.has_any(HAS_ATTRIBUTES) {
+            let time = block.wall_time();
+            self.time_index.add(range.start, time, time, &self.retained);
+        }
+        if let Some(delays) = &mut self.delays {
+            delays.append(range);
+        }
+    }
+
+    /// Enters a message of the block that was just appended in the indexes.
+    #[inline]
+    pub fn index_message(
+        &mut self,
+        block: &Block,
+        message: OffsetAndSize,
+        attributes: &Attributes<'_>,
+        settings: &Settings,
+    ) {
+        let offset = message.offset;
+        let stored = block.wall_time();
+        let event = attributes.event_time(stored);
+        self.time_index.add(offset, stored, event, &self.retained);
+        if attributes.needs_index() {
+            self.needs_index.insert_range(offset..offset.next());
+        }
+        if let Some(delay_ms) = attributes.delay_ms
+            && settings.config().drops_for_room()
+        {
+            let due = settings.aging().backdate(block.stored_at).plus_ms(delay_ms);
+            self.delays
+                .get_or_insert_with(|| DelayIndex::new(&self.retained, Range::default()))
+                .add(message, due);
+        }
+    }
+
+    /// Removes `messages`, except for those that `is_needed`.
+    #[inline]
+    pub fn remove(&mut self, messages: &[OffsetAndSize], is_needed: impl Fn(Offset) -> bool) {
+        for &message in messages {
+            let OffsetAndSize { offset, size } = message;
+            if !is_needed(offset) && self.retained.remove(offset) {
+                // The sum may be an estimate.
+                self.retained_bytes = self.retained_bytes.saturating_sub(size.into());
+                self.removed_until = self.removed_until.max(offset.next());
+                self.needs_index.remove(offset);
+                if let Some(delays) = &mut self.delays {
+                    delays.remove(message);
+                }
+            }
+        }
+        if self.retained.is_empty() {
+            self.retained_bytes = 0;
+        }
+        let offsets = messages.iter().map(|message| message.offset);
+        self.blocks.release(offsets, &self.retained);
+    }
+
+    /// The same for messages that were not settled, which are counted.
+    pub fn evict(&mut self, messages: &[OffsetAndSize], is_needed: impl Fn(Offset) -> bool) {
+        let before = self.retained.len();
+        self.remove(messages, is_needed);
+        self.evicted += before - self.retained.len();
+    }
+
+    /// Removes every message that is not in `kept`.
+    pub fn retain_only(&mut self, kept: OffsetSet) {
+        // The sizes of what goes are on disk, so what stays is taken to be of average size.
+        let share = u128::from(self.retained_bytes) * u128::from(kept.len())
+            / u128::from(self.retained.len().max(1));
+        self.retained_bytes = share as u64;
+        let everything = Offset::ZERO..self.end;
+        let mut needs_index = OffsetSet::default();
+        for run in kept.runs_in(everything.clone()) {
+            self.needs_index
+                .runs_in(run)
+                .for_each(|run| needs_index.insert_range(run));
+        }
+        if let Some(last_run) = self.retained.runs_in(everything).last() {
+            self.removed_until = self.removed_until.max(last_run.end);
+        }
+        self.retained = kept;
+        *self.needs_index = needs_index;
+        self.blocks.release_all(&self.retained);
+        if let Some(delays) = &mut self.delays {
+            delays.retain(&self.retained);
+        }
+    }
+
+    /// Replaces an estimate with the true size of what is retained.
+    pub fn correct_retained_bytes(&mut self, bytes: u64) {
+        self.retained_bytes = bytes;
+    }
+
+    // The messages that are in memory.
+
+    #[inline]
+    pub fn blocks(&self) -> &ResidentBlocks {
+        &self.blocks
+    }
+
+    /// The block that holds `offset`.
+    #[inline]
+    pub fn block(&mut self, offset: Offset) -> Result<&Block, Stall> {
+        self.blocks.block(offset)
+    }
+
+    #[inline]
+    pub fn message(&mut self, id: PartitionId, offset: Offset) -> Result<StoredMessage, Stall> {
+        Ok(self.block(offset)?.message(id, offset))
+    }
+
+    /// When a message could first go out, if it is in memory.
+    pub fn first_due(&self, offset: Offset, aging: &Aging) -> Option<Time> {
+        let block = self.blocks.find(offset)?;
+        let stored_at = aging.backdate(block.stored_at);
+        let attributes = block.packed(offset).attributes();
+        let delayed_until = attributes.map(|attributes| attributes.due(stored_at));
+        Some(delayed_until.unwrap_or_default().max(stored_at))
+    }
+
+    pub fn load(&mut self, block: Block) {
+        self.blocks.load(block, &self.retained);
+    }
+
+    pub fn mark_stored(&mut self, until: Offset) {
+        if until > self.blocks.stored_until() {
+            self.blocks.mark_stored(until);
+        }
+    }
+
+    pub fn forget(&mut self, range: Range<Offset>) {
+        self.blocks.forget(range);
+    }
+
+    /// Repacks the blocks that have been partly settled for a while.
+    pub fn repack_if_due(&mut self, now: Time) {
+        if now >= self.repack_at {
+            self.repack_at = Time::NEVER;
+            self.blocks.repack(&self.retained);
+        } else if self.repack_at == Time::NEVER && self.blocks.has_partially_acked() {
+            self.repack_at = now.plus_ms(REPACK_AFTER_MS);
+        }
+    }
+
+    pub fn repack_at(&self) -> Time {
+        self.repack_at
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.blocks.tail_bytes() + self.delays().map_or(0, DelayIndex::memory_bytes)
+    }
+
+    pub fn shrink(&mut self) {
+        self.retained.shrink();
+        self.needs_index.release_if(|offsets| offsets.is_empty());
+        self.delays
+            .take_if(|delays| delays.is_unused(&self.retained));
+        self.time_index.shrink(&self.retained);
+        self.blocks.release_if(ResidentBlocks::shrink);
+    }
+
+    // The index of delayed messages, which only a topic under `dropOldest` has.
+
+    pub fn delays(&self) -> Option<&DelayIndex> {
+        self.delays.as_deref()
+    }
+
+    /// Starts to build the index again, if the topic needs one.
+    pub fn reset_delay_index(&mut self, settings: &Settings) {
+        let is_needed = settings.config().drops_for_room() && !self.needs_index.is_empty();
+        self.delays = is_needed.then(|| DelayIndex::new(&self.retained, Offset::ZERO..self.end));
+    }
+
+    /// Goes on with a rebuild, and counts the messages that have come due.
+    pub fn update_delay_index(&mut self, aging: &Aging, turn: &mut Turn) -> Result<(), Stall> {
+        let Some(delays) = &mut self.delays else {
+            return Ok(());
+        };
+        delays.rebuild(&self.needs_index, &mut self.blocks, aging, turn)?;
+        delays.advance(&self.retained, turn)
+    }
+
+    // Snapshots.
+
+    /// Writes the durable state that has no field of its own in a snapshot, apart from `reserved`.
+    pub fn save(&self, out: &mut Vec<u8>) {
+        self.retention.put(out);
+        self.end.put(out);
+        self.retained_bytes.put(out);
+        self.published.put(out);
+        self.evicted.put(out);
+        self.retained.put(out);
+        self.needs_index.put(out);
+    }
+
+    /// Reads what [`Self::save`] wrote at `saved_at`.
+    pub fn restore(
+        &mut self,
+        input: &mut Reader<'_>,
+        settings: &Settings,
+        saved_at: Time,
+    ) -> Decoded<()> {
+        (self.retention, self.end) = input.get()?;
+        (self.retained_bytes, (self.published, self.evicted)) = input.get()?;
+        cap_counts([
+            &mut self.retained_bytes,
+            &mut self.published,
+            &mut self.evicted,
+        ]);
+        (self.retained, *self.needs_index) = input.get()?;
+        self.needs_index.release_if(|offsets| offsets.is_empty());
+        // Format 1 stored neither of the next two. Format 2 replaces both afterwards.
+        if !self.retained.is_empty() {
+            self.time_index = TimeIndex::unindexed(WallTime(saved_at.0));
+        }
+        // In format 1, only a topic that is not synced skipped offsets.
+        if settings.config().durability == Some(Durability::Fsync) {
+            self.removed_until = self.retained.first().unwrap_or(self.end);
+        }
+        Ok(())
+    }
+
+    pub fn restore_block(&mut self, block: Block) -> Decoded<()> {
+        if !self.blocks.can_append_at(block.first) || block.range().end > self.end {
+            return Err(Malformed("a block lies outside its partition's tail"));
+        }
+        if self.retained.count_in(block.range()) > 0 {
+            self.blocks.append(Rc::new(block));
+        }
+        Ok(())
+    }
+
+    pub fn restore_time_index(&mut self, index: TimeIndex) {
+        self.time_index = index;
+    }
+
+    pub fn restore_removed_until(&mut self, offset: Offset) {
+        self.removed_until = offset;
+    }
+
+    #[cfg(test)]
+    pub fn assert_invariants(&self) {
+        assert!(
+            self.committed <= self.end,
+            "a message is committed before it is appended"
+        );
+        assert!(
+            self.retained.next_from(self.end).is_none(),
+            "a retained offset has not been given out"
+        );
+        assert!(
+            !self.retained.is_empty() || self.retained_bytes == 0,
+            "an empty partition counts bytes"
+        );
+        assert!(
+            self.needs_index.is_subset(&self.retained),
+            "a removed message is still to be indexed"
+        );
+        self.blocks.assert_invariants();
+        if let Some(delays) = &self.delays {
+            delays.assert_invariants(&self.retained);
+        }
+    }
+}

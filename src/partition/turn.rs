@@ -1,0 +1,69 @@
+//! How a command is kept short: the budget that it runs under, and the reasons for which it stops
+//! before it has finished.
+
+use crate::model::ids::Offset;
+use crate::model::time::Time;
+
+/// The cost of looking at a message that is far from the previous one, and so not in the CPU cache.
+pub(super) const JUMP_FUEL: u32 = 8;
+
+/// Why a command could not finish. The shard removes the cause, and runs the same command again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stall {
+    /// It needs this message, which is only on disk.
+    Absent(Offset),
+    /// It touches a message that is on offer, so offers must be recalled first.
+    Offered,
+    /// It used all the fuel of its turn.
+    Busy,
+    /// It waits for a later change to the partition, such as a new message.
+    Ahead,
+}
+
+/// What the memory budget lets a partition index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Room {
+    /// Everything.
+    Ample,
+    /// Delays, priorities and tenants, but few more messages that are blocked behind their keys.
+    Narrow,
+    /// Only the few messages that are needed to keep delivering.
+    None,
+}
+
+/// The time and the budget for one bounded piece of work.
+#[derive(Clone, Copy, Debug)]
+pub struct Turn {
+    pub now: Time,
+    /// How many more messages may be looked at.
+    pub fuel: u32,
+    pub room: Room,
+    /// Whether a consumer is waiting. Only then does a search go far past blocked keys.
+    pub is_awaited: bool,
+}
+
+impl Turn {
+    /// A turn that no consumer waits for.
+    pub(super) fn background(now: Time, fuel: u32, room: Room) -> Self {
+        Self {
+            now,
+            fuel,
+            room,
+            is_awaited: false,
+        }
+    }
+
+    #[inline]
+    pub(super) fn spend(&mut self) -> Result<(), Stall> {
+        self.fuel = self.fuel.checked_sub(1).ok_or(Stall::Busy)?;
+        Ok(())
+    }
+
+    /// Any fuel at all is enough for one jump, so that every turn makes progress.
+    #[inline]
+    pub(super) fn spend_on_jump(&mut self) -> Result<(), Stall> {
+        self.spend()?;
+        self.fuel = self.fuel.saturating_sub(JUMP_FUEL - 1);
+        Ok(())
+    }
+}
