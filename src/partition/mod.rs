@@ -34,6 +34,7 @@ mod collections;
 mod eviction;
 mod group;
 mod log;
+mod move_sequence;
 mod record;
 mod recorder;
 mod recovery;
@@ -62,6 +63,7 @@ pub use self::log::dedupe::DedupeChunk;
 pub use self::log::positions::StoredPosition;
 pub use self::log::read::{FetchResult, PackedRange};
 pub use self::log::time_index::{Search, TimeIndex};
+pub use self::move_sequence::MoveSequence;
 pub use self::record::{Entry, MoveCause, MoveId, MoveSource, Record};
 pub use self::recovery::{SavedPositions, Snapshot};
 pub use self::transaction::prepared_writes::{PreparedWrite, TransactionAttemptId};
@@ -605,13 +607,13 @@ impl Partition {
     }
 
     /// The sequence of a group's newest pending move. If it has none, this is below every sequence.
-    pub fn last_move(&self, group: GroupId) -> u64 {
+    pub fn last_move(&self, group: GroupId) -> MoveSequence {
         let moves = self.groups.get(group).ack_state().moves();
         moves.keys().next_back().copied().unwrap_or_default()
     }
 
     /// Whether all of a group's moves up to and including `sequence` have finished.
-    pub fn has_moved_through(&self, group: GroupId, sequence: u64) -> bool {
+    pub fn has_moved_through(&self, group: GroupId, sequence: MoveSequence) -> bool {
         let moves = self.groups.get(group).ack_state().moves();
         moves.keys().next().is_none_or(|first| *first > sequence)
     }
@@ -622,12 +624,12 @@ impl Partition {
     }
 
     /// Settles moves that their target has synced.
-    pub fn finish_moves(&mut self, group: GroupId, sequences: &[u64], now: Time) {
+    pub fn finish_moves(&mut self, group: GroupId, sequences: &[MoveSequence], now: Time) {
         MoveSender::new(self.context(), group).finish(sequences, now);
     }
 
     /// Keeps messages whose target no longer exists. Offers must have been recalled.
-    pub fn cancel_moves(&mut self, group: GroupId, sequences: &[u64], now: Time) {
+    pub fn cancel_moves(&mut self, group: GroupId, sequences: &[MoveSequence], now: Time) {
         MoveSender::new(self.context(), group).cancel(sequences, now);
     }
 
@@ -654,7 +656,7 @@ impl Partition {
     }
 
     /// The sequence of the last move that came from `source`.
-    pub fn last_arrival(&self, source: MoveSource) -> u64 {
+    pub fn last_arrival(&self, source: MoveSource) -> MoveSequence {
         self.extras.arrivals.last_from(source)
     }
 

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use super::group::schedule::SchedulePosition;
 use super::log::block::Block;
 use super::log::positions::{CommittedOffset, StoredPosition};
+use super::move_sequence::MoveSequence;
 use super::transaction::prepared_writes::{Placement, PreparedWrite, TransactionAttemptId};
 use super::transaction::records::{TransactionKeyRef, TransactionRecord};
 use crate::model::codec::{Codec, Decoded, Reader, codec_enum, codec_struct};
@@ -81,7 +82,7 @@ pub enum Record {
     Move {
         group: GroupId,
         message: OffsetAndSize,
-        sequence: u64,
+        sequence: MoveSequence,
         cause: MoveCause,
     },
     /// Messages leave every group and the log, unsettled.
@@ -229,7 +230,7 @@ pub enum Eviction {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MoveId {
     pub source: MoveSource,
-    pub sequence: u64,
+    pub sequence: MoveSequence,
 }
 
 /// A group, and the index of the partition that it moves messages out of.

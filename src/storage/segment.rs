@@ -15,7 +15,7 @@ use super::index::Index;
 use super::log::{LogReader, LogWriter};
 use super::names::FileName;
 use crate::model::codec::{Codec, Decoded, Reader, codec_struct};
-use crate::model::error::{ErrorKind, Result};
+use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::{Epoch, Offset, PartitionId};
 use crate::partition::{Block, OffsetSet};
 
@@ -67,11 +67,37 @@ impl Segment {
     }
 }
 
+/// Numbers new segments. The high half of a number is the epoch, so a start never overwrites a file
+/// of an earlier one.
+struct SegmentNumbers {
+    epoch: Epoch,
+    next_serial: Cell<u32>,
+}
+
+impl SegmentNumbers {
+    fn new(epoch: Epoch) -> Self {
+        Self {
+            epoch,
+            next_serial: Cell::new(0),
+        }
+    }
+
+    fn take(&self) -> Result<u64> {
+        let serial = self.next_serial.get();
+        let Some(next) = serial.checked_add(1) else {
+            let message = "a shard has run out of segment numbers; restart the broker";
+            return Err(Error::new(ErrorKind::Failed, message));
+        };
+        self.next_serial.set(next);
+        Ok(u64::from(self.epoch.0) << 32 | u64::from(serial))
+    }
+}
+
 /// Reads and writes the segments of one shard's partitions.
 pub struct Segments {
     dir: Dir,
     full_bytes: u64,
-    next_number: Cell<u64>,
+    numbers: SegmentNumbers,
     /// The most recently used is last.
     indexes: RefCell<VecDeque<(FileName, Index)>>,
 }
@@ -81,7 +107,7 @@ impl Segments {
         Self {
             dir,
             full_bytes,
-            next_number: Cell::new(u64::from(epoch.0) << 32),
+            numbers: SegmentNumbers::new(epoch),
             indexes: RefCell::default(),
         }
     }
@@ -118,7 +144,7 @@ impl Segments {
                 .last()
                 .is_none_or(|last| last.length >= self.full_bytes)
             {
-                let number = self.next_number.replace(self.next_number.get() + 1);
+                let number = self.numbers.take()?;
                 segments.push(Segment {
                     number,
                     range: next.first..next.first,
@@ -333,4 +359,17 @@ pub async fn next_blocks(reader: &mut LogReader<'_>, file: &File) -> Result<Vec<
 pub fn read_blocks(payload: &[u8]) -> Decoded<Vec<Block>> {
     let mut input = Reader(payload);
     std::iter::from_fn(|| (!input.is_empty()).then(|| input.get())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn segment_numbers_never_reach_those_of_the_next_start() {
+        let numbers = SegmentNumbers::new(Epoch(3));
+        numbers.next_serial.set(u32::MAX - 1);
+        assert!(numbers.take().unwrap() < SegmentNumbers::new(Epoch(4)).take().unwrap());
+        assert_eq!(numbers.take().unwrap_err().kind(), ErrorKind::Failed);
+    }
 }

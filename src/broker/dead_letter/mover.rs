@@ -116,7 +116,7 @@ async fn step(group: &Group, source: &PartitionHandle) -> Result<bool> {
         .try_fold(routed_moves.len(), |done, sent| {
             sent.map(|sent| sent.min(done))
         })?;
-    let sequences: Vec<u64> = routed_moves[..done]
+    let sequences: Vec<_> = routed_moves[..done]
         .iter()
         .map(|it| it.moved.sequence)
         .collect();

@@ -25,6 +25,7 @@ use crate::model::time::Time;
 use crate::partition::HashMap;
 use crate::partition::collections::lazy::{Blank, Lazy};
 use crate::partition::collections::offset_set::OffsetSet;
+use crate::partition::move_sequence::MoveSequence;
 use crate::partition::record::{Eviction, Grant, MoveCause, OffsetAndSize, Outcome, Return};
 
 /// A pending move's memory, with room for a typical reason.
@@ -54,7 +55,7 @@ struct DeliveryStates {
     deadlines: BinaryHeap<Reverse<(Time, Offset)>>,
     /// The leased messages that follow another in a run.
     followers: BTreeSet<(Token, Offset)>,
-    moves: BTreeMap<u64, PendingMove>,
+    moves: BTreeMap<MoveSequence, PendingMove>,
 }
 
 impl Blank for DeliveryStates {
@@ -107,8 +108,11 @@ pub struct DeliveryState {
 pub enum Phase {
     Leased { until: Time },
     Waiting { due: Time },
-    Moving { sequence: u64 },
+    Moving { sequence: MoveSequence },
 }
+
+// Every lease has a phase, so a larger one would cost memory and speed.
+const _: () = assert!(size_of::<Phase>() <= 16);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct PendingMove {
@@ -280,7 +284,7 @@ impl AckState {
         );
     }
 
-    pub fn moves(&self) -> &BTreeMap<u64, PendingMove> {
+    pub fn moves(&self) -> &BTreeMap<MoveSequence, PendingMove> {
         &self.deliveries.moves
     }
 
@@ -487,7 +491,7 @@ impl AckState {
     pub fn begin_move(
         &mut self,
         message: OffsetAndSize,
-        sequence: u64,
+        sequence: MoveSequence,
         at: Time,
         cause: &MoveCause,
     ) {

@@ -27,11 +27,9 @@ use crate::partition::collections::lazy::Lazy;
 use crate::partition::collections::offset_set::OffsetSet;
 use crate::partition::log::messages::MessageLog;
 use crate::partition::log::positions::StoredPosition;
+use crate::partition::move_sequence::MoveSequence;
 use crate::partition::record::{OffsetAndSize, Outcome, Record};
 use crate::partition::settings::Settings;
-
-/// A boot's moves are numbered above every earlier boot's, even those that a crash forgot.
-const SERIAL_BITS: u32 = 44;
 
 pub type Backlogs = BTreeMap<GroupId, Range<Offset>>;
 
@@ -358,8 +356,8 @@ impl Groups {
 
     // What all groups share.
 
-    /// The serial wraps on purpose. A token is only compared between leases that exist together,
-    /// or that are of one message, so one in 2^32 of such pairs is the same.
+    /// A token's serial wraps after 2^32 offers. That is safe, because a receipt also names its
+    /// message: two leases of one message have the same token with a chance of one in 2^32.
     #[inline]
     pub fn next_token(&mut self, epoch: Epoch) -> Token {
         self.serial += 1;
@@ -369,14 +367,9 @@ impl Groups {
         }
     }
 
-    pub fn next_move_sequence(&mut self, epoch: Epoch) -> u64 {
+    pub fn next_move_sequence(&mut self, epoch: Epoch) -> MoveSequence {
         self.move_serial += 1;
-        // A number in the next boot's range would make a target take that boot's moves for repeats.
-        assert!(
-            self.move_serial < 1 << SERIAL_BITS,
-            "this boot has run out of move numbers"
-        );
-        u64::from(epoch.0) << SERIAL_BITS | self.move_serial
+        MoveSequence::new(epoch, self.move_serial)
     }
 
     /// A seeded draw from 0..1.

@@ -16,6 +16,7 @@ use crate::model::ids::GroupId;
 use crate::model::stored::StoredMessage;
 use crate::model::time::{Time, WallTime};
 use crate::partition::Stall;
+use crate::partition::move_sequence::MoveSequence;
 use crate::partition::record::{
     MoveCause, MoveId, MoveSource, OffsetAndSize, Outcome, Record, Return,
 };
@@ -26,7 +27,7 @@ const BATCH_BYTES: usize = 256 << 10;
 /// A message that a group has undertaken to hand over.
 #[derive(Debug)]
 pub struct Move {
-    pub sequence: u64,
+    pub sequence: MoveSequence,
     pub message: StoredMessage,
     pub cause: MoveCause,
     pub attempts: u32,
@@ -37,7 +38,7 @@ pub struct Move {
 /// The last move that a partition has taken from each source.
 #[derive(Default)]
 pub struct MoveArrivals {
-    last: BTreeMap<MoveSource, u64>,
+    last: BTreeMap<MoveSource, MoveSequence>,
 }
 
 codec_struct!(MoveArrivals { last });
@@ -47,7 +48,7 @@ impl MoveArrivals {
         last: BTreeMap::new(),
     };
 
-    pub fn last_from(&self, source: MoveSource) -> u64 {
+    pub fn last_from(&self, source: MoveSource) -> MoveSequence {
         self.last.get(&source).copied().unwrap_or_default()
     }
 
@@ -101,13 +102,13 @@ impl<'a> MoveSender<'a> {
     }
 
     /// Settles moves that their target has synced.
-    pub fn finish(mut self, sequences: &[u64], now: Time) {
+    pub fn finish(mut self, sequences: &[MoveSequence], now: Time) {
         let messages = self.messages_of(sequences);
         self.context.finish(self.at, Outcome::Moved, messages, now);
     }
 
     /// Keeps messages whose target has gone.
-    pub fn cancel(mut self, sequences: &[u64], now: Time) {
+    pub fn cancel(mut self, sequences: &[MoveSequence], now: Time) {
         for message in self.messages_of(sequences) {
             let record = Record::Requeue {
                 group: self.context.groups[self.at].id(),
@@ -120,7 +121,7 @@ impl<'a> MoveSender<'a> {
         self.context.groups[self.at].discard_schedule();
     }
 
-    fn messages_of(&self, sequences: &[u64]) -> Vec<OffsetAndSize> {
+    fn messages_of(&self, sequences: &[MoveSequence]) -> Vec<OffsetAndSize> {
         let ack_state = self.context.groups[self.at].ack_state();
         let message_of = |sequence| {
             let offset = ack_state.moves().get(sequence)?.offset;

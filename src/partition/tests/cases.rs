@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use super::rig::{GROUP, Rig};
 use crate::model::config::{GroupConfig, Order, TopicConfig};
-use crate::model::ids::{GroupId, Offset};
+use crate::model::ids::{Epoch, GroupId, Offset};
 use crate::model::message::Message;
 use crate::model::packed::{Attributes, Packed, Packing};
 use crate::model::receipt::{LeaseOptions, Nack, Verdict};
-use crate::partition::MoveId;
-use crate::partition::Room;
+use crate::partition::{MoveId, MoveSequence, Room};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -128,11 +127,11 @@ fn reader_of_the_log_gets_past_each_block_of_replays_without_needing_the_next() 
             ..Attributes::default()
         })
         .write_to(&mut replay);
-    for sequence in 1..=2 {
+    for serial in 1..=2 {
         rig.partition.accept_moves(
             MoveId {
                 source: (GroupId(0), 0),
-                sequence,
+                sequence: MoveSequence::new(Epoch(1), serial),
             },
             replay.clone().into(),
             rig.now(),
@@ -158,4 +157,38 @@ fn moves_of_a_later_boot_are_numbered_higher_however_many_offers_came_before() {
     let moves = rig.run_to_completion(|partition, _| partition.pending_moves(GROUP));
     let in_order = Vec::from_iter(moves.iter().map(|moved| moved.message.offset()));
     assert_eq!(in_order, [0, 1]);
+}
+
+#[test]
+fn target_takes_each_new_move_however_often_the_source_has_been_started() {
+    let mut source = Rig::queue(GroupConfig::default());
+    let mut target = Rig::queue(GroupConfig::default());
+    let origin = (GROUP, 0);
+    for epoch in [2, (1 << 20) - 1, 1 << 20, (1 << 20) + 1, 1 << 31] {
+        source.restart_at(Epoch(epoch));
+        source.publish([Message::new("fails")]);
+        let lease = source.next().unwrap();
+        assert!(source.say(&lease, Verdict::Nack(Nack::permanent().into())));
+        source.checkpoint(false);
+        source.restart();
+
+        let moves = source.run_to_completion(|partition, _| partition.pending_moves(GROUP));
+        let sequence = moves[0].sequence;
+        assert!(
+            sequence > target.partition.last_arrival(origin),
+            "a move of epoch {epoch} is taken for a repeat"
+        );
+        let id = MoveId {
+            source: origin,
+            sequence,
+        };
+        let packed = moves[0].message.bytes.clone();
+        target.partition.accept_moves(id, packed, target.now());
+        target.restart();
+        assert_eq!(target.partition.last_arrival(origin), sequence);
+        source
+            .partition
+            .finish_moves(GROUP, &[sequence], source.now());
+        assert!(!source.partition.has_moves(GROUP));
+    }
 }

@@ -288,6 +288,12 @@ impl Rig {
         );
     }
 
+    /// Restarts as if the broker had been started many times, so that its epoch is now `epoch`.
+    pub fn restart_at(&mut self, epoch: Epoch) {
+        self.boot.epoch = Epoch(epoch.0 - 1);
+        self.restart();
+    }
+
     /// Starts again from what was synced.
     pub fn crash(&mut self) {
         self.disk.journal.truncate(self.disk.synced);

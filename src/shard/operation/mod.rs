@@ -24,8 +24,8 @@ use crate::model::stats::{GroupOffsets, GroupStats, PartitionOffsets, TopicStats
 use crate::model::stored::StoredMessage;
 use crate::model::time::{Time, WallTime};
 use crate::partition::{
-    FetchResult, Move, MoveId, MoveSource, Page, Search, StoredPosition, TransactionAttemptId,
-    TransactionKeyRef, TransactionRecord,
+    FetchResult, Move, MoveId, MoveSequence, MoveSource, Page, Search, StoredPosition,
+    TransactionAttemptId, TransactionKeyRef, TransactionRecord,
 };
 
 /// One kind of [`Operation`], which ties it to the type of its reply.
@@ -136,13 +136,13 @@ operations! {
     /// The oldest messages that the group has undertaken to hand over.
     GetPendingMoves { group: GroupId } -> Vec<Move>;
     /// The sequence number of the last move that came from `source`.
-    GetLastArrival { source: MoveSource } -> u64;
+    GetLastArrival { source: MoveSource } -> MoveSequence;
     /// Stores moved messages. With an `audience`, they are for that group alone.
     AcceptMoves { audience: Option<GroupId>, last: MoveId, packed: Bytes } -> ();
-    FinishMoves { group: GroupId, sequences: Vec<u64> } -> ();
-    CancelMoves { group: GroupId, sequences: Vec<u64> } -> ();
+    FinishMoves { group: GroupId, sequences: Vec<MoveSequence> } -> ();
+    CancelMoves { group: GroupId, sequences: Vec<MoveSequence> } -> ();
     /// Replies once the moves that were pending at first have finished. `last` starts as `None`.
-    AwaitMoves { group: GroupId, last: Option<u64> } -> ();
+    AwaitMoves { group: GroupId, last: Option<MoveSequence> } -> ();
     /// How many unsettled messages are not being moved.
     CountStaying { group: GroupId } -> u64;
     /// Starts moving dead letters back to their source. Replies with how many.

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use super::Walk;
 use super::consume::AMPLE_FUEL;
 use crate::model::config::{GroupConfig, Position, TopicConfig};
-use crate::model::ids::{GroupId, Offset};
+use crate::model::ids::{Epoch, GroupId, Offset};
 use crate::model::packed::{Attributes, Packed, Packing};
 use crate::model::time::Time;
 use crate::partition::tests::model::{Facts, State};
-use crate::partition::{Excess, GroupSpec, MoveCause, MoveId, Room, Search};
+use crate::partition::{Excess, GroupSpec, MoveCause, MoveId, MoveSequence, Room, Search};
 
 const MAX_GROUPS: usize = 3;
 
@@ -80,7 +80,7 @@ impl Walk {
         });
         let id = MoveId {
             source: (GroupId(0), 0),
-            sequence: self.next_serial(),
+            sequence: MoveSequence::new(Epoch(1), self.next_serial()),
         };
         self.rig
             .partition
