@@ -47,19 +47,17 @@ fn deliver(header: &[u8]) -> Option<Bytes> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
+    use crate::model::property;
+
     #[test]
     fn mutated_frames_never_panic_the_parser() {
-        let (seed, mut rng) = (
-            include_bytes!("../../fuzz/seeds/amqp/session"),
-            fastrand::Rng::with_seed(1),
-        );
-        let (whole, mut spoiled) = (super::frames(seed), 0);
+        let seed = include_bytes!("../../fuzz/seeds/amqp/session");
+        let whole = super::frames(seed);
         assert_eq!(whole, 9);
-        for _ in 0..5000 {
-            let mut input = seed.to_vec();
-            (0..rng.usize(1..4)).for_each(|_| input[rng.usize(..seed.len())] = rng.u8(..));
-            spoiled += usize::from(super::frames(&input) < whole);
-        }
+        let inputs = property::mutated(seed.to_vec(), 3, any::<u8>());
+        let spoiled = property::count(5000, inputs, |input| super::frames(&input) < whole);
         assert!((1000..4900).contains(&spoiled), "{spoiled}");
     }
 }

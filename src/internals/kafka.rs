@@ -86,8 +86,13 @@ fn pack(bytes: &[u8]) -> Option<Vec<u8>> {
 
 #[cfg(test)]
 mod tests {
-    fn survivors(target: &str, parse: fn(&[u8]) -> bool) -> usize {
-        let (mut rng, mut read) = (fastrand::Rng::with_seed(1), 0);
+    use proptest::prelude::*;
+
+    use crate::model::property;
+
+    /// Mutates each seed of a fuzz target, and returns how many of the results still parse.
+    fn count_parsed(target: &str, parse: fn(&[u8]) -> bool) -> usize {
+        let mut read = 0;
         let mut seeds = Vec::from_iter(
             std::fs::read_dir(format!("fuzz/seeds/{target}"))
                 .unwrap()
@@ -97,18 +102,15 @@ mod tests {
         for path in seeds {
             let seed = std::fs::read(&path).unwrap();
             assert!(parse(&seed), "{path:?}");
-            for _ in 0..400 {
-                let mut input = seed.clone();
-                (0..rng.usize(1..4)).for_each(|_| input[rng.usize(..seed.len())] = rng.u8(..));
-                read += usize::from(parse(&input));
-            }
+            let inputs = property::mutated(seed, 3, any::<u8>());
+            read += property::count(400, inputs, |input| parse(&input));
         }
         read
     }
 
     #[test]
     fn mutated_requests_and_batches_never_panic_the_parsers() {
-        assert!((100..1500).contains(&survivors("kafka_request", super::request)));
-        assert!((100..2200).contains(&survivors("kafka_batch", super::batch)));
+        assert!((100..1500).contains(&count_parsed("kafka_request", super::request)));
+        assert!((100..2200).contains(&count_parsed("kafka_batch", super::batch)));
     }
 }

@@ -22,24 +22,16 @@ pub fn query(input: &[u8]) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
+    use crate::model::property;
+
     #[test]
     fn mutated_forms_never_panic_the_parser() {
-        let (seed, mut rng, mut read) = (
-            include_bytes!("../../fuzz/seeds/sqs_query/batch"),
-            fastrand::Rng::with_seed(1),
-            0,
-        );
-        for _ in 0..3000 {
-            let mut input = seed.to_vec();
-            for _ in 0..rng.usize(1..6) {
-                input[rng.usize(..seed.len())] = if rng.bool() {
-                    b"&=.%+019"[rng.usize(..8)]
-                } else {
-                    rng.u8(..0x88)
-                };
-            }
-            read += usize::from(super::query(&input));
-        }
+        let seed = include_bytes!("../../fuzz/seeds/sqs_query/batch");
+        let byte = prop_oneof![proptest::sample::select(b"&=.%+019"), 0..0x88_u8];
+        let inputs = property::mutated(seed.to_vec(), 5, byte);
+        let read = property::count(3000, inputs, |input| super::query(&input));
         assert!((500..2900).contains(&read), "{read}");
     }
 }

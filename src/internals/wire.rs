@@ -71,6 +71,10 @@ fn look_at(message: &StoredMessage) {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
+    use crate::model::property;
+
     #[test]
     fn mutated_frames_never_panic_the_decoder() {
         let message = b"\x12\0\0\0\x09\x01\0k\x03\0\0\0\x04\x01\x09abc";
@@ -79,15 +83,11 @@ mod tests {
             b"\x01\x08\x01\x07\x04\x00\x01\x01\x01\x00\x05\x09",
         ]
         .map(|head| [head, message].concat());
-        let (mut rng, mut decoded) = (fastrand::Rng::with_seed(1), 0);
-        for _ in 0..50_000 {
-            let mut input = seeds[rng.usize(..2)].clone();
-            for _ in 0..rng.usize(1..4) {
-                let at = rng.usize(..input.len());
-                input[at] = if rng.bool() { rng.u8(..13) } else { rng.u8(..) };
-            }
-            decoded += usize::from(super::frame(&input));
-        }
+        // The small values are the protocol's tags.
+        let byte = || prop_oneof![0..13_u8, any::<u8>()];
+        let [first, second] = seeds.map(|seed| property::mutated(seed, 3, byte()));
+        let inputs = prop_oneof![first, second];
+        let decoded = property::count(50_000, inputs, |input| super::frame(&input));
         assert!(decoded > 25_000);
     }
 }

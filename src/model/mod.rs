@@ -18,6 +18,8 @@ pub mod message;
 pub mod outcome;
 pub mod packed;
 pub mod page;
+#[cfg(all(test, feature = "engine"))]
+pub mod property;
 pub mod receipt;
 pub mod rights;
 pub mod routing;

@@ -1,16 +1,17 @@
-//! A quick pass over the fuzz targets with seeded mutations, and the making of their seeds.
+//! Runs each fuzz target on a few random mutations of its seed. An ignored test writes the seeds.
 
 use std::fs;
 use std::io::Read;
-use std::panic::catch_unwind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use fastrand::Rng;
+use proptest::collection::vec;
+use proptest::prelude::*;
 
 use super::{Base, Kind, split_at_state};
 use crate::model::codec::{Codec, put_bytes};
 use crate::model::ids::Offset;
+use crate::model::property;
 use crate::storage::ALIGNMENT;
 use crate::{
     Broker, Durability, GroupConfig, LeaseOptions, Message, Position, QueueConfig, Selection,
@@ -30,23 +31,47 @@ const TARGETS: [(&str, Target); 9] = [
     ("segment", Base::segment),
     ("snapshot", Base::snapshot),
 ];
-const MUTATIONS: u64 = 200;
+const MUTATIONS: u32 = 200;
 
 fn seeds() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/seeds")
 }
 
-fn mutate(bytes: &mut Vec<u8>, rng: &mut Rng) {
-    let at = rng.usize(..=bytes.len());
-    let end = bytes.len().min(at + rng.usize(1..4));
-    match rng.u8(..5) {
-        0 => drop(bytes.splice(at..at, std::iter::repeat_with(|| rng.u8(..)).take(6))),
-        1 => drop(bytes.splice(at..end, [0xff; 9].into_iter().chain([1]))),
-        2 => drop(bytes.drain(at..end)),
-        _ => bytes[at..end]
-            .iter_mut()
-            .take(1)
-            .for_each(|byte| *byte ^= 1 << rng.u8(..8)),
+#[derive(Clone, Debug)]
+enum Mutation {
+    FlipBit(u8),
+    Remove {
+        count: usize,
+    },
+    Insert([u8; 6]),
+    /// Replaces bytes with the varint of `u64::MAX`.
+    LargestNumber {
+        count: usize,
+    },
+}
+
+impl Mutation {
+    fn any() -> impl Strategy<Value = Self> {
+        prop_oneof![
+            2 => (0..8_u8).prop_map(Self::FlipBit),
+            1 => (1..4_usize).prop_map(|count| Self::Remove { count }),
+            1 => any::<[u8; 6]>().prop_map(Self::Insert),
+            1 => (1..4_usize).prop_map(|count| Self::LargestNumber { count }),
+        ]
+    }
+
+    fn apply(&self, bytes: &mut Vec<u8>, at: usize) {
+        let span = |count: usize| at.min(bytes.len())..bytes.len().min(at + count);
+        let (replaced, new) = match *self {
+            Self::FlipBit(bit) => {
+                let flipped = bytes.get(at).map(|byte| byte ^ 1 << bit);
+                (span(1), Vec::from_iter(flipped))
+            }
+            Self::Remove { count } => (span(count), Vec::new()),
+            Self::Insert(new) => (span(0), new.to_vec()),
+            Self::LargestNumber { count } => (span(count), [&[0xff; 9][..], &[1]].concat()),
+        };
+        bytes.splice(replaced, new);
     }
 }
 
@@ -67,14 +92,15 @@ fn no_mutation_of_a_real_file_breaks_a_parser() {
         fs::read_dir(seeds().join(name))
             .unwrap()
             .for_each(|it| _ = target(&base, &fs::read(it.unwrap().path()).unwrap()));
-        for seed in 0..MUTATIONS {
-            let (mut input, mut rng) = (real.clone(), Rng::with_seed(seed));
-            (0..rng.u8(1..4)).for_each(|_| mutate(&mut input, &mut rng));
-            assert!(
-                catch_unwind(|| target(&base, &input)).is_ok(),
-                "{name} failed on seed {seed}"
-            );
-        }
+        println!("mutating the seed of {name}");
+        let mutations = vec((0..=real.len(), Mutation::any()), 1..4);
+        property::check(MUTATIONS, mutations, |mutations| {
+            let mut input = real.clone();
+            for (at, mutation) in mutations {
+                mutation.apply(&mut input, at);
+            }
+            target(&base, &input);
+        });
     }
 }
 

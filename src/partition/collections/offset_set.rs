@@ -322,47 +322,46 @@ impl Codec for OffsetSet {
 mod tests {
     use std::collections::BTreeSet;
 
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::property;
+
+    /// Ranges within a word, across words and across pages.
+    fn any_range() -> impl Strategy<Value = Range<Offset>> {
+        let length = prop_oneof![0..3_u64, 0..200_u64, 0..2 * PAGE];
+        (0..5 * PAGE, length).prop_map(|(start, length)| Offset(start)..Offset(start + length))
+    }
 
     #[test]
     fn agrees_with_a_plain_set() {
-        for seed in 0..20 {
-            let mut rng = fastrand::Rng::with_seed(seed);
-            let (mut set, mut plain) = (OffsetSet::default(), BTreeSet::new());
-            for _ in 0..60 {
-                let start = Offset(rng.u64(..5 * PAGE));
-                let range = start..start + rng.u64(..[3, 200, 2 * PAGE][rng.clone().usize(..3)]);
-                let offsets = (range.start.0..range.end.0).map(Offset);
-                assert_eq!(
-                    set.count_in(range.clone()),
-                    plain.range(range.clone()).count() as u64,
-                    "seed {seed}"
-                );
-                assert_eq!(
-                    set.next_from(start),
-                    plain.range(start..).next().copied(),
-                    "seed {seed}"
-                );
-                let in_runs = set
-                    .runs_in(range.clone())
-                    .flat_map(|run| run.start.0..run.end.0)
-                    .map(Offset);
-                assert!(
-                    in_runs.eq(plain.range(range.clone()).copied()),
-                    "seed {seed}"
-                );
-                if rng.bool() {
-                    set.insert_range(range);
-                    plain.extend(offsets);
+        property::check(20, vec((any_range(), any::<bool>()), 0..120), |steps| {
+            let mut set = OffsetSet::default();
+            let mut plain = BTreeSet::new();
+            for (range, is_insert) in steps {
+                let expected = || plain.range(range.clone()).copied();
+                assert_eq!(set.count_in(range.clone()), expected().count() as u64);
+                let next = plain.range(range.start..).next().copied();
+                assert_eq!(set.next_from(range.start), next);
+                assert!(set.runs_in(range.clone()).flat_map(offsets).eq(expected()));
+                if is_insert {
+                    set.insert_range(range.clone());
+                    plain.extend(offsets(range));
                 } else {
-                    offsets
-                        .for_each(|offset| assert_eq!(set.remove(offset), plain.remove(&offset)));
+                    for offset in offsets(range) {
+                        assert_eq!(set.remove(offset), plain.remove(&offset));
+                    }
                 }
                 assert_eq!(set.len(), plain.len() as u64);
             }
             let mut bytes = Vec::new();
             set.put(&mut bytes);
-            assert_eq!(Reader(&bytes).get(), Ok(set), "seed {seed}");
-        }
+            assert_eq!(Reader(&bytes).get(), Ok(set));
+        });
+    }
+
+    fn offsets(range: Range<Offset>) -> impl Iterator<Item = Offset> {
+        (range.start.0..range.end.0).map(Offset)
     }
 }

@@ -121,28 +121,36 @@ fn place<T>(chunk: &mut VecDeque<T>, at: usize, value: T) {
 mod tests {
     use std::collections::BTreeSet;
 
+    use proptest::collection::vec;
+
     use super::*;
+    use crate::model::property;
+
+    const STEPS: u32 = 6000;
+
+    /// Each step inserts the value that `value_at` makes of its number and a random value, then
+    /// looks up and removes another random value.
+    fn check_against_a_plain_set(value_at: fn(u32, u32) -> u32) {
+        let steps = vec((0..STEPS / 2, 0..STEPS), 0..STEPS as usize);
+        property::check(8, steps, |steps| {
+            let mut set = SortedSet::default();
+            let mut plain = BTreeSet::new();
+            for (step, (random, probe)) in (0..).zip(steps) {
+                let value = value_at(step, random);
+                assert_eq!(set.insert(value), plain.insert(value));
+                assert_eq!(set.next_from(probe), plain.range(probe..).next().copied());
+                assert_eq!(set.remove(probe), plain.remove(&probe));
+                assert_eq!(set.len(), plain.len());
+                assert_eq!(set.first(), plain.first().copied());
+                assert_eq!(set.last(), plain.last().copied());
+            }
+        });
+    }
 
     #[test]
-    fn agrees_with_a_plain_set() {
-        for seed in 0..10 {
-            let mut rng = fastrand::Rng::with_seed(seed);
-            let (mut set, mut plain) = (SortedSet::default(), BTreeSet::new());
-            for step in 0..6000 {
-                let value = [rng.u32(..3000), step, 6000 - step][seed as usize % 3];
-                assert_eq!(set.insert(value), plain.insert(value));
-                let probe = rng.u32(..6000);
-                assert_eq!(
-                    set.next_from(probe),
-                    plain.range(probe..).next().copied(),
-                    "seed {seed}"
-                );
-                assert_eq!(set.remove(probe), plain.remove(&probe));
-                assert_eq!(
-                    (set.len(), set.first(), set.last()),
-                    (plain.len(), plain.first().copied(), plain.last().copied())
-                );
-            }
-        }
+    fn agrees_with_a_plain_set_in_any_order_of_insertion() {
+        check_against_a_plain_set(|_, random| random);
+        check_against_a_plain_set(|step, _| step);
+        check_against_a_plain_set(|step, _| STEPS - step);
     }
 }

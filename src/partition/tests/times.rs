@@ -2,11 +2,16 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
+use proptest::collection::vec;
+use proptest::option;
+use proptest::prelude::*;
+
 use super::rig::{GROUP, Rig};
 use crate::model::clock::{ClockState, EXPIRY_PAUSE};
 use crate::model::config::{GroupConfig, Position, TopicConfig};
 use crate::model::ids::{GroupId, Offset};
 use crate::model::message::Message;
+use crate::model::property;
 use crate::model::receipt::{LeaseOptions, Nack, Verdict};
 use crate::model::time::{ClockReading, WallOffset, WallTime};
 use crate::partition::{GroupSpec, Search};
@@ -33,38 +38,44 @@ fn first_at(rig: &mut Rig, time_ms: u64) -> Option<u64> {
     found.map(|(offset, _)| offset.0)
 }
 
-#[test]
-fn search_finds_the_first_timestamp_at_or_after_a_time_in_any_order() {
-    for seed in 0..6 {
-        let mut rng = fastrand::Rng::with_seed(seed);
+/// Times that rise by 3 ms with each message, plus up to `jitter_ms`. A few are far out of order.
+fn any_times(count: usize, jitter_ms: u64) -> impl Strategy<Value = Vec<u64>> {
+    let outlier = option::weighted(0.0002, 0..2_000_000_u64);
+    vec((0..=jitter_ms, outlier), count).prop_map(|parts| {
+        let numbered = (0..).zip(parts);
+        let times = numbered.map(|(at, (jitter, outlier))| outlier.unwrap_or(at * 3 + jitter));
+        times.collect()
+    })
+}
+
+fn check_searches(count: usize, jitter_ms: u64) {
+    // Each search is for the time of some message, or for a millisecond later.
+    let searches = vec((0..count, 0..2_u64), 30);
+    let cases = (searches, 0..2000_u64, any_times(count, jitter_ms));
+    property::check(1, cases, |(searches, start, times)| {
         let mut rig = stream();
-        let jitter_ms = [0, 50, 1_000_000][seed as usize % 3];
-        let count = if seed < 3 { 70_000 } else { 3000 };
-        let time_of = |offset: u64| {
-            if rng.u32(..5000) == 0 {
-                rng.u64(..2_000_000)
-            } else {
-                offset * 3 + rng.u64(..=jitter_ms)
-            }
-        };
-        let times = Vec::from_iter((0..count).map(time_of));
         for batch in times.chunks(700) {
             rig.publish(batch.iter().copied().map(stamped));
         }
-        let start = rng.u64(..2000);
         rig.run_to_completion(|partition, turn| partition.trim(Offset(start), turn.now));
         rig.checkpoint(true);
         rig.restart();
-        for _ in 0..30 {
-            let wanted = times[rng.usize(..times.len())] + rng.u64(..2);
-            let expected = (start..count).find(|offset| times[*offset as usize] >= wanted);
-            assert_eq!(
-                first_at(&mut rig, wanted),
-                expected,
-                "seed {seed}, at {wanted}"
-            );
+        for (at, later_ms) in searches {
+            let wanted = times[at] + later_ms;
+            let expected = (start..count as u64).find(|offset| times[*offset as usize] >= wanted);
+            assert_eq!(first_at(&mut rig, wanted), expected, "at {wanted}");
         }
         assert_eq!(first_at(&mut rig, 9_000_000), None);
+    });
+}
+
+#[test]
+fn search_finds_the_first_timestamp_at_or_after_a_time_in_any_order() {
+    // The longer log has more zones than the index may keep, so some are merged.
+    for count in [3000, 70_000] {
+        for jitter_ms in [0, 50, 1_000_000] {
+            check_searches(count, jitter_ms);
+        }
     }
 }
 

@@ -1,8 +1,15 @@
-use serde_json::{Value, json};
+use std::cell::Cell;
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::select;
+use serde_json::{Map, Value, json};
 
 use super::Judged::{No, Unknown, Yes};
-use super::{Judged, assert_change, with};
+use super::{Judged, assert_change};
 use crate::Schema;
+use crate::model::property;
+use crate::schema::json::JsonSchema;
 
 fn schema(source: &Value) -> Schema {
     Schema::json_schema(source.to_string())
@@ -140,41 +147,55 @@ fn comparison_that_would_take_too_long_is_refused() {
     );
 }
 
-/// Whatever is called compatible is so for the validator too. Objects state `additionalProperties`,
-/// since without it the writer is trusted to send nothing undeclared.
-#[test]
-fn no_change_that_passes_loses_a_value() {
-    fn random(rng: &mut fastrand::Rng, depth: u32) -> Value {
-        let mut schema = json!({});
-        for _ in 0..rng.usize(..3) {
-            let (number, name) = (rng.u8(..3), ["a", "b"][rng.usize(..2)]);
-            let kind = ["null", "integer", "number", "string", "array", "object"][rng.usize(..6)];
-            let bounds = [
-                "minimum",
-                "exclusiveMinimum",
-                "maximum",
-                "exclusiveMaximum",
-                "minLength",
-                "maxItems",
-            ];
-            match rng.usize(..if depth == 0 { 4 } else { 9 }) {
-                0 => schema["type"] = kind.into(),
-                1 => schema["enum"] = json!([number, name]),
-                2 => schema[bounds[rng.usize(..6)]] = number.into(),
-                3 => schema["required"] = json!([name]),
-                4 => schema[["items", "not"][rng.usize(..2)]] = random(rng, depth - 1),
-                5 => {
-                    schema["properties"] = json!({name: random(rng, depth - 1)});
-                    schema["additionalProperties"] = rng.bool().into();
-                }
-                _ => {
-                    let keyword = ["anyOf", "oneOf", "allOf", "prefixItems"][rng.usize(..4)];
-                    schema[keyword] = json!([random(rng, depth - 1), random(rng, depth - 1)]);
-                }
-            }
-        }
-        schema
-    }
+/// An object with one keyword that takes no subschema.
+fn any_simple_keyword() -> impl Strategy<Value = Value> {
+    let name = || select(&["a", "b"]);
+    let kind = select(&["null", "integer", "number", "string", "array", "object"]);
+    let bound = select(&[
+        "minimum",
+        "exclusiveMinimum",
+        "maximum",
+        "exclusiveMaximum",
+        "minLength",
+        "maxItems",
+    ]);
+    prop_oneof![
+        kind.prop_map(|kind| json!({"type": kind})),
+        (0..3, name()).prop_map(|(number, name)| json!({"enum": [number, name]})),
+        (bound, 0..3).prop_map(|(bound, number)| json!({bound: number})),
+        name().prop_map(|name| json!({"required": [name]})),
+    ]
+}
+
+/// Objects state `additionalProperties`, since without it the writer is trusted to send nothing
+/// undeclared.
+fn any_schema(depth: u32) -> BoxedStrategy<Value> {
+    let keyword = if depth == 0 {
+        any_simple_keyword().boxed()
+    } else {
+        let inner = any_schema(depth - 1);
+        let of_one = (select(&["items", "not"]), inner.clone())
+            .prop_map(|(keyword, inner)| json!({keyword: inner}));
+        let properties = (select(&["a", "b"]), inner.clone(), any::<bool>()).prop_map(
+            |(name, inner, is_open)| json!({"properties": {name: inner}, "additionalProperties": is_open}),
+        );
+        let of_two = (
+            select(&["anyOf", "oneOf", "allOf", "prefixItems"]),
+            vec(inner, 2),
+        )
+            .prop_map(|(keyword, inner)| json!({keyword: inner}));
+        prop_oneof![4 => any_simple_keyword(), 1 => of_one, 1 => properties, 3 => of_two].boxed()
+    };
+    let merge = |parts: Vec<Value>| {
+        let members = parts
+            .iter()
+            .flat_map(|part| part.as_object().unwrap().clone());
+        Value::Object(Map::from_iter(members))
+    };
+    vec(keyword, 0..3).prop_map(merge).boxed()
+}
+
+fn sample_bodies() -> Vec<String> {
     let atoms = json!([null, true, -1, 0, 0.5, 1, 1.5, 2, 3, "", "a", "b", [], {}]);
     let holding = |it: &Value| {
         [
@@ -185,41 +206,37 @@ fn no_change_that_passes_loses_a_value() {
             it.clone(),
         ]
     };
-    let bodies = Vec::from_iter(
-        atoms
-            .as_array()
-            .unwrap()
-            .iter()
-            .flat_map(holding)
-            .map(|it| it.to_string()),
-    );
-    let mut rng = fastrand::Rng::with_seed(1);
-    let all = Vec::from_iter((0..200).map(|_| {
-        let source = random(&mut rng, 2);
-        let schemas = with(schema(&source));
+    let bodies = atoms.as_array().unwrap().iter().flat_map(holding);
+    bodies.map(|it| it.to_string()).collect()
+}
+
+/// If a reader is said to be compatible with a writer, the validator agrees for every sample body.
+#[test]
+fn no_change_that_passes_loses_a_value() {
+    let bodies = sample_bodies();
+    let compile = |source: &Value| {
+        let compiled = JsonSchema::new(&source.to_string()).unwrap();
         let fits = Vec::from_iter(
             bodies
                 .iter()
-                .map(|body| schemas.check("t", None, Some(body.as_bytes())).is_ok()),
+                .map(|it| compiled.check(it.as_bytes()).is_ok()),
         );
-        (
-            super::super::json::JsonSchema::new(&source.to_string()).unwrap(),
-            fits,
-            source,
-        )
-    }));
-    let mut passed = 0;
-    for (reader, takes, reads) in &all {
-        for (_, sends, writes) in all
-            .iter()
-            .filter(|(writer, ..)| reader.can_read(writer).is_ok())
-        {
-            let lost = (0..bodies.len())
-                .find(|at| sends[*at] && !takes[*at])
-                .map(|at| &bodies[at]);
-            assert_eq!(lost, None, "{reads} is said to read {writes}");
-            passed += usize::from(takes.contains(&false));
+        (compiled, fits, source.clone())
+    };
+    let passed = Cell::new(0);
+    // Every pair within a list is compared, which is much faster than compiling for each pair.
+    property::check(8, vec(any_schema(2), 0..130), |sources| {
+        let all = Vec::from_iter(sources.iter().map(compile));
+        for (reader, takes, reads) in &all {
+            for (writer, sends, writes) in &all {
+                if reader.can_read(writer).is_ok() {
+                    let lost = (0..bodies.len()).find(|at| sends[*at] && !takes[*at]);
+                    let lost = lost.map(|at| &bodies[at]);
+                    assert_eq!(lost, None, "{reads} is said to read {writes}");
+                    passed.update(|count| count + usize::from(takes.contains(&false)));
+                }
+            }
         }
-    }
-    assert!(passed > 500, "only {passed} changes passed");
+    });
+    assert!(passed.get() > 500, "only {passed:?} changes passed");
 }

@@ -7,7 +7,10 @@ mod json_bodies;
 mod json_changes;
 mod protobuf;
 
+use proptest::prelude::*;
+
 use super::Schemas;
+use crate::model::property;
 use crate::{Compatibility, ErrorKind, Result, Schema};
 
 /// How one direction of a change is judged. The text is a part of the reason.
@@ -97,16 +100,13 @@ fn assert_change(name: &str, (old, new): (Schema, Schema), backward: Judged, for
 
 /// Damages a body that fits in many ways. Some must be refused, and none may panic.
 fn assert_survives_damage(schemas: &Schemas, body: &[u8]) {
-    let mut rng = fastrand::Rng::with_seed(1);
-    let is_refused = |_: &_| {
-        let mut damaged = body[..rng.usize(1..body.len() * 2).min(body.len())].to_vec();
-        for _ in 0..rng.usize(1..4) {
-            let at = rng.usize(..damaged.len());
-            damaged[at] = rng.u8(..);
-        }
-        schemas.check("t", None, Some(&damaged)).is_err()
-    };
-    assert!((0..5000).filter(is_refused).count() > 2500);
+    // About half of the bodies are cut short too.
+    let damaged = property::mutated(body.to_vec(), 3, any::<u8>());
+    let refused = property::count(5000, (damaged, 1..body.len() * 2), |(mut body, length)| {
+        body.truncate(length);
+        schemas.check("t", None, Some(&body)).is_err()
+    });
+    assert!(refused > 2500, "only {refused} were refused");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Random operations, each done to a partition and to the model, which must then agree.
 //!
-//! `TOLVA_WALKS=100000` tries more seeds, and `TOLVA_WALK=17` runs one again and prints its steps.
+//! A walk that fails is shrunk to a few steps, which are printed. `TOLVA_WALKS=100000` tries more
+//! walks.
 
 mod consume;
 mod dice;
@@ -8,16 +9,24 @@ mod inspect;
 mod operate;
 
 use std::collections::VecDeque;
+use std::fmt;
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::select;
 
 use self::dice::Dice;
 use super::model::Model;
 use super::rig::{GROUP, Rig};
 use crate::model::ids::{GroupId, Offset};
+use crate::model::property;
 use crate::model::receipt::Token;
-use crate::partition::{Record, Room};
+use crate::partition::Room;
 
-const SEEDS: u64 = 150;
-const STEPS: usize = 300;
+const WALKS: u32 = 150;
+const MAX_STEPS: usize = 650;
+/// A walk may leave out the operations whose weight is no more than this.
+const RARE_WEIGHT: u32 = 6;
 
 /// An operation's name, how often it is picked, and the operation.
 type Operation = (&'static str, u32, fn(&mut Walk));
@@ -50,6 +59,36 @@ const OPERATIONS: &[Operation] = &[
     ("check expiry", 1, Walk::check_expiry),
 ];
 
+#[derive(Clone)]
+struct Step {
+    /// An index into [`OPERATIONS`].
+    operation: usize,
+    /// Seeds the operation's arguments. Each step has its own, so that shrinking can remove the
+    /// steps before it without changing them.
+    seed: u64,
+}
+
+impl fmt::Debug for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} (seed {})", OPERATIONS[self.operation].0, self.seed)
+    }
+}
+
+/// Each walk leaves out some of the rare operations, so that the states which they would undo can
+/// build up.
+fn any_steps() -> impl Strategy<Value = Vec<Step>> {
+    let weight_of = |operation: usize| OPERATIONS[operation].1;
+    let weighted = (0..OPERATIONS.len()).flat_map(|it| vec![it; weight_of(it) as usize]);
+    let step = (select(Vec::from_iter(weighted)), any::<u64>())
+        .prop_map(|(operation, seed)| Step { operation, seed })
+        .no_shrink();
+    let is_kept = vec(proptest::bool::weighted(2.0 / 3.0), OPERATIONS.len());
+    (is_kept, vec(step, 0..MAX_STEPS)).prop_map(move |(is_kept, mut steps)| {
+        steps.retain(|step| weight_of(step.operation) > RARE_WEIGHT || is_kept[step.operation]);
+        steps
+    })
+}
+
 struct Walk {
     dice: Dice,
     rig: Rig,
@@ -80,26 +119,12 @@ impl Walk {
         }
     }
 
-    fn run(&mut self, is_traced: bool) {
-        // Each walk leaves out some of the rarer operations, so that their absence lets other
-        // states build up.
-        let kept = OPERATIONS
-            .iter()
-            .filter(|(_, weight, _)| *weight > 6 || !self.dice.one_in(3));
-        let urn: Vec<_> = kept
-            .flat_map(|it| std::iter::repeat_n(it, it.1 as usize))
-            .collect();
-        for step in 0..STEPS {
-            let (name, _, operation) = self.dice.pick(&urn);
-            if is_traced {
-                println!("step {step} at {:?}: {name}", self.rig.now());
-            }
+    fn run(&mut self, steps: &[Step]) {
+        for step in steps {
+            let (_, _, operation) = OPERATIONS[step.operation];
+            self.dice.rng.seed(step.seed);
             operation(self);
-            for record in self.follow() {
-                if is_traced {
-                    println!("    {record:?}");
-                }
-            }
+            self.follow();
             self.check_offsets();
         }
         self.check_messages();
@@ -108,14 +133,12 @@ impl Walk {
     }
 
     /// Tells the model what the partition did of its own accord.
-    fn follow(&mut self) -> Vec<Record> {
+    fn follow(&mut self) {
         self.follow_recalls();
-        let records = self.rig.new_records();
-        records
-            .iter()
-            .for_each(|record| self.model.witness(record, self.rig.now()));
+        for record in self.rig.new_records() {
+            self.model.witness(&record, self.rig.now());
+        }
         self.model.release();
-        records
     }
 
     fn follow_recalls(&mut self) {
@@ -153,29 +176,10 @@ impl Walk {
     }
 }
 
-/// Names the seed of a walk that panics.
-struct Blame(u64);
-
-impl Drop for Blame {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!("run this walk again with TOLVA_WALK={}", self.0);
-        }
-    }
-}
-
 #[test]
 fn random_operations_keep_the_contract() {
-    let number = |name| {
-        std::env::var(name)
-            .ok()
-            .map(|text| text.parse::<u64>().expect("a whole number"))
-    };
-    let only = number("TOLVA_WALK");
-    for seed in only.map_or(0..number("TOLVA_WALKS").unwrap_or(SEEDS), |seed| {
-        seed..seed + 1
-    }) {
-        let _blame = Blame(seed);
-        Walk::new(seed).run(only.is_some());
-    }
+    let walks = std::env::var("TOLVA_WALKS");
+    let walks = walks.map_or(WALKS, |text| text.parse().expect("a whole number"));
+    let cases = (any::<u64>().no_shrink(), any_steps());
+    property::check(walks, cases, |(seed, steps)| Walk::new(seed).run(&steps));
 }
