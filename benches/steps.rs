@@ -4,15 +4,15 @@
 use std::hint::black_box;
 
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
-use tolva::internals::routing::Wired;
+use tolva::internals::routing::BoundExchange;
 use tolva::internals::steps::{Steps, pack};
 use tolva::{Binding, Durability, ExchangeKind, Message};
 
 const BATCH: usize = 256;
 
-fn messages(dress: impl Fn(Message, usize) -> Message) -> Vec<Message> {
+fn messages(decorate: impl Fn(Message, usize) -> Message) -> Vec<Message> {
     (0..BATCH)
-        .map(|number| dress(Message::new(vec![7; 100]), number))
+        .map(|number| decorate(Message::new(vec![7; 100]), number))
         .collect()
 }
 
@@ -120,17 +120,19 @@ fn exchange(criterion: &mut Criterion) {
         ("headers", Headers),
     ] {
         for count in [10, 100_000] {
-            let wired = Wired::new(kind, (0..count).map(|number| binding(shape, number)));
+            let exchange =
+                BoundExchange::new(kind, (0..count).map(|number| binding(shape, number)));
             group.bench_function(
                 BenchmarkId::new(format!("route, {shape}"), count),
                 |bencher| {
-                    bencher
-                        .iter(|| assert_eq!(wired.route(black_box("order.eu.7.paid"), &headers), 1))
+                    bencher.iter(|| {
+                        assert_eq!(exchange.route(black_box("order.eu.7.paid"), &headers), 1)
+                    })
                 },
             );
             group.bench_function(
                 BenchmarkId::new(format!("bind, {shape}"), count),
-                |bencher| bencher.iter(|| wired.clone().bind(binding(shape, count))),
+                |bencher| bencher.iter(|| exchange.clone().bind(binding(shape, count))),
             );
         }
     }
@@ -150,12 +152,12 @@ fn near_misses(criterion: &mut Criterion) {
         let bindings = patterns
             .into_iter()
             .map(|pattern| Binding::topic("queue").key(pattern + "b"));
-        let (wired, key) = (
-            Wired::new(ExchangeKind::Topic, bindings),
+        let (exchange, key) = (
+            BoundExchange::new(ExchangeKind::Topic, bindings),
             vec!["a"; words].join("."),
         );
         group.bench_function(name, |bencher| {
-            bencher.iter(|| assert_eq!(wired.route(black_box(&key), &[]), 0))
+            bencher.iter(|| assert_eq!(exchange.route(black_box(&key), &[]), 0))
         });
     }
 }

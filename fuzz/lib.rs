@@ -3,6 +3,7 @@
 
 use std::sync::LazyLock;
 
-use tolva::internals::fuzz::Base;
+use tolva::internals::fuzz::SeedDirectory;
 
-pub static BASE: LazyLock<Base> = LazyLock::new(|| Base::of(include_bytes!("seeds/base.backup")));
+pub static BASE: LazyLock<SeedDirectory> =
+    LazyLock::new(|| SeedDirectory::of(include_bytes!("seeds/base.backup")));

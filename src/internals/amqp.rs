@@ -12,7 +12,7 @@ use crate::server::amqp::wire::properties::{Properties, split_header};
 pub fn frames(input: &[u8]) -> usize {
     let mut input = Bytes::copy_from_slice(input);
     let frames = std::iter::from_fn(|| Frame::split(&mut input, MAX_BYTES).ok()?);
-    let is_sound = |frame: &Frame| match frame.kind {
+    let is_valid = |frame: &Frame| match frame.kind {
         Kind::Method => Method::parse(&frame.payload).is_ok(),
         Kind::Header => deliver(&frame.payload).is_some_and(|delivered| {
             assert_eq!(
@@ -24,7 +24,7 @@ pub fn frames(input: &[u8]) -> usize {
         }),
         Kind::Body | Kind::Heartbeat => true,
     };
-    frames.filter(is_sound).count()
+    frames.filter(is_valid).count()
 }
 
 /// The content header that a consumer would get.
@@ -57,7 +57,7 @@ mod tests {
         let whole = super::frames(seed);
         assert_eq!(whole, 9);
         let inputs = property::mutated(seed.to_vec(), 3, any::<u8>());
-        let spoiled = property::count(5000, inputs, |input| super::frames(&input) < whole);
-        assert!((1000..4900).contains(&spoiled), "{spoiled}");
+        let broken = property::count(5000, inputs, |input| super::frames(&input) < whole);
+        assert!((1000..4900).contains(&broken), "{broken}");
     }
 }

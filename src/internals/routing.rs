@@ -7,9 +7,9 @@ const NAME: &str = "x";
 
 /// One exchange. A clone is a snapshot, as the catalog's writer takes before each change.
 #[derive(Clone)]
-pub struct Wired(Router);
+pub struct BoundExchange(Router);
 
-impl Wired {
+impl BoundExchange {
     /// An exchange with these bindings.
     pub fn new(kind: ExchangeKind, bindings: impl IntoIterator<Item = Binding>) -> Self {
         let empty =

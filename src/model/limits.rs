@@ -60,14 +60,14 @@ pub(crate) fn check_size(what: &str, bytes: usize, limit: usize) -> Result<()> {
     ))
 }
 
-pub(crate) fn check_range(what: &str, value: u64, least: u64, most: u64) -> Result<()> {
-    if (least..=most).contains(&value) {
+pub(crate) fn check_range(what: &str, value: u64, min: u64, max: u64) -> Result<()> {
+    if (min..=max).contains(&value) {
         return Ok(());
     }
-    let allowed = if most == u64::MAX {
-        format!("at least {least}")
+    let allowed = if max == u64::MAX {
+        format!("at least {min}")
     } else {
-        format!("from {least} to {most}")
+        format!("from {min} to {max}")
     };
     Err(Error::invalid(format!(
         "{what} is {value}; it must be {allowed}"

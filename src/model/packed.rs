@@ -257,10 +257,10 @@ impl<'a> Packed<'a> {
             envelope: None,
             ..parsed
         };
-        let are_headers_sound = own
+        let are_headers_valid = own
             .headers
             .is_none_or(|it| Reader(it).get::<Vec<Header>>().is_ok());
-        if are_headers_sound && own.encode() == attributes {
+        if are_headers_valid && own.encode() == attributes {
             return Ok(());
         }
         Err(Error::invalid(

@@ -37,14 +37,14 @@ pub fn count<S: Strategy>(cases: u32, values: S, test: impl Fn(S::Value) -> bool
     count.get()
 }
 
-/// Copies of `input` in which from one to `most` bytes are overwritten with values of `byte`.
+/// Copies of `input` in which from one to `max` bytes are overwritten with values of `byte`.
 #[cfg(any(feature = "client", feature = "schemas", feature = "server"))]
 pub fn mutated(
     input: Vec<u8>,
-    most: usize,
+    max: usize,
     byte: impl Strategy<Value = u8>,
 ) -> impl Strategy<Value = Vec<u8>> {
-    proptest::collection::vec((0..input.len(), byte), 1..=most).prop_map(move |changes| {
+    proptest::collection::vec((0..input.len(), byte), 1..=max).prop_map(move |changes| {
         let mut copy = input.clone();
         for (at, byte) in changes {
             copy[at] = byte;

@@ -8,7 +8,7 @@
 //!
 //! | Component | Owns |
 //! |---|---|
-//! | [`Settings`] | the topic's settings, and the relation of the broker's time to the wall clock |
+//! | [`PartitionSettings`] | the topic's settings, and the relation of the broker's time to the wall clock |
 //! | [`Recorder`] | the records that wait for the journal |
 //! | [`MessageLog`] | the offsets, the retained messages and their indexes |
 //! | [`Groups`] | each group's unsettled messages, leases and schedule |
@@ -82,7 +82,7 @@ use self::group::lease::Leaser;
 use self::group::moves::{MoveArrivals, MoveSender};
 use self::group::schedule::Schedule;
 use self::group::settle::{self, Settler};
-use self::group::state::Group;
+use self::group::state::GroupState;
 use self::group::stats;
 use self::log::delay_index::DelayIndex;
 use self::log::duplicates::{DuplicateFilter, Repeats};
@@ -91,7 +91,7 @@ use self::log::positions::Positions;
 use self::log::read;
 use self::log::resident::ResidentBlocks;
 use self::recorder::Recorder;
-use self::settings::Settings;
+use self::settings::PartitionSettings;
 use self::transaction::acks;
 use self::transaction::prepared_writes::{Placement, PreparedUsage, PreparedWrites};
 use self::transaction::records::TransactionRecords;
@@ -135,7 +135,7 @@ pub struct GroupSpec {
 }
 
 pub struct Partition {
-    settings: Settings,
+    settings: PartitionSettings,
     recorder: Recorder,
     log: MessageLog,
     groups: Groups,
@@ -170,7 +170,7 @@ impl Blank for Extras {
 impl Partition {
     pub fn new(id: PartitionId, config: Arc<TopicConfig>, boot: Boot) -> Self {
         Self {
-            settings: Settings::new(id, config, boot),
+            settings: PartitionSettings::new(id, config, boot),
             recorder: Recorder::default(),
             log: MessageLog::new(),
             groups: Groups::default(),
@@ -294,9 +294,9 @@ impl Partition {
             self.record(Record::publish(batch, numbered), now);
         } else {
             // A record for each range between repeats, so that numbers and offsets rise together.
-            for range in batch.runs_between(&repeats) {
+            for range in batch.ranges_between(&repeats) {
                 let numbered = numbered.map(|number| number.plus(range.start - first));
-                let mut block = batch.excerpt(range);
+                let mut block = batch.copy_range(range);
                 block.first = self.log.end();
                 self.record(Record::publish(block, numbered), now);
             }
@@ -421,17 +421,17 @@ impl Partition {
         self.groups.get(group).held()
     }
 
-    /// Adds up to `most` offers to `out`, stopping at `most_bytes`. The offers that it added are
+    /// Adds up to `limit` offers to `out`, stopping at `max_bytes`. The offers that it added are
     /// valid even if it then stalls.
     pub fn offer(
         &mut self,
         group: GroupId,
-        most: usize,
-        most_bytes: usize,
+        limit: usize,
+        max_bytes: usize,
         turn: &mut Turn,
         out: &mut Vec<Offer>,
     ) -> Result<(), Stall> {
-        Leaser::new(self.context(), group).offer(most, most_bytes, turn, out)
+        Leaser::new(self.context(), group).offer(limit, max_bytes, turn, out)
     }
 
     /// Starts the leases of the oldest `count` offers, which consumers have claimed.
@@ -550,7 +550,10 @@ impl Partition {
         self.record(Record::Purge { group }, now);
         match group {
             Some(id) => self.groups.get_mut(id).discard_schedule(),
-            None => self.groups.iter_mut().for_each(Group::discard_schedule),
+            None => self
+                .groups
+                .iter_mut()
+                .for_each(GroupState::discard_schedule),
         }
         before - count(self)
     }
@@ -883,21 +886,21 @@ impl Partition {
         self.log.next_visible(from).is_some()
     }
 
-    /// Reads up to `most` messages at or after `from`: those that `group` has yet to settle, or all
+    /// Reads up to `limit` messages at or after `from`: those that `group` has yet to settle, or all
     /// that are retained.
     pub fn read(
         &mut self,
         group: Option<GroupId>,
         from: Offset,
-        most: usize,
+        limit: usize,
     ) -> Result<Page, Stall> {
         let group = group.map(|id| self.groups.get(id));
-        stats::read_page(&mut self.log, self.settings.id(), group, from, most)
+        stats::read_page(&mut self.log, self.settings.id(), group, from, limit)
     }
 
     /// See [`read::fetch`].
-    pub fn fetch(&mut self, from: Offset, most_bytes: Option<usize>) -> Result<FetchResult, Stall> {
-        read::fetch(&mut self.log, from, most_bytes)
+    pub fn fetch(&mut self, from: Offset, max_bytes: Option<usize>) -> Result<FetchResult, Stall> {
+        read::fetch(&mut self.log, from, max_bytes)
     }
 
     /// The offset of a position. If no message is at or after a time, that is the end.
@@ -1018,19 +1021,19 @@ impl Partition {
                 + extras.prepared_writes.usage().memory
                 + extras.transactions.memory_bytes()
         });
-        let groups: usize = self.groups.iter().map(Group::memory_bytes).sum();
+        let groups: usize = self.groups.iter().map(GroupState::memory_bytes).sum();
         self.log.memory_bytes() + groups + extras
     }
 
     /// The part of [`Self::memory_bytes`] that indexes messages which a search for others skipped.
     pub fn passed_over_bytes(&self) -> usize {
-        let schedules = self.groups.iter().filter_map(Group::schedule);
+        let schedules = self.groups.iter().filter_map(GroupState::schedule);
         schedules.map(Schedule::passed_over_bytes).sum()
     }
 
     /// Frees the spare capacity that a busy period left behind.
     pub fn shrink(&mut self) {
-        self.groups.iter_mut().for_each(Group::shrink);
+        self.groups.iter_mut().for_each(GroupState::shrink);
         self.log.shrink();
         self.expiry.shrink();
         self.recorder.shrink();

@@ -70,12 +70,12 @@ pub enum Record {
         group: GroupId,
         offset: Offset,
         due: Time,
-        why: Return,
+        why: RequeueReason,
     },
     /// A group is done with messages.
     Settle {
         group: GroupId,
-        outcome: Outcome,
+        outcome: SettleOutcome,
         messages: Vec<OffsetAndSize>,
     },
     /// A group is to hand a message to another partition. A `Settle` follows once that has it.
@@ -185,7 +185,7 @@ pub struct Grant {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Return {
+pub enum RequeueReason {
     /// The attempt failed.
     Retry,
     /// The attempt does not count.
@@ -195,7 +195,7 @@ pub enum Return {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum SettleOutcome {
     Acked,
     Expired,
     /// Given up on, with no dead-letter queue to go to.
@@ -271,8 +271,8 @@ codec_enum!(Record {
     23 => ConvertGroup { group },
 });
 codec_enum!(Retention { 0 => Acked, 1 => Limits });
-codec_enum!(Return { 0 => Retry, 1 => Refund, 2 => Reschedule });
-codec_enum!(Outcome { 0 => Acked, 1 => Expired, 2 => Abandoned, 3 => Moved, 4 => Discarded, 5 => Skipped });
+codec_enum!(RequeueReason { 0 => Retry, 1 => Refund, 2 => Reschedule });
+codec_enum!(SettleOutcome { 0 => Acked, 1 => Expired, 2 => Abandoned, 3 => Moved, 4 => Discarded, 5 => Skipped });
 codec_enum!(MoveCause { 0 => OutOfAttempts { reason }, 1 => Expired, 2 => Replay, 3 => Rejected { reason }, 4 => Overflow });
 codec_enum!(Eviction { 0 => Expired, 1 => Overflow });
 

@@ -4,7 +4,7 @@
 //! tell when one is missing. `logged_at` never goes back.
 
 use super::record::{Entry, Record};
-use super::settings::Settings;
+use super::settings::PartitionSettings;
 use crate::model::codec::{Codec, Decoded, Reader, cap_counts};
 use crate::model::time::Time;
 
@@ -29,7 +29,7 @@ impl Recorder {
     /// Queues a record that has just been applied. A topic that lives in memory writes only what
     /// its next start must know.
     #[inline]
-    pub fn push(&mut self, record: Record, settings: &Settings, now: Time) {
+    pub fn push(&mut self, record: Record, settings: &PartitionSettings, now: Time) {
         self.advance_time(now);
         let is_always_written = matches!(
             record,

@@ -11,7 +11,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::group::groups::Backlogs;
-use super::group::state::Group;
+use super::group::state::GroupState;
 use super::log::block::Block;
 use super::log::dedupe::DedupeChunk;
 use super::log::positions::{CommittedOffset, StoredPosition};
@@ -26,7 +26,7 @@ use crate::model::time::{ClockReading, Time};
 
 /// The fewest offsets that are skipped when the end of the log is unknown. It is about three days
 /// of publishing at the highest rate.
-const LEAST_SKIP: u64 = 1 << 40;
+const MIN_SKIP: u64 = 1 << 40;
 
 /// A partition's durable state at one record. A checkpoint keeps it in place of the records up to
 /// that one.
@@ -225,7 +225,7 @@ impl Partition {
     // Salvage. When in doubt, these keep a message and deliver it again.
 
     pub fn group_ids(&self) -> impl Iterator<Item = GroupId> {
-        self.groups.iter().map(Group::id)
+        self.groups.iter().map(GroupState::id)
     }
 
     pub fn retention(&self) -> Retention {
@@ -284,7 +284,7 @@ impl Partition {
     }
 
     /// Drops retained messages that no file has, and counts them as dropped.
-    pub fn write_off(&mut self, lost: Range<Offset>) {
+    pub fn drop_lost(&mut self, lost: Range<Offset>) {
         let average = self.log.retained_bytes() / self.log.retained().len().max(1);
         let size = average.try_into().unwrap_or(u32::MAX);
         for offset in (lost.start.0..lost.end.0).map(Offset) {
@@ -302,7 +302,7 @@ impl Partition {
         } else {
             // An earlier skip, made when the clock was ahead, has passed `fresh`. The distance
             // still depends on the time, so that two restores of one backup differ.
-            (end + (LEAST_SKIP + fresh.0 % LEAST_SKIP)).min(Offset::LIMIT)
+            (end + (MIN_SKIP + fresh.0 % MIN_SKIP)).min(Offset::LIMIT)
         };
         self.log.reserve(self.log.reserved().max(next));
         self.resume();

@@ -12,7 +12,7 @@ use crate::model::ids::PartitionId;
 use crate::model::packed::Attributes;
 use crate::model::time::{ClockReading, Time, WallTime};
 
-pub struct Settings {
+pub struct PartitionSettings {
     id: PartitionId,
     config: Arc<TopicConfig>,
     boot: Boot,
@@ -21,7 +21,7 @@ pub struct Settings {
     clock: ClockReading,
 }
 
-impl Settings {
+impl PartitionSettings {
     pub fn new(id: PartitionId, config: Arc<TopicConfig>, boot: Boot) -> Self {
         Self {
             id,

@@ -38,9 +38,9 @@ pub fn paths(kind: ExchangeKind, binding: &Binding) -> Vec<Vec<Step>> {
                 binding
                     .headers
                     .iter()
-                    .map(|(name, test)| fact(name, Value::wanted_by(test))),
+                    .map(|(name, test)| header_key(name, Value::wanted_by(test))),
             );
-            let steps = wanted.iter().map(|fact| exact(fact));
+            let steps = wanted.iter().map(|header_key| exact(header_key));
             match binding.header_match {
                 HeaderMatch::All => vec![steps.collect()],
                 HeaderMatch::Any => steps.map(|step| vec![step]).collect(),
@@ -61,10 +61,10 @@ pub fn visit<'a>(
         ExchangeKind::Direct => trie.exact(key.as_bytes()).into_iter().for_each(reach),
         ExchangeKind::Fanout => reach(trie),
         ExchangeKind::Topic => words(key)
-            .fold(Walk::new(trie), Walk::past)
-            .places()
+            .fold(PatternMatcher::new(trie), PatternMatcher::advance)
+            .nodes()
             .for_each(reach),
-        ExchangeKind::Headers => visit_subsets(trie, &facts_of(headers), &mut reach),
+        ExchangeKind::Headers => visit_subsets(trie, &header_keys_of(headers), &mut reach),
     }
 }
 
@@ -78,65 +78,68 @@ fn words(key: &str) -> impl Iterator<Item = &str> {
 /// All patterns advance together and no place is held twice, so nothing is ever tried again: a word
 /// costs at most one look at each place, however many `#` there are.
 #[derive(Default)]
-struct Walk<'a> {
+struct PatternMatcher<'a> {
     /// Reached by the last word, and left by the next.
-    passing: SmallVec<[&'a Trie; 8]>,
+    after_word: SmallVec<[&'a Trie; 8]>,
     /// Reached by a `#`, which also takes every word that follows.
-    staying: SmallVec<[&'a Trie; 8]>,
-    is_staying: HashSet<*const Trie>,
+    after_wildcard: SmallVec<[&'a Trie; 8]>,
+    seen_wildcards: HashSet<*const Trie>,
 }
 
-impl<'a> Walk<'a> {
+impl<'a> PatternMatcher<'a> {
     fn new(root: &'a Trie) -> Self {
-        let mut walk = Self::default();
-        walk.arrive(root);
-        walk
+        let mut matcher = Self::default();
+        matcher.enter(root);
+        matcher
     }
 
-    fn places(&self) -> impl Iterator<Item = &'a Trie> {
-        self.passing.iter().chain(&self.staying).copied()
+    fn nodes(&self) -> impl Iterator<Item = &'a Trie> {
+        self.after_word.iter().chain(&self.after_wildcard).copied()
     }
 
-    fn past(mut self, word: &str) -> Self {
-        let onward = |place: &'a Trie| {
-            place
-                .exact(word.as_bytes())
+    fn advance(mut self, word: &str) -> Self {
+        let children = |node: &'a Trie| {
+            node.exact(word.as_bytes())
                 .into_iter()
-                .chain(place.one_word())
+                .chain(node.one_word())
         };
-        let next: SmallVec<[_; 8]> = self.places().flat_map(onward).collect();
-        self.passing.clear();
-        next.into_iter().for_each(|place| self.arrive(place));
+        let next: SmallVec<[_; 8]> = self.nodes().flat_map(children).collect();
+        self.after_word.clear();
+        next.into_iter().for_each(|node| self.enter(node));
         self
     }
 
     /// A `#` may stand for no word, so those that follow a place are reached with it.
-    fn arrive(&mut self, mut place: &'a Trie) {
-        self.passing.push(place);
-        while let Some(next) = place
+    fn enter(&mut self, mut node: &'a Trie) {
+        self.after_word.push(node);
+        while let Some(next) = node
             .any_words()
-            .filter(|next| self.is_staying.insert(ptr::from_ref(*next)))
+            .filter(|next| self.seen_wildcards.insert(ptr::from_ref(*next)))
         {
-            self.staying.push(next);
-            place = next;
+            self.after_wildcard.push(next);
+            node = next;
         }
     }
 }
 
-/// Follows every path that is made of some of `facts`. Both are sorted, so there is one way to each
+/// Follows every path that is made of some of `header_keys`. Both are sorted, so there is one way to each
 /// place.
-fn visit_subsets<'a>(place: &'a Trie, facts: &[Fact], reach: &mut impl FnMut(&'a Trie)) {
-    reach(place);
-    for (at, fact) in facts.iter().enumerate().take_while(|_| !place.is_leaf()) {
-        if let Some(next) = place.exact(fact) {
-            visit_subsets(next, &facts[at + 1..], reach);
+fn visit_subsets<'a>(node: &'a Trie, header_keys: &[HeaderKey], reach: &mut impl FnMut(&'a Trie)) {
+    reach(node);
+    for (at, header_key) in header_keys
+        .iter()
+        .enumerate()
+        .take_while(|_| !node.is_leaf())
+    {
+        if let Some(next) = node.exact(header_key) {
+            visit_subsets(next, &header_keys[at + 1..], reach);
         }
     }
 }
 
 /// That a header is there, or that it has some value, as bytes that a message and a binding agree
 /// on.
-type Fact = Vec<u8>;
+type HeaderKey = Vec<u8>;
 
 enum Value<'a> {
     Any,
@@ -166,29 +169,30 @@ impl<'a> Value<'a> {
     }
 }
 
-fn fact(name: &str, value: Value<'_>) -> Fact {
-    let mut fact = Vec::with_capacity(64);
-    put_bytes(name.as_bytes(), &mut fact);
+fn header_key(name: &str, value: Value<'_>) -> HeaderKey {
+    let mut header_key = Vec::with_capacity(64);
+    put_bytes(name.as_bytes(), &mut header_key);
     match value {
         Value::Any => {}
-        Value::Bool(value) => (0_u8, value).put(&mut fact),
-        Value::Int(value) => (1_u8, value).put(&mut fact),
-        Value::Text(text) => fact.extend([2].iter().chain(text)),
+        Value::Bool(value) => (0_u8, value).put(&mut header_key),
+        Value::Int(value) => (1_u8, value).put(&mut header_key),
+        Value::Text(text) => header_key.extend([2].iter().chain(text)),
     }
-    fact
+    header_key
 }
 
-fn facts_of(headers: &[Header]) -> Vec<Fact> {
-    sorted(
-        headers
-            .iter()
-            .flat_map(|(name, value)| [fact(name, Value::Any), fact(name, Value::of(value))]),
-    )
+fn header_keys_of(headers: &[Header]) -> Vec<HeaderKey> {
+    sorted(headers.iter().flat_map(|(name, value)| {
+        [
+            header_key(name, Value::Any),
+            header_key(name, Value::of(value)),
+        ]
+    }))
 }
 
-fn sorted(facts: impl Iterator<Item = Fact>) -> Vec<Fact> {
-    let mut facts = Vec::from_iter(facts);
-    facts.sort_unstable();
-    facts.dedup();
-    facts
+fn sorted(header_keys: impl Iterator<Item = HeaderKey>) -> Vec<HeaderKey> {
+    let mut header_keys = Vec::from_iter(header_keys);
+    header_keys.sort_unstable();
+    header_keys.dedup();
+    header_keys
 }

@@ -44,10 +44,10 @@ pub enum ExchangeChange {
 
 /// The exchanges of every namespace.
 #[derive(Clone, Debug, Default)]
-pub struct Router(RedBlackTreeMapSync<Arc<str>, Space>);
+pub struct Router(RedBlackTreeMapSync<Arc<str>, NamespaceState>);
 
 #[derive(Clone, Debug, Default)]
-struct Space {
+struct NamespaceState {
     exchanges: RedBlackTreeMapSync<Arc<str>, ExchangeState>,
     /// Every binding and its exchange. They are in order of target, which finds those that go with
     /// a deleted one.
@@ -74,10 +74,10 @@ impl Router {
         limit: usize,
         keep: impl Fn(&str) -> bool,
     ) -> Vec<Arc<str>> {
-        let Some(space) = self.0.get(namespace) else {
+        let Some(state) = self.0.get(namespace) else {
             return Vec::new();
         };
-        let rest = space
+        let rest = state
             .exchanges
             .range::<str, _>((Bound::Excluded(after), Bound::Unbounded));
         rest.map(|(name, _)| name.clone())
@@ -132,18 +132,18 @@ impl Router {
             change,
         }: ExchangeRecord,
     ) {
-        self.change(&namespace, |space| match change {
-            ExchangeChange::Configure(config) => space.configure(name, config),
-            ExchangeChange::Delete => space.delete(&name),
-            ExchangeChange::Bind(binding) => space.bind(name, binding),
-            ExchangeChange::Unbind(binding) => space.unbind_all(vec![(binding, name)]),
+        self.change(&namespace, |state| match change {
+            ExchangeChange::Configure(config) => state.configure(name, config),
+            ExchangeChange::Delete => state.delete(&name),
+            ExchangeChange::Bind(binding) => state.bind(name, binding),
+            ExchangeChange::Unbind(binding) => state.unbind_all(vec![(binding, name)]),
         });
     }
 
     /// Drops the bindings to a topic that has been deleted.
     pub fn forget_topic(&mut self, namespace: &Arc<str>, name: &str) {
-        self.change(namespace, |space| {
-            space.forget(BindingTarget::Topic(name.to_owned()))
+        self.change(namespace, |state| {
+            state.forget(BindingTarget::Topic(name.to_owned()))
         });
     }
 
@@ -151,21 +151,21 @@ impl Router {
     pub fn exchange_count(&self, namespace: &str) -> usize {
         self.0
             .get(namespace)
-            .map_or(0, |space| space.exchanges.size())
+            .map_or(0, |state| state.exchanges.size())
     }
 
     #[cfg(feature = "server")]
     pub fn binding_count(&self, namespace: &str) -> usize {
         self.0
             .get(namespace)
-            .map_or(0, |space| space.by_target.size())
+            .map_or(0, |state| state.by_target.size())
     }
 
     /// Every exchange, with its namespace and name.
     #[cfg(feature = "server")]
     pub fn all(&self) -> impl Iterator<Item = (&Arc<str>, &Arc<str>, &ExchangeState)> {
-        self.0.iter().flat_map(|(namespace, space)| {
-            space
+        self.0.iter().flat_map(|(namespace, state)| {
+            state
                 .exchanges
                 .iter()
                 .map(move |(name, it)| (namespace, name, it))
@@ -174,8 +174,8 @@ impl Router {
 
     /// The namespace and name of each topic that a binding leads to.
     pub fn bound_topics(&self) -> BTreeSet<(Arc<str>, Arc<str>)> {
-        let bound = self.0.iter().flat_map(|(namespace, space)| {
-            space
+        let bound = self.0.iter().flat_map(|(namespace, state)| {
+            state
                 .by_target
                 .iter()
                 .filter_map(|(binding, _)| match &binding.target {
@@ -191,7 +191,7 @@ impl Router {
         self.0.iter().flat_map(
             |(
                 namespace,
-                Space {
+                NamespaceState {
                     exchanges,
                     by_target,
                 },
@@ -213,22 +213,22 @@ impl Router {
         )
     }
 
-    fn change(&mut self, namespace: &Arc<str>, change: impl FnOnce(&mut Space)) {
-        let mut space = self
+    fn change(&mut self, namespace: &Arc<str>, change: impl FnOnce(&mut NamespaceState)) {
+        let mut state = self
             .0
             .get_mut(namespace)
             .map(std::mem::take)
             .unwrap_or_default();
-        change(&mut space);
-        if space.exchanges.is_empty() {
+        change(&mut state);
+        if state.exchanges.is_empty() {
             self.0.remove_mut(namespace);
         } else {
-            self.0.insert_mut(namespace.clone(), space);
+            self.0.insert_mut(namespace.clone(), state);
         }
     }
 }
 
-impl Space {
+impl NamespaceState {
     fn configure(&mut self, name: Arc<str>, config: ExchangeConfig) {
         match self.exchanges.get_mut(&name) {
             Some(exchange) if exchange.config.kind == config.kind => exchange.config = config,
@@ -272,11 +272,11 @@ impl Space {
 
     /// An exchange that deletes itself may take others with it, in a chain too long to follow by
     /// recursion.
-    fn unbind_all(&mut self, mut doomed: Vec<(Arc<Binding>, Arc<str>)>) {
-        while let Some((binding, name)) = doomed.pop() {
+    fn unbind_all(&mut self, mut pending: Vec<(Arc<Binding>, Arc<str>)>) {
+        while let Some((binding, name)) = pending.pop() {
             if self.unbind(name.clone(), binding) {
                 self.exchanges.remove_mut(&name);
-                doomed.extend(self.leading_to(&BindingTarget::Exchange(name.to_string())));
+                pending.extend(self.leading_to(&BindingTarget::Exchange(name.to_string())));
             }
         }
     }

@@ -75,7 +75,7 @@ impl Trie {
             branch.edit(rest, edit);
             Some(branch).filter(|branch| !(branch.is_leaf() && branch.targets.is_empty()))
         };
-        let wild = match step {
+        let wildcard = match step {
             Step::OneWord => &mut self.one_word,
             Step::AnyWords => &mut self.any_words,
             Step::Exact(step) => {
@@ -85,6 +85,6 @@ impl Trie {
                 };
             }
         };
-        *wild = edited(wild.take().map(Arc::unwrap_or_clone)).map(Arc::new);
+        *wildcard = edited(wildcard.take().map(Arc::unwrap_or_clone)).map(Arc::new);
     }
 }

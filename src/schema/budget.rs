@@ -3,7 +3,7 @@
 
 use std::cell::Cell;
 
-use super::fault::{Fault, Verdict};
+use super::fault::{CheckResult, SchemaFault};
 use crate::model::limits::MAX_SCHEMA_DEPTH;
 
 /// The most work in checking one body against a schema, or one schema against another.
@@ -13,13 +13,13 @@ const MAX_SCHEMA_STEPS: usize = 4_000_000;
 /// compared in one.
 pub const BYTES_PER_STEP: usize = 16;
 
-pub struct Budget {
+pub struct StepBudget {
     /// `None` once more has been asked for than there was.
     steps_left: Cell<Option<usize>>,
     depth: Cell<usize>,
 }
 
-impl Budget {
+impl StepBudget {
     pub fn new() -> Self {
         Self {
             steps_left: Cell::new(Some(MAX_SCHEMA_STEPS)),
@@ -35,11 +35,11 @@ impl Budget {
     }
 
     #[inline]
-    pub fn spend(&self, steps: usize) -> Verdict {
+    pub fn spend(&self, steps: usize) -> CheckResult {
         if self.take(steps) {
             Ok(())
         } else {
-            Err(Self::overdrawn())
+            Err(Self::exhausted())
         }
     }
 
@@ -53,7 +53,7 @@ impl Budget {
 
     /// Runs `walk` one level deeper.
     #[inline]
-    pub fn nested<T>(&self, walk: impl FnOnce() -> Verdict<T>) -> Verdict<T> {
+    pub fn nested<T>(&self, walk: impl FnOnce() -> CheckResult<T>) -> CheckResult<T> {
         let depth = self.depth.get();
         if depth == MAX_SCHEMA_DEPTH {
             return Err(Self::too_deep());
@@ -65,15 +65,15 @@ impl Budget {
     }
 
     #[cold]
-    pub fn overdrawn() -> Fault {
-        Fault::over_limit(format_args!(
+    pub fn exhausted() -> SchemaFault {
+        SchemaFault::over_limit(format_args!(
             "checking it takes more than the limit of {MAX_SCHEMA_STEPS} steps"
         ))
     }
 
     #[cold]
-    pub fn too_deep() -> Fault {
-        Fault::over_limit(format_args!(
+    pub fn too_deep() -> SchemaFault {
+        SchemaFault::over_limit(format_args!(
             "it nests deeper than the limit of {MAX_SCHEMA_DEPTH} levels"
         ))
     }

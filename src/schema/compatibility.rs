@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::compiled::Compiled;
-use super::fault::{Fault, Finding, Verdict};
+use super::fault::{CheckResult, Finding, SchemaFault};
 use super::versions::Version;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::schema::Compatibility;
@@ -62,7 +62,7 @@ pub fn check(topic: &str, new: &Version, kept: &[Arc<Version>]) -> Result<()> {
 }
 
 impl Direction {
-    fn compare(self, later: &Compiled, earlier: &Compiled) -> Verdict {
+    fn compare(self, later: &Compiled, earlier: &Compiled) -> CheckResult {
         match self {
             Self::Backward => later.can_read(earlier),
             Self::Forward => earlier.can_read(later),
@@ -95,14 +95,14 @@ struct Refusal<'a> {
 }
 
 impl Refusal<'_> {
-    fn error(&self, fault: &Fault, roles: &str) -> Error {
+    fn error(&self, fault: &SchemaFault, roles: &str) -> Error {
         let Self {
             topic,
             direction,
             earlier,
             newest,
         } = self;
-        let verdict = if fault.finding == Finding::Misfit {
+        let verdict = if fault.finding == Finding::Mismatch {
             "is not"
         } else {
             "cannot be shown to be"

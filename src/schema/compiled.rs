@@ -1,7 +1,7 @@
 //! A schema of any format, ready for use.
 
 use super::avro::Avro;
-use super::fault::{Fault, Verdict};
+use super::fault::{CheckResult, SchemaFault};
 use super::json::JsonSchema;
 use super::protobuf::Protobuf;
 use crate::model::error::{Error, Result};
@@ -44,7 +44,7 @@ impl Compiled {
         })
     }
 
-    pub fn check(&self, body: &[u8]) -> Verdict {
+    pub fn check(&self, body: &[u8]) -> CheckResult {
         match self {
             Self::Json(schema) => schema.check(body),
             Self::Avro(schema) => schema.check(body),
@@ -54,19 +54,19 @@ impl Compiled {
 
     /// Whether a consumer with this schema can read everything that a producer with `writer` can
     /// write.
-    pub fn can_read(&self, writer: &Self) -> Verdict {
+    pub fn can_read(&self, writer: &Self) -> CheckResult {
         match (self, writer) {
             (Self::Json(reader), Self::Json(writer)) => reader.can_read(writer),
             (Self::Avro(reader), Self::Avro(writer)) => reader.can_read(writer),
             (Self::Protobuf(reader), Self::Protobuf(writer)) => reader.can_read(writer),
-            _ => Err(Fault::new("their formats differ")),
+            _ => Err(SchemaFault::new("their formats differ")),
         }
     }
 
     /// Checks that, as the successor of `newest`, this schema gives no new meaning to what
     /// `earlier` wrote. It finds what [`can_read`](Self::can_read) cannot, since that does not know
     /// the order of versions.
-    pub fn keeps_meaning(&self, earlier: &Self, newest: &Self) -> Verdict {
+    pub fn keeps_meaning(&self, earlier: &Self, newest: &Self) -> CheckResult {
         match (self, earlier, newest) {
             (Self::Avro(new), Self::Avro(earlier), Self::Avro(newest)) => {
                 new.keeps_meaning(earlier, newest)

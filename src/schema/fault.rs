@@ -9,10 +9,10 @@ const MAX_SEGMENT_CHARS: usize = 80;
 const MAX_PATH_CHARS: usize = 300;
 const MAX_REASON_CHARS: usize = 400;
 
-pub type Verdict<T = ()> = Result<T, Fault>;
+pub type CheckResult<T = ()> = Result<T, SchemaFault>;
 
 #[derive(Debug)]
-pub struct Fault {
+pub struct SchemaFault {
     pub finding: Finding,
     /// A JSON pointer, in every format. It is built on the way out of a walk, so a body that fits
     /// pays nothing for it.
@@ -22,15 +22,15 @@ pub struct Fault {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Finding {
-    Misfit,
+    Mismatch,
     Undecided,
     OverLimit,
 }
 
-impl Fault {
+impl SchemaFault {
     pub fn new(reason: impl Display) -> Self {
         Self {
-            finding: Finding::Misfit,
+            finding: Finding::Mismatch,
             path: String::new(),
             reason: shortened(reason, MAX_REASON_CHARS),
         }
@@ -78,7 +78,7 @@ impl Fault {
     }
 }
 
-impl Display for Fault {
+impl Display for SchemaFault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &*self.path {
             "" => f.write_str(&self.reason),

@@ -1,6 +1,6 @@
 //! What stands in for a compiled schema in a build without the `schemas` feature.
 
-use super::fault::Verdict;
+use super::fault::CheckResult;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::schema::Schema;
 
@@ -13,15 +13,15 @@ impl Compiled {
         Err(Error::new(ErrorKind::Unsupported, message))
     }
 
-    pub fn check(&self, _: &[u8]) -> Verdict {
+    pub fn check(&self, _: &[u8]) -> CheckResult {
         match *self {}
     }
 
-    pub fn keeps_meaning(&self, _: &Self, _: &Self) -> Verdict {
+    pub fn keeps_meaning(&self, _: &Self, _: &Self) -> CheckResult {
         match *self {}
     }
 
-    pub fn can_read(&self, _: &Self) -> Verdict {
+    pub fn can_read(&self, _: &Self) -> CheckResult {
         match *self {}
     }
 }

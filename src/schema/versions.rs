@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::compatibility;
 use super::compiled::Compiled;
-use super::fault::{Fault, Finding};
+use super::fault::{Finding, SchemaFault};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::limits::{self, MAX_SCHEMA_BYTES, MAX_SCHEMA_VERSIONS};
 use crate::model::schema::{Schema, SchemaVersion};
@@ -90,7 +90,7 @@ impl Schemas {
     pub fn successor(&self, topic: &str, schema: Schema) -> Result<Arc<Version>> {
         limits::check_size("the schema", schema.text.len(), MAX_SCHEMA_BYTES)?;
         let newest = self.kept().last();
-        if let Some(same) = newest.filter(|newest| newest.says_the_same_as(&schema)) {
+        if let Some(same) = newest.filter(|newest| newest.is_equivalent_to(&schema)) {
             return Ok(same.clone());
         }
         let Some(version) = self
@@ -129,12 +129,12 @@ impl Schemas {
             )
         })?;
         let absent =
-            || Fault::new("a null body or a bodyRef cannot be checked; send the body itself");
+            || SchemaFault::new("a null body or a bodyRef cannot be checked; send the body itself");
         body.ok_or_else(absent)
             .and_then(|body| compiled.check(body))
             .map(|()| number)
             .map_err(|fault| {
-                let verdict = if fault.finding == Finding::Misfit {
+                let verdict = if fault.finding == Finding::Mismatch {
                     "does not fit"
                 } else {
                     "cannot be checked against"
@@ -170,7 +170,7 @@ impl Version {
     }
 
     /// Checkouts of one file differ in their line ends, and would otherwise use up the versions.
-    fn says_the_same_as(&self, other: &Schema) -> bool {
+    fn is_equivalent_to(&self, other: &Schema) -> bool {
         fn lines(text: &str) -> impl Iterator<Item = &str> {
             text.trim_start_matches('\u{feff}')
                 .split(['\r', '\n'])

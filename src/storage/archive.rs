@@ -38,7 +38,7 @@ pub struct Progress {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Record<'a> {
+pub enum ArchiveRecord<'a> {
     /// With the sum of the files' lengths.
     Begin {
         total_bytes: u64,
@@ -55,7 +55,7 @@ pub enum Record<'a> {
     End,
 }
 
-impl<'a> Record<'a> {
+impl<'a> ArchiveRecord<'a> {
     fn put(self, out: &mut Vec<u8>) {
         match self {
             Self::Begin { total_bytes } => (BEGIN, total_bytes).put(out),
@@ -92,7 +92,7 @@ impl<'a> Record<'a> {
 
 /// What the records so far add up to.
 #[derive(Default)]
-struct Tally {
+struct ArchiveState {
     checksum: u32,
     progress: Progress,
     /// The current file's length, and how much of it has gone by.
@@ -100,22 +100,24 @@ struct Tally {
     has_begun: bool,
 }
 
-impl Tally {
-    fn count(&mut self, record: Record<'_>) -> Decoded<()> {
-        if std::mem::replace(&mut self.has_begun, true) == matches!(record, Record::Begin { .. }) {
+impl ArchiveState {
+    fn count(&mut self, record: ArchiveRecord<'_>) -> Decoded<()> {
+        if std::mem::replace(&mut self.has_begun, true)
+            == matches!(record, ArchiveRecord::Begin { .. })
+        {
             return Err(Malformed("its records are out of order"));
         }
         let (length, passed) = self.file.unwrap_or_default();
         let (reached, file) = match record {
-            Record::Begin { total_bytes } => {
+            ArchiveRecord::Begin { total_bytes } => {
                 self.progress.total_bytes = total_bytes;
                 (0, None)
             }
-            Record::File { length: next, .. } if next <= MAX_FILE_BYTES => {
+            ArchiveRecord::File { length: next, .. } if next <= MAX_FILE_BYTES => {
                 (length, Some((next, 0)))
             }
-            Record::File { .. } => return Err(Malformed("a file is too long")),
-            Record::Data { position, bytes } => {
+            ArchiveRecord::File { .. } => return Err(Malformed("a file is too long")),
+            ArchiveRecord::Data { position, bytes } => {
                 let end = position.saturating_add(bytes.len() as u64);
                 if self.file.is_none()
                     || position < passed
@@ -126,7 +128,7 @@ impl Tally {
                 }
                 (end, Some((length, end)))
             }
-            Record::End => (length, None),
+            ArchiveRecord::End => (length, None),
         };
         self.file = file;
         self.progress.done_bytes = self.progress.done_bytes.saturating_add(reached - passed);
@@ -136,21 +138,21 @@ impl Tally {
 
 pub struct ArchiveWriter {
     out: Vec<u8>,
-    tally: Tally,
+    state: ArchiveState,
 }
 
 impl Default for ArchiveWriter {
     fn default() -> Self {
         Self {
             out: [&MAGIC[..], &VERSION.to_le_bytes()].concat(),
-            tally: Tally::default(),
+            state: ArchiveState::default(),
         }
     }
 }
 
 impl ArchiveWriter {
-    pub fn add(&mut self, record: Record<'_>) {
-        self.tally
+    pub fn add(&mut self, record: ArchiveRecord<'_>) {
+        self.state
             .count(record)
             .expect("a backup adds its records in order");
         self.add_encoded(|out| record.put(out));
@@ -159,13 +161,13 @@ impl ArchiveWriter {
     pub fn add_encoded(&mut self, encode: impl FnOnce(&mut Vec<u8>)) {
         let start = self.out.len();
         self.out
-            .extend(self.tally.checksum.to_le_bytes().into_iter().chain([0; 4]));
+            .extend(self.state.checksum.to_le_bytes().into_iter().chain([0; 4]));
         encode(&mut self.out);
         let length = (self.out.len() - start - HEAD_BYTES) as u32;
         self.out[start + 4..start + HEAD_BYTES].copy_from_slice(&length.to_le_bytes());
         // It takes the place of the checksum before, which it covers.
-        self.tally.checksum = crc32c(&self.out[start..]);
-        self.out[start..start + 4].copy_from_slice(&self.tally.checksum.to_le_bytes());
+        self.state.checksum = crc32c(&self.out[start..]);
+        self.out[start..start + 4].copy_from_slice(&self.state.checksum.to_le_bytes());
     }
 
     pub fn pending_bytes(&self) -> usize {
@@ -174,7 +176,7 @@ impl ArchiveWriter {
 
     /// The bytes added since the last call.
     pub fn take(&mut self) -> (Vec<u8>, Progress) {
-        (std::mem::take(&mut self.out), self.tally.progress)
+        (std::mem::take(&mut self.out), self.state.progress)
     }
 }
 
@@ -182,7 +184,7 @@ pub struct ArchiveReader<R> {
     input: R,
     position: u64,
     record: Vec<u8>,
-    tally: Tally,
+    state: ArchiveState,
 }
 
 fn damaged(position: u64, what: impl std::fmt::Display) -> Error {
@@ -198,7 +200,7 @@ impl<R: Read> ArchiveReader<R> {
             input,
             position: 0,
             record: Vec::new(),
-            tally: Tally::default(),
+            state: ArchiveState::default(),
         };
         reader.read(MAGIC.len() + 2)?;
         match reader
@@ -252,7 +254,7 @@ impl<R: Read> ArchiveReader<R> {
 
     /// The next record, and the progress once it is dealt with. Nothing is to be trusted until
     /// `End` has come.
-    pub fn next(&mut self) -> Result<(Record<'_>, Progress)> {
+    pub fn next(&mut self) -> Result<(ArchiveRecord<'_>, Progress)> {
         let start = self.position;
         self.record.clear();
         self.read_all(HEAD_BYTES)?;
@@ -269,19 +271,19 @@ impl<R: Read> ArchiveReader<R> {
         }
         self.read_all(length)?;
         self.record[..4]
-            .copy_from_slice(&std::mem::replace(&mut self.tally.checksum, checksum).to_le_bytes());
+            .copy_from_slice(&std::mem::replace(&mut self.state.checksum, checksum).to_le_bytes());
         if crc32c(&self.record) != checksum {
             return Err(damaged(start, "a record fails its checksum"));
         }
         if self.record.get(HEAD_BYTES) == Some(&END) && self.read(1)? {
             return Err(damaged(self.position - 1, "it goes on after its end mark"));
         }
-        let record = Record::parse(Reader(&self.record[HEAD_BYTES..]))
+        let record = ArchiveRecord::parse(Reader(&self.record[HEAD_BYTES..]))
             .map_err(|what| damaged(start, what))?;
-        self.tally
+        self.state
             .count(record)
             .map_err(|what| damaged(start, what))?;
-        Ok((record, self.tally.progress))
+        Ok((record, self.state.progress))
     }
 
     /// Checks the rest of the archive.
@@ -290,7 +292,7 @@ impl<R: Read> ArchiveReader<R> {
         loop {
             let (record, reached) = self.next()?;
             progress(reached);
-            if record == Record::End {
+            if record == ArchiveRecord::End {
                 return Ok(());
             }
         }

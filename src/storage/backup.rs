@@ -7,11 +7,11 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::archive::{ArchiveWriter, Progress, Record};
+use super::archive::{ArchiveRecord, ArchiveWriter, Progress};
 use super::checkpoint::{self, Part};
 use super::dir::{Dir, File, IO_BYTES};
 use super::disk::Open;
-use super::frame::Kind;
+use super::frame::FrameKind;
 use super::journal::{FIRST_BATCH, JournalPosition};
 use super::log::LogReader;
 use super::names::FileName;
@@ -21,7 +21,7 @@ use crate::model::ids::{Epoch, TopicId};
 const CHUNK_BYTES: usize = 256 << 10;
 
 /// The instant. The files that a broker replaces by renaming are open, so they stay as they were.
-pub struct Cut {
+pub struct BackupPoint {
     pub epoch: Epoch,
     pub catalog: (File, u64),
     pub topics: BTreeSet<TopicId>,
@@ -37,7 +37,7 @@ struct BackupFile {
 }
 
 /// All that a backup is to copy.
-pub struct Sources {
+pub struct BackupFiles {
     dir: Dir,
     logs: Vec<BackupFile>,
     /// Opened one at a time, since there may be very many.
@@ -55,15 +55,15 @@ impl BackupFile {
     }
 }
 
-impl Sources {
+impl BackupFiles {
     pub async fn of(
         dir: &Dir,
-        Cut {
+        BackupPoint {
             epoch,
             catalog,
             topics,
             shards,
-        }: Cut,
+        }: BackupPoint,
     ) -> Result<Self> {
         let (mut logs, mut segments) = (vec![BackupFile::up_to(catalog.0, catalog.1)], Vec::new());
         for (shard, (checkpoint, until)) in (0..).zip(shards) {
@@ -118,7 +118,7 @@ impl Sources {
             .map(|log| log.length)
             .chain(segments.iter().map(|(_, length)| *length))
             .sum();
-        archive.add(Record::Begin { total_bytes });
+        archive.add(ArchiveRecord::Begin { total_bytes });
         Ok(Self {
             dir: dir.clone(),
             logs,
@@ -154,7 +154,7 @@ impl Sources {
             )
             .await?;
         }
-        self.archive.add(Record::End);
+        self.archive.add(ArchiveRecord::End);
         send(self.archive.take()).await
     }
 
@@ -163,7 +163,7 @@ impl Sources {
         source: BackupFile,
         send: &impl AsyncFn((Vec<u8>, Progress)) -> Result<()>,
     ) -> Result<()> {
-        self.archive.add(Record::File {
+        self.archive.add(ArchiveRecord::File {
             name: source.file.name(),
             length: source.length,
         });
@@ -172,12 +172,12 @@ impl Sources {
                 (LogReader::new(&source.file, range.start, range.end), false);
             while !has_ended && reader.position() < range.end {
                 let frame = reader.expect().await?;
-                has_ended = frame.kind == Kind::End;
+                has_ended = frame.kind == FrameKind::End;
                 for (position, bytes) in (frame.position..)
                     .step_by(IO_BYTES)
                     .zip(frame.bytes.chunks(IO_BYTES))
                 {
-                    self.archive.add(Record::Data { position, bytes });
+                    self.archive.add(ArchiveRecord::Data { position, bytes });
                     if self.archive.pending_bytes() >= CHUNK_BYTES {
                         send(self.archive.take()).await?;
                     }

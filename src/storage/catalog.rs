@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::dir::{Dir, File, IO_BYTES};
 use super::disk::Open;
-use super::frame::{FrameBuffer, Kind};
+use super::frame::{FrameBuffer, FrameKind};
 use super::interner::ConfigInterner;
 use super::log::{LogReader, LogWriter};
 use super::names::FileName;
@@ -345,12 +345,12 @@ impl CatalogFile {
         for record in records {
             encode(&record, &mut frame);
             if frame.payload_bytes() >= IO_BYTES / 16 {
-                log.write(Kind::Data, &mut frame).await?;
+                log.write(FrameKind::Data, &mut frame).await?;
                 frame.clear();
             }
         }
         encode(&CatalogRecord::Generation(generation), &mut frame);
-        log.write(Kind::Data, &mut frame).await?;
+        log.write(FrameKind::Data, &mut frame).await?;
         log.sync().await?;
         dir.rename(FileName::NewCatalog, FileName::Catalog).await?;
         dir.sync_names().await?;
@@ -364,7 +364,7 @@ impl CatalogFile {
     pub async fn append(&mut self, records: &[CatalogRecord]) -> Result<()> {
         let mut frame = FrameBuffer::default();
         records.iter().for_each(|record| encode(record, &mut frame));
-        self.log.write(Kind::Data, &mut frame).await?;
+        self.log.write(FrameKind::Data, &mut frame).await?;
         self.log.sync().await?;
         // The change stands without its seal.
         self.log.seal().await.ok();

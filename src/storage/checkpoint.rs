@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::dir::{Dir, File, IO_BYTES};
 use super::disk::Open;
-use super::frame::{FrameBuffer, Kind};
+use super::frame::{FrameBuffer, FrameKind};
 use super::journal::JournalPosition;
 use super::log::{LogReader, LogWriter};
 use super::names::FileName;
@@ -109,13 +109,13 @@ impl CheckpointWriter {
 
     async fn begin(&mut self, tag: u8) -> Result<&mut Vec<u8>> {
         if self.frame.payload_bytes() >= IO_BYTES / 4 {
-            self.flush(Kind::Data).await?;
+            self.flush(FrameKind::Data).await?;
         }
         self.frame.out().push(tag);
         Ok(self.frame.out())
     }
 
-    async fn flush(&mut self, kind: Kind) -> Result<()> {
+    async fn flush(&mut self, kind: FrameKind) -> Result<()> {
         self.log.write(kind, &mut self.frame).await?;
         self.frame.clear();
         Ok(())
@@ -123,9 +123,9 @@ impl CheckpointWriter {
 
     /// Puts the checkpoint in place, durably. Returns its length.
     pub async fn commit(mut self, replay_from: JournalPosition) -> Result<u64> {
-        self.flush(Kind::Data).await?;
+        self.flush(FrameKind::Data).await?;
         replay_from.put(self.frame.out());
-        self.flush(Kind::End).await?;
+        self.flush(FrameKind::End).await?;
         self.log.sync().await?;
         let (dir, name) = (self.log.file().dir(), self.log.file().name());
         // New segments must not be able to vanish once the checkpoint names them.
@@ -150,7 +150,7 @@ pub async fn read(
             return Ok(None);
         };
         let outcome = match frame.kind {
-            Kind::End => Reader(frame.payload).get().map(Some),
+            FrameKind::End => Reader(frame.payload).get().map(Some),
             _ => read_parts(frame.payload, &mut restore).map(|()| None),
         };
         match outcome {

@@ -122,7 +122,7 @@ impl Dir {
     }
 
     /// `DiskFull` and `Full` (no descriptors left) pass, and are worth trying again.
-    fn refused(&self, action: &str, name: impl Display, error: &io::Error) -> Error {
+    fn io_error(&self, action: &str, name: impl Display, error: &io::Error) -> Error {
         let kind = match error.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => ErrorKind::DiskFull,
             _ if matches!(
@@ -161,7 +161,7 @@ impl Dir {
             Err(error) if error.kind() == io::ErrorKind::NotFound && how != Open::Create => {
                 Err(self.damaged(name, 0, MISSING))
             }
-            Err(error) => Err(self.refused("open", name, &error)),
+            Err(error) => Err(self.io_error("open", name, &error)),
         }
     }
 
@@ -181,7 +181,7 @@ impl Dir {
             .disk
             .list()
             .await
-            .map_err(|error| self.refused("list", "", &error))?;
+            .map_err(|error| self.io_error("list", "", &error))?;
         Ok(files
             .into_iter()
             .filter_map(|(name, length)| Some((FileName::parse(&name)?, length)))
@@ -192,14 +192,14 @@ impl Dir {
         self.disk
             .rename(&from.to_string(), &to.to_string())
             .await
-            .map_err(|error| self.refused("rename", from, &error))
+            .map_err(|error| self.io_error("rename", from, &error))
     }
 
     /// Succeeds also if the file is already gone.
     pub async fn remove(&self, name: FileName) -> Result<()> {
         match self.disk.remove(&name.to_string()).await {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                Err(self.refused("remove", name, &error))
+                Err(self.io_error("remove", name, &error))
             }
             _ => Ok(()),
         }
@@ -216,7 +216,7 @@ impl Dir {
         self.disk
             .space()
             .await
-            .map_err(|error| self.refused("measure", "", &error))
+            .map_err(|error| self.io_error("measure", "", &error))
     }
 }
 
@@ -252,7 +252,7 @@ impl File {
                     (length - bytes.len()).min(IO_BYTES),
                 )
                 .await;
-            match part.map_err(|error| self.dir.refused("read", self.name, &error))? {
+            match part.map_err(|error| self.dir.io_error("read", self.name, &error))? {
                 part if part.is_empty() => break,
                 part if bytes.is_empty() => bytes = part,
                 part => bytes.extend_from_slice(&part),
@@ -265,15 +265,15 @@ impl File {
         let mut done = 0;
         while done < bytes.len() {
             let part = &bytes[done..bytes.len().min(done + IO_BYTES)];
-            let refused = |error: &io::Error| self.dir.refused("write", self.name, error);
+            let io_error = |error: &io::Error| self.dir.io_error("write", self.name, error);
             match self
                 .handle
                 .write_at(position + done as u64, part)
                 .await
-                .map_err(|error| refused(&error))?
+                .map_err(|error| io_error(&error))?
             {
                 written if written < ALIGNMENT => {
-                    return Err(refused(&io::ErrorKind::StorageFull.into()));
+                    return Err(io_error(&io::ErrorKind::StorageFull.into()));
                 }
                 written => done += written - written % ALIGNMENT,
             }
@@ -285,14 +285,14 @@ impl File {
         self.handle
             .allocate(length)
             .await
-            .map_err(|error| self.dir.refused("take space for", self.name, &error))
+            .map_err(|error| self.dir.io_error("take space for", self.name, &error))
     }
 
     pub async fn length(&self) -> Result<u64> {
         self.handle
             .length()
             .await
-            .map_err(|error| self.dir.refused("measure", self.name, &error))
+            .map_err(|error| self.dir.io_error("measure", self.name, &error))
     }
 
     pub async fn sync(&self) -> Result<()> {

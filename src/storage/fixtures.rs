@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use super::catalog::{CatalogRecord, Generation};
 use super::checkpoint::{Part, read_parts};
-use super::frame::{FORMAT_VERSION, Header, Identity, Kind};
+use super::frame::{FORMAT_VERSION, FrameHeader, FrameKind, Identity};
 use super::journal::{JournalPosition, read_batch};
 use super::names::FileName;
 use super::segment::read_blocks;
@@ -257,8 +257,8 @@ fn frames(directory: &Path, name: FileName, salt: u64, mut position: u64) -> Vec
         Vec::new(),
     );
     while let Some(rest) = bytes.get(position as usize..)
-        && let Some(header) = Header::parse(rest, Identity::of(name, salt), position)
-        && header.kind != Kind::Seal
+        && let Some(header) = FrameHeader::parse(rest, Identity::of(name, salt), position)
+        && header.kind != FrameKind::Seal
     {
         payloads.push(
             header

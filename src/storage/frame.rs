@@ -26,7 +26,7 @@ const MAGIC: &[u8; 6] = b"TOLVA\0";
 pub const HEADER_BYTES: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum FrameKind {
     Data = 1,
     /// Only witnesses that everything before it is synced. The next frame overwrites it.
     Seal = 2,
@@ -60,8 +60,8 @@ impl Identity {
 
 /// A frame's header that has passed its checksum.
 #[derive(Clone, Copy, Debug)]
-pub struct Header {
-    pub kind: Kind,
+pub struct FrameHeader {
+    pub kind: FrameKind,
     /// The file was synced up to here before this frame was written.
     pub synced: u64,
     length: usize,
@@ -89,7 +89,7 @@ pub fn has_damaged_version(bytes: &[u8], identity: Identity) -> bool {
     };
     READABLE_VERSIONS.into_iter().any(|version| {
         header[6..8].copy_from_slice(&version.to_le_bytes());
-        Header::parse(&header, identity, 0).is_some()
+        FrameHeader::parse(&header, identity, 0).is_some()
     })
 }
 
@@ -105,7 +105,7 @@ fn readable_header(bytes: &[u8]) -> Option<&[u8]> {
 /// A CRC is linear, so each bit of the salt flips a fixed set of the checksum's bits, and 32 of
 /// them can give any checksum. The salt that is found stands for the true one in every file, since
 /// a CRC keeps only 32 bits of either.
-pub fn fitting_salt(bytes: &[u8], name: FileName) -> Option<u64> {
+pub fn recover_salt(bytes: &[u8], name: FileName) -> Option<u64> {
     let header = readable_header(bytes)?;
     let checksum = |salt| Identity::of(name, salt).checksum(0, header);
     // Gaussian elimination. Each row is a change of checksum, and the salt that makes it.
@@ -125,14 +125,14 @@ pub fn fitting_salt(bytes: &[u8], name: FileName) -> Option<u64> {
     (left == 0).then_some(salt)
 }
 
-impl Header {
+impl FrameHeader {
     pub fn parse(bytes: &[u8], identity: Identity, position: u64) -> Option<Self> {
         let header = readable_header(bytes)?;
         let word = |at| u32::from_le_bytes(field(header, at));
         if identity.checksum(position, header) != word(28) {
             return None;
         }
-        let kind = [Kind::Data, Kind::Seal, Kind::End]
+        let kind = [FrameKind::Data, FrameKind::Seal, FrameKind::End]
             .into_iter()
             .find(|kind| *kind as u32 == word(8))?;
         Some(Self {
@@ -196,7 +196,13 @@ impl FrameBuffer {
     }
 
     /// The frame as it is to be written at `position`.
-    pub fn finish(&mut self, kind: Kind, identity: Identity, position: u64, synced: u64) -> &[u8] {
+    pub fn finish(
+        &mut self,
+        kind: FrameKind,
+        identity: Identity,
+        position: u64,
+        synced: u64,
+    ) -> &[u8] {
         let end = *self.payload_end.get_or_insert(self.bytes.len());
         self.bytes.resize(self.frame_bytes(), 0);
         let (header, payload) = self.bytes[..end].split_at_mut(HEADER_BYTES);

@@ -21,7 +21,7 @@ const GROWTH: u64 = 4;
 const MARGIN: Duration = Duration::from_secs(365 * 86_400);
 
 /// The fewest ids that are skipped when the next one is already ahead of the clock.
-const LEAST_SKIP: u64 = 1 << 36;
+const MIN_SKIP: u64 = 1 << 36;
 
 /// The first topic id, group id and offset that are safe to give out.
 #[derive(Clone, Copy)]
@@ -56,7 +56,7 @@ impl FreshIds {
         if by_date > next {
             by_date
         } else {
-            (next + LEAST_SKIP + by_date % LEAST_SKIP).min(MAX_ID)
+            (next + MIN_SKIP + by_date % MIN_SKIP).min(MAX_ID)
         }
     }
 
@@ -82,7 +82,7 @@ mod tests {
         let next = 2 * FAST_GROWTH_FROM.0;
         let [first, second] = [0, 1_000_000]
             .map(|later| FreshIds(WallTime(FAST_GROWTH_FROM.0 + later)).id_after(next));
-        assert!(first >= next + LEAST_SKIP && second >= next + LEAST_SKIP);
+        assert!(first >= next + MIN_SKIP && second >= next + MIN_SKIP);
         assert!(first.abs_diff(second) >= 1_000_000);
     }
 }

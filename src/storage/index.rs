@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::dir::{Dir, File};
 use super::disk::Open;
-use super::frame::{ALIGNMENT, FrameBuffer, Kind};
+use super::frame::{ALIGNMENT, FrameBuffer, FrameKind};
 use super::log::{LogReader, LogWriter};
 use super::names::FileName;
 use crate::model::codec::{Codec, Decoded, Malformed, Reader};
@@ -15,14 +15,14 @@ use crate::model::error::Result;
 use crate::model::ids::Offset;
 
 #[derive(Clone, Debug, Default)]
-pub struct Index {
+pub struct SegmentIndex {
     /// Each frame's first offset and its position, both rising.
     frames: Vec<(Offset, u64)>,
     /// How much of the segment those frames are.
     pub covered: u64,
 }
 
-impl Index {
+impl SegmentIndex {
     pub fn push(&mut self, first: Offset, frame: Range<u64>) {
         self.frames.push((first, frame.start));
         self.covered = frame.end;
@@ -84,7 +84,7 @@ impl Index {
         self.put(frame.out());
         let write = async {
             LogWriter::new(dir.open(name, Open::Create).await?, 0)
-                .write(Kind::Data, &mut frame)
+                .write(FrameKind::Data, &mut frame)
                 .await
         };
         if let Err(error) = write.await {
@@ -93,7 +93,7 @@ impl Index {
     }
 }
 
-impl Codec for Index {
+impl Codec for SegmentIndex {
     fn put(&self, out: &mut Vec<u8>) {
         self.frames.put(out);
         self.covered.put(out);
@@ -111,9 +111,9 @@ impl Codec for Index {
                 .map(|(_, position)| *position)
                 .chain([index.covered])
         };
-        let is_sound =
+        let is_valid =
             positions().is_sorted() && positions().all(|position| position % ALIGNMENT as u64 == 0);
-        if is_sound {
+        if is_valid {
             Ok(index)
         } else {
             Err(Malformed("an index is out of order"))

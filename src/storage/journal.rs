@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use super::dir::{Dir, File};
 use super::disk::Open;
-use super::frame::{ALIGNMENT, FrameBuffer, Kind};
+use super::frame::{ALIGNMENT, FrameBuffer, FrameKind};
 use super::log::{LogReader, LogWriter};
 use super::names::FileName;
 use crate::model::codec::{Codec, Decoded, Reader, codec_struct};
@@ -69,7 +69,7 @@ impl JournalFile {
         file.allocate(capacity).await?;
         let (mut log, mut head) = (LogWriter::new(file, 0), FrameBuffer::default());
         capacity.put(head.out());
-        log.write(Kind::Data, &mut head).await?;
+        log.write(FrameKind::Data, &mut head).await?;
         log.sync().await?;
         dir.sync_names().await?;
         let used_until = if spare.is_some() {
@@ -148,7 +148,7 @@ impl JournalFile {
     /// Says that the chain goes on in the next file, and syncs.
     pub async fn end(&mut self) -> Result<()> {
         self.log
-            .write(Kind::End, &mut FrameBuffer::default())
+            .write(FrameKind::End, &mut FrameBuffer::default())
             .await?;
         self.log.sync().await
     }
@@ -231,7 +231,7 @@ pub async fn replay_file(
     let mut reader = LogReader::new(file, from, length);
     let has_ended = loop {
         match reader.next().await? {
-            Some(frame) if frame.kind == Kind::End => break true,
+            Some(frame) if frame.kind == FrameKind::End => break true,
             Some(frame) => {
                 // One partition's trouble must not cost the others their records.
                 let mut applied = Ok(());

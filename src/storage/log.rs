@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::dir::{File, IO_BYTES};
 use super::frame::{
-    ALIGNMENT, FORMAT_VERSION, FrameBuffer, HEADER_BYTES, Header, Kind, claimed_version,
+    ALIGNMENT, FORMAT_VERSION, FrameBuffer, FrameHeader, FrameKind, HEADER_BYTES, claimed_version,
     has_damaged_version,
 };
 use crate::model::error::Result;
@@ -36,10 +36,10 @@ impl LogWriter {
     }
 
     /// After a failure, the same frame or another can be written in its place.
-    pub async fn write(&mut self, kind: Kind, frame: &mut FrameBuffer) -> Result<()> {
+    pub async fn write(&mut self, kind: FrameKind, frame: &mut FrameBuffer) -> Result<()> {
         let bytes = frame.finish(kind, self.file.identity(), self.position, self.synced);
         self.file.write(self.position, bytes).await?;
-        if kind != Kind::Seal {
+        if kind != FrameKind::Seal {
             self.position += bytes.len() as u64;
         }
         Ok(())
@@ -57,8 +57,12 @@ impl LogWriter {
             through.is_none() || self.is_synced(),
             "writing through syncs nothing that came before"
         );
-        let mut bytes =
-            Cow::from(frame.finish(Kind::Data, self.file.identity(), self.position, self.synced));
+        let mut bytes = Cow::from(frame.finish(
+            FrameKind::Data,
+            self.file.identity(),
+            self.position,
+            self.synced,
+        ));
         let end = self.position + bytes.len() as u64;
         if padded_end > end {
             bytes
@@ -89,12 +93,13 @@ impl LogWriter {
     /// Leaves word that the last frame was synced, so that damage to it is not taken for a torn
     /// write.
     pub async fn seal(&mut self) -> Result<()> {
-        self.write(Kind::Seal, &mut FrameBuffer::default()).await
+        self.write(FrameKind::Seal, &mut FrameBuffer::default())
+            .await
     }
 }
 
 pub struct Frame<'a> {
-    pub kind: Kind,
+    pub kind: FrameKind,
     pub position: u64,
     pub payload: &'a [u8],
     /// The frame as it is on disk, without its padding.
@@ -145,7 +150,7 @@ impl<'a> LogReader<'a> {
         Ok(&self.buffer[(position - self.buffer_start) as usize..])
     }
 
-    async fn header_at(&mut self, position: u64) -> Result<Option<Header>> {
+    async fn header_at(&mut self, position: u64) -> Result<Option<FrameHeader>> {
         let file = self.file;
         let bytes = self.bytes_at(position, ALIGNMENT).await?;
         match claimed_version(bytes) {
@@ -156,7 +161,7 @@ impl<'a> LogReader<'a> {
             {
                 Err(file.dir().too_new(file.name(), version))
             }
-            _ => Ok(Header::parse(bytes, file.identity(), position)),
+            _ => Ok(FrameHeader::parse(bytes, file.identity(), position)),
         }
     }
 
@@ -166,7 +171,7 @@ impl<'a> LogReader<'a> {
         let Some(header) = self
             .header_at(position)
             .await?
-            .filter(|header| header.kind != Kind::Seal)
+            .filter(|header| header.kind != FrameKind::Seal)
         else {
             return Ok(None);
         };
@@ -224,7 +229,7 @@ impl<'a> LogReader<'a> {
         let mut is_torn = self
             .header_at(end)
             .await?
-            .is_some_and(|header| header.kind != Kind::Seal);
+            .is_some_and(|header| header.kind != FrameKind::Seal);
         while self.skip_damage().await? {
             is_torn = true;
             if self

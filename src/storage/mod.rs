@@ -31,7 +31,7 @@ mod segment;
 #[cfg(any(feature = "cli", feature = "internals", test))]
 pub use archive::ArchiveReader;
 pub use archive::Progress;
-pub use backup::{Cut, Sources};
+pub use backup::{BackupFiles, BackupPoint};
 pub use catalog::{Catalog, CatalogFile, CatalogRecord, Generation, GroupRecord, TopicRecord};
 pub use checkpoint::{CheckpointWriter, Image};
 pub use dir::Dir;
@@ -49,5 +49,5 @@ pub use segment::{Segment, Segments};
 #[cfg(any(feature = "internals", test))]
 pub mod parsers {
     pub use super::archive::ArchiveWriter;
-    pub use super::frame::{Header, Identity, Kind};
+    pub use super::frame::{FrameHeader, FrameKind, Identity};
 }

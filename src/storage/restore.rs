@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 use std::io::Read;
 
-use super::archive::{ArchiveReader, Progress, Record};
+use super::archive::{ArchiveReader, ArchiveRecord, Progress};
 use super::catalog::{CatalogFile, Generation};
 use super::dir::{Dir, Fault, File};
 use super::disk::Open;
@@ -98,18 +98,18 @@ async fn unpack(
     let (mut current, mut names, mut padded) = (None::<File>, BTreeSet::new(), Vec::new());
     loop {
         let (record, reached) = archive.next()?;
-        if let Some(finished) = current.take_if(|_| !matches!(record, Record::Data { .. })) {
+        if let Some(finished) = current.take_if(|_| !matches!(record, ArchiveRecord::Data { .. })) {
             finished.sync().await?;
         }
         match record {
-            Record::Begin { .. } => {}
-            Record::File { name, .. } if !names.insert(name) => {
+            ArchiveRecord::Begin { .. } => {}
+            ArchiveRecord::File { name, .. } if !names.insert(name) => {
                 return Err(Error::new(
                     ErrorKind::Damaged,
                     format!("the backup has {name} twice. Use another backup"),
                 ));
             }
-            Record::File { name, length } => {
+            ArchiveRecord::File { name, length } => {
                 let name = if name == FileName::Catalog {
                     FileName::RestoredCatalog
                 } else {
@@ -120,7 +120,7 @@ async fn unpack(
                     .allocate(length)
                     .await?;
             }
-            Record::Data { position, bytes } => {
+            ArchiveRecord::Data { position, bytes } => {
                 bytes.clone_into(&mut padded);
                 padded.resize(bytes.len().next_multiple_of(ALIGNMENT), 0);
                 current
@@ -129,7 +129,7 @@ async fn unpack(
                     .write(position, &padded)
                     .await?;
             }
-            Record::End => return Ok(()),
+            ArchiveRecord::End => return Ok(()),
         }
         progress(reached);
     }

@@ -10,8 +10,8 @@ use std::rc::Rc;
 
 use super::dir::{Dir, File};
 use super::disk::Open;
-use super::frame::{FrameBuffer, Kind};
-use super::index::Index;
+use super::frame::{FrameBuffer, FrameKind};
+use super::index::SegmentIndex;
 use super::log::{LogReader, LogWriter};
 use super::names::FileName;
 use crate::model::codec::{Codec, Decoded, Reader, codec_struct};
@@ -25,9 +25,9 @@ const MIN_FRAMES: u64 = 16;
 const MAX_FRAME_BYTES: u64 = 256 << 10;
 const CACHED_INDEXES: usize = 256;
 /// A segment is compacted once no more than one in this many of its messages is retained.
-const SPARSE: u64 = 8;
+const SPARSE_RATIO: u64 = 8;
 /// This many small segments in a row are merged.
-const CLUTTER: usize = 4;
+const MERGE_THRESHOLD: usize = 4;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Segment {
@@ -99,7 +99,7 @@ pub struct Segments {
     full_bytes: u64,
     numbers: SegmentNumbers,
     /// The most recently used is last.
-    indexes: RefCell<VecDeque<(FileName, Index)>>,
+    indexes: RefCell<VecDeque<(FileName, SegmentIndex)>>,
 }
 
 impl Segments {
@@ -116,13 +116,13 @@ impl Segments {
         (self.full_bytes / MIN_FRAMES).min(MAX_FRAME_BYTES)
     }
 
-    fn take_index(&self, name: FileName) -> Option<Index> {
+    fn take_index(&self, name: FileName) -> Option<SegmentIndex> {
         let mut indexes = self.indexes.borrow_mut();
         let at = indexes.iter().rposition(|(cached, _)| *cached == name)?;
         indexes.remove(at).map(|(_, index)| index)
     }
 
-    fn keep_index(&self, name: FileName, index: Index) {
+    fn keep_index(&self, name: FileName, index: SegmentIndex) {
         self.take_index(name);
         let mut indexes = self.indexes.borrow_mut();
         if indexes.len() == CACHED_INDEXES {
@@ -192,7 +192,7 @@ impl Segments {
                 (segment.range.end, segment.messages) =
                     (block.range().end, segment.messages + block.len());
             }
-            log.write(Kind::Data, &mut frame).await?;
+            log.write(FrameKind::Data, &mut frame).await?;
             written.push((first, segment.length..log.position()));
             segment.length = log.position();
         }
@@ -229,7 +229,7 @@ impl Segments {
             .inspect(|index| self.keep_index(name, index.clone()));
         let hint = match cached {
             Some(index) => index,
-            None => Index::read(&self.dir, name, segment.length).await,
+            None => SegmentIndex::read(&self.dir, name, segment.length).await,
         };
         let is_from_scratch = hint.covered == 0;
         match self
@@ -237,8 +237,14 @@ impl Segments {
             .await
         {
             Err(error) if error.kind() == ErrorKind::Damaged && !is_from_scratch => {
-                self.read_by(Index::default(), &file, (segment, name), offset, bytes)
-                    .await
+                self.read_by(
+                    SegmentIndex::default(),
+                    &file,
+                    (segment, name),
+                    offset,
+                    bytes,
+                )
+                .await
             }
             outcome => outcome,
         }
@@ -246,7 +252,7 @@ impl Segments {
 
     async fn read_by(
         &self,
-        mut index: Index,
+        mut index: SegmentIndex,
         file: &File,
         (segment, index_name): (&Segment, FileName),
         offset: Offset,
@@ -290,17 +296,17 @@ impl Segments {
         for (at, segment) in segments.iter().enumerate() {
             let kept = retained.count_in(segment.range.clone());
             let is_small = segment.length <= small_bytes;
-            let is_sparse = !is_small && kept * SPARSE <= segment.messages;
+            let is_sparse = !is_small && kept * SPARSE_RATIO <= segment.messages;
             kept_bytes += segment.length * kept / segment.messages.max(1);
             if (is_small || is_sparse) && kept_bytes <= self.full_bytes / 4 {
                 reclaims |= is_sparse;
-            } else if reclaims || at - start >= CLUTTER {
+            } else if reclaims || at - start >= MERGE_THRESHOLD {
                 return Some(start..at);
             } else {
                 (start, kept_bytes) = (at + 1, 0);
             }
         }
-        (reclaims || segments.len() - start >= CLUTTER).then_some(start..segments.len())
+        (reclaims || segments.len() - start >= MERGE_THRESHOLD).then_some(start..segments.len())
     }
 
     /// Copies what is retained of `run` into `compacted`, as [`Self::append`] does.
@@ -323,7 +329,7 @@ impl Segments {
                     .await?
                 {
                     for part in retained.runs_in(block.first.max(from)..block.range().end) {
-                        let part = block.excerpt(part);
+                        let part = block.copy_range(part);
                         kept_bytes += part.memory_bytes() as u64;
                         kept.push(Rc::new(part));
                     }

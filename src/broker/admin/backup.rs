@@ -14,7 +14,7 @@ use futures_util::future::{Either, select};
 use crate::broker::Broker;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::shard::{BackupGuard, Shard};
-use crate::storage::{Cut, Dir, FileName, Open, Progress, Sources};
+use crate::storage::{BackupFiles, BackupPoint, Dir, FileName, Open, Progress};
 
 const CHUNKS_AHEAD: usize = 2;
 
@@ -137,7 +137,7 @@ async fn copy_files(
     };
     let guard = BackupGuard::take(broker.shared()).await?;
     let (dir, cut) = take_cut(broker, dir, &guard).await?;
-    let mut sources = Sources::of(&dir, cut).await?;
+    let mut sources = BackupFiles::of(&dir, cut).await?;
     // Copy the journals first. Until they are released, the broker cannot reuse them.
     sources.copy_logs(send).await?;
     guard.narrow(sources.segment_names());
@@ -146,7 +146,7 @@ async fn copy_files(
 
 /// Chooses the point that the backup restores to. Also returns `dir` with the salt that its
 /// checksums use.
-async fn take_cut(broker: &Broker, dir: &Dir, guard: &BackupGuard) -> Result<(Dir, Cut)> {
+async fn take_cut(broker: &Broker, dir: &Dir, guard: &BackupGuard) -> Result<(Dir, BackupPoint)> {
     let paused = broker.catalog().pause().await?;
     let dir = dir.salted(paused.generation.salt);
     let epoch = paused.generation.epoch;
@@ -158,7 +158,7 @@ async fn take_cut(broker: &Broker, dir: &Dir, guard: &BackupGuard) -> Result<(Di
         let name = FileName::Checkpoint { epoch, shard };
         checkpoints.push(dir.open(name, Open::Read).await?);
     }
-    let cut = Cut {
+    let cut = BackupPoint {
         epoch,
         catalog: (catalog_file, paused.file_bytes),
         shards: checkpoints.into_iter().zip(guard.cut().await?).collect(),

@@ -85,7 +85,11 @@ impl Disk for MemoryDisk {
 
 impl MemoryFile {
     /// Runs `work` on the file, once it is at least `length` bytes long.
-    fn grown<T: 'static>(&self, length: u64, work: impl FnOnce(&mut [u8]) -> T) -> Io<'static, T> {
+    fn with_length<T: 'static>(
+        &self,
+        length: u64,
+        work: impl FnOnce(&mut [u8]) -> T,
+    ) -> Io<'static, T> {
         if length > MAX_FILE_BYTES {
             return Box::pin(ready(Err(io::ErrorKind::StorageFull.into())));
         }
@@ -99,28 +103,28 @@ impl MemoryFile {
 
 impl DiskFile for MemoryFile {
     fn read_at(&self, position: u64, length: usize) -> Io<'_, Vec<u8>> {
-        self.grown(0, |bytes| {
+        self.with_length(0, |bytes| {
             let rest = bytes.get(position as usize..).unwrap_or_default();
             rest[..length.min(rest.len())].to_vec()
         })
     }
 
     fn write_at<'a>(&'a self, position: u64, new: &'a [u8]) -> Io<'a, usize> {
-        self.grown(position + new.len() as u64, |bytes| {
+        self.with_length(position + new.len() as u64, |bytes| {
             bytes[position as usize..][..new.len()].copy_from_slice(new);
             new.len()
         })
     }
 
     fn allocate(&self, length: u64) -> Io<'_, ()> {
-        self.grown(length, |_| ())
+        self.with_length(length, |_| ())
     }
 
     fn length(&self) -> Io<'_, u64> {
-        self.grown(0, |bytes| bytes.len() as u64)
+        self.with_length(0, |bytes| bytes.len() as u64)
     }
 
     fn sync(&self) -> Io<'_, ()> {
-        self.grown(0, |_| ())
+        self.with_length(0, |_| ())
     }
 }

@@ -17,11 +17,11 @@ use futures_util::FutureExt;
 use self::memory::{Files, MemoryDisk};
 use crate::model::codec::{Reader, put_bytes};
 use crate::model::ids::{Offset, PartitionId};
-use crate::storage::parsers::{ArchiveWriter, Header, Identity, Kind};
+use crate::storage::parsers::{ArchiveWriter, FrameHeader, FrameKind, Identity};
 use crate::storage::{ALIGNMENT, ArchiveReader, Catalog, FileName, FrameBuffer, Segment, restore};
 
 /// A data directory to start from.
-pub struct Base {
+pub struct SeedDirectory {
     files: Files,
     salt: u64,
 }
@@ -31,7 +31,7 @@ fn finish<T>(work: impl Future<Output = T>) -> T {
 }
 
 /// Each target returns whether its input was sound, and panics if it has found a bug.
-impl Base {
+impl SeedDirectory {
     /// The directory that a backup restores to.
     pub fn of(archive: &[u8]) -> Self {
         let disk = MemoryDisk::default();
@@ -49,7 +49,7 @@ impl Base {
 
     /// The input is the catalog's records.
     pub fn catalog(&self, input: &[u8]) -> bool {
-        self.examine_with(self.first("catalog"), 0, &[(Kind::Data, input)])
+        self.examine_with(self.first("catalog"), 0, &[(FrameKind::Data, input)])
     }
 
     /// The input is a checkpoint's `End` payload, after its length, and then its parts, with
@@ -60,15 +60,15 @@ impl Base {
         self.examine_with(
             self.first("checkpoint"),
             0,
-            &[(Kind::Data, input.0), (Kind::End, end)],
+            &[(FrameKind::Data, input.0), (FrameKind::End, end)],
         )
     }
 
     /// The input is the state in a checkpoint's first snapshot.
     pub fn snapshot(&self, input: &[u8]) -> bool {
         let (parts, end) = (
-            self.payloads("checkpoint", Kind::Data, 0),
-            self.payloads("checkpoint", Kind::End, 0),
+            self.payloads("checkpoint", FrameKind::Data, 0),
+            self.payloads("checkpoint", FrameKind::End, 0),
         );
         let [before, _, after] = split_at_state(&parts);
         let mut parts = before.to_vec();
@@ -77,18 +77,22 @@ impl Base {
         self.examine_with(
             self.first("checkpoint"),
             0,
-            &[(Kind::Data, &parts), (Kind::End, &end)],
+            &[(FrameKind::Data, &parts), (FrameKind::End, &end)],
         )
     }
 
     /// The input is a journal's entries, which are replayed.
     pub fn journal(&self, input: &[u8]) -> bool {
-        self.examine_with(self.first("journal"), ALIGNMENT, &[(Kind::Data, input)])
+        self.examine_with(
+            self.first("journal"),
+            ALIGNMENT,
+            &[(FrameKind::Data, input)],
+        )
     }
 
     /// The input is a segment's blocks.
     pub fn segment(&self, input: &[u8]) -> bool {
-        self.examine_with(self.first("segment"), 0, &[(Kind::Data, input)])
+        self.examine_with(self.first("segment"), 0, &[(FrameKind::Data, input)])
     }
 
     /// The input is a segment's index, which can do no harm whatever it says.
@@ -102,7 +106,7 @@ impl Base {
         assert!(self.examine_with(
             name.expect("each segment has an index"),
             0,
-            &[(Kind::Data, input)]
+            &[(FrameKind::Data, input)]
         ));
         true
     }
@@ -110,7 +114,7 @@ impl Base {
     /// The input is a list of harms to files and frames, of six bytes each.
     pub fn frames(&self, input: &[u8]) -> bool {
         let mut files = self.files.clone();
-        for &[harm, file, page, low, high, value] in input.as_chunks().0.iter().take(16) {
+        for &[damage, file, page, low, high, value] in input.as_chunks().0.iter().take(16) {
             let name = self
                 .files
                 .keys()
@@ -122,13 +126,14 @@ impl Base {
             let start = usize::from(page) % bytes.len().div_ceil(ALIGNMENT) * ALIGNMENT;
             let number = usize::from(u16::from_le_bytes([low, high]));
             let at = (start + number % ALIGNMENT).min(bytes.len() - 1);
-            match harm % 8 {
+            match damage % 8 {
                 0 => drop(files.remove(name)),
                 1 => bytes.truncate(at),
                 2 => bytes[start..=at].fill(value),
                 // A header that passes its checksum, and may claim more payload than follows.
                 3 => {
-                    let kind = [Kind::Data, Kind::Seal, Kind::End][usize::from(value) % 3];
+                    let kind =
+                        [FrameKind::Data, FrameKind::Seal, FrameKind::End][usize::from(value) % 3];
                     let name = FileName::parse(name).expect("it was restored");
                     let frame = self.frame(
                         name,
@@ -158,11 +163,11 @@ impl Base {
         files
             .entry(text)
             .or_insert_with(|| self.files[&self.first("segment").to_string()].clone());
-        let is_sound = examine(files.clone());
+        let is_valid = examine(files.clone());
         // Without a catalog, names are all that there is to go by.
         files.remove("catalog");
         examine(files);
-        is_sound
+        is_valid
     }
 
     /// The input is read as an archive, and as an archive's records, each after its length.
@@ -194,11 +199,12 @@ impl Base {
     }
 
     /// The payloads of a file's frames of one kind, from `position` on.
-    fn payloads(&self, file: &str, kind: Kind, position: usize) -> Vec<u8> {
+    fn payloads(&self, file: &str, kind: FrameKind, position: usize) -> Vec<u8> {
         let name = self.first(file);
         let bytes = &self.files[&name.to_string()];
         let payload_at = |at: usize| {
-            let header = Header::parse(&bytes[at..], Identity::of(name, self.salt), at as u64)?;
+            let header =
+                FrameHeader::parse(&bytes[at..], Identity::of(name, self.salt), at as u64)?;
             header.payload(&bytes[at..]).filter(|_| header.kind == kind)
         };
         Vec::from_iter(
@@ -213,7 +219,7 @@ impl Base {
         &self,
         name: FileName,
         position: usize,
-        (kind, payload): (Kind, &[u8]),
+        (kind, payload): (FrameKind, &[u8]),
         synced: u64,
     ) -> Vec<u8> {
         let mut frame = FrameBuffer::default();
@@ -224,7 +230,7 @@ impl Base {
     }
 
     /// Examines the directory with `frames` in place of all that one file has from `position` on.
-    fn examine_with(&self, name: FileName, position: usize, frames: &[(Kind, &[u8])]) -> bool {
+    fn examine_with(&self, name: FileName, position: usize, frames: &[(FrameKind, &[u8])]) -> bool {
         let mut files = self.files.clone();
         let bytes = files.entry(name.to_string()).or_default();
         let length = bytes.len();

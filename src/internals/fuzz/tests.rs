@@ -8,7 +8,7 @@ use std::time::Duration;
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use super::{Base, Kind, split_at_state};
+use super::{FrameKind, SeedDirectory, split_at_state};
 use crate::model::codec::{Codec, put_bytes};
 use crate::model::ids::Offset;
 use crate::model::property;
@@ -18,18 +18,18 @@ use crate::{
     TopicConfig,
 };
 
-type Target = fn(&Base, &[u8]) -> bool;
+type Target = fn(&SeedDirectory, &[u8]) -> bool;
 
 const TARGETS: [(&str, Target); 9] = [
-    ("archive", Base::archive),
-    ("catalog", Base::catalog),
-    ("checkpoint", Base::checkpoint),
-    ("frames", Base::frames),
-    ("index", Base::index),
-    ("journal", Base::journal),
-    ("names", Base::names),
-    ("segment", Base::segment),
-    ("snapshot", Base::snapshot),
+    ("archive", SeedDirectory::archive),
+    ("catalog", SeedDirectory::catalog),
+    ("checkpoint", SeedDirectory::checkpoint),
+    ("frames", SeedDirectory::frames),
+    ("index", SeedDirectory::index),
+    ("journal", SeedDirectory::journal),
+    ("names", SeedDirectory::names),
+    ("segment", SeedDirectory::segment),
+    ("snapshot", SeedDirectory::snapshot),
 ];
 const MUTATIONS: u32 = 200;
 
@@ -81,7 +81,7 @@ fn no_mutation_of_a_real_file_breaks_a_parser() {
     let Ok(archive) = fs::read(seeds().join("base.backup")) else {
         return assert!(!seeds().exists());
     };
-    let base = Base::of(&archive);
+    let base = SeedDirectory::of(&archive);
     for (name, target) in TARGETS {
         let real = fs::read(seeds().join(name).join("real")).unwrap();
         assert!(
@@ -166,12 +166,12 @@ fn write_seeds() {
     use_everything(&broker, 4).unwrap();
     broker.backup().unwrap().read_to_end(&mut archive).unwrap();
 
-    let base = Base::of(&archive);
+    let base = SeedDirectory::of(&archive);
     let payloads = |file, kind, position| base.payloads(file, kind, position);
     let (mut checkpoint, mut index, mut records, mut rest) =
         (Vec::new(), Vec::new(), Vec::new(), &archive[10..]);
-    put_bytes(&payloads("checkpoint", Kind::End, 0), &mut checkpoint);
-    checkpoint.extend(payloads("checkpoint", Kind::Data, 0));
+    put_bytes(&payloads("checkpoint", FrameKind::End, 0), &mut checkpoint);
+    checkpoint.extend(payloads("checkpoint", FrameKind::Data, 0));
     (vec![(Offset::ZERO, 0_u64)], ALIGNMENT as u64).put(&mut index);
     while let Some([_, _, _, _, length @ ..]) =
         rest.split_off(..8).and_then(|head| head.first_chunk::<8>())
@@ -183,14 +183,14 @@ fn write_seeds() {
         );
     }
     let (catalog, segment) = (
-        payloads("catalog", Kind::Data, 0),
-        payloads("segment", Kind::Data, 0),
+        payloads("catalog", FrameKind::Data, 0),
+        payloads("segment", FrameKind::Data, 0),
     );
     let (journal, name) = (
-        payloads("journal", Kind::Data, ALIGNMENT),
+        payloads("journal", FrameKind::Data, ALIGNMENT),
         base.first("journal").to_string(),
     );
-    let state = split_at_state(&payloads("checkpoint", Kind::Data, 0))[1].to_vec();
+    let state = split_at_state(&payloads("checkpoint", FrameKind::Data, 0))[1].to_vec();
     let inputs = [
         records,
         catalog,

@@ -94,8 +94,8 @@ impl Backoff {
         }
     }
 
-    /// The wait after failure number `failures`, counted from 1. `chance` is uniform in 0..1.
-    pub(crate) fn wait_ms(&self, failures: u32, chance: f64) -> u64 {
+    /// The wait after failure number `failures`, counted from 1. `random` is uniform in 0..1.
+    pub(crate) fn wait_ms(&self, failures: u32, random: f64) -> u64 {
         let earlier = failures.saturating_sub(1);
         match self {
             Self::Steps { steps_ms } => steps_ms
@@ -111,7 +111,7 @@ impl Backoff {
                 jitter,
             } => {
                 let wait = (*initial_ms as f64 * factor.powf(earlier.into())).min(*max_ms as f64);
-                ((wait * (1.0 + jitter * (2.0 * chance - 1.0))).round() as u64).min(*max_ms)
+                ((wait * (1.0 + jitter * (2.0 * random - 1.0))).round() as u64).min(*max_ms)
             }
         }
     }
@@ -213,8 +213,8 @@ mod tests {
 
     #[test]
     fn default_doubles_within_its_jitter_and_never_passes_its_cap() {
-        let waits = |chance| {
-            [1, 2, 3, 20, u32::MAX].map(|failures| Backoff::default().wait_ms(failures, chance))
+        let waits = |random| {
+            [1, 2, 3, 20, u32::MAX].map(|failures| Backoff::default().wait_ms(failures, random))
         };
         assert_eq!(waits(0.5), [1000, 2000, 4000, 600_000, 600_000]);
         assert_eq!(waits(0.0), [800, 1600, 3200, 480_000, 480_000]);

@@ -34,9 +34,9 @@ impl<T> Lazy<T> {
         self.0.as_deref_mut()
     }
 
-    /// Makes it blank again if `is_spent`.
-    pub fn release_if(&mut self, is_spent: impl FnOnce(&mut T) -> bool) {
-        self.0.take_if(|value| is_spent(value));
+    /// Makes it blank again if `is_unused`.
+    pub fn release_if(&mut self, is_unused: impl FnOnce(&mut T) -> bool) {
+        self.0.take_if(|value| is_unused(value));
     }
 }
 

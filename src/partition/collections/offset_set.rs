@@ -14,12 +14,12 @@ const PAGE: u64 = WORDS as u64 * 64;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct OffsetSet {
     /// In rising order, and none is empty.
-    pages: VecDeque<Page>,
+    pages: VecDeque<BitmapPage>,
     len: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct Page {
+struct BitmapPage {
     number: u64,
     count: u64,
     /// `None` exactly when the page is full.
@@ -37,7 +37,7 @@ fn masks(bits: Range<u64>) -> impl Iterator<Item = (usize, u64)> {
     })
 }
 
-impl Page {
+impl BitmapPage {
     fn word(&self, index: usize) -> u64 {
         self.words.as_ref().map_or(u64::MAX, |words| words[index])
     }
@@ -112,7 +112,7 @@ impl OffsetSet {
         }
     }
 
-    fn pages_from(&self, offset: Offset) -> impl Iterator<Item = &Page> {
+    fn pages_from(&self, offset: Offset) -> impl Iterator<Item = &BitmapPage> {
         let (Ok(at) | Err(at)) = self.locate(offset);
         self.pages.range(at..)
     }
@@ -176,7 +176,7 @@ impl OffsetSet {
     }
 
     pub fn count_in(&self, range: Range<Offset>) -> u64 {
-        let count = |page: &Page| match page.clip(&range) {
+        let count = |page: &BitmapPage| match page.clip(&range) {
             Range {
                 start: 0,
                 end: PAGE,
@@ -197,7 +197,7 @@ impl OffsetSet {
             let at = self.locate(from).unwrap_or_else(|at| {
                 self.pages.insert(
                     at,
-                    Page {
+                    BitmapPage {
                         number: from.0 / PAGE,
                         count: 0,
                         words: Some(Box::new([0; WORDS])),
@@ -288,13 +288,13 @@ impl Codec for OffsetSet {
     fn get(input: &mut Reader<'_>) -> Decoded<Self> {
         let (mut set, mut expected) = (Self::default(), 0_u64);
         for _ in 0..input.get::<u64>()? {
-            let (gap, ragged): (u64, bool) = input.get()?;
-            let mut page = Page {
+            let (gap, is_partial): (u64, bool) = input.get()?;
+            let mut page = BitmapPage {
                 number: expected.saturating_add(gap),
                 count: PAGE,
                 words: None,
             };
-            if ragged {
+            if is_partial {
                 let (used, full): (u64, u64) = input.get()?;
                 let mut words = Box::new([0; WORDS]);
                 for at in (0..WORDS).filter(|at| used >> at & 1 == 1) {

@@ -10,7 +10,7 @@ use crate::partition::group::groups::Groups;
 use crate::partition::log::delay_index::Delayed;
 use crate::partition::log::messages::MessageLog;
 use crate::partition::record::Eviction;
-use crate::partition::settings::Settings;
+use crate::partition::settings::PartitionSettings;
 use crate::partition::{Stall, Turn};
 
 /// How far a partition is over what it may hold.
@@ -21,7 +21,11 @@ pub struct Excess {
 }
 
 /// The messages that count towards the topic's capacity, and their size.
-pub fn load_on_capacity(log: &MessageLog, groups: &Groups, settings: &Settings) -> (u64, u64) {
+pub fn load_on_capacity(
+    log: &MessageLog,
+    groups: &Groups,
+    settings: &PartitionSettings,
+) -> (u64, u64) {
     let held = groups
         .iter()
         .filter(|_| !settings.config().counts_leased)

@@ -26,7 +26,9 @@ use crate::partition::HashMap;
 use crate::partition::collections::lazy::{Blank, Lazy};
 use crate::partition::collections::offset_set::OffsetSet;
 use crate::partition::move_sequence::MoveSequence;
-use crate::partition::record::{Eviction, Grant, MoveCause, OffsetAndSize, Outcome, Return};
+use crate::partition::record::{
+    Eviction, Grant, MoveCause, OffsetAndSize, RequeueReason, SettleOutcome,
+};
 
 /// A pending move's memory, with room for a typical reason.
 const MOVE_BYTES: usize = 192;
@@ -90,7 +92,7 @@ pub struct DeliveryState {
     pub size: u32,
     pub follows: bool,
     /// An older receipt for it exists. Not durable.
-    pub is_contested: bool,
+    pub has_older_receipt: bool,
     /// A prepared write has the lease, which nothing else may end. Durable only as part of that
     /// prepared write.
     pub is_pinned: bool,
@@ -130,7 +132,7 @@ impl DeliveryState {
             token: Token::default(),
             size,
             follows: false,
-            is_contested: false,
+            has_older_receipt: false,
             is_pinned: false,
             schedule_position: None,
             requeues_at_back: false,
@@ -356,7 +358,7 @@ impl AckState {
     }
 
     /// One past the last message that has been handed out and is still here.
-    pub fn handed_until(&self) -> Offset {
+    pub fn delivered_end(&self) -> Offset {
         let handed = self
             .deliveries
             .by_offset
@@ -421,7 +423,7 @@ impl AckState {
                 token: grant.token,
                 size: grant.size,
                 follows: grant.follows,
-                is_contested: earlier.is_some(),
+                has_older_receipt: earlier.is_some(),
                 is_pinned: false,
                 schedule_position: grant.schedule_position,
                 requeues_at_back: grant.requeues_at_back,
@@ -449,11 +451,11 @@ impl AckState {
     /// Returns the messages whose leases had no end. The broker's stop ended those, so they use no
     /// attempt.
     pub fn expire_session_leases(&mut self) {
-        let tied = self
+        let session_leases = self
             .deliveries()
             .filter(|(_, delivery)| delivery.phase == Phase::Leased { until: Time::NEVER });
-        for offset in Vec::from_iter(tied.map(|(offset, _)| *offset)) {
-            self.requeue(offset, Time::ZERO, Return::Refund);
+        for offset in Vec::from_iter(session_leases.map(|(offset, _)| *offset)) {
+            self.requeue(offset, Time::ZERO, RequeueReason::Refund);
         }
     }
 
@@ -470,13 +472,13 @@ impl AckState {
         deliveries
     }
 
-    pub fn requeue(&mut self, offset: Offset, due: Time, why: Return) {
+    pub fn requeue(&mut self, offset: Offset, due: Time, why: RequeueReason) {
         if let Some(delivery) = self.take(offset) {
             // A refunded lease can be extended and refunded again, with no attempt left to return.
             let attempts = delivery
                 .attempts
-                .saturating_sub(u32::from(why == Return::Refund));
-            self.counters.retries += u64::from(why == Return::Retry);
+                .saturating_sub(u32::from(why == RequeueReason::Refund));
+            self.counters.retries += u64::from(why == RequeueReason::Retry);
             self.enter(
                 offset,
                 DeliveryState {
@@ -536,14 +538,14 @@ impl AckState {
 
     /// Closes and counts those of `messages` that are open.
     #[inline]
-    pub fn settle(&mut self, messages: &[OffsetAndSize], outcome: Outcome) {
+    pub fn settle(&mut self, messages: &[OffsetAndSize], outcome: SettleOutcome) {
         let closed = messages.iter().filter(|it| self.close(it.offset)).count() as u64;
         match outcome {
-            Outcome::Acked => self.counters.acked += closed,
-            Outcome::Expired => self.counters.expired += closed,
-            Outcome::Abandoned => self.counters.dead_lettered += closed,
-            Outcome::Discarded => self.counters.purged += closed,
-            Outcome::Moved | Outcome::Skipped => {}
+            SettleOutcome::Acked => self.counters.acked += closed,
+            SettleOutcome::Expired => self.counters.expired += closed,
+            SettleOutcome::Abandoned => self.counters.dead_lettered += closed,
+            SettleOutcome::Discarded => self.counters.purged += closed,
+            SettleOutcome::Moved | SettleOutcome::Skipped => {}
         }
     }
 
@@ -666,7 +668,7 @@ impl Codec for DeliveryState {
             token,
             follows: flags & FOLLOWS != 0,
             is_extended: flags & EXTENDED != 0,
-            is_contested: attempts > 1,
+            has_older_receipt: attempts > 1,
             ..Self::undelivered(size)
         })
     }

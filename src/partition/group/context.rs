@@ -8,13 +8,13 @@ use crate::model::ids::Offset;
 use crate::model::stored::StoredMessage;
 use crate::model::time::Time;
 use crate::partition::log::messages::MessageLog;
-use crate::partition::record::{MoveCause, OffsetAndSize, Outcome, Record};
+use crate::partition::record::{MoveCause, OffsetAndSize, Record, SettleOutcome};
 use crate::partition::recorder::Recorder;
-use crate::partition::settings::Settings;
+use crate::partition::settings::PartitionSettings;
 use crate::partition::{GroupSpec, Stall};
 
 pub struct GroupContext<'a> {
-    pub settings: &'a Settings,
+    pub settings: &'a PartitionSettings,
     pub log: &'a mut MessageLog,
     pub groups: &'a mut Groups,
     recorder: &'a mut Recorder,
@@ -23,7 +23,7 @@ pub struct GroupContext<'a> {
 impl<'a> GroupContext<'a> {
     #[inline]
     pub fn new(
-        settings: &'a Settings,
+        settings: &'a PartitionSettings,
         log: &'a mut MessageLog,
         groups: &'a mut Groups,
         recorder: &'a mut Recorder,
@@ -75,7 +75,7 @@ impl<'a> GroupContext<'a> {
     pub fn finish(
         &mut self,
         at: GroupIndex,
-        outcome: Outcome,
+        outcome: SettleOutcome,
         messages: Vec<OffsetAndSize>,
         now: Time,
     ) {

@@ -17,7 +17,7 @@ use std::ops::{Index, IndexMut, Range};
 
 use super::ack_state::{AckState, DeliveryState};
 use super::lease::LeaseWait;
-use super::state::Group;
+use super::state::GroupState;
 use crate::model::codec::{Codec, Decoded, Reader};
 use crate::model::config::Retention;
 use crate::model::ids::{Epoch, GroupId, Offset};
@@ -28,8 +28,8 @@ use crate::partition::collections::offset_set::OffsetSet;
 use crate::partition::log::messages::MessageLog;
 use crate::partition::log::positions::StoredPosition;
 use crate::partition::move_sequence::MoveSequence;
-use crate::partition::record::{OffsetAndSize, Outcome, Record};
-use crate::partition::settings::Settings;
+use crate::partition::record::{OffsetAndSize, Record, SettleOutcome};
+use crate::partition::settings::PartitionSettings;
 
 pub type Backlogs = BTreeMap<GroupId, Range<Offset>>;
 
@@ -39,7 +39,7 @@ pub struct GroupIndex(usize);
 
 #[derive(Default)]
 pub struct Groups {
-    list: Vec<Group>,
+    list: Vec<GroupState>,
     backlogs: Lazy<Backlogs>,
 
     // The fields from here on are not durable.
@@ -51,17 +51,17 @@ pub struct Groups {
 }
 
 impl Index<GroupIndex> for Groups {
-    type Output = Group;
+    type Output = GroupState;
 
     #[inline]
-    fn index(&self, at: GroupIndex) -> &Group {
+    fn index(&self, at: GroupIndex) -> &GroupState {
         &self.list[at.0]
     }
 }
 
 impl IndexMut<GroupIndex> for Groups {
     #[inline]
-    fn index_mut(&mut self, at: GroupIndex) -> &mut Group {
+    fn index_mut(&mut self, at: GroupIndex) -> &mut GroupState {
         &mut self.list[at.0]
     }
 }
@@ -69,11 +69,11 @@ impl IndexMut<GroupIndex> for Groups {
 impl Groups {
     // Finding a group.
 
-    pub fn iter(&self) -> impl Iterator<Item = &Group> {
+    pub fn iter(&self) -> impl Iterator<Item = &GroupState> {
         self.list.iter()
     }
 
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Group> {
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut GroupState> {
         self.list.iter_mut()
     }
 
@@ -93,12 +93,12 @@ impl Groups {
     }
 
     #[inline]
-    pub fn get(&self, id: GroupId) -> &Group {
+    pub fn get(&self, id: GroupId) -> &GroupState {
         &self[self.index_of(id)]
     }
 
     #[inline]
-    pub fn get_mut(&mut self, id: GroupId) -> &mut Group {
+    pub fn get_mut(&mut self, id: GroupId) -> &mut GroupState {
         let at = self.index_of(id);
         &mut self[at]
     }
@@ -146,7 +146,7 @@ impl Groups {
     }
 
     fn remove_unneeded(&self, log: &mut MessageLog) {
-        let needs_all = |group: &Group| group.ack_state().open().len() == log.retained().len();
+        let needs_all = |group: &GroupState| group.ack_state().open().len() == log.retained().len();
         if self.iter().any(needs_all) {
             return;
         }
@@ -240,7 +240,7 @@ impl Groups {
     /// Adds a group that has the retained messages from `from` on open.
     pub fn add(&mut self, id: GroupId, from: Offset, log: &MessageLog) {
         let open = log.retained().subset_from(from);
-        self.list.push(Group::new(id, AckState::new(open)));
+        self.list.push(GroupState::new(id, AckState::new(open)));
     }
 
     pub fn remove(&mut self, id: GroupId) {
@@ -260,7 +260,7 @@ impl Groups {
     fn settle(
         &mut self,
         id: GroupId,
-        outcome: Outcome,
+        outcome: SettleOutcome,
         messages: &[OffsetAndSize],
         log: &mut MessageLog,
     ) {
@@ -349,7 +349,7 @@ impl Groups {
         for receipt in receipts {
             if let Some(delivery) = self.pinned(receipt) {
                 let message = delivery.message_at(receipt.offset);
-                self.settle(receipt.group, Outcome::Acked, &[message], log);
+                self.settle(receipt.group, SettleOutcome::Acked, &[message], log);
             }
         }
     }
@@ -373,7 +373,7 @@ impl Groups {
     }
 
     /// A seeded draw from 0..1.
-    pub fn next_random(&mut self, settings: &Settings) -> f64 {
+    pub fn next_random(&mut self, settings: &PartitionSettings) -> f64 {
         self.serial += 1;
         let bits = foldhash::quality::FixedState::with_seed(settings.boot().seed)
             .hash_one((settings.id(), self.serial));
@@ -402,7 +402,9 @@ impl Groups {
 
     pub fn restore(&mut self, input: &mut Reader<'_>) -> Decoded<()> {
         let saved = input.get::<Vec<_>>()?.into_iter();
-        self.list = saved.map(|(id, state)| Group::new(id, state)).collect();
+        self.list = saved
+            .map(|(id, state)| GroupState::new(id, state))
+            .collect();
         self.list.shrink_to_fit();
         Ok(())
     }

@@ -23,7 +23,7 @@ pub struct Waiter {
     pub lane: Lane,
 }
 
-struct Chain {
+struct KeyQueue {
     holder: Offset,
     #[expect(
         clippy::box_collection,
@@ -34,23 +34,23 @@ struct Chain {
 
 #[derive(Default)]
 pub struct Keys {
-    chains: HashMap<KeyHash, Chain>,
+    queues: HashMap<KeyHash, KeyQueue>,
     waiting: usize,
     waiting_bytes: usize,
 }
 
-fn line_bytes(line: &VecDeque<Waiter>) -> usize {
-    if line.capacity() == 0 {
+fn queue_bytes(queue: &VecDeque<Waiter>) -> usize {
+    if queue.capacity() == 0 {
         0
     } else {
-        line.capacity() * size_of::<Waiter>() + 64
+        queue.capacity() * size_of::<Waiter>() + 64
     }
 }
 
 /// The spare slots that a line is given. Were lines to double, keys that fill evenly would all do
 /// so at once, and leap past the memory budget.
-fn slack(line: &VecDeque<Waiter>) -> usize {
-    (line.len() / 8).max(4)
+fn slack(queue: &VecDeque<Waiter>) -> usize {
+    (queue.len() / 8).max(4)
 }
 
 impl Keys {
@@ -60,7 +60,7 @@ impl Keys {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.chains.allocation_size() + self.waiting_bytes
+        self.queues.allocation_size() + self.waiting_bytes
     }
 
     pub fn waiting_bytes(&self) -> usize {
@@ -68,12 +68,12 @@ impl Keys {
     }
 
     pub fn holder(&self, key: KeyHash) -> Option<Offset> {
-        self.chains.get(&key).map(|chain| chain.holder)
+        self.queues.get(&key).map(|chain| chain.holder)
     }
 
     /// Those behind the holder, in order. Some may have been settled since they joined.
     pub fn behind(&self, key: KeyHash) -> impl ExactSizeIterator<Item = &Waiter> {
-        self.chains
+        self.queues
             .get(&key)
             .and_then(|chain| chain.behind.as_deref())
             .map(VecDeque::iter)
@@ -83,22 +83,22 @@ impl Keys {
     /// Puts a message last in line. Returns whether it holds the key.
     #[inline]
     pub fn join(&mut self, key: KeyHash, waiter: Waiter) -> bool {
-        match self.chains.entry(key) {
+        match self.queues.entry(key) {
             Entry::Vacant(free) => {
-                free.insert(Chain {
+                free.insert(KeyQueue {
                     holder: waiter.offset,
                     behind: None,
                 });
                 true
             }
             Entry::Occupied(held) => {
-                let line = held.into_mut().behind.get_or_insert_default();
-                self.waiting_bytes -= line_bytes(line);
-                if line.len() == line.capacity() {
-                    line.reserve_exact(slack(line));
+                let queue = held.into_mut().behind.get_or_insert_default();
+                self.waiting_bytes -= queue_bytes(queue);
+                if queue.len() == queue.capacity() {
+                    queue.reserve_exact(slack(queue));
                 }
-                line.push_back(waiter);
-                self.waiting_bytes += line_bytes(line);
+                queue.push_back(waiter);
+                self.waiting_bytes += queue_bytes(queue);
                 self.waiting += 1;
                 false
             }
@@ -114,36 +114,36 @@ impl Keys {
         offset: Offset,
         is_pending: impl Fn(Offset) -> bool,
     ) -> Option<Waiter> {
-        let Entry::Occupied(mut entry) = self.chains.entry(key) else {
+        let Entry::Occupied(mut entry) = self.queues.entry(key) else {
             return None;
         };
-        let Chain { holder, behind } = entry.get_mut();
+        let KeyQueue { holder, behind } = entry.get_mut();
         let held = *holder == offset;
-        let mut heir = None;
-        if let Some(line) = behind {
-            let (count, bytes) = (line.len(), line_bytes(line));
-            while line
+        let mut next_holder = None;
+        if let Some(queue) = behind {
+            let (count, bytes) = (queue.len(), queue_bytes(queue));
+            while queue
                 .pop_front_if(|next| next.offset == offset || !is_pending(next.offset))
                 .is_some()
             {}
-            heir = line.pop_front_if(|_| held);
-            if line.is_empty() {
-                line.shrink_to_fit();
-            } else if line.capacity() > line.len() + 3 * slack(line) {
-                line.shrink_to(line.len() + slack(line));
+            next_holder = queue.pop_front_if(|_| held);
+            if queue.is_empty() {
+                queue.shrink_to_fit();
+            } else if queue.capacity() > queue.len() + 3 * slack(queue) {
+                queue.shrink_to(queue.len() + slack(queue));
             }
-            self.waiting -= count - line.len();
-            self.waiting_bytes -= bytes - line_bytes(line);
+            self.waiting -= count - queue.len();
+            self.waiting_bytes -= bytes - queue_bytes(queue);
         }
-        match heir {
-            Some(heir) => *holder = heir.offset,
+        match next_holder {
+            Some(next_holder) => *holder = next_holder.offset,
             None if held => drop(entry.remove()),
             None => {}
         }
-        heir
+        next_holder
     }
 
     pub fn shrink(&mut self) {
-        self.chains.shrink_to(self.chains.len() * 2);
+        self.queues.shrink_to(self.queues.len() * 2);
     }
 }

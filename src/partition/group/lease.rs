@@ -9,13 +9,13 @@ use super::context::GroupContext;
 use super::groups::GroupIndex;
 use super::schedule::SchedulePosition;
 use super::settle::Settler;
-use super::state::Group;
+use super::state::GroupState;
 use crate::model::config::DeliveryMode;
 use crate::model::ids::{GroupId, Offset};
 use crate::model::receipt::{LeaseOptions, Token};
 use crate::model::stored::StoredMessage;
 use crate::model::time::{Time, WallTime};
-use crate::partition::record::{Eviction, Grant, OffsetAndSize, Outcome, Record};
+use crate::partition::record::{Eviction, Grant, OffsetAndSize, Record, SettleOutcome};
 use crate::partition::{Stall, Turn};
 
 /// The most that a lease makes room for ahead, since keys or its size in bytes may cut it short.
@@ -86,32 +86,32 @@ impl<'a> Leaser<'a> {
     }
 
     #[inline]
-    fn group(&self) -> &Group {
+    fn group(&self) -> &GroupState {
         &self.context.groups[self.at]
     }
 
     #[inline]
-    fn group_mut(&mut self) -> &mut Group {
+    fn group_mut(&mut self) -> &mut GroupState {
         &mut self.context.groups[self.at]
     }
 
-    /// Adds up to `most` offers to `out`, stopping at `most_bytes`.
+    /// Adds up to `limit` offers to `out`, stopping at `max_bytes`.
     pub fn offer(
         &mut self,
-        most: usize,
-        most_bytes: usize,
+        limit: usize,
+        max_bytes: usize,
         turn: &mut Turn,
         out: &mut Vec<Offer>,
     ) -> Result<(), Stall> {
         let mut bytes = 0;
-        for _ in 0..most {
+        for _ in 0..limit {
             let Some((offer, position)) = self.take(turn)? else {
                 break;
             };
             self.group_mut().add_offer(offer.grant(position, false));
             bytes += offer.size();
             out.push(offer);
-            if bytes >= most_bytes {
+            if bytes >= max_bytes {
                 break;
             }
         }
@@ -224,7 +224,8 @@ impl<'a> Leaser<'a> {
             let Some(outcome) = self.reason_to_skip(&offer.message, turn.now) else {
                 return Ok(Some((offer, position)));
             };
-            self.group_mut().retire(offset, Some(position), turn.now);
+            self.group_mut()
+                .release_key(offset, Some(position), turn.now);
             self.skip(OffsetAndSize::of(&offer.message), outcome, turn.now);
             turn.spend()?;
         }
@@ -249,19 +250,19 @@ impl<'a> Leaser<'a> {
 
     /// Why the group must not get a message, if it must not.
     #[inline]
-    fn reason_to_skip(&self, message: &StoredMessage, now: Time) -> Option<Outcome> {
+    fn reason_to_skip(&self, message: &StoredMessage, now: Time) -> Option<SettleOutcome> {
         let attributes = message.packed().attributes();
         if attributes.is_some_and(|it| it.audience.is_some_and(|only| only != self.group().id())) {
-            return Some(Outcome::Skipped);
+            return Some(SettleOutcome::Skipped);
         }
         let settings = self.context.settings;
         let is_expired = now >= settings.expiry(attributes.as_ref(), message.stored_at)
             && !settings.aging().is_expiry_paused();
-        is_expired.then_some(Outcome::Expired)
+        is_expired.then_some(SettleOutcome::Expired)
     }
 
-    fn skip(&mut self, message: OffsetAndSize, outcome: Outcome, now: Time) {
-        if outcome == Outcome::Expired
+    fn skip(&mut self, message: OffsetAndSize, outcome: SettleOutcome, now: Time) {
+        if outcome == SettleOutcome::Expired
             && let Some(cause) = self.group().move_cause_for(Eviction::Expired)
         {
             self.context.begin_move(self.at, message, cause, now);
@@ -270,21 +271,21 @@ impl<'a> Leaser<'a> {
         }
     }
 
-    /// Up to `most` messages that can go out in a run behind the one at `head`. They share its
+    /// Up to `limit` messages that can go out in a run behind the one at `head`. They share its
     /// token.
     fn followers(
         &mut self,
         token: Token,
         head: SchedulePosition,
-        most: usize,
+        limit: usize,
         turn: &mut Turn,
     ) -> Vec<(Offer, SchedulePosition)> {
-        let Some(key) = head.key.filter(|_| most > 0) else {
+        let Some(key) = head.key.filter(|_| limit > 0) else {
             return Vec::new();
         };
         let context = &mut self.context;
         let run =
-            context.groups[self.at].run_behind(key, most, context.log, context.settings, turn);
+            context.groups[self.at].run_behind(key, limit, context.log, context.settings, turn);
         let followers = run.into_iter().map_while(|waiter| {
             let offer = self.offer_of(waiter.offset, token, turn.now).ok()?;
             let lane = waiter.lane;

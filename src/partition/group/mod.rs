@@ -3,7 +3,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `groups` | `Groups`, which owns every group of a partition and applies their records |
-//! | `state` | `Group`: one group's ack state, schedule and offers |
+//! | `state` | `GroupState`: one group's ack state, schedule and offers |
 //! | `ack_state` | the durable part: what is unsettled, and the leases |
 //! | `schedule`, `keys`, `lanes`, `requeued` | which message is next |
 //! | `lease`, `settle`, `moves` | the commands, which decide and then make records |

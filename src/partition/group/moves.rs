@@ -18,7 +18,7 @@ use crate::model::time::{Time, WallTime};
 use crate::partition::Stall;
 use crate::partition::move_sequence::MoveSequence;
 use crate::partition::record::{
-    MoveCause, MoveId, MoveSource, OffsetAndSize, Outcome, Record, Return,
+    MoveCause, MoveId, MoveSource, OffsetAndSize, Record, RequeueReason, SettleOutcome,
 };
 
 const BATCH_MESSAGES: usize = 256;
@@ -104,7 +104,8 @@ impl<'a> MoveSender<'a> {
     /// Settles moves that their target has synced.
     pub fn finish(mut self, sequences: &[MoveSequence], now: Time) {
         let messages = self.messages_of(sequences);
-        self.context.finish(self.at, Outcome::Moved, messages, now);
+        self.context
+            .finish(self.at, SettleOutcome::Moved, messages, now);
     }
 
     /// Keeps messages whose target has gone.
@@ -114,7 +115,7 @@ impl<'a> MoveSender<'a> {
                 group: self.context.groups[self.at].id(),
                 offset: message.offset,
                 due: Time::ZERO,
-                why: Return::Reschedule,
+                why: RequeueReason::Reschedule,
             };
             self.context.record(record, now);
         }
@@ -142,7 +143,7 @@ impl<'a> MoveSender<'a> {
     pub fn discard(self, messages: &[StoredMessage], now: Time) -> Result<u64, Stall> {
         let at = self.at;
         self.withdraw(messages, now, |context, message| {
-            context.finish(at, Outcome::Discarded, vec![message], now)
+            context.finish(at, SettleOutcome::Discarded, vec![message], now)
         })
     }
 

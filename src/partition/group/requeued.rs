@@ -10,7 +10,7 @@ use super::schedule::SchedulePosition;
 use crate::model::ids::Offset;
 use crate::partition::HashMap;
 
-const MOST_PASSING: u64 = 1000;
+const MAX_OVERTAKES: u64 = 1000;
 /// What an entry takes in both maps.
 const ENTRY_BYTES: usize = 128;
 
@@ -21,21 +21,21 @@ pub struct Requeued {
     /// Messages below this go first.
     behind: Offset,
     /// It goes next once the count of passes reaches this.
-    last_pass: u64,
+    last_overtake: u64,
 }
 
 #[derive(Default)]
-pub struct RequeuedLine {
+pub struct RequeuedQueue {
     /// By their numbers, which give the order in which they came back.
-    line: BTreeMap<u64, Requeued>,
+    queue: BTreeMap<u64, Requeued>,
     numbers: HashMap<Offset, u64>,
     arrivals: u64,
-    passes: u64,
+    overtakes: u64,
 }
 
-impl RequeuedLine {
+impl RequeuedQueue {
     pub fn memory_bytes(&self) -> usize {
-        self.line.len() * ENTRY_BYTES
+        self.queue.len() * ENTRY_BYTES
     }
 
     pub fn arrivals(&self) -> u64 {
@@ -43,37 +43,37 @@ impl RequeuedLine {
     }
 
     pub fn first(&self) -> Option<Requeued> {
-        self.line.first_key_value().map(|(_, first)| *first)
+        self.queue.first_key_value().map(|(_, first)| *first)
     }
 
     pub fn push(&mut self, offset: Offset, schedule_position: SchedulePosition, behind: Offset) {
         self.arrivals += 1;
         self.numbers.insert(offset, self.arrivals);
-        self.line.insert(
+        self.queue.insert(
             self.arrivals,
             Requeued {
                 offset,
                 schedule_position,
                 behind,
-                last_pass: self.passes + MOST_PASSING,
+                last_overtake: self.overtakes + MAX_OVERTAKES,
             },
         );
     }
 
     pub fn remove(&mut self, offset: Offset) {
         if let Some(number) = self.numbers.remove(&offset) {
-            self.line.remove(&number);
+            self.queue.remove(&number);
         }
     }
 
     /// Whether the message at `offset` goes before the first in this line. If it does, that is
     /// counted.
-    pub fn lets_pass(&mut self, offset: Offset) -> bool {
-        let may_pass = self
+    pub fn may_overtake(&mut self, offset: Offset) -> bool {
+        let may_overtake = self
             .first()
-            .is_none_or(|first| offset < first.behind && self.passes < first.last_pass);
-        self.passes += u64::from(may_pass);
-        may_pass
+            .is_none_or(|first| offset < first.behind && self.overtakes < first.last_overtake);
+        self.overtakes += u64::from(may_overtake);
+        may_overtake
     }
 
     pub fn shrink(&mut self) {

@@ -16,7 +16,7 @@ use foldhash::quality::FixedState;
 use super::ack_state::{AckState, Phase};
 use super::keys::{KeyHash, Keys, Waiter};
 use super::lanes::{Lane, Lanes};
-use super::requeued::{Requeued, RequeuedLine};
+use super::requeued::{Requeued, RequeuedQueue};
 use crate::model::clock::Aging;
 use crate::model::config::{GroupConfig, Order};
 use crate::model::ids::Offset;
@@ -27,16 +27,16 @@ use crate::partition::log::messages::MessageLog;
 use crate::partition::{Room, Stall, Turn};
 
 /// With no one waiting, the cursor stops once this many messages stand behind their keys.
-const SPECULATIVE_WAITERS: usize = 4096;
+const MAX_IDLE_WAITERS: usize = 4096;
 /// How far the cursor reads ahead to fill a run of one key.
 const RUN_LOOKAHEAD: usize = 4096;
 /// How many messages a group may pass over whatever its topic's other groups and partitions have,
 /// and how many may be ready when there is no room at all.
-const LEAST_PASSED_OVER: usize = 256;
+const MIN_LOOKAHEAD_MESSAGES: usize = 256;
 /// What a message costs in a lane, with an entry for its key.
 const READY_BYTES: usize = 64;
 /// The key that every message has under total order.
-const THE_ONE_KEY: KeyHash = KeyHash::MIN;
+const TOTAL_ORDER_KEY: KeyHash = KeyHash::MIN;
 
 /// Where a message stands in a schedule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,7 +59,7 @@ pub struct Schedule {
     cursor: Offset,
     lookahead: Offset,
     /// One past the last message that was handed out before the schedule was made.
-    handed_until: Offset,
+    delivered_end: Offset,
     /// The last read stopped at a message that there is no memory to index. Each visit and each
     /// take tries it again, since it may need none by then.
     memory_limited: bool,
@@ -70,7 +70,7 @@ pub struct Schedule {
     /// as delayed.
     delayed_behind_key: SortedSet<(Time, Offset)>,
     keys: Keys,
-    requeued: Option<Box<RequeuedLine>>,
+    requeued: Option<Box<RequeuedQueue>>,
 }
 
 impl Schedule {
@@ -81,7 +81,7 @@ impl Schedule {
             hasher: FixedState::with_seed(seed),
             cursor: Offset::ZERO,
             lookahead: Offset::ZERO,
-            handed_until: ack_state.handed_until(),
+            delivered_end: ack_state.delivered_end(),
             memory_limited: false,
             ready: Lanes::default(),
             delayed: SortedSet::default(),
@@ -99,7 +99,7 @@ impl Schedule {
             + self
                 .requeued
                 .as_deref()
-                .map_or(0, RequeuedLine::memory_bytes)
+                .map_or(0, RequeuedQueue::memory_bytes)
     }
 
     pub fn passed_over_bytes(&self) -> usize {
@@ -120,7 +120,7 @@ impl Schedule {
 
     /// Counts the messages that have become ready.
     pub fn arrivals(&self) -> u64 {
-        self.ready.arrivals() + self.requeued.as_deref().map_or(0, RequeuedLine::arrivals)
+        self.ready.arrivals() + self.requeued.as_deref().map_or(0, RequeuedQueue::arrivals)
     }
 
     pub fn cursor(&self) -> Offset {
@@ -146,11 +146,13 @@ impl Schedule {
     pub fn may_have_work(&self, input: &ScheduleInput<'_>) -> bool {
         !self.ready.is_empty()
             || self.first_requeued().is_some()
-            || (!self.memory_limited && !self.is_totally_held() && self.unread(input).is_some())
+            || (!self.memory_limited
+                && !self.is_blocked_by_total_order()
+                && self.unread(input).is_some())
     }
 
-    fn is_totally_held(&self) -> bool {
-        self.order == Order::Total && self.keys.holder(THE_ONE_KEY).is_some()
+    fn is_blocked_by_total_order(&self) -> bool {
+        self.order == Order::Total && self.keys.holder(TOTAL_ORDER_KEY).is_some()
     }
 
     #[inline]
@@ -168,7 +170,7 @@ impl Schedule {
             Order::Key => message
                 .key()
                 .map(|key| KeyHash::new(self.hasher.hash_one(key)).unwrap_or(KeyHash::MAX)),
-            Order::Total => Some(THE_ONE_KEY),
+            Order::Total => Some(TOTAL_ORDER_KEY),
             Order::None => None,
         }
     }
@@ -210,8 +212,8 @@ impl Schedule {
     ) -> Result<(), Stall> {
         self.memory_limited = false;
         self.look_ahead(input, turn)?;
-        if self.cursor < self.handed_until {
-            self.read_until(self.handed_until, input, turn)?;
+        if self.cursor < self.delivered_end {
+            self.read_until(self.delivered_end, input, turn)?;
         }
         // Where these ran out of memory, the cursor may need none.
         self.memory_limited = false;
@@ -232,7 +234,7 @@ impl Schedule {
                     .is_some()
                 {
                     self.read_until(offset.next(), input, turn)?;
-                } else if let Some(schedule_position) = self.admit(offset, input, turn)? {
+                } else if let Some(schedule_position) = self.index_message(offset, input, turn)? {
                     self.ready.insert(schedule_position.lane, offset);
                 }
             }
@@ -293,7 +295,7 @@ impl Schedule {
         let schedule_position = if looked_ahead {
             None
         } else {
-            self.admit(offset, input, turn)?
+            self.index_message(offset, input, turn)?
         };
         if !self.memory_limited {
             self.cursor = offset.next();
@@ -304,7 +306,7 @@ impl Schedule {
     /// Indexes a message for the first time. If it may go out now, that is left to the caller, who
     /// gets its schedule position.
     #[inline]
-    fn admit(
+    fn index_message(
         &mut self,
         offset: Offset,
         input: &mut ScheduleInput<'_>,
@@ -358,18 +360,18 @@ impl Schedule {
             .key
             .is_some_and(|key| self.keys.holder(key).is_some())
         {
-            is_narrow && self.keys.waiting() < LEAST_PASSED_OVER
+            is_narrow && self.keys.waiting() < MIN_LOOKAHEAD_MESSAGES
         } else if due > turn.now {
             is_narrow
         } else if is_narrow {
-            schedule_position.lane != Lane::PLAIN || self.ready.plain() < LEAST_PASSED_OVER
+            schedule_position.lane != Lane::PLAIN || self.ready.plain() < MIN_LOOKAHEAD_MESSAGES
         } else {
-            self.ready.len() < LEAST_PASSED_OVER
+            self.ready.len() < MIN_LOOKAHEAD_MESSAGES
         }
     }
 
     /// Takes out the message whose turn it is. It is in the ring, and it keeps its key until
-    /// [`Self::retire`].
+    /// [`Self::release_key`].
     #[inline]
     pub fn take(
         &mut self,
@@ -382,7 +384,7 @@ impl Schedule {
         let next = self.take_in_order(input, turn)?;
         let requeued = self.requeued.as_mut().expect("it has a first");
         match next {
-            Some((offset, _)) if requeued.lets_pass(offset) => return Ok(next),
+            Some((offset, _)) if requeued.may_overtake(offset) => return Ok(next),
             Some((offset, schedule_position)) => self.put_back(offset, schedule_position, turn.now),
             None => {}
         }
@@ -400,9 +402,9 @@ impl Schedule {
         self.memory_limited = false;
         // The cursor may yet find a plain message that is older than any in the lanes.
         while (self.ready.is_empty() || self.cursor_may_compete())
-            && !self.is_totally_held()
+            && !self.is_blocked_by_total_order()
             && !self.memory_limited
-            && (turn.is_awaited || self.keys.waiting() < SPECULATIVE_WAITERS)
+            && (turn.is_awaited || self.keys.waiting() < MAX_IDLE_WAITERS)
             && let Some(offset) = self.unread(input)
         {
             match self.read(offset, input, turn)? {
@@ -432,21 +434,21 @@ impl Schedule {
                 .is_none_or(|oldest| oldest >= self.cursor)
     }
 
-    /// Up to `most` messages that could follow the holder of `key` in a run. They stay in line
+    /// Up to `limit` messages that could follow the holder of `key` in a run. They stay in line
     /// behind it.
     pub fn run_behind(
         &mut self,
         key: KeyHash,
-        most: usize,
+        limit: usize,
         input: &mut ScheduleInput<'_>,
         turn: &mut Turn,
     ) -> Vec<Waiter> {
         // Some of those in line may have been settled since they joined it.
-        let standing = self
+        let queued = self
             .keys
             .behind(key)
             .filter(|waiter| is_pending(input.ack_state, waiter.offset));
-        let missing = most - standing.take(most).count();
+        let missing = limit - queued.take(limit).count();
         let wanted = self.keys.behind(key).len() + missing;
         while self.keys.behind(key).len() < wanted
             && self.ready.len() + self.keys.waiting() < RUN_LOOKAHEAD
@@ -469,7 +471,7 @@ impl Schedule {
             .behind(key)
             .copied()
             .filter(|waiter| is_pending(ack_state, waiter.offset));
-        pending.take_while(is_due).take(most).collect()
+        pending.take_while(is_due).take(limit).collect()
     }
 
     /// True also for a message with no key.
@@ -541,7 +543,7 @@ impl Schedule {
 
     /// Forgets a message that is in no lane, and passes its key to the next in line.
     #[inline]
-    pub fn retire(
+    pub fn release_key(
         &mut self,
         offset: Offset,
         schedule_position: SchedulePosition,
@@ -551,7 +553,7 @@ impl Schedule {
         let Some(key) = schedule_position.key else {
             return;
         };
-        let Some(heir) = self
+        let Some(next_holder) = self
             .keys
             .leave(key, offset, |offset| is_pending(ack_state, offset))
         else {
@@ -559,16 +561,16 @@ impl Schedule {
         };
         if let Some(due) = due_in(
             ack_state
-                .delivery(heir.offset)
+                .delivery(next_holder.offset)
                 .map(|delivery| delivery.phase),
-            heir.due,
+            next_holder.due,
         ) {
-            self.delayed_behind_key.remove((due, heir.offset));
+            self.delayed_behind_key.remove((due, next_holder.offset));
             self.place(
-                heir.offset,
+                next_holder.offset,
                 SchedulePosition {
                     key: Some(key),
-                    lane: heir.lane,
+                    lane: next_holder.lane,
                 },
                 due,
                 now,

@@ -9,12 +9,12 @@
 use super::ack_state::{DeliveryState, Phase};
 use super::context::GroupContext;
 use super::groups::GroupIndex;
-use super::state::Group;
+use super::state::GroupState;
 use crate::model::clock::{Aging, LEAP};
 use crate::model::ids::Offset;
 use crate::model::receipt::{Nack, Token, Verdict};
 use crate::model::time::Time;
-use crate::partition::record::{MoveCause, OffsetAndSize, Outcome, Record, Return};
+use crate::partition::record::{MoveCause, OffsetAndSize, Record, RequeueReason, SettleOutcome};
 use crate::partition::{Stall, Turn};
 
 /// How often a message may be the oldest delivery of a consumer that closes cleanly, before that
@@ -32,7 +32,7 @@ pub struct Settlement {
 
 /// Whether `settlements` can only be applied with no offers out: one is about a message that may be
 /// on offer again, or returns a message that should go out before those that are.
-pub fn needs_recall(group: &Group, settlements: &[Settlement]) -> bool {
+pub fn needs_recall(group: &GroupState, settlements: &[Settlement]) -> bool {
     let ack_state = group.ack_state();
     let is_plain_ack = |it: &Settlement| {
         it.verdict.is_ack()
@@ -65,12 +65,12 @@ impl<'a> Settler<'a> {
     }
 
     #[inline]
-    fn group(&self) -> &Group {
+    fn group(&self) -> &GroupState {
         &self.context.groups[self.at]
     }
 
     #[inline]
-    fn group_mut(&mut self) -> &mut Group {
+    fn group_mut(&mut self) -> &mut GroupState {
         &mut self.context.groups[self.at]
     }
 
@@ -156,7 +156,7 @@ impl<'a> Settler<'a> {
         let messages = std::mem::take(&mut self.acked);
         if !messages.is_empty() {
             self.context
-                .finish(self.at, Outcome::Acked, messages, self.now);
+                .finish(self.at, SettleOutcome::Acked, messages, self.now);
         }
     }
 
@@ -201,10 +201,10 @@ impl<'a> Settler<'a> {
             return;
         }
         if nack.permanent {
-            self.give_up(offset, delivery, nack);
+            self.dead_letter_or_drop(offset, delivery, nack);
         } else if let Some(delay_ms) = nack.delay_ms {
             let due = self.now.plus_ms(delay_ms);
-            self.requeue(offset, delivery, due, Return::Reschedule);
+            self.requeue(offset, delivery, due, RequeueReason::Reschedule);
         }
     }
 
@@ -233,51 +233,56 @@ impl<'a> Settler<'a> {
         let first_at = settings.aging().backdate(delivery.first_at);
         let out_of_attempts = config
             .max_attempts
-            .is_some_and(|most| delivery.attempts >= most);
+            .is_some_and(|limit| delivery.attempts >= limit);
         let out_of_time = config
             .max_retry_age_ms
-            .is_some_and(|most| self.now >= first_at.plus_ms(most));
+            .is_some_and(|limit| self.now >= first_at.plus_ms(limit));
         if nack.permanent || out_of_attempts || out_of_time {
-            return self.give_up(offset, delivery, nack);
+            return self.dead_letter_or_drop(offset, delivery, nack);
         }
         let wait_ms = nack.delay_ms.unwrap_or_else(|| {
             let random = self.context.groups.next_random(settings);
             let backoff = &self.group().config().backoff;
             backoff.wait_ms(delivery.attempts, random)
         });
-        self.requeue(offset, delivery, self.now.plus_ms(wait_ms), Return::Retry);
+        self.requeue(
+            offset,
+            delivery,
+            self.now.plus_ms(wait_ms),
+            RequeueReason::Retry,
+        );
     }
 
     /// Ends a live lease and the rest of its run, and uses no attempt.
     fn refund(&mut self, offset: Offset, delivery: &DeliveryState) {
         self.return_followers(offset, delivery.token, |_| false);
-        self.requeue(offset, delivery, Time::ZERO, Return::Refund);
+        self.requeue(offset, delivery, Time::ZERO, RequeueReason::Refund);
     }
 
-    /// Returns the rest of a run, except for the messages that `is_spared` accepts.
+    /// Returns the rest of a run, except for the messages that `keeps_lease` accepts.
     fn return_followers(
         &mut self,
         offset: Offset,
         token: Token,
-        is_spared: impl Fn(&DeliveryState) -> bool,
+        keeps_lease: impl Fn(&DeliveryState) -> bool,
     ) {
         for follower in self.group().ack_state().followers_of(token, offset) {
             if let Some(&delivery) = self.group().ack_state().current(follower, token)
-                && !is_spared(&delivery)
+                && !keeps_lease(&delivery)
             {
-                self.requeue(follower, &delivery, Time::ZERO, Return::Refund);
+                self.requeue(follower, &delivery, Time::ZERO, RequeueReason::Refund);
             }
         }
     }
 
-    fn requeue(&mut self, offset: Offset, delivery: &DeliveryState, due: Time, why: Return) {
+    fn requeue(&mut self, offset: Offset, delivery: &DeliveryState, due: Time, why: RequeueReason) {
         self.group_mut().dequeue(offset, delivery);
         self.record_requeue(offset, due, why);
         let committed = self.context.log.committed();
         self.context.groups[self.at].reschedule(offset, *delivery, due, committed, self.now);
     }
 
-    fn record_requeue(&mut self, offset: Offset, due: Time, why: Return) {
+    fn record_requeue(&mut self, offset: Offset, due: Time, why: RequeueReason) {
         let record = Record::Requeue {
             group: self.group().id(),
             offset,
@@ -288,19 +293,19 @@ impl<'a> Settler<'a> {
     }
 
     /// Dead-letters a message, or drops it if the group keeps no dead letters.
-    fn give_up(&mut self, offset: Offset, delivery: &DeliveryState, nack: &Nack) {
+    fn dead_letter_or_drop(&mut self, offset: Offset, delivery: &DeliveryState, nack: &Nack) {
         debug_assert!(!delivery.is_moving(), "a message is given up on twice");
         let group = &mut self.context.groups[self.at];
         group.add_tombstone(offset, None);
         group.dequeue(offset, delivery);
-        group.retire(offset, delivery.schedule_position, self.now);
+        group.release_key(offset, delivery.schedule_position, self.now);
         let message = delivery.message_at(offset);
         if group.config().keeps_dead_letters() {
             self.context
                 .begin_move(self.at, message, cause_of(nack), self.now);
         } else {
             self.context
-                .finish(self.at, Outcome::Abandoned, vec![message], self.now);
+                .finish(self.at, SettleOutcome::Abandoned, vec![message], self.now);
         }
     }
 
@@ -324,7 +329,7 @@ impl<'a> Settler<'a> {
             match delivery.phase {
                 Phase::Leased { until } => self.record_extend(offset, shortened(until)),
                 Phase::Waiting { due } if due > now => {
-                    self.record_requeue(offset, shortened(due), Return::Reschedule)
+                    self.record_requeue(offset, shortened(due), RequeueReason::Reschedule)
                 }
                 Phase::Waiting { .. } | Phase::Moving { .. } => {}
             }

@@ -23,7 +23,7 @@ use crate::partition::collections::lazy::Lazy;
 use crate::partition::log::messages::MessageLog;
 use crate::partition::log::read::AgeCache;
 use crate::partition::record::{Eviction, Grant, MoveCause};
-use crate::partition::settings::Settings;
+use crate::partition::settings::PartitionSettings;
 use crate::partition::{Stall, Turn};
 
 /// How many contested messages are remembered after they are settled.
@@ -34,7 +34,7 @@ const MEMORY_LIMITED_RETRY_MS: u64 = 100;
 /// Used until the catalog's settings arrive.
 static UNCONFIGURED: LazyLock<Arc<GroupConfig>> = LazyLock::new(Arc::default);
 
-pub struct Group {
+pub struct GroupState {
     id: GroupId,
     config: Arc<GroupConfig>,
     ack_state: AckState,
@@ -49,7 +49,7 @@ pub struct Group {
     tombstones: Lazy<VecDeque<(Offset, Option<Token>)>>,
 }
 
-impl Group {
+impl GroupState {
     pub fn new(id: GroupId, ack_state: AckState) -> Self {
         Self {
             id,
@@ -172,7 +172,7 @@ impl Group {
     fn open_schedule<'a>(
         &'a mut self,
         log: &'a mut MessageLog,
-        settings: &'a Settings,
+        settings: &'a PartitionSettings,
     ) -> Option<(&'a mut Schedule, ScheduleInput<'a>)> {
         if self.ack_state.open().is_empty() {
             return None;
@@ -193,7 +193,7 @@ impl Group {
     pub fn catch_up(
         &mut self,
         log: &mut MessageLog,
-        settings: &Settings,
+        settings: &PartitionSettings,
         turn: &mut Turn,
     ) -> Result<(), Stall> {
         match self.open_schedule(log, settings) {
@@ -206,7 +206,7 @@ impl Group {
     pub fn promote(
         &mut self,
         log: &mut MessageLog,
-        settings: &Settings,
+        settings: &PartitionSettings,
         turn: &mut Turn,
     ) -> Result<(), Stall> {
         self.open_schedule(log, settings)
@@ -214,7 +214,7 @@ impl Group {
     }
 
     /// False only if [`Self::take_next`] is sure to find nothing.
-    pub fn may_have_work(&mut self, log: &mut MessageLog, settings: &Settings) -> bool {
+    pub fn may_have_work(&mut self, log: &mut MessageLog, settings: &PartitionSettings) -> bool {
         !self.config.paused
             && self
                 .open_schedule(log, settings)
@@ -226,7 +226,7 @@ impl Group {
     pub fn take_next(
         &mut self,
         log: &mut MessageLog,
-        settings: &Settings,
+        settings: &PartitionSettings,
         turn: &mut Turn,
     ) -> Result<Option<(Offset, SchedulePosition)>, Stall> {
         if !self.config.paused
@@ -238,17 +238,17 @@ impl Group {
         }
     }
 
-    /// Up to `most` messages that could follow the holder of `key` in a run.
+    /// Up to `limit` messages that could follow the holder of `key` in a run.
     pub fn run_behind(
         &mut self,
         key: KeyHash,
-        most: usize,
+        limit: usize,
         log: &mut MessageLog,
-        settings: &Settings,
+        settings: &PartitionSettings,
         turn: &mut Turn,
     ) -> Vec<Waiter> {
         match self.open_schedule(log, settings) {
-            Some((schedule, mut input)) => schedule.run_behind(key, most, &mut input, turn),
+            Some((schedule, mut input)) => schedule.run_behind(key, limit, &mut input, turn),
             None => Vec::new(),
         }
     }
@@ -321,14 +321,14 @@ impl Group {
 
     /// Passes on the key of a message that waits nowhere.
     #[inline]
-    pub fn retire(
+    pub fn release_key(
         &mut self,
         offset: Offset,
         schedule_position: Option<SchedulePosition>,
         now: Time,
     ) {
         if let (Some(schedule), Some(schedule_position)) = (&mut self.schedule, schedule_position) {
-            schedule.retire(offset, schedule_position, &self.ack_state, now);
+            schedule.release_key(offset, schedule_position, &self.ack_state, now);
         }
     }
 
@@ -347,7 +347,7 @@ impl Group {
             first_due,
         ) {
             schedule.dequeue(message.offset, schedule_position, due);
-            schedule.retire(message.offset, schedule_position, &self.ack_state, now);
+            schedule.release_key(message.offset, schedule_position, &self.ack_state, now);
         }
     }
 
@@ -356,10 +356,10 @@ impl Group {
     /// Does what an ack changes outside the ack state, for a message that waits nowhere.
     #[inline]
     pub fn note_acked(&mut self, offset: Offset, delivery: &DeliveryState, now: Time) {
-        if delivery.is_contested {
+        if delivery.has_older_receipt {
             self.add_tombstone(offset, Some(delivery.token));
         }
-        self.retire(offset, delivery.schedule_position, now);
+        self.release_key(offset, delivery.schedule_position, now);
     }
 
     pub fn add_tombstone(&mut self, offset: Offset, acked_by: Option<Token>) {

@@ -1,6 +1,6 @@
 //! Looking at a group without changing it: its stats, and the messages that it has yet to settle.
 
-use super::state::Group;
+use super::state::GroupState;
 use crate::model::ids::{Offset, PartitionId};
 use crate::model::stats::{GroupOffsets, GroupStats};
 use crate::model::stored::StoredMessage;
@@ -22,16 +22,16 @@ pub struct Page {
     pub is_last: bool,
 }
 
-/// Reads up to `most` messages at or after `from`: those that `group` has yet to settle, or all
+/// Reads up to `limit` messages at or after `from`: those that `group` has yet to settle, or all
 /// that are retained.
 pub fn read_page(
     log: &mut MessageLog,
     partition: PartitionId,
-    group: Option<&Group>,
+    group: Option<&GroupState>,
     from: Offset,
-    most: usize,
+    limit: usize,
 ) -> Result<Page, Stall> {
-    let ack_state = group.map(Group::ack_state);
+    let ack_state = group.map(GroupState::ack_state);
     let mut page = Page {
         next: from,
         ..Page::default()
@@ -44,7 +44,7 @@ pub fn read_page(
         && offset < log.committed()
     {
         let message = match log.message(partition, offset) {
-            Ok(message) if seen < most && bytes < PAGE_BYTES => message,
+            Ok(message) if seen < limit && bytes < PAGE_BYTES => message,
             Err(stall) if seen == 0 => return Err(stall),
             _ => return Ok(page),
         };
@@ -52,7 +52,7 @@ pub fn read_page(
         page.next = offset.next();
         let is_moving = ack_state.is_some_and(|ack_state| ack_state.is_moving(offset));
         let audience = message.attributes().audience;
-        if !is_moving && (audience.is_none() || audience == group.map(Group::id)) {
+        if !is_moving && (audience.is_none() || audience == group.map(GroupState::id)) {
             bytes += message.bytes.len();
             page.messages.push(message);
         }
@@ -62,12 +62,12 @@ pub fn read_page(
 }
 
 /// How many committed messages a group has yet to settle.
-fn lag(group: &Group, log: &MessageLog) -> u64 {
+fn lag(group: &GroupState, log: &MessageLog) -> u64 {
     let open = group.ack_state().open();
     open.len() - open.count_in(log.committed()..log.end())
 }
 
-pub fn offsets(group: &Group, log: &MessageLog, partition: PartitionId) -> GroupOffsets {
+pub fn offsets(group: &GroupState, log: &MessageLog, partition: PartitionId) -> GroupOffsets {
     let end = log.committed();
     let first_open = group.ack_state().open().first();
     GroupOffsets {
@@ -79,7 +79,7 @@ pub fn offsets(group: &Group, log: &MessageLog, partition: PartitionId) -> Group
 }
 
 /// The stats that need no message to be read.
-pub fn counts(group: &Group, log: &MessageLog) -> GroupStats {
+pub fn counts(group: &GroupState, log: &MessageLog) -> GroupStats {
     let ack_state = group.ack_state();
     let counters = ack_state.counters();
     let lag = lag(group, log);
@@ -104,7 +104,7 @@ pub fn counts(group: &Group, log: &MessageLog) -> GroupStats {
 }
 
 /// The lowest of a bounded number of candidates, so that its cost does not depend on the depth.
-pub fn oldest_visible(group: &Group, log: &MessageLog) -> Option<Offset> {
+pub fn oldest_visible(group: &GroupState, log: &MessageLog) -> Option<Offset> {
     let ack_state = group.ack_state();
     let is_fresh = |offset: &Offset| {
         ack_state.delivery(*offset).is_none() && !log.needs_index().contains(*offset)

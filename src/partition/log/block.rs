@@ -131,7 +131,7 @@ impl Block {
     }
 
     /// The runs that are left when the messages at the places of `repeats` are taken out.
-    pub fn runs_between(
+    pub fn ranges_between(
         &self,
         repeats: &[(u32, Option<Offset>)],
     ) -> impl Iterator<Item = Range<Offset>> {
@@ -145,15 +145,15 @@ impl Block {
         runs.filter(|run| !run.is_empty())
     }
 
-    /// Cuts a run into pieces that are one message, or no longer than `most_bytes`.
-    pub fn pieces(
+    /// Cuts a run into pieces that are one message, or no longer than `max_bytes`.
+    pub fn chunks_of(
         &self,
         mut run: Range<Offset>,
-        most_bytes: usize,
+        max_bytes: usize,
     ) -> impl Iterator<Item = Range<Offset>> {
         std::iter::from_fn(move || {
             let mut end = Some(run.start.next()).filter(|_| !run.is_empty())?;
-            while end < run.end && self.span(run.start..end.next()).len() <= most_bytes {
+            while end < run.end && self.span(run.start..end.next()).len() <= max_bytes {
                 end = end.next();
             }
             Some(std::mem::replace(&mut run.start, end)..end)
@@ -162,7 +162,7 @@ impl Block {
 
     /// A block of the messages in `run` alone. It is a copy, so that it does not keep their
     /// neighbours in memory.
-    pub fn excerpt(&self, run: Range<Offset>) -> Self {
+    pub fn copy_range(&self, run: Range<Offset>) -> Self {
         let bytes = Bytes::copy_from_slice(&self.bytes[self.span(run.clone())]);
         Self::new(run.start, self.stored(), bytes).expect("a run of sound messages is sound")
     }

@@ -16,16 +16,16 @@ use crate::partition::{Stall, Turn};
 
 const CHUNK: usize = 1024;
 /// Expired keys are ignored at once, so they can be cleared out at leisure.
-const CLEARING_LAG_MS: u64 = 1000;
+const CLEANUP_DELAY_MS: u64 = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Seen {
+pub struct DedupeEntry {
     hash: [u8; 16],
     offset: Offset,
     at: Time,
 }
 
-pub type DedupeChunk = Rc<Vec<Seen>>;
+pub type DedupeChunk = Rc<Vec<DedupeEntry>>;
 
 #[derive(Default)]
 pub struct Dedupe {
@@ -48,7 +48,7 @@ fn bucket(hash: &[u8; 16]) -> u64 {
     u128::from_le_bytes(*hash) as u64
 }
 
-fn entry(chunks: &VecDeque<DedupeChunk>, base: u32, number: u32) -> &Seen {
+fn entry(chunks: &VecDeque<DedupeChunk>, base: u32, number: u32) -> &DedupeEntry {
     let at = number.wrapping_sub(base) as usize;
     &chunks[at / CHUNK][at % CHUNK]
 }
@@ -66,7 +66,7 @@ impl Dedupe {
             .chunks
             .back()
             .map_or(0, |last| (self.chunks.len() - 1) * CHUNK + last.capacity());
-        slots * size_of::<Seen>() + self.table.allocation_size()
+        slots * size_of::<DedupeEntry>() + self.table.allocation_size()
     }
 
     pub fn find(&self, key: &[u8]) -> Option<(Offset, Time)> {
@@ -79,14 +79,14 @@ impl Dedupe {
     }
 
     pub fn remember(&mut self, key: &[u8], offset: Offset, at: Time) {
-        self.push(Seen {
+        self.push(DedupeEntry {
             hash: hash_of(key),
             offset,
             at,
         });
     }
 
-    pub fn push(&mut self, new: Seen) {
+    pub fn push(&mut self, new: DedupeEntry) {
         if self.chunks.back().is_none_or(|last| last.len() == CHUNK) {
             self.chunks.push_back(Rc::default());
         }
@@ -104,13 +104,13 @@ impl Dedupe {
             .insert(number);
     }
 
-    fn oldest(&self) -> Option<&Seen> {
+    fn oldest(&self) -> Option<&DedupeEntry> {
         self.chunks.front()?.get(self.forgotten)
     }
 
     pub fn next_deadline(&self, window_ms: u64) -> Time {
         self.oldest().map_or(Time::NEVER, |oldest| {
-            oldest.at.plus_ms(window_ms).plus_ms(CLEARING_LAG_MS)
+            oldest.at.plus_ms(window_ms).plus_ms(CLEANUP_DELAY_MS)
         })
     }
 
@@ -143,7 +143,7 @@ impl Dedupe {
     }
 }
 
-impl Codec for Seen {
+impl Codec for DedupeEntry {
     fn put(&self, out: &mut Vec<u8>) {
         out.extend_from_slice(&self.hash);
         (self.offset, self.at).put(out);

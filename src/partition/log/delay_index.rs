@@ -21,7 +21,7 @@ use crate::partition::{Stall, Turn};
 pub const DUE_GRACE_MS: u64 = 100;
 /// The index is compacted once most of its entries, and at least this many, are of messages that
 /// have gone.
-const LEAST_STALE_ENTRIES: u64 = 256;
+const MIN_STALE_ENTRIES: u64 = 256;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Delayed {
@@ -194,7 +194,7 @@ impl DelayIndex {
         }
         let live = retained.len() - self.plain.len();
         let stale = (self.waiting.len() + self.due.len()) as u64 - live;
-        if stale > 0 && (live == 0 || stale > live.max(LEAST_STALE_ENTRIES)) {
+        if stale > 0 && (live == 0 || stale > live.max(MIN_STALE_ENTRIES)) {
             self.retain(retained);
         }
         Ok(())

@@ -15,7 +15,7 @@ use crate::model::limits::RESEND_WINDOW_MS;
 use crate::model::message::{EpochSequence, Sequence};
 use crate::model::packed::HAS_ATTRIBUTES;
 use crate::model::time::Time;
-use crate::partition::settings::Settings;
+use crate::partition::settings::PartitionSettings;
 use crate::partition::{Stall, Turn};
 
 /// The places in a batch of the messages that were published before, each with the offset that it
@@ -41,7 +41,7 @@ impl DuplicateFilter {
         &self,
         batch: &Block,
         numbered: Option<Sequence>,
-        settings: &Settings,
+        settings: &PartitionSettings,
     ) -> Repeats {
         let is_resend = |first| self.sequences.repeat_of(first).is_some();
         if batch.has_any(HAS_ATTRIBUTES) || numbered.is_some_and(is_resend) {
@@ -55,7 +55,7 @@ impl DuplicateFilter {
         &self,
         batch: &Block,
         numbered: Option<Sequence>,
-        settings: &Settings,
+        settings: &PartitionSettings,
     ) -> Repeats {
         // What the batch itself has brought so far, since none of it is applied yet.
         let mut new_keys = BTreeMap::new();
@@ -97,7 +97,7 @@ impl DuplicateFilter {
         &self,
         dedupe_key: Option<&[u8]>,
         sequences: &[Sequence],
-        settings: &Settings,
+        settings: &PartitionSettings,
         now: Time,
     ) -> Option<Offset> {
         sequences
@@ -107,7 +107,12 @@ impl DuplicateFilter {
     }
 
     /// The offset of the message that used this dedupe key within the window.
-    fn first_with(&self, dedupe_key: &[u8], settings: &Settings, now: Time) -> Option<Offset> {
+    fn first_with(
+        &self,
+        dedupe_key: &[u8],
+        settings: &PartitionSettings,
+        now: Time,
+    ) -> Option<Offset> {
         let (offset, stored_at) = self.keys.find(dedupe_key)?;
         let stored_at = settings.aging().backdate(stored_at);
         (now < stored_at.plus_ms(settings.config().dedupe_window_ms)).then_some(offset)
@@ -133,17 +138,25 @@ impl DuplicateFilter {
     }
 
     /// Forgets the producers that have been silent for long, and the old keys.
-    pub fn forget_old(&mut self, settings: &Settings, turn: &mut Turn) -> Result<(), Stall> {
-        self.sequences.forget_silent(turn.now);
+    pub fn forget_old(
+        &mut self,
+        settings: &PartitionSettings,
+        turn: &mut Turn,
+    ) -> Result<(), Stall> {
+        self.sequences.forget_idle(turn.now);
         self.forget_old_keys(settings, turn)
     }
 
-    pub fn forget_old_keys(&mut self, settings: &Settings, turn: &mut Turn) -> Result<(), Stall> {
+    pub fn forget_old_keys(
+        &mut self,
+        settings: &PartitionSettings,
+        turn: &mut Turn,
+    ) -> Result<(), Stall> {
         self.keys
             .forget_older_than(settings.config().dedupe_window_ms, turn)
     }
 
-    pub fn deadlines(&self, settings: &Settings) -> [Time; 2] {
+    pub fn deadlines(&self, settings: &PartitionSettings) -> [Time; 2] {
         [
             self.keys.next_deadline(settings.config().dedupe_window_ms),
             self.sequences.next_deadline(),

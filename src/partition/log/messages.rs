@@ -27,7 +27,7 @@ use crate::model::time::{Time, WallTime};
 use crate::partition::collections::lazy::Lazy;
 use crate::partition::collections::offset_set::OffsetSet;
 use crate::partition::record::OffsetAndSize;
-use crate::partition::settings::Settings;
+use crate::partition::settings::PartitionSettings;
 use crate::partition::{Stall, Turn};
 
 /// How long a mostly settled block may stay whole in memory.
@@ -139,7 +139,7 @@ impl MessageLog {
     }
 
     /// Skips the reserved offsets, and commits everything.
-    pub fn resume(&mut self, settings: &Settings) {
+    pub fn resume(&mut self, settings: &PartitionSettings) {
         self.end = self.end.max(self.reserved);
         self.committed = self.end;
         self.reset_delay_index(settings);
@@ -211,7 +211,7 @@ impl MessageLog {
         block: &Block,
         message: OffsetAndSize,
         attributes: &Attributes<'_>,
-        settings: &Settings,
+        settings: &PartitionSettings,
     ) {
         let offset = message.offset;
         let stored = block.wall_time();
@@ -363,7 +363,7 @@ impl MessageLog {
     }
 
     /// Starts to build the index again, if the topic needs one.
-    pub fn reset_delay_index(&mut self, settings: &Settings) {
+    pub fn reset_delay_index(&mut self, settings: &PartitionSettings) {
         let is_needed = settings.config().drops_for_room() && !self.needs_index.is_empty();
         self.delays = is_needed.then(|| DelayIndex::new(&self.retained, Offset::ZERO..self.end));
     }
@@ -394,7 +394,7 @@ impl MessageLog {
     pub fn restore(
         &mut self,
         input: &mut Reader<'_>,
-        settings: &Settings,
+        settings: &PartitionSettings,
         saved_at: Time,
     ) -> Decoded<()> {
         (self.retention, self.end) = input.get()?;

@@ -31,12 +31,12 @@ pub struct FetchResult {
     pub end: Offset,
 }
 
-/// Reads as much of `most_bytes` as is in memory, and gets past at least one message. With no
-/// `most_bytes`, or from outside the log, it reads nothing.
+/// Reads as much of `max_bytes` as is in memory, and gets past at least one message. With no
+/// `max_bytes`, or from outside the log, it reads nothing.
 pub fn fetch(
     log: &mut MessageLog,
     from: Offset,
-    most_bytes: Option<usize>,
+    max_bytes: Option<usize>,
 ) -> Result<FetchResult, Stall> {
     let end = log.committed();
     let mut fetched = FetchResult {
@@ -47,7 +47,7 @@ pub fn fetch(
         start: log.start(),
         end,
     };
-    let Some(most_bytes) = most_bytes.filter(|_| fetched.is_in_range && from < end) else {
+    let Some(max_bytes) = max_bytes.filter(|_| fetched.is_in_range && from < end) else {
         return Ok(fetched);
     };
     let mut bytes = 0;
@@ -55,24 +55,24 @@ pub fn fetch(
         while !run.is_empty() {
             let block = match log.block(run.start) {
                 Err(stall) if fetched.next == from => return Err(stall),
-                Ok(block) if fetched.runs.is_empty() || bytes < most_bytes => block,
+                Ok(block) if fetched.runs.is_empty() || bytes < max_bytes => block,
                 _ => return Ok(fetched),
             };
             let in_block = run.start..run.end.min(block.range().end);
-            let mut pieces = block.pieces(in_block, most_bytes.saturating_sub(bytes));
-            let piece = pieces.next().expect("the block has the offset");
+            let mut chunks = block.chunks_of(in_block, max_bytes.saturating_sub(bytes));
+            let chunk = chunks.next().expect("the block has the offset");
             // Replays are for one group alone. A block that has any has nothing else.
-            if block.audience_of(piece.start).is_none() {
+            if block.audience_of(chunk.start).is_none() {
                 let packed = PackedRange {
-                    first: piece.start,
+                    first: chunk.start,
                     wall_time: block.wall_time(),
-                    bytes: block.bytes_of(piece.clone()),
+                    bytes: block.bytes_of(chunk.clone()),
                 };
                 bytes += packed.bytes.len() + RUN_BYTES;
                 fetched.runs.push(packed);
             }
-            run.start = piece.end;
-            fetched.next = piece.end;
+            run.start = chunk.end;
+            fetched.next = chunk.end;
         }
     }
     fetched.next = end;

@@ -101,7 +101,7 @@ impl ResidentBlocks {
         if self.cache.overlaps(range.clone()) || self.tail.find(range.start).is_some() {
             for run in retained.runs_in(range) {
                 if self.find(run.start).is_none() {
-                    self.cache.insert(Rc::new(block.excerpt(run)));
+                    self.cache.insert(Rc::new(block.copy_range(run)));
                 }
             }
         } else if retained.count_in(range) > 0 {
@@ -158,7 +158,7 @@ impl ResidentBlocks {
                 && retained.count_in(block.range()) * 4 <= block.len()
             {
                 let runs = retained.runs_in(block.range());
-                let parts = runs.map(|run| Rc::new(block.excerpt(run))).collect();
+                let parts = runs.map(|run| Rc::new(block.copy_range(run))).collect();
                 self.replace(block.first, parts);
             }
         }
@@ -172,7 +172,7 @@ impl ResidentBlocks {
                 if run == block.range() {
                     block.clone()
                 } else {
-                    Rc::new(block.excerpt(run))
+                    Rc::new(block.copy_range(run))
                 }
             };
             unstored.extend(retained.runs_in(block.range()).map(whole_or_part));

@@ -14,20 +14,20 @@ use crate::model::time::Time;
 const RUNS: usize = 256;
 /// A producer whose messages carry their own numbers is forgotten once it has stored nothing for a
 /// day.
-const SILENCE_MS: u64 = 24 * 3_600_000;
+const IDLE_PRODUCER_MS: u64 = 24 * 3_600_000;
 /// The least time between two looks over all producers.
-const FORGETTING_GAP_MS: u64 = 60_000;
+const CLEANUP_INTERVAL_MS: u64 = 60_000;
 const SEQUENCES: u64 = 1 << 31;
 const EPOCH_SHIFT: u32 = 47;
 
 #[derive(Default)]
 pub struct Sequences {
-    producers: BTreeMap<u64, Producer>,
+    producers: BTreeMap<u64, ProducerHistory>,
     runs: usize,
     forget_at: Option<Time>,
 }
 
-struct Producer {
+struct ProducerHistory {
     keep_until: Time,
     /// In rising order, and never empty.
     runs: Vec<SequenceRange>,
@@ -110,7 +110,7 @@ impl Sequences {
             sequence,
             offset..offset.next(),
             now,
-            now.plus_ms(SILENCE_MS),
+            now.plus_ms(IDLE_PRODUCER_MS),
         );
     }
 
@@ -124,12 +124,15 @@ impl Sequences {
     ) {
         self.forget_at = Some(
             self.next_deadline()
-                .min(keep_until.plus_ms(FORGETTING_GAP_MS)),
+                .min(keep_until.plus_ms(CLEANUP_INTERVAL_MS)),
         );
-        let known = self.producers.entry(first.producer).or_insert(Producer {
-            keep_until,
-            runs: Vec::new(),
-        });
+        let known = self
+            .producers
+            .entry(first.producer)
+            .or_insert(ProducerHistory {
+                keep_until,
+                runs: Vec::new(),
+            });
         self.runs -= known.runs.len();
         // Forgetting leaves no record, so recovery must come to the same state without it.
         if known.keep_until <= now {
@@ -160,17 +163,17 @@ impl Sequences {
         self.forget_at.unwrap_or(Time::NEVER)
     }
 
-    pub fn forget_silent(&mut self, now: Time) {
+    pub fn forget_idle(&mut self, now: Time) {
         if now >= self.next_deadline() {
             self.producers.retain(|_, known| now < known.keep_until);
             *self = Self::of(std::mem::take(&mut self.producers));
         }
     }
 
-    fn of(producers: BTreeMap<u64, Producer>) -> Self {
+    fn of(producers: BTreeMap<u64, ProducerHistory>) -> Self {
         let forget_at = producers
             .values()
-            .map(|known| known.keep_until.plus_ms(FORGETTING_GAP_MS))
+            .map(|known| known.keep_until.plus_ms(CLEANUP_INTERVAL_MS))
             .min();
         Self {
             runs: producers.values().map(|known| known.runs.len()).sum(),
@@ -180,7 +183,7 @@ impl Sequences {
     }
 }
 
-codec_struct!(Producer { keep_until, runs });
+codec_struct!(ProducerHistory { keep_until, runs });
 codec_struct!(SequenceRange {
     first,
     last,
@@ -193,7 +196,7 @@ impl Codec for Sequences {
     }
 
     fn get(input: &mut Reader<'_>) -> Decoded<Self> {
-        let producers: BTreeMap<u64, Producer> = input.get()?;
+        let producers: BTreeMap<u64, ProducerHistory> = input.get()?;
         let mut runs = producers.values().flat_map(|known| &known.runs);
         if runs.any(|run| {
             run.last
@@ -211,19 +214,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn silent_producers_are_forgotten_though_no_other_comes() {
+    fn idle_producers_are_forgotten_without_a_new_publish() {
         let (mut known, sequence) = (Sequences::default(), |producer| Sequence {
             producer,
             number: 5,
         });
         known.remember_one(sequence(1), Offset(0), Time::ZERO);
-        known.remember_one(sequence(2), Offset(1), Time::from_ms(SILENCE_MS / 2));
-        known.forget_silent(known.next_deadline());
+        known.remember_one(sequence(2), Offset(1), Time::from_ms(IDLE_PRODUCER_MS / 2));
+        known.forget_idle(known.next_deadline());
         assert_eq!(
             [1, 2].map(|producer| known.repeat_of(sequence(producer))),
             [None, Some(Some(Offset(1)))]
         );
-        known.forget_silent(known.next_deadline());
+        known.forget_idle(known.next_deadline());
         assert_eq!(
             (known.memory_bytes(), known.next_deadline()),
             (0, Time::NEVER)
@@ -231,7 +234,7 @@ mod tests {
     }
 
     #[test]
-    fn turns_go_on_across_a_wrap_and_refuse_gaps_overlaps_and_old_epochs() {
+    fn sequences_continue_across_a_wrap_and_refuse_gaps_overlaps_and_old_epochs() {
         let (mut known, top) = (Sequences::default(), i32::MAX as u32);
         let turn = |epoch, sequence| EpochSequence {
             producer: 7,

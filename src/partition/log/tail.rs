@@ -24,19 +24,19 @@ const KEPT_CAPACITY: usize = 256;
 
 #[derive(Default)]
 pub struct HotTail {
-    slots: VecDeque<Slot>,
+    slots: VecDeque<TailSlot>,
     empty_slots: usize,
     memory_bytes: usize,
 }
 
 /// The place of one appended block.
-struct Slot {
+struct TailSlot {
     first: Offset,
     /// The block itself, or the parts that have replaced it, in offset order.
     blocks: SmallVec<[Rc<Block>; 1]>,
 }
 
-impl Slot {
+impl TailSlot {
     /// The index of the last block that starts at or before `offset`.
     #[inline]
     fn index_of(&self, offset: Offset) -> Option<usize> {
@@ -95,7 +95,7 @@ impl HotTail {
     pub fn push(&mut self, block: Rc<Block>) {
         debug_assert!(block.first >= self.end(), "blocks are pushed in order");
         self.memory_bytes += block.memory_bytes();
-        self.slots.push_back(Slot {
+        self.slots.push_back(TailSlot {
             first: block.first,
             blocks: SmallVec::from_buf([block]),
         });
@@ -129,7 +129,7 @@ impl HotTail {
     }
 
     fn drop_empty_slots(&mut self) {
-        let is_empty = |slot: &mut Slot| slot.blocks.is_empty();
+        let is_empty = |slot: &mut TailSlot| slot.blocks.is_empty();
         while self.slots.pop_front_if(is_empty).is_some()
             || self.slots.pop_back_if(is_empty).is_some()
         {
@@ -163,7 +163,7 @@ impl HotTail {
                 end = block.range().end;
             }
         }
-        let is_empty = |slot: &Slot| slot.blocks.is_empty();
+        let is_empty = |slot: &TailSlot| slot.blocks.is_empty();
         let empty_slots = self.slots.iter().filter(|slot| is_empty(slot)).count();
         assert_eq!(self.empty_slots, empty_slots);
         assert!(empty_slots * 2 <= self.slots.len());

@@ -15,7 +15,7 @@ use crate::partition::{Stall, Turn};
 
 const MAX_ZONES: usize = 64;
 /// A zone takes at least this many offsets before the next begins.
-const LEAST_ZONE_OFFSETS: u64 = 1024;
+const MIN_ZONE_OFFSETS: u64 = 1024;
 
 /// Which of a message's two times a search is about.
 #[derive(Clone, Copy)]
@@ -29,23 +29,23 @@ enum TimeKind {
 /// A summary of a sequence of times.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Bounds {
-    least: WallTime,
-    greatest: WallTime,
+    min: WallTime,
+    max: WallTime,
     /// No time is more than this below an earlier one.
     disorder_us: u64,
 }
 
 impl Bounds {
     const UNKNOWN: Self = Self {
-        least: WallTime(0),
-        greatest: WallTime(u64::MAX),
+        min: WallTime(0),
+        max: WallTime(u64::MAX),
         disorder_us: u64::MAX,
     };
 
     fn of(time: WallTime) -> Self {
         Self {
-            least: time,
-            greatest: time,
+            min: time,
+            max: time,
             disorder_us: 0,
         }
     }
@@ -53,12 +53,12 @@ impl Bounds {
     #[inline]
     fn followed_by(self, later: Self) -> Self {
         Self {
-            least: self.least.min(later.least),
-            greatest: self.greatest.max(later.greatest),
+            min: self.min.min(later.min),
+            max: self.max.max(later.max),
             disorder_us: self
                 .disorder_us
                 .max(later.disorder_us)
-                .max(self.greatest.0.saturating_sub(later.least.0)),
+                .max(self.max.0.saturating_sub(later.min.0)),
         }
     }
 }
@@ -73,7 +73,7 @@ struct Zone {
 
 impl Zone {
     #[inline]
-    fn absorb(&mut self, later: Self) {
+    fn merge(&mut self, later: Self) {
         self.stored = self.stored.followed_by(later.stored);
         self.event = self.event.followed_by(later.event);
     }
@@ -88,8 +88,8 @@ impl TimeIndex {
     /// after `latest`.
     pub(in crate::partition) fn unindexed(latest: WallTime) -> Self {
         let stored = Bounds {
-            least: WallTime(0),
-            greatest: latest,
+            min: WallTime(0),
+            max: latest,
             disorder_us: 0,
         };
         Self(vec![Zone {
@@ -114,7 +114,7 @@ impl TimeIndex {
             event: Bounds::of(event),
         };
         match self.0.last_mut() {
-            Some(last) if offset < last.first + LEAST_ZONE_OFFSETS => last.absorb(zone),
+            Some(last) if offset < last.first + MIN_ZONE_OFFSETS => last.merge(zone),
             _ => self.push(zone, retained),
         }
     }
@@ -130,7 +130,7 @@ impl TimeIndex {
                 .min_by_key(span)
                 .expect("there are many zones");
             let later = self.0.remove(at + 1);
-            self.0[at].absorb(later);
+            self.0[at].merge(later);
         }
     }
 
@@ -211,7 +211,7 @@ impl Search {
             turn.spend()?;
             let (bounds, zone_end) = log.time_index().zone_of(next, self.kind);
             let zone_end = zone_end.min(log.committed());
-            if bounds.greatest < wanted {
+            if bounds.max < wanted {
                 self.from = zone_end;
                 continue;
             }
@@ -219,7 +219,7 @@ impl Search {
             let too_early = WallTime(wanted.0.saturating_sub(bounds.disorder_us));
             if next >= self.zone_end {
                 self.zone_end = zone_end;
-                self.bisect_end = if too_early > bounds.least {
+                self.bisect_end = if too_early > bounds.min {
                     zone_end
                 } else {
                     next
@@ -262,8 +262,8 @@ impl Search {
 }
 
 codec_struct!(Bounds {
-    least,
-    greatest,
+    min,
+    max,
     disorder_us
 });
 codec_struct!(Zone {

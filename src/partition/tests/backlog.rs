@@ -8,7 +8,7 @@ use crate::partition::Room;
 
 const DEEP: usize = 100_000;
 
-fn flood(rig: &mut Rig, count: usize, message: &Message) {
+fn publish_many(rig: &mut Rig, count: usize, message: &Message) {
     (0..count / 500).for_each(|_| rig.publish(std::iter::repeat_n(message.clone(), 500)));
 }
 
@@ -16,14 +16,14 @@ fn flood(rig: &mut Rig, count: usize, message: &Message) {
 /// leased one.
 fn work_beside_a_stuck_key(depth: usize) -> u64 {
     let mut rig = Rig::queue(GroupConfig::default());
-    flood(&mut rig, depth, &Message::new("stuck").ordering_key("hot"));
+    publish_many(&mut rig, depth, &Message::new("stuck").ordering_key("hot"));
     rig.next().unwrap();
     let mut pass = |body: &str| {
         let before = rig.spent;
         rig.publish([Message::new(body).ordering_key("other")]);
         let lease = rig.next().expect("another key waits for nothing");
         assert_eq!(lease.message.body(), body.as_bytes());
-        assert!(rig.say(&lease, Verdict::Ack));
+        assert!(rig.settle_one(&lease, Verdict::Ack));
         assert!(rig.next().is_none());
         rig.spent - before
     };
@@ -35,14 +35,14 @@ fn work_beside_a_stuck_key(depth: usize) -> u64 {
 }
 
 #[test]
-fn another_key_passes_a_stuck_one_for_work_that_does_not_grow_with_its_backlog() {
+fn work_for_another_key_does_not_grow_with_the_backlog_of_a_stuck_key() {
     assert_eq!([500, DEEP].map(work_beside_a_stuck_key), [1, 1]);
 }
 
 #[test]
-fn a_backlog_that_nothing_has_to_pass_costs_no_memory() {
+fn a_backlog_that_blocks_no_other_key_costs_no_memory() {
     let mut rig = Rig::queue(GroupConfig::default());
-    flood(&mut rig, DEEP, &Message::new("").ordering_key("hot"));
+    publish_many(&mut rig, DEEP, &Message::new("").ordering_key("hot"));
     rig.checkpoint(true);
     rig.next().unwrap();
     assert!(rig.partition.memory_bytes() < 1024);
@@ -50,9 +50,9 @@ fn a_backlog_that_nothing_has_to_pass_costs_no_memory() {
 }
 
 #[test]
-fn a_second_tenant_is_served_next_after_the_first_has_queued_a_flood() {
+fn a_second_tenant_is_served_next_although_the_first_has_a_deep_backlog() {
     let mut rig = Rig::queue(GroupConfig::default());
-    flood(&mut rig, DEEP, &Message::new("flood").tenant("large"));
+    publish_many(&mut rig, DEEP, &Message::new("flood").tenant("large"));
     rig.next().unwrap();
     let before = rig.spent;
     rig.publish([Message::new("one").tenant("small")]);
@@ -78,11 +78,11 @@ fn the_index_of_keys_that_wait_grows_in_small_steps() {
 }
 
 #[test]
-fn a_topic_that_has_passed_over_its_share_passes_over_little_more() {
+fn a_topic_that_has_used_its_share_of_index_memory_indexes_little_more() {
     for backlog in [Message::new("").ordering_key("hot"), Message::new("")] {
         let mut rig = Rig::queue(GroupConfig::default());
         rig.turn.room = Room::Narrow;
-        flood(&mut rig, 10_000, &backlog);
+        publish_many(&mut rig, 10_000, &backlog);
         rig.publish([Message::new("far ahead").ordering_key("other").priority(1)]);
         assert_eq!(rig.next().unwrap().message.offset(), 0);
         assert!((1..32 << 10).contains(&rig.partition.passed_over_bytes()));

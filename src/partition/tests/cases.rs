@@ -26,12 +26,12 @@ fn acking_twice_is_harmless_after_a_seek_back() {
     let mut rig = Rig::new(1, TopicConfig::stream(), GroupConfig::default());
     rig.publish([Message::new("again")]);
     let first = rig.next().unwrap();
-    rig.say(&first, Verdict::Release);
+    rig.settle_one(&first, Verdict::Release);
     let second = rig.next().unwrap();
-    rig.say(&second, Verdict::Ack);
+    rig.settle_one(&second, Verdict::Ack);
     rig.partition.seek(GROUP, Offset::ZERO, rig.now());
     let third = rig.next().unwrap();
-    assert!(rig.say(&third, Verdict::Ack) && rig.say(&third, Verdict::Ack));
+    assert!(rig.settle_one(&third, Verdict::Ack) && rig.settle_one(&third, Verdict::Ack));
 }
 
 #[test]
@@ -39,15 +39,15 @@ fn an_expired_follower_can_be_extended_once_it_is_first_of_its_key() {
     let mut rig = Rig::queue(GroupConfig::default());
     rig.publish(["a", "b", "c"].map(|body| Message::new(body).ordering_key("k")));
     let run = rig.lease(GROUP, LeaseOptions::new(3).per_key(3));
-    rig.say(&run[0], Verdict::Ack);
+    rig.settle_one(&run[0], Verdict::Ack);
     rig.wait_ms(30_000);
     rig.tick();
     let extend = Verdict::Extend { lease_ms: 1000 };
     assert!(
-        !rig.say(&run[2], extend.clone()),
+        !rig.settle_one(&run[2], extend.clone()),
         "it would overtake the one before"
     );
-    assert!(rig.say(&run[1], extend));
+    assert!(rig.settle_one(&run[1], extend));
     assert!(rig.next().is_none());
 }
 
@@ -57,26 +57,26 @@ fn an_extended_follower_keeps_its_lease_at_a_timeout_after_a_checkpoint() {
     rig.publish(["a", "b", "c"].map(|body| Message::new(body).ordering_key("k")));
     let run = rig.lease(GROUP, LeaseOptions::new(3).per_key(3));
     // It now ends before the first lease, so its deadline does not show that it was extended.
-    assert!(rig.say(&run[1], Verdict::Extend { lease_ms: 1000 }));
+    assert!(rig.settle_one(&run[1], Verdict::Extend { lease_ms: 1000 }));
     rig.checkpoint(true);
     rig.restart();
     let timeout = Nack {
         is_timeout: true,
         ..Nack::retry()
     };
-    assert!(rig.say(&run[0], Verdict::Nack(timeout.into())));
-    assert!(!rig.say(&run[2], Verdict::AckInTime));
-    assert!(rig.say(&run[1], Verdict::AckInTime));
+    assert!(rig.settle_one(&run[0], Verdict::Nack(timeout.into())));
+    assert!(!rig.settle_one(&run[2], Verdict::AckInTime));
+    assert!(rig.settle_one(&run[1], Verdict::AckInTime));
 }
 
 #[test]
-fn a_key_goes_on_once_it_is_free_though_memory_is_still_short() {
+fn a_key_is_delivered_again_once_it_is_free_although_memory_is_short() {
     let mut rig = Rig::queue(GroupConfig::default());
     rig.turn.room = Room::None;
     rig.publish(["first", "second"].map(|body| Message::new(body).ordering_key("k")));
     let first = rig.next().unwrap();
     assert!(rig.next().is_none());
-    rig.say(&first, Verdict::Ack);
+    rig.settle_one(&first, Verdict::Ack);
     assert_eq!(rig.next().unwrap().message.body(), b"second");
 }
 
@@ -89,11 +89,11 @@ fn a_delay_that_there_is_no_memory_to_index_holds_up_no_older_message() {
 }
 
 #[test]
-fn a_run_is_filled_past_a_message_that_expired_in_line() {
+fn a_run_is_filled_past_a_message_that_expired_behind_its_key() {
     let mut rig = Rig::queue(GroupConfig::default());
     let message = |body| Message::new(body).ordering_key("k");
-    let brief = message("brief").ttl(Duration::from_millis(5)).priority(1);
-    rig.publish([message("a"), message("b"), brief, message("c")]);
+    let short_lived = message("brief").ttl(Duration::from_millis(5)).priority(1);
+    rig.publish([message("a"), message("b"), short_lived, message("c")]);
     rig.prepare(GROUP);
     rig.wait_ms(20);
     rig.tick();
@@ -139,8 +139,8 @@ fn reader_of_the_log_gets_past_each_block_of_replays_without_needing_the_next() 
     }
     rig.checkpoint(true);
     rig.restart();
-    let stretch = rig.run_to_completion(|partition, _| partition.fetch(Offset::ZERO, Some(1000)));
-    assert_eq!((stretch.runs.len(), stretch.next), (0, Offset(1)));
+    let fetched = rig.run_to_completion(|partition, _| partition.fetch(Offset::ZERO, Some(1000)));
+    assert_eq!((fetched.runs.len(), fetched.next), (0, Offset(1)));
 }
 
 #[test]
@@ -151,7 +151,7 @@ fn moves_of_a_later_boot_are_numbered_higher_however_many_offers_came_before() {
     rig.partition.groups.skip_tokens(1 << 45);
     for _ in 0..2 {
         let lease = rig.next().unwrap();
-        assert!(rig.say(&lease, Verdict::Nack(Nack::permanent().into())));
+        assert!(rig.settle_one(&lease, Verdict::Nack(Nack::permanent().into())));
         rig.restart();
     }
     let moves = rig.run_to_completion(|partition, _| partition.pending_moves(GROUP));
@@ -168,7 +168,7 @@ fn target_takes_each_new_move_however_often_the_source_has_been_started() {
         source.restart_at(Epoch(epoch));
         source.publish([Message::new("fails")]);
         let lease = source.next().unwrap();
-        assert!(source.say(&lease, Verdict::Nack(Nack::permanent().into())));
+        assert!(source.settle_one(&lease, Verdict::Nack(Nack::permanent().into())));
         source.checkpoint(false);
         source.restart();
 

@@ -187,11 +187,11 @@ impl Rig {
         self.lease(GROUP, LeaseOptions::new(1)).pop()
     }
 
-    pub fn offer(&mut self, group: GroupId, most: usize) -> Vec<Offer> {
+    pub fn offer(&mut self, group: GroupId, limit: usize) -> Vec<Offer> {
         self.prepare(group);
         let mut offers = Vec::new();
         self.run_to_completion(|partition, turn| {
-            partition.offer(group, most - offers.len(), usize::MAX, turn, &mut offers)
+            partition.offer(group, limit - offers.len(), usize::MAX, turn, &mut offers)
         });
         offers
     }
@@ -205,7 +205,7 @@ impl Rig {
     }
 
     /// Gives a verdict on a lease of [`GROUP`]. Returns whether the receipt was good.
-    pub fn say(&mut self, lease: &Offer, verdict: Verdict) -> bool {
+    pub fn settle_one(&mut self, lease: &Offer, verdict: Verdict) -> bool {
         self.settle(
             GROUP,
             &[Settlement {

@@ -123,7 +123,7 @@ fn long_stop_ages_what_is_older_than_it_once_the_pause_is_over() {
     clock.start(WallTime(rig.now().0));
     rig.publish([Message::new("leased"), Message::new("retried")]);
     let leased = rig.lease(GROUP, LeaseOptions::new(2).lease(DAY / 2));
-    rig.say(
+    rig.settle_one(
         &leased[1],
         Verdict::Nack(Nack::retry().delay(2 * DAY).into()),
     );
@@ -200,7 +200,7 @@ fn group_that_becomes_a_position_keeps_its_backlog_until_it_has_read_it() {
 
     for _ in 0..15 {
         let lease = rig.next().unwrap();
-        assert!(rig.say(&lease, Verdict::Ack));
+        assert!(rig.settle_one(&lease, Verdict::Ack));
     }
     rig.checkpoint(true);
     rig.restart();

@@ -114,10 +114,10 @@ impl Placement {
     /// The blocks to append for `batch`: its messages without the repeats, at consecutive offsets.
     pub fn blocks_of(&self, batch: &Block) -> impl Iterator<Item = Block> {
         let mut next = self.first;
-        let ranges = batch.runs_between(&self.repeats);
-        let pieces = ranges.flat_map(|range| batch.pieces(range, BLOCK_BYTES));
-        pieces.map(move |piece| {
-            let mut block = batch.excerpt(piece);
+        let ranges = batch.ranges_between(&self.repeats);
+        let chunks = ranges.flat_map(|range| batch.chunks_of(range, BLOCK_BYTES));
+        chunks.map(move |chunk| {
+            let mut block = batch.copy_range(chunk);
             block.first = next;
             next = block.range().end;
             block

@@ -20,7 +20,7 @@ use crate::partition::{Stall, Turn};
 /// What a transaction record costs beyond its lists and names.
 const OVERHEAD_BYTES: usize = 384;
 /// Closed transaction records are forgotten a second's worth at a time.
-const CLEARING_LAG_MS: u64 = 1000;
+const CLEANUP_DELAY_MS: u64 = 1000;
 
 /// Marks the fields that format 2 added to a transaction record. It stands where the stage would,
 /// and is no stage's tag.
@@ -161,7 +161,7 @@ impl TransactionRecords {
 
     pub fn next_deadline(&self) -> Time {
         self.closed_at.first().map_or(Time::NEVER, |(at, _)| {
-            at.plus_ms(TRANSACTION_WINDOW_MS + CLEARING_LAG_MS)
+            at.plus_ms(TRANSACTION_WINDOW_MS + CLEANUP_DELAY_MS)
         })
     }
 

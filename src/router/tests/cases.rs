@@ -221,7 +221,7 @@ fn alternate_takes_only_what_no_binding_matches() {
 }
 
 #[test]
-fn unbinding_leaves_no_branch_behind_and_spares_snapshots() {
+fn unbinding_removes_empty_branches_and_leaves_snapshots_unchanged() {
     let (mut router, bindings) = (
         Router::default(),
         ["a.#.b", "a.*", "a"].map(|key| Binding::topic("t").key(key)),

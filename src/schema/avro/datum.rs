@@ -3,19 +3,19 @@
 use prost_reflect::prost::encoding::decode_varint;
 
 use super::{Id, Shape, Type};
-use crate::schema::budget::{BYTES_PER_STEP, Budget};
-use crate::schema::fault::{Fault, Verdict};
+use crate::schema::budget::{BYTES_PER_STEP, StepBudget};
+use crate::schema::fault::{CheckResult, SchemaFault};
 
-pub fn check(types: &[Type], body: &[u8]) -> Verdict {
+pub fn check(types: &[Type], body: &[u8]) -> CheckResult {
     let mut datum = Datum {
         types,
-        budget: &Budget::new(),
+        budget: &StepBudget::new(),
         rest: body,
     };
     datum.value(0)?;
     match datum.rest.len() {
         0 => Ok(()),
-        left => Err(Fault::new(format_args!(
+        left => Err(SchemaFault::new(format_args!(
             "the datum takes only {} of its {} bytes",
             body.len() - left,
             body.len()
@@ -25,24 +25,24 @@ pub fn check(types: &[Type], body: &[u8]) -> Verdict {
 
 struct Datum<'a> {
     types: &'a [Type],
-    budget: &'a Budget,
+    budget: &'a StepBudget,
     rest: &'a [u8],
 }
 
 impl<'a> Datum<'a> {
-    fn value(&mut self, id: Id) -> Verdict {
+    fn value(&mut self, id: Id) -> CheckResult {
         let Self { types, budget, .. } = *self;
         // A null takes no bytes, so the body's length is no bound on how many there are.
         budget.spend(1)?;
         match &types[id].shape {
             Shape::Null => Ok(()),
             Shape::Boolean if self.take(1)? > &[1][..] => {
-                Err(Fault::new("a boolean is neither 0 nor 1"))
+                Err(SchemaFault::new("a boolean is neither 0 nor 1"))
             }
             Shape::Boolean => Ok(()),
             Shape::Int => i32::try_from(self.long()?)
                 .map(drop)
-                .map_err(|_| Fault::new("an int has over 32 bits")),
+                .map_err(|_| SchemaFault::new("an int has over 32 bits")),
             Shape::Long => self.long().map(drop),
             Shape::Float => self.take(4).map(drop),
             Shape::Double => self.take(8).map(drop),
@@ -72,7 +72,7 @@ impl<'a> Datum<'a> {
     }
 
     /// A negative count is followed by the block's size, which a reader may use to skip it.
-    fn blocks(&mut self, item: impl Fn(&mut Self, u64) -> Verdict) -> Verdict {
+    fn blocks(&mut self, item: impl Fn(&mut Self, u64) -> CheckResult) -> CheckResult {
         let mut index = 0;
         self.budget.nested(|| {
             while let Some(count) = Some(self.long()?).filter(|count| *count != 0) {
@@ -83,45 +83,47 @@ impl<'a> Datum<'a> {
                     index += 1;
                 }
                 if size.is_some_and(|size| usize::try_from(size) != Ok(before - self.rest.len())) {
-                    return Err(Fault::new("a block is not of the size that it states"));
+                    return Err(SchemaFault::new(
+                        "a block is not of the size that it states",
+                    ));
                 }
             }
             Ok(())
         })
     }
 
-    fn choice(&mut self, of: &str, count: usize) -> Verdict<usize> {
+    fn choice(&mut self, of: &str, count: usize) -> CheckResult<usize> {
         let index = self.long()?;
         let chosen = usize::try_from(index).ok().filter(|index| *index < count);
         chosen.ok_or_else(|| {
-            Fault::new(format_args!(
+            SchemaFault::new(format_args!(
                 "the index {index} is not among the {count} {of}"
             ))
         })
     }
 
-    fn string(&mut self) -> Verdict<&'a str> {
+    fn string(&mut self) -> CheckResult<&'a str> {
         let bytes = self.bytes()?;
         self.budget.spend(bytes.len() / BYTES_PER_STEP)?;
-        str::from_utf8(bytes).map_err(|_| Fault::new("a string is not UTF-8"))
+        str::from_utf8(bytes).map_err(|_| SchemaFault::new("a string is not UTF-8"))
     }
 
-    fn bytes(&mut self) -> Verdict<&'a [u8]> {
+    fn bytes(&mut self) -> CheckResult<&'a [u8]> {
         let length =
-            usize::try_from(self.long()?).map_err(|_| Fault::new("a length is negative"))?;
+            usize::try_from(self.long()?).map_err(|_| SchemaFault::new("a length is negative"))?;
         self.take(length)
     }
 
     /// Protobuf's varint, in zig-zag form.
-    fn long(&mut self) -> Verdict<i64> {
+    fn long(&mut self) -> CheckResult<i64> {
         let raw = decode_varint(&mut self.rest)
-            .map_err(|_| Fault::new("a number is missing, cut short or too long"))?;
+            .map_err(|_| SchemaFault::new("a number is missing, cut short or too long"))?;
         Ok((raw >> 1).cast_signed() ^ -(raw & 1).cast_signed())
     }
 
-    fn take(&mut self, count: usize) -> Verdict<&'a [u8]> {
+    fn take(&mut self, count: usize) -> CheckResult<&'a [u8]> {
         self.rest
             .split_off(..count)
-            .ok_or_else(|| Fault::new("the body ends before the value does"))
+            .ok_or_else(|| SchemaFault::new("the body ends before the value does"))
     }
 }

@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 
 use jsonschema::json::cmp;
 
-use super::fault::{Fault, Verdict};
+use super::fault::{CheckResult, SchemaFault};
 
 /// A place in [`Avro::types`]. Named types may refer to each other in a circle.
 type Id = usize;
@@ -24,7 +24,7 @@ pub struct Avro {
 struct Type {
     shape: Shape,
     /// The logical type, with its parameters.
-    meaning: Option<String>,
+    logical_type: Option<String>,
     /// For a named type, its name and then its aliases, without their namespaces.
     names: Vec<String>,
 }
@@ -57,11 +57,11 @@ struct Field {
 }
 
 impl Avro {
-    pub fn new(text: &str) -> Verdict<Self> {
+    pub fn new(text: &str) -> CheckResult<Self> {
         parse::types(text).map(|types| Self { types })
     }
 
-    pub fn check(&self, body: &[u8]) -> Verdict {
+    pub fn check(&self, body: &[u8]) -> CheckResult {
         datum::check(&self.types, body).map_err(|fault| match body {
             [b'{' | b'[', ..] | [b'O', b'b', b'j', 1, ..] | [0xc3, 1, ..] => fault.advise(
                 "send one datum in Avro's binary encoding, and not JSON or a datum with a header",
@@ -70,12 +70,12 @@ impl Avro {
         })
     }
 
-    pub fn can_read(&self, writer: &Self) -> Verdict {
+    pub fn can_read(&self, writer: &Self) -> CheckResult {
         resolution::check(&self.types, &writer.types).map(drop)
     }
 
     /// Checks that this schema and `newest` read a datum of `earlier` with the same defaults.
-    pub fn keeps_meaning(&self, earlier: &Self, newest: &Self) -> Verdict {
+    pub fn keeps_meaning(&self, earlier: &Self, newest: &Self) -> CheckResult {
         // Where either cannot read such a datum, there are no two readings to differ.
         let Ok(new) = resolution::check(&self.types, &earlier.types) else {
             return Ok(());
@@ -88,7 +88,7 @@ impl Avro {
                 .get(place)
                 .filter(|current| !cmp::equal(current, new))
             {
-                return Err(Fault::new(format_args!(
+                return Err(SchemaFault::new(format_args!(
                     "{}.{} of that version is read as the default {:.80} now, and would be read as {:.80}",
                     earlier.types[place.of].names[0],
                     place.name,
@@ -120,7 +120,7 @@ impl Type {
             Shape::Record(_) => "record",
         };
         let words = [
-            self.meaning.as_deref(),
+            self.logical_type.as_deref(),
             Some(shape),
             self.names.first().map(String::as_str),
         ];

@@ -10,20 +10,20 @@ use serde_json::Value;
 
 use super::{Field, Id, Shape, Type};
 use crate::model::limits::MAX_NAME_BYTES;
-use crate::schema::budget::{BYTES_PER_STEP, Budget};
-use crate::schema::fault::{Fault, Verdict};
+use crate::schema::budget::{BYTES_PER_STEP, StepBudget};
+use crate::schema::fault::{CheckResult, SchemaFault};
 use crate::schema::json;
 
 /// Where a field's default is kept out of the library's sight. It would expand it, which can take
 /// exponential memory.
 const HIDDEN_DEFAULT: &str = "tolva.default";
 
-pub fn types(text: &str) -> Verdict<Vec<Type>> {
-    let budget = Budget::new();
+pub fn types(text: &str) -> CheckResult<Vec<Type>> {
+    let budget = StepBudget::new();
     let mut source = json::parse(text.as_bytes(), &budget)?.value;
     prepare(&mut source)?;
     let mut table = Table::default();
-    table.add(&Schema::parse(source).map_err(Fault::new)?)?;
+    table.add(&Schema::parse(source).map_err(SchemaFault::new)?)?;
     for Type { shape, names, .. } in &table.types {
         let Shape::Record(fields) = shape else {
             continue;
@@ -36,7 +36,7 @@ pub fn types(text: &str) -> Verdict<Vec<Type>> {
                 .as_ref()
                 .map_or(Ok(true), |default| table.holds(*of, default, &budget))?
             {
-                return Err(Fault::new(format_args!(
+                return Err(SchemaFault::new(format_args!(
                     "the default of {}.{name} is not of the field's type",
                     names[0]
                 )));
@@ -47,7 +47,7 @@ pub fn types(text: &str) -> Verdict<Vec<Type>> {
 }
 
 /// Keeps from the library what would let a short text take it a great deal of memory.
-fn prepare(source: &mut Value) -> Verdict {
+fn prepare(source: &mut Value) -> CheckResult {
     let object = match source {
         Value::Array(branches) => return branches.iter_mut().try_for_each(prepare),
         Value::Object(object) => object,
@@ -55,12 +55,12 @@ fn prepare(source: &mut Value) -> Verdict {
     };
     let text = |key| object.get(key).and_then(Value::as_str).unwrap_or_default();
     if text("name").len().max(text("namespace").len()) > MAX_NAME_BYTES {
-        return Err(Fault::over_limit(format_args!(
+        return Err(SchemaFault::over_limit(format_args!(
             "a name is longer than the limit of {MAX_NAME_BYTES} bytes"
         )));
     }
     if text("type") == "record" && !object.contains_key("fields") {
-        return Err(Fault::new("a record has no \"fields\""));
+        return Err(SchemaFault::new("a record has no \"fields\""));
     }
     let fields = object.get_mut("fields").and_then(Value::as_array_mut);
     for field in fields
@@ -85,10 +85,10 @@ struct Table {
 }
 
 impl Table {
-    fn add(&mut self, schema: &Schema) -> Verdict<Id> {
+    fn add(&mut self, schema: &Schema) -> CheckResult<Id> {
         if let Schema::Ref { name } = schema {
             let unknown = || {
-                Fault::new(format_args!(
+                SchemaFault::new(format_args!(
                     "the type {name} is not defined; give it its own name"
                 ))
             };
@@ -101,14 +101,14 @@ impl Table {
         let id = self.types.len();
         self.types.push(Type {
             shape: Shape::Null,
-            meaning: meaning(schema),
+            logical_type: logical_type(schema),
             names: Vec::new(),
         });
         self.types[id].shape = self.shape(id, schema)?;
         Ok(id)
     }
 
-    fn shape(&mut self, id: Id, schema: &Schema) -> Verdict<Shape> {
+    fn shape(&mut self, id: Id, schema: &Schema) -> CheckResult<Shape> {
         Ok(match schema {
             Schema::Null | Schema::Ref { .. } => Shape::Null,
             Schema::Boolean => Shape::Boolean,
@@ -160,7 +160,7 @@ impl Table {
                 it.variants()
                     .iter()
                     .map(|it| self.add(it))
-                    .collect::<Verdict<_>>()?,
+                    .collect::<CheckResult<_>>()?,
             ),
             Schema::Record(record) => {
                 self.name(id, &record.name, &record.aliases)?;
@@ -169,7 +169,7 @@ impl Table {
                         .fields
                         .iter()
                         .map(|field| self.field(field))
-                        .collect::<Verdict<_>>()?,
+                        .collect::<CheckResult<_>>()?,
                 )
             }
         })
@@ -184,7 +184,7 @@ impl Table {
             custom_attributes,
             ..
         }: &RecordField,
-    ) -> Verdict<Field> {
+    ) -> CheckResult<Field> {
         let default = custom_attributes.get(HIDDEN_DEFAULT).cloned();
         Ok(Field {
             name: name.clone(),
@@ -194,7 +194,7 @@ impl Table {
         })
     }
 
-    fn name(&mut self, id: Id, name: &Name, aliases: &Aliases) -> Verdict {
+    fn name(&mut self, id: Id, name: &Name, aliases: &Aliases) -> CheckResult {
         let aliases = aliases.iter().flatten().map(|alias| alias.name());
         self.types[id].names = [name.name()]
             .into_iter()
@@ -203,12 +203,14 @@ impl Table {
             .collect();
         match self.named.insert(name.fullname(None), id) {
             None => Ok(()),
-            Some(_) => Err(Fault::new(format_args!("the type {name} is defined twice"))),
+            Some(_) => Err(SchemaFault::new(format_args!(
+                "the type {name} is defined twice"
+            ))),
         }
     }
 
     /// Whether `value` is the JSON form of a default for the type.
-    fn holds(&self, id: Id, value: &Value, budget: &Budget) -> Verdict<bool> {
+    fn holds(&self, id: Id, value: &Value, budget: &StepBudget) -> CheckResult<bool> {
         budget.spend(1 + value.as_str().map_or(0, str::len) / BYTES_PER_STEP)?;
         let holds = |id, value| self.holds(id, value, budget);
         let is_binary = |text: &str| {
@@ -252,13 +254,13 @@ impl Table {
     }
 }
 
-fn all(mut answers: impl Iterator<Item = Verdict<bool>>) -> Verdict<bool> {
+fn all(mut answers: impl Iterator<Item = CheckResult<bool>>) -> CheckResult<bool> {
     answers
         .find(|answer| !matches!(answer, Ok(true)))
         .unwrap_or(Ok(true))
 }
 
-fn meaning(schema: &Schema) -> Option<String> {
+fn logical_type(schema: &Schema) -> Option<String> {
     let name = match schema {
         Schema::Decimal(DecimalSchema {
             precision, scale, ..

@@ -6,27 +6,27 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use serde_json::Value;
 
 use super::{Field, Id, Shape, Type};
-use crate::schema::budget::Budget;
-use crate::schema::fault::{Fault, Verdict};
+use crate::schema::budget::StepBudget;
+use crate::schema::fault::{CheckResult, SchemaFault};
 
 /// A field that a record of the writer lacks, or a symbol of the writer's enum that the reader
 /// lacks.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place<'a> {
+pub struct DefaultKey<'a> {
     /// The writer's record or enum.
     pub of: Id,
     pub name: &'a str,
 }
 
 /// The defaults that the reader supplies.
-pub type Defaults<'a> = BTreeMap<Place<'a>, &'a Value>;
+pub type Defaults<'a> = BTreeMap<DefaultKey<'a>, &'a Value>;
 
-pub fn check<'a>(reader: &'a [Type], writer: &'a [Type]) -> Verdict<Defaults<'a>> {
+pub fn check<'a>(reader: &'a [Type], writer: &'a [Type]) -> CheckResult<Defaults<'a>> {
     let mut defaults = Defaults::new();
     Resolution {
         reader,
         writer,
-        budget: &Budget::new(),
+        budget: &StepBudget::new(),
         seen: HashSet::new(),
         defaults: &mut defaults,
     }
@@ -37,7 +37,7 @@ pub fn check<'a>(reader: &'a [Type], writer: &'a [Type]) -> Verdict<Defaults<'a>
 struct Resolution<'a, 'walk> {
     reader: &'a [Type],
     writer: &'a [Type],
-    budget: &'walk Budget,
+    budget: &'walk StepBudget,
     /// The first fault ends the walk, so each of these pairs has passed or is still being looked
     /// at.
     seen: HashSet<(Id, Id)>,
@@ -45,7 +45,7 @@ struct Resolution<'a, 'walk> {
 }
 
 impl<'a> Resolution<'a, '_> {
-    fn resolve(&mut self, reader_id: Id, writer_id: Id) -> Verdict {
+    fn resolve(&mut self, reader_id: Id, writer_id: Id) -> CheckResult {
         let (reader, writer, budget) = (
             &self.reader[reader_id],
             &self.writer[writer_id],
@@ -55,8 +55,8 @@ impl<'a> Resolution<'a, '_> {
         if !self.seen.insert((reader_id, writer_id)) {
             return Ok(());
         }
-        let clash = |reader_has: &str| {
-            Err(Fault::new(format_args!(
+        let mismatch = |reader_has: &str| {
+            Err(SchemaFault::new(format_args!(
                 "the writer may write {}, and the reader has {reader_has}",
                 writer.describe()
             )))
@@ -67,9 +67,9 @@ impl<'a> Resolution<'a, '_> {
                 .try_for_each(|branch| self.resolve(reader_id, *branch)),
             (Shape::Union(branches), _) => match self.first_match(branches, writer)? {
                 Some(branch) => self.resolve(branch, writer_id),
-                None => clash("a union without it"),
+                None => mismatch("a union without it"),
             },
-            _ if !self.matches(reader, writer)? => clash(&reader.describe()),
+            _ if !self.matches(reader, writer)? => mismatch(&reader.describe()),
             (Shape::Array(reads), Shape::Array(writes))
             | (Shape::Map(reads), Shape::Map(writes)) => budget
                 .nested(|| self.resolve(*reads, *writes))
@@ -89,12 +89,12 @@ impl<'a> Resolution<'a, '_> {
                 budget.spend(reads.len() + writes.len())?;
                 for symbol in writes.difference(reads) {
                     let unknown = || {
-                        Fault::new(format_args!(
+                        SchemaFault::new(format_args!(
                             "the reader's enum has no {symbol}, and no default"
                         ))
                     };
                     self.defaults.insert(
-                        Place {
+                        DefaultKey {
                             of: writer_id,
                             name: symbol,
                         },
@@ -112,7 +112,7 @@ impl<'a> Resolution<'a, '_> {
         reads: &'a [Field],
         writes: &'a [Field],
         writer_id: Id,
-    ) -> Verdict {
+    ) -> CheckResult {
         self.budget.spend(4 * (reads.len() + writes.len()))?;
         let read: HashSet<_> = reads.iter().map(|field| &field.name).collect();
         let written: HashMap<_, _> = writes.iter().map(|field| (&field.name, field)).collect();
@@ -123,8 +123,8 @@ impl<'a> Resolution<'a, '_> {
             default,
         } in reads
         {
-            let namesake = written.get(name);
-            let shared_aliases = namesake.map_or(&[][..], |field| &field.aliases);
+            let same_name = written.get(name);
+            let shared_aliases = same_name.map_or(&[][..], |field| &field.aliases);
             self.budget
                 .spend(aliases.len() * (4 + shared_aliases.len()))?;
             let aliased = aliases
@@ -133,21 +133,21 @@ impl<'a> Resolution<'a, '_> {
                 .find_map(|it| written.get(it));
             // Some libraries apply an alias before they match names, and others after.
             if let Some(other) =
-                aliased.filter(|other| namesake.is_some() || read.contains(&other.name))
+                aliased.filter(|other| same_name.is_some() || read.contains(&other.name))
             {
                 let reason = format!(
                     "its alias {} names a field that is still in use, so readers differ on it",
                     other.name
                 );
-                return Err(Fault::new(reason).at(name));
+                return Err(SchemaFault::new(reason).at(name));
             }
-            match (namesake.or(aliased), default) {
+            match (same_name.or(aliased), default) {
                 (Some(writes), _) => self
                     .resolve(*of, writes.of)
                     .map_err(|fault| fault.at(name))?,
                 (None, Some(default)) => {
                     _ = self.defaults.insert(
-                        Place {
+                        DefaultKey {
                             of: writer_id,
                             name,
                         },
@@ -157,14 +157,14 @@ impl<'a> Resolution<'a, '_> {
                 (None, None) => {
                     let reason =
                         "the writer lacks the field, and the reader has no default or alias for it";
-                    return Err(Fault::new(reason).at(name));
+                    return Err(SchemaFault::new(reason).at(name));
                 }
             }
         }
         Ok(())
     }
 
-    fn first_match(&self, branches: &[Id], writer: &Type) -> Verdict<Option<Id>> {
+    fn first_match(&self, branches: &[Id], writer: &Type) -> CheckResult<Option<Id>> {
         for branch in branches {
             if self.matches(&self.reader[*branch], writer)? {
                 return Ok(Some(*branch));
@@ -174,24 +174,24 @@ impl<'a> Resolution<'a, '_> {
     }
 
     /// Whether the two are of a kind, whatever is inside them.
-    fn matches(&self, reader: &Type, writer: &Type) -> Verdict<bool> {
+    fn matches(&self, reader: &Type, writer: &Type) -> CheckResult<bool> {
         self.budget.spend(1 + reader.names.len())?;
         let shapes_match = match (&reader.shape, &writer.shape) {
             (Shape::Long | Shape::Float | Shape::Double, Shape::Int)
             | (Shape::Float | Shape::Double, Shape::Long)
             | (Shape::Double, Shape::Float) => true,
             // The bytes of a logical type, such as a decimal, are not text.
-            (Shape::Bytes, Shape::String) => reader.meaning.is_none(),
-            (Shape::String, Shape::Bytes) => writer.meaning.is_none(),
+            (Shape::Bytes, Shape::String) => reader.logical_type.is_none(),
+            (Shape::String, Shape::Bytes) => writer.logical_type.is_none(),
             (Shape::Fixed(reads), Shape::Fixed(writes)) => reads == writes,
             (reads, writes) => std::mem::discriminant(reads) == std::mem::discriminant(writes),
         };
         // Milliseconds that are read as microseconds decode well, and are wrong.
-        let meanings_match = reader.meaning.is_none()
-            || writer.meaning.is_none()
-            || reader.meaning == writer.meaning;
+        let logical_types_match = reader.logical_type.is_none()
+            || writer.logical_type.is_none()
+            || reader.logical_type == writer.logical_type;
         Ok(shapes_match
-            && meanings_match
+            && logical_types_match
             && writer
                 .names
                 .first()

@@ -13,7 +13,7 @@ use super::graph::{Id, Node};
 use super::meter::whole;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum JsonKind {
     Null,
     Boolean,
     Integer,
@@ -23,7 +23,7 @@ pub enum Kind {
     Object,
 }
 
-impl Kind {
+impl JsonKind {
     pub const ALL: [Self; 7] = [
         Self::Null,
         Self::Boolean,
@@ -89,14 +89,14 @@ impl Kind {
     }
 }
 
-pub struct Case<'a> {
+pub struct WriterCase<'a> {
     /// They all apply.
     pub parts: &'a [&'a Node],
-    pub kind: Kind,
+    pub kind: JsonKind,
     pub value: Option<&'a Value>,
 }
 
-impl Case<'_> {
+impl WriterCase<'_> {
     fn arguments(&self, keyword: &str) -> impl Iterator<Item = &Value> {
         self.parts
             .iter()
@@ -127,7 +127,7 @@ impl Case<'_> {
         };
         let stepped = self
             .arguments(exclusive)
-            .filter(|_| self.kind == Kind::Integer)
+            .filter(|_| self.kind == JsonKind::Integer)
             .filter_map(next_integer);
         let mut reached = self
             .arguments(inclusive)
@@ -144,7 +144,7 @@ impl Case<'_> {
     }
 
     pub fn is_multiple_of(&self, divisor: &Value) -> bool {
-        let one = (self.kind == Kind::Integer).then_some(1);
+        let one = (self.kind == JsonKind::Integer).then_some(1);
         let mut factors = self
             .arguments("multipleOf")
             .chain(self.value)
@@ -222,17 +222,17 @@ fn compare(one: &Value, other: &Value) -> Option<Ordering> {
     }
 }
 
-impl fmt::Display for Case<'_> {
+impl fmt::Display for WriterCase<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match (self.value, self.kind) {
             (Some(value), _) => return write!(f, "{:.80}", value.to_string()),
-            (_, Kind::Null) => "null",
-            (_, Kind::Boolean) => "a boolean",
-            (_, Kind::Integer) => "an integer",
-            (_, Kind::Fraction) => "a number with a fraction",
-            (_, Kind::String) => "a string",
-            (_, Kind::Array) => "an array",
-            (_, Kind::Object) => "an object",
+            (_, JsonKind::Null) => "null",
+            (_, JsonKind::Boolean) => "a boolean",
+            (_, JsonKind::Integer) => "an integer",
+            (_, JsonKind::Fraction) => "a number with a fraction",
+            (_, JsonKind::String) => "a string",
+            (_, JsonKind::Array) => "an array",
+            (_, JsonKind::Object) => "an object",
         })
     }
 }

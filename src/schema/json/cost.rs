@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::graph::{Graph, Id, Node};
-use crate::schema::fault::{Fault, Verdict};
+use crate::schema::fault::{CheckResult, SchemaFault};
 
 /// The keywords that apply their subschemas to the value itself, and not to a part of it.
 const IN_PLACE: &[&str] = &[
@@ -40,11 +40,11 @@ pub struct Rates {
 }
 
 impl Rates {
-    pub fn of(Graph { nodes, .. }: &Graph) -> Verdict<Self> {
-        let mut reaches = vec![None; nodes.len()];
+    pub fn of(Graph { nodes, .. }: &Graph) -> CheckResult<Self> {
+        let mut expansions = vec![None; nodes.len()];
         let mut widest = 0;
         for id in 0..nodes.len() {
-            widest = widest.max(reach(nodes, id, 0, &mut reaches)?.subschemas);
+            widest = widest.max(expansion(nodes, id, 0, &mut expansions)?.subschemas);
         }
         let of_strings = || {
             nodes
@@ -58,7 +58,7 @@ impl Rates {
         };
         let patterns = BTreeSet::from_iter(of_strings().chain(of_names().flatten())).len();
         if patterns > MAX_PATTERNS {
-            return Err(Fault::over_limit(format_args!(
+            return Err(SchemaFault::over_limit(format_args!(
                 "it has {patterns} patterns; the limit is {MAX_PATTERNS}"
             )));
         }
@@ -81,21 +81,26 @@ impl Rates {
 
 /// What a subschema applies to one value, with each reference written out.
 #[derive(Clone, Copy)]
-struct Reach {
+struct Expansion {
     subschemas: usize,
     depth: usize,
 }
 
-fn reach(nodes: &[Node], id: Id, above: usize, known: &mut [Option<Reach>]) -> Verdict<Reach> {
-    if above + known[id].map_or(1, |reach| reach.depth) > MAX_IN_PLACE_DEPTH {
-        return Err(Fault::over_limit(format_args!(
+fn expansion(
+    nodes: &[Node],
+    id: Id,
+    above: usize,
+    known: &mut [Option<Expansion>],
+) -> CheckResult<Expansion> {
+    if above + known[id].map_or(1, |expansion| expansion.depth) > MAX_IN_PLACE_DEPTH {
+        return Err(SchemaFault::over_limit(format_args!(
             "its references go round in a circle on one value, or deeper than the limit of {MAX_IN_PLACE_DEPTH}"
         )));
     }
-    if let Some(reach) = known[id] {
-        return Ok(reach);
+    if let Some(expansion) = known[id] {
+        return Ok(expansion);
     }
-    let mut sum = Reach {
+    let mut sum = Expansion {
         subschemas: 1,
         depth: 1,
     };
@@ -103,14 +108,14 @@ fn reach(nodes: &[Node], id: Id, above: usize, known: &mut [Option<Reach>]) -> V
         .iter()
         .flat_map(|keyword| nodes[id].subschemas(keyword))
     {
-        let inner = reach(nodes, inner, above + 1, known)?;
-        sum = Reach {
+        let inner = expansion(nodes, inner, above + 1, known)?;
+        sum = Expansion {
             subschemas: sum.subschemas + inner.subschemas,
             depth: sum.depth.max(inner.depth + 1),
         };
     }
     if sum.subschemas > MAX_IN_PLACE {
-        return Err(Fault::over_limit(format_args!(
+        return Err(SchemaFault::over_limit(format_args!(
             "it applies more than the limit of {MAX_IN_PLACE} subschemas to one value"
         )));
     }

@@ -7,8 +7,8 @@ use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visit
 use serde_json::{Map, Value};
 
 use crate::model::limits::MAX_SCHEMA_DEPTH;
-use crate::schema::budget::{BYTES_PER_STEP, Budget};
-use crate::schema::fault::{Fault, Verdict};
+use crate::schema::budget::{BYTES_PER_STEP, StepBudget};
+use crate::schema::fault::{CheckResult, SchemaFault};
 
 const VALUE_STEPS: usize = 8;
 /// Even an object of one property takes a whole node of a B-tree.
@@ -20,14 +20,14 @@ pub struct Document {
 }
 
 /// A name that an object has twice is refused: parsers differ on which of the two counts.
-pub fn parse(text: &[u8], budget: &Budget) -> Verdict<Document> {
-    let parse = Parse {
+pub fn parse(text: &[u8], budget: &StepBudget) -> CheckResult<Document> {
+    let parse = ParseState {
         budget,
         fault: Cell::new(None),
         longest_path_bytes: Cell::new(0),
     };
     let mut source = serde_json::Deserializer::from_slice(text);
-    let value = Place {
+    let value = ValueParser {
         parse: &parse,
         depth: 0,
         path_bytes: 0,
@@ -41,26 +41,26 @@ pub fn parse(text: &[u8], budget: &Budget) -> Verdict<Document> {
         Err(error) => Err(parse
             .fault
             .take()
-            .unwrap_or_else(|| Fault::new(format_args!("it is not JSON: {error}")))),
+            .unwrap_or_else(|| SchemaFault::new(format_args!("it is not JSON: {error}")))),
     }
 }
 
-struct Parse<'a> {
-    budget: &'a Budget,
+struct ParseState<'a> {
+    budget: &'a StepBudget,
     /// Why the parse was stopped, which serde's own error has no room for.
-    fault: Cell<Option<Fault>>,
+    fault: Cell<Option<SchemaFault>>,
     longest_path_bytes: Cell<usize>,
 }
 
 #[derive(Clone, Copy)]
-struct Place<'a> {
-    parse: &'a Parse<'a>,
+struct ValueParser<'a> {
+    parse: &'a ParseState<'a>,
     depth: usize,
     path_bytes: usize,
 }
 
-impl Place<'_> {
-    fn stop<E: de::Error>(self, fault: Fault) -> E {
+impl ValueParser<'_> {
+    fn stop<E: de::Error>(self, fault: SchemaFault) -> E {
         self.parse.fault.set(Some(fault));
         E::custom("stopped")
     }
@@ -91,12 +91,12 @@ impl Place<'_> {
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Place<'_> {
+impl<'de> DeserializeSeed<'de> for ValueParser<'_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, source: D) -> Result<Value, D::Error> {
         if self.depth > MAX_SCHEMA_DEPTH {
-            return Err(self.stop(Budget::too_deep()));
+            return Err(self.stop(StepBudget::too_deep()));
         }
         self.spend(VALUE_STEPS)?;
         source.deserialize_any(self)
@@ -111,7 +111,7 @@ macro_rules! scalars {
     )+};
 }
 
-impl<'de> Visitor<'de> for Place<'_> {
+impl<'de> Visitor<'de> for ValueParser<'_> {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -152,7 +152,7 @@ impl<'de> Visitor<'de> for Place<'_> {
         while let Some(name) = source.next_key::<String>()? {
             self.spend(VALUE_STEPS + name.len() / BYTES_PER_STEP)?;
             if members.contains_key(&name) {
-                return Err(self.stop(Fault::new("it is given twice").at(name)));
+                return Err(self.stop(SchemaFault::new("it is given twice").at(name)));
             }
             let member = source
                 .next_value_seed(self.inside(name.len()))

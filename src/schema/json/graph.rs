@@ -9,8 +9,8 @@ use jsonschema::Draft;
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
 
-use crate::schema::budget::Budget;
-use crate::schema::fault::{Fault, Verdict};
+use crate::schema::budget::StepBudget;
+use crate::schema::fault::{CheckResult, SchemaFault};
 
 const OF_ONE_SCHEMA: &[&str] = &[
     "additionalProperties",
@@ -131,7 +131,7 @@ impl Argument {
 }
 
 impl Graph {
-    pub fn new(root: &Value, draft: Draft) -> Verdict<Self> {
+    pub fn new(root: &Value, draft: Draft) -> CheckResult<Self> {
         let mut builder = Builder {
             root,
             draft,
@@ -156,8 +156,8 @@ impl Graph {
     pub fn default_of(
         &self,
         mut pending: VecDeque<Id>,
-        budget: &Budget,
-    ) -> Verdict<Option<&Value>> {
+        budget: &StepBudget,
+    ) -> CheckResult<Option<&Value>> {
         while let Some(id) = pending.pop_front() {
             budget.spend(1)?;
             if let Some(default) = &self.defaults[id] {
@@ -205,10 +205,10 @@ impl<'a> Builder<'a> {
         !std::ptr::eq(source, self.root) && self.uri_of(source).is_some()
     }
 
-    fn node(&mut self, source: &'a Value, is_embedded: bool) -> Verdict<Node> {
+    fn node(&mut self, source: &'a Value, is_embedded: bool) -> CheckResult<Node> {
         let only = |keyword, value| Ok(Node([(keyword, Argument::Value(value))].into()));
         match source {
-            Value::Object(_) if self.draft.detect(source) != self.draft => Err(Fault::new(
+            Value::Object(_) if self.draft.detect(source) != self.draft => Err(SchemaFault::new(
                 "a part of it has another $schema; use one draft throughout",
             )),
             Value::Object(keywords) => self.keywords(keywords, is_embedded),
@@ -219,7 +219,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn keywords(&mut self, source: &'a Map<String, Value>, is_embedded: bool) -> Verdict<Node> {
+    fn keywords(&mut self, source: &'a Map<String, Value>, is_embedded: bool) -> CheckResult<Node> {
         let draft = self.draft;
         let get = |keyword: &str| {
             source
@@ -227,7 +227,7 @@ impl<'a> Builder<'a> {
                 .filter(|_| draft.is_known_keyword(keyword))
         };
         if get("$dynamicRef").or(get("$recursiveRef")).is_some() {
-            return Err(Fault::new(
+            return Err(SchemaFault::new(
                 "$dynamicRef and $recursiveRef are not supported; use $ref",
             ));
         }
@@ -297,8 +297,9 @@ impl<'a> Builder<'a> {
         Ok(Node(node))
     }
 
-    fn resolve(&mut self, reference: &str, is_embedded: bool) -> Verdict<Id> {
-        let fault = |what: &str| Fault::new(format_args!("the $ref \"{reference:.120}\" {what}"));
+    fn resolve(&mut self, reference: &str, is_embedded: bool) -> CheckResult<Id> {
+        let fault =
+            |what: &str| SchemaFault::new(format_args!("the $ref \"{reference:.120}\" {what}"));
         let (uri, fragment) = reference.split_once('#').unwrap_or((reference, ""));
         if !uri.is_empty() && Some(uri) != self.uri_of(self.root) {
             return Err(fault(

@@ -11,11 +11,11 @@ use std::collections::{BTreeSet, HashSet};
 use jsonschema::json::cmp;
 use serde_json::Value;
 
-use super::case::{self, Case, Kind};
+use super::case::{self, JsonKind, WriterCase};
 use super::graph::{Argument, Graph, Id, Node};
 use super::meter::size_steps;
-use crate::schema::budget::Budget;
-use crate::schema::fault::{Fault, Finding, Verdict};
+use crate::schema::budget::StepBudget;
+use crate::schema::fault::{CheckResult, Finding, SchemaFault};
 
 /// Keywords that mean something only together.
 const GROUPS: &[&[&str]] = &[
@@ -25,12 +25,12 @@ const GROUPS: &[&[&str]] = &[
     &["prefixItems", "items"],
 ];
 
-pub fn check(reader: &Graph, writer: &Graph) -> Verdict {
+pub fn check(reader: &Graph, writer: &Graph) -> CheckResult {
     let assumed = RefCell::default();
     Inclusion {
         reader,
         writer,
-        budget: Budget::new(),
+        budget: StepBudget::new(),
         assumed,
     }
     .includes(0, vec![0])
@@ -39,7 +39,7 @@ pub fn check(reader: &Graph, writer: &Graph) -> Verdict {
 struct Inclusion<'a> {
     reader: &'a Graph,
     writer: &'a Graph,
-    budget: Budget,
+    budget: StepBudget,
     /// The questions that are open. A recursive schema meets one again further into the value,
     /// where it holds.
     assumed: RefCell<HashSet<(Id, Vec<Id>)>>,
@@ -47,7 +47,7 @@ struct Inclusion<'a> {
 
 impl<'a> Inclusion<'a> {
     /// Whether `reader` takes every value that all of `writers` take.
-    fn includes(&self, reader: Id, writers: Vec<Id>) -> Verdict {
+    fn includes(&self, reader: Id, writers: Vec<Id>) -> CheckResult {
         for writer in &writers {
             if self.are_same(vec![(reader, *writer)])? {
                 return Ok(());
@@ -64,7 +64,11 @@ impl<'a> Inclusion<'a> {
         outcome
     }
 
-    fn each_case(&self, writers: &[Id], judge: &dyn Fn(&Case<'_>) -> Verdict) -> Verdict {
+    fn each_case(
+        &self,
+        writers: &[Id],
+        judge: &dyn Fn(&WriterCase<'_>) -> CheckResult,
+    ) -> CheckResult {
         self.split(Vec::new(), writers.to_vec(), Vec::new(), judge)
     }
 
@@ -74,8 +78,8 @@ impl<'a> Inclusion<'a> {
         mut parts: Vec<&'a Node>,
         mut pending: Vec<Id>,
         mut choices: Vec<&'a Argument>,
-        judge: &dyn Fn(&Case<'_>) -> Verdict,
-    ) -> Verdict {
+        judge: &dyn Fn(&WriterCase<'_>) -> CheckResult,
+    ) -> CheckResult {
         while let Some(part) = pending.pop().map(|id| &self.writer.nodes[id]) {
             self.budget.spend(4)?;
             pending.extend(part.subschemas("$ref").chain(part.subschemas("allOf")));
@@ -93,11 +97,11 @@ impl<'a> Inclusion<'a> {
                 .budget
                 .nested(|| choice.subschemas().try_for_each(branch));
         }
-        let judge = |kind: Kind, value| {
+        let judge = |kind: JsonKind, value| {
             self.budget.spend(parts.len())?;
             let is_possible = parts.iter().all(|part| kind.is_allowed_by(part));
             if is_possible {
-                judge(&Case {
+                judge(&WriterCase {
                     parts: &parts,
                     kind,
                     value,
@@ -113,10 +117,10 @@ impl<'a> Inclusion<'a> {
         {
             Some(values) => values
                 .iter()
-                .try_for_each(|value| judge(Kind::of(value), Some(value))),
-            None => Kind::ALL.into_iter().try_for_each(|kind| match kind {
-                Kind::Null => judge(kind, Some(&Value::Null)),
-                Kind::Boolean => [&Value::Bool(false), &Value::Bool(true)]
+                .try_for_each(|value| judge(JsonKind::of(value), Some(value))),
+            None => JsonKind::ALL.into_iter().try_for_each(|kind| match kind {
+                JsonKind::Null => judge(kind, Some(&Value::Null)),
+                JsonKind::Boolean => [&Value::Bool(false), &Value::Bool(true)]
                     .into_iter()
                     .try_for_each(|it| judge(kind, Some(it))),
                 _ => judge(kind, None),
@@ -124,12 +128,12 @@ impl<'a> Inclusion<'a> {
         }
     }
 
-    fn takes(&self, id: Id, case: &Case<'_>) -> Verdict {
+    fn takes(&self, id: Id, case: &WriterCase<'_>) -> CheckResult {
         let reader = &self.reader.nodes[id];
         self.budget
             .spend(4 * (1 + reader.0.len()) * (1 + case.parts.len()))?;
-        if self.leaves_out(reader, case)? {
-            return Err(Fault::new(format_args!(
+        if self.excludes(reader, case)? {
+            return Err(SchemaFault::new(format_args!(
                 "the writer may send {case}, and the reader does not take it"
             )));
         }
@@ -149,14 +153,16 @@ impl<'a> Inclusion<'a> {
     }
 
     /// Whether the reader's `type` or `enum` rules out every value of the case.
-    fn leaves_out(&self, reader: &Node, case: &Case<'_>) -> Verdict<bool> {
+    fn excludes(&self, reader: &Node, case: &WriterCase<'_>) -> CheckResult<bool> {
         let Some(listed @ Value::Array(values)) = reader.value("enum") else {
             return Ok(!case.kind.is_allowed_by(reader));
         };
         self.budget.spend(1 + size_steps(listed) / 8)?;
         let is_of_case = |it| {
-            case.value
-                .map_or_else(|| Kind::of(it) == case.kind, |value| cmp::equal(it, value))
+            case.value.map_or_else(
+                || JsonKind::of(it) == case.kind,
+                |value| cmp::equal(it, value),
+            )
         };
         Ok(!case.kind.is_allowed_by(reader) || !values.iter().any(is_of_case))
     }
@@ -165,11 +171,11 @@ impl<'a> Inclusion<'a> {
         &self,
         reader: &Node,
         (keyword, argument): (&str, &Argument),
-        case: &Case<'_>,
-    ) -> Verdict {
+        case: &WriterCase<'_>,
+    ) -> CheckResult {
         let demand = |holds: bool, argument: &Value| match holds {
             true => Ok(()),
-            false => Err(Fault::new(format_args!(
+            false => Err(SchemaFault::new(format_args!(
                 "the reader has {keyword} {argument}, and the writer may break it"
             ))),
         };
@@ -186,7 +192,7 @@ impl<'a> Inclusion<'a> {
                     .required()
                     .try_for_each(|name| match self.requires(case, name)? {
                         true => Ok(()),
-                        false => Err(Fault::new(
+                        false => Err(SchemaFault::new(
                             "the reader requires it, and the writer may leave it out",
                         )
                         .at(name)),
@@ -207,14 +213,14 @@ impl<'a> Inclusion<'a> {
                 } else {
                     keyword
                 };
-                Err(Fault::undecided(format_args!(
+                Err(SchemaFault::undecided(format_args!(
                     "the reader's {keyword} is new or changed, and is not compared"
                 )))
             }
         }
     }
 
-    fn requires(&self, case: &Case<'_>, name: &str) -> Verdict<bool> {
+    fn requires(&self, case: &WriterCase<'_>, name: &str) -> CheckResult<bool> {
         let listed = case
             .parts
             .iter()
@@ -225,7 +231,7 @@ impl<'a> Inclusion<'a> {
             .map(|()| case.requires(name))
     }
 
-    fn properties(&self, reader: &Node, case: &Case<'_>) -> Verdict {
+    fn properties(&self, reader: &Node, case: &WriterCase<'_>) -> CheckResult {
         let (declared, rest) = (
             reader.named("properties"),
             reader.subschemas("additionalProperties").next(),
@@ -258,12 +264,12 @@ impl<'a> Inclusion<'a> {
     }
 
     /// For a property that the writer may leave out. A side that states no default agrees with any.
-    fn defaults(&self, reader: Id, writers: Vec<Id>) -> Verdict {
+    fn defaults(&self, reader: Id, writers: Vec<Id>) -> CheckResult {
         let reads = self.reader.default_of([reader].into(), &self.budget)?;
         let writes = self.writer.default_of(writers.into(), &self.budget)?;
         match reads.zip(writes) {
             Some((reads, writes)) if !self.are_equal(reads, writes)? => {
-                Err(Fault::new(format_args!(
+                Err(SchemaFault::new(format_args!(
                     "the writer's default is {:.80}, and the reader's is {:.80}",
                     writes.to_string(),
                     reads.to_string()
@@ -273,13 +279,13 @@ impl<'a> Inclusion<'a> {
         }
     }
 
-    fn are_equal(&self, one: &Value, other: &Value) -> Verdict<bool> {
+    fn are_equal(&self, one: &Value, other: &Value) -> CheckResult<bool> {
         self.budget
             .spend(1 + size_steps(one) / 8)
             .map(|()| cmp::equal(one, other))
     }
 
-    fn items(&self, reader: &Node, case: &Case<'_>) -> Verdict {
+    fn items(&self, reader: &Node, case: &WriterCase<'_>) -> CheckResult {
         let prefixes = case
             .parts
             .iter()
@@ -293,7 +299,7 @@ impl<'a> Inclusion<'a> {
             let Some(reads) = case::item(reader, index) else {
                 break;
             };
-            let place = |fault: Fault| {
+            let place = |fault: SchemaFault| {
                 if index == longest {
                     fault.at('*')
                 } else {
@@ -306,32 +312,32 @@ impl<'a> Inclusion<'a> {
     }
 
     /// The first branch that takes the whole case.
-    fn branch_for(&self, branches: &Argument, case: &Case<'_>) -> Verdict<Id> {
+    fn branch_for(&self, branches: &Argument, case: &WriterCase<'_>) -> CheckResult<Id> {
         let mut near_misses = Vec::new();
         for branch in branches.subschemas() {
             match self.takes(branch, case) {
                 Ok(()) => return Ok(branch),
                 Err(fault) if fault.finding == Finding::OverLimit => return Err(fault),
-                Err(fault) if !self.is_apart(branch, case)? => near_misses.push(fault),
+                Err(fault) if !self.is_disjoint(branch, case)? => near_misses.push(fault),
                 Err(_) => {}
             }
         }
         Err(match near_misses.len() {
-            0 => Fault::new(format_args!(
+            0 => SchemaFault::new(format_args!(
                 "the writer may send {case} that none of the reader's branches takes"
             )),
             1 => near_misses.remove(0),
-            _ => Fault::undecided(format_args!(
+            _ => SchemaFault::undecided(format_args!(
                 "the writer may send {case}, which no single branch takes whole"
             )),
         })
     }
 
-    fn one_branch_for(&self, branches: &Argument, case: &Case<'_>) -> Verdict {
-        let taker = self.branch_for(branches, case)?;
-        branches.subschemas().filter(|other| *other != taker).try_for_each(|other| match self.is_apart(other, case)? {
+    fn one_branch_for(&self, branches: &Argument, case: &WriterCase<'_>) -> CheckResult {
+        let matching = self.branch_for(branches, case)?;
+        branches.subschemas().filter(|other| *other != matching).try_for_each(|other| match self.is_disjoint(other, case)? {
             true => Ok(()),
-            false => Err(Fault::undecided(format_args!(
+            false => Err(SchemaFault::undecided(format_args!(
                 "the writer may send {case} that fits two branches of the reader's oneOf; tell them apart by type, or \
                  by a required const"
             ))),
@@ -339,14 +345,14 @@ impl<'a> Inclusion<'a> {
     }
 
     /// Whether the reader's subschema is known to take no value of the case.
-    fn is_apart(&self, id: Id, case: &Case<'_>) -> Verdict<bool> {
+    fn is_disjoint(&self, id: Id, case: &WriterCase<'_>) -> CheckResult<bool> {
         let reader = &self.reader.nodes[id];
         self.budget.spend(4)?;
-        if self.leaves_out(reader, case)? {
+        if self.excludes(reader, case)? {
             return Ok(true);
         }
         for inner in reader.subschemas("$ref").chain(reader.subschemas("allOf")) {
-            if self.is_apart(inner, case)? {
+            if self.is_disjoint(inner, case)? {
                 return Ok(true);
             }
         }
@@ -355,13 +361,13 @@ impl<'a> Inclusion<'a> {
         for (name, reads) in reader
             .named("properties")
             .iter()
-            .filter(|_| case.kind == Kind::Object)
+            .filter(|_| case.kind == JsonKind::Object)
         {
-            let differs = |value: &Case<'_>| match value.kind != Kind::Object
-                && self.is_apart(*reads, value)?
+            let differs = |value: &WriterCase<'_>| match value.kind != JsonKind::Object
+                && self.is_disjoint(*reads, value)?
             {
                 true => Ok(()),
-                false => Err(Fault::new("")),
+                false => Err(SchemaFault::new("")),
             };
             if self.requires(case, name)?
                 && self.each_case(&case.property(Some(name)), &differs).is_ok()
@@ -373,7 +379,12 @@ impl<'a> Inclusion<'a> {
     }
 
     /// Whether one part of the case has the reader's `keywords` just as they are.
-    fn is_shared(&self, reader: &Node, keywords: &[&str], case: &Case<'_>) -> Verdict<bool> {
+    fn is_shared(
+        &self,
+        reader: &Node,
+        keywords: &[&str],
+        case: &WriterCase<'_>,
+    ) -> CheckResult<bool> {
         // These depend on all that is beside them.
         let is_dependent = keywords[0].starts_with("unevaluated");
         for part in case.parts {
@@ -393,7 +404,7 @@ impl<'a> Inclusion<'a> {
 
     /// Whether each of the reader's subschemas says the same as the writer's that it is paired
     /// with.
-    fn are_same(&self, mut pairs: Vec<(Id, Id)>) -> Verdict<bool> {
+    fn are_same(&self, mut pairs: Vec<(Id, Id)>) -> CheckResult<bool> {
         let mut seen = HashSet::new();
         while let Some((reader, writer)) = pairs.pop() {
             self.budget.spend(4)?;

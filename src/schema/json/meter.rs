@@ -15,8 +15,8 @@ use jsonschema::json::{Array, Json, Node, NodeIdentity, Object, SerdeJson, cmp};
 use serde_json::{Map, Number, Value, map};
 
 use super::cost::Rates;
-use crate::schema::budget::{BYTES_PER_STEP, Budget};
-use crate::schema::fault::{Fault, Verdict};
+use crate::schema::budget::{BYTES_PER_STEP, StepBudget};
+use crate::schema::fault::{CheckResult, SchemaFault};
 
 /// A quarter of a thread's usual stack.
 const MAX_STACK_BYTES: usize = 512 << 10;
@@ -27,7 +27,7 @@ const ERROR_STEPS: usize = 100;
 const BRANCH_ERRORS_STEPS: usize = 200 * ERROR_STEPS;
 
 pub struct Meter<'a> {
-    budget: Budget,
+    budget: StepBudget,
     rates: &'a Rates,
     stack_start: usize,
     is_too_deep: Cell<bool>,
@@ -35,7 +35,7 @@ pub struct Meter<'a> {
 }
 
 impl<'a> Meter<'a> {
-    pub fn new(budget: Budget, rates: &'a Rates) -> Self {
+    pub fn new(budget: StepBudget, rates: &'a Rates) -> Self {
         let (is_too_deep, saw_first_error) = Default::default();
         Self {
             budget,
@@ -46,13 +46,13 @@ impl<'a> Meter<'a> {
         }
     }
 
-    pub fn on(&'a self, value: &'a Value) -> Seen<'a> {
-        Seen { value, meter: self }
+    pub fn on(&'a self, value: &'a Value) -> MeteredValue<'a> {
+        MeteredValue { value, meter: self }
     }
 
-    pub fn check_within_limits(&self) -> Verdict {
+    pub fn check_within_limits(&self) -> CheckResult {
         if self.is_too_deep.get() {
-            return Err(Fault::over_limit(
+            return Err(SchemaFault::over_limit(
                 "it nests too deeply for a schema with so many references",
             ));
         }
@@ -65,7 +65,7 @@ impl<'a> Meter<'a> {
     }
 
     /// Charges for going into a part, which is the only way for a walk to get deeper without end.
-    fn enter(&'a self, part: &'a Value, steps: usize) -> Option<Seen<'a>> {
+    fn enter(&'a self, part: &'a Value, steps: usize) -> Option<MeteredValue<'a>> {
         if self.stack_start.abs_diff(stack_position()) > MAX_STACK_BYTES {
             self.is_too_deep.set(true);
             self.budget.lower_to(0);
@@ -90,7 +90,7 @@ fn scan_steps(text: &str, states: usize) -> usize {
 pub struct Metered;
 
 #[derive(Clone, Copy)]
-pub struct Seen<'a> {
+pub struct MeteredValue<'a> {
     value: &'a Value,
     meter: &'a Meter<'a>,
 }
@@ -99,7 +99,7 @@ pub struct Seen<'a> {
 pub struct Parts<'a, T>(T, &'a Meter<'a>);
 
 impl Json for Metered {
-    type Node<'a> = Seen<'a>;
+    type Node<'a> = MeteredValue<'a>;
     type PreparedKey = String;
     type StringBuffer = ();
 
@@ -111,12 +111,12 @@ impl Json for Metered {
 
     /// Only the default `try_for_each_name_node` calls this. Ours keeps the names on the body's
     /// meter.
-    fn with_string_node<T>((): &mut (), name: &str, look: impl FnOnce(Seen<'_>) -> T) -> T {
-        look(Meter::new(Budget::new(), &Rates::default()).on(&name.into()))
+    fn with_string_node<T>((): &mut (), name: &str, look: impl FnOnce(MeteredValue<'_>) -> T) -> T {
+        look(Meter::new(StepBudget::new(), &Rates::default()).on(&name.into()))
     }
 }
 
-impl<'a> Seen<'a> {
+impl<'a> MeteredValue<'a> {
     fn look(&self, steps: impl FnOnce(&Rates) -> usize) -> &'a Value {
         if self.meter.budget.take(steps(self.meter.rates)) {
             self.value
@@ -125,7 +125,7 @@ impl<'a> Seen<'a> {
         }
     }
 
-    fn glance(&self) -> &'a Value {
+    fn read_cheaply(&self) -> &'a Value {
         self.look(|_| 1)
     }
 
@@ -140,17 +140,17 @@ impl<'a> Seen<'a> {
     }
 }
 
-impl<'a> Node<'a, Metered> for Seen<'a> {
+impl<'a> Node<'a, Metered> for MeteredValue<'a> {
     type Object = Parts<'a, &'a Map<String, Value>>;
     type Array = Parts<'a, &'a [Value]>;
     type Number = &'a Number;
 
     fn as_object(&self) -> Option<Self::Object> {
-        Some(Parts(self.glance().as_object()?, self.meter))
+        Some(Parts(self.read_cheaply().as_object()?, self.meter))
     }
 
     fn as_array(&self) -> Option<Self::Array> {
-        Some(Parts(self.glance().as_array()?, self.meter))
+        Some(Parts(self.read_cheaply().as_array()?, self.meter))
     }
 
     fn as_string(&self) -> Option<Cow<'a, str>> {
@@ -173,19 +173,19 @@ impl<'a> Node<'a, Metered> for Seen<'a> {
     }
 
     fn is_number(&self) -> bool {
-        self.glance().is_number()
+        self.read_cheaply().is_number()
     }
 
     fn as_boolean(&self) -> Option<bool> {
-        self.glance().as_bool()
+        self.read_cheaply().as_bool()
     }
 
     fn is_null(&self) -> bool {
-        self.glance().is_null()
+        self.read_cheaply().is_null()
     }
 
     fn json_type(&self) -> JsonType {
-        Node::<SerdeJson>::json_type(&self.glance())
+        Node::<SerdeJson>::json_type(&self.read_cheaply())
     }
 
     fn equals_value(&self, expected: &Value) -> bool {
@@ -207,7 +207,7 @@ impl<'a> Node<'a, Metered> for Seen<'a> {
 }
 
 impl<'a> Object<'a, Metered> for Parts<'a, &'a Map<String, Value>> {
-    type Node = Seen<'a>;
+    type Node = MeteredValue<'a>;
     type MemberName = &'a str;
     type MembersIter = Parts<'a, map::Iter<'a>>;
 
@@ -215,7 +215,7 @@ impl<'a> Object<'a, Metered> for Parts<'a, &'a Map<String, Value>> {
         self.0.len()
     }
 
-    fn get(&self, name: &String) -> Option<Seen<'a>> {
+    fn get(&self, name: &String) -> Option<MeteredValue<'a>> {
         let is_paid = self
             .1
             .budget
@@ -230,7 +230,7 @@ impl<'a> Object<'a, Metered> for Parts<'a, &'a Map<String, Value>> {
     fn try_for_each_name_node<B>(
         &self,
         (): &mut (),
-        mut look: impl FnMut(Seen<'_>) -> ControlFlow<B>,
+        mut look: impl FnMut(MeteredValue<'_>) -> ControlFlow<B>,
     ) -> ControlFlow<B> {
         self.members()
             .try_for_each(|(name, _)| look(self.1.on(&name.into())))
@@ -238,7 +238,7 @@ impl<'a> Object<'a, Metered> for Parts<'a, &'a Map<String, Value>> {
 }
 
 impl<'a> Iterator for Parts<'a, map::Iter<'a>> {
-    type Item = (&'a str, Seen<'a>);
+    type Item = (&'a str, MeteredValue<'a>);
 
     fn next(&mut self) -> Option<Self::Item> {
         let (name, member) = self.0.next()?;
@@ -251,7 +251,7 @@ impl<'a> Iterator for Parts<'a, map::Iter<'a>> {
 }
 
 impl<'a> Array<'a, Metered> for Parts<'a, &'a [Value]> {
-    type Node = Seen<'a>;
+    type Node = MeteredValue<'a>;
     type ElementsIter = Parts<'a, slice::Iter<'a, Value>>;
 
     fn len(&self) -> usize {
@@ -272,9 +272,9 @@ impl<'a> Array<'a, Metered> for Parts<'a, &'a [Value]> {
 }
 
 impl<'a> Iterator for Parts<'a, slice::Iter<'a, Value>> {
-    type Item = Seen<'a>;
+    type Item = MeteredValue<'a>;
 
-    fn next(&mut self) -> Option<Seen<'a>> {
+    fn next(&mut self) -> Option<MeteredValue<'a>> {
         self.1.enter(self.0.next()?, 0)
     }
 }

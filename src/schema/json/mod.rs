@@ -15,8 +15,8 @@ use jsonschema::{Draft, PatternOptions, ValidationError, Validator};
 use self::cost::Rates;
 use self::graph::Graph;
 use self::meter::{Meter, Metered};
-use super::budget::Budget;
-use super::fault::{Fault, Verdict};
+use super::budget::StepBudget;
+use super::fault::{CheckResult, SchemaFault};
 
 /// What all of a schema's patterns may take once compiled, and again as each thread's cache.
 const PATTERNS_BYTES: usize = 8 << 20;
@@ -31,11 +31,11 @@ pub struct JsonSchema {
 }
 
 impl JsonSchema {
-    pub fn new(text: &str) -> Verdict<Self> {
-        let source = parse(text.as_bytes(), &Budget::new())?.value;
+    pub fn new(text: &str) -> CheckResult<Self> {
+        let source = parse(text.as_bytes(), &StepBudget::new())?.value;
         let draft = Draft::Draft202012.detect(&source);
         if draft == Draft::Unknown {
-            return Err(Fault::new(
+            return Err(SchemaFault::new(
                 "its $schema is not draft 4, 6, 7, 2019-09 or 2020-12, and none is ever fetched",
             ));
         }
@@ -55,9 +55,9 @@ impl JsonSchema {
             .with_format("regex", |_| true)
             .without_content_media_type_support("application/json");
         let validator = options.build(&source).map_err(|error| match error.kind() {
-            ValidationErrorKind::Format { format } if format == "regex" => placed(Fault::new(&error), &error)
+            ValidationErrorKind::Format { format } if format == "regex" => with_path(SchemaFault::new(&error), &error)
                 .advise("a pattern may have no look-around or back-reference, and must be small once compiled"),
-            _ => explain(likeliest(&error)),
+            _ => explain(most_likely(&error)),
         })?;
         Ok(Self {
             validator,
@@ -66,8 +66,8 @@ impl JsonSchema {
         })
     }
 
-    pub fn check(&self, body: &[u8]) -> Verdict {
-        let budget = Budget::new();
+    pub fn check(&self, body: &[u8]) -> CheckResult {
+        let budget = StepBudget::new();
         let document = parse(body, &budget)?;
         let meter = Meter::new(budget, &self.rates);
         let is_valid = self.validator.is_valid(meter.on(&document.value));
@@ -75,26 +75,26 @@ impl JsonSchema {
         if is_valid {
             return Ok(());
         }
-        let meter = Meter::new(Budget::new(), &self.rates);
-        let is_explicable = document.longest_path_bytes <= MAX_EXPLAINED_PATH_BYTES;
-        let error = is_explicable
+        let meter = Meter::new(StepBudget::new(), &self.rates);
+        let can_explain = document.longest_path_bytes <= MAX_EXPLAINED_PATH_BYTES;
+        let error = can_explain
             .then(|| self.validator.validate(meter.on(&document.value)).err())
             .flatten();
         Err(match error.filter(|_| meter.saw_first_error()) {
-            Some(error) if meter.check_within_limits().is_ok() => explain(likeliest(&error)),
+            Some(error) if meter.check_within_limits().is_ok() => explain(most_likely(&error)),
             Some(error) => explain(&error),
-            None => Fault::new("it is too large or its names are too long to say where"),
+            None => SchemaFault::new("it is too large or its names are too long to say where"),
         })
     }
 
-    pub fn can_read(&self, writer: &Self) -> Verdict {
+    pub fn can_read(&self, writer: &Self) -> CheckResult {
         inclusion::check(&self.graph, &writer.graph)
     }
 }
 
 /// Where no branch fits, the one that got furthest into the value is most likely the one that was
 /// meant.
-fn likeliest<'a>(error: &'a ValidationError<'a>) -> &'a ValidationError<'a> {
+fn most_likely<'a>(error: &'a ValidationError<'a>) -> &'a ValidationError<'a> {
     let (ValidationErrorKind::AnyOf { context } | ValidationErrorKind::OneOfNotValid { context }) =
         error.kind()
     else {
@@ -115,31 +115,31 @@ fn likeliest<'a>(error: &'a ValidationError<'a>) -> &'a ValidationError<'a> {
     branches.sort_by_key(|error| progress(error));
     match branches[..] {
         [.., second, best] if progress(second) == progress(best) => error,
-        [.., best] => likeliest(best),
+        [.., best] => most_likely(best),
         [] => error,
     }
 }
 
-fn explain(error: &ValidationError<'_>) -> Fault {
+fn explain(error: &ValidationError<'_>) -> SchemaFault {
     let fault = match error.kind() {
         ValidationErrorKind::Required { property } => {
-            Fault::new("it is required").at(property.as_str().unwrap_or_default())
+            SchemaFault::new("it is required").at(property.as_str().unwrap_or_default())
         }
         ValidationErrorKind::AdditionalProperties { unexpected }
         | ValidationErrorKind::UnevaluatedProperties { unexpected }
             if !unexpected.is_empty() =>
         {
-            Fault::new("the schema allows no such property").at(&unexpected[0])
+            SchemaFault::new("the schema allows no such property").at(&unexpected[0])
         }
         ValidationErrorKind::PropertyNames { error } => {
-            Fault::new(error.masked_with("a property's name"))
+            SchemaFault::new(error.masked_with("a property's name"))
         }
-        _ => Fault::new(error.masked_with("it")),
+        _ => SchemaFault::new(error.masked_with("it")),
     };
-    placed(fault, error)
+    with_path(fault, error)
 }
 
-fn placed(fault: Fault, error: &ValidationError<'_>) -> Fault {
+fn with_path(fault: SchemaFault, error: &ValidationError<'_>) -> SchemaFault {
     let segments = error
         .instance_path()
         .as_str()

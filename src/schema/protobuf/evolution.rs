@@ -3,15 +3,15 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Enum, Field, Id, Kind, Message};
-use crate::schema::budget::{BYTES_PER_STEP, Budget};
-use crate::schema::fault::{Fault, Verdict};
+use super::{Enum, Field, FieldType, Id, Message};
+use crate::schema::budget::{BYTES_PER_STEP, StepBudget};
+use crate::schema::fault::{CheckResult, SchemaFault};
 
-pub fn check(reader: &[Message], writer: &[Message]) -> Verdict {
+pub fn check(reader: &[Message], writer: &[Message]) -> CheckResult {
     Evolution {
         reader,
         writer,
-        budget: &Budget::new(),
+        budget: &StepBudget::new(),
         seen: HashSet::new(),
     }
     .message(0, 0)
@@ -20,14 +20,14 @@ pub fn check(reader: &[Message], writer: &[Message]) -> Verdict {
 struct Evolution<'a> {
     reader: &'a [Message],
     writer: &'a [Message],
-    budget: &'a Budget,
+    budget: &'a StepBudget,
     /// The first fault ends the walk, so each of these pairs has passed or is still being looked
     /// at.
     seen: HashSet<(Id, Id)>,
 }
 
 impl Evolution<'_> {
-    fn message(&mut self, reader: Id, writer: Id) -> Verdict {
+    fn message(&mut self, reader: Id, writer: Id) -> CheckResult {
         if !self.seen.insert((reader, writer)) {
             return Ok(());
         }
@@ -42,7 +42,7 @@ impl Evolution<'_> {
             .zip(writer.well_known_file.as_ref())
             .is_some_and(|(one, other)| one != other)
         {
-            return Err(Fault::new(format_args!(
+            return Err(SchemaFault::new(format_args!(
                 "the writer has {}, and the reader has {}",
                 writer.name, reader.name
             )));
@@ -52,7 +52,7 @@ impl Evolution<'_> {
             .iter()
             .find(|it| writer.required.binary_search(it).is_err())
         {
-            let fault = Fault::new("the reader requires it, and the writer may leave it out");
+            let fault = SchemaFault::new("the reader requires it, and the writer may leave it out");
             return Err(fault.at(&reader.fields[number].name));
         }
         let numbers: HashMap<_, _> = writer
@@ -62,7 +62,7 @@ impl Evolution<'_> {
         // For each oneof of the reader, the writer's oneof that its fields come from.
         let mut sources = HashMap::new();
         for (number, reads) in reader.members() {
-            let fault = |reason: &str| Err(Fault::new(reason).at(&reads.name));
+            let fault = |reason: &str| Err(SchemaFault::new(reason).at(&reads.name));
             if let Some(other) = numbers.get(&reads.name).filter(|other| **other != number) {
                 return fault(&format!(
                     "the reader numbers it {number}, and the writer {other}"
@@ -75,7 +75,7 @@ impl Evolution<'_> {
                 {
                     let reason =
                         "the writer leaves its number to extensions, which may be of any type";
-                    return Err(Fault::undecided(reason).at(&reads.name));
+                    return Err(SchemaFault::undecided(reason).at(&reads.name));
                 }
                 continue;
             };
@@ -97,14 +97,14 @@ impl Evolution<'_> {
         Ok(())
     }
 
-    fn field(&mut self, reads: &Field, writes: &Field) -> Verdict {
+    fn field(&mut self, reads: &Field, writes: &Field) -> CheckResult {
         if writes.is_repeated && !reads.is_repeated {
-            return Err(Fault::new(
+            return Err(SchemaFault::new(
                 "the writer may repeat it, and the reader keeps only one",
             ));
         }
         if reads.is_map && writes.is_repeated && !writes.is_map {
-            return Err(Fault::new(
+            return Err(SchemaFault::new(
                 "the writer may repeat a key, and the reader's map keeps only one entry for it",
             ));
         }
@@ -112,28 +112,31 @@ impl Evolution<'_> {
             self.enum_names(reads, writes)?;
         }
         match (&reads.kind, &writes.kind) {
-            (Kind::Message(reads), Kind::Message(writes))
-            | (Kind::Group(reads), Kind::Group(writes)) => {
+            (FieldType::Message(reads), FieldType::Message(writes))
+            | (FieldType::Group(reads), FieldType::Group(writes)) => {
                 self.budget.nested(|| self.message(*reads, *writes))
             }
-            (Kind::ClosedEnum(reads), Kind::ClosedEnum(writes)) => {
+            (FieldType::ClosedEnum(reads), FieldType::ClosedEnum(writes)) => {
                 let unknown = writes.numbers.difference(&reads.numbers).next();
                 unknown.map_or(Ok(()), |value| {
-                    Err(Fault::new(format_args!(
+                    Err(SchemaFault::new(format_args!(
                         "the reader's enum has no value {value}"
                     )))
                 })
             }
             (
-                Kind::Int32 | Kind::Int64 | Kind::OpenEnum(_),
-                Kind::Bool | Kind::Int32 | Kind::OpenEnum(_) | Kind::ClosedEnum(_),
+                FieldType::Int32 | FieldType::Int64 | FieldType::OpenEnum(_),
+                FieldType::Bool
+                | FieldType::Int32
+                | FieldType::OpenEnum(_)
+                | FieldType::ClosedEnum(_),
             )
-            | (Kind::Uint32 | Kind::Uint64, Kind::Bool)
-            | (Kind::Int64 | Kind::Uint64, Kind::Uint32)
-            | (Kind::Sint64, Kind::Sint32)
-            | (Kind::Bytes, Kind::String | Kind::Message(_)) => Ok(()),
+            | (FieldType::Uint32 | FieldType::Uint64, FieldType::Bool)
+            | (FieldType::Int64 | FieldType::Uint64, FieldType::Uint32)
+            | (FieldType::Sint64, FieldType::Sint32)
+            | (FieldType::Bytes, FieldType::String | FieldType::Message(_)) => Ok(()),
             (reads, writes) if reads == writes => Ok(()),
-            (reads, writes) => Err(Fault::new(format_args!(
+            (reads, writes) => Err(SchemaFault::new(format_args!(
                 "the writer has {}, and the reader has {}",
                 writes.name(),
                 reads.name()
@@ -142,12 +145,12 @@ impl Evolution<'_> {
     }
 
     /// A value may be renamed, but a name that both sides have must stand for one number.
-    fn enum_names(&self, reads: &Enum, writes: &Enum) -> Verdict {
+    fn enum_names(&self, reads: &Enum, writes: &Enum) -> CheckResult {
         self.budget
             .spend(reads.by_name.len() + writes.by_name.len())?;
         for (name, number) in &reads.by_name {
             if let Some(other) = writes.by_name.get(name).filter(|other| *other != number) {
-                return Err(Fault::new(format_args!(
+                return Err(SchemaFault::new(format_args!(
                     "the reader's enum numbers {name} {number}, and the writer's {other}"
                 )));
             }
@@ -156,7 +159,7 @@ impl Evolution<'_> {
     }
 
     /// For a field that the writer may leave out. Defaults are not sent, so each side uses its own.
-    fn defaults(&self, reads: &Field, writes: &Field) -> Verdict {
+    fn defaults(&self, reads: &Field, writes: &Field) -> CheckResult {
         self.budget
             .spend(reads.default.as_ref().map_or(0, String::len) / BYTES_PER_STEP)?;
         if reads.default == writes.default {
@@ -164,7 +167,7 @@ impl Evolution<'_> {
         }
         let reads = reads.default.as_deref().unwrap_or("zero or empty");
         let writes = writes.default.as_deref().unwrap_or("zero or empty");
-        Err(Fault::new(format_args!(
+        Err(SchemaFault::new(format_args!(
             "the writer's default is {writes:.80}, and the reader's is {reads:.80}"
         )))
     }

@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
-use super::fault::{Fault, Verdict};
+use super::fault::{CheckResult, SchemaFault};
 
 /// A place in [`Protobuf::messages`].
 type Id = usize;
@@ -41,7 +41,7 @@ struct Message {
 
 struct Field {
     name: String,
-    kind: Kind,
+    kind: FieldType,
     is_repeated: bool,
     is_map: bool,
     /// The index of its `oneof`.
@@ -60,7 +60,7 @@ struct Enum {
 }
 
 #[derive(Clone, PartialEq)]
-enum Kind {
+enum FieldType {
     Bool,
     Int32,
     Int64,
@@ -84,11 +84,11 @@ enum Kind {
 }
 
 impl Protobuf {
-    pub fn new(text: &str, message: Option<&str>) -> Verdict<Self> {
+    pub fn new(text: &str, message: Option<&str>) -> CheckResult<Self> {
         parse::schema(text, message)
     }
 
-    pub fn check(&self, body: &[u8]) -> Verdict {
+    pub fn check(&self, body: &[u8]) -> CheckResult {
         wire::check(&self.messages, body).map_err(|fault| match body {
             [b'{', ..] => {
                 fault.advise("send a message in Protobuf's binary encoding, and not JSON")
@@ -97,17 +97,17 @@ impl Protobuf {
         })
     }
 
-    pub fn can_read(&self, writer: &Self) -> Verdict {
+    pub fn can_read(&self, writer: &Self) -> CheckResult {
         evolution::check(&self.messages, &writer.messages)
     }
 
     /// Checks that, as the successor of `newest`, this schema gives no new meaning to what
     /// `earlier` has defined.
-    pub fn keeps_meaning(&self, earlier: &Self, newest: &Self) -> Verdict {
+    pub fn keeps_meaning(&self, earlier: &Self, newest: &Self) -> CheckResult {
         let root = &self.messages[0].name;
         let newest_root = &newest.messages[0].name;
         if root != newest_root && self.candidates.contains(newest_root) {
-            let fault = Fault::new(format_args!(
+            let fault = SchemaFault::new(format_args!(
                 "a body holds {newest_root}, and the file's first message is {root}"
             ));
             return Err(fault.advise("name the message that a body holds"));
@@ -134,7 +134,7 @@ impl Message {
     }
 }
 
-impl Kind {
+impl FieldType {
     fn as_enum(&self) -> Option<&Enum> {
         if let Self::OpenEnum(values) | Self::ClosedEnum(values) = self {
             Some(values)

@@ -11,13 +11,13 @@ use prost_reflect::{
 use protox::Compiler;
 use protox::file::{File, FileResolver, GoogleFileResolver};
 
-use super::{Enum, Field, Id, Kind, Message, Protobuf};
+use super::{Enum, Field, FieldType, Id, Message, Protobuf};
 use crate::model::limits::MAX_NAME_BYTES;
-use crate::schema::fault::{Fault, Verdict};
+use crate::schema::fault::{CheckResult, SchemaFault};
 
 const FILE_NAME: &str = "schema.proto";
 
-pub fn schema(text: &str, chosen: Option<&str>) -> Verdict<Protobuf> {
+pub fn schema(text: &str, chosen: Option<&str>) -> CheckResult<Protobuf> {
     let file = compile(text)?;
     let mut table = Table::default();
     table.id_of(root(&file, chosen)?);
@@ -38,9 +38,9 @@ pub fn schema(text: &str, chosen: Option<&str>) -> Verdict<Protobuf> {
 
 /// The schema itself, and the well-known types that are built into the library. It never opens a
 /// file.
-struct Sources(File);
+struct SchemaResolver(File);
 
-impl FileResolver for Sources {
+impl FileResolver for SchemaResolver {
     fn open_file(&self, name: &str) -> Result<File, protox::Error> {
         if name == FILE_NAME {
             Ok(self.0.clone())
@@ -50,9 +50,9 @@ impl FileResolver for Sources {
     }
 }
 
-fn compile(text: &str) -> Verdict<FileDescriptor> {
+fn compile(text: &str) -> CheckResult<FileDescriptor> {
     // Only the debug form has the line and column.
-    let fault = |error: protox::Error| Fault::new(format_args!("{error:?}"));
+    let fault = |error: protox::Error| SchemaFault::new(format_args!("{error:?}"));
     // Only a line feed ends a comment for the parser.
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let mut file = File::from_source(FILE_NAME, &text)
@@ -64,14 +64,14 @@ fn compile(text: &str) -> Verdict<FileDescriptor> {
         .iter()
         .find(|name| !name.starts_with("google/protobuf/"))
     {
-        return Err(Fault::new(format_args!(
+        return Err(SchemaFault::new(format_args!(
             "it imports {import:?}, and files are never read; copy in what it needs"
         )));
     }
     trim_file(&mut file)?;
     let link = |file| {
         let mut compiler =
-            Compiler::with_file_resolver(Sources(File::from_file_descriptor_proto(file)));
+            Compiler::with_file_resolver(SchemaResolver(File::from_file_descriptor_proto(file)));
         let pool = compiler
             .open_file(FILE_NAME)
             .map_err(fault)?
@@ -97,7 +97,7 @@ fn drop_extensions(messages: &mut [DescriptorProto]) {
 
 /// Drops what has no bearing on the encoding. Options above all: their values nest without limit,
 /// and the library reads them by recursion.
-fn trim_file(file: &mut FileDescriptorProto) -> Verdict {
+fn trim_file(file: &mut FileDescriptorProto) -> CheckResult {
     file.options = None;
     file.service.clear();
     file.extension
@@ -112,9 +112,9 @@ fn trim_types(
     messages: &mut [DescriptorProto],
     enums: &mut [EnumDescriptorProto],
     scope_bytes: usize,
-) -> Verdict {
+) -> CheckResult {
     if scope_bytes > MAX_NAME_BYTES {
-        return Err(Fault::over_limit(format_args!(
+        return Err(SchemaFault::over_limit(format_args!(
             "a full name is longer than the limit of {MAX_NAME_BYTES} bytes"
         )));
     }
@@ -147,19 +147,19 @@ fn trim_types(
     Ok(())
 }
 
-fn root(file: &FileDescriptor, chosen: Option<&str>) -> Verdict<MessageDescriptor> {
+fn root(file: &FileDescriptor, chosen: Option<&str>) -> CheckResult<MessageDescriptor> {
     let Some(name) = chosen else {
         return file
             .messages()
             .next()
-            .ok_or_else(|| Fault::new("it has no message"));
+            .ok_or_else(|| SchemaFault::new("it has no message"));
     };
     let find = |name: &str| file.parent_pool().get_message_by_name(name);
     find(&format!("{}.{name}", file.package_name()))
         .or_else(|| find(name))
         .ok_or_else(|| {
             let known = Vec::from_iter(file.messages().map(|message| message.name().to_owned()));
-            Fault::new(format_args!(
+            SchemaFault::new(format_args!(
                 "it has no message {name:?}; choose one of [{}]",
                 known.join(", ")
             ))
@@ -171,7 +171,7 @@ fn root(file: &FileDescriptor, chosen: Option<&str>) -> Verdict<MessageDescripto
 struct Table {
     reached: Vec<MessageDescriptor>,
     ids: HashMap<String, Id>,
-    enums: HashMap<String, Kind>,
+    enums: HashMap<String, FieldType>,
 }
 
 impl Table {
@@ -218,7 +218,7 @@ impl Table {
             is_repeated: field.is_list() || field.is_map(),
             is_map: field.is_map(),
             oneof: field.field_descriptor_proto().oneof_index,
-            default: spell_default(&field.default_value()),
+            default: format_default(&field.default_value()),
         }
     }
 
@@ -229,11 +229,11 @@ impl Table {
             is_repeated: field.is_list(),
             is_map: false,
             oneof: None,
-            default: spell_default(&field.default_value()),
+            default: format_default(&field.default_value()),
         }
     }
 
-    fn enum_kind(&mut self, it: &EnumDescriptor) -> Kind {
+    fn enum_kind(&mut self, it: &EnumDescriptor) -> FieldType {
         let kind = || {
             let values = Arc::new(Enum {
                 by_name: it
@@ -244,9 +244,9 @@ impl Table {
                 reserved: it.reserved_ranges().collect(),
             });
             if it.parent_file().syntax() == Syntax::Proto2 {
-                Kind::ClosedEnum(values)
+                FieldType::ClosedEnum(values)
             } else {
-                Kind::OpenEnum(values)
+                FieldType::OpenEnum(values)
             }
         };
         self.enums
@@ -255,33 +255,33 @@ impl Table {
             .clone()
     }
 
-    fn kind(&mut self, declared: prost_reflect::Kind, is_group: bool) -> Kind {
+    fn kind(&mut self, declared: prost_reflect::Kind, is_group: bool) -> FieldType {
         use prost_reflect::Kind as Declared;
         match declared {
-            Declared::Bool => Kind::Bool,
-            Declared::Int32 => Kind::Int32,
-            Declared::Int64 => Kind::Int64,
-            Declared::Uint32 => Kind::Uint32,
-            Declared::Uint64 => Kind::Uint64,
-            Declared::Sint32 => Kind::Sint32,
-            Declared::Sint64 => Kind::Sint64,
-            Declared::Fixed32 => Kind::Fixed32,
-            Declared::Fixed64 => Kind::Fixed64,
-            Declared::Sfixed32 => Kind::Sfixed32,
-            Declared::Sfixed64 => Kind::Sfixed64,
-            Declared::Float => Kind::Float,
-            Declared::Double => Kind::Double,
-            Declared::String => Kind::String,
-            Declared::Bytes => Kind::Bytes,
+            Declared::Bool => FieldType::Bool,
+            Declared::Int32 => FieldType::Int32,
+            Declared::Int64 => FieldType::Int64,
+            Declared::Uint32 => FieldType::Uint32,
+            Declared::Uint64 => FieldType::Uint64,
+            Declared::Sint32 => FieldType::Sint32,
+            Declared::Sint64 => FieldType::Sint64,
+            Declared::Fixed32 => FieldType::Fixed32,
+            Declared::Fixed64 => FieldType::Fixed64,
+            Declared::Sfixed32 => FieldType::Sfixed32,
+            Declared::Sfixed64 => FieldType::Sfixed64,
+            Declared::Float => FieldType::Float,
+            Declared::Double => FieldType::Double,
+            Declared::String => FieldType::String,
+            Declared::Bytes => FieldType::Bytes,
             Declared::Enum(it) => self.enum_kind(&it),
-            Declared::Message(it) if is_group => Kind::Group(self.id_of(it)),
-            Declared::Message(it) => Kind::Message(self.id_of(it)),
+            Declared::Message(it) if is_group => FieldType::Group(self.id_of(it)),
+            Declared::Message(it) => FieldType::Message(self.id_of(it)),
         }
     }
 }
 
 /// See [`Field::default`].
-fn spell_default(value: &Value) -> Option<String> {
+fn format_default(value: &Value) -> Option<String> {
     let quoted = |bytes: &[u8]| format!("\"{}\"", bytes.escape_ascii());
     let spelling = match value {
         Value::Bool(flag) => u8::from(*flag).to_string(),

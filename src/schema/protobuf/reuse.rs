@@ -7,15 +7,15 @@
 use std::collections::HashSet;
 
 use super::{Enum, Field, Id, Message};
-use crate::schema::budget::Budget;
-use crate::schema::fault::{Fault, Verdict};
+use crate::schema::budget::StepBudget;
+use crate::schema::fault::{CheckResult, SchemaFault};
 
-pub fn check(new: &[Message], earlier: &[Message], newest: &[Message]) -> Verdict {
+pub fn check(new: &[Message], earlier: &[Message], newest: &[Message]) -> CheckResult {
     Reuse {
         new,
         earlier,
         newest,
-        budget: &Budget::new(),
+        budget: &StepBudget::new(),
         seen: HashSet::new(),
     }
     .message(0, 0, Some(0))
@@ -25,12 +25,12 @@ struct Reuse<'a> {
     new: &'a [Message],
     earlier: &'a [Message],
     newest: &'a [Message],
-    budget: &'a Budget,
+    budget: &'a StepBudget,
     seen: HashSet<(Id, Id, Option<Id>)>,
 }
 
 impl Reuse<'_> {
-    fn message(&mut self, new: Id, earlier: Id, newest: Option<Id>) -> Verdict {
+    fn message(&mut self, new: Id, earlier: Id, newest: Option<Id>) -> CheckResult {
         if !self.seen.insert((new, earlier, newest)) {
             return Ok(());
         }
@@ -64,7 +64,7 @@ impl Reuse<'_> {
         Ok(())
     }
 
-    fn field(&mut self, new: &Field, earlier: &Field, newest: Option<&Field>) -> Verdict {
+    fn field(&mut self, new: &Field, earlier: &Field, newest: Option<&Field>) -> CheckResult {
         if let (Some(new), Some(earlier)) = (new.kind.as_message(), earlier.kind.as_message()) {
             let newest = newest.and_then(|field| field.kind.as_message());
             return self.budget.nested(|| self.message(new, earlier, newest));
@@ -77,7 +77,7 @@ impl Reuse<'_> {
         }
     }
 
-    fn values(&self, new: &Enum, earlier: &Enum, newest: Option<&Enum>) -> Verdict {
+    fn values(&self, new: &Enum, earlier: &Enum, newest: Option<&Enum>) -> CheckResult {
         self.budget.spend(new.by_name.len())?;
         let is_introduced = |number| newest.is_none_or(|newest| !newest.numbers.contains(number));
         for (name, number) in new
@@ -101,6 +101,6 @@ impl Reuse<'_> {
     }
 }
 
-fn reused(reason: String) -> Fault {
-    Fault::new(reason).advise("choose a number that has never been used")
+fn reused(reason: String) -> SchemaFault {
+    SchemaFault::new(reason).advise("choose a number that has never been used")
 }

@@ -3,32 +3,32 @@
 use prost_reflect::prost::encoding::{WireType, decode_key, decode_varint};
 use smallvec::{SmallVec, smallvec};
 
-use super::{Field, Kind, Message};
-use crate::schema::budget::{BYTES_PER_STEP, Budget};
-use crate::schema::fault::{Fault, Verdict};
+use super::{Field, FieldType, Message};
+use crate::schema::budget::{BYTES_PER_STEP, StepBudget};
+use crate::schema::fault::{CheckResult, SchemaFault};
 
-pub fn check(messages: &[Message], mut body: &[u8]) -> Verdict {
+pub fn check(messages: &[Message], mut body: &[u8]) -> CheckResult {
     Wire {
         messages,
-        budget: Budget::new(),
+        budget: StepBudget::new(),
     }
     .message(&messages[0], &mut body, None)
 }
 
 struct Wire<'a> {
     messages: &'a [Message],
-    budget: Budget,
+    budget: StepBudget,
 }
 
 impl Wire<'_> {
     /// Reads to the end of `input`, or to the end of the `group` with that number.
-    fn message(&self, message: &Message, input: &mut &[u8], group: Option<u32>) -> Verdict {
+    fn message(&self, message: &Message, input: &mut &[u8], group: Option<u32>) -> CheckResult {
         self.budget.spend(1 + message.required.len())?;
         let mut is_present: SmallVec<[bool; 16]> = smallvec![false; message.required.len()];
         while group.is_some() || !input.is_empty() {
             self.budget.spend(2)?;
             let (number, wire_type) =
-                decode_key(input).map_err(|_| Fault::new("a field's tag is not valid"))?;
+                decode_key(input).map_err(|_| SchemaFault::new("a field's tag is not valid"))?;
             if wire_type == WireType::EndGroup && group == Some(number) {
                 break;
             }
@@ -45,9 +45,8 @@ impl Wire<'_> {
             }
         }
         match is_present.iter().position(|is_present| !is_present) {
-            Some(index) => {
-                Err(Fault::new("it is required").at(&message.fields[&message.required[index]].name))
-            }
+            Some(index) => Err(SchemaFault::new("it is required")
+                .at(&message.fields[&message.required[index]].name)),
             None => Ok(()),
         }
     }
@@ -59,7 +58,7 @@ impl Wire<'_> {
         }: &Field,
         tag: (u32, WireType),
         input: &mut &[u8],
-    ) -> Verdict {
+    ) -> CheckResult {
         match (tag.1, wire_type(kind)) {
             (found, wanted) if found == wanted => self.value(kind, tag.0, input),
             // A reader must take a list of numbers whether it is packed or not.
@@ -73,7 +72,7 @@ impl Wire<'_> {
                 }
                 Ok(())
             }
-            (found, wanted) => Err(Fault::new(format_args!(
+            (found, wanted) => Err(SchemaFault::new(format_args!(
                 "it has wire type {}, and its type, {}, has {}",
                 found as u8,
                 kind.name(),
@@ -82,28 +81,28 @@ impl Wire<'_> {
         }
     }
 
-    fn value(&self, kind: &Kind, number: u32, input: &mut &[u8]) -> Verdict {
+    fn value(&self, kind: &FieldType, number: u32, input: &mut &[u8]) -> CheckResult {
         let int32 = |input| Ok(i32::try_from(varint(input)?.cast_signed()).ok());
         let is_in_range = match kind {
-            Kind::Bool => varint(input)? <= 1,
-            Kind::Uint32 | Kind::Sint32 => u32::try_from(varint(input)?).is_ok(),
-            Kind::Int32 | Kind::OpenEnum(_) => int32(input)?.is_some(),
-            Kind::ClosedEnum(values) => {
+            FieldType::Bool => varint(input)? <= 1,
+            FieldType::Uint32 | FieldType::Sint32 => u32::try_from(varint(input)?).is_ok(),
+            FieldType::Int32 | FieldType::OpenEnum(_) => int32(input)?.is_some(),
+            FieldType::ClosedEnum(values) => {
                 int32(input)?.is_some_and(|value| values.numbers.contains(&value))
             }
-            Kind::String => {
+            FieldType::String => {
                 let text = delimited(input)?;
                 self.budget.spend(text.len() / BYTES_PER_STEP)?;
                 return str::from_utf8(text)
                     .map(drop)
-                    .map_err(|_| Fault::new("a string is not UTF-8"));
+                    .map_err(|_| SchemaFault::new("a string is not UTF-8"));
             }
-            Kind::Message(id) => {
+            FieldType::Message(id) => {
                 return self
                     .budget
                     .nested(|| self.message(&self.messages[*id], &mut delimited(input)?, None));
             }
-            Kind::Group(id) => {
+            FieldType::Group(id) => {
                 return self
                     .budget
                     .nested(|| self.message(&self.messages[*id], input, Some(number)));
@@ -113,14 +112,14 @@ impl Wire<'_> {
         if is_in_range {
             Ok(())
         } else {
-            Err(Fault::new(format_args!(
+            Err(SchemaFault::new(format_args!(
                 "it is out of range for its {}",
                 kind.name()
             )))
         }
     }
 
-    fn skip(&self, (number, wire_type): (u32, WireType), input: &mut &[u8]) -> Verdict {
+    fn skip(&self, (number, wire_type): (u32, WireType), input: &mut &[u8]) -> CheckResult {
         match wire_type {
             WireType::Varint => varint(input).map(drop),
             WireType::ThirtyTwoBit => take(input, 4).map(drop),
@@ -129,32 +128,32 @@ impl Wire<'_> {
             WireType::StartGroup => self
                 .budget
                 .nested(|| self.message(&Message::default(), input, Some(number))),
-            WireType::EndGroup => Err(Fault::new("a group ends that has not begun")),
+            WireType::EndGroup => Err(SchemaFault::new("a group ends that has not begun")),
         }
     }
 }
 
-fn wire_type(kind: &Kind) -> WireType {
+fn wire_type(kind: &FieldType) -> WireType {
     match kind {
-        Kind::Fixed32 | Kind::Sfixed32 | Kind::Float => WireType::ThirtyTwoBit,
-        Kind::Fixed64 | Kind::Sfixed64 | Kind::Double => WireType::SixtyFourBit,
-        Kind::String | Kind::Bytes | Kind::Message(_) => WireType::LengthDelimited,
-        Kind::Group(_) => WireType::StartGroup,
+        FieldType::Fixed32 | FieldType::Sfixed32 | FieldType::Float => WireType::ThirtyTwoBit,
+        FieldType::Fixed64 | FieldType::Sfixed64 | FieldType::Double => WireType::SixtyFourBit,
+        FieldType::String | FieldType::Bytes | FieldType::Message(_) => WireType::LengthDelimited,
+        FieldType::Group(_) => WireType::StartGroup,
         _ => WireType::Varint,
     }
 }
 
-fn varint(input: &mut &[u8]) -> Verdict<u64> {
-    decode_varint(input).map_err(|_| Fault::new("a number is missing, cut short or too long"))
+fn varint(input: &mut &[u8]) -> CheckResult<u64> {
+    decode_varint(input).map_err(|_| SchemaFault::new("a number is missing, cut short or too long"))
 }
 
-fn delimited<'a>(input: &mut &'a [u8]) -> Verdict<&'a [u8]> {
+fn delimited<'a>(input: &mut &'a [u8]) -> CheckResult<&'a [u8]> {
     let length = varint(input)?.try_into().unwrap_or(usize::MAX);
     take(input, length)
 }
 
-fn take<'a>(input: &mut &'a [u8], count: usize) -> Verdict<&'a [u8]> {
+fn take<'a>(input: &mut &'a [u8], count: usize) -> CheckResult<&'a [u8]> {
     input
         .split_off(..count)
-        .ok_or_else(|| Fault::new("the message ends before the value does"))
+        .ok_or_else(|| SchemaFault::new("the message ends before the value does"))
 }

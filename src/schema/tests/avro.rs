@@ -2,7 +2,7 @@ use apache_avro::types::Value as Datum;
 use apache_avro::writer::datum::GenericDatumWriter;
 use serde_json::{Value, json};
 
-use super::Judged::{No, Yes};
+use super::Expected::{No, Yes};
 use super::{assert_body, assert_change, assert_survives_damage, assert_unusable, with};
 use crate::Schema;
 

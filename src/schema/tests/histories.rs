@@ -106,7 +106,7 @@ fn number_of_a_removed_field_or_value_is_not_given_to_another_of_the_same_type()
 }
 
 #[test]
-fn avro_unit_does_not_change_by_way_of_a_plain_type() {
+fn avro_unit_cannot_change_through_an_intermediate_plain_type() {
     let time = |unit| {
         Schema::avro(
             json!({"type": "long", "logicalType": format!("timestamp-{unit}")}).to_string(),

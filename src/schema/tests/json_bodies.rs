@@ -118,7 +118,7 @@ fn each_draft_has_its_own_rules() {
 }
 
 #[test]
-fn schema_that_reaches_out_or_runs_away_is_refused() {
+fn schema_with_external_references_or_unbounded_cost_is_refused() {
     let patterns = Value::from_iter((0..300).map(|at| (format!("^{at}$"), true)));
     for (source, fault) in [
         (json!({"type": "thing"}), "at /type: it is not one of"),

@@ -5,8 +5,8 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use serde_json::{Map, Value, json};
 
-use super::Judged::{No, Unknown, Yes};
-use super::{Judged, assert_change};
+use super::Expected::{No, Unknown, Yes};
+use super::{Expected, assert_change};
 use crate::Schema;
 use crate::model::property;
 use crate::schema::json::JsonSchema;
@@ -15,7 +15,7 @@ fn schema(source: &Value) -> Schema {
     Schema::json_schema(source.to_string())
 }
 
-fn assert_changes(cases: &[(&str, Value, Value, Judged, Judged)]) {
+fn assert_changes(cases: &[(&str, Value, Value, Expected, Expected)]) {
     for (name, old, new, backward, forward) in cases {
         assert_change(name, (schema(old), schema(new)), *backward, *forward);
     }

@@ -15,7 +15,7 @@ use crate::{Compatibility, ErrorKind, Result, Schema};
 
 /// How one direction of a change is judged. The text is a part of the reason.
 #[derive(Clone, Copy, Debug)]
-enum Judged {
+enum Expected {
     Yes,
     No(&'static str),
     Unknown(&'static str),
@@ -63,10 +63,10 @@ fn assert_unusable(schema: Schema, fault: &str) {
 }
 
 /// Checks the change under all four modes, given how it is judged backward and forward.
-fn assert_change(name: &str, (old, new): (Schema, Schema), backward: Judged, forward: Judged) {
+fn assert_change(name: &str, (old, new): (Schema, Schema), backward: Expected, forward: Expected) {
     let (old, full) = (
         with(old),
-        if matches!(backward, Judged::Yes) {
+        if matches!(backward, Expected::Yes) {
             forward
         } else {
             backward
@@ -76,7 +76,7 @@ fn assert_change(name: &str, (old, new): (Schema, Schema), backward: Judged, for
         (Compatibility::Backward, backward),
         (Compatibility::Forward, forward),
         (Compatibility::Full, full),
-        (Compatibility::None, Judged::Yes),
+        (Compatibility::None, Expected::Yes),
     ];
     for (mode, expected) in modes {
         let outcome = add(&mut old.clone(), new.clone().compatibility(mode));
@@ -87,9 +87,9 @@ fn assert_change(name: &str, (old, new): (Schema, Schema), backward: Judged, for
             })
         };
         let is_as_expected = match expected {
-            Judged::Yes => outcome.is_ok(),
-            Judged::No(reason) => says("schema is not", reason),
-            Judged::Unknown(reason) => says("cannot be shown", reason),
+            Expected::Yes => outcome.is_ok(),
+            Expected::No(reason) => says("schema is not", reason),
+            Expected::Unknown(reason) => says("cannot be shown", reason),
         };
         assert!(
             is_as_expected,
@@ -111,7 +111,7 @@ fn assert_survives_damage(schemas: &Schemas, body: &[u8]) {
 
 #[test]
 fn change_of_format_is_compatible_with_nothing() {
-    let differ = Judged::No("their formats differ");
+    let differ = Expected::No("their formats differ");
     assert_change(
         "format",
         (Schema::json_schema("{}"), Schema::avro("\"int\"")),

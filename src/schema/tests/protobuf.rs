@@ -1,4 +1,4 @@
-use super::Judged::{No, Unknown, Yes};
+use super::Expected::{No, Unknown, Yes};
 use super::{assert_body, assert_change, assert_survives_damage, assert_unusable, with};
 use crate::Schema;
 

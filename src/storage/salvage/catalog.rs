@@ -11,12 +11,12 @@ use crate::model::ids::{GroupId, PartitionId, TopicId};
 use crate::storage::catalog::{CatalogRecord, Generation, GroupRecord, MAX_SHARDS, TopicRecord};
 use crate::storage::dir::Dir;
 use crate::storage::disk::Open;
-use crate::storage::frame::{ALIGNMENT, fitting_salt};
+use crate::storage::frame::{ALIGNMENT, recover_salt};
 use crate::storage::journal::has_batches;
 use crate::storage::names::FileName;
 
 /// How many files are asked what the salt was.
-const WITNESSES: usize = 64;
+const SALT_SAMPLE_FILES: usize = 64;
 
 /// Works out the salt, the epoch and the number of shards from the other files.
 pub async fn infer_generation(
@@ -28,9 +28,9 @@ pub async fn infer_generation(
     let mut votes = BTreeMap::<u64, usize>::new();
     for name in names()
         .filter(|name| name.epoch().is_some() || matches!(name, FileName::Segment { .. }))
-        .take(WITNESSES)
+        .take(SALT_SAMPLE_FILES)
     {
-        if let Some(salt) = fitting_salt(
+        if let Some(salt) = recover_salt(
             &dir.open(name, Open::Read).await?.read(0, ALIGNMENT).await?,
             name,
         ) {
@@ -73,7 +73,7 @@ pub async fn infer_generation(
     })
 }
 
-fn made_up_name(id: u64) -> Arc<str> {
+fn recovered_name(id: u64) -> Arc<str> {
     format!("recovered-{id:x}").into()
 }
 
@@ -90,7 +90,7 @@ impl Survey {
         let mut topic_names = BTreeSet::new();
         for (topic, groups) in self.catalog.topics.values_mut().rev() {
             if !topic_names.insert((topic.namespace.clone(), topic.name.clone())) {
-                topic.name = made_up_name(topic.id.0);
+                topic.name = recovered_name(topic.id.0);
                 self.made_up.push((topic.name.clone(), None));
             }
             groups.sort_by_key(|group| group.id);
@@ -100,7 +100,7 @@ impl Survey {
                 .rev()
                 .filter(|group| !group_names.insert(group.name.clone()))
             {
-                group.name = made_up_name(group.id.0);
+                group.name = recovered_name(group.id.0);
                 self.made_up
                     .push((topic.name.clone(), Some(group.name.clone())));
             }
@@ -116,7 +116,7 @@ impl Survey {
         let partitions = || {
             self.partitions
                 .range(at(0)..at(u32::MAX))
-                .map(|(_, remains)| remains)
+                .map(|(_, salvaged)| salvaged)
         };
         let (known, known_groups) = self.catalog.topics.get(&id).cloned().unzip();
         let mut groups = BTreeSet::from_iter(partitions().flat_map(|it| it.partition.group_ids()));
@@ -134,14 +134,14 @@ impl Survey {
                     retention,
                     ..TopicConfig::default().durability(Durability::Fsync)
                 });
-                self.made_up.push((made_up_name(id.0), None));
+                self.made_up.push((recovered_name(id.0), None));
                 groups.extend(
                     (groups.is_empty() && !is_stream).then_some(self.catalog.generation.next_group),
                 );
                 TopicRecord {
                     id,
                     namespace: "".into(),
-                    name: made_up_name(id.0),
+                    name: recovered_name(id.0),
                     created_at_ms: 0,
                     first_offset_of_new_partitions: 0,
                     config,
@@ -167,7 +167,7 @@ impl Survey {
             let name = if is_queue {
                 DEFAULT_GROUP.into()
             } else {
-                made_up_name(group.0)
+                recovered_name(group.0)
             };
             self.made_up
                 .extend((!is_queue).then(|| (topic.name.clone(), Some(name.clone()))));

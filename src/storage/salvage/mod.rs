@@ -5,8 +5,8 @@
 //! [`Repair`] writes that out as a new generation.
 
 mod catalog;
-mod remains;
 mod repair;
+mod salvaged;
 mod segments;
 mod survey;
 
@@ -17,7 +17,7 @@ use std::sync::Arc;
 #[cfg(any(feature = "cli", feature = "internals", test))]
 pub use repair::Repair;
 
-use self::remains::Remains;
+use self::salvaged::SalvagedPartition;
 use super::catalog::Catalog;
 use super::dir::{Dir, Fault};
 use super::names::FileName;
@@ -35,7 +35,7 @@ pub struct Survey {
     dir: Dir,
     files: BTreeMap<FileName, u64>,
     catalog: Catalog,
-    partitions: BTreeMap<PartitionId, Remains>,
+    partitions: BTreeMap<PartitionId, SalvagedPartition>,
 }
 
 /// What damage has cost one partition.
@@ -63,7 +63,10 @@ impl Survey {
 
     /// The retained messages that are really there.
     pub fn message_count(&self) -> u64 {
-        self.partitions.values().map(Remains::message_count).sum()
+        self.partitions
+            .values()
+            .map(SalvagedPartition::message_count)
+            .sum()
     }
 
     /// Each loss, with its topic and its partition's index. A topic that lives in memory has
@@ -90,10 +93,11 @@ impl Survey {
         )
     }
 
-    fn remains(&mut self, id: PartitionId) -> &mut Remains {
+    fn salvaged(&mut self, id: PartitionId) -> &mut SalvagedPartition {
         if !self.partitions.contains_key(&id) {
             let (config, groups) = self.settings(id);
-            self.partitions.insert(id, Remains::new(id, config, groups));
+            self.partitions
+                .insert(id, SalvagedPartition::new(id, config, groups));
         }
         self.partitions.get_mut(&id).expect("it has just been made")
     }

@@ -39,26 +39,26 @@ impl Repair {
             CheckpointWriter::create(&dir, epoch, 0).await?,
             BTreeSet::new(),
         );
-        for (id, remains) in &mut survey.partitions {
-            remains
+        for (id, salvaged) in &mut survey.partitions {
+            salvaged
                 .loss
                 .gone
                 .iter()
-                .for_each(|run| remains.partition.write_off(run.clone()));
-            remains.copy_unusable(&dir, &segments).await?;
-            let partition = &mut remains.partition;
+                .for_each(|run| salvaged.partition.drop_lost(run.clone()));
+            salvaged.copy_unusable(&dir, &segments).await?;
+            let partition = &mut salvaged.partition;
             partition.resume();
-            if remains.loss.unknown_from.is_some() {
+            if salvaged.loss.unknown_from.is_some() {
                 partition.skip_past_unknown_end(fresh.offset());
             }
             in_use.extend(
-                remains
+                salvaged
                     .segments
                     .iter()
                     .flat_map(|segment| [segment.name(*id), segment.index_name(*id)]),
             );
             let (snapshot, stored_until) = (partition.snapshot(), partition.ring().stored_until());
-            let segments = std::mem::take(&mut remains.segments);
+            let segments = std::mem::take(&mut salvaged.segments);
             checkpoint
                 .add(&Image {
                     partition: *id,

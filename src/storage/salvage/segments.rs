@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::remains::{Basis, Remains};
+use super::salvaged::{Basis, SalvagedPartition};
 use crate::model::error::Result;
 use crate::model::ids::{Offset, PartitionId};
 use crate::partition::Block;
@@ -53,7 +53,7 @@ async fn scan(
     Ok(dir.fault_count() == faults)
 }
 
-impl Remains {
+impl SalvagedPartition {
     /// Rebuilds a partition that has no snapshot out of its segment files, given by number and
     /// length.
     ///
@@ -76,7 +76,7 @@ impl Remains {
                 messages += block.len();
                 Ok(())
             };
-            let is_sound = scan(&dir, id, &segment, measure).await?;
+            let is_valid = scan(&dir, id, &segment, measure).await?;
             found.extend(range.map(|range| {
                 (
                     Segment {
@@ -84,32 +84,32 @@ impl Remains {
                         messages,
                         ..segment
                     },
-                    is_sound,
+                    is_valid,
                 )
             }));
         }
         found.sort_by_key(|(segment, _)| segment.range.start);
-        for (segment, is_sound) in found {
+        for (segment, is_valid) in found {
             let from = self.partition.end();
             let adopt = async |block: Block| {
                 let new = block.first.max(from)..block.range().end;
                 if !new.is_empty() {
-                    self.pass_over(new.start);
+                    self.mark_unknown_until(new.start);
                     self.partition.adopt(if new == block.range() {
                         block
                     } else {
-                        block.excerpt(new)
+                        block.copy_range(new)
                     });
                 }
                 Ok(())
             };
             scan(&dir, id, &segment, adopt).await?;
             self.unusable
-                .extend((!is_sound || segment.range.start < from).then_some(segment.number));
+                .extend((!is_valid || segment.range.start < from).then_some(segment.number));
             self.segments.push(segment);
         }
         self.basis = Basis::Segments;
-        self.doubt();
+        self.assume_records_lost();
         Ok(())
     }
 
@@ -166,7 +166,7 @@ impl Remains {
                     blocks.extend(
                         retained
                             .runs_in(wanted)
-                            .map(|run| Rc::new(block.excerpt(run))),
+                            .map(|run| Rc::new(block.copy_range(run))),
                     );
                     bytes += block.memory_bytes();
                     if bytes >= 4 * IO_BYTES {

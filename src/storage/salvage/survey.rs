@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 
 use super::Survey;
 use super::catalog::infer_generation;
-use super::remains::{Basis, Remains};
+use super::salvaged::{Basis, SalvagedPartition};
 use crate::model::codec::{Decoded, Malformed};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::{GroupId, PartitionId};
@@ -27,7 +27,7 @@ use crate::storage::names::FileName;
 use crate::storage::recovery::Recovered;
 
 /// A survey under way.
-struct Surveyor<'a> {
+struct SurveyInProgress<'a> {
     found: Survey,
     /// What the catalog does not list may be lost, and not deleted.
     is_catalog_damaged: bool,
@@ -91,7 +91,7 @@ impl Survey {
                 total_bytes,
             },
         );
-        Surveyor {
+        SurveyInProgress {
             found,
             is_catalog_damaged,
             are_snapshots_lost,
@@ -103,7 +103,7 @@ impl Survey {
     }
 }
 
-impl Surveyor<'_> {
+impl SurveyInProgress<'_> {
     async fn run(mut self) -> Result<Survey> {
         let (dir, mut starts) = (self.found.dir.clone(), Vec::new());
         for shard in 0..self.found.catalog.generation.shards {
@@ -112,14 +112,14 @@ impl Surveyor<'_> {
         if self.are_snapshots_lost {
             self.adopt_segments().await?;
         }
-        let mut breaks = Vec::new();
+        let mut gaps = Vec::new();
         for (shard, from) in (0..).zip(starts) {
-            breaks.push(self.read_journal(shard, from).await?);
+            gaps.push(self.read_journal(shard, from).await?);
         }
         if self.is_catalog_damaged {
             self.found.complete_catalog();
         }
-        self.doubt_the_unheard(&breaks);
+        self.mark_partitions_not_seen_after_a_gap(&gaps);
         self.verify().await?;
         self.advance(u64::MAX);
         Ok(Survey {
@@ -150,7 +150,7 @@ impl Surveyor<'_> {
         }
     }
 
-    fn meet_group(&mut self, id: GroupId) -> Decoded<()> {
+    fn note_group(&mut self, id: GroupId) -> Decoded<()> {
         if id.0 >= MAX_ID - 1 {
             return Err(Malformed("a group's id is out of range"));
         }
@@ -162,7 +162,7 @@ impl Surveyor<'_> {
     }
 
     /// A partition that some file names. `None` if it has been deleted.
-    fn meet(&mut self, id: PartitionId) -> Decoded<Option<&mut Remains>> {
+    fn note_partition(&mut self, id: PartitionId) -> Decoded<Option<&mut SalvagedPartition>> {
         if id.topic.0 >= MAX_ID || id.index >= MAX_PARTITIONS {
             return Err(Malformed("a partition's id is out of range"));
         }
@@ -176,7 +176,7 @@ impl Surveyor<'_> {
             generation.next_topic.0 = generation.next_topic.0.max(id.topic.0 + 1);
             self.note_short_catalog();
         }
-        Ok((count.is_some() || self.is_catalog_damaged).then(|| self.found.remains(id)))
+        Ok((count.is_some() || self.is_catalog_damaged).then(|| self.found.salvaged(id)))
     }
 
     /// Returns where the shard's journal goes on, if that is known.
@@ -194,24 +194,24 @@ impl Surveyor<'_> {
                 if self.found.partitions.contains_key(&id) {
                     return Err(Malformed("a partition has two snapshots"));
                 }
-                current = self.meet(id)?.map(|_| (id, dir.fault_count()));
+                current = self.note_partition(id)?.map(|_| (id, dir.fault_count()));
             }
             let Some((id, _)) = current.filter(|(_, faults)| *faults == dir.fault_count()) else {
                 return Ok(());
             };
-            let (remains, is_state) = (
-                self.found.remains(id),
+            let (salvaged, is_state) = (
+                self.found.salvaged(id),
                 matches!(part, Part::Partition { .. }),
             );
-            (remains.basis, remains.last_heard) = (Basis::Snapshot, Some((shard, 0)));
+            (salvaged.basis, salvaged.last_seen) = (Basis::Snapshot, Some((shard, 0)));
             let restored = Recovered {
-                partition: &mut remains.partition,
-                segments: &mut remains.segments,
+                partition: &mut salvaged.partition,
+                segments: &mut salvaged.segments,
             }
             .restore(part);
-            let newest_group = remains.partition.group_ids().max().filter(|_| is_state);
+            let newest_group = salvaged.partition.group_ids().max().filter(|_| is_state);
             let restored =
-                restored.and_then(|()| newest_group.map_or(Ok(()), |group| self.meet_group(group)));
+                restored.and_then(|()| newest_group.map_or(Ok(()), |group| self.note_group(group)));
             if is_state && restored.is_err() {
                 self.found.partitions.remove(&id);
             }
@@ -235,10 +235,10 @@ impl Surveyor<'_> {
         }
         let dir = self.found.dir.clone();
         for (id, files) in files {
-            if let Ok(Some(remains)) = self.meet(id)
-                && remains.basis == Basis::Nothing
+            if let Ok(Some(salvaged)) = self.note_partition(id)
+                && salvaged.basis == Basis::Nothing
             {
-                remains.adopt_segments(&dir, files).await?;
+                salvaged.adopt_segments(&dir, files).await?;
             }
         }
         Ok(())
@@ -278,38 +278,38 @@ impl Surveyor<'_> {
                     .await?;
             }
         }
-        let (faults, unplaced) = (dir.fault_count(), usize::from(from.is_none()));
-        let breaks = || dir.fault_count() - faults + unplaced;
+        let (faults, unknown_start) = (dir.fault_count(), usize::from(from.is_none()));
+        let gaps = || dir.fault_count() - faults + unknown_start;
         journal::replay(&dir, (epoch, shard), start, &files, |entry| {
-            self.replay(&entry, (shard, breaks()))
+            self.replay(&entry, (shard, gaps()))
         })
         .await?;
         self.advance(files.values().sum());
-        Ok(breaks())
+        Ok(gaps())
     }
 
     /// Such a record proves nothing about what came after it, so its partition does not count as
     /// heard of.
     fn replay_old(&mut self, entry: &Entry) -> Decoded<()> {
-        if let Some(remains) = self
-            .meet(entry.partition)?
-            .filter(|remains| remains.basis != Basis::Snapshot)
+        if let Some(salvaged) = self
+            .note_partition(entry.partition)?
+            .filter(|salvaged| salvaged.basis != Basis::Snapshot)
         {
-            remains.replay(entry);
+            salvaged.replay(entry);
         }
         Ok(())
     }
 
-    fn replay(&mut self, entry: &Entry, heard: (u32, usize)) -> Decoded<()> {
+    fn replay(&mut self, entry: &Entry, seen_at: (u32, usize)) -> Decoded<()> {
         if let Record::AddGroup { group, .. } = entry.record {
-            self.meet_group(group)?;
+            self.note_group(group)?;
         }
-        let is_explained = self.are_snapshots_lost || heard.1 > 0;
-        let Some(remains) = self.meet(entry.partition)? else {
+        let is_explained = self.are_snapshots_lost || seen_at.1 > 0;
+        let Some(salvaged) = self.note_partition(entry.partition)? else {
             return Ok(());
         };
-        remains.last_heard = Some(heard);
-        if remains.replay(entry) || is_explained {
+        salvaged.last_seen = Some(seen_at);
+        if salvaged.replay(entry) || is_explained {
             return Ok(());
         }
         Err(Malformed(
@@ -318,8 +318,8 @@ impl Surveyor<'_> {
     }
 
     /// A break in a journal puts in doubt every partition that was not heard of after it.
-    fn doubt_the_unheard(&mut self, breaks: &[usize]) {
-        let is_any_lost = self.are_snapshots_lost || breaks.iter().any(|count| *count > 0);
+    fn mark_partitions_not_seen_after_a_gap(&mut self, gaps: &[usize]) {
+        let is_any_lost = self.are_snapshots_lost || gaps.iter().any(|count| *count > 0);
         let counts = self
             .found
             .catalog
@@ -328,12 +328,12 @@ impl Surveyor<'_> {
             .map(|(topic, _)| (topic.id, topic.config.partitions));
         for (topic, count) in Vec::from_iter(counts.filter(|_| is_any_lost)) {
             for index in 0..count {
-                let remains = self.found.remains(PartitionId { topic, index });
-                if remains
-                    .last_heard
-                    .is_none_or(|(shard, seen)| seen < breaks[shard as usize])
+                let salvaged = self.found.salvaged(PartitionId { topic, index });
+                if salvaged
+                    .last_seen
+                    .is_none_or(|(shard, seen)| seen < gaps[shard as usize])
                 {
-                    remains.doubt();
+                    salvaged.assume_records_lost();
                 }
             }
         }
@@ -342,21 +342,21 @@ impl Surveyor<'_> {
     async fn verify(&mut self) -> Result<()> {
         let (dir, epoch) = (self.found.dir.clone(), self.found.catalog.generation.epoch);
         let mut partitions = std::mem::take(&mut self.found.partitions);
-        for (id, remains) in &mut partitions {
-            if remains.is_doubted() {
+        for (id, salvaged) in &mut partitions {
+            if salvaged.may_lack_records() {
                 // It has kept every message meanwhile, and those that are settled are no loss.
                 let ((config, groups), now) =
-                    (self.found.settings(*id), remains.partition.logged_at());
-                remains.partition.configure(config, &groups, now);
+                    (self.found.settings(*id), salvaged.partition.logged_at());
+                salvaged.partition.configure(config, &groups, now);
             }
-            remains.verify(&dir, |bytes| self.advance(bytes)).await?;
-            if let Some(run) = remains
+            salvaged.verify(&dir, |bytes| self.advance(bytes)).await?;
+            if let Some(run) = salvaged
                 .loss
                 .gone
                 .first()
-                .filter(|_| remains.unusable.is_empty() && !self.are_snapshots_lost)
+                .filter(|_| salvaged.unusable.is_empty() && !self.are_snapshots_lost)
             {
-                let shard = remains.last_heard.map_or(0, |(shard, _)| shard);
+                let shard = salvaged.last_seen.map_or(0, |(shard, _)| shard);
                 let what = format!(
                     "offset {} of partition {:x}-{} is in no file",
                     run.start.0, id.topic.0, id.index

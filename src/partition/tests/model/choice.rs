@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Facts, Group, Model};
+use super::{MessageSpec, Model, ModelGroup};
 use crate::model::config::Order;
 use crate::model::ids::{GroupId, Offset};
 use crate::model::time::Time;
@@ -14,10 +14,10 @@ type Tenant = Option<u8>;
 pub type Turns = BTreeMap<(u8, Tenant), BTreeSet<Tenant>>;
 
 /// Messages that could each be handed out now.
-pub type Rivals = BTreeMap<Offset, Facts>;
+pub type Candidates = BTreeMap<Offset, MessageSpec>;
 
-impl Group {
-    fn shares_order(&self, one: &Facts, other: &Facts) -> bool {
+impl ModelGroup {
+    fn shares_order(&self, one: &MessageSpec, other: &MessageSpec) -> bool {
         match self.config.order {
             Order::Key => one.key.is_some() && one.key == other.key,
             Order::Total => true,
@@ -26,40 +26,40 @@ impl Group {
     }
 
     /// The unsettled messages whose order `offset` shares, oldest first.
-    pub fn line_of(&self, offset: Offset) -> impl Iterator<Item = Offset> {
-        let facts = self.owed[&offset].facts;
+    pub fn queue_of(&self, offset: Offset) -> impl Iterator<Item = Offset> {
+        let spec = self.unsettled[&offset].spec;
         let peers = self
-            .owed
+            .unsettled
             .iter()
-            .filter(move |(_, it)| !it.is_moving() && self.shares_order(&it.facts, &facts));
+            .filter(move |(_, it)| !it.is_moving() && self.shares_order(&it.spec, &spec));
         peers.map(|(offset, _)| *offset)
     }
 
-    pub fn is_first_in_line(&self, offset: Offset) -> bool {
-        self.line_of(offset)
+    pub fn is_first_of_key(&self, offset: Offset) -> bool {
+        self.queue_of(offset)
             .next()
             .is_none_or(|first| first == offset)
     }
 
     /// Checks that no rival should have gone before `chosen`: priority first, then tenants in turn,
     /// then age.
-    pub fn prefer(&mut self, chosen: Offset, rivals: &Rivals) {
-        let Facts {
+    pub fn check_order(&mut self, chosen: Offset, candidates: &Candidates) {
+        let MessageSpec {
             priority, tenant, ..
-        } = self.owed[&chosen].facts;
-        for (offset, rival) in rivals {
+        } = self.unsettled[&chosen].spec;
+        for (offset, candidate) in candidates {
             assert!(
-                rival.priority <= priority,
+                candidate.priority <= priority,
                 "{chosen:?} goes before {offset:?}, whose priority is higher"
             );
-            let is_peer = (rival.priority, rival.tenant) == (priority, tenant);
+            let is_peer = (candidate.priority, candidate.tenant) == (priority, tenant);
             assert!(
                 !is_peer || chosen <= *offset,
                 "{chosen:?} goes before {offset:?}, which is older"
             );
         }
-        let is_other_tenant = |it: &&Facts| it.priority == priority && it.tenant != tenant;
-        let waiting: BTreeSet<Tenant> = rivals
+        let is_other_tenant = |it: &&MessageSpec| it.priority == priority && it.tenant != tenant;
+        let waiting: BTreeSet<Tenant> = candidates
             .values()
             .filter(is_other_tenant)
             .map(|it| it.tenant)
@@ -87,24 +87,23 @@ impl Model {
     /// get.
     pub fn is_deliverable(&self, id: GroupId, offset: Offset, now: Time) -> bool {
         let group = &self.groups[&id];
-        let is_live = |facts: &Facts| facts.is_for(id) && !facts.has_expired(&self.topic, now);
+        let is_live = |spec: &MessageSpec| spec.is_for(id) && !spec.has_expired(&self.topic, now);
         let is_free = offset < self.committed && !group.config.paused && !group.is_offered(offset);
         is_free
             && group
-                .owed
+                .unsettled
                 .get(&offset)
-                .is_some_and(|owed| owed.is_due(now) && is_live(&owed.facts))
+                .is_some_and(|unsettled| unsettled.is_due(now) && is_live(&unsettled.spec))
     }
 
-    pub fn rivals(&self, id: GroupId, now: Time) -> Rivals {
+    pub fn candidates(&self, id: GroupId, now: Time) -> Candidates {
         let group = &self.groups[&id];
-        let may_go =
-            |offset| self.is_deliverable(id, offset, now) && group.is_first_in_line(offset);
+        let may_go = |offset| self.is_deliverable(id, offset, now) && group.is_first_of_key(offset);
         group
-            .owed
+            .unsettled
             .iter()
             .filter(|(offset, _)| may_go(**offset))
-            .map(|(offset, owed)| (*offset, owed.facts))
+            .map(|(offset, unsettled)| (*offset, unsettled.spec))
             .collect()
     }
 }

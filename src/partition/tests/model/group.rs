@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use super::Facts;
+use super::MessageSpec;
 use super::choice::Turns;
 use crate::model::config::{Backoff, DeadLetterTarget, GroupConfig};
 use crate::model::ids::Offset;
@@ -21,8 +21,8 @@ pub enum State {
 }
 
 #[derive(Clone, Debug)]
-pub struct Owed {
-    pub facts: Facts,
+pub struct Unsettled {
+    pub spec: MessageSpec,
     pub state: State,
     pub attempts: u32,
     first_attempt_at: Time,
@@ -34,7 +34,7 @@ pub struct Owed {
     follows: bool,
 }
 
-impl Owed {
+impl Unsettled {
     pub fn is_waiting(&self) -> bool {
         matches!(self.state, State::Waiting { .. })
     }
@@ -56,25 +56,25 @@ impl Owed {
         self.token.is_none()
             && self.state
                 == State::Waiting {
-                    due: self.facts.due(),
+                    due: self.spec.due(),
                 }
     }
 }
 
 #[derive(Clone, Default)]
-pub struct Group {
+pub struct ModelGroup {
     pub config: GroupConfig,
-    pub owed: BTreeMap<Offset, Owed>,
+    pub unsettled: BTreeMap<Offset, Unsettled>,
     pub offers: VecDeque<(Offset, Token)>,
     /// Only the counters are kept here.
     pub counts: GroupStats,
     pub turns: Turns,
     /// The receipts that acked a message, and those of finished messages that did not.
-    winners: BTreeSet<(Offset, Token)>,
-    losers: BTreeSet<(Offset, Token)>,
+    acked_with: BTreeSet<(Offset, Token)>,
+    stale_receipts: BTreeSet<(Offset, Token)>,
 }
 
-impl Group {
+impl ModelGroup {
     pub fn new(config: GroupConfig) -> Self {
         Self {
             config,
@@ -82,10 +82,10 @@ impl Group {
         }
     }
 
-    pub fn add(&mut self, offset: Offset, facts: Facts) {
-        let (state, first_attempt_at) = (State::Waiting { due: facts.due() }, Time::ZERO);
-        let owed = Owed {
-            facts,
+    pub fn add(&mut self, offset: Offset, spec: MessageSpec) {
+        let (state, first_attempt_at) = (State::Waiting { due: spec.due() }, Time::ZERO);
+        let unsettled = Unsettled {
+            spec,
             state,
             attempts: 0,
             first_attempt_at,
@@ -93,27 +93,29 @@ impl Group {
             issued: vec![],
             follows: false,
         };
-        self.owed.entry(offset).or_insert(owed);
+        self.unsettled.entry(offset).or_insert(unsettled);
     }
 
-    pub fn at(&mut self, offset: Offset) -> &mut Owed {
-        self.owed
+    pub fn at(&mut self, offset: Offset) -> &mut Unsettled {
+        self.unsettled
             .get_mut(&offset)
             .unwrap_or_else(|| panic!("the group does not owe {offset:?}"))
     }
 
     /// Drops all but the messages that are on their way elsewhere. Returns how many.
     pub fn forget_all(&mut self) -> u64 {
-        (self.winners, self.losers, self.turns) = Default::default();
-        self.owed
-            .extract_if(.., |_, owed| !owed.is_moving())
+        (self.acked_with, self.stale_receipts, self.turns) = Default::default();
+        self.unsettled
+            .extract_if(.., |_, unsettled| !unsettled.is_moving())
             .count() as u64
     }
 
     /// Forgets what the contract does not ask to outlive a restart.
     pub fn restart(&mut self) {
-        (self.offers, self.losers, self.turns) = Default::default();
-        self.owed.values_mut().for_each(|owed| owed.issued.clear());
+        (self.offers, self.stale_receipts, self.turns) = Default::default();
+        self.unsettled
+            .values_mut()
+            .for_each(|unsettled| unsettled.issued.clear());
     }
 
     pub fn recall(&mut self) {
@@ -121,23 +123,23 @@ impl Group {
     }
 
     pub fn lease(&mut self, offset: Offset, token: Token, follows: bool, lease_ms: u64, now: Time) {
-        let owed = self.at(offset);
+        let unsettled = self.at(offset);
         assert!(
-            owed.is_waiting(),
+            unsettled.is_waiting(),
             "{offset:?} is leased while it is {:?}",
-            owed.state
+            unsettled.state
         );
         assert_ne!(
-            owed.token,
+            unsettled.token,
             Some(token),
             "a receipt of {offset:?} is issued twice"
         );
-        if owed.attempts == 0 {
-            owed.first_attempt_at = now;
+        if unsettled.attempts == 0 {
+            unsettled.first_attempt_at = now;
         }
-        owed.attempts += 1;
-        owed.issued.push(token);
-        (owed.state, owed.token, owed.follows) = (
+        unsettled.attempts += 1;
+        unsettled.issued.push(token);
+        (unsettled.state, unsettled.token, unsettled.follows) = (
             State::Leased {
                 until: now.plus_ms(lease_ms),
             },
@@ -158,20 +160,20 @@ impl Group {
         now: Time,
     ) {
         let (offset, receipt) = (*offset, (*offset, *token));
-        let is_good = match self.owed.get(&offset) {
+        let is_good = match self.unsettled.get(&offset) {
             // A follower must not overtake, and a partition that has just started cannot yet tell
             // whether it would.
-            Some(owed)
-                if owed.follows
-                    && owed.is_waiting()
+            Some(unsettled)
+                if unsettled.follows
+                    && unsettled.is_waiting()
                     && matches!(verdict, Verdict::Extend { .. }) =>
             {
-                accepted && owed.token == Some(*token) && self.is_first_in_line(offset)
+                accepted && unsettled.token == Some(*token) && self.is_first_of_key(offset)
             }
-            Some(owed) if *verdict == Verdict::AckInTime && !owed.is_leased() => false,
-            Some(owed) => owed.token == Some(*token) && !owed.is_moving(),
-            None if !verdict.is_ack() || self.losers.contains(&receipt) => false,
-            None if self.winners.contains(&receipt) => true,
+            Some(unsettled) if *verdict == Verdict::AckInTime && !unsettled.is_leased() => false,
+            Some(unsettled) => unsettled.token == Some(*token) && !unsettled.is_moving(),
+            None if !verdict.is_ack() || self.stale_receipts.contains(&receipt) => false,
+            None if self.acked_with.contains(&receipt) => true,
             // Nothing is kept of most finished messages, and an ack of one changes nothing either
             // way.
             None => accepted,
@@ -180,22 +182,22 @@ impl Group {
             accepted,
             is_good,
             "{verdict:?} of {offset:?}, which is {:?}",
-            self.owed.get(&offset)
+            self.unsettled.get(&offset)
         );
-        let Some(owed) = self.owed.get_mut(&offset).filter(|_| is_good) else {
+        let Some(unsettled) = self.unsettled.get_mut(&offset).filter(|_| is_good) else {
             return;
         };
-        match (verdict, owed.is_leased()) {
+        match (verdict, unsettled.is_leased()) {
             (Verdict::Ack | Verdict::AckInTime, _) => self.ack(offset),
             (Verdict::Extend { lease_ms }, _) => {
-                owed.state = State::Leased {
+                unsettled.state = State::Leased {
                     until: now.plus_ms(*lease_ms),
                 }
             }
             (Verdict::Nack(nack), true) => self.fail(offset, nack, now),
-            (Verdict::Nack(nack), false) if nack.permanent => self.give_up(offset),
+            (Verdict::Nack(nack), false) if nack.permanent => self.dead_letter_or_drop(offset),
             (Verdict::Nack(nack), false) => {
-                owed.state = nack.delay_ms.map_or(owed.state, |ms| State::Waiting {
+                unsettled.state = nack.delay_ms.map_or(unsettled.state, |ms| State::Waiting {
                     due: now.plus_ms(ms),
                 });
             }
@@ -205,12 +207,13 @@ impl Group {
     }
 
     pub fn ack(&mut self, offset: Offset) {
-        let owed = self.owed.remove(&offset).unwrap();
-        self.winners.insert((offset, owed.token.unwrap()));
-        self.losers.extend(
-            owed.issued
+        let unsettled = self.unsettled.remove(&offset).unwrap();
+        self.acked_with.insert((offset, unsettled.token.unwrap()));
+        self.stale_receipts.extend(
+            unsettled
+                .issued
                 .iter()
-                .filter(|it| Some(**it) != owed.token)
+                .filter(|it| Some(**it) != unsettled.token)
                 .map(|it| (offset, *it)),
         );
         self.counts.acked += 1;
@@ -231,15 +234,15 @@ impl Group {
     }
 
     pub fn next_lease_end(&self) -> Option<(Time, Offset)> {
-        let end = |(offset, owed): (&Offset, &Owed)| match owed.state {
+        let end = |(offset, unsettled): (&Offset, &Unsettled)| match unsettled.state {
             State::Leased { until } => Some((until, *offset)),
             _ => None,
         };
-        self.owed.iter().filter_map(end).min()
+        self.unsettled.iter().filter_map(end).min()
     }
 
     fn fail(&mut self, offset: Offset, nack: &Nack, now: Time) {
-        let Owed {
+        let Unsettled {
             attempts,
             first_attempt_at,
             token,
@@ -253,13 +256,13 @@ impl Group {
         let is_last = self
             .config
             .max_attempts
-            .is_some_and(|most| attempts >= most);
+            .is_some_and(|limit| attempts >= limit);
         let is_late = self
             .config
             .max_retry_age_ms
             .is_some_and(|age| now >= first_attempt_at.plus_ms(age));
         if nack.permanent || is_last || is_late {
-            return self.give_up(offset);
+            return self.dead_letter_or_drop(offset);
         }
         let Backoff::Steps { steps_ms } = &self.config.backoff else {
             panic!("the model knows no jitter")
@@ -272,28 +275,27 @@ impl Group {
     }
 
     fn refund_run_from(&mut self, from: Offset, token: Token, spare_after: Time) {
-        let is_returned =
-            |owed: &Owed| matches!(owed.state, State::Leased { until } if until <= spare_after);
-        for (_, owed) in self
-            .owed
+        let is_returned = |unsettled: &Unsettled| matches!(unsettled.state, State::Leased { until } if until <= spare_after);
+        for (_, unsettled) in self
+            .unsettled
             .range_mut(from..)
             .filter(|(_, it)| is_returned(it) && it.token == Some(token))
         {
-            (owed.state, owed.attempts) = (
+            (unsettled.state, unsettled.attempts) = (
                 State::Waiting { due: Time::ZERO },
-                owed.attempts.saturating_sub(1),
+                unsettled.attempts.saturating_sub(1),
             );
         }
     }
 
-    fn give_up(&mut self, offset: Offset) {
+    fn dead_letter_or_drop(&mut self, offset: Offset) {
         let issued = std::mem::take(&mut self.at(offset).issued);
-        self.losers
+        self.stale_receipts
             .extend(issued.into_iter().map(|token| (offset, token)));
         self.counts.dead_lettered += 1;
         self.at(offset).state = State::Failed;
         if self.config.dead_letter == DeadLetterTarget::Drop {
-            self.owed.remove(&offset);
+            self.unsettled.remove(&offset);
         }
     }
 
@@ -305,26 +307,26 @@ impl Group {
             "expired {offset:?} goes to the wrong place"
         );
         self.counts.expired += 1;
-        let owed = self.skip(offset);
+        let unsettled = self.skip(offset);
         if is_kept {
-            self.owed.insert(
+            self.unsettled.insert(
                 offset,
-                Owed {
+                Unsettled {
                     state: State::Expired,
-                    ..owed
+                    ..unsettled
                 },
             );
         }
     }
 
     /// Takes out a message that was about to go out, and so may have used up its tenant's turn.
-    pub fn skip(&mut self, offset: Offset) -> Owed {
+    pub fn skip(&mut self, offset: Offset) -> Unsettled {
         assert!(
             self.at(offset).is_waiting() && !self.is_offered(offset),
             "{offset:?} is taken from a consumer"
         );
         self.turns = Turns::default();
-        self.owed.remove(&offset).unwrap()
+        self.unsettled.remove(&offset).unwrap()
     }
 
     pub fn is_offered(&self, offset: Offset) -> bool {
@@ -333,17 +335,17 @@ impl Group {
 
     /// All but the oldest visible age and the topic's part.
     pub fn stats(&self, committed: Offset, now: Time) -> GroupStats {
-        let count = |test: &dyn Fn(&Owed) -> bool| {
-            self.owed
+        let count = |test: &dyn Fn(&Unsettled) -> bool| {
+            self.unsettled
                 .range(..committed)
                 .filter(|(_, it)| test(it))
                 .count() as u64
         };
         GroupStats {
             visible: count(&|it| it.is_due(now)),
-            in_flight: count(&Owed::is_leased),
+            in_flight: count(&Unsettled::is_leased),
             delayed: count(&|it| it.is_waiting() && !it.is_due(now)),
-            moving: count(&Owed::is_moving),
+            moving: count(&Unsettled::is_moving),
             lag: count(&|_| true),
             ..self.counts.clone()
         }

@@ -10,19 +10,19 @@ mod group;
 
 use std::collections::BTreeMap;
 
-pub use choice::Rivals;
-pub use group::{Group, State};
+pub use choice::Candidates;
+pub use group::{ModelGroup, State};
 
 use crate::model::config::{GroupConfig, Position, Retention, TopicConfig};
 use crate::model::ids::{GroupId, Offset};
 use crate::model::time::Time;
 use crate::partition::log::delay_index::DUE_GRACE_MS;
-use crate::partition::record::{Eviction, OffsetAndSize, Outcome};
+use crate::partition::record::{Eviction, OffsetAndSize, SettleOutcome};
 use crate::partition::{Excess, MoveCause, Record};
 
 /// All that the contract cares to know of a message.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Facts {
+pub struct MessageSpec {
     /// Its body, which no other message has.
     pub number: u32,
     pub key: Option<u8>,
@@ -37,7 +37,7 @@ pub struct Facts {
     pub stored_at: Time,
 }
 
-impl Facts {
+impl MessageSpec {
     pub fn due(&self) -> Time {
         self.stored_at.plus_ms(self.delay_ms)
     }
@@ -58,8 +58,8 @@ impl Facts {
 #[derive(Clone, Default)]
 pub struct Model {
     pub topic: TopicConfig,
-    pub retained: BTreeMap<Offset, Facts>,
-    pub groups: BTreeMap<GroupId, Group>,
+    pub retained: BTreeMap<Offset, MessageSpec>,
+    pub groups: BTreeMap<GroupId, ModelGroup>,
     pub end: Offset,
     pub committed: Offset,
     pub evicted: u64,
@@ -69,42 +69,39 @@ pub struct Model {
 }
 
 impl Model {
-    pub fn group(&mut self, id: GroupId) -> &mut Group {
+    pub fn group(&mut self, id: GroupId) -> &mut ModelGroup {
         self.groups.get_mut(&id).unwrap()
     }
 
     /// Returns the offset that the producer is told, and whether the message was a repeat.
-    pub fn publish(&mut self, facts: Facts) -> (Offset, bool) {
-        let first = facts
+    pub fn publish(&mut self, spec: MessageSpec) -> (Offset, bool) {
+        let first = spec
             .dedupe_key
             .and_then(|key| self.first_with_key.get(&key));
         if let Some((offset, _)) =
-            first.filter(|(_, at)| facts.stored_at < at.plus_ms(self.topic.dedupe_window_ms))
+            first.filter(|(_, at)| spec.stored_at < at.plus_ms(self.topic.dedupe_window_ms))
         {
             return (*offset, true);
         }
-        self.first_with_key.extend(
-            facts
-                .dedupe_key
-                .map(|key| (key, (self.end, facts.stored_at))),
-        );
-        (self.store(facts), false)
+        self.first_with_key
+            .extend(spec.dedupe_key.map(|key| (key, (self.end, spec.stored_at))));
+        (self.store(spec), false)
     }
 
     /// Stores a message with no regard to its dedupe key, as a move does.
-    pub fn store(&mut self, facts: Facts) -> Offset {
+    pub fn store(&mut self, spec: MessageSpec) -> Offset {
         let offset = self.end;
         self.end = offset.next();
-        self.retained.insert(offset, facts);
+        self.retained.insert(offset, spec);
         self.groups
             .iter_mut()
-            .filter(|(id, _)| facts.is_for(**id))
-            .for_each(|(_, group)| group.add(offset, facts));
+            .filter(|(id, _)| spec.is_for(**id))
+            .for_each(|(_, group)| group.add(offset, spec));
         offset
     }
 
     pub fn add_group(&mut self, id: GroupId, config: GroupConfig, from: Offset) {
-        self.groups.insert(id, Group::new(config));
+        self.groups.insert(id, ModelGroup::new(config));
         self.seek(id, from);
     }
 
@@ -113,7 +110,7 @@ impl Model {
         group.forget_all();
         self.retained
             .range(to..)
-            .for_each(|(offset, facts)| group.add(*offset, *facts));
+            .for_each(|(offset, spec)| group.add(*offset, *spec));
         self.release_in_bulk();
     }
 
@@ -132,7 +129,7 @@ impl Model {
             self.release_in_bulk();
             return purged;
         }
-        self.keep_only_owed();
+        self.keep_only_unsettled();
         self.bytes_are_estimated = !self.retained.is_empty();
         (before - self.retained.len()) as u64
     }
@@ -140,7 +137,7 @@ impl Model {
     /// Lets go of what every group has settled, if the topic keeps nothing more.
     pub fn release(&mut self) {
         if self.topic.retention == Retention::Acked && !self.groups.is_empty() {
-            self.keep_only_owed();
+            self.keep_only_unsettled();
         }
         self.bytes_are_estimated &= !self.retained.is_empty();
     }
@@ -151,42 +148,45 @@ impl Model {
         self.bytes_are_estimated |= (1..before).contains(&self.retained.len());
     }
 
-    fn keep_only_owed(&mut self) {
+    fn keep_only_unsettled(&mut self) {
         self.retained.retain(|offset, _| {
             self.groups
                 .values()
-                .any(|group| group.owed.contains_key(offset))
+                .any(|group| group.unsettled.contains_key(offset))
         });
     }
 
     /// Whether some group has the message leased or on its way elsewhere.
     pub fn is_held(&self, offset: Offset) -> bool {
-        self.groups
-            .values()
-            .any(|group| group.owed.get(&offset).is_some_and(|it| !it.is_waiting()))
+        self.groups.values().any(|group| {
+            group
+                .unsettled
+                .get(&offset)
+                .is_some_and(|it| !it.is_waiting())
+        })
     }
 
     /// The message that has been due for longest, of those that may be dropped.
-    fn oldest(&self, now: Time) -> Option<(Offset, Facts)> {
+    fn oldest(&self, now: Time) -> Option<(Offset, MessageSpec)> {
         let takes_room =
-            |facts: &Facts| facts.delay_ms == 0 || now >= facts.due().plus_ms(DUE_GRACE_MS);
+            |spec: &MessageSpec| spec.delay_ms == 0 || now >= spec.due().plus_ms(DUE_GRACE_MS);
         let droppable = self
             .retained
             .iter()
-            .filter(|(offset, facts)| takes_room(facts) && !self.is_held(**offset));
+            .filter(|(offset, spec)| takes_room(spec) && !self.is_held(**offset));
         droppable
-            .map(|(offset, facts)| (*offset, *facts))
-            .min_by_key(|(offset, facts)| (facts.due(), *offset))
+            .map(|(offset, spec)| (*offset, *spec))
+            .min_by_key(|(offset, spec)| (spec.due(), *offset))
     }
 
     pub fn drop_oldest(&mut self, mut excess: Excess, now: Time) {
         while excess != Excess::default()
-            && let Some((offset, facts)) = self.oldest(now)
+            && let Some((offset, spec)) = self.oldest(now)
         {
             excess.messages = excess.messages.saturating_sub(1);
-            excess.bytes = excess.bytes.saturating_sub(facts.size);
+            excess.bytes = excess.bytes.saturating_sub(spec.size);
             for group in self.groups.values_mut() {
-                group.counts.dropped += u64::from(group.owed.remove(&offset).is_some());
+                group.counts.dropped += u64::from(group.unsettled.remove(&offset).is_some());
             }
             self.evict(offset);
         }
@@ -201,7 +201,7 @@ impl Model {
         let first_since = |time| {
             self.retained
                 .iter()
-                .find(|(_, facts)| facts.stored_at >= time)
+                .find(|(_, spec)| spec.stored_at >= time)
                 .map(|(at, _)| *at)
         };
         let found = match position {
@@ -214,11 +214,11 @@ impl Model {
     }
 
     /// Follows the partition where it disposes of a message by itself, once sure that it may.
-    pub fn witness(&mut self, record: &Record, now: Time) {
+    pub fn observe(&mut self, record: &Record, now: Time) {
         match record {
             Record::Settle {
                 group,
-                outcome: Outcome::Skipped,
+                outcome: SettleOutcome::Skipped,
                 messages,
             } => {
                 for OffsetAndSize { offset, .. } in messages {
@@ -231,7 +231,7 @@ impl Model {
             }
             Record::Settle {
                 group,
-                outcome: Outcome::Expired,
+                outcome: SettleOutcome::Expired,
                 messages,
             } => {
                 messages
@@ -271,11 +271,12 @@ impl Model {
             self.retained[&offset].has_expired(&self.topic, now),
             "{offset:?} was evicted early"
         );
-        for group in self
-            .groups
-            .values_mut()
-            .filter(|group| group.owed.get(&offset).is_some_and(|it| !it.is_moving()))
-        {
+        for group in self.groups.values_mut().filter(|group| {
+            group
+                .unsettled
+                .get(&offset)
+                .is_some_and(|it| !it.is_moving())
+        }) {
             group.expire(offset, false);
         }
         if !self.is_held(offset) {

@@ -4,7 +4,7 @@ use super::Walk;
 use crate::model::config::DeliveryMode;
 use crate::model::ids::{GroupId, Offset};
 use crate::model::receipt::{LeaseOptions, Token, Verdict};
-use crate::partition::tests::model::{Model, Rivals};
+use crate::partition::tests::model::{Candidates, Model};
 use crate::partition::{Offer, Settlement};
 
 const RECEIPTS: usize = 24;
@@ -14,8 +14,11 @@ pub const AMPLE_FUEL: u32 = 1 << 20;
 impl Walk {
     pub(super) fn lease(&mut self) {
         let Some(id) = self.any_group() else { return };
-        let lease_ms = self.dice.one_in(4).then(|| self.dice.span_ms());
-        let (max_messages, per_key) = (self.dice.pick(&[1, 1, 3, 8]), self.dice.pick(&[1, 1, 3]));
+        let lease_ms = self.generator.one_in(4).then(|| self.generator.span_ms());
+        let (max_messages, per_key) = (
+            self.generator.pick(&[1, 1, 3, 8]),
+            self.generator.pick(&[1, 1, 3]),
+        );
         self.lease_from(
             id,
             LeaseOptions {
@@ -33,12 +36,12 @@ impl Walk {
         // A lease is cut short rather than wait for the disk or for another turn.
         let is_whole =
             self.rig.turn.fuel == AMPLE_FUEL && self.has_room() && self.rig.is_resident();
-        let mut rivals = self.rivals(id);
+        let mut candidates = self.candidates(id);
         let leased = self.rig.lease(id, options);
-        let has_skipped = self.follow_handout(id);
+        let has_skipped = self.observe_skips(id);
         let mut room = options.max_messages;
         for run in leased.chunk_by(|one, next| one.token == next.token) {
-            self.check_choice(id, &run[0], &mut rivals, has_skipped);
+            self.check_choice(id, &run[0], &mut candidates, has_skipped);
             self.check_run(id, run, options.per_key.min(room), is_whole && !has_skipped);
             room -= run.len();
             for (place, Offer { message, token, .. }) in run.iter().enumerate() {
@@ -68,23 +71,25 @@ impl Walk {
             return;
         }
         self.tick();
-        let (most, mut rivals) = (self.dice.pick(&[1, 4]), self.rivals(id));
-        let offers = self.rig.offer(id, most);
-        let has_skipped = self.follow_handout(id);
+        let (limit, mut candidates) = (self.generator.pick(&[1, 4]), self.candidates(id));
+        let offers = self.rig.offer(id, limit);
+        let has_skipped = self.observe_skips(id);
         for offer in &offers {
-            self.check_choice(id, offer, &mut rivals, has_skipped);
+            self.check_choice(id, offer, &mut candidates, has_skipped);
             self.model
                 .group(id)
                 .offers
                 .push_back((offer.message.offset, offer.token));
         }
-        self.check_nothing_is_left(id, offers.len() < most, offers.len());
+        self.check_nothing_is_left(id, offers.len() < limit, offers.len());
     }
 
     pub(super) fn claim(&mut self) {
         let Some(id) = self.any_group() else { return };
         let (count, now) = (
-            self.dice.rng.usize(..=self.model.group(id).offers.len()),
+            self.generator
+                .rng
+                .usize(..=self.model.group(id).offers.len()),
             self.rig.now(),
         );
         self.rig.partition.claim(id, count, now);
@@ -98,12 +103,12 @@ impl Walk {
 
     pub(super) fn recall(&mut self) {
         self.rig.recall_all();
-        self.follow_recalls();
+        self.observe_recalls();
     }
 
     fn recall_from(&mut self, id: GroupId) {
         self.rig.partition.recall(id, self.rig.now());
-        self.follow_recalls();
+        self.observe_recalls();
     }
 
     pub(super) fn settle(&mut self) {
@@ -115,13 +120,13 @@ impl Walk {
             .filter(|(group, ..)| *group == id)
             .collect();
         let mut settlements = Vec::new();
-        for _ in 0..self.dice.pick(&[1, 2, 6]).min(own.len()) {
-            let newest = self.dice.pick(&[2, 6, RECEIPTS]).min(own.len());
-            let (_, offset, token) = self.dice.pick(&own[own.len() - newest..]);
+        for _ in 0..self.generator.pick(&[1, 2, 6]).min(own.len()) {
+            let newest = self.generator.pick(&[2, 6, RECEIPTS]).min(own.len());
+            let (_, offset, token) = self.generator.pick(&own[own.len() - newest..]);
             settlements.push(Settlement {
                 offset,
                 token,
-                verdict: self.dice.verdict(),
+                verdict: self.generator.verdict(),
             });
         }
         self.settle_in(id, &settlements);
@@ -143,7 +148,7 @@ impl Walk {
             let config = self.model.group(id).config.clone().paused(false);
             self.set_group(id, config);
             // Each round settles a message, or gets past a lease or a delay.
-            for _ in 0..self.model.group(id).owed.len() * 3 + 1 {
+            for _ in 0..self.model.group(id).unsettled.len() * 3 + 1 {
                 let ack = |it: Offer| Settlement {
                     offset: it.message.offset,
                     token: it.token,
@@ -156,15 +161,15 @@ impl Walk {
                 );
                 self.settle_in(id, &acks);
                 self.finish_moves_of(id, usize::MAX);
-                if self.model.group(id).owed.is_empty() {
+                if self.model.group(id).unsettled.is_empty() {
                     break;
                 }
                 self.rig.wait_ms(if acks.is_empty() { 400 } else { 0 });
             }
             assert!(
-                self.model.group(id).owed.is_empty(),
+                self.model.group(id).unsettled.is_empty(),
                 "never delivered: {:?}",
-                self.model.group(id).owed
+                self.model.group(id).unsettled
             );
         }
     }
@@ -176,40 +181,46 @@ impl Walk {
     }
 
     /// With no memory to index them, a partition may not know of a better choice.
-    fn rivals(&self, id: GroupId) -> Rivals {
+    fn candidates(&self, id: GroupId) -> Candidates {
         if self.has_room() {
-            self.model.rivals(id, self.rig.now())
+            self.model.candidates(id, self.rig.now())
         } else {
-            Rivals::new()
+            Candidates::new()
         }
     }
 
     /// Returns whether messages were disposed of on the way. Each used its tenant's turn, at a
     /// point that cannot be told, and until then stood in line.
-    fn follow_handout(&mut self, id: GroupId) -> bool {
+    fn observe_skips(&mut self, id: GroupId) -> bool {
         let staying = |model: &Model| {
             model.groups[&id]
-                .owed
+                .unsettled
                 .values()
-                .filter(|owed| !owed.is_moving())
+                .filter(|unsettled| !unsettled.is_moving())
                 .count()
         };
         let before = staying(&self.model);
-        self.follow();
+        self.observe_records();
         staying(&self.model) < before
     }
 
-    fn check_choice(&mut self, id: GroupId, offer: &Offer, rivals: &mut Rivals, has_skipped: bool) {
+    fn check_choice(
+        &mut self,
+        id: GroupId,
+        offer: &Offer,
+        candidates: &mut Candidates,
+        has_skipped: bool,
+    ) {
         let offset = offer.message.offset;
         self.check_offer(id, offer);
         let group = self.model.group(id);
         assert!(
-            group.is_first_in_line(offset),
+            group.is_first_of_key(offset),
             "{offset:?} overtakes {:?}",
-            group.line_of(offset).next()
+            group.queue_of(offset).next()
         );
-        group.prefer(offset, rivals);
-        rivals.remove(&offset);
+        group.check_order(offset, candidates);
+        candidates.remove(&offset);
         if has_skipped {
             group.turns.clear();
         }
@@ -217,26 +228,26 @@ impl Walk {
 
     fn check_offer(&self, id: GroupId, offer: &Offer) {
         let (offset, now) = (offer.message.offset, self.rig.now());
-        let owed = self.model.groups[&id].owed.get(&offset);
+        let unsettled = self.model.groups[&id].unsettled.get(&offset);
         assert!(
             self.model.is_deliverable(id, offset, now),
-            "{offset:?} must not go out at {now:?}: {owed:?}"
+            "{offset:?} must not go out at {now:?}: {unsettled:?}"
         );
-        let owed = owed.unwrap();
+        let unsettled = unsettled.unwrap();
         assert_eq!(
             (offer.message.body(), offer.attempt),
-            (owed.facts.body().as_bytes(), owed.attempts + 1)
+            (unsettled.spec.body().as_bytes(), unsettled.attempts + 1)
         );
     }
 
-    fn check_run(&self, id: GroupId, run: &[Offer], most: usize, is_whole: bool) {
+    fn check_run(&self, id: GroupId, run: &[Offer], limit: usize, is_whole: bool) {
         run.iter().for_each(|offer| self.check_offer(id, offer));
         let behind = self.model.groups[&id]
-            .line_of(run[0].message.offset)
+            .queue_of(run[0].message.offset)
             .skip(1);
         let mut allowed = behind
             .take_while(|it| self.model.is_deliverable(id, *it, self.rig.now()))
-            .take(most - 1);
+            .take(limit - 1);
         for follower in &run[1..] {
             assert_eq!(
                 Some(follower.message.offset),
@@ -250,7 +261,7 @@ impl Walk {
     }
 
     fn check_nothing_is_left(&mut self, id: GroupId, wanted_more: bool, given: usize) {
-        let left = self.model.rivals(id, self.rig.now());
+        let left = self.model.candidates(id, self.rig.now());
         if self.has_room() {
             assert!(
                 !wanted_more || left.is_empty(),
@@ -263,9 +274,9 @@ impl Walk {
         } else if let Some((oldest, _)) = self
             .model
             .group(id)
-            .owed
+            .unsettled
             .iter()
-            .find(|(_, owed)| !owed.is_moving())
+            .find(|(_, unsettled)| !unsettled.is_moving())
         {
             assert!(
                 given > 0 || !left.contains_key(oldest),

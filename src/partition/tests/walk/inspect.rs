@@ -4,7 +4,7 @@ use super::Walk;
 use crate::model::ids::{GroupId, Offset};
 use crate::model::stats::GroupStats;
 use crate::model::time::Time;
-use crate::partition::tests::model::{Facts, State};
+use crate::partition::tests::model::{MessageSpec, State};
 
 /// Longer than an expired message may stay once nothing holds it.
 const EXPIRY_LAG_MS: u64 = 300;
@@ -30,10 +30,14 @@ impl Walk {
             );
             assert_eq!(
                 open,
-                Vec::from_iter(group.owed.keys().copied()),
+                Vec::from_iter(group.unsettled.keys().copied()),
                 "unsettled by {id:?}"
             );
-            let leased = group.owed.values().filter(|owed| owed.is_leased()).count();
+            let leased = group
+                .unsettled
+                .values()
+                .filter(|unsettled| unsettled.is_leased())
+                .count();
             assert_eq!(
                 partition.held(*id),
                 leased + group.offers.len(),
@@ -48,7 +52,7 @@ impl Walk {
         if !model.bytes_are_estimated {
             assert_eq!(
                 stats.bytes,
-                model.retained.values().map(|facts| facts.size).sum::<u64>()
+                model.retained.values().map(|spec| spec.size).sum::<u64>()
             );
         }
     }
@@ -72,13 +76,13 @@ impl Walk {
                 (from, is_last) = (page.next, page.is_last);
             }
             let is_shown = |offset: &Offset| {
-                let is_owed = |id| {
+                let is_unsettled = |id| {
                     self.model.groups[&id]
-                        .owed
+                        .unsettled
                         .get(offset)
-                        .is_some_and(|owed| !owed.is_moving())
+                        .is_some_and(|unsettled| !unsettled.is_moving())
                 };
-                group.is_none_or(is_owed)
+                group.is_none_or(is_unsettled)
                     && self.model.retained[offset]
                         .audience
                         .is_none_or(|it| Some(it) == group)
@@ -90,7 +94,7 @@ impl Walk {
                 .filter(|(offset, _)| is_shown(offset));
             assert_eq!(
                 read,
-                Vec::from_iter(shown.map(|(offset, facts)| (*offset, facts.body().into_bytes())))
+                Vec::from_iter(shown.map(|(offset, spec)| (*offset, spec.body().into_bytes())))
             );
         }
     }
@@ -100,9 +104,9 @@ impl Walk {
         self.tick();
         // A message that expires before it is confirmed is counted as moving a moment early.
         if self.model.groups[&id]
-            .owed
+            .unsettled
             .range(self.model.committed..)
-            .any(|(_, owed)| owed.is_moving())
+            .any(|(_, unsettled)| unsettled.is_moving())
         {
             self.sync();
         }
@@ -135,22 +139,22 @@ impl Walk {
     /// tried.
     fn check_oldest(&self, id: GroupId, age_ms: u64) {
         let now = self.rig.now();
-        let owed = self.model.groups[&id]
-            .owed
+        let unsettled = self.model.groups[&id]
+            .unsettled
             .range(..self.model.committed)
-            .map(|(_, owed)| owed);
-        let visible = Vec::from_iter(owed.filter(|owed| owed.is_due(now)));
+            .map(|(_, unsettled)| unsettled);
+        let visible = Vec::from_iter(unsettled.filter(|unsettled| unsettled.is_due(now)));
         let oldest_ms = visible
             .iter()
-            .map(|owed| (now - owed.facts.due()).as_millis() as u64)
+            .map(|unsettled| (now - unsettled.spec.due()).as_millis() as u64)
             .max()
             .unwrap_or(0);
         assert!(age_ms <= oldest_ms, "no visible message is {age_ms} ms old");
         let is_plain =
-            |facts: Facts| (facts.delay_ms, facts.priority, facts.tenant) == (0, 0, None);
+            |spec: MessageSpec| (spec.delay_ms, spec.priority, spec.tenant) == (0, 0, None);
         if visible
             .iter()
-            .all(|owed| is_plain(owed.facts) && owed.is_untouched())
+            .all(|unsettled| is_plain(unsettled.spec) && unsettled.is_untouched())
         {
             assert_eq!(age_ms, oldest_ms);
         }
@@ -160,9 +164,9 @@ impl Walk {
     fn check_timer(&self, id: GroupId) {
         let now = self.rig.now();
         let times = self.model.groups[&id]
-            .owed
+            .unsettled
             .range(..self.model.committed)
-            .map(|(_, owed)| match owed.state {
+            .map(|(_, unsettled)| match unsettled.state {
                 State::Leased { until: time } | State::Waiting { due: time } if time > now => time,
                 _ => Time::NEVER,
             });

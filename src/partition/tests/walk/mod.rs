@@ -4,7 +4,7 @@
 //! walks.
 
 mod consume;
-mod dice;
+mod generator;
 mod inspect;
 mod operate;
 
@@ -15,7 +15,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use self::dice::Dice;
+use self::generator::Generator;
 use super::model::Model;
 use super::rig::{GROUP, Rig};
 use crate::model::ids::{GroupId, Offset};
@@ -41,7 +41,7 @@ const OPERATIONS: &[Operation] = &[
     ("recall", 1, Walk::recall),
     ("settle", 24, Walk::settle),
     ("finish moves", 3, Walk::finish_moves),
-    ("take in a move", 2, Walk::take_in_move),
+    ("take in a move", 2, Walk::receive_move),
     ("withdraw", 2, Walk::withdraw),
     ("drop oldest", 2, Walk::drop_oldest),
     ("purge", 1, Walk::purge),
@@ -49,7 +49,7 @@ const OPERATIONS: &[Operation] = &[
     ("change a group", 2, Walk::change_group),
     ("change the topic", 1, Walk::change_topic),
     ("add or remove a group", 1, Walk::add_or_remove_group),
-    ("change the allowance", 2, Walk::change_allowance),
+    ("change the allowance", 2, Walk::change_budget),
     ("checkpoint", 3, Walk::checkpoint),
     ("unload", 3, Walk::unload),
     ("restart", 2, Walk::restart),
@@ -90,7 +90,7 @@ fn any_steps() -> impl Strategy<Value = Vec<Step>> {
 }
 
 struct Walk {
-    dice: Dice,
+    generator: Generator,
     rig: Rig,
     model: Model,
     /// The model as of the last sync, which is what a crash goes back to.
@@ -103,14 +103,14 @@ struct Walk {
 
 impl Walk {
     fn new(seed: u64) -> Self {
-        let mut dice = Dice::new(seed);
-        let (topic, group) = (dice.topic(), dice.group());
+        let mut generator = Generator::new(seed);
+        let (topic, group) = (generator.topic(), generator.group());
         let mut model = Model::default();
         model.topic = topic.clone();
         model.add_group(GROUP, group.clone(), Offset::ZERO);
         let rig = Rig::new(seed, topic, group);
         Self {
-            dice,
+            generator,
             rig,
             synced: model.clone(),
             model,
@@ -122,9 +122,9 @@ impl Walk {
     fn run(&mut self, steps: &[Step]) {
         for step in steps {
             let (_, _, operation) = OPERATIONS[step.operation];
-            self.dice.rng.seed(step.seed);
+            self.generator.rng.seed(step.seed);
             operation(self);
-            self.follow();
+            self.observe_records();
             self.check_offsets();
         }
         self.check_messages();
@@ -133,15 +133,15 @@ impl Walk {
     }
 
     /// Tells the model what the partition did of its own accord.
-    fn follow(&mut self) {
-        self.follow_recalls();
+    fn observe_records(&mut self) {
+        self.observe_recalls();
         for record in self.rig.new_records() {
-            self.model.witness(&record, self.rig.now());
+            self.model.observe(&record, self.rig.now());
         }
         self.model.release();
     }
 
-    fn follow_recalls(&mut self) {
+    fn observe_recalls(&mut self) {
         for (id, group) in &mut self.model.groups {
             if !group.offers.is_empty() && !self.rig.partition.has_offers(*id) {
                 group.recall();
@@ -156,7 +156,7 @@ impl Walk {
             .values_mut()
             .for_each(|group| group.end_leases(self.rig.now()));
         self.model.release();
-        self.follow();
+        self.observe_records();
     }
 
     /// Whether the partition may index every message. Even a narrow room has space for a few
@@ -167,7 +167,7 @@ impl Walk {
     }
 
     fn any_group(&mut self) -> Option<GroupId> {
-        self.dice.rng.choice(self.model.groups.keys().copied())
+        self.generator.rng.choice(self.model.groups.keys().copied())
     }
 
     fn next_serial(&mut self) -> u64 {

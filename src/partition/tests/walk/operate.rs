@@ -8,7 +8,7 @@ use crate::model::config::{GroupConfig, Position, TopicConfig};
 use crate::model::ids::{Epoch, GroupId, Offset};
 use crate::model::packed::{Attributes, Packed, Packing};
 use crate::model::time::Time;
-use crate::partition::tests::model::{Facts, State};
+use crate::partition::tests::model::{MessageSpec, State};
 use crate::partition::{Excess, GroupSpec, MoveCause, MoveId, MoveSequence, Room, Search};
 
 const MAX_GROUPS: usize = 3;
@@ -16,55 +16,53 @@ const MAX_GROUPS: usize = 3;
 impl Walk {
     pub(super) fn publish(&mut self) {
         let mut batch =
-            Vec::from_iter((0..self.dice.pick(&[1, 1, 3, 9])).map(|_| self.dice.facts()));
-        let appended = self
-            .rig
-            .append(batch.iter().map(|facts| facts.to_message()));
-        for (place, facts) in (0..).zip(&mut batch) {
-            facts.size = (Packing::of(&facts.to_message(), Default::default)
+            Vec::from_iter((0..self.generator.pick(&[1, 1, 3, 9])).map(|_| self.generator.spec()));
+        let appended = self.rig.append(batch.iter().map(|spec| spec.to_message()));
+        for (place, spec) in (0..).zip(&mut batch) {
+            spec.size = (Packing::of(&spec.to_message(), Default::default)
                 .unwrap()
                 .packed_bytes()
                 - crate::model::packed::FRAMING_BYTES) as u64;
-            facts.stored_at = self.rig.now();
+            spec.stored_at = self.rig.now();
             let published = appended.published(place).unwrap();
             assert_eq!(
                 (Offset(published.offset), published.duplicate),
-                self.model.publish(*facts)
+                self.model.publish(*spec)
             );
         }
-        if !self.dice.one_in(4) {
+        if !self.generator.one_in(4) {
             self.sync();
         }
     }
 
     pub(super) fn sync(&mut self) {
         self.rig.sync();
-        self.follow();
+        self.observe_records();
         self.model.committed = self.model.end;
         self.synced = self.model.clone();
     }
 
     pub(super) fn wait(&mut self) {
         self.rig
-            .wait_ms(self.dice.pick(&[1, 9, 10, 10, 20, 50, 200]));
+            .wait_ms(self.generator.pick(&[1, 9, 10, 10, 20, 50, 200]));
         // A shard applies the verdicts that have gathered before it looks at the time.
-        if self.dice.rng.bool() {
+        if self.generator.rng.bool() {
             self.tick();
         }
     }
 
     /// A dead letter of another queue arrives, or a replay for one group.
-    pub(super) fn take_in_move(&mut self) {
-        let audience = self.any_group().filter(|_| self.dice.rng.bool());
-        let facts = Facts {
+    pub(super) fn receive_move(&mut self) {
+        let audience = self.any_group().filter(|_| self.generator.rng.bool());
+        let spec = MessageSpec {
             audience,
             delay_ms: 0,
             ttl_ms: None,
             stored_at: self.rig.now(),
-            ..self.dice.facts()
+            ..self.generator.spec()
         };
         let (mut first, mut moved) = (Vec::new(), Vec::new());
-        Packing::of(&facts.to_message(), Default::default)
+        Packing::of(&spec.to_message(), Default::default)
             .unwrap()
             .write_to(&mut first);
         let first = Packed::trusted(&first);
@@ -74,9 +72,9 @@ impl Walk {
                 ..first.attributes().unwrap_or_default()
             })
             .write_to(&mut moved);
-        self.model.store(Facts {
+        self.model.store(MessageSpec {
             size: Packed::trusted(&moved).size().into(),
-            ..facts
+            ..spec
         });
         let id = MoveId {
             source: (GroupId(0), 0),
@@ -86,7 +84,7 @@ impl Walk {
             .partition
             .accept_moves(id, moved.into(), self.rig.now());
         self.sync();
-        if self.dice.one_in(4) {
+        if self.generator.one_in(4) {
             self.restart();
         }
         assert_eq!(
@@ -98,11 +96,11 @@ impl Walk {
 
     pub(super) fn finish_moves(&mut self) {
         let Some(id) = self.any_group() else { return };
-        let most = self.dice.pick(&[1, 100]);
-        self.finish_moves_of(id, most);
+        let limit = self.generator.pick(&[1, 100]);
+        self.finish_moves_of(id, limit);
     }
 
-    pub(super) fn finish_moves_of(&mut self, id: GroupId, most: usize) {
+    pub(super) fn finish_moves_of(&mut self, id: GroupId, limit: usize) {
         self.sync();
         let (moves, now) = (
             self.rig
@@ -114,28 +112,34 @@ impl Walk {
             !self
                 .model
                 .group(id)
-                .owed
+                .unsettled
                 .values()
-                .any(|owed| owed.is_moving())
+                .any(|unsettled| unsettled.is_moving())
         );
-        for moving in moves.iter().take(most) {
+        for moving in moves.iter().take(limit) {
             let state = match moving.cause {
                 MoveCause::OutOfAttempts { .. } | MoveCause::Rejected { .. } => State::Failed,
                 MoveCause::Overflow => unreachable!("no group here dead-letters what is dropped"),
                 MoveCause::Expired => State::Expired,
                 MoveCause::Replay => State::Replaying,
             };
-            let owed = self.model.group(id).at(moving.message.offset);
-            assert_eq!((state, moving.attempts), (owed.state, owed.attempts));
-            assert_eq!(moving.message.body(), owed.facts.body().as_bytes());
+            let unsettled = self.model.group(id).at(moving.message.offset);
+            assert_eq!(
+                (state, moving.attempts),
+                (unsettled.state, unsettled.attempts)
+            );
+            assert_eq!(moving.message.body(), unsettled.spec.body().as_bytes());
             // A replay whose group has gone comes back.
-            if state == State::Replaying && self.dice.rng.bool() {
-                owed.state = State::Waiting { due: Time::ZERO };
+            if state == State::Replaying && self.generator.rng.bool() {
+                unsettled.state = State::Waiting { due: Time::ZERO };
                 self.recall();
                 self.model.group(id).turns.clear();
                 self.rig.partition.cancel_moves(id, &[moving.sequence], now);
             } else {
-                self.model.group(id).owed.remove(&moving.message.offset);
+                self.model
+                    .group(id)
+                    .unsettled
+                    .remove(&moving.message.offset);
                 self.rig.partition.finish_moves(id, &[moving.sequence], now);
             }
         }
@@ -151,7 +155,7 @@ impl Walk {
             .run_to_completion(|partition, _| partition.read(Some(id), from, 4))
             .messages;
         letters.retain(|letter| letter.attributes().delay_ms.is_none());
-        let is_replay = self.dice.rng.bool();
+        let is_replay = self.generator.rng.bool();
         let count = self
             .rig
             .run_to_completion(|partition, turn| match is_replay {
@@ -159,13 +163,13 @@ impl Walk {
                 false => partition.discard(id, &letters, turn.now),
             });
         let group = self.model.group(id);
-        letters.retain(|letter| group.owed[&letter.offset].is_waiting());
+        letters.retain(|letter| group.unsettled[&letter.offset].is_waiting());
         assert_eq!(count, letters.len() as u64);
         for letter in letters {
             if is_replay {
                 group.at(letter.offset).state = State::Replaying;
             } else {
-                group.owed.remove(&letter.offset);
+                group.unsettled.remove(&letter.offset);
                 group.counts.purged += 1;
             }
         }
@@ -173,8 +177,8 @@ impl Walk {
 
     pub(super) fn drop_oldest(&mut self) {
         let excess = Excess {
-            messages: self.dice.rng.u64(..4),
-            bytes: self.dice.pick(&[0, 30]),
+            messages: self.generator.rng.u64(..4),
+            bytes: self.generator.pick(&[0, 30]),
         };
         if !self.model.topic.drops_for_room()
             || (excess.bytes > 0 && self.model.bytes_are_estimated)
@@ -198,7 +202,7 @@ impl Walk {
     }
 
     pub(super) fn purge(&mut self) {
-        let only = self.any_group().filter(|_| !self.dice.one_in(3));
+        let only = self.any_group().filter(|_| !self.generator.one_in(3));
         self.recall();
         assert_eq!(
             self.rig.partition.purge(only, self.rig.now()),
@@ -215,15 +219,20 @@ impl Walk {
     }
 
     fn any_offset(&mut self) -> Offset {
-        Offset(self.model.end.0.saturating_sub(self.dice.rng.u64(..30)))
+        Offset(
+            self.model
+                .end
+                .0
+                .saturating_sub(self.generator.rng.u64(..30)),
+        )
     }
 
     fn any_position(&mut self) -> Offset {
-        let lately = Position::TimeMs(self.rig.now().0 / 1000 - self.dice.span_ms());
+        let recent = Position::TimeMs(self.rig.now().0 / 1000 - self.generator.span_ms());
         let offset = Position::Offset(self.any_offset().0);
         let position = self
-            .dice
-            .pick(&[Position::Earliest, Position::Latest, offset, lately]);
+            .generator
+            .pick(&[Position::Earliest, Position::Latest, offset, recent]);
         let mut search = Search::new(position);
         let found = self
             .rig
@@ -245,7 +254,7 @@ impl Walk {
 
     pub(super) fn change_group(&mut self) {
         let Some(id) = self.any_group() else { return };
-        let config = self.dice.group();
+        let config = self.generator.group();
         self.set_group(id, config);
     }
 
@@ -266,7 +275,7 @@ impl Walk {
         // A longer dedupe window may or may not bring back keys that a shorter one had let go.
         self.rig.topic = TopicConfig {
             dedupe_window_ms: self.rig.topic.dedupe_window_ms,
-            ..self.dice.topic()
+            ..self.generator.topic()
         };
         self.model.topic = self.rig.topic.clone();
         self.configure();
@@ -274,13 +283,16 @@ impl Walk {
 
     pub(super) fn add_or_remove_group(&mut self) {
         let is_full = self.model.groups.len() == MAX_GROUPS;
-        if let Some(id) = self.any_group().filter(|_| is_full || self.dice.one_in(4)) {
+        if let Some(id) = self
+            .any_group()
+            .filter(|_| is_full || self.generator.one_in(4))
+        {
             self.rig.groups.retain(|spec| spec.id != id);
             self.model.groups.remove(&id);
         } else {
             let (id, config, from) = (
                 GroupId(self.next_serial()),
-                self.dice.group(),
+                self.generator.group(),
                 self.any_position(),
             );
             self.rig.groups.push(GroupSpec {
@@ -300,20 +312,20 @@ impl Walk {
         self.sync();
     }
 
-    pub(super) fn change_allowance(&mut self) {
-        self.rig.turn.fuel = self.dice.pick(&[2, 5, AMPLE_FUEL, AMPLE_FUEL]);
-        self.rig.turn.room = self
-            .dice
-            .pick(&[Room::Ample, Room::Ample, Room::Narrow, Room::None]);
+    pub(super) fn change_budget(&mut self) {
+        self.rig.turn.fuel = self.generator.pick(&[2, 5, AMPLE_FUEL, AMPLE_FUEL]);
+        self.rig.turn.room =
+            self.generator
+                .pick(&[Room::Ample, Room::Ample, Room::Narrow, Room::None]);
     }
 
     pub(super) fn checkpoint(&mut self) {
-        self.rig.checkpoint(!self.dice.one_in(3));
+        self.rig.checkpoint(!self.generator.one_in(3));
         self.sync();
     }
 
     pub(super) fn unload(&mut self) {
-        let from = if self.dice.rng.bool() {
+        let from = if self.generator.rng.bool() {
             Offset::ZERO
         } else {
             self.any_offset()
@@ -323,7 +335,7 @@ impl Walk {
         self.model
             .groups
             .values_mut()
-            .filter(|group| group.owed.is_empty())
+            .filter(|group| group.unsettled.is_empty())
             .for_each(|group| group.turns.clear());
     }
 

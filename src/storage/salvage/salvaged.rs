@@ -21,7 +21,7 @@ pub enum Basis {
     Segments,
 }
 
-pub struct Remains {
+pub struct SalvagedPartition {
     pub partition: Partition,
     /// Its groups, as the catalog has them.
     groups: Vec<GroupSpec>,
@@ -31,13 +31,13 @@ pub struct Remains {
     pub unusable: Vec<u64>,
     /// The shard whose files have it, and how many breaks that shard's journal had when it was last
     /// heard of.
-    pub last_heard: Option<(u32, usize)>,
+    pub last_seen: Option<(u32, usize)>,
     /// Set once records may be missing, to the retention until then.
-    doubted: Option<Retention>,
+    retention_before_gap: Option<Retention>,
     pub loss: Loss,
 }
 
-impl Remains {
+impl SalvagedPartition {
     pub fn new(id: PartitionId, config: Arc<TopicConfig>, groups: Vec<GroupSpec>) -> Self {
         let partition = Partition::new(
             id,
@@ -47,25 +47,26 @@ impl Remains {
                 seed: 0,
             },
         );
-        let (segments, unusable, last_heard, doubted, loss) = Default::default();
+        let (segments, unusable, last_seen, retention_before_gap, loss) = Default::default();
         Self {
             partition,
             groups,
             basis: Basis::Nothing,
             segments,
             unusable,
-            last_heard,
-            doubted,
+            last_seen,
+            retention_before_gap,
             loss,
         }
     }
 
     pub fn retention(&self) -> Retention {
-        self.doubted.unwrap_or(self.partition.retention())
+        self.retention_before_gap
+            .unwrap_or(self.partition.retention())
     }
 
-    pub fn is_doubted(&self) -> bool {
-        self.doubted.is_some()
+    pub fn may_lack_records(&self) -> bool {
+        self.retention_before_gap.is_some()
     }
 
     pub fn message_count(&self) -> u64 {
@@ -79,14 +80,14 @@ impl Remains {
     }
 
     /// Notes that any number of records may be missing at this point.
-    pub fn doubt(&mut self) {
-        self.doubted = Some(self.retention());
+    pub fn assume_records_lost(&mut self) {
+        self.retention_before_gap = Some(self.retention());
         self.partition.assume_lost_records(&self.groups);
         (self.loss.unknown_from, self.loss.may_repeat) = (Some(self.partition.end()), true);
     }
 
     /// Notes that nothing is known of the offsets from the end up to `until`.
-    pub fn pass_over(&mut self, until: Offset) {
+    pub fn mark_unknown_until(&mut self, until: Offset) {
         let (unknown, run): (_, Range<Offset>) =
             (&mut self.loss.unknown, self.partition.end()..until);
         match unknown.get_mut(MAX_UNKNOWN_RANGES - 1) {
@@ -98,18 +99,18 @@ impl Remains {
 
     /// Returns false if the record is the first sign that others are missing.
     pub fn replay(&mut self, entry: &Entry) -> bool {
-        let was_whole = !self.is_doubted();
+        let was_whole = !self.may_lack_records();
         if was_whole && self.partition.replay(entry).is_ok() {
             return true;
         }
         if was_whole || self.partition.has_gap_before(entry) {
-            self.doubt();
+            self.assume_records_lost();
         }
         // Offsets only rise, so this one bounds those that the missing records gave out.
         if let Record::Append { block, .. } = &entry.record
             && self.loss.unknown_from.take().is_some()
         {
-            self.pass_over(block.first);
+            self.mark_unknown_until(block.first);
         }
         self.partition.salvage(entry, self.basis == Basis::Segments);
         !was_whole

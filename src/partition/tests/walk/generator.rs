@@ -8,27 +8,27 @@ use crate::model::config::{
 };
 use crate::model::message::Message;
 use crate::model::receipt::{Nack, Verdict};
-use crate::partition::tests::model::Facts;
+use crate::partition::tests::model::MessageSpec;
 
-pub struct Dice {
+pub struct Generator {
     pub rng: fastrand::Rng,
     /// One message in this many has a key, a tenant, a priority, a delay, a time to live, a dedupe
     /// key.
-    rarities: [u32; 6],
+    odds: [u32; 6],
     messages: u32,
 }
 
-impl Dice {
+impl Generator {
     pub fn new(seed: u64) -> Self {
-        let mut dice = Self {
+        let mut generator = Self {
             rng: fastrand::Rng::with_seed(seed),
-            rarities: [1; 6],
+            odds: [1; 6],
             messages: 0,
         };
-        dice.rarities = dice
-            .rarities
-            .map(|_| dice.pick(&[1, 2, 6, u32::MAX, u32::MAX]));
-        dice
+        generator.odds = generator
+            .odds
+            .map(|_| generator.pick(&[1, 2, 6, u32::MAX, u32::MAX]));
+        generator
     }
 
     pub fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
@@ -43,11 +43,11 @@ impl Dice {
         self.pick(&[10, 20, 50, 100, 400])
     }
 
-    pub fn facts(&mut self) -> Facts {
+    pub fn spec(&mut self) -> MessageSpec {
         let [key, tenant, priority, delay, ttl, dedupe_key] =
-            self.rarities.map(|rarity| self.one_in(rarity));
+            self.odds.map(|odds| self.one_in(odds));
         self.messages += 1;
-        Facts {
+        MessageSpec {
             number: self.messages,
             key: key.then(|| self.rng.u8(..4)),
             tenant: tenant.then(|| self.rng.u8(..3)),
@@ -55,7 +55,7 @@ impl Dice {
             delay_ms: if delay { self.span_ms() } else { 0 },
             ttl_ms: ttl.then(|| self.span_ms() * 2),
             dedupe_key: dedupe_key.then(|| self.rng.u8(..16)),
-            ..Facts::default()
+            ..MessageSpec::default()
         }
     }
 
@@ -115,7 +115,7 @@ impl Dice {
     }
 }
 
-impl Facts {
+impl MessageSpec {
     pub fn body(&self) -> String {
         self.number.to_string()
     }
