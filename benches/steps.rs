@@ -66,7 +66,8 @@ fn publish_lease_ack(criterion: &mut Criterion) {
             ("memory", Durability::Memory),
             ("journalled", Durability::Fsync),
         ] {
-            let (mut steps, batch) = (Steps::new(durability), packed(&messages));
+            let mut steps = Steps::new(durability);
+            let batch = packed(&messages);
             group.bench_function(BenchmarkId::new(kind, name), |bencher| {
                 bencher.iter(|| cycle(&mut steps, &batch))
             });
@@ -152,10 +153,8 @@ fn near_misses(criterion: &mut Criterion) {
         let bindings = patterns
             .into_iter()
             .map(|pattern| Binding::topic("queue").key(pattern + "b"));
-        let (exchange, key) = (
-            BoundExchange::new(ExchangeKind::Topic, bindings),
-            vec!["a"; words].join("."),
-        );
+        let exchange = BoundExchange::new(ExchangeKind::Topic, bindings);
+        let key = vec!["a"; words].join(".");
         group.bench_function(name, |bencher| {
             bencher.iter(|| assert_eq!(exchange.route(black_box(&key), &[]), 0))
         });

@@ -29,7 +29,8 @@ pub fn frames(input: &[u8]) -> usize {
 
 /// The content header that a consumer would get.
 fn deliver(header: &[u8]) -> Option<Bytes> {
-    let (list, mut out) = (split_header(header).ok()?.1, Vec::new());
+    let list = split_header(header).ok()?.1;
+    let mut out = Vec::new();
     let (message, _) = to_message(&Properties::parse(list).ok()?, list, Bytes::new()).ok()?;
     let framer = Framer {
         channel: 1,

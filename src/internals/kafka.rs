@@ -22,13 +22,11 @@ pub fn request(input: &[u8]) -> bool {
 /// Reads the input as a batch, once its length and checksum have been put right. Returns whether it
 /// is one.
 pub fn batch(input: &[u8]) -> bool {
-    let (mut sealed, mut fetched) = (
-        input.to_vec(),
-        ResponseWriter {
-            bytes: Vec::new(),
-            version: 0,
-        },
-    );
+    let mut sealed = input.to_vec();
+    let mut fetched = ResponseWriter {
+        bytes: Vec::new(),
+        version: 0,
+    };
     seal(&mut sealed);
     drop(pack(input));
     let Some(packed) = pack(&sealed) else {
@@ -36,7 +34,7 @@ pub fn batch(input: &[u8]) -> bool {
     };
     let mut messages = Reader(&packed);
     while !messages.is_empty() {
-        Packed::parse(&mut messages).expect("what is packed is sound");
+        Packed::parse(&mut messages).expect("what is packed is valid");
     }
     put_batch(
         &PackedRange {
@@ -58,8 +56,9 @@ pub fn batch(input: &[u8]) -> bool {
 }
 
 fn pack(bytes: &[u8]) -> Option<Vec<u8>> {
-    let (batch, mut expanded, mut packed) =
-        (RecordBatch::parse(bytes).ok()?, Vec::new(), Vec::new());
+    let batch = RecordBatch::parse(bytes).ok()?;
+    let mut expanded = Vec::new();
+    let mut packed = Vec::new();
     let mut decompressor = batch
         .codec
         .map(|codec| codec.decompressor(batch.records))

@@ -34,16 +34,14 @@ impl Steps {
     /// A partition that makes records for a journal unless `durability` is `Memory`.
     pub fn new(durability: Durability) -> Self {
         let config = Arc::new(TopicConfig::default().durability(durability));
-        let (id, boot) = (
-            PartitionId {
-                topic: TopicId(1),
-                index: 0,
-            },
-            Boot {
-                epoch: Epoch(1),
-                seed: 1,
-            },
-        );
+        let id = PartitionId {
+            topic: TopicId(1),
+            index: 0,
+        };
+        let boot = Boot {
+            epoch: Epoch(1),
+            seed: 1,
+        };
         let mut partition = Partition::new(id, config.clone(), boot);
         partition.configure(
             config,

@@ -12,7 +12,8 @@ use crate::wire::{self, Head, LENGTH_BYTES, Operation, Reply, Request};
 pub fn frame(input: &[u8]) -> bool {
     let frame = Bytes::from([&(input.len() as u32).to_le_bytes(), input].concat());
     wire::frame_bytes(&frame[LENGTH_BYTES..]).ok();
-    let (request, reply) = (decode::<Request>(&frame), decode::<Reply>(&frame));
+    let request = decode::<Request>(&frame);
+    let reply = decode::<Reply>(&frame);
     if let Some((Request::Publish { .. }, rest)) = &request {
         let mut input = Reader(rest);
         while let Ok(message) = Packed::parse(&mut input) {

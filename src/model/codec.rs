@@ -303,6 +303,10 @@ impl Codec for Range<Offset> {
 }
 
 codec_struct!(Time { 0 });
+codec_struct!(WallTime { 0 });
+codec_struct!(WallOffset { 0 });
+#[cfg(feature = "engine")]
+codec_struct!(super::time::ClockReading { time, wall_offset });
 codec_struct!(Epoch { 0 });
 codec_struct!(TopicId { 0 });
 codec_struct!(GroupId { 0 });
@@ -340,7 +344,3 @@ mod tests {
         assert!(Reader(&out).bytes().is_err());
     }
 }
-codec_struct!(WallTime { 0 });
-codec_struct!(WallOffset { 0 });
-#[cfg(feature = "engine")]
-codec_struct!(super::time::ClockReading { time, wall_offset });

@@ -126,7 +126,7 @@ pub(crate) fn check_namespace(namespace: &str) -> Result<()> {
     if namespace.is_empty() {
         Ok(())
     } else {
-        check_name("name space", namespace)
+        check_name("namespace", namespace)
     }
 }
 

@@ -28,13 +28,22 @@ impl Appended {
     /// The outcome for the message at `place` in the batch.
     #[inline]
     pub fn published(&self, place: u32) -> Result<Published> {
-        match self.repeats.binary_search_by_key(&place, |(place, _)| *place) {
-            Err(earlier) => Ok(Published::new(self.partition, self.first + (u64::from(place) - earlier as u64), false)),
-            Ok(at) => self.repeats[at].1.map(|first| Published::new(self.partition, first, true)).ok_or_else(|| {
-                let advice = "the sequence number is below this producer's latest, and is not one of its recent ones; \
-                              the message was not stored";
-                Error::new(ErrorKind::Conflict, advice)
-            }),
+        match self
+            .repeats
+            .binary_search_by_key(&place, |(place, _)| *place)
+        {
+            Err(earlier_repeats) => {
+                let offset = self.first + (u64::from(place) - earlier_repeats as u64);
+                Ok(Published::new(self.partition, offset, false))
+            }
+            Ok(at) => match self.repeats[at].1 {
+                Some(first) => Ok(Published::new(self.partition, first, true)),
+                None => Err(Error::new(
+                    ErrorKind::Conflict,
+                    "the sequence number is below this producer's latest, and is not one of its \
+                     recent ones; the message was not stored",
+                )),
+            },
         }
     }
 }

@@ -81,9 +81,11 @@ pub struct Attributes<'a> {
 
 impl<'a> Attributes<'a> {
     fn parse(bytes: &'a [u8]) -> Decoded<Self> {
-        let (mut input, mut found) = (Reader(bytes), Self::default());
+        let mut input = Reader(bytes);
+        let mut found = Self::default();
         while !input.is_empty() {
-            let (tag, value) = (input.get::<u8>()?, input.bytes()?);
+            let tag = input.get::<u8>()?;
+            let value = input.bytes()?;
             match tag {
                 tag::HEADERS => found.headers = Some(value),
                 tag::DEDUPE_KEY => found.dedupe_key = Some(value),
@@ -458,7 +460,8 @@ pub fn put_message(
     body: Option<&[u8]>,
     out: &mut Vec<u8>,
 ) {
-    let (start, [low, high]) = (out.len(), (key.map_or(0, <[u8]>::len) as u16).to_le_bytes());
+    let start = out.len();
+    let [low, high] = (key.map_or(0, <[u8]>::len) as u16).to_le_bytes();
     let flags = HAS_ATTRIBUTES | key.map_or(0, |_| KEYED) | body.map_or(NULL_BODY, |_| 0);
     out.extend_from_slice(&[0, 0, 0, 0, flags, low, high]);
     out.extend_from_slice(key.unwrap_or_default());
@@ -479,7 +482,8 @@ fn check_key_and_body(key: &[u8], body: &[u8]) -> Result<()> {
 }
 
 fn encode_options(options: &Options, wall_time: impl FnOnce() -> WallTime) -> Result<Vec<u8>> {
-    let (mut headers, mut deaths) = (Vec::new(), Vec::new());
+    let mut headers = Vec::new();
+    let mut deaths = Vec::new();
     if !options
         .headers
         .iter()

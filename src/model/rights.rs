@@ -86,7 +86,7 @@ impl Rights {
         if self.may_enter(namespace) {
             Ok(())
         } else {
-            Err(self.refusal(format_args!("has no right to the name space {namespace:?}")))
+            Err(self.refusal(format_args!("has no right to the namespace {namespace:?}")))
         }
     }
 }

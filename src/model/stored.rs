@@ -169,12 +169,10 @@ impl StoredMessage {
     pub fn to_message(&self) -> Message {
         let mut message = self.packed().unpack(&self.bytes);
         if let Some(options) = &mut message.options {
-            (
-                options.dedupe_key,
-                options.due,
-                options.ttl_ms,
-                options.sequence,
-            ) = (None, None, None, None);
+            options.dedupe_key = None;
+            options.due = None;
+            options.ttl_ms = None;
+            options.sequence = None;
             options.schema_version = None;
         }
         message

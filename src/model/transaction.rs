@@ -22,7 +22,10 @@ use super::time::to_ms;
 /// # orders.producer().publish(Message::new("two teas"))?;
 /// let order = orders.consumer()?.recv()?;
 /// let invoice = Message::new(order.body());
-/// broker.transact(Transaction::new().ack("orders", order.into_receipt()).publish("invoices", invoice))?;
+/// let transaction = Transaction::new()
+///     .ack("orders", order.into_receipt())
+///     .publish("invoices", invoice);
+/// broker.transact(transaction)?;
 /// # }
 /// # Ok::<(), tolva::Error>(())
 /// ```

@@ -8,7 +8,7 @@
 //!
 //! | Component | Owns |
 //! |---|---|
-//! | [`PartitionSettings`] | the topic's settings, and the relation of the broker's time to the wall clock |
+//! | [`PartitionSettings`] | the topic's settings, and the wall clock's offset |
 //! | [`Recorder`] | the records that wait for the journal |
 //! | [`MessageLog`] | the offsets, the retained messages and their indexes |
 //! | [`Groups`] | each group's unsettled messages, leases and schedule |

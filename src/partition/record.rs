@@ -272,22 +272,37 @@ codec_enum!(Record {
 });
 codec_enum!(Retention { 0 => Acked, 1 => Limits });
 codec_enum!(RequeueReason { 0 => Retry, 1 => Refund, 2 => Reschedule });
-codec_enum!(SettleOutcome { 0 => Acked, 1 => Expired, 2 => Abandoned, 3 => Moved, 4 => Discarded, 5 => Skipped });
-codec_enum!(MoveCause { 0 => OutOfAttempts { reason }, 1 => Expired, 2 => Replay, 3 => Rejected { reason }, 4 => Overflow });
+codec_enum!(SettleOutcome {
+    0 => Acked,
+    1 => Expired,
+    2 => Abandoned,
+    3 => Moved,
+    4 => Discarded,
+    5 => Skipped,
+});
+codec_enum!(MoveCause {
+    0 => OutOfAttempts { reason },
+    1 => Expired,
+    2 => Replay,
+    3 => Rejected { reason },
+    4 => Overflow,
+});
 codec_enum!(Eviction { 0 => Expired, 1 => Overflow });
 
 impl Codec for Grant {
     fn put(&self, out: &mut Vec<u8>) {
-        ((self.offset, self.size), (self.token, self.follows)).put(out);
+        self.offset.put(out);
+        self.size.put(out);
+        self.token.put(out);
+        self.follows.put(out);
     }
 
     fn get(input: &mut Reader<'_>) -> Decoded<Self> {
-        let ((offset, size), (token, follows)) = input.get()?;
         Ok(Self {
-            offset,
-            size,
-            token,
-            follows,
+            offset: input.get()?,
+            size: input.get()?,
+            token: input.get()?,
+            follows: input.get()?,
             schedule_position: None,
             requeues_at_back: false,
         })

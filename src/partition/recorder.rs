@@ -72,7 +72,8 @@ impl Recorder {
     }
 
     pub fn restore(&mut self, input: &mut Reader<'_>) -> Decoded<()> {
-        (self.index, self.logged_at) = input.get()?;
+        self.index = input.get()?;
+        self.logged_at = input.get()?;
         cap_counts([&mut self.index]);
         Ok(())
     }

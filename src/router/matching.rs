@@ -53,7 +53,8 @@ pub fn paths(kind: ExchangeKind, binding: &Binding) -> Vec<Vec<Step>> {
 pub fn visit<'a>(
     kind: ExchangeKind,
     trie: &'a Trie,
-    (key, headers): (&str, &[Header]),
+    key: &str,
+    headers: &[Header],
     found: &mut impl FnMut(&'a BindingTarget),
 ) {
     let mut reach = |end: &'a Trie| end.targets().for_each(&mut *found);

@@ -97,7 +97,8 @@ impl Router {
     ) -> Option<SmallVec<[&str; 4]>> {
         let exchanges = &self.0.get(namespace)?.exchanges;
         let mut ahead: SmallVec<[_; 4]> = smallvec![exchanges.get(name)?];
-        let (mut topics, mut entered) = (SmallVec::<[&str; 4]>::new(), BTreeSet::new());
+        let mut topics = SmallVec::<[&str; 4]>::new();
+        let mut entered = BTreeSet::new();
         while let Some(ExchangeState { config, trie, .. }) = ahead.pop() {
             let mut enter = |next| {
                 if next != name && entered.insert(next) {
@@ -105,7 +106,7 @@ impl Router {
                 }
             };
             let mut has_matched = false;
-            matching::visit(config.kind, trie, (key, headers), &mut |target| {
+            matching::visit(config.kind, trie, key, headers, &mut |target| {
                 has_matched = true;
                 match target {
                     BindingTarget::Topic(topic) => topics.push(topic),
@@ -124,14 +125,12 @@ impl Router {
     }
 
     /// A binding from or to a missing exchange, which only a damaged catalog has, is passed over.
-    pub fn apply(
-        &mut self,
-        ExchangeRecord {
+    pub fn apply(&mut self, record: ExchangeRecord) {
+        let ExchangeRecord {
             namespace,
             name,
             change,
-        }: ExchangeRecord,
-    ) {
+        } = record;
         self.change(&namespace, |state| match change {
             ExchangeChange::Configure(config) => state.configure(name, config),
             ExchangeChange::Delete => state.delete(&name),
@@ -188,29 +187,23 @@ impl Router {
 
     /// The records that make this router out of an empty one.
     pub fn records(&self) -> impl Iterator<Item = ExchangeRecord> {
-        self.0.iter().flat_map(
-            |(
-                namespace,
-                NamespaceState {
-                    exchanges,
-                    by_target,
-                },
-            )| {
-                let settings = exchanges
-                    .iter()
-                    .map(|(name, it)| (name, ExchangeChange::Configure(it.config.clone())));
-                let bindings = by_target
-                    .iter()
-                    .map(|(binding, name)| (name, ExchangeChange::Bind(binding.clone())));
-                settings
-                    .chain(bindings)
-                    .map(|(name, change)| ExchangeRecord {
-                        namespace: namespace.clone(),
-                        name: name.clone(),
-                        change,
-                    })
-            },
-        )
+        self.0.iter().flat_map(|(namespace, state)| {
+            let settings = state
+                .exchanges
+                .iter()
+                .map(|(name, it)| (name, ExchangeChange::Configure(it.config.clone())));
+            let bindings = state
+                .by_target
+                .iter()
+                .map(|(binding, name)| (name, ExchangeChange::Bind(binding.clone())));
+            settings
+                .chain(bindings)
+                .map(|(name, change)| ExchangeRecord {
+                    namespace: namespace.clone(),
+                    name: name.clone(),
+                    change,
+                })
+        })
     }
 
     fn change(&mut self, namespace: &Arc<str>, change: impl FnOnce(&mut NamespaceState)) {

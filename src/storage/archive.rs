@@ -265,7 +265,8 @@ impl<R: Read> ArchiveReader<R> {
                     .expect("the head has been read"),
             )
         };
-        let (checksum, length) = (word(0), word(4) as usize);
+        let checksum = word(0);
+        let length = word(4) as usize;
         if length > MAX_RECORD_BYTES {
             return Err(damaged(start, "a record is too long"));
         }

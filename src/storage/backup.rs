@@ -12,7 +12,7 @@ use super::checkpoint::{self, Part};
 use super::dir::{Dir, File, IO_BYTES};
 use super::disk::Open;
 use super::frame::FrameKind;
-use super::journal::{FIRST_BATCH, JournalPosition};
+use super::journal::{FIRST_BATCH, JournalId, JournalPosition};
 use super::log::LogReader;
 use super::names::FileName;
 use crate::model::error::Result;
@@ -56,16 +56,15 @@ impl BackupFile {
 }
 
 impl BackupFiles {
-    pub async fn of(
-        dir: &Dir,
-        BackupPoint {
+    pub async fn of(dir: &Dir, point: BackupPoint) -> Result<Self> {
+        let BackupPoint {
             epoch,
             catalog,
             topics,
             shards,
-        }: BackupPoint,
-    ) -> Result<Self> {
-        let (mut logs, mut segments) = (vec![BackupFile::up_to(catalog.0, catalog.1)], Vec::new());
+        } = point;
+        let mut logs = vec![BackupFile::up_to(catalog.0, catalog.1)];
+        let mut segments = Vec::new();
         for (shard, (checkpoint, until)) in (0..).zip(shards) {
             let from = checkpoint::read(&checkpoint, |part| {
                 // A topic that was deleted since the checkpoint may have lost its segments already.
@@ -85,14 +84,7 @@ impl BackupFiles {
             logs.push(BackupFile::up_to(checkpoint, length));
             for number in from.number..=until.number {
                 let file = dir
-                    .open(
-                        FileName::Journal {
-                            epoch,
-                            shard,
-                            number,
-                        },
-                        Open::Read,
-                    )
+                    .open(JournalId { epoch, shard }.file_name(number), Open::Read)
                     .await?;
                 let length = file.length().await?;
                 let start = if number == from.number {
@@ -168,8 +160,8 @@ impl BackupFiles {
             length: source.length,
         });
         for range in source.frames {
-            let (mut reader, mut has_ended) =
-                (LogReader::new(&source.file, range.start, range.end), false);
+            let mut reader = LogReader::new(&source.file, range.start, range.end);
+            let mut has_ended = false;
             while !has_ended && reader.position() < range.end {
                 let frame = reader.expect().await?;
                 has_ended = frame.kind == FrameKind::End;

@@ -88,7 +88,9 @@ pub struct TopicRecord {
 impl TopicRecord {
     /// The topic and its schemas, as the file holds them.
     pub fn records(&self) -> impl Iterator<Item = CatalogRecord> {
-        let (topic, kept, last) = (self.id, self.schemas.kept(), self.schemas.last_number());
+        let topic = self.id;
+        let kept = self.schemas.kept();
+        let last = self.schemas.last_number();
         let versions = kept.iter().map(move |version| CatalogRecord::Schema {
             topic,
             version: version.clone(),
@@ -182,8 +184,9 @@ impl Catalog {
     /// prevents.
     pub async fn load(&mut self, file: &File) -> Result<bool> {
         let mut reader = LogReader::new(file, 0, file.length().await?);
-        let (mut is_whole, mut interner, faults) =
-            (false, ConfigInterner::default(), file.dir().fault_count());
+        let mut is_whole = false;
+        let mut interner = ConfigInterner::default();
+        let faults = file.dir().fault_count();
         loop {
             while let Some(frame) = reader.next().await? {
                 for record in serde_json::Deserializer::from_slice(frame.payload).into_iter() {
@@ -278,10 +281,8 @@ impl Catalog {
             CatalogRecord::Clock(clock) => self.clock = clock,
             CatalogRecord::Generation(new) => {
                 // An id that a record has is taken, whatever this one says.
-                let (next_topic, next_group) = (
-                    new.next_topic.max(*next_topic),
-                    new.next_group.max(*next_group),
-                );
+                let next_topic = new.next_topic.max(*next_topic);
+                let next_group = new.next_group.max(*next_group);
                 self.generation = Generation {
                     next_topic,
                     next_group,

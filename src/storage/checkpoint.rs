@@ -127,7 +127,8 @@ impl CheckpointWriter {
         replay_from.put(self.frame.out());
         self.flush(FrameKind::End).await?;
         self.log.sync().await?;
-        let (dir, name) = (self.log.file().dir(), self.log.file().name());
+        let dir = self.log.file().dir();
+        let name = self.log.file().name();
         // New segments must not be able to vanish once the checkpoint names them.
         dir.sync_names().await?;
         dir.rename(name, name.finished()).await?;
@@ -165,15 +166,12 @@ pub fn read_parts(payload: &[u8], mut restore: impl FnMut(Part<'_>) -> Decoded<(
     let mut input = Reader(payload);
     while !input.is_empty() {
         restore(match input.get()? {
-            PARTITION => {
-                let ((id, stored_until), segments) = input.get()?;
-                Part::Partition {
-                    id,
-                    stored_until,
-                    segments,
-                    state: input.bytes()?,
-                }
-            }
+            PARTITION => Part::Partition {
+                id: input.get()?,
+                stored_until: input.get()?,
+                segments: input.get()?,
+                state: input.bytes()?,
+            },
             BLOCK => Part::Block(input.get()?),
             DEDUPE => Part::Dedupe(input.get()?),
             PREPARED_WRITE => Part::PreparedWrite(input.get()?),

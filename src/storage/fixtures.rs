@@ -39,10 +39,8 @@ fn current_format_has_a_fixture() {
 fn every_kind_of_record_is_in_a_fixture() {
     let mut kinds = RecordKinds::default();
     for fixture in fs::read_dir(FIXTURES).unwrap() {
-        let (archive, unpacked) = (
-            fixture.unwrap().path().join("stored.tar.gz"),
-            tempfile::tempdir().unwrap(),
-        );
+        let archive = fixture.unwrap().path().join("stored.tar.gz");
+        let unpacked = tempfile::tempdir().unwrap();
         let status = Command::new("tar")
             .arg("-xzf")
             .arg(&archive)
@@ -110,7 +108,8 @@ impl RecordKinds {
     }
 
     fn count_catalog(&mut self, path: &Path) -> Generation {
-        let (lines, mut generation) = (frames(path, FileName::Catalog, 0, 0).concat(), None);
+        let lines = frames(path, FileName::Catalog, 0, 0).concat();
+        let mut generation = None;
         for line in str::from_utf8(&lines).unwrap().lines() {
             let json: Value = serde_json::from_str(line).unwrap();
             self.note_variant::<CatalogRecord>(&json);
@@ -252,10 +251,8 @@ impl RecordKinds {
 
 /// The payloads of a file's frames, from `position` on.
 fn frames(directory: &Path, name: FileName, salt: u64, mut position: u64) -> Vec<Vec<u8>> {
-    let (bytes, mut payloads) = (
-        fs::read(directory.join(name.to_string())).unwrap(),
-        Vec::new(),
-    );
+    let bytes = fs::read(directory.join(name.to_string())).unwrap();
+    let mut payloads = Vec::new();
     while let Some(rest) = bytes.get(position as usize..)
         && let Some(header) = FrameHeader::parse(rest, Identity::of(name, salt), position)
         && header.kind != FrameKind::Seal
@@ -275,7 +272,8 @@ fn attribute_tags(message: Packed<'_>) -> Vec<u8> {
     let mut rest =
         Reader(&message.as_bytes()[FRAMING_BYTES + message.key().map_or(0, <[u8]>::len)..]);
     let length = u32::from_le_bytes(rest.array().unwrap());
-    let (mut fields, mut tags) = (Reader(rest.take(length as usize).unwrap()), Vec::new());
+    let mut fields = Reader(rest.take(length as usize).unwrap());
+    let mut tags = Vec::new();
     while !fields.is_empty() {
         tags.push(fields.get::<u8>().unwrap());
         fields.bytes().unwrap();

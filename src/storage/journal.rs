@@ -28,6 +28,23 @@ pub struct JournalPosition {
 
 codec_struct!(JournalPosition { number, byte });
 
+/// Names the chain of files that one shard writes in one generation.
+#[derive(Clone, Copy, Debug)]
+pub struct JournalId {
+    pub epoch: Epoch,
+    pub shard: u32,
+}
+
+impl JournalId {
+    pub fn file_name(self, number: u64) -> FileName {
+        FileName::Journal {
+            epoch: self.epoch,
+            shard: self.shard,
+            number,
+        }
+    }
+}
+
 pub struct JournalFile {
     log: LogWriter,
     /// The same file, opened so that a write syncs itself. That is one trip to the kernel and not
@@ -44,15 +61,12 @@ impl JournalFile {
     /// growing.
     pub async fn create(
         dir: &Dir,
-        (epoch, shard, number): (Epoch, u32, u64),
+        journal: JournalId,
+        number: u64,
         capacity: u64,
         spare: Option<FileName>,
     ) -> Result<Self> {
-        let name = FileName::Journal {
-            epoch,
-            shard,
-            number,
-        };
+        let name = journal.file_name(number);
         if let Some(spare) = spare {
             dir.rename(spare, name).await?;
         }
@@ -67,7 +81,8 @@ impl JournalFile {
             )
             .await?;
         file.allocate(capacity).await?;
-        let (mut log, mut head) = (LogWriter::new(file, 0), FrameBuffer::default());
+        let mut log = LogWriter::new(file, 0);
+        let mut head = FrameBuffer::default();
         capacity.put(head.out());
         log.write(FrameKind::Data, &mut head).await?;
         log.sync().await?;
@@ -116,10 +131,8 @@ impl JournalFile {
     /// The first sync of a block also commits the file system's own journal, and takes twice as
     /// long. So a small batch takes zeros along for the next few to overwrite.
     async fn write_batch(&mut self, batch: &mut FrameBuffer, syncs: bool) -> Result<()> {
-        let (length, step) = (
-            batch.frame_bytes() as u64,
-            (self.capacity / 4).min(ZEROING_BYTES),
-        );
+        let length = batch.frame_bytes() as u64;
+        let step = (self.capacity / 4).min(ZEROING_BYTES);
         let mut end = self.log.position() + length;
         if end > self.used_until && length <= step / 4 {
             end = (end + step)
@@ -155,12 +168,8 @@ impl JournalFile {
 }
 
 /// The numbers of a shard's journal files, in order.
-pub fn numbers(files: &BTreeMap<FileName, u64>, (epoch, shard): (Epoch, u32)) -> Vec<u64> {
-    let name = |number| FileName::Journal {
-        epoch,
-        shard,
-        number,
-    };
+pub fn numbers(files: &BTreeMap<FileName, u64>, journal: JournalId) -> Vec<u64> {
+    let name = |number| journal.file_name(number);
     let number = |(name, _): (&FileName, _)| {
         if let FileName::Journal { number, .. } = name {
             Some(*number)
@@ -177,19 +186,13 @@ pub fn numbers(files: &BTreeMap<FileName, u64>, (epoch, shard): (Epoch, u32)) ->
 /// Reads a shard's journal from `from` to its end.
 pub async fn replay(
     dir: &Dir,
-    (epoch, shard): (Epoch, u32),
+    journal: JournalId,
     mut from: JournalPosition,
     files: &BTreeMap<FileName, u64>,
     mut apply: impl FnMut(Entry) -> Decoded<()>,
 ) -> Result<()> {
-    let (name, numbers) = (
-        |number| FileName::Journal {
-            epoch,
-            shard,
-            number,
-        },
-        numbers(files, (epoch, shard)),
-    );
+    let name = |number| journal.file_name(number);
+    let numbers = numbers(files, journal);
     loop {
         let later = numbers.iter().copied().find(|number| *number > from.number);
         let next = match dir.find(name(from.number)).await? {

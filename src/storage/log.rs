@@ -191,7 +191,8 @@ impl<'a> LogReader<'a> {
 
     /// The next frame of a file that was synced whole, where anything else is damage.
     pub async fn expect(&mut self) -> Result<Frame<'_>> {
-        let (file, position) = (self.file, self.position);
+        let file = self.file;
+        let position = self.position;
         self.next()
             .await?
             .ok_or_else(|| file.damaged(position, BROKEN_FRAME))
@@ -219,11 +220,11 @@ impl<'a> LogReader<'a> {
     /// Decides why [`Self::next`] found no frame. Returns whether there is more to read, beyond
     /// damage.
     ///
-    /// | From here on                                        | Meaning                                |
-    /// |-----------------------------------------------------|----------------------------------------|
-    /// | no frame, or only a seal                            | the end of the log                     |
-    /// | frames, none written after this position was synced | a torn or reordered write: cut, logged |
-    /// | a frame written after this position was synced      | damage: reported                       |
+    /// | From here on | Meaning |
+    /// |---|---|
+    /// | no frame, or only a seal | the end of the log |
+    /// | frames, none written after this position was synced | a torn write: cut off and logged |
+    /// | a frame written after this position was synced | damage: reported |
     pub async fn check_tail(&mut self) -> Result<bool> {
         let end = self.position;
         let mut is_torn = self

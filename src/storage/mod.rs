@@ -39,7 +39,7 @@ pub use disk::{Disk, DiskFile, DiskSpace, Io, Open};
 pub use frame::{ALIGNMENT, FrameBuffer};
 pub use fresh_ids::FreshIds;
 pub use interner::ConfigInterner;
-pub use journal::{JournalFile, JournalPosition};
+pub use journal::{JournalFile, JournalId, JournalPosition};
 pub use names::FileName;
 pub use recovery::{Recovered, recover};
 pub use restore::restore;

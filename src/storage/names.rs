@@ -134,13 +134,11 @@ mod tests {
 
     #[test]
     fn only_our_own_names_parse() {
-        let (epoch, partition) = (
-            Epoch(3),
-            PartitionId {
-                topic: TopicId(0xabc),
-                index: 12,
-            },
-        );
+        let epoch = Epoch(3);
+        let partition = PartitionId {
+            topic: TopicId(0xabc),
+            index: 12,
+        };
         for name in [
             FileName::Catalog,
             FileName::NewCatalog,

@@ -6,7 +6,7 @@ use super::catalog::Generation;
 use super::checkpoint::{self, Part};
 use super::dir::Dir;
 use super::disk::Open;
-use super::journal;
+use super::journal::{self, JournalId};
 use super::names::FileName;
 use super::segment::Segment;
 use crate::model::codec::{Decoded, Malformed};
@@ -58,7 +58,8 @@ pub async fn recover(
     partitions: &mut BTreeMap<PartitionId, Recovered<'_>>,
 ) -> Result<()> {
     for shard in shards {
-        let (epoch, mut current) = (generation.epoch, None);
+        let epoch = generation.epoch;
+        let mut current = None;
         let file = dir
             .open(FileName::Checkpoint { epoch, shard }, Open::Read)
             .await?;
@@ -67,7 +68,7 @@ pub async fn recover(
         })
         .await?
         {
-            journal::replay(dir, (epoch, shard), from, files, |entry| {
+            journal::replay(dir, JournalId { epoch, shard }, from, files, |entry| {
                 replay(&entry, generation, partitions)
             })
             .await?;

@@ -95,7 +95,9 @@ async fn unpack(
 ) -> Result<()> {
     dir.open(FileName::RestoredCatalog, Open::Create).await?;
     dir.sync_names().await?;
-    let (mut current, mut names, mut padded) = (None::<File>, BTreeSet::new(), Vec::new());
+    let mut current = None::<File>;
+    let mut names = BTreeSet::new();
+    let mut padded = Vec::new();
     loop {
         let (record, reached) = archive.next()?;
         if let Some(finished) = current.take_if(|_| !matches!(record, ArchiveRecord::Data { .. })) {

@@ -174,10 +174,8 @@ impl Segments {
                 Open::Write
             },
         );
-        let (mut log, mut frame) = (
-            LogWriter::new(file.await?, segment.length),
-            FrameBuffer::default(),
-        );
+        let mut log = LogWriter::new(file.await?, segment.length);
+        let mut frame = FrameBuffer::default();
         let mut written = Vec::new();
         while let Some(first) = blocks
             .first()
@@ -189,8 +187,8 @@ impl Segments {
                 && let Some(block) = blocks.split_off_first()
             {
                 block.put(frame.out());
-                (segment.range.end, segment.messages) =
-                    (block.range().end, segment.messages + block.len());
+                segment.range.end = block.range().end;
+                segment.messages = segment.messages + block.len();
             }
             log.write(FrameKind::Data, &mut frame).await?;
             written.push((first, segment.length..log.position()));
@@ -233,18 +231,12 @@ impl Segments {
         };
         let is_from_scratch = hint.covered == 0;
         match self
-            .read_by(hint, &file, (segment, name), offset, bytes)
+            .read_by(hint, &file, segment, name, offset, bytes)
             .await
         {
             Err(error) if error.kind() == ErrorKind::Damaged && !is_from_scratch => {
-                self.read_by(
-                    SegmentIndex::default(),
-                    &file,
-                    (segment, name),
-                    offset,
-                    bytes,
-                )
-                .await
+                self.read_by(SegmentIndex::default(), &file, segment, name, offset, bytes)
+                    .await
             }
             outcome => outcome,
         }
@@ -254,7 +246,8 @@ impl Segments {
         &self,
         mut index: SegmentIndex,
         file: &File,
-        (segment, index_name): (&Segment, FileName),
+        segment: &Segment,
+        index_name: FileName,
         offset: Offset,
         bytes: u64,
     ) -> Result<Vec<Block>> {
@@ -267,18 +260,19 @@ impl Segments {
             index.write(&self.dir, index_name).await;
         }
         self.keep_index(index_name, index);
-        let (mut reader, mut blocks) = (LogReader::new(file, span.start, span.end), Vec::new());
-        let holds_it =
+        let mut reader = LogReader::new(file, span.start, span.end);
+        let mut blocks = Vec::new();
+        let has_offset =
             |blocks: &[Block]| blocks.iter().any(|block| block.range().contains(&offset));
         while reader.position() < span.end {
             match next_blocks(&mut reader, file).await {
                 Ok(more) => blocks.extend(more),
                 // Damage further on is for the read that needs it to report.
-                Err(error) if error.kind() == ErrorKind::Damaged && holds_it(&blocks) => break,
+                Err(error) if error.kind() == ErrorKind::Damaged && has_offset(&blocks) => break,
                 Err(error) => return Err(error),
             }
         }
-        if holds_it(&blocks) {
+        if has_offset(&blocks) {
             Ok(blocks)
         } else {
             Err(file.damaged(span.start, format!("offset {} is missing", offset.0)))
@@ -292,7 +286,9 @@ impl Segments {
         retained: &OffsetSet,
     ) -> Option<Range<usize>> {
         let small_bytes = self.full_bytes / MIN_FRAMES;
-        let (mut start, mut kept_bytes, mut reclaims) = (0, 0, false);
+        let mut start = 0;
+        let mut kept_bytes = 0;
+        let mut reclaims = false;
         for (at, segment) in segments.iter().enumerate() {
             let kept = retained.count_in(segment.range.clone());
             let is_small = segment.length <= small_bytes;
@@ -303,7 +299,8 @@ impl Segments {
             } else if reclaims || at - start >= MERGE_THRESHOLD {
                 return Some(start..at);
             } else {
-                (start, kept_bytes) = (at + 1, 0);
+                start = at + 1;
+                kept_bytes = 0;
             }
         }
         (reclaims || segments.len() - start >= MERGE_THRESHOLD).then_some(start..segments.len())
@@ -317,7 +314,8 @@ impl Segments {
         retained: &OffsetSet,
         compacted: &mut Vec<Segment>,
     ) -> Result<()> {
-        let (mut kept, mut kept_bytes) = (Vec::new(), 0);
+        let mut kept = Vec::new();
+        let mut kept_bytes = 0;
         for segment in run {
             let mut from = segment.range.start;
             while let Some(offset) = retained

@@ -66,10 +66,8 @@ impl SeedDirectory {
 
     /// The input is the state in a checkpoint's first snapshot.
     pub fn snapshot(&self, input: &[u8]) -> bool {
-        let (parts, end) = (
-            self.payloads("checkpoint", FrameKind::Data, 0),
-            self.payloads("checkpoint", FrameKind::End, 0),
-        );
+        let parts = self.payloads("checkpoint", FrameKind::Data, 0);
+        let end = self.payloads("checkpoint", FrameKind::End, 0);
         let [before, _, after] = split_at_state(&parts);
         let mut parts = before.to_vec();
         put_bytes(input, &mut parts);
@@ -135,12 +133,8 @@ impl SeedDirectory {
                     let kind =
                         [FrameKind::Data, FrameKind::Seal, FrameKind::End][usize::from(value) % 3];
                     let name = FileName::parse(name).expect("it was restored");
-                    let frame = self.frame(
-                        name,
-                        start,
-                        (kind, &vec![0; number]),
-                        u64::from(value) << 10,
-                    );
+                    let frame =
+                        self.frame(name, start, kind, &vec![0; number], u64::from(value) << 10);
                     bytes[start..]
                         .iter_mut()
                         .zip(&frame[..ALIGNMENT])
@@ -175,11 +169,9 @@ impl SeedDirectory {
         ArchiveReader::open(input)
             .and_then(|archive| archive.verify(drop))
             .ok();
-        let (mut input, mut archive, disk) = (
-            Reader(input),
-            ArchiveWriter::default(),
-            MemoryDisk::default(),
-        );
+        let mut input = Reader(input);
+        let mut archive = ArchiveWriter::default();
+        let disk = MemoryDisk::default();
         while let Ok(record) = input.bytes() {
             archive.add_encoded(|out| out.extend_from_slice(record));
         }
@@ -219,7 +211,8 @@ impl SeedDirectory {
         &self,
         name: FileName,
         position: usize,
-        (kind, payload): (FrameKind, &[u8]),
+        kind: FrameKind,
+        payload: &[u8],
         synced: u64,
     ) -> Vec<u8> {
         let mut frame = FrameBuffer::default();
@@ -235,9 +228,9 @@ impl SeedDirectory {
         let bytes = files.entry(name.to_string()).or_default();
         let length = bytes.len();
         bytes.truncate(position);
-        frames
-            .iter()
-            .for_each(|frame| bytes.extend(self.frame(name, bytes.len(), *frame, 0)));
+        frames.iter().for_each(|&(kind, payload)| {
+            bytes.extend(self.frame(name, bytes.len(), kind, payload, 0))
+        });
         bytes.resize(length.max(bytes.len()), 0);
         examine(files)
     }

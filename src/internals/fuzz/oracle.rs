@@ -46,13 +46,11 @@ async fn serve(dir: &Dir) -> Result<u64> {
     let Catalog {
         generation, topics, ..
     } = Catalog::read(dir).await?;
-    let (dir, boot) = (
-        dir.salted(generation.salt),
-        Boot {
-            epoch: generation.epoch,
-            seed: 1,
-        },
-    );
+    let dir = dir.salted(generation.salt);
+    let boot = Boot {
+        epoch: generation.epoch,
+        seed: 1,
+    };
     let mut partitions = Vec::new();
     for (topic, _) in topics.values() {
         let ids = (0..topic.config.partitions).map(|index| PartitionId {
@@ -79,7 +77,8 @@ async fn serve(dir: &Dir) -> Result<u64> {
         &mut BTreeMap::from_iter(recovered),
     )
     .await?;
-    let (reader, mut messages) = (Segments::new(dir, generation.epoch, 1 << 20), 0);
+    let reader = Segments::new(dir, generation.epoch, 1 << 20);
+    let mut messages = 0;
     for (mut partition, segments) in partitions {
         messages += read_back(&mut partition, &segments, &reader).await?;
         let (topic, groups) = &topics[&partition.id().topic];
@@ -101,7 +100,9 @@ async fn read_back(
     segments: &[Segment],
     reader: &Segments,
 ) -> Result<u64> {
-    let (id, retained, mut count) = (partition.id(), partition.retained().clone(), 0);
+    let id = partition.id();
+    let retained = partition.retained().clone();
+    let mut count = 0;
     for offset in retained.iter_from(Offset::ZERO) {
         if partition.ring().find(offset).is_none()
             && let Some(segment) = segments

@@ -114,10 +114,8 @@ fn use_everything(broker: &Broker, body_bytes: usize) -> crate::Result<()> {
             .max_messages(2),
     )?;
     let audit = events.group("audit", GroupConfig::default())?;
-    let (plain, minute) = (
-        || Message::new(vec![7; body_bytes]),
-        Duration::from_secs(60),
-    );
+    let plain = || Message::new(vec![7; body_bytes]);
+    let minute = Duration::from_secs(60);
     let keyed = || plain().ordering_key("key").header("trace", "1");
     let unusual = plain()
         .priority(3)
@@ -151,7 +149,8 @@ fn use_everything(broker: &Broker, body_bytes: usize) -> crate::Result<()> {
 #[test]
 #[ignore = "it rewrites fuzz/seeds, which only a change of format calls for"]
 fn write_seeds() {
-    let (directory, mut archive) = (tempfile::TempDir::new().unwrap(), Vec::new());
+    let directory = tempfile::TempDir::new().unwrap();
+    let mut archive = Vec::new();
     let core = crate::runtime::choose_cores(None).unwrap()[0];
     let open = || {
         Broker::builder()
@@ -168,8 +167,10 @@ fn write_seeds() {
 
     let base = SeedDirectory::of(&archive);
     let payloads = |file, kind, position| base.payloads(file, kind, position);
-    let (mut checkpoint, mut index, mut records, mut rest) =
-        (Vec::new(), Vec::new(), Vec::new(), &archive[10..]);
+    let mut checkpoint = Vec::new();
+    let mut index = Vec::new();
+    let mut records = Vec::new();
+    let mut rest = &archive[10..];
     put_bytes(&payloads("checkpoint", FrameKind::End, 0), &mut checkpoint);
     checkpoint.extend(payloads("checkpoint", FrameKind::Data, 0));
     (vec![(Offset::ZERO, 0_u64)], ALIGNMENT as u64).put(&mut index);
@@ -182,14 +183,10 @@ fn write_seeds() {
             &mut records,
         );
     }
-    let (catalog, segment) = (
-        payloads("catalog", FrameKind::Data, 0),
-        payloads("segment", FrameKind::Data, 0),
-    );
-    let (journal, name) = (
-        payloads("journal", FrameKind::Data, ALIGNMENT),
-        base.first("journal").to_string(),
-    );
+    let catalog = payloads("catalog", FrameKind::Data, 0);
+    let segment = payloads("segment", FrameKind::Data, 0);
+    let journal = payloads("journal", FrameKind::Data, ALIGNMENT);
+    let name = base.first("journal").to_string();
     let state = split_at_state(&payloads("checkpoint", FrameKind::Data, 0))[1].to_vec();
     let inputs = [
         records,

@@ -29,10 +29,8 @@ struct BitmapPage {
 /// The words that `bits` touches, each with the mask of its part.
 fn masks(bits: Range<u64>) -> impl Iterator<Item = (usize, u64)> {
     (bits.start / 64..bits.end.div_ceil(64)).map(move |word| {
-        let (low, high) = (
-            bits.start.saturating_sub(word * 64),
-            (bits.end - word * 64).min(64),
-        );
+        let low = bits.start.saturating_sub(word * 64);
+        let high = (bits.end - word * 64).min(64);
         (word as usize, (u64::MAX << low) & (u64::MAX >> (64 - high)))
     })
 }
@@ -220,7 +218,8 @@ impl OffsetSet {
             return false;
         };
         let page = &mut self.pages[at];
-        let (index, mask) = ((offset.0 % PAGE) as usize / 64, 1 << (offset.0 % 64));
+        let index = (offset.0 % PAGE) as usize / 64;
+        let mask = 1 << (offset.0 % 64);
         if page.word(index) & mask == 0 {
             return false;
         }
@@ -286,16 +285,19 @@ impl Codec for OffsetSet {
     }
 
     fn get(input: &mut Reader<'_>) -> Decoded<Self> {
-        let (mut set, mut expected) = (Self::default(), 0_u64);
+        let mut set = Self::default();
+        let mut expected = 0_u64;
         for _ in 0..input.get::<u64>()? {
-            let (gap, is_partial): (u64, bool) = input.get()?;
+            let gap: u64 = input.get()?;
+            let is_partial: bool = input.get()?;
             let mut page = BitmapPage {
                 number: expected.saturating_add(gap),
                 count: PAGE,
                 words: None,
             };
             if is_partial {
-                let (used, full): (u64, u64) = input.get()?;
+                let used: u64 = input.get()?;
+                let full: u64 = input.get()?;
                 let mut words = Box::new([0; WORDS]);
                 for at in (0..WORDS).filter(|at| used >> at & 1 == 1) {
                     words[at] = if full >> at & 1 == 1 {

@@ -121,7 +121,8 @@ impl Keys {
         let held = *holder == offset;
         let mut next_holder = None;
         if let Some(queue) = behind {
-            let (count, bytes) = (queue.len(), queue_bytes(queue));
+            let count = queue.len();
+            let bytes = queue_bytes(queue);
             while queue
                 .pop_front_if(|next| next.offset == offset || !is_pending(next.offset))
                 .is_some()

@@ -31,7 +31,9 @@ pub struct Block {
 impl Block {
     /// Indexes one or more packed messages.
     pub fn new(first: Offset, stored: ClockReading, bytes: Bytes) -> Decoded<Self> {
-        let (mut input, mut ends, mut flags) = (Reader(&bytes), SmallVec::new(), 0);
+        let mut input = Reader(&bytes);
+        let mut ends = SmallVec::new();
+        let mut flags = 0;
         loop {
             flags |= Packed::parse(&mut input)?.flags();
             ends.push((bytes.len() - input.0.len()) as u32);
@@ -181,7 +183,8 @@ impl Codec for Block {
     }
 
     fn get(input: &mut Reader<'_>) -> Decoded<Self> {
-        let (first, time) = input.get()?;
+        let first = input.get()?;
+        let time = input.get()?;
         let (wall_offset, bytes) = match input.bytes()? {
             [] => (input.get()?, input.bytes()?),
             bytes => (WallOffset::default(), bytes),

@@ -132,7 +132,8 @@ impl Dedupe {
                 *self = Self::default();
             } else if self.forgotten == CHUNK {
                 self.chunks.pop_front();
-                (self.base, self.forgotten) = (number.wrapping_add(1), 0);
+                self.base = number.wrapping_add(1);
+                self.forgotten = 0;
             }
         }
         Ok(())

@@ -397,14 +397,18 @@ impl MessageLog {
         settings: &PartitionSettings,
         saved_at: Time,
     ) -> Decoded<()> {
-        (self.retention, self.end) = input.get()?;
-        (self.retained_bytes, (self.published, self.evicted)) = input.get()?;
+        self.retention = input.get()?;
+        self.end = input.get()?;
+        self.retained_bytes = input.get()?;
+        self.published = input.get()?;
+        self.evicted = input.get()?;
         cap_counts([
             &mut self.retained_bytes,
             &mut self.published,
             &mut self.evicted,
         ]);
-        (self.retained, *self.needs_index) = input.get()?;
+        self.retained = input.get()?;
+        *self.needs_index = input.get()?;
         self.needs_index.release_if(|offsets| offsets.is_empty());
         // Format 1 stored neither of the next two. Format 2 replaces both afterwards.
         if !self.retained.is_empty() {

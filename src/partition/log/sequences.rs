@@ -77,7 +77,8 @@ impl Sequences {
         }: EpochSequence,
         count: u64,
     ) -> Result<Sequence> {
-        let (epoch, sequence) = (u64::from(epoch), u64::from(sequence));
+        let epoch = u64::from(epoch);
+        let sequence = u64::from(sequence);
         let from = |number| Ok(Sequence { producer, number });
         let Some(last) = self
             .producers
@@ -215,10 +216,11 @@ mod tests {
 
     #[test]
     fn idle_producers_are_forgotten_without_a_new_publish() {
-        let (mut known, sequence) = (Sequences::default(), |producer| Sequence {
+        let mut known = Sequences::default();
+        let sequence = |producer| Sequence {
             producer,
             number: 5,
-        });
+        };
         known.remember_one(sequence(1), Offset(0), Time::ZERO);
         known.remember_one(sequence(2), Offset(1), Time::from_ms(IDLE_PRODUCER_MS / 2));
         known.forget_idle(known.next_deadline());
@@ -235,7 +237,8 @@ mod tests {
 
     #[test]
     fn sequences_continue_across_a_wrap_and_refuse_gaps_overlaps_and_old_epochs() {
-        let (mut known, top) = (Sequences::default(), i32::MAX as u32);
+        let mut known = Sequences::default();
+        let top = i32::MAX as u32;
         let turn = |epoch, sequence| EpochSequence {
             producer: 7,
             epoch,

@@ -117,7 +117,8 @@ fn a_tenant_whose_offer_is_recalled_keeps_its_turn() {
 #[test]
 fn reader_of_the_log_gets_past_each_block_of_replays_without_needing_the_next() {
     let mut rig = Rig::queue(GroupConfig::default());
-    let (mut plain, mut replay) = (Vec::new(), Vec::new());
+    let mut plain = Vec::new();
+    let mut replay = Vec::new();
     Packing::of(&Message::new("m"), Default::default)
         .unwrap()
         .write_to(&mut plain);

@@ -19,6 +19,8 @@ use crate::partition::{Stall, Turn};
 
 /// What a transaction record costs beyond its lists and names.
 const OVERHEAD_BYTES: usize = 384;
+/// What each message costs in a record, with its result.
+const MESSAGE_BYTES: usize = 40;
 /// Closed transaction records are forgotten a second's worth at a time.
 const CLEANUP_DELAY_MS: u64 = 1000;
 
@@ -103,7 +105,7 @@ impl TransactionRecord {
                 .chain(&self.decided_by)
                 .map(String::len)
                 .sum::<usize>();
-        OVERHEAD_BYTES + names + participants + self.holders.len() * 40
+        OVERHEAD_BYTES + names + participants + self.holders.len() * MESSAGE_BYTES
     }
 }
 
@@ -139,7 +141,8 @@ impl TransactionRecords {
             Stage::Closed { .. } => {
                 self.closed_at
                     .insert((transaction.since.time, transaction.key.clone()));
-                return drop(self.closed.insert(transaction.key.clone(), transaction));
+                self.closed.insert(transaction.key.clone(), transaction);
+                return;
             }
         }
         self.open.insert(transaction.key.clone(), transaction);
@@ -298,14 +301,19 @@ impl Codec for TransactionRecord {
 
     fn get(input: &mut Reader<'_>) -> Decoded<Self> {
         let mut key: TransactionKey = input.get()?;
-        let (attempt, (participants, holders)) = input.get()?;
+        let attempt = input.get()?;
+        let participants = input.get()?;
+        let holders = input.get()?;
         let mut decided_by = None;
         let mut wall_offset = WallOffset::default();
         if let Some(rest) = input.0.strip_prefix(&[EXTENSION_TAG]) {
             input.0 = rest;
-            (key.owner, (decided_by, wall_offset)) = input.get()?;
+            key.owner = input.get()?;
+            decided_by = input.get()?;
+            wall_offset = input.get()?;
         }
-        let (stage, time) = input.get()?;
+        let stage = input.get()?;
+        let time = input.get()?;
         let since = ClockReading { time, wall_offset };
         Ok(Self {
             key: Arc::new(key),
@@ -324,4 +332,8 @@ codec_struct!(Participant {
     partition,
     has_acks
 });
-codec_enum!(Stage { 0 => Prepared { check_at, queue }, 1 => Decided { commits }, 2 => Closed { commits, results } });
+codec_enum!(Stage {
+    0 => Prepared { check_at, queue },
+    1 => Decided { commits },
+    2 => Closed { commits, results },
+});

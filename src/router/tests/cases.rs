@@ -169,7 +169,8 @@ fn longest_patterns_full_of_wildcards_are_decided() {
 
 #[test]
 fn cycles_and_diamonds_reach_each_topic_once() {
-    let (mut router, fanout) = (Router::default(), || ExchangeConfig::new(Fanout));
+    let mut router = Router::default();
+    let fanout = || ExchangeConfig::new(Fanout);
     router.declare(
         "a",
         fanout(),
@@ -197,9 +198,8 @@ fn cycles_and_diamonds_reach_each_topic_once() {
 
 #[test]
 fn alternate_takes_only_what_no_binding_matches() {
-    let (mut router, direct) = (Router::default(), |alternate| {
-        ExchangeConfig::new(Direct).alternate(alternate)
-    });
+    let mut router = Router::default();
+    let direct = |alternate| ExchangeConfig::new(Direct).alternate(alternate);
     router.declare("empty", direct("missing"), []);
     router.declare(
         "spare",
@@ -222,10 +222,8 @@ fn alternate_takes_only_what_no_binding_matches() {
 
 #[test]
 fn unbinding_removes_empty_branches_and_leaves_snapshots_unchanged() {
-    let (mut router, bindings) = (
-        Router::default(),
-        ["a.#.b", "a.*", "a"].map(|key| Binding::topic("t").key(key)),
-    );
+    let mut router = Router::default();
+    let bindings = ["a.#.b", "a.*", "a"].map(|key| Binding::topic("t").key(key));
     router.declare("x", ExchangeConfig::new(Topic), bindings.clone());
     let snapshot = router.clone();
     bindings

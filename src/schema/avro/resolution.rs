@@ -46,11 +46,9 @@ struct Resolution<'a, 'walk> {
 
 impl<'a> Resolution<'a, '_> {
     fn resolve(&mut self, reader_id: Id, writer_id: Id) -> CheckResult {
-        let (reader, writer, budget) = (
-            &self.reader[reader_id],
-            &self.writer[writer_id],
-            self.budget,
-        );
+        let reader = &self.reader[reader_id];
+        let writer = &self.writer[writer_id];
+        let budget = self.budget;
         budget.spend(4)?;
         if !self.seen.insert((reader_id, writer_id)) {
             return Ok(());

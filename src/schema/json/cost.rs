@@ -124,9 +124,11 @@ fn expansion(
 
 /// A pattern's characters and classes, with each counted repeat written out.
 fn states(pattern: &str) -> usize {
-    let (mut rest, mut outer_sums) = (pattern.chars(), Vec::new());
+    let mut rest = pattern.chars();
+    let mut outer_sums = Vec::new();
     // The last atom is kept out of the sum, since a repeat may follow it.
-    let (mut sum, mut last) = (0_usize, 0_usize);
+    let mut sum = 0_usize;
+    let mut last = 0_usize;
     while let Some(character) = rest.next() {
         let total = sum.saturating_add(last);
         (sum, last) = match character {

@@ -136,7 +136,8 @@ impl<'de> Visitor<'de> for ValueParser<'_> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut source: A) -> Result<Value, A::Error> {
         self.spend(VALUE_STEPS)?;
-        let (mut items, inside) = (Vec::new(), self.inside(1));
+        let mut items = Vec::new();
+        let inside = self.inside(1);
         while let Some(item) = source
             .next_element_seed(inside)
             .inspect_err(|_| self.note_segment(items.len()))?

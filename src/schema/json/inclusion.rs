@@ -146,7 +146,7 @@ impl<'a> Inclusion<'a> {
                 .unwrap_or(&alone);
             let is_first = group.iter().find(|keyword| reader.has(keyword)) == Some(&keyword);
             if is_first && case.kind.is_bound_by(keyword) && !self.is_shared(reader, group, case)? {
-                self.follows(reader, (keyword, argument), case)?;
+                self.follows(reader, keyword, argument, case)?;
             }
         }
         Ok(())
@@ -170,7 +170,8 @@ impl<'a> Inclusion<'a> {
     fn follows(
         &self,
         reader: &Node,
-        (keyword, argument): (&str, &Argument),
+        keyword: &str,
+        argument: &Argument,
         case: &WriterCase<'_>,
     ) -> CheckResult {
         let demand = |holds: bool, argument: &Value| match holds {
@@ -232,10 +233,8 @@ impl<'a> Inclusion<'a> {
     }
 
     fn properties(&self, reader: &Node, case: &WriterCase<'_>) -> CheckResult {
-        let (declared, rest) = (
-            reader.named("properties"),
-            reader.subschemas("additionalProperties").next(),
-        );
+        let declared = reader.named("properties");
+        let rest = reader.subschemas("additionalProperties").next();
         let of_writer = case.parts.iter().flat_map(|part| {
             part.named("properties")
                 .keys()

@@ -36,13 +36,12 @@ pub struct Meter<'a> {
 
 impl<'a> Meter<'a> {
     pub fn new(budget: StepBudget, rates: &'a Rates) -> Self {
-        let (is_too_deep, saw_first_error) = Default::default();
         Self {
             budget,
             rates,
             stack_start: stack_position(),
-            is_too_deep,
-            saw_first_error,
+            is_too_deep: Cell::new(false),
+            saw_first_error: Cell::new(false),
         }
     }
 

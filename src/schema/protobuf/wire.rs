@@ -34,10 +34,10 @@ impl Wire<'_> {
             }
             match message.fields.get(&number) {
                 Some(field) => self
-                    .field(field, (number, wire_type), input)
+                    .field(field, number, wire_type, input)
                     .map_err(|fault| fault.at(&field.name))?,
                 None => self
-                    .skip((number, wire_type), input)
+                    .skip(number, wire_type, input)
                     .map_err(|fault| fault.at(format_args!("#{number}")))?,
             }
             if let Ok(index) = message.required.binary_search(&number) {
@@ -56,11 +56,12 @@ impl Wire<'_> {
         Field {
             kind, is_repeated, ..
         }: &Field,
-        tag: (u32, WireType),
+        number: u32,
+        found: WireType,
         input: &mut &[u8],
     ) -> CheckResult {
-        match (tag.1, wire_type(kind)) {
-            (found, wanted) if found == wanted => self.value(kind, tag.0, input),
+        match (found, wire_type(kind)) {
+            (found, wanted) if found == wanted => self.value(kind, number, input),
             // A reader must take a list of numbers whether it is packed or not.
             (WireType::LengthDelimited, wanted)
                 if *is_repeated && wanted != WireType::StartGroup =>
@@ -68,7 +69,7 @@ impl Wire<'_> {
                 let mut packed = delimited(input)?;
                 while !packed.is_empty() {
                     self.budget.spend(1)?;
-                    self.value(kind, tag.0, &mut packed)?;
+                    self.value(kind, number, &mut packed)?;
                 }
                 Ok(())
             }
@@ -107,7 +108,7 @@ impl Wire<'_> {
                     .budget
                     .nested(|| self.message(&self.messages[*id], input, Some(number)));
             }
-            _ => return self.skip((number, wire_type(kind)), input),
+            _ => return self.skip(number, wire_type(kind), input),
         };
         if is_in_range {
             Ok(())
@@ -119,7 +120,7 @@ impl Wire<'_> {
         }
     }
 
-    fn skip(&self, (number, wire_type): (u32, WireType), input: &mut &[u8]) -> CheckResult {
+    fn skip(&self, number: u32, wire_type: WireType, input: &mut &[u8]) -> CheckResult {
         match wire_type {
             WireType::Varint => varint(input).map(drop),
             WireType::ThirtyTwoBit => take(input, 4).map(drop),

@@ -58,10 +58,8 @@ fn what_the_library_writes_fits_and_no_part_of_it_does() {
 
 #[test]
 fn malformed_or_endless_datum_is_refused() {
-    let (array, huge) = (
-        |of| json!({"type": "array", "items": of}),
-        b"\xfe\xff\xff\xff\xff\xff\xff\xff\x7f",
-    );
+    let array = |of| json!({"type": "array", "items": of});
+    let huge = b"\xfe\xff\xff\xff\xff\xff\xff\xff\x7f";
     let list = record("List", &[field("next", json!(["null", "List"]))]);
     let cases: [(_, &[u8], _); _] = [
         (json!("null"), b"", ""),
@@ -146,7 +144,8 @@ fn defaults_are_checked_and_never_expanded() {
 #[test]
 #[rustfmt::skip]
 fn changes() {
-    let (of, a) = (|fields: &[Value]| record("R", fields), || field("a", "int"));
+    let of = |fields: &[Value]| record("R", fields);
+    let a = || field("a", "int");
     let suit = |symbols: &[&str]| json!({"type": "enum", "name": "Suit", "symbols": symbols});
     let with_default = json!({"type": "enum", "name": "Suit", "symbols": ["A"], "default": "A"});
     let time = |unit| json!({"type": "long", "logicalType": format!("timestamp-{unit}")});
@@ -177,7 +176,7 @@ fn changes() {
         ("symbol added, with a default", with_default, suit(&["A", "B"]), Yes, Yes),
         ("record renamed", of(&[]), record("S", &[]), No("record R"), No("record S")),
         ("record renamed, with an alias", of(&[]), json!({"type": "record", "name": "S", "aliases": ["R"], "fields": []}), Yes, No("record S")),
-        ("name space changed", record("a.R", &[]), record("b.R", &[]), Yes, Yes),
+        ("namespace changed", record("a.R", &[]), record("b.R", &[]), Yes, Yes),
         ("size changed", fixed(4), fixed(8), No("fixed(4)"), No("fixed(8)")),
         ("unit changed", time("millis"), time("micros"), No("millis"), No("micros")),
         ("logical type added", json!("long"), time("millis"), Yes, Yes),
@@ -192,6 +191,6 @@ fn changes() {
         ("changed behind a name", reused("x", "long"), reused("y", "int"), No("at /again/a"), Yes),
     ];
     for (name, old, new, backward, forward) in cases {
-        assert_change(name, (schema(old), schema(new)), backward, forward);
+        assert_change(name, schema(old), schema(new), backward, forward);
     }
 }

@@ -179,9 +179,8 @@ fn schema_with_external_references_or_unbounded_cost_is_refused() {
 
 #[test]
 fn costly_body_is_refused_and_a_merely_large_one_is_not() {
-    let (any, list) = (with(schema(json!(true))), |item, count| {
-        format!("[{}]", vec![item; count].join(","))
-    });
+    let any = with(schema(json!(true)));
+    let list = |item, count| format!("[{}]", vec![item; count].join(","));
     assert_body(&any, nested(64, ""), "");
     assert_body(&any, nested(1_000_000, ""), "limit of 64 levels");
     assert_body(&any, list("{\"a\":0}", 20_000), "");

@@ -17,7 +17,7 @@ fn schema(source: &Value) -> Schema {
 
 fn assert_changes(cases: &[(&str, Value, Value, Expected, Expected)]) {
     for (name, old, new, backward, forward) in cases {
-        assert_change(name, (schema(old), schema(new)), *backward, *forward);
+        assert_change(name, schema(old), schema(new), *backward, *forward);
     }
 }
 
@@ -62,7 +62,8 @@ fn changes_to_properties() {
 #[rustfmt::skip]
 fn changes_to_values() {
     let of = |kind| json!({"type": kind});
-    let (integer, string) = (|key, it: i64| and(of("integer"), key, it), |key, it: Value| and(of("string"), key, it));
+    let integer = |key, it: i64| and(of("integer"), key, it);
+    let string = |key, it: Value| and(of("string"), key, it);
     let draft_4 = json!({"$schema": "http://json-schema.org/draft-04/schema#", "minimum": 0, "exclusiveMinimum": true});
     let list = |items: Value| json!({"type": "array", "items": items});
     let pair = json!({"type": "array", "prefixItems": [of("string"), of("null")], "items": false});
@@ -100,7 +101,8 @@ fn changes_to_structure() {
     let behind_a_ref = |inner: Value| json!({"$ref": "#/$defs/it", "$defs": {"it": inner}});
     let tree = |kind| json!({"type": "object", "properties": {"next": {"$ref": "#"}, "value": {"type": kind}}});
     let condition = |name: &str| json!({"if": {"required": ["a"]}, "then": {"required": [name]}});
-    let (a, required_a) = (object(&["a"], &[]), object(&["a"], &["a"]));
+    let a = object(&["a"], &[]);
+    let required_a = object(&["a"], &["a"]);
     assert_changes(&[
         ("moved into $defs", a.clone(), behind_a_ref(a.clone()), Yes, Yes),
         ("changed behind a $ref", behind_a_ref(a.clone()), behind_a_ref(required_a.clone()), No("at /a"), Yes),
@@ -138,10 +140,12 @@ fn changes_to_defaults() {
 #[test]
 fn comparison_that_would_take_too_long_is_refused() {
     let choice = json!({"anyOf": [{"minimum": 1}, {"minimum": 2}]});
-    let (old, new) = (json!({"allOf": vec![choice; 50]}), json!({"minimum": 0}));
+    let old = json!({"allOf": vec![choice; 50]});
+    let new = json!({"minimum": 0});
     assert_change(
         "2^50 cases",
-        (schema(&old), schema(&new)),
+        schema(&old),
+        schema(&new),
         Unknown("steps"),
         Unknown("no single branch"),
     );

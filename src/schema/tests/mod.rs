@@ -37,7 +37,8 @@ fn with(schema: Schema) -> Schemas {
 /// An empty `fault` means that the body fits.
 #[track_caller]
 fn assert_body(schemas: &Schemas, body: impl AsRef<[u8]>, fault: &str) {
-    let (body, outcome) = (body.as_ref(), schemas.check("t", None, Some(body.as_ref())));
+    let body = body.as_ref();
+    let outcome = schemas.check("t", None, Some(body));
     let shown = body[..body.len().min(200)].escape_ascii();
     match outcome.map_err(|error| error.to_string()) {
         Ok(_) => assert!(
@@ -63,15 +64,13 @@ fn assert_unusable(schema: Schema, fault: &str) {
 }
 
 /// Checks the change under all four modes, given how it is judged backward and forward.
-fn assert_change(name: &str, (old, new): (Schema, Schema), backward: Expected, forward: Expected) {
-    let (old, full) = (
-        with(old),
-        if matches!(backward, Expected::Yes) {
-            forward
-        } else {
-            backward
-        },
-    );
+fn assert_change(name: &str, old: Schema, new: Schema, backward: Expected, forward: Expected) {
+    let old = with(old);
+    let full = if matches!(backward, Expected::Yes) {
+        forward
+    } else {
+        backward
+    };
     let modes = [
         (Compatibility::Backward, backward),
         (Compatibility::Forward, forward),
@@ -114,7 +113,8 @@ fn change_of_format_is_compatible_with_nothing() {
     let differ = Expected::No("their formats differ");
     assert_change(
         "format",
-        (Schema::json_schema("{}"), Schema::avro("\"int\"")),
+        Schema::json_schema("{}"),
+        Schema::avro("\"int\""),
         differ,
         differ,
     );

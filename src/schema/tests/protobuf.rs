@@ -167,7 +167,7 @@ fn changes() {
         ("closed enum grown", proto2, "optional E e = 1; enum E { A = 0; }", "optional E e = 1; enum E { A = 0; B = 1; }", Yes, No("no value 1")),
     ];
     for (name, syntax, old, new, backward, forward) in cases {
-        assert_change(name, (syntax(old), syntax(new)), backward, forward);
+        assert_change(name, syntax(old), syntax(new), backward, forward);
     }
 }
 
@@ -203,7 +203,7 @@ fn changes_that_parse_and_alter_meaning_are_refused() {
         ("extensions' number taken", proto2, "extensions 9;", "optional int32 x = 9;", Unknown("extensions"), Yes),
     ];
     for (name, syntax, old, new, backward, forward) in cases {
-        assert_change(name, (syntax(old), syntax(new)), backward, forward);
+        assert_change(name, syntax(old), syntax(new), backward, forward);
     }
 }
 
@@ -215,21 +215,18 @@ fn well_known_type_is_not_read_as_another() {
             "syntax = 'proto3'; {import} message M {{ google.protobuf.{name} a = 1; }}"
         ))
     };
-    let time = (
-        holding("timestamp", "Timestamp"),
-        holding("duration", "Duration"),
-    );
+    let old = holding("timestamp", "Timestamp");
+    let new = holding("duration", "Duration");
     assert_change(
         "time",
-        time,
+        old,
+        new,
         No("the writer has Timestamp, and the reader has Duration"),
         No("Duration"),
     );
-    let widened = (
-        holding("wrappers", "Int32Value"),
-        holding("wrappers", "Int64Value"),
-    );
-    assert_change("wrapper widened", widened, Yes, No("at /a/value"));
+    let old = holding("wrappers", "Int32Value");
+    let new = holding("wrappers", "Int64Value");
+    assert_change("wrapper widened", old, new, Yes, No("at /a/value"));
 }
 
 #[test]
@@ -239,14 +236,12 @@ fn message_added_at_the_top_of_the_file_does_not_become_the_body_unnoticed() {
         "message Line { optional int32 count = 1; } message Order { optional int32 id = 1; }",
     );
     let unnamed = No("a body holds Order, and the file's first message is Line");
-    assert_change("unnamed", (old.clone(), new.clone()), unnamed, unnamed);
-    assert_change("named", (old.clone(), new.message("Order")), Yes, Yes);
+    assert_change("unnamed", old.clone(), new.clone(), unnamed, unnamed);
+    assert_change("named", old.clone(), new.message("Order"), Yes, Yes);
     assert_change(
         "renamed",
-        (
-            old,
-            Schema::protobuf("message Sale { optional int32 id = 1; }"),
-        ),
+        old,
+        Schema::protobuf("message Sale { optional int32 id = 1; }"),
         Yes,
         Yes,
     );

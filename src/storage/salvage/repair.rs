@@ -12,7 +12,7 @@ use crate::model::time::WallTime;
 use crate::storage::catalog::{CatalogFile, Generation, MAX_EPOCH};
 use crate::storage::checkpoint::{CheckpointWriter, Image};
 use crate::storage::fresh_ids::FreshIds;
-use crate::storage::journal::JournalFile;
+use crate::storage::journal::{JournalFile, JournalId};
 use crate::storage::names::FileName;
 use crate::storage::segment::Segments;
 
@@ -30,15 +30,15 @@ pub struct Repair {
 impl Repair {
     pub async fn prepare(mut survey: Survey, now: WallTime) -> Result<Self> {
         let fresh = FreshIds::at(now, &survey.catalog);
-        let (dir, epoch) = (survey.dir.clone(), survey.unused_epoch()?);
+        let dir = survey.dir.clone();
+        let epoch = survey.unused_epoch()?;
         // It is there to make room at a time like this, and the next start makes another.
         dir.remove(FileName::Reserve).await?;
-        let journal = JournalFile::create(&dir, (epoch, 0, 0), JOURNAL_BYTES, None).await?;
+        let journal = JournalId { epoch, shard: 0 };
+        let journal = JournalFile::create(&dir, journal, 0, JOURNAL_BYTES, None).await?;
         let segments = Segments::new(dir.clone(), epoch, SEGMENT_BYTES);
-        let (mut checkpoint, mut in_use) = (
-            CheckpointWriter::create(&dir, epoch, 0).await?,
-            BTreeSet::new(),
-        );
+        let mut checkpoint = CheckpointWriter::create(&dir, epoch, 0).await?;
+        let mut in_use = BTreeSet::new();
         for (id, salvaged) in &mut survey.partitions {
             salvaged
                 .loss
@@ -57,7 +57,8 @@ impl Repair {
                     .iter()
                     .flat_map(|segment| [segment.name(*id), segment.index_name(*id)]),
             );
-            let (snapshot, stored_until) = (partition.snapshot(), partition.ring().stored_until());
+            let snapshot = partition.snapshot();
+            let stored_until = partition.ring().stored_until();
             let segments = std::mem::take(&mut salvaged.segments);
             checkpoint
                 .add(&Image {
@@ -125,7 +126,7 @@ impl Survey {
             Epoch(newest) if newest < MAX_EPOCH => Ok(Epoch(newest + 1)),
             Epoch(newest) => {
                 let message = format!(
-                    "a file is of generation {newest}, which no broker reaches; move it out"
+                    "a file has the impossible generation {newest}; move it out of the directory"
                 );
                 Err(Error::new(ErrorKind::Unsupported, message))
             }

@@ -1,6 +1,5 @@
 //! What is left of one partition, and the account of what is not.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use super::Loss;
@@ -21,6 +20,14 @@ pub enum Basis {
     Segments,
 }
 
+/// Where a partition's latest snapshot or record was found.
+#[derive(Clone, Copy)]
+pub struct LastSeen {
+    pub shard: u32,
+    /// How many gaps that shard's journal had before that place.
+    pub gaps: usize,
+}
+
 pub struct SalvagedPartition {
     pub partition: Partition,
     /// Its groups, as the catalog has them.
@@ -29,9 +36,7 @@ pub struct SalvagedPartition {
     pub segments: Vec<Segment>,
     /// The segments, by number, that cannot be used as they are.
     pub unusable: Vec<u64>,
-    /// The shard whose files have it, and how many breaks that shard's journal had when it was last
-    /// heard of.
-    pub last_seen: Option<(u32, usize)>,
+    pub last_seen: Option<LastSeen>,
     /// Set once records may be missing, to the retention until then.
     retention_before_gap: Option<Retention>,
     pub loss: Loss,
@@ -47,16 +52,15 @@ impl SalvagedPartition {
                 seed: 0,
             },
         );
-        let (segments, unusable, last_seen, retention_before_gap, loss) = Default::default();
         Self {
             partition,
             groups,
             basis: Basis::Nothing,
-            segments,
-            unusable,
-            last_seen,
-            retention_before_gap,
-            loss,
+            segments: Vec::new(),
+            unusable: Vec::new(),
+            last_seen: None,
+            retention_before_gap: None,
+            loss: Loss::default(),
         }
     }
 
@@ -83,13 +87,14 @@ impl SalvagedPartition {
     pub fn assume_records_lost(&mut self) {
         self.retention_before_gap = Some(self.retention());
         self.partition.assume_lost_records(&self.groups);
-        (self.loss.unknown_from, self.loss.may_repeat) = (Some(self.partition.end()), true);
+        self.loss.unknown_from = Some(self.partition.end());
+        self.loss.may_repeat = true;
     }
 
     /// Notes that nothing is known of the offsets from the end up to `until`.
     pub fn mark_unknown_until(&mut self, until: Offset) {
-        let (unknown, run): (_, Range<Offset>) =
-            (&mut self.loss.unknown, self.partition.end()..until);
+        let unknown = &mut self.loss.unknown;
+        let run = self.partition.end()..until;
         match unknown.get_mut(MAX_UNKNOWN_RANGES - 1) {
             _ if run.is_empty() => {}
             Some(last) => last.end = until,

@@ -24,10 +24,8 @@ async fn scan(
     let Some(file) = dir.find(segment.name(partition)).await? else {
         return Ok(false);
     };
-    let (length, mut rest) = (
-        file.length().await?.min(segment.length),
-        segment.range.clone(),
-    );
+    let length = file.length().await?.min(segment.length);
+    let mut rest = segment.range.clone();
     let mut reader = LogReader::new(&file, 0, length);
     while reader.position() < length {
         let Some(frame) = reader.next().await? else {
@@ -62,9 +60,12 @@ impl SalvagedPartition {
     pub async fn adopt_segments(&mut self, dir: &Dir, files: Vec<(u64, u64)>) -> Result<()> {
         // No length is known to have been synced, so a broken frame proves nothing. Its offsets are
         // listed as unknown.
-        let (id, dir, mut found) = (self.partition.id(), dir.lenient(), Vec::new());
+        let id = self.partition.id();
+        let dir = dir.lenient();
+        let mut found = Vec::new();
         for (number, length) in files {
-            let (mut range, mut messages) = (None::<Range<Offset>>, 0);
+            let mut range = None::<Range<Offset>>;
+            let mut messages = 0;
             let segment = Segment {
                 number,
                 range: Offset::ZERO..Offset::LIMIT,
@@ -116,7 +117,8 @@ impl SalvagedPartition {
     /// Reads every segment that is still needed, and lists the retained messages that are nowhere.
     /// `progress` gets the length of each.
     pub async fn verify(&mut self, dir: &Dir, mut progress: impl FnMut(u64)) -> Result<()> {
-        let (id, retained) = (self.partition.id(), self.partition.retained());
+        let id = self.partition.id();
+        let retained = self.partition.retained();
         self.segments.retain(|segment| !segment.is_dead(retained));
         let mut reached = Offset::ZERO;
         let mut found = |run: Range<Offset>| {
@@ -151,16 +153,16 @@ impl SalvagedPartition {
 
     /// Replaces each unusable segment with new ones that have its retained messages.
     pub async fn copy_unusable(&mut self, dir: &Dir, writer: &Segments) -> Result<()> {
-        let (id, retained, dir) = (
-            self.partition.id(),
-            self.partition.retained(),
-            dir.lenient(),
-        );
+        let id = self.partition.id();
+        let retained = self.partition.retained();
+        let dir = dir.lenient();
         let mut from = Offset::ZERO;
         for segment in std::mem::take(&mut self.segments) {
             let end = segment.range.end;
             if self.unusable.contains(&segment.number) {
-                let (mut copies, mut blocks, mut bytes) = (Vec::new(), Vec::new(), 0);
+                let mut copies = Vec::new();
+                let mut blocks = Vec::new();
+                let mut bytes = 0;
                 let copy = async |block: Block| {
                     let wanted = block.first.max(from)..block.range().end.max(from);
                     blocks.extend(

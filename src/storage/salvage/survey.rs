@@ -1,18 +1,17 @@
-//! The order of a survey: catalog, checkpoints, journals, segments, and what damage to each puts in
-//! doubt.
+//! Reads a whole data directory, in this order: catalog, checkpoints, journals, segments.
 //!
-//! | Lost                  | What is done                                                                       |
-//! |-----------------------|------------------------------------------------------------------------------------|
-//! | records of a catalog  | whatever the other files have is kept, under made-up names                         |
-//! | a snapshot            | the partition is rebuilt from its segments, and from every journal that is left    |
-//! | frames of a journal   | partitions go on after the gap; one that is not heard of again has an unknown end  |
-//! | frames of a segment   | exactly the retained messages in them are gone                                     |
+//! | What is lost | What the survey does |
+//! |---|---|
+//! | records of the catalog | keeps what the other files have, under generated names |
+//! | a snapshot | rebuilds the partition from its segments and the remaining journals |
+//! | frames of a journal | continues after the gap; a partition not seen again has an unknown end |
+//! | frames of a segment | reports exactly the retained messages in them as lost |
 
 use std::collections::BTreeMap;
 
 use super::Survey;
 use super::catalog::infer_generation;
-use super::salvaged::{Basis, SalvagedPartition};
+use super::salvaged::{Basis, LastSeen, SalvagedPartition};
 use crate::model::codec::{Decoded, Malformed};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::{GroupId, PartitionId};
@@ -22,7 +21,7 @@ use crate::storage::archive::Progress;
 use crate::storage::catalog::{Catalog, MAX_ID};
 use crate::storage::checkpoint::{self, Part};
 use crate::storage::dir::Dir;
-use crate::storage::journal::{self, FIRST_BATCH, JournalPosition};
+use crate::storage::journal::{self, FIRST_BATCH, JournalId, JournalPosition};
 use crate::storage::names::FileName;
 use crate::storage::recovery::Recovered;
 
@@ -59,7 +58,9 @@ impl Survey {
         name: FileName,
         on_progress: &mut dyn FnMut(Progress),
     ) -> Result<Self> {
-        let (dir, files, mut catalog) = (dir.lenient(), dir.list().await?, Catalog::default());
+        let dir = dir.lenient();
+        let files = dir.list().await?;
+        let mut catalog = Catalog::default();
         let has_generation = if let Some(file) = dir.find(name).await? {
             catalog.load(&file).await?
         } else {
@@ -73,8 +74,8 @@ impl Survey {
             .filter(|(name, _)| **name != FileName::Reserve)
             .map(|(_, length)| length)
             .sum();
-        let (is_catalog_damaged, dir) =
-            (dir.fault_count() > 0, dir.salted(catalog.generation.salt));
+        let is_catalog_damaged = dir.fault_count() > 0;
+        let dir = dir.salted(catalog.generation.salt);
         let found = Self {
             faults: Vec::new(),
             made_up: Vec::new(),
@@ -84,13 +85,11 @@ impl Survey {
             partitions: BTreeMap::new(),
         };
         // With no generation, all the files of the last shard could be missing unnoticed.
-        let (are_snapshots_lost, progress) = (
-            !has_generation,
-            Progress {
-                done_bytes: 0,
-                total_bytes,
-            },
-        );
+        let are_snapshots_lost = !has_generation;
+        let progress = Progress {
+            done_bytes: 0,
+            total_bytes,
+        };
         SurveyInProgress {
             found,
             is_catalog_damaged,
@@ -105,7 +104,8 @@ impl Survey {
 
 impl SurveyInProgress<'_> {
     async fn run(mut self) -> Result<Survey> {
-        let (dir, mut starts) = (self.found.dir.clone(), Vec::new());
+        let dir = self.found.dir.clone();
+        let mut starts = Vec::new();
         for shard in 0..self.found.catalog.generation.shards {
             starts.push(self.read_checkpoint(shard).await?);
         }
@@ -181,14 +181,16 @@ impl SurveyInProgress<'_> {
 
     /// Returns where the shard's journal goes on, if that is known.
     async fn read_checkpoint(&mut self, shard: u32) -> Result<Option<JournalPosition>> {
-        let (dir, epoch) = (self.found.dir.clone(), self.found.catalog.generation.epoch);
+        let dir = self.found.dir.clone();
+        let epoch = self.found.catalog.generation.epoch;
         let Some(file) = dir.find(FileName::Checkpoint { epoch, shard }).await? else {
             self.are_snapshots_lost = true;
             return Ok(None);
         };
         // The partition that parts belong to, and the faults by then. After another, they could be
         // anyone's.
-        let (mut current, faults) = (None, dir.fault_count());
+        let mut current = None;
+        let faults = dir.fault_count();
         let from = checkpoint::read(&file, |part| {
             if let Part::Partition { id, .. } = part {
                 if self.found.partitions.contains_key(&id) {
@@ -199,11 +201,10 @@ impl SurveyInProgress<'_> {
             let Some((id, _)) = current.filter(|(_, faults)| *faults == dir.fault_count()) else {
                 return Ok(());
             };
-            let (salvaged, is_state) = (
-                self.found.salvaged(id),
-                matches!(part, Part::Partition { .. }),
-            );
-            (salvaged.basis, salvaged.last_seen) = (Basis::Snapshot, Some((shard, 0)));
+            let salvaged = self.found.salvaged(id);
+            let is_state = matches!(part, Part::Partition { .. });
+            salvaged.basis = Basis::Snapshot;
+            salvaged.last_seen = Some(LastSeen { shard, gaps: 0 });
             let restored = Recovered {
                 partition: &mut salvaged.partition,
                 segments: &mut salvaged.segments,
@@ -246,13 +247,11 @@ impl SurveyInProgress<'_> {
 
     /// Returns how many breaks the shard's journal has: places where records may be missing.
     async fn read_journal(&mut self, shard: u32, from: Option<JournalPosition>) -> Result<usize> {
-        let (dir, epoch) = (self.found.dir.clone(), self.found.catalog.generation.epoch);
-        let name = |number| FileName::Journal {
-            epoch,
-            shard,
-            number,
-        };
-        let numbers = journal::numbers(&self.found.files, (epoch, shard));
+        let dir = self.found.dir.clone();
+        let epoch = self.found.catalog.generation.epoch;
+        let journal = JournalId { epoch, shard };
+        let name = |number| journal.file_name(number);
+        let numbers = journal::numbers(&self.found.files, journal);
         let files = BTreeMap::from_iter(
             numbers
                 .iter()
@@ -278,10 +277,17 @@ impl SurveyInProgress<'_> {
                     .await?;
             }
         }
-        let (faults, unknown_start) = (dir.fault_count(), usize::from(from.is_none()));
+        let faults = dir.fault_count();
+        let unknown_start = usize::from(from.is_none());
         let gaps = || dir.fault_count() - faults + unknown_start;
-        journal::replay(&dir, (epoch, shard), start, &files, |entry| {
-            self.replay(&entry, (shard, gaps()))
+        journal::replay(&dir, journal, start, &files, |entry| {
+            self.replay(
+                &entry,
+                LastSeen {
+                    shard,
+                    gaps: gaps(),
+                },
+            )
         })
         .await?;
         self.advance(files.values().sum());
@@ -300,11 +306,11 @@ impl SurveyInProgress<'_> {
         Ok(())
     }
 
-    fn replay(&mut self, entry: &Entry, seen_at: (u32, usize)) -> Decoded<()> {
+    fn replay(&mut self, entry: &Entry, seen_at: LastSeen) -> Decoded<()> {
         if let Record::AddGroup { group, .. } = entry.record {
             self.note_group(group)?;
         }
-        let is_explained = self.are_snapshots_lost || seen_at.1 > 0;
+        let is_explained = self.are_snapshots_lost || seen_at.gaps > 0;
         let Some(salvaged) = self.note_partition(entry.partition)? else {
             return Ok(());
         };
@@ -331,7 +337,7 @@ impl SurveyInProgress<'_> {
                 let salvaged = self.found.salvaged(PartitionId { topic, index });
                 if salvaged
                     .last_seen
-                    .is_none_or(|(shard, seen)| seen < gaps[shard as usize])
+                    .is_none_or(|seen| seen.gaps < gaps[seen.shard as usize])
                 {
                     salvaged.assume_records_lost();
                 }
@@ -340,13 +346,14 @@ impl SurveyInProgress<'_> {
     }
 
     async fn verify(&mut self) -> Result<()> {
-        let (dir, epoch) = (self.found.dir.clone(), self.found.catalog.generation.epoch);
+        let dir = self.found.dir.clone();
+        let epoch = self.found.catalog.generation.epoch;
         let mut partitions = std::mem::take(&mut self.found.partitions);
         for (id, salvaged) in &mut partitions {
             if salvaged.may_lack_records() {
                 // It has kept every message meanwhile, and those that are settled are no loss.
-                let ((config, groups), now) =
-                    (self.found.settings(*id), salvaged.partition.logged_at());
+                let (config, groups) = self.found.settings(*id);
+                let now = salvaged.partition.logged_at();
                 salvaged.partition.configure(config, &groups, now);
             }
             salvaged.verify(&dir, |bytes| self.advance(bytes)).await?;
@@ -356,7 +363,7 @@ impl SurveyInProgress<'_> {
                 .first()
                 .filter(|_| salvaged.unusable.is_empty() && !self.are_snapshots_lost)
             {
-                let shard = salvaged.last_seen.map_or(0, |(shard, _)| shard);
+                let shard = salvaged.last_seen.map_or(0, |seen| seen.shard);
                 let what = format!(
                     "offset {} of partition {:x}-{} is in no file",
                     run.start.0, id.topic.0, id.index

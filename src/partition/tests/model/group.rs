@@ -83,7 +83,8 @@ impl ModelGroup {
     }
 
     pub fn add(&mut self, offset: Offset, spec: MessageSpec) {
-        let (state, first_attempt_at) = (State::Waiting { due: spec.due() }, Time::ZERO);
+        let state = State::Waiting { due: spec.due() };
+        let first_attempt_at = Time::ZERO;
         let unsettled = Unsettled {
             spec,
             state,
@@ -104,7 +105,9 @@ impl ModelGroup {
 
     /// Drops all but the messages that are on their way elsewhere. Returns how many.
     pub fn forget_all(&mut self) -> u64 {
-        (self.acked_with, self.stale_receipts, self.turns) = Default::default();
+        self.acked_with.clear();
+        self.stale_receipts.clear();
+        self.turns.clear();
         self.unsettled
             .extract_if(.., |_, unsettled| !unsettled.is_moving())
             .count() as u64
@@ -112,14 +115,17 @@ impl ModelGroup {
 
     /// Forgets what the contract does not ask to outlive a restart.
     pub fn restart(&mut self) {
-        (self.offers, self.stale_receipts, self.turns) = Default::default();
+        self.offers.clear();
+        self.stale_receipts.clear();
+        self.turns.clear();
         self.unsettled
             .values_mut()
             .for_each(|unsettled| unsettled.issued.clear());
     }
 
     pub fn recall(&mut self) {
-        (self.offers, self.turns) = Default::default();
+        self.offers.clear();
+        self.turns.clear();
     }
 
     pub fn lease(&mut self, offset: Offset, token: Token, follows: bool, lease_ms: u64, now: Time) {
@@ -139,13 +145,11 @@ impl ModelGroup {
         }
         unsettled.attempts += 1;
         unsettled.issued.push(token);
-        (unsettled.state, unsettled.token, unsettled.follows) = (
-            State::Leased {
-                until: now.plus_ms(lease_ms),
-            },
-            Some(token),
-            follows,
-        );
+        unsettled.state = State::Leased {
+            until: now.plus_ms(lease_ms),
+        };
+        unsettled.token = Some(token);
+        unsettled.follows = follows;
     }
 
     /// Applies a verdict, and checks whether the partition was right to have `accepted` it.
@@ -159,7 +163,8 @@ impl ModelGroup {
         accepted: bool,
         now: Time,
     ) {
-        let (offset, receipt) = (*offset, (*offset, *token));
+        let offset = *offset;
+        let receipt = (offset, *token);
         let is_good = match self.unsettled.get(&offset) {
             // A follower must not overtake, and a partition that has just started cannot yet tell
             // whether it would.
@@ -281,10 +286,8 @@ impl ModelGroup {
             .range_mut(from..)
             .filter(|(_, it)| is_returned(it) && it.token == Some(token))
         {
-            (unsettled.state, unsettled.attempts) = (
-                State::Waiting { due: Time::ZERO },
-                unsettled.attempts.saturating_sub(1),
-            );
+            unsettled.state = State::Waiting { due: Time::ZERO };
+            unsettled.attempts = unsettled.attempts.saturating_sub(1);
         }
     }
 

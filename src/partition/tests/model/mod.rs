@@ -116,7 +116,8 @@ impl Model {
 
     /// Returns how many messages went.
     pub fn purge(&mut self, only: Option<GroupId>) -> u64 {
-        let (before, mut purged) = (self.retained.len(), 0);
+        let before = self.retained.len();
+        let mut purged = 0;
         for (_, group) in self
             .groups
             .iter_mut()

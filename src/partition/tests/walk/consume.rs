@@ -15,10 +15,8 @@ impl Walk {
     pub(super) fn lease(&mut self) {
         let Some(id) = self.any_group() else { return };
         let lease_ms = self.generator.one_in(4).then(|| self.generator.span_ms());
-        let (max_messages, per_key) = (
-            self.generator.pick(&[1, 1, 3, 8]),
-            self.generator.pick(&[1, 1, 3]),
-        );
+        let max_messages = self.generator.pick(&[1, 1, 3, 8]);
+        let per_key = self.generator.pick(&[1, 1, 3]);
         self.lease_from(
             id,
             LeaseOptions {
@@ -32,7 +30,8 @@ impl Walk {
     fn lease_from(&mut self, id: GroupId, options: LeaseOptions) -> Vec<Offer> {
         self.recall_from(id);
         self.tick();
-        let (now, config) = (self.rig.now(), self.model.group(id).config.clone());
+        let now = self.rig.now();
+        let config = self.model.group(id).config.clone();
         // A lease is cut short rather than wait for the disk or for another turn.
         let is_whole =
             self.rig.turn.fuel == AMPLE_FUEL && self.has_room() && self.rig.is_resident();
@@ -71,7 +70,8 @@ impl Walk {
             return;
         }
         self.tick();
-        let (limit, mut candidates) = (self.generator.pick(&[1, 4]), self.candidates(id));
+        let limit = self.generator.pick(&[1, 4]);
+        let mut candidates = self.candidates(id);
         let offers = self.rig.offer(id, limit);
         let has_skipped = self.observe_skips(id);
         for offer in &offers {
@@ -86,12 +86,11 @@ impl Walk {
 
     pub(super) fn claim(&mut self) {
         let Some(id) = self.any_group() else { return };
-        let (count, now) = (
-            self.generator
-                .rng
-                .usize(..=self.model.group(id).offers.len()),
-            self.rig.now(),
-        );
+        let count = self
+            .generator
+            .rng
+            .usize(..=self.model.group(id).offers.len());
+        let now = self.rig.now();
         self.rig.partition.claim(id, count, now);
         for _ in 0..count {
             let group = self.model.group(id);
@@ -227,7 +226,8 @@ impl Walk {
     }
 
     fn check_offer(&self, id: GroupId, offer: &Offer) {
-        let (offset, now) = (offer.message.offset, self.rig.now());
+        let offset = offer.message.offset;
+        let now = self.rig.now();
         let unsettled = self.model.groups[&id].unsettled.get(&offset);
         assert!(
             self.model.is_deliverable(id, offset, now),

@@ -12,7 +12,8 @@ const EXPIRY_LAG_MS: u64 = 300;
 impl Walk {
     /// Runs after every step, so it must leave the partition exactly as lazy as it was.
     pub(super) fn check_offsets(&self) {
-        let (partition, model) = (&self.rig.partition, &self.model);
+        let partition = &self.rig.partition;
+        let model = &self.model;
         let retained = Vec::from_iter(partition.retained().iter_from(Offset::ZERO));
         assert_eq!(
             retained,
@@ -63,7 +64,9 @@ impl Walk {
             .into_iter()
             .chain([None])
         {
-            let (mut read, mut from, mut is_last) = (Vec::new(), Offset::ZERO, false);
+            let mut read = Vec::new();
+            let mut from = Offset::ZERO;
+            let mut is_last = false;
             while !is_last {
                 let page = self
                     .rig
@@ -73,7 +76,8 @@ impl Walk {
                         .iter()
                         .map(|message| (message.offset, message.body().to_vec())),
                 );
-                (from, is_last) = (page.next, page.is_last);
+                from = page.next;
+                is_last = page.is_last;
             }
             let is_shown = |offset: &Offset| {
                 let is_unsettled = |id| {
@@ -112,15 +116,14 @@ impl Walk {
         }
         self.rig
             .run_to_completion(|partition, turn| partition.count_delays(id, turn.now));
-        let (stats, now) = (self.rig.stats(id), self.rig.now());
+        let stats = self.rig.stats(id);
+        let now = self.rig.now();
         let mut expected = self.model.groups[&id].stats(self.model.committed, now);
         if !self.has_room() {
             // A delay that there was no memory to index counts as visible.
             assert!(stats.delayed <= expected.delayed);
-            (expected.visible, expected.delayed) = (
-                expected.visible + expected.delayed - stats.delayed,
-                stats.delayed,
-            );
+            expected.visible = expected.visible + expected.delayed - stats.delayed;
+            expected.delayed = stats.delayed;
         } else {
             self.check_oldest(id, stats.oldest_visible_age_ms);
             self.check_timer(id);

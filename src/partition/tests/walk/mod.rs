@@ -104,7 +104,8 @@ struct Walk {
 impl Walk {
     fn new(seed: u64) -> Self {
         let mut generator = Generator::new(seed);
-        let (topic, group) = (generator.topic(), generator.group());
+        let topic = generator.topic();
+        let group = generator.group();
         let mut model = Model::default();
         model.topic = topic.clone();
         model.add_group(GROUP, group.clone(), Offset::ZERO);

@@ -61,7 +61,8 @@ impl Walk {
             stored_at: self.rig.now(),
             ..self.generator.spec()
         };
-        let (mut first, mut moved) = (Vec::new(), Vec::new());
+        let mut first = Vec::new();
+        let mut moved = Vec::new();
         Packing::of(&spec.to_message(), Default::default)
             .unwrap()
             .write_to(&mut first);
@@ -102,11 +103,10 @@ impl Walk {
 
     pub(super) fn finish_moves_of(&mut self, id: GroupId, limit: usize) {
         self.sync();
-        let (moves, now) = (
-            self.rig
-                .run_to_completion(|partition, _| partition.pending_moves(id)),
-            self.rig.now(),
-        );
+        let moves = self
+            .rig
+            .run_to_completion(|partition, _| partition.pending_moves(id));
+        let now = self.rig.now();
         assert_eq!(
             moves.is_empty(),
             !self
@@ -186,7 +186,8 @@ impl Walk {
             return;
         }
         let partition = &self.rig.partition;
-        let (messages, bytes) = (partition.retained().len(), partition.retained_bytes());
+        let messages = partition.retained().len();
+        let bytes = partition.retained_bytes();
         self.rig.run_to_completion(|partition, turn| {
             let left = Excess {
                 messages: excess
@@ -290,11 +291,9 @@ impl Walk {
             self.rig.groups.retain(|spec| spec.id != id);
             self.model.groups.remove(&id);
         } else {
-            let (id, config, from) = (
-                GroupId(self.next_serial()),
-                self.generator.group(),
-                self.any_position(),
-            );
+            let id = GroupId(self.next_serial());
+            let config = self.generator.group();
+            let from = self.any_position();
             self.rig.groups.push(GroupSpec {
                 id,
                 config: Arc::new(config.clone()),

@@ -13,7 +13,7 @@ use crate::model::error::{ErrorKind, Result};
 use crate::model::time::Time;
 use crate::shard::Shard;
 use crate::shard::persistence::disk_space::retry_when_full;
-use crate::storage::{FrameBuffer, JournalFile};
+use crate::storage::{FrameBuffer, JournalFile, JournalId};
 
 /// `write` durability promises a sync within 100 ms. Half of that is left for the sync itself.
 const LAZY_SYNC_MS: u64 = 50;
@@ -202,7 +202,11 @@ async fn create_file(shard: &Rc<Shard>, number: u64) -> Result<JournalFile> {
         let spare = store.journal.spare_files.borrow_mut().pop();
         JournalFile::create(
             &store.dir,
-            (store.epoch, shard.index as u32, number),
+            JournalId {
+                epoch: store.epoch,
+                shard: shard.index as u32,
+            },
+            number,
             store.sizes.journal_bytes,
             spare,
         )
