@@ -139,7 +139,7 @@ fn exchange(criterion: &mut Criterion) {
     }
 }
 
-/// The worst cases, in which a pattern fits in every way but for its last word.
+/// The worst cases, in which a pattern fits in every way except for its last word.
 fn near_misses(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("exchange, near misses");
     let spell = |number: usize| {

@@ -8,7 +8,7 @@ use crate::server::amqp::wire::frame::{Frame, Framer, Kind, MAX_BYTES};
 use crate::server::amqp::wire::method::Method;
 use crate::server::amqp::wire::properties::{Properties, split_header};
 
-/// Reads the input as what a client sends. Returns how many frames were sound, and panics on a bug.
+/// Reads the input as what a client sends. Returns how many frames were valid, and panics on a bug.
 pub fn frames(input: &[u8]) -> usize {
     let mut input = Bytes::copy_from_slice(input);
     let frames = std::iter::from_fn(|| Frame::split(&mut input, MAX_BYTES).ok()?);

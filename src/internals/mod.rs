@@ -1,4 +1,4 @@
-//! Doors into private code, for this repository's benchmarks and fuzz targets. None of it is a
+//! Access to private code, for this repository's benchmarks and fuzz targets. None of it is a
 //! stable interface.
 
 #[cfg(feature = "server")]

@@ -102,8 +102,8 @@ impl ClockState {
         }
         if gap_us.unsigned_abs() > LEAP_US.unsigned_abs() {
             if gap_us > 0 && self.leap.is_some() {
-                // The clock has gone on from the last leap. A broker that never runs for long has
-                // no other proof of it.
+                // The clock has advanced from the last leap, which confirms that leap. A broker
+                // that never runs for ten minutes gets no other confirmation.
                 self.count_downtimes();
             }
             self.add_downtime(ClockReading { time, wall_offset });
@@ -111,7 +111,8 @@ impl ClockState {
         self.observe(ClockReading { time, wall_offset });
     }
 
-    /// The part of a gap that only undoes a setback was no time at all.
+    /// If the clock was set back earlier, the part of the gap that only corrects that is not
+    /// downtime.
     fn add_downtime(&mut self, start: ClockReading) {
         let undone = self
             .offset_before_setback
@@ -158,8 +159,8 @@ impl ClockState {
         }
     }
 
-    /// What the offset has gained since before a stop, and no later stop explains, is that stop's
-    /// length.
+    /// A stop's length is the growth of the wall offset since before it, minus the lengths of later
+    /// stops.
     fn count_downtimes(&mut self) {
         let mut unexplained = self.latest.wall_offset;
         for downtime in self.downtimes.iter_mut().rev() {

@@ -1,11 +1,9 @@
-//! The history of a message that has been dead-lettered through exchanges, which may lead it round
-//! and round.
+//! The history of a message that has been dead-lettered through exchanges, possibly in a cycle.
 
 use super::codec::{codec_enum, codec_struct};
 use super::time::WallTime;
 
-/// A message that has failed in more ways than this forgets the one that it has not met for
-/// longest.
+/// The most entries in a history. Beyond that, the least recent is dropped.
 const MAX_DEATHS: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +22,7 @@ pub struct Death {
     pub cause: DeathCause,
     pub count: u64,
     pub latest_exchange: String,
-    /// This and the rest are of the first time.
+    /// This field and the following ones describe the first time.
     pub at: WallTime,
     pub exchange: String,
     pub routing_key: String,
@@ -50,8 +48,8 @@ impl Deaths {
         self.0.truncate(MAX_DEATHS);
     }
 
-    /// Whether going on to `queue` would close a loop in which no consumer had a say, and which
-    /// would never end.
+    /// Whether moving to `queue` would complete a cycle that has no rejection by a consumer in it.
+    /// Such a cycle would never end.
     pub fn would_loop(&self, queue: &str) -> bool {
         self.0
             .iter()

@@ -24,11 +24,11 @@ pub(crate) const MAX_PAGE_ITEMS: usize = 1000;
 pub const MAX_BATCH_BYTES: usize = 32 << 20;
 /// The longest delay or backoff: 365 days.
 pub const MAX_DELAY_MS: u64 = 365 * 24 * 3_600_000;
-/// The longest single lease: 12 hours. A lease can be extended for ever.
+/// The longest single lease: 12 hours. A lease can be extended forever.
 pub const MAX_LEASE_MS: u64 = 12 * 3_600_000;
 /// The longest that a network request may wait for messages or for room.
 pub const MAX_WAIT_MS: u64 = 60_000;
-/// How long a partition knows a native client's resent messages for what they are: 15 minutes.
+/// How long a partition recognises a native client's resent messages: 15 minutes.
 pub(crate) const RESEND_WINDOW_MS: u64 = 15 * 60_000;
 /// How long a finished transaction is known by its id: 5 minutes.
 pub const TRANSACTION_WINDOW_MS: u64 = 5 * 60_000;

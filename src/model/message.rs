@@ -85,11 +85,11 @@ pub struct EpochSequence {
 /// How the messages of a batch are numbered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Numbering {
-    /// They are not, and more may join them.
+    /// They are not numbered, and more messages may be added to the batch.
     Open,
-    /// They are not, and none may.
+    /// They are not numbered, and no message may be added.
     Whole,
-    /// In a row from this one.
+    /// Consecutively, from this number.
     From(Sequence),
     EpochSequence(EpochSequence),
 }
@@ -127,7 +127,7 @@ impl Message {
         }
     }
 
-    /// Messages with one key share a partition, and are handed out one at a time, in order.
+    /// Messages with one key share a partition, and are delivered one at a time, in order.
     pub fn ordering_key(mut self, key: impl AsRef<[u8]>) -> Self {
         self.key = Some(SmallVec::from_slice(key.as_ref()));
         self
@@ -150,7 +150,7 @@ impl Message {
         self.with(|options| options.tenant = Some(tenant.into()))
     }
 
-    /// Higher priorities go out first. The default is 0.
+    /// Higher priorities are delivered first. The default is 0.
     pub fn priority(self, priority: u8) -> Self {
         self.with(|options| options.priority = priority)
     }

@@ -1,5 +1,4 @@
-//! What a batch of publishes or settlements came to, and how one of them reads its own result off
-//! that.
+//! The outcome of a batch of publishes or settlements, and the result of each item in it.
 
 use super::error::{Error, ErrorKind, Result};
 use super::ids::{Offset, PartitionId};
@@ -55,7 +54,8 @@ impl Confirmed for Published {}
 
 impl Confirmed for () {}
 
-/// What can be read off the outcome of a batch. It cannot be named outside the crate.
+/// The result of one item, which is taken from its batch's outcome. It cannot be named outside the
+/// crate.
 pub trait Batched: Sized {
     type Batch: Send + Sync;
 

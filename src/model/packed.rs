@@ -4,7 +4,7 @@
 //! length: u32 | flags: u8 | key length: u16 | key | [attributes length: u32 | attributes] | body
 //! ```
 //!
-//! Attributes are `tag, length, value` fields; a reader passes over tags that it does not know. A
+//! Attributes are `tag, length, value` fields; a reader skips tags that it does not know. A
 //! producer packs a message once, and from then on it is only copied and read in place.
 
 use bytes::Bytes;
@@ -188,7 +188,7 @@ impl<'a> Attributes<'a> {
             .unwrap_or_default()
     }
 
-    /// When a message stored at `stored_at` may first go out.
+    /// When a message stored at `stored_at` may first be delivered.
     pub fn due(&self, stored_at: Time) -> Time {
         self.delay_ms
             .map_or(Time::ZERO, |delay_ms| stored_at.plus_ms(delay_ms))
@@ -209,13 +209,13 @@ impl<'a> Attributes<'a> {
             .unwrap_or(wall_time)
     }
 
-    /// Whether the message may go out sooner or later than its offset says.
+    /// Whether the message may be delivered sooner or later than its offset says.
     pub fn needs_index(&self) -> bool {
         self.priority.is_some() || self.tenant.is_some() || self.delay_ms.is_some()
     }
 }
 
-/// One packed message whose lengths are known to be sound.
+/// One packed message whose lengths are known to be valid.
 #[derive(Clone, Copy)]
 pub struct Packed<'a>(&'a [u8]);
 
@@ -270,7 +270,7 @@ impl<'a> Packed<'a> {
         ))
     }
 
-    /// The messages that lie one after another in `bytes`, all of which are known to be sound.
+    /// The messages that lie one after another in `bytes`, all of which are known to be valid.
     pub fn split(mut bytes: &'a [u8]) -> impl Iterator<Item = Self> {
         std::iter::from_fn(move || {
             bytes
@@ -334,7 +334,7 @@ impl<'a> Packed<'a> {
             .flatten()
     }
 
-    /// The message as its producer built it, but for its choice of partition. It must lie within
+    /// The message as its producer built it, except for its choice of partition. It must be within
     /// `bytes`.
     pub fn unpack(self, bytes: &Bytes) -> Message {
         let reference = || {

@@ -32,7 +32,7 @@ pub struct MessagePage {
 pub struct ReadPage {
     /// The messages.
     pub messages: Vec<StoredMessage>,
-    /// The offset to read on from.
+    /// The offset to continue reading from.
     pub next_offset: u64,
 }
 

@@ -95,7 +95,7 @@ fn matches_all(pattern: &str) -> bool {
     !pattern.is_empty() && pattern.bytes().all(|byte| byte == b'*')
 }
 
-/// Taking the earliest place for each part never rules out a match, so nothing is tried twice.
+/// Matches each part greedily at its earliest position, which never needs backtracking.
 fn matches(pattern: &str, name: &str) -> bool {
     let Some((first, rest)) = pattern.split_once('*') else {
         return pattern == name;

@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use crate::model::error::{Error, Result};
 use crate::model::message::Message;
 
-/// The chosen partition, or else the one that the message's identity leads to, so that its repeats
-/// meet it. A message with no identity takes the next in `turn`.
+/// The partition that the producer chose, or else the hash of the ordering key, the dedupe key or
+/// the producer id, so that a repeat goes to the same partition. Other messages go round-robin, by
+/// `turn`.
 #[inline]
 pub fn partition_for(message: &Message, partitions: u32, turn: &AtomicU32) -> Result<u32> {
     let options = message.options.as_deref();

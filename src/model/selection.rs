@@ -19,7 +19,7 @@ impl Selection {
         Self::default()
     }
 
-    /// Only the dead letters with these ids. An id that is not there is passed over.
+    /// Only the dead letters with these ids. An id that is not there is skipped.
     pub fn ids(ids: impl IntoIterator<Item = MessageId>) -> Self {
         Self {
             ids: Some(ids.into_iter().collect()),

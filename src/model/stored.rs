@@ -202,7 +202,7 @@ pub struct DeadLetter {
     pub reason: String,
     /// The attempts that it used.
     pub attempts: u32,
-    /// When it was first handed out, if it ever was.
+    /// When it was first delivered, if it ever was.
     pub first_attempt_at: Option<SystemTime>,
     /// When it was given up on.
     pub dead_lettered_at: SystemTime,

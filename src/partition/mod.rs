@@ -886,8 +886,8 @@ impl Partition {
         self.log.next_visible(from).is_some()
     }
 
-    /// Reads up to `limit` messages at or after `from`: those that `group` has yet to settle, or all
-    /// that are retained.
+    /// Reads up to `limit` messages at or after `from`: those that `group` has yet to settle, or
+    /// all that are retained.
     pub fn read(
         &mut self,
         group: Option<GroupId>,

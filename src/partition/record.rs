@@ -33,11 +33,12 @@ pub struct Entry {
 
 #[derive(Debug, PartialEq)]
 pub enum Record {
-    /// New messages. Moved ones name the last move among them, which makes a repeat harmless.
+    /// New messages. For moved messages, `moved` is the last move among them, so that a repeat is
+    /// recognised.
     Append {
         block: Rc<Block>,
         moved: Option<MoveId>,
-        /// The first message's number, if a producer numbered them all in a row.
+        /// The first message's number, if a producer numbered them all consecutively.
         numbered: Option<Sequence>,
     },
     /// Offsets below `until` may be seen before they are synced, so recovery must not give them out
@@ -65,7 +66,7 @@ pub enum Record {
         offset: Offset,
         until: Time,
     },
-    /// A message may go out again at `due`.
+    /// A message may be delivered again at `due`.
     Requeue {
         group: GroupId,
         offset: Offset,
@@ -90,11 +91,11 @@ pub enum Record {
         cause: Eviction,
         messages: Vec<OffsetAndSize>,
     },
-    /// A group, or with `None` the whole partition, gives up all its messages.
+    /// A group, or with `None` the whole partition, drops all its messages.
     Purge {
         group: Option<GroupId>,
     },
-    /// A group gives up the messages that are not leased.
+    /// A group drops the messages that are not leased.
     Clear {
         group: GroupId,
     },
@@ -103,12 +104,12 @@ pub enum Record {
         group: GroupId,
         to: Offset,
     },
-    /// Only format 1 wrote this.
+    /// Sets a Kafka group's position. Only format 1 wrote this.
     Mark {
         group: GroupId,
         committed_offset: CommittedOffset,
     },
-    /// The partition's part in a transaction, which one of the next two ends.
+    /// The partition promises to make a transaction's write. `CommitWrite` or `DropWrite` follows.
     PrepareWrite {
         prepared_write: Rc<PreparedWrite>,
     },
@@ -178,9 +179,9 @@ pub struct Grant {
     pub token: Token,
     /// It comes after another message of its key in a run. A run shares one token.
     pub follows: bool,
-    /// Not logged: the schedule that it belongs to is rebuilt after a restart.
+    /// Not stored: the schedule that it belongs to is rebuilt after a restart.
     pub schedule_position: Option<SchedulePosition>,
-    /// Not logged either, since it is about the place in that schedule.
+    /// Not stored either, because it only affects that schedule.
     pub requeues_at_back: bool,
 }
 
@@ -198,7 +199,7 @@ pub enum RequeueReason {
 pub enum SettleOutcome {
     Acked,
     Expired,
-    /// Given up on, with no dead-letter queue to go to.
+    /// It failed for the last time, and the group keeps no dead letters.
     Abandoned,
     Moved,
     Discarded,

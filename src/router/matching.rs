@@ -1,4 +1,4 @@
-//! How each kind of exchange lays a binding out in its trie, and how a message walks that trie.
+//! How each kind of exchange stores a binding in its trie, and how a message is matched against it.
 //!
 //! | Kind    | A binding's path                                              |
 //! |---------|---------------------------------------------------------------|
@@ -74,10 +74,10 @@ fn words(key: &str) -> impl Iterator<Item = &str> {
     key.split('.').filter(move |_| !key.is_empty())
 }
 
-/// Every place in the trie that the words so far lead to.
+/// The set of trie nodes that the words so far lead to, as in the simulation of an NFA.
 ///
-/// All patterns advance together and no place is held twice, so nothing is ever tried again: a word
-/// costs at most one look at each place, however many `#` there are.
+/// All patterns advance together and no node is in the set twice, so there is no backtracking: a
+/// word costs at most one look at each node, however many `#` there are.
 #[derive(Default)]
 struct PatternMatcher<'a> {
     /// Reached by the last word, and left by the next.
@@ -110,7 +110,7 @@ impl<'a> PatternMatcher<'a> {
         self
     }
 
-    /// A `#` may stand for no word, so those that follow a place are reached with it.
+    /// A `#` can match zero words, so entering a node also enters the `#` nodes directly after it.
     fn enter(&mut self, mut node: &'a Trie) {
         self.after_word.push(node);
         while let Some(next) = node
@@ -123,8 +123,8 @@ impl<'a> PatternMatcher<'a> {
     }
 }
 
-/// Follows every path that is made of some of `header_keys`. Both are sorted, so there is one way to each
-/// place.
+/// Follows every path that is a subset of `header_keys`. Both are sorted, so each node is visited
+/// once.
 fn visit_subsets<'a>(node: &'a Trie, header_keys: &[HeaderKey], reach: &mut impl FnMut(&'a Trie)) {
     reach(node);
     for (at, header_key) in header_keys
@@ -138,8 +138,7 @@ fn visit_subsets<'a>(node: &'a Trie, header_keys: &[HeaderKey], reach: &mut impl
     }
 }
 
-/// That a header is there, or that it has some value, as bytes that a message and a binding agree
-/// on.
+/// A header's name, with or without its value, encoded in the same way for messages and bindings.
 type HeaderKey = Vec<u8>;
 
 enum Value<'a> {

@@ -36,7 +36,7 @@ pub struct ExchangeRecord {
 pub enum ExchangeChange {
     /// Makes the exchange, or replaces its settings.
     Configure(ExchangeConfig),
-    /// Takes its bindings with it, and those that lead to it.
+    /// Also deletes its bindings, and those that lead to it.
     Delete,
     Bind(Arc<Binding>),
     Unbind(Arc<Binding>),
@@ -124,7 +124,7 @@ impl Router {
         Some(topics)
     }
 
-    /// A binding from or to a missing exchange, which only a damaged catalog has, is passed over.
+    /// A binding from or to a missing exchange, which only a damaged catalog has, is skipped.
     pub fn apply(&mut self, record: ExchangeRecord) {
         let ExchangeRecord {
             namespace,
@@ -263,8 +263,8 @@ impl NamespaceState {
             .collect()
     }
 
-    /// An exchange that deletes itself may take others with it, in a chain too long to follow by
-    /// recursion.
+    /// Removing a binding can auto-delete an exchange, which removes more bindings. This uses a
+    /// work list, because the chain may be too long for recursion.
     fn unbind_all(&mut self, mut pending: Vec<(Arc<Binding>, Arc<str>)>) {
         while let Some((binding, name)) = pending.pop() {
             if self.unbind(name.clone(), binding) {
@@ -292,7 +292,7 @@ impl NamespaceState {
         }
     }
 
-    /// Returns whether the exchange is now to delete itself.
+    /// Returns whether the exchange must now be auto-deleted.
     fn unbind(&mut self, name: Arc<str>, binding: Arc<Binding>) -> bool {
         if let Some(ExchangeState {
             config,

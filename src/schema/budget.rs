@@ -1,5 +1,5 @@
-//! The bound on one walk. It counts steps and not time, so a body gets the same answer on a busy
-//! machine.
+//! The limit on the work of one check. It counts steps and not time, so a body gets the same answer
+//! on a busy machine.
 
 use std::cell::Cell;
 

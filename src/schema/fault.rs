@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use crate::model::error::ErrorKind;
 
-/// A name or a library's complaint can be as long as the body or the schema that it comes from.
+/// A name or a library's error can be as long as the body or the schema that it comes from.
 const MAX_SEGMENT_CHARS: usize = 80;
 const MAX_PATH_CHARS: usize = 300;
 const MAX_REASON_CHARS: usize = 400;

@@ -153,8 +153,7 @@ impl Version {
     }
 
     pub(super) fn compiled(&self) -> Result<&Compiled> {
-        // The parsers are other people's, and a text that makes one panic must not take the broker
-        // with it.
+        // A panic in a third-party parser must not stop the broker.
         let compile = || {
             let schema = &self.source.schema;
             std::panic::catch_unwind(|| Compiled::new(schema)).unwrap_or_else(|_| {
@@ -169,7 +168,8 @@ impl Version {
             .map_err(Error::clone)
     }
 
-    /// Checkouts of one file differ in their line ends, and would otherwise use up the versions.
+    /// Ignores line endings and blank lines, which differ between checkouts of one file and would
+    /// otherwise create new versions.
     fn is_equivalent_to(&self, other: &Schema) -> bool {
         fn lines(text: &str) -> impl Iterator<Item = &str> {
             text.trim_start_matches('\u{feff}')

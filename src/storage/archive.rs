@@ -43,7 +43,7 @@ pub enum ArchiveRecord<'a> {
     Begin {
         total_bytes: u64,
     },
-    /// A file of zeros, but for the data that follows.
+    /// A file of zeros, except for the data that follows.
     File {
         name: FileName,
         length: u64,
@@ -90,12 +90,12 @@ impl<'a> ArchiveRecord<'a> {
     }
 }
 
-/// What the records so far add up to.
+/// What a reader or a writer knows after the records so far.
 #[derive(Default)]
 struct ArchiveState {
     checksum: u32,
     progress: Progress,
-    /// The current file's length, and how much of it has gone by.
+    /// The current file's length, and the position after its last data record.
     file: Option<(u64, u64)>,
     has_begun: bool,
 }
@@ -165,7 +165,7 @@ impl ArchiveWriter {
         encode(&mut self.out);
         let length = (self.out.len() - start - HEAD_BYTES) as u32;
         self.out[start + 4..start + HEAD_BYTES].copy_from_slice(&length.to_le_bytes());
-        // It takes the place of the checksum before, which it covers.
+        // The new checksum covers the previous one, and then replaces it.
         self.state.checksum = crc32c(&self.out[start..]);
         self.out[start..start + 4].copy_from_slice(&self.state.checksum.to_le_bytes());
     }

@@ -20,7 +20,8 @@ use crate::model::ids::{Epoch, TopicId};
 
 const CHUNK_BYTES: usize = 256 << 10;
 
-/// The instant. The files that a broker replaces by renaming are open, so they stay as they were.
+/// The moment that a backup copies. The files that a broker replaces by renaming are held open, so
+/// their contents do not change.
 pub struct BackupPoint {
     pub epoch: Epoch,
     pub catalog: (File, u64),

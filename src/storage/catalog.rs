@@ -41,7 +41,7 @@ pub enum CatalogRecord {
     Topic(TopicRecord),
     /// Makes a group, or replaces its settings.
     Group(GroupRecord),
-    /// Takes the bindings to the topic with it.
+    /// Also deletes the bindings to the topic.
     DeleteTopic {
         id: TopicId,
     },
@@ -53,7 +53,7 @@ pub enum CatalogRecord {
         topic: TopicId,
         version: Arc<Version>,
     },
-    /// It also says that the number is used up.
+    /// The version's number is never used again.
     DeleteSchema {
         topic: TopicId,
         version: u32,
@@ -152,8 +152,8 @@ pub struct Generation {
     /// No topic has had this id or any above it, and likewise for groups.
     pub next_topic: TopicId,
     pub next_group: GroupId,
-    /// It comes from a backup, and the next start must pass over the ids that the original has
-    /// given out since.
+    /// It comes from a backup, and the next start must skip the ids that the original has given out
+    /// since.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_restored: bool,
 }
@@ -293,8 +293,8 @@ impl Catalog {
     }
 }
 
-/// Whether the numbers that a start counts on, or counts up from, are ones that a broker can have
-/// written.
+/// Whether a record's ids and counts are in the range that a broker writes, so that using them
+/// cannot overflow.
 fn is_in_range(record: &CatalogRecord) -> bool {
     match record {
         CatalogRecord::Topic(topic) => {
@@ -367,7 +367,7 @@ impl CatalogFile {
         records.iter().for_each(|record| encode(record, &mut frame));
         self.log.write(FrameKind::Data, &mut frame).await?;
         self.log.sync().await?;
-        // The change stands without its seal.
+        // The change is durable even if the seal cannot be written.
         self.log.seal().await.ok();
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! A shard's checkpoint: a snapshot of each of its partitions, and where in the journal to go on
+//! A shard's checkpoint: a snapshot of each of its partitions, and where in the journal to continue
 //! from.
 //!
 //! It is written under another name and renamed, so it takes effect whole or not at all. It is the

@@ -121,7 +121,7 @@ impl Dir {
         Error::new(ErrorKind::Unsupported, message)
     }
 
-    /// `DiskFull` and `Full` (no descriptors left) pass, and are worth trying again.
+    /// `DiskFull` and `Full` (no file descriptors left) are temporary, so the caller may retry.
     fn io_error(&self, action: &str, name: impl Display, error: &io::Error) -> Error {
         let kind = match error.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => ErrorKind::DiskFull,

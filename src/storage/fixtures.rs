@@ -292,7 +292,7 @@ fn knows_flag(flag: u8) -> bool {
     flag.is_power_of_two() && Packed::trusted(&bare_message(flag, &[])).check().is_ok()
 }
 
-/// An unknown attribute is passed over. A known one with an empty value is either kept or refused.
+/// An unknown attribute is skipped. A known one with an empty value is either kept or refused.
 fn knows_attribute(tag: u8) -> bool {
     let bytes = bare_message(HAS_ATTRIBUTES, &[tag, 0]);
     let parsed = Packed::parse(&mut Reader(&bytes));

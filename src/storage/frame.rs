@@ -28,19 +28,19 @@ pub const HEADER_BYTES: usize = 32;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FrameKind {
     Data = 1,
-    /// Only witnesses that everything before it is synced. The next frame overwrites it.
+    /// An empty frame that shows that everything before it is synced. The next frame overwrites it.
     Seal = 2,
     /// The file is complete.
     End = 3,
 }
 
-/// Stands for a file's name and its data directory.
+/// A checksum of a file's name and its data directory's salt.
 #[derive(Clone, Copy, Debug)]
 pub struct Identity(u32);
 
 impl Identity {
-    /// The salt is secret, so that no message body can pose as a frame. It is kept in the catalog,
-    /// which has none.
+    /// The salt is secret, so that no message body can be mistaken for a frame. The catalog stores
+    /// the salt, and so is itself not salted.
     pub fn of(name: FileName, salt: u64) -> Self {
         let name = name.finished();
         let salt = if name == FileName::Catalog { 0 } else { salt };
@@ -81,8 +81,8 @@ pub fn claimed_version(bytes: &[u8]) -> Option<u16> {
     ))
 }
 
-/// Whether a file's first header would be sound if it claimed a readable version, and so is not
-/// that of another.
+/// Whether a file's first header would pass its checksum with a readable version in it. If so, the
+/// version field is damaged, and the file is not of a newer format.
 pub fn has_damaged_version(bytes: &[u8], identity: Identity) -> bool {
     let Some(mut header) = bytes.first_chunk::<HEADER_BYTES>().copied() else {
         return true;
@@ -100,11 +100,11 @@ fn readable_header(bytes: &[u8]) -> Option<&[u8]> {
         .then_some(header)
 }
 
-/// A salt under which the header that starts a file would be sound, for when the catalog's is lost.
+/// A salt under which the header that starts a file would be valid, for when the catalog's is lost.
 ///
 /// A CRC is linear, so each bit of the salt flips a fixed set of the checksum's bits, and 32 of
-/// them can give any checksum. The salt that is found stands for the true one in every file, since
-/// a CRC keeps only 32 bits of either.
+/// them can give any checksum. The result works for every file as the true salt does, because a CRC
+/// keeps only 32 bits of either.
 pub fn recover_salt(bytes: &[u8], name: FileName) -> Option<u64> {
     let header = readable_header(bytes)?;
     let checksum = |salt| Identity::of(name, salt).checksum(0, header);

@@ -2,8 +2,8 @@
 //! or out of date.
 //!
 //! After a restore or a repair, only the calendar can tell how far a partition may have got. So
-//! offsets go on from a number that grows with the date, faster than a partition takes messages. It
-//! stays below 2^53, which JSON readers hold exactly, until the year 2083.
+//! offsets continue from a number that grows with the date, faster than a partition takes messages.
+//! It stays below 2^53, which JSON readers hold exactly, until the year 2083.
 
 use std::time::Duration;
 
@@ -33,7 +33,7 @@ impl FreshIds {
         if now >= last_known {
             return Self(now);
         }
-        // Even a wrong clock moves on, which keeps two restores of one backup apart.
+        // Even a wrong clock advances, so two restores of one backup get different ids.
         let margin_us = MARGIN.as_micros() as u64;
         Self(WallTime(
             last_known.0.saturating_add(margin_us + now.0 % margin_us),
@@ -60,7 +60,7 @@ impl FreshIds {
         }
     }
 
-    /// Has new topics and groups take fresh ids, and the partitions that are added to a topic fresh
+    /// Makes new topics and groups use fresh ids, and new partitions of existing topics use fresh
     /// offsets.
     pub fn apply_to(self, catalog: &mut Catalog) {
         let generation = &mut catalog.generation;

@@ -1,5 +1,4 @@
-//! Topics that are made by the thousand have their settings in common. This lets them share one
-//! copy.
+//! Interns settings, so that thousands of topics with equal settings share one copy.
 
 use std::collections::VecDeque;
 use std::sync::Arc;

@@ -57,8 +57,8 @@ pub struct JournalFile {
 }
 
 impl JournalFile {
-    /// Makes a file durably, out of `spare` if there is one, since overwriting syncs faster than
-    /// growing.
+    /// Creates a file durably. It reuses `spare` if there is one, because overwriting syncs faster
+    /// than growing.
     pub async fn create(
         dir: &Dir,
         journal: JournalId,
@@ -128,8 +128,8 @@ impl JournalFile {
         self.write_batch(batch, true).await
     }
 
-    /// The first sync of a block also commits the file system's own journal, and takes twice as
-    /// long. So a small batch takes zeros along for the next few to overwrite.
+    /// The first sync of a disk block also commits the file system's own journal, and takes twice
+    /// as long. So a small batch is padded with zeros, which the next few batches overwrite.
     async fn write_batch(&mut self, batch: &mut FrameBuffer, syncs: bool) -> Result<()> {
         let length = batch.frame_bytes() as u64;
         let step = (self.capacity / 4).min(ZEROING_BYTES);
@@ -158,7 +158,7 @@ impl JournalFile {
         self.log.seal().await
     }
 
-    /// Says that the chain goes on in the next file, and syncs.
+    /// Says that the chain continues in the next file, and syncs.
     pub async fn end(&mut self) -> Result<()> {
         self.log
             .write(FrameKind::End, &mut FrameBuffer::default())
@@ -236,7 +236,7 @@ pub async fn replay_file(
         match reader.next().await? {
             Some(frame) if frame.kind == FrameKind::End => break true,
             Some(frame) => {
-                // One partition's trouble must not cost the others their records.
+                // An error in one partition's record must not stop the other partitions' records.
                 let mut applied = Ok(());
                 let decoded = read_batch(frame.payload, |entry| {
                     applied = applied.and(apply(entry));
@@ -257,8 +257,7 @@ pub async fn replay_file(
             }
         }
     };
-    // Reported last, since what they put in doubt is whatever came after the records that were
-    // read.
+    // These are reported last, because they only affect what came after the records that were read.
     if is_short {
         file.report(length, "the file is cut short")?;
     } else if capacity.is_none() {

@@ -90,8 +90,8 @@ impl LogWriter {
         Ok(())
     }
 
-    /// Leaves word that the last frame was synced, so that damage to it is not taken for a torn
-    /// write.
+    /// Writes a marker that the last frame was synced, so that damage to that frame is not mistaken
+    /// for a torn write.
     pub async fn seal(&mut self) -> Result<()> {
         self.write(FrameKind::Seal, &mut FrameBuffer::default())
             .await
@@ -116,7 +116,7 @@ pub struct LogReader<'a> {
 }
 
 impl<'a> LogReader<'a> {
-    /// Reads the frames that lie between `position` and `limit`.
+    /// Reads the frames that are between `position` and `limit`.
     pub fn new(file: &'a File, position: u64, limit: u64) -> Self {
         Self {
             file,
@@ -205,7 +205,7 @@ impl<'a> LogReader<'a> {
         self.skip_damage().await
     }
 
-    /// Moves on to the next frame that has a sound header. Returns whether there is one.
+    /// Moves on to the next frame that has a valid header. Returns whether there is one.
     pub async fn skip_damage(&mut self) -> Result<bool> {
         for position in (self.position..self.limit).step_by(ALIGNMENT).skip(1) {
             if self.header_at(position).await?.is_some() {

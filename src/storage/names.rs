@@ -11,7 +11,7 @@ pub enum FileName {
     NewCatalog,
     /// The catalog of a restore that has not finished.
     RestoredCatalog,
-    /// Space held back for the day that the disk is full.
+    /// Space that is freed when the disk becomes full.
     Reserve,
     Journal {
         epoch: Epoch,

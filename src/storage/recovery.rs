@@ -49,7 +49,7 @@ impl Recovered<'_> {
 }
 
 /// Recovers `partitions`, which must be new, from the files of `shards`. What belongs to others is
-/// passed over.
+/// skipped.
 pub async fn recover(
     dir: &Dir,
     generation: Generation,

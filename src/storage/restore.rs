@@ -72,7 +72,7 @@ pub async fn restore(
     dir.sync_names().await
 }
 
-/// A committed catalog goes first, and the mark last.
+/// Deletes the catalog first, and last the file that marks the restore as unfinished.
 async fn clear(dir: &Dir) -> Result<()> {
     dir.remove(FileName::Catalog).await?;
     dir.sync_names().await?;

@@ -26,7 +26,7 @@ const MAX_FRAME_BYTES: u64 = 256 << 10;
 const CACHED_INDEXES: usize = 256;
 /// A segment is compacted once no more than one in this many of its messages is retained.
 const SPARSE_RATIO: u64 = 8;
-/// This many small segments in a row are merged.
+/// This many adjacent small segments are merged.
 const MERGE_THRESHOLD: usize = 4;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -188,7 +188,7 @@ impl Segments {
             {
                 block.put(frame.out());
                 segment.range.end = block.range().end;
-                segment.messages = segment.messages + block.len();
+                segment.messages += block.len();
             }
             log.write(FrameKind::Data, &mut frame).await?;
             written.push((first, segment.length..log.position()));
@@ -267,7 +267,7 @@ impl Segments {
         while reader.position() < span.end {
             match next_blocks(&mut reader, file).await {
                 Ok(more) => blocks.extend(more),
-                // Damage further on is for the read that needs it to report.
+                // Damage in a later frame is reported by the read that needs that frame.
                 Err(error) if error.kind() == ErrorKind::Damaged && has_offset(&blocks) => break,
                 Err(error) => return Err(error),
             }

@@ -17,7 +17,7 @@ pub type Files = BTreeMap<String, Vec<u8>>;
 #[derive(Clone, Default)]
 pub struct MemoryDisk(pub Rc<RefCell<Files>>);
 
-/// It goes by its name, which is enough for code that does not use a file after renaming it.
+/// A file is identified by its name, which works as long as no code uses a file after renaming it.
 struct MemoryFile(MemoryDisk, String);
 
 impl MemoryDisk {

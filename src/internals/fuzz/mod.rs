@@ -1,7 +1,7 @@
 //! The fuzz targets' entry points, one for each parser of what lies on disk.
 //!
 //! Each starts from a real data directory, and most put their input in place of one file's content,
-//! in frames with sound checksums. So the input reaches the decoders, and what it decodes to meets
+//! in frames with valid checksums. So the input reaches the decoders, and what it decodes to meets
 //! the rest of the directory.
 
 mod memory;
@@ -30,7 +30,7 @@ fn finish<T>(work: impl Future<Output = T>) -> T {
     work.now_or_never().expect("a disk in memory never waits")
 }
 
-/// Each target returns whether its input was sound, and panics if it has found a bug.
+/// Each target returns whether its input was valid, and panics if it has found a bug.
 impl SeedDirectory {
     /// The directory that a backup restores to.
     pub fn of(archive: &[u8]) -> Self {
@@ -93,7 +93,7 @@ impl SeedDirectory {
         self.examine_with(self.first("segment"), 0, &[(FrameKind::Data, input)])
     }
 
-    /// The input is a segment's index, which can do no harm whatever it says.
+    /// The input is a segment's index. The directory must stay valid whatever the index holds.
     pub fn index(&self, input: &[u8]) -> bool {
         let name = FileName::parse(
             &self
@@ -109,7 +109,7 @@ impl SeedDirectory {
         true
     }
 
-    /// The input is a list of harms to files and frames, of six bytes each.
+    /// The input is a list of ways to damage files and frames, of six bytes each.
     pub fn frames(&self, input: &[u8]) -> bool {
         let mut files = self.files.clone();
         for &[damage, file, page, low, high, value] in input.as_chunks().0.iter().take(16) {
@@ -158,7 +158,7 @@ impl SeedDirectory {
             .entry(text)
             .or_insert_with(|| self.files[&self.first("segment").to_string()].clone());
         let is_valid = examine(files.clone());
-        // Without a catalog, names are all that there is to go by.
+        // Without a catalog, a repair has only the file names.
         files.remove("catalog");
         examine(files);
         is_valid

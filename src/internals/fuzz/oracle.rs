@@ -1,5 +1,5 @@
-//! What must hold of any directory at all: nothing panics, a check passes only what a broker can
-//! serve, and a repair leaves what a check passes.
+//! The properties that hold for any directory: nothing panics, a check passes only if a broker can
+//! serve the data, and a check passes after a repair.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use crate::partition::{Boot, GroupSpec, Partition, Room, Settlement, Turn};
 use crate::storage::salvage::{Repair, Survey};
 use crate::storage::{Catalog, Dir, Recovered, Segment, Segments, recover};
 
-/// Returns whether the directory was sound to begin with.
+/// Returns whether the directory was valid to begin with.
 pub async fn examine(dir: &Dir) -> bool {
     let served = serve(dir).await;
     let Ok(survey) = Survey::of(dir, &mut drop).await else {
@@ -128,7 +128,7 @@ async fn read_back(
     Ok(count)
 }
 
-/// Stalls are not fixed, since all that matters is that nothing panics.
+/// Stalls are ignored, because this only checks that nothing panics.
 fn consume(partition: &mut Partition, groups: &[GroupSpec]) {
     let now = partition.logged_at().plus_ms(60_000);
     let mut turn = Turn {

@@ -88,7 +88,7 @@ fn no_mutation_of_a_real_file_breaks_a_parser() {
             target(&base, &real),
             "the seed of {name} is not sound; has the format changed?"
         );
-        // Beside it lie the inputs that have found bugs.
+        // The other files in the folder are inputs that once found bugs.
         fs::read_dir(seeds().join(name))
             .unwrap()
             .for_each(|it| _ = target(&base, &fs::read(it.unwrap().path()).unwrap()));

@@ -1,4 +1,4 @@
-//! A field that takes one word for as long as it is blank, since a broker may hold 100,000 idle
+//! A field that is only allocated when it is first written, because a broker may hold 100,000 idle
 //! partitions.
 
 use std::collections::{BTreeMap, VecDeque};

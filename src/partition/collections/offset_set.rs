@@ -1,5 +1,5 @@
-//! A set of offsets that costs next to nothing for long runs, and a bit an offset where it is
-//! ragged.
+//! A set of offsets, as a paged bitmap. A full page needs no bits, so long ranges cost almost
+//! nothing.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -44,7 +44,7 @@ impl BitmapPage {
         Offset(self.number * PAGE + bit)
     }
 
-    /// The part of `range` that lies in this page, as bits.
+    /// The part of `range` that is in this page, as bits.
     fn clip(&self, range: &Range<Offset>) -> Range<u64> {
         let bit = |offset: Offset| offset.0.saturating_sub(self.number * PAGE).min(PAGE);
         bit(range.start)..bit(range.end)
@@ -233,14 +233,14 @@ impl OffsetSet {
         true
     }
 
-    /// Adds the members of `other` that lie at or above `from`.
+    /// Adds the members of `other` that are at or above `from`.
     pub fn extend_from(&mut self, other: &Self, from: Offset) {
         other
             .runs_in(from..Offset::LIMIT)
             .for_each(|run| self.insert_range(run));
     }
 
-    /// The members that lie at or above `from`.
+    /// The members that are at or above `from`.
     pub fn subset_from(&self, from: Offset) -> Self {
         let mut subset = Self::default();
         subset.extend_from(self, from);
@@ -258,9 +258,9 @@ impl OffsetSet {
     }
 }
 
-/// Each page is its distance from the one before, then whether it is ragged. A ragged page has a
-/// mask of its words that are not empty, a mask of those that are full, and the rest of them in
-/// order.
+/// Each page is stored as its distance from the one before, and whether it is partial. A partial
+/// page then has a mask of its words that are not empty, a mask of those that are full, and the
+/// other words in order.
 impl Codec for OffsetSet {
     fn put(&self, out: &mut Vec<u8>) {
         (self.pages.len() as u64).put(out);

@@ -1,6 +1,6 @@
 //! Evicts messages that are past the topic's age limit or their own time to live.
 //!
-//! There are two sweeps, and each can stop at any message and go on later:
+//! There are two sweeps, and each can stop at any message and continue later:
 //!
 //! - The sweep **by age** passes each message once, in offset order, when it reaches the age limit.
 //! - The sweep **by time to live** visits the buckets of offsets in which something may have
@@ -72,7 +72,8 @@ impl Expiry {
         self.by_ttl = Sweep::default();
     }
 
-    /// Has the next sweep look at every watched message, since they may have aged at a stroke.
+    /// Makes the next sweep check every watched message, because all of them may have just become
+    /// older.
     pub fn make_all_due(&mut self) {
         if let Some(buckets) = self.buckets.get_mut() {
             buckets.values_mut().for_each(|time| *time = Time::ZERO);
@@ -85,7 +86,7 @@ impl Expiry {
         self.by_age.starts_at = self.by_age.starts_at.min(at);
     }
 
-    /// Has the sweep by time to live look at a message at `at`.
+    /// Makes the sweep by time to live check a message at time `at`.
     pub fn watch(&mut self, offset: Offset, at: Time) {
         let earliest = self.buckets.entry(bucket_of(offset)).or_insert(at);
         *earliest = at.min(*earliest);

@@ -11,7 +11,7 @@ use super::record::{Eviction, OffsetAndSize, Record};
 use crate::model::stored::StoredMessage;
 use crate::model::time::Time;
 
-/// The messages that one pass over the log has chosen to evict, which become one record.
+/// The messages that one scan of the log has chosen to evict, which become one record.
 struct EvictionBatch {
     cause: Eviction,
     now: Time,

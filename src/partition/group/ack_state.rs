@@ -48,12 +48,13 @@ pub struct AckState {
 #[derive(Default)]
 struct DeliveryStates {
     by_offset: HashMap<Offset, DeliveryState>,
-    /// No offset at or above this has a `DeliveryState`, which spares a fresh message the look-up.
+    /// No offset at or above this has a `DeliveryState`, so a new message needs no look-up.
     delivered_until: Offset,
     in_flight: usize,
     /// The size of the messages that are leased or moving.
     held_bytes: u64,
-    /// Every lease's deadline, among those of leases that have since ended or been extended.
+    /// A min-heap of lease deadlines. Entries of leases that have ended or been extended are not
+    /// removed at once, and are ignored when they come up.
     deadlines: BinaryHeap<Reverse<(Time, Offset)>>,
     /// The leased messages that follow another in a run.
     followers: BTreeSet<(Token, Offset)>,
@@ -82,7 +83,7 @@ pub struct Counters {
     pub purged: u64,
 }
 
-/// The history of an open message that has been handed out, or is being moved.
+/// The attempts and the lease of an open message that has been delivered, or is being moved.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct DeliveryState {
     pub phase: Phase,
@@ -98,7 +99,7 @@ pub struct DeliveryState {
     pub is_pinned: bool,
     /// Set once the schedule has come across the message. Not durable.
     pub schedule_position: Option<SchedulePosition>,
-    /// Its last lease asked for that. Not durable.
+    /// Its last lease asked for a requeue at the back of the queue. Not durable.
     pub requeues_at_back: bool,
     /// Its current lease has been extended.
     pub is_extended: bool,
@@ -235,7 +236,7 @@ impl AckState {
         )
     }
 
-    /// How many messages have been handed out and have come back.
+    /// How many messages have been delivered and have come back.
     pub fn waiting(&self) -> usize {
         self.deliveries.by_offset.len() - self.deliveries.in_flight - self.deliveries.moves.len()
     }
@@ -313,7 +314,8 @@ impl AckState {
             .map_or(Time::NEVER, |Reverse((until, _))| *until)
     }
 
-    /// Takes the next deadline. It gives the lease's offset if that lease is still on.
+    /// Takes the next deadline. Returns the message's offset if its lease still ends then and is
+    /// not pinned.
     pub fn pop_deadline(&mut self) -> Option<Offset> {
         let Reverse((until, offset)) = self.deliveries.deadlines.pop()?;
         self.delivery(offset)
@@ -322,7 +324,7 @@ impl AckState {
     }
 
     pub fn set_pinned(&mut self, offset: Offset, token: Token, is_pinned: bool) {
-        // Entering it anew brings back a deadline that passed while it was pinned.
+        // Entering it again restores a deadline that was popped while the lease was pinned.
         if self
             .delivery(offset)
             .is_some_and(|delivery| delivery.token == token && delivery.is_leased())
@@ -357,7 +359,7 @@ impl AckState {
             .for_each(|delivery| delivery.schedule_position = None);
     }
 
-    /// One past the last message that has been handed out and is still here.
+    /// One past the last message that has been delivered and is still here.
     pub fn delivered_end(&self) -> Offset {
         let handed = self
             .deliveries
@@ -448,7 +450,7 @@ impl AckState {
         }
     }
 
-    /// Returns the messages whose leases had no end. The broker's stop ended those, so they use no
+    /// Requeues the messages whose leases were to last until the broker stopped. They use no
     /// attempt.
     pub fn expire_session_leases(&mut self) {
         let session_leases = self
@@ -571,7 +573,8 @@ impl AckState {
         self.counters.purged += before - self.open.len();
     }
 
-    /// Starts over with `open`. Moves carry on, since their target may already have the message.
+    /// Restarts with `open` and no leases. Moves continue, since their target may already have the
+    /// message.
     pub fn restart(&mut self, open: OffsetSet) {
         self.open = open;
         self.deliveries
@@ -615,7 +618,7 @@ impl AckState {
 }
 
 impl DeliveryStates {
-    /// An ack leaves its deadline behind. Clearing those out in bulk is cheaper than finding each.
+    /// An ack leaves its deadline in the heap. Removing those in bulk is cheaper than finding each.
     fn prune_deadlines(&mut self) {
         if self.in_flight == 0 {
             self.deadlines.clear();

@@ -1,4 +1,4 @@
-//! The groups of a partition, and so the answer to who still needs a message.
+//! The groups of a partition. Together they decide which messages the log must keep.
 //!
 //! A message is needed while a group has it open, or while it is in a *backlog*. A backlog is what
 //! a group had yet to read when it was converted to a stored position, as the Kafka groups of
@@ -33,7 +33,7 @@ use crate::partition::settings::PartitionSettings;
 
 pub type Backlogs = BTreeMap<GroupId, Range<Offset>>;
 
-/// A group's place in [`Groups`]. It is good until a group is removed.
+/// A group's index in [`Groups`]. It is valid until a group is removed.
 #[derive(Clone, Copy)]
 pub struct GroupIndex(usize);
 
@@ -86,7 +86,7 @@ impl Groups {
         self.iter().position(|it| it.id() == id).map(GroupIndex)
     }
 
-    /// The place of a group that the caller knows to exist.
+    /// The index of a group that the caller knows to exist.
     #[inline]
     pub fn index_of(&self, id: GroupId) -> GroupIndex {
         self.find(id).expect("the shard checks that a group exists")

@@ -1,7 +1,9 @@
 //! Order per key: which message holds each key, and which wait behind it.
 //!
-//! Keys are known by a seeded 64-bit hash. A collision only makes two keys share an order, which
-//! breaks no promise.
+//! Keys are identified by a seeded 64-bit hash. A collision only makes two keys share one queue,
+//! which still keeps the order of each.
+//!
+//! Invariant: a key has an entry exactly while some message holds it.
 
 use std::collections::VecDeque;
 use std::num::NonZeroU64;
@@ -47,8 +49,8 @@ fn queue_bytes(queue: &VecDeque<Waiter>) -> usize {
     }
 }
 
-/// The spare slots that a line is given. Were lines to double, keys that fill evenly would all do
-/// so at once, and leap past the memory budget.
+/// The spare slots that a queue gets when it grows. If queues doubled, keys that fill evenly would
+/// all double at once, and overshoot the memory budget.
 fn slack(queue: &VecDeque<Waiter>) -> usize {
     (queue.len() / 8).max(4)
 }
@@ -71,7 +73,7 @@ impl Keys {
         self.queues.get(&key).map(|chain| chain.holder)
     }
 
-    /// Those behind the holder, in order. Some may have been settled since they joined.
+    /// The messages behind the holder, in order. Some may have been settled since they were queued.
     pub fn behind(&self, key: KeyHash) -> impl ExactSizeIterator<Item = &Waiter> {
         self.queues
             .get(&key)
@@ -80,7 +82,7 @@ impl Keys {
             .unwrap_or_default()
     }
 
-    /// Puts a message last in line. Returns whether it holds the key.
+    /// Adds a message to the end of its key's queue. Returns whether it holds the key.
     #[inline]
     pub fn join(&mut self, key: KeyHash, waiter: Waiter) -> bool {
         match self.queues.entry(key) {
@@ -105,8 +107,8 @@ impl Keys {
         }
     }
 
-    /// Takes `offset` out of line. If it held the key, returns the next message that `is_pending`,
-    /// which now does.
+    /// Removes `offset` from its key's queue. If it held the key, returns the new holder: the next
+    /// message that `is_pending`.
     #[inline]
     pub fn leave(
         &mut self,

@@ -1,5 +1,7 @@
-//! The messages that may go out now, in the order that they should: by priority, then tenants in
-//! turn, then by age.
+//! The messages that are ready for delivery. The highest priority goes first. Within a priority,
+//! tenants are served round-robin, and each tenant's oldest message goes first.
+//!
+//! A *lane* is one pair of priority and tenant. A *plain* message has neither.
 
 use std::cmp::Reverse;
 
@@ -124,8 +126,8 @@ impl Lanes {
         self.give_turn_to(lane.next());
     }
 
-    /// Undoes [`Self::serve`]. A lane that went twice in a row for want of another does not go
-    /// first again.
+    /// Undoes [`Self::serve`]. If the lane also had the last lease, the turn goes to the next lane,
+    /// so that no lane is served twice while another waits.
     pub fn give_back_turn(&mut self, lane: Lane) {
         self.give_turn_to(if self.last_leased == Some(lane) {
             lane.next()

@@ -1,7 +1,7 @@
 //! Handing messages out: as offers that become leases when they are claimed, or as leases at once.
 //!
 //! An offer makes no record, so it can be taken back for free. A message that has expired, or that
-//! is a replay for another group, is never handed out: it is settled when its turn comes.
+//! is a replay for another group, is never delivered: it is settled when its turn comes.
 
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ use crate::model::time::{Time, WallTime};
 use crate::partition::record::{Eviction, Grant, OffsetAndSize, Record, SettleOutcome};
 use crate::partition::{Stall, Turn};
 
-/// The most that a lease makes room for ahead, since keys or its size in bytes may cut it short.
+/// The most offers that a lease allocates for in advance. Keys or the byte limit may end it early.
 const RESERVED_OFFERS: usize = 512;
 
 /// A message on its way to a consumer, with the lease that it has or will have.
@@ -26,7 +26,7 @@ const RESERVED_OFFERS: usize = 512;
 pub struct Offer {
     pub message: StoredMessage,
     pub attempt: u32,
-    /// Whether it has been handed out before, which may have used no attempt.
+    /// Whether it has been delivered before, which may have used no attempt.
     pub is_redelivery: bool,
     /// When the first attempt began, which for that one is when it was offered.
     pub first_at: WallTime,
@@ -196,8 +196,8 @@ impl<'a> Leaser<'a> {
         self.context.record(record, now);
     }
 
-    /// The first message stands for its batch. A redelivery is not measured, since it has waited
-    /// for more than a consumer.
+    /// Measures only the first message of a batch. A redelivery is not measured, because its age
+    /// includes earlier attempts.
     fn measure_wait(&mut self, grants: &[Grant], now: Time) {
         let aging = self.context.settings.aging();
         if let Some(first) = grants.first()
@@ -271,8 +271,8 @@ impl<'a> Leaser<'a> {
         }
     }
 
-    /// Up to `limit` messages that can go out in a run behind the one at `head`. They share its
-    /// token.
+    /// Up to `limit` messages that can be delivered in a run behind the one at `head`. They share
+    /// its token.
     fn followers(
         &mut self,
         token: Token,

@@ -1,4 +1,7 @@
-//! Consumer groups: which group gets which message, and what becomes of it.
+//! Consumer groups: which message each one gets next, and how its leases end.
+//!
+//! A message is *open* in a group until that group has settled it. It is *held* while it is leased
+//! or being moved. A *run* is several messages of one key that are leased together under one token.
 //!
 //! | Module | Job |
 //! |---|---|

@@ -1,7 +1,7 @@
 //! Moving messages to a dead-letter queue and back.
 //!
-//! The source logs its intent, the target takes the message once however often it is sent, and the
-//! source settles last. After a crash the intent is still there, and the move is simply sent again.
+//! The source records the move, the target stores the message once however often it is sent, and
+//! the source settles it last. After a crash the source still has the move, and sends it again.
 //! [`MoveSender`] is the source's side of this, and [`MoveArrivals`] the target's.
 //!
 //! Invariant: a source numbers its moves in rising order, also across restarts, and sends them in
@@ -24,7 +24,7 @@ use crate::partition::record::{
 const BATCH_MESSAGES: usize = 256;
 const BATCH_BYTES: usize = 256 << 10;
 
-/// A message that a group has undertaken to hand over.
+/// A message that a group has decided to move to another partition.
 #[derive(Debug)]
 pub struct Move {
     pub sequence: MoveSequence,

@@ -1,8 +1,8 @@
-//! Messages that have been requeued at the back, so that one which is always given back cannot
-//! starve the others.
+//! Messages that were requeued at the back of the queue, so that a message which is requeued again
+//! and again cannot starve the others.
 //!
-//! Each waits behind the messages that had been published when it came back. So that a retry does
-//! not wait for the whole of a long backlog, only a bounded number may pass it.
+//! Each waits behind the messages that had been published when it was requeued. Only a limited
+//! number may overtake it, so that a retry does not wait for the whole of a long backlog.
 
 use std::collections::BTreeMap;
 
@@ -20,7 +20,7 @@ pub struct Requeued {
     pub schedule_position: SchedulePosition,
     /// Messages below this go first.
     behind: Offset,
-    /// It goes next once the count of passes reaches this.
+    /// It goes next once `overtakes` reaches this.
     last_overtake: u64,
 }
 
@@ -66,8 +66,7 @@ impl RequeuedQueue {
         }
     }
 
-    /// Whether the message at `offset` goes before the first in this line. If it does, that is
-    /// counted.
+    /// Whether the message at `offset` may go before the first requeued one. If so, it is counted.
     pub fn may_overtake(&mut self, offset: Offset) -> bool {
         let may_overtake = self
             .first()

@@ -1,13 +1,16 @@
-//! Which message a group hands out next.
+//! Chooses the message that a group delivers next.
 //!
-//! A schedule is an index over the ack state and the log. It is not durable: it can be thrown away
-//! at any time, and is rebuilt by reading. Two positions do the reading:
+//! A schedule is an index over the ack state and the log. It is not durable: it can be discarded at
+//! any time, and is rebuilt by reading the log from two positions:
 //!
-//! - The **cursor** goes through open messages in order, only as far as it must to find one that
-//!   may go out. So a plain or keyed backlog costs no memory until it is reached.
-//! - The **lookahead** runs ahead to the messages that are out of turn (delayed, prioritised or
-//!   with a tenant) and passes over the rest. If one has a key, the cursor is brought up to it,
-//!   since only the cursor knows who comes before.
+//! - The **cursor** reads open messages in order, and stops at the first that can be delivered. So
+//!   a backlog of plain or keyed messages costs no memory until the cursor reaches it.
+//! - The **lookahead** jumps ahead to the messages with a delay, a priority or a tenant, because
+//!   those are not delivered in offset order. If one has a key, the cursor is moved up to it, to
+//!   find the earlier messages of that key.
+//!
+//! Invariant: an indexed message that is neither leased nor moving is in one place: `ready`,
+//!   `delayed`, `requeued`, on offer, or blocked behind the holder of its key.
 
 use std::hash::BuildHasher;
 
@@ -26,19 +29,18 @@ use crate::partition::collections::sorted_set::SortedSet;
 use crate::partition::log::messages::MessageLog;
 use crate::partition::{Room, Stall, Turn};
 
-/// With no one waiting, the cursor stops once this many messages stand behind their keys.
+/// While no consumer waits, the cursor stops once this many messages are blocked behind their keys.
 const MAX_IDLE_WAITERS: usize = 4096;
 /// How far the cursor reads ahead to fill a run of one key.
 const RUN_LOOKAHEAD: usize = 4096;
-/// How many messages a group may pass over whatever its topic's other groups and partitions have,
-/// and how many may be ready when there is no room at all.
+/// How many messages a group may index even when memory is short, so that it can always deliver.
 const MIN_LOOKAHEAD_MESSAGES: usize = 256;
 /// What a message costs in a lane, with an entry for its key.
 const READY_BYTES: usize = 64;
 /// The key that every message has under total order.
 const TOTAL_ORDER_KEY: KeyHash = KeyHash::MIN;
 
-/// Where a message stands in a schedule.
+/// The key and the lane under which a schedule indexes a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SchedulePosition {
     pub key: Option<KeyHash>,
@@ -58,10 +60,10 @@ pub struct Schedule {
     hasher: FixedState,
     cursor: Offset,
     lookahead: Offset,
-    /// One past the last message that was handed out before the schedule was made.
+    /// One past the last message that was delivered before the schedule was made.
     delivered_end: Offset,
-    /// The last read stopped at a message that there is no memory to index. Each visit and each
-    /// take tries it again, since it may need none by then.
+    /// The last read stopped at a message that there was no memory to index. Each poll and each
+    /// take tries again, because the message may no longer need an index entry.
     memory_limited: bool,
     ready: Lanes,
     /// Messages that wait only for their time.
@@ -215,7 +217,7 @@ impl Schedule {
         if self.cursor < self.delivered_end {
             self.read_until(self.delivered_end, input, turn)?;
         }
-        // Where these ran out of memory, the cursor may need none.
+        // Even if those two ran out of memory, the cursor may find a message that needs none.
         self.memory_limited = false;
         Ok(())
     }
@@ -281,8 +283,8 @@ impl Schedule {
         Ok(())
     }
 
-    /// Moves the cursor over `offset`. Returns the message's schedule position if it may go out
-    /// now.
+    /// Moves the cursor over `offset`. Returns the message's schedule position if it may be
+    /// delivered now.
     #[inline]
     fn read(
         &mut self,
@@ -303,8 +305,8 @@ impl Schedule {
         Ok(schedule_position)
     }
 
-    /// Indexes a message for the first time. If it may go out now, that is left to the caller, who
-    /// gets its schedule position.
+    /// Indexes a message for the first time. If it can be delivered now, this returns its position
+    /// and leaves it to the caller to deliver it or add it to `ready`.
     #[inline]
     fn index_message(
         &mut self,
@@ -352,8 +354,8 @@ impl Schedule {
         Ok(None)
     }
 
-    /// A message that can go out when little else can is always let in, so a backlog drains with no
-    /// room at all.
+    /// Whether a message may be indexed while memory is short. A deliverable message is accepted
+    /// whenever few others are ready, so a backlog drains even with no memory to spare.
     fn has_room_for(&self, schedule_position: SchedulePosition, due: Time, turn: &Turn) -> bool {
         let is_narrow = turn.room == Room::Narrow;
         if schedule_position
@@ -370,7 +372,7 @@ impl Schedule {
         }
     }
 
-    /// Takes out the message whose turn it is. It is in the ring, and it keeps its key until
+    /// Takes out the next message to deliver. It is in memory, and it holds its key until
     /// [`Self::release_key`].
     #[inline]
     pub fn take(
@@ -434,7 +436,7 @@ impl Schedule {
                 .is_none_or(|oldest| oldest >= self.cursor)
     }
 
-    /// Up to `limit` messages that could follow the holder of `key` in a run. They stay in line
+    /// Up to `limit` messages that could follow the holder of `key` in a run. They stay queued
     /// behind it.
     pub fn run_behind(
         &mut self,
@@ -443,7 +445,7 @@ impl Schedule {
         input: &mut ScheduleInput<'_>,
         turn: &mut Turn,
     ) -> Vec<Waiter> {
-        // Some of those in line may have been settled since they joined it.
+        // Some of the queued messages may have been settled since they were queued.
         let queued = self
             .keys
             .behind(key)
@@ -482,7 +484,7 @@ impl Schedule {
             .is_none_or(|key| self.keys.holder(key) == Some(offset))
     }
 
-    /// Puts a message that the schedule knows where it waits for `due`.
+    /// Adds an indexed message to `ready`, or makes it wait for `due` or for its key.
     pub fn place(
         &mut self,
         offset: Offset,
@@ -504,7 +506,7 @@ impl Schedule {
         }
     }
 
-    /// Has a message that is due, and holds its key, wait behind the messages below `behind`.
+    /// Makes a message wait behind the messages below `behind`. It must be due, and hold its key.
     pub fn send_to_back(
         &mut self,
         offset: Offset,
@@ -522,7 +524,7 @@ impl Schedule {
         self.ready.give_back_turn(schedule_position.lane);
     }
 
-    /// Notes that what was taken from `lane` has gone out for good.
+    /// Notes that a message taken from `lane` has been leased, and so will not be put back.
     pub fn note_leased(&mut self, lane: Lane) {
         self.ready.last_leased = Some(lane);
     }
@@ -541,7 +543,8 @@ impl Schedule {
         self.delayed_behind_key.remove((due, offset));
     }
 
-    /// Forgets a message that is in no lane, and passes its key to the next in line.
+    /// Removes a message from its key's queue, and passes the key to the next message there. The
+    /// message must already be out of `ready`, `delayed` and `requeued`.
     #[inline]
     pub fn release_key(
         &mut self,
@@ -593,7 +596,7 @@ fn is_pending(ack_state: &AckState, offset: Offset) -> bool {
             .is_some_and(|delivery| delivery.is_moving())
 }
 
-/// When a message may go out, given what has become of it. `None` while it is leased or moving.
+/// When a message can be delivered, given its phase. `None` while it is leased or moving.
 #[inline]
 pub fn due_in(phase: Option<Phase>, first_due: Time) -> Option<Time> {
     match phase {

@@ -1,10 +1,15 @@
-//! The end of a lease: an ack, a nack, a release, an extension, or its time running out.
+//! Ends and extends leases: an ack, a nack, a release, an extension, or an expiry.
+//!
+//! A lease expires like this. Applying its record puts its deadline in a heap in the group's
+//! `AckState`. The shard calls `Partition::tick` at that time, and [`Settler::expire_leases`]
+//! treats the lease as a nack with no delay. That records a `Requeue`, or a `Move` to the
+//! dead-letter queue if it was the last attempt.
 //!
 //! Invariants:
 //!
 //! - A receipt settles its message only while it has the message's latest token.
-//! - When a message of a run comes back, those after it come back too and use no attempt, so that a
-//!   key keeps its order. Only a timeout spares any of them.
+//! - When a message of a run is requeued, the messages after it are requeued too, and use no
+//!   attempt. So a key keeps its order. After a timeout, those whose leases last longer keep them.
 
 use super::ack_state::{DeliveryState, Phase};
 use super::context::GroupContext;
@@ -17,9 +22,9 @@ use crate::model::time::Time;
 use crate::partition::record::{MoveCause, OffsetAndSize, Record, RequeueReason, SettleOutcome};
 use crate::partition::{Stall, Turn};
 
-/// How often a message may be the oldest delivery of a consumer that closes cleanly, before that
-/// uses its attempts. Many clients close cleanly while an exception unwinds, so a message that
-/// crashes them looks like this.
+/// A clean close normally returns a consumer's messages without using an attempt. But many clients
+/// also close cleanly when a message crashes them. So once a message has been the oldest delivery
+/// at this many clean closes, each further one counts as a failed attempt.
 const FREE_CLEAN_CLOSES: u8 = 20;
 
 /// A consumer's verdict on one lease.
@@ -31,7 +36,7 @@ pub struct Settlement {
 }
 
 /// Whether `settlements` can only be applied with no offers out: one is about a message that may be
-/// on offer again, or returns a message that should go out before those that are.
+/// on offer again, or returns a message that should be delivered before those that are.
 pub fn needs_recall(group: &GroupState, settlements: &[Settlement]) -> bool {
     let ack_state = group.ack_state();
     let is_plain_ack = |it: &Settlement| {
@@ -74,7 +79,7 @@ impl<'a> Settler<'a> {
         &mut self.context.groups[self.at]
     }
 
-    /// Applies `settlements` in order. Returns the places of those that were stale.
+    /// Applies `settlements` in order. Returns the indexes of those that were stale.
     pub fn settle(mut self, settlements: &[Settlement]) -> Vec<u32> {
         let mut stale = Vec::new();
         self.acked.reserve_exact(settlements.len());
@@ -160,7 +165,7 @@ impl<'a> Settler<'a> {
         }
     }
 
-    /// Has a lease last until `until`, even one that has run out. Returns whether that is allowed.
+    /// Extends a lease to `until`, even if it has expired. Returns whether that is allowed.
     pub fn extend(&mut self, offset: Offset, delivery: &DeliveryState, until: Time) -> bool {
         // Leasing it again by itself would let it overtake the message that it followed.
         if !delivery.is_leased() && !self.group().is_first_of_key(offset, *delivery) {
@@ -259,7 +264,7 @@ impl<'a> Settler<'a> {
         self.requeue(offset, delivery, Time::ZERO, RequeueReason::Refund);
     }
 
-    /// Returns the rest of a run, except for the messages that `keeps_lease` accepts.
+    /// Requeues the rest of a run, except for the messages that `keeps_lease` accepts.
     fn return_followers(
         &mut self,
         offset: Offset,
@@ -309,8 +314,9 @@ impl<'a> Settler<'a> {
         }
     }
 
-    /// Takes a long stop, which counts under `aging` and did not before, off the leases and retry
-    /// delays from before that stop. The schedule must be discarded afterwards.
+    /// Shortens the leases and retry delays that began before a long stop of the broker, by the
+    /// downtime that `aging` counts and the current rules do not. The schedule must be discarded
+    /// afterwards.
     ///
     /// A short stop is left out: its consumers may still be running, and may have extended their
     /// leases since.

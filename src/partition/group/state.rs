@@ -26,7 +26,7 @@ use crate::partition::record::{Eviction, Grant, MoveCause};
 use crate::partition::settings::PartitionSettings;
 use crate::partition::{Stall, Turn};
 
-/// How many contested messages are remembered after they are settled.
+/// How many tombstones a group keeps.
 const TOMBSTONES: usize = 256;
 /// How often a group that has no memory to read further looks again.
 const MEMORY_LIMITED_RETRY_MS: u64 = 100;
@@ -44,8 +44,8 @@ pub struct GroupState {
     offered: Lazy<VecDeque<Grant>>,
     /// For the oldest visible message.
     age_cache: AgeCache,
-    /// Recently settled messages that had more than one receipt, with the one that acked them, if
-    /// any did.
+    /// Recently settled messages that had more than one receipt, each with the token that acked it,
+    /// if any. They let a late ack with another token be reported as stale.
     tombstones: Lazy<VecDeque<(Offset, Option<Token>)>>,
 }
 
@@ -269,7 +269,7 @@ impl GroupState {
         self.ack_state.clear_schedule_positions();
     }
 
-    /// Tells the schedule that a message which was handed out waits until `due`.
+    /// Tells the schedule that a message which was delivered waits until `due`.
     pub fn reschedule(
         &mut self,
         offset: Offset,
@@ -291,7 +291,8 @@ impl GroupState {
         }
     }
 
-    /// Takes a message that was handed out from wherever it waits. It keeps its key.
+    /// Removes a message that was delivered before from the queue that it waits in. It keeps its
+    /// key.
     #[inline]
     pub fn dequeue(&mut self, offset: Offset, delivery: &DeliveryState) {
         if let Phase::Waiting { due } = delivery.phase
@@ -312,14 +313,14 @@ impl GroupState {
             })
     }
 
-    /// Whether a message that was handed out is sure to have none of its run before it.
+    /// Whether it is certain that no unsettled message of the same run comes before this one.
     pub fn is_first_of_key(&self, offset: Offset, delivery: DeliveryState) -> bool {
         !delivery.follows
             || (delivery.schedule_position.is_some()
                 && self.holds_key(offset, delivery.schedule_position))
     }
 
-    /// Passes on the key of a message that waits nowhere.
+    /// Passes a message's key to the next message. The message must have been dequeued.
     #[inline]
     pub fn release_key(
         &mut self,
@@ -353,7 +354,7 @@ impl GroupState {
 
     // Tombstones.
 
-    /// Does what an ack changes outside the ack state, for a message that waits nowhere.
+    /// Updates the tombstones and the schedule for an ack. The message must have been dequeued.
     #[inline]
     pub fn note_acked(&mut self, offset: Offset, delivery: &DeliveryState, now: Time) {
         if delivery.has_older_receipt {
@@ -369,7 +370,7 @@ impl GroupState {
         self.tombstones.push_back((offset, acked_by));
     }
 
-    /// After a seek, messages are settled afresh, and who settled them before says nothing.
+    /// After a seek, messages are delivered and settled again, so the old tombstones are wrong.
     pub fn clear_tombstones(&mut self) {
         self.tombstones.clear();
     }
@@ -384,7 +385,8 @@ impl GroupState {
 
     // Timers and memory.
 
-    /// When a lease next ends, a delayed message comes due, and the schedule tries for memory again.
+    /// When a lease next ends, a delayed message comes due, and the schedule tries for memory
+    /// again.
     pub fn deadlines(&self, now: Time) -> [Time; 3] {
         let retry = match self.schedule() {
             Some(it) if it.is_memory_limited() => now.plus_ms(MEMORY_LIMITED_RETRY_MS),

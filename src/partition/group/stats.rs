@@ -16,7 +16,7 @@ const OLDEST_CANDIDATES: usize = 256;
 #[derive(Debug, Default)]
 pub struct Page {
     pub messages: Vec<StoredMessage>,
-    /// Where to read on from.
+    /// Where to continue reading from.
     pub next: Offset,
     /// Whether there was nothing at or after `next`.
     pub is_last: bool,

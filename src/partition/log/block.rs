@@ -23,8 +23,7 @@ pub struct Block {
     bytes: Bytes,
     /// Where each message ends in `bytes`. Never empty.
     ends: SmallVec<[u32; 4]>,
-    /// The union of the messages' flags, so that a plain block is passed over without a look
-    /// inside.
+    /// The union of the messages' flags, so that a block of plain messages need not be scanned.
     flags: u8,
 }
 
@@ -88,7 +87,7 @@ impl Block {
         self.bytes.len() + self.ends.len() * size_of::<u32>() + OVERHEAD_BYTES
     }
 
-    /// Where the messages of `run`, which is not empty, lie in `bytes`.
+    /// Where the messages of `run`, which is not empty, are in `bytes`.
     #[inline]
     fn span(&self, run: Range<Offset>) -> Range<usize> {
         let start = ((run.start - self.first) as usize)
@@ -132,7 +131,7 @@ impl Block {
         Self::new(first, stored, self.bytes.clone()).ok()
     }
 
-    /// The runs that are left when the messages at the places of `repeats` are taken out.
+    /// The ranges that remain when the messages at the indexes in `repeats` are taken out.
     pub fn ranges_between(
         &self,
         repeats: &[(u32, Option<Offset>)],
@@ -147,7 +146,7 @@ impl Block {
         runs.filter(|run| !run.is_empty())
     }
 
-    /// Cuts a run into pieces that are one message, or no longer than `max_bytes`.
+    /// Splits a range into chunks that are one message, or no longer than `max_bytes`.
     pub fn chunks_of(
         &self,
         mut run: Range<Offset>,

@@ -1,6 +1,6 @@
 //! The dedupe keys seen within the window, oldest first.
 //!
-//! A key is kept as a 128-bit hash, so an entry's size does not depend on it. Entries lie in chunks
+//! A key is kept as a 128-bit hash, so an entry's size does not depend on it. Entries are in chunks
 //! that a checkpoint shares, and so does not copy.
 
 use std::collections::VecDeque;
@@ -15,7 +15,7 @@ use crate::model::time::Time;
 use crate::partition::{Stall, Turn};
 
 const CHUNK: usize = 1024;
-/// Expired keys are ignored at once, so they can be cleared out at leisure.
+/// An expired key is ignored at once, so it can be removed later, together with others.
 const CLEANUP_DELAY_MS: u64 = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

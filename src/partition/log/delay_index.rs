@@ -16,8 +16,8 @@ use crate::partition::collections::sorted_set::SortedSet;
 use crate::partition::record::OffsetAndSize;
 use crate::partition::{Stall, Turn};
 
-/// A delayed message takes room this long after it is due, so a waiting consumer gets all that fall
-/// due together.
+/// A delayed message starts to count towards the capacity this long after it is due. That gives a
+/// waiting consumer time to take all the messages that become due together.
 pub const DUE_GRACE_MS: u64 = 100;
 /// The index is compacted once most of its entries, and at least this many, are of messages that
 /// have gone.

@@ -18,7 +18,7 @@ use crate::model::time::Time;
 use crate::partition::settings::PartitionSettings;
 use crate::partition::{Stall, Turn};
 
-/// The places in a batch of the messages that were published before, each with the offset that it
+/// The indexes in a batch of the messages that were published before, each with the offset that it
 /// got then, if that is still known.
 pub type Repeats = Vec<(u32, Option<Offset>)>;
 
@@ -35,7 +35,7 @@ impl DuplicateFilter {
     };
 
     /// Finds the repeats in a batch that is about to be stored. `numbered` is the first message's
-    /// number, if its producer numbered them all in a row.
+    /// number, if its producer numbered them all consecutively.
     #[inline]
     pub fn repeats_in(
         &self,
@@ -57,7 +57,7 @@ impl DuplicateFilter {
         numbered: Option<Sequence>,
         settings: &PartitionSettings,
     ) -> Repeats {
-        // What the batch itself has brought so far, since none of it is applied yet.
+        // The keys and numbers seen earlier in this batch, which are not applied yet.
         let mut new_keys = BTreeMap::new();
         let mut new_sequences = Sequences::default();
         let mut repeats = Vec::new();
@@ -122,7 +122,7 @@ impl DuplicateFilter {
         self.sequences.number_for(sequence, count)
     }
 
-    /// Notes a block whose messages are numbered in a row from `first`.
+    /// Notes a block whose messages are numbered consecutively from `first`.
     pub fn remember_block(&mut self, block: &Block, first: Sequence, now: Time) {
         let keep_until = block.stored_at.plus_ms(RESEND_WINDOW_MS);
         self.sequences
@@ -137,7 +137,7 @@ impl DuplicateFilter {
         self.keys.remember(key, offset, stored_at);
     }
 
-    /// Forgets the producers that have been silent for long, and the old keys.
+    /// Forgets idle producers and expired keys.
     pub fn forget_old(
         &mut self,
         settings: &PartitionSettings,

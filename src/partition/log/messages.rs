@@ -39,7 +39,7 @@ pub struct MessageLog {
     retention: Retention,
     /// The next offset to give out.
     end: Offset,
-    /// Offsets below this may have been seen, so a start after a crash goes on from here.
+    /// Offsets below this may have been seen, so a start after a crash continues from here.
     reserved: Offset,
     retained: OffsetSet,
     retained_bytes: u64,
@@ -116,7 +116,7 @@ impl MessageLog {
         self.retained.count_in(from.min(end)..end)
     }
 
-    /// Whether a reader can go on from an offset and miss nothing before the start.
+    /// Whether a reader can continue from an offset and miss nothing before the start.
     ///
     /// That holds below the start too, if the offsets in between were only skipped after a crash or
     /// a restore.
@@ -252,7 +252,7 @@ impl MessageLog {
         self.blocks.release(offsets, &self.retained);
     }
 
-    /// The same for messages that were not settled, which are counted.
+    /// Like [`Self::remove`], and counts the messages as evicted.
     pub fn evict(&mut self, messages: &[OffsetAndSize], is_needed: impl Fn(Offset) -> bool) {
         let before = self.retained.len();
         self.remove(messages, is_needed);
@@ -261,7 +261,8 @@ impl MessageLog {
 
     /// Removes every message that is not in `kept`.
     pub fn retain_only(&mut self, kept: OffsetSet) {
-        // The sizes of what goes are on disk, so what stays is taken to be of average size.
+        // The sizes of the removed messages are only on disk, so assume that all have the average
+        // size.
         let share = u128::from(self.retained_bytes) * u128::from(kept.len())
             / u128::from(self.retained.len().max(1));
         self.retained_bytes = share as u64;
@@ -306,7 +307,7 @@ impl MessageLog {
         Ok(self.block(offset)?.message(id, offset))
     }
 
-    /// When a message could first go out, if it is in memory.
+    /// When a message could first be delivered, if it is in memory.
     pub fn first_due(&self, offset: Offset, aging: &Aging) -> Option<Time> {
         let block = self.blocks.find(offset)?;
         let stored_at = aging.backdate(block.stored_at);
@@ -368,7 +369,7 @@ impl MessageLog {
         self.delays = is_needed.then(|| DelayIndex::new(&self.retained, Offset::ZERO..self.end));
     }
 
-    /// Goes on with a rebuild, and counts the messages that have come due.
+    /// Continues a rebuild, and counts the messages that have come due.
     pub fn update_delay_index(&mut self, aging: &Aging, turn: &mut Turn) -> Result<(), Stall> {
         let Some(delays) = &mut self.delays else {
             return Ok(());

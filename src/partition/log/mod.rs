@@ -7,7 +7,7 @@
 //! | `time_index` | search by time |
 //! | `delay_index` | the order in which `dropOldest` drops delayed messages |
 //! | `read` | reading by offset, with no lease |
-//! | `positions` | where such readers have said that they will go on from |
+//! | `positions` | where such readers have said that they will continue from |
 //! | `duplicates`, `dedupe`, `sequences` | recognising a message that was published before |
 
 pub(super) mod block;

@@ -1,4 +1,4 @@
-//! Stored positions: where readers of the log have said that they will go on from. Kafka's
+//! Stored positions: where readers of the log have said that they will continue from. Kafka's
 //! committed offsets are these.
 //!
 //! A position is only a number that is kept for its reader. It neither retains nor releases a
@@ -33,7 +33,7 @@ impl StoredPosition {
         self.offset.try_into().ok().map(Offset)
     }
 
-    /// Whether it has not been stored for `age_ms`, and no reader could go on from it.
+    /// Whether it has not been stored for `age_ms`, and no reader could continue from it.
     pub fn is_stale(&self, age_ms: u64, log: &MessageLog, aging: &Aging, now: Time) -> bool {
         let is_old =
             now >= aging.backdate(self.stored_at).plus_ms(age_ms) && !aging.is_expiry_paused();

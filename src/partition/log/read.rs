@@ -21,7 +21,7 @@ pub struct PackedRange {
 pub struct FetchResult {
     pub from: Offset,
     pub runs: Vec<PackedRange>,
-    /// Where to read on from.
+    /// Where to continue reading from.
     pub next: Offset,
     /// False if `from` is past the end, or if messages at or after it have been removed from the
     /// start of the log.
@@ -61,7 +61,8 @@ pub fn fetch(
             let in_block = run.start..run.end.min(block.range().end);
             let mut chunks = block.chunks_of(in_block, max_bytes.saturating_sub(bytes));
             let chunk = chunks.next().expect("the block has the offset");
-            // Replays are for one group alone. A block that has any has nothing else.
+            // A replayed dead letter is only for one group. A block has only such messages, or
+            // none.
             if block.audience_of(chunk.start).is_none() {
                 let packed = PackedRange {
                     first: chunk.start,
@@ -79,8 +80,8 @@ pub fn fetch(
     Ok(fetched)
 }
 
-/// The message whose age stats last reported, and when it was due. It spares them reading that
-/// message back from disk again.
+/// The message whose age the stats last reported, and when it was due. With this, the next report
+/// does not have to read that message from disk again.
 #[derive(Default)]
 pub struct AgeCache(Option<(Offset, Time)>);
 

@@ -197,7 +197,7 @@ impl ResidentBlocks {
         }
     }
 
-    /// Gives back spare capacity. Returns whether that leaves it blank.
+    /// Frees spare capacity. Returns whether that leaves it blank.
     pub fn shrink(&mut self) -> bool {
         self.tail.shrink();
         self.cache.shrink();

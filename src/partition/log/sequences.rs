@@ -1,4 +1,5 @@
-//! What each numbering producer has stored lately, which is how a resend is recognised.
+//! The sequence numbers that each idempotent producer has recently stored, by which a resend is
+//! recognised.
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
@@ -15,7 +16,7 @@ const RUNS: usize = 256;
 /// A producer whose messages carry their own numbers is forgotten once it has stored nothing for a
 /// day.
 const IDLE_PRODUCER_MS: u64 = 24 * 3_600_000;
-/// The least time between two looks over all producers.
+/// The minimum time between two scans for idle producers.
 const CLEANUP_INTERVAL_MS: u64 = 60_000;
 const SEQUENCES: u64 = 1 << 31;
 const EPOCH_SHIFT: u32 = 47;

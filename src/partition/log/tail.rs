@@ -144,7 +144,7 @@ impl HotTail {
         }
     }
 
-    /// Gives back the spare capacity.
+    /// Frees the spare capacity.
     pub fn shrink(&mut self) {
         // Shrinking a buffer that is mostly in use would only make the next push copy it again.
         if self.slots.len() * 2 < self.slots.capacity() {

@@ -163,7 +163,7 @@ impl Rig {
         self.run_to_completion(Partition::tick);
     }
 
-    /// What a visit does for a group before it hands anything out.
+    /// What the shard does for a group before it delivers anything.
     pub fn prepare(&mut self, group: GroupId) {
         self.run_to_completion(|partition, turn| partition.promote(group, turn));
         self.run_to_completion(|partition, turn| partition.catch_up(group, turn));

@@ -24,8 +24,8 @@ const MESSAGE_BYTES: usize = 40;
 /// Closed transaction records are forgotten a second's worth at a time.
 const CLEANUP_DELAY_MS: u64 = 1000;
 
-/// Marks the fields that format 2 added to a transaction record. It stands where the stage would,
-/// and is no stage's tag.
+/// Marks the fields that format 2 added to a transaction record. It is stored where format 1 has
+/// the stage's tag, and no stage has this tag.
 const EXTENSION_TAG: u8 = u8::MAX;
 
 /// What tells transactions apart. Those that share an id sort together.
@@ -63,9 +63,9 @@ pub struct Participant {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Stage {
-    /// `check_at` is never, once it has been offered on `queue`.
+    /// `check_at` becomes `Time::NEVER` once the check-back has been published to `queue`.
     Prepared { check_at: Time, queue: String },
-    /// The participants have yet to hear of it.
+    /// The decision is made, and not all participants have applied it.
     Decided { commits: bool },
     /// With each message's id, and whether it was a duplicate.
     Closed {

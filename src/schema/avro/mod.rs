@@ -76,7 +76,7 @@ impl Avro {
 
     /// Checks that this schema and `newest` read a datum of `earlier` with the same defaults.
     pub fn keeps_meaning(&self, earlier: &Self, newest: &Self) -> CheckResult {
-        // Where either cannot read such a datum, there are no two readings to differ.
+        // If either cannot read such a datum, there are no defaults to compare.
         let Ok(new) = resolution::check(&self.types, &earlier.types) else {
             return Ok(());
         };

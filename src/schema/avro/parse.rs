@@ -14,8 +14,8 @@ use crate::schema::budget::{BYTES_PER_STEP, StepBudget};
 use crate::schema::fault::{CheckResult, SchemaFault};
 use crate::schema::json;
 
-/// Where a field's default is kept out of the library's sight. It would expand it, which can take
-/// exponential memory.
+/// A field's default is moved to this key, to hide it from the library. The library would expand
+/// it, which can take exponential memory.
 const HIDDEN_DEFAULT: &str = "tolva.default";
 
 pub fn types(text: &str) -> CheckResult<Vec<Type>> {
@@ -46,7 +46,7 @@ pub fn types(text: &str) -> CheckResult<Vec<Type>> {
     Ok(table.types)
 }
 
-/// Keeps from the library what would let a short text take it a great deal of memory.
+/// Removes or refuses whatever would make the library use a lot of memory for a short text.
 fn prepare(source: &mut Value) -> CheckResult {
     let object = match source {
         Value::Array(branches) => return branches.iter_mut().try_for_each(prepare),

@@ -171,7 +171,7 @@ impl<'a> Resolution<'a, '_> {
         Ok(None)
     }
 
-    /// Whether the two are of a kind, whatever is inside them.
+    /// Whether the two types match at the top level, ignoring the types inside them.
     fn matches(&self, reader: &Type, writer: &Type) -> CheckResult<bool> {
         self.budget.spend(1 + reader.names.len())?;
         let shapes_match = match (&reader.shape, &writer.shape) {

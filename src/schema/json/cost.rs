@@ -1,5 +1,5 @@
-//! What a schema can make the library do between two readings of the meter, worked out when it is
-//! compiled.
+//! Bounds the work that the validator can do between two accesses to the body, which are what the
+//! meter charges for. The bounds are computed when a schema is compiled.
 
 use std::collections::BTreeSet;
 

@@ -1,7 +1,7 @@
 //! A schema as a graph of subschemas, in the words of draft 2020-12, with references resolved. Of
 //! the annotations, only `default` is kept.
 //!
-//! It is built before the library has checked the schema, so it passes over what is malformed.
+//! It is built before the library has checked the schema, so it skips what is malformed.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
@@ -176,7 +176,7 @@ impl Graph {
 struct Builder<'a> {
     root: &'a Value,
     draft: Draft,
-    /// Each subschema, and whether it lies within one that has an `$id` of its own.
+    /// Each subschema, and whether it is within one that has an `$id` of its own.
     reached: Vec<(&'a Value, bool)>,
     ids: HashMap<*const Value, Id>,
 }

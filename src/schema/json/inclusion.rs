@@ -40,8 +40,8 @@ struct Inclusion<'a> {
     reader: &'a Graph,
     writer: &'a Graph,
     budget: StepBudget,
-    /// The questions that are open. A recursive schema meets one again further into the value,
-    /// where it holds.
+    /// The comparisons in progress. If a recursive schema reaches one of them again, it is assumed
+    /// to hold.
     assumed: RefCell<HashSet<(Id, Vec<Id>)>>,
 }
 
@@ -254,8 +254,8 @@ impl<'a> Inclusion<'a> {
                 }
             }
         }
-        // Here the reader would refuse messages that the topic has taken, so the writer's silence
-        // counts for nothing.
+        // Always check the undeclared properties. The topic may already hold messages that have
+        // some, even if the writer's schema does not mention them.
         rest.map_or(Ok(()), |rest| {
             self.includes(rest, case.property(None))
                 .map_err(|fault| fault.at('*'))
@@ -435,7 +435,7 @@ impl<'a> Inclusion<'a> {
                 .all(|(keyword, reads)| self.is_alike(Some(reads), writer.0.get(keyword), pairs))
     }
 
-    /// Whether two arguments are the same but for their subschemas, which are added to `pairs`.
+    /// Whether two arguments are the same except for their subschemas, which are added to `pairs`.
     fn is_alike(
         &self,
         reads: Option<&Argument>,

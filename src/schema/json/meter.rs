@@ -85,7 +85,7 @@ fn scan_steps(text: &str, states: usize) -> usize {
     text.len() / BYTES_PER_STEP + text.len().saturating_mul(states) / STATES_PER_STEP
 }
 
-/// The library's name for this way to hold JSON.
+/// Selects metered values as the validator's representation of JSON.
 pub struct Metered;
 
 #[derive(Clone, Copy)]

@@ -51,7 +51,7 @@ impl JsonSchema {
                     .size_limit(pattern_bytes)
                     .dfa_size_limit(pattern_bytes),
             )
-            // These two would compile or parse a part of the body, out of the meter's sight.
+            // These two would compile or parse a part of the body without being metered.
             .with_format("regex", |_| true)
             .without_content_media_type_support("application/json");
         let validator = options.build(&source).map_err(|error| match error.kind() {
@@ -103,7 +103,7 @@ fn most_likely<'a>(error: &'a ValidationError<'a>) -> &'a ValidationError<'a> {
     let progress = |error: &ValidationError<'_>| {
         let depth = error.instance_path().segments().count();
         match error.kind() {
-            // A wrong constant is how a branch says that another is meant.
+            // A mismatched constant usually means that another branch was intended.
             ValidationErrorKind::Constant { .. } => (0, false),
             kind => (depth, !matches!(kind, ValidationErrorKind::Type { .. })),
         }

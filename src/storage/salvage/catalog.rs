@@ -1,5 +1,5 @@
-//! Making up for what a damaged catalog no longer says: its generation, and the records of topics
-//! and groups.
+//! Reconstructs what a damaged catalog has lost: its generation, and the records of topics and
+//! groups.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::storage::frame::{ALIGNMENT, recover_salt};
 use crate::storage::journal::has_batches;
 use crate::storage::names::FileName;
 
-/// How many files are asked what the salt was.
+/// How many files are read to recover the salt. The most common result wins.
 const SALT_SAMPLE_FILES: usize = 64;
 
 /// Works out the salt, the epoch and the number of shards from the other files.
@@ -105,7 +105,7 @@ impl Survey {
                     .push((topic.name.clone(), Some(group.name.clone())));
             }
         }
-        // A binding to a name that is lost must not come to life when a new topic takes that name.
+        // Remove bindings to lost topics, or they would apply to a new topic with the same name.
         for (namespace, name) in self.catalog.router.bound_topics().difference(&topic_names) {
             self.catalog.router.forget_topic(namespace, name);
         }

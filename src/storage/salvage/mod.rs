@@ -1,7 +1,7 @@
 //! Checking and repairing a data directory that no broker has open.
 //!
 //! A [`Survey`] reads everything that recovery would, with the same readers, and the segments
-//! besides. It goes on past damage and changes nothing. A check reports what it found, and a
+//! besides. It continues past damage and changes nothing. A check reports what it found, and a
 //! [`Repair`] writes that out as a new generation.
 
 mod catalog;
@@ -27,7 +27,7 @@ use crate::partition::GroupSpec;
 
 /// All that can be read of a data directory.
 pub struct Survey {
-    /// In the order that they were found. A sound directory has none.
+    /// In the order that they were found. A valid directory has none.
     pub faults: Vec<Fault>,
     /// The names given to topics and groups whose own are lost: a topic's, and its group's if it is
     /// about one.
@@ -38,7 +38,7 @@ pub struct Survey {
     partitions: BTreeMap<PartitionId, SalvagedPartition>,
 }
 
-/// What damage has cost one partition.
+/// What one partition has lost.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Loss {
     /// Messages that were retained, and that no file has.

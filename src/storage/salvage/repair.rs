@@ -1,7 +1,7 @@
-//! Writing out what a survey found as a new generation, as a start does.
+//! Writes what a survey found as a new generation, as a start does.
 //!
-//! Only new files are written, and one rename of the catalog commits them. Before that, a repair
-//! that is interrupted has changed nothing that counts, and the next one finds the same.
+//! Only new files are written, and one rename of the catalog commits them. So a repair that is
+//! interrupted changes nothing, and can be run again.
 
 use std::collections::BTreeSet;
 
@@ -32,7 +32,7 @@ impl Repair {
         let fresh = FreshIds::at(now, &survey.catalog);
         let dir = survey.dir.clone();
         let epoch = survey.unused_epoch()?;
-        // It is there to make room at a time like this, and the next start makes another.
+        // Deleting the reserve makes room for the new files. The next start creates it again.
         dir.remove(FileName::Reserve).await?;
         let journal = JournalId { epoch, shard: 0 };
         let journal = JournalFile::create(&dir, journal, 0, JOURNAL_BYTES, None).await?;
@@ -98,7 +98,8 @@ impl Repair {
 
     pub async fn commit(self) -> Result<()> {
         let dir = &self.survey.dir;
-        // An old one may have been linked to for keeping, and must not be written over.
+        // A leftover file of this name may have a hard link that preserves it, so do not overwrite
+        // it.
         dir.remove(FileName::NewCatalog).await?;
         CatalogFile::rewrite(dir, self.survey.catalog.records(), self.generation).await?;
         for name in self

@@ -1,4 +1,4 @@
-//! What is left of one partition, and the account of what is not.
+//! What can be recovered of one partition, and a list of what is lost.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ const MAX_UNKNOWN_RANGES: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Basis {
-    /// It began after the checkpoint, unless that is damaged.
+    /// It has no snapshot: it was created after the checkpoint, or the checkpoint is damaged.
     Nothing,
     Snapshot,
     /// Its snapshot is lost, and its messages were found by reading its segments.
@@ -37,7 +37,7 @@ pub struct SalvagedPartition {
     /// The segments, by number, that cannot be used as they are.
     pub unusable: Vec<u64>,
     pub last_seen: Option<LastSeen>,
-    /// Set once records may be missing, to the retention until then.
+    /// Set once records may be missing. It is the retention that the partition had until then.
     retention_before_gap: Option<Retention>,
     pub loss: Loss,
 }

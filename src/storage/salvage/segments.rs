@@ -12,8 +12,8 @@ use crate::storage::dir::{Dir, IO_BYTES};
 use crate::storage::log::LogReader;
 use crate::storage::segment::{Segment, Segments, read_blocks};
 
-/// Visits the sound blocks of a segment, which rise and lie in its range. Returns whether all of it
-/// is sound.
+/// Visits the valid blocks of a segment, which ascend and are in its range. Returns whether all of
+/// it is valid.
 async fn scan(
     dir: &Dir,
     partition: PartitionId,
@@ -55,10 +55,10 @@ impl SalvagedPartition {
     /// Rebuilds a partition that has no snapshot out of its segment files, given by number and
     /// length.
     ///
-    /// What a compaction left behind may overlap what it made. Each has all that was retained in
-    /// its range, so either will do.
+    /// The input of a compaction may still exist and overlap its output. Both have every retained
+    /// message of that range, so either can be used.
     pub async fn adopt_segments(&mut self, dir: &Dir, files: Vec<(u64, u64)>) -> Result<()> {
-        // No length is known to have been synced, so a broken frame proves nothing. Its offsets are
+        // The synced length is unknown, so a broken frame may be only a torn write. Its offsets are
         // listed as unknown.
         let id = self.partition.id();
         let dir = dir.lenient();

@@ -28,7 +28,7 @@ use crate::storage::recovery::Recovered;
 /// A survey under way.
 struct SurveyInProgress<'a> {
     found: Survey,
-    /// What the catalog does not list may be lost, and not deleted.
+    /// If true, a topic that the catalog does not list may have been lost rather than deleted.
     is_catalog_damaged: bool,
     /// A partition without a snapshot may have lost it.
     are_snapshots_lost: bool,
@@ -187,8 +187,8 @@ impl SurveyInProgress<'_> {
             self.are_snapshots_lost = true;
             return Ok(None);
         };
-        // The partition that parts belong to, and the faults by then. After another, they could be
-        // anyone's.
+        // The partition that the next parts belong to, and the number of faults when it began.
+        // After a further fault, the parts may belong to another partition, so they are ignored.
         let mut current = None;
         let faults = dir.fault_count();
         let from = checkpoint::read(&file, |part| {
@@ -245,7 +245,7 @@ impl SurveyInProgress<'_> {
         Ok(())
     }
 
-    /// Returns how many breaks the shard's journal has: places where records may be missing.
+    /// Returns how many gaps the shard's journal has: places where records may be missing.
     async fn read_journal(&mut self, shard: u32, from: Option<JournalPosition>) -> Result<usize> {
         let dir = self.found.dir.clone();
         let epoch = self.found.catalog.generation.epoch;
@@ -257,8 +257,8 @@ impl SurveyInProgress<'_> {
                 .iter()
                 .map(|number| (name(*number), self.found.files[&name(*number)])),
         );
-        // With no word from the checkpoint, the chain is taken to be the newest files that are
-        // numbered in a row.
+        // If the checkpoint's end is lost, start at the newest files that are numbered
+        // consecutively.
         let newest_run = numbers
             .chunk_by(|older, newer| older + 1 == *newer)
             .next_back()
@@ -294,8 +294,8 @@ impl SurveyInProgress<'_> {
         Ok(gaps())
     }
 
-    /// Such a record proves nothing about what came after it, so its partition does not count as
-    /// heard of.
+    /// Replays a record from a recycled journal file. Later records may be missing, so its
+    /// partition does not count as seen.
     fn replay_old(&mut self, entry: &Entry) -> Decoded<()> {
         if let Some(salvaged) = self
             .note_partition(entry.partition)?
@@ -323,7 +323,7 @@ impl SurveyInProgress<'_> {
         ))
     }
 
-    /// A break in a journal puts in doubt every partition that was not heard of after it.
+    /// A gap in a journal may have held records of any partition that was not seen after it.
     fn mark_partitions_not_seen_after_a_gap(&mut self, gaps: &[usize]) {
         let is_any_lost = self.are_snapshots_lost || gaps.iter().any(|count| *count > 0);
         let counts = self
@@ -351,7 +351,8 @@ impl SurveyInProgress<'_> {
         let mut partitions = std::mem::take(&mut self.found.partitions);
         for (id, salvaged) in &mut partitions {
             if salvaged.may_lack_records() {
-                // It has kept every message meanwhile, and those that are settled are no loss.
+                // Since the gap it has kept settled messages too. Drop those, so that they are not
+                // reported as lost.
                 let (config, groups) = self.found.settings(*id);
                 let now = salvaged.partition.logged_at();
                 salvaged.partition.configure(config, &groups, now);

@@ -1,4 +1,4 @@
-//! Which messages may go out, and which of them must go first.
+//! Which messages may be delivered, and which of them must go first.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +13,7 @@ type Tenant = Option<u8>;
 /// waiting still.
 pub type Turns = BTreeMap<(u8, Tenant), BTreeSet<Tenant>>;
 
-/// Messages that could each be handed out now.
+/// Messages that could each be delivered now.
 pub type Candidates = BTreeMap<Offset, MessageSpec>;
 
 impl ModelGroup {
@@ -83,8 +83,8 @@ impl ModelGroup {
 }
 
 impl Model {
-    /// Whether a message is confirmed, due, in no one's hands, and one that the group may still
-    /// get.
+    /// Whether a message is confirmed, due, neither leased nor on offer, and one that the group may
+    /// still get.
     pub fn is_deliverable(&self, id: GroupId, offset: Offset, now: Time) -> bool {
         let group = &self.groups[&id];
         let is_live = |spec: &MessageSpec| spec.is_for(id) && !spec.has_expired(&self.topic, now);

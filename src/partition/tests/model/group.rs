@@ -1,4 +1,4 @@
-//! What one group owes, and what each verdict does to it.
+//! One group's unsettled messages, and what each verdict does to them.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -322,7 +322,8 @@ impl ModelGroup {
         }
     }
 
-    /// Takes out a message that was about to go out, and so may have used up its tenant's turn.
+    /// Takes out a message that was about to be delivered, and so may have used up its tenant's
+    /// turn.
     pub fn skip(&mut self, offset: Offset) -> Unsettled {
         assert!(
             self.at(offset).is_waiting() && !self.is_offered(offset),

@@ -1,5 +1,5 @@
-//! The contract, written as plainly as it can be: a map of messages and, for each group, a map of
-//! what it owes.
+//! A reference model of the contract: a map of messages and, for each group, a map of those that it
+//! has not settled.
 //!
 //! It has no index and shares no logic with the partition; every question is answered by looking at
 //! every message. Where the contract leaves a choice (which tenant goes first, how soon an expired
@@ -20,7 +20,7 @@ use crate::partition::log::delay_index::DUE_GRACE_MS;
 use crate::partition::record::{Eviction, OffsetAndSize, SettleOutcome};
 use crate::partition::{Excess, MoveCause, Record};
 
-/// All that the contract cares to know of a message.
+/// The properties of a message that matter to the contract.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct MessageSpec {
     /// Its body, which no other message has.
@@ -214,7 +214,8 @@ impl Model {
         found.map_or(self.committed, |offset| offset.min(self.committed))
     }
 
-    /// Follows the partition where it disposes of a message by itself, once sure that it may.
+    /// If the partition has expired or skipped a message, checks that this was allowed and does the
+    /// same.
     pub fn observe(&mut self, record: &Record, now: Time) {
         match record {
             Record::Settle {

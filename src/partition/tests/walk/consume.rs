@@ -188,8 +188,8 @@ impl Walk {
         }
     }
 
-    /// Returns whether messages were disposed of on the way. Each used its tenant's turn, at a
-    /// point that cannot be told, and until then stood in line.
+    /// Returns whether the partition skipped messages. The model cannot tell when each was skipped,
+    /// so it then relaxes its checks of tenants' turns and of runs.
     fn observe_skips(&mut self, id: GroupId) -> bool {
         let staying = |model: &Model| {
             model.groups[&id]

@@ -1,5 +1,5 @@
-//! Random messages, settings and verdicts. Values come from short lists, so that they often meet
-//! and tie.
+//! Random messages, settings and verdicts. Values come from short lists, so that they are often
+//! equal.
 
 use std::time::Duration;
 

@@ -10,7 +10,7 @@ use crate::partition::tests::model::{MessageSpec, State};
 const EXPIRY_LAG_MS: u64 = 300;
 
 impl Walk {
-    /// Runs after every step, so it must leave the partition exactly as lazy as it was.
+    /// Runs after every step, so it must not make the partition index or load anything.
     pub(super) fn check_offsets(&self) {
         let partition = &self.rig.partition;
         let model = &self.model;
@@ -176,7 +176,7 @@ impl Walk {
         assert!(self.rig.partition.next_deadline(now) <= times.min().unwrap_or(Time::NEVER));
     }
 
-    /// With no consumer to come across them, expired messages go all the same.
+    /// Expired messages are removed even if no consumer reads them.
     pub(super) fn check_expiry(&mut self) {
         self.tick();
         let is_overdue = |offset: &Offset| {

@@ -133,7 +133,7 @@ impl Walk {
         self.check_stats();
     }
 
-    /// Tells the model what the partition did of its own accord.
+    /// Updates the model with the recalls and expiries that the partition decided on.
     fn observe_records(&mut self) {
         self.observe_recalls();
         for record in self.rig.new_records() {
@@ -160,8 +160,7 @@ impl Walk {
         self.observe_records();
     }
 
-    /// Whether the partition may index every message. Even a narrow room has space for a few
-    /// hundred.
+    /// Whether the partition may index every message. Even `Room::Narrow` allows a few hundred.
     fn has_room(&self) -> bool {
         self.rig.turn.room == Room::Ample
             || (self.rig.turn.room == Room::Narrow && self.model.end.0 < 250)
