@@ -27,7 +27,7 @@ impl Topic {
         &self,
         partition: u32,
         mut packed: Vec<u8>,
-        turn: Option<EpochSequence>,
+        sequence: Option<EpochSequence>,
     ) -> Result<Confirm<Published>> {
         self.require(Right::Publish)?;
         let handle = self.handle(partition)?;
@@ -38,20 +38,22 @@ impl Topic {
         if self.shared_config().publish_rate_per_sec.is_some() {
             self.take_tokens(Packed::split(&packed).count()).await?;
         }
-        let refusal = match admit(&self.state(), &handle, &mut packed, turn) {
+        let refusal = match admit(&self.state(), &handle, &mut packed, sequence) {
             Ok(confirm) => return Ok(confirm),
             Err(refusal) => refusal,
         };
         // A repeat takes no room.
         let count = Packed::split(&packed).count() as u64;
-        if let Some(turn) = turn.filter(|_| !matches!(refusal, Refusal::Backlog(_)))
-            && let Some(first) = handle.call(operation::NumberBatch { turn, count }).await?
+        if let Some(sequence) = sequence.filter(|_| !matches!(refusal, Refusal::Backlog(_)))
+            && let Some(first) = handle
+                .call(operation::NumberBatch { sequence, count })
+                .await?
             && let Some(repeat) = admission::find_repeat(&handle, None, [first]).await?
         {
             return Ok(repeat);
         }
         admission::wait_for_capacity(self, refusal, Wait::ForRoom, || {
-            admit(&self.state(), &handle, &mut packed, turn)
+            admit(&self.state(), &handle, &mut packed, sequence)
         })
         .await
     }
@@ -164,7 +166,7 @@ fn admit(
     state: &TopicState,
     handle: &PartitionHandle,
     packed: &mut Vec<u8>,
-    turn: Option<EpochSequence>,
+    sequence: Option<EpochSequence>,
 ) -> Result<Confirm<Published>, Refusal> {
     let config = &*state.record.config;
     let admission = state.admission();
@@ -180,7 +182,7 @@ fn admit(
     }
     let whole = WholeBatch {
         bytes: packed.len(),
-        numbering: turn.map_or(Numbering::Whole, Numbering::EpochSequence),
+        numbering: sequence.map_or(Numbering::Whole, Numbering::EpochSequence),
         reserved: admission.reserve(config, need)?,
     };
     handle

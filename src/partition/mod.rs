@@ -336,13 +336,13 @@ impl Partition {
             Numbering::From(first) => Ok(Some(first)),
             Numbering::EpochSequence(sequence) => {
                 let count = Packed::split(packed).count() as u64;
-                self.number_turn(sequence, count).map(Some)
+                self.number_batch(sequence, count).map(Some)
             }
         }
     }
 
     /// Like [`Self::number_for`], for a Kafka batch of `count` records.
-    pub fn number_turn(&self, sequence: EpochSequence, count: u64) -> Result<Sequence> {
+    pub fn number_batch(&self, sequence: EpochSequence, count: u64) -> Result<Sequence> {
         self.extras.duplicates.number_for(sequence, count)
     }
 
@@ -1040,7 +1040,7 @@ impl Partition {
     }
 
     /// The blocks that are in memory.
-    pub fn ring(&self) -> &ResidentBlocks {
+    pub fn blocks(&self) -> &ResidentBlocks {
         self.log.blocks()
     }
 
@@ -1064,7 +1064,7 @@ impl Partition {
     /// The simulator and the model tests call this between commands. A real broker does not: state
     /// that it reads from a damaged file may break them, and must not cause a panic.
     #[cfg(test)]
-    pub fn assert_indexes(&self) {
+    pub fn assert_invariants(&self) {
         self.log.assert_invariants();
         self.groups.assert_invariants(&self.log);
         self.extras.positions.assert_invariants();

@@ -26,8 +26,8 @@ pub fn update(shard: &Shard, runtime: &mut PartitionRuntime) {
     admission.replace_load(std::mem::replace(&mut runtime.load, load), load);
     if let Some(store) = shard.store().filter(|_| partition.config().is_durable()) {
         let resident = Resident {
-            tail_bytes: partition.ring().tail_bytes(),
-            cached_bytes: partition.ring().cached_bytes(),
+            tail_bytes: partition.blocks().tail_bytes(),
+            cached_bytes: partition.blocks().cached_bytes(),
         };
         let old_resident = std::mem::replace(&mut runtime.resident, resident);
         store.cache.replace_resident(old_resident, resident);

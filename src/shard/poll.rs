@@ -91,7 +91,7 @@ impl PartitionPoll<'_> {
         self.start_movers();
         #[cfg(test)]
         if self.shard.host.is_simulated() {
-            self.runtime.partition.assert_indexes();
+            self.runtime.partition.assert_invariants();
         }
 
         self.shrink_if_idle();

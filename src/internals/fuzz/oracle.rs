@@ -104,7 +104,7 @@ async fn read_back(
     let retained = partition.retained().clone();
     let mut count = 0;
     for offset in retained.iter_from(Offset::ZERO) {
-        if partition.ring().find(offset).is_none()
+        if partition.blocks().find(offset).is_none()
             && let Some(segment) = segments
                 .iter()
                 .find(|segment| segment.range.contains(&offset))
@@ -112,7 +112,7 @@ async fn read_back(
             partition.load(reader.read(id, segment, offset, 1).await?);
         }
         let Some(message) = partition
-            .ring()
+            .blocks()
             .find(offset)
             .map(|block| block.message(id, offset))
         else {

@@ -239,7 +239,7 @@ impl Rig {
 
     /// Makes everything so far safe from a crash, and so visible.
     pub fn sync(&mut self) {
-        self.partition.assert_indexes();
+        self.partition.assert_invariants();
         self.write();
         self.disk.synced = self.disk.journal.len();
         self.partition.commit(self.partition.end());
@@ -273,7 +273,7 @@ impl Rig {
         self.partition
             .retained()
             .iter_from(Offset::ZERO)
-            .all(|offset| self.partition.ring().find(offset).is_some())
+            .all(|offset| self.partition.blocks().find(offset).is_some())
     }
 
     /// Stops cleanly and starts again, which must change nothing durable.

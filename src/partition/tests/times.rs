@@ -89,7 +89,7 @@ fn search_of_ordered_times_reads_only_a_few_blocks() {
     rig.restart();
     assert_eq!(first_at(&mut rig, 7777), Some(7777));
     let resident = (0..1000)
-        .filter(|batch| rig.partition.ring().find(Offset(batch * 10)).is_some())
+        .filter(|batch| rig.partition.blocks().find(Offset(batch * 10)).is_some())
         .count();
     assert!(resident <= 12, "{resident} blocks were read");
 }

@@ -95,7 +95,7 @@ operations! {
     /// Replies once there is a message at or after `from`.
     AwaitMessages { from: Offset } -> ();
     /// The sequence number that a Kafka batch of `count` records would have, if it is acceptable.
-    NumberBatch { turn: EpochSequence, count: u64 } -> Option<Sequence>;
+    NumberBatch { sequence: EpochSequence, count: u64 } -> Option<Sequence>;
     /// What an earlier publish with this dedupe key or these sequence numbers was answered.
     FindRepeat { dedupe_key: Option<Vec<u8>>, sequences: Vec<Sequence> } -> Option<Appended>;
     /// Drops the messages below `end` that are not leased. `retained_before` starts as `None`.

@@ -30,7 +30,7 @@ impl Operation {
                 Reply::AwaitMessages(())
             }
             Self::NumberBatch(it) => {
-                Reply::NumberBatch(partition.number_turn(it.turn, it.count).ok())
+                Reply::NumberBatch(partition.number_batch(it.sequence, it.count).ok())
             }
             Self::FindRepeat(it) => {
                 Reply::FindRepeat(partition.repeat_of(it.dedupe_key.as_deref(), &it.sequences, now))

@@ -20,7 +20,7 @@ pub struct Resident {
     pub cached_bytes: usize,
 }
 
-pub struct BlockCache {
+pub struct CacheLimiter {
     /// It applies to the tails, and again to the cached blocks.
     limit_bytes: usize,
     /// The sum over the shard's partitions.
@@ -29,7 +29,7 @@ pub struct BlockCache {
     ranges: RefCell<VecDeque<(PartitionId, Range<Offset>)>>,
 }
 
-impl BlockCache {
+impl CacheLimiter {
     pub fn new(limit_bytes: usize) -> Self {
         Self {
             limit_bytes,

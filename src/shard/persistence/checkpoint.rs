@@ -133,7 +133,7 @@ impl Checkpoint<'_> {
                 partition: id,
                 snapshot: runtime.partition.snapshot(),
                 segments: runtime.segments.clone(),
-                stored_until: runtime.partition.ring().stored_until(),
+                stored_until: runtime.partition.blocks().stored_until(),
             },
             is_starved: runtime.handle.admission().starved_of() > 0,
         }
@@ -200,7 +200,7 @@ impl Checkpoint<'_> {
 
     fn adopt_segments(&self, runtime: &mut PartitionRuntime, image: &Image) {
         runtime.segments.clone_from(&image.segments);
-        let newly_stored = runtime.partition.ring().stored_until()..image.stored_until;
+        let newly_stored = runtime.partition.blocks().stored_until()..image.stored_until;
         if !newly_stored.is_empty() {
             runtime.partition.mark_stored(image.stored_until);
             self.store.cache.add(image.partition, newly_stored);

@@ -67,13 +67,13 @@ impl Loader {
 
     /// Requests the next messages of a partition that is well into its last load.
     pub fn read_ahead(shard: &Rc<Shard>, runtime: &mut PartitionRuntime) {
-        let ring = runtime.partition.ring();
+        let blocks = runtime.partition.blocks();
         if let Some(reads) = &mut runtime.reads.0
-            && let Some(last_read) = ring.last_read()
+            && let Some(last_read) = blocks.last_read()
             && let Some(range) = reads.read_ahead.take_if(|it| it.contains(&last_read))
             && let Some(next) = runtime.partition.retained().next_from(range.end)
-            && next < ring.stored_until()
-            && ring.find(next).is_none()
+            && next < blocks.stored_until()
+            && blocks.find(next).is_none()
         {
             Self::request(shard, runtime, next);
         }

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::backup_guard::BackupHolds;
-use super::cache::{BlockCache, Resident};
+use super::cache::{CacheLimiter, Resident};
 use super::checkpointer::Checkpointer;
 use super::journal::{Journal, JournalWriter};
 use super::loader::Loader;
@@ -24,7 +24,7 @@ pub struct Store {
     pub checkpointer: Checkpointer,
     pub segments: Segments,
     pub loader: Loader,
-    pub cache: BlockCache,
+    pub cache: CacheLimiter,
     pub backups: BackupHolds,
 }
 
@@ -35,7 +35,7 @@ impl Store {
             checkpointer: Checkpointer::default(),
             segments: Segments::new(dir.clone(), epoch, sizes.segment_bytes),
             loader: Loader::default(),
-            cache: BlockCache::new(sizes.ring_bytes),
+            cache: CacheLimiter::new(sizes.ring_bytes),
             backups: BackupHolds::default(),
             dir,
             epoch,

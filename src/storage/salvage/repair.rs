@@ -58,7 +58,7 @@ impl Repair {
                     .flat_map(|segment| [segment.name(*id), segment.index_name(*id)]),
             );
             let snapshot = partition.snapshot();
-            let stored_until = partition.ring().stored_until();
+            let stored_until = partition.blocks().stored_until();
             let segments = std::mem::take(&mut salvaged.segments);
             checkpoint
                 .add(&Image {

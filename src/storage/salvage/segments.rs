@@ -143,7 +143,7 @@ impl SalvagedPartition {
             progress(segment.length);
         }
         self.partition
-            .ring()
+            .blocks()
             .unstored(retained)
             .iter()
             .for_each(|block| found(block.range()));
