@@ -149,6 +149,28 @@ fn letter_that_can_never_fit_one_target_holds_nothing_up() {
 }
 
 #[test]
+fn a_target_that_gains_partitions_while_a_letter_waits_for_another_gets_it_once() {
+    let broker = broker();
+    let growing = bound(&broker, "growing", QueueConfig::default());
+    let full = bound(&broker, "full", QueueConfig::default().max_messages(1));
+    full.producer().publish(Message::new("first")).unwrap();
+    let (source, producer, consumer) = jobs_in(&broker, through("failed").partitions(2));
+    producer.publish(Message::new("m").partition(1)).unwrap();
+    next(&consumer).nack_with(Nack::permanent()).unwrap();
+    eventually(|| held(&growing) == ["m"]);
+
+    growing.configure(growing.config().partitions(2)).unwrap();
+    // The move can now end, and its last try goes to the target that has it already.
+    broker
+        .open_exchange("failed")
+        .unwrap()
+        .unbind(Binding::topic("full"))
+        .unwrap();
+    eventually(|| source.stats().unwrap().moving == 0);
+    assert_eq!(held(&growing), ["m"]);
+}
+
+#[test]
 fn letters_go_to_the_default_queue_once_the_exchange_is_taken_away() {
     let broker = broker();
     let (queue, producer, consumer) = jobs_in(&broker, through("failed"));

@@ -6,12 +6,13 @@
 //! that number, and then the source marks the move as finished. Each step waits for the sync of the
 //! previous one. A crash repeats a step, and the target skips the numbers that it already has.
 
+use std::collections::BTreeSet;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::{Either, join_all, select};
+use futures_util::future::{Either, join_all, select, try_join_all};
 
 use super::route::{DeadLetterRoute, FailedMessage};
 use crate::broker::directory::TopicState;
@@ -25,7 +26,7 @@ use crate::model::ids::{GroupId, PartitionId, TopicId};
 use crate::model::message::Via;
 use crate::model::packed::{Attributes, Packing};
 use crate::model::stored::DeadLetter;
-use crate::partition::{Move, MoveCause, MoveId};
+use crate::partition::{Move, MoveCause, MoveId, MoveSequence, MoveSource};
 use crate::shard::operation;
 use crate::shard::{PartitionHandle, Refusal, Reservation, ShardRef, Wait};
 
@@ -233,8 +234,6 @@ async fn find_targets(
         (None, Some(name)) => vec![open_dead_letter_queue(group, name).await?],
         (None, None) => Vec::new(),
     };
-    // A source partition must always use the same target partition, because that one remembers
-    // which sequence numbers have arrived.
     let handle = |topic: &Topic| topic.handle(source.id().index % topic.shared_config().partitions);
     topics
         .into_iter()
@@ -269,10 +268,7 @@ async fn send(
     routed_moves: &[RoutedMove],
 ) -> Result<usize> {
     let origin = (group.id(), source.id().index);
-    let last_arrival = target
-        .handle
-        .call(operation::GetLastArrival { source: origin })
-        .await?;
+    let last_arrival = last_arrival(target, origin).await?;
     let arrived = routed_moves.partition_point(|it| it.moved.sequence <= last_arrival);
     if arrived > 0 {
         return Ok(arrived);
@@ -330,6 +326,27 @@ async fn send(
         })
         .await?;
     Ok(count)
+}
+
+/// The sequence number of the last move that the target's topic has had from `origin`.
+///
+/// The partition that a source sends to changes when the topic gains partitions. So this also asks
+/// each one that it would have used while the topic had fewer.
+async fn last_arrival(target: &MoveTarget, origin: MoveSource) -> Result<MoveSequence> {
+    let (_, source_index) = origin;
+    let mut indexes = BTreeSet::from([target.handle.id().index]);
+    if target.audience.is_none() {
+        let partitions = target.topic.shared_config().partitions;
+        indexes.extend((1..=partitions).map(|count| source_index % count));
+    }
+    let asking = indexes.into_iter().map(async |index| {
+        let handle = target.topic.handle(index)?;
+        handle
+            .call(operation::GetLastArrival { source: origin })
+            .await
+    });
+    let arrivals = try_join_all(asking).await?;
+    Ok(arrivals.into_iter().max().expect("one partition is asked"))
 }
 
 fn reserve(
