@@ -229,9 +229,12 @@ impl PartitionPoll<'_> {
         for mut pending in std::mem::take(&mut self.runtime.operations) {
             match self.try_operation(&mut pending) {
                 Ok(outcome) => {
-                    let durability = pending.operation.requirements().durability;
+                    let requirements = pending.operation.requirements();
+                    if requirements.needs_another_poll {
+                        self.poll_again();
+                    }
                     let reply = PendingReply::Operation(Box::new(pending.finish(outcome)));
-                    self.scratch.replies.push(durability, reply);
+                    self.scratch.replies.push(requirements.durability, reply);
                 }
                 // It only waits for a change, and its caller has left.
                 Err(Stall::Ahead) if pending.is_cancelled() => {}

@@ -124,8 +124,6 @@ impl Coordinator {
             };
             let unlock = operation::UnlockTransaction { key };
             partition.call(unlock).await.ok();
-            // Whoever waits for the lock has tried in that same poll, and perhaps too early.
-            partition.notify();
             outcome
         })
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures_util::future::{join_all, select};
+use futures_util::future::{Either, join_all, select};
 
 use super::coordinator::{self, Coordinator};
 use super::{check_back, prepare};
@@ -45,7 +45,16 @@ pub async fn recover(broker: &Broker, host: &Rc<dyn Host>) -> Result<()> {
         let dropping = writes.iter();
         join_all(dropping.map(|(handle, attempt)| prepare::drop_write(handle, *attempt))).await;
     }
-    select(join_all(finishing), host.sleep(FINISH_TIMEOUT)).await;
+    match select(join_all(finishing), host.sleep(FINISH_TIMEOUT)).await {
+        Either::Left((outcomes, _)) => {
+            for error in outcomes.into_iter().filter_map(Result::err) {
+                tracing::warn!(%error, "a decided transaction is not applied; the next start tries again");
+            }
+        }
+        Either::Right(_) => {
+            tracing::warn!("some decided transactions are still being applied; is the disk full?");
+        }
+    }
     host.spawn(Box::pin(check_back::run(broker.clone(), host.clone())));
     Ok(())
 }

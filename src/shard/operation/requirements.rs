@@ -12,6 +12,8 @@ pub struct Requirements {
     pub recalls: bool,
     /// How durable the partition's records must be before the reply goes out.
     pub durability: DurabilityWait,
+    /// Whether it can unblock a step or an operation that has already run in the same poll.
+    pub needs_another_poll: bool,
 }
 
 impl Requirements {
@@ -112,11 +114,15 @@ impl Operation {
             // The three syncs of two-phase commit.
             Self::PrepareWrite(_) | Self::CommitWrite(_) => none.synced(),
             Self::StoreTransaction(request) if request.needs_sync => none.synced(),
-            // A start does again whatever a crash loses of these.
-            Self::DropWrite(_) | Self::StoreTransaction(_) | Self::DropTransaction(_) => none,
+            // A start does again whatever a crash loses of the rest.
+            Self::StoreTransaction(_) | Self::DropTransaction(_) => none,
+            // The first may unpin leases that are overdue, and another caller may wait for the lock.
+            Self::DropWrite(_) | Self::UnlockTransaction(_) => Requirements {
+                needs_another_poll: true,
+                ..none
+            },
             Self::CountPreparedMessages(_)
             | Self::LockTransaction(_)
-            | Self::UnlockTransaction(_)
             | Self::ListOpenTransactions(_)
             | Self::ListChecks(_)
             | Self::CountPreparedTransactions(_) => none,
