@@ -85,7 +85,7 @@ impl Access {
     }
 
     /// The answer is the same whether or not the name exists.
-    pub(super) fn require_sight(&self, name: &str) -> Result<()> {
+    pub(super) fn require_any_right(&self, name: &str) -> Result<()> {
         self.check(|rights| {
             if self.can_see(name) {
                 Ok(())

@@ -48,7 +48,7 @@ impl Topic {
             && let Some(first) = handle
                 .call(operation::NumberBatch { sequence, count })
                 .await?
-            && let Some(repeat) = admission::find_repeat(&handle, None, [first]).await?
+            && let Some(repeat) = admission::find_duplicate(&handle, None, [first]).await?
         {
             return Ok(repeat);
         }

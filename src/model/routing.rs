@@ -7,9 +7,13 @@ use crate::model::message::Message;
 
 /// The partition that the producer chose, or else the hash of the ordering key, the dedupe key or
 /// the producer id, so that a repeat goes to the same partition. Other messages go round-robin, by
-/// `turn`.
+/// `next_partition`.
 #[inline]
-pub fn partition_for(message: &Message, partitions: u32, turn: &AtomicU32) -> Result<u32> {
+pub fn partition_for(
+    message: &Message,
+    partitions: u32,
+    next_partition: &AtomicU32,
+) -> Result<u32> {
     let options = message.options.as_deref();
     match options.and_then(|options| options.partition) {
         Some(chosen) if chosen < partitions => return Ok(chosen),
@@ -24,7 +28,7 @@ pub fn partition_for(message: &Message, partitions: u32, turn: &AtomicU32) -> Re
         .map(murmur2);
     let hash = by_key.or_else(|| Some(murmur2(&options?.sequence?.producer.to_le_bytes())));
     Ok(hash.map_or_else(
-        || turn.fetch_add(1, Ordering::Relaxed),
+        || next_partition.fetch_add(1, Ordering::Relaxed),
         |hash| hash & 0x7fff_ffff,
     ) % partitions)
 }

@@ -70,8 +70,8 @@ impl Partition {
             Record::CommitWrite {
                 attempt,
                 placement,
-                remembers,
-            } => self.apply_commit_write(*attempt, placement, *remembers, at),
+                keeps_placement,
+            } => self.apply_commit_write(*attempt, placement, *keeps_placement, at),
             Record::DropWrite { attempt } => {
                 if let Some(write) = self.extras.prepared_writes.remove(*attempt) {
                     self.groups.set_pinned(write.acks(), false);
@@ -129,7 +129,7 @@ impl Partition {
         &mut self,
         attempt: TransactionAttemptId,
         placement: &Placement,
-        remembers: bool,
+        keeps_placement: bool,
         at: Time,
     ) {
         let Some(write) = self.extras.prepared_writes.remove(attempt) else {
@@ -144,7 +144,7 @@ impl Partition {
             }
         }
         self.groups.ack_pinned(write.acks(), &mut self.log);
-        if remembers {
+        if keeps_placement {
             let committed = PreparedWrite::committed(attempt, placement.clone());
             self.extras.prepared_writes.insert(Rc::new(committed));
         }

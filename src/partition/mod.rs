@@ -348,7 +348,7 @@ impl Partition {
 
     /// What a publish with this dedupe key or these sequence numbers would return, if it is a
     /// repeat. This needs no room in the topic.
-    pub fn repeat_of(
+    pub fn duplicate_of(
         &self,
         dedupe_key: Option<&[u8]>,
         sequences: &[Sequence],
@@ -417,8 +417,8 @@ impl Partition {
     }
 
     /// How many of a group's messages are leased or on offer.
-    pub fn held(&self, group: GroupId) -> usize {
-        self.groups.get(group).held()
+    pub fn leased_or_offered(&self, group: GroupId) -> usize {
+        self.groups.get(group).leased_or_offered()
     }
 
     /// Adds up to `limit` offers to `out`, stopping at `max_bytes`. The offers that it added are
@@ -707,12 +707,12 @@ impl Partition {
     /// Phase two: stores a prepared write's messages and acks its leases. Returns `None` if there
     /// is no such prepared write.
     ///
-    /// If it `remembers`, later calls change nothing and give the same answer, until
+    /// With `keeps_placement`, later calls change nothing and give the same answer, until
     /// [`Self::drop_write`].
     pub fn commit_write(
         &mut self,
         attempt: TransactionAttemptId,
-        remembers: bool,
+        keeps_placement: bool,
         now: Time,
     ) -> Option<Appended> {
         let write = self.extras.prepared_writes.get(attempt)?.clone();
@@ -728,7 +728,7 @@ impl Partition {
         let record = Record::CommitWrite {
             attempt,
             placement: placement.clone(),
-            remembers,
+            keeps_placement,
         };
         self.record(record, now);
         for (receipt, delivery) in leases {

@@ -116,7 +116,7 @@ pub enum Record {
     CommitWrite {
         attempt: TransactionAttemptId,
         placement: Placement,
-        remembers: bool,
+        keeps_placement: bool,
     },
     DropWrite {
         attempt: TransactionAttemptId,
@@ -261,7 +261,7 @@ codec_enum!(Record {
     12 => Purge { group },
     13 => Seek { group, to },
     14 => PrepareWrite { prepared_write },
-    15 => CommitWrite { attempt, placement, remembers },
+    15 => CommitWrite { attempt, placement, keeps_placement },
     16 => DropWrite { attempt },
     17 => StoreTransaction { transaction },
     18 => DropTransaction { key },

@@ -203,7 +203,7 @@ impl Partition {
     /// makes every message visible, and ends the leases that were to last until the broker stopped.
     pub fn resume(&mut self) {
         self.log.resume(&self.settings);
-        self.groups.expire_session_leases();
+        self.groups.release_endless_leases();
     }
 
     /// Makes a partition that has just been created begin at `offset`.

@@ -11,13 +11,13 @@ pub(super) const JUMP_FUEL: u32 = 8;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stall {
     /// It needs this message, which is only on disk.
-    Absent(Offset),
+    OnDisk(Offset),
     /// It touches a message that is on offer, so offers must be recalled first.
     Offered,
     /// It used all the fuel of its turn.
-    Busy,
+    OutOfFuel,
     /// It waits for a later change to the partition, such as a new message.
-    Ahead,
+    AwaitingChange,
 }
 
 /// What the memory budget lets a partition index.
@@ -55,7 +55,7 @@ impl Turn {
 
     #[inline]
     pub(super) fn spend(&mut self) -> Result<(), Stall> {
-        self.fuel = self.fuel.checked_sub(1).ok_or(Stall::Busy)?;
+        self.fuel = self.fuel.checked_sub(1).ok_or(Stall::OutOfFuel)?;
         Ok(())
     }
 

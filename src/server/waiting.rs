@@ -90,7 +90,7 @@ impl ShardContext {
             let outcome = match &refusal {
                 None => producer.try_send_async(message).await,
                 Some(refusal) => producer
-                    .find_repeat(message)
+                    .find_duplicate(message)
                     .await
                     .and_then(|it| it.ok_or_else(|| refusal.clone())),
             };

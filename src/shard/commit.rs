@@ -12,11 +12,12 @@
 //! messages that they have shown, so they reserve offsets ahead in a synced record. No offset is
 //! then given out twice.
 //!
-//! Invariant: replies leave in the order that they came.
+//! Invariant: replies become due in the order that they came. Among those that are due in one poll,
+//! confirms are sent last.
 
 use std::collections::VecDeque;
 
-use super::persistence::journal::{BatchSequence, Journal};
+use super::persistence::journal::{Journal, JournalBatchId};
 use super::replies::{DurabilityWait, PendingReply};
 use crate::model::config::Durability;
 use crate::model::error::Error;
@@ -31,7 +32,7 @@ pub struct CommitQueue {
     /// The size of the publishes among them.
     unconfirmed_bytes: usize,
     /// The journal batch that has the partition's latest record.
-    last_batch: BatchSequence,
+    last_batch: JournalBatchId,
     /// Offsets below this are reserved in a record that is synced.
     reserved_until: Offset,
     /// The latest reservation, which may not be synced yet.
@@ -41,7 +42,7 @@ pub struct CommitQueue {
 #[derive(Default)]
 struct OffsetReservation {
     until: Offset,
-    batch: BatchSequence,
+    batch: JournalBatchId,
 }
 
 pub struct HeldReply {
@@ -49,14 +50,14 @@ pub struct HeldReply {
     pub needs_sync: bool,
     pub since: Time,
     /// The journal batch that it waits for.
-    batch: BatchSequence,
+    batch: JournalBatchId,
     /// The end of the partition's log when it began to wait.
     end: Offset,
 }
 
 impl CommitQueue {
     /// Moves the records that the partition has made into the journal's open batch.
-    pub fn write_records(&mut self, partition: &mut Partition, journal: Option<&Journal>) {
+    pub fn append_to_journal(&mut self, partition: &mut Partition, journal: Option<&Journal>) {
         for entry in partition.drain_records() {
             if let Some(journal) = journal {
                 self.last_batch = journal.append(&entry);
@@ -73,10 +74,10 @@ impl CommitQueue {
         now: Time,
     ) {
         let is_unreserved = journal.is_some_and(|it| self.reserve_offsets(partition, it, now));
-        self.write_records(partition, journal);
+        self.append_to_journal(partition, journal);
         let durability = partition.config().durability;
         let batch = match durability {
-            Some(Durability::Memory) if !is_unreserved => BatchSequence::default(),
+            Some(Durability::Memory) if !is_unreserved => JournalBatchId::default(),
             _ => self.last_batch,
         };
         for (wait, reply) in replies {
@@ -151,7 +152,7 @@ impl CommitQueue {
             self.reserved_until = self.reservation.until;
         }
         if let Some(until) = partition.reserve_offsets(now) {
-            self.write_records(partition, Some(journal));
+            self.append_to_journal(partition, Some(journal));
             let batch = self.last_batch;
             self.reservation = OffsetReservation { until, batch };
         }

@@ -24,7 +24,7 @@ pub fn apply(shard: &Shard, runtime: &mut PartitionRuntime, spec: PartitionSpec)
     }
     runtime.partition.set_aging(&shard.aging.borrow());
     runtime.partition.configure(spec.config, &groups, now);
-    runtime.write_records(shard.journal());
+    runtime.append_to_journal(shard.journal());
     for dispatcher in &mut runtime.dispatchers {
         dispatcher.configure(&runtime.partition);
     }
@@ -57,7 +57,7 @@ pub fn apply_aging(shard: &Shard, runtime: &mut PartitionRuntime, aging: &Aging)
         let now = shard.shared.now();
         runtime.recall_offers(now);
         runtime.partition.change_aging(aging, now);
-        runtime.write_records(shard.journal());
+        runtime.append_to_journal(shard.journal());
     } else {
         runtime.partition.set_aging(aging);
     }

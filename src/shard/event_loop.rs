@@ -251,7 +251,7 @@ impl EventLoop {
         if let Some(journal) = shard.journal().filter(|_| shard.run_queue.is_serving()) {
             shard.partitions.for_each(|runtime| {
                 runtime.partition.close(shard.shared.now());
-                runtime.write_records(Some(journal));
+                runtime.append_to_journal(Some(journal));
             });
             journal.close().await;
         }

@@ -89,8 +89,8 @@ use crate::partition::{Boot, Partition, TransactionAttemptId};
 use crate::runtime::{Host, Task};
 use crate::storage::Dir;
 
-/// Makes the task that carries out a group's pending moves. That needs the catalog, which the shard
-/// does not know.
+/// Makes the task that carries out a group's pending moves. It is
+/// `broker::dead_letter::mover::run`, which needs the catalog and so is passed in at the start.
 pub type Mover = Box<dyn Fn(Arc<PartitionHandle>, GroupId) -> Task>;
 
 pub struct Shard {

@@ -79,15 +79,16 @@ impl PartitionPoll<'_> {
         // Leases that have run out end here, and messages that are too old expire.
         self.run_step(|runtime, turn| runtime.partition.tick(turn));
         self.drop_overflow(droppable_end);
-        self.write_records();
+        self.journal_and_hold_replies();
+        // A `memory` topic waits for no write, so this commits at once, and this poll delivers.
         self.commit_durable();
 
         self.run_operations();
-        self.write_records();
+        self.journal_and_hold_replies();
         self.commit_durable();
 
         self.deliver();
-        self.write_records();
+        self.journal_and_hold_replies();
         self.start_movers();
         #[cfg(test)]
         if self.shard.host.is_simulated() {
@@ -130,10 +131,10 @@ impl PartitionPoll<'_> {
 
     fn resolve_stall(&mut self, stall: Stall) {
         match stall {
-            Stall::Absent(offset) => Loader::request(self.shard, self.runtime, offset),
-            Stall::Busy | Stall::Offered => self.poll_again(),
+            Stall::OnDisk(offset) => Loader::request(self.shard, self.runtime, offset),
+            Stall::OutOfFuel | Stall::Offered => self.poll_again(),
             // It waits for a change, and every change brings a poll.
-            Stall::Ahead => {}
+            Stall::AwaitingChange => {}
         }
     }
 
@@ -193,12 +194,14 @@ impl PartitionPoll<'_> {
             begun_at: batch.begun_at,
         };
         let confirm = PendingReply::Appended(batch.resolver, appended, intake);
-        self.scratch.replies.push(DurabilityWait::Promised, confirm);
+        self.scratch
+            .replies
+            .push(DurabilityWait::TopicDurability, confirm);
     }
 
     /// Puts the records made so far in the journal. The replies that depend on them go to the
     /// commit queue.
-    fn write_records(&mut self) {
+    fn journal_and_hold_replies(&mut self) {
         self.runtime.commits.hold(
             &mut self.runtime.partition,
             self.shard.journal(),
@@ -237,7 +240,7 @@ impl PartitionPoll<'_> {
                     self.scratch.replies.push(requirements.durability, reply);
                 }
                 // It only waits for a change, and its caller has left.
-                Err(Stall::Ahead) if pending.is_cancelled() => {}
+                Err(Stall::AwaitingChange) if pending.is_cancelled() => {}
                 Err(stall) => {
                     pending.has_met_offer |= stall == Stall::Offered;
                     pending.has_stalled = true;

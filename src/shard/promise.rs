@@ -85,6 +85,7 @@ impl<T> Resolver<T> {
         self.0.clone()
     }
 
+    /// Dropping `self` then wakes the waiters, each on its own thread or shard.
     pub fn resolve(self, outcome: Result<T>) {
         self.0.outcome.get_or_init(|| outcome);
     }

@@ -13,7 +13,7 @@ pub enum DurabilityWait {
     #[default]
     Nothing,
     /// As durable as the topic promises.
-    Promised,
+    TopicDurability,
     /// Synced, even where the topic promises only that they are written.
     Synced,
 }

@@ -107,8 +107,8 @@ impl PartitionRuntime {
         }
     }
 
-    pub fn write_records(&mut self, journal: Option<&Journal>) {
-        self.commits.write_records(&mut self.partition, journal);
+    pub fn append_to_journal(&mut self, journal: Option<&Journal>) {
+        self.commits.append_to_journal(&mut self.partition, journal);
     }
 
     /// Takes the oldest batch from the mailbox. The memory and the capacity that it has reserved

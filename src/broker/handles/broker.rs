@@ -367,7 +367,7 @@ impl Broker {
     }
 
     fn find(&self, name: &str) -> Result<Option<Topic>> {
-        self.access.require_sight(name)?;
+        self.access.require_any_right(name)?;
         let directory = self.catalog().snapshot();
         let cell = directory.get(self.access.namespace(), name);
         Ok(cell.map(|cell| Topic::new(self.clone(), cell)))

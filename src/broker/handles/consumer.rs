@@ -25,14 +25,14 @@ const TOP_UP_BELOW_BYTES: usize = 1 << 20;
 pub struct Consumer {
     group: Group,
     /// The partition that it claims from next.
-    turn: AtomicU32,
+    next_partition: AtomicU32,
 }
 
 impl Clone for Consumer {
     fn clone(&self) -> Self {
         Self {
             group: self.group.clone(),
-            turn: self.turn.load(Relaxed).into(),
+            next_partition: self.next_partition.load(Relaxed).into(),
         }
     }
 }
@@ -44,7 +44,7 @@ impl Consumer {
     pub(in crate::broker) fn new(group: Group) -> Self {
         Self {
             group,
-            turn: AtomicU32::new(0),
+            next_partition: AtomicU32::new(0),
         }
     }
 
@@ -78,7 +78,7 @@ impl Consumer {
     #[inline]
     pub async fn recv_async(&self) -> Result<Delivery> {
         loop {
-            if let Claim::Offer(offer) = self.handle().claim(&self.turn).await? {
+            if let Claim::Offer(offer) = self.handle().claim(&self.next_partition).await? {
                 return Ok(Delivery::new(self.handle().clone(), offer, false));
             }
             let request = self
@@ -92,7 +92,7 @@ impl Consumer {
 
     /// The async form of [`try_recv`](Self::try_recv). It waits only for the broker to look.
     pub async fn try_recv_async(&self) -> Result<Option<Delivery>> {
-        if let Some(offer) = self.handle().try_claim(&self.turn) {
+        if let Some(offer) = self.handle().try_claim(&self.next_partition) {
             return Ok(Some(Delivery::new(self.handle().clone(), offer, false)));
         }
         let request = self

@@ -55,7 +55,7 @@ impl Exchange {
     }
 
     pub(super) fn open(broker: &Broker, name: &str) -> Result<Self> {
-        broker.access().require_sight(name)?;
+        broker.access().require_any_right(name)?;
         let exchange = Self::new(broker, name);
         exchange.look(|_| ()).map(|()| exchange)
     }

@@ -28,7 +28,7 @@ use crate::shard::{PartitionHandle, Refusal, Wait};
 #[derive(Clone, Debug)]
 pub struct Producer {
     topic: Topic,
-    turn: Arc<AtomicU32>,
+    next_partition: Arc<AtomicU32>,
 }
 
 // `send_timeout`, and `publish` in all its forms.
@@ -36,13 +36,16 @@ producer_methods!();
 
 impl Producer {
     pub(in crate::broker) fn new(topic: Topic) -> Self {
-        let turn = match topic.state() {
+        let next_partition = match topic.state() {
             state if state.handles.len() == 1 => 0,
-            state => state.admission().turn().fetch_add(1, Ordering::Relaxed),
+            state => state
+                .admission()
+                .next_partition()
+                .fetch_add(1, Ordering::Relaxed),
         };
         Self {
             topic,
-            turn: Arc::new(turn.into()),
+            next_partition: Arc::new(next_partition.into()),
         }
     }
 
@@ -100,8 +103,11 @@ impl Producer {
         state: &'a TopicState,
         message: &Message,
     ) -> Result<&'a Arc<PartitionHandle>> {
-        Ok(&state.handles
-            [routing::partition_for(message, state.handles.len() as u32, &self.turn)? as usize])
+        Ok(&state.handles[routing::partition_for(
+            message,
+            state.handles.len() as u32,
+            &self.next_partition,
+        )? as usize])
     }
 
     #[inline]
@@ -124,8 +130,8 @@ impl Producer {
             Ok(confirm) => return Ok(confirm),
             Err(refusal) => refusal,
         };
-        if admission::may_be_repeat(&self.topic, &refusal)?
-            && let Some(repeat) = self.find_repeat(message).await?
+        if admission::may_be_duplicate(&self.topic, &refusal)?
+            && let Some(repeat) = self.find_duplicate(message).await?
         {
             return Ok(repeat);
         }
@@ -133,7 +139,7 @@ impl Producer {
     }
 
     /// If `message` is a duplicate of a stored one, returns its confirm.
-    pub(crate) async fn find_repeat(
+    pub(crate) async fn find_duplicate(
         &self,
         message: &Message,
     ) -> Result<Option<Confirm<Published>>> {
@@ -146,7 +152,7 @@ impl Producer {
             return Ok(None);
         };
         let state = self.topic.state_owned();
-        admission::find_repeat(
+        admission::find_duplicate(
             self.handle_for(&state, message)?,
             options.dedupe_key.clone(),
             options.sequence,

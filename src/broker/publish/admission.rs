@@ -46,18 +46,18 @@ pub async fn attempt_until_admitted<T>(
 }
 
 /// Whether the message was refused for want of room. A repeat takes none, so it succeeds even then.
-pub fn may_be_repeat(topic: &Topic, refusal: &Refusal) -> Result<bool> {
+pub fn may_be_duplicate(topic: &Topic, refusal: &Refusal) -> Result<bool> {
     topic.state().admission().check_open()?;
     Ok(!matches!(refusal, Refusal::Final(error) if error.kind() != ErrorKind::DiskFull))
 }
 
-pub async fn find_repeat(
+pub async fn find_duplicate(
     handle: &PartitionHandle,
     dedupe_key: Option<Vec<u8>>,
     sequences: impl IntoIterator<Item = Sequence>,
 ) -> Result<Option<Confirm<Published>>> {
     let sequences = Vec::from_iter(sequences);
-    let repeat = handle.call(operation::FindRepeat {
+    let repeat = handle.call(operation::FindDuplicate {
         dedupe_key,
         sequences,
     });

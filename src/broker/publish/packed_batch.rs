@@ -90,7 +90,7 @@ impl PackedBatch {
             Err(refusal) => refusal,
         };
         let bytes = self.head().as_bytes().len();
-        let outcome = match self.find_repeat(topic, &refusal).await.transpose() {
+        let outcome = match self.find_duplicate(topic, &refusal).await.transpose() {
             Some(repeat) => repeat,
             None => {
                 match admission::wait_for_capacity(topic, refusal, Wait::ForRoom, || {
@@ -107,19 +107,19 @@ impl PackedBatch {
         (1, outcome)
     }
 
-    async fn find_repeat(
+    async fn find_duplicate(
         &self,
         topic: &Topic,
         refusal: &Refusal,
     ) -> Result<Option<Confirm<Published>>> {
-        if !admission::may_be_repeat(topic, refusal)? {
+        if !admission::may_be_duplicate(topic, refusal)? {
             // A message that is sent again may have been stored before the schema changed.
             let handle = topic
                 .handle(self.partition)
                 .ok()
                 .filter(|_| topic.has_schema());
             return if let Some(handle) = handle {
-                admission::find_repeat(&handle, None, [self.first]).await
+                admission::find_duplicate(&handle, None, [self.first]).await
             } else {
                 Ok(None)
             };
@@ -127,7 +127,7 @@ impl PackedBatch {
         let handle = topic.handle(self.partition)?;
         let head = self.head().attributes().unwrap_or_default();
         let sequences = head.sequence.into_iter().chain([self.first]);
-        admission::find_repeat(&handle, head.dedupe_key.map(<[u8]>::to_vec), sequences).await
+        admission::find_duplicate(&handle, head.dedupe_key.map(<[u8]>::to_vec), sequences).await
     }
 
     fn admit_now(&mut self, topic: &Topic) -> Result<(u32, Confirm<Published>), Refusal> {

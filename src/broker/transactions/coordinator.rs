@@ -117,7 +117,7 @@ impl Coordinator {
             let known = self.lock().await?;
             let partition = self.partition.clone();
             let key = self.key.clone();
-            let is_allowed = |record: &_| ownership::require_sight(&self.broker, record);
+            let is_allowed = |record: &_| ownership::require_access(&self.broker, record);
             let outcome = match known.as_deref().map(is_allowed) {
                 Some(Err(refusal)) => Err(refusal),
                 _ => work(self, known).await,
@@ -134,7 +134,7 @@ impl Coordinator {
         let prepared = prepare::prepare_writes(&self.broker, self.attempt, transaction).await?;
         Ok(TransactionRecord {
             participants: prepared.participants,
-            holders: prepared.holders,
+            participant_of_message: prepared.participant_of_message,
             ..empty
         })
     }
@@ -164,8 +164,11 @@ impl Coordinator {
             let outcome = match participant {
                 None => Ok(None),
                 Some(handle) if commits => {
-                    let remembers = id_in(&self.key).is_some();
-                    let commit = operation::CommitWrite { attempt, remembers };
+                    let keeps_placement = id_in(&self.key).is_some();
+                    let commit = operation::CommitWrite {
+                        attempt,
+                        keeps_placement,
+                    };
                     handle.call(commit).await
                 }
                 Some(handle) => prepare::drop_write(handle, attempt).await.map(|()| None),
@@ -178,7 +181,7 @@ impl Coordinator {
         });
         let appended = try_join_all(applying).await?;
         let results = match commits {
-            true => in_message_order(&record.holders, &appended),
+            true => in_message_order(&record.participant_of_message, &appended),
             false => Vec::new(),
         };
         let stage = Stage::Closed { commits, results };
@@ -198,7 +201,8 @@ impl Coordinator {
             key: self.key.clone(),
             attempt: self.attempt,
             participants: Vec::new(),
-            holders: Vec::new(),
+            participant_of_message: Vec::new(),
+            // A placeholder, which `store_stage` replaces.
             stage: Stage::Decided { commits: false },
             since: Default::default(),
             decided_by: None,
@@ -231,7 +235,7 @@ impl Coordinator {
         })
     }
 
-    /// A transaction with an id keeps its results, for a caller that repeats it. The participants
+    /// Step 4. A transaction with an id keeps its results, for a caller that repeats it. The participants
     /// remember those until the closed record is synced, so the caller need not wait for that.
     fn close_in_background(
         &self,
@@ -289,16 +293,19 @@ impl Coordinator {
 }
 
 /// Each message's id, and whether it was a duplicate. `appended` has one entry for each
-/// participant, and `holders` says which participant has each message.
+/// participant, and `participant_of_message` says which participant has each message.
 fn in_message_order(
-    holders: &[u32],
+    participant_of_message: &[u32],
     appended: &[Option<Appended>],
 ) -> Vec<Option<(MessageId, bool)>> {
     let mut next_places = vec![0..; appended.len()];
-    let result = |holder: &u32| {
-        let place = next_places.get_mut(*holder as usize)?.next()?;
-        let published = appended[*holder as usize].as_ref()?.published(place).ok()?;
+    let result = |participant: &u32| {
+        let place = next_places.get_mut(*participant as usize)?.next()?;
+        let published = appended[*participant as usize]
+            .as_ref()?
+            .published(place)
+            .ok()?;
         Some((published.id, published.duplicate))
     };
-    holders.iter().map(result).collect()
+    participant_of_message.iter().map(result).collect()
 }

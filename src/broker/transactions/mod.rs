@@ -9,12 +9,15 @@
 //!    commit point.
 //! 3. **Commit** ([`Coordinator::apply_decision`]). Each participant syncs one record, which gives
 //!    the messages their offsets and acks the leases. Then the caller gets its reply.
+//! 4. **Close**, in the background. A transaction with an id stores its results for repeated calls,
+//!    and the participants then forget theirs. The record of one with no id is deleted.
 //!
 //! After a crash before step 2, no record names the prepared writes, and [`recovery`] drops them.
 //! After a crash between steps 2 and 3, it does step 3 again.
 //!
 //! A caller can also stop after step 1, and decide later. The record then says that the transaction
-//! is prepared, and a [`check_back`] asks about it if no decision comes.
+//! is prepared, and a [`check_back`] asks about it if no decision comes. It outlasts a crash, and
+//! its leases stay pinned.
 
 mod check_back;
 mod coordinator;
@@ -75,7 +78,7 @@ impl TransactionRegistry {
     }
 }
 
-/// Runs all three steps.
+/// Runs every step.
 pub async fn run(broker: &Broker, transaction: Transaction) -> Result<TransactionStatus> {
     transaction.check()?;
     let coordinator = Coordinator::for_call(broker, transaction.id.as_deref(), Scope::Own).await?;
@@ -123,7 +126,7 @@ pub async fn prepare(
     running.await
 }
 
-/// Runs the last two steps for a prepared transaction. With an `owner`, it means that user's
+/// Runs the steps after the first for a prepared transaction. With an `owner`, it means that user's
 /// transaction and no other.
 pub async fn decide(
     broker: &Broker,

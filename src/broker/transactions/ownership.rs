@@ -118,7 +118,7 @@ pub fn may_see(caller: &Broker, record: &TransactionRecord) -> bool {
 }
 
 /// An owner who has since lost a right that the transaction takes can no longer decide it.
-pub fn require_sight(caller: &Broker, record: &TransactionRecord) -> Result<()> {
+pub fn require_access(caller: &Broker, record: &TransactionRecord) -> Result<()> {
     if may_see(caller, record) || (caller.access().user().is_none() && !is_prepared(record)) {
         return Ok(());
     }
@@ -133,7 +133,7 @@ fn has_its_rights(caller: &Broker, record: &TransactionRecord) -> bool {
     let is_allowed = |(at, participant): (u32, &Participant)| {
         let has = |right| caller.access().require(right, &participant.topic).is_ok();
         (!participant.has_acks || has(Right::Consume))
-            && (has(Right::Publish) || !record.holders.contains(&at))
+            && (has(Right::Publish) || !record.participant_of_message.contains(&at))
     };
     (0..).zip(&record.participants).all(is_allowed) || is_admin_of(caller, record)
 }

@@ -38,7 +38,7 @@ struct Shares {
 pub struct PreparedWrites {
     pub participants: Vec<Participant>,
     /// For each message, the index of the participant that has it.
-    pub holders: Vec<u32>,
+    pub participant_of_message: Vec<u32>,
 }
 
 pub async fn prepare_writes(
@@ -50,7 +50,7 @@ pub async fn prepare_writes(
     for (topic, receipt) in &transaction.acks {
         shares.add_ack(&broker.open_topic(topic)?, *receipt)?;
     }
-    let mut holders = Vec::with_capacity(transaction.publishes.len());
+    let mut participant_of_message = Vec::with_capacity(transaction.publishes.len());
     let mut pacer = SchemaCheckPacer::default();
     for (index, (topic, message)) in transaction.publishes.into_iter().enumerate() {
         let topic = broker.open_topic(&topic)?;
@@ -61,8 +61,8 @@ pub async fn prepare_writes(
             }
             _ => error,
         };
-        let holder = shares.add_message(&topic, &message).await;
-        holders.push(holder.map_err(with_number)?);
+        let participant = shares.add_message(&topic, &message).await;
+        participant_of_message.push(participant.map_err(with_number)?);
     }
 
     let handles = Vec::from_iter(shares.list.iter().map(|share| share.handle.clone()));
@@ -73,7 +73,7 @@ pub async fn prepare_writes(
     }
     Ok(PreparedWrites {
         participants: participants?,
-        holders,
+        participant_of_message,
     })
 }
 
@@ -131,7 +131,8 @@ impl Shares {
         let bytes = packing.packed_bytes();
         self.bytes += bytes;
         limits::check_size("the transaction", self.bytes, MAX_BATCH_BYTES)?;
-        let partition = routing::partition_for(message, config.partitions, admission.turn())?;
+        let partition =
+            routing::partition_for(message, config.partitions, admission.next_partition())?;
         let place = self.place_of(topic.handle(partition)?);
         let share = &mut self.list[place as usize];
         let take_room = || {

@@ -26,7 +26,7 @@ pub fn status_of(record: &TransactionRecord) -> TransactionStatus {
     let mut publishes_to = BTreeSet::new();
     let mut acks_on = BTreeSet::new();
     for (at, participant) in (0..).zip(&record.participants) {
-        if record.holders.contains(&at) {
+        if record.participant_of_message.contains(&at) {
             publishes_to.insert(participant.topic.clone());
         }
         if participant.has_acks {
@@ -42,7 +42,7 @@ pub fn status_of(record: &TransactionRecord) -> TransactionStatus {
         user: record.key.owner.clone().filter(|owner| !owner.is_empty()),
         since_ms: record.since.wall().as_ms(),
         publishes_to: publishes_to.into_iter().collect(),
-        message_count: record.holders.len() as u64,
+        message_count: record.participant_of_message.len() as u64,
         acks_on: acks_on.into_iter().collect(),
         results: results.collect(),
         duplicate: false,

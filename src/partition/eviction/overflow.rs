@@ -29,7 +29,7 @@ pub fn load_on_capacity(
     let held = groups
         .iter()
         .filter(|_| !settings.config().counts_leased)
-        .map(|group| group.ack_state().held())
+        .map(|group| group.ack_state().leased_or_moving())
         .max();
     let (mut exempt_messages, mut exempt_bytes) = held.unwrap_or_default();
     if let Some(delays) = log.delays() {

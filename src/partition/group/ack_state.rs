@@ -229,7 +229,7 @@ impl AckState {
     }
 
     /// How many messages are leased or moving, and their size.
-    pub fn held(&self) -> (u64, u64) {
+    pub fn leased_or_moving(&self) -> (u64, u64) {
         (
             (self.deliveries.in_flight + self.deliveries.moves.len()) as u64,
             self.deliveries.held_bytes,
@@ -452,11 +452,11 @@ impl AckState {
 
     /// Requeues the messages whose leases were to last until the broker stopped. They use no
     /// attempt.
-    pub fn expire_session_leases(&mut self) {
-        let session_leases = self
+    pub fn release_endless_leases(&mut self) {
+        let endless_leases = self
             .deliveries()
             .filter(|(_, delivery)| delivery.phase == Phase::Leased { until: Time::NEVER });
-        for offset in Vec::from_iter(session_leases.map(|(offset, _)| *offset)) {
+        for offset in Vec::from_iter(endless_leases.map(|(offset, _)| *offset)) {
             self.requeue(offset, Time::ZERO, RequeueReason::Refund);
         }
     }

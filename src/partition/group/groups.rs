@@ -275,7 +275,7 @@ impl Groups {
         self.remove_settled(log);
         // The group is left with held messages alone, whose sizes are known.
         if let Some(at) = self.find(id) {
-            let (messages, bytes) = self[at].ack_state().held();
+            let (messages, bytes) = self[at].ack_state().leased_or_moving();
             if messages == log.retained().len() {
                 log.correct_retained_bytes(bytes);
             }
@@ -322,9 +322,9 @@ impl Groups {
     }
 
     /// Ends the leases that were to last until the broker stopped.
-    pub fn expire_session_leases(&mut self) {
+    pub fn release_endless_leases(&mut self) {
         for group in &mut self.list {
-            group.ack_state_mut().expire_session_leases();
+            group.ack_state_mut().release_endless_leases();
         }
     }
 

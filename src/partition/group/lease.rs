@@ -134,7 +134,7 @@ impl<'a> Leaser<'a> {
     ) -> Result<(), Stall> {
         debug_assert!(out.is_empty(), "all of `out` is taken to be leased here");
         let open = self.group().ack_state().open().len() as usize;
-        let waiting = open - self.group().held();
+        let waiting = open - self.group().leased_or_offered();
         let expected = options.max_messages.min(waiting).min(RESERVED_OFFERS);
         let mut grants = Vec::with_capacity(expected);
         out.reserve_exact(expected);

@@ -2,8 +2,9 @@
 //!
 //! A lease expires like this. Applying its record puts its deadline in a heap in the group's
 //! `AckState`. The shard calls `Partition::tick` at that time, and [`Settler::expire_leases`]
-//! treats the lease as a nack with no delay. That records a `Requeue`, or a `Move` to the
-//! dead-letter queue if it was the last attempt.
+//! treats the lease as a nack with no delay. That records a `Requeue`, and the group's dispatcher
+//! can deliver the message again in the same poll. If its attempts or its retry age are used up, it
+//! records a `Move` to the dead-letter queue instead, or drops the message if the group has none.
 //!
 //! Invariants:
 //!
@@ -213,7 +214,8 @@ impl<'a> Settler<'a> {
         }
     }
 
-    /// Ends the leases whose time has run out. Each counts as a failed attempt.
+    /// Ends the leases whose time has run out. The attempt was counted when the lease began, and
+    /// an expiry does not refund it.
     pub fn expire_leases(mut self, turn: &mut Turn) -> Result<(), Stall> {
         let now = self.now;
         while self.group().ack_state().next_deadline() <= now {

@@ -122,7 +122,7 @@ impl GroupState {
     }
 
     /// How many messages are leased or on offer.
-    pub fn held(&self) -> usize {
+    pub fn leased_or_offered(&self) -> usize {
         self.ack_state.in_flight() + self.offered.len()
     }
 

@@ -43,7 +43,7 @@ impl DuplicateFilter {
         numbered: Option<Sequence>,
         settings: &PartitionSettings,
     ) -> Repeats {
-        let is_resend = |first| self.sequences.repeat_of(first).is_some();
+        let is_resend = |first| self.sequences.duplicate_of(first).is_some();
         if batch.has_any(HAS_ATTRIBUTES) || numbered.is_some_and(is_resend) {
             self.check_each_message(batch, numbered, settings)
         } else {
@@ -65,10 +65,10 @@ impl DuplicateFilter {
         for (place, (_, message)) in (0..).zip(batch.iter()) {
             let attributes = message.attributes().unwrap_or_default();
             let by_place =
-                numbered.and_then(|first| self.sequences.repeat_of(first.plus(place.into())));
+                numbered.and_then(|first| self.sequences.duplicate_of(first.plus(place.into())));
             let by_sequence = attributes.sequence.and_then(|sequence| {
-                let stored = self.sequences.repeat_of(sequence);
-                stored.or_else(|| new_sequences.repeat_of(sequence))
+                let stored = self.sequences.duplicate_of(sequence);
+                stored.or_else(|| new_sequences.duplicate_of(sequence))
             });
             let by_key = attributes.dedupe_key.and_then(|key| {
                 let in_batch = new_keys.get(key).copied();
@@ -102,7 +102,7 @@ impl DuplicateFilter {
     ) -> Option<Offset> {
         sequences
             .iter()
-            .find_map(|sequence| self.sequences.repeat_of(*sequence)?)
+            .find_map(|sequence| self.sequences.duplicate_of(*sequence)?)
             .or_else(|| self.first_with(dedupe_key?, settings, now))
     }
 

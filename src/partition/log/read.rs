@@ -100,7 +100,7 @@ impl AgeCache {
     ) -> Result<u64, Stall> {
         let due = match self.0 {
             Some((cached, due)) if cached == offset => due,
-            _ => log.first_due(offset, aging).ok_or(Stall::Absent(offset))?,
+            _ => log.first_due(offset, aging).ok_or(Stall::OnDisk(offset))?,
         };
         self.0 = Some((offset, due));
         Ok((now - due).as_millis() as u64)

@@ -75,7 +75,7 @@ impl ResidentBlocks {
         if !self.is_at(offset) {
             self.recent = self.find(offset).cloned();
         }
-        self.recent.as_deref().ok_or(Stall::Absent(offset))
+        self.recent.as_deref().ok_or(Stall::OnDisk(offset))
     }
 
     /// Whether a block that starts at `first` would be the newest of the tail.

@@ -54,7 +54,7 @@ impl Sequences {
     }
 
     /// `Some` if the number is not new, with its message's offset if that is still known.
-    pub fn repeat_of(&self, Sequence { producer, number }: Sequence) -> Option<Option<Offset>> {
+    pub fn duplicate_of(&self, Sequence { producer, number }: Sequence) -> Option<Option<Offset>> {
         let runs = &self.producers.get(&producer)?.runs;
         let run = runs.get(runs.partition_point(|run| run.last < number))?;
         Some(
@@ -226,7 +226,7 @@ mod tests {
         known.remember_one(sequence(2), Offset(1), Time::from_ms(IDLE_PRODUCER_MS / 2));
         known.forget_idle(known.next_deadline());
         assert_eq!(
-            [1, 2].map(|producer| known.repeat_of(sequence(producer))),
+            [1, 2].map(|producer| known.duplicate_of(sequence(producer))),
             [None, Some(Some(Offset(1)))]
         );
         known.forget_idle(known.next_deadline());
@@ -250,7 +250,7 @@ mod tests {
         let place = |turn, count| {
             known
                 .number_for(turn, count)
-                .map(|it| known.repeat_of(it))
+                .map(|it| known.duplicate_of(it))
                 .map_err(|it| it.kind())
         };
         assert_eq!(place(turn(1, 3), 1), Ok(None));

@@ -135,9 +135,9 @@ impl Rig {
             self.spent += u64::from(self.turn.fuel - turn.fuel);
             match outcome {
                 Ok(value) => return value,
-                Err(Stall::Absent(offset)) => self.load(offset),
+                Err(Stall::OnDisk(offset)) => self.load(offset),
                 Err(Stall::Offered) => self.recall_all(),
-                Err(Stall::Busy | Stall::Ahead) => {}
+                Err(Stall::OutOfFuel | Stall::AwaitingChange) => {}
             }
         }
         panic!("the work stalls for ever");

@@ -46,7 +46,7 @@ pub struct TransactionRecord {
     pub attempt: TransactionAttemptId,
     pub participants: Vec<Participant>,
     /// For each message in the order given, the participant that has it.
-    pub holders: Vec<u32>,
+    pub participant_of_message: Vec<u32>,
     pub stage: Stage,
     /// When it reached that stage.
     pub since: ClockReading,
@@ -105,7 +105,7 @@ impl TransactionRecord {
                 .chain(&self.decided_by)
                 .map(String::len)
                 .sum::<usize>();
-        OVERHEAD_BYTES + names + participants + self.holders.len() * MESSAGE_BYTES
+        OVERHEAD_BYTES + names + participants + self.participant_of_message.len() * MESSAGE_BYTES
     }
 }
 
@@ -227,7 +227,7 @@ impl TransactionRecords {
         key: &TransactionKeyRef,
     ) -> Result<Option<Arc<TransactionRecord>>, Stall> {
         if !self.locked.insert(key.clone()) {
-            return Err(Stall::Ahead);
+            return Err(Stall::AwaitingChange);
         }
         Ok(self.get(key).cloned())
     }
@@ -290,7 +290,7 @@ impl Codec for TransactionRecord {
         self.key.put(out);
         self.attempt.put(out);
         self.participants.put(out);
-        self.holders.put(out);
+        self.participant_of_message.put(out);
         EXTENSION_TAG.put(out);
         self.key.owner.put(out);
         self.decided_by.put(out);
@@ -303,7 +303,7 @@ impl Codec for TransactionRecord {
         let mut key: TransactionKey = input.get()?;
         let attempt = input.get()?;
         let participants = input.get()?;
-        let holders = input.get()?;
+        let participant_of_message = input.get()?;
         let mut decided_by = None;
         let mut wall_offset = WallOffset::default();
         if let Some(rest) = input.0.strip_prefix(&[EXTENSION_TAG]) {
@@ -319,7 +319,7 @@ impl Codec for TransactionRecord {
             key: Arc::new(key),
             attempt,
             participants,
-            holders,
+            participant_of_message,
             stage,
             since,
             decided_by,

@@ -21,9 +21,9 @@ pub enum Claim {
 }
 
 impl GroupHandle {
-    /// Claims an offer if there is one. `turn` is the caller's place in the round of the partitions.
+    /// Claims an offer if there is one. `next_partition` is the caller's round-robin counter.
     #[inline]
-    pub fn try_claim(&self, turn: &AtomicU32) -> Option<Offer> {
+    pub fn try_claim(&self, next_partition: &AtomicU32) -> Option<Offer> {
         let layout = self.layout();
         if !may_claim(layout) {
             return None;
@@ -33,13 +33,13 @@ impl GroupHandle {
         }
         let all = self.all.load();
         let queues = all.as_ref()?;
-        let next = || &queues[turn.fetch_add(1, Relaxed) as usize % queues.len()];
+        let next = || &queues[next_partition.fetch_add(1, Relaxed) as usize % queues.len()];
         (0..queues.len()).find_map(|_| next().try_claim())
     }
 
     /// Waits for an offer. Cancelling it loses nothing.
     #[inline]
-    pub async fn claim(&self, turn: &AtomicU32) -> Result<Claim> {
+    pub async fn claim(&self, next_partition: &AtomicU32) -> Result<Claim> {
         loop {
             let layout = self.layout();
             let outcome = if !may_claim(layout) {
@@ -47,7 +47,7 @@ impl GroupHandle {
             } else if layout.partitions == 1 {
                 let mut sleeper = self.first.sleeper();
                 poll_fn(|context| self.unless_changed(layout, sleeper.poll(context.waker()))).await
-            } else if let Some(offer) = self.try_claim(turn) {
+            } else if let Some(offer) = self.try_claim(next_partition) {
                 Some(Ok(offer))
             } else {
                 Box::pin(self.sleep_at_every_partition(layout)).await

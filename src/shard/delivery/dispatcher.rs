@@ -152,7 +152,7 @@ impl Dispatcher {
             }
             let stale = partition.settle(self.group(), &batch.settlements, now);
             let reply = PendingReply::Settled(batch.resolver, stale);
-            scratch.replies.push(DurabilityWait::Promised, reply);
+            scratch.replies.push(DurabilityWait::TopicDurability, reply);
             if batch.settlements.capacity() > scratch.settlements.capacity() {
                 batch.settlements.clear();
                 scratch.settlements = batch.settlements;
@@ -358,7 +358,7 @@ impl Dispatcher {
             };
         };
         let is_held_counted = partition.group_config(group).max_in_flight.is_some();
-        let held = usize::from(is_held_counted) * partition.held(group);
+        let held = usize::from(is_held_counted) * partition.leased_or_offered(group);
         let known = scheduling.reported.replace((availability.clone(), held));
         if known != scheduling.reported || scheduling.assignments.requests > 0 {
             let report = Report {

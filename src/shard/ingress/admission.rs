@@ -87,7 +87,7 @@ struct ShardCounts {
     memory_bytes: AtomicUsize,
     passed_over_bytes: AtomicUsize,
     /// Where the shard's next producer starts its round of the partitions.
-    turn: AtomicU32,
+    next_partition: AtomicU32,
 }
 
 /// Counts a producer as blocked for as long as it lives.
@@ -167,10 +167,10 @@ impl TopicAdmission {
     }
 
     /// The calling shard's place in the round of the partitions.
-    pub fn turn(&self) -> &AtomicU32 {
+    pub fn next_partition(&self) -> &AtomicU32 {
         &self
             .counts(local::current_index().unwrap_or(self.home))
-            .turn
+            .next_partition
     }
 }
 

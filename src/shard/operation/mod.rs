@@ -97,7 +97,7 @@ operations! {
     /// The sequence number that a Kafka batch of `count` records would have, if it is acceptable.
     NumberBatch { sequence: EpochSequence, count: u64 } -> Option<Sequence>;
     /// What an earlier publish with this dedupe key or these sequence numbers was answered.
-    FindRepeat { dedupe_key: Option<Vec<u8>>, sequences: Vec<Sequence> } -> Option<Appended>;
+    FindDuplicate { dedupe_key: Option<Vec<u8>>, sequences: Vec<Sequence> } -> Option<Appended>;
     /// Drops the messages below `end` that are not leased. `retained_before` starts as `None`.
     Trim { end: Offset, retained_before: Option<u64> } -> Trimmed;
     /// Drops every message. Replies with how many.
@@ -152,10 +152,10 @@ operations! {
 
     // A participant in a transaction.
 
-    /// The first phase. It fails by replying with a receipt whose lease has ended.
+    /// The first phase. If a receipt is stale, it prepares nothing, and replies with that receipt.
     PrepareWrite { attempt: TransactionAttemptId, packed: Bytes, acks: Vec<Receipt> } -> Option<Receipt>;
-    /// The second phase. If it `remembers`, a repeat gets the same reply until the write is dropped.
-    CommitWrite { attempt: TransactionAttemptId, remembers: bool } -> Option<Appended>;
+    /// The second phase. With `keeps_placement`, a repeat gets the same reply until the write is dropped.
+    CommitWrite { attempt: TransactionAttemptId, keeps_placement: bool } -> Option<Appended>;
     DropWrite { attempt: TransactionAttemptId } -> ();
     CountPreparedMessages {} -> u64;
 

@@ -24,9 +24,9 @@ impl Requirements {
         }
     }
 
-    fn promised(self) -> Self {
+    fn durable(self) -> Self {
         Self {
-            durability: DurabilityWait::Promised,
+            durability: DurabilityWait::TopicDurability,
             ..self
         }
     }
@@ -42,7 +42,7 @@ impl Requirements {
     fn changing_messages(self) -> Self {
         Self {
             recalls: true,
-            ..self.promised()
+            ..self.durable()
         }
     }
 }
@@ -59,7 +59,7 @@ impl GroupRef {
     fn to_change(self) -> Requirements {
         match self {
             Self::Ordinary(group) => Requirements::of_group(group).changing_messages(),
-            Self::Position(_) => Requirements::default().promised(),
+            Self::Position(_) => Requirements::default().durable(),
         }
     }
 }
@@ -81,7 +81,7 @@ impl Operation {
             | Self::GetPosition(_) => none,
             Self::Read(request) => Requirements::of_group(request.group),
             // The earlier publish may not be durable yet, and this reply confirms it.
-            Self::FindRepeat(_) => none.promised(),
+            Self::FindDuplicate(_) => none.durable(),
             Self::Trim(_) | Self::PurgeTopic(_) => none.changing_messages(),
 
             Self::GetGroupStats(request) => request.group.to_read(),
@@ -94,7 +94,7 @@ impl Operation {
             Self::PurgeWaiting(request) => {
                 Requirements::of_group(request.group).changing_messages()
             }
-            Self::SetPosition(_) | Self::ForgetStalePosition(_) => none.promised(),
+            Self::SetPosition(_) | Self::ForgetStalePosition(_) => none.durable(),
 
             // Each side of a move acts only on what the other cannot lose in a crash.
             Self::GetPendingMoves(request) => Requirements::of_group(request.group).synced(),

@@ -32,9 +32,11 @@ impl Operation {
             Self::NumberBatch(it) => {
                 Reply::NumberBatch(partition.number_batch(it.sequence, it.count).ok())
             }
-            Self::FindRepeat(it) => {
-                Reply::FindRepeat(partition.repeat_of(it.dedupe_key.as_deref(), &it.sequences, now))
-            }
+            Self::FindDuplicate(it) => Reply::FindDuplicate(partition.duplicate_of(
+                it.dedupe_key.as_deref(),
+                &it.sequences,
+                now,
+            )),
             Self::Trim(it) => Reply::Trim(it.run(partition, now)?),
             Self::PurgeTopic(_) => Reply::PurgeTopic(partition.purge(None, now)),
             Self::CountKept(it) => {
@@ -96,7 +98,7 @@ impl Operation {
                 now,
             )?),
             Self::CommitWrite(it) => {
-                Reply::CommitWrite(partition.commit_write(it.attempt, it.remembers, now))
+                Reply::CommitWrite(partition.commit_write(it.attempt, it.keeps_placement, now))
             }
             Self::DropWrite(it) => {
                 partition.drop_write(it.attempt, now);
@@ -135,7 +137,11 @@ impl Operation {
 
 /// Stalls until the partition has changed, unless `is_done`.
 fn wait_unless(is_done: bool) -> Result<(), Stall> {
-    if is_done { Ok(()) } else { Err(Stall::Ahead) }
+    if is_done {
+        Ok(())
+    } else {
+        Err(Stall::AwaitingChange)
+    }
 }
 
 /// Gives the group one more turn to index its delays, if any of `turns` are left.

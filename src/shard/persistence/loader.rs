@@ -157,7 +157,7 @@ impl ReadState {
     /// Why a stall will not be resolved, if it is on a message that cannot be read.
     pub fn fault_behind(&self, stall: Stall) -> Option<Error> {
         match stall {
-            Stall::Absent(offset) => self.0.as_ref()?.fault_at(offset).cloned(),
+            Stall::OnDisk(offset) => self.0.as_ref()?.fault_at(offset).cloned(),
             _ => None,
         }
     }

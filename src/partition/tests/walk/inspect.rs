@@ -40,7 +40,7 @@ impl Walk {
                 .filter(|unsettled| unsettled.is_leased())
                 .count();
             assert_eq!(
-                partition.held(*id),
+                partition.leased_or_offered(*id),
                 leased + group.offers.len(),
                 "held by {id:?}"
             );

@@ -37,6 +37,13 @@ pub struct Publish {
     targets: Targets,
 }
 
+#[derive(PartialEq, Eq)]
+pub enum Admission {
+    Accepted,
+    /// A queue had no room, and does not make publishers wait.
+    Refused,
+}
+
 impl Channel {
     /// Takes in a frame of content. Returns a publish that is whole and is to be sent now.
     #[inline]
@@ -132,9 +139,8 @@ impl Channel {
         Ok(())
     }
 
-    /// Returns whether a queue refused it.
     #[inline]
-    pub async fn send(&self, publish: Publish) -> Outcome<bool> {
+    pub async fn send(&self, publish: Publish) -> Outcome<Admission> {
         let mut copies = Copies::new();
         let mut is_refused = false;
         for target in publish.targets.iter() {
@@ -148,6 +154,7 @@ impl Channel {
                     Err(_) => {
                         Box::pin(self.wait_for_capacity(producer, &publish.message, &mut copies))
                             .await?
+                            == Admission::Refused
                     }
                 },
             };
@@ -171,16 +178,19 @@ impl Channel {
             copies,
             is_refused,
         });
-        Ok(is_refused)
+        Ok(match is_refused {
+            true => Admission::Refused,
+            false => Admission::Accepted,
+        })
     }
 
-    /// Waits for room, unless the queue says not to. Returns whether it refused the message.
+    /// Waits for room, unless the queue says not to.
     async fn wait_for_capacity(
         &self,
         producer: &Producer,
         message: &Message,
         copies: &mut Copies,
-    ) -> Outcome<bool> {
+    ) -> Outcome<Admission> {
         let session = &self.session;
         let queue = producer.topic();
         let config = queue.shared_config();
@@ -226,11 +236,11 @@ impl Channel {
                 {
                     copies.extend(queue.dead_letter_refused(message.clone()).await);
                 }
-                return Ok(true);
+                return Ok(Admission::Refused);
             }
             Err(error) => return Err(error.into()),
         }
-        Ok(false)
+        Ok(Admission::Accepted)
     }
 
     fn return_unroutable(

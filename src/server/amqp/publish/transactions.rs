@@ -1,8 +1,10 @@
 //! A transactional channel, which holds its publishes and settlements back until a commit.
+//!
+//! As in RabbitMQ, the commit is not atomic. It does not use `broker::transactions`.
 
 use futures_util::future::join_all;
 
-use super::Publish;
+use super::{Admission, Publish};
 use crate::server::amqp::connection::channel::{Channel, Mode};
 use crate::server::amqp::fault::{Outcome, refused, unless_missing};
 
@@ -21,7 +23,7 @@ impl Channel {
         let mut is_refused = false;
         for (publish, _hold) in self.uncommitted.take() {
             let is_slow = publish.is_slow();
-            is_refused = is_refused || self.send(publish).await?;
+            is_refused = is_refused || self.send(publish).await? == Admission::Refused;
             if is_slow {
                 self.session.context.host.yield_now().await;
             }

@@ -30,7 +30,7 @@ const MAX_SPARES: usize = 2;
 
 /// The number of a batch. The default is below every batch, and so counts as synced.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct BatchSequence(u64);
+pub struct JournalBatchId(u64);
 
 #[derive(Default)]
 pub struct Journal {
@@ -38,11 +38,11 @@ pub struct Journal {
     pending: RefCell<VecDeque<FrameBuffer>>,
     spare_buffers: RefCell<Vec<FrameBuffer>>,
     batch_bytes: usize,
-    newest: Cell<BatchSequence>,
-    written: Cell<BatchSequence>,
-    synced: Cell<BatchSequence>,
+    newest: Cell<JournalBatchId>,
+    written: Cell<JournalBatchId>,
+    synced: Cell<JournalBatchId>,
     /// The newest batch that a reply needs synced.
-    sync_requested: Cell<BatchSequence>,
+    sync_requested: Cell<JournalBatchId>,
     shares: JournalShares,
 
     /// Where the next batch will go.
@@ -58,7 +58,7 @@ pub struct Journal {
     closed: Signal,
 }
 
-impl BatchSequence {
+impl JournalBatchId {
     fn next(self) -> Self {
         Self(self.0 + 1)
     }
@@ -74,21 +74,21 @@ impl Journal {
     }
 
     /// Returns the batch that has the record.
-    pub fn append(&self, entry: &Entry) -> BatchSequence {
+    pub fn append(&self, entry: &Entry) -> JournalBatchId {
         let mut pending = self.pending.borrow_mut();
         if pending
             .back()
             .is_none_or(|open| open.payload_bytes() >= self.batch_bytes)
         {
             pending.push_back(self.spare_buffers.borrow_mut().pop().unwrap_or_default());
-            self.newest.update(BatchSequence::next);
+            self.newest.update(JournalBatchId::next);
             self.wake_writer.raise();
         }
         entry.put(pending.back_mut().expect("a batch is open").out());
         self.newest.get()
     }
 
-    pub fn request_sync(&self, batch: BatchSequence) {
+    pub fn request_sync(&self, batch: JournalBatchId) {
         debug_assert!(batch <= self.newest.get());
         if batch > self.sync_requested.get() {
             self.sync_requested.set(batch);
@@ -96,11 +96,11 @@ impl Journal {
         }
     }
 
-    pub fn is_written(&self, batch: BatchSequence) -> bool {
+    pub fn is_written(&self, batch: JournalBatchId) -> bool {
         batch <= self.written.get()
     }
 
-    pub fn is_synced(&self, batch: BatchSequence) -> bool {
+    pub fn is_synced(&self, batch: JournalBatchId) -> bool {
         batch <= self.synced.get()
     }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::future::{Either, select};
 
-use super::{BatchSequence, Journal, MAX_BATCH_BYTES, MAX_SPARES};
+use super::{Journal, JournalBatchId, MAX_BATCH_BYTES, MAX_SPARES};
 use crate::model::error::{ErrorKind, Result};
 use crate::model::time::Time;
 use crate::shard::Shard;
@@ -132,7 +132,7 @@ impl JournalWriter<'_> {
         let lazy_sync_at = self.shard.shared.now().plus_ms(LAZY_SYNC_MS);
         self.sync_by = self.sync_by.min(lazy_sync_at);
         self.is_sealed = false;
-        journal.written.update(BatchSequence::next);
+        journal.written.update(JournalBatchId::next);
         debug_assert!(journal.written.get() <= journal.newest.get());
         journal.position.set(self.file.position());
         if self.file.is_synced() {
