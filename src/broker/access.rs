@@ -1,8 +1,8 @@
 //! The one place where rights are checked.
 //!
-//! A front end acts through a broker handle whose [`Access`] is restricted to its user. Every topic,
-//! group, exchange and transaction that comes from that handle asks it. So no front end can forget
-//! a check, and none has one of its own.
+//! A front end acts through a broker handle whose [`Access`] is restricted to its user. Every
+//! topic, group, exchange and transaction that comes from that handle asks it. So no front end can
+//! forget a check, and none has one of its own.
 
 use std::sync::Arc;
 

@@ -136,6 +136,8 @@ pub enum Verdict {
     AckInTime,
     Nack(Box<Nack>),
     Release,
+    /// A release of a message that reached no consumer, so its next delivery is no redelivery.
+    GiveBack,
     Extend {
         lease_ms: u64,
     },
@@ -151,7 +153,7 @@ impl Verdict {
         match self {
             Self::Nack(nack) => limits::check_delay("delayMs", nack.delay_ms.unwrap_or(0)),
             Self::Extend { lease_ms } => limits::check_lease(*lease_ms),
-            Self::Ack | Self::AckInTime | Self::Release => Ok(()),
+            Self::Ack | Self::AckInTime | Self::Release | Self::GiveBack => Ok(()),
         }
     }
 }

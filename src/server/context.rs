@@ -90,6 +90,12 @@ impl ShardContext {
         })
     }
 
+    /// Whatever a client does after a reply that follows this call, on any shard, comes after the
+    /// publishes and settlements that were made before it.
+    pub fn flush_outboxes(&self) {
+        self.engine.flush_outboxes();
+    }
+
     pub fn shard_count(&self) -> usize {
         self.jobs.len()
     }

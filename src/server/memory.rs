@@ -75,7 +75,8 @@ impl Transfers {
         self.totals.unread.satisfies(|unread| unread < most)
     }
 
-    /// Whether a reply with `messages` may be made now. If not, give them back and [`await_reply_memory`].
+    /// Whether a reply with `messages` may be made now. If not, give them back and
+    /// [`await_reply_memory`].
     pub fn can_reply_with<'a>(
         &self,
         messages: impl IntoIterator<Item = &'a StoredMessage>,

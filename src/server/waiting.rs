@@ -168,7 +168,5 @@ pub fn are_settled(deliveries: &[Delivery]) -> bool {
 }
 
 pub fn give_back(deliveries: Vec<Delivery>) {
-    deliveries
-        .into_iter()
-        .for_each(|delivery| drop(delivery.release()));
+    deliveries.into_iter().for_each(Delivery::give_back);
 }

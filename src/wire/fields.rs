@@ -114,7 +114,7 @@ impl Codec for Verdict {
             Self::Nack(nack) => {
                 ((1_u8, nack.permanent), (nack.delay_ms, nack.reason.clone())).put(out)
             }
-            Self::Release => out.push(2),
+            Self::Release | Self::GiveBack => out.push(2),
             Self::AckInTime => out.push(4),
             Self::Extend { lease_ms } => (3_u8, *lease_ms).put(out),
         }

@@ -170,7 +170,8 @@ impl ChangePlanner<'_> {
             }
         }
         check_groups_fit(&topic.config, &groups)?;
-        // Expiry and overflow can make dead letters, so whoever sets them needs the rights for that.
+        // Expiry and overflow can make dead letters, so whoever sets them needs the rights for
+        // that.
         let bounds = |it: &TopicConfig| (it.max_age_ms, it.max_messages, it.max_bytes, it.overflow);
         let have_bounds_changed =
             current.is_some_and(|state| bounds(&state.record.config) != bounds(&topic.config));

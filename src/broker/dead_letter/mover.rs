@@ -4,9 +4,9 @@
 //! One task runs for each partition and group that has pending moves. It works like an outbox: the
 //! source has stored each move with a sequence number, the target stores the message together with
 //! that number, and then the source marks the move as finished. `GetPendingMoves`, `GetLastArrival`
-//! and `AcceptMoves` reply only after a sync (see `shard/operation/requirements.rs`), so no step acts
-//! on what a crash could lose. A crash repeats a step, and the target skips the numbers that it
-//! already has.
+//! and `AcceptMoves` reply only after a sync (see `shard/operation/requirements.rs`), so no step
+//! acts on what a crash could lose. A crash repeats a step, and the target skips the numbers that
+//! it already has.
 
 use std::collections::BTreeSet;
 use std::pin::pin;

@@ -52,6 +52,13 @@ impl Delivery {
         self.offer.first_at
     }
 
+    /// For a delivery that will not be sent to its client after all.
+    #[cfg(feature = "server")]
+    pub(crate) fn give_back(self) {
+        // It fails only if the group or the broker has gone, and the lease with it.
+        self.finish(Verdict::GiveBack).ok();
+    }
+
     /// The receipt for this lease.
     pub fn receipt(&self) -> Receipt {
         let Offer { message, token, .. } = &self.offer;

@@ -134,8 +134,8 @@ blocking_forms!(Topic {
     delete_schemas = delete_schemas_async() -> Result<()>;
 });
 
-/// Makes a task yield between publishes. One check against a schema is bounded, but a thousand in a row
-/// would hold up a shard.
+/// Makes a task yield between publishes. One check against a schema is bounded, but a thousand in a
+/// row would hold up a shard.
 #[derive(Default)]
 pub struct SchemaCheckPacer {
     checking_since: Option<Instant>,

@@ -15,8 +15,8 @@ pub struct Membership {
     /// Only a subscriber with rules is told anything.
     statuses: Option<flume::Receiver<Result<SubscriberStatus>>>,
     status: Cell<SubscriberStatus>,
-    /// What the home shard was last told.
-    is_blocked: Cell<bool>,
+    /// What the home shard was told since the last status.
+    is_blocked: Cell<Option<bool>>,
 }
 
 impl Membership {
@@ -30,7 +30,7 @@ impl Membership {
                 ..SubscriberStatus::default()
             }),
             statuses,
-            is_blocked: Cell::new(false),
+            is_blocked: Cell::new(None),
         };
         membership.home.tell_subscribers(SubscriberCommand::Join {
             subscriber,
@@ -51,13 +51,16 @@ impl Membership {
         let received = statuses.recv_async().await;
         let status = received.map_err(|_| self.home.admission().end_reason())??;
         self.status.set(status);
+        self.is_blocked.set(None);
         Ok(status)
     }
 
     /// It costs a command only while a subscriber with a lower priority needs to know.
     #[inline]
     pub fn report_blocked(&self, is_blocked: bool) {
-        if self.status().outranks_others && self.is_blocked.replace(is_blocked) != is_blocked {
+        if self.status().outranks_others
+            && self.is_blocked.replace(Some(is_blocked)) != Some(is_blocked)
+        {
             let id = self.id;
             self.home
                 .tell_subscribers(SubscriberCommand::SetBlocked { id, is_blocked });

@@ -87,6 +87,7 @@ pub struct Subscription {
     membership: Membership,
     /// How many messages it has had of the current burst.
     burst: Cell<usize>,
+    returns_leases_on_drop: Cell<bool>,
 }
 
 /// Opening and ending.
@@ -117,6 +118,7 @@ impl Subscription {
             unsettled: RefCell::default(),
             membership: Membership::join(topic.home(), subscriber),
             burst: Cell::new(0),
+            returns_leases_on_drop: Cell::new(true),
         }
     }
 
@@ -248,7 +250,7 @@ impl Subscription {
         // What is delivered at most once cannot go back.
         if !deliveries.first().is_some_and(Delivery::is_settled) {
             for excess in deliveries.drain(self.credit().min(deliveries.len())..) {
-                excess.release().ok();
+                excess.give_back();
             }
         }
         if self.now() - asked_at >= BURST_GAP {
@@ -350,9 +352,9 @@ impl Subscription {
         }
     }
 
-    /// Leaves every lease running, for a client that will settle them through another channel.
-    pub fn forget_all(&self) {
-        self.unsettled.take();
+    /// For a client that will settle its leases through another channel.
+    pub fn keep_leases_on_drop(&self) {
+        self.returns_leases_on_drop.set(false);
     }
 
     /// Returns deliveries that the client left unsettled, given oldest first.
@@ -393,6 +395,8 @@ impl Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.requeue_all(Disconnect::Lost);
+        if self.returns_leases_on_drop.get() {
+            self.requeue_all(Disconnect::Lost);
+        }
     }
 }

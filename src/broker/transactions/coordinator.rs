@@ -235,8 +235,9 @@ impl Coordinator {
         })
     }
 
-    /// Step 4. A transaction with an id keeps its results, for a caller that repeats it. The participants
-    /// remember those until the closed record is synced, so the caller need not wait for that.
+    /// Step 4. A transaction with an id keeps its results, for a caller that repeats it. The
+    /// participants remember those until the closed record is synced, so the caller need not wait
+    /// for that.
     fn close_in_background(
         &self,
         closed: &Arc<TransactionRecord>,

@@ -105,6 +105,17 @@ pub struct DeliveryState {
     pub is_extended: bool,
     /// How often it was the oldest delivery of a consumer that closed cleanly. Not durable.
     pub clean_closes: u8,
+    /// Not durable.
+    pub seen: Seen,
+}
+
+/// Whether a consumer may have seen a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Seen {
+    /// Each of its leases was given back before it reached a consumer.
+    Never,
+    UnderLastLease,
+    Earlier,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -139,6 +150,7 @@ impl DeliveryState {
             requeues_at_back: false,
             is_extended: false,
             clean_closes: 0,
+            seen: Seen::Earlier,
         }
     }
 
@@ -431,8 +443,21 @@ impl AckState {
                 requeues_at_back: grant.requeues_at_back,
                 is_extended: false,
                 clean_closes: earlier.map_or(0, |it| it.clean_closes),
+                seen: match earlier.map(|it| it.seen) {
+                    None | Some(Seen::Never) => Seen::UnderLastLease,
+                    Some(_) => Seen::Earlier,
+                },
             };
             self.enter(grant.offset, delivery);
+        }
+    }
+
+    /// Notes that the message's last lease reached no consumer.
+    pub fn note_unseen(&mut self, offset: Offset) {
+        if let Some(delivery) = self.deliveries.by_offset.get_mut(&offset)
+            && delivery.seen == Seen::UnderLastLease
+        {
+            delivery.seen = Seen::Never;
         }
     }
 

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use super::ack_state::Seen;
 use super::context::GroupContext;
 use super::groups::GroupIndex;
 use super::schedule::SchedulePosition;
@@ -235,7 +236,7 @@ impl<'a> Leaser<'a> {
     #[inline]
     fn offer_of(&mut self, offset: Offset, token: Token, now: Time) -> Result<Offer, Stall> {
         let delivery = self.group().ack_state().delivery(offset);
-        let is_redelivery = delivery.is_some();
+        let is_redelivery = delivery.is_some_and(|it| it.seen != Seen::Never);
         let earlier = delivery.filter(|delivery| delivery.attempts > 0);
         let attempts = earlier.map_or(0, |delivery| delivery.attempts);
         let first_at = earlier.map_or(now, |delivery| delivery.first_at);

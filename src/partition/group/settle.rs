@@ -126,7 +126,10 @@ impl<'a> Settler<'a> {
                 self.nack(offset, &delivery, nack);
                 true
             }
-            (Some(delivery), Verdict::Release) => {
+            (Some(delivery), verdict @ (Verdict::Release | Verdict::GiveBack)) => {
+                if *verdict == Verdict::GiveBack {
+                    self.group_mut().ack_state_mut().note_unseen(offset);
+                }
                 if delivery.is_leased() {
                     self.refund(offset, &delivery);
                 }

@@ -22,6 +22,22 @@ fn a_delay_counts_as_delayed_under_total_order() {
 }
 
 #[test]
+fn a_message_is_a_redelivery_only_once_a_lease_has_reached_a_consumer() {
+    let mut rig = Rig::queue(GroupConfig::default());
+    rig.publish([Message::new("m")]);
+    let mut deliver = |verdict| {
+        let offer = rig.next().unwrap();
+        assert!(rig.settle_one(&offer, verdict));
+        offer.is_redelivery
+    };
+    assert!(!deliver(Verdict::GiveBack));
+    assert!(!deliver(Verdict::GiveBack));
+    assert!(!deliver(Verdict::Release));
+    assert!(deliver(Verdict::GiveBack));
+    assert!(deliver(Verdict::Ack));
+}
+
+#[test]
 fn acking_twice_is_harmless_after_a_seek_back() {
     let mut rig = Rig::new(1, TopicConfig::stream(), GroupConfig::default());
     rig.publish([Message::new("again")]);

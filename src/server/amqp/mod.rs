@@ -1,7 +1,7 @@
 //! The AMQP 0-9-1 front end, which answers as RabbitMQ does.
 //!
-//! A connection has one task that reads, confirms, writes and sends heartbeats, and one more for each
-//! consumer.
+//! A connection has one task that reads, confirms, writes and sends heartbeats, and one more for
+//! each consumer.
 
 mod connection;
 mod consume;
@@ -104,6 +104,7 @@ async fn run(connection: Connection, mut input: Input, stream: Stream) {
         End::Fault(_) | End::Lost => Disconnect::Lost,
     };
     connection.close(disconnect).await;
+    session.context.flush_outboxes();
     match end {
         End::Closed => session.send(0, id::CLOSE_OK, |_| ()),
         End::Fault(fault) => {

@@ -1,7 +1,7 @@
 //! The native front end: the binary protocol of [`crate::wire`].
 //!
-//! A connection has one task that reads, writes and sends heartbeats, and one more for each channel and
-//! each call that has to wait. The reader never waits for a topic, so an ack is never held up
+//! A connection has one task that reads, writes and sends heartbeats, and one more for each channel
+//! and each call that has to wait. The reader never waits for a topic, so an ack is never held up
 //! behind a blocked publish.
 
 mod calls;

@@ -57,7 +57,7 @@ impl Drop for ChannelTask {
         self.abort.abort();
         // Its client can still settle the leases by receipt, on another channel.
         if let Role::Consumer(subscription) = &self.role {
-            subscription.forget_all();
+            subscription.keep_leases_on_drop();
         }
     }
 }

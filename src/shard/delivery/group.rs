@@ -149,12 +149,24 @@ impl GroupHandle {
         options: LeaseOptions,
         wait: RequestWait,
     ) -> Result<Option<Leased<'_>>> {
+        let is_remote = local::if_remote(self.first.partition().shard()).is_some();
+        self.send_request(options, wait, is_remote).await
+    }
+
+    /// A request that goes through the shard's channel comes after all that was sent there before.
+    /// Otherwise it goes straight into the delivery queue.
+    async fn send_request(
+        &self,
+        options: LeaseOptions,
+        wait: RequestWait,
+        needs_channel: bool,
+    ) -> Result<Option<Leased<'_>>> {
         self.check_open()?;
         let (request, reply) = Request::new(options, wait);
         let home = self.first.partition();
         // The scheduler must get it behind the partitions' reports, so through the same channel.
         let is_scheduled = self.partitions.load(SeqCst) > 1 || self.has_limits.load(SeqCst);
-        if is_scheduled || local::if_remote(home.shard()).is_some() {
+        if is_scheduled || needs_channel {
             home.send(self.command(GroupCommand::Request(request)));
         } else {
             self.first.add_request(request);
@@ -179,7 +191,10 @@ impl GroupHandle {
         options: LeaseOptions,
         wait: RequestWait,
     ) -> Result<Option<Leased<'_>>> {
-        let leased = self.request(options, wait).await?;
+        // Other shards' settlements may still be in the channel. A library thread has no way to
+        // know of one before its confirm.
+        let is_on_shard = local::current_index().is_some();
+        let leased = self.send_request(options, wait, is_on_shard).await?;
         if leased.is_some() {
             return Ok(leased);
         }

@@ -200,7 +200,7 @@ impl DeliveryQueue {
         let release = |offer: Offer| Settlement {
             offset: offer.message.offset,
             token: offer.token,
-            verdict: Verdict::Release,
+            verdict: Verdict::GiveBack,
         };
         // If it is closed, the leases have gone or will run out.
         self.settle(answer.offers.into_iter().map(release)).ok();
@@ -380,8 +380,8 @@ impl Locked<'_> {
     }
 
     /// Wakes one thread, and no more until that one has come back: its claim brings another poll,
-    /// which wakes the next. So a burst for quick consumers costs one wake, and slow consumers still
-    /// all get work.
+    /// which wakes the next. So a burst for quick consumers costs one wake, and slow consumers
+    /// still all get work.
     fn match_offers_with_sleepers(&mut self) {
         if !self.offers.is_empty() && self.woken == 0 {
             self.wakes.sleeper = self.sleepers.pop_front().map(|(_, sleeper)| sleeper);

@@ -20,8 +20,8 @@ pub enum RequestWait {
     None,
     /// It does not wait, and its caller is likely to be back, so it is worth making offers ahead.
     Polling,
-    /// It does not wait for a message to arrive, and waits for one that is being read from disk only
-    /// until this time.
+    /// It does not wait for a message to arrive, and waits for one that is being read from disk
+    /// only until this time.
     Until(Time),
     Unlimited,
 }

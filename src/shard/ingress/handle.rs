@@ -1,7 +1,8 @@
 //! The way into a partition from any thread: batches of publishes, and named operations.
 //!
 //! The partition's own shard and library threads pack messages straight into its mailbox. Other
-//! shards pack them into an outbox of their own, and the batches reach the mailbox over the channel.
+//! shards pack them into an outbox of their own, and the batches reach the mailbox over the
+//! channel.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};

@@ -103,6 +103,10 @@ async fn lend(
         let config = shard
             .look_at(home, |partition, _| ShardRef::new(partition.config()))
             .ok_or_else(|| Refusal::Final(admission.end_reason()))?;
+        // The limit has been lowered. With nothing lent, the borrower tries again and finds that.
+        if config.max_bytes.is_some_and(|most| need.bytes > most) {
+            return Ok(Loan::exact(Credit::default()));
+        }
         match admission.lend(&config, need) {
             Ok(loan) => return Ok(loan),
             Err(refusal) => waiter.before_retry(refusal, &config).await?,

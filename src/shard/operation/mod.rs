@@ -154,7 +154,8 @@ operations! {
 
     /// The first phase. If a receipt is stale, it prepares nothing, and replies with that receipt.
     PrepareWrite { attempt: TransactionAttemptId, packed: Bytes, acks: Vec<Receipt> } -> Option<Receipt>;
-    /// The second phase. With `keeps_placement`, a repeat gets the same reply until the write is dropped.
+    /// The second phase. With `keeps_placement`, a repeat gets the same reply until the write is
+    /// dropped.
     CommitWrite { attempt: TransactionAttemptId, keeps_placement: bool } -> Option<Appended>;
     DropWrite { attempt: TransactionAttemptId } -> ();
     CountPreparedMessages {} -> u64;

@@ -116,7 +116,8 @@ impl Operation {
             Self::StoreTransaction(request) if request.needs_sync => none.synced(),
             // A start does again whatever a crash loses of the rest.
             Self::StoreTransaction(_) | Self::DropTransaction(_) => none,
-            // The first may unpin leases that are overdue, and another caller may wait for the lock.
+            // The first may unpin leases that are overdue, and another caller may wait for the
+            // lock.
             Self::DropWrite(_) | Self::UnlockTransaction(_) => Requirements {
                 needs_another_poll: true,
                 ..none

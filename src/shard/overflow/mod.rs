@@ -43,8 +43,8 @@ struct DroppableState {
 }
 
 impl PartitionPoll<'_> {
-    /// Returns the offset below which `dropOldest` may evict. If a requeue just overfilled the queue
-    /// while a consumer was waiting, it returns zero, so that the consumer is served first.
+    /// Returns the offset below which `dropOldest` may evict. If a requeue just overfilled the
+    /// queue while a consumer was waiting, it returns zero, so that the consumer is served first.
     ///
     /// A request that came with the requeue does not count, or the outcome would depend on which of
     /// them the shard saw first.

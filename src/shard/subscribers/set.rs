@@ -225,6 +225,7 @@ impl Subscribers {
             && let Some(rules) = member.subscriber.rules
             && let Some(level) = self.levels.get_mut(&Reverse(rules.priority))
             && level.ids.contains(&id)
+            && level.status.is_some_and(|status| status.is_active)
         {
             level.blocked -= usize::from(member.is_blocked);
             level.blocked += usize::from(is_blocked);
@@ -246,7 +247,12 @@ impl Subscribers {
             };
             if level.status.replace(status) != Some(status) {
                 for id in &level.ids {
-                    self.members[id].tell(Ok(status));
+                    let member = self.members.get_mut(id).expect("a level has members");
+                    member.tell(Ok(status));
+                    // An inactive member reports nothing, and may get credit meanwhile.
+                    if !is_active && std::mem::take(&mut member.is_blocked) {
+                        level.blocked -= 1;
+                    }
                 }
             }
             is_active &= level.blocked == level.ids.len();
@@ -343,6 +349,18 @@ mod tests {
         assert!(!low.is_active());
         send(&mut set, SubscriberCommand::Leave(high[1].id));
         assert!(low.is_active());
+    }
+
+    #[test]
+    fn a_level_that_was_inactive_gets_its_turn_before_the_one_below() {
+        let mut set = Subscribers::default();
+        let [high, mut middle, mut low] = [9, 5, 0].map(|it| join(&mut set, Sharing::Shared, it));
+        set.set_blocked(high.id, true);
+        set.set_blocked(middle.id, true);
+        assert!(low.is_active());
+        set.set_blocked(high.id, false);
+        set.set_blocked(high.id, true);
+        assert!(middle.is_active() && !low.is_active());
     }
 
     #[test]

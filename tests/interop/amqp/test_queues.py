@@ -1,6 +1,7 @@
 """Queues, their arguments and their consumers, through pika."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 import pytest
@@ -20,6 +21,9 @@ from rig import (
     refusal,
 )
 from server import eventually
+
+# Queues that are created in a row go round the shards, so one of these is not on a given connection's.
+ON_EVERY_SHARD = ("one", "other")
 
 
 def dead_letters_to(queue):
@@ -121,6 +125,36 @@ def test_a_consumer_gets_messages_only_while_those_of_higher_priority_are_at_the
     assert bodies(high.take(2)) == list("fg")
     own.close()
     assert bodies(low.take(2)) == list("fg")
+
+
+def test_a_get_finds_what_another_connection_has_just_given_back(broker, channel):
+    other = broker.connect()
+    for queue in ON_EVERY_SHARD:
+        declare(channel, queue)
+        publish(channel, queue, "m")
+        for _ in range(100):
+            for connection in (other, channel.connection):
+                getter = connection.channel()
+                waiting = (channel.connection if connection is other else other).channel()
+                assert getter.basic_get(queue)[2] == b"m"
+                assert waiting.basic_get(queue)[0] is None
+                getter.close()
+                assert waiting.basic_get(queue)[2] == b"m"
+                waiting.close()
+
+
+def test_a_blocked_publish_is_refused_once_it_can_never_fit(broker):
+    for queue in ON_EVERY_SHARD:
+        broker.http("PUT", f"queues/{queue}", maxBytes=1000, overflow="block")
+    channel = broker.channel()
+    for queue in ON_EVERY_SHARD:
+        publish(channel, queue, "x" * 600)
+        with ThreadPoolExecutor() as pool:
+            blocked = pool.submit(publish, channel, queue, "x" * 600)
+            eventually(lambda queue=queue: broker.http("GET", f"queues/{queue}")["stats"]["blockedProducers"])
+            broker.http("PUT", f"queues/{queue}", maxBytes=300)
+            with pytest.raises(NackError):
+                blocked.result(timeout=10)
 
 
 def test_the_standby_with_the_highest_priority_takes_over(broker, channel):

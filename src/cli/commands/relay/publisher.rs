@@ -57,7 +57,8 @@ impl Publisher {
         }
     }
 
-    /// Publishes the first row of each queue, and returns what is left of the queues that may go on.
+    /// Publishes the first row of each queue, and returns what is left of the queues that may go
+    /// on.
     pub fn publish_round(&mut self, queues: Vec<KeyQueue>) -> Vec<KeyQueue> {
         let open_by = Instant::now() + OPEN_TIMEOUT;
         let sendings = Vec::from_iter(queues.iter().map(|queue| self.send(&queue[0], open_by)));

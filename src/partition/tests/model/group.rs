@@ -206,8 +206,10 @@ impl ModelGroup {
                     due: now.plus_ms(ms),
                 });
             }
-            (Verdict::Release, true) => self.refund_run_from(offset, *token, Time::NEVER),
-            (Verdict::Release, false) => {}
+            (Verdict::Release | Verdict::GiveBack, true) => {
+                self.refund_run_from(offset, *token, Time::NEVER)
+            }
+            (Verdict::Release | Verdict::GiveBack, false) => {}
         }
     }
 

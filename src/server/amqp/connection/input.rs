@@ -118,7 +118,8 @@ impl Input {
             stream.poll_read_with(context, READ_BYTES, |it| partial.extend_from_slice(it))
         });
         let has_read = matches!(reading.await, Ok(1..));
-        // A long frame that arrives slowly stays where it is, and is not copied again for each read.
+        // A long frame that arrives slowly stays where it is, and is not copied again for each
+        // read.
         if self.partial.len() <= frame::MIN_BYTES
             || !Frame::is_unfinished(&self.partial, self.max_frame_bytes)
         {

@@ -234,6 +234,7 @@ impl Connection {
                 );
             }
         };
+        session.context.flush_outboxes();
         answer.inspect(|answer| {
             session.send(number, id::answer_to(id), |out| {
                 out.extend_from_slice(answer)

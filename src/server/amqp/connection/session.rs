@@ -1,4 +1,5 @@
-//! What a connection's channels and tasks share: what was negotiated, its output, and whether it is blocked.
+//! What a connection's channels and tasks share: what was negotiated, its output, and whether it is
+//! blocked.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;

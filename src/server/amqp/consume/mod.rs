@@ -8,6 +8,7 @@ pub(super) mod unacked;
 
 use std::rc::Rc;
 
+use futures_channel::oneshot;
 use futures_util::future::{AbortHandle, LocalBoxFuture, abortable};
 
 use self::delivering::{DeliveryMethod, DeliveryWriter};
@@ -184,12 +185,19 @@ impl Channel {
 
     /// Lets another consumer take over, or deletes an auto-delete queue that has no other.
     pub async fn leave_queue(&self, consumer: ChannelConsumer) {
-        let Some(subscription) = &consumer.subscription else {
+        let deletes_if_last = consumer.is_auto_delete();
+        let Some(subscription) = consumer.subscription else {
             return replies::stop_listening(self);
         };
-        if subscription.cancel(consumer.is_auto_delete()).await {
-            lifetimes::delete_unused(subscription.topic()).await;
-        }
+        // In a task of its own, or a connection that ends now would leave the deletion half done.
+        let (done, left) = oneshot::channel();
+        self.session.context.host.spawn(Box::pin(async move {
+            if subscription.cancel(deletes_if_last).await {
+                lifetimes::delete_unused(subscription.topic()).await;
+            }
+            done.send(()).ok();
+        }));
+        left.await.ok();
     }
 
     /// 0 is no limit.

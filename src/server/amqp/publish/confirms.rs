@@ -1,5 +1,5 @@
-//! The publishes of a connection that are not confirmed yet. They are answered in order, with one frame
-//! for each batch.
+//! The publishes of a connection that are not confirmed yet. They are answered in order, with one
+//! frame for each batch.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;

@@ -17,7 +17,8 @@ pub struct Address {
     pub exchange: String,
     pub routing_key: String,
     pub is_mandatory: bool,
-    /// Where it led under one version of the catalog, for a message whose headers did not affect that.
+    /// Where it led under one version of the catalog, for a message whose headers did not affect
+    /// that.
     known: RefCell<Option<(u64, Targets)>>,
 }
 

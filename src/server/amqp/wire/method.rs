@@ -3,8 +3,8 @@
 use super::fields::{Fields, Table};
 use crate::model::codec::{Decoded, Malformed};
 
-/// A class in the high half, and a method of it in the low. With one exception, the answer to a method
-/// has the next number.
+/// A class in the high half, and a method of it in the low. With one exception, the answer to a
+/// method has the next number.
 pub mod id {
     macro_rules! ids {
         ($($class:literal { $($name:ident = $method:literal)+ })+) => {
