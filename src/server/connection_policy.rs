@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 
 use super::kafka;
 use super::users::{User, Users};
@@ -142,7 +144,13 @@ impl Caller {
     /// Waits until the connection must end.
     pub async fn revoked(self) {
         match self.0 {
-            Some(user) => user.revoked().await,
+            // Each poll of that future takes a lock that all the user's connections share, so it is
+            // polled only when it has been woken, and not whenever its connection has.
+            Some(user) => {
+                FuturesUnordered::from_iter([user.revoked()])
+                    .collect()
+                    .await
+            }
             None => pending().await,
         }
     }
