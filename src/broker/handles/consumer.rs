@@ -61,17 +61,29 @@ impl Consumer {
     /// Waits for the next message, and starts its lease.
     #[inline]
     pub fn recv(&self) -> Result<Delivery> {
-        block_on(self.recv_async())
+        match self.try_claim() {
+            Some(delivery) => Ok(delivery),
+            None => block_on(self.recv_async()),
+        }
     }
 
     /// The next message, or `None` if none comes within `timeout`.
     #[inline]
     pub fn recv_timeout(&self, timeout: Duration) -> Result<Option<Delivery>> {
-        if timeout.is_zero() {
+        if let Some(delivery) = self.try_claim() {
+            Ok(Some(delivery))
+        } else if timeout.is_zero() {
             self.try_recv()
         } else {
             block_on_for(timeout, self.recv_async()).transpose()
         }
+    }
+
+    /// The fast path: a message that is on offer now. It needs no future and no waker.
+    #[inline]
+    fn try_claim(&self) -> Option<Delivery> {
+        let offer = self.handle().try_claim(&self.next_partition)?;
+        Some(Delivery::new(self.handle().clone(), offer, false))
     }
 
     /// The async form of [`recv`](Self::recv).
@@ -92,8 +104,8 @@ impl Consumer {
 
     /// The async form of [`try_recv`](Self::try_recv). It waits only for the broker to look.
     pub async fn try_recv_async(&self) -> Result<Option<Delivery>> {
-        if let Some(offer) = self.handle().try_claim(&self.next_partition) {
-            return Ok(Some(Delivery::new(self.handle().clone(), offer, false)));
+        if let Some(delivery) = self.try_claim() {
+            return Ok(Some(delivery));
         }
         let request = self
             .handle()
