@@ -1,4 +1,4 @@
-//! The topics and groups that a seed runs with.
+//! The randomly configured topics and groups that a seed's producers and consumers use.
 
 use std::time::Duration;
 
@@ -6,8 +6,8 @@ use super::executor::Sim;
 use crate::{Backoff, Durability, GroupConfig, Retention, TopicConfig};
 
 pub const LEASE: Duration = Duration::from_millis(100);
-/// Longer than any run, and than the clock's small jumps together. Only a leap that is believed
-/// could use it up.
+/// Longer than any simulation, with all its small clock jumps. A message can only get this old if
+/// the broker wrongly trusts a leap of the clock.
 const MONTH: Duration = Duration::from_secs(30 * 86_400);
 
 #[derive(Debug)]
@@ -17,7 +17,14 @@ pub struct TopicPlan {
     pub groups: Vec<GroupConfig>,
     /// Whether its messages get delays, priorities and tenants.
     pub has_options: bool,
-    pub largest_body: usize,
+    pub max_body_bytes: usize,
+}
+
+/// A group, by its topic's index among the plans and its own index in that plan.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct GroupIndex {
+    pub topic: usize,
+    pub group: usize,
 }
 
 impl TopicPlan {
@@ -30,8 +37,8 @@ impl TopicPlan {
     }
 
     /// Dead-lettering and replay change a key's order and a message's attempts, so neither is
-    /// checked where it happens.
-    pub fn dead_letters(&self, group: usize) -> bool {
+    /// checked in such a group.
+    pub fn has_dead_letters(&self, group: usize) -> bool {
         self.groups[group].max_attempts.is_some()
     }
 }
@@ -59,22 +66,21 @@ fn choose_topic(sim: &Sim, number: usize) -> TopicPlan {
     } else if sim.one_in(4) {
         config = config.max_messages(sim.pick(&[5, 200]));
     }
-    let group = |_| {
-        GroupConfig::default()
-            .lease(LEASE)
-            .backoff(Backoff::steps([Duration::from_millis(
-                sim.pick(&[0, 5, 40]),
-            )]))
-            .max_attempts(sim.pick(&[None, None, Some(1), Some(3)]))
-            .max_in_flight(sim.pick(&[None, None, None, Some(4)]))
-    };
-    let groups = (0..sim.pick(&[1, 1, 2])).map(group).collect();
-    let (has_options, largest_body) = (sim.one_in(3), sim.pick(&[50, 2000, 2000, 40_000]));
+    let groups = (0..sim.pick(&[1, 1, 2])).map(|_| choose_group(sim));
     TopicPlan {
         name: format!("topic-{number}"),
         config,
-        groups,
-        has_options,
-        largest_body,
+        groups: groups.collect(),
+        has_options: sim.one_in(3),
+        max_body_bytes: sim.pick(&[50, 2000, 2000, 40_000]),
     }
+}
+
+fn choose_group(sim: &Sim) -> GroupConfig {
+    let backoff = Duration::from_millis(sim.pick(&[0, 5, 40]));
+    GroupConfig::default()
+        .lease(LEASE)
+        .backoff(Backoff::steps([backoff]))
+        .max_attempts(sim.pick(&[None, None, Some(1), Some(3)]))
+        .max_in_flight(sim.pick(&[None, None, None, Some(4)]))
 }

@@ -1,0 +1,160 @@
+//! The consumers of the planned topics, and an operator who replays their dead letters.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::future::{Either, join_all, select};
+
+use crate::runtime::Host;
+use crate::sim::client::{Client, Phase};
+use crate::sim::history::Serial;
+use crate::sim::plan::{GroupIndex, group_name};
+use crate::{Cursor, Delivery, ErrorKind, Group, LeaseOptions, Receipt, Result, Selection};
+
+/// A lease that a consumer has left running.
+pub struct SavedReceipt {
+    index: GroupIndex,
+    serial: Serial,
+    receipt: Receipt,
+}
+
+enum Action {
+    SaveReceipt,
+    Release,
+    Nack,
+    Ack,
+}
+
+pub fn start(client: &Client, index: GroupIndex) {
+    // Some runs have no consumer at all, so that a backlog goes to segments.
+    let consumers = match client.phase {
+        Phase::Faults => client.sim.pick(&[0, 1, 3]),
+        Phase::Drain => 3,
+    };
+    for _ in 0..consumers {
+        client.spawn_loop(async move |client| consume(client, index).await);
+    }
+    if !client.plans[index.topic].has_dead_letters(index.group) {
+        client.spawn_loop(async move |client| ack_saved_receipt(client, index).await);
+    } else if client.phase == Phase::Drain || client.sim.one_in(2) {
+        client.spawn_loop(async move |client| replay(client, index).await);
+    }
+}
+
+fn open(client: &Client, index: GroupIndex) -> Result<Group> {
+    let topic = client.broker.open_topic(&client.plans[index.topic].name)?;
+    topic.open_group(&group_name(index.group))
+}
+
+/// Waits for one message or for several. Some waits are cancelled, which must lose nothing. The
+/// others have no timer, so that a lost wake-up hangs.
+pub async fn receive(client: &Client, group: &Group) -> Result<Vec<Delivery>> {
+    let consumer = group.consumer()?;
+    let max_messages = client.sim.pick(&[1, 1, 8, 50]);
+    let receiving = async {
+        match max_messages {
+            1 => Ok(vec![consumer.recv_async().await?]),
+            _ => consumer.lease_async(LeaseOptions::new(max_messages)).await,
+        }
+    };
+    let timeout = if client.sim.one_in(4) {
+        client.sim.sleep_up_to(2000)
+    } else {
+        client.sim.sleep(Duration::MAX)
+    };
+    match select(pin!(receiving), timeout).await {
+        Either::Left((deliveries, _)) => deliveries,
+        Either::Right(_) => Ok(Vec::new()),
+    }
+}
+
+async fn consume(client: &Client, index: GroupIndex) -> Result<()> {
+    let group = open(client, index)?;
+    let mut settlements = Vec::new();
+    for delivery in receive(client, &group).await? {
+        let serial = client.messages().deliver(index, &delivery);
+        settlements.push(settle(client, index, serial, delivery));
+    }
+    for outcome in join_all(settlements).await {
+        client.allowed_errors.check(outcome);
+    }
+    Ok(())
+}
+
+fn choose_action(client: &Client) -> Action {
+    if client.phase == Phase::Drain {
+        return Action::Ack;
+    }
+    match client.sim.rng().u32(..40) {
+        0..2 => Action::SaveReceipt,
+        2..4 => Action::Release,
+        4..10 => Action::Nack,
+        10.. => Action::Ack,
+    }
+}
+
+async fn settle(
+    client: &Client,
+    index: GroupIndex,
+    serial: Serial,
+    delivery: Delivery,
+) -> Result<()> {
+    let group = index.group;
+    client.sim.sleep_up_to(500).await;
+    match choose_action(client) {
+        Action::SaveReceipt => client.saved_receipts.borrow_mut().push(SavedReceipt {
+            index,
+            serial,
+            receipt: delivery.into_receipt(),
+        }),
+        Action::Release => {
+            client.messages().send_return(group, serial);
+            delivery.release()?.await?;
+        }
+        Action::Nack => {
+            let attempt = delivery.attempt();
+            client.messages().send_return(group, serial);
+            delivery.nack()?.await?;
+            client.messages().confirm_nack(group, serial, attempt);
+        }
+        Action::Ack => {
+            client.messages().send_ack(group, serial);
+            delivery.ack()?.await?;
+            client.messages().confirm_ack(group, serial);
+        }
+    }
+    Ok(())
+}
+
+/// Acks the group's newest saved receipt, and lets the leases of the others run out.
+async fn ack_saved_receipt(client: &Client, index: GroupIndex) -> Result<()> {
+    client.sim.sleep_up_to(60_000).await;
+    let newest = client
+        .saved_receipts
+        .borrow_mut()
+        .extract_if(.., |saved| saved.index == index)
+        .last();
+    let Some(saved) = newest else {
+        return Ok(());
+    };
+    client.messages().send_ack(index.group, saved.serial);
+    open(client, index)?.consumer()?.ack(saved.receipt)?.await?;
+    client.messages().confirm_ack(index.group, saved.serial);
+    client.sim.record("an ack by a saved receipt");
+    Ok(())
+}
+
+async fn replay(client: &Client, index: GroupIndex) -> Result<()> {
+    client.sim.sleep_up_to(100_000).await;
+    let group = open(client, index)?;
+    let page = group.dead_letters_async(Cursor::default(), 50).await?;
+    client
+        .messages()
+        .check_distinct(index.topic, &page.messages);
+    match group.replay_async(Selection::all()).await {
+        Ok(replayed) => (0..replayed).for_each(|_| client.sim.record("a replayed dead letter")),
+        Err(error) if error.kind() == ErrorKind::Full => {}
+        Err(error) => return Err(error),
+    }
+    Ok(())
+}
