@@ -1,55 +1,99 @@
 //! The tests that run the simulator on a batch of seeds.
 
+use std::io::Write;
 use std::ops::Range;
 use std::panic::catch_unwind;
 
 use super::events::EventCounts;
-use super::simulation;
+use super::seeds::{seeds_from_env, shards_from_env};
+use super::simulation::{Options, simulate};
 
-/// The quick batch stops at the first seed from this one on by which every required event has
-/// happened. No seed is pinned for a rare event, since any change to the engine reorders them.
-const MIN_QUICK_SEEDS: u64 = 32;
-const MAX_QUICK_SEEDS: u64 = 160;
-
-fn chosen_seeds() -> Option<Range<u64>> {
-    let text = std::env::var("TOLVA_SEEDS").ok()?;
-    let number = |text: &str| {
-        text.parse::<u64>()
-            .expect("TOLVA_SEEDS is a seed, or a range such as 0..10000")
-    };
-    Some(text.split_once("..").map_or_else(
-        || number(&text)..number(&text) + 1,
-        |(from, to)| number(from)..number(to),
-    ))
-}
+/// The quick batch starts at seed 0, and goes on past the minimum only until every required event
+/// has happened. No seed is pinned for a rare event, since any change to the engine moves them all.
+const MIN_QUICK_SEEDS: u64 = 24;
+const MAX_QUICK_SEEDS: u64 = 200;
+/// A chosen batch of this many seeds must cover every required event too.
+const LONG_BATCH_SEEDS: u64 = 1000;
+/// A chosen batch goes on after a failure, until this many seeds have failed.
+const MAX_FAILURES: usize = 10;
 
 #[test]
 fn every_guarantee_holds_through_every_fault() {
-    let mut total = EventCounts::default();
-    let is_quick = chosen_seeds().is_none();
-    let seeds = chosen_seeds().unwrap_or(0..MAX_QUICK_SEEDS);
-    let is_replay = seeds.end - seeds.start == 1;
-    for seed in seeds {
-        if is_quick && seed >= MIN_QUICK_SEEDS && total.missing().is_empty() {
-            break;
-        }
-        let Ok(events) = catch_unwind(|| simulation::simulate(seed, is_replay)) else {
-            panic!("seed {seed} failed; replay it with `TOLVA_SEEDS={seed} cargo test --lib sim`");
-        };
-        total.add(&events);
+    let shards = shards_from_env();
+    match seeds_from_env() {
+        Some(seeds) => run_chosen_batch(seeds, shards),
+        None => run_quick_batch(shards),
     }
-    println!("{total:#?}");
-    assert!(
-        !is_quick || total.missing().is_empty(),
-        "these never happened in the quick batch: {:?}",
-        total.missing()
-    );
 }
 
 #[test]
 fn seed_replays_exactly() {
-    assert_eq!(
-        simulation::simulate(7, false),
-        simulation::simulate(7, false)
-    );
+    for shards in [None, Some(16)] {
+        let options = Options {
+            seed: 7,
+            shards,
+            is_logging: false,
+        };
+        assert_eq!(simulate(options), simulate(options));
+    }
+}
+
+fn run_quick_batch(shards: Option<usize>) {
+    let mut total = EventCounts::default();
+    for seed in 0..MAX_QUICK_SEEDS {
+        if seed >= MIN_QUICK_SEEDS && total.missing(shards).is_empty() {
+            break;
+        }
+        let options = Options {
+            seed,
+            shards,
+            is_logging: false,
+        };
+        total.add(&try_seed(options).unwrap_or_else(|failure| panic!("{failure}")));
+    }
+    println!("{total}");
+    total.assert_complete(shards);
+}
+
+fn run_chosen_batch(seeds: Range<u64>, shards: Option<usize>) {
+    // The test harness does not capture this, so it is seen even if the batch is killed.
+    writeln!(std::io::stderr(), "simulating seeds {seeds:?}").unwrap();
+    let count = seeds.end - seeds.start;
+    let mut total = EventCounts::default();
+    let mut failures = Vec::new();
+    for seed in seeds {
+        let options = Options {
+            seed,
+            shards,
+            is_logging: count == 1,
+        };
+        match try_seed(options) {
+            Ok(events) => total.add(&events),
+            Err(failure) => {
+                writeln!(std::io::stderr(), "{failure}").unwrap();
+                failures.push(seed);
+            }
+        }
+        if failures.len() == MAX_FAILURES {
+            break;
+        }
+    }
+    println!("{total}");
+    assert!(failures.is_empty(), "these seeds failed: {failures:?}");
+    if count >= LONG_BATCH_SEEDS {
+        total.assert_complete(shards);
+    }
+}
+
+/// If the seed fails, the error says how to replay it.
+fn try_seed(options: Options) -> Result<EventCounts, String> {
+    catch_unwind(|| simulate(options)).map_err(|_| {
+        let seed = options.seed;
+        let shards = options.shards.map(|it| format!("TOLVA_SHARDS={it} "));
+        format!(
+            "seed {seed} failed; replay it with \
+             `{}TOLVA_SEEDS={seed} cargo test --lib sim::batch::every -- --nocapture`",
+            shards.unwrap_or_default()
+        )
+    })
 }

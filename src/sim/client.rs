@@ -1,20 +1,36 @@
-//! What a workload's task holds: a handle to the running broker, and the [`World`].
+//! A client of the running broker, which is either a library thread or a task on a shard.
+//!
+//! The two use the same API and different paths through the engine. A library thread locks a
+//! partition's mailbox and delivery queue. A task on a shard, like a front end of the server, reaches
+//! another shard's partitions over channels, and debug builds assert that it does.
 
+use std::cell::Cell;
 use std::ops::Deref;
 use std::rc::Rc;
 
 use super::world::World;
+use crate::model::ids::PartitionId;
 use crate::runtime::Host;
-use crate::{Broker, Result};
+use crate::shard::current_shard;
+use crate::{Broker, Result, Topic};
 
 /// The longest wait before a step that failed is tried again.
 const RETRY_US: u64 = 50_000;
 
-#[derive(Clone)]
 pub struct Client {
-    world: Rc<World>,
+    run: Rc<Run>,
+    /// Topics and queues opened through this handle belong to the client's shard, so they are not
+    /// passed to other clients.
     pub broker: Broker,
-    pub phase: Phase,
+}
+
+/// What all the clients of one run share.
+struct Run {
+    world: Rc<World>,
+    broker: Broker,
+    phase: Phase,
+    shard_hosts: Vec<Rc<dyn Host>>,
+    percent_on_shards: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,26 +45,44 @@ impl Deref for Client {
     type Target = World;
 
     fn deref(&self) -> &World {
-        &self.world
+        &self.run.world
     }
 }
 
 impl Client {
-    pub fn new(world: Rc<World>, broker: Broker, phase: Phase) -> Self {
-        Self {
+    /// The first client of a run. It is a library thread.
+    pub async fn connect(world: Rc<World>, broker: Broker, phase: Phase) -> Result<Self> {
+        let run = Rc::new(Run {
+            shard_hosts: shard_hosts(&broker).await?,
+            percent_on_shards: world.sim.pick(&[0, 60, 60, 60, 100]),
+            broker: broker.clone(),
             world,
-            broker,
             phase,
-        }
+        });
+        Ok(Self { run, broker })
     }
 
-    /// Runs `task` as another client.
+    pub fn phase(&self) -> Phase {
+        self.run.phase
+    }
+
+    /// Runs `task` as a new client, on a random shard or as a library thread.
     pub fn spawn(&self, task: impl AsyncFnOnce(&Self) + 'static) {
-        let client = self.clone();
-        self.sim.spawn(Box::pin(async move { task(&client).await }));
+        let run = self.run.clone();
+        if self.sim.rng().u32(..100) >= run.percent_on_shards {
+            let broker = run.broker.clone();
+            let task = async move { task(&Self { run, broker }).await };
+            return self.sim.spawn(Box::pin(task));
+        }
+        let shard = self.sim.rng().usize(..run.shard_hosts.len());
+        self.run.shard_hosts[shard].spawn(Box::pin(async move {
+            assert_eq!(current_shard(), Some(shard));
+            let broker = run.broker.for_this_shard();
+            task(&Self { run, broker }).await;
+        }));
     }
 
-    /// Has another client repeat `step` until the run ends.
+    /// Has a new client repeat `step` until the run ends.
     pub fn spawn_loop(&self, mut step: impl AsyncFnMut(&Self) -> Result<()> + 'static) {
         self.spawn(async move |client| {
             loop {
@@ -77,4 +111,34 @@ impl Client {
         }
         Ok(())
     }
+
+    /// Records `event` if the calling task is on a shard, and another shard owns the partition.
+    pub fn record_if_remote(&self, topic: &Topic, partition: u32, event: &'static str) {
+        let owner = self.broker.shared().shard_of(PartitionId {
+            topic: topic.id(),
+            index: partition,
+        });
+        if current_shard().is_some_and(|shard| shard != owner) {
+            self.sim.record(event);
+        }
+    }
+}
+
+/// Asks each shard for the host that runs tasks on it.
+async fn shard_hosts(broker: &Broker) -> Result<Vec<Rc<dyn Host>>> {
+    thread_local! {
+        /// A shard's reply must be `Send`, and a host is not. Here all shards are on one thread.
+        static REPLY: Cell<Option<Rc<dyn Host>>> = const { Cell::new(None) };
+    }
+    let shared = broker.shared();
+    let mut hosts = Vec::new();
+    for index in 0..shared.shard_count() {
+        let asking = shared.run(index, async |shard| {
+            REPLY.set(Some(shard.host().clone()));
+            Ok(())
+        });
+        asking.await?;
+        hosts.extend(REPLY.take());
+    }
+    Ok(hosts)
 }

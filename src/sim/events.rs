@@ -1,17 +1,16 @@
 //! Counts the faults and rare situations that a batch of seeds has covered.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 /// Each of these must happen at least once in a batch, or the checks that depend on it never ran.
 const REQUIRED: &[&str] = &[
     "a backup during a move",
     "a backup that outlived its segments",
-    "a change of cores",
     "a clean stop",
     "a clock jump",
     "a close during the start of a backup",
     "a committed transaction",
-    "a crash during a change of cores",
     "a crash during a checkpoint",
     "a crash during a move",
     "a crash during a repair",
@@ -37,6 +36,24 @@ const REQUIRED: &[&str] = &[
     "an abandoned backup",
     "an ack by a saved receipt",
     "an answered check-back",
+    "an extended lease",
+];
+
+/// Required unless every broker has one shard.
+const REQUIRED_ACROSS_SHARDS: &[&str] = &[
+    "a cross-shard ack",
+    "a cross-shard delivery",
+    "a cross-shard extension",
+    "a cross-shard nack",
+    "a cross-shard publish",
+    "a cross-shard transaction",
+];
+
+/// Required unless the number of shards is fixed.
+const REQUIRED_OF_SHARD_COUNTS: &[&str] = &[
+    "a change of cores",
+    "a crash during a change of cores",
+    "a run with 16 shards",
 ];
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -54,8 +71,25 @@ impl EventCounts {
     }
 
     /// The required events that have not happened.
-    pub fn missing(&self) -> Vec<&'static str> {
-        let required = REQUIRED.iter().copied();
-        required.filter(|it| !self.0.contains_key(it)).collect()
+    pub fn missing(&self, fixed_shards: Option<usize>) -> Vec<&'static str> {
+        let mut required = match fixed_shards {
+            None => [REQUIRED, REQUIRED_ACROSS_SHARDS, REQUIRED_OF_SHARD_COUNTS].concat(),
+            Some(1) => REQUIRED.to_vec(),
+            Some(_) => [REQUIRED, REQUIRED_ACROSS_SHARDS].concat(),
+        };
+        required.retain(|event| !self.0.contains_key(event));
+        required
+    }
+
+    pub fn assert_complete(&self, fixed_shards: Option<usize>) {
+        let missing = self.missing(fixed_shards);
+        assert!(missing.is_empty(), "these never happened: {missing:?}");
+    }
+}
+
+impl fmt::Display for EventCounts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut events = self.0.iter();
+        events.try_for_each(|(event, count)| writeln!(f, "{count:>10}  {event}"))
     }
 }

@@ -18,6 +18,7 @@ mod executor;
 mod history;
 mod plan;
 mod restore;
+mod seeds;
 mod shard_executor;
 mod simulation;
 mod workloads;

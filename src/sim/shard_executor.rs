@@ -2,7 +2,7 @@
 //!
 //! Its tasks end when its main task does, as on a real executor.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -15,6 +15,7 @@ use crate::runtime::{Host, Task};
 pub struct ShardExecutor {
     sim: Sim,
     tasks: RefCell<Vec<AbortHandle>>,
+    has_exited: Cell<bool>,
 }
 
 impl ShardExecutor {
@@ -26,10 +27,12 @@ impl ShardExecutor {
         let executor = Rc::new(Self {
             sim: sim.clone(),
             tasks: RefCell::default(),
+            has_exited: Cell::new(false),
         });
         let main = main(executor.clone());
         sim.spawn(Box::pin(async move {
             main.await;
+            executor.has_exited.set(true);
             executor.tasks.take().iter().for_each(AbortHandle::abort);
             on_exit();
         }));
@@ -42,6 +45,9 @@ impl Host for ShardExecutor {
     }
 
     fn spawn(&self, task: Task) {
+        if self.has_exited.get() {
+            return;
+        }
         let (task, handle) = abortable(task);
         self.tasks.borrow_mut().push(handle);
         self.sim.spawn(Box::pin(task.map(drop)));

@@ -28,7 +28,16 @@ use crate::{Broker, ErrorKind, Result};
 /// Anything that takes this long, on a disk with free space, has hung.
 pub const HANG_TIMEOUT: Duration = Duration::from_secs(120);
 
+#[derive(Clone, Copy)]
+pub struct Options {
+    pub seed: u64,
+    /// The number of shards at every start. If there is none, the seed chooses.
+    pub shards: Option<usize>,
+    pub is_logging: bool,
+}
+
 struct Simulation {
+    options: Options,
     world: Rc<World>,
     sim: Sim,
     disk: SimDisk,
@@ -53,8 +62,8 @@ impl Drop for Simulation {
     }
 }
 
-pub fn simulate(seed: u64, is_logging: bool) -> EventCounts {
-    let mut simulation = Simulation::new(Sim::new(seed, is_logging));
+pub fn simulate(options: Options) -> EventCounts {
+    let mut simulation = Simulation::new(options);
     for _ in 0..simulation.sim.pick(&[3, 6, 9]) {
         simulation.run_with_faults();
     }
@@ -65,18 +74,28 @@ pub fn simulate(seed: u64, is_logging: bool) -> EventCounts {
     simulation.sim.events()
 }
 
+impl Options {
+    /// Many shards are chosen seldom, since each one adds to the cost of a start.
+    fn choose_shards(self, sim: &Sim) -> usize {
+        self.shards
+            .unwrap_or_else(|| sim.pick(&[1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 5, 16]))
+    }
+}
+
 impl Simulation {
-    fn new(sim: Sim) -> Self {
+    fn new(options: Options) -> Self {
+        let sim = Sim::new(options.seed, options.is_logging);
         let plans: Rc<[_]> = plan::choose(&sim).into();
         sim.log(format_args!("{plans:?}"));
         let disk = SimDisk::new(&sim);
         let memory_bytes = sim.pick(&[1, 2, 16]) << 20;
-        let shards = sim.pick(&[1, 2, 3]);
+        let shards = options.choose_shards(&sim);
         let world = World::new(&sim, &disk, plans.clone(), History::new(&sim, plans));
         if sim.one_in(6) {
             sim.clock().jump(&sim);
         }
         Self {
+            options,
             world,
             sim,
             disk,
@@ -145,14 +164,15 @@ impl Simulation {
     fn run_with_faults(&mut self) {
         let sim = self.sim.clone();
         let shards = if sim.one_in(3) {
-            sim.pick(&[1, 2, 3])
+            self.options.choose_shards(&sim)
         } else {
             self.shards
         };
         let process = self.spawn_process(shards);
         let changes = self.disk.changes();
+        let start_operations = 20 + 20 * shards as u64;
         self.disk
-            .crash_after(sim.one_in(4).then(|| sim.rng().u64(1..80)));
+            .crash_after(sim.one_in(4).then(|| sim.rng().u64(1..start_operations)));
         self.disk
             .fail_sync_after(sim.one_in(8).then(|| sim.rng().u64(..150)));
         match self.start_broker(&process) {
@@ -185,14 +205,22 @@ impl Simulation {
         if std::mem::replace(&mut self.shards, shared.shard_count()) != self.shards {
             sim.record("a change of cores");
         }
+        if self.shards == 16 {
+            sim.record("a run with 16 shards");
+        }
         if self.disk.has_file(".segment") {
             sim.record("a start with segments");
         }
         if self.disk.will_fail_a_sync() {
             self.allow(ErrorKind::Failed);
         }
-        let client = Client::new(self.world.clone(), broker, Phase::Faults);
-        sim.spawn(Box::pin(async move { workloads::start(&client).await }));
+        let world = self.world.clone();
+        sim.spawn(Box::pin(async move {
+            let client = Client::connect(world.clone(), broker, Phase::Faults).await;
+            if let Some(client) = world.allowed_errors.check(client) {
+                workloads::start(&client).await;
+            }
+        }));
         sim.spawn(Box::pin(inject_faults(self.world.clone())));
         let max_operations = sim.pick(&[100, 600, 2500]);
         self.disk
@@ -302,7 +330,7 @@ impl Simulation {
         // A second restore of the same backup must not repeat the ids of the first either.
         for _ in 0..self.sim.pick(&[1, 1, 2]) {
             self.disk = restore::restore(&self.sim, &backup.archive);
-            self.shards = self.sim.pick(&[1, 2, 3]);
+            self.shards = self.options.choose_shards(&self.sim);
             let mut history = backup.history.clone();
             let used_ids = self.world.messages().ids();
             history.messages.mark_restored(used_ids);
@@ -324,8 +352,8 @@ impl Simulation {
             .start_broker(&process)
             .expect("no crash is scheduled")
             .expect("the broker starts");
-        let client = Client::new(self.world.clone(), broker, Phase::Drain);
-        let draining = async move { workloads::drain(&client).await };
+        let client = Client::connect(self.world.clone(), broker, Phase::Drain);
+        let draining = async move { workloads::drain(&client.await?).await };
         let timeout = HANG_TIMEOUT + Duration::from_millis(TRANSACTION_WINDOW_MS);
         self.sim
             .block_on(draining, timeout, || false)

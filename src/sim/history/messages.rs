@@ -360,6 +360,14 @@ impl MessageHistory {
         self.sim.record("a confirmed ack");
     }
 
+    /// The lease is confirmed to last at least until then.
+    pub fn confirm_extension(&mut self, group: usize, serial: Serial, until: Moment) {
+        self.sim.log(format_args!(
+            "group {group} holds message {serial} until {until:?}"
+        ));
+        self.messages[serial].by_group[group].leased_until = Some(until);
+    }
+
     pub fn confirm_nack(&mut self, group: usize, serial: Serial, attempt: u32) {
         let record = &mut self.messages[serial].by_group[group];
         record.nacked = Some(self.timeline.now());

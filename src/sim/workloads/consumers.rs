@@ -8,8 +8,8 @@ use futures_util::future::{Either, join_all, select};
 use crate::runtime::Host;
 use crate::sim::client::{Client, Phase};
 use crate::sim::history::Serial;
-use crate::sim::plan::{GroupIndex, group_name};
-use crate::{Cursor, Delivery, ErrorKind, Group, LeaseOptions, Receipt, Result, Selection};
+use crate::sim::plan::{GroupIndex, LEASE, group_name};
+use crate::{Cursor, Delivery, ErrorKind, Group, LeaseOptions, Receipt, Result, Selection, Topic};
 
 /// A lease that a consumer has left running.
 pub struct SavedReceipt {
@@ -27,7 +27,7 @@ enum Action {
 
 pub fn start(client: &Client, index: GroupIndex) {
     // Some runs have no consumer at all, so that a backlog goes to segments.
-    let consumers = match client.phase {
+    let consumers = match client.phase() {
         Phase::Faults => client.sim.pick(&[0, 1, 3]),
         Phase::Drain => 3,
     };
@@ -36,7 +36,7 @@ pub fn start(client: &Client, index: GroupIndex) {
     }
     if !client.plans[index.topic].has_dead_letters(index.group) {
         client.spawn_loop(async move |client| ack_saved_receipt(client, index).await);
-    } else if client.phase == Phase::Drain || client.sim.one_in(2) {
+    } else if client.phase() == Phase::Drain || client.sim.one_in(2) {
         client.spawn_loop(async move |client| replay(client, index).await);
     }
 }
@@ -73,7 +73,7 @@ async fn consume(client: &Client, index: GroupIndex) -> Result<()> {
     let mut settlements = Vec::new();
     for delivery in receive(client, &group).await? {
         let serial = client.messages().deliver(index, &delivery);
-        settlements.push(settle(client, index, serial, delivery));
+        settlements.push(settle(client, group.topic(), index, serial, delivery));
     }
     for outcome in join_all(settlements).await {
         client.allowed_errors.check(outcome);
@@ -82,7 +82,7 @@ async fn consume(client: &Client, index: GroupIndex) -> Result<()> {
 }
 
 fn choose_action(client: &Client) -> Action {
-    if client.phase == Phase::Drain {
+    if client.phase() == Phase::Drain {
         return Action::Ack;
     }
     match client.sim.rng().u32(..40) {
@@ -95,12 +95,27 @@ fn choose_action(client: &Client) -> Action {
 
 async fn settle(
     client: &Client,
+    topic: &Topic,
     index: GroupIndex,
     serial: Serial,
     delivery: Delivery,
 ) -> Result<()> {
     let group = index.group;
+    let partition = delivery.partition();
+    client.record_if_remote(topic, partition, "a cross-shard delivery");
     client.sim.sleep_up_to(500).await;
+    if client.phase() == Phase::Faults && client.sim.one_in(150) {
+        let extension = 2 * LEASE;
+        let until = client.messages().now().plus(extension);
+        // The delivery is settled below even if this fails, since dropping it would be a nack.
+        let outcome = async { delivery.extend(extension)?.await }.await;
+        if client.allowed_errors.check(outcome).is_some() {
+            client.messages().confirm_extension(group, serial, until);
+            client.sim.record("an extended lease");
+            client.record_if_remote(topic, partition, "a cross-shard extension");
+            client.sim.sleep_up_to(extension.as_micros() as u64).await;
+        }
+    }
     match choose_action(client) {
         Action::SaveReceipt => client.saved_receipts.borrow_mut().push(SavedReceipt {
             index,
@@ -116,11 +131,13 @@ async fn settle(
             client.messages().send_return(group, serial);
             delivery.nack()?.await?;
             client.messages().confirm_nack(group, serial, attempt);
+            client.record_if_remote(topic, partition, "a cross-shard nack");
         }
         Action::Ack => {
             client.messages().send_ack(group, serial);
             delivery.ack()?.await?;
             client.messages().confirm_ack(group, serial);
+            client.record_if_remote(topic, partition, "a cross-shard ack");
         }
     }
     Ok(())

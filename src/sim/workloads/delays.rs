@@ -52,7 +52,7 @@ impl DelayHistory {
 }
 
 pub fn start(client: &Client) {
-    if client.phase == Phase::Faults {
+    if client.phase() == Phase::Faults {
         client.spawn_loop(publish);
     }
     client.spawn_loop(receive_dead_letter);

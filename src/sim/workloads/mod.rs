@@ -20,7 +20,7 @@ use crate::{ErrorKind, Result};
 pub async fn start(client: &Client) {
     catalog::check(client);
     topics::start(client).await;
-    if client.phase == Phase::Faults {
+    if client.phase() == Phase::Faults {
         client.spawn_loop(catalog::create_or_delete_queue);
         client.spawn_loop(backups::take_backup);
     }

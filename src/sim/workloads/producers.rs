@@ -109,6 +109,7 @@ async fn publish(client: &Client, topic: &Topic, serials: impl IntoIterator<Item
             client.sim.record("a publish refused by a full disk");
         }
         if let Some(published) = client.allowed_errors.check(outcome) {
+            client.record_if_remote(topic, published.partition, "a cross-shard publish");
             client.messages().confirm(serial, published);
         }
     }

@@ -15,7 +15,7 @@ pub async fn start(client: &Client) {
         for group in 0..plan.groups.len() {
             consumers::start(client, GroupIndex { topic, group });
         }
-        if client.phase == Phase::Faults {
+        if client.phase() == Phase::Faults {
             producers::start(client, topic);
         }
     }

@@ -102,7 +102,7 @@ fn history(client: &Client) -> RefMut<'_, TransactionHistory> {
 pub async fn start(client: &Client) {
     client.retry(declare).await;
     client.spawn_loop(answer_check_back);
-    if client.phase == Phase::Drain {
+    if client.phase() == Phase::Drain {
         return;
     }
     for source in [0, 1, 0] {
@@ -148,9 +148,11 @@ async fn declare(client: &Client) -> Result<()> {
 async fn pass_token(client: &Client, source: usize) -> Result<()> {
     let sim = &client.sim;
     sim.sleep_up_to(60_000).await;
-    let consumer = client.broker.open_queue(QUEUES[source])?.consumer()?;
+    let queue = client.broker.open_queue(QUEUES[source])?;
+    let consumer = queue.consumer()?;
     let delivery = consumer.lease_async(LeaseOptions::new(1)).await?.remove(0);
     let received = Entry::of(&delivery);
+    let partition = delivery.partition();
     let number = history(client).next_number();
     let entry = Entry {
         hops: received.hops + 1,
@@ -167,7 +169,10 @@ async fn pass_token(client: &Client, source: usize) -> Result<()> {
         _ => prepare_and_decide(client, transaction.id(number.to_string()), number).await,
     };
     match outcome {
-        Ok(status) => record_status(client, number, &status),
+        Ok(status) => {
+            client.record_if_remote(queue.topic(), partition, "a cross-shard transaction");
+            record_status(client, number, &status);
+        }
         Err(error) if error.kind() == ErrorKind::Stale => {
             history(client).aborted.insert(number);
             sim.record("a transaction with a stale receipt");
