@@ -8,6 +8,8 @@ use std::cell::Cell;
 use std::ops::Deref;
 use std::rc::Rc;
 
+use futures_channel::oneshot;
+
 use super::world::World;
 use crate::model::ids::PartitionId;
 use crate::runtime::Host;
@@ -80,6 +82,17 @@ impl Client {
             let broker = run.broker.for_this_shard();
             task(&Self { run, broker }).await;
         }));
+    }
+
+    /// Runs `task` as a new client, and waits for its result. It fails if that client's shard stops.
+    pub async fn delegate<T: 'static>(
+        &self,
+        task: impl AsyncFnOnce(&Self) -> Result<T> + 'static,
+    ) -> Result<T> {
+        let (reply, result) = oneshot::channel();
+        self.spawn(async move |client| drop(reply.send(task(client).await)));
+        let stopped = |_| Err(self.broker.shared().stop_reason());
+        result.await.unwrap_or_else(stopped)
     }
 
     /// Has a new client repeat `step` until the run ends.

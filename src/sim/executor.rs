@@ -113,7 +113,8 @@ impl Sim {
         self.0.clock.elapsed()
     }
 
-    fn next_id(&self) -> u64 {
+    /// A number that is never returned again.
+    pub fn next_id(&self) -> u64 {
         self.0.next_id.replace(self.0.next_id.get() + 1)
     }
 

@@ -6,8 +6,9 @@
 //! crash is a **run**. Everything that a client sees is checked against what the broker has
 //! confirmed before, in that run or an earlier one.
 //!
-//! Start reading at [`simulation`], which goes through one seed. [`workloads`] has the clients and
-//! their checks. CONTRIBUTING.md says how to run a long batch and how to replay a seed.
+//! Start reading at [`simulation`], which goes through one seed. [`workloads`] has the clients that
+//! every seed runs, and [`scenarios`] those that check one feature each. CONTRIBUTING.md says how to
+//! run a long batch and how to replay a seed.
 
 mod batch;
 mod client;
@@ -18,6 +19,7 @@ mod executor;
 mod history;
 mod plan;
 mod restore;
+mod scenarios;
 mod seeds;
 mod shard_executor;
 mod simulation;

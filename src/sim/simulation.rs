@@ -18,7 +18,7 @@ use super::history::History;
 use super::shard_executor::ShardExecutor;
 use super::workloads::backups::SavedBackup;
 use super::world::World;
-use super::{plan, restore, workloads};
+use super::{plan, restore, scenarios, workloads};
 use crate::limits::TRANSACTION_WINDOW_MS;
 use crate::runtime::Host;
 use crate::shard::{Budget, Shard, Shared, Tuning};
@@ -90,7 +90,10 @@ impl Simulation {
         let disk = SimDisk::new(&sim);
         let memory_bytes = sim.pick(&[1, 2, 16]) << 20;
         let shards = options.choose_shards(&sim);
-        let world = World::new(&sim, &disk, plans.clone(), History::new(&sim, plans));
+        let world = Rc::new(World {
+            scenarios: scenarios::choose(&sim),
+            ..World::new(&sim, &disk, plans.clone(), History::new(&sim, plans))
+        });
         if sim.one_in(6) {
             sim.clock().jump(&sim);
         }
@@ -334,7 +337,8 @@ impl Simulation {
             let mut history = backup.history.clone();
             let used_ids = self.world.messages().ids();
             history.messages.mark_restored(used_ids);
-            self.world = World::new(&self.sim, &self.disk, self.world.plans.clone(), history);
+            let plans = self.world.plans.clone();
+            self.world = Rc::new(World::new(&self.sim, &self.disk, plans, history));
             self.drain();
             self.sim.kill();
         }

@@ -7,6 +7,7 @@ use super::disk::SimDisk;
 use super::executor::Sim;
 use super::history::{History, MessageHistory};
 use super::plan::TopicPlan;
+use super::scenarios::Scenario;
 use super::workloads::backups::SavedBackup;
 use super::workloads::consumers::SavedReceipt;
 use crate::{ErrorKind, Result};
@@ -16,6 +17,8 @@ pub struct World {
     pub disk: SimDisk,
     pub plans: Rc<[TopicPlan]>,
     pub history: RefCell<History>,
+    /// A restored broker has none, since their state is not saved with a backup.
+    pub scenarios: Vec<Rc<dyn Scenario>>,
     pub allowed_errors: AllowedErrors,
     /// Leases that were left running, to be acked later, perhaps in another run.
     pub saved_receipts: RefCell<Vec<SavedReceipt>>,
@@ -31,21 +34,28 @@ pub struct World {
 pub struct AllowedErrors(RefCell<Vec<ErrorKind>>);
 
 impl World {
-    pub fn new(sim: &Sim, disk: &SimDisk, plans: Rc<[TopicPlan]>, history: History) -> Rc<Self> {
-        Rc::new(Self {
+    pub fn new(sim: &Sim, disk: &SimDisk, plans: Rc<[TopicPlan]>, history: History) -> Self {
+        Self {
             sim: sim.clone(),
             disk: disk.clone(),
             plans,
             history: history.into(),
+            scenarios: Vec::new(),
             allowed_errors: AllowedErrors::default(),
             saved_receipts: RefCell::default(),
             saved_backup: RefCell::default(),
             is_starting_backup: Cell::new(false),
-        })
+        }
     }
 
     pub fn messages(&self) -> RefMut<'_, MessageHistory> {
         RefMut::map(self.history.borrow_mut(), |history| &mut history.messages)
+    }
+
+    /// Whether a fault in this run can explain why the broker is making no progress.
+    pub fn may_be_stalled(&self) -> bool {
+        let allowed = &self.allowed_errors;
+        allowed.contains(ErrorKind::DiskFull) || allowed.contains(ErrorKind::Closed)
     }
 
     /// How many runs have ended.

@@ -1,17 +1,18 @@
-//! The clients. They use the public API, and check all that they see.
+//! The clients that every seed runs. They use the public API, and check all that they see.
 
 pub mod backups;
 pub mod catalog;
 pub mod consumers;
 pub mod delays;
 mod producers;
-mod reading;
+pub mod reading;
 mod topics;
 pub mod transactions;
 
 use std::time::Duration;
 
 use super::client::{Client, Phase};
+use super::scenarios;
 use crate::limits::TRANSACTION_WINDOW_MS;
 use crate::runtime::Host;
 use crate::{ErrorKind, Result};
@@ -23,6 +24,7 @@ pub async fn start(client: &Client) {
     if client.phase() == Phase::Faults {
         client.spawn_loop(catalog::create_or_delete_queue);
         client.spawn_loop(backups::take_backup);
+        scenarios::start(client);
     }
     delays::start(client);
     transactions::start(client).await;
@@ -36,6 +38,7 @@ pub async fn drain(client: &Client) -> Result<()> {
     topics::drain(client).await?;
     delays::verify(client).await?;
     transactions::verify(client).await?;
+    scenarios::verify(client).await?;
     client.allowed_errors.add(ErrorKind::NotFound);
     for topic in client.broker.topics("", usize::MAX) {
         topic.delete_async().await?;
