@@ -30,6 +30,8 @@ mod ingress;
 mod latency;
 mod local;
 mod meter;
+#[cfg(test)]
+mod models;
 pub mod operation;
 mod overflow;
 mod partitions;

@@ -6,14 +6,14 @@
 use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use futures_channel::oneshot;
 use futures_util::FutureExt;
 use smallvec::SmallVec;
 
-use crate::blocking::lock;
+use super::sync::{Mutex, OnceLock, lock};
 use crate::model::error::{Error, ErrorKind, Result};
 
 pub struct Promise<T> {

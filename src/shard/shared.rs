@@ -3,8 +3,8 @@
 
 use std::fmt;
 use std::rc::Rc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_channel::oneshot;
@@ -14,6 +14,7 @@ use super::budget::Budget;
 use super::clock::BrokerClock;
 use super::command::{Command, PartitionCommand};
 use super::latency::Tiers;
+use super::sync::{AtomicBool, AtomicUsize, OnceLock};
 use super::{Shard, local};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::PartitionId;

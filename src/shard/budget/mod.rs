@@ -9,13 +9,12 @@
 
 mod counter;
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 pub use self::counter::CreditCounter;
 use super::ingress::admission::TopicAdmission;
 use super::local;
-use crate::blocking::lock;
+use super::sync::{AtomicBool, Mutex, SeqCst, lock};
 use crate::partition::Room;
 
 /// The share that one topic may spend on indexing messages that it passes over.

@@ -1,7 +1,6 @@
 //! How any thread reaches a group's partitions: requests for leases, and settlements.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 
 use arc_swap::{ArcSwap, ArcSwapOption, Guard};
 use futures_util::future::try_join_all;
@@ -17,6 +16,7 @@ use crate::partition::{Offer, Settlement};
 use crate::shard::command::PartitionCommand;
 use crate::shard::ingress::handle::PartitionHandle;
 use crate::shard::promise::{BatchEntry, CancelSafe};
+use crate::shard::sync::{AtomicBool, AtomicU32, SeqCst};
 use crate::shard::{local, operation};
 
 /// Only the catalog's writer changes it, apart from closing it.

@@ -14,6 +14,8 @@
 mod claim;
 pub(super) mod dispatcher;
 mod group;
+#[cfg(test)]
+mod models;
 mod queue;
 mod requests;
 mod scheduler;

@@ -7,8 +7,7 @@
 //! shards borrow from it. Memory is counted by each shard for itself, and summed only for stats and
 //! when the budget runs short.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use crossbeam_utils::CachePadded;
@@ -28,6 +27,7 @@ use crate::shard::local;
 use crate::shard::operation::{Barrier, PendingOperation};
 use crate::shard::promise::Promise;
 use crate::shard::shared::Shared;
+use crate::shard::sync::{AtomicBool, AtomicU64, AtomicUsize, SeqCst};
 
 /// What a partition holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -228,7 +228,11 @@ impl TopicAdmission {
     }
 
     /// Half of what is free stays here even if every shard borrows.
-    pub(super) fn lend(&self, config: &TopicConfig, need: Credit) -> Result<Loan, Refusal> {
+    pub(in crate::shard) fn lend(
+        &self,
+        config: &TopicConfig,
+        need: Credit,
+    ) -> Result<Loan, Refusal> {
         let now = self.shared.now();
         self.capacity().take(config, need, || now)?;
         let shares = 2 * self.shared.shard_count() as u64;

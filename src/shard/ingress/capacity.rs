@@ -4,15 +4,13 @@
 //! yet stored or given back. They are zero for a topic that has no such limit.
 
 use std::ops::AddAssign;
-use std::sync::Mutex;
 
 use super::admission::Refusal;
 use super::rate::Bucket;
-use crate::blocking::lock;
 use crate::model::config::{Overflow, TopicConfig};
 use crate::model::time::Time;
 use crate::partition::Partition;
-use crate::shard::sync::{AtomicI64, SeqCst};
+use crate::shard::sync::{AtomicI64, Mutex, SeqCst, lock};
 
 /// The most that a loan adds to what was asked for.
 const MAX_SURPLUS: Credit = Credit {
