@@ -7,6 +7,7 @@
 use std::cell::Cell;
 use std::ops::Deref;
 use std::rc::Rc;
+use std::time::Duration;
 
 use futures_channel::oneshot;
 
@@ -18,6 +19,8 @@ use crate::{Broker, Result, Topic};
 
 /// The longest wait before a step that failed is tried again.
 const RETRY_US: u64 = 50_000;
+/// How long the broker may take over what it does in the background.
+pub const PROGRESS_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub struct Client {
     run: Rc<Run>,
@@ -33,6 +36,7 @@ struct Run {
     phase: Phase,
     shard_hosts: Vec<Rc<dyn Host>>,
     percent_on_shards: u32,
+    are_loops_stopped: Cell<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,6 +61,7 @@ impl Client {
         let run = Rc::new(Run {
             shard_hosts: shard_hosts(&broker).await?,
             percent_on_shards: world.sim.pick(&[0, 60, 60, 60, 100]),
+            are_loops_stopped: Cell::new(false),
             broker: broker.clone(),
             world,
             phase,
@@ -98,10 +103,17 @@ impl Client {
     /// Has a new client repeat `step` until the run ends.
     pub fn spawn_loop(&self, mut step: impl AsyncFnMut(&Self) -> Result<()> + 'static) {
         self.spawn(async move |client| {
-            loop {
-                client.retry(&mut step).await;
+            while !client.run.are_loops_stopped.get() {
+                if client.allowed_errors.check(step(client).await).is_none() {
+                    client.sim.sleep_up_to(RETRY_US).await;
+                }
             }
         });
+    }
+
+    /// Has every loop end after its current step.
+    pub fn stop_loops(&self) {
+        self.run.are_loops_stopped.set(true);
     }
 
     /// Repeats `step` for as long as it fails with an allowed error.
@@ -112,6 +124,24 @@ impl Client {
                 None => self.sim.sleep_up_to(RETRY_US).await,
             }
         }
+    }
+
+    /// Waits until `condition` holds. It panics with `failure` if that takes longer than the faults
+    /// can explain.
+    pub async fn eventually(
+        &self,
+        failure: &str,
+        condition: impl AsyncFn() -> Result<bool>,
+    ) -> Result<()> {
+        let deadline = self.sim.now() + PROGRESS_TIMEOUT;
+        while !condition().await? {
+            assert!(
+                self.sim.now() < deadline || self.may_be_stalled(),
+                "{failure}"
+            );
+            self.sim.sleep_up_to(5000).await;
+        }
+        Ok(())
     }
 
     /// Waits until `condition` holds three times in a row. It is for a condition that reads two

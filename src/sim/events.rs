@@ -49,6 +49,8 @@ const REQUIRED: &[&str] = &[
     "a torn write",
     "a transaction into a queue with a limit",
     "a transaction with a stale receipt",
+    #[cfg(feature = "server")]
+    "a turn as the single active subscriber",
     "an abandoned backup",
     "an ack by a saved receipt",
     "an answered check-back",
@@ -64,6 +66,8 @@ const REQUIRED_ACROSS_SHARDS: &[&str] = &[
     "a cross-shard extension",
     "a cross-shard nack",
     "a cross-shard publish",
+    #[cfg(feature = "server")]
+    "a cross-shard subscription",
     "a cross-shard transaction",
     "a publish on a borrowed rate",
     "a publish on a new loan",

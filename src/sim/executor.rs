@@ -34,6 +34,8 @@ struct Executor {
     is_logging: bool,
 }
 
+/// In order of their ids, so that the schedule does not depend on the order of the wake-ups. The
+/// engine wakes subscribers in the order of ids that are really random.
 type ReadyTasks = Arc<Mutex<Vec<Arc<TaskWaker>>>>;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,7 +53,9 @@ struct TaskWaker {
 impl Wake for TaskWaker {
     fn wake(self: Arc<Self>) {
         if !self.is_ready.swap(true, Relaxed) {
-            self.ready.lock().unwrap().push(self.clone());
+            let mut ready = self.ready.lock().unwrap();
+            let index = ready.partition_point(|other| other.task < self.task);
+            ready.insert(index, self.clone());
         }
     }
 }
@@ -162,7 +166,7 @@ impl Sim {
     fn take_ready(&self) -> Option<Arc<TaskWaker>> {
         let mut ready = self.0.ready.lock().unwrap();
         let index = self.rng().choice(0..ready.len())?;
-        Some(ready.swap_remove(index))
+        Some(ready.remove(index))
     }
 
     fn poll(&self, task_waker: Arc<TaskWaker>) {

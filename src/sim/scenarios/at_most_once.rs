@@ -7,19 +7,17 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::pin::pin;
 use std::rc::Rc;
-use std::time::Duration;
 
 use futures_util::future::{Either, join, select};
 
 use super::numbered::{number_of, publish_some};
 use super::{Round, Scenario, queue_config};
-use crate::sim::client::Client;
+use crate::sim::client::{Client, PROGRESS_TIMEOUT};
 use crate::sim::executor::Sim;
 use crate::sim::workloads::consumers::receive;
 use crate::{Delivery, DeliveryMode, Durability, QueueConfig, Result};
 
 const QUEUE: &str = "at-most-once";
-const DELIVERY_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub struct AtMostOnce {
     config: QueueConfig,
@@ -61,7 +59,7 @@ async fn consume(
     delivered: &RefCell<BTreeSet<u64>>,
 ) -> Result<()> {
     let queue = client.broker.open_queue(QUEUE)?;
-    let deadline = client.sim.now() + DELIVERY_TIMEOUT;
+    let deadline = client.sim.now() + PROGRESS_TIMEOUT;
     while let Some(number) = numbers.iter().find(|it| !delivered.borrow().contains(it)) {
         assert!(
             client.sim.now() < deadline || client.may_be_stalled(),

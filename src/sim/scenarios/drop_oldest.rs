@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use super::numbered::{message, new_numbers, publish_all};
 use super::{Round, Scenario, queue_config};
-use crate::runtime::Host;
 use crate::sim::client::Client;
 use crate::sim::executor::Sim;
 use crate::sim::workloads::reading::peek_all;
@@ -17,7 +16,6 @@ use crate::{LeaseOptions, Overflow, Queue, QueueConfig, Result, StoredMessage};
 const QUEUE: &str = "drop-oldest";
 /// Longer than any round.
 const LONG_LEASE: Duration = Duration::from_secs(600);
-const DROP_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub struct DropOldest {
     config: QueueConfig,
@@ -53,14 +51,10 @@ impl DropOldest {
     /// Returns what the queue holds once it is within its limit. With several partitions, that can
     /// be a moment after the confirms.
     async fn wait_for_drops(&self, client: &Client, queue: &Queue) -> Result<BTreeSet<Location>> {
-        let deadline = client.sim.now() + DROP_TIMEOUT;
-        while queue.topic().stats_async().await?.messages > self.limit {
-            assert!(
-                client.sim.now() < deadline || client.may_be_stalled(),
-                "a dropOldest queue stays over its limit"
-            );
-            client.sim.sleep(Duration::from_millis(2)).await;
-        }
+        let is_within_limit =
+            async || Ok(queue.topic().stats_async().await?.messages <= self.limit);
+        let failure = "a dropOldest queue stays over its limit";
+        client.eventually(failure, is_within_limit).await?;
         Ok(peek_all(queue).await?.iter().map(Location::of).collect())
     }
 }

@@ -17,6 +17,8 @@ mod pub_sub;
 mod purge;
 mod rates;
 mod seek;
+#[cfg(feature = "server")]
+mod subscribers;
 
 use std::rc::Rc;
 
@@ -48,6 +50,8 @@ pub fn choose(sim: &Sim) -> Vec<Rc<dyn Scenario>> {
         Rc::new(purge::Purge::new(sim)),
         Rc::new(rates::Rates::new(sim)),
         Rc::new(seek::Seek::new(sim)),
+        #[cfg(feature = "server")]
+        Rc::new(subscribers::Subscribers::new(sim)),
     ];
     sim.rng().shuffle(&mut scenarios);
     scenarios.truncate(SCENARIOS_PER_SEED);

@@ -43,6 +43,7 @@ pub async fn drain(client: &Client) -> Result<()> {
     for topic in client.broker.topics("", usize::MAX) {
         topic.delete_async().await?;
     }
+    client.stop_loops();
     let window = Duration::from_millis(TRANSACTION_WINDOW_MS);
     client.sim.sleep(window).await;
     backups::finish_or_abandon(client, slow_backup).await
