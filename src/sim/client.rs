@@ -1,8 +1,8 @@
 //! A client of the running broker, which is either a library thread or a task on a shard.
 //!
 //! The two use the same API and different paths through the engine. A library thread locks a
-//! partition's mailbox and delivery queue. A task on a shard, like a front end of the server, reaches
-//! another shard's partitions over channels, and debug builds assert that it does.
+//! partition's mailbox and delivery queue. A task on a shard, like a front end of the server,
+//! reaches another shard's partitions over channels, and debug builds assert that it does.
 
 use std::cell::Cell;
 use std::ops::Deref;
@@ -89,7 +89,8 @@ impl Client {
         }));
     }
 
-    /// Runs `task` as a new client, and waits for its result. It fails if that client's shard stops.
+    /// Runs `task` as a new client, and waits for its result. It fails if that client's shard
+    /// stops.
     pub async fn delegate<T: 'static>(
         &self,
         task: impl AsyncFnOnce(&Self) -> Result<T> + 'static,

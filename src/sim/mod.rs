@@ -7,8 +7,8 @@
 //! confirmed before, in that run or an earlier one.
 //!
 //! Start reading at [`simulation`], which goes through one seed. [`workloads`] has the clients that
-//! every seed runs, and [`scenarios`] those that check one feature each. CONTRIBUTING.md says how to
-//! run a long batch and how to replay a seed.
+//! every seed runs, and [`scenarios`] those that check one feature each. CONTRIBUTING.md says how
+//! to run a long batch and how to replay a seed.
 
 mod batch;
 mod client;

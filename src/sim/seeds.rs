@@ -16,11 +16,12 @@ fn parse_seeds(text: &str) -> Option<Range<u64>> {
     if let Some((first, end)) = text.split_once("..") {
         return Some(first.parse().ok()?..end.parse().ok()?);
     }
-    let (first, count) = match text.strip_prefix("random:") {
-        Some(count) => (fastrand::u64(..1 << 48), count.parse().ok()?),
-        None => (text.parse().ok()?, 1),
-    };
-    Some(first..first.checked_add(count)?)
+    if let Some(count) = text.strip_prefix("random:") {
+        let first = fastrand::u64(..1 << 48);
+        return Some(first..first.checked_add(count.parse().ok()?)?);
+    }
+    let seed: u64 = text.parse().ok()?;
+    Some(seed..seed.checked_add(1)?)
 }
 
 /// `TOLVA_SHARDS` gives every broker that many shards.

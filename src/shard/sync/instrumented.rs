@@ -1,7 +1,7 @@
 //! Wrappers that let shuttle switch threads before each use of an atomic, a `OnceLock` or a mutex.
 //!
-//! Outside a model they only pass each call on. So the models and all other tests share one build of
-//! the crate, which shuttle's own types would not allow.
+//! Outside a model they only pass each call on. So the models and all other tests share one build
+//! of the crate, which shuttle's own types would not allow.
 
 use std::cell::Cell;
 use std::ops::{Deref, DerefMut};

@@ -222,11 +222,13 @@ async fn admit(client: &Client, queue: &Queue, method: Method) -> Result<Confirm
             _ => producer.try_send_async(message).await,
         }
     });
-    let (outcome, event) = match admitting.as_mut().now_or_never() {
-        Some(outcome) => (outcome, "a publish on the surplus of a loan"),
-        None => (admitting.await, "a publish on a new loan"),
-    };
-    outcome.inspect(|_| client.record_if_remote(queue.topic(), 0, event))
+    let record = |event| client.record_if_remote(queue.topic(), 0, event);
+    match admitting.as_mut().now_or_never() {
+        Some(outcome) => outcome.inspect(|_| record("a publish on the surplus of a loan")),
+        None => admitting
+            .await
+            .inspect(|_| record("a publish on a new loan")),
+    }
 }
 
 async fn transact(client: &Client, occupancy: &Occupancy) -> Result<()> {

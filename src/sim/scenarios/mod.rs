@@ -1,7 +1,7 @@
 //! Scenarios that each check one feature, on topics of their own.
 //!
-//! A seed chooses a few, and repeats their rounds beside the other workloads, through every fault. A
-//! round ends early if a call fails or the broker crashes. Before each call, a scenario therefore
+//! A seed chooses a few, and repeats their rounds beside the other workloads, through every fault.
+//! A round ends early if a call fails or the broker crashes. Before each call, a scenario therefore
 //! forgets whatever that call could change, and it expects the change only once it is confirmed.
 //!
 //! Invariant: a scenario has one round at a time, and a round waits for all the clients it starts.

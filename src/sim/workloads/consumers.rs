@@ -105,16 +105,7 @@ async fn settle(
     client.record_if_remote(topic, partition, "a cross-shard delivery");
     client.sim.sleep_up_to(500).await;
     if client.phase() == Phase::Faults && client.sim.one_in(150) {
-        let extension = 2 * LEASE;
-        let until = client.messages().now().plus(extension);
-        // The delivery is settled below even if this fails, since dropping it would be a nack.
-        let outcome = async { delivery.extend(extension)?.await }.await;
-        if client.allowed_errors.check(outcome).is_some() {
-            client.messages().confirm_extension(group, serial, until);
-            client.sim.record("an extended lease");
-            client.record_if_remote(topic, partition, "a cross-shard extension");
-            client.sim.sleep_up_to(extension.as_micros() as u64).await;
-        }
+        extend_and_hold(client, topic, group, serial, &delivery).await;
     }
     match choose_action(client) {
         Action::SaveReceipt => client.saved_receipts.borrow_mut().push(SavedReceipt {
@@ -141,6 +132,31 @@ async fn settle(
         }
     }
     Ok(())
+}
+
+/// The history checks that no other consumer gets the message meanwhile. It returns no error, since
+/// the caller would then drop the delivery, and that is a nack.
+async fn extend_and_hold(
+    client: &Client,
+    topic: &Topic,
+    group: usize,
+    serial: Serial,
+    delivery: &Delivery,
+) {
+    let extension = 2 * LEASE;
+    let last_leased_moment = client
+        .messages()
+        .now()
+        .plus(extension - Duration::from_micros(1));
+    let outcome = async { delivery.extend(extension)?.await }.await;
+    if client.allowed_errors.check(outcome).is_some() {
+        client
+            .messages()
+            .confirm_extension(group, serial, last_leased_moment);
+        client.sim.record("an extended lease");
+        client.record_if_remote(topic, delivery.partition(), "a cross-shard extension");
+        client.sim.sleep_up_to(extension.as_micros() as u64).await;
+    }
 }
 
 /// Acks the group's newest saved receipt, and lets the leases of the others run out.

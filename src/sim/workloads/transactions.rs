@@ -1,7 +1,8 @@
 //! Transactions that pass tokens back and forth between two queues.
 //!
-//! Each transaction acks a token, publishes it to the other queue, and appends the same entry to two
-//! audit logs. If one were applied in part, a token would be lost or duplicated, or a log wrong.
+//! Each transaction acks a token, publishes it to the other queue, and appends the same entry to
+//! two audit logs. If one were applied in part, a token would be lost or duplicated, or a log
+//! wrong.
 
 use std::cell::RefMut;
 use std::collections::{BTreeMap, BTreeSet};
