@@ -18,6 +18,7 @@ mod events;
 mod executor;
 mod history;
 mod plan;
+mod process;
 mod restore;
 mod scenarios;
 mod seeds;

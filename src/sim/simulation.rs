@@ -7,7 +7,6 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::client::{Client, Phase};
@@ -15,14 +14,12 @@ use super::disk::{BitFlip, SimDisk};
 use super::events::EventCounts;
 use super::executor::Sim;
 use super::history::History;
-use super::shard_executor::ShardExecutor;
+use super::process::Process;
 use super::workloads::backups::SavedBackup;
 use super::world::World;
 use super::{plan, restore, scenarios, workloads};
 use crate::limits::TRANSACTION_WINDOW_MS;
 use crate::runtime::Host;
-use crate::shard::{Budget, Shard, Shared, Tuning};
-use crate::storage::Dir;
 use crate::{Broker, ErrorKind, Result};
 
 /// Anything that takes this long, on a disk with free space, has hung.
@@ -45,12 +42,6 @@ struct Simulation {
     /// How many shards the last broker that started had.
     shards: usize,
     bit_flip: Option<BitFlip>,
-}
-
-/// A broker's shards, whether or not the broker has started on them.
-struct Process {
-    shared: Arc<Shared>,
-    running_shards: Rc<Cell<usize>>,
 }
 
 /// Breaks the reference cycle between the executor and its tasks.
@@ -119,29 +110,6 @@ impl Simulation {
     }
 
     fn spawn_process(&self, shards: usize) -> Process {
-        let ring_bytes = self.memory_bytes / 8 / shards;
-        let tuning = |core| Tuning {
-            core,
-            spin: Duration::ZERO,
-            batch_bytes: self.sim.pick(&[1, 32, 32, 256]) << 10,
-            ring_bytes,
-            journal_bytes: Some(self.sim.pick(&[64, 64, 256]) << 10),
-        };
-        let tunings = (0..shards).map(tuning).collect();
-        let budget = Budget::new(self.memory_bytes, ring_bytes * shards, shards);
-        let shared = Shared::new(tunings, self.sim.clock().clone(), budget);
-        let running_shards = Rc::new(Cell::new(shards));
-        for index in 0..shards {
-            let dir = Dir::new(Rc::new(self.disk.clone()));
-            let running_shards = running_shards.clone();
-            ShardExecutor::start(
-                &self.sim,
-                |host| Shard::run(index, host, shared.clone(), Some(dir)),
-                move || running_shards.update(|count| count - 1),
-            );
-        }
-        self.sim
-            .log(format_args!("a process starts with {shards} shards"));
         self.world.allowed_errors.clear();
         if self.disk.is_nearly_full() {
             self.allow(ErrorKind::DiskFull);
@@ -149,10 +117,7 @@ impl Simulation {
         if self.bit_flip.is_some() {
             self.allow(ErrorKind::Damaged);
         }
-        Process {
-            shared,
-            running_shards,
-        }
+        Process::spawn(&self.sim, Some(&self.disk), self.memory_bytes, shards)
     }
 
     /// Returns `None` if the process is to crash before the broker has started.
@@ -262,9 +227,9 @@ impl Simulation {
             self.disk.has_failed_a_sync() || ran_out_of_space,
             "no fault explains this: {failure}"
         );
-        let has_stopped = || process.running_shards.get() == 0;
         assert!(
-            self.sim.run_until(Duration::from_millis(20), has_stopped),
+            self.sim
+                .run_until(Duration::from_millis(20), || process.has_stopped()),
             "a broker that has failed keeps running"
         );
     }
@@ -290,9 +255,8 @@ impl Simulation {
         self.allow(ErrorKind::Closed);
         self.allow(ErrorKind::Failed);
         process.shared.close();
-        let has_stopped = || process.running_shards.get() == 0;
         assert!(
-            self.sim.run_until(HANG_TIMEOUT, has_stopped),
+            self.sim.run_until(HANG_TIMEOUT, || process.has_stopped()),
             "the close hangs"
         );
         process.shared.failure().is_none()

@@ -1,7 +1,7 @@
 //! A queue with both a publish rate and a delivery rate, used by clients on several shards.
 //!
 //! Each rate is compared with a token bucket that the clients keep. The broker never lets more
-//! through than that bucket holds, and it refuses nothing while the bucket is more than half full.
+//! through than that bucket holds, and it refuses nothing while a third of the bucket is left.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -63,7 +63,7 @@ impl TokenBucket {
     fn check_refusal(&self, now: Duration, what: &str) {
         let tokens = self.tokens_at(now);
         assert!(
-            tokens < self.per_sec / 2.0,
+            tokens < self.per_sec / 3.0,
             "{what} was refused with {tokens} tokens left"
         );
     }
