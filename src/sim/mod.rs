@@ -19,6 +19,7 @@ mod executor;
 mod history;
 mod plan;
 mod process;
+mod regressions;
 mod restore;
 mod scenarios;
 mod seeds;

@@ -117,7 +117,10 @@ impl PartitionPoll<'_> {
     /// Carries out the planner's order, if there is one, and reports.
     fn follow_plan(&mut self, droppable_end: Offset) {
         let end = self.runtime.partition.end();
-        let order = self.runtime.overflow.get_or_insert_default().order;
+        let load = Load::of(&self.runtime.partition);
+        let state = self.runtime.overflow.get_or_insert_default();
+        state.order = state.order.map(|order| order.starting_from(load));
+        let order = state.order;
         let remaining = |runtime: &PartitionRuntime| {
             order.map_or_else(Excess::default, |it| {
                 it.remaining(Load::of(&runtime.partition))

@@ -110,6 +110,16 @@ impl Standing {
 }
 
 impl DropOrder {
+    /// The rest of the order, counted from the `load` that the partition has now. Messages that
+    /// have arrived since its report would otherwise hide as many that it drops.
+    pub fn starting_from(self, load: Load) -> Self {
+        Self {
+            excess: self.remaining(load),
+            load,
+            ..self
+        }
+    }
+
     /// What is left to drop for a partition that now holds `load`.
     pub fn remaining(&self, load: Load) -> Excess {
         let left =

@@ -1,7 +1,7 @@
 //! A `dropOldest` queue that gets more messages than it has room for.
 //!
 //! It drops exactly the excess and counts it. What a partition drops is older than all that it
-//! keeps, except that a leased message is never dropped.
+//! keeps, except that a leased message is never dropped. No partition drops below an even share.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -45,6 +45,18 @@ impl DropOldest {
                 .max_messages(limit)
                 .overflow(Overflow::DropOldest),
             limit,
+        }
+    }
+
+    /// This holds only with no lease out, since other partitions drop in place of a leased message.
+    fn check_shares(&self, dropped: &[Location], kept: &BTreeSet<Location>) {
+        let share = self.limit / u64::from(self.config.topic.partitions);
+        for partition in dropped.iter().map(|location| location.partition) {
+            let left = kept.iter().filter(|it| it.partition == partition).count() as u64;
+            assert!(
+                left >= share,
+                "partition {partition} dropped below its share"
+            );
         }
     }
 
@@ -98,6 +110,8 @@ impl Scenario for DropOldest {
                 let was_kept = kept.remove(&Location::of(&delivery));
                 assert!(was_kept, "a leased message was dropped");
                 delivery.ack()?.await?;
+            } else {
+                self.check_shares(&dropped, &kept);
             }
             for location in dropped {
                 let is_older =

@@ -1,0 +1,56 @@
+//! Small tests for faults that the simulator has found, and that depend on the order of tasks.
+//!
+//! Each tries many schedules of a broker with no disk, so none depends on one seed.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+
+use super::executor::Sim;
+use super::process::Process;
+use super::simulation::HANG_TIMEOUT;
+use crate::runtime::Host;
+use crate::{Broker, Message, Overflow, QueueConfig, Result};
+
+const SCHEDULES: u64 = 200;
+const SHARDS: usize = 3;
+
+fn check_many_schedules(test: impl AsyncFn(&Sim, Broker) -> Result<()> + Copy + 'static) {
+    for seed in 0..SCHEDULES {
+        let sim = Sim::new(seed, false);
+        let process = Process::spawn(&sim, None, 16 << 20, SHARDS);
+        let starting = crate::broker::start(&process.shared, seed);
+        let task_sim = sim.clone();
+        let task = async move { test(&task_sim, starting.await?).await };
+        let outcome = sim.block_on(task, HANG_TIMEOUT, || false);
+        outcome.expect("the test ends").expect("no call fails");
+        sim.kill();
+    }
+}
+
+/// A partition can get an order to drop messages and new messages in the same poll.
+#[test]
+fn drop_oldest_spares_a_quiet_partition_while_a_busy_one_is_over_its_share() {
+    check_many_schedules(async |sim, broker| {
+        let config = QueueConfig::default()
+            .partitions(2)
+            .max_messages(10)
+            .overflow(Overflow::DropOldest);
+        let queue = broker.queue_async("queue", config).await?;
+        let producer = queue.producer();
+        let publish = async |partition| {
+            sim.sleep_up_to(100).await;
+            let message = Message::new("message").partition(partition);
+            producer.publish_async(message).await
+        };
+        for partitions in [&[0; 5][..], &[1; 12]] {
+            for outcome in join_all(partitions.iter().copied().map(publish)).await {
+                outcome?;
+            }
+        }
+        sim.sleep(Duration::from_millis(10)).await;
+        let offsets = queue.offsets_async().await?;
+        assert_eq!(Vec::from_iter(offsets.iter().map(|it| it.lag)), [5, 5]);
+        Ok(())
+    });
+}
