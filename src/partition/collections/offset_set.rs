@@ -247,10 +247,15 @@ impl OffsetSet {
         subset
     }
 
+    /// The simulator calls this after every poll, so it compares whole words.
     #[cfg(test)]
     pub fn is_subset(&self, other: &Self) -> bool {
-        self.runs_in(Offset::ZERO..Offset::LIMIT)
-            .all(|run| other.count_in(run.clone()) == run.end - run.start)
+        self.pages.iter().all(|page| {
+            other.locate(page.offset(0)).is_ok_and(|at| {
+                let larger = &other.pages[at];
+                page == larger || (0..WORDS).all(|it| page.word(it) & !larger.word(it) == 0)
+            })
+        })
     }
 
     pub fn shrink(&mut self) {
@@ -334,6 +339,17 @@ mod tests {
     fn any_range() -> impl Strategy<Value = Range<Offset>> {
         let length = prop_oneof![0..3_u64, 0..200_u64, 0..2 * PAGE];
         (0..5 * PAGE, length).prop_map(|(start, length)| Offset(start)..Offset(start + length))
+    }
+
+    #[test]
+    fn subset_has_no_offset_that_the_other_lacks() {
+        let mut larger = OffsetSet::default();
+        larger.insert_range(Offset(0)..Offset(PAGE + 100));
+        for end in [0, PAGE, PAGE + 100, PAGE + 101, 3 * PAGE] {
+            let mut set = OffsetSet::default();
+            set.insert_range(Offset(end.saturating_sub(70))..Offset(end));
+            assert_eq!(set.is_subset(&larger), end <= PAGE + 100);
+        }
     }
 
     #[test]
