@@ -30,6 +30,9 @@ pub struct Capacity {
     /// The run in which a transaction has failed with its outcome unknown. It may still hold room,
     /// so that run has no more rounds.
     run_in_doubt: Rc<Cell<Option<usize>>>,
+    /// An ack makes room before it is durable. A crash can undo it and keep a message that took
+    /// that room in another partition, so each of these may leave the queue one over its limit.
+    unconfirmed_acks: Cell<u64>,
 }
 
 /// What one round's clients know about how many messages the queue holds.
@@ -68,6 +71,7 @@ impl Capacity {
             },
             limit,
             run_in_doubt: Rc::default(),
+            unconfirmed_acks: Cell::new(0),
         }
     }
 
@@ -88,6 +92,22 @@ impl Capacity {
         });
         producing.await
     }
+
+    async fn consume(&self, queue: &Queue, occupancy: &Occupancy, count: u64) -> Result<()> {
+        let consumer = queue.consumer()?;
+        while occupancy.acks_sent.get() < count {
+            let options = LeaseOptions::new((count - occupancy.acks_sent.get()) as usize);
+            let deliveries = consumer.lease_async(options).await?;
+            let leased = deliveries.len() as u64;
+            occupancy.acks_sent.update(|count| count + leased);
+            self.unconfirmed_acks.update(|count| count + leased);
+            let acks = deliveries.into_iter().map(async |it| it.ack()?.await);
+            join_all(acks).await.into_iter().collect::<Result<()>>()?;
+            self.unconfirmed_acks.update(|count| count - leased);
+            occupancy.release(leased);
+        }
+        Ok(())
+    }
 }
 
 impl Scenario for Capacity {
@@ -100,18 +120,23 @@ impl Scenario for Capacity {
             let config = self.config.clone();
             let queue = client.broker.queue_async(QUEUE, config).await?;
             let held = queue.topic().stats_async().await?.messages;
-            let occupancy = Rc::new(Occupancy::new(self.limit, held));
-            let count = self.limit / 2 + 1;
+            let limit = self.limit;
+            assert!(
+                held <= limit + self.unconfirmed_acks.get(),
+                "a queue for {limit} messages holds {held} between rounds"
+            );
+            let occupancy = Rc::new(Occupancy::new(limit, held));
+            let count = limit / 2 + 1;
             let mut methods = [Method::Send; PRODUCERS as usize];
             // If producers wait, the consumer must make room for all that they send.
-            let mut to_ack = held + PRODUCERS * count - sim.rng().u64(..=self.limit);
+            let mut to_ack = held + PRODUCERS * count - sim.rng().u64(..=limit);
             if !sim.one_in(3) {
                 let choices = [Method::TrySend, Method::TrySend, Method::Transaction];
                 methods.fill_with(|| sim.pick(&choices));
                 to_ack = sim.pick(&[0, held / 2, held]);
             }
             let producers = methods.map(|it| self.start_producer(client, &occupancy, it, count));
-            let consumer = consume(&queue, &occupancy, to_ack);
+            let consumer = self.consume(&queue, &occupancy, to_ack);
             let (produced, consumed) = join(join_all(producers), consumer).await;
             produced
                 .into_iter()
@@ -120,7 +145,7 @@ impl Scenario for Capacity {
 
             let held = queue.topic().stats_async().await?.messages;
             assert_eq!(held, occupancy.at_least(), "the queue's count is wrong");
-            if held == self.limit {
+            if held == limit {
                 sim.record("a queue filled exactly to its limit");
             }
             Ok(())
@@ -130,7 +155,6 @@ impl Scenario for Capacity {
 
 impl Occupancy {
     fn new(limit: u64, held: u64) -> Self {
-        assert!(held <= limit, "a queue for {limit} messages holds {held}");
         Self {
             limit,
             confirmed: Cell::new(held),
@@ -240,19 +264,5 @@ async fn transact(client: &Client, occupancy: &Occupancy) -> Result<()> {
     occupancy.release(TRANSACTION_CLAIM - 1);
     occupancy.confirm();
     client.sim.record("a transaction into a queue with a limit");
-    Ok(())
-}
-
-async fn consume(queue: &Queue, occupancy: &Occupancy, count: u64) -> Result<()> {
-    let consumer = queue.consumer()?;
-    while occupancy.acks_sent.get() < count {
-        let options = LeaseOptions::new((count - occupancy.acks_sent.get()) as usize);
-        let deliveries = consumer.lease_async(options).await?;
-        let leased = deliveries.len() as u64;
-        occupancy.acks_sent.update(|count| count + leased);
-        let acks = deliveries.into_iter().map(async |it| it.ack()?.await);
-        join_all(acks).await.into_iter().collect::<Result<()>>()?;
-        occupancy.release(leased);
-    }
     Ok(())
 }
