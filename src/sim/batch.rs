@@ -56,8 +56,7 @@ fn run_quick_batch(shards: Option<usize>) {
 }
 
 fn run_chosen_batch(seeds: Range<u64>, shards: Option<usize>) {
-    // The test harness does not capture this, so it is seen even if the batch is killed.
-    writeln!(std::io::stderr(), "simulating seeds {seeds:?}").unwrap();
+    print_uncaptured(&format!("simulating seeds {seeds:?}"));
     let count = seeds.end - seeds.start;
     let mut total = EventCounts::default();
     let mut failures = Vec::new();
@@ -70,7 +69,7 @@ fn run_chosen_batch(seeds: Range<u64>, shards: Option<usize>) {
         match try_seed(options) {
             Ok(events) => total.add(&events),
             Err(failure) => {
-                writeln!(std::io::stderr(), "{failure}").unwrap();
+                print_uncaptured(&failure);
                 failures.push(seed);
             }
         }
@@ -83,6 +82,12 @@ fn run_chosen_batch(seeds: Range<u64>, shards: Option<usize>) {
     if count >= LONG_BATCH_SEEDS {
         total.assert_complete(shards);
     }
+}
+
+/// Unlike `eprintln!`, this is not held back by the test harness, so it is seen even if the batch
+/// is killed.
+fn print_uncaptured(line: &str) {
+    writeln!(std::io::stderr(), "{line}").ok();
 }
 
 /// If the seed fails, the error says how to replay it.

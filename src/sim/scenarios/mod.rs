@@ -60,7 +60,7 @@ pub fn choose(sim: &Sim) -> Vec<Rc<dyn Scenario>> {
 
 /// Repeats every scenario's rounds until the run ends.
 pub fn start(client: &Client) {
-    for scenario in client.scenarios.iter().cloned() {
+    for scenario in client.scenarios.clone() {
         client.spawn_loop(async move |client| {
             client.sim.sleep_up_to(60_000).await;
             run_round(client, scenario.clone()).await
