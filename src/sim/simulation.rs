@@ -221,8 +221,9 @@ impl Simulation {
         let Some(failure) = process.shared.failure() else {
             return;
         };
-        let ran_out_of_space =
-            self.disk.is_nearly_full() && failure.to_string().contains("no storage space");
+        // The space may have been freed again since the failure.
+        let was_ever_full = self.world.allowed_errors.contains(ErrorKind::DiskFull);
+        let ran_out_of_space = was_ever_full && failure.to_string().contains("no storage space");
         assert!(
             self.disk.has_failed_a_sync() || ran_out_of_space,
             "no fault explains this: {failure}"
