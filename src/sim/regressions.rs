@@ -54,3 +54,45 @@ fn drop_oldest_spares_a_quiet_partition_while_a_busy_one_is_over_its_share() {
         Ok(())
     });
 }
+
+/// The transaction renews the lease that had run out, and then fails on its other receipt.
+#[cfg(feature = "server")]
+#[test]
+fn a_failed_transaction_gives_an_overdue_message_back_at_once() {
+    use crate::broker::TopicReading;
+    use crate::{LeaseOptions, Transaction};
+
+    check_many_schedules(async |sim, broker| {
+        let config = QueueConfig::default().lease(Duration::from_millis(10));
+        let overdue = broker.queue_async("overdue", config).await?;
+        let settled = broker
+            .queue_async("settled", QueueConfig::default())
+            .await?;
+        let mut transaction = Transaction::new();
+        for queue in [&overdue, &settled] {
+            queue.producer().publish_async(Message::new("m")).await?;
+            let consumer = queue.consumer()?;
+            let leased = consumer.lease_async(LeaseOptions::new(1)).await?.remove(0);
+            transaction = transaction.ack(queue.name(), leased.receipt());
+            match queue.name() {
+                "settled" => leased.ack()?.await?,
+                _ => drop(leased.into_receipt()),
+            }
+        }
+        sim.sleep(Duration::from_millis(20)).await;
+        broker.transact_async(transaction).await.unwrap_err();
+        sim.sleep(Duration::from_millis(20)).await;
+        // It reads the partition without a poll, which would end the lease by itself.
+        let mut in_flight = 0;
+        let count = |topic: TopicReading| {
+            in_flight += topic
+                .groups
+                .iter()
+                .map(|it| it.stats.in_flight)
+                .sum::<u64>();
+        };
+        crate::broker::collect_stats(&broker, sim, "overdue", count).await?;
+        assert_eq!(in_flight, 0);
+        Ok(())
+    });
+}
