@@ -244,7 +244,10 @@ impl Simulation {
                 self.world.is_starting_backup.get()
                     && polls_left.replace(polls_left.get().saturating_sub(1)) == 0
             };
-            if self.sim.run_until(Duration::from_millis(400), has_begun) {
+            // A run must end when its broker fails, as `write` durability is judged by that time.
+            let has_failed = || process.shared.failure().is_some();
+            let is_done = || has_failed() || has_begun();
+            if self.sim.run_until(Duration::from_millis(400), is_done) && !has_failed() {
                 self.sim.record("a close during the start of a backup");
             }
         }
