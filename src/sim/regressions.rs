@@ -96,3 +96,34 @@ fn a_failed_transaction_gives_an_overdue_message_back_at_once() {
         Ok(())
     });
 }
+
+/// While one producer waits for unused credit to come back, another shard asks for a new loan.
+#[test]
+fn a_queue_refuses_nothing_while_a_loan_has_room_to_spare() {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+    const LIMIT: u64 = 40;
+    check_many_schedules(async |sim, broker| {
+        let config = QueueConfig::default().max_messages(LIMIT);
+        let queue = broker.queue_async("queue", config).await?;
+        let attempts = Arc::new(AtomicU64::new(0));
+        let produce = async |shard: usize| -> Result<()> {
+            loop {
+                sim.sleep_up_to(sim.pick(&[10, 10, 10, 4000])).await;
+                attempts.fetch_add(1, Relaxed);
+                let producer = queue.producer();
+                let send = async move |_| Ok(producer.try_send_async(Message::new("m")).await);
+                if broker.shared().run(shard % SHARDS, send).await?.is_err() {
+                    let others = attempts.fetch_sub(1, Relaxed) - 1;
+                    assert!(others >= LIMIT, "refused with {others} messages at most");
+                    return Ok(());
+                }
+            }
+        };
+        join_all((0..2 * SHARDS).map(produce))
+            .await
+            .into_iter()
+            .collect()
+    });
+}

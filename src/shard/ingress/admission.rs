@@ -227,7 +227,8 @@ impl TopicAdmission {
         }
     }
 
-    /// Half of what is free stays here even if every shard borrows.
+    /// Half of what is free stays here even if every shard borrows. While a producer is blocked,
+    /// all of it does, so that no room lies unused on another shard when that one tries again.
     pub(in crate::shard) fn lend(
         &self,
         config: &TopicConfig,
@@ -235,15 +236,32 @@ impl TopicAdmission {
     ) -> Result<Loan, Refusal> {
         let now = self.shared.now();
         self.capacity().take(config, need, || now)?;
-        let shares = 2 * self.shared.shard_count() as u64;
-        let mut credit = self.capacity().take_surplus(config, need, shares, now);
+        let mut credit = self.lend_surplus(config, need, now);
         let has_surplus = !credit.is_zero();
-        self.loans_made.fetch_add(has_surplus.into(), SeqCst);
         credit += need;
         Ok(Loan {
             credit,
             has_surplus,
         })
+    }
+
+    fn lend_surplus(&self, config: &TopicConfig, need: Credit, now: Time) -> Credit {
+        let is_anyone_blocked = || self.blocked.load(SeqCst) > 0;
+        if is_anyone_blocked() {
+            return Credit::default();
+        }
+        // A library thread that blocks from now on either is seen below, or sees this loan.
+        self.loans_made.fetch_add(1, SeqCst);
+        let shares = 2 * self.shared.shard_count() as u64;
+        let surplus = match is_anyone_blocked() {
+            true => Credit::default(),
+            false => self.capacity().take_surplus(config, need, shares, now),
+        };
+        if surplus.is_zero() {
+            self.loans_repaid.fetch_add(1, SeqCst);
+            self.wake();
+        }
+        surplus
     }
 
     pub(in crate::shard) fn accept_repayment(&self, loan: Loan) {
@@ -254,8 +272,7 @@ impl TopicAdmission {
 
     /// Waits until the counts show all the room that was free when it was called: what other
     /// partitions have reported, and what other shards have borrowed and not used.
-    pub(super) async fn reconcile(&self, config: &TopicConfig) {
-        let loans = self.loans_made.load(SeqCst);
+    pub(super) async fn reconcile(&self, config: &TopicConfig, blocked: &Blocked<'_>) {
         if config.partitions > 1 {
             let (barrier, reply) = PendingOperation::new(Barrier {});
             let barrier = PartitionCommand::Call(Box::new(barrier));
@@ -263,9 +280,11 @@ impl TopicAdmission {
                 .send_to(PartitionId::first_of(self.topic), barrier);
             reply.await.ok();
         }
-        let is_owed = || self.loans_repaid.load(SeqCst) < loans && self.check_open().is_ok();
+        let is_owed = || {
+            let is_repaid = self.loans_repaid.load(SeqCst) >= self.loans_made.load(SeqCst);
+            !is_repaid && self.check_open().is_ok()
+        };
         while is_owed() {
-            let blocked = self.block();
             let repayment = blocked.listen();
             if is_owed() {
                 repayment.await;

@@ -64,7 +64,8 @@ impl<'a> RoomWaiter<'a> {
             }
             _ if self.has_reconciled => return Err(refusal),
             _ => {
-                self.admission.reconcile(config).await;
+                let blocked = self.blocked.get_or_insert_with(|| self.admission.block());
+                self.admission.reconcile(config, blocked).await;
                 self.has_reconciled = true;
             }
         }
