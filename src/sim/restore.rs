@@ -8,7 +8,7 @@ use super::simulation::HANG_TIMEOUT;
 use crate::ErrorKind;
 use crate::model::time::WallTime;
 use crate::storage::salvage::{Repair, Survey};
-use crate::storage::{self, Dir};
+use crate::storage::{self, Dir, FileName};
 
 #[derive(Debug, PartialEq)]
 struct CheckResult {
@@ -39,6 +39,14 @@ pub fn damage_and_repair(sim: &Sim, disk: &SimDisk) {
         let repair = Repair::prepare(survey, WallTime(1 << 50)).await?;
         repair.commit().await
     };
+    // A crash may have left this behind the commit, for the first start to remove. With it, a lost
+    // catalog rightly looks like a restore that did not finish.
+    let remove_marker = async |dir: Dir| {
+        dir.remove(FileName::RestoredCatalog).await?;
+        dir.sync_names().await
+    };
+    retry_through_crashes(sim, disk, "a crash during a restore", remove_marker)
+        .expect("the disk has no fault");
     if sim.one_in(2) {
         disk.lose_a_file();
     } else {
