@@ -38,6 +38,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} uses {{ $value | humanizePercentage }} of its memory budget."
 
+      - alert: TolvaIndexShortOfMemory
+        expr: rate(tolva_shard_index_shortages_total[2m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Core {{ $labels.core }} of {{ $labels.instance }} has no memory to index a backlog."
+
       - alert: TolvaSyncSlow
         expr: histogram_quantile(0.99, rate(tolva_sync_latency_seconds_bucket[5m])) > 0.1
         for: 10m

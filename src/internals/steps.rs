@@ -74,6 +74,7 @@ impl Steps {
             fuel: u32::MAX,
             room: Room::Ample,
             is_awaited: true,
+            ran_out_of_room: false,
         };
         self.offers.clear();
         self.partition

@@ -186,4 +186,7 @@ pub struct ShardStats {
     pub stalls: u64,
     /// What its partitions take of the memory budget.
     pub memory_bytes: u64,
+    /// Counts searches for a group's next message that stopped for lack of memory to index more.
+    #[serde(default)]
+    pub index_shortages: u64,
 }

@@ -27,7 +27,7 @@ pub enum Room {
     Ample,
     /// Delays, priorities and tenants, but few more messages that are blocked behind their keys.
     Narrow,
-    /// Only the few messages that are needed to keep delivering.
+    /// Only the few hundred messages of each kind that every group has a reserve for.
     None,
 }
 
@@ -40,6 +40,8 @@ pub struct Turn {
     pub room: Room,
     /// Whether a consumer is waiting. Only then does a search go far past blocked keys.
     pub is_awaited: bool,
+    /// Set by work that stopped at a message which there was no room to index.
+    pub ran_out_of_room: bool,
 }
 
 impl Turn {
@@ -50,6 +52,7 @@ impl Turn {
             fuel,
             room,
             is_awaited: false,
+            ran_out_of_room: false,
         }
     }
 

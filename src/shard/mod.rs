@@ -235,6 +235,7 @@ impl Shard {
             busy_us: busy_time.busy.as_micros() as u64,
             stalls: busy_time.stalls,
             memory_bytes: (self.meter.memory_bytes() + self.cached_bytes()) as u64,
+            index_shortages: self.meter.index_shortages(),
         }
     }
 

@@ -54,6 +54,7 @@ pub fn poll_partition(
         fuel: MESSAGES_PER_STEP,
         room: admission.room_for_entries(shard.index, runtime.partition.config().partitions),
         is_awaited: false,
+        ran_out_of_room: false,
     };
     let mut poll = PartitionPoll {
         shard,
@@ -289,9 +290,23 @@ impl PartitionPoll<'_> {
             let served = runtime.dispatchers[at].serve(partition, self.scratch, self.turn, fault);
             self.wake_at = self.wake_at.min(served.wake_at);
             self.record_lease_latency();
+            if served.ran_out_of_room {
+                self.report_index_shortage();
+            }
             if let Some(stall) = served.stall {
                 self.resolve_stall(stall);
             }
+        }
+    }
+
+    #[cold]
+    fn report_index_shortage(&self) {
+        if self.shard.meter.count_index_shortage(self.turn.now) {
+            tracing::warn!(
+                topic = %self.runtime.handle.admission().name,
+                "there is no memory to index more of a backlog, so messages behind it may be \
+                 delivered late; drain the topics that hold the most memory, or raise the budget"
+            );
         }
     }
 

@@ -148,3 +148,47 @@ fn messages_stored_under_a_larger_budget_are_still_dead_lettered_and_replayed() 
     );
     assert_another_queue_goes_on(&broker);
 }
+
+/// A broker whose budget eight `memory` queues have filled.
+fn full_broker(dir: &Data) -> Broker {
+    let broker = dir.builder().memory_bytes(4 * BUDGET).open().unwrap();
+    for number in 0..8 {
+        let config = QueueConfig::default().durability(Durability::Memory);
+        let queue = broker.queue(&format!("full-{number}"), config).unwrap();
+        fill(&queue.producer(), |_| Message::new([0; 1000]));
+    }
+    broker
+}
+
+#[test]
+fn a_new_queue_delivers_past_a_delay_and_a_held_key_although_the_budget_is_full() {
+    let dir = Data::new();
+    let broker = full_broker(&dir);
+    let (_, producer, consumer) = jobs_in(&broker, QueueConfig::default());
+    let keyed = Message::new("keyed").ordering_key("k");
+    publish(
+        &producer,
+        [Message::new("later").delay(HOUR), keyed.clone(), keyed],
+    );
+    let _held = next(&consumer);
+    publish(&producer, numbered(10));
+    assert_eq!(drain(&consumer), numbers(0..10));
+}
+
+#[test]
+fn a_backlog_that_there_is_no_memory_to_index_is_counted() {
+    let dir = Data::new();
+    let broker = dir.builder().memory_bytes(BUDGET).open().unwrap();
+    let (_, producer, consumer) = jobs_in(&broker, QueueConfig::default());
+    let shortages = || -> u64 {
+        let shards = broker.stats().unwrap().shards;
+        shards.iter().map(|shard| shard.index_shortages).sum()
+    };
+    assert_eq!(shortages(), 0);
+    publish(
+        &producer,
+        (0..30_000).map(|_| Message::null().ordering_key("hot")),
+    );
+    let _held = next(&consumer);
+    eventually(|| consumer.try_recv().unwrap().is_none() && shortages() > 0);
+}

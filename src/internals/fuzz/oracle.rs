@@ -136,6 +136,7 @@ fn consume(partition: &mut Partition, groups: &[GroupSpec]) {
         fuel: 1000,
         room: Room::Ample,
         is_awaited: true,
+        ran_out_of_room: false,
     };
     partition.tick(&mut turn).ok();
     for GroupSpec { id, .. } in groups {

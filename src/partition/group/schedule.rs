@@ -33,8 +33,9 @@ use crate::partition::{Room, Stall, Turn};
 const MAX_IDLE_WAITERS: usize = 4096;
 /// How far the cursor reads ahead to fill a run of one key.
 const RUN_LOOKAHEAD: usize = 4096;
-/// How many messages a group may index even when memory is short, so that it can always deliver.
-const MIN_LOOKAHEAD_MESSAGES: usize = 256;
+/// How many ready, delayed and blocked messages a group may index, of each kind, however short
+/// memory is.
+const RESERVED_ENTRIES: usize = 256;
 /// What a message costs in a lane, with an entry for its key.
 const READY_BYTES: usize = 64;
 /// The key that every message has under total order.
@@ -312,7 +313,7 @@ impl Schedule {
         &mut self,
         offset: Offset,
         input: &mut ScheduleInput<'_>,
-        turn: &Turn,
+        turn: &mut Turn,
     ) -> Result<Option<SchedulePosition>, Stall> {
         let phase = input
             .ack_state
@@ -329,6 +330,7 @@ impl Schedule {
             && !self.has_room_for(schedule_position, first_due, turn)
         {
             self.memory_limited = true;
+            turn.ran_out_of_room = true;
             return Ok(None);
         }
         let holds_key = schedule_position.key.is_none_or(|key| {
@@ -362,13 +364,13 @@ impl Schedule {
             .key
             .is_some_and(|key| self.keys.holder(key).is_some())
         {
-            is_narrow && self.keys.waiting() < MIN_LOOKAHEAD_MESSAGES
+            self.keys.waiting() < RESERVED_ENTRIES
         } else if due > turn.now {
-            is_narrow
+            is_narrow || self.delayed.len() < RESERVED_ENTRIES
         } else if is_narrow {
-            schedule_position.lane != Lane::PLAIN || self.ready.plain() < MIN_LOOKAHEAD_MESSAGES
+            schedule_position.lane != Lane::PLAIN || self.ready.plain() < RESERVED_ENTRIES
         } else {
-            self.ready.len() < MIN_LOOKAHEAD_MESSAGES
+            self.ready.len() < RESERVED_ENTRIES
         }
     }
 

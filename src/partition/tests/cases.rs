@@ -89,19 +89,28 @@ fn an_extended_follower_keeps_its_lease_at_a_timeout_after_a_checkpoint() {
 fn a_key_is_delivered_again_once_it_is_free_although_memory_is_short() {
     let mut rig = Rig::queue(GroupConfig::default());
     rig.turn.room = Room::None;
-    rig.publish(["first", "second"].map(|body| Message::new(body).ordering_key("k")));
-    let first = rig.next().unwrap();
-    assert!(rig.next().is_none());
-    rig.settle_one(&first, Verdict::Ack);
-    assert_eq!(rig.next().unwrap().message.body(), b"second");
+    rig.publish((0..1000).map(|number| Message::new(number.to_string()).ordering_key("k")));
+    for number in 0..1000 {
+        let lease = rig.next().unwrap();
+        assert_eq!(lease.message.body(), number.to_string().as_bytes());
+        assert!(rig.next().is_none());
+        rig.settle_one(&lease, Verdict::Ack);
+    }
 }
 
 #[test]
-fn a_delay_that_there_is_no_memory_to_index_holds_up_no_older_message() {
+fn a_few_messages_that_must_wait_hold_up_no_other_although_memory_is_short() {
     let mut rig = Rig::queue(GroupConfig::default());
     rig.turn.room = Room::None;
-    rig.publish([Message::new("now"), Message::new("later").delay(HOUR)]);
-    assert_eq!(rig.next().unwrap().message.body(), b"now");
+    rig.publish([
+        Message::new("later").delay(HOUR),
+        Message::new("later").delay(HOUR).ordering_key("a"),
+        Message::new("first").ordering_key("b"),
+        Message::new("blocked").ordering_key("b"),
+        Message::new("last"),
+    ]);
+    assert_eq!(rig.next().unwrap().message.body(), b"first");
+    assert_eq!(rig.next().unwrap().message.body(), b"last");
 }
 
 #[test]

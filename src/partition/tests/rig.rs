@@ -80,6 +80,7 @@ impl Rig {
                 fuel: 1024,
                 room: Room::Ample,
                 is_awaited: true,
+                ran_out_of_room: false,
             },
             spent: 0,
             topic,

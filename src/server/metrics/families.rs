@@ -72,6 +72,8 @@ const SHARD_FAMILIES: &[Family<ShardStats>] = families! {
     "tolva_shard_busy_seconds_total", "Time spent on work, and not on looking or waiting for it.",
         |it| Some(it.busy_us as f64 / 1e6);
     "tolva_shard_stalls_total", "Steps of work that kept the core for 10 ms or more.", |it| integer(it.stalls);
+    "tolva_shard_index_shortages_total", "Searches for a message that had no memory to index more.",
+        |it| integer(it.index_shortages);
 };
 
 const LATENCY_FAMILIES: ByLatency<(Latency, &str, &str)> = [

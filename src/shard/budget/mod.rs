@@ -70,9 +70,10 @@ impl Budget {
 
     /// Index entries may go on growing after publishers are held back, since they are what lets a
     /// backlog drain. Those for messages that are merely `passed_over` only make it drain sooner,
-    /// and stop well before.
-    pub fn room_for_entries(&self, passed_over: usize) -> Room {
-        if !self.used.satisfies(|used| used < self.limit / 8 * 7) {
+    /// and stop well before. A topic that holds little has room for as long as it may publish.
+    pub fn room_for_entries(&self, held: impl Fn() -> usize, passed_over: usize) -> Room {
+        let has_room = |used| used < self.limit / 8 * 7 || self.admits(used, &held, 1);
+        if !self.used.satisfies(has_room) {
             Room::None
         } else if passed_over >= self.limit / PASS_OVER_SHARE {
             Room::Narrow

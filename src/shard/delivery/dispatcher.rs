@@ -61,6 +61,8 @@ struct Scheduling {
 pub struct Served {
     pub stall: Option<Stall>,
     pub wake_at: Time,
+    /// The search for messages stopped at one that there was no memory to index.
+    pub ran_out_of_room: bool,
 }
 
 impl Dispatcher {
@@ -212,6 +214,7 @@ impl Dispatcher {
         Served {
             stall: given.and(promoted).err(),
             wake_at: wake_times.fold(overdue_at, Time::min),
+            ran_out_of_room: turn.ran_out_of_room,
         }
     }
 

@@ -327,7 +327,7 @@ impl TopicAdmission {
         let passed_over_bytes = self.counts(shard).passed_over_bytes.load(Relaxed);
         self.shared
             .budget
-            .room_for_entries(passed_over_bytes * shards)
+            .room_for_entries(|| self.memory_bytes(), passed_over_bytes * shards)
     }
 
     pub(super) fn try_charge(&self, shard: usize, bytes: usize) -> bool {

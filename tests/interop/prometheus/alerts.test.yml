@@ -67,6 +67,17 @@ tests:
           - {labels: '{alertname="TolvaShardBusy", core="0"}', value: 1}
           - {labels: '{alertname="TolvaShardStalling", core="1"}', value: 1}
 
+  - name: an index that is short of memory now, and one that was
+    interval: 1m
+    input_series:
+      - {series: 'tolva_shard_index_shortages_total{core="0"}', values: 0+600x30}
+      - {series: 'tolva_shard_index_shortages_total{core="1"}', values: 0 600x29}
+    promql_expr_test:
+      - expr: count by (alertname, core) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="TolvaIndexShortOfMemory", core="0"}', value: 1}
+
   - name: clients that are turned away now, and not long ago
     interval: 1m
     input_series:
