@@ -32,14 +32,23 @@ pub const LARGE: Backlog = Backlog {
     ..PLAIN
 };
 pub const PRIORITISED: Backlog = Backlog {
-    messages: 5_000_000,
-    budget_mib: 256,
+    messages: 10_000_000,
     dress: |message, number| message.priority((number / 1000 % 9) as u8 + 1),
     ..PLAIN
 };
 pub const DELAYED: Backlog = Backlog {
     dress: |message, number| message.delay(Duration::from_secs(3600 + scatter(number) % 86_400)),
     is_due: false,
+    ..PRIORITISED
+};
+
+/// They come due in a random order, while they are published and over the restarts.
+pub const SCATTERED: Backlog = Backlog {
+    dress: |message, number| message.delay(Duration::from_millis(1 + scatter(number) % 10_000)),
+    ..PRIORITISED
+};
+pub const TENANTS: Backlog = Backlog {
+    dress: |message, number| message.tenant(format!("tenant-{}", scatter(number) % 20)),
     ..PRIORITISED
 };
 
@@ -115,7 +124,12 @@ impl Backlog {
             neighbour.consumer()?.recv()?.ack()?;
         }
         let neighbours_ms = started.elapsed().as_millis();
-        let first = queue.consumer()?.try_recv()?;
+        let consumer = queue.consumer()?;
+        let first = if self.is_due {
+            Some(consumer.recv()?)
+        } else {
+            consumer.try_recv()?
+        };
         let backlog_ms = started.elapsed().as_millis();
         assert_eq!(
             (first.is_some(), queue.stats()?.lag),

@@ -28,6 +28,8 @@ const SCENARIOS: &[Scenario] = &[
     ("backlog-large", || backlog::LARGE.run()),
     ("backlog-prioritised", || backlog::PRIORITISED.run()),
     ("backlog-delayed", || backlog::DELAYED.run()),
+    ("backlog-scattered", || backlog::SCATTERED.run()),
+    ("backlog-tenants", || backlog::TENANTS.run()),
     ("stuck-message", footprint::stuck_message),
     ("many-queues", footprint::many_queues),
     ("cross-shard", shards::cross_shard),

@@ -33,8 +33,10 @@ mod apply;
 mod collections;
 mod eviction;
 mod group;
+mod lane;
 mod log;
 mod move_sequence;
+mod paging;
 mod record;
 mod recorder;
 mod recovery;
@@ -259,6 +261,7 @@ impl Partition {
         if self.settings.aging() == aging {
             return;
         }
+        self.log.change_aging(self.settings.aging(), aging);
         self.settings.set_aging(aging.clone());
         self.expiry.restart_sweeps();
         self.log.reset_delay_index(&self.settings);
@@ -510,6 +513,7 @@ impl Partition {
         of_groups
             .chain(self.extras.get().into_iter().flat_map(of_extras))
             .chain(self.expiry.deadlines())
+            .chain([self.log.extents().next_due()])
             .chain(self.log.delays().map(DelayIndex::next_deadline))
             .filter(|deadline| *deadline > now)
             .fold(self.log.repack_at(), Time::min)
@@ -963,8 +967,8 @@ impl Partition {
         })
     }
 
-    /// Indexes a group's delayed messages. After a restart, they count as visible until this or a
-    /// consumer has done so.
+    /// Brings a group's count of delayed messages up to date. After a restart, those with a key
+    /// count as visible until this or a consumer has indexed them.
     pub fn count_delays(&mut self, group: GroupId, now: Time) -> Result<(), Stall> {
         let mut turn = Turn::background(now, BACKGROUND_FUEL, self.room);
         self.promote(group, &mut turn)?;
@@ -1057,6 +1061,12 @@ impl Partition {
     /// Frees the cached blocks in `range`.
     pub fn forget(&mut self, range: Range<Offset>) {
         self.log.forget(range);
+    }
+
+    /// Pages by [`Paging::TINY`](paging::Paging::TINY) from now on.
+    #[cfg(test)]
+    pub fn use_tiny_extents(&mut self) {
+        self.settings.has_tiny_extents = true;
     }
 
     /// Checks every component's invariants, going through every message.

@@ -38,6 +38,8 @@ pub struct Snapshot {
     pub clock: Option<ClockReading>,
     /// `None` if no message is retained.
     pub time_index: Option<TimeIndex>,
+    /// The index of paged messages. `None` if no message needs an index.
+    pub extents: Option<Vec<u8>>,
     /// `None` if there has never been a message.
     pub removed_until: Option<Offset>,
     pub positions: Option<SavedPositions>,
@@ -90,6 +92,7 @@ impl Partition {
             state,
             clock,
             time_index: (!retained.is_empty()).then(|| self.log.time_index().clone()),
+            extents: self.log.save_extents(self.settings.aging()),
             removed_until: (end > Offset::ZERO).then(|| self.log.removed_until()),
             positions: self.save_positions(),
             tail: self.log.blocks().unstored(retained),
@@ -147,6 +150,10 @@ impl Partition {
 
     pub fn restore_time_index(&mut self, index: TimeIndex) {
         self.log.restore_time_index(index);
+    }
+
+    pub fn restore_extents(&mut self, saved: &[u8]) -> Decoded<()> {
+        self.log.restore_extents(saved, self.settings.aging())
     }
 
     pub fn restore_removed_until(&mut self, offset: Offset) {

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use super::Boot;
+use super::paging::Paging;
 use crate::model::clock::Aging;
 use crate::model::config::TopicConfig;
 use crate::model::ids::PartitionId;
@@ -19,6 +20,8 @@ pub struct PartitionSettings {
     aging: Aging,
     /// The wall offset that messages are stamped by, and when it was set.
     clock: ClockReading,
+    #[cfg(test)]
+    pub has_tiny_extents: bool,
 }
 
 impl PartitionSettings {
@@ -29,6 +32,8 @@ impl PartitionSettings {
             boot,
             aging: Aging::default(),
             clock: ClockReading::default(),
+            #[cfg(test)]
+            has_tiny_extents: false,
         }
     }
 
@@ -55,6 +60,15 @@ impl PartitionSettings {
     #[inline]
     pub fn clock(&self) -> ClockReading {
         self.clock
+    }
+
+    #[inline]
+    pub fn paging(&self) -> &'static Paging {
+        #[cfg(test)]
+        if self.has_tiny_extents {
+            return &Paging::TINY;
+        }
+        &Paging::DEFAULT
     }
 
     pub fn set_config(&mut self, config: Arc<TopicConfig>) {

@@ -48,6 +48,10 @@ pub fn poll_partition(
     runtime
         .partition
         .set_clock(shard.shared.clock.reading_at(now));
+    #[cfg(test)]
+    if shard.host.is_simulated() {
+        runtime.partition.use_tiny_extents();
+    }
     let admission = runtime.handle.admission();
     let turn = Turn {
         now,

@@ -31,6 +31,7 @@ const CLOCK: u8 = 6;
 const TIME_INDEX: u8 = 7;
 const REMOVED_UNTIL: u8 = 8;
 const POSITIONS: u8 = 9;
+const EXTENTS: u8 = 10;
 
 /// All that a checkpoint keeps of one partition.
 pub struct Image {
@@ -57,6 +58,7 @@ pub enum Part<'a> {
     TimeIndex(TimeIndex),
     RemovedUntil(Offset),
     Positions(SavedPositions),
+    Extents(&'a [u8]),
 }
 
 pub struct CheckpointWriter {
@@ -91,6 +93,9 @@ impl CheckpointWriter {
         }
         if let Some(positions) = &image.snapshot.positions {
             positions.put(self.begin(POSITIONS).await?);
+        }
+        if let Some(extents) = &image.snapshot.extents {
+            put_bytes(extents, self.begin(EXTENTS).await?);
         }
         for block in &image.snapshot.tail {
             block.put(self.begin(BLOCK).await?);
@@ -180,6 +185,7 @@ pub fn read_parts(payload: &[u8], mut restore: impl FnMut(Part<'_>) -> Decoded<(
             TIME_INDEX => Part::TimeIndex(input.get()?),
             REMOVED_UNTIL => Part::RemovedUntil(input.get()?),
             POSITIONS => Part::Positions(input.get()?),
+            EXTENTS => Part::Extents(input.bytes()?),
             _ => return Err(Malformed("unknown kind of checkpoint part")),
         })?;
     }

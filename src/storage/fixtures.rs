@@ -149,6 +149,7 @@ impl RecordKinds {
             Part::TimeIndex(_) => 7,
             Part::RemovedUntil(_) => 8,
             Part::Positions(_) => 9,
+            Part::Extents(_) => 10,
         };
         self.note_tag("checkpoint part", tag, |tag| {
             knows_tag(read_parts(&[tag], |_| Ok(())))

@@ -43,6 +43,7 @@ impl Recovered<'_> {
             Part::TimeIndex(index) => self.partition.restore_time_index(index),
             Part::RemovedUntil(offset) => self.partition.restore_removed_until(offset),
             Part::Positions(positions) => self.partition.restore_positions(positions),
+            Part::Extents(saved) => self.partition.restore_extents(saved)?,
         }
         Ok(())
     }

@@ -1,6 +1,9 @@
 //! Brokers with the smallest memory budget, and more work than fits in it.
 
-use tolva::{Broker, Durability, ErrorKind, Message, Overflow, Producer, QueueConfig, Selection};
+use tolva::{
+    Broker, Durability, ErrorKind, GroupConfig, Message, Overflow, Position, Producer, QueueConfig,
+    Selection, TopicConfig,
+};
 
 use crate::support::*;
 
@@ -191,4 +194,24 @@ fn a_backlog_that_there_is_no_memory_to_index_is_counted() {
     );
     let _held = next(&consumer);
     eventually(|| consumer.try_recv().unwrap().is_none() && shortages() > 0);
+}
+
+#[test]
+fn a_delayed_backlog_holds_up_nothing_under_a_smaller_budget_or_in_a_new_group() {
+    const DELAYED: u64 = 100_000;
+    let dir = Data::new();
+    let broker = dir.open();
+    let topic = broker.topic("events", TopicConfig::default()).unwrap();
+    let delayed = (0..DELAYED).map(|number| Message::null().delay(HOUR + MOMENT * number as u32));
+    publish(&topic.producer(), delayed);
+    broker.close().unwrap();
+
+    let broker = dir.builder().memory_bytes(BUDGET).open().unwrap();
+    let topic = broker.open_topic("events").unwrap();
+    let group = topic
+        .group("late", GroupConfig::default().start(Position::Earliest))
+        .unwrap();
+    publish(&topic.producer(), numbered(10));
+    assert_eq!(drain(&group.consumer().unwrap()), numbers(0..10));
+    assert_eq!(group.stats().unwrap().delayed, DELAYED);
 }

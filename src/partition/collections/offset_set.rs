@@ -61,6 +61,20 @@ impl BitmapPage {
         })
     }
 
+    /// Returns how many of `bits` are new.
+    fn add_to_word(&mut self, index: usize, bits: u64) -> u64 {
+        let Some(words) = &mut self.words else {
+            return 0;
+        };
+        let added = u64::from((bits & !words[index]).count_ones());
+        words[index] |= bits;
+        self.count += added;
+        if self.count == PAGE {
+            self.words = None;
+        }
+        added
+    }
+
     fn fill(&mut self, bits: Range<u64>, value: bool) {
         let words = self
             .words
@@ -80,13 +94,15 @@ impl BitmapPage {
 }
 
 impl Blank for OffsetSet {
-    const BLANK: &'static Self = &Self {
-        pages: VecDeque::new(),
-        len: 0,
-    };
+    const BLANK: &'static Self = &Self::EMPTY;
 }
 
 impl OffsetSet {
+    pub const EMPTY: Self = Self {
+        pages: VecDeque::new(),
+        len: 0,
+    };
+
     pub fn len(&self) -> u64 {
         self.len
     }
@@ -137,6 +153,47 @@ impl OffsetSet {
             .find_map(|page| Some(page.offset(page.find(page.clip(&rest).start, true)?)))
     }
 
+    /// The page of this set that covers the same offsets as `page` of another.
+    fn page_like(&self, page: &BitmapPage) -> Option<&BitmapPage> {
+        self.locate(page.offset(0)).ok().map(|at| &self.pages[at])
+    }
+
+    fn pages_in(&self, range: &Range<Offset>) -> impl Iterator<Item = &BitmapPage> {
+        self.pages_from(range.start)
+            .take_while(|page| page.offset(0) < range.end)
+    }
+
+    /// The lowest member in `range` that is not a member of `other`.
+    #[inline]
+    pub fn first_outside(&self, other: &Self, range: Range<Offset>) -> Option<Offset> {
+        if range.is_empty() {
+            return None;
+        }
+        self.pages_in(&range).find_map(|page| {
+            let excluded = other.page_like(page);
+            if excluded.is_some_and(|it| it.count == PAGE) {
+                return None;
+            }
+            masks(page.clip(&range)).find_map(|(index, mask)| {
+                let found = mask & page.word(index) & !excluded.map_or(0, |it| it.word(index));
+                (found != 0)
+                    .then(|| page.offset(index as u64 * 64 + u64::from(found.trailing_zeros())))
+            })
+        })
+    }
+
+    /// How many members are also members of `other`.
+    pub fn count_common(&self, other: &Self) -> u64 {
+        let count = |page: &BitmapPage| match other.page_like(page) {
+            None => 0,
+            Some(peer) if page.count.max(peer.count) == PAGE => page.count.min(peer.count),
+            Some(peer) => (0..WORDS)
+                .map(|index| u64::from((page.word(index) & peer.word(index)).count_ones()))
+                .sum(),
+        };
+        self.pages.iter().map(count).sum()
+    }
+
     /// The highest member below `end`.
     pub fn last_below(&self, end: Offset) -> Option<Offset> {
         self.pages.iter().rev().find_map(|page| {
@@ -183,26 +240,65 @@ impl OffsetSet {
                 .map(|(index, mask)| u64::from((page.word(index) & mask).count_ones()))
                 .sum(),
         };
-        self.pages_from(range.start)
-            .take_while(|page| page.offset(0) < range.end)
-            .map(count)
-            .sum()
+        self.pages_in(&range).map(count).sum()
+    }
+
+    /// The place of the page that holds `offset`. The caller must leave that page with a member.
+    #[inline]
+    fn locate_or_add(&mut self, offset: Offset) -> usize {
+        self.locate(offset).unwrap_or_else(|at| {
+            let page = BitmapPage {
+                number: offset.0 / PAGE,
+                count: 0,
+                words: Some(Box::new([0; WORDS])),
+            };
+            self.pages.insert(at, page);
+            at
+        })
+    }
+
+    /// Adds the offsets in `range` that are members of both `one` and `other`.
+    pub fn insert_common(&mut self, one: &Self, other: &Self, range: Range<Offset>) {
+        for source in one.pages_in(&range) {
+            let Some(peer) = other.page_like(source) else {
+                continue;
+            };
+            for (index, mask) in masks(source.clip(&range)) {
+                let common = mask & source.word(index) & peer.word(index);
+                if common != 0 {
+                    let at = self.locate_or_add(source.offset(0));
+                    self.len += self.pages[at].add_to_word(index, common);
+                }
+            }
+        }
+    }
+
+    pub fn intersection(&self, other: &Self) -> Self {
+        let mut common = Self::default();
+        common.insert_common(self, other, Offset::ZERO..Offset::LIMIT);
+        common
+    }
+
+    pub fn remove_range(&mut self, range: Range<Offset>) {
+        let (Ok(mut at) | Err(mut at)) = self.locate(range.start);
+        while let Some(page) = self.pages.get_mut(at)
+            && page.offset(0) < range.end
+        {
+            self.len -= page.count;
+            page.fill(page.clip(&range), false);
+            self.len += page.count;
+            if page.count == 0 {
+                self.pages.remove(at);
+            } else {
+                at += 1;
+            }
+        }
     }
 
     pub fn insert_range(&mut self, range: Range<Offset>) {
         let mut from = range.start;
         while from < range.end {
-            let at = self.locate(from).unwrap_or_else(|at| {
-                self.pages.insert(
-                    at,
-                    BitmapPage {
-                        number: from.0 / PAGE,
-                        count: 0,
-                        words: Some(Box::new([0; WORDS])),
-                    },
-                );
-                at
-            });
+            let at = self.locate_or_add(from);
             let page = &mut self.pages[at];
             self.len -= page.count;
             page.fill(page.clip(&range), true);
@@ -377,6 +473,44 @@ mod tests {
             set.put(&mut bytes);
             assert_eq!(Reader(&bytes).get(), Ok(set));
         });
+    }
+
+    #[test]
+    fn agrees_with_plain_sets_when_two_are_combined() {
+        let ranges = || vec(any_range(), 0..12);
+        property::check(
+            60,
+            (ranges(), ranges(), any_range()),
+            |(ones, others, range)| {
+                let [(mut one, plain_one), (other, plain_other)] = [ones, others].map(|ranges| {
+                    let mut set = OffsetSet::default();
+                    ranges.iter().for_each(|it| set.insert_range(it.clone()));
+                    (
+                        set,
+                        BTreeSet::from_iter(ranges.into_iter().flat_map(offsets)),
+                    )
+                });
+                let members = |set: &OffsetSet| {
+                    let members = BTreeSet::from_iter(set.iter_from(Offset::ZERO));
+                    assert_eq!(set.len(), members.len() as u64);
+                    members
+                };
+                let common = &plain_one & &plain_other;
+                assert_eq!(members(&one.intersection(&other)), common);
+                assert_eq!(one.count_common(&other), common.len() as u64);
+                let outside = (&plain_one - &plain_other)
+                    .range(range.clone())
+                    .next()
+                    .copied();
+                assert_eq!(one.first_outside(&other, range.clone()), outside);
+                let within = BTreeSet::from_iter(offsets(range.clone()));
+                let mut part = OffsetSet::default();
+                part.insert_common(&one, &other, range.clone());
+                assert_eq!(members(&part), &common & &within);
+                one.remove_range(range);
+                assert_eq!(members(&one), &plain_one - &within);
+            },
+        );
     }
 
     fn offsets(range: Range<Offset>) -> impl Iterator<Item = Offset> {

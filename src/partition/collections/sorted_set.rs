@@ -1,6 +1,6 @@
 //! An ordered set of small values, packed in chunks.
 //!
-//! Millions of delayed or prioritised messages have an entry here each. A `BTreeSet` filled in
+//! Millions of messages may have an entry here each. A `BTreeSet` filled in
 //! rising order leaves its nodes half empty, which would nearly double what they cost.
 
 use std::collections::{BTreeMap, VecDeque};
@@ -55,6 +55,10 @@ impl<T: Ord + Copy> SortedSet<T> {
         within
             .or_else(|| self.chunks.range(from..).next()?.1.front())
             .copied()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = T> {
+        self.chunks.values().flatten().copied()
     }
 
     /// Returns whether the value is new.

@@ -371,17 +371,12 @@ impl AckState {
             .for_each(|delivery| delivery.schedule_position = None);
     }
 
-    /// One past the last message that has been delivered and is still here.
-    pub fn delivered_end(&self) -> Offset {
-        let handed = self
-            .deliveries
-            .by_offset
-            .iter()
-            .filter(|(_, delivery)| !delivery.is_moving());
-        handed
-            .map(|(offset, _)| offset.next())
-            .max()
-            .unwrap_or_default()
+    /// The messages that have been delivered, and are neither settled nor moving.
+    pub fn delivered_newest_first(&self) -> Vec<Offset> {
+        let staying = self.deliveries().filter(|(_, it)| !it.is_moving());
+        let mut offsets = Vec::from_iter(staying.map(|(offset, _)| *offset));
+        offsets.sort_unstable_by_key(|offset| Reverse(*offset));
+        offsets
     }
 
     /// Removes a `DeliveryState` along with its place in every index.

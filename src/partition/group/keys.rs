@@ -10,10 +10,10 @@ use std::num::NonZeroU64;
 
 use hashbrown::hash_map::Entry;
 
-use super::lanes::Lane;
 use crate::model::ids::Offset;
 use crate::model::time::Time;
 use crate::partition::HashMap;
+use crate::partition::lane::Lane;
 
 pub type KeyHash = NonZeroU64;
 

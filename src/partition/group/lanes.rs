@@ -1,38 +1,26 @@
 //! The messages that are ready for delivery. The highest priority goes first. Within a priority,
 //! tenants are served round-robin, and each tenant's oldest message goes first.
 //!
-//! A *lane* is one pair of priority and tenant. A *plain* message has neither.
+//! A lane has an *entry* for each message that is known to be ready. It may also have a
+//! *placeholder* in an extent, which says that from there on the extent may have messages of the
+//! lane that have no entry yet. A placeholder takes its turn as an entry does.
+//!
+//! Invariant: a lane has at most one placeholder in an extent.
 
-use std::cmp::Reverse;
+use std::ops::Range;
 
 use smallvec::SmallVec;
 
 use crate::model::ids::Offset;
 use crate::partition::collections::sorted_set::SortedSet;
+use crate::partition::lane::Lane;
 
-const TENANT_BITS: u32 = 56;
-const TENANT_MASK: u64 = (1 << TENANT_BITS) - 1;
-
-/// A priority and a tenant's hash, packed so that higher priorities sort first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Lane(u64);
-
-impl Lane {
-    /// Priority 0 and no tenant.
-    pub const PLAIN: Self = Self(!TENANT_MASK);
-
-    pub fn new(priority: u8, tenant_hash: Option<u64>) -> Self {
-        let tenant = tenant_hash.map_or(0, |hash| (hash & TENANT_MASK).clamp(1, TENANT_MASK - 1));
-        Self(u64::from(u8::MAX - priority) << TENANT_BITS | tenant)
-    }
-
-    fn priority(self) -> Reverse<u8> {
-        Reverse(u8::MAX - (self.0 >> TENANT_BITS) as u8)
-    }
-
-    fn next(self) -> Self {
-        Self(self.0 + 1)
-    }
+/// An entry or a placeholder.
+#[derive(Clone, Copy)]
+pub struct Slot {
+    pub lane: Lane,
+    pub offset: Offset,
+    pub is_placeholder: bool,
 }
 
 #[derive(Default)]
@@ -40,6 +28,7 @@ pub struct Lanes {
     ready: SortedSet<(Lane, Offset)>,
     /// How many of them are plain.
     plain: usize,
+    placeholders: SortedSet<(Lane, Offset)>,
     /// Counts insertions.
     arrivals: u64,
     /// For each priority that has seen tenants, the lane at which the search for the next turn
@@ -51,9 +40,10 @@ pub struct Lanes {
 impl Lanes {
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.ready.is_empty()
+        self.ready.is_empty() && self.placeholders.is_empty()
     }
 
+    /// How many entries there are.
     pub fn len(&self) -> usize {
         self.ready.len()
     }
@@ -62,40 +52,80 @@ impl Lanes {
         self.plain
     }
 
+    pub fn placeholders(&self) -> usize {
+        self.placeholders.len()
+    }
+
     pub fn arrivals(&self) -> u64 {
         self.arrivals
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.ready.memory_bytes()
+        self.ready.memory_bytes() + self.placeholders.memory_bytes()
     }
 
     /// Whether anything here has a priority or a tenant.
     pub fn is_ranked(&self) -> bool {
-        [self.ready.first(), self.ready.last()]
+        [&self.ready, &self.placeholders]
             .iter()
+            .flat_map(|set| [set.first(), set.last()])
             .flatten()
-            .any(|(lane, _)| *lane != Lane::PLAIN)
+            .any(|(lane, _)| lane != Lane::PLAIN)
     }
 
-    /// Whether a message here goes before every plain one.
+    fn first(&self) -> Option<Slot> {
+        earlier(self.ready.first(), self.placeholders.first())
+    }
+
+    /// The first slot of `lane`, or else of the lanes after it.
+    fn first_from(&self, lane: Lane) -> Option<Slot> {
+        let from = (lane, Offset::ZERO);
+        earlier(
+            self.ready.next_from(from),
+            self.placeholders.next_from(from),
+        )
+    }
+
+    /// Whether a slot here goes before every plain message.
     pub fn outranks_plain(&self) -> bool {
-        self.ready
-            .first()
-            .is_some_and(|(lane, _)| lane < Lane::PLAIN)
+        self.first().is_some_and(|first| first.lane < Lane::PLAIN)
     }
 
     pub fn oldest_plain(&self) -> Option<Offset> {
-        self.ready
-            .next_from((Lane::PLAIN, Offset::ZERO))
-            .filter(|(lane, _)| *lane == Lane::PLAIN)
-            .map(|(_, at)| at)
+        let first = self.first_from(Lane::PLAIN)?;
+        (first.lane == Lane::PLAIN).then_some(first.offset)
     }
 
-    /// The oldest message of each lane.
-    pub fn heads(&self) -> impl Iterator<Item = Offset> {
-        let after = |(lane, _): &(Lane, Offset)| self.ready.next_from((lane.next(), Offset::ZERO));
-        std::iter::successors(self.ready.first(), after).map(|(_, offset)| offset)
+    /// The first slot of each lane.
+    pub fn heads(&self) -> impl Iterator<Item = Slot> {
+        std::iter::successors(self.first(), |head| self.first_from(head.lane.next()))
+    }
+
+    /// Makes sure that `lane` has a placeholder in `extent`, at or before `offset`.
+    pub fn add_placeholder(&mut self, lane: Lane, offset: Offset, extent: &Range<Offset>) {
+        self.arrivals += 1;
+        match self.placeholders.next_from((lane, extent.start)) {
+            Some(old) if old <= (lane, offset) => {}
+            Some(old) if old < (lane, extent.end) => {
+                self.move_placeholder(lane, old.1, Some(offset))
+            }
+            _ => _ = self.placeholders.insert((lane, offset)),
+        }
+    }
+
+    /// Moves a placeholder within its extent, or removes it.
+    pub fn move_placeholder(&mut self, lane: Lane, from: Offset, to: Option<Offset>) {
+        self.placeholders.remove((lane, from));
+        if let Some(offset) = to {
+            self.placeholders.insert((lane, offset));
+        }
+    }
+
+    pub fn retain_placeholders(&mut self, is_kept: impl Fn(Offset) -> bool) {
+        let old = std::mem::take(&mut self.placeholders);
+        for placeholder in old.iter().filter(|(_, offset)| is_kept(*offset)) {
+            self.placeholders.insert(placeholder);
+        }
     }
 
     pub fn insert(&mut self, lane: Lane, offset: Offset) {
@@ -107,20 +137,20 @@ impl Lanes {
         self.plain -= usize::from(self.ready.remove((lane, offset)) && lane == Lane::PLAIN);
     }
 
-    /// The message whose turn it is.
-    pub fn peek(&self) -> Option<(Lane, Offset)> {
-        let first = self.ready.first()?;
-        let is_peer = |lane: &Lane| lane.priority() == first.0.priority();
-        let next_in_turn = self.turns.iter().copied().find(is_peer);
-        let next_in_turn = next_in_turn.and_then(|from| self.ready.next_from((from, Offset::ZERO)));
+    /// The slot whose turn it is.
+    pub fn peek(&self) -> Option<Slot> {
+        let first = self.first()?;
+        let is_peer = |lane: &Lane| lane.priority() == first.lane.priority();
+        let turn = self.turns.iter().copied().find(is_peer);
+        let next_in_turn = turn.and_then(|lane| self.first_from(lane));
         Some(
             next_in_turn
-                .filter(|(lane, _)| is_peer(lane))
+                .filter(|slot| is_peer(&slot.lane))
                 .unwrap_or(first),
         )
     }
 
-    /// Takes out what [`Self::peek`] gave, and passes the turn on.
+    /// Takes out the entry that [`Self::peek`] gave, and passes the turn on.
     pub fn serve(&mut self, lane: Lane, offset: Offset) {
         self.remove(lane, offset);
         self.give_turn_to(lane.next());
@@ -148,4 +178,15 @@ impl Lanes {
             None => {}
         }
     }
+}
+
+#[inline]
+fn earlier(entry: Option<(Lane, Offset)>, placeholder: Option<(Lane, Offset)>) -> Option<Slot> {
+    let is_placeholder = placeholder.is_some_and(|it| entry.is_none_or(|entry| it < entry));
+    let (lane, offset) = if is_placeholder { placeholder } else { entry }?;
+    Some(Slot {
+        lane,
+        offset,
+        is_placeholder,
+    })
 }

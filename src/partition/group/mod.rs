@@ -8,7 +8,7 @@
 //! | `groups` | `Groups`, which owns every group of a partition and applies their records |
 //! | `state` | `GroupState`: one group's ack state, schedule and offers |
 //! | `ack_state` | the durable part: what is unsettled, and the leases |
-//! | `schedule`, `keys`, `lanes`, `requeued` | which message is next |
+//! | `schedule`, `keys`, `lanes`, `paged`, `requeued` | which message is next |
 //! | `lease`, `settle`, `moves` | the commands, which decide and then make records |
 //! | `context` | what those commands may reach |
 //! | `stats`, `hot_keys` | looking without changing anything |
@@ -21,6 +21,7 @@ pub(super) mod keys;
 pub(super) mod lanes;
 pub(super) mod lease;
 pub(super) mod moves;
+pub(super) mod paged;
 pub(super) mod requeued;
 pub(super) mod schedule;
 pub(super) mod settle;

@@ -1,13 +1,14 @@
 //! Chooses the message that a group delivers next.
 //!
 //! A schedule is an index over the ack state and the log. It is not durable: it can be discarded at
-//! any time, and is rebuilt by reading the log from two positions:
+//! any time. It finds messages in three ways:
 //!
 //! - The **cursor** reads open messages in order, and stops at the first that can be delivered. So
 //!   a backlog of plain or keyed messages costs no memory until the cursor reaches it.
-//! - The **lookahead** jumps ahead to the messages with a delay, a priority or a tenant, because
-//!   those are not delivered in offset order. If one has a key, the cursor is moved up to it, to
-//!   find the earlier messages of that key.
+//! - The [`PagedBacklog`] finds the messages with a delay, a priority or a tenant, which are not
+//!   delivered in offset order. It reads them only when their turn comes, and the cursor skips them.
+//! - The **lookahead** jumps ahead to such messages as cannot be paged, because they have a key or
+//!   the group has total order. The cursor is moved up to each, to find the earlier ones of its key.
 //!
 //! Invariant: an indexed message that is neither leased nor moving is in one place: `ready`,
 //!   `delayed`, `requeued`, on offer, or blocked behind the holder of its key.
@@ -18,15 +19,20 @@ use foldhash::quality::FixedState;
 
 use super::ack_state::{AckState, Phase};
 use super::keys::{KeyHash, Keys, Waiter};
-use super::lanes::{Lane, Lanes};
+use super::lanes::{Lanes, Slot};
+use super::paged::PagedBacklog;
 use super::requeued::{Requeued, RequeuedQueue};
 use crate::model::clock::Aging;
 use crate::model::config::{GroupConfig, Order};
 use crate::model::ids::Offset;
 use crate::model::packed::Packed;
 use crate::model::time::Time;
+use crate::partition::collections::lazy::Blank;
+use crate::partition::collections::offset_set::OffsetSet;
 use crate::partition::collections::sorted_set::SortedSet;
+use crate::partition::lane::Lane;
 use crate::partition::log::messages::MessageLog;
+use crate::partition::paging::Paging;
 use crate::partition::{Room, Stall, Turn};
 
 /// While no consumer waits, the cursor stops once this many messages are blocked behind their keys.
@@ -35,7 +41,7 @@ const MAX_IDLE_WAITERS: usize = 4096;
 const RUN_LOOKAHEAD: usize = 4096;
 /// How many ready, delayed and blocked messages a group may index, of each kind, however short
 /// memory is.
-const RESERVED_ENTRIES: usize = 256;
+pub const RESERVED_ENTRIES: usize = 256;
 /// What a message costs in a lane, with an entry for its key.
 const READY_BYTES: usize = 64;
 /// The key that every message has under total order.
@@ -53,6 +59,7 @@ pub struct ScheduleInput<'a> {
     pub ack_state: &'a mut AckState,
     pub log: &'a mut MessageLog,
     pub aging: &'a Aging,
+    pub paging: &'a Paging,
 }
 
 pub struct Schedule {
@@ -61,7 +68,12 @@ pub struct Schedule {
     hasher: FixedState,
     cursor: Offset,
     lookahead: Offset,
-    /// One past the last message that was delivered before the schedule was made.
+    /// `None` under total order.
+    paged: Option<PagedBacklog>,
+    /// The messages that were delivered before the schedule was made and that it has yet to look
+    /// at, newest first.
+    delivered: Vec<Offset>,
+    /// One past the last of those that the cursor must read.
     delivered_end: Offset,
     /// The last read stopped at a message that there was no memory to index. Each poll and each
     /// take tries again, because the message may no longer need an index entry.
@@ -78,13 +90,16 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn new(config: &GroupConfig, seed: u64, ack_state: &AckState) -> Self {
+        let max_priority = config.max_priority.unwrap_or(u8::MAX);
         Self {
             order: config.order,
-            max_priority: config.max_priority.unwrap_or(u8::MAX),
+            max_priority,
             hasher: FixedState::with_seed(seed),
             cursor: Offset::ZERO,
             lookahead: Offset::ZERO,
-            delivered_end: ack_state.delivered_end(),
+            paged: is_paged(config).then(|| PagedBacklog::new(max_priority)),
+            delivered: ack_state.delivered_newest_first(),
+            delivered_end: Offset::ZERO,
             memory_limited: false,
             ready: Lanes::default(),
             delayed: SortedSet::default(),
@@ -99,6 +114,7 @@ impl Schedule {
             + self.delayed.memory_bytes()
             + self.delayed_behind_key.memory_bytes()
             + self.keys.memory_bytes()
+            + self.paged.as_ref().map_or(0, PagedBacklog::memory_bytes)
             + self
                 .requeued
                 .as_deref()
@@ -109,12 +125,21 @@ impl Schedule {
         self.keys.waiting_bytes() + self.ready.plain() * READY_BYTES
     }
 
+    /// How many of the messages that it has indexed wait for their time.
     pub fn delayed(&self) -> usize {
         self.delayed.len() + self.delayed_behind_key.len()
     }
 
     pub fn ready(&self) -> &Lanes {
         &self.ready
+    }
+
+    /// For each lane, a ready message that is its oldest or nearly so.
+    pub fn heads(&self, log: &MessageLog) -> impl Iterator<Item = Option<Offset>> {
+        self.ready.heads().map(|head| match &self.paged {
+            Some(paged) if head.is_placeholder => paged.first_due(head.offset, log.extents()),
+            _ => Some(head.offset),
+        })
     }
 
     pub fn first_requeued(&self) -> Option<Requeued> {
@@ -149,6 +174,7 @@ impl Schedule {
     pub fn may_have_work(&self, input: &ScheduleInput<'_>) -> bool {
         !self.ready.is_empty()
             || self.first_requeued().is_some()
+            || self.paged.as_ref().is_some_and(PagedBacklog::has_mixed)
             || (!self.memory_limited
                 && !self.is_blocked_by_total_order()
                 && self.unread(input).is_some())
@@ -165,6 +191,15 @@ impl Schedule {
             .open()
             .next_from(self.cursor)
             .filter(|offset| *offset < input.log.committed())
+    }
+
+    /// The messages that the cursor and the lookahead leave to `paged`.
+    #[inline]
+    fn paged_offsets<'a>(&self, log: &'a MessageLog) -> &'a OffsetSet {
+        match self.paged {
+            Some(_) => log.extents().paged(),
+            None => OffsetSet::BLANK,
+        }
     }
 
     #[inline]
@@ -188,14 +223,8 @@ impl Schedule {
         let (lane, due) = message
             .attributes()
             .map_or((Lane::PLAIN, Time::ZERO), |attributes| {
-                let tenant = attributes.tenant.map(|tenant| self.hasher.hash_one(tenant));
-                (
-                    Lane::new(
-                        attributes.priority.unwrap_or(0).min(self.max_priority),
-                        tenant,
-                    ),
-                    attributes.due(stored_at),
-                )
+                let lane = Lane::of(&attributes).capped(self.max_priority);
+                (lane, attributes.due(stored_at))
             });
         (
             SchedulePosition {
@@ -214,6 +243,15 @@ impl Schedule {
         turn: &mut Turn,
     ) -> Result<(), Stall> {
         self.memory_limited = false;
+        if let Some(paged) = &mut self.paged {
+            paged.catch_up(&mut self.ready, input, turn)?;
+        }
+        if !self.delivered.is_empty() {
+            self.index_delivered(input, turn)?;
+        }
+        if let Some(paged) = &mut self.paged {
+            paged.read_mixed(&mut self.ready, input, turn)?;
+        }
         self.look_ahead(input, turn)?;
         if self.cursor < self.delivered_end {
             self.read_until(self.delivered_end, input, turn)?;
@@ -223,13 +261,42 @@ impl Schedule {
         Ok(())
     }
 
+    /// Indexes the paged messages that have been delivered before, since their leases and retries
+    /// say when they are due. The cursor does the same for the others.
+    fn index_delivered(
+        &mut self,
+        input: &mut ScheduleInput<'_>,
+        turn: &mut Turn,
+    ) -> Result<(), Stall> {
+        while let Some(&offset) = self.delivered.last() {
+            turn.spend()?;
+            let is_open = input.ack_state.open().contains(offset);
+            if is_open && !self.paged_offsets(input.log).contains(offset) {
+                self.delivered_end = offset.next();
+            } else if is_open && let Some(position) = self.index_message(offset, input, turn)? {
+                self.ready.insert(position.lane, offset);
+            }
+            self.forget_unread(offset);
+            self.delivered.pop();
+        }
+        self.delivered = Vec::new();
+        Ok(())
+    }
+
+    /// Notes that a message which may be paged need not be read.
+    pub fn forget_unread(&mut self, offset: Offset) {
+        if let Some(paged) = &mut self.paged {
+            paged.forget(offset);
+        }
+    }
+
     fn look_ahead(&mut self, input: &mut ScheduleInput<'_>, turn: &mut Turn) -> Result<(), Stall> {
-        while let Some(offset) = input
-            .log
-            .needs_index()
-            .next_from(self.lookahead.max(self.cursor))
-            && offset < input.log.committed()
-        {
+        while !input.log.needs_index().is_empty() {
+            let rest = self.lookahead.max(self.cursor)..input.log.committed();
+            let paged = self.paged_offsets(input.log);
+            let next = input.log.needs_index().first_outside(paged, rest);
+            self.lookahead = next.unwrap_or(input.log.committed());
+            let Some(offset) = next else { break };
             turn.spend()?;
             if input.ack_state.open().contains(offset) {
                 if self
@@ -294,6 +361,13 @@ impl Schedule {
         turn: &mut Turn,
     ) -> Result<Option<SchedulePosition>, Stall> {
         turn.spend()?;
+        let paged = self.paged_offsets(input.log);
+        if !paged.is_empty() && paged.contains(offset) {
+            let rest = offset..input.log.committed();
+            let next = input.ack_state.open().first_outside(paged, rest.clone());
+            self.cursor = next.unwrap_or(rest.end);
+            return Ok(None);
+        }
         let looked_ahead = offset < self.lookahead && input.log.needs_index().contains(offset);
         let schedule_position = if looked_ahead {
             None
@@ -404,23 +478,29 @@ impl Schedule {
         turn: &mut Turn,
     ) -> Result<Option<(Offset, SchedulePosition)>, Stall> {
         self.memory_limited = false;
-        // The cursor may yet find a plain message that is older than any in the lanes.
-        while (self.ready.is_empty() || self.cursor_may_compete())
-            && !self.is_blocked_by_total_order()
-            && !self.memory_limited
-            && (turn.is_awaited || self.keys.waiting() < MAX_IDLE_WAITERS)
-            && let Some(offset) = self.unread(input)
-        {
-            match self.read(offset, input, turn)? {
-                Some(schedule_position) if self.ready.is_empty() => {
-                    return Ok(Some((offset, schedule_position)));
+        let Slot { lane, offset, .. } = loop {
+            // The cursor may yet find a plain message that is older than any in the lanes.
+            while (self.ready.is_empty() || self.cursor_may_compete())
+                && !self.is_blocked_by_total_order()
+                && !self.memory_limited
+                && (turn.is_awaited || self.keys.waiting() < MAX_IDLE_WAITERS)
+                && let Some(offset) = self.unread(input)
+            {
+                match self.read(offset, input, turn)? {
+                    Some(schedule_position) if self.ready.is_empty() => {
+                        return Ok(Some((offset, schedule_position)));
+                    }
+                    Some(schedule_position) => self.ready.insert(schedule_position.lane, offset),
+                    None => {}
                 }
-                Some(schedule_position) => self.ready.insert(schedule_position.lane, offset),
-                None => {}
             }
-        }
-        let Some((lane, offset)) = self.ready.peek() else {
-            return Ok(None);
+            match (self.ready.peek(), &mut self.paged) {
+                (None, _) => return Ok(None),
+                (Some(slot), Some(paged)) if slot.is_placeholder => {
+                    paged.page_in(slot.lane, slot.offset, &mut self.ready, input, turn)?;
+                }
+                (Some(entry), _) => break entry,
+            }
         };
         if input.log.needs_index().contains(offset) && !input.log.blocks().is_at(offset) {
             turn.spend_on_jump()?;
@@ -589,6 +669,19 @@ impl Schedule {
             .iter_mut()
             .for_each(|requeued| requeued.shrink());
     }
+
+    #[cfg(test)]
+    pub fn assert_invariants(&self, ack_state: &AckState) {
+        if let Some(paged) = self.paged.as_ref().filter(|_| self.delivered.is_empty()) {
+            paged.assert_invariants(ack_state.open());
+        }
+    }
+}
+
+/// Whether a group finds messages through the log's extents. Under total order, every message has a
+/// key.
+pub fn is_paged(config: &GroupConfig) -> bool {
+    config.order != Order::Total
 }
 
 fn is_pending(ack_state: &AckState, offset: Offset) -> bool {

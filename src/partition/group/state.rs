@@ -12,7 +12,7 @@ use std::sync::{Arc, LazyLock};
 
 use super::ack_state::{AckState, DeliveryState, Phase};
 use super::keys::{KeyHash, Waiter};
-use super::schedule::{Schedule, ScheduleInput, SchedulePosition, due_in};
+use super::schedule::{Schedule, ScheduleInput, SchedulePosition, due_in, is_paged};
 use crate::model::clock::Aging;
 use crate::model::config::GroupConfig;
 use crate::model::ids::{GroupId, Offset};
@@ -185,6 +185,7 @@ impl GroupState {
             ack_state: &mut self.ack_state,
             log,
             aging: settings.aging(),
+            paging: settings.paging(),
         };
         Some((schedule, input))
     }
@@ -196,6 +197,7 @@ impl GroupState {
         settings: &PartitionSettings,
         turn: &mut Turn,
     ) -> Result<(), Stall> {
+        log.build_extents(settings, turn)?;
         match self.open_schedule(log, settings) {
             Some((schedule, mut input)) => schedule.catch_up(&mut input, turn),
             None => Ok(()),
@@ -209,8 +211,30 @@ impl GroupState {
         settings: &PartitionSettings,
         turn: &mut Turn,
     ) -> Result<(), Stall> {
-        self.open_schedule(log, settings)
-            .map_or(Ok(()), |(schedule, _)| schedule.promote(turn))
+        if let Some((schedule, _)) = self.open_schedule(log, settings) {
+            schedule.promote(turn)?;
+        }
+        log.release_due(settings, turn)
+    }
+
+    /// How many committed messages wait for their time, and are not being moved.
+    pub fn delayed(&self, log: &MessageLog) -> u64 {
+        let indexed = self.schedule().map_or(0, Schedule::delayed) as u64;
+        let waiting = log.extents().waiting();
+        if waiting.is_empty() || !is_paged(&self.config) {
+            return indexed;
+        }
+        let open = self.ack_state.open();
+        let paged = if open.len() == log.retained().len() {
+            waiting.len()
+        } else {
+            waiting.count_common(open)
+        };
+        let uncommitted = waiting.iter_from(log.committed());
+        let uncommitted = uncommitted.filter(|offset| open.contains(*offset));
+        let moving = self.ack_state.moves().values().map(|it| it.offset);
+        let moving = moving.filter(|offset| *offset < log.committed() && waiting.contains(*offset));
+        indexed + paged.saturating_sub((uncommitted.count() + moving.count()) as u64)
     }
 
     /// False only if [`Self::take_next`] is sure to find nothing.
@@ -339,6 +363,7 @@ impl GroupState {
         let Some(schedule) = &mut self.schedule else {
             return;
         };
+        schedule.forget_unread(message.offset);
         let (schedule_position, first_due) =
             schedule.schedule_position_of(message.packed(), aging.backdate(message.stored_at));
         if let Some(due) = due_in(
@@ -412,6 +437,9 @@ impl GroupState {
     #[cfg(test)]
     pub fn assert_invariants(&self, log: &MessageLog) {
         self.ack_state.assert_invariants();
+        if let Some(schedule) = &self.schedule {
+            schedule.assert_invariants(&self.ack_state);
+        }
         let mut offered = std::collections::BTreeSet::new();
         for &Grant { offset, .. } in self.offered.iter() {
             assert!(offered.insert(offset), "{offset:?} is on offer twice");

@@ -85,7 +85,7 @@ pub fn counts(group: &GroupState, log: &MessageLog) -> GroupStats {
     let lag = lag(group, log);
     let in_flight = ack_state.in_flight() as u64;
     let moving = ack_state.moves().len() as u64;
-    let delayed = group.schedule().map_or(0, |it| it.delayed() as u64);
+    let delayed = group.delayed(log);
     GroupStats {
         // A message that expires before it is committed is moving, and is not in the lag.
         visible: lag.saturating_sub(in_flight + delayed + moving),
@@ -115,9 +115,9 @@ pub fn oldest_visible(group: &GroupState, log: &MessageLog) -> Option<Offset> {
     };
     let scheduled = group.schedule().into_iter().flat_map(|schedule| {
         schedule
-            .ready()
-            .heads()
+            .heads(log)
             .take(OLDEST_CANDIDATES)
+            .flatten()
             .chain(first_fresh(schedule.cursor()))
             .chain(schedule.first_requeued().map(|first| first.offset))
     });

@@ -14,6 +14,7 @@ use std::rc::Rc;
 
 use super::block::Block;
 use super::delay_index::DelayIndex;
+use super::extent_index::ExtentIndex;
 use super::resident::ResidentBlocks;
 use super::time_index::TimeIndex;
 use crate::model::clock::Aging;
@@ -47,6 +48,8 @@ pub struct MessageLog {
     removed_until: Offset,
     /// The retained messages that have a delay, a priority or a tenant.
     needs_index: Lazy<OffsetSet>,
+    /// Describes those of them that have no key.
+    extents: Lazy<ExtentIndex>,
     time_index: TimeIndex,
     published: u64,
     evicted: u64,
@@ -69,6 +72,7 @@ impl MessageLog {
             retained_bytes: 0,
             removed_until: Offset::ZERO,
             needs_index: Lazy::default(),
+            extents: Lazy::default(),
             time_index: TimeIndex::default(),
             published: 0,
             evicted: 0,
@@ -170,6 +174,11 @@ impl MessageLog {
         &self.needs_index
     }
 
+    #[inline]
+    pub fn extents(&self) -> &ExtentIndex {
+        &self.extents
+    }
+
     pub fn time_index(&self) -> &TimeIndex {
         &self.time_index
     }
@@ -198,6 +207,9 @@ impl MessageLog {
         if !block.has_any(HAS_ATTRIBUTES) {
             let time = block.wall_time();
             self.time_index.add(range.start, time, time, &self.retained);
+            if let Some(extents) = self.extents.get_mut() {
+                extents.count_other_bytes(block.size());
+            }
         }
         if let Some(delays) = &mut self.delays {
             delays.append(range);
@@ -219,6 +231,12 @@ impl MessageLog {
         self.time_index.add(offset, stored, event, &self.retained);
         if attributes.needs_index() {
             self.needs_index.insert_range(offset..offset.next());
+        }
+        if attributes.needs_index() && block.packed(offset).key().is_none() {
+            self.extents
+                .add(block, offset, attributes, settings, block.stored_at);
+        } else if let Some(extents) = self.extents.get_mut() {
+            extents.count_other_bytes(message.size.into());
         }
         if let Some(delay_ms) = attributes.delay_ms
             && settings.config().drops_for_room()
@@ -249,6 +267,9 @@ impl MessageLog {
             self.retained_bytes = 0;
         }
         let offsets = messages.iter().map(|message| message.offset);
+        if let Some(extents) = self.extents.get_mut() {
+            extents.remove(offsets.clone(), &self.retained);
+        }
         self.blocks.release(offsets, &self.retained);
     }
 
@@ -278,6 +299,9 @@ impl MessageLog {
         }
         self.retained = kept;
         *self.needs_index = needs_index;
+        if let Some(extents) = self.extents.get_mut() {
+            extents.retain(&self.retained);
+        }
         self.blocks.release_all(&self.retained);
         if let Some(delays) = &mut self.delays {
             delays.retain(&self.retained);
@@ -345,16 +369,53 @@ impl MessageLog {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.blocks.tail_bytes() + self.delays().map_or(0, DelayIndex::memory_bytes)
+        self.blocks.tail_bytes()
+            + self.extents.memory_bytes()
+            + self.delays().map_or(0, DelayIndex::memory_bytes)
     }
 
     pub fn shrink(&mut self) {
         self.retained.shrink();
         self.needs_index.release_if(|offsets| offsets.is_empty());
+        self.extents.release_if(|extents| extents.is_unused());
         self.delays
             .take_if(|delays| delays.is_unused(&self.retained));
         self.time_index.shrink(&self.retained);
         self.blocks.release_if(ResidentBlocks::shrink);
+    }
+
+    // The index of paged messages.
+
+    /// Continues to index the messages that were restored without their extents.
+    #[inline]
+    pub fn build_extents(
+        &mut self,
+        settings: &PartitionSettings,
+        turn: &mut Turn,
+    ) -> Result<(), Stall> {
+        match self.extents.get_mut() {
+            Some(extents) => extents.build(&self.needs_index, &mut self.blocks, settings, turn),
+            None => Ok(()),
+        }
+    }
+
+    /// Releases the paged messages that have come due.
+    #[inline]
+    pub fn release_due(
+        &mut self,
+        settings: &PartitionSettings,
+        turn: &mut Turn,
+    ) -> Result<(), Stall> {
+        match self.extents.get_mut() {
+            Some(extents) => extents.release_due(&mut self.blocks, settings, turn),
+            None => Ok(()),
+        }
+    }
+
+    pub fn change_aging(&mut self, old: &Aging, new: &Aging) {
+        if let Some(extents) = self.extents.get_mut() {
+            extents.change_aging(old, new);
+        }
     }
 
     // The index of delayed messages, which only a topic under `dropOldest` has.
@@ -411,7 +472,10 @@ impl MessageLog {
         self.retained = input.get()?;
         *self.needs_index = input.get()?;
         self.needs_index.release_if(|offsets| offsets.is_empty());
-        // Format 1 stored neither of the next two. Format 2 replaces both afterwards.
+        // Format 1 stored none of the next three. Format 2 replaces them afterwards.
+        if !self.needs_index.is_empty() {
+            *self.extents = ExtentIndex::to_build(Offset::ZERO..self.end);
+        }
         if !self.retained.is_empty() {
             self.time_index = TimeIndex::unindexed(WallTime(saved_at.0));
         }
@@ -429,6 +493,21 @@ impl MessageLog {
         if self.retained.count_in(block.range()) > 0 {
             self.blocks.append(Rc::new(block));
         }
+        Ok(())
+    }
+
+    /// `None` if no message needs an index.
+    pub fn save_extents(&self, aging: &Aging) -> Option<Vec<u8>> {
+        (!self.needs_index.is_empty()).then(|| {
+            let mut out = Vec::new();
+            self.extents.save(aging, &mut out);
+            out
+        })
+    }
+
+    pub fn restore_extents(&mut self, saved: &[u8], aging: &Aging) -> Decoded<()> {
+        let mut input = Reader(saved);
+        *self.extents = ExtentIndex::restore(&mut input, &self.needs_index, self.end, aging)?;
         Ok(())
     }
 
@@ -458,6 +537,7 @@ impl MessageLog {
             self.needs_index.is_subset(&self.retained),
             "a removed message is still to be indexed"
         );
+        assert_eq!(self.extents.check(&self.needs_index, self.end), Ok(()));
         self.blocks.assert_invariants();
         if let Some(delays) = &self.delays {
             delays.assert_invariants(&self.retained);

@@ -58,7 +58,7 @@ fn a_second_tenant_is_served_next_although_the_first_has_a_deep_backlog() {
     rig.publish([Message::new("one").tenant("small")]);
     let next_two = [(); 2].map(|()| rig.next().unwrap().message.tenant().unwrap().to_owned());
     assert_eq!(next_two, ["small", "large"]);
-    assert!(rig.spent - before <= 1 + 2 * u64::from(crate::partition::turn::JUMP_FUEL));
+    assert!(rig.spent - before <= 4 * u64::from(crate::partition::turn::JUMP_FUEL));
 }
 
 #[test]

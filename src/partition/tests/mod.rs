@@ -7,6 +7,7 @@
 mod backlog;
 mod cases;
 mod model;
+mod paging;
 mod rig;
 mod times;
 mod walk;

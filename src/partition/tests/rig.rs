@@ -32,6 +32,9 @@ pub struct Rig {
     pub spent: u64,
     pub topic: TopicConfig,
     pub groups: Vec<GroupSpec>,
+    /// How many blocks have been read back from disk.
+    pub loads: u64,
+    has_tiny_extents: bool,
     boot: Boot,
     disk: Disk,
 }
@@ -90,6 +93,8 @@ impl Rig {
                 from: Offset::ZERO,
                 is_position: false,
             }],
+            loads: 0,
+            has_tiny_extents: false,
             boot,
             disk: Disk::default(),
         };
@@ -100,6 +105,11 @@ impl Rig {
     /// A queue with these group settings.
     pub fn queue(group: GroupConfig) -> Self {
         Self::new(1, TopicConfig::default(), group)
+    }
+
+    pub fn use_tiny_extents(&mut self) {
+        self.has_tiny_extents = true;
+        self.partition.use_tiny_extents();
     }
 
     pub fn now(&self) -> Time {
@@ -258,7 +268,15 @@ impl Rig {
         self.disk.checkpoint = Some(snapshot);
     }
 
+    /// Leaves the checkpoint as format 1 wrote it, with no index of paged messages.
+    pub fn lose_extents(&mut self) {
+        if let Some(snapshot) = &mut self.disk.checkpoint {
+            snapshot.extents = None;
+        }
+    }
+
     fn load(&mut self, offset: Offset) {
+        self.loads += 1;
         let stored = self
             .disk
             .segments
@@ -304,6 +322,9 @@ impl Rig {
             seed: self.boot.seed + 1,
         };
         self.partition = Partition::new(ID, Arc::new(self.topic.clone()), self.boot);
+        if self.has_tiny_extents {
+            self.partition.use_tiny_extents();
+        }
         if let Some(snapshot) = &self.disk.checkpoint {
             self.partition.mark_stored(self.disk.stored_until);
             self.partition.restore(&snapshot.state).unwrap();
@@ -323,6 +344,9 @@ impl Rig {
                 .positions
                 .iter()
                 .for_each(|it| self.partition.restore_positions(decode(&encode(it))));
+            if let Some(extents) = &snapshot.extents {
+                self.partition.restore_extents(extents).unwrap();
+            }
             snapshot.tail.iter().for_each(|block| {
                 self.partition
                     .restore_block(decode(&encode(block)))

@@ -196,10 +196,9 @@ impl Dispatcher {
             .inspect_err(|_| self.recall(partition, turn.now))
             .and_then(|()| self.answer_requests(partition, &mut scratch.replies, &mut turn))
             .and_then(|()| self.top_up(partition, &mut scratch.offers, &mut turn));
-        let availability = match given {
+        let availability = match given.and(promoted) {
+            _ if given.is_ok() && partition.may_have_work(group) => Availability::Ready,
             Err(stall) => fault(stall).map_or(Availability::Working, Availability::Failed),
-            Ok(()) if partition.may_have_work(group) => Availability::Ready,
-            Ok(()) if promoted.is_err() => Availability::Working,
             Ok(()) => Availability::Empty,
         };
         self.queue.report(&mut scratch.offers, availability.clone());

@@ -51,6 +51,7 @@ const OPERATIONS: &[Operation] = &[
     ("add or remove a group", 1, Walk::add_or_remove_group),
     ("change the allowance", 2, Walk::change_budget),
     ("checkpoint", 3, Walk::checkpoint),
+    ("lose the extents", 1, |walk| walk.rig.lose_extents()),
     ("unload", 3, Walk::unload),
     ("restart", 2, Walk::restart),
     ("crash", 1, Walk::crash),
@@ -109,7 +110,10 @@ impl Walk {
         let mut model = Model::default();
         model.topic = topic.clone();
         model.add_group(GROUP, group.clone(), Offset::ZERO);
-        let rig = Rig::new(seed, topic, group);
+        let mut rig = Rig::new(seed, topic, group);
+        if !generator.one_in(4) {
+            rig.use_tiny_extents();
+        }
         Self {
             generator,
             rig,

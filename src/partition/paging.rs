@@ -1,0 +1,42 @@
+//! The sizes by which delayed, prioritised and tenant messages are paged in from the log.
+
+/// They trade memory against reading a message more than once, and never change what is delivered.
+pub struct Paging {
+    /// An extent ends after this many offsets or bytes, which bounds the cost of reading one.
+    pub extent_offsets: u64,
+    pub extent_bytes: u64,
+    /// The most lanes that an extent names.
+    pub extent_lanes: usize,
+    /// How many due times an extent always lists, and how many entries a lane pages in at least.
+    pub min_entries: usize,
+    /// An extent also lists the due times that are this near, up to `spare_due_times` for the whole
+    /// partition.
+    pub near_ms: u64,
+    pub spare_due_times: usize,
+    /// Until a group has this many ready entries, it indexes every due message that it reads.
+    pub spare_ready: usize,
+}
+
+impl Paging {
+    pub const DEFAULT: Self = Self {
+        extent_offsets: 1024,
+        extent_bytes: 256 << 10,
+        extent_lanes: 32,
+        min_entries: 16,
+        near_ms: 2000,
+        spare_due_times: 32 << 10,
+        spare_ready: 2048,
+    };
+
+    /// With these, a few dozen messages reach every limit.
+    #[cfg(test)]
+    pub const TINY: Self = Self {
+        extent_offsets: 8,
+        extent_bytes: 4 << 10,
+        extent_lanes: 3,
+        min_entries: 1,
+        near_ms: 15,
+        spare_due_times: 2,
+        spare_ready: 2,
+    };
+}
