@@ -1,6 +1,6 @@
-//! The sizes by which delayed, prioritised and tenant messages are paged in from the log.
+//! The sizes at which a backlog changes from an entry for each message to a smaller form.
 
-/// They trade memory against reading a message more than once, and never change what is delivered.
+/// They trade memory against work, and never change what is delivered.
 pub struct Paging {
     /// An extent ends after this many offsets or bytes, which bounds the cost of reading one.
     pub extent_offsets: u64,
@@ -15,6 +15,8 @@ pub struct Paging {
     pub spare_due_times: usize,
     /// Until a group has this many ready entries, it indexes every due message that it reads.
     pub spare_ready: usize,
+    /// A key is dense where this many of its messages wait within one page of a bitmap.
+    pub dense_waiters: usize,
 }
 
 impl Paging {
@@ -26,6 +28,7 @@ impl Paging {
         near_ms: 2000,
         spare_due_times: 32 << 10,
         spare_ready: 2048,
+        dense_waiters: 32,
     };
 
     /// With these, a few dozen messages reach every limit.
@@ -38,5 +41,6 @@ impl Paging {
         near_ms: 15,
         spare_due_times: 2,
         spare_ready: 2,
+        dense_waiters: 1,
     };
 }

@@ -190,9 +190,9 @@ fn a_backlog_that_there_is_no_memory_to_index_is_counted() {
     assert_eq!(shortages(), 0);
     publish(
         &producer,
-        (0..30_000).map(|_| Message::null().ordering_key("hot")),
+        (0..30_000).map(|number| Message::null().ordering_key([(number % 200) as u8])),
     );
-    let _held = next(&consumer);
+    let _held = Vec::from_iter((0..200).map(|_| next(&consumer)));
     eventually(|| consumer.try_recv().unwrap().is_none() && shortages() > 0);
 }
 

@@ -9,7 +9,8 @@ use crate::model::codec::{Codec, Decoded, Malformed, Reader};
 use crate::model::ids::Offset;
 
 const WORDS: usize = 64;
-const PAGE: u64 = WORDS as u64 * 64;
+/// How many offsets a page covers.
+pub const PAGE: u64 = WORDS as u64 * 64;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct OffsetSet {
@@ -109,6 +110,11 @@ impl OffsetSet {
 
     pub fn is_empty(&self) -> bool {
         self.len == 0
+    }
+
+    /// What it would take if no page were full.
+    pub fn max_memory_bytes(&self) -> usize {
+        self.pages.len() * (size_of::<BitmapPage>() + size_of::<[u64; WORDS]>())
     }
 
     /// The place of the page that holds `offset`, or where it would go.

@@ -5,15 +5,16 @@
 //!
 //! Invariant: a key has an entry exactly while some message holds it.
 
-use std::collections::VecDeque;
 use std::num::NonZeroU64;
 
 use hashbrown::hash_map::Entry;
 
+use super::wait_queue::WaitQueue;
 use crate::model::ids::Offset;
 use crate::model::time::Time;
 use crate::partition::HashMap;
 use crate::partition::lane::Lane;
+use crate::partition::paging::Paging;
 
 pub type KeyHash = NonZeroU64;
 
@@ -27,46 +28,56 @@ pub struct Waiter {
 
 struct KeyQueue {
     holder: Offset,
-    #[expect(
-        clippy::box_collection,
-        reason = "most keys have no one waiting, and this keeps their entry small"
-    )]
-    behind: Option<Box<VecDeque<Waiter>>>,
+    /// Most keys have no one waiting, and the box keeps their entry small.
+    behind: Option<Box<WaitQueue>>,
 }
 
 #[derive(Default)]
 pub struct Keys {
     queues: HashMap<KeyHash, KeyQueue>,
+    totals: Totals,
+}
+
+/// Sums over the queues.
+#[derive(Default)]
+struct Totals {
     waiting: usize,
-    waiting_bytes: usize,
+    entries: usize,
+    bytes: usize,
 }
 
-fn queue_bytes(queue: &VecDeque<Waiter>) -> usize {
-    if queue.capacity() == 0 {
-        0
-    } else {
-        queue.capacity() * size_of::<Waiter>() + 64
+impl Totals {
+    /// Every change to a queue goes through this.
+    #[inline]
+    fn update<T>(&mut self, queue: &mut WaitQueue, change: impl FnOnce(&mut WaitQueue) -> T) -> T {
+        self.waiting -= queue.len();
+        self.entries -= queue.entries();
+        self.bytes -= queue.memory_bytes();
+        let outcome = change(queue);
+        self.waiting += queue.len();
+        self.entries += queue.entries();
+        self.bytes += queue.memory_bytes();
+        outcome
     }
-}
-
-/// The spare slots that a queue gets when it grows. If queues doubled, keys that fill evenly would
-/// all double at once, and overshoot the memory budget.
-fn slack(queue: &VecDeque<Waiter>) -> usize {
-    (queue.len() / 8).max(4)
 }
 
 impl Keys {
     /// How many messages wait behind a holder.
     pub fn waiting(&self) -> usize {
-        self.waiting
+        self.totals.waiting
+    }
+
+    /// How many of those have an entry, and not just a bit.
+    pub fn entries(&self) -> usize {
+        self.totals.entries
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.queues.allocation_size() + self.waiting_bytes
+        self.queues.allocation_size() + self.totals.bytes
     }
 
     pub fn waiting_bytes(&self) -> usize {
-        self.waiting_bytes
+        self.totals.bytes
     }
 
     pub fn holder(&self, key: KeyHash) -> Option<Offset> {
@@ -74,17 +85,21 @@ impl Keys {
     }
 
     /// The messages behind the holder, in order. Some may have been settled since they were queued.
-    pub fn behind(&self, key: KeyHash) -> impl ExactSizeIterator<Item = &Waiter> {
-        self.queues
-            .get(&key)
-            .and_then(|chain| chain.behind.as_deref())
-            .map(VecDeque::iter)
-            .unwrap_or_default()
+    pub fn behind(&self, key: KeyHash) -> impl Iterator<Item = Waiter> {
+        self.queue_of(key).into_iter().flat_map(WaitQueue::iter)
+    }
+
+    pub fn count_behind(&self, key: KeyHash) -> usize {
+        self.queue_of(key).map_or(0, WaitQueue::len)
+    }
+
+    fn queue_of(&self, key: KeyHash) -> Option<&WaitQueue> {
+        self.queues.get(&key)?.behind.as_deref()
     }
 
     /// Adds a message to the end of its key's queue. Returns whether it holds the key.
     #[inline]
-    pub fn join(&mut self, key: KeyHash, waiter: Waiter) -> bool {
+    pub fn join(&mut self, key: KeyHash, waiter: Waiter, now: Time, paging: &Paging) -> bool {
         match self.queues.entry(key) {
             Entry::Vacant(free) => {
                 free.insert(KeyQueue {
@@ -95,13 +110,8 @@ impl Keys {
             }
             Entry::Occupied(held) => {
                 let queue = held.into_mut().behind.get_or_insert_default();
-                self.waiting_bytes -= queue_bytes(queue);
-                if queue.len() == queue.capacity() {
-                    queue.reserve_exact(slack(queue));
-                }
-                queue.push_back(waiter);
-                self.waiting_bytes += queue_bytes(queue);
-                self.waiting += 1;
+                self.totals
+                    .update(queue, |queue| queue.push(waiter, now, paging));
                 false
             }
         }
@@ -121,23 +131,17 @@ impl Keys {
         };
         let KeyQueue { holder, behind } = entry.get_mut();
         let held = *holder == offset;
-        let mut next_holder = None;
-        if let Some(queue) = behind {
-            let count = queue.len();
-            let bytes = queue_bytes(queue);
-            while queue
-                .pop_front_if(|next| next.offset == offset || !is_pending(next.offset))
-                .is_some()
-            {}
-            next_holder = queue.pop_front_if(|_| held);
-            if queue.is_empty() {
-                queue.shrink_to_fit();
-            } else if queue.capacity() > queue.len() + 3 * slack(queue) {
-                queue.shrink_to(queue.len() + slack(queue));
-            }
-            self.waiting -= count - queue.len();
-            self.waiting_bytes -= bytes - queue_bytes(queue);
-        }
+        let next_holder = behind.as_mut().and_then(|queue| {
+            self.totals.update(queue, |queue| {
+                while queue
+                    .pop_if(|next| next == offset || !is_pending(next))
+                    .is_some()
+                {}
+                let next_holder = queue.pop_if(|_| held);
+                queue.shrink();
+                next_holder
+            })
+        });
         match next_holder {
             Some(next_holder) => *holder = next_holder.offset,
             None if held => drop(entry.remove()),

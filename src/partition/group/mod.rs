@@ -8,7 +8,7 @@
 //! | `groups` | `Groups`, which owns every group of a partition and applies their records |
 //! | `state` | `GroupState`: one group's ack state, schedule and offers |
 //! | `ack_state` | the durable part: what is unsettled, and the leases |
-//! | `schedule`, `keys`, `lanes`, `paged`, `requeued` | which message is next |
+//! | `schedule`, `keys`, `wait_queue`, `lanes`, `paged`, `requeued` | which message is next |
 //! | `lease`, `settle`, `moves` | the commands, which decide and then make records |
 //! | `context` | what those commands may reach |
 //! | `stats`, `hot_keys` | looking without changing anything |
@@ -27,3 +27,4 @@ pub(super) mod schedule;
 pub(super) mod settle;
 pub(super) mod state;
 pub(super) mod stats;
+mod wait_queue;

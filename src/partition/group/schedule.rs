@@ -42,6 +42,8 @@ const RUN_LOOKAHEAD: usize = 4096;
 /// How many ready, delayed and blocked messages a group may index, of each kind, however short
 /// memory is.
 pub const RESERVED_ENTRIES: usize = 256;
+/// What its blocked messages may take in all then, with those of dense keys.
+const RESERVED_KEY_BYTES: usize = 48 << 10;
 /// What a message costs in a lane, with an entry for its key.
 const READY_BYTES: usize = 64;
 /// The key that every message has under total order.
@@ -415,6 +417,8 @@ impl Schedule {
                     offset,
                     lane: schedule_position.lane,
                 },
+                turn.now,
+                input.paging,
             )
         });
         if phase.is_some() {
@@ -438,7 +442,7 @@ impl Schedule {
             .key
             .is_some_and(|key| self.keys.holder(key).is_some())
         {
-            self.keys.waiting() < RESERVED_ENTRIES
+            self.keys.entries() < RESERVED_ENTRIES && self.keys.waiting_bytes() < RESERVED_KEY_BYTES
         } else if due > turn.now {
             is_narrow || self.delayed.len() < RESERVED_ENTRIES
         } else if is_narrow {
@@ -533,8 +537,8 @@ impl Schedule {
             .behind(key)
             .filter(|waiter| is_pending(input.ack_state, waiter.offset));
         let missing = limit - queued.take(limit).count();
-        let wanted = self.keys.behind(key).len() + missing;
-        while self.keys.behind(key).len() < wanted
+        let wanted = self.keys.count_behind(key) + missing;
+        while self.keys.count_behind(key) < wanted
             && self.ready.len() + self.keys.waiting() < RUN_LOOKAHEAD
             && !self.memory_limited
             && let Some(offset) = self.unread(input)
@@ -553,7 +557,6 @@ impl Schedule {
         let pending = self
             .keys
             .behind(key)
-            .copied()
             .filter(|waiter| is_pending(ack_state, waiter.offset));
         pending.take_while(is_due).take(limit).collect()
     }

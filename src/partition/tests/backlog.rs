@@ -66,8 +66,8 @@ fn the_index_of_keys_that_wait_grows_in_small_steps() {
     let mut rig = Rig::queue(GroupConfig::default());
     let mut index_bytes = Vec::new();
     for _ in 0..600 {
-        rig.publish((0..50).map(|key| Message::new("").ordering_key([key])));
-        rig.lease(GROUP, LeaseOptions::new(50));
+        rig.publish((0..200).map(|key| Message::new("").ordering_key([key])));
+        rig.lease(GROUP, LeaseOptions::new(200));
         index_bytes.push(rig.partition.groups.get(GROUP).memory_bytes());
     }
     assert!(
@@ -79,12 +79,34 @@ fn the_index_of_keys_that_wait_grows_in_small_steps() {
 
 #[test]
 fn a_topic_that_has_used_its_share_of_index_memory_indexes_little_more() {
-    for backlog in [Message::new("").ordering_key("hot"), Message::new("")] {
+    let keyed = |number| Message::new("").ordering_key([(number % 200) as u8]);
+    let backlogs: [fn(usize) -> Message; 2] = [keyed, |_| Message::new("")];
+    for backlog in backlogs {
         let mut rig = Rig::queue(GroupConfig::default());
         rig.turn.room = Room::Narrow;
-        publish_many(&mut rig, 10_000, &backlog);
+        rig.publish((0..10_000).map(backlog));
         rig.publish([Message::new("far ahead").ordering_key("other").priority(1)]);
         assert_eq!(rig.next().unwrap().message.offset(), 0);
-        assert!((1..32 << 10).contains(&rig.partition.passed_over_bytes()));
+        assert!((1..64 << 10).contains(&rig.partition.passed_over_bytes()));
+    }
+}
+
+#[test]
+fn another_key_is_served_past_the_backlog_of_stuck_keys_with_no_memory_to_spare() {
+    let mut rig = Rig::queue(GroupConfig::default());
+    rig.turn.room = Room::None;
+    for _ in 0..DEEP / 500 {
+        rig.publish((0..500).map(|number| Message::null().ordering_key([(number % 2) as u8])));
+    }
+    rig.publish([Message::new("behind").ordering_key("other")]);
+    let leases = [(); 3].map(|()| rig.next().unwrap());
+    assert_eq!(leases[2].message.body(), b"behind");
+    assert!(rig.partition.groups.get(GROUP).memory_bytes() < DEEP / 2);
+
+    let mut lease = leases[0].clone();
+    for offset in (2..DEEP as u64).step_by(2) {
+        assert!(rig.settle_one(&lease, Verdict::Ack));
+        lease = rig.next().unwrap();
+        assert_eq!(lease.message.offset(), offset);
     }
 }

@@ -89,7 +89,9 @@ fn an_extended_follower_keeps_its_lease_at_a_timeout_after_a_checkpoint() {
 fn a_key_is_delivered_again_once_it_is_free_although_memory_is_short() {
     let mut rig = Rig::queue(GroupConfig::default());
     rig.turn.room = Room::None;
-    rig.publish((0..1000).map(|number| Message::new(number.to_string()).ordering_key("k")));
+    // Only messages of one lane can wait without an entry.
+    let message = |number: u32| Message::new(number.to_string()).priority((number % 3) as u8);
+    rig.publish((0..1000).map(|number| message(number).ordering_key("k")));
     for number in 0..1000 {
         let lease = rig.next().unwrap();
         assert_eq!(lease.message.body(), number.to_string().as_bytes());
