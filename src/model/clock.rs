@@ -203,6 +203,14 @@ struct AgingRules {
 }
 
 impl Aging {
+    #[cfg(test)]
+    pub fn with_downtime(ended_at: Time, length: Duration) -> Self {
+        Self(Some(Arc::new(AgingRules {
+            is_expiry_paused: false,
+            downtimes: vec![(ended_at, length.as_micros() as u64)],
+        })))
+    }
+
     /// Whether nothing may be deleted for its age.
     #[inline]
     pub fn is_expiry_paused(&self) -> bool {

@@ -7,7 +7,8 @@ pub struct Paging {
     pub extent_bytes: u64,
     /// The most lanes that an extent names.
     pub extent_lanes: usize,
-    /// How many due times an extent always lists, and how many entries a lane pages in at least.
+    /// The fewest messages that an extent takes, due times that it lists, and entries that a lane
+    /// pages in.
     pub min_entries: usize,
     /// An extent also lists the due times that are this near, up to `spare_due_times` for the whole
     /// partition.

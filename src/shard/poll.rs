@@ -297,7 +297,7 @@ impl PartitionPoll<'_> {
             if served.ran_out_of_room {
                 self.report_index_shortage();
             }
-            if let Some(stall) = served.stall {
+            for stall in served.stalls.into_iter().flatten() {
                 self.resolve_stall(stall);
             }
         }

@@ -160,6 +160,12 @@ fn full_broker(dir: &Data) -> Broker {
         let queue = broker.queue(&format!("full-{number}"), config).unwrap();
         fill(&queue.producer(), |_| Message::new([0; 1000]));
     }
+    let held = |number| {
+        let queue = broker.open_queue(&format!("full-{number}")).unwrap();
+        queue.stats().unwrap().topic.memory_bytes
+    };
+    // An eighth of the budget is the cache's, and index entries stop an eighth short of the rest.
+    assert!((0..8).map(held).sum::<u64>() >= 4 * BUDGET / 64 * 49);
     broker
 }
 

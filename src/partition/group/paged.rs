@@ -6,7 +6,7 @@
 //!
 //! A mixed extent does not name its lanes, so its due messages get their entries at once.
 //!
-//! Invariant: after [`PagedBacklog::catch_up`], each unread message that is due has a placeholder
+//! Invariant: once it has followed every release, each unread message that is due has a placeholder
 //! of its lane at or before it in its extent, or its extent is in `mixed`.
 
 use std::collections::BTreeMap;
@@ -71,8 +71,24 @@ impl PagedBacklog {
         self.unread.first_outside(extents.waiting(), range)
     }
 
-    /// Takes in the messages that have been released or committed since the last call. It reads
-    /// none of them.
+    /// Takes in the messages that have been released since the last call. It reads none of them.
+    pub fn follow_releases(
+        &mut self,
+        ready: &mut Lanes,
+        extents: &ExtentIndex,
+        turn: &mut Turn,
+    ) -> Result<(), Stall> {
+        while !self.unread.is_empty()
+            && let Some(extent) = extents.released_after(self.last_release)
+        {
+            turn.spend()?;
+            self.note_due(extent, extent.range.start, extents, ready);
+            self.last_release = extent.last_release;
+        }
+        Ok(())
+    }
+
+    /// Takes in the messages that have been committed since the last call. It reads none of them.
     pub fn catch_up(
         &mut self,
         ready: &mut Lanes,
@@ -83,11 +99,6 @@ impl PagedBacklog {
         // This also covers an index that has been freed, and numbers its releases anew.
         if self.unread.is_empty() {
             self.last_release = extents.releases();
-        }
-        while let Some(extent) = extents.released_after(self.last_release) {
-            turn.spend()?;
-            self.note_due(extent, extent.range.start, extents, ready);
-            self.last_release = extent.last_release;
         }
         let open = input.ack_state.open();
         let committed = input.log.committed();

@@ -6,9 +6,9 @@
 //! - The **cursor** reads open messages in order, and stops at the first that can be delivered. So
 //!   a backlog of plain or keyed messages costs no memory until the cursor reaches it.
 //! - The [`PagedBacklog`] finds the messages with a delay, a priority or a tenant, which are not
-//!   delivered in offset order. It reads them only when their turn comes, and the cursor skips them.
-//! - The **lookahead** jumps ahead to such messages as cannot be paged, because they have a key or
-//!   the group has total order. The cursor is moved up to each, to find the earlier ones of its key.
+//!   delivered in offset order. It reads them only when their turn comes. The cursor skips them.
+//! - The **lookahead** jumps ahead to those that cannot be paged, because they have a key or the
+//!   group has total order. The cursor is moved up to each, to find the earlier ones of its key.
 //!
 //! Invariant: an indexed message that is neither leased nor moving is in one place: `ready`,
 //!   `delayed`, `requeued`, on offer, or blocked behind the holder of its key.
@@ -319,7 +319,10 @@ impl Schedule {
     }
 
     /// Moves messages whose time has come to the ready lanes.
-    pub fn promote(&mut self, turn: &mut Turn) -> Result<(), Stall> {
+    pub fn promote(&mut self, log: &MessageLog, turn: &mut Turn) -> Result<(), Stall> {
+        if let Some(paged) = &mut self.paged {
+            paged.follow_releases(&mut self.ready, log.extents(), turn)?;
+        }
         while let Some(waiter) = self.delayed.first().filter(|waiter| waiter.due <= turn.now) {
             turn.spend_on_jump()?;
             self.delayed.remove(waiter);

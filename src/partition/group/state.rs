@@ -211,10 +211,12 @@ impl GroupState {
         settings: &PartitionSettings,
         turn: &mut Turn,
     ) -> Result<(), Stall> {
-        if let Some((schedule, _)) = self.open_schedule(log, settings) {
-            schedule.promote(turn)?;
+        // The release has its own fuel, so that the group keeps up with it.
+        let released = log.release_due(settings, &mut turn.clone());
+        if let Some((schedule, input)) = self.open_schedule(log, settings) {
+            schedule.promote(input.log, turn)?;
         }
-        log.release_due(settings, turn)
+        released
     }
 
     /// How many committed messages wait for their time, and are not being moved.

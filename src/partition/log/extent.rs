@@ -29,7 +29,9 @@ pub struct Extent {
 
     // The fields from here on are not durable.
     /// The size of all that has been appended since its first message.
-    pub bytes: u64,
+    bytes: u64,
+    /// How many paged messages have been added.
+    messages: usize,
     /// The number of the last release that made some of its messages due.
     pub last_release: u64,
 }
@@ -41,6 +43,7 @@ impl Extent {
             lanes: SmallVec::from_slice(&[lane]),
             due_times: None,
             bytes: 0,
+            messages: 0,
             last_release: 0,
         }
     }
@@ -50,12 +53,19 @@ impl Extent {
         (!self.lanes.is_empty()).then_some(&self.lanes)
     }
 
+    /// It takes a few messages however far apart they are, so that rare ones share its cost.
     pub fn can_grow_to(&self, offset: Offset, paging: &Paging) -> bool {
-        offset - self.range.start < paging.extent_offsets && self.bytes < paging.extent_bytes
+        let is_short = offset - self.range.start < paging.extent_offsets;
+        self.messages < paging.min_entries || (is_short && self.bytes < paging.extent_bytes)
+    }
+
+    pub fn count_bytes(&mut self, bytes: u64) {
+        self.bytes = self.bytes.saturating_add(bytes);
     }
 
     pub fn add(&mut self, offset: Offset, lane: Lane, paging: &Paging) {
-        self.range.end = self.range.end.max(offset.next());
+        self.range.end = offset.next();
+        self.messages += 1;
         if self.lanes.is_empty() || self.lanes.contains(&lane) {
             return;
         }
@@ -93,7 +103,6 @@ impl Extent {
             return Ok(false);
         };
         if times.are_all_due(aging, turn.now) || waiting.count_in(self.range.clone()) == 0 {
-            turn.spend_on_jump()?;
             waiting.remove_range(self.range.clone());
             self.due_times = None;
             return Ok(false);
@@ -144,6 +153,7 @@ impl Extent {
             lanes: SmallVec::from_slice(&lanes),
             due_times: due_times.transpose()?,
             bytes: u64::MAX,
+            messages: usize::MAX,
             last_release: 0,
         })
     }

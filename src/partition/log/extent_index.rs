@@ -137,7 +137,7 @@ impl ExtentIndex {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.totals.memory_bytes
+        self.totals.memory_bytes + self.paged.max_memory_bytes() + self.waiting.max_memory_bytes()
     }
 
     pub fn extent_of(&self, offset: Offset) -> Option<&Extent> {
@@ -191,7 +191,7 @@ impl ExtentIndex {
                 self.extents.entry(offset).or_insert(extent)
             }
         };
-        extent.bytes += u64::from(block.packed(offset).size());
+        extent.count_bytes(block.packed(offset).size().into());
         self.paged.insert_range(offset..offset.next());
         self.totals.update(extent, |extent| {
             extent.add(offset, lane, paging);
@@ -208,7 +208,7 @@ impl ExtentIndex {
     /// Counts appended messages that are not paged, since a read of an extent reads them too.
     pub fn count_other_bytes(&mut self, bytes: u64) {
         if let Some(mut last) = self.extents.last_entry() {
-            last.get_mut().bytes = last.get().bytes.saturating_add(bytes);
+            last.get_mut().count_bytes(bytes);
         }
     }
 
@@ -314,6 +314,7 @@ impl ExtentIndex {
             if has_listed? {
                 self.trim(first, turn.now, settings.paging());
             }
+            turn.spend_on_jump()?;
         }
         Ok(())
     }

@@ -5,7 +5,7 @@
 //! | `messages` | `MessageLog`, which owns the next four rows |
 //! | `block`, `tail`, `cache`, `resident` | the messages that are in memory |
 //! | `time_index` | search by time |
-//! | `extent_index`, `extent`, `due_times` | where the delayed, prioritised and tenant messages are |
+//! | `extent_index`, `extent`, `due_times` | where the delayed and ranked messages are |
 //! | `delay_index` | the order in which `dropOldest` drops delayed messages |
 //! | `read` | reading by offset, with no lease |
 //! | `positions` | where such readers have said that they will continue from |

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::rig::{GROUP, Rig};
+use crate::model::clock::Aging;
 use crate::model::config::GroupConfig;
 use crate::model::ids::{GroupId, Offset};
 use crate::model::message::Message;
@@ -57,10 +58,11 @@ fn drain(rig: &mut Rig, mut after_each_lease: impl FnMut(&Rig)) -> Vec<u64> {
     }
 }
 
+/// An entry takes at least 16 bytes.
 #[track_caller]
-fn assert_takes_under_a_byte_a_message(rig: &Rig) {
+fn assert_has_no_entry_for_each_message(rig: &Rig) {
     let bytes = rig.partition.memory_bytes() as u64;
-    assert!(bytes < DEEP, "{bytes} bytes");
+    assert!(bytes < 2 * DEEP, "{bytes} bytes");
 }
 
 #[test]
@@ -71,7 +73,7 @@ fn a_start_reads_no_delayed_message_and_delivers_what_is_behind_them() {
     assert_eq!(rig.next().unwrap().message.body(), b"due");
     assert_eq!(rig.loads, 0);
     assert!(rig.spent < DEEP / 100, "{} were looked at", rig.spent);
-    assert_takes_under_a_byte_a_message(&rig);
+    assert_has_no_entry_for_each_message(&rig);
 }
 
 #[test]
@@ -121,7 +123,7 @@ fn a_backlog_that_has_come_due_takes_no_entry_for_each_message() {
     rig.prepare(GROUP);
     let waiting = (0..DEEP).filter(|number| delay_ms(*number) > HOUR_MS * 3 / 2);
     assert_eq!(rig.stats(GROUP).delayed, waiting.count() as u64);
-    assert_takes_under_a_byte_a_message(&rig);
+    assert_has_no_entry_for_each_message(&rig);
 }
 
 #[test]
@@ -134,7 +136,7 @@ fn priorities_keep_their_order_after_a_start_that_reads_one_extent() {
     assert_eq!(first.message.offset, Offset(expected[0]));
     assert_eq!(rig.loads, 1);
     assert!(rig.settle_one(&first, Verdict::Ack));
-    let rest = drain(&mut rig, assert_takes_under_a_byte_a_message);
+    let rest = drain(&mut rig, assert_has_no_entry_for_each_message);
     assert_eq!(rest, expected[1..]);
 }
 
@@ -151,7 +153,7 @@ fn a_small_tenant_behind_a_deep_backlog_is_served_at_once_after_a_start() {
 #[test]
 fn a_backlog_of_very_many_tenants_drains_with_no_memory_to_spare() {
     let mut rig = restarted_with(DEEP, |number| Message::null().tenant(number.to_string()));
-    let delivered = drain(&mut rig, assert_takes_under_a_byte_a_message);
+    let delivered = drain(&mut rig, assert_has_no_entry_for_each_message);
     assert_eq!(delivered.len() as u64, DEEP);
 }
 
@@ -167,4 +169,40 @@ fn a_checkpoint_with_no_extents_has_its_messages_read_once() {
         assert_eq!(rig.loads, expected_loads);
         rig.checkpoint(true);
     }
+}
+
+#[test]
+fn downtime_that_is_counted_late_shortens_only_the_delays_from_before_it() {
+    let mut rig = Rig::queue(GroupConfig::default());
+    let after_hours = |hours| Message::null().delay(Duration::from_millis(hours * HOUR_MS));
+    rig.publish([after_hours(3), after_hours(5)]);
+    rig.wait_ms(1);
+    let aging = Aging::with_downtime(rig.now(), Duration::from_secs(600));
+    rig.publish([after_hours(2), after_hours(4)]);
+    let start = rig.now();
+    let early_ms = 600_001;
+    let dues = [
+        (2, 2 * HOUR_MS),
+        (0, 3 * HOUR_MS - early_ms),
+        (3, 4 * HOUR_MS),
+        (1, 5 * HOUR_MS - early_ms),
+    ];
+    for (offset, due_ms) in dues {
+        rig.partition.change_aging(&aging, rig.now());
+        rig.turn.now = start.plus_ms(due_ms - 1);
+        assert_eq!(drain(&mut rig, |_| {}), [0; 0]);
+        rig.wait_ms(1);
+        assert_eq!(drain(&mut rig, |_| {}), [offset]);
+        rig.checkpoint(true);
+        rig.restart();
+    }
+}
+
+#[test]
+fn delayed_messages_that_are_far_apart_share_an_extent() {
+    let mut rig = Rig::queue(GroupConfig::default());
+    for number in 0..16 {
+        rig.append(std::iter::repeat_n(Message::null(), 2000).chain([delayed(number)]));
+    }
+    assert_eq!(rig.partition.log.extents().extent_count(), 1);
 }

@@ -59,7 +59,8 @@ struct Scheduling {
 
 /// What is left to do after a group's turn.
 pub struct Served {
-    pub stall: Option<Stall>,
+    /// Of delivering, and of finding what has come due. Neither waits for the other.
+    pub stalls: [Option<Stall>; 2],
     pub wake_at: Time,
     /// The search for messages stopped at one that there was no memory to index.
     pub ran_out_of_room: bool,
@@ -211,7 +212,7 @@ impl Dispatcher {
         let overdue_at = self.waiting_requests().end_overdue(turn.now);
         let wake_times = throttled_until.into_iter().chain(idle_at);
         Served {
-            stall: given.and(promoted).err(),
+            stalls: [given.err(), promoted.err()],
             wake_at: wake_times.fold(overdue_at, Time::min),
             ran_out_of_room: turn.ran_out_of_room,
         }
