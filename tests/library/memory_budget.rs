@@ -1,6 +1,9 @@
 //! Brokers with the smallest memory budget, and more work than fits in it.
 
-use tolva::{Broker, Durability, ErrorKind, Message, Overflow, Producer, QueueConfig, Selection};
+use tolva::{
+    Broker, Durability, ErrorKind, GroupConfig, Message, Overflow, Position, Producer, QueueConfig,
+    Selection, TopicConfig,
+};
 
 use crate::support::*;
 
@@ -147,4 +150,74 @@ fn messages_stored_under_a_larger_budget_are_still_dead_lettered_and_replayed() 
         sizes
     );
     assert_another_queue_goes_on(&broker);
+}
+
+/// A broker whose budget eight `memory` queues have filled.
+fn full_broker(dir: &Data) -> Broker {
+    let broker = dir.builder().memory_bytes(4 * BUDGET).open().unwrap();
+    for number in 0..8 {
+        let config = QueueConfig::default().durability(Durability::Memory);
+        let queue = broker.queue(&format!("full-{number}"), config).unwrap();
+        fill(&queue.producer(), |_| Message::new([0; 1000]));
+    }
+    let held = |number| {
+        let queue = broker.open_queue(&format!("full-{number}")).unwrap();
+        queue.stats().unwrap().topic.memory_bytes
+    };
+    // An eighth of the budget is the cache's, and index entries stop an eighth short of the rest.
+    assert!((0..8).map(held).sum::<u64>() >= 4 * BUDGET / 64 * 49);
+    broker
+}
+
+#[test]
+fn a_new_queue_delivers_past_a_delay_and_a_held_key_although_the_budget_is_full() {
+    let dir = Data::new();
+    let broker = full_broker(&dir);
+    let (_, producer, consumer) = jobs_in(&broker, QueueConfig::default());
+    let keyed = Message::new("keyed").ordering_key("k");
+    publish(
+        &producer,
+        [Message::new("later").delay(HOUR), keyed.clone(), keyed],
+    );
+    let _held = next(&consumer);
+    publish(&producer, numbered(10));
+    assert_eq!(drain(&consumer), numbers(0..10));
+}
+
+#[test]
+fn a_backlog_that_there_is_no_memory_to_index_is_counted() {
+    let dir = Data::new();
+    let broker = dir.builder().memory_bytes(BUDGET).open().unwrap();
+    let (_, producer, consumer) = jobs_in(&broker, QueueConfig::default());
+    let shortages = || -> u64 {
+        let shards = broker.stats().unwrap().shards;
+        shards.iter().map(|shard| shard.index_shortages).sum()
+    };
+    assert_eq!(shortages(), 0);
+    publish(
+        &producer,
+        (0..30_000).map(|number| Message::null().ordering_key([(number % 200) as u8])),
+    );
+    let _held = Vec::from_iter((0..200).map(|_| next(&consumer)));
+    eventually(|| consumer.try_recv().unwrap().is_none() && shortages() > 0);
+}
+
+#[test]
+fn a_delayed_backlog_holds_up_nothing_under_a_smaller_budget_or_in_a_new_group() {
+    const DELAYED: u64 = 100_000;
+    let dir = Data::new();
+    let broker = dir.open();
+    let topic = broker.topic("events", TopicConfig::default()).unwrap();
+    let delayed = (0..DELAYED).map(|number| Message::null().delay(HOUR + MOMENT * number as u32));
+    publish(&topic.producer(), delayed);
+    broker.close().unwrap();
+
+    let broker = dir.builder().memory_bytes(BUDGET).open().unwrap();
+    let topic = broker.open_topic("events").unwrap();
+    let group = topic
+        .group("late", GroupConfig::default().start(Position::Earliest))
+        .unwrap();
+    publish(&topic.producer(), numbered(10));
+    assert_eq!(drain(&group.consumer().unwrap()), numbers(0..10));
+    assert_eq!(group.stats().unwrap().delayed, DELAYED);
 }

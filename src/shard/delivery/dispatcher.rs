@@ -59,8 +59,11 @@ struct Scheduling {
 
 /// What is left to do after a group's turn.
 pub struct Served {
-    pub stall: Option<Stall>,
+    /// Of delivering, and of finding what has come due. Neither waits for the other.
+    pub stalls: [Option<Stall>; 2],
     pub wake_at: Time,
+    /// The search for messages stopped at one that there was no memory to index.
+    pub ran_out_of_room: bool,
 }
 
 impl Dispatcher {
@@ -194,10 +197,9 @@ impl Dispatcher {
             .inspect_err(|_| self.recall(partition, turn.now))
             .and_then(|()| self.answer_requests(partition, &mut scratch.replies, &mut turn))
             .and_then(|()| self.top_up(partition, &mut scratch.offers, &mut turn));
-        let availability = match given {
+        let availability = match given.and(promoted) {
+            _ if given.is_ok() && partition.may_have_work(group) => Availability::Ready,
             Err(stall) => fault(stall).map_or(Availability::Working, Availability::Failed),
-            Ok(()) if partition.may_have_work(group) => Availability::Ready,
-            Ok(()) if promoted.is_err() => Availability::Working,
             Ok(()) => Availability::Empty,
         };
         self.queue.report(&mut scratch.offers, availability.clone());
@@ -210,8 +212,9 @@ impl Dispatcher {
         let overdue_at = self.waiting_requests().end_overdue(turn.now);
         let wake_times = throttled_until.into_iter().chain(idle_at);
         Served {
-            stall: given.and(promoted).err(),
+            stalls: [given.err(), promoted.err()],
             wake_at: wake_times.fold(overdue_at, Time::min),
+            ran_out_of_room: turn.ran_out_of_room,
         }
     }
 
