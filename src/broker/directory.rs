@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use arc_swap::{ArcSwap, Guard};
 
+use super::catalog::topic_bytes;
 use crate::model::config::{DEFAULT_GROUP, Retention};
 use crate::model::error::Result;
 use crate::model::ids::{GroupId, Offset, PartitionId, TopicId};
@@ -31,6 +32,8 @@ pub struct TopicCell {
 #[derive(Clone)]
 pub struct Directory {
     topics: rpds::RedBlackTreeMapSync<Key, Arc<TopicCell>>,
+    /// The sum of their [`TopicState::memory_bytes`].
+    topics_bytes: usize,
     pub router: Router,
     pub version: u64,
 }
@@ -58,6 +61,7 @@ impl Directory {
     pub fn new(router: Router) -> Self {
         Self {
             topics: Default::default(),
+            topics_bytes: 0,
             router,
             version: 0,
         }
@@ -92,7 +96,9 @@ impl Directory {
     /// Adds a topic, or shows its handles its new state.
     pub fn put(&mut self, state: TopicState) -> Arc<TopicCell> {
         let key = (state.record.namespace.clone(), state.record.name.clone());
+        self.topics_bytes += state.memory_bytes();
         if let Some(cell) = self.topics.get(&key) {
+            self.topics_bytes -= cell.load().memory_bytes();
             cell.state.store(Arc::new(state));
             return cell.clone();
         }
@@ -105,8 +111,16 @@ impl Directory {
     }
 
     pub fn remove(&mut self, key: &Key) {
+        if let Some(cell) = self.topics.get(key) {
+            self.topics_bytes -= cell.load().memory_bytes();
+        }
         self.topics.remove_mut(key);
         self.router.forget_topic(&key.0, &key.1);
+    }
+
+    /// What counts against the catalog's share of the memory budget.
+    pub fn memory_bytes(&self) -> usize {
+        self.topics_bytes + self.router.memory_bytes()
     }
 
     pub fn topic_ids(&self) -> impl Iterator<Item = TopicId> {
@@ -187,6 +201,10 @@ impl TopicState {
             handles,
             groups,
         }
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        topic_bytes(&self.record, self.groups.iter().map(|(group, _)| group))
     }
 
     pub fn admission(&self) -> &Arc<TopicAdmission> {

@@ -3,7 +3,7 @@
 use super::directory::TopicState;
 use super::handles::topic::locate;
 use super::publish::admission;
-use super::{Confirm, SchemaCheckPacer, Topic};
+use super::{Confirm, Topic};
 use crate::model::config::Position;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::Offset;
@@ -14,7 +14,7 @@ use crate::model::stored::Published;
 use crate::model::time::WallTime;
 use crate::partition::{FetchResult, Search};
 use crate::shard::operation;
-use crate::shard::{Credit, PartitionHandle, Refusal, Wait, WholeBatch};
+use crate::shard::{Credit, PartitionHandle, Refusal, Wait, WholeBatch, yield_if_due};
 
 /// A batch may be this many seconds' worth of a topic's publish rate, and no more, or its producer
 /// would give up first.
@@ -60,9 +60,8 @@ impl Topic {
 
     async fn stamp(&self, packed: &[u8]) -> Result<Vec<u8>> {
         let mut stamped = Vec::with_capacity(packed.len());
-        let mut pacer = SchemaCheckPacer::default();
         for message in Packed::split(packed) {
-            pacer.before(self).await;
+            yield_if_due().await;
             self.state().pack_again(message)?.write_to(&mut stamped);
         }
         Ok(stamped)
@@ -98,6 +97,7 @@ impl Topic {
         };
         for _ in 0..count {
             admission::attempt_until_admitted(self, Wait::Always, take_token).await?;
+            yield_if_due().await;
         }
         Ok(())
     }

@@ -43,7 +43,6 @@ pub use self::handles::topic::Topic;
 pub(crate) use self::publish::packed_batch::PackedBatch;
 pub(crate) use self::publish::route::Route;
 pub use self::publish::route::RoutedConfirm;
-pub(crate) use self::publish::schemas::SchemaCheckPacer;
 #[cfg(test)]
 pub use self::startup::boot::start;
 pub use self::startup::builder::BrokerBuilder;

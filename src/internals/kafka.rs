@@ -75,7 +75,7 @@ fn pack(bytes: &[u8]) -> Option<Vec<u8>> {
     } else {
         batch.records
     };
-    batch.pack(records, &mut packed).ok()?;
+    crate::blocking::block_on(batch.pack(records, &mut packed)).ok()?;
     assert!(
         packed.len() <= batch.packed_bytes(records),
         "it takes no more than was charged"

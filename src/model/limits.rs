@@ -149,3 +149,11 @@ pub(crate) fn check_labels(labels: &BTreeMap<String, String>) -> Result<()> {
         MAX_LABELS_BYTES,
     )
 }
+
+/// About the memory that labels take.
+#[cfg(feature = "engine")]
+pub(crate) fn labels_bytes(labels: &BTreeMap<String, String>) -> usize {
+    const ENTRY_BYTES: usize = 128;
+    let entry_bytes = |(name, value): (&String, &String)| ENTRY_BYTES + name.len() + value.len();
+    labels.iter().map(entry_bytes).sum()
+}

@@ -11,13 +11,14 @@
 //! cost it nothing.
 
 use std::ptr;
+use std::str::Split;
 
 use foldhash::HashSet;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::trie::{Step, Trie};
 use crate::model::codec::{Codec, put_bytes};
-use crate::model::exchange::{Binding, BindingTarget, ExchangeKind, HeaderMatch, HeaderTest};
+use crate::model::exchange::{Binding, ExchangeKind, HeaderMatch, HeaderTest};
 use crate::model::header::{Header, HeaderValue};
 
 pub fn paths(kind: ExchangeKind, binding: &Binding) -> Vec<Vec<Step>> {
@@ -49,73 +50,92 @@ pub fn paths(kind: ExchangeKind, binding: &Binding) -> Vec<Vec<Step>> {
     }
 }
 
-/// Gives `found` the target of every binding that matches. It may get one several times.
-pub fn visit<'a>(
-    kind: ExchangeKind,
-    trie: &'a Trie,
-    key: &str,
-    headers: &[Header],
-    found: &mut impl FnMut(&'a BindingTarget),
-) {
-    let mut reach = |end: &'a Trie| end.targets().for_each(&mut *found);
-    match kind {
-        ExchangeKind::Direct => trie.exact(key.as_bytes()).into_iter().for_each(reach),
-        ExchangeKind::Fanout => reach(trie),
-        ExchangeKind::Topic => words(key)
-            .fold(PatternMatcher::new(trie), PatternMatcher::advance)
-            .nodes()
-            .for_each(reach),
-        ExchangeKind::Headers => visit_subsets(trie, &header_keys_of(headers), &mut reach),
+/// A search of one exchange's trie for the nodes where the bindings that match a message end.
+///
+/// Each item is one step of bounded work, which may have reached such a node. So the caller can
+/// stop between any two steps.
+pub enum Matcher<'a, 'm> {
+    OneNode(Option<&'a Trie>),
+    Patterns(PatternMatcher<'a, 'm>),
+    Subsets(SubsetMatcher<'a>),
+}
+
+impl<'a, 'm> Matcher<'a, 'm> {
+    pub fn new(kind: ExchangeKind, trie: &'a Trie, key: &'m str, headers: &[Header]) -> Self {
+        match kind {
+            ExchangeKind::Direct => Self::OneNode(trie.exact(key.as_bytes())),
+            ExchangeKind::Fanout => Self::OneNode(Some(trie)),
+            ExchangeKind::Topic => Self::Patterns(PatternMatcher::new(trie, key)),
+            ExchangeKind::Headers => Self::Subsets(SubsetMatcher::new(trie, headers)),
+        }
+    }
+}
+
+impl<'a> Iterator for Matcher<'a, '_> {
+    type Item = Option<&'a Trie>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        match self {
+            Self::OneNode(node) => node.take().map(Some),
+            Self::Patterns(matcher) => matcher.next(),
+            Self::Subsets(matcher) => matcher.next(),
+        }
     }
 }
 
 /// As in RabbitMQ, an empty key has no words, but a word may be empty: `a..b` has three.
-fn words(key: &str) -> impl Iterator<Item = &str> {
-    key.split('.').filter(move |_| !key.is_empty())
+fn words(key: &str) -> Split<'_, char> {
+    let mut words = key.split('.');
+    if key.is_empty() {
+        words.next();
+    }
+    words
 }
 
 /// The set of trie nodes that the words so far lead to, as in the simulation of an NFA.
 ///
 /// All patterns advance together and no node is in the set twice, so there is no backtracking: a
 /// word costs at most one look at each node, however many `#` there are.
-#[derive(Default)]
-struct PatternMatcher<'a> {
-    /// Reached by the last word, and left by the next.
+pub struct PatternMatcher<'a, 'm> {
+    /// The word that the nodes are being advanced by. With none left, they have all matched.
+    word: Option<&'m str>,
+    later_words: Split<'m, char>,
+    /// The nodes that have yet to be advanced by `word`.
+    before_word: SmallVec<[&'a Trie; 8]>,
+    /// Reached by `word`, and left by the next.
     after_word: SmallVec<[&'a Trie; 8]>,
     /// Reached by a `#`, which also takes every word that follows.
     after_wildcard: SmallVec<[&'a Trie; 8]>,
-    seen_wildcards: HashSet<*const Trie>,
+    /// The addresses of those nodes.
+    seen_wildcards: HashSet<usize>,
 }
 
-impl<'a> PatternMatcher<'a> {
-    fn new(root: &'a Trie) -> Self {
-        let mut matcher = Self::default();
+impl<'a, 'm> PatternMatcher<'a, 'm> {
+    fn new(root: &'a Trie, key: &'m str) -> Self {
+        let mut matcher = Self {
+            word: None,
+            later_words: words(key),
+            before_word: SmallVec::new(),
+            after_word: SmallVec::new(),
+            after_wildcard: SmallVec::new(),
+            seen_wildcards: HashSet::default(),
+        };
         matcher.enter(root);
+        matcher.begin_next_word();
         matcher
     }
 
-    fn nodes(&self) -> impl Iterator<Item = &'a Trie> {
-        self.after_word.iter().chain(&self.after_wildcard).copied()
-    }
-
-    fn advance(mut self, word: &str) -> Self {
-        let children = |node: &'a Trie| {
-            node.exact(word.as_bytes())
-                .into_iter()
-                .chain(node.one_word())
-        };
-        let next: SmallVec<[_; 8]> = self.nodes().flat_map(children).collect();
-        self.after_word.clear();
-        next.into_iter().for_each(|node| self.enter(node));
-        self
+    fn begin_next_word(&mut self) {
+        self.word = self.later_words.next();
+        std::mem::swap(&mut self.before_word, &mut self.after_word);
+        self.before_word.extend_from_slice(&self.after_wildcard);
     }
 
     /// A `#` can match zero words, so entering a node also enters the `#` nodes directly after it.
     fn enter(&mut self, mut node: &'a Trie) {
         self.after_word.push(node);
-        while let Some(next) = node
-            .any_words()
-            .filter(|next| self.seen_wildcards.insert(ptr::from_ref(*next)))
+        while let Some(next) = node.any_words()
+            && self.seen_wildcards.insert(ptr::from_ref(next).addr())
         {
             self.after_wildcard.push(next);
             node = next;
@@ -123,18 +143,56 @@ impl<'a> PatternMatcher<'a> {
     }
 }
 
-/// Follows every path that is a subset of `header_keys`. Both are sorted, so each node is visited
-/// once.
-fn visit_subsets<'a>(node: &'a Trie, header_keys: &[HeaderKey], reach: &mut impl FnMut(&'a Trie)) {
-    reach(node);
-    for (at, header_key) in header_keys
-        .iter()
-        .enumerate()
-        .take_while(|_| !node.is_leaf())
-    {
-        if let Some(next) = node.exact(header_key) {
-            visit_subsets(next, &header_keys[at + 1..], reach);
+impl<'a> Iterator for PatternMatcher<'a, '_> {
+    type Item = Option<&'a Trie>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let Some(word) = self.word else {
+            return self.before_word.pop().map(Some);
+        };
+        match self.before_word.pop() {
+            Some(node) => {
+                let children = [node.exact(word.as_bytes()), node.one_word()];
+                for child in children.into_iter().flatten() {
+                    self.enter(child);
+                }
+            }
+            None => self.begin_next_word(),
         }
+        Some(None)
+    }
+}
+
+/// A depth-first search of every path that is a subset of a message's headers. Both are sorted, so
+/// each node is visited once.
+pub struct SubsetMatcher<'a> {
+    header_keys: Vec<HeaderKey>,
+    /// The nodes of the current path, each with the index of the header key to try next.
+    path: SmallVec<[(&'a Trie, usize); 8]>,
+}
+
+impl<'a> SubsetMatcher<'a> {
+    fn new(root: &'a Trie, headers: &[Header]) -> Self {
+        Self {
+            header_keys: header_keys_of(headers),
+            path: smallvec![(root, 0)],
+        }
+    }
+}
+
+impl<'a> Iterator for SubsetMatcher<'a> {
+    type Item = Option<&'a Trie>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let (node, at) = self.path.pop()?;
+        let Some(header_key) = self.header_keys.get(at).filter(|_| !node.is_leaf()) else {
+            return Some(Some(node));
+        };
+        self.path.push((node, at + 1));
+        if let Some(child) = node.exact(header_key) {
+            self.path.push((child, at + 1));
+        }
+        Some(None)
     }
 }
 

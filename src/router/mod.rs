@@ -6,6 +6,8 @@
 //! the same way live and at a start.
 
 mod matching;
+mod memory;
+mod search;
 #[cfg(test)]
 mod tests;
 mod trie;
@@ -16,8 +18,9 @@ use std::sync::Arc;
 
 use rpds::{RedBlackTreeMapSync, RedBlackTreeSetSync};
 use serde::{Deserialize, Serialize};
-use smallvec::{SmallVec, smallvec};
 
+use self::memory::{binding_bytes, exchange_bytes};
+pub use self::search::RouteSearch;
 use self::trie::Trie;
 use crate::model::exchange::{Binding, BindingTarget, ExchangeConfig};
 use crate::model::header::Header;
@@ -44,14 +47,21 @@ pub enum ExchangeChange {
 
 /// The exchanges of every namespace.
 #[derive(Clone, Debug, Default)]
-pub struct Router(RedBlackTreeMapSync<Arc<str>, NamespaceState>);
+pub struct Router {
+    namespaces: RedBlackTreeMapSync<Arc<str>, NamespaceState>,
+    /// The sum over the namespaces.
+    memory_bytes: usize,
+}
+
+type Exchanges = RedBlackTreeMapSync<Arc<str>, ExchangeState>;
 
 #[derive(Clone, Debug, Default)]
 struct NamespaceState {
-    exchanges: RedBlackTreeMapSync<Arc<str>, ExchangeState>,
+    exchanges: Exchanges,
     /// Every binding and its exchange. They are in order of target, which finds those that go with
     /// a deleted one.
     by_target: RedBlackTreeSetSync<(Arc<Binding>, Arc<str>)>,
+    memory_bytes: usize,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -63,7 +73,7 @@ pub struct ExchangeState {
 
 impl Router {
     pub fn get(&self, namespace: &str, name: &str) -> Option<&ExchangeState> {
-        self.0.get(namespace)?.exchanges.get(name)
+        self.namespaces.get(namespace)?.exchanges.get(name)
     }
 
     /// Up to `limit` names that come after `after`, in order.
@@ -74,7 +84,7 @@ impl Router {
         limit: usize,
         keep: impl Fn(&str) -> bool,
     ) -> Vec<Arc<str>> {
-        let Some(state) = self.0.get(namespace) else {
+        let Some(state) = self.namespaces.get(namespace) else {
             return Vec::new();
         };
         let rest = state
@@ -86,42 +96,34 @@ impl Router {
             .collect()
     }
 
-    /// The topics that a message reaches, each once and in order of name. `None` if there is no
-    /// such exchange.
+    /// Starts a search for the topics that a message reaches. `None` if there is no such exchange.
+    pub fn search<'m>(
+        &self,
+        namespace: &str,
+        name: &'m str,
+        key: &'m str,
+        headers: &'m [Header],
+    ) -> Option<RouteSearch<'_, 'm>> {
+        RouteSearch::new(
+            &self.namespaces.get(namespace)?.exchanges,
+            name,
+            key,
+            headers,
+        )
+    }
+
+    /// A whole search at once.
+    #[cfg(any(test, feature = "internals"))]
     pub fn route(
         &self,
         namespace: &str,
         name: &str,
         key: &str,
         headers: &[Header],
-    ) -> Option<SmallVec<[&str; 4]>> {
-        let exchanges = &self.0.get(namespace)?.exchanges;
-        let mut ahead: SmallVec<[_; 4]> = smallvec![exchanges.get(name)?];
-        let mut topics = SmallVec::<[&str; 4]>::new();
-        let mut entered = BTreeSet::new();
-        while let Some(ExchangeState { config, trie, .. }) = ahead.pop() {
-            let mut enter = |next| {
-                if next != name && entered.insert(next) {
-                    ahead.extend(exchanges.get::<str>(next));
-                }
-            };
-            let mut has_matched = false;
-            matching::visit(config.kind, trie, key, headers, &mut |target| {
-                has_matched = true;
-                match target {
-                    BindingTarget::Topic(topic) => topics.push(topic),
-                    BindingTarget::Exchange(next) => enter(next.as_str()),
-                }
-            });
-            config
-                .alternate
-                .as_deref()
-                .filter(|_| !has_matched)
-                .map(enter);
-        }
-        topics.sort_unstable();
-        topics.dedup();
-        Some(topics)
+    ) -> Option<Vec<&str>> {
+        let mut search = self.search(namespace, name, key, headers)?;
+        search.advance(usize::MAX);
+        Some(Vec::from_iter(search.into_topics()))
     }
 
     /// A binding from or to a missing exchange, which only a damaged catalog has, is skipped.
@@ -139,6 +141,24 @@ impl Router {
         });
     }
 
+    pub fn memory_bytes(&self) -> usize {
+        self.memory_bytes
+    }
+
+    /// What `change` would add to that.
+    pub fn growth_bytes(&self, namespace: &str, name: &str, change: &ExchangeChange) -> usize {
+        let current = self.get(namespace, name).map(|exchange| &exchange.config);
+        match change {
+            ExchangeChange::Configure(config) => {
+                exchange_bytes(config).saturating_sub(current.map_or(0, exchange_bytes))
+            }
+            ExchangeChange::Bind(binding) => {
+                current.map_or(0, |it| binding_bytes(it.kind, binding))
+            }
+            ExchangeChange::Delete | ExchangeChange::Unbind(_) => 0,
+        }
+    }
+
     /// Drops the bindings to a topic that has been deleted.
     pub fn forget_topic(&mut self, namespace: &Arc<str>, name: &str) {
         self.change(namespace, |state| {
@@ -148,14 +168,14 @@ impl Router {
 
     #[cfg(feature = "server")]
     pub fn exchange_count(&self, namespace: &str) -> usize {
-        self.0
+        self.namespaces
             .get(namespace)
             .map_or(0, |state| state.exchanges.size())
     }
 
     #[cfg(feature = "server")]
     pub fn binding_count(&self, namespace: &str) -> usize {
-        self.0
+        self.namespaces
             .get(namespace)
             .map_or(0, |state| state.by_target.size())
     }
@@ -163,7 +183,7 @@ impl Router {
     /// Every exchange, with its namespace and name.
     #[cfg(feature = "server")]
     pub fn all(&self) -> impl Iterator<Item = (&Arc<str>, &Arc<str>, &ExchangeState)> {
-        self.0.iter().flat_map(|(namespace, state)| {
+        self.namespaces.iter().flat_map(|(namespace, state)| {
             state
                 .exchanges
                 .iter()
@@ -173,7 +193,7 @@ impl Router {
 
     /// The namespace and name of each topic that a binding leads to.
     pub fn bound_topics(&self) -> BTreeSet<(Arc<str>, Arc<str>)> {
-        let bound = self.0.iter().flat_map(|(namespace, state)| {
+        let bound = self.namespaces.iter().flat_map(|(namespace, state)| {
             state
                 .by_target
                 .iter()
@@ -187,7 +207,7 @@ impl Router {
 
     /// The records that make this router out of an empty one.
     pub fn records(&self) -> impl Iterator<Item = ExchangeRecord> {
-        self.0.iter().flat_map(|(namespace, state)| {
+        self.namespaces.iter().flat_map(|(namespace, state)| {
             let settings = state
                 .exchanges
                 .iter()
@@ -208,23 +228,30 @@ impl Router {
 
     fn change(&mut self, namespace: &Arc<str>, change: impl FnOnce(&mut NamespaceState)) {
         let mut state = self
-            .0
+            .namespaces
             .get_mut(namespace)
             .map(std::mem::take)
             .unwrap_or_default();
+        self.memory_bytes -= state.memory_bytes;
         change(&mut state);
+        self.memory_bytes += state.memory_bytes;
         if state.exchanges.is_empty() {
-            self.0.remove_mut(namespace);
+            debug_assert_eq!(state.memory_bytes, 0);
+            self.namespaces.remove_mut(namespace);
         } else {
-            self.0.insert_mut(namespace.clone(), state);
+            self.namespaces.insert_mut(namespace.clone(), state);
         }
     }
 }
 
 impl NamespaceState {
     fn configure(&mut self, name: Arc<str>, config: ExchangeConfig) {
+        self.memory_bytes += exchange_bytes(&config);
         match self.exchanges.get_mut(&name) {
-            Some(exchange) if exchange.config.kind == config.kind => exchange.config = config,
+            Some(exchange) if exchange.config.kind == config.kind => {
+                self.memory_bytes -= exchange_bytes(&exchange.config);
+                exchange.config = config;
+            }
             // One of another kind is there only if the record of its deletion is lost.
             _ => {
                 self.delete(&name);
@@ -245,9 +272,17 @@ impl NamespaceState {
         };
         for binding in &exchange.bindings {
             self.by_target.remove_mut(&(binding.clone(), name.clone()));
+            self.memory_bytes -= binding_bytes(exchange.config.kind, binding);
+        }
+        self.remove_exchange(name);
+        self.forget(BindingTarget::Exchange(name.to_string()));
+    }
+
+    fn remove_exchange(&mut self, name: &str) {
+        if let Some(exchange) = self.exchanges.get(name) {
+            self.memory_bytes -= exchange_bytes(&exchange.config);
         }
         self.exchanges.remove_mut(name);
-        self.forget(BindingTarget::Exchange(name.to_string()));
     }
 
     fn forget(&mut self, target: BindingTarget) {
@@ -268,7 +303,7 @@ impl NamespaceState {
     fn unbind_all(&mut self, mut pending: Vec<(Arc<Binding>, Arc<str>)>) {
         while let Some((binding, name)) = pending.pop() {
             if self.unbind(name.clone(), binding) {
-                self.exchanges.remove_mut(&name);
+                self.remove_exchange(&name);
                 pending.extend(self.leading_to(&BindingTarget::Exchange(name.to_string())));
             }
         }
@@ -287,6 +322,7 @@ impl NamespaceState {
             matching::paths(exchange.config.kind, &binding)
                 .iter()
                 .for_each(|it| exchange.trie.add(it, &binding.target));
+            self.memory_bytes += binding_bytes(exchange.config.kind, &binding);
             exchange.bindings.insert_mut(binding.clone());
             self.by_target.insert_mut((binding, name));
         }
@@ -304,6 +340,7 @@ impl NamespaceState {
             matching::paths(config.kind, &binding)
                 .iter()
                 .for_each(|it| trie.remove(it, &binding.target));
+            self.memory_bytes -= binding_bytes(config.kind, &binding);
             self.by_target.remove_mut(&(binding, name));
             return config.auto_delete && bindings.is_empty();
         }

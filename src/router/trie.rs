@@ -28,9 +28,15 @@ pub struct Trie {
 /// Each with the number of its bindings that end here, since different ones can have the same path.
 type Targets = RedBlackTreeMapSync<BindingTarget, usize>;
 
+pub type TargetsIter<'a> = Box<dyn Iterator<Item = &'a BindingTarget> + Send + 'a>;
+
 impl Trie {
-    pub fn targets(&self) -> impl Iterator<Item = &BindingTarget> {
-        self.targets.keys()
+    pub fn targets(&self) -> TargetsIter<'_> {
+        Box::new(self.targets.keys())
+    }
+
+    pub fn has_targets(&self) -> bool {
+        !self.targets.is_empty()
     }
 
     pub fn exact(&self, step: &[u8]) -> Option<&Self> {

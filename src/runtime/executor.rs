@@ -7,13 +7,13 @@ use std::panic::AssertUnwindSafe;
 use std::rc::Rc;
 use std::task::Poll;
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use glommio::{LocalExecutorBuilder, Placement};
 
 use super::timers::Timers;
-use super::{BusyTime, Host, Task};
+use super::{BusyTime, Host, Task, time_slice};
 use crate::model::error::{Error, ErrorKind, Result};
 
 /// With a shorter one, glommio can park while tasks are ready. Tasks yield by themselves instead.
@@ -87,9 +87,8 @@ impl Host for Executor {
     fn spawn(&self, mut task: Task) {
         let busy_time = self.busy_time.clone();
         self.spawn_untimed(Box::pin(poll_fn(move |context| {
-            let started = Instant::now();
-            let poll = task.poll_unpin(context);
-            busy_time.update(|busy_time| busy_time + BusyTime::of_step(started.elapsed()));
+            let (poll, span) = time_slice::timed(|| task.poll_unpin(context));
+            busy_time.update(|busy_time| busy_time + BusyTime::of_step(span));
             poll
         })));
     }

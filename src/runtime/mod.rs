@@ -15,6 +15,7 @@ mod executor;
 pub mod net;
 mod plain_disk;
 mod signal;
+mod time_slice;
 mod timers;
 #[cfg(feature = "server")]
 mod transport;
@@ -30,6 +31,7 @@ pub use executor::spawn_executor;
 use futures_util::future::LocalBoxFuture;
 pub use plain_disk::PlainDisk;
 pub use signal::{Signal, yield_to_ready_tasks};
+pub use time_slice::has_used_time_slice;
 
 pub type Task = LocalBoxFuture<'static, ()>;
 

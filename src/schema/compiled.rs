@@ -44,6 +44,14 @@ impl Compiled {
         })
     }
 
+    /// An estimate, for a schema that was compiled from `text_bytes` of text.
+    pub fn memory_bytes(&self, text_bytes: usize) -> usize {
+        match self {
+            Self::Json(schema) => schema.memory_bytes() + 8 * text_bytes,
+            Self::Avro(_) | Self::Protobuf(_) => 16 * text_bytes,
+        }
+    }
+
     pub fn check(&self, body: &[u8]) -> CheckResult {
         match self {
             Self::Json(schema) => schema.check(body),

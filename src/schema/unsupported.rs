@@ -13,6 +13,10 @@ impl Compiled {
         Err(Error::new(ErrorKind::Unsupported, message))
     }
 
+    pub fn memory_bytes(&self, _: usize) -> usize {
+        match *self {}
+    }
+
     pub fn check(&self, _: &[u8]) -> CheckResult {
         match *self {}
     }

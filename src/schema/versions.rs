@@ -12,6 +12,8 @@ use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::limits::{self, MAX_SCHEMA_BYTES, MAX_SCHEMA_VERSIONS};
 use crate::model::schema::{Schema, SchemaVersion};
 
+const VERSION_BYTES: usize = 8 << 10;
+
 /// One pointer, since most topics have none.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Schemas(Option<Arc<History>>);
@@ -40,6 +42,16 @@ impl Schemas {
 
     pub fn last_number(&self) -> u32 {
         self.0.as_ref().map_or(0, |history| history.last_number)
+    }
+
+    /// An estimate of what the versions take, as text and compiled.
+    pub fn memory_bytes(&self) -> usize {
+        let version_bytes = |version: &Arc<Version>| {
+            let text_bytes = version.source.schema.text.len();
+            let compiled = version.compiled().ok();
+            VERSION_BYTES + text_bytes + compiled.map_or(0, |it| it.memory_bytes(text_bytes))
+        };
+        self.kept().iter().map(version_bytes).sum()
     }
 
     pub fn find(&self, topic: &str, number: u32) -> Result<&Arc<Version>> {

@@ -7,16 +7,15 @@ use futures_util::FutureExt;
 
 use super::context::ShardContext;
 use super::memory::Charge;
-use crate::broker::{Broker, Route, SchemaCheckPacer};
+use crate::broker::{Broker, Route};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::exchange::Routed;
 use crate::model::limits::MAX_BATCH_BYTES;
 use crate::model::message::Message;
+use crate::shard::yield_if_due;
 
 /// What a copy takes while it is under way and then in the reply, beside its topic's name.
 const COPY_BYTES: usize = 256;
-/// How many messages and copies are dealt with before the task yields.
-const TURN_STEPS: usize = 512;
 
 /// Takes each message with its routing key. If one is invalid, none is sent.
 ///
@@ -30,23 +29,10 @@ pub async fn publish(
     wait: Duration,
 ) -> Result<Vec<Result<Vec<Routed>>>> {
     let mut charge = Charge::new(context);
-    let mut steps = 0;
-    let mut pacer = SchemaCheckPacer::default();
-    let mut take_turns = async |route: &Route| {
-        for topic in &route.topics {
-            pacer.before(topic).await;
-        }
-        steps += 1 + route.topics.len();
-        if steps >= TURN_STEPS {
-            steps = 0;
-            context.host.yield_now().await;
-        }
-    };
     let is_batch = messages.len() > 1;
     let mut routes = Vec::with_capacity(messages.len());
     for (index, (routing_key, message)) in messages.into_iter().enumerate() {
-        let route = Route::resolve(broker, exchange, &routing_key, message)
-            .and_then(|route| route.check().map(|()| route));
+        let route = checked_route(broker, exchange, &routing_key, message).await;
         let placed = |error: Error| Error::new(error.kind(), format!("messages[{index}]: {error}"));
         let route = if is_batch {
             route.map_err(placed)
@@ -54,7 +40,6 @@ pub async fn publish(
             route
         }?;
         charge_copies(context, &mut charge, &route).await?;
-        take_turns(&route).await;
         routes.push(route);
     }
 
@@ -62,7 +47,6 @@ pub async fn publish(
     let mut admitted = Vec::with_capacity(routes.len());
     let mut refusal = None;
     for route in routes {
-        take_turns(&route).await;
         let confirm = match &refusal {
             None => route.send(timeout.clone()).await,
             Some(refusal) => Err(Error::clone(refusal)),
@@ -75,6 +59,17 @@ pub async fn publish(
         results.push(async { confirm?.outcome().await }.await);
     }
     Ok(results)
+}
+
+async fn checked_route(
+    broker: &Broker,
+    exchange: &str,
+    routing_key: &str,
+    message: Message,
+) -> Result<Route> {
+    yield_if_due().await;
+    let route = Route::resolve(broker, exchange, routing_key, message).await?;
+    route.check().await.map(|()| route)
 }
 
 async fn charge_copies(context: &ShardContext, charge: &mut Charge, route: &Route) -> Result<()> {

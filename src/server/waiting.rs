@@ -7,15 +7,19 @@ use super::context::ShardContext;
 use super::memory::await_reply_memory;
 use super::output::{Output, PUSH_BYTES};
 use crate::broker::subscription::Subscription;
-use crate::broker::{Confirm, Consumer, Delivery, Producer, SchemaCheckPacer, Topic};
+use crate::broker::{Confirm, Consumer, Delivery, Producer, Topic};
 use crate::model::config::Position;
 use crate::model::error::{Error, Result};
 use crate::model::limits::{self, MAX_WAIT_MS};
-use crate::model::message::Message;
+use crate::model::message::{Body, Message};
 use crate::model::page::ReadPage;
 use crate::model::receipt::LeaseOptions;
 use crate::model::stored::Published;
 use crate::runtime::net::Peer;
+use crate::shard::yield_if_due;
+
+/// Copying a body of this size takes far longer than reading the clock.
+const SLOW_BODY_BYTES: usize = 4 << 10;
 
 impl ShardContext {
     /// Leases what is there, or else what comes within `wait`.
@@ -76,17 +80,16 @@ impl ShardContext {
         wait: Duration,
     ) -> Vec<Result<Confirm<Published>>> {
         let mut admitted = Vec::with_capacity(messages.len());
-        let mut pacer = SchemaCheckPacer::default();
         let admitting = async {
             for message in messages {
-                pacer.before(producer.topic()).await;
+                yield_if_slow(producer, message).await;
                 admitted.push(Ok(producer.send_async(message).await?));
             }
             Ok::<(), Error>(())
         };
         let mut refusal = self.wait(wait, admitting).await.and_then(Result::err);
         for message in &messages[admitted.len()..] {
-            pacer.before(producer.topic()).await;
+            yield_if_slow(producer, message).await;
             let outcome = match &refusal {
                 None => producer.try_send_async(message).await,
                 Some(refusal) => producer
@@ -169,4 +172,14 @@ pub fn are_settled(deliveries: &[Delivery]) -> bool {
 
 pub fn give_back(deliveries: Vec<Delivery>) {
     deliveries.into_iter().for_each(Delivery::give_back);
+}
+
+/// Goes before each publish of a batch. A thousand small messages with no schema take so little
+/// time that they need not read the clock.
+#[inline]
+pub async fn yield_if_slow(producer: &Producer, message: &Message) {
+    let is_large = matches!(&message.body, Body::Bytes(body) if body.len() >= SLOW_BODY_BYTES);
+    if is_large || producer.topic().has_schema() {
+        yield_if_due().await;
+    }
 }

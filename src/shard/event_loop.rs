@@ -12,7 +12,9 @@ use futures_util::future::{Either, pending, select};
 
 use super::Shard;
 use super::command::{Command, PartitionCommand};
+use super::persistence::journal::Journal;
 use super::poll::poll_partition;
+use super::run_queue::JournalTurn;
 use super::runtime::{PartitionRuntime, Scratch};
 use super::shared::Inbox;
 use crate::model::error::{Error, ErrorKind};
@@ -53,13 +55,14 @@ impl EventLoop {
                 self.handle(command);
             }
             self.fire_timers(now);
-            let is_idle = !self.poll_next(now);
+            let has_given_turn = self.give_journal_turn(now);
+            let is_idle = !self.poll_next(now) && !has_given_turn;
             polls += 1;
             // The broker's time jumps when recovery sets it.
             if shard.run_queue.is_serving() {
                 shard.meter.add_step(shard.shared.now() - now);
             }
-            if is_idle && shard.run_queue.is_drained() {
+            if is_idle && shard.run_queue.is_drained() && !self.has_journal_lines() {
                 return self.close_storage().await;
             }
             let has_yielded = is_idle && self.wait_for_work(now).await;
@@ -162,6 +165,27 @@ impl EventLoop {
         };
         shard.partitions.with(id, |runtime| {
             shard.run_queue.begin_poll(runtime);
+            poll_partition(shard, runtime, &mut self.scratch, now);
+        });
+        true
+    }
+
+    fn has_journal_lines(&self) -> bool {
+        self.shard.journal().is_some_and(Journal::has_lines)
+    }
+
+    /// Polls a partition that has waited for its publisher's share of the journal, if one may go on
+    /// now. Returns whether one could.
+    fn give_journal_turn(&mut self, now: Time) -> bool {
+        let shard = &self.shard;
+        let Some(id) = (shard.journal())
+            .filter(|journal| journal.has_lines())
+            .and_then(|journal| journal.next_turn(shard.shared.is_disk_full(), now))
+        else {
+            return false;
+        };
+        shard.partitions.with(id, |runtime| {
+            runtime.run_state.turn = JournalTurn::Come;
             poll_partition(shard, runtime, &mut self.scratch, now);
         });
         true

@@ -67,7 +67,9 @@ pub use self::ingress::reservation::Reservation;
 pub use self::ingress::waiter::{RoomWaiter, Wait};
 pub use self::latency::{BUCKET_ENDS_US, ByLatency, Distribution, Latency};
 use self::local::Local;
-pub use self::local::{ShardRef, current_index as current_shard};
+#[cfg(feature = "server")]
+pub use self::local::join_in_steps;
+pub use self::local::{ShardRef, current_index as current_shard, yield_if_due};
 use self::meter::Meter;
 use self::partitions::PartitionTable;
 pub use self::persistence::backup_guard::BackupGuard;
@@ -287,6 +289,9 @@ impl Shard {
     /// Called when the journal has written or synced a batch, or has room again. It has the
     /// partitions polled that can now go on.
     fn on_journal_progress(&self) {
+        if let Some(journal) = self.journal() {
+            journal.release_shares();
+        }
         for id in self.run_queue.take_waiting_for_journal() {
             self.partitions.with(id, |runtime| {
                 let must_wait = runtime.commits.is_waiting(self.journal());

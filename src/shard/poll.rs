@@ -11,8 +11,10 @@ use super::ingress::capacity::Load;
 use super::latency::Latency;
 use super::operation::{PendingOperation, Reply};
 use super::persistence::disk_space::disk_full;
+use super::persistence::journal::{Append, Deferral, Journal};
 use super::persistence::loader::Loader;
 use super::replies::{DurabilityWait, Intake, PendingReply};
+use super::run_queue::JournalTurn;
 use super::runtime::{PartitionRuntime, Scratch};
 use super::{Shard, accounting};
 use crate::model::error::{Error, ErrorKind};
@@ -22,8 +24,6 @@ use crate::partition::{Stall, Turn};
 /// How many messages each kind of work may look at in one poll. It is more than a batch holds, so
 /// that delivery keeps up with publishing.
 const MESSAGES_PER_STEP: u32 = 2 * BATCH_MESSAGES;
-/// A batch under this size, with none before or behind it, marks a partition with little traffic.
-const QUIET_BATCH_BYTES: usize = 8 << 10;
 /// A partition frees its spare capacity after this long without a poll.
 const SHRINK_AFTER_MS: u64 = 250;
 
@@ -156,13 +156,13 @@ impl PartitionPoll<'_> {
         let id = self.runtime.partition.id();
         let now = self.turn.now;
         let is_durable = self.runtime.partition.config().is_durable();
-        let journal = self.shard.journal().filter(|_| is_durable);
+        let shard = self.shard;
+        let journal = shard.journal().filter(|_| is_durable);
         let is_disk_full = journal.is_some() && self.shard.shared.is_disk_full();
-        let unconfirmed_bytes = self.runtime.commits.unconfirmed_bytes();
-        if !is_disk_full && journal.is_some_and(|it| !it.has_room_for(id, unconfirmed_bytes, now)) {
-            if !self.runtime.handle.is_empty() {
-                self.shard.run_queue.wait_for_journal(self.runtime);
-            }
+        let has_turn = self.runtime.run_state.turn == JournalTurn::Come;
+        if has_turn {
+            self.runtime.run_state.turn = JournalTurn::NotInLine;
+        } else if journal.is_some_and(|it| !is_disk_full && !self.is_admitted_to(it)) {
             return;
         }
 
@@ -183,25 +183,54 @@ impl PartitionPoll<'_> {
             Err(error) => return batch.resolver.resolve(Err(error)),
         };
         let bytes = taken.messages.len();
-        match journal {
-            Some(journal) if taken.has_more => journal.shares().forget(id),
-            Some(journal) if unconfirmed_bytes == 0 && bytes < QUIET_BATCH_BYTES => {
-                journal.shares().note_quiet(id, now);
-            }
-            _ => {}
-        }
-
         let appended = partition.append(taken.messages, sequence, now);
+        let messages = partition.end() - appended.first;
+        if let Some(journal) = journal {
+            self.runtime.append_to_journal(Some(journal));
+            let append = Append {
+                partition: id,
+                publisher: batch.publisher,
+                bytes,
+                unconfirmed_bytes: self.runtime.commits.unconfirmed_bytes(),
+                has_more: taken.has_more,
+            };
+            journal.charge(append, now);
+        }
         self.runtime.commits.note_appended(bytes);
         let intake = Intake {
             bytes,
-            messages: partition.end() - appended.first,
+            messages,
             begun_at: batch.begun_at,
         };
         let confirm = PendingReply::Appended(batch.resolver, appended, intake);
         self.scratch
             .replies
             .push(DurabilityWait::TopicDurability, confirm);
+    }
+
+    /// Whether there is a batch, and the journal has room for it. If it has none, the partition is
+    /// polled again when it has.
+    fn is_admitted_to(&mut self, journal: &Journal) -> bool {
+        let runtime = &mut *self.runtime;
+        if runtime.run_state.turn == JournalTurn::Waiting {
+            return false;
+        }
+        let Some(oldest) = runtime.handle.peek() else {
+            return false;
+        };
+        let append = Append {
+            partition: runtime.partition.id(),
+            publisher: oldest.publisher,
+            bytes: oldest.bytes,
+            unconfirmed_bytes: runtime.commits.unconfirmed_bytes(),
+            has_more: oldest.has_more,
+        };
+        match journal.admit(append, self.turn.now) {
+            Ok(()) => return true,
+            Err(Deferral::OwnShare) => self.shard.run_queue.wait_for_journal(runtime),
+            Err(Deferral::InLine) => runtime.run_state.turn = JournalTurn::Waiting,
+        }
+        false
     }
 
     /// Puts the records made so far in the journal. The replies that depend on them go to the

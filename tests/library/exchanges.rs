@@ -391,3 +391,33 @@ fn exchanges_that_delete_themselves_go_in_a_chain_and_stay_gone() {
     broker.close().unwrap();
     assert_eq!(names(&data.open()), ["unused"]);
 }
+
+#[test]
+fn fanouts_beyond_their_share_of_the_journal_store_every_copy_in_order() {
+    let data = Data::new();
+    let broker = data.open();
+    let names = Vec::from_iter((0..60).map(|index| format!("q{index}")));
+    let bindings = Vec::from_iter(names.iter().map(|name| (name.as_str(), "")));
+    let exchange = wired(&broker, Fanout, &bindings);
+    let quiet = broker.queue("quiet", QueueConfig::default()).unwrap();
+    // A thread is a publisher, and one with little traffic makes the shares of the others small.
+    let publish_quietly = || {
+        let publish = || quiet.producer().publish(Message::new("ping")).unwrap();
+        std::thread::scope(|scope| scope.spawn(publish).join().unwrap());
+    };
+    let bodies = Vec::from_iter((0..4).map(|index| index.to_string().repeat(64 << 10)));
+    let mut confirms = Vec::new();
+    for body in &bodies {
+        publish_quietly();
+        confirms.push(exchange.send("", Message::new(body.clone())).unwrap());
+    }
+    broker.open_queue("q59").unwrap().delete().unwrap();
+
+    let broker = data.restart(broker);
+    for confirm in confirms {
+        assert!(confirm.wait().unwrap().len() >= 59);
+    }
+    for name in &names[..59] {
+        assert!(held(&broker, name) == bodies, "{name}");
+    }
+}

@@ -6,6 +6,7 @@
 mod asynchronous;
 mod backup;
 mod capacity;
+mod catalog_memory;
 mod dead_letter_exchanges;
 mod dead_letters;
 mod durability;

@@ -108,6 +108,7 @@ fn bad_batch_gets_its_error_and_stores_nothing() {
             batch(0, NO_PRODUCER, 1, &RECORD.repeat(2)),
             2,
         ),
+        ("too many records", plain(NO_PRODUCER, 120_001), 10),
         ("no records", plain(NO_PRODUCER, 0), 87),
         ("a transaction", batch(0x10, NO_PRODUCER, 1, RECORD), 53),
         ("an unknown codec", batch(7, NO_PRODUCER, 1, RECORD), 76),
@@ -150,6 +151,13 @@ fn bad_batch_gets_its_error_and_stores_nothing() {
             "after {what}"
         );
     }
+}
+
+#[test]
+fn the_largest_batch_gets_consecutive_offsets() {
+    let (_server, mut client) = start(json!({}));
+    assert_eq!(client.produce(&plain(NO_PRODUCER, 120_000)), Ok(0));
+    assert_eq!(client.produce(&plain(NO_PRODUCER, 1)), Ok(120_000));
 }
 
 #[test]

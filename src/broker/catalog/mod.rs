@@ -5,6 +5,7 @@
 
 mod clock;
 mod exchanges;
+mod memory;
 mod plan;
 mod schemas;
 mod writer;
@@ -18,6 +19,7 @@ use futures_util::future::{Either, select};
 pub use self::clock::ClockWatcher;
 pub use self::exchanges::ExchangeDeclaration;
 use self::exchanges::ExchangeRequest;
+pub use self::memory::topic_bytes;
 pub use self::schemas::SchemaChange;
 pub use self::writer::{CatalogWriter, WriterState};
 use super::access::Access;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 
-use super::{Declaration, TopicChange};
+use super::{Declaration, TopicChange, topic_bytes};
 use crate::broker::directory::{Directory, Key, TopicCell, TopicState};
 use crate::broker::handles::queue::not_a_queue;
 use crate::broker::handles::topic::locate;
@@ -26,6 +26,15 @@ pub struct Plan {
     pub topic: Option<(TopicRecord, Vec<GroupRecord>)>,
     /// Empty if nothing changes.
     pub records: Vec<CatalogRecord>,
+}
+
+impl Plan {
+    /// How much more memory the topic will take.
+    pub fn growth_bytes(&self) -> usize {
+        let before = (self.current.as_ref()).map_or(0, |cell| cell.load().memory_bytes());
+        let after = (self.topic.as_ref()).map_or(0, |(topic, groups)| topic_bytes(topic, groups));
+        after.saturating_sub(before)
+    }
 }
 
 pub struct ChangePlanner<'a> {

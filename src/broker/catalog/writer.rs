@@ -9,13 +9,14 @@ use arc_swap::ArcSwap;
 use futures_util::future::{Either, join_all, select};
 
 use super::exchanges::{self, ExchangeRequest};
+use super::memory::CatalogMemory;
 use super::plan::{ChangePlanner, Plan};
 use super::{CatalogHandle, CatalogRequest, ClockWatcher, Paused, TopicChange};
 use crate::broker::directory::{Directory, TopicCell, TopicState};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::partition::Boot;
 use crate::router::ExchangeRecord;
-use crate::shard::{Command, PartitionHandle, Shard, Shared, disk_space, operation};
+use crate::shard::{Command, PartitionHandle, Shard, Shared, disk_space, operation, yield_if_due};
 use crate::storage::{CatalogFile, CatalogRecord, ConfigInterner, FileName, Generation};
 
 /// The most changes that share one sync.
@@ -41,6 +42,7 @@ pub struct CatalogWriter {
     requests: flume::Receiver<CatalogRequest>,
     state: WriterState,
     interner: ConfigInterner,
+    memory: CatalogMemory,
     deletions_since_sweep: usize,
 }
 
@@ -52,6 +54,7 @@ impl CatalogWriter {
         state: WriterState,
     ) -> Self {
         let (sender, requests) = flume::unbounded();
+        let memory = CatalogMemory::new(shared, directory.memory_bytes());
         let catalog = CatalogHandle {
             shared: shared.clone(),
             directory: ArcSwap::from_pointee(directory),
@@ -64,6 +67,7 @@ impl CatalogWriter {
             requests,
             state,
             interner: ConfigInterner::default(),
+            memory,
             deletions_since_sweep: 0,
         }
     }
@@ -150,8 +154,16 @@ impl CatalogWriter {
         };
         let mut plans = Vec::new();
         let mut records = Vec::new();
+        let mut bytes = directory.memory_bytes();
         for (change, reply) in changes {
-            match planner.plan(change).await {
+            let planned = planner.plan(change).await.and_then(|plan| {
+                let growth = plan.growth_bytes();
+                self.memory.check(bytes, growth)?;
+                bytes += growth;
+                Ok(plan)
+            });
+            yield_if_due().await;
+            match planned {
                 Ok(plan) => {
                     records.extend(plan.records.iter().cloned());
                     plans.push((plan, reply));
@@ -171,7 +183,7 @@ impl CatalogWriter {
         for (plan, reply) in plans {
             replies.push((self.apply(plan, &mut directory, &mut changed), reply));
         }
-        self.catalog.directory.store(Arc::new(directory));
+        self.publish(directory);
         // A partition replies after it has taken on the change. So a pause of a group, for example,
         // holds by the time that its caller hears of it.
         join_all(changed.iter().map(|it| it.call(operation::Barrier {}))).await;
@@ -180,6 +192,12 @@ impl CatalogWriter {
         }
         self.note_deletions(&records).await;
         Ok(())
+    }
+
+    /// Makes `directory` the one that every thread reads.
+    fn publish(&mut self, directory: Directory) {
+        self.memory.update(directory.memory_bytes());
+        self.catalog.directory.store(Arc::new(directory));
     }
 
     /// Puts a plan into `directory`, and sends it to the shards. It adds the partitions that are
@@ -260,6 +278,14 @@ impl CatalogWriter {
         let mut replies = Vec::new();
         for request in requests {
             let planned = exchanges::plan(&directory, &request.key, request.declaration);
+            let planned = planned.and_then(|change| {
+                let (namespace, name) = &request.key;
+                let growth = (change.as_ref())
+                    .map_or(0, |it| directory.router.growth_bytes(namespace, name, it));
+                self.memory.check(directory.memory_bytes(), growth)?;
+                Ok(change)
+            });
+            yield_if_due().await;
             let has_changed = planned.as_ref().map(Option::is_some).map_err(Error::clone);
             replies.push((request.reply, has_changed));
             if let Ok(Some(change)) = planned {
@@ -275,7 +301,7 @@ impl CatalogWriter {
         }
         let stored = self.store(&records).await?;
         if stored.is_ok() && !records.is_empty() {
-            self.catalog.directory.store(Arc::new(directory));
+            self.publish(directory);
         }
         for (reply, has_changed) in replies {
             reply.send(stored.clone().and(has_changed)).ok();

@@ -30,6 +30,7 @@ use crate::model::packed::{Attributes, Packing};
 use crate::model::stored::DeadLetter;
 use crate::partition::{Move, MoveCause, MoveId, MoveSequence, MoveSource};
 use crate::shard::operation;
+use crate::shard::yield_if_due;
 use crate::shard::{PartitionHandle, Refusal, Reservation, ShardRef, Wait};
 
 /// How long a blocked move waits before it reads the group's settings again.
@@ -95,17 +96,22 @@ async fn step(group: &Group, source: &PartitionHandle) -> Result<bool> {
     let moves = source
         .call(operation::GetPendingMoves { group: id })
         .await?;
-    let mut routed_moves = moves
-        .into_iter()
-        .map(|moved| RoutedMove::plan(group, exchange.as_ref(), moved));
-    let Some(first) = routed_moves.next() else {
+    let mut moves = moves.into_iter();
+    let Some(first) = moves.next() else {
         return Ok(false);
     };
+    let first = RoutedMove::plan(group, exchange.as_ref(), first).await;
     let targets = find_targets(group, source, &first).await?;
     let destination_key = first.destination_key();
-    let routed_moves = Vec::from_iter([first].into_iter().chain(
-        routed_moves.take_while(|routed_move| routed_move.destination_key() == destination_key),
-    ));
+    let mut routed_moves = vec![first];
+    for moved in moves {
+        let routed_move = RoutedMove::plan(group, exchange.as_ref(), moved).await;
+        if routed_move.destination_key() != destination_key {
+            break;
+        }
+        routed_moves.push(routed_move);
+        yield_if_due().await;
+    }
 
     // If one target accepts more than another, it skips those messages in the next step.
     let sent = join_all(
@@ -142,30 +148,25 @@ async fn step(group: &Group, source: &PartitionHandle) -> Result<bool> {
 }
 
 impl RoutedMove {
-    fn plan(group: &Group, exchange: Option<&DeadLetterExchange>, moved: Move) -> Self {
-        let dead_letter_route =
-            exchange
-                .zip(failure(&moved.cause))
-                .map(|(exchange, (cause, _))| {
-                    let attributes = moved.message.attributes();
-                    let via = attributes.exchange.zip(attributes.routing_key);
-                    let via = via.map(|(exchange, key)| Via {
-                        exchange: exchange.to_owned(),
-                        routing_key: key.to_owned(),
-                    });
-                    let headers = &attributes.decode_headers();
-                    let deaths = attributes.decode_deaths();
-                    group.dead_letter_route(
-                        exchange,
-                        FailedMessage {
-                            via,
-                            headers,
-                            deaths,
-                            cause,
-                            at: moved.decided_at,
-                        },
-                    )
-                });
+    async fn plan(group: &Group, exchange: Option<&DeadLetterExchange>, moved: Move) -> Self {
+        let mut dead_letter_route = None;
+        if let Some(exchange) = exchange
+            && let Some((cause, _)) = failure(&moved.cause)
+        {
+            let attributes = moved.message.attributes();
+            let via = attributes.exchange.zip(attributes.routing_key);
+            let failed = FailedMessage {
+                via: via.map(|(exchange, key)| Via {
+                    exchange: exchange.to_owned(),
+                    routing_key: key.to_owned(),
+                }),
+                headers: &attributes.decode_headers(),
+                deaths: attributes.decode_deaths(),
+                cause,
+                at: moved.decided_at,
+            };
+            dead_letter_route = Some(group.dead_letter_route(exchange, failed).await);
+        }
         Self {
             moved,
             dead_letter_route,

@@ -25,7 +25,7 @@ pub struct DeadLetterRoute {
 
 impl Group {
     /// Routes without checking rights. They were checked when the exchange was configured.
-    pub(in crate::broker) fn dead_letter_route(
+    pub(in crate::broker) async fn dead_letter_route(
         &self,
         exchange: &DeadLetterExchange,
         failed: FailedMessage<'_>,
@@ -59,7 +59,9 @@ impl Group {
         });
         let mut topics = match &*exchange.name {
             "" => Vec::from_iter(broker.open_topic(&routing_key)),
-            name => Route::targets(&broker, name, &routing_key, headers).unwrap_or_default(),
+            name => Route::targets(&broker, name, &routing_key, headers)
+                .await
+                .unwrap_or_default(),
         };
         topics.retain(|topic| !deaths.would_loop(topic.name()));
         DeadLetterRoute {
@@ -91,16 +93,18 @@ impl Group {
             topics,
             via,
             deaths,
-        } = self.dead_letter_route(
-            &exchange,
-            FailedMessage {
-                via,
-                headers: &options.headers,
-                deaths,
-                cause,
-                at,
-            },
-        );
+        } = self
+            .dead_letter_route(
+                &exchange,
+                FailedMessage {
+                    via,
+                    headers: &options.headers,
+                    deaths,
+                    cause,
+                    at,
+                },
+            )
+            .await;
         options.via = Some(via);
         options.deaths = deaths;
         options.due = None;

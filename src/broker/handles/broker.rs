@@ -5,6 +5,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::blocking::block_on;
 use crate::blocking::blocking_forms;
 use crate::broker::access::Access;
 use crate::broker::admin::stats;
@@ -20,6 +21,7 @@ use crate::model::limits;
 use crate::model::rights::Rights;
 use crate::model::stats::BrokerStats;
 use crate::model::transaction::{CheckBack, Transaction, TransactionStatus};
+use crate::shard::yield_if_due;
 use crate::shard::{ShardRef, Shared};
 
 /// A running broker.
@@ -87,12 +89,16 @@ impl Broker {
 
     /// Up to `limit` topics whose names come after `after`, in order. Start with `""`.
     pub fn topics(&self, after: &str, limit: usize) -> Vec<Topic> {
-        self.list(after, limit, Some)
+        block_on(self.list(after, limit, Some))
     }
 
     /// Up to `limit` queues whose names come after `after`, in order. Start with `""`.
     pub fn queues(&self, after: &str, limit: usize) -> Vec<Queue> {
-        self.list(after, limit, |topic| Queue::of(topic).ok())
+        block_on(self.list_queues(after, limit))
+    }
+
+    pub(crate) async fn list_queues(&self, after: &str, limit: usize) -> Vec<Queue> {
+        self.list(after, limit, |topic| Queue::of(topic).ok()).await
     }
 
     /// Creates an exchange with `config`, or opens it as it is if it exists.
@@ -373,14 +379,25 @@ impl Broker {
         Ok(cell.map(|cell| Topic::new(self.clone(), cell)))
     }
 
-    fn list<T>(&self, after: &str, limit: usize, pick: impl Fn(Topic) -> Option<T>) -> Vec<T> {
+    /// It may pass over many topics to fill a page, so it lets the shard do other work meanwhile.
+    pub(crate) async fn list<T>(
+        &self,
+        after: &str,
+        limit: usize,
+        pick: impl Fn(Topic) -> Option<T>,
+    ) -> Vec<T> {
         let directory = self.catalog().snapshot_owned();
-        directory
-            .after(self.access.namespace(), after)
-            .filter(|cell| self.access.can_see(&cell.name))
-            .filter_map(|cell| pick(Topic::new(self.clone(), cell)))
-            .take(limit)
-            .collect()
+        let mut picked = Vec::new();
+        for cell in directory.after(self.access.namespace(), after) {
+            if picked.len() == limit {
+                break;
+            }
+            if self.access.can_see(&cell.name) {
+                picked.extend(pick(Topic::new(self.clone(), cell)));
+            }
+            yield_if_due().await;
+        }
+        picked
     }
 }
 

@@ -187,7 +187,11 @@ impl Exchange {
 
     /// The topics that a message would reach now, in order of name. Nothing is published.
     pub fn route(&self, routing_key: &str, message: &Message) -> Result<Vec<Topic>> {
-        Route::targets(&self.broker, &self.name, routing_key, message.headers())
+        block_on(self.route_async(routing_key, message))
+    }
+
+    pub(crate) async fn route_async(&self, key: &str, message: &Message) -> Result<Vec<Topic>> {
+        Route::targets(&self.broker, &self.name, key, message.headers()).await
     }
 
     /// Admits a copy to each topic, waiting for room in those whose `overflow` says so.
@@ -248,8 +252,8 @@ impl Exchange {
         message: Message,
         timeout: impl Future,
     ) -> Result<RoutedConfirm> {
-        let route = Route::resolve(&self.broker, &self.name, key, message)?;
-        route.check()?;
+        let route = Route::resolve(&self.broker, &self.name, key, message).await?;
+        route.check().await?;
         route.send(timeout).await
     }
 

@@ -1,10 +1,7 @@
 //! Publishing messages that a client has already packed, routed and numbered. They become a block
 //! of the log as they are, unless the topic has a schema.
 
-use std::time::Instant;
-
 use super::admission;
-use super::schemas::CHECK_TIME_SLICE;
 use crate::broker::Topic;
 use crate::broker::handles::confirm::Confirm;
 use crate::model::codec::Reader;
@@ -14,6 +11,7 @@ use crate::model::message::{Numbering, Sequence};
 use crate::model::packed::Packed;
 use crate::model::rights::Right;
 use crate::model::stored::Published;
+use crate::runtime::has_used_time_slice;
 use crate::shard::{BATCH_MESSAGES, Credit, Refusal, Wait, WholeBatch};
 
 /// Checked messages for one partition, numbered in a row. Those at its front are taken off as they
@@ -151,13 +149,13 @@ impl PackedBatch {
         let mut count = 0;
         let mut bytes = 0;
         let mut reserved = Credit::default();
-        let checking_since = (state.has_schema() || self.names_a_version).then(Instant::now);
+        let is_checked = state.has_schema() || self.names_a_version;
         // Each message gains its schema version, so the block is then a copy.
         let mut stamped = Vec::new();
         for message in self.messages().take(most as usize) {
-            let taken = match checking_since {
-                None => admission::reserve(config, admission, message.as_bytes().len()),
-                Some(_) => state
+            let taken = match is_checked {
+                false => admission::reserve(config, admission, message.as_bytes().len()),
+                true => state
                     .pack_again(message)
                     .map_err(Refusal::Final)
                     .and_then(|packing| {
@@ -172,9 +170,7 @@ impl PackedBatch {
             }
             count += 1;
             bytes += message.as_bytes().len();
-            if bytes >= handle.batch_bytes()
-                || checking_since.is_some_and(|since| since.elapsed() > CHECK_TIME_SLICE)
-            {
+            if bytes >= handle.batch_bytes() || (is_checked && has_used_time_slice()) {
                 break;
             }
         }
@@ -184,15 +180,11 @@ impl PackedBatch {
             first,
             ..
         } = self;
-        let block_bytes = if checking_since.is_some() {
-            stamped.len()
-        } else {
-            bytes
-        };
-        let pack = || match checking_since {
-            Some(_) => stamped.into_boxed_slice().into_vec(),
-            None if bytes == packed.len() => std::mem::take(packed),
-            None => packed[*start..][..bytes].to_vec(),
+        let block_bytes = if is_checked { stamped.len() } else { bytes };
+        let pack = || match is_checked {
+            true => stamped.into_boxed_slice().into_vec(),
+            false if bytes == packed.len() => std::mem::take(packed),
+            false => packed[*start..][..bytes].to_vec(),
         };
         let whole = WholeBatch {
             bytes: block_bytes,

@@ -9,6 +9,7 @@ use std::time::Duration;
 use futures_util::future::{BoxFuture, join_all, select};
 
 use crate::blocking::{block_on, block_on_for};
+use crate::broker::directory::Directory;
 use crate::broker::{Broker, Confirm, Topic, missing};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::exchange::Routed;
@@ -18,6 +19,11 @@ use crate::model::message::{Message, Via};
 use crate::model::outcome::no_confirm;
 use crate::model::rights::Right;
 use crate::model::stored::Published;
+use crate::router::RouteSearch;
+use crate::shard::yield_if_due;
+
+/// How many steps of a search are taken at once. One takes under 100 ns.
+const SEARCH_STEPS: usize = 512;
 
 /// Where a message is to go.
 pub struct Route {
@@ -29,34 +35,54 @@ pub struct Route {
 
 impl Route {
     /// The topics that `exchange` leads such a message to, by one snapshot of the catalog.
-    pub fn targets(
+    pub async fn targets(
         broker: &Broker,
         exchange: &str,
         routing_key: &str,
         headers: &[Header],
     ) -> Result<Vec<Topic>> {
-        let access = broker.access();
-        access.require(Right::Publish, exchange)?;
-        limits::check_size("the routing key", routing_key.len(), MAX_NAME_BYTES)?;
-        let directory = broker.catalog().snapshot();
-        let namespace = access.namespace();
-        let routed = (directory.router).route(namespace, exchange, routing_key, headers);
-        let names = routed.ok_or_else(|| missing("exchange", exchange))?;
-        for name in &names {
-            access.require_to_route(exchange, name)?;
+        if let Some(topics) = Self::targets_if_quick(broker, exchange, routing_key, headers)? {
+            return Ok(topics);
         }
-        let cells = names.iter().filter_map(|it| directory.get(namespace, it));
-        Ok(cells.map(|cell| Topic::new(broker.clone(), cell)).collect())
+        let directory = broker.catalog().snapshot_owned();
+        let mut search = start_search(broker, &directory, exchange, routing_key, headers)?;
+        while !search.advance(SEARCH_STEPS) {
+            yield_if_due().await;
+        }
+        let mut topics = Vec::new();
+        for name in search.into_topics() {
+            topics.extend(open_target(broker, &directory, exchange, name)?);
+            yield_if_due().await;
+        }
+        Ok(topics)
+    }
+
+    /// The same, unless the search is too long to do without yielding. It writes no shared count.
+    pub fn targets_if_quick(
+        broker: &Broker,
+        exchange: &str,
+        routing_key: &str,
+        headers: &[Header],
+    ) -> Result<Option<Vec<Topic>>> {
+        let directory = broker.catalog().snapshot();
+        let mut search = start_search(broker, &directory, exchange, routing_key, headers)?;
+        if !search.advance(SEARCH_STEPS) {
+            return Ok(None);
+        }
+        let names = search.into_topics().into_iter();
+        let topics =
+            names.filter_map(|name| open_target(broker, &directory, exchange, name).transpose());
+        topics.collect::<Result<_>>().map(Some)
     }
 
     /// Routes a message, and publishes nothing.
-    pub fn resolve(
+    pub async fn resolve(
         broker: &Broker,
         exchange: &str,
         routing_key: &str,
         mut message: Message,
     ) -> Result<Self> {
-        let topics = Self::targets(broker, exchange, routing_key, message.headers())?;
+        let topics = Self::targets(broker, exchange, routing_key, message.headers()).await?;
         let via = Via {
             exchange: exchange.to_owned(),
             routing_key: routing_key.to_owned(),
@@ -66,12 +92,14 @@ impl Route {
     }
 
     /// Whether every topic would accept the message if it had room.
-    pub fn check(&self) -> Result<()> {
-        self.topics.iter().try_for_each(|topic| {
+    pub async fn check(&self) -> Result<()> {
+        for topic in &self.topics {
             let named =
                 |error: Error| Error::new(error.kind(), format!("for {:?}: {error}", topic.name()));
-            topic.producer().check(&self.message).map_err(named)
-        })
+            topic.producer().check(&self.message).map_err(named)?;
+            yield_if_due().await;
+        }
+        Ok(())
     }
 
     /// Whether the message has anywhere to go.
@@ -101,6 +129,7 @@ impl Route {
         for topic in topics {
             let admitted = topic.producer().try_send_async(&message).await;
             copies.push((topic, admitted));
+            yield_if_due().await;
         }
         let lacks_room =
             |error: &Error| matches!(error.kind(), ErrorKind::Full | ErrorKind::RateLimited);
@@ -118,6 +147,31 @@ impl Route {
     fn via(&self) -> Option<&Via> {
         self.message.options.as_ref()?.via.as_ref()
     }
+}
+
+fn start_search<'a, 'm>(
+    broker: &Broker,
+    directory: &'a Directory,
+    exchange: &'m str,
+    routing_key: &'m str,
+    headers: &'m [Header],
+) -> Result<RouteSearch<'a, 'm>> {
+    let access = broker.access();
+    access.require(Right::Publish, exchange)?;
+    limits::check_size("the routing key", routing_key.len(), MAX_NAME_BYTES)?;
+    let search = (directory.router).search(access.namespace(), exchange, routing_key, headers);
+    search.ok_or_else(|| missing("exchange", exchange))
+}
+
+fn open_target(
+    broker: &Broker,
+    directory: &Directory,
+    exchange: &str,
+    name: &str,
+) -> Result<Option<Topic>> {
+    broker.access().require_to_route(exchange, name)?;
+    let cell = directory.get(broker.access().namespace(), name);
+    Ok(cell.map(|cell| Topic::new(broker.clone(), cell)))
 }
 
 /// The confirms of all the copies of a message. [`wait`](Self::wait) for it, `.await` it, or drop
@@ -156,6 +210,7 @@ impl RoutedConfirm {
         let mut failure = None;
         let mut deleted = None;
         for (topic, admitted) in &self.copies {
+            yield_if_due().await;
             match async { admitted.clone()?.await }.await {
                 Ok(published) => stored.push(Routed {
                     topic: topic.name().to_owned(),

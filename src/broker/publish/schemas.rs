@@ -1,7 +1,6 @@
 //! A topic's schemas: changing them, and the step that every publish takes through them.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use futures_util::lock::Mutex;
 
@@ -16,10 +15,6 @@ use crate::model::rights::Right;
 use crate::model::schema::{Schema, SchemaVersion};
 use crate::schema::{Schemas, Version};
 
-/// How long one task may go on checking bodies before it yields.
-pub const CHECK_TIME_SLICE: Duration = Duration::from_millis(1);
-/// Long enough to be a real wait, in which a shard looks at its sockets and its disk.
-const CHECK_PAUSE: Duration = Duration::from_micros(30);
 /// Comparing two schemas recurses through both. Only the pages that it reaches are ever mapped.
 const STACK_BYTES: usize = 32 << 20;
 
@@ -133,30 +128,6 @@ blocking_forms!(Topic {
     delete_schema = delete_schema_async(version: u32) -> Result<()>;
     delete_schemas = delete_schemas_async() -> Result<()>;
 });
-
-/// Makes a task yield between publishes. One check against a schema is bounded, but a thousand in a
-/// row would hold up a shard.
-#[derive(Default)]
-pub struct SchemaCheckPacer {
-    checking_since: Option<Instant>,
-}
-
-impl SchemaCheckPacer {
-    /// Goes before each publish. It does nothing for a topic with no schema.
-    #[inline]
-    pub async fn before(&mut self, topic: &Topic) {
-        if topic.has_schema()
-            && self
-                .checking_since
-                .get_or_insert_with(Instant::now)
-                .elapsed()
-                > CHECK_TIME_SLICE
-        {
-            topic.broker().shared().sleep(CHECK_PAUSE).await.ok();
-            self.checking_since = Some(Instant::now());
-        }
-    }
-}
 
 /// Compiles and compares on a thread of its own, since the caller's may be a shard, and one schema
 /// at a time.

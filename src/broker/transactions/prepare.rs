@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 
 use crate::broker::publish::admission;
-use crate::broker::{Broker, SchemaCheckPacer, Topic};
+use crate::broker::{Broker, Topic};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::PartitionId;
 use crate::model::limits::{self, MAX_BATCH_BYTES};
@@ -17,6 +17,7 @@ use crate::model::rights::Right;
 use crate::model::routing;
 use crate::model::transaction::Transaction;
 use crate::partition::{Participant, TransactionAttemptId};
+use crate::shard::yield_if_due;
 use crate::shard::{PartitionHandle, Refusal, Reservation, ShardRef, Wait, operation};
 
 /// What one partition is asked to prepare.
@@ -51,10 +52,9 @@ pub async fn prepare_writes(
         shares.add_ack(&broker.open_topic(topic)?, *receipt)?;
     }
     let mut participant_of_message = Vec::with_capacity(transaction.publishes.len());
-    let mut pacer = SchemaCheckPacer::default();
     for (index, (topic, message)) in transaction.publishes.into_iter().enumerate() {
         let topic = broker.open_topic(&topic)?;
-        pacer.before(&topic).await;
+        yield_if_due().await;
         let with_number = |error: Error| match error.kind() {
             ErrorKind::Invalid => {
                 Error::invalid(format!("message {} of the transaction: {error}", index + 1))

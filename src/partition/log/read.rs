@@ -10,6 +10,8 @@ use crate::partition::Stall;
 
 /// What a run costs its reader beyond its messages.
 const RUN_BYTES: usize = 64;
+/// A reader converts a run in one step, so one of several messages is no longer than this.
+const MAX_RUN_BYTES: usize = 128 << 10;
 
 /// Packed messages with consecutive offsets, which share their block's memory.
 pub struct PackedRange {
@@ -59,7 +61,8 @@ pub fn fetch(
                 _ => return Ok(fetched),
             };
             let in_block = run.start..run.end.min(block.range().end);
-            let mut chunks = block.chunks_of(in_block, max_bytes.saturating_sub(bytes));
+            let room = max_bytes.saturating_sub(bytes).min(MAX_RUN_BYTES);
+            let mut chunks = block.chunks_of(in_block, room);
             let chunk = chunks.next().expect("the block has the offset");
             // A replayed dead letter is only for one group. A block has only such messages, or
             // none.

@@ -232,3 +232,22 @@ fn unbinding_removes_empty_branches_and_leaves_snapshots_unchanged() {
     assert!(router.get("", "x").unwrap().trie.is_leaf());
     assert_eq!(topics(&snapshot, "x", "a.b"), ["t"]);
 }
+
+#[test]
+fn a_search_that_is_stopped_after_each_step_finds_the_same() {
+    let mut router = Router::default();
+    let binding = |length: usize| {
+        let last = if length.is_multiple_of(10) {
+            "end"
+        } else {
+            "miss"
+        };
+        Binding::topic(format!("q{length}")).key("#.a.".repeat(length) + last)
+    };
+    router.declare("x", ExchangeConfig::new(Topic), (1..40).map(binding));
+    let key = "a.".repeat(100) + "end";
+    let mut search = router.search("", "x", &key, &[]).unwrap();
+    let steps = (1..).find(|_| search.advance(1)).unwrap();
+    assert!(steps > 5000, "it took {steps} steps, so one does too much");
+    assert_eq!(Vec::from_iter(search.into_topics()), ["q10", "q20", "q30"]);
+}

@@ -66,6 +66,14 @@ impl JsonSchema {
         })
     }
 
+    /// An estimate. A pattern with a Unicode class takes about what it is charged, and most less.
+    pub fn memory_bytes(&self) -> usize {
+        const SUBSCHEMA_BYTES: usize = 1280;
+        const PATTERN_BYTES: usize = 128 << 10;
+        self.graph.nodes.len() * SUBSCHEMA_BYTES
+            + (self.rates.patterns * PATTERN_BYTES).min(PATTERNS_BYTES)
+    }
+
     pub fn check(&self, body: &[u8]) -> CheckResult {
         let budget = StepBudget::new();
         let document = parse(body, &budget)?;

@@ -1,7 +1,5 @@
 //! A topic's settings under Kafka's names.
 
-use futures_util::future::join_all;
-
 use super::error::{ErrorCode, KafkaResult, invalid_as};
 use super::produce::MAX_RECORDS_BYTES;
 use super::session::Session;
@@ -10,6 +8,7 @@ use super::wire::request::{AlterConfigs, Resource, Setting};
 use crate::broker::Topic;
 use crate::model::config::TopicConfig;
 use crate::model::error::{Error, Result};
+use crate::shard::join_in_steps;
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
@@ -213,7 +212,7 @@ impl Session {
                 .await
                 .map_err(invalid_as(ErrorCode::InvalidConfig))
         };
-        let altered = join_all(
+        let altered = join_in_steps(
             changes
                 .into_iter()
                 .map(async |(resource, it)| (resource, alter(resource, it).await)),

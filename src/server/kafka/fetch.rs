@@ -16,6 +16,7 @@ use crate::model::ids::Offset;
 use crate::model::limits::MAX_WAIT_MS;
 use crate::partition::FetchResult;
 use crate::server::memory::{SMALL_BYTES, await_reply_memory};
+use crate::shard::yield_if_due;
 
 /// The size limit of a response, unless its first message alone is larger.
 const MAX_RESPONSE_BYTES: usize = 4 << 20;
@@ -47,46 +48,26 @@ impl Session {
         } else {
             Ok(())
         };
-        let mut room = (fetch.max_bytes.max(0) as usize).min(MAX_RESPONSE_BYTES);
+        let room = (fetch.max_bytes.max(0) as usize).min(MAX_RESPONSE_BYTES);
         let read = if fetch.has_session {
             Vec::new()
         } else {
             self.poll(&fetch, room).await
         };
-        let mut is_first = true;
         out.throttle_since(1)
-            .since(7, |out| out.code(&session).i32(0))
-            .by_partition(read, |out, fetched| {
-                let (start, end) = fetched.as_ref().map_or((-1, -1), |(.., it)| {
-                    (it.start.0.cast_signed(), it.end.0.cast_signed())
-                });
-                out.code(&fetched)
-                    .i64(end)
-                    .i64(end)
-                    .since(5, |out| out.i64(start))
-                    .empty_list()
-                    .since(11, |out| out.i32(-1));
-                let length_at = out.bytes.len();
-                out.i32(0);
-                for run in fetched.iter().flat_map(|(.., fetched)| &fetched.runs) {
-                    // Always send the first batch. Otherwise a large message would block its
-                    // consumer forever.
-                    if !std::mem::take(&mut is_first) && run.bytes.len() > room {
-                        break;
-                    }
-                    room = room.saturating_sub(run.bytes.len());
-                    put_batch(run, out);
-                }
-                if let Some((.., gap)) = fetched
-                    .as_ref()
-                    .ok()
-                    .filter(|(.., it)| it.runs.is_empty() && it.from < it.next)
-                {
-                    put_gap(gap.from..gap.next, out);
-                }
-                out.set_length(length_at);
-                out
-            });
+            .since(7, |out| out.code(&session).i32(0));
+        let mut room = ResponseRoom {
+            bytes: room,
+            is_empty: true,
+        };
+        out.i32(read.len() as i32);
+        for (name, partitions) in read {
+            out.text(name).i32(partitions.len() as i32);
+            for (index, fetched) in partitions {
+                let fetched = fetched.map(|(.., fetched)| fetched);
+                put_partition(&fetched, &mut room, out.i32(index)).await;
+            }
+        }
     }
 
     async fn poll<'a>(&self, fetch: &Fetch<'a>, room: usize) -> FetchedPartitions<'a> {
@@ -181,6 +162,45 @@ impl Session {
                 .since(4, |out| out.i32(-1))
         });
     }
+}
+
+/// How many more bytes of records a response may take.
+struct ResponseRoom {
+    bytes: usize,
+    is_empty: bool,
+}
+
+async fn put_partition(
+    fetched: &KafkaResult<FetchResult>,
+    room: &mut ResponseRoom,
+    out: &mut ResponseWriter,
+) {
+    let bounds = |it: &FetchResult| (it.start.0.cast_signed(), it.end.0.cast_signed());
+    let (start, end) = fetched.as_ref().map_or((-1, -1), bounds);
+    out.code(fetched)
+        .i64(end)
+        .i64(end)
+        .since(5, |out| out.i64(start))
+        .empty_list()
+        .since(11, |out| out.i32(-1));
+    let length_at = out.bytes.len();
+    out.i32(0);
+    for run in fetched.iter().flat_map(|fetched| &fetched.runs) {
+        // Always send the first batch. Otherwise a large message would block its consumer forever.
+        if !std::mem::take(&mut room.is_empty) && run.bytes.len() > room.bytes {
+            break;
+        }
+        room.bytes = room.bytes.saturating_sub(run.bytes.len());
+        put_batch(run, out);
+        yield_if_due().await;
+    }
+    if let Ok(fetched) = fetched
+        && fetched.runs.is_empty()
+        && fetched.from < fetched.next
+    {
+        put_gap(fetched.from..fetched.next, out);
+    }
+    out.set_length(length_at);
 }
 
 /// Returns a timestamp and an offset. Each is -1 if there is none.

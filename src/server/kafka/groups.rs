@@ -359,6 +359,7 @@ impl Session {
         let may_see = move |group: &Group| may_act_on(&broker, group);
         let mut groups = coordinator::list_groups(&self.context, may_see).await;
         self.offset_groups()
+            .await
             .into_keys()
             .for_each(|name| _ = groups.entry(name).or_insert_with(|| "consumer".to_owned()));
         out.throttle_since(1)
@@ -369,7 +370,7 @@ impl Session {
     }
 
     pub async fn describe_groups(&self, names: Vec<&str>, out: &mut ResponseWriter) {
-        let offset_groups = self.offset_groups();
+        let offset_groups = self.offset_groups().await;
         let mut groups = Vec::new();
         for name in BTreeSet::from_iter(names) {
             let has_offsets = offset_groups.contains_key(name);
@@ -384,7 +385,7 @@ impl Session {
     }
 
     pub async fn delete_groups(&self, names: Vec<&str>, out: &mut ResponseWriter) {
-        let mut offset_groups = self.offset_groups();
+        let mut offset_groups = self.offset_groups().await;
         let mut deleted = Vec::new();
         let mut delete = async |name| -> KafkaResult<()> {
             self.as_operator(name, "", |group, _| {

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use futures_util::future::join_all;
-
 use super::error::{ErrorCode, KafkaResult, invalid_as, no_transactions};
 use super::session::Session;
 use super::topics::check_name;
 use super::wire::fields::ResponseWriter;
+use crate::broker::Topic;
 use crate::model::config::TopicConfig;
 use crate::model::error::{Error, ErrorKind, Result};
+use crate::shard::{join_in_steps, yield_if_due};
 
 pub const NODE: i32 = 1;
 /// Kafka's value for "authorized operations were not requested".
@@ -76,20 +76,19 @@ impl Session {
             )
         };
         let topics = match names {
-            Some(names) => join_all(BTreeSet::from_iter(names).into_iter().map(look_up)).await,
-            None => self
-                .broker
-                .topics("", usize::MAX)
-                .iter()
-                .map(|it| (it.name().to_owned(), Ok(it.layout().0)))
-                .collect(),
+            Some(names) => join_in_steps(BTreeSet::from_iter(names).into_iter().map(look_up)).await,
+            None => {
+                let counted = |topic: Topic| Some((topic.name().to_owned(), Ok(topic.layout().0)));
+                self.broker.list("", usize::MAX, counted).await
+            }
         };
         out.throttle_since(3).list([()], |out, ()| {
             self.put_node(out).since(1, |out| out.nullable_text(None))
         });
         out.since(2, |out| out.text("tolva"))
             .since(1, |out| out.i32(NODE));
-        out.list(topics, |out, (name, count)| {
+        out.i32(topics.len() as i32);
+        for (name, count) in topics {
             out.code(&count).text(&name).since(1, |out| out.bool(false));
             out.list(0..count.unwrap_or(0) as i32, |out, index| {
                 // With a leader epoch of -1, clients do not check for log truncation.
@@ -98,8 +97,9 @@ impl Session {
                     .list([NODE], ResponseWriter::i32)
                     .since(5, ResponseWriter::empty_list)
             });
-            out.since(8, |out| out.i32(RIGHTS_OMITTED))
-        });
+            out.since(8, |out| out.i32(RIGHTS_OMITTED));
+            yield_if_due().await;
+        }
         out.since(8, |out| out.i32(RIGHTS_OMITTED));
     }
 

@@ -15,6 +15,7 @@ use crate::broker::{Group, Topic};
 use crate::model::limits;
 use crate::model::rights::Right;
 use crate::server::context::ShardContext;
+use crate::shard::yield_if_due;
 
 const PREFIX: &str = "kafka:";
 const MAX_METADATA_BYTES: usize = 4096;
@@ -43,7 +44,7 @@ fn as_coordinator(error: KafkaError) -> KafkaError {
 pub async fn expire_offsets(context: Rc<ShardContext>) {
     loop {
         let mut after = String::new();
-        while let Some(topic) = context.broker.topics(&after, 1).pop() {
+        while let Some(topic) = context.broker.list(&after, 1, Some).await.pop() {
             for group in topic.groups().iter().filter(|group| group.is_position()) {
                 if let Some(name) = group.name().strip_prefix(PREFIX)
                     && coordinator::is_empty(&context, name).await
@@ -69,20 +70,16 @@ pub async fn expire_offsets(context: Rc<ShardContext>) {
 impl Session {
     /// The engine groups that store committed offsets, by Kafka group name. It covers the topics
     /// that the client may see.
-    pub fn offset_groups(&self) -> BTreeMap<String, Vec<Group>> {
+    pub async fn offset_groups(&self) -> BTreeMap<String, Vec<Group>> {
         let mut offset_groups = BTreeMap::<_, Vec<_>>::new();
-        for group in self
-            .broker
-            .topics("", usize::MAX)
-            .iter()
-            .flat_map(Topic::groups)
-        {
-            if let Some(name) = group.name().strip_prefix(PREFIX) {
-                offset_groups
-                    .entry(name.to_owned())
-                    .or_default()
-                    .push(group);
+        for topic in self.broker.list("", usize::MAX, Some).await {
+            for group in topic.groups() {
+                if let Some(name) = group.name().strip_prefix(PREFIX) {
+                    let groups = offset_groups.entry(name.to_owned()).or_default();
+                    groups.push(group);
+                }
             }
+            yield_if_due().await;
         }
         offset_groups
     }
@@ -123,7 +120,7 @@ impl Session {
         let offset_group = engine_group_name(group);
         let is_all = topics.is_none();
         let offset_groups = if is_all {
-            self.offset_groups().remove(group).unwrap_or_default()
+            self.offset_groups().await.remove(group).unwrap_or_default()
         } else {
             Vec::new()
         };

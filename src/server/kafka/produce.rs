@@ -19,11 +19,10 @@ use crate::model::rights::Right;
 use crate::model::stored::Published;
 use crate::server::memory::Charge;
 use crate::server::random_bytes;
+use crate::shard::yield_if_due;
 
 /// The size limit of a batch's decompressed records: the largest body, plus its key and headers.
 pub const MAX_RECORDS_BYTES: usize = MAX_BODY_BYTES + (256 << 10);
-/// Decompression yields to the shard's other tasks after each this many bytes.
-const YIELD_BYTES: usize = 256 << 10;
 const MAX_REJECTED_BATCHES: usize = 4096;
 
 /// One producer's sequence of batches for one partition.
@@ -104,6 +103,7 @@ impl Session {
                     _ => Err(ErrorCode::InvalidRequiredAcks.into()),
                 };
                 confirms.push((index, confirm));
+                yield_if_due().await;
             }
             admitted.push((name.to_owned(), confirms));
         }
@@ -185,7 +185,7 @@ impl Session {
             .grow(&self.context, batch.packed_bytes(&records))
             .await?;
         let mut packed = Vec::with_capacity(batch.packed_bytes(&records));
-        batch.pack(&records, &mut packed)?;
+        batch.pack(&records, &mut packed).await?;
         packed.shrink_to_fit();
         drop(records);
         charge.set(packed.len());
@@ -231,9 +231,7 @@ impl Session {
             if !decompressor.step(&mut records).map_err(corrupt)? {
                 return Ok(records);
             }
-            if before / YIELD_BYTES != records.len() / YIELD_BYTES {
-                self.context.host.yield_now().await;
-            }
+            yield_if_due().await;
         }
     }
 }

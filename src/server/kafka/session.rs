@@ -23,6 +23,7 @@ use crate::runtime::Signal;
 use crate::runtime::net::Peer;
 use crate::server::context::ShardContext;
 use crate::server::output::Output;
+use crate::shard::yield_if_due;
 
 /// How many partitions a request handles at once when each needs little memory. That many offset
 /// commits share a sync.
@@ -257,11 +258,13 @@ impl Session {
                 )
             }
         });
-        let mut outcomes = stream::iter(calls)
-            .buffered(at_once)
-            .collect::<Vec<_>>()
-            .await
-            .into_iter();
+        let mut results = stream::iter(calls).buffered(at_once);
+        let mut outcomes = Vec::new();
+        while let Some(outcome) = results.next().await {
+            outcomes.push(outcome);
+            yield_if_due().await;
+        }
+        let mut outcomes = outcomes.into_iter();
         topics
             .iter()
             .map(|(name, partitions)| (*name, outcomes.by_ref().take(partitions.len()).collect()))

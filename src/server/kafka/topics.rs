@@ -1,7 +1,5 @@
 //! `CreateTopics`, `DeleteTopics`, `CreatePartitions` and `DeleteRecords`.
 
-use futures_util::future::join_all;
-
 use super::configs;
 use super::error::{ErrorCode, KafkaResult, invalid_as};
 use super::metadata::NODE;
@@ -13,6 +11,7 @@ use crate::model::config::{Position, TopicConfig};
 use crate::model::error::{Error, ErrorKind};
 use crate::model::limits::MAX_PARTITIONS;
 use crate::model::rights::Right;
+use crate::shard::join_in_steps;
 
 /// Kafka's rule for topic names. It applies only to topics that are created through this protocol.
 pub fn check_name(name: &str) -> KafkaResult<()> {
@@ -45,7 +44,7 @@ impl Session {
         is_dry_run: bool,
         out: &mut ResponseWriter,
     ) {
-        let made = join_all(
+        let made = join_in_steps(
             topics
                 .iter()
                 .map(async |topic| (topic.name, self.create(topic, is_dry_run).await)),
@@ -102,7 +101,7 @@ impl Session {
         let delete = async |name| -> KafkaResult<()> {
             Ok(self.broker.open_topic(name)?.delete_async().await?)
         };
-        let deleted = join_all(
+        let deleted = join_in_steps(
             names
                 .into_iter()
                 .map(async |name| (name, delete(name).await)),
@@ -128,7 +127,7 @@ impl Session {
             .await
             .map_err(invalid_as(ErrorCode::InvalidPartitions))
         };
-        let grown = join_all(
+        let grown = join_in_steps(
             counts
                 .into_iter()
                 .map(async |(name, count)| (name, grow(name, count).await)),

@@ -7,13 +7,14 @@ use std::rc::Rc;
 use futures_util::future::try_join;
 
 use super::session::{Role, Session};
-use crate::broker::{Confirm, PackedBatch, SchemaCheckPacer, Topic};
+use crate::broker::{Confirm, PackedBatch, Topic};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::message::Sequence;
 use crate::model::outcome::Appended;
 use crate::model::stored::Published;
 use crate::runtime::yield_to_ready_tasks;
 use crate::server::memory::Charge;
+use crate::shard::yield_if_due;
 use crate::wire::{Id, Reply};
 
 /// A channel's credit: it may send while it has less than this unanswered.
@@ -124,7 +125,6 @@ async fn admit(
     waiting: flume::Receiver<Waiting>,
     admitted: flume::Sender<Admitted>,
 ) -> Result<()> {
-    let mut pacer = SchemaCheckPacer::default();
     while let Ok(Waiting {
         partition,
         count,
@@ -145,14 +145,11 @@ async fn admit(
             Err(error) => pass_on(count, bytes, Err(error)),
             Ok(mut batch) => {
                 while let left @ 1.. = batch.bytes_left() {
-                    pacer.before(&topic).await;
+                    yield_if_due().await;
                     let (count, confirm) = batch.send(&topic).await;
                     pass_on(count, left - batch.bytes_left(), confirm);
                 }
             }
-        }
-        if waiting.is_empty() {
-            pacer = SchemaCheckPacer::default();
         }
     }
     Ok(())

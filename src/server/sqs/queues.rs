@@ -210,7 +210,7 @@ pub async fn search(
     );
     let mut after = prefix.max(after).to_owned();
     while found.len() < most {
-        let mut some = call.broker.queues(&after, MAX_PAGE as usize);
+        let mut some = call.broker.list_queues(&after, MAX_PAGE as usize).await;
         some.retain(|queue| queue.name().starts_with(prefix));
         let Some(last) = some.last() else { break };
         after = last.name().to_owned();

@@ -82,6 +82,18 @@ impl Budget {
         }
     }
 
+    /// The most that partitions, groups, bindings and schemas may take.
+    pub fn catalog_share(&self) -> usize {
+        self.limit / 2
+    }
+
+    /// The catalog may grow into the reserve, since a flood must not keep others from making a
+    /// binding. It leaves the last sixteenth to topics that hold little.
+    pub fn has_room_for_catalog(&self, wanted: usize) -> bool {
+        self.used
+            .satisfies(|used| used + wanted <= self.limit / 16 * 15)
+    }
+
     /// The most that one message may take.
     pub fn largest_charge(&self) -> usize {
         open_to_all(self.limit)

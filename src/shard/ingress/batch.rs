@@ -8,6 +8,7 @@ use crate::model::message::Numbering;
 use crate::model::outcome::Appended;
 use crate::model::packed::Packing;
 use crate::model::time::Time;
+use crate::shard::local::PublisherId;
 use crate::shard::promise::{BatchEntry, Resolver};
 
 /// The default. A batch is also a partition's share of one round of its shard.
@@ -24,6 +25,8 @@ pub struct Batch {
     pub memory_bytes: usize,
     pub resolver: Resolver<Appended>,
     pub begun_at: Time,
+    /// Who began it.
+    pub publisher: PublisherId,
     /// Whether it came from another shard's outbox.
     pub is_remote: bool,
 }
@@ -56,6 +59,7 @@ impl Batch {
             memory_bytes: whole.bytes,
             resolver: Resolver::default(),
             begun_at: now,
+            publisher: PublisherId::current(),
             is_remote: false,
         }
     }
@@ -79,6 +83,10 @@ impl Batch {
             batch: self.resolver.promise(),
             place: self.count - 1,
         }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.packed.len()
     }
 
     pub fn first_entry(&self) -> BatchEntry<Appended> {

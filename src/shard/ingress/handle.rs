@@ -19,7 +19,7 @@ use crate::model::message::Numbering;
 use crate::model::outcome::Appended;
 use crate::model::packed::Packing;
 use crate::shard::command::PartitionCommand;
-use crate::shard::local;
+use crate::shard::local::{self, PublisherId};
 use crate::shard::operation::{PendingOperation, Request};
 use crate::shard::promise::BatchEntry;
 
@@ -46,6 +46,13 @@ struct Mailbox {
     /// Memory that is charged and not yet used.
     charged_bytes: usize,
     is_closed: bool,
+}
+
+/// The batch that the shard would take next. It may still grow.
+pub struct OldestBatch {
+    pub publisher: PublisherId,
+    pub bytes: usize,
+    pub has_more: bool,
 }
 
 /// A batch that the shard has taken from the mailbox.
@@ -265,8 +272,14 @@ impl PartitionHandle {
         })
     }
 
-    pub(in crate::shard) fn is_empty(&self) -> bool {
-        self.lock_mailbox().batches.is_empty()
+    pub(in crate::shard) fn peek(&self) -> Option<OldestBatch> {
+        let mailbox = self.lock_mailbox();
+        let batch = mailbox.batches.front()?;
+        Some(OldestBatch {
+            publisher: batch.publisher,
+            bytes: batch.bytes(),
+            has_more: mailbox.batches.len() > 1,
+        })
     }
 
     pub(in crate::shard) fn shrink(&self) {

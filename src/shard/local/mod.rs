@@ -8,7 +8,9 @@
 //! threads. [`assert_access`] checks it in debug builds.
 
 mod allowances;
+mod cooperation;
 mod outbox;
+mod publisher;
 mod shard_ref;
 
 use std::cell::{Cell, RefCell};
@@ -20,7 +22,11 @@ use std::time::Duration;
 use futures_util::FutureExt;
 
 use self::allowances::Allowances;
+#[cfg(feature = "server")]
+pub use self::cooperation::join_in_steps;
+pub use self::cooperation::yield_if_due;
 use self::outbox::Outboxes;
+pub use self::publisher::PublisherId;
 use self::shard_ref::RefCache;
 pub use self::shard_ref::ShardRef;
 use super::shared::Shared;
@@ -46,6 +52,7 @@ pub struct Local {
     allowances: Allowances,
     refs: RefCell<RefCache>,
     is_sweeping: Cell<bool>,
+    spawned_tasks: Cell<u64>,
 }
 
 /// The shard whose task is running. A library thread has none.
@@ -88,6 +95,7 @@ impl Local {
             allowances: Allowances::default(),
             refs: RefCell::default(),
             is_sweeping: Cell::new(false),
+            spawned_tasks: Cell::new(0),
         })
     }
 
@@ -99,8 +107,12 @@ impl Local {
     /// Makes this the current shard whenever `task` is polled.
     pub fn scope(self: &Rc<Self>, mut task: Task) -> Task {
         let local = self.clone();
+        let publisher = PublisherId::Task {
+            shard: self.index as u32,
+            serial: self.spawned_tasks.replace(self.spawned_tasks.get() + 1),
+        };
         Box::pin(poll_fn(move |context| {
-            let _entered = Entered::new(&local);
+            let _entered = Entered::new(&local, publisher);
             task.poll_unpin(context)
         }))
     }
@@ -130,7 +142,8 @@ impl Local {
 struct Entered;
 
 impl Entered {
-    fn new(local: &Rc<Local>) -> Self {
+    fn new(local: &Rc<Local>, publisher: PublisherId) -> Self {
+        PublisherId::set_current(Some(publisher));
         CURRENT_INDEX.set(Some(local.index));
         CURRENT.set(Some(local.clone()));
         Self
@@ -139,6 +152,7 @@ impl Entered {
 
 impl Drop for Entered {
     fn drop(&mut self) {
+        PublisherId::set_current(None);
         CURRENT_INDEX.set(None);
         CURRENT.set(None);
     }

@@ -48,7 +48,7 @@ impl Store {
         let id = runtime.partition.id();
         self.cache
             .replace_resident(runtime.resident, Resident::default());
-        self.journal.shares().forget(id);
+        self.journal.forget_partition(id);
         self.checkpointer
             .discard(id, std::mem::take(&mut runtime.segments));
     }

@@ -117,3 +117,23 @@ def test_direct_reply_to_needs_no_queue(broker, channel, jobs):
         publish(channel, request.properties.reply_to, request.body.upper())
     assert [bodies(client.take()) for client in clients] == [["ONE"], ["TWO"]]
     assert refusal(publish, channel, jobs, "deaf", reply_to=DIRECT_REPLY_TO) == PRECONDITION_FAILED
+
+
+@pytest.mark.parametrize("mode", ["confirms", "transaction"])
+def test_a_route_through_many_near_matches_reaches_its_queues_in_order(broker, mode):
+    channel = broker.connect().channel()
+    channel.exchange_declare("events", "topic")
+    near = subscribe(channel, "events", *(f"#.a.#.a.#.{'*.' * (n % 9)}miss{n}" for n in range(40)))
+    near_too = subscribe(channel, "events", *(f"{'#.a.' * n}#.miss" for n in range(1, 30)))
+    hit = subscribe(channel, "events", "#.end")
+    if mode == "confirms":
+        channel.confirm_delivery()
+    else:
+        channel.tx_select()
+    for text, key in [("1", "end"), ("2", "a." * 100 + "end"), ("3", "end")]:
+        publish(channel, key, text, exchange="events")
+    if mode == "transaction":
+        assert depth(channel, hit) == 0
+        channel.tx_commit()
+    assert drain(channel, hit) == ["1", "2", "3"]
+    assert (depth(channel, near), depth(channel, near_too)) == (0, 0)

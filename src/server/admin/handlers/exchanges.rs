@@ -148,7 +148,7 @@ pub async fn route(
         .fold(Message::null(), |message, (name, value)| {
             message.header(name, value)
         });
-    let topics = call.exchange()?.route(&routing_key, &message)?;
+    let topics = call.exchange()?.route_async(&routing_key, &message).await?;
     Ok(Reached {
         topics: topics.iter().map(|topic| topic.name().to_owned()).collect(),
     })

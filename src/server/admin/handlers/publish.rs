@@ -12,7 +12,6 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use crate::broker::SchemaCheckPacer;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::json_schema::{Base64, given};
 use crate::model::limits::{MAX_DELAY_MS, MAX_NAME_BYTES, MAX_WAIT_MS};
@@ -25,6 +24,7 @@ use crate::server::admin::reply::Failure;
 use crate::server::header_json;
 use crate::server::memory::Charge;
 use crate::server::waiting::checked_wait;
+use crate::server::waiting::yield_if_slow;
 
 const DEFAULT_WAIT_MS: u64 = 5000;
 
@@ -231,9 +231,8 @@ pub async fn publish(
     let mut request = PublishRequest::read(call, new_message).await?;
     let producer = call.topic()?.producer();
     let messages = request.take(|new_message| new_message.into_message(&call.body))?;
-    let mut pacer = SchemaCheckPacer::default();
     for (index, message) in messages.iter().enumerate() {
-        pacer.before(producer.topic()).await;
+        yield_if_slow(&producer, message).await;
         producer
             .check(message)
             .map_err(|error| request.with_index(index, error))?;

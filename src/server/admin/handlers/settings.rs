@@ -6,7 +6,6 @@
 use std::borrow::Cow;
 use std::marker::PhantomData;
 
-use futures_util::future::join_all;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -24,6 +23,7 @@ use crate::model::stats::{GroupStats, TopicStats};
 use crate::server::admin::call::Call;
 use crate::server::admin::input::{self, NoInput};
 use crate::server::{labels, spelling};
+use crate::shard::join_in_steps;
 
 const MAX_SETTINGS_BYTES: usize = 64 << 10;
 const DEFAULT_PAGE_NAMES: usize = 100;
@@ -347,14 +347,15 @@ impl Paging {
     /// another page follows.
     async fn page<Handle, Out>(
         &self,
-        fetch: impl FnOnce(&str, usize) -> Vec<Handle>,
+        fetch: impl AsyncFnOnce(&str, usize) -> Vec<Handle>,
         name: fn(&Handle) -> &str,
         describe: impl AsyncFn(&Handle) -> Result<Out>,
     ) -> Result<(Vec<Out>, Option<String>)> {
         let (after, limit) = self.bounds()?;
-        let found = fetch(after, limit + 1);
+        let found = fetch(after, limit + 1).await;
         let next = (found.len() > limit).then(|| name(&found[limit - 1]).to_owned());
-        let mut described = join_all(found.iter().take(limit).map(|handle| describe(handle))).await;
+        let page = found.iter().take(limit);
+        let mut described = join_in_steps(page.map(|handle| describe(handle))).await;
         // Leave out anything that was deleted after the fetch.
         described.retain(|it| {
             !it.as_ref()
@@ -367,7 +368,7 @@ impl Paging {
 pub async fn list_queues(call: &Call<'_>, paging: Paging) -> Result<Queues> {
     let (queues, next) = paging
         .page(
-            |after, most| call.broker.queues(after, most),
+            async |after, most| call.broker.list_queues(after, most).await,
             Queue::name,
             describe_queue,
         )
@@ -378,7 +379,7 @@ pub async fn list_queues(call: &Call<'_>, paging: Paging) -> Result<Queues> {
 pub async fn list_topics(call: &Call<'_>, paging: Paging) -> Result<Topics> {
     let (topics, next) = paging
         .page(
-            |after, most| call.broker.topics(after, most),
+            async |after, most| call.broker.list(after, most, Some).await,
             Topic::name,
             describe_topic,
         )
@@ -388,7 +389,7 @@ pub async fn list_topics(call: &Call<'_>, paging: Paging) -> Result<Topics> {
 
 pub async fn list_groups(call: &Call<'_>, paging: Paging) -> Result<Groups> {
     let groups = call.topic()?.groups().into_iter();
-    let fetch = |after: &str, most| {
+    let fetch = async |after: &str, most| {
         groups
             .filter(|group| group.name() > after)
             .take(most)
@@ -399,7 +400,7 @@ pub async fn list_groups(call: &Call<'_>, paging: Paging) -> Result<Groups> {
 }
 
 pub async fn list_exchanges(call: &Call<'_>, paging: Paging) -> Result<Exchanges> {
-    let fetch = |after: &str, most| call.broker.exchanges(after, most);
+    let fetch = async |after: &str, most| call.broker.exchanges(after, most);
     let (exchanges, next) = paging
         .page(fetch, Exchange::name, describe_exchange)
         .await?;

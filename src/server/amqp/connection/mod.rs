@@ -20,7 +20,7 @@ use self::channel::Channel;
 use self::input::Input;
 use self::session::{Session, put_close};
 use super::fault::{Code, Fault, Outcome};
-use super::publish::Publish;
+use super::publish::Received;
 use super::publish::incoming::unexpected_frame;
 use super::topology::lifetimes;
 use super::wire::frame::{Frame, Kind};
@@ -48,7 +48,7 @@ pub struct Connection {
 
 /// What is left to do for a frame, which may have to wait.
 enum Work {
-    Publish(Rc<Channel>, Publish),
+    Publish(Rc<Channel>, Received),
     Method(Frame),
 }
 
@@ -135,7 +135,7 @@ impl Connection {
         if frame.kind != Kind::Method {
             return Ok(channel
                 .add_frame(frame)?
-                .map(|publish| Work::Publish(channel.clone(), publish)));
+                .map(|received| Work::Publish(channel.clone(), received)));
         }
         if channel.incoming.borrow().is_in_progress() {
             return Err(unexpected_frame());
@@ -171,13 +171,11 @@ impl Connection {
     async fn finish(&self, work: Work) -> Outcome<()> {
         match work {
             Work::Method(frame) => Box::pin(self.answer(frame)).await,
-            Work::Publish(channel, publish) => {
-                let is_slow = publish.is_slow();
-                channel.send(publish).await?;
-                if is_slow {
-                    self.session.context.host.yield_now().await;
-                }
-                Ok(())
+            Work::Publish(channel, Received::Routed(publish)) => {
+                channel.send(publish).await.map(drop)
+            }
+            Work::Publish(channel, Received::Unrouted(unrouted)) => {
+                Box::pin(channel.route_and_send(*unrouted)).await
             }
         }
     }

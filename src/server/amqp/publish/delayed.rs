@@ -25,6 +25,7 @@ use crate::server::amqp::content;
 use crate::server::amqp::fault::Outcome;
 use crate::server::amqp::wire::properties::Properties;
 use crate::server::context::ShardContext;
+use crate::shard::yield_if_due;
 
 /// Marks such an exchange.
 pub const LABEL: &str = "amqp:x-delayed-message";
@@ -188,11 +189,12 @@ impl DueRouter {
         let (mut message, copy_keys) =
             content::to_due_message(&Properties::parse(list)?, list, body)?;
         let via = via_of(held);
-        let targets = self.targets(held, &via, &copy_keys, &message);
+        let targets = self.targets(held, &via, &copy_keys, &message).await;
         message.options.get_or_insert_default().via = Some(via);
 
         let mut confirms = Vec::new();
         for target in targets {
+            yield_if_due().await;
             let confirm = match self.send(&target, &message, full).await {
                 Ok(confirm) => confirm,
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
@@ -206,7 +208,7 @@ impl DueRouter {
 
     /// A binding may have been added since the publish, so each queue is checked against the rights
     /// that it had then.
-    fn targets(
+    async fn targets(
         &self,
         held: &StoredMessage,
         via: &Via,
@@ -226,10 +228,11 @@ impl DueRouter {
             return Vec::from_iter(broker.open_topic(&queue).ok().filter(is_same));
         }
         let keys = [&via.routing_key].into_iter().chain(copy_keys);
-        let mut targets = Vec::from_iter(
-            keys.flat_map(|key| Route::targets(&broker, &via.exchange, key, message.headers()))
-                .flatten(),
-        );
+        let mut targets = Vec::new();
+        for key in keys {
+            let found = Route::targets(&broker, &via.exchange, key, message.headers()).await;
+            targets.extend(found.unwrap_or_default());
+        }
         targets.sort_by_key(Topic::id);
         targets.dedup_by_key(|target| target.id());
         if let Some(patterns) = text(MAY_PUBLISH) {

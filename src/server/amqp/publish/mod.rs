@@ -26,6 +26,7 @@ use crate::broker::{Producer, Queue};
 use crate::model::error::{Error, ErrorKind};
 use crate::model::message::{Message, Via};
 use crate::model::packed::Packed;
+use crate::shard::yield_if_due;
 
 const DISK_RETRY: Duration = Duration::from_millis(100);
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -37,6 +38,28 @@ pub struct Publish {
     targets: Targets,
 }
 
+/// A publish whose last frame has come.
+pub enum Received {
+    Routed(Publish),
+    /// Routing or checking it may take long.
+    Unrouted(Box<Unrouted>),
+}
+
+pub struct Unrouted {
+    content: Content,
+    /// Its properties, as they came.
+    list: Vec<u8>,
+}
+
+struct Content {
+    address: Rc<Address>,
+    message: Message,
+    /// More routing keys.
+    copies: Vec<String>,
+    /// The size of its body and properties.
+    bytes: usize,
+}
+
 #[derive(PartialEq, Eq)]
 pub enum Admission {
     Accepted,
@@ -45,70 +68,110 @@ pub enum Admission {
 }
 
 impl Channel {
-    /// Takes in a frame of content. Returns a publish that is whole and is to be sent now.
+    /// Takes in a frame of content. Returns what is left to do if that completes a publish.
     #[inline]
-    pub fn add_frame(&self, frame: Frame) -> Outcome<Option<Publish>> {
+    pub fn add_frame(&self, frame: Frame) -> Outcome<Option<Received>> {
         let mut incoming = self.incoming.borrow_mut();
         let Some(mut body) = incoming.add_frame(&self.session, frame)? else {
             return Ok(None);
         };
-        let is_held = self.mode.get() == Mode::Transactions;
         let address = incoming.address.clone().expect("it has begun");
-        if is_held {
+        if self.mode.get() == Mode::Transactions {
             // Without a copy, it would keep the whole read buffer in memory.
             body = Bytes::copy_from_slice(&body);
         }
-        let bytes = body.len() + incoming.properties.len();
-        let publish = self.prepare(address, &incoming.properties, body);
+        let received = self.receive(address, &incoming.properties, body);
         incoming.finish();
-        if is_held {
-            self.hold_for_commit(publish?, bytes).map(|()| None)
-        } else {
-            publish.map(Some)
-        }
+        received
     }
 
     #[inline]
-    fn prepare(&self, address: Rc<Address>, list: &[u8], body: Bytes) -> Outcome<Publish> {
+    fn receive(&self, address: Rc<Address>, list: &[u8], body: Bytes) -> Outcome<Option<Received>> {
+        let bytes = body.len() + list.len();
         let reply_address = self.reply_address.borrow();
         let mut properties = Properties::parse(list)?;
         let read = self.check_properties(&mut properties, reply_address.as_deref());
         let read = read.and_then(|()| content::to_message(&properties, list, body));
         // RabbitMQ looks at the exchange before the message.
-        let (mut message, copies) =
+        let (message, copies) =
             read.or_else(|fault| address.targets(&self.session, &[], &[]).and(Err(fault)))?;
         let targets = address.targets(&self.session, &copies, message.headers())?;
+        let content = Content {
+            address,
+            message,
+            copies,
+            bytes,
+        };
+        match targets.filter(|targets| !needs_checks_first(targets, &content.message)) {
+            Some(targets) => Ok(self
+                .prepare(content, &properties, targets)?
+                .map(Received::Routed)),
+            None => Ok(Some(Received::Unrouted(Box::new(Unrouted {
+                content,
+                list: list.to_vec(),
+            })))),
+        }
+    }
+
+    /// Routes and checks a publish in steps, and sends it.
+    pub async fn route_and_send(&self, unrouted: Unrouted) -> Outcome<()> {
+        let Unrouted { content, list } = unrouted;
+        let headers = content.message.headers();
+        let search = (content.address).search(&self.session, &content.copies, headers);
+        let targets = search.await?;
+        for target in targets.iter() {
+            target.check_schema(&content.message)?;
+            yield_if_due().await;
+        }
+        let reply_address = self.reply_address.borrow().clone();
+        let mut properties = Properties::parse(&list)?;
+        self.check_properties(&mut properties, reply_address.as_deref())?;
+        match self.prepare(content, &properties, targets)? {
+            Some(publish) => self.send(publish).await.map(drop),
+            None => Ok(()),
+        }
+    }
+
+    /// Returns the publish if it is to be sent now, and not held for a commit.
+    #[inline]
+    fn prepare(
+        &self,
+        content: Content,
+        properties: &Properties<'_>,
+        mut targets: Targets,
+    ) -> Outcome<Option<Publish>> {
+        let Content {
+            address,
+            mut message,
+            copies,
+            bytes,
+        } = content;
         if message.is_delayed()
             && !(address.is_mandatory && targets.is_empty())
             && let Some(holder) = delayed::holder_for(&self.session.broker, &address.exchange)
         {
-            check_schemas(&targets, &message)?;
-            let message = delayed::hold(message, &properties, &address, &self.session);
-            return Ok(Publish {
-                address,
-                message,
-                targets: Rc::new([Target::Queue(holder)]),
-            });
-        }
-        // Any other message needs no route stored: its routing key is its queue's name.
-        if !address.exchange.is_empty()
+            message = delayed::hold(message, properties, &address, &self.session);
+            targets = Rc::new([Target::Queue(holder)]);
+        } else if !address.exchange.is_empty()
             || !copies.is_empty()
             || matches!(*targets, [Target::Reply(_)])
         {
+            // Any other message needs no route stored: its routing key is its queue's name.
             let via = Via {
                 exchange: address.exchange.clone(),
                 routing_key: address.routing_key.clone(),
             };
             message.options.get_or_insert_default().via = Some(via);
         }
-        if targets.len() > 1 {
-            check_schemas(&targets, &message)?;
-        }
-        Ok(Publish {
+        let publish = Publish {
             address,
             message,
             targets,
-        })
+        };
+        match self.mode.get() {
+            Mode::Transactions => self.hold_for_commit(publish, bytes).map(|()| None),
+            Mode::Plain | Mode::Confirms { .. } => Ok(Some(publish)),
+        }
     }
 
     /// Checks the user that a message names, and fills in the address for direct replies.
@@ -144,6 +207,9 @@ impl Channel {
         let mut copies = Copies::new();
         let mut is_refused = false;
         for target in publish.targets.iter() {
+            if publish.targets.len() > 1 || target.has_schema() {
+                yield_if_due().await;
+            }
             is_refused |= match target {
                 Target::Reply(sender) => !sender.send(&self.session.context, &publish.message)?,
                 Target::Queue(producer) => match producer.admit_now(&publish.message) {
@@ -268,15 +334,11 @@ impl Channel {
     }
 }
 
-fn check_schemas(targets: &[Target], message: &Message) -> Outcome<()> {
-    for target in targets {
-        if let Target::Queue(producer) = target
-            && producer.topic().has_schema()
-        {
-            producer.check(message)?;
-        }
-    }
-    Ok(())
+/// Whether the message must pass every target's schema before any gets it. A single queue that it
+/// goes to at once checks it itself.
+#[inline]
+fn needs_checks_first(targets: &[Target], message: &Message) -> bool {
+    (targets.len() > 1 || message.is_delayed()) && targets.iter().any(Target::has_schema)
 }
 
 impl Publish {
@@ -288,13 +350,5 @@ impl Publish {
             .as_ref()
             .map_or(0, |options| options.envelope.len());
         512 + bytes + 64 * (values + self.targets.len())
-    }
-
-    /// A check against a schema may take long enough that the task must yield after it.
-    #[inline]
-    pub fn is_slow(&self) -> bool {
-        self.targets.iter().any(
-            |target| matches!(target, Target::Queue(producer) if producer.topic().has_schema()),
-        )
     }
 }

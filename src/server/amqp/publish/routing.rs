@@ -9,9 +9,11 @@ use std::rc::Rc;
 use super::replies;
 use crate::broker::{Producer, Route, Topic};
 use crate::model::header::Header;
+use crate::model::message::Message;
 use crate::server::amqp::connection::session::Session;
 use crate::server::amqp::fault::{Code, Outcome, unless_missing};
 use crate::server::amqp::topology::exchanges::{INTERNAL, predeclared};
+use crate::shard::yield_if_due;
 
 pub struct Address {
     pub exchange: String,
@@ -27,6 +29,24 @@ pub type Targets = Rc<[Target]>;
 pub enum Target {
     Queue(Producer),
     Reply(replies::Sender),
+}
+
+impl Target {
+    fn of(topic: &Topic) -> Self {
+        Self::Queue(topic.producer())
+    }
+
+    #[inline]
+    pub fn has_schema(&self) -> bool {
+        matches!(self, Self::Queue(producer) if producer.topic().has_schema())
+    }
+
+    pub fn check_schema(&self, message: &Message) -> Outcome<()> {
+        match self {
+            Self::Queue(producer) if self.has_schema() => Ok(producer.check(message)?),
+            _ => Ok(()),
+        }
+    }
 }
 
 impl Address {
@@ -52,56 +72,88 @@ impl Address {
     }
 
     /// `copies` are more routing keys. A queue that several of them lead to gets the message once.
+    ///
+    /// `None` if finding the targets would take long, so that [`Self::search`] must do it.
     #[inline]
     pub fn targets(
         &self,
         session: &Session,
         copies: &[String],
         headers: &[Header],
-    ) -> Outcome<Targets> {
-        let is_plain = copies.is_empty() && (headers.is_empty() || self.exchange.is_empty());
+    ) -> Outcome<Option<Targets>> {
         let version = session.broker.catalog_version();
-        let mut known = self.known.borrow_mut();
-        if let Some((_, targets)) = known
-            .as_ref()
-            .filter(|(known, _)| is_plain && *known == version)
-        {
-            return Ok(targets.clone());
+        if let Some(targets) = self.recall(version, copies, headers) {
+            return Ok(Some(targets));
         }
-        let targets = self.route(session, copies, headers)?;
-        if is_plain && !self.routing_key.starts_with(replies::QUEUE) {
-            *known = Some((version, targets.clone()));
+        let targets = if self.exchange.is_empty() {
+            self.find_by_name(session, copies)?
+        } else if !self.is_open_to_clients(session)? {
+            Targets::default()
+        } else {
+            let key = &self.routing_key;
+            match Route::targets_if_quick(&session.broker, &self.exchange, key, headers)? {
+                Some(topics) if copies.is_empty() => topics.iter().map(Target::of).collect(),
+                _ => return Ok(None),
+            }
+        };
+        self.remember(version, copies, headers, &targets);
+        Ok(Some(targets))
+    }
+
+    /// Finds the targets however long that takes, and lets the shard do other work meanwhile.
+    pub async fn search(
+        &self,
+        session: &Session,
+        copies: &[String],
+        headers: &[Header],
+    ) -> Outcome<Targets> {
+        let version = session.broker.catalog_version();
+        if let Some(targets) = self.targets(session, copies, headers)? {
+            return Ok(targets);
         }
+        let mut by_id = BTreeMap::new();
+        for key in [&self.routing_key].into_iter().chain(copies) {
+            for topic in Route::targets(&session.broker, &self.exchange, key, headers).await? {
+                by_id.insert(topic.id(), Target::of(&topic));
+                yield_if_due().await;
+            }
+            yield_if_due().await;
+        }
+        let targets = by_id.into_values().collect();
+        self.remember(version, copies, headers, &targets);
         Ok(targets)
     }
 
-    fn route(&self, session: &Session, copies: &[String], headers: &[Header]) -> Outcome<Targets> {
+    /// Whether the address alone decides where a message goes.
+    #[inline]
+    fn is_enough(&self, copies: &[String], headers: &[Header]) -> bool {
+        copies.is_empty() && (headers.is_empty() || self.exchange.is_empty())
+    }
+
+    #[inline]
+    fn recall(&self, version: u64, copies: &[String], headers: &[Header]) -> Option<Targets> {
+        let known = self.known.borrow();
+        let (known_at, targets) = known.as_ref()?;
+        (*known_at == version && self.is_enough(copies, headers)).then(|| targets.clone())
+    }
+
+    fn remember(&self, version: u64, copies: &[String], headers: &[Header], targets: &Targets) {
+        if self.is_enough(copies, headers) && !self.routing_key.starts_with(replies::QUEUE) {
+            self.known.replace(Some((version, targets.clone())));
+        }
+    }
+
+    fn find_by_name(&self, session: &Session, copies: &[String]) -> Outcome<Targets> {
         let mut topics = BTreeMap::new();
         let mut targets = Vec::new();
-        let by_id = |topic: Topic| (topic.id(), topic);
-        let keys = [&self.routing_key].into_iter().chain(copies);
-        if self.exchange.is_empty() {
-            for key in keys {
-                match key.starts_with(replies::QUEUE) {
-                    true => targets.extend(session.find_reply_address(key).map(Target::Reply)),
-                    false => {
-                        topics.extend(unless_missing(session.broker.open_topic(key))?.map(by_id))
-                    }
-                }
-            }
-        } else if self.is_open_to_clients(session)? {
-            for key in keys {
-                topics.extend(
-                    Route::targets(&session.broker, &self.exchange, key, headers)?
-                        .into_iter()
-                        .map(by_id),
-                );
+        for key in [&self.routing_key].into_iter().chain(copies) {
+            if key.starts_with(replies::QUEUE) {
+                targets.extend(session.find_reply_address(key).map(Target::Reply));
+            } else if let Some(topic) = unless_missing(session.broker.open_topic(key))? {
+                topics.insert(topic.id(), Target::of(&topic));
             }
         }
-        Ok(targets
-            .into_iter()
-            .chain(topics.values().map(|topic| Target::Queue(topic.producer())))
-            .collect())
+        Ok(targets.into_iter().chain(topics.into_values()).collect())
     }
 
     /// False for one that every virtual host has, and that nothing has been bound to yet.

@@ -7,6 +7,7 @@ use futures_util::future::join_all;
 use super::{Admission, Publish};
 use crate::server::amqp::connection::channel::{Channel, Mode};
 use crate::server::amqp::fault::{Outcome, refused, unless_missing};
+use crate::shard::yield_if_due;
 
 impl Channel {
     pub fn hold_for_commit(&self, publish: Publish, bytes: usize) -> Outcome<()> {
@@ -22,11 +23,8 @@ impl Channel {
         let settled = self.settled.borrow().len();
         let mut is_refused = false;
         for (publish, _hold) in self.uncommitted.take() {
-            let is_slow = publish.is_slow();
             is_refused = is_refused || self.send(publish).await? == Admission::Refused;
-            if is_slow {
-                self.session.context.host.yield_now().await;
-            }
+            yield_if_due().await;
         }
         self.session.confirms.drain().await;
         if is_refused {

@@ -23,6 +23,7 @@ use crate::model::time::WallTime;
 use crate::partition::PackedRange;
 use crate::server::header_json;
 use crate::server::kafka::error::{ErrorCode, KafkaResult};
+use crate::shard::yield_if_due;
 
 const MAGIC: i8 = 2;
 /// The length and the checksum each cover all that follows them.
@@ -31,6 +32,12 @@ const COUNTED_FROM: usize = LENGTH_AT + 4;
 const CHECKED_FROM: usize = 21;
 const HEADER_BYTES: usize = 61;
 const IS_TRANSACTIONAL_OR_CONTROL: i16 = 0x30;
+/// A partition appends a batch in one step, which this bounds. It is more than fit in Kafka's own
+/// default limit of 1 MiB, without compression.
+const MAX_RECORDS: usize = 120_000;
+const MIN_RECORD_BYTES: usize = 7;
+/// How much is packed between two looks at the clock.
+const STEP_BYTES: usize = 8 << 10;
 
 pub struct RecordBatch<'a> {
     pub codec: Option<Codec>,
@@ -97,6 +104,14 @@ impl<'a> RecordBatch<'a> {
         let count = usize::try_from(count).ok().filter(|count| *count > 0);
         let count =
             count.ok_or_else(|| ErrorCode::InvalidRecord.with_message("a batch has no records"))?;
+        if codec.is_none() && count > it.rest().len() / MIN_RECORD_BYTES {
+            return Err(Malformed("a batch has fewer records than it says").into());
+        }
+        if count > MAX_RECORDS {
+            return Err(ErrorCode::MessageTooLarge.with_message(format!(
+                "a batch has {count} records; the limit is {MAX_RECORDS}, so send fewer at once"
+            )));
+        }
         Ok(Self {
             codec,
             sequence,
@@ -108,16 +123,20 @@ impl<'a> RecordBatch<'a> {
 
     /// An upper bound on the bytes that [`Self::pack`] writes for `records`.
     pub fn packed_bytes(&self, records: &[u8]) -> usize {
-        // A record takes at least 7 bytes, and gains at most 24. A header takes at least 2, and
-        // gains at most 1.
-        records.len() + records.len() / 2 + 24 * self.count.min(records.len() / 7)
+        // A record gains at most 24 bytes. A header takes at least 2, and gains at most 1.
+        records.len() + records.len() / 2 + 24 * self.count.min(records.len() / MIN_RECORD_BYTES)
     }
 
     /// Converts this batch's decompressed `records` to packed messages.
-    pub fn pack(&self, records: &[u8], out: &mut Vec<u8>) -> KafkaResult<()> {
+    pub async fn pack(&self, records: &[u8], out: &mut Vec<u8>) -> KafkaResult<()> {
         let mut input = Reader(records);
         let mut headers = Vec::new();
+        let mut checked_at = 0;
         for _ in 0..self.count {
+            if out.len() - checked_at >= STEP_BYTES {
+                checked_at = out.len();
+                yield_if_due().await;
+            }
             let record = &mut Reader(sized(&mut input)?.ok_or(Malformed("a record is null"))?);
             let _attributes = record.get::<u8>()?;
             let delta_ms = record.get::<i64>()?;

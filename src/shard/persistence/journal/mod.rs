@@ -7,13 +7,15 @@
 //! Invariant: `synced <= written <= newest`, and `pending` has the batches after `written` that the
 //! writer has not taken.
 
+mod quiet;
 mod shares;
 mod writer;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 
-use self::shares::JournalShares;
+pub use self::shares::{Append, Deferral};
+use self::shares::{JournalRoom, JournalShares};
 pub use self::writer::JournalWriter;
 use crate::model::codec::Codec;
 use crate::model::ids::PartitionId;
@@ -22,7 +24,7 @@ use crate::partition::Entry;
 use crate::runtime::Signal;
 use crate::storage::{FileName, FrameBuffer, JournalPosition};
 
-/// Publishes wait while this many batches are not yet written.
+/// Publishes wait while this many batches are not yet written. Quiet ones wait at twice as many.
 const MAX_PENDING_BATCHES: usize = 8;
 const MAX_BATCH_BYTES: usize = 512 << 10;
 /// How many emptied buffers are kept for reuse, and how many obsolete files.
@@ -43,12 +45,14 @@ pub struct Journal {
     synced: Cell<JournalBatchId>,
     /// The newest batch that a reply needs synced.
     sync_requested: Cell<JournalBatchId>,
-    shares: JournalShares,
+    shares: RefCell<JournalShares>,
 
     /// Where the next batch will go.
     position: Cell<JournalPosition>,
-    /// Publishes wait while the journal is at or beyond the file with this number.
+    /// Publishes wait while the journal is at or beyond the file with this number. Quiet ones may
+    /// use the first `reserve_bytes` of it.
     file_limit: Cell<u64>,
+    reserve_bytes: u64,
     /// Files that no checkpoint needs any more.
     spare_files: RefCell<Vec<FileName>>,
 
@@ -69,6 +73,8 @@ impl Journal {
         Self {
             batch_bytes: MAX_BATCH_BYTES.min(file_bytes as usize / 8),
             file_limit: Cell::new(u64::MAX),
+            // The next file is made when this one is half full.
+            reserve_bytes: file_bytes / 4,
             ..Self::default()
         }
     }
@@ -104,21 +110,59 @@ impl Journal {
         batch <= self.synced.get()
     }
 
-    /// Backpressure: whether a partition with `unconfirmed_bytes` may append more messages. Other
-    /// records, such as acks, are always taken.
-    pub fn has_room_for(
-        &self,
-        partition: PartitionId,
-        unconfirmed_bytes: usize,
-        now: Time,
-    ) -> bool {
-        self.pending.borrow().len() < MAX_PENDING_BATCHES
-            && self.position.get().number < self.file_limit.get()
-            && unconfirmed_bytes < self.shares.bytes_for(partition, now)
+    /// Backpressure: whether a partition may append a batch of messages. Other records, such as
+    /// acks, are always taken.
+    pub fn admit(&self, append: Append, now: Time) -> Result<(), Deferral> {
+        self.shares.borrow_mut().admit(append, self.room(), now)
     }
 
-    pub fn shares(&self) -> &JournalShares {
-        &self.shares
+    /// Called once the batch's records are in the journal.
+    pub fn charge(&self, append: Append, now: Time) {
+        // A batch of repeats makes no record.
+        if !self.is_written(self.newest.get()) {
+            let mut shares = self.shares.borrow_mut();
+            shares.charge(append, self.newest.get(), now);
+        }
+    }
+
+    /// Whether any partition waits for its publisher's turn.
+    #[inline]
+    pub fn has_lines(&self) -> bool {
+        self.shares.borrow().has_lines()
+    }
+
+    /// The next of those that may append one batch. With a full disk that batch will be refused, so
+    /// it needs no room.
+    pub fn next_turn(&self, is_disk_full: bool, now: Time) -> Option<PartitionId> {
+        let mut shares = self.shares.borrow_mut();
+        match self.room() {
+            _ if is_disk_full => shares.next_in_line(),
+            JournalRoom::All => shares.next_turn(now),
+            JournalRoom::Quiet | JournalRoom::None => None,
+        }
+    }
+
+    /// Gives back the shares of what has been written.
+    pub fn release_shares(&self) {
+        self.shares.borrow_mut().release(self.written.get());
+    }
+
+    pub fn forget_partition(&self, partition: PartitionId) {
+        self.shares.borrow_mut().forget(partition);
+    }
+
+    fn room(&self) -> JournalRoom {
+        let pending = self.pending.borrow().len();
+        let JournalPosition { number, byte } = self.position.get();
+        let limit = self.file_limit.get();
+        if pending < MAX_PENDING_BATCHES && number < limit {
+            JournalRoom::All
+        } else if pending < 2 * MAX_PENDING_BATCHES && (number, byte) < (limit, self.reserve_bytes)
+        {
+            JournalRoom::Quiet
+        } else {
+            JournalRoom::None
+        }
     }
 
     pub fn position(&self) -> JournalPosition {

@@ -1,53 +1,224 @@
-//! How much of the journal one partition may have waiting.
+//! Shares the journal among partitions and among publishers, by fair queueing.
 //!
-//! A confirm waits for the batches that are being written and then for its own, so a busy
-//! partition's share sets the latency of the others. It gets a large share, and with it the disk's
-//! bandwidth, only while no *quiet* partition, one with little traffic, is publishing.
+//! A confirm waits for the batches that are being written and then for its own, so what the busy
+//! have waiting sets the latency of the others. Each partition has a share, and so has each
+//! publisher over all its partitions. A share is large, and with it gives the disk's whole
+//! bandwidth, only while no *quiet* neighbour, one with little traffic, is publishing.
+//!
+//! A partition whose publisher has used its share waits in that publisher's line. The lines take
+//! turns, and a quiet batch goes ahead of them all.
+//!
+//! Invariants:
+//!
+//! - A publisher has an account exactly while it has a charge or a line.
+//! - A publisher is in `turns`, once, exactly while it has a line.
 
-use std::cell::Cell;
+use std::collections::VecDeque;
 
+use foldhash::HashMap;
+
+use super::JournalBatchId;
+use super::quiet::QuietNeighbours;
 use crate::model::ids::PartitionId;
 use crate::model::time::Time;
+use crate::shard::local::PublisherId;
 
-const ALONE_BYTES: usize = 1 << 20;
+const PARTITION_ALONE_BYTES: usize = 1 << 20;
+const PUBLISHER_ALONE_BYTES: usize = 2 << 20;
 const BESIDE_QUIET_BYTES: usize = 64 << 10;
-/// How long a quiet partition counts as publishing after its last batch.
-const REMEMBER_MS: u64 = 10_000;
+/// A batch under this size, with none before it, is quiet.
+const QUIET_BATCH_BYTES: usize = 8 << 10;
+/// A batch costs its shard two polls however small it is, so it counts as at least this much.
+const MIN_CHARGE_BYTES: usize = 2 << 10;
+
+/// A batch that a partition would append.
+#[derive(Clone, Copy)]
+pub struct Append {
+    pub partition: PartitionId,
+    pub publisher: PublisherId,
+    pub bytes: usize,
+    /// What the partition has appended that is not confirmed yet.
+    pub unconfirmed_bytes: usize,
+    /// Whether other batches wait behind it.
+    pub has_more: bool,
+}
+
+/// Who the journal has room for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum JournalRoom {
+    All,
+    /// Only its reserve is left.
+    Quiet,
+    None,
+}
+
+/// Why a batch may not be appended yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Deferral {
+    /// Its partition must wait for some of its confirms.
+    OwnShare,
+    /// Its partition has joined a line, and [`JournalShares::next_turn`] will name it.
+    InLine,
+}
 
 #[derive(Default)]
 pub struct JournalShares {
-    /// The last partition to publish with no backlog, and when.
-    last: Cell<Option<(PartitionId, Time)>>,
-    /// When any other last did.
-    other_at: Cell<Time>,
+    quiet_partitions: QuietNeighbours<PartitionId>,
+    quiet_publishers: QuietNeighbours<PublisherId>,
+    accounts: HashMap<PublisherId, Account>,
+    /// The batches that are not written yet, oldest first.
+    charges: VecDeque<Charge>,
+    turns: VecDeque<PublisherId>,
+    /// No line can move until the journal has made progress.
+    is_stuck: bool,
+}
+
+#[derive(Default)]
+struct Account {
+    unwritten_bytes: usize,
+    /// The partition that has all of those, if one has. Its own share is then the only limit.
+    only_partition: Option<PartitionId>,
+    line: VecDeque<PartitionId>,
+}
+
+struct Charge {
+    batch: JournalBatchId,
+    publisher: PublisherId,
+    bytes: usize,
 }
 
 impl JournalShares {
-    pub fn note_quiet(&self, partition: PartitionId, now: Time) {
-        self.other_at.set(self.neighbour_at(partition));
-        self.last.set(Some((partition, now)));
+    /// Decides on a batch whose partition is in no line.
+    pub fn admit(&mut self, append: Append, room: JournalRoom, now: Time) -> Result<(), Deferral> {
+        self.check_own_share(append, now)?;
+        let publisher = append.publisher;
+        let has_line = (self.accounts.get(&publisher)).is_some_and(|it| !it.line.is_empty());
+        let may_append = match room {
+            JournalRoom::All => !has_line && self.has_share(publisher, append.partition, now),
+            JournalRoom::Quiet => self.is_quiet(append),
+            JournalRoom::None => false,
+        };
+        if may_append {
+            return Ok(());
+        }
+        let account = self.accounts.entry(publisher).or_default();
+        account.line.push_back(append.partition);
+        if !has_line {
+            self.turns.push_back(publisher);
+        }
+        Err(Deferral::InLine)
     }
 
-    /// For a partition that has turned out to be busy, or is gone.
-    pub fn forget(&self, partition: PartitionId) {
-        self.last
-            .update(|last| last.filter(|(last, _)| *last != partition));
-    }
-
-    pub fn bytes_for(&self, partition: PartitionId, now: Time) -> usize {
-        if now < self.neighbour_at(partition).plus_ms(REMEMBER_MS) {
-            BESIDE_QUIET_BYTES
+    /// Notes a batch that has been appended, and that `batch` of the journal has.
+    pub fn charge(&mut self, append: Append, batch: JournalBatchId, now: Time) {
+        if append.has_more {
+            self.quiet_partitions.forget(append.partition);
+        } else if is_quiet_in_partition(append) {
+            self.quiet_partitions.note(append.partition, now);
+        }
+        let publisher = append.publisher;
+        if self.is_quiet(append) {
+            self.quiet_publishers.note(publisher, now);
         } else {
-            ALONE_BYTES
+            self.quiet_publishers.forget(publisher);
+        }
+        let account = self.accounts.entry(publisher).or_default();
+        let is_alone =
+            account.unwritten_bytes == 0 || account.only_partition == Some(append.partition);
+        account.only_partition = is_alone.then_some(append.partition);
+        let bytes = append.bytes.max(MIN_CHARGE_BYTES);
+        account.unwritten_bytes += bytes;
+        self.charges.push_back(Charge {
+            batch,
+            publisher,
+            bytes,
+        });
+    }
+
+    /// Called when the journal has made progress, and has written the batches up to `written`.
+    pub fn release(&mut self, written: JournalBatchId) {
+        self.is_stuck = false;
+        while let Some(charge) = self.charges.pop_front_if(|it| it.batch <= written) {
+            self.update(charge.publisher, |it| it.unwritten_bytes -= charge.bytes);
         }
     }
 
-    fn neighbour_at(&self, partition: PartitionId) -> Time {
-        self.last
-            .get()
-            .filter(|(last, _)| *last != partition)
-            .map_or(self.other_at.get(), |(_, at)| at)
+    #[inline]
+    pub fn has_lines(&self) -> bool {
+        !self.turns.is_empty()
     }
+
+    /// Takes out the next partition that may append one batch. The journal must have room for all.
+    pub fn next_turn(&mut self, now: Time) -> Option<PartitionId> {
+        if self.is_stuck {
+            return None;
+        }
+        let may_move = |publisher: &PublisherId| {
+            self.has_share(*publisher, self.accounts[publisher].line[0], now)
+        };
+        let Some(at) = self.turns.iter().position(may_move) else {
+            self.is_stuck = true;
+            return None;
+        };
+        self.turns.rotate_left(at);
+        self.next_in_line()
+    }
+
+    /// Takes out the next partition whatever the shares are.
+    pub fn next_in_line(&mut self) -> Option<PartitionId> {
+        let publisher = self.turns.pop_front()?;
+        let (partition, has_line) =
+            self.update(publisher, |it| (it.line.pop_front(), !it.line.is_empty()));
+        if has_line {
+            self.turns.push_back(publisher);
+        }
+        partition
+    }
+
+    /// For a partition that has been deleted. It leaves its line when its turn comes.
+    pub fn forget(&mut self, partition: PartitionId) {
+        self.quiet_partitions.forget(partition);
+    }
+
+    fn check_own_share(&self, append: Append, now: Time) -> Result<(), Deferral> {
+        let share = match self.quiet_partitions.is_any_beside(append.partition, now) {
+            true => BESIDE_QUIET_BYTES,
+            false => PARTITION_ALONE_BYTES,
+        };
+        if append.unconfirmed_bytes < share {
+            Ok(())
+        } else {
+            Err(Deferral::OwnShare)
+        }
+    }
+
+    fn has_share(&self, publisher: PublisherId, partition: PartitionId, now: Time) -> bool {
+        let share = match self.quiet_publishers.is_any_beside(publisher, now) {
+            true => BESIDE_QUIET_BYTES,
+            false => PUBLISHER_ALONE_BYTES,
+        };
+        self.accounts.get(&publisher).is_none_or(|account| {
+            account.unwritten_bytes < share || account.only_partition == Some(partition)
+        })
+    }
+
+    fn is_quiet(&self, append: Append) -> bool {
+        is_quiet_in_partition(append) && !self.accounts.contains_key(&append.publisher)
+    }
+
+    fn update<T>(&mut self, publisher: PublisherId, change: impl FnOnce(&mut Account) -> T) -> T {
+        let account = self.accounts.get_mut(&publisher);
+        let account = account.expect("it has a charge or a line");
+        let outcome = change(account);
+        if account.unwritten_bytes == 0 && account.line.is_empty() {
+            self.accounts.remove(&publisher);
+        }
+        outcome
+    }
+}
+
+fn is_quiet_in_partition(append: Append) -> bool {
+    append.unconfirmed_bytes == 0 && append.bytes < QUIET_BATCH_BYTES && !append.has_more
 }
 
 #[cfg(test)]
@@ -55,23 +226,70 @@ mod tests {
     use super::*;
     use crate::model::ids::TopicId;
 
+    const NOW: Time = Time(1 << 40);
+    const BATCH: JournalBatchId = JournalBatchId(1);
+
+    fn append(publisher: usize, topic: u64, bytes: usize) -> Append {
+        Append {
+            partition: PartitionId {
+                topic: TopicId(topic),
+                index: 0,
+            },
+            publisher: PublisherId::Thread(publisher),
+            bytes,
+            unconfirmed_bytes: 0,
+            has_more: false,
+        }
+    }
+
+    fn is_taken(shares: &mut JournalShares, append: Append, room: JournalRoom) -> bool {
+        let decision = shares.admit(append, room, NOW);
+        decision.map(|()| shares.charge(append, BATCH, NOW)).is_ok()
+    }
+
+    /// How many of a thousand copies go straight into the journal.
+    fn fan_out(shares: &mut JournalShares, publisher: usize, bytes: usize) -> usize {
+        let copies =
+            (0..1000).map(|topic| append(publisher, 1000 * publisher as u64 + topic, bytes));
+        let taken = copies.filter(|copy| is_taken(shares, *copy, JournalRoom::All));
+        taken.count()
+    }
+
     #[test]
-    fn flood_gives_way_to_a_quiet_neighbour_but_not_to_itself() {
-        let [flood, quiet] = [0, 1].map(|index| PartitionId {
-            topic: TopicId(1),
-            index,
-        });
-        let shares = JournalShares::default();
-        let at = |seconds: u64| Time::from_ms(seconds * 1000);
-        shares.note_quiet(flood, at(100));
-        assert_eq!(shares.bytes_for(flood, at(100)), ALONE_BYTES);
-        shares.note_quiet(quiet, at(101));
-        shares.note_quiet(flood, at(102));
-        shares.note_quiet(flood, at(103));
-        assert_eq!(shares.bytes_for(flood, at(110)), BESIDE_QUIET_BYTES);
-        assert_eq!(shares.bytes_for(flood, at(111)), ALONE_BYTES);
-        shares.note_quiet(quiet, at(200));
-        shares.forget(quiet);
-        assert_eq!(shares.bytes_for(flood, at(200)), ALONE_BYTES);
+    fn beside_a_quiet_publisher_a_fanout_has_the_share_of_one_queue() {
+        for (bytes, alone, beside) in [(64 << 10, 32, 1), (100, 1000, 32)] {
+            assert_eq!(fan_out(&mut JournalShares::default(), 1, bytes), alone);
+            let mut shares = JournalShares::default();
+            assert!(is_taken(&mut shares, append(0, 0, 100), JournalRoom::All));
+            shares.release(BATCH);
+            assert_eq!(fan_out(&mut shares, 1, bytes), beside);
+            assert!(is_taken(&mut shares, append(0, 0, 100), JournalRoom::All));
+        }
+    }
+
+    #[test]
+    fn lines_take_turns_however_long_they_are() {
+        let mut shares = JournalShares::default();
+        fan_out(&mut shares, 1, 64 << 10);
+        let other = append(2, 5000, 64 << 10);
+        assert!(!is_taken(&mut shares, other, JournalRoom::Quiet));
+        assert_eq!(shares.next_turn(NOW), Some(other.partition));
+        assert_eq!(shares.next_turn(NOW), None);
+
+        shares.release(BATCH);
+        let turns = Vec::from_iter(std::iter::from_fn(|| shares.next_turn(NOW)));
+        assert!(turns.iter().map(|it| it.topic.0).eq(1032..2000));
+        assert!(!shares.has_lines());
+        assert!(shares.accounts.is_empty());
+    }
+
+    #[test]
+    fn the_reserve_is_for_quiet_publishers_alone() {
+        let mut shares = JournalShares::default();
+        let room = JournalRoom::Quiet;
+        assert!(is_taken(&mut shares, append(1, 1, 100), room));
+        assert!(!is_taken(&mut shares, append(1, 2, 100), room));
+        assert!(!is_taken(&mut shares, append(2, 3, 64 << 10), room));
+        assert!(!is_taken(&mut shares, append(3, 4, 100), JournalRoom::None));
     }
 }
