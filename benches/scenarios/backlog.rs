@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use tolva::{Broker, Message, Queue, QueueConfig, Result};
 
-use crate::measure::{MIB, child_task, peak_mib, pipeline, run_child, scratch_dir};
+use crate::measure::{MIB, child_task, die, peak_mib, pipeline, run_child, scratch_dir};
 
 pub struct Backlog {
     messages: u64,
@@ -110,9 +110,7 @@ impl Backlog {
             "    published, msg/s in each fifth: {rates}; peak RSS {} MiB",
             peak_mib()
         );
-        rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL)
-            .expect("it may die");
-        Ok(())
+        die()
     }
 
     fn restart(&self, dir: &Path, after: &str, messages: u64) -> Result<Queue> {

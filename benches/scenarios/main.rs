@@ -6,6 +6,7 @@
 mod backlog;
 mod fairness;
 mod footprint;
+mod groups;
 mod kafka;
 mod measure;
 mod memory;
@@ -30,6 +31,7 @@ const SCENARIOS: &[Scenario] = &[
     ("backlog-delayed", || backlog::DELAYED.run()),
     ("backlog-scattered", || backlog::SCATTERED.run()),
     ("backlog-tenants", || backlog::TENANTS.run()),
+    ("groups", groups::groups),
     ("stuck-message", footprint::stuck_message),
     ("many-queues", footprint::many_queues),
     ("cross-shard", shards::cross_shard),

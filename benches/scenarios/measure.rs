@@ -29,6 +29,13 @@ pub fn run_child(dir: &Path, count: u64) {
     child.status().expect("the program can be run again");
 }
 
+/// Ends the process as a crash would.
+pub fn die() -> ! {
+    let me = rustix::process::getpid();
+    rustix::process::kill_process(me, rustix::process::Signal::KILL).expect("it may be killed");
+    unreachable!("it has been killed")
+}
+
 pub fn child_task() -> Option<(PathBuf, u64)> {
     let task = std::env::var(CHILD_TASK).ok()?;
     task.split_once(' ')

@@ -42,7 +42,10 @@ pub struct Directory {
 pub struct TopicState {
     pub record: TopicRecord,
     pub handles: Arc<[Arc<PartitionHandle>]>,
+    /// In order of id.
     pub groups: Box<[GroupEntry]>,
+    /// Their indexes in order of name, if there are many.
+    by_name: Box<[u32]>,
 }
 
 impl TopicCell {
@@ -154,7 +157,7 @@ impl TopicState {
         shared: &Arc<Shared>,
         current: Option<&Self>,
         record: TopicRecord,
-        groups: Vec<GroupRecord>,
+        mut groups: Vec<GroupRecord>,
     ) -> Self {
         let admission = current.map_or_else(
             || {
@@ -194,12 +197,15 @@ impl TopicState {
             handle.configure(&group.config, &handles);
             (group, handle)
         };
+        groups.sort_by_key(|group| group.id);
+        let by_name = index_by_name(&groups, current);
         let groups = groups.into_iter().map(with_handle).collect();
         record.schemas.compile();
         Self {
             record,
             handles,
             groups,
+            by_name,
         }
     }
 
@@ -219,11 +225,19 @@ impl TopicState {
     }
 
     pub fn group(&self, name: &str) -> Option<&GroupEntry> {
-        self.groups.iter().find(|(group, _)| *group.name == *name)
+        if self.by_name.is_empty() {
+            return self.groups.iter().find(|(group, _)| *group.name == *name);
+        }
+        let entry = |index: &u32| &self.groups[*index as usize];
+        let at = self
+            .by_name
+            .binary_search_by_key(&name, |index| &entry(index).0.name);
+        at.ok().map(|at| entry(&self.by_name[at]))
     }
 
     pub fn group_by_id(&self, id: GroupId) -> Option<&GroupEntry> {
-        self.groups.iter().find(|(group, _)| group.id == id)
+        let at = self.groups.binary_search_by_key(&id, |(group, _)| group.id);
+        at.ok().map(|at| &self.groups[at])
     }
 
     /// The group that makes this topic a queue, if it is one.
@@ -246,4 +260,19 @@ impl TopicState {
             }
         })
     }
+}
+
+/// It starts from the `current` order, which a change leaves nearly right.
+fn index_by_name(groups: &[GroupRecord], current: Option<&TopicState>) -> Box<[u32]> {
+    /// So few are searched from the start.
+    const FEW_GROUPS: usize = 8;
+    if groups.len() <= FEW_GROUPS {
+        return Box::default();
+    }
+    let known = current.map_or(&[][..], |current| &current.by_name);
+    let count = groups.len() as u32;
+    let kept = known.iter().copied().filter(|index| *index < count);
+    let mut indexes = Vec::from_iter(kept.chain(known.len() as u32..count));
+    indexes.sort_by_key(|index| &groups[*index as usize].name);
+    indexes.into()
 }

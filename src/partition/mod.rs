@@ -219,7 +219,7 @@ impl Partition {
     }
 
     pub fn has_group(&self, id: GroupId) -> bool {
-        self.groups.find(id).is_some()
+        self.groups.peek(id).is_some()
     }
 
     pub fn group_config(&self, group: GroupId) -> &GroupConfig {
@@ -230,6 +230,9 @@ impl Partition {
     pub fn configure(&mut self, config: Arc<TopicConfig>, groups: &[GroupSpec], now: Time) {
         let changes_overflow = config.drops_for_room() != self.config().drops_for_room();
         let retention = config.retention;
+        if config != *self.config() {
+            self.groups.wake_all();
+        }
         self.settings.set_config(config);
         if changes_overflow {
             self.log.reset_delay_index(&self.settings);
@@ -265,7 +268,7 @@ impl Partition {
         self.settings.set_aging(aging.clone());
         self.expiry.restart_sweeps();
         self.log.reset_delay_index(&self.settings);
-        for group in self.groups.iter_mut() {
+        for group in self.groups.wake_all() {
             group.discard_schedule();
             group.age_cache().clear();
         }
@@ -274,6 +277,7 @@ impl Partition {
     /// Like [`Self::set_aging`], for a partition that is serving. It also corrects the deadlines
     /// that were calculated under the old rules.
     pub fn change_aging(&mut self, aging: &Aging, now: Time) {
+        self.groups.wake_all();
         for at in self.groups.indexes() {
             Settler::new(self.context(), at, now).shorten_waits(aging);
         }
@@ -376,6 +380,45 @@ impl Partition {
         if self.log.reserved() > until {
             self.record(Record::Reserve { until }, now);
         }
+    }
+
+    // Dormant groups. `group::dormant` explains them.
+
+    /// The groups that a poll must serve are numbered from zero. One that wakes gets the next
+    /// number, and one that goes to sleep gives its number to the last.
+    #[inline]
+    pub fn awake_group(&self, number: usize) -> GroupId {
+        self.groups.awake()[number].id()
+    }
+
+    #[inline]
+    pub fn awake_group_count(&self) -> usize {
+        self.groups.awake().len()
+    }
+
+    #[inline]
+    pub fn awake_groups(&self) -> impl Iterator<Item = GroupId> {
+        self.groups.awake().iter().map(GroupState::id)
+    }
+
+    /// It does nothing if there is no such group.
+    #[inline]
+    pub fn wake_group(&mut self, group: GroupId) {
+        self.groups.find(group);
+    }
+
+    pub fn wake_all_groups(&mut self) {
+        self.groups.wake_all();
+    }
+
+    /// Whether a group may become dormant, if it has caught up and has no consumer.
+    #[inline]
+    pub fn may_sleep(&self, group: GroupId) -> bool {
+        self.groups.may_sleep(group, &self.log)
+    }
+
+    pub fn sleep(&mut self, group: GroupId) {
+        self.groups.sleep(group, &self.log);
     }
 
     // Delivering.
@@ -484,6 +527,7 @@ impl Partition {
     /// producers and transactions.
     pub fn tick(&mut self, turn: &mut Turn) -> Result<(), Stall> {
         self.room = turn.room;
+        self.groups.wake_due(turn.now);
         for at in self.groups.indexes() {
             Settler::new(self.context(), at, turn.now).expire_leases(turn)?;
         }
@@ -509,8 +553,7 @@ impl Partition {
             let [keys, producers] = extras.duplicates.deadlines(&self.settings);
             [keys, producers, extras.transactions.next_deadline()]
         };
-        let of_groups = self.groups.iter().flat_map(|group| group.deadlines(now));
-        of_groups
+        (self.groups.deadlines(now))
             .chain(self.extras.get().into_iter().flat_map(of_extras))
             .chain(self.expiry.deadlines())
             .chain([self.log.extents().next_due()])
@@ -546,8 +589,8 @@ impl Partition {
     /// Drops every message of one group, or of the whole partition. Returns how many. Offers must
     /// have been recalled.
     pub fn purge(&mut self, group: Option<GroupId>, now: Time) -> u64 {
-        let count = |partition: &Self| match group {
-            Some(id) => partition.groups.get(id).ack_state().open().len(),
+        let count = |partition: &mut Self| match group {
+            Some(id) => partition.groups.get_mut(id).ack_state().open().len(),
             None => partition.log.retained().len(),
         };
         let before = count(self);
@@ -556,6 +599,7 @@ impl Partition {
             Some(id) => self.groups.get_mut(id).discard_schedule(),
             None => self
                 .groups
+                .wake_all()
                 .iter_mut()
                 .for_each(GroupState::discard_schedule),
         }
@@ -565,7 +609,7 @@ impl Partition {
     /// Drops the messages of a group that are not leased. Returns how many. Offers must have been
     /// recalled.
     pub fn clear(&mut self, group: GroupId, now: Time) -> u64 {
-        let before = self.groups.get(group).ack_state().open().len();
+        let before = self.groups.get_mut(group).ack_state().open().len();
         self.record(Record::Clear { group }, now);
         let group = self.groups.get_mut(group);
         group.discard_schedule();
@@ -581,8 +625,11 @@ impl Partition {
     }
 
     /// How many of a group's messages a seek to `end` would skip.
-    pub fn count_skipped(&self, group: GroupId, end: Offset) -> u64 {
-        self.groups.get(group).ack_state().count_staying_below(end)
+    pub fn count_skipped(&mut self, group: GroupId, end: Offset) -> u64 {
+        self.groups
+            .refreshed(group)
+            .ack_state()
+            .count_staying_below(end)
     }
 
     /// The same for a group that is only a stored position.
@@ -608,8 +655,8 @@ impl Partition {
     }
 
     /// How many unsettled messages of a group are not being moved.
-    pub fn staying(&self, group: GroupId) -> u64 {
-        let ack_state = self.groups.get(group).ack_state();
+    pub fn staying(&mut self, group: GroupId) -> u64 {
+        let ack_state = self.groups.refreshed(group).ack_state();
         ack_state.open().len() - ack_state.moves().len() as u64
     }
 
@@ -855,8 +902,11 @@ impl Partition {
         }
         let with_position = self.extras.positions.iter().map(|(group, _)| group);
         let known = with_position.chain(self.groups.backlogs().keys().copied());
-        let deleted = known.filter(|id| groups.iter().all(|spec| spec.id != *id));
-        for group in BTreeSet::from_iter(deleted) {
+        let mut deleted = BTreeSet::from_iter(known);
+        for spec in groups {
+            deleted.remove(&spec.id);
+        }
+        for group in deleted {
             self.forget_position(group, now);
         }
     }
@@ -898,7 +948,7 @@ impl Partition {
         from: Offset,
         limit: usize,
     ) -> Result<Page, Stall> {
-        let group = group.map(|id| self.groups.get(id));
+        let group = group.map(|id| &*self.groups.refreshed(id));
         stats::read_page(&mut self.log, self.settings.id(), group, from, limit)
     }
 
@@ -951,12 +1001,12 @@ impl Partition {
         }
     }
 
-    pub fn group_offsets(&self, group: GroupId) -> GroupOffsets {
-        stats::offsets(self.groups.get(group), &self.log, self.id())
+    pub fn group_offsets(&mut self, group: GroupId) -> GroupOffsets {
+        stats::offsets(self.groups.refreshed(group), &self.log, self.settings.id())
     }
 
-    pub fn group_counts(&self, group: GroupId) -> GroupStats {
-        stats::counts(self.groups.get(group), &self.log)
+    pub fn group_counts(&mut self, group: GroupId) -> GroupStats {
+        stats::counts(self.groups.refreshed(group), &self.log)
     }
 
     pub fn group_stats(&mut self, group: GroupId, now: Time) -> Result<GroupStats, Stall> {
@@ -976,7 +1026,11 @@ impl Partition {
     }
 
     pub fn oldest_visible_age_ms(&mut self, group: GroupId, now: Time) -> Result<u64, Stall> {
-        let group = self.groups.get_mut(group);
+        // Only its schedule knows which of those messages are ready.
+        if !self.groups.is_awake(group) && !self.log.needs_index().is_empty() {
+            self.count_delays(group, now)?;
+        }
+        let group = self.groups.refreshed(group);
         let Some(offset) = stats::oldest_visible(group, &self.log) else {
             return Ok(0);
         };
@@ -1025,19 +1079,17 @@ impl Partition {
                 + extras.prepared_writes.usage().memory
                 + extras.transactions.memory_bytes()
         });
-        let groups: usize = self.groups.iter().map(GroupState::memory_bytes).sum();
-        self.log.memory_bytes() + groups + extras
+        self.log.memory_bytes() + self.groups.memory_bytes() + extras
     }
 
     /// The part of [`Self::memory_bytes`] that indexes messages which a search for others skipped.
     pub fn passed_over_bytes(&self) -> usize {
-        let schedules = self.groups.iter().filter_map(GroupState::schedule);
-        schedules.map(Schedule::passed_over_bytes).sum()
+        self.groups.passed_over_bytes()
     }
 
     /// Frees the spare capacity that a busy period left behind.
     pub fn shrink(&mut self) {
-        self.groups.iter_mut().for_each(GroupState::shrink);
+        self.groups.shrink();
         self.log.shrink();
         self.expiry.shrink();
         self.recorder.shrink();

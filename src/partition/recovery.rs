@@ -11,7 +11,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::group::groups::Backlogs;
-use super::group::state::GroupState;
 use super::log::block::Block;
 use super::log::dedupe::DedupeChunk;
 use super::log::positions::{CommittedOffset, StoredPosition};
@@ -27,6 +26,8 @@ use crate::model::time::{ClockReading, Time};
 /// The fewest offsets that are skipped when the end of the log is unknown. It is about three days
 /// of publishing at the highest rate.
 const MIN_SKIP: u64 = 1 << 40;
+/// Recovery lets idle groups sleep this often, so that they cost the records after that nothing.
+const SLEEP_INTERVAL_RECORDS: u64 = 64;
 
 /// A partition's durable state at one record. A checkpoint keeps it in place of the records up to
 /// that one.
@@ -199,6 +200,9 @@ impl Partition {
         self.recorder.advance_index(entry.index);
         self.recorder.advance_time(entry.at);
         self.apply(&entry.record, entry.at);
+        if entry.index.is_multiple_of(SLEEP_INTERVAL_RECORDS) {
+            self.groups.sleep_all(&self.log);
+        }
         // Otherwise recovery would hold the buffers of every queue used since the checkpoint.
         if self.log.retained().is_empty() {
             self.shrink();
@@ -232,7 +236,7 @@ impl Partition {
     // Salvage. When in doubt, these keep a message and deliver it again.
 
     pub fn group_ids(&self) -> impl Iterator<Item = GroupId> {
-        self.groups.iter().map(GroupState::id)
+        self.groups.ids()
     }
 
     pub fn retention(&self) -> Retention {
@@ -267,8 +271,6 @@ impl Partition {
             Record::Append { block, .. } if block.first < self.log.end() => return,
             Record::Purge { .. } if is_ahead => return,
             Record::Retain { .. } => return,
-            // The record replaces the group that was assumed.
-            Record::AddGroup { group, .. } => self.groups.remove(*group),
             _ => {}
         }
         self.recorder.advance_time(entry.at);

@@ -27,7 +27,7 @@ pub enum Command {
 }
 
 pub enum PartitionCommand {
-    /// Something waits in the partition's mailbox, or in one of its delivery queues.
+    /// Something waits in the partition's mailbox.
     Poll,
     /// Messages that another shard has admitted.
     Publish(Vec<Batch>),

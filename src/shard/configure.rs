@@ -1,20 +1,17 @@
 //! Gives a partition the catalog's settings and groups. This happens between polls.
 
-use std::sync::Arc;
-
-use super::delivery::GroupHandle;
-use super::delivery::dispatcher::Dispatcher;
 use super::runtime::{PartitionRuntime, PartitionSpec};
 use super::{Shard, accounting};
 use crate::model::clock::Aging;
 use crate::model::ids::Offset;
-use crate::partition::GroupSpec;
 
 pub fn apply(shard: &Shard, runtime: &mut PartitionRuntime, spec: PartitionSpec) {
     let id = runtime.partition.id();
     let now = shard.shared.now().max(runtime.partition.logged_at());
     runtime.recall_offers(now);
-    match_dispatchers(runtime, &spec.groups);
+    let served = spec.groups.iter().filter(|(group, _)| !group.is_position);
+    let served = served.map(|(_, handle)| handle).collect();
+    runtime.dispatchers.set_groups(served, id.index);
     runtime.tier = shard.shared.tiers.find_or_add(&spec.config.tier);
 
     let messages_before = runtime.partition.retained().len();
@@ -25,8 +22,9 @@ pub fn apply(shard: &Shard, runtime: &mut PartitionRuntime, spec: PartitionSpec)
     runtime.partition.set_aging(&shard.aging.borrow());
     runtime.partition.configure(spec.config, &groups, now);
     runtime.append_to_journal(shard.journal());
-    for dispatcher in &mut runtime.dispatchers {
-        dispatcher.configure(&runtime.partition);
+    // A group that is still dormant has not changed.
+    for group in runtime.partition.awake_groups() {
+        runtime.dispatchers.of(group).configure(&runtime.partition);
     }
     if let Some(overflow) = &mut runtime.overflow {
         overflow.is_report_due = true;
@@ -62,21 +60,4 @@ pub fn apply_aging(shard: &Shard, runtime: &mut PartitionRuntime, aging: &Aging)
         runtime.partition.set_aging(aging);
     }
     shard.run_queue.schedule(runtime);
-}
-
-/// Leaves one dispatcher for each group that is handed messages.
-fn match_dispatchers(runtime: &mut PartitionRuntime, groups: &[(GroupSpec, Arc<GroupHandle>)]) {
-    let served = || {
-        let ordinary = groups.iter().filter(|(group, _)| !group.is_position);
-        ordinary.map(|(_, handle)| handle)
-    };
-    let dispatchers = &mut runtime.dispatchers;
-    dispatchers.retain(|dispatcher| served().any(|handle| handle.id() == dispatcher.group()));
-    dispatchers.reserve_exact(served().count() - dispatchers.len());
-    for handle in served() {
-        if !dispatchers.iter().any(|it| it.group() == handle.id()) {
-            let index = runtime.partition.id().index;
-            dispatchers.push(Dispatcher::new(handle.clone(), index));
-        }
-    }
 }

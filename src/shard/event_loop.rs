@@ -109,8 +109,11 @@ impl EventLoop {
                 }
             }
             PartitionCommand::Call(operation) => runtime.operations.push(*operation),
-            PartitionCommand::Group(group, command) => match runtime.dispatcher(group) {
-                Some(dispatcher) => dispatcher.receive(command),
+            PartitionCommand::Group(group, command) => match runtime.dispatchers.get(group) {
+                Some(dispatcher) => {
+                    runtime.partition.wake_group(group);
+                    dispatcher.receive(command);
+                }
                 None => command.refuse(shared.end_reason("the group")),
             },
             PartitionCommand::DropOldest(order) => {

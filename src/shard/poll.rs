@@ -5,7 +5,6 @@
 
 use std::rc::Rc;
 
-use super::delivery::dispatcher::Dispatcher;
 use super::ingress::batch::BATCH_MESSAGES;
 use super::ingress::capacity::Load;
 use super::latency::Latency;
@@ -74,7 +73,9 @@ impl PartitionPoll<'_> {
     fn run(&mut self) {
         let messages_before = self.runtime.partition.retained().len();
         let load_before = Load::of(&self.runtime.partition);
-        let had_waiting_consumer = self.runtime.dispatchers.iter().any(Dispatcher::is_asked);
+        let end_before = self.runtime.partition.committed();
+        let had_waiting_consumer = (self.runtime.partition.awake_groups())
+            .any(|group| self.runtime.dispatchers.of(group).is_asked());
 
         self.apply_claims_and_settlements();
         let droppable_end = self.droppable_end(load_before, had_waiting_consumer);
@@ -92,7 +93,7 @@ impl PartitionPoll<'_> {
         self.journal_and_hold_replies();
         self.commit_durable();
 
-        self.deliver();
+        self.deliver(self.runtime.partition.committed() > end_before);
         self.journal_and_hold_replies();
         self.start_movers();
         #[cfg(test)]
@@ -144,9 +145,10 @@ impl PartitionPoll<'_> {
     }
 
     fn apply_claims_and_settlements(&mut self) {
-        for at in 0..self.runtime.dispatchers.len() {
+        for number in 0..self.runtime.partition.awake_group_count() {
             let partition = &mut self.runtime.partition;
-            self.runtime.dispatchers[at].collect(partition, self.scratch, self.turn.now);
+            let dispatcher = self.runtime.dispatchers.of(partition.awake_group(number));
+            dispatcher.collect(partition, self.scratch, self.turn.now);
             self.record_lease_latency();
         }
     }
@@ -314,13 +316,22 @@ impl PartitionPoll<'_> {
         }
     }
 
-    /// Answers each group's requests for leases, and tops up its offers.
-    fn deliver(&mut self) {
-        for at in 0..self.runtime.dispatchers.len() {
+    /// Answers each awake group's requests for leases, and tops up its offers. A group with no
+    /// consumer then becomes dormant.
+    fn deliver(&mut self, is_publishing: bool) {
+        for number in (0..self.runtime.partition.awake_group_count()).rev() {
             let runtime = &mut *self.runtime;
             let fault = |stall| runtime.reads.fault_behind(stall);
             let partition = &mut runtime.partition;
-            let served = runtime.dispatchers[at].serve(partition, self.scratch, self.turn, fault);
+            let group = partition.awake_group(number);
+            let dispatcher = runtime.dispatchers.of(group);
+            let served = dispatcher.serve(partition, self.scratch, self.turn, fault);
+            if served.stall.is_none()
+                && partition.may_sleep(group)
+                && dispatcher.try_sleep(partition, is_publishing, self.turn.now)
+            {
+                partition.sleep(group);
+            }
             self.wake_at = self.wake_at.min(served.wake_at);
             self.record_lease_latency();
             if served.ran_out_of_room {
@@ -354,8 +365,8 @@ impl PartitionPoll<'_> {
     /// Starts a task for each group that has dead letters to move, unless it has one.
     fn start_movers(&mut self) {
         let id = self.runtime.partition.id();
-        for dispatcher in &mut self.runtime.dispatchers {
-            let group = dispatcher.group();
+        for group in self.runtime.partition.awake_groups() {
+            let dispatcher = self.runtime.dispatchers.of(group);
             if !dispatcher.is_moving
                 && self.runtime.partition.has_moves(group)
                 && !self.shard.shared.is_stopping()
@@ -367,7 +378,7 @@ impl PartitionPoll<'_> {
                 self.shard.host.spawn(Box::pin(async move {
                     moving.await;
                     shard.update_partition(id, |runtime| {
-                        if let Some(dispatcher) = runtime.dispatcher(group) {
+                        if let Some(dispatcher) = runtime.dispatchers.get(group) {
                             dispatcher.is_moving = false;
                         }
                     });

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::commit::CommitQueue;
 use super::delivery::GroupHandle;
-use super::delivery::dispatcher::Dispatcher;
+use super::delivery::dispatchers::Dispatchers;
 use super::ingress::admission::Usage;
 use super::ingress::capacity::Load;
 use super::ingress::handle::{PartitionHandle, TakenBatch};
@@ -17,7 +17,7 @@ use super::persistence::loader::ReadState;
 use super::replies::Replies;
 use super::run_queue::RunState;
 use crate::model::config::TopicConfig;
-use crate::model::ids::{GroupId, Offset};
+use crate::model::ids::Offset;
 use crate::model::time::Time;
 use crate::partition::{Boot, GroupSpec, Offer, Partition, Settlement};
 use crate::storage::Segment;
@@ -43,8 +43,7 @@ pub struct Scratch {
 pub struct PartitionRuntime {
     pub partition: Partition,
     pub handle: Arc<PartitionHandle>,
-    /// One for each group that is handed messages.
-    pub dispatchers: Vec<Dispatcher>,
+    pub dispatchers: Dispatchers,
     /// Operations that have not run, or have stalled.
     pub operations: Vec<PendingOperation>,
     pub commits: CommitQueue,
@@ -73,7 +72,7 @@ impl PartitionRuntime {
         Box::new(Self {
             partition: Partition::new(spec.handle.id(), spec.config.clone(), boot),
             handle: spec.handle.clone(),
-            dispatchers: Vec::new(),
+            dispatchers: Dispatchers::default(),
             operations: Vec::new(),
             commits: CommitQueue::default(),
             segments: Vec::new(),
@@ -90,11 +89,6 @@ impl PartitionRuntime {
         })
     }
 
-    /// `None` if the group has been deleted.
-    pub fn dispatcher(&mut self, group: GroupId) -> Option<&mut Dispatcher> {
-        self.dispatchers.iter_mut().find(|it| it.group() == group)
-    }
-
     /// Whether a producer waits for memory that a checkpoint would free.
     pub fn is_starved_by_its_tail(&self) -> bool {
         self.resident.tail_bytes > 0 && self.handle.admission().starved_of() > 0
@@ -102,8 +96,12 @@ impl PartitionRuntime {
 
     /// Takes back the offers that no consumer has claimed.
     pub fn recall_offers(&mut self, now: Time) {
-        for dispatcher in &mut self.dispatchers {
-            dispatcher.recall(&mut self.partition, now);
+        for number in 0..self.partition.awake_group_count() {
+            let group = self.partition.awake_group(number);
+            // At a start, a partition may have groups that have been deleted since.
+            if let Some(dispatcher) = self.dispatchers.get(group) {
+                dispatcher.recall(&mut self.partition, now);
+            }
         }
     }
 
@@ -123,13 +121,16 @@ impl PartitionRuntime {
     /// Refuses new publishes, requests and settlements.
     pub fn close(&mut self) {
         self.handle.close();
-        self.dispatchers.iter_mut().for_each(Dispatcher::close);
+        self.dispatchers.close();
+        self.partition.wake_all_groups();
     }
 
     pub fn shrink(&mut self) {
         self.partition.shrink();
         self.handle.shrink();
-        self.dispatchers.iter_mut().for_each(Dispatcher::shrink);
+        for group in self.partition.awake_groups() {
+            self.dispatchers.of(group).shrink();
+        }
         self.operations.shrink_to_fit();
         self.commits.shrink();
     }

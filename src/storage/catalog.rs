@@ -166,6 +166,7 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 #[derive(Debug, Default)]
 pub struct Catalog {
     pub generation: Generation,
+    /// A topic's groups are in order of id.
     pub topics: BTreeMap<TopicId, (TopicRecord, Vec<GroupRecord>)>,
     pub router: Router,
     pub clock: ClockState,
@@ -252,9 +253,10 @@ impl Catalog {
             CatalogRecord::Group(group) => {
                 next_group.0 = next_group.0.max(group.id.0.saturating_add(1));
                 if let Some((_, groups)) = self.topics.get_mut(&group.topic) {
-                    groups.retain(|known| known.id != group.id);
-                    groups.reserve_exact(1);
-                    groups.push(group);
+                    match groups.binary_search_by_key(&group.id, |known| known.id) {
+                        Ok(at) => groups[at] = group,
+                        Err(at) => groups.insert(at, group),
+                    }
                 }
             }
             CatalogRecord::DeleteTopic { id } => {

@@ -12,6 +12,7 @@ mod dead_letters;
 mod durability;
 mod exchanges;
 mod flow_limits;
+mod idle_groups;
 mod leases;
 mod log;
 mod memory_budget;

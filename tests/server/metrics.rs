@@ -336,3 +336,28 @@ fn json_log_has_one_object_a_line_down_to_the_last_error() {
         (&json!("ERROR"), &json!("locked"))
     );
 }
+
+#[test]
+fn groups_with_no_consumer_are_counted_as_exactly_as_others() {
+    let server = Server::start();
+    let topic = server.create("/v1/topics/t", json!({}));
+    for group in ["a", "b", "c"] {
+        server.create(&format!("/v1/topics/t/groups/{group}"), json!({}));
+    }
+    topic.publish(json!({"body": "urgent", "priority": 5}));
+    topic.publish(json!({"body": "later", "delayMs": 3_600_000}));
+    topic.publish(json!({"body": "later", "delayMs": 3_600_000, "key": "k"}));
+    topic.publish(json!({"body": "soon", "delayMs": 50, "key": "l"}));
+    for group in ["a", "b", "c"] {
+        crate::support::eventually("the short delay to end", || {
+            let scrape = server.scrape("");
+            let value = |name| {
+                scrape.value(&format!(
+                    "tolva_group_{name}{{topic=\"t\",group=\"{group}\"}}"
+                ))
+            };
+            let counts = (value("visible_messages"), value("delayed_messages"));
+            (counts == (2.0, 2.0) && value("oldest_visible_age_seconds") >= 0.05).then_some(())
+        });
+    }
+}

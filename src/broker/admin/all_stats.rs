@@ -195,12 +195,10 @@ impl TopicCounts {
         for (at, (group, _)) in state.groups.iter().enumerate() {
             // The catalog's page may be a moment older or newer than the partition.
             if group.is_position() || partition.has_group(group.id) {
-                let counts = if group.is_position() {
-                    Partition::position_counts
-                } else {
-                    Partition::group_counts
+                count.groups[at] = match group.is_position() {
+                    true => partition.position_counts(group.id),
+                    false => partition.group_counts(group.id),
                 };
-                count.groups[at] = counts(partition, group.id);
                 match group_ref(group).oldest_age_ms(partition, now) {
                     Ok(age_ms) => count.groups[at].oldest_visible_age_ms = age_ms,
                     Err(_) => count.unknown_ages.push(UnknownAge {

@@ -50,7 +50,8 @@ impl EvictionBatch {
         if context.groups.is_held(offset) {
             return Ok(false);
         }
-        for group in context.groups.iter() {
+        context.groups.wake_for_eviction();
+        for group in context.groups.awake() {
             if group.ack_state().open().contains(offset) {
                 group.check_not_offered(offset)?;
             }

@@ -27,6 +27,7 @@ pub fn load_on_capacity(
     settings: &PartitionSettings,
 ) -> (u64, u64) {
     let held = groups
+        .awake()
         .iter()
         .filter(|_| !settings.config().counts_leased)
         .map(|group| group.ack_state().leased_or_moving())

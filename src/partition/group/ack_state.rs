@@ -204,6 +204,11 @@ impl AckState {
         self.open.insert_range(range);
     }
 
+    /// Opens and closes messages that have no [`DeliveryState`].
+    pub fn change_undelivered(&mut self, change: impl FnOnce(&mut OffsetSet, &mut Counters)) {
+        change(&mut self.open, &mut self.counters);
+    }
+
     /// Whether a message is open, and neither leased nor moving.
     pub fn is_idle(&self, offset: Offset) -> bool {
         self.open.contains(offset) && !self.delivery(offset).is_some_and(DeliveryState::is_held)
@@ -697,10 +702,11 @@ impl Codec for DeliveryState {
     }
 }
 
-impl Codec for AckState {
-    fn put(&self, out: &mut Vec<u8>) {
-        self.open.put(out);
-        self.counters.put(out);
+impl AckState {
+    /// Stores it with another open set and other counters.
+    pub fn put_with(&self, open: &OffsetSet, counters: Counters, out: &mut Vec<u8>) {
+        open.put(out);
+        counters.put(out);
         // Sorted, so that equal states give equal bytes.
         let deliveries = self.sorted_deliveries();
         (deliveries.len() as u64).put(out);
@@ -711,6 +717,12 @@ impl Codec for AckState {
                 self.deliveries.moves[&sequence].put(out);
             }
         }
+    }
+}
+
+impl Codec for AckState {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.put_with(&self.open, self.counters, out);
     }
 
     fn get(input: &mut Reader<'_>) -> Decoded<Self> {

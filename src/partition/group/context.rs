@@ -3,6 +3,9 @@
 //! A command reads them to decide, and changes durable state only through
 //! [`GroupContext::record`]. The record is applied at once, so the next decision sees its effect.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use super::groups::{GroupIndex, Groups};
 use crate::model::ids::Offset;
 use crate::model::stored::StoredMessage;
@@ -47,27 +50,32 @@ impl<'a> GroupContext<'a> {
         self.recorder.push(record, self.settings, now);
     }
 
-    /// Adds, converts and removes groups until they match the catalog's `specs`.
+    /// Adds, converts and removes groups until they match the catalog's `specs`. It wakes those that
+    /// are new or have changed.
     pub fn configure_groups(&mut self, specs: &[GroupSpec], now: Time) {
         for spec in specs {
-            if spec.is_position && self.groups.find(spec.id).is_some() {
+            if spec.is_position && self.groups.peek(spec.id).is_some() {
                 self.record(Record::ConvertGroup { group: spec.id }, now);
             }
         }
         let ordinary = specs.iter().filter(|spec| !spec.is_position);
-        self.groups.reserve(ordinary.clone().count());
         for spec in ordinary.clone() {
             let group = spec.id;
-            if self.groups.find(group).is_none() {
-                let from = spec.from;
-                self.record(Record::AddGroup { group, from }, now);
+            match self.groups.peek(group) {
+                Some(known) if Arc::ptr_eq(known.config(), &spec.config) => continue,
+                Some(_) => {}
+                None => {
+                    let from = spec.from;
+                    self.record(Record::AddGroup { group, from }, now);
+                }
             }
             self.groups.get_mut(group).configure(&spec.config);
         }
-        let ids = self.groups.iter().map(|group| group.id());
-        let deleted = ids.filter(|id| ordinary.clone().all(|spec| spec.id != *id));
-        for group in Vec::from_iter(deleted) {
-            self.record(Record::RemoveGroup { group }, now);
+        if self.groups.len() > ordinary.clone().count() {
+            let kept = BTreeSet::from_iter(ordinary.map(|spec| spec.id));
+            for group in Vec::from_iter(self.groups.ids().filter(|id| !kept.contains(id))) {
+                self.record(Record::RemoveGroup { group }, now);
+            }
         }
     }
 

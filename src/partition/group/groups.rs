@@ -4,8 +4,12 @@
 //! a group had yet to read when it was converted to a stored position, as the Kafka groups of
 //! format 1 are. It shrinks as that position advances.
 //!
+//! A group is *awake* or [dormant](super::dormant). Whatever changes a group wakes it first, and the
+//! shard lets it sleep again once it has no consumer.
+//!
 //! Invariants:
 //!
+//! - If there is any group, one is awake. Serving it does the work that all of them share.
 //! - No two groups have the same id, and no backlog is empty.
 //! - Every open message is retained by the log.
 //! - Under `Retention::Acked`, a message leaves the log once it is settled and no longer needed. A
@@ -16,9 +20,12 @@ use std::hash::BuildHasher;
 use std::ops::{Index, IndexMut, Range};
 
 use super::ack_state::{AckState, DeliveryState};
+use super::awake::AwakeGroups;
+use super::dormant::DormantGroups;
 use super::lease::LeaseWait;
+use super::schedule::is_paged;
 use super::state::GroupState;
-use crate::model::codec::{Codec, Decoded, Reader};
+use crate::model::codec::{Codec, Decoded, Malformed, Reader};
 use crate::model::config::Retention;
 use crate::model::ids::{Epoch, GroupId, Offset};
 use crate::model::receipt::{Receipt, Token};
@@ -33,13 +40,15 @@ use crate::partition::settings::PartitionSettings;
 
 pub type Backlogs = BTreeMap<GroupId, Range<Offset>>;
 
-/// A group's index in [`Groups`]. It is valid until a group is removed.
+/// An awake group's index in [`Groups`]. It is valid until a group is removed or goes to sleep.
 #[derive(Clone, Copy)]
 pub struct GroupIndex(usize);
 
 #[derive(Default)]
 pub struct Groups {
-    list: Vec<GroupState>,
+    awake: AwakeGroups,
+    /// `None` while there are none.
+    dormant: Option<Box<DormantGroups>>,
     backlogs: Lazy<Backlogs>,
 
     // The fields from here on are not durable.
@@ -48,6 +57,8 @@ pub struct Groups {
     /// Numbers this start's moves.
     move_serial: u64,
     lease_wait: LeaseWait,
+    /// No group sleeps until the messages below this are committed, and so indexed.
+    awake_until: Offset,
 }
 
 impl Index<GroupIndex> for Groups {
@@ -55,46 +66,74 @@ impl Index<GroupIndex> for Groups {
 
     #[inline]
     fn index(&self, at: GroupIndex) -> &GroupState {
-        &self.list[at.0]
+        &self.awake[at.0]
     }
 }
 
 impl IndexMut<GroupIndex> for Groups {
     #[inline]
     fn index_mut(&mut self, at: GroupIndex) -> &mut GroupState {
-        &mut self.list[at.0]
+        &mut self.awake[at.0]
     }
 }
 
 impl Groups {
     // Finding a group.
 
-    pub fn iter(&self) -> impl Iterator<Item = &GroupState> {
-        self.list.iter()
+    pub fn awake(&self) -> &[GroupState] {
+        &self.awake
     }
 
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut GroupState> {
-        self.list.iter_mut()
-    }
-
+    /// The groups that are awake now.
     pub fn indexes(&self) -> impl Iterator<Item = GroupIndex> + use<> {
-        (0..self.list.len()).map(GroupIndex)
+        (0..self.awake.len()).map(GroupIndex)
     }
 
+    pub fn len(&self) -> usize {
+        self.awake.len() + self.dormant.as_ref().map_or(0, |dormant| dormant.len())
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = GroupId> {
+        let dormant = self.dormant.iter().flat_map(|dormant| dormant.ids());
+        self.awake.iter().map(GroupState::id).chain(dormant)
+    }
+
+    /// Looks at a group without waking it. If it is dormant, its open set and its counters may be
+    /// out of date.
     #[inline]
-    pub fn find(&self, id: GroupId) -> Option<GroupIndex> {
-        self.iter().position(|it| it.id() == id).map(GroupIndex)
+    pub fn peek(&self, id: GroupId) -> Option<&GroupState> {
+        match self.awake.find(id) {
+            Some(at) => Some(&self.awake[at]),
+            None => self.dormant.as_ref()?.get(id),
+        }
+    }
+
+    /// The same, for a group that the caller knows to exist.
+    #[inline]
+    pub fn get(&self, id: GroupId) -> &GroupState {
+        self.peek(id).expect("the shard checks that a group exists")
+    }
+
+    /// Brings a group up to date without waking it, to be read.
+    pub fn refreshed(&mut self, id: GroupId) -> &mut GroupState {
+        let group = match self.awake.find(id) {
+            Some(at) => Some(&mut self.awake[at]),
+            None => (self.dormant.as_mut()).and_then(|dormant| dormant.refreshed(id)),
+        };
+        group.expect("the shard checks that a group exists")
+    }
+
+    /// Wakes the group if it is dormant.
+    #[inline]
+    pub fn find(&mut self, id: GroupId) -> Option<GroupIndex> {
+        let at = self.awake.find(id).or_else(|| self.wake(id));
+        at.map(GroupIndex)
     }
 
     /// The index of a group that the caller knows to exist.
     #[inline]
-    pub fn index_of(&self, id: GroupId) -> GroupIndex {
+    pub fn index_of(&mut self, id: GroupId) -> GroupIndex {
         self.find(id).expect("the shard checks that a group exists")
-    }
-
-    #[inline]
-    pub fn get(&self, id: GroupId) -> &GroupState {
-        &self[self.index_of(id)]
     }
 
     #[inline]
@@ -103,11 +142,89 @@ impl Groups {
         &mut self[at]
     }
 
+    // Waking and sleeping.
+
+    pub fn is_awake(&self, id: GroupId) -> bool {
+        self.awake.find(id).is_some()
+    }
+
+    #[cold]
+    fn wake(&mut self, id: GroupId) -> Option<usize> {
+        let group = self.dormant.as_mut()?.remove(id)?;
+        self.dormant.take_if(|dormant| dormant.is_empty());
+        Some(self.awake.push(group))
+    }
+
+    /// Wakes the groups that `next` names, until it names none.
+    #[inline]
+    fn wake_each(&mut self, next: impl Fn(&DormantGroups) -> Option<GroupId>) {
+        while let Some(id) = self.dormant.as_deref().and_then(&next) {
+            self.wake(id);
+        }
+    }
+
+    pub fn wake_all(&mut self) -> &mut [GroupState] {
+        self.wake_each(|dormant| dormant.ids().next());
+        &mut self.awake
+    }
+
+    /// Wakes the groups for which a delayed message has come due.
+    #[inline]
+    pub fn wake_due(&mut self, now: Time) {
+        self.wake_each(|dormant| {
+            let due = dormant.next_timer().filter(|(at, _)| *at <= now);
+            due.map(|(_, id)| id)
+        });
+    }
+
+    #[inline]
+    pub fn wake_for_eviction(&mut self) {
+        self.wake_each(DormantGroups::first_watcher);
+    }
+
+    /// Called for a delayed message that has been appended. Groups that cannot page it must index
+    /// it, to count it as delayed.
+    pub fn note_delayed(&mut self, offset: Offset, has_key: bool) {
+        let is_any_unpaged = || {
+            let dormant = self.dormant.as_ref().map_or(0, |it| it.totals().unpaged);
+            dormant > 0 || self.awake.iter().any(|group| !is_paged(group.config()))
+        };
+        if self.len() > 1 && (has_key || is_any_unpaged()) {
+            self.awake_until = offset.next();
+            self.wake_all();
+        }
+    }
+
+    #[inline]
+    pub fn may_sleep(&self, id: GroupId, log: &MessageLog) -> bool {
+        self.awake.len() > 1
+            && log.committed() >= self.awake_until
+            && (self.awake.find(id)).is_some_and(|at| self.awake[at].may_sleep())
+    }
+
+    /// The group must be one that [may](Self::may_sleep).
+    pub fn sleep(&mut self, id: GroupId, log: &MessageLog) {
+        let at = self.awake.find(id).expect("it is awake");
+        let group = self.awake.remove(at);
+        self.dormant
+            .get_or_insert_default()
+            .insert(group, log.end());
+    }
+
+    /// For recovery, which wakes every group when it ends.
+    pub fn sleep_all(&mut self, log: &MessageLog) {
+        for at in (0..self.awake.len()).rev() {
+            if self.awake.len() > 1 && self.awake[at].may_sleep() {
+                self.sleep(self.awake[at].id(), log);
+            }
+        }
+    }
+
     // Who needs a message.
 
     /// Whether some group has the message leased, or is moving it.
     pub fn is_held(&self, offset: Offset) -> bool {
-        self.iter().any(|group| {
+        self.awake.iter().any(|group| {
             let delivery = group.ack_state().delivery(offset);
             delivery.is_some_and(DeliveryState::is_held)
         })
@@ -115,8 +232,7 @@ impl Groups {
 
     #[inline]
     fn is_open(&self, offset: Offset) -> bool {
-        self.iter()
-            .any(|group| group.ack_state().open().contains(offset))
+        self.awake.has_open(offset) || (self.dormant.as_ref()).is_some_and(|it| it.has_open(offset))
     }
 
     #[inline]
@@ -128,15 +244,18 @@ impl Groups {
     /// The messages at or after `from` that some group has open.
     pub fn open_from(&self, from: Offset) -> OffsetSet {
         let mut open = OffsetSet::default();
-        for group in self.iter() {
+        for group in self.awake.iter() {
             open.extend_from(group.ack_state().open(), from);
+        }
+        for (_, its_open, _) in self.dormant.iter().flat_map(|it| it.iter_current()) {
+            open.extend_from(&its_open, from);
         }
         open
     }
 
     /// Whether a topic with this retention removes what is no longer needed.
     pub fn removes_settled(&self, retention: Retention) -> bool {
-        retention == Retention::Acked && !self.list.is_empty()
+        retention == Retention::Acked && !self.awake.is_empty()
     }
 
     fn remove_settled(&self, log: &mut MessageLog) {
@@ -147,7 +266,7 @@ impl Groups {
 
     fn remove_unneeded(&self, log: &mut MessageLog) {
         let needs_all = |group: &GroupState| group.ack_state().open().len() == log.retained().len();
-        if self.iter().any(needs_all) {
+        if self.awake.iter().any(needs_all) {
             return;
         }
         let mut needed = self.open_from(Offset::ZERO);
@@ -191,15 +310,22 @@ impl Groups {
                 messages,
             } => self.settle(*group, *outcome, messages, log),
             Record::Evict { cause, messages } => {
-                for group in &mut self.list {
+                self.wake_for_eviction();
+                for group in self.awake.iter_mut() {
                     group.ack_state_mut().evict(messages, *cause);
+                }
+                if let Some(dormant) = &mut self.dormant {
+                    dormant.evict(messages, *cause);
                 }
                 // A backlog does not keep a message past the topic's limits.
                 log.evict(messages, |offset| self.is_open(offset));
             }
             Record::AddGroup { group, from } => {
                 self.add(*group, *from, log);
-                self.remove_settled(log);
+                // Only the first group can leave a message that no one needs.
+                if self.len() == 1 {
+                    self.remove_settled(log);
+                }
             }
             Record::RemoveGroup { group } => {
                 self.remove(*group);
@@ -219,7 +345,7 @@ impl Groups {
                 self.remove_settled(log);
             }
             Record::Purge { group: None } => {
-                for group in &mut self.list {
+                for group in self.wake_all() {
                     group.ack_state_mut().purge();
                 }
                 self.backlogs = Lazy::default();
@@ -237,23 +363,36 @@ impl Groups {
         }
     }
 
-    /// Adds a group that has the retained messages from `from` on open.
+    /// Adds a group that has the retained messages from `from` on open. In a repair, it replaces
+    /// the one that was assumed.
     pub fn add(&mut self, id: GroupId, from: Offset, log: &MessageLog) {
         let open = log.retained().subset_from(from);
-        self.list.push(GroupState::new(id, AckState::new(open)));
+        self.remove(id);
+        self.awake.push(GroupState::new(id, AckState::new(open)));
     }
 
-    pub fn remove(&mut self, id: GroupId) {
-        self.list.retain(|group| group.id() != id);
+    pub fn remove(&mut self, id: GroupId) -> Option<GroupState> {
+        let at = self.find(id)?;
+        let group = self.awake.remove(at.0);
+        if self.awake.is_empty()
+            && let Some(other) = { self.ids().next() }
+        {
+            self.wake(other);
+        }
+        Some(group)
     }
 
     /// Opens new messages in every group, or only in their `audience`.
     #[inline]
     pub fn open(&mut self, range: Range<Offset>, audience: Option<GroupId>) {
-        for group in &mut self.list {
-            if audience.is_none_or(|only| only == group.id()) {
-                group.ack_state_mut().add_open(range.clone());
-            }
+        if let Some(only) = audience {
+            return self.update(only, |ack_state| ack_state.add_open(range));
+        }
+        for group in self.awake.iter_mut() {
+            group.ack_state_mut().add_open(range.clone());
+        }
+        if let Some(dormant) = &mut self.dormant {
+            dormant.open(range);
         }
     }
 
@@ -284,10 +423,10 @@ impl Groups {
 
     /// Replaces a group with a backlog.
     fn convert(&mut self, id: GroupId, log: &mut MessageLog) {
-        let Some(at) = self.find(id) else {
+        let Some(group) = self.remove(id) else {
             return;
         };
-        let first = self.list.remove(at.0).ack_state().open().first();
+        let first = group.ack_state().open().first();
         if let Some(first) = first.filter(|first| *first < log.end()) {
             self.backlogs.insert(id, first..log.end());
         }
@@ -315,7 +454,7 @@ impl Groups {
 
     /// Drops a message that no file has, whatever its state.
     pub fn drop_lost(&mut self, message: OffsetAndSize, log: &mut MessageLog) {
-        for group in &mut self.list {
+        for group in self.wake_all() {
             group.ack_state_mut().drop_lost(message.offset);
         }
         log.evict(&[message], |_| false);
@@ -323,7 +462,7 @@ impl Groups {
 
     /// Ends the leases that were to last until the broker stopped.
     pub fn release_endless_leases(&mut self) {
-        for group in &mut self.list {
+        for group in self.wake_all() {
             group.ack_state_mut().release_endless_leases();
         }
     }
@@ -340,7 +479,7 @@ impl Groups {
 
     /// `None` if a purge or a seek has taken the message since it was pinned.
     pub fn pinned(&self, receipt: &Receipt) -> Option<DeliveryState> {
-        let group = &self[self.find(receipt.group)?];
+        let group = self.peek(receipt.group)?;
         let delivery = group.ack_state().delivery(receipt.offset)?;
         (delivery.is_pinned && delivery.token == receipt.token).then_some(*delivery)
     }
@@ -384,28 +523,72 @@ impl Groups {
         &mut self.lease_wait
     }
 
-    /// Makes room for `total` groups and no more, since most partitions have one.
-    pub fn reserve(&mut self, total: usize) {
-        self.list
-            .reserve_exact(total.saturating_sub(self.list.len()));
+    /// When a lease ends, or a group has something else to do.
+    pub fn deadlines(&self, now: Time) -> impl Iterator<Item = Time> {
+        let dormant = self.dormant.as_ref().and_then(|it| it.next_timer());
+        let awake = self.awake.iter().flat_map(move |it| it.deadlines(now));
+        awake.chain(dormant.map(|(at, _)| at))
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        let dormant = self
+            .dormant
+            .as_ref()
+            .map_or(0, |it| it.totals().memory_bytes);
+        dormant
+            + self
+                .awake
+                .iter()
+                .map(GroupState::memory_bytes)
+                .sum::<usize>()
+    }
+
+    pub fn passed_over_bytes(&self) -> usize {
+        let dormant = (self.dormant.as_ref()).map_or(0, |it| it.totals().passed_over_bytes);
+        dormant
+            + self
+                .awake
+                .iter()
+                .map(GroupState::passed_over_bytes)
+                .sum::<usize>()
+    }
+
+    pub fn shrink(&mut self) {
+        self.awake.shrink();
     }
 
     // Snapshots.
 
+    /// In order of id, so that equal states give equal bytes.
     pub fn save(&self, out: &mut Vec<u8>) {
-        (self.list.len() as u64).put(out);
-        for group in &self.list {
+        (self.len() as u64).put(out);
+        let mut awake = Vec::from_iter(self.awake.iter());
+        awake.sort_unstable_by_key(|group| group.id());
+        let mut awake = awake.into_iter().peekable();
+        let put = |group: &GroupState, out: &mut Vec<u8>| {
             group.id().put(out);
             group.ack_state().put(out);
+        };
+        for (group, open, counters) in self.dormant.iter().flat_map(|it| it.iter_current()) {
+            while let Some(earlier) = awake.next_if(|it| it.id() < group.id()) {
+                put(earlier, out);
+            }
+            group.id().put(out);
+            group.ack_state().put_with(&open, counters, out);
         }
+        awake.for_each(|group| put(group, out));
     }
 
     pub fn restore(&mut self, input: &mut Reader<'_>) -> Decoded<()> {
-        let saved = input.get::<Vec<_>>()?.into_iter();
-        self.list = saved
-            .map(|(id, state)| GroupState::new(id, state))
-            .collect();
-        self.list.shrink_to_fit();
+        self.awake = AwakeGroups::default();
+        self.dormant = None;
+        for _ in 0..input.get::<u64>()? {
+            let (id, ack_state) = input.get()?;
+            if self.is_awake(id) {
+                return Err(Malformed("a partition has a group twice"));
+            }
+            self.awake.push(GroupState::new(id, ack_state));
+        }
         Ok(())
     }
 
@@ -418,6 +601,16 @@ impl Groups {
         self.backlogs.release_if(|backlogs| backlogs.is_empty());
     }
 
+    /// What a group has open, with no effect on whether it is up to date.
+    #[cfg(test)]
+    pub fn current_open(&self, id: GroupId) -> OffsetSet {
+        let mut dormant = self.dormant.iter().flat_map(|it| it.iter_current());
+        match dormant.find(|(group, ..)| group.id() == id) {
+            Some((_, open, _)) => open,
+            None => self.get(id).ack_state().open().clone(),
+        }
+    }
+
     /// As if `count` offers had been made.
     #[cfg(test)]
     pub fn skip_tokens(&mut self, count: u64) {
@@ -426,13 +619,25 @@ impl Groups {
 
     #[cfg(test)]
     pub fn assert_invariants(&self, log: &MessageLog) {
-        for (at, group) in self.iter().enumerate() {
-            assert_eq!(self.index_of(group.id()).0, at, "a group is here twice");
+        assert!(!self.awake.is_empty() || self.dormant.is_none());
+        for (at, group) in self.awake.iter().enumerate() {
+            assert_eq!(
+                self.awake.find(group.id()),
+                Some(at),
+                "a group is here twice"
+            );
             assert!(
                 group.ack_state().open().is_subset(log.retained()),
                 "an unsettled message is not retained"
             );
             group.assert_invariants(log);
+        }
+        for (group, open, _) in self.dormant.iter().flat_map(|it| it.iter_current()) {
+            assert!(!self.is_awake(group.id()) && group.may_sleep());
+            assert!(
+                open.is_subset(log.retained()),
+                "a dormant group has lost a message"
+            );
         }
         assert!(!self.backlogs.values().any(Range::is_empty));
     }

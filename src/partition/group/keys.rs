@@ -62,6 +62,10 @@ impl Totals {
 }
 
 impl Keys {
+    pub fn is_empty(&self) -> bool {
+        self.queues.is_empty()
+    }
+
     /// How many messages wait behind a holder.
     pub fn waiting(&self) -> usize {
         self.totals.waiting

@@ -6,6 +6,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `groups` | `Groups`, which owns every group of a partition and applies their records |
+//! | `awake`, `dormant` | the groups that each poll serves, and those that it passes over |
 //! | `state` | `GroupState`: one group's ack state, schedule and offers |
 //! | `ack_state` | the durable part: what is unsettled, and the leases |
 //! | `schedule`, `keys`, `wait_queue`, `lanes`, `paged`, `requeued` | which message is next |
@@ -14,7 +15,9 @@
 //! | `stats`, `hot_keys` | looking without changing anything |
 
 pub(super) mod ack_state;
+mod awake;
 pub(super) mod context;
+mod dormant;
 pub(super) mod groups;
 pub(super) mod hot_keys;
 pub(super) mod keys;

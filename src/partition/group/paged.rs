@@ -61,6 +61,10 @@ impl PagedBacklog {
         self.unread.remove(offset);
     }
 
+    pub fn forget_all(&mut self, offsets: &OffsetSet) {
+        self.unread.subtract(offsets);
+    }
+
     /// The first unread message that is due, from `from` to the end of its extent.
     pub fn first_due(&self, from: Offset, extents: &ExtentIndex) -> Option<Offset> {
         self.next_due(from..extents.extent_of(from)?.range.end, extents)

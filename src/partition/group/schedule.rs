@@ -292,6 +292,19 @@ impl Schedule {
         }
     }
 
+    pub fn forget_all_unread(&mut self, offsets: &OffsetSet) {
+        if let Some(paged) = &mut self.paged {
+            paged.forget_all(offsets);
+        }
+    }
+
+    /// Whether it has an entry for any one message.
+    pub fn has_entries(&self) -> bool {
+        self.ready.len() + self.delayed() + self.delivered.len() > 0
+            || !self.keys.is_empty()
+            || self.first_requeued().is_some()
+    }
+
     fn look_ahead(&mut self, input: &mut ScheduleInput<'_>, turn: &mut Turn) -> Result<(), Stall> {
         while !input.log.needs_index().is_empty() {
             let rest = self.lookahead.max(self.cursor)..input.log.committed();

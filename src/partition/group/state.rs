@@ -20,6 +20,7 @@ use crate::model::receipt::Token;
 use crate::model::stored::StoredMessage;
 use crate::model::time::Time;
 use crate::partition::collections::lazy::Lazy;
+use crate::partition::collections::offset_set::OffsetSet;
 use crate::partition::log::messages::MessageLog;
 use crate::partition::log::read::AgeCache;
 use crate::partition::record::{Eviction, Grant, MoveCause};
@@ -410,7 +411,40 @@ impl GroupState {
             .is_some_and(|(_, by)| *by != Some(token))
     }
 
+    // Dormancy.
+
+    /// Whether it holds no message, and is not waiting for memory.
+    pub fn may_sleep(&self) -> bool {
+        self.leased_or_offered() == 0
+            && self.ack_state.moves().is_empty()
+            && !self.schedule().is_some_and(Schedule::is_memory_limited)
+    }
+
+    /// Whether an eviction may do more to it than close a message that it has never looked at.
+    pub fn must_see_evictions(&self) -> bool {
+        self.ack_state.waiting() > 0
+            || self.schedule().is_some_and(Schedule::has_entries)
+            || self.move_cause_for(Eviction::Expired).is_some()
+            || self.move_cause_for(Eviction::Overflow).is_some()
+    }
+
+    /// For evicted messages that have no entry in the schedule.
+    pub fn forget_unread(&mut self, offsets: &OffsetSet) {
+        if let Some(schedule) = &mut self.schedule {
+            schedule.forget_all_unread(offsets);
+        }
+    }
+
     // Timers and memory.
+
+    /// When a delayed message that it has indexed next comes due.
+    pub fn next_due(&self) -> Time {
+        self.schedule().map_or(Time::NEVER, Schedule::next_due)
+    }
+
+    pub fn passed_over_bytes(&self) -> usize {
+        self.schedule().map_or(0, Schedule::passed_over_bytes)
+    }
 
     /// When a lease next ends, a delayed message comes due, and the schedule tries for memory
     /// again.
@@ -419,8 +453,7 @@ impl GroupState {
             Some(it) if it.is_memory_limited() => now.plus_ms(MEMORY_LIMITED_RETRY_MS),
             _ => Time::NEVER,
         };
-        let next_due = self.schedule().map_or(Time::NEVER, Schedule::next_due);
-        [self.ack_state.next_deadline(), next_due, retry]
+        [self.ack_state.next_deadline(), self.next_due(), retry]
     }
 
     pub fn memory_bytes(&self) -> usize {

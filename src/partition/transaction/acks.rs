@@ -14,7 +14,7 @@ use crate::partition::group::settle::Settler;
 /// The first receipt that can no longer ack its message. Stalls if a message is on offer again.
 pub fn find_stale(groups: &Groups, receipts: &[Receipt]) -> Result<Option<Receipt>, Stall> {
     for receipt in receipts {
-        let Some(group) = groups.find(receipt.group).map(|at| &groups[at]) else {
+        let Some(group) = groups.peek(receipt.group) else {
             return Ok(Some(*receipt));
         };
         match group.ack_state().current(receipt.offset, receipt.token) {

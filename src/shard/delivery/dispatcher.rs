@@ -24,6 +24,8 @@ const MAX_DEPTH: usize = 1024;
 const MAX_OFFER_BYTES: usize = 512 << 10;
 /// Offers go back when none has been claimed for this long.
 const IDLE_OFFERS_MS: u64 = 100;
+/// A consumer is taken to be waiting at the scheduler for this long after it has asked here.
+const ASSIGNED_MEMORY_MS: u64 = 1000;
 
 pub struct Dispatcher {
     group: Arc<GroupHandle>,
@@ -55,6 +57,8 @@ struct Scheduling {
     assignments: Assignments,
     /// The availability and the held messages that the scheduler knows of.
     reported: Option<(Availability, usize)>,
+    /// When a request was last assigned here.
+    assigned_at: Time,
 }
 
 /// What is left to do after a group's turn.
@@ -124,6 +128,7 @@ impl Dispatcher {
             return command.refuse(reason);
         }
         match command {
+            GroupCommand::Poll => {}
             GroupCommand::Request(request) => self.waiting_requests().push_back(request),
             GroupCommand::Assign(request) => self.accept_assignment(request),
             GroupCommand::Report(report) => self
@@ -216,6 +221,36 @@ impl Dispatcher {
             wake_at: wake_times.fold(overdue_at, Time::min),
             ran_out_of_room: turn.ran_out_of_room,
         }
+    }
+
+    /// Returns whether the group has no consumer here, so that it may become dormant. Whatever
+    /// reaches it after that wakes it. `is_publishing` says that this poll has committed messages.
+    pub fn try_sleep(&mut self, partition: &Partition, is_publishing: bool, now: Time) -> bool {
+        if self.is_moving
+            || now < self.active_until
+            || self.requests.has_live()
+            || self.waiting_requests().has_live()
+        {
+            return false;
+        }
+        // The scheduler must think that a dormant partition has messages, or it would never ask.
+        // If that is untrue it costs a round trip, so it is said only when sleeping saves work.
+        let needs_report = match &self.scheduling {
+            None => false,
+            Some(it) if it.assignments.requests > 0 => return false,
+            Some(it) if it.reported == Some((Availability::Ready, 0)) => false,
+            Some(it) if is_publishing && now >= it.assigned_at.plus_ms(ASSIGNED_MEMORY_MS) => true,
+            Some(_) => return false,
+        };
+        if !self.queue.try_sleep() {
+            return false;
+        }
+        if needs_report {
+            self.finish_requests(partition, Availability::Ready, now);
+        }
+        self.requests.shrink();
+        self.waiting_requests().shrink();
+        true
     }
 
     /// Refuses new requests and settlements. The settlements that are here stay for a last poll.
@@ -354,7 +389,7 @@ impl Dispatcher {
         };
         let Some(scheduling) = &mut self.scheduling else {
             return match availability {
-                Availability::Ready if self.requests.has_live() => self.queue.partition().notify(),
+                Availability::Ready if self.requests.has_live() => self.queue.notify(),
                 Availability::Ready | Availability::Working => {}
                 Availability::Empty => self.requests.end_non_waiting(),
                 Availability::Failed(fault) => self.requests.fail_all(&fault),
@@ -363,6 +398,9 @@ impl Dispatcher {
         let is_held_counted = partition.group_config(group).max_in_flight.is_some();
         let held = usize::from(is_held_counted) * partition.leased_or_offered(group);
         let known = scheduling.reported.replace((availability.clone(), held));
+        if scheduling.assignments.requests > 0 {
+            scheduling.assigned_at = now;
+        }
         if known != scheduling.reported || scheduling.assignments.requests > 0 {
             let report = Report {
                 partition: partition.id().index,
@@ -381,7 +419,7 @@ impl Dispatcher {
             scheduler.end_unserved();
         }
         if (self.scheduling.as_ref()).is_some_and(|it| it.assignments.requests > 0) {
-            self.queue.partition().notify();
+            self.queue.notify();
         }
     }
 

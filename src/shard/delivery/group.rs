@@ -59,7 +59,7 @@ impl GroupHandle {
             id,
             name,
             config: ArcSwap::new(config),
-            first: DeliveryQueue::new(first),
+            first: DeliveryQueue::new(first, id),
             all: ArcSwapOption::empty(),
             partitions: AtomicU32::new(1),
             has_limits: AtomicBool::new(false),
@@ -70,12 +70,16 @@ impl GroupHandle {
 
     /// Takes on the group's settings, and any partitions that are new.
     pub fn configure(&self, config: &Arc<GroupConfig>, partitions: &[Arc<PartitionHandle>]) {
-        self.config.store(config.clone());
+        if !Arc::ptr_eq(&self.config.load(), config) {
+            self.config.store(config.clone());
+        }
         let known = self.partitions.load(SeqCst);
         if partitions.len() > known as usize {
             let old = (0..known).filter_map(|index| self.with_queue(index, Arc::clone));
             let new = partitions[known as usize..].iter().cloned();
-            let all = old.chain(new.map(DeliveryQueue::new)).collect();
+            let all = old
+                .chain(new.map(|it| DeliveryQueue::new(it, self.id)))
+                .collect();
             self.all.store(Some(Arc::new(all)));
             self.partitions.store(partitions.len() as u32, SeqCst);
         }

@@ -13,6 +13,7 @@
 
 mod claim;
 pub(super) mod dispatcher;
+pub(super) mod dispatchers;
 mod group;
 #[cfg(test)]
 mod models;
@@ -35,6 +36,8 @@ pub type Stale = Vec<u32>;
 
 /// What is sent to a group's dispatcher in one partition.
 pub enum GroupCommand {
+    /// Something waits in the group's delivery queue.
+    Poll,
     /// From a consumer, to the first partition.
     Request(Request),
     /// From the scheduler.
@@ -76,7 +79,7 @@ impl GroupCommand {
                 }
             }
             Self::Settle(batch) => batch.resolver.resolve(Err(reason)),
-            Self::GiveBack(_) => {}
+            Self::Poll | Self::GiveBack(_) => {}
         }
     }
 }

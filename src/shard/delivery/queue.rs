@@ -13,17 +13,20 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Poll, Waker};
 
 use super::requests::{Answer, Request};
-use super::{Availability, SettlementBatch, Stale};
+use super::{Availability, GroupCommand, SettlementBatch, Stale};
 use crate::blocking::lock;
 use crate::model::error::Error;
+use crate::model::ids::GroupId;
 use crate::model::receipt::Verdict;
 use crate::partition::{Offer, Settlement};
+use crate::shard::command::PartitionCommand;
 use crate::shard::ingress::handle::PartitionHandle;
 use crate::shard::local;
 use crate::shard::promise::BatchEntry;
 
 pub struct DeliveryQueue {
     partition: Arc<PartitionHandle>,
+    group: GroupId,
     contents: Mutex<Contents>,
 }
 
@@ -69,7 +72,7 @@ struct Locked<'a> {
 }
 
 struct Wakes<'a> {
-    partition: &'a PartitionHandle,
+    queue: &'a DeliveryQueue,
     needs_poll: bool,
     sleeper: Option<Waker>,
 }
@@ -111,9 +114,10 @@ pub struct Sleeper<'a> {
 }
 
 impl DeliveryQueue {
-    pub fn new(partition: Arc<PartitionHandle>) -> Arc<Self> {
+    pub fn new(partition: Arc<PartitionHandle>, group: GroupId) -> Arc<Self> {
         Arc::new(Self {
             partition,
+            group,
             contents: Mutex::default(),
         })
     }
@@ -122,13 +126,20 @@ impl DeliveryQueue {
         &self.partition
     }
 
+    /// Asks the shard to poll the partition, with this group awake.
+    pub(super) fn notify(&self) {
+        let command = PartitionCommand::Group(self.group, GroupCommand::Poll);
+        let shared = &self.partition.admission().shared;
+        shared.send_to(self.partition.id(), command);
+    }
+
     #[inline]
     fn lock(&self) -> Locked<'_> {
         local::assert_access(self.partition.shard());
         Locked {
             contents: lock(&self.contents),
             wakes: Wakes {
-                partition: &self.partition,
+                queue: self,
                 needs_poll: false,
                 sleeper: None,
             },
@@ -298,6 +309,19 @@ impl DeliveryQueue {
         }
     }
 
+    /// Returns whether nothing and no one is here. If so, whoever comes next asks for a poll.
+    pub(super) fn try_sleep(&self) -> bool {
+        let mut state = self.lock();
+        let is_unused = state.is_unused() && !state.was_passed_over;
+        if is_unused {
+            *state = State {
+                availability: Some(Availability::Ready),
+                ..State::default()
+            };
+        }
+        is_unused
+    }
+
     /// Has every thread that waits here look at the group's settings again.
     pub(super) fn wake_all(&self) {
         if lock(&self.contents).state.is_some() {
@@ -348,8 +372,12 @@ impl State {
     }
 
     fn is_idle(&self) -> bool {
-        self.availability == Some(Availability::Empty)
-            && self.offers.len() + self.unclaimed_settled.len() + self.waiting() == 0
+        self.availability == Some(Availability::Empty) && self.is_unused()
+    }
+
+    /// A claim, a request or a settlement makes a poll due.
+    fn is_unused(&self) -> bool {
+        self.offers.len() + self.unclaimed_settled.len() + self.waiting() == 0
             && !self.is_poll_due
             && !self.is_closed
     }
@@ -404,7 +432,7 @@ impl Drop for Wakes<'_> {
     #[inline]
     fn drop(&mut self) {
         if self.needs_poll {
-            self.partition.notify();
+            self.queue.notify();
         }
         if let Some(sleeper) = self.sleeper.take() {
             sleeper.wake();

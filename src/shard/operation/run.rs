@@ -166,7 +166,7 @@ impl GroupRef {
         }
     }
 
-    fn offsets(self, partition: &Partition) -> GroupOffsets {
+    fn offsets(self, partition: &mut Partition) -> GroupOffsets {
         match self {
             Self::Ordinary(group) => partition.group_offsets(group),
             Self::Position(group) => partition.position_offsets(group),

@@ -135,10 +135,12 @@ impl PartitionPoll<'_> {
         }
         let unmet = order.filter(|_| remaining(self.runtime) != Excess::default());
         let partition = &self.runtime.partition;
-        let dispatchers = self.runtime.dispatchers.iter();
         let droppable = DroppableState {
             load: Load::of(partition),
-            held: dispatchers.map(|it| partition.leased(it.group())).sum(),
+            held: partition
+                .awake_groups()
+                .map(|it| partition.leased(it))
+                .sum(),
             droppable_end,
         };
         let state = self.runtime.overflow.get_or_insert_default();

@@ -21,14 +21,7 @@ impl Walk {
             "retained"
         );
         for (id, group) in &model.groups {
-            let open = Vec::from_iter(
-                partition
-                    .groups
-                    .get(*id)
-                    .ack_state()
-                    .open()
-                    .iter_from(Offset::ZERO),
-            );
+            let open = Vec::from_iter(partition.groups.current_open(*id).iter_from(Offset::ZERO));
             assert_eq!(
                 open,
                 Vec::from_iter(group.unsettled.keys().copied()),

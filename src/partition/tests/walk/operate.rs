@@ -305,6 +305,19 @@ impl Walk {
         self.configure();
     }
 
+    /// The model knows nothing of this, so it must change nothing that can be seen.
+    pub(super) fn let_groups_sleep(&mut self) {
+        for id in Vec::from_iter(self.rig.partition.awake_groups()) {
+            if self.generator.one_in(4) || !self.rig.partition.may_sleep(id) {
+                continue;
+            }
+            self.rig.prepare(id);
+            if self.rig.partition.may_sleep(id) {
+                self.rig.partition.sleep(id);
+            }
+        }
+    }
+
     fn configure(&mut self) {
         self.rig.configure();
         self.model.release_in_bulk();
