@@ -1,11 +1,15 @@
 //! What one queue's load does to another on the same shard.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use tolva::{Broker, Durability, Message, Queue, QueueConfig, Result};
+use tolva::{
+    Binding, Broker, Durability, ExchangeConfig, ExchangeKind, Message, Queue, QueueConfig, Result,
+};
 
-use crate::measure::{alongside, consuming, flooding, probe, probe_publishes, scratch_dir};
+use crate::measure::{
+    alongside, body, consuming, flooding, pipeline, probe, probe_publishes, scratch_dir,
+};
 
 const SPAN: Duration = Duration::from_secs(4);
 
@@ -13,7 +17,9 @@ const SPAN: Duration = Duration::from_secs(4);
 ///
 /// The clients get another core, so that the figures show the shard's scheduling and not the
 /// kernel's.
-fn on_one_shard(scenario: impl Fn(Durability, Queue, Queue) -> Result<()> + Sync) -> Result<()> {
+fn on_one_shard(
+    scenario: impl Fn(&Broker, Durability, Queue, Queue) -> Result<()> + Sync,
+) -> Result<()> {
     for durability in [Durability::Memory, Durability::Write, Durability::Fsync] {
         let dir = scratch_dir();
         let config = QueueConfig::default().durability(durability);
@@ -26,7 +32,7 @@ fn on_one_shard(scenario: impl Fn(Durability, Queue, Queue) -> Result<()> + Sync
         let busy = broker.queue("busy", config)?;
         let clients = || {
             core_affinity::set_for_current(cores[cores.len() - 1]);
-            scenario(durability, quiet, busy)
+            scenario(&broker, durability, quiet, busy)
         };
         std::thread::scope(|scope| {
             scope
@@ -39,7 +45,7 @@ fn on_one_shard(scenario: impl Fn(Durability, Queue, Queue) -> Result<()> + Sync
 }
 
 pub fn neighbour() -> Result<()> {
-    on_one_shard(|durability, quiet, busy| {
+    on_one_shard(|_, durability, quiet, busy| {
         println!(
             "  {durability:?}, alone: {}",
             probe_publishes(&quiet, SPAN)?
@@ -53,9 +59,50 @@ pub fn neighbour() -> Result<()> {
     })
 }
 
+/// Eight messages of 64 KiB go to a fanout of 1,000 queues, and then the same bytes to one queue.
+pub fn fanout() -> Result<()> {
+    const QUEUES: usize = 1000;
+    on_one_shard(|broker, durability, quiet, busy| {
+        // The copies would not fit in memory.
+        if durability == Durability::Memory {
+            return Ok(());
+        }
+        let exchange = broker.exchange("fanout", ExchangeConfig::new(ExchangeKind::Fanout))?;
+        for index in 0..QUEUES {
+            let config = QueueConfig::default().durability(durability);
+            let queue = broker.queue(&format!("copy-{index}"), config)?;
+            exchange.bind(Binding::topic(queue.name()))?;
+        }
+        let message = body(64 << 10);
+        let fan_out = || {
+            let confirms = (0..8).map(|_| exchange.send("", message.clone()));
+            let confirms = confirms.collect::<Result<Vec<_>>>()?;
+            confirms.iter().try_for_each(|it| it.wait().map(drop))
+        };
+        let flood = || pipeline(&busy, std::iter::repeat_n(&message, 8 * QUEUES));
+        let loads: [(_, &(dyn Fn() -> Result<()> + Sync)); 2] =
+            [("one queue", &flood), ("a fanout", &fan_out)];
+        for (name, load) in loads {
+            let producer = quiet.producer();
+            let ping = body(100);
+            producer.publish(&ping)?;
+            let started = Instant::now();
+            let latencies = std::thread::scope(|scope| {
+                let loading = scope.spawn(load);
+                let publish = || producer.publish(&ping).map(drop);
+                let latencies = probe(|| !loading.is_finished(), publish);
+                loading.join().expect("it does not panic").and(latencies)
+            })?;
+            let took_ms = started.elapsed().as_millis();
+            println!("  {durability:?}, beside 500 MiB to {name} in {took_ms} ms: {latencies}");
+        }
+        Ok(())
+    })
+}
+
 /// Publish latency in a queue that also takes about 100,000 msg/s, with its consumers and without.
 pub fn no_consumers() -> Result<()> {
-    on_one_shard(|durability, queue, _| {
+    on_one_shard(|_, durability, queue, _| {
         let send = flooding(&queue);
         let consume = consuming(&queue)?;
         let steady = || {
@@ -77,7 +124,7 @@ pub fn no_consumers() -> Result<()> {
 /// A million messages fall due within one second, in no order.
 pub fn due_at_once() -> Result<()> {
     const MESSAGES: u64 = 1_000_000;
-    on_one_shard(|durability, quiet, busy| {
+    on_one_shard(|_, durability, quiet, busy| {
         let now_us = || {
             SystemTime::now()
                 .duration_since(UNIX_EPOCH)

@@ -8,11 +8,13 @@ mod fairness;
 mod footprint;
 mod groups;
 mod kafka;
+mod long_requests;
 mod measure;
 mod memory;
 mod network;
 mod rdkafka;
 mod requests;
+mod resident;
 mod shards;
 mod web;
 
@@ -22,6 +24,8 @@ const SCENARIOS: &[Scenario] = &[
     ("flood", memory::flood),
     ("idle", memory::idle),
     ("neighbour", fairness::neighbour),
+    ("fanout", fairness::fanout),
+    ("long-requests", long_requests::long_requests),
     ("no-consumers", fairness::no_consumers),
     ("due-at-once", fairness::due_at_once),
     ("backlog-plain", || backlog::PLAIN.run()),
@@ -34,6 +38,8 @@ const SCENARIOS: &[Scenario] = &[
     ("groups", groups::groups),
     ("stuck-message", footprint::stuck_message),
     ("many-queues", footprint::many_queues),
+    ("refill", resident::refill),
+    ("catalog", resident::catalog),
     ("cross-shard", shards::cross_shard),
     ("crowd", network::crowd),
     ("http", web::http),

@@ -182,3 +182,18 @@ pub fn consuming(queue: &Queue) -> Result<impl Fn() -> Result<()> + Sync + use<>
             .map_or(Ok(()), |delivery| delivery.ack().map(drop))
     })
 }
+
+/// Calls `work` with each index below `count`, on enough threads for the calls to share their syncs.
+pub fn in_parallel<T>(count: usize, work: impl Fn(usize) -> Result<T> + Sync) -> Result<()> {
+    const THREADS: usize = 32;
+    let work = &work;
+    thread::scope(|scope| {
+        let share = |first| {
+            (first..count)
+                .step_by(THREADS)
+                .try_for_each(|it| work(it).map(drop))
+        };
+        let threads = Vec::from_iter((0..THREADS).map(|first| scope.spawn(move || share(first))));
+        (threads.into_iter()).try_for_each(|thread| thread.join().expect("it does not panic"))
+    })
+}

@@ -69,6 +69,10 @@ impl Server {
         }
     }
 
+    pub fn status_mib(&self, field: &str) -> u64 {
+        status_mib(self.process.id(), field)
+    }
+
     pub fn cpu_time(&self) -> Duration {
         cpu_time(self.process.id())
     }

@@ -2,6 +2,8 @@
 
 mod commands;
 mod config;
+#[cfg(target_env = "gnu")]
+mod freed_memory;
 mod lines;
 mod output;
 mod remote;

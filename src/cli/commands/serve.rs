@@ -53,6 +53,8 @@ impl Serve {
             .try_for_each(|signal| signals.add_signal(signal))
             .map_err(unhandled)?;
         let server = builder.start(&broker, listeners)?;
+        #[cfg(target_env = "gnu")]
+        crate::cli::freed_memory::start_trimming(&broker);
         let version = env!("CARGO_PKG_VERSION");
         let shards = broker.shared().shard_count();
         tracing::info!(target: LOG_TARGET, version, shards, data_dir = %settings.data_dir().display(), "the broker is open");
