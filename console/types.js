@@ -3,7 +3,7 @@
 /**
  * @typedef {'visible' | 'inFlight' | 'delayed' | 'lag' | 'oldestVisibleAgeMs' | 'deadLetters' | 'acked' | 'retries'
  *   | 'deadLettered' | 'expired' | 'dropped' | 'purged' | 'messages' | 'bytes' | 'memoryBytes' | 'blockedProducers'
- *   | 'published' | 'evicted' | 'groups' | 'busyUs' | 'stalls'} Measure
+ *   | 'fencedPartitions' | 'published' | 'evicted' | 'groups' | 'busyUs' | 'stalls'} Measure
  * @typedef {Partial<Record<Measure, number>>} Measures
  */
 

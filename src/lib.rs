@@ -113,7 +113,7 @@ pub use model::stats::{GroupOffsets, GroupStats, HotKey, PartitionOffsets, Topic
 pub use model::stored::{DeadLetter, Published, StoredMessage};
 pub use model::transaction::{CheckBack, Transaction, TransactionState, TransactionStatus};
 #[cfg(feature = "engine")]
-pub use storage::Progress;
+pub use storage::{Omission, Progress};
 #[cfg(any(feature = "engine", feature = "client"))]
 pub use worker::{Failure, Job, Worker};
 

@@ -23,6 +23,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} refuses publishes because its disk is full."
 
+      - alert: TolvaPartitionFenced
+        expr: sum without (shard, core) (tolva_shard_fenced_partitions) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has {{ $value }} partitions with a segment that it cannot read."
+
       # It has no `for`: expiry is paused for only ten minutes.
       - alert: TolvaClockLeap
         expr: tolva_clock_leap_seconds > 0

@@ -26,6 +26,8 @@ pub use self::admin::backup::Backup;
 #[cfg(feature = "server")]
 pub(crate) use self::admin::preview::Preview;
 pub use self::admin::restore::restore;
+#[cfg(feature = "cli")]
+pub(crate) use self::admin::restore::restore_with_omissions;
 #[cfg(feature = "server")]
 pub(crate) use self::admin::stats::collect_latencies;
 #[cfg(feature = "server")]

@@ -83,7 +83,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Bench(bench) => bench.run()?,
         Command::Doctor(doctor) => return doctor.run(),
         Command::User(user) => user.run()?,
-        Command::Restore(restore) => restore.run()?,
+        Command::Restore(restore) => return restore.run(),
         Command::Check(check) => return check.run(),
         Command::Repair(repair) => repair.run()?,
         Command::Completions(completions) => completions.run()?,
@@ -105,7 +105,7 @@ fn run_client(command: ClientCommand) -> Result<ExitCode> {
         ClientCommand::Transaction(transaction) => transaction.run()?,
         ClientCommand::Schema(schema) => schema.run()?,
         ClientCommand::Top(top) => top.run()?,
-        ClientCommand::Backup(backup) => backup.run()?,
+        ClientCommand::Backup(backup) => return backup.run(),
         #[cfg(feature = "relay")]
         ClientCommand::Relay(relay) => relay.run()?,
     }

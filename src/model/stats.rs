@@ -79,6 +79,9 @@ pub struct TopicStats {
     pub evicted: u64,
     /// Producers now waiting for room.
     pub blocked_producers: u64,
+    /// Partitions that are fenced off, because some of their stored messages cannot be read.
+    #[serde(default)]
+    pub fenced_partitions: u64,
     /// The ordering keys published to most in the last few minutes, busiest first.
     pub hottest_keys: Vec<HotKey>,
 }
@@ -92,6 +95,7 @@ impl TopicStats {
         self.published += more.published;
         self.evicted += more.evicted;
         self.blocked_producers += more.blocked_producers;
+        self.fenced_partitions += more.fenced_partitions;
         self.hottest_keys.extend(more.hottest_keys);
     }
 }
@@ -179,6 +183,9 @@ pub struct ShardStats {
     pub core: u32,
     /// The partitions that it owns.
     pub partitions: u64,
+    /// Those of them that are fenced off, because some of their stored messages cannot be read.
+    #[serde(default)]
+    pub fenced_partitions: u64,
     /// Counts the time spent on partitions, connections and the disk, and not on looking or waiting
     /// for work.
     pub busy_us: u64,

@@ -10,7 +10,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::model::error::{Error, ErrorKind, Result};
-use crate::storage::DiskSpace;
+use crate::storage::{DiskSpace, FileName};
 
 pub const LOCK_FILE: &str = "lock";
 
@@ -77,10 +77,13 @@ impl DirLock {
 
     pub(super) fn list(&self) -> io::Result<Vec<(String, u64)>> {
         let describe = |entry: fs::DirEntry| {
-            Ok((
-                entry.file_name().to_string_lossy().into_owned(),
-                entry.metadata()?.len(),
-            ))
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let length = match (entry.metadata(), FileName::parse(&name)) {
+                // It counts as empty, so that the fault concerns only its own partition.
+                (Err(_), Some(FileName::Segment { .. } | FileName::Index { .. })) => 0,
+                (metadata, _) => metadata?.len(),
+            };
+            Ok((name, length))
         };
         fs::read_dir(&self.path)?
             .map(|entry| describe(entry?))

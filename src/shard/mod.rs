@@ -6,6 +6,7 @@
 //! | [`PartitionTable`] | holds each partition with its [`PartitionRuntime`] |
 //! | [`RunQueue`] | says which partition is polled next |
 //! | [`Store`] | the journal, checkpoints and the block cache, if there is a data directory |
+//! | [`Prober`] | tries again the segments that have had their partitions fenced off |
 //! | [`Local`] | gathers what the shard's tasks send to other shards |
 //! | [`Meter`] | latencies, busy time and memory |
 //!
@@ -74,6 +75,7 @@ pub use self::persistence::backup_guard::BackupGuard;
 use self::persistence::checkpointer::Checkpointer;
 pub use self::persistence::disk_space::{self, disk_full};
 use self::persistence::journal::Journal;
+use self::persistence::prober::Prober;
 pub use self::persistence::sizes::Sizes;
 use self::persistence::store::Store;
 pub use self::persistence::store::start_storage;
@@ -106,6 +108,7 @@ pub struct Shard {
     /// The data directory. The store is opened in it after recovery.
     dir: Option<Dir>,
     store: OnceCell<Store>,
+    prober: Prober,
     mover: OnceCell<Mover>,
     /// How partitions measure ages.
     aging: RefCell<Aging>,
@@ -132,6 +135,7 @@ impl Shard {
             meter: Meter::default(),
             dir,
             store: OnceCell::new(),
+            prober: Prober::default(),
             mover: OnceCell::new(),
             aging: RefCell::default(),
             has_sockets: Cell::new(false),
@@ -146,6 +150,7 @@ impl Shard {
         self.wake();
         if self.store().is_some() {
             self.host.spawn(Box::pin(Checkpointer::run(self.clone())));
+            self.host.spawn(Box::pin(Prober::run(self.clone())));
         }
     }
 
@@ -183,6 +188,7 @@ impl Shard {
     pub fn remove(&self, id: PartitionId) {
         if let Some(mut runtime) = self.partitions.remove(id) {
             self.run_queue.cancel_timer(&mut runtime);
+            self.prober.forget(id);
             self.meter.replace_memory(runtime.usage.memory_bytes, 0);
             if let Some(store) = self.store() {
                 store.forget_partition(&mut runtime);
@@ -232,6 +238,7 @@ impl Shard {
             shard: self.index as u32,
             core: self.shared.tunings[self.index].core as u32,
             partitions: self.partitions.len() as u64,
+            fenced_partitions: self.prober.fenced_partitions() as u64,
             busy_us: busy_time.busy.as_micros() as u64,
             stalls: busy_time.stalls,
             memory_bytes: (self.meter.memory_bytes() + self.cached_bytes()) as u64,

@@ -243,7 +243,6 @@ impl PartitionPoll<'_> {
                 Err(Stall::AwaitingChange) if pending.is_cancelled() => {}
                 Err(stall) => {
                     pending.has_met_offer |= stall == Stall::Offered;
-                    pending.has_stalled = true;
                     self.resolve_stall(stall);
                     self.runtime.operations.push(pending);
                 }
@@ -261,10 +260,6 @@ impl PartitionPoll<'_> {
         if requirements.recalls || pending.has_met_offer {
             runtime.recall_offers(self.turn.now);
         }
-        // Only once, or an operation that itself needs a damaged message would read it forever.
-        if requirements.recalls && !pending.has_stalled {
-            runtime.reads.clear_faults();
-        }
         if requirements
             .group
             .is_some_and(|group| !runtime.partition.has_group(group))
@@ -276,7 +271,11 @@ impl PartitionPoll<'_> {
         }
         match pending.operation.run(&mut runtime.partition, self.turn.now) {
             Ok(reply) => Ok(Ok(reply)),
-            Err(stall) => runtime.reads.fault_behind(stall).map(Err).ok_or(stall),
+            Err(stall) => {
+                let fault = runtime.fence.fault_behind(stall).ok_or(stall)?;
+                let counts = pending.operation.count(&runtime.partition, self.turn.now);
+                Ok(counts.ok_or(fault))
+            }
         }
     }
 
@@ -284,7 +283,7 @@ impl PartitionPoll<'_> {
     fn deliver(&mut self) {
         for at in 0..self.runtime.dispatchers.len() {
             let runtime = &mut *self.runtime;
-            let fault = |stall| runtime.reads.fault_behind(stall);
+            let fault = |stall| runtime.fence.fault_behind(stall);
             let partition = &mut runtime.partition;
             let served = runtime.dispatchers[at].serve(partition, self.scratch, self.turn, fault);
             self.wake_at = self.wake_at.min(served.wake_at);

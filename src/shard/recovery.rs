@@ -1,15 +1,18 @@
 //! Rebuilds a shard's partitions from what the last generation left. It writes nothing.
+//!
+//! A partition with a segment that is missing or short is fenced off, and the start goes on.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::persistence::fence;
 use super::runtime::{PartitionRuntime, PartitionSpec};
 use super::{Shard, configure};
 use crate::model::error::Result;
 use crate::model::limits::DEFAULT_NAMESPACE_ALIAS;
 use crate::model::time::{ClockReading, Time};
 use crate::partition::{Boot, Partition};
-use crate::storage::{self, Dir, FileName, FreshIds, Generation, Recovered};
+use crate::storage::{self, Dir, FileName, FreshIds, Generation, Recovered, SegmentFault};
 
 /// What every shard needs to know at a start.
 pub struct Recovery {
@@ -50,12 +53,28 @@ impl Recovery {
                 .partition
                 .rename_namespace(DEFAULT_NAMESPACE_ALIAS, &self.slash_namespace);
             configure::apply(shard, &mut runtime, spec);
+            if let Some(dir) = shard.dir() {
+                self.check_segments(shard, dir, &mut runtime);
+            }
             shard.partitions.insert(runtime);
         }
         Ok(LoggedTimes {
             last_record: last_record.unwrap_or_default(),
             last_step: last_step.unwrap_or_default(),
         })
+    }
+
+    /// It looks only at the listing of the directory, so a start reads no segment.
+    fn check_segments(&self, shard: &Shard, dir: &Dir, runtime: &mut PartitionRuntime) {
+        let id = runtime.partition.id();
+        let faults = Vec::from_iter(runtime.segments.iter().filter_map(|segment| {
+            let length = self.files.get(&segment.name(id)).copied();
+            let error = segment.check_length(dir, id, length).err()?;
+            Some(SegmentFault::of(segment, error))
+        }));
+        for fault in faults {
+            fence::raise(shard, runtime, fault);
+        }
     }
 
     async fn read_files(

@@ -12,6 +12,7 @@ use super::latency::Tier;
 use super::operation::PendingOperation;
 use super::overflow::OverflowState;
 use super::persistence::cache::Resident;
+use super::persistence::fence::Fence;
 use super::persistence::journal::Journal;
 use super::persistence::loader::ReadState;
 use super::replies::Replies;
@@ -50,6 +51,7 @@ pub struct PartitionRuntime {
     pub commits: CommitQueue,
     pub segments: Vec<Segment>,
     pub reads: ReadState,
+    pub fence: Fence,
     /// Only one of several partitions of a `dropOldest` topic has it.
     pub overflow: Option<Box<OverflowState>>,
     /// Only a topic's first partition has it, and only while it is not empty.
@@ -78,6 +80,7 @@ impl PartitionRuntime {
             commits: CommitQueue::default(),
             segments: Vec::new(),
             reads: ReadState::default(),
+            fence: Fence::default(),
             overflow: None,
             #[cfg(feature = "server")]
             subscribers: None,
@@ -93,6 +96,12 @@ impl PartitionRuntime {
     /// `None` if the group has been deleted.
     pub fn dispatcher(&mut self, group: GroupId) -> Option<&mut Dispatcher> {
         self.dispatchers.iter_mut().find(|it| it.group() == group)
+    }
+
+    /// The segment with this number, unless none of its messages is retained.
+    pub fn live_segment(&self, number: u64) -> Option<&Segment> {
+        let segment = self.segments.iter().find(|it| it.number == number);
+        segment.filter(|it| !it.is_dead(self.partition.retained()))
     }
 
     /// Whether a producer waits for memory that a checkpoint would free.

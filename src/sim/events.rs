@@ -43,6 +43,7 @@ const REQUIRED: &[&str] = &[
     "a short read",
     "a short write",
     "a start refused for damage",
+    "a start with a lost segment",
     "a start with segments",
     "a subscription from the earliest message",
     "a subscription from the latest message",
@@ -51,12 +52,14 @@ const REQUIRED: &[&str] = &[
     "a transaction with a stale receipt",
     #[cfg(feature = "server")]
     "a turn as the single active subscriber",
+    "an I/O error on a segment",
     "an abandoned backup",
     "an ack by a saved receipt",
     "an answered check-back",
     "an at-most-once delivery",
     "an expired message",
     "an extended lease",
+    "an incomplete backup",
 ];
 
 /// Required unless every broker has one shard.

@@ -14,6 +14,7 @@ mod batch;
 mod client;
 mod clock;
 mod disk;
+mod disk_errors;
 mod events;
 mod executor;
 mod history;

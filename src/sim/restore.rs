@@ -24,7 +24,7 @@ pub fn restore(sim: &Sim, archive: &Rc<[u8]>) -> SimDisk {
     match retry_through_crashes(sim, &disk, "a crash during a restore", work) {
         // The attempt before had committed when it crashed.
         Err(error) if error.kind() == ErrorKind::Conflict && disk.has_file("catalog") => {}
-        outcome => outcome.expect("a whole backup is restored"),
+        outcome => assert_eq!(outcome.expect("a whole backup is restored"), []),
     }
     disk
 }

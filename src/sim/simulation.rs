@@ -10,7 +10,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::client::{Client, Phase};
-use super::disk::{BitFlip, SimDisk};
+use super::disk::{BitFlip, LostSegment, SimDisk};
 use super::events::EventCounts;
 use super::executor::Sim;
 use super::history::History;
@@ -42,6 +42,7 @@ struct Simulation {
     /// How many shards the last broker that started had.
     shards: usize,
     bit_flip: Option<BitFlip>,
+    lost_segment: Option<LostSegment>,
 }
 
 /// Breaks the reference cycle between the executor and its tasks.
@@ -96,6 +97,7 @@ impl Simulation {
             memory_bytes,
             shards,
             bit_flip: None,
+            lost_segment: None,
         }
     }
 
@@ -103,10 +105,14 @@ impl Simulation {
         self.world.allowed_errors.add(kind);
     }
 
-    fn undo_bit_flip(&mut self) {
+    fn undo_damage(&mut self) {
         if let Some(bit_flip) = self.bit_flip.take() {
             bit_flip.undo();
         }
+        if let Some(segment) = self.lost_segment.take() {
+            self.disk.put_back(segment);
+        }
+        self.disk.fail_segment_operations(0);
     }
 
     fn spawn_process(&self, shards: usize) -> Process {
@@ -114,7 +120,7 @@ impl Simulation {
         if self.disk.is_nearly_full() {
             self.allow(ErrorKind::DiskFull);
         }
-        if self.bit_flip.is_some() {
+        if self.bit_flip.is_some() || self.lost_segment.is_some() {
             self.allow(ErrorKind::Damaged);
         }
         Process::spawn(&self.sim, Some(&self.disk), self.memory_bytes, shards)
@@ -179,6 +185,9 @@ impl Simulation {
         if self.disk.has_file(".segment") {
             sim.record("a start with segments");
         }
+        if self.lost_segment.is_some() {
+            sim.record("a start with a lost segment");
+        }
         if self.disk.will_fail_a_sync() {
             self.allow(ErrorKind::Failed);
         }
@@ -206,13 +215,21 @@ impl Simulation {
         sim.kill();
         sim.record("a clean stop");
         self.disk.take_failed_sync();
-        self.undo_bit_flip();
+        self.undo_damage();
         // Bits are flipped only after a clean stop. After a crash, damage to the last write looks
         // the same as a torn write.
         if sim.one_in(2) {
             self.bit_flip = self.disk.flip_a_bit();
         } else {
             self.disk.lose_power();
+            self.maybe_lose_a_segment();
+        }
+    }
+
+    /// It is put back when the next run has ended, and nothing may then be missing.
+    fn maybe_lose_a_segment(&mut self) {
+        if self.sim.one_in(4) {
+            self.lost_segment = self.disk.lose_a_segment();
         }
     }
 
@@ -273,11 +290,12 @@ impl Simulation {
         }
         // The broker has either found the flipped bit or not needed it. After a crash it could no
         // longer be sure to find it.
-        self.undo_bit_flip();
+        self.undo_damage();
         let loses_power = self.sim.one_in(2);
         if loses_power {
             self.disk.lose_power();
             self.sim.record("a power loss");
+            self.maybe_lose_a_segment();
         }
         if self.disk.take_failed_sync() || loses_power {
             self.world.messages().lose_unsynced_writes();
@@ -315,7 +333,7 @@ impl Simulation {
     /// With no faults left, every confirmed message must be delivered, and all disk space and
     /// memory must be freed.
     fn drain(&mut self) {
-        self.undo_bit_flip();
+        self.undo_damage();
         self.disk.free_space();
         self.disk.crash_after(None);
         self.disk.fail_sync_after(None);
@@ -345,9 +363,10 @@ impl Simulation {
     }
 }
 
-/// Sets the wall clock, and fills and frees the disk, at random times during a run.
+/// Sets the wall clock, fills and frees the disk, and has segments fail, at random times in a run.
 async fn inject_faults(world: Rc<World>) {
     let sim = &world.sim;
+    let has_bad_disk = sim.one_in(3);
     loop {
         sim.sleep_up_to(150_000).await;
         match sim.pick(&[0, 1, 2, 3, 4, 5, 6, 7]) {
@@ -358,6 +377,10 @@ async fn inject_faults(world: Rc<World>) {
                 sim.sleep_up_to(400_000).await;
             }
             2 | 3 => world.disk.free_space(),
+            _ if has_bad_disk => {
+                world.allowed_errors.add(ErrorKind::Io);
+                world.disk.fail_segment_operations(sim.pick(&[0, 1, 3, 20]));
+            }
             _ => {}
         }
     }

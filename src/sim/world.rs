@@ -55,7 +55,14 @@ impl World {
     /// Whether a fault in this run can explain why the broker is making no progress.
     pub fn may_be_stalled(&self) -> bool {
         let allowed = &self.allowed_errors;
-        allowed.contains(ErrorKind::DiskFull) || allowed.contains(ErrorKind::Closed)
+        allowed.contains(ErrorKind::DiskFull)
+            || allowed.contains(ErrorKind::Closed)
+            || self.may_have_bad_segments()
+    }
+
+    pub fn may_have_bad_segments(&self) -> bool {
+        let allowed = &self.allowed_errors;
+        allowed.contains(ErrorKind::Damaged) || allowed.contains(ErrorKind::Io)
     }
 
     /// How many runs have ended.

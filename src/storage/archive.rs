@@ -25,6 +25,7 @@ const BEGIN: u8 = 1;
 const FILE: u8 = 2;
 const DATA: u8 = 3;
 const END: u8 = 4;
+const OMISSION: u8 = 5;
 
 /// How far a backup or a restore has got, measured in the data directory's files. The archive is
 /// smaller.
@@ -35,6 +36,23 @@ pub struct Progress {
     pub done_bytes: u64,
     /// The bytes that there are.
     pub total_bytes: u64,
+}
+
+/// A segment file of which a backup lacks some or all, because the broker could not read it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Omission {
+    /// The file's name in the data directory.
+    pub file: String,
+    /// How much of it is left out.
+    pub bytes: u64,
+}
+
+impl Omission {
+    pub(super) fn of(name: FileName, bytes: u64) -> Self {
+        let file = name.to_string();
+        Self { file, bytes }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +70,11 @@ pub enum ArchiveRecord<'a> {
         position: u64,
         bytes: &'a [u8],
     },
+    /// So much of a segment could not be read. It follows what there is of that file.
+    Omission {
+        name: FileName,
+        bytes: u64,
+    },
     End,
 }
 
@@ -64,6 +87,7 @@ impl<'a> ArchiveRecord<'a> {
                 (DATA, position).put(out);
                 out.extend_from_slice(bytes);
             }
+            Self::Omission { name, bytes } => (OMISSION, (name.to_string(), bytes)).put(out),
             Self::End => END.put(out),
         }
     }
@@ -83,6 +107,13 @@ impl<'a> ArchiveRecord<'a> {
             DATA => Self::Data {
                 position: input.get()?,
                 bytes: input.0,
+            },
+            OMISSION => match FileName::parse(input.text()?) {
+                Some(name @ FileName::Segment { .. }) => Self::Omission {
+                    name,
+                    bytes: input.get()?,
+                },
+                _ => return Err(Malformed("a file that is left out is not a segment")),
             },
             END => Self::End,
             _ => return Err(Malformed("unknown kind of record")),
@@ -128,10 +159,14 @@ impl ArchiveState {
                 }
                 (end, Some((length, end)))
             }
-            ArchiveRecord::End => (length, None),
+            ArchiveRecord::Omission { .. } | ArchiveRecord::End => (length, None),
         };
         self.file = file;
         self.progress.done_bytes = self.progress.done_bytes.saturating_add(reached - passed);
+        if record == ArchiveRecord::End {
+            // The total also counts the files that turned out to be missing or short.
+            self.progress.done_bytes = self.progress.total_bytes;
+        }
         Ok(())
     }
 }
@@ -287,14 +322,19 @@ impl<R: Read> ArchiveReader<R> {
         Ok((record, self.state.progress))
     }
 
-    /// Checks the rest of the archive.
+    /// Checks the rest of the archive. Returns what it says that it lacks.
     #[cfg(any(feature = "cli", feature = "internals", test))]
-    pub fn verify(mut self, mut progress: impl FnMut(Progress)) -> Result<()> {
+    pub fn verify(mut self, mut progress: impl FnMut(Progress)) -> Result<Vec<Omission>> {
+        let mut omissions = Vec::new();
         loop {
             let (record, reached) = self.next()?;
             progress(reached);
-            if record == ArchiveRecord::End {
-                return Ok(());
+            match record {
+                ArchiveRecord::Omission { name, bytes } => {
+                    omissions.push(Omission::of(name, bytes))
+                }
+                ArchiveRecord::End => return Ok(omissions),
+                _ => {}
             }
         }
     }

@@ -1,22 +1,24 @@
 //! Copying a running broker's files into an archive, as a crash at one instant would have left
 //! them.
 //!
-//! Only the frames that recovery would read are copied, and each is checked on the way, so that
-//! damage fails the backup and not the restore.
+//! Only the frames that recovery would read are copied, and each is checked on the way. Damage to
+//! the catalog, a checkpoint or a journal fails the backup, and not the restore. Of a segment,
+//! every frame that can be read is copied, and the archive says how much was left out.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::archive::{ArchiveRecord, ArchiveWriter, Progress};
+use super::archive::{ArchiveRecord, ArchiveWriter, Omission, Progress};
 use super::checkpoint::{self, Part};
 use super::dir::{Dir, File, IO_BYTES};
 use super::disk::Open;
 use super::frame::FrameKind;
 use super::journal::{FIRST_BATCH, JournalId, JournalPosition};
-use super::log::LogReader;
+use super::log::{BROKEN_FRAME, Frame, LogReader};
 use super::names::FileName;
-use crate::model::error::Result;
-use crate::model::ids::{Epoch, TopicId};
+use super::segment::{Segment, SegmentFault};
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::ids::{Epoch, PartitionId, TopicId};
 
 const CHUNK_BYTES: usize = 256 << 10;
 
@@ -42,8 +44,15 @@ pub struct BackupFiles {
     dir: Dir,
     logs: Vec<BackupFile>,
     /// Opened one at a time, since there may be very many.
-    segments: Vec<(FileName, u64)>,
+    segments: Vec<(PartitionId, Segment)>,
     archive: ArchiveWriter,
+}
+
+/// What the copy of one segment has come to.
+#[derive(Default)]
+struct SegmentCopy {
+    copied_bytes: u64,
+    first_fault: Option<Error>,
 }
 
 impl BackupFile {
@@ -74,7 +83,7 @@ impl BackupFiles {
                 } = part
                     && topics.contains(&id.topic)
                 {
-                    segments.extend(own.iter().map(|segment| (segment.name(id), segment.length)));
+                    segments.extend(own.into_iter().map(|segment| (id, segment)));
                 }
                 Ok(())
             });
@@ -109,7 +118,7 @@ impl BackupFiles {
         let total_bytes = logs
             .iter()
             .map(|log| log.length)
-            .chain(segments.iter().map(|(_, length)| *length))
+            .chain(segments.iter().map(|(_, segment)| segment.length))
             .sum();
         archive.add(ArchiveRecord::Begin { total_bytes });
         Ok(Self {
@@ -121,7 +130,10 @@ impl BackupFiles {
     }
 
     pub fn segment_names(&self) -> BTreeSet<FileName> {
-        self.segments.iter().map(|(name, _)| *name).collect()
+        self.segments
+            .iter()
+            .map(|(id, segment)| segment.name(*id))
+            .collect()
     }
 
     /// Sends the start of the archive: the catalog, the checkpoints and the journals.
@@ -135,20 +147,63 @@ impl BackupFiles {
         Ok(())
     }
 
-    /// Sends the rest of the archive.
+    /// Sends the rest of the archive, and `report`s each segment that is not in it whole.
     pub async fn copy_segments(
         mut self,
         send: &impl AsyncFn((Vec<u8>, Progress)) -> Result<()>,
+        report: impl AsyncFn(PartitionId, SegmentFault, Omission) -> Result<()>,
     ) -> Result<()> {
-        for (name, length) in std::mem::take(&mut self.segments) {
-            self.copy(
-                BackupFile::up_to(self.dir.open(name, Open::Read).await?, length),
-                send,
-            )
-            .await?;
+        for (id, segment) in std::mem::take(&mut self.segments) {
+            let mut copy = SegmentCopy::default();
+            match self.copy_segment(id, &segment, &mut copy, send).await {
+                Err(error) if SegmentFault::is_about_file(&error) => copy.first_fault = Some(error),
+                outcome => outcome?,
+            }
+            if let Some(error) = copy.first_fault {
+                let name = segment.name(id);
+                let bytes = segment.length.saturating_sub(copy.copied_bytes);
+                self.archive.add(ArchiveRecord::Omission { name, bytes });
+                let fault = SegmentFault::of(&segment, error);
+                report(id, fault, Omission::of(name, bytes)).await?;
+            }
         }
         self.archive.add(ArchiveRecord::End);
         send(self.archive.take()).await
+    }
+
+    async fn copy_segment(
+        &mut self,
+        id: PartitionId,
+        segment: &Segment,
+        copy: &mut SegmentCopy,
+        send: &impl AsyncFn((Vec<u8>, Progress)) -> Result<()>,
+    ) -> Result<()> {
+        let name = segment.name(id);
+        let open = async || {
+            let file = self.dir.open(name, Open::Read).await?;
+            let length = file.length().await?.min(segment.length);
+            Ok::<_, Error>((file, length))
+        };
+        let (file, length) = match open().await {
+            Err(error) if error.kind() == ErrorKind::Io => open().await?,
+            opened => opened?,
+        };
+        copy.first_fault = segment.check_length(&self.dir, id, Some(length)).err();
+        self.archive.add(ArchiveRecord::File { name, length });
+        let mut reader = LogReader::new(&file, 0, length).tolerating_bad_sectors();
+        while reader.position() < length {
+            let start = reader.position();
+            // The file may have been put back since it was measured, so a frame may reach further.
+            let fits = |frame: &Frame<'_>| start + frame.bytes.len() as u64 <= length;
+            if let Some(frame) = reader.next().await?.filter(fits) {
+                self.add_frame(&frame, send).await?;
+                copy.copied_bytes += reader.position() - start;
+            } else {
+                (copy.first_fault).get_or_insert_with(|| file.damaged(start, BROKEN_FRAME));
+                reader.skip_damage().await?;
+            }
+        }
+        Ok(())
     }
 
     async fn copy(
@@ -166,15 +221,22 @@ impl BackupFiles {
             while !has_ended && reader.position() < range.end {
                 let frame = reader.expect().await?;
                 has_ended = frame.kind == FrameKind::End;
-                for (position, bytes) in (frame.position..)
-                    .step_by(IO_BYTES)
-                    .zip(frame.bytes.chunks(IO_BYTES))
-                {
-                    self.archive.add(ArchiveRecord::Data { position, bytes });
-                    if self.archive.pending_bytes() >= CHUNK_BYTES {
-                        send(self.archive.take()).await?;
-                    }
-                }
+                self.add_frame(&frame, send).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn add_frame(
+        &mut self,
+        frame: &Frame<'_>,
+        send: &impl AsyncFn((Vec<u8>, Progress)) -> Result<()>,
+    ) -> Result<()> {
+        let positions = (frame.position..).step_by(IO_BYTES);
+        for (position, bytes) in positions.zip(frame.bytes.chunks(IO_BYTES)) {
+            self.archive.add(ArchiveRecord::Data { position, bytes });
+            if self.archive.pending_bytes() >= CHUNK_BYTES {
+                send(self.archive.take()).await?;
             }
         }
         Ok(())

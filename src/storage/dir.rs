@@ -20,7 +20,8 @@ use crate::model::error::{Error, ErrorKind, Result};
 /// The most that one call to the disk moves, which bounds the buffers that it needs.
 pub const IO_BYTES: usize = 1 << 20;
 
-const MISSING: &str = "the file is missing";
+pub const MISSING: &str = "the file is missing";
+pub const CUT_SHORT: &str = "the file is cut short";
 
 #[derive(Clone)]
 pub struct Dir {
@@ -106,8 +107,12 @@ impl Dir {
     }
 
     pub fn damaged(&self, name: FileName, position: u64, what: impl Display) -> Error {
+        let fix = match name {
+            FileName::Segment { .. } => "Put a good copy of the file back, or stop the broker and",
+            _ => "Restore a backup, or",
+        };
         let message = format!(
-            "{} is damaged at byte {position}: {what}. Restore a backup, or run `tolva repair` to salvage the rest",
+            "{} is damaged at byte {position}: {what}. {fix} run `tolva repair` to salvage the rest",
             self.place(name)
         );
         Error::new(ErrorKind::Damaged, message)
@@ -205,6 +210,13 @@ impl Dir {
         }
     }
 
+    /// For a file that nothing needs. If it stays, it only takes space, and a start tries again.
+    pub async fn remove_or_warn(&self, name: FileName) {
+        if let Err(error) = self.remove(name).await {
+            tracing::warn!(%error, "a file that is no longer needed could not be deleted");
+        }
+    }
+
     pub async fn sync_names(&self) -> Result<()> {
         self.disk
             .sync_names()
@@ -259,6 +271,21 @@ impl File {
             }
         }
         Ok(bytes)
+    }
+
+    /// Reads a page at a time, with zeros for each page that the disk fails to read. It is slow,
+    /// and is for salvaging what surrounds a bad sector.
+    pub async fn read_around_errors(&self, position: u64, length: usize) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        for position in (position..position + length as u64).step_by(ALIGNMENT) {
+            let page = self.read(position, ALIGNMENT).await;
+            let page = page.unwrap_or_else(|_| vec![0; ALIGNMENT]);
+            bytes.extend_from_slice(&page);
+            if page.len() < ALIGNMENT {
+                break;
+            }
+        }
+        bytes
     }
 
     pub async fn write(&self, position: u64, bytes: &[u8]) -> Result<()> {

@@ -20,6 +20,10 @@ pub struct SegmentIndex {
     frames: Vec<(Offset, u64)>,
     /// How much of the segment those frames are.
     pub covered: u64,
+    /// Whether it was read from its file, which may be about frames that were since written over.
+    pub is_from_file: bool,
+    /// Whether damaged frames were left out. It is then not saved, as the segment may be put back.
+    has_gaps: bool,
 }
 
 impl SegmentIndex {
@@ -30,11 +34,8 @@ impl SegmentIndex {
 
     /// The frame that would hold `offset`, and those that start within `bytes` of it.
     pub fn span(&self, offset: Offset, bytes: u64) -> Range<u64> {
-        let at = self
-            .frames
-            .partition_point(|(first, _)| *first <= offset)
-            .saturating_sub(1);
-        let start = self.frames.get(at).map_or(0, |(_, position)| *position);
+        let after = self.frames.partition_point(|(first, _)| *first <= offset);
+        let start = self.frames[..after].last().map_or(0, |(_, start)| *start);
         let beyond = self
             .frames
             .partition_point(|(_, position)| *position < start + bytes.max(1));
@@ -48,8 +49,10 @@ impl SegmentIndex {
     /// Reads the segment from where the index stops up to `length`. A damaged frame gets no entry,
     /// so only the reads that need it fail.
     pub async fn extend(&mut self, segment: &File, length: u64) -> Result<()> {
-        let mut reader = LogReader::new(segment, self.covered, length);
-        while reader.position() < length {
+        let present = segment.length().await?.min(length);
+        self.has_gaps |= present < length;
+        let mut reader = LogReader::new(segment, self.covered, present);
+        while reader.position() < present {
             let start = reader.position();
             match reader
                 .next()
@@ -57,7 +60,10 @@ impl SegmentIndex {
                 .and_then(|frame| Reader(frame.payload).get().ok())
             {
                 Some(first) => self.push(first, start..reader.position()),
-                None => drop(reader.skip_damage().await?),
+                None => {
+                    self.has_gaps = true;
+                    reader.skip_damage().await?;
+                }
             }
         }
         self.covered = length;
@@ -80,6 +86,9 @@ impl SegmentIndex {
     }
 
     pub async fn write(&self, dir: &Dir, name: FileName) {
+        if self.has_gaps {
+            return;
+        }
         let mut frame = FrameBuffer::default();
         self.put(frame.out());
         let write = async {
@@ -103,6 +112,8 @@ impl Codec for SegmentIndex {
         let index = Self {
             frames: input.get()?,
             covered: input.get()?,
+            is_from_file: true,
+            has_gaps: false,
         };
         let positions = || {
             index

@@ -9,7 +9,7 @@ use super::frame::{
 };
 use crate::model::error::Result;
 
-const BROKEN_FRAME: &str = "a frame that was synced fails its checksum, or is cut short";
+pub const BROKEN_FRAME: &str = "a frame that was synced fails its checksum, or is cut short";
 
 pub struct LogWriter {
     file: File,
@@ -113,6 +113,7 @@ pub struct LogReader<'a> {
     /// The file's bytes from `buffer_start` on.
     buffer: Vec<u8>,
     buffer_start: u64,
+    tolerates_bad_sectors: bool,
 }
 
 impl<'a> LogReader<'a> {
@@ -124,6 +125,15 @@ impl<'a> LogReader<'a> {
             limit,
             buffer: Vec::new(),
             buffer_start: position,
+            tolerates_bad_sectors: false,
+        }
+    }
+
+    /// Has it take a page that the disk fails to read for damage, and not fail.
+    pub fn tolerating_bad_sectors(self) -> Self {
+        Self {
+            tolerates_bad_sectors: true,
+            ..self
         }
     }
 
@@ -141,10 +151,13 @@ impl<'a> LogReader<'a> {
                 .limit
                 .saturating_sub(position)
                 .min(length.max(IO_BYTES) as u64) as usize;
-            self.buffer = self
-                .file
-                .read(position, wanted.next_multiple_of(ALIGNMENT))
-                .await?;
+            let wanted = wanted.next_multiple_of(ALIGNMENT);
+            self.buffer = match self.file.read(position, wanted).await {
+                Err(_) if self.tolerates_bad_sectors => {
+                    self.file.read_around_errors(position, wanted).await
+                }
+                bytes => bytes?,
+            };
             self.buffer_start = position;
         }
         Ok(&self.buffer[(position - self.buffer_start) as usize..])

@@ -30,7 +30,7 @@ mod segment;
 
 #[cfg(any(feature = "cli", feature = "internals", test))]
 pub use archive::ArchiveReader;
-pub use archive::Progress;
+pub use archive::{Omission, Progress};
 pub use backup::{BackupFiles, BackupPoint};
 pub use catalog::{Catalog, CatalogFile, CatalogRecord, Generation, GroupRecord, TopicRecord};
 pub use checkpoint::{CheckpointWriter, Image};
@@ -43,7 +43,7 @@ pub use journal::{JournalFile, JournalId, JournalPosition};
 pub use names::FileName;
 pub use recovery::{Recovered, recover};
 pub use restore::restore;
-pub use segment::{Segment, Segments};
+pub use segment::{CompactionError, Segment, SegmentFault, Segments};
 
 /// What the fuzz targets need to get past checksums.
 #[cfg(any(feature = "internals", test))]

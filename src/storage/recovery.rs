@@ -49,7 +49,7 @@ impl Recovered<'_> {
 }
 
 /// Recovers `partitions`, which must be new, from the files of `shards`. What belongs to others is
-/// skipped.
+/// skipped. It does not look at their segments.
 pub async fn recover(
     dir: &Dir,
     generation: Generation,
@@ -74,28 +74,8 @@ pub async fn recover(
             .await?;
         }
     }
-    for (
-        id,
-        Recovered {
-            partition,
-            segments,
-        },
-    ) in partitions
-    {
-        // A segment whose messages have all been settled since may go missing without harm.
-        for segment in segments
-            .iter()
-            .filter(|segment| !segment.is_dead(partition.retained()))
-        {
-            match files.get(&segment.name(*id)) {
-                None => return Err(dir.damaged(segment.name(*id), 0, "the file is missing")),
-                Some(&length) if length < segment.length => {
-                    return Err(dir.damaged(segment.name(*id), length, "the file is cut short"));
-                }
-                Some(_) => {}
-            }
-        }
-        partition.resume();
+    for recovered in partitions.values_mut() {
+        recovered.partition.resume();
     }
     Ok(())
 }

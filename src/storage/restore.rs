@@ -4,10 +4,10 @@
 //! under its own name last. Until then no broker starts on the directory, and another restore may
 //! clear it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 
-use super::archive::{ArchiveReader, ArchiveRecord, Progress};
+use super::archive::{ArchiveReader, ArchiveRecord, Omission, Progress};
 use super::catalog::{CatalogFile, Generation};
 use super::dir::{Dir, Fault, File};
 use super::disk::Open;
@@ -16,12 +16,13 @@ use super::names::FileName;
 use super::salvage::Survey;
 use crate::model::error::{Error, ErrorKind, Result};
 
-/// Each byte is written and then checked, and both count in `progress`.
+/// Each byte is written and then checked, and both count in `progress`. Returns what the archive
+/// says that it lacks. Any other damage fails the restore.
 pub async fn restore(
     dir: &Dir,
     archive: impl Read,
     mut progress: impl FnMut(Progress),
-) -> Result<()> {
+) -> Result<Vec<Omission>> {
     let files = dir.list().await?;
     let is_unfinished =
         files.contains_key(&FileName::RestoredCatalog) && !files.contains_key(&FileName::Catalog);
@@ -35,15 +36,16 @@ pub async fn restore(
         let done_bytes = (it.total_bytes * before).saturating_add(it.done_bytes) / 2;
         progress(Progress { done_bytes, ..it });
     };
+    let mut omitted = BTreeMap::new();
     let fill = async {
-        unpack(dir, archive, |it| halfway(0, it)).await?;
+        omitted = unpack(dir, archive, |it| halfway(0, it)).await?;
         let survey =
             Survey::of_catalog(dir, FileName::RestoredCatalog, &mut |it| halfway(1, it)).await?;
         if let Some(Fault {
             file,
             position,
             what,
-        }) = survey.faults.first()
+        }) = (survey.faults.iter()).find(|fault| !omitted.contains_key(&fault.file))
         {
             let file = file.finished();
             let message = format!(
@@ -69,7 +71,11 @@ pub async fn restore(
         return Err(error);
     }
     dir.remove(FileName::RestoredCatalog).await?;
-    dir.sync_names().await
+    dir.sync_names().await?;
+    let omitted = omitted.into_iter();
+    Ok(omitted
+        .map(|(name, bytes)| Omission::of(name, bytes))
+        .collect())
 }
 
 /// Deletes the catalog first, and last the file that marks the restore as unfinished.
@@ -88,15 +94,17 @@ async fn clear(dir: &Dir) -> Result<()> {
     dir.remove(FileName::RestoredCatalog).await
 }
 
+/// Returns how many bytes the archive lacks of each segment that it does not have whole.
 async fn unpack(
     dir: &Dir,
     mut archive: ArchiveReader<impl Read>,
     mut progress: impl FnMut(Progress),
-) -> Result<()> {
+) -> Result<BTreeMap<FileName, u64>> {
     dir.open(FileName::RestoredCatalog, Open::Create).await?;
     dir.sync_names().await?;
     let mut current = None::<File>;
     let mut names = BTreeSet::new();
+    let mut omitted = BTreeMap::new();
     let mut padded = Vec::new();
     loop {
         let (record, reached) = archive.next()?;
@@ -117,10 +125,10 @@ async fn unpack(
                 } else {
                     name
                 };
-                current
-                    .insert(dir.open(name, Open::Create).await?)
-                    .allocate(length)
-                    .await?;
+                let file = current.insert(dir.open(name, Open::Create).await?);
+                if length > 0 {
+                    file.allocate(length).await?;
+                }
             }
             ArchiveRecord::Data { position, bytes } => {
                 bytes.clone_into(&mut padded);
@@ -131,7 +139,8 @@ async fn unpack(
                     .write(position, &padded)
                     .await?;
             }
-            ArchiveRecord::End => return Ok(()),
+            ArchiveRecord::Omission { name, bytes } => drop(omitted.insert(name, bytes)),
+            ArchiveRecord::End => return Ok(omitted),
         }
         progress(reached);
     }

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::dir::{Dir, File};
+use super::dir::{CUT_SHORT, Dir, File, MISSING};
 use super::disk::Open;
 use super::frame::{FrameBuffer, FrameKind};
 use super::index::SegmentIndex;
@@ -65,6 +65,61 @@ impl Segment {
             .next_from(self.range.start)
             .is_none_or(|offset| offset >= self.range.end)
     }
+
+    /// Fails if its file, of which `length` is known, is missing or short.
+    pub fn check_length(
+        &self,
+        dir: &Dir,
+        partition: PartitionId,
+        length: Option<u64>,
+    ) -> Result<()> {
+        let name = self.name(partition);
+        match length {
+            None => Err(dir.damaged(name, 0, MISSING)),
+            Some(length) if length < self.length => Err(dir.damaged(name, length, CUT_SHORT)),
+            Some(_) => Ok(()),
+        }
+    }
+}
+
+/// A segment that could not be read or appended to.
+pub struct SegmentFault {
+    /// `None` if no segment holds `offset`.
+    pub number: Option<u64>,
+    /// The message that was wanted, if any was.
+    pub offset: Option<Offset>,
+    pub error: Error,
+}
+
+impl SegmentFault {
+    pub fn of(segment: &Segment, error: Error) -> Self {
+        Self {
+            number: Some(segment.number),
+            offset: None,
+            error,
+        }
+    }
+
+    pub fn at(segment: &Segment, offset: Offset, error: Error) -> Self {
+        Self {
+            offset: Some(offset),
+            ..Self::of(segment, error)
+        }
+    }
+
+    /// Whether an error from a segment concerns that file alone, unlike a full disk or a failed
+    /// sync.
+    pub fn is_about_file(error: &Error) -> bool {
+        matches!(
+            error.kind(),
+            ErrorKind::Damaged | ErrorKind::Io | ErrorKind::Unsupported
+        )
+    }
+}
+
+pub enum CompactionError {
+    Read(SegmentFault),
+    Write(Error),
 }
 
 /// Numbers new segments. The high half of a number is the epoch, so a start never overwrites a file
@@ -166,15 +221,13 @@ impl Segments {
         mut segment: Segment,
         blocks: &mut &[Rc<Block>],
     ) -> Result<Segment> {
-        let file = self.dir.open(
-            segment.name(partition),
-            if segment.length == 0 {
-                Open::Create
-            } else {
-                Open::Write
-            },
-        );
-        let mut log = LogWriter::new(file.await?, segment.length);
+        let file = match segment.length {
+            0 => self.dir.open(segment.name(partition), Open::Create).await?,
+            // Appending to a short file would hide the gap, and a good copy could then not be put
+            // back without losing the new messages.
+            _ => self.open_whole(partition, &segment, Open::Write).await?,
+        };
+        let mut log = LogWriter::new(file, segment.length);
         let mut frame = FrameBuffer::default();
         let mut written = Vec::new();
         while let Some(first) = blocks
@@ -212,6 +265,33 @@ impl Segments {
         Ok(segment)
     }
 
+    async fn open_whole(
+        &self,
+        partition: PartitionId,
+        segment: &Segment,
+        how: Open,
+    ) -> Result<File> {
+        let file = self.dir.open(segment.name(partition), how).await?;
+        segment.check_length(&self.dir, partition, Some(file.length().await?))?;
+        Ok(file)
+    }
+
+    /// Checks each frame from `position` on, and leaves `position` at the first that fails.
+    pub async fn verify(
+        &self,
+        partition: PartitionId,
+        segment: &Segment,
+        position: &mut u64,
+    ) -> Result<()> {
+        let file = self.open_whole(partition, segment, Open::Read).await?;
+        let mut reader = LogReader::new(&file, *position, segment.length);
+        while *position < segment.length {
+            reader.expect().await?;
+            *position = reader.position();
+        }
+        Ok(())
+    }
+
     /// The blocks from the one that holds `offset` on, for about `bytes`.
     pub async fn read(
         &self,
@@ -229,12 +309,12 @@ impl Segments {
             Some(index) => index,
             None => SegmentIndex::read(&self.dir, name, segment.length).await,
         };
-        let is_from_scratch = hint.covered == 0;
+        let may_be_stale = hint.is_from_file;
         match self
             .read_by(hint, &file, segment, name, offset, bytes)
             .await
         {
-            Err(error) if error.kind() == ErrorKind::Damaged && !is_from_scratch => {
+            Err(error) if error.kind() == ErrorKind::Damaged && may_be_stale => {
                 self.read_by(SegmentIndex::default(), &file, segment, name, offset, bytes)
                     .await
             }
@@ -264,7 +344,14 @@ impl Segments {
         let mut blocks = Vec::new();
         let has_offset =
             |blocks: &[Block]| blocks.iter().any(|block| block.range().contains(&offset));
-        while reader.position() < span.end {
+        // A span is longer than `bytes` where the index was built while frames were damaged.
+        let mut end = span.end;
+        while reader.position() < end {
+            if !has_offset(&blocks) {
+                blocks.clear();
+            } else if end == span.end {
+                end = end.min(reader.position() + bytes);
+            }
             match next_blocks(&mut reader, file).await {
                 Ok(more) => blocks.extend(more),
                 // Damage in a later frame is reported by the read that needs that frame.
@@ -313,7 +400,11 @@ impl Segments {
         run: &[Segment],
         retained: &OffsetSet,
         compacted: &mut Vec<Segment>,
-    ) -> Result<()> {
+    ) -> Result<(), CompactionError> {
+        let mut append = async |blocks: Vec<Rc<Block>>| {
+            let outcome = self.append(partition, compacted, &blocks).await;
+            outcome.map_err(CompactionError::Write)
+        };
         let mut kept = Vec::new();
         let mut kept_bytes = 0;
         for segment in run {
@@ -322,10 +413,9 @@ impl Segments {
                 .next_from(from)
                 .filter(|offset| *offset < segment.range.end)
             {
-                for block in self
-                    .read(partition, segment, offset, self.frame_bytes())
-                    .await?
-                {
+                let blocks = self.read(partition, segment, offset, self.frame_bytes());
+                let unreadable = |it| CompactionError::Read(SegmentFault::at(segment, offset, it));
+                for block in blocks.await.map_err(unreadable)? {
                     for part in retained.runs_in(block.first.max(from)..block.range().end) {
                         let part = block.copy_range(part);
                         kept_bytes += part.memory_bytes() as u64;
@@ -334,24 +424,23 @@ impl Segments {
                     from = from.max(block.range().end);
                 }
                 if kept_bytes >= self.frame_bytes() * 8 {
-                    self.append(partition, compacted, &std::mem::take(&mut kept))
-                        .await?;
+                    append(std::mem::take(&mut kept)).await?;
                     kept_bytes = 0;
                 }
             }
         }
-        self.append(partition, compacted, &kept).await
+        append(kept).await
     }
 
-    /// For a segment whose last append is to be written over.
+    /// For a segment whose last append is to be written over, or whose file has been replaced.
     pub fn forget_index(&self, partition: PartitionId, segment: &Segment) {
         self.take_index(segment.index_name(partition));
     }
 
-    pub async fn remove(&self, partition: PartitionId, segment: &Segment) -> Result<()> {
+    pub async fn remove(&self, partition: PartitionId, segment: &Segment) {
         self.forget_index(partition, segment);
-        self.dir.remove(segment.name(partition)).await?;
-        self.dir.remove(segment.index_name(partition)).await
+        self.dir.remove_or_warn(segment.name(partition)).await;
+        self.dir.remove_or_warn(segment.index_name(partition)).await;
     }
 }
 

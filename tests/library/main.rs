@@ -10,6 +10,7 @@ mod dead_letter_exchanges;
 mod dead_letters;
 mod durability;
 mod exchanges;
+mod fencing;
 mod flow_limits;
 mod leases;
 mod log;

@@ -1,6 +1,7 @@
 //! Brokers to test, and short ways to say common things to them.
 
 use std::fmt::Debug;
+use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -53,16 +54,19 @@ impl Data {
         self.builder().open().unwrap()
     }
 
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub fn segments(&self) -> Vec<PathBuf> {
+        let entries = std::fs::read_dir(self.path()).unwrap();
+        let paths = entries.map(|entry| entry.unwrap().path());
+        let is_segment = |path: &PathBuf| path.extension().is_some_and(|it| it == "segment");
+        paths.filter(is_segment).collect()
+    }
+
     pub fn segment_files(&self) -> usize {
-        let paths = std::fs::read_dir(self.0.path())
-            .unwrap()
-            .map(|entry| entry.unwrap().path());
-        paths
-            .filter(|path| {
-                path.extension()
-                    .is_some_and(|extension| extension == "segment")
-            })
-            .count()
+        self.segments().len()
     }
 
     pub fn catalog_bytes(&self) -> u64 {

@@ -16,6 +16,7 @@ mod delivery;
 mod doctor;
 mod errors;
 mod exchanges;
+mod fencing;
 mod full_disk;
 mod kafka;
 mod lifecycle;

@@ -14,31 +14,42 @@ use futures_util::future::{Either, select};
 use crate::broker::Broker;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::shard::{BackupGuard, Shard};
-use crate::storage::{BackupFiles, BackupPoint, Dir, FileName, Open, Progress};
+use crate::storage::{
+    BackupFiles, BackupPoint, Dir, FileName, Omission, Open, Progress, SegmentFault,
+};
 
 const CHUNKS_AHEAD: usize = 2;
 
-/// A part of the archive, or `None` after the last part.
-type Chunk = Result<Option<(Vec<u8>, Progress)>>;
+/// What the task sends to the reader.
+enum Update {
+    Chunk(Vec<u8>, Progress),
+    Omission(Omission),
+    End(Result<()>),
+}
 
 /// An archive of a broker as it was at one instant, to be read to its end and given to
 /// [`restore`](crate::restore).
 ///
-/// The broker keeps the files that the archive needs until it has been read or dropped.
+/// The broker keeps the files that the archive needs until it has been read or dropped. A segment
+/// that it cannot read does not fail the backup, so look at [`omissions`](Self::omissions) before
+/// you let this backup replace an earlier one.
 ///
 /// ```no_run
 /// # let broker = tolva::Broker::builder().data_dir("data").open()?;
 /// let mut file = std::fs::File::create("monday.backup")?;
-/// std::io::copy(&mut broker.backup()?, &mut file)?;
+/// let mut backup = broker.backup()?;
+/// std::io::copy(&mut backup, &mut file)?;
 /// file.sync_all()?;
+/// assert_eq!(backup.omissions(), []);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[must_use]
 pub struct Backup {
     broker: Broker,
-    chunks: flume::Receiver<Chunk>,
+    updates: flume::Receiver<Update>,
     unread: Bytes,
     progress: Progress,
+    omissions: Vec<Omission>,
     end: Option<Result<()>>,
 }
 
@@ -46,12 +57,12 @@ impl Backup {
     /// Starts a backup that is abandoned if its reader reads nothing for `read_timeout`.
     pub(crate) async fn start(broker: &Broker, read_timeout: Duration) -> Result<Self> {
         broker.access().require_everything()?;
-        let (sender, chunks) = flume::bounded(CHUNKS_AHEAD);
+        let (sender, updates) = flume::bounded(CHUNKS_AHEAD);
         let source = broker.for_shard_tasks();
         drop(broker.shared().run(0, move |shard| async move {
-            let send = async |chunk: Chunk| {
+            let send = async |update: Update| {
                 let timeout = shard.host().sleep(read_timeout);
-                match select(pin!(sender.send_async(chunk)), timeout).await {
+                match select(pin!(sender.send_async(update)), timeout).await {
                     Either::Left((Ok(()), _)) => Ok(()),
                     _ => Err(Error::new(
                         ErrorKind::Timeout,
@@ -59,18 +70,18 @@ impl Backup {
                     )),
                 }
             };
-            let send_part = async |part| send(Ok(Some(part))).await;
-            let outcome = copy_files(&source, &shard, &send_part).await;
+            let outcome = copy_files(&source, &shard, &send).await;
             if let Err(error) = &outcome {
                 tracing::warn!(%error, "a backup was not finished");
             }
-            send(outcome.map(|()| None)).await
+            send(Update::End(outcome)).await
         }));
         let mut backup = Self {
             broker: broker.clone(),
-            chunks,
+            updates,
             unread: Bytes::new(),
             progress: Progress::default(),
+            omissions: Vec::new(),
             end: None,
         };
         backup.fill().await?;
@@ -89,19 +100,22 @@ impl Backup {
         self.progress
     }
 
+    /// The segments that the archive does not have whole, because they are missing, damaged or
+    /// unreadable. The list is complete once the archive has been read to its end.
+    pub fn omissions(&self) -> &[Omission] {
+        &self.omissions
+    }
+
     async fn fill(&mut self) -> Result<()> {
-        if self.unread.is_empty() && self.end.is_none() {
-            match self
-                .chunks
-                .recv_async()
-                .await
-                .unwrap_or_else(|_| Err(self.broker.shared().stop_reason()))
-            {
-                Ok(Some((bytes, progress))) => {
+        while self.unread.is_empty() && self.end.is_none() {
+            match self.updates.recv_async().await {
+                Ok(Update::Chunk(bytes, progress)) => {
                     self.unread = bytes.into();
                     self.progress = progress;
                 }
-                end => self.end = Some(end.map(drop)),
+                Ok(Update::Omission(omission)) => self.omissions.push(omission),
+                Ok(Update::End(outcome)) => self.end = Some(outcome),
+                Err(_) => self.end = Some(Err(self.broker.shared().stop_reason())),
             }
         }
         self.end.clone().unwrap_or(Ok(()))
@@ -129,7 +143,7 @@ impl fmt::Debug for Backup {
 async fn copy_files(
     broker: &Broker,
     shard: &Shard,
-    send: &impl AsyncFn((Vec<u8>, Progress)) -> Result<()>,
+    send: &impl AsyncFn(Update) -> Result<()>,
 ) -> Result<()> {
     let Some(dir) = shard.dir() else {
         let message = "this broker has no data directory, so it has nothing to back up";
@@ -138,10 +152,17 @@ async fn copy_files(
     let guard = BackupGuard::take(broker.shared()).await?;
     let (dir, cut) = take_cut(broker, dir, &guard).await?;
     let mut sources = BackupFiles::of(&dir, cut).await?;
+    let send_chunk = async |(bytes, progress)| send(Update::Chunk(bytes, progress)).await;
     // Copy the journals first. Until they are released, the broker cannot reuse them.
-    sources.copy_logs(send).await?;
+    sources.copy_logs(&send_chunk).await?;
     guard.narrow(sources.segment_names());
-    sources.copy_segments(send).await
+    let report = async |partition, fault: SegmentFault, omission: Omission| {
+        let error = &fault.error;
+        tracing::error!(%error, bytes = omission.bytes, "a backup leaves out part of a segment");
+        guard.report(partition, fault).await?;
+        send(Update::Omission(omission)).await
+    };
+    sources.copy_segments(&send_chunk, report).await
 }
 
 /// Chooses the point that the backup restores to. Also returns `dir` with the salt that its

@@ -6,19 +6,36 @@ use std::path::Path;
 
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::runtime::{DirAccess, LOCK_FILE, PlainDisk};
-use crate::storage::{self, FileName, Progress};
+use crate::storage::{self, FileName, Omission, Progress};
 
 /// Unpacks a [`Backup`](crate::Backup) into `data_dir`, which must be empty or missing, then
 /// verifies and syncs it.
 ///
 /// If it fails, the directory is left as it was. If it is killed, no broker will start there, and
 /// it can be run again.
+///
+/// A backup with [omissions](crate::Backup::omissions) is restored with those segments damaged, as
+/// they were in the broker that it came from. Each is logged as an error.
 pub fn restore(
     archive: impl Read,
     data_dir: impl AsRef<Path>,
     progress: impl FnMut(Progress),
 ) -> Result<()> {
-    let path = data_dir.as_ref();
+    for Omission { file, bytes } in restore_with_omissions(archive, data_dir.as_ref(), progress)? {
+        tracing::error!(
+            file,
+            bytes,
+            "the backup lacks part of a segment; put a good copy in its place, or run `tolva repair`"
+        );
+    }
+    Ok(())
+}
+
+pub fn restore_with_omissions(
+    archive: impl Read,
+    path: &Path,
+    progress: impl FnMut(Progress),
+) -> Result<Vec<Omission>> {
     let is_new = !path.exists();
     let had_lock_file = path.join(LOCK_FILE).exists();
     let outcome = PlainDisk::run(path, DirAccess::Write, async |dir| {

@@ -14,6 +14,8 @@ use crate::partition::Settlement;
 #[cfg(feature = "server")]
 use crate::shard::BatchEntry;
 use crate::shard::{Claim, GroupHandle, Leased, RequestWait, ShardRef};
+#[cfg(feature = "server")]
+use crate::storage::SegmentFault;
 
 /// A lease that has this much already does not go on to other partitions.
 const TOP_UP_BELOW_BYTES: usize = 1 << 20;
@@ -151,7 +153,11 @@ impl Consumer {
     #[cfg(feature = "server")]
     pub(crate) async fn lease_ready(&self, options: LeaseOptions) -> Result<Vec<Delivery>> {
         options.check()?;
-        let first = self.handle().request(options, RequestWait::None).await?;
+        let first = match self.handle().request(options, RequestWait::None).await {
+            // Another partition may get a message during the wait. If none can, the wait fails.
+            Err(error) if SegmentFault::is_about_file(&error) => None,
+            first => first?,
+        };
         Ok(self.top_up(first, options).await)
     }
 

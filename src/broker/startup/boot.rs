@@ -179,7 +179,7 @@ async fn commit_generation(
 
     for name in dir.list().await?.into_keys() {
         if name != FileName::Catalog && name.epoch() != Some(new.epoch) && !in_use.contains(&name) {
-            dir.remove(name).await?;
+            dir.remove_or_warn(name).await;
         }
     }
     match disk_space::create_reserve(shard).await {

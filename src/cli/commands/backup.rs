@@ -4,32 +4,40 @@
 use std::fs::File;
 use std::io::{self, BufReader, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
 use indicatif::HumanBytes;
 use serde_json::json;
 use tempfile::NamedTempFile;
 
+use crate::broker::restore_with_omissions;
 use crate::cli::config::settings::DataDir;
-use crate::cli::output::progress;
+use crate::cli::output::{exit, note, progress};
 use crate::cli::remote::Remote;
 use crate::cli::{cannot, print};
 use crate::storage::ArchiveReader;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Omission, Result};
 
 const BUFFER_BYTES: usize = 256 << 10;
+const BACKUP_FIX: &str = "keep your earlier backups, and see the server's log";
+const RESTORE_FIX: &str = "put good copies of them in the directory, or run `tolva repair`";
 
 /// Save a running broker's topics, messages and acks to a file, as they are at one instant.
+///
+/// If the broker cannot read some of its segments, the rest is saved, and it exits with 9.
 #[derive(clap::Args)]
 pub struct Backup {
     #[command(flatten)]
     remote: Remote,
 
     /// Where to save it, or - for standard output. A file is replaced only by a backup that is
-    /// whole
+    /// whole: another is saved beside it, as FILE.incomplete
     file: PathBuf,
 }
 
 /// Make a data directory out of a backup.
+///
+/// If the backup lacks parts of some segments, the rest is restored, and it exits with 9.
 #[derive(clap::Args)]
 pub struct Restore {
     /// The backup, or - for standard input
@@ -40,7 +48,7 @@ pub struct Restore {
 }
 
 impl Backup {
-    pub fn run(self) -> Result<()> {
+    pub fn run(self) -> Result<ExitCode> {
         let path = &self.file;
         let failed = |error| cannot("write", &self.file, error);
         if path == Path::new("-") {
@@ -49,7 +57,8 @@ impl Backup {
                     "a backup holds raw bodies; send it to a file or a pipe, not a terminal",
                 ));
             }
-            return self.download(io::stdout().lock()).map(drop);
+            let download = self.download(io::stdout().lock())?;
+            return Ok(report_omissions(&download.omissions, BACKUP_FIX));
         }
         if path.exists() && !path.is_file() {
             return Err(Error::invalid(format!(
@@ -63,21 +72,27 @@ impl Backup {
             .unwrap_or(Path::new("."));
         let mut partial =
             NamedTempFile::with_prefix_in(".tolva-backup-", folder).map_err(failed)?;
-        let bytes = self.download(&mut partial)?;
+        let Download { bytes, omissions } = self.download(&mut partial)?;
+        // The earlier backup may have the only good copy of what this one lacks.
+        let path = &match path.exists() && !omissions.is_empty() {
+            true => path.with_added_extension("incomplete"),
+            false => path.clone(),
+        };
         partial.as_file().sync_all().map_err(failed)?;
         partial.persist(path).map_err(|error| failed(error.error))?;
         File::open(folder)
             .and_then(|folder| folder.sync_all())
             .map_err(failed)?;
         let saved = || format!("saved {} to {}", HumanBytes(bytes), path.display());
-        self.remote.report(
-            &json!({"file": path.to_string_lossy(), "bytes": bytes}),
-            saved,
-        )
+        let omitted = omissions.iter();
+        let omitted = Vec::from_iter(omitted.map(|it| json!({"file": it.file, "bytes": it.bytes})));
+        let json = json!({"file": path.to_string_lossy(), "bytes": bytes, "omissions": omitted});
+        self.remote.report(&json, saved)?;
+        Ok(report_omissions(&omissions, BACKUP_FIX))
     }
 
-    /// Downloads the archive and verifies it on the way. Returns its length.
-    fn download(&self, out: impl Write) -> Result<u64> {
+    /// Downloads the archive and verifies it on the way.
+    fn download(&self, out: impl Write) -> Result<Download> {
         let url = self.remote.http_url()?;
         let mut tee = Tee {
             from: self.remote.http_get(&url, "/v1/backup")?.into_reader(),
@@ -96,9 +111,30 @@ impl Backup {
                 );
                 Err(Error::new(error.kind(), message))
             }
-            (_, outcome) => outcome.map(|()| tee.bytes),
+            (_, outcome) => outcome.map(|omissions| Download {
+                bytes: tee.bytes,
+                omissions,
+            }),
         }
     }
+}
+
+struct Download {
+    bytes: u64,
+    omissions: Vec<Omission>,
+}
+
+fn report_omissions(omissions: &[Omission], fix: &str) -> ExitCode {
+    if omissions.is_empty() {
+        return ExitCode::SUCCESS;
+    }
+    for Omission { file, bytes } in omissions {
+        note(format_args!("left out: {} of {file}", HumanBytes(*bytes)));
+    }
+    note(format_args!(
+        "error: the backup is incomplete, because its broker could not read these segments; {fix}"
+    ));
+    ExitCode::from(exit::INCOMPLETE_BACKUP)
 }
 
 /// A reader that copies everything it reads to a writer.
@@ -121,7 +157,7 @@ impl<R: Read, W: Write> Read for Tee<R, W> {
 }
 
 impl Restore {
-    pub fn run(self) -> Result<()> {
+    pub fn run(self) -> Result<ExitCode> {
         let archive: Box<dyn Read> = match self.file == Path::new("-") {
             true => Box::new(io::stdin().lock()),
             false => {
@@ -129,10 +165,11 @@ impl Restore {
             }
         };
         let path = &self.data_dir.path;
-        crate::restore(archive, path, progress::bar("restoring"))?;
+        let omissions = restore_with_omissions(archive, path, progress::bar("restoring"))?;
         print(format_args!(
             "restored and verified; start it with `tolva serve --data-dir {}`",
             path.display()
-        ))
+        ))?;
+        Ok(report_omissions(&omissions, RESTORE_FIX))
     }
 }

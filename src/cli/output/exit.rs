@@ -8,10 +8,12 @@ use super::note;
 use crate::{Error, ErrorKind};
 
 pub const NOTHING_RECEIVED: u8 = 6;
+pub const INCOMPLETE_BACKUP: u8 = 9;
 
 pub const CODES: &str = "Client commands exit with 0 on success, 2 for a wrong argument, 3 if what they name is \
                          missing, 4 if the server is out of reach, 5 if the queue is full, 6 if recv got nothing, 7 \
-                         if a message is unroutable, 8 for wrong credentials or a missing right, and otherwise 1.";
+                         if a message is unroutable, 8 for wrong credentials or a missing right, 9 if a backup is \
+                         incomplete, and otherwise 1.";
 
 pub fn failed(error: Error) -> ExitCode {
     note(format_args!("error: {}", reworded(&error.to_string())));

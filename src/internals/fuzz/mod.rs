@@ -175,13 +175,12 @@ impl SeedDirectory {
         while let Ok(record) = input.bytes() {
             archive.add_encoded(|out| out.extend_from_slice(record));
         }
-        let is_restored = finish(restore(&disk.dir(), &archive.take().0[..], drop)).is_ok();
-        assert!(if is_restored {
-            examine(disk.0.take())
-        } else {
-            disk.0.borrow().is_empty()
-        });
-        is_restored
+        let outcome = finish(restore(&disk.dir(), &archive.take().0[..], drop));
+        match &outcome {
+            Ok(omissions) => assert!(examine(disk.0.take()) || !omissions.is_empty()),
+            Err(_) => assert!(disk.0.borrow().is_empty()),
+        }
+        outcome.is_ok()
     }
 
     fn first(&self, kind: &str) -> FileName {

@@ -44,6 +44,7 @@ pub const TOPIC_FAMILIES: &[Family<TopicStats>] = families! {
     "tolva_topic_bytes", "The size of the messages retained.", |it| integer(it.bytes);
     "tolva_topic_memory_bytes", "What the topic takes of the memory budget.", |it| integer(it.memory_bytes);
     "tolva_topic_blocked_producers", "Producers waiting for room.", |it| integer(it.blocked_producers);
+    "tolva_topic_fenced_partitions", "Partitions with a segment that cannot be read.", |it| integer(it.fenced_partitions);
     "tolva_topic_published_total", "Messages stored.", |it| integer(it.published);
     "tolva_topic_evicted_total", "Messages removed for their age or for room.", |it| integer(it.evicted);
 };
@@ -68,6 +69,7 @@ pub const GROUP_FAMILIES: &[Family<GroupReading>] = families! {
 
 const SHARD_FAMILIES: &[Family<ShardStats>] = families! {
     "tolva_shard_partitions", "Partitions that the shard owns.", |it| integer(it.partitions);
+    "tolva_shard_fenced_partitions", "Those with a segment that cannot be read.", |it| integer(it.fenced_partitions);
     "tolva_shard_memory_bytes", "What the shard's partitions take of the memory budget.", |it| integer(it.memory_bytes);
     "tolva_shard_busy_seconds_total", "Time spent on work, and not on looking or waiting for it.",
         |it| Some(it.busy_us as f64 / 1e6);

@@ -19,7 +19,7 @@ pub type Row<T> = (Labels, T);
 /// A topic's rank. The fields are compared in order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Urgency {
-    /// Producers are waiting for room, or dead letters are waiting to be moved.
+    /// Producers are held back, dead letters are waiting to be moved, or a partition is fenced off.
     is_blocked: bool,
     has_backlog: bool,
     oldest_visible_age_ms: u64,
@@ -107,8 +107,9 @@ impl TopTopics {
 impl Urgency {
     fn of(topic: &TopicReading) -> Self {
         let groups = || topic.groups.iter().map(|group| &group.stats);
-        let is_blocked =
-            topic.stats.blocked_producers > 0 || groups().any(|stats| stats.moving > 0);
+        let is_blocked = topic.stats.blocked_producers > 0
+            || topic.stats.fenced_partitions > 0
+            || groups().any(|stats| stats.moving > 0);
         Self {
             is_blocked,
             has_backlog: is_blocked

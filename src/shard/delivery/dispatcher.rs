@@ -24,6 +24,8 @@ const MAX_DEPTH: usize = 1024;
 const MAX_OFFER_BYTES: usize = 512 << 10;
 /// Offers go back when none has been claimed for this long.
 const IDLE_OFFERS_MS: u64 = 100;
+/// How long a partition that has met an unreadable message is assigned no request.
+const FAILED_PAUSE_MS: u64 = 100;
 
 pub struct Dispatcher {
     group: Arc<GroupHandle>,
@@ -55,6 +57,34 @@ struct Scheduling {
     assignments: Assignments,
     /// The availability and the held messages that the scheduler knows of.
     reported: Option<(Availability, usize)>,
+    /// The stall on an unreadable message that the group last met, and when its pause ends.
+    failed: Option<(Stall, Time)>,
+}
+
+impl Scheduling {
+    /// Only a request shows that the next message is unreadable. Without one, the partition would
+    /// report that it is ready, and a waiting request would go back and forth with no end. So this
+    /// keeps `availability` failed for a while, and returns until when.
+    fn pause_after_fault(
+        &mut self,
+        availability: &mut Availability,
+        stall: Option<Stall>,
+        now: Time,
+        fault: impl Fn(Stall) -> Option<Error>,
+    ) -> Option<Time> {
+        match availability {
+            Availability::Failed(_) => {
+                self.failed = stall.map(|stall| (stall, now.plus_ms(FAILED_PAUSE_MS)));
+                None
+            }
+            Availability::Ready => {
+                let (stall, until) = self.failed.filter(|(_, until)| now < *until)?;
+                *availability = Availability::Failed(fault(stall)?);
+                Some(until)
+            }
+            Availability::Working | Availability::Empty => None,
+        }
+    }
 }
 
 /// What is left to do after a group's turn.
@@ -194,12 +224,14 @@ impl Dispatcher {
             .inspect_err(|_| self.recall(partition, turn.now))
             .and_then(|()| self.answer_requests(partition, &mut scratch.replies, &mut turn))
             .and_then(|()| self.top_up(partition, &mut scratch.offers, &mut turn));
-        let availability = match given {
+        let mut availability = match given {
             Err(stall) => fault(stall).map_or(Availability::Working, Availability::Failed),
             Ok(()) if partition.may_have_work(group) => Availability::Ready,
             Ok(()) if promoted.is_err() => Availability::Working,
             Ok(()) => Availability::Empty,
         };
+        let paused_until = (self.scheduling.as_mut())
+            .and_then(|it| it.pause_after_fault(&mut availability, given.err(), turn.now, fault));
         self.queue.report(&mut scratch.offers, availability.clone());
         self.finish_requests(partition, availability, turn.now);
         self.is_asked =
@@ -208,7 +240,10 @@ impl Dispatcher {
         let throttled_until = self.scheduler().and_then(|it| it.throttled_until());
         let idle_at = partition.has_offers(group).then_some(self.active_until);
         let overdue_at = self.waiting_requests().end_overdue(turn.now);
-        let wake_times = throttled_until.into_iter().chain(idle_at);
+        let wake_times = throttled_until
+            .into_iter()
+            .chain(idle_at)
+            .chain(paused_until);
         Served {
             stall: given.and(promoted).err(),
             wake_at: wake_times.fold(overdue_at, Time::min),

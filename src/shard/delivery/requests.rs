@@ -165,6 +165,17 @@ impl RequestQueue {
         self.take_all().for_each(|it| it.fail(reason.clone()));
     }
 
+    pub fn fail_non_waiting(&mut self, reason: &Error) {
+        if self.has_non_waiting() {
+            for request in self.take_all() {
+                match request.waits() {
+                    true => self.push_back(request),
+                    false => request.fail(reason.clone()),
+                }
+            }
+        }
+    }
+
     pub fn take_all(&mut self) -> impl Iterator<Item = Request> + use<> {
         std::mem::take(self).requests.into_iter()
     }

@@ -134,7 +134,8 @@ impl Scheduler {
         Some((index, request))
     }
 
-    /// Ends the requests that will get nothing, once all that could be assigned have been.
+    /// Ends the requests that will get nothing, once all that could be assigned have been. While
+    /// some partition is not fenced off, those that wait go on waiting for its messages.
     pub fn end_unserved(&mut self) {
         let fault = self
             .partitions
@@ -149,8 +150,11 @@ impl Scheduler {
         if self.partitions.iter().any(PartitionView::will_report) {
             return;
         }
+        let has_failed =
+            |it: &PartitionView| matches!(it.availability, Some(Availability::Failed(_)));
         match fault {
-            Some(fault) => self.requests.fail_all(fault),
+            Some(fault) if self.partitions.iter().all(has_failed) => self.requests.fail_all(fault),
+            Some(fault) => self.requests.fail_non_waiting(fault),
             None => self.requests.end_non_waiting(),
         }
     }

@@ -78,6 +78,8 @@ pub struct TopicAdmission {
     starved_of: AtomicUsize,
     blocked: AtomicU64,
     room: Event,
+
+    fenced_partitions: AtomicU32,
 }
 
 /// The sum of [`Usage`] over one shard's partitions of the topic, with their mailboxes.
@@ -115,6 +117,7 @@ impl TopicAdmission {
             starved_of: AtomicUsize::new(0),
             blocked: AtomicU64::new(0),
             room: Event::new(),
+            fenced_partitions: AtomicU32::new(0),
         })
     }
 
@@ -162,8 +165,17 @@ impl TopicAdmission {
         TopicStats {
             memory_bytes: self.memory_bytes() as u64,
             blocked_producers: self.blocked.load(SeqCst),
+            fenced_partitions: self.fenced_partitions.load(Relaxed).into(),
             ..TopicStats::default()
         }
+    }
+
+    /// Counts a partition that has just been fenced off, or has just ceased to be.
+    pub(in crate::shard) fn note_fenced(&self, is_fenced: bool) {
+        match is_fenced {
+            true => self.fenced_partitions.fetch_add(1, Relaxed),
+            false => self.fenced_partitions.fetch_sub(1, Relaxed),
+        };
     }
 
     /// The calling shard's place in the round of the partitions.

@@ -12,7 +12,6 @@ pub struct PendingOperation {
     reply: oneshot::Sender<Result<Reply>>,
     /// It has stalled on an offer. Offers are made again while it waits, so each try recalls them.
     pub has_met_offer: bool,
-    pub has_stalled: bool,
 }
 
 /// An operation that has run, and whose reply may have to wait for the journal.
@@ -30,7 +29,6 @@ impl PendingOperation {
             operation: request.into(),
             reply,
             has_met_offer: false,
-            has_stalled: false,
         };
         let replied = async move {
             replied

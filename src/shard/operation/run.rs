@@ -10,6 +10,26 @@ use crate::model::time::Time;
 use crate::partition::{Partition, Stall};
 
 impl Operation {
+    /// What a request for stats can still answer when the messages that it would look at cannot be
+    /// read. `None` for any other operation.
+    pub fn count(&self, partition: &Partition, now: Time) -> Option<Reply> {
+        match self {
+            Self::GetGroupStats(it) => {
+                let counts = match it.group {
+                    GroupRef::Ordinary(group) => partition.group_counts(group),
+                    GroupRef::Position(group) => partition.position_counts(group),
+                };
+                let topic = partition.topic_stats(now);
+                Some(Reply::GetGroupStats(GroupStats { topic, ..counts }))
+            }
+            Self::CountVisible(it) => {
+                let visible = partition.group_counts(it.group).visible;
+                Some(Reply::CountVisible(visible))
+            }
+            _ => None,
+        }
+    }
+
     pub fn run(&mut self, partition: &mut Partition, now: Time) -> Result<Reply, Stall> {
         Ok(match self {
             Self::Barrier(_) => Reply::Barrier(()),

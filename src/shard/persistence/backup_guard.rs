@@ -8,11 +8,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures_util::future::try_join_all;
 
+use super::fence;
 use super::store::Store;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::PartitionId;
 use crate::shard::shared::Shared;
-use crate::storage::{FileName, JournalPosition, Segment};
+use crate::storage::{FileName, JournalPosition, Segment, SegmentFault};
 
 /// Each backup has a few MiB of buffers, which the budget does not count.
 const MAX_BACKUPS: usize = 4;
@@ -108,6 +109,16 @@ impl BackupGuard {
             return Err(self.shared.stop_reason());
         }
         Ok(cut)
+    }
+
+    /// Has a partition fenced off, for a fault that the backup has found.
+    pub async fn report(&self, partition: PartitionId, fault: SegmentFault) -> Result<()> {
+        let owner = self.shared.shard_of(partition);
+        let raising = self.shared.run(owner, async move |shard| {
+            (shard.partitions).with(partition, |runtime| fence::raise(&shard, runtime, fault));
+            Ok(())
+        });
+        raising.await
     }
 
     /// Releases everything but `segments`.

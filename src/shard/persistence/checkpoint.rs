@@ -3,6 +3,8 @@
 //!
 //! It is a fuzzy checkpoint. Partitions go on being served, each is snapshotted at its own moment,
 //! and recovery skips the journal records that a snapshot already covers.
+//!
+//! A faulty segment does not fail it. The partition is fenced off, and its tail goes to a new one.
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -10,13 +12,14 @@ use std::rc::Rc;
 
 use futures_util::{StreamExt, stream};
 
+use super::fence;
 use super::store::Store;
 use crate::model::error::{ErrorKind, Result};
 use crate::model::ids::PartitionId;
 use crate::partition::OffsetSet;
 use crate::shard::runtime::PartitionRuntime;
 use crate::shard::{Shard, accounting};
-use crate::storage::{CheckpointWriter, Image, Segment};
+use crate::storage::{CheckpointWriter, CompactionError, Image, Segment, SegmentFault};
 
 const CONCURRENT_PARTITIONS: usize = 8;
 /// How many partitions are snapshotted before the task yields to the rest of the shard.
@@ -122,8 +125,8 @@ impl Checkpoint<'_> {
         let retained = runtime.partition.retained();
         let dead = runtime.segments.extract_if(.., |it| it.is_dead(retained));
         self.store.checkpointer.discard(id, dead);
-        let can_compact = self.shard.run_queue.is_serving() && !runtime.reads.has_faults();
-        let planned = (self.store.segments).plan_compaction(&runtime.segments, retained);
+        let can_compact = self.shard.run_queue.is_serving();
+        let planned = self.store.plan_compaction(runtime);
         Capture {
             compaction: planned.filter(|_| can_compact).map(|segments| Compaction {
                 segments,
@@ -150,13 +153,26 @@ impl Checkpoint<'_> {
             .await
         {
             Ok(()) => Ok(image.segments.splice(compaction.segments, new).collect()),
-            Err(error) if error.kind() == ErrorKind::Failed => Err(error),
-            Err(error) => {
-                tracing::warn!(%error, "segments were left uncompacted");
-                self.remove_unused(id, &new).await?;
+            Err(CompactionError::Write(error)) if error.kind() == ErrorKind::Failed => Err(error),
+            Err(failure) => {
+                match failure {
+                    CompactionError::Read(fault) if SegmentFault::is_about_file(&fault.error) => {
+                        self.fence_off(id, fault);
+                    }
+                    CompactionError::Read(SegmentFault { error, .. })
+                    | CompactionError::Write(error) => {
+                        tracing::warn!(%error, "segments were left uncompacted");
+                    }
+                }
+                self.remove_unused(id, &new).await;
                 Ok(Vec::new())
             }
         }
+    }
+
+    fn fence_off(&self, id: PartitionId, fault: SegmentFault) {
+        let raise = |runtime: &mut PartitionRuntime| fence::raise(self.shard, runtime, fault);
+        self.shard.partitions.with(id, raise);
     }
 
     /// Returns whether the image's tail stays in the checkpoint file, and so in memory.
@@ -175,27 +191,38 @@ impl Checkpoint<'_> {
     async fn store_tail(&self, image: &mut Image) -> Result<()> {
         let id = image.partition;
         let files = &self.store.segments;
-        let mut segments = image.segments.clone();
-        if let Err(error) = files.append(id, &mut segments, &image.snapshot.tail).await {
-            if let Some(last) = image.segments.last() {
+        let is_fenced = |last| self.shard.partitions.with(id, |it| it.fence.covers(last));
+        let last = image.segments.last();
+        let mut extended = last.filter(|it| is_fenced(it) != Some(true)).cloned();
+        loop {
+            let mut written = Vec::from_iter(extended.clone());
+            let old_count = written.len();
+            let Err(error) = files.append(id, &mut written, &image.snapshot.tail).await else {
+                image.segments.truncate(image.segments.len() - old_count);
+                image.segments.extend(written);
+                image.stored_until = image.snapshot.end;
+                image.snapshot.tail.clear();
+                return Ok(());
+            };
+            let new = &written[old_count..];
+            if let Some(last) = &extended {
                 files.forget_index(id, last);
             }
-            self.remove_unused(id, &segments[image.segments.len()..])
-                .await?;
-            return Err(error);
+            self.remove_unused(id, new).await;
+            match extended.take() {
+                Some(last) if new.is_empty() && SegmentFault::is_about_file(&error) => {
+                    self.fence_off(id, SegmentFault::of(&last, error));
+                }
+                _ => return Err(error),
+            }
         }
-        image.segments = segments;
-        image.stored_until = image.snapshot.end;
-        image.snapshot.tail.clear();
-        Ok(())
     }
 
     /// Deletes segments that were never put to use. On a full disk their space is needed at once.
-    async fn remove_unused(&self, id: PartitionId, segments: &[Segment]) -> Result<()> {
+    async fn remove_unused(&self, id: PartitionId, segments: &[Segment]) {
         for segment in segments {
-            self.store.segments.remove(id, segment).await?;
+            self.store.segments.remove(id, segment).await;
         }
-        Ok(())
     }
 
     fn adopt_segments(&self, runtime: &mut PartitionRuntime, image: &Image) {

@@ -3,10 +3,14 @@
 //! One runs when the journal moves to a new file, when messages that only the journal has take too
 //! much memory, and soon after segments have become mostly garbage.
 //!
+//! A checkpoint that cannot be written is tried again, since the journal still has every record.
+//! Only a failed sync stops the broker.
+//!
 //! Invariant: a segment is deleted only after a checkpoint that does not name it.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
+use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -14,7 +18,7 @@ use futures_util::future::select;
 
 use super::sizes::UNCHECKPOINTED_FILES;
 use super::{checkpoint, disk_space};
-use crate::model::error::{Error, Result};
+use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::PartitionId;
 use crate::runtime::Signal;
 use crate::shard::Shard;
@@ -24,6 +28,8 @@ use crate::storage::{FileName, JournalPosition, Segment};
 /// How long garbage may gather before a checkpoint is run only to collect it.
 const COLLECT_AFTER: Duration = Duration::from_millis(500);
 const READER_RETRY: Duration = Duration::from_millis(1);
+const FIRST_WRITE_RETRY: Duration = Duration::from_millis(50);
+const MAX_WRITE_RETRY: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Checkpointer {
@@ -80,8 +86,7 @@ impl Checkpointer {
             if this.is_requested.get()
                 || (collect_at.take_if(|at| *at <= now).is_some() && this.can_free_space(&shard))
             {
-                let round = async || this.checkpoint_and_delete(&shard).await;
-                if let Err(error) = disk_space::retry_when_full(&shard, round).await {
+                if let Err(error) = this.checkpoint_with_retries(&shard).await {
                     return give_up(&shard, &error);
                 }
             } else if let Some(at) = collect_at {
@@ -128,13 +133,31 @@ impl Checkpointer {
         let store = shard.expect_store();
         let has_garbage = |runtime: &mut PartitionRuntime| {
             let retained = runtime.partition.retained();
-            let segments = &runtime.segments;
-            segments.iter().any(|segment| segment.is_dead(retained))
-                || store.segments.plan_compaction(segments, retained).is_some()
+            runtime.segments.iter().any(|it| it.is_dead(retained))
+                || store.plan_compaction(runtime).is_some()
         };
         let mut shrunk = self.shrunk.take().into_iter();
         !self.garbage.borrow().is_empty()
             || shrunk.any(|id| shard.partitions.with(id, has_garbage) == Some(true))
+    }
+
+    async fn checkpoint_with_retries(&self, shard: &Rc<Shard>) -> Result<()> {
+        let mut delay = FIRST_WRITE_RETRY;
+        loop {
+            let round = async || self.checkpoint_and_delete(shard).await;
+            match disk_space::retry_when_full(shard, round).await {
+                Err(error) if error.kind() == ErrorKind::Io && !shard.shared.is_stopping() => {
+                    tracing::error!(
+                        %error,
+                        "a checkpoint failed, and publishers may have to wait for the next try; \
+                         check the disk"
+                    );
+                }
+                outcome => return outcome,
+            }
+            select(shard.host.sleep(delay), pin!(shard.shared.stopping())).await;
+            delay = (delay * 2).min(MAX_WRITE_RETRY);
+        }
     }
 
     async fn checkpoint_and_delete(&self, shard: &Rc<Shard>) -> Result<()> {
@@ -150,14 +173,15 @@ impl Checkpointer {
             while store.loader.is_reading(&segment) {
                 shard.host.sleep(READER_RETRY).await;
             }
-            store.segments.remove(partition, &segment).await?;
+            store.segments.remove(partition, &segment).await;
         }
         store.dir.sync_names().await
     }
 }
 
 fn give_up(shard: &Shard, error: &Error) {
-    if !(shard.shared.is_stopping() && disk_space::is_lack_of_room(error)) {
+    let was_retried = disk_space::is_lack_of_room(error) || error.kind() == ErrorKind::Io;
+    if !(shard.shared.is_stopping() && was_retried) {
         return shard.shared.fail(error);
     }
     // Every record is still in the journal, so a close loses nothing. But the publishes that are

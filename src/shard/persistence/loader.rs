@@ -1,5 +1,8 @@
 //! Reads messages back from segments, when a partition stalls on them or as a read-ahead.
 //!
+//! A load that the disk fails is tried again at once. If it keeps failing, or finds damage, it
+//! raises the partition's [`fence`].
+//!
 //! Invariant: a partition is polled as soon as its load is in, before another load can evict it. So
 //! every load makes progress, however small the cache is.
 
@@ -7,24 +10,27 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
+use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::disk_space;
-use super::store::Store;
+use super::{disk_space, fence};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::{Offset, PartitionId};
 use crate::partition::{Block, Stall};
 use crate::shard::Shard;
 use crate::shard::poll::poll_partition;
 use crate::shard::runtime::{PartitionRuntime, Scratch};
-use crate::storage::Segment;
+use crate::storage::{Segment, SegmentFault};
 
 const CONCURRENT_LOADS: usize = 8;
 /// A load takes at most this share of the cache, so that many readers can stream at once.
 const LOAD_SHARE: usize = 32;
 const MAX_LOAD_BYTES: usize = 512 << 10;
-const MAX_FAULTS: usize = 16;
+/// The waits between the tries of a load, so that a brief fault of the disk reaches no consumer.
+const RETRY_DELAYS: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(20)];
+
+type Load = Result<Vec<Block>, SegmentFault>;
 
 #[derive(Default)]
 pub struct Loader {
@@ -44,15 +50,14 @@ struct Reads {
     loading: SmallVec<[Offset; 4]>,
     /// Once the partition reads within this range, what follows it is loaded.
     read_ahead: Option<Range<Offset>>,
-    /// Offsets that could not be read, and why.
-    faults: Vec<(Offset, Error)>,
 }
 
 impl Loader {
     /// Has the message at `offset` read back. The partition is polled when that succeeds or fails.
     pub fn request(shard: &Rc<Shard>, runtime: &mut PartitionRuntime, offset: Offset) {
         let reads = runtime.reads.0.get_or_insert_default();
-        if reads.loading.contains(&offset) || reads.fault_at(offset).is_some() {
+        let fault = runtime.fence.fault_behind(Stall::OnDisk(offset));
+        if reads.loading.contains(&offset) || fault.is_some() {
             return;
         }
         reads.loading.push(offset);
@@ -89,10 +94,10 @@ impl Loader {
         let loader = &store.loader;
         let mut scratch = Scratch::default();
         while let Some((id, offset)) = { loader.queue.borrow_mut().pop_front() } {
-            let blocks = loader.read(&shard, id, offset).await;
+            let blocks = loader.read_with_retries(&shard, id, offset).await;
             store.cache.evict(&shard);
             shard.partitions.with(id, |runtime| {
-                finish_load(store, runtime, offset, blocks);
+                finish_load(&shard, runtime, offset, blocks);
                 poll_partition(&shard, runtime, &mut scratch, shard.shared.now());
             });
             shard.wake();
@@ -100,14 +105,32 @@ impl Loader {
         loader.tasks.update(|tasks| tasks - 1);
     }
 
-    async fn read(&self, shard: &Rc<Shard>, id: PartitionId, offset: Offset) -> Result<Vec<Block>> {
+    /// A partition that is fenced off gets one try, so that it holds up no other's loads.
+    async fn read_with_retries(&self, shard: &Rc<Shard>, id: PartitionId, offset: Offset) -> Load {
+        let mut delays = RETRY_DELAYS.into_iter();
+        loop {
+            let load = self.read(shard, id, offset).await;
+            let may_pass = matches!(&load, Err(fault) if fault.error.kind() == ErrorKind::Io)
+                && shard.partitions.with(id, |it| it.fence.is_raised()) == Some(false);
+            match delays.next() {
+                Some(delay) if may_pass => shard.host.sleep(delay).await,
+                _ => return load,
+            }
+        }
+    }
+
+    pub(super) async fn read(&self, shard: &Rc<Shard>, id: PartitionId, offset: Offset) -> Load {
         let segment = shard.partitions.with(id, |runtime| {
             let mut segments = runtime.segments.iter();
             segments.find(|it| it.range.contains(&offset)).cloned()
         });
         let Some(segment) = segment.flatten() else {
             let message = format!("no segment holds offset {}; run `tolva check`", offset.0);
-            return Err(Error::new(ErrorKind::Damaged, message));
+            return Err(SegmentFault {
+                number: None,
+                offset: Some(offset),
+                error: Error::new(ErrorKind::Damaged, message),
+            });
         };
         let store = shard.expect_store();
         let bytes = (store.sizes.ring_bytes / LOAD_SHARE).min(MAX_LOAD_BYTES) as u64;
@@ -117,16 +140,12 @@ impl Loader {
         let mut open_segments = self.open_segments.borrow_mut();
         let at = open_segments.iter().position(|it| *it == segment.number);
         open_segments.swap_remove(at.expect("it was added above"));
-        blocks
+        blocks.map_err(|error| SegmentFault::at(&segment, offset, error))
     }
 }
 
-fn finish_load(
-    store: &Store,
-    runtime: &mut PartitionRuntime,
-    offset: Offset,
-    blocks: Result<Vec<Block>>,
-) {
+fn finish_load(shard: &Shard, runtime: &mut PartitionRuntime, offset: Offset, blocks: Load) {
+    let store = shard.expect_store();
     let reads = runtime.reads.0.get_or_insert_default();
     reads.loading.retain(|loading| *loading != offset);
     match blocks {
@@ -140,43 +159,10 @@ fn finish_load(
             }
             runtime.partition.load(blocks);
         }
-        Err(error) if runtime.partition.retained().contains(offset) => {
-            let topic = &runtime.handle.admission().name;
-            tracing::error!(%error, %topic, "cannot read messages back");
-            if reads.faults.len() == MAX_FAULTS {
-                reads.faults.remove(0);
-            }
-            reads.faults.push((offset, error));
+        Err(fault) if runtime.partition.retained().contains(offset) => {
+            fence::raise(shard, runtime, fault);
         }
         // It was settled meanwhile, and its segment was deleted.
         Err(_) => {}
-    }
-}
-
-impl ReadState {
-    /// Why a stall will not be resolved, if it is on a message that cannot be read.
-    pub fn fault_behind(&self, stall: Stall) -> Option<Error> {
-        match stall {
-            Stall::OnDisk(offset) => self.0.as_ref()?.fault_at(offset).cloned(),
-            _ => None,
-        }
-    }
-
-    pub fn has_faults(&self) -> bool {
-        self.0.as_ref().is_some_and(|it| !it.faults.is_empty())
-    }
-
-    /// Lets the messages that could not be read be tried again.
-    pub fn clear_faults(&mut self) {
-        if let Some(reads) = &mut self.0 {
-            reads.faults.clear();
-        }
-    }
-}
-
-impl Reads {
-    fn fault_at(&self, offset: Offset) -> Option<&Error> {
-        let found = self.faults.iter().find(|(faulty, _)| *faulty == offset);
-        found.map(|(_, fault)| fault)
     }
 }

@@ -5,6 +5,8 @@
 //!   into segments.
 //! - The [`loader`] reads messages back from segments, and the [`cache`] bounds the memory that
 //!   they take.
+//! - A [`fence`] keeps a faulty segment's errors within its partition, until the [`prober`] finds
+//!   that it can be read again.
 //! - A [`backup_guard`] keeps files from being deleted while a backup copies them.
 //!
 //! [`disk_space`] says what happens when the disk is full.
@@ -14,7 +16,9 @@ pub(super) mod cache;
 mod checkpoint;
 pub(super) mod checkpointer;
 pub mod disk_space;
+pub(super) mod fence;
 pub(super) mod journal;
 pub(super) mod loader;
+pub(super) mod prober;
 pub(super) mod sizes;
 pub(super) mod store;

@@ -1,5 +1,6 @@
 //! The components of a shard's storage, and how they are started.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use super::backup_guard::BackupHolds;
@@ -41,6 +42,15 @@ impl Store {
             epoch,
             sizes,
         }
+    }
+
+    /// Which of a partition's segments are worth rewriting. None is while it is fenced off.
+    pub fn plan_compaction(&self, runtime: &PartitionRuntime) -> Option<Range<usize>> {
+        if runtime.fence.is_raised() {
+            return None;
+        }
+        let retained = runtime.partition.retained();
+        self.segments.plan_compaction(&runtime.segments, retained)
     }
 
     /// For a partition that has been deleted.

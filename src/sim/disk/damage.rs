@@ -1,8 +1,11 @@
-//! What a power loss or a flipped bit does to stored data.
+//! What a power loss, a flipped bit or a lost file does to stored data.
 
 use std::rc::Rc;
 
-use super::buffered::{Buffered, Changeable, Content, ContentChange, Directory, Inode, Page};
+use super::buffered::{
+    Buffered, Changeable, Content, ContentChange, Directory, DirectoryChange, Inode, PAGE_BYTES,
+    Page,
+};
 use crate::sim::executor::Sim;
 use crate::storage::ALIGNMENT;
 
@@ -83,5 +86,48 @@ fn replace_page(file: &mut Buffered<Content>, number: u64, old: &Page, new: &Pag
         {
             *page = new.clone();
         }
+    }
+}
+
+/// A segment that has been deleted or cut short, and a good copy of it.
+pub struct LostSegment {
+    name: String,
+    original: Inode,
+}
+
+impl LostSegment {
+    pub fn choose(sim: &Sim, directory: &mut Buffered<Directory>) -> Option<Self> {
+        let files = directory.current.iter();
+        let segments = Vec::from_iter(files.filter(|(name, _)| name.ends_with(".segment")));
+        let (name, original) = sim.rng().choice(segments)?;
+        let lost = Self {
+            name: name.clone(),
+            original: original.clone(),
+        };
+        let mut content = original.borrow().current.clone();
+        let pages = sim.rng().u64(..(content.length / PAGE_BYTES).max(1));
+        content.pages.split_off(&pages);
+        content.length = pages * PAGE_BYTES;
+        let short = Buffered {
+            durable: content.clone(),
+            current: content,
+            ..Buffered::default()
+        };
+        lost.replace(directory, sim.one_in(2).then(|| Rc::new(short.into())));
+        Some(lost)
+    }
+
+    /// Whatever the broker has written to the short file meanwhile is lost.
+    pub fn put_back(self, directory: &mut Buffered<Directory>) {
+        self.replace(directory, Some(self.original.clone()));
+    }
+
+    fn replace(&self, directory: &mut Buffered<Directory>, inode: Option<Inode>) {
+        let change = DirectoryChange {
+            unlink: Some(self.name.clone()),
+            link: inode.map(|inode| (self.name.clone(), inode)),
+        };
+        directory.current.apply(&change);
+        directory.durable.apply(&change);
     }
 }

@@ -11,6 +11,7 @@ use crate::storage::{ALIGNMENT, DiskFile, Io, Open};
 
 pub struct SimFile {
     pub disk: SimDisk,
+    pub name: String,
     pub inode: Inode,
     pub mode: Open,
 }
@@ -58,6 +59,7 @@ impl SimFile {
 impl DiskFile for SimFile {
     fn read_at(&self, position: u64, length: usize) -> Io<'_, Vec<u8>> {
         Box::pin(self.disk.operate(move || {
+            self.disk.try_access(&self.name)?;
             let available_bytes = (length as u64).min(self.length().saturating_sub(position));
             let pages = self.maybe_shorten(available_bytes as usize / ALIGNMENT, "a short read");
             let mut bytes = vec![0; pages * ALIGNMENT];
@@ -78,6 +80,7 @@ impl DiskFile for SimFile {
         );
         // Returns the sequence numbers of the pages that it has written.
         let write = self.disk.modify(move || {
+            self.disk.try_access(&self.name)?;
             let room_bytes = (self.length() + self.disk.free_bytes()).saturating_sub(position);
             let pages = self
                 .maybe_shorten(bytes.len() / ALIGNMENT, "a short write")

@@ -14,7 +14,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use self::buffered::{Buffered, ContentChange, Directory, DirectoryChange, Inode, PAGE_BYTES};
-pub use self::damage::BitFlip;
+pub use self::damage::{BitFlip, LostSegment};
 use self::file::SimFile;
 use super::executor::Sim;
 use crate::storage::{Disk, DiskFile, DiskSpace, Io, Open};
@@ -36,6 +36,8 @@ struct DiskState {
     crash_at: Cell<Option<u64>>,
     syncs_until_failure: Cell<Option<u64>>,
     has_failed_a_sync: Cell<bool>,
+    /// How many of the next operations on segments and their indexes fail.
+    segment_errors: Cell<u32>,
 }
 
 /// What the simulation can see and cause.
@@ -51,6 +53,7 @@ impl SimDisk {
             crash_at: Cell::new(None),
             syncs_until_failure: Cell::new(None),
             has_failed_a_sync: Cell::new(false),
+            segment_errors: Cell::new(0),
         }))
     }
 
@@ -119,6 +122,23 @@ impl SimDisk {
         BitFlip::in_random_file(self.sim(), &self.0.directory.borrow().current)
     }
 
+    /// Has the next `count` operations on segments and their indexes fail, other than syncs.
+    pub fn fail_segment_operations(&self, count: u32) {
+        self.0.segment_errors.set(count);
+    }
+
+    pub fn will_fail_segment_operations(&self) -> bool {
+        self.0.segment_errors.get() > 0
+    }
+
+    pub fn lose_a_segment(&self) -> Option<LostSegment> {
+        LostSegment::choose(self.sim(), &mut self.0.directory.borrow_mut())
+    }
+
+    pub fn put_back(&self, segment: LostSegment) {
+        segment.put_back(&mut self.0.directory.borrow_mut());
+    }
+
     /// Deletes a random file, durably.
     pub fn lose_a_file(&self) {
         let mut directory = self.0.directory.borrow_mut();
@@ -170,6 +190,16 @@ impl SimDisk {
         Err(io::Error::other("the simulated disk failed"))
     }
 
+    fn try_access(&self, name: &str) -> io::Result<()> {
+        let is_segment = name.ends_with(".segment") || name.ends_with(".index");
+        if !is_segment || self.0.segment_errors.get() == 0 {
+            return Ok(());
+        }
+        self.0.segment_errors.update(|count| count - 1);
+        self.sim().record("an I/O error on a segment");
+        Err(io::Error::other("the simulated disk failed"))
+    }
+
     fn no_space(&self) -> io::Error {
         self.sim().record("a full disk");
         io::ErrorKind::StorageFull.into()
@@ -216,8 +246,17 @@ impl Disk for SimDisk {
                     self.operate(|| self.find(name)).await?
                 }
             };
+            if self.sim().one_in(3) {
+                self.try_access(name)?;
+            }
             let disk = self.clone();
-            Ok(Box::new(SimFile { disk, inode, mode }) as Box<dyn DiskFile>)
+            let name = name.to_owned();
+            Ok(Box::new(SimFile {
+                disk,
+                name,
+                inode,
+                mode,
+            }) as Box<dyn DiskFile>)
         })
     }
 
@@ -236,7 +275,10 @@ impl Disk for SimDisk {
     }
 
     fn remove<'a>(&'a self, name: &'a str) -> Io<'a, ()> {
-        Box::pin(self.modify(move || self.unlink(name, None)))
+        Box::pin(self.modify(move || {
+            self.try_access(name)?;
+            self.unlink(name, None)
+        }))
     }
 
     fn sync_names(&self) -> Io<'_, ()> {

@@ -31,6 +31,14 @@ pub async fn take_backup(client: &Client) -> Result<()> {
         archive.extend(chunk);
         client.sim.sleep_up_to(20_000).await;
     }
+    if !backup.omissions().is_empty() {
+        assert!(
+            client.may_have_bad_segments(),
+            "a backup left out a good segment"
+        );
+        client.sim.record("an incomplete backup");
+        return Ok(());
+    }
     if was_during_move {
         client.sim.record("a backup during a move");
     }
@@ -79,5 +87,6 @@ pub async fn finish_or_abandon(client: &Client, mut backup: Backup) -> Result<()
     while let Some(chunk) = backup.chunk_async().await? {
         archive.extend(chunk);
     }
-    ArchiveReader::open(&archive[..])?.verify(drop)
+    assert_eq!(ArchiveReader::open(&archive[..])?.verify(drop)?, []);
+    Ok(())
 }

@@ -8,7 +8,7 @@ use super::salvaged::{Basis, SalvagedPartition};
 use crate::model::error::Result;
 use crate::model::ids::{Offset, PartitionId};
 use crate::partition::Block;
-use crate::storage::dir::{Dir, IO_BYTES};
+use crate::storage::dir::{CUT_SHORT, Dir, IO_BYTES};
 use crate::storage::log::LogReader;
 use crate::storage::segment::{Segment, Segments, read_blocks};
 
@@ -46,7 +46,7 @@ async fn scan(
         }
     }
     if length < segment.length {
-        file.report(length, "the file is cut short")?;
+        file.report(length, CUT_SHORT)?;
     }
     Ok(dir.fault_count() == faults)
 }

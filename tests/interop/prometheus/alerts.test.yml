@@ -37,6 +37,19 @@ tests:
           - {labels: '{alertname="TolvaDiskFull", instance="full"}', value: 1}
           - {labels: '{alertname="TolvaMemoryHigh", instance="high"}', value: 1}
 
+  - name: partitions that stay fenced off, and not for a moment
+    interval: 1m
+    input_series:
+      - {series: 'tolva_shard_fenced_partitions{instance="damaged", shard="0", core="0"}', values: 1x30}
+      - {series: 'tolva_shard_fenced_partitions{instance="damaged", shard="1", core="1"}', values: 2x30}
+      - {series: 'tolva_shard_fenced_partitions{instance="brief", shard="0", core="0"}', values: 0x29 1}
+      - {series: 'tolva_shard_fenced_partitions{instance="fixed", shard="0", core="0"}', values: 1x20 0x9}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="TolvaPartitionFenced", instance="damaged"}', value: 1}
+
   - name: slow syncs, and not quick ones or none
     interval: 1m
     input_series:

@@ -25,6 +25,7 @@ use crate::server::amqp::content;
 use crate::server::amqp::fault::Outcome;
 use crate::server::amqp::wire::properties::Properties;
 use crate::server::context::ShardContext;
+use crate::storage::SegmentFault;
 
 /// Marks such an exchange.
 pub const LABEL: &str = "amqp:x-delayed-message";
@@ -77,7 +78,13 @@ pub fn resume(context: &Rc<ShardContext>) {
             let options =
                 LeaseOptions { is_endless: true, enough_bytes: 1 << 20, ..LeaseOptions::new(MAX_BATCH_MESSAGES) };
             loop {
-                router.route_all(consumer.lease_async(options).await?).await;
+                match consumer.lease_async(options).await {
+                    // The holding queue is fenced off, which its shard has logged.
+                    Err(error) if SegmentFault::is_about_file(&error) => {
+                        router.context.host.sleep(FIRST_RETRY).await;
+                    }
+                    due => router.route_all(due?).await,
+                }
             }
         };
         if let Some(Err::<(), Error>(error)) = router.context.until_stopped(routing).await

@@ -1,0 +1,91 @@
+//! What an operator sees of a damaged segment: errors, metrics, an incomplete backup and a repair.
+
+use std::fs;
+use std::path::PathBuf;
+
+use rustix::process::Signal;
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::support::{Server, bodies, tolva};
+
+const FENCED: &str = r#"tolva_topic_fenced_partitions{topic="jobs"}"#;
+
+/// Leaves the messages of `jobs` in one segment, and in no cache.
+fn store_jobs(server: &mut Server, partitions: u32) -> PathBuf {
+    let jobs = server.queue(json!({"partitions": partitions}));
+    for _ in 0..20 {
+        jobs.publish(json!({"body": "x".repeat(10_000), "partition": 0}));
+    }
+    for _ in 0..2 {
+        server.process.signal(Signal::TERM);
+        server.restart();
+    }
+    let entries = fs::read_dir(server.data_dir()).unwrap();
+    let mut paths = entries.map(|entry| entry.unwrap().path());
+    let segment = paths.find(|path| path.extension().is_some_and(|it| it == "segment"));
+    segment.unwrap()
+}
+
+#[test]
+fn missing_segment_shows_in_the_log_the_metrics_and_the_errors_of_its_queue_alone() {
+    let mut server = Server::start();
+    let segment = store_jobs(&mut server, 2);
+    let name = segment.file_name().unwrap().to_str().unwrap();
+    let good_copy = fs::read(&segment).unwrap();
+    fs::remove_file(&segment).unwrap();
+    server.crash_and_restart();
+    assert!(server.process.log().contains(name));
+    let fenced_on_shards = || {
+        let stats = server.get("/v1/server").ok();
+        let shards = stats["shards"].as_array().unwrap().iter();
+        shards
+            .map(|it| it["fencedPartitions"].as_u64().unwrap())
+            .sum::<u64>()
+    };
+    assert_eq!(server.scrape("").value(FENCED), 1.0);
+    assert_eq!(fenced_on_shards(), 1);
+
+    let jobs = server.queue(json!({}));
+    let refusal = jobs.post("/lease", json!({}));
+    refusal.fails(500, "damaged", &["fenced off", name, "tolva repair"]);
+    // A long poll waits for the other partition, and a listing has every queue.
+    assert!(bodies(&jobs.lease(json!({"waitMs": 1}))).is_empty());
+    server.get("/v1/queues").ok();
+
+    fs::write(&segment, good_copy).unwrap();
+    jobs.await_stat("fencedPartitions", 0);
+    assert_eq!(server.scrape("").value(FENCED), 0.0);
+    assert_eq!(fenced_on_shards(), 0);
+    assert_eq!(bodies(&jobs.lease_all()).len(), 20);
+}
+
+#[test]
+fn incomplete_backup_spares_the_earlier_one_and_can_be_restored_and_repaired() {
+    let mut server = Server::start();
+    let segment = store_jobs(&mut server, 1);
+    let name = segment.file_name().unwrap().to_str().unwrap();
+    let directory = TempDir::new().unwrap();
+    let path = directory.path();
+    let url = format!("http://{}", server.address());
+    let back_up = || tolva(path, &["backup", "--url", &url, "saved"]);
+    back_up().exits(0, &[]);
+    let earlier = fs::read(path.join("saved")).unwrap();
+
+    let mut bytes = fs::read(&segment).unwrap();
+    bytes[100] ^= 1;
+    fs::write(&segment, bytes).unwrap();
+    back_up().exits(9, &["saved.incomplete", "left out", name]);
+    assert!(fs::read(path.join("saved")).unwrap() == earlier);
+    assert_eq!(server.scrape("").value(FENCED), 1.0);
+
+    tolva(path, &["restore", "saved.incomplete"]).exits(9, &[name, "tolva repair"]);
+    tolva(path, &["check"]).exits(3, &[name]);
+    let kept = tolva(path, &["repair", "--json"]).json()["messages"].clone();
+    // The broker's own directory has nothing that the backup lacks.
+    server.process.signal(Signal::TERM);
+    server.process.exit_code();
+    let check = tolva(&server.data_dir(), &["check", "--json", "--data-dir", "."]);
+    assert_eq!(check.json()["messages"], kept);
+    assert!((10..20).contains(&kept.as_u64().unwrap()), "{kept}");
+}
