@@ -45,10 +45,11 @@ const trend = (title, series) => ({ title, look: 'trend minor', cell: ({ samples
 
 /** @param {Described} described */
 export function warnings({ name, paused, stats }) {
-  const { blockedProducers, fencedPartitions, groups = 1 } = stats;
+  const { blockedProducers, diskLimited, fencedPartitions, groups = 1 } = stats;
   return [
     paused && badge('Paused', 'warn'),
     Boolean(blockedProducers) && badge('Full', 'bad'),
+    Boolean(diskLimited) && badge('Out of disk', 'bad'),
     Boolean(fencedPartitions) && badge('Fenced off', 'bad'),
     // A queue's figures are those of one group, so the others must not go unnoticed.
     groups > 1 &&

@@ -11,7 +11,7 @@
  * A queue, topic or group. Its other fields are its settings.
  * @typedef {Record<string, unknown> & {
  *   name: string, paused?: boolean, partitions?: number, backoff?: Record<string, unknown>, warnings?: string[],
- *   stats: Measures & {hottestKeys?: {key: string, messages: number}[]},
+ *   stats: Measures & {diskLimited?: boolean, hottestKeys?: {key: string, messages: number}[]},
  * }} Described
  */
 

@@ -109,6 +109,12 @@ groups:
         annotations:
           summary: "{{ $labels.topic }} holds back its producers."
 
+      - alert: TolvaTopicDiskLimited
+        expr: tolva_topic_disk_limited == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.topic }} refuses publishes because it has its share of a nearly full disk."
+
       - alert: TolvaRetriesHigh
         expr: rate(tolva_group_retries_total[5m]) > rate(tolva_group_acked_total[5m]) / 4
         for: 15m

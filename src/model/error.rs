@@ -35,8 +35,8 @@ pub enum ErrorKind {
     Stale,
     /// The time ran out before a confirm came. The operation may still take effect.
     Timeout,
-    /// The data directory's file system is full. Consuming goes on, and publishing resumes once
-    /// there is room.
+    /// The data directory's file system is full, or the topic has its share of what is left.
+    /// Consuming goes on, and publishing resumes once there is room.
     DiskFull,
     /// The broker was closed.
     Closed,

@@ -82,6 +82,10 @@ pub struct TopicStats {
     /// Partitions that are fenced off, because some of their stored messages cannot be read.
     #[serde(default)]
     pub fenced_partitions: u64,
+    /// Whether publishes are refused because the disk is nearly full, and this topic is among those
+    /// that hold most of it.
+    #[serde(default)]
+    pub disk_limited: bool,
     /// The ordering keys published to most in the last few minutes, busiest first.
     pub hottest_keys: Vec<HotKey>,
 }
@@ -96,6 +100,7 @@ impl TopicStats {
         self.evicted += more.evicted;
         self.blocked_producers += more.blocked_producers;
         self.fenced_partitions += more.fenced_partitions;
+        self.disk_limited |= more.disk_limited;
         self.hottest_keys.extend(more.hottest_keys);
     }
 }

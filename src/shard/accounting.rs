@@ -7,8 +7,10 @@ use super::ingress::admission::Usage;
 use super::ingress::capacity::{Credit, Load};
 use super::persistence::cache::Resident;
 use super::runtime::PartitionRuntime;
+use crate::model::packed::FRAMING_BYTES;
+use crate::partition::Partition;
 
-/// Updates the memory budget, the topic's capacity and the block cache.
+/// Updates the memory budget, the topic's capacity and share of the disk, and the block cache.
 pub fn update(shard: &Shard, runtime: &mut PartitionRuntime) {
     let load = load_on_capacity(runtime);
     let partition = &runtime.partition;
@@ -16,6 +18,7 @@ pub fn update(shard: &Shard, runtime: &mut PartitionRuntime) {
         messages: Load::of(partition).messages,
         memory_bytes: partition.memory_bytes(),
         passed_over_bytes: partition.passed_over_bytes(),
+        disk_bytes: disk_bytes(partition),
     };
     let old_usage = std::mem::replace(&mut runtime.usage, usage);
     shard
@@ -32,6 +35,14 @@ pub fn update(shard: &Shard, runtime: &mut PartitionRuntime) {
         let old_resident = std::mem::replace(&mut runtime.resident, resident);
         store.cache.replace_resident(old_resident, resident);
     }
+}
+
+fn disk_bytes(partition: &Partition) -> u64 {
+    if !partition.config().is_durable() {
+        return 0;
+    }
+    let counts = partition.topic_counts();
+    counts.bytes + counts.messages * FRAMING_BYTES as u64
 }
 
 /// What a partition takes of its topic's capacity. Prepared messages keep their room.

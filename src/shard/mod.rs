@@ -73,7 +73,8 @@ use self::meter::Meter;
 use self::partitions::PartitionTable;
 pub use self::persistence::backup_guard::BackupGuard;
 use self::persistence::checkpointer::Checkpointer;
-pub use self::persistence::disk_space::{self, disk_full};
+use self::persistence::disk_shares;
+pub use self::persistence::disk_space;
 use self::persistence::journal::Journal;
 use self::persistence::prober::Prober;
 pub use self::persistence::sizes::Sizes;
@@ -151,6 +152,7 @@ impl Shard {
         if self.store().is_some() {
             self.host.spawn(Box::pin(Checkpointer::run(self.clone())));
             self.host.spawn(Box::pin(Prober::run(self.clone())));
+            self.host.spawn(Box::pin(disk_shares::run(self.clone())));
         }
     }
 

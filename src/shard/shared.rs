@@ -54,6 +54,9 @@ pub struct Shared {
     pub tiers: Tiers,
     /// Whether publishes to durable topics are refused for want of disk space.
     pub(super) is_disk_full: AtomicBool,
+    /// While it is zero, a publish need not read its topic's own flag, which lies beside counts
+    /// that another shard writes.
+    pub(super) disk_limited_topics: AtomicUsize,
     is_closed: AtomicBool,
     failure: OnceLock<Error>,
     stopped: event_listener::Event,
@@ -79,6 +82,7 @@ impl Shared {
             tunings,
             tiers: Tiers::default(),
             is_disk_full: AtomicBool::new(false),
+            disk_limited_topics: AtomicUsize::new(0),
             is_closed: AtomicBool::new(false),
             failure: OnceLock::new(),
             stopped: event_listener::Event::new(),

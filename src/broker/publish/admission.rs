@@ -9,7 +9,7 @@ use crate::model::packed::FRAMING_BYTES;
 use crate::model::stored::Published;
 use crate::shard::{
     BatchEntry, Credit, Load, PartitionHandle, Promise, Refusal, RoomWaiter, ShardRef,
-    TopicAdmission, Wait, disk_full, operation,
+    TopicAdmission, Wait, operation,
 };
 
 /// Goes on after a first `refusal`, with another `attempt` whenever there may be room.
@@ -88,8 +88,8 @@ pub fn credit_to_store(
     packed_bytes: usize,
 ) -> Result<Credit, Refusal> {
     check_capacity(config, admission, packed_bytes).map_err(Refusal::Final)?;
-    if config.is_durable() && admission.shared.is_disk_full() {
-        return Err(Refusal::Final(disk_full()));
+    if config.is_durable() {
+        admission.check_disk_space().map_err(Refusal::Final)?;
     }
     let load = Load {
         messages: 1,

@@ -44,6 +44,7 @@ pub const TOPIC_FAMILIES: &[Family<TopicStats>] = families! {
     "tolva_topic_bytes", "The size of the messages retained.", |it| integer(it.bytes);
     "tolva_topic_memory_bytes", "What the topic takes of the memory budget.", |it| integer(it.memory_bytes);
     "tolva_topic_blocked_producers", "Producers waiting for room.", |it| integer(it.blocked_producers);
+    "tolva_topic_disk_limited", "1 while publishes are refused because it has its share of the disk.", |it| integer(it.disk_limited.into());
     "tolva_topic_fenced_partitions", "Partitions with a segment that cannot be read.", |it| integer(it.fenced_partitions);
     "tolva_topic_published_total", "Messages stored.", |it| integer(it.published);
     "tolva_topic_evicted_total", "Messages removed for their age or for room.", |it| integer(it.evicted);

@@ -108,6 +108,7 @@ impl Urgency {
     fn of(topic: &TopicReading) -> Self {
         let groups = || topic.groups.iter().map(|group| &group.stats);
         let is_blocked = topic.stats.blocked_producers > 0
+            || topic.stats.disk_limited
             || topic.stats.fenced_partitions > 0
             || groups().any(|stats| stats.moving > 0);
         Self {

@@ -1,4 +1,4 @@
-//! Admission to a topic: its capacity, its publish rate and its share of memory.
+//! Admission to a topic: its capacity, its publish rate, and its shares of memory and of the disk.
 //!
 //! Producers take credit here before they copy a message anywhere. Shards then replace that credit
 //! with what the message really holds, and give it back when the message goes.
@@ -25,6 +25,7 @@ use crate::partition::Room;
 use crate::shard::command::PartitionCommand;
 use crate::shard::local;
 use crate::shard::operation::{Barrier, PendingOperation};
+use crate::shard::persistence::disk_space::disk_full;
 use crate::shard::promise::Promise;
 use crate::shard::shared::Shared;
 use crate::shard::sync::{AtomicBool, AtomicU64, AtomicUsize, SeqCst};
@@ -36,6 +37,8 @@ pub struct Usage {
     pub memory_bytes: usize,
     /// The part of that which indexes messages passed over.
     pub passed_over_bytes: usize,
+    /// The size of its retained messages, if it is durable.
+    pub disk_bytes: u64,
 }
 
 /// Why a message was not admitted.
@@ -80,6 +83,8 @@ pub struct TopicAdmission {
     room: Event,
 
     fenced_partitions: AtomicU32,
+    /// Whether its publishes are refused, to keep the last of the disk for smaller topics.
+    is_disk_limited: AtomicBool,
 }
 
 /// The sum of [`Usage`] over one shard's partitions of the topic, with their mailboxes.
@@ -88,6 +93,7 @@ struct ShardCounts {
     messages: AtomicU64,
     memory_bytes: AtomicUsize,
     passed_over_bytes: AtomicUsize,
+    disk_bytes: AtomicU64,
     /// Where the shard's next producer starts its round of the partitions.
     next_partition: AtomicU32,
 }
@@ -118,6 +124,7 @@ impl TopicAdmission {
             blocked: AtomicU64::new(0),
             room: Event::new(),
             fenced_partitions: AtomicU32::new(0),
+            is_disk_limited: AtomicBool::new(false),
         })
     }
 
@@ -166,6 +173,7 @@ impl TopicAdmission {
             memory_bytes: self.memory_bytes() as u64,
             blocked_producers: self.blocked.load(SeqCst),
             fenced_partitions: self.fenced_partitions.load(Relaxed).into(),
+            disk_limited: self.is_disk_limited.load(Relaxed),
             ..TopicStats::default()
         }
     }
@@ -372,6 +380,10 @@ impl TopicAdmission {
         counts
             .messages
             .fetch_add(new.messages.wrapping_sub(old.messages), Relaxed);
+        if new.disk_bytes != old.disk_bytes {
+            let change = new.disk_bytes.wrapping_sub(old.disk_bytes);
+            counts.disk_bytes.fetch_add(change, Relaxed);
+        }
         if new.passed_over_bytes != old.passed_over_bytes {
             let change = new.passed_over_bytes.wrapping_sub(old.passed_over_bytes);
             counts.passed_over_bytes.fetch_add(change, Relaxed);
@@ -412,6 +424,49 @@ impl TopicAdmission {
             self.wake();
         }
         has_room
+    }
+}
+
+/// Disk space.
+impl TopicAdmission {
+    pub(in crate::shard) fn disk_bytes(&self) -> u64 {
+        let counts = self.all_counts();
+        counts.map(|it| it.disk_bytes.load(Relaxed)).sum()
+    }
+
+    /// Returns whether that is a change.
+    pub(in crate::shard) fn set_disk_limited(&self, is_limited: bool) -> bool {
+        let is_change = self.is_disk_limited.swap(is_limited, SeqCst) != is_limited;
+        if is_change {
+            let change = if is_limited { 1 } else { usize::MAX };
+            self.shared.disk_limited_topics.fetch_add(change, SeqCst);
+        }
+        is_change
+    }
+
+    /// Fails if a durable topic can take no message for want of disk space.
+    #[inline]
+    pub fn check_disk_space(&self) -> Result<(), Error> {
+        let is_any_limited = self.shared.disk_limited_topics.load(Relaxed) != 0;
+        if self.shared.is_disk_full() || (is_any_limited && self.is_disk_limited.load(Relaxed)) {
+            return Err(self.explain_disk_refusal());
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn explain_disk_refusal(&self) -> Error {
+        if self.shared.is_disk_full() {
+            return disk_full();
+        }
+        let message = format!(
+            "the data directory's file system is nearly full, and {:?} holds {:.1} MiB of it, so \
+             the rest is kept for topics that hold less; consume or purge its messages, or make \
+             space, and publishing resumes",
+            self.name,
+            self.disk_bytes() as f64 / f64::from(1 << 20)
+        );
+        Error::new(ErrorKind::DiskFull, message)
     }
 }
 

@@ -43,6 +43,8 @@ pub struct Checkpointer {
     /// Partitions whose segments have lost messages since they were last looked at.
     shrunk: RefCell<BTreeSet<PartitionId>>,
     wake: Signal,
+    /// Raised when a checkpoint has been written, and its garbage deleted.
+    pub(super) finished: Signal,
 }
 
 impl Checkpointer {
@@ -175,6 +177,7 @@ impl Checkpointer {
             }
             store.segments.remove(partition, &segment).await;
         }
+        self.finished.raise();
         store.dir.sync_names().await
     }
 }

@@ -9,12 +9,14 @@
 //!   that it can be read again.
 //! - A [`backup_guard`] keeps files from being deleted while a backup copies them.
 //!
-//! [`disk_space`] says what happens when the disk is full.
+//! [`disk_shares`] holds back the largest topics when the disk is nearly full, and [`disk_space`]
+//! says what happens when it is full all the same.
 
 pub(super) mod backup_guard;
 pub(super) mod cache;
 mod checkpoint;
 pub(super) mod checkpointer;
+pub(super) mod disk_shares;
 pub mod disk_space;
 pub(super) mod fence;
 pub(super) mod journal;

@@ -143,6 +143,17 @@ tests:
           - {labels: '{alertname="TolvaProducersBlocked", topic="full"}', value: 1}
           - {labels: '{alertname="TolvaDeadLetterQueueFull", topic="full"}', value: 1}
 
+  - name: a topic that has its share of the disk, and not one that has been drained
+    interval: 1m
+    input_series:
+      - {series: 'tolva_topic_disk_limited{topic="abandoned"}', values: 0x29 1}
+      - {series: 'tolva_topic_disk_limited{topic="drained"}', values: 1x20 0x9}
+    promql_expr_test:
+      - expr: count by (alertname, topic) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="TolvaTopicDiskLimited", topic="abandoned"}', value: 1}
+
   - name: many retries, and not a few or none
     interval: 1m
     input_series:

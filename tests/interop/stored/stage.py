@@ -6,7 +6,7 @@ from server import eventually
 LONGEST_LEASE_MS = 12 * 3_600_000
 DAY_MS = 24 * 3_600_000
 # These tell of the process or the moment, and not of what is stored.
-FLEETING_STATS = "memoryBytes", "hottestKeys", "blockedProducers", "fencedPartitions", "oldestVisibleAgeMs"
+FLEETING_STATS = "memoryBytes", "hottestKeys", "blockedProducers", "oldestVisibleAgeMs"
 
 
 class Stage:
