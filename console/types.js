@@ -3,7 +3,7 @@
 /**
  * @typedef {'visible' | 'inFlight' | 'delayed' | 'lag' | 'oldestVisibleAgeMs' | 'deadLetters' | 'acked' | 'retries'
  *   | 'deadLettered' | 'expired' | 'dropped' | 'purged' | 'messages' | 'bytes' | 'memoryBytes' | 'blockedProducers'
- *   | 'published' | 'evicted' | 'groups' | 'busyUs' | 'stalls'} Measure
+ *   | 'fencedPartitions' | 'published' | 'evicted' | 'groups' | 'busyUs' | 'stalls'} Measure
  * @typedef {Partial<Record<Measure, number>>} Measures
  */
 
@@ -11,7 +11,7 @@
  * A queue, topic or group. Its other fields are its settings.
  * @typedef {Record<string, unknown> & {
  *   name: string, paused?: boolean, partitions?: number, backoff?: Record<string, unknown>, warnings?: string[],
- *   stats: Measures & {hottestKeys?: {key: string, messages: number}[]},
+ *   stats: Measures & {diskLimited?: boolean, hottestKeys?: {key: string, messages: number}[]},
  * }} Described
  */
 

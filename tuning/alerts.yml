@@ -23,6 +23,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} refuses publishes because its disk is full."
 
+      - alert: TolvaPartitionFenced
+        expr: sum without (shard, core) (tolva_shard_fenced_partitions) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has {{ $value }} partitions with a segment that it cannot read."
+
       # It has no `for`: expiry is paused for only ten minutes.
       - alert: TolvaClockLeap
         expr: tolva_clock_leap_seconds > 0
@@ -108,6 +115,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.topic }} holds back its producers."
+
+      - alert: TolvaTopicDiskLimited
+        expr: tolva_topic_disk_limited == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.topic }} refuses publishes because it has its share of a nearly full disk."
 
       - alert: TolvaRetriesHigh
         expr: rate(tolva_group_retries_total[5m]) > rate(tolva_group_acked_total[5m]) / 4

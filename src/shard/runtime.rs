@@ -12,6 +12,7 @@ use super::latency::Tier;
 use super::operation::PendingOperation;
 use super::overflow::OverflowState;
 use super::persistence::cache::Resident;
+use super::persistence::fence::Fence;
 use super::persistence::journal::Journal;
 use super::persistence::loader::ReadState;
 use super::replies::Replies;
@@ -49,6 +50,7 @@ pub struct PartitionRuntime {
     pub commits: CommitQueue,
     pub segments: Vec<Segment>,
     pub reads: ReadState,
+    pub fence: Fence,
     /// Only one of several partitions of a `dropOldest` topic has it.
     pub overflow: Option<Box<OverflowState>>,
     /// Only a topic's first partition has it, and only while it is not empty.
@@ -77,6 +79,7 @@ impl PartitionRuntime {
             commits: CommitQueue::default(),
             segments: Vec::new(),
             reads: ReadState::default(),
+            fence: Fence::default(),
             overflow: None,
             #[cfg(feature = "server")]
             subscribers: None,
@@ -87,6 +90,12 @@ impl PartitionRuntime {
             run_state: RunState::default(),
             shrink_at: Time::ZERO,
         })
+    }
+
+    /// The segment with this number, unless none of its messages is retained.
+    pub fn live_segment(&self, number: u64) -> Option<&Segment> {
+        let segment = self.segments.iter().find(|it| it.number == number);
+        segment.filter(|it| !it.is_dead(self.partition.retained()))
     }
 
     /// Whether a producer waits for memory that a checkpoint would free.

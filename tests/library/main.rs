@@ -11,6 +11,7 @@ mod dead_letter_exchanges;
 mod dead_letters;
 mod durability;
 mod exchanges;
+mod fencing;
 mod flow_limits;
 mod idle_groups;
 mod leases;
