@@ -655,6 +655,12 @@ impl DeliveryStates {
             };
             self.deadlines
                 .retain(|Reverse((until, offset))| is_on(*until, offset));
+            // Extends to the same time leave equal entries, which would otherwise never go.
+            if self.deadlines.len() > self.in_flight {
+                let mut deadlines = std::mem::take(&mut self.deadlines).into_sorted_vec();
+                deadlines.dedup();
+                self.deadlines = deadlines.into();
+            }
         }
     }
 }
