@@ -1,10 +1,13 @@
 //! Blocking the calling thread: until an async call ends, or for a lock.
 
+use std::ops::{Deref, DerefMut};
 use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
+
+use crate::critical::CriticalSection;
 
 struct Unpark(Thread);
 
@@ -71,6 +74,32 @@ pub(crate) use blocking_forms;
 
 /// Locks in spite of a panic elsewhere, since those who wait must still be told what became of
 /// their calls.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+#[inline]
+pub fn lock<T>(mutex: &Mutex<T>) -> LockGuard<'_, T> {
+    LockGuard {
+        guard: mutex.lock().unwrap_or_else(PoisonError::into_inner),
+        _section: CriticalSection::enter(),
+    }
+}
+
+/// A held lock, which is a [`CriticalSection`] too.
+pub struct LockGuard<'a, T> {
+    guard: MutexGuard<'a, T>,
+    _section: CriticalSection,
+}
+
+impl<T> Deref for LockGuard<'_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.guard
+    }
+}
+
+impl<T> DerefMut for LockGuard<'_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.guard
+    }
 }

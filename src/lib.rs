@@ -55,6 +55,8 @@ pub mod cli;
 #[cfg(feature = "client")]
 pub mod client;
 #[cfg(any(feature = "engine", feature = "client"))]
+mod critical;
+#[cfg(any(feature = "engine", feature = "client"))]
 mod handle_methods;
 #[cfg(any(feature = "internals", all(test, feature = "engine")))]
 #[doc(hidden)]

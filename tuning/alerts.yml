@@ -63,7 +63,26 @@ groups:
         expr: increase(tolva_refused_connections_total[5m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} is at its limit of connections."
+          summary: "{{ $labels.instance }} is at its limit of connections, or has no memory for more."
+
+      - alert: TolvaClientsStalled
+        expr: increase(tolva_stalled_connections_total[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has closed stalled connections to free their memory."
+
+      - alert: TolvaConnectionPanics
+        expr: increase(tolva_connection_panics_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A bug in {{ $labels.instance }} has ended a connection or a request."
+
+      - alert: TolvaDelayedMessagesHigh
+        expr: tolva_amqp_delayed_fill_ratio > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A user of {{ $labels.instance }} holds {{ $value | humanizePercentage }} of its limit of delayed messages."
 
       - alert: TolvaLoginsFailing
         expr: rate(tolva_failed_logins_total[5m]) > 0.1

@@ -4,6 +4,7 @@
 //! `cargo bench --bench scenarios -- NAME...`.
 
 mod backlog;
+mod bad_clients;
 mod fairness;
 mod footprint;
 mod kafka;
@@ -32,6 +33,7 @@ const SCENARIOS: &[Scenario] = &[
     ("many-queues", footprint::many_queues),
     ("cross-shard", shards::cross_shard),
     ("crowd", network::crowd),
+    ("bad-clients", bad_clients::bad_clients),
     ("http", web::http),
     ("sqs", web::sqs),
     ("kafka", kafka::kafka),

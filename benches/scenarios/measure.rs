@@ -86,9 +86,16 @@ pub fn cpu_time(process: u32) -> Duration {
 
 pub struct Latencies(Vec<Duration>);
 
+impl Latencies {
+    /// The time that `share` of the calls were within.
+    pub fn at(&self, share: f64) -> Duration {
+        self.0[((self.0.len() - 1) as f64 * share) as usize]
+    }
+}
+
 impl fmt::Display for Latencies {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let at = |share: f64| self.0[((self.0.len() - 1) as f64 * share) as usize].as_micros();
+        let at = |share| self.at(share).as_micros();
         write!(
             f,
             "p50 {} µs, p99 {} µs, max {} µs",

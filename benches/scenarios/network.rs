@@ -23,6 +23,7 @@ pub struct Server {
     pub http: String,
     /// Each is empty unless it was asked for.
     pub sqs: String,
+    pub amqp: String,
     pub kafka: String,
     _data: TempDir,
 }
@@ -49,21 +50,21 @@ impl Server {
         };
         let http = next("http://");
         let address = next("tolva://");
-        let sqs = if flags.contains("--sqs") {
-            next("sqs+http://")
-        } else {
-            String::new()
+        let mut optional = |flag, scheme| match flags.contains(flag) {
+            true => next(scheme),
+            false => String::new(),
         };
-        let kafka = if flags.contains("--kafka") {
-            next("kafka://")
-        } else {
-            String::new()
-        };
+        let sqs = optional("--sqs", "sqs+http://");
+        let amqp = optional("--amqp", "amqp://");
+        let kafka = optional("--kafka", "kafka://");
+        // A server whose log is not read could not write a warning.
+        std::thread::spawn(move || log.for_each(drop));
         Self {
             process,
             address,
             http,
             sqs,
+            amqp,
             kafka,
             _data: data,
         }
@@ -71,6 +72,19 @@ impl Server {
 
     pub fn cpu_time(&self) -> Duration {
         cpu_time(self.process.id())
+    }
+
+    pub fn peak_mib(&self) -> u64 {
+        status_mib(self.process.id(), "VmHWM:")
+    }
+
+    /// The text of `/metrics`, or else why it was not served.
+    pub fn metrics(&self, authorization: &str) -> String {
+        let agent = ureq::Agent::from(ureq::Agent::config_builder().proxy(None).build());
+        let request = agent.get(format!("http://{}/metrics", self.http));
+        let response = request.header("authorization", authorization).call();
+        let text = response.and_then(|response| response.into_body().read_to_string());
+        text.unwrap_or_else(|error| format!("tolva_connections is unknown: {error}"))
     }
 
     /// Runs `tolva bench network` for 3 s, and returns its report.
@@ -114,7 +128,7 @@ impl Drop for Server {
 
 pub const ONE_QUEUE: &str = "--producers 1 --consumers 1 --topics 1";
 
-pub fn crowd() -> Result<()> {
+pub fn raise_descriptor_limit() {
     let limit = getrlimit(Resource::Nofile).maximum;
     setrlimit(
         Resource::Nofile,
@@ -124,6 +138,10 @@ pub fn crowd() -> Result<()> {
         },
     )
     .expect("a limit can be raised to its maximum");
+}
+
+pub fn crowd() -> Result<()> {
+    raise_descriptor_limit();
     let server = Server::start("--memory 128MiB");
     let measure = |what: &str| {
         server.bench(
@@ -136,7 +154,7 @@ pub fn crowd() -> Result<()> {
         );
         println!(
             "  {what}: the server's peak RSS is {} MiB on a 128 MiB budget",
-            status_mib(server.process.id(), "VmHWM:")
+            server.peak_mib()
         );
         Ok(())
     };

@@ -1,5 +1,6 @@
 //! One pinned thread that runs one glommio executor.
 
+use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::future::poll_fn;
@@ -39,11 +40,7 @@ impl Executor {
         let on_panic = self.on_panic.clone();
         Box::pin(AssertUnwindSafe(task).catch_unwind().map(move |outcome| {
             if let Err(panic) = outcome {
-                let text = panic.downcast_ref::<String>().map(String::as_str);
-                on_panic(
-                    text.or(panic.downcast_ref().copied())
-                        .unwrap_or("no message"),
-                );
+                on_panic(panic_message(&*panic));
             }
         }))
     }
@@ -164,6 +161,12 @@ pub fn spawn_executor(
         .recv()
         .unwrap_or_else(|_| Err(cannot_start("the executor panicked")))?;
     Ok(thread)
+}
+
+pub fn panic_message(panic: &(dyn Any + Send)) -> &str {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    text.or(panic.downcast_ref().copied())
+        .unwrap_or("no message")
 }
 
 fn cannot_start(cause: &str) -> Error {

@@ -26,6 +26,8 @@ pub use clock::{Clock, SystemClock};
 pub use cores::choose_cores;
 pub use dir_lock::{DirAccess, DirLock, LOCK_FILE};
 pub use disk::UringDisk;
+#[cfg(feature = "server")]
+pub use executor::panic_message;
 pub use executor::spawn_executor;
 use futures_util::future::LocalBoxFuture;
 pub use plain_disk::PlainDisk;

@@ -146,13 +146,8 @@ impl Acceptor {
         // Under a flood of connections, this keeps the shard serving and leaves the other shards
         // their share.
         self.host.yield_now().await;
-        Ok(Stream::new(
-            Rc::new(RefCell::new(Transport {
-                socket: self.listener.accept().await?,
-                tls: None,
-            })),
-            self.host.clone(),
-        ))
+        let transport = Transport::new(self.listener.accept().await?, None);
+        Ok(Stream::new(Rc::new(transport.into()), self.host.clone()))
     }
 }
 
@@ -176,13 +171,7 @@ impl Detached {
         // SAFETY: the descriptor is an open stream socket, and `into_raw_fd` gives up our ownership
         // of it.
         let socket = unsafe { TcpStream::from_raw_fd(self.0.into_raw_fd()) };
-        Stream::new(
-            Rc::new(RefCell::new(Transport {
-                socket,
-                tls: self.1,
-            })),
-            host,
-        )
+        Stream::new(Rc::new(Transport::new(socket, self.1).into()), host)
     }
 }
 
@@ -212,7 +201,7 @@ impl Stream {
     /// The same connection, for another executor. This one must not be used again.
     #[expect(unsafe_code, reason = "glommio lends only the raw descriptor")]
     pub fn detach(&self) -> io::Result<Detached> {
-        let Transport { socket, tls } = &mut *self.socket.borrow_mut();
+        let Transport { socket, tls, .. } = &mut *self.socket.borrow_mut();
         // SAFETY: `socket` keeps the descriptor open for as long as it is borrowed.
         unsafe { BorrowedFd::borrow_raw(socket.as_raw_fd()) }
             .try_clone_to_owned()
@@ -260,7 +249,20 @@ impl Stream {
     }
 }
 
+fn count(total: &mut u64, bytes: usize) -> usize {
+    *total += bytes as u64;
+    bytes
+}
+
 impl Peer {
+    pub fn received_bytes(&self) -> u64 {
+        self.0.borrow().received_bytes
+    }
+
+    pub fn sent_bytes(&self) -> u64 {
+        self.0.borrow().sent_bytes
+    }
+
     pub fn has_tls(&self) -> bool {
         self.0.borrow().tls.is_some()
     }
@@ -293,7 +295,10 @@ impl AsyncRead for Stream {
         buffer: &mut [u8],
     ) -> Poll<io::Result<usize>> {
         loop {
-            match self.poll_transfer(context, |socket, context| socket.poll_read(context, buffer)) {
+            match self.poll_transfer(context, |socket, context| {
+                let read = socket.poll_read(context, buffer);
+                read.map_ok(|bytes| count(&mut socket.received_bytes, bytes))
+            }) {
                 Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::Interrupted => {
                     self.moved_bytes += RECORDS_BYTES
                 }
@@ -305,13 +310,11 @@ impl AsyncRead for Stream {
 
 impl AsyncWrite for Stream {
     fn poll_write(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.poll_transfer(context, |socket, context| {
-            socket.poll_write(context, &[IoSlice::new(bytes)])
-        })
+        self.poll_write_vectored(context, &[IoSlice::new(bytes)])
     }
 
     fn poll_write_vectored(
@@ -320,7 +323,8 @@ impl AsyncWrite for Stream {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         self.poll_transfer(context, |socket, context| {
-            socket.poll_write(context, slices)
+            let written = socket.poll_write(context, slices);
+            written.map_ok(|bytes| count(&mut socket.sent_bytes, bytes))
         })
     }
 

@@ -14,12 +14,24 @@ use rustls::ServerConnection;
 pub struct Transport {
     pub socket: TcpStream,
     pub tls: Option<Box<ServerConnection>>,
+    /// What the connection has moved on this shard, not counting the overhead of TLS.
+    pub received_bytes: u64,
+    pub sent_bytes: u64,
 }
 
 /// Shows a socket to rustls as one that would block.
 struct Blocking<'a, 'b>(&'a mut TcpStream, &'a mut Context<'b>);
 
 impl Transport {
+    pub fn new(socket: TcpStream, tls: Option<Box<ServerConnection>>) -> Self {
+        Self {
+            socket,
+            tls,
+            received_bytes: 0,
+            sent_bytes: 0,
+        }
+    }
+
     pub fn poll_handshake(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         loop {
             ready!(self.poll_flush(context))?;

@@ -13,6 +13,7 @@ use crate::model::limits;
 use crate::model::time::to_ms;
 
 const DEFAULT_MAX_CONNECTIONS: usize = 16_384;
+const DEFAULT_AMQP_DELAYED_BYTES: u64 = 1 << 30;
 /// Descriptors that connections leave to each shard, so that it can always open its files.
 const DESCRIPTORS_PER_SHARD: usize = 96;
 
@@ -27,6 +28,7 @@ pub struct ServerBuilder {
     max_connections: Option<usize>,
     handshake_timeout: Duration,
     idle_timeout: Duration,
+    amqp_delayed_bytes: u64,
     kafka: kafka::Settings,
 }
 
@@ -40,6 +42,7 @@ impl Default for ServerBuilder {
             max_connections: None,
             handshake_timeout: Duration::from_secs(10),
             idle_timeout: Duration::from_secs(120),
+            amqp_delayed_bytes: DEFAULT_AMQP_DELAYED_BYTES,
             kafka: kafka::Settings::default(),
         }
     }
@@ -108,6 +111,15 @@ impl ServerBuilder {
         }
     }
 
+    /// How much AMQP's `x-delayed-message` exchanges hold for one user. Beyond that, the user's
+    /// delayed publishes wait. The default is 1 GiB.
+    pub fn amqp_delayed_bytes(self, amqp_delayed_bytes: u64) -> Self {
+        Self {
+            amqp_delayed_bytes,
+            ..self
+        }
+    }
+
     /// The host and port that Kafka clients are told to connect to. The default is the address that
     /// each has reached.
     pub fn kafka_advertise(mut self, address: impl Into<String>) -> Self {
@@ -125,6 +137,12 @@ impl ServerBuilder {
     /// Checks the settings, and starts nothing.
     pub(crate) fn check(&self, listeners: &[Listener]) -> Result<()> {
         self.kafka.address()?;
+        limits::check_range(
+            "the size of a user's delayed messages",
+            self.amqp_delayed_bytes,
+            1,
+            u64::MAX,
+        )?;
         limits::check_range(
             "the most connections",
             self.max_connections.unwrap_or(1) as u64,
@@ -180,6 +198,7 @@ impl ServerBuilder {
                 .unwrap_or_else(|| fitting_connections(broker)),
             handshake_timeout: self.handshake_timeout,
             idle_timeout: self.idle_timeout,
+            amqp_delayed_bytes: self.amqp_delayed_bytes,
             kafka: self.kafka,
             counts: Counts::default(),
         };

@@ -11,6 +11,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
 use super::kafka;
+use super::memory::ShardPools;
 use super::users::{User, Users};
 use crate::broker::Broker;
 use crate::model::error::{Error, ErrorKind, Result};
@@ -18,6 +19,9 @@ use crate::shard::ShardRef;
 
 /// This many connections beyond the limit are told so. Any more are closed without a reply.
 const REFUSAL_PERMITS: usize = 32;
+/// This many connections are part of the process's fixed overhead, and are not charged to the
+/// budget. So they get in however small or full it is.
+const UNCHARGED_CONNECTIONS: usize = 256;
 
 pub struct ConnectionPolicy {
     /// With none, anyone may do anything.
@@ -28,6 +32,8 @@ pub struct ConnectionPolicy {
     pub max_connections: usize,
     pub handshake_timeout: Duration,
     pub idle_timeout: Duration,
+    /// The most that delayed exchanges hold for one user.
+    pub amqp_delayed_bytes: u64,
     pub kafka: kafka::Settings,
     pub counts: Counts,
 }
@@ -37,12 +43,24 @@ pub struct Counts {
     pub connections: AtomicUsize,
     pub refused_connections: AtomicU64,
     pub failed_logins: AtomicU64,
+    /// Connections that were closed to free their memory.
+    pub stalled_connections: AtomicU64,
+    pub panics: AtomicU64,
+    /// Connections that are being told of their refusal.
+    refusing: AtomicUsize,
 }
 
 /// Counts a connection for as long as it lives.
 pub struct ConnectionPermit {
     connection_policy: Arc<ConnectionPolicy>,
-    is_over_limit: bool,
+    refusal: Option<Refusal>,
+    own_bytes: usize,
+}
+
+#[derive(Clone, Copy)]
+enum Refusal {
+    OverLimit,
+    NoMemory,
 }
 
 /// A client that has logged in. It has no user on a server with none.
@@ -50,16 +68,31 @@ pub struct ConnectionPermit {
 pub struct Caller(pub Option<ShardRef<User>>);
 
 impl ConnectionPolicy {
-    pub fn permit(self: &Arc<Self>) -> Option<ConnectionPermit> {
+    /// For a connection that takes `own_bytes` by being open.
+    pub fn permit(
+        self: &Arc<Self>,
+        pools: &ShardPools,
+        own_bytes: usize,
+    ) -> Option<ConnectionPermit> {
         let taken = self.counts.connections.fetch_add(1, Relaxed);
+        let is_charged = taken >= UNCHARGED_CONNECTIONS;
+        let refusal = if taken >= self.max_connections {
+            Some(Refusal::OverLimit)
+        } else if is_charged && !pools.has_room_for_connection(own_bytes) {
+            Some(Refusal::NoMemory)
+        } else {
+            None
+        };
         let permit = ConnectionPermit {
             connection_policy: self.clone(),
-            is_over_limit: taken >= self.max_connections,
+            refusal,
+            own_bytes: if is_charged { own_bytes } else { 0 },
         };
-        self.counts
-            .refused_connections
-            .fetch_add(permit.is_over_limit.into(), Relaxed);
-        (taken < self.max_connections.saturating_add(REFUSAL_PERMITS)).then_some(permit)
+        if refusal.is_none() {
+            return Some(permit);
+        }
+        self.counts.refused_connections.fetch_add(1, Relaxed);
+        (self.counts.refusing.fetch_add(1, Relaxed) < REFUSAL_PERMITS).then_some(permit)
     }
 
     /// `credentials` are a secret, with or without its user's name.
@@ -106,25 +139,35 @@ impl ConnectionPolicy {
 
 impl ConnectionPermit {
     pub fn check(&self) -> Result<()> {
-        if !self.is_over_limit {
-            return Ok(());
-        }
-        let most = self.connection_policy.max_connections;
-        Err(Error::new(
-            ErrorKind::Full,
-            format!(
-                "the server has its {most} connections; close some, or raise --max-connections"
-            ),
-        ))
+        let cause = match self.refusal {
+            None => return Ok(()),
+            Some(Refusal::OverLimit) => {
+                let most = self.connection_policy.max_connections;
+                format!(
+                    "the server has its {most} connections; close some, or raise --max-connections"
+                )
+            }
+            Some(Refusal::NoMemory) => {
+                "the server has no memory for another connection; close some, or raise --memory"
+                    .to_owned()
+            }
+        };
+        Err(Error::new(ErrorKind::Full, cause))
+    }
+
+    /// What the connection is to be charged for being open.
+    pub fn own_bytes(&self) -> usize {
+        self.own_bytes
     }
 }
 
 impl Drop for ConnectionPermit {
     fn drop(&mut self) {
-        self.connection_policy
-            .counts
-            .connections
-            .fetch_sub(1, Relaxed);
+        let counts = &self.connection_policy.counts;
+        counts.connections.fetch_sub(1, Relaxed);
+        counts
+            .refusing
+            .fetch_sub(self.refusal.is_some().into(), Relaxed);
     }
 }
 

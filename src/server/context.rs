@@ -2,9 +2,11 @@
 
 use std::cell::Cell;
 use std::convert::Infallible;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use event_listener::Event;
@@ -13,7 +15,8 @@ use futures_util::future::{Either, select};
 
 use super::connection_policy::ConnectionPolicy;
 use super::listener::Listeners;
-use super::memory::{TransferTotals, Transfers};
+use super::memory::{Pools, ShardPools};
+use super::supervisor::{self, Registry, Supervisor};
 use super::{amqp, kafka, sqs};
 use crate::broker::Broker;
 use crate::runtime::net::Stream;
@@ -31,7 +34,7 @@ pub struct ServerState {
     pub sqs: Arc<sqs::SharedState>,
     pub amqp: Arc<amqp::ServerWide>,
     pub kafka_group_bytes: Arc<CreditCounter>,
-    pub transfer_totals: Arc<TransferTotals>,
+    pub pools: Arc<Pools>,
     pub listeners: Arc<Listeners>,
     /// By shard.
     pub jobs: Arc<[flume::Sender<Job>]>,
@@ -49,7 +52,10 @@ pub struct ShardContext {
     pub sqs_attempts: sqs::Attempts,
     pub kafka: kafka::Coordinator,
     pub amqp: Arc<amqp::ServerWide>,
-    pub transfers: Arc<Transfers>,
+    pub pools: Arc<ShardPools>,
+    pub connections: Registry,
+    /// How many of this shard's tasks wait for memory in a pool.
+    pub memory_waiters: AtomicUsize,
     pub listeners: Arc<Listeners>,
     engine: Rc<Shard>,
     jobs: Arc<[flume::Sender<Job>]>,
@@ -69,7 +75,7 @@ impl Drop for ShardContext {
 
 impl ShardContext {
     pub fn new(shard: usize, engine: Rc<Shard>, server: ServerState) -> Rc<Self> {
-        let transfers = Transfers::new(shard, server.broker.shared(), server.transfer_totals);
+        let pools = ShardPools::new(shard, server.broker.shared(), server.pools);
         Rc::new(Self {
             shard,
             broker: server.broker.for_this_shard(),
@@ -78,9 +84,11 @@ impl ShardContext {
             sqs: server.sqs,
             sqs_request_ids: sqs::RequestIds::default(),
             sqs_attempts: sqs::Attempts::default(),
-            kafka: kafka::Coordinator::new(server.kafka_group_bytes, &transfers),
+            kafka: kafka::Coordinator::new(server.kafka_group_bytes, &pools),
             amqp: server.amqp,
-            transfers,
+            pools,
+            connections: Registry::default(),
+            memory_waiters: AtomicUsize::new(0),
             listeners: server.listeners,
             engine,
             jobs: server.jobs,
@@ -103,9 +111,23 @@ impl ShardContext {
     /// Runs `job` on `shard`, at once if that is this one. It is dropped if that shard has stopped.
     pub fn run_on(self: &Rc<Self>, shard: usize, job: impl FnOnce(&Rc<Self>) + Send + 'static) {
         if shard == self.shard {
-            job(self);
+            self.run_job(job);
         } else {
             self.jobs[shard].send(Box::new(job)).ok();
+        }
+    }
+
+    /// Runs `job` on every shard, later.
+    pub fn run_everywhere(&self, job: impl FnOnce(&Rc<Self>) + Clone + Send + 'static) {
+        for jobs in self.jobs.iter() {
+            jobs.send(Box::new(job.clone())).ok();
+        }
+    }
+
+    /// A job works for a client, so a panic in it fails only the request that waits for it.
+    pub fn run_job(self: &Rc<Self>, job: impl FnOnce(&Rc<Self>)) {
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| job(self))) {
+            supervisor::contain(Some(self), panic);
         }
     }
 
@@ -120,20 +142,25 @@ impl ShardContext {
         async { result.await.ok() }
     }
 
-    /// Has `shard` go on with a connection, in the task that `serve` makes.
+    /// Has `shard` go on with a connection, in the task that `serve` makes. It is charged
+    /// `own_bytes` there.
     pub fn move_connection(
         self: &Rc<Self>,
         shard: usize,
         stream: Stream,
-        serve: impl FnOnce(Rc<Self>, Stream) -> Task + Send + 'static,
+        own_bytes: usize,
+        serve: impl FnOnce(Rc<Supervisor>, Stream) -> Task + Send + 'static,
     ) {
+        let start = move |context: &Rc<Self>, stream: Stream| {
+            let supervisor = Supervisor::new(context, stream.peer(), own_bytes);
+            supervisor.spawn(serve(supervisor.clone(), stream));
+        };
         // With no descriptor to spare it stays, which only costs it speed.
         match (shard != self.shard).then(|| stream.detach()) {
             Some(Ok(socket)) => self.run_on(shard, move |context| {
-                let stream = socket.attach(context.host.clone());
-                context.host.spawn(serve(context.clone(), stream));
+                start(context, socket.attach(context.host.clone()));
             }),
-            _ => self.host.spawn(serve(self.clone(), stream)),
+            _ => start(self, stream),
         }
     }
 

@@ -15,6 +15,7 @@ use serde::Serialize;
 
 use super::connection_policy::ConnectionPermit;
 use super::context::ShardContext;
+use super::supervisor::Supervisor;
 use super::tls::Tls;
 use super::{amqp, http, kafka, native, sqs};
 use crate::model::error::{Error, ErrorKind, Result};
@@ -23,6 +24,7 @@ use crate::runtime::net::{BoundSocket, Stream};
 
 /// An accept fails for want of descriptors or memory, which trying again at once would not fix.
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+const TLS_SESSION_BYTES: usize = 12 << 10;
 
 /// A protocol that the broker can be reached by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,13 +43,13 @@ pub enum FrontEnd {
 }
 
 impl FrontEnd {
-    fn serve(self, context: Rc<ShardContext>, stream: Stream, permit: ConnectionPermit) -> Task {
+    fn serve(self, supervisor: Rc<Supervisor>, stream: Stream, permit: ConnectionPermit) -> Task {
         match self {
-            Self::Http => Box::pin(http::serve(context, stream, permit)),
-            Self::Native => Box::pin(native::serve(context, stream, permit)),
-            Self::Sqs => Box::pin(sqs::serve(context, stream, permit)),
-            Self::Amqp => Box::pin(amqp::serve(context, stream, permit)),
-            Self::Kafka => Box::pin(kafka::serve(context, stream, permit)),
+            Self::Http => Box::pin(http::serve(supervisor, stream, permit)),
+            Self::Native => Box::pin(native::serve(supervisor, stream, permit)),
+            Self::Sqs => Box::pin(sqs::serve(supervisor, stream, permit)),
+            Self::Amqp => Box::pin(amqp::serve(supervisor, stream, permit)),
+            Self::Kafka => Box::pin(kafka::serve(supervisor, stream, permit)),
         }
     }
 
@@ -94,6 +96,18 @@ pub struct Listener {
 struct Protocol {
     front_end: FrontEnd,
     tls: Option<Tls>,
+}
+
+impl Protocol {
+    /// About what a connection takes while it waits: its tasks, and the buffers that are too small
+    /// to be charged by themselves.
+    fn connection_bytes(&self) -> usize {
+        let plain = match self.front_end {
+            FrontEnd::Http | FrontEnd::Sqs => 34 << 10,
+            FrontEnd::Native | FrontEnd::Amqp | FrontEnd::Kafka => 16 << 10,
+        };
+        plain + self.tls.as_ref().map_or(0, |_| TLS_SESSION_BYTES)
+    }
 }
 
 impl Listener {
@@ -239,16 +253,20 @@ impl Listener {
 }
 
 fn hand_over(context: &Rc<ShardContext>, shard: usize, protocol: Protocol, stream: Stream) {
-    if let Some(permit) = context.connection_policy.permit() {
-        context.move_connection(shard, stream, move |context, stream| match protocol.tls {
-            None => protocol.front_end.serve(context, stream, permit),
-            Some(tls) => Box::pin(async move {
-                if start_tls(&context, &tls, &stream).await {
-                    protocol.front_end.serve(context, stream, permit).await;
-                }
-            }),
-        });
-    }
+    let policy = &context.connection_policy;
+    let Some(permit) = policy.permit(&context.pools, protocol.connection_bytes()) else {
+        return;
+    };
+    let own_bytes = permit.own_bytes();
+    let serve = move |supervisor: Rc<Supervisor>, stream| match protocol.tls {
+        None => protocol.front_end.serve(supervisor, stream, permit),
+        Some(tls) => Box::pin(async move {
+            if start_tls(&supervisor.context, &tls, &stream).await {
+                protocol.front_end.serve(supervisor, stream, permit).await;
+            }
+        }),
+    };
+    context.move_connection(shard, stream, own_bytes, serve);
 }
 
 /// Returns whether the handshake succeeded in time.

@@ -33,8 +33,10 @@ mod metrics;
 mod native;
 mod output;
 mod routing;
+mod settlements;
 pub(crate) mod spelling;
 pub(crate) mod sqs;
+mod supervisor;
 #[cfg(all(test, feature = "cli", feature = "schemas"))]
 mod tests;
 mod tls;
@@ -61,7 +63,7 @@ pub(crate) use self::admin::MessageOut;
 use self::connection_policy::ConnectionPolicy;
 use self::context::{ServerState, ShardContext};
 use self::listener::Listeners;
-use self::memory::TransferTotals;
+use self::memory::Pools;
 use crate::blocking::block_on;
 use crate::broker::Broker;
 use crate::model::error::Result;
@@ -119,7 +121,7 @@ impl Server {
             .unzip();
         let server_state = ServerState {
             broker: broker.for_shard_tasks(),
-            transfer_totals: Arc::new(TransferTotals::new(shared)),
+            pools: Arc::new(Pools::new(shared)),
             listeners: Arc::new(Listeners::of(&listeners)),
             jobs: job_senders.into(),
             connection_policy: connection_policy.clone(),
@@ -158,8 +160,8 @@ impl Server {
                 while let Either::Left((Ok(job), _)) =
                     select(jobs.recv_async(), stop.recv_async()).await
                 {
-                    job(&context);
-                    jobs.drain().for_each(|job| job(&context));
+                    context.run_job(job);
+                    jobs.drain().for_each(|job| context.run_job(job));
                     yield_to_ready_tasks().await;
                 }
                 context.stop();

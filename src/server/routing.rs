@@ -6,7 +6,8 @@ use std::time::Duration;
 use futures_util::FutureExt;
 
 use super::context::ShardContext;
-use super::memory::Charge;
+use super::memory::{Charge, Pool};
+use super::supervisor::Supervisor;
 use crate::broker::{Broker, Route, SchemaCheckPacer};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::exchange::Routed;
@@ -23,13 +24,14 @@ const TURN_STEPS: usize = 512;
 /// It waits for room for `wait` in all. Nothing is sent after a message that is refused, so that
 /// sending the failures again keeps the order. One that is unroutable holds nothing back.
 pub async fn publish(
-    context: &ShardContext,
+    supervisor: &Supervisor,
     broker: &Broker,
     exchange: &str,
     messages: Vec<(String, Message)>,
     wait: Duration,
 ) -> Result<Vec<Result<Vec<Routed>>>> {
-    let mut charge = Charge::new(context);
+    let context = &*supervisor.context;
+    let mut charge = supervisor.account.charge(Pool::Work);
     let mut steps = 0;
     let mut pacer = SchemaCheckPacer::default();
     let mut take_turns = async |route: &Route| {

@@ -4,8 +4,9 @@
 use std::time::{Duration, Instant};
 
 use super::context::ShardContext;
-use super::memory::await_reply_memory;
+use super::memory::{Patience, SMALL_BYTES};
 use super::output::{Output, PUSH_BYTES};
+use super::supervisor::Supervisor;
 use crate::broker::subscription::Subscription;
 use crate::broker::{Confirm, Consumer, Delivery, Producer, SchemaCheckPacer, Topic};
 use crate::model::config::Position;
@@ -14,8 +15,7 @@ use crate::model::limits::{self, MAX_WAIT_MS};
 use crate::model::message::Message;
 use crate::model::page::ReadPage;
 use crate::model::receipt::LeaseOptions;
-use crate::model::stored::Published;
-use crate::runtime::net::Peer;
+use crate::model::stored::{Published, StoredMessage};
 
 impl ShardContext {
     /// Leases what is there, or else what comes within `wait`.
@@ -35,36 +35,6 @@ impl ShardContext {
         self.wait(wait, consumer.lease_async(options))
             .await
             .unwrap_or(Ok(deliveries))
-    }
-
-    /// The same for one reply to `peer`, once there is memory for it. Nothing stays leased to a
-    /// peer that has left.
-    pub async fn lease_for(
-        &self,
-        peer: &Peer,
-        consumer: &Consumer,
-        options: LeaseOptions,
-        wait: Duration,
-    ) -> Result<Vec<Delivery>> {
-        let until = Instant::now() + wait;
-        loop {
-            let mut deliveries = self
-                .lease(
-                    consumer,
-                    options,
-                    until.saturating_duration_since(Instant::now()),
-                )
-                .await?;
-            // It may have left so lately that this call has not been cancelled yet.
-            if !deliveries.is_empty() && peer.has_left() {
-                give_back(std::mem::take(&mut deliveries));
-            }
-            if self.can_deliver(&deliveries) {
-                return Ok(deliveries);
-            }
-            give_back(deliveries);
-            await_reply_memory(self).await?;
-        }
     }
 
     /// Admits messages in order, waiting for room for `wait` in all. After one is refused only
@@ -101,7 +71,7 @@ impl ShardContext {
     }
 
     /// Reads what is there, or else what comes within `wait`.
-    pub async fn read(
+    async fn read(
         &self,
         topic: &Topic,
         partition: u32,
@@ -120,6 +90,32 @@ impl ShardContext {
         .await
         .unwrap_or(Ok(page))
     }
+}
+
+/// Getting messages that the connection has the memory to reply with.
+impl Supervisor {
+    /// Leases for one reply. Nothing stays leased to a peer that has left.
+    pub async fn lease(
+        &self,
+        consumer: &Consumer,
+        options: LeaseOptions,
+        wait: Duration,
+    ) -> Result<Vec<Delivery>> {
+        let until = Instant::now() + wait;
+        loop {
+            self.before_lease(consumer, Patience::Brief).await?;
+            let wait = until.saturating_duration_since(Instant::now());
+            let lease = async |wait| self.context.lease(consumer, options, wait).await;
+            let mut deliveries = self.long_poll(wait, lease, Vec::is_empty).await?;
+            // It may have left so lately that this call has not been cancelled yet.
+            if !deliveries.is_empty() && self.peer.has_left() {
+                give_back(std::mem::take(&mut deliveries));
+            }
+            if let Some(kept) = self.keep_deliverable(deliveries, Patience::Brief).await? {
+                return Ok(kept);
+            }
+        }
+    }
 
     /// Waits until `subscription` has messages that may be written to `output` now.
     pub async fn next_push(
@@ -128,34 +124,101 @@ impl ShardContext {
         output: &Output,
     ) -> Result<Vec<Delivery>> {
         loop {
-            let credit = subscription.await_credit(|| output.await_writable()).await;
+            let ready = async || {
+                output.await_writable().await;
+                let consumer = subscription.consumer();
+                self.before_lease(consumer, Patience::Endless).await.ok();
+            };
+            let credit = subscription.await_credit(ready).await;
             let leased = subscription.lease(credit, PUSH_BYTES).await?;
             if !leased.is_empty()
-                && let Some(deliveries) = self.keep_if_deliverable(leased).await
+                && let Some(kept) = self.keep_deliverable(leased, Patience::Endless).await?
             {
-                return Ok(deliveries);
+                return Ok(kept);
             }
         }
     }
 
-    /// If there is no memory for a reply, it gives `deliveries` back, waits until there may be
-    /// some, and returns `None`.
-    pub async fn keep_if_deliverable(&self, deliveries: Vec<Delivery>) -> Option<Vec<Delivery>> {
-        if self.can_deliver(&deliveries) {
-            return Some(deliveries);
+    /// What is delivered at most once cannot go back, so such a group waits for memory first.
+    pub async fn before_lease(&self, consumer: &Consumer, patience: Patience) -> Result<()> {
+        let bytes = 2 * SMALL_BYTES;
+        if self.account.has_room_for_reply(bytes) || !consumer.group().is_at_most_once() {
+            return Ok(());
         }
-        give_back(deliveries);
-        await_reply_memory(self).await.ok();
-        None
+        self.await_room_for_reply(bytes, patience).await
     }
 
-    /// Whether a reply with `deliveries` may be made now. What is delivered at most once cannot go
-    /// back, so it may.
-    pub fn can_deliver(&self, deliveries: &[Delivery]) -> bool {
-        are_settled(deliveries)
-            || self
-                .transfers
-                .can_reply_with(deliveries.iter().map(Delivery::message))
+    /// Keeps the first of `deliveries` that there is memory for, and gives the others back. If that
+    /// leaves none, it waits until there is memory for the first, and returns `None`.
+    pub async fn keep_deliverable(
+        &self,
+        mut deliveries: Vec<Delivery>,
+        patience: Patience,
+    ) -> Result<Option<Vec<Delivery>>> {
+        let Some(first) = deliveries.first().filter(|first| !first.is_settled()) else {
+            return Ok(Some(deliveries));
+        };
+        let first_bytes = first.bytes.len();
+        let count = (self.account).count_fitting(deliveries.iter().map(Delivery::message));
+        give_back(deliveries.split_off(count));
+        if count > 0 {
+            return Ok(Some(deliveries));
+        }
+        self.await_room_for_reply(first_bytes, patience).await?;
+        Ok(None)
+    }
+
+    /// Returns a page once there is memory for it, and holds no messages while it waits. `fetch`
+    /// reads up to the given number of messages, which is lowered to what fits.
+    pub async fn fetch_page<P>(
+        &self,
+        mut most: usize,
+        patience: Patience,
+        mut fetch: impl AsyncFnMut(usize) -> Result<P>,
+        messages_of: impl Fn(&P) -> &[StoredMessage],
+    ) -> Result<P> {
+        loop {
+            let page = fetch(most).await?;
+            let messages = messages_of(&page);
+            let count = self.account.count_fitting(messages.iter());
+            if count == messages.len() {
+                return Ok(page);
+            }
+            let first_bytes = messages[0].bytes.len();
+            drop(page);
+            most = count.max(1);
+            self.await_room_for_reply(first_bytes, patience).await?;
+        }
+    }
+
+    /// Reads a topic for one reply: what is there, or else what comes within `wait`.
+    pub async fn read(
+        &self,
+        topic: &Topic,
+        partition: u32,
+        mut from: Position,
+        most: usize,
+        wait: Duration,
+    ) -> Result<ReadPage> {
+        let fetch = async move |most| {
+            let read = async |wait| self.context.read(topic, partition, from, most, wait).await;
+            let page = self
+                .long_poll(wait, read, |page| page.messages.is_empty())
+                .await?;
+            // A second try must find the same messages, also if it began at the end.
+            if let Some(first) = page.messages.first() {
+                from = Position::Offset(first.offset());
+            }
+            Ok(page)
+        };
+        self.fetch_page(most, Patience::Brief, fetch, |page| &page.messages)
+            .await
+    }
+
+    pub async fn await_room_for_reply(&self, bytes: usize, patience: Patience) -> Result<()> {
+        self.account
+            .await_room_for_reply(&self.context, bytes, patience)
+            .await
     }
 }
 
@@ -167,6 +230,6 @@ pub fn are_settled(deliveries: &[Delivery]) -> bool {
     deliveries.first().is_some_and(Delivery::is_settled)
 }
 
-pub fn give_back(deliveries: Vec<Delivery>) {
+fn give_back(deliveries: Vec<Delivery>) {
     deliveries.into_iter().for_each(Delivery::give_back);
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
@@ -13,7 +13,7 @@ use super::breaker::{Breaker, BreakerPermit};
 use super::renewer::{LeaseRenewer, MIN_LEASE, RenewedLease};
 use super::source::JobSource;
 use super::{Failure, Job, Worker};
-use crate::blocking::lock;
+use crate::blocking::{LockGuard, lock};
 use crate::model::error::{ErrorKind, Result};
 use crate::model::receipt::Verdict;
 
@@ -155,7 +155,7 @@ impl<'a> WorkerContext<'a> {
         }
     }
 
-    fn breaker(&self) -> MutexGuard<'_, Breaker> {
+    fn breaker(&self) -> LockGuard<'_, Breaker> {
         lock(&self.breaker)
     }
 }

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -13,7 +13,7 @@ use futures_util::future::BoxFuture;
 
 use super::no_thread;
 use super::source::JobSource;
-use crate::blocking::lock;
+use crate::blocking::{LockGuard, lock};
 use crate::model::error::Result;
 use crate::model::receipt::{Nack, Receipt, Verdict};
 use crate::model::time::to_ms;
@@ -80,7 +80,7 @@ impl LeaseRenewer {
 }
 
 impl RenewerState {
-    fn leases(&self) -> MutexGuard<'_, HashMap<Receipt, (Duration, Instant)>> {
+    fn leases(&self) -> LockGuard<'_, HashMap<Receipt, (Duration, Instant)>> {
         lock(&self.leases)
     }
 

@@ -5,29 +5,12 @@ use std::net::TcpStream;
 
 use serde_json::json;
 
+use crate::support::frames::amqp::{frame, header, next_payload};
 use crate::support::{PATIENCE, Server, eventually};
 
 const CONNECTION_CLOSE: [u8; 4] = [0, 10, 0, 50];
 const PUBLISH: &[u8] = b"\0\x3c\0\x28\0\0\0\x04jobs\0";
 const GET: &[u8] = b"\0\x3c\0\x46\0\0\x04jobs\0";
-
-fn frame(kind: u8, channel: u8, payload: &[u8]) -> Vec<u8> {
-    [
-        &[kind, 0, channel],
-        &(payload.len() as u32).to_be_bytes()[..],
-        payload,
-        &[0xce],
-    ]
-    .concat()
-}
-
-fn header(body_bytes: u64, properties: &[u8]) -> Vec<u8> {
-    frame(
-        2,
-        1,
-        &[b"\0\x3c\0\0", &body_bytes.to_be_bytes()[..], properties].concat(),
-    )
-}
 
 fn message(body: &[u8]) -> Vec<u8> {
     [
@@ -74,12 +57,7 @@ impl Raw {
     }
 
     fn payload(&mut self) -> Vec<u8> {
-        let mut head = [0; 7];
-        self.0.read_exact(&mut head).unwrap();
-        let mut payload = vec![0; u32::from_be_bytes(*head.last_chunk().unwrap()) as usize + 1];
-        self.0.read_exact(&mut payload).unwrap();
-        assert_eq!(payload.pop(), Some(0xce));
-        payload
+        next_payload(&mut self.0).unwrap()
     }
 }
 

@@ -75,16 +75,25 @@ fn body_that_cannot_fit_is_refused_before_it_is_read() {
 fn uploads_share_the_memory_budget_and_give_it_back() {
     let server = Server::start_with(&["--memory", "8MiB"]);
     let queue = server.queue(json!({}));
+    let body = format!("{{\"body\": 1}}{}", " ".repeat(4 << 20));
+    let upload = || server.try_send("POST", "/v1/queues/jobs/messages", &body);
     let mut stalled = announce(&server, 4 << 20);
-    assert_eq!(stalled.response().status, 100);
+    stalled.write(&body[..3 << 20]);
+    eventually("its memory to be charged", || {
+        (server.scrape("").value("tolva_memory_used_bytes") > 4e6).then_some(())
+    });
     queue.publish_all(&["small requests go on"]);
-    announce(&server, 4 << 20)
+    let mut refused = announce(&server, 4 << 20);
+    assert_eq!(refused.response().status, 100);
+    refused.write(" ");
+    refused
         .response()
         .fails(429, "full", &["8 MiB memory budget"]);
     stalled.hang_up();
-    eventually("the memory to come free", || {
-        (announce(&server, 4 << 20).response().status == 100).then_some(())
+    let stored = eventually("the memory to come free", || {
+        upload().ok().filter(|it| it.status != 429)
     });
+    stored.ok();
 }
 
 #[test]

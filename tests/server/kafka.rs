@@ -6,42 +6,12 @@ use std::net::TcpStream;
 
 use serde_json::json;
 
+use crate::support::frames::kafka::{NO_PRODUCER, batch, next_response, request};
+use crate::support::frames::sized;
 use crate::support::{PATIENCE, Server};
 
-const NO_PRODUCER: (i64, i16, i32) = (-1, -1, -1);
 /// With no key, the value `v`, and no headers.
 const RECORD: &[u8] = b"\x0e\0\0\0\x01\x02v\0";
-
-fn sized(bytes: &[u8]) -> Vec<u8> {
-    [&(bytes.len() as u32).to_be_bytes(), bytes].concat()
-}
-
-fn batch(
-    codec: u8,
-    (producer, epoch, sequence): (i64, i16, i32),
-    count: i32,
-    records: &[u8],
-) -> Vec<u8> {
-    let numbers = [
-        &producer.to_be_bytes()[..],
-        &epoch.to_be_bytes(),
-        &sequence.to_be_bytes(),
-        &count.to_be_bytes(),
-    ];
-    let checked = [&[0, codec][..], &[0; 20], &numbers.concat(), records].concat();
-    [
-        &[0; 8][..],
-        &sized(
-            &[
-                &b"\0\0\0\0\x02"[..],
-                &crc_fast::crc32_iscsi(&checked).to_be_bytes(),
-                &checked,
-            ]
-            .concat(),
-        ),
-    ]
-    .concat()
-}
 
 fn plain(producer: (i64, i16, i32), count: i32) -> Vec<u8> {
     batch(0, producer, count, &RECORD.repeat(count as usize))
@@ -58,16 +28,8 @@ impl Raw {
 
     /// What follows the correlation id.
     fn ask(&mut self, key: u8, version: u8, body: &[u8]) -> Vec<u8> {
-        self.0
-            .write_all(&sized(
-                &[&[0, key, 0, version, 0, 0, 0, 9, 255, 255], body].concat(),
-            ))
-            .unwrap();
-        let mut length = [0; 4];
-        self.0.read_exact(&mut length).unwrap();
-        let mut answer = vec![0; u32::from_be_bytes(length) as usize];
-        self.0.read_exact(&mut answer).unwrap();
-        answer.split_off(4)
+        self.0.write_all(&request(key, version, body)).unwrap();
+        next_response(&mut self.0).unwrap()
     }
 
     /// To partition 0 of `t`. Gives the first offset, or the error's code.

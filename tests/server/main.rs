@@ -17,6 +17,7 @@ mod doctor;
 mod errors;
 mod exchanges;
 mod full_disk;
+mod isolation;
 mod kafka;
 mod lifecycle;
 mod limits;

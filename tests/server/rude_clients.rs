@@ -6,29 +6,18 @@ use std::net::TcpStream;
 use tolva::client::Queue;
 use tolva::{Message, QueueConfig};
 
+use crate::support::frames::native::{frame, next_frame};
 use crate::support::{PATIENCE, Server, assert_mentions, eventually};
 
 /// With a heartbeat of 100 ms, and of 5 s.
 const BRISK_HELLO: &[u8] = b"TOLVA\0\x06\0\0\0\x00\x01\x01\x64\x00\x00";
 const HELLO: &[u8] = b"TOLVA\0\x07\0\0\0\x00\x01\x01\x88\x27\x00\x00";
 
-fn frame(content: &[u8]) -> Vec<u8> {
-    [&(content.len() as u32).to_le_bytes(), content].concat()
-}
-
 fn connect(server: &mut Server, first_bytes: &[u8]) -> TcpStream {
     let mut stream = TcpStream::connect(server.process.address("tolva")).unwrap();
     stream.set_read_timeout(Some(PATIENCE)).unwrap();
     stream.write_all(first_bytes).unwrap();
     stream
-}
-
-fn next_frame(stream: &mut TcpStream) -> Vec<u8> {
-    let mut length = [0; 4];
-    stream.read_exact(&mut length).unwrap();
-    let mut content = vec![0; u32::from_le_bytes(length) as usize];
-    stream.read_exact(&mut content).unwrap();
-    content
 }
 
 fn text_until_closed(mut stream: TcpStream) -> String {

@@ -65,6 +65,11 @@ impl Group {
         self.handle.config().lease_ms
     }
 
+    #[cfg(feature = "server")]
+    pub(crate) fn is_at_most_once(&self) -> bool {
+        self.handle.config().delivery == crate::model::config::DeliveryMode::AtMostOnce
+    }
+
     /// A handle for receiving.
     pub fn consumer(&self) -> Result<Consumer> {
         self.topic.require(Right::Consume)?;

@@ -9,6 +9,7 @@ use crate::blocking::block_on;
 use crate::broker::Topic;
 use crate::broker::directory::TopicState;
 use crate::broker::publish::admission;
+use crate::critical::CriticalSection;
 use crate::handle_methods::producer_methods;
 #[cfg(doc)]
 use crate::model::error::ErrorKind;
@@ -118,6 +119,7 @@ impl Producer {
         let handle = self.handle_for(&state, message).map_err(Refusal::Final)?;
         let admission = handle.admission();
         let packing = state.pack(message).map_err(Refusal::Final)?;
+        let _section = CriticalSection::enter();
         let reserved = admission::reserve(config, admission, packing.packed_bytes())?;
         handle
             .post(&packing, reserved)

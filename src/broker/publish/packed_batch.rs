@@ -7,6 +7,7 @@ use super::admission;
 use super::schemas::CHECK_TIME_SLICE;
 use crate::broker::Topic;
 use crate::broker::handles::confirm::Confirm;
+use crate::critical::CriticalSection;
 use crate::model::codec::Reader;
 use crate::model::error::{Error, Result};
 use crate::model::limits::{self, MAX_BATCH_MESSAGES};
@@ -148,6 +149,7 @@ impl PackedBatch {
         let handle = state.handle(self.partition).map_err(Refusal::Final)?;
         let config = &*state.record.config;
         let admission = handle.admission();
+        let _section = CriticalSection::enter();
         let mut count = 0;
         let mut bytes = 0;
         let mut reserved = Credit::default();

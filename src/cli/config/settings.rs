@@ -68,6 +68,11 @@ pub struct Settings {
     #[serde(deserialize_with = "as_typed")]
     kafka: Option<String>,
 
+    /// How much AMQP's delayed exchanges hold for one user [default: 1GiB]
+    #[arg(long, env = "TOLVA_AMQP_DELAYED_SIZE", value_name = "SIZE")]
+    #[serde(deserialize_with = "as_typed")]
+    amqp_delayed_size: Option<Size>,
+
     /// The host and port that Kafka clients are told to connect to [default: the address that each
     /// has reached]
     #[arg(long, env = "TOLVA_KAFKA_ADVERTISE", value_name = "ADDR")]
@@ -226,6 +231,7 @@ impl Settings {
             amqp: self.amqp.or(fallback.amqp),
             kafka: self.kafka.or(fallback.kafka),
             kafka_advertise: self.kafka_advertise.or(fallback.kafka_advertise),
+            amqp_delayed_size: self.amqp_delayed_size.or(fallback.amqp_delayed_size),
             kafka_auto_create: self.kafka_auto_create.or(fallback.kafka_auto_create),
             unix: self.unix.or(fallback.unix),
             users: self.users.or(fallback.users),
@@ -323,6 +329,9 @@ impl Settings {
             .kafka_auto_create
             .into_iter()
             .fold(builder, ServerBuilder::kafka_auto_create);
+        if let Some(Size(bytes)) = self.amqp_delayed_size {
+            builder = builder.amqp_delayed_bytes(bytes);
+        }
         builder = self
             .max_connections
             .into_iter()

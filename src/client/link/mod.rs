@@ -15,7 +15,7 @@ mod writer;
 
 use std::ops::{Deref, DerefMut};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
@@ -28,7 +28,7 @@ use self::writer::FlushMode;
 use super::Credentials;
 use super::address::Address;
 use super::unexpected;
-use crate::blocking::{block_on_for, lock};
+use crate::blocking::{LockGuard, block_on_for, lock};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::receipt::LeaseOptions;
 use crate::wire::{Id, Reply, Request};
@@ -89,7 +89,7 @@ impl Drop for LinkOwner {
 }
 
 /// A guard on the state. On drop it releases the lock first, and then wakes the waiters.
-pub struct Locked<'a>(Option<MutexGuard<'a, LinkState>>);
+pub struct Locked<'a>(Option<LockGuard<'a, LinkState>>);
 
 impl Deref for Locked<'_> {
     type Target = LinkState;

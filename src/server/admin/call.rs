@@ -12,8 +12,8 @@ use super::reply::Reply;
 use super::routes::Route;
 use crate::broker::{Broker, Exchange, Group, Queue, Topic};
 use crate::model::error::{Error, ErrorKind, Result};
-use crate::runtime::net::Peer;
 use crate::server::context::ShardContext;
+use crate::server::supervisor::Supervisor;
 use crate::server::web::RESERVED;
 
 /// The parameters in a path. A parameter that the route does not have is empty.
@@ -34,7 +34,7 @@ pub struct Call<'a> {
     pub context: &'a ShardContext,
     /// Restricted to the caller, and in its namespace.
     pub broker: &'a Broker,
-    pub peer: &'a Peer,
+    pub supervisor: &'a Supervisor,
     pub route: &'static Route,
     pub names: PathNames<'a>,
     pub query: &'a str,

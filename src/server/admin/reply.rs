@@ -8,8 +8,8 @@ use serde::Serialize;
 
 use super::routes::NoRoute;
 use crate::model::error::{Error, ErrorKind, Result};
-use crate::server::context::ShardContext;
 use crate::server::memory::Charge;
+use crate::server::supervisor::Supervisor;
 
 /// The answer to a call that succeeded.
 pub enum Reply {
@@ -28,8 +28,11 @@ pub enum Reply {
 
 impl Reply {
     /// The reply is charged to the memory budget until its bytes are dropped.
-    pub(super) fn json(context: &ShardContext, value: &impl Serialize) -> Result<Self> {
-        Ok(Self::Json(Charge::reply(context, encode(value)?)))
+    pub(super) fn json(supervisor: &Supervisor, value: &impl Serialize) -> Result<Self> {
+        Ok(Self::Json(Charge::reply(
+            &supervisor.account,
+            encode(value)?,
+        )))
     }
 }
 

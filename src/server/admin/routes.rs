@@ -48,7 +48,7 @@ macro_rules! routes {
         |call| Box::pin($handler(call))
     };
     (@$handler:path) => {
-        |call| Box::pin(async { Reply::json(call.context, &$handler(call, call.input()?).await?) })
+        |call| Box::pin(async { Reply::json(call.supervisor, &$handler(call, call.input()?).await?) })
     };
 }
 

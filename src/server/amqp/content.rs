@@ -218,6 +218,10 @@ pub fn pack(message: &Message) -> Result<Vec<u8>> {
     Ok(packed)
 }
 
+pub fn packed_bytes(message: &Message) -> Result<usize> {
+    Ok(Packing::of(message, WallTime::default)?.packed_bytes())
+}
+
 /// A stored message, as one delivery of it shows it.
 pub struct Outgoing<'a> {
     pub message: Packed<'a>,

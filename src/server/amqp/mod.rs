@@ -11,9 +11,10 @@ mod publish;
 mod topology;
 pub(crate) mod wire;
 
+use std::collections::BTreeSet;
 use std::pin::pin;
 use std::rc::Rc;
-use std::sync::atomic::AtomicBool;
+use std::sync::Mutex;
 
 use base64::prelude::*;
 use futures_util::FutureExt;
@@ -24,35 +25,37 @@ use self::connection::input::Input;
 use self::connection::session::{Session, put_connection_close};
 use self::connection::{Connection, End};
 use self::fault::{Code, Fault};
-pub use self::publish::delayed::count as count_delayed;
+pub use self::publish::holding::{HeldTotals, totals as held_totals};
 use self::publish::replies::ReplyAddresses;
 pub(super) use self::topology::lifetimes::{delete_transient, resume};
 use self::wire::frame::PROTOCOL_HEADER;
 use self::wire::method::id;
 use super::connection_policy::ConnectionPermit;
-use super::context::ShardContext;
 use super::output::{Output, READ_AFTER_WRITE_FAILURE};
+use super::supervisor::Supervisor;
 use crate::broker::subscription::Disconnect;
+use crate::model::ids::TopicId;
 use crate::runtime::net::Stream;
 
 /// What all of a server's AMQP connections share.
 #[derive(Default)]
 pub struct ServerWide {
-    /// Whether a shard has started the task that routes delayed messages.
-    is_routing_delayed: AtomicBool,
+    /// The holding queues whose delayed messages a task is routing.
+    routed_queues: Mutex<BTreeSet<TopicId>>,
     reply_addresses: ReplyAddresses,
 }
 
-pub(super) async fn serve(context: Rc<ShardContext>, stream: Stream, permit: ConnectionPermit) {
-    let mut input = Input::new(&context, stream.clone());
-    let refusal = Output::new(&context, Vec::new());
+pub(super) async fn serve(supervisor: Rc<Supervisor>, stream: Stream, permit: ConnectionPermit) {
+    let context = &supervisor.context;
+    let mut input = Input::new(&supervisor, stream.clone());
+    let refusal = Output::new(&supervisor, Vec::new());
     let handshake = async {
         if !input.read_protocol_header().await {
             refusal.push(|out| out.extend_from_slice(PROTOCOL_HEADER));
             return Err(None);
         }
         let handshake = Handshake {
-            context: &context,
+            context,
             stream: stream.clone(),
             input: &mut input,
         };
@@ -61,7 +64,7 @@ pub(super) async fn serve(context: Rc<ShardContext>, stream: Stream, permit: Con
     let timeout = context.connection_policy.handshake_timeout;
     match context.wait(timeout, Box::pin(handshake)).await {
         Some(Ok(negotiated)) => {
-            let connection = Connection::new(Session::new(context, negotiated, &stream.peer()));
+            let connection = Connection::new(Session::new(&supervisor, negotiated));
             Box::pin(run(connection, input, stream)).await
         }
         Some(Err(fault)) => {
@@ -96,7 +99,8 @@ async fn run(connection: Connection, mut input: Input, stream: Stream) {
         let closed = pin!(closed.map(|()| forced("an operator has closed the connection")));
         let tasks: [std::pin::Pin<&mut dyn Future<Output = End>>; _] =
             [reading, confirming, writing, watching, revoked, closed];
-        select_all(tasks).await.0
+        let ended = session.supervisor.run(select_all(tasks)).await;
+        ended.map_or(End::Lost, |(end, ..)| end)
     };
     let disconnect = match &end {
         End::Closed => Disconnect::Clean,

@@ -14,22 +14,25 @@ use self::response::Response;
 use super::admin::{self, Call, Route};
 use super::connection_policy::{Caller, ConnectionPermit};
 use super::context::ShardContext;
+use super::memory::Pool;
+use super::supervisor::Supervisor;
 use super::web::{self, Connection};
 use crate::model::error::Result;
 use crate::model::limits::MAX_BATCH_BYTES;
 use crate::runtime::net::Stream;
 
-pub async fn serve(context: Rc<ShardContext>, stream: Stream, permit: ConnectionPermit) {
-    web::serve(context, stream, permit, answer).await;
+pub async fn serve(supervisor: Rc<Supervisor>, stream: Stream, permit: ConnectionPermit) {
+    web::serve(supervisor, stream, permit, answer).await;
 }
 
 async fn answer(connection: &Connection, request: Request<Incoming>) -> Response {
     let Connection {
-        context,
-        peer,
+        supervisor,
         watchdog,
         permit,
+        ..
     } = connection;
+    let context = &*supervisor.context;
     let (head, mut incoming) = request.into_parts();
     if let Err(error) = permit.check() {
         return connection.finish(response::error(&error), &incoming);
@@ -47,14 +50,15 @@ async fn answer(connection: &Connection, request: Request<Incoming>) -> Response
             return connection.finish(response::refusal(&error, &head.headers), &incoming);
         }
     };
-    let (body, _charge) = match web::read_body(context, &mut incoming, MAX_BATCH_BYTES).await {
+    let read = web::read_body(supervisor, &mut incoming, Pool::Requests, MAX_BATCH_BYTES);
+    let (body, _charge) = match read.await {
         Ok(read) => read,
         Err(error) => return connection.finish(response::error(&error), &incoming),
     };
     let call = Call {
         context,
         broker: &broker,
-        peer,
+        supervisor,
         route,
         names,
         query: head.uri.query().unwrap_or(""),
@@ -62,7 +66,7 @@ async fn answer(connection: &Connection, request: Request<Incoming>) -> Response
     };
     match call.run().await {
         Ok(reply) => response::success(reply),
-        Err(error) => response::error(&error),
+        Err(error) => connection.finish(response::error(&error), &incoming),
     }
 }
 

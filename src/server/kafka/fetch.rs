@@ -15,7 +15,7 @@ use crate::model::config::Position;
 use crate::model::ids::Offset;
 use crate::model::limits::MAX_WAIT_MS;
 use crate::partition::FetchResult;
-use crate::server::memory::{SMALL_BYTES, await_reply_memory};
+use crate::server::memory::Patience;
 
 /// The size limit of a response, unless its first message alone is larger.
 const MAX_RESPONSE_BYTES: usize = 4 << 20;
@@ -101,6 +101,12 @@ impl Session {
                 .map(|(_, partitions)| partitions.len())
                 .sum::<usize>()
                 .max(1);
+        // With little memory, ask for batches that fit in it.
+        let account = &self.supervisor.account;
+        let share = match account.has_room_for_reply(room) {
+            true => share,
+            false => share.min(MIN_PARTITION_BYTES),
+        };
         let taken = Cell::new(0);
         let read_one = async |topic: Topic, index, range: FetchRange| {
             let from =
@@ -140,15 +146,11 @@ impl Session {
                 || self.context.is_stopping()
                 || partition_results(&read).any(Result::is_err)
             {
-                if bytes > SMALL_BYTES && !self.context.transfers.has_room_for_replies() {
-                    // There is no memory for the response, so send no records. The client fetches
-                    // again after other clients have read their responses.
-                    let all = read.iter_mut().flat_map(|(_, partitions)| partitions);
-                    for (.., fetched) in all.filter_map(|(_, it)| it.as_mut().ok()) {
-                        fetched.runs = Vec::new();
-                        fetched.next = fetched.from;
-                    }
-                    await_reply_memory(&self.context).await.ok();
+                if let Some(first_bytes) = self.trim_to_memory(&mut read, bytes) {
+                    let room = self
+                        .supervisor
+                        .await_room_for_reply(first_bytes, Patience::Brief);
+                    room.await.ok();
                 }
                 return read;
             }
@@ -169,6 +171,32 @@ impl Session {
                 return read;
             }
         }
+    }
+
+    /// Leaves out the batches that the connection has no memory for, of `bytes` in all. The client
+    /// fetches those again. If none is left, it returns the size of the first.
+    fn trim_to_memory(&self, read: &mut FetchedPartitions<'_>, bytes: usize) -> Option<usize> {
+        let account = &self.supervisor.account;
+        if account.has_room_for_reply(bytes) {
+            return None;
+        }
+        let mut kept_bytes = 0;
+        let mut first_bytes = None;
+        let all = read.iter_mut().flat_map(|(_, partitions)| partitions);
+        for (.., fetched) in all.filter_map(|(_, it)| it.as_mut().ok()) {
+            let unfit = fetched.runs.iter().position(|run| {
+                first_bytes.get_or_insert(run.bytes.len());
+                let fits = account.has_room_for_reply(kept_bytes + run.bytes.len());
+                kept_bytes += if fits { run.bytes.len() } else { 0 };
+                !fits
+            });
+            if let Some(unfit) = unfit {
+                fetched.runs.truncate(unfit);
+                // Otherwise the response would say that the messages left out are gone.
+                fetched.next = fetched.from;
+            }
+        }
+        first_bytes.filter(|_| kept_bytes == 0)
     }
 
     pub async fn list_offsets(&self, wanted: ByPartition<&str, i64>, out: &mut ResponseWriter) {

@@ -245,6 +245,7 @@ impl Session {
             user: self.broker.access().user().map(str::to_owned),
             client_id: client_id.to_owned(),
             host: self
+                .supervisor
                 .peer
                 .addresses()
                 .map_or_else(String::new, |(_, theirs)| format!("/{}", theirs.ip())),

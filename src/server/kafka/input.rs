@@ -1,13 +1,13 @@
 //! Reads a connection's requests. Memory is charged for the bytes that have arrived, not for the
 //! length that a request declares.
 
-use std::future::poll_fn;
+use std::sync::Arc;
 
 use crate::model::error::Result;
 use crate::model::limits;
-use crate::runtime::net::{READ_BYTES, Stream};
+use crate::runtime::net::Stream;
 use crate::server::context::ShardContext;
-use crate::server::memory::{Charge, SMALL_BYTES};
+use crate::server::memory::{Account, Charge, Patience, Pool, read_more};
 
 const LENGTH_BYTES: usize = 4;
 
@@ -20,16 +20,17 @@ pub struct RequestReader {
 }
 
 impl RequestReader {
-    pub fn new(context: &ShardContext, stream: Stream) -> Self {
+    pub fn new(account: &Arc<Account>, stream: Stream) -> Self {
         Self {
             stream,
             buffer: Vec::new(),
             start: 0,
-            charge: Charge::new(context),
+            charge: account.charge(Pool::Requests),
         }
     }
 
-    /// The next request, of at most `max_bytes`. `None` if the client has gone.
+    /// The next request, of at most `max_bytes`. `None` if the client has gone. The protocol
+    /// cannot refuse a request that has not been read, so it waits for memory without limit.
     pub async fn next(
         &mut self,
         context: &ShardContext,
@@ -47,12 +48,13 @@ impl RequestReader {
                 return Ok(Some(&self.buffer[self.start - length..self.start]));
             }
             self.compact();
-            let most = self.make_room(context, missing).await?;
-            let Self { stream, buffer, .. } = self;
-            let reading = poll_fn(|context| {
-                stream.poll_read_with(context, most, |it| buffer.extend_from_slice(it))
-            });
-            if !matches!(reading.await, Ok(1..)) {
+            let Self {
+                stream,
+                buffer,
+                charge,
+                ..
+            } = self;
+            if read_more(context, stream, buffer, charge, missing, Patience::Endless).await? == 0 {
                 return Ok(None);
             }
         }
@@ -61,24 +63,7 @@ impl RequestReader {
     fn compact(&mut self) {
         if self.start > 0 {
             self.buffer = self.buffer.split_off(std::mem::take(&mut self.start));
-            self.charge.release();
+            self.charge.set_for_buffer(self.buffer.len());
         }
-    }
-
-    /// Returns how much may be read. A long request is read to its end and no further, in a buffer
-    /// that keeps doubling.
-    async fn make_room(&mut self, context: &ShardContext, missing: usize) -> Result<usize> {
-        let held = self.buffer.len();
-        if held < SMALL_BYTES {
-            return Ok(SMALL_BYTES);
-        }
-        if held == self.buffer.capacity() || self.charge.bytes() == 0 {
-            let more = missing.min(held.max(READ_BYTES));
-            self.charge
-                .grow(context, (held + more).saturating_sub(self.charge.bytes()))
-                .await?;
-            self.buffer.reserve_exact(more);
-        }
-        Ok(missing.min(self.buffer.capacity() - held))
     }
 }

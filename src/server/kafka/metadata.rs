@@ -54,7 +54,7 @@ impl Session {
     fn put_node<'a>(&self, out: &'a mut ResponseWriter) -> &'a mut ResponseWriter {
         let (host, port) = match (
             self.context.connection_policy.kafka.address(),
-            self.peer.addresses(),
+            self.supervisor.peer.addresses(),
         ) {
             (Ok(Some((host, port))), _) => (host.to_owned(), port),
             (_, Some((own, _))) => (own.ip().to_canonical().to_string(), own.port()),

@@ -29,19 +29,20 @@ pub(super) use self::metadata::Settings;
 pub use self::offsets::expire_offsets;
 use self::session::Session;
 use super::connection_policy::ConnectionPermit;
-use super::context::ShardContext;
 use super::output::Output;
+use super::supervisor::Supervisor;
 use crate::runtime::net::Stream;
 
-pub(super) async fn serve(context: Rc<ShardContext>, stream: Stream, permit: ConnectionPermit) {
+pub(super) async fn serve(supervisor: Rc<Supervisor>, stream: Stream, permit: ConnectionPermit) {
     // The protocol has no way to say that there are too many connections.
     if permit.check().is_err() {
         return;
     }
-    let mut input = RequestReader::new(&context, stream.clone());
-    let output = Output::new(&context, Vec::new());
+    let context = &supervisor.context;
+    let mut input = RequestReader::new(&supervisor.account, stream.clone());
+    let output = Output::new(&supervisor, Vec::new());
     let conversation = async {
-        let login = login::admit(&context, &mut input, &output);
+        let login = login::admit(context, &mut input, &output);
         let Some(caller) = context
             .wait(context.connection_policy.handshake_timeout, login)
             .await
@@ -50,11 +51,7 @@ pub(super) async fn serve(context: Rc<ShardContext>, stream: Stream, permit: Con
         else {
             return Ok(());
         };
-        let session = Session::new(
-            context.clone(),
-            caller.handle(&context.broker),
-            stream.peer(),
-        );
+        let session = Session::new(&supervisor, caller.handle(&context.broker));
         match select(
             pin!(session.run(&mut input, &output)),
             pin!(caller.revoked()),
@@ -74,8 +71,15 @@ pub(super) async fn serve(context: Rc<ShardContext>, stream: Stream, permit: Con
             .sleep(super::output::READ_AFTER_WRITE_FAILURE)
             .await;
     };
-    if let Either::Left((Err(error), _)) = select(Box::pin(conversation), pin!(writing)).await {
-        tracing::info!(%error, "a Kafka connection is closed");
+    match supervisor
+        .run(select(Box::pin(conversation), pin!(writing)))
+        .await
+    {
+        None => return,
+        Some(Either::Left((Err(error), _))) => {
+            tracing::info!(%error, "a Kafka connection is closed")
+        }
+        Some(_) => {}
     }
     output.close_gracefully(stream).await;
 }

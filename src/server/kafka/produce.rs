@@ -17,7 +17,7 @@ use crate::model::limits::{MAX_BODY_BYTES, MAX_WAIT_MS};
 use crate::model::message::EpochSequence;
 use crate::model::rights::Right;
 use crate::model::stored::Published;
-use crate::server::memory::Charge;
+use crate::server::memory::{Charge, Pool};
 use crate::server::random_bytes;
 
 /// The size limit of a batch's decompressed records: the largest body, plus its key and headers.
@@ -175,7 +175,7 @@ impl Session {
         timeout: Duration,
     ) -> KafkaResult<Confirm<Published>> {
         topic.require(Right::Publish)?;
-        let mut charge = Charge::new(&self.context);
+        let mut charge = self.supervisor.account.charge(Pool::Work);
         let records = match batch.codec {
             Some(codec) => Cow::Owned(self.decompress(codec, batch.records, &mut charge).await?),
             None if batch.records.len() > MAX_RECORDS_BYTES => return Err(too_large()),
@@ -209,7 +209,7 @@ impl Session {
                 "a batch cannot be expanded with {codec:?}: {error}"
             ))
         };
-        let mut working = Charge::new(&self.context);
+        let mut working = self.supervisor.account.charge(Pool::Work);
         working
             .grow(&self.context, codec.working_bytes(compressed))
             .await?;

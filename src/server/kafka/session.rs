@@ -20,9 +20,10 @@ use crate::broker::{Broker, Topic};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::limits::{self, MAX_BATCH_BYTES, MAX_NAME_BYTES};
 use crate::runtime::Signal;
-use crate::runtime::net::Peer;
 use crate::server::context::ShardContext;
+use crate::server::memory::{Charge, Pool};
 use crate::server::output::Output;
+use crate::server::supervisor::Supervisor;
 
 /// How many partitions a request handles at once when each needs little memory. That many offset
 /// commits share a sync.
@@ -33,6 +34,8 @@ const LONGEST_NAME_BYTES: usize = 2 * MAX_NAME_BYTES + 5;
 const MAX_CONTROL_BYTES: usize = 4 << 20;
 /// The most produces that wait for their syncs.
 const MAX_UNANSWERED: usize = 256;
+/// About what each topic and each batch of such a produce takes meanwhile.
+const PENDING_ENTRY_BYTES: usize = 128;
 /// Kafka's default. Clients close a connection after nine idle minutes, so they close it first.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 /// How many requests are handled before yielding to the shard's other tasks.
@@ -44,18 +47,18 @@ pub type PendingProduce = LocalBoxFuture<'static, Result<Option<ResponseWriter>>
 pub struct Session {
     pub context: Rc<ShardContext>,
     pub broker: Broker,
-    pub peer: Peer,
+    pub supervisor: Rc<Supervisor>,
     pub rejected_batches: RejectedBatches,
     unanswered: Cell<usize>,
     answered: Signal,
 }
 
 impl Session {
-    pub fn new(context: Rc<ShardContext>, broker: Broker, peer: Peer) -> Self {
+    pub fn new(supervisor: &Rc<Supervisor>, broker: Broker) -> Self {
         Self {
-            context,
+            context: supervisor.context.clone(),
             broker,
-            peer,
+            supervisor: supervisor.clone(),
             rejected_batches: RejectedBatches::default(),
             unanswered: Cell::new(0),
             answered: Signal::default(),
@@ -63,14 +66,14 @@ impl Session {
     }
 
     pub async fn run(&self, input: &mut RequestReader, output: &Output) -> Result<()> {
-        let (pending, produces) = flume::unbounded::<PendingProduce>();
+        let (pending, produces) = flume::unbounded::<(PendingProduce, Charge)>();
         let reading = async {
             let outcome = self.read(input, output, &pending).await;
             self.wait_for_produces(0).await;
             outcome
         };
         let answering = async {
-            while let Ok(produce) = produces.recv_async().await {
+            while let Ok((produce, _charge)) = produces.recv_async().await {
                 produce
                     .await?
                     .into_iter()
@@ -96,7 +99,7 @@ impl Session {
         &self,
         input: &mut RequestReader,
         output: &Output,
-        pending: &flume::Sender<PendingProduce>,
+        pending: &flume::Sender<(PendingProduce, Charge)>,
     ) -> Result<()> {
         let context = &self.context;
         let mut login = Login::default();
@@ -104,6 +107,7 @@ impl Session {
             for _ in 0..YIELD_REQUESTS {
                 let next = async {
                     output.await_writable().await;
+                    output.await_not_backed_up().await;
                     input.next(context, MAX_BATCH_BYTES).await
                 };
                 let next = context
@@ -144,7 +148,7 @@ impl Session {
         &self,
         head: RequestHeader<'_>,
         output: &Output,
-        pending: &flume::Sender<PendingProduce>,
+        pending: &flume::Sender<(PendingProduce, Charge)>,
     ) -> Result<()> {
         let RequestHeader { key, version, .. } = head;
         let unknown = || {
@@ -159,7 +163,16 @@ impl Session {
             .map_err(malformed)?
         {
             Request::Produce(produce) => {
-                pending.send(self.produce(produce, out).await).ok();
+                let bytes = (produce.batches.iter())
+                    .map(|(name, batches)| name.len() + (1 + batches.len()) * PENDING_ENTRY_BYTES)
+                    .sum();
+                let mut charge = self.supervisor.account.charge(Pool::State);
+                if !charge.try_cover(bytes) {
+                    self.wait_for_produces(0).await;
+                    charge.set(bytes);
+                }
+                let response = self.produce(produce, out).await;
+                pending.send((response, charge)).ok();
                 self.unanswered.update(|count| count + 1);
             }
             request => {

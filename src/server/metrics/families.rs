@@ -8,6 +8,7 @@ use super::top_topics::{Coverage, Row};
 use crate::broker::GroupReading;
 use crate::broker::transactions::PreparedCount;
 use crate::model::stats::{BrokerStats, ShardStats, TopicStats};
+use crate::server::amqp::HeldTotals;
 use crate::server::connection_policy::Counts;
 use crate::shard::{ByLatency, Distribution, Latency};
 
@@ -142,7 +143,7 @@ pub fn write_broker(text: &mut MetricsText, stats: &BrokerStats) {
     }
 }
 
-pub fn write_connections(text: &mut MetricsText, counts: &Counts) {
+pub fn write_connections(text: &mut MetricsText, counts: &Counts, memory_bytes: usize) {
     text.single(
         "tolva_connections",
         "Open connections, of every protocol.",
@@ -152,13 +153,28 @@ pub fn write_connections(text: &mut MetricsText, counts: &Counts) {
     let failed = counts.failed_logins.load(Relaxed);
     text.single(
         "tolva_refused_connections_total",
-        "Connections beyond the limit.",
+        "Connections beyond the limit, or with no memory for them.",
         refused,
     );
     text.single(
         "tolva_failed_logins_total",
         "Wrong names or secrets that were given.",
         failed,
+    );
+    text.single(
+        "tolva_connection_memory_bytes",
+        "What connections, their requests and their replies take of the memory budget.",
+        memory_bytes,
+    );
+    text.single(
+        "tolva_stalled_connections_total",
+        "Connections closed because they held memory that others needed, and made no progress.",
+        counts.stalled_connections.load(Relaxed),
+    );
+    text.single(
+        "tolva_connection_panics_total",
+        "Panics that ended one connection or request.",
+        counts.panics.load(Relaxed),
     );
 }
 
@@ -178,11 +194,16 @@ pub fn write_transactions(
     );
 }
 
-pub fn write_amqp(text: &mut MetricsText, delayed: u64) {
+pub fn write_amqp(text: &mut MetricsText, held: &HeldTotals, limit_bytes: u64) {
     text.single(
         "tolva_amqp_delayed_messages",
         "Messages that x-delayed-message exchanges have yet to route.",
-        delayed,
+        held.messages,
+    );
+    text.single(
+        "tolva_amqp_delayed_fill_ratio",
+        "How much of its limit the user with the most such messages has used.",
+        held.largest_bytes as f64 / limit_bytes as f64,
     );
 }
 

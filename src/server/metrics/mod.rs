@@ -16,8 +16,8 @@ use futures_util::{Stream, stream};
 use self::families::{Family, GROUP_FAMILIES, TOPIC_FAMILIES};
 use self::text::MetricsText;
 use self::top_topics::{Row, TopTopics};
-use super::context::ShardContext;
-use super::memory::Charge;
+use super::memory::Pool;
+use super::supervisor::Supervisor;
 use crate::broker::{Broker, collect_latencies, collect_stats, transactions};
 use crate::model::error::Result;
 
@@ -26,12 +26,13 @@ const CHUNK_ROWS: usize = 256;
 
 /// Shows the topics whose names start with `prefix`, and at most `limit` of them.
 pub async fn scrape(
-    context: &ShardContext,
+    supervisor: &Supervisor,
     broker: &Broker,
     prefix: &str,
     limit: usize,
 ) -> Result<impl Stream<Item = Bytes> + use<>> {
-    let mut top_topics = TopTopics::new(limit, Charge::new(context));
+    let context = &supervisor.context;
+    let mut top_topics = TopTopics::new(limit, supervisor.account.charge(Pool::Work));
     collect_stats(broker, &*context.host, prefix, |topic| {
         top_topics.offer(topic)
     })
@@ -39,9 +40,15 @@ pub async fn scrape(
 
     let mut head = MetricsText::default();
     families::write_broker(&mut head, &broker.stats_async().await?);
-    families::write_connections(&mut head, &context.connection_policy.counts);
+    let counts = &context.connection_policy.counts;
+    families::write_connections(&mut head, counts, context.pools.total_bytes());
     families::write_transactions(&mut head, transactions::count_prepared(broker).await?);
-    families::write_amqp(&mut head, super::amqp::count_delayed(broker).await?);
+    let held = super::amqp::held_totals(broker).await?;
+    families::write_amqp(
+        &mut head,
+        &held,
+        context.connection_policy.amqp_delayed_bytes,
+    );
     families::write_latencies(&mut head, &collect_latencies(broker.shared()).await?);
     families::write_coverage(&mut head, top_topics.coverage());
 

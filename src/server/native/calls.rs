@@ -3,6 +3,7 @@
 
 use std::rc::Rc;
 
+use super::input::Payload;
 use super::session::Session;
 use crate::broker::Topic;
 use crate::model::error::{Error, ErrorKind, Result};
@@ -11,7 +12,8 @@ use crate::model::limits::MAX_BATCH_BYTES;
 use crate::model::message::Message;
 use crate::model::page::{Cursor, MessagePage};
 use crate::model::transaction::{CheckBack, Transaction};
-use crate::server::memory::{Charge, await_reply_memory};
+use crate::server::memory::{Charge, Patience};
+use crate::server::supervisor::Supervisor;
 use crate::server::waiting::checked_wait;
 use crate::server::{admin, routing};
 use crate::wire::{self, BrowseTarget, Id, Reply};
@@ -22,10 +24,8 @@ pub async fn call(
     id: Id,
     method: String,
     target: String,
-    body: Vec<u8>,
+    body: Payload,
 ) -> Result<()> {
-    let mut charge = Charge::new(&session.context);
-    charge.grow(&session.context, body.len()).await?;
     session.output.await_writable().await;
     let method = method
         .parse()
@@ -35,11 +35,11 @@ pub async fn call(
     let call = admin::Call {
         context: &session.context,
         broker: &session.broker,
-        peer: &session.peer,
+        supervisor: &session.supervisor,
         route,
         names,
         query,
-        body: body.into(),
+        body: body.bytes.into(),
     };
     let bytes = match call.run().await? {
         admin::Reply::Json(json) if json.len() <= MAX_BATCH_BYTES => json,
@@ -63,9 +63,9 @@ pub async fn transact(
     mut transaction: Transaction,
     check_back: Option<CheckBack>,
     topics: Vec<String>,
-    rest: Vec<u8>,
+    rest: Payload,
 ) -> Result<()> {
-    let (publishes, _charge) = unpack(&session, topics, rest).await?;
+    let (publishes, _charge) = unpack(topics, rest)?;
     transaction.publishes.extend(publishes);
     let receipts = Vec::from_iter(transaction.acks.iter().map(|(_, receipt)| *receipt));
     let status = match check_back {
@@ -90,13 +90,12 @@ pub async fn route(
     exchange: String,
     routing_keys: Vec<String>,
     wait_ms: u64,
-    packed: Vec<u8>,
+    packed: Payload,
 ) -> Result<()> {
-    let context = &*session.context;
     let broker = &session.broker;
     let wait = checked_wait(wait_ms)?;
-    let (messages, _charge) = unpack(&session, routing_keys, packed).await?;
-    let results = routing::publish(context, broker, &exchange, messages, wait).await?;
+    let (messages, _charge) = unpack(routing_keys, packed)?;
+    let results = routing::publish(&session.supervisor, broker, &exchange, messages, wait).await?;
     // A shutdown interrupts the wait for room. Fail the whole call, so that the client sees a
     // stopping server and can send again.
     if broker.shared().is_stopping() && results.iter().any(Result::is_err) {
@@ -109,14 +108,9 @@ pub async fn route(
 }
 
 /// Pairs each message of a frame with its name from the frame's fields: a topic or a routing key.
-async fn unpack(
-    session: &Session,
-    names: Vec<String>,
-    packed: Vec<u8>,
-) -> Result<(Vec<(String, Message)>, Charge)> {
-    let mut charge = Charge::new(&session.context);
-    charge.grow(&session.context, packed.len()).await?;
-    let messages = wire::read_messages(&packed.into())?;
+fn unpack(names: Vec<String>, packed: Payload) -> Result<(Vec<(String, Message)>, Charge)> {
+    let Payload { bytes, mut charge } = packed;
+    let messages = wire::read_messages(&bytes.into())?;
     if messages.len() != names.len() {
         let given = messages.len();
         let listed = names.len();
@@ -124,6 +118,7 @@ async fn unpack(
             "the frame has {given} messages, and its fields list {listed}"
         )));
     }
+    charge.make_way_for_topic();
     Ok((names.into_iter().zip(messages).collect(), charge))
 }
 
@@ -134,44 +129,46 @@ pub async fn browse(
     source: BrowseTarget,
     max_messages: u32,
 ) -> Result<()> {
-    loop {
-        session.output.await_writable().await;
-        let MessagePage { messages, next } =
-            read_page(&session, &topic, &source, max_messages as usize).await?;
-        if session.context.transfers.can_reply_with(&messages) {
-            // Dead letters are in another topic than the one that was asked for.
-            let topic = messages
-                .first()
-                .map_or_else(|| topic.id(), |message| message.partition.topic);
-            let put = |out: &mut Vec<u8>| {
-                messages
-                    .iter()
-                    .for_each(|message| wire::put_stored(message, out))
-            };
-            session
-                .output
-                .send_with(id, &Reply::Page { topic, next }, put);
-            return Ok(());
-        }
-        drop(messages);
-        await_reply_memory(&session.context).await?;
-    }
+    session.output.await_writable().await;
+    let MessagePage { messages, next } =
+        read_page(&session.supervisor, &topic, &source, max_messages as usize).await?;
+    // Dead letters are in another topic than the one that was asked for.
+    let topic = messages
+        .first()
+        .map_or_else(|| topic.id(), |message| message.partition.topic);
+    let put = |out: &mut Vec<u8>| {
+        messages
+            .iter()
+            .for_each(|message| wire::put_stored(message, out))
+    };
+    session
+        .output
+        .send_with(id, &Reply::Page { topic, next }, put);
+    Ok(())
 }
 
 async fn read_page(
-    session: &Session,
+    supervisor: &Supervisor,
     topic: &Topic,
     source: &BrowseTarget,
     most: usize,
 ) -> Result<MessagePage> {
     match *source {
         BrowseTarget::Unsettled { ref group, from } => {
-            topic.open_group(group)?.peek_async(from, most).await
+            let peek = async |most| topic.open_group(group)?.peek_async(from, most).await;
+            supervisor
+                .fetch_page(most, Patience::Brief, peek, |it| &it.messages)
+                .await
         }
         BrowseTarget::DeadLetters { ref group, from } => {
-            topic
-                .open_group(group)?
-                .dead_letters_async(from, most)
+            let list = async |most| {
+                topic
+                    .open_group(group)?
+                    .dead_letters_async(from, most)
+                    .await
+            };
+            supervisor
+                .fetch_page(most, Patience::Brief, list, |it| &it.messages)
                 .await
         }
         BrowseTarget::Partition {
@@ -179,8 +176,7 @@ async fn read_page(
             from,
             wait_ms,
         } => {
-            let page = session
-                .context
+            let page = supervisor
                 .read(topic, partition, from, most, checked_wait(wait_ms)?)
                 .await?;
             Ok(MessagePage {

@@ -9,6 +9,7 @@ use crate::model::error::Result;
 use crate::model::ids::GroupId;
 use crate::model::limits::{self, MAX_BATCH_MESSAGES};
 use crate::model::receipt::{LeaseOptions, Verdict};
+use crate::server::memory::Patience;
 use crate::server::waiting::{are_settled, checked_wait};
 use crate::wire::{self, Id, Lease, Reply};
 
@@ -43,7 +44,7 @@ async fn push(session: Rc<Session>, channel: Id, subscription: Rc<Subscription>)
     let output = &session.output;
     let pushing = async || {
         loop {
-            let deliveries = session.context.next_push(&subscription, output).await?;
+            let deliveries = session.supervisor.next_push(&subscription, output).await?;
             let reply = reply_for(&subscription, channel, &deliveries);
             output.send_with(channel, &reply, |out| {
                 reserve(out, &deliveries);
@@ -56,6 +57,7 @@ async fn push(session: Rc<Session>, channel: Id, subscription: Rc<Subscription>)
 
 pub async fn pull(session: Rc<Session>, subscription: Rc<Subscription>, pull: Pull) -> Result<()> {
     let context = &session.context;
+    let supervisor = &session.supervisor;
     let shared = session.broker.shared();
     let until = shared.now() + checked_wait(pull.wait_ms)?;
     let options = LeaseOptions {
@@ -65,8 +67,12 @@ pub async fn pull(session: Rc<Session>, subscription: Rc<Subscription>, pull: Pu
     let deliveries = loop {
         subscription.await_room_for_leases().await;
         session.output.await_writable().await;
+        supervisor
+            .before_lease(subscription.consumer(), Patience::Endless)
+            .await?;
         let leasing = context.lease(subscription.consumer(), options, until - shared.now());
-        if let Some(deliveries) = context.keep_if_deliverable(leasing.await?).await {
+        let kept = supervisor.keep_deliverable(leasing.await?, Patience::Endless);
+        if let Some(deliveries) = kept.await? {
             break deliveries;
         }
     };

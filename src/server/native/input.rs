@@ -3,13 +3,14 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use crate::model::codec::Malformed;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::limits;
 use crate::runtime::net::{READ_BYTES, Stream};
 use crate::server::context::ShardContext;
-use crate::server::memory::Charge;
+use crate::server::memory::{Account, Charge, Patience, Pool, TINY_BYTES, read_more};
 use crate::wire::{self, Head, Request};
 
 /// This much of a long frame counts as activity, as a whole frame does.
@@ -22,6 +23,7 @@ pub struct Input {
     /// Where the last frame that was given out starts, and where the next does.
     last: usize,
     start: usize,
+    account: Arc<Account>,
     charge: Charge,
     /// It grows whenever the client shows that it is alive.
     activity: Rc<Cell<u64>>,
@@ -30,7 +32,14 @@ pub struct Input {
 pub struct Frame {
     pub head: Head<Request>,
     /// An error if there was no memory for it, in which case it has been skipped.
-    pub rest: Result<Vec<u8>>,
+    pub rest: Result<Payload>,
+}
+
+/// What follows a frame's fields.
+pub struct Payload {
+    pub bytes: Vec<u8>,
+    /// A short publish has none yet: its channel decides whether it must wait.
+    pub charge: Charge,
 }
 
 fn malformed(what: Malformed) -> Error {
@@ -38,13 +47,14 @@ fn malformed(what: Malformed) -> Error {
 }
 
 impl Input {
-    pub fn new(context: &ShardContext, stream: Stream, unread: Vec<u8>) -> Self {
+    pub fn new(account: &Arc<Account>, stream: Stream, unread: Vec<u8>) -> Self {
         Self {
             stream,
             buffer: unread,
             last: 0,
             start: 0,
-            charge: Charge::new(context),
+            account: account.clone(),
+            charge: account.charge(Pool::Requests),
             activity: Rc::default(),
         }
     }
@@ -64,7 +74,7 @@ impl Input {
 
     pub async fn expect_magic(&mut self) -> Result<()> {
         while wire::MAGIC.starts_with(&self.buffer) {
-            self.read(READ_BYTES, true).await?;
+            self.read(TINY_BYTES, true).await?;
         }
         self.start = wire::MAGIC.len();
         if self.buffer.starts_with(wire::MAGIC) {
@@ -78,7 +88,7 @@ impl Input {
     /// The first frame comes before the login, so it must be small.
     pub async fn first(&mut self, context: &ShardContext) -> Result<Frame> {
         while self.buffer.len() < self.start + wire::LENGTH_BYTES {
-            self.read(HELLO_BYTES, true).await?;
+            self.read(TINY_BYTES, true).await?;
         }
         let length = wire::frame_bytes(&self.buffer[self.start..]).map_err(malformed)?;
         limits::check_size("the first frame", length.unwrap_or(0), HELLO_BYTES)?;
@@ -94,82 +104,74 @@ impl Input {
                 let length = frame.len();
                 self.activity.update(|activity| activity + 1);
                 return Ok(Frame {
-                    rest: Ok(self.take(length, &head)),
+                    rest: self.take(context, length, &head).await,
                     head,
                 });
             }
             self.compact();
             let missing = length.map_or(0, |length| length - self.buffer.len());
-            if let Err(error) = self.make_room(context, missing).await {
-                return self.skip(missing, error).await;
+            let Self {
+                stream,
+                buffer,
+                charge,
+                ..
+            } = self;
+            let before = buffer.len();
+            match read_more(context, stream, buffer, charge, missing, Patience::Brief).await {
+                Ok(length) => self.note_read(before, length)?,
+                Err(error) => return self.skip(missing, error).await,
             }
-            // A long frame is read to its end and no further, so that its buffer can be handed over
-            // whole.
-            self.read(
-                if self.buffer.len() > READ_BYTES {
-                    missing
-                } else {
-                    READ_BYTES
-                },
-                true,
-            )
-            .await?;
         }
     }
 
     /// The rest of the frame at `start`.
-    fn take(&mut self, length: usize, head: &Head<Request>) -> Vec<u8> {
-        let has_bulk = matches!(
+    async fn take(
+        &mut self,
+        context: &ShardContext,
+        length: usize,
+        head: &Head<Request>,
+    ) -> Result<Payload> {
+        let is_call = matches!(
             head.operation,
-            Some(
-                Request::Hello { .. }
-                    | Request::Publish { .. }
-                    | Request::Call { .. }
-                    | Request::Transact { .. }
-                    | Request::Route { .. }
-            )
+            Some(Request::Call { .. } | Request::Transact { .. } | Request::Route { .. })
         );
+        let has_bulk = is_call
+            || matches!(
+                head.operation,
+                Some(Request::Hello { .. } | Request::Publish { .. })
+            );
+        // A long frame has been read to its end and no further, so its buffer is handed over whole.
         if has_bulk && length > READ_BYTES && length == self.buffer.len() {
-            let mut rest = std::mem::take(&mut self.buffer);
-            rest.drain(..head.rest_at);
-            rest.shrink_to_fit();
-            self.charge.release();
-            return rest;
+            let mut bytes = std::mem::take(&mut self.buffer);
+            bytes.drain(..head.rest_at);
+            bytes.shrink_to_fit();
+            let charge = self.charge.take();
+            return Ok(Payload { bytes, charge });
         }
         self.last = self.start;
         self.start += length;
-        if has_bulk {
-            self.buffer[self.last + head.rest_at..self.start].to_vec()
-        } else {
-            Vec::new()
+        let mut charge = self.account.charge(Pool::Requests);
+        if is_call {
+            Box::pin(charge.grow(context, length)).await?;
         }
+        let bytes = match has_bulk {
+            true => self.buffer[self.last + head.rest_at..self.start].to_vec(),
+            false => Vec::new(),
+        };
+        Ok(Payload { bytes, charge })
     }
 
     fn compact(&mut self) {
-        self.buffer.drain(..std::mem::take(&mut self.start));
-        if self.buffer.len() < READ_BYTES {
+        if self.start > 0 {
+            self.buffer.drain(..std::mem::take(&mut self.start));
             self.buffer.shrink_to_fit();
-            self.charge.release();
+            self.charge.set_for_buffer(self.buffer.len());
         }
-    }
-
-    /// Doubles the buffer of a long frame when it is nearly full.
-    async fn make_room(&mut self, context: &ShardContext, missing: usize) -> Result<()> {
-        let held = self.buffer.len();
-        let spare = self.buffer.capacity() - self.buffer.len();
-        if held >= READ_BYTES && spare < missing.min(READ_BYTES) {
-            let more = missing.min(held);
-            self.charge
-                .grow(context, (held + more).saturating_sub(self.charge.bytes()))
-                .await?;
-            self.buffer.reserve_exact(more);
-        }
-        Ok(())
     }
 
     async fn skip(&mut self, mut missing: usize, error: Error) -> Result<Frame> {
         let head = Head::parse(&std::mem::take(&mut self.buffer)).map_err(|_| error.clone())?;
-        self.charge.release();
+        self.charge.set(0);
         while missing > 0 {
             missing -= self.read(missing, false).await?;
         }
@@ -180,24 +182,24 @@ impl Input {
     }
 
     async fn read(&mut self, most: usize, keeps: bool) -> Result<usize> {
-        let Self {
-            stream,
-            buffer,
-            activity,
-            ..
-        } = self;
+        let Self { stream, buffer, .. } = self;
         let before = buffer.len();
         let reading = std::future::poll_fn(|context| {
             stream.poll_read_with(context, most, |bytes| {
                 buffer.extend_from_slice(if keeps { bytes } else { &[] })
             })
         });
-        let Ok(length @ 1..) = reading.await else {
+        let length = reading.await.unwrap_or(0);
+        self.note_read(before, length).map(|()| length)
+    }
+
+    /// Fails if a read that followed `before` bytes has brought nothing.
+    fn note_read(&self, before: usize, length: usize) -> Result<()> {
+        if length == 0 {
             return Err(Error::new(ErrorKind::Unreachable, "the client has gone"));
-        };
-        activity.update(|activity| {
-            activity + ((before % ACTIVITY_BYTES + length) / ACTIVITY_BYTES) as u64
-        });
-        Ok(length)
+        }
+        let steps = (before % ACTIVITY_BYTES + length) / ACTIVITY_BYTES;
+        self.activity.update(|activity| activity + steps as u64);
+        Ok(())
     }
 }

@@ -14,13 +14,14 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures_util::future::select;
+use futures_util::future::{Either, select};
 
 use self::input::{Frame, Input};
 use self::session::{End, Session};
 use super::connection_policy::{Caller, ConnectionPermit};
 use super::context::ShardContext;
 use super::output::Output;
+use super::supervisor::Supervisor;
 use crate::model::codec::Reader;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::limits;
@@ -48,8 +49,9 @@ struct MigrationState {
     unsent: Vec<u8>,
 }
 
-pub async fn serve(context: Rc<ShardContext>, stream: Stream, permit: ConnectionPermit) {
-    let mut input = Input::new(&context, stream.clone(), Vec::new());
+pub async fn serve(supervisor: Rc<Supervisor>, stream: Stream, permit: ConnectionPermit) {
+    let context = supervisor.context.clone();
+    let mut input = Input::new(&supervisor.account, stream.clone(), Vec::new());
     let mut unsent = Vec::new();
     match context
         .wait(context.connection_policy.handshake_timeout, async {
@@ -70,7 +72,7 @@ pub async fn serve(context: Rc<ShardContext>, stream: Stream, permit: Connection
             },
         ),
         Some(Err(error)) => {
-            let output = Output::new(&context, Vec::new());
+            let output = Output::new(&supervisor, Vec::new());
             output.send(0, &Reply::Failed { error });
             output.close_gracefully(stream).await;
         }
@@ -102,7 +104,9 @@ async fn handshake(
         ));
     };
     limits::check_namespace(&namespace)?;
-    let (name, secret) = Reader(&rest?).get::<(String, String)>().unwrap_or_default();
+    let (name, secret) = Reader(&rest?.bytes)
+        .get::<(String, String)>()
+        .unwrap_or_default();
     let caller = context.connection_policy.admit(
         (!secret.is_empty())
             .then_some((Some(&*name).filter(|it| !it.is_empty()), secret.as_bytes())),
@@ -136,13 +140,14 @@ async fn handshake(
 }
 
 fn move_to(shard: usize, context: Rc<ShardContext>, stream: Stream, migration: MigrationState) {
-    context.move_connection(shard, stream, |context, stream| {
-        Box::pin(run(context, stream, migration))
+    let own_bytes = migration.permit.own_bytes();
+    context.move_connection(shard, stream, own_bytes, |supervisor, stream| {
+        Box::pin(run(supervisor, stream, migration))
     });
 }
 
 async fn run(
-    context: Rc<ShardContext>,
+    supervisor: Rc<Supervisor>,
     stream: Stream,
     MigrationState {
         permit,
@@ -151,13 +156,9 @@ async fn run(
         unsent,
     }: MigrationState,
 ) {
-    let session = Session::new(
-        context.clone(),
-        Output::new(&context, unsent),
-        stream.peer(),
-        negotiated.clone(),
-    );
-    let mut input = Input::new(&context, stream.clone(), unread);
+    let context = supervisor.context.clone();
+    let session = Session::new(&supervisor, unsent, negotiated.clone());
+    let mut input = Input::new(&supervisor.account, stream.clone(), unread);
     let activity = input.activity();
     let end = {
         let reading = pin!(session.read(&mut input));
@@ -166,8 +167,11 @@ async fn run(
         let aborted = pin!(session.aborted());
         let revoked = pin!(negotiated.caller.clone().revoked());
         let lost = select(select(writing, revoked), select(watching, aborted));
-        match context.until_stopped(select(reading, lost)).await {
-            Some(futures_util::future::Either::Left((end, _))) => end,
+        match context
+            .until_stopped(supervisor.run(select(reading, lost)))
+            .await
+        {
+            Some(Some(Either::Left((end, _)))) => end,
             Some(_) => End::Lost,
             None => End::Stopping,
         }

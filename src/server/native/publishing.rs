@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use futures_util::future::try_join;
 
+use super::input::Payload;
 use super::session::{Role, Session};
 use crate::broker::{Confirm, PackedBatch, SchemaCheckPacer, Topic};
 use crate::model::error::{Error, ErrorKind, Result};
@@ -13,7 +14,7 @@ use crate::model::message::Sequence;
 use crate::model::outcome::Appended;
 use crate::model::stored::Published;
 use crate::runtime::yield_to_ready_tasks;
-use crate::server::memory::Charge;
+use crate::server::memory::{Charge, Pool, TINY_BYTES};
 use crate::wire::{Id, Reply};
 
 /// A channel's credit: it may send while it has less than this unanswered.
@@ -76,22 +77,32 @@ impl ProducerChannel {
         partition: u32,
         number: u64,
         count: u32,
-        packed: Result<Vec<u8>>,
+        packed: Result<Payload>,
     ) -> Result<()> {
         if self.unanswered_bytes.get() >= WINDOW_BYTES {
             return Err(Error::invalid(format!(
                 "the channel has sent beyond its credit of {WINDOW_BYTES} bytes"
             )));
         }
-        let packed = match packed {
+        let (packed, mut charge) = match packed {
+            Ok(Payload { bytes, charge }) => (Ok(bytes), charge),
             Err(error) if error.kind() == ErrorKind::Full => return Err(error),
-            packed => packed,
+            Err(error) => (
+                Err(error),
+                session.supervisor.account.charge(Pool::Requests),
+            ),
         };
         let bytes = packed.as_ref().map_or(0, Vec::len);
-        let mut charge = Charge::new(&session.context);
-        // The first frame is about to be charged to its topic, which might have no room for it
-        // twice.
-        if self.unanswered_bytes.get() > 0 && !charge.try_grow(bytes + FRAME_BYTES) {
+        let wanted = bytes + FRAME_BYTES;
+        // A channel with nothing under way gets every chance, so that one which is blocked does not
+        // stop the others on its connection.
+        let is_charged = match self.unanswered_bytes.get() {
+            _ if charge.bytes() > 0 => true,
+            0 => bytes <= TINY_BYTES || charge.try_grow_to(wanted, wanted),
+            _ => charge.try_cover(wanted),
+        };
+        charge.make_way_for_topic();
+        if !is_charged {
             return Err(Error::new(
                 ErrorKind::Full,
                 "there is no memory to hold these messages; open the channel again",

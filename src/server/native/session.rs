@@ -19,14 +19,17 @@ use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::receipt::Receipt;
 use crate::model::transaction::Transaction;
 use crate::runtime::Signal;
-use crate::runtime::net::Peer;
 use crate::server::context::ShardContext;
-use crate::server::memory::Charge;
-use crate::server::output::{Output, UNREAD_BYTES};
+use crate::server::memory::{Charge, Pool};
+use crate::server::output::Output;
+use crate::server::settlements::PendingSettlements;
+use crate::server::supervisor::Supervisor;
 use crate::wire::{Head, Id, MISSED_HEARTBEATS, Reply, Request};
 
 /// What a channel or a waiting call is charged.
 const TASK_BYTES: usize = 2 << 10;
+/// The connection gives back what its ended tasks were charged, once that is this much.
+const SLACK_BYTES: usize = 16 << 10;
 /// Reading stops after this many frames if the client reads none of their replies.
 const UNANSWERED_FRAMES: u32 = 16 << 10;
 /// How many frames are handled before the task yields.
@@ -67,35 +70,34 @@ pub struct Session {
     /// In the connection's namespace.
     pub broker: Broker,
     pub output: Output,
-    pub peer: Peer,
+    pub supervisor: Rc<Supervisor>,
     pub owner: Arc<Owner>,
     negotiated: Negotiated,
     tasks: RefCell<BTreeMap<Id, ChannelTask>>,
+    /// For `tasks`.
     charge: RefCell<Charge>,
+    settlements: PendingSettlements,
     abort: Signal,
     /// Why the latest consumer could not open, for the calls that were sent behind it.
     refused: RefCell<Option<(Id, Error)>>,
 }
 
 impl Session {
-    pub fn new(
-        context: Rc<ShardContext>,
-        output: Output,
-        peer: Peer,
-        negotiated: Negotiated,
-    ) -> Rc<Self> {
+    pub fn new(supervisor: &Rc<Supervisor>, unsent: Vec<u8>, negotiated: Negotiated) -> Rc<Self> {
+        let context = supervisor.context.clone();
         let broker = negotiated
             .caller
             .handle(&context.broker)
             .within(&negotiated.namespace);
-        let charge = RefCell::new(Charge::new(&context));
+        let charge = RefCell::new(supervisor.account.charge(Pool::State));
         Rc::new(Self {
-            owner: Owner::new("native", broker.access().user(), peer.address()),
+            owner: Owner::new("native", broker.access().user(), supervisor.peer.address()),
             context,
             broker,
             refused: RefCell::default(),
-            output,
-            peer,
+            output: Output::new(supervisor, unsent),
+            supervisor: supervisor.clone(),
+            settlements: PendingSettlements::new(supervisor),
             negotiated,
             tasks: RefCell::default(),
             charge,
@@ -125,13 +127,15 @@ impl Session {
                 if let Err(error) = self.handle(frame) {
                     self.fail(id, error);
                 }
+                self.settlements.await_room().await;
+                self.output.await_not_backed_up().await;
             }
             unanswered = if self.output.is_writable() {
                 0
             } else {
                 unanswered + TURN_FRAMES
             };
-            if unanswered >= UNANSWERED_FRAMES || self.output.unsent_bytes() >= UNREAD_BYTES {
+            if unanswered >= UNANSWERED_FRAMES {
                 self.output.await_writable().await;
             }
             self.context.host.yield_now().await;
@@ -218,11 +222,7 @@ impl Session {
             } => {
                 let subscription = self.subscription(channel)?;
                 let settling = consuming::settle(&subscription, group, &verdict, &leases)?;
-                let session = self.clone();
-                // It is never refused for want of memory, since it is what frees memory.
-                self.spawn(id, Role::Call, async move {
-                    settling.await.map(|reply| session.output.send(id, &reply))
-                });
+                self.answer_settlement(id, leases.len(), settling);
             }
             Request::Call { method, path } => self.start(
                 id,
@@ -336,16 +336,6 @@ impl Session {
             let advice = "there is no memory for more channels and calls on this connection; close some, or raise the budget";
             return Err(Error::new(ErrorKind::Full, advice));
         }
-        self.spawn(id, role, work);
-        Ok(())
-    }
-
-    fn spawn(
-        self: &Rc<Self>,
-        id: Id,
-        role: Role,
-        work: impl Future<Output = Result<()>> + 'static,
-    ) {
         let session = self.clone();
         let (work, abort) = abortable(work.map(move |outcome| match outcome {
             Ok(()) => session.close(id),
@@ -354,11 +344,45 @@ impl Session {
         self.tasks
             .borrow_mut()
             .insert(id, ChannelTask { role, abort });
-        self.context.host.spawn(Box::pin(work.map(drop)));
+        self.supervisor.spawn(work.map(drop));
+        Ok(())
+    }
+
+    /// It is never refused for want of memory, since it is what frees memory. Cancelling it drops
+    /// only the reply.
+    fn answer_settlement(
+        self: &Rc<Self>,
+        id: Id,
+        leases: usize,
+        settling: impl Future<Output = Result<Reply>> + 'static,
+    ) {
+        let (abort, registration) = AbortHandle::new_pair();
+        let role = Role::Call;
+        self.tasks
+            .borrow_mut()
+            .insert(id, ChannelTask { role, abort });
+        let session = Rc::downgrade(self);
+        self.settlements.spawn(leases, async move {
+            let outcome = settling.await;
+            let is_wanted = !registration.handle().is_aborted();
+            match (session.upgrade().filter(|_| is_wanted), outcome) {
+                (Some(session), Ok(reply)) => {
+                    session.output.send(id, &reply);
+                    session.close(id);
+                }
+                (Some(session), Err(error)) => session.fail(id, error),
+                (None, _) => {}
+            }
+        });
     }
 
     fn close(&self, id: Id) {
         self.tasks.borrow_mut().remove(&id);
+        let needed = self.tasks.borrow().len() * TASK_BYTES;
+        let mut charge = self.charge.borrow_mut();
+        if charge.bytes() > needed + SLACK_BYTES {
+            charge.set(needed);
+        }
     }
 
     /// A broker that is stopping cannot say what became of an operation. The client learns that
@@ -387,8 +411,11 @@ impl Session {
             let was_waiting = self.output.unsent_bytes() > 0;
             self.context.host.sleep(self.negotiated.heartbeat).await;
             let has_sent = self.output.sent_bytes() > sent;
-            // A client that is working through a backlog of replies may not be read meanwhile.
+            // A client is not read while it waits for memory or for the disk, and may not be while
+            // it works through a backlog of replies.
             silent = if activity.get() > activity_before
+                || self.supervisor.account.is_waiting()
+                || self.settlements.are_too_many()
                 || (was_waiting && has_sent && !self.output.is_writable())
             {
                 0

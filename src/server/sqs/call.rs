@@ -41,7 +41,7 @@ pub fn name_in_arn(arn: &str) -> Option<&str> {
 
 impl SqsCall<'_> {
     pub fn context(&self) -> &Rc<ShardContext> {
-        &self.connection.context
+        &self.connection.supervisor.context
     }
 
     pub fn wall_time(&self) -> WallTime {
@@ -97,7 +97,7 @@ impl SqsCall<'_> {
             .headers
             .get("x-forwarded-proto")
             .is_some_and(|scheme| scheme == "https");
-        let scheme = if self.connection.peer.has_tls() || is_proxied_tls {
+        let scheme = if self.connection.supervisor.peer.has_tls() || is_proxied_tls {
             "https"
         } else {
             "http"

@@ -40,8 +40,8 @@ pub use self::protection::Protection;
 use self::signature::Signature;
 pub use self::state::{Attempts, RequestIds, SharedState};
 use super::connection_policy::ConnectionPermit;
-use super::context::ShardContext;
-use super::memory::Charge;
+use super::memory::{Charge, Pool};
+use super::supervisor::Supervisor;
 use super::web::{self, Connection};
 use crate::runtime::net::Stream;
 
@@ -92,14 +92,14 @@ actions! {
     ListMessageMoveTasks => move_tasks::list,
 }
 
-pub async fn serve(context: Rc<ShardContext>, stream: Stream, permit: ConnectionPermit) {
-    web::serve(context, stream, permit, answer).await;
+pub async fn serve(supervisor: Rc<Supervisor>, stream: Stream, permit: ConnectionPermit) {
+    web::serve(supervisor, stream, permit, answer).await;
 }
 
 async fn answer(connection: &Connection, request: Request<Incoming>) -> Response<Full<Bytes>> {
     let (head, mut incoming) = request.into_parts();
     let is_json = head.headers.contains_key(&TARGET);
-    let request_id = connection.context.sqs_request_ids.next();
+    let request_id = connection.supervisor.context.sqs_request_ids.next();
     let outcome = run(connection, &head, &mut incoming).await;
     let (body, error) = match (outcome, is_json) {
         (Ok((_, json)), true) => (json, None),
@@ -107,7 +107,7 @@ async fn answer(connection: &Connection, request: Request<Incoming>) -> Response
         (Err(error), true) => (error.to_json(), Some(error)),
         (Err(error), false) => (xml::error(&error, &request_id), Some(error)),
     };
-    let body = Charge::reply(&connection.context, body);
+    let body = Charge::reply(&connection.supervisor.account, body);
     connection.finish(response(body, error, is_json, &request_id), &incoming)
 }
 
@@ -117,7 +117,7 @@ async fn run<'a>(
     head: &'a Parts,
     incoming: &mut Incoming,
 ) -> SqsResult<(Cow<'a, str>, Vec<u8>)> {
-    let context = &connection.context;
+    let context = &connection.supervisor.context;
     connection.permit.check()?;
     // A browser sends `Origin` with every POST. A POST without it comes from an SDK, which may use
     // any host name.
@@ -126,11 +126,18 @@ async fn run<'a>(
     }
     let signature = Signature::of(head);
     let signer = signature::signer(&context.connection_policy, &signature)?;
-    let (body, _charge) = web::read_body(context, incoming, MAX_REQUEST_BYTES).await?;
+    // The signature covers the body, so until that has come, anyone may be sending it.
+    let pool = match signer.0.is_none() || connection.is_verified.get() {
+        true => Pool::Requests,
+        false => Pool::Unverified,
+    };
+    let (body, _charge) =
+        web::read_body(&connection.supervisor, incoming, pool, MAX_REQUEST_BYTES).await?;
     if let (Some(user), Ok(signature)) = (&signer.0, &signature) {
         signature
             .verify(user, head, &body, context.broker.shared().clock.wall_time())
             .inspect_err(|_| context.connection_policy.note_failed_login())?;
+        connection.is_verified.set(true);
     }
     connection.watchdog.note_caller(&signer);
     let (action, json) = match head

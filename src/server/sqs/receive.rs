@@ -154,8 +154,9 @@ pub async fn receive<'a>(
         };
         let wait = Duration::from_secs(wait_secs.unwrap_or(0).min(20));
         let deliveries = call
-            .context()
-            .lease_for(&call.connection.peer, &consumer, options, wait)
+            .connection
+            .supervisor
+            .lease(&consumer, options, wait)
             .await?;
         let now = call.now();
         leased = deliveries

@@ -1,7 +1,9 @@
 //! Authorization tests. Every route, native operation and SQS action is tried with no login, by
-//! users who lack the right, and by a user who has it.
+//! users who lack the right, and by a user who has it. [`faults`] has the tests that break the
+//! server from inside.
 
 mod actions;
+pub mod faults;
 mod operations;
 mod routes;
 

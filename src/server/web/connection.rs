@@ -18,11 +18,12 @@ use hyper::service::service_fn;
 use hyper::{Request, Response};
 
 use super::Connection;
+use super::read_buffer::ReadBuffer;
 use super::watchdog::Watchdog;
 use crate::runtime::Task;
 use crate::runtime::net::Stream;
 use crate::server::connection_policy::ConnectionPermit;
-use crate::server::context::ShardContext;
+use crate::server::supervisor::Supervisor;
 
 /// The size of a connection's buffer, which also limits a request's headers.
 const BUFFER_BYTES: usize = 64 << 10;
@@ -34,7 +35,7 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
 /// Serves a connection. When the client disconnects, hyper drops the running handler, which cancels
 /// a long poll.
 pub async fn serve<B>(
-    context: Rc<ShardContext>,
+    supervisor: Rc<Supervisor>,
     mut stream: Stream,
     permit: ConnectionPermit,
     answer: impl AsyncFn(&Connection, Request<Incoming>) -> Response<B>,
@@ -42,14 +43,18 @@ pub async fn serve<B>(
     B: Body<Error: Into<Box<dyn Error + Send + Sync>>> + 'static,
 {
     let shared = Connection {
-        context,
-        peer: stream.peer(),
+        supervisor,
         watchdog: Watchdog::new(),
         permit,
+        is_verified: false.into(),
     };
     let Connection {
-        context, watchdog, ..
+        supervisor,
+        watchdog,
+        ..
     } = &shared;
+    let context = &supervisor.context;
+    supervisor.note_http();
     let service = service_fn(|request| {
         watchdog
             .handling(answer(&shared, request))
@@ -60,7 +65,10 @@ pub async fn serve<B>(
         http.max_buf_size(BUFFER_BYTES)
             .max_header_size(BUFFER_BYTES);
         let io = Io {
-            stream: &mut stream,
+            socket: Socket {
+                stream: &mut stream,
+                buffer: ReadBuffer::new(&supervisor.account),
+            },
             start_timer: &|| context.host.sleep(WRITE_TIMEOUT),
             write_timer: None,
             watchdog,
@@ -69,12 +77,10 @@ pub async fn serve<B>(
         // The watchdog has its own waker, so that a busy connection does not poll it for every
         // request.
         let mut watching = FuturesUnordered::from_iter([watchdog.run(context)]);
-        match context
-            .until_stopped(select(connection.as_mut(), watching.next()))
-            .await
-        {
-            Some(Either::Left((outcome, _))) => outcome,
-            Some(Either::Right(_)) => return,
+        let serving = select(connection.as_mut(), watching.next());
+        match context.until_stopped(supervisor.run(serving)).await {
+            Some(Some(Either::Left((outcome, _)))) => outcome,
+            Some(_) => return,
             None => {
                 connection.as_mut().graceful_shutdown();
                 connection.await
@@ -83,6 +89,10 @@ pub async fn serve<B>(
     };
     if let Err(error) = outcome {
         tracing::debug!(%error, "an HTTP connection ended early");
+    }
+    // Its request has been read, and its memory is needed now.
+    if supervisor.was_long_poll_refused() {
+        return;
     }
     // Drain the input first. Closing with unread bytes resets the connection, and a client that is
     // still sending would never see the error response.
@@ -95,11 +105,16 @@ pub async fn serve<B>(
 
 /// Adapts a stream to hyper's I/O traits.
 struct Io<'a, S> {
-    stream: S,
+    socket: S,
     start_timer: &'a dyn Fn() -> Task,
     /// Starts when a write first has to wait.
     write_timer: Option<Task>,
     watchdog: &'a Watchdog,
+}
+
+struct Socket<'a> {
+    stream: &'a mut Stream,
+    buffer: ReadBuffer,
 }
 
 impl<S> Io<'_, S> {
@@ -125,25 +140,32 @@ impl<S> Io<'_, S> {
     }
 }
 
-impl hyper::rt::Read for Io<'_, &mut Stream> {
+impl hyper::rt::Read for Io<'_, Socket<'_>> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         mut cursor: ReadBufCursor<'_>,
     ) -> Poll<io::Result<()>> {
-        self.stream
-            .poll_read_with(context, cursor.remaining(), |bytes| cursor.put_slice(bytes))
-            .map_ok(|_| self.watchdog.note_read())
+        if self.watchdog.is_handling() {
+            self.socket.buffer.note_head_parsed();
+        }
+        let Socket { stream, buffer } = &mut self.socket;
+        let most = buffer.allowance(cursor.remaining())?;
+        let length = ready!(stream.poll_read_with(context, most, |it| cursor.put_slice(it)))?;
+        buffer.note_read(length);
+        self.watchdog.note_read();
+        Poll::Ready(Ok(()))
     }
 }
 
-impl<S: AsyncWrite + Unpin> hyper::rt::Write for Io<'_, S> {
+impl hyper::rt::Write for Io<'_, Socket<'_>> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        let write = Pin::new(&mut self.stream).poll_write(context, bytes);
+        self.socket.buffer.note_head_parsed();
+        let write = Pin::new(&mut *self.socket.stream).poll_write(context, bytes);
         self.time_out(write, context)
     }
 
@@ -152,7 +174,8 @@ impl<S: AsyncWrite + Unpin> hyper::rt::Write for Io<'_, S> {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let write = Pin::new(&mut self.stream).poll_write_vectored(context, slices);
+        self.socket.buffer.note_head_parsed();
+        let write = Pin::new(&mut *self.socket.stream).poll_write_vectored(context, slices);
         self.time_out(write, context)
     }
 
@@ -162,14 +185,14 @@ impl<S: AsyncWrite + Unpin> hyper::rt::Write for Io<'_, S> {
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         // With TLS, the last bytes of a reply wait here for the client to read.
-        match Pin::new(&mut self.stream).poll_flush(context) {
+        match Pin::new(&mut *self.socket.stream).poll_flush(context) {
             Poll::Pending => self.time_out(Poll::Pending, context).map_ok(drop),
             flushed => flushed,
         }
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_close(context)
+        Pin::new(&mut *self.socket.stream).poll_close(context)
     }
 }
 
@@ -183,7 +206,7 @@ mod tests {
     fn write_fails_only_once_its_timeout_has_passed() {
         let context = &mut Context::from_waker(Waker::noop());
         let mut running = Io {
-            stream: (),
+            socket: (),
             start_timer: &|| Box::pin(std::future::pending()),
             write_timer: None,
             watchdog: &Watchdog::new(),
@@ -197,7 +220,7 @@ mod tests {
         );
 
         let mut expired = Io {
-            stream: (),
+            socket: (),
             start_timer: &|| Box::pin(async {}),
             write_timer: None,
             watchdog: &Watchdog::new(),

@@ -3,8 +3,10 @@
 mod body;
 mod connection;
 mod guard;
+mod read_buffer;
 mod watchdog;
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 pub use body::read as read_body;
@@ -17,8 +19,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 
 use self::watchdog::Watchdog;
 use super::connection_policy::ConnectionPermit;
-use super::context::ShardContext;
-use crate::runtime::net::Peer;
+use super::supervisor::Supervisor;
 
 /// What must be escaped in a part of a URL: all but the characters that RFC 3986 calls unreserved.
 pub const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
@@ -29,17 +30,21 @@ pub const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
 
 /// What the requests of one connection share.
 pub struct Connection {
-    pub context: Rc<ShardContext>,
-    pub peer: Peer,
+    pub supervisor: Rc<Supervisor>,
     pub watchdog: Watchdog,
     pub permit: ConnectionPermit,
+    /// Whether one of its SQS requests has had a right signature.
+    pub is_verified: Cell<bool>,
 }
 
 impl Connection {
-    /// Adds `Connection: close` if the server is over its connection limit or the request's body
+    /// Adds `Connection: close` if the server has no room for the connection or the request's body
     /// was not read. The client must know before it reuses the connection.
     pub fn finish<B>(&self, mut reply: Response<B>, body: &Incoming) -> Response<B> {
-        if !body.is_end_stream() || self.permit.check().is_err() {
+        if !body.is_end_stream()
+            || self.permit.check().is_err()
+            || self.supervisor.was_long_poll_refused()
+        {
             reply
                 .headers_mut()
                 .insert(CONNECTION, HeaderValue::from_static("close"));

@@ -47,9 +47,13 @@ impl Watchdog {
         }
     }
 
+    pub fn is_handling(&self) -> bool {
+        matches!(self.phase.get(), Phase::Handling)
+    }
+
     /// Restarts the idle timeout, because a long reply is still being sent.
     pub fn note_written(&self) {
-        if !matches!(self.phase.get(), Phase::Handling) {
+        if !self.is_handling() {
             self.phase.set(Phase::Idle {
                 since: Instant::now(),
             });

@@ -39,6 +39,13 @@ impl CreditCounter {
         self.lent.load(SeqCst).saturating_sub(unused)
     }
 
+    /// At least the total. It reads no account.
+    #[cfg(feature = "server")]
+    #[inline]
+    pub fn lent(&self) -> usize {
+        self.lent.load(SeqCst)
+    }
+
     /// Whether the total passes `test`, which must hold for any smaller total if it holds for one.
     #[inline]
     pub fn satisfies(&self, test: impl Fn(usize) -> bool) -> bool {

@@ -57,6 +57,24 @@ impl Budget {
         self.total - self.limit
     }
 
+    #[cfg(feature = "server")]
+    pub fn free(&self) -> usize {
+        self.limit.saturating_sub(self.used.total())
+    }
+
+    /// At most what is free. It reads no shard's account.
+    #[cfg(feature = "server")]
+    pub fn unlent(&self) -> usize {
+        self.limit.saturating_sub(self.used.lent())
+    }
+
+    /// Whether `wanted` fits in the part that is open to all.
+    #[cfg(feature = "server")]
+    pub fn is_open_for(&self, wanted: usize) -> bool {
+        self.used
+            .satisfies(|used| used + wanted <= open_to_all(self.limit))
+    }
+
     /// `held` may have to read other shards' counts, so it is asked only in the last quarter.
     fn admits(&self, used: usize, held: impl Fn() -> usize, wanted: usize) -> bool {
         let free = self.limit.saturating_sub(used);

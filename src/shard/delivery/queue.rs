@@ -9,12 +9,12 @@
 
 use std::collections::VecDeque;
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::task::{Poll, Waker};
 
 use super::requests::{Answer, Request};
 use super::{Availability, SettlementBatch, Stale};
-use crate::blocking::lock;
+use crate::blocking::{LockGuard, lock};
 use crate::model::error::Error;
 use crate::model::receipt::Verdict;
 use crate::partition::{Offer, Settlement};
@@ -64,7 +64,7 @@ struct State {
 
 /// The state under its lock. Wakes that it calls for happen after the lock is released.
 struct Locked<'a> {
-    contents: MutexGuard<'a, Contents>,
+    contents: LockGuard<'a, Contents>,
     wakes: Wakes<'a>,
 }
 

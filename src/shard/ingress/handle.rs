@@ -5,14 +5,15 @@
 //! channel.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 
 use super::admission::{Refusal, TopicAdmission};
 use super::batch::{Batch, WholeBatch};
 use super::capacity::Credit;
-use crate::blocking::lock;
+use crate::blocking::{LockGuard, lock};
+use crate::critical::CriticalSection;
 use crate::model::error::Result;
 use crate::model::ids::PartitionId;
 use crate::model::message::Numbering;
@@ -191,6 +192,7 @@ impl PartitionHandle {
         if let Some(local) = local::if_remote(self.shard) {
             return local.post_whole(self, whole, pack);
         }
+        let _section = CriticalSection::enter();
         self.check_accepting(&self.lock_mailbox())?;
         if !self.admission.try_charge(self.shard, whole.bytes) {
             return Err(Refusal::Memory { bytes: whole.bytes });
@@ -212,7 +214,7 @@ impl PartitionHandle {
     }
 
     #[inline]
-    fn lock_mailbox(&self) -> MutexGuard<'_, Mailbox> {
+    fn lock_mailbox(&self) -> LockGuard<'_, Mailbox> {
         local::assert_access(self.shard);
         lock(&self.mailbox)
     }

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 
 use super::Local;
+use crate::critical::CriticalSection;
 use crate::model::ids::{GroupId, PartitionId};
 use crate::model::outcome::Appended;
 use crate::model::packed::Packing;
@@ -108,6 +109,7 @@ impl Local {
 
     /// Sends all that has gathered.
     pub fn flush(&self) {
+        let _section = CriticalSection::enter();
         let Outboxes {
             by_partition,
             unflushed,
@@ -120,6 +122,7 @@ impl Local {
     }
 
     pub fn flush_partition(&self, partition: PartitionId) {
+        let _section = CriticalSection::enter();
         if let Some(outbox) = self.outboxes.borrow_mut().by_partition.get_mut(&partition) {
             self.flush_outbox(partition, outbox);
         }
@@ -153,6 +156,7 @@ impl Local {
         partition: PartitionId,
         change: impl FnOnce(&mut Outbox) -> T,
     ) -> T {
+        let _section = CriticalSection::enter();
         let Outboxes {
             by_partition,
             unflushed,

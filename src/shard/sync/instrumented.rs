@@ -89,7 +89,7 @@ pub struct Mutex<T> {
 
 /// The fields are dropped in order, so the real lock is free before shuttle can switch threads.
 pub struct MutexGuard<'a, T> {
-    value: std::sync::MutexGuard<'a, T>,
+    value: crate::blocking::LockGuard<'a, T>,
     _modelled: Option<shuttle::sync::LockResult<shuttle::sync::MutexGuard<'a, ()>>>,
 }
 

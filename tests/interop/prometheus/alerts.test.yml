@@ -81,6 +81,23 @@ tests:
           - {labels: '{alertname="TolvaConnectionsRefused", instance="now"}', value: 1}
           - {labels: '{alertname="TolvaLoginsFailing", instance="now"}', value: 1}
 
+  - name: clients that stall, cause a panic or hold many delayed messages
+    interval: 1m
+    input_series:
+      - {series: 'tolva_stalled_connections_total{instance="now"}', values: 0x28 1 2}
+      - {series: 'tolva_stalled_connections_total{instance="before"}', values: 0 9x29}
+      - {series: 'tolva_connection_panics_total{instance="now"}', values: 0x28 1 1}
+      - {series: 'tolva_connection_panics_total{instance="before"}', values: 0 9x29}
+      - {series: 'tolva_amqp_delayed_fill_ratio{instance="high"}', values: 0.9x30}
+      - {series: 'tolva_amqp_delayed_fill_ratio{instance="low"}', values: 0.5x30}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="TolvaClientsStalled", instance="now"}', value: 1}
+          - {labels: '{alertname="TolvaConnectionPanics", instance="now"}', value: 1}
+          - {labels: '{alertname="TolvaDelayedMessagesHigh", instance="high"}', value: 1}
+
   - name: a transaction in doubt, and backlogs that no scrape shows
     interval: 1m
     input_series:

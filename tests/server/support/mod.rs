@@ -1,6 +1,7 @@
 //! A server process of a test's own, and clients for it.
 
 mod client;
+pub mod frames;
 mod process;
 mod raw;
 mod scrape;
@@ -9,13 +10,11 @@ mod tool;
 use std::time::{Duration, Instant};
 
 pub use client::{Client, Resource, Response, bodies, each};
+pub use frames::PATIENCE;
 pub use process::{Process, Server, serve, without_io_uring};
 pub use raw::RawConnection;
 pub use scrape::Scrape;
 pub use tool::{Ran, command, files_in, finish, tolva};
-
-/// Far longer than anything takes. Only a test that is failing waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Waits until `probe` finds something.
 #[track_caller]

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitStatus};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use rustix::fs::{Access, MemfdFlags, access, memfd_create};
@@ -15,7 +15,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::Work;
 use crate::Job;
-use crate::blocking::lock;
+use crate::blocking::{LockGuard, lock};
 use crate::cli::output::message_json;
 use crate::model::config::DEFAULT_GROUP;
 
@@ -183,7 +183,7 @@ impl Children {
         }
     }
 
-    fn state(&self) -> MutexGuard<'_, ChildrenState> {
+    fn state(&self) -> LockGuard<'_, ChildrenState> {
         lock(&self.0)
     }
 }

@@ -47,10 +47,7 @@ pub async fn lease(call: &Call<'_>, lease: Lease) -> Result<Leased> {
         lease.lease_ms.map(Duration::from_millis),
         LeaseOptions::lease,
     );
-    let deliveries = call
-        .context
-        .lease_for(call.peer, &consumer, options, wait)
-        .await?;
+    let deliveries = call.supervisor.lease(&consumer, options, wait).await?;
     Ok(Leased {
         messages: deliveries.into_iter().map(MessageOut::from).collect(),
     })

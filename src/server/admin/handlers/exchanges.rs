@@ -171,7 +171,7 @@ pub async fn publish(
     })?;
     check_fits_budget(call, messages.iter().map(|(_, message)| message))?;
     let results = routing::publish(
-        call.context,
+        call.supervisor,
         call.broker,
         exchange.name(),
         messages,

@@ -9,10 +9,9 @@ use crate::model::error::{Error, Result};
 use crate::model::limits::{MAX_BATCH_MESSAGES, MAX_WAIT_MS};
 use crate::model::page::{Cursor, MessagePage};
 use crate::model::stats::{GroupOffsets, PartitionOffsets};
-use crate::model::stored::StoredMessage;
 use crate::server::admin::call::Call;
 use crate::server::admin::input::{NoInput, Parsed};
-use crate::server::memory::await_reply_memory;
+use crate::server::memory::Patience;
 use crate::server::waiting::checked_wait;
 
 const DEFAULT_PAGE_MESSAGES: usize = 100;
@@ -50,34 +49,20 @@ impl From<MessagePage> for MessagePageOut {
 
 pub async fn peek(call: &Call<'_>, browse: Browse) -> Result<MessagePageOut> {
     let (from, max_messages) = browse.bounds();
-    let peek = async || call.group()?.peek_async(from, max_messages).await;
-    within_budget(call, peek, |page| &page.messages)
+    let peek = async |most| call.group()?.peek_async(from, most).await;
+    call.supervisor
+        .fetch_page(max_messages, Patience::Brief, peek, |page| &page.messages)
         .await
         .map(MessagePageOut::from)
 }
 
 pub async fn dead_letters(call: &Call<'_>, browse: Browse) -> Result<MessagePageOut> {
     let (from, max_messages) = browse.bounds();
-    let list = async || call.group()?.dead_letters_async(from, max_messages).await;
-    within_budget(call, list, |page| &page.messages)
+    let list = async |most| call.group()?.dead_letters_async(from, most).await;
+    call.supervisor
+        .fetch_page(max_messages, Patience::Brief, list, |page| &page.messages)
         .await
         .map(MessagePageOut::from)
-}
-
-/// Fetches a page once there is memory to reply with it. It holds no messages while it waits.
-async fn within_budget<P>(
-    call: &Call<'_>,
-    fetch: impl AsyncFn() -> Result<P>,
-    messages: impl Fn(&P) -> &[StoredMessage],
-) -> Result<P> {
-    loop {
-        if let Some(page) = Some(fetch().await?)
-            .filter(|page| call.context.transfers.can_reply_with(messages(page)))
-        {
-            return Ok(page);
-        }
-        await_reply_memory(call.context).await?;
-    }
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -127,20 +112,10 @@ pub async fn read(call: &Call<'_>, read: Read) -> Result<ReadPageOut> {
     let wait = checked_wait(read.wait_ms.unwrap_or(0))?;
     let partition = read.partition.unwrap_or(0);
     let max_messages = read.max_messages.unwrap_or(DEFAULT_PAGE_MESSAGES);
-    let mut page = call
-        .context
+    let page = call
+        .supervisor
         .read(&topic, partition, from, max_messages, wait)
         .await?;
-    if let Some(first) = page
-        .messages
-        .first()
-        .filter(|_| !call.context.transfers.can_reply_with(&page.messages))
-    {
-        let from = Position::Offset(first.offset());
-        drop(page);
-        let read = async || topic.read_async(partition, from, max_messages).await;
-        page = within_budget(call, read, |page| &page.messages).await?;
-    }
     Ok(ReadPageOut {
         messages: page.messages.into_iter().map(Into::into).collect(),
         next_offset: page.next_offset,

@@ -29,7 +29,7 @@ pub async fn scrape(call: &Call<'_>) -> Result<Reply> {
     let Scrape { prefix, limit } = call.input()?;
     let limit = limit.unwrap_or(DEFAULT_TOPICS);
     limits::check_range("limit", limit, 0, MAX_TOPICS)?;
-    let text = metrics::scrape(call.context, call.broker, &prefix, limit as usize).await?;
+    let text = metrics::scrape(call.supervisor, call.broker, &prefix, limit as usize).await?;
     Ok(Reply::Stream {
         media_type: "text/plain; version=0.0.4; charset=utf-8",
         chunks: text.map(Ok).boxed_local(),

@@ -23,7 +23,7 @@ use crate::server::admin::call::Call;
 use crate::server::admin::input::{self, Batch, with};
 use crate::server::admin::reply::Failure;
 use crate::server::header_json;
-use crate::server::memory::Charge;
+use crate::server::memory::{Charge, Pool};
 use crate::server::waiting::checked_wait;
 
 const DEFAULT_WAIT_MS: u64 = 5000;
@@ -187,7 +187,7 @@ impl<'a> PublishRequest<'a> {
             )
         };
         let wait = checked_wait(wait_ms.unwrap_or(DEFAULT_WAIT_MS))?;
-        let mut charge = Charge::new(call.context);
+        let mut charge = call.supervisor.account.charge(Pool::Work);
         charge.grow(call.context, charge_for(&new_messages)).await?;
         Ok(Self {
             new_messages,

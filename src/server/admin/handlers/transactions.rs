@@ -15,7 +15,7 @@ use crate::model::receipt::Receipt;
 use crate::model::transaction::{CheckBack, Transaction, TransactionStatus};
 use crate::server::admin::call::{Call, PathNames};
 use crate::server::admin::input::{self, Batch, Parsed, with};
-use crate::server::memory::Charge;
+use crate::server::memory::{Charge, Pool};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -154,7 +154,7 @@ async fn build(
     publishes: Option<Batch<Publishes<'_>>>,
 ) -> Result<(Transaction, Charge)> {
     let mut transaction = Transaction::new();
-    let mut charge = Charge::new(call.context);
+    let mut charge = call.supervisor.account.charge(Pool::Work);
     for (index, acks) in acks
         .unwrap_or_default()
         .within_limit("acks")?

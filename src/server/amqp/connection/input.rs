@@ -1,17 +1,17 @@
 //! Reads a connection's frames. An idle connection holds no buffer.
 
 use std::collections::VecDeque;
-use std::future::poll_fn;
+use std::rc::Rc;
 
 use bytes::{Buf, Bytes};
 
 use crate::model::codec::Decoded;
-use crate::runtime::net::{READ_BYTES, Stream};
+use crate::runtime::net::Stream;
 use crate::server::amqp::wire::frame;
 use crate::server::amqp::wire::frame::{Frame, Kind, PROTOCOL_HEADER};
 use crate::server::amqp::wire::method::id;
-use crate::server::context::ShardContext;
-use crate::server::memory::Charge;
+use crate::server::memory::{Charge, Patience, Pool, read_more};
+use crate::server::supervisor::Supervisor;
 
 /// How much may be read past a publish that is blocked, in search of acks.
 const AHEAD_BYTES: usize = 2 << 20;
@@ -19,17 +19,21 @@ const AHEAD_BYTES: usize = 2 << 20;
 const FIRST_FRAME_BYTES: usize = 16 << 10;
 
 pub struct Input {
+    supervisor: Rc<Supervisor>,
     stream: Stream,
     /// Frames share the buffer of the read that completed them.
     unread: Bytes,
     partial: Vec<u8>,
+    /// For those two. It is not in the pool of message bodies, so that a body which has been given
+    /// its memory can be read to its end.
+    buffer_charge: Charge,
     pub max_frame_bytes: usize,
     /// Frames that wait behind a publish that is blocked.
     ahead: VecDeque<Frame>,
     /// How many of those an ack must not overtake.
     fences: usize,
     ahead_bytes: usize,
-    charge: Charge,
+    ahead_charge: Charge,
 }
 
 fn is_fence(frame: &Frame) -> bool {
@@ -41,7 +45,7 @@ fn memory_bytes(frame: &Frame) -> usize {
 }
 
 impl Input {
-    pub fn new(context: &ShardContext, stream: Stream) -> Self {
+    pub fn new(supervisor: &Rc<Supervisor>, stream: Stream) -> Self {
         Self {
             stream,
             unread: Bytes::new(),
@@ -50,7 +54,9 @@ impl Input {
             ahead: VecDeque::new(),
             fences: 0,
             ahead_bytes: 0,
-            charge: Charge::new(context),
+            supervisor: supervisor.clone(),
+            buffer_charge: supervisor.account.charge(Pool::Work),
+            ahead_charge: supervisor.account.charge(Pool::State),
         }
     }
 
@@ -76,6 +82,7 @@ impl Input {
         self.ahead_bytes -= memory_bytes(&frame);
         if self.ahead.is_empty() {
             self.ahead = VecDeque::new();
+            self.ahead_charge.set(0);
         }
         Ok(Some(frame))
     }
@@ -88,7 +95,7 @@ impl Input {
     pub fn can_read_ahead(&mut self) -> bool {
         self.fences == 0
             && self.ahead_bytes < AHEAD_BYTES
-            && self.charge.try_cover(self.ahead_bytes)
+            && self.ahead_charge.try_cover(self.ahead_bytes)
     }
 
     /// Keeps a frame until the blocked publish before it is done.
@@ -102,21 +109,27 @@ impl Input {
     /// Waits for more bytes. Returns false if the client has gone. Cancelling it loses nothing.
     pub async fn read(&mut self) -> bool {
         // Without a copy, the start of a frame would keep the whole read buffer in memory.
-        self.partial
-            .extend_from_slice(&std::mem::take(&mut self.unread));
-        if self.ahead.is_empty() {
-            self.charge.set(if self.partial.len() > frame::MIN_BYTES {
-                self.partial.capacity()
-            } else {
-                0
-            });
+        if self.partial.is_empty() {
+            self.partial = std::mem::take(&mut self.unread).to_vec();
+            self.buffer_charge.set_for_buffer(self.partial.len());
         }
         let Self {
-            stream, partial, ..
+            supervisor,
+            stream,
+            partial,
+            buffer_charge,
+            ..
         } = self;
-        let reading = poll_fn(|context| {
-            stream.poll_read_with(context, READ_BYTES, |it| partial.extend_from_slice(it))
-        });
+        let missing = Frame::missing_bytes(partial);
+        let context = &supervisor.context;
+        let reading = read_more(
+            context,
+            stream,
+            partial,
+            buffer_charge,
+            missing,
+            Patience::Endless,
+        );
         let has_read = matches!(reading.await, Ok(1..));
         // A long frame that arrives slowly stays where it is, and is not copied again for each
         // read.

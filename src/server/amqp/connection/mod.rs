@@ -21,12 +21,12 @@ use self::input::Input;
 use self::session::{Session, put_close};
 use super::fault::{Code, Fault, Outcome};
 use super::publish::Publish;
-use super::publish::incoming::unexpected_frame;
+use super::publish::incoming::{Growth, unexpected_frame};
 use super::topology::lifetimes;
 use super::wire::frame::{Frame, Kind};
 use super::wire::method::{Method, id};
 use crate::broker::subscription::Disconnect;
-use crate::server::output::UNREAD_BYTES;
+use crate::server::memory::Pool;
 
 /// How many frames are handled before the task yields.
 const TURN_FRAMES: u32 = 1536;
@@ -49,6 +49,8 @@ pub struct Connection {
 /// What is left to do for a frame, which may have to wait.
 enum Work {
     Publish(Rc<Channel>, Publish),
+    /// A part of a body that needs more memory.
+    Part(Rc<Channel>, Frame, Growth),
     Method(Frame),
 }
 
@@ -73,7 +75,11 @@ impl Connection {
                     }
                     Ok(None) => {
                         session.flush_settlements();
-                        session.output.drained_below(UNREAD_BYTES).await;
+                        session.output.await_not_backed_up().await;
+                        session.requeues.await_room().await;
+                        let account = &session.supervisor.account;
+                        let has_partial_body = account.held(Pool::Requests) > 0;
+                        let _receiving = has_partial_body.then(|| account.receiving());
                         if !input.read().await {
                             return End::Lost;
                         }
@@ -133,6 +139,9 @@ impl Connection {
             (_, None) => return Err(not_open(frame.channel)),
         };
         if frame.kind != Kind::Method {
+            if let Some(growth) = channel.incoming.borrow().growth_for(&frame) {
+                return Ok(Some(Work::Part(channel.clone(), frame, growth)));
+            }
             return Ok(channel
                 .add_frame(frame)?
                 .map(|publish| Work::Publish(channel.clone(), publish)));
@@ -169,17 +178,23 @@ impl Connection {
 
     #[inline]
     async fn finish(&self, work: Work) -> Outcome<()> {
-        match work {
-            Work::Method(frame) => Box::pin(self.answer(frame)).await,
-            Work::Publish(channel, publish) => {
-                let is_slow = publish.is_slow();
-                channel.send(publish).await?;
-                if is_slow {
-                    self.session.context.host.yield_now().await;
-                }
-                Ok(())
+        let (channel, publish) = match work {
+            Work::Method(frame) => return Box::pin(self.answer(frame)).await,
+            Work::Publish(channel, publish) => (channel, publish),
+            Work::Part(channel, frame, growth) => {
+                Box::pin(channel.grow_body(growth)).await?;
+                let Some(publish) = channel.add_frame(frame)? else {
+                    return Ok(());
+                };
+                (channel, publish)
             }
+        };
+        let is_slow = publish.is_slow();
+        channel.send(publish).await?;
+        if is_slow {
+            self.session.context.host.yield_now().await;
         }
+        Ok(())
     }
 
     /// A method with an answer comes after all that was sent before it has taken effect.
@@ -191,6 +206,7 @@ impl Connection {
         let slot = self.channels.borrow().get(&number).cloned();
         session.flush_settlements();
         session.confirms.drain().await;
+        session.output.await_not_backed_up().await;
         let answer = match (method, slot) {
             (Method::Unknown, _) => {
                 return Err(Code::NotImplemented.because("the server does not know that method"));

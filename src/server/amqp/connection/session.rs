@@ -15,16 +15,18 @@ use super::handshake::{FRAMER, Negotiated};
 use crate::broker::subscription::Owner;
 use crate::broker::{Broker, Topic};
 use crate::runtime::Signal;
-use crate::runtime::net::Peer;
 use crate::server::amqp::fault::{Code, Fault, Outcome};
 use crate::server::amqp::generated_name;
 use crate::server::amqp::publish::confirms::Confirms;
+use crate::server::amqp::publish::holding::HoldingQueue;
 use crate::server::amqp::wire::fields::Put;
 use crate::server::amqp::wire::frame::{Framer, HEARTBEAT};
 use crate::server::amqp::wire::method::id;
 use crate::server::context::ShardContext;
-use crate::server::memory::Charge;
+use crate::server::memory::{Charge, Pool};
 use crate::server::output::Output;
+use crate::server::settlements::PendingSettlements;
+use crate::server::supervisor::Supervisor;
 
 /// A publish that has waited this long for room is blocked. Shorter waits are normal on a busy
 /// broker.
@@ -37,6 +39,7 @@ const SLACK_BYTES: usize = 32 << 10;
 
 pub struct Session {
     pub context: Rc<ShardContext>,
+    pub supervisor: Rc<Supervisor>,
     /// Restricted to the user, in the virtual host's namespace.
     pub broker: Broker,
     pub negotiated: Negotiated,
@@ -46,6 +49,8 @@ pub struct Session {
     pub exclusive: RefCell<BTreeMap<String, Topic>>,
     pub output: Output,
     pub confirms: Confirms,
+    pub holding_queue: HoldingQueue,
+    pub requeues: PendingSettlements,
     /// The channel whose acks have gathered, and not been passed on yet.
     pub unflushed: RefCell<Option<Rc<Channel>>>,
     /// Whether anything has come since the last heartbeat check.
@@ -62,21 +67,25 @@ pub struct MemoryHold {
 }
 
 impl Session {
-    pub fn new(context: Rc<ShardContext>, negotiated: Negotiated, peer: &Peer) -> Rc<Self> {
+    pub fn new(supervisor: &Rc<Supervisor>, negotiated: Negotiated) -> Rc<Self> {
+        let context = supervisor.context.clone();
         let broker = negotiated
             .caller
             .handle(&context.broker)
             .within(&negotiated.namespace);
         Rc::new(Self {
-            owner: Owner::new("amqp", broker.access().user(), peer.address()),
+            owner: Owner::new("amqp", broker.access().user(), supervisor.peer.address()),
             broker,
             id: generated_name(""),
-            output: Output::new(&context, Vec::new()),
-            held: RefCell::new((0, Charge::new(&context))),
+            output: Output::new(supervisor, Vec::new()),
+            requeues: PendingSettlements::new(supervisor),
+            supervisor: supervisor.clone(),
+            held: RefCell::new((0, supervisor.account.charge(Pool::State))),
             context,
             negotiated,
             exclusive: RefCell::default(),
             confirms: Confirms::default(),
+            holding_queue: HoldingQueue::default(),
             unflushed: RefCell::default(),
             has_received: Cell::new(false),
             is_blocked: Cell::new(false),
@@ -107,7 +116,7 @@ impl Session {
     pub fn flush_settlements(&self) {
         self.unflushed
             .take()
-            .inspect(|channel| drop(channel.apply_settlements()));
+            .inspect(|channel| channel.flush_settlements());
     }
 
     pub fn is_blocked(&self) -> bool {
@@ -185,9 +194,12 @@ impl Session {
             let sent = self.output.sent_bytes();
             let was_waiting = self.output.unsent_bytes() > 0;
             self.context.host.sleep(tick).await;
-            // A client that is blocked, or is working through a backlog of replies, may not be read
-            // meanwhile.
-            let may_be_unread = self.is_blocked() || !self.output.is_writable();
+            // A client that is held back, or is working through a backlog of replies, may not be
+            // read meanwhile.
+            let may_be_unread = self.is_blocked()
+                || self.supervisor.account.is_waiting()
+                || self.requeues.are_too_many()
+                || !self.output.is_writable();
             silent = if self.has_received.take() || may_be_unread {
                 Duration::ZERO
             } else {
@@ -203,27 +215,20 @@ impl Session {
     }
 
     pub fn hold(self: &Rc<Self>, bytes: usize) -> Outcome<MemoryHold> {
-        let mut hold = MemoryHold {
-            session: self.clone(),
-            bytes: 0,
-        };
-        hold.grow(bytes).map(|()| hold)
-    }
-}
-
-impl MemoryHold {
-    pub fn grow(&mut self, bytes: usize) -> Outcome<()> {
-        let (held, charge) = &mut *self.session.held.borrow_mut();
-        if *held + bytes > charge.bytes() && !charge.try_cover(*held + bytes) {
-            let total = self.session.broker.shared().budget.total() >> 20;
+        let (held, charge) = &mut *self.held.borrow_mut();
+        if !charge.try_cover(*held + bytes) {
+            let total = self.broker.shared().budget.total() >> 20;
             let cause = format!(
-                "the connection holds {held} bytes, and the {total} MiB memory budget has no more"
+                "the connection holds {held} bytes, which is its share of the {total} MiB memory budget"
             );
             return Err(Code::ResourceError
                 .because(format!("{cause}; send less at once, or raise the budget")));
         }
-        (*held, self.bytes) = (*held + bytes, self.bytes + bytes);
-        Ok(())
+        *held += bytes;
+        Ok(MemoryHold {
+            session: self.clone(),
+            bytes,
+        })
     }
 }
 

@@ -38,7 +38,7 @@ impl DeliveryWriter {
         let session = &self.channel.session;
         loop {
             let deliveries = session
-                .context
+                .supervisor
                 .next_push(subscription, &session.output)
                 .await?;
             self.send(subscription, deliveries);

@@ -13,6 +13,7 @@ use crate::server::amqp::topology::arguments::QueueAttributes;
 use crate::server::amqp::topology::queues::as_queue;
 use crate::server::amqp::wire::fields::Put;
 use crate::server::amqp::wire::method::id;
+use crate::server::memory::Patience;
 
 /// The subscriptions that a channel's gets go through, one for each queue.
 #[derive(Default)]
@@ -59,12 +60,26 @@ impl Channel {
         }
         self.session.output.await_writable().await;
         let options = subscription.lease_options(1);
-        let leased = subscription.consumer().try_lease_async(options).await?;
+        let supervisor = &self.session.supervisor;
+        let consumer = subscription.consumer();
+        let (leased, messages_left) = loop {
+            supervisor.before_lease(consumer, Patience::Endless).await?;
+            let leased = consumer.try_lease_async(options).await?;
+            if leased.is_empty() {
+                break (leased, 0);
+            }
+            let left = queue.count_visible().await?.try_into().unwrap_or(u32::MAX);
+            if let Some(kept) = supervisor
+                .keep_deliverable(leased, Patience::Endless)
+                .await?
+            {
+                break (kept, left);
+            }
+        };
         if leased.is_empty() {
             self.session
                 .send(self.number, id::GET_EMPTY, |out| out.put_short(""));
         } else {
-            let messages_left = queue.count_visible().await?.try_into().unwrap_or(u32::MAX);
             let writer = DeliveryWriter {
                 channel: self.clone(),
                 method: DeliveryMethod::GetOk { messages_left },

@@ -89,11 +89,11 @@ impl Channel {
                 });
         }
         let channel = self.clone();
-        self.session.context.host.spawn(Box::pin(async move {
+        self.session.supervisor.spawn(async move {
             if let Ok(cause) = work.await {
                 channel.cancel_and_notify(&tag, &cause).await;
             }
-        }));
+        });
         Ok(())
     }
 
@@ -191,12 +191,12 @@ impl Channel {
         };
         // In a task of its own, or a connection that ends now would leave the deletion half done.
         let (done, left) = oneshot::channel();
-        self.session.context.host.spawn(Box::pin(async move {
+        self.session.supervisor.spawn(async move {
             if subscription.cancel(deletes_if_last).await {
                 lifetimes::delete_unused(subscription.topic()).await;
             }
             done.send(()).ok();
-        }));
+        });
         left.await.ok();
     }
 

@@ -3,6 +3,9 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+
 use super::unacked::TaggedDelivery;
 use crate::broker::subscription::{Disconnect, Subscription};
 use crate::model::error::Result;
@@ -29,6 +32,19 @@ impl Channel {
         self.unacked
             .borrow_mut()
             .take(settle, |delivery| settled.push((delivery, settle.action)))
+    }
+
+    /// Passes on the settlements that have gathered. Other settlements are bounded by the messages
+    /// in memory, but a message can be requeued again and again before the first time is durable.
+    pub fn flush_settlements(&self) {
+        let is_requeue = |(_, action): &&(_, SettleAction)| *action == SettleAction::Requeue;
+        let requeues = self.settled.borrow().iter().filter(is_requeue).count();
+        let settling = self.apply_settlements();
+        if requeues > 0 {
+            self.session
+                .requeues
+                .spawn(requeues, join_all(settling).map(drop));
+        }
     }
 
     /// The futures end once the settlements are durable. They take effect whether or not those are

@@ -19,7 +19,7 @@ use crate::server::amqp::content::Outgoing;
 use crate::server::amqp::fault::{Outcome, refused};
 use crate::server::amqp::topology::arguments::Argument;
 use crate::server::amqp::wire::method::Consume;
-use crate::server::memory::await_reply_memory;
+use crate::server::memory::Patience;
 
 const OFFSET: &str = "x-stream-offset";
 
@@ -85,12 +85,11 @@ pub async fn follow(
             let writable = || session.output.await_writable();
             let credit = subscription.await_credit(writable).await;
             let from = Position::Offset(*offset);
-            let mut messages = topic.read_async(partition, from, credit).await?.messages;
+            let read = async |most| topic.read_async(partition, from, most).await;
+            let page =
+                (session.supervisor).fetch_page(credit, Patience::Endless, read, |it| &it.messages);
+            let mut messages = page.await?.messages;
             is_idle &= messages.is_empty();
-            if !session.context.transfers.can_reply_with(&messages) {
-                await_reply_memory(&session.context).await.ok();
-                continue;
-            }
             messages.truncate(subscription.credit());
             subscription.spend_credit(messages.len());
             session.output.push(|out| {

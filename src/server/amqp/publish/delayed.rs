@@ -1,18 +1,17 @@
 //! Exchanges of the type `x-delayed-message`, which route a message when it is due and not when it
 //! is published.
 //!
-//! Until then the publish is held, as its client sent it, in one durable queue that no client can
-//! name. It leaves that queue only once each of its targets has it, so a crash in between can
-//! deliver it twice and never loses it.
+//! Until then the publish is held, as its client sent it, in a [durable queue](super::holding) that
+//! no client can name. It leaves that queue only once each of its targets has it, so a crash in
+//! between can deliver it twice and never loses it.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::routing::Address;
-use crate::broker::{Broker, Confirm, Delivery, Producer, Route, Topic};
-use crate::model::config::{DeadLetterTarget, QueueConfig};
+use crate::blocking::lock;
+use crate::broker::{Broker, Confirm, Delivery, Producer, Queue, Route, Topic};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::TopicId;
 use crate::model::limits::MAX_BATCH_MESSAGES;
@@ -29,7 +28,6 @@ use crate::server::context::ShardContext;
 /// Marks such an exchange.
 pub const LABEL: &str = "amqp:x-delayed-message";
 
-const HOLDING_QUEUE: &str = "delayed";
 /// The header of a held publish that has its namespace.
 const NAMESPACE: &str = "namespace";
 /// The header that has its publisher's `publish` patterns, one to a line. It is missing if they
@@ -45,28 +43,12 @@ const ROOM_TIMEOUT: Duration = Duration::from_millis(100);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
-/// Creates the holding queue if it is missing, and makes sure that its messages are routed.
-pub async fn enable(context: &Rc<ShardContext>) -> Result<()> {
-    let config = QueueConfig::default()
-        .max_attempts(None)
-        .dead_letter(DeadLetterTarget::Drop);
-    context
-        .broker
-        .internal()
-        .queue_async(HOLDING_QUEUE, config)
-        .await?;
-    resume(context);
-    Ok(())
-}
-
-/// Starts the one task that routes held messages, if there is a holding queue.
-pub fn resume(context: &Rc<ShardContext>) {
-    let Ok(holding) = context.broker.internal().open_queue(HOLDING_QUEUE) else {
-        return;
-    };
-    if context.amqp.is_routing_delayed.swap(true, Ordering::SeqCst) {
+/// Starts the task that routes the messages of a holding queue, unless a shard has done so.
+pub fn start_routing(context: &Rc<ShardContext>, holding: &Queue) {
+    if !lock(&context.amqp.routed_queues).insert(holding.topic().id()) {
         return;
     }
+    let holding = holding.clone();
     let router = DueRouter {
         context: context.clone(),
         holding: holding.producer(),
@@ -88,24 +70,10 @@ pub fn resume(context: &Rc<ShardContext>) {
     }));
 }
 
-/// How many messages are held, in all namespaces.
-pub async fn count(broker: &Broker) -> Result<u64> {
-    let Ok(holding) = broker.internal().open_topic(HOLDING_QUEUE) else {
-        return Ok(0);
-    };
-    Ok(holding.stats_async().await?.messages)
-}
-
-/// Where to send a publish with a delay, if its exchange is of this type.
-pub fn holder_for(broker: &Broker, exchange: &str) -> Option<Producer> {
-    broker
-        .open_exchange(exchange)
-        .ok()?
-        .config()
-        .ok()?
-        .labels
-        .get(LABEL)?;
-    Some(broker.internal().open_topic(HOLDING_QUEUE).ok()?.producer())
+/// Whether `exchange` is of this type.
+pub fn holds_messages(broker: &Broker, exchange: &str) -> bool {
+    let config = broker.open_exchange(exchange).and_then(|it| it.config());
+    config.is_ok_and(|config| config.labels.contains_key(LABEL))
 }
 
 /// The message that holds a publish. `message` is what the publish would be if it were routed now.

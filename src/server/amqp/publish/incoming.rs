@@ -10,6 +10,7 @@ use crate::server::amqp::connection::session::{MemoryHold, Session};
 use crate::server::amqp::fault::{Code, Outcome};
 use crate::server::amqp::wire::frame::{Frame, Kind};
 use crate::server::amqp::wire::properties::split_header;
+use crate::server::memory::{Charge, next_capacity};
 
 /// A list of properties up to this size is covered by its channel's own charge.
 const SMALL_LIST_BYTES: usize = 512;
@@ -21,7 +22,18 @@ pub struct Incoming {
     stage: Stage,
     pub properties: Vec<u8>,
     body: Vec<u8>,
+    /// For a body that comes in several frames. It goes with the publish.
+    pub body_charge: Option<Charge>,
+    /// For a long list of properties.
     hold: Option<MemoryHold>,
+}
+
+/// The next size of a body's buffer.
+#[derive(Clone, Copy)]
+pub struct Growth {
+    pub capacity: usize,
+    /// The size that the content header declares.
+    pub whole_bytes: usize,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -51,6 +63,25 @@ impl Incoming {
         self.stage = Stage::Header;
     }
 
+    /// What must be charged, and given to [`Self::grow`], before `frame` can be added.
+    #[inline]
+    pub fn growth_for(&self, frame: &Frame) -> Option<Growth> {
+        let (Stage::Body { bytes }, Kind::Body) = (self.stage, frame.kind) else {
+            return None;
+        };
+        let length = self.body.len() + frame.payload.len();
+        let is_whole = self.body.is_empty() && length == bytes;
+        (!is_whole && length > self.body.capacity() && length <= bytes).then(|| Growth {
+            capacity: next_capacity(length, bytes),
+            whole_bytes: bytes,
+        })
+    }
+
+    pub fn grow(&mut self, charge: Charge) {
+        self.body.reserve_exact(charge.bytes() - self.body.len());
+        self.body_charge = Some(charge);
+    }
+
     /// Returns the body once it is whole.
     #[inline]
     pub fn add_frame(
@@ -63,7 +94,7 @@ impl Incoming {
                 let (bytes, list) = split_header(&payload)?;
                 limits::check_size("the message body", bytes as usize, MAX_BODY_BYTES)?;
                 if list.len() > SMALL_LIST_BYTES {
-                    self.charge(session, list.len())?;
+                    self.hold = Some(session.hold(list.len())?);
                 }
                 self.properties.extend_from_slice(list);
                 self.stage = Stage::Body {
@@ -76,7 +107,7 @@ impl Incoming {
             {
                 Some(payload)
             }
-            (Stage::Body { bytes }, Kind::Body) => self.add_part(session, &payload, bytes)?,
+            (Stage::Body { bytes }, Kind::Body) => self.add_part(&payload, bytes)?,
             _ => return Err(unexpected_frame()),
         };
         if body.is_some() {
@@ -85,32 +116,14 @@ impl Incoming {
         Ok(body)
     }
 
-    /// The buffer doubles as parts come, and is never as large as a header merely claims.
-    fn add_part(
-        &mut self,
-        session: &Rc<Session>,
-        part: &[u8],
-        whole_bytes: usize,
-    ) -> Outcome<Option<Bytes>> {
+    fn add_part(&mut self, part: &[u8], whole_bytes: usize) -> Outcome<Option<Bytes>> {
         let length = self.body.len() + part.len();
-        let capacity = self.body.capacity();
         if length > whole_bytes {
             return Err(Code::FrameError.because("a body is longer than its content header says"));
         }
-        if length > capacity {
-            let grown = length.max(2 * capacity).min(whole_bytes);
-            self.charge(session, grown - capacity)?;
-            self.body.reserve_exact(grown - self.body.len());
-        }
+        debug_assert!(length <= self.body.capacity(), "the part is not charged");
         self.body.extend_from_slice(part);
         Ok((length == whole_bytes).then(|| std::mem::take(&mut self.body).into()))
-    }
-
-    fn charge(&mut self, session: &Rc<Session>, bytes: usize) -> Outcome<()> {
-        match &mut self.hold {
-            Some(hold) => hold.grow(bytes),
-            None => session.hold(bytes).map(|hold| self.hold = Some(hold)),
-        }
     }
 
     /// Frees the buffers of a publish that has been read.

@@ -2,6 +2,7 @@
 
 pub(super) mod confirms;
 pub(super) mod delayed;
+pub(super) mod holding;
 pub(super) mod incoming;
 pub(super) mod replies;
 pub(super) mod routing;
@@ -13,6 +14,7 @@ use std::time::Duration;
 use bytes::{BufMut, Bytes};
 
 use self::confirms::{ConfirmRange, Copies};
+use self::incoming::Growth;
 use self::routing::{Address, Target, Targets};
 use super::connection::channel::{Channel, Mode};
 use super::content::{self, Outgoing};
@@ -26,6 +28,7 @@ use crate::broker::{Producer, Queue};
 use crate::model::error::{Error, ErrorKind};
 use crate::model::message::{Message, Via};
 use crate::model::packed::Packed;
+use crate::server::memory::{Charge, Patience, Pool};
 
 const DISK_RETRY: Duration = Duration::from_millis(100);
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -35,6 +38,8 @@ pub struct Publish {
     address: Rc<Address>,
     message: Message,
     targets: Targets,
+    /// For a body that came in several frames.
+    _charge: Option<Charge>,
 }
 
 #[derive(PartialEq, Eq)]
@@ -45,6 +50,26 @@ pub enum Admission {
 }
 
 impl Channel {
+    /// Gives the body that is being received a larger buffer, once there is memory for it.
+    pub async fn grow_body(&self, growth: Growth) -> Outcome<()> {
+        let session = &self.session;
+        let charge = self.incoming.borrow_mut().body_charge.take();
+        let mut charge =
+            charge.unwrap_or_else(|| session.supervisor.account.charge(Pool::Requests));
+        let Growth {
+            capacity,
+            whole_bytes,
+        } = growth;
+        if !charge.try_grow_to(capacity, whole_bytes) {
+            let room = charge.grow_to(&session.context, capacity, whole_bytes, Patience::Endless);
+            session
+                .await_room("there is no memory for the message yet", room)
+                .await?;
+        }
+        self.incoming.borrow_mut().grow(charge);
+        Ok(())
+    }
+
     /// Takes in a frame of content. Returns a publish that is whole and is to be sent now.
     #[inline]
     pub fn add_frame(&self, frame: Frame) -> Outcome<Option<Publish>> {
@@ -54,7 +79,8 @@ impl Channel {
         };
         let is_held = self.mode.get() == Mode::Transactions;
         let address = incoming.address.clone().expect("it has begun");
-        if is_held {
+        let mut charge = incoming.body_charge.take();
+        if is_held && charge.is_none() {
             // Without a copy, it would keep the whole read buffer in memory.
             body = Bytes::copy_from_slice(&body);
         }
@@ -62,10 +88,14 @@ impl Channel {
         let publish = self.prepare(address, &incoming.properties, body);
         incoming.finish();
         if is_held {
-            self.hold_for_commit(publish?, bytes).map(|()| None)
-        } else {
-            publish.map(Some)
+            drop(charge);
+            return self.hold_for_commit(publish?, bytes).map(|()| None);
         }
+        charge.iter_mut().for_each(Charge::make_way_for_topic);
+        Ok(Some(Publish {
+            _charge: charge,
+            ..publish?
+        }))
     }
 
     #[inline]
@@ -80,14 +110,15 @@ impl Channel {
         let targets = address.targets(&self.session, &copies, message.headers())?;
         if message.is_delayed()
             && !(address.is_mandatory && targets.is_empty())
-            && let Some(holder) = delayed::holder_for(&self.session.broker, &address.exchange)
+            && delayed::holds_messages(&self.session.broker, &address.exchange)
         {
             check_schemas(&targets, &message)?;
             let message = delayed::hold(message, &properties, &address, &self.session);
             return Ok(Publish {
                 address,
                 message,
-                targets: Rc::new([Target::Queue(holder)]),
+                targets: Rc::new([Target::Holding]),
+                _charge: None,
             });
         }
         // Any other message needs no route stored: its routing key is its queue's name.
@@ -108,6 +139,7 @@ impl Channel {
             address,
             message,
             targets,
+            _charge: None,
         })
     }
 
@@ -146,6 +178,10 @@ impl Channel {
         for target in publish.targets.iter() {
             is_refused |= match target {
                 Target::Reply(sender) => !sender.send(&self.session.context, &publish.message)?,
+                Target::Holding => {
+                    Box::pin(self.hold_delayed(&publish.message, &mut copies)).await?
+                        == Admission::Refused
+                }
                 Target::Queue(producer) => match producer.admit_now(&publish.message) {
                     Ok(copy) => {
                         copies.push(copy);
@@ -160,7 +196,7 @@ impl Channel {
             };
         }
         if publish.targets.is_empty() && publish.address.is_mandatory {
-            self.return_unroutable(&publish)?;
+            Box::pin(self.return_unroutable(&publish)).await?;
         }
         let first = match self.mode.get() {
             Mode::Confirms { published } => {
@@ -182,6 +218,13 @@ impl Channel {
             true => Admission::Refused,
             false => Admission::Accepted,
         })
+    }
+
+    async fn hold_delayed(&self, message: &Message, copies: &mut Copies) -> Outcome<Admission> {
+        let session = &self.session;
+        let bytes = content::packed_bytes(message)? as u64;
+        let producer = session.holding_queue.admit(session, bytes).await?;
+        self.wait_for_capacity(&producer, message, copies).await
     }
 
     /// Waits for room, unless the queue says not to.
@@ -243,12 +286,21 @@ impl Channel {
         Ok(Admission::Accepted)
     }
 
-    fn return_unroutable(
+    async fn return_unroutable(
         &self,
         Publish {
             address, message, ..
         }: &Publish,
     ) -> Outcome<()> {
+        let session = &self.session;
+        let bytes = content::packed_bytes(message)?;
+        session.output.await_not_backed_up().await;
+        let room = session
+            .supervisor
+            .await_room_for_reply(bytes, Patience::Endless);
+        session
+            .await_room("there is no memory to return the message yet", room)
+            .await?;
         let packed = content::pack(message)?;
         let framer = self.framer();
         self.session.output.push(|out| {

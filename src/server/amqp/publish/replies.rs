@@ -2,6 +2,7 @@
 //! at most once.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 
@@ -17,7 +18,7 @@ use crate::server::amqp::fault::{Code, Outcome, refused};
 use crate::server::amqp::generated_name;
 use crate::server::amqp::topology::queues::QueueCounts;
 use crate::server::context::ShardContext;
-use crate::server::memory::Charge;
+use crate::server::memory::{Account, Charge, Pool};
 
 pub const QUEUE: &str = "amq.rabbitmq.reply-to";
 /// A reply beyond this many that a client has not read is refused.
@@ -36,6 +37,8 @@ pub struct ReplyAddresses(ArcSwap<rpds::HashTrieMapSync<(String, String), Sender
 pub struct Sender {
     /// The shard of the channel that waits.
     shard: usize,
+    /// The account of its connection, which a reply is charged to.
+    account: Arc<Account>,
     replies: flume::Sender<Reply>,
 }
 
@@ -43,12 +46,13 @@ impl Sender {
     /// Returns false if there is no room for it. One whose client has gone is dropped.
     pub fn send(&self, context: &Rc<ShardContext>, message: &Message) -> Result<bool> {
         let packed = content::pack(message)?;
-        if self.replies.len() >= MAX_WAITING || !Charge::new(context).try_grow(packed.len()) {
+        if self.replies.len() >= MAX_WAITING || !self.account.has_room_for_reply(packed.len()) {
             return Ok(false);
         }
         let replies = self.replies.clone();
-        context.run_on(self.shard, move |context| {
-            let mut _charge = Charge::new(context);
+        let account = self.account.clone();
+        context.run_on(self.shard, move |_| {
+            let mut _charge = account.charge(Pool::Replies);
             _charge.set(packed.len());
             replies.send(Reply { packed, _charge }).ok();
         });
@@ -103,6 +107,7 @@ pub fn listen(writer: DeliveryWriter, needs_ack: bool) -> Outcome<impl Future<Ou
     let (sender, replies) = flume::unbounded();
     let sender = Sender {
         shard: session.context.shard,
+        account: session.supervisor.account.clone(),
         replies: sender,
     };
     let replies = Receiver(replies);

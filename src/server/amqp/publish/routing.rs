@@ -27,6 +27,8 @@ pub type Targets = Rc<[Target]>;
 pub enum Target {
     Queue(Producer),
     Reply(replies::Sender),
+    /// The queue that holds the user's delayed messages.
+    Holding,
 }
 
 impl Address {

@@ -129,7 +129,6 @@ impl Session {
         {
             return Ok(());
         }
-        delayed::enable(&self.context).await?;
         config
             .labels
             .insert(delayed::LABEL.to_owned(), "true".to_owned());

@@ -71,7 +71,7 @@ pub async fn delete_transient(broker: &Broker) -> Result<()> {
 /// Starts the timed work on what was there before the server started. An unused queue's time runs
 /// from now.
 pub fn resume(context: &Rc<ShardContext>) {
-    crate::server::amqp::publish::delayed::resume(context);
+    crate::server::amqp::publish::holding::resume(context);
     let queues = context
         .broker
         .topics_anywhere(|labels| labels.contains_key(EXPIRES));

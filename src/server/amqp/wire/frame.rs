@@ -67,10 +67,18 @@ impl Frame {
 
     /// Whether `input` starts with a frame of an allowed length that has not all come.
     pub fn is_unfinished(input: &[u8], max_bytes: usize) -> bool {
-        let length = input
-            .first_chunk::<HEAD_BYTES>()
-            .map(|[_, _, _, length @ ..]| u32::from_be_bytes(*length) as usize);
-        length.is_none_or(|length| length <= max_bytes && input.len() < FRAMING_BYTES + length)
+        Self::payload_bytes(input)
+            .is_none_or(|length| length <= max_bytes && input.len() < FRAMING_BYTES + length)
+    }
+
+    /// How much the frame at the start of `input` still lacks, as far as that is known.
+    pub fn missing_bytes(input: &[u8]) -> usize {
+        (FRAMING_BYTES + Self::payload_bytes(input).unwrap_or(0)).saturating_sub(input.len())
+    }
+
+    fn payload_bytes(input: &[u8]) -> Option<usize> {
+        let [_, _, _, length @ ..] = input.first_chunk::<HEAD_BYTES>()?;
+        Some(u32::from_be_bytes(*length) as usize)
     }
 
     /// Its class and method, or 0 if it is not a method.

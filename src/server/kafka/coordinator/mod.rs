@@ -21,7 +21,7 @@ pub use self::group::{Group, Joined, Member, PendingReply};
 use crate::model::time::Time;
 use crate::server::context::ShardContext;
 use crate::server::kafka::error::{ErrorCode, KafkaResult};
-use crate::server::memory::{Charge, Transfers};
+use crate::server::memory::{Account, Charge, Pool, ShardPools};
 use crate::shard::{CreditCounter, Shared};
 
 /// How often idle groups are checked for expired members.
@@ -65,11 +65,11 @@ impl Coordinator {
         CreditCounter::new(shared.shard_count(), memory_limit(shared))
     }
 
-    pub fn new(total_bytes: Arc<CreditCounter>, transfers: &Arc<Transfers>) -> Self {
+    pub fn new(total_bytes: Arc<CreditCounter>, pools: &Arc<ShardPools>) -> Self {
         Self(RefCell::new(Groups {
             by_name: BTreeMap::new(),
             last_serial: 0,
-            charge: transfers.empty_charge(),
+            charge: Account::new(pools).charge(Pool::State),
             total_bytes,
             sweep_at: Time::ZERO,
         }))
