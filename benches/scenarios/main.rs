@@ -4,6 +4,7 @@
 //! `cargo bench --bench scenarios -- NAME...`.
 
 mod backlog;
+mod bad_clients;
 mod fairness;
 mod footprint;
 mod groups;
@@ -42,6 +43,7 @@ const SCENARIOS: &[Scenario] = &[
     ("catalog", resident::catalog),
     ("cross-shard", shards::cross_shard),
     ("crowd", network::crowd),
+    ("bad-clients", bad_clients::bad_clients),
     ("http", web::http),
     ("sqs", web::sqs),
     ("kafka", kafka::kafka),

@@ -18,6 +18,7 @@ mod errors;
 mod exchanges;
 mod fencing;
 mod full_disk;
+mod isolation;
 mod kafka;
 mod lifecycle;
 mod limits;

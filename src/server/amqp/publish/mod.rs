@@ -2,6 +2,7 @@
 
 pub(super) mod confirms;
 pub(super) mod delayed;
+pub(super) mod holding;
 pub(super) mod incoming;
 pub(super) mod replies;
 pub(super) mod routing;
@@ -13,6 +14,7 @@ use std::time::Duration;
 use bytes::{BufMut, Bytes};
 
 use self::confirms::{ConfirmRange, Copies};
+use self::incoming::Growth;
 use self::routing::{Address, Target, Targets};
 use super::connection::channel::{Channel, Mode};
 use super::content::{self, Outgoing};
@@ -26,6 +28,7 @@ use crate::broker::{Producer, Queue};
 use crate::model::error::{Error, ErrorKind};
 use crate::model::message::{Message, Via};
 use crate::model::packed::Packed;
+use crate::server::memory::{Charge, Patience, Pool};
 use crate::shard::yield_if_due;
 
 const DISK_RETRY: Duration = Duration::from_millis(100);
@@ -36,6 +39,8 @@ pub struct Publish {
     address: Rc<Address>,
     message: Message,
     targets: Targets,
+    /// For a body that came in several frames.
+    _charge: Option<Charge>,
 }
 
 /// A publish whose last frame has come.
@@ -58,6 +63,8 @@ struct Content {
     copies: Vec<String>,
     /// The size of its body and properties.
     bytes: usize,
+    /// For a body that came in several frames.
+    charge: Option<Charge>,
 }
 
 #[derive(PartialEq, Eq)]
@@ -68,6 +75,26 @@ pub enum Admission {
 }
 
 impl Channel {
+    /// Gives the body that is being received a larger buffer, once there is memory for it.
+    pub async fn grow_body(&self, growth: Growth) -> Outcome<()> {
+        let session = &self.session;
+        let charge = self.incoming.borrow_mut().body_charge.take();
+        let mut charge =
+            charge.unwrap_or_else(|| session.supervisor.account.charge(Pool::Requests));
+        let Growth {
+            capacity,
+            whole_bytes,
+        } = growth;
+        if !charge.try_grow_to(capacity, whole_bytes) {
+            let room = charge.grow_to(&session.context, capacity, whole_bytes, Patience::Endless);
+            session
+                .await_room("there is no memory for the message yet", room)
+                .await?;
+        }
+        self.incoming.borrow_mut().grow(charge);
+        Ok(())
+    }
+
     /// Takes in a frame of content. Returns what is left to do if that completes a publish.
     #[inline]
     pub fn add_frame(&self, frame: Frame) -> Outcome<Option<Received>> {
@@ -76,17 +103,24 @@ impl Channel {
             return Ok(None);
         };
         let address = incoming.address.clone().expect("it has begun");
-        if self.mode.get() == Mode::Transactions {
+        let charge = incoming.body_charge.take();
+        if self.mode.get() == Mode::Transactions && charge.is_none() {
             // Without a copy, it would keep the whole read buffer in memory.
             body = Bytes::copy_from_slice(&body);
         }
-        let received = self.receive(address, &incoming.properties, body);
+        let received = self.receive(address, &incoming.properties, body, charge);
         incoming.finish();
         received
     }
 
     #[inline]
-    fn receive(&self, address: Rc<Address>, list: &[u8], body: Bytes) -> Outcome<Option<Received>> {
+    fn receive(
+        &self,
+        address: Rc<Address>,
+        list: &[u8],
+        body: Bytes,
+        charge: Option<Charge>,
+    ) -> Outcome<Option<Received>> {
         let bytes = body.len() + list.len();
         let reply_address = self.reply_address.borrow();
         let mut properties = Properties::parse(list)?;
@@ -101,6 +135,7 @@ impl Channel {
             message,
             copies,
             bytes,
+            charge,
         };
         match targets.filter(|targets| !needs_checks_first(targets, &content.message)) {
             Some(targets) => Ok(self
@@ -145,13 +180,14 @@ impl Channel {
             mut message,
             copies,
             bytes,
+            mut charge,
         } = content;
         if message.is_delayed()
             && !(address.is_mandatory && targets.is_empty())
-            && let Some(holder) = delayed::holder_for(&self.session.broker, &address.exchange)
+            && delayed::holds_messages(&self.session.broker, &address.exchange)
         {
             message = delayed::hold(message, properties, &address, &self.session);
-            targets = Rc::new([Target::Queue(holder)]);
+            targets = Rc::new([Target::Holding]);
         } else if !address.exchange.is_empty()
             || !copies.is_empty()
             || matches!(*targets, [Target::Reply(_)])
@@ -167,11 +203,18 @@ impl Channel {
             address,
             message,
             targets,
+            _charge: None,
         };
-        match self.mode.get() {
-            Mode::Transactions => self.hold_for_commit(publish, bytes).map(|()| None),
-            Mode::Plain | Mode::Confirms { .. } => Ok(Some(publish)),
+        if self.mode.get() == Mode::Transactions {
+            // A transaction has a charge of its own.
+            drop(charge);
+            return self.hold_for_commit(publish, bytes).map(|()| None);
         }
+        charge.iter_mut().for_each(Charge::make_way_for_topic);
+        Ok(Some(Publish {
+            _charge: charge,
+            ..publish
+        }))
     }
 
     /// Checks the user that a message names, and fills in the address for direct replies.
@@ -212,6 +255,10 @@ impl Channel {
             }
             is_refused |= match target {
                 Target::Reply(sender) => !sender.send(&self.session.context, &publish.message)?,
+                Target::Holding => {
+                    Box::pin(self.hold_delayed(&publish.message, &mut copies)).await?
+                        == Admission::Refused
+                }
                 Target::Queue(producer) => match producer.admit_now(&publish.message) {
                     Ok(copy) => {
                         copies.push(copy);
@@ -226,7 +273,7 @@ impl Channel {
             };
         }
         if publish.targets.is_empty() && publish.address.is_mandatory {
-            self.return_unroutable(&publish)?;
+            Box::pin(self.return_unroutable(&publish)).await?;
         }
         let first = match self.mode.get() {
             Mode::Confirms { published } => {
@@ -248,6 +295,13 @@ impl Channel {
             true => Admission::Refused,
             false => Admission::Accepted,
         })
+    }
+
+    async fn hold_delayed(&self, message: &Message, copies: &mut Copies) -> Outcome<Admission> {
+        let session = &self.session;
+        let bytes = content::packed_bytes(message)? as u64;
+        let producer = session.holding_queue.admit(session, bytes).await?;
+        self.wait_for_capacity(&producer, message, copies).await
     }
 
     /// Waits for room, unless the queue says not to.
@@ -309,12 +363,21 @@ impl Channel {
         Ok(Admission::Accepted)
     }
 
-    fn return_unroutable(
+    async fn return_unroutable(
         &self,
         Publish {
             address, message, ..
         }: &Publish,
     ) -> Outcome<()> {
+        let session = &self.session;
+        let bytes = content::packed_bytes(message)?;
+        session.output.await_not_backed_up().await;
+        let room = session
+            .supervisor
+            .await_room_for_reply(bytes, Patience::Endless);
+        session
+            .await_room("there is no memory to return the message yet", room)
+            .await?;
         let packed = content::pack(message)?;
         let framer = self.framer();
         self.session.output.push(|out| {
