@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use tolva::client::Client;
 use tolva::{
-    Binding, Durability, ExchangeConfig, ExchangeKind, Message, QueueConfig, Result, TopicConfig,
+    Binding, Durability, ErrorKind, ExchangeConfig, ExchangeKind, Message, QueueConfig, Result,
+    TopicConfig,
 };
 
 use crate::measure::{body, in_parallel, probe};
@@ -66,8 +67,8 @@ pub fn long_requests() -> Result<()> {
     })?;
     let key = "a.".repeat(120) + "end";
     measure(&format!("a route through {PATTERNS} near matches"), &|| {
-        let reached = exchange.route(&key, &Message::new("")).expect("it exists");
-        assert!(reached.is_empty());
+        let unroutable = exchange.publish(&key, Message::new(""));
+        assert!(unroutable.is_err_and(|it| it.kind() == ErrorKind::Unroutable));
     })?;
 
     in_parallel(TOPICS, |index| {

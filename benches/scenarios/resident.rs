@@ -55,7 +55,7 @@ pub fn catalog() -> Result<()> {
         let server = Server::start("--shards 2");
         let client = Client::connect(&server.address)?;
         let read = || {
-            let charged = client.stats()?.memory.used_bytes;
+            let charged = charged_bytes(&server);
             Result::Ok([server.status_mib("RssAnon:") * MIB, charged])
         };
         // The first half takes up the part of the catalog that is not charged.
@@ -92,4 +92,12 @@ pub fn catalog() -> Result<()> {
         let topic = client.topic(&format!("t{index}"), TopicConfig::default())?;
         topic.add_schema(Schema::json_schema(&schema)).map(drop)
     })
+}
+
+fn charged_bytes(server: &Server) -> u64 {
+    let request = ureq::get(format!("http://{}/v1/server", server.http));
+    let reply = request.call().and_then(|it| it.into_body().read_to_vec());
+    let stats: serde_json::Value =
+        serde_json::from_slice(&reply.expect("the server answers")).expect("it is JSON");
+    stats["memory"]["usedBytes"].as_u64().expect("it is there")
 }

@@ -309,7 +309,9 @@ impl PartitionPoll<'_> {
             Ok(reply) => Ok(Ok(reply)),
             Err(stall) => {
                 let fault = runtime.fence.fault_behind(stall).ok_or(stall)?;
-                let counts = pending.operation.count(&runtime.partition, self.turn.now);
+                let counts = pending
+                    .operation
+                    .count(&mut runtime.partition, self.turn.now);
                 Ok(counts.ok_or(fault))
             }
         }
@@ -325,7 +327,7 @@ impl PartitionPoll<'_> {
             let group = partition.awake_group(number);
             let dispatcher = runtime.dispatchers.of(group);
             let served = dispatcher.serve(partition, self.scratch, self.turn, fault);
-            if served.stall.is_none()
+            if served.stalls == [None, None]
                 && partition.may_sleep(group)
                 && dispatcher.try_sleep(partition, is_publishing, self.turn.now)
             {

@@ -28,6 +28,7 @@ use super::memory::{Account, Pool};
 use crate::critical::CriticalSection;
 use crate::runtime::net::Peer;
 use crate::runtime::{Signal, panic_message};
+use crate::shard::as_connection;
 
 pub struct Supervisor {
     pub context: Rc<ShardContext>,
@@ -68,13 +69,14 @@ impl Supervisor {
                 this.upgrade().inspect(|this| this.abort());
             }
         });
+        let task = as_connection(self.id, Box::pin(task));
         self.context.host.spawn(Box::pin(task));
     }
 
     /// Runs the connection's main loop. Returns `None` if that panics or the connection is aborted.
     /// Nothing more may then be written, since the output may end in half a frame.
     pub async fn run<T>(&self, work: impl Future<Output = T> + Unpin) -> Option<T> {
-        let work = AssertUnwindSafe(work).catch_unwind();
+        let work = AssertUnwindSafe(as_connection(self.id, work)).catch_unwind();
         match select(pin!(self.aborted.raised()), work).await {
             Either::Left(_) => None,
             Either::Right((Ok(output), _)) => Some(output),

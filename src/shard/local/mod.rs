@@ -27,6 +27,8 @@ pub use self::cooperation::join_in_steps;
 pub use self::cooperation::yield_if_due;
 use self::outbox::Outboxes;
 pub use self::publisher::PublisherId;
+#[cfg(feature = "server")]
+pub use self::publisher::as_connection;
 use self::shard_ref::RefCache;
 pub use self::shard_ref::ShardRef;
 use super::shared::Shared;

@@ -15,6 +15,11 @@ pub enum PublisherId {
         shard: u32,
         serial: u64,
     },
+    #[cfg(feature = "server")]
+    Connection {
+        shard: u32,
+        id: u64,
+    },
 }
 
 impl PublisherId {
@@ -29,4 +34,18 @@ impl PublisherId {
     pub(super) fn set_current(publisher: Option<Self>) {
         CURRENT.set(publisher);
     }
+}
+
+/// Runs a task of one of the calling shard's connections, all of whose tasks are one publisher.
+#[cfg(feature = "server")]
+pub fn as_connection<F: Future + Unpin>(
+    id: u64,
+    mut task: F,
+) -> impl Future<Output = F::Output> + Unpin {
+    let shard = super::current_index().unwrap_or(0) as u32;
+    std::future::poll_fn(move |context| {
+        // The shard clears it when the poll ends.
+        PublisherId::set_current(Some(PublisherId::Connection { shard, id }));
+        std::pin::Pin::new(&mut task).poll(context)
+    })
 }

@@ -12,7 +12,7 @@ use crate::partition::{Partition, Stall};
 impl Operation {
     /// What a request for stats can still answer when the messages that it would look at cannot be
     /// read. `None` for any other operation.
-    pub fn count(&self, partition: &Partition, now: Time) -> Option<Reply> {
+    pub fn count(&self, partition: &mut Partition, now: Time) -> Option<Reply> {
         match self {
             Self::GetGroupStats(it) => {
                 let counts = match it.group {

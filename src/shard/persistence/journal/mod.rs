@@ -49,8 +49,8 @@ pub struct Journal {
 
     /// Where the next batch will go.
     position: Cell<JournalPosition>,
-    /// Publishes wait while the journal is at or beyond the file with this number. Quiet ones may
-    /// use the first `reserve_bytes` of it.
+    /// Publishes wait while the journal is at or beyond the file with this number. One large
+    /// message can fill that file, so quiet publishes go on into the next, up to `reserve_bytes`.
     file_limit: Cell<u64>,
     reserve_bytes: u64,
     /// Files that no checkpoint needs any more.
@@ -157,7 +157,8 @@ impl Journal {
         let limit = self.file_limit.get();
         if pending < MAX_PENDING_BATCHES && number < limit {
             JournalRoom::All
-        } else if pending < 2 * MAX_PENDING_BATCHES && (number, byte) < (limit, self.reserve_bytes)
+        } else if pending < 2 * MAX_PENDING_BATCHES
+            && (number, byte) < (limit.saturating_add(1), self.reserve_bytes)
         {
             JournalRoom::Quiet
         } else {
