@@ -18,7 +18,7 @@ const PATTERNS: usize = 2000;
 const REPEATS: usize = 5;
 
 pub fn long_requests() -> Result<()> {
-    let server = Server::start("--shards 1 --kafka 127.0.0.1:0");
+    let server = Server::start("--cores 1 --kafka 127.0.0.1:0");
     let client = Client::connect(&server.address)?;
     let in_memory = QueueConfig::default().durability(Durability::Memory);
     let neighbour = Client::connect(&server.address)?.queue("quiet", in_memory)?;

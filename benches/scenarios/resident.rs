@@ -13,7 +13,7 @@ use crate::network::Server;
 
 /// Fills and purges `memory` queues in turn, which lie on alternate shards.
 pub fn refill() -> Result<()> {
-    let server = Server::start("--shards 2");
+    let server = Server::start("--cores 0,1");
     let client = Client::connect(&server.address)?;
     let config = QueueConfig::default()
         .durability(Durability::Memory)
@@ -52,7 +52,7 @@ pub fn catalog() -> Result<()> {
     let measure = |what: &str,
                    count: usize,
                    create: &(dyn Fn(&Client, usize) -> Result<()> + Sync)| {
-        let server = Server::start("--shards 2");
+        let server = Server::start("--cores 0,1");
         let client = Client::connect(&server.address)?;
         let read = || {
             let charged = charged_bytes(&server);

@@ -33,7 +33,7 @@ pub use executor::spawn_executor;
 use futures_util::future::LocalBoxFuture;
 pub use plain_disk::PlainDisk;
 pub use signal::{Signal, yield_to_ready_tasks};
-pub use time_slice::has_used_time_slice;
+pub use time_slice::{has_used_time_slice, without_time_slice};
 
 pub type Task = LocalBoxFuture<'static, ()>;
 

@@ -26,3 +26,11 @@ pub(super) fn timed<T>(poll: impl FnOnce() -> T) -> (T, Duration) {
 pub fn has_used_time_slice() -> bool {
     (POLL_STARTED.get()).is_some_and(|started| started.elapsed() >= TIME_SLICE)
 }
+
+/// Runs `work` as if the task's time slice had no end.
+pub fn without_time_slice<T>(work: impl FnOnce() -> T) -> T {
+    let started = POLL_STARTED.take();
+    let outcome = work();
+    POLL_STARTED.set(started);
+    outcome
+}

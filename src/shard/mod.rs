@@ -68,7 +68,7 @@ pub use self::ingress::reservation::Reservation;
 pub use self::ingress::waiter::{RoomWaiter, Wait};
 pub use self::latency::{BUCKET_ENDS_US, ByLatency, Distribution, Latency};
 use self::local::Local;
-pub use self::local::{ShardRef, current_index as current_shard, yield_if_due};
+pub use self::local::{ShardRef, current_index as current_shard, run_at_once, yield_if_due};
 #[cfg(feature = "server")]
 pub use self::local::{as_connection, join_in_steps};
 use self::meter::Meter;

@@ -346,8 +346,8 @@ fn groups_with_no_consumer_are_counted_as_exactly_as_others() {
     }
     topic.publish(json!({"body": "urgent", "priority": 5}));
     topic.publish(json!({"body": "later", "delayMs": 3_600_000}));
-    topic.publish(json!({"body": "later", "delayMs": 3_600_000, "key": "k"}));
-    topic.publish(json!({"body": "soon", "delayMs": 50, "key": "l"}));
+    topic.publish(json!({"body": "later", "delayMs": 3_600_000, "orderingKey": "k"}));
+    topic.publish(json!({"body": "soon", "delayMs": 50, "orderingKey": "l"}));
     for group in ["a", "b", "c"] {
         crate::support::eventually("the short delay to end", || {
             let scrape = server.scrape("");

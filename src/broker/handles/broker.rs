@@ -5,7 +5,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::blocking::block_on;
 use crate::blocking::blocking_forms;
 use crate::broker::access::Access;
 use crate::broker::admin::stats;
@@ -21,8 +20,8 @@ use crate::model::limits;
 use crate::model::rights::Rights;
 use crate::model::stats::BrokerStats;
 use crate::model::transaction::{CheckBack, Transaction, TransactionStatus};
-use crate::shard::yield_if_due;
 use crate::shard::{ShardRef, Shared};
+use crate::shard::{run_at_once, yield_if_due};
 
 /// A running broker.
 ///
@@ -89,12 +88,12 @@ impl Broker {
 
     /// Up to `limit` topics whose names come after `after`, in order. Start with `""`.
     pub fn topics(&self, after: &str, limit: usize) -> Vec<Topic> {
-        block_on(self.list(after, limit, Some))
+        run_at_once(self.list(after, limit, Some))
     }
 
     /// Up to `limit` queues whose names come after `after`, in order. Start with `""`.
     pub fn queues(&self, after: &str, limit: usize) -> Vec<Queue> {
-        block_on(self.list_queues(after, limit))
+        run_at_once(self.list_queues(after, limit))
     }
 
     pub(crate) async fn list_queues(&self, after: &str, limit: usize) -> Vec<Queue> {

@@ -17,6 +17,7 @@ use crate::model::exchange::{Binding, BindingTarget, ExchangeConfig, Routed};
 use crate::model::message::Message;
 use crate::model::rights::Right;
 use crate::router::ExchangeState;
+use crate::shard::run_at_once;
 
 /// Stores nothing itself, and gives a copy of each message to every topic that its bindings lead
 /// to.
@@ -187,7 +188,7 @@ impl Exchange {
 
     /// The topics that a message would reach now, in order of name. Nothing is published.
     pub fn route(&self, routing_key: &str, message: &Message) -> Result<Vec<Topic>> {
-        block_on(self.route_async(routing_key, message))
+        run_at_once(self.route_async(routing_key, message))
     }
 
     pub(crate) async fn route_async(&self, key: &str, message: &Message) -> Result<Vec<Topic>> {

@@ -4,8 +4,9 @@
 //! are `Send` and do nothing on a library thread, so code that runs on both can use them.
 
 use futures_channel::oneshot;
+use futures_util::FutureExt;
 
-use crate::runtime::has_used_time_slice;
+use crate::runtime::{has_used_time_slice, without_time_slice};
 
 /// Yields if the calling task has used its time slice. It reads the clock, which takes about 30 ns.
 #[inline]
@@ -15,6 +16,13 @@ pub async fn yield_if_due() {
     {
         resumed.await.ok();
     }
+}
+
+/// Runs work whose only waits are [`yield_if_due`], to its end and without yielding. Blocking on it
+/// in any other way would stop the shard that has to end the yield.
+pub fn run_at_once<T>(work: impl Future<Output = T>) -> T {
+    let outcome = without_time_slice(|| work.now_or_never());
+    outcome.expect("it waits for nothing but a yield")
 }
 
 /// Runs any number of futures, a few hundred at a time. The results are in order.
@@ -42,4 +50,26 @@ fn start_yield() -> Option<oneshot::Receiver<()>> {
         resume.send(()).ok();
     }));
     Some(resumed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Broker;
+    use crate::blocking::block_on;
+
+    #[test]
+    fn only_a_task_that_has_used_its_time_slice_yields_and_a_blocking_call_never_does() {
+        let broker = Broker::builder().open().unwrap();
+        assert!(yield_if_due().now_or_never().is_some());
+        let on_shard = broker.shared().run(0, async |_| {
+            while !has_used_time_slice() {}
+            run_at_once(yield_if_due());
+            let mut yielding = std::pin::pin!(yield_if_due());
+            let has_yielded = yielding.as_mut().now_or_never().is_none();
+            yielding.await;
+            Ok(has_yielded)
+        });
+        assert!(block_on(on_shard).unwrap());
+    }
 }

@@ -103,14 +103,16 @@ async fn open(context: &Rc<ShardContext>, user: Option<&str>) -> Result<Queue> {
 
 /// Starts to route the messages that were held before the server started.
 pub fn resume(context: &Rc<ShardContext>) {
-    for queue in all(&context.broker) {
+    let queues = context.broker.internal().queues("", usize::MAX);
+    for queue in queues.into_iter().filter(is_holding) {
         delayed::start_routing(context, &queue);
     }
 }
 
 pub async fn totals(broker: &Broker) -> Result<HeldTotals> {
     let mut totals = HeldTotals::default();
-    for queue in all(broker) {
+    let queues = broker.internal().list_queues("", usize::MAX).await;
+    for queue in queues.into_iter().filter(is_holding) {
         let stats = queue.topic().stats_async().await?;
         totals.messages += stats.messages;
         totals.largest_bytes = totals.largest_bytes.max(stats.bytes);
@@ -118,8 +120,6 @@ pub async fn totals(broker: &Broker) -> Result<HeldTotals> {
     Ok(totals)
 }
 
-fn all(broker: &Broker) -> Vec<Queue> {
-    let mut queues = broker.internal().queues("", usize::MAX);
-    queues.retain(|queue| queue.name().starts_with(NAME_PREFIX));
-    queues
+fn is_holding(queue: &Queue) -> bool {
+    queue.name().starts_with(NAME_PREFIX)
 }
