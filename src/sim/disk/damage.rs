@@ -91,7 +91,7 @@ fn replace_page(file: &mut Buffered<Content>, number: u64, old: &Page, new: &Pag
 
 /// A segment that has been deleted or cut short, and a good copy of it.
 pub struct LostSegment {
-    name: String,
+    pub(super) name: String,
     original: Inode,
 }
 

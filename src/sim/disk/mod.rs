@@ -9,6 +9,7 @@ mod damage;
 mod file;
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
 use std::rc::Rc;
@@ -38,6 +39,8 @@ struct DiskState {
     has_failed_a_sync: Cell<bool>,
     /// How many of the next operations on segments and their indexes fail.
     segment_errors: Cell<u32>,
+    /// The files that have been created since a segment was lost.
+    created: RefCell<BTreeSet<String>>,
 }
 
 /// What the simulation can see and cause.
@@ -54,6 +57,7 @@ impl SimDisk {
             syncs_until_failure: Cell::new(None),
             has_failed_a_sync: Cell::new(false),
             segment_errors: Cell::new(0),
+            created: RefCell::default(),
         }))
     }
 
@@ -132,11 +136,15 @@ impl SimDisk {
     }
 
     pub fn lose_a_segment(&self) -> Option<LostSegment> {
+        self.0.created.take();
         LostSegment::choose(self.sim(), &mut self.0.directory.borrow_mut())
     }
 
+    /// It may have been what a failed start left, whose name the next start has used again.
     pub fn put_back(&self, segment: LostSegment) {
-        segment.put_back(&mut self.0.directory.borrow_mut());
+        if !self.0.created.borrow().contains(&segment.name) {
+            segment.put_back(&mut self.0.directory.borrow_mut());
+        }
     }
 
     /// Deletes a random file, durably.
@@ -211,6 +219,7 @@ impl SimDisk {
     }
 
     fn create(&self, name: &str) -> Inode {
+        self.0.created.borrow_mut().insert(name.to_owned());
         if let Ok(inode) = self.find(name) {
             inode.borrow_mut().change(ContentChange::Truncate);
             return inode;

@@ -127,9 +127,12 @@ async fn await_confirm(
         if let Either::Left((outcome, _)) = select(&mut confirm, timeout).await {
             return outcome;
         }
-        let was_ever_full = client.allowed_errors.contains(ErrorKind::DiskFull);
+        // After either, a checkpoint pauses before it is tried again.
+        let has_disk_failed = [ErrorKind::DiskFull, ErrorKind::Io]
+            .into_iter()
+            .any(|kind| client.allowed_errors.contains(kind));
         assert!(
-            was_ever_full || client.disk.operations() > operations,
+            has_disk_failed || client.disk.operations() > operations,
             "message {serial} was left waiting"
         );
     }
