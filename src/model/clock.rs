@@ -142,8 +142,10 @@ impl ClockState {
             .take_if(|earlier| !is_setback_since(*earlier));
         if is_setback_since(previous) {
             // A correction of a clock that was ahead is a setback too, so the nearest offset is the
-            // one to keep.
-            self.offset_before_setback = Some(previous);
+            // one to keep. A leap that was never accepted is no place to return to.
+            let before_leap = self.leap.map(|leap| leap.offset_before);
+            let trusted = before_leap.filter(|earlier| is_setback_since(*earlier));
+            self.offset_before_setback = trusted.or(Some(previous));
         }
         if is_leap_since(previous) {
             let offset_before = self.leap.map_or(previous, |leap| leap.offset_before);
@@ -312,6 +314,16 @@ mod tests {
                 assert_age(&clock, Time(TODAY), 3 * HOUR + running + MINUTE);
             }
         }
+    }
+
+    #[test]
+    fn clock_that_is_far_ahead_then_far_behind_and_then_right_ages_nothing() {
+        let mut clock = started(TODAY);
+        run(&mut clock, MINUTE, TODAY + TEN_YEARS);
+        run(&mut clock, MINUTE, DAY);
+        clock.start(WallTime(TODAY + 2 * MINUTE));
+        run(&mut clock, HOUR, TODAY + 2 * MINUTE + HOUR);
+        assert_age(&clock, Time(TODAY), 2 * MINUTE + HOUR + 1);
     }
 
     #[test]
