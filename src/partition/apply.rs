@@ -101,18 +101,12 @@ impl Partition {
 
     fn index_attributes(&mut self, block: &Block, is_moved: bool) {
         let stored_at = block.stored_at;
-        // With whether any delayed message has a key.
-        let mut last_delayed = None;
         for (offset, packed) in block.iter() {
             let attributes = packed.attributes().unwrap_or_default();
             let size = packed.size();
             let message = OffsetAndSize { offset, size };
             self.log
                 .index_message(block, message, &attributes, &self.settings);
-            if attributes.delay_ms.is_some() {
-                let (_, has_key) = last_delayed.unwrap_or_default();
-                last_delayed = Some((offset, has_key || packed.key().is_some()));
-            }
             if attributes.ttl_ms.is_some() {
                 self.expiry.watch(offset, attributes.expiry(stored_at));
             }
@@ -123,9 +117,6 @@ impl Partition {
                 let duplicates = &mut self.extras.duplicates;
                 duplicates.remember_sequence(sequence, offset, stored_at);
             }
-        }
-        if let Some((offset, has_key)) = last_delayed {
-            self.groups.note_delayed(offset, has_key);
         }
     }
 

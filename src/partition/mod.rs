@@ -414,7 +414,7 @@ impl Partition {
     /// Whether a group may become dormant, if it has caught up and has no consumer.
     #[inline]
     pub fn may_sleep(&self, group: GroupId) -> bool {
-        self.groups.may_sleep(group, &self.log)
+        self.groups.may_sleep(group)
     }
 
     pub fn sleep(&mut self, group: GroupId) {

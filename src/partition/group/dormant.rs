@@ -16,7 +16,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::ack_state::Counters;
-use super::schedule::is_paged;
 use super::state::GroupState;
 use crate::model::ids::{GroupId, Offset};
 use crate::model::time::Time;
@@ -64,8 +63,6 @@ struct Missed {
 pub struct Totals {
     pub memory_bytes: usize,
     pub passed_over_bytes: usize,
-    /// How many groups index each delayed message themselves.
-    pub unpaged: usize,
 }
 
 impl Missed {
@@ -153,7 +150,6 @@ impl DormantGroups {
             totals: Totals {
                 memory_bytes: state.memory_bytes(),
                 passed_over_bytes: state.passed_over_bytes(),
-                unpaged: usize::from(!is_paged(state.config())),
             },
             state,
         };
@@ -162,7 +158,6 @@ impl DormantGroups {
         }
         self.totals.memory_bytes += group.totals.memory_bytes;
         self.totals.passed_over_bytes += group.totals.passed_over_bytes;
-        self.totals.unpaged += group.totals.unpaged;
         let (gap_start, gap_end) = self.gap.get();
         let next_open = self.missed.next_open(&group, gap_start);
         self.gap.set((gap_start, gap_end.min(next_open)));
@@ -176,7 +171,6 @@ impl DormantGroups {
         self.timers.remove(&(group.wake_at, id));
         self.totals.memory_bytes -= group.totals.memory_bytes;
         self.totals.passed_over_bytes -= group.totals.passed_over_bytes;
-        self.totals.unpaged -= group.totals.unpaged;
         Some(group.state)
     }
 

@@ -23,7 +23,6 @@ use super::ack_state::{AckState, DeliveryState};
 use super::awake::AwakeGroups;
 use super::dormant::DormantGroups;
 use super::lease::LeaseWait;
-use super::schedule::is_paged;
 use super::state::GroupState;
 use crate::model::codec::{Codec, Decoded, Malformed, Reader};
 use crate::model::config::Retention;
@@ -57,8 +56,6 @@ pub struct Groups {
     /// Numbers this start's moves.
     move_serial: u64,
     lease_wait: LeaseWait,
-    /// No group sleeps until the messages below this are committed, and so indexed.
-    awake_until: Offset,
 }
 
 impl Index<GroupIndex> for Groups {
@@ -182,24 +179,9 @@ impl Groups {
         self.wake_each(DormantGroups::first_watcher);
     }
 
-    /// Called for a delayed message that has been appended. Groups that cannot page it must index
-    /// it, to count it as delayed.
-    pub fn note_delayed(&mut self, offset: Offset, has_key: bool) {
-        let is_any_unpaged = || {
-            let dormant = self.dormant.as_ref().map_or(0, |it| it.totals().unpaged);
-            dormant > 0 || self.awake.iter().any(|group| !is_paged(group.config()))
-        };
-        if self.len() > 1 && (has_key || is_any_unpaged()) {
-            self.awake_until = offset.next();
-            self.wake_all();
-        }
-    }
-
     #[inline]
-    pub fn may_sleep(&self, id: GroupId, log: &MessageLog) -> bool {
-        self.awake.len() > 1
-            && log.committed() >= self.awake_until
-            && (self.awake.find(id)).is_some_and(|at| self.awake[at].may_sleep())
+    pub fn may_sleep(&self, id: GroupId) -> bool {
+        self.awake.len() > 1 && (self.awake.find(id)).is_some_and(|at| self.awake[at].may_sleep())
     }
 
     /// The group must be one that [may](Self::may_sleep).

@@ -5,18 +5,27 @@
 //!
 //! Invariant: a key has an entry exactly while some message holds it.
 
+use std::hash::BuildHasher;
 use std::num::NonZeroU64;
 
+use foldhash::quality::FixedState;
 use hashbrown::hash_map::Entry;
 
 use super::wait_queue::WaitQueue;
+use crate::model::config::Order;
 use crate::model::ids::Offset;
+use crate::model::packed::Packed;
 use crate::model::time::Time;
 use crate::partition::HashMap;
 use crate::partition::lane::Lane;
 use crate::partition::paging::Paging;
 
 pub type KeyHash = NonZeroU64;
+
+/// The key that every message has under total order.
+const TOTAL_ORDER_KEY: KeyHash = KeyHash::MIN;
+/// What a key takes on average in the table.
+const KEY_BYTES: usize = 40;
 
 /// A message that waits for its time or for its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,8 +41,9 @@ struct KeyQueue {
     behind: Option<Box<WaitQueue>>,
 }
 
-#[derive(Default)]
 pub struct Keys {
+    order: Order,
+    hasher: FixedState,
     queues: HashMap<KeyHash, KeyQueue>,
     totals: Totals,
 }
@@ -62,8 +72,40 @@ impl Totals {
 }
 
 impl Keys {
+    pub fn new(order: Order, seed: u64) -> Self {
+        Self {
+            order,
+            hasher: FixedState::with_seed(seed),
+            queues: HashMap::default(),
+            totals: Totals::default(),
+        }
+    }
+
+    /// The key that orders a message in this group, if any does.
+    #[inline]
+    pub fn key_of(&self, message: Packed<'_>) -> Option<KeyHash> {
+        match self.order {
+            Order::Key => message
+                .key()
+                .map(|key| KeyHash::new(self.hasher.hash_one(key)).unwrap_or(KeyHash::MAX)),
+            Order::Total => Some(TOTAL_ORDER_KEY),
+            Order::None => None,
+        }
+    }
+
+    /// Whether every further message would be blocked, as under total order.
+    #[inline]
+    pub fn blocks_everything(&self) -> bool {
+        self.order == Order::Total && !self.is_empty()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.queues.is_empty()
+    }
+
+    /// How many keys are held.
+    pub fn len(&self) -> usize {
+        self.queues.len()
     }
 
     /// How many messages wait behind a holder.
@@ -82,6 +124,17 @@ impl Keys {
 
     pub fn waiting_bytes(&self) -> usize {
         self.totals.bytes
+    }
+
+    /// Like [`Self::memory_bytes`], but it leaves out spare capacity, and so falls as keys leave.
+    pub fn used_bytes(&self) -> usize {
+        self.queues.len() * KEY_BYTES + self.totals.bytes
+    }
+
+    /// True also for a message with no key.
+    #[inline]
+    pub fn is_held_by(&self, key: Option<KeyHash>, offset: Offset) -> bool {
+        key.is_none_or(|key| self.holder(key) == Some(offset))
     }
 
     pub fn holder(&self, key: KeyHash) -> Option<Offset> {

@@ -9,7 +9,7 @@
 //! | `awake`, `dormant` | the groups that each poll serves, and those that it passes over |
 //! | `state` | `GroupState`: one group's ack state, schedule and offers |
 //! | `ack_state` | the durable part: what is unsettled, and the leases |
-//! | `schedule`, `keys`, `wait_queue`, `lanes`, `paged`, `requeued` | which message is next |
+//! | `schedule`, `keys`, `wait_queue`, `lanes`, `paged`, `search`, `requeued` | which message is next |
 //! | `lease`, `settle`, `moves` | the commands, which decide and then make records |
 //! | `context` | what those commands may reach |
 //! | `stats`, `hot_keys` | looking without changing anything |
@@ -27,6 +27,7 @@ pub(super) mod moves;
 pub(super) mod paged;
 pub(super) mod requeued;
 pub(super) mod schedule;
+mod search;
 pub(super) mod settle;
 pub(super) mod state;
 pub(super) mod stats;

@@ -6,6 +6,10 @@
 //!
 //! A mixed extent does not name its lanes, so its due messages get their entries at once.
 //!
+//! A message with an ordering key is also *unjoined* until it has its place among the [`Keys`].
+//! That takes reading every earlier message with a key, so it is put off until the message's turn
+//! comes. The message is then *handed over*: it is no longer unread, and the schedule must join it.
+//!
 //! Invariant: once it has followed every release, each unread message that is due has a placeholder
 //! of its lane at or before it in its extent, or its extent is in `mixed`.
 
@@ -13,7 +17,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::ack_state::AckState;
-use super::lanes::Lanes;
+use super::keys::Keys;
+use super::lanes::{Lanes, Slot};
 use super::schedule::{RESERVED_ENTRIES, ScheduleInput};
 use crate::model::ids::Offset;
 use crate::partition::collections::offset_set::OffsetSet;
@@ -27,7 +32,12 @@ const MIXED_BYTES: usize = 32;
 
 pub struct PagedBacklog {
     max_priority: u8,
+    /// Whether the group keeps the order of keys.
+    has_keys: bool,
     unread: OffsetSet,
+    unjoined: OffsetSet,
+    /// Covers the messages that have been handed over since the schedule last asked.
+    handed_over: Option<Range<Offset>>,
     /// The paged messages below this have been added to `unread`.
     known_until: Offset,
     /// The number of the last release that it has acted on.
@@ -37,10 +47,13 @@ pub struct PagedBacklog {
 }
 
 impl PagedBacklog {
-    pub fn new(max_priority: u8) -> Self {
+    pub fn new(max_priority: u8, has_keys: bool) -> Self {
         Self {
             max_priority,
+            has_keys,
             unread: OffsetSet::default(),
+            unjoined: OffsetSet::default(),
+            handed_over: None,
             known_until: Offset::ZERO,
             last_release: 0,
             mixed: BTreeMap::new(),
@@ -56,13 +69,47 @@ impl PagedBacklog {
         self.mixed.len() * MIXED_BYTES
     }
 
-    /// Notes that a message has got its entry some other way, or needs none.
+    #[inline]
+    pub fn is_unread(&self, offset: Offset) -> bool {
+        self.unread.contains(offset)
+    }
+
+    #[inline]
+    pub fn unjoined(&self) -> &OffsetSet {
+        &self.unjoined
+    }
+
+    pub fn take_handed_over(&mut self) -> Option<Range<Offset>> {
+        self.handed_over.take()
+    }
+
+    /// Notes that the schedule will see to it that a message is delivered.
+    pub fn mark_read(&mut self, offset: Offset) {
+        self.unread.remove(offset);
+    }
+
+    /// Notes that a message has its place among the keys. Returns whether it stays unread, as it
+    /// does until it is due.
+    #[inline]
+    pub fn mark_joined(&mut self, offset: Offset, extents: &ExtentIndex) -> bool {
+        if !self.unjoined.remove(offset) {
+            return false;
+        }
+        if !extents.waiting().contains(offset) {
+            self.unread.remove(offset);
+        }
+        self.unread.contains(offset)
+    }
+
+    /// Notes that a message will not be delivered.
     pub fn forget(&mut self, offset: Offset) {
         self.unread.remove(offset);
+        self.unjoined.remove(offset);
     }
 
     pub fn forget_all(&mut self, offsets: &OffsetSet) {
         self.unread.subtract(offsets);
+        self.unjoined.subtract(offsets);
     }
 
     /// The first unread message that is due, from `from` to the end of its extent.
@@ -113,6 +160,10 @@ impl PagedBacklog {
             let extent = extents.extent_of(from).expect("it is paged");
             let end = extent.range.end.min(committed);
             self.unread.insert_common(open, extents.paged(), from..end);
+            if self.has_keys {
+                self.unjoined
+                    .insert_common(open, extents.keyed(), from..end);
+            }
             if !input.ack_state.moves().is_empty() {
                 self.forget_moving(from..end, input.ack_state);
             }
@@ -132,7 +183,7 @@ impl PagedBacklog {
             && offset < range.end
         {
             if ack_state.is_moving(offset) {
-                self.unread.remove(offset);
+                self.forget(offset);
             }
             range.start = offset.next();
         }
@@ -161,6 +212,7 @@ impl PagedBacklog {
     /// Gives entries to the due messages of mixed extents, as far as memory allows.
     pub fn read_mixed(
         &mut self,
+        keys: &Keys,
         ready: &mut Lanes,
         input: &mut ScheduleInput<'_>,
         turn: &mut Turn,
@@ -173,8 +225,9 @@ impl PagedBacklog {
                     turn.ran_out_of_room = true;
                     return Ok(());
                 }
-                let lane = self.read_lane(offset, input, turn)?;
-                self.enter(lane, offset, ready);
+                if let Some(lane) = self.read_lane(offset, keys, input, turn)? {
+                    self.enter(lane, offset, ready);
+                }
                 next = self.next_due(offset..end, input.log.extents());
             }
             self.mixed.remove(&first);
@@ -182,16 +235,18 @@ impl PagedBacklog {
         Ok(())
     }
 
-    /// Replaces the placeholder of `lane` at `from` with entries, or moves it on. It stalls only if
-    /// it has found no message of that lane.
+    /// Replaces a placeholder with entries, or moves it on. It stalls only if it has found no
+    /// message of that lane.
     pub fn page_in(
         &mut self,
-        lane: Lane,
-        from: Offset,
+        placeholder: Slot,
+        keys: &Keys,
         ready: &mut Lanes,
         input: &mut ScheduleInput<'_>,
         turn: &mut Turn,
     ) -> Result<(), Stall> {
+        let lane = placeholder.lane;
+        let from = placeholder.offset;
         let spare = match turn.room {
             Room::Ample => input.paging.spare_ready,
             Room::Narrow | Room::None => 0,
@@ -203,8 +258,8 @@ impl PagedBacklog {
         while let Some(offset) = next
             && (found < input.paging.min_entries || ready.len() < spare)
         {
-            match self.read_lane(offset, input, turn) {
-                Ok(its_lane) if its_lane == lane || ready.len() < spare => {
+            match self.read_lane(offset, keys, input, turn) {
+                Ok(Some(its_lane)) if its_lane == lane || ready.len() < spare => {
                     found += usize::from(its_lane == lane);
                     self.enter(its_lane, offset, ready);
                 }
@@ -223,16 +278,30 @@ impl PagedBacklog {
         outcome.and_then(|()| turn.spend())
     }
 
+    /// The lane of a due message. `None` if its key decides when it is ready, in which case the
+    /// message is left to the schedule.
     #[inline]
     fn read_lane(
-        &self,
+        &mut self,
         offset: Offset,
+        keys: &Keys,
         input: &mut ScheduleInput<'_>,
         turn: &mut Turn,
-    ) -> Result<Lane, Stall> {
+    ) -> Result<Option<Lane>, Stall> {
         turn.spend()?;
-        let attributes = input.log.block(offset)?.packed(offset).attributes();
-        Ok(attributes.map_or(Lane::PLAIN, |it| Lane::of(&it).capped(self.max_priority)))
+        if self.unjoined.contains(offset) {
+            self.unread.remove(offset);
+            let all = self.handed_over.get_or_insert(offset..offset.next());
+            *all = all.start.min(offset)..all.end.max(offset.next());
+            return Ok(None);
+        }
+        let message = input.log.block(offset)?.packed(offset);
+        if !keys.is_held_by(keys.key_of(message), offset) {
+            self.unread.remove(offset);
+            return Ok(None);
+        }
+        let lane = message.attributes().map_or(Lane::PLAIN, |it| Lane::of(&it));
+        Ok(Some(lane.capped(self.max_priority)))
     }
 
     #[inline]
@@ -244,6 +313,10 @@ impl PagedBacklog {
     #[cfg(test)]
     pub fn assert_invariants(&self, open: &OffsetSet) {
         assert!(self.unread.is_subset(open), "a settled message is unread");
+        assert!(
+            self.unjoined.is_subset(open),
+            "a settled message is unjoined"
+        );
     }
 }
 

@@ -7,21 +7,24 @@
 //!   a backlog of plain or keyed messages costs no memory until the cursor reaches it.
 //! - The [`PagedBacklog`] finds the messages with a delay, a priority or a tenant, which are not
 //!   delivered in offset order. It reads them only when their turn comes. The cursor skips them.
-//! - The **lookahead** jumps ahead to those that cannot be paged, because they have a key or the
-//!   group has total order. The cursor is moved up to each, to find the earlier ones of its key.
+//! - The [`Search`] goes on from where there is no memory to index more.
 //!
-//! Invariant: an indexed message that is neither leased nor moving is in one place: `ready`,
-//!   `delayed`, `requeued`, on offer, or blocked behind the holder of its key.
-
-use std::hash::BuildHasher;
-
-use foldhash::quality::FixedState;
+//! A paged message with an ordering key can go out only if no earlier message has its key. So when
+//! its turn comes, all the messages before it are indexed. Those that are not due cost nothing
+//! until then.
+//!
+//! Invariants:
+//!
+//! - The indexed messages of a key come before all of its other open messages.
+//! - An indexed message that is neither leased nor moving is in one place: `ready`, `delayed`,
+//!   `requeued`, on offer, unread in the paged backlog, or blocked behind the holder of its key.
 
 use super::ack_state::{AckState, Phase};
 use super::keys::{KeyHash, Keys, Waiter};
 use super::lanes::{Lanes, Slot};
 use super::paged::PagedBacklog;
 use super::requeued::{Requeued, RequeuedQueue};
+use super::search::{Search, Unindexed};
 use crate::model::clock::Aging;
 use crate::model::config::{GroupConfig, Order};
 use crate::model::ids::Offset;
@@ -46,8 +49,6 @@ pub const RESERVED_ENTRIES: usize = 256;
 const RESERVED_KEY_BYTES: usize = 48 << 10;
 /// What a message costs in a lane, with an entry for its key.
 const READY_BYTES: usize = 64;
-/// The key that every message has under total order.
-const TOTAL_ORDER_KEY: KeyHash = KeyHash::MIN;
 
 /// The key and the lane under which a schedule indexes a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,19 +65,30 @@ pub struct ScheduleInput<'a> {
     pub paging: &'a Paging,
 }
 
+/// A message that is about to be indexed.
+#[derive(Clone, Copy)]
+struct Candidate {
+    offset: Offset,
+    size: u32,
+    position: SchedulePosition,
+    first_due: Time,
+    /// `None` if it has not been delivered.
+    phase: Option<Phase>,
+}
+
 pub struct Schedule {
-    order: Order,
     max_priority: u8,
-    hasher: FixedState,
     cursor: Offset,
-    lookahead: Offset,
-    /// `None` under total order.
+    /// The last message that the cursor has waited at because it has a key.
+    keyed_at_cursor: Option<Offset>,
+    /// Every message below this must be indexed before any is taken, as far as memory allows.
+    wanted_until: Option<Offset>,
+    /// `None` under total order, where the cursor reads every message.
     paged: Option<PagedBacklog>,
+    search: Option<Box<Search>>,
     /// The messages that were delivered before the schedule was made and that it has yet to look
     /// at, newest first.
     delivered: Vec<Offset>,
-    /// One past the last of those that the cursor must read.
-    delivered_end: Offset,
     /// The last read stopped at a message that there was no memory to index. Each poll and each
     /// take tries again, because the message may no longer need an index entry.
     memory_limited: bool,
@@ -94,19 +106,19 @@ impl Schedule {
     pub fn new(config: &GroupConfig, seed: u64, ack_state: &AckState) -> Self {
         let max_priority = config.max_priority.unwrap_or(u8::MAX);
         Self {
-            order: config.order,
             max_priority,
-            hasher: FixedState::with_seed(seed),
             cursor: Offset::ZERO,
-            lookahead: Offset::ZERO,
-            paged: is_paged(config).then(|| PagedBacklog::new(max_priority)),
+            keyed_at_cursor: None,
+            wanted_until: None,
+            paged: (config.order != Order::Total)
+                .then(|| PagedBacklog::new(max_priority, config.order == Order::Key)),
+            search: None,
             delivered: ack_state.delivered_newest_first(),
-            delivered_end: Offset::ZERO,
             memory_limited: false,
             ready: Lanes::default(),
             delayed: SortedSet::default(),
             delayed_behind_key: SortedSet::default(),
-            keys: Keys::default(),
+            keys: Keys::new(config.order, seed),
             requeued: None,
         }
     }
@@ -117,6 +129,7 @@ impl Schedule {
             + self.delayed_behind_key.memory_bytes()
             + self.keys.memory_bytes()
             + self.paged.as_ref().map_or(0, PagedBacklog::memory_bytes)
+            + self.search.as_deref().map_or(0, Search::memory_bytes)
             + self
                 .requeued
                 .as_deref()
@@ -124,12 +137,18 @@ impl Schedule {
     }
 
     pub fn passed_over_bytes(&self) -> usize {
-        self.keys.waiting_bytes() + self.ready.plain() * READY_BYTES
+        self.keys.used_bytes() + self.ready.plain() * READY_BYTES
     }
 
-    /// How many of the messages that it has indexed wait for their time.
-    pub fn delayed(&self) -> usize {
-        self.delayed.len() + self.delayed_behind_key.len()
+    /// How many indexed messages wait for their time, apart from the log's `waiting` ones.
+    pub fn delayed_outside(&self, waiting: &OffsetSet) -> usize {
+        if self.paged.is_some() || waiting.is_empty() {
+            return self.delayed.len() + self.delayed_behind_key.len();
+        }
+        let holders = self.delayed.iter().map(|waiter| waiter.offset);
+        let others = self.delayed_behind_key.iter().map(|(_, offset)| offset);
+        let offsets = holders.chain(others);
+        offsets.filter(|offset| !waiting.contains(*offset)).count()
     }
 
     pub fn ready(&self) -> &Lanes {
@@ -178,12 +197,8 @@ impl Schedule {
             || self.first_requeued().is_some()
             || self.paged.as_ref().is_some_and(PagedBacklog::has_mixed)
             || (!self.memory_limited
-                && !self.is_blocked_by_total_order()
-                && self.unread(input).is_some())
-    }
-
-    fn is_blocked_by_total_order(&self) -> bool {
-        self.order == Order::Total && self.keys.holder(TOTAL_ORDER_KEY).is_some()
+                && !self.keys.blocks_everything()
+                && (self.wanted_until.is_some() || self.unread(input).is_some()))
     }
 
     #[inline]
@@ -195,7 +210,7 @@ impl Schedule {
             .filter(|offset| *offset < input.log.committed())
     }
 
-    /// The messages that the cursor and the lookahead leave to `paged`.
+    /// The messages that the cursor leaves to `paged`.
     #[inline]
     fn paged_offsets<'a>(&self, log: &'a MessageLog) -> &'a OffsetSet {
         match self.paged {
@@ -205,13 +220,18 @@ impl Schedule {
     }
 
     #[inline]
-    fn key_of(&self, message: Packed<'_>) -> Option<KeyHash> {
-        match self.order {
-            Order::Key => message
-                .key()
-                .map(|key| KeyHash::new(self.hasher.hash_one(key)).unwrap_or(KeyHash::MAX)),
-            Order::Total => Some(TOTAL_ORDER_KEY),
-            Order::None => None,
+    fn unjoined(&self) -> &OffsetSet {
+        (self.paged.as_ref()).map_or(OffsetSet::BLANK, PagedBacklog::unjoined)
+    }
+
+    fn unindexed<'a>(&'a self, input: &'a ScheduleInput<'_>) -> Unindexed<'a> {
+        Unindexed {
+            open: input.ack_state.open(),
+            committed: input.log.committed(),
+            cursor: self.cursor,
+            paged: self.paged_offsets(input.log),
+            unjoined: self.unjoined(),
+            wanted_until: self.wanted_until.unwrap_or_default(),
         }
     }
 
@@ -230,7 +250,7 @@ impl Schedule {
             });
         (
             SchedulePosition {
-                key: self.key_of(message),
+                key: self.keys.key_of(message),
                 lane,
             },
             due,
@@ -252,19 +272,23 @@ impl Schedule {
             self.index_delivered(input, turn)?;
         }
         if let Some(paged) = &mut self.paged {
-            paged.read_mixed(&mut self.ready, input, turn)?;
+            let outcome = paged.read_mixed(&self.keys, &mut self.ready, input, turn);
+            self.want_handed_over();
+            outcome?;
         }
-        self.look_ahead(input, turn)?;
-        if self.cursor < self.delivered_end {
-            self.read_until(self.delivered_end, input, turn)?;
-        }
-        // Even if those two ran out of memory, the cursor may find a message that needs none.
+        self.index_wanted(input, turn)?;
+        // Even if that ran out of memory, the cursor may find a message that needs none.
         self.memory_limited = false;
+        if let Some(mut search) = self.search.take()
+            && !search.is_overtaken(&self.unindexed(input))
+        {
+            self.search = Some(search);
+        }
         Ok(())
     }
 
-    /// Indexes the paged messages that have been delivered before, since their leases and retries
-    /// say when they are due. The cursor does the same for the others.
+    /// Indexes the messages that have been delivered before, since their leases and retries say
+    /// when they are due. Those that must be indexed in order are only made wanted.
     fn index_delivered(
         &mut self,
         input: &mut ScheduleInput<'_>,
@@ -273,19 +297,39 @@ impl Schedule {
         while let Some(&offset) = self.delivered.last() {
             turn.spend()?;
             let is_open = input.ack_state.open().contains(offset);
-            if is_open && !self.paged_offsets(input.log).contains(offset) {
-                self.delivered_end = offset.next();
+            let is_paged = self.paged_offsets(input.log).contains(offset);
+            if is_open && (!is_paged || self.unjoined().contains(offset)) {
+                self.want_until(offset.next());
             } else if is_open && let Some(position) = self.index_message(offset, input, turn)? {
                 self.ready.insert(position.lane, offset);
             }
-            self.forget_unread(offset);
+            self.mark_read(offset);
             self.delivered.pop();
         }
         self.delivered = Vec::new();
         Ok(())
     }
 
-    /// Notes that a message which may be paged need not be read.
+    fn want_until(&mut self, end: Offset) {
+        self.wanted_until = self.wanted_until.max(Some(end));
+    }
+
+    fn want_handed_over(&mut self) {
+        if let Some(range) = self.paged.as_mut().and_then(PagedBacklog::take_handed_over) {
+            self.want_until(range.end);
+            if let Some(search) = &mut self.search {
+                search.note_due(range.start);
+            }
+        }
+    }
+
+    fn mark_read(&mut self, offset: Offset) {
+        if let Some(paged) = &mut self.paged {
+            paged.mark_read(offset);
+        }
+    }
+
+    /// Notes that a message which may be paged will not be delivered.
     pub fn forget_unread(&mut self, offset: Offset) {
         if let Some(paged) = &mut self.paged {
             paged.forget(offset);
@@ -300,35 +344,9 @@ impl Schedule {
 
     /// Whether it has an entry for any one message.
     pub fn has_entries(&self) -> bool {
-        self.ready.len() + self.delayed() + self.delivered.len() > 0
+        self.ready.len() + self.delayed.len() + self.delivered.len() > 0
             || !self.keys.is_empty()
             || self.first_requeued().is_some()
-    }
-
-    fn look_ahead(&mut self, input: &mut ScheduleInput<'_>, turn: &mut Turn) -> Result<(), Stall> {
-        while !input.log.needs_index().is_empty() {
-            let rest = self.lookahead.max(self.cursor)..input.log.committed();
-            let paged = self.paged_offsets(input.log);
-            let next = input.log.needs_index().first_outside(paged, rest);
-            self.lookahead = next.unwrap_or(input.log.committed());
-            let Some(offset) = next else { break };
-            turn.spend()?;
-            if input.ack_state.open().contains(offset) {
-                if self
-                    .key_of(input.log.block(offset)?.packed(offset))
-                    .is_some()
-                {
-                    self.read_until(offset.next(), input, turn)?;
-                } else if let Some(schedule_position) = self.index_message(offset, input, turn)? {
-                    self.ready.insert(schedule_position.lane, offset);
-                }
-            }
-            if self.memory_limited {
-                break;
-            }
-            self.lookahead = offset.next();
-        }
-        Ok(())
     }
 
     /// Moves messages whose time has come to the ready lanes.
@@ -352,25 +370,52 @@ impl Schedule {
         Ok(())
     }
 
-    fn read_until(
+    /// The first message that is neither indexed nor left to the paged backlog alone. It may also
+    /// be one that the cursor has only to skip.
+    #[inline]
+    fn next_in_order(&self, input: &ScheduleInput<'_>) -> Option<Offset> {
+        let candidates = [self.unread(input), self.unjoined().first()];
+        candidates.into_iter().flatten().min()
+    }
+
+    /// Indexes the message that [`Self::next_in_order`] gave.
+    fn index_in_order(
         &mut self,
-        until: Offset,
+        offset: Offset,
         input: &mut ScheduleInput<'_>,
         turn: &mut Turn,
     ) -> Result<(), Stall> {
-        while let Some(offset) = self
-            .unread(input)
-            .filter(|offset| *offset < until && !self.memory_limited)
+        let position = if offset < self.cursor {
+            turn.spend()?;
+            self.index_message(offset, input, turn)?
+        } else {
+            self.read(offset, input, turn)?
+        };
+        if let Some(position) = position {
+            self.ready.insert(position.lane, offset);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn index_wanted(
+        &mut self,
+        input: &mut ScheduleInput<'_>,
+        turn: &mut Turn,
+    ) -> Result<(), Stall> {
+        while let Some(end) = self.wanted_until
+            && !self.memory_limited
         {
-            if let Some(schedule_position) = self.read(offset, input, turn)? {
-                self.ready.insert(schedule_position.lane, offset);
+            match self.next_in_order(input).filter(|offset| *offset < end) {
+                Some(offset) => self.index_in_order(offset, input, turn)?,
+                None => self.wanted_until = None,
             }
         }
         Ok(())
     }
 
-    /// Moves the cursor over `offset`. Returns the message's schedule position if it may be
-    /// delivered now.
+    /// Moves the cursor over `offset`, or does a step of what must come first. Returns the
+    /// message's schedule position if it may be delivered now.
     #[inline]
     fn read(
         &mut self,
@@ -386,20 +431,30 @@ impl Schedule {
             self.cursor = next.unwrap_or(rest.end);
             return Ok(None);
         }
-        let looked_ahead = offset < self.lookahead && input.log.needs_index().contains(offset);
-        let schedule_position = if looked_ahead {
-            None
-        } else {
-            self.index_message(offset, input, turn)?
-        };
+        if (self.search.as_ref()).is_some_and(|search| search.has_found(offset)) {
+            self.cursor = offset.next();
+            return Ok(None);
+        }
+        if !self.unjoined().is_empty()
+            && let Some(earlier) = self.unjoined().first().filter(|first| *first < offset)
+            && (self.keyed_at_cursor == Some(offset)
+                || input.log.block(offset)?.packed(offset).key().is_some())
+        {
+            self.keyed_at_cursor = Some(offset);
+            if let Some(position) = self.index_message(earlier, input, turn)? {
+                self.ready.insert(position.lane, earlier);
+            }
+            return Ok(None);
+        }
+        let position = self.index_message(offset, input, turn)?;
         if !self.memory_limited {
             self.cursor = offset.next();
         }
-        Ok(schedule_position)
+        Ok(position)
     }
 
-    /// Indexes a message for the first time. If it can be delivered now, this returns its position
-    /// and leaves it to the caller to deliver it or add it to `ready`.
+    /// Indexes a message for the first time, if there is room. If it can be delivered now, this
+    /// returns its position and leaves it to the caller to deliver it or add it to `ready`.
     #[inline]
     fn index_message(
         &mut self,
@@ -407,65 +462,150 @@ impl Schedule {
         input: &mut ScheduleInput<'_>,
         turn: &mut Turn,
     ) -> Result<Option<SchedulePosition>, Stall> {
-        let phase = input
-            .ack_state
-            .delivery(offset)
-            .map(|delivery| delivery.phase);
-        if let Some(Phase::Moving { .. }) = phase {
+        let Some(message) = self.candidate(offset, input)? else {
+            self.forget_unread(offset);
             return Ok(None);
-        }
-        let block = input.log.block(offset)?;
-        let (schedule_position, first_due) =
-            self.schedule_position_of(block.packed(offset), input.aging.backdate(block.stored_at));
+        };
         if turn.room != Room::Ample
-            && phase.is_none()
-            && !self.has_room_for(schedule_position, first_due, turn)
+            && message.phase.is_none()
+            && !self.has_room_for(message, input.ack_state, turn)
         {
             self.memory_limited = true;
             turn.ran_out_of_room = true;
             return Ok(None);
         }
-        let holds_key = schedule_position.key.is_none_or(|key| {
-            self.keys.join(
-                key,
-                Waiter {
-                    due: first_due,
-                    offset,
-                    lane: schedule_position.lane,
-                },
-                turn.now,
-                input.paging,
-            )
-        });
-        if phase.is_some() {
-            input
-                .ack_state
-                .set_schedule_position(offset, schedule_position);
+        Ok(self.enter(message, input, turn.now))
+    }
+
+    /// Reads a message, unless it is being moved and so needs no index.
+    #[inline]
+    fn candidate(
+        &self,
+        offset: Offset,
+        input: &mut ScheduleInput<'_>,
+    ) -> Result<Option<Candidate>, Stall> {
+        let phase = input.ack_state.delivery(offset).map(|it| it.phase);
+        if let Some(Phase::Moving { .. }) = phase {
+            return Ok(None);
         }
-        match due_in(phase, first_due) {
-            Some(due) if holds_key && due <= turn.now => return Ok(Some(schedule_position)),
-            Some(due) => self.place(offset, schedule_position, due, turn.now),
-            None => {}
+        let block = input.log.block(offset)?;
+        let message = block.packed(offset);
+        let stored_at = input.aging.backdate(block.stored_at);
+        let (position, first_due) = self.schedule_position_of(message, stored_at);
+        Ok(Some(Candidate {
+            offset,
+            size: message.size(),
+            position,
+            first_due,
+            phase,
+        }))
+    }
+
+    /// Like [`Self::index_message`], for one that there is room for.
+    #[inline]
+    fn enter(
+        &mut self,
+        message: Candidate,
+        input: &mut ScheduleInput<'_>,
+        now: Time,
+    ) -> Option<SchedulePosition> {
+        let Candidate {
+            offset, position, ..
+        } = message;
+        let waiter = Waiter {
+            due: message.first_due,
+            offset,
+            lane: position.lane,
+        };
+        let holds_key =
+            (position.key).is_none_or(|key| self.keys.join(key, waiter, now, input.paging));
+        if position.key.is_some()
+            && let Some(paged) = &mut self.paged
+            && paged.mark_joined(offset, input.log.extents())
+        {
+            return None;
         }
-        Ok(None)
+        if message.phase.is_some() {
+            input.ack_state.set_schedule_position(offset, position);
+        }
+        let due = due_in(message.phase, message.first_due)?;
+        if holds_key && due <= now {
+            return Some(position);
+        }
+        self.place(offset, position, due, now);
+        None
     }
 
     /// Whether a message may be indexed while memory is short. A deliverable message is accepted
     /// whenever few others are ready, so a backlog drains even with no memory to spare.
-    fn has_room_for(&self, schedule_position: SchedulePosition, due: Time, turn: &Turn) -> bool {
-        let is_narrow = turn.room == Room::Narrow;
-        if schedule_position
-            .key
-            .is_some_and(|key| self.keys.holder(key).is_some())
-        {
+    fn has_room_for(&self, message: Candidate, ack_state: &AckState, turn: &Turn) -> bool {
+        let SchedulePosition { key, lane } = message.position;
+        if key.is_some_and(|key| self.keys.holder(key).is_some()) {
             self.keys.entries() < RESERVED_ENTRIES && self.keys.waiting_bytes() < RESERVED_KEY_BYTES
-        } else if due > turn.now {
-            is_narrow || self.delayed.len() < RESERVED_ENTRIES
-        } else if is_narrow {
-            schedule_position.lane != Lane::PLAIN || self.ready.plain() < RESERVED_ENTRIES
+        } else if message.first_due > turn.now {
+            self.keys.len() < RESERVED_ENTRIES + self.ready.len() + ack_state.in_flight()
+        } else if turn.room == Room::Narrow {
+            lane != Lane::PLAIN || self.ready.plain() < RESERVED_ENTRIES
         } else {
             self.ready.len() < RESERVED_ENTRIES
         }
+    }
+
+    /// Searches beyond what there is memory to index, until a message is ready.
+    #[cold]
+    fn search(&mut self, input: &mut ScheduleInput<'_>, turn: &mut Turn) -> Result<(), Stall> {
+        let new_search =
+            |it: &Self| Box::new(Search::new(&it.unindexed(input), &it.keys, turn.now));
+        let mut search = self.search.take().unwrap_or_else(|| new_search(self));
+        let mut outcome = Ok(());
+        while outcome.is_ok()
+            && self.ready.is_empty()
+            && let Some(offset) = search.next(&self.unindexed(input), &self.keys, turn.now)
+        {
+            outcome = self.search_at(offset, &mut search, input, turn);
+        }
+        self.search = Some(search);
+        outcome
+    }
+
+    fn search_at(
+        &mut self,
+        offset: Offset,
+        search: &mut Search,
+        input: &mut ScheduleInput<'_>,
+        turn: &mut Turn,
+    ) -> Result<(), Stall> {
+        turn.spend()?;
+        let message = if search.has_found(offset) {
+            None
+        } else {
+            self.candidate(offset, input)?
+        };
+        search.advance(offset, message.map_or(0, |it| it.size));
+        let Some(message) = message else {
+            return Ok(());
+        };
+        if let Some(key) = message.position.key {
+            let is_due = message.first_due <= turn.now;
+            // The room is kept for what follows a message that was found, and so soon leaves.
+            let may_wait = |holder| {
+                Some(holder) > self.next_in_order(input) && search.has_room_to_wait(&self.keys)
+            };
+            if !is_due
+                || search.may_have_skipped(key)
+                || !self.keys.holder(key).is_none_or(may_wait)
+            {
+                search.skip(key, is_due);
+                return Ok(());
+            }
+        }
+        if !self.unjoined().contains(offset) {
+            search.add_found(offset);
+        }
+        if let Some(position) = self.enter(message, input, turn.now) {
+            self.ready.insert(position.lane, offset);
+        }
+        Ok(())
     }
 
     /// Takes out the next message to deliver. It is in memory, and it holds its key until
@@ -499,9 +639,10 @@ impl Schedule {
     ) -> Result<Option<(Offset, SchedulePosition)>, Stall> {
         self.memory_limited = false;
         let Slot { lane, offset, .. } = loop {
+            self.index_wanted(input, turn)?;
             // The cursor may yet find a plain message that is older than any in the lanes.
             while (self.ready.is_empty() || self.cursor_may_compete())
-                && !self.is_blocked_by_total_order()
+                && !self.keys.blocks_everything()
                 && !self.memory_limited
                 && (turn.is_awaited || self.keys.waiting() < MAX_IDLE_WAITERS)
                 && let Some(offset) = self.unread(input)
@@ -514,10 +655,19 @@ impl Schedule {
                     None => {}
                 }
             }
+            if self.memory_limited
+                && self.ready.is_empty()
+                && turn.is_awaited
+                && self.paged.is_some()
+            {
+                self.search(input, turn)?;
+            }
             match (self.ready.peek(), &mut self.paged) {
                 (None, _) => return Ok(None),
                 (Some(slot), Some(paged)) if slot.is_placeholder => {
-                    paged.page_in(slot.lane, slot.offset, &mut self.ready, input, turn)?;
+                    let outcome = paged.page_in(slot, &self.keys, &mut self.ready, input, turn);
+                    self.want_handed_over();
+                    outcome?;
                 }
                 (Some(entry), _) => break entry,
             }
@@ -525,7 +675,7 @@ impl Schedule {
         if input.log.needs_index().contains(offset) && !input.log.blocks().is_at(offset) {
             turn.spend_on_jump()?;
         }
-        let key = self.key_of(input.log.block(offset)?.packed(offset));
+        let key = self.keys.key_of(input.log.block(offset)?.packed(offset));
         self.ready.serve(lane, offset);
         Ok(Some((offset, SchedulePosition { key, lane })))
     }
@@ -557,8 +707,9 @@ impl Schedule {
         while self.keys.count_behind(key) < wanted
             && self.ready.len() + self.keys.waiting() < RUN_LOOKAHEAD
             && !self.memory_limited
-            && let Some(offset) = self.unread(input)
-            && self.read_until(offset.next(), input, turn).is_ok()
+            && let Some(offset) = self.next_in_order(input)
+            && (self.keys.len() < RUN_LOOKAHEAD || !input.log.extents().waiting().contains(offset))
+            && self.index_in_order(offset, input, turn).is_ok()
         {}
         let ack_state = &*input.ack_state;
         let is_due = |waiter: &Waiter| {
@@ -574,15 +725,17 @@ impl Schedule {
             .keys
             .behind(key)
             .filter(|waiter| is_pending(ack_state, waiter.offset));
-        pending.take_while(is_due).take(limit).collect()
+        let run: Vec<_> = pending.take_while(is_due).take(limit).collect();
+        for waiter in &run {
+            self.mark_read(waiter.offset);
+        }
+        run
     }
 
     /// True also for a message with no key.
     #[inline]
     pub fn holds_key(&self, offset: Offset, schedule_position: SchedulePosition) -> bool {
-        schedule_position
-            .key
-            .is_none_or(|key| self.keys.holder(key) == Some(offset))
+        self.keys.is_held_by(schedule_position.key, offset)
     }
 
     /// Adds an indexed message to `ready`, or makes it wait for `due` or for its key.
@@ -661,8 +814,14 @@ impl Schedule {
             .keys
             .leave(key, offset, |offset| is_pending(ack_state, offset))
         else {
+            if let Some(search) = &mut self.search {
+                search.note_free_key();
+            }
             return;
         };
+        if (self.paged.as_ref()).is_some_and(|paged| paged.is_unread(next_holder.offset)) {
+            return;
+        }
         if let Some(due) = due_in(
             ack_state
                 .delivery(next_holder.offset)
@@ -695,12 +854,6 @@ impl Schedule {
             paged.assert_invariants(ack_state.open());
         }
     }
-}
-
-/// Whether a group finds messages through the log's extents. Under total order, every message has a
-/// key.
-pub fn is_paged(config: &GroupConfig) -> bool {
-    config.order != Order::Total
 }
 
 fn is_pending(ack_state: &AckState, offset: Offset) -> bool {

@@ -12,7 +12,7 @@ use std::sync::{Arc, LazyLock};
 
 use super::ack_state::{AckState, DeliveryState, Phase};
 use super::keys::{KeyHash, Waiter};
-use super::schedule::{Schedule, ScheduleInput, SchedulePosition, due_in, is_paged};
+use super::schedule::{Schedule, ScheduleInput, SchedulePosition, due_in};
 use crate::model::clock::Aging;
 use crate::model::config::GroupConfig;
 use crate::model::ids::{GroupId, Offset};
@@ -222,10 +222,10 @@ impl GroupState {
 
     /// How many committed messages wait for their time, and are not being moved.
     pub fn delayed(&self, log: &MessageLog) -> u64 {
-        let indexed = self.schedule().map_or(0, Schedule::delayed) as u64;
         let waiting = log.extents().waiting();
-        if waiting.is_empty() || !is_paged(&self.config) {
-            return indexed;
+        let retries = self.schedule().map_or(0, |it| it.delayed_outside(waiting)) as u64;
+        if waiting.is_empty() {
+            return retries;
         }
         let open = self.ack_state.open();
         let paged = if open.len() == log.retained().len() {
@@ -237,7 +237,7 @@ impl GroupState {
         let uncommitted = uncommitted.filter(|offset| open.contains(*offset));
         let moving = self.ack_state.moves().values().map(|it| it.offset);
         let moving = moving.filter(|offset| *offset < log.committed() && waiting.contains(*offset));
-        indexed + paged.saturating_sub((uncommitted.count() + moving.count()) as u64)
+        retries + paged.saturating_sub((uncommitted.count() + moving.count()) as u64)
     }
 
     /// False only if [`Self::take_next`] is sure to find nothing.

@@ -1,4 +1,4 @@
-//! A sparse index of the messages that have a delay, a priority or a tenant, and no ordering key.
+//! A sparse index of the messages that have a delay, a priority or a tenant.
 //!
 //! These messages are *paged*: the log itself is their dense index, and they have no entry in
 //! memory until they are about to be delivered. For each [`Extent`] of about a thousand, this keeps
@@ -11,6 +11,7 @@
 //! Invariants:
 //!
 //! - Extents do not overlap. Each has a paged message, and each paged message is in one.
+//! - Only a paged message is in `keyed`.
 //! - Only a paged message waits, and its extent is in `by_due`.
 //! - Releases are numbered, and an extent is in `by_release` under its last one.
 
@@ -37,6 +38,8 @@ use crate::partition::{Stall, Turn};
 pub struct ExtentIndex {
     paged: OffsetSet,
     waiting: OffsetSet,
+    /// The paged messages that have an ordering key.
+    keyed: OffsetSet,
     /// By their first offsets.
     extents: BTreeMap<Offset, Extent>,
     /// Messages that were restored without an index, and are yet to be read into this one.
@@ -97,6 +100,7 @@ impl Blank for ExtentIndex {
     const BLANK: &'static Self = &Self {
         paged: OffsetSet::EMPTY,
         waiting: OffsetSet::EMPTY,
+        keyed: OffsetSet::EMPTY,
         extents: BTreeMap::new(),
         unindexed: Offset::ZERO..Offset::ZERO,
         totals: Totals {
@@ -128,6 +132,11 @@ impl ExtentIndex {
         &self.waiting
     }
 
+    #[inline]
+    pub fn keyed(&self) -> &OffsetSet {
+        &self.keyed
+    }
+
     pub fn extent_count(&self) -> usize {
         self.extents.len()
     }
@@ -137,7 +146,8 @@ impl ExtentIndex {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.totals.memory_bytes + self.paged.max_memory_bytes() + self.waiting.max_memory_bytes()
+        let sets = [&self.paged, &self.waiting, &self.keyed];
+        self.totals.memory_bytes + sets.map(OffsetSet::max_memory_bytes).iter().sum::<usize>()
     }
 
     pub fn extent_of(&self, offset: Offset) -> Option<&Extent> {
@@ -191,8 +201,12 @@ impl ExtentIndex {
                 self.extents.entry(offset).or_insert(extent)
             }
         };
-        extent.count_bytes(block.packed(offset).size().into());
+        let message = block.packed(offset);
+        extent.count_bytes(message.size().into());
         self.paged.insert_range(offset..offset.next());
+        if message.key().is_some() {
+            self.keyed.insert_range(offset..offset.next());
+        }
         self.totals.update(extent, |extent| {
             extent.add(offset, lane, paging);
             if let Some(delay_ms) = attributes.delay_ms
@@ -236,6 +250,7 @@ impl ExtentIndex {
                 continue;
             }
             self.waiting.remove(offset);
+            self.keyed.remove(offset);
             if !touched.contains(&offset) {
                 self.drop_if_empty(touched);
                 touched = self.extent_of(offset).expect("it was paged").range.clone();
@@ -248,6 +263,7 @@ impl ExtentIndex {
     pub fn retain(&mut self, retained: &OffsetSet) {
         self.paged = self.paged.intersection(retained);
         self.waiting = self.waiting.intersection(retained);
+        self.keyed = self.keyed.intersection(retained);
         for range in Vec::from_iter(self.extents.values().map(|it| it.range.clone())) {
             self.drop_if_empty(range);
         }
@@ -280,8 +296,7 @@ impl ExtentIndex {
         {
             turn.spend()?;
             let block = blocks.block(offset)?;
-            let message = block.packed(offset);
-            if let Some(attributes) = message.attributes().filter(|_| message.key().is_none()) {
+            if let Some(attributes) = block.packed(offset).attributes() {
                 self.add(block, offset, &attributes, settings, turn.now);
             }
             self.unindexed.start = offset.next();
@@ -335,6 +350,7 @@ impl ExtentIndex {
         self.unindexed.put(out);
         self.paged.put(out);
         self.waiting.put(out);
+        self.keyed.put(out);
         (self.extents.len() as u64).put(out);
         for extent in self.extents.values() {
             extent.save(aging, out);
@@ -352,6 +368,7 @@ impl ExtentIndex {
             unindexed: input.get()?,
             paged: input.get()?,
             waiting: input.get()?,
+            keyed: input.get()?,
             ..Self::default()
         };
         for _ in 0..input.get::<u64>()? {
@@ -385,7 +402,8 @@ impl ExtentIndex {
         }
         let is_complete = last_end.max(self.unindexed.end) <= end
             && [paged, self.paged.count_common(candidates)] == [self.paged.len(); 2]
-            && [waiting, self.waiting.count_common(&self.paged)] == [self.waiting.len(); 2];
+            && [waiting, self.waiting.count_common(&self.paged)] == [self.waiting.len(); 2]
+            && self.keyed.count_common(&self.paged) == self.keyed.len();
         is_complete
             .then_some(())
             .ok_or(Malformed("the extents do not match their messages"))

@@ -48,7 +48,7 @@ pub struct MessageLog {
     removed_until: Offset,
     /// The retained messages that have a delay, a priority or a tenant.
     needs_index: Lazy<OffsetSet>,
-    /// Describes those of them that have no key.
+    /// Describes them.
     extents: Lazy<ExtentIndex>,
     time_index: TimeIndex,
     published: u64,
@@ -231,8 +231,6 @@ impl MessageLog {
         self.time_index.add(offset, stored, event, &self.retained);
         if attributes.needs_index() {
             self.needs_index.insert_range(offset..offset.next());
-        }
-        if attributes.needs_index() && block.packed(offset).key().is_none() {
             self.extents
                 .add(block, offset, attributes, settings, block.stored_at);
         } else if let Some(extents) = self.extents.get_mut() {

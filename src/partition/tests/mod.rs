@@ -6,6 +6,7 @@
 
 mod backlog;
 mod cases;
+mod keyed_backlog;
 mod model;
 mod paging;
 mod rig;

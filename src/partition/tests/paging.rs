@@ -10,9 +10,9 @@ use crate::model::message::Message;
 use crate::model::receipt::{LeaseOptions, Verdict};
 use crate::partition::{GroupSpec, Offer, Room, Settlement};
 
-const DEEP: u64 = 50_000;
+pub const DEEP: u64 = 50_000;
 const BATCH: u64 = 1000;
-const HOUR_MS: u64 = 3_600_000;
+pub const HOUR_MS: u64 = 3_600_000;
 
 fn scatter(number: u64) -> u64 {
     number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 24
@@ -23,12 +23,12 @@ fn delay_ms(number: u64) -> u64 {
     HOUR_MS + scatter(number) % HOUR_MS
 }
 
-fn delayed(number: u64) -> Message {
+pub fn delayed(number: u64) -> Message {
     Message::null().delay(Duration::from_millis(delay_ms(number)))
 }
 
 /// A queue that has restarted with `count` messages on disk, and has no memory to spare.
-fn restarted_with(count: u64, message: impl Fn(u64) -> Message) -> Rig {
+pub fn restarted_with(count: u64, message: impl Fn(u64) -> Message) -> Rig {
     let mut rig = Rig::queue(GroupConfig::default());
     rig.turn.room = Room::None;
     for first in (0..count).step_by(BATCH as usize) {
@@ -40,7 +40,7 @@ fn restarted_with(count: u64, message: impl Fn(u64) -> Message) -> Rig {
 }
 
 /// Leases and acks all that can go out. Returns the offsets in order.
-fn drain(rig: &mut Rig, mut after_each_lease: impl FnMut(&Rig)) -> Vec<u64> {
+pub fn drain(rig: &mut Rig, mut after_each_lease: impl FnMut(&Rig)) -> Vec<u64> {
     let mut offsets = Vec::new();
     loop {
         let leases = rig.lease(GROUP, LeaseOptions::new(100));
@@ -60,7 +60,7 @@ fn drain(rig: &mut Rig, mut after_each_lease: impl FnMut(&Rig)) -> Vec<u64> {
 
 /// An entry takes at least 16 bytes.
 #[track_caller]
-fn assert_has_no_entry_for_each_message(rig: &Rig) {
+pub fn assert_has_no_entry_for_each_message(rig: &Rig) {
     let bytes = rig.partition.memory_bytes() as u64;
     assert!(bytes < 2 * DEEP, "{bytes} bytes");
 }
