@@ -150,6 +150,9 @@ async fn commit_generation(
     clock: &ClockWatcher,
     new: Generation,
 ) -> Result<CatalogFile> {
+    // A start that was killed may have renamed the catalog without syncing that. The new files
+    // must not outlive it.
+    dir.sync_names().await?;
     // The reserve is what makes room for the new generation on a full disk. The rest is what a
     // failed start left.
     for name in dir
