@@ -1,4 +1,4 @@
-//! Tests of what an I/O error on a segment does, which no real file can be made to give on demand.
+//! Tests of faults that no real file can be made to give on demand.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -107,6 +107,36 @@ fn a_brief_read_error_leaves_nothing_out_of_a_backup() {
         assert_eq!(backup.omissions(), []);
         Ok(())
     });
+}
+
+#[test]
+fn a_backup_does_not_take_lasting_read_errors_for_damage() {
+    check_with_segments(async |disk, broker| {
+        disk.fail_segment_operations(u32::MAX);
+        let mut backup = broker.backup_async().await?;
+        while backup.chunk_async().await?.is_some() {}
+        assert_ne!(backup.omissions(), []);
+        assert_eq!(drain(&broker, 1).await.unwrap_err().kind(), ErrorKind::Io);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_first_start_survives_a_kill_and_then_a_power_loss_at_any_step() {
+    for seed in 0..SCHEDULES * 20 {
+        let sim = Sim::new(seed, false);
+        let disk = SimDisk::new(&sim);
+        for operations in [seed % 10, seed % 11] {
+            let process = Process::spawn(&sim, Some(&disk), 16 << 20, 1);
+            disk.crash_after(Some(operations + 1));
+            let starting = crate::broker::start(&process.shared, 1);
+            sim.block_on(starting, HANG_TIMEOUT, || disk.is_crash_due());
+            sim.kill();
+        }
+        disk.crash_after(None);
+        disk.lose_power();
+        run(&sim, &disk, async |_| Ok(()));
+    }
 }
 
 #[test]

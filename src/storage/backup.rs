@@ -14,7 +14,7 @@ use super::dir::{Dir, File, IO_BYTES};
 use super::disk::Open;
 use super::frame::FrameKind;
 use super::journal::{FIRST_BATCH, JournalId, JournalPosition};
-use super::log::{BROKEN_FRAME, Frame, LogReader};
+use super::log::{Frame, LogReader};
 use super::names::FileName;
 use super::segment::{Segment, SegmentFault};
 use crate::model::error::{Error, ErrorKind, Result};
@@ -199,7 +199,7 @@ impl BackupFiles {
                 self.add_frame(&frame, send).await?;
                 copy.copied_bytes += reader.position() - start;
             } else {
-                (copy.first_fault).get_or_insert_with(|| file.damaged(start, BROKEN_FRAME));
+                (copy.first_fault).get_or_insert_with(|| reader.fault_at(start));
                 reader.skip_damage().await?;
             }
         }

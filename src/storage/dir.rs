@@ -274,12 +274,20 @@ impl File {
     }
 
     /// Reads a page at a time, with zeros for each page that the disk fails to read. It is slow,
-    /// and is for salvaging what surrounds a bad sector.
-    pub async fn read_around_errors(&self, position: u64, length: usize) -> Vec<u8> {
+    /// and is for salvaging what surrounds a bad sector. It leaves the last error in `failure`.
+    pub async fn read_around_errors(
+        &self,
+        position: u64,
+        length: usize,
+        failure: &mut Option<Error>,
+    ) -> Vec<u8> {
         let mut bytes = Vec::new();
         for position in (position..position + length as u64).step_by(ALIGNMENT) {
             let page = self.read(position, ALIGNMENT).await;
-            let page = page.unwrap_or_else(|_| vec![0; ALIGNMENT]);
+            let page = page.unwrap_or_else(|error| {
+                *failure = Some(error);
+                vec![0; ALIGNMENT]
+            });
             bytes.extend_from_slice(&page);
             if page.len() < ALIGNMENT {
                 break;

@@ -7,7 +7,7 @@ use super::frame::{
     ALIGNMENT, FORMAT_VERSION, FrameBuffer, FrameHeader, FrameKind, HEADER_BYTES, claimed_version,
     has_damaged_version,
 };
-use crate::model::error::Result;
+use crate::model::error::{Error, Result};
 
 pub const BROKEN_FRAME: &str = "a frame that was synced fails its checksum, or is cut short";
 
@@ -114,6 +114,8 @@ pub struct LogReader<'a> {
     buffer: Vec<u8>,
     buffer_start: u64,
     tolerates_bad_sectors: bool,
+    /// The last error that it has tolerated.
+    read_error: Option<Error>,
 }
 
 impl<'a> LogReader<'a> {
@@ -126,6 +128,7 @@ impl<'a> LogReader<'a> {
             buffer: Vec::new(),
             buffer_start: position,
             tolerates_bad_sectors: false,
+            read_error: None,
         }
     }
 
@@ -141,6 +144,12 @@ impl<'a> LogReader<'a> {
         self.position
     }
 
+    /// Why [`Self::next`] found no frame at `position`, in a file that was synced whole.
+    pub fn fault_at(&self, position: u64) -> Error {
+        let read_error = self.read_error.clone();
+        read_error.unwrap_or_else(|| self.file.damaged(position, BROKEN_FRAME))
+    }
+
     /// At least `length` bytes from `position`, if there are that many before the limit.
     async fn bytes_at(&mut self, position: u64, length: usize) -> Result<&[u8]> {
         let within = position
@@ -154,7 +163,10 @@ impl<'a> LogReader<'a> {
             let wanted = wanted.next_multiple_of(ALIGNMENT);
             self.buffer = match self.file.read(position, wanted).await {
                 Err(_) if self.tolerates_bad_sectors => {
-                    self.file.read_around_errors(position, wanted).await
+                    let failure = &mut self.read_error;
+                    self.file
+                        .read_around_errors(position, wanted, failure)
+                        .await
                 }
                 bytes => bytes?,
             };
