@@ -93,6 +93,8 @@ fn replace_page(file: &mut Buffered<Content>, number: u64, old: &Page, new: &Pag
 pub struct LostSegment {
     pub(super) name: String,
     original: Inode,
+    /// What is left of it, if it was cut short, and how many changes that had had.
+    short: Option<(Inode, u64)>,
 }
 
 impl LostSegment {
@@ -100,10 +102,9 @@ impl LostSegment {
         let files = directory.current.iter();
         let segments = Vec::from_iter(files.filter(|(name, _)| name.ends_with(".segment")));
         let (name, original) = sim.rng().choice(segments)?;
-        let lost = Self {
-            name: name.clone(),
-            original: original.clone(),
-        };
+        let name = name.clone();
+        let original = original.clone();
+        sim.log(format_args!("{name} is lost"));
         let mut content = original.borrow().current.clone();
         let pages = sim.rng().u64(..(content.length / PAGE_BYTES).max(1));
         content.pages.split_off(&pages);
@@ -113,13 +114,24 @@ impl LostSegment {
             current: content,
             ..Buffered::default()
         };
-        lost.replace(directory, sim.one_in(2).then(|| Rc::new(short.into())));
+        let changes = short.next_sequence;
+        let short: Option<Inode> = sim.one_in(2).then(|| Rc::new(short.into()));
+        let lost = Self {
+            name,
+            original,
+            short: short.clone().map(|inode| (inode, changes)),
+        };
+        lost.replace(directory, short);
         Some(lost)
     }
 
-    /// Whatever the broker has written to the short file meanwhile is lost.
+    /// A short file that the broker has appended to stays. That is right only if no more was cut
+    /// off than an unfinished checkpoint had added, and otherwise a later read fails.
     pub fn put_back(self, directory: &mut Buffered<Directory>) {
-        self.replace(directory, Some(self.original.clone()));
+        let short = self.short.as_ref();
+        if short.is_none_or(|(inode, changes)| inode.borrow().next_sequence == *changes) {
+            self.replace(directory, Some(self.original.clone()));
+        }
     }
 
     fn replace(&self, directory: &mut Buffered<Directory>, inode: Option<Inode>) {

@@ -204,6 +204,7 @@ impl SimDisk {
             return Ok(());
         }
         self.0.segment_errors.update(|count| count - 1);
+        self.sim().log(format_args!("{name} fails"));
         self.sim().record("an I/O error on a segment");
         Err(io::Error::other("the simulated disk failed"))
     }
@@ -219,6 +220,7 @@ impl SimDisk {
     }
 
     fn create(&self, name: &str) -> Inode {
+        self.sim().log(format_args!("{name} is created"));
         self.0.created.borrow_mut().insert(name.to_owned());
         if let Ok(inode) = self.find(name) {
             inode.borrow_mut().change(ContentChange::Truncate);
@@ -234,6 +236,7 @@ impl SimDisk {
 
     fn unlink(&self, name: &str, new_name: Option<&str>) -> io::Result<()> {
         let inode = self.find(name)?;
+        self.sim().log(format_args!("{name} becomes {new_name:?}"));
         self.0.directory.borrow_mut().change(DirectoryChange {
             unlink: Some(name.to_owned()),
             link: new_name.map(|new_name| (new_name.to_owned(), inode)),
