@@ -124,6 +124,24 @@ fn queues_with_no_consumers_are_held_back_while_a_small_one_goes_on() {
 
 #[test]
 #[ignore = "it mounts a small file system, which needs `unshare` and user name spaces"]
+fn a_queue_that_drops_its_oldest_is_not_held_back_once_it_has_stopped_growing() {
+    let disk = SmallDisk::start();
+    let capped = json!({"maxBytes": 10 << 20, "overflow": "dropOldest"});
+    let capped = disk.client.create("/v1/queues/capped", capped);
+    let publish_a_full_turn = || {
+        for _ in 0..(10 << 20) / BODY_BYTES {
+            publish(&capped).ok();
+        }
+    };
+    publish_a_full_turn();
+    let growing = disk.client.create("/v1/queues/growing", json!({}));
+    let refusal = publish_until_refused(&growing, &mut Vec::new());
+    refusal.fails(507, "diskFull", &["\"growing\" holds"]);
+    publish_a_full_turn();
+}
+
+#[test]
+#[ignore = "it mounts a small file system, which needs `unshare` and user name spaces"]
 fn full_disk_refuses_publishes_lets_consumers_drain_and_recovers_by_itself() {
     let disk = SmallDisk::start();
     let queue = disk.client.queue(json!({}));
