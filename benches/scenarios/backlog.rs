@@ -51,6 +51,14 @@ pub const TENANTS: Backlog = Backlog {
     dress: |message, number| message.tenant(format!("tenant-{}", scatter(number) % 20)),
     ..PRIORITISED
 };
+pub const KEYED_DELAYED: Backlog = Backlog {
+    dress: |message, number| (DELAYED.dress)(message, number).ordering_key(number.to_le_bytes()),
+    ..DELAYED
+};
+pub const KEYED_TENANTS: Backlog = Backlog {
+    dress: |message, number| (KEYED.dress)((TENANTS.dress)(message, number), number),
+    ..TENANTS
+};
 
 fn scatter(number: u64) -> u64 {
     number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 24
@@ -73,6 +81,8 @@ impl Backlog {
             let queue = self.restart(dir.path(), "a clean stop", messages)?;
             if self.is_due {
                 self.drain(&queue, messages)?;
+            } else {
+                pass_the_backlog(&queue)?;
             }
         }
         Ok(())
@@ -154,4 +164,24 @@ impl Backlog {
         );
         Ok(())
     }
+}
+
+/// Times messages that are due, behind a backlog that is not.
+fn pass_the_backlog(queue: &Queue) -> Result<()> {
+    let consumer = queue.consumer()?;
+    let time_ms = |message| {
+        let started = Instant::now();
+        queue.producer().publish(message)?;
+        consumer.recv()?.ack()?.wait()?;
+        Ok::<_, tolva::Error>(started.elapsed().as_millis())
+    };
+    let plain_ms = time_ms(Message::new("due"))?;
+    let first_key_ms = time_ms(Message::new("due").ordering_key("first"))?;
+    let second_key_ms = time_ms(Message::new("due").ordering_key("second"))?;
+    println!(
+        "    a due message passes in {plain_ms} ms, the first with a key in {first_key_ms} ms, and \
+         the next in {second_key_ms} ms; peak RSS {} MiB",
+        peak_mib()
+    );
+    Ok(())
 }

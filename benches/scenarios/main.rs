@@ -36,6 +36,8 @@ const SCENARIOS: &[Scenario] = &[
     ("backlog-delayed", || backlog::DELAYED.run()),
     ("backlog-scattered", || backlog::SCATTERED.run()),
     ("backlog-tenants", || backlog::TENANTS.run()),
+    ("backlog-keyed-delayed", || backlog::KEYED_DELAYED.run()),
+    ("backlog-keyed-tenants", || backlog::KEYED_TENANTS.run()),
     ("groups", groups::groups),
     ("stuck-message", footprint::stuck_message),
     ("many-queues", footprint::many_queues),

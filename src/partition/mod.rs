@@ -1017,8 +1017,8 @@ impl Partition {
         })
     }
 
-    /// Brings a group's count of delayed messages up to date. After a restart, those with a key
-    /// count as visible until this or a consumer has indexed them.
+    /// Brings a group's count of delayed messages up to date. After a restart, those that wait for
+    /// a retry count as visible until this or a consumer has indexed them.
     pub fn count_delays(&mut self, group: GroupId, now: Time) -> Result<(), Stall> {
         let mut turn = Turn::background(now, BACKGROUND_FUEL, self.room);
         self.promote(group, &mut turn)?;
