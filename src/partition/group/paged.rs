@@ -313,10 +313,6 @@ impl PagedBacklog {
     #[cfg(test)]
     pub fn assert_invariants(&self, open: &OffsetSet) {
         assert!(self.unread.is_subset(open), "a settled message is unread");
-        assert!(
-            self.unjoined.is_subset(open),
-            "a settled message is unjoined"
-        );
     }
 }
 

@@ -477,7 +477,7 @@ impl Schedule {
         Ok(self.enter(message, input, turn.now))
     }
 
-    /// Reads a message, unless it is being moved and so needs no index.
+    /// Reads a message, unless it needs no index because it is being moved or has been settled.
     #[inline]
     fn candidate(
         &self,
@@ -485,7 +485,9 @@ impl Schedule {
         input: &mut ScheduleInput<'_>,
     ) -> Result<Option<Candidate>, Stall> {
         let phase = input.ack_state.delivery(offset).map(|it| it.phase);
-        if let Some(Phase::Moving { .. }) = phase {
+        // A message that was leased before the schedule was made can be acked while it is unjoined.
+        let is_settled = !self.unjoined().is_empty() && !input.ack_state.open().contains(offset);
+        if is_settled || matches!(phase, Some(Phase::Moving { .. })) {
             return Ok(None);
         }
         let block = input.log.block(offset)?;

@@ -38,6 +38,19 @@ fn a_start_reads_no_delayed_message_with_a_key() {
 }
 
 #[test]
+fn a_message_can_be_acked_after_a_start_before_its_key_has_been_read() {
+    let mut rig = Rig::queue(GroupConfig::default());
+    rig.publish([(); 2].map(|()| Message::null().ordering_key("key").priority(1)));
+    let first = rig.next().unwrap();
+    rig.checkpoint(true);
+    rig.restart();
+    let mut turn = rig.turn;
+    assert!(rig.partition.catch_up(GROUP, &mut turn).is_err());
+    assert!(rig.settle_one(&first, Verdict::Ack));
+    assert_eq!(drain(&mut rig, |_| {}), [1]);
+}
+
+#[test]
 fn total_order_reads_only_the_first_of_its_delayed_messages() {
     let mut rig = restarted_with(DEEP, delayed);
     rig.groups[0].config = GroupConfig {
