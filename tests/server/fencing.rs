@@ -1,6 +1,8 @@
 //! What an operator sees of a damaged segment: errors, metrics, an incomplete backup and a repair.
 
 use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::path::PathBuf;
 
 use rustix::process::Signal;
@@ -58,6 +60,24 @@ fn missing_segment_shows_in_the_log_the_metrics_and_the_errors_of_its_queue_alon
     assert_eq!(server.scrape("").value(FENCED), 0.0);
     assert_eq!(fenced_on_shards(), 0);
     assert_eq!(bodies(&jobs.lease_all()).len(), 20);
+}
+
+#[test]
+fn incomplete_backup_over_http_ends_as_a_broken_transfer() {
+    let mut server = Server::start();
+    let segment = store_jobs(&mut server, 1);
+    let has_last_chunk = || {
+        let mut stream = TcpStream::connect(server.address()).unwrap();
+        let request = b"GET /v1/backup HTTP/1.1\r\nconnection: close\r\n\r\n";
+        stream.write_all(request).unwrap();
+        let mut response = Vec::new();
+        stream.read_to_end(&mut response).unwrap();
+        assert!(response.starts_with(b"HTTP/1.1 200"));
+        response.ends_with(b"\r\n0\r\n\r\n")
+    };
+    assert!(has_last_chunk());
+    fs::write(segment, "").unwrap();
+    assert!(!has_last_chunk());
 }
 
 #[test]
