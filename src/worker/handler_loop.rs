@@ -45,12 +45,14 @@ impl<'a> WorkerContext<'a> {
         let mut lease_time = None;
         let mut confirms = VecDeque::new();
         let mut outcome = Ok(());
+        let mut is_fenced = false;
         while let Some(permit) = self.await_permit().await {
             match self
                 .unless_interrupted(permit, self.lease(&mut lease_time))
                 .await
             {
                 Ok(Some((job, lease))) => {
+                    is_fenced = false;
                     let handled = AssertUnwindSafe(async { handler(job).await })
                         .catch_unwind()
                         .await;
@@ -63,6 +65,13 @@ impl<'a> WorkerContext<'a> {
                 }
                 Ok(None) => self.record(permit, None),
                 Err(error) if matches!(error.kind(), ErrorKind::Unreachable | ErrorKind::Full) => {
+                    self.record(permit, None);
+                    self.renewer.tick().await;
+                }
+                Err(error) if self.source.is_fence(&error) => {
+                    if !std::mem::replace(&mut is_fenced, true) {
+                        tracing::warn!(%error, "a worker waits until its messages can be read");
+                    }
                     self.record(permit, None);
                     self.renewer.tick().await;
                 }

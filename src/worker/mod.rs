@@ -38,7 +38,7 @@ const MAX_CONCURRENCY: u64 = 1000;
 ///
 /// A message is acked when its handler returns `Ok`, and nacked when it returns a [`Failure`] or
 /// panics. Its lease is renewed for as long as the handler runs. A server that is out of reach is
-/// waited for.
+/// waited for, and so is a partition that is fenced off.
 ///
 /// ```
 /// use tolva::{Broker, Message, QueueConfig};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 
 use super::{Job, Worker};
-use crate::model::error::Result;
+use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::receipt::{LeaseOptions, Receipt, Verdict};
 
 /// A message that is delivered at most once has no lease to settle.
@@ -20,6 +20,9 @@ pub trait JobSource: Send + Sync {
     /// idle message.
     fn lease(&self, time: Duration) -> BoxFuture<'_, Result<Option<Leased>>>;
 
+    /// Whether a lease has failed because its partition is fenced off, which may pass.
+    fn is_fence(&self, error: &Error) -> bool;
+
     /// Sends the verdict at once. The future waits for its confirm.
     fn settle(&self, receipt: Receipt, verdict: Verdict) -> BoxFuture<'static, Result<()>>;
 }
@@ -30,7 +33,7 @@ pub struct GroupConsumer<G, C> {
 }
 
 macro_rules! source {
-    ($side:ident, $group:ident => $lease_ms:expr) => {
+    ($side:ident, $group:ident => $lease_ms:expr, is_running: $is_running:expr) => {
         impl crate::$side::Group {
             /// A worker that calls a handler for each of the group's messages.
             pub fn worker(&self) -> Worker {
@@ -67,6 +70,12 @@ macro_rules! source {
                 })
             }
 
+            fn is_fence(&self, error: &Error) -> bool {
+                let is_running: fn(&crate::$side::Group) -> bool = $is_running;
+                matches!(error.kind(), ErrorKind::Damaged | ErrorKind::Io)
+                    && is_running(&self.group)
+            }
+
             fn settle(&self, receipt: Receipt, verdict: Verdict) -> BoxFuture<'static, Result<()>> {
                 let confirm = self.consumer.settle(receipt, verdict);
                 Box::pin(async { confirm?.await })
@@ -76,6 +85,8 @@ macro_rules! source {
 }
 
 #[cfg(feature = "engine")]
-source!(broker, group => group.config().lease_ms);
+source!(broker, group => group.config().lease_ms,
+    is_running: |group| !group.topic().broker().shared().is_stopping());
+// A server whose broker has failed sends no error: it closes the connection.
 #[cfg(feature = "client")]
-source!(client, group => group.lease_ms().await?);
+source!(client, group => group.lease_ms().await?, is_running: |_| true);

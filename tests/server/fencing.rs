@@ -4,12 +4,14 @@ use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::path::PathBuf;
+use std::thread;
 
 use rustix::process::Signal;
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::support::{Server, bodies, tolva};
+use crate::support::frames::amqp;
+use crate::support::{PATIENCE, Server, bodies, eventually, tolva};
 
 const FENCED: &str = r#"tolva_topic_fenced_partitions{topic="jobs"}"#;
 
@@ -60,6 +62,64 @@ fn missing_segment_shows_in_the_log_the_metrics_and_the_errors_of_its_queue_alon
     assert_eq!(server.scrape("").value(FENCED), 0.0);
     assert_eq!(fenced_on_shards(), 0);
     assert_eq!(bodies(&jobs.lease_all()).len(), 20);
+}
+
+/// A server whose queue `jobs` is fenced off, and the way to lift the fence.
+fn fenced_server() -> (Server, impl FnOnce(&Server)) {
+    let mut server = Server::start_with(&["--amqp", "127.0.0.1:0"]);
+    let segment = store_jobs(&mut server, 1);
+    let good_copy = fs::read(&segment).unwrap();
+    fs::remove_file(&segment).unwrap();
+    server.crash_and_restart();
+    let lift = move |server: &Server| {
+        let consumers = || server.get("/v1/queues/jobs/consumers").ok()["consumers"].clone();
+        eventually("the consumer", || consumers().get(0).map(drop));
+        // Its lease is ahead of this one.
+        let refusal = server.post("/v1/queues/jobs/lease", json!({"waitMs": 5000}));
+        refusal.fails(500, "damaged", &["fenced off"]);
+        fs::write(segment, good_copy).unwrap();
+    };
+    (server, lift)
+}
+
+#[test]
+fn amqp_consumer_goes_on_once_the_fence_lifts() {
+    let (mut server, lift) = fenced_server();
+    let mut consumer = TcpStream::connect(server.process.address("amqp")).unwrap();
+    consumer.set_read_timeout(Some(PATIENCE)).unwrap();
+    let frames = [amqp::login("a"), amqp::consume("jobs", 20)].concat();
+    consumer.write_all(&frames).unwrap();
+    lift(&server);
+    for _ in 0..20 {
+        amqp::await_method(&mut consumer, amqp::DELIVER).unwrap();
+    }
+}
+
+#[test]
+fn native_consumer_goes_on_once_the_fence_lifts() {
+    let (mut server, lift) = fenced_server();
+    let client = server.native().connect().unwrap();
+    let consumer = client.open_queue("jobs").unwrap().consumer().unwrap();
+    thread::scope(|scope| {
+        let receiving = scope.spawn(|| consumer.recv_timeout(PATIENCE));
+        lift(&server);
+        assert!(receiving.join().unwrap().unwrap().is_some());
+    });
+}
+
+#[test]
+fn worker_goes_on_once_the_fence_lifts() {
+    let (mut server, lift) = fenced_server();
+    let client = server.native().connect().unwrap();
+    let worker = client.open_queue("jobs").unwrap().worker();
+    let running = thread::spawn(move || {
+        worker.run(|_| {
+            worker.stop();
+            Ok(())
+        })
+    });
+    lift(&server);
+    running.join().unwrap().unwrap();
 }
 
 #[test]

@@ -37,10 +37,13 @@ use crate::model::receipt::{LeaseOptions, Nack, Receipt, Verdict};
 use crate::model::time::Time;
 pub use crate::shard::subscribers::{Owner, Rules, Sharing};
 use crate::shard::subscribers::{Subscriber, SubscriptionId};
+use crate::storage::SegmentFault;
 
 /// A subscription with this many timed leases gets no more until it settles some, or they run out.
 const MAX_TIMED_LEASES: usize = 1 << 16;
 const LEASES_RETRY: Duration = Duration::from_millis(100);
+/// How often a subscription tries a partition that is fenced off.
+const FENCE_RETRY: Duration = Duration::from_millis(250);
 /// A burst of messages has ended once a subscription has waited this long for more.
 const BURST_GAP: Duration = Duration::from_millis(5);
 /// A subscription with peers asks for one message, plus this share of what it has had of the burst.
@@ -157,8 +160,8 @@ impl Subscription {
 /// Delivering.
 impl Subscription {
     /// Runs `push` whenever the rules let this subscription receive. `push` is cancelled and begun
-    /// again when that changes, so it must hold no delivery across an await. Returns why the
-    /// subscription cannot go on.
+    /// again when that changes, so it must hold no delivery across an await. It is also begun again
+    /// if it meets a partition that is fenced off. Returns why the subscription cannot go on.
     pub async fn while_active(&self, mut push: impl AsyncFnMut() -> Result<Infallible>) -> Error {
         loop {
             let before = self.membership.status();
@@ -180,10 +183,23 @@ impl Subscription {
             } else {
                 changed.await
             };
-            if let Err(error) = outcome {
-                return error;
+            match outcome {
+                Ok(()) => {}
+                Err(error) if self.is_fence(&error) => self.pause_for_fence().await,
+                Err(error) => return error,
             }
         }
+    }
+
+    /// Whether `error` is that of a partition which is fenced off, and so may pass.
+    pub fn is_fence(&self, error: &Error) -> bool {
+        SegmentFault::is_about_file(error) && !self.topic.broker().shared().is_stopping()
+    }
+
+    /// Waits until a partition that is fenced off is worth another try.
+    pub async fn pause_for_fence(&self) {
+        // If the broker stops, the next try says so.
+        self.topic.broker().shared().sleep(FENCE_RETRY).await.ok();
     }
 
     pub fn set_limit(&self, limit: CreditLimit) {

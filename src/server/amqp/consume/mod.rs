@@ -152,7 +152,7 @@ impl Channel {
         }
     }
 
-    /// For a consumer whose queue has been deleted or cannot be read.
+    /// For a consumer that cannot go on, as when its queue has been deleted.
     async fn cancel_and_notify(&self, tag: &[u8], cause: &Error) {
         if !matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::Closed) {
             tracing::warn!(error = %cause, "an AMQP consumer is cancelled");

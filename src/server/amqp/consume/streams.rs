@@ -88,7 +88,11 @@ pub async fn follow(
             let read = async |most| topic.read_async(partition, from, most).await;
             let page =
                 (session.supervisor).fetch_page(credit, Patience::Endless, read, |it| &it.messages);
-            let mut messages = page.await?.messages;
+            let mut messages = match page.await {
+                // The other partitions go on.
+                Err(error) if subscription.is_fence(&error) => continue,
+                page => page?.messages,
+            };
             is_idle &= messages.is_empty();
             messages.truncate(subscription.credit());
             subscription.spend_credit(messages.len());
@@ -109,9 +113,15 @@ pub async fn follow(
             });
         }
         if is_idle {
-            let tails = (0..)
-                .zip(offsets.iter())
-                .map(|(partition, at)| topic.tail_async(partition, Position::Offset(*at), 1));
+            let tails = (0..).zip(offsets.iter()).map(async |(partition, at)| {
+                match topic.tail_async(partition, Position::Offset(*at), 1).await {
+                    Err(error) if subscription.is_fence(&error) => {
+                        subscription.pause_for_fence().await;
+                        Ok(())
+                    }
+                    tail => tail.map(drop),
+                }
+            });
             select_all(tails.map(Box::pin)).await.0?;
         }
         // Partitions may have been added.
