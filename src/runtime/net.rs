@@ -160,6 +160,7 @@ pub struct Stream {
 }
 
 /// The other end of a [`Stream`], as seen by code that neither reads nor writes it.
+#[derive(Clone)]
 pub struct Peer(Rc<RefCell<Transport>>);
 
 /// A connection on its way to another shard.
@@ -259,8 +260,22 @@ impl Peer {
         self.0.borrow().received_bytes
     }
 
-    pub fn sent_bytes(&self) -> u64 {
-        self.0.borrow().sent_bytes
+    /// How much of what was written has reached it. The bytes written are no measure of that, since
+    /// the kernel wakes a writer only once a third of a buffer of several megabytes is free.
+    #[expect(unsafe_code, reason = "no crate here wraps SIOCOUTQ")]
+    pub fn delivered_bytes(&self) -> u64 {
+        let transport = self.0.borrow();
+        let mut queued: libc::c_int = 0;
+        // SAFETY: the descriptor is open, and this request writes one `int`, or none if it fails.
+        unsafe {
+            libc::ioctl(
+                transport.socket.as_raw_fd(),
+                libc::TIOCOUTQ,
+                &raw mut queued,
+            )
+        };
+        // The queue also has the overhead of TLS, and what another shard has written.
+        transport.sent_bytes.saturating_sub(queued as u64)
     }
 
     pub fn has_tls(&self) -> bool {

@@ -14,7 +14,7 @@ use futures_util::future::select;
 
 use crate::runtime::Signal;
 use crate::runtime::net::Stream;
-use crate::server::memory::{Charge, Patience, Pool, SMALL_BYTES, TINY_BYTES};
+use crate::server::memory::{Charge, Need, Patience, Pool, SMALL_BYTES, TINY_BYTES};
 use crate::server::supervisor::Supervisor;
 
 /// With this much unsent, no more messages are added.
@@ -40,6 +40,13 @@ pub struct Output {
     sent: Cell<usize>,
     work: Signal,
     progress: Event,
+}
+
+/// How far a client had read, at a moment when replies were waiting for it.
+#[derive(Clone, Copy)]
+pub struct BacklogMark {
+    sent_bytes: usize,
+    delivered_bytes: u64,
 }
 
 impl Output {
@@ -102,6 +109,20 @@ impl Output {
         self.added.get() - self.sent.get()
     }
 
+    /// `None` if no reply is waiting.
+    pub fn mark_backlog(&self) -> Option<BacklogMark> {
+        (self.unsent_bytes() > 0).then(|| BacklogMark {
+            sent_bytes: self.sent.get(),
+            delivered_bytes: self.supervisor.peer.delivered_bytes(),
+        })
+    }
+
+    /// Whether the client has read anything since `mark`.
+    pub fn has_moved_since(&self, mark: BacklogMark) -> bool {
+        self.sent.get() > mark.sent_bytes
+            || self.supervisor.peer.delivered_bytes() > mark.delivered_bytes
+    }
+
     pub fn is_writable(&self) -> bool {
         self.unsent_bytes() < WRITABLE_BELOW_BYTES
     }
@@ -125,7 +146,8 @@ impl Output {
                 context, account, ..
             } = &*self.supervisor;
             let is_clear = || !self.is_backed_up();
-            let clear = account.wait(context, Pool::Replies, 0, Patience::Endless, is_clear);
+            let need = || Need::High;
+            let clear = account.wait(context, Pool::Replies, 0, Patience::Endless, need, is_clear);
             // A client that does read need not wait for the next poll.
             select(Box::pin(clear), pin!(self.drained_below(TINY_BYTES))).await;
         }

@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 
 use super::context::ShardContext;
 use super::memory::{Charge, Pool};
-use super::supervisor::Supervisor;
+use super::supervisor::{Refusable, Supervisor};
 use crate::broker::{Broker, Route};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::exchange::Routed;
@@ -45,7 +45,8 @@ pub async fn publish(
         routes.push(route);
     }
 
-    let timeout = context.wait(wait, pending::<()>()).shared();
+    let blocked = supervisor.await_topic(Refusable::AtOnce, pending::<()>());
+    let timeout = context.wait(wait, blocked).shared();
     let mut admitted = Vec::with_capacity(routes.len());
     let mut refusal = None;
     for route in routes {
@@ -56,6 +57,7 @@ pub async fn publish(
         refusal = refusal.or_else(|| confirm.as_ref().ok()?.refusal().cloned());
         admitted.push(confirm);
     }
+    drop(timeout);
     let mut results = Vec::with_capacity(admitted.len());
     for confirm in admitted {
         results.push(async { confirm?.outcome().await }.await);

@@ -4,9 +4,9 @@
 use std::time::{Duration, Instant};
 
 use super::context::ShardContext;
-use super::memory::{Patience, SMALL_BYTES};
+use super::memory::{Need, Patience, Reach, SMALL_BYTES};
 use super::output::{Output, PUSH_BYTES};
-use super::supervisor::Supervisor;
+use super::supervisor::{Refusable, Supervisor};
 use crate::broker::subscription::Subscription;
 use crate::broker::{Confirm, Consumer, Delivery, Producer, Topic};
 use crate::model::config::Position;
@@ -41,38 +41,6 @@ impl ShardContext {
             .unwrap_or(Ok(deliveries))
     }
 
-    /// Admits messages in order, waiting for room for `wait` in all. After one is refused only
-    /// duplicates succeed, so that sending the failures again keeps the order.
-    pub async fn admit(
-        &self,
-        producer: &Producer,
-        messages: &[Message],
-        wait: Duration,
-    ) -> Vec<Result<Confirm<Published>>> {
-        let mut admitted = Vec::with_capacity(messages.len());
-        let admitting = async {
-            for message in messages {
-                yield_if_slow(producer, message).await;
-                admitted.push(Ok(producer.send_async(message).await?));
-            }
-            Ok::<(), Error>(())
-        };
-        let mut refusal = self.wait(wait, admitting).await.and_then(Result::err);
-        for message in &messages[admitted.len()..] {
-            yield_if_slow(producer, message).await;
-            let outcome = match &refusal {
-                None => producer.try_send_async(message).await,
-                Some(refusal) => producer
-                    .find_duplicate(message)
-                    .await
-                    .and_then(|it| it.ok_or_else(|| refusal.clone())),
-            };
-            refusal = refusal.or_else(|| outcome.as_ref().err().cloned());
-            admitted.push(outcome);
-        }
-        admitted
-    }
-
     /// Reads what is there, or else what comes within `wait`.
     async fn read(
         &self,
@@ -92,6 +60,43 @@ impl ShardContext {
         )
         .await
         .unwrap_or(Ok(page))
+    }
+}
+
+/// Publishing.
+impl Supervisor {
+    /// Admits messages in order, waiting for room for `wait` in all. After one is refused only
+    /// duplicates succeed, so that sending the failures again keeps the order.
+    pub async fn admit(
+        &self,
+        producer: &Producer,
+        messages: &[Message],
+        wait: Duration,
+    ) -> Vec<Result<Confirm<Published>>> {
+        let mut admitted = Vec::with_capacity(messages.len());
+        let admitting = async {
+            for message in messages {
+                yield_if_slow(producer, message).await;
+                admitted.push(Ok(producer.send_async(message).await?));
+            }
+            Ok::<(), Error>(())
+        };
+        let admitting = self.await_topic(Refusable::on(producer.topic()), admitting);
+        let outcome = self.context.wait(wait, admitting).await;
+        let mut refusal = outcome.flatten().and_then(Result::err);
+        for message in &messages[admitted.len()..] {
+            yield_if_slow(producer, message).await;
+            let outcome = match &refusal {
+                None => producer.try_send_async(message).await,
+                Some(refusal) => producer
+                    .find_duplicate(message)
+                    .await
+                    .and_then(|it| it.ok_or_else(|| refusal.clone())),
+            };
+            refusal = refusal.or_else(|| outcome.as_ref().err().cloned());
+            admitted.push(outcome);
+        }
+        admitted
     }
 }
 
@@ -134,8 +139,11 @@ impl Supervisor {
             };
             let credit = subscription.await_credit(ready).await;
             let leased = subscription.lease(credit, PUSH_BYTES).await?;
+            let is_prefetch = || subscription.has_leases();
             if !leased.is_empty()
-                && let Some(kept) = self.keep_deliverable(leased, Patience::Endless).await?
+                && let Some(kept) = self
+                    .keep_fitting(leased, Patience::Endless, is_prefetch)
+                    .await?
             {
                 return Ok(kept);
             }
@@ -155,19 +163,43 @@ impl Supervisor {
     /// leaves none, it waits until there is memory for the first, and returns `None`.
     pub async fn keep_deliverable(
         &self,
+        deliveries: Vec<Delivery>,
+        patience: Patience,
+    ) -> Result<Option<Vec<Delivery>>> {
+        self.keep_fitting(deliveries, patience, || false).await
+    }
+
+    /// Many clients do not read while they work on a message, so what they prefetch stays in memory
+    /// for that long. It must leave room for those who have nothing to work on.
+    async fn keep_fitting(
+        &self,
         mut deliveries: Vec<Delivery>,
         patience: Patience,
+        is_prefetch: impl Fn() -> bool,
     ) -> Result<Option<Vec<Delivery>>> {
         let Some(first) = deliveries.first().filter(|first| !first.is_settled()) else {
             return Ok(Some(deliveries));
         };
         let first_bytes = first.bytes.len();
-        let count = (self.account).count_fitting(deliveries.iter().map(Delivery::message));
+        let group = first.receipt().group;
+        let reach = if is_prefetch() {
+            Reach::Half
+        } else {
+            Reach::Full
+        };
+        let count = (self.account).count_fitting(deliveries.iter().map(Delivery::message), reach);
         give_back(deliveries.split_off(count));
         if count > 0 {
+            self.note_delivery(group);
             return Ok(Some(deliveries));
         }
-        self.await_room_for_reply(first_bytes, patience).await?;
+        let need = || match is_prefetch() {
+            true => Need::Low,
+            false => Need::Delivery(group),
+        };
+        self.account
+            .await_room_for_reply(&self.context, first_bytes, patience, need)
+            .await?;
         Ok(None)
     }
 
@@ -183,7 +215,7 @@ impl Supervisor {
         loop {
             let page = fetch(most).await?;
             let messages = messages_of(&page);
-            let count = self.account.count_fitting(messages.iter());
+            let count = self.account.count_fitting(messages.iter(), Reach::Full);
             if count == messages.len() {
                 return Ok(page);
             }
@@ -220,7 +252,7 @@ impl Supervisor {
 
     pub async fn await_room_for_reply(&self, bytes: usize, patience: Patience) -> Result<()> {
         self.account
-            .await_room_for_reply(&self.context, bytes, patience)
+            .await_room_for_reply(&self.context, bytes, patience, || Need::High)
             .await
     }
 }

@@ -75,7 +75,7 @@ fn fenced_server() -> (Server, impl FnOnce(&Server)) {
         let consumers = || server.get("/v1/queues/jobs/consumers").ok()["consumers"].clone();
         eventually("the consumer", || consumers().get(0).map(drop));
         // Its lease is ahead of this one.
-        let refusal = server.post("/v1/queues/jobs/lease", json!({"waitMs": 5000}));
+        let refusal = server.send("POST", "/v1/queues/jobs/lease", json!({"waitMs": 5000}));
         refusal.fails(500, "damaged", &["fenced off"]);
         fs::write(segment, good_copy).unwrap();
     };

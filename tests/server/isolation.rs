@@ -3,12 +3,14 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 use tempfile::NamedTempFile;
 use tolva::client::{Client, Queue};
-use tolva::{Message, QueueConfig};
+use tolva::{Durability, Message, QueueConfig};
 
 use crate::support::frames::{amqp, announce, forged_sqs_headers, kafka, native, post};
 use crate::support::{PATIENCE, RawConnection, Server, assert_mentions, eventually};
@@ -64,6 +66,7 @@ impl Rig {
     fn connect(&mut self, scheme: &str, bytes: &[u8]) -> TcpStream {
         let mut stream = TcpStream::connect(self.server.process.address(scheme)).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_write_timeout(Some(PATIENCE)).unwrap();
         stream.write_all(bytes).unwrap();
         stream
     }
@@ -84,6 +87,30 @@ impl Rig {
         eventually("connections to hold memory", || {
             (self.metric("tolva_connection_memory_bytes") >= (mib * MIB) as f64).then_some(())
         });
+    }
+
+    /// A queue that holds one message, and has room for no other.
+    fn full_queue(&self, name: &str) -> Queue {
+        let config = QueueConfig::default().max_messages(1);
+        let queue = self.client.queue(name, config).unwrap();
+        queue.producer().publish(Message::new("m")).unwrap();
+        queue
+    }
+
+    fn await_blocked_producers(&self, queue: &str, count: u64) {
+        eventually("producers to block", || {
+            let queue = self.http().get(&format!("/v1/queues/{queue}")).ok();
+            (queue["stats"]["blockedProducers"].as_u64().unwrap() >= count).then_some(())
+        });
+    }
+
+    /// Waits for the memory to lease from `queue`, for longer than a stalled client is given.
+    fn wait_in_vain_for_a_lease(&self, queue: &str) {
+        let path = format!("/v1/queues/{queue}/lease");
+        for _ in 0..4 {
+            let refusal = self.http().send("POST", &path, json!({}));
+            refusal.fails(429, "full", &["replies that have not been read"]);
+        }
     }
 
     /// With no wait for room, and beyond the size that is never refused.
@@ -151,6 +178,182 @@ fn consumers_that_never_read_are_closed_once_another_needs_their_memory() {
     assert_eq!(delivery.unwrap().attempt(), 1);
     assert!(rig.metric("tolva_stalled_connections_total") >= 1.0);
     assert_mentions(&rig.server.process.log(), &["does not read its replies"]);
+}
+
+#[test]
+fn consumer_that_is_closed_for_its_memory_uses_no_attempt() {
+    let protocols = [
+        (
+            "amqp",
+            [amqp::login("a"), amqp::consume("held", 1)].concat(),
+        ),
+        ("tolva", native::consume("held")),
+    ];
+    for (scheme, consume) in protocols {
+        let mut rig = Rig::start(&[]);
+        let held = rig.queue("held", 1, 15 * MIB);
+        let wanted = rig.queue("wanted", 1, 15 * MIB);
+        let _stuck = rig.connect(scheme, &consume);
+        rig.await_connection_memory(15);
+        for queue in [wanted, held] {
+            let delivery = queue.consumer().unwrap().recv_timeout(PATIENCE).unwrap();
+            assert_eq!(delivery.unwrap().attempt(), 1);
+        }
+    }
+}
+
+#[test]
+fn consumer_that_reads_slowly_is_not_closed() {
+    let mut rig = Rig::start(&[]);
+    rig.queue("held", 1, 15 * MIB);
+    rig.queue("wanted", 1, 15 * MIB);
+    let mut slow = rig.amqp(&amqp::consume("held", 1));
+    rig.await_connection_memory(15);
+    let is_over = AtomicBool::new(false);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            // Ten times the slowest rate that is allowed.
+            for _ in (0..300).take_while(|_| !is_over.load(SeqCst)) {
+                slow.read_exact(&mut [0; 13 << 10]).unwrap();
+                thread::sleep(Duration::from_millis(100));
+            }
+        });
+        rig.wait_in_vain_for_a_lease("wanted");
+        is_over.store(true, SeqCst);
+    });
+    assert_eq!(rig.metric("tolva_stalled_connections_total"), 0.0);
+}
+
+#[test]
+fn worker_that_does_not_read_is_not_closed_for_another_of_its_queue() {
+    let mut rig = Rig::start(&[]);
+    rig.queue("jobs", 2, 15 * MIB);
+    let mut busy = rig.amqp(&amqp::consume("jobs", 1));
+    rig.await_connection_memory(15);
+    rig.wait_in_vain_for_a_lease("jobs");
+    amqp::read_delivery(&mut busy).unwrap();
+}
+
+#[test]
+fn what_busy_workers_prefetch_leaves_room_for_one_that_has_no_work() {
+    let mut rig = Rig::start(&[]);
+    rig.queue("jobs", 12, 8 * MIB);
+    rig.queue("other", 1, 8 * MIB);
+    let _busy = ["jobs", "jobs", "jobs", "jobs", "jobs", "other"].map(|queue| {
+        let mut worker = rig.amqp(&amqp::consume(queue, 2));
+        amqp::read_delivery(&mut worker).unwrap();
+        worker
+    });
+    assert_eq!(rig.metric("tolva_stalled_connections_total"), 0.0);
+}
+
+/// Has `publishers` fill a queue, and a worker move all that they send to another one.
+fn assert_worker_drains(config: QueueConfig, publishers: usize, body_bytes: usize) {
+    let mut rig = Rig::start(&[]);
+    rig.client.queue("in", config).unwrap();
+    let out = rig.queue("out", 0, 0);
+    let publish = amqp::publish("", "in", &[0, 0], body_bytes);
+    let result = amqp::publish("", "out", &[0, 0], body_bytes);
+    let streams = Vec::from_iter((0..publishers).map(|_| rig.amqp(&[])));
+    thread::scope(|scope| {
+        let publishing = scope.spawn(|| {
+            on_each(streams, |mut stream| {
+                stream.set_write_timeout(Some(4 * PATIENCE)).unwrap();
+                stream.set_read_timeout(Some(4 * PATIENCE)).unwrap();
+                stream.write_all(&publish).unwrap();
+                amqp::await_method(&mut stream, amqp::ACK).unwrap();
+            });
+        });
+        // If the worker fails, this stops the server, which ends the publishers' waits.
+        let mut rig = rig;
+        rig.await_blocked_producers("in", 1);
+        let mut worker = rig.amqp(&amqp::consume("in", 1));
+        for tag in 1..=publishers as u64 {
+            amqp::read_delivery(&mut worker).unwrap();
+            worker.write_all(&result).unwrap();
+            amqp::await_method(&mut worker, amqp::ACK).unwrap();
+            worker.write_all(&amqp::ack(tag)).unwrap();
+        }
+        assert_eq!(out.stats().unwrap().lag, publishers as u64);
+        publishing.join().unwrap();
+    });
+}
+
+#[test]
+fn blocked_amqp_publishers_leave_memory_for_the_worker_that_drains_their_queue() {
+    assert_worker_drains(QueueConfig::default().max_messages(2), 12, 6 * MIB);
+    assert_worker_drains(QueueConfig::default().max_messages(2), 100, MIB);
+}
+
+#[test]
+fn amqp_publishers_that_have_filled_the_budget_leave_memory_for_their_worker() {
+    let config = QueueConfig::default().durability(Durability::Memory);
+    assert_worker_drains(config, 120, MIB);
+}
+
+/// Each call of `block` has a publish of 15 MiB wait for the queue `full`. The first leaves no room
+/// for another in the pool, and the second takes the overdraft.
+fn assert_blocked_publishers_give_way<T>(mut block: impl FnMut(&mut Rig) -> T) {
+    let mut rig = Rig::start(&[]);
+    rig.full_queue("full");
+    rig.queue("empty", 0, 0);
+    let _blocked = [1, 2].map(|count| {
+        let publisher = block(&mut rig);
+        rig.await_blocked_producers("full", count);
+        publisher
+    });
+    let started = Instant::now();
+    let mut other = rig.amqp(&amqp::publish("", "empty", &[0, 0], 15 * MIB));
+    amqp::await_method(&mut other, amqp::ACK).unwrap();
+    assert!(started.elapsed() < PATIENCE, "it waited for their timeout");
+}
+
+#[test]
+fn blocked_http_publishers_give_way_to_one_that_has_room() {
+    let body = json!({"body": "x".repeat(15 * MIB), "waitMs": 60_000}).to_string();
+    let request = post("/v1/queues/full/messages", AS_A, &body);
+    assert_blocked_publishers_give_way(|rig| rig.connect("http", &request));
+}
+
+#[test]
+fn blocked_native_publishers_give_way_to_one_that_has_room() {
+    assert_blocked_publishers_give_way(|rig| {
+        let client = rig.server.native().credentials("a", "a").connect().unwrap();
+        let producer = client.open_queue("full").unwrap().producer();
+        let confirm = producer.send(Message::new(vec![b'x'; 15 * MIB])).unwrap();
+        (producer, confirm)
+    });
+}
+
+#[test]
+fn blocked_kafka_producers_give_way_to_one_that_has_room() {
+    let requests = [kafka::login(), kafka::produce("full", 15 * MIB)].concat();
+    assert_blocked_publishers_give_way(|rig| rig.connect("kafka", &requests));
+}
+
+#[test]
+fn amqp_publisher_is_nacked_once_many_full_queues_leave_no_memory_for_another() {
+    const NACK: [u8; 4] = [0, 60, 0, 120];
+    let mut rig = Rig::start(&[]);
+    let mut blocked = Vec::new();
+    while !rig.server.process.log().contains("refusing a publish") {
+        assert!(blocked.len() < 9, "they take more than the budget");
+        let name = format!("full-{}", blocked.len());
+        let queue = rig.full_queue(&name);
+        let publisher = rig.amqp(&amqp::publish("", &name, &[0, 0], 12 * MIB));
+        rig.await_blocked_producers(&name, 1);
+        blocked.push((queue, publisher));
+    }
+    let mut nacks = 0;
+    for (queue, mut publisher) in blocked {
+        queue.purge().unwrap();
+        let mut methods = std::iter::repeat_with(|| amqp::next_payload(&mut publisher).unwrap());
+        let answer = methods.find(|it| it.starts_with(&amqp::ACK) || it.starts_with(&NACK));
+        let is_nacked = answer.unwrap().starts_with(&NACK);
+        assert_eq!(queue.stats().unwrap().lag, u64::from(!is_nacked));
+        nacks += usize::from(is_nacked);
+    }
+    assert!(nacks > 0);
 }
 
 #[test]

@@ -77,6 +77,8 @@ pub enum Disconnect {
     Clean,
     /// A message may have crashed the client.
     Lost,
+    /// The server closed it to free memory for others, which says nothing about its messages.
+    Reclaimed,
 }
 
 pub struct Subscription {
@@ -381,6 +383,7 @@ impl Subscription {
     pub fn requeue(&self, receipts: &[Receipt], disconnect: Disconnect) {
         let nack = Nack::retry().delay(Duration::ZERO);
         let (nack, failures) = match disconnect {
+            Disconnect::Reclaimed => (nack, 0),
             _ if self.counts_every_return => (
                 nack.reason("its consumer's channel gave it up"),
                 receipts.len(),

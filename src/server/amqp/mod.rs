@@ -25,6 +25,7 @@ use self::connection::input::Input;
 use self::connection::session::{Session, put_connection_close};
 use self::connection::{Connection, End};
 use self::fault::{Code, Fault};
+use self::publish::blocked::BlockedBodies;
 pub use self::publish::holding::{HeldTotals, totals as held_totals};
 use self::publish::replies::ReplyAddresses;
 pub(super) use self::topology::lifetimes::{delete_transient, resume};
@@ -43,6 +44,7 @@ pub struct ServerWide {
     /// The holding queues whose delayed messages a task is routing.
     routed_queues: Mutex<BTreeSet<TopicId>>,
     reply_addresses: ReplyAddresses,
+    blocked_bodies: BlockedBodies,
 }
 
 pub(super) async fn serve(supervisor: Rc<Supervisor>, stream: Stream, permit: ConnectionPermit) {
@@ -105,7 +107,7 @@ async fn run(connection: Connection, mut input: Input, stream: Stream) {
     let disconnect = match &end {
         End::Closed => Disconnect::Clean,
         End::Fault(fault) if fault.code == Code::ConnectionForced => Disconnect::Clean,
-        End::Fault(_) | End::Lost => Disconnect::Lost,
+        End::Fault(_) | End::Lost => session.supervisor.unclean_disconnect(),
     };
     connection.close(disconnect).await;
     session.context.flush_outboxes();

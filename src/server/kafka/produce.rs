@@ -17,8 +17,10 @@ use crate::model::limits::{MAX_BODY_BYTES, MAX_WAIT_MS};
 use crate::model::message::EpochSequence;
 use crate::model::rights::Right;
 use crate::model::stored::Published;
+use crate::model::time::Time;
 use crate::server::memory::{Charge, Pool};
 use crate::server::random_bytes;
+use crate::server::supervisor::Refusable;
 use crate::shard::yield_if_due;
 
 /// The size limit of a batch's decompressed records: the largest body, plus its key and headers.
@@ -31,6 +33,13 @@ struct SequenceKey {
     producer: u64,
     topic_hash: u32,
     partition: i32,
+}
+
+/// How long the batches of one request may wait for room.
+struct RoomWait {
+    until: Time,
+    /// With `acks=0`, a client does not send a refused batch again.
+    is_retried: bool,
 }
 
 /// The last rejected batch of each idempotent producer on a connection. The batches that were
@@ -89,17 +98,17 @@ impl Session {
         mut out: ResponseWriter,
     ) -> PendingProduce {
         let timeout = Duration::from_millis((timeout_ms.max(0) as u64).clamp(1000, MAX_WAIT_MS));
-        let until = self.broker.shared().now() + timeout;
+        let mut wait = RoomWait {
+            until: self.broker.shared().now() + timeout,
+            is_retried: acks != 0,
+        };
         let mut admitted = Vec::with_capacity(batches.len());
         for (name, partitions) in batches {
             let mut confirms = Vec::with_capacity(partitions.len());
             for (index, batch) in partitions {
                 let confirm = match acks {
                     _ if is_transactional => Err(no_transactions()),
-                    -1..=1 => {
-                        self.admit(name, index, batch, until - self.broker.shared().now())
-                            .await
-                    }
+                    -1..=1 => self.admit(name, index, batch, &mut wait).await,
                     _ => Err(ErrorCode::InvalidRequiredAcks.into()),
                 };
                 confirms.push((index, confirm));
@@ -146,12 +155,12 @@ impl Session {
         name: &str,
         index: i32,
         bytes: &[u8],
-        timeout: Duration,
+        wait: &mut RoomWait,
     ) -> KafkaResult<Confirm<Published>> {
         let batch = RecordBatch::parse(bytes)?;
         let storing = async {
             let (topic, index) = self.partition(name, index)?;
-            self.store(topic, index, &batch, timeout).await
+            self.store(topic, index, &batch, wait).await
         };
         let Some(sequence) = batch.sequence else {
             return storing.await;
@@ -172,7 +181,7 @@ impl Session {
         topic: Topic,
         index: u32,
         batch: &RecordBatch<'_>,
-        timeout: Duration,
+        wait: &mut RoomWait,
     ) -> KafkaResult<Confirm<Published>> {
         topic.require(Right::Publish)?;
         let mut charge = self.supervisor.account.charge(Pool::Work);
@@ -189,11 +198,17 @@ impl Session {
         packed.shrink_to_fit();
         drop(records);
         charge.set(packed.len());
-        let admitted = self
-            .context
-            .wait(timeout, topic.append(index, packed, batch.sequence))
-            .await;
-        Ok(admitted.ok_or_else(|| {
+        let refusable = match wait.is_retried {
+            true => Refusable::on(&topic),
+            false => Refusable::AsLastResort,
+        };
+        let appending = topic.append(index, packed, batch.sequence);
+        let admitting = self.supervisor.await_topic(refusable, appending);
+        let now = self.broker.shared().now();
+        let admitted = self.context.wait(wait.until - now, admitting).await;
+        Ok(admitted.flatten().ok_or_else(|| {
+            // The request keeps its memory until all of its batches have been answered.
+            wait.until = now;
             ErrorCode::RequestTimedOut.with_message("the topic has no room yet")
         })??)
     }

@@ -4,12 +4,14 @@
 //! inside `Bytes`, which must be `Send`.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
-use super::{Charge, Patience, Pool, SMALL_BYTES, ShardPools, TINY_BYTES};
+use super::{Charge, Patience, Pool, Reach, SMALL_BYTES, ShardPools, TINY_BYTES};
 use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::ids::GroupId;
 use crate::model::stored::StoredMessage;
+use crate::model::time::Time;
 use crate::runtime::net::READ_BYTES;
 use crate::server::context::ShardContext;
 use crate::server::supervisor;
@@ -17,12 +19,30 @@ use crate::server::supervisor;
 /// Waiters poll, so that a release need not look for them. With many, each polls less often.
 const RETRY: Duration = Duration::from_millis(5);
 const WAITERS_PER_RETRY: usize = 32;
+/// A shorter wait for a reply's memory is normal while other replies are being read.
+const URGENT_REPLY_AFTER: Duration = Duration::from_secs(1);
+/// How long a connection leaves half of [`Pool::Requests`] to others, once a blocked publish of its
+/// own has been refused for their sake. Its client is about to send that publish again.
+const BACKOFF_MS: u64 = 5000;
+
+/// How much a waiter needs its memory, which decides what may be done to those who hold it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    /// It has other work meanwhile, or would only hold the memory as they do.
+    Low,
+    /// For a message of this group. The group gains little if another of its consumers is closed.
+    Delivery(GroupId),
+    High,
+}
 
 pub struct Account {
     pools: Arc<ShardPools>,
     holdings: [Holding; Pool::COUNT],
     waits: AtomicUsize,
     receives: AtomicUsize,
+    blocked_publishes: AtomicUsize,
+    /// A [`Time`], which is zero until its first backoff.
+    backoff_until: AtomicU64,
 }
 
 #[derive(Default)]
@@ -57,6 +77,8 @@ impl Account {
             holdings: Default::default(),
             waits: AtomicUsize::new(0),
             receives: AtomicUsize::new(0),
+            blocked_publishes: AtomicUsize::new(0),
+            backoff_until: AtomicU64::new(0),
         })
     }
 
@@ -70,8 +92,31 @@ impl Account {
     }
 
     pub fn admits(&self, pool: Pool, wanted: usize) -> bool {
+        self.admits_within(pool, wanted, self.reach(pool))
+    }
+
+    fn admits_within(&self, pool: Pool, wanted: usize, reach: Reach) -> bool {
         let held = self.held(pool);
-        held + wanted <= TINY_BYTES || self.pools.admits(pool, held, wanted)
+        held + wanted <= TINY_BYTES || self.pools.admits(pool, held, wanted, reach)
+    }
+
+    /// Whether what it holds in `pool` can keep others waiting.
+    pub fn holds_much(&self, pool: Pool) -> bool {
+        self.held(pool) > SMALL_BYTES || self.overdrawn(pool) > 0
+    }
+
+    /// Limits its requests to [`Reach::Half`] for a while.
+    pub fn back_off(&self) {
+        let until = self.pools.now().plus_ms(BACKOFF_MS);
+        self.backoff_until.store(until.0, Relaxed);
+    }
+
+    pub(super) fn reach(&self, pool: Pool) -> Reach {
+        let until = Time(self.backoff_until.load(Relaxed));
+        match until > Time::ZERO && pool == Pool::Requests && self.pools.now() < until {
+            true => Reach::Half,
+            false => Reach::Full,
+        }
     }
 
     /// How much may be read from the socket now, before it is known what the bytes are.
@@ -125,7 +170,11 @@ impl Account {
     /// Whether a reply of `bytes` may be made now. One that is larger than the pool may be, if it
     /// is nearly alone there.
     pub fn has_room_for_reply(&self, bytes: usize) -> bool {
-        self.admits(Pool::Replies, bytes)
+        self.has_room_within(bytes, Reach::Full)
+    }
+
+    fn has_room_within(&self, bytes: usize, reach: Reach) -> bool {
+        self.admits_within(Pool::Replies, bytes, reach)
             || (bytes > SMALL_BYTES / 2
                 && self.held(Pool::Replies) <= SMALL_BYTES
                 && self.pools.is_nearly_empty(Pool::Replies))
@@ -135,25 +184,31 @@ impl Account {
     pub fn count_fitting<'a>(
         &self,
         messages: impl ExactSizeIterator<Item = &'a StoredMessage> + Clone,
+        reach: Reach,
     ) -> usize {
         let mut count = messages.len();
         let bytes_of = |count| messages.clone().take(count).map(|it| it.bytes.len()).sum();
-        while count > 0 && !self.has_room_for_reply(bytes_of(count)) {
+        while count > 0 && !self.has_room_within(bytes_of(count), reach) {
             count /= 2;
         }
         count
     }
 
     /// Waits until a reply of `bytes` may be made. The caller should hold no messages meanwhile.
+    /// `need` may change during the wait, and one that is low has [`Reach::Half`].
     pub async fn await_room_for_reply(
         &self,
         context: &ShardContext,
         bytes: usize,
         patience: Patience,
+        need: impl Fn() -> Need,
     ) -> Result<()> {
-        let has_room = || self.has_room_for_reply(bytes);
+        let has_room = || match need() {
+            Need::Low => self.has_room_within(bytes, Reach::Half),
+            _ => self.has_room_for_reply(bytes),
+        };
         if self
-            .wait(context, Pool::Replies, bytes, patience, has_room)
+            .wait(context, Pool::Replies, bytes, patience, &need, has_room)
             .await
         {
             return Ok(());
@@ -171,7 +226,7 @@ impl Account {
 
 /// Waiting.
 impl Account {
-    /// Waits until `attempt` succeeds, and meanwhile has stalled connections give up `wanted` bytes
+    /// Waits until `attempt` succeeds, and meanwhile has other connections give up `wanted` bytes
     /// of `pool`. Returns false if `patience` runs out first.
     pub async fn wait(
         &self,
@@ -179,6 +234,7 @@ impl Account {
         pool: Pool,
         wanted: usize,
         patience: Patience,
+        need: impl Fn() -> Need,
         mut attempt: impl FnMut() -> bool,
     ) -> bool {
         if attempt() {
@@ -188,14 +244,25 @@ impl Account {
         let _among_waiters = Counted::new(&context.memory_waiters);
         // Boxed, so that every connection's task is not larger for it.
         let retrying = Box::pin(async {
+            let started = Instant::now();
             loop {
+                let is_low = match pool {
+                    Pool::Replies => started.elapsed() < URGENT_REPLY_AFTER,
+                    // It only reads ahead, past a publish that is blocked.
+                    Pool::Work => self.is_blocked(),
+                    _ => self.reach(pool) == Reach::Half,
+                };
+                let need = if is_low { Need::Low } else { need() };
                 // A client that has left much unread is waiting for itself.
                 if pool != Pool::Replies || self.held(pool) <= SMALL_BYTES {
-                    supervisor::reclaim(context, pool, wanted);
+                    supervisor::reclaim(context, pool, wanted, need);
                 }
                 let crowding = context.memory_waiters.load(Relaxed) / WAITERS_PER_RETRY;
                 context.host.sleep(RETRY * (1 + crowding as u32)).await;
                 if attempt() {
+                    if need != Need::Low {
+                        self.pools.count_grant(pool);
+                    }
                     return;
                 }
             }
@@ -212,6 +279,15 @@ impl Account {
     /// Whether the connection is waiting for memory, and so may not be read.
     pub fn is_waiting(&self) -> bool {
         self.waits.load(Relaxed) > 0
+    }
+
+    /// Notes that a publish waits for room in its topic.
+    pub fn blocked(&self) -> Counted<'_> {
+        Counted::new(&self.blocked_publishes)
+    }
+
+    fn is_blocked(&self) -> bool {
+        self.blocked_publishes.load(Relaxed) > 0
     }
 
     /// Notes that only the peer keeps a request from being complete.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{Account, Pool, TINY_BYTES};
+use super::{Account, Need, Pool, Reach, TINY_BYTES};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::limits::MAX_BATCH_BYTES;
 use crate::server::context::ShardContext;
@@ -80,6 +80,19 @@ impl Charge {
         if self.try_grow_to(wanted, whole) {
             return Ok(());
         }
+        self.grow_unless(context, wanted, whole, patience, || false)
+            .await
+    }
+
+    /// As [`Self::grow_to`], except that it returns without the memory once `is_unwanted`.
+    pub async fn grow_unless(
+        &mut self,
+        context: &ShardContext,
+        wanted: usize,
+        whole: usize,
+        patience: Patience,
+        is_unwanted: impl Fn() -> bool,
+    ) -> Result<()> {
         self.check_possible(whole)?;
         // With endless patience, a connection could wait for memory that only it can free.
         let patience = match self.may_overdraw() {
@@ -88,8 +101,9 @@ impl Charge {
         };
         let account = self.account.clone();
         let pool = self.pool;
-        let attempt = || self.try_grow_to(wanted, whole);
-        if account.wait(context, pool, whole, patience, attempt).await {
+        let attempt = || is_unwanted() || self.try_grow_to(wanted, whole);
+        let waiting = account.wait(context, pool, whole, patience, || Need::High, attempt);
+        if waiting.await {
             return Ok(());
         }
         let advice = "try again shortly";
@@ -132,6 +146,7 @@ impl Charge {
         let pools = self.account.pools();
         let margin = pools.budget().total() / OVERDRAFT_MARGIN_SHARE;
         if !self.may_overdraw()
+            || self.account.reach(self.pool) == Reach::Half
             || bytes + margin > pools.budget().free()
             || !self.account.try_overdraw(self.pool, bytes)
         {
@@ -180,6 +195,33 @@ impl Charge {
     /// As [`Self::set`], except that a tiny buffer is not charged.
     pub fn set_for_buffer(&mut self, bytes: usize) {
         self.set(if bytes > TINY_BYTES { bytes } else { 0 });
+    }
+
+    pub fn has_overdraft(&self) -> bool {
+        self.overdrawn > 0
+    }
+
+    /// Moves it to [`Pool::Blocked`] if that has room, which repays any overdraft. It must not grow
+    /// while it is there.
+    pub fn try_set_aside(&mut self) -> bool {
+        if self.waived == 0 && self.account.pools().has_room_for_blocked(self.bytes) {
+            self.move_to(Pool::Blocked);
+        }
+        self.pool == Pool::Blocked
+    }
+
+    /// Counts it in `pool` from now on, with no check, since the memory is allocated already.
+    pub fn move_to(&mut self, pool: Pool) {
+        if pool == self.pool {
+            return;
+        }
+        debug_assert_eq!(self.waived, 0, "a waived charge keeps its overdraft");
+        let account = &self.account;
+        let overdrawn = std::mem::take(&mut self.overdrawn);
+        account.replace_pooled(pool, 0, self.bytes);
+        account.replace_pooled(self.pool, self.bytes - overdrawn, 0);
+        account.repay_overdraft(self.pool, overdrawn);
+        self.pool = pool;
     }
 
     /// Moves what it holds to a new charge.

@@ -4,7 +4,8 @@
 //! in one of the [pools](Pool). A pool shares its memory as the budget does among topics: most is
 //! open to all, and the rest is a reserve for accounts that hold little. So the connection that
 //! holds much is the one that waits. While one waits, it has the
-//! [supervisors](super::supervisor::reclaim) close connections that hold memory for a stalled peer.
+//! [supervisors](super::supervisor::reclaim) take back memory that is held for a stalled peer or
+//! for a full topic.
 //!
 //! Invariants:
 //! - Memory is asked for before it is allocated. A reply is admitted by the size of its messages,
@@ -16,10 +17,10 @@ mod charge;
 mod input;
 mod pools;
 
-pub use self::account::Account;
+pub use self::account::{Account, Need};
 pub use self::charge::{Charge, Patience};
 pub use self::input::{next_capacity, read_more};
-pub use self::pools::{Pool, Pools, ShardPools};
+pub use self::pools::{Pool, Pools, Reach, ShardPools};
 
 /// An account may always hold this much in a pool. A buffer up to this size needs no charge, since
 /// the connection's own covers it.

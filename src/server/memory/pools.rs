@@ -8,9 +8,10 @@
 //! has been lent, which seldom changes.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use super::SMALL_BYTES;
+use crate::model::time::Time;
 use crate::shard::{Budget, CreditCounter, Shared};
 
 /// The small accounts of one pool may together hold this share of the budget, whatever else is in
@@ -24,6 +25,8 @@ const MIN_SMALL_PART_BYTES: usize = 2 << 20;
 pub enum Pool {
     /// Requests, from their first byte until a topic has their messages.
     Requests,
+    /// Publishes that wait for a full topic, and whose clients cannot be told to try again.
+    Blocked,
     /// Requests whose sender is unknown until all of the request has come.
     Unverified,
     /// What a request needs while it is handled, such as its decoded form.
@@ -45,10 +48,19 @@ impl Pool {
     fn capacity(self, available: usize) -> usize {
         match self {
             Self::Unverified => available / 12,
-            Self::Connections | Self::LongPolls => available / 2,
+            Self::Blocked | Self::Connections | Self::LongPolls => available / 2,
             Self::Requests | Self::Work | Self::State | Self::Replies => available / 3,
         }
     }
+}
+
+/// How much of a pool a charge may reach into.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    Full,
+    /// For memory that is likely to be held for long. It leaves half of the pool to others, and
+    /// beyond that may have a thirty-second of what is free.
+    Half,
 }
 
 /// What all shards' connections hold.
@@ -61,6 +73,8 @@ struct Totals {
     /// One account at a time may go beyond the pool. That admits a request which is larger than the
     /// pool, and prevents a deadlock among requests that each hold a part of what they need.
     is_overdrawn: AtomicBool,
+    /// How many waits for its memory have succeeded.
+    grants: AtomicU64,
 }
 
 impl Pools {
@@ -70,6 +84,7 @@ impl Pools {
             small: counter(),
             large: counter(),
             is_overdrawn: AtomicBool::new(false),
+            grants: AtomicU64::new(0),
         }))
     }
 }
@@ -92,8 +107,12 @@ impl Level {
         self.total + wanted <= self.capacity / 4 * 3
     }
 
-    fn has_reserve_for(&self, would_hold: usize) -> bool {
-        would_hold <= self.capacity.saturating_sub(self.total) / 8
+    fn admits(&self, would_hold: usize, wanted: usize, reach: Reach) -> bool {
+        let free = self.capacity.saturating_sub(self.total);
+        match reach {
+            Reach::Full => self.is_open_for(wanted) || would_hold <= free / 8,
+            Reach::Half => self.total + wanted <= self.capacity / 2 || would_hold <= free / 32,
+        }
     }
 }
 
@@ -132,12 +151,36 @@ impl ShardPools {
     }
 
     /// Whether an account that holds `held` in `pool` may have `wanted` more.
-    pub(super) fn admits(&self, pool: Pool, held: usize, wanted: usize) -> bool {
+    pub(super) fn admits(&self, pool: Pool, held: usize, wanted: usize, reach: Reach) -> bool {
         let would_hold = held + wanted;
         (would_hold <= SMALL_BYTES && self.fits_small_part(pool, wanted))
-            || self.passes(pool, |it| {
-                it.is_open_for(wanted) || it.has_reserve_for(would_hold)
-            })
+            || self.passes(pool, |it| it.admits(would_hold, wanted, reach))
+    }
+
+    /// Whether `bytes` that the budget counts already fit in [`Pool::Blocked`].
+    pub(super) fn has_room_for_blocked(&self, bytes: usize) -> bool {
+        let total = self.total_of(Pool::Blocked) + bytes;
+        total <= Pool::Blocked.capacity(total + self.budget().free())
+    }
+
+    /// Whether `bytes` are over an eighth of what [`Pool::Blocked`] may hold.
+    pub fn is_much_for_blocked(&self, bytes: usize) -> bool {
+        bytes > Pool::Blocked.capacity(self.total_of(Pool::Blocked) + self.budget().free()) / 8
+    }
+
+    /// What `pool` holds, over all shards.
+    pub fn total_of(&self, pool: Pool) -> usize {
+        let Totals { small, large, .. } = self.totals(pool);
+        small.total() + large.total()
+    }
+
+    /// It stands still while no one who waits for `pool` gets anything.
+    pub fn grants(&self, pool: Pool) -> u64 {
+        self.totals(pool).grants.load(SeqCst)
+    }
+
+    pub(super) fn count_grant(&self, pool: Pool) {
+        self.totals(pool).grants.fetch_add(1, SeqCst);
     }
 
     /// Whether `wanted` fits in the part of `pool` that is open to all.
@@ -193,6 +236,10 @@ impl ShardPools {
 
     pub(super) fn shard(&self) -> usize {
         self.shard
+    }
+
+    pub(super) fn now(&self) -> Time {
+        self.shared.now()
     }
 
     pub(super) fn budget(&self) -> &Budget {

@@ -15,6 +15,7 @@ use crate::model::outcome::Appended;
 use crate::model::stored::Published;
 use crate::runtime::yield_to_ready_tasks;
 use crate::server::memory::{Charge, Pool, TINY_BYTES};
+use crate::server::supervisor::{Refusable, Supervisor};
 use crate::shard::yield_if_due;
 use crate::wire::{Id, Reply};
 
@@ -63,8 +64,9 @@ impl ProducerChannel {
             unanswered,
             channel.unanswered_bytes.clone(),
         );
+        let supervisor = session.supervisor.clone();
         let work = async move {
-            try_join(admit(topic, waiting, admitted), answering)
+            try_join(admit(&supervisor, topic, waiting, admitted), answering)
                 .await
                 .map(drop)
         };
@@ -104,10 +106,7 @@ impl ProducerChannel {
         };
         charge.make_way_for_topic();
         if !is_charged {
-            return Err(Error::new(
-                ErrorKind::Full,
-                "there is no memory to hold these messages; open the channel again",
-            ));
+            return Err(no_memory());
         }
         let first = Sequence {
             producer: self.producer,
@@ -131,7 +130,9 @@ impl ProducerChannel {
     }
 }
 
+/// Fails with `Full` if others need the memory of the frames that wait.
 async fn admit(
+    supervisor: &Supervisor,
     topic: Topic,
     waiting: flume::Receiver<Waiting>,
     admitted: flume::Sender<Admitted>,
@@ -157,7 +158,8 @@ async fn admit(
             Ok(mut batch) => {
                 while let left @ 1.. = batch.bytes_left() {
                     yield_if_due().await;
-                    let (count, confirm) = batch.send(&topic).await;
+                    let sending = supervisor.await_topic(Refusable::on(&topic), batch.send(&topic));
+                    let (count, confirm) = sending.await.ok_or_else(no_memory)?;
                     pass_on(count, left - batch.bytes_left(), confirm);
                 }
             }
@@ -217,4 +219,9 @@ async fn answer(
         unanswered_bytes.update(|unanswered| unanswered - bytes);
         session.output.send(id, &reply);
     }
+}
+
+fn no_memory() -> Error {
+    let message = "there is no memory to hold these messages; open the channel again";
+    Error::new(ErrorKind::Full, message)
 }

@@ -408,21 +408,22 @@ impl Session {
         while silent < MISSED_HEARTBEATS && stuck < MISSED_HEARTBEATS {
             let activity_before = activity.get();
             let sent = self.output.sent_bytes();
-            let was_waiting = self.output.unsent_bytes() > 0;
+            let backlog = self.output.mark_backlog();
             self.context.host.sleep(self.negotiated.heartbeat).await;
             let has_sent = self.output.sent_bytes() > sent;
+            let is_draining = backlog.map(|mark| self.output.has_moved_since(mark));
             // A client is not read while it waits for memory or for the disk, and may not be while
             // it works through a backlog of replies.
             silent = if activity.get() > activity_before
                 || self.supervisor.account.is_waiting()
                 || self.settlements.are_too_many()
-                || (was_waiting && has_sent && !self.output.is_writable())
+                || (is_draining == Some(true) && !self.output.is_writable())
             {
                 0
             } else {
                 silent + 1
             };
-            stuck = if was_waiting && !has_sent {
+            stuck = if is_draining == Some(false) {
                 stuck + 1
             } else {
                 0
@@ -440,7 +441,7 @@ impl Session {
             if let Role::Consumer(subscription) = &task.role
                 && !matches!(end, End::Stopping)
             {
-                subscription.requeue_all(Disconnect::Lost);
+                subscription.requeue_all(self.supervisor.unclean_disconnect());
             }
         }
     }

@@ -271,7 +271,8 @@ impl SendTarget {
             Ok(valid.reply)
         }));
         let admitted = call
-            .context()
+            .connection
+            .supervisor
             .admit(&self.producer, &messages, ADMISSION_TIMEOUT)
             .await;
         for (outcome, confirm) in outcomes

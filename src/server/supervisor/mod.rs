@@ -6,6 +6,7 @@
 //!
 //! Invariant: a panic that has interrupted a [`CriticalSection`] stops the broker.
 
+mod blocked;
 mod long_polls;
 mod reclaim;
 
@@ -20,11 +21,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use futures_util::FutureExt;
 use futures_util::future::{Either, select};
 
+use self::blocked::BlockedPublishes;
+pub use self::blocked::{BLOCKED_AFTER, Refusable};
 use self::long_polls::OwnCharge;
 use self::reclaim::Progress;
 pub use self::reclaim::{Registry, reclaim};
 use super::context::ShardContext;
 use super::memory::{Account, Pool};
+use crate::broker::subscription::Disconnect;
 use crate::critical::CriticalSection;
 use crate::runtime::net::Peer;
 use crate::runtime::{Signal, panic_message};
@@ -36,8 +40,10 @@ pub struct Supervisor {
     pub peer: Peer,
     id: u64,
     is_aborted: Cell<bool>,
+    is_reclaimed: Cell<bool>,
     aborted: Signal,
     progress: Progress,
+    blocked: BlockedPublishes,
     own: OwnCharge,
 }
 
@@ -53,8 +59,10 @@ impl Supervisor {
             peer,
             id: context.connections.add(this.clone()),
             is_aborted: Cell::new(false),
+            is_reclaimed: Cell::new(false),
             aborted: Signal::default(),
             progress: Progress::default(),
+            blocked: BlockedPublishes::default(),
             own: OwnCharge::new(charge),
         })
     }
@@ -84,6 +92,19 @@ impl Supervisor {
                 contain(Some(&self.context), panic);
                 None
             }
+        }
+    }
+
+    /// Notes that the connection is about to be closed, so that others get its memory.
+    pub fn note_reclaimed(&self) {
+        self.is_reclaimed.set(true);
+    }
+
+    /// How a connection has ended that neither side closed cleanly.
+    pub fn unclean_disconnect(&self) -> Disconnect {
+        match self.is_reclaimed.get() {
+            true => Disconnect::Reclaimed,
+            false => Disconnect::Lost,
         }
     }
 

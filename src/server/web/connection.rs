@@ -20,8 +20,9 @@ use hyper::{Request, Response};
 use super::Connection;
 use super::read_buffer::ReadBuffer;
 use super::watchdog::Watchdog;
+use crate::runtime::Host;
 use crate::runtime::Task;
-use crate::runtime::net::Stream;
+use crate::runtime::net::{Peer, Stream};
 use crate::server::connection_policy::ConnectionPermit;
 use crate::server::supervisor::Supervisor;
 
@@ -69,7 +70,7 @@ pub async fn serve<B>(
                 stream: &mut stream,
                 buffer: ReadBuffer::new(&supervisor.account),
             },
-            start_timer: &|| context.host.sleep(WRITE_TIMEOUT),
+            start_timer: &|| Box::pin(until_unread(context.host.clone(), supervisor.peer.clone())),
             write_timer: None,
             watchdog,
         };
@@ -101,6 +102,17 @@ pub async fn serve<B>(
         futures_util::io::copy(stream, &mut futures_util::io::sink()).await
     };
     context.wait(LINGER, Box::pin(linger)).await;
+}
+
+/// Returns once `peer` has read nothing for [`WRITE_TIMEOUT`].
+async fn until_unread(host: Rc<dyn Host>, peer: Peer) {
+    loop {
+        let delivered_bytes = peer.delivered_bytes();
+        host.sleep(WRITE_TIMEOUT).await;
+        if peer.delivered_bytes() <= delivered_bytes {
+            return;
+        }
+    }
 }
 
 /// Adapts a stream to hyper's I/O traits.

@@ -115,6 +115,10 @@ pub mod amqp {
         [frame(1, 1, &qos), frame(1, 1, &consume)].concat()
     }
 
+    pub fn ack(tag: u64) -> Vec<u8> {
+        frame(1, 1, &[&ACK[..], &tag.to_be_bytes(), &[0]].concat())
+    }
+
     /// A mandatory message. `properties` start with their flags.
     pub fn publish(exchange: &str, key: &str, properties: &[u8], body_bytes: usize) -> Vec<u8> {
         let method = [b"\0\x3c\0\x28\0\0", &short(exchange)[..], &short(key), &[1]].concat();
@@ -132,6 +136,17 @@ pub mod amqp {
         stream.read_exact(&mut payload)?;
         assert_eq!(payload.pop(), Some(0xce));
         Ok(payload)
+    }
+
+    /// Reads the next delivery to the end of its body.
+    pub fn read_delivery(stream: &mut TcpStream) -> io::Result<()> {
+        await_method(stream, DELIVER)?;
+        let header = next_payload(stream)?;
+        let mut left = u64::from_be_bytes(*header[4..].first_chunk().unwrap());
+        while left > 0 {
+            left -= next_payload(stream)?.len() as u64;
+        }
+        Ok(())
     }
 
     /// Skips frames up to the next with this class and method.

@@ -239,7 +239,11 @@ pub async fn publish(
     }
     check_fits_budget(call, &messages)?;
     let mut results = Vec::with_capacity(messages.len());
-    for admitted in call.context.admit(&producer, &messages, request.wait).await {
+    for admitted in call
+        .supervisor
+        .admit(&producer, &messages, request.wait)
+        .await
+    {
         results.push(async { admitted?.await }.await);
     }
     request.outcome(results)

@@ -106,8 +106,17 @@ impl Input {
         self.ahead.push_back(frame);
     }
 
+    /// For a connection that is not read until its blocked publish is done. Others may need the
+    /// overdraft to read their frames.
+    pub fn pause(&mut self) {
+        if self.buffer_charge.has_overdraft() {
+            self.buffer_charge.try_set_aside();
+        }
+    }
+
     /// Waits for more bytes. Returns false if the client has gone. Cancelling it loses nothing.
     pub async fn read(&mut self) -> bool {
+        self.buffer_charge.move_to(Pool::Work);
         // Without a copy, the start of a frame would keep the whole read buffer in memory.
         if self.partial.is_empty() {
             self.partial = std::mem::take(&mut self.unread).to_vec();

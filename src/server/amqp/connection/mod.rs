@@ -26,6 +26,7 @@ use super::topology::lifetimes;
 use super::wire::frame::{Frame, Kind};
 use super::wire::method::{Method, id};
 use crate::broker::subscription::Disconnect;
+use crate::model::ids::TopicId;
 use crate::server::memory::Pool;
 
 /// How many frames are handled before the task yields.
@@ -182,7 +183,7 @@ impl Connection {
             Work::Method(frame) => return Box::pin(self.answer(frame)).await,
             Work::Publish(channel, received) => (channel, received),
             Work::Part(channel, frame, growth) => {
-                Box::pin(channel.grow_body(growth)).await?;
+                Box::pin(channel.grow_body(growth, |topic| self.consumes(topic))).await?;
                 let Some(received) = channel.add_frame(frame)? else {
                     return Ok(());
                 };
@@ -193,6 +194,11 @@ impl Connection {
             Received::Routed(publish) => channel.send(publish).await.map(drop),
             Received::Unrouted(unrouted) => Box::pin(channel.route_and_send(*unrouted)).await,
         }
+    }
+
+    fn consumes(&self, topic: TopicId) -> bool {
+        let channels = self.channels.borrow();
+        channels.values().flatten().any(|it| it.consumes(topic))
     }
 
     /// A method with an answer comes after all that was sent before it has taken effect.
@@ -279,6 +285,7 @@ impl Connection {
                 // Other frames wait behind the publish, and so does an error.
                 _ => {
                     self.session.flush_settlements();
+                    input.pause();
                     return self.session.probe().await;
                 }
             };

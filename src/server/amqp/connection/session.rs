@@ -26,11 +26,8 @@ use crate::server::context::ShardContext;
 use crate::server::memory::{Charge, Pool};
 use crate::server::output::Output;
 use crate::server::settlements::PendingSettlements;
-use crate::server::supervisor::Supervisor;
+use crate::server::supervisor::{BLOCKED_AFTER, Supervisor};
 
-/// A publish that has waited this long for room is blocked. Shorter waits are normal on a busy
-/// broker.
-const BLOCKED_AFTER: Duration = Duration::from_millis(100);
 const PROBE_GAP: Duration = Duration::from_secs(1);
 /// What a channel or a consumer is charged.
 pub const TASK_BYTES: usize = 2 << 10;
@@ -141,8 +138,15 @@ impl Session {
         });
         self.blocking.raise();
         let outcome = room.await;
-        self.announce(false, |_| ());
+        self.unblock();
         outcome
+    }
+
+    /// Must follow an [`Self::await_room`] that has been cancelled.
+    pub fn unblock(&self) {
+        if self.is_blocked() {
+            self.announce(false, |_| ());
+        }
     }
 
     fn announce(&self, is_blocked: bool, put_reason: impl FnOnce(&mut Vec<u8>)) {
@@ -191,8 +195,7 @@ impl Session {
                 .heartbeat
                 .is_none_or(|heartbeat| silent <= 2 * heartbeat)
         {
-            let sent = self.output.sent_bytes();
-            let was_waiting = self.output.unsent_bytes() > 0;
+            let backlog = self.output.mark_backlog();
             self.context.host.sleep(tick).await;
             // A client that is held back, or is working through a backlog of replies, may not be
             // read meanwhile.
@@ -205,7 +208,7 @@ impl Session {
             } else {
                 silent + tick
             };
-            stuck = if was_waiting && self.output.sent_bytes() == sent {
+            stuck = if backlog.is_some_and(|mark| !self.output.has_moved_since(mark)) {
                 stuck + tick
             } else {
                 Duration::ZERO

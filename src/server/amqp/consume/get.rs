@@ -31,6 +31,10 @@ impl Getters {
         found.cloned()
     }
 
+    pub fn hold_messages_of(&self, queue: TopicId) -> bool {
+        self.holding.contains_key(&queue)
+    }
+
     fn remember(&mut self, subscription: Rc<Subscription>) {
         if subscription.has_leases() {
             let queue = subscription.topic().id();

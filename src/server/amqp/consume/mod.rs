@@ -27,6 +27,7 @@ use crate::broker::subscription::{
 use crate::broker::{Queue, Topic};
 use crate::model::error::{Error, ErrorKind};
 use crate::model::header::HeaderValue;
+use crate::model::ids::TopicId;
 use crate::runtime::yield_to_ready_tasks;
 
 /// What a `basic.consume` has started.
@@ -198,6 +199,14 @@ impl Channel {
             done.send(()).ok();
         });
         left.await.ok();
+    }
+
+    /// Whether it has a consumer of `topic`, or an unacked message from a get.
+    pub fn consumes(&self, topic: TopicId) -> bool {
+        let consumers = self.consumers.borrow();
+        let mut subscriptions = consumers.values().flat_map(|it| &it.subscription);
+        subscriptions.any(|it| it.topic().id() == topic)
+            || self.getters.borrow().hold_messages_of(topic)
     }
 
     /// 0 is no limit.

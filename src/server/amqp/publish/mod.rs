@@ -1,5 +1,6 @@
 //! A publish, from its last frame to its queues.
 
+pub(super) mod blocked;
 pub(super) mod confirms;
 pub(super) mod delayed;
 pub(super) mod holding;
@@ -14,7 +15,6 @@ use std::time::Duration;
 use bytes::{BufMut, Bytes};
 
 use self::confirms::{ConfirmRange, Copies};
-use self::incoming::Growth;
 use self::routing::{Address, Target, Targets};
 use super::connection::channel::{Channel, Mode};
 use super::content::{self, Outgoing};
@@ -28,7 +28,7 @@ use crate::broker::{Producer, Queue};
 use crate::model::error::{Error, ErrorKind};
 use crate::model::message::{Message, Via};
 use crate::model::packed::Packed;
-use crate::server::memory::{Charge, Patience, Pool};
+use crate::server::memory::{Charge, Patience};
 use crate::shard::yield_if_due;
 
 const DISK_RETRY: Duration = Duration::from_millis(100);
@@ -40,7 +40,7 @@ pub struct Publish {
     message: Message,
     targets: Targets,
     /// For a body that came in several frames.
-    _charge: Option<Charge>,
+    charge: Option<Charge>,
 }
 
 /// A publish whose last frame has come.
@@ -75,26 +75,6 @@ pub enum Admission {
 }
 
 impl Channel {
-    /// Gives the body that is being received a larger buffer, once there is memory for it.
-    pub async fn grow_body(&self, growth: Growth) -> Outcome<()> {
-        let session = &self.session;
-        let charge = self.incoming.borrow_mut().body_charge.take();
-        let mut charge =
-            charge.unwrap_or_else(|| session.supervisor.account.charge(Pool::Requests));
-        let Growth {
-            capacity,
-            whole_bytes,
-        } = growth;
-        if !charge.try_grow_to(capacity, whole_bytes) {
-            let room = charge.grow_to(&session.context, capacity, whole_bytes, Patience::Endless);
-            session
-                .await_room("there is no memory for the message yet", room)
-                .await?;
-        }
-        self.incoming.borrow_mut().grow(charge);
-        Ok(())
-    }
-
     /// Takes in a frame of content. Returns what is left to do if that completes a publish.
     #[inline]
     pub fn add_frame(&self, frame: Frame) -> Outcome<Option<Received>> {
@@ -203,7 +183,7 @@ impl Channel {
             address,
             message,
             targets,
-            _charge: None,
+            charge: None,
         };
         if self.mode.get() == Mode::Transactions {
             // A transaction has a charge of its own.
@@ -211,10 +191,7 @@ impl Channel {
             return self.hold_for_commit(publish, bytes).map(|()| None);
         }
         charge.iter_mut().for_each(Charge::make_way_for_topic);
-        Ok(Some(Publish {
-            _charge: charge,
-            ..publish
-        }))
+        Ok(Some(Publish { charge, ..publish }))
     }
 
     /// Checks the user that a message names, and fills in the address for direct replies.
@@ -246,7 +223,7 @@ impl Channel {
     }
 
     #[inline]
-    pub async fn send(&self, publish: Publish) -> Outcome<Admission> {
+    pub async fn send(&self, mut publish: Publish) -> Outcome<Admission> {
         let mut copies = Copies::new();
         let mut is_refused = false;
         for target in publish.targets.iter() {
@@ -256,7 +233,8 @@ impl Channel {
             is_refused |= match target {
                 Target::Reply(sender) => !sender.send(&self.session.context, &publish.message)?,
                 Target::Holding => {
-                    Box::pin(self.hold_delayed(&publish.message, &mut copies)).await?
+                    let admission = Box::pin(self.hold_delayed(&publish.message, &mut copies));
+                    Box::pin(self.await_target(target, &mut publish.charge, admission)).await?
                         == Admission::Refused
                 }
                 Target::Queue(producer) => match producer.admit_now(&publish.message) {
@@ -265,8 +243,12 @@ impl Channel {
                         false
                     }
                     Err(_) => {
-                        Box::pin(self.wait_for_capacity(producer, &publish.message, &mut copies))
-                            .await?
+                        let admission = Box::pin(self.wait_for_capacity(
+                            producer,
+                            &publish.message,
+                            &mut copies,
+                        ));
+                        Box::pin(self.await_target(target, &mut publish.charge, admission)).await?
                             == Admission::Refused
                     }
                 },
