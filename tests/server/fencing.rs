@@ -10,16 +10,20 @@ use rustix::process::Signal;
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::support::frames::amqp;
-use crate::support::{PATIENCE, Server, bodies, eventually, tolva};
+use crate::support::frames::{amqp, sized};
+use crate::support::{PATIENCE, Resource, Server, bodies, eventually, tolva};
 
 const FENCED: &str = r#"tolva_topic_fenced_partitions{topic="jobs"}"#;
 
 /// Leaves the messages of `jobs` in one segment, and in no cache.
 fn store_jobs(server: &mut Server, partitions: u32) -> PathBuf {
     let jobs = server.queue(json!({"partitions": partitions}));
+    store_in_segment(server, &jobs)
+}
+
+fn store_in_segment(server: &mut Server, topic: &Resource) -> PathBuf {
     for _ in 0..20 {
-        jobs.publish(json!({"body": "x".repeat(10_000), "partition": 0}));
+        topic.publish(json!({"body": "x".repeat(10_000), "partition": 0}));
     }
     for _ in 0..2 {
         server.process.signal(Signal::TERM);
@@ -82,14 +86,42 @@ fn fenced_server() -> (Server, impl FnOnce(&Server)) {
     (server, lift)
 }
 
+fn connect_by_amqp(server: &mut Server, frames: &[u8]) -> TcpStream {
+    let mut stream = TcpStream::connect(server.process.address("amqp")).unwrap();
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.write_all(&amqp::login("a")).unwrap();
+    stream.write_all(frames).unwrap();
+    stream
+}
+
 #[test]
 fn amqp_consumer_goes_on_once_the_fence_lifts() {
     let (mut server, lift) = fenced_server();
-    let mut consumer = TcpStream::connect(server.process.address("amqp")).unwrap();
-    consumer.set_read_timeout(Some(PATIENCE)).unwrap();
-    let frames = [amqp::login("a"), amqp::consume("jobs", 20)].concat();
-    consumer.write_all(&frames).unwrap();
+    let mut consumer = connect_by_amqp(&mut server, &amqp::consume("jobs", 20));
     lift(&server);
+    for _ in 0..20 {
+        amqp::await_method(&mut consumer, amqp::DELIVER).unwrap();
+    }
+}
+
+#[test]
+fn amqp_stream_consumer_reads_other_partitions_until_the_fence_lifts() {
+    let mut server = Server::start_with(&["--amqp", "127.0.0.1:0"]);
+    let open = |server: &Server| server.create("/v1/topics/log", json!({"partitions": 2}));
+    let topic = open(&server);
+    let segment = store_in_segment(&mut server, &topic);
+    let good_copy = fs::read(&segment).unwrap();
+    fs::remove_file(&segment).unwrap();
+    server.crash_and_restart();
+    open(&server).publish(json!({"body": "other", "partition": 1}));
+
+    let qos = [0, 60, 0, 10, 0, 0, 0, 0, 0, 100, 0];
+    let arguments = sized(b"\x0fx-stream-offsetS\0\0\0\x05first");
+    let consume = [b"\0\x3c\0\x14\0\0\x03log\0\0", &arguments[..]].concat();
+    let mut consumer = connect_by_amqp(&mut server, &amqp::frame(1, 1, &qos));
+    consumer.write_all(&amqp::frame(1, 1, &consume)).unwrap();
+    amqp::await_method(&mut consumer, amqp::DELIVER).unwrap();
+    fs::write(segment, good_copy).unwrap();
     for _ in 0..20 {
         amqp::await_method(&mut consumer, amqp::DELIVER).unwrap();
     }

@@ -34,7 +34,13 @@ pub async fn start(topic: &Topic, consume: &Consume<'_>, channel: &Channel) -> O
         .find(|(name, _)| name == OFFSET)
         .map(Argument);
     let mut starts = Vec::new();
-    for PartitionOffsets { partition, end, .. } in topic.offsets_async().await? {
+    for PartitionOffsets {
+        partition,
+        start,
+        end,
+        ..
+    } in topic.offsets_async().await?
+    {
         let position = match argument.as_ref().map(|argument| (argument, &argument.0.1)) {
             None => Position::Latest,
             Some((argument, HeaderValue::Int(_))) => match argument.number(0, u64::MAX)? {
@@ -60,12 +66,15 @@ pub async fn start(topic: &Topic, consume: &Consume<'_>, channel: &Channel) -> O
                 ),
             },
         };
-        let page = topic.read_async(partition, position, 1).await?;
-        starts.push(
-            page.messages
-                .first()
-                .map_or(page.next_offset, |first| first.offset()),
-        );
+        starts.push(match position {
+            // These need no read, which would fail if the partition is fenced off.
+            Position::Earliest => start,
+            Position::Offset(offset) => offset.max(start),
+            _ => {
+                let page = topic.read_async(partition, position, 1).await?;
+                (page.messages.first()).map_or(page.next_offset, |first| first.offset())
+            }
+        });
     }
     Ok(starts)
 }
