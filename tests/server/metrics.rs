@@ -43,7 +43,8 @@ fn server_stats_follow_work_and_memory() {
     );
     assert_eq!(before["memory"]["budgetBytes"], 64 << 20);
 
-    let jobs = server.queue(json!({"partitions": 3}));
+    // With many shards, each has so little room that a durable message would be moved to disk.
+    let jobs = server.queue(json!({"partitions": 3, "durability": "memory"}));
     jobs.publish(json!({"body": "x".repeat(1 << 20)}));
     let after = server.get("/v1/server").ok();
     assert_eq!(total(&after, "partitions"), 3);
