@@ -13,6 +13,7 @@
 
 mod credit;
 mod membership;
+mod table_charge;
 mod unsettled;
 mod usage;
 
@@ -29,6 +30,7 @@ use futures_util::future::{Either, select};
 use self::credit::PushCredit;
 pub use self::credit::{CreditLimit, SharedLimit};
 use self::membership::Membership;
+pub use self::table_charge::TableCharge;
 use self::unsettled::UnsettledLeases;
 pub use self::usage::TopicUsage;
 use super::{Consumer, Delivery, Group, Topic};
@@ -120,7 +122,7 @@ impl Subscription {
             lease_kind: options.lease_kind,
             counts_every_return: options.counts_every_return,
             credit: PushCredit::new(options.limit, options.shared_limit),
-            unsettled: RefCell::default(),
+            unsettled: UnsettledLeases::new(topic.broker()).into(),
             membership: Membership::join(topic.home(), subscriber),
             burst: Cell::new(0),
             returns_leases_on_drop: Cell::new(true),
@@ -314,6 +316,7 @@ impl Subscription {
                 _ => unsettled.insert(delivery.into_receipt(), until),
             }
         }
+        unsettled.update_charge();
         // It fails only if the group or the broker has gone, and the leases with it.
         consumer.settle_all(&acked, &Verdict::Ack).ok();
     }
@@ -368,6 +371,7 @@ impl Subscription {
         for receipt in receipts.iter().filter(|receipt| receipt.group == group) {
             change(&mut unsettled, *receipt);
         }
+        unsettled.update_charge();
     }
 
     /// For a client that will settle its leases through another channel.

@@ -3,17 +3,19 @@
 use hashbrown::HashMap;
 use hashbrown::hash_map::{Entry, OccupiedEntry};
 
+use super::table_charge::TableCharge;
+use crate::broker::Broker;
 use crate::model::ids::{GroupId, Offset};
 use crate::model::receipt::{Receipt, Token};
 use crate::model::time::Time;
 
 type Hasher = foldhash::fast::FixedState;
 
-#[derive(Default)]
 pub struct UnsettledLeases {
     leases: HashMap<MessageKey, HeldLease, Hasher>,
     /// Numbers the deliveries.
     delivered: u64,
+    charge: TableCharge,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -29,6 +31,25 @@ struct HeldLease {
 }
 
 impl UnsettledLeases {
+    pub fn new(broker: &Broker) -> Self {
+        Self {
+            leases: HashMap::default(),
+            delivered: 0,
+            charge: TableCharge::new(broker),
+        }
+    }
+
+    /// To be called after a batch of inserts or removals.
+    #[inline]
+    pub fn update_charge(&mut self) {
+        // Its `capacity` leaves out the slots that removals have marked.
+        let slots = self.leases.allocation_size() / size_of::<(MessageKey, HeldLease)>();
+        if let Some(capacity) = TableCharge::smaller_capacity(self.leases.len(), slots) {
+            self.leases.shrink_to(capacity);
+        }
+        self.charge.set(self.leases.allocation_size());
+    }
+
     pub fn len(&self) -> usize {
         self.leases.len()
     }
@@ -58,12 +79,14 @@ impl UnsettledLeases {
 
     pub fn remove_expired(&mut self, now: Time) {
         self.leases.retain(|_, lease| now < lease.until);
+        self.update_charge();
     }
 
     /// Takes out all. Returns those that have not run out, oldest first.
     pub fn take_live(&mut self, group: GroupId, now: Time) -> Vec<Receipt> {
         self.remove_expired(now);
         let mut leases = Vec::from_iter(std::mem::take(&mut self.leases));
+        self.update_charge();
         leases.sort_unstable_by_key(|(_, lease)| lease.number);
         let receipts = leases.into_iter().map(|(key, lease)| Receipt {
             group,
@@ -93,5 +116,33 @@ impl MessageKey {
             partition: receipt.partition,
             offset: receipt.offset,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn table_is_charged_as_it_grows_and_shrinks() {
+        const LEASES: u64 = 200_000;
+        let broker = Broker::builder().open().unwrap();
+        let used_mib = || broker.shared().budget.used() >> 20;
+        let receipts = (0..LEASES).map(|offset| Receipt {
+            group: GroupId(1),
+            partition: 0,
+            offset: Offset(offset),
+            token: Token::default(),
+        });
+        let before = used_mib();
+        let mut table = UnsettledLeases::new(&broker);
+        receipts
+            .clone()
+            .for_each(|it| table.insert(it, Time::NEVER));
+        table.update_charge();
+        assert!(used_mib() >= before + 7);
+        receipts.for_each(|it| table.remove(it));
+        table.update_charge();
+        assert!(used_mib() <= before + 2);
     }
 }

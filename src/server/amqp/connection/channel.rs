@@ -72,7 +72,7 @@ impl Channel {
             prefetch: Cell::new(0),
             global_prefetch: Rc::default(),
             delivered: Cell::new(0),
-            unacked: RefCell::default(),
+            unacked: Unacked::new(&session.broker).into(),
             settled: RefCell::default(),
             reply_address: RefCell::default(),
             last_queue: RefCell::default(),

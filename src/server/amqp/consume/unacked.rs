@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use crate::broker::subscription::Subscription;
+use crate::broker::Broker;
+use crate::broker::subscription::{Subscription, TableCharge};
 use crate::model::receipt::Receipt;
 use crate::server::amqp::fault::{Outcome, refused};
 use crate::server::amqp::wire::method::Settle;
@@ -17,10 +18,10 @@ pub struct TaggedDelivery {
 
 /// In order of tag. A delivery that is settled out of order leaves a gap, until gaps are half of
 /// all slots.
-#[derive(Default)]
 pub struct Unacked {
     slots: VecDeque<Slot>,
     gaps: usize,
+    charge: TableCharge,
 }
 
 enum Slot {
@@ -29,9 +30,23 @@ enum Slot {
 }
 
 impl Unacked {
+    pub fn new(broker: &Broker) -> Self {
+        Self {
+            slots: VecDeque::new(),
+            gaps: 0,
+            charge: TableCharge::new(broker),
+        }
+    }
+
+    #[inline]
+    fn update_charge(&mut self) {
+        self.charge.set(self.slots.capacity() * size_of::<Slot>());
+    }
+
     #[inline]
     pub fn add(&mut self, delivery: TaggedDelivery) {
         self.slots.push_back(Slot::Unacked(delivery));
+        self.update_charge();
     }
 
     /// Passes each delivery that `settle` covers to `taken`.
@@ -64,11 +79,18 @@ impl Unacked {
             self.slots.retain(|slot| !slot.is_gap());
             self.gaps = 0;
         }
+        let smaller = TableCharge::smaller_capacity(self.slots.len(), self.slots.capacity());
+        if let Some(capacity) = smaller {
+            self.slots.shrink_to(capacity);
+            self.update_charge();
+        }
         Ok(())
     }
 
     pub fn take_all(&mut self) -> impl Iterator<Item = TaggedDelivery> + use<> {
-        let slots = std::mem::take(self).slots.into_iter();
+        let slots = std::mem::take(&mut self.slots).into_iter();
+        self.gaps = 0;
+        self.update_charge();
         slots.filter_map(|slot| match slot {
             Slot::Unacked(delivery) => Some(delivery),
             Slot::Gap { .. } => None,
@@ -80,6 +102,7 @@ impl Unacked {
         let mut all = Vec::from_iter(self.take_all().chain(deliveries));
         all.sort_unstable_by_key(|delivery| delivery.tag);
         self.slots = all.into_iter().map(Slot::Unacked).collect();
+        self.update_charge();
     }
 }
 
