@@ -178,7 +178,7 @@ pub fn write_connections(text: &mut MetricsText, counts: &Counts, memory_bytes: 
     );
     text.single(
         "tolva_connection_panics_total",
-        "Panics that ended one connection or request.",
+        "Panics that ended one connection, request or task.",
         counts.panics.load(Relaxed),
     );
 }

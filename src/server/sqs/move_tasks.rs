@@ -21,8 +21,10 @@ use crate::model::ids::GroupId;
 use crate::model::page::Cursor;
 use crate::model::rights::Right;
 use crate::server::context::ShardContext;
+use crate::server::supervisor::contained;
 
 const KEPT_PER_QUEUE: usize = 10;
+const PANICKED: &str = "A bug has ended the task; see the server's log, and start it again.";
 
 /// The latest tasks of each dead-letter queue, newest first.
 #[derive(Default)]
@@ -234,8 +236,8 @@ fn action(destination: Option<&Queue>) -> RedriveAction<'_> {
     destination.map_or(RedriveAction::ReturnToSources, RedriveAction::Forward)
 }
 
-/// Runs the redrive until it ends, the server stops or the caller's user is changed, and then
-/// records the result in `task`.
+/// Runs the redrive until it ends or panics, the server stops or the caller's user is changed,
+/// and then records the result in `task`.
 async fn run(
     context: Rc<ShardContext>,
     source: Queue,
@@ -256,10 +258,16 @@ async fn run(
         rate_per_sec: rate.map(|rate| rate as f64),
         progress: &progress,
     };
-    let running = pin!(context.until_stopped(redrive.run()));
+    let moving = async {
+        #[cfg(all(test, feature = "cli", feature = "schemas"))]
+        crate::server::tests::faults::panic_if_asked(source.name().replace('-', " ").as_bytes());
+        redrive.run().await
+    };
+    let running = pin!(context.until_stopped(contained(&context, moving)));
     let failure_reason = match select(running, pin!(revoked)).await {
-        Either::Left((Some(Ok(end)), _)) => failure_reason(end).map(str::to_owned),
-        Either::Left((Some(Err(error)), _)) => Some(error.to_string()),
+        Either::Left((Some(Some(Ok(end))), _)) => failure_reason(end).map(str::to_owned),
+        Either::Left((Some(Some(Err(error))), _)) => Some(error.to_string()),
+        Either::Left((Some(None), _)) => Some(PANICKED.to_owned()),
         _ => Some("The server has stopped, or the task's user has been changed.".to_owned()),
     };
     let mut task = lock(&task);

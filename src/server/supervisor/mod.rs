@@ -120,6 +120,12 @@ impl Drop for Supervisor {
     }
 }
 
+/// Runs work that a front end does by itself, for no one connection. Returns `None` if it panics.
+pub async fn contained<T>(context: &ShardContext, work: impl Future<Output = T>) -> Option<T> {
+    let outcome = AssertUnwindSafe(work).catch_unwind().await;
+    outcome.map_err(|panic| contain(Some(context), panic)).ok()
+}
+
 /// Logs and counts a panic in a front end, or passes it on if it may have damaged the engine.
 pub fn contain(context: Option<&ShardContext>, panic: Box<dyn Any + Send>) {
     if CriticalSection::was_interrupted() {
@@ -127,7 +133,7 @@ pub fn contain(context: Option<&ShardContext>, panic: Box<dyn Any + Send>) {
     }
     tracing::error!(
         panic = panic_message(&*panic),
-        "serving a client caused a panic, which affects only that client; please report this bug"
+        "a front end has panicked, which ends only one connection or task; please report this bug"
     );
     if let Some(context) = context {
         let counts = &context.connection_policy.counts;

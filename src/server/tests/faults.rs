@@ -10,10 +10,10 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use self::frames::{PATIENCE, amqp, kafka, native, post};
+use self::frames::{PATIENCE, amqp, kafka, native, post, sized};
 use crate::blocking::lock;
 use crate::server::{FrontEnd, Listener, Server};
-use crate::{Broker, Message, Queue, QueueConfig};
+use crate::{Broker, DeadLetterTarget, Message, Queue, QueueConfig};
 
 const IN_FRONT_END: &str = "panic in the front end";
 const UNDER_LOCK: &str = "panic under a lock";
@@ -108,6 +108,58 @@ fn panic_in_a_consumer_deletes_the_exclusive_queue_of_its_connection() {
     let request = [amqp::login("a"), declare, amqp::consume("jobs", 1)];
     rig.deliver(IN_FRONT_END, &request.concat());
     assert_eq!(rig.broker.queues("", 10).len(), 1);
+}
+
+#[test]
+fn panic_in_routing_a_delayed_message_holds_up_no_other() {
+    let rig = Rig::new(FrontEnd::Amqp);
+    let arguments = sized(b"\x0ex-delayed-typeS\0\0\0\x06fanout");
+    let declare = [
+        b"\0\x28\0\x0a\0\0\x01x\x11x-delayed-message\0",
+        &arguments[..],
+    ]
+    .concat();
+    let bind = b"\0\x32\0\x14\0\0\x04jobs\x01x\0\0\0\0\0\0";
+    let delay = [b"\x20\0", &sized(b"\x07x-delayI\0\0\0\x01")[..]].concat();
+    let mut request = vec![
+        amqp::login("a"),
+        amqp::frame(1, 1, &declare),
+        amqp::frame(1, 1, bind),
+    ];
+    for body in [IN_FRONT_END, "sound"] {
+        request.push(amqp::frame(1, 1, b"\0\x3c\0\x28\0\0\x01x\0\0"));
+        request.push(amqp::header(body.len() as u64, &delay));
+        request.push(amqp::frame(3, 1, body.as_bytes()));
+    }
+    let _stream = rig.connect(&request.concat());
+    let routed = rig.queue.consumer().unwrap().recv_timeout(PATIENCE);
+    assert_eq!(routed.unwrap().unwrap().body(), b"sound");
+    assert!(rig.server.connection_policy.counts.panics.load(Relaxed) > 0);
+}
+
+#[test]
+fn panic_in_a_move_task_fails_that_task() {
+    let rig = Rig::new(FrontEnd::Sqs);
+    let name = IN_FRONT_END.replace(' ', "-");
+    let dead_letters = DeadLetterTarget::Queue(name.clone());
+    rig.broker.queue(&name, QueueConfig::default()).unwrap();
+    let source = QueueConfig::default().dead_letter(dead_letters);
+    rig.broker.queue("source", source).unwrap();
+    let input = format!(r#"{{"SourceArn": "arn:aws:sqs:us-east-1:000000000000:{name}"}}"#);
+    let call = |action| {
+        let headers = format!("x-amz-target: AmazonSQS.{action}\r\nconnection: close\r\n");
+        let reply = std::io::read_to_string(rig.connect(&post("/", &headers, &input))).unwrap();
+        assert!(reply.starts_with("HTTP/1.1 200"), "{reply}");
+        reply
+    };
+    call("StartMessageMoveTask");
+    let mut lists = std::iter::repeat_with(|| call("ListMessageMoveTasks"));
+    let ended = lists.find(|tasks| !tasks.contains("RUNNING")).unwrap();
+    assert!(
+        ended.contains("FAILED") && ended.contains("A bug"),
+        "{ended}"
+    );
+    assert_eq!(rig.server.connection_policy.counts.panics.load(Relaxed), 1);
 }
 
 #[test]

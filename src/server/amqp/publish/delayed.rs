@@ -3,9 +3,10 @@
 //!
 //! Until then the publish is held, as its client sent it, in a [durable queue](super::holding) that
 //! no client can name. It leaves that queue only once each of its targets has it, so a crash in
-//! between can deliver it twice and never loses it.
+//! between can deliver it twice and never loses it. A panic restarts the task that routes them.
 
 use std::collections::BTreeSet;
+use std::convert::Infallible;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -24,6 +25,7 @@ use crate::server::amqp::content;
 use crate::server::amqp::fault::Outcome;
 use crate::server::amqp::wire::properties::Properties;
 use crate::server::context::ShardContext;
+use crate::server::supervisor::contained;
 use crate::shard::yield_if_due;
 use crate::storage::SegmentFault;
 
@@ -57,20 +59,14 @@ pub fn start_routing(context: &Rc<ShardContext>, holding: &Queue) {
     };
     context.host.spawn(Box::pin(async move {
         let routing = async {
-            let consumer = holding.consumer()?;
-            let options =
-                LeaseOptions { is_endless: true, enough_bytes: 1 << 20, ..LeaseOptions::new(MAX_BATCH_MESSAGES) };
             loop {
-                match consumer.lease_async(options).await {
-                    // The holding queue is fenced off, which its shard has logged.
-                    Err(error) if SegmentFault::is_about_file(&error) => {
-                        router.context.host.sleep(FIRST_RETRY).await;
-                    }
-                    due => router.route_all(due?).await,
+                if let Some(outcome) = contained(&router.context, router.run(&holding)).await {
+                    return outcome;
                 }
+                router.context.host.sleep(FIRST_RETRY).await;
             }
         };
-        if let Some(Err::<(), Error>(error)) = router.context.until_stopped(routing).await
+        if let Some(Err(error)) = router.context.until_stopped(routing).await
             && !router.context.broker.shared().is_stopping()
         {
             tracing::error!(%error, "the messages of x-delayed-message exchanges are no longer being routed");
@@ -118,11 +114,31 @@ struct DueRouter {
 }
 
 impl DueRouter {
+    async fn run(&self, holding: &Queue) -> Result<Infallible> {
+        let consumer = holding.consumer()?;
+        let options = LeaseOptions {
+            is_endless: true,
+            enough_bytes: 1 << 20,
+            ..LeaseOptions::new(MAX_BATCH_MESSAGES)
+        };
+        loop {
+            match consumer.lease_async(options).await {
+                // The holding queue is fenced off, which its shard has logged.
+                Err(error) if SegmentFault::is_about_file(&error) => {
+                    self.context.host.sleep(FIRST_RETRY).await;
+                }
+                due => self.route_all(due?).await,
+            }
+        }
+    }
+
     async fn route_all(&self, due: Vec<Delivery>) {
         let mut full = BTreeSet::new();
         let mut sent = Vec::new();
         for held in due {
-            match self.route(&held, &mut full).await {
+            // A message that causes a panic is put off, so that it holds up no other.
+            let routed = contained(&self.context, self.route(&held, &mut full)).await;
+            match routed.unwrap_or(Ok(None)) {
                 Ok(Some(confirms)) => sent.push((held, confirms)),
                 Ok(None) => {
                     let delay = FIRST_RETRY
@@ -161,6 +177,8 @@ impl DueRouter {
         let attributes = held.attributes();
         let list = attributes.envelope.unwrap_or_default();
         let body = held.body_bytes().unwrap_or_default();
+        #[cfg(all(test, feature = "cli", feature = "schemas"))]
+        crate::server::tests::faults::panic_if_asked(&body);
         let (mut message, copy_keys) =
             content::to_due_message(&Properties::parse(list)?, list, body)?;
         let via = via_of(held);
@@ -241,16 +259,16 @@ impl DueRouter {
             .drops_for_room()
             .then(|| message.clone().delay(Duration::from_millis(1)));
         let message = delayed.as_ref().unwrap_or(message);
-        if !full.contains(&target.id())
-            && let Some(outcome) = self
-                .context
-                .timeout(ROOM_TIMEOUT, producer.send_async(message))
-                .await
-        {
+        if full.contains(&target.id()) {
+            return Err(Error::new(ErrorKind::Full, "there is no room"));
+        }
+        let sending = producer.send_async(message);
+        if let Some(outcome) = self.context.timeout(ROOM_TIMEOUT, sending).await {
             return outcome;
         }
-        full.insert(target.id());
-        Err(Error::new(ErrorKind::Full, "there is no room"))
+        // On a busy shard, the time may have gone into copying a large message.
+        let outcome = producer.try_send_async(message).await;
+        outcome.inspect_err(|_| _ = full.insert(target.id()))
     }
 
     /// Holds a publish again for one queue that did not take it, so that it delays no other queue's

@@ -11,6 +11,7 @@ use crate::broker::subscription::TopicUsage;
 use crate::broker::{Broker, Exchange, Topic};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::server::context::ShardContext;
+use crate::server::supervisor::contained;
 
 /// Deletes a queue on the broker's authority, since whoever declared it asked for that.
 pub async fn delete_unused(queue: &Topic) {
@@ -40,11 +41,9 @@ pub fn expire_when_unused(context: &Rc<ShardContext>, queue: &Topic) {
             }
             Ok::<(), Error>(())
         });
-        match context
-            .until_stopped(select(expired, replaced_or_deleted))
-            .await
-        {
-            Some(Either::Left((Ok(()), _))) => delete_unused(&queue).await,
+        let watching = context.until_stopped(select(expired, replaced_or_deleted));
+        match contained(&context, watching).await.flatten() {
+            Some(Either::Left((Ok(()), _))) => _ = contained(&context, delete_unused(&queue)).await,
             // The last check may have been answered, and not read.
             _ => usage.cancel_deletion(),
         }
