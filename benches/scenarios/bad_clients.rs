@@ -2,7 +2,7 @@
 
 #[path = "../../tests/server/support/frames.rs"]
 #[expect(dead_code, reason = "the tests use the rest")]
-mod frames;
+pub mod frames;
 
 use std::io::Write;
 use std::net::{Shutdown, TcpStream};

@@ -4,21 +4,25 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
+use base64::prelude::*;
 use tolva::client::Client;
 use tolva::{
     Binding, Durability, ErrorKind, ExchangeConfig, ExchangeKind, Message, QueueConfig, Result,
     TopicConfig,
 };
 
+use crate::bad_clients::frames::{amqp, kafka, sized};
 use crate::measure::{body, in_parallel, probe};
 use crate::network::Server;
 
 const TOPICS: usize = 50_000;
 const PATTERNS: usize = 2000;
 const REPEATS: usize = 5;
+const LARGEST_BYTES: usize = 16 << 20;
 
 pub fn long_requests() -> Result<()> {
-    let server = Server::start("--cores 1 --kafka 127.0.0.1:0");
+    let server =
+        Server::start("--cores 1 --sqs 127.0.0.1:0 --amqp 127.0.0.1:0 --kafka 127.0.0.1:0");
     let client = Client::connect(&server.address)?;
     let in_memory = QueueConfig::default().durability(Durability::Memory);
     let neighbour = Client::connect(&server.address)?.queue("quiet", in_memory)?;
@@ -47,19 +51,7 @@ pub fn long_requests() -> Result<()> {
             assert_eq!(ask_kafka(&server, 0, 3, &request)[19..21], [0, code]);
         })?;
     }
-    let producer = client.open_topic("t")?.producer();
-    let largest = body(16 << 20);
-    measure("a native publish of 16 MiB", &|| {
-        producer.publish(&largest).expect("it is within the limit");
-    })?;
-    let json = format!(r#"{{"body": "{}"}}"#, "x".repeat(16 << 20));
-    measure("an HTTP publish of 16 MiB", &|| {
-        let request = ureq::post(format!("http://{}/v1/topics/t/messages", server.http));
-        request
-            .content_type("application/json")
-            .send(&json)
-            .expect("it is valid");
-    })?;
+    largest_messages(&server, &client, measure)?;
 
     let exchange = client.exchange("x", ExchangeConfig::new(ExchangeKind::Topic))?;
     in_parallel(PATTERNS, |index| {
@@ -98,8 +90,76 @@ fn near_match(index: usize) -> String {
     String::from_iter((0..22).map(wildcard)) + "miss"
 }
 
-fn sized(bytes: &[u8]) -> Vec<u8> {
-    [&(bytes.len() as u32).to_be_bytes(), bytes].concat()
+/// Publishes the largest message through each front end, and then takes it out through each.
+fn largest_messages(
+    server: &Server,
+    client: &Client,
+    measure: impl Fn(&str, &(dyn Fn() + Sync)) -> Result<()>,
+) -> Result<()> {
+    let queue = client.queue("large", QueueConfig::default())?;
+    let post = |url: &str, target: &str, json: &str| {
+        let request = ureq::post(format!("http://{url}")).header("x-amz-target", target);
+        let reply = request.content_type("application/json").send(json);
+        let mut reply = reply.expect("it is valid").into_body().into_reader();
+        std::io::copy(&mut reply, &mut std::io::sink()).expect("the server answers") as usize
+    };
+    let connect = |address: &str, request: &[u8]| {
+        let mut stream = TcpStream::connect(address).expect("the server accepts");
+        stream.write_all(request).expect("the server reads");
+        stream
+    };
+    let over_kafka = |request: &[u8]| {
+        kafka::next_response(&mut connect(&server.kafka, request)).expect("the server answers")
+    };
+    let url = format!("{}/v1/queues/large", server.http);
+
+    let binary = BASE64_STANDARD.encode(vec![0xff; LARGEST_BYTES]);
+    for (field, text) in [("bodyBase64", binary), ("body", "x".repeat(LARGEST_BYTES))] {
+        let json = format!(r#"{{"{field}": "{text}"}}"#);
+        measure(&format!("an HTTP publish of 16 MiB as {field}"), &|| {
+            post(&format!("{url}/messages"), "", &json);
+        })?;
+    }
+    let largest = body(LARGEST_BYTES);
+    measure("a native publish of 16 MiB", &|| {
+        queue.producer().publish(&largest).expect("it fits");
+    })?;
+    let request = [
+        amqp::login("a"),
+        amqp::publish("", "large", &[0; 2], LARGEST_BYTES),
+    ]
+    .concat();
+    measure("an AMQP publish of 16 MiB", &|| {
+        amqp::await_method(&mut connect(&server.amqp, &request), amqp::ACK).expect("it fits");
+    })?;
+    let request = kafka::produce("large", LARGEST_BYTES);
+    measure("a Kafka produce of 16 MiB", &|| {
+        assert_eq!(over_kafka(&request)[19..21], [0, 0]);
+    })?;
+
+    measure("a Kafka fetch of 16 MiB", &|| {
+        assert!(over_kafka(&kafka::fetch("large")).len() > LARGEST_BYTES);
+    })?;
+    measure("an HTTP lease of 16 MiB", &|| {
+        assert!(post(&format!("{url}/lease"), "", r#"{"leaseMs": 999000}"#) > LARGEST_BYTES);
+    })?;
+    let receive =
+        r#"{"QueueUrl": "http://localhost/000000000000/large", "VisibilityTimeout": 999}"#;
+    measure("an SQS receive of 16 MiB", &|| {
+        assert!(post(&server.sqs, "AmazonSQS.ReceiveMessage", receive) > LARGEST_BYTES);
+    })?;
+    let request = [amqp::login("a"), amqp::consume("large", 1)].concat();
+    measure("an AMQP delivery of 16 MiB", &|| {
+        let mut stream = connect(&server.amqp, &request).take(LARGEST_BYTES as u64);
+        std::io::copy(&mut stream, &mut std::io::sink()).expect("the server delivers");
+    })?;
+    let consumer = queue.consumer()?;
+    measure("a native delivery of 16 MiB", &|| {
+        let delivery = consumer.recv().expect("the server delivers");
+        delivery.ack().expect("it is leased");
+    })?;
+    drop(consumer);
+    queue.delete()
 }
 
 /// Returns the response, from its correlation id on.

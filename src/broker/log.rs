@@ -14,7 +14,9 @@ use crate::model::stored::Published;
 use crate::model::time::WallTime;
 use crate::partition::{FetchResult, Search};
 use crate::shard::operation;
-use crate::shard::{Credit, PartitionHandle, Refusal, Wait, WholeBatch, yield_if_due};
+use crate::shard::{
+    Credit, PartitionHandle, Refusal, Wait, WholeBatch, pack_in_steps, yield_if_due,
+};
 
 /// A batch may be this many seconds' worth of a topic's publish rate, and no more, or its producer
 /// would give up first.
@@ -62,7 +64,8 @@ impl Topic {
         let mut stamped = Vec::with_capacity(packed.len());
         for message in Packed::split(packed) {
             yield_if_due().await;
-            self.state().pack_again(message)?.write_to(&mut stamped);
+            let packing = self.state().pack_again(message)?;
+            pack_in_steps(&packing, &mut stamped).await;
         }
         Ok(stamped)
     }

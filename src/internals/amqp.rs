@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::model::packed::Packed;
+use crate::model::gather::Gather;
 use crate::server::amqp::content::{Outgoing, pack, to_message};
 use crate::server::amqp::wire::frame::{Frame, Framer, Kind, MAX_BYTES};
 use crate::server::amqp::wire::method::Method;
@@ -30,15 +30,16 @@ pub fn frames(input: &[u8]) -> usize {
 /// The content header that a consumer would get.
 fn deliver(header: &[u8]) -> Option<Bytes> {
     let list = split_header(header).ok()?.1;
-    let mut out = Vec::new();
+    let mut out = Gather::default();
     let (message, _) = to_message(&Properties::parse(list).ok()?, list, Bytes::new()).ok()?;
     let framer = Framer {
         channel: 1,
         max_bytes: MAX_BYTES,
     };
-    Outgoing::of(Packed::trusted(&pack(&message).ok()?)).put_content(framer, &mut out);
+    let packed = crate::blocking::block_on(pack(&message)).ok()?;
+    Outgoing::of(&packed).put_content(framer, &mut out);
     Some(
-        Frame::split(&mut out.into(), usize::MAX)
+        Frame::split(&mut out.to_vec().into(), usize::MAX)
             .ok()
             .flatten()
             .expect("a whole frame is written")

@@ -36,14 +36,14 @@ pub fn batch(input: &[u8]) -> bool {
     while !messages.is_empty() {
         Packed::parse(&mut messages).expect("what is packed is valid");
     }
-    put_batch(
+    crate::blocking::block_on(put_batch(
         &PackedRange {
             first: Offset::ZERO,
             wall_time: WallTime(0),
             bytes: packed.clone().into(),
         },
         &mut fetched,
-    );
+    ));
     let again = pack(&fetched.bytes).expect("what is fetched can be produced");
     let parts = |packed| {
         Vec::from_iter(
@@ -66,7 +66,7 @@ fn pack(bytes: &[u8]) -> Option<Vec<u8>> {
         .ok()?;
     while let Some(more) = &mut decompressor {
         (expanded.len() + more.step_bytes().ok()? <= MAX_EXPANDED_BYTES).then_some(())?;
-        if !more.step(&mut expanded).ok()? {
+        if !crate::blocking::block_on(more.step(&mut expanded)).ok()? {
             break;
         }
     }

@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::gather::Gather;
 use super::ids::{Epoch, GroupId, MessageId, Offset, PartitionId, TopicId};
 use super::time::{Time, WallOffset, WallTime};
 
@@ -20,6 +21,16 @@ pub type Decoded<T> = Result<T, Malformed>;
 pub trait Codec: Sized {
     fn put(&self, out: &mut Vec<u8>);
     fn get(input: &mut Reader<'_>) -> Decoded<Self>;
+
+    /// The same bytes as [`Self::put`] gives, with large blocks of messages shared and not copied.
+    #[inline]
+    #[cfg_attr(
+        not(feature = "engine"),
+        allow(dead_code, reason = "only storage calls it")
+    )]
+    fn gather(&self, out: &mut Gather) {
+        self.put(out.own());
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -85,6 +96,10 @@ macro_rules! codec_struct {
                 $($crate::model::codec::Codec::put(&self.$field, out);)+
             }
 
+            fn gather(&self, out: &mut $crate::model::gather::Gather) {
+                $($crate::model::codec::Codec::gather(&self.$field, out);)+
+            }
+
             fn get(input: &mut $crate::model::codec::Reader<'_>) -> $crate::model::codec::Decoded<Self> {
                 Ok(Self { $($field: input.get()?),+ })
             }
@@ -101,6 +116,15 @@ macro_rules! codec_enum {
                     $(Self::$variant $({ $($field),+ })? => {
                         out.push($tag);
                         $($($crate::model::codec::Codec::put($field, out);)+)?
+                    })+
+                }
+            }
+
+            fn gather(&self, out: &mut $crate::model::gather::Gather) {
+                match self {
+                    $(Self::$variant $({ $($field),+ })? => {
+                        out.own().push($tag);
+                        $($($crate::model::codec::Codec::gather($field, out);)+)?
                     })+
                 }
             }
@@ -211,6 +235,13 @@ impl<T: Codec> Codec for Option<T> {
         }
     }
 
+    fn gather(&self, out: &mut Gather) {
+        self.is_some().put(out.own());
+        if let Some(value) = self {
+            value.gather(out);
+        }
+    }
+
     fn get(input: &mut Reader<'_>) -> Decoded<Self> {
         input.get::<bool>()?.then(|| input.get()).transpose()
     }
@@ -264,6 +295,10 @@ macro_rules! codec_pointer {
         impl<T: Codec> Codec for $pointer {
             fn put(&self, out: &mut Vec<u8>) {
                 T::put(self, out);
+            }
+
+            fn gather(&self, out: &mut Gather) {
+                T::gather(self, out);
             }
 
             fn get(input: &mut Reader<'_>) -> Decoded<Self> {

@@ -9,6 +9,11 @@ pub mod config;
 pub mod death;
 pub mod error;
 pub mod exchange;
+#[cfg_attr(
+    not(feature = "server"),
+    allow(dead_code, reason = "the server has the most use for it")
+)]
+pub mod gather;
 pub mod header;
 pub mod ids;
 #[cfg(feature = "server")]

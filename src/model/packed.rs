@@ -222,6 +222,15 @@ pub struct Packed<'a>(&'a [u8]);
 impl<'a> Packed<'a> {
     /// Splits the first message off `input`, checking it.
     pub fn parse(input: &mut Reader<'a>) -> Decoded<Self> {
+        Self::parse_with(input, |_| ())
+    }
+
+    /// The same. If it has attributes, they are shown to `inspect`, which saves parsing them again.
+    #[inline]
+    pub fn parse_with(
+        input: &mut Reader<'a>,
+        inspect: impl FnOnce(&Attributes<'a>),
+    ) -> Decoded<Self> {
         let length = u32::from_le_bytes(Reader(input.0).array()?);
         let bytes = input.take(length as usize)?;
         let mut parts = Reader(bytes);
@@ -229,7 +238,11 @@ impl<'a> Packed<'a> {
         parts.take(usize::from(u16::from_le_bytes([key_low, key_high])))?;
         if flags & HAS_ATTRIBUTES != 0 {
             let length = u32::from_le_bytes(parts.array()?);
-            Attributes::parse(parts.take(length as usize)?)?;
+            inspect(
+                Attributes::parse(parts.take(length as usize)?)
+                    .as_ref()
+                    .map_err(|what| *what)?,
+            );
         }
         if flags & BODY_REF != 0 && utf8(parts.0).is_err() {
             return Err(Malformed("a body reference is not UTF-8"));
@@ -445,16 +458,24 @@ impl<'a> Packing<'a> {
 
     #[inline]
     pub fn write_to(&self, out: &mut Vec<u8>) {
+        let body = self.write_head_to(out);
+        out.extend_from_slice(body);
+    }
+
+    /// Writes all but the body. It returns that, for the caller to add.
+    #[inline]
+    pub fn write_head_to(&self, out: &mut Vec<u8>) -> &'a [u8] {
         out.reserve(self.packed_bytes());
         out.extend_from_slice(&self.head);
-        out.extend_from_slice(self.body);
+        self.body
     }
 }
 
-/// Packs a message straight into a batch, with no check. Its key must be under 64 KiB.
+/// Packs a message straight into a batch, with no check, except for its body, which the caller adds
+/// next. Its key must be under 64 KiB.
 #[cfg(feature = "server")]
 #[inline]
-pub fn put_message(
+pub fn put_head(
     key: Option<&[u8]>,
     attributes: &Attributes<'_>,
     body: Option<&[u8]>,
@@ -470,8 +491,7 @@ pub fn put_message(
     attributes.put(out);
     let attribute_bytes = (out.len() - attributes_at) as u32;
     out[attributes_at - 4..attributes_at].copy_from_slice(&attribute_bytes.to_le_bytes());
-    out.extend_from_slice(body.unwrap_or_default());
-    let length = (out.len() - start) as u32;
+    let length = (out.len() - start + body.map_or(0, <[u8]>::len)) as u32;
     out[start..][..4].copy_from_slice(&length.to_le_bytes());
 }
 

@@ -38,6 +38,8 @@ const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_retries(6);
 /// A connection yields each time that it has read or written this much.
 const TURN_BYTES: usize = 256 << 10;
+/// The kernel would take several megabytes in one call, which lasts milliseconds.
+const MAX_WRITE_BYTES: usize = 1 << 20;
 /// About what one read of TLS records brings.
 const RECORDS_BYTES: usize = 4 << 10;
 /// The most that one read brings.
@@ -337,6 +339,17 @@ impl AsyncWrite for Stream {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        let shortened = slices
+            .iter()
+            .position(|it| it.len() > MAX_WRITE_BYTES)
+            .map(|long| {
+                [
+                    &slices[..long],
+                    &[IoSlice::new(&slices[long][..MAX_WRITE_BYTES])],
+                ]
+                .concat()
+            });
+        let slices = shortened.as_deref().unwrap_or(slices);
         self.poll_transfer(context, |socket, context| {
             let written = socket.poll_write(context, slices);
             written.map_ok(|bytes| count(&mut socket.sent_bytes, bytes))

@@ -31,6 +31,7 @@ mod listener;
 mod memory;
 mod metrics;
 mod native;
+mod offload;
 mod output;
 mod routing;
 mod settlements;

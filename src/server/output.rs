@@ -1,5 +1,10 @@
 //! A connection's replies. They gather while the shard works, and go out in one write when it next
 //! yields.
+//!
+//! Large messages are copied in slices after they have been added. They are not sent from where
+//! they lie, since a client that stops reading would then keep their whole blocks in memory.
+//!
+//! Invariant: the bytes go out in the order `chunks`, `uncopied`, `open`.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -7,15 +12,17 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use bytes::{Buf, Bytes};
+use bytes::{Buf, BufMut, Bytes};
 use event_listener::Event;
 use futures_util::AsyncWriteExt;
 use futures_util::future::select;
 
+use crate::model::gather::{Gather, LARGE_BYTES};
 use crate::runtime::Signal;
 use crate::runtime::net::Stream;
 use crate::server::memory::{Charge, Need, Patience, Pool, SMALL_BYTES, TINY_BYTES};
 use crate::server::supervisor::Supervisor;
+use crate::shard::{SLICE_BYTES, yield_if_due};
 
 /// With this much unsent, no more messages are added.
 const WRITABLE_BELOW_BYTES: usize = 512 << 10;
@@ -33,12 +40,17 @@ pub struct Output {
     supervisor: Rc<Supervisor>,
     /// Oldest first. Each is charged until it has been written.
     chunks: RefCell<VecDeque<Bytes>>,
-    open: RefCell<Vec<u8>>,
+    /// What follows the chunks, from the first large message on. No part is empty.
+    uncopied: RefCell<VecDeque<Bytes>>,
+    /// It also covers the slices that have been copied, and goes with the last of them.
+    uncopied_charge: RefCell<Charge>,
+    open: RefCell<Gather>,
     open_charge: RefCell<Charge>,
     /// Counts the bytes that have been added, and those that have been sent.
     added: Cell<usize>,
     sent: Cell<usize>,
     work: Signal,
+    copy_work: Signal,
     progress: Event,
 }
 
@@ -55,43 +67,67 @@ impl Output {
             supervisor: supervisor.clone(),
             open_charge: supervisor.account.charge(Pool::Replies).into(),
             chunks: RefCell::default(),
+            uncopied: RefCell::default(),
+            uncopied_charge: supervisor.account.charge(Pool::Replies).into(),
             added: Cell::new(unsent.len()),
-            open: RefCell::new(unsent),
+            open: RefCell::new(unsent.into()),
             sent: Cell::new(0),
             work: Signal::default(),
+            copy_work: Signal::default(),
             progress: Event::new(),
         }
     }
 
     /// Adds whole frames.
     pub fn push(&self, put: impl FnOnce(&mut Vec<u8>)) {
+        self.push_gathered(|out| put(out.own()));
+    }
+
+    /// The same, for frames that may have large messages.
+    pub fn push_gathered(&self, put: impl FnOnce(&mut Gather)) {
         let mut open = self.open.borrow_mut();
-        let before = open.len();
+        let before = open.total_bytes();
         put(&mut open);
         #[cfg(all(test, feature = "cli", feature = "schemas"))]
-        super::tests::faults::panic_if_asked(&open[before..]);
-        self.added.update(|added| added + open.len() - before);
-        if open.len() > SMALL_BYTES {
-            self.chunks.borrow_mut().push_back(self.seal(&mut open));
-        } else if open.len() > TINY_BYTES {
+        super::tests::faults::panic_if_asked(&open.own()[before..]);
+        let bytes = open.total_bytes();
+        self.added.update(|added| added + bytes - before);
+        if bytes > SMALL_BYTES {
+            self.seal(&mut open);
+        } else if bytes > TINY_BYTES {
             // Rounded up, so that most pushes change nothing.
-            let bytes = open.len().next_power_of_two();
-            self.open_charge.borrow_mut().set(bytes);
+            self.open_charge.borrow_mut().set(bytes.next_power_of_two());
         }
         self.work.raise();
     }
 
-    fn seal(&self, open: &mut Vec<u8>) -> Bytes {
-        let bytes = std::mem::take(open);
+    /// Moves what is open to the end of the chunks, or of what has yet to be copied.
+    fn seal(&self, open: &mut Gather) {
+        let mut open = std::mem::take(open);
         let mut charge = self.open_charge.borrow_mut();
-        match bytes.len() > TINY_BYTES {
-            true => charge.take().attach_to(bytes),
-            false => bytes.into(),
+        let mut uncopied = self.uncopied.borrow_mut();
+        if uncopied.is_empty() && open.as_slice().is_some() {
+            let bytes = std::mem::take(open.own());
+            let chunk = match bytes.len() > TINY_BYTES {
+                true => charge.take().attach_to(bytes),
+                false => bytes.into(),
+            };
+            return self.chunks.borrow_mut().push_back(chunk);
         }
+        let mut uncopied_charge = self.uncopied_charge.borrow_mut();
+        let bytes = uncopied_charge.bytes() + open.total_bytes();
+        uncopied_charge.set(bytes);
+        charge.set(0);
+        uncopied.extend(open.into_parts().into_iter().filter(|it| !it.is_empty()));
+        self.copy_work.raise();
     }
 
-    /// Adds a frame that has been written already, with no copy if nothing is before it.
+    /// Adds a frame that has been written already, with no copy if it is large or nothing is before
+    /// it.
     pub fn push_frame(&self, mut frame: Vec<u8>) {
+        if frame.len() >= LARGE_BYTES && self.open.borrow().total_bytes() > 0 {
+            self.seal(&mut self.open.borrow_mut());
+        }
         self.push(|out| {
             if out.is_empty() {
                 *out = frame
@@ -160,7 +196,42 @@ impl Output {
     }
 
     /// Writes until that fails. Cancelling it loses nothing.
-    pub async fn write(&self, mut stream: Stream) {
+    pub async fn write(&self, stream: Stream) {
+        select(pin!(self.write_chunks(stream)), pin!(self.copy_slices())).await;
+    }
+
+    async fn copy_slices(&self) {
+        loop {
+            while self.copy_slice() {
+                yield_if_due().await;
+            }
+            self.copy_work.raised().await;
+        }
+    }
+
+    /// Makes the next chunk out of `uncopied`. Returns whether there was any.
+    fn copy_slice(&self) -> bool {
+        let mut uncopied = self.uncopied.borrow_mut();
+        if uncopied.is_empty() {
+            return false;
+        }
+        let mut slice = Vec::with_capacity(SLICE_BYTES);
+        while slice.len() < SLICE_BYTES
+            && let Some(part) = uncopied.front_mut()
+        {
+            slice.put(part.take(SLICE_BYTES - slice.len()));
+            uncopied.pop_front_if(|part| part.is_empty());
+        }
+        let chunk = match uncopied.is_empty() {
+            true => self.uncopied_charge.borrow_mut().take().keep_with(slice),
+            false => slice.into(),
+        };
+        self.chunks.borrow_mut().push_back(chunk);
+        self.work.raise();
+        true
+    }
+
+    async fn write_chunks(&self, mut stream: Stream) {
         loop {
             let Some(chunk) = self.oldest_chunk() else {
                 let Ok(()) = stream.flush().await else { return };
@@ -179,11 +250,10 @@ impl Output {
     }
 
     fn oldest_chunk(&self) -> Option<Bytes> {
-        let mut chunks = self.chunks.borrow_mut();
-        if chunks.is_empty() && self.unsent_bytes() > 0 {
-            chunks.push_back(self.seal(&mut self.open.borrow_mut()));
+        if self.chunks.borrow().is_empty() && self.open.borrow().total_bytes() > 0 {
+            self.seal(&mut self.open.borrow_mut());
         }
-        chunks.front().cloned()
+        self.chunks.borrow().front().cloned()
     }
 
     /// Closing on unread bytes resets the connection, and the client would never see why it was
@@ -206,8 +276,10 @@ impl Output {
 
     fn take_chunks(&self) -> VecDeque<Bytes> {
         self.sent.set(self.added.get());
+        self.seal(&mut self.open.borrow_mut());
         let mut chunks = self.chunks.take();
-        chunks.push_back(self.seal(&mut self.open.borrow_mut()));
+        chunks.extend(self.uncopied.take());
+        self.uncopied_charge.borrow_mut().set(0);
         chunks
     }
 }

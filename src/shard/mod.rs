@@ -59,18 +59,21 @@ pub use self::command::Command;
 pub use self::delivery::{Claim, GroupHandle, Leased, RequestWait};
 use self::event_loop::EventLoop;
 pub use self::ingress::admission::{Refusal, TopicAdmission};
-pub use self::ingress::batch::BATCH_BYTES;
 #[cfg(feature = "server")]
-pub use self::ingress::batch::{BATCH_MESSAGES, WholeBatch};
+pub use self::ingress::batch::BATCH_MESSAGES;
+pub use self::ingress::batch::{BATCH_BYTES, WholeBatch};
 pub use self::ingress::capacity::{Credit, Load};
 pub use self::ingress::handle::PartitionHandle;
+pub use self::ingress::large_message::LargeMessage;
 pub use self::ingress::reservation::Reservation;
 pub use self::ingress::waiter::{RoomWaiter, Wait};
 pub use self::latency::{BUCKET_ENDS_US, ByLatency, Distribution, Latency};
 use self::local::Local;
-pub use self::local::{ShardRef, current_index as current_shard, run_at_once, yield_if_due};
 #[cfg(feature = "server")]
-pub use self::local::{as_connection, join_in_steps};
+pub use self::local::{SLICE_BYTES, as_connection, copy_in_steps, join_in_steps};
+pub use self::local::{
+    ShardRef, current_index as current_shard, pack_in_steps, run_at_once, yield_if_due,
+};
 use self::meter::Meter;
 use self::partitions::PartitionTable;
 pub use self::persistence::backup_guard::BackupGuard;

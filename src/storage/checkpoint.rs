@@ -104,7 +104,8 @@ impl CheckpointWriter {
             chunk.put(self.begin(DEDUPE).await?);
         }
         for prepared_write in &image.snapshot.prepared_writes {
-            prepared_write.put(self.begin(PREPARED_WRITE).await?);
+            self.begin(PREPARED_WRITE).await?;
+            prepared_write.gather(self.frame.gather());
         }
         for transaction in &image.snapshot.transactions {
             transaction.put(self.begin(TRANSACTION).await?);

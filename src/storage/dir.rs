@@ -16,6 +16,7 @@ use super::disk::{Disk, DiskFile, DiskSpace, Open};
 use super::frame::{ALIGNMENT, Identity};
 use super::names::FileName;
 use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::gather::Gather;
 
 /// The most that one call to the disk moves, which bounds the buffers that it needs.
 pub const IO_BYTES: usize = 1 << 20;
@@ -267,7 +268,10 @@ impl File {
             match part.map_err(|error| self.dir.io_error("read", self.name, &error))? {
                 part if part.is_empty() => break,
                 part if bytes.is_empty() => bytes = part,
-                part => bytes.extend_from_slice(&part),
+                part => {
+                    bytes.reserve_exact(length - bytes.len());
+                    bytes.extend_from_slice(&part);
+                }
             }
         }
         Ok(bytes)
@@ -314,6 +318,24 @@ impl File {
             }
         }
         Ok(())
+    }
+
+    /// Writes bytes that lie in several places, through a buffer of one call's size.
+    pub async fn write_gathered(&self, mut position: u64, bytes: &Gather) -> Result<()> {
+        if let Some(bytes) = bytes.as_slice() {
+            return self.write(position, bytes).await;
+        }
+        let mut buffer = Vec::with_capacity(IO_BYTES);
+        for mut part in bytes.parts() {
+            while let Some(filling) = part.split_off(..IO_BYTES - buffer.len()) {
+                buffer.extend_from_slice(filling);
+                self.write(position, &buffer).await?;
+                position += IO_BYTES as u64;
+                buffer.clear();
+            }
+            buffer.extend_from_slice(part);
+        }
+        self.write(position, &buffer).await
     }
 
     pub async fn allocate(&self, length: u64) -> Result<()> {

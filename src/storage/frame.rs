@@ -10,9 +10,10 @@
 
 use std::ops::RangeInclusive;
 
-use crc_fast::crc32_iscsi as crc32c;
+use crc_fast::{CrcAlgorithm, Digest, crc32_iscsi as crc32c};
 
 use super::names::FileName;
+use crate::model::gather::Gather;
 
 /// Frames start at multiples of this, so that no write shares a sector with data that is already
 /// synced.
@@ -158,16 +159,22 @@ impl FrameHeader {
 
 /// A frame being filled.
 pub struct FrameBuffer {
-    bytes: Vec<u8>,
-    /// Where the payload ends, once padding has been added.
-    payload_end: Option<usize>,
+    bytes: Gather,
+    /// Set once padding has been added.
+    finished: Option<Payload>,
+}
+
+#[derive(Clone, Copy)]
+struct Payload {
+    length: usize,
+    checksum: u32,
 }
 
 impl Default for FrameBuffer {
     fn default() -> Self {
         Self {
-            bytes: vec![0; HEADER_BYTES],
-            payload_end: None,
+            bytes: vec![0; HEADER_BYTES].into(),
+            finished: None,
         }
     }
 }
@@ -175,24 +182,30 @@ impl Default for FrameBuffer {
 impl FrameBuffer {
     /// The buffer to add the payload to.
     pub fn out(&mut self) -> &mut Vec<u8> {
+        self.gather().own()
+    }
+
+    /// The same, for a payload that may have large blocks.
+    pub fn gather(&mut self) -> &mut Gather {
         debug_assert!(
-            self.payload_end.is_none(),
+            self.finished.is_none(),
             "a finished frame is cleared before it is filled again"
         );
         &mut self.bytes
     }
 
     pub fn payload_bytes(&self) -> usize {
-        self.payload_end.unwrap_or(self.bytes.len()) - HEADER_BYTES
+        let unpadded = self.bytes.total_bytes() - HEADER_BYTES;
+        self.finished.map_or(unpadded, |payload| payload.length)
     }
 
     pub fn frame_bytes(&self) -> usize {
-        self.bytes.len().next_multiple_of(ALIGNMENT)
+        self.bytes.total_bytes().next_multiple_of(ALIGNMENT)
     }
 
     pub fn clear(&mut self) {
-        self.bytes.truncate(HEADER_BYTES);
-        self.payload_end = None;
+        self.bytes.clear_after(HEADER_BYTES);
+        self.finished = None;
     }
 
     /// The frame as it is to be written at `position`.
@@ -202,18 +215,42 @@ impl FrameBuffer {
         identity: Identity,
         position: u64,
         synced: u64,
-    ) -> &[u8] {
-        let end = *self.payload_end.get_or_insert(self.bytes.len());
-        self.bytes.resize(self.frame_bytes(), 0);
-        let (header, payload) = self.bytes[..end].split_at_mut(HEADER_BYTES);
+    ) -> &Gather {
+        let payload = *self
+            .finished
+            .get_or_insert_with(|| Payload::of(&self.bytes));
+        let padding = self.frame_bytes() - self.bytes.total_bytes();
+        let own = self.bytes.own();
+        own.resize(own.len() + padding, 0);
+        let header = &mut own[..HEADER_BYTES];
         header[..6].copy_from_slice(MAGIC);
         header[6..8].copy_from_slice(&FORMAT_VERSION.to_le_bytes());
         header[8..12].copy_from_slice(&(kind as u32).to_le_bytes());
-        header[12..16].copy_from_slice(&(payload.len() as u32).to_le_bytes());
+        header[12..16].copy_from_slice(&(payload.length as u32).to_le_bytes());
         header[16..24].copy_from_slice(&synced.to_le_bytes());
-        header[24..28].copy_from_slice(&crc32c(payload).to_le_bytes());
+        header[24..28].copy_from_slice(&payload.checksum.to_le_bytes());
         let checksum = identity.checksum(position, header);
         header[28..].copy_from_slice(&checksum.to_le_bytes());
         &self.bytes
+    }
+}
+
+impl Payload {
+    fn of(frame: &Gather) -> Self {
+        let checksum = match frame.as_slice() {
+            Some(bytes) => crc32c(&bytes[HEADER_BYTES..]),
+            None => {
+                let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
+                let mut skipped = HEADER_BYTES;
+                for part in frame.parts() {
+                    digest.update(&part[std::mem::take(&mut skipped)..]);
+                }
+                digest.finalize() as u32
+            }
+        };
+        Self {
+            length: frame.total_bytes() - HEADER_BYTES,
+            checksum,
+        }
     }
 }

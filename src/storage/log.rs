@@ -1,6 +1,6 @@
 //! A file of frames, written and read from front to back.
 
-use std::borrow::Cow;
+use bytes::Bytes;
 
 use super::dir::{File, IO_BYTES};
 use super::frame::{
@@ -38,9 +38,9 @@ impl LogWriter {
     /// After a failure, the same frame or another can be written in its place.
     pub async fn write(&mut self, kind: FrameKind, frame: &mut FrameBuffer) -> Result<()> {
         let bytes = frame.finish(kind, self.file.identity(), self.position, self.synced);
-        self.file.write(self.position, bytes).await?;
+        self.file.write_gathered(self.position, bytes).await?;
         if kind != FrameKind::Seal {
-            self.position += bytes.len() as u64;
+            self.position += bytes.total_bytes() as u64;
         }
         Ok(())
     }
@@ -57,22 +57,21 @@ impl LogWriter {
             through.is_none() || self.is_synced(),
             "writing through syncs nothing that came before"
         );
-        let mut bytes = Cow::from(frame.finish(
+        let bytes = frame.finish(
             FrameKind::Data,
             self.file.identity(),
             self.position,
             self.synced,
-        ));
-        let end = self.position + bytes.len() as u64;
+        );
+        let end = self.position + bytes.total_bytes() as u64;
+        let file = through.unwrap_or(&self.file);
         if padded_end > end {
-            bytes
-                .to_mut()
-                .resize((padded_end - self.position) as usize, 0);
+            let mut padded = bytes.to_vec();
+            padded.resize((padded_end - self.position) as usize, 0);
+            file.write(self.position, &padded).await?;
+        } else {
+            file.write_gathered(self.position, bytes).await?;
         }
-        through
-            .unwrap_or(&self.file)
-            .write(self.position, &bytes)
-            .await?;
         self.position = end;
         if through.is_some() {
             self.synced = end;
@@ -104,6 +103,8 @@ pub struct Frame<'a> {
     pub payload: &'a [u8],
     /// The frame as it is on disk, without its padding.
     pub bytes: &'a [u8],
+    /// What was read from the file, with the frame in it.
+    pub buffer: &'a Bytes,
 }
 
 pub struct LogReader<'a> {
@@ -111,7 +112,7 @@ pub struct LogReader<'a> {
     position: u64,
     limit: u64,
     /// The file's bytes from `buffer_start` on.
-    buffer: Vec<u8>,
+    buffer: Bytes,
     buffer_start: u64,
     tolerates_bad_sectors: bool,
     /// The last error that it has tolerated.
@@ -125,7 +126,7 @@ impl<'a> LogReader<'a> {
             file,
             position,
             limit,
-            buffer: Vec::new(),
+            buffer: Bytes::new(),
             buffer_start: position,
             tolerates_bad_sectors: false,
             read_error: None,
@@ -161,7 +162,7 @@ impl<'a> LogReader<'a> {
                 .saturating_sub(position)
                 .min(length.max(IO_BYTES) as u64) as usize;
             let wanted = wanted.next_multiple_of(ALIGNMENT);
-            self.buffer = match self.file.read(position, wanted).await {
+            let read = match self.file.read(position, wanted).await {
                 Err(_) if self.tolerates_bad_sectors => {
                     let failure = &mut self.read_error;
                     self.file
@@ -170,6 +171,7 @@ impl<'a> LogReader<'a> {
                 }
                 bytes => bytes?,
             };
+            self.buffer = read.into();
             self.buffer_start = position;
         }
         Ok(&self.buffer[(position - self.buffer_start) as usize..])
@@ -211,6 +213,7 @@ impl<'a> LogReader<'a> {
             position,
             payload,
             bytes: &bytes[..HEADER_BYTES + payload.len()],
+            buffer: &self.buffer,
         }))
     }
 

@@ -16,6 +16,7 @@ use super::log::{LogReader, LogWriter};
 use super::names::FileName;
 use crate::model::codec::{Codec, Decoded, Reader, codec_struct};
 use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::gather::LARGE_BYTES;
 use crate::model::ids::{Epoch, Offset, PartitionId};
 use crate::partition::{Block, OffsetSet};
 
@@ -236,10 +237,13 @@ impl Segments {
             .map(|block| block.first)
         {
             frame.clear();
+            // A large block has a frame to itself, so that a load need not copy it out.
             while (frame.payload_bytes() as u64) < self.frame_bytes()
-                && let Some(block) = blocks.split_off_first()
+                && let Some((block, rest)) = blocks.split_first()
+                && (frame.payload_bytes() == 0 || block.size() < LARGE_BYTES as u64)
             {
-                block.put(frame.out());
+                *blocks = rest;
+                block.gather(frame.gather());
                 segment.range.end = block.range().end;
                 segment.messages += block.len();
             }
@@ -446,12 +450,22 @@ impl Segments {
 
 pub async fn next_blocks(reader: &mut LogReader<'_>, file: &File) -> Result<Vec<Block>> {
     let frame = reader.expect().await?;
-    read_blocks(frame.payload).map_err(|what| file.damaged(frame.position, what))
+    read_each(frame.payload, |input| {
+        Block::get_within(input, frame.buffer)
+    })
+    .map_err(|what| file.damaged(frame.position, what))
 }
 
 pub fn read_blocks(payload: &[u8]) -> Decoded<Vec<Block>> {
+    read_each(payload, Block::get)
+}
+
+fn read_each(
+    payload: &[u8],
+    get: impl Fn(&mut Reader<'_>) -> Decoded<Block>,
+) -> Decoded<Vec<Block>> {
     let mut input = Reader(payload);
-    std::iter::from_fn(|| (!input.is_empty()).then(|| input.get())).collect()
+    std::iter::from_fn(|| (!input.is_empty()).then(|| get(&mut input))).collect()
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use bytes::Bytes;
 
 use crate::model::codec::{Codec, Decoded, Reader};
 use crate::model::error::{Error, Result};
+use crate::model::gather::Gather;
 use crate::model::ids::{PartitionId, TopicId};
 use crate::model::limits::{self, MAX_BATCH_MESSAGES};
 use crate::model::message::Message;
@@ -53,13 +54,13 @@ pub fn read_messages(rest: &Bytes) -> Result<Vec<Message>> {
     Ok(messages)
 }
 
-pub fn put_stored(message: &StoredMessage, out: &mut Vec<u8>) {
-    ((message.partition.index, message.offset), message.wall_time).put(out);
-    out.extend_from_slice(&message.bytes);
+pub fn put_stored(message: &StoredMessage, out: &mut Gather) {
+    ((message.partition.index, message.offset), message.wall_time).put(out.own());
+    out.add(&message.bytes, &message.bytes);
 }
 
-pub fn put_leased(message: &StoredMessage, token: Token, attempt: u32, out: &mut Vec<u8>) {
-    (token, attempt).put(out);
+pub fn put_leased(message: &StoredMessage, token: Token, attempt: u32, out: &mut Gather) {
+    (token, attempt).put(out.own());
     put_stored(message, out);
 }
 

@@ -15,6 +15,7 @@ pub use messages::{put_leased, put_message, put_stored, read_leased, read_messag
 
 use crate::model::codec::{Codec, Decoded, Malformed, Reader, codec_enum};
 use crate::model::error::Error;
+use crate::model::gather::Gather;
 use crate::model::ids::{GroupId, Offset, TopicId};
 use crate::model::limits::MAX_BATCH_BYTES;
 use crate::model::page::Cursor;
@@ -201,6 +202,16 @@ pub trait Operation: Codec {
         put_rest(out);
         let length = (out.len() - start - LENGTH_BYTES) as u32;
         out[start..start + LENGTH_BYTES].copy_from_slice(&length.to_le_bytes());
+    }
+
+    /// The same, for a frame that may have large messages.
+    fn gather_frame(&self, id: Id, out: &mut Gather, put_rest: impl FnOnce(&mut Gather)) {
+        let before = out.total_bytes();
+        let start = out.own().len();
+        self.put_frame(id, out.own());
+        put_rest(out);
+        let length = (out.total_bytes() - before - LENGTH_BYTES) as u32;
+        out.own()[start..start + LENGTH_BYTES].copy_from_slice(&length.to_le_bytes());
     }
 
     fn put_frame(&self, id: Id, out: &mut Vec<u8>) {

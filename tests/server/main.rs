@@ -20,6 +20,7 @@ mod fencing;
 mod full_disk;
 mod isolation;
 mod kafka;
+mod large_messages;
 mod lifecycle;
 mod limits;
 mod metrics;

@@ -30,8 +30,8 @@ use crate::model::packed::{Attributes, Packing};
 use crate::model::stored::DeadLetter;
 use crate::partition::{Move, MoveCause, MoveId, MoveSequence, MoveSource};
 use crate::shard::operation;
-use crate::shard::yield_if_due;
 use crate::shard::{PartitionHandle, Refusal, Reservation, ShardRef, Wait};
+use crate::shard::{pack_in_steps, yield_if_due};
 
 /// How long a blocked move waits before it reads the group's settings again.
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
@@ -312,8 +312,9 @@ async fn send(
     let mut packed = Vec::new();
     let mut count = 0;
     for message in std::iter::once(first).chain(rest) {
-        message.write_to(&mut packed);
+        pack_in_steps(&message, &mut packed).await;
         count += 1;
+        yield_if_due().await;
     }
     let last = MoveId {
         source: origin,

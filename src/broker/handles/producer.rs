@@ -14,11 +14,13 @@ use crate::handle_methods::producer_methods;
 #[cfg(doc)]
 use crate::model::error::ErrorKind;
 use crate::model::error::Result;
-use crate::model::message::Message;
+use crate::model::gather::LARGE_BYTES;
+use crate::model::message::{Body, Message};
+use crate::model::packed::Packing;
 use crate::model::rights::Right;
 use crate::model::routing;
 use crate::model::stored::Published;
-use crate::shard::{PartitionHandle, Refusal, Wait};
+use crate::shard::{Credit, LargeMessage, PartitionHandle, Refusal, ShardRef, Wait, current_shard};
 
 /// Publishes to one topic or queue.
 ///
@@ -111,8 +113,27 @@ impl Producer {
         )? as usize])
     }
 
+    /// Whether copying `message` in one step would hold up the calling shard.
+    #[inline]
+    pub(crate) fn needs_steps(message: &Message) -> bool {
+        matches!(&message.body, Body::Bytes(body) if body.len() >= LARGE_BYTES)
+            && current_shard().is_some()
+    }
+
     #[inline]
     pub(crate) fn admit_now(&self, message: &Message) -> Result<Confirm<Published>, Refusal> {
+        self.with_room(message, |handle, packing, reserved| {
+            handle.post(&packing, reserved).map(Confirm::new)
+        })
+    }
+
+    /// Checks `message`, reserves its room in the topic, and passes it on to `post`.
+    #[inline]
+    fn with_room<'a, T>(
+        &self,
+        message: &'a Message,
+        post: impl FnOnce(&Arc<PartitionHandle>, Packing<'a>, Credit) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
         self.topic.require(Right::Publish).map_err(Refusal::Final)?;
         let state = self.topic.state();
         let config = &*state.record.config;
@@ -121,23 +142,49 @@ impl Producer {
         let packing = state.pack(message).map_err(Refusal::Final)?;
         let _section = CriticalSection::enter();
         let reserved = admission::reserve(config, admission, packing.packed_bytes())?;
-        handle
-            .post(&packing, reserved)
-            .map(Confirm::new)
-            .inspect_err(|_| admission.unreserve(reserved))
+        post(handle, packing, reserved).inspect_err(|_| admission.unreserve(reserved))
     }
 
     async fn admit(&self, message: &Message, wait: Wait) -> Result<Confirm<Published>> {
+        if Self::needs_steps(message) {
+            return Box::pin(self.admit_in_steps(message, wait)).await;
+        }
         let refusal = match self.admit_now(message) {
             Ok(confirm) => return Ok(confirm),
             Err(refusal) => refusal,
         };
-        if admission::may_be_duplicate(&self.topic, &refusal)?
-            && let Some(repeat) = self.find_duplicate(message).await?
-        {
+        if let Some(repeat) = self.duplicate_despite(&refusal, message).await? {
             return Ok(repeat);
         }
         admission::wait_for_capacity(&self.topic, refusal, wait, || self.admit_now(message)).await
+    }
+
+    async fn admit_in_steps(&self, message: &Message, wait: Wait) -> Result<Confirm<Published>> {
+        let attempt = || {
+            self.with_room(message, |handle, packing, reserved| {
+                LargeMessage::admit(ShardRef::new(handle), packing, reserved)
+            })
+        };
+        let admitted = match attempt() {
+            Ok(admitted) => admitted,
+            Err(refusal) => match self.duplicate_despite(&refusal, message).await? {
+                Some(repeat) => return Ok(repeat),
+                None => admission::wait_for_capacity(&self.topic, refusal, wait, attempt).await?,
+            },
+        };
+        let posted = admitted.post().await.map(Confirm::new);
+        posted.map_err(|refusal| refusal.explain(self.topic.state().admission()))
+    }
+
+    async fn duplicate_despite(
+        &self,
+        refusal: &Refusal,
+        message: &Message,
+    ) -> Result<Option<Confirm<Published>>> {
+        match admission::may_be_duplicate(&self.topic, refusal)? {
+            true => self.find_duplicate(message).await,
+            false => Ok(None),
+        }
     }
 
     /// If `message` is a duplicate of a stored one, returns its confirm.
@@ -165,7 +212,40 @@ impl Producer {
 
 #[cfg(test)]
 mod tests {
-    use crate::{Broker, Message, TopicConfig};
+    use futures_util::FutureExt;
+
+    use crate::blocking::block_on;
+    use crate::runtime::has_used_time_slice;
+    use crate::{Broker, Message, QueueConfig, TopicConfig};
+
+    #[test]
+    fn shard_yields_within_a_large_publish_and_cancelling_it_leaves_nothing() {
+        let broker = Broker::builder().open().unwrap();
+        let config = QueueConfig::default().max_messages(1);
+        let queue = broker.queue("q", config).unwrap();
+        for shard in 0..broker.shared().shard_count() {
+            let producer = queue.producer();
+            let on_shard = broker.shared().run(shard, async move |_| {
+                let used_mib = || producer.topic.broker().shared().budget.used() >> 20;
+                let message = Message::new(vec![7; 16 << 20]);
+                let mut sending = Box::pin(producer.send_async(&message));
+                // Another shard may first have to borrow the topic's room.
+                while used_mib() < 16 {
+                    while !has_used_time_slice() {}
+                    assert!(sending.as_mut().now_or_never().is_none());
+                    crate::shard::yield_if_due().await;
+                }
+                drop(sending);
+                assert!(used_mib() < 8);
+                producer.send_async(&message).await?.await
+            });
+            block_on(on_shard).unwrap();
+            assert_eq!(queue.purge().unwrap(), 1);
+            while broker.shared().budget.used() >> 20 >= 8 {
+                std::thread::yield_now();
+            }
+        }
+    }
 
     #[test]
     fn producers_of_one_message_each_spread_over_the_partitions() {

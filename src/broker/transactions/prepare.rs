@@ -17,6 +17,7 @@ use crate::model::rights::Right;
 use crate::model::routing;
 use crate::model::transaction::Transaction;
 use crate::partition::{Participant, TransactionAttemptId};
+use crate::shard::pack_in_steps;
 use crate::shard::yield_if_due;
 use crate::shard::{PartitionHandle, Refusal, Reservation, ShardRef, Wait, operation};
 
@@ -143,7 +144,7 @@ impl Shares {
                 .add(config, need.with_token(config), bytes)
         };
         admission::attempt_until_admitted(topic, Wait::Never, take_room).await?;
-        packing.write_to(&mut share.packed);
+        pack_in_steps(&packing, &mut share.packed).await;
         Ok(place)
     }
 }

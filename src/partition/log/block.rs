@@ -6,6 +6,7 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 
 use crate::model::codec::{Codec, Decoded, Malformed, Reader, put_bytes};
+use crate::model::gather::{Gather, LARGE_BYTES};
 use crate::model::ids::{GroupId, Offset, PartitionId};
 use crate::model::packed::{FRAMING_BYTES, Packed};
 use crate::model::stored::StoredMessage;
@@ -25,6 +26,8 @@ pub struct Block {
     ends: SmallVec<[u32; 4]>,
     /// The union of the messages' flags, so that a block of plain messages need not be scanned.
     flags: u8,
+    /// Whether any message has a dedupe key or a sequence number of its own.
+    may_have_repeats: bool,
 }
 
 impl Block {
@@ -33,8 +36,13 @@ impl Block {
         let mut input = Reader(&bytes);
         let mut ends = SmallVec::new();
         let mut flags = 0;
+        let mut may_have_repeats = false;
         loop {
-            flags |= Packed::parse(&mut input)?.flags();
+            let message = Packed::parse_with(&mut input, |attributes| {
+                may_have_repeats |=
+                    attributes.dedupe_key.is_some() || attributes.sequence.is_some();
+            })?;
+            flags |= message.flags();
             ends.push((bytes.len() - input.0.len()) as u32);
             if input.is_empty() {
                 break;
@@ -50,6 +58,7 @@ impl Block {
             bytes,
             ends,
             flags,
+            may_have_repeats,
         })
     }
 
@@ -76,6 +85,10 @@ impl Block {
 
     pub fn has_any(&self, flag: u8) -> bool {
         self.flags & flag != 0
+    }
+
+    pub fn may_have_repeats(&self) -> bool {
+        self.may_have_repeats
     }
 
     /// The sum of the messages' sizes.
@@ -161,37 +174,102 @@ impl Block {
         })
     }
 
-    /// A block of the messages in `run` alone. It is a copy, so that it does not keep their
-    /// neighbours in memory.
+    /// A block of the messages in `run` alone. If they have neighbours it is a copy, so that it
+    /// does not keep those in memory.
     pub fn copy_range(&self, run: Range<Offset>) -> Self {
-        let bytes = Bytes::copy_from_slice(&self.bytes[self.span(run.clone())]);
+        let bytes = match run == self.range() {
+            true => self.bytes.clone(),
+            false => Bytes::copy_from_slice(&self.bytes[self.span(run.clone())]),
+        };
         Self::new(run.start, self.stored(), bytes).expect("a run of sound messages is sound")
     }
 }
 
 /// A block is never empty, so empty bytes can mark that a wall offset follows. Without the mark,
 /// the offset is zero.
-impl Codec for Block {
-    fn put(&self, out: &mut Vec<u8>) {
+impl Block {
+    /// Writes all that comes before the messages.
+    fn put_head(&self, out: &mut Vec<u8>) {
         (self.first, self.stored_at).put(out);
         if self.wall_offset != WallOffset::default() {
             put_bytes(&[], out);
             self.wall_offset.put(out);
         }
-        put_bytes(&self.bytes, out);
+        (self.bytes.len() as u64).put(out);
     }
 
-    fn get(input: &mut Reader<'_>) -> Decoded<Self> {
+    /// Reads a block from `input`, which lies within `buffer`. A large block that is nearly all of
+    /// the buffer keeps it, and is not copied.
+    pub fn get_within(input: &mut Reader<'_>, buffer: &Bytes) -> Decoded<Self> {
+        Self::get_with(input, |bytes| {
+            match bytes.len() >= LARGE_BYTES.max(buffer.len() / 32 * 31) {
+                true => buffer.slice_ref(bytes),
+                false => Bytes::copy_from_slice(bytes),
+            }
+        })
+    }
+
+    fn get_with(input: &mut Reader<'_>, keep: impl FnOnce(&[u8]) -> Bytes) -> Decoded<Self> {
         let first = input.get()?;
         let time = input.get()?;
         let (wall_offset, bytes) = match input.bytes()? {
             [] => (input.get()?, input.bytes()?),
             bytes => (WallOffset::default(), bytes),
         };
-        Self::new(
-            first,
-            ClockReading { time, wall_offset },
-            Bytes::copy_from_slice(bytes),
-        )
+        Self::new(first, ClockReading { time, wall_offset }, keep(bytes))
+    }
+}
+
+impl Codec for Block {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.put_head(out);
+        out.extend_from_slice(&self.bytes);
+    }
+
+    fn gather(&self, out: &mut Gather) {
+        self.put_head(out.own());
+        out.add(&self.bytes, &self.bytes);
+    }
+
+    fn get(input: &mut Reader<'_>) -> Decoded<Self> {
+        Self::get_with(input, Bytes::copy_from_slice)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::message::Message;
+    use crate::model::packed::Packing;
+    use crate::partition::record::Record;
+
+    #[test]
+    fn large_block_is_neither_copied_into_a_record_nor_out_of_its_own_frame() {
+        let message = Message::new(vec![7; LARGE_BYTES]);
+        let mut packed = Vec::new();
+        let packing = Packing::of(&message, WallTime::default).unwrap();
+        packing.write_to(&mut packed);
+        let stored = ClockReading {
+            time: Time::ZERO,
+            wall_offset: WallOffset::default(),
+        };
+        let block = Block::new(Offset::ZERO, stored, packed.into()).unwrap();
+
+        let is_kept_from_frame_of = |blocks| {
+            let mut frame = Vec::new();
+            (0..blocks).for_each(|_| block.put(&mut frame));
+            let frame = Bytes::from(frame);
+            let loaded = Block::get_within(&mut Reader(&frame), &frame).unwrap();
+            assert!(loaded == block);
+            frame.as_ptr_range().contains(&loaded.bytes.as_ptr())
+        };
+        assert_eq!([1, 2].map(is_kept_from_frame_of), [true, false]);
+
+        let record = Record::publish(block, None);
+        let mut copied = Vec::new();
+        let mut gathered = Gather::default();
+        record.put(&mut copied);
+        record.gather(&mut gathered);
+        assert!(gathered.own().len() < 100 && gathered.to_vec() == copied);
     }
 }

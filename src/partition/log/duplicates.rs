@@ -13,7 +13,6 @@ use crate::model::error::Result;
 use crate::model::ids::Offset;
 use crate::model::limits::RESEND_WINDOW_MS;
 use crate::model::message::{EpochSequence, Sequence};
-use crate::model::packed::HAS_ATTRIBUTES;
 use crate::model::time::Time;
 use crate::partition::settings::PartitionSettings;
 use crate::partition::{Stall, Turn};
@@ -44,7 +43,7 @@ impl DuplicateFilter {
         settings: &PartitionSettings,
     ) -> Repeats {
         let is_resend = |first| self.sequences.duplicate_of(first).is_some();
-        if batch.has_any(HAS_ATTRIBUTES) || numbered.is_some_and(is_resend) {
+        if batch.may_have_repeats() || numbered.is_some_and(is_resend) {
             self.check_each_message(batch, numbered, settings)
         } else {
             Vec::new()

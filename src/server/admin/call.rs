@@ -1,18 +1,21 @@
 //! A routed request, as its handler sees it.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 
 use bytes::Bytes;
 use hyper::Method;
 use percent_encoding::utf8_percent_encode;
-use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
+use super::handlers::message::MessageOut;
 use super::input;
 use super::reply::Reply;
 use super::routes::Route;
 use crate::broker::{Broker, Exchange, Group, Queue, Topic};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::server::context::ShardContext;
+use crate::server::offload;
 use crate::server::supervisor::Supervisor;
 use crate::server::web::RESERVED;
 
@@ -39,6 +42,8 @@ pub struct Call<'a> {
     pub names: PathNames<'a>,
     pub query: &'a str,
     pub body: Bytes,
+    /// The size of the messages in its reply.
+    pub shown_bytes: Cell<usize>,
 }
 
 impl Call<'_> {
@@ -50,7 +55,7 @@ impl Call<'_> {
     /// Parses the query string of a GET, or the body of any other method. Input in the wrong place
     /// is an error. If it were ignored, a discard with misplaced `ids` would delete every dead
     /// letter.
-    pub(super) fn input<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+    pub(super) async fn input<T: DeserializeOwned + Send + 'static>(&self) -> Result<T> {
         let misplaced = |here, there| {
             let Route { method, path, .. } = self.route;
             Err(Error::invalid(format!(
@@ -63,8 +68,16 @@ impl Call<'_> {
             }
             Method::GET => input::from_query(self.query),
             _ if !self.query.is_empty() => misplaced("query string", "JSON body"),
-            _ => input::from_json(&self.body),
+            _ => offload::read(&self.body, |body| input::from_json(body)).await,
         }
+    }
+
+    /// Messages for the reply. Their size decides whether the shard encodes it.
+    pub(super) fn show(&self, messages: Vec<impl Into<MessageOut>>) -> Vec<MessageOut> {
+        let shown = Vec::from_iter(messages.into_iter().map(Into::into));
+        let bytes: usize = shown.iter().map(MessageOut::stored_bytes).sum();
+        self.shown_bytes.update(|shown| shown + bytes);
+        shown
     }
 
     pub(super) fn queue(&self) -> Result<Queue> {

@@ -6,10 +6,10 @@ use hyper::StatusCode;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::call::Call;
 use super::routes::NoRoute;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::server::memory::Charge;
-use crate::server::supervisor::Supervisor;
 
 /// The answer to a call that succeeded.
 pub enum Reply {
@@ -28,11 +28,14 @@ pub enum Reply {
 
 impl Reply {
     /// The reply is charged to the memory budget until its bytes are dropped.
-    pub(super) fn json(supervisor: &Supervisor, value: &impl Serialize) -> Result<Self> {
-        Ok(Self::Json(Charge::reply(
-            &supervisor.account,
-            encode(value)?,
-        )))
+    pub(super) async fn json(
+        call: &Call<'_>,
+        value: impl Serialize + Send + 'static,
+    ) -> Result<Self> {
+        let account = &call.supervisor.account;
+        let bytes = call.shown_bytes.get();
+        let json = account.encode_reply(bytes, move || encode(&value)).await?;
+        Ok(Self::Json(Charge::reply(account, json)))
     }
 }
 

@@ -48,7 +48,10 @@ macro_rules! routes {
         |call| Box::pin($handler(call))
     };
     (@$handler:path) => {
-        |call| Box::pin(async { Reply::json(call.supervisor, &$handler(call, call.input()?).await?) })
+        |call| Box::pin(async {
+            let output = $handler(call, call.input().await?).await?;
+            Reply::json(call, output).await
+        })
     };
 }
 

@@ -15,10 +15,12 @@ use super::wire::frame::Framer;
 use super::wire::properties::{Properties, Property};
 use crate::model::death::{Death, DeathCause, Deaths};
 use crate::model::error::Result;
+use crate::model::gather::Gather;
 use crate::model::header::{BODY_REF, Header, HeaderValue, merge_repeats};
 use crate::model::message::Message;
 use crate::model::packed::{Attributes, Packed, Packing};
 use crate::model::time::WallTime;
+use crate::shard::pack_in_steps;
 
 const TEXTS: [(Property, &str); 8] = [
     (Property::ContentType, "amqp.content-type"),
@@ -212,10 +214,10 @@ fn remove_shaped(table: &mut Table, shape: &mut Vec<u8>, is_unwanted: impl Fn(&s
 }
 
 /// For a message that goes out again without being stored.
-pub fn pack(message: &Message) -> Result<Vec<u8>> {
+pub async fn pack(message: &Message) -> Result<Bytes> {
     let mut packed = Vec::new();
-    Packing::of(message, WallTime::default)?.write_to(&mut packed);
-    Ok(packed)
+    pack_in_steps(&Packing::of(message, WallTime::default)?, &mut packed).await;
+    Ok(packed.into())
 }
 
 pub fn packed_bytes(message: &Message) -> Result<usize> {
@@ -224,6 +226,7 @@ pub fn packed_bytes(message: &Message) -> Result<usize> {
 
 /// A stored message, as one delivery of it shows it.
 pub struct Outgoing<'a> {
+    pub bytes: &'a Bytes,
     pub message: Packed<'a>,
     pub attributes: Attributes<'a>,
     pub is_durable: bool,
@@ -232,9 +235,12 @@ pub struct Outgoing<'a> {
 }
 
 impl<'a> Outgoing<'a> {
+    /// `bytes` are one packed message.
     #[inline]
-    pub fn of(message: Packed<'a>) -> Self {
+    pub fn of(bytes: &'a Bytes) -> Self {
+        let message = Packed::trusted(bytes);
         Self {
+            bytes,
             message,
             attributes: message.attributes().unwrap_or_default(),
             is_durable: false,
@@ -243,9 +249,12 @@ impl<'a> Outgoing<'a> {
     }
 
     #[inline]
-    pub fn put_content(&self, framer: Framer, out: &mut Vec<u8>) {
-        framer.content(out, self.message.body().unwrap_or_default(), |out| {
-            match (&self.attributes, self.count) {
+    pub fn put_content(&self, framer: Framer, out: &mut Gather) {
+        framer.content(
+            out,
+            self.bytes,
+            self.message.body().unwrap_or_default(),
+            |out| match (&self.attributes, self.count) {
                 (
                     Attributes {
                         envelope: Some(list),
@@ -256,8 +265,8 @@ impl<'a> Outgoing<'a> {
                     None,
                 ) => out.extend_from_slice(list),
                 _ => self.rebuild_properties(out),
-            }
-        });
+            },
+        );
     }
 
     fn rebuild_properties(&self, out: &mut Vec<u8>) {

@@ -63,6 +63,7 @@ async fn answer(connection: &Connection, request: Request<Incoming>) -> Response
         names,
         query: head.uri.query().unwrap_or(""),
         body,
+        shown_bytes: Default::default(),
     };
     match call.run().await {
         Ok(reply) => response::success(reply),

@@ -15,7 +15,7 @@ use crate::model::config::Position;
 use crate::model::ids::Offset;
 use crate::model::limits::MAX_WAIT_MS;
 use crate::partition::FetchResult;
-use crate::server::memory::Patience;
+use crate::server::memory::{Patience, Pool};
 use crate::shard::yield_if_due;
 
 /// The size limit of a response, unless its first message alone is larger.
@@ -54,6 +54,12 @@ impl Session {
         } else {
             self.poll(&fetch, room).await
         };
+        // Others may ask for memory while the response is written.
+        let runs = partition_results(&read)
+            .flatten()
+            .flat_map(|(.., it)| &it.runs);
+        let mut charge = self.supervisor.account.charge(Pool::Replies);
+        charge.set_for_buffer(runs.map(|run| run.bytes.len()).sum());
         out.throttle_since(1)
             .since(7, |out| out.code(&session).i32(0));
         let mut room = ResponseRoom {
@@ -219,7 +225,7 @@ async fn put_partition(
             break;
         }
         room.bytes = room.bytes.saturating_sub(run.bytes.len());
-        put_batch(run, out);
+        put_batch(run, out).await;
         yield_if_due().await;
     }
     if let Ok(fetched) = fetched

@@ -243,7 +243,7 @@ impl Session {
                     .await?;
                 records.reserve_exact(grown - before);
             }
-            if !decompressor.step(&mut records).map_err(corrupt)? {
+            if !decompressor.step(&mut records).await.map_err(corrupt)? {
                 return Ok(records);
             }
             yield_if_due().await;

@@ -14,6 +14,7 @@ use crate::model::stored::StoredMessage;
 use crate::model::time::Time;
 use crate::runtime::net::READ_BYTES;
 use crate::server::context::ShardContext;
+use crate::server::offload;
 use crate::server::supervisor;
 
 /// Waiters poll, so that a release need not look for them. With many, each polls less often.
@@ -178,6 +179,21 @@ impl Account {
             || (bytes > SMALL_BYTES / 2
                 && self.held(Pool::Replies) <= SMALL_BYTES
                 && self.pools.is_nearly_empty(Pool::Replies))
+    }
+
+    /// Encodes a reply with `bytes` of messages. A large one is left to the helper thread, and
+    /// those bytes are charged meanwhile.
+    pub async fn encode_reply<T: Send + 'static>(
+        self: &Arc<Self>,
+        bytes: usize,
+        encode: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        if !offload::is_large(bytes) {
+            return encode();
+        }
+        let mut charge = self.charge(Pool::Replies);
+        charge.set(bytes);
+        Box::pin(offload::run(encode)).await
     }
 
     /// How many of `messages`, from the first, a reply may have now.

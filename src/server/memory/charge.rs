@@ -250,6 +250,12 @@ impl Charge {
 
     /// Makes it the size of `bytes`, and keeps it until they are dropped.
     pub fn attach_to(mut self, bytes: Vec<u8>) -> Bytes {
+        self.set_for_buffer(bytes.len());
+        self.keep_with(bytes)
+    }
+
+    /// Keeps it as it is until `bytes` are dropped.
+    pub fn keep_with(self, bytes: Vec<u8>) -> Bytes {
         struct Charged {
             bytes: Vec<u8>,
             _charge: Charge,
@@ -261,7 +267,6 @@ impl Charge {
             }
         }
 
-        self.set_for_buffer(bytes.len());
         match self.bytes {
             0 => bytes.into(),
             _ => Bytes::from_owner(Charged {

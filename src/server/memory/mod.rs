@@ -9,7 +9,8 @@
 //!
 //! Invariants:
 //! - Memory is asked for before it is allocated. A reply is admitted by the size of its messages,
-//!   and charged at its true size as soon as it has been encoded.
+//!   and charged at its true size as soon as it has been encoded. If encoding it takes more than
+//!   one step, it is charged the size of its messages meanwhile.
 //! - A charge is made, changed and dropped on its account's shard.
 
 mod account;

@@ -7,6 +7,7 @@ use super::input::Payload;
 use super::session::Session;
 use crate::broker::Topic;
 use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::gather::Gather;
 use crate::model::ids::Offset;
 use crate::model::limits::MAX_BATCH_BYTES;
 use crate::model::message::Message;
@@ -40,6 +41,7 @@ pub async fn call(
         names,
         query,
         body: body.bytes.into(),
+        shown_bytes: Default::default(),
     };
     let bytes = match call.run().await? {
         admin::Reply::Json(json) if json.len() <= MAX_BATCH_BYTES => json,
@@ -53,7 +55,7 @@ pub async fn call(
     };
     session
         .output
-        .send_with(id, &Reply::Done, |out| out.extend_from_slice(&bytes));
+        .send_with(id, &Reply::Done, |out| out.add(&bytes, &bytes));
     Ok(())
 }
 
@@ -79,7 +81,7 @@ pub async fn transact(
     };
     session.forget_leases(&receipts);
     session.output.send_with(id, &Reply::Done, |out| {
-        serde_json::to_writer(out, &status).expect("a status is plain data")
+        serde_json::to_writer(out.own(), &status).expect("a status is plain data")
     });
     Ok(())
 }
@@ -102,7 +104,7 @@ pub async fn route(
         return Err(broker.shared().stop_reason());
     }
     session.output.send_with(id, &Reply::Done, |out| {
-        out.extend(admin::routed_json(results))
+        out.own().extend(admin::routed_json(results))
     });
     Ok(())
 }
@@ -136,7 +138,7 @@ pub async fn browse(
     let topic = messages
         .first()
         .map_or_else(|| topic.id(), |message| message.partition.topic);
-    let put = |out: &mut Vec<u8>| {
+    let put = |out: &mut Gather| {
         messages
             .iter()
             .for_each(|message| wire::put_stored(message, out))

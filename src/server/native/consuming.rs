@@ -6,6 +6,7 @@ use super::session::{Role, Session};
 use crate::broker::subscription::{CreditLimit, LeaseKind, Subscription, SubscriptionOptions};
 use crate::broker::{Delivery, Group};
 use crate::model::error::Result;
+use crate::model::gather::Gather;
 use crate::model::ids::GroupId;
 use crate::model::limits::{self, MAX_BATCH_MESSAGES};
 use crate::model::receipt::{LeaseOptions, Verdict};
@@ -107,13 +108,13 @@ fn reply_for(subscription: &Subscription, channel: Id, deliveries: &[Delivery]) 
     }
 }
 
-fn reserve(out: &mut Vec<u8>, deliveries: &[Delivery]) {
+fn reserve(out: &mut Gather, deliveries: &[Delivery]) {
     let sizes = deliveries.iter().map(|it| it.bytes.len() + LEASE_BYTES);
     out.reserve(sizes.sum());
 }
 
 #[inline]
-fn put(out: &mut Vec<u8>, delivery: &Delivery) {
+fn put(out: &mut Gather, delivery: &Delivery) {
     let token = delivery.receipt().token;
     wire::put_leased(delivery.message(), token, delivery.attempt(), out);
 }

@@ -24,6 +24,7 @@ use super::output::Output;
 use super::supervisor::Supervisor;
 use crate::model::codec::Reader;
 use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::gather::Gather;
 use crate::model::limits;
 use crate::runtime::net::Stream;
 use crate::wire::{self, Head, Id, Operation, Reply, Request};
@@ -211,7 +212,7 @@ impl Output {
         self.send_with(id, reply, |_| ());
     }
 
-    fn send_with(&self, id: Id, reply: &Reply, put_rest: impl FnOnce(&mut Vec<u8>)) {
-        self.push(|out| reply.put_frame_with(id, out, put_rest));
+    fn send_with(&self, id: Id, reply: &Reply, put_rest: impl FnOnce(&mut Gather)) {
+        self.push_gathered(|out| reply.gather_frame(id, out, put_rest));
     }
 }

@@ -109,6 +109,10 @@ impl SqsCall<'_> {
     }
 
     pub fn arn_of(&self, name: &str) -> String {
-        format!("arn:aws:sqs:{}:{ACCOUNT}:{name}", self.region)
+        arn_in(self.region, name)
     }
+}
+
+pub fn arn_in(region: &str, name: &str) -> String {
+    format!("arn:aws:sqs:{region}:{ACCOUNT}:{name}")
 }

@@ -1,8 +1,10 @@
 //! Reading an action's input, and the checks that several actions share.
 
+use crate::server::offload;
 use std::borrow::Cow;
 use std::ops::{Deref, RangeInclusive};
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::error::{ErrorCode, SqsError, SqsResult};
@@ -30,7 +32,42 @@ impl Deref for BorrowedStr<'_> {
 #[derive(Serialize)]
 pub struct Empty {}
 
+/// An output that its action has encoded already.
+pub struct Encoded(pub Vec<u8>);
+
+/// What an action returns.
+pub trait ActionOutput {
+    fn into_json(self) -> Vec<u8>;
+}
+
+impl<T: Serialize> ActionOutput for T {
+    fn into_json(self) -> Vec<u8> {
+        encode(&self)
+    }
+}
+
+impl ActionOutput for Encoded {
+    fn into_json(self) -> Vec<u8> {
+        self.0
+    }
+}
+
 pub fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> SqsResult<T> {
+    serde_json::from_str(checked(json)?).map_err(unreadable)
+}
+
+/// Parses a large request on the helper thread. It is read as a stream, so that no string borrows
+/// from it.
+pub async fn parse_large<T: Deserialize<'static> + Send + 'static>(json: &Bytes) -> SqsResult<T> {
+    let parse = |json: &Bytes| {
+        let mut source = serde_json::Deserializer::from_reader(checked(json)?.as_bytes());
+        let input = T::deserialize(&mut source).map_err(unreadable)?;
+        source.end().map(|()| input).map_err(unreadable)
+    };
+    offload::read(json, parse).await
+}
+
+fn checked(json: &[u8]) -> SqsResult<&str> {
     let json = if json.trim_ascii().is_empty() {
         b"{}"
     } else {
@@ -46,15 +83,15 @@ pub fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> SqsResult<T> {
     if json.len() > 16 * MAX_VALUES && count_values(json) > MAX_VALUES {
         return Err(too_many_values());
     }
-    let unreadable = |cause: String| {
-        SqsError::new(
-            ErrorCode::SerializationException,
-            format!("The request cannot be read: {cause:.200}."),
-        )
-    };
     // Validating UTF-8 once is faster than validating each string.
-    let json = str::from_utf8(json).map_err(|error| unreadable(error.to_string()))?;
-    serde_json::from_str(json).map_err(|error| unreadable(error.to_string()))
+    str::from_utf8(json).map_err(unreadable)
+}
+
+fn unreadable(cause: impl ToString) -> SqsError {
+    SqsError::new(
+        ErrorCode::SerializationException,
+        format!("The request cannot be read: {:.200}.", cause.to_string()),
+    )
 }
 
 pub fn too_many_values() -> SqsError {

@@ -36,12 +36,15 @@ pub use query::to_json as read_query;
 
 use self::call::SqsCall;
 use self::error::{ErrorCode, SqsError, SqsResult};
+use self::input::ActionOutput;
 pub use self::protection::Protection;
 use self::signature::Signature;
 pub use self::state::{Attempts, RequestIds, SharedState};
 use super::connection_policy::ConnectionPermit;
 use super::memory::{Charge, Pool};
+use super::offload;
 use super::supervisor::Supervisor;
+use super::users::digest_of;
 use super::web::{self, Connection};
 use crate::runtime::net::Stream;
 
@@ -57,9 +60,15 @@ macro_rules! actions {
         #[cfg(test)]
         pub const ACTIONS: &[&str] = &[$(stringify!($name)),+];
 
-        async fn dispatch(action: &str, call: &SqsCall<'_>, json: &[u8]) -> SqsResult<Vec<u8>> {
+        async fn dispatch(action: &str, call: &SqsCall<'_>, json: &Bytes) -> SqsResult<Vec<u8>> {
             match action {
-                $(stringify!($name) => Box::pin($handler(call, input::parse(json)?)).await.map(|it| input::encode(&it)),)+
+                $(stringify!($name) => {
+                    let input = match offload::is_large(json.len()) {
+                        true => Box::pin(input::parse_large(json)).await?,
+                        false => input::parse(json)?,
+                    };
+                    Box::pin($handler(call, input)).await.map(ActionOutput::into_json)
+                })+
                 _ => Err(SqsError::new(ErrorCode::InvalidAction, format!("The action {action:.80} is not valid for this endpoint."))),
             }
         }
@@ -103,7 +112,20 @@ async fn answer(connection: &Connection, request: Request<Incoming>) -> Response
     let outcome = run(connection, &head, &mut incoming).await;
     let (body, error) = match (outcome, is_json) {
         (Ok((_, json)), true) => (json, None),
-        (Ok((action, json)), false) => (xml::reply(&action, &json, &request_id), None),
+        (Ok((action, json)), false) => {
+            let action = action.into_owned();
+            let request_id = request_id.clone();
+            let bytes = json.len();
+            let to_xml = move || xml::reply(&action, &json, &request_id);
+            (
+                connection
+                    .supervisor
+                    .account
+                    .encode_reply(bytes, to_xml)
+                    .await,
+                None,
+            )
+        }
         (Err(error), true) => (error.to_json(), Some(error)),
         (Err(error), false) => (xml::error(&error, &request_id), Some(error)),
     };
@@ -134,8 +156,14 @@ async fn run<'a>(
     let (body, _charge) =
         web::read_body(&connection.supervisor, incoming, pool, MAX_REQUEST_BYTES).await?;
     if let (Some(user), Ok(signature)) = (&signer.0, &signature) {
+        let digest = offload::read(&body, |body| digest_of(body)).await;
         signature
-            .verify(user, head, &body, context.broker.shared().clock.wall_time())
+            .verify(
+                user,
+                head,
+                digest.as_ref(),
+                context.broker.shared().clock.wall_time(),
+            )
             .inspect_err(|_| context.connection_policy.note_failed_login())?;
         connection.is_verified.set(true);
     }
@@ -149,8 +177,12 @@ async fn run<'a>(
             Cow::from(target.strip_prefix("AmazonSQS.").unwrap_or(target)),
             body,
         ),
-        None => query::to_json(head.uri.query().unwrap_or_default().as_bytes(), &body)
-            .map(|(action, json)| (action.into(), json.into()))?,
+        None => {
+            let query = head.uri.query().unwrap_or_default().to_owned();
+            let to_json = move |body: &Bytes| query::to_json(query.as_bytes(), body);
+            let (action, json) = offload::read(&body, to_json).await?;
+            (action.into(), json.into())
+        }
     };
     let region = signature
         .as_ref()

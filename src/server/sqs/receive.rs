@@ -7,10 +7,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::attributes::{self, MAX_VISIBILITY_SECS};
-use super::call::{ACCOUNT, SqsCall, is_fifo};
+use super::call::{ACCOUNT, SqsCall, arn_in, is_fifo};
 use super::content::{self, Checksum, MessageAttributes, TRACE_HEADER, WireAttribute};
 use super::error::SqsResult;
-use super::input::{check_token, within};
+use super::input::{Encoded, check_token, encode, within};
 use super::send::sequence_number;
 use super::settle::ReceiptHandle;
 use super::state::{AttemptId, find_attempt, record_attempt};
@@ -38,24 +38,24 @@ pub struct ReceiveRequest {
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct ReceiveResponse<'a> {
+struct ReceiveResponse {
     #[serde(skip_serializing_if = "Option::is_none")]
-    messages: Option<Messages<'a>>,
+    messages: Option<Messages>,
 }
 
 /// Converts each message during serialization, so that its body is copied only once, from the log
 /// to the reply.
-struct Messages<'a> {
-    call: &'a SqsCall<'a>,
+struct Messages {
+    region: String,
     input: ReceiveRequest,
     is_fifo: bool,
     leased: Vec<(StoredMessage, ReceivedLease)>,
 }
 
-impl Serialize for Messages<'_> {
+impl Serialize for Messages {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         let Self {
-            call,
+            region,
             input,
             is_fifo,
             leased,
@@ -63,7 +63,7 @@ impl Serialize for Messages<'_> {
         out.collect_seq(
             leased
                 .iter()
-                .map(|(message, lease)| input.describe(call, *is_fifo, message, *lease)),
+                .map(|(message, lease)| input.describe(region, *is_fifo, message, *lease)),
         )
     }
 }
@@ -95,10 +95,7 @@ pub struct ReceivedLease {
     first_at: WallTime,
 }
 
-pub async fn receive<'a>(
-    call: &'a SqsCall<'a>,
-    input: ReceiveRequest,
-) -> SqsResult<ReceiveResponse<'a>> {
+pub async fn receive(call: &SqsCall<'_>, input: ReceiveRequest) -> SqsResult<Encoded> {
     let queue = call.queue(&input.queue_url)?;
     let consumer = queue.consumer()?;
     let is_fifo = is_fifo(queue.name());
@@ -174,14 +171,18 @@ pub async fn receive<'a>(
             .settle_all(&receipts, &super::settle::make_visible())?
             .await?;
     }
-    Ok(ReceiveResponse {
-        messages: (!leased.is_empty()).then_some(Messages {
-            call,
+    let bytes = leased.iter().map(|(message, _)| message.bytes.len()).sum();
+    let response = ReceiveResponse {
+        messages: (!leased.is_empty()).then(|| Messages {
+            region: call.region.to_owned(),
             input,
             is_fifo,
             leased,
         }),
-    })
+    };
+    let account = &call.connection.supervisor.account;
+    let json = account.encode_reply(bytes, move || encode(&response));
+    Ok(Encoded(json.await))
 }
 
 fn into_lease(delivery: Delivery, now: Time) -> (StoredMessage, ReceivedLease) {
@@ -241,7 +242,7 @@ async fn renew(
 impl ReceiveRequest {
     fn describe<'a>(
         &self,
-        call: &SqsCall<'_>,
+        region: &str,
         is_fifo: bool,
         message: &'a StoredMessage,
         lease: ReceivedLease,
@@ -262,7 +263,7 @@ impl ReceiveRequest {
             receipt_handle: lease.handle,
             body_md5: content::md5(body.as_bytes()),
             body,
-            attributes: self.system_attributes(call, is_fifo, message, lease),
+            attributes: self.system_attributes(region, is_fifo, message, lease),
             attributes_md5: own.md5(),
             message_attributes: own.into_wire(),
         }
@@ -270,7 +271,7 @@ impl ReceiveRequest {
 
     fn system_attributes(
         &self,
-        call: &SqsCall<'_>,
+        region: &str,
         is_fifo: bool,
         message: &StoredMessage,
         lease: ReceivedLease,
@@ -322,7 +323,9 @@ impl ReceiveRequest {
                 Some(message.header(TRACE_HEADER)?.as_str()?.to_owned())
             }),
             ("DeadLetterQueueSourceArn", &|| {
-                message.dead_letter().map(|dead| call.arn_of(&dead.source))
+                message
+                    .dead_letter()
+                    .map(|dead| arn_in(region, &dead.source))
             }),
         ];
         let asked = all

@@ -19,7 +19,7 @@ use crate::model::ids::MessageId;
 use crate::model::message::Message;
 use crate::model::rights::Right;
 use crate::server::users::digest_of;
-use crate::shard::ShardRef;
+use crate::shard::{ShardRef, yield_if_due};
 
 /// How long a send waits for room in a queue that blocks.
 const ADMISSION_TIMEOUT: Duration = Duration::from_secs(5);
@@ -105,6 +105,9 @@ pub async fn batch<'a>(
         let prepared = target.prepare(entry);
         bytes += prepared.as_ref().map_or(body_bytes, |valid| valid.bytes);
         ready.push(prepared);
+        if bytes > MAX_MESSAGE_BYTES as usize / 4 {
+            yield_if_due().await;
+        }
     }
     if bytes as u64 > MAX_MESSAGE_BYTES {
         let cause = format!(

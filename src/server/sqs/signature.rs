@@ -151,7 +151,13 @@ impl Signature {
             .filter(|region| super::input::is_identifier(region))
     }
 
-    pub fn verify(&self, user: &User, head: &Parts, body: &[u8], now: WallTime) -> SqsResult<()> {
+    pub fn verify(
+        &self,
+        user: &User,
+        head: &Parts,
+        body_digest: &[u8],
+        now: WallTime,
+    ) -> SqsResult<()> {
         let scope = self.key_and_scope().1;
         self.check_time(now)?;
         if !scope.ends_with("/sqs/aws4_request")
@@ -175,7 +181,7 @@ impl Signature {
                 "'{name}' to be among its SignedHeaders"
             )));
         }
-        let request = hex::encode(digest_of(&self.canonical_request(head, body)?));
+        let request = hex::encode(digest_of(&self.canonical_request(head, body_digest)?));
         let secret = Key::new(
             HMAC_SHA256,
             format!("AWS4{}", user.secret.as_deref().unwrap_or_default()).as_bytes(),
@@ -207,7 +213,7 @@ impl Signature {
         Ok(())
     }
 
-    fn canonical_request(&self, head: &Parts, body: &[u8]) -> SqsResult<Vec<u8>> {
+    fn canonical_request(&self, head: &Parts, body_digest: &[u8]) -> SqsResult<Vec<u8>> {
         let encode = |text: &str| utf8_percent_encode(text, RESERVED).to_string();
         let mut pairs = parameters(head)?;
         pairs.retain(|(name, _)| name != "X-Amz-Signature");
@@ -242,14 +248,7 @@ impl Signature {
             );
             request.extend([name.as_bytes(), b":", &values.join(&b','), b"\n"].concat());
         }
-        request.extend(
-            format!(
-                "\n{}\n{}",
-                self.signed_headers,
-                hex::encode(digest_of(body))
-            )
-            .bytes(),
-        );
+        request.extend(format!("\n{}\n{}", self.signed_headers, hex::encode(body_digest)).bytes());
         Ok(request)
     }
 }

@@ -196,19 +196,46 @@ impl PartitionHandle {
         whole: WholeBatch,
         pack: impl FnOnce() -> Vec<u8>,
     ) -> Result<BatchEntry<Appended>, Refusal> {
-        if let Some(local) = local::if_remote(self.shard) {
-            return local.post_whole(self, whole, pack);
-        }
         let _section = CriticalSection::enter();
-        self.check_accepting(&self.lock_mailbox())?;
-        if !self.admission.try_charge(self.shard, whole.bytes) {
-            return Err(Refusal::Memory { bytes: whole.bytes });
+        self.charge_whole(whole.bytes)?;
+        self.post_charged(whole, pack())
+            .inspect_err(|_| self.release_whole(whole.bytes))
+    }
+
+    /// Charges the memory of a whole batch, if the partition takes one now.
+    pub(super) fn charge_whole(&self, bytes: usize) -> Result<(), Refusal> {
+        if let Some(local) = local::if_remote(self.shard) {
+            return local.charge_whole(self, bytes);
         }
-        let batch = Batch::whole(whole, pack(), self.admission.shared.now());
+        self.check_accepting(&self.lock_mailbox())?;
+        match self.admission.try_charge(self.shard, bytes) {
+            true => Ok(()),
+            false => Err(Refusal::Memory { bytes }),
+        }
+    }
+
+    /// Undoes [`Self::charge_whole`].
+    pub(super) fn release_whole(&self, bytes: usize) {
+        match local::current_index().filter(|index| *index != self.shard) {
+            Some(index) => self.admission.shared.budget.release(index, bytes),
+            None => self.admission.release(self.shard, bytes),
+        }
+    }
+
+    /// Adds a batch that has been charged. If it fails, the charge is still the caller's.
+    pub(super) fn post_charged(
+        &self,
+        whole: WholeBatch,
+        packed: Vec<u8>,
+    ) -> Result<BatchEntry<Appended>, Refusal> {
+        let batch = Batch::whole(whole, packed, self.admission.shared.now());
         let entry = batch.first_entry();
+        if let Some(local) = local::if_remote(self.shard) {
+            local.post_whole(self.id, batch);
+            return Ok(entry);
+        }
         let mut mailbox = self.lock_mailbox();
         if mailbox.is_closed {
-            self.admission.release(self.shard, whole.bytes);
             return Err(Refusal::Final(self.admission.end_reason()));
         }
         let was_empty = mailbox.batches.is_empty();

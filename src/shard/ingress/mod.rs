@@ -4,6 +4,7 @@ pub(super) mod admission;
 pub(super) mod batch;
 pub(super) mod capacity;
 pub(super) mod handle;
+pub(super) mod large_message;
 pub(super) mod loan;
 pub(super) mod rate;
 pub(super) mod reservation;

@@ -6,7 +6,11 @@
 use futures_channel::oneshot;
 use futures_util::FutureExt;
 
+use crate::model::packed::Packing;
 use crate::runtime::{has_used_time_slice, without_time_slice};
+
+/// Copying this much into fresh memory takes about one time slice.
+pub const SLICE_BYTES: usize = 256 << 10;
 
 /// Yields if the calling task has used its time slice. It reads the clock, which takes about 30 ns.
 #[inline]
@@ -16,6 +20,24 @@ pub async fn yield_if_due() {
     {
         resumed.await.ok();
     }
+}
+
+/// Adds `bytes` to `out`, and yields between slices if there are many.
+#[inline]
+pub async fn copy_in_steps(mut bytes: &[u8], out: &mut Vec<u8>) {
+    out.reserve(bytes.len());
+    while let Some(slice) = bytes.split_off(..SLICE_BYTES) {
+        out.extend_from_slice(slice);
+        yield_if_due().await;
+    }
+    out.extend_from_slice(bytes);
+}
+
+/// As [`Packing::write_to`], for a message that may be large.
+#[inline]
+pub async fn pack_in_steps(message: &Packing<'_>, out: &mut Vec<u8>) {
+    let body = message.write_head_to(out);
+    copy_in_steps(body, out).await;
 }
 
 /// Runs work whose only waits are [`yield_if_due`], to its end and without yielding. Blocking on it

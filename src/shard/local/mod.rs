@@ -23,8 +23,8 @@ use futures_util::FutureExt;
 
 use self::allowances::Allowances;
 #[cfg(feature = "server")]
-pub use self::cooperation::join_in_steps;
-pub use self::cooperation::{run_at_once, yield_if_due};
+pub use self::cooperation::{SLICE_BYTES, copy_in_steps, join_in_steps};
+pub use self::cooperation::{pack_in_steps, run_at_once, yield_if_due};
 use self::outbox::Outboxes;
 pub use self::publisher::PublisherId;
 #[cfg(feature = "server")]

@@ -18,7 +18,7 @@ use crate::partition::Settlement;
 use crate::shard::command::PartitionCommand;
 use crate::shard::delivery::{GroupCommand, SettlementBatch, Stale};
 use crate::shard::ingress::admission::Refusal;
-use crate::shard::ingress::batch::{Batch, WholeBatch};
+use crate::shard::ingress::batch::Batch;
 use crate::shard::ingress::capacity::Credit;
 use crate::shard::ingress::handle::PartitionHandle;
 use crate::shard::promise::{BatchEntry, Promise};
@@ -65,6 +65,7 @@ impl Local {
                 outbox.check_window(partition)?;
             }
             self.charge(outbox, partition, bytes)?;
+            outbox.unsent_bytes += bytes;
             if needs_batch {
                 let buffer = Vec::with_capacity(outbox.last_batch_bytes);
                 outbox.batches.push(Batch::open(buffer, self.shared.now()));
@@ -74,19 +75,24 @@ impl Local {
         })
     }
 
-    /// Adds a whole batch for `partition`.
-    pub fn post_whole(
+    /// Charges the memory of a whole batch, if the window of `partition` has room.
+    pub fn charge_whole(
         self: &Rc<Self>,
         partition: &PartitionHandle,
-        whole: WholeBatch,
-        pack: impl FnOnce() -> Vec<u8>,
-    ) -> Result<BatchEntry<Appended>, Refusal> {
+        bytes: usize,
+    ) -> Result<(), Refusal> {
         self.with_outbox(partition.id(), |outbox| {
             outbox.check_window(partition)?;
-            self.charge(outbox, partition, whole.bytes)?;
-            let batch = Batch::whole(whole, pack(), self.shared.now());
-            Ok(outbox.batches.push_mut(batch).first_entry())
+            self.charge(outbox, partition, bytes)
         })
+    }
+
+    /// Adds a batch that has been charged.
+    pub fn post_whole(self: &Rc<Self>, partition: PartitionId, batch: Batch) {
+        self.with_outbox(partition, |outbox| {
+            outbox.unsent_bytes += batch.memory_bytes;
+            outbox.batches.push(batch);
+        });
     }
 
     pub fn settle(
@@ -174,7 +180,7 @@ impl Local {
     #[inline]
     fn charge(
         &self,
-        outbox: &mut Outbox,
+        outbox: &Outbox,
         partition: &PartitionHandle,
         bytes: usize,
     ) -> Result<(), Refusal> {
@@ -182,7 +188,6 @@ impl Local {
         if !self.shared.budget.try_charge(self.index, held, bytes) {
             return Err(Refusal::Memory { bytes });
         }
-        outbox.unsent_bytes += bytes;
         Ok(())
     }
 }

@@ -204,16 +204,19 @@ pub mod kafka {
         [b"\0\0\0\x01\0", &short(topic)[..], b"\0\0\0\x01\0\0\0\0"].concat()
     }
 
+    pub fn record(value: &[u8]) -> Vec<u8> {
+        let record = [b"\0\0\0\x01", &varint(value.len())[..], value, &[0]].concat();
+        [varint(record.len()), record].concat()
+    }
+
     /// One record, with `acks=all` and a timeout of a minute.
     pub fn produce(topic: &str, value_bytes: usize) -> Vec<u8> {
-        let record = [
-            b"\0\0\0\x01",
-            &varint(value_bytes)[..],
-            &vec![b'x'; value_bytes],
-            &[0],
-        ]
-        .concat();
-        let batch = batch(0, NO_PRODUCER, 1, &[varint(record.len()), record].concat());
+        produce_compressed(topic, 0, &record(&vec![b'x'; value_bytes]))
+    }
+
+    /// The same, for a record that `codec` has been applied to.
+    pub fn produce_compressed(topic: &str, codec: u8, record: &[u8]) -> Vec<u8> {
+        let batch = batch(codec, NO_PRODUCER, 1, record);
         let head = b"\xff\xff\xff\xff\0\0\xea\x60";
         request(
             0,

@@ -20,7 +20,7 @@ const READ_TIMEOUT: Duration = Duration::from_secs(60);
 /// mark. An incomplete backup is sent whole, and then breaks the connection too: its status has
 /// long been sent, and a client that ignores a trailer would take it for a complete one.
 pub async fn download(call: &Call<'_>) -> Result<Reply> {
-    let NoInput {} = call.input()?;
+    let NoInput {} = call.input().await?;
     let backup = Backup::start(call.broker, READ_TIMEOUT).await?;
     let chunks = stream::try_unfold(Download::new(backup), Download::next);
     Ok(Reply::Stream {

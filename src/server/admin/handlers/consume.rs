@@ -49,7 +49,7 @@ pub async fn lease(call: &Call<'_>, lease: Lease) -> Result<Leased> {
     );
     let deliveries = call.supervisor.lease(&consumer, options, wait).await?;
     Ok(Leased {
-        messages: deliveries.into_iter().map(MessageOut::from).collect(),
+        messages: call.show(deliveries),
     })
 }
 

@@ -21,7 +21,7 @@ use crate::server::routing;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "NewBinding", extend("oneOf" = [given(&["queue"]), given(&["topic"]), given(&["exchange"])]))]
-pub struct NewBinding<'a> {
+pub struct NewBinding {
     queue: Option<String>,
     topic: Option<String>,
     exchange: Option<String>,
@@ -30,14 +30,13 @@ pub struct NewBinding<'a> {
     #[schemars(length(max = MAX_NAME_BYTES))]
     key: String,
     /// Only for a headers exchange.
-    #[serde(borrow)]
     #[schemars(with = "Option<BTreeMap<String, HeaderTest>>", extend("maxProperties" = MAX_BINDING_HEADERS))]
-    headers: Option<&'a RawValue>,
+    headers: Option<Box<RawValue>>,
     #[serde(default, rename = "match")]
     header_match: HeaderMatch,
 }
 
-impl NewBinding<'_> {
+impl NewBinding {
     fn into_binding(self) -> Result<Binding> {
         let target = match (self.queue, self.topic, self.exchange) {
             (Some(name), None, None) | (None, Some(name), None) => BindingTarget::Topic(name),
@@ -48,11 +47,12 @@ impl NewBinding<'_> {
                 ));
             }
         };
-        let headers: BTreeMap<String, HeaderTest> = match self.headers.map(bounded).transpose()? {
-            Some(json) => serde_json::from_str(json.get())
-                .map_err(|it| Error::invalid(format!("headers: {it:.300}")))?,
-            None => BTreeMap::new(),
-        };
+        let headers: BTreeMap<String, HeaderTest> =
+            match self.headers.as_deref().map(bounded).transpose()? {
+                Some(json) => serde_json::from_str(json.get())
+                    .map_err(|it| Error::invalid(format!("headers: {it:.300}")))?,
+                None => BTreeMap::new(),
+            };
         let binding = Binding {
             target,
             key: self.key,
@@ -82,13 +82,13 @@ pub struct Unbound {
     deleted: bool,
 }
 
-pub async fn bind(call: &Call<'_>, binding: NewBinding<'_>) -> Result<Bound> {
+pub async fn bind(call: &Call<'_>, binding: NewBinding) -> Result<Bound> {
     Ok(Bound {
         created: call.exchange()?.bind_async(binding.into_binding()?).await?,
     })
 }
 
-pub async fn unbind(call: &Call<'_>, binding: NewBinding<'_>) -> Result<Unbound> {
+pub async fn unbind(call: &Call<'_>, binding: NewBinding) -> Result<Unbound> {
     Ok(Unbound {
         deleted: call
             .exchange()?
@@ -118,13 +118,12 @@ pub async fn bindings(call: &Call<'_>, paging: Paging) -> Result<Bindings> {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Probe<'a> {
+pub struct Probe {
     #[serde(default)]
     #[schemars(length(max = MAX_NAME_BYTES))]
     routing_key: String,
-    #[serde(borrow)]
     #[schemars(with = "Option<header_json::Object>")]
-    headers: Option<&'a RawValue>,
+    headers: Option<Box<RawValue>>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -137,10 +136,10 @@ pub async fn route(
     Probe {
         routing_key,
         headers,
-    }: Probe<'_>,
+    }: Probe,
 ) -> Result<Reached> {
     let headers = headers
-        .map(|json| header_json::parse(bounded(json)?))
+        .map(|json| header_json::parse(bounded(&json)?))
         .transpose()?
         .unwrap_or_default();
     let message = headers
@@ -161,14 +160,16 @@ pub struct Copies {
 
 pub async fn publish(
     call: &Call<'_>,
-    PublishBody(new_message): PublishBody<'_, true>,
+    PublishBody(new_message): PublishBody<true>,
 ) -> Result<PublishReply<Copies>> {
     let mut request = PublishRequest::read(call, new_message).await?;
     let exchange = call.exchange()?;
-    let messages = request.take(|mut new_message| {
-        let routing_key = new_message.routing_key.take().unwrap_or_default();
-        Ok((routing_key, new_message.into_message(&call.body)?))
-    })?;
+    let messages = request
+        .take(call, |mut new_message, body| {
+            let routing_key = new_message.routing_key.take().unwrap_or_default();
+            Ok((routing_key, new_message.into_message(body)?))
+        })
+        .await?;
     check_fits_budget(call, messages.iter().map(|(_, message)| message))?;
     let results = routing::publish(
         call.supervisor,

@@ -38,10 +38,10 @@ pub struct MessagePageOut {
     next: Option<String>,
 }
 
-impl From<MessagePage> for MessagePageOut {
-    fn from(MessagePage { messages, next }: MessagePage) -> Self {
+impl MessagePageOut {
+    fn of(call: &Call<'_>, MessagePage { messages, next }: MessagePage) -> Self {
         Self {
-            messages: messages.into_iter().map(Into::into).collect(),
+            messages: call.show(messages),
             next: next.as_ref().map(Cursor::to_string),
         }
     }
@@ -53,7 +53,7 @@ pub async fn peek(call: &Call<'_>, browse: Browse) -> Result<MessagePageOut> {
     call.supervisor
         .fetch_page(max_messages, Patience::Brief, peek, |page| &page.messages)
         .await
-        .map(MessagePageOut::from)
+        .map(|page| MessagePageOut::of(call, page))
 }
 
 pub async fn dead_letters(call: &Call<'_>, browse: Browse) -> Result<MessagePageOut> {
@@ -62,7 +62,7 @@ pub async fn dead_letters(call: &Call<'_>, browse: Browse) -> Result<MessagePage
     call.supervisor
         .fetch_page(max_messages, Patience::Brief, list, |page| &page.messages)
         .await
-        .map(MessagePageOut::from)
+        .map(|page| MessagePageOut::of(call, page))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -117,7 +117,7 @@ pub async fn read(call: &Call<'_>, read: Read) -> Result<ReadPageOut> {
         .read(&topic, partition, from, max_messages, wait)
         .await?;
     Ok(ReadPageOut {
-        messages: page.messages.into_iter().map(Into::into).collect(),
+        messages: call.show(page.messages),
         next_offset: page.next_offset,
     })
 }

@@ -30,6 +30,12 @@ pub struct MessageOut {
     attempt: Option<u32>,
 }
 
+impl MessageOut {
+    pub(in crate::server::admin) fn stored_bytes(&self) -> usize {
+        self.message.bytes.len()
+    }
+}
+
 impl From<StoredMessage> for MessageOut {
     fn from(message: StoredMessage) -> Self {
         Self {

@@ -26,7 +26,7 @@ pub struct Scrape {
 }
 
 pub async fn scrape(call: &Call<'_>) -> Result<Reply> {
-    let Scrape { prefix, limit } = call.input()?;
+    let Scrape { prefix, limit } = call.input().await?;
     let limit = limit.unwrap_or(DEFAULT_TOPICS);
     limits::check_range("limit", limit, 0, MAX_TOPICS)?;
     let text = metrics::scrape(call.supervisor, call.broker, &prefix, limit as usize).await?;

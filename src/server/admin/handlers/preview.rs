@@ -40,18 +40,18 @@ pub async fn discard(call: &Call<'_>, request: SelectionRequest) -> Result<Previ
         .await
 }
 
-pub async fn put_queue(call: &Call<'_>, settings: Settings<'_, QueueConfig>) -> Result<Preview> {
+pub async fn put_queue(call: &Call<'_>, settings: Settings<QueueConfig>) -> Result<Preview> {
     let patch = settings.parse()?;
     group_settings(call, &patch, DEFAULT_GROUP).map(drop)?;
     change_topic(call, &patch).await
 }
 
-pub async fn put_topic(call: &Call<'_>, settings: Settings<'_, TopicConfig>) -> Result<Preview> {
+pub async fn put_topic(call: &Call<'_>, settings: Settings<TopicConfig>) -> Result<Preview> {
     change_topic(call, &settings.parse()?).await
 }
 
 /// The group need not exist. Only creating one can remove messages.
-pub async fn put_group(call: &Call<'_>, settings: Settings<'_, GroupConfig>) -> Result<Preview> {
+pub async fn put_group(call: &Call<'_>, settings: Settings<GroupConfig>) -> Result<Preview> {
     limits::check_name("group", &call.names.group)?;
     let config = group_settings(call, &settings.parse()?, &call.names.group)?;
     call.topic()?.preview_new_group(config.start).await

@@ -1,6 +1,7 @@
 //! Publishing one message, or a batch.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::time::Duration;
 
 use base64::Engine;
@@ -23,12 +24,13 @@ use crate::server::admin::input::{self, Batch, with};
 use crate::server::admin::reply::Failure;
 use crate::server::header_json;
 use crate::server::memory::{Charge, Pool};
+use crate::server::offload;
 use crate::server::waiting::checked_wait;
 use crate::server::waiting::yield_if_slow;
 
 const DEFAULT_WAIT_MS: u64 = 5000;
 
-/// A message as a client writes it. Large fields borrow from the request.
+/// A message as a client writes it. Its body is left in the request.
 #[derive(Deserialize, JsonSchema)]
 #[serde(
     rename_all = "camelCase",
@@ -44,22 +46,21 @@ const DEFAULT_WAIT_MS: u64 = 5000;
     "not" = {"anyOf": [given(&["orderingKey", "orderingKeyBase64"]), given(&["delayMs", "deliverAtMs"])]},
     "if" = given(&["producerId"]), "then" = given(&["sequence"]), "else" = {"not": given(&["sequence"])},
 ))]
-pub struct NewMessage<'a> {
+pub struct NewMessage {
     /// A string, or any other JSON value, which is stored as its text.
-    #[serde(borrow, default, deserialize_with = "keep_null")]
+    #[serde(default, deserialize_with = "keep_null")]
     #[schemars(
         with = "Option<serde_json::Value>",
         skip_serializing_if = "Option::is_none"
     )]
-    body: Option<&'a RawValue>,
+    body: Option<JsonSpan>,
     #[schemars(with = "Option<Base64>")]
     body_base64: Option<String>,
     /// A reference, which is carried as text and never fetched.
     body_ref: Option<String>,
     /// Any JSON values. An integer must fit in a signed 64-bit number.
-    #[serde(borrow)]
     #[schemars(with = "Option<header_json::Object>")]
-    headers: Option<&'a RawValue>,
+    headers: Option<Headers>,
     /// Messages with the same key share a partition, and are delivered one at a time.
     #[schemars(length(max = MAX_NAME_BYTES))]
     ordering_key: Option<String>,
@@ -102,12 +103,37 @@ pub struct NewMessage<'a> {
     messages: Option<IgnoredAny>,
 }
 
+/// Where a value lies in the request that it was read from, as addresses. Unlike a reference, it
+/// can come back from the helper thread.
+struct JsonSpan(Range<usize>);
+
+impl JsonSpan {
+    fn within(self, request: &Bytes) -> &[u8] {
+        let start = request.as_ptr().addr();
+        &request[self.0.start - start..self.0.end - start]
+    }
+}
+
+/// A message's headers, and the memory that they will take once they are parsed.
+#[derive(Deserialize)]
+#[serde(from = "Box<RawValue>")]
+struct Headers {
+    json: Box<RawValue>,
+    parsed_bytes: usize,
+}
+
+impl From<Box<RawValue>> for Headers {
+    fn from(json: Box<RawValue>) -> Self {
+        let parsed_bytes = header_json::parsed_bytes(&json);
+        Self { json, parsed_bytes }
+    }
+}
+
 /// A batch. If one of its messages is invalid, none is stored.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct NewMessages<'a> {
-    #[serde(borrow)]
-    messages: Batch<NewMessage<'a>>,
+struct NewMessages {
+    messages: Batch<NewMessage>,
     /// How long to wait for room in a full topic.
     #[schemars(range(max = MAX_WAIT_MS), extend("default" = DEFAULT_WAIT_MS))]
     wait_ms: Option<u64>,
@@ -117,9 +143,9 @@ struct NewMessages<'a> {
 /// names that field.
 #[derive(Deserialize)]
 #[serde(transparent)]
-pub struct PublishBody<'a, const IS_ROUTED: bool>(#[serde(borrow)] pub NewMessage<'a>);
+pub struct PublishBody<const IS_ROUTED: bool>(pub NewMessage);
 
-impl<const IS_ROUTED: bool> JsonSchema for PublishBody<'_, IS_ROUTED> {
+impl<const IS_ROUTED: bool> JsonSchema for PublishBody<IS_ROUTED> {
     fn schema_name() -> Cow<'static, str> {
         if IS_ROUTED {
             "RoutedPublish"
@@ -162,19 +188,19 @@ pub enum BatchResult<T> {
 }
 
 /// A parsed request to publish one message or a batch.
-pub struct PublishRequest<'a> {
-    new_messages: Vec<NewMessage<'a>>,
+pub struct PublishRequest {
+    new_messages: Vec<NewMessage>,
     is_batch: bool,
     pub wait: Duration,
     /// The memory that the parsed headers take.
     _charge: Charge,
 }
 
-impl<'a> PublishRequest<'a> {
-    pub async fn read(call: &'a Call<'_>, new_message: NewMessage<'a>) -> Result<Self> {
+impl PublishRequest {
+    pub async fn read(call: &Call<'_>, new_message: NewMessage) -> Result<Self> {
         let is_batch = new_message.messages.is_some();
         let (new_messages, wait_ms) = if is_batch {
-            let NewMessages { messages, wait_ms } = call.input()?;
+            let NewMessages { messages, wait_ms } = call.input().await?;
             (messages.within_limit("messages")?, wait_ms)
         } else {
             let wait_ms = new_message.wait_ms;
@@ -198,13 +224,13 @@ impl<'a> PublishRequest<'a> {
     }
 
     /// Converts every message with `make`. It fails at the first error.
-    pub fn take<T>(&mut self, make: impl Fn(NewMessage<'a>) -> Result<T>) -> Result<Vec<T>> {
-        let made = std::mem::take(&mut self.new_messages)
-            .into_iter()
-            .map(make)
-            .enumerate();
-        made.map(|(index, made)| made.map_err(|error| self.with_index(index, error)))
-            .collect()
+    pub async fn take<T: Send + 'static>(
+        &mut self,
+        call: &Call<'_>,
+        make: fn(NewMessage, &Bytes) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let made = convert(call, std::mem::take(&mut self.new_messages), make).await;
+        made.map_err(|(index, error)| self.with_index(index, error))
     }
 
     fn with_index(&self, index: usize, error: Error) -> Error {
@@ -226,11 +252,11 @@ impl<'a> PublishRequest<'a> {
 
 pub async fn publish(
     call: &Call<'_>,
-    PublishBody(new_message): PublishBody<'_, false>,
+    PublishBody(new_message): PublishBody<false>,
 ) -> Result<PublishReply<Published>> {
     let mut request = PublishRequest::read(call, new_message).await?;
     let producer = call.topic()?.producer();
-    let messages = request.take(|new_message| new_message.into_message(&call.body))?;
+    let messages = request.take(call, NewMessage::into_message).await?;
     for (index, message) in messages.iter().enumerate() {
         yield_if_slow(&producer, message).await;
         producer
@@ -249,12 +275,28 @@ pub async fn publish(
     request.outcome(results)
 }
 
-/// The memory that the messages take in addition to the request that they borrow from.
-pub fn charge_for(new_messages: &[NewMessage<'_>]) -> usize {
+/// Converts messages of the call's request with `make`. It fails at the first error, and gives the
+/// index of that message.
+pub async fn convert<T: Send + 'static>(
+    call: &Call<'_>,
+    new_messages: Vec<NewMessage>,
+    make: fn(NewMessage, &Bytes) -> Result<T>,
+) -> Result<Vec<T>, (usize, Error)> {
+    let convert_all = move |request: &Bytes| {
+        let made = new_messages.into_iter().map(|it| make(it, request));
+        made.enumerate()
+            .map(|(index, made)| made.map_err(|error| (index, error)))
+            .collect()
+    };
+    offload::read(&call.body, convert_all).await
+}
+
+/// The memory that the messages take in addition to the request that they came in.
+pub fn charge_for(new_messages: &[NewMessage]) -> usize {
     new_messages
         .iter()
-        .filter_map(|new_message| new_message.headers)
-        .map(header_json::parsed_bytes)
+        .filter_map(|new_message| new_message.headers.as_ref())
+        .map(|headers| headers.json.get().len() + headers.parsed_bytes)
         .sum()
 }
 
@@ -302,8 +344,8 @@ impl<T> PublishReply<T> {
     }
 }
 
-impl NewMessage<'_> {
-    /// `request` is the request body that this message borrows from.
+impl NewMessage {
+    /// `request` is the request body that this message was read from.
     pub fn into_message(self, request: &Bytes) -> Result<Message> {
         if self.messages.is_some() || self.wait_ms.is_some() {
             return Err(Error::invalid(
@@ -316,7 +358,7 @@ impl NewMessage<'_> {
             ));
         }
         let mut message = match (self.body, self.body_base64, self.body_ref) {
-            (Some(json), None, None) => Message::new(body_of(json, request)?),
+            (Some(json), None, None) => Message::new(body_of(json.within(request), request)?),
             (None, Some(text), None) => Message::new(decode_base64("bodyBase64", &text)?),
             (None, None, Some(reference)) => Message::from_body_ref(reference),
             _ => {
@@ -348,7 +390,7 @@ impl NewMessage<'_> {
         }
         for (name, value) in self
             .headers
-            .map(header_json::parse)
+            .map(|headers| header_json::parse(&headers.json))
             .transpose()?
             .unwrap_or_default()
         {
@@ -376,10 +418,10 @@ impl NewMessage<'_> {
 }
 
 /// A string's content, or any other value's text. It is copied only if it has escapes.
-fn body_of(json: &RawValue, request: &Bytes) -> Result<Bytes> {
-    match json.get().as_bytes() {
+fn body_of(json: &[u8], request: &Bytes) -> Result<Bytes> {
+    match json {
         [b'"', content @ .., b'"'] if !content.contains(&b'\\') => Ok(request.slice_ref(content)),
-        [b'"', ..] => serde_json::from_str::<String>(json.get())
+        [b'"', ..] => serde_json::from_slice::<String>(json)
             .map(Bytes::from)
             .map_err(|error| {
                 Error::invalid(format!(
@@ -397,8 +439,8 @@ fn decode_base64(field: &str, text: &str) -> Result<Vec<u8>> {
 }
 
 /// Distinguishes `null` from a missing field.
-fn keep_null<'de: 'a, 'a, D: Deserializer<'de>>(
-    source: D,
-) -> Result<Option<&'a RawValue>, D::Error> {
-    <&RawValue>::deserialize(source).map(Some)
+fn keep_null<'de, D: Deserializer<'de>>(source: D) -> Result<Option<JsonSpan>, D::Error> {
+    let json = <&RawValue>::deserialize(source)?.get();
+    let start = json.as_ptr().addr();
+    Ok(Some(JsonSpan(start..start + json.len())))
 }

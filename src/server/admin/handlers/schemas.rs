@@ -16,11 +16,10 @@ use crate::server::admin::input::NoInput;
 #[serde(deny_unknown_fields)]
 #[schemars(extend("if" = given(&["message"]), "then" = {"properties": {"format": {"const": SchemaFormat::Protobuf}}}))]
 #[schemars(extend("examples" = [{"format": SchemaFormat::JsonSchema, "schema": {"type": ["object", "array"]}}]))]
-pub struct NewSchema<'a> {
+pub struct NewSchema {
     format: SchemaFormat,
     /// The schema's JSON, or a string with its text.
-    #[serde(borrow)]
-    schema: &'a RawValue,
+    schema: Box<RawValue>,
     /// For Protobuf, the message that a body holds. The default is the file's first.
     message: Option<String>,
     #[schemars(extend("default" = Compatibility::default()))]
@@ -46,7 +45,7 @@ pub async fn add(
         schema,
         message,
         compatibility,
-    }: NewSchema<'_>,
+    }: NewSchema,
 ) -> Result<AddedSchema> {
     let topic = call.topic()?;
     let content = serde_json::from_str::<String>(schema.get()).ok();

@@ -31,12 +31,9 @@ const DEFAULT_PAGE_NAMES: usize = 100;
 /// The body of a PUT: any of the fields of `Config`.
 #[derive(Deserialize)]
 #[serde(transparent)]
-pub struct Settings<'a, Config>(
-    #[serde(borrow)] &'a RawValue,
-    #[serde(skip)] PhantomData<Config>,
-);
+pub struct Settings<Config>(Box<RawValue>, #[serde(skip)] PhantomData<Config>);
 
-impl<Config: Default + Serialize> Settings<'_, Config> {
+impl<Config: Default + Serialize> Settings<Config> {
     pub fn parse(&self) -> Result<Patch> {
         let json = self.0.get();
         limits::check_size("the settings object", json.len(), MAX_SETTINGS_BYTES)?;
@@ -50,7 +47,7 @@ impl<Config: Default + Serialize> Settings<'_, Config> {
     }
 }
 
-impl<Config: JsonSchema> JsonSchema for Settings<'_, Config> {
+impl<Config: JsonSchema> JsonSchema for Settings<Config> {
     fn schema_name() -> Cow<'static, str> {
         Config::schema_name()
     }
@@ -228,7 +225,7 @@ fn partitions(call: &Call<'_>) -> Option<u32> {
     call.topic().ok().map(|topic| topic.config().partitions)
 }
 
-pub async fn put_queue(call: &Call<'_>, settings: Settings<'_, QueueConfig>) -> Result<QueueOut> {
+pub async fn put_queue(call: &Call<'_>, settings: Settings<QueueConfig>) -> Result<QueueOut> {
     let patch = settings.parse()?;
     let before = partitions(call);
     let edit = move |current: Option<QueueConfig>| {
@@ -246,7 +243,7 @@ pub async fn put_queue(call: &Call<'_>, settings: Settings<'_, QueueConfig>) -> 
         .warn_if_grown(before, queue.topic()))
 }
 
-pub async fn put_topic(call: &Call<'_>, settings: Settings<'_, TopicConfig>) -> Result<TopicOut> {
+pub async fn put_topic(call: &Call<'_>, settings: Settings<TopicConfig>) -> Result<TopicOut> {
     let patch = settings.parse()?;
     let before = partitions(call);
     let edit = move |current: Option<TopicConfig>| {
@@ -259,7 +256,7 @@ pub async fn put_topic(call: &Call<'_>, settings: Settings<'_, TopicConfig>) -> 
     Ok(describe_topic(&topic).await?.warn_if_grown(before, &topic))
 }
 
-pub async fn put_group(call: &Call<'_>, settings: Settings<'_, GroupConfig>) -> Result<GroupOut> {
+pub async fn put_group(call: &Call<'_>, settings: Settings<GroupConfig>) -> Result<GroupOut> {
     let patch = settings.parse()?;
     let queue_config = (call.names.group == DEFAULT_GROUP).then_some(call.topic()?.config());
     let edit = move |current: Option<GroupConfig>| match &queue_config {
@@ -277,7 +274,7 @@ pub async fn put_group(call: &Call<'_>, settings: Settings<'_, GroupConfig>) -> 
 
 pub async fn put_exchange(
     call: &Call<'_>,
-    settings: Settings<'_, ExchangeConfig>,
+    settings: Settings<ExchangeConfig>,
 ) -> Result<ExchangeOut> {
     let patch = settings.parse()?;
     let edit = move |current: Option<ExchangeConfig>| {

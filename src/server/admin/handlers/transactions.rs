@@ -5,7 +5,7 @@ use std::time::Duration;
 use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 
-use super::publish::{NewMessage, charge_for};
+use super::publish::{NewMessage, charge_for, convert};
 use super::settings::Paging;
 use crate::broker::transactions;
 use crate::model::error::{Error, Result};
@@ -20,21 +20,19 @@ use crate::server::memory::{Charge, Pool};
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(rename = "Transaction")]
-pub struct TransactionIn<'a> {
+pub struct TransactionIn {
     /// A transaction that repeats this id within five minutes gets the result of the first.
     #[schemars(with = "Option<Name>")]
     transaction_id: Option<String>,
     acks: Option<Batch<Acks>>,
-    #[serde(borrow)]
-    publishes: Option<Batch<Publishes<'a>>>,
+    publishes: Option<Batch<Publishes>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Prepare<'a> {
+pub struct Prepare {
     acks: Option<Batch<Acks>>,
-    #[serde(borrow)]
-    publishes: Option<Batch<Publishes<'a>>>,
+    publishes: Option<Batch<Publishes>>,
     /// How long it may stay undecided before a message about it goes to `checkBackQueue`.
     #[schemars(range(max = MAX_DELAY_MS), extend("default" = CheckBack::default().timeout_ms))]
     timeout_ms: Option<u64>,
@@ -59,12 +57,11 @@ struct Acks {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(extend("oneOf" = [given(&["queue"]), given(&["topic"])]))]
-struct Publishes<'a> {
+struct Publishes {
     queue: Option<String>,
     topic: Option<String>,
-    #[serde(borrow)]
     #[schemars(transform = without_sequences)]
-    messages: Batch<NewMessage<'a>>,
+    messages: Batch<NewMessage>,
 }
 
 /// Forbids sequence numbers, because the transaction's id already detects duplicates.
@@ -78,7 +75,7 @@ pub async fn run(
         transaction_id,
         acks,
         publishes,
-    }: TransactionIn<'_>,
+    }: TransactionIn,
 ) -> Result<TransactionStatus> {
     let (transaction, _charge) = build(call, acks, publishes).await?;
     call.broker
@@ -86,7 +83,7 @@ pub async fn run(
         .await
 }
 
-pub async fn prepare(call: &Call<'_>, prepare: Prepare<'_>) -> Result<TransactionStatus> {
+pub async fn prepare(call: &Call<'_>, prepare: Prepare) -> Result<TransactionStatus> {
     let (transaction, _charge) = build(call, prepare.acks, prepare.publishes).await?;
     let check_back = with(
         CheckBack::default(),
@@ -151,7 +148,7 @@ pub async fn list(call: &Call<'_>, paging: Paging) -> Result<PreparedTransaction
 async fn build(
     call: &Call<'_>,
     acks: Option<Batch<Acks>>,
-    publishes: Option<Batch<Publishes<'_>>>,
+    publishes: Option<Batch<Publishes>>,
 ) -> Result<(Transaction, Charge)> {
     let mut transaction = Transaction::new();
     let mut charge = call.supervisor.account.charge(Pool::Work);
@@ -217,7 +214,7 @@ impl Acks {
     }
 }
 
-impl Publishes<'_> {
+impl Publishes {
     async fn add_to(
         self,
         transaction: &mut Transaction,
@@ -227,10 +224,8 @@ impl Publishes<'_> {
         let topic = call.topic_named(&names(self.queue, self.topic)?)?;
         let new_messages = self.messages.within_limit("messages")?;
         charge.grow(call.context, charge_for(&new_messages)).await?;
-        for (index, new_message) in new_messages.into_iter().enumerate() {
-            let message = new_message
-                .into_message(&call.body)
-                .map_err(|error| input::at("messages", index, &error))?;
+        let messages = convert(call, new_messages, NewMessage::into_message).await;
+        for message in messages.map_err(|(index, error)| input::at("messages", index, &error))? {
             transaction
                 .publishes
                 .push((topic.name().to_owned(), message));

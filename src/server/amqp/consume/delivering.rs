@@ -12,6 +12,7 @@ use super::unacked::TaggedDelivery;
 use crate::broker::Delivery;
 use crate::broker::subscription::{LeaseKind, Subscription};
 use crate::model::error::Result;
+use crate::model::gather::Gather;
 use crate::server::amqp::connection::channel::Channel;
 use crate::server::amqp::content::Outgoing;
 use crate::server::amqp::topology::arguments::QueueAttributes;
@@ -53,7 +54,7 @@ impl DeliveryWriter {
         let needs_ack = subscription.lease_kind() != LeaseKind::AutoAck;
         let started_at = session.broker.shared().clock.started_at();
         let mut unacked = self.channel.unacked.borrow_mut();
-        session.output.push(|out| {
+        session.output.push_gathered(|out| {
             let sizes = deliveries.iter().map(|it| it.bytes.len() + FRAMING_BYTES);
             out.reserve(sizes.sum());
             subscription.push(deliveries, |delivery| {
@@ -61,7 +62,7 @@ impl DeliveryWriter {
                 let message = Outgoing {
                     is_durable,
                     count: (is_quorum && returns > 0).then_some(("x-delivery-count", returns)),
-                    ..Outgoing::of(delivery.packed())
+                    ..Outgoing::of(&delivery.bytes)
                 };
                 // A crash may have forgotten a lease, so any older message may have been seen.
                 let is_redelivered = delivery.is_redelivery() || delivery.stored_at < started_at;
@@ -81,7 +82,7 @@ impl DeliveryWriter {
     #[inline]
     pub fn put(
         &self,
-        out: &mut Vec<u8>,
+        out: &mut Gather,
         message: &Outgoing<'_>,
         queue: &str,
         is_redelivered: bool,
@@ -96,14 +97,18 @@ impl DeliveryWriter {
             out.put_short(message.attributes.routing_key.unwrap_or(queue));
         };
         match &self.method {
-            DeliveryMethod::Deliver { consumer_tag } => framer.method(out, id::DELIVER, |out| {
-                out.put_short(consumer_tag);
-                put_origin(out);
-            }),
-            DeliveryMethod::GetOk { messages_left } => framer.method(out, id::GET_OK, |out| {
-                put_origin(out);
-                out.put_u32(*messages_left);
-            }),
+            DeliveryMethod::Deliver { consumer_tag } => {
+                framer.method(out.own(), id::DELIVER, |out| {
+                    out.put_short(consumer_tag);
+                    put_origin(out);
+                })
+            }
+            DeliveryMethod::GetOk { messages_left } => {
+                framer.method(out.own(), id::GET_OK, |out| {
+                    put_origin(out);
+                    out.put_u32(*messages_left);
+                })
+            }
         }
         message.put_content(framer, out);
         tag

@@ -105,12 +105,12 @@ pub async fn follow(
             is_idle &= messages.is_empty();
             messages.truncate(subscription.credit());
             subscription.spend_credit(messages.len());
-            session.output.push(|out| {
+            session.output.push_gathered(|out| {
                 for message in &messages {
                     let outgoing = Outgoing {
                         is_durable,
                         count: Some((OFFSET, message.offset())),
-                        ..Outgoing::of(message.packed())
+                        ..Outgoing::of(&message.bytes)
                     };
                     writer.channel.unacked.borrow_mut().add(TaggedDelivery {
                         tag: writer.put(out, &outgoing, topic.name(), false),

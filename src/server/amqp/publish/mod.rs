@@ -24,11 +24,11 @@ use super::wire::fields::Put;
 use super::wire::frame::Frame;
 use super::wire::method::id;
 use super::wire::properties::{Properties, Property};
-use crate::broker::{Producer, Queue};
+use crate::broker::{Confirm, Producer, Queue};
 use crate::model::error::{Error, ErrorKind};
 use crate::model::message::{Message, Via};
-use crate::model::packed::Packed;
-use crate::server::memory::{Charge, Patience};
+use crate::model::stored::Published;
+use crate::server::memory::{Charge, Patience, Pool};
 use crate::shard::yield_if_due;
 
 const DISK_RETRY: Duration = Duration::from_millis(100);
@@ -231,18 +231,20 @@ impl Channel {
                 yield_if_due().await;
             }
             is_refused |= match target {
-                Target::Reply(sender) => !sender.send(&self.session.context, &publish.message)?,
+                Target::Reply(sender) => {
+                    !Box::pin(sender.send(&self.session.context, &publish.message)).await?
+                }
                 Target::Holding => {
                     let admission = Box::pin(self.hold_delayed(&publish.message, &mut copies));
                     Box::pin(self.await_target(target, &mut publish.charge, admission)).await?
                         == Admission::Refused
                 }
-                Target::Queue(producer) => match producer.admit_now(&publish.message) {
-                    Ok(copy) => {
+                Target::Queue(producer) => match admit_if_quick(producer, &publish.message) {
+                    Some(copy) => {
                         copies.push(copy);
                         false
                     }
-                    Err(_) => {
+                    None => {
                         let admission = Box::pin(self.wait_for_capacity(
                             producer,
                             &publish.message,
@@ -319,7 +321,9 @@ impl Channel {
             }
         };
         let is_overflow = |error: &Error| match error.kind() {
-            ErrorKind::TooLarge => config.max_bytes.is_some() && content::pack(message).is_ok(),
+            ErrorKind::TooLarge => {
+                config.max_bytes.is_some() && content::packed_bytes(message).is_ok()
+            }
             kind => matches!(kind, ErrorKind::Full | ErrorKind::RateLimited),
         };
         match session
@@ -360,10 +364,13 @@ impl Channel {
         session
             .await_room("there is no memory to return the message yet", room)
             .await?;
-        let packed = content::pack(message)?;
+        let mut charge = session.supervisor.account.charge(Pool::Replies);
+        charge.set(bytes);
+        let packed = content::pack(message).await?;
+        drop(charge);
         let framer = self.framer();
-        self.session.output.push(|out| {
-            framer.method(out, id::RETURN, |out| {
+        self.session.output.push_gathered(|out| {
+            framer.method(out.own(), id::RETURN, |out| {
                 out.put_u16(Code::NoRoute as u16);
                 [
                     Code::NoRoute.name(),
@@ -373,9 +380,18 @@ impl Channel {
                 .iter()
                 .for_each(|it| out.put_short(it));
             });
-            Outgoing::of(Packed::trusted(&packed)).put_content(framer, out);
+            Outgoing::of(&packed).put_content(framer, out);
         });
         Ok(())
+    }
+}
+
+/// `None` if the message must wait for room, or is to be copied in steps.
+#[inline]
+fn admit_if_quick(producer: &Producer, message: &Message) -> Option<Confirm<Published>> {
+    match Producer::needs_steps(message) {
+        true => None,
+        false => producer.admit_now(message).ok(),
     }
 }
 

@@ -5,10 +5,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use bytes::Bytes;
 
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::message::Message;
-use crate::model::packed::Packed;
 use crate::server::amqp::connection::channel::Channel;
 use crate::server::amqp::connection::session::Session;
 use crate::server::amqp::consume::delivering::DeliveryWriter;
@@ -25,7 +25,7 @@ pub const QUEUE: &str = "amq.rabbitmq.reply-to";
 const MAX_WAITING: usize = 16 << 10;
 
 struct Reply {
-    packed: Vec<u8>,
+    packed: Bytes,
     _charge: Charge,
 }
 
@@ -44,8 +44,8 @@ pub struct Sender {
 
 impl Sender {
     /// Returns false if there is no room for it. One whose client has gone is dropped.
-    pub fn send(&self, context: &Rc<ShardContext>, message: &Message) -> Result<bool> {
-        let packed = content::pack(message)?;
+    pub async fn send(&self, context: &Rc<ShardContext>, message: &Message) -> Result<bool> {
+        let packed = content::pack(message).await?;
         if self.replies.len() >= MAX_WAITING || !self.account.has_room_for_reply(packed.len()) {
             return Ok(false);
         }
@@ -121,8 +121,8 @@ pub fn listen(writer: DeliveryWriter, needs_ack: bool) -> Outcome<impl Future<Ou
         let replies = &replies;
         while let Ok(Reply { packed, _charge }) = replies.0.recv_async().await {
             output.await_writable().await;
-            output.push(|out| {
-                writer.put(out, &Outgoing::of(Packed::trusted(&packed)), "", false);
+            output.push_gathered(|out| {
+                writer.put(out, &Outgoing::of(&packed), "", false);
             });
         }
         Error::new(ErrorKind::Closed, "the reply address has been removed")

@@ -6,6 +6,7 @@ use bytes::{Buf, Bytes};
 
 use super::fields::Put;
 use crate::model::codec::{Decoded, Malformed};
+use crate::model::gather::Gather;
 
 pub const PROTOCOL_HEADER: &[u8] = b"AMQP\x00\x00\x09\x01";
 pub const HEARTBEAT: &[u8] = &[Kind::Heartbeat as u8, 0, 0, 0, 0, 0, 0, END];
@@ -114,20 +115,27 @@ impl Framer {
         });
     }
 
+    /// `body` lies within `source`.
     #[inline]
     pub fn content(
         self,
-        out: &mut Vec<u8>,
+        out: &mut Gather,
+        source: &Bytes,
         body: &[u8],
         put_properties: impl FnOnce(&mut Vec<u8>),
     ) {
-        self.frame(out, Kind::Header, |out| {
+        self.frame(out.own(), Kind::Header, |out| {
             out.extend_from_slice(&(u32::from(BASIC_CLASS) << 16).to_be_bytes());
             out.extend_from_slice(&(body.len() as u64).to_be_bytes());
             put_properties(out);
         });
         for part in body.chunks(self.max_bytes - FRAMING_BYTES) {
-            self.frame(out, Kind::Body, |out| out.extend_from_slice(part));
+            let [high, low] = self.channel.to_be_bytes();
+            out.own().extend_from_slice(&[Kind::Body as u8, high, low]);
+            out.own()
+                .extend_from_slice(&(part.len() as u32).to_be_bytes());
+            out.add(source, part);
+            out.own().push(END);
         }
     }
 }

@@ -23,7 +23,7 @@ use crate::model::time::WallTime;
 use crate::partition::PackedRange;
 use crate::server::header_json;
 use crate::server::kafka::error::{ErrorCode, KafkaResult};
-use crate::shard::yield_if_due;
+use crate::shard::{copy_in_steps, yield_if_due};
 
 const MAGIC: i8 = 2;
 /// The length and the checksum each cover all that follows them.
@@ -163,7 +163,8 @@ impl<'a> RecordBatch<'a> {
                 headers: (!headers.is_empty()).then_some(&headers),
                 ..Attributes::default()
             };
-            packed::put_message(key, &attributes, value, out);
+            packed::put_head(key, &attributes, value, out);
+            copy_in_steps(value.unwrap_or_default(), out).await;
         }
         if input.is_empty() {
             Ok(())
@@ -218,7 +219,7 @@ pub fn timestamp(attributes: &Attributes<'_>, run: &PackedRange) -> i64 {
 }
 
 /// Writes a run as one batch, with no compression and no producer.
-pub fn put_batch(run: &PackedRange, out: &mut ResponseWriter) {
+pub async fn put_batch(run: &PackedRange, out: &mut ResponseWriter) {
     let start = out.bytes.len();
     let mut record = Vec::new();
     let mut count = 0;
@@ -226,7 +227,12 @@ pub fn put_batch(run: &PackedRange, out: &mut ResponseWriter) {
     let mut max_ms = 0;
     out.bytes.reserve(HEADER_BYTES + run.bytes.len());
     out.bytes.resize(start + HEADER_BYTES, 0);
+    let mut checked_at = start;
     for message in Packed::split(&run.bytes) {
+        if out.bytes.len() - checked_at >= STEP_BYTES {
+            checked_at = out.bytes.len();
+            yield_if_due().await;
+        }
         let attributes = message.attributes().unwrap_or_default();
         let time_ms = timestamp(&attributes, run);
         count += 1;
@@ -249,9 +255,9 @@ pub fn put_batch(run: &PackedRange, out: &mut ResponseWriter) {
         put_headers(message, &attributes, &mut record);
         let body = message.body().unwrap_or_default();
         ((record.len() + body.len()) as i64).put(&mut out.bytes);
-        [&record[..head_bytes], body, &record[head_bytes..]]
-            .iter()
-            .for_each(|part| out.bytes.extend_from_slice(part));
+        out.bytes.extend_from_slice(&record[..head_bytes]);
+        copy_in_steps(body, &mut out.bytes).await;
+        out.bytes.extend_from_slice(&record[head_bytes..]);
     }
     let header = BatchHeader {
         first: run.first,

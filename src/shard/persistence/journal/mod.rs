@@ -90,7 +90,7 @@ impl Journal {
             self.newest.update(JournalBatchId::next);
             self.wake_writer.raise();
         }
-        entry.put(pending.back_mut().expect("a batch is open").out());
+        entry.gather(pending.back_mut().expect("a batch is open").gather());
         self.newest.get()
     }
 
