@@ -81,6 +81,8 @@ pub struct Schedule {
     cursor: Offset,
     /// The last message that the cursor has waited at because it has a key.
     keyed_at_cursor: Option<Offset>,
+    /// The last message that there was no room to index.
+    refused: Option<Box<Candidate>>,
     /// Every message below this must be indexed before any is taken, as far as memory allows.
     wanted_until: Option<Offset>,
     /// `None` under total order, where the cursor reads every message.
@@ -109,6 +111,7 @@ impl Schedule {
             max_priority,
             cursor: Offset::ZERO,
             keyed_at_cursor: None,
+            refused: None,
             wanted_until: None,
             paged: (config.order != Order::Total)
                 .then(|| PagedBacklog::new(max_priority, config.order == Order::Key)),
@@ -462,6 +465,10 @@ impl Schedule {
         input: &mut ScheduleInput<'_>,
         turn: &mut Turn,
     ) -> Result<Option<SchedulePosition>, Stall> {
+        if self.is_still_refused(offset, input.ack_state, turn) {
+            self.note_no_room(turn);
+            return Ok(None);
+        }
         let Some(message) = self.candidate(offset, input)? else {
             self.forget_unread(offset);
             return Ok(None);
@@ -470,11 +477,29 @@ impl Schedule {
             && message.phase.is_none()
             && !self.has_room_for(message, input.ack_state, turn)
         {
-            self.memory_limited = true;
-            turn.ran_out_of_room = true;
+            self.refused = Some(Box::new(message));
+            self.note_no_room(turn);
             return Ok(None);
         }
         Ok(self.enter(message, input, turn.now))
+    }
+
+    /// This reads no block. With a small cache, reading the refused message again would evict the
+    /// block that the search has reached, and neither would get any further.
+    #[inline]
+    fn is_still_refused(&self, offset: Offset, ack_state: &AckState, turn: &Turn) -> bool {
+        self.refused.as_deref().is_some_and(|message| {
+            message.offset == offset
+                && turn.room != Room::Ample
+                && ack_state.open().contains(offset)
+                && ack_state.delivery(offset).is_none()
+                && !self.has_room_for(*message, ack_state, turn)
+        })
+    }
+
+    fn note_no_room(&mut self, turn: &mut Turn) {
+        self.memory_limited = true;
+        turn.ran_out_of_room = true;
     }
 
     /// Reads a message, unless it needs no index because it is being moved or has been settled.
