@@ -31,7 +31,7 @@
 //! these pages do not show, and the `JsonSchema` impls, which are there for the server's OpenAPI
 //! document.
 #![cfg_attr(
-    not(feature = "cli"),
+    not(all(feature = "cli", feature = "cluster")),
     allow(
         dead_code,
         unused_macros,
@@ -54,6 +54,8 @@ mod broker;
 pub mod cli;
 #[cfg(feature = "client")]
 pub mod client;
+#[cfg(feature = "cluster")]
+mod cluster;
 #[cfg(any(feature = "engine", feature = "client"))]
 mod critical;
 #[cfg(any(feature = "engine", feature = "client"))]

@@ -32,6 +32,7 @@ pub(crate) use self::admin::restore::restore_with_omissions;
 pub(crate) use self::admin::stats::collect_latencies;
 #[cfg(feature = "server")]
 pub(crate) use self::dead_letter::redrive::{Redrive, RedriveAction, RedriveEnd, RedriveProgress};
+pub(crate) use self::catalog::CatalogLog;
 pub use self::handles::broker::Broker;
 pub use self::handles::confirm::Confirm;
 pub use self::handles::consumer::Consumer;
@@ -50,6 +51,7 @@ pub use self::startup::boot::start;
 pub use self::startup::builder::BrokerBuilder;
 #[cfg(feature = "cli")]
 pub(crate) use self::startup::builder::Layout;
+pub(crate) use self::startup::standby::{RecoveredNode, Standby, Takeover};
 pub use self::startup::tuning::CoreTuning;
 use crate::model::error::{Error, ErrorKind};
 

@@ -7,6 +7,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use bytes::Bytes;
+
 use super::gather::Gather;
 use super::ids::{Epoch, GroupId, MessageId, Offset, PartitionId, TopicId};
 use super::time::{Time, WallOffset, WallTime};
@@ -224,6 +226,21 @@ impl Codec for String {
 
     fn get(input: &mut Reader<'_>) -> Decoded<Self> {
         input.text().map(str::to_owned)
+    }
+}
+
+impl Codec for Bytes {
+    fn put(&self, out: &mut Vec<u8>) {
+        put_bytes(self, out);
+    }
+
+    fn gather(&self, out: &mut Gather) {
+        (self.len() as u64).put(out.own());
+        out.add(self, self);
+    }
+
+    fn get(input: &mut Reader<'_>) -> Decoded<Self> {
+        input.bytes().map(Self::copy_from_slice)
     }
 }
 

@@ -59,6 +59,10 @@ pub enum ErrorKind {
     Forbidden,
     /// No binding of the exchange leads the message to a topic. It was not stored.
     Unroutable,
+    /// This node of a cluster cannot serve now, and has reached no primary. Nothing changed.
+    NotPrimary,
+    /// The cluster's primary changed during the operation, which may or may not have taken effect.
+    OutcomeUnknown,
     /// A later server gave a code that this version does not know. The message says what is wrong.
     Unknown,
 }
@@ -108,6 +112,8 @@ codes! {
     Unauthenticated = "unauthenticated",
     Forbidden = "forbidden",
     Unroutable = "unroutable",
+    NotPrimary = "notPrimary",
+    OutcomeUnknown = "outcomeUnknown",
 }
 
 impl Error {

@@ -21,7 +21,7 @@ pub struct TopicId(pub u64);
 )]
 pub struct GroupId(pub u64);
 
-/// Counts the broker's starts.
+/// Counts the broker's starts, or in a cluster its changes of primary.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -37,6 +37,11 @@ pub struct PartitionId {
 impl PartitionId {
     pub fn first_of(topic: TopicId) -> Self {
         Self { topic, index: 0 }
+    }
+
+    /// The Raft group that replicates it, in a cluster that has so many `stripes`.
+    pub fn stripe(self, stripes: u32) -> u32 {
+        (self.topic.0.wrapping_add(self.index.into()) % u64::from(stripes)) as u32
     }
 }
 

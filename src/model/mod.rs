@@ -4,6 +4,8 @@
 
 #[cfg(feature = "engine")]
 pub mod clock;
+#[cfg(feature = "engine")]
+pub mod cluster;
 pub mod codec;
 pub mod config;
 pub mod death;

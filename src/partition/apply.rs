@@ -28,6 +28,7 @@ impl Partition {
                 }
             }
             Record::Reserve { until } => self.log.reserve(*until),
+            Record::Resume => self.resume(),
             Record::SetWallOffset { wall_offset } => self.settings.set_clock(ClockReading {
                 time: at,
                 wall_offset: *wall_offset,

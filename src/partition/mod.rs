@@ -40,6 +40,7 @@ mod paging;
 mod record;
 mod recorder;
 mod recovery;
+mod replica;
 mod settings;
 #[cfg(test)]
 mod tests;

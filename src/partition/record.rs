@@ -142,6 +142,8 @@ pub enum Record {
         group: GroupId,
         position: Option<StoredPosition>,
     },
+    /// A new primary has taken over. It has the effect that a start has on a lone broker.
+    Resume,
 }
 
 impl Record {
@@ -270,6 +272,7 @@ codec_enum!(Record {
     21 => SetWallOffset { wall_offset },
     22 => SetPosition { group, position },
     23 => ConvertGroup { group },
+    24 => Resume,
 });
 codec_enum!(Retention { 0 => Acked, 1 => Limits });
 codec_enum!(RequeueReason { 0 => Retry, 1 => Refund, 2 => Reschedule });

@@ -10,6 +10,8 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::group::groups::Backlogs;
 use super::log::block::Block;
 use super::log::dedupe::DedupeChunk;
@@ -40,7 +42,7 @@ pub struct Snapshot {
     /// `None` if no message is retained.
     pub time_index: Option<TimeIndex>,
     /// The index of paged messages. `None` if no message needs an index.
-    pub extents: Option<Vec<u8>>,
+    pub extents: Option<Bytes>,
     /// `None` if there has never been a message.
     pub removed_until: Option<Offset>,
     pub positions: Option<SavedPositions>,
@@ -93,7 +95,7 @@ impl Partition {
             state,
             clock,
             time_index: (!retained.is_empty()).then(|| self.log.time_index().clone()),
-            extents: self.log.save_extents(self.settings.aging()),
+            extents: (self.log.save_extents(self.settings.aging())).map(Bytes::from),
             removed_until: (end > Offset::ZERO).then(|| self.log.removed_until()),
             positions: self.save_positions(),
             tail: self.log.blocks().unstored(retained),
@@ -168,7 +170,7 @@ impl Partition {
         self.groups.restore_backlogs(saved.backlogs);
     }
 
-    pub fn restore_block(&mut self, block: Block) -> Decoded<()> {
+    pub fn restore_block(&mut self, block: Rc<Block>) -> Decoded<()> {
         self.log.restore_block(block)
     }
 

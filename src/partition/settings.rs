@@ -75,6 +75,10 @@ impl PartitionSettings {
         self.config = config;
     }
 
+    pub fn set_boot(&mut self, boot: Boot) {
+        self.boot = boot;
+    }
+
     pub fn set_aging(&mut self, aging: Aging) {
         self.aging = aging;
     }

@@ -12,12 +12,15 @@
 //! messages that they have shown, so they reserve offsets ahead in a synced record. No offset is
 //! then given out twice.
 //!
+//! In a cluster, "synced" means on a majority of the nodes, and a `write` topic waits for that too.
+//!
 //! Invariant: replies become due in the order that they came. Among those that are due in one poll,
 //! confirms are sent last.
 
 use std::collections::VecDeque;
 
-use super::persistence::journal::{Journal, JournalBatchId};
+use super::persistence::journal::JournalBatchId;
+use super::persistence::log::Log;
 use super::replies::{DurabilityWait, PendingReply};
 use crate::model::config::Durability;
 use crate::model::error::Error;
@@ -25,7 +28,7 @@ use crate::model::ids::Offset;
 use crate::model::time::Time;
 use crate::partition::Partition;
 
-/// Its methods take the shard's journal, which a broker with no data directory lacks.
+/// Its methods take the shard's log, which a broker with no data directory lacks.
 #[derive(Default)]
 pub struct CommitQueue {
     held: VecDeque<HeldReply>,
@@ -57,10 +60,10 @@ pub struct HeldReply {
 
 impl CommitQueue {
     /// Moves the records that the partition has made into the journal's open batch.
-    pub fn append_to_journal(&mut self, partition: &mut Partition, journal: Option<&Journal>) {
+    pub fn append_to_log(&mut self, partition: &mut Partition, log: Option<Log<'_>>) {
         for entry in partition.drain_records() {
-            if let Some(journal) = journal {
-                self.last_batch = journal.append(&entry);
+            if let Some(log) = log {
+                self.last_batch = log.append(&entry);
             }
         }
     }
@@ -69,12 +72,12 @@ impl CommitQueue {
     pub fn hold(
         &mut self,
         partition: &mut Partition,
-        journal: Option<&Journal>,
+        log: Option<Log<'_>>,
         replies: impl Iterator<Item = (DurabilityWait, PendingReply)>,
         now: Time,
     ) {
-        let is_unreserved = journal.is_some_and(|it| self.reserve_offsets(partition, it, now));
-        self.append_to_journal(partition, journal);
+        let is_unreserved = log.is_some_and(|it| self.reserve_offsets(partition, it, now));
+        self.append_to_log(partition, log);
         let durability = partition.config().durability;
         let batch = match durability {
             Some(Durability::Memory) if !is_unreserved => JournalBatchId::default(),
@@ -84,8 +87,8 @@ impl CommitQueue {
             let needs_sync = wait == DurabilityWait::Synced
                 || durability == Some(Durability::Fsync)
                 || is_unreserved;
-            if let Some(journal) = journal.filter(|_| needs_sync) {
-                journal.request_sync(batch);
+            if let Some(log) = log.filter(|_| needs_sync) {
+                log.request_sync(batch);
             }
             self.held.push_back(HeldReply {
                 reply,
@@ -101,9 +104,9 @@ impl CommitQueue {
     pub fn pop_durable(
         &mut self,
         partition: &mut Partition,
-        journal: Option<&Journal>,
+        log: Option<Log<'_>>,
     ) -> Option<HeldReply> {
-        let held = self.held.pop_front_if(|it| it.is_durable(journal))?;
+        let held = self.held.pop_front_if(|it| it.is_durable(log))?;
         partition.commit(held.end);
         if let PendingReply::Appended(.., intake) = &held.reply {
             self.unconfirmed_bytes -= intake.bytes;
@@ -116,8 +119,8 @@ impl CommitQueue {
     }
 
     /// Whether the oldest reply still waits for the journal.
-    pub fn is_waiting(&self, journal: Option<&Journal>) -> bool {
-        self.held.front().is_some_and(|it| !it.is_durable(journal))
+    pub fn is_waiting(&self, log: Option<Log<'_>>) -> bool {
+        self.held.front().is_some_and(|it| !it.is_durable(log))
     }
 
     /// For a publish whose reply is about to be held.
@@ -143,16 +146,18 @@ impl CommitQueue {
     /// Reserves offsets ahead for messages that are shown before they are synced. Returns whether
     /// the newest ones lie beyond every reservation that is synced, and so must wait for a sync
     /// after all.
-    fn reserve_offsets(&mut self, partition: &mut Partition, journal: &Journal, now: Time) -> bool {
-        if partition.config().durability == Some(Durability::Fsync) || !partition.has_uncommitted()
-        {
+    fn reserve_offsets(&mut self, partition: &mut Partition, log: Log<'_>, now: Time) -> bool {
+        let config = partition.config();
+        let is_always_synced = config.durability == Some(Durability::Fsync)
+            || (config.is_durable() && log.is_replicated());
+        if is_always_synced || !partition.has_uncommitted() {
             return false;
         }
-        if journal.is_synced(self.reservation.batch) {
+        if log.is_synced(self.reservation.batch) {
             self.reserved_until = self.reservation.until;
         }
         if let Some(until) = partition.reserve_offsets(now) {
-            self.append_to_journal(partition, Some(journal));
+            self.append_to_log(partition, Some(log));
             let batch = self.last_batch;
             self.reservation = OffsetReservation { until, batch };
         }
@@ -161,10 +166,10 @@ impl CommitQueue {
 }
 
 impl HeldReply {
-    fn is_durable(&self, journal: Option<&Journal>) -> bool {
-        journal.is_none_or(|journal| match self.needs_sync {
-            true => journal.is_synced(self.batch),
-            false => journal.is_written(self.batch),
+    fn is_durable(&self, log: Option<Log<'_>>) -> bool {
+        log.is_none_or(|log| match self.needs_sync {
+            true => log.is_synced(self.batch),
+            false => log.is_written(self.batch),
         })
     }
 }

@@ -8,11 +8,21 @@ use crate::model::ids::Offset;
 pub fn apply(shard: &Shard, runtime: &mut PartitionRuntime, spec: PartitionSpec) {
     let id = runtime.partition.id();
     let now = shard.shared.now().max(runtime.partition.logged_at());
-    runtime.recall_offers(now);
+    if runtime.standby_spec.is_none() {
+        runtime.recall_offers(now);
+    }
     let served = spec.groups.iter().filter(|(group, _)| !group.is_position);
     let served = served.map(|(_, handle)| handle).collect();
     runtime.dispatchers.set_groups(served, id.index);
     runtime.tier = shard.shared.tiers.find_or_add(&spec.config.tier);
+    if let Some(replication) = shard.replication() {
+        let Some(boot) = replication.primary_boot() else {
+            return apply_on_standby(shard, runtime, spec);
+        };
+        if runtime.standby_spec.take().is_some() {
+            runtime.partition.take_over(boot, now);
+        }
+    }
 
     let messages_before = runtime.partition.retained().len();
     let groups = Vec::from_iter(spec.groups.into_iter().map(|(group, _)| group));
@@ -21,7 +31,7 @@ pub fn apply(shard: &Shard, runtime: &mut PartitionRuntime, spec: PartitionSpec)
     }
     runtime.partition.set_aging(&shard.aging.borrow());
     runtime.partition.configure(spec.config, &groups, now);
-    runtime.append_to_journal(shard.journal());
+    runtime.append_to_log(shard.log());
     // A group that is still dormant has not changed.
     for group in runtime.partition.awake_groups() {
         runtime.dispatchers.of(group).configure(&runtime.partition);
@@ -50,12 +60,33 @@ pub fn apply(shard: &Shard, runtime: &mut PartitionRuntime, spec: PartitionSpec)
     shard.wake();
 }
 
+/// It keeps the topic's capacity and rate up to date, which a new primary needs before it has
+/// visited the partition.
+fn apply_on_standby(shard: &Shard, runtime: &mut PartitionRuntime, spec: PartitionSpec) {
+    runtime.partition.configure_replica(spec.config.clone());
+    runtime.partition.tick_replica();
+    if runtime.partition.id().index == 0 {
+        runtime.handle.admission().configure(&spec.config);
+    }
+    runtime.standby_spec = Some(Box::new(spec));
+    accounting::update(shard, runtime);
+}
+
+/// A new primary takes a partition over when it first has work for it.
+#[inline]
+pub fn take_over_if_needed(shard: &Shard, runtime: &mut PartitionRuntime) {
+    if let Some(spec) = &runtime.standby_spec {
+        apply(shard, runtime, PartitionSpec::clone(spec));
+    }
+}
+
 pub fn apply_aging(shard: &Shard, runtime: &mut PartitionRuntime, aging: &Aging) {
     if shard.run_queue.is_serving() {
+        take_over_if_needed(shard, runtime);
         let now = shard.shared.now();
         runtime.recall_offers(now);
         runtime.partition.change_aging(aging, now);
-        runtime.append_to_journal(shard.journal());
+        runtime.append_to_log(shard.log());
     } else {
         runtime.partition.set_aging(aging);
     }

@@ -12,7 +12,7 @@ use futures_util::future::{Either, pending, select};
 
 use super::Shard;
 use super::command::{Command, PartitionCommand};
-use super::persistence::journal::Journal;
+use super::persistence::log::Log;
 use super::poll::poll_partition;
 use super::run_queue::JournalTurn;
 use super::runtime::{PartitionRuntime, Scratch};
@@ -174,16 +174,16 @@ impl EventLoop {
     }
 
     fn has_journal_lines(&self) -> bool {
-        self.shard.journal().is_some_and(Journal::has_lines)
+        self.shard.log().is_some_and(Log::has_lines)
     }
 
     /// Polls a partition that has waited for its publisher's share of the journal, if one may go on
     /// now. Returns whether one could.
     fn give_journal_turn(&mut self, now: Time) -> bool {
         let shard = &self.shard;
-        let Some(id) = (shard.journal())
-            .filter(|journal| journal.has_lines())
-            .and_then(|journal| journal.next_turn(shard.shared.is_disk_full(), now))
+        let Some(id) = (shard.log())
+            .filter(|log| log.has_lines())
+            .and_then(|log| log.next_turn(shard.shared.is_disk_full(), now))
         else {
             return false;
         };
@@ -264,8 +264,8 @@ impl EventLoop {
     fn start_closing(&self) {
         let shard = &self.shard;
         shard.run_queue.start_closing();
-        if let Some(journal) = shard.journal() {
-            journal.set_paused(false);
+        if let Some(store) = shard.store() {
+            store.journal.set_paused(false);
         }
         shard.partitions.for_each(|runtime| {
             runtime.close();
@@ -275,12 +275,12 @@ impl EventLoop {
 
     async fn close_storage(&self) {
         let shard = &self.shard;
-        if let Some(journal) = shard.journal().filter(|_| shard.run_queue.is_serving()) {
+        if let Some(store) = shard.store().filter(|_| shard.run_queue.is_serving()) {
             shard.partitions.for_each(|runtime| {
                 runtime.partition.close(shard.shared.now());
-                runtime.append_to_journal(Some(journal));
+                runtime.append_to_log(shard.log());
             });
-            journal.close().await;
+            store.journal.close().await;
         }
     }
 }

@@ -6,6 +6,7 @@
 //! | [`PartitionTable`] | holds each partition with its [`PartitionRuntime`] |
 //! | [`RunQueue`] | says which partition is polled next |
 //! | [`Store`] | the journal, checkpoints and the block cache, if there is a data directory |
+//! | [`Replication`] | what a shard has only in a cluster |
 //! | [`Prober`] | tries again the segments that have had their partitions fenced off |
 //! | [`Local`] | gathers what the shard's tasks send to other shards |
 //! | [`Meter`] | latencies, busy time and memory |
@@ -40,6 +41,7 @@ mod persistence;
 mod poll;
 mod promise;
 mod recovery;
+pub mod replication;
 mod replies;
 mod run_queue;
 mod runtime;
@@ -80,13 +82,15 @@ pub use self::persistence::backup_guard::BackupGuard;
 use self::persistence::checkpointer::Checkpointer;
 use self::persistence::disk_shares;
 pub use self::persistence::disk_space;
-use self::persistence::journal::Journal;
+pub use self::persistence::journal::JournalBatchId;
+use self::persistence::log::Log;
 use self::persistence::prober::Prober;
 pub use self::persistence::sizes::Sizes;
 use self::persistence::store::Store;
 pub use self::persistence::store::start_storage;
 pub use self::promise::{BatchEntry, Promise};
 pub use self::recovery::{LoggedTimes, Recovery};
+use self::replication::Replication;
 use self::run_queue::RunQueue;
 use self::runtime::PartitionRuntime;
 pub use self::runtime::PartitionSpec;
@@ -114,11 +118,14 @@ pub struct Shard {
     /// The data directory. The store is opened in it after recovery.
     dir: Option<Dir>,
     store: OnceCell<Store>,
+    replication: OnceCell<Replication>,
     prober: Prober,
     mover: OnceCell<Mover>,
     /// How partitions measure ages.
     aging: RefCell<Aging>,
     has_sockets: Cell<bool>,
+    /// Whether its store has been opened, and the new generation committed.
+    is_running: Cell<bool>,
 }
 
 /// What the broker and the server ask of a shard.
@@ -141,12 +148,17 @@ impl Shard {
             meter: Meter::default(),
             dir,
             store: OnceCell::new(),
+            replication: OnceCell::new(),
             prober: Prober::default(),
             mover: OnceCell::new(),
             aging: RefCell::default(),
             has_sockets: Cell::new(false),
+            is_running: Cell::new(false),
         });
-        local.scope(Box::pin(async { EventLoop::new(shard).run().await }))
+        local.scope(Box::pin(async move {
+            EventLoop::new(shard.clone()).run().await;
+            replication::wind_down(&shard).await;
+        }))
     }
 
     /// Starts polling partitions, once the new generation is committed.
@@ -155,10 +167,25 @@ impl Shard {
         self.run_queue.start_serving();
         self.wake();
         if self.store().is_some() {
-            self.host.spawn(Box::pin(Checkpointer::run(self.clone())));
-            self.host.spawn(Box::pin(Prober::run(self.clone())));
+            self.start_upkeep();
             self.host.spawn(Box::pin(disk_shares::run(self.clone())));
         }
+    }
+
+    /// Starts the tasks that look after its files. A standby has them too.
+    pub fn start_upkeep(self: &Rc<Self>) {
+        if !self.is_running.replace(true) {
+            self.host.spawn(Box::pin(Checkpointer::run(self.clone())));
+            self.host.spawn(Box::pin(Prober::run(self.clone())));
+        }
+    }
+
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    pub fn shared(&self) -> &Arc<Shared> {
+        &self.shared
     }
 
     pub fn host(&self) -> &Rc<dyn Host> {
@@ -170,7 +197,6 @@ impl Shard {
     }
 
     /// From now on, the event loop also looks at sockets while it spins.
-    #[cfg(feature = "server")]
     pub fn note_sockets(&self) {
         self.has_sockets.set(true);
     }
@@ -212,6 +238,9 @@ impl Shard {
 
     /// Changes how every partition measures ages.
     pub fn set_aging(&self, aging: Aging) {
+        if *self.aging.borrow() == aging {
+            return;
+        }
         self.partitions
             .for_each(|runtime| configure::apply_aging(self, runtime, &aging));
         self.aging.replace(aging);
@@ -275,8 +304,19 @@ impl Shard {
         self.store().expect("the shard has a data directory")
     }
 
-    fn journal(&self) -> Option<&Journal> {
-        self.store().map(|store| &store.journal)
+    #[inline]
+    fn log(&self) -> Option<Log<'_>> {
+        self.store().map(|store| Log {
+            journal: &store.journal,
+            proposals: self.replication().map(|it| &it.proposals),
+            shares: &store.shares,
+        })
+    }
+
+    /// `None` on a lone broker.
+    #[inline]
+    pub fn replication(&self) -> Option<&Replication> {
+        self.replication.get()
     }
 
     /// Wakes the event loop. Only the shard's other tasks need to.
@@ -298,15 +338,22 @@ impl Shard {
         })
     }
 
-    /// Called when the journal has written or synced a batch, or has room again. It has the
-    /// partitions polled that can now go on.
+    /// Called when the journal has written or synced a batch, or has room again.
     fn on_journal_progress(&self) {
-        if let Some(journal) = self.journal() {
-            journal.release_shares();
+        if let Some(replication) = self.replication() {
+            replication.logs.on_journal_progress();
+        }
+        self.on_log_progress();
+    }
+
+    /// Has the partitions polled that can now go on.
+    fn on_log_progress(&self) {
+        if let Some(log) = self.log() {
+            log.release_shares();
         }
         for id in self.run_queue.take_waiting_for_journal() {
             self.partitions.with(id, |runtime| {
-                let must_wait = runtime.commits.is_waiting(self.journal());
+                let must_wait = runtime.commits.is_waiting(self.log());
                 self.run_queue.resume_after_journal(runtime, must_wait);
             });
         }

@@ -10,12 +10,13 @@ use super::ingress::capacity::Load;
 use super::latency::Latency;
 use super::operation::{PendingOperation, Reply};
 use super::persistence::disk_space::disk_full;
-use super::persistence::journal::{Append, Deferral, Journal};
+use super::persistence::journal::{Append, Deferral};
+use super::persistence::log::Log;
 use super::persistence::loader::Loader;
 use super::replies::{DurabilityWait, Intake, PendingReply};
 use super::run_queue::JournalTurn;
 use super::runtime::{PartitionRuntime, Scratch};
-use super::{Shard, accounting};
+use super::{Shard, accounting, configure};
 use crate::model::error::{Error, ErrorKind};
 use crate::model::time::Time;
 use crate::partition::{Stall, Turn};
@@ -43,6 +44,7 @@ pub fn poll_partition(
     scratch: &mut Scratch,
     now: Time,
 ) {
+    configure::take_over_if_needed(shard, runtime);
     let now = now.max(runtime.partition.logged_at());
     runtime
         .partition
@@ -85,16 +87,16 @@ impl PartitionPoll<'_> {
         // Leases that have run out end here, and messages that are too old expire.
         self.run_step(|runtime, turn| runtime.partition.tick(turn));
         self.drop_overflow(droppable_end);
-        self.journal_and_hold_replies();
+        self.log_and_hold_replies();
         // A `memory` topic waits for no write, so this commits at once, and this poll delivers.
         self.commit_durable();
 
         self.run_operations();
-        self.journal_and_hold_replies();
+        self.log_and_hold_replies();
         self.commit_durable();
 
         self.deliver(self.runtime.partition.committed() > end_before);
-        self.journal_and_hold_replies();
+        self.log_and_hold_replies();
         self.start_movers();
         #[cfg(test)]
         if self.shard.host.is_simulated() {
@@ -159,12 +161,12 @@ impl PartitionPoll<'_> {
         let now = self.turn.now;
         let is_durable = self.runtime.partition.config().is_durable();
         let shard = self.shard;
-        let journal = shard.journal().filter(|_| is_durable);
-        let is_disk_full = journal.is_some() && self.shard.shared.is_disk_full();
+        let log = shard.log().filter(|_| is_durable);
+        let is_disk_full = log.is_some() && self.shard.shared.is_disk_full();
         let has_turn = self.runtime.run_state.turn == JournalTurn::Come;
         if has_turn {
             self.runtime.run_state.turn = JournalTurn::NotInLine;
-        } else if journal.is_some_and(|it| !is_disk_full && !self.is_admitted_to(it)) {
+        } else if log.is_some_and(|it| !is_disk_full && !self.is_admitted_to(it)) {
             return;
         }
 
@@ -187,8 +189,8 @@ impl PartitionPoll<'_> {
         let bytes = taken.messages.len();
         let appended = partition.append(taken.messages, sequence, now);
         let messages = partition.end() - appended.first;
-        if let Some(journal) = journal {
-            self.runtime.append_to_journal(Some(journal));
+        if let Some(log) = log {
+            self.runtime.append_to_log(Some(log));
             let append = Append {
                 partition: id,
                 publisher: batch.publisher,
@@ -196,7 +198,7 @@ impl PartitionPoll<'_> {
                 unconfirmed_bytes: self.runtime.commits.unconfirmed_bytes(),
                 has_more: taken.has_more,
             };
-            journal.charge(append, now);
+            log.charge(append, now);
         }
         self.runtime.commits.note_appended(bytes);
         let intake = Intake {
@@ -212,7 +214,7 @@ impl PartitionPoll<'_> {
 
     /// Whether there is a batch, and the journal has room for it. If it has none, the partition is
     /// polled again when it has.
-    fn is_admitted_to(&mut self, journal: &Journal) -> bool {
+    fn is_admitted_to(&mut self, log: Log<'_>) -> bool {
         let runtime = &mut *self.runtime;
         if runtime.run_state.turn == JournalTurn::Waiting {
             return false;
@@ -227,7 +229,7 @@ impl PartitionPoll<'_> {
             unconfirmed_bytes: runtime.commits.unconfirmed_bytes(),
             has_more: oldest.has_more,
         };
-        match journal.admit(append, self.turn.now) {
+        match log.admit(append, self.turn.now) {
             Ok(()) => return true,
             Err(Deferral::OwnShare) => self.shard.run_queue.wait_for_journal(runtime),
             Err(Deferral::InLine) => runtime.run_state.turn = JournalTurn::Waiting,
@@ -237,10 +239,10 @@ impl PartitionPoll<'_> {
 
     /// Puts the records made so far in the journal. The replies that depend on them go to the
     /// commit queue.
-    fn journal_and_hold_replies(&mut self) {
+    fn log_and_hold_replies(&mut self) {
         self.runtime.commits.hold(
             &mut self.runtime.partition,
-            self.shard.journal(),
+            self.shard.log(),
             self.scratch.replies.take_waiting(),
             self.turn.now,
         );
@@ -248,11 +250,11 @@ impl PartitionPoll<'_> {
 
     /// Commits what the journal has made durable. Those replies go out at the end of the poll.
     fn commit_durable(&mut self) {
-        let journal = self.shard.journal();
+        let log = self.shard.log();
         let runtime = &mut *self.runtime;
-        while let Some(held) = runtime.commits.pop_durable(&mut runtime.partition, journal) {
+        while let Some(held) = runtime.commits.pop_durable(&mut runtime.partition, log) {
             // A reply whose records were synced already has not waited.
-            if held.needs_sync && journal.is_some() && self.turn.now > held.since {
+            if held.needs_sync && log.is_some() && self.turn.now > held.since {
                 let wait = self.turn.now - held.since;
                 self.shard
                     .meter
@@ -273,7 +275,12 @@ impl PartitionPoll<'_> {
                         self.poll_again();
                     }
                     let reply = PendingReply::Operation(Box::new(pending.finish(outcome)));
-                    self.scratch.replies.push(requirements.durability, reply);
+                    // A record that has not committed may be undone, so no reply may show it.
+                    let wait = match self.shard.replication() {
+                        Some(_) => DurabilityWait::Synced,
+                        None => requirements.durability,
+                    };
+                    self.scratch.replies.push(wait, reply);
                 }
                 // It only waits for a change, and its caller has left.
                 Err(Stall::AwaitingChange) if pending.is_cancelled() => {}
@@ -429,7 +436,7 @@ impl PartitionPoll<'_> {
 
     fn schedule_next_poll(&mut self) {
         let run_queue = &self.shard.run_queue;
-        if self.runtime.commits.is_waiting(self.shard.journal()) {
+        if self.runtime.commits.is_waiting(self.shard.log()) {
             run_queue.wait_for_journal(self.runtime);
         } else if !self.runtime.commits.is_empty() {
             run_queue.schedule(self.runtime);

@@ -12,12 +12,14 @@ use crate::model::error::Result;
 use crate::model::limits::DEFAULT_NAMESPACE_ALIAS;
 use crate::model::time::{ClockReading, Time};
 use crate::partition::{Boot, Partition};
-use crate::storage::{self, Dir, FileName, FreshIds, Generation, Recovered, SegmentFault};
+use crate::storage::{self, Dir, FileName, FreshIds, Generation, LogRecovery, SegmentFault};
 
 /// What every shard needs to know at a start.
 pub struct Recovery {
     pub boot: Boot,
     pub old: Generation,
+    /// Whether a cluster's node wrote it.
+    pub was_replicated: bool,
     pub files: BTreeMap<FileName, u64>,
     /// Where offsets go on from, at the first start after a restore.
     pub fresh_ids: Option<FreshIds>,
@@ -26,10 +28,20 @@ pub struct Recovery {
 }
 
 /// What a shard's recovered partitions know of the time.
+#[derive(Clone, Copy, Default)]
 pub struct LoggedTimes {
     pub last_record: Time,
     /// The last change of the wall offset.
     pub last_step: ClockReading,
+}
+
+impl LoggedTimes {
+    pub(super) fn including(self, partition: &Partition) -> Self {
+        Self {
+            last_record: self.last_record.max(partition.logged_at()),
+            last_step: std::cmp::max_by_key(self.last_step, partition.clock(), |it| it.time),
+        }
+    }
 }
 
 impl Recovery {
@@ -41,11 +53,17 @@ impl Recovery {
             self.read_files(shard, dir, runtimes.iter_mut().map(|it| &mut **it))
                 .await?;
         }
-        let partitions = || runtimes.iter().map(|runtime| &runtime.partition);
-        let last_record = partitions().map(Partition::logged_at).max();
-        let last_step = partitions().map(Partition::clock).max_by_key(|it| it.time);
+        let partitions = runtimes.iter().map(|runtime| &runtime.partition);
+        let logged = partitions.fold(LoggedTimes::default(), LoggedTimes::including);
         // What this logs needs no journal, since the new generation's first checkpoint covers it.
         for (mut runtime, spec) in runtimes.into_iter().zip(specs) {
+            match shard.replication() {
+                None => runtime.partition.resume(),
+                Some(replication) => {
+                    replication.note_logged(&runtime.partition);
+                    runtime.standby_spec = Some(Box::new(spec.clone()));
+                }
+            }
             if let Some(fresh) = self.fresh_ids {
                 runtime.partition.skip_past_unknown_end(fresh.offset());
             }
@@ -58,10 +76,7 @@ impl Recovery {
             }
             shard.partitions.insert(runtime);
         }
-        Ok(LoggedTimes {
-            last_record: last_record.unwrap_or_default(),
-            last_step: last_step.unwrap_or_default(),
-        })
+        Ok(logged)
     }
 
     /// It looks only at the listing of the directory, so a start reads no segment.
@@ -87,16 +102,11 @@ impl Recovery {
         let is_unmoved = self.old.shards as usize == shard.shared.shard_count();
         let old_shards =
             (0..self.old.shards).filter(|old| !is_unmoved || *old as usize == shard.index);
-        let targets = runtimes.map(|runtime| {
-            let target = Recovered {
-                partition: &mut runtime.partition,
-                segments: &mut runtime.segments,
-            };
-            (target.partition.id(), target)
-        });
+        let targets = runtimes.map(|runtime| (runtime.partition.id(), runtime.as_recovered()));
         let dir = dir.salted(self.old.salt);
         let mut targets = targets.collect();
-        storage::recover(&dir, self.old, &self.files, old_shards, &mut targets).await?;
-        Ok(())
+        let replication = shard.replication().filter(|_| self.was_replicated);
+        let logs = replication.map(|it| -> &dyn LogRecovery { &*it.logs });
+        storage::recover(&dir, self.old, &self.files, old_shards, &mut targets, logs).await
     }
 }

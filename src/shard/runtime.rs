@@ -13,7 +13,7 @@ use super::operation::PendingOperation;
 use super::overflow::OverflowState;
 use super::persistence::cache::Resident;
 use super::persistence::fence::Fence;
-use super::persistence::journal::Journal;
+use super::persistence::log::Log;
 use super::persistence::loader::ReadState;
 use super::replies::Replies;
 use super::run_queue::RunState;
@@ -21,9 +21,10 @@ use crate::model::config::TopicConfig;
 use crate::model::ids::Offset;
 use crate::model::time::Time;
 use crate::partition::{Boot, GroupSpec, Offer, Partition, Settlement};
-use crate::storage::Segment;
+use crate::storage::{Recovered, Segment};
 
 /// A partition as the catalog describes it to its shard.
+#[derive(Clone)]
 pub struct PartitionSpec {
     pub handle: Arc<PartitionHandle>,
     pub config: Arc<TopicConfig>,
@@ -51,6 +52,8 @@ pub struct PartitionRuntime {
     pub segments: Vec<Segment>,
     pub reads: ReadState,
     pub fence: Fence,
+    /// On a standby, and on a new primary until it has taken the partition over.
+    pub standby_spec: Option<Box<PartitionSpec>>,
     /// Only one of several partitions of a `dropOldest` topic has it.
     pub overflow: Option<Box<OverflowState>>,
     /// Only a topic's first partition has it, and only while it is not empty.
@@ -80,6 +83,7 @@ impl PartitionRuntime {
             segments: Vec::new(),
             reads: ReadState::default(),
             fence: Fence::default(),
+            standby_spec: None,
             overflow: None,
             #[cfg(feature = "server")]
             subscribers: None,
@@ -90,6 +94,13 @@ impl PartitionRuntime {
             run_state: RunState::default(),
             shrink_at: Time::ZERO,
         })
+    }
+
+    pub fn as_recovered(&mut self) -> Recovered<'_> {
+        Recovered {
+            partition: &mut self.partition,
+            segments: &mut self.segments,
+        }
     }
 
     /// The segment with this number, unless none of its messages is retained.
@@ -114,8 +125,8 @@ impl PartitionRuntime {
         }
     }
 
-    pub fn append_to_journal(&mut self, journal: Option<&Journal>) {
-        self.commits.append_to_journal(&mut self.partition, journal);
+    pub fn append_to_log(&mut self, log: Option<Log<'_>>) {
+        self.commits.append_to_log(&mut self.partition, log);
     }
 
     /// Takes the oldest batch from the mailbox. The memory and the capacity that it has reserved

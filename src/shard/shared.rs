@@ -57,6 +57,10 @@ pub struct Shared {
     /// While it is zero, a publish need not read its topic's own flag, which lies beside counts
     /// that another shard writes.
     pub(super) disk_limited_topics: AtomicUsize,
+    /// The same, on another node of the cluster.
+    is_replica_disk_full: AtomicBool,
+    /// How many stripes the cluster has. A lone broker has none.
+    stripes: OnceLock<u32>,
     is_closed: AtomicBool,
     failure: OnceLock<Error>,
     stopped: event_listener::Event,
@@ -83,6 +87,8 @@ impl Shared {
             tiers: Tiers::default(),
             is_disk_full: AtomicBool::new(false),
             disk_limited_topics: AtomicUsize::new(0),
+            is_replica_disk_full: AtomicBool::new(false),
+            stripes: OnceLock::new(),
             is_closed: AtomicBool::new(false),
             failure: OnceLock::new(),
             stopped: event_listener::Event::new(),
@@ -95,9 +101,18 @@ impl Shared {
     }
 
     /// The shard that owns a partition. Consecutive topics, and a topic's partitions, go round the
-    /// shards.
+    /// shards, or in a cluster round the stripes.
     pub fn shard_of(&self, partition: PartitionId) -> usize {
-        ((partition.topic.0 + u64::from(partition.index)) % self.shards.len() as u64) as usize
+        let place = match self.stripes.get() {
+            None => partition.topic.0 + u64::from(partition.index),
+            Some(stripes) => partition.stripe(*stripes).into(),
+        };
+        (place % self.shards.len() as u64) as usize
+    }
+
+    /// Makes this the broker of a cluster's node. It must come before any partition is made.
+    pub fn set_stripes(&self, stripes: u32) {
+        self.stripes.set(stripes).expect("it is set once");
     }
 
     #[inline]
@@ -206,6 +221,18 @@ impl Shared {
         }
     }
 
+    /// Has every shard stop at once, because this node is no longer to be a cluster's primary. What
+    /// its partitions have applied may never commit, so the node recovers them from its disk.
+    pub fn end_epoch(&self, cause: &str) {
+        let message = format!(
+            "this node has ceased to be the primary, because {cause}; the operation may or may not \
+             have taken effect"
+        );
+        if (self.failure.set(Error::new(ErrorKind::OutcomeUnknown, message))).is_ok() {
+            self.announce_stop();
+        }
+    }
+
     fn announce_stop(&self) {
         (0..self.shards.len()).for_each(|shard| self.send(shard, Command::Stop));
         self.stopped.notify(usize::MAX);
@@ -243,6 +270,16 @@ impl Shared {
     }
 
     pub fn is_disk_full(&self) -> bool {
+        self.is_own_disk_full() || self.is_replica_disk_full.load(Ordering::Relaxed)
+    }
+
+    pub fn is_own_disk_full(&self) -> bool {
         self.is_disk_full.load(Ordering::Relaxed)
+    }
+
+    pub fn set_replica_disk_full(&self, is_full: bool) {
+        if self.is_replica_disk_full.load(Ordering::Relaxed) != is_full {
+            self.is_replica_disk_full.store(is_full, Ordering::Relaxed);
+        }
     }
 }

@@ -15,6 +15,7 @@ use super::interner::ConfigInterner;
 use super::log::{LogReader, LogWriter};
 use super::names::FileName;
 use crate::model::clock::ClockState;
+use crate::model::cluster::Members;
 use crate::model::config::{GroupConfig, TopicConfig};
 use crate::model::error::Result;
 use crate::model::ids::{Epoch, GroupId, Offset, TopicId};
@@ -61,6 +62,10 @@ pub enum CatalogRecord {
     Exchange(ExchangeRecord),
     /// Replaces the one before.
     Clock(ClockState),
+    /// In a cluster. It replaces the one before.
+    Members(Members),
+    /// In a cluster: how far the records before it have followed the catalog's Raft log.
+    Applied(#[serde(with = "hex")] Vec<u8>),
     /// Ends the rewritten part of the file, so that one cut short is noticed.
     Generation(Generation),
 }
@@ -170,6 +175,9 @@ pub struct Catalog {
     pub topics: BTreeMap<TopicId, (TopicRecord, Vec<GroupRecord>)>,
     pub router: Router,
     pub clock: ClockState,
+    pub members: Members,
+    /// `None` unless a cluster's node wrote the catalog, and with it the current generation.
+    pub applied: Option<Vec<u8>>,
 }
 
 impl Catalog {
@@ -190,9 +198,9 @@ impl Catalog {
         let faults = file.dir().fault_count();
         loop {
             while let Some(frame) = reader.next().await? {
-                for record in serde_json::Deserializer::from_slice(frame.payload).into_iter() {
+                for record in CatalogRecord::decode_all(frame.payload) {
                     match record {
-                        Ok(mut record) if is_in_range(&record) => {
+                        Ok(mut record) => {
                             match &mut record {
                                 CatalogRecord::Topic(topic) => interner.share_topic(topic),
                                 CatalogRecord::Group(group) => interner.share_group(group),
@@ -200,8 +208,6 @@ impl Catalog {
                             }
                             self.apply(record);
                         }
-                        Ok(_) => file
-                            .report(frame.position, "a record has a number that is out of range")?,
                         Err(error) => file.report(frame.position, error)?,
                     }
                 }
@@ -231,6 +237,12 @@ impl Catalog {
         topics
             .chain(self.router.records().map(CatalogRecord::Exchange))
             .chain([CatalogRecord::Clock(self.clock.clone())])
+            .chain(self.applied.iter().flat_map(|applied| {
+                [
+                    CatalogRecord::Members(self.members.clone()),
+                    CatalogRecord::Applied(applied.clone()),
+                ]
+            }))
     }
 
     pub fn apply(&mut self, record: CatalogRecord) {
@@ -281,6 +293,8 @@ impl Catalog {
             }
             CatalogRecord::Exchange(record) => self.router.apply(record),
             CatalogRecord::Clock(clock) => self.clock = clock,
+            CatalogRecord::Members(members) => self.members = members,
+            CatalogRecord::Applied(applied) => self.applied = Some(applied),
             CatalogRecord::Generation(new) => {
                 // An id that a record has is taken, whatever this one says.
                 let next_topic = new.next_topic.max(*next_topic);
@@ -322,6 +336,8 @@ fn is_in_range(record: &CatalogRecord) -> bool {
         CatalogRecord::Schema { .. } | CatalogRecord::DeleteSchema { .. } => true,
         CatalogRecord::DeleteTopic { .. }
         | CatalogRecord::DeleteGroup { .. }
+        | CatalogRecord::Members(_)
+        | CatalogRecord::Applied(_)
         | CatalogRecord::Exchange(_) => true,
     }
 }
@@ -331,9 +347,22 @@ pub struct CatalogFile {
     rewritten_bytes: u64,
 }
 
-fn encode(record: &CatalogRecord, frame: &mut FrameBuffer) {
-    serde_json::to_writer(frame.out(), record).expect("catalog records are plain data");
-    frame.out().push(b'\n');
+impl CatalogRecord {
+    /// Adds it as a line of JSON.
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        serde_json::to_writer(&mut *out, self).expect("catalog records are plain data");
+        out.push(b'\n');
+    }
+
+    /// Reads lines that [`Self::encode`] wrote.
+    pub fn decode_all(lines: &[u8]) -> impl Iterator<Item = Result<Self, String>> {
+        let records = serde_json::Deserializer::from_slice(lines).into_iter();
+        records.map(|record| match record {
+            Ok(record) if is_in_range(&record) => Ok(record),
+            Ok(_) => Err("a record has a number that is out of range".to_owned()),
+            Err(error) => Err(error.to_string()),
+        })
+    }
 }
 
 impl CatalogFile {
@@ -346,13 +375,13 @@ impl CatalogFile {
         let mut log = LogWriter::new(dir.open(FileName::NewCatalog, Open::Create).await?, 0);
         let mut frame = FrameBuffer::default();
         for record in records {
-            encode(&record, &mut frame);
+            record.encode(frame.out());
             if frame.payload_bytes() >= IO_BYTES / 16 {
                 log.write(FrameKind::Data, &mut frame).await?;
                 frame.clear();
             }
         }
-        encode(&CatalogRecord::Generation(generation), &mut frame);
+        CatalogRecord::Generation(generation).encode(frame.out());
         log.write(FrameKind::Data, &mut frame).await?;
         log.sync().await?;
         dir.rename(FileName::NewCatalog, FileName::Catalog).await?;
@@ -366,7 +395,7 @@ impl CatalogFile {
     /// Adds `records` durably, all or none.
     pub async fn append(&mut self, records: &[CatalogRecord]) -> Result<()> {
         let mut frame = FrameBuffer::default();
-        records.iter().for_each(|record| encode(record, &mut frame));
+        records.iter().for_each(|record| record.encode(frame.out()));
         self.log.write(FrameKind::Data, &mut frame).await?;
         self.log.sync().await?;
         // The change is durable even if the seal cannot be written.

@@ -16,6 +16,7 @@ use super::names::FileName;
 use super::segment::Segment;
 use crate::model::codec::{Codec, Decoded, Malformed, Reader, put_bytes};
 use crate::model::error::Result;
+use crate::model::gather::Gather;
 use crate::model::ids::{Epoch, Offset, PartitionId};
 use crate::model::time::ClockReading;
 use crate::partition::{
@@ -32,6 +33,7 @@ const TIME_INDEX: u8 = 7;
 const REMOVED_UNTIL: u8 = 8;
 const POSITIONS: u8 = 9;
 const EXTENTS: u8 = 10;
+const RAFT_GROUP: u8 = 11;
 
 /// All that a checkpoint keeps of one partition.
 pub struct Image {
@@ -59,6 +61,44 @@ pub enum Part<'a> {
     RemovedUntil(Offset),
     Positions(SavedPositions),
     Extents(&'a [u8]),
+    /// In a cluster: the state of one Raft group. It belongs to no partition.
+    RaftGroup(&'a [u8]),
+}
+
+/// Writes one part, with its tag.
+type PutPart<'a> = Box<dyn FnOnce(&mut Gather) + 'a>;
+
+fn tagged<'a>(tag: u8, parts: &'a [impl Codec]) -> impl Iterator<Item = PutPart<'a>> {
+    parts.iter().map(move |part| -> PutPart<'a> {
+        Box::new(move |out| {
+            out.own().push(tag);
+            part.gather(out);
+        })
+    })
+}
+
+impl Image {
+    /// Its parts in the order that [`read_parts`] must meet them.
+    pub fn parts(&self) -> impl Iterator<Item = PutPart<'_>> {
+        let snapshot = &self.snapshot;
+        let first: PutPart<'_> = Box::new(|out| {
+            let out = out.own();
+            out.push(PARTITION);
+            (self.partition, self.stored_until).put(out);
+            self.segments.put(out);
+            put_bytes(&snapshot.state, out);
+        });
+        std::iter::once(first)
+            .chain(tagged(CLOCK, snapshot.clock.as_slice()))
+            .chain(tagged(TIME_INDEX, snapshot.time_index.as_slice()))
+            .chain(tagged(REMOVED_UNTIL, snapshot.removed_until.as_slice()))
+            .chain(tagged(POSITIONS, snapshot.positions.as_slice()))
+            .chain(tagged(EXTENTS, snapshot.extents.as_slice()))
+            .chain(tagged(BLOCK, &snapshot.tail))
+            .chain(tagged(DEDUPE, &snapshot.dedupe))
+            .chain(tagged(PREPARED_WRITE, &snapshot.prepared_writes))
+            .chain(tagged(TRANSACTION, &snapshot.transactions))
+    }
 }
 
 pub struct CheckpointWriter {
@@ -78,47 +118,25 @@ impl CheckpointWriter {
     }
 
     pub async fn add(&mut self, image: &Image) -> Result<()> {
-        let out = self.begin(PARTITION).await?;
-        (image.partition, image.stored_until).put(out);
-        image.segments.put(out);
-        put_bytes(&image.snapshot.state, out);
-        if let Some(clock) = &image.snapshot.clock {
-            clock.put(self.begin(CLOCK).await?);
-        }
-        if let Some(time_index) = &image.snapshot.time_index {
-            time_index.put(self.begin(TIME_INDEX).await?);
-        }
-        if let Some(removed_until) = &image.snapshot.removed_until {
-            removed_until.put(self.begin(REMOVED_UNTIL).await?);
-        }
-        if let Some(positions) = &image.snapshot.positions {
-            positions.put(self.begin(POSITIONS).await?);
-        }
-        if let Some(extents) = &image.snapshot.extents {
-            put_bytes(extents, self.begin(EXTENTS).await?);
-        }
-        for block in &image.snapshot.tail {
-            block.put(self.begin(BLOCK).await?);
-        }
-        for chunk in &image.snapshot.dedupe {
-            chunk.put(self.begin(DEDUPE).await?);
-        }
-        for prepared_write in &image.snapshot.prepared_writes {
-            self.begin(PREPARED_WRITE).await?;
-            prepared_write.gather(self.frame.gather());
-        }
-        for transaction in &image.snapshot.transactions {
-            transaction.put(self.begin(TRANSACTION).await?);
+        for put_part in image.parts() {
+            put_part(self.out().await?);
         }
         Ok(())
     }
 
-    async fn begin(&mut self, tag: u8) -> Result<&mut Vec<u8>> {
+    pub async fn add_raft_group(&mut self, state: &[u8]) -> Result<()> {
+        let out = self.out().await?.own();
+        out.push(RAFT_GROUP);
+        put_bytes(state, out);
+        Ok(())
+    }
+
+    /// Where the next part goes.
+    async fn out(&mut self) -> Result<&mut Gather> {
         if self.frame.payload_bytes() >= IO_BYTES / 4 {
             self.flush(FrameKind::Data).await?;
         }
-        self.frame.out().push(tag);
-        Ok(self.frame.out())
+        Ok(self.frame.gather())
     }
 
     async fn flush(&mut self, kind: FrameKind) -> Result<()> {
@@ -187,6 +205,7 @@ pub fn read_parts(payload: &[u8], mut restore: impl FnMut(Part<'_>) -> Decoded<(
             REMOVED_UNTIL => Part::RemovedUntil(input.get()?),
             POSITIONS => Part::Positions(input.get()?),
             EXTENTS => Part::Extents(input.bytes()?),
+            RAFT_GROUP => Part::RaftGroup(input.bytes()?),
             _ => return Err(Malformed("unknown kind of checkpoint part")),
         })?;
     }

@@ -4,7 +4,7 @@
 //! Readers [report](Dir::report) the damage that they find. That ends a recovery, while a lenient
 //! directory notes it and lets them go on, so the same readers serve a start, a check and a repair.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io;
@@ -28,6 +28,8 @@ pub const CUT_SHORT: &str = "the file is cut short";
 pub struct Dir {
     disk: Rc<dyn Disk>,
     salt: u64,
+    /// Whether it belongs to a cluster's node, which is replaced and not repaired.
+    is_member: Rc<Cell<bool>>,
     /// Only a lenient directory has them.
     faults: Option<Rc<RefCell<Vec<Fault>>>>,
 }
@@ -52,8 +54,18 @@ impl Dir {
         Self {
             disk,
             salt: 0,
+            is_member: Rc::default(),
             faults: None,
         }
+    }
+
+    /// It holds for every clone.
+    pub fn mark_as_member(&self) {
+        self.is_member.set(true);
+    }
+
+    pub fn path(&self) -> &std::path::Path {
+        self.disk.path()
     }
 
     /// The same directory, with the salt from its catalog.
@@ -109,13 +121,18 @@ impl Dir {
 
     pub fn damaged(&self, name: FileName, position: u64, what: impl Display) -> Error {
         let fix = match name {
-            FileName::Segment { .. } => "Put a good copy of the file back, or stop the broker and",
-            _ => "Restore a backup, or",
+            _ if self.is_member.get() => {
+                "If the cluster's other nodes are well, empty this node's data directory and start \
+                 it again"
+            }
+            FileName::Segment { .. } => {
+                "Put a good copy of the file back, or stop the broker and run `tolva repair` to \
+                 salvage the rest"
+            }
+            _ => "Restore a backup, or run `tolva repair` to salvage the rest",
         };
-        let message = format!(
-            "{} is damaged at byte {position}: {what}. {fix} run `tolva repair` to salvage the rest",
-            self.place(name)
-        );
+        let place = self.place(name);
+        let message = format!("{place} is damaged at byte {position}: {what}. {fix}");
         Error::new(ErrorKind::Damaged, message)
     }
 

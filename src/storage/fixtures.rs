@@ -150,6 +150,7 @@ impl RecordKinds {
             Part::RemovedUntil(_) => 8,
             Part::Positions(_) => 9,
             Part::Extents(_) => 10,
+            Part::RaftGroup(_) => 11,
         };
         self.note_tag("checkpoint part", tag, |tag| {
             knows_tag(read_parts(&[tag], |_| Ok(())))

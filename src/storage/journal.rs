@@ -5,6 +5,7 @@
 //! be told from a crash.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use super::dir::{Dir, File};
 use super::disk::Open;
@@ -183,13 +184,13 @@ pub fn numbers(files: &BTreeMap<FileName, u64>, journal: JournalId) -> Vec<u64> 
         .collect()
 }
 
-/// Reads a shard's journal from `from` to its end.
+/// Reads the batches of a shard's journal from `from` to its end.
 pub async fn replay(
     dir: &Dir,
     journal: JournalId,
     mut from: JournalPosition,
     files: &BTreeMap<FileName, u64>,
-    mut apply: impl FnMut(Entry) -> Decoded<()>,
+    mut apply: impl FnMut(&[u8]) -> Decoded<()>,
 ) -> Result<()> {
     let name = |number| journal.file_name(number);
     let numbers = numbers(files, journal);
@@ -222,7 +223,7 @@ pub async fn replay_file(
     file: &File,
     from: u64,
     is_whole: bool,
-    mut apply: impl FnMut(Entry) -> Decoded<()>,
+    mut apply: impl FnMut(&[u8]) -> Decoded<()>,
 ) -> Result<bool> {
     let length = file.length().await?;
     let mut head = LogReader::new(file, 0, FIRST_BATCH);
@@ -236,15 +237,7 @@ pub async fn replay_file(
         match reader.next().await? {
             Some(frame) if frame.kind == FrameKind::End => break true,
             Some(frame) => {
-                // An error in one partition's record must not stop the other partitions' records.
-                let mut applied = Ok(());
-                let decoded = read_batch(frame.payload, |entry| {
-                    applied = applied.and(apply(entry));
-                    Ok(())
-                });
-                applied
-                    .and(decoded)
-                    .or_else(|what| file.report(frame.position, what))?;
+                apply(frame.payload).or_else(|what| file.report(frame.position, what))?;
             }
             None => {
                 let has_more = match is_whole && !is_short {
@@ -269,10 +262,31 @@ pub async fn replay_file(
     Ok(has_ended)
 }
 
+/// Reads partitions' records. An error in applying one does not stop the others.
 pub fn read_batch(payload: &[u8], mut apply: impl FnMut(Entry) -> Decoded<()>) -> Decoded<()> {
     let mut input = Reader(payload);
+    let mut applied = Ok(());
     while !input.is_empty() {
-        apply(input.get()?)?;
+        match input.get() {
+            Ok(entry) => applied = applied.and(apply(entry)),
+            Err(what) => return applied.and(Err(what)),
+        }
+    }
+    applied
+}
+
+/// Reads back the batches that have been written in `span` of a file.
+pub async fn read_span(
+    dir: &Dir,
+    name: FileName,
+    span: Range<u64>,
+    mut read: impl FnMut(&[u8]) -> Decoded<()>,
+) -> Result<()> {
+    let file = dir.open(name, Open::Read).await?;
+    let mut reader = LogReader::new(&file, span.start, span.end);
+    while reader.position() < span.end {
+        let frame = reader.expect().await?;
+        read(frame.payload).map_err(|what| file.damaged(frame.position, what))?;
     }
     Ok(())
 }

@@ -19,6 +19,7 @@ mod journal;
 mod log;
 mod migration;
 mod names;
+mod node;
 mod recovery;
 mod restore;
 #[cfg_attr(
@@ -33,15 +34,16 @@ pub use archive::ArchiveReader;
 pub use archive::{Omission, Progress};
 pub use backup::{BackupFiles, BackupPoint};
 pub use catalog::{Catalog, CatalogFile, CatalogRecord, Generation, GroupRecord, TopicRecord};
-pub use checkpoint::{CheckpointWriter, Image};
+pub use checkpoint::{CheckpointWriter, Image, Part, read_parts};
 pub use dir::Dir;
 pub use disk::{Disk, DiskFile, DiskSpace, Io, Open};
-pub use frame::{ALIGNMENT, FrameBuffer};
+pub use frame::{ALIGNMENT, FORMAT_VERSION, FrameBuffer};
 pub use fresh_ids::FreshIds;
 pub use interner::ConfigInterner;
-pub use journal::{JournalFile, JournalId, JournalPosition};
+pub use journal::{JournalFile, JournalId, JournalPosition, read_batch, read_span};
 pub use names::FileName;
-pub use recovery::{Recovered, recover};
+pub use node::{MAX_STRIPES, NodeFile};
+pub use recovery::{LogRecovery, Recovered, recover};
 pub use restore::restore;
 pub use segment::{CompactionError, Segment, SegmentFault, Segments};
 

@@ -11,6 +11,9 @@ pub enum FileName {
     NewCatalog,
     /// The catalog of a restore that has not finished.
     RestoredCatalog,
+    /// Says which node of which cluster the directory belongs to. A lone broker has none.
+    Node,
+    NewNode,
     /// Space that is freed when the disk becomes full.
     Reserve,
     Journal {
@@ -51,6 +54,8 @@ impl FileName {
             ("catalog", _) => Self::Catalog,
             ("new", ["catalog"]) => Self::NewCatalog,
             ("restoring", ["catalog"]) => Self::RestoredCatalog,
+            ("node", _) => Self::Node,
+            ("new", ["node"]) => Self::NewNode,
             ("reserve", _) => Self::Reserve,
             ("journal", [epoch, shard, number]) => Self::Journal {
                 epoch: Epoch(epoch.parse().ok()?),
@@ -82,6 +87,7 @@ impl FileName {
     pub fn finished(self) -> Self {
         match self {
             Self::NewCatalog | Self::RestoredCatalog => Self::Catalog,
+            Self::NewNode => Self::Node,
             Self::NewCheckpoint { epoch, shard } => Self::Checkpoint { epoch, shard },
             name => name,
         }
@@ -102,6 +108,8 @@ impl fmt::Display for FileName {
             Self::Catalog => write!(f, "catalog"),
             Self::NewCatalog => write!(f, "catalog.new"),
             Self::RestoredCatalog => write!(f, "catalog.restoring"),
+            Self::Node => write!(f, "node"),
+            Self::NewNode => write!(f, "node.new"),
             Self::Reserve => write!(f, "reserve"),
             Self::Journal {
                 epoch,
@@ -143,6 +151,8 @@ mod tests {
             FileName::Catalog,
             FileName::NewCatalog,
             FileName::RestoredCatalog,
+            FileName::Node,
+            FileName::NewNode,
             FileName::Reserve,
             FileName::Journal {
                 epoch,

@@ -20,6 +20,16 @@ pub struct Recovered<'a> {
     pub segments: &'a mut Vec<Segment>,
 }
 
+/// Rebuilds the Raft logs of a cluster's node, whose journal has their records.
+pub trait LogRecovery {
+    /// Takes a group's state from a checkpoint.
+    fn restore(&self, state: &[u8]) -> Decoded<()>;
+
+    /// Takes a batch of the journal. It passes the partitions' records to `apply` once it knows
+    /// that they have committed.
+    fn replay(&self, batch: &[u8], apply: &mut dyn FnMut(Entry) -> Decoded<()>) -> Decoded<()>;
+}
+
 impl Recovered<'_> {
     pub fn restore(&mut self, part: Part<'_>) -> Decoded<()> {
         match part {
@@ -33,7 +43,7 @@ impl Recovered<'_> {
                 self.partition.mark_stored(stored_until);
                 self.partition.restore(state)?;
             }
-            Part::Block(block) => self.partition.restore_block(block)?,
+            Part::Block(block) => self.partition.restore_block(block.into())?,
             Part::Dedupe(chunk) => self.partition.restore_dedupe(&chunk),
             Part::PreparedWrite(prepared_write) => {
                 self.partition.restore_prepared_write(&prepared_write)
@@ -44,19 +54,21 @@ impl Recovered<'_> {
             Part::RemovedUntil(offset) => self.partition.restore_removed_until(offset),
             Part::Positions(positions) => self.partition.restore_positions(positions),
             Part::Extents(saved) => self.partition.restore_extents(saved)?,
+            Part::RaftGroup(_) => {}
         }
         Ok(())
     }
 }
 
 /// Recovers `partitions`, which must be new, from the files of `shards`. What belongs to others is
-/// skipped. It does not look at their segments.
+/// skipped. It does not look at their segments, and does not resume them.
 pub async fn recover(
     dir: &Dir,
     generation: Generation,
     files: &BTreeMap<FileName, u64>,
     shards: impl Iterator<Item = u32>,
     partitions: &mut BTreeMap<PartitionId, Recovered<'_>>,
+    logs: Option<&dyn LogRecovery>,
 ) -> Result<()> {
     for shard in shards {
         let epoch = generation.epoch;
@@ -64,19 +76,20 @@ pub async fn recover(
         let file = dir
             .open(FileName::Checkpoint { epoch, shard }, Open::Read)
             .await?;
-        if let Some(from) = checkpoint::read(&file, |part| {
-            restore(part, &mut current, generation, partitions)
+        let restoring = checkpoint::read(&file, |part| match (part, logs) {
+            (Part::RaftGroup(state), Some(logs)) => logs.restore(state),
+            (part, _) => restore(part, &mut current, generation, partitions),
+        });
+        let Some(from) = restoring.await? else {
+            continue;
+        };
+        let mut apply = |entry| replay(&entry, generation, partitions);
+        let journal = JournalId { epoch, shard };
+        journal::replay(dir, journal, from, files, |batch| match logs {
+            Some(logs) => logs.replay(batch, &mut apply),
+            None => journal::read_batch(batch, &mut apply),
         })
-        .await?
-        {
-            journal::replay(dir, JournalId { epoch, shard }, from, files, |entry| {
-                replay(&entry, generation, partitions)
-            })
-            .await?;
-        }
-    }
-    for recovered in partitions.values_mut() {
-        recovered.partition.resume();
+        .await?;
     }
     Ok(())
 }

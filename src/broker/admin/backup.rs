@@ -149,6 +149,10 @@ async fn copy_files(
         let message = "this broker has no data directory, so it has nothing to back up";
         return Err(Error::new(ErrorKind::Conflict, message));
     };
+    if shard.replication().is_some() {
+        let message = "a cluster cannot be backed up";
+        return Err(Error::new(ErrorKind::Unsupported, message));
+    }
     let guard = BackupGuard::take(broker.shared()).await?;
     let (dir, cut) = take_cut(broker, dir, &guard).await?;
     let mut sources = BackupFiles::of(&dir, cut).await?;

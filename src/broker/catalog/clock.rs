@@ -31,11 +31,14 @@ pub struct ClockCheck {
 }
 
 impl ClockWatcher {
-    /// Starts the broker's time where the catalog and the partitions left it.
+    /// Starts the broker's time where the catalog and the partitions left it. A cluster's new
+    /// primary may know the time that the last one's would have `reached` by now. It then needs no
+    /// wall clock to measure the gap.
     pub async fn start(
         shared: &Arc<Shared>,
         mut state: ClockState,
         logged: Vec<LoggedTimes>,
+        reached: Option<Time>,
     ) -> Result<Self> {
         let last_step = logged
             .iter()
@@ -56,7 +59,13 @@ impl ClockWatcher {
             ..state.latest()
         });
         let offset_before = state.latest().wall_offset;
-        state.start(shared.clock.wall_time());
+        match reached {
+            None => state.start(shared.clock.wall_time()),
+            Some(time) => state.observe(ClockReading {
+                time: time.max(state.latest().time + Duration::from_micros(1)),
+                ..state.latest()
+            }),
+        }
         shared.clock.start(state.latest());
 
         let watcher = Self {

@@ -1,10 +1,12 @@
 //! The catalog: the topics, groups, exchanges and schemas that exist, and their settings.
 //!
 //! Any thread reads it through a [`CatalogHandle`], as a snapshot and with no lock. One task, the
-//! [`CatalogWriter`], makes every change.
+//! [`CatalogWriter`], makes every change. A standby has no writer, and follows the primary's.
 
 mod clock;
 mod exchanges;
+mod follower;
+mod installer;
 mod memory;
 mod plan;
 mod schemas;
@@ -19,9 +21,11 @@ use futures_util::future::{Either, select};
 pub use self::clock::ClockWatcher;
 pub use self::exchanges::ExchangeDeclaration;
 use self::exchanges::ExchangeRequest;
+pub use self::follower::{follow, follow_all};
+pub use self::installer::Installer;
 pub use self::memory::topic_bytes;
 pub use self::schemas::SchemaChange;
-pub use self::writer::{CatalogWriter, WriterState};
+pub use self::writer::{CatalogLog, CatalogStore, CatalogWriter, WriterState};
 use super::access::Access;
 use super::directory::{Directory, Key, TopicCell};
 use crate::model::config::{GroupConfig, QueueConfig, TopicConfig};

@@ -5,75 +5,58 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use arc_swap::ArcSwap;
-use futures_util::future::{Either, join_all, select};
+use futures_util::future::{Either, LocalBoxFuture, join_all, select};
 
 use super::exchanges::{self, ExchangeRequest};
-use super::memory::CatalogMemory;
 use super::plan::{ChangePlanner, Plan};
-use super::{CatalogHandle, CatalogRequest, ClockWatcher, Paused, TopicChange};
-use crate::broker::directory::{Directory, TopicCell, TopicState};
+use super::{CatalogRequest, ClockWatcher, Installer, Paused, TopicChange};
+use crate::broker::directory::{Directory, TopicCell};
 use crate::model::error::{Error, ErrorKind, Result};
-use crate::partition::Boot;
 use crate::router::ExchangeRecord;
-use crate::shard::{Command, PartitionHandle, Shard, Shared, disk_space, operation, yield_if_due};
-use crate::storage::{CatalogFile, CatalogRecord, ConfigInterner, FileName, Generation};
+use crate::shard::{PartitionHandle, Shard, Shared, disk_space, operation, yield_if_due};
+use crate::storage::{CatalogFile, CatalogRecord, FileName, Generation};
 
 /// The most changes that share one sync.
 const BATCH_CHANGES: usize = 256;
-/// A sweep looks at every partition, so it waits for this many topics and groups to be deleted.
-const DELETIONS_PER_SWEEP: usize = 1024;
 
 type TopicReply = flume::Sender<Result<Arc<TopicCell>>>;
 
+/// A cluster's replicated catalog, as its primary sees it.
+pub trait CatalogLog {
+    /// Returns once a majority has the records. It fails only when the epoch has ended.
+    fn commit<'a>(&'a self, records: &'a [CatalogRecord]) -> LocalBoxFuture<'a, Result<()>>;
+}
+
+/// Where changes are made durable.
+pub enum CatalogStore {
+    /// There is no data directory.
+    None,
+    File(CatalogFile),
+    Replicated(Rc<dyn CatalogLog>),
+}
+
 /// What a start hands to the writer.
 pub struct WriterState {
-    /// `None` with no data directory.
-    pub file: Option<CatalogFile>,
+    pub store: CatalogStore,
     pub generation: Generation,
-    pub boot: Boot,
     pub clock: ClockWatcher,
 }
 
 pub struct CatalogWriter {
     shard: Rc<Shard>,
     shared: Arc<Shared>,
-    catalog: Arc<CatalogHandle>,
-    requests: flume::Receiver<CatalogRequest>,
+    installer: Installer,
     state: WriterState,
-    interner: ConfigInterner,
-    memory: CatalogMemory,
-    deletions_since_sweep: usize,
 }
 
 impl CatalogWriter {
-    pub fn new(
-        shard: &Rc<Shard>,
-        shared: &Arc<Shared>,
-        directory: Directory,
-        state: WriterState,
-    ) -> Self {
-        let (sender, requests) = flume::unbounded();
-        let memory = CatalogMemory::new(shared, directory.memory_bytes());
-        let catalog = CatalogHandle {
-            shared: shared.clone(),
-            directory: ArcSwap::from_pointee(directory),
-            requests: sender,
-        };
+    pub fn new(shard: &Rc<Shard>, installer: Installer, state: WriterState) -> Self {
         Self {
             shard: shard.clone(),
-            shared: shared.clone(),
-            catalog: Arc::new(catalog),
-            requests,
+            shared: shard.shared().clone(),
+            installer,
             state,
-            interner: ConfigInterner::default(),
-            memory,
-            deletions_since_sweep: 0,
         }
-    }
-
-    pub fn handle(&self) -> Arc<CatalogHandle> {
-        self.catalog.clone()
     }
 
     /// Runs until its shard stops. If the catalog cannot be written, it stops the broker.
@@ -96,7 +79,7 @@ impl CatalogWriter {
             Some(request) => request,
             None => {
                 let check_is_due = self.shard.host().sleep(until_check);
-                match select(self.requests.recv_async(), check_is_due).await {
+                match select(self.installer.requests.recv_async(), check_is_due).await {
                     Either::Left((request, _)) => request.expect("the writer holds a sender"),
                     Either::Right(_) => return Ok(()),
                 }
@@ -112,7 +95,7 @@ impl CatalogWriter {
         let mut topic_changes = Vec::new();
         let mut exchange_changes = Vec::new();
         let mut keys = BTreeSet::new();
-        let waiting = std::iter::once(first).chain(self.requests.try_iter());
+        let waiting = std::iter::once(first).chain(self.installer.requests.try_iter());
         for request in waiting.take(BATCH_CHANGES) {
             match request {
                 CatalogRequest::Topic(change, reply) if keys.insert(change.key.clone()) => {
@@ -136,7 +119,10 @@ impl CatalogWriter {
         let (resume, resumed) = flume::bounded(0);
         let paused = Paused {
             generation: self.state.generation,
-            file_bytes: self.state.file.as_ref().map_or(0, CatalogFile::length),
+            file_bytes: match &self.state.store {
+CatalogStore::File(file) => file.length(),
+CatalogStore::None | CatalogStore::Replicated(_) => 0,
+},
             _resume: resume,
         };
         reply.send(paused).ok();
@@ -145,11 +131,11 @@ impl CatalogWriter {
     }
 
     async fn change_topics(&mut self, changes: Vec<(TopicChange, TopicReply)>) -> Result<()> {
-        let mut directory = self.catalog.snapshot().successor();
+        let mut directory = self.installer.catalog.snapshot().successor();
         let mut planner = ChangePlanner {
             directory: &directory,
             generation: &mut self.state.generation,
-            has_disk: self.state.file.is_some(),
+            has_disk: self.shard.dir().is_some(),
             now: self.shared.clock.wall_time(),
         };
         let mut plans = Vec::new();
@@ -158,7 +144,7 @@ impl CatalogWriter {
         for (change, reply) in changes {
             let planned = planner.plan(change).await.and_then(|plan| {
                 let growth = plan.growth_bytes();
-                self.memory.check(bytes, growth)?;
+                self.installer.memory.check(bytes, growth)?;
                 bytes += growth;
                 Ok(plan)
             });
@@ -183,21 +169,15 @@ impl CatalogWriter {
         for (plan, reply) in plans {
             replies.push((self.apply(plan, &mut directory, &mut changed), reply));
         }
-        self.publish(directory);
+        self.installer.publish(directory);
         // A partition replies after it has taken on the change. So a pause of a group, for example,
         // holds by the time that its caller hears of it.
         join_all(changed.iter().map(|it| it.call(operation::Barrier {}))).await;
         for (cell, reply) in replies {
             reply.send(Ok(cell)).ok();
         }
-        self.note_deletions(&records).await;
+        self.installer.note_deletions(&records).await;
         Ok(())
-    }
-
-    /// Makes `directory` the one that every thread reads.
-    fn publish(&mut self, directory: Directory) {
-        self.memory.update(directory.memory_bytes());
-        self.catalog.directory.store(Arc::new(directory));
     }
 
     /// Puts a plan into `directory`, and sends it to the shards. It adds the partitions that are
@@ -208,72 +188,23 @@ impl CatalogWriter {
         directory: &mut Directory,
         changed: &mut Vec<Arc<PartitionHandle>>,
     ) -> Arc<TopicCell> {
-        let current = plan.current.as_ref().map(|cell| cell.load_full());
-        match (plan.current, plan.topic) {
-            (Some(cell), _) if plan.records.is_empty() => cell,
-            (_, Some((mut topic, mut groups))) => {
-                self.interner.share_topic(&mut topic);
-                for group in &mut groups {
-                    self.interner.share_group(group);
-                }
-                let state = TopicState::new(&self.shared, current.as_deref(), topic, groups);
-                let boot = self.state.boot;
-                for spec in state.specs() {
-                    let index = spec.handle.shard();
-                    let install = Command::Run(Box::new(move |shard| shard.install(spec, boot)));
-                    self.shared.send(index, install);
-                }
-                changed.extend(state.handles.iter().cloned());
-                let admission = state.admission().clone();
-                let cell = directory.put(state);
-                // Blocked producers try again, and now see the new capacity.
-                admission.wake();
-                cell
-            }
+        let cell = match (plan.current, plan.topic) {
+            (Some(cell), _) if plan.records.is_empty() => return cell,
+            (_, Some((topic, groups))) => self.installer.put_topic(directory, topic, groups),
             (cell, None) => {
                 let cell = cell.expect("only a topic that exists is deleted");
-                let state = cell.load();
-                for handle in state.handles.iter() {
-                    let id = handle.id();
-                    let remove = Command::Run(Box::new(move |shard| shard.remove(id)));
-                    self.shared.send(handle.shard(), remove);
-                }
-                changed.extend(state.handles.iter().cloned());
-                directory.remove(&(state.record.namespace.clone(), state.record.name.clone()));
+                self.installer.remove_topic(directory, &cell.load());
                 cell
             }
-        }
-    }
-
-    /// Has the shards forget the groups that have been deleted, once enough have. No group is
-    /// created meanwhile.
-    async fn note_deletions(&mut self, records: &[CatalogRecord]) {
-        let deletions = records.iter().filter(|record| {
-            matches!(
-                record,
-                CatalogRecord::DeleteTopic { .. } | CatalogRecord::DeleteGroup { .. }
-            )
-        });
-        self.deletions_since_sweep += deletions.count();
-        if self.deletions_since_sweep < DELETIONS_PER_SWEEP {
-            return;
-        }
-        self.deletions_since_sweep = 0;
-        let existing = Arc::new(BTreeSet::from_iter(self.catalog.snapshot().group_ids()));
-        let sweep = |index| {
-            let existing = existing.clone();
-            self.shared.run(index, async move |shard| {
-                shard.forget_sources(|group| existing.contains(&group));
-                Ok(())
-            })
         };
-        join_all((0..self.shared.shard_count()).map(sweep)).await;
+        changed.extend(cell.load().handles.iter().cloned());
+        cell
     }
 
     /// Each change is planned on top of those before it, in a copy that nobody sees until all of
     /// them are durable. The shards know nothing of exchanges.
     async fn change_exchanges(&mut self, requests: Vec<ExchangeRequest>) -> Result<()> {
-        let mut directory = self.catalog.snapshot().successor();
+        let mut directory = self.installer.catalog.snapshot().successor();
         let mut records = Vec::new();
         let mut replies = Vec::new();
         for request in requests {
@@ -282,7 +213,7 @@ impl CatalogWriter {
                 let (namespace, name) = &request.key;
                 let growth = (change.as_ref())
                     .map_or(0, |it| directory.router.growth_bytes(namespace, name, it));
-                self.memory.check(directory.memory_bytes(), growth)?;
+                self.installer.memory.check(directory.memory_bytes(), growth)?;
                 Ok(change)
             });
             yield_if_due().await;
@@ -301,7 +232,7 @@ impl CatalogWriter {
         }
         let stored = self.store(&records).await?;
         if stored.is_ok() && !records.is_empty() {
-            self.publish(directory);
+            self.installer.publish(directory);
         }
         for (reply, has_changed) in replies {
             reply.send(stored.clone().and(has_changed)).ok();
@@ -325,8 +256,11 @@ impl CatalogWriter {
 
     /// Appends `records` and syncs. The inner error is a full disk, which the broker survives.
     async fn store(&mut self, records: &[CatalogRecord]) -> Result<Result<()>> {
-        let Some(file) = self.state.file.as_mut().filter(|_| !records.is_empty()) else {
-            return Ok(Ok(()));
+        let file = match &mut self.state.store {
+            _ if records.is_empty() => return Ok(Ok(())),
+            CatalogStore::None => return Ok(Ok(())),
+            CatalogStore::Replicated(log) => return log.commit(records).await.map(Ok),
+            CatalogStore::File(file) => file,
         };
         loop {
             match file.append(records).await {
@@ -342,14 +276,14 @@ impl CatalogWriter {
 
     /// Rewrites the file once most of its records are obsolete.
     async fn compact(&mut self) -> Result<()> {
-        let is_bloated = (self.state.file.as_ref()).is_some_and(CatalogFile::is_bloated);
+        let is_bloated = matches!(&self.state.store, CatalogStore::File(file) if file.is_bloated());
         let Some(dir) = self.shard.dir().filter(|_| is_bloated) else {
             return Ok(());
         };
-        let directory = self.catalog.snapshot_owned();
+        let directory = self.installer.catalog.snapshot_owned();
         let records = directory.records().chain([self.state.clock.record()]);
         match CatalogFile::rewrite(dir, records, self.state.generation).await {
-            Ok(file) => self.state.file = Some(file),
+            Ok(file) => self.state.store = CatalogStore::File(file),
             // The old file is still good, and the next change tries again.
             Err(error) if disk_space::is_lack_of_room(&error) => {
                 dir.remove(FileName::NewCatalog).await?;

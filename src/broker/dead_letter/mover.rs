@@ -73,10 +73,8 @@ pub async fn run(broker: Broker, source: Arc<PartitionHandle>, group: GroupId) {
             Ok(true) => has_warned = false,
             Ok(false) => return,
             Err(error) => {
-                let is_expected = matches!(
-                    error.kind(),
-                    ErrorKind::NotFound | ErrorKind::Closed | ErrorKind::Failed
-                );
+                let is_expected =
+                    error.kind() == ErrorKind::NotFound || broker.shared().is_stopping();
                 if !is_expected && !std::mem::replace(&mut has_warned, true) {
                     tracing::warn!(%error, topic = group.topic().name(), group = group.name(), "messages cannot be moved yet");
                 }

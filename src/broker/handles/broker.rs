@@ -3,7 +3,7 @@
 //! It holds the broker's components and the caller's [`Access`], and passes each call on.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::blocking::blocking_forms;
 use crate::broker::access::Access;
@@ -37,7 +37,8 @@ pub struct Broker {
 
 struct Components {
     shared: Arc<Shared>,
-    epoch: Epoch,
+    /// A standby has none.
+    epoch: OnceLock<Epoch>,
     catalog: Arc<CatalogHandle>,
     transactions: TransactionRegistry,
 }
@@ -218,13 +219,12 @@ blocking_forms!(Broker {
 impl Broker {
     pub(in crate::broker) fn new(
         shared: Arc<Shared>,
-        epoch: Epoch,
         catalog: Arc<CatalogHandle>,
     ) -> Self {
         let components = Components {
-            transactions: TransactionRegistry::new(epoch, shared.shard_count()),
+            transactions: TransactionRegistry::new(shared.shard_count()),
             shared,
-            epoch,
+            epoch: OnceLock::new(),
             catalog,
         };
         Self {
@@ -234,7 +234,7 @@ impl Broker {
         }
     }
 
-    pub(in crate::broker) fn with_threads(self, threads: Threads) -> Self {
+    pub(crate) fn with_threads(self, threads: Threads) -> Self {
         Self {
             threads: Some(Arc::new(threads)),
             ..self
@@ -307,9 +307,13 @@ impl Broker {
         &self.components.transactions
     }
 
-    /// Numbers the starts of the broker.
+    /// Numbers the starts of the broker, or a cluster's primaries.
     pub(crate) fn epoch(&self) -> Epoch {
-        self.components.epoch
+        *self.components.epoch.get().expect("it serves")
+    }
+
+    pub(in crate::broker) fn set_epoch(&self, epoch: Epoch) {
+        self.components.epoch.set(epoch).expect("it is set once");
     }
 
     /// Changes whenever a topic, an exchange or a binding does.

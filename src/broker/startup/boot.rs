@@ -4,6 +4,9 @@
 //! format changes nothing. Then each writes a checkpoint of the partitions that it now owns, and
 //! one rename of the catalog commits them all. A crash before that leaves the old generation whole;
 //! this is also all that a change of cores takes.
+//!
+//! A lone broker does all the steps at once. A cluster's node serves only when it
+//! [takes over](super::standby).
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -11,47 +14,82 @@ use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 
-use crate::broker::catalog::{CatalogWriter, ClockWatcher, WriterState};
+use crate::broker::catalog::{CatalogStore, CatalogWriter, ClockWatcher, Installer, WriterState};
 use crate::broker::dead_letter::mover;
 use crate::broker::directory::{Directory, TopicState};
 use crate::broker::{Broker, transactions};
-use crate::model::error::{ErrorKind, Result};
+use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::{Epoch, GroupId, TopicId};
 use crate::partition::Boot;
-use crate::shard::{Recovery, Shard, Shared, Sizes, disk_space, start_storage};
-use crate::storage::{Catalog, CatalogFile, Dir, FileName, FreshIds, Generation};
+use crate::shard::{LoggedTimes, Recovery, Shard, Shared, Sizes, disk_space, start_storage};
+use crate::storage::{Catalog, CatalogFile, CatalogRecord, Dir, FileName, FreshIds, Generation};
 
 type Files = BTreeMap<FileName, u64>;
 
-/// Brings up a broker on shards that are running. `seed` is its only source of randomness.
-pub fn start(shared: &Arc<Shared>, seed: u64) -> impl Future<Output = Result<Broker>> + use<> {
-    let shared = shared.clone();
-    shared.clone().run(0, move |shard| async move {
-        start_on(&shard, &shared, seed).await
-    })
+/// What a start has once it has read the old generation.
+pub struct Recovered {
+    /// It has the new generation. A lone broker's has had its topics taken out.
+    pub catalog: Catalog,
+    pub directory: Directory,
+    pub boot: Boot,
+    pub logged: Vec<LoggedTimes>,
 }
 
-async fn start_on(shard: &Rc<Shard>, shared: &Arc<Shared>, seed: u64) -> Result<Broker> {
+/// Brings up a broker on shards that are running. `seed` is its only source of randomness.
+pub fn start(shared: &Arc<Shared>, seed: u64) -> impl Future<Output = Result<Broker>> + use<> {
+    shared.run(0, move |shard| async move { start_on(&shard, seed).await })
+}
+
+async fn start_on(shard: &Rc<Shard>, seed: u64) -> Result<Broker> {
+    let shared = shard.shared();
+    let Recovered {
+        catalog,
+        directory,
+        boot,
+        logged,
+    } = recover(shard, seed).await?;
+    let generation = catalog.generation;
+    let clock = ClockWatcher::start(shared, catalog.clock, logged, None).await?;
+    let store = match shard.dir() {
+        Some(dir) => {
+            let records = directory.records().chain([clock.record()]);
+            let file = commit_generation(shard, dir, &directory, records, generation);
+            CatalogStore::File(file.await?)
+        }
+        None => CatalogStore::None,
+    };
+    let installer = Installer::new(shared, directory, boot);
+    let broker = Broker::new(shared.clone(), installer.handle());
+    let state = WriterState {
+        store,
+        generation,
+        clock,
+    };
+    serve(shard, &broker, installer, state).await?;
+    Ok(broker)
+}
+
+/// Has every shard rebuild its partitions.
+pub(super) async fn recover(shard: &Shard, seed: u64) -> Result<Recovered> {
+    let shared = shard.shared();
+    let is_member = shard.replication().is_some();
     // Ids start from the time, so that another broker's, or a wiped directory's, are not given out
     // again.
     let first_id = shared.clock.wall_time().0;
-    let blank = Generation {
-        epoch: Epoch(0),
-        shards: 0,
-        salt: seed,
-        next_topic: TopicId(first_id),
-        next_group: GroupId(first_id),
-        is_restored: false,
+    let blank = Catalog {
+        generation: Generation {
+            epoch: Epoch(0),
+            shards: 0,
+            salt: seed,
+            next_topic: TopicId(first_id),
+            next_group: GroupId(first_id),
+            is_restored: false,
+        },
+        ..Catalog::default()
     };
     let (mut catalog, files) = match shard.dir() {
-        Some(dir) => read_catalog(dir, blank).await?,
-        None => (
-            Catalog {
-                generation: blank,
-                ..Catalog::default()
-            },
-            Files::new(),
-        ),
+        Some(dir) => read_catalog(dir, blank, is_member).await?,
+        None => (blank, Files::new()),
     };
     let slash_namespace = catalog.migrate_slash_namespace();
     let fresh_ids = catalog
@@ -62,20 +100,24 @@ async fn start_on(shard: &Rc<Shard>, shared: &Arc<Shared>, seed: u64) -> Result<
         fresh_ids.apply_to(&mut catalog);
     }
     let old = catalog.generation;
-    let new = Generation {
+    catalog.generation = Generation {
         epoch: Epoch(old.epoch.0 + 1),
         shards: shared.shard_count() as u32,
         is_restored: false,
         ..old
     };
     let boot = Boot {
-        epoch: new.epoch,
+        epoch: catalog.generation.epoch,
         seed: seed.rotate_left(32) ^ old.salt,
     };
 
-    let mut directory = Directory::new(catalog.router);
+    let mut directory = Directory::new(catalog.router.clone());
     let mut specs = Vec::from_iter((0..shared.shard_count()).map(|_| Vec::new()));
-    for (topic, groups) in catalog.topics.into_values() {
+    let topics = match is_member {
+        true => catalog.topics.clone(),
+        false => std::mem::take(&mut catalog.topics),
+    };
+    for (topic, groups) in topics.into_values() {
         let state = TopicState::new(shared, None, topic, groups);
         state
             .specs()
@@ -85,6 +127,7 @@ async fn start_on(shard: &Rc<Shard>, shared: &Arc<Shared>, seed: u64) -> Result<
     let recovery = Arc::new(Recovery {
         boot,
         old,
+        was_replicated: catalog.applied.is_some(),
         files,
         fresh_ids,
         slash_namespace,
@@ -95,21 +138,23 @@ async fn start_on(shard: &Rc<Shard>, shared: &Arc<Shared>, seed: u64) -> Result<
             recovery.run(&shard, specs).await
         })
     };
-    let logged_times = try_join_all(specs.into_iter().enumerate().map(recover)).await?;
-    let clock = ClockWatcher::start(shared, catalog.clock, logged_times).await?;
-
-    let file = match shard.dir() {
-        Some(dir) => Some(commit_generation(shard, shared, dir, &directory, &clock, new).await?),
-        None => None,
-    };
-    let state = WriterState {
-        file,
-        generation: new,
+    Ok(Recovered {
+        logged: try_join_all(specs.into_iter().enumerate().map(recover)).await?,
+        catalog,
+        directory,
         boot,
-        clock,
-    };
-    let writer = CatalogWriter::new(shard, shared, directory, state);
-    let broker = Broker::new(shared.clone(), new.epoch, writer.handle());
+    })
+}
+
+/// Has the shards poll their partitions, and the catalog take changes.
+pub(super) async fn serve(
+    shard: &Rc<Shard>,
+    broker: &Broker,
+    installer: Installer,
+    state: WriterState,
+) -> Result<()> {
+    let shared = shard.shared();
+    broker.set_epoch(installer.boot.epoch);
     let serve = |index| {
         let broker = broker.clone();
         shared.run(index, move |shard| async move {
@@ -121,35 +166,51 @@ async fn start_on(shard: &Rc<Shard>, shared: &Arc<Shared>, seed: u64) -> Result<
         })
     };
     try_join_all((0..shared.shard_count()).map(serve)).await?;
+    let writer = CatalogWriter::new(shard, installer, state);
     shard.host().spawn(Box::pin(writer.run()));
-    transactions::recover(&broker, shard.host()).await?;
-    Ok(broker)
+    transactions::recover(broker, shard.host()).await
 }
 
-async fn read_catalog(dir: &Dir, blank: Generation) -> Result<(Catalog, Files)> {
+async fn read_catalog(dir: &Dir, blank: Catalog, is_member: bool) -> Result<(Catalog, Files)> {
     let files = dir.list().await?;
-    if files.keys().any(|name| *name != FileName::NewCatalog) {
-        return Ok((Catalog::read(dir).await?, files));
+    if !is_member && files.contains_key(&FileName::Node) {
+        return Err(belongs_to_cluster(dir));
     }
-    // Written before any other file, so that other files without it can only mean that it was lost.
-    CatalogFile::rewrite(dir, std::iter::empty(), blank).await?;
-    Ok((
-        Catalog {
-            generation: blank,
-            ..Catalog::default()
-        },
-        files,
-    ))
+    let precedes_catalog = |name: &FileName| {
+        matches!(
+            name,
+            FileName::NewCatalog | FileName::Node | FileName::NewNode
+        )
+    };
+    if files.keys().all(precedes_catalog) {
+        // Written before any other file, so that other files without it can only mean that it was
+        // lost.
+        CatalogFile::rewrite(dir, std::iter::empty(), blank.generation).await?;
+        return Ok((blank, files));
+    }
+    match Catalog::read(dir).await? {
+        catalog if !is_member && catalog.applied.is_some() => Err(belongs_to_cluster(dir)),
+        catalog => Ok((catalog, files)),
+    }
 }
 
-async fn commit_generation(
+fn belongs_to_cluster(dir: &Dir) -> Error {
+    let message = format!(
+        "{} belongs to a node of a cluster; serve it with --peer, --join and --cluster-key",
+        dir.path().display()
+    );
+    Error::new(ErrorKind::Conflict, message)
+}
+
+/// `records` are the whole catalog.
+pub(super) async fn commit_generation(
     shard: &Rc<Shard>,
-    shared: &Arc<Shared>,
     dir: &Dir,
     directory: &Directory,
-    clock: &ClockWatcher,
+    records: impl Iterator<Item = CatalogRecord>,
     new: Generation,
 ) -> Result<CatalogFile> {
+    let shared = shard.shared();
     // A start that was killed may have renamed the catalog without syncing that. The new files
     // must not outlive it.
     dir.sync_names().await?;
@@ -178,10 +239,11 @@ async fn commit_generation(
         .into_iter()
         .flatten()
         .collect();
-    let file = CatalogFile::rewrite(dir, directory.records().chain([clock.record()]), new).await?;
+    let file = CatalogFile::rewrite(dir, records, new).await?;
 
     for name in dir.list().await?.into_keys() {
-        if name != FileName::Catalog && name.epoch() != Some(new.epoch) && !in_use.contains(&name) {
+        let is_lasting = matches!(name, FileName::Catalog | FileName::Node);
+        if !is_lasting && name.epoch() != Some(new.epoch) && !in_use.contains(&name) {
             dir.remove_or_warn(name).await;
         }
     }

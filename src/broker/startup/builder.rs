@@ -117,6 +117,13 @@ impl BrokerBuilder {
 
     /// Starts the shards, and recovers what the data directory holds.
     pub fn open(self) -> Result<Broker> {
+        let (shared, threads) = self.start_shards()?;
+        let broker = block_on(boot::start(&shared, RandomState::new().hash_one(0)))?;
+        Ok(broker.with_threads(threads))
+    }
+
+    /// Locks the data directory, and starts shards that have read nothing yet.
+    pub(crate) fn start_shards(&self) -> Result<(Arc<Shared>, Threads)> {
         let Layout {
             cores,
             tunings,
@@ -135,7 +142,6 @@ impl BrokerBuilder {
         let budget = Budget::new(memory_bytes as usize, cache_bytes, cores.len());
         let shared = Shared::new(tunings, Arc::new(SystemClock::default()), budget);
         let threads = Threads::start(&shared, &cores, lock)?;
-        let broker = block_on(boot::start(&shared, RandomState::new().hash_one(0)))?;
-        Ok(broker.with_threads(threads))
+        Ok((shared, threads))
     }
 }

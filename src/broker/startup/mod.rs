@@ -2,5 +2,6 @@
 
 pub(super) mod boot;
 pub(super) mod builder;
+pub(super) mod standby;
 pub(super) mod threads;
 pub(super) mod tuning;

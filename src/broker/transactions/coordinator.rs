@@ -62,7 +62,7 @@ impl Coordinator {
         }
         let config = TopicConfig::default().partitions(PARTITIONS);
         let topic = broker.internal().topic_async(TOPIC, config).await?;
-        let attempt = broker.transactions().next_attempt();
+        let attempt = broker.transactions().next_attempt(broker.epoch());
         let key = TransactionKey {
             namespace: access.namespace().to_string(),
             id: match id {
@@ -93,7 +93,7 @@ impl Coordinator {
             key,
             scope: Scope::Exact,
             partition,
-            attempt: broker.transactions().next_attempt(),
+            attempt: broker.transactions().next_attempt(broker.epoch()),
         }
     }
 

@@ -51,28 +51,26 @@ use crate::shard::current_shard;
 
 /// What a broker's transactions share.
 pub struct TransactionRegistry {
-    epoch: Epoch,
     /// A counter for each shard, and a last one for library threads.
     attempts: Box<[CachePadded<AtomicU64>]>,
     check_backs: CheckBackTimer,
 }
 
 impl TransactionRegistry {
-    pub fn new(epoch: Epoch, shards: usize) -> Self {
+    pub fn new(shards: usize) -> Self {
         Self {
-            epoch,
             attempts: (0..=shards).map(|_| CachePadded::default()).collect(),
             check_backs: CheckBackTimer::default(),
         }
     }
 
     /// An id that no other run of any transaction has.
-    fn next_attempt(&self) -> TransactionAttemptId {
+    fn next_attempt(&self, epoch: Epoch) -> TransactionAttemptId {
         let counters = self.attempts.len();
         let index = current_shard().unwrap_or(counters - 1) % counters;
         let count = self.attempts[index].fetch_add(1, Relaxed);
         TransactionAttemptId {
-            epoch: self.epoch,
+            epoch,
             serial: count * counters as u64 + index as u64,
         }
     }

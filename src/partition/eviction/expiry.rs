@@ -98,6 +98,15 @@ impl Expiry {
         }
     }
 
+    /// For a replica that does not sweep: forgets the buckets below the first retained message.
+    pub fn forget_below(&mut self, first: Offset) {
+        while let Some(bucket) = self.buckets.get_mut().and_then(|it| it.first_entry())
+            && *bucket.key() < bucket_of(first)
+        {
+            bucket.remove();
+        }
+    }
+
     pub fn deadlines(&self) -> [Time; 2] {
         [self.by_age.starts_at, self.by_ttl.starts_at]
     }

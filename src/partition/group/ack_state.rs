@@ -478,12 +478,15 @@ impl AckState {
     /// Requeues the messages whose leases were to last until the broker stopped. They use no
     /// attempt.
     pub fn release_endless_leases(&mut self) {
-        let endless_leases = self
-            .deliveries()
-            .filter(|(_, delivery)| delivery.phase == Phase::Leased { until: Time::NEVER });
-        for offset in Vec::from_iter(endless_leases.map(|(offset, _)| *offset)) {
+        for offset in Vec::from_iter(self.endless_leases()) {
             self.requeue(offset, Time::ZERO, RequeueReason::Refund);
         }
+    }
+
+    pub fn endless_leases(&self) -> impl Iterator<Item = Offset> {
+        self.deliveries()
+            .filter(|(_, delivery)| delivery.phase == Phase::Leased { until: Time::NEVER })
+            .map(|(offset, _)| *offset)
     }
 
     fn deliveries(&self) -> impl Iterator<Item = (&Offset, &DeliveryState)> {

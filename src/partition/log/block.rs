@@ -1,6 +1,7 @@
 //! A run of messages with consecutive offsets, stored at one time in one allocation.
 
 use std::ops::Range;
+use std::rc::Rc;
 
 use bytes::Bytes;
 use smallvec::SmallVec;
@@ -172,6 +173,15 @@ impl Block {
             }
             Some(std::mem::replace(&mut run.start, end)..end)
         })
+    }
+
+    /// Like [`Self::copy_range`], but it makes no new block if `run` is the whole of this one.
+    pub fn part(self: &Rc<Self>, run: Range<Offset>) -> Rc<Self> {
+        if run == self.range() {
+            self.clone()
+        } else {
+            Rc::new(self.copy_range(run))
+        }
     }
 
     /// A block of the messages in `run` alone. If they have neighbours it is a copy, so that it

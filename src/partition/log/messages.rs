@@ -428,6 +428,10 @@ impl MessageLog {
         self.delays = is_needed.then(|| DelayIndex::new(&self.retained, Offset::ZERO..self.end));
     }
 
+    pub fn drop_delay_index(&mut self) {
+        self.delays = None;
+    }
+
     /// Continues a rebuild, and counts the messages that have come due.
     pub fn update_delay_index(&mut self, aging: &Aging, turn: &mut Turn) -> Result<(), Stall> {
         let Some(delays) = &mut self.delays else {
@@ -484,12 +488,12 @@ impl MessageLog {
         Ok(())
     }
 
-    pub fn restore_block(&mut self, block: Block) -> Decoded<()> {
+    pub fn restore_block(&mut self, block: Rc<Block>) -> Decoded<()> {
         if !self.blocks.can_append_at(block.first) || block.range().end > self.end {
             return Err(Malformed("a block lies outside its partition's tail"));
         }
         if self.retained.count_in(block.range()) > 0 {
-            self.blocks.append(Rc::new(block));
+            self.blocks.append(block);
         }
         Ok(())
     }

@@ -168,14 +168,8 @@ impl ResidentBlocks {
     pub fn unstored(&self, retained: &OffsetSet) -> Vec<Rc<Block>> {
         let mut unstored = Vec::new();
         for block in self.tail.iter() {
-            let whole_or_part = |run| {
-                if run == block.range() {
-                    block.clone()
-                } else {
-                    Rc::new(block.copy_range(run))
-                }
-            };
-            unstored.extend(retained.runs_in(block.range()).map(whole_or_part));
+            let runs = retained.runs_in(block.range());
+            unstored.extend(runs.map(|run| block.part(run)));
         }
         unstored
     }

@@ -47,6 +47,11 @@ impl CacheLimiter {
         self.resident.get().tail_bytes > self.limit_bytes
     }
 
+    /// If so, a standby must stop until there has been one.
+    pub fn are_tails_far_too_large(&self) -> bool {
+        self.resident.get().tail_bytes > 2 * self.limit_bytes
+    }
+
     pub fn replace_resident(&self, old: Resident, new: Resident) {
         self.resident.update(|total| Resident {
             tail_bytes: total.tail_bytes + new.tail_bytes - old.tail_bytes,

@@ -4,6 +4,9 @@
 //! It is a fuzzy checkpoint. Partitions go on being served, each is snapshotted at its own moment,
 //! and recovery skips the journal records that a snapshot already covers.
 //!
+//! In a cluster it also has each Raft group's state, and takes effect only once all that it shows
+//! has committed.
+//!
 //! A faulty segment does not fail it. The partition is fenced off, and its tail goes to a new one.
 
 use std::cell::Cell;
@@ -52,13 +55,20 @@ struct Compaction {
 pub async fn write(shard: &Rc<Shard>) -> Result<()> {
     let store = shard.expect_store();
     let start = store.journal.position();
+    let groups = shard.replication().map(|it| it.logs.save());
     let mut writer = CheckpointWriter::create(&store.dir, store.epoch, shard.index as u32).await?;
+    for group in groups.into_iter().flatten() {
+        writer.add_raft_group(&group).await?;
+    }
     let checkpoint = Checkpoint {
         shard,
         store,
         inline_room: Cell::new(store.sizes.ring_bytes / 2),
     };
     checkpoint.add_partitions(&mut writer).await?;
+    if let Some(replication) = shard.replication() {
+        replication.wait_for_commit(&shard.shared).await?;
+    }
     let bytes = writer.commit(start).await?;
     store.checkpointer.on_checkpoint(shard, start, bytes);
     Ok(())
@@ -122,10 +132,11 @@ impl Checkpoint<'_> {
 
     fn capture(&self, runtime: &mut PartitionRuntime) -> Capture {
         let id = runtime.partition.id();
+        runtime.append_to_log(self.shard.log());
         let retained = runtime.partition.retained();
         let dead = runtime.segments.extract_if(.., |it| it.is_dead(retained));
         self.store.checkpointer.discard(id, dead);
-        let can_compact = self.shard.run_queue.is_serving();
+        let can_compact = self.shard.is_running.get();
         let planned = self.store.plan_compaction(runtime);
         Capture {
             compaction: planned.filter(|_| can_compact).map(|segments| Compaction {

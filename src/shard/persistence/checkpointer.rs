@@ -15,6 +15,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::select;
+use futures_util::lock::{Mutex, MutexGuard};
 
 use super::sizes::UNCHECKPOINTED_FILES;
 use super::{checkpoint, disk_space};
@@ -43,6 +44,11 @@ pub struct Checkpointer {
     /// Partitions whose segments have lost messages since they were last looked at.
     shrunk: RefCell<BTreeSet<PartitionId>>,
     wake: Signal,
+    /// Held while a checkpoint is under way.
+    busy: Mutex<()>,
+    /// How many have begun, and the number of the last that took effect.
+    begun: Cell<u64>,
+    last_finished: Cell<u64>,
     /// Raised when a checkpoint has been written, and its garbage deleted.
     pub(super) finished: Signal,
 }
@@ -77,6 +83,21 @@ impl Checkpointer {
         self.first_journal.get()
     }
 
+    /// Waits until no checkpoint is under way, and keeps the next from beginning.
+    pub async fn pause(&self) -> MutexGuard<'_, ()> {
+        self.busy.lock().await
+    }
+
+    /// Returns once a checkpoint that began after the call has taken effect.
+    pub async fn checkpoint_now(&self, shard: &Rc<Shard>) -> Result<()> {
+        let begun = self.begun.get();
+        let _paused = self.pause().await;
+        if self.last_finished.get() > begun {
+            return Ok(());
+        }
+        self.checkpoint_with_retries(shard).await
+    }
+
     /// The task that writes a shard's checkpoints.
     pub async fn run(shard: Rc<Shard>) {
         let this = &shard.expect_store().checkpointer;
@@ -88,7 +109,7 @@ impl Checkpointer {
             if this.is_requested.get()
                 || (collect_at.take_if(|at| *at <= now).is_some() && this.can_free_space(&shard))
             {
-                if let Err(error) = this.checkpoint_with_retries(&shard).await {
+                if let Err(error) = this.checkpoint_now(&shard).await {
                     return give_up(&shard, &error);
                 }
             } else if let Some(at) = collect_at {
@@ -102,7 +123,8 @@ impl Checkpointer {
     /// Called when a checkpoint of `bytes` is durable. Recovery now reads the journal from `start`.
     pub(super) fn on_checkpoint(&self, shard: &Shard, start: JournalPosition, bytes: u64) {
         let store = shard.expect_store();
-        let first_needed = store.backups.first_journal().min(start.number);
+        let for_raft = (shard.replication()).map_or(u64::MAX, |it| it.logs.on_checkpoint(start));
+        let first_needed = (store.backups.first_journal().min(for_raft)).min(start.number);
         let obsolete = self.first_journal.replace(first_needed)..first_needed;
         store
             .journal
@@ -164,7 +186,9 @@ impl Checkpointer {
 
     async fn checkpoint_and_delete(&self, shard: &Rc<Shard>) -> Result<()> {
         let store = shard.expect_store();
+        self.begun.update(|count| count + 1);
         checkpoint::write(shard).await?;
+        self.last_finished.set(self.begun.get());
         for surplus in store.journal.take_surplus_files() {
             store.dir.remove(surplus).await?;
         }

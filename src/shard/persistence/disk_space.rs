@@ -41,7 +41,7 @@ pub async fn retry_when_full<T>(
             outcome => return outcome,
         };
         tries += 1;
-        let can_wait = shard.run_queue.is_serving() && !shard.shared.is_stopping();
+        let can_wait = shard.is_running.get() && !shard.shared.is_stopping();
         if tries >= TRIES_WHILE_NOT_SERVING && !can_wait {
             return Err(error);
         }
@@ -81,7 +81,7 @@ async fn await_room(shard: Rc<Shard>) {
     let wanted_bytes = store.sizes.reserve_bytes + store.sizes.reserve_bytes / 4;
     loop {
         shard.host.sleep(RESERVE_RETRY).await;
-        if shard.run_queue.is_serving()
+        if shard.is_running.get()
             && let Ok(space) = store.dir.space().await
             && space.free_bytes >= wanted_bytes
             && create_reserve(&shard).await.is_ok()

@@ -80,6 +80,9 @@ pub fn raise(shard: &Shard, runtime: &mut PartitionRuntime, fault: SegmentFault)
     };
     let admission = runtime.handle.admission();
     let error = explain(&admission.name, id, &fault.error);
+    if let Some(replication) = shard.replication() {
+        replication.note_fault(&error);
+    }
     let fence = &mut runtime.fence;
     if !fence.is_raised() {
         admission.note_fenced(true);

@@ -119,7 +119,7 @@ impl Loader {
         }
     }
 
-    pub(super) async fn read(&self, shard: &Rc<Shard>, id: PartitionId, offset: Offset) -> Load {
+    pub async fn read(&self, shard: &Rc<Shard>, id: PartitionId, offset: Offset) -> Load {
         let segment = shard.partitions.with(id, |runtime| {
             let mut segments = runtime.segments.iter();
             segments.find(|it| it.range.contains(&offset)).cloned()

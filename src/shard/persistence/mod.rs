@@ -21,6 +21,7 @@ pub mod disk_space;
 pub(super) mod fence;
 pub(super) mod journal;
 pub(super) mod loader;
+pub(super) mod log;
 pub(super) mod prober;
 pub(super) mod sizes;
 pub(super) mod store;

@@ -1,12 +1,13 @@
 //! The components of a shard's storage, and how they are started.
 
+use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
 
 use super::backup_guard::BackupHolds;
 use super::cache::{CacheLimiter, Resident};
 use super::checkpointer::Checkpointer;
-use super::journal::{Journal, JournalWriter};
+use super::journal::{Journal, JournalShares, JournalWriter};
 use super::loader::Loader;
 use super::sizes::Sizes;
 use super::{checkpoint, disk_space};
@@ -22,6 +23,7 @@ pub struct Store {
     pub epoch: Epoch,
     pub sizes: Sizes,
     pub journal: Journal,
+    pub shares: RefCell<JournalShares>,
     pub checkpointer: Checkpointer,
     pub segments: Segments,
     pub loader: Loader,
@@ -33,6 +35,7 @@ impl Store {
     fn new(dir: Dir, epoch: Epoch, sizes: Sizes) -> Self {
         Self {
             journal: Journal::new(sizes.journal_bytes),
+            shares: RefCell::default(),
             checkpointer: Checkpointer::default(),
             segments: Segments::new(dir.clone(), epoch, sizes.segment_bytes),
             loader: Loader::default(),
@@ -58,7 +61,7 @@ impl Store {
         let id = runtime.partition.id();
         self.cache
             .replace_resident(runtime.resident, Resident::default());
-        self.journal.forget_partition(id);
+        self.shares.borrow_mut().forget(id);
         self.checkpointer
             .discard(id, std::mem::take(&mut runtime.segments));
     }

@@ -57,6 +57,11 @@ impl Survey {
         &self.catalog
     }
 
+    /// Whether the directory is that of a cluster's node.
+    pub fn is_of_cluster(&self) -> bool {
+        self.files.contains_key(&FileName::Node) || self.catalog.applied.is_some()
+    }
+
     pub fn topic_count(&self) -> usize {
         self.catalog.topics.len()
     }

@@ -267,27 +267,31 @@ impl SurveyInProgress<'_> {
             number: newest_run,
             byte: FIRST_BATCH,
         });
+        // Of a cluster's journal only the checksums count, since its records may not have committed.
+        let is_replicated = self.found.is_of_cluster();
         if self.are_snapshots_lost {
             // Files that wait to be reused still have records that the lost snapshots covered.
             for number in numbers.iter().filter(|number| **number <= start.number) {
                 let Some(file) = dir.lenient().find(name(*number)).await? else {
                     continue;
                 };
-                journal::replay_file(&file, FIRST_BATCH, false, |entry| self.replay_old(&entry))
-                    .await?;
+                let replay = |batch: &[u8]| match is_replicated {
+                    true => Ok(()),
+                    false => journal::read_batch(batch, |entry| self.replay_old(&entry)),
+                };
+                journal::replay_file(&file, FIRST_BATCH, false, replay).await?;
             }
         }
         let faults = dir.fault_count();
         let unknown_start = usize::from(from.is_none());
         let gaps = || dir.fault_count() - faults + unknown_start;
-        journal::replay(&dir, journal, start, &files, |entry| {
-            self.replay(
-                &entry,
-                LastSeen {
-                    shard,
-                    gaps: gaps(),
-                },
-            )
+        journal::replay(&dir, journal, start, &files, |batch| {
+            let gaps = gaps();
+            let replay = |entry| self.replay(&entry, LastSeen { shard, gaps });
+            match is_replicated {
+                true => Ok(()),
+                false => journal::read_batch(batch, replay),
+            }
         })
         .await?;
         self.advance(files.values().sum());

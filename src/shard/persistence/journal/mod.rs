@@ -14,18 +14,14 @@ mod writer;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 
-pub use self::shares::{Append, Deferral};
-use self::shares::{JournalRoom, JournalShares};
+pub use self::shares::{Append, Deferral, JournalRoom, JournalShares};
 pub use self::writer::JournalWriter;
 use crate::model::codec::Codec;
-use crate::model::ids::PartitionId;
-use crate::model::time::Time;
-use crate::partition::Entry;
 use crate::runtime::Signal;
 use crate::storage::{FileName, FrameBuffer, JournalPosition};
 
 /// Publishes wait while this many batches are not yet written. Quiet ones wait at twice as many.
-const MAX_PENDING_BATCHES: usize = 8;
+pub const MAX_PENDING_BATCHES: usize = 8;
 const MAX_BATCH_BYTES: usize = 512 << 10;
 /// How many emptied buffers are kept for reuse, and how many obsolete files.
 const MAX_SPARES: usize = 2;
@@ -45,7 +41,6 @@ pub struct Journal {
     synced: Cell<JournalBatchId>,
     /// The newest batch that a reply needs synced.
     sync_requested: Cell<JournalBatchId>,
-    shares: RefCell<JournalShares>,
 
     /// Where the next batch will go.
     position: Cell<JournalPosition>,
@@ -63,7 +58,7 @@ pub struct Journal {
 }
 
 impl JournalBatchId {
-    fn next(self) -> Self {
+    pub fn next(self) -> Self {
         Self(self.0 + 1)
     }
 }
@@ -80,7 +75,8 @@ impl Journal {
     }
 
     /// Returns the batch that has the record.
-    pub fn append(&self, entry: &Entry) -> JournalBatchId {
+    #[inline]
+    pub fn append(&self, record: &impl Codec) -> JournalBatchId {
         let mut pending = self.pending.borrow_mut();
         if pending
             .back()
@@ -90,7 +86,7 @@ impl Journal {
             self.newest.update(JournalBatchId::next);
             self.wake_writer.raise();
         }
-        entry.gather(pending.back_mut().expect("a batch is open").gather());
+        record.gather(pending.back_mut().expect("a batch is open").gather());
         self.newest.get()
     }
 
@@ -110,48 +106,20 @@ impl Journal {
         batch <= self.synced.get()
     }
 
-    /// Backpressure: whether a partition may append a batch of messages. Other records, such as
-    /// acks, are always taken.
-    pub fn admit(&self, append: Append, now: Time) -> Result<(), Deferral> {
-        self.shares.borrow_mut().admit(append, self.room(), now)
+    pub fn newest(&self) -> JournalBatchId {
+        self.newest.get()
     }
 
-    /// Called once the batch's records are in the journal.
-    pub fn charge(&self, append: Append, now: Time) {
-        // A batch of repeats makes no record.
-        if !self.is_written(self.newest.get()) {
-            let mut shares = self.shares.borrow_mut();
-            shares.charge(append, self.newest.get(), now);
-        }
+    pub fn written(&self) -> JournalBatchId {
+        self.written.get()
     }
 
-    /// Whether any partition waits for its publisher's turn.
-    #[inline]
-    pub fn has_lines(&self) -> bool {
-        self.shares.borrow().has_lines()
+    /// The size at which a batch is closed.
+    pub fn batch_bytes(&self) -> usize {
+        self.batch_bytes
     }
 
-    /// The next of those that may append one batch. With a full disk that batch will be refused, so
-    /// it needs no room.
-    pub fn next_turn(&self, is_disk_full: bool, now: Time) -> Option<PartitionId> {
-        let mut shares = self.shares.borrow_mut();
-        match self.room() {
-            _ if is_disk_full => shares.next_in_line(),
-            JournalRoom::All => shares.next_turn(now),
-            JournalRoom::Quiet | JournalRoom::None => None,
-        }
-    }
-
-    /// Gives back the shares of what has been written.
-    pub fn release_shares(&self) {
-        self.shares.borrow_mut().release(self.written.get());
-    }
-
-    pub fn forget_partition(&self, partition: PartitionId) {
-        self.shares.borrow_mut().forget(partition);
-    }
-
-    fn room(&self) -> JournalRoom {
+    pub fn room(&self) -> JournalRoom {
         let pending = self.pending.borrow().len();
         let JournalPosition { number, byte } = self.position.get();
         let limit = self.file_limit.get();

@@ -43,8 +43,8 @@ pub struct Append {
     pub has_more: bool,
 }
 
-/// Who the journal has room for.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// Who the journal has room for, from the most to the least.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum JournalRoom {
     All,
     /// Only its reserve is left.

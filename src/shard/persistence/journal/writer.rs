@@ -127,6 +127,7 @@ impl JournalWriter<'_> {
         }
         let sync_follows = !journal.is_written(journal.sync_requested.get())
             && journal.pending.borrow().is_empty();
+        let start = self.file.position();
         self.write(&mut batch, sync_follows).await?;
 
         let lazy_sync_at = self.shard.shared.now().plus_ms(LAZY_SYNC_MS);
@@ -135,6 +136,10 @@ impl JournalWriter<'_> {
         journal.written.update(JournalBatchId::next);
         debug_assert!(journal.written.get() <= journal.newest.get());
         journal.position.set(self.file.position());
+        if let Some(replication) = self.shard.replication() {
+            let span = start..self.file.position();
+            replication.logs.on_written(journal.written.get(), span);
+        }
         if self.file.is_synced() {
             self.on_synced();
         } else {

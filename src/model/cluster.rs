@@ -1,0 +1,76 @@
+//! Who belongs to a cluster.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::codec::codec_struct;
+
+/// Random, and chosen by `tolva cluster init`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ClusterId(pub u64);
+
+/// Random, and never reused: a node that has lost its data directory comes back with another.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct NodeId(pub u64);
+
+/// The nodes that the cluster is meant to have. The primary brings each Raft group there.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Members {
+    pub current: Vec<Member>,
+    /// The last few that have been replaced.
+    pub removed: Vec<NodeId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    pub id: NodeId,
+    /// Where other nodes reach it.
+    pub peer: String,
+    pub stage: MemberStage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum MemberStage {
+    /// It receives everything, and has no vote.
+    Learner,
+    /// It votes in the stripes. The catalog comes last, since its leader must be able to lead all.
+    StripeVoter,
+    Voter,
+}
+
+impl Members {
+    pub fn get(&self, id: NodeId) -> Option<&Member> {
+        self.current.iter().find(|member| member.id == id)
+    }
+
+    /// The members that have reached `stage`.
+    pub fn ids_from(&self, stage: MemberStage) -> impl Iterator<Item = NodeId> {
+        let members = self.current.iter().filter(move |it| it.stage >= stage);
+        members.map(|member| member.id)
+    }
+}
+
+impl fmt::Display for ClusterId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+impl fmt::Display for NodeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+impl From<u64> for NodeId {
+    fn from(number: u64) -> Self {
+        Self(number)
+    }
+}
+
+codec_struct!(ClusterId { 0 });
+codec_struct!(NodeId { 0 });
