@@ -25,6 +25,7 @@
 //! | `schemas` | checking bodies against a topic's [`Schema`] |
 //! | `tls` | lets that client reach a `tolvas://` server |
 //! | `cli` | the `tolva` binary |
+//! | `cluster` | replication for that binary: `tolva cluster`, and `tolva serve --peer` |
 //! | `relay` | `tolva relay`, the outbox relay for PostgreSQL |
 //!
 //! A program that is written against this API keeps working in later versions. That leaves out what

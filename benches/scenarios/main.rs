@@ -5,6 +5,7 @@
 
 mod backlog;
 mod bad_clients;
+mod cluster;
 mod fairness;
 mod footprint;
 mod groups;
@@ -49,6 +50,10 @@ const SCENARIOS: &[Scenario] = &[
     ("http", web::http),
     ("sqs", web::sqs),
     ("kafka", kafka::kafka),
+    ("failover", cluster::failover),
+    ("failover-many-queues", cluster::failover_with_many_queues),
+    ("failover-backlog", cluster::failover_with_a_backlog),
+    ("catch-up", cluster::catch_up),
 ];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {

@@ -30,9 +30,9 @@ pub use self::admin::restore::restore;
 pub(crate) use self::admin::restore::restore_with_omissions;
 #[cfg(feature = "server")]
 pub(crate) use self::admin::stats::collect_latencies;
+pub(crate) use self::catalog::CatalogLog;
 #[cfg(feature = "server")]
 pub(crate) use self::dead_letter::redrive::{Redrive, RedriveAction, RedriveEnd, RedriveProgress};
-pub(crate) use self::catalog::CatalogLog;
 pub use self::handles::broker::Broker;
 pub use self::handles::confirm::Confirm;
 pub use self::handles::consumer::Consumer;

@@ -36,6 +36,8 @@ enum Command {
     Serve(Box<serve::Serve>),
     #[command(flatten)]
     Client(ClientCommand),
+    #[cfg(feature = "cluster")]
+    Cluster(commands::cluster::Cluster),
     Bench(bench::Bench),
     Doctor(Box<doctor::Doctor>),
     User(user::User),
@@ -82,6 +84,8 @@ fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Serve(serve) => serve.run()?,
         Command::Client(command) => return Ok(run_client(command).unwrap_or_else(exit::failed)),
+        #[cfg(feature = "cluster")]
+        Command::Cluster(cluster) => cluster.run()?,
         Command::Bench(bench) => bench.run()?,
         Command::Doctor(doctor) => return doctor.run(),
         Command::User(user) => user.run()?,

@@ -84,6 +84,12 @@ impl fmt::Display for Address {
 }
 
 impl Address {
+    /// The one address of a server, or those of a cluster's nodes.
+    pub fn all_of(url: &ServerUrl) -> Result<Vec<Self>> {
+        let urls = std::iter::once(url).chain(url.alternatives());
+        urls.map(Self::try_from).collect()
+    }
+
     /// Resolves the name each time, because a restarted server may have a new address.
     pub fn connect(&self, timeout: Duration) -> io::Result<Socket> {
         let (host, port) = match self {

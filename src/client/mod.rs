@@ -70,14 +70,14 @@ pub struct Client(Arc<LinkOwner>);
 #[must_use]
 pub struct ClientBuilder {
     /// `connect` reports an invalid URL.
-    address: Result<Address>,
+    addresses: Result<Vec<Address>>,
     settings: ClientSettings,
 }
 
 impl ClientBuilder {
     pub(crate) fn new(url: &ServerUrl) -> Self {
         Self {
-            address: Address::try_from(url),
+            addresses: Address::all_of(url),
             settings: ClientSettings {
                 credentials: url.credentials().cloned(),
                 ..ClientSettings::default()
@@ -146,7 +146,7 @@ impl ClientBuilder {
             RESEND_WINDOW_MS / 3 * 2,
         )?;
         Ok(Client(Arc::new(
-            Link::open(self.address?, self.settings).await?,
+            Link::open(self.addresses?, self.settings).await?,
         )))
     }
 
@@ -161,11 +161,14 @@ impl Client {
     /// `unix:/path`.
     ///
     /// `tolvas://` means TLS. A percent-encoded `user:secret@` may come before the host.
+    ///
+    /// For a cluster, list its nodes: `tolva://a:7681,b:7681,c:7681`. The client finds the primary,
+    /// and finds the next one after a failover.
     pub fn builder(url: &str) -> ClientBuilder {
         match url.parse() {
             Ok(url) => ClientBuilder::new(&url),
             Err(error) => ClientBuilder {
-                address: Err(error),
+                addresses: Err(error),
                 settings: ClientSettings::default(),
             },
         }
@@ -378,7 +381,9 @@ blocking_forms!(Client {
 
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Client").field(&self.link().address).finish()
+        f.debug_tuple("Client")
+            .field(&self.link().addresses)
+            .finish()
     }
 }
 

@@ -26,6 +26,8 @@ pub struct Credentials {
 pub struct ServerUrl {
     location: Location,
     credentials: Option<Credentials>,
+    /// The other nodes of a cluster.
+    alternatives: Vec<ServerUrl>,
 }
 
 #[derive(Clone)]
@@ -42,8 +44,7 @@ impl FromStr for ServerUrl {
         let text = text.trim();
         match text.strip_prefix("unix:") {
             Some(path) => Self::parse_unix(path),
-            None if text.contains("://") => Self::parse_network(text),
-            None => Self::parse_network(&format!("tolva://{text}")),
+            None => Self::parse_list(text),
         }
     }
 }
@@ -59,6 +60,7 @@ impl ServerUrl {
         Ok(Self {
             location: Location::Unix(path.into()),
             credentials: None,
+            alternatives: Vec::new(),
         })
     }
 
@@ -83,7 +85,39 @@ impl ServerUrl {
         Ok(Self {
             location: Location::Network(url),
             credentials,
+            alternatives: Vec::new(),
         })
+    }
+
+    /// Hosts or whole URLs, with commas between them. A host has the scheme of the URL before it.
+    fn parse_list(text: &str) -> Result<Self> {
+        let mut urls: Vec<Self> = Vec::new();
+        let mut rest = text;
+        while !rest.is_empty() || urls.is_empty() {
+            let (item, after) = split_first_url(rest);
+            let scheme = urls.last().map_or("tolva", Self::scheme);
+            urls.push(match item.contains("://") {
+                true => Self::parse_network(item)?,
+                false => Self::parse_network(&format!("{scheme}://{item}"))?,
+            });
+            rest = after.trim_start();
+        }
+        let mut first = urls.remove(0);
+        let is_native = |url: &Self| matches!(url.scheme(), "tolva" | "tolvas" | "tcp");
+        if !urls.is_empty() && !is_native(&first) {
+            let advice = "write them as tolva://host1:7681,host2:7681";
+            return Err(unreadable("only native addresses can be listed", advice));
+        }
+        if (urls.iter()).any(|it| it.credentials.is_some() && it.credentials != first.credentials) {
+            let advice = "give them once, as tolva://user:secret@host1:7681,host2:7681";
+            return Err(unreadable("its hosts have different credentials", advice));
+        }
+        first.alternatives = urls;
+        Ok(first)
+    }
+
+    pub fn alternatives(&self) -> &[Self] {
+        &self.alternatives
     }
 
     pub fn location(&self) -> &Location {
@@ -144,6 +178,20 @@ impl Credentials {
     }
 }
 
+/// A secret may have commas, so only one after the URL's last `@` ends it.
+fn split_first_url(text: &str) -> (&str, &str) {
+    let start = text.find("://").filter(|at| !text[..*at].contains(','));
+    let start = start.map_or(0, |at| at + "://".len());
+    let end = text[start..]
+        .find("://")
+        .map_or(text.len(), |at| start + at);
+    let host = text[..end].rfind('@').unwrap_or(start);
+    match text[host..].find(',') {
+        Some(at) => (text[..host + at].trim_end(), &text[host + at + 1..]),
+        None => (text, ""),
+    }
+}
+
 fn unreadable(cause: impl fmt::Display, advice: &str) -> Error {
     Error::invalid(format!(
         "the server's URL cannot be read: {cause}; {advice}"
@@ -156,7 +204,8 @@ impl fmt::Display for ServerUrl {
         match &self.location {
             Location::Network(url) => f.write_str(url[..Position::AfterPath].trim_end_matches('/')),
             Location::Unix(path) => write!(f, "unix:{}", path.display()),
-        }
+        }?;
+        (self.alternatives.iter()).try_for_each(|other| write!(f, ",{other}"))
     }
 }
 
@@ -188,6 +237,19 @@ mod tests {
             ("tolva://:pw@box", "tolva://box", None, "pw"),
             ("m%40e:a%2Fb@box", "tolva://box", Some("m@e"), "a/b"),
             ("me:a@b:c+é@box", "tolva://box", Some("me"), "a@b:c+é"),
+            ("me:a,b@box", "tolva://box", Some("me"), "a,b"),
+            (
+                "tolvas://me:a,b@x:1, y,",
+                "tolvas://x:1,tolvas://y",
+                Some("me"),
+                "a,b",
+            ),
+            (
+                "tolva://pw@x,tolva://pw@[::1]:2",
+                "tolva://x,tolva://[::1]:2",
+                None,
+                "pw",
+            ),
             ("HTTP://me:pw@box/mq/", "http://box/mq", Some("me"), "pw"),
         ] {
             let url: ServerUrl = typed.parse().unwrap();
@@ -210,6 +272,8 @@ mod tests {
     fn no_error_shows_a_secret() {
         for wrong in [
             "tolva://me:s3cret",
+            "tolva://me:s3cret,a",
+            "tolva://a,tolva://s3cret@b",
             "tolva://me:s3cret@",
             "tolva://me:s3cret@box:x",
             "tolva://me:s3cret@box/path",

@@ -6,6 +6,8 @@ pub mod amqp;
 pub mod fuzz;
 #[cfg(feature = "server")]
 pub mod kafka;
+#[cfg(feature = "cluster")]
+pub mod peer;
 #[cfg(feature = "internals")]
 pub mod routing;
 #[cfg(feature = "server")]

@@ -42,6 +42,38 @@ pub enum MemberStage {
     Voter,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
+#[serde(rename_all = "camelCase")]
+pub enum Role {
+    Primary,
+    Standby,
+    Learner,
+    Unreachable,
+}
+
+/// The cluster as one node sees it.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
+pub struct ClusterReport {
+    /// That of the node which answers.
+    pub role: Role,
+    /// A lone broker has none.
+    pub nodes: Vec<NodeReport>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
+#[serde(rename_all = "camelCase")]
+pub struct NodeReport {
+    pub id: String,
+    /// Where the other nodes reach it.
+    pub peer: String,
+    pub role: Role,
+    /// About how much it lacks of what the primary has, as that last measured it.
+    pub lag_bytes: u64,
+}
+
 impl Members {
     pub fn get(&self, id: NodeId) -> Option<&Member> {
         self.current.iter().find(|member| member.id == id)

@@ -27,7 +27,12 @@ pub fn check<S: Strategy>(cases: u32, values: S, test: impl Fn(S::Value)) {
 
 /// Like [`check`], and returns the number of values for which `test` returned true. A caller uses
 /// that to assert that the values reach the code under test.
-#[cfg(any(feature = "client", feature = "schemas", feature = "server"))]
+#[cfg(any(
+    feature = "client",
+    feature = "cluster",
+    feature = "schemas",
+    feature = "server"
+))]
 #[track_caller]
 pub fn count<S: Strategy>(cases: u32, values: S, test: impl Fn(S::Value) -> bool) -> usize {
     let count = std::cell::Cell::new(0);
@@ -38,7 +43,12 @@ pub fn count<S: Strategy>(cases: u32, values: S, test: impl Fn(S::Value) -> bool
 }
 
 /// Copies of `input` in which from one to `max` bytes are overwritten with values of `byte`.
-#[cfg(any(feature = "client", feature = "schemas", feature = "server"))]
+#[cfg(any(
+    feature = "client",
+    feature = "cluster",
+    feature = "schemas",
+    feature = "server"
+))]
 pub fn mutated(
     input: Vec<u8>,
     max: usize,

@@ -16,6 +16,12 @@ impl Partition {
         self.recorder.index()
     }
 
+    /// Called when a lone broker's partition becomes a cluster's. It may have changed without a
+    /// record, as after a restore, and other nodes must see that they are behind.
+    pub fn count_unlogged_changes(&mut self) {
+        self.recorder.advance_index(self.record_index() + 1);
+    }
+
     /// What is retained of `blocks`, from the offset `from` on.
     pub fn retained_parts(
         &self,

@@ -19,9 +19,10 @@ use std::time::{Duration, Instant};
 
 use futures_util::{AsyncRead, AsyncWrite, FutureExt};
 use glommio::net::{TcpListener, TcpStream};
-use rustls::ServerConnection;
+use rustls::Connection;
 use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
 
+pub use super::transport::Origin;
 use super::transport::Transport;
 use super::{Host, Task};
 
@@ -166,15 +167,21 @@ pub struct Stream {
 pub struct Peer(Rc<RefCell<Transport>>);
 
 /// A connection on its way to another shard.
-pub struct Detached(OwnedFd, Option<Box<ServerConnection>>);
+pub struct Detached {
+    socket: OwnedFd,
+    tls: Option<Box<Connection>>,
+    origin: Option<Box<Origin>>,
+}
 
 impl Detached {
     #[expect(unsafe_code, reason = "glommio adopts a socket in no other way")]
     pub fn attach(self, host: Rc<dyn Host>) -> Stream {
         // SAFETY: the descriptor is an open stream socket, and `into_raw_fd` gives up our ownership
         // of it.
-        let socket = unsafe { TcpStream::from_raw_fd(self.0.into_raw_fd()) };
-        Stream::new(Rc::new(Transport::new(socket, self.1).into()), host)
+        let socket = unsafe { TcpStream::from_raw_fd(self.socket.into_raw_fd()) };
+        let mut transport = Transport::new(socket, self.tls);
+        transport.origin = self.origin;
+        Stream::new(Rc::new(transport.into()), host)
     }
 }
 
@@ -195,20 +202,39 @@ impl Stream {
         }
     }
 
+    #[cfg(feature = "cluster")]
+    pub async fn connect(address: SocketAddr, host: Rc<dyn Host>) -> io::Result<Self> {
+        let socket = TcpStream::connect(address).await?;
+        socket.set_nodelay(true)?;
+        Ok(Self::new(
+            Rc::new(Transport::new(socket, None).into()),
+            host,
+        ))
+    }
+
     /// Runs the handshake. Everything after it is encrypted, and must be flushed to be sent.
-    pub async fn start_tls(&self, session: ServerConnection) -> io::Result<()> {
-        self.socket.borrow_mut().tls = Some(session.into());
+    pub async fn start_tls(&self, session: impl Into<Connection>) -> io::Result<()> {
+        self.socket.borrow_mut().tls = Some(Box::new(session.into()));
         poll_fn(|context| self.socket.borrow_mut().poll_handshake(context)).await
     }
 
     /// The same connection, for another executor. This one must not be used again.
     #[expect(unsafe_code, reason = "glommio lends only the raw descriptor")]
     pub fn detach(&self) -> io::Result<Detached> {
-        let Transport { socket, tls, .. } = &mut *self.socket.borrow_mut();
+        let Transport {
+            socket,
+            tls,
+            origin,
+            ..
+        } = &mut *self.socket.borrow_mut();
         // SAFETY: `socket` keeps the descriptor open for as long as it is borrowed.
         unsafe { BorrowedFd::borrow_raw(socket.as_raw_fd()) }
             .try_clone_to_owned()
-            .map(|socket| Detached(socket, tls.take()))
+            .map(|socket| Detached {
+                socket,
+                tls: tls.take(),
+                origin: origin.take(),
+            })
     }
 
     /// Reads up to `most` bytes into a buffer that the whole shard shares, so that a waiting
@@ -226,6 +252,11 @@ impl Stream {
             take(&scratch[..length]);
             Poll::Ready(Ok(length))
         })
+    }
+
+    /// From now on its [`Peer`] is the client that it is relayed for.
+    pub fn set_origin(&self, origin: Origin) {
+        self.socket.borrow_mut().origin = Some(origin.into());
     }
 
     pub fn peer(&self) -> Peer {
@@ -280,19 +311,27 @@ impl Peer {
         transport.sent_bytes.saturating_sub(queued as u64)
     }
 
+    pub fn is_relayed(&self) -> bool {
+        self.0.borrow().origin.is_some()
+    }
+
     pub fn has_tls(&self) -> bool {
-        self.0.borrow().tls.is_some()
+        let Transport { origin, tls, .. } = &*self.0.borrow();
+        origin.as_ref().map_or(tls.is_some(), |it| it.has_tls)
     }
 
     /// A Unix socket has none.
     pub fn address(&self) -> Option<SocketAddr> {
-        self.0.borrow().socket.peer_addr().ok()
+        self.addresses().map(|(_, remote)| remote)
     }
 
     /// This end's address, and the other's. A Unix socket has none.
     pub fn addresses(&self) -> Option<(SocketAddr, SocketAddr)> {
-        let socket = &self.0.borrow().socket;
-        socket.local_addr().ok().zip(socket.peer_addr().ok())
+        let Transport { origin, socket, .. } = &*self.0.borrow();
+        match origin {
+            Some(origin) => origin.addresses,
+            None => socket.local_addr().ok().zip(socket.peer_addr().ok()),
+        }
     }
 
     /// Whether it has closed the connection. This asks the kernel, which knows before the reactor

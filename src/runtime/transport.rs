@@ -4,29 +4,40 @@
 //! with its socket.
 
 use std::io::{self, IoSlice, Read, Write};
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use futures_util::{AsyncRead, AsyncWrite};
 use glommio::net::TcpStream;
-use rustls::ServerConnection;
+use rustls::Connection;
 
 pub struct Transport {
     pub socket: TcpStream,
-    pub tls: Option<Box<ServerConnection>>,
+    pub tls: Option<Box<Connection>>,
+    pub origin: Option<Box<Origin>>,
     /// What the connection has moved on this shard, not counting the overhead of TLS.
     pub received_bytes: u64,
     pub sent_bytes: u64,
+}
+
+/// A client's connection to another node, which relays it to this one.
+#[derive(Clone, Copy)]
+pub struct Origin {
+    /// That node's address, and the client's. A Unix socket has none.
+    pub addresses: Option<(SocketAddr, SocketAddr)>,
+    pub has_tls: bool,
 }
 
 /// Shows a socket to rustls as one that would block.
 struct Blocking<'a, 'b>(&'a mut TcpStream, &'a mut Context<'b>);
 
 impl Transport {
-    pub fn new(socket: TcpStream, tls: Option<Box<ServerConnection>>) -> Self {
+    pub fn new(socket: TcpStream, tls: Option<Box<Connection>>) -> Self {
         Self {
             socket,
             tls,
+            origin: None,
             received_bytes: 0,
             sent_bytes: 0,
         }

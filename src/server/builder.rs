@@ -1,13 +1,18 @@
 //! Describes a server: who may use it, and its limits.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use rustix::process::{Resource, getrlimit};
 
+#[cfg(feature = "cluster")]
+use super::cluster::NodeServer;
 use super::connection_policy::{ConnectionPolicy, Counts};
-use super::{Listener, Server, Users, kafka, sqs};
+use super::{Listener, Part, Server, Users, kafka, sqs};
 use crate::broker::Broker;
+#[cfg(feature = "cluster")]
+use crate::cluster::Node;
 use crate::model::error::{Error, Result};
 use crate::model::limits;
 use crate::model::time::to_ms;
@@ -177,7 +182,25 @@ impl ServerBuilder {
     /// Serves `broker` on `listeners`. With no users they must all be on loopback, unless it is
     /// [`insecure`](Self::insecure).
     pub fn start(self, broker: &Broker, listeners: Vec<Listener>) -> Result<Server> {
-        self.check(&listeners)?;
+        let connection_policy = self.into_policy(broker, &listeners)?;
+        Server::run(broker, listeners, connection_policy, Part::Lone)
+    }
+
+    /// The same, for the broker of a cluster's `node`.
+    #[cfg(feature = "cluster")]
+    pub(crate) fn start_on_node(
+        self,
+        broker: &Broker,
+        listeners: Vec<Listener>,
+        node: Arc<Node>,
+    ) -> Result<Server> {
+        let connection_policy = self.into_policy(broker, &listeners)?;
+        let part = Part::Node(Arc::new(NodeServer::new(node)));
+        Server::run(broker, listeners, connection_policy, part)
+    }
+
+    fn into_policy(self, broker: &Broker, listeners: &[Listener]) -> Result<Arc<ConnectionPolicy>> {
+        self.check(listeners)?;
         if let Some(exposed) = listeners
             .iter()
             .find(|it| it.is_exposed() && (self.users.is_none() || !it.has_tls()))
@@ -203,7 +226,7 @@ impl ServerBuilder {
             counts: Counts::default(),
         };
         sqs::Protection::of(&connection_policy).warn_of_stored_claims(broker);
-        Server::run(broker, listeners, connection_policy.into())
+        Ok(connection_policy.into())
     }
 }
 

@@ -54,6 +54,8 @@ pub struct Counts {
 pub struct ConnectionPermit {
     connection_policy: Arc<ConnectionPolicy>,
     refusal: Option<Refusal>,
+    /// Why the server cannot serve it, although there is room for it.
+    unavailable: Option<Error>,
     own_bytes: usize,
 }
 
@@ -86,6 +88,7 @@ impl ConnectionPolicy {
         let permit = ConnectionPermit {
             connection_policy: self.clone(),
             refusal,
+            unavailable: None,
             own_bytes: if is_charged { own_bytes } else { 0 },
         };
         if refusal.is_none() {
@@ -140,7 +143,7 @@ impl ConnectionPolicy {
 impl ConnectionPermit {
     pub fn check(&self) -> Result<()> {
         let cause = match self.refusal {
-            None => return Ok(()),
+            None => return self.unavailable.clone().map_or(Ok(()), Err),
             Some(Refusal::OverLimit) => {
                 let most = self.connection_policy.max_connections;
                 format!(
@@ -153,6 +156,11 @@ impl ConnectionPermit {
             }
         };
         Err(Error::new(ErrorKind::Full, cause))
+    }
+
+    /// Has the front end tell its client `cause`, and close the connection.
+    pub fn refuse(&mut self, cause: Error) {
+        self.unavailable = Some(cause);
     }
 
     /// What the connection is to be charged for being open.

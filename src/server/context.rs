@@ -13,6 +13,8 @@ use event_listener::Event;
 use futures_channel::oneshot;
 use futures_util::future::{Either, select};
 
+#[cfg(feature = "cluster")]
+use super::cluster::NodeServer;
 use super::connection_policy::ConnectionPolicy;
 use super::listener::Listeners;
 use super::memory::{Pools, ShardPools};
@@ -36,6 +38,8 @@ pub struct ServerState {
     pub kafka_group_bytes: Arc<CreditCounter>,
     pub pools: Arc<Pools>,
     pub listeners: Arc<Listeners>,
+    #[cfg(feature = "cluster")]
+    pub cluster: Option<Arc<NodeServer>>,
     /// By shard.
     pub jobs: Arc<[flume::Sender<Job>]>,
     pub alive: flume::Sender<Infallible>,
@@ -57,6 +61,8 @@ pub struct ShardContext {
     /// How many of this shard's tasks wait for memory in a pool.
     pub memory_waiters: AtomicUsize,
     pub listeners: Arc<Listeners>,
+    #[cfg(feature = "cluster")]
+    pub cluster: Option<Arc<NodeServer>>,
     engine: Rc<Shard>,
     jobs: Arc<[flume::Sender<Job>]>,
     is_stopping: Cell<bool>,
@@ -90,6 +96,8 @@ impl ShardContext {
             connections: Registry::default(),
             memory_waiters: AtomicUsize::new(0),
             listeners: server.listeners,
+            #[cfg(feature = "cluster")]
+            cluster: server.cluster,
             engine,
             jobs: server.jobs,
             is_stopping: Cell::new(false),
@@ -102,6 +110,15 @@ impl ShardContext {
     /// publishes and settlements that were made before it.
     pub fn flush_outboxes(&self) {
         self.engine.flush_outboxes();
+    }
+
+    /// A standby has the catalog, and polls no partition.
+    pub fn is_standby(&self) -> bool {
+        #[cfg(feature = "cluster")]
+        if let Some(cluster) = &self.cluster {
+            return !cluster.is_primary();
+        }
+        false
     }
 
     pub fn shard_count(&self) -> usize {

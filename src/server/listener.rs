@@ -13,11 +13,14 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+#[cfg(feature = "cluster")]
+use super::cluster::serve_or_relay;
 use super::connection_policy::ConnectionPermit;
 use super::context::ShardContext;
 use super::supervisor::Supervisor;
 use super::tls::Tls;
 use super::{amqp, http, kafka, native, sqs};
+use crate::model::cluster::ClusterId;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::runtime::Task;
 use crate::runtime::net::{BoundSocket, Stream};
@@ -44,6 +47,30 @@ pub enum FrontEnd {
 
 impl FrontEnd {
     fn serve(self, supervisor: Rc<Supervisor>, stream: Stream, permit: ConnectionPermit) -> Task {
+        #[cfg(feature = "cluster")]
+        match self {
+            _ if supervisor.context.cluster.is_none() => {}
+            Self::Amqp => {
+                return Box::pin(serve_or_relay(
+                    self,
+                    supervisor,
+                    stream,
+                    permit,
+                    amqp::serve,
+                ));
+            }
+            Self::Kafka => {
+                return Box::pin(serve_or_relay(
+                    self,
+                    supervisor,
+                    stream,
+                    permit,
+                    kafka::serve,
+                ));
+            }
+            // These decide when they have read a request or a hello.
+            Self::Http | Self::Sqs | Self::Native => {}
+        }
         match self {
             Self::Http => Box::pin(http::serve(supervisor, stream, permit)),
             Self::Native => Box::pin(native::serve(supervisor, stream, permit)),
@@ -215,7 +242,7 @@ impl Listener {
         }
     }
 
-    pub(super) fn try_clone(&self) -> Result<Self> {
+    pub(crate) fn try_clone(&self) -> Result<Self> {
         let refused =
             |error| format!("cannot give each shard a listener: {error}; raise `ulimit -n`");
         let socket = self
@@ -250,6 +277,13 @@ impl Listener {
             }
         }
     }
+}
+
+/// Serves a client that another node of the cluster relays.
+#[cfg(feature = "cluster")]
+pub fn serve_tunnel(context: &Rc<ShardContext>, shard: usize, front_end: FrontEnd, stream: Stream) {
+    let tls = None;
+    hand_over(context, shard, Protocol { front_end, tls }, stream);
 }
 
 fn hand_over(context: &Rc<ShardContext>, shard: usize, protocol: Protocol, stream: Stream) {
@@ -288,14 +322,15 @@ async fn start_tls(context: &ShardContext, tls: &Tls, stream: &Stream) -> bool {
 #[derive(Serialize, JsonSchema)]
 pub struct Listeners {
     /// New at each start. Behind forwarded ports, it shows whether two addresses lead to the same
-    /// server.
+    /// server. The nodes of a cluster share one.
     instance: String,
     urls: Vec<String>,
 }
 
 impl Listeners {
-    pub fn of(listeners: &[Listener]) -> Self {
-        let instance = format!("{:016x}", RandomState::new().hash_one(()));
+    pub fn of(listeners: &[Listener], cluster: Option<ClusterId>) -> Self {
+        let instance = cluster.map_or_else(|| RandomState::new().hash_one(()), |id| id.0);
+        let instance = format!("{instance:016x}");
         Self {
             instance,
             urls: listeners.iter().map(Listener::url).collect(),

@@ -21,6 +21,8 @@
 mod admin;
 pub(crate) mod amqp;
 mod builder;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod connection_policy;
 mod context;
 mod header_json;
@@ -47,6 +49,7 @@ mod web;
 
 use std::convert::Infallible;
 use std::fmt;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -84,6 +87,14 @@ pub struct Server {
     _broker: Broker,
 }
 
+/// Whether a server stands alone, or is one node of a cluster.
+#[derive(Clone)]
+enum Part {
+    Lone,
+    #[cfg(feature = "cluster")]
+    Node(Arc<cluster::NodeServer>),
+}
+
 impl Server {
     /// Starts to describe a server with users or limits of its own.
     pub fn builder() -> ServerBuilder {
@@ -107,12 +118,18 @@ impl Server {
         broker: &Broker,
         listeners: Vec<Listener>,
         connection_policy: Arc<ConnectionPolicy>,
+        part: Part,
     ) -> Result<Self> {
-        let has_amqp = listeners
-            .iter()
-            .any(|listener| listener.front_end() == FrontEnd::Amqp);
-        if has_amqp && let Err(error) = block_on(amqp::delete_transient(broker)) {
-            tracing::warn!(%error, "some queues or exchanges that were not durable cannot be deleted");
+        let speaks = |front_end| listeners.iter().any(|it| it.front_end() == front_end);
+        let has_amqp = speaks(FrontEnd::Amqp);
+        let has_kafka = speaks(FrontEnd::Kafka);
+        let cluster_id = match &part {
+            Part::Lone => None,
+            #[cfg(feature = "cluster")]
+            Part::Node(cluster) => Some(cluster.node.cluster_id()),
+        };
+        if has_amqp && cluster_id.is_none() {
+            block_on(delete_transient(broker));
         }
         let (keep_running, stop) = flume::bounded(0);
         let (alive, contexts) = flume::bounded(0);
@@ -123,7 +140,12 @@ impl Server {
         let server_state = ServerState {
             broker: broker.for_shard_tasks(),
             pools: Arc::new(Pools::new(shared)),
-            listeners: Arc::new(Listeners::of(&listeners)),
+            listeners: Arc::new(Listeners::of(&listeners, cluster_id)),
+            #[cfg(feature = "cluster")]
+            cluster: match &part {
+                Part::Lone => None,
+                Part::Node(cluster) => Some(cluster.clone()),
+            },
             jobs: job_senders.into(),
             connection_policy: connection_policy.clone(),
             sqs: Arc::default(),
@@ -138,20 +160,18 @@ impl Server {
                 .collect::<Result<Vec<_>>>()?;
             let server_state = server_state.clone();
             let stop = stop.clone();
+            let part = part.clone();
             drop(broker.shared().run(index, move |shard| async move {
                 shard.note_sockets();
                 let context = ShardContext::new(index, shard, server_state);
-                if has_amqp && index == 0 {
-                    amqp::resume(&context);
-                }
-                if index == 0
-                    && listeners
-                        .iter()
-                        .any(|listener| listener.front_end() == FrontEnd::Kafka)
-                {
-                    context
-                        .host
-                        .spawn(Box::pin(kafka::expire_offsets(context.clone())));
+                match part {
+                    _ if index > 0 => {}
+                    Part::Lone => start_upkeep(&context, has_amqp, has_kafka),
+                    #[cfg(feature = "cluster")]
+                    Part::Node(cluster) => {
+                        let task = run_on_node(context.clone(), cluster);
+                        context.host.spawn(Box::pin(task));
+                    }
                 }
                 listeners.into_iter().for_each(|listener| {
                     context
@@ -182,11 +202,42 @@ impl Server {
     /// Stops accepting, ends long polls, and waits up to 5 s for the requests that are under way.
     /// The broker runs on.
     pub fn stop(self) {
+        self.stop_within(GRACE);
+    }
+
+    pub(crate) fn stop_within(self, grace: Duration) {
         drop(self.keep_running);
-        if self.contexts.recv_timeout(GRACE) == Err(flume::RecvTimeoutError::Timeout) {
-            tracing::warn!("some requests were still under way after {GRACE:?}; they are cut off");
+        if self.contexts.recv_timeout(grace) == Err(flume::RecvTimeoutError::Timeout) {
+            tracing::warn!("some requests were still under way after {grace:?}; they are cut off");
         }
     }
+}
+
+async fn delete_transient(broker: &Broker) {
+    if let Err(error) = amqp::delete_transient(broker).await {
+        tracing::warn!(%error, "some queues or exchanges that were not durable cannot be deleted");
+    }
+}
+
+/// Starts the front ends' background tasks, on the first shard.
+fn start_upkeep(context: &Rc<ShardContext>, has_amqp: bool, has_kafka: bool) {
+    if has_amqp {
+        amqp::resume(context);
+    }
+    if has_kafka {
+        let expiry = kafka::expire_offsets(context.clone());
+        context.host.spawn(Box::pin(expiry));
+    }
+}
+
+/// A primary serves every protocol that any node speaks.
+#[cfg(feature = "cluster")]
+async fn run_on_node(context: Rc<ShardContext>, cluster: Arc<cluster::NodeServer>) {
+    let prepare = async {
+        delete_transient(&context.broker).await;
+        start_upkeep(&context, true, true);
+    };
+    context.until_stopped(cluster.run(&context, prepare)).await;
 }
 
 /// For ids that nobody may guess.

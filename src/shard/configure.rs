@@ -46,13 +46,7 @@ pub fn apply(shard: &Shard, runtime: &mut PartitionRuntime, spec: PartitionSpec)
         store.checkpointer.note_shrunk(id);
     }
 
-    let load = accounting::load_on_capacity(runtime);
-    let admission = runtime.handle.admission();
-    admission.replace_load_now(std::mem::replace(&mut runtime.load, load), load);
-    if id.index == 0 {
-        admission.configure(runtime.partition.config());
-    }
-    accounting::update(shard, runtime);
+    update_limits(shard, runtime);
     if shard.run_queue.is_closing() {
         runtime.close();
     }
@@ -65,17 +59,27 @@ pub fn apply(shard: &Shard, runtime: &mut PartitionRuntime, spec: PartitionSpec)
 fn apply_on_standby(shard: &Shard, runtime: &mut PartitionRuntime, spec: PartitionSpec) {
     runtime.partition.configure_replica(spec.config.clone());
     runtime.partition.tick_replica();
-    if runtime.partition.id().index == 0 {
-        runtime.handle.admission().configure(&spec.config);
-    }
     runtime.standby_spec = Some(Box::new(spec));
+    update_limits(shard, runtime);
+}
+
+/// It sends the topic's home shard no command, since that may not have the topic yet.
+fn update_limits(shard: &Shard, runtime: &mut PartitionRuntime) {
+    let load = accounting::load_on_capacity(runtime);
+    let admission = runtime.handle.admission();
+    admission.replace_load_now(std::mem::replace(&mut runtime.load, load), load);
+    if runtime.partition.id().index == 0 {
+        admission.configure(runtime.partition.config());
+    }
     accounting::update(shard, runtime);
 }
 
 /// A new primary takes a partition over when it first has work for it.
 #[inline]
 pub fn take_over_if_needed(shard: &Shard, runtime: &mut PartitionRuntime) {
-    if let Some(spec) = &runtime.standby_spec {
+    if let Some(spec) = &runtime.standby_spec
+        && super::replication::of(shard).primary_boot().is_some()
+    {
         apply(shard, runtime, PartitionSpec::clone(spec));
     }
 }

@@ -10,13 +10,13 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{Either, pending, select};
 
-use super::Shard;
 use super::command::{Command, PartitionCommand};
 use super::persistence::log::Log;
 use super::poll::poll_partition;
 use super::run_queue::JournalTurn;
 use super::runtime::{PartitionRuntime, Scratch};
 use super::shared::Inbox;
+use super::{Shard, configure};
 use crate::model::error::{Error, ErrorKind};
 use crate::model::ids::PartitionId;
 use crate::model::time::Time;
@@ -99,6 +99,7 @@ impl EventLoop {
 
     /// Leaves a command where the partition's next poll finds it.
     fn pass_on(&self, runtime: &mut PartitionRuntime, command: PartitionCommand) {
+        configure::take_over_if_needed(&self.shard, runtime);
         let shared = &self.shard.shared;
         let admission = runtime.handle.admission();
         match command {

@@ -74,7 +74,8 @@ use self::local::Local;
 #[cfg(feature = "server")]
 pub use self::local::{SLICE_BYTES, as_connection, copy_in_steps, join_in_steps};
 pub use self::local::{
-    ShardRef, current_index as current_shard, pack_in_steps, run_at_once, yield_if_due,
+    ShardRef, current_host, current_index as current_shard, current_uptime, pack_in_steps,
+    run_at_once, yield_if_due,
 };
 use self::meter::Meter;
 use self::partitions::PartitionTable;
@@ -178,10 +179,6 @@ impl Shard {
             self.host.spawn(Box::pin(Checkpointer::run(self.clone())));
             self.host.spawn(Box::pin(Prober::run(self.clone())));
         }
-    }
-
-    pub fn index(&self) -> usize {
-        self.index
     }
 
     pub fn shared(&self) -> &Arc<Shared> {
@@ -341,7 +338,7 @@ impl Shard {
     /// Called when the journal has written or synced a batch, or has room again.
     fn on_journal_progress(&self) {
         if let Some(replication) = self.replication() {
-            replication.logs.on_journal_progress();
+            replication.logs.on_journal_progress(self);
         }
         self.on_log_progress();
     }

@@ -60,6 +60,9 @@ impl Recovery {
             match shard.replication() {
                 None => runtime.partition.resume(),
                 Some(replication) => {
+                    if !self.was_replicated {
+                        runtime.partition.count_unlogged_changes();
+                    }
                     replication.note_logged(&runtime.partition);
                     runtime.standby_spec = Some(Box::new(spec.clone()));
                 }
@@ -98,8 +101,10 @@ impl Recovery {
         dir: &Dir,
         runtimes: impl Iterator<Item = &mut PartitionRuntime>,
     ) -> Result<()> {
-        // With as many shards as last time, every partition is where it was.
-        let is_unmoved = self.old.shards as usize == shard.shared.shard_count();
+        // With as many shards as last time, every partition is where it was. A cluster places them
+        // by stripe, though, and a lone broker does not.
+        let is_unmoved = self.old.shards as usize == shard.shared.shard_count()
+            && self.was_replicated == shard.replication().is_some();
         let old_shards =
             (0..self.old.shards).filter(|old| !is_unmoved || *old as usize == shard.index);
         let targets = runtimes.map(|runtime| (runtime.partition.id(), runtime.as_recovered()));

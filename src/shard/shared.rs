@@ -228,7 +228,11 @@ impl Shared {
             "this node has ceased to be the primary, because {cause}; the operation may or may not \
              have taken effect"
         );
-        if (self.failure.set(Error::new(ErrorKind::OutcomeUnknown, message))).is_ok() {
+        if (self
+            .failure
+            .set(Error::new(ErrorKind::OutcomeUnknown, message)))
+        .is_ok()
+        {
             self.announce_stop();
         }
     }

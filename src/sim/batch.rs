@@ -2,7 +2,7 @@
 
 use std::io::Write;
 use std::ops::Range;
-use std::panic::catch_unwind;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::events::EventCounts;
 use super::seeds::{seeds_from_env, shards_from_env};
@@ -13,7 +13,7 @@ use super::simulation::{Options, simulate};
 const MIN_QUICK_SEEDS: u64 = 24;
 const MAX_QUICK_SEEDS: u64 = 200;
 /// A chosen batch of this many seeds must cover every required event too.
-const LONG_BATCH_SEEDS: u64 = 1000;
+pub const LONG_BATCH_SEEDS: u64 = 1000;
 /// A chosen batch goes on after a failure, until this many seeds have failed.
 const MAX_FAILURES: usize = 10;
 
@@ -49,27 +49,52 @@ fn run_quick_batch(shards: Option<usize>) {
             shards,
             is_logging: false,
         };
-        total.add(&try_seed(options).unwrap_or_else(|failure| panic!("{failure}")));
+        let outcome = catch_unwind(|| simulate(options));
+        total.add(&outcome.unwrap_or_else(|_| panic!("{}", failure(seed, replay(seed, shards)))));
     }
     println!("{total}");
     total.assert_complete(shards);
 }
 
 fn run_chosen_batch(seeds: Range<u64>, shards: Option<usize>) {
-    print_uncaptured(&format!("simulating seeds {seeds:?}"));
     let count = seeds.end - seeds.start;
-    let mut total = EventCounts::default();
-    let mut failures = Vec::new();
-    for seed in seeds {
-        let options = Options {
+    let simulate = |seed| {
+        simulate(Options {
             seed,
             shards,
             is_logging: count == 1,
-        };
-        match try_seed(options) {
+        })
+    };
+    let total = run_seeds(seeds, simulate, |seed| replay(seed, shards));
+    if count >= LONG_BATCH_SEEDS {
+        total.assert_complete(shards);
+    }
+}
+
+fn replay(seed: u64, shards: Option<usize>) -> String {
+    let shards = shards.map(|it| format!("TOLVA_SHARDS={it} "));
+    let shards = shards.unwrap_or_default();
+    format!("{shards}TOLVA_SEEDS={seed} cargo test --lib sim::batch::every")
+}
+
+fn failure(seed: u64, replay: String) -> String {
+    format!("seed {seed} failed; replay it with `{replay} -- --nocapture`")
+}
+
+/// `replay` gives the command that runs one seed again.
+pub fn run_seeds(
+    seeds: Range<u64>,
+    simulate: impl Fn(u64) -> EventCounts,
+    replay: impl Fn(u64) -> String,
+) -> EventCounts {
+    print_uncaptured(&format!("simulating seeds {seeds:?}"));
+    let mut total = EventCounts::default();
+    let mut failures = Vec::new();
+    for seed in seeds {
+        match catch_unwind(AssertUnwindSafe(|| simulate(seed))) {
             Ok(events) => total.add(&events),
-            Err(failure) => {
-                print_uncaptured(&failure);
+            Err(_) => {
+                print_uncaptured(&failure(seed, replay(seed)));
                 failures.push(seed);
             }
         }
@@ -79,26 +104,11 @@ fn run_chosen_batch(seeds: Range<u64>, shards: Option<usize>) {
     }
     println!("{total}");
     assert!(failures.is_empty(), "these seeds failed: {failures:?}");
-    if count >= LONG_BATCH_SEEDS {
-        total.assert_complete(shards);
-    }
+    total
 }
 
 /// Unlike `eprintln!`, this is not held back by the test harness, so it is seen even if the batch
 /// is killed.
 fn print_uncaptured(line: &str) {
     writeln!(std::io::stderr(), "{line}").ok();
-}
-
-/// If the seed fails, the error says how to replay it.
-fn try_seed(options: Options) -> Result<EventCounts, String> {
-    catch_unwind(|| simulate(options)).map_err(|_| {
-        let seed = options.seed;
-        let shards = options.shards.map(|it| format!("TOLVA_SHARDS={it} "));
-        format!(
-            "seed {seed} failed; replay it with \
-             `{}TOLVA_SEEDS={seed} cargo test --lib sim::batch::every -- --nocapture`",
-            shards.unwrap_or_default()
-        )
-    })
 }

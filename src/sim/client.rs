@@ -4,12 +4,13 @@
 //! partition's mailbox and delivery queue. A task on a shard, like a front end of the server,
 //! reaches another shard's partitions over channels, and debug builds assert that it does.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::ops::Deref;
 use std::rc::Rc;
 use std::time::Duration;
 
 use futures_channel::oneshot;
+use futures_util::future::{AbortHandle, Abortable};
 
 use super::world::World;
 use crate::model::ids::PartitionId;
@@ -37,6 +38,7 @@ struct Run {
     shard_hosts: Vec<Rc<dyn Host>>,
     percent_on_shards: u32,
     are_loops_stopped: Cell<bool>,
+    tasks: RefCell<Vec<AbortHandle>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,6 +64,7 @@ impl Client {
             shard_hosts: shard_hosts(&broker).await?,
             percent_on_shards: world.sim.pick(&[0, 60, 60, 60, 100]),
             are_loops_stopped: Cell::new(false),
+            tasks: RefCell::default(),
             broker: broker.clone(),
             world,
             phase,
@@ -76,6 +79,9 @@ impl Client {
     /// Runs `task` as a new client, on a random shard or as a library thread.
     pub fn spawn(&self, task: impl AsyncFnOnce(&Self) + 'static) {
         let run = self.run.clone();
+        let (handle, registration) = AbortHandle::new_pair();
+        run.tasks.borrow_mut().push(handle);
+        let task = async move |client: &Self| _ = Abortable::new(task(client), registration).await;
         if self.sim.rng().u32(..100) >= run.percent_on_shards {
             let broker = run.broker.clone();
             let task = async move { task(&Self { run, broker }).await };
@@ -110,6 +116,12 @@ impl Client {
                 }
             }
         });
+    }
+
+    /// Ends every client of the run at once, although its broker may go on.
+    #[cfg(feature = "cluster")]
+    pub fn abort_all(&self) {
+        self.run.tasks.take().iter().for_each(AbortHandle::abort);
     }
 
     /// Has every loop end after its current step.

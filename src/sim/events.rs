@@ -98,6 +98,11 @@ impl EventCounts {
         }
     }
 
+    #[cfg(feature = "cluster")]
+    pub fn count(&self, event: &str) -> u64 {
+        self.0.get(event).copied().unwrap_or(0)
+    }
+
     /// The required events that have not happened.
     pub fn missing(&self, fixed_shards: Option<usize>) -> Vec<&'static str> {
         let mut required = match fixed_shards {
@@ -110,7 +115,11 @@ impl EventCounts {
     }
 
     pub fn assert_complete(&self, fixed_shards: Option<usize>) {
-        let missing = self.missing(fixed_shards);
+        self.assert_has(&self.missing(fixed_shards));
+    }
+
+    pub fn assert_has(&self, events: &[&str]) {
+        let missing = Vec::from_iter(events.iter().filter(|it| !self.0.contains_key(*it)));
         assert!(missing.is_empty(), "these never happened: {missing:?}");
     }
 }

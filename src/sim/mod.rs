@@ -8,11 +8,14 @@
 //!
 //! Start reading at [`simulation`], which goes through one seed. [`workloads`] has the clients that
 //! every seed runs, and [`scenarios`] those that check one feature each. CONTRIBUTING.md says how
-//! to run a long batch and how to replay a seed.
+//! to run a long batch and how to replay a seed. `cluster` simulates several brokers that
+//! replicate each other.
 
 mod batch;
 mod client;
 mod clock;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod disk;
 mod disk_errors;
 mod events;

@@ -26,9 +26,13 @@ fn parse_seeds(text: &str) -> Option<Range<u64>> {
 
 /// `TOLVA_SHARDS` gives every broker that many shards.
 pub fn shards_from_env() -> Option<usize> {
-    let text = std::env::var("TOLVA_SHARDS").ok()?;
-    let shards = text.parse().ok().filter(|shards| *shards > 0);
-    Some(shards.unwrap_or_else(|| panic!("TOLVA_SHARDS is {text:?}; use a number from 1 up")))
+    count_from_env("TOLVA_SHARDS")
+}
+
+pub fn count_from_env(name: &str) -> Option<usize> {
+    let text = std::env::var(name).ok()?;
+    let count = text.parse().ok().filter(|count| *count > 0);
+    Some(count.unwrap_or_else(|| panic!("{name} is {text:?}; use a number from 1 up")))
 }
 
 #[test]

@@ -188,7 +188,7 @@ impl Simulation {
         if self.lost_segment.is_some() {
             sim.record("a start with a lost segment");
         }
-        if self.disk.will_fail_a_sync() {
+        if self.disk.will_fail_a_sync() || self.disk.has_failed_a_sync() {
             self.allow(ErrorKind::Failed);
         }
         let world = self.world.clone();

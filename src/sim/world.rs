@@ -22,6 +22,8 @@ pub struct World {
     pub allowed_errors: AllowedErrors,
     /// Leases that were left running, to be acked later, perhaps in another run.
     pub saved_receipts: RefCell<Vec<SavedReceipt>>,
+    /// A cluster cannot be backed up.
+    pub has_backups: bool,
     /// The backup to restore after the last run.
     pub saved_backup: RefCell<Option<SavedBackup>>,
     /// Whether a backup has been requested and has not begun. It holds the journals for part of
@@ -43,6 +45,7 @@ impl World {
             scenarios: Vec::new(),
             allowed_errors: AllowedErrors::default(),
             saved_receipts: RefCell::default(),
+            has_backups: true,
             saved_backup: RefCell::default(),
             is_starting_backup: Cell::new(false),
         }

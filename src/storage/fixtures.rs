@@ -17,10 +17,11 @@ use super::checkpoint::{Part, read_parts};
 use super::frame::{FORMAT_VERSION, FrameHeader, FrameKind, Identity};
 use super::journal::{JournalPosition, read_batch};
 use super::names::FileName;
+use super::recovery::LogRecovery;
 use super::segment::read_blocks;
 use crate::model::codec::{Codec, Decoded, Reader};
 use crate::model::packed::{Attributes, FRAMING_BYTES, HAS_ATTRIBUTES, Packed};
-use crate::partition::{Block, Record};
+use crate::partition::{Block, Entry, Record};
 use crate::router::ExchangeChange;
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
@@ -39,17 +40,12 @@ fn current_format_has_a_fixture() {
 fn every_kind_of_record_is_in_a_fixture() {
     let mut kinds = RecordKinds::default();
     for fixture in fs::read_dir(FIXTURES).unwrap() {
-        let archive = fixture.unwrap().path().join("stored.tar.gz");
-        let unpacked = tempfile::tempdir().unwrap();
-        let status = Command::new("tar")
-            .arg("-xzf")
-            .arg(&archive)
-            .arg("-C")
-            .arg(unpacked.path())
-            .status()
-            .unwrap();
-        assert!(status.success(), "{} cannot be unpacked", archive.display());
-        kinds.count_directory(&unpacked.path().join("data"));
+        let folder = fixture.unwrap().path();
+        kinds.count_directory(&unpack(&folder.join("stored.tar.gz")).path().join("data"));
+        if !folder.ends_with("format-1") {
+            let nodes = unpack(&folder.join("cluster.tar.gz"));
+            kinds.count_directory(&nodes.path().join("127.76.0.1"));
+        }
     }
     assert!(!kinds.0.is_empty(), "the fixtures hold nothing");
     for (family, Kinds { readable, found }) in kinds.0 {
@@ -58,6 +54,15 @@ fn every_kind_of_record_is_in_a_fixture() {
             "each kind of {family} needs a scene in tests/interop/stored, and a new fixture"
         );
     }
+}
+
+fn unpack(archive: &Path) -> tempfile::TempDir {
+    let unpacked = tempfile::tempdir().unwrap();
+    let mut command = Command::new("tar");
+    command.arg("-xzf").arg(archive).arg("-C");
+    let status = command.arg(unpacked.path()).status().unwrap();
+    assert!(status.success(), "{} cannot be unpacked", archive.display());
+    unpacked
 }
 
 /// The tags or names of one family of records.
@@ -78,11 +83,16 @@ impl RecordKinds {
             salt,
             ..
         } = self.count_catalog(path);
+        let is_member = path.join(FileName::Node.to_string()).exists();
         for shard in 0..shards {
+            let logs = crate::cluster::blank_logs();
             let mut checkpoint = frames(path, FileName::Checkpoint { epoch, shard }, salt, 0);
             let from: JournalPosition = Reader(&checkpoint.pop().unwrap()).get().unwrap();
             for payload in checkpoint {
                 let counted = read_parts(&payload, |part| {
+                    if let Part::RaftGroup(state) = part {
+                        logs.restore(state)?;
+                    }
                     self.count_part(path, salt, part);
                     Ok(())
                 });
@@ -98,11 +108,14 @@ impl RecordKinds {
                 salt,
                 from.byte,
             ) {
-                let counted = read_batch(&payload, |entry| {
+                let mut count = |entry: Entry| {
                     self.count_record(&entry.record);
                     Ok(())
-                });
-                counted.unwrap();
+                };
+                match is_member {
+                    true => logs.replay(&payload, &mut count).unwrap(),
+                    false => read_batch(&payload, count).unwrap(),
+                }
             }
         }
     }

@@ -9,7 +9,7 @@ mod catalog;
 mod checkpoint;
 mod dir;
 mod disk;
-#[cfg(test)]
+#[cfg(all(test, feature = "cluster"))]
 mod fixtures;
 mod frame;
 mod fresh_ids;
@@ -34,7 +34,7 @@ pub use archive::ArchiveReader;
 pub use archive::{Omission, Progress};
 pub use backup::{BackupFiles, BackupPoint};
 pub use catalog::{Catalog, CatalogFile, CatalogRecord, Generation, GroupRecord, TopicRecord};
-pub use checkpoint::{CheckpointWriter, Image, Part, read_parts};
+pub use checkpoint::{CheckpointWriter, Image, read_parts};
 pub use dir::Dir;
 pub use disk::{Disk, DiskFile, DiskSpace, Io, Open};
 pub use frame::{ALIGNMENT, FORMAT_VERSION, FrameBuffer};

@@ -40,6 +40,11 @@ pub enum FileName {
 }
 
 impl FileName {
+    /// Whether a directory may have it before it has a catalog, and so no data.
+    pub fn precedes_catalog(&self) -> bool {
+        matches!(self, Self::NewCatalog | Self::Node | Self::NewNode)
+    }
+
     /// `None` for a file that is not Tolva's, which is left alone.
     pub fn parse(text: &str) -> Option<Self> {
         let (stem, kind) = text.split_once('.').unwrap_or(("", text));

@@ -33,12 +33,19 @@ const MAX_FIELDS_BYTES: usize = 1 << 20;
 /// Either side closes the connection after this many heartbeat intervals of silence.
 pub const MISSED_HEARTBEATS: u32 = 3;
 
+/// Flags that a client with several addresses puts after its credentials. With the first, the server
+/// sends something at least this often, and says so in the rest of its welcome.
+pub const WANTS_KEEPALIVES: u8 = 1;
+pub const KEEPALIVE_MS: u64 = 400;
+/// With the second, a standby refuses the connection and does not relay it.
+pub const WANTS_PRIMARY: u8 = 2;
+
 /// Names a channel or a call. The client chooses it, and 0 stands for the connection.
 pub type Id = u64;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Request {
-    /// The rest is a user's name and secret, if the client has them.
+    /// The rest is a user's name and secret, if the client has them, and then its flags.
     Hello {
         version: u32,
         heartbeat_ms: u64,

@@ -7,6 +7,8 @@ mod backup;
 mod bench;
 mod client;
 mod clock;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod commands;
 mod connections;
 mod consumers;

@@ -120,9 +120,9 @@ impl CatalogWriter {
         let paused = Paused {
             generation: self.state.generation,
             file_bytes: match &self.state.store {
-CatalogStore::File(file) => file.length(),
-CatalogStore::None | CatalogStore::Replicated(_) => 0,
-},
+                CatalogStore::File(file) => file.length(),
+                CatalogStore::None | CatalogStore::Replicated(_) => 0,
+            },
             _resume: resume,
         };
         reply.send(paused).ok();
@@ -213,7 +213,9 @@ CatalogStore::None | CatalogStore::Replicated(_) => 0,
                 let (namespace, name) = &request.key;
                 let growth = (change.as_ref())
                     .map_or(0, |it| directory.router.growth_bytes(namespace, name, it));
-                self.installer.memory.check(directory.memory_bytes(), growth)?;
+                self.installer
+                    .memory
+                    .check(directory.memory_bytes(), growth)?;
                 Ok(change)
             });
             yield_if_due().await;

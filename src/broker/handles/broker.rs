@@ -217,10 +217,7 @@ blocking_forms!(Broker {
 
 /// Other handles to the same broker.
 impl Broker {
-    pub(in crate::broker) fn new(
-        shared: Arc<Shared>,
-        catalog: Arc<CatalogHandle>,
-    ) -> Self {
+    pub(in crate::broker) fn new(shared: Arc<Shared>, catalog: Arc<CatalogHandle>) -> Self {
         let components = Components {
             transactions: TransactionRegistry::new(shared.shard_count()),
             shared,

@@ -176,13 +176,7 @@ async fn read_catalog(dir: &Dir, blank: Catalog, is_member: bool) -> Result<(Cat
     if !is_member && files.contains_key(&FileName::Node) {
         return Err(belongs_to_cluster(dir));
     }
-    let precedes_catalog = |name: &FileName| {
-        matches!(
-            name,
-            FileName::NewCatalog | FileName::Node | FileName::NewNode
-        )
-    };
-    if files.keys().all(precedes_catalog) {
+    if files.keys().all(FileName::precedes_catalog) {
         // Written before any other file, so that other files without it can only mean that it was
         // lost.
         CatalogFile::rewrite(dir, std::iter::empty(), blank.generation).await?;

@@ -12,11 +12,12 @@ use crate::broker::Broker;
 use crate::broker::catalog::{
     self, CatalogLog, CatalogStore, ClockWatcher, Installer, WriterState,
 };
+use crate::model::clock::ClockState;
 use crate::model::error::Result;
 use crate::model::ids::Epoch;
 use crate::model::time::Time;
 use crate::shard::{Shard, replication};
-use crate::storage::{Catalog, CatalogFile, CatalogRecord};
+use crate::storage::{Catalog, CatalogFile, CatalogRecord, Generation};
 
 /// A node that has read its data directory, and has not changed it.
 pub struct RecoveredNode(Recovered);
@@ -100,14 +101,11 @@ impl Standby {
             })
         };
         let logged = try_join_all(indexes.clone().map(become_primary)).await?;
-        let Catalog {
-            generation, clock, ..
-        } = takeover.catalog;
-        let clock = ClockWatcher::start(shared, clock, logged, takeover.time).await?;
+        let clock = ClockWatcher::start(shared, takeover.clock, logged, takeover.time).await?;
         takeover.log.commit(&[clock.record()]).await?;
         let state = WriterState {
             store: CatalogStore::Replicated(takeover.log),
-            generation,
+            generation: takeover.generation,
             clock,
         };
         boot::serve(shard, &self.broker, self.installer, state).await?;
@@ -123,8 +121,9 @@ impl Standby {
 
 pub struct Takeover {
     pub epoch: Epoch,
-    /// Only its next ids and its clock are used.
-    pub catalog: Catalog,
+    /// These are the catalog's.
+    pub generation: Generation,
+    pub clock: ClockState,
     pub log: Rc<dyn CatalogLog>,
     /// What the last primary's time would be now, if that is known.
     pub time: Option<Time>,

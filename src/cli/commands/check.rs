@@ -17,6 +17,9 @@ use crate::storage::{Dir, FileName};
 use crate::{Error, ErrorKind, Result};
 
 const DAMAGED: u8 = 3;
+/// A repaired node would vote as if it still had what it has lost.
+const OF_CLUSTER: &str = "the directory belongs to a node of a cluster, and cannot be repaired; \
+                          empty it and start the node again, and it copies the others' data";
 /// The folder in which each repair keeps the files that it replaces.
 const KEPT: &str = "damaged";
 
@@ -116,6 +119,9 @@ impl Repair {
     pub fn run(self) -> Result<()> {
         let path = &self.flags.data_dir.path;
         let findings = self.flags.survey(DirAccess::Write, async |survey| {
+            if survey.is_of_cluster() {
+                return Err(Error::new(ErrorKind::Conflict, OF_CLUSTER));
+            }
             let mut findings = Findings::of(&survey);
             if !findings.sound {
                 let repair = salvage::Repair::prepare(survey, SystemTime::now().into()).await?;

@@ -3,6 +3,8 @@
 pub(super) mod backup;
 pub(super) mod bench;
 pub(super) mod check;
+#[cfg(feature = "cluster")]
+pub(super) mod cluster;
 pub(super) mod completions;
 pub(super) mod dlq;
 pub(super) mod doctor;

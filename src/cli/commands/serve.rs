@@ -1,15 +1,20 @@
 //! `tolva serve`: runs the broker and its front ends until a signal or a fault.
 
+use std::ffi::c_int;
 use std::io;
 use std::path::PathBuf;
 
+use futures_util::future::{Either, select};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
+use signal_hook::iterator::{Handle, Signals};
 use signal_hook::low_level::signal_name;
 
+use crate::blocking::block_on;
 use crate::cli::config::settings::Settings;
 use crate::cli::output::logging::start_logging;
-use crate::server::{Listener, Server, Tls};
+#[cfg(feature = "cluster")]
+use crate::cluster;
+use crate::server::{Listener, Server, ServerBuilder, Tls};
 use crate::{Broker, Error, ErrorKind, Result};
 
 /// The manual shows this name in the log, so it does not follow the module's path.
@@ -28,77 +33,173 @@ pub struct Serve {
     settings: Settings,
 }
 
+/// What lasts for the whole process. In a cluster, the broker and its server may be started again.
+struct Process {
+    settings: Settings,
+    tls: Option<Tls>,
+    builder: ServerBuilder,
+    listeners: Vec<Listener>,
+    signal_handle: Handle,
+    signals: flume::Receiver<c_int>,
+}
+
+#[derive(PartialEq, Eq)]
+enum End {
+    Signal,
+    BrokerStopped,
+}
+
 impl Serve {
     pub fn run(self) -> Result<()> {
         let settings = self.settings.or_file(self.config.as_deref())?;
         start_logging(settings.log_level(), settings.log_format());
-        // Bind the ports first, so that a port in use is reported before a long recovery.
+        #[cfg(feature = "cluster")]
+        if let Some(config) = settings.node().bind()? {
+            return Process::new(settings)?.run_node(&config);
+        }
+        Process::new(settings)?.run_alone()
+    }
+}
+
+impl Process {
+    /// Binds the ports first, so that a port in use is reported before a long recovery.
+    fn new(settings: Settings) -> Result<Self> {
         let tls = settings.tls()?;
         let builder = settings.server()?;
-        let listeners = Vec::from_iter(
-            settings
-                .listeners()?
-                .into_iter()
-                .map(|it| tls.iter().fold(it, Listener::with_tls)),
-        );
-        let urls = Vec::from_iter(listeners.iter().map(Listener::url));
+        let with_tls = |listener| tls.iter().fold(listener, Listener::with_tls);
+        let listeners = Vec::from_iter(settings.listeners()?.into_iter().map(with_tls));
         builder.check(&listeners)?;
         // A SIGHUP during recovery is handled afterwards.
-        let signals = Signals::new([SIGHUP]).map_err(unhandled)?;
-        let broker = settings.broker().open()?;
-        // Until here, these signals kill the process. That is safe, because recovery tolerates a
-        // crash.
-        [SIGTERM, SIGINT]
-            .into_iter()
-            .try_for_each(|signal| signals.add_signal(signal))
-            .map_err(unhandled)?;
-        let server = builder.start(&broker, listeners)?;
-        #[cfg(target_env = "gnu")]
-        crate::cli::freed_memory::start_trimming(&broker);
-        let version = env!("CARGO_PKG_VERSION");
-        let shards = broker.shared().shard_count();
-        tracing::info!(target: LOG_TARGET, version, shards, data_dir = %settings.data_dir().display(), "the broker is open");
-        urls.iter()
-            .for_each(|url| tracing::info!(target: LOG_TARGET, "listening on {url}"));
+        let mut incoming = Signals::new([SIGHUP]).map_err(unhandled)?;
+        let signal_handle = incoming.handle();
+        let (sender, signals) = flume::unbounded();
+        std::thread::spawn(move || incoming.forever().try_for_each(|it| sender.send(it)));
+        Ok(Self {
+            settings,
+            tls,
+            builder,
+            listeners,
+            signal_handle,
+            signals,
+        })
+    }
 
-        wait_for_end(&broker, signals, || {
-            reload(&settings, &server, tls.as_ref())
-        });
+    fn run_alone(mut self) -> Result<()> {
+        let broker = self.settings.broker().open()?;
+        self.handle_stop_signals()?;
+        let urls = self.urls();
+        let listeners = std::mem::take(&mut self.listeners);
+        let server = self.builder.clone().start(&broker, listeners)?;
+        self.announce(&broker, &urls);
+        self.wait_for_end(&broker, &server);
         server.stop();
         broker.close()?;
         tracing::info!(target: LOG_TARGET, "stopped");
         Ok(())
     }
-}
 
-/// Returns on a signal, or when the broker stops on a fault.
-fn wait_for_end(broker: &Broker, mut signals: Signals, reload: impl Fn()) {
-    let broker = broker.for_shard_tasks();
-    let waiting = signals.handle();
-    std::thread::spawn(move || {
-        broker.stopped();
-        waiting.close();
-    });
-    for signal in signals.forever() {
-        if signal != SIGHUP {
-            return tracing::info!(target: LOG_TARGET, signal = signal_name(signal), "shutting down");
+    /// Each round is one epoch of this node. Clients that connect between two of them wait.
+    #[cfg(feature = "cluster")]
+    fn run_node(mut self, config: &cluster::NodeConfig) -> Result<()> {
+        use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+        /// No node serves meanwhile, so it is shorter than any other server's.
+        const PRIMARY_GRACE: std::time::Duration = std::time::Duration::from_millis(100);
+        // A recovery may be long, or hang on the disk. It tolerates a crash.
+        let is_recovering = std::sync::Arc::new(AtomicBool::new(true));
+        for signal in [SIGTERM, SIGINT] {
+            let flag = is_recovering.clone();
+            signal_hook::flag::register_conditional_default(signal, flag).map_err(unhandled)?;
         }
-        reload();
+        self.handle_stop_signals()?;
+        loop {
+            let (shared, threads) = self.settings.broker().start_shards()?;
+            let seed = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0);
+            let (node, broker) = block_on(cluster::start(&shared, config.clone(), seed))?;
+            let broker = broker.with_threads(threads);
+            is_recovering.store(false, Relaxed);
+            let listeners = self.listeners.iter().map(Listener::try_clone);
+            let listeners = listeners.collect::<Result<_>>()?;
+            let server = (self.builder.clone()).start_on_node(&broker, listeners, node.clone())?;
+            self.announce(&broker, &self.urls());
+            let end = self.wait_for_end(&broker, &server);
+            is_recovering.store(end == End::BrokerStopped, Relaxed);
+            if end == End::Signal && !node.is_serving() {
+                server.stop();
+            } else {
+                node.stop_serving();
+                server.stop_within(PRIMARY_GRACE);
+            }
+            if end == End::Signal {
+                self.listeners.clear();
+                block_on(node.leave());
+            }
+            match broker.close() {
+                Err(error) if error.kind() != ErrorKind::OutcomeUnknown => return Err(error),
+                _ if end == End::Signal => break,
+                _ => tracing::info!(target: LOG_TARGET, "recovering, to go on as a standby"),
+            }
+        }
+        tracing::info!(target: LOG_TARGET, "stopped");
+        Ok(())
     }
-}
 
-/// Reloads the users file and the certificate. If a file is invalid, its old contents stay in
-/// effect.
-fn reload(settings: &Settings, server: &Server, tls: Option<&Tls>) {
-    let users = settings
-        .users()
-        .transpose()
-        .map(|users| server.set_users(&users?));
-    for (what, outcome) in [("users", users), ("certificate", tls.map(Tls::reload))] {
-        match outcome {
-            Some(Ok(())) => tracing::info!(target: LOG_TARGET, "reloaded the {what}"),
-            Some(Err(error)) => tracing::error!(target: LOG_TARGET, %error, "kept the old {what}"),
-            None => {}
+    /// Until this is called, these signals kill the process. That is safe, because recovery
+    /// tolerates a crash.
+    fn handle_stop_signals(&self) -> Result<()> {
+        let add = |signal| self.signal_handle.add_signal(signal).map_err(unhandled);
+        [SIGTERM, SIGINT].into_iter().try_for_each(add)
+    }
+
+    fn urls(&self) -> Vec<String> {
+        self.listeners.iter().map(Listener::url).collect()
+    }
+
+    fn announce(&self, broker: &Broker, urls: &[String]) {
+        #[cfg(target_env = "gnu")]
+        crate::cli::freed_memory::start_trimming(broker);
+        let version = env!("CARGO_PKG_VERSION");
+        let shards = broker.shared().shard_count();
+        let data_dir = self.settings.data_dir().display();
+        tracing::info!(target: LOG_TARGET, version, shards, %data_dir, "the broker is open");
+        for url in urls {
+            tracing::info!(target: LOG_TARGET, "listening on {url}");
+        }
+    }
+
+    fn wait_for_end(&mut self, broker: &Broker, server: &Server) -> End {
+        loop {
+            let stopped = Box::pin(broker.stopped_async());
+            let signal = match block_on(select(self.signals.recv_async(), stopped)) {
+                Either::Left((Ok(signal), _)) => signal,
+                _ => return End::BrokerStopped,
+            };
+            if signal != SIGHUP {
+                tracing::info!(target: LOG_TARGET, signal = signal_name(signal), "shutting down");
+                return End::Signal;
+            }
+            self.reload(server);
+        }
+    }
+
+    /// Reloads the users file and the certificate. If a file is invalid, its old contents stay in
+    /// effect.
+    fn reload(&mut self, server: &Server) {
+        let users = self.settings.users().transpose().map(|users| {
+            let users = users?;
+            server.set_users(&users)?;
+            self.builder = self.builder.clone().users(users);
+            Ok(())
+        });
+        let certificate = self.tls.as_ref().map(Tls::reload);
+        for (what, outcome) in [("users", users), ("certificate", certificate)] {
+            match outcome {
+                Some(Ok(())) => tracing::info!(target: LOG_TARGET, "reloaded the {what}"),
+                Some(Err(error)) => {
+                    tracing::error!(target: LOG_TARGET, %error, "kept the old {what}");
+                }
+                None => {}
+            }
         }
     }
 }

@@ -2,6 +2,8 @@
 
 pub(super) mod flags;
 pub(super) mod login;
+#[cfg(feature = "cluster")]
+pub(super) mod node;
 pub(super) mod settings;
 pub(super) mod tuning;
 pub(super) mod units;

@@ -87,6 +87,30 @@ pub struct Settings {
     #[arg(long, env = "TOLVA_UNIX", value_name = "PATH")]
     unix: Option<PathBuf>,
 
+    /// In a cluster: the address that this node listens on for the others, and that they reach it by
+    #[cfg(feature = "cluster")]
+    #[arg(long, env = "TOLVA_PEER", value_name = "HOST:PORT")]
+    #[serde(deserialize_with = "as_typed")]
+    peer: Option<String>,
+
+    /// The peer addresses of the cluster's nodes, which may include this one's
+    #[cfg(feature = "cluster")]
+    #[arg(long, env = "TOLVA_JOIN", value_name = "A,B,C", value_delimiter = ',')]
+    #[serde(deserialize_with = "as_list")]
+    join: Vec<String>,
+
+    /// The file with the secret that the cluster's nodes share
+    #[cfg(feature = "cluster")]
+    #[arg(long, env = "TOLVA_CLUSTER_KEY", value_name = "FILE")]
+    cluster_key: Option<PathBuf>,
+
+    /// How long the primary may be silent before the others begin to replace it. Give every node the
+    /// same, and more for slow networks or disks [default: 400ms]
+    #[cfg(feature = "cluster")]
+    #[arg(long, env = "TOLVA_ELECTION_TIMEOUT", value_name = "DURATION")]
+    #[serde(deserialize_with = "as_typed")]
+    election_timeout: Option<Span>,
+
     /// The users file, as `tolva user` writes it. With none, anyone who can connect may do anything
     #[arg(long, env = "TOLVA_USERS", value_name = "FILE")]
     users: Option<PathBuf>,
@@ -234,6 +258,18 @@ impl Settings {
             amqp_delayed_size: self.amqp_delayed_size.or(fallback.amqp_delayed_size),
             kafka_auto_create: self.kafka_auto_create.or(fallback.kafka_auto_create),
             unix: self.unix.or(fallback.unix),
+            #[cfg(feature = "cluster")]
+            peer: self.peer.or(fallback.peer),
+            #[cfg(feature = "cluster")]
+            join: if self.join.is_empty() {
+                fallback.join
+            } else {
+                self.join
+            },
+            #[cfg(feature = "cluster")]
+            cluster_key: self.cluster_key.or(fallback.cluster_key),
+            #[cfg(feature = "cluster")]
+            election_timeout: self.election_timeout.or(fallback.election_timeout),
             users: self.users.or(fallback.users),
             insecure: self.insecure.or(fallback.insecure),
             disk_encrypted: self.disk_encrypted.or(fallback.disk_encrypted),
@@ -283,6 +319,16 @@ impl Settings {
                 .map(|path| Listener::bind_unix(FrontEnd::Native, path)),
         )
         .collect()
+    }
+
+    #[cfg(feature = "cluster")]
+    pub fn node(&self) -> super::node::NodeSettings<'_> {
+        super::node::NodeSettings {
+            peer: self.peer.as_deref(),
+            join: &self.join,
+            cluster_key: self.cluster_key.as_deref(),
+            election_timeout: self.election_timeout.as_ref().map(|Span(span)| *span),
+        }
     }
 
     pub fn users(&self) -> Result<Option<Users>> {

@@ -6,6 +6,8 @@ use std::sync::OnceLock;
 
 use tracing::Level;
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use super::{log_fields, note};
 use crate::Error;
@@ -39,12 +41,19 @@ pub fn start_logging(level: LevelFilter, format: LogFormat) {
         .with_writer(io::stderr)
         .with_max_level(level)
         .log_internal_errors(false);
+    // The Raft library reports every retry. The node logs what an operator needs in its own words.
+    let of_raft = match level {
+        LevelFilter::DEBUG => LevelFilter::INFO,
+        LevelFilter::TRACE => LevelFilter::DEBUG,
+        _ => LevelFilter::OFF,
+    };
+    let targets = (Targets::new().with_default(level)).with_target("openraft", of_raft);
     match FORMAT.get_or_init(|| format) {
-        LogFormat::Text => log
-            .with_ansi(wants_colour())
-            .fmt_fields(log_fields())
-            .init(),
-        LogFormat::Json => log.json().flatten_event(true).init(),
+        LogFormat::Text => {
+            let log = log.with_ansi(wants_colour()).fmt_fields(log_fields());
+            log.finish().with(targets).init();
+        }
+        LogFormat::Json => log.json().flatten_event(true).finish().with(targets).init(),
     }
 }
 

@@ -6,6 +6,7 @@
 //! the write first. The reader thread processes replies, and reconnects when the connection is
 //! lost.
 
+mod connecting;
 mod consumer_channel;
 mod producer_channel;
 mod reader;
@@ -72,7 +73,8 @@ pub struct ChannelHandle {
 }
 
 pub struct Link {
-    pub address: Address,
+    /// Several, for the nodes of a cluster.
+    pub addresses: Vec<Address>,
     pub settings: ClientSettings,
     state: Mutex<LinkState>,
     writer: OnceLock<Thread>,
@@ -138,14 +140,14 @@ impl Drop for PendingCall<'_> {
 }
 
 impl Link {
-    pub async fn open(address: Address, settings: ClientSettings) -> Result<LinkOwner> {
+    pub async fn open(addresses: Vec<Address>, settings: ClientSettings) -> Result<LinkOwner> {
         let new = |link: &_| {
             let state = Mutex::new(LinkState::new(
                 std::sync::Weak::clone(link),
                 settings.prefetch,
             ));
             Self {
-                address,
+                addresses,
                 settings,
                 state,
                 writer: OnceLock::new(),
@@ -243,7 +245,10 @@ impl Link {
         let unconfirmed = || {
             Error::new(
                 ErrorKind::Unreachable,
-                format!("{} has not confirmed all that was sent", self.address),
+                format!(
+                    "{} has not confirmed all that was sent",
+                    self.addresses_text()
+                ),
             )
         };
         let outcome = block_on_for(timeout, self.drain()).unwrap_or_else(|| Err(unconfirmed()));
@@ -287,6 +292,10 @@ impl Link {
             };
             progress.await;
         }
+    }
+
+    fn addresses_text(&self) -> String {
+        Vec::from_iter(self.addresses.iter().map(Address::to_string)).join(",")
     }
 
     fn wake_writer(&self) {

@@ -1,33 +1,29 @@
-//! The reader thread: it connects, reads replies, and reconnects.
+//! The reader thread: it reads replies, and has a lost connection [made again](super::connecting).
 
 use std::collections::VecDeque;
-use std::io::{self, Write};
+use std::io;
 use std::net::Shutdown;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
 
 use super::Link;
-use super::state::{Incoming, Negotiated};
+use super::connecting::unreachable;
+use super::state::Incoming;
 use super::transport::Transport;
 use super::writer::FlushMode;
-use crate::client::address::Address;
 use crate::client::unexpected;
-use crate::model::codec::Codec;
-use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::time::to_ms;
-use crate::wire::{self, Head, MISSED_HEARTBEATS, Operation, Reply, Request};
+use crate::model::error::{Error, Result};
+use crate::wire::{self, Head, Reply};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const FIRST_RETRY: Duration = Duration::from_millis(20);
-const SLOWEST_RETRY: Duration = Duration::from_secs(1);
 /// A delivered message keeps its whole receive buffer alive.
 const BUFFER_BYTES: usize = 1 << 20;
 const MAX_USED_BUFFERS: usize = 4;
 const LEAST_READ_BYTES: usize = 4 << 10;
 
-struct FrameReader {
+pub struct FrameReader {
+    /// Which of the link's addresses it is connected to.
+    pub place: usize,
     transport: Arc<Transport>,
     /// The received bytes, followed by free space.
     buffer: BytesMut,
@@ -36,8 +32,18 @@ struct FrameReader {
 }
 
 impl FrameReader {
+    pub fn new(place: usize, transport: Arc<Transport>) -> Self {
+        Self {
+            place,
+            transport,
+            buffer: BytesMut::new(),
+            filled: 0,
+            used: VecDeque::new(),
+        }
+    }
+
     /// Returns the next frame if all of it has arrived.
-    fn take(&mut self) -> Result<Option<(Head<Reply>, Bytes)>> {
+    pub fn take(&mut self) -> Result<Option<(Head<Reply>, Bytes)>> {
         let Some(length) = self.next_length()?.filter(|length| *length <= self.filled) else {
             return Ok(None);
         };
@@ -75,7 +81,7 @@ impl FrameReader {
         });
     }
 
-    fn read(&mut self) -> io::Result<()> {
+    pub fn read(&mut self) -> io::Result<()> {
         let wanted = self
             .next_length()
             .ok()
@@ -100,7 +106,7 @@ impl FrameReader {
 
 impl Link {
     pub(super) fn run_reader(&self, first_attempt: flume::Sender<Result<()>>) {
-        let mut attempt = self.connect();
+        let mut attempt = self.connect_to_any(0);
         first_attempt
             .send(attempt.as_ref().map(drop).map_err(Error::clone))
             .ok();
@@ -108,133 +114,8 @@ impl Link {
             let Err(cause) = self.read_replies(&mut frames);
             frames.transport.socket.shutdown(Shutdown::Both).ok();
             self.state().disconnect(&cause);
-            attempt = self.reconnect(cause);
+            attempt = self.reconnect(frames.place, cause);
         }
-    }
-
-    /// Fails only once the client is closed.
-    fn reconnect(&self, mut cause: Error) -> Result<FrameReader> {
-        let lost_at = Instant::now();
-        let mut pause = FIRST_RETRY;
-        while !self.state().is_closed() {
-            if pause == FIRST_RETRY {
-                tracing::warn!(%cause, "connecting again");
-            }
-            if lost_at.elapsed() >= self.settings.patience {
-                self.state()
-                    .give_up(&Error::new(ErrorKind::Unreachable, cause.to_string()));
-            }
-            // Jitter keeps the clients of a restarted server from all reconnecting at once.
-            std::thread::sleep(pause.mul_f64(0.5 + (super::state::random() % 512) as f64 / 1024.0));
-            pause = SLOWEST_RETRY.min(pause * 2);
-            match self.connect() {
-                Ok(frames) => return Ok(frames),
-                // Waiting would not help, so fail the pending calls now. The client keeps
-                // reconnecting.
-                Err(error)
-                    if matches!(
-                        error.kind(),
-                        ErrorKind::Unauthenticated | ErrorKind::Forbidden
-                    ) =>
-                {
-                    self.state().give_up(&error)
-                }
-                Err(error) => cause = Error::new(ErrorKind::Unreachable, error.to_string()),
-            }
-        }
-        Err(cause)
-    }
-
-    fn unreachable(&self, cause: &io::Error) -> Error {
-        let advice = match cause.kind() {
-            io::ErrorKind::InvalidData if cause.to_string().contains("CaUsedAsEndEntity") => {
-                "its certificate is marked as a CA's; make one with basicConstraints=CA:FALSE"
-            }
-            io::ErrorKind::InvalidData => {
-                "check that it speaks TLS, with a certificate for that name from a CA that is trusted here"
-            }
-            _ => "check that `tolva serve` runs there",
-        };
-        Error::new(
-            ErrorKind::Unreachable,
-            format!("cannot reach {}: {cause}; {advice}", self.address),
-        )
-    }
-
-    fn connect(&self) -> Result<FrameReader> {
-        let lost = |error: io::Error| self.unreachable(&error);
-        let transport = Arc::new(
-            Transport::open(&self.address, &self.settings, CONNECT_TIMEOUT).map_err(lost)?,
-        );
-        let heartbeat_ms = to_ms(self.settings.heartbeat);
-        let namespace = self.settings.namespace.clone();
-        let mut hello = wire::MAGIC.to_vec();
-        Request::Hello {
-            version: wire::VERSION,
-            heartbeat_ms,
-            namespace,
-            shard: self.settings.shard,
-        }
-        .put_frame_with(0, &mut hello, |out| {
-            self.settings
-                .credentials
-                .iter()
-                .for_each(|it| (it.user.clone().unwrap_or_default(), it.secret.clone()).put(out));
-        });
-        transport.encrypt(&mut hello);
-        (&transport.socket).write_all(&hello).map_err(lost)?;
-
-        let mut frames = FrameReader {
-            transport: transport.clone(),
-            buffer: BytesMut::new(),
-            filled: 0,
-            used: VecDeque::new(),
-        };
-        let wrong_protocol = || {
-            let advice = "give the native address, which has port 7681 by default, and not HTTP's";
-            Error::new(
-                ErrorKind::Unsupported,
-                format!(
-                    "{} does not speak Tolva's native protocol; {advice}",
-                    self.address
-                ),
-            )
-        };
-        let unanswered = |error: io::Error| match self.address {
-            Address::Tcp {
-                is_secure: false, ..
-            } => Error::new(
-                ErrorKind::Unreachable,
-                format!("{}, and use tolvas:// if it has TLS", lost(error)),
-            ),
-            _ => lost(error),
-        };
-        let greeting = loop {
-            match frames.take().map_err(|_| wrong_protocol())? {
-                Some((head, _)) => break head.operation,
-                None => frames.read().map_err(unanswered)?,
-            }
-        };
-        let negotiated = match greeting {
-            Some(Reply::Welcome {
-                version: wire::VERSION,
-                heartbeat_ms,
-                window_bytes,
-            }) => Negotiated {
-                heartbeat: Duration::from_millis(heartbeat_ms.max(1)),
-                window_bytes: window_bytes as usize,
-            },
-            Some(Reply::Failed { error }) => return Err(error),
-            _ => return Err(wrong_protocol()),
-        };
-        transport
-            .socket
-            .set_read_timeout(Some(negotiated.heartbeat.saturating_mul(MISSED_HEARTBEATS)))
-            .map_err(lost)?;
-        let mut state = self.state();
-        state.connect(transport, negotiated)?;
-        self.flush(state, FlushMode::NonBlocking);
-        Ok(frames)
     }
 
     fn read_replies(&self, frames: &mut FrameReader) -> Result<std::convert::Infallible> {
@@ -249,7 +130,10 @@ impl Link {
                 .try_for_each(|frame| state.receive(frame))?;
             state.flush_state.expects_reply = false;
             self.flush(state, FlushMode::NonBlocking);
-            frames.read().map_err(|error| self.unreachable(&error))?;
+            let address = &self.addresses[frames.place];
+            frames
+                .read()
+                .map_err(|error| unreachable(address, &error))?;
         }
     }
 }

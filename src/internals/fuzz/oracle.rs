@@ -75,6 +75,7 @@ async fn serve(dir: &Dir) -> Result<u64> {
         &dir.list().await?,
         0..generation.shards,
         &mut BTreeMap::from_iter(recovered),
+        None,
     )
     .await?;
     let reader = Segments::new(dir, generation.epoch, 1 << 20);

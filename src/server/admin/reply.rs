@@ -91,9 +91,11 @@ pub fn status(kind: ErrorKind) -> StatusCode {
         ErrorKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         ErrorKind::Unroutable => StatusCode::UNPROCESSABLE_ENTITY,
         ErrorKind::Full | ErrorKind::RateLimited => StatusCode::TOO_MANY_REQUESTS,
-        ErrorKind::Closed | ErrorKind::Failed | ErrorKind::Unreachable => {
-            StatusCode::SERVICE_UNAVAILABLE
-        }
+        ErrorKind::Closed
+        | ErrorKind::Failed
+        | ErrorKind::Unreachable
+        | ErrorKind::NotPrimary
+        | ErrorKind::OutcomeUnknown => StatusCode::SERVICE_UNAVAILABLE,
         ErrorKind::DiskFull => StatusCode::INSUFFICIENT_STORAGE,
         ErrorKind::Locked
         | ErrorKind::Unsupported

@@ -8,8 +8,8 @@ use percent_encoding::percent_decode_str;
 
 use super::call::{Call, PathNames};
 use super::handlers::{
-    backup, console, consume, consumers, exchanges, health, inspect, listeners, manage, metrics,
-    preview, publish, schemas, settings, transactions,
+    backup, cluster, console, consume, consumers, exchanges, health, inspect, listeners, manage,
+    metrics, preview, publish, schemas, settings, transactions,
 };
 use super::openapi::{self, Shape};
 use super::reply::Reply;
@@ -155,6 +155,7 @@ pub static ROUTES: &[Route] = routes! {
 
     GET    "/v1/backup" => backup::download, raw;
     GET    "/v1/listeners" => listeners::list;
+    GET    "/v1/cluster" => cluster::report;
     GET    "/v1/server" => health::stats;
     GET    "/metrics" => metrics::scrape, raw;
     GET    "/openapi.json" => openapi::serve, raw;
@@ -224,6 +225,13 @@ impl Route {
             self.path,
             "/healthz" | "/readyz" | "/openapi.json" | "/" | "/console/{file}"
         )
+    }
+
+    /// Whether it is about the node that is asked, so that a standby does not forward it.
+    #[cfg(feature = "cluster")]
+    pub fn is_local(&self) -> bool {
+        let about_node = ["/metrics", "/v1/cluster", "/v1/listeners", "/v1/server"];
+        self.is_public() || about_node.contains(&self.path)
     }
 
     fn matches(&self, path: &str) -> bool {

@@ -81,7 +81,9 @@ impl From<Error> for Fault {
                 Code::PreconditionFailed
             }
             ErrorKind::Full | ErrorKind::RateLimited | ErrorKind::DiskFull => Code::ResourceError,
-            ErrorKind::Closed => Code::ConnectionForced,
+            ErrorKind::Closed | ErrorKind::NotPrimary | ErrorKind::OutcomeUnknown => {
+                Code::ConnectionForced
+            }
             _ => Code::InternalError,
         };
         code.because(error.to_string())

@@ -10,6 +10,9 @@ use std::rc::Rc;
 use hyper::body::Incoming;
 use hyper::{HeaderMap, Request};
 
+#[cfg(feature = "cluster")]
+use {super::FrontEnd, super::cluster::Forwarded, http_body_util::Either};
+
 use self::response::Response;
 use super::admin::{self, Call, Route};
 use super::connection_policy::{Caller, ConnectionPermit};
@@ -22,7 +25,35 @@ use crate::model::limits::MAX_BATCH_BYTES;
 use crate::runtime::net::Stream;
 
 pub async fn serve(supervisor: Rc<Supervisor>, stream: Stream, permit: ConnectionPermit) {
+    #[cfg(feature = "cluster")]
+    if supervisor.context.cluster.is_some() {
+        return Box::pin(web::serve(supervisor, stream, permit, answer_or_forward)).await;
+    }
     web::serve(supervisor, stream, permit, answer).await;
+}
+
+#[cfg(feature = "cluster")]
+async fn answer_or_forward(
+    connection: &Connection,
+    request: Request<Incoming>,
+) -> hyper::Response<Either<response::Body, Incoming>> {
+    let is_local = || {
+        let route = admin::find(request.method(), request.uri().path());
+        route.is_ok_and(|(route, _)| route.is_local())
+    };
+    let context = &connection.supervisor.context;
+    if !context.is_standby() || is_local() {
+        return answer(connection, request).await.map(Either::Left);
+    }
+    let forwarding = async {
+        web::check_origin(&context.connection_policy, request.headers())?;
+        connection.forward(FrontEnd::Http, request).await
+    };
+    match forwarding.await {
+        Ok(Forwarded::Local(request)) => answer(connection, request).await.map(Either::Left),
+        Ok(Forwarded::Answered(response)) => response.map(Either::Right),
+        Err(error) => Connection::close_after(response::error(&error)).map(Either::Left),
+    }
 }
 
 async fn answer(connection: &Connection, request: Request<Incoming>) -> Response {

@@ -18,8 +18,8 @@ const CONSOLE_POLICY: &str = "default-src 'none'; script-src 'self'; style-src '
     frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
 
 /// A response whose body is either in one buffer or streamed.
-pub type Response =
-    hyper::Response<Either<Full<Bytes>, StreamBody<LocalBoxStream<'static, Result<Frame<Bytes>>>>>>;
+pub type Response = hyper::Response<Body>;
+pub type Body = Either<Full<Bytes>, StreamBody<LocalBoxStream<'static, Result<Frame<Bytes>>>>>;
 
 pub fn success(reply: Reply) -> Response {
     match reply {

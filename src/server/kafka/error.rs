@@ -97,7 +97,10 @@ impl From<Error> for KafkaError {
             ErrorKind::Stale => ErrorCode::InvalidProducerEpoch,
             ErrorKind::Full | ErrorKind::RateLimited => ErrorCode::RequestTimedOut,
             ErrorKind::DiskFull | ErrorKind::Damaged | ErrorKind::Io => ErrorCode::StorageError,
-            ErrorKind::Closed | ErrorKind::Failed => ErrorCode::NotLeader,
+            ErrorKind::Closed
+            | ErrorKind::Failed
+            | ErrorKind::NotPrimary
+            | ErrorKind::OutcomeUnknown => ErrorCode::NotLeader,
             _ => ErrorCode::UnknownServerError,
         };
         code.with_message(error.to_string())

@@ -256,5 +256,11 @@ fn too_large() -> KafkaError {
 }
 
 async fn first_offset(confirm: KafkaResult<Confirm<Published>>) -> KafkaResult<i64> {
-    Ok(confirm?.await?.offset.cast_signed())
+    match confirm?.await {
+        // Clients take the usual code for this error to mean that nothing was stored.
+        Err(error) if error.kind() == crate::ErrorKind::OutcomeUnknown => {
+            Err(ErrorCode::RequestTimedOut.with_message(error.to_string()))
+        }
+        outcome => Ok(outcome?.offset.cast_signed()),
+    }
 }

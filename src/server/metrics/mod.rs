@@ -33,22 +33,23 @@ pub async fn scrape(
 ) -> Result<impl Stream<Item = Bytes> + use<>> {
     let context = &supervisor.context;
     let mut top_topics = TopTopics::new(limit, supervisor.account.charge(Pool::Work));
-    collect_stats(broker, &*context.host, prefix, |topic| {
-        top_topics.offer(topic)
-    })
-    .await?;
+    // Only the primary knows the state of topics, transactions and delayed exchanges.
+    let has_topics = !context.is_standby();
+    if has_topics {
+        let offer = |topic| top_topics.offer(topic);
+        collect_stats(broker, &*context.host, prefix, offer).await?;
+    }
 
     let mut head = MetricsText::default();
     families::write_broker(&mut head, &broker.stats_async().await?);
     let counts = &context.connection_policy.counts;
     families::write_connections(&mut head, counts, context.pools.total_bytes());
-    families::write_transactions(&mut head, transactions::count_prepared(broker).await?);
-    let held = super::amqp::held_totals(broker).await?;
-    families::write_amqp(
-        &mut head,
-        &held,
-        context.connection_policy.amqp_delayed_bytes,
-    );
+    if has_topics {
+        families::write_transactions(&mut head, transactions::count_prepared(broker).await?);
+        let held = super::amqp::held_totals(broker).await?;
+        let limit_bytes = context.connection_policy.amqp_delayed_bytes;
+        families::write_amqp(&mut head, &held, limit_bytes);
+    }
     families::write_latencies(&mut head, &collect_latencies(broker.shared()).await?);
     families::write_coverage(&mut head, top_topics.coverage());
 

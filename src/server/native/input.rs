@@ -68,7 +68,7 @@ impl Input {
         self.start = self.last;
     }
 
-    pub fn into_unread(mut self) -> Vec<u8> {
+    pub fn take_unread(&mut self) -> Vec<u8> {
         self.buffer.split_off(self.start)
     }
 

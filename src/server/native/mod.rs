@@ -9,6 +9,8 @@ mod consuming;
 mod input;
 mod publishing;
 mod session;
+#[cfg(feature = "cluster")]
+mod standby;
 
 use std::pin::pin;
 use std::rc::Rc;
@@ -22,12 +24,12 @@ use super::connection_policy::{Caller, ConnectionPermit};
 use super::context::ShardContext;
 use super::output::Output;
 use super::supervisor::Supervisor;
-use crate::model::codec::Reader;
+use crate::model::codec::{Codec, Reader};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::gather::Gather;
 use crate::model::limits;
 use crate::runtime::net::Stream;
-use crate::wire::{self, Head, Id, Operation, Reply, Request};
+use crate::wire::{self, Id, Operation, Reply, Request};
 
 const MIN_HEARTBEAT_MS: u64 = 100;
 const MAX_HEARTBEAT_MS: u64 = 300_000;
@@ -38,6 +40,7 @@ struct Negotiated {
     caller: Caller,
     namespace: String,
     heartbeat: Duration,
+    wants_keepalives: bool,
     /// Whether the connection may still move to the shard of the first topic that it opens.
     may_move: bool,
 }
@@ -53,14 +56,22 @@ struct MigrationState {
 pub async fn serve(supervisor: Rc<Supervisor>, stream: Stream, permit: ConnectionPermit) {
     let context = supervisor.context.clone();
     let mut input = Input::new(&supervisor.account, stream.clone(), Vec::new());
+    let reading = async {
+        permit.check()?;
+        Hello::read(&context, &mut input).await
+    };
+    let timeout = context.connection_policy.handshake_timeout;
+    let hello = context.wait(timeout, reading).await;
+    #[cfg(feature = "cluster")]
+    let hello = match (&context.cluster, hello) {
+        (Some(cluster), Some(Ok(hello))) => {
+            let passing = standby::pass_on(cluster, &supervisor, &stream, &mut input, hello);
+            Box::pin(passing).await.transpose()
+        }
+        (_, hello) => hello,
+    };
     let mut unsent = Vec::new();
-    match context
-        .wait(context.connection_policy.handshake_timeout, async {
-            permit.check()?;
-            handshake(&context, &mut input, &mut unsent).await
-        })
-        .await
-    {
+    match hello.map(|hello| welcome(&context, hello?, &mut unsent)) {
         Some(Ok((negotiated, shard))) => move_to(
             shard,
             context,
@@ -68,7 +79,7 @@ pub async fn serve(supervisor: Rc<Supervisor>, stream: Stream, permit: Connectio
             MigrationState {
                 permit,
                 negotiated,
-                unread: input.into_unread(),
+                unread: input.take_unread(),
                 unsent,
             },
         ),
@@ -81,33 +92,61 @@ pub async fn serve(supervisor: Rc<Supervisor>, stream: Stream, permit: Connectio
     }
 }
 
-/// Returns the shard that the connection belongs on.
-async fn handshake(
+/// A client's first frame.
+struct Hello {
+    heartbeat_ms: u64,
+    namespace: String,
+    shard: Option<u32>,
+    name: String,
+    secret: String,
+    flags: u8,
+}
+
+impl Hello {
+    async fn read(context: &ShardContext, input: &mut Input) -> Result<Self> {
+        input.expect_magic().await?;
+        let Frame { head, rest } = input.first(context).await?;
+        let Some(Request::Hello {
+            version: 1..,
+            heartbeat_ms,
+            namespace,
+            shard,
+        }) = head.operation
+        else {
+            return Err(Error::invalid(
+                "a connection must start with a hello, of version 1 or later",
+            ));
+        };
+        limits::check_namespace(&namespace)?;
+        let rest = rest?;
+        let mut rest = Reader(&rest.bytes);
+        let (name, secret) = rest.get().unwrap_or_default();
+        Ok(Self {
+            heartbeat_ms,
+            namespace,
+            shard,
+            name,
+            secret,
+            flags: rest.get().unwrap_or(0),
+        })
+    }
+}
+
+/// Logs the client in. Returns the shard that the connection belongs on.
+fn welcome(
     context: &ShardContext,
-    input: &mut Input,
+    hello: Hello,
     unsent: &mut Vec<u8>,
 ) -> Result<(Negotiated, usize)> {
-    input.expect_magic().await?;
-    let Frame { head, rest } = input.first(context).await?;
-    let Head {
-        operation:
-            Some(Request::Hello {
-                version: 1..,
-                heartbeat_ms,
-                namespace,
-                shard,
-            }),
-        ..
-    } = head
-    else {
-        return Err(Error::invalid(
-            "a connection must start with a hello, of version 1 or later",
-        ));
-    };
-    limits::check_namespace(&namespace)?;
-    let (name, secret) = Reader(&rest?.bytes)
-        .get::<(String, String)>()
-        .unwrap_or_default();
+    let Hello {
+        heartbeat_ms,
+        namespace,
+        shard,
+        name,
+        secret,
+        flags,
+    } = hello;
+    let wants_keepalives = flags & wire::WANTS_KEEPALIVES != 0;
     let caller = context.connection_policy.admit(
         (!secret.is_empty())
             .then_some((Some(&*name).filter(|it| !it.is_empty()), secret.as_bytes())),
@@ -128,12 +167,17 @@ async fn handshake(
         heartbeat_ms,
         window_bytes,
     }
-    .put_frame(0, unsent);
+    .put_frame_with(0, unsent, |out| {
+        if wants_keepalives {
+            wire::KEEPALIVE_MS.put(out);
+        }
+    });
     Ok((
         Negotiated {
             caller,
             namespace,
             heartbeat: Duration::from_millis(heartbeat_ms),
+            wants_keepalives,
             may_move,
         },
         shard as usize,
@@ -165,6 +209,8 @@ async fn run(
         let reading = pin!(session.read(&mut input));
         let writing = pin!(session.output.write(stream.clone()));
         let watching = pin!(session.run_heartbeats(&activity));
+        let keeping_alive = pin!(session.send_keepalives());
+        let watching = select(watching, keeping_alive);
         let aborted = pin!(session.aborted());
         let revoked = pin!(negotiated.caller.clone().revoked());
         let lost = select(select(writing, revoked), select(watching, aborted));
@@ -184,7 +230,7 @@ async fn run(
                 may_move: false,
                 ..negotiated
             };
-            let unread = input.into_unread();
+            let unread = input.take_unread();
             move_to(
                 shard,
                 context,

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{AbortHandle, abortable, select};
@@ -24,7 +25,7 @@ use crate::server::memory::{Charge, Pool};
 use crate::server::output::Output;
 use crate::server::settlements::PendingSettlements;
 use crate::server::supervisor::Supervisor;
-use crate::wire::{Head, Id, MISSED_HEARTBEATS, Reply, Request};
+use crate::wire::{Head, Id, KEEPALIVE_MS, MISSED_HEARTBEATS, Reply, Request};
 
 /// What a channel or a waiting call is charged.
 const TASK_BYTES: usize = 2 << 10;
@@ -399,6 +400,22 @@ impl Session {
     /// Returns when the broker or an operator has ended the connection.
     pub async fn aborted(&self) {
         select(self.abort.raised(), pin!(self.owner.closed())).await;
+    }
+
+    /// Lets a client with several addresses notice within a second that this server has gone. The
+    /// server's own patience with the client stays as it was.
+    pub async fn send_keepalives(&self) {
+        if !self.negotiated.wants_keepalives {
+            return std::future::pending().await;
+        }
+        let interval = Duration::from_millis(KEEPALIVE_MS / 2);
+        loop {
+            let sent = self.output.sent_bytes();
+            self.context.host.sleep(interval).await;
+            if self.output.sent_bytes() == sent && self.output.is_writable() {
+                self.output.send(0, &Reply::Heartbeat);
+            }
+        }
     }
 
     /// Sends heartbeats. Returns when the client has gone quiet, or has stopped reading.

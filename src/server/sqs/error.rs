@@ -155,6 +155,8 @@ impl From<Error> for SqsError {
             ErrorKind::DiskFull
             | ErrorKind::Closed
             | ErrorKind::Failed
+            | ErrorKind::NotPrimary
+            | ErrorKind::OutcomeUnknown
             | ErrorKind::Unreachable => ErrorCode::ServiceUnavailable,
             ErrorKind::Locked
             | ErrorKind::Unsupported

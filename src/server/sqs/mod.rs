@@ -34,6 +34,9 @@ use hyper::{Method, Request, Response, StatusCode};
 #[cfg(any(test, feature = "internals"))]
 pub use query::to_json as read_query;
 
+#[cfg(feature = "cluster")]
+use {super::FrontEnd, super::cluster::Forwarded, http_body_util::Either};
+
 use self::call::SqsCall;
 use self::error::{ErrorCode, SqsError, SqsResult};
 use self::input::ActionOutput;
@@ -102,7 +105,54 @@ actions! {
 }
 
 pub async fn serve(supervisor: Rc<Supervisor>, stream: Stream, permit: ConnectionPermit) {
+    #[cfg(feature = "cluster")]
+    if supervisor.context.cluster.is_some() {
+        return Box::pin(web::serve(supervisor, stream, permit, answer_or_forward)).await;
+    }
     web::serve(supervisor, stream, permit, answer).await;
+}
+
+/// A browser sends `Origin` with every POST. A POST without it comes from an SDK, which may use any
+/// host name.
+fn check_origin(
+    context: &super::context::ShardContext,
+    method: &Method,
+    headers: &hyper::HeaderMap,
+) -> crate::Result<()> {
+    match method == Method::POST && !headers.contains_key(ORIGIN) {
+        true => Ok(()),
+        false => web::check_origin(&context.connection_policy, headers),
+    }
+}
+
+#[cfg(feature = "cluster")]
+async fn answer_or_forward(
+    connection: &Connection,
+    request: Request<Incoming>,
+) -> Response<Either<Full<Bytes>, Incoming>> {
+    let context = &connection.supervisor.context;
+    if !context.is_standby() {
+        return answer(connection, request).await.map(Either::Left);
+    }
+    let is_json = request.headers().contains_key(&TARGET);
+    let forwarding = async {
+        check_origin(context, request.method(), request.headers())?;
+        connection.forward(FrontEnd::Sqs, request).await
+    };
+    let error: SqsError = match forwarding.await {
+        Ok(Forwarded::Local(request)) => {
+            return answer(connection, request).await.map(Either::Left);
+        }
+        Ok(Forwarded::Answered(response)) => return response.map(Either::Right),
+        Err(error) => error.into(),
+    };
+    let request_id = context.sqs_request_ids.next();
+    let body = match is_json {
+        true => error.to_json(),
+        false => xml::error(&error, &request_id),
+    };
+    let response = response(body.into(), Some(error), is_json, &request_id);
+    Connection::close_after(response).map(Either::Left)
 }
 
 async fn answer(connection: &Connection, request: Request<Incoming>) -> Response<Full<Bytes>> {
@@ -141,11 +191,7 @@ async fn run<'a>(
 ) -> SqsResult<(Cow<'a, str>, Vec<u8>)> {
     let context = &connection.supervisor.context;
     connection.permit.check()?;
-    // A browser sends `Origin` with every POST. A POST without it comes from an SDK, which may use
-    // any host name.
-    if head.method != Method::POST || head.headers.contains_key(ORIGIN) {
-        web::check_origin(&context.connection_policy, &head.headers)?;
-    }
+    check_origin(context, &head.method, &head.headers)?;
     let signature = Signature::of(head);
     let signer = signature::signer(&context.connection_policy, &signature)?;
     // The signature covers the body, so until that has come, anyone may be sending it.

@@ -29,7 +29,7 @@ fn expectation(method: &str, path: &str, receipt: Receipt) -> (Needs, Value) {
         (
             "GET",
             "/v1/queues" | "/v1/topics" | "/v1/exchanges" | "/v1/transactions" | "/v1/listeners"
-            | "/v1/server" | "/metrics",
+            | "/v1/cluster" | "/v1/server" | "/metrics",
         ) => (Needs::Login, nothing),
         ("GET", "/v1/backup") => (Needs::All(&[Right::Consume, Right::Admin]), nothing),
 

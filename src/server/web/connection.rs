@@ -48,6 +48,8 @@ pub async fn serve<B>(
         watchdog: Watchdog::new(),
         permit,
         is_verified: false.into(),
+        #[cfg(feature = "cluster")]
+        forwarder: Default::default(),
     };
     let Connection {
         supervisor,

@@ -18,6 +18,8 @@ use hyper::header::{CONNECTION, HeaderValue};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 
 use self::watchdog::Watchdog;
+#[cfg(feature = "cluster")]
+use super::cluster::{Forwarded, Forwarder};
 use super::connection_policy::ConnectionPermit;
 use super::supervisor::Supervisor;
 
@@ -35,9 +37,35 @@ pub struct Connection {
     pub permit: ConnectionPermit,
     /// Whether one of its SQS requests has had a right signature.
     pub is_verified: Cell<bool>,
+    #[cfg(feature = "cluster")]
+    forwarder: Forwarder,
 }
 
 impl Connection {
+    /// Has the primary answer `request`, unless this node is the primary or must refuse it.
+    #[cfg(feature = "cluster")]
+    pub async fn forward(
+        &self,
+        front_end: super::FrontEnd,
+        request: hyper::Request<Incoming>,
+    ) -> crate::Result<Forwarded> {
+        let cluster = self.supervisor.context.cluster.as_ref();
+        match cluster.filter(|_| self.permit.check().is_ok()) {
+            Some(cluster) => {
+                let forwarder = &self.forwarder;
+                Box::pin(forwarder.forward(cluster, &self.supervisor, front_end, request)).await
+            }
+            None => Ok(Forwarded::Local(request)),
+        }
+    }
+
+    /// For a reply to a request whose body may not have been read.
+    #[cfg(feature = "cluster")]
+    pub fn close_after<B>(mut reply: Response<B>) -> Response<B> {
+        (reply.headers_mut()).insert(CONNECTION, HeaderValue::from_static("close"));
+        reply
+    }
+
     /// Adds `Connection: close` if the server has no room for the connection or the request's body
     /// was not read. The client must know before it reuses the connection.
     pub fn finish<B>(&self, mut reply: Response<B>, body: &Incoming) -> Response<B> {

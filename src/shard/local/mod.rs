@@ -68,6 +68,16 @@ pub fn current() -> Option<Rc<Local>> {
     CURRENT.with_borrow(Clone::clone)
 }
 
+/// For code that is not given its shard, such as a library's.
+pub fn current_host() -> Option<Rc<dyn Host>> {
+    current().map(|local| local.host())
+}
+
+/// The steady clock of the calling shard's machine.
+pub fn current_uptime() -> Option<Duration> {
+    current().map(|local| local.shared.clock.uptime())
+}
+
 /// The calling shard, if it is another than `owner`.
 #[inline]
 pub fn if_remote(owner: usize) -> Option<Rc<Local>> {

@@ -123,7 +123,7 @@ impl Checkpointer {
     /// Called when a checkpoint of `bytes` is durable. Recovery now reads the journal from `start`.
     pub(super) fn on_checkpoint(&self, shard: &Shard, start: JournalPosition, bytes: u64) {
         let store = shard.expect_store();
-        let for_raft = (shard.replication()).map_or(u64::MAX, |it| it.logs.on_checkpoint(start));
+        let for_raft = (shard.replication()).map_or(u64::MAX, |it| it.logs.on_checkpoint());
         let first_needed = (store.backups.first_journal().min(for_raft)).min(start.number);
         let obsolete = self.first_journal.replace(first_needed)..first_needed;
         store

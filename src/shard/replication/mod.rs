@@ -18,6 +18,7 @@ mod receiving;
 mod sending;
 mod standby;
 
+use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::ops::Range;
 use std::pin::pin;
@@ -43,16 +44,16 @@ use crate::storage::{self, JournalId, JournalPosition, LogRecovery};
 const LAST_REPLIES: Duration = Duration::from_millis(30);
 
 /// The logs of the shard's Raft groups, which its journal and its checkpoints hold.
-pub trait RaftLogs: LogRecovery {
+pub trait RaftLogs: LogRecovery + Any {
     /// Each group's state, with the entries that it has not applied.
     fn save(&self) -> Vec<Vec<u8>>;
 
     fn on_written(&self, batch: JournalBatchId, span: Range<JournalPosition>);
 
-    fn on_journal_progress(&self);
+    fn on_journal_progress(&self, shard: &Shard);
 
-    /// Called when recovery would begin at `start`. Returns the first file that it still reads.
-    fn on_checkpoint(&self, start: JournalPosition) -> u64;
+    /// Returns the number of the first journal file that it may still read.
+    fn on_checkpoint(&self) -> u64;
 }
 
 pub struct Replication {
@@ -89,6 +90,10 @@ pub fn of(shard: &Shard) -> &Replication {
 }
 
 impl Replication {
+    pub fn logs(&self) -> &Rc<dyn RaftLogs> {
+        &self.logs
+    }
+
     pub fn primary_boot(&self) -> Option<Boot> {
         self.primary_boot.get()
     }
@@ -99,7 +104,9 @@ impl Replication {
 
     pub(super) fn note_fault(&self, error: &Error) {
         if error.kind() == ErrorKind::Damaged {
-            self.damage.borrow_mut().get_or_insert_with(|| error.clone());
+            self.damage
+                .borrow_mut()
+                .get_or_insert_with(|| error.clone());
         }
     }
 

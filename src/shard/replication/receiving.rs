@@ -134,7 +134,13 @@ async fn stage(shard: &Rc<Shard>, staging: &mut Staging, piece: Piece) -> Result
     staging.blocks.extend(piece.blocks);
     let bytes: usize = staging.blocks.iter().map(|it| it.memory_bytes()).sum();
     if bytes as u64 >= shard.expect_store().sizes.segment_bytes / FLUSH_SHARE {
-        append(shard, piece.partition, &mut staging.segments, &staging.blocks).await?;
+        append(
+            shard,
+            piece.partition,
+            &mut staging.segments,
+            &staging.blocks,
+        )
+        .await?;
         staging.blocks.clear();
     }
     Ok(())

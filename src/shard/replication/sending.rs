@@ -29,7 +29,18 @@ pub struct Offered {
     pub partition: PartitionId,
     /// The index of its last record.
     pub index: u64,
-    pub retained_bytes: u64,
+    start: Offset,
+    end: Offset,
+    retained_bytes: u64,
+}
+
+impl Offered {
+    /// About how much it retains from `from` on, if its messages are spread evenly.
+    pub fn bytes_from(&self, from: Offset) -> u64 {
+        let offsets = |from: Offset| u128::from(self.end.0.saturating_sub(from.0));
+        let bytes = u128::from(self.retained_bytes) * offsets(from.max(self.start));
+        bytes.checked_div(offsets(self.start)).unwrap_or(0) as u64
+    }
 }
 
 pub struct Piece {
@@ -47,6 +58,8 @@ pub struct Piece {
 codec_struct!(Offered {
     partition,
     index,
+    start,
+    end,
     retained_bytes
 });
 codec_struct!(Piece {
@@ -61,7 +74,7 @@ codec_struct!(Piece {
 impl Piece {
     pub fn bytes(&self) -> usize {
         let blocks = self.blocks.iter().map(|block| block.memory_bytes());
-        blocks.sum::<usize>() + self.state.as_ref().map_or(0, Bytes::len)
+        size_of::<Self>() + blocks.sum::<usize>() + self.state.as_ref().map_or(0, Bytes::len)
     }
 }
 
@@ -72,6 +85,8 @@ pub fn list_stripe(shard: &Shard, stripe: u32) -> impl Iterator<Item = Option<Of
         let offer = |runtime: &mut PartitionRuntime| Offered {
             partition,
             index: runtime.partition.record_index(),
+            start: runtime.partition.retained().first().unwrap_or_default(),
+            end: runtime.partition.end(),
             retained_bytes: runtime.partition.retained_bytes(),
         };
         (partition.stripe(stripes) == stripe).then(|| shard.partitions.with(partition, offer))?

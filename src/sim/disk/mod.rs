@@ -29,6 +29,9 @@ struct DiskState {
     sim: Sim,
     directory: RefCell<Buffered<Directory>>,
     latency_us: u64,
+    extra_latency_us: Cell<u64>,
+    is_hung: Cell<bool>,
+    unhung: event_listener::Event,
     capacity_bytes: Cell<u64>,
     operations: Cell<u64>,
     /// Counts the operations that changed something.
@@ -50,6 +53,9 @@ impl SimDisk {
             sim: sim.clone(),
             directory: RefCell::default(),
             latency_us: sim.pick(&[20, 200, 1000]),
+            extra_latency_us: Cell::new(0),
+            is_hung: Cell::new(false),
+            unhung: event_listener::Event::new(),
             capacity_bytes: Cell::new(TOTAL_BYTES),
             operations: Cell::new(0),
             changes: Cell::new(0),
@@ -156,6 +162,35 @@ impl SimDisk {
     }
 }
 
+/// What only a cluster can survive.
+#[cfg(feature = "cluster")]
+impl SimDisk {
+    pub fn set_extra_latency_us(&self, latency_us: u64) {
+        self.0.extra_latency_us.set(latency_us);
+    }
+
+    /// No operation ends while it is hung.
+    pub fn set_hung(&self, is_hung: bool) {
+        self.0.is_hung.set(is_hung);
+        self.0.unhung.notify(usize::MAX);
+    }
+
+    /// Another disk with the files as they are now.
+    pub fn copy(&self) -> Self {
+        let copy = Self::new(self.sim());
+        for (name, inode) in &self.0.directory.borrow().current {
+            let content = &inode.borrow().current;
+            copy.create(name).replace(Buffered {
+                current: content.clone(),
+                durable: content.clone(),
+                ..Buffered::default()
+            });
+        }
+        copy.0.directory.borrow_mut().sync(0..u64::MAX);
+        copy
+    }
+}
+
 /// What the broker's operations are made of.
 impl SimDisk {
     fn sim(&self) -> &Sim {
@@ -175,7 +210,11 @@ impl SimDisk {
 
     /// An operation takes effect at some moment between its start and its end.
     async fn operate<T>(&self, effect: impl FnOnce() -> T) -> T {
-        self.sim().sleep_up_to(self.0.latency_us).await;
+        let latency_us = self.0.latency_us + self.0.extra_latency_us.get();
+        self.sim().sleep_up_to(latency_us).await;
+        while self.0.is_hung.get() {
+            self.0.unhung.listen().await;
+        }
         let output = effect();
         self.0.operations.update(|count| count + 1);
         self.sim().sleep_up_to(self.0.latency_us).await;

@@ -23,7 +23,9 @@ pub async fn start(client: &Client) {
     topics::start(client).await;
     if client.phase() == Phase::Faults {
         client.spawn_loop(catalog::create_or_delete_queue);
-        client.spawn_loop(backups::take_backup);
+        if client.has_backups {
+            client.spawn_loop(backups::take_backup);
+        }
         scenarios::start(client);
     }
     delays::start(client);
@@ -35,10 +37,7 @@ pub async fn start(client: &Client) {
 pub async fn drain(client: &Client) -> Result<()> {
     start(client).await;
     let slow_backup = client.broker.backup_async().await?;
-    topics::drain(client).await?;
-    delays::verify(client).await?;
-    transactions::verify(client).await?;
-    scenarios::verify(client).await?;
+    check_all(client).await?;
     client.allowed_errors.add(ErrorKind::NotFound);
     for topic in client.broker.topics("", usize::MAX) {
         topic.delete_async().await?;
@@ -47,4 +46,18 @@ pub async fn drain(client: &Client) -> Result<()> {
     let window = Duration::from_millis(TRANSACTION_WINDOW_MS);
     client.sim.sleep(window).await;
     backups::finish_or_abandon(client, slow_backup).await
+}
+
+/// The same, but it deletes nothing.
+#[cfg(feature = "cluster")]
+pub async fn verify(client: &Client) -> Result<()> {
+    start(client).await;
+    check_all(client).await
+}
+
+async fn check_all(client: &Client) -> Result<()> {
+    topics::drain(client).await?;
+    delays::verify(client).await?;
+    transactions::verify(client).await?;
+    scenarios::verify(client).await
 }

@@ -2,6 +2,9 @@
 
 mod client;
 pub mod frames;
+#[cfg(feature = "cluster")]
+#[allow(dead_code, reason = "the fault test and the benchmarks use the rest")]
+pub mod nodes;
 mod process;
 mod raw;
 mod scrape;

@@ -23,11 +23,15 @@ pub async fn alive(_: &Call<'_>, _: Probe) -> Result<Health> {
     Ok(Health { status: "ok" })
 }
 
-/// The server is ready if every shard answers. A full disk does not make it unready, because
-/// consumers must still connect to free the space.
+/// The server is ready if every shard answers, and its cluster has a primary. A full disk does not
+/// make it unready, because consumers must still connect to free the space.
 pub async fn ready(call: &Call<'_>, _: Probe) -> Result<Health> {
     if call.context.is_stopping() {
         return Err(Error::new(ErrorKind::Closed, "the server is shutting down"));
+    }
+    #[cfg(feature = "cluster")]
+    if let Some(cluster) = &call.context.cluster {
+        cluster.node.route()?;
     }
     let shared = call.broker.shared();
     for shard in 0..shared.shard_count() {

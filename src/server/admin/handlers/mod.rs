@@ -2,6 +2,7 @@
 //! become the descriptions in the OpenAPI document.
 
 pub mod backup;
+pub mod cluster;
 pub mod console;
 pub mod consume;
 pub mod consumers;

@@ -75,7 +75,9 @@ fn cause(status: StatusCode) -> &'static str {
         StatusCode::TOO_MANY_REQUESTS => {
             "There is no room in the topic or the memory budget, or a rate is used up."
         }
-        StatusCode::SERVICE_UNAVAILABLE => "The broker is stopping, or has stopped on a fault.",
+        StatusCode::SERVICE_UNAVAILABLE => {
+            "The broker is stopping or has stopped on a fault, or its cluster has no primary."
+        }
         StatusCode::INSUFFICIENT_STORAGE => "The disk is full.",
         _ => "Stored data cannot be read.",
     }

@@ -99,6 +99,7 @@ pub static OPERATIONS: &[(&str, &str, &str, &[ErrorKind])] = operations! {
     listeners::list => "listListeners", "List the addresses that the server has bound";
     health::stats => "getServer", "Show the broker's memory, and each shard's load";
     metrics::scrape => "getMetrics", "Give metrics as text for Prometheus";
+    cluster::report => "getCluster", "Show the nodes of the cluster, and their roles";
     health::alive => "checkHealth", "Answer while the process serves";
     health::ready => "checkReadiness", "Answer if every shard does", Closed;
     openapi::serve => "getOpenApi", "Give this document";
