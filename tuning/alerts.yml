@@ -166,3 +166,32 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.topic }}, group {{ $labels.group }}, has lost messages to overflow or expiry."
+
+  - name: tolva-cluster
+    rules:
+      - alert: TolvaNoPrimary
+        expr: tolva_cluster_has_primary == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} reaches no primary, and so serves no client."
+
+      - alert: TolvaNodeUnreachable
+        expr: tolva_cluster_nodes{role="unreachable"} > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach {{ $value }} of its cluster's nodes."
+
+      - alert: TolvaNodeLagging
+        expr: tolva_cluster_lag_bytes > 64 * 1024 * 1024 and deriv(tolva_cluster_lag_bytes[5m]) >= 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.peer }} lacks {{ $value | humanize1024 }}B, and is not catching up."
+
+      - alert: TolvaFailoversFrequent
+        expr: changes(tolva_cluster_epoch[15m]) >= 5
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has seen {{ $value }} failovers in 15 minutes."

@@ -123,7 +123,7 @@ impl Access {
     }
 
     /// For what holds every message of every namespace.
-    pub(super) fn require_everything(&self) -> Result<()> {
+    pub(crate) fn require_everything(&self) -> Result<()> {
         self.check(|rights| {
             match rights.may_enter_all()
                 && rights.has_for_all(Right::Consume)

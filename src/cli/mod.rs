@@ -85,7 +85,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Serve(serve) => serve.run()?,
         Command::Client(command) => return Ok(run_client(command).unwrap_or_else(exit::failed)),
         #[cfg(feature = "cluster")]
-        Command::Cluster(cluster) => cluster.run()?,
+        Command::Cluster(cluster) => return cluster.run(),
         Command::Bench(bench) => bench.run()?,
         Command::Doctor(doctor) => return doctor.run(),
         Command::User(user) => user.run()?,

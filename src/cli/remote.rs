@@ -79,7 +79,7 @@ impl Remote {
             let client = adjust(self.login.client_of(given)?).connect()?;
             return Ok((client, given.clone()));
         }
-        let listeners = self.listeners_at(given)?;
+        let listeners = self.json_at(given, LISTENERS)?;
         let native = self.find(&listeners, "tolva")?;
         let client = adjust(self.login.client_of(&native)?).connect()?;
         let found = client.call("GET", LISTENERS, &Value::Null)?;
@@ -99,7 +99,7 @@ impl Remote {
         let listeners = self.connect()?.call("GET", LISTENERS, &Value::Null)?;
         let http = self.find(&listeners, "http")?;
         let found = self
-            .listeners_at(&http)
+            .json_at(&http, LISTENERS)
             .map_err(|error| match error.kind() {
                 // A socket path has no host name, and a certificate rarely covers the bound IP
                 // address.
@@ -110,6 +110,15 @@ impl Remote {
                 _ => error,
             })?;
         self.check_same(&listeners, &found, &http).map(|()| http)
+    }
+
+    /// Asks the server at the given URL, in that URL's protocol.
+    #[cfg(feature = "cluster")]
+    pub fn get(&self, path: &str) -> Result<Value> {
+        match self.url()? {
+            url if is_http(url) => self.json_at(url, path),
+            _ => self.connect()?.call("GET", path, &Value::Null),
+        }
     }
 
     /// Prints the result as JSON or as text.
@@ -161,8 +170,8 @@ impl Remote {
         Err(Error::new(ErrorKind::Unreachable, message))
     }
 
-    fn listeners_at(&self, url: &ServerUrl) -> Result<Value> {
-        json_in(self.http_get(url, LISTENERS)?).ok_or_else(|| {
+    fn json_at(&self, url: &ServerUrl, path: &str) -> Result<Value> {
+        json_in(self.http_get(url, path)?).ok_or_else(|| {
             Error::new(
                 ErrorKind::Io,
                 format!("{url} does not seem to be a Tolva server; check --url"),

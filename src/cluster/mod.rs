@@ -45,6 +45,7 @@ pub use self::init::init;
 #[cfg(feature = "server")]
 pub use self::key::ClusterKey;
 pub use self::node::{Node, NodeConfig, Route};
+pub use self::primary::{remove, start_handover};
 #[cfg(test)]
 pub use self::start::found;
 pub use self::start::start;

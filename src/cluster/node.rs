@@ -21,6 +21,7 @@ use super::view::{PrimaryStatus, Status, View};
 use crate::blocking::{LockGuard, lock};
 use crate::model::cluster::{ClusterId, ClusterReport, Members, NodeId};
 use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::ids::Epoch;
 use crate::shard::Shared;
 use crate::storage::NodeFile;
 
@@ -121,6 +122,10 @@ impl Node {
 
     pub fn report(&self) -> ClusterReport {
         self.view().report(self.is_serving())
+    }
+
+    pub fn latest_epoch(&self) -> Option<Epoch> {
+        self.view().latest_epoch()
     }
 
     /// Client connections that other nodes pass on to this one.

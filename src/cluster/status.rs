@@ -88,7 +88,7 @@ async fn watch(first: Rc<NodeShard>, address: String) {
 }
 
 pub fn replaced() -> Error {
-    let message = "another node has replaced this one in the cluster; empty its data directory \
-                   and start it again, and it joins as a new node";
+    let message = "this node has been removed or replaced; to have it join as a new node, empty \
+                   its data directory and start it again";
     Error::new(ErrorKind::Conflict, message)
 }

@@ -66,6 +66,9 @@ pub struct View {
     pub catalog_voters: Vec<NodeId>,
     /// The node that this one is handing over to.
     pub successor: Option<NodeId>,
+    /// What an operator has last asked for.
+    pub wanted_successor: Option<NodeId>,
+    pub removal: Option<NodeId>,
     /// Set once this node has become the primary.
     pub epoch: Option<Epoch>,
     /// As the primary last measured it.
@@ -88,6 +91,8 @@ impl View {
             catalog_leader: None,
             catalog_voters: Vec::new(),
             successor: None,
+            wanted_successor: None,
+            removal: None,
             epoch: None,
             lag_bytes: BTreeMap::new(),
             disk_hung_at: None,
@@ -192,6 +197,12 @@ impl View {
         self.successor.or(self.catalog_leader)
     }
 
+    /// That of the newest primary that it has heard from, or been.
+    pub fn latest_epoch(&self) -> Option<Epoch> {
+        let heard = self.primary_time.as_ref().map(|(it, _)| it.epoch);
+        heard.max(self.epoch)
+    }
+
     /// What the last primary's time would be now.
     pub fn primary_time(&self, now: Duration) -> Option<Time> {
         let (primary, at) = self.primary_time.as_ref()?;
@@ -205,6 +216,9 @@ impl View {
         now: Duration,
         timing: Timing,
     ) -> Option<&'static str> {
+        if (self.members.get(self.own_id)).is_some_and(|it| it.stage == MemberStage::Leaving) {
+            return Some("it is being removed");
+        }
         if (self.disk_hung_at).is_some_and(|at| now < at + timing.hung_disk()) {
             return Some("its disk does not finish a sync");
         }

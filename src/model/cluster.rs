@@ -20,7 +20,7 @@ pub struct NodeId(pub u64);
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Members {
     pub current: Vec<Member>,
-    /// The last few that have been replaced.
+    /// The last few that have been removed or replaced.
     pub removed: Vec<NodeId>,
 }
 
@@ -35,6 +35,8 @@ pub struct Member {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum MemberStage {
+    /// It is being removed. The groups may need it until they have taken its vote away.
+    Leaving,
     /// It receives everything, and has no vote.
     Learner,
     /// It votes in the stripes. The catalog comes last, since its leader must be able to lead all.

@@ -179,6 +179,10 @@ async fn answer(this: &NodeShard, caller: NodeId, request: Request) -> Result<Re
     let node: &Node = &this.node;
     node.check_current()?;
     match request {
+        Request::Status { .. } if node.view().members.removed.contains(&caller) => {
+            let refusal = Refusal::Removed;
+            Ok(Response::Refused { refusal })
+        }
         Request::Status { peer } => {
             node.view().note_caller(peer, node.uptime());
             let status = node.status();

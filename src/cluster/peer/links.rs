@@ -65,6 +65,7 @@ impl Links {
         let peer = self.node.config.peer.clone();
         match link.call(&self.node, Request::Status { peer }).await? {
             Response::Status { status } => Ok(status),
+            Response::Refused { refusal } => Err(CallError::Refused(refusal)),
             _ => Err(unexpected()),
         }
     }

@@ -60,7 +60,7 @@ pub enum Refusal {
         version: u32,
     },
     OtherCluster,
-    /// The caller was a member, and has been replaced.
+    /// The caller was a member, and has been removed or replaced.
     Removed,
     NotPrimary,
 }
@@ -91,6 +91,7 @@ pub enum Response {
     Wanted { wanted: Wanted },
     Done,
     Failed { cause: String },
+    Refused { refusal: Refusal },
 }
 
 pub fn encode(message: &impl Codec) -> Vec<u8> {
@@ -187,6 +188,7 @@ codec_enum!(Response {
     3 => Wanted { wanted },
     4 => Done,
     5 => Failed { cause },
+    6 => Refused { refusal },
 });
 
 #[cfg(test)]

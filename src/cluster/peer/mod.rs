@@ -114,7 +114,7 @@ impl CallError {
                     .to_owned(),
             ),
             Self::Refused(Refusal::Removed) => {
-                (ErrorKind::Conflict, "has replaced this node".to_owned())
+                (ErrorKind::Conflict, "has removed this node".to_owned())
             }
             Self::Refused(Refusal::NotPrimary) => {
                 (ErrorKind::NotPrimary, "is not the primary".to_owned())

@@ -25,7 +25,11 @@ pub async fn hand_over(first: &Rc<NodeShard>) {
     within(first.host(), timing.election, commits).await;
     node.start_leaving();
     node.set_serving(false);
-    let successors = node.view().successors();
+    let mut successors = node.view().successors();
+    let wanted = node.view().wanted_successor;
+    if let Some(wanted) = wanted.filter(|it| successors.contains(it)) {
+        successors = vec![wanted];
+    }
     if is_primary && !successors.is_empty() {
         let transfer = transfer(first, &successors);
         match within(first.host(), timing.takeover(), transfer).await {

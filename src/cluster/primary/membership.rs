@@ -1,4 +1,4 @@
-//! Adds, promotes and replaces members, and has the primary respect their limits.
+//! Adds, promotes, replaces and removes members, and has the primary respect their limits.
 //!
 //! The catalog records the wanted members, and each group is brought there step by step. So a
 //! successor finishes what a primary has begun.
@@ -26,6 +26,7 @@ struct Progress {
     lag_bytes: u64,
     has_caught_up: bool,
     is_stripe_voter: bool,
+    has_left: bool,
 }
 
 impl Progress {
@@ -33,6 +34,7 @@ impl Progress {
         lag_bytes: 0,
         has_caught_up: true,
         is_stripe_voter: true,
+        has_left: true,
     };
 
     fn and(self, other: Self) -> Self {
@@ -40,6 +42,7 @@ impl Progress {
             lag_bytes: self.lag_bytes + other.lag_bytes,
             has_caught_up: self.has_caught_up && other.has_caught_up,
             is_stripe_voter: self.is_stripe_voter && other.is_stripe_voter,
+            has_left: self.has_left && other.has_left,
         }
     }
 }
@@ -118,6 +121,7 @@ fn reconcile(this: &NodeShard, members: &Members) -> Vec<Progress> {
                 lag_bytes: lag.map_or(0, |it| it.bytes).max(snapshot_bytes),
                 has_caught_up: lag.is_some_and(is_small),
                 is_stripe_voter: group.id() == RaftGroupId::Catalog || group.is_voter(member.id),
+                has_left: !group.has_member(member.id),
             }
         });
         in_groups.fold(Progress::COMPLETE, Progress::and)
@@ -144,14 +148,26 @@ fn next_members(view: &View, progress: &BTreeMap<NodeId, Progress>) -> Members {
             tracing::info!("the node at {} has caught up, and votes", member.peer);
         }
     }
+    retire(&mut members, |it| {
+        it.stage == MemberStage::Leaving && progress.get(&it.id).is_some_and(|it| it.has_left)
+    });
+    let mut current = members.current.iter_mut();
+    if let Some(member) = current.find(|it| Some(it.id) == view.removal) {
+        member.stage = MemberStage::Leaving;
+    }
     members
+}
+
+/// From now on, the other nodes refuse them.
+fn retire(members: &mut Members, is_gone: impl Fn(&Member) -> bool) {
+    let gone = members.current.extract_if(.., |it| is_gone(it));
+    members.removed.extend(gone.map(|it| it.id));
+    (members.removed).drain(..members.removed.len().saturating_sub(MAX_REMOVED));
 }
 
 /// The member that had the address has lost its data directory, or it would still have its id.
 fn admit(members: &mut Members, id: NodeId, peer: &str) {
-    let replaced = members.current.extract_if(.., |it| it.peer == peer);
-    members.removed.extend(replaced.map(|it| it.id));
-    (members.removed).drain(..members.removed.len().saturating_sub(MAX_REMOVED));
+    retire(members, |it| it.peer == peer);
     members.current.push(Member {
         id,
         peer: peer.to_owned(),

@@ -6,10 +6,12 @@
 //! | `proposer` | proposes the engine's records, and ends the epoch if they cannot commit |
 //! | `membership` | adds, promotes and replaces members |
 //! | `handover` | passes the lead on without waiting for an election |
+//! | `requests` | what an operator asks for |
 
 mod handover;
 mod membership;
 mod proposer;
+mod requests;
 mod takeover;
 
 use std::rc::Rc;
@@ -17,6 +19,7 @@ use std::rc::Rc;
 use futures_util::future::select;
 
 pub use self::handover::hand_over;
+pub use self::requests::{remove, start_handover};
 use super::node_shard::NodeShard;
 use super::replica::CatalogReplica;
 

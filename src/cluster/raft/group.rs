@@ -158,6 +158,13 @@ impl RaftGroup {
         voter_sets.len() > 0 && voter_sets.all(|voters| voters.contains(&node))
     }
 
+    /// Whether `node` is a voter or a learner in what the group has committed.
+    pub fn has_member(&self, node: NodeId) -> bool {
+        let metrics = self.metrics.borrow();
+        let mut nodes = metrics.committed_membership_config.nodes();
+        nodes.any(|(it, ())| *it == node)
+    }
+
     pub fn voters(&self) -> Vec<NodeId> {
         let membership = self.metrics.borrow().committed_membership_config.clone();
         (membership.voter_ids().filter(|it| self.is_voter(*it))).collect()

@@ -4,6 +4,8 @@
 //! within a topic limit and the memory budget. The text is many times larger, so it is generated in
 //! chunks as the scraper reads it.
 
+#[cfg(feature = "cluster")]
+mod cluster;
 mod families;
 mod text;
 mod top_topics;
@@ -49,6 +51,10 @@ pub async fn scrape(
         let held = super::amqp::held_totals(broker).await?;
         let limit_bytes = context.connection_policy.amqp_delayed_bytes;
         families::write_amqp(&mut head, &held, limit_bytes);
+    }
+    #[cfg(feature = "cluster")]
+    if let Some(cluster) = &context.cluster {
+        cluster::write(&mut head, &cluster.node);
     }
     families::write_latencies(&mut head, &collect_latencies(broker.shared()).await?);
     families::write_coverage(&mut head, top_topics.coverage());

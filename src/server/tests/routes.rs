@@ -7,6 +7,8 @@ use crate::Receipt;
 use crate::model::rights::Right;
 use crate::server::admin::ROUTES;
 
+const EVERYTHING: Needs = Needs::All(&[Right::Consume, Right::Admin]);
+
 /// The rights that a route needs, and a valid body for it. Add every new route here.
 fn expectation(method: &str, path: &str, receipt: Receipt) -> (Needs, Value) {
     let nothing = Value::Null;
@@ -31,7 +33,8 @@ fn expectation(method: &str, path: &str, receipt: Receipt) -> (Needs, Value) {
             "/v1/queues" | "/v1/topics" | "/v1/exchanges" | "/v1/transactions" | "/v1/listeners"
             | "/v1/cluster" | "/v1/server" | "/metrics",
         ) => (Needs::Login, nothing),
-        ("GET", "/v1/backup") => (Needs::All(&[Right::Consume, Right::Admin]), nothing),
+        ("GET", "/v1/backup") | ("POST", "/v1/cluster/handover") => (EVERYTHING, nothing),
+        ("POST", "/v1/cluster/remove") => (EVERYTHING, json!({"node": "box:1"})),
 
         ("GET", "OWNER" | "OWNER/offsets" | "OWNER/groups") => (Needs::AnyRight, nothing),
         ("POST", "OWNER/messages") => (PUBLISH, message),
@@ -131,6 +134,8 @@ fn every_route_serves_only_those_with_the_right() {
                 Expected::Forbidden => 403,
                 Expected::Hidden if path.ends_with("/rollback") => 200,
                 Expected::Hidden => 404,
+                // This server is a lone broker.
+                Expected::Served if path.starts_with("/v1/cluster/") => 409,
                 Expected::Served => 200,
             };
             assert_eq!(head.status, status, "{context}");

@@ -26,6 +26,7 @@ const REQUIRED: &[&str] = &[
     "a pause",
     "a planned handover",
     "a refused message",
+    "a removed node",
     "a resent message",
     "a slow disk",
     "a torn write",

@@ -102,7 +102,7 @@ impl Faults {
         let machine = &self.cluster.machines[victim];
         match self
             .sim
-            .pick(&[0, 0, 0, 1, 2, 3, 3, 3, 4, 5, 6, 7, 8, 9, 10])
+            .pick(&[0, 0, 0, 1, 2, 3, 3, 3, 4, 5, 6, 7, 8, 9, 10, 11])
         {
             0 => self.crash(machine).await,
             1 => self.crash_all().await,
@@ -113,6 +113,7 @@ impl Faults {
             7 => self.set_clock(machine),
             8 => self.hand_over(machine).await,
             9 => self.wipe(machine).await,
+            10 => self.remove(machine).await,
             _ => {
                 let running = machine.running();
                 running.inspect(|it| it.broker.shared().end_epoch("the simulator says so"));
@@ -278,6 +279,25 @@ impl Faults {
             return;
         }
         if self.cluster.is_formed().await {
+            self.empty_disk_of(machine);
+        }
+        self.is_wiping.set(false);
+    }
+
+    /// The node is wiped when the removal has ended, or in the middle of it, and so joins again.
+    async fn remove(&self, machine: &Machine) {
+        if self.cluster.machines.len() < 3 || self.is_wiping.replace(true) {
+            return;
+        }
+        if self.cluster.is_formed().await
+            && let Some(primary) = self.cluster.newest_primary()
+        {
+            machine.is_damaged.set(true);
+            let removing = crate::cluster::remove(&primary.node, &machine.name);
+            if let Some(Ok(())) = within(&self.sim, 5 * TIMING.election, removing).await {
+                self.sim.record("a removed node");
+            }
+            self.last_a_while().await;
             self.empty_disk_of(machine);
         }
         self.is_wiping.set(false);

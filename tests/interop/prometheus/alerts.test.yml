@@ -215,3 +215,24 @@ tests:
           - {labels: '{alertname="TolvaDeadLettering", topic="now"}', value: 1}
           - {labels: '{alertname="TolvaMessagesDropped", topic="overflowing"}', value: 1}
           - {labels: '{alertname="TolvaMessagesDropped", topic="expiring"}', value: 1}
+
+  - name: a cluster in trouble, and not one that has had a failover or is catching up
+    interval: 1m
+    input_series:
+      - {series: 'tolva_cluster_has_primary{instance="alone"}', values: 1x20 0x9}
+      - {series: 'tolva_cluster_has_primary{instance="electing"}', values: 1x29 0}
+      - {series: 'tolva_cluster_nodes{instance="short", role="unreachable"}', values: 0x20 1x9}
+      - {series: 'tolva_cluster_nodes{instance="restarting", role="unreachable"}', values: 0x28 1x1}
+      - {series: 'tolva_cluster_nodes{instance="restarting", role="standby"}', values: 1x30}
+      - {series: 'tolva_cluster_lag_bytes{instance="behind", peer="a:1"}', values: 100000000+1000000x30}
+      - {series: 'tolva_cluster_lag_bytes{instance="copying", peer="a:1"}', values: 900000000-1000000x30}
+      - {series: 'tolva_cluster_epoch{instance="flapping"}', values: 3x20 4+1x9}
+      - {series: 'tolva_cluster_epoch{instance="rolled"}', values: 3x25 4 5 6x2}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="TolvaFailoversFrequent", instance="flapping"}', value: 1}
+          - {labels: '{alertname="TolvaNoPrimary", instance="alone"}', value: 1}
+          - {labels: '{alertname="TolvaNodeLagging", instance="behind"}', value: 1}
+          - {labels: '{alertname="TolvaNodeUnreachable", instance="short"}', value: 1}

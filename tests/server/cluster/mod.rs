@@ -1,6 +1,7 @@
 //! Clusters of real processes on loopback.
 
 mod failover;
+mod operations;
 mod refusals;
 mod standbys;
 mod stored;

@@ -1,11 +1,39 @@
-//! The cluster's nodes and their roles.
+//! The cluster's nodes and their roles, and changing those.
+#![cfg_attr(not(feature = "cluster"), expect(unused_variables))]
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::model::cluster::{ClusterReport, Role};
-use crate::model::error::Result;
+use crate::model::error::{Error, ErrorKind, Result};
 use crate::server::admin::call::Call;
 use crate::server::admin::input::NoInput;
 
-#[cfg_attr(not(feature = "cluster"), expect(unused_variables))]
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct HandoverRequest {
+    /// The id or the peer address of the next primary. By default it is the standby that lags
+    /// least.
+    to: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct HandoverStarted {
+    started: bool,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RemoveNodeRequest {
+    /// Its id or its peer address.
+    node: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct NodeRemoved {
+    removed: bool,
+}
+
 pub async fn report(call: &Call<'_>, _: NoInput) -> Result<ClusterReport> {
     #[cfg(feature = "cluster")]
     if let Some(cluster) = &call.context.cluster {
@@ -15,4 +43,37 @@ pub async fn report(call: &Call<'_>, _: NoInput) -> Result<ClusterReport> {
         role: Role::Primary,
         nodes: Vec::new(),
     })
+}
+
+pub async fn hand_over(call: &Call<'_>, request: HandoverRequest) -> Result<HandoverStarted> {
+    call.broker.access().require_everything()?;
+    #[cfg(feature = "cluster")]
+    if let Some(cluster) = &call.context.cluster {
+        crate::cluster::start_handover(&cluster.node, request.to.as_deref())?;
+        audit(call, "handover", request.to.as_deref());
+        return Ok(HandoverStarted { started: true });
+    }
+    Err(lone_broker())
+}
+
+pub async fn remove(call: &Call<'_>, request: RemoveNodeRequest) -> Result<NodeRemoved> {
+    call.broker.access().require_everything()?;
+    #[cfg(feature = "cluster")]
+    if let Some(cluster) = &call.context.cluster {
+        crate::cluster::remove(&cluster.node, &request.node).await?;
+        audit(call, "remove", Some(&request.node));
+        return Ok(NodeRemoved { removed: true });
+    }
+    Err(lone_broker())
+}
+
+#[cfg(feature = "cluster")]
+fn audit(call: &Call<'_>, action: &str, node: Option<&str>) {
+    let user = call.broker.access().user();
+    tracing::info!(target: "tolva::audit", action, node, user);
+}
+
+fn lone_broker() -> Error {
+    let message = "this server is a lone broker, and not a node of a cluster";
+    Error::new(ErrorKind::Conflict, message)
 }
