@@ -55,6 +55,10 @@ pub struct Node {
     jobs: Vec<flume::Sender<Job>>,
     tunnels: flume::Sender<Tunnel>,
     accepted_tunnels: flume::Receiver<Tunnel>,
+    /// A fault for the simulator: openraft refuses one proposal, and takes the next ones. A real
+    /// lease seldom lapses at just that moment.
+    #[cfg(test)]
+    pub refuses_a_proposal: AtomicBool,
 }
 
 /// Indexes in the catalog's log.
@@ -227,6 +231,8 @@ impl Node {
             jobs,
             tunnels,
             accepted_tunnels,
+            #[cfg(test)]
+            refuses_a_proposal: false.into(),
         })
     }
 

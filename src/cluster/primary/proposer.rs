@@ -62,6 +62,12 @@ async fn propose_records(this: Rc<NodeShard>, epoch: Epoch) {
             };
             let node = node.clone();
             let on_failure = move || node.step_down("a majority has not taken its records");
+            #[cfg(test)]
+            if (this.node.refuses_a_proposal).swap(false, std::sync::atomic::Ordering::Relaxed) {
+                let delay = this.host().sleep(this.node.timing().heartbeat());
+                this.spawn(futures_util::FutureExt::map(delay, move |()| on_failure()));
+                continue;
+            }
             group.propose(proposal, on_failure).await;
         }
     }

@@ -26,6 +26,7 @@ const REQUIRED: &[&str] = &[
     "a pause",
     "a planned handover",
     "a refused message",
+    "a refused proposal",
     "a removed node",
     "a resent message",
     "a slow disk",

@@ -102,7 +102,7 @@ impl Faults {
         let machine = &self.cluster.machines[victim];
         match self
             .sim
-            .pick(&[0, 0, 0, 1, 2, 3, 3, 3, 4, 5, 6, 7, 8, 9, 10, 11])
+            .pick(&[0, 0, 0, 1, 2, 3, 3, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12])
         {
             0 => self.crash(machine).await,
             1 => self.crash_all().await,
@@ -114,6 +114,7 @@ impl Faults {
             8 => self.hand_over(machine).await,
             9 => self.wipe(machine).await,
             10 => self.remove(machine).await,
+            11 => self.refuse_a_proposal().await,
             _ => {
                 let running = machine.running();
                 running.inspect(|it| it.broker.shared().end_epoch("the simulator says so"));
@@ -262,6 +263,16 @@ impl Faults {
         self.sim.record("a clock that is set on one machine");
         let hours = self.sim.pick(&[-100_000, -1, 1, 100_000]);
         machine.clock.skew_us.store(hours * HOUR_US, Relaxed);
+    }
+
+    async fn refuse_a_proposal(&self) {
+        if let Some(primary) = self.cluster.newest_primary() {
+            primary.node.refuses_a_proposal.store(true, Relaxed);
+            self.last_a_while().await;
+            if !primary.node.refuses_a_proposal.swap(false, Relaxed) {
+                self.sim.record("a refused proposal");
+            }
+        }
     }
 
     async fn hand_over(&self, machine: &Machine) {

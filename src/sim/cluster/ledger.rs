@@ -26,6 +26,7 @@ use crate::{
 
 const STREAMS: [&str; 2] = ["left", "right"];
 const JOBS: &str = "jobs";
+const SLOWDOWN_US: u64 = 800;
 
 type Serial = u64;
 
@@ -112,8 +113,10 @@ impl Ledger {
         crate::runtime::Host::spawn(
             &self.sim,
             Box::pin(async move {
-                while !this.is_stopped.get() {
-                    this.sim.sleep_up_to(this.max_pause_us).await;
+                for steps in (0..).take_while(|_| !this.is_stopped.get()) {
+                    // The load fades, so that a seed which runs for long does not cost much more.
+                    let max_pause_us = this.max_pause_us + steps * SLOWDOWN_US;
+                    this.sim.sleep_up_to(max_pause_us).await;
                     let serving = cluster.serving();
                     if serving.len() > 1 {
                         this.sim.record("two nodes that both serve");

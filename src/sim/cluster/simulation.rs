@@ -71,7 +71,7 @@ async fn run(cluster: Rc<Cluster>) -> Result<()> {
     let sim = &cluster.sim;
     let ledger = Ledger::new(sim);
     let stripes = sim.pick(&[1, 1, 2, 2, 3, 4]);
-    let features = sim.one_in(5).then(|| Features::new(&cluster));
+    let features = sim.one_in(8).then(|| Features::new(&cluster));
     found_cluster(&cluster.machines[0], &ledger, stripes, sim).await?;
     cluster.machines.iter().for_each(|it| it.switch_on());
 
