@@ -30,7 +30,7 @@ pub use self::admin::restore::restore;
 pub(crate) use self::admin::restore::restore_with_omissions;
 #[cfg(feature = "server")]
 pub(crate) use self::admin::stats::collect_latencies;
-pub(crate) use self::catalog::CatalogLog;
+pub(crate) use self::catalog::{CatalogLog, FileWork};
 #[cfg(feature = "server")]
 pub(crate) use self::dead_letter::redrive::{Redrive, RedriveAction, RedriveEnd, RedriveProgress};
 pub use self::handles::broker::Broker;
@@ -48,6 +48,7 @@ pub(crate) use self::publish::route::Route;
 pub use self::publish::route::RoutedConfirm;
 #[cfg(test)]
 pub use self::startup::boot::start;
+pub(crate) use self::startup::boot::start_detached;
 pub use self::startup::builder::BrokerBuilder;
 #[cfg(feature = "cli")]
 pub(crate) use self::startup::builder::Layout;

@@ -41,7 +41,7 @@ mod timing;
 mod view;
 
 #[cfg(feature = "server")]
-pub use self::init::init;
+pub use self::init::{Survivor, init};
 #[cfg(feature = "server")]
 pub use self::key::ClusterKey;
 pub use self::node::{Node, NodeConfig, Route};

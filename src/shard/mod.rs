@@ -90,7 +90,7 @@ pub use self::persistence::sizes::Sizes;
 use self::persistence::store::Store;
 pub use self::persistence::store::start_storage;
 pub use self::promise::{BatchEntry, Promise};
-pub use self::recovery::{LoggedTimes, Recovery};
+pub use self::recovery::{Detach, LoggedTimes, Recovery};
 use self::replication::Replication;
 use self::run_queue::RunQueue;
 use self::runtime::PartitionRuntime;

@@ -9,6 +9,7 @@ use super::persistence::fence;
 use super::runtime::{PartitionRuntime, PartitionSpec};
 use super::{Shard, configure};
 use crate::model::error::Result;
+use crate::model::ids::Epoch;
 use crate::model::limits::DEFAULT_NAMESPACE_ALIAS;
 use crate::model::time::{ClockReading, Time};
 use crate::partition::{Boot, Partition};
@@ -20,11 +21,18 @@ pub struct Recovery {
     pub old: Generation,
     /// Whether a cluster's node wrote it.
     pub was_replicated: bool,
+    pub detach: Option<Detach>,
     pub files: BTreeMap<FileName, u64>,
     /// Where offsets go on from, at the first start after a restore.
     pub fresh_ids: Option<FreshIds>,
     /// Where the transactions that format 1 stored in the namespace `/` belong now.
     pub slash_namespace: Arc<str>,
+}
+
+/// How a lone broker opens the files of a cluster's node, which then belong to that cluster no more.
+pub struct Detach {
+    pub last_epoch: Epoch,
+    pub logs: Arc<dyn Fn() -> Box<dyn LogRecovery> + Send + Sync>,
 }
 
 /// What a shard's recovered partitions know of the time.
@@ -111,7 +119,9 @@ impl Recovery {
         let dir = dir.salted(self.old.salt);
         let mut targets = targets.collect();
         let replication = shard.replication().filter(|_| self.was_replicated);
+        let detached = self.detach.as_ref().map(|it| (it.logs)());
         let logs = replication.map(|it| -> &dyn LogRecovery { &*it.logs });
+        let logs = logs.or(detached.as_deref());
         storage::recover(&dir, self.old, &self.files, old_shards, &mut targets, logs).await
     }
 }

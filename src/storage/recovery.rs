@@ -10,7 +10,7 @@ use super::journal::{self, JournalId};
 use super::names::FileName;
 use super::segment::Segment;
 use crate::model::codec::{Decoded, Malformed};
-use crate::model::error::Result;
+use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::PartitionId;
 use crate::partition::{Entry, Partition, Record};
 
@@ -28,6 +28,11 @@ pub trait LogRecovery {
     /// Takes a batch of the journal. It passes the partitions' records to `apply` once it knows
     /// that they have committed.
     fn replay(&self, batch: &[u8], apply: &mut dyn FnMut(Entry) -> Decoded<()>) -> Decoded<()>;
+
+    /// Called after the last batch. A node leaves its remaining entries to Raft.
+    fn finish(&self, _apply: &mut dyn FnMut(Entry) -> Decoded<()>) -> Decoded<()> {
+        Ok(())
+    }
 }
 
 impl Recovered<'_> {
@@ -91,7 +96,12 @@ pub async fn recover(
         })
         .await?;
     }
-    Ok(())
+    let mut apply = |entry| replay(&entry, generation, partitions);
+    let finished = logs.map_or(Ok(()), |logs| logs.finish(&mut apply));
+    finished.map_err(|what| {
+        let message = format!("the last entries of a Raft log do not fit the data: {what}");
+        Error::new(ErrorKind::Damaged, message)
+    })
 }
 
 fn restore(

@@ -149,12 +149,8 @@ async fn copy_files(
         let message = "this broker has no data directory, so it has nothing to back up";
         return Err(Error::new(ErrorKind::Conflict, message));
     };
-    if shard.replication().is_some() {
-        let message = "a cluster cannot be backed up";
-        return Err(Error::new(ErrorKind::Unsupported, message));
-    }
     let guard = BackupGuard::take(broker.shared()).await?;
-    let (dir, cut) = take_cut(broker, dir, &guard).await?;
+    let (dir, cut) = take_cut(broker, shard, dir, &guard).await?;
     let mut sources = BackupFiles::of(&dir, cut).await?;
     let send_chunk = async |(bytes, progress)| send(Update::Chunk(bytes, progress)).await;
     // Copy the journals first. Until they are released, the broker cannot reuse them.
@@ -171,7 +167,12 @@ async fn copy_files(
 
 /// Chooses the point that the backup restores to. Also returns `dir` with the salt that its
 /// checksums use.
-async fn take_cut(broker: &Broker, dir: &Dir, guard: &BackupGuard) -> Result<(Dir, BackupPoint)> {
+async fn take_cut(
+    broker: &Broker,
+    shard: &Shard,
+    dir: &Dir,
+    guard: &BackupGuard,
+) -> Result<(Dir, BackupPoint)> {
     let paused = broker.catalog().pause().await?;
     let dir = dir.salted(paused.generation.salt);
     let epoch = paused.generation.epoch;
@@ -186,7 +187,10 @@ async fn take_cut(broker: &Broker, dir: &Dir, guard: &BackupGuard) -> Result<(Di
     let cut = BackupPoint {
         epoch,
         catalog: (catalog_file, paused.file_bytes),
-        shards: checkpoints.into_iter().zip(guard.cut().await?).collect(),
+        shards: checkpoints
+            .into_iter()
+            .zip(guard.cut(shard).await?)
+            .collect(),
         topics: broker.catalog().snapshot().topic_ids().collect(),
     };
     Ok((dir, cut))

@@ -25,7 +25,7 @@ pub use self::follower::{follow, follow_all};
 pub use self::installer::Installer;
 pub use self::memory::topic_bytes;
 pub use self::schemas::SchemaChange;
-pub use self::writer::{CatalogLog, CatalogStore, CatalogWriter, WriterState};
+pub use self::writer::{CatalogLog, CatalogStore, CatalogWriter, FileWork, WriterState};
 use super::access::Access;
 use super::directory::{Directory, Key, TopicCell};
 use crate::model::config::{GroupConfig, QueueConfig, TopicConfig};

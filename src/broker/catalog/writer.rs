@@ -25,7 +25,12 @@ type TopicReply = flume::Sender<Result<Arc<TopicCell>>>;
 pub trait CatalogLog {
     /// Returns once a majority has the records. It fails only when the epoch has ended.
     fn commit<'a>(&'a self, records: &'a [CatalogRecord]) -> LocalBoxFuture<'a, Result<()>>;
+
+    /// Keeps this node's file of the catalog as it is while `work` runs, which gets its length.
+    fn hold_file<'a>(&'a self, work: FileWork<'a>) -> LocalBoxFuture<'a, ()>;
 }
+
+pub type FileWork<'a> = Box<dyn FnOnce(u64) -> LocalBoxFuture<'a, ()> + 'a>;
 
 /// Where changes are made durable.
 pub enum CatalogStore {
@@ -116,18 +121,23 @@ impl CatalogWriter {
     }
 
     async fn pause(&self, reply: flume::Sender<Paused>) {
-        let (resume, resumed) = flume::bounded(0);
-        let paused = Paused {
-            generation: self.state.generation,
-            file_bytes: match &self.state.store {
-                CatalogStore::File(file) => file.length(),
-                CatalogStore::None | CatalogStore::Replicated(_) => 0,
-            },
-            _resume: resume,
+        let generation = self.state.generation;
+        let wait = async move |file_bytes| {
+            let (resume, resumed) = flume::bounded(0);
+            let paused = Paused {
+                generation,
+                file_bytes,
+                _resume: resume,
+            };
+            reply.send(paused).ok();
+            drop(reply);
+            resumed.recv_async().await.ok();
         };
-        reply.send(paused).ok();
-        drop(reply);
-        resumed.recv_async().await.ok();
+        match &self.state.store {
+            CatalogStore::None => wait(0).await,
+            CatalogStore::File(file) => wait(file.length()).await,
+            CatalogStore::Replicated(log) => log.hold_file(Box::new(|it| Box::pin(wait(it)))).await,
+        }
     }
 
     async fn change_topics(&mut self, changes: Vec<(TopicChange, TopicReply)>) -> Result<()> {

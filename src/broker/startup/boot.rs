@@ -21,7 +21,9 @@ use crate::broker::{Broker, transactions};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::{Epoch, GroupId, TopicId};
 use crate::partition::Boot;
-use crate::shard::{LoggedTimes, Recovery, Shard, Shared, Sizes, disk_space, start_storage};
+use crate::shard::{
+    Detach, LoggedTimes, Recovery, Shard, Shared, Sizes, disk_space, start_storage,
+};
 use crate::storage::{Catalog, CatalogFile, CatalogRecord, Dir, FileName, FreshIds, Generation};
 
 type Files = BTreeMap<FileName, u64>;
@@ -37,17 +39,31 @@ pub struct Recovered {
 
 /// Brings up a broker on shards that are running. `seed` is its only source of randomness.
 pub fn start(shared: &Arc<Shared>, seed: u64) -> impl Future<Output = Result<Broker>> + use<> {
-    shared.run(0, move |shard| async move { start_on(&shard, seed).await })
+    shared.run(
+        0,
+        move |shard| async move { start_on(&shard, seed, None).await },
+    )
 }
 
-async fn start_on(shard: &Rc<Shard>, seed: u64) -> Result<Broker> {
+/// The same, on the files of a cluster's node. Its ids and offsets go on as after a restore.
+pub fn start_detached(
+    shared: &Arc<Shared>,
+    seed: u64,
+    detach: Detach,
+) -> impl Future<Output = Result<Broker>> + use<> {
+    shared.run(0, async move |shard| {
+        start_on(&shard, seed, Some(detach)).await
+    })
+}
+
+async fn start_on(shard: &Rc<Shard>, seed: u64, detach: Option<Detach>) -> Result<Broker> {
     let shared = shard.shared();
     let Recovered {
         catalog,
         directory,
         boot,
         logged,
-    } = recover(shard, seed).await?;
+    } = recover(shard, seed, detach).await?;
     let generation = catalog.generation;
     let clock = ClockWatcher::start(shared, catalog.clock, logged, None).await?;
     let store = match shard.dir() {
@@ -70,7 +86,7 @@ async fn start_on(shard: &Rc<Shard>, seed: u64) -> Result<Broker> {
 }
 
 /// Has every shard rebuild its partitions.
-pub(super) async fn recover(shard: &Shard, seed: u64) -> Result<Recovered> {
+pub(super) async fn recover(shard: &Shard, seed: u64, detach: Option<Detach>) -> Result<Recovered> {
     let shared = shard.shared();
     let is_member = shard.replication().is_some();
     // Ids start from the time, so that another broker's, or a wiped directory's, are not given out
@@ -88,20 +104,19 @@ pub(super) async fn recover(shard: &Shard, seed: u64) -> Result<Recovered> {
         ..Catalog::default()
     };
     let (mut catalog, files) = match shard.dir() {
-        Some(dir) => read_catalog(dir, blank, is_member).await?,
+        Some(dir) => read_catalog(dir, blank, is_member || detach.is_some()).await?,
         None => (blank, Files::new()),
     };
     let slash_namespace = catalog.migrate_slash_namespace();
-    let fresh_ids = catalog
-        .generation
-        .is_restored
+    let fresh_ids = (catalog.generation.is_restored || detach.is_some())
         .then(|| FreshIds::at(shared.clock.wall_time(), &catalog));
     if let Some(fresh_ids) = fresh_ids {
         fresh_ids.apply_to(&mut catalog);
     }
     let old = catalog.generation;
+    let last_epoch = (detach.as_ref()).map_or(old.epoch, |it| it.last_epoch.max(old.epoch));
     catalog.generation = Generation {
-        epoch: Epoch(old.epoch.0 + 1),
+        epoch: Epoch(last_epoch.0 + 1),
         shards: shared.shard_count() as u32,
         is_restored: false,
         ..old
@@ -128,6 +143,7 @@ pub(super) async fn recover(shard: &Shard, seed: u64) -> Result<Recovered> {
         boot,
         old,
         was_replicated: catalog.applied.is_some(),
+        detach,
         files,
         fresh_ids,
         slash_namespace,
@@ -183,8 +199,15 @@ async fn read_catalog(dir: &Dir, blank: Catalog, is_member: bool) -> Result<(Cat
         return Ok((blank, files));
     }
     match Catalog::read(dir).await? {
-        catalog if !is_member && catalog.applied.is_some() => Err(belongs_to_cluster(dir)),
-        catalog => Ok((catalog, files)),
+        catalog if is_member || catalog.applied.is_none() => Ok((catalog, files)),
+        catalog if catalog.generation.is_restored => {
+            let message = format!(
+                "{} has been restored from a cluster's backup; run `tolva cluster init` on it",
+                dir.path().display()
+            );
+            Err(Error::new(ErrorKind::Conflict, message))
+        }
+        _ => Err(belongs_to_cluster(dir)),
     }
 }
 

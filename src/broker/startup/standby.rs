@@ -31,7 +31,7 @@ pub struct Standby {
 impl RecoveredNode {
     /// Every shard must have replication enabled.
     pub async fn read(shard: &Shard, seed: u64) -> Result<Self> {
-        boot::recover(shard, seed).await.map(Self)
+        boot::recover(shard, seed, None).await.map(Self)
     }
 
     pub fn catalog(&mut self) -> &mut Catalog {

@@ -15,7 +15,9 @@ use crate::cli::config::settings::DataDir;
 use crate::cli::output::{exit, note, progress};
 use crate::cli::remote::Remote;
 use crate::cli::{cannot, print};
+use crate::runtime::{DirAccess, PlainDisk};
 use crate::storage::ArchiveReader;
+use crate::storage::Catalog;
 use crate::{Error, ErrorKind, Omission, Result};
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -166,8 +168,13 @@ impl Restore {
         };
         let path = &self.data_dir.path;
         let omissions = restore_with_omissions(archive, path, progress::bar("restoring"))?;
+        let catalog = PlainDisk::run(path, DirAccess::Read, Catalog::read)?;
+        let command = match catalog.applied {
+            Some(_) => "tolva cluster init --cluster-key FILE",
+            None => "tolva serve",
+        };
         print(format_args!(
-            "restored and verified; start it with `tolva serve --data-dir {}`",
+            "restored and verified; start it with `{command} --data-dir {}`",
             path.display()
         ))?;
         Ok(report_omissions(&omissions, RESTORE_FIX))

@@ -11,7 +11,7 @@ use crate::cli::output::consent::Consent;
 use crate::cli::output::table::{self, Column};
 use crate::cli::output::{exit, note};
 use crate::cli::remote::Remote;
-use crate::cluster::{self, DEFAULT_STRIPES};
+use crate::cluster::{self, DEFAULT_STRIPES, Survivor};
 use crate::{Broker, Error, ErrorKind, Result};
 
 const COLUMNS: &[Column] = &[
@@ -33,6 +33,7 @@ pub struct Cluster {
 #[derive(clap::Subcommand)]
 enum Action {
     Init(Init),
+    Recover(Recover),
     /// Show the nodes, as the one that is asked sees them
     Status(Remote),
     /// Have the primary hand over, and go on as a standby
@@ -55,8 +56,8 @@ enum Action {
 
 /// Make a data directory that of a new cluster's first node.
 ///
-/// Run it once, on one node. The directory is empty, or a stopped broker's, whose data the cluster
-/// then has. The other nodes start with empty directories.
+/// Run it once, on one node. The directory is empty, or has a stopped broker's data or a restored
+/// backup, which the cluster then has. The other nodes start with empty directories.
 #[derive(clap::Args)]
 struct Init {
     #[command(flatten)]
@@ -72,10 +73,24 @@ struct Init {
     stripes: u32,
 }
 
+/// Make the last surviving node the first of a new cluster. It may lack confirmed messages.
+///
+/// This is for a cluster whose majority is lost for good. The node must be stopped.
+#[derive(clap::Args)]
+struct Recover {
+    #[command(flatten)]
+    data_dir: DataDir,
+
+    /// Go ahead. Without this, it only says what may be lost
+    #[arg(long)]
+    accept_data_loss: bool,
+}
+
 impl Cluster {
     pub fn run(self) -> Result<ExitCode> {
         let outcome = match self.action {
             Action::Init(init) => return init.run().map(|()| ExitCode::SUCCESS),
+            Action::Recover(recover) => return recover.run().map(|()| ExitCode::SUCCESS),
             Action::Status(remote) => status(&remote),
             Action::Handover { node, remote } => hand_over(&remote, node),
             Action::Remove {
@@ -102,6 +117,26 @@ impl Init {
              --join A,B,C --cluster-key FILE`",
             data_dir.display()
         ));
+        Ok(())
+    }
+}
+
+impl Recover {
+    fn run(self) -> Result<()> {
+        let survivor = Survivor::read(Broker::builder(), &self.data_dir.path)?;
+        note(format_args!(
+            "this gives up the nodes at [{}]. Whatever they confirmed without this node may be \
+             lost: messages may be missing, acked ones may come again, and transactions and \
+             changes of settings may be missing in whole or in part. Empty their data directories \
+             before they start again, or they could form a second cluster",
+            survivor.others().join(", ")
+        ));
+        if !self.accept_data_loss {
+            let message = "nothing was changed; to go ahead, add --accept-data-loss";
+            return Err(Error::invalid(message));
+        }
+        survivor.recover()?;
+        note("this node is now the first of a new cluster, with the same key; start it as before");
         Ok(())
     }
 }

@@ -10,10 +10,11 @@ use std::rc::Rc;
 use futures_util::future::LocalBoxFuture;
 use futures_util::lock::Mutex;
 
-use crate::broker::CatalogLog;
+use crate::broker::{CatalogLog, FileWork};
 use crate::cluster::node_shard::NodeShard;
 use crate::cluster::proposal::{Proposal, RaftGroupId};
 use crate::cluster::raft::RaftGroup;
+use crate::cluster::replica::CatalogReplica;
 use crate::cluster::timing::within;
 use crate::model::error::Result;
 use crate::model::ids::Epoch;
@@ -107,6 +108,7 @@ fn does_a_voter_need_a_snapshot(this: &NodeShard) -> bool {
 
 pub struct CatalogProposer {
     first: Rc<NodeShard>,
+    replica: Rc<CatalogReplica>,
     epoch: Epoch,
     sequence: Cell<u64>,
     /// The catalog's writer and changes of the members take turns.
@@ -114,9 +116,10 @@ pub struct CatalogProposer {
 }
 
 impl CatalogProposer {
-    pub fn new(first: &Rc<NodeShard>, epoch: Epoch) -> Self {
+    pub fn new(first: &Rc<NodeShard>, replica: &Rc<CatalogReplica>, epoch: Epoch) -> Self {
         Self {
             first: first.clone(),
+            replica: replica.clone(),
             epoch,
             sequence: Cell::new(0),
             turn: Mutex::new(()),
@@ -140,6 +143,10 @@ impl CatalogProposer {
 }
 
 impl CatalogLog for CatalogProposer {
+    fn hold_file<'a>(&'a self, work: FileWork<'a>) -> LocalBoxFuture<'a, ()> {
+        Box::pin(self.replica.hold_file(work))
+    }
+
     fn commit<'a>(&'a self, records: &'a [CatalogRecord]) -> LocalBoxFuture<'a, Result<()>> {
         Box::pin(async move {
             let node = &self.first.node;

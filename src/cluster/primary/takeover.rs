@@ -24,7 +24,10 @@ use crate::model::error::Result;
 use crate::model::ids::Epoch;
 
 /// Returns once this node serves.
-pub async fn run(first: &Rc<NodeShard>, catalog: &CatalogReplica) -> Result<Rc<CatalogProposer>> {
+pub async fn run(
+    first: &Rc<NodeShard>,
+    catalog: &Rc<CatalogReplica>,
+) -> Result<Rc<CatalogProposer>> {
     let node = &first.node;
     let group = first.catalog_group();
     let mut failures = 0;
@@ -44,7 +47,7 @@ pub async fn run(first: &Rc<NodeShard>, catalog: &CatalogReplica) -> Result<Rc<C
 
     node.ask_all(async move |this| proposer::start(&this, epoch))
         .await?;
-    let log = Rc::new(CatalogProposer::new(first, epoch));
+    let log = Rc::new(CatalogProposer::new(first, catalog, epoch));
     let takeover = Takeover {
         epoch,
         generation: handover.generation,

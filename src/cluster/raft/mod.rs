@@ -25,6 +25,8 @@ use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 
 pub use self::group::{Lag, RaftGroup, WantedMembers};
+#[cfg(feature = "server")]
+pub use self::log::DetachedLogs;
 pub use self::log::{GroupLogs, Stamp};
 pub use self::rpc::{Lane, RaftAnswer, RaftCall};
 pub use self::runtime::seed_elections;

@@ -13,7 +13,7 @@ use futures_util::future::{LocalBoxFuture, try_join_all};
 use futures_util::lock::Mutex;
 
 use super::refuse_foreign_entry;
-use crate::broker::Standby;
+use crate::broker::{FileWork, Standby};
 use crate::cluster::node::Node;
 use crate::cluster::proposal::{Proposal, RaftGroupId};
 use crate::cluster::raft::{Applied, GroupLogs, Replica, Snapshot};
@@ -80,6 +80,11 @@ impl CatalogReplica {
             generation: state.catalog.generation,
             clock: state.catalog.clock.clone(),
         })
+    }
+
+    pub async fn hold_file(&self, work: FileWork<'_>) {
+        let state = self.state.lock().await;
+        work(state.file.length()).await;
     }
 
     fn dir(&self) -> &Dir {

@@ -13,6 +13,7 @@ use super::store::Store;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::PartitionId;
 use crate::shard::shared::Shared;
+use crate::shard::{Shard, replication};
 use crate::storage::{FileName, JournalPosition, Segment, SegmentFault};
 
 /// Each backup has a few MiB of buffers, which the budget does not count.
@@ -93,7 +94,10 @@ impl BackupGuard {
     /// Every journal is paused before any position is read. So a record within the cut was made
     /// before the first reading. Whatever it waited for on another shard had been written by then,
     /// and is within the cut too.
-    pub async fn cut(&self) -> Result<Vec<JournalPosition>> {
+    pub async fn cut(&self, shard: &Shard) -> Result<Vec<JournalPosition>> {
+        if shard.replication().is_some() {
+            return replication::cut(&self.shared).await;
+        }
         let pause = |store: &Store| {
             store.journal.set_paused(true);
             Ok(())

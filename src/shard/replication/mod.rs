@@ -23,10 +23,11 @@ use std::cell::{Cell, RefCell};
 use std::ops::Range;
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use event_listener::Event;
-use futures_util::future::select;
+use futures_util::future::{select, try_join_all};
 
 pub use self::proposals::Proposals;
 use self::receiving::Incoming;
@@ -42,6 +43,7 @@ use crate::storage::{self, JournalId, JournalPosition, LogRecovery};
 
 /// How long the front ends have to pass on their last errors, once the shard has stopped.
 const LAST_REPLIES: Duration = Duration::from_millis(30);
+const CUT_POLL: Duration = Duration::from_micros(200);
 
 /// The logs of the shard's Raft groups, which its journal and its checkpoints hold.
 pub trait RaftLogs: LogRecovery + Any {
@@ -167,6 +169,36 @@ pub async fn read_journal(
         shard: shard.index as u32,
     };
     storage::read_span(&store.dir, journal.file_name(number), span, read).await
+}
+
+/// A consistent cut of a primary's journals, for a backup. It must not be cancelled.
+///
+/// Other nodes may commit an entry before this one has written it. So it is the proposals that
+/// pause. Whatever a proposed record has waited for was proposed before it, and each position is
+/// read once all of that has been written.
+pub(super) async fn cut(shared: &Arc<Shared>) -> Result<Vec<JournalPosition>> {
+    let pause = |index| {
+        shared.run(index, async |shard| {
+            of(&shard).proposals.set_paused(true);
+            Ok(())
+        })
+    };
+    let resume = |index| {
+        shared.run(index, async |shard| {
+            let proposals = &of(&shard).proposals;
+            let journal = &shard.expect_store().journal;
+            while proposals.has_any_under_way() || !journal.is_written(journal.newest()) {
+                if shard.shared.is_stopping() {
+                    return Err(shard.shared.stop_reason());
+                }
+                shard.host.sleep(CUT_POLL).await;
+            }
+            proposals.set_paused(false);
+            Ok(journal.position())
+        })
+    };
+    try_join_all((0..shared.shard_count()).map(pause)).await?;
+    try_join_all((0..shared.shard_count()).map(resume)).await
 }
 
 /// Makes the shard's present state durable.

@@ -26,6 +26,7 @@ pub struct Proposals {
     taken: Cell<usize>,
     newest: Cell<JournalBatchId>,
     committed: Cell<JournalBatchId>,
+    is_paused: Cell<bool>,
     wake: Signal,
 }
 
@@ -44,6 +45,7 @@ impl Proposals {
             taken: Cell::new(0),
             newest: Cell::default(),
             committed: Cell::default(),
+            is_paused: Cell::new(false),
             wake: Signal::default(),
         }
     }
@@ -88,12 +90,23 @@ impl Proposals {
         }
     }
 
+    /// While it is paused, batches gather and none is proposed.
+    pub fn set_paused(&self, is_paused: bool) {
+        self.is_paused.set(is_paused);
+        self.wake.raise();
+    }
+
+    pub fn has_any_under_way(&self) -> bool {
+        self.taken.get() > 0
+    }
+
     /// Waits for the next batch to propose, and returns each stripe's records. One task calls it.
     pub async fn take(&self) -> Vec<(u32, Bytes)> {
         loop {
             let taken = self.taken.get();
             if let Some(batch) = self.batches.borrow_mut().get_mut(taken)
                 && taken < MAX_UNDER_WAY
+                && !self.is_paused.get()
             {
                 self.taken.set(taken + 1);
                 let parts = batch.parts.iter_mut();

@@ -2,6 +2,7 @@
 
 mod failover;
 mod operations;
+mod recovery;
 mod refusals;
 mod standbys;
 mod stored;

@@ -7,6 +7,8 @@
 //! A checkpoint has each group's vote and the entries that it has not applied. Recovery applies
 //! those that the journal shows to have committed, and leaves the rest in the log.
 
+#[cfg(feature = "server")]
+mod detached;
 mod group_log;
 mod record;
 
@@ -19,6 +21,8 @@ use std::time::Duration;
 
 use event_listener::Event;
 
+#[cfg(feature = "server")]
+pub use self::detached::DetachedLogs;
 pub use self::group_log::{GroupLog, Stamp};
 pub(super) use self::record::Change;
 use self::record::{LogRecord, SavedGroup};
