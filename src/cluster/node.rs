@@ -49,6 +49,8 @@ pub struct Node {
     /// It is handing over or stopping, so it proposes nothing more and does not take over.
     is_leaving: AtomicBool,
     is_outdated: AtomicBool,
+    /// It has asked the other nodes whether it is outdated.
+    has_probed: AtomicBool,
     /// Notified when one of those flags changes, or the leader, the successor or who is reachable.
     changed: Event,
     /// By shard.
@@ -227,6 +229,7 @@ impl Node {
             is_serving: false.into(),
             is_leaving: false.into(),
             is_outdated: false.into(),
+            has_probed: false.into(),
             changed: Event::new(),
             jobs,
             tunnels,
@@ -300,6 +303,14 @@ impl Node {
     pub(super) fn check_reachable(&self, node: NodeId) -> Result<()> {
         let is_reachable = self.view().reachable().any(|it| it.node == node);
         is_reachable.then_some(()).ok_or_else(|| unreachable(node))
+    }
+
+    pub(super) fn has_probed(&self) -> bool {
+        self.has_probed.load(Acquire)
+    }
+
+    pub(super) fn note_probed(&self) {
+        self.set_flag(&self.has_probed, true);
     }
 
     pub(super) fn note_outdated(&self) {

@@ -108,6 +108,7 @@ impl Start {
         let first = first.await?;
         peer::accept(&first)?;
         status::start(&first);
+        first.spawn(probe_members(node.clone()));
         first.spawn(primary::run(first.clone(), catalog));
         first.spawn(stop_if_outdated(node.clone(), self.dir.clone(), file));
         Ok((node, broker))
@@ -319,6 +320,16 @@ impl Start {
             }
         }
         Ok(())
+    }
+}
+
+/// An outdated node and one that lags could elect each other before a third has spoken up.
+async fn probe_members(node: Arc<Node>) {
+    let probes = node.ask_all(async |this| {
+        join_all(this.groups().map(|group| group.probe_members())).await;
+    });
+    if probes.await.is_ok() {
+        node.note_probed();
     }
 }
 

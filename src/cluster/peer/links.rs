@@ -197,6 +197,10 @@ impl Peers for Links {
         })
     }
 
+    fn wait_until_probed(&self) -> LocalBoxFuture<'_, ()> {
+        Box::pin(self.node.wait_until(|| self.node.has_probed()))
+    }
+
     fn note_outdated(&self) {
         self.node.note_outdated();
     }

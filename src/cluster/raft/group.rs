@@ -7,6 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use openraft::raft::{AppendEntriesRequest, AppendError, ClientWriteResult};
 use openraft::{ChangeMembers, Config, Instant, LogIdOptionExt, Raft, RaftMetrics, SnapshotPolicy};
 use tokio::sync::{Mutex, watch};
@@ -189,6 +190,14 @@ impl RaftGroup {
         self.is_leader() && self.time_without_majority() < self.timing.election * 7 / 8
     }
 
+    /// Asks every other member whether this node's data is outdated.
+    pub async fn probe_members(&self) {
+        let metrics = self.metrics.borrow().clone();
+        let members = metrics.membership_config.nodes().map(|(node, ())| *node);
+        let others = members.filter(|it| *it != metrics.id);
+        join_all(others.map(|it| self.network.probe(it))).await;
+    }
+
     /// Starts an election, unless the others still have a leader.
     pub async fn campaign(&self) {
         self.raft.trigger().elect(true).await.ok();
@@ -307,14 +316,18 @@ impl RaftGroup {
 
     async fn reply_to(&self, request: Request) -> Result<Reply> {
         let voted = |response| Reply::Voted { response };
+        if matches!(request, Request::Vote { .. } | Request::PreVote { .. }) {
+            self.network.peers.wait_until_probed().await;
+        }
         match request {
+            Request::Probe => Ok(Reply::Done),
             Request::Append { rpc } => self.append(rpc).await,
             Request::Vote { rpc } => self.raft.vote(rpc).await.map(voted).map_err(failed),
             Request::PreVote { rpc } => self.raft.pre_vote(rpc).await.map(voted).map_err(failed),
             Request::TransferLeader { rpc } => {
                 let outcome = self.raft.handle_transfer_leader(rpc).await;
                 outcome.map_err(failed)?.map_err(failed)?;
-                Ok(Reply::Transferred)
+                Ok(Reply::Done)
             }
             Request::Install { vote, snapshot } => self.install(vote, snapshot).await,
         }

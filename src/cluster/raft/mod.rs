@@ -76,4 +76,8 @@ pub trait Peers {
     /// Another node has seen this one write more than its data directory has. No call may be made
     /// or answered from now on.
     fn note_outdated(&self);
+
+    /// Waits until every node that can be reached has had the chance to say that. This one takes no
+    /// part in an election before then.
+    fn wait_until_probed(&self) -> LocalBoxFuture<'_, ()>;
 }

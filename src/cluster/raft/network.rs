@@ -52,6 +52,12 @@ impl Network {
         Err(Error::new(ErrorKind::Damaged, "its data is outdated"))
     }
 
+    /// Finds out if `target` has seen this node write more than it has.
+    pub async fn probe(&self, target: NodeId) {
+        let client = self.client(target, Lane::Control);
+        client.call(Lane::Control, Request::Probe).await.ok();
+    }
+
     fn client(&self, target: NodeId, lane: Lane) -> Client {
         Client {
             network: self.clone(),
@@ -112,6 +118,7 @@ impl Client {
     }
 
     async fn ask_for_vote(&self, request: Request) -> RpcResult<VoteResponse<Types>> {
+        self.network.peers.wait_until_probed().await;
         match self.call(Lane::Control, request).await? {
             Reply::Voted { response } => Ok(response),
             _ => Err(wrong_reply().into()),
@@ -200,7 +207,7 @@ impl RaftNetworkV2<Types> for Client {
             .call(Lane::Control, Request::TransferLeader { rpc })
             .await?
         {
-            Reply::Transferred => Ok(Ok(())),
+            Reply::Done => Ok(Ok(())),
             _ => Err(wrong_reply().into()),
         }
     }

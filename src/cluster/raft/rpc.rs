@@ -28,11 +28,24 @@ pub struct RaftAnswer {
 }
 
 pub enum Request {
-    Append { rpc: AppendEntriesRequest<Types> },
-    Vote { rpc: VoteRequest<Types> },
-    PreVote { rpc: VoteRequest<Types> },
-    TransferLeader { rpc: TransferLeaderRequest<Types> },
-    Install { vote: Vote, snapshot: Snapshot },
+    Append {
+        rpc: AppendEntriesRequest<Types>,
+    },
+    Vote {
+        rpc: VoteRequest<Types>,
+    },
+    PreVote {
+        rpc: VoteRequest<Types>,
+    },
+    TransferLeader {
+        rpc: TransferLeaderRequest<Types>,
+    },
+    Install {
+        vote: Vote,
+        snapshot: Snapshot,
+    },
+    /// It asks only for the answer's stamp.
+    Probe,
 }
 
 pub enum Reply {
@@ -49,7 +62,7 @@ pub enum Reply {
     Voted {
         response: VoteResponse<Types>,
     },
-    Transferred,
+    Done,
     Installed {
         vote: Vote,
     },
@@ -67,13 +80,14 @@ codec_enum!(Request {
     3 => PreVote { rpc },
     4 => TransferLeader { rpc },
     5 => Install { vote, snapshot },
+    6 => Probe,
 });
 codec_enum!(Reply {
     1 => Appended { last },
     2 => Conflict { log_id, hint },
     3 => HigherVote { vote },
     4 => Voted { response },
-    5 => Transferred,
+    5 => Done,
     6 => Installed { vote },
 });
 codec_struct!(AppendEntriesRequest<Types> {

@@ -350,6 +350,8 @@ impl Faults {
         }
         let machine = &self.cluster.machines[self.victim()];
         let old_copy = machine.disk().copy();
+        // No other node hears of a write until the next call after its sync.
+        self.sim.sleep(TIMING.election).await;
         self.last_a_while().await;
         machine.kill();
         let disk = machine.disk();
