@@ -134,13 +134,32 @@ impl Loader {
         };
         let store = shard.expect_store();
         let bytes = (store.sizes.ring_bytes / LOAD_SHARE).min(MAX_LOAD_BYTES) as u64;
-        self.open_segments.borrow_mut().push(segment.number);
+        let _open = OpenSegment::new(self, segment.number);
         let read = async || store.segments.read(id, &segment, offset, bytes).await;
         let blocks = disk_space::retry_when_full(shard, read).await;
-        let mut open_segments = self.open_segments.borrow_mut();
-        let at = open_segments.iter().position(|it| *it == segment.number);
-        open_segments.swap_remove(at.expect("it was added above"));
         blocks.map_err(|error| SegmentFault::at(&segment, offset, error))
+    }
+}
+
+/// Marks a segment as being read. A snapshot's read may be cancelled, and a mark that stayed would
+/// hold up every later checkpoint.
+struct OpenSegment<'a> {
+    loader: &'a Loader,
+    number: u64,
+}
+
+impl<'a> OpenSegment<'a> {
+    fn new(loader: &'a Loader, number: u64) -> Self {
+        loader.open_segments.borrow_mut().push(number);
+        Self { loader, number }
+    }
+}
+
+impl Drop for OpenSegment<'_> {
+    fn drop(&mut self) {
+        let mut open_segments = self.loader.open_segments.borrow_mut();
+        let at = open_segments.iter().position(|it| *it == self.number);
+        open_segments.swap_remove(at.expect("it was added"));
     }
 }
 
