@@ -289,10 +289,14 @@ impl RaftGroup {
 
     /// Purges the applied entries that are more than `files` files behind in the journal.
     pub async fn purge(&self, files: u64) {
-        let Some(last) = self.storage().logs.purge_point(self.id(), files) else {
+        let purge_until = &self.network.purge_until;
+        let due = self.storage().logs.purge_point(self.id(), files);
+        purge_until.update(|until| until.max(due.map_or(0, |last| last + 1)));
+        // A purge that has begun must end, even if `files` has grown: its entries are not sent.
+        if self.storage().log().first_index() >= purge_until.get() {
             return;
-        };
-        self.network.purge_until.update(|it| it.max(last + 1));
+        }
+        let last = purge_until.get() - 1;
         // openraft purges only what a snapshot covers, so this may take two calls.
         self.raft.trigger().snapshot().await.ok();
         self.raft.trigger().purge_log(last).await.ok();
