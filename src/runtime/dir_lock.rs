@@ -18,7 +18,7 @@ pub const LOCK_FILE: &str = "lock";
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum DirAccess {
     /// Creates nothing, so it works on a read-only copy.
-    #[cfg(feature = "cli")]
+    #[cfg(any(feature = "cli", feature = "cluster"))]
     Read,
     Write,
 }

@@ -267,9 +267,16 @@ fn small_budget_shortens_a_scrape_and_gets_its_memory_back() {
     });
 }
 
+/// A cluster's primary serves every metric.
+#[cfg(feature = "cluster")]
 #[test]
 fn alerts_dashboard_and_manual_name_what_is_served() {
-    let server = Server::start();
+    use crate::support::nodes::{Nodes, loopback_hosts};
+
+    let mut cluster = Nodes::new(loopback_hosts(1), &["--journal-size", "256KiB"]);
+    cluster.init(&["--stripes", "1"]);
+    cluster.start_all();
+    let server = crate::support::Client::new(cluster.nodes[0].http());
     server.queue(json!({}));
     let scrape = server.scrape("");
     let samples = BTreeSet::from_iter(scrape.names());
