@@ -7,6 +7,7 @@ const PATHS = {
   topic: 'M2 8h12M5 8c3.5 0 2.5-4.5 6-4.5h3M5 8c3.5 0 2.5 4.5 6 4.5h3',
   transaction: 'M2.5 5h11L11 2.5M13.5 11h-11L5 13.5',
   server: 'M4 4h8v8H4zM6.5 1.5V4M9.5 1.5V4M6.5 12v2.5M9.5 12v2.5M1.5 6.5H4M1.5 9.5H4M12 6.5h2.5M12 9.5h2.5',
+  cluster: 'M6 2h4v4H6zM2 10h4v4H2zM10 10h4v4h-4zM7 6l-3 4M9 6l3 4M6 12h4',
   add: 'M8 3v10M3 8h10',
   search: 'M7 2.5a4.5 4.5 0 1 0 0 9 4.5 4.5 0 0 0 0-9M10.5 10.5 14 14',
   pause: 'M5.5 3.5v9M10.5 3.5v9',

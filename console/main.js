@@ -1,6 +1,7 @@
 // Shows the page that the address names. Leaving a page aborts its signal, which ends all of its reading.
 
 import { connection } from './api.js';
+import { clusterPage } from './cluster.js';
 import { detailPage } from './detail.js';
 import { queuesPage, topicsPage } from './lists.js';
 import { blank, heading, toasts } from './parts.js';
@@ -12,7 +13,7 @@ import { signInPage } from './sign-in.js';
 import { transactionsPage } from './transactions.js';
 
 const SECTIONS = new Map(
-  Object.entries({ queues: queuesPage, topics: topicsPage, transactions: transactionsPage, server: serverPage }),
+  Object.entries({ queues: queuesPage, topics: topicsPage, transactions: transactionsPage, server: serverPage, cluster: clusterPage }),
 );
 
 const frame = shell();

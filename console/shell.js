@@ -18,6 +18,7 @@ const SECTIONS = [
   ['topics', 'Topics', 'topic'],
   ['transactions', 'Transactions', 'transaction'],
   ['server', 'Server', 'server'],
+  ['cluster', 'Cluster', 'cluster'],
 ];
 
 function applyTheme() {

@@ -47,6 +47,12 @@
  *   version: string, uptimeMs: number, memory: {usedBytes: number, budgetBytes: number}, diskFull: boolean,
  *   shards: Shard[],
  * }} Server
+ * @typedef {'primary' | 'standby' | 'learner' | 'unreachable'} Role
+ * @typedef {{
+ *   id: string, peer: string, role: Role, lagBytes: number, version?: string, clockOffsetMs?: number,
+ *   usersDiffer: boolean,
+ * }} ClusterNode
+ * @typedef {{role: Role, nodes: ClusterNode[], epoch?: number}} Cluster
  */
 
 /**

@@ -195,3 +195,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} has seen {{ $value }} failovers in 15 minutes."
+
+      - alert: TolvaUsersDiffer
+        expr: tolva_cluster_nodes_with_other_users > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} nodes have other users than {{ $labels.instance }}."

@@ -232,7 +232,7 @@ impl Subscriber for Connection {
         let fetched = std::mem::replace(&mut self.acked, self.tag) + 1..=self.tag;
         let multiple = &[1];
         match self.class {
-            Class::Amqp => fetched
+            Class::Amqp | Class::Cluster => fetched
                 .into_iter()
                 .try_for_each(|tag| self.put_method(BASIC_ACK, &[&tag.to_be_bytes(), NO_FLAGS])),
             Class::Synced | Class::Unsynced => {

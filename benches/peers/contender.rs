@@ -9,8 +9,9 @@ use tolva::client::Client;
 use tolva::internals::load;
 
 use crate::job::{Job, Measured, Runner, WINDOW};
+use crate::network::Network;
 use crate::process::Server;
-use crate::{Outcome, amqp, nats, rabbitmq, redis};
+use crate::{Outcome, amqp, nats, rabbitmq, redis, tolva_cluster};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Broker {
@@ -48,6 +49,8 @@ pub enum Class {
     Unsynced,
     /// Persistent messages with individual acks, using the same AMQP client for each broker.
     Amqp,
+    /// Three nodes, a majority of which sync. Tolva and RabbitMQ run as in `amqp`.
+    Cluster,
 }
 
 impl Class {
@@ -56,6 +59,7 @@ impl Class {
             Self::Synced => "Synced, then confirmed",
             Self::Unsynced => "Confirmed unsynced",
             Self::Amqp => "Over AMQP, persistent",
+            Self::Cluster => "Three nodes, synced",
         }
     }
 }
@@ -67,7 +71,7 @@ pub struct Contender {
     pub class: Class,
 }
 
-pub const CONTENDERS: [Contender; 12] = [
+pub const CONTENDERS: [Contender; 15] = [
     Contender {
         broker: Broker::Tolva,
         setting: "fsync",
@@ -128,6 +132,21 @@ pub const CONTENDERS: [Contender; 12] = [
         setting: "classic",
         class: Class::Amqp,
     },
+    Contender {
+        broker: Broker::Tolva,
+        setting: "fsync",
+        class: Class::Cluster,
+    },
+    Contender {
+        broker: Broker::Rabbitmq,
+        setting: "quorum",
+        class: Class::Cluster,
+    },
+    Contender {
+        broker: Broker::Nats,
+        setting: "sync_interval always",
+        class: Class::Cluster,
+    },
 ];
 
 impl Contender {
@@ -139,6 +158,9 @@ impl Contender {
     /// at full speed.
     pub fn measure(self, jobs: &[Job], runner: &Runner) -> Outcome<Vec<Measured>> {
         let server = Server::new()?;
+        if self.class == Class::Cluster {
+            return self.measure_cluster(&server, jobs, runner);
+        }
         let driver = match self.broker {
             Broker::Tolva => return self.measure_tolva(&server, jobs, runner),
             Broker::Redis => redis::start(&server, self.class)?,
@@ -147,6 +169,28 @@ impl Contender {
                 .and_then(|()| amqp::connect(server.port, self.class, self.setting))?,
         };
         runner.measure(self, jobs, &server, driver)
+    }
+
+    /// The clients connect to the node that leads the queue.
+    fn measure_cluster(
+        self,
+        server: &Server,
+        jobs: &[Job],
+        runner: &Runner,
+    ) -> Outcome<Vec<Measured>> {
+        let network = Network::new(runner.node_round_trip)?;
+        let _nodes;
+        let driver = match self.broker {
+            Broker::Tolva => {
+                let port;
+                (_nodes, port) = tolva_cluster::start(&network)?;
+                amqp::connect(port, Class::Amqp, "classic")?
+            }
+            Broker::Rabbitmq => rabbitmq::start_cluster(server, &network)?,
+            Broker::Nats => nats::start_cluster(server, &network)?,
+            Broker::Redis => unreachable!("it is no contender in this class"),
+        };
+        runner.measure(self, jobs, server, driver)
     }
 
     fn measure_tolva(
@@ -160,7 +204,7 @@ impl Contender {
         command.env_clear().args(["serve", "--http", "127.0.0.1:0"]);
         match self.class {
             Class::Amqp => command.args(["--native", "127.0.0.1:0", "--amqp", &address]),
-            Class::Synced | Class::Unsynced => command.args(["--native", &address]),
+            _ => command.args(["--native", &address]),
         };
         if jobs.contains(&Job::Paced) {
             command.args([

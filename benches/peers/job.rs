@@ -65,19 +65,22 @@ pub struct Measured {
 
 pub struct Runner {
     pub duration: Duration,
+    /// What is added between a cluster's nodes.
+    pub node_round_trip: Option<Duration>,
     is_interrupted: Arc<AtomicBool>,
 }
 
 impl Runner {
     /// Installs a signal handler that fails the run normally, so that the server is stopped and its
     /// files are removed.
-    pub fn new(duration: Duration) -> Outcome<Self> {
+    pub fn new(duration: Duration, node_round_trip: Option<Duration>) -> Outcome<Self> {
         let is_interrupted = Arc::<AtomicBool>::default();
         for signal in [SIGHUP, SIGINT, SIGTERM] {
             signal_hook::flag::register(signal, is_interrupted.clone())?;
         }
         Ok(Self {
             duration,
+            node_round_trip,
             is_interrupted,
         })
     }

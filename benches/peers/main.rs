@@ -5,6 +5,7 @@
 //! cargo bench --features internals --bench peers
 //! cargo bench --features internals --bench peers -- --peers tolva,redis --jobs 100B --duration 1s
 //! cargo bench --features internals --bench peers -- --costs
+//! cargo bench --features internals --bench peers -- --classes amqp,cluster
 //! ```
 //!
 //! Each job has one queue, one producer and one consumer, which are the threads of `tolva bench`,
@@ -17,10 +18,12 @@ mod costs;
 mod driver;
 mod job;
 mod nats;
+mod network;
 mod process;
 mod rabbitmq;
 mod redis;
 mod tables;
+mod tolva_cluster;
 mod wire;
 
 use std::path::PathBuf;
@@ -55,12 +58,16 @@ struct Options {
     /// Sizes to run flat out, and the paced run.
     #[arg(long, value_delimiter = ',', default_values = JOBS.map(|(name, _)| name), value_parser = job_parser())]
     jobs: Vec<Job>,
-    /// Whether a broker syncs before it confirms, and the brokers that speak AMQP under one client.
+    /// Whether a broker syncs before it confirms, the brokers that speak AMQP under one client, and
+    /// clusters of three nodes.
     #[arg(long, value_delimiter = ',', default_value = "synced,unsynced,amqp")]
     classes: Vec<Class>,
     /// How long to measure each job.
     #[arg(long, default_value = "3s", value_parser = humantime::parse_duration)]
     duration: Duration,
+    /// Adds this to each round trip between a cluster's nodes. It needs unshare, ip and nft.
+    #[arg(long, value_parser = humantime::parse_duration)]
+    node_round_trip: Option<Duration>,
     /// Where to draw the chart [default: docs/peers.svg, unless something was left out]
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
@@ -97,13 +104,17 @@ fn main() -> ExitCode {
 
 impl Options {
     fn compare(&self) -> Outcome<()> {
-        let runner = Runner::new(self.duration)?;
+        if self.node_round_trip.is_some() {
+            network::enter_own_namespace()?;
+        }
+        let runner = Runner::new(self.duration, self.node_round_trip)?;
         if self.costs {
             return costs::print(&runner);
         }
         let mut contenders = CONTENDERS.to_vec();
         contenders.retain(|it| self.peers.contains(&it.broker) && self.classes.contains(&it.class));
-        let is_whole = contenders.len() == CONTENDERS.len() && self.jobs.len() == JOBS.len();
+        let alone = CONTENDERS.iter().filter(|it| it.class != Class::Cluster);
+        let is_whole = alone.eq(&contenders) && self.jobs.len() == JOBS.len();
         let mut versions = Vec::new();
         for &broker in &self.peers {
             let version = broker
@@ -113,7 +124,7 @@ impl Options {
                 println!(
                     "NATS {version} cannot sync before it confirms, so it has no synced rows.\n"
                 );
-                contenders.retain(|it| (it.broker, it.class) != (broker, Class::Synced));
+                contenders.retain(|it| it.broker != broker || it.class == Class::Unsynced);
             }
             versions.push(format!("{} {version}", broker.name()));
         }

@@ -6,16 +6,20 @@
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
+use std::net::Ipv4Addr;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
 use crate::contender::Class;
 use crate::driver::{Driver, Publisher, Subscriber};
 use crate::job::WINDOW;
-use crate::process::{self, Server};
+use crate::network::Network;
+use crate::process::{self, Server, free_port};
 use crate::wire::{ANSWER_TIMEOUT, Wire, unexpected};
+
+const API_TIMEOUT: Duration = Duration::from_secs(3);
 
 fn program() -> io::Result<Command> {
     process::find(
@@ -38,28 +42,98 @@ pub fn can_sync(version: &str) -> bool {
 }
 
 pub fn start(server: &Server, class: Class) -> io::Result<Driver> {
-    let sync = if class == Class::Synced {
-        "sync_interval: always"
-    } else {
-        ""
+    launch(server, server.port, class, "")?;
+    create_stream(server.port, 1)?;
+    connect(server.port)
+}
+
+pub fn start_cluster(server: &Server, network: &Network) -> io::Result<Driver> {
+    let route_ports = [free_port()?, free_port()?, free_port()?];
+    let routes = json!(route_ports.map(|port| format!("nats://127.0.0.1:{port}")));
+    for port in route_ports {
+        network.add((Ipv4Addr::LOCALHOST, port).into())?;
+    }
+    for (port, route_port) in [server.port, free_port()?, free_port()?]
+        .into_iter()
+        .zip(route_ports)
+    {
+        let cluster = format!(
+            "cluster {{\nname: c\nlisten: \"127.0.0.1:{route_port}\"\nroutes: {routes}\n}}\n"
+        );
+        launch(server, port, Class::Synced, &cluster)?;
+    }
+    // That fails until the nodes have found each other and have held an election.
+    let started = Instant::now();
+    let stream = loop {
+        match create_stream(server.port, 3) {
+            Err(_) if started.elapsed() < ANSWER_TIMEOUT * 3 => {
+                std::thread::sleep(API_TIMEOUT / 10)
+            }
+            outcome => break outcome?,
+        }
+    };
+    let leader = stream["cluster"]["leader"].as_str();
+    let port = leader.and_then(|name| name.strip_prefix("node")?.parse().ok());
+    connect(port.ok_or_else(|| unexpected(stream.to_string()))?)
+}
+
+/// A node is named for its port.
+fn launch(server: &Server, port: u16, class: Class, more_config: &str) -> io::Result<()> {
+    let sync = match class {
+        Class::Unsynced => "",
+        _ => "sync_interval: always",
     };
     let config = format!(
-        "listen: \"127.0.0.1:{}\"\njetstream {{\nstore_dir: data\n{sync}\n}}\n",
-        server.port
+        "server_name: node{port}\nlisten: \"127.0.0.1:{port}\"\n\
+         jetstream {{\nstore_dir: data{port}\n{sync}\n}}\n{more_config}"
     );
-    std::fs::write(server.path("nats.conf"), config)?;
-    server.spawn(program()?.args(["--config", "nats.conf"]), server.port)?;
-    let mut publisher = Connection::subscribed_to("r", server.port)?;
-    let stream =
-        json!({"name": "q", "subjects": ["q"], "storage": "file", "retention": "workqueue"});
-    publisher.request("STREAM.CREATE.q", &stream)?;
-    let subscriber = Connection::subscribed_to("d", server.port)?;
-    let config = json!({"durable_name": "c", "deliver_subject": "d", "ack_policy": "explicit", "max_ack_pending": WINDOW});
-    publisher.request(
-        "CONSUMER.DURABLE.CREATE.q.c",
-        &json!({"stream_name": "q", "config": config}),
-    )?;
-    Ok(Driver::new(publisher, subscriber))
+    let file = server.path(&format!("{port}.conf"));
+    std::fs::write(&file, config)?;
+    server.spawn(program()?.arg("--config").arg(file), port)
+}
+
+fn create_stream(port: u16, replicas: u8) -> io::Result<Value> {
+    let stream = json!({
+        "name": "q",
+        "subjects": ["q"],
+        "storage": "file",
+        "retention": "workqueue",
+        "num_replicas": replicas,
+    });
+    request(port, "STREAM.CREATE.q", &stream)
+}
+
+fn connect(port: u16) -> io::Result<Driver> {
+    let subscriber = Connection::subscribed_to("d", port)?;
+    let config = json!({
+        "durable_name": "c",
+        "deliver_subject": "d",
+        "ack_policy": "explicit",
+        "max_ack_pending": WINDOW,
+    });
+    let consumer = json!({"stream_name": "q", "config": config});
+    request(port, "CONSUMER.DURABLE.CREATE.q.c", &consumer)?;
+    Ok(Driver::new(
+        Connection::subscribed_to("r", port)?,
+        subscriber,
+    ))
+}
+
+fn request(port: u16, api: &str, body: &Value) -> io::Result<Value> {
+    let mut connection = Connection::subscribed_to("a", port)?;
+    let body = body.to_string();
+    let head = format!("PUB $JS.API.{api} a {}\r\n", body.len());
+    (connection.wire).put(&[head.as_bytes(), body.as_bytes(), b"\r\n"])?;
+    connection.wire.output.flush()?;
+    let mut answer = Value::Null;
+    connection.read(API_TIMEOUT, |body| {
+        answer = serde_json::from_slice(&body)?;
+        Ok(())
+    })?;
+    match answer.is_object() && answer["error"].is_null() {
+        true => Ok(answer),
+        false => Err(unexpected(format!("{api}: {answer}"))),
+    }
 }
 
 struct Connection {
@@ -108,19 +182,6 @@ impl Connection {
             }
         }
         Ok(())
-    }
-
-    fn request(&mut self, api: &str, body: &Value) -> io::Result<()> {
-        let body = body.to_string();
-        write!(
-            self.wire.output,
-            "PUB $JS.API.{api} r {}\r\n{body}\r\n",
-            body.len()
-        )?;
-        match self.confirms(ANSWER_TIMEOUT)? {
-            0 => Err(unexpected(format!("no answer to {api}"))),
-            _ => Ok(()),
-        }
     }
 }
 

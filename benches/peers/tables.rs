@@ -20,7 +20,7 @@ pub fn print(results: &[Measured], classes: &[Class], jobs: &[Job]) {
             println!("\n### {}: {}\n", class.title(), job.title());
             match job {
                 Job::FlatOut { .. } => print_rates(&comparable(results, class, job)),
-                Job::Paced => print_latencies(&comparable(results, class, job)),
+                Job::Paced => print_latencies(&comparable(results, class, job), class),
             }
         }
     }
@@ -39,10 +39,12 @@ fn print_rates(comparable: &[&Measured]) {
     }
 }
 
-fn print_latencies(comparable: &[&Measured]) {
-    println!(
-        "From publish to receive. Tolva has its low-latency profile, which keeps a core spinning.\n"
-    );
+fn print_latencies(comparable: &[&Measured], class: Class) {
+    let settings = match class {
+        Class::Cluster => "default settings",
+        _ => "low-latency profile, which keeps a core spinning",
+    };
+    println!("From publish to receive. Tolva has its {settings}.\n");
     println!(
         "| Broker | p50 µs | p99 µs | p99.9 µs | Broker CPU µs/msg | p50 over the best peer's |"
     );

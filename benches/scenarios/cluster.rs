@@ -1,4 +1,5 @@
-//! Three nodes on this machine, with the default settings: failovers, and catching up.
+//! Three nodes on this machine, with the default settings: failovers, catching up, and a standby
+//! that is dead or slow.
 
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/server/support/nodes.rs"]
@@ -13,6 +14,7 @@ use tolva::{Message, QueueConfig, Result};
 
 use self::nodes::{Node, Nodes, loopback_hosts, wait_for};
 use crate::measure::{MIB, alongside, body, cpu_time, in_parallel, status_mib};
+use crate::network::{ONE_QUEUE, run_bench};
 
 const TRIES: usize = 50;
 
@@ -68,17 +70,9 @@ pub fn failover() -> Result<()> {
     time_failovers(&mut cluster, Signal::TERM, "handover")
 }
 
-pub fn failover_with_many_queues() -> Result<()> {
-    const QUEUES: usize = 100_000;
-    const IDLE: Duration = Duration::from_secs(5);
-    let mut cluster = start(3);
-    let client = cluster.client();
-    let started = Instant::now();
-    in_parallel(QUEUES, |number| {
-        client.queue(&format!("queue-{number}"), QueueConfig::default())
-    })?;
-    println!("  {QUEUES} queues made in {:.0?}", started.elapsed());
-    thread::sleep(IDLE);
+fn print_idle_load(cluster: &Nodes) {
+    const IDLE: Duration = Duration::from_secs(10);
+    thread::sleep(IDLE / 2);
     let cpu_times = || Vec::from_iter(cluster.nodes.iter().map(|it| cpu_time(it.process_id())));
     let before = cpu_times();
     thread::sleep(IDLE);
@@ -86,6 +80,19 @@ pub fn failover_with_many_queues() -> Result<()> {
         let percent = after.saturating_sub(before).div_duration_f64(IDLE) * 100.0;
         println!("  an idle node uses {percent:.1}% of a core");
     }
+}
+
+pub fn failover_with_many_queues() -> Result<()> {
+    const QUEUES: usize = 100_000;
+    let mut cluster = start(3);
+    print_idle_load(&cluster);
+    let client = cluster.client();
+    let started = Instant::now();
+    in_parallel(QUEUES, |number| {
+        client.queue(&format!("queue-{number}"), QueueConfig::default())
+    })?;
+    println!("  {QUEUES} queues made in {:.0?}", started.elapsed());
+    print_idle_load(&cluster);
     time_failovers(&mut cluster, Signal::KILL, "kill -9")
 }
 
@@ -169,5 +176,55 @@ pub fn catch_up() -> Result<()> {
         started.elapsed(),
         written_mib(&cluster.nodes[away]),
     );
+    Ok(())
+}
+
+/// The messages a second flat out, and the p99 in µs at 1,000 msg/s.
+fn measure_through(primary: &Node) -> [f64; 2] {
+    let run = |flags: &str| {
+        let flags = format!("{ONE_QUEUE} --durability fsync --warm-up 500ms {flags}");
+        run_bench(&primary.host, &flags)
+    };
+    let figures = [
+        &run("")["msgPerSec"],
+        &run("--rate 1000")["endToEndUs"]["p99"],
+    ];
+    figures.map(|figure| figure.as_f64().expect("the report has it"))
+}
+
+/// A slow standby is stopped for nine tenths of the time, and is never away for long enough to count
+/// as unreachable. The three states take turns, so that a slow spell of the machine falls on them all.
+pub fn standby_down() -> Result<()> {
+    const ROUNDS: usize = 5;
+    let mut runs = [Vec::new(), Vec::new(), Vec::new()];
+    for _ in 0..ROUNDS {
+        let mut cluster = start(3);
+        let primary = cluster.wait_until_whole();
+        let standby = (primary + 1) % 3;
+        runs[0].push(measure_through(&cluster.nodes[primary]));
+        let stutter = || {
+            for (signal, ms) in [(Signal::STOP, 180), (Signal::CONT, 20)] {
+                cluster.nodes[standby].signal(signal);
+                thread::sleep(Duration::from_millis(ms));
+            }
+            Ok(())
+        };
+        runs[1].push(alongside(&[&stutter], || {
+            Ok(measure_through(&cluster.nodes[primary]))
+        })?);
+        cluster.nodes[standby].kill();
+        runs[2].push(measure_through(&cluster.nodes[primary]));
+    }
+    for (state, runs) in ["all three", "a slow standby", "a dead standby"]
+        .iter()
+        .zip(runs)
+    {
+        let [rate, p99_us] = [0, 1].map(|figure| {
+            let mut values = Vec::from_iter(runs.iter().map(|run| run[figure]));
+            values.sort_by(f64::total_cmp);
+            values[ROUNDS / 2]
+        });
+        println!("  with {state}: {rate:.0} msg/s, and a p99 of {p99_us:.0} µs at 1,000 msg/s");
+    }
     Ok(())
 }

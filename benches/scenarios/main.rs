@@ -54,6 +54,7 @@ const SCENARIOS: &[Scenario] = &[
     ("failover-many-queues", cluster::failover_with_many_queues),
     ("failover-backlog", cluster::failover_with_a_backlog),
     ("catch-up", cluster::catch_up),
+    ("standby-down", cluster::standby_down),
 ];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {

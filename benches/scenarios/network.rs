@@ -16,6 +16,21 @@ const TOLVA: &str = env!("CARGO_BIN_EXE_tolva");
 /// With a heartbeat of 5 minutes, so that no connection is dropped while it is being measured.
 const HELLO: &[u8] = b"TOLVA\0\x08\0\0\0\x00\x01\x01\xe0\xa7\x12\x00\x00";
 
+/// Runs `tolva bench network` for 3 s, and returns its report.
+pub fn run_bench(address: &str, flags: &str) -> serde_json::Value {
+    let flags = format!("bench network --json --duration 3s --url {address} {flags}");
+    let output = Command::new(TOLVA)
+        .args(flags.split_whitespace())
+        .output()
+        .expect("it is built");
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    serde_json::from_slice(&output.stdout).expect("it was asked for JSON")
+}
+
 pub struct Server {
     process: Child,
     /// Of the native protocol.
@@ -91,20 +106,8 @@ impl Server {
         text.unwrap_or_else(|error| format!("tolva_connections is unknown: {error}"))
     }
 
-    /// Runs `tolva bench network` for 3 s, and returns its report.
     pub fn run_bench(&self, flags: &str) -> serde_json::Value {
-        let address = &self.address;
-        let flags = format!("bench network --json --duration 3s --url {address} {flags}");
-        let output = Command::new(TOLVA)
-            .args(flags.split_whitespace())
-            .output()
-            .expect("it is built");
-        assert!(
-            output.status.success(),
-            "{}",
-            String::from_utf8_lossy(&output.stderr)
-        );
-        serde_json::from_slice(&output.stdout).expect("it was asked for JSON")
+        run_bench(&self.address, flags)
     }
 
     fn bench(&self, what: &str, flags: &str) {

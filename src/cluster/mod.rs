@@ -15,6 +15,8 @@
 //! | `proposal` | what an entry carries, and which entries are fenced off |
 //! | `raft` | openraft, and its log in the journal |
 //! | `peer` | connections between nodes |
+//! | `forwarding` | pauses a standby's forwarded requests during a handover |
+//! | `formats` | which format nodes of different releases use |
 //! | `view`, `status` | what a node knows of the others, and how it learns that |
 //!
 //! Invariants:
@@ -24,6 +26,8 @@
 //! - A primary never becomes a standby again. Its epoch ends, the engine stops, and a new one
 //!   recovers from the disk.
 
+mod formats;
+mod forwarding;
 #[cfg(feature = "server")]
 mod init;
 #[cfg(feature = "server")]
@@ -40,6 +44,7 @@ mod status;
 mod timing;
 mod view;
 
+pub use self::formats::Formats;
 #[cfg(feature = "server")]
 pub use self::init::{Survivor, init};
 #[cfg(feature = "server")]
@@ -52,6 +57,7 @@ pub use self::start::start;
 pub use self::timing::Timing;
 #[cfg(test)]
 pub use self::timing::within;
+pub use self::view::Profile;
 
 pub const DEFAULT_STRIPES: u32 = 16;
 

@@ -5,7 +5,7 @@
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -13,15 +13,18 @@ use event_listener::Event;
 use futures_channel::oneshot;
 use futures_util::future::{Either, select};
 
+use super::formats::Formats;
+use super::forwarding::{self, Forwarding};
 use super::node_shard::NodeShard;
 use super::peer::{Caller, Network, Tunnel};
 use super::primary;
-use super::timing::Timing;
-use super::view::{PrimaryStatus, Status, View};
+use super::proposal::RaftGroupId;
+use super::timing::{Timing, within};
+use super::view::{PrimaryStatus, Profile, Status, View};
 use crate::blocking::{LockGuard, lock};
-use crate::model::cluster::{ClusterId, ClusterReport, Members, NodeId};
+use crate::model::cluster::{ClusterId, ClusterReport, MemberStage, Members, NodeId};
 use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::ids::Epoch;
+use crate::model::ids::PartitionId;
 use crate::shard::Shared;
 use crate::storage::NodeFile;
 
@@ -31,6 +34,7 @@ pub struct NodeConfig {
     pub peer: String,
     pub join: Vec<String>,
     pub timing: Timing,
+    pub formats: Formats,
     pub key_fingerprint: u64,
     pub network: Arc<dyn Network>,
 }
@@ -44,7 +48,10 @@ pub struct Node {
     pub(super) config: NodeConfig,
     pub(super) shared: Arc<Shared>,
     pub(super) catalog: CatalogProgress,
+    pub forwarding: Forwarding,
     view: Mutex<View>,
+    /// How many voters the view has.
+    voters: AtomicUsize,
     is_serving: AtomicBool,
     /// It is handing over or stopping, so it proposes nothing more and does not take over.
     is_leaving: AtomicBool,
@@ -127,11 +134,32 @@ impl Node {
     }
 
     pub fn report(&self) -> ClusterReport {
-        self.view().report(self.is_serving())
+        let wall = self.shared.clock.wall_time();
+        self.view().report(self.is_serving(), wall, self.uptime())
     }
 
-    pub fn latest_epoch(&self) -> Option<Epoch> {
-        self.view().latest_epoch()
+    pub fn peer(&self) -> &str {
+        &self.config.peer
+    }
+
+    pub fn set_profile(&self, profile: Profile) {
+        self.view().profile = Some(profile);
+    }
+
+    /// How many nodes have whatever has been confirmed.
+    pub fn majority(&self) -> usize {
+        self.voters.load(Acquire) / 2 + 1
+    }
+
+    /// On the primary: returns whether `copies` nodes soon have all that `partition` has confirmed.
+    pub async fn wait_for_copies(&self, partition: PartitionId, copies: usize) -> bool {
+        let id = RaftGroupId::Stripe(partition.stripe(self.stripes));
+        let copied = self.ask(id.shard(self.jobs.len()), async move |this| {
+            let group = this.group(id).expect("this is the stripe's shard");
+            let patience = this.node.timing().hung_disk();
+            within(this.host(), patience, group.wait_for_copies(copies)).await
+        });
+        matches!(copied.await, Ok(Some(())))
     }
 
     /// Client connections that other nodes pass on to this one.
@@ -163,7 +191,11 @@ impl Node {
     }
 
     /// Has other nodes hold back their clients, before the server stops.
-    pub fn stop_serving(&self) {
+    pub async fn stop_serving(&self) {
+        if self.is_serving() {
+            let pausing = self.ask(0, async |first| forwarding::pause_standbys(&first).await);
+            pausing.await.ok();
+        }
         self.set_serving(false);
     }
 
@@ -222,10 +254,12 @@ impl Node {
             id: file.node,
             cluster: file.cluster,
             stripes: file.stripes,
+            voters: members.ids_from(MemberStage::Voter).count().into(),
             view: View::new(file.node, config.peer.clone(), members).into(),
             config,
             shared: shared.clone(),
             catalog: CatalogProgress::default(),
+            forwarding: Forwarding::default(),
             is_serving: false.into(),
             is_leaving: false.into(),
             is_outdated: false.into(),
@@ -243,13 +277,23 @@ impl Node {
         self.shared.clock.uptime()
     }
 
+    /// All periodic work waits for the same moments, so that an idle shard wakes once for it, and
+    /// its messages to a node share a write.
+    pub(super) fn time_to_next_tick(&self) -> Duration {
+        let tick = self.timing().tick();
+        tick - Duration::from_nanos_u128(self.uptime().as_nanos() % tick.as_nanos())
+    }
+
     pub(super) fn view(&self) -> LockGuard<'_, View> {
         lock(&self.view)
     }
 
     /// For a change that a task may be waiting for.
     pub(super) fn update(&self, change: impl FnOnce(&mut View)) {
-        change(&mut self.view());
+        let mut view = self.view();
+        change(&mut view);
+        self.voters.store(view.voters().count(), Release);
+        drop(view);
         self.changed.notify(usize::MAX);
     }
 
@@ -290,6 +334,7 @@ impl Node {
         Caller {
             cluster: Some(self.cluster),
             node: self.id,
+            format: self.view().members.format,
         }
     }
 
@@ -346,6 +391,8 @@ impl Node {
             memory_bytes: self.shared.budget.total() as u64,
             is_disk_full: self.shared.is_own_disk_full(),
             can_lead,
+            newest_format: self.config.formats.newest,
+            profile: view.profile.clone(),
             primary: view.epoch.filter(|_| self.is_serving()).map(primary_status),
         }
     }

@@ -15,7 +15,7 @@ use super::raft::{GroupLogs, RaftGroup, Replica};
 use super::replica::{CatalogReplica, Sender, StripeReplica};
 use super::timing::within;
 use crate::model::error::{Error, Result};
-use crate::runtime::Host;
+use crate::runtime::{Host, Task};
 use crate::shard::{Shard, replication};
 
 /// How many journal files a shard keeps for a node that lags. One that is further behind gets a
@@ -68,6 +68,7 @@ impl NodeShard {
             this.spawn(pass_on_stripe(this.clone(), group.clone()));
         }
         this.spawn(this.clone().run_jobs(jobs));
+        this.spawn(this.clone().send_heartbeats());
         this.spawn(this.clone().look_after_groups());
         Ok(this)
     }
@@ -78,6 +79,10 @@ impl NodeShard {
 
     pub fn spawn(&self, task: impl Future<Output = ()> + 'static) {
         self.host().spawn(Box::pin(task));
+    }
+
+    pub fn next_tick(&self) -> Task {
+        self.host().sleep(self.node.time_to_next_tick())
     }
 
     pub fn groups(&self) -> impl Iterator<Item = &Rc<RaftGroup>> {
@@ -106,11 +111,18 @@ impl NodeShard {
         }
     }
 
+    async fn send_heartbeats(self: Rc<Self>) {
+        loop {
+            self.next_tick().await;
+            self.groups().for_each(|group| group.send_heartbeat());
+        }
+    }
+
     async fn look_after_groups(self: Rc<Self>) {
         let timing = self.node.timing();
         let logs = GroupLogs::of(&self.shard);
         loop {
-            self.host().sleep(timing.status_interval()).await;
+            self.next_tick().await;
             if let Some(error) = self.failure() {
                 return self.node.shared.fail(&error);
             }
@@ -138,7 +150,9 @@ impl NodeShard {
     fn failure(&self) -> Option<Error> {
         let damage = replication::of(&self.shard).damage();
         let damage = damage.filter(|_| self.node.view().voters().any(|it| it != self.node.id));
-        damage.or_else(|| self.groups().find_map(|group| group.failure()))
+        let format = self.node.view().members.format;
+        (damage.or_else(|| self.node.config.formats.check(format).err()))
+            .or_else(|| self.groups().find_map(|group| group.failure()))
     }
 }
 

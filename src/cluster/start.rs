@@ -193,7 +193,7 @@ impl Start {
                      --join; to start a new cluster, run `tolva cluster init` on one node"
                 );
             }
-            let pause = self.config.timing.heartbeat();
+            let pause = self.config.timing.retry() * 2;
             self.shard.host().sleep(pause).await;
         };
         let file = NodeFile {
@@ -236,6 +236,7 @@ impl Start {
             if !GroupLogs::of(&self.shard).adopt_catalog(applied) {
                 return Err(damaged("it is older than the other files"));
             }
+            self.config.formats.check(catalog.members.format)?;
             self.check_segments(file.node, &catalog.members).await?;
             return self.check_peers(file, &catalog.members).await;
         }
@@ -265,6 +266,7 @@ impl Start {
             })
         };
         try_join_all((0..shared.shard_count()).map(found)).await?;
+        catalog.members.format = Some(self.config.formats.newest);
         catalog.members.current.push(Member {
             id: founder,
             peer: self.config.peer.clone(),
@@ -298,6 +300,7 @@ impl Start {
         let caller = Caller {
             cluster: Some(file.cluster),
             node: file.node,
+            format: members.format,
         };
         let mut outcomes = self.greet_all(caller).await;
         // Two founders that start together do not answer each other yet. So the one with the

@@ -46,13 +46,14 @@ async fn watch_all(first: Rc<NodeShard>) {
                 watcher
             });
         }
-        first.host().sleep(node.timing().status_interval()).await;
+        first.next_tick().await;
     }
 }
 
 async fn watch(first: Rc<NodeShard>, address: String) {
     let node = &first.node;
     let mut last_error = None;
+    let mut had_other_users = false;
     loop {
         let outcome = first.links.ask_for_status(&address).await;
         let before = node.view().node_at(&address);
@@ -62,6 +63,14 @@ async fn watch(first: Rc<NodeShard>, address: String) {
                 if last_error.take().is_some() {
                     tracing::info!("the node at {address} is reachable");
                 }
+                let has_other_users = node.view().has_other_users(&status);
+                if has_other_users && !had_other_users {
+                    tracing::warn!(
+                        "the node at {address} has other users than this one, so a failover would \
+                         change who may connect; give every node the same users file"
+                    );
+                }
+                had_other_users = has_other_users;
                 node.view().note_status(&address, status, node.uptime());
             }
             Err(CallError::Refused(Refusal::Removed)) => return node.shared.fail(&replaced()),
@@ -83,7 +92,7 @@ async fn watch(first: Rc<NodeShard>, address: String) {
         if node.view().node_at(&address) != before {
             node.update(|_| {});
         }
-        first.host().sleep(node.timing().status_interval()).await;
+        first.next_tick().await;
     }
 }
 

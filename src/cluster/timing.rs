@@ -10,7 +10,7 @@ use crate::runtime::Host;
 #[derive(Clone, Copy, Debug)]
 pub struct Timing {
     /// A leader's lease. A follower campaigns when it has heard nothing for this long, and for a
-    /// random time more of between half of it and all of it.
+    /// random time more of between three quarters of it and all of it.
     pub election: Duration,
 }
 
@@ -23,12 +23,8 @@ impl Default for Timing {
 }
 
 impl Timing {
-    pub fn heartbeat(self) -> Duration {
-        self.election / 4
-    }
-
-    /// How often a node asks each of the others for its status.
-    pub fn status_interval(self) -> Duration {
+    /// How often a leader sends heartbeats, and a node does its other periodic work.
+    pub fn tick(self) -> Duration {
         self.election / 2
     }
 

@@ -5,6 +5,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use bytes::Bytes;
+
 use super::timing::Timing;
 use crate::model::cluster::{ClusterReport, MemberStage, Members, NodeId, NodeReport, Role};
 use crate::model::codec::codec_struct;
@@ -23,7 +25,19 @@ pub struct Status {
     pub memory_bytes: u64,
     pub is_disk_full: bool,
     pub can_lead: bool,
+    pub newest_format: u32,
+    pub profile: Option<Profile>,
     pub primary: Option<PrimaryStatus>,
+}
+
+/// What a node's server says of itself, once it has started.
+#[derive(Clone)]
+pub struct Profile {
+    pub version: String,
+    /// The host and the port for Kafka's clients.
+    pub kafka: Option<String>,
+    /// A digest of its users.
+    pub users: Option<Bytes>,
 }
 
 #[derive(Clone)]
@@ -40,7 +54,14 @@ codec_struct!(Status {
     memory_bytes,
     is_disk_full,
     can_lead,
+    newest_format,
+    profile,
     primary
+});
+codec_struct!(Profile {
+    version,
+    kafka,
+    users
 });
 codec_struct!(PrimaryStatus {
     epoch,
@@ -56,9 +77,17 @@ pub struct Heard {
     pub is_reachable: bool,
 }
 
+impl Heard {
+    /// What its wall clock would show by now.
+    fn wall_at(&self, now: Duration) -> Duration {
+        Duration::from_micros(self.status.wall.0) + now - self.at
+    }
+}
+
 pub struct View {
     own_id: NodeId,
     own_peer: String,
+    pub profile: Option<Profile>,
     pub members: Members,
     pub catalog_leader: Option<NodeId>,
     /// Those that the catalog's group has committed. A member becomes one a moment after its stage
@@ -87,6 +116,7 @@ impl View {
         Self {
             own_id,
             own_peer,
+            profile: None,
             members,
             catalog_leader: None,
             catalog_voters: Vec::new(),
@@ -198,7 +228,7 @@ impl View {
     }
 
     /// That of the newest primary that it has heard from, or been.
-    pub fn latest_epoch(&self) -> Option<Epoch> {
+    fn latest_epoch(&self) -> Option<Epoch> {
         let heard = self.primary_time.as_ref().map(|(it, _)| it.epoch);
         heard.max(self.epoch)
     }
@@ -227,7 +257,7 @@ impl View {
 
     /// A node that has stopped answering still counts, with the time that it would show by now.
     fn is_clock_outvoted(&self, wall: WallTime, now: Duration) -> bool {
-        let present = |heard: &Heard| Duration::from_micros(heard.status.wall.0) + now - heard.at;
+        let present = |heard: &Heard| heard.wall_at(now);
         let others = Vec::from_iter(
             self.voters()
                 .filter_map(|it| self.heard_from(it).map(present)),
@@ -240,7 +270,12 @@ impl View {
         })
     }
 
-    pub fn report(&self, is_serving: bool) -> ClusterReport {
+    pub fn has_other_users(&self, status: &Status) -> bool {
+        let profiles = self.profile.as_ref().zip(status.profile.as_ref());
+        profiles.is_some_and(|(own, other)| own.users != other.users)
+    }
+
+    pub fn report(&self, is_serving: bool, wall: WallTime, now: Duration) -> ClusterReport {
         let role_of = |node| match self.catalog_voters.contains(&node) {
             true => Role::Standby,
             false => Role::Learner,
@@ -250,16 +285,31 @@ impl View {
             false => role_of(self.own_id),
         };
         let leader = self.catalog_leader;
-        let report = |node, peer: &String| NodeReport {
-            id: NodeId::to_string(&node),
-            peer: peer.clone(),
-            role: match self.reachable().find(|status| status.node == node) {
-                _ if node == self.own_id => own_role,
-                None => Role::Unreachable,
-                Some(status) if status.primary.is_some() && leader == Some(node) => Role::Primary,
-                Some(_) => role_of(node),
-            },
-            lag_bytes: self.lag_bytes.get(&node).copied().unwrap_or(0),
+        let offset_ms =
+            |heard: &Heard| (heard.wall_at(now).as_micros() as i64 - wall.0.cast_signed()) / 1000;
+        let report = |node, peer: &String| {
+            let is_own = node == self.own_id;
+            let heard = self.heard_from(node).filter(|it| it.is_reachable);
+            let status = heard.map(|it| &it.status);
+            let profile = match is_own {
+                true => self.profile.as_ref(),
+                false => (self.heard_from(node)).and_then(|it| it.status.profile.as_ref()),
+            };
+            NodeReport {
+                id: NodeId::to_string(&node),
+                peer: peer.clone(),
+                role: match status {
+                    _ if is_own => own_role,
+                    None => Role::Unreachable,
+                    Some(it) if it.primary.is_some() && leader == Some(node) => Role::Primary,
+                    Some(_) => role_of(node),
+                },
+                lag_bytes: self.lag_bytes.get(&node).copied().unwrap_or(0),
+                version: profile.map(|it| it.version.clone()),
+                clock_offset_ms: heard.map(offset_ms).or(is_own.then_some(0)),
+                users_differ: status.is_some_and(|it| self.has_other_users(it)),
+                kafka: profile.and_then(|it| it.kafka.clone()),
+            }
         };
         let members = self.members.current.iter();
         let mut nodes = Vec::from_iter(members.map(|member| report(member.id, &member.peer)));
@@ -270,6 +320,8 @@ impl View {
         ClusterReport {
             role: own_role,
             nodes,
+            epoch: self.latest_epoch().map(|epoch| epoch.0),
+            format: self.members.format,
         }
     }
 }
@@ -290,7 +342,7 @@ mod tests {
         };
         let members = Members {
             current: (0..3).map(member).collect(),
-            removed: Vec::new(),
+            ..Members::default()
         };
         let mut view = View::new(NodeId(0), "0".to_owned(), members);
         for (number, hour) in (1u64..).zip(hours) {
@@ -301,6 +353,8 @@ mod tests {
                 memory_bytes: 0,
                 is_disk_full: false,
                 can_lead: true,
+                newest_format: 2,
+                profile: None,
                 primary: None,
             };
             view.note_status(&number.to_string(), status, Duration::ZERO);

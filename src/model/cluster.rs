@@ -22,6 +22,8 @@ pub struct Members {
     pub current: Vec<Member>,
     /// The last few that have been removed or replaced.
     pub removed: Vec<NodeId>,
+    /// The format that they all use. A node that has just joined does not know it yet.
+    pub format: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,6 +64,12 @@ pub struct ClusterReport {
     pub role: Role,
     /// A lone broker has none.
     pub nodes: Vec<NodeReport>,
+    /// It rises whenever a node takes over.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub epoch: Option<u32>,
+    /// The format that the nodes have agreed on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub format: Option<u32>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -74,6 +82,17 @@ pub struct NodeReport {
     pub role: Role,
     /// About how much it lacks of what the primary has, as that last measured it.
     pub lag_bytes: u64,
+    /// Its release of Tolva, as it was last heard.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+    /// How far its clock is ahead of that of the node which answers, if it is reachable.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clock_offset_ms: Option<i64>,
+    /// Whether its users, or their secrets or rights, differ from those of the node which answers.
+    pub users_differ: bool,
+    /// Where Kafka's clients are told to reach it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kafka: Option<String>,
 }
 
 impl Members {

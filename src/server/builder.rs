@@ -141,7 +141,7 @@ impl ServerBuilder {
 
     /// Checks the settings, and starts nothing.
     pub(crate) fn check(&self, listeners: &[Listener]) -> Result<()> {
-        self.kafka.address()?;
+        self.kafka.check()?;
         limits::check_range(
             "the size of a user's delayed messages",
             self.amqp_delayed_bytes,
@@ -195,7 +195,11 @@ impl ServerBuilder {
         node: Arc<Node>,
     ) -> Result<Server> {
         let connection_policy = self.into_policy(broker, &listeners)?;
-        let part = Part::Node(Arc::new(NodeServer::new(node)));
+        let part = Part::Node(Arc::new(NodeServer::new(
+            node,
+            &listeners,
+            &connection_policy,
+        )));
         Server::run(broker, listeners, connection_policy, part)
     }
 

@@ -84,6 +84,7 @@ pub struct Server {
     keep_running: flume::Sender<Infallible>,
     contexts: flume::Receiver<Infallible>,
     connection_policy: Arc<ConnectionPolicy>,
+    part: Part,
     _broker: Broker,
 }
 
@@ -111,7 +112,13 @@ impl Server {
     ///
     /// An empty set is refused, and the old one stays in force.
     pub fn set_users(&self, users: &Users) -> Result<()> {
-        self.connection_policy.replace_users(users)
+        self.connection_policy.replace_users(users)?;
+        match &self.part {
+            Part::Lone => {}
+            #[cfg(feature = "cluster")]
+            Part::Node(cluster) => cluster.publish_profile(&self.connection_policy),
+        }
+        Ok(())
     }
 
     fn run(
@@ -195,6 +202,7 @@ impl Server {
             keep_running,
             contexts,
             connection_policy,
+            part,
             _broker: broker.clone(),
         })
     }

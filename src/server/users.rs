@@ -130,6 +130,26 @@ impl Users {
         self.by_name.values()
     }
 
+    /// The same for two files that give the same users, in whatever order and layout.
+    #[cfg(feature = "cluster")]
+    pub(super) fn digest(&self) -> Digest {
+        let describe = |user: &Arc<User>| {
+            let Rights {
+                user: name,
+                publish,
+                consume,
+                admin,
+                namespaces,
+            } = &*user.rights;
+            let patterns = [publish, consume, admin, namespaces];
+            let patterns = patterns.map(std::collections::BTreeSet::from_iter);
+            serde_json::json!([name, user.digest, user.secret.is_some(), patterns]).to_string()
+        };
+        let mut users = Vec::from_iter(self.all().map(describe));
+        users.sort();
+        digest_of(users.concat().as_bytes())
+    }
+
     pub(super) fn named(&self, name: &str) -> Option<&Arc<User>> {
         self.by_name.get(name)
     }

@@ -24,6 +24,8 @@ const MIN_MEMORY_BYTES: u64 = 1 << 20;
 pub struct BrokerBuilder {
     data_dir: Option<PathBuf>,
     cores: Option<Vec<usize>>,
+    /// Which of the default cores the first shard gets.
+    first_core: usize,
     memory_bytes: Option<u64>,
     tuning: TuningOverrides,
 }
@@ -96,9 +98,21 @@ impl BrokerBuilder {
         self
     }
 
+    /// Has the default cores start at the one in this place. Nodes that share a machine would
+    /// otherwise all replicate a queue on the same core.
+    #[cfg(all(feature = "cli", feature = "cluster"))]
+    pub(crate) fn first_core(mut self, place: usize) -> Self {
+        self.first_core = place;
+        self
+    }
+
     /// Checks the settings, and starts nothing.
     pub(crate) fn layout(&self) -> Result<Layout> {
-        let cores = choose_cores(self.cores.as_deref())?;
+        let mut cores = choose_cores(self.cores.as_deref())?;
+        if self.cores.is_none() {
+            let place = self.first_core % cores.len();
+            cores.rotate_left(place);
+        }
         let memory_bytes = self
             .memory_bytes
             .unwrap_or_else(|| default_memory_bytes(cores.len(), usable_memory_bytes()));

@@ -19,6 +19,7 @@ const COLUMNS: &[Column] = &[
     ("PEER", "/peer"),
     ("ROLE", "/role"),
     ("LAG", "/lagBytes"),
+    ("VERSION", "/version"),
 ];
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(50);
@@ -151,7 +152,18 @@ fn status(remote: &Remote) -> Result<()> {
     remote.report(&report, || match nodes_in(&report) {
         [] => "this server is a lone broker\n".to_owned(),
         nodes => table::table(COLUMNS, nodes),
-    })
+    })?;
+    for node in nodes_in(&report)
+        .iter()
+        .filter(|it| it["usersDiffer"] == true)
+    {
+        note(format_args!(
+            "the node at {} has other users than the one that has answered; give every node the \
+             same users file",
+            node["peer"].as_str().unwrap_or_default()
+        ));
+    }
+    Ok(())
 }
 
 fn hand_over(remote: &Remote, node: Option<String>) -> Result<()> {

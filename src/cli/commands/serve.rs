@@ -112,8 +112,10 @@ impl Process {
             signal_hook::flag::register_conditional_default(signal, flag).map_err(unhandled)?;
         }
         self.handle_stop_signals()?;
+        let place = config.join.iter().filter(|it| **it < config.peer).count();
+        let builder = self.settings.broker().first_core(place);
         loop {
-            let (shared, threads) = self.settings.broker().start_shards()?;
+            let (shared, threads) = builder.start_shards()?;
             let seed = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0);
             let (node, broker) = block_on(cluster::start(&shared, config.clone(), seed))?;
             let broker = broker.with_threads(threads);
@@ -127,7 +129,7 @@ impl Process {
             if end == End::Signal && !node.is_serving() {
                 server.stop();
             } else {
-                node.stop_serving();
+                block_on(node.stop_serving());
                 server.stop_within(PRIMARY_GRACE);
             }
             if end == End::Signal {

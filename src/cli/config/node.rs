@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::cluster::peer::TcpNetwork;
-use crate::cluster::{ClusterKey, NodeConfig, Timing};
+use crate::cluster::{ClusterKey, Formats, NodeConfig, Timing};
 use crate::model::limits;
 use crate::model::time::to_ms;
 use crate::{Error, Result};
@@ -20,6 +20,18 @@ pub struct NodeSettings<'a> {
 impl NodeSettings<'_> {
     /// Binds the peer address. `None` for a lone broker.
     pub fn bind(self) -> Result<Option<NodeConfig>> {
+        self.into_config(TcpNetwork::bind)
+    }
+
+    /// For calling the other nodes, while this one may be running.
+    pub fn unbound(self) -> Result<Option<NodeConfig>> {
+        self.into_config(|_, key| Ok(TcpNetwork::unbound(key)))
+    }
+
+    fn into_config(
+        self,
+        network: impl FnOnce(&str, &ClusterKey) -> Result<TcpNetwork>,
+    ) -> Result<Option<NodeConfig>> {
         let join = self.join.iter().map(|it| it.trim());
         let join = Vec::from_iter(join.filter(|it| !it.is_empty()));
         let (peer, key_file) = match (self.peer, self.cluster_key, join.is_empty()) {
@@ -38,8 +50,9 @@ impl NodeSettings<'_> {
         Ok(Some(NodeConfig {
             join: join.collect::<Result<_>>()?,
             timing: Timing { election },
+            formats: Formats::OF_THIS_RELEASE,
             key_fingerprint: key.fingerprint(),
-            network: Arc::new(TcpNetwork::bind(&peer, &key)?),
+            network: Arc::new(network(&peer, &key)?),
             peer,
         }))
     }

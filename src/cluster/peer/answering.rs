@@ -15,6 +15,8 @@ use super::message::{
 };
 use super::outbox::Outbox;
 use super::{Connection, Tunnel};
+use crate::cluster::formats::FormatOffer;
+use crate::cluster::forwarding;
 use crate::cluster::node::Node;
 use crate::cluster::node_shard::NodeShard;
 use crate::cluster::proposal::RaftGroupId;
@@ -24,7 +26,6 @@ use crate::cluster::timing::within;
 use crate::model::cluster::NodeId;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::shard::{replication, yield_if_due};
-use crate::storage::FORMAT_VERSION;
 
 /// Anyone can connect, so only this many may be waiting to prove that they have the key. Each that
 /// comes beyond that ends the oldest, and so cannot keep a real node out by waiting.
@@ -72,7 +73,16 @@ async fn greet(
         futures_util::future::Either::Left((Some(frame), _)) => frame?,
         _ => return Err(io::ErrorKind::TimedOut.into()),
     };
-    let hello = match check(first, Hello::decode(&frame).map_err(io::Error::other)?).await {
+    let own = FormatOffer {
+        known: node.config.formats,
+        in_use: node.view().members.format,
+    };
+    let version = own.in_use.unwrap_or(own.known.newest);
+    let checked = match Hello::decode(&frame, own).map_err(io::Error::other)? {
+        Some(hello) => check(first, &hello).await.map(|()| hello),
+        None => Err(Refusal::OtherFormat { version }),
+    };
+    let hello = match checked {
         Ok(hello) => hello,
         Err(refusal) => {
             let answer = HelloAnswer::Refused { refusal };
@@ -85,6 +95,7 @@ async fn greet(
         node: node.id,
         stripes: node.stripes,
         shards: shards as u32,
+        wall: node.shared.clock.wall_time(),
     };
     let answer = HelloAnswer::Accepted { welcome };
     connection.send(vec![encode(&answer)]).await?;
@@ -105,10 +116,8 @@ async fn greet(
     Ok(())
 }
 
-async fn check(first: &NodeShard, hello: Option<Hello>) -> Result<Hello, Refusal> {
+async fn check(first: &NodeShard, hello: &Hello) -> Result<(), Refusal> {
     let node = &first.node;
-    let version = FORMAT_VERSION.into();
-    let hello = hello.ok_or(Refusal::OtherFormat { version })?;
     let is_new = hello.caller.cluster.is_none() && matches!(hello.purpose, Purpose::Greeting);
     if !is_new && hello.caller.cluster != Some(node.cluster) {
         return Err(Refusal::OtherCluster);
@@ -119,7 +128,7 @@ async fn check(first: &NodeShard, hello: Option<Hello>) -> Result<Hello, Refusal
     if matches!(hello.purpose, Purpose::Tunnel { .. }) && !will_serve(first).await {
         return Err(Refusal::NotPrimary);
     }
-    Ok(hello)
+    Ok(())
 }
 
 /// Waits while this node is taking over.
@@ -164,7 +173,7 @@ async fn serve(this: Rc<NodeShard>, connection: Rc<dyn Connection>, caller: Node
     };
     let keeping_alive = async {
         loop {
-            this.host().sleep(this.node.timing().election).await;
+            this.next_tick().await;
             if answers.owed.get() > 0 && answers.outbox.is_empty() {
                 answers.outbox.push(Vec::new());
             }
@@ -175,7 +184,7 @@ async fn serve(this: Rc<NodeShard>, connection: Rc<dyn Connection>, caller: Node
     select(receiving, select(sending, pin!(keeping_alive))).await;
 }
 
-async fn answer(this: &NodeShard, caller: NodeId, request: Request) -> Result<Response> {
+async fn answer(this: &Rc<NodeShard>, caller: NodeId, request: Request) -> Result<Response> {
     let node: &Node = &this.node;
     node.check_current()?;
     match request {
@@ -203,6 +212,10 @@ async fn answer(this: &NodeShard, caller: NodeId, request: Request) -> Result<Re
                 replication::receive(&this.shard, piece).await?;
                 yield_if_due().await;
             }
+            Ok(Response::Done)
+        }
+        Request::PauseForwarding => {
+            forwarding::pause(this, caller).await;
             Ok(Response::Done)
         }
     }

@@ -73,7 +73,7 @@ async fn open(
     let connection = within(&**host, config.timing.silence(), connecting).await;
     let connection = connection.ok_or_else(timed_out)??;
     let greeting = async {
-        connection.send(vec![hello.encode()]).await?;
+        connection.send(vec![hello.encode(config.formats)]).await?;
         connection.receive(MAX_GREETING_BYTES).await
     };
     let answer = within(&**host, patience, greeting).await;
@@ -158,7 +158,7 @@ impl Link {
     async fn watch(&self, node: &Node, host: &dyn Host) -> CallError {
         let timing = node.timing();
         loop {
-            host.sleep(timing.status_interval()).await;
+            host.sleep(node.time_to_next_tick()).await;
             let calls = self.calls.borrow();
             let bytes: usize = calls.values().map(|call| call.bytes).sum();
             let patience = timing.silence() + SLOWEST_BYTE * bytes.try_into().unwrap_or(u32::MAX);

@@ -88,6 +88,12 @@ impl Links {
         }
     }
 
+    pub async fn pause_forwarding(&self, to: NodeId) -> Result<()> {
+        let request = Request::PauseForwarding;
+        let answer = self.request(to, Lane::Control, RaftGroupId::Catalog, request);
+        answer.await.map(drop)
+    }
+
     async fn request(
         &self,
         to: NodeId,

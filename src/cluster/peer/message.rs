@@ -1,17 +1,19 @@
 //! The frames that nodes exchange.
 //!
-//! A hello starts with its format version, and the first refusal has a fixed encoding, so that any
-//! two releases can tell each other that they differ.
+//! A hello starts with a [`FormatOffer`], and the first refusal has a fixed encoding, so that any two
+//! releases can find out whether they can work together.
 
 use bytes::Bytes;
 
+use crate::cluster::formats::{FormatOffer, Formats};
 use crate::cluster::raft::{RaftAnswer, RaftCall};
 use crate::cluster::replica::{Manifest, Wanted};
 use crate::cluster::view::Status;
 use crate::model::cluster::{ClusterId, NodeId};
 use crate::model::codec::{Codec, Decoded, Malformed, Reader, codec_enum, codec_struct};
+use crate::model::time::WallTime;
 use crate::shard::replication::Piece;
-use crate::storage::{FORMAT_VERSION, MAX_STRIPES};
+use crate::storage::MAX_STRIPES;
 
 pub const MAX_GREETING_BYTES: usize = 4 << 10;
 /// The largest is a snapshot of the catalog, or of one partition's state.
@@ -22,6 +24,8 @@ pub struct Caller {
     /// `None` if it has not joined one yet.
     pub cluster: Option<ClusterId>,
     pub node: NodeId,
+    /// As its catalog has it.
+    pub format: Option<u32>,
 }
 
 pub struct Hello {
@@ -52,6 +56,7 @@ pub struct Welcome {
     pub node: NodeId,
     pub stripes: u32,
     pub shards: u32,
+    pub wall: WallTime,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -83,6 +88,8 @@ pub enum Request {
         stripe: u32,
         pieces: Vec<Piece>,
     },
+    /// The caller is about to hand over.
+    PauseForwarding,
 }
 
 pub enum Response {
@@ -110,15 +117,16 @@ pub fn decode<T: Codec>(frame: &[u8]) -> Decoded<T> {
 }
 
 impl Hello {
-    pub fn encode(self) -> Vec<u8> {
-        encode(&(u32::from(FORMAT_VERSION), self))
+    pub fn encode(self, known: Formats) -> Vec<u8> {
+        let in_use = self.caller.format;
+        encode(&(FormatOffer { known, in_use }, self))
     }
 
-    /// `None` if it is of another format.
-    pub fn decode(frame: &[u8]) -> Decoded<Option<Self>> {
+    /// `None` if the caller has no format that goes with `own`.
+    pub fn decode(frame: &[u8], own: FormatOffer) -> Decoded<Option<Self>> {
         let mut input = Reader(frame);
-        let is_known = input.get::<u32>()? == u32::from(FORMAT_VERSION);
-        is_known.then(|| decode(input.0)).transpose()
+        let is_compatible = own.is_compatible_with(input.get()?);
+        is_compatible.then(|| decode(input.0)).transpose()
     }
 }
 
@@ -147,13 +155,17 @@ pub fn decode_any(frame: &[u8]) -> bool {
         assert!(encode(&again) == encoded, "a round trip changes a message");
         true
     }
-    round_trip(Hello::decode(frame).and_then(|it| it.ok_or(Malformed("another format"))))
+    round_trip(decode::<(FormatOffer, Hello)>(frame))
         | round_trip(HelloAnswer::decode(frame))
         | round_trip(decode::<(u64, Request)>(frame))
         | round_trip(decode::<(u64, Response)>(frame))
 }
 
-codec_struct!(Caller { cluster, node });
+codec_struct!(Caller {
+    cluster,
+    node,
+    format
+});
 codec_struct!(Hello { caller, purpose });
 codec_enum!(Purpose {
     1 => Greeting,
@@ -168,7 +180,8 @@ codec_struct!(Welcome {
     cluster,
     node,
     stripes,
-    shards
+    shards,
+    wall
 });
 codec_enum!(Refusal {
     1 => OtherFormat { version },
@@ -181,6 +194,7 @@ codec_enum!(Request {
     2 => Raft { call },
     3 => Offer { stripe, manifest },
     4 => Pieces { stripe, pieces },
+    5 => PauseForwarding,
 });
 codec_enum!(Response {
     1 => Status { status },
@@ -198,8 +212,12 @@ mod tests {
 
     #[test]
     fn nodes_of_different_formats_can_tell_each_other_so() {
-        let newer = encode(&(u32::from(FORMAT_VERSION) + 1, "anything".to_owned()));
-        assert!(Hello::decode(&newer).unwrap().is_none());
+        let own = FormatOffer {
+            known: Formats::OF_THIS_RELEASE,
+            in_use: None,
+        };
+        let newer = b"\x62\x63\0anything";
+        assert!(Hello::decode(newer, own).unwrap().is_none());
         let Ok(HelloAnswer::Refused { refusal }) = HelloAnswer::decode(&[1, 1, 99]) else {
             panic!("the first refusal has a fixed encoding");
         };

@@ -34,9 +34,9 @@ pub use self::message::decode_any;
 pub use self::message::{Caller, Refusal, Welcome};
 #[cfg(feature = "server")]
 pub use self::tcp::{TcpConnection, TcpNetwork};
+use super::formats::Formats;
 use crate::model::error::{Error, ErrorKind};
 use crate::runtime::Host;
-use crate::storage::FORMAT_VERSION;
 
 pub trait Network: Send + Sync {
     /// Returns once the other end has proved that it has the cluster's key.
@@ -102,10 +102,7 @@ impl CallError {
             ),
             Self::Refused(Refusal::OtherFormat { version }) => (
                 ErrorKind::Unsupported,
-                format!(
-                    "uses format {version}, and this node uses format {FORMAT_VERSION}; run the \
-                     same release of Tolva on every node"
-                ),
+                Formats::OF_THIS_RELEASE.describe_mismatch(*version),
             ),
             Self::Refused(Refusal::OtherCluster) => (
                 ErrorKind::Conflict,

@@ -17,7 +17,7 @@ use crate::runtime::Host;
 use crate::runtime::net::{Acceptor, BoundSocket, READ_BYTES, Stream};
 
 pub struct TcpNetwork {
-    socket: BoundSocket,
+    socket: Option<BoundSocket>,
     tls: PeerTls,
 }
 
@@ -71,8 +71,18 @@ impl TcpNetwork {
             }
             _ => refused(ErrorKind::Io, &error, advice),
         })?;
-        let tls = PeerTls::new(key);
-        Ok(Self { socket, tls })
+        Ok(Self {
+            socket: Some(socket),
+            tls: PeerTls::new(key),
+        })
+    }
+
+    /// It can connect, and cannot listen.
+    pub fn unbound(key: &ClusterKey) -> Self {
+        Self {
+            socket: None,
+            tls: PeerTls::new(key),
+        }
     }
 }
 
@@ -95,8 +105,9 @@ impl Network for TcpNetwork {
     }
 
     fn listen(&self, host: &Rc<dyn Host>) -> io::Result<Box<dyn Listener>> {
+        let socket = self.socket.as_ref().ok_or(io::ErrorKind::Unsupported)?;
         Ok(Box::new(TcpListener {
-            acceptor: self.socket.try_clone()?.into_acceptor(host.clone()),
+            acceptor: socket.try_clone()?.into_acceptor(host.clone()),
             tls: self.tls.clone(),
         }))
     }

@@ -17,7 +17,7 @@ pub async fn hand_over(first: &Rc<NodeShard>) {
     let node = &first.node;
     let timing = node.timing();
     let is_primary = node.view().epoch.is_some();
-    node.set_serving(false);
+    node.stop_serving().await;
     let commits = node.ask_all(async |this| {
         let replication = replication::of(&this.shard);
         replication.wait_for_commit(&this.node.shared).await.ok();

@@ -70,9 +70,10 @@ pub async fn manage(first: &Rc<NodeShard>, log: &CatalogProposer) {
             .map(|(id, it)| (*id, it.lag_bytes))
             .collect();
 
-        let wanted = next_members(&node.view(), &progress);
+        let mut wanted = next_members(&node.view(), &progress);
+        raise_format(node, &mut wanted);
         if wanted == members {
-            first.host().sleep(node.timing().status_interval()).await;
+            first.next_tick().await;
         } else if log.commit(&[CatalogRecord::Members(wanted)]).await.is_err() {
             return;
         }
@@ -156,6 +157,24 @@ fn next_members(view: &View, progress: &BTreeMap<NodeId, Progress>) -> Members {
         member.stage = MemberStage::Leaving;
     }
     members
+}
+
+/// Every member must answer, since one that is away may have an older release.
+fn raise_format(node: &Node, members: &mut Members) {
+    let view = node.view();
+    let newest_of = |member: &Member| match member.id == node.id {
+        true => Some(node.config.formats.newest),
+        false => Some(
+            view.reachable()
+                .find(|it| it.node == member.id)?
+                .newest_format,
+        ),
+    };
+    let common = members.current.iter().map(newest_of).min().flatten();
+    if common > members.format {
+        members.format = common;
+        tracing::info!(format = common, "the cluster moves to a newer format");
+    }
 }
 
 /// From now on, the other nodes refuse them.

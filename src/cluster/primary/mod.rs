@@ -37,7 +37,7 @@ pub async fn run(first: Rc<NodeShard>, catalog: Rc<CatalogReplica>) {
 async fn step_aside_if_unfit(first: &Rc<NodeShard>) {
     let node = &first.node;
     loop {
-        first.host().sleep(node.timing().status_interval()).await;
+        first.next_tick().await;
         if let Some(reason) = node.reason_not_to_lead()
             && !node.view().successors().is_empty()
         {

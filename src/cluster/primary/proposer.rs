@@ -65,7 +65,7 @@ async fn propose_records(this: Rc<NodeShard>, epoch: Epoch) {
             let on_failure = move || node.step_down("a majority has not taken its records");
             #[cfg(test)]
             if (this.node.refuses_a_proposal).swap(false, std::sync::atomic::Ordering::Relaxed) {
-                let delay = this.host().sleep(this.node.timing().heartbeat());
+                let delay = this.host().sleep(this.node.timing().retry() * 2);
                 this.spawn(futures_util::FutureExt::map(delay, move |()| on_failure()));
                 continue;
             }
@@ -83,7 +83,7 @@ async fn watch_progress(this: Rc<NodeShard>) {
     let mut committed = proposals.committed();
     let mut progress_at = node.uptime();
     loop {
-        this.host().sleep(timing.heartbeat()).await;
+        this.next_tick().await;
         if proposals.committed() > committed || proposals.committed() == proposals.newest() {
             committed = proposals.committed();
             progress_at = node.uptime();

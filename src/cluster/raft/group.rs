@@ -7,6 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use openraft::raft::{AppendEntriesRequest, AppendError, ClientWriteResult};
 use openraft::{ChangeMembers, Config, Instant, LogIdOptionExt, Raft, RaftMetrics, SnapshotPolicy};
@@ -53,10 +54,12 @@ pub struct WantedMembers {
 fn config(timing: Timing) -> Config {
     let ms = |span: Duration| span.as_millis() as u64;
     Config {
-        election_timeout_min: ms(timing.election / 2),
+        election_timeout_min: ms(timing.election * 3 / 4),
         election_timeout_max: ms(timing.election),
-        heartbeat_interval: ms(timing.heartbeat()),
-        backoff: Some(format!("{}ms", ms(timing.heartbeat()))),
+        heartbeat_interval: ms(timing.tick()),
+        // The shard sends all its groups' heartbeats together.
+        enable_tick: false,
+        backoff: Some(format!("{}ms", ms(timing.tick() / 2))),
         enable_pre_vote: Some(true),
         // A primary that has restarted must not disturb its successor.
         enable_leader_restore: Some(false),
@@ -198,6 +201,13 @@ impl RaftGroup {
         join_all(others.map(|it| self.network.probe(it))).await;
     }
 
+    /// A group whose queue of commands is full leaves this one out.
+    pub fn send_heartbeat(&self) {
+        if self.is_leader() {
+            self.raft.trigger().heartbeat().now_or_never();
+        }
+    }
+
     /// Starts an election, unless the others still have a leader.
     pub async fn campaign(&self) {
         self.raft.trigger().elect(true).await.ok();
@@ -215,6 +225,18 @@ impl RaftGroup {
             bytes: log.bytes_between(matched.next_index(), u64::MAX),
             needs_snapshot: matched < log.purged(),
         })
+    }
+
+    /// On the leader: waits until `copies` voters have synced all the entries that it has now.
+    pub async fn wait_for_copies(&self, copies: usize) {
+        let last = self.metrics.borrow().last_log_index;
+        let has_enough = |this: &Self| {
+            let metrics = this.metrics.borrow();
+            let voters = metrics.membership_config.voter_ids();
+            let matched = voters.filter_map(|it| metrics.replication.as_ref()?.get(&it));
+            matched.filter(|it| it.index() >= last).count() >= copies
+        };
+        self.wait_until(has_enough).await;
     }
 
     /// Whether `node` is a voter that has every entry.

@@ -50,7 +50,8 @@ impl Forwarder {
         front_end: FrontEnd,
         mut request: Request<Incoming>,
     ) -> Result<Forwarded> {
-        let mut idle = self.0.take();
+        let permit = cluster.node.forwarding.permit().await;
+        let mut idle = self.0.take().filter(|_| !permit.has_waited);
         loop {
             let is_new = idle.is_none();
             let mut sender = match idle.take() {

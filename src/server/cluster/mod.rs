@@ -25,16 +25,18 @@ use futures_util::future::{Either, select};
 
 pub use self::forward::{Forwarded, Forwarder};
 pub use self::relay::{relay, serve_or_relay};
+use super::connection_policy::ConnectionPolicy;
 use super::context::ShardContext;
-use super::listener::FrontEnd;
+use super::listener::{FrontEnd, Listener};
 use super::supervisor::Supervisor;
-use crate::cluster::{Node, Route};
+use crate::cluster::{Node, Profile, Route};
 use crate::model::cluster::NodeId;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::runtime::net::Stream;
 
 pub struct NodeServer {
     pub node: Arc<Node>,
+    kafka_address: Option<String>,
     /// Whether the node has taken over, and the front ends have done what they do at a start.
     is_open: AtomicBool,
     opened: Event,
@@ -47,12 +49,25 @@ pub struct Upstream {
 }
 
 impl NodeServer {
-    pub fn new(node: Arc<Node>) -> Self {
-        Self {
+    pub fn new(node: Arc<Node>, listeners: &[Listener], policy: &ConnectionPolicy) -> Self {
+        let this = Self {
+            kafka_address: policy.kafka.address_of_node(listeners, node.peer()),
             node,
             is_open: false.into(),
             opened: Event::new(),
-        }
+        };
+        this.publish_profile(policy);
+        this
+    }
+
+    /// Tells the other nodes of this server. It is called again when the users change.
+    pub fn publish_profile(&self, policy: &ConnectionPolicy) {
+        let users = policy.users.load();
+        self.node.set_profile(Profile {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            kafka: self.kafka_address.clone(),
+            users: users.as_ref().map(|it| it.digest().to_vec().into()),
+        });
     }
 
     /// Whether this node serves clients itself.

@@ -1,5 +1,6 @@
 //! A topic's settings under Kafka's names.
 
+use super::brokers::Brokers;
 use super::error::{ErrorCode, KafkaResult, invalid_as};
 use super::produce::MAX_RECORDS_BYTES;
 use super::session::Session;
@@ -15,13 +16,13 @@ const BROKER: i8 = 4;
 const AGE: &str = "retention.ms";
 /// Kafka's limit is per partition, while Tolva's `maxBytes` is for the whole topic.
 const BYTES: &str = "retention.bytes";
+const MIN_IN_SYNC: &str = "min.insync.replicas";
 const LABEL_PREFIX: &str = crate::server::labels::KAFKA;
 
 /// Settings that support only the value shown.
-const FIXED_SETTINGS: [(&str, &str); 3] = [
+const FIXED_SETTINGS: [(&str, &str); 2] = [
     ("cleanup.policy", "delete"),
     ("message.timestamp.type", "CreateTime"),
-    ("min.insync.replicas", "1"),
 ];
 /// Settings that tune Kafka's files, replicas and limits. They have no effect, but are stored in
 /// labels so that DescribeConfigs can return them.
@@ -42,9 +43,26 @@ const IGNORED_SETTINGS: [&str; 14] = [
     "unclean.leader.election.enable",
 ];
 
+pub fn min_in_sync(config: &TopicConfig) -> usize {
+    let mut labels = config.labels.iter();
+    let label = labels.find(|(name, _)| name.strip_prefix(LABEL_PREFIX) == Some(MIN_IN_SYNC));
+    label.and_then(|(_, value)| value.parse().ok()).unwrap_or(1)
+}
+
+fn check_min_in_sync(value: &str, brokers: usize) -> Result<()> {
+    match value.parse().is_ok_and(|it| (1..=brokers).contains(&it)) {
+        true => Ok(()),
+        false => Err(Error::invalid(format!(
+            "{MIN_IN_SYNC} is {value:?}; it must be from 1 to the number of brokers, which is \
+             {brokers}"
+        ))),
+    }
+}
+
 pub fn apply(
     config: &mut TopicConfig,
     settings: &[(impl AsRef<str>, Option<impl AsRef<str>>)],
+    brokers: usize,
 ) -> Result<()> {
     for (name, value) in settings {
         let name = name.as_ref();
@@ -73,12 +91,15 @@ pub fn apply(
                     "Tolva does not support {name}={value}; it can only be {only}"
                 )));
             }
-            _ if !IGNORED_SETTINGS.contains(&name) => {
+            _ if name != MIN_IN_SYNC && !IGNORED_SETTINGS.contains(&name) => {
                 return Err(Error::invalid(format!(
                     "Tolva does not support the config {name}"
                 )));
             }
             _ => {
+                if let (MIN_IN_SYNC, Some(value)) = (name, value) {
+                    check_min_in_sync(value, brokers)?;
+                }
                 let label = format!("{LABEL_PREFIX}{name}");
                 _ = if let Some(value) = value {
                     config.labels.insert(label, value.to_owned())
@@ -119,13 +140,17 @@ fn describe(config: &TopicConfig) -> Vec<(&'static str, String, bool)> {
         ),
         (BYTES, limit(bytes), bytes.is_none()),
     ];
-    let kept = IGNORED_SETTINGS.into_iter().filter_map(|name| {
-        match (config.labels.get(&format!("{LABEL_PREFIX}{name}")), name) {
-            (Some(value), _) => Some((name, value.clone(), false)),
-            (None, "max.message.bytes") => Some((name, MAX_RECORDS_BYTES.to_string(), true)),
-            (None, _) => None,
-        }
-    });
+    let kept = [MIN_IN_SYNC]
+        .into_iter()
+        .chain(IGNORED_SETTINGS)
+        .filter_map(
+            |name| match (config.labels.get(&format!("{LABEL_PREFIX}{name}")), name) {
+                (Some(value), _) => Some((name, value.clone(), false)),
+                (None, "max.message.bytes") => Some((name, MAX_RECORDS_BYTES.to_string(), true)),
+                (None, MIN_IN_SYNC) => Some((name, "1".to_owned(), true)),
+                (None, _) => None,
+            },
+        );
     limits
         .into_iter()
         .chain(FIXED_SETTINGS.map(|(name, value)| (name, value.to_owned(), true)))
@@ -196,8 +221,9 @@ impl Session {
             is_incremental,
             is_dry_run,
         } = request;
+        let brokers = Brokers::of(&self.context).all().len();
         let alter = async |resource, settings: Vec<Setting<'_>>| -> KafkaResult<()> {
-            let resets = [AGE, BYTES]
+            let resets = [AGE, BYTES, MIN_IN_SYNC]
                 .into_iter()
                 .chain(IGNORED_SETTINGS)
                 .filter(|_| !is_incremental)
@@ -207,7 +233,7 @@ impl Session {
                     .chain(settings)
                     .map(|(name, it)| (name.to_owned(), it.map(str::to_owned))),
             );
-            let edit = move |mut config| apply(&mut config, &owned).map(|()| config);
+            let edit = move |mut config| apply(&mut config, &owned, brokers).map(|()| config);
             self.edit(&self.topic_in(resource)?, is_dry_run, edit)
                 .await
                 .map_err(invalid_as(ErrorCode::InvalidConfig))

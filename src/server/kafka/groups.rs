@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::brokers::Brokers;
 use super::coordinator::{self, Group, GroupMatch, Joined, Member, PendingReply, Selector};
 use super::description::Description;
 use super::error::{ErrorCode, KafkaError, KafkaResult};
@@ -356,6 +357,11 @@ impl Session {
     }
 
     pub async fn list_groups(&self, out: &mut ResponseWriter) {
+        // A client asks every broker, and joins the lists.
+        if Brokers::is_asking_a_follower(&self.supervisor) {
+            out.throttle_since(1).i16(0).empty_list();
+            return;
+        }
         let broker = self.broker.clone();
         let may_see = move |group: &Group| may_act_on(&broker, group);
         let mut groups = coordinator::list_groups(&self.context, may_see).await;

@@ -1,8 +1,9 @@
-//! The Kafka front end: one broker, which leads every partition and coordinates every group.
+//! The Kafka front end: the broker that serves leads every partition and coordinates every group.
 //!
 //! A connection's requests are answered in order. Produce requests are pipelined, so that many
 //! share one sync. Any other request is answered before the next is handled.
 
+mod brokers;
 mod configs;
 mod coordinator;
 mod description;
@@ -12,6 +13,7 @@ mod groups;
 mod input;
 mod login;
 mod metadata;
+mod min_in_sync;
 mod offsets;
 mod produce;
 mod session;
@@ -23,9 +25,9 @@ use std::rc::Rc;
 
 use futures_util::future::{Either, select};
 
+pub(super) use self::brokers::Settings;
 pub(super) use self::coordinator::Coordinator;
 use self::input::RequestReader;
-pub(super) use self::metadata::Settings;
 pub use self::offsets::expire_offsets;
 use self::session::Session;
 use super::connection_policy::ConnectionPermit;

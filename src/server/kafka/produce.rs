@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::error::{ErrorCode, KafkaError, KafkaResult, no_transactions};
+use super::min_in_sync::WantedCopies;
 use super::session::{PendingProduce, Session};
 use super::wire::compression::Codec;
 use super::wire::fields::ResponseWriter;
@@ -25,6 +26,7 @@ use crate::shard::yield_if_due;
 
 /// The size limit of a batch's decompressed records: the largest body, plus its key and headers.
 pub const MAX_RECORDS_BYTES: usize = MAX_BODY_BYTES + (256 << 10);
+const ALL_REPLICAS: i16 = -1;
 const MAX_REJECTED_BATCHES: usize = 4096;
 
 /// One producer's sequence of batches for one partition.
@@ -35,11 +37,16 @@ struct SequenceKey {
     partition: i32,
 }
 
-/// How long the batches of one request may wait for room.
-struct RoomWait {
+/// What the batches of one request have in common.
+struct Terms {
+    /// How long they may wait for room.
     until: Time,
-    /// With `acks=0`, a client does not send a refused batch again.
-    is_retried: bool,
+    acks: i16,
+}
+
+struct Admitted {
+    confirm: Confirm<Published>,
+    copies: Option<WantedCopies>,
 }
 
 /// The last rejected batch of each idempotent producer on a connection. The batches that were
@@ -98,9 +105,9 @@ impl Session {
         mut out: ResponseWriter,
     ) -> PendingProduce {
         let timeout = Duration::from_millis((timeout_ms.max(0) as u64).clamp(1000, MAX_WAIT_MS));
-        let mut wait = RoomWait {
+        let mut terms = Terms {
             until: self.broker.shared().now() + timeout,
-            is_retried: acks != 0,
+            acks,
         };
         let mut admitted = Vec::with_capacity(batches.len());
         for (name, partitions) in batches {
@@ -108,7 +115,7 @@ impl Session {
             for (index, batch) in partitions {
                 let confirm = match acks {
                     _ if is_transactional => Err(no_transactions()),
-                    -1..=1 => self.admit(name, index, batch, &mut wait).await,
+                    -1..=1 => self.admit(name, index, batch, &mut terms).await,
                     _ => Err(ErrorCode::InvalidRequiredAcks.into()),
                 };
                 confirms.push((index, confirm));
@@ -155,12 +162,12 @@ impl Session {
         name: &str,
         index: i32,
         bytes: &[u8],
-        wait: &mut RoomWait,
-    ) -> KafkaResult<Confirm<Published>> {
+        terms: &mut Terms,
+    ) -> KafkaResult<Admitted> {
         let batch = RecordBatch::parse(bytes)?;
         let storing = async {
             let (topic, index) = self.partition(name, index)?;
-            self.store(topic, index, &batch, wait).await
+            self.store(topic, index, &batch, terms).await
         };
         let Some(sequence) = batch.sequence else {
             return storing.await;
@@ -181,9 +188,13 @@ impl Session {
         topic: Topic,
         index: u32,
         batch: &RecordBatch<'_>,
-        wait: &mut RoomWait,
-    ) -> KafkaResult<Confirm<Published>> {
+        terms: &mut Terms,
+    ) -> KafkaResult<Admitted> {
         topic.require(Right::Publish)?;
+        let copies = match terms.acks {
+            ALL_REPLICAS => WantedCopies::of(&self.context, &topic, index)?,
+            _ => None,
+        };
         let mut charge = self.supervisor.account.charge(Pool::Work);
         let records = match batch.codec {
             Some(codec) => Cow::Owned(self.decompress(codec, batch.records, &mut charge).await?),
@@ -198,19 +209,21 @@ impl Session {
         packed.shrink_to_fit();
         drop(records);
         charge.set(packed.len());
-        let refusable = match wait.is_retried {
-            true => Refusable::on(&topic),
-            false => Refusable::AsLastResort,
+        // With `acks=0`, a client does not send a refused batch again.
+        let refusable = match terms.acks {
+            0 => Refusable::AsLastResort,
+            _ => Refusable::on(&topic),
         };
         let appending = topic.append(index, packed, batch.sequence);
         let admitting = self.supervisor.await_topic(refusable, appending);
         let now = self.broker.shared().now();
-        let admitted = self.context.wait(wait.until - now, admitting).await;
-        Ok(admitted.flatten().ok_or_else(|| {
+        let admitted = self.context.wait(terms.until - now, admitting).await;
+        let confirm = admitted.flatten().ok_or_else(|| {
             // The request keeps its memory until all of its batches have been answered.
-            wait.until = now;
+            terms.until = now;
             ErrorCode::RequestTimedOut.with_message("the topic has no room yet")
-        })??)
+        })??;
+        Ok(Admitted { confirm, copies })
     }
 
     async fn decompress(
@@ -255,12 +268,17 @@ fn too_large() -> KafkaError {
     ErrorCode::MessageTooLarge.with_message("a batch's records are over 16 MiB; send fewer at once")
 }
 
-async fn first_offset(confirm: KafkaResult<Confirm<Published>>) -> KafkaResult<i64> {
-    match confirm?.await {
+async fn first_offset(admitted: KafkaResult<Admitted>) -> KafkaResult<i64> {
+    let Admitted { confirm, copies } = admitted?;
+    let published = match confirm.await {
         // Clients take the usual code for this error to mean that nothing was stored.
         Err(error) if error.kind() == crate::ErrorKind::OutcomeUnknown => {
-            Err(ErrorCode::RequestTimedOut.with_message(error.to_string()))
+            return Err(ErrorCode::RequestTimedOut.with_message(error.to_string()));
         }
-        outcome => Ok(outcome?.offset.cast_signed()),
+        outcome => outcome?,
+    };
+    if let Some(copies) = copies {
+        copies.wait().await?;
     }
+    Ok(published.offset.cast_signed())
 }

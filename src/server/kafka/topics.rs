@@ -1,8 +1,8 @@
 //! `CreateTopics`, `DeleteTopics`, `CreatePartitions` and `DeleteRecords`.
 
+use super::brokers::Brokers;
 use super::configs;
 use super::error::{ErrorCode, KafkaResult, invalid_as};
-use super::metadata::NODE;
 use super::session::{CONCURRENT_PARTITIONS, Session};
 use super::wire::fields::{ByPartition, ResponseWriter};
 use super::wire::request::NewTopic;
@@ -37,6 +37,28 @@ fn check_count(count: i32, least: u32) -> KafkaResult<u32> {
     })
 }
 
+/// Whatever it asks for, every node gets a replica.
+fn check_replicas(new: &NewTopic<'_>, brokers: &Brokers) -> KafkaResult<()> {
+    let nodes = brokers.all().len();
+    if new.replicas != -1
+        && !usize::try_from(new.replicas).is_ok_and(|it| (1..=nodes).contains(&it))
+    {
+        return Err(ErrorCode::InvalidReplicationFactor.with_message(format!(
+            "the replication factor must be from 1 to the number of brokers, which is {nodes}"
+        )));
+    }
+    let is_valid = |ids: &Vec<i32>| {
+        let named = brokers.all().iter().filter(|it| ids.contains(&it.id));
+        !ids.is_empty() && named.count() == ids.len()
+    };
+    match new.placements.iter().all(is_valid) {
+        true => Ok(()),
+        false => Err(ErrorCode::InvalidReplicaAssignment.with_message(format!(
+            "a partition's replicas must be different brokers, whose ids are from 1 to {nodes}"
+        ))),
+    }
+}
+
 impl Session {
     pub async fn create_topics(
         &self,
@@ -60,19 +82,16 @@ impl Session {
     async fn create(&self, new: &NewTopic<'_>, is_dry_run: bool) -> KafkaResult<()> {
         self.broker.access().require(Right::Admin, new.name)?;
         check_name(new.name)?;
-        if !matches!(new.replicas, -1 | 1)
-            || new.placements.iter().any(|brokers| *brokers != [NODE])
-        {
-            return Err(ErrorCode::InvalidReplicationFactor
-                .with_message("there is one broker, so the replication factor must be 1"));
-        }
+        let brokers = Brokers::of(&self.context);
+        check_replicas(new, &brokers)?;
         let count = if new.partitions == -1 {
             new.placements.len().max(1) as i32
         } else {
             new.partitions
         };
         let mut config = TopicConfig::stream().partitions(check_count(count, 1)?);
-        configs::apply(&mut config, &new.settings).map_err(invalid_as(ErrorCode::InvalidConfig))?;
+        configs::apply(&mut config, &new.settings, brokers.all().len())
+            .map_err(invalid_as(ErrorCode::InvalidConfig))?;
         let exists = Error::new(
             ErrorKind::Conflict,
             format!("the topic {:?} exists already", new.name),

@@ -24,9 +24,9 @@ pub fn write(text: &mut MetricsText, node: &Node) {
         "1 while this node can serve clients, or pass them on.",
         u8::from(node.route().is_ok()),
     );
-    if let Some(epoch) = node.latest_epoch() {
+    if let Some(epoch) = report.epoch {
         let help = "It rises whenever a node takes over.";
-        text.single("tolva_cluster_epoch", help, epoch.0);
+        text.single("tolva_cluster_epoch", help, epoch);
     }
     text.describe("tolva_cluster_nodes", "The nodes, as this one sees them.");
     for (role, name) in ROLES {
@@ -34,6 +34,11 @@ pub fn write(text: &mut MetricsText, node: &Node) {
         let labels = Labels::default().with("role", name);
         text.sample("tolva_cluster_nodes", &labels, count);
     }
+    text.single(
+        "tolva_cluster_nodes_with_other_users",
+        "The nodes whose users differ from this one's.",
+        report.nodes.iter().filter(|it| it.users_differ).count(),
+    );
     if is_primary {
         let help = "About how much a node lacks of what the primary has.";
         text.describe("tolva_cluster_lag_bytes", help);

@@ -40,7 +40,7 @@ pub async fn check(cluster: &Cluster, stripes: u32) -> Result<()> {
             "{id:?}: {:?}",
             Vec::from_iter(all.iter().map(|it| it.get(id)))
         );
-        cluster.sim.sleep(TIMING.heartbeat()).await;
+        cluster.sim.sleep(TIMING.tick()).await;
     }
     panic!("the nodes disagree about {difference}");
 }

@@ -14,7 +14,7 @@ use futures_util::future::{Either, select};
 
 use super::TIMING;
 use super::network::{Net, address_of};
-use crate::cluster::{self, Node, NodeConfig};
+use crate::cluster::{self, Formats, Node, NodeConfig};
 use crate::model::time::WallTime;
 use crate::runtime::{Clock, Host};
 use crate::sim::clock::SimClock;
@@ -29,6 +29,10 @@ pub struct Machine {
     sim: Sim,
     pub name: String,
     config: NodeConfig,
+    /// Those of the release that it starts next.
+    pub formats: Cell<Formats>,
+    /// Why its node has last refused to run with those.
+    pub refusal: RefCell<Option<Error>>,
     pub clock: Arc<SkewedClock>,
     disk: RefCell<SimDisk>,
     memory_bytes: usize,
@@ -90,6 +94,7 @@ impl Machine {
             peer: address_of(number),
             join: (0..count).map(address_of).collect(),
             timing: TIMING,
+            formats: Formats::OF_THIS_RELEASE,
             key_fingerprint: 0,
             network: net.interface(number),
         };
@@ -100,6 +105,8 @@ impl Machine {
         let machine = Rc::new(Self {
             sim: sim.clone(),
             name: address_of(number),
+            formats: config.formats.into(),
+            refusal: RefCell::default(),
             config,
             clock: clock.into(),
             disk: SimDisk::new(sim).into(),
@@ -188,7 +195,11 @@ impl Machine {
     async fn run(&self, process: &Rc<Process>) -> Error {
         let seed = self.sim.rng().u64(..);
         let shared = &process.shared;
-        let end = match cluster::start(shared, self.config.clone(), seed).await {
+        let config = NodeConfig {
+            formats: self.formats.get(),
+            ..self.config.clone()
+        };
+        let end = match cluster::start(shared, config, seed).await {
             Ok((node, broker)) => {
                 self.running.replace(Some(Rc::new(Running {
                     name: self.name.clone(),
@@ -223,6 +234,9 @@ impl Machine {
             return self.sim.record("the end of an epoch");
         } else if self.is_damaged.get() {
             self.has_found_damage.set(true);
+            self.is_on.set(false);
+        } else if end.kind() == ErrorKind::Unsupported && end.to_string().contains("uses format") {
+            self.refusal.replace(Some(end.clone()));
             self.is_on.set(false);
         } else {
             let is_explained = self.was_full.get() && is_lack_of_space;

@@ -10,6 +10,7 @@
 //! | `ledger` | clients of every node that believes it is the primary, and what they were told |
 //! | `features` | the lone simulator's clients, which follow the newest primary |
 //! | `agreement` | checks that all nodes end with the same data |
+//! | `upgrade` | rolls out a release that knows a newer format |
 
 mod agreement;
 mod batch;
@@ -20,6 +21,7 @@ mod log;
 mod machine;
 mod network;
 mod simulation;
+mod upgrade;
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -69,7 +71,7 @@ impl Cluster {
 
     async fn wait_until_formed(&self) {
         while !self.is_formed().await {
-            self.sim.sleep(TIMING.heartbeat()).await;
+            self.sim.sleep(TIMING.tick()).await;
         }
     }
 }

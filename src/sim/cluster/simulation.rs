@@ -51,6 +51,13 @@ impl Drop for Cleanup {
 }
 
 pub fn simulate(options: Options) -> EventCounts {
+    simulate_with(options, run)
+}
+
+pub fn simulate_with(
+    options: Options,
+    scenario: impl AsyncFnOnce(Rc<Cluster>) -> Result<()> + 'static,
+) -> EventCounts {
     let sim = Sim::new(options.seed, options.is_logging);
     let _cleanup = Cleanup(sim.clone());
     let _log = options.is_logging.then(|| log::start(&sim));
@@ -62,7 +69,7 @@ pub fn simulate(options: Options) -> EventCounts {
         machines: (0..options.nodes).map(machine).collect(),
         net,
     });
-    let outcome = sim.block_on(run(cluster), HANG_TIMEOUT, || false);
+    let outcome = sim.block_on(async { scenario(cluster).await }, HANG_TIMEOUT, || false);
     (outcome.expect("the simulation hangs")).expect("no fault is left");
     sim.events()
 }
@@ -93,7 +100,7 @@ async fn run(cluster: Rc<Cluster>) -> Result<()> {
     }
     ledger.is_stopped.set(true);
     while ledger.clients.get() > 0 {
-        sim.sleep(TIMING.heartbeat()).await;
+        sim.sleep(TIMING.tick()).await;
     }
     settle(&cluster, &ledger).await.node.leave().await;
     let primary = settle(&cluster, &ledger).await;
@@ -104,7 +111,12 @@ async fn run(cluster: Rc<Cluster>) -> Result<()> {
     agreement::check(&cluster, stripes).await
 }
 
-async fn found_cluster(machine: &Machine, ledger: &Ledger, stripes: u32, sim: &Sim) -> Result<()> {
+pub async fn found_cluster(
+    machine: &Machine,
+    ledger: &Ledger,
+    stripes: u32,
+    sim: &Sim,
+) -> Result<()> {
     let process = machine.spawn_process();
     let seed = sim.rng().u64(..);
     let broker = crate::broker::start(&process.shared, seed).await?;
@@ -121,7 +133,7 @@ async fn found_cluster(machine: &Machine, ledger: &Ledger, stripes: u32, sim: &S
 
 /// Waits until every node votes, and the primary has confirmed a message and kept its place for as
 /// long as a fault's effects can last.
-async fn settle(cluster: &Cluster, ledger: &Ledger) -> Rc<Running> {
+pub async fn settle(cluster: &Cluster, ledger: &Ledger) -> Rc<Running> {
     let sim = &cluster.sim;
     let settling = async {
         loop {

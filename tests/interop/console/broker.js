@@ -26,6 +26,11 @@ export class Broker {
     return this.run('user', 'add', name, ...rights, ...this.#flags).trim();
   }
 
+  /** Makes it a node of a cluster at its next start. */
+  join(peer, peers, keyFile) {
+    this.#flags = ['--peer', peer, '--join', peers.join(), '--cluster-key', keyFile, '--election-timeout', '2s'];
+  }
+
   /** After a stop, it takes the same port again. */
   async start() {
     const flags = ['--http', new URL(this.url).host, '--native', '127.0.0.1:0', ...this.#flags];

@@ -1,6 +1,7 @@
 // Every test, in one process so that they share a browser.
 
 import './access.js';
+import './cluster.js';
 import './dead-letters.js';
 import './hostile.js';
 import './managing.js';

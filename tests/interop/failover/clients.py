@@ -1,6 +1,8 @@
 """Each client publishes numbers and consumes them, and recovers as its own documentation says to."""
 
 import itertools
+import json
+import os
 import subprocess
 import threading
 import time
@@ -147,3 +149,27 @@ class Kafka(Client):
             assert not message.error(), message.error()
             assert int(message.value()) == message.offset() - 1, "a record is missing or repeated"
             self.received.add(int(message.value()))
+
+
+class Rust(Client):
+    """`tolva send` and `tolva recv` each keep one Rust client for the whole run. Neither may see an error."""
+
+    def __init__(self):
+        def run(*words, **pipes):
+            url = f"tolva://{','.join(HOSTS)}"
+            return subprocess.Popen([os.environ["TOLVA"], *words, "--url", url], text=True, bufsize=1, **pipes)
+
+        assert run("queue", "create", "rust", "--lease", "2s", stdout=subprocess.DEVNULL).wait() == 0
+        self.sender = run("send", "rust", "--json", stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.receiver = run("recv", "rust", "--follow", stdout=subprocess.PIPE)
+        super().__init__()
+
+    def publish(self, number):
+        print(number, file=self.sender.stdin)
+        assert json.loads(self.sender.stdout.readline())["offset"] == number, "a message is missing or repeated"
+        return True
+
+    def consume(self):
+        for line in self.receiver.stdout:
+            self.received.add(int(line))
+        raise AssertionError("the consumer has ended")

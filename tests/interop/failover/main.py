@@ -6,7 +6,8 @@ import os
 import signal
 from pathlib import Path
 
-from clients import Boto3, Celery, Kafka, Pika
+import kafka_replicas
+from clients import Boto3, Celery, Kafka, Pika, Rust
 from nodes import HOSTS, Nodes
 from server import eventually
 
@@ -14,12 +15,16 @@ from server import eventually
 def wait_until_all_go_on(clients):
     for client in clients:
         newest = max(client.confirmed, default=-1)
-        eventually(lambda client=client, newest=newest: client.newest_that_went_through() > newest)
+        try:
+            eventually(lambda client=client, newest=newest: client.newest_that_went_through() > newest)
+        except AssertionError as error:
+            error.add_note(f"{type(client).__name__} was at {newest}, and has {max(client.confirmed)} confirmed")
+            raise
 
 
 def run(nodes, failovers):
-    nodes.wait_until_whole()
-    clients = [Pika(), Celery(), Boto3(), Kafka()]
+    kafka_replicas.check(nodes)
+    clients = [Pika(), Celery(), Boto3(), Kafka(), Rust()]
     wait_until_all_go_on(clients)
     for stop_signal in itertools.islice(itertools.cycle([signal.SIGKILL, signal.SIGTERM]), failovers):
         primary = nodes.wait_until_whole()

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# pika, Celery, boto3 and confluent-kafka against three nodes, through failovers and a partition.
+# pika, Celery, boto3, confluent-kafka and the Rust client against three nodes, through failovers and a partition.
 #
 #   tests/interop/run failover                   the linters, and two failovers
 #   tests/interop/run failover --failovers 10    that many

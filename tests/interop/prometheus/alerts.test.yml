@@ -228,6 +228,8 @@ tests:
       - {series: 'tolva_cluster_lag_bytes{instance="copying", peer="a:1"}', values: 900000000-1000000x30}
       - {series: 'tolva_cluster_epoch{instance="flapping"}', values: 3x20 4+1x9}
       - {series: 'tolva_cluster_epoch{instance="rolled"}', values: 3x25 4 5 6x2}
+      - {series: 'tolva_cluster_nodes_with_other_users{instance="forgotten"}', values: 0x15 1x14}
+      - {series: 'tolva_cluster_nodes_with_other_users{instance="reloading"}', values: 0x28 1x1}
     promql_expr_test:
       - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
         eval_time: 30m
@@ -236,3 +238,4 @@ tests:
           - {labels: '{alertname="TolvaNoPrimary", instance="alone"}', value: 1}
           - {labels: '{alertname="TolvaNodeLagging", instance="behind"}', value: 1}
           - {labels: '{alertname="TolvaNodeUnreachable", instance="short"}', value: 1}
+          - {labels: '{alertname="TolvaUsersDiffer", instance="forgotten"}', value: 1}

@@ -25,6 +25,11 @@ LEVELS = [Level("memory, MiB", 4, 600), Level("descriptors", 8, 0), Level("disk,
 
 
 def measure(server):
+    """The mean over its nodes."""
+    return [statistics.mean(values) for values in zip(*map(measure_node, server.nodes))]
+
+
+def measure_node(server):
     process = Path(f"/proc/{server.process.pid}")
     resident_bytes = int((process / "statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
     disk_bytes = 0

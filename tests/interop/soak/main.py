@@ -1,6 +1,7 @@
-"""Soaks one server, and fails on a lost or damaged message, a hang, a fault of the server or a level that climbs."""
+"""Soaks a server or a cluster, and fails on a lost or damaged message, a hang, a fault or a level that climbs."""
 
 import argparse
+import atexit
 import collections
 import os
 import random
@@ -12,6 +13,7 @@ from pathlib import Path
 from crew import Crew
 from ledger import DEAD, Broken, Ledger
 from levels import MIB, Levels, measure
+from three_nodes import ThreeNodes
 from via_amqp import Amqp
 from via_http import Http
 from via_kafka import Kafka
@@ -94,7 +96,7 @@ class Soak:
         self.ledger.check(OVERDUE_SECS)
         if time.monotonic() > self.next_report:
             self.next_report += 60
-            levels = "{:.1f} MiB of memory, {} descriptors, {:.1f} MiB of disk".format(*measure(self.server))
+            levels = "{:.1f} MiB of memory, {:.0f} descriptors, {:.1f} MiB of disk".format(*measure(self.server))
             print(f"{time.strftime('%T')} {self.ledger.confirmed.total():,} confirmed; {levels}", flush=True)
 
     def summary(self):
@@ -123,9 +125,11 @@ def main():
     parser.add_argument("directory", type=Path, help="an empty one, which the suite gives")
     parser.add_argument("--minutes", type=float, default=0.08, help="15 or more, for memory and disk to be judged")
     parser.add_argument("--sabotage", choices=["withhold", "leak"], help="lose a batch or hoard sockets: it must fail")
+    parser.add_argument("--nodes", type=int, choices=[1, 3], default=1)
     options = parser.parse_args()
 
-    server = Victim(options.directory)
+    server = (Victim if options.nodes == 1 else ThreeNodes)(options.directory)
+    atexit.register(server.kill)
     server.start()
     soak = Soak(server, options.minutes * 60, options.sabotage)
     try:

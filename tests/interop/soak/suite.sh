@@ -2,7 +2,7 @@
 # One server under all five front ends at once, with failing consumers, names made and deleted, SIGSTOP and kill -9.
 #
 #   tests/interop/run soak                                            the linters, and a few seconds with every fault
-#   TOLVA=target/release/tolva tests/interop/run soak --minutes 30    the real thing; see --help
+#   TOLVA=target/release/tolva tests/interop/run soak --minutes 30    the real thing; see --help, and --nodes 3
 #   tests/interop/run soak format                                     formats these tests
 
 here=$PWD/tests/interop/soak
@@ -12,3 +12,4 @@ export PYTHONPATH=$here/..
 lint_or_format_python "$here" "$@"
 
 python "$here/main.py" "${scratch:?}" "$@"
+[ $# != 0 ] || python "$here/main.py" "$scratch" --nodes 3

@@ -18,6 +18,10 @@ class Victim(Server):
         self.flags = {"memory": "64MiB", "journal-size": "2MiB", "kafka-auto-create": "false"}
         self.counts, self.excused_until, self.log_position = collections.Counter(), 0, 0
 
+    @property
+    def nodes(self):
+        return [self]
+
     def excused(self):
         return time.monotonic() < self.excused_until
 

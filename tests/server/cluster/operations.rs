@@ -2,6 +2,8 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use rustix::process::Signal;
+use serde_json::json;
 use tolva::QueueConfig;
 
 use super::{drain, http, publish, stopped_nodes, three_nodes};
@@ -91,4 +93,125 @@ fn lost_node_shows_in_status_and_metrics_and_protects_the_others_from_removal() 
         text.contains("tolva_cluster_has_primary 0\n").then_some(())
     });
     command(&cluster, other, &["status"], 0, &["standby", "unreachable"]);
+}
+
+/// One client is the Rust client. The other speaks HTTP, to a node that is not being restarted.
+#[test]
+fn rolling_restart_fails_no_publish() {
+    let (mut cluster, _) = three_nodes();
+    let client = cluster.client();
+    let [native, web] =
+        ["native", "web"].map(|it| client.queue(it, QueueConfig::default()).unwrap());
+    let mut sent = 0;
+    for place in 0..3 {
+        if cluster.primary() != Some(place) {
+            let peer = cluster.nodes[place].peer();
+            command(&cluster, place, &["handover", &peer], 0, &[&peer]);
+            cluster.wait_until_whole();
+        }
+        let standby = http(&cluster.nodes[(place + 1) % 3]);
+        let is_over = AtomicBool::new(false);
+        let count_while_running = |publish: &dyn Fn(u64)| {
+            let numbers = (sent..).take_while(|_| !is_over.load(Relaxed));
+            numbers.map(publish).count() as u64
+        };
+        let by_http = |number: u64| {
+            let message = json!({"body": number.to_string()});
+            standby
+                .send("POST", "/v1/queues/web/messages", message)
+                .ok();
+        };
+        let counts = std::thread::scope(|scope| {
+            let publishers = [
+                scope.spawn(|| count_while_running(&|it| publish(&native, it..it + 1))),
+                scope.spawn(|| count_while_running(&by_http)),
+            ];
+            let restarting = scope.spawn(|| {
+                wait_for("a publish", || (web.stats().ok()?.lag > 0).then_some(()));
+                let node = &mut cluster.nodes[place];
+                node.signal(Signal::TERM);
+                assert_eq!(node.exit_code(), Some(0));
+                node.start();
+                cluster.wait_until_whole();
+            });
+            let restarted = restarting.join();
+            is_over.store(true, Relaxed);
+            restarted.unwrap();
+            publishers.map(|it| it.join().unwrap())
+        });
+        for (queue, count) in [&native, &web].into_iter().zip(counts) {
+            assert!(drain(queue).into_iter().eq(sent..sent + count));
+        }
+        sent += counts[0].max(counts[1]);
+    }
+}
+
+#[test]
+fn nodes_whose_users_differ_are_reported_until_they_agree() {
+    let mut cluster = stopped_nodes(2, &[]);
+    cluster.init(&["--stripes", "1"]);
+    let user = |name: &str| format!("[[user]]\nname = '{name}'\nsecret = '{name}'\nadmin = '*'\n");
+    let files = ["one", "two"].map(|name| cluster.path().join(name));
+    std::fs::write(&files[0], user("a") + &user("b")).unwrap();
+    std::fs::write(&files[1], user("a")).unwrap();
+    for (node, file) in cluster.nodes.iter_mut().zip(&files) {
+        node.flags.push(format!("--users={}", file.display()));
+        node.start();
+    }
+    let first = http(&cluster.nodes[0]).with("Authorization", "Bearer a");
+    let wait_for_report = |expected: bool| {
+        wait_for("the report", || {
+            let report = first.try_send("GET", "/v1/cluster", "").ok()?.json;
+            let mut nodes = report["nodes"].as_array()?.iter();
+            let other = nodes.find(|it| it["peer"] == cluster.nodes[1].peer())?;
+            (other["version"].is_string() && other["usersDiffer"] == expected).then_some(())
+        });
+    };
+    wait_for_report(true);
+    assert_mentions(&cluster.nodes[0].log(), &["has other users"]);
+    assert_mentions(
+        &first.scrape("").0,
+        &["tolva_cluster_nodes_with_other_users 1\n"],
+    );
+
+    std::fs::write(&files[1], format!("# A copy\r\n{}{}", user("b"), user("a"))).unwrap();
+    cluster.nodes[1].signal(Signal::HUP);
+    wait_for_report(false);
+}
+
+#[test]
+fn doctor_finds_a_node_that_is_away_and_a_wrong_key() {
+    let mut cluster = stopped_nodes(3, &[]);
+    cluster.init(&["--stripes", "1"]);
+    cluster.nodes[0].start();
+    cluster.wait_until_whole();
+    let check = |cluster: &Nodes, key: &str, name: &str| {
+        let own = &cluster.nodes[2];
+        let flags = [
+            "--peer",
+            &own.peer(),
+            "--join",
+            &own.join,
+            "--cluster-key",
+            key,
+        ];
+        let words = [
+            &["doctor", "--json", "--election-timeout", "60s"],
+            &flags[..],
+        ]
+        .concat();
+        let report = tolva(cluster.path(), &words).stdout;
+        let report: serde_json::Value = serde_json::from_str(&report).unwrap();
+        let checks = report["checks"].as_array().unwrap().iter();
+        let named = checks.filter(|it| it["check"] == name);
+        Vec::from_iter(named.map(|it| format!("{} {} {}", it["status"], it["found"], it["advice"])))
+    };
+    let peers = check(&cluster, "key", "peer").join("\n");
+    assert_mentions(
+        &peers,
+        &["\"ok\"", "answers in", "\"warn\"", "does not answer"],
+    );
+    std::fs::write(cluster.path().join("other"), "x".repeat(40)).unwrap();
+    let peers = check(&cluster, "other", "peer").join("\n");
+    assert_mentions(&peers, &["\"fail\"", "another cluster key"]);
 }

@@ -2,6 +2,8 @@
 
 mod advice;
 mod disk;
+#[cfg(feature = "cluster")]
+mod peers;
 mod readings;
 
 use std::fmt::Write;
@@ -36,10 +38,7 @@ pub struct Doctor {
 impl Doctor {
     pub fn run(self) -> Result<ExitCode> {
         let settings = self.settings.or_file(self.config.as_deref())?;
-        let findings = advice::evaluate(&Readings::take(
-            settings.broker().layout()?,
-            settings.data_dir(),
-        ));
+        let findings = examine(&settings)?;
         let status = findings
             .iter()
             .map(|finding| finding.status)
@@ -57,6 +56,19 @@ impl Doctor {
             Status::Warn => 3,
         }))
     }
+}
+
+fn examine(settings: &Settings) -> Result<Vec<Finding>> {
+    let readings = Readings::take(settings.broker().layout()?, settings.data_dir());
+    let findings = advice::evaluate(&readings);
+    #[cfg(feature = "cluster")]
+    if let Some(config) = settings.node().unbound()?
+        && readings.io_uring.is_ok()
+    {
+        let of_peers = peers::check(config, settings.broker().layout()?.cores[0])?;
+        return Ok(findings.into_iter().chain(of_peers).collect());
+    }
+    Ok(findings)
 }
 
 fn table(findings: &[Finding], status: Status) -> String {

@@ -42,6 +42,8 @@ pub async fn report(call: &Call<'_>, _: NoInput) -> Result<ClusterReport> {
     Ok(ClusterReport {
         role: Role::Primary,
         nodes: Vec::new(),
+        epoch: None,
+        format: None,
     })
 }
 

@@ -13,8 +13,8 @@ macro_rules! built_in {
 
 /// Each file's name and text.
 static FILES: &[(&str, &str)] = built_in! {
-    "api.js", "body.js", "browse.js", "catalog.js", "chart.js", "charts.js", "controls.css", "data.css",
-    "dead-letters.js", "detail.js", "dom.js", "form.js", "format.js", "history.js", "icons.js",
+    "api.js", "body.js", "browse.js", "catalog.js", "chart.js", "charts.js", "cluster.js", "controls.css",
+    "data.css", "dead-letters.js", "detail.js", "dom.js", "form.js", "format.js", "history.js", "icons.js",
     "layout.css", "listing.js", "lists.js", "logo.svg", "main.js", "message.js", "overview.js", "pager.js",
     "panel.js", "parts.js", "preview.js", "publish.js", "resource.js", "server.js", "session.js", "settings.js",
     "shell.js", "sign-in.js", "table.js", "theme.css", "transactions.js", "types.js", "units.js",

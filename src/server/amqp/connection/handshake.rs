@@ -6,6 +6,7 @@ use bytes::BufMut;
 use futures_util::AsyncWriteExt;
 
 use super::input::Input;
+use crate::model::error::ErrorKind;
 use crate::model::header::HeaderValue;
 use crate::model::limits;
 use crate::runtime::net::Stream;
@@ -126,9 +127,12 @@ impl Handshake<'_> {
                 .require_entry()
         });
         entry.map_err(|error| {
-            Code::NotAllowed
-                .because(error.to_string())
-                .answering(id::OPEN)
+            let code = match error.kind() {
+                // After this code, Celery tries its next address. After the other, it does not.
+                ErrorKind::NotPrimary => Code::ConnectionForced,
+                _ => Code::NotAllowed,
+            };
+            code.because(error.to_string()).answering(id::OPEN)
         })?;
         self.send(id::answer_to(id::OPEN), |out| out.put_short(""))
             .await?;

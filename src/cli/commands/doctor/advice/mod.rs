@@ -59,7 +59,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    fn new(check: &'static str, found: impl ToString) -> Self {
+    pub fn new(check: &'static str, found: impl ToString) -> Self {
         Self {
             check,
             status: Status::Ok,
@@ -68,7 +68,7 @@ impl Finding {
         }
     }
 
-    fn warn(self, advice: impl Into<String>) -> Self {
+    pub fn warn(self, advice: impl Into<String>) -> Self {
         Self {
             status: Status::Warn,
             advice: Some(advice.into()),
@@ -76,7 +76,7 @@ impl Finding {
         }
     }
 
-    fn fail(self, advice: impl Into<String>) -> Self {
+    pub fn fail(self, advice: impl Into<String>) -> Self {
         Self {
             status: Status::Fail,
             ..self.warn(advice)
