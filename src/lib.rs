@@ -72,6 +72,8 @@ mod router;
 mod runtime;
 #[cfg(feature = "engine")]
 mod schema;
+#[cfg(any(feature = "cli", all(feature = "cluster", feature = "server")))]
+mod secret_file;
 #[cfg(feature = "server")]
 pub mod server;
 #[cfg(feature = "engine")]
@@ -106,6 +108,7 @@ pub use model::exchange::{
 };
 pub use model::header::{Header, HeaderValue};
 pub use model::ids::MessageId;
+pub use model::io::{IoBackend, IoChoice};
 pub use model::limits;
 pub use model::message::{IntoBody, Message};
 pub use model::outcome::Confirmed;

@@ -71,10 +71,17 @@ pub struct Contender {
     pub class: Class,
 }
 
-pub const CONTENDERS: [Contender; 15] = [
+const ON_EPOLL: &str = "fsync, on epoll";
+
+pub const CONTENDERS: [Contender; 17] = [
     Contender {
         broker: Broker::Tolva,
         setting: "fsync",
+        class: Class::Synced,
+    },
+    Contender {
+        broker: Broker::Tolva,
+        setting: ON_EPOLL,
         class: Class::Synced,
     },
     Contender {
@@ -120,6 +127,11 @@ pub const CONTENDERS: [Contender; 15] = [
     Contender {
         broker: Broker::Tolva,
         setting: "fsync",
+        class: Class::Amqp,
+    },
+    Contender {
+        broker: Broker::Tolva,
+        setting: ON_EPOLL,
         class: Class::Amqp,
     },
     Contender {
@@ -206,6 +218,9 @@ impl Contender {
             Class::Amqp => command.args(["--native", "127.0.0.1:0", "--amqp", &address]),
             _ => command.args(["--native", &address]),
         };
+        if self.setting == ON_EPOLL {
+            command.args(["--io", "epoll"]);
+        }
         if jobs.contains(&Job::Paced) {
             command.args([
                 "--config",

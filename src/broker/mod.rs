@@ -50,10 +50,10 @@ pub use self::publish::route::RoutedConfirm;
 pub use self::startup::boot::start;
 pub(crate) use self::startup::boot::start_detached;
 pub use self::startup::builder::BrokerBuilder;
-#[cfg(feature = "cli")]
-pub(crate) use self::startup::builder::Layout;
 pub(crate) use self::startup::standby::{RecoveredNode, Standby, Takeover};
 pub use self::startup::tuning::CoreTuning;
+#[cfg(feature = "cli")]
+pub(crate) use self::startup::{builder::Layout, tuning::overhead_bytes};
 use crate::model::error::{Error, ErrorKind};
 
 /// Holds the broker's own topics. No client can name it, since no name has a control character.

@@ -2,6 +2,7 @@
 
 mod commands;
 mod config;
+mod file_system;
 #[cfg(target_env = "gnu")]
 mod freed_memory;
 mod lines;
@@ -17,8 +18,8 @@ use clap::{Parser, Subcommand};
 #[cfg(feature = "relay")]
 use self::commands::relay;
 use self::commands::{
-    backup, bench, check, completions, dlq, doctor, exchange, group, queue, recv, schema, send,
-    serve, tail, top, topic, transaction, user, work,
+    backup, bench, check, completions, dlq, doctor, exchange, group, health, man_pages, queue,
+    recv, schema, send, serve, tail, top, topic, transaction, user, work,
 };
 use self::output::{exit, logging, print};
 use crate::{Error, ErrorKind, Result};
@@ -40,11 +41,13 @@ enum Command {
     Cluster(commands::cluster::Cluster),
     Bench(bench::Bench),
     Doctor(Box<doctor::Doctor>),
+    Health(health::Health),
     User(user::User),
     Restore(backup::Restore),
     Check(check::Check),
     Repair(check::Repair),
     Completions(completions::Completions),
+    ManPages(man_pages::ManPages),
 }
 
 // The commands that talk to a running server.
@@ -88,11 +91,13 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Cluster(cluster) => return cluster.run(),
         Command::Bench(bench) => bench.run()?,
         Command::Doctor(doctor) => return doctor.run(),
+        Command::Health(health) => health.run()?,
         Command::User(user) => user.run()?,
         Command::Restore(restore) => return restore.run(),
         Command::Check(check) => return check.run(),
         Command::Repair(repair) => repair.run()?,
         Command::Completions(completions) => completions.run()?,
+        Command::ManPages(man_pages) => man_pages.run()?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -9,7 +9,7 @@ use ring::hmac;
 use ring::rand::SystemRandom;
 
 use crate::model::error::{Error, ErrorKind, Result};
-use crate::text;
+use crate::{secret_file, text};
 
 const MIN_CHARACTERS: usize = 32;
 const MAX_FILE_BYTES: u64 = 4 << 10;
@@ -41,14 +41,14 @@ impl ClusterKey {
         Ok(Self(hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes())))
     }
 
-    /// Writes a new key that only its owner can read, unless the file exists. Returns whether it
-    /// has.
+    /// Writes a new key, unless the file exists. Returns whether it has.
     pub fn create_if_missing(path: &Path) -> Result<bool> {
         let secret = ring::rand::generate::<[u8; 32]>(&SystemRandom::new());
         let secret = hex::encode(secret.expect("the kernel has randomness").expose());
         let create = || {
             let mut options = OpenOptions::new();
             let mut file = (options.write(true).create_new(true).mode(0o600)).open(path)?;
+            secret_file::share_with_service(&file, path)?;
             writeln!(file, "{secret}")?;
             file.sync_all()?;
             let path = path.canonicalize()?;

@@ -22,7 +22,7 @@ use super::proposal::RaftGroupId;
 use super::timing::{Timing, within};
 use super::view::{PrimaryStatus, Profile, Status, View};
 use crate::blocking::{LockGuard, lock};
-use crate::model::cluster::{ClusterId, ClusterReport, MemberStage, Members, NodeId};
+use crate::model::cluster::{ClusterId, ClusterReport, Members, NodeId};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::PartitionId;
 use crate::shard::Shared;
@@ -50,7 +50,7 @@ pub struct Node {
     pub(super) catalog: CatalogProgress,
     pub forwarding: Forwarding,
     view: Mutex<View>,
-    /// How many voters the view has.
+    /// As [`View::settled_voters`] last gave it.
     voters: AtomicUsize,
     is_serving: AtomicBool,
     /// It is handing over or stopping, so it proposes nothing more and does not take over.
@@ -146,7 +146,7 @@ impl Node {
         self.view().profile = Some(profile);
     }
 
-    /// How many nodes have whatever has been confirmed.
+    /// At least this many nodes have whatever has been confirmed.
     pub fn majority(&self) -> usize {
         self.voters.load(Acquire) / 2 + 1
     }
@@ -254,7 +254,7 @@ impl Node {
             id: file.node,
             cluster: file.cluster,
             stripes: file.stripes,
-            voters: members.ids_from(MemberStage::Voter).count().into(),
+            voters: 0.into(),
             view: View::new(file.node, config.peer.clone(), members).into(),
             config,
             shared: shared.clone(),
@@ -292,7 +292,7 @@ impl Node {
     pub(super) fn update(&self, change: impl FnOnce(&mut View)) {
         let mut view = self.view();
         change(&mut view);
-        self.voters.store(view.voters().count(), Release);
+        self.voters.store(view.settled_voters(), Release);
         drop(view);
         self.changed.notify(usize::MAX);
     }

@@ -102,6 +102,7 @@ pub struct View {
     pub epoch: Option<Epoch>,
     /// As the primary last measured it.
     pub lag_bytes: BTreeMap<NodeId, u64>,
+    stalls_at: BTreeMap<NodeId, Duration>,
     pub disk_hung_at: Option<Duration>,
     /// By address.
     heard: BTreeMap<String, Heard>,
@@ -125,6 +126,7 @@ impl View {
             removal: None,
             epoch: None,
             lag_bytes: BTreeMap::new(),
+            stalls_at: BTreeMap::new(),
             disk_hung_at: None,
             heard: BTreeMap::new(),
             callers: BTreeMap::new(),
@@ -203,6 +205,27 @@ impl View {
 
     pub fn voters(&self) -> impl Iterator<Item = NodeId> {
         self.members.ids_from(MemberStage::Voter)
+    }
+
+    /// How many voters every group has at least, while the members change too.
+    pub fn settled_voters(&self) -> usize {
+        (self.voters().filter(|it| self.catalog_voters.contains(it))).count()
+    }
+
+    /// On the primary. A node is stalled once its lag has been above zero, and has not fallen, for
+    /// as long as a disk may hang.
+    pub fn note_lag(&mut self, lag_bytes: BTreeMap<NodeId, u64>, now: Duration, timing: Timing) {
+        let is_stuck = |node: &NodeId| {
+            let now_and_before = lag_bytes.get(node).zip(self.lag_bytes.get(node));
+            now_and_before.is_some_and(|(lag, before)| *lag > 0 && lag >= before)
+        };
+        let deadline = |node: &NodeId| {
+            let earlier = self.stalls_at.get(node).copied();
+            (*node, earlier.unwrap_or(now + timing.hung_disk()))
+        };
+        let stuck = lag_bytes.keys().filter(|it| is_stuck(it));
+        self.stalls_at = stuck.map(deadline).collect();
+        self.lag_bytes = lag_bytes;
     }
 
     pub fn reachable_voters(&self) -> impl Iterator<Item = &Status> {
@@ -305,6 +328,7 @@ impl View {
                     Some(_) => role_of(node),
                 },
                 lag_bytes: self.lag_bytes.get(&node).copied().unwrap_or(0),
+                is_stalled: self.stalls_at.get(&node).is_some_and(|at| now >= *at),
                 version: profile.map(|it| it.version.clone()),
                 clock_offset_ms: heard.map(offset_ms).or(is_own.then_some(0)),
                 users_differ: status.is_some_and(|it| self.has_other_users(it)),
@@ -360,6 +384,19 @@ mod tests {
             view.note_status(&number.to_string(), status, Duration::ZERO);
         }
         view
+    }
+
+    #[test]
+    fn node_is_stalled_while_its_lag_does_not_fall() {
+        let mut view = view_with_clocks([0, 0]);
+        let lags = [0, 5, 5, 9, 9, 8, 0, 0, 0, 0];
+        let is_stalled = |(second, lag)| {
+            let now = Duration::from_secs(second);
+            view.note_lag([(NodeId(1), lag)].into(), now, Timing::default());
+            view.report(true, WallTime(0), now).nodes[1].is_stalled
+        };
+        let stalled = (0..).zip(lags).map(is_stalled).map(u8::from);
+        assert_eq!(Vec::from_iter(stalled), [0, 0, 0, 1, 1, 0, 0, 0, 0, 0]);
     }
 
     #[test]

@@ -82,6 +82,9 @@ pub struct NodeReport {
     pub role: Role,
     /// About how much it lacks of what the primary has, as that last measured it.
     pub lag_bytes: u64,
+    /// Whether it lags and makes no progress. Only the primary knows.
+    #[serde(skip)]
+    pub is_stalled: bool,
     /// Its release of Tolva, as it was last heard.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,

@@ -18,6 +18,7 @@ pub mod exchange;
 pub mod gather;
 pub mod header;
 pub mod ids;
+pub mod io;
 #[cfg(feature = "server")]
 pub mod json_schema;
 pub mod limits;

@@ -3,6 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::io::IoChoice;
+
 /// The state of a group, or of a queue, over all its partitions.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
@@ -154,6 +156,9 @@ pub struct BrokerStats {
     pub version: String,
     /// How long ago the broker started.
     pub uptime_ms: u64,
+    /// How the shards do their I/O.
+    #[serde(default)]
+    pub io: IoChoice,
     /// The memory budget, and its use.
     pub memory: MemoryStats,
     /// Whether publishes to durable topics are refused for want of disk space.

@@ -2,22 +2,29 @@
 
 use crate::model::error::{Error, Result};
 
-/// Checks the cores that were asked for. With none, it takes every core that affinity and cgroup
-/// quota allow.
-pub fn choose_cores(wanted: Option<&[usize]>) -> Result<Vec<usize>> {
-    let mut allowed: Vec<usize> = core_affinity::get_core_ids()
-        .unwrap_or_default()
-        .iter()
-        .map(|core| core.id)
-        .collect();
-    let Some(wanted) = wanted else {
-        allowed.truncate(std::thread::available_parallelism().map_or(usize::MAX, usize::from));
-        return if allowed.is_empty() {
-            Ok(vec![0])
-        } else {
-            Ok(allowed)
-        };
-    };
+fn allowed_cores() -> Vec<usize> {
+    let cores = core_affinity::get_core_ids().unwrap_or_default();
+    cores.iter().map(|core| core.id).collect()
+}
+
+/// Every core that affinity and the cgroup's quota allow, up to `most`.
+///
+/// If that leaves some out, the host's name decides which, unless the caller `needs_the_first`. The
+/// containers on a machine would otherwise all pin their shards to the same few cores.
+pub fn default_cores(most: usize, needs_the_first: bool) -> Vec<usize> {
+    let mut cores = allowed_cores();
+    let count = std::thread::available_parallelism().map_or(most, |it| most.min(it.get()));
+    if count < cores.len() && !needs_the_first {
+        let hash = crc_fast::crc32_iscsi(rustix::system::uname().nodename().to_bytes());
+        let first = hash as usize % (cores.len() / count) * count;
+        cores.drain(..first);
+    }
+    cores.truncate(count);
+    if cores.is_empty() { vec![0] } else { cores }
+}
+
+pub fn check_cores(wanted: &[usize]) -> Result<Vec<usize>> {
+    let allowed = allowed_cores();
     let choices = || {
         allowed
             .iter()

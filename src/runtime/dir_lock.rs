@@ -9,8 +9,11 @@ use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::OFlags;
+
+use super::OtherOwner;
 use crate::model::error::{Error, ErrorKind, Result};
-use crate::storage::{DiskSpace, FileName};
+use crate::storage::{DiskSpace, FileName, Open};
 
 pub const LOCK_FILE: &str = "lock";
 
@@ -29,6 +32,7 @@ pub struct DirLock {
     directory: File,
     /// A reader has none if no writer has ever made the file.
     lock_file: Option<File>,
+    other_owner: Option<OtherOwner>,
 }
 
 impl DirLock {
@@ -58,7 +62,8 @@ impl DirLock {
         let path = std::path::absolute(path).map_err(TryLockError::Error)?;
         let directory = create_directory(&path).map_err(TryLockError::Error)?;
         directory.try_lock()?;
-        let lock_file = open_lock_file(&path, access).map_err(TryLockError::Error)?;
+        let other_owner = OtherOwner::of(&directory).map_err(TryLockError::Error)?;
+        let lock_file = open_lock_file(&path, access, other_owner).map_err(TryLockError::Error)?;
         match &lock_file {
             Some(file) if access == DirAccess::Write => file.try_lock()?,
             Some(file) => file.try_lock_shared()?,
@@ -68,7 +73,40 @@ impl DirLock {
             path,
             directory,
             lock_file,
+            other_owner,
         })
+    }
+
+    pub(super) fn has_other_owner(&self) -> bool {
+        self.other_owner.is_some()
+    }
+
+    pub(super) fn flags(&self, how: Open) -> i32 {
+        let mut flags = OFlags::empty();
+        flags.set(OFlags::DSYNC, how == Open::WriteThrough);
+        flags.set(
+            OFlags::NOFOLLOW,
+            how != Open::Read && self.has_other_owner(),
+        );
+        flags.bits().cast_signed()
+    }
+
+    /// It blocks.
+    pub(super) fn open(&self, name: &str, how: Open, more_flags: OFlags) -> io::Result<File> {
+        let path = self.path.join(name);
+        let is_new = how == Open::Create;
+        let file = File::options()
+            .read(true)
+            .write(how != Open::Read)
+            .create(is_new)
+            .truncate(is_new)
+            .custom_flags(self.flags(how) | more_flags.bits().cast_signed())
+            .mode(0o600)
+            .open(&path)?;
+        if let Some(owner) = self.other_owner.filter(|_| is_new) {
+            owner.give(&file)?;
+        }
+        Ok(file)
     }
 
     pub fn path(&self) -> &Path {
@@ -124,16 +162,23 @@ fn create_directory(path: &Path) -> io::Result<File> {
     File::open(path)
 }
 
-fn open_lock_file(directory: &Path, access: DirAccess) -> io::Result<Option<File>> {
+fn open_lock_file(
+    directory: &Path,
+    access: DirAccess,
+    other_owner: Option<OtherOwner>,
+) -> io::Result<Option<File>> {
     let is_writer = access == DirAccess::Write;
-    match File::options()
+    let flags = other_owner.map_or(OFlags::empty(), |_| OFlags::NOFOLLOW);
+    let opened = File::options()
         .read(true)
         .write(is_writer)
         .create(is_writer)
+        .custom_flags(flags.bits().cast_signed())
         .mode(0o600)
-        .open(directory.join(LOCK_FILE))
-    {
-        Err(error) if !is_writer && error.kind() == io::ErrorKind::NotFound => Ok(None),
-        opened => opened.map(Some),
+        .open(directory.join(LOCK_FILE));
+    match (opened, other_owner) {
+        (Err(error), _) if !is_writer && error.kind() == io::ErrorKind::NotFound => Ok(None),
+        (Ok(file), Some(owner)) if is_writer => owner.give(&file).map(|()| Some(file)),
+        (opened, _) => opened.map(Some),
     }
 }

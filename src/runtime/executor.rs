@@ -1,41 +1,49 @@
-//! One pinned thread that runs one glommio executor.
+//! One pinned thread that runs one executor, on either back end.
 
 use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::future::poll_fn;
+use std::marker::PhantomData;
 use std::panic::AssertUnwindSafe;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::Poll;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use glommio::{LocalExecutorBuilder, Placement};
 
+use super::epoll::{Epoll, ThreadDisk};
+use super::reactor::Reactor;
 use super::timers::Timers;
-use super::{BusyTime, Host, Task, time_slice};
+use super::uring::{Uring, UringDisk};
+use super::{BusyTime, DirLock, Host, Task, time_slice};
 use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::io::{IoBackend, IoChoice};
+use crate::storage::Disk;
 
-/// With a shorter one, glommio can park while tasks are ready. Tasks yield by themselves instead.
-const PREEMPT_TIMER: Duration = Duration::from_secs(3600);
-/// Registered with the kernel, and so counted against `RLIMIT_MEMLOCK`. Larger transfers use the
-/// heap.
-const IO_MEMORY_BYTES: usize = 1 << 20;
+thread_local! {
+    static BACKEND: Cell<Option<IoBackend>> = const { Cell::new(None) };
+}
 
 type TaskSlot = Rc<RefCell<Option<Task>>>;
+type Main = Box<dyn FnOnce(Rc<dyn Host>) -> Task>;
+type OnPanic = Rc<dyn Fn(&str)>;
+type Runner = Box<dyn FnOnce(Main, OnPanic)>;
 
-struct Executor {
+struct Executor<R> {
+    reactor: PhantomData<R>,
     timers: Rc<Timers>,
     /// glommio never drops a detached task, so each is also held here, to be dropped at the end.
     tasks: Rc<RefCell<BTreeMap<u64, TaskSlot>>>,
     next_task: Cell<u64>,
     polls: Rc<Cell<u64>>,
     busy_time: Rc<Cell<BusyTime>>,
-    on_panic: Rc<dyn Fn(&str)>,
+    on_panic: OnPanic,
 }
 
-impl Executor {
+impl<R: Reactor> Executor<R> {
     fn guard(&self, task: Task) -> Task {
         let on_panic = self.on_panic.clone();
         Box::pin(AssertUnwindSafe(task).catch_unwind().map(move |outcome| {
@@ -75,12 +83,11 @@ impl Executor {
             tasks.borrow_mut().remove(&id);
             Poll::Ready(())
         });
-        // Dropping the handle any later could race with another thread's wake.
-        drop(glommio::spawn_local(run).detach());
+        R::spawn(run);
     }
 }
 
-impl Host for Executor {
+impl<R: Reactor> Host for Executor<R> {
     fn spawn(&self, mut task: Task) {
         let busy_time = self.busy_time.clone();
         self.spawn_untimed(Box::pin(poll_fn(move |context| {
@@ -107,75 +114,104 @@ impl Host for Executor {
     }
 }
 
-/// Runs `main` on a new thread pinned to `core`. When `main` ends, every other task is dropped. A
-/// panic in any task ends that task alone, and is reported to `on_panic`.
-pub fn spawn_executor(
-    core: usize,
-    main: impl FnOnce(Rc<dyn Host>) -> Task + Send + 'static,
-    on_panic: impl Fn(&str) + Send + 'static,
-) -> Result<JoinHandle<()>> {
-    let (started, start) = flume::bounded(1);
-    let run = move || {
-        if !core_affinity::set_for_current(core_affinity::CoreId { id: core }) {
-            tracing::warn!(core, "cannot pin a shard to its core; it runs unpinned");
-        }
-        let builder = LocalExecutorBuilder::new(Placement::Unbound)
-            .preempt_timer(PREEMPT_TIMER)
-            .io_memory(IO_MEMORY_BYTES);
-        let glommio = builder
-            .make()
-            .map_err(|error| cannot_start(&error.to_string()));
-        started
-            .send(glommio.as_ref().map(drop).map_err(Error::clone))
-            .ok();
-        let Ok(glommio) = glommio else { return };
-        glommio.run(async {
-            let host = Rc::new(Executor {
+/// Sets up a back end on the calling thread. The function that it returns runs the executor.
+fn prepare<R: Reactor>() -> Result<Runner, String> {
+    let runtime = R::set_up()?;
+    let alarm = R::alarm(&runtime)?;
+    Ok(Box::new(|main, on_panic| {
+        R::run(runtime, async {
+            let host = Rc::new(Executor::<R> {
+                reactor: PhantomData,
                 timers: Default::default(),
                 tasks: Default::default(),
                 next_task: Default::default(),
                 polls: Default::default(),
                 busy_time: Default::default(),
-                on_panic: Rc::new(on_panic),
+                on_panic,
             });
-            host.spawn_untimed(Box::pin(host.timers.clone().drive_sleepers()));
-            host.spawn_untimed(Box::pin(host.timers.clone().drive_yielders()));
+            host.spawn_untimed(Box::pin(host.timers.clone().drive_sleepers(alarm)));
+            host.spawn_untimed(Box::pin(host.timers.clone().drive_yielders(R::pass)));
             host.guard(main(host.clone())).await;
             host.drop_tasks();
-            // A rename that was under way must end before the directory is unlocked. The blocking
-            // thread works in order.
-            glommio::executor().spawn_blocking(|| ()).await;
         });
+    }))
+}
+
+/// With no `wanted` back end, it takes io_uring if that can be set up.
+fn choose(wanted: Option<IoBackend>) -> Result<(IoChoice, Runner)> {
+    let cannot = |message| Error::new(ErrorKind::Unsupported, message);
+    let choice = |backend, reason: &str| IoChoice {
+        backend,
+        reason: reason.to_owned(),
     };
-    let thread = std::thread::Builder::new()
-        .name(format!("tolva-{core}"))
-        .spawn(run);
-    let thread = thread.map_err(|error| {
+    let reason = match (
+        wanted,
+        (wanted != Some(IoBackend::Epoll)).then(prepare::<Uring>),
+    ) {
+        (_, None) => "it was asked for".to_owned(),
+        (Some(_), Some(Ok(run))) => return Ok((choice(IoBackend::Uring, "it was asked for"), run)),
+        (None, Some(Ok(run))) => return Ok((choice(IoBackend::Uring, "io_uring works"), run)),
+        (None, Some(Err(cause))) => format!("io_uring cannot be set up: {cause}"),
+        (Some(_), Some(Err(cause))) => {
+            return Err(cannot(format!(
+                "cannot set up io_uring, which was asked for: {cause}. Without that setting, Tolva \
+                 uses epoll"
+            )));
+        }
+    };
+    let run = prepare::<Epoll>()
+        .map_err(|cause| cannot(format!("cannot set up epoll: {cause}; raise `ulimit -n`")))?;
+    Ok((choice(IoBackend::Epoll, &reason), run))
+}
+
+/// Runs `main` on a new thread pinned to `core`. When `main` ends, every other task is dropped. A
+/// panic in any task ends that task alone, and is reported to `on_panic`.
+pub fn spawn_executor(
+    core: usize,
+    backend: Option<IoBackend>,
+    main: impl FnOnce(Rc<dyn Host>) -> Task + Send + 'static,
+    on_panic: impl Fn(&str) + Send + 'static,
+) -> Result<(JoinHandle<()>, IoChoice)> {
+    let (started, start) = flume::bounded(1);
+    let run = move || {
+        if !core_affinity::set_for_current(core_affinity::CoreId { id: core }) {
+            tracing::warn!(core, "cannot pin a shard to its core; it runs unpinned");
+        }
+        match choose(backend) {
+            Ok((choice, run)) => {
+                BACKEND.set(Some(choice.backend));
+                started.send(Ok(choice)).ok();
+                run(Box::new(main), Rc::new(on_panic));
+            }
+            Err(error) => drop(started.send(Err(error))),
+        }
+    };
+    let failed = |cause: &dyn std::fmt::Display| {
         Error::new(
             ErrorKind::Io,
-            format!("cannot start a shard's thread: {error}"),
+            format!("cannot start a shard's thread: {cause}"),
         )
-    })?;
-    start
-        .recv()
-        .unwrap_or_else(|_| Err(cannot_start("the executor panicked")))?;
-    Ok(thread)
+    };
+    let builder = std::thread::Builder::new().name(format!("tolva-{core}"));
+    let thread = builder.spawn(run).map_err(|error| failed(&error))?;
+    let choice = start.recv().map_err(|_| failed(&"it has panicked"))??;
+    Ok((thread, choice))
+}
+
+pub(super) fn current_backend() -> IoBackend {
+    BACKEND.get().expect("this thread runs an executor")
+}
+
+/// The directory, for the executor of the calling thread.
+pub fn open_disk(dir: Arc<DirLock>) -> Rc<dyn Disk> {
+    match current_backend() {
+        IoBackend::Uring => Rc::new(UringDisk(dir)),
+        IoBackend::Epoll => Rc::new(ThreadDisk(dir)),
+    }
 }
 
 pub fn panic_message(panic: &(dyn Any + Send)) -> &str {
     let text = panic.downcast_ref::<String>().map(String::as_str);
     text.or(panic.downcast_ref().copied())
         .unwrap_or("no message")
-}
-
-fn cannot_start(cause: &str) -> Error {
-    let message = format!(
-        "cannot set up io_uring, which Tolva needs: {cause}\n\
-         - In Docker, the default seccomp profile forbids it: run with `--security-opt seccomp=tuning/seccomp.json`, or \
-         another profile that allows io_uring_setup, io_uring_enter and io_uring_register.\n\
-         - On a host, check that `sysctl kernel.io_uring_disabled` is 0 and that Linux is 5.8 or newer.\n\
-         - If memory or descriptors ran out, raise `ulimit -l` or `ulimit -n`.\n\
-         `tolva doctor` tells which it is."
-    );
-    Error::new(ErrorKind::Unsupported, message)
 }

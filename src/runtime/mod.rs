@@ -1,5 +1,7 @@
-//! The only module that names glommio: pinned executors, and their tasks, timers, files and
-//! sockets.
+//! Pinned executors, and their tasks, timers, files and sockets.
+//!
+//! There are two back ends, which no other module can tell apart: glommio on io_uring, and tokio on
+//! epoll for where that cannot be used.
 //!
 //! The rest of the crate sees a [`Host`], a [`Clock`] and a [`Disk`](crate::storage::Disk), which
 //! is how the simulator can run the same code on one thread and simulated time.
@@ -9,28 +11,33 @@ pub mod cgroup;
 mod clock;
 mod cores;
 mod dir_lock;
-mod disk;
+mod epoll;
 mod executor;
 #[cfg(feature = "server")]
 pub mod net;
+mod other_owner;
 mod plain_disk;
+mod reactor;
 mod signal;
+#[cfg(feature = "server")]
+mod socket;
 mod time_slice;
 mod timers;
 #[cfg(feature = "server")]
 mod transport;
+mod uring;
 
 use std::time::Duration;
 
 pub use busy_time::BusyTime;
 pub use clock::{Clock, SystemClock};
-pub use cores::choose_cores;
+pub use cores::{check_cores, default_cores};
 pub use dir_lock::{DirAccess, DirLock, LOCK_FILE};
-pub use disk::UringDisk;
 #[cfg(feature = "server")]
 pub use executor::panic_message;
-pub use executor::spawn_executor;
+pub use executor::{open_disk, spawn_executor};
 use futures_util::future::LocalBoxFuture;
+pub use other_owner::OtherOwner;
 pub use plain_disk::PlainDisk;
 pub use signal::{Signal, yield_to_ready_tasks};
 pub use time_slice::{has_used_time_slice, without_time_slice};

@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -18,10 +18,12 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use futures_util::{AsyncRead, AsyncWrite, FutureExt};
-use glommio::net::{TcpListener, TcpStream};
+use rustix::io::Errno;
+use rustix::net::RecvFlags;
 use rustls::Connection;
-use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
+use socket2::{Domain, SockAddr, SockRef, Socket, TcpKeepalive, Type};
 
+use super::socket::{ListeningSocket, StreamSocket};
 pub use super::transport::Origin;
 use super::transport::Transport;
 use super::{Host, Task};
@@ -127,20 +129,15 @@ impl BoundSocket {
     }
 
     /// Attaches the socket to the executor of the calling thread, which is `host`.
-    #[expect(unsafe_code, reason = "glommio adopts a socket in no other way")]
-    pub fn into_acceptor(self, host: Rc<dyn Host>) -> Acceptor {
-        // SAFETY: the descriptor is an open listening socket, and `into_raw_fd` gives up our
-        // ownership of it.
-        Acceptor {
-            listener: unsafe { TcpListener::from_raw_fd(self.socket.into_raw_fd()) },
-            host,
-        }
+    pub fn into_acceptor(self, host: Rc<dyn Host>) -> io::Result<Acceptor> {
+        let listener = ListeningSocket::adopt(self.socket)?;
+        Ok(Acceptor { listener, host })
     }
 }
 
 /// One shard's end of a listening socket.
 pub struct Acceptor {
-    listener: TcpListener,
+    listener: ListeningSocket,
     host: Rc<dyn Host>,
 }
 
@@ -168,20 +165,16 @@ pub struct Peer(Rc<RefCell<Transport>>);
 
 /// A connection on its way to another shard.
 pub struct Detached {
-    socket: OwnedFd,
+    socket: Socket,
     tls: Option<Box<Connection>>,
     origin: Option<Box<Origin>>,
 }
 
 impl Detached {
-    #[expect(unsafe_code, reason = "glommio adopts a socket in no other way")]
-    pub fn attach(self, host: Rc<dyn Host>) -> Stream {
-        // SAFETY: the descriptor is an open stream socket, and `into_raw_fd` gives up our ownership
-        // of it.
-        let socket = unsafe { TcpStream::from_raw_fd(self.socket.into_raw_fd()) };
-        let mut transport = Transport::new(socket, self.tls);
+    pub fn attach(self, host: Rc<dyn Host>) -> io::Result<Stream> {
+        let mut transport = Transport::new(StreamSocket::adopt(self.socket)?, self.tls);
         transport.origin = self.origin;
-        Stream::new(Rc::new(transport.into()), host)
+        Ok(Stream::new(Rc::new(transport.into()), host))
     }
 }
 
@@ -204,8 +197,7 @@ impl Stream {
 
     #[cfg(feature = "cluster")]
     pub async fn connect(address: SocketAddr, host: Rc<dyn Host>) -> io::Result<Self> {
-        let socket = TcpStream::connect(address).await?;
-        socket.set_nodelay(true)?;
+        let socket = StreamSocket::connect(address).await?;
         Ok(Self::new(
             Rc::new(Transport::new(socket, None).into()),
             host,
@@ -219,22 +211,13 @@ impl Stream {
     }
 
     /// The same connection, for another executor. This one must not be used again.
-    #[expect(unsafe_code, reason = "glommio lends only the raw descriptor")]
     pub fn detach(&self) -> io::Result<Detached> {
-        let Transport {
-            socket,
-            tls,
-            origin,
-            ..
-        } = &mut *self.socket.borrow_mut();
-        // SAFETY: `socket` keeps the descriptor open for as long as it is borrowed.
-        unsafe { BorrowedFd::borrow_raw(socket.as_raw_fd()) }
-            .try_clone_to_owned()
-            .map(|socket| Detached {
-                socket,
-                tls: tls.take(),
-                origin: origin.take(),
-            })
+        let mut transport = self.socket.borrow_mut();
+        Ok(Detached {
+            socket: SockRef::from(&transport.socket).try_clone()?,
+            tls: transport.tls.take(),
+            origin: transport.origin.take(),
+        })
     }
 
     /// Reads up to `most` bytes into a buffer that the whole shard shares, so that a waiting
@@ -302,7 +285,7 @@ impl Peer {
         // SAFETY: the descriptor is open, and this request writes one `int`, or none if it fails.
         unsafe {
             libc::ioctl(
-                transport.socket.as_raw_fd(),
+                transport.socket.as_fd().as_raw_fd(),
                 libc::TIOCOUTQ,
                 &raw mut queued,
             )
@@ -330,17 +313,22 @@ impl Peer {
         let Transport { origin, socket, .. } = &*self.0.borrow();
         match origin {
             Some(origin) => origin.addresses,
-            None => socket.local_addr().ok().zip(socket.peer_addr().ok()),
+            None => {
+                let socket = SockRef::from(socket);
+                let local = socket.local_addr().ok()?.as_socket();
+                local.zip(socket.peer_addr().ok()?.as_socket())
+            }
         }
     }
 
     /// Whether it has closed the connection. This asks the kernel, which knows before the reactor
     /// does.
     pub fn has_left(&self) -> bool {
-        matches!(
-            self.0.borrow().socket.peek(&mut [0]).now_or_never(),
-            Some(Ok(0) | Err(_))
-        )
+        let flags = RecvFlags::PEEK | RecvFlags::DONTWAIT;
+        match rustix::net::recv(&self.0.borrow().socket, &mut [0], flags) {
+            Ok((length, _)) => length == 0,
+            Err(error) => error != Errno::AGAIN,
+        }
     }
 }
 

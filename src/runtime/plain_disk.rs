@@ -4,11 +4,12 @@
 use std::fs::{self, File};
 use std::future::ready;
 use std::io;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::rc::Rc;
 
 use futures_util::FutureExt;
+use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::{DirAccess, DirLock};
@@ -47,20 +48,8 @@ impl Disk for PlainDisk {
     }
 
     fn open<'a>(&'a self, name: &'a str, how: Open) -> Io<'a, Box<dyn DiskFile>> {
-        let mut options = File::options();
-        let is_new = how == Open::Create;
-        options
-            .read(true)
-            .write(how != Open::Read)
-            .create(is_new)
-            .truncate(is_new)
-            .custom_flags(how.flags())
-            .mode(0o600);
-        done(
-            options
-                .open(self.path().join(name))
-                .map(|file| Box::new(file) as Box<dyn DiskFile>),
-        )
+        let file = self.0.open(name, how, OFlags::empty());
+        done(file.map(|file| Box::new(file) as Box<dyn DiskFile>))
     }
 
     fn list(&self) -> Io<'_, Vec<(String, u64)>> {

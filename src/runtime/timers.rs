@@ -1,4 +1,4 @@
-//! Sleeping and yielding, for any number of tasks on two of glommio's timers.
+//! Sleeping and yielding, for any number of tasks on one of the back end's timers.
 //!
 //! glommio registers a timer anew each time it is polled and looks at all of them on each pass of
 //! its reactor, so thousands of long polls on its own timers would slow every turn.
@@ -6,14 +6,12 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::future::poll_fn;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use futures_util::FutureExt;
 use futures_util::future::select;
-use glommio::timer::Timer;
 
 use super::Signal;
 
@@ -55,7 +53,7 @@ impl Timers {
         .await;
     }
 
-    pub async fn drive_sleepers(self: Rc<Self>) {
+    pub async fn drive_sleepers(self: Rc<Self>, alarm: impl AsyncFn(Duration)) {
         loop {
             let now = Instant::now();
             while let Some(waker) = self.pop_due(now) {
@@ -70,7 +68,7 @@ impl Timers {
             match next {
                 // The signal is polled first, so a timer that is about to be dropped is not
                 // registered again.
-                Some(at) => drop(select(self.rearm.raised(), Timer::new(at - now)).await),
+                Some(at) => drop(select(self.rearm.raised(), pin!(alarm(at - now))).await),
                 None => self.rearm.raised().await,
             }
         }
@@ -84,22 +82,11 @@ impl Timers {
             .map(|first| first.remove())
     }
 
-    /// The reactor runs only when no task is ready, and only a timer that was really waited for
-    /// proves that it ran.
-    pub async fn drive_yielders(self: Rc<Self>) {
+    /// `pass` runs the reactor once.
+    pub async fn drive_yielders(self: Rc<Self>, pass: impl AsyncFn()) {
         loop {
             self.pass_wanted.raised().await;
-            let mut pending: Option<Timer> = None;
-            poll_fn(|context| {
-                if let Some(timer) = &mut pending {
-                    return timer.poll_unpin(context).map(drop);
-                }
-                let mut timers = (1..).map(|micros| Timer::new(Duration::from_micros(micros)));
-                pending = timers
-                    .find_map(|mut timer| timer.poll_unpin(context).is_pending().then_some(timer));
-                Poll::Pending
-            })
-            .await;
+            pass().await;
             self.passes.set(self.passes.get() + 1);
             self.yielders.borrow_mut().drain(..).for_each(Waker::wake);
         }

@@ -5,15 +5,14 @@
 
 use std::io::{self, IoSlice, Read, Write};
 use std::net::SocketAddr;
-use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use futures_util::{AsyncRead, AsyncWrite};
-use glommio::net::TcpStream;
 use rustls::Connection;
 
+use super::socket::StreamSocket;
+
 pub struct Transport {
-    pub socket: TcpStream,
+    pub socket: StreamSocket,
     pub tls: Option<Box<Connection>>,
     pub origin: Option<Box<Origin>>,
     /// What the connection has moved on this shard, not counting the overhead of TLS.
@@ -30,10 +29,10 @@ pub struct Origin {
 }
 
 /// Shows a socket to rustls as one that would block.
-struct Blocking<'a, 'b>(&'a mut TcpStream, &'a mut Context<'b>);
+struct Blocking<'a, 'b>(&'a mut StreamSocket, &'a mut Context<'b>);
 
 impl Transport {
-    pub fn new(socket: TcpStream, tls: Option<Box<Connection>>) -> Self {
+    pub fn new(socket: StreamSocket, tls: Option<Box<Connection>>) -> Self {
         Self {
             socket,
             tls,
@@ -77,7 +76,7 @@ impl Transport {
         buffer: &mut [u8],
     ) -> Poll<io::Result<usize>> {
         let Some(tls) = &mut self.tls else {
-            return Pin::new(&mut self.socket).poll_read(context, buffer);
+            return self.socket.poll_read(context, buffer);
         };
         match tls.reader().read(buffer) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
@@ -99,10 +98,9 @@ impl Transport {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         ready!(self.poll_flush(context))?;
-        match (&mut self.tls, slices) {
-            (Some(tls), _) => Poll::Ready(tls.writer().write_vectored(slices)),
-            (None, [bytes]) => Pin::new(&mut self.socket).poll_write(context, bytes),
-            (None, _) => Pin::new(&mut self.socket).poll_write_vectored(context, slices),
+        match &mut self.tls {
+            Some(tls) => Poll::Ready(tls.writer().write_vectored(slices)),
+            None => self.socket.poll_write(context, slices),
         }
     }
 
@@ -121,7 +119,7 @@ impl Transport {
     pub fn poll_close(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.tls.iter_mut().for_each(|tls| tls.send_close_notify());
         ready!(self.poll_flush(context))?;
-        Pin::new(&mut self.socket).poll_close(context)
+        self.socket.poll_close(context)
     }
 }
 
@@ -146,17 +144,17 @@ fn blocked_if_pending<T>(poll: Poll<io::Result<T>>) -> io::Result<T> {
 
 impl Read for Blocking<'_, '_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        blocked_if_pending(Pin::new(&mut *self.0).poll_read(self.1, buffer))
+        blocked_if_pending(self.0.poll_read(self.1, buffer))
     }
 }
 
 impl Write for Blocking<'_, '_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        blocked_if_pending(Pin::new(&mut *self.0).poll_write(self.1, bytes))
+        self.write_vectored(&[IoSlice::new(bytes)])
     }
 
     fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        blocked_if_pending(Pin::new(&mut *self.0).poll_write_vectored(self.1, slices))
+        blocked_if_pending(self.0.poll_write(self.1, slices))
     }
 
     fn flush(&mut self) -> io::Result<()> {

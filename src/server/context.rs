@@ -175,7 +175,10 @@ impl ShardContext {
         // With no descriptor to spare it stays, which only costs it speed.
         match (shard != self.shard).then(|| stream.detach()) {
             Some(Ok(socket)) => self.run_on(shard, move |context| {
-                start(context, socket.attach(context.host.clone()));
+                match socket.attach(context.host.clone()) {
+                    Ok(stream) => start(context, stream),
+                    Err(error) => tracing::warn!(%error, "a connection cannot be served"),
+                }
             }),
             _ => start(self, stream),
         }

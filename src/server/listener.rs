@@ -258,7 +258,13 @@ impl Listener {
 
     /// Gives each connection a task on the next shard in turn, until the server stops.
     pub(super) async fn serve(self, context: Rc<ShardContext>) {
-        let acceptor = self.socket.into_acceptor(context.host.clone());
+        let acceptor = match self.socket.into_acceptor(context.host.clone()) {
+            Ok(acceptor) => acceptor,
+            Err(error) => {
+                let message = format!("cannot listen for {}: {error}", self.protocol.front_end);
+                return (context.broker.shared()).fail(&Error::new(ErrorKind::Io, message));
+            }
+        };
         let mut is_failing = false;
         while let Some(accepted) = context.until_stopped(acceptor.accept()).await {
             let was_failing = std::mem::replace(&mut is_failing, accepted.is_err());

@@ -18,6 +18,7 @@ use super::sync::{AtomicBool, AtomicUsize, OnceLock};
 use super::{Shard, local};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::PartitionId;
+use crate::model::io::IoChoice;
 use crate::model::time::Time;
 use crate::runtime::{Clock, Host};
 
@@ -52,6 +53,8 @@ pub struct Shared {
     /// One for each shard.
     pub tunings: Vec<Tuning>,
     pub tiers: Tiers,
+    /// Set once the shards have started.
+    pub io: OnceLock<IoChoice>,
     /// Whether publishes to durable topics are refused for want of disk space.
     pub(super) is_disk_full: AtomicBool,
     /// While it is zero, a publish need not read its topic's own flag, which lies beside counts
@@ -85,6 +88,7 @@ impl Shared {
             budget,
             tunings,
             tiers: Tiers::default(),
+            io: OnceLock::new(),
             is_disk_full: AtomicBool::new(false),
             disk_limited_topics: AtomicUsize::new(0),
             is_replica_disk_full: AtomicBool::new(false),

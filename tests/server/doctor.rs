@@ -43,7 +43,13 @@ fn budget_beyond_the_machine_is_a_warning_also_beside_a_running_broker() {
 fn what_would_stop_the_broker_fails_with_its_mend() {
     let directory = TempDir::new().unwrap();
     std::fs::write(directory.path().join("file"), "").unwrap();
-    without_io_uring(|| tolva(directory.path(), &["doctor", "--data-dir", "file"])).exits(
+    without_io_uring(|| {
+        tolva(
+            directory.path(),
+            &["doctor", "--data-dir", "file", "--io", "uring"],
+        )
+    })
+    .exits(
         1,
         &[
             "io_uring     fail",

@@ -12,6 +12,7 @@ mod cluster;
 mod commands;
 mod connections;
 mod consumers;
+mod containers;
 mod crashes;
 mod dead_letters;
 mod delivery;

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::support::{Process, Server, assert_mentions, serve, tolva, without_io_uring};
+use crate::support::{Process, Server, assert_mentions, serve, tolva};
 
 const ANY_PORT: [&str; 2] = ["--http", "127.0.0.1:0"];
 
@@ -107,11 +107,4 @@ fn directory_that_shares_only_its_files_with_a_broker_is_locked() {
         tolva(other_mount.path(), &[command, "--data-dir", "."])
             .exits(1, &["locked by another broker"]);
     }
-}
-
-#[test]
-fn forbidden_io_uring_names_the_fix() {
-    let directory = TempDir::new().unwrap();
-    let mends = ["io_uring", "seccomp", "kernel.io_uring_disabled"];
-    without_io_uring(|| assert_refuses(serve(directory.path()).args(ANY_PORT), 1, &mends));
 }

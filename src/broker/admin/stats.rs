@@ -16,6 +16,7 @@ pub async fn of_broker(shared: &Arc<Shared>) -> Result<BrokerStats> {
     Ok(BrokerStats {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         uptime_ms: shared.clock.uptime().as_millis() as u64,
+        io: shared.io.get().cloned().unwrap_or_default(),
         memory: MemoryStats {
             used_bytes: used_bytes as u64,
             budget_bytes: shared.budget.total() as u64,

@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use super::boot;
 use super::threads::Threads;
-use super::tuning::{CoreTuning, TuningOverrides, default_memory_bytes};
+use super::tuning::{CoreTuning, TuningOverrides, default_memory_bytes, most_default_shards};
 use crate::blocking::block_on;
 use crate::broker::Broker;
 use crate::model::error::Result;
+use crate::model::io::IoBackend;
 use crate::model::limits;
 use crate::runtime::cgroup::usable_memory_bytes;
-use crate::runtime::{DirAccess, DirLock, SystemClock, choose_cores};
+use crate::runtime::{DirAccess, DirLock, SystemClock, check_cores, default_cores};
 use crate::shard::{Budget, Shared, Tuning};
 
 const MIN_MEMORY_BYTES: u64 = 1 << 20;
@@ -27,6 +28,7 @@ pub struct BrokerBuilder {
     /// Which of the default cores the first shard gets.
     first_core: usize,
     memory_bytes: Option<u64>,
+    io: Option<IoBackend>,
     tuning: TuningOverrides,
 }
 
@@ -36,6 +38,7 @@ pub(crate) struct Layout {
     /// One for each core.
     pub tunings: Vec<Tuning>,
     pub memory_bytes: u64,
+    pub io: Option<IoBackend>,
 }
 
 impl BrokerBuilder {
@@ -45,7 +48,8 @@ impl BrokerBuilder {
         self
     }
 
-    /// Runs one shard on each of these cores. The default is every core that the process may use.
+    /// Runs one shard on each of these cores. The default is every core that the process may use,
+    /// as far as its cgroup's CPU quota goes, and at most one for each 64 MiB of memory.
     pub fn cores(mut self, cores: impl IntoIterator<Item = usize>) -> Self {
         self.cores = Some(cores.into_iter().collect());
         self
@@ -54,9 +58,16 @@ impl BrokerBuilder {
     /// The memory budget for messages and their indexes. The least is 1 MiB.
     ///
     /// The default is 512 MiB. With more than eight shards it is 64 MiB for each, up to a quarter
-    /// of the memory that the process may use.
+    /// of the memory that the process may use. Where that is under 1 GiB, it is at most half of it.
     pub fn memory_bytes(mut self, bytes: u64) -> Self {
         self.memory_bytes = Some(bytes);
+        self
+    }
+
+    /// Uses this back end, or fails. The default is io_uring where that can be set up, and epoll
+    /// elsewhere.
+    pub fn io(mut self, backend: IoBackend) -> Self {
+        self.io = Some(backend);
         self
     }
 
@@ -108,14 +119,20 @@ impl BrokerBuilder {
 
     /// Checks the settings, and starts nothing.
     pub(crate) fn layout(&self) -> Result<Layout> {
-        let mut cores = choose_cores(self.cores.as_deref())?;
-        if self.cores.is_none() {
-            let place = self.first_core % cores.len();
-            cores.rotate_left(place);
-        }
+        let usable_bytes = usable_memory_bytes();
+        let cores = match &self.cores {
+            Some(wanted) => check_cores(wanted)?,
+            None => {
+                let is_any_tuned = !self.tuning.per_core.is_empty();
+                let mut cores = default_cores(most_default_shards(usable_bytes), is_any_tuned);
+                let place = self.first_core % cores.len();
+                cores.rotate_left(place);
+                cores
+            }
+        };
         let memory_bytes = self
             .memory_bytes
-            .unwrap_or_else(|| default_memory_bytes(cores.len(), usable_memory_bytes()));
+            .unwrap_or_else(|| default_memory_bytes(cores.len(), usable_bytes));
         limits::check_range(
             "the memory budget in bytes",
             memory_bytes,
@@ -126,6 +143,7 @@ impl BrokerBuilder {
             tunings: self.tuning.resolve(&cores, memory_bytes)?,
             cores,
             memory_bytes,
+            io: self.io,
         })
     }
 
@@ -142,6 +160,7 @@ impl BrokerBuilder {
             cores,
             tunings,
             memory_bytes,
+            io,
         } = self.layout()?;
         let lock = self
             .data_dir
@@ -155,7 +174,7 @@ impl BrokerBuilder {
         };
         let budget = Budget::new(memory_bytes as usize, cache_bytes, cores.len());
         let shared = Shared::new(tunings, Arc::new(SystemClock::default()), budget);
-        let threads = Threads::start(&shared, &cores, lock)?;
+        let threads = Threads::start(&shared, &cores, io, lock)?;
         Ok((shared, threads))
     }
 }

@@ -20,10 +20,24 @@ const LEAST_DEFAULT_MEMORY_BYTES: u64 = 512 << 20;
 /// milliseconds under load.
 const DEFAULT_MEMORY_BYTES_PER_SHARD: u64 = 64 << 20;
 
+const SMALLEST_DEFAULT_MEMORY_BYTES: u64 = 8 << 20;
+
+/// The memory that the process may use beyond its budget.
+pub(crate) fn overhead_bytes(shards: usize) -> u64 {
+    (64 << 20) + (16 << 20) * shards as u64
+}
+
+/// How many shards a process that may use `usable_bytes` has memory for.
+pub(super) fn most_default_shards(usable_bytes: u64) -> usize {
+    (usable_bytes / DEFAULT_MEMORY_BYTES_PER_SHARD).max(1) as usize
+}
+
 /// The memory budget of a broker that was given none, in a process that may use `usable_bytes`.
 pub(super) fn default_memory_bytes(shards: usize, usable_bytes: u64) -> u64 {
     let wanted = DEFAULT_MEMORY_BYTES_PER_SHARD * shards as u64;
-    wanted.min(usable_bytes / 4).max(LEAST_DEFAULT_MEMORY_BYTES)
+    let wanted = wanted.min(usable_bytes / 4).max(LEAST_DEFAULT_MEMORY_BYTES);
+    let room = (usable_bytes / 2).min(usable_bytes.saturating_sub(overhead_bytes(shards)));
+    wanted.min(room).max(SMALLEST_DEFAULT_MEMORY_BYTES)
 }
 
 /// How one core's shard differs from the others. What is not set here is as the broker has it.
@@ -178,8 +192,19 @@ mod tests {
         assert!(tunings.unwrap().iter().all(|it| it.ring_bytes == 8 << 20));
 
         assert_eq!(default_memory_bytes(64, 8 << 30), 2 << 30);
-        assert_eq!(default_memory_bytes(64, 1 << 30), 512 << 20);
         assert_eq!(default_memory_bytes(8, 256 << 30), 512 << 20);
+    }
+
+    #[test]
+    fn defaults_fit_a_container_on_a_machine_with_many_cores() {
+        for limit_mib in [96, 128, 256, 512, 608, 1024, 4096] {
+            let limit = limit_mib << 20;
+            let shards = most_default_shards(limit).min(128);
+            let peak = default_memory_bytes(shards, limit) + overhead_bytes(shards);
+            assert!(peak <= limit, "{limit_mib} MiB");
+        }
+        assert_eq!(default_memory_bytes(2, 1 << 30), 512 << 20);
+        assert_eq!(default_memory_bytes(2, 256 << 20), 128 << 20);
     }
 
     #[test]

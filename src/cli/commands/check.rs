@@ -1,17 +1,21 @@
 //! `tolva check` and `tolva repair`: finding damage in a data directory, and salvaging the rest.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::SystemTime;
 
+use rustix::fs::{AtFlags, Mode, OFlags, linkat, mkdirat, openat};
+use rustix::io::Errno;
+
 use crate::cli::config::settings::DataDir;
 use crate::cli::output::findings::Findings;
 use crate::cli::output::json_line;
 use crate::cli::output::progress;
 use crate::cli::{cannot, print};
-use crate::runtime::{DirAccess, PlainDisk};
+use crate::runtime::{DirAccess, OtherOwner, PlainDisk};
 use crate::storage::salvage::{self, Survey};
 use crate::storage::{Dir, FileName};
 use crate::{Error, ErrorKind, Result};
@@ -147,20 +151,43 @@ fn unused_folder(data_dir: &Path) -> PathBuf {
 }
 
 /// Keeps the originals as hard links, which take no space and work even if a file cannot be read.
+///
+/// It works through descriptors and follows no link, since it may be root in another user's directory.
 fn keep(data_dir: &Path, names: &[FileName], folder: &Path, report: &str) -> io::Result<()> {
-    fs::create_dir_all(folder)?;
+    let data = File::open(data_dir)?;
+    let owner = OtherOwner::of(&data)?;
+    let open = |parent: &File, name: &OsStr, flags: OFlags| {
+        let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        io::Result::Ok(File::from(openat(
+            parent,
+            name,
+            flags,
+            Mode::RUSR | Mode::WUSR,
+        )?))
+    };
+    let give = |file: File| owner.map_or(Ok(()), |it| it.give(&file)).map(|()| file);
+    let enter = |parent: &File, name: &OsStr| {
+        match mkdirat(parent, name, Mode::RWXU) {
+            Ok(()) | Err(Errno::EXIST) => parent.sync_all()?,
+            Err(error) => return Err(error.into()),
+        }
+        give(open(parent, name, OFlags::DIRECTORY)?)
+    };
+    let kept = enter(
+        &enter(&data, KEPT.as_ref())?,
+        folder.file_name().unwrap_or_default(),
+    )?;
+    let write = |name: &str, content: &mut dyn io::Read| {
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
+        let mut file = give(open(&kept, name.as_ref(), flags)?)?;
+        io::copy(content, &mut file)?;
+        file.sync_all()
+    };
     for name in names.iter().map(FileName::to_string) {
-        let original = data_dir.join(&name);
-        let kept = folder.join(&name);
-        if fs::hard_link(&original, &kept).is_err() {
-            fs::copy(&original, &kept)?;
-            File::open(&kept)?.sync_all()?;
+        if linkat(&data, &name, &kept, &name, AtFlags::empty()).is_err() {
+            write(&name, &mut open(&data, name.as_ref(), OFlags::RDONLY)?)?;
         }
     }
-    let report_path = folder.join("report.json");
-    fs::write(&report_path, report)?;
-    report_path
-        .ancestors()
-        .take(4)
-        .try_for_each(|path| File::open(path)?.sync_all())
+    write("report.json", &mut report.as_bytes())?;
+    kept.sync_all()
 }

@@ -10,6 +10,8 @@ pub(super) mod dlq;
 pub(super) mod doctor;
 pub(super) mod exchange;
 pub(super) mod group;
+pub(super) mod health;
+pub(super) mod man_pages;
 pub(super) mod queue;
 pub(super) mod recv;
 #[cfg(feature = "relay")]

@@ -3,14 +3,18 @@
 use std::ffi::c_int;
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use futures_util::future::{Either, select};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::flag::{register_conditional_default, register_conditional_shutdown};
 use signal_hook::iterator::{Handle, Signals};
 use signal_hook::low_level::signal_name;
 
 use crate::blocking::block_on;
 use crate::cli::config::settings::Settings;
+use crate::cli::file_system::Medium;
 use crate::cli::output::logging::start_logging;
 #[cfg(feature = "cluster")]
 use crate::cluster;
@@ -85,8 +89,9 @@ impl Process {
     }
 
     fn run_alone(mut self) -> Result<()> {
+        let is_recovering = self.handle_stop_signals()?;
         let broker = self.settings.broker().open()?;
-        self.handle_stop_signals()?;
+        is_recovering.store(false, Relaxed);
         let urls = self.urls();
         let listeners = std::mem::take(&mut self.listeners);
         let server = self.builder.clone().start(&broker, listeners)?;
@@ -101,17 +106,9 @@ impl Process {
     /// Each round is one epoch of this node. Clients that connect between two of them wait.
     #[cfg(feature = "cluster")]
     fn run_node(mut self, config: &cluster::NodeConfig) -> Result<()> {
-        use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
         /// No node serves meanwhile, so it is shorter than any other server's.
         const PRIMARY_GRACE: std::time::Duration = std::time::Duration::from_millis(100);
-        // A recovery may be long, or hang on the disk. It tolerates a crash.
-        let is_recovering = std::sync::Arc::new(AtomicBool::new(true));
-        for signal in [SIGTERM, SIGINT] {
-            let flag = is_recovering.clone();
-            signal_hook::flag::register_conditional_default(signal, flag).map_err(unhandled)?;
-        }
-        self.handle_stop_signals()?;
+        let is_recovering = self.handle_stop_signals()?;
         let place = config.join.iter().filter(|it| **it < config.peer).count();
         let builder = self.settings.broker().first_core(place);
         loop {
@@ -146,11 +143,20 @@ impl Process {
         Ok(())
     }
 
-    /// Until this is called, these signals kill the process. That is safe, because recovery
-    /// tolerates a crash.
-    fn handle_stop_signals(&self) -> Result<()> {
-        let add = |signal| self.signal_handle.add_signal(signal).map_err(unhandled);
-        [SIGTERM, SIGINT].into_iter().try_for_each(add)
+    /// While the flag that it returns is set, they end the process at once. A recovery may be long or
+    /// hang on the disk, and it tolerates a crash.
+    fn handle_stop_signals(&self) -> Result<Arc<AtomicBool>> {
+        let is_recovering = Arc::new(AtomicBool::new(true));
+        for signal in [SIGTERM, SIGINT] {
+            let flag = is_recovering.clone();
+            let registered = match std::process::id() {
+                // No signal that the first process of a container sends to itself can kill it.
+                1 => register_conditional_shutdown(signal, 128 + signal, flag),
+                _ => register_conditional_default(signal, flag),
+            };
+            (registered.and_then(|_| self.signal_handle.add_signal(signal))).map_err(unhandled)?;
+        }
+        Ok(is_recovering)
     }
 
     fn urls(&self) -> Vec<String> {
@@ -163,7 +169,16 @@ impl Process {
         let version = env!("CARGO_PKG_VERSION");
         let shards = broker.shared().shard_count();
         let data_dir = self.settings.data_dir().display();
-        tracing::info!(target: LOG_TARGET, version, shards, %data_dir, "the broker is open");
+        let io = broker
+            .shared()
+            .io
+            .get()
+            .map(|it| tracing::field::display(it.backend));
+        tracing::info!(target: LOG_TARGET, version, shards, io, %data_dir, "the broker is open");
+        let medium = Medium::of(self.settings.data_dir());
+        if let Some(risk) = medium.ok().and_then(|(_, it)| it.risk_of_loss()) {
+            tracing::warn!(target: LOG_TARGET, "the data directory {data_dir} will not last. {risk}");
+        }
         for url in urls {
             tracing::info!(target: LOG_TARGET, "listening on {url}");
         }

@@ -1,8 +1,8 @@
 //! `tolva user`: editing the users file. Its comments and its order stay as they are.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, fchown};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use base64::prelude::*;
@@ -14,8 +14,7 @@ use crate::cli::cannot;
 use crate::cli::output::table::{Column, table};
 use crate::cli::output::{json_line, note, print};
 use crate::server::{Users, digest_of};
-use crate::text;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, secret_file, text};
 
 const COLUMNS: &[Column] = &[
     ("NAME", "/name"),
@@ -184,17 +183,22 @@ impl User {
     }
 }
 
-/// The new file has mode 0600, and the old one's owner, so that the server can still read what root
-/// has edited.
+/// The new file has the old one's owner, and its group if that could read it. So the server can still
+/// read what root has edited.
 fn replace(path: &Path, text: &str) -> io::Result<()> {
     let mut new = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-    if let Some(old) = fs::metadata(path).ok().filter(|old| {
-        new.as_file()
-            .metadata()
-            .is_ok_and(|new| new.uid() != old.uid())
-    }) {
-        fchown(new.as_file(), Some(old.uid()), Some(old.gid()))?;
+    let own = new.as_file().metadata()?;
+    if let Ok(old) = fs::metadata(path) {
+        let is_for_group = old.mode() & 0o044 == 0o040;
+        if old.uid() != own.uid() || is_for_group && old.gid() != own.gid() {
+            fchown(new.as_file(), Some(old.uid()), Some(old.gid()))?;
+        }
+        if is_for_group {
+            new.as_file()
+                .set_permissions(Permissions::from_mode(0o640))?;
+        }
     }
+    secret_file::share_with_service(new.as_file(), path)?;
     new.write_all(text.as_bytes())?;
     new.as_file().sync_all()?;
     new.persist(path).map(drop).map_err(|failure| failure.error)

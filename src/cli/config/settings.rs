@@ -16,10 +16,10 @@ use super::units;
 use crate::cli::output::logging::LogFormat;
 use crate::server::{FrontEnd, Listener, Server, ServerBuilder, Tls, Users, spelling};
 use crate::text;
-use crate::{Broker, BrokerBuilder, Error, Result};
+use crate::{Broker, BrokerBuilder, Error, IoBackend, Result};
 
 const DEFAULT_DATA_DIR: &str = "tolva-data";
-const DEFAULT_HTTP: &str = "127.0.0.1:7680";
+pub const DEFAULT_HTTP: &str = "127.0.0.1:7680";
 const DEFAULT_NATIVE: &str = "127.0.0.1:7681";
 const DEFAULT_SQS: &str = "127.0.0.1:9324";
 const DEFAULT_AMQP: &str = "127.0.0.1:5672";
@@ -38,10 +38,15 @@ pub struct Settings {
     cores: Option<Cores>,
 
     /// The memory budget for messages, indexes and requests [default: 512MiB; with over eight
-    /// shards, 64MiB for each, up to a quarter of the machine's memory]
+    /// shards, 64MiB for each, up to a quarter of the machine's or container's memory; at most half]
     #[arg(long, env = "TOLVA_MEMORY", value_name = "SIZE")]
     #[serde(deserialize_with = "as_typed")]
     memory: Option<Size>,
+
+    /// How shards do their I/O: uring or epoll [default: uring where that can be set up]
+    #[arg(long, env = "TOLVA_IO", value_name = "BACKEND")]
+    #[serde(deserialize_with = "as_typed")]
+    io: Option<IoBackend>,
 
     /// The address of the HTTP API; port 0 takes any that is free [default: 127.0.0.1:7680]
     #[arg(long, env = "TOLVA_HTTP", value_name = "ADDR")]
@@ -249,6 +254,7 @@ impl Settings {
             data_dir: self.data_dir.or(fallback.data_dir),
             cores: self.cores.or(fallback.cores),
             memory: self.memory.or(fallback.memory),
+            io: self.io.or(fallback.io),
             http: self.http.or(fallback.http),
             native: self.native.or(fallback.native),
             sqs: self.sqs.or(fallback.sqs),
@@ -407,6 +413,9 @@ impl Settings {
         }
         if let Some(Size(bytes)) = self.memory {
             builder = builder.memory_bytes(bytes);
+        }
+        if let Some(backend) = self.io {
+            builder = builder.io(backend);
         }
         if let Some(Span(spin)) = self.spin {
             builder = builder.spin(spin);

@@ -104,8 +104,9 @@ async fn greet(
         Purpose::Calls { shard } => {
             let attach = connection.detach()?;
             node.run_on(shard as usize % shards, move |this| {
-                let connection = attach(this.shard.host());
-                this.spawn(serve(this.clone(), connection, hello.caller.node));
+                if let Ok(connection) = attach(this.shard.host()) {
+                    this.spawn(serve(this.clone(), connection, hello.caller.node));
+                }
             });
         }
         Purpose::Tunnel { origin } => {

@@ -67,7 +67,7 @@ pub trait Connection: std::any::Any {
     fn detach(&self) -> io::Result<Detached>;
 }
 
-pub type Detached = Box<dyn FnOnce(&Rc<dyn Host>) -> Rc<dyn Connection> + Send>;
+pub type Detached = Box<dyn FnOnce(&Rc<dyn Host>) -> io::Result<Rc<dyn Connection>> + Send>;
 
 /// A client's connection, which a standby passes on to the primary.
 pub struct Tunnel {

@@ -107,7 +107,7 @@ impl Network for TcpNetwork {
     fn listen(&self, host: &Rc<dyn Host>) -> io::Result<Box<dyn Listener>> {
         let socket = self.socket.as_ref().ok_or(io::ErrorKind::Unsupported)?;
         Ok(Box::new(TcpListener {
-            acceptor: socket.try_clone()?.into_acceptor(host.clone()),
+            acceptor: socket.try_clone()?.into_acceptor(host.clone())?,
             tls: self.tls.clone(),
         }))
     }
@@ -185,8 +185,8 @@ impl Connection for TcpConnection {
         let socket = self.stream.detach()?;
         let tls = self.tls.clone();
         Ok(Box::new(move |host| {
-            let stream = socket.attach(host.clone());
-            Rc::new(Self { stream, tls })
+            let stream = socket.attach(host.clone())?;
+            Ok(Rc::new(Self { stream, tls }))
         }))
     }
 }

@@ -65,10 +65,8 @@ pub async fn manage(first: &Rc<NodeShard>, log: &CatalogProposer) {
                     (it.id, in_all(place).fold(Progress::COMPLETE, Progress::and))
                 }),
             );
-        node.view().lag_bytes = progress
-            .iter()
-            .map(|(id, it)| (*id, it.lag_bytes))
-            .collect();
+        let lag_bytes = progress.iter().map(|(id, it)| (*id, it.lag_bytes));
+        (node.view()).note_lag(lag_bytes.collect(), node.uptime(), node.timing());
 
         let mut wanted = next_members(&node.view(), &progress);
         raise_format(node, &mut wanted);

@@ -151,7 +151,7 @@ fn use_everything(broker: &Broker, body_bytes: usize) -> crate::Result<()> {
 fn write_seeds() {
     let directory = tempfile::TempDir::new().unwrap();
     let mut archive = Vec::new();
-    let core = crate::runtime::choose_cores(None).unwrap()[0];
+    let core = crate::runtime::default_cores(1, true)[0];
     let open = || {
         Broker::builder()
             .data_dir(directory.path())

@@ -7,7 +7,7 @@ use crate::cluster::Node;
 use crate::cluster::peer::{TcpConnection, Tunnel, open_tunnel};
 use crate::model::cluster::NodeId;
 use crate::model::codec::{Codec, Reader, codec_enum, codec_struct};
-use crate::model::error::{Error, Result};
+use crate::model::error::{Error, ErrorKind, Result};
 use crate::runtime::net::{Origin, Stream};
 use crate::server::context::ShardContext;
 use crate::server::listener::{self, FrontEnd};
@@ -73,7 +73,9 @@ pub async fn serve_all(context: &Rc<ShardContext>, node: &Node) {
 }
 
 fn serve(context: &Rc<ShardContext>, shard: usize, tunnel: Tunnel) -> Result<()> {
-    let stream = TcpConnection::stream_of((tunnel.connection)(&context.host));
+    let connection = (tunnel.connection)(&context.host);
+    let connection = connection.map_err(|error| Error::new(ErrorKind::Io, error.to_string()))?;
+    let stream = TcpConnection::stream_of(connection);
     let client = Reader(&tunnel.origin).get::<Client>();
     let client = client.map_err(|what| Error::invalid(what.to_string()))?;
     if client.must_log_in && !has_users(context) {

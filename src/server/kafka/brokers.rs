@@ -141,7 +141,9 @@ impl Brokers {
             state: match member.role {
                 Role::Unreachable => ReplicaState::Offline,
                 Role::Learner => ReplicaState::Behind,
-                _ if member.lag_bytes > MAX_IN_SYNC_LAG_BYTES => ReplicaState::Behind,
+                _ if member.is_stalled || member.lag_bytes > MAX_IN_SYNC_LAG_BYTES => {
+                    ReplicaState::Behind
+                }
                 Role::Primary | Role::Standby => ReplicaState::InSync,
             },
         });

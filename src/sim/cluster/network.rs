@@ -272,6 +272,6 @@ impl Connection for SimConnection {
 
     fn detach(&self) -> io::Result<Detached> {
         let end = Parked::new(self.0.clone());
-        Ok(Box::new(move |_| Rc::new(Self(end.get()))))
+        Ok(Box::new(move |_| Ok(Rc::new(Self(end.get())))))
     }
 }

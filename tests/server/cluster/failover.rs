@@ -85,6 +85,26 @@ fn lone_brokers_data_becomes_the_clusters_and_outlives_its_first_node() {
 }
 
 #[test]
+fn nodes_on_epoll_and_on_the_default_back_end_take_over_from_each_other() {
+    let mut cluster = stopped_nodes(3, &[]);
+    cluster.init(&["--stripes", "2"]);
+    cluster.nodes[0].flags.push("--io=epoll".to_owned());
+    assert_eq!(cluster.start_all(), 0);
+    let queue = cluster
+        .client()
+        .queue("jobs", QueueConfig::default())
+        .unwrap();
+    publish(&queue, 0..1000);
+    cluster.nodes[0].kill();
+    publish(&queue, 1000..2000);
+    cluster.nodes[0].start();
+    let primary = cluster.wait_until_whole();
+    // From now on, nothing commits without the node on epoll.
+    cluster.nodes[primary].kill();
+    assert!(drain(&queue).into_iter().eq(0..2000));
+}
+
+#[test]
 fn node_that_missed_more_than_the_journal_keeps_catches_up() {
     let (mut cluster, primary) = three_nodes();
     let [away, other] = [1, 2].map(|step| (primary + step) % 3);

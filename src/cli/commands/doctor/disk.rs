@@ -6,20 +6,12 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use crate::cli::file_system::Medium;
+
 const BLOCK: [u8; 4096] = [0xA5; 4096];
 const SYNCS: usize = 50;
 /// Limits the measurement, so a slow disk gets fewer syncs.
 const TIME_LIMIT: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Medium {
-    Local,
-    Memory,
-    /// A container's own layer.
-    Overlay,
-    /// Served by another machine or process.
-    Remote,
-}
 
 #[derive(Clone, Debug)]
 pub struct Disk {
@@ -53,7 +45,7 @@ impl Disk {
             syncs.push(sync()?);
         }
         syncs.sort();
-        let (file_system, medium) = identify(rustix::fs::fstatfs(&file)?.f_type as u32);
+        let (file_system, medium) = Medium::of(place)?;
         let space = rustix::fs::fstatvfs(&file)?;
         Ok(Self {
             file_system,
@@ -63,25 +55,4 @@ impl Disk {
             slowest_sync: syncs[syncs.len() - 1],
         })
     }
-}
-
-/// The numbers are those of statfs(2).
-fn identify(magic: u32) -> (String, Medium) {
-    let (name, medium) = match magic {
-        0xEF53 => ("ext4", Medium::Local),
-        0x5846_5342 => ("xfs", Medium::Local),
-        0x9123_683E => ("btrfs", Medium::Local),
-        0xF2F5_2010 => ("f2fs", Medium::Local),
-        0x2FC1_2FC1 => ("zfs", Medium::Local),
-        0x0102_1994 => ("tmpfs", Medium::Memory),
-        0x8584_58F6 => ("ramfs", Medium::Memory),
-        0x794C_7630 => ("overlayfs", Medium::Overlay),
-        0x6969 => ("nfs", Medium::Remote),
-        0xFF53_4D42 | 0xFE53_4D42 => ("smb", Medium::Remote),
-        0x00C3_6400 => ("ceph", Medium::Remote),
-        0x0102_1997 => ("9p", Medium::Remote),
-        0x6573_5546 => ("fuse", Medium::Remote),
-        _ => return (format!("a file system of type {magic:#x}"), Medium::Local),
-    };
-    (name.to_owned(), medium)
 }

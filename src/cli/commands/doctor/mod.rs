@@ -63,7 +63,7 @@ fn examine(settings: &Settings) -> Result<Vec<Finding>> {
     let findings = advice::evaluate(&readings);
     #[cfg(feature = "cluster")]
     if let Some(config) = settings.node().unbound()?
-        && readings.io_uring.is_ok()
+        && readings.io.is_ok()
     {
         let of_peers = peers::check(config, settings.broker().layout()?.cores[0])?;
         return Ok(findings.into_iter().chain(of_peers).collect());

@@ -35,7 +35,8 @@ pub fn check(config: NodeConfig, core: usize) -> Result<Vec<Finding>> {
             sender.send(join_all(calls).await).ok();
         })
     };
-    spawn_executor(core, read, |_| ())?.join().ok();
+    let (thread, _) = spawn_executor(core, None, read, |_| ())?;
+    thread.join().ok();
     let readings = readings.try_recv();
     let readings = readings.map_err(|_| Error::invalid("the other nodes could not be called"))?;
     Ok(evaluate(&readings, election))

@@ -11,6 +11,7 @@ use super::disk::Disk;
 use crate::broker::Layout;
 use crate::runtime::cgroup::{Cgroup, read};
 use crate::runtime::spawn_executor;
+use crate::{IoBackend, IoChoice};
 
 /// A limit of `None` is unlimited.
 #[derive(Clone, Debug)]
@@ -19,11 +20,8 @@ pub struct Readings {
     pub budget_bytes: u64,
     pub longest_spin: Duration,
     pub kernel_release: String,
-    /// Whether an executor started, and if not, why.
-    pub io_uring: Result<(), String>,
-    /// The sysctl `kernel.io_uring_disabled`, which Linux has had since 6.6.
-    pub io_uring_disabled: Option<u8>,
-    pub has_seccomp_filter: bool,
+    /// What an executor has started on, or why none did.
+    pub io: Result<IoChoice, String>,
     pub descriptors: Option<u64>,
     pub memlock_bytes: Option<u64>,
     /// With `CAP_IPC_LOCK`, the kernel does not hold the process to `memlock_bytes`.
@@ -42,6 +40,7 @@ impl Readings {
             cores,
             tunings,
             memory_bytes,
+            io,
         }: Layout,
         data_dir: &Path,
     ) -> Self {
@@ -63,10 +62,7 @@ impl Readings {
                 .release()
                 .to_string_lossy()
                 .into_owned(),
-            io_uring: start_executor(cores[0]),
-            io_uring_disabled: read("/proc/sys/kernel/io_uring_disabled")
-                .and_then(|text| text.parse().ok()),
-            has_seccomp_filter: number_in("/proc/self/status", "Seccomp:") == Some(2),
+            io: start_executor(cores[0], io),
             descriptors: getrlimit(Resource::Nofile).current,
             memlock_bytes: getrlimit(Resource::Memlock).current,
             may_lock_any_memory: capabilities
@@ -81,21 +77,11 @@ impl Readings {
 }
 
 /// Starts an executor exactly as a shard does, so that it fails for the same reasons.
-fn start_executor(core: usize) -> Result<(), String> {
-    let thread = spawn_executor(core, |_| Box::pin(async {}), |_| ());
-    // Keep only the first line. The others list every possible fix, and the advice picks the right
-    // one.
-    let thread = thread.map_err(|error| {
-        error
-            .to_string()
-            .lines()
-            .next()
-            .unwrap_or_default()
-            .to_owned()
-    })?;
-    thread
-        .join()
-        .map_err(|_| "the executor panicked".to_owned())
+fn start_executor(core: usize, backend: Option<IoBackend>) -> Result<IoChoice, String> {
+    let started = spawn_executor(core, backend, |_| Box::pin(async {}), |_| ());
+    let (thread, choice) = started.map_err(|error| error.to_string())?;
+    thread.join().ok();
+    Ok(choice)
 }
 
 /// The number that follows `label` in one of the kernel's tables.

@@ -5,20 +5,18 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use serde::Serialize;
 
-use super::disk::{Disk, Medium};
+use super::disk::Disk;
 use super::readings::Readings;
+use crate::IoBackend;
+use crate::broker::overhead_bytes;
+use crate::cli::file_system::Medium;
 
 const OLDEST_KERNEL: (u32, u32) = (5, 8);
 /// Room for ten thousand connections, and for the segments that are being read and written.
 const AMPLE_DESCRIPTORS: u64 = 16_384;
-/// With less, an executor refuses to start.
-const LEAST_MEMLOCK_BYTES: u64 = 512 << 10;
 /// Each of a shard's three io_uring instances registers its 1 MiB of buffers, and some kernels
 /// count the queues too.
 const SHARD_MEMLOCK_BYTES: u64 = 4 << 20;
-/// The memory that the process may use beyond its budget: a fixed part, and a part for each shard.
-const OVERHEAD_BYTES: u64 = 64 << 20;
-const SHARD_OVERHEAD_BYTES: u64 = 16 << 20;
 /// A spin this long keeps a core busy under even a light load.
 const LONG_SPIN: Duration = Duration::from_millis(1);
 const AMPLE_FREE_BYTES: u64 = 1 << 30;
@@ -113,28 +111,24 @@ fn kernel(it: &Readings) -> Finding {
         .split(|c: char| !c.is_ascii_digit())
         .map_while(|part| part.parse().ok());
     match numbers.next().zip(numbers.next()) {
-        Some(version) if version < OLDEST_KERNEL => finding.fail("Move to Linux 5.8 or newer."),
+        Some(version) if version < OLDEST_KERNEL => {
+            finding.warn("io_uring needs Linux 5.8 or newer.")
+        }
         _ => finding,
     }
 }
 
 fn io_uring(it: &Readings) -> Finding {
-    let Err(cause) = &it.io_uring else {
-        return Finding::new("io_uring", "works");
-    };
-    Finding::new("io_uring", cause).fail(match it.io_uring_disabled {
-        _ if lacks_memlock(it) => "Raise the memlock limit.",
-        Some(1) => {
-            "It is kept for one group. Add this user to the group in the sysctl kernel.io_uring_group, or run \
-             `sysctl kernel.io_uring_disabled=0`."
+    match &it.io {
+        Ok(choice) if choice.backend == IoBackend::Uring => Finding::new("io_uring", "in use"),
+        Ok(choice) => Finding::new(
+            "io_uring",
+            format!("epoll is in use, because {}", choice.reason),
+        ),
+        Err(cause) => {
+            Finding::new("io_uring", "no executor starts").fail(format!("Tolva {cause}."))
         }
-        Some(2..) => "It is turned off. Run `sysctl kernel.io_uring_disabled=0`.",
-        _ if it.has_seccomp_filter => {
-            "A seccomp filter is in force, and Docker's default one forbids io_uring. Run the container with \
-             `--security-opt seccomp=tuning/seccomp.json`; under systemd, allow @aio in SystemCallFilter."
-        }
-        _ => "Check that the kernel is built with CONFIG_IO_URING, and that SELinux or AppArmor allows it.",
-    })
+    }
 }
 
 fn descriptors(it: &Readings) -> Finding {
@@ -152,11 +146,6 @@ fn descriptors(it: &Readings) -> Finding {
     }
 }
 
-fn lacks_memlock(it: &Readings) -> bool {
-    it.memlock_bytes
-        .is_some_and(|bytes| bytes < LEAST_MEMLOCK_BYTES)
-}
-
 fn memlock(it: &Readings) -> Finding {
     let Some(bytes) = it.memlock_bytes else {
         return Finding::new("memlock", "unlimited");
@@ -168,9 +157,11 @@ fn memlock(it: &Readings) -> Finding {
          Docker.",
         wanted >> 10
     );
-    if lacks_memlock(it) {
-        finding.fail(format!("A shard cannot start with so little. {fix}"))
-    } else if bytes < wanted && !it.may_lock_any_memory {
+    let uses_epoll = it
+        .io
+        .as_ref()
+        .is_ok_and(|it| it.backend == IoBackend::Epoll);
+    if bytes < wanted && !it.may_lock_any_memory && !uses_epoll {
         finding.warn(format!("Each shard locks up to 4 MiB for io_uring. {fix}"))
     } else {
         finding
@@ -223,7 +214,7 @@ fn cpu_quota(it: &Readings) -> Finding {
 }
 
 fn memory(it: &Readings) -> Finding {
-    let overhead = OVERHEAD_BYTES + it.shards * SHARD_OVERHEAD_BYTES;
+    let overhead = overhead_bytes(it.shards as usize);
     let peak = it.budget_bytes.saturating_add(overhead);
     let needs = format!(
         "a budget of {} on {} takes up to {}",
@@ -269,16 +260,12 @@ fn data_dir(it: &Readings) -> Finding {
         }
     };
     let finding = Finding::new("data_dir", format!("{path}, on {}", disk.file_system));
-    match disk.medium {
-        Medium::Local => finding,
-        Medium::Memory => finding
-            .warn("It is in memory, so a reboot loses every message. Set --data-dir on a disk."),
-        Medium::Overlay => {
-            finding.warn("It goes when the container is removed. Mount a volume there.")
-        }
-        Medium::Remote => {
+    match (disk.medium, disk.medium.risk_of_loss()) {
+        (_, Some(risk)) => finding.warn(risk),
+        (Medium::Remote, None) => {
             finding.warn("Its syncs and locks are only as good as its server's. Use a local disk.")
         }
+        (_, None) => finding,
     }
 }
 

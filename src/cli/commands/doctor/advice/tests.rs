@@ -13,9 +13,7 @@ fn healthy() -> Readings {
         budget_bytes: 512 << 20,
         longest_spin: Duration::from_micros(999),
         kernel_release: "5.8.0-63-generic".into(),
-        io_uring: Ok(()),
-        io_uring_disabled: None,
-        has_seccomp_filter: false,
+        io: Ok(crate::IoChoice::default()),
         descriptors: Some(16_384),
         memlock_bytes: Some(8 << 20),
         may_lock_any_memory: false,
@@ -74,7 +72,10 @@ fn healthy_machines_get_no_advice() {
         },
         |it| it.governors.clear(),
         |it| (it.memlock_bytes, it.may_lock_any_memory) = (Some(1 << 20), true),
-        |it| (it.io_uring_disabled, it.has_seccomp_filter) = (Some(1), true),
+        |it| {
+            it.io.as_mut().unwrap().backend = IoBackend::Epoll;
+            it.memlock_bytes = Some(0);
+        },
     ];
     for change in changes {
         let problems = problems(change);
@@ -83,36 +84,18 @@ fn healthy_machines_get_no_advice() {
 }
 
 #[test]
-fn old_kernel_fails() {
+fn old_kernel_is_a_warning() {
     assert_advises(
         |it| it.kernel_release = "4.18.0-553.el8_10.x86_64".into(),
         "kernel",
-        Fail,
+        Warn,
         "5.8 or newer",
     );
 }
 
 #[test]
-fn refused_io_uring_is_traced_to_its_cause() {
-    for (sysctl, has_filter, words) in [
-        (Some(2), true, "It is turned off"),
-        (Some(1), false, "kernel.io_uring_group"),
-        (Some(0), true, "seccomp.json"),
-        (None, false, "CONFIG_IO_URING"),
-    ] {
-        let refuse = |it: &mut Readings| {
-            it.io_uring = Err("refused".into());
-            it.io_uring_disabled = sysctl;
-            it.has_seccomp_filter = has_filter;
-        };
-        assert_advises(refuse, "io_uring", Fail, words);
-    }
-    let starved =
-        problems(|it| (it.io_uring, it.memlock_bytes) = (Err("refused".into()), Some(64 << 10)));
-    assert_eq!(
-        starved[0].advice.as_deref(),
-        Some("Raise the memlock limit.")
-    );
+fn back_end_that_does_not_start_is_a_failure() {
+    assert_advises(|it| it.io = Err("why".into()), "io_uring", Fail, "why");
 }
 
 #[test]
@@ -132,7 +115,7 @@ fn low_limits_come_with_the_value_to_set() {
     assert_advises(
         |it| it.memlock_bytes = Some(64 << 10),
         "memlock",
-        Fail,
+        Warn,
         "LimitMEMLOCK=8388608",
     );
 }

@@ -9,20 +9,10 @@ use glommio::io::{BufferedFile, DmaFile, OpenOptions};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
-use super::DirLock;
+use crate::runtime::DirLock;
 use crate::storage::{Disk, DiskFile, DiskSpace, Io, Open};
 
 pub struct UringDisk(pub Arc<DirLock>);
-
-impl Open {
-    pub(super) fn flags(self) -> i32 {
-        if self == Self::WriteThrough {
-            OFlags::DSYNC.bits().cast_signed()
-        } else {
-            0
-        }
-    }
-}
 
 impl UringDisk {
     /// Work on names goes to the executor's blocking thread.
@@ -56,17 +46,22 @@ impl Disk for UringDisk {
                 .write(how != Open::Read)
                 .create(how == Open::Create)
                 .truncate(how == Open::Create)
-                .custom_flags(how.flags())
+                .custom_flags(self.0.flags(how))
                 .mode(0o600);
-            match options.dma_open(&path).await.map_err(plain) {
-                Ok(file) => Ok(Box::new(file) as Box<dyn DiskFile>),
+            if how == Open::Create && self.0.has_other_owner() {
+                let name = name.to_owned();
+                let create = move |dir: &DirLock| dir.open(&name, how, OFlags::empty()).map(drop);
+                self.blocking(create).await?;
+            }
+            let file: Box<dyn DiskFile> = match options.dma_open(&path).await.map_err(plain) {
+                Ok(file) => Box::new(file),
                 // The file system has no direct I/O.
                 Err(error) if Errno::from_io_error(&error) == Some(Errno::INVAL) => {
-                    Ok(Box::new(options.buffered_open(&path).await.map_err(plain)?)
-                        as Box<dyn DiskFile>)
+                    Box::new(options.buffered_open(&path).await.map_err(plain)?)
                 }
-                Err(error) => Err(error),
-            }
+                Err(error) => return Err(error),
+            };
+            Ok(file)
         })
     }
 
