@@ -13,7 +13,13 @@ import { signInPage } from './sign-in.js';
 import { transactionsPage } from './transactions.js';
 
 const SECTIONS = new Map(
-  Object.entries({ queues: queuesPage, topics: topicsPage, transactions: transactionsPage, server: serverPage, cluster: clusterPage }),
+  Object.entries({
+    queues: queuesPage,
+    topics: topicsPage,
+    transactions: transactionsPage,
+    server: serverPage,
+    cluster: clusterPage,
+  }),
 );
 
 const frame = shell();
