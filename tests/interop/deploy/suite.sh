@@ -4,6 +4,7 @@
 #   tests/interop/run deploy            the linters, and that the package builds
 #   tests/interop/run deploy --install  also installs it in a fresh Debian under systemd, and runs in_container.sh there
 
+: "${scratch:?}"
 here=$PWD/tests/interop/deploy
 use_python "$here/requirements.txt"
 if ! command -v dh >/dev/null || ! command -v lintian >/dev/null; then
@@ -13,7 +14,7 @@ fi
 yamllint --strict --config-data '{extends: default, rules: {document-start: disable, line-length: {max: 120}}}' deploy
 kubernetes-validate --strict --quiet deploy/kubernetes/*.yaml
 
-first=$(CARGO_TARGET_DIR=${scratch:?} deploy/build-deb 2>"$scratch/log") || fail "$(cat "$scratch/log")"
+first=$(CARGO_TARGET_DIR=$scratch deploy/build-deb 2>"$scratch/log") || fail "$(cat "$scratch/log")"
 lintian --fail-on error --display-level '=error' "$first"
 [ "${1:-}" = --install ] || exit 0
 
