@@ -70,7 +70,7 @@ impl Reactor for Uring {
 
 /// The likely cause, and how to remove it.
 fn explain(error: &str) -> String {
-    let status = read("/proc/self/status").unwrap_or_default();
+    let status = read("/proc/thread-self/status").unwrap_or_default();
     let has_filter = (status.lines()).any(|line| line.split_whitespace().eq(["Seccomp:", "2"]));
     let memlock_bytes = getrlimit(Resource::Memlock).current.unwrap_or(u64::MAX);
     let is_forbidden = ["os error 1)", "os error 38)"]
