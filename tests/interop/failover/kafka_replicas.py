@@ -57,7 +57,7 @@ def check(nodes):
     assert create(admin, "four", 3, {"min.insync.replicas": "4"}) == KafkaError.INVALID_CONFIG
     for name, least in {"two": "2", "three": "3"}.items():
         assert create(admin, name, 3, {"min.insync.replicas": least}) is None
-    assert describe(standby, "three") == (HOSTS, primary, HOSTS, 3)
+    eventually(lambda: describe(standby, "three") == (HOSTS, primary, HOSTS, 3))
     assert leader_epoch(standby, "three") == nodes.report(primary)["epoch"]
     assert produce(standby, "three", "all") is None
     consumer = Consumer(settings(standby) | {"group.id": "once"})
@@ -78,4 +78,5 @@ def check(nodes):
 
     nodes.start(lost)
     nodes.wait_until_whole()
+    eventually(lambda: describe(standby, "three") == (HOSTS, primary, HOSTS, 3))
     assert produce(standby, "three", "all") is None
