@@ -23,7 +23,9 @@ const KEPT_TOP_BYTES: libc::c_int = 32 << 20;
 
 /// Starts the thread, which ends when the broker has stopped.
 pub fn start_trimming(broker: &Broker) {
-    fix_thresholds();
+    fix_thresholds(KEPT_TOP_BYTES);
+    // What an earlier broker of this process has left would otherwise be taken for overhead.
+    trim();
     let shared = broker.shared().clone();
     let mut trimmer = Trimmer::new(shared.budget.total());
     thread::spawn(move || {
@@ -39,6 +41,13 @@ pub fn start_trimming(broker: &Broker) {
     });
 }
 
+/// For before a broker is replaced. The threads of the next may get other arenas, and `malloc_trim`
+/// does not shorten a thread's arena. Only a `free` does, so it must happen as this broker ends.
+#[cfg(feature = "cluster")]
+pub fn shrink_arenas_on_free() {
+    fix_thresholds(0);
+}
+
 /// What the process has in memory that no file backs.
 fn resident_bytes() -> Option<usize> {
     let text = std::fs::read_to_string("/proc/self/statm").ok()?;
@@ -51,11 +60,11 @@ fn resident_bytes() -> Option<usize> {
 /// By default malloc raises its threshold to the largest buffer that has been freed. Buffers of 16
 /// MiB would then lie in the arenas, and leave holes that small allocations pin.
 #[expect(unsafe_code, reason = "no safe wrapper has mallopt")]
-fn fix_thresholds() {
+fn fix_thresholds(kept_top_bytes: libc::c_int) {
     // SAFETY: mallopt takes the allocator's lock, and these settings only affect later calls.
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, OWN_MAPPING_BYTES);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, KEPT_TOP_BYTES);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, kept_top_bytes);
     }
 }
 

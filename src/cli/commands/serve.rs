@@ -123,6 +123,8 @@ impl Process {
             self.announce(&broker, &self.urls());
             let end = self.wait_for_end(&broker, &server);
             is_recovering.store(end == End::BrokerStopped, Relaxed);
+            #[cfg(target_env = "gnu")]
+            crate::cli::freed_memory::shrink_arenas_on_free();
             if end == End::Signal && !node.is_serving() {
                 server.stop();
             } else {
